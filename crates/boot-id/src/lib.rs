@@ -1,0 +1,102 @@
+//! A boot id that never repeats, from a stored counter, from entropy, or from both.
+//!
+//! Requests name the boot that they are for, so a reboot voids every captured request.
+#![no_std]
+
+mod record;
+
+pub use record::{Record, SECTOR, Sector};
+
+use record::Slot;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, big_endian::U64};
+
+/// Sixteen random bytes.
+pub type Salt = [u8; 16];
+
+/// Names one boot of one device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct BootId {
+    /// The boot's number, from one. Zero if the counter could not be stored.
+    pub count: U64,
+    /// Fresh entropy, or else the epoch stored with the counter.
+    pub salt: Salt,
+}
+
+/// The store failed, or is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StoreError;
+
+/// Two sectors that survive a power cut.
+pub trait Store {
+    /// Reads sector 0 or 1.
+    fn read(&mut self, index: usize) -> Result<Sector, StoreError>;
+
+    /// Writes sector 0 or 1, and returns once it is durable.
+    fn write(&mut self, index: usize, sector: &Sector) -> Result<(), StoreError>;
+}
+
+impl<S: Store> Store for Option<S> {
+    fn read(&mut self, index: usize) -> Result<Sector, StoreError> {
+        self.as_mut().ok_or(StoreError)?.read(index)
+    }
+
+    fn write(&mut self, index: usize, sector: &Sector) -> Result<(), StoreError> {
+        self.as_mut().ok_or(StoreError)?.write(index, sector)
+    }
+}
+
+impl Store for [Sector; 2] {
+    fn read(&mut self, index: usize) -> Result<Sector, StoreError> {
+        self.get(index).copied().ok_or(StoreError)
+    }
+
+    fn write(&mut self, index: usize, sector: &Sector) -> Result<(), StoreError> {
+        *self.get_mut(index).ok_or(StoreError)? = *sector;
+        Ok(())
+    }
+}
+
+/// Makes this boot's id, or `None` if nothing can guarantee that it is new.
+///
+/// `entropy` is two draws from the hardware generator. A stuck generator gives equal ones, and
+/// then counts as absent.
+pub fn next(store: &mut impl Store, entropy: Option<[Salt; 2]>) -> Option<BootId> {
+    let entropy = entropy.filter(|[first, second]| first != second).map(|[first, _]| first);
+    match advance(store, entropy) {
+        Some(Record { epoch, count }) => {
+            Some(BootId { count: count.into(), salt: entropy.unwrap_or(epoch) })
+        }
+        None => entropy.map(|salt| BootId { count: 0.into(), salt }),
+    }
+}
+
+/// Counts this boot. The count is returned only once both sectors hold it, so losing either
+/// sector later cannot bring back a count that was used.
+fn advance(store: &mut impl Store, entropy: Option<Salt>) -> Option<Record> {
+    let mut records = [None; 2];
+    for (index, record) in records.iter_mut().enumerate() {
+        *record = match Slot::decode(&store.read(index).ok()?) {
+            Slot::Valid(record) => Some(record),
+            Slot::Blank => None,
+            Slot::OtherVersion => return None,
+        };
+    }
+    let count = |index: usize| records[index].map(|record| record.count);
+    let newest = usize::from(count(1) > count(0));
+    let next = match records[newest] {
+        Some(record) => Record { count: record.count.checked_add(1)?, ..record },
+        // The card may have been wiped after any number of boots. Only a new epoch is safe.
+        None => Record { epoch: entropy?, count: 1 },
+    };
+    // The newest record is overwritten last, so a torn write always leaves a good one.
+    let sector = next.encode();
+    for index in [1 - newest, newest] {
+        store.write(index, &sector).ok()?;
+        if store.read(index).ok()? != sector {
+            return None;
+        }
+    }
+    Some(next)
+}

@@ -1,0 +1,95 @@
+//! Five MACs behind one streaming interface.
+//!
+//! ```
+//! use hydra_mac::{Algorithm, Mac};
+//!
+//! let mut mac = Mac::new(Algorithm::AesCbc, &[7; 32], 11);
+//! mac.update(b"hello ");
+//! mac.update(b"world");
+//! assert_eq!(mac.finish()[16..], [0; 16]); // Short outputs are padded with zeros.
+//! ```
+#![no_std]
+
+mod algorithm;
+mod cbc_mac;
+mod simon;
+mod speck;
+
+pub use algorithm::Algorithm;
+pub use simon::Simon64_128;
+pub use speck::Speck64_128;
+
+use aes::Aes256Enc;
+use blake2::Blake2sMac256;
+use cbc_mac::CbcMac;
+use hmac::{Hmac, KeyInit, Mac as _};
+use sha2::Sha256;
+
+/// A MAC key. The 64-bit ciphers use its first 16 bytes.
+pub type Key = [u8; 32];
+
+/// A MAC value, padded with zeros where the algorithm gives fewer bytes.
+pub type Output = [u8; 32];
+
+/// A MAC in progress. Its state is wiped when it is dropped.
+pub struct Mac(State);
+
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box a variant on")]
+enum State {
+    HmacSha256(Hmac<Sha256>),
+    Blake2s(Blake2sMac256),
+    AesCbc(CbcMac<Aes256Enc>),
+    Speck(CbcMac<Speck64_128>),
+    Simon(CbcMac<Simon64_128>),
+}
+
+impl Mac {
+    /// Starts a MAC over a message of exactly `length` bytes.
+    ///
+    /// CBC-MAC is secure for messages of different lengths only if the length comes first, so
+    /// every algorithm is told it in advance.
+    pub fn new(algorithm: Algorithm, key: &Key, length: u64) -> Self {
+        Self(match algorithm {
+            Algorithm::HmacSha256 => State::HmacSha256(hmac_sha256(key)),
+            Algorithm::Blake2s => State::Blake2s(Blake2sMac256::new(key.into())),
+            Algorithm::AesCbc => State::AesCbc(CbcMac::new(keyed(key), length)),
+            Algorithm::Speck => State::Speck(CbcMac::new(keyed(key), length)),
+            Algorithm::Simon => State::Simon(CbcMac::new(keyed(key), length)),
+        })
+    }
+
+    /// Takes the next bytes of the message.
+    pub fn update(&mut self, bytes: &[u8]) {
+        match &mut self.0 {
+            State::HmacSha256(mac) => mac.update(bytes),
+            State::Blake2s(mac) => mac.update(bytes),
+            State::AesCbc(mac) => mac.update(bytes),
+            State::Speck(mac) => mac.update(bytes),
+            State::Simon(mac) => mac.update(bytes),
+        }
+    }
+
+    /// Ends the message.
+    pub fn finish(self) -> Output {
+        match self.0 {
+            State::HmacSha256(mac) => mac.finalize().into_bytes().into(),
+            State::Blake2s(mac) => mac.finalize().into_bytes().into(),
+            State::AesCbc(mac) => mac.finish(),
+            State::Speck(mac) => mac.finish(),
+            State::Simon(mac) => mac.finish(),
+        }
+    }
+}
+
+/// HMAC-SHA-256 with its key absorbed. Cloning it is cheaper than keying it again.
+pub fn hmac_sha256(key: &Key) -> Hmac<Sha256> {
+    // HMAC pads a short key with zeros. Doing so here gives the constructor that cannot fail.
+    let mut block = zeroize::Zeroizing::new([0; 64]);
+    block[..key.len()].copy_from_slice(key);
+    Hmac::new((&*block).into())
+}
+
+/// A cipher keyed with as many leading bytes of `key` as it takes.
+fn keyed<C: KeyInit>(key: &Key) -> C {
+    C::new(&hmac::digest::array::Array::from_fn(|i| key[i]))
+}

@@ -1,0 +1,81 @@
+//! The one-byte codes in messages.
+
+/// Declares an enum with, for each variant, its code on the wire and the words that people see.
+macro_rules! codes {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $code:literal, $text:literal;)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub enum $name {
+            $(#[doc = concat!("\"", $text, "\"\n")] $(#[$doc])* $variant = $code,)+
+        }
+
+        impl $name {
+            /// Every value, in order of code.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The value with this wire code.
+            pub const fn from_code(code: u8) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+
+            /// The words that people see.
+            pub const fn text(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl core::fmt::Display for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.pad(self.text())
+            }
+        }
+    };
+}
+
+codes! {
+    /// What answered.
+    Platform {
+        Sel4 = 1, "sel4";
+        /// `hydra-sim`, which proves nothing about isolation.
+        Simulator = 2, "simulator";
+    }
+}
+
+codes! {
+    /// The mechanism that keeps memory consistent during a measurement.
+    Lock {
+        /// The targets go on writing.
+        None = 1, "none";
+    }
+}
+
+codes! {
+    /// Why a device does not serve an authentic request.
+    Cause {
+        NoBootId = 1, "it has no boot id, for want of a working boot counter or entropy source";
+        Unsupported = 2, "it does not know an algorithm, mechanism or option in the request";
+        MacForbidden = 3, "its profile does not allow this MAC";
+        LockForbidden = 4, "its profile does not allow this lock mechanism";
+        UnknownRegion = 5, "the request names no region, or one that is not attestable";
+        BadRange = 6, "the range is empty, reversed, or not inside its region";
+        RateLimited = 7, "its profile does not allow requests this often";
+    }
+}
+
+codes! {
+    /// How a domain crashed.
+    Fault {
+        Read = 1, "bad read";
+        Write = 2, "bad write";
+        Execute = 3, "bad instruction fetch";
+        /// An undefined instruction or a trap, which is also how a Rust panic ends.
+        Exception = 4, "panic or bad instruction";
+        Syscall = 5, "bad system call";
+    }
+}

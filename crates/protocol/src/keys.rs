@@ -1,0 +1,117 @@
+//! Key derivation, and everything that needs a key.
+
+use core::fmt;
+use core::ops::Deref;
+
+use hkdf::Hkdf;
+use hmac::{Hmac, Mac as _};
+use sha2::Sha256;
+use subtle::ConstantTimeEq;
+use zerocopy::IntoBytes;
+use zeroize::Zeroizing;
+
+use crate::messages::KEY_LABELS;
+use crate::{Algorithm, Mac, Message, Request, Sealed, Tag};
+
+const SALT: &[u8] = b"HYDRA 1";
+
+/// A device's one secret. It prints as a placeholder and is wiped when dropped.
+#[derive(Clone)]
+pub struct DeviceKey(Zeroizing<[u8; 32]>);
+
+impl DeviceKey {
+    /// Wraps 32 random bytes.
+    pub fn new(bytes: [u8; 32]) -> Self {
+        Self(Zeroizing::new(bytes))
+    }
+
+    /// The secret itself, for writing into a key file or an image.
+    pub fn expose(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for DeviceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DeviceKey(..)")
+    }
+}
+
+/// The keys derived from a device key: one per message type, and one per measurement.
+#[derive(Clone)]
+pub struct Keys {
+    root: Hkdf<Sha256>,
+    tags: [Hmac<Sha256>; KEY_LABELS.len()],
+}
+
+/// A message whose tag is right. Only [`Keys`] can make one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Authentic<M>(Sealed<M>);
+
+impl<M> Authentic<M> {
+    /// The message as it travels.
+    pub fn sealed(&self) -> &Sealed<M> {
+        &self.0
+    }
+}
+
+impl<M: Message> Deref for Authentic<M> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        self.0.unverified()
+    }
+}
+
+impl Keys {
+    /// Derives the keys.
+    pub fn new(key: &DeviceKey) -> Self {
+        let root = Hkdf::new(Some(SALT), key.expose());
+        let tags = KEY_LABELS
+            .map(|label| hydra_mac::hmac_sha256(&expand(&root, &[b"tag ", label.as_bytes()])));
+        Self { root, tags }
+    }
+
+    /// Adds the header and the tag.
+    pub fn seal<M: Message>(&self, body: M) -> Authentic<M> {
+        let mut sealed = Sealed::untagged(body);
+        sealed.tag = self.tag(&sealed);
+        Authentic(sealed)
+    }
+
+    /// Checks the tag, in constant time.
+    pub fn verify<M: Message>(&self, sealed: Sealed<M>) -> Option<Authentic<M>> {
+        let words = |tag: Tag| -> [u64; 4] { zerocopy::transmute!(tag) };
+        bool::from(words(self.tag(&sealed)).ct_eq(&words(sealed.tag))).then_some(Authentic(sealed))
+    }
+
+    /// Parses and verifies a datagram.
+    pub fn open<M: Message>(&self, datagram: &[u8]) -> Option<Authentic<M>> {
+        self.verify(Sealed::parse(datagram)?)
+    }
+
+    /// Starts the measurement that `request` asks for. Exactly `bytes` of memory must follow.
+    ///
+    /// Each request gets its own key, which keeps the 64-bit ciphers far from their birthday
+    /// bound and costs the others one HMAC.
+    pub fn measurement(&self, request: &Authentic<Request>, mac: Algorithm, bytes: u64) -> Mac {
+        let request = request.sealed();
+        let key = expand(&self.root, &[b"measure ", mac.name().as_bytes(), b" ", request.tag()]);
+        let mut mac = Mac::new(mac, &key, bytes.saturating_add(size_of_val(request) as u64));
+        mac.update(request.as_bytes());
+        mac
+    }
+
+    fn tag<M: Message>(&self, sealed: &Sealed<M>) -> Tag {
+        let mut mac = self.tags[usize::from(M::TYPE) - 1].clone();
+        mac.update(&[M::TYPE]);
+        mac.update(sealed.before_tag());
+        mac.finalize().into_bytes().into()
+    }
+}
+
+fn expand(root: &Hkdf<Sha256>, info: &[&[u8]]) -> Zeroizing<hydra_mac::Key> {
+    let mut key = Zeroizing::new([0; 32]);
+    root.expand_multi_info(info, &mut *key).expect("HKDF can give up to 8,160 bytes");
+    key
+}

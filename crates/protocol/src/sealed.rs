@@ -1,0 +1,67 @@
+//! The envelope of every message: a header in front and a tag behind.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+const VERSION: u8 = 1;
+
+/// The length of the longest message.
+pub const MAX_DATAGRAM: usize = size_of::<Sealed<crate::Report>>();
+
+/// Any message, ready to send.
+pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
+
+/// Authenticates a message. A request's tag also serves as its name.
+pub type Tag = [u8; 32];
+
+/// The body of a message. Only this crate's five bodies implement it.
+pub trait Message: FromBytes + IntoBytes + Immutable + Unaligned + Copy + private::Body {
+    /// The type byte.
+    const TYPE: u8;
+}
+
+pub(crate) mod private {
+    pub trait Body {}
+}
+
+/// A message as it travels. Its tag has not been checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Sealed<M> {
+    header: [u8; 4],
+    body: M,
+    pub(crate) tag: Tag,
+}
+
+impl<M: Message> Sealed<M> {
+    const HEADER: [u8; 4] = [b'H', b'Y', VERSION, M::TYPE];
+
+    pub(crate) fn untagged(body: M) -> Self {
+        Self { header: Self::HEADER, body, tag: Tag::default() }
+    }
+
+    /// Copies the message out of `datagram`, if that has exactly its header and length.
+    pub fn parse(datagram: &[u8]) -> Option<Self> {
+        Self::read_from_bytes(datagram).ok().filter(|sealed| sealed.header == Self::HEADER)
+    }
+
+    /// The body, which anyone could have written. Good only for deciding to drop the message.
+    pub fn unverified(&self) -> &M {
+        &self.body
+    }
+
+    /// The tag.
+    pub fn tag(&self) -> &Tag {
+        &self.tag
+    }
+
+    /// The bytes to send.
+    pub fn to_datagram(&self) -> Datagram {
+        const { assert!(size_of::<Self>() <= MAX_DATAGRAM) };
+        Datagram::from_slice(self.as_bytes()).unwrap_or_default()
+    }
+
+    pub(crate) fn before_tag(&self) -> &[u8] {
+        &self.as_bytes()[..size_of::<Self>() - size_of::<Tag>()]
+    }
+}

@@ -1,0 +1,156 @@
+//! A queue in shared memory between two domains that distrust each other.
+//!
+//! The other side may write anything to any word at any time. The worst it can do is deliver
+//! messages of its choice or lose some: every index is reduced before use, and a message is copied
+//! out before anyone looks at it. Neither side keeps private state, so either can restart.
+//!
+//! | Word | Holds |
+//! |---|---|
+//! | 0 | messages pushed, written by the sender |
+//! | 1 | messages popped, written by the receiver |
+//! | 2 onwards | slots, each a length, a label, and `BYTES` of payload |
+#![no_std]
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+const WORD: usize = size_of::<u64>();
+const SLOT_HEADER_WORDS: usize = 2;
+
+/// An Ethernet frame without its checksum, rounded up to whole words.
+pub const FRAME_BYTES: usize = 1520;
+
+/// Carries Ethernet frames between the driver and net.
+pub type FrameRing<'a> = Ring<'a, FRAME_BYTES>;
+
+/// More than any message of the protocol.
+pub const DATAGRAM_BYTES: usize = 512;
+
+/// Carries datagrams between net and attest. The label names the peer; only net interprets it.
+pub type DatagramRing<'a> = Ring<'a, DATAGRAM_BYTES>;
+
+/// Either end of a queue of messages of up to `BYTES` bytes, a multiple of eight.
+#[derive(Clone, Copy)]
+pub struct Ring<'a, const BYTES: usize> {
+    pushed: &'a AtomicU64,
+    popped: &'a AtomicU64,
+    slots: &'a [AtomicU64],
+    capacity: u64,
+}
+
+impl<'a, const BYTES: usize> Ring<'a, BYTES> {
+    const SLOT_WORDS: usize = SLOT_HEADER_WORDS + BYTES / WORD;
+
+    /// A ring with as many slots as fit in `memory`.
+    ///
+    /// # Panics
+    /// If none fits, which is a mistake in the system description.
+    pub fn new(memory: &'a [AtomicU64]) -> Self {
+        const { assert!(BYTES.is_multiple_of(WORD)) };
+        match memory {
+            [pushed, popped, slots @ ..] if slots.len() >= Self::SLOT_WORDS => {
+                Self { pushed, popped, slots, capacity: (slots.len() / Self::SLOT_WORDS) as u64 }
+            }
+            _ => panic!("the region is too small for a ring"),
+        }
+    }
+
+    /// Whether a push would find no room.
+    pub fn is_full(&self) -> bool {
+        self.pushed.load(Relaxed).wrapping_sub(self.popped.load(Acquire)) >= self.capacity
+    }
+
+    /// Queues a message. Returns false, having dropped it, if it is too long or there is no room.
+    pub fn push(&self, label: u64, message: &[u8]) -> bool {
+        if message.len() > BYTES || self.is_full() {
+            return false;
+        }
+        let pushed = self.pushed.load(Relaxed);
+        let slot = self.slot(pushed);
+        slot[0].store(message.len() as u64, Relaxed);
+        slot[1].store(label, Relaxed);
+        let (words, tail) = message.as_chunks();
+        let mut last = [0; WORD];
+        last[..tail.len()].copy_from_slice(tail);
+        for (word, bytes) in slot[SLOT_HEADER_WORDS..].iter().zip(words.iter().chain([&last])) {
+            word.store(u64::from_le_bytes(*bytes), Relaxed);
+        }
+        self.pushed.store(pushed.wrapping_add(1), Release);
+        true
+    }
+
+    /// Copies the next message into `buffer`, and returns it with its label.
+    pub fn pop<'b>(&self, buffer: &'b mut [u8; BYTES]) -> Option<(u64, &'b [u8])> {
+        let (pushed, popped) = (self.pushed.load(Acquire), self.popped.load(Relaxed));
+        if pushed == popped {
+            return None;
+        }
+        if pushed.wrapping_sub(popped) > self.capacity {
+            // One of the counts is corrupt. Emptying the ring lets an honest peer carry on.
+            self.popped.store(pushed, Release);
+            return None;
+        }
+        let slot = self.slot(popped);
+        let length = slot[0].load(Relaxed).min(BYTES as u64) as usize;
+        let label = slot[1].load(Relaxed);
+        let words = &slot[SLOT_HEADER_WORDS..][..length.div_ceil(WORD)];
+        for (bytes, word) in buffer.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.load(Relaxed).to_le_bytes();
+        }
+        self.popped.store(popped.wrapping_add(1), Release);
+        Some((label, &buffer[..length]))
+    }
+
+    fn slot(&self, count: u64) -> &'a [AtomicU64] {
+        &self.slots[(count % self.capacity) as usize * Self::SLOT_WORDS..][..Self::SLOT_WORDS]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Room for three slots of 16 bytes, and a word to spare.
+    fn memory() -> [AtomicU64; 15] {
+        Default::default()
+    }
+
+    #[test]
+    fn messages_of_every_length_come_out_whole_as_the_ring_wraps() {
+        let memory = memory();
+        let ring = Ring::<16>::new(&memory);
+        for length in 0..=16 {
+            let message = &b"0123456789abcdef"[..length];
+            assert!(ring.push(length as u64, message));
+            assert_eq!(ring.pop(&mut [0; 16]), Some((length as u64, message)));
+        }
+        assert_eq!(ring.pop(&mut [0; 16]), None);
+    }
+
+    #[test]
+    fn a_full_ring_and_a_long_message_are_refused() {
+        let memory = memory();
+        let ring = Ring::<16>::new(&memory);
+        assert!(!ring.push(0, &[0; 17]));
+        assert_eq!([1, 2, 3, 4].map(|label| ring.push(label, b"")), [true, true, true, false]);
+        let labels = [(); 4].map(|()| ring.pop(&mut [0; 16]).map(|(label, _)| label));
+        assert_eq!(labels, [Some(1), Some(2), Some(3), None]);
+    }
+
+    #[test]
+    fn it_works_again_after_the_peer_has_written_junk_everywhere() {
+        for seed in 0..2000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let memory = memory();
+            let ring = Ring::<16>::new(&memory);
+            for word in &memory {
+                let junk = [rng.u64(..), rng.u64(..6), u64::MAX - rng.u64(..3)];
+                word.store(junk[rng.usize(..3)], Relaxed);
+            }
+            ring.push(0, b"may be lost");
+            assert!((0..4).any(|_| ring.pop(&mut [0; 16]).is_none()), "seed {seed}");
+            assert!(ring.push(7, b"honest"), "seed {seed}");
+            assert_eq!(ring.pop(&mut [0; 16]), Some((7, &b"honest"[..])), "seed {seed}");
+        }
+    }
+}
