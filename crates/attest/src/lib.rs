@@ -6,6 +6,8 @@
 
 mod measure;
 
+use core::borrow::Borrow;
+
 use hydra_freshness::History;
 use hydra_manifest::Targets;
 use hydra_protocol::{
@@ -36,20 +38,20 @@ pub trait Machine {
     fn health(&mut self) -> Health;
 }
 
-/// The holder of the key.
-pub struct Attester<'a> {
+/// The holder of the key. `T` owns or borrows the [`Targets`].
+pub struct Attester<T> {
     keys: Keys,
     boot_id: Option<BootId>,
-    targets: &'a Targets,
+    targets: T,
     history: History<Tag, Datagram, REMEMBERED>,
     rate: RateLimit,
     measurements: u64,
 }
 
-impl<'a> Attester<'a> {
+impl<T: Borrow<Targets>> Attester<T> {
     /// An attester for one boot. Without a boot id it answers hellos only, to say so.
-    pub fn new(key: &DeviceKey, boot_id: Option<BootId>, targets: &'a Targets) -> Self {
-        let profile = targets.profile;
+    pub fn new(key: &DeviceKey, boot_id: Option<BootId>, targets: T) -> Self {
+        let profile = targets.borrow().profile;
         Self {
             keys: Keys::new(key),
             boot_id,
@@ -86,7 +88,7 @@ impl<'a> Attester<'a> {
             boot_id: self.boot_id.unwrap_or_default(),
             now_ns: now_ns.into(),
             oldest_ns: self.history.oldest(now_ns).into(),
-            release: self.targets.release,
+            release: self.targets.borrow().release,
         };
         self.keys.seal(welcome).sealed().to_datagram()
     }
@@ -121,8 +123,9 @@ impl<'a> Attester<'a> {
         machine: &mut M,
     ) -> Result<Report, Cause> {
         let query = request.query().ok_or(Cause::Unsupported)?;
-        self.targets.profile.permits(&query)?;
-        let extents = query.selection.extents(self.targets.regions.items())?;
+        let targets = self.targets.borrow();
+        targets.profile.permits(&query)?;
+        let extents = query.selection.extents(targets.regions.items())?;
         if !self.rate.admit(taken_ns) {
             return Err(Cause::RateLimited);
         }

@@ -33,7 +33,7 @@ impl Machine for Fake {
 }
 
 struct Bench {
-    attester: Attester<'static>,
+    attester: Attester<Targets>,
     machine: Fake,
     keys: Keys,
     nonces: u128,
@@ -47,7 +47,7 @@ impl Bench {
         let key = DeviceKey::new([1; 32]);
         let memory = (0..size).map(|n| (n % 251) as u8).collect();
         Self {
-            attester: Attester::new(&key, boot_id, Box::leak(Box::new(targets))),
+            attester: Attester::new(&key, boot_id, targets),
             machine: Fake { now_ns: 2 * WINDOW_NS, memory, reads: 0 },
             keys: Keys::new(&key),
             nonces: 0,

@@ -1,0 +1,92 @@
+# make demo    boot, attest, tamper and attest again
+# make test    format, lints, and the unit, simulator and seL4 tests
+# make run     build the image and boot it in QEMU
+# make image   build the image
+# make bench   instructions per KiB for each MAC, on seL4 in QEMU
+# make clean   remove what was built, but keep keys and boot counters
+#
+# docs/images.md describes the variables.
+BOARD ?= qemu_virt_aarch64
+CONFIG ?= release
+SYSTEM ?= system.xml
+PORT ?= 7878
+ADDRESS ?= 127.0.0.1:$(PORT)
+BUILD ?= build/$(BOARD)
+
+ifeq ($(wildcard board/$(BOARD)/board.toml),)
+$(error BOARD=$(BOARD) is unknown; the boards are: $(notdir $(wildcard board/*)))
+endif
+
+# An SDK that the user names is used or reported, and never replaced by a download.
+export SDK_CACHE := $(HOME)/.cache/hydra/microkit-sdk-2.3.0
+override MICROKIT_SDK := $(or $(patsubst ~/%,$(HOME)/%,$(MICROKIT_SDK)),$(SDK_CACHE))
+export MICROKIT_SDK BOARD CONFIG
+
+MAKEFLAGS += --no-print-directory
+CARGO_RUN := cargo run --quiet --release --locked
+CARGO_TEST := cargo test --release --locked
+CLIPPY := cargo clippy --quiet --release --locked --workspace
+
+define HINT
+In another terminal, type:
+  cargo run --release -- attest --device $(BUILD)/device.toml
+To stop QEMU, press Ctrl-A and then X.
+endef
+export HINT
+
+.PHONY: demo test run image bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
+.NOTPARALLEL:
+
+demo test:
+	+@scripts/sel4-or-simulator.sh $@
+
+run:
+	@scripts/setup.sh run >&2
+	@$(MAKE) image
+	COUNTER="$(BUILD)/counter.img" board/$(BOARD)/qemu.sh "$(BUILD)/loader.img" $(PORT) $(QEMU_ARGS)
+
+image: programs
+	@$(CARGO_RUN) -p hydra-image -- build --system "$(SYSTEM)" --board board/$(BOARD) \
+		--config "$(CONFIG)" --search-path "$(BUILD)" --out "$(BUILD)" \
+		--address "$(ADDRESS)" --hint "$$HINT" $(if $(PROFILE),--profile "$(PROFILE)") \
+		$(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
+
+# The domains' ELF files and the workload's data.
+programs:
+	@scripts/setup.sh image >&2
+	@scripts/build-domains.sh "$(BUILD)" $(HOSTILE)
+	@$(CARGO_RUN) -p hydra-control -- "$(BUILD)"
+
+bench:
+	@scripts/setup.sh run >&2
+	@$(MAKE) image BUILD=build/bench
+	@$(CARGO_RUN) -p hydra-tests --bin hydra-bench -- build/bench
+
+clean:
+	rm -rf target pds/target
+	[ ! -d build ] || find build -type f ! -name '*.key' ! -name counter.img -delete
+
+lint:
+	cargo fmt --all --check
+	cd pds && cargo fmt --all --check
+	$(CLIPPY) --all-targets -- -D warnings
+	@if scripts/setup.sh target >/dev/null; then set -x; cd pds && $(CLIPPY) -- -D warnings; fi
+	@if command -v shellcheck >/dev/null; then set -x; shellcheck .ci/run scripts/*.sh board/*/*.sh; fi
+
+demo-sel4:
+	@cargo build --quiet --release --locked --workspace
+	@$(MAKE) image BUILD=build/demo
+	@$(CARGO_RUN) -p hydra-tests --bin hydra-demo -- sel4 build/demo
+
+demo-simulator:
+	@cargo build --quiet --release --locked --workspace
+	@$(CARGO_RUN) -p hydra-tests --bin hydra-demo -- simulator build/demo-simulator
+
+# A test that needs more than cargo is marked #[ignore], so it never counts as passed unless it ran.
+test-simulator: lint
+	$(CARGO_TEST) --workspace
+	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
+
+test-sel4: test-simulator
+	@$(MAKE) programs BUILD=build/test/release CONFIG=release HOSTILE=hostile
+	$(CARGO_TEST) --workspace --test sel4 -- --ignored $(ONLY)

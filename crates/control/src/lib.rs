@@ -1,0 +1,110 @@
+//! The example workload's logic: speed control of an electric motor.
+//!
+//! Each millisecond a PI controller turns the speed error into a torque, and a calibration table
+//! turns torque, speed and temperature into stator currents. Whoever changes the gains or the
+//! table changes what the motor does, which is why both are attested.
+#![no_std]
+
+mod motor;
+pub mod table;
+
+pub use motor::Motor;
+
+/// The period of the loop.
+pub const PERIOD_NS: u64 = 1_000_000;
+
+/// The set point and gains, which the `config` region holds as little-endian words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// The speed to hold.
+    pub target_rpm: u16,
+    /// Torque steps per 256 rpm of error.
+    pub proportional: u16,
+    /// Torque steps per 65,536 rpm-milliseconds of error.
+    pub integral: u16,
+    /// The highest torque step to ask for.
+    pub torque_limit: u16,
+}
+
+impl Config {
+    /// The configuration that ships.
+    pub const SHIPPED: Self =
+        Self { target_rpm: 3000, proportional: 96, integral: 160, torque_limit: 220 };
+
+    /// Reads the first word of the region.
+    pub fn from_word(word: u64) -> Self {
+        let [target_rpm, proportional, integral, torque_limit] =
+            [0, 16, 32, 48].map(|shift| (word >> shift) as u16);
+        Self { target_rpm, proportional, integral, torque_limit }
+    }
+
+    /// The first word of the region.
+    pub fn to_word(self) -> u64 {
+        let fields = [self.torque_limit, self.integral, self.proportional, self.target_rpm];
+        fields.into_iter().fold(0, |word, field| word << 16 | u64::from(field))
+    }
+}
+
+/// What the controller measures.
+#[derive(Clone, Copy, Debug)]
+pub struct Sensors {
+    /// The rotor's speed.
+    pub rpm: u16,
+    /// The windings' temperature.
+    pub celsius: u8,
+}
+
+/// What the controller commands, in units of 10 mA.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Currents {
+    /// Along the magnets' field; negative to weaken it at speed.
+    pub direct: i16,
+    /// Across the field; this makes the torque.
+    pub quadrature: i16,
+}
+
+/// The PI controller.
+#[derive(Default)]
+pub struct Controller {
+    /// In 65,536ths of a torque step.
+    integral: i64,
+}
+
+impl Controller {
+    /// One tick. `entry` reads the table by index. No configuration or table can make this panic.
+    pub fn step(&mut self, config: Config, at: Sensors, entry: impl Fn(usize) -> u32) -> Currents {
+        let error = i64::from(config.target_rpm) - i64::from(at.rpm);
+        let limit = i64::from(config.torque_limit.min(u8::MAX.into())) << 16;
+        self.integral = (self.integral + error * i64::from(config.integral)).clamp(0, limit);
+        let torque =
+            (self.integral + ((error * i64::from(config.proportional)) << 8)).clamp(0, limit);
+        table::decode(entry(table::index(at, (torque >> 16) as u8)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn speed_after_five_seconds(config: Config, entry: impl Fn(usize) -> u32) -> u16 {
+        let (mut controller, mut motor) = (Controller::default(), Motor::default());
+        for _ in 0..5000 {
+            motor.step(controller.step(config, motor.sensors(), &entry));
+        }
+        motor.sensors().rpm
+    }
+
+    #[test]
+    fn the_shipped_data_hold_the_set_point() {
+        let config = Config::from_word(Config::SHIPPED.to_word());
+        assert_eq!(config, Config::SHIPPED);
+        let rpm = speed_after_five_seconds(config, table::entry);
+        assert!(rpm.abs_diff(config.target_rpm) < 10, "{rpm} rpm");
+    }
+
+    #[test]
+    fn a_tampered_table_sabotages_the_motor_without_a_crash() {
+        assert_eq!(speed_after_five_seconds(Config::from_word(u64::MAX), |_| 0x8000_8000), 0);
+        assert!(speed_after_five_seconds(Config::SHIPPED, |_| 0x7fff_0000) > 6000);
+    }
+}

@@ -1,0 +1,29 @@
+//! A model of a motor driving a fan. It stands where a product has its sensors and inverter.
+
+use crate::{Currents, Sensors};
+
+const AMBIENT_CELSIUS: i64 = 25;
+
+/// The motor, at rest and cold by default. Both fields are in 65,536ths.
+#[derive(Default)]
+pub struct Motor {
+    rpm: i64,
+    above_ambient: i64,
+}
+
+impl Motor {
+    /// What its sensors read.
+    pub fn sensors(&self) -> Sensors {
+        let celsius = (AMBIENT_CELSIUS + (self.above_ambient >> 16)).min(u8::MAX.into());
+        Sensors { rpm: (self.rpm >> 16).min(u16::MAX.into()) as u16, celsius: celsius as u8 }
+    }
+
+    /// Drives it for one period.
+    pub fn step(&mut self, currents: Currents) {
+        let (direct, quadrature) = (i64::from(currents.direct), i64::from(currents.quadrature));
+        let drag = (self.rpm >> 16).pow(2) / 32;
+        self.rpm = (self.rpm + quadrature * 40 - drag).max(0);
+        let heat = (direct * direct + quadrature * quadrature) >> 20;
+        self.above_ambient += heat - (self.above_ambient >> 16);
+    }
+}

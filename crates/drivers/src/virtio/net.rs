@@ -1,0 +1,91 @@
+//! virtio-net. Frames are copied between the device's buffers and the caller's.
+
+use hydra_microkit::Mapping;
+use hydra_ring::FRAME_BYTES;
+use virtio_drivers::device::net::VirtIONetRaw;
+use virtio_drivers::transport::DeviceType;
+use virtio_drivers::transport::mmio::MmioTransport;
+
+use super::{Dma, transport};
+
+const QUEUE: usize = 32;
+
+/// The virtio header and the longest frame.
+const BUFFER: usize = 1536;
+const _: () = assert!(BUFFER >= 12 + FRAME_BYTES);
+
+type Buffer = &'static mut [u8; BUFFER];
+
+/// The network card.
+pub struct Nic {
+    device: VirtIONetRaw<Dma, MmioTransport<'static>, QUEUE>,
+    /// The buffers that the device holds, by its token for each.
+    receiving: [Option<Buffer>; QUEUE],
+    sending: [Option<(Buffer, usize)>; QUEUE],
+    spare: [Option<Buffer>; QUEUE],
+}
+
+impl Nic {
+    /// The card, if one is attached.
+    pub fn probe(registers: Mapping, dma: &Dma) -> Option<Self> {
+        let mut nic = Self {
+            device: VirtIONetRaw::new(transport(registers, DeviceType::Network)?).ok()?,
+            receiving: [const { None }; _],
+            sending: [const { None }; _],
+            spare: dma.buffers().each_mut().map(Some),
+        };
+        for buffer in dma.buffers::<BUFFER, QUEUE>() {
+            nic.offer(buffer)?;
+        }
+        Some(nic)
+    }
+
+    /// Clears the interrupt. Take every waiting frame afterwards, or no further one will come.
+    pub fn acknowledge(&mut self) {
+        self.device.ack_interrupt();
+    }
+
+    /// Lends the next received frame to `take`, if there is one.
+    pub fn receive<R>(&mut self, take: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let token = self.device.poll_receive()?;
+        let buffer = self.receiving.get_mut(usize::from(token))?.take()?;
+        // SAFETY: This is the buffer that `offer` got the token for.
+        let extent = unsafe { self.device.receive_complete(token, buffer) };
+        let frame = extent.ok().and_then(|(header, length)| buffer.get(header..header + length));
+        let result = take(frame.unwrap_or_default());
+        self.offer(buffer);
+        Some(result)
+    }
+
+    /// Sends a frame, or drops it if the device is not keeping up.
+    pub fn send(&mut self, frame: &[u8]) -> Option<()> {
+        self.reclaim();
+        let spare = self.spare.iter_mut().find(|spare| spare.is_some())?;
+        let buffer = spare.as_mut()?;
+        let header = self.device.fill_buffer_header(*buffer).ok()?;
+        let length = header + frame.len();
+        buffer.get_mut(header..length)?.copy_from_slice(frame);
+        // SAFETY: The buffer rests in `sending` until the device gives the token back.
+        let token = unsafe { self.device.transmit_begin(&buffer[..length]) }.ok()?;
+        self.sending[usize::from(token)] = Some((spare.take()?, length));
+        Some(())
+    }
+
+    fn offer(&mut self, buffer: Buffer) -> Option<()> {
+        // SAFETY: The buffer rests in `receiving` until the device gives the token back.
+        let token = unsafe { self.device.receive_begin(buffer) }.ok()?;
+        self.receiving[usize::from(token)] = Some(buffer);
+        Some(())
+    }
+
+    fn reclaim(&mut self) {
+        while let Some(token) = self.device.poll_transmit()
+            && let Some((buffer, length)) = self.sending[usize::from(token)].take()
+            && let Some(spare) = self.spare.iter_mut().find(|spare| spare.is_none())
+        {
+            // SAFETY: This is the slice that `send` got the token for.
+            let _ = unsafe { self.device.transmit_complete(token, &buffer[..length]) };
+            *spare = Some(buffer);
+        }
+    }
+}

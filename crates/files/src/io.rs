@@ -1,0 +1,118 @@
+//! Bounded reads of files as people save them, and writes that never leave half a file.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
+
+use crate::FileError;
+
+/// No text file of ours comes near this.
+const TEXT_LIMIT: u64 = 1 << 20;
+
+/// Reads a whole file of at most `limit` bytes. `fix` goes into any error.
+pub(crate) fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileError> {
+    let unreadable = |error| FileError::new(path, format!("cannot read it: {error}"), fix);
+    let file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().map_err(unreadable)?.len();
+    let mut bytes = Vec::new();
+    if size <= limit {
+        // A pipe or a device has no size in advance.
+        file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    }
+    if size.max(bytes.len() as u64) > limit {
+        return Err(FileError::new(path, format!("it is over {} MiB", limit >> 20), fix));
+    }
+    Ok(bytes)
+}
+
+/// Reads text in UTF-8 or UTF-16, with any line ends. Blanks at the ends of lines are dropped, and
+/// lines keep their numbers.
+pub fn read_text(path: &Path, fix: &str) -> Result<Zeroizing<String>, FileError> {
+    let bytes = Zeroizing::new(read(path, TEXT_LIMIT, fix)?);
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
+        char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    };
+    let decoded: Zeroizing<String> = Zeroizing::new(match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        // An accent that an old editor saved in a comment does no harm.
+        _ => String::from_utf8_lossy(&bytes).into_owned(),
+    });
+    let mut text = Zeroizing::new(String::with_capacity(decoded.len() + 1));
+    for line in decoded.trim_start_matches('\u{feff}').lines() {
+        for line in line.trim_end().split('\r') {
+            text.extend(line.trim_end().chars().map(|c| if c == '\u{a0}' { ' ' } else { c }));
+            text.push('\n');
+        }
+    }
+    Ok(text)
+}
+
+/// Reads a TOML file whose `version` is 1. Errors quote no line, in case the file is a key.
+pub fn read_toml<T: DeserializeOwned>(path: &Path, fix: &str) -> Result<T, FileError> {
+    let text = read_text(path, fix)?;
+    let malformed = |error: toml::de::Error| {
+        let problem = match error.span().filter(|span| span.end > 0) {
+            Some(span) => {
+                let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
+                format!("line {line}: {}", error.message())
+            }
+            None => error.message().to_owned(),
+        };
+        FileError::new(path, problem, fix)
+    };
+    // A later version may have other fields, so its number is looked at first.
+    match text.parse::<toml::Table>().map_err(malformed)?.get("version") {
+        Some(toml::Value::Integer(version)) if *version != 1 => {
+            Err(FileError::version(path, version))
+        }
+        _ => toml::from_str(&text).map_err(malformed),
+    }
+}
+
+/// Who may read a new file.
+#[derive(Clone, Copy)]
+pub enum Visibility {
+    /// Its owner: it holds a key.
+    Secret,
+    /// Whoever the umask allows.
+    Public,
+}
+
+/// Writes a file, replacing any old one in a single step.
+pub fn replace(path: &Path, bytes: &[u8], visibility: Visibility) -> Result<(), FileError> {
+    let persisted = stage(path, bytes, visibility).and_then(|file| Ok(file.persist(path)?));
+    persisted.map(drop).map_err(|error| unwritable(path, error))
+}
+
+/// Writes a file in a single step, unless it exists already.
+pub fn create(path: &Path, bytes: &[u8], visibility: Visibility) -> Result<(), FileError> {
+    match stage(path, bytes, visibility).and_then(|file| Ok(file.persist_noclobber(path)?)) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(unwritable(path, error)),
+        _ => Ok(()),
+    }
+}
+
+fn stage(path: &Path, bytes: &[u8], visibility: Visibility) -> io::Result<NamedTempFile> {
+    let mode = match visibility {
+        Visibility::Secret => 0o600,
+        Visibility::Public => 0o666,
+    };
+    let mut file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+fn unwritable(path: &Path, error: io::Error) -> FileError {
+    let fix = "check that its folder exists, is writable and has room";
+    FileError::new(path, format!("cannot write it: {error}"), fix)
+}

@@ -1,0 +1,54 @@
+//! Key files. No error quotes any part of one.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use hydra_protocol::DeviceKey;
+use zeroize::Zeroizing;
+
+use crate::{FileError, Visibility};
+
+const PREFIX: &str = "hydra-key-v";
+const FIX: &str = "restore the key file that the device's image was built with";
+
+/// Reads a key file.
+pub fn load(path: &Path) -> Result<DeviceKey, FileError> {
+    let text = crate::read_text(path, FIX)?;
+    let text = Zeroizing::new(text.to_ascii_lowercase());
+    let digits = match text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once(':')) {
+        Some(("1", digits)) => digits,
+        Some((version, _)) if version.parse::<u8>().is_ok() => {
+            return Err(FileError::version(path, version));
+        }
+        // Bare digits, as `openssl rand -hex 32` prints them.
+        _ => &text,
+    };
+    let mut bytes = Zeroizing::new([0; 32]);
+    if hex::decode_to_slice(digits.trim(), &mut *bytes).is_err() {
+        let problem = format!("it is not a key, which is `{PREFIX}1:` and 64 hex digits");
+        return Err(FileError::new(path, problem, FIX));
+    }
+    if *bytes == [0; 32] {
+        return Err(FileError::new(path, "the key is all zeros", FIX));
+    }
+    Ok(DeviceKey::new(*bytes))
+}
+
+/// Reads a key file, after making it with a random key if there is none. It is never overwritten.
+pub fn load_or_create(path: &Path) -> Result<DeviceKey, FileError> {
+    if !path.exists() {
+        let mut bytes = Zeroizing::new([0; 32]);
+        getrandom::fill(&mut *bytes).map_err(|error| {
+            FileError::new(path, format!("no randomness for a key: {error}"), "check the host")
+        })?;
+        let digits = Zeroizing::new(hex::encode(bytes.as_slice()));
+        let text = Zeroizing::new([PREFIX, "1:", &digits, "\n"].concat());
+        crate::create(path, text.as_bytes(), Visibility::Secret)?;
+    }
+    load(path)
+}
+
+/// Whether anyone but its owner can read the file.
+pub fn is_exposed(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o044 != 0)
+}

@@ -1,0 +1,153 @@
+//! References: what every attestable region should hold. They contain no key.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{FileError, Visibility};
+
+const MAGIC: &[u8; 8] = b"HYDRAREF";
+const VERSION: u32 = 1;
+const LIMIT: u64 = 2 << 30;
+const FIX: &str = "restore the reference that was built with the device's image";
+
+/// What a release's attestable regions should hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    contents: Contents,
+    release: ReleaseId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Contents {
+    supervised: BTreeMap<u8, String>,
+    regions: Vec<Region>,
+}
+
+/// An attestable region.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    /// The protection domain that it belongs to.
+    pub pd: String,
+    /// Its name within that domain.
+    pub name: String,
+    /// Its first address in that domain, at the start of a page.
+    pub start: u64,
+    /// The address after its last, at the start of a page.
+    pub end: u64,
+    /// Whether any domain can write it.
+    pub writable: bool,
+    /// The functions and objects in it, in order of address.
+    pub symbols: Vec<Symbol>,
+    /// What it should hold.
+    #[serde(skip)]
+    pub bytes: Vec<u8>,
+}
+
+/// A function or object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Symbol {
+    /// Its name, demangled.
+    pub name: String,
+    /// Its first address.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+}
+
+impl Bounds for Region {
+    fn bounds(&self) -> Range<u64> {
+        self.start..self.end
+    }
+}
+
+impl std::fmt::Display for Region {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.pd, self.name)
+    }
+}
+
+impl Reference {
+    /// A reference to `regions`. `supervised` names the fault handler's children, by id.
+    ///
+    /// # Panics
+    /// If a region's bytes do not fill it.
+    pub fn new(supervised: BTreeMap<u8, String>, regions: Vec<Region>) -> Self {
+        assert!(
+            regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
+        );
+        let contents = Contents { supervised, regions };
+        Self { release: release_of(&contents.encode()), contents }
+    }
+
+    /// Names these contents. A device reports the one that its image was built with.
+    pub fn release(&self) -> ReleaseId {
+        self.release
+    }
+
+    /// The regions, by the number that requests use.
+    pub fn regions(&self) -> &[Region] {
+        &self.contents.regions
+    }
+
+    /// The name of the supervised domain with this id.
+    pub fn supervised(&self, id: u8) -> Option<&str> {
+        self.contents.supervised.get(&id).map(String::as_str)
+    }
+
+    /// Writes the file.
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        crate::replace(path, &self.contents.encode(), Visibility::Public)
+    }
+
+    /// Reads the file. A damaged one is refused, since it would condemn a healthy device.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let file = crate::io::read(path, LIMIT, FIX)?;
+        let error = |problem: &str| FileError::new(path, problem, FIX);
+        let rest = file.strip_prefix(MAGIC).ok_or_else(|| error("it is not a HYDRA reference"))?;
+        let damaged = || error("it is cut short or damaged");
+        let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+        if *version != VERSION.to_be_bytes() {
+            return Err(FileError::version(path, u32::from_be_bytes(*version)));
+        }
+        let (rest, digest) = rest.split_last_chunk::<32>().ok_or_else(damaged)?;
+        if Sha256::digest(&file[..file.len() - digest.len()]) != *digest {
+            return Err(damaged());
+        }
+        let contents = Contents::decode(rest).ok_or_else(|| error("its index is malformed"))?;
+        Ok(Self { contents, release: release_of(&file) })
+    }
+}
+
+impl Contents {
+    fn encode(&self) -> Vec<u8> {
+        let index = serde_json::to_vec(self).expect("names and numbers are valid JSON");
+        let length = (index.len() as u32).to_be_bytes();
+        let mut file = [MAGIC, &VERSION.to_be_bytes()[..], &length, &index].concat();
+        self.regions.iter().for_each(|region| file.extend(&region.bytes));
+        file.extend(Sha256::digest(&file));
+        file
+    }
+
+    fn decode(body: &[u8]) -> Option<Self> {
+        let (length, rest) = body.split_first_chunk()?;
+        let (index, mut rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        let mut contents: Self = serde_json::from_slice(index).ok()?;
+        for region in &mut contents.regions {
+            let whole_pages = (region.start | region.end).is_multiple_of(PAGE as u64);
+            let size =
+                region.end.checked_sub(region.start).filter(|size| whole_pages && *size > 0)?;
+            region.bytes = rest.split_off(..usize::try_from(size).ok()?)?.to_vec();
+        }
+        (rest.is_empty() && (1..=MAX_REGIONS).contains(&contents.regions.len())).then_some(contents)
+    }
+}
+
+/// The first half of the digest that ends a file.
+fn release_of(file: &[u8]) -> ReleaseId {
+    std::array::from_fn(|index| file[file.len() - 32 + index])
+}

@@ -1,0 +1,78 @@
+//! Addresses and ranges as people type them.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::ops::Range;
+use std::str::FromStr;
+
+use hydra_protocol::DEFAULT_PORT;
+
+/// What was typed cannot be understood. The text says why, and what would do.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct TypingError(String);
+
+/// A host, by name or number, and a UDP port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// Not yet looked up. An IPv6 address has no brackets.
+    pub host: String,
+    /// Never zero.
+    pub port: u16,
+}
+
+impl FromStr for Address {
+    type Err = TypingError;
+
+    fn from_str(text: &str) -> Result<Self, TypingError> {
+        let text = text.trim();
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if text.parse::<Ipv6Addr>().is_err() && !text.ends_with(']') => {
+                (host, port.trim().parse().ok().filter(|port| *port != 0))
+            }
+            _ => (text, Some(DEFAULT_PORT)),
+        };
+        let host = host.trim().trim_start_matches('[').trim_end_matches(']');
+        let is_name = !host.is_empty()
+            && host.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'));
+        match port {
+            Some(port) if is_name || host.parse::<Ipv6Addr>().is_ok() => {
+                Ok(Self { host: host.into(), port })
+            }
+            _ => Err(TypingError(format!(
+                "{text:?} is not HOST or HOST:PORT with a port from 1 to 65535"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// Reads a memory address. It is hexadecimal with or without `0x`, as linkers and debuggers print it.
+pub fn memory_address(text: &str) -> Result<u64, TypingError> {
+    let text = text.trim();
+    let lower = text.to_ascii_lowercase().replace('_', "");
+    let digits = lower.strip_prefix("0x").unwrap_or(&lower);
+    u64::from_str_radix(digits, 16)
+        .map_err(|_| TypingError(format!("{text:?} is not a 64-bit hexadecimal address")))
+}
+
+/// Reads `START..END`, in which `END` is the address after the last byte.
+pub fn memory_range(text: &str) -> Result<Range<u64>, TypingError> {
+    let (start, end) = text.split_once("..").ok_or_else(|| {
+        TypingError(format!("{text:?} is not a range; write START..END, as in 0x200000..0x201000"))
+    })?;
+    let range = memory_address(start)?..memory_address(end)?;
+    if range.is_empty() {
+        let why = "it is empty or reversed; END is the address after the last byte";
+        return Err(TypingError(format!("{range:#x?}: {why}")));
+    }
+    Ok(range)
+}

@@ -1,0 +1,175 @@
+//! The capDL spec inside a finished image: every kernel object, and who holds what.
+//!
+//! The system description cannot say everything that HYDRA needs, so the rest is edited in here,
+//! in place. The format is private to one SDK version, and only this module knows it. As a guard,
+//! what it reads must equal the tool's own JSON listing, and what it writes must read back as
+//! intended.
+
+mod archive;
+mod json;
+mod loader;
+mod model;
+
+pub use model::{Cap, Kind, Mapping, ObjectId, Rights, Thread};
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hydra_protocol::PAGE;
+
+use archive::Archive;
+use loader::Parts;
+use model::Object;
+
+/// Slots in the boot code's CNode.
+const BOOT_SLOTS: usize = 1 << 17;
+
+/// More than the kernel and the boot code take for untyped memory and their own use.
+const RESERVED_SLOTS: usize = 1024;
+
+/// An image being edited. Objects change only in memory until [`Self::commit`].
+#[derive(Clone)]
+pub struct Image {
+    bytes: Vec<u8>,
+    parts: Parts,
+    objects: Vec<Object>,
+    ids: HashMap<String, ObjectId>,
+    threads: HashMap<ObjectId, Thread>,
+}
+
+impl Image {
+    /// Opens what the Microkit tool wrote.
+    pub fn open(image: &Path, json: &Path) -> Result<Self> {
+        let bytes = std::fs::read(image)?;
+        let parts = Parts::find(&bytes).context("the image's layout is not Microkit 2.3.0's")?;
+        let listing = json::read(json).context("cannot read the Microkit tool's capDL listing")?;
+        let objects = Archive(&bytes[parts.spec.clone()]).objects()?;
+        ensure!(
+            objects == listing.objects,
+            "the image's capDL spec differs from the tool's listing"
+        );
+        Ok(Self { bytes, parts, objects, ids: listing.ids, threads: listing.threads })
+    }
+
+    /// Writes the changed objects into the image, and checks that it can boot.
+    pub fn commit(&mut self) -> Result<()> {
+        let spec = &mut self.bytes[self.parts.spec.clone()];
+        for (id, before) in Archive(&*spec).objects()?.iter().enumerate() {
+            if *before != self.objects[id] {
+                Archive(&mut *spec).store(id, &self.objects[id])?;
+            }
+        }
+        ensure!(
+            Archive(&*spec).objects()? == self.objects,
+            "the edited capDL spec reads back wrong"
+        );
+
+        // Past this limit the Microkit tool succeeds, and the image hangs without a word.
+        let tables = self.objects.iter().filter(|object| object.kind == Kind::PageTable);
+        let mappings = tables.flat_map(|table| table.slots.values());
+        let embedded = self.parts.frames.len() / PAGE;
+        let needed = RESERVED_SLOTS + self.parts.boot_pages + self.objects.len() - embedded
+            + mappings.filter(|cap| cap.kind == Kind::Frame).count();
+        ensure!(
+            needed <= BOOT_SLOTS,
+            "booting this system needs {needed} capability slots, and Microkit has {BOOT_SLOTS}; \
+             give the largest regions page_size=\"0x20_0000\""
+        );
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn id(&self, name: &str) -> Result<ObjectId> {
+        self.ids.get(name).copied().with_context(|| format!("the image has no object {name}"))
+    }
+
+    /// How a domain's thread starts.
+    pub fn thread(&self, domain: &str) -> Result<Thread> {
+        self.threads.get(&self.id(&format!("tcb_{domain}"))?).copied().context("not a thread")
+    }
+
+    /// The capabilities in a domain's Microkit slots.
+    pub fn slots_mut(&mut self, domain: &str) -> Result<&mut BTreeMap<u32, Cap>> {
+        let id = self.id(&format!("cnode_{domain}"))?;
+        Ok(&mut self.objects[id].slots)
+    }
+
+    /// How many bytes a `<memory_region>` came to.
+    pub fn region_size(&self, region: &str) -> u64 {
+        let frames = (0..).map_while(|n| self.ids.get(&format!("frame_mr_{region}_{n:09}")));
+        frames.map(|frame| 1 << self.objects[*frame].size_bits).sum()
+    }
+
+    /// The frame that a domain sees at an address, found as the MMU would find it.
+    pub fn mapping(&self, domain: &str, address: u64) -> Result<Mapping> {
+        const VSPACE_SLOT: u32 = 1;
+        let unmapped = || format!("{domain} maps nothing at {address:#x}");
+        let tcb = &self.objects[self.id(&format!("tcb_{domain}"))?];
+        let mut table = tcb.slots.get(&VSPACE_SLOT).with_context(unmapped)?.object;
+        let mut rest = address;
+        loop {
+            let bits = 12 + 9 * 3_u8.saturating_sub(self.objects[table].level);
+            let slot = (rest >> bits) as u32;
+            let cap = *self.objects[table].slots.get(&slot).with_context(unmapped)?;
+            if cap.kind == Kind::Frame {
+                return Ok(Mapping { table, slot, cap, size: 1 << bits });
+            }
+            (table, rest) = (cap.object, rest % (1 << bits));
+        }
+    }
+
+    /// Makes a mapping show another frame of the same size, with the rights that it had.
+    pub fn retarget(&mut self, window: Mapping, onto: Mapping) -> Result<()> {
+        ensure!(window.size == onto.size, "a window's pages differ in size from its target's");
+        let cap = Cap { object: onto.cap.object, ..window.cap };
+        self.objects[window.table].slots.insert(window.slot, cap);
+        Ok(())
+    }
+
+    /// What a domain sees in a range of whole frames when it starts.
+    pub fn read(&self, domain: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while range.start + (bytes.len() as u64) < range.end {
+            let Mapping { cap, size, .. } =
+                self.mapping(domain, range.start + bytes.len() as u64)?;
+            match self.embedded(cap.object)? {
+                Some(place) => bytes.extend(&self.bytes[place]),
+                None => bytes.extend(self.archive().filled_frame(cap.object, size as usize)?),
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Overwrites the start of a prefilled region of small pages.
+    pub fn write(&mut self, domain: &str, address: u64, bytes: &[u8]) -> Result<()> {
+        for (page, chunk) in (address..).step_by(PAGE).zip(bytes.chunks(PAGE)) {
+            let place = self.embedded(self.mapping(domain, page)?.cap.object)?;
+            let place =
+                place.with_context(|| format!("{domain}'s page {page:#x} is not in the image"))?;
+            self.bytes[place][..chunk.len()].copy_from_slice(chunk);
+        }
+        Ok(())
+    }
+
+    /// The physical address of a small page whose bytes stand in the image. It is used in place.
+    pub fn physical(&self, domain: &str, page: u64) -> Result<Option<u64>> {
+        let place = self.embedded(self.mapping(domain, page)?.cap.object)?;
+        Ok(place.map(|at| self.parts.frames_physical + (at.start - self.parts.frames.start) as u64))
+    }
+
+    fn embedded(&self, frame: ObjectId) -> Result<Option<Range<usize>>> {
+        let Some(index) = self.archive().embedded_index(frame)? else { return Ok(None) };
+        ensure!(index < self.parts.frames.len() / PAGE, "a frame lies outside the image");
+        let start = self.parts.frames.start + index * PAGE;
+        Ok(Some(start..start + PAGE))
+    }
+
+    fn archive(&self) -> Archive<&[u8]> {
+        Archive(&self.bytes[self.parts.spec.clone()])
+    }
+}

@@ -1,0 +1,58 @@
+//! What the tool needs from a domain's ELF file.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hydra_files::Symbol;
+use hydra_protocol::PAGE;
+use object::read::elf::ElfFile64;
+use object::{Architecture, LittleEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind};
+
+/// A domain's program.
+pub struct Program {
+    /// The addresses of the pages that it cannot write: its instructions and constants.
+    pub code: Vec<u64>,
+    /// The addresses of the pages that it can write.
+    pub data: Vec<u64>,
+    /// Its functions and objects, in order of address.
+    pub symbols: Vec<Symbol>,
+}
+
+impl Program {
+    /// Reads an ELF file.
+    pub fn load(path: &Path) -> Result<Self> {
+        let bytes =
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(&bytes).with_context(|| format!("{} is not a usable program", path.display()))
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        const LIMIT: u64 = 1 << 30;
+        let elf = ElfFile64::<LittleEndian>::parse(bytes)?;
+        ensure!(elf.architecture() == Architecture::Aarch64, "it is not for AArch64");
+        let (mut code, mut data) = (Vec::new(), Vec::new());
+        for segment in elf.segments().filter(|segment| segment.size() > 0) {
+            ensure!(segment.size() <= LIMIT, "it has a segment of over 1 GiB");
+            let start = segment.address();
+            let pages = if segment.permissions().writable() { &mut data } else { &mut code };
+            pages.extend(pages_of(start..start.saturating_add(segment.size())));
+        }
+        let mut symbols: Vec<_> = elf
+            .symbols()
+            .filter(|s| s.size() > 0 && matches!(s.kind(), SymbolKind::Text | SymbolKind::Data))
+            .map(|symbol| Symbol {
+                name: format!("{:#}", rustc_demangle::demangle(symbol.name().unwrap_or("?"))),
+                start: symbol.address(),
+                end: symbol.address().saturating_add(symbol.size()),
+            })
+            .collect();
+        symbols.sort_by(|a, b| (a.start, &a.name).cmp(&(b.start, &b.name)));
+        Ok(Self { code, data, symbols })
+    }
+}
+
+/// The address of each page that `range` touches.
+pub fn pages_of(range: Range<u64>) -> impl Iterator<Item = u64> {
+    (range.start - range.start % PAGE as u64..range.end).step_by(PAGE)
+}

@@ -1,0 +1,18 @@
+//! Builds a bootable image and its reference. `docs/images.md` explains the steps.
+
+mod board;
+mod capdl;
+mod editor;
+mod elf;
+mod expand;
+mod identity;
+mod layout;
+mod plan;
+mod release;
+mod sdk;
+mod system;
+
+pub use elf::Program;
+pub use identity::{Identity, StaticIp};
+pub use layout::Layout;
+pub use release::{Inputs, Release};

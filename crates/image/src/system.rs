@@ -1,0 +1,200 @@
+//! Reads a system description: Microkit's, plus the `hydra:` elements and attributes.
+//!
+//! Only what this tool needs is checked here. The Microkit tool checks the rest.
+
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, anyhow};
+use hydra_manifest::{Labels, Network, Secret, Supervision, Targets};
+use roxmltree::{Document, Node};
+
+pub const NAMESPACE: &str = "urn:hydra:system:1";
+
+/// Microkit's default.
+const STACK_SIZE: u64 = 0x2000;
+
+/// What a `hydra:fill` region holds.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Fill {
+    Secret,
+    Targets,
+    Supervision,
+    Network,
+    Labels,
+}
+
+impl Fill {
+    /// Each one's name and size.
+    pub const ALL: [(Self, &str, usize); 5] = [
+        (Self::Secret, "secret", size_of::<Secret>()),
+        (Self::Targets, "targets", size_of::<Targets>()),
+        (Self::Supervision, "supervision", size_of::<Supervision>()),
+        (Self::Network, "network", size_of::<Network>()),
+        (Self::Labels, "labels", size_of::<Labels>()),
+    ];
+}
+
+/// An element of the description, able to say where it stands.
+#[derive(Clone, Copy)]
+pub struct Element<'a> {
+    pub node: Node<'a, 'a>,
+    path: &'a Path,
+}
+
+impl<'a> Element<'a> {
+    pub fn error(self, problem: impl std::fmt::Display) -> Error {
+        let line = self.node.document().text_pos_at(self.node.range().start).row;
+        anyhow!("{}:{line}: {problem}", self.path.display())
+    }
+
+    pub fn is(self, name: &str) -> bool {
+        let tag = self.node.tag_name();
+        match name.strip_prefix("hydra:") {
+            Some(name) => tag.namespace() == Some(NAMESPACE) && tag.name() == name,
+            None => tag.namespace().is_none() && tag.name() == name,
+        }
+    }
+
+    pub fn children(self, name: &'a str) -> impl Iterator<Item = Self> {
+        self.node.children().map(move |node| Self { node, ..self }).filter(move |e| e.is(name))
+    }
+
+    pub fn descendants(self) -> impl Iterator<Item = Self> {
+        self.node.descendants().filter(Node::is_element).map(move |node| Self { node, ..self })
+    }
+
+    pub fn get(self, attribute: &str) -> Option<&'a str> {
+        let (namespace, name) = match attribute.strip_prefix("hydra:") {
+            Some(name) => (Some(NAMESPACE), name),
+            None => (None, attribute),
+        };
+        let mut attributes = self.node.attributes();
+        Some(attributes.find(|a| a.namespace() == namespace && a.name() == name)?.value())
+    }
+
+    pub fn text(self, attribute: &str) -> Result<&'a str> {
+        let tag = self.node.tag_name().name();
+        self.get(attribute).ok_or_else(|| self.error(format!("<{tag}> needs `{attribute}`")))
+    }
+
+    /// An attribute that may be put into XML, a symbol or a report as it is.
+    pub fn name(self, attribute: &str) -> Result<&'a str> {
+        let name = self.text(attribute)?;
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
+        if !plain || !(1..=32).contains(&name.len()) {
+            return Err(
+                self.error(format!("{name:?} must be 1 to 32 of A-Z, a-z, 0-9, _, - and ."))
+            );
+        }
+        Ok(name)
+    }
+
+    /// A number as Microkit reads it: decimal, or hexadecimal after `0x`.
+    pub fn number(self, attribute: &str) -> Result<u64> {
+        let text = self.text(attribute)?.replace('_', "");
+        let number =
+            text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16));
+        number.map_err(|_| self.error(format!("`{attribute}` is not a number")))
+    }
+
+    /// Whether a `<map>` allows writing, as one without `perms` does.
+    pub fn is_writable(self) -> bool {
+        self.get("perms").is_none_or(|perms| perms.contains('w'))
+    }
+}
+
+/// A protection domain.
+pub struct Domain<'a> {
+    pub element: Element<'a>,
+    pub name: &'a str,
+    pub program: &'a str,
+    pub stack_size: u64,
+}
+
+/// A parsed description.
+pub struct System<'a> {
+    pub root: Element<'a>,
+    pub domains: Vec<Domain<'a>>,
+}
+
+impl<'a> System<'a> {
+    pub fn parse_xml(text: &'a str, path: &Path) -> Result<Document<'a>> {
+        Document::parse(text).with_context(|| format!("{} is not well-formed XML", path.display()))
+    }
+
+    pub fn new(document: &'a Document<'a>, path: &'a Path) -> Result<Self> {
+        let root = Element { node: document.root_element(), path };
+        root.descendants().try_for_each(check_extensions)?;
+        let mut domains = Vec::new();
+        for element in root.descendants().filter(|element| element.is("protection_domain")) {
+            let image = element.children("program_image").next();
+            let image =
+                image.ok_or_else(|| element.error("this domain needs a <program_image>"))?;
+            let stack_size = element.get("stack_size").map(|_| element.number("stack_size"));
+            domains.push(Domain {
+                element,
+                name: element.name("name")?,
+                program: image.text("path")?,
+                stack_size: stack_size.transpose()?.unwrap_or(STACK_SIZE),
+            });
+        }
+        Ok(Self { root, domains })
+    }
+
+    /// The `<memory_region>` with this name.
+    pub fn region(&self, name: &str) -> Option<Element<'a>> {
+        self.root.children("memory_region").find(|region| region.get("name") == Some(name))
+    }
+
+    /// Every `<map>` of a region, in domains and in virtual machines.
+    pub fn maps_of(&self, region: &'a str) -> impl Iterator<Item = Element<'a>> {
+        self.root.descendants().filter(move |map| map.is("map") && map.get("mr") == Some(region))
+    }
+
+    /// The domain that reads a filled region, and the address at which it does.
+    pub fn reader_of(&self, fill: Fill) -> Result<(usize, u64)> {
+        let (_, name, _) = Fill::ALL[fill as usize];
+        let mut regions =
+            self.root.children("memory_region").filter(|r| r.get("hydra:fill") == Some(name));
+        let (Some(region), None) = (regions.next(), regions.next()) else {
+            return Err(self.root.error(format!("exactly one region needs hydra:fill=\"{name}\"")));
+        };
+        let mut maps = self.maps_of(region.name("name")?);
+        let map = maps.next().ok_or_else(|| region.error("no domain maps this region"))?;
+        if let Some(second) = maps.next() {
+            return Err(second.error(format!("only one domain may map the {name} region")));
+        }
+        if map.is_writable() {
+            return Err(map.error(format!("the {name} region must be mapped with perms=\"r\"")));
+        }
+        let reader = self.domains.iter().position(|d| map.node.parent() == Some(d.element.node));
+        Ok((reader.ok_or_else(|| map.error("only a domain may map this"))?, map.number("vaddr")?))
+    }
+}
+
+/// Refuses a misspelt or misplaced extension, which would otherwise be dropped without a word.
+fn check_extensions(element: Element) -> Result<()> {
+    let tag = element.node.tag_name();
+    let allowed: &[&str] = match (tag.namespace(), tag.name()) {
+        (None, "map") => &["as"],
+        (None, "memory_region") => &["fill"],
+        (None, _) => &[],
+        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf"],
+        (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id"],
+        (Some(NAMESPACE), "restart") => &[],
+        (Some(namespace), name) => {
+            return Err(element.error(format!("<{name}> of {namespace} is unknown")));
+        }
+    };
+    let ours = tag.namespace().is_some();
+    if ours && !element.node.parent().is_some_and(|p| p.has_tag_name("protection_domain")) {
+        return Err(element.error(format!("<hydra:{}> belongs in a domain", tag.name())));
+    }
+    for attribute in element.node.attributes().filter(|a| ours || a.namespace().is_some()) {
+        let namespace = if ours { None } else { Some(NAMESPACE) };
+        if attribute.namespace() != namespace || !allowed.contains(&attribute.name()) {
+            return Err(element.error(format!("<{}> has no `{}`", tag.name(), attribute.name())));
+        }
+    }
+    Ok(())
+}

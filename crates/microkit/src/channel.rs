@@ -1,0 +1,79 @@
+//! Notifications, interrupts and protected calls.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::syscall::{self, Info, REGISTER_WORDS, label};
+
+const HAS_VALUE: u64 = 1;
+
+/// Microkit's limit on channels in one domain.
+const MAX_CHANNELS: u8 = 62;
+
+/// One of this domain's channels or interrupts, by its id in the system description.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Channel(pub(crate) u8);
+
+/// A protected call or its reply.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message {
+    /// Says what the words mean. At most 52 bits.
+    pub label: u64,
+    /// The contents.
+    pub words: [u64; REGISTER_WORDS],
+}
+
+impl Channel {
+    /// The channel with this id.
+    pub const fn new(id: u8) -> Self {
+        assert!(id < MAX_CHANNELS);
+        Self(id)
+    }
+
+    /// Wakes the other end, without waiting for it.
+    pub fn notify(self) {
+        syscall::signal(syscall::NOTIFICATION_SLOTS + u64::from(self.0));
+    }
+
+    /// Lets the interrupt fire again.
+    pub fn ack_irq(self) {
+        // SAFETY: The slot holds an interrupt handler or nothing.
+        unsafe { syscall::invoke(syscall::IRQ_SLOTS + u64::from(self.0), label::IRQ_ACK, &[]) }
+    }
+
+    /// Calls the other end and waits for its reply.
+    pub fn call(self, message: Message) -> Message {
+        let slot = syscall::ENDPOINT_SLOTS + u64::from(self.0);
+        let info = Info::new(message.label, REGISTER_WORDS);
+        // SAFETY: The slot holds an endpoint or nothing.
+        let (reply, words) = unsafe { syscall::call(slot, info, &message.words) };
+        Message { label: reply.label(), words }
+    }
+}
+
+impl Message {
+    /// A message that carries `value`. The default message carries none.
+    pub fn with_value<T: IntoBytes + Immutable>(value: &T) -> Self {
+        const { assert!(size_of::<T>() <= size_of::<[u64; REGISTER_WORDS]>()) };
+        let mut message = Self { label: HAS_VALUE, ..Self::default() };
+        message.words.as_mut_bytes()[..size_of::<T>()].copy_from_slice(value.as_bytes());
+        message
+    }
+
+    /// The value that [`Self::with_value`] put in.
+    pub fn value<T: FromBytes>(&self) -> Option<T> {
+        let (value, _) = T::read_from_prefix(self.words.as_bytes()).ok()?;
+        (self.label == HAS_VALUE).then_some(value)
+    }
+
+    /// The message that libmicrokit has just received. Words that were not sent read as zero.
+    pub(crate) fn received(info: Info) -> Self {
+        let words = core::array::from_fn(|i| if i < info.words() { syscall::word(i) } else { 0 });
+        Self { label: info.label(), words }
+    }
+
+    /// Leaves the message where libmicrokit will send it from.
+    pub(crate) fn stage(self) -> Info {
+        self.words.into_iter().enumerate().for_each(|(i, word)| syscall::set_word(i, word));
+        Info::new(self.label, REGISTER_WORDS)
+    }
+}

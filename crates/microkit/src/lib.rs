@@ -1,0 +1,27 @@
+//! A small Rust binding to Microkit 2.3.0 on AArch64.
+//!
+//! A protection domain is a struct that implements [`Domain`] and is named in [`domain!`]. The
+//! SDK's `libmicrokit.a` runs the event loop. The rest of its API is inline C, so this crate makes
+//! those few system calls itself.
+#![no_std]
+#![allow(unsafe_code, reason = "this is the binding")]
+
+mod channel;
+mod child;
+mod clock;
+mod domain;
+mod memory;
+mod syscall;
+
+pub use channel::{Channel, Message};
+pub use child::{Access, Child, Fault};
+pub use clock::Clock;
+pub use domain::{Domain, Instance};
+pub use memory::{Mapping, PAGE, Page, Variable, Window};
+
+/// Turns a panic into a fault, which the domain's parent records.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: The instruction only traps.
+    unsafe { core::arch::asm!("udf #0", options(noreturn, nomem, nostack)) }
+}

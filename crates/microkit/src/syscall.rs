@@ -1,0 +1,102 @@
+//! seL4's calling convention on AArch64 with MCS, and Microkit's capability slots.
+
+use core::arch::asm;
+
+pub mod label {
+    include!(concat!(env!("OUT_DIR"), "/labels.rs"));
+}
+
+pub const NOTIFICATION_SLOTS: u64 = 10;
+pub const ENDPOINT_SLOTS: u64 = 74;
+pub const IRQ_SLOTS: u64 = 138;
+pub const CHILD_TCB_SLOTS: u64 = 202;
+
+const SYS_CALL: i64 = -1;
+const SYS_SEND: i64 = -5;
+
+/// The words of a message that travel in registers. The rest go in the IPC buffer.
+pub const REGISTER_WORDS: usize = 4;
+
+#[repr(C)]
+struct IpcBuffer {
+    tag: u64,
+    words: [u64; 120],
+}
+
+unsafe extern "C" {
+    static __sel4_ipc_buffer: *mut IpcBuffer;
+}
+
+/// A `seL4_MessageInfo_t`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Info(pub u64);
+
+impl Info {
+    pub const fn new(label: u64, words: usize) -> Self {
+        Self(label << 12 | words as u64)
+    }
+
+    pub const fn label(self) -> u64 {
+        self.0 >> 12
+    }
+
+    pub const fn words(self) -> usize {
+        self.0 as usize & 0x7f
+    }
+}
+
+pub fn word(index: usize) -> u64 {
+    // SAFETY: libmicrokit points this at the thread's own IPC buffer, and a domain has one thread.
+    unsafe { (*__sel4_ipc_buffer).words[index] }
+}
+
+pub fn set_word(index: usize, value: u64) {
+    // SAFETY: As in `word`.
+    unsafe { (*__sel4_ipc_buffer).words[index] = value }
+}
+
+pub fn signal(slot: u64) {
+    // SAFETY: An empty message changes none of this domain's memory.
+    unsafe {
+        asm!("svc #0", in("x7") SYS_SEND, inout("x0") slot => _, inout("x1") 0_u64 => _,
+            options(nostack));
+    }
+}
+
+/// Sends a message and waits for the reply.
+///
+/// # Safety
+/// Invoking `slot` with this message must not change memory or a thread that Rust relies on.
+#[inline]
+pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTER_WORDS]) {
+    let mut r = [0; REGISTER_WORDS];
+    for (index, value) in words.iter().enumerate() {
+        match r.get_mut(index) {
+            Some(register) => *register = *value,
+            None => set_word(index, *value),
+        }
+    }
+    let mut info = info.0;
+    // SAFETY: The kernel changes only these registers and the IPC buffer. The rest is the caller's.
+    unsafe {
+        asm!("svc #0", in("x7") SYS_CALL, inout("x0") slot => _, inout("x1") info,
+            inout("x2") r[0], inout("x3") r[1], inout("x4") r[2], inout("x5") r[3],
+            inout("x6") 0_u64 => _, options(nostack));
+    }
+    (Info(info), r)
+}
+
+/// Invokes a kernel object.
+///
+/// # Safety
+/// As for [`call`].
+///
+/// # Panics
+/// If the kernel refuses, which means that the image and this domain disagree.
+#[inline]
+pub unsafe fn invoke(slot: u64, label: u64, words: &[u64]) {
+    // SAFETY: Passed on to the caller.
+    let (reply, _) = unsafe { call(slot, Info::new(label, words.len()), words) };
+    assert!(reply.label() == 0);
+}

@@ -1,0 +1,205 @@
+//! UDP, ping and DHCP between rings of frames and rings of datagrams.
+//!
+//! Nothing here is trusted or knows the protocol. A datagram's label carries its sender to attest
+//! and back.
+#![no_std]
+
+mod link;
+
+pub use link::Link;
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+
+use hydra_events::Event;
+use hydra_manifest::Network;
+use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
+use smoltcp::iface::{
+    Config, Interface, PollIngressSingleResult, SocketHandle, SocketSet, SocketStorage,
+};
+use smoltcp::socket::{dhcpv4, udp};
+use smoltcp::time::{Duration, Instant};
+use smoltcp::wire::{EthernetAddress, IpAddress, IpEndpoint, Ipv4Cidr};
+
+/// Datagrams that the socket can hold in each direction.
+const QUEUE: usize = 16;
+
+/// How long replies may wait to leave. One to a neighbour that never answers ARP would otherwise
+/// block those behind it for good. smoltcp asks once a second, so this allows a second try.
+const SEND_TIMEOUT: Duration = Duration::from_millis(1500);
+
+/// The memory that a [`Stack`] borrows.
+pub struct Storage<'a> {
+    sockets: [SocketStorage<'a>; 2],
+    metadata: [[udp::PacketMetadata; QUEUE]; 2],
+    payloads: [[u8; QUEUE * DATAGRAM_BYTES]; 2],
+}
+
+impl Storage<'_> {
+    /// Unused storage.
+    pub const EMPTY: Self = Self {
+        sockets: [SocketStorage::EMPTY; _],
+        metadata: [[udp::PacketMetadata::EMPTY; _]; _],
+        payloads: [[0; _]; _],
+    };
+}
+
+/// The rings to and from attest.
+pub struct Service<'a> {
+    /// Towards attest.
+    pub requests: DatagramRing<'a>,
+    /// From attest.
+    pub replies: DatagramRing<'a>,
+}
+
+/// What a poll did, and so whom to wake.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Activity {
+    /// The driver has frames to send.
+    pub frames: bool,
+    /// Attest has datagrams to read.
+    pub requests: bool,
+    /// The address changed.
+    pub event: Option<Event>,
+}
+
+/// The network stack.
+pub struct Stack<'a> {
+    link: Link<'a>,
+    service: Service<'a>,
+    interface: Interface,
+    sockets: SocketSet<'a>,
+    udp: SocketHandle,
+    dhcp: Option<SocketHandle>,
+    port: u16,
+    event: Option<Event>,
+    /// When the socket last sent something or had nothing to send.
+    unblocked_at: Instant,
+}
+
+impl<'a> Stack<'a> {
+    /// A stack that will announce its address in a later poll.
+    pub fn new(
+        settings: &Network,
+        storage: &'a mut Storage<'a>,
+        mut link: Link<'a>,
+        service: Service<'a>,
+        now_ns: u64,
+    ) -> Self {
+        let mut config = Config::new(EthernetAddress(settings.mac).into());
+        // Only DHCP's transaction ids come from this. The address keeps twins apart.
+        config.random_seed = settings.mac.iter().fold(now_ns, |seed, b| seed << 8 ^ u64::from(*b));
+        let interface = Interface::new(config, &mut link, instant(now_ns));
+
+        let ([rx, tx], [rx_bytes, tx_bytes]) = (&mut storage.metadata, &mut storage.payloads);
+        let mut sockets = SocketSet::new(&mut storage.sockets[..]);
+        let udp = sockets.add(udp::Socket::new(
+            udp::PacketBuffer::new(&mut rx[..], &mut rx_bytes[..]),
+            udp::PacketBuffer::new(&mut tx[..], &mut tx_bytes[..]),
+        ));
+        let specified = |octets: [u8; 4]| (octets != [0; 4]).then_some(Ipv4Addr::from(octets));
+        let address = specified(settings.address).map(|ip| Ipv4Cidr::new(ip, settings.prefix));
+        let dhcp = address.is_none().then(|| sockets.add(dhcpv4::Socket::new()));
+
+        let (port, unblocked_at) = (settings.port.get(), instant(now_ns));
+        let mut stack =
+            Self { link, service, interface, sockets, udp, dhcp, port, event: None, unblocked_at };
+        stack.configure(address, specified(settings.gateway));
+        stack
+    }
+
+    /// Moves everything that can move. Call it when a ring has news, and ten times a second.
+    pub fn poll(&mut self, now_ns: u64) -> Activity {
+        let now = instant(now_ns);
+        let mut requests = false;
+        self.interface.poll_maintenance(now);
+        loop {
+            let ingress =
+                self.interface.poll_ingress_single(now, &mut self.link, &mut self.sockets);
+            self.follow_dhcp();
+            requests |= self.pass_requests();
+            self.send_replies(now);
+            if ingress == PollIngressSingleResult::None {
+                break Activity {
+                    frames: self.link.take_sent(),
+                    requests,
+                    event: self.event.take(),
+                };
+            }
+        }
+    }
+
+    fn follow_dhcp(&mut self) {
+        match self.dhcp.and_then(|dhcp| self.sockets.get_mut::<dhcpv4::Socket>(dhcp).poll()) {
+            Some(dhcpv4::Event::Configured(lease)) => {
+                let (address, gateway) = (lease.address, lease.router);
+                self.configure(Some(address), gateway);
+            }
+            Some(dhcpv4::Event::Deconfigured) => self.configure(None, None),
+            None => {}
+        }
+    }
+
+    fn configure(&mut self, address: Option<Ipv4Cidr>, gateway: Option<Ipv4Addr>) {
+        self.interface.update_ip_addrs(|addresses| {
+            *addresses = address.into_iter().map(Into::into).collect();
+        });
+        let routes = self.interface.routes_mut();
+        routes.remove_default_ipv4_route();
+        if let Some(gateway) = gateway {
+            routes.add_default_ipv4_route(gateway).expect("the table was just emptied");
+        }
+        self.reopen_socket();
+        self.event = Some(address.map_or(Event::WaitingForDhcp, |address| {
+            Event::Listening(SocketAddrV4::new(address.address(), self.port))
+        }));
+    }
+
+    fn reopen_socket(&mut self) {
+        let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
+        socket.close();
+        socket.bind(self.port).expect("hydra-image refuses port zero");
+    }
+
+    fn pass_requests(&mut self) -> bool {
+        let mut passed = false;
+        while let Ok((datagram, from)) = self.sockets.get_mut::<udp::Socket>(self.udp).recv() {
+            let IpEndpoint { addr: IpAddress::Ipv4(ip), port } = from.endpoint;
+            let label = u64::from(ip.to_bits()) << u16::BITS | u64::from(port);
+            passed |= self.service.requests.push(label, datagram);
+        }
+        passed
+    }
+
+    fn send_replies(&mut self, now: Instant) {
+        let mut buffer = [0; DATAGRAM_BYTES];
+        loop {
+            let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
+            while socket.can_send()
+                && let Some((label, reply)) = self.service.replies.pop(&mut buffer)
+            {
+                let to =
+                    SocketAddrV4::new(Ipv4Addr::from((label >> u16::BITS) as u32), label as u16);
+                // A reply that cannot be queued is lost like any other, and asked for again.
+                let _ = socket.send_slice(reply, IpEndpoint::from(to));
+            }
+            let before = socket.send_queue();
+            self.interface.poll_egress(now, &mut self.link, &mut self.sockets);
+            let after = self.sockets.get::<udp::Socket>(self.udp).send_queue();
+
+            let timed_out = now - self.unblocked_at > SEND_TIMEOUT;
+            if after == before && after > 0 && timed_out {
+                self.reopen_socket();
+            }
+            if after < before || after == 0 || timed_out {
+                self.unblocked_at = now;
+            }
+            if after == before {
+                break;
+            }
+        }
+    }
+}
+
+fn instant(now_ns: u64) -> Instant {
+    Instant::from_micros((now_ns / 1000) as i64)
+}

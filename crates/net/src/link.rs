@@ -1,0 +1,82 @@
+//! The driver's two rings, as a device for smoltcp.
+
+use hydra_ring::{FRAME_BYTES, FrameRing};
+use smoltcp::phy::{self, Device, DeviceCapabilities, Medium};
+use smoltcp::time::Instant;
+
+/// An Ethernet header and 1,500 bytes.
+const LONGEST_FRAME: usize = 1514;
+
+/// The rings to and from the driver.
+pub struct Link<'a> {
+    received: FrameRing<'a>,
+    buffer: [u8; FRAME_BYTES],
+    outgoing: Outgoing<'a>,
+}
+
+struct Outgoing<'a> {
+    ring: FrameRing<'a>,
+    buffer: [u8; FRAME_BYTES],
+    sent: bool,
+}
+
+impl<'a> Link<'a> {
+    /// A link that takes frames from `received` and puts frames into `to_send`.
+    pub fn new(received: FrameRing<'a>, to_send: FrameRing<'a>) -> Self {
+        let outgoing = Outgoing { ring: to_send, buffer: [0; _], sent: false };
+        Self { received, buffer: [0; _], outgoing }
+    }
+
+    /// Whether a frame was offered since the last call.
+    pub(crate) fn take_sent(&mut self) -> bool {
+        core::mem::take(&mut self.outgoing.sent)
+    }
+}
+
+pub struct RxToken<'t>(&'t [u8]);
+
+pub struct TxToken<'t, 'a>(&'t mut Outgoing<'a>);
+
+impl<'a> Device for Link<'a> {
+    type RxToken<'t>
+        = RxToken<'t>
+    where
+        Self: 't;
+    type TxToken<'t>
+        = TxToken<'t, 'a>
+    where
+        Self: 't;
+
+    fn receive(&mut self, _: Instant) -> Option<(RxToken<'_>, TxToken<'_, 'a>)> {
+        let (_, frame) = self.received.pop(&mut self.buffer)?;
+        Some((RxToken(frame), TxToken(&mut self.outgoing)))
+    }
+
+    fn transmit(&mut self, _: Instant) -> Option<TxToken<'_, 'a>> {
+        Some(TxToken(&mut self.outgoing))
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ethernet;
+        capabilities.max_transmission_unit = LONGEST_FRAME;
+        capabilities
+    }
+}
+
+impl phy::RxToken for RxToken<'_> {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, f: F) -> R {
+        f(self.0)
+    }
+}
+
+impl phy::TxToken for TxToken<'_, '_> {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, f: F) -> R {
+        let Outgoing { ring, buffer, sent } = self.0;
+        let result = f(&mut buffer[..length]);
+        // A full ring loses the frame, as a full wire would. The driver is woken either way.
+        ring.push(0, &buffer[..length]);
+        *sent = true;
+        result
+    }
+}

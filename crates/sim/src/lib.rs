@@ -1,0 +1,13 @@
+//! A test rig: the device's own logic against a model of memory, time and storage.
+//!
+//! It proves nothing about isolation. Its replies carry the authenticated platform `simulator`.
+
+mod device;
+mod example;
+mod link;
+mod server;
+
+pub use device::Device;
+pub use example::{enrol, example_reference};
+pub use link::{Faults, Link};
+pub use server::Server;

@@ -1,0 +1,100 @@
+//! The `hydra-sim` command.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result, bail};
+use clap::{Parser, value_parser};
+use hydra_control::table;
+use hydra_files::{Reference, typed};
+use hydra_manifest::Profile;
+use hydra_protocol::{DEFAULT_PORT, PAGE};
+use hydra_sim::{Faults, Link, Server};
+
+const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, reboot, quit";
+
+/// Runs a simulated HYDRA device on loopback. It is a test rig, not seL4.
+#[derive(Parser)]
+#[command(name = "hydra-sim", version, after_help = COMMANDS)]
+struct Arguments {
+    /// Where to write its key, reference and device.toml
+    #[arg(long, value_name = "FOLDER", default_value = "build/simulator")]
+    out: PathBuf,
+    /// The UDP port on 127.0.0.1; 0 takes any free one
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// Hold the memory that this reference describes [default: the example workload's]
+    #[arg(long, value_name = "FILE")]
+    reference: Option<PathBuf>,
+    /// `research` or `production`
+    #[arg(long, default_value = "research")]
+    profile: String,
+    /// Drop this share of datagrams
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
+    loss: u8,
+    /// Damage this share of datagrams
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
+    damage: u8,
+    /// Follow this share of datagrams with an old one
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
+    replay: u8,
+    /// Makes those faults repeatable
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Stop after this long
+    #[arg(long, default_value_t = 3600)]
+    seconds: u32,
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(Arguments::parse()) {
+        eprintln!("error: {error:#}");
+        return ExitCode::from(2);
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { out, port, loss, damage, replay, seed, seconds, .. } = arguments;
+    let profile = Profile::named(&arguments.profile).context("use research or production")?;
+    let reference = match &arguments.reference {
+        Some(path) => Reference::load(path)?,
+        None => hydra_sim::example_reference(table::ENTRIES * size_of::<u32>() / PAGE),
+    };
+    let link = Link::new(Faults { loss, damage, replay }, seed);
+    let server = Server::start(&out, port, reference, profile, link)?;
+    println!("The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}", server.address());
+    println!("  cargo run --release -- attest --device {}", out.join("device.toml").display());
+
+    // `sender` lives on here, so the end of the input does not end a simulator in the background.
+    let (sender, lines) = mpsc::channel();
+    let reader = sender.clone();
+    thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).try_for_each(|l| reader.send(l))
+    });
+    let end = Instant::now() + Duration::from_secs(seconds.into());
+    while let Ok(line) = lines.recv_timeout(end.saturating_duration_since(Instant::now()))
+        && line.trim() != "quit"
+    {
+        match obey(&server, &line) {
+            Ok(()) => println!("ok"),
+            Err(error) => println!("error: {error}"),
+        }
+    }
+    Ok(())
+}
+
+fn obey(server: &Server, line: &str) -> Result<()> {
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["flip", pd, address] => {
+            let address = typed::memory_address(address)?;
+            server.device().flip(pd, address).context("no attestable region has that byte")?;
+        }
+        ["reboot"] => server.device().reboot(),
+        _ => bail!("{COMMANDS}"),
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! The domain that holds the key. It reads its targets through read-only windows.
+#![no_std]
+#![no_main]
+
+use hydra_attest::{Attester, Machine};
+use hydra_events::{Event, EventRing};
+use hydra_manifest::{Region, Secret, Targets};
+use hydra_microkit::{Channel, Clock, Domain, Message, PAGE, Page, Window, mapping};
+use hydra_protocol::{BootId, DeviceKey, Health, Platform};
+use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
+
+const NET: Channel = Channel::new(0);
+const FAULT_HANDLER: Channel = Channel::new(1);
+const DRIVER: Channel = Channel::new(2);
+const CONSOLE: Channel = Channel::new(3);
+
+hydra_microkit::domain!(Attest);
+
+struct Attest {
+    /// `None` in an image without a key.
+    attester: Option<Attester<&'static Targets>>,
+    machine: Sel4,
+    requests: DatagramRing<'static>,
+    replies: DatagramRing<'static>,
+    buffer: [u8; DATAGRAM_BYTES],
+}
+
+impl Domain for Attest {
+    fn init() -> Self {
+        let targets: &Targets = mapping!("targets").into_constant();
+        let Secret { key } = mapping!("secret").into_constant();
+        let boot_id: Option<BootId> = DRIVER.call(Message::default()).value();
+        let attester =
+            (*key != [0; _]).then(|| Attester::new(&DeviceKey::new(*key), boot_id, targets));
+
+        EventRing::new(mapping!("events").into_shared()).push(match (&attester, boot_id) {
+            (None, _) => Event::NoKey,
+            (_, None) => Event::NoBootId,
+            (_, Some(id)) => Event::Attesting { boot: id.count.get() },
+        });
+        CONSOLE.notify();
+        Self {
+            attester,
+            machine: Sel4 { clock: Clock::default(), regions: targets.regions.items() },
+            requests: DatagramRing::new(mapping!("requests").into_shared()),
+            replies: DatagramRing::new(mapping!("replies").into_shared()),
+            buffer: [0; _],
+        }
+    }
+
+    fn notified(&mut self, _: Channel) {
+        while let Some(attester) = &mut self.attester
+            && let Some((peer, datagram)) = self.requests.pop(&mut self.buffer)
+        {
+            if let Some(reply) = attester.handle(datagram, &mut self.machine) {
+                self.replies.push(peer, &reply);
+                NET.notify();
+            }
+        }
+    }
+}
+
+struct Sel4 {
+    clock: Clock,
+    regions: &'static [Region],
+}
+
+impl Machine for Sel4 {
+    const PLATFORM: Platform = Platform::Sel4;
+
+    fn now_ns(&self) -> u64 {
+        self.clock.now_ns()
+    }
+
+    #[allow(unsafe_code, reason = "maps a region")]
+    fn read(&mut self, region: usize, first_page: usize, pages: &mut [Page]) {
+        let Region { window, size, .. } = self.regions[region];
+        // SAFETY: `hydra-image` maps each window that it lists.
+        unsafe { Window::new(window.get(), size.get() as usize / PAGE) }.read(first_page, pages);
+    }
+
+    fn health(&mut self) -> Health {
+        FAULT_HANDLER.call(Message::default()).value().unwrap_or_default()
+    }
+}

@@ -1,0 +1,5 @@
+//! The net domain's program.
+#![no_std]
+#![no_main]
+
+hydra_microkit::domain!(net::Net);

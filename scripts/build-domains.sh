@@ -1,0 +1,42 @@
+#!/bin/sh
+# Builds the protection domains for $BOARD and $CONFIG, and copies them to FOLDER as NAME.elf.
+#
+#   build-domains.sh FOLDER [hostile]
+#
+# "hostile" adds the domains of tests/hostile.
+set -eu
+
+mkdir -p "$1"
+out=$(cd "$1" && pwd)
+board=$(sed -n 's/^microkit_board *= *"\(.*\)".*/\1/p' "board/$BOARD/board.toml")
+MICROKIT_BOARD_DIR=$(cd "$MICROKIT_SDK/board/$board/$CONFIG" && pwd)
+export MICROKIT_BOARD_DIR
+# Flags meant for the host would replace the ones in pds/.cargo/config.toml.
+unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
+
+# build GROUP [CARGO ARGUMENT...]: each group has its own flags, so it gets its own target folder.
+build() {
+    target=target/$BOARD/$CONFIG/$1
+    shift
+    cargo build --quiet --release --locked --target-dir "$target" "$@"
+}
+
+# collect NAME...: from the group that was built last.
+collect() {
+    for name; do
+        cp "$target/aarch64-unknown-none/release/$name" "$out/$name.elf"
+    done
+}
+
+echo "Building the protection domains for $BOARD ($CONFIG)"
+cd pds
+build tuned --package attest --config attest/tuning.toml
+collect attest
+build plain --workspace --exclude attest --exclude hostile
+collect console driver fault-handler net timer workload
+if [ "${2:-}" = hostile ]; then
+    build plain --package hostile
+    for source in ../tests/hostile/src/bin/*.rs; do
+        collect "$(basename "$source" .rs)"
+    done
+fi

@@ -1,0 +1,31 @@
+#!/bin/sh
+# Runs `make demo` or `make test` on seL4 where it can, and else on the simulator, saying so last.
+# With REQUIRE_SEL4=1 there is no falling back.
+set -eu
+
+goal=$1
+
+not_run() {
+    [ "$goal" = test ] || return 0
+    [ -n "${HYDRA_VECTORS:-}" ] ||
+        echo "NOT RUN: the published known-answer tests. Set HYDRA_VECTORS (see docs/testing.md)."
+    command -v shellcheck >/dev/null || echo "NOT RUN: shellcheck, which is not installed."
+    HYDRA_OFFLINE=1 scripts/setup.sh target >/dev/null ||
+        echo "NOT RUN: clippy for aarch64, for want of the Rust target."
+}
+
+if advice=$(scripts/setup.sh run); then
+    make "$goal-sel4"
+    not_run
+    echo "The $goal ran on seL4, in QEMU."
+elif [ "${REQUIRE_SEL4:-0}" != 0 ]; then
+    printf 'REQUIRE_SEL4 is set, so the %s stops here.\n%s\n' "$goal" "$advice" >&2
+    exit 1
+else
+    printf '%s\nGoing on with the simulator.\n\n' "$advice"
+    HYDRA_OFFLINE=1 make "$goal-simulator"
+    echo
+    not_run
+    printf 'The %s ran on the SIMULATOR only, which proves nothing about isolation.\n%s\n' \
+        "$goal" "$advice"
+fi

@@ -1,0 +1,49 @@
+//! Asks a HYDRA device whether it runs what was shipped.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use hydra_verifier::{Algorithm, Device, Lock, Query, Verdict, select};
+//!
+//! let device = Device::load("build/qemu_virt_aarch64/device.toml".as_ref())?;
+//! let selection = select::regions(&device.reference, None, None)?;
+//! let query = Query { mac: Algorithm::default(), lock: Lock::None, selection };
+//! let attestation = device.attest(query, Duration::from_secs(10))?;
+//! assert_eq!(attestation.verdict(), Verdict::Trusted);
+//! # Ok::<(), hydra_verifier::Error>(())
+//! ```
+//!
+//! [`Session`] is the same exchange without I/O, for a program with its own sockets.
+
+mod appraisal;
+mod device;
+pub mod select;
+mod session;
+mod udp;
+
+pub use appraisal::{Attestation, Finding, Verdict};
+pub use device::Device;
+pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
+pub use session::{Answer, Session};
+
+/// An attestation could not be attempted. What a device says or fails to say is never an error.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file is missing or malformed.
+    #[error(transparent)]
+    File(#[from] hydra_files::FileError),
+    /// The reference has no such memory.
+    #[error("{0}")]
+    Selection(String),
+    /// The host name has no address.
+    #[error("cannot look up {host}: {source}; check the name, or give an IP address")]
+    Lookup {
+        /// The name.
+        host: String,
+        /// The resolver's complaint.
+        source: std::io::Error,
+    },
+    /// This host's network stack failed.
+    #[error("cannot use a UDP socket: {0}")]
+    Socket(std::io::Error),
+}

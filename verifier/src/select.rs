@@ -1,0 +1,76 @@
+//! From the names and addresses that people use to a [`Selection`].
+
+use std::ops::Range;
+
+use hydra_files::{Reference, Region};
+use hydra_protocol::Selection;
+
+use crate::Error;
+
+/// Every region, or those of one domain, or those with one name.
+pub fn regions(
+    reference: &Reference,
+    pd: Option<&str>,
+    name: Option<&str>,
+) -> Result<Selection, Error> {
+    let mut found = in_domain(reference, pd)?;
+    if let Some(name) = name {
+        let known = list(&found);
+        found = named(found, name, |region| &region.name);
+        if found.is_empty() {
+            return Err(Error::Selection(format!(
+                "no region is named {name:?}; there are {known}"
+            )));
+        }
+    }
+    Ok(Selection::Regions(found.into_iter().map(|(number, _)| number).collect()))
+}
+
+/// A range of a domain's addresses, which must lie in one region.
+pub fn range(
+    reference: &Reference,
+    pd: Option<&str>,
+    range: Range<u64>,
+) -> Result<Selection, Error> {
+    let mut found = in_domain(reference, pd)?;
+    let known = list(&found);
+    found.retain(|(_, region)| region.start <= range.start && range.end <= region.end);
+    match found[..] {
+        [] => Err(Error::Selection(format!(
+            "{range:#x?} is not inside one attestable region; there are {known}"
+        ))),
+        [(number, first), ..] if found.iter().all(|(_, region)| region.pd == first.pd) => {
+            Ok(Selection::Range { region: number as u8, start: range.start, end: range.end })
+        }
+        _ => Err(Error::Selection(format!(
+            "{range:#x?} could be in any of {}; name the domain with --pd",
+            list(&found)
+        ))),
+    }
+}
+
+type Numbered<'a> = Vec<(usize, &'a Region)>;
+
+fn in_domain<'a>(reference: &'a Reference, pd: Option<&str>) -> Result<Numbered<'a>, Error> {
+    let all: Numbered = reference.regions().iter().enumerate().collect();
+    let Some(pd) = pd else { return Ok(all) };
+    let known = list(&all);
+    Some(named(all, pd, |region| &region.pd)).filter(|found| !found.is_empty()).ok_or_else(|| {
+        Error::Selection(format!(
+            "no domain named {pd:?} has attestable regions; there are {known}"
+        ))
+    })
+}
+
+/// Those with this name, in any letter case unless some match it exactly.
+fn named<'a>(mut regions: Numbered<'a>, name: &str, of: fn(&Region) -> &str) -> Numbered<'a> {
+    let name = name.trim();
+    let exact = regions.iter().any(|(_, region)| of(region) == name);
+    regions.retain(|(_, r)| if exact { of(r) == name } else { of(r).eq_ignore_ascii_case(name) });
+    regions
+}
+
+fn list(regions: &Numbered) -> String {
+    let items = regions.iter().map(|(_, r)| format!("{r} ({:#x}..{:#x})", r.start, r.end));
+    items.collect::<Vec<_>>().join(", ")
+}

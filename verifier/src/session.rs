@@ -1,0 +1,137 @@
+//! One exchange with a device, without I/O: datagrams and the time go in, datagrams come out.
+
+use std::time::Duration;
+
+use hydra_protocol::{
+    Authentic, Datagram, Hello, Keys, Nonce, Query, Refusal, Report, Request, Tag, Welcome,
+};
+
+/// The first wait before sending again. It grows by half each time.
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+
+/// The longest wait: twenty tries fit in ten seconds, and none comes fast enough to fill the
+/// queue of a device that is busy measuring.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+
+/// After this many tries of a request the hello is repeated, in case the device has rebooted or
+/// the request has gone stale.
+const TRIES_PER_HELLO: u32 = 3;
+
+/// What a device said, with its tag checked, about a challenge of this session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// It measured.
+    Report {
+        /// The challenge.
+        request: Authentic<Request>,
+        /// The result.
+        report: Authentic<Report>,
+    },
+    /// It will not measure.
+    Refusal {
+        /// A [`hydra_protocol::Platform`].
+        platform: u8,
+        /// A [`hydra_protocol::Cause`].
+        cause: u8,
+    },
+}
+
+/// One exchange with a device. Times are measured from its start.
+pub struct Session<'a> {
+    keys: &'a Keys,
+    query: Query,
+    nonces: Box<dyn FnMut() -> Nonce + Send + 'a>,
+    hello: Authentic<Hello>,
+    welcome: Option<Authentic<Welcome>>,
+    /// All are this session's own, so an answer to any is fresh. The last is the one being sent.
+    requests: Vec<Authentic<Request>>,
+    tries: u32,
+    wait: Duration,
+    due: Duration,
+}
+
+impl<'a> Session<'a> {
+    /// Starts an exchange. `nonces` must be a cryptographic generator.
+    pub fn new(
+        keys: &'a Keys,
+        query: Query,
+        mut nonces: impl FnMut() -> Nonce + Send + 'a,
+    ) -> Self {
+        Self {
+            keys,
+            query,
+            hello: keys.seal(Hello::new(nonces())),
+            nonces: Box::new(nonces),
+            welcome: None,
+            requests: Vec::new(),
+            tries: 0,
+            wait: FIRST_WAIT,
+            due: Duration::ZERO,
+        }
+    }
+
+    /// What the session asks for.
+    pub fn query(&self) -> Query {
+        self.query
+    }
+
+    /// When [`Self::transmit`] next has something to send.
+    pub fn due(&self) -> Duration {
+        self.due
+    }
+
+    /// The device's latest answer to a hello.
+    pub fn welcome(&self) -> Option<&Authentic<Welcome>> {
+        self.welcome.as_ref()
+    }
+
+    /// The datagrams to send now.
+    pub fn transmit(&mut self, now: Duration) -> Vec<Datagram> {
+        if now < self.due {
+            return Vec::new();
+        }
+        self.due = now + self.wait;
+        self.wait = (self.wait * 3 / 2).min(LONGEST_WAIT);
+        self.tries += 1;
+        let request = self.requests.last().map(|request| request.sealed().to_datagram());
+        let greet = request.is_none() || self.tries.is_multiple_of(TRIES_PER_HELLO);
+        request.into_iter().chain(greet.then(|| self.hello.sealed().to_datagram())).collect()
+    }
+
+    /// Takes a datagram from anyone. All but an authentic answer to this session is ignored.
+    pub fn receive(&mut self, datagram: &[u8]) -> Option<Answer> {
+        if let Some(report) = self.keys.open::<Report>(datagram) {
+            Some(Answer::Report { request: self.request_named(&report.request)?, report })
+        } else if let Some(refusal) = self.keys.open::<Refusal>(datagram) {
+            self.request_named(&refusal.request)?;
+            Some(Answer::Refusal { platform: refusal.platform, cause: refusal.cause })
+        } else {
+            self.welcomed(self.keys.open(datagram)?)
+        }
+    }
+
+    fn welcomed(&mut self, welcome: Authentic<Welcome>) -> Option<Answer> {
+        if welcome.nonce != self.hello.nonce {
+            return None;
+        }
+        self.welcome = Some(welcome);
+        if welcome.cause != 0 {
+            return Some(Answer::Refusal { platform: welcome.platform, cause: welcome.cause });
+        }
+        self.hello = self.keys.seal(Hello::new((self.nonces)()));
+        let still_good = self.requests.last().is_some_and(|request| {
+            request.boot_id == welcome.boot_id && request.timestamp_ns >= welcome.oldest_ns
+        });
+        if !still_good {
+            let request =
+                Request::new(self.query, welcome.boot_id, welcome.now_ns.get(), (self.nonces)());
+            self.requests.push(self.keys.seal(request));
+            (self.tries, self.wait, self.due) = (0, FIRST_WAIT, Duration::ZERO);
+        }
+        None
+    }
+
+    fn request_named(&self, tag: &Tag) -> Option<Authentic<Request>> {
+        self.requests.iter().find(|request| request.sealed().tag() == tag).copied()
+    }
+}
