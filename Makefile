@@ -20,6 +20,7 @@ endif
 # An SDK that the user names is used or reported, and never replaced by a download.
 export SDK_CACHE := $(HOME)/.cache/hydra/microkit-sdk-2.3.0
 override MICROKIT_SDK := $(or $(patsubst ~/%,$(HOME)/%,$(MICROKIT_SDK)),$(SDK_CACHE))
+export MICROKIT_BOARD := $(shell sed -n 's/^microkit_board *= *"\([^"]*\)".*/\1/p' board/$(BOARD)/board.toml)
 export MICROKIT_SDK BOARD CONFIG
 
 MAKEFLAGS += --no-print-directory

@@ -8,8 +8,7 @@ set -eu
 
 mkdir -p "$1"
 out=$(cd "$1" && pwd)
-board=$(sed -n 's/^microkit_board *= *"\(.*\)".*/\1/p' "board/$BOARD/board.toml")
-MICROKIT_BOARD_DIR=$(cd "$MICROKIT_SDK/board/$board/$CONFIG" && pwd)
+MICROKIT_BOARD_DIR=$(cd "$MICROKIT_SDK/board/$MICROKIT_BOARD/$CONFIG" && pwd)
 export MICROKIT_BOARD_DIR
 # Flags meant for the host would replace the ones in pds/.cargo/config.toml.
 unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS

@@ -5,7 +5,7 @@
 #   setup.sh image    that and the Microkit SDK
 #   setup.sh run      those and QEMU
 #
-# The Makefile sets MICROKIT_SDK, SDK_CACHE, BOARD and CONFIG.
+# The Makefile sets MICROKIT_SDK, SDK_CACHE, MICROKIT_BOARD and CONFIG.
 # HYDRA_OFFLINE=1 downloads and installs nothing. MICROKIT_MIRROR replaces the release's URL.
 set -eu
 
@@ -65,7 +65,6 @@ need_sdk() {
     host=$(uname -sm | sed 's/Linux /linux-/; s/Darwin /macos-/; s/x86_64/x86-64/; s/arm64/aarch64/')
     tarball=microkit-sdk-$version-$host.tar.gz
     fix="unpack $release/$tarball and set MICROKIT_SDK to its folder"
-    board=$(sed -n 's/^microkit_board *= *"\(.*\)".*/\1/p' "board/$BOARD/board.toml")
 
     if [ "$MICROKIT_SDK" = "$SDK_CACHE" ] && [ ! -e "$MICROKIT_SDK" ] && ! why=$(download_sdk); then
         missing "the Microkit SDK is not at $MICROKIT_SDK, and $why." "$fix"
@@ -73,9 +72,9 @@ need_sdk() {
         missing "$MICROKIT_SDK does not hold a Microkit SDK." "$fix"
     elif [ "$(cat "$MICROKIT_SDK/VERSION" 2>/dev/null)" != $version ]; then
         missing "the Microkit SDK at $MICROKIT_SDK is not version $version." "$fix"
-    elif [ ! -d "$MICROKIT_SDK/board/$board/$CONFIG" ]; then
-        missing "the Microkit SDK at $MICROKIT_SDK has no CONFIG=$CONFIG for $board." \
-            "choose a folder name from $MICROKIT_SDK/board/$board"
+    elif [ ! -d "$MICROKIT_SDK/board/$MICROKIT_BOARD/$CONFIG" ]; then
+        missing "the Microkit SDK at $MICROKIT_SDK has no CONFIG=$CONFIG for $MICROKIT_BOARD." \
+            "choose a folder name from $MICROKIT_SDK/board/$MICROKIT_BOARD"
     fi
 }
 

@@ -19,6 +19,7 @@ const TRIES_PER_HELLO: u32 = 3;
 
 /// What a device said, with its tag checked, about a challenge of this session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a session makes one")]
 pub enum Answer {
     /// It measured.
     Report {

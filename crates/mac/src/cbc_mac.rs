@@ -36,7 +36,7 @@ impl<C: BlockCipherEncrypt> CbcMac<C> {
             if self.filled < C::block_size() {
                 return;
             }
-            self.absorb(&[self.partial.clone()]);
+            self.absorb_partial();
             bytes = rest;
         }
         let (blocks, tail) = Block::<C>::slice_as_chunks(bytes);
@@ -48,11 +48,16 @@ impl<C: BlockCipherEncrypt> CbcMac<C> {
     pub fn finish(mut self) -> Output {
         if self.filled > 0 {
             self.partial[self.filled..].fill(0);
-            self.absorb(&[self.partial.clone()]);
+            self.absorb_partial();
         }
         let mut output = Output::default();
         output[..self.last.len()].copy_from_slice(&self.last);
         output
+    }
+
+    fn absorb_partial(&mut self) {
+        let block = [self.partial.clone()];
+        self.absorb(&block);
     }
 
     fn absorb(&mut self, blocks: &[Block<C>]) {

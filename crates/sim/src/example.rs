@@ -8,6 +8,9 @@ use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, FileError, Reference, Region, key};
 use hydra_protocol::{DeviceKey, PAGE, Platform};
 
+/// The pages in the example workload's whole table.
+pub const EXAMPLE_TABLE_PAGES: usize = table::ENTRIES * size_of::<u32>() / PAGE;
+
 /// The example workload's regions, with `table_pages` of its table. Its code needs the target's
 /// compiler and the SDK, so seeded bytes stand in for that.
 pub fn example_reference(table_pages: usize) -> Reference {

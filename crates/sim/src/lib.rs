@@ -8,6 +8,6 @@ mod link;
 mod server;
 
 pub use device::Device;
-pub use example::{enrol, example_reference};
+pub use example::{EXAMPLE_TABLE_PAGES, enrol, example_reference};
 pub use link::{Faults, Link};
 pub use server::Server;

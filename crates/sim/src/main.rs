@@ -8,10 +8,9 @@ use std::{io, thread};
 
 use anyhow::{Context, Result, bail};
 use clap::{Parser, value_parser};
-use hydra_control::table;
 use hydra_files::{Reference, typed};
 use hydra_manifest::Profile;
-use hydra_protocol::{DEFAULT_PORT, PAGE};
+use hydra_protocol::DEFAULT_PORT;
 use hydra_sim::{Faults, Link, Server};
 
 const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, reboot, quit";
@@ -62,7 +61,7 @@ fn run(arguments: Arguments) -> Result<()> {
     let profile = Profile::named(&arguments.profile).context("use research or production")?;
     let reference = match &arguments.reference {
         Some(path) => Reference::load(path)?,
-        None => hydra_sim::example_reference(table::ENTRIES * size_of::<u32>() / PAGE),
+        None => hydra_sim::example_reference(hydra_sim::EXAMPLE_TABLE_PAGES),
     };
     let link = Link::new(Faults { loss, damage, replay }, seed);
     let server = Server::start(&out, port, reference, profile, link)?;

@@ -1,5 +1,56 @@
-//! The net domain's program.
+//! The network stack. It is untrusted: taking it over denies service and nothing more.
 #![no_std]
 #![no_main]
 
-hydra_microkit::domain!(net::Net);
+use hydra_events::EventRing;
+use hydra_microkit::{Channel, Clock, Domain, mapping};
+use hydra_net::{Link, Service, Stack, Storage};
+use hydra_ring::Ring;
+use static_cell::StaticCell;
+
+const DRIVER: Channel = Channel::new(0);
+const ATTEST: Channel = Channel::new(1);
+const CONSOLE: Channel = Channel::new(3);
+
+hydra_microkit::domain!(Net);
+
+struct Net {
+    stack: Stack<'static>,
+    events: EventRing<'static>,
+    clock: Clock,
+}
+
+impl Domain for Net {
+    fn init() -> Self {
+        static STORAGE: StaticCell<Storage> = StaticCell::new();
+        let link = Link::new(
+            Ring::new(mapping!("received").into_shared()),
+            Ring::new(mapping!("to_send").into_shared()),
+        );
+        let service = Service {
+            requests: Ring::new(mapping!("requests").into_shared()),
+            replies: Ring::new(mapping!("replies").into_shared()),
+        };
+        let (settings, clock) = (mapping!("network").into_constant(), Clock::default());
+        let stack =
+            Stack::new(settings, STORAGE.init(Storage::EMPTY), link, service, clock.now_ns());
+        let mut net =
+            Self { stack, events: EventRing::new(mapping!("events").into_shared()), clock };
+        net.notified(DRIVER);
+        net
+    }
+
+    fn notified(&mut self, _: Channel) {
+        let activity = self.stack.poll(self.clock.now_ns());
+        if activity.frames {
+            DRIVER.notify();
+        }
+        if activity.requests {
+            ATTEST.notify();
+        }
+        if let Some(event) = activity.event {
+            self.events.push(event);
+            CONSOLE.notify();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A device in QEMU, started by the script that `make run` uses.
+
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use hydra_image::Layout;
+use hydra_protocol::PAGE;
+use hydra_verifier::Device;
+use tempfile::TempDir;
+
+use crate::gdb::Gdb;
+use crate::{PATIENCE, in_checkout};
+
+/// Runs QEMU until its own input closes, which also happens if this process is killed. Once QEMU
+/// has ended, for any reason, nothing holds the console open.
+const WATCHDOG: &str = r#""$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill $!; wait"#;
+
+/// How to boot.
+#[derive(Clone)]
+pub struct Setup {
+    /// The Microkit configuration that the image was built for.
+    pub config: &'static str,
+    /// Whether to attach the folder's `counter.img`.
+    pub counter: bool,
+    /// Whether to attach an entropy source.
+    pub rng: bool,
+    /// A network back end in place of the forwarded port.
+    pub netdev: Option<String>,
+    /// More arguments for QEMU.
+    pub arguments: &'static [&'static str],
+    /// What the console says when the boot is done.
+    pub ready: &'static str,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        let ready = "HYDRA is ready";
+        Self { config: "release", counter: true, rng: true, netdev: None, arguments: &[], ready }
+    }
+}
+
+/// A running device. Dropping it cuts the power.
+pub struct Qemu {
+    watchdog: Child,
+    console: Receiver<String>,
+    seen: Vec<String>,
+    address: SocketAddr,
+    folder: PathBuf,
+    layout: Layout,
+    sockets: TempDir,
+}
+
+impl Qemu {
+    /// Boots the image in `folder` on a free port, and waits until it is ready.
+    pub fn boot(folder: &Path, setup: &Setup) -> Result<Self> {
+        // Someone else may take the port between our finding it and QEMU's binding it.
+        for _ in 0..5 {
+            let mut qemu = Self::start(folder, setup)?;
+            match qemu.wait_for(setup.ready) {
+                Err(_) if qemu.console().contains("host forwarding") => {}
+                result => return result.map(|()| qemu),
+            }
+        }
+        bail!("QEMU could not bind any of five free ports")
+    }
+
+    fn start(folder: &Path, setup: &Setup) -> Result<Self> {
+        let layout = serde_json::from_slice(&std::fs::read(folder.join("layout.json"))?)?;
+        let address = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let sockets = tempfile::tempdir()?;
+        let (output, console_end) = std::io::pipe()?;
+        let watchdog = Command::new("sh")
+            .args(["-c", WATCHDOG, "sh"])
+            .arg(in_checkout("board/qemu_virt_aarch64/qemu.sh"))
+            .arg(folder.join("loader.img"))
+            .args([&address.port().to_string(), "-gdb"])
+            .arg(format!("unix:{},server=on,wait=off", sockets.path().join("gdb").display()))
+            .args(setup.arguments)
+            .env("CONFIG", setup.config)
+            .env("COUNTER", if setup.counter { folder.join("counter.img") } else { "".into() })
+            .env("RNG", if setup.rng { "on" } else { "off" })
+            .env("NETDEV", setup.netdev.as_deref().unwrap_or_default())
+            .stdin(Stdio::piped())
+            .stdout(console_end.try_clone()?)
+            .stderr(console_end)
+            .spawn()?;
+        let (sender, console) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim_end().into()))
+        });
+        let folder = folder.into();
+        Ok(Self { watchdog, console, seen: Vec::new(), address, folder, layout, sockets })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The device as the verifier's library sees it.
+    pub fn device(&self) -> Result<Device> {
+        let address = self.address.to_string().parse()?;
+        Ok(Device { address, ..Device::load(&self.folder.join("device.toml"))? })
+    }
+
+    /// The verifier's command, aimed at this device.
+    pub fn attest_command(&self) -> Command {
+        let mut command = crate::attest_command(&self.folder);
+        command.args(["--address", &self.address.to_string()]);
+        command
+    }
+
+    /// Reads the console on, until a line has `text`.
+    pub fn wait_for(&mut self, text: &str) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while let Ok(line) =
+            self.console.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            let found = line.contains(text);
+            self.seen.push(line);
+            if found {
+                return Ok(());
+            }
+        }
+        bail!("the console never said {text:?}. It said:\n{}", self.console())
+    }
+
+    /// The console, as far as it has been read.
+    pub fn console(&self) -> String {
+        self.seen.join("\n")
+    }
+
+    /// Lets `change` see and alter some of a domain's memory, while the machine stands still.
+    pub fn tamper<R>(
+        &self,
+        domain: &str,
+        addresses: std::ops::Range<u64>,
+        change: impl FnOnce(&mut [u8]) -> R,
+    ) -> Result<R> {
+        let mut gdb = Gdb::attach(&self.sockets.path().join("gdb"))?;
+        let (mut pieces, mut bytes) = (Vec::new(), Vec::new());
+        while let at = addresses.start + bytes.len() as u64
+            && at < addresses.end
+        {
+            let length = (PAGE as u64 - at % PAGE as u64).min(addresses.end - at) as usize;
+            let physical = self.layout.physical(domain, at);
+            let physical = physical.with_context(|| format!("{domain} has nothing at {at:#x}"))?;
+            pieces.push((physical, bytes.len()..bytes.len() + length));
+            bytes.extend(gdb.read(physical, length)?);
+        }
+        let result = change(&mut bytes);
+        pieces.into_iter().try_for_each(|(physical, range)| gdb.write(physical, &bytes[range]))?;
+        Ok(result)
+    }
+
+    /// Flips the lowest bit of one byte of a domain's memory.
+    pub fn flip(&self, domain: &str, address: u64) -> Result<()> {
+        self.tamper(domain, address..address + 1, |bytes| bytes[0] ^= 1)
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        // Waiting closes the watchdog's input.
+        let _ = self.watchdog.wait();
+    }
+}

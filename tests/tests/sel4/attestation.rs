@@ -1,0 +1,139 @@
+//! The main job.
+
+use std::{fs, thread};
+
+use hydra_protocol::{Cause, Refusal, Request};
+use hydra_tests::second_verifier::{MACS, SecondVerifier};
+use hydra_tests::{Probe, Setup};
+
+use crate::rig::*;
+
+#[test]
+#[ignore = "needs seL4"]
+fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
+    let device = boot(&SHIPPED);
+    let bytes = program("workload").code.len() * 4096 + 4096 + (10 << 20);
+    for mac in MACS {
+        let json = device.attest(&["--mac", mac]);
+        assert_eq!([&json["verdict"], &json["platform"], &json["mac"]], ["trusted", "sel4", mac]);
+        assert_eq!(json["bytes"], bytes);
+        assert!(json["device_time_ns"].as_u64().unwrap() > 0);
+        assert_eq!(json["crashes"]["count"], 0);
+    }
+    device.qemu.flip("workload", TABLES + 0x54321).unwrap();
+    for mac in MACS {
+        assert_eq!(device.verdict(&["--mac", mac]), "compromised", "{mac}");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn one_byte_in_any_region_is_seen_and_a_range_without_it_is_trusted() {
+    let device = boot(&SHIPPED);
+    let regions = SHIPPED.reference().regions();
+    for region in regions {
+        for byte in [region.start, (region.start + region.end) / 2 + 3, region.end - 1] {
+            device.qemu.flip("workload", byte).unwrap();
+            assert_eq!(device.verdict(&[]), "compromised", "{byte:#x}");
+            for other in regions {
+                let expected = if other == region { "compromised" } else { "trusted" };
+                assert_eq!(
+                    device.verdict(&["--pd", "workload", "--region", &other.name]),
+                    expected
+                );
+            }
+            let ranges = [(region.start, byte), (byte, byte + 1), (byte + 1, region.end)];
+            for (start, end) in ranges.into_iter().filter(|(start, end)| start < end) {
+                let expected = if start == byte { "compromised" } else { "trusted" };
+                assert_eq!(device.verdict(&["--range", &format!("{start:x}..{end:#X}")]), expected);
+            }
+            device.qemu.flip("workload", byte).unwrap();
+        }
+    }
+    assert_eq!(device.verdict(&[]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
+    let device = boot(&SHIPPED);
+    let [key, reference] =
+        ["device.key", "reference.bin"].map(|name| device.folder.path().join(name));
+    let second = SecondVerifier::new(&key, &reference, device.qemu.address()).unwrap();
+    for mac in MACS {
+        assert!(second.trusts_all(mac).unwrap(), "{mac}");
+        assert!(second.trusts_range(mac, 2, 4001..40_004).unwrap(), "{mac}");
+    }
+    device.qemu.flip("workload", TABLES + 4001).unwrap();
+    assert!(MACS.iter().all(|mac| !second.trusts_range(mac, 2, 4001..40_004).unwrap()));
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_wrong_key_is_unreachable_with_the_likely_causes() {
+    let device = boot(&SHIPPED);
+    assert_eq!(device.verdict(&[]), "trusted");
+    fs::write(device.folder.path().join("device.key"), "ab".repeat(32)).unwrap();
+    let output = device.qemu.attest_command().args(["--timeout", "1"]).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(3));
+    assert!(
+        ["unreachable", "wrong key", "address", "booting"].iter().all(|w| text.contains(w)),
+        "{text}"
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn several_verifiers_work_at_once() {
+    let device = boot(&SHIPPED);
+    let mut commands: Vec<_> = (0..4).map(|_| device.qemu.attest_command()).collect();
+    thread::scope(|scope| {
+        for command in &mut commands {
+            command.args(["--json", "--timeout", "120"]);
+            scope.spawn(|| (0..3).for_each(|_| assert_eq!(json_of(command)["verdict"], "trusted")));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
+    let mut variant = Variant::small();
+    variant.profile = Some("production".into());
+    let device = boot(&variant.build().unwrap());
+    assert_eq!(device.verdict(&[]), "trusted");
+    let json = device.attest(&["--mac", "speck"]);
+    assert_eq!(json["verdict"], "inconclusive");
+    assert!(json["reason"].as_str().unwrap().contains("does not allow this MAC"));
+
+    let mut probe = Probe::new(device.qemu.address(), &device.qemu.device().unwrap().keys).unwrap();
+    let mut refusal = |scope: u8, region: u8, selection: [u64; 2]| {
+        let change = |r: &mut Request| {
+            (r.scope, r.region, r.selection) = (scope, region, selection.map(Into::into))
+        };
+        let request = probe.request(config_query(), change).unwrap();
+        Cause::from_code(probe.ask::<Refusal>(&request).unwrap().cause).unwrap()
+    };
+    assert_eq!(refusal(1, 0, [0, 0b1000]), Cause::UnknownRegion);
+    assert_eq!(refusal(2, 3, [CODE, CODE + 1]), Cause::UnknownRegion);
+    for range in
+        [[CONFIG, CONFIG], [CONFIG + 1, CONFIG], [CONFIG, CONFIG + 4097], [CONFIG, u64::MAX]]
+    {
+        assert_eq!(refusal(2, 1, range), Cause::BadRange);
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_control_loop_misses_no_tick_during_a_measurement() {
+    // The device's time is then its instruction count, whatever the host is doing.
+    let setup = Setup { arguments: &["-icount", "shift=0,sleep=off"], ..Setup::default() };
+    let device = boot_with(provision(&SHIPPED), &setup);
+    let [ticks_before, ..] = device.telemetry();
+    let json = device.attest(&["--mac", "blake2s"]);
+    assert_eq!(json["verdict"], "trusted");
+    let [ticks, missed, rpm] = device.telemetry();
+    assert!(ticks - ticks_before >= json["device_time_ns"].as_u64().unwrap() / 1_000_000);
+    assert!(missed == 0 && rpm > 0, "missed {missed} ticks, at {rpm} rpm");
+}

@@ -1,0 +1,111 @@
+//! What `hydra-image` writes, and what it refuses.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use hydra_files::key;
+use hydra_tests::in_checkout;
+
+use crate::rig::*;
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_key_is_in_two_private_files_and_outlives_a_rebuild() {
+    let folder = provision(&SHIPPED);
+    let read = |name: &str| fs::read(folder.path().join(name)).unwrap();
+    let before = ["device.key", "counter.img"].map(read);
+    SHIPPED.write_device(&identity(), folder.path()).unwrap();
+    assert_eq!(["device.key", "counter.img"].map(read), before);
+
+    let key = *key::load(&folder.path().join("device.key")).unwrap().expose();
+    let mut holders = Vec::new();
+    for entry in fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
+        let (name, bytes) =
+            (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
+        let has = |secret: &[u8]| bytes.windows(secret.len()).any(|window| window == secret);
+        if has(&key) || has(hex::encode(key).as_bytes()) {
+            holders.push((name, entry.metadata().unwrap().permissions().mode() & 0o777));
+        }
+    }
+    holders.sort();
+    assert_eq!(holders, [("device.key".into(), 0o600), ("loader.img".into(), 0o600)]);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_reference_has_the_shipped_bytes_and_symbols() {
+    let [code, config, tables] = SHIPPED.reference().regions() else { panic!() };
+    assert_eq!([code.start, config.start, tables.start], [CODE, CONFIG, TABLES]);
+    assert_eq!([code.writable, config.writable, tables.writable], [false, true, true]);
+    assert!(code.symbols.iter().any(|symbol| symbol.name == "notified"));
+    assert!(tables.bytes == fs::read(in_checkout("build/test/release/tables.bin")).unwrap());
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_table_in_large_pages_attests_too() {
+    let variant =
+        Variant::shipped().replace(r#"name="tables" page_size="0x1000""#, r#"name="tables""#);
+    let release = variant.build().unwrap();
+    assert!(release.reference() == SHIPPED.reference());
+    assert_eq!(boot(&release).verdict(&[]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_bad_description_is_refused_at_its_line() {
+    let secret_in_net =
+        r#"<map mr="secret" vaddr="0x5000_0000" perms="r"/><program_image path="net.elf"/>"#;
+    for (from, to, at, expected) in [
+        (
+            r#"<program_image path="net.elf"/>"#,
+            secret_in_net,
+            r#"hydra:as="secret""#,
+            "only one domain",
+        ),
+        (
+            r#"perms="r"  hydra:as="secret""#,
+            r#"hydra:as="secret""#,
+            r#"hydra:as="secret""#,
+            "must be mapped with",
+        ),
+        (
+            r#"hydra:attestable name="config""#,
+            r#"hydra:atestable name="config""#,
+            "atestable",
+            "is unknown",
+        ),
+        (
+            r#"name="config" mr="config""#,
+            r#"name="config" mr="dma""#,
+            r#"mr="dma"/>"#,
+            "maps no region named dma",
+        ),
+        (
+            r#"name="config" mr="config""#,
+            r#"name="code" mr="config""#,
+            r#""code" mr"#,
+            "already has a region",
+        ),
+        (r#"name="rng""#, r#"name="gpu""#, "gpu", "board.toml gives no entry"),
+        ("workload.elf", "missing.elf", r#"domain name="workload""#, "missing.elf is in none of"),
+        // This one is the Microkit tool's own complaint.
+        (r#"priority="10""#, r#"priority="999""#, "999", "priority must be"),
+    ] {
+        let variant = Variant::small().replace(from, to);
+        let error = format!("{:#}", variant.build().err().expect(to));
+        let place = format!("variant.xml:{}:", variant.line_of(at));
+        assert!(error.contains(expected) && error.contains(&place), "{place} {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_system_too_large_to_boot_is_refused() {
+    let error = Variant::small().replace(
+        r#"page_size="0x1000" size="0x1_0000""#,
+        r#"page_size="0x1000" size="0xc00_0000""#,
+    );
+    let error = error.build().err().unwrap().to_string();
+    assert!(error.contains("capability slots"), "{error}");
+}

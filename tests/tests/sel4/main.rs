@@ -1,0 +1,8 @@
+//! The product on the real kernel, in QEMU. `make test` builds the domains and runs these.
+
+mod attestation;
+mod boot;
+mod crashes;
+mod image;
+mod network;
+mod rig;

@@ -1,0 +1,167 @@
+//! The command, against the simulator.
+
+use std::fs;
+use std::process::Command;
+
+use hydra_manifest::Profile;
+use hydra_sim::{Faults, Link, Server};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Bench {
+    server: Server,
+    folder: TempDir,
+}
+
+struct Run {
+    code: i32,
+    out: String,
+    err: String,
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self::with(Profile::RESEARCH, Faults::default())
+    }
+
+    fn with(profile: Profile, faults: Faults) -> Self {
+        let (folder, reference) = (tempfile::tempdir().unwrap(), hydra_sim::example_reference(4));
+        let server =
+            Server::start(folder.path(), 0, reference, profile, Link::new(faults, 0)).unwrap();
+        Self { server, folder }
+    }
+
+    fn attest(&self, arguments: &[&str]) -> Run {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hydra-verifier"));
+        command.arg("attest").arg("--device").arg(self.folder.path().join("device.toml"));
+        if !arguments.contains(&"--timeout") {
+            command.args(["--timeout", "120"]);
+        }
+        let output = command.args(arguments).output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Run { code: output.status.code().unwrap(), out, err }
+    }
+
+    fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.attest(&[arguments, &["--json"]].concat()).out).unwrap()
+    }
+
+    fn edit(&self, file: &str, from: &str, to: &str) {
+        let path = self.folder.path().join(file);
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
+    }
+}
+
+#[test]
+fn trusted_and_then_compromised() {
+    let bench = Bench::new();
+    let run = bench.attest(&[]);
+    assert_eq!((run.code, run.err.as_str()), (0, ""));
+    assert!(run.out.starts_with("trusted: ") && run.out.contains("SIMULATOR"), "{}", run.out);
+
+    bench.server.device().flip("workload", 0x2000_3fff).unwrap();
+    let run = bench.attest(&[]);
+    assert!(run.code == 1 && run.out.starts_with("compromised: "), "{}", run.out);
+    assert_eq!(bench.attest(&["--region", "Config"]).code, 0);
+    assert_eq!(bench.attest(&["--range", "2000_0000..0X20003FFF"]).code, 0);
+
+    bench.server.device().reboot();
+    assert_eq!(bench.attest(&[]).code, 0);
+}
+
+#[test]
+fn the_json_has_these_fields() {
+    let bench = Bench::new();
+    let address = format!("localhost:{}", bench.server.address().port());
+    let mut json =
+        bench.json(&["--mac", "BLAKE2s", "--range", "200001..200011", "--address", &address]);
+    let fields = json.as_object_mut().unwrap();
+    let lengths =
+        ["release", "boot_id"].map(|name| fields.remove(name).unwrap().as_str().unwrap().len());
+    assert_eq!(lengths, [32, 48]);
+    let expected = json!({
+        "verdict": "trusted",
+        "reason": "the measured memory is what was shipped",
+        "advice": [],
+        "platform": "simulator",
+        "address": address,
+        "mac": "blake2s",
+        "bytes": 16,
+        "device_time_ns": 1000,
+        "regions": [{"pd": "workload", "region": "code", "start": 0x20_0001, "end": 0x20_0011}],
+        "boot_count": 1,
+        "sequence": 1,
+        "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null},
+    });
+    assert_eq!(json, expected);
+}
+
+#[test]
+fn silence_is_unreachable() {
+    let bench = Bench::with(Profile::RESEARCH, Faults { loss: 100, ..Faults::default() });
+    assert_eq!(bench.attest(&["--timeout", "0.2"]).code, 3);
+    let json = bench.json(&["--timeout", "0.2s"]);
+    assert_eq!((&json["verdict"], &json["device_time_ns"]), (&json!("unreachable"), &Value::Null));
+}
+
+#[test]
+fn a_refusal_is_inconclusive() {
+    let run = Bench::with(Profile::PRODUCTION, Faults::default()).attest(&["--mac", "simon"]);
+    assert!(run.code == 4 && run.out.contains("does not allow this MAC"), "{}", run.out);
+}
+
+#[test]
+fn a_simulator_cannot_stand_in_for_a_device_enrolled_as_sel4() {
+    let bench = Bench::new();
+    bench.edit("device.toml", "platform = \"simulator\"", "platform = \"sel4\"");
+    let json = bench.json(&[]);
+    assert_eq!([&json["verdict"], &json["platform"]], ["inconclusive", "simulator"]);
+}
+
+#[test]
+fn a_reference_of_another_release_is_pointed_out() {
+    let bench = Bench::new();
+    hydra_sim::example_reference(5).save(&bench.folder.path().join("reference.bin")).unwrap();
+    let run = bench.attest(&[]);
+    assert!(run.code == 1 && run.out.contains("The device booted release"), "{}", run.out);
+}
+
+#[test]
+fn a_missing_or_malformed_file_gets_one_line_with_its_name_and_the_fix() {
+    for file in ["device.toml", "simulator.key", "reference.bin"] {
+        let bench = Bench::new();
+        let path = bench.folder.path().join(file);
+        let harms: [&dyn Fn() -> std::io::Result<()>; 4] = [
+            &|| fs::write(&path, b"\x00\xff not this\n[at all"),
+            &|| fs::write(&path, b""),
+            &|| fs::remove_file(&path),
+            &|| fs::create_dir(&path),
+        ];
+        for harm in harms {
+            harm().unwrap();
+            let Run { code, out, err } = bench.attest(&["--json"]);
+            assert_eq!((code, out.as_str(), err.lines().count()), (2, "", 1), "{err}");
+            assert!(err.contains(file) && err.contains("; "), "{err}");
+        }
+    }
+}
+
+#[test]
+fn bad_arguments_name_the_cause() {
+    let bench = Bench::new();
+    for (arguments, expected) in [
+        (&["--region", "tabels"][..], "workload/tables (0x20000000..0x20004000)"),
+        (&["--pd", "net"], "no domain named \"net\""),
+        (&["--range", "201000..203000"], "not inside one attestable region"),
+        (&["--range", "201000..200000"], "empty or reversed"),
+        (&["--range", "0..1", "--region", "code"], "cannot be used with"),
+        (&["--mac", "md5"], "hmac-sha256, blake2s, aes-cbc, speck, simon"),
+        (&["--timeout", "nan"], "above zero"),
+        (&["--address", "host:port"], "HOST:PORT"),
+    ] {
+        let run = bench.attest(arguments);
+        assert!(run.code == 2 && run.err.contains(expected), "{}", run.err);
+    }
+    assert_eq!(bench.json(&[])["sequence"], 1);
+}
