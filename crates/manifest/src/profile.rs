@@ -37,11 +37,9 @@ impl Profile {
 
     /// The profile that a board file or a command line names.
     pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "research" => Some(Self::RESEARCH),
-            "production" => Some(Self::PRODUCTION),
-            _ => None,
-        }
+        [("research", Self::RESEARCH), ("production", Self::PRODUCTION)]
+            .into_iter()
+            .find_map(|(known, profile)| known.eq_ignore_ascii_case(name.trim()).then_some(profile))
     }
 
     /// Checks everything but the rate.
