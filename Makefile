@@ -76,7 +76,7 @@ lint:
 
 demo-sel4:
 	@cargo build --quiet --release --locked --workspace
-	@$(MAKE) image BUILD=build/demo
+	@$(MAKE) image BUILD=build/demo HOSTILE=hostile
 	@$(CARGO_RUN) -p hydra-tests --bin hydra-demo -- sel4 build/demo
 
 demo-simulator:
@@ -90,4 +90,5 @@ test-simulator: lint
 
 test-sel4: test-simulator
 	@$(MAKE) programs BUILD=build/test/release CONFIG=release HOSTILE=hostile
+	@$(MAKE) programs BUILD=build/test/smp-release CONFIG=smp-release HOSTILE=hostile
 	$(CARGO_TEST) --workspace --test sel4 -- --ignored $(ONLY)

@@ -21,6 +21,9 @@
   <memory_region name="network"     hydra:fill="network"/>
   <memory_region name="labels"      hydra:fill="labels"/>
 
+  <!-- Where the copy mechanisms save pages. When it is full, writers wait. -->
+  <memory_region name="snapshot" size="0xc0_0000"/>
+
   <memory_region name="dma" size="0x2_8000"/>
 
   <!-- Rings, each between two domains. -->
@@ -33,10 +36,11 @@
   <memory_region name="net_events"           size="0x1000"/>
   <memory_region name="attest_events"        size="0x1000"/>
 
-  <protection_domain name="fault-handler" priority="250" stack_size="0x8000">
+  <protection_domain name="fault-handler" priority="250" stack_size="0x8000" hydra:on_locked_write="stall">
     <program_image path="fault-handler.elf"/>
     <map mr="supervision"          vaddr="0x1000_0000" perms="r"  hydra:as="supervision"/>
     <map mr="fault_handler_events" vaddr="0x1010_0000" perms="rw" hydra:as="events"/>
+    <map mr="snapshot"             vaddr="0x2000_0000" perms="rw" hydra:as="snapshot"/>
 
     <protection_domain name="workload" id="0" priority="200" budget="400" period="1000">
       <program_image path="workload.elf"/>
@@ -77,13 +81,14 @@
     <map mr="to_send"       vaddr="0x1030_0000" perms="rw" hydra:as="to_send"/>
   </protection_domain>
 
-  <protection_domain name="attest" priority="100" stack_size="0x1_0000">
+  <protection_domain name="attest" priority="100" stack_size="0x2_0000">
     <program_image path="attest.elf"/>
     <map mr="secret"        vaddr="0x1000_0000" perms="r"  hydra:as="secret"/>
     <map mr="targets"       vaddr="0x1010_0000" perms="r"  hydra:as="targets"/>
     <map mr="attest_events" vaddr="0x1020_0000" perms="rw" hydra:as="events"/>
     <map mr="requests"      vaddr="0x1030_0000" perms="rw" hydra:as="requests"/>
     <map mr="replies"       vaddr="0x1040_0000" perms="rw" hydra:as="replies"/>
+    <map mr="snapshot"      vaddr="0x2000_0000" perms="r"  hydra:as="snapshot"/>
   </protection_domain>
 
   <protection_domain name="console" priority="10">
@@ -100,7 +105,7 @@
   <channel><end pd="driver" id="1"/><end pd="net" id="0"/></channel>
   <channel><end pd="net" id="1"/><end pd="attest" id="0"/></channel>
 
-  <!-- Attest calls only trusted domains: for the crash record, and once for the boot id. -->
+  <!-- Attest calls only trusted domains: for locks and the crash record, and once for the boot id. -->
   <channel><end pd="attest" id="1" pp="true" notify="false"/><end pd="fault-handler" id="0" notify="false"/></channel>
   <channel><end pd="attest" id="2" pp="true" notify="false"/><end pd="driver" id="2" notify="false"/></channel>
 

@@ -9,8 +9,13 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// Their numbers depend on the kernel's configuration.
-const LABELS: [(&str, &str); 2] =
-    [("IRQ_ACK", "IRQAckIRQ"), ("TCB_WRITE_REGISTERS", "TCBWriteRegisters")];
+const LABELS: [(&str, &str); 5] = [
+    ("IRQ_ACK", "IRQAckIRQ"),
+    ("PAGE_MAP", "ARMPageMap"),
+    ("TCB_RESUME", "TCBResume"),
+    ("TCB_SUSPEND", "TCBSuspend"),
+    ("TCB_WRITE_REGISTERS", "TCBWriteRegisters"),
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=MICROKIT_BOARD_DIR");

@@ -1,6 +1,7 @@
 //! The rig behind the end-to-end tests, the demo and the benchmark.
 
 mod gdb;
+pub mod malware;
 mod probe;
 mod qemu;
 mod relay;

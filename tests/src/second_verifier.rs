@@ -7,13 +7,15 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hmac_sha256::{HKDF, HMAC};
+use hmac_sha256::{HKDF, HMAC, Hash};
 use simon_speck::{simon, speck};
 
 /// The algorithms' names, in order of code from one.
 pub const MACS: [&str; 5] = ["hmac-sha256", "blake2s", "aes-cbc", "speck", "simon"];
 
-const MESSAGES: [&str; 5] = ["hello", "welcome", "request", "report", "refusal"];
+/// The messages' names, in order of type from one.
+pub const MESSAGES: [&str; 9] =
+    ["hello", "welcome", "request", "report", "refusal", "unlock", "unlocked", "inspect", "nodes"];
 
 /// A key, and each region's address and bytes.
 pub struct SecondVerifier {
@@ -45,9 +47,7 @@ impl SecondVerifier {
 
     /// Whether the device measures every region as the reference has it.
     pub fn trusts_all(&self, mac: &str) -> Result<bool> {
-        let memory: Vec<u8> = self.regions.iter().flat_map(|(_, bytes)| bytes).copied().collect();
-        let set = (1_u128 << self.regions.len()) - 1;
-        self.trusts(mac, [1, 0], set.to_be_bytes(), &memory)
+        self.trusts(mac, [1, 0], self.all(), 0, |_| self.memory())
     }
 
     /// Whether the device measures these offsets of one region as the reference has them.
@@ -59,30 +59,92 @@ impl SecondVerifier {
     ) -> Result<bool> {
         let (base, bytes) = &self.regions[usize::from(region)];
         let [start, end] = [offsets.start, offsets.end].map(|at| u128::from(base + at as u64));
-        self.trusts(mac, [2, region], (start << 64 | end).to_be_bytes(), &bytes[offsets])
+        self.trusts(mac, [2, region], start << 64 | end, 0, |_| bytes[offsets].to_vec())
     }
 
+    /// As [`Self::trusts_all`], in shuffled order. Every region must have small pages.
+    pub fn trusts_shuffled(&self) -> Result<bool> {
+        self.trusts(MACS[0], [1, 0], self.all(), 1, |tag| {
+            let (key, memory) = (derive(&self.key, &[b"shuffle ", tag].concat()), self.memory());
+            let pages: Vec<_> = memory.chunks(4096).collect();
+            (0..pages.len())
+                .flat_map(|index| pages[permute(&key, index, pages.len())])
+                .copied()
+                .collect()
+        })
+    }
+
+    /// As [`Self::trusts_all`], by the roots of freshly hashed trees.
+    pub fn trusts_trees(&self) -> Result<bool> {
+        let root = |(_, bytes): &(u64, Vec<u8>)| {
+            let mut level: Vec<_> = bytes.chunks(4096).map(Hash::hash).collect();
+            while level.len() > 1 {
+                level = level.chunks(16).map(|group| Hash::hash(group.as_flattened())).collect();
+            }
+            level[0]
+        };
+        self.trusts(MACS[0], [1, 0], self.all(), 2, |_| {
+            self.regions.iter().flat_map(root).collect()
+        })
+    }
+
+    /// Which of the 16 pages below one node of the device's tree differ from the reference's.
+    pub fn differing_pages(&self, region: u8, parent: u32) -> Result<Vec<usize>> {
+        let body = [&[region, 0, 0, 0][..], &parent.to_be_bytes(), &[0; 312]].concat();
+        let (inspect, nodes) = self.exchange(8, &body)?;
+        ensure!(nodes.len() == 356 && nodes[4..36] == inspect[324..]);
+        let key = derive(&self.key, &[b"fingerprint ", &inspect[324..]].concat());
+        let pages =
+            self.regions[usize::from(region)].1.chunks(4096).skip(16 * parent as usize).take(16);
+        let differs = |(position, page): &(usize, &[u8])| {
+            let expected =
+                HMAC::mac([&nodes[60..68], &[*position as u8], &Hash::hash(page)].concat(), key);
+            nodes[68 + 16 * position..][..8] != expected[..8]
+        };
+        Ok(pages.enumerate().filter(differs).map(|(position, _)| position).collect())
+    }
+
+    fn all(&self) -> u128 {
+        (1 << self.regions.len()) - 1
+    }
+
+    fn memory(&self) -> Vec<u8> {
+        self.regions.iter().flat_map(|(_, bytes)| bytes).copied().collect()
+    }
+
+    /// `expected` gives what follows the request in the measurement's input, from the request's tag.
     fn trusts(
         &self,
         mac: &str,
         scope: [u8; 2],
-        selection: [u8; 16],
-        memory: &[u8],
+        selection: u128,
+        options: u8,
+        expected: impl FnOnce(&[u8]) -> Vec<u8>,
     ) -> Result<bool> {
         let nonce = *b"a second opinion";
         let (_, welcome) = self.exchange(1, &[&nonce[..], &[0; 60]].concat())?;
         ensure!(welcome.len() == 112 && welcome[8..24] == nonce);
 
         let code = MACS.iter().position(|name| *name == mac).context("unknown MAC")? as u8 + 1;
-        let (now, boot_id) = (&welcome[48..56], &welcome[24..48]);
-        let body = [&[code, 1][..], &scope, now, boot_id, &nonce, &selection, &[0; 24]].concat();
-        let (request, report) = self.exchange(3, &body)?;
+        let (now, boot_id, selection) =
+            (&welcome[48..56], &welcome[24..48], selection.to_be_bytes());
+        let body = [
+            &[code, 8][..],
+            &scope,
+            now,
+            boot_id,
+            &nonce,
+            &selection,
+            &[0; 12],
+            &[options],
+            &[0; 11],
+        ];
+        let (request, report) = self.exchange(3, &body.concat())?;
         let tag = &request[96..];
-        ensure!(report.len() == 152 && report[8..40] == *tag);
-        ensure!(report[80..88] == (memory.len() as u64).to_be_bytes());
+        ensure!(report.len() == 216 && report[8..40] == *tag && report[120] == 1);
 
         let key = derive(&self.key, &[b"measure ", mac.as_bytes(), b" ", tag].concat());
-        Ok(report[40..72] == measure(mac, &key, &[&request, memory].concat())?)
+        Ok(report[40..72] == measure(mac, &key, &[&request[..], &expected(tag)].concat())?)
     }
 
     /// Sends a message of one type, and returns it and the authentic reply of the next type.
@@ -109,6 +171,22 @@ pub fn derive(device_key: &[u8], info: &[u8]) -> [u8; 32] {
     let mut key = [0; 32];
     HKDF::expand(&mut key, HKDF::extract(b"HYDRA 1", device_key), info);
     key
+}
+
+fn permute(key: &[u8; 32], index: usize, count: usize) -> usize {
+    let h = (0..).find(|h| 1 << (2 * h) >= count).unwrap_or(0);
+    let mut cipher = libaes::Cipher::new_256(key);
+    cipher.set_auto_padding(false);
+    let feistel = |x: &usize| {
+        Some((0..8_u64).fold(*x, |x, round| {
+            let (left, right) = (x >> h, x % (1 << h));
+            let block =
+                cipher.cbc_encrypt(&[0; 16], &[round.to_be_bytes(), right.to_be_bytes()].concat());
+            let f = usize::from_be_bytes(block.as_chunks().0[1]) % (1 << h);
+            (right << h) + (left ^ f)
+        }))
+    };
+    std::iter::successors(Some(index), feistel).skip(1).find(|x| *x < count).unwrap_or(index)
 }
 
 /// The measurement of `message`.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use hydra_files::{Reference, Region};
 use hydra_manifest::Profile;
-use hydra_protocol::{Algorithm, Cause, DeviceKey, Keys, Lock, Query, Selection};
+use hydra_protocol::*;
 use hydra_tests::in_checkout;
-use hydra_tests::second_verifier::{MACS, derive, measure};
+use hydra_tests::second_verifier::{MACS, MESSAGES, derive, measure};
 use hydra_verifier::{Answer, Session};
 
 const BEGIN: &str = "<!-- worked exchange -->\n";
@@ -46,14 +46,23 @@ fn annotate(document: &str, name: &str, message: &[u8]) -> String {
 fn worked_exchange(document: &str) -> String {
     let key = DeviceKey::new(std::array::from_fn(|index| index as u8));
     let (pd, name, bytes) = ("w".into(), "r".into(), (0..4096).map(|n| n as u8).collect());
-    let region =
-        Region { pd, name, start: 0x1000, end: 0x2000, writable: true, symbols: vec![], bytes };
+    let region = Region {
+        pd,
+        name,
+        start: 0x1000,
+        end: 0x2000,
+        page_size: 4096,
+        writable: true,
+        writes_expected: false,
+        symbols: vec![],
+        bytes,
+    };
     let reference = Arc::new(Reference::new([].into(), vec![region]));
     let mut device =
         hydra_sim::Device::new(key.clone(), reference.clone(), Profile::RESEARCH, [0xee; 16]);
 
     let selection = Selection::Range { region: 0, start: 0x1010, end: 0x1025 };
-    let query = Query { mac: Algorithm::HmacSha256, lock: Lock::None, selection };
+    let query = Query::new(selection);
     let (keys, mut nonces) = (Keys::new(&key), [0xaa, 0xcc, 0xbb].into_iter());
     let mut session = Session::new(&keys, query, move || [nonces.next().unwrap(); 16]);
     let hello = session.transmit(Duration::ZERO).remove(0);
@@ -63,8 +72,19 @@ fn worked_exchange(document: &str) -> String {
     let report = device.handle(&request, 12_001_000_000).unwrap();
     let Some(Answer::Report { request: sealed, .. }) = session.receive(&report) else { panic!() };
 
+    // The other messages are not in the listing, but their tables must fit them too.
+    for (name, size) in [
+        ("Refusal", size_of::<Sealed<Refusal>>()),
+        ("Unlock", size_of::<Sealed<Unlock>>()),
+        ("Unlocked", size_of::<Sealed<Unlocked>>()),
+        ("Inspect", size_of::<Sealed<Inspect>>()),
+        ("Nodes", size_of::<Sealed<Nodes>>()),
+    ] {
+        annotate(document, name, &vec![0; size]);
+    }
+
     let mut text = String::from("```text\nKeys\n");
-    for info in ["tag hello", "tag welcome", "tag request", "tag report", "tag refusal"] {
+    for info in MESSAGES.map(|name| format!("tag {name}")) {
         writeln!(text, "  {info:<14} {}", hex::encode(derive(key.expose(), info.as_bytes())))
             .unwrap();
     }

@@ -1,10 +1,12 @@
 //! From a device's answer to a verdict.
 
-use hydra_protocol::{Authentic, Output, Query, Report, Request, Welcome};
+use hydra_protocol::{
+    Authentic, Consistency, Output, Query, Report, Request, Shuffle, Status, Welcome,
+};
 use serde::Serialize;
 use subtle::ConstantTimeEq;
 
-use crate::{Answer, Device, Session};
+use crate::{Answer, Device, Pages, Session};
 
 /// What an attestation shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +42,10 @@ pub enum Finding {
     Matches,
     /// The measurement is not the reference's.
     Differs,
+    /// The measurement is the reference's, but pages that nothing should write were written.
+    Restored,
+    /// A write ended the measurement, with this [`Status`].
+    Interrupted(u8),
     /// Not even a hello was answered.
     Silent {
         /// Why this host could not send, if it could not.
@@ -65,26 +71,63 @@ pub struct Attestation {
     pub welcome: Option<Authentic<Welcome>>,
     /// The device's report.
     pub report: Option<Authentic<Report>>,
+    /// What the device said when its hold ended, if that arrived.
+    pub unlocked: Option<Consistency>,
+    /// The pages that differ from the reference, as far as they could be found.
+    pub differences: Vec<Pages>,
+    /// The pages written since the last look, if incremental.
+    pub written: Vec<Pages>,
+    /// Whether the device has rebooted since the last look, so that writes before that are unknown.
+    pub rebooted: bool,
+    /// Whether the search for pages was cut short, so that they are missing or given too broadly.
+    pub cut_short: bool,
 }
 
 impl Attestation {
+    pub(crate) fn new(session: &Session, finding: Finding) -> Self {
+        Self {
+            finding,
+            query: session.query(),
+            welcome: session.welcome().copied(),
+            report: None,
+            unlocked: None,
+            differences: Vec::new(),
+            written: Vec::new(),
+            rebooted: false,
+            cut_short: false,
+        }
+    }
+
+    /// When the measurement equalled memory, and what that cost the writers.
+    pub fn consistency(&self) -> Option<Consistency> {
+        self.unlocked.or(self.report.map(|report| report.consistency))
+    }
+
     /// The verdict.
     pub fn verdict(&self) -> Verdict {
         match self.finding {
             Finding::Matches => Verdict::Trusted,
             Finding::Differs => Verdict::Compromised,
             Finding::Silent { .. } | Finding::Unfinished => Verdict::Unreachable,
-            Finding::Refused(_) | Finding::WrongPlatform(_) => Verdict::Inconclusive,
+            Finding::Restored
+            | Finding::Interrupted(_)
+            | Finding::Refused(_)
+            | Finding::WrongPlatform(_) => Verdict::Inconclusive,
         }
     }
 }
 
 impl Device {
-    /// Judges the answer that ended `session`.
+    /// Judges the answer that ended `session`, by the measurement alone.
     pub fn appraise(&self, session: &Session, answer: &Answer) -> Attestation {
         let query = session.query();
         let (platform, report, finding) = match *answer {
             Answer::Refusal { platform, cause } => (platform, None, Finding::Refused(cause)),
+            Answer::Report { report, .. }
+                if report.consistency.status != Status::Complete as u8 =>
+            {
+                (report.platform, Some(report), Finding::Interrupted(report.consistency.status))
+            }
             Answer::Report { request, report } => {
                 let matches = |expected: Output| expected.ct_eq(&report.measurement).into();
                 let finding = match self.expected(query, &request).is_some_and(matches) {
@@ -99,17 +142,23 @@ impl Device {
         } else {
             Finding::WrongPlatform(platform)
         };
-        Attestation { finding, query, welcome: session.welcome().copied(), report }
+        Attestation { report, ..Attestation::new(session, finding) }
     }
 
     /// What a healthy device measures, or `None` if the reference lacks the selected memory.
     fn expected(&self, query: Query, request: &Authentic<Request>) -> Option<Output> {
         let regions = self.reference.regions();
         let extents = query.selection.extents(regions).ok()?;
-        let pieces = extents.map(|extent| &regions[extent.region].bytes[extent.offsets]);
-        let bytes = pieces.clone().map(|piece| piece.len() as u64).sum();
+        let shuffle = query.shuffle.then(|| self.keys.shuffle(request));
+        let pieces: Vec<&[u8]> = Shuffle::order(shuffle.as_ref(), extents, regions)
+            .map(|extent| match query.incremental {
+                Some(_) => &self.reference.trees()[extent.region].root().digest[..],
+                None => &regions[extent.region].bytes[extent.offsets],
+            })
+            .collect();
+        let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
         let mut mac = self.keys.measurement(request, query.mac, bytes);
-        pieces.for_each(|piece| mac.update(piece));
+        pieces.into_iter().for_each(|piece| mac.update(piece));
         Some(mac.finish())
     }
 }

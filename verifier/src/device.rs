@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, Reference, key};
-use hydra_protocol::{Keys, Nonce, Platform, Query};
+use hydra_files::{DeviceFile, Looks, Reference, key};
+use hydra_protocol::{Keys, Nonce, Platform, Query, Refusal, Unlock, Unlocked};
 
-use crate::udp::{self, Ending};
+use crate::udp::Connection;
 use crate::{Attestation, Error, Finding, Session};
 
 /// A device, and everything needed to judge it.
@@ -41,21 +41,70 @@ impl Device {
     }
 
     /// Challenges the device, retransmitting until it answers or `timeout` has passed.
-    pub fn attest(&self, query: Query, timeout: Duration) -> Result<Attestation, Error> {
+    ///
+    /// It then ends any hold, and finds the pages that differ or were written since `looks`. Only
+    /// an incremental query reads and updates `looks`.
+    pub fn attest(
+        &self,
+        query: Query,
+        looks: &mut Looks,
+        timeout: Duration,
+    ) -> Result<Attestation, Error> {
+        let mut connection = Connection::open(&self.address, timeout)?;
+        let mut attestation = self.challenge(&mut connection, query)?;
+        if query.hold_ms > 0 {
+            self.unlock(&mut connection, &mut attestation)?;
+        }
+        match (&attestation.finding, query.incremental) {
+            (Finding::Matches | Finding::Differs, Some(_)) => {
+                self.follow_up_look(&mut connection, &mut attestation, looks)?;
+            }
+            (Finding::Differs, None) => self.locate(&mut connection, &mut attestation)?,
+            _ => {}
+        }
+        Ok(attestation)
+    }
+
+    pub(crate) fn challenge(
+        &self,
+        connection: &mut Connection,
+        query: Query,
+    ) -> Result<Attestation, Error> {
+        query.check().map_err(|why| Error::Query(why.into()))?;
         if let Err(cause) = query.selection.extents(self.reference.regions()) {
-            return Err(Error::Selection(cause.to_string()));
+            return Err(Error::Query(cause.to_string()));
         }
         let mut session = Session::new(&self.keys, query, random_nonce);
-        let finding = match udp::exchange(&mut session, &self.address, timeout)? {
-            Ending::Answered(answer) => return Ok(self.appraise(&session, &answer)),
-            Ending::TimedOut(_) if session.welcome().is_some() => Finding::Unfinished,
-            Ending::TimedOut(send_error) => Finding::Silent { send_error },
-        };
-        Ok(Attestation { finding, query, welcome: session.welcome().copied(), report: None })
+        Ok(match connection.run(&mut session)? {
+            Some(answer) => self.appraise(&session, &answer),
+            None if session.welcome().is_some() => Attestation::new(&session, Finding::Unfinished),
+            None => Attestation::new(
+                &session,
+                Finding::Silent { send_error: connection.send_error.take() },
+            ),
+        })
+    }
+
+    /// Ends the hold. If this is lost, the device ends it by itself when its time is up.
+    fn unlock(
+        &self,
+        connection: &mut Connection,
+        attestation: &mut Attestation,
+    ) -> Result<(), Error> {
+        let Some(report) = attestation.report else { return Ok(()) };
+        let unlock = self.keys.seal(Unlock { request: report.request, padding: [0; _] });
+        let name = unlock.sealed().tag();
+        let outcome =
+            connection.ask(&unlock, |datagram| match self.keys.open::<Unlocked>(datagram) {
+                Some(unlocked) => (unlocked.unlock == *name).then_some(Some(unlocked.consistency)),
+                None => (self.keys.open::<Refusal>(datagram)?.request == *name).then_some(None),
+            })?;
+        attestation.unlocked = outcome.flatten();
+        Ok(())
     }
 }
 
-fn random_nonce() -> Nonce {
+pub(crate) fn random_nonce() -> Nonce {
     let mut nonce = Nonce::default();
     getrandom::fill(&mut nonce).expect("the operating system gives random numbers");
     nonce

@@ -2,12 +2,11 @@
 //!
 //! ```no_run
 //! use std::time::Duration;
-//! use hydra_verifier::{Algorithm, Device, Lock, Query, Verdict, select};
+//! use hydra_verifier::{Device, Looks, Query, Verdict, select};
 //!
 //! let device = Device::load("build/qemu_virt_aarch64/device.toml".as_ref())?;
-//! let selection = select::regions(&device.reference, None, None)?;
-//! let query = Query { mac: Algorithm::default(), lock: Lock::None, selection };
-//! let attestation = device.attest(query, Duration::from_secs(10))?;
+//! let query = Query::new(select::regions(&device.reference, None, None)?);
+//! let attestation = device.attest(query, &mut Looks::default(), Duration::from_secs(10))?;
 //! assert_eq!(attestation.verdict(), Verdict::Trusted);
 //! # Ok::<(), hydra_verifier::Error>(())
 //! ```
@@ -15,13 +14,17 @@
 //! [`Session`] is the same exchange without I/O, for a program with its own sockets.
 
 mod appraisal;
+mod backoff;
+mod descent;
 mod device;
 pub mod select;
 mod session;
 mod udp;
 
 pub use appraisal::{Attestation, Finding, Verdict};
+pub use descent::Pages;
 pub use device::Device;
+pub use hydra_files::Looks;
 pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
 pub use session::{Answer, Session};
 
@@ -32,9 +35,9 @@ pub enum Error {
     /// A file is missing or malformed.
     #[error(transparent)]
     File(#[from] hydra_files::FileError),
-    /// The reference has no such memory.
+    /// The reference has no such memory, or the options do not go together.
     #[error("{0}")]
-    Selection(String),
+    Query(String),
     /// The host name has no address.
     #[error("cannot look up {host}: {source}; check the name, or give an IP address")]
     Lookup {

@@ -18,9 +18,7 @@ pub fn regions(
         let known = list(&found);
         found = named(found, name, |region| &region.name);
         if found.is_empty() {
-            return Err(Error::Selection(format!(
-                "no region is named {name:?}; there are {known}"
-            )));
+            return Err(Error::Query(format!("no region is named {name:?}; there are {known}")));
         }
     }
     Ok(Selection::Regions(found.into_iter().map(|(number, _)| number).collect()))
@@ -36,13 +34,13 @@ pub fn range(
     let known = list(&found);
     found.retain(|(_, region)| region.start <= range.start && range.end <= region.end);
     match found[..] {
-        [] => Err(Error::Selection(format!(
+        [] => Err(Error::Query(format!(
             "{range:#x?} is not inside one attestable region; there are {known}"
         ))),
         [(number, first), ..] if found.iter().all(|(_, region)| region.pd == first.pd) => {
             Ok(Selection::Range { region: number as u8, start: range.start, end: range.end })
         }
-        _ => Err(Error::Selection(format!(
+        _ => Err(Error::Query(format!(
             "{range:#x?} could be in any of {}; name the domain with --pd",
             list(&found)
         ))),
@@ -56,9 +54,7 @@ fn in_domain<'a>(reference: &'a Reference, pd: Option<&str>) -> Result<Numbered<
     let Some(pd) = pd else { return Ok(all) };
     let known = list(&all);
     Some(named(all, pd, |region| &region.pd)).filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::Selection(format!(
-            "no domain named {pd:?} has attestable regions; there are {known}"
-        ))
+        Error::Query(format!("no domain named {pd:?} has attestable regions; there are {known}"))
     })
 }
 

@@ -3,15 +3,10 @@
 use std::time::Duration;
 
 use hydra_protocol::{
-    Authentic, Datagram, Hello, Keys, Nonce, Query, Refusal, Report, Request, Tag, Welcome,
+    Authentic, Cause, Datagram, Hello, Keys, Nonce, Query, Refusal, Report, Request, Tag, Welcome,
 };
 
-/// The first wait before sending again. It grows by half each time.
-const FIRST_WAIT: Duration = Duration::from_millis(100);
-
-/// The longest wait: twenty tries fit in ten seconds, and none comes fast enough to fill the
-/// queue of a device that is busy measuring.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+use crate::backoff::Backoff;
 
 /// After this many tries of a request the hello is repeated, in case the device has rebooted or
 /// the request has gone stale.
@@ -46,9 +41,8 @@ pub struct Session<'a> {
     welcome: Option<Authentic<Welcome>>,
     /// All are this session's own, so an answer to any is fresh. The last is the one being sent.
     requests: Vec<Authentic<Request>>,
-    tries: u32,
-    wait: Duration,
-    due: Duration,
+    backoff: Backoff,
+    postponed: Option<Answer>,
 }
 
 impl<'a> Session<'a> {
@@ -65,9 +59,8 @@ impl<'a> Session<'a> {
             nonces: Box::new(nonces),
             welcome: None,
             requests: Vec::new(),
-            tries: 0,
-            wait: FIRST_WAIT,
-            due: Duration::ZERO,
+            backoff: Backoff::default(),
+            postponed: None,
         }
     }
 
@@ -78,7 +71,7 @@ impl<'a> Session<'a> {
 
     /// When [`Self::transmit`] next has something to send.
     pub fn due(&self) -> Duration {
-        self.due
+        self.backoff.due
     }
 
     /// The device's latest answer to a hello.
@@ -86,16 +79,18 @@ impl<'a> Session<'a> {
         self.welcome.as_ref()
     }
 
+    /// The latest refusal whose cause will pass. It is the answer if time runs out first.
+    pub fn postponed(&self) -> Option<Answer> {
+        self.postponed
+    }
+
     /// The datagrams to send now.
     pub fn transmit(&mut self, now: Duration) -> Vec<Datagram> {
-        if now < self.due {
+        if !self.backoff.fire(now) {
             return Vec::new();
         }
-        self.due = now + self.wait;
-        self.wait = (self.wait * 3 / 2).min(LONGEST_WAIT);
-        self.tries += 1;
         let request = self.requests.last().map(|request| request.sealed().to_datagram());
-        let greet = request.is_none() || self.tries.is_multiple_of(TRIES_PER_HELLO);
+        let greet = request.is_none() || self.backoff.tries.is_multiple_of(TRIES_PER_HELLO);
         request.into_iter().chain(greet.then(|| self.hello.sealed().to_datagram())).collect()
     }
 
@@ -105,7 +100,14 @@ impl<'a> Session<'a> {
             Some(Answer::Report { request: self.request_named(&report.request)?, report })
         } else if let Some(refusal) = self.keys.open::<Refusal>(datagram) {
             self.request_named(&refusal.request)?;
-            Some(Answer::Refusal { platform: refusal.platform, cause: refusal.cause })
+            let answer = Answer::Refusal { platform: refusal.platform, cause: refusal.cause };
+            if !matches!(Cause::from_code(refusal.cause), Some(Cause::Busy | Cause::RateLimited)) {
+                return Some(answer);
+            }
+            // That request is spent. The next try starts again from a hello.
+            self.requests.retain(|request| *request.sealed().tag() != refusal.request);
+            self.postponed = Some(answer);
+            None
         } else {
             self.welcomed(self.keys.open(datagram)?)
         }
@@ -127,7 +129,7 @@ impl<'a> Session<'a> {
             let request =
                 Request::new(self.query, welcome.boot_id, welcome.now_ns.get(), (self.nonces)());
             self.requests.push(self.keys.seal(request));
-            (self.tries, self.wait, self.due) = (0, FIRST_WAIT, Duration::ZERO);
+            self.backoff = Backoff::default();
         }
         None
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hydra_manifest::Profile;
 use hydra_protocol::{DeviceKey, Keys, Nonce};
 use hydra_sim::{Faults, Link};
-use hydra_verifier::{Algorithm, Device, Lock, Platform, Query, Session, Verdict, select};
+use hydra_verifier::{Device, Platform, Query, Session, Verdict, select};
 
 fn nonce() -> Nonce {
     static COUNT: AtomicU64 = AtomicU64::new(0);
@@ -21,7 +21,7 @@ fn pair() -> (Device, hydra_sim::Device, Query) {
         hydra_sim::Device::new(key.clone(), reference.clone(), Profile::RESEARCH, [5; 16]);
     let (address, keys) = ("unused".parse().unwrap(), Keys::new(&key));
     let device = Device { address, platform: Platform::Simulator, keys, reference };
-    (device, simulated, Query { mac: Algorithm::HmacSha256, lock: Lock::None, selection })
+    (device, simulated, Query::new(selection))
 }
 
 /// Runs a session to its end, and returns the verdict and the report's sequence number.

@@ -4,83 +4,95 @@
 //! queue, so a retransmission gets nothing while its request runs, and the stored reply after.
 #![no_std]
 
+mod forest;
 mod measure;
+
+pub use forest::nodes_for;
 
 use core::borrow::Borrow;
 
 use hydra_freshness::History;
+use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Authentic, BootId, Cause, Datagram, DeviceKey, Health, Hello, Keys, PAGE, Platform, Refusal,
-    Report, Request, Sealed, Tag, Welcome,
+    Authentic, BootId, Cause, Datagram, DeviceKey, Health, Hello, Inspect, Keys, Message,
+    NodeSummary, Nodes, Platform, Refusal, Request, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
+use hydra_tree::Node;
+
+use forest::Forest;
 
 /// How many requests are remembered, and so how many verifiers can have one in flight without
 /// making another's go stale.
 pub const REMEMBERED: usize = 32;
 
-/// A private copy of one page.
-pub type Page = [u8; PAGE];
-
 /// What the attester needs from the machine that it runs on.
-pub trait Machine {
+pub trait Machine: Port {
     /// Goes into every reply.
     const PLATFORM: Platform;
 
     /// A clock that never goes back within a boot.
     fn now_ns(&self) -> u64;
 
-    /// Copies consecutive pages of an attestable region, all of which exist.
-    fn read(&mut self, region: usize, first_page: usize, pages: &mut [Page]);
-
     /// The crashes so far.
     fn health(&mut self) -> Health;
 }
 
-/// The holder of the key. `T` owns or borrows the [`Targets`].
-pub struct Attester<T> {
+/// The holder of the key. `T` owns or borrows the [`Targets`], and `N` the hash trees' nodes.
+pub struct Attester<T, N> {
     keys: Keys,
     boot_id: Option<BootId>,
     targets: T,
+    forest: Forest<N>,
     history: History<Tag, Datagram, REMEMBERED>,
     rate: RateLimit,
     measurements: u64,
+    /// The request that the locker last ran for, if it asked for a hold.
+    holder: Option<Tag>,
 }
 
-impl<T: Borrow<Targets>> Attester<T> {
-    /// An attester for one boot. Without a boot id it answers hellos only, to say so.
-    pub fn new(key: &DeviceKey, boot_id: Option<BootId>, targets: T) -> Self {
+impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
+    /// An attester for one boot, with as many blank nodes as [`nodes_for`] says.
+    ///
+    /// Without a boot id it measures nothing, and says so in answer to a hello.
+    pub fn new(key: &DeviceKey, boot_id: Option<BootId>, targets: T, nodes: N) -> Self {
         let profile = targets.borrow().profile;
         Self {
             keys: Keys::new(key),
             boot_id,
             targets,
+            forest: Forest::new(nodes),
             history: History::default(),
             rate: RateLimit::new(profile.interval_ns.get(), profile.burst.get()),
             measurements: 0,
+            holder: None,
         }
     }
 
     /// Takes a datagram from anyone, and returns the reply if it deserves one.
     pub fn handle(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
         let now_ns = machine.now_ns();
-        let Some(sealed) = Sealed::<Request>::parse(datagram) else {
-            return Some(self.welcome(&self.keys.open(datagram)?, machine));
-        };
-        let claimed = sealed.unverified();
-        if Some(claimed.boot_id) != self.boot_id
-            || !self.history.is_fresh(claimed.timestamp_ns.get(), now_ns)
-        {
-            return None;
+        if let Some(sealed) = Sealed::<Request>::parse(datagram) {
+            let claimed = sealed.unverified();
+            if Some(claimed.boot_id) != self.boot_id
+                || !self.history.is_fresh(claimed.timestamp_ns.get(), now_ns)
+            {
+                return None;
+            }
+            Some(self.answer(&self.keys.verify(sealed)?, now_ns, machine))
+        } else if let Some(hello) = self.keys.open(datagram) {
+            Some(self.welcome(&hello, machine))
+        } else if let Some(unlock) = self.keys.open(datagram) {
+            Some(self.unlock(&unlock, machine))
+        } else {
+            Some(self.inspect(&self.keys.open(datagram)?, now_ns))
         }
-        let request = self.keys.verify(sealed)?;
-        Some(self.answer(&request, now_ns, machine))
     }
 
     fn welcome<M: Machine>(&self, hello: &Authentic<Hello>, machine: &M) -> Datagram {
         let now_ns = machine.now_ns();
-        let welcome = Welcome {
+        self.seal(Welcome {
             platform: M::PLATFORM as u8,
             cause: self.boot_id.map_or(Cause::NoBootId as u8, |_| 0),
             reserved: [0; _],
@@ -89,8 +101,7 @@ impl<T: Borrow<Targets>> Attester<T> {
             now_ns: now_ns.into(),
             oldest_ns: self.history.oldest(now_ns).into(),
             release: self.targets.borrow().release,
-        };
-        self.keys.seal(welcome).sealed().to_datagram()
+        })
     }
 
     fn answer<M: Machine>(
@@ -103,48 +114,51 @@ impl<T: Borrow<Targets>> Attester<T> {
         if let Some(reply) = self.history.reply_to(&name) {
             return reply.clone();
         }
-        let reply = match self.serve(request, taken_ns, machine) {
-            Ok(report) => self.keys.seal(report).sealed().to_datagram(),
-            Err(cause) => {
-                let (platform, cause) = (M::PLATFORM as u8, cause as u8);
-                let refusal = Refusal { platform, cause, reserved: [0; _], request: name };
-                self.keys.seal(refusal).sealed().to_datagram()
-            }
+        let reply = match self.measure(request, taken_ns, machine) {
+            Ok(report) => self.seal(report),
+            Err(cause) => self.refuse::<M>(name, cause),
         };
         // Refusals are remembered too, or a rate-limited request could be replayed with success.
         self.history.remember(request.timestamp_ns.get(), name, reply.clone());
         reply
     }
 
-    fn serve<M: Machine>(
-        &mut self,
-        request: &Authentic<Request>,
-        taken_ns: u64,
-        machine: &mut M,
-    ) -> Result<Report, Cause> {
-        let query = request.query().ok_or(Cause::Unsupported)?;
-        let targets = self.targets.borrow();
-        targets.profile.permits(&query)?;
-        let extents = query.selection.extents(targets.regions.items())?;
-        if !self.rate.admit(taken_ns) {
-            return Err(Cause::RateLimited);
+    /// It can end only the hold that it names, so a replay does no harm.
+    fn unlock<M: Machine>(&self, unlock: &Authentic<Unlock>, machine: &mut M) -> Datagram {
+        let name = *unlock.sealed().tag();
+        match (self.holder == Some(unlock.request)).then(|| machine.call(Call::Unlock)) {
+            Some(Reply::Ended(consistency)) => self.seal(Unlocked { unlock: name, consistency }),
+            _ => self.refuse::<M>(name, Cause::NotHeld),
         }
+    }
 
-        let bytes = extents.clone().map(|extent| extent.offsets.len() as u64).sum();
-        let mut mac = self.keys.measurement(request, query.mac, bytes);
-        measure::absorb(&mut mac, extents, machine);
-        self.measurements += 1;
-        Ok(Report {
+    /// It reads the tree as the last incremental run left it, and no memory.
+    fn inspect(&mut self, inspect: &Authentic<Inspect>, now_ns: u64) -> Datagram {
+        let mut nodes = [NodeSummary::default(); _];
+        if let Some(tree) =
+            self.forest.tree(self.targets.borrow().regions.items(), inspect.region.into())
+        {
+            let fingerprint = self.keys.fingerprints(inspect, now_ns);
+            let children = tree.children(inspect.level, inspect.parent.get() as usize);
+            for (position, (summary, node)) in nodes.iter_mut().zip(children).enumerate() {
+                summary.fingerprint = fingerprint(position, &node.digest);
+                summary.written.set(node.written);
+            }
+        }
+        let (inspect, boot_id) = (*inspect.sealed().tag(), self.boot_id.unwrap_or_default());
+        self.seal(Nodes { inspect, boot_id, now_ns: now_ns.into(), nodes })
+    }
+
+    fn refuse<M: Machine>(&self, request: Tag, cause: Cause) -> Datagram {
+        self.seal(Refusal {
             platform: M::PLATFORM as u8,
-            mac: request.mac,
-            lock: request.lock,
-            reserved: 0,
-            request: *request.sealed().tag(),
-            measurement: mac.finish(),
-            sequence: self.measurements.into(),
-            bytes: bytes.into(),
-            health: machine.health(),
-            device_time_ns: machine.now_ns().saturating_sub(taken_ns).into(),
+            cause: cause as u8,
+            reserved: [0; _],
+            request,
         })
+    }
+
+    fn seal(&self, body: impl Message) -> Datagram {
+        self.keys.seal(body).sealed().to_datagram()
     }
 }

@@ -1,27 +1,78 @@
-//! Feeds a target's memory to a MAC.
+//! From an authentic, fresh request to its report.
 
-use hydra_protocol::{Extent, Mac, PAGE};
+use core::borrow::Borrow;
 
-use crate::{Machine, Page};
+use hydra_locking::{BATCH, Page, Row, Run};
+use hydra_manifest::Targets;
+use hydra_protocol::{Authentic, Cause, Output, PAGE, Report, Request, Shuffle, Status};
+use hydra_tree::{Digest, Node};
 
-/// Pages copied at a time: enough to spread the cost of entering the MAC, and few enough to stay
-/// in a 32 KiB data cache.
-const BATCH: usize = 4;
+use crate::forest::Look;
+use crate::{Attester, Machine};
 
 #[repr(align(64))]
-struct Batch([Page; BATCH]);
+struct Buffer([Page; BATCH]);
 
-/// The MAC sees only a private copy, so the target cannot change a block while it is in use.
-pub fn absorb(mac: &mut Mac, extents: impl Iterator<Item = Extent>, machine: &mut impl Machine) {
-    let Batch(batch) = &mut Batch([[0; PAGE]; BATCH]);
-    for Extent { region, offsets } in extents {
-        let end_page = offsets.end.div_ceil(PAGE);
-        for page in (offsets.start / PAGE..end_page).step_by(BATCH) {
-            let pages = &mut batch[..BATCH.min(end_page - page)];
-            machine.read(region, page, pages);
-            let (bytes, base) = (pages.as_flattened(), page * PAGE);
-            let end = bytes.len().min(offsets.end - base);
-            mac.update(&bytes[offsets.start.saturating_sub(base)..end]);
+impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
+    pub(crate) fn measure<M: Machine>(
+        &mut self,
+        request: &Authentic<Request>,
+        taken_ns: u64,
+        machine: &mut M,
+    ) -> Result<Report, Cause> {
+        let query = request.query().ok_or(Cause::Unsupported)?;
+        let targets = self.targets.borrow();
+        targets.profile.permits(&query)?;
+        let regions = targets.regions.items();
+        let extents = query.selection.extents(regions)?;
+        if !self.rate.admit(taken_ns) {
+            return Err(Cause::RateLimited);
         }
+
+        let (Buffer(buffer), row) = (&mut Buffer([[0; PAGE]; BATCH]), Row::of(query.lock));
+        let mut run = Run::begin(machine, regions, buffer, row, &query)?;
+        self.measurements += 1;
+        if row.is_some() {
+            self.holder = (query.hold_ms > 0).then_some(*request.sealed().tag());
+        }
+
+        let mut look = Look::new(self.measurements, taken_ns);
+        let mac = if let Some(max_age_s) = query.incremental {
+            let numbers = extents.map(|extent| extent.region);
+            let length = (numbers.clone().count() * size_of::<Digest>()) as u64;
+            let mut mac = self.keys.measurement(request, query.mac, length);
+            self.forest.note_writes(regions, &mut run, look.number);
+            for number in numbers {
+                mac.update(&self.forest.update(regions, number, &mut run, max_age_s, &mut look));
+            }
+            mac
+        } else {
+            look.bytes = extents.clone().map(|extent| extent.offsets.len() as u64).sum();
+            let mut mac = self.keys.measurement(request, query.mac, look.bytes);
+            let shuffle = query.shuffle.then(|| self.keys.shuffle(request));
+            for extent in Shuffle::order(shuffle.as_ref(), extents, regions) {
+                run.read(&extent, |bytes| mac.update(bytes));
+            }
+            mac
+        };
+
+        let consistency = run.finish();
+        let complete = consistency.status == Status::Complete as u8;
+        Ok(Report {
+            platform: M::PLATFORM as u8,
+            mac: request.mac,
+            lock: request.lock,
+            reserved: 0,
+            request: *request.sealed().tag(),
+            // A CBC-MAC that was cut short is not one of the length that it announced.
+            measurement: if complete { mac.finish() } else { Output::default() },
+            sequence: self.measurements.into(),
+            bytes: look.bytes.into(),
+            health: machine.health(),
+            consistency,
+            digest_age_ns: look.digest_age_ns.into(),
+            last_written: look.last_written.into(),
+            device_time_ns: machine.now_ns().saturating_sub(taken_ns).into(),
+        })
     }
 }

@@ -1,18 +1,38 @@
 //! The protocol's rules, as the device keeps them.
 
-use hydra_attest::{Attester, Machine, Page, REMEMBERED};
+use hydra_attest::{Attester, Machine, REMEMBERED, nodes_for};
 use hydra_freshness::WINDOW_NS;
+use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::{List, Profile, Region, Targets};
 use hydra_protocol::*;
+use hydra_tree::Node;
+use zerocopy::FromZeros;
 
 const START: u64 = 0x20_0000;
-const PAGES: usize = 9;
+const PAGES: usize = 20;
 const BOOT: BootId = BootId { count: zerocopy::U64::new(5), salt: [6; 16] };
 
+/// A machine with one region that nothing can write, so that its locker has nothing to do.
 struct Fake {
     now_ns: u64,
     memory: Vec<u8>,
     reads: usize,
+}
+
+impl Port for Fake {
+    fn call(&mut self, call: Call) -> Reply {
+        match call {
+            Call::Finish => {
+                Reply::Ended(Consistency { status: Status::Complete as u8, ..Default::default() })
+            }
+            _ => Reply::Done,
+        }
+    }
+
+    fn read(&mut self, _: Source, first_page: usize, pages: &mut [Page]) {
+        self.reads += 1;
+        pages.copy_from_slice(&self.memory.as_chunks().0[first_page..][..pages.len()]);
+    }
 }
 
 impl Machine for Fake {
@@ -22,18 +42,13 @@ impl Machine for Fake {
         self.now_ns
     }
 
-    fn read(&mut self, _: usize, first_page: usize, pages: &mut [Page]) {
-        self.reads += 1;
-        pages.copy_from_slice(&self.memory.as_chunks().0[first_page..][..pages.len()]);
-    }
-
     fn health(&mut self) -> Health {
         Health::default()
     }
 }
 
 struct Bench {
-    attester: Attester<Targets>,
+    attester: Attester<Targets, Vec<Node>>,
     machine: Fake,
     keys: Keys,
     nonces: u128,
@@ -42,12 +57,19 @@ struct Bench {
 impl Bench {
     fn new(profile: Profile, boot_id: Option<BootId>) -> Self {
         let size = (PAGES * PAGE) as u64;
-        let region = Region { start: START.into(), size: size.into(), window: 0.into() };
-        let targets = Targets { release: [3; 16], profile, regions: List::new(&[region]).unwrap() };
+        let frame_size = (PAGE as u32).into();
+        let regions =
+            [Region { start: START.into(), size: size.into(), frame_size, ..Region::new_zeroed() }];
+        let targets = Targets { release: [3; 16], profile, regions: List::new(&regions).unwrap() };
         let key = DeviceKey::new([1; 32]);
         let memory = (0..size).map(|n| (n % 251) as u8).collect();
         Self {
-            attester: Attester::new(&key, boot_id, targets),
+            attester: Attester::new(
+                &key,
+                boot_id,
+                targets,
+                vec![Node::default(); nodes_for(&regions)],
+            ),
             machine: Fake { now_ns: 2 * WINDOW_NS, memory, reads: 0 },
             keys: Keys::new(&key),
             nonces: 0,
@@ -63,7 +85,7 @@ impl Bench {
         self.nonces += 1;
         self.machine.now_ns += 1;
         let selection = Selection::Regions(RegionSet(1));
-        let query = Query { mac: Algorithm::HmacSha256, lock: Lock::None, selection };
+        let query = Query::new(selection);
         let mut request = Request::new(query, BOOT, self.machine.now_ns, self.nonces.to_be_bytes());
         change(&mut request);
         self.keys.seal(request)
@@ -104,7 +126,7 @@ fn a_welcome_answers_its_hello_and_is_no_larger() {
 #[test]
 fn a_range_is_measured_to_the_byte_wherever_it_lies() {
     let mut bench = Bench::research();
-    let edges = [0, 1, PAGE - 1, PAGE, PAGE + 1, 4 * PAGE, 5 * PAGE + 7, PAGES * PAGE];
+    let edges = [0, 1, PAGE - 1, PAGE, PAGE + 1, 16 * PAGE, 17 * PAGE + 7, PAGES * PAGE];
     for (start, end) in edges.iter().flat_map(|a| edges.map(|b| (*a, b))).filter(|(a, b)| a < b) {
         let request = bench.request(range(START + start as u64, START + end as u64));
         let report: Report = bench.ask(&request);
@@ -184,6 +206,9 @@ fn each_refusal_names_its_cause() {
     assert_eq!(bench.refusal(|r| r.scope = 99), Some(Cause::Unsupported));
     assert_eq!(bench.refusal(|r| r.reserved[0] = 1), Some(Cause::Unsupported));
     assert_eq!(bench.refusal(|r| r.mac = Algorithm::Speck as u8), Some(Cause::MacForbidden));
+    assert_eq!(bench.refusal(|r| r.options = 4), Some(Cause::Unsupported));
+    assert_eq!(bench.refusal(|r| r.hold_ms = 1.into()), Some(Cause::Unsupported));
+    assert_eq!(bench.refusal(|r| r.lock = Lock::Atomic as u8), Some(Cause::LockForbidden));
     assert_eq!(bench.refusal(|r| r.selection[1] = 3.into()), Some(Cause::UnknownRegion));
     assert_eq!(bench.refusal(range(START, START)), Some(Cause::BadRange));
     assert_eq!(bench.refusal(range(START, u64::MAX)), Some(Cause::BadRange));
@@ -212,4 +237,49 @@ fn without_a_boot_id_it_says_so_and_measures_nothing() {
     assert_eq!(welcome.cause, Cause::NoBootId as u8);
     let request = bench.request(|request| request.boot_id = welcome.boot_id);
     assert_eq!(bench.send(&request), None);
+}
+
+#[test]
+fn a_digest_is_used_until_it_is_as_old_as_the_request_allows() {
+    let mut bench = Bench::research();
+    let mut look = |after_s: u64| {
+        bench.machine.now_ns += after_s * 1_000_000_000;
+        let request = bench.request(|r| (r.options, r.max_age_s) = (2, 60.into()));
+        let report: Report = bench.ask(&request);
+        (report.bytes.get() as usize / PAGE, report.digest_age_ns.get() / 1_000_000_000)
+    };
+    assert_eq!(
+        [0, 30, 29, 1, 5].map(&mut look),
+        [(PAGES, 0), (0, 30), (0, 59), (PAGES, 0), (0, 5)]
+    );
+}
+
+#[test]
+fn nodes_show_no_digest_and_no_two_replies_can_be_compared() {
+    let mut bench = Bench::research();
+    let request = bench.request(|request| request.options = 2);
+    bench.ask::<_, Report>(&request);
+    bench.machine.memory.fill(0);
+    let request = bench.request(|request| request.options = 2);
+    bench.ask::<_, Report>(&request);
+
+    // All pages are now equal, and the inspect is a replay. Still no fingerprint comes twice.
+    let inspect = bench.keys.seal(Inspect::new_zeroed());
+    let mut seen = std::collections::HashSet::new();
+    for _ in 0..2 {
+        bench.machine.now_ns += 1;
+        let nodes: Nodes = bench.ask(&inspect);
+        assert!(nodes.nodes.iter().all(|node| seen.insert(node.fingerprint)));
+    }
+    assert_eq!(bench.send(&inspect).unwrap().len(), inspect.sealed().to_datagram().len());
+
+    for (region, level, parent) in [(1, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, u32::MAX)] {
+        let outside = bench.keys.seal(Inspect {
+            region,
+            level,
+            parent: parent.into(),
+            ..Inspect::new_zeroed()
+        });
+        assert_eq!(bench.ask::<_, Nodes>(&outside).nodes, [NodeSummary::default(); ARITY]);
+    }
 }

@@ -24,6 +24,13 @@ pub struct BootId {
     pub salt: Salt,
 }
 
+impl core::fmt::Display for BootId {
+    /// Its bytes in hexadecimal.
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.as_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
 /// The store failed, or is absent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StoreError;

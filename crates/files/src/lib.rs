@@ -1,13 +1,17 @@
-//! The files that users keep: keys, references and device files. `docs/formats.md` describes them.
+//! The files that users keep: keys, references, device files and looks.
+//!
+//! `docs/formats.md` describes them.
 
 mod device;
 mod error;
 mod io;
 pub mod key;
+mod looks;
 mod reference;
 pub mod typed;
 
 pub use device::DeviceFile;
 pub use error::FileError;
 pub use io::{Visibility, create, read_text, read_toml, replace};
+pub use looks::Looks;
 pub use reference::{Reference, Region, Symbol};

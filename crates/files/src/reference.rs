@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
+use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -16,10 +18,17 @@ const LIMIT: u64 = 2 << 30;
 const FIX: &str = "restore the reference that was built with the device's image";
 
 /// What a release's attestable regions should hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Reference {
     contents: Contents,
     release: ReleaseId,
+    trees: OnceLock<Vec<Tree<Vec<Node>>>>,
+}
+
+impl PartialEq for Reference {
+    fn eq(&self, other: &Self) -> bool {
+        (self.release, &self.contents) == (other.release, &other.contents)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,8 +48,12 @@ pub struct Region {
     pub start: u64,
     /// The address after its last, at the start of a page.
     pub end: u64,
+    /// The size of the pages that it is mapped and locked in.
+    pub page_size: usize,
     /// Whether any domain can write it.
     pub writable: bool,
+    /// Whether a healthy device writes it, and puts the bytes back.
+    pub writes_expected: bool,
     /// The functions and objects in it, in order of address.
     pub symbols: Vec<Symbol>,
     /// What it should hold.
@@ -63,6 +76,10 @@ impl Bounds for Region {
     fn bounds(&self) -> Range<u64> {
         self.start..self.end
     }
+
+    fn frame_size(&self) -> usize {
+        self.page_size
+    }
 }
 
 impl std::fmt::Display for Region {
@@ -81,7 +98,7 @@ impl Reference {
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
         let contents = Contents { supervised, regions };
-        Self { release: release_of(&contents.encode()), contents }
+        Self { release: release_of(&contents.encode()), contents, trees: OnceLock::new() }
     }
 
     /// Names these contents. A device reports the one that its image was built with.
@@ -92,6 +109,18 @@ impl Reference {
     /// The regions, by the number that requests use.
     pub fn regions(&self) -> &[Region] {
         &self.contents.regions
+    }
+
+    /// The regions' hash trees, which are worked out on first use and kept.
+    pub fn trees(&self) -> &[Tree<Vec<Node>>] {
+        let tree = |region: &Region| {
+            let shape = Shape { pages: region.bytes.len() / PAGE };
+            let mut tree = Tree { shape, nodes: vec![Node::default(); shape.nodes()] };
+            tree.hash_pages(0, &region.bytes);
+            tree.settle();
+            tree
+        };
+        self.trees.get_or_init(|| self.regions().iter().map(tree).collect())
     }
 
     /// The name of the supervised domain with this id.
@@ -119,7 +148,7 @@ impl Reference {
             return Err(damaged());
         }
         let contents = Contents::decode(rest).ok_or_else(|| error("its index is malformed"))?;
-        Ok(Self { contents, release: release_of(&file) })
+        Ok(Self { contents, release: release_of(&file), trees: OnceLock::new() })
     }
 }
 
@@ -138,7 +167,9 @@ impl Contents {
         let (index, mut rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         let mut contents: Self = serde_json::from_slice(index).ok()?;
         for region in &mut contents.regions {
-            let whole_pages = (region.start | region.end).is_multiple_of(PAGE as u64);
+            let whole_pages = region.page_size >= PAGE
+                && region.page_size.is_power_of_two()
+                && (region.start | region.end).is_multiple_of(region.page_size as u64);
             let size =
                 region.end.checked_sub(region.start).filter(|size| whole_pages && *size > 0)?;
             region.bytes = rest.split_off(..usize::try_from(size).ok()?)?.to_vec();

@@ -111,13 +111,23 @@ fn reference_file(index: &str) -> Vec<u8> {
     [&file[..], &Sha256::digest(&file)].concat()
 }
 
-const INDEX: &str = r#"{"supervised":{"1":"w"},"regions":[{"pd":"w","name":"code","start":4096,"end":8192,"writable":false,"symbols":[{"name":"f","start":4096,"end":4100}]}]}"#;
+const INDEX: &str = r#"{"supervised":{"1":"w"},"regions":[{"pd":"w","name":"code","start":4096,"end":8192,"page_size":4096,"writable":false,"writes_expected":false,"symbols":[{"name":"f","start":4096,"end":4100}]}]}"#;
 
 #[test]
 fn version_1_of_the_reference_has_these_bytes() {
     let symbols = vec![Symbol { name: "f".into(), start: 4096, end: 4100 }];
     let (pd, name, bytes) = ("w".into(), "code".into(), vec![7; 4096]);
-    let region = Region { pd, name, start: 4096, end: 8192, writable: false, symbols, bytes };
+    let region = Region {
+        pd,
+        name,
+        start: 4096,
+        end: 8192,
+        page_size: 4096,
+        writable: false,
+        writes_expected: false,
+        symbols,
+        bytes,
+    };
     let reference = Reference::new([(1, "w".into())].into(), vec![region]);
     assert_eq!(load(&reference_file(INDEX), Reference::load), Ok(reference));
 }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use hydra_files::{Reference, Region};
-use hydra_manifest::{self as manifest, Child, List, Profile, Supervision, Targets};
+use hydra_manifest::{Child, List, MAX_CHILDREN};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
 use crate::Layout;
 use crate::capdl::{Image, Kind, Rights};
 use crate::elf::pages_of;
-use crate::plan::{Plan, Source, Target};
+use crate::plan::{Plan, window};
 use crate::system::System;
+use crate::target::Target;
 
 /// The Microkit slot that a domain receives on.
 const INPUT_SLOT: u32 = 1;
@@ -30,10 +31,12 @@ impl Editor<'_> {
     /// Points attest's placeholder pages at the frames that each target executes.
     pub fn open_code_windows(&mut self) -> Result<()> {
         let attest = self.system.domains[self.plan.attest].name;
-        for target in self.plan.targets.iter().filter(|t| matches!(t.source, Source::Code)) {
+        for (number, target) in
+            self.plan.targets.iter().enumerate().filter(|(_, t)| t.memory.is_none())
+        {
             let domain = self.system.domains[target.domain].name;
             let pages = &self.plan.programs[target.domain].code;
-            open_window(&mut self.image, (attest, target.window), (domain, pages))?;
+            open_window(&mut self.image, (attest, window(number)), (domain, pages))?;
         }
         Ok(())
     }
@@ -57,7 +60,7 @@ impl Editor<'_> {
 
     /// Gives the fault handler a window on each restartable child's data, stack and IPC buffer,
     /// and a copy of the data as it starts. No attestable region is among them.
-    pub fn prepare_restarts(&mut self) -> Result<Supervision> {
+    pub fn prepare_restarts(&mut self) -> Result<List<Child, MAX_CHILDREN>> {
         let handler = self.system.domains[self.plan.fault_handler].name;
         let mut children = Vec::new();
         for supervised in &self.plan.children {
@@ -84,7 +87,7 @@ impl Editor<'_> {
             }
             children.push(child);
         }
-        Ok(Supervision { children: List::new(&children).context("over 62 supervised domains")? })
+        List::new(&children).context("over 62 supervised domains")
     }
 
     /// The reference, read through each target's own page tables in the final image.
@@ -98,32 +101,27 @@ impl Editor<'_> {
     fn region(&self, target: &Target) -> Result<Region> {
         let (pd, program) =
             (self.system.domains[target.domain].name, &self.plan.programs[target.domain]);
-        let (size, writable) = match target.source {
-            Source::Code => ((program.code.len() * PAGE) as u64, false),
-            Source::Region(name) => {
-                (self.image.region_size(name), self.system.maps_of(name).any(|m| m.is_writable()))
-            }
-        };
+        let size = self.size_of(target);
         let (name, start, end) = (target.name, target.start, target.start + size);
         let bytes = self.image.read(pd, start..end);
         let bytes = bytes.with_context(|| format!("{pd}/{name} cannot be attested"))?;
         let symbols = program.symbols.iter().filter(|s| s.start < end && start < s.end).cloned();
         let symbols = symbols.collect();
-        Ok(Region { pd: pd.into(), name: name.into(), start, end, writable, symbols, bytes })
+        Ok(Region {
+            pd: pd.into(),
+            name: name.into(),
+            start,
+            end,
+            page_size: self.image.mapping(pd, start)?.size as usize,
+            writable: !target.writers.is_empty(),
+            writes_expected: target.writes_expected,
+            symbols,
+            bytes,
+        })
     }
 
-    /// What attest is told.
-    pub fn targets(&self, reference: &Reference, profile: Profile) -> Targets {
-        let regions = reference.regions().iter().zip(&self.plan.targets);
-        let regions: Vec<_> = regions
-            .map(|(region, target)| manifest::Region {
-                start: region.start.into(),
-                size: (region.end - region.start).into(),
-                window: target.window.into(),
-            })
-            .collect();
-        let regions = List::new(&regions).expect("the plan counted them");
-        Targets { release: reference.release(), profile, regions }
+    pub fn size_of(&self, target: &Target) -> u64 {
+        target.memory.map_or((target.most_pages * PAGE) as u64, |name| self.image.region_size(name))
     }
 
     pub fn layout(&self, reference: &Reference) -> Result<Layout> {

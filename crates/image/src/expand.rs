@@ -8,10 +8,14 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
-use hydra_protocol::PAGE;
+use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
+use hydra_protocol::{Lock, PAGE};
+use hydra_tree::{Node, Shape};
 
 use crate::board::Board;
-use crate::plan::{Plan, Source};
+use crate::capdl;
+use crate::locks::FRAME_TABLE;
+use crate::plan::{Plan, TREES, window};
 use crate::system::{Element, Fill, NAMESPACE, System};
 
 struct Expansion<'a> {
@@ -21,24 +25,38 @@ struct Expansion<'a> {
 }
 
 /// Returns the stock description. The prefill files that it names are written to `scratch`.
-pub fn expand(system: &System, plan: &Plan, board: &Board, scratch: &Path) -> Result<String> {
+pub fn expand(
+    system: &System,
+    plan: &Plan,
+    board: &Board,
+    profile: &Profile,
+    scratch: &Path,
+) -> Result<String> {
     let mut expansion = Expansion { scratch, edits: Vec::new(), regions: String::new() };
     for element in system.root.descendants() {
         expansion.replace_extensions(element, board)?;
     }
 
-    let attest = system.domains[plan.attest].element;
-    for target in &plan.targets {
-        let region = match target.source {
-            Source::Region(name) => name.to_owned(),
-            Source::Code => {
-                expansion.placeholder(plan.programs[target.domain].code.len(), false)?
-            }
+    let [attest, fault_handler] =
+        [plan.attest, plan.fault_handler].map(|d| system.domains[d].element);
+    for (number, target) in plan.targets.iter().enumerate() {
+        let region = match target.memory {
+            Some(name) => name.to_owned(),
+            None => expansion.placeholder(target.most_pages, false)?,
         };
-        expansion.map(attest, &region, target.window, "r");
+        expansion.map(attest, &region, window(number), "r");
+        if !target.writers.is_empty() {
+            let perms = if profile.allows(Lock::CopyWriteback) { "rw" } else { "r" };
+            expansion.map(fault_handler, &region, window(number), perms);
+        }
     }
+    let nodes: usize =
+        plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
+    let trees = expansion.placeholder((nodes * size_of::<Node>()).div_ceil(PAGE), false)?;
+    expansion
+        .append(attest, format!(r#"<map mr="{trees}" vaddr="{TREES:#x}" {}/>"#, setvars("trees")));
+    expansion.lock_capabilities(system, plan)?;
 
-    let fault_handler = system.domains[plan.fault_handler].element;
     for restart in plan.children.iter().filter_map(|child| child.restart.as_ref()) {
         let state = expansion.placeholder(restart.state_pages, false)?;
         expansion.map(fault_handler, &state, restart.state, "rw");
@@ -59,13 +77,15 @@ impl Expansion<'_> {
             self.edits.push((element.node.range(), stock));
         }
         for attribute in element.node.attributes().filter(|a| a.namespace() == Some(NAMESPACE)) {
-            let stock = if attribute.name() == "as" {
-                setvars(element.name("hydra:as")?)
-            } else {
-                let fill = Fill::ALL.iter().find(|(_, name, _)| *name == attribute.value());
-                let (_, _, size) =
-                    fill.ok_or_else(|| element.error("this hydra:fill is unknown"))?;
-                self.prefill(size.div_ceil(PAGE))?
+            let stock = match attribute.name() {
+                "as" => setvars(element.name("hydra:as")?),
+                "fill" => {
+                    let fill = Fill::ALL.iter().find(|(_, name, _)| *name == attribute.value());
+                    let (_, _, size) =
+                        fill.ok_or_else(|| element.error("this hydra:fill is unknown"))?;
+                    self.prefill(size.div_ceil(PAGE))?
+                }
+                _ => String::new(),
             };
             self.edits.push((attribute.range(), stock));
         }
@@ -92,6 +112,27 @@ impl Expansion<'_> {
             write!(stock, r#"<irq irq="{irq}" id="{id}" trigger="{trigger}"/>"#)?;
         }
         Ok(stock)
+    }
+
+    /// Gives the fault handler its children's address spaces, and stand-ins for the frame table and
+    /// for its capability to that.
+    fn lock_capabilities(&mut self, system: &System, plan: &Plan) -> Result<()> {
+        let entries =
+            plan.targets.iter().map(|target| target.writers.len() * target.most_pages).sum();
+        std::fs::write(self.scratch.join("hydra_frames.bin"), capdl::room_for_table(entries))?;
+        write!(
+            self.regions,
+            r#"<memory_region name="{FRAME_TABLE}" page_size="0x200000" prefill_path="hydra_frames.bin"/>"#
+        )?;
+        let handler = &system.domains[plan.fault_handler];
+        let mut cspace =
+            format!(r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#, handler.name);
+        for child in &plan.children {
+            let (slot, name) = (FIRST_VSPACE_SLOT + child.id, system.domains[child.domain].name);
+            write!(cspace, r#"<cap_vspace slot="{slot}" pd="{name}"/>"#)?;
+        }
+        self.append(handler.element, cspace + "</cspace>");
+        Ok(())
     }
 
     /// Attributes for a region whose bytes stand in the image, where they can be overwritten.

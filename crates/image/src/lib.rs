@@ -7,10 +7,12 @@ mod elf;
 mod expand;
 mod identity;
 mod layout;
+mod locks;
 mod plan;
 mod release;
 mod sdk;
 mod system;
+mod target;
 
 pub use elf::Program;
 pub use identity::{Identity, StaticIp};

@@ -1,18 +1,29 @@
-//! Works out what the description asks this tool to add: windows on targets, and restarts.
+//! Works out what the description asks this tool to add: windows on targets, locks and restarts.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use hydra_manifest::{MAX_CHILDREN, Policy};
 use hydra_protocol::{MAX_REGIONS, PAGE};
 
 use crate::Program;
 use crate::system::{Domain, Element, Fill, System};
+use crate::target::{Context, Target};
 
-/// Where added mappings start, far above anything that a description would choose.
-const FIRST_WINDOW: u64 = 0x40_0000_0000;
+/// The room for each added mapping. No board has this much RAM to give to one region.
+const STRIDE: u64 = 0x8000_0000;
 
-/// The room for each. No region is larger, since no board has this much RAM to give.
-const WINDOW_STRIDE: u64 = 0x8000_0000;
+/// Added mappings lie far above anything that a description would choose. These are the fault
+/// handler's windows on its children, two for each id.
+const CHILD_WINDOWS: u64 = 0x40_0000_0000;
+
+/// Attest's hash trees.
+pub const TREES: u64 = 0x40_0000_0000;
+
+/// Where attest and the fault handler both see the target with this number.
+pub const fn window(target: usize) -> u64 {
+    0x80_0000_0000 + target as u64 * STRIDE
+}
 
 /// Domains are named by their index in [`System::domains`].
 pub struct Plan<'a> {
@@ -21,29 +32,14 @@ pub struct Plan<'a> {
     pub fault_handler: usize,
     pub targets: Vec<Target<'a>>,
     pub children: Vec<Supervised>,
-}
-
-/// An attestable region.
-pub struct Target<'a> {
-    pub domain: usize,
-    pub name: &'a str,
-    pub start: u64,
-    pub source: Source<'a>,
-    /// Where attest will see it.
-    pub window: u64,
-}
-
-pub enum Source<'a> {
-    /// The program's code.
-    Code,
-    /// The `<memory_region>` with this name.
-    Region(&'a str),
+    pub policy: Policy,
 }
 
 /// A child of the fault handler.
 pub struct Supervised {
     pub domain: usize,
     pub id: u8,
+    pub passive: bool,
     pub restart: Option<Restart>,
 }
 
@@ -55,76 +51,67 @@ pub struct Restart {
     pub initial_pages: usize,
 }
 
+/// The file that `element` names.
+pub fn find(search_path: &[PathBuf], file: &str, element: Element) -> Result<PathBuf> {
+    let found = search_path.iter().map(|folder| folder.join(file)).find(|path| path.exists());
+    found.ok_or_else(|| element.error(format!("{file} is in none of {search_path:?}")))
+}
+
 impl<'a> Plan<'a> {
     pub fn new(system: &System<'a>, search_path: &[PathBuf]) -> Result<Self> {
-        let load = |domain: &Domain| {
-            let mut paths = search_path.iter().map(|folder| folder.join(domain.program));
-            let missing = || format!("{} is in none of {search_path:?}", domain.program);
-            Program::load(
-                &paths.find(|p| p.exists()).ok_or_else(|| domain.element.error(missing()))?,
-            )
-        };
+        let load =
+            |domain: &Domain| Program::load(&find(search_path, domain.program, domain.element)?);
         let mut plan = Self {
             programs: system.domains.iter().map(load).collect::<Result<_>>()?,
             attest: system.reader_of(Fill::Secret)?.0,
             fault_handler: system.reader_of(Fill::Supervision)?.0,
             targets: Vec::new(),
             children: Vec::new(),
+            policy: Policy::Stall,
         };
         if system.reader_of(Fill::Targets)?.0 != plan.attest {
             return Err(system.root.error("one domain must map both the secret and the targets"));
         }
-        for (index, domain) in system.domains.iter().enumerate() {
-            for element in domain.element.children("hydra:attestable") {
-                plan.add_target(system, index, element)?;
-            }
-            plan.add_child(system, index)?;
+        for domain in 0..system.domains.len() {
+            plan.add_child(system, domain)?;
+            plan.read_policy(system, domain)?;
         }
-        if plan.targets.is_empty() {
-            return Err(system
-                .root
-                .error("nothing to attest; add a <hydra:attestable> to a domain"));
-        }
+        plan.check_snapshot(system)?;
+        plan.add_targets(system, search_path)?;
         Ok(plan)
     }
 
-    fn add_target(
-        &mut self,
-        system: &System<'a>,
-        domain: usize,
-        element: Element<'a>,
-    ) -> Result<()> {
-        let name = element.name("name")?;
-        ensure!(domain != self.attest, element.error("attest holds the key, and is no target"));
-        ensure!(self.targets.len() < MAX_REGIONS, element.error("over 128 attestable regions"));
-        ensure!(
-            !self.targets.iter().any(|target| (target.domain, target.name) == (domain, name)),
-            element.error(format!("this domain already has a region named {name}"))
-        );
-        let (source, start) = match (element.get("elf"), element.get("mr")) {
-            (Some("code"), None) => {
-                let code = &self.programs[domain].code;
-                let gapless = code.windows(2).all(|pair| pair[1] == pair[0] + PAGE as u64);
-                let start = code.first().filter(|_| gapless);
-                (Source::Code, *start.ok_or_else(|| element.error("the code is not in one piece"))?)
-            }
-            (None, Some(_)) => {
-                let region = element.name("mr")?;
-                let map =
-                    system.maps_of(region).find(|map| map.node.parent() == element.node.parent());
-                let (Some(map), Some(declared)) = (map, system.region(region)) else {
-                    return Err(element.error(format!("this domain maps no region named {region}")));
-                };
+    fn add_targets(&mut self, system: &System<'a>, search_path: &[PathBuf]) -> Result<()> {
+        let context =
+            Context { system, programs: &self.programs, children: &self.children, search_path };
+        for (index, domain) in system.domains.iter().enumerate() {
+            for element in domain.element.children("hydra:attestable") {
                 ensure!(
-                    declared.get("hydra:fill").is_none() && map.get("cached") != Some("false"),
-                    element.error("uncached and hydra:fill regions cannot be attested")
+                    index != self.attest,
+                    element.error("attest holds the key, and is no target")
                 );
-                (Source::Region(region), map.number("vaddr")?)
+                ensure!(
+                    self.targets.len() < MAX_REGIONS,
+                    element.error("over 128 attestable regions")
+                );
+                let new = context.target(index, element)?;
+                for old in &self.targets {
+                    ensure!(
+                        (old.domain, old.name) != (index, new.name),
+                        element
+                            .error(format!("this domain already has a region named {}", new.name))
+                    );
+                    ensure!(
+                        old.memory.is_none() || old.memory != new.memory,
+                        element.error(
+                            "this region is attestable already, and is locked in all its writers"
+                        )
+                    );
+                }
+                self.targets.push(new);
             }
-            _ => return Err(element.error("give either elf=\"code\" or mr=\"NAME\"")),
-        };
-        let window = FIRST_WINDOW + self.targets.len() as u64 * WINDOW_STRIDE;
-        self.targets.push(Target { domain, name, start, source, window });
+        }
+        ensure!(!self.targets.is_empty(), system.root.error("no domain has a <hydra:attestable>"));
         Ok(())
     }
 
@@ -135,21 +122,63 @@ impl<'a> Plan<'a> {
             let problem = "only a child of the fault handler can be restarted";
             return restart.map_or(Ok(()), |restart| Err(restart.error(problem)));
         }
-        let id = element.number("id")?;
-        ensure!(id < hydra_manifest::MAX_CHILDREN as u64, element.error("`id` must be below 62"));
+        let (id, passive) = (element.number("id")?, element.get("passive") == Some("true"));
+        ensure!(id < MAX_CHILDREN as u64, element.error("`id` must be below 62"));
         ensure!(
-            restart.is_none() || element.get("passive") != Some("true"),
+            restart.is_none() || !passive,
             element.error("a passive domain never runs again once stopped, so it cannot restart")
         );
         let initial_pages = self.programs[domain].data.len();
-        let state = FIRST_WINDOW + id * 2 * WINDOW_STRIDE;
+        let state = CHILD_WINDOWS + id * 2 * STRIDE;
         let restart = restart.map(|_| Restart {
             state,
             state_pages: initial_pages + stack_size as usize / PAGE + 1,
-            initial: state + WINDOW_STRIDE,
+            initial: state + STRIDE,
             initial_pages,
         });
-        self.children.push(Supervised { domain, id: id as u8, restart });
+        self.children.push(Supervised { domain, id: id as u8, passive, restart });
         Ok(())
+    }
+
+    fn read_policy(&mut self, system: &System, domain: usize) -> Result<()> {
+        let element = system.domains[domain].element;
+        if let Some(name) = element.get("hydra:on_locked_write") {
+            let policy = Policy::ALL
+                .iter()
+                .find(|(_, known)| *known == name && domain == self.fault_handler);
+            let problem =
+                "hydra:on_locked_write is stall, abort or stop, and goes on the fault handler";
+            self.policy = policy.ok_or_else(|| element.error(problem))?.0;
+        }
+        Ok(())
+    }
+
+    /// Whoever else could write the snapshot space could forge a measurement.
+    fn check_snapshot(&self, system: &System<'a>) -> Result<()> {
+        let [handler, attest] =
+            [self.fault_handler, self.attest].map(|d| system.domains[d].element);
+        let named = |domain: Element<'a>| {
+            domain.children("map").find(|m| m.get("hydra:as") == Some("snapshot"))
+        };
+        let (Some(written), Some(read)) = (named(handler), named(attest)) else {
+            return Err(
+                handler.error("this domain and attest each need a map with hydra:as=\"snapshot\"")
+            );
+        };
+        let region = written.name("mr")?;
+        ensure!(
+            written.is_writable(),
+            written.error("the fault handler must be able to write this")
+        );
+        ensure!(
+            read.get("mr") == Some(region) && !read.is_writable(),
+            read.error(format!("attest's snapshot must be {region}, with perms=\"r\""))
+        );
+        match system.maps_of(region).find(|map| ![written.node, read.node].contains(&map.node)) {
+            Some(other) => {
+                Err(other.error("only the fault handler and attest may map the snapshot space"))
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hydra_files::Reference;
-use hydra_manifest::Profile;
+use hydra_manifest::{Profile, Supervision, Targets};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::board::Board;
@@ -79,21 +79,22 @@ impl Release {
         let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let scratch: &Path = scratch.path();
-        let stock = expand::expand(&system, &plan, &board, scratch)?;
+        let stock = expand::expand(&system, &plan, &board, &profile, scratch)?;
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch)?;
 
         let mut editor = Editor { image: Image::open(&output.image, &output.json)?, system, plan };
         editor.open_code_windows()?;
         editor.take_back_rights()?;
         let children = editor.prepare_restarts()?;
+        let locks = editor.prepare_locks()?;
         editor.image.commit()?;
 
         let reference = editor.reference()?;
         let layout = editor.layout(&reference)?;
-        let targets = editor.targets(&reference, profile);
+        let targets = Targets { release: reference.release(), profile, regions: locks.regions };
         let mut image = editor.image;
         fills.write(&mut image, Fill::Targets, &targets)?;
-        fills.write(&mut image, Fill::Supervision, &children)?;
+        fills.write(&mut image, Fill::Supervision, &Supervision { children, locks })?;
         Ok(Self { image, fills, mac: board.mac()?, layout, reference })
     }
 

@@ -178,8 +178,9 @@ fn check_extensions(element: Element) -> Result<()> {
     let allowed: &[&str] = match (tag.namespace(), tag.name()) {
         (None, "map") => &["as"],
         (None, "memory_region") => &["fill"],
+        (None, "protection_domain") => &["on_locked_write"],
         (None, _) => &[],
-        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf"],
+        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id"],
         (Some(NAMESPACE), "restart") => &[],
         (Some(namespace), name) => {

@@ -11,12 +11,24 @@ pub use profile::Profile;
 
 use core::ops::Range;
 
-use hydra_protocol::{Bounds, MAX_REGIONS, ReleaseId};
-use zerocopy::little_endian::{U16, U64};
+use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The most children that Microkit lets one domain have.
 pub const MAX_CHILDREN: usize = 62;
+
+/// The most frames in all attestable regions together. Microkit cannot boot this many.
+pub const MAX_FRAMES: usize = 1 << 16;
+
+/// The most writable mappings of attestable regions.
+pub const MAX_WRITERS: usize = 256;
+
+/// The fault handler's root slot for its table of frame capabilities.
+pub const FRAME_TABLE_SLOT: u8 = 1;
+
+/// The fault handler's root slot for the address space of child zero. The others follow by id.
+pub const FIRST_VSPACE_SLOT: u8 = 2;
 
 macro_rules! layouts {
     ($($item:item)+) => {$(
@@ -43,20 +55,56 @@ layouts! {
         pub regions: List<Region, MAX_REGIONS>,
     }
 
-    /// An attestable region. All three fields are multiples of the page size.
+    /// An attestable region, made of whole frames.
     pub struct Region {
         /// Where the target domain sees it.
         pub start: U64,
         /// Its length.
         pub size: U64,
-        /// Where attest sees it.
+        /// Where the reader of this manifest sees it.
         pub window: U64,
+        /// The size of its frames.
+        pub frame_size: U32,
+        /// The number of its first frame. Frames are numbered through all regions.
+        pub first_frame: U32,
+        /// Bit `n` is set if the child with id `n` can write it.
+        pub writers: U64,
+        /// Likewise, the children that `atomic` suspends: its writers and its owner.
+        pub users: U64,
+    }
+
+    /// For the fault handler: what it can lock.
+    pub struct Locks {
+        /// The attestable regions, by number.
+        pub regions: List<Region, MAX_REGIONS>,
+        /// Every writable mapping of one.
+        pub writers: List<Writer, MAX_WRITERS>,
+        /// A [`Policy`].
+        pub policy: u8,
+        /// The frames to lock, or pages to copy, in one call.
+        pub slice: u8,
+    }
+
+    /// A writable mapping of an attestable region.
+    pub struct Writer {
+        /// The id of the child that has it.
+        pub child: u8,
+        /// The region's number.
+        pub region: u8,
+        /// One if the mapping is executable too.
+        pub executable: u8,
+        /// Where the child sees the region.
+        pub start: U64,
+        /// Where the capabilities for this mapping's frames start in the frame table.
+        pub first_capability: U32,
     }
 
     /// For the fault handler: the domains that it looks after.
     pub struct Supervision {
         /// Its children.
         pub children: List<Child, MAX_CHILDREN>,
+        /// Their attestable memory.
+        pub locks: Locks,
     }
 
     /// A supervised domain, and how to start it afresh.
@@ -104,4 +152,39 @@ impl Bounds for Region {
     fn bounds(&self) -> Range<u64> {
         self.start.get()..self.start.get() + self.size.get()
     }
+
+    fn frame_size(&self) -> usize {
+        self.frame_size.get() as usize
+    }
+}
+
+impl Region {
+    /// Its length in small pages.
+    pub fn pages(&self) -> usize {
+        self.size.get() as usize / PAGE
+    }
+
+    /// The numbers of its frames.
+    pub fn frames(&self) -> Range<usize> {
+        let first = self.first_frame.get() as usize;
+        first..first + self.size.get() as usize / self.frame_size()
+    }
+}
+
+/// What becomes of a write to a locked page, under the mechanisms that leave it to the image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Policy {
+    /// The writer waits for the page.
+    Stall,
+    /// The measurement gives way.
+    Abort,
+    /// The writer is stopped, as if it had crashed.
+    Stop,
+}
+
+impl Policy {
+    /// Every policy with its name, in order of code.
+    pub const ALL: [(Self, &str); 3] =
+        [(Self::Stall, "stall"), (Self::Abort, "abort"), (Self::Stop, "stop")];
 }

@@ -12,6 +12,8 @@ pub struct Profile {
     macs: U32,
     /// Bit `n` allows the mechanism with code `n`.
     locks: U32,
+    /// The longest that locks may be held after a measurement.
+    max_hold_ms: U32,
     /// The average time between measurements. Zero for no limit.
     pub interval_ns: U64,
     /// How many measurements may come at once.
@@ -19,18 +21,21 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Everything, as often as asked.
+    /// Every algorithm and mechanism, as often as asked.
     pub const RESEARCH: Self = Self {
         macs: U32::MAX_VALUE,
         locks: U32::MAX_VALUE,
+        max_hold_ms: U32::new(10_000),
         interval_ns: U64::ZERO,
         burst: U32::ZERO,
     };
 
-    /// For the field. Its rate lets a few verifiers poll every second.
+    /// For the field: nothing that pauses a workload or rewrites its memory, and a rate that lets
+    /// a few verifiers poll every second.
     pub const PRODUCTION: Self = Self {
         macs: U32::new(1 << Algorithm::HmacSha256 as u8),
-        locks: U32::new(1 << Lock::None as u8),
+        locks: U32::new(1 << Lock::CopyLazy as u8 | 1 << Lock::Detect as u8),
+        max_hold_ms: U32::ZERO,
         interval_ns: U64::new(250_000_000),
         burst: U32::new(16),
     };
@@ -42,12 +47,19 @@ impl Profile {
             .find_map(|(known, profile)| known.eq_ignore_ascii_case(name.trim()).then_some(profile))
     }
 
+    /// Whether it allows this mechanism.
+    pub fn allows(&self, lock: Lock) -> bool {
+        self.locks.get() >> lock as u8 & 1 == 1
+    }
+
     /// Checks everything but the rate.
     pub fn permits(&self, query: &Query) -> Result<(), Cause> {
         if self.macs.get() >> query.mac as u8 & 1 == 0 {
             Err(Cause::MacForbidden)
-        } else if self.locks.get() >> query.lock as u8 & 1 == 0 {
+        } else if !self.allows(query.lock) {
             Err(Cause::LockForbidden)
+        } else if query.hold_ms > self.max_hold_ms.get() {
+            Err(Cause::HoldForbidden)
         } else {
             Ok(())
         }

@@ -6,6 +6,11 @@ use crate::syscall::{self, Info, REGISTER_WORDS, label};
 
 const HAS_VALUE: u64 = 1;
 
+const WORDS: usize = 6;
+
+/// The contents of a message.
+pub type Payload = [u8; WORDS * size_of::<u64>()];
+
 /// Microkit's limit on channels in one domain.
 const MAX_CHANNELS: u8 = 62;
 
@@ -14,12 +19,12 @@ const MAX_CHANNELS: u8 = 62;
 pub struct Channel(pub(crate) u8);
 
 /// A protected call or its reply.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Message {
-    /// Says what the words mean. At most 52 bits.
+    /// Says what the payload means. At most 52 bits.
     pub label: u64,
     /// The contents.
-    pub words: [u64; REGISTER_WORDS],
+    pub payload: Payload,
 }
 
 impl Channel {
@@ -37,43 +42,59 @@ impl Channel {
     /// Lets the interrupt fire again.
     pub fn ack_irq(self) {
         // SAFETY: The slot holds an interrupt handler or nothing.
-        unsafe { syscall::invoke(syscall::IRQ_SLOTS + u64::from(self.0), label::IRQ_ACK, &[]) }
+        unsafe {
+            syscall::invoke(syscall::IRQ_SLOTS + u64::from(self.0), label::IRQ_ACK, None, &[])
+        }
     }
 
     /// Calls the other end and waits for its reply.
     pub fn call(self, message: Message) -> Message {
         let slot = syscall::ENDPOINT_SLOTS + u64::from(self.0);
-        let info = Info::new(message.label, REGISTER_WORDS);
+        let words: [u64; WORDS] = zerocopy::transmute!(message.payload);
         // SAFETY: The slot holds an endpoint or nothing.
-        let (reply, words) = unsafe { syscall::call(slot, info, &message.words) };
-        Message { label: reply.label(), words }
+        let (reply, first) =
+            unsafe { syscall::call(slot, Info::new(message.label, WORDS), &words) };
+        Message::gather(reply, |i| if i < REGISTER_WORDS { first[i] } else { syscall::word(i) })
+    }
+}
+
+impl Default for Message {
+    fn default() -> Self {
+        Self { label: 0, payload: [0; _] }
     }
 }
 
 impl Message {
     /// A message that carries `value`. The default message carries none.
     pub fn with_value<T: IntoBytes + Immutable>(value: &T) -> Self {
-        const { assert!(size_of::<T>() <= size_of::<[u64; REGISTER_WORDS]>()) };
+        const { assert!(size_of::<T>() <= size_of::<Payload>()) };
         let mut message = Self { label: HAS_VALUE, ..Self::default() };
-        message.words.as_mut_bytes()[..size_of::<T>()].copy_from_slice(value.as_bytes());
+        message.payload[..size_of::<T>()].copy_from_slice(value.as_bytes());
         message
     }
 
     /// The value that [`Self::with_value`] put in.
     pub fn value<T: FromBytes>(&self) -> Option<T> {
-        let (value, _) = T::read_from_prefix(self.words.as_bytes()).ok()?;
+        let (value, _) = T::read_from_prefix(&self.payload).ok()?;
         (self.label == HAS_VALUE).then_some(value)
     }
 
-    /// The message that libmicrokit has just received. Words that were not sent read as zero.
+    /// The message that libmicrokit has just received.
     pub(crate) fn received(info: Info) -> Self {
-        let words = core::array::from_fn(|i| if i < info.words() { syscall::word(i) } else { 0 });
-        Self { label: info.label(), words }
+        Self::gather(info, syscall::word)
     }
 
     /// Leaves the message where libmicrokit will send it from.
     pub(crate) fn stage(self) -> Info {
-        self.words.into_iter().enumerate().for_each(|(i, word)| syscall::set_word(i, word));
-        Info::new(self.label, REGISTER_WORDS)
+        let words: [u64; WORDS] = zerocopy::transmute!(self.payload);
+        words.into_iter().enumerate().for_each(|(i, word)| syscall::set_word(i, word));
+        Info::new(self.label, WORDS)
+    }
+
+    /// Words that were not sent read as zero.
+    fn gather(info: Info, word: impl Fn(usize) -> u64) -> Self {
+        let words: [u64; WORDS] =
+            core::array::from_fn(|i| if i < info.words() { word(i) } else { 0 });
+        Self { label: info.label(), payload: zerocopy::transmute!(words) }
     }
 }

@@ -1,4 +1,4 @@
-//! A parent's view of its children: their faults, and starting them again.
+//! A parent's view of its children: their faults, their threads and their page rights.
 
 use crate::syscall::{self, Info, label, word};
 
@@ -12,6 +12,13 @@ const VM_FAULT: u64 = 6;
 
 /// The bit of a data abort's syndrome that says "write".
 const SYNDROME_WRITE: u64 = 1 << 6;
+
+/// The syndrome's status code without its level, and its value for a permission fault.
+const SYNDROME_KIND: u64 = 0b11_1100;
+const PERMISSION_FAULT: u64 = 0b00_1100;
+
+/// A domain's root CNode resolves the top six bits of an address.
+const ROOT_SLOT_SHIFT: u32 = 58;
 
 /// A child domain, by its id in the system description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,17 +36,57 @@ impl Child {
         self.0
     }
 
-    /// Runs the child from `entry` on an empty stack, with every other general register zero.
-    pub fn restart(self, entry: u64, stack_top: u64) {
-        const RESUME: u64 = 1;
+    /// Points a stopped child at `entry` and an empty stack, with every other general register zero.
+    pub fn reset(self, entry: u64, stack_top: u64) {
         let mut words = [0; 2 + CONTEXT_WORDS];
-        words[..4].copy_from_slice(&[RESUME, CONTEXT_WORDS as u64, entry, stack_top]);
-        // SAFETY: The slot holds another domain's thread, or nothing.
-        unsafe { syscall::invoke(self.tcb(), label::TCB_WRITE_REGISTERS, &words) }
+        words[1..4].copy_from_slice(&[CONTEXT_WORDS as u64, entry, stack_top]);
+        self.invoke(label::TCB_WRITE_REGISTERS, &words);
     }
 
-    fn tcb(self) -> u64 {
-        syscall::CHILD_TCB_SLOTS + u64::from(self.0)
+    /// Stops it, on whatever core it runs. A system call that it was waiting in will be made again.
+    pub fn suspend(self) {
+        self.invoke(label::TCB_SUSPEND, &[]);
+    }
+
+    /// Lets it go on after a fault or a suspension. A faulting instruction is tried again.
+    pub fn resume(self) {
+        self.invoke(label::TCB_RESUME, &[]);
+    }
+
+    fn invoke(self, label: u64, words: &[u64]) {
+        // SAFETY: The slot holds another domain's thread, or nothing.
+        unsafe { syscall::invoke(syscall::CHILD_TCB_SLOTS + u64::from(self.0), label, None, words) }
+    }
+}
+
+/// One frame of a child's mapping of ordinary memory, and the capabilities to change its rights.
+#[derive(Clone, Copy)]
+pub struct MappedFrame {
+    /// The root slot of the table of frame capabilities that `hydra-image` adds.
+    pub table_slot: u8,
+    /// The frame's place in that table.
+    pub index: u64,
+    /// The root slot of the child's address space.
+    pub vspace_slot: u8,
+    /// Where the child sees the frame.
+    pub address: u64,
+    /// Whether the mapping is executable.
+    pub executable: bool,
+}
+
+impl MappedFrame {
+    /// Maps the frame again in its place. The kernel flushes the old rights from every core.
+    #[inline]
+    pub fn set_writable(self, writable: bool) {
+        const READ: u64 = 2;
+        const CACHED: u64 = 0b011;
+        const EXECUTE_NEVER: u64 = 0b100;
+        let attributes = if self.executable { CACHED } else { CACHED | EXECUTE_NEVER };
+        let frame = u64::from(self.table_slot) << ROOT_SLOT_SHIFT | self.index;
+        let vspace = u64::from(self.vspace_slot) << ROOT_SLOT_SHIFT;
+        let words = [self.address, READ | u64::from(writable), attributes];
+        // SAFETY: Root slots hold only other domains' address spaces, so ours is unchanged.
+        unsafe { syscall::invoke(frame, label::PAGE_MAP, Some(vspace), &words) }
     }
 }
 
@@ -54,6 +101,9 @@ pub enum Fault {
         address: u64,
         /// How.
         access: Access,
+        /// Whether the page is mapped and only its rights were in the way. A missing page or a
+        /// misaligned address is another matter.
+        forbidden: bool,
     },
     /// It made an unknown system call, or used a capability that it lacks.
     Syscall {
@@ -88,7 +138,8 @@ impl Fault {
                     (0, _) => Access::Write,
                     _ => Access::Execute,
                 };
-                Self::Memory { pc: word(0), address: word(1), access }
+                let forbidden = word(3) & SYNDROME_KIND == PERMISSION_FAULT;
+                Self::Memory { pc: word(0), address: word(1), access, forbidden }
             }
             CAP_FAULT => Self::Syscall { pc: word(0) },
             UNKNOWN_SYSCALL => Self::Syscall { pc: word(8) },

@@ -18,7 +18,7 @@ pub trait Domain: Sized {
         Message::default()
     }
 
-    /// Handles a child's fault. The child stays stopped until it is restarted.
+    /// Handles a child's fault. The child stays stopped until it is resumed.
     fn faulted(&mut self, _child: Child, _fault: Fault) {}
 }
 

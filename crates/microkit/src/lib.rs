@@ -13,8 +13,8 @@ mod domain;
 mod memory;
 mod syscall;
 
-pub use channel::{Channel, Message};
-pub use child::{Access, Child, Fault};
+pub use channel::{Channel, Message, Payload};
+pub use child::{Access, Child, Fault, MappedFrame};
 pub use clock::Clock;
 pub use domain::{Domain, Instance};
 pub use memory::{Mapping, PAGE, Page, Variable, Window};

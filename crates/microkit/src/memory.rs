@@ -80,12 +80,27 @@ impl Mapping {
         unsafe { core::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
     }
 
+    /// The region as pages that other domains may read or write at any time.
+    pub fn into_window(self) -> Window {
+        Window(self.into_shared().as_chunks().0)
+    }
+
     /// The contents of a region that `hydra-image` filled in.
     pub fn into_constant<T: FromBytes + Immutable + Unaligned>(self) -> &'static T {
         assert!(size_of::<T>() <= self.0.len());
         // SAFETY: Any bytes at any address are a `T`, and `hydra-image` refuses a writable
         // mapping of a region that it fills.
         unsafe { self.0.cast().as_ref() }
+    }
+
+    /// A region that no other domain maps, as that many `T`s as fit.
+    pub fn into_private<T: FromBytes>(self) -> &'static mut [T] {
+        const { assert!(align_of::<T>() <= PAGE) };
+        // SAFETY: Any bytes are a `T`, and this was the only handle. `hydra-image` adds such
+        // regions itself, so no description can map them elsewhere.
+        unsafe {
+            core::slice::from_raw_parts_mut(self.0.as_ptr().cast(), self.0.len() / size_of::<T>())
+        }
     }
 
     /// The region for a driver to use as registers or for DMA.
@@ -125,6 +140,7 @@ impl Window {
     }
 
     /// Overwrites page `index` with page `source_index` of `source`.
+    #[inline]
     pub fn copy_from(self, index: usize, source: Self, source_index: usize) {
         let (from, to) = (source.0[source_index].as_ptr(), self.0[index].as_ptr());
         // SAFETY: Each is one page, and atomics may change behind a shared reference.

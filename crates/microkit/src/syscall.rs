@@ -21,6 +21,8 @@ pub const REGISTER_WORDS: usize = 4;
 struct IpcBuffer {
     tag: u64,
     words: [u64; 120],
+    user_data: u64,
+    capabilities: [u64; 3],
 }
 
 unsafe extern "C" {
@@ -87,7 +89,7 @@ pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTE
     (Info(info), r)
 }
 
-/// Invokes a kernel object.
+/// Invokes a kernel object, and shows it another capability if there is one.
 ///
 /// # Safety
 /// As for [`call`].
@@ -95,8 +97,15 @@ pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTE
 /// # Panics
 /// If the kernel refuses, which means that the image and this domain disagree.
 #[inline]
-pub unsafe fn invoke(slot: u64, label: u64, words: &[u64]) {
+pub unsafe fn invoke(slot: u64, label: u64, capability: Option<u64>, words: &[u64]) {
+    const ONE_CAPABILITY: u64 = 1 << 7;
+    let mut info = Info::new(label, words.len());
+    if let Some(capability) = capability {
+        // SAFETY: As in `word`.
+        unsafe { (*__sel4_ipc_buffer).capabilities[0] = capability }
+        info.0 |= ONE_CAPABILITY;
+    }
     // SAFETY: Passed on to the caller.
-    let (reply, _) = unsafe { call(slot, Info::new(label, words.len()), words) };
+    let (reply, _) = unsafe { call(slot, info, words) };
     assert!(reply.label() == 0);
 }

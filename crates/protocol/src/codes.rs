@@ -52,6 +52,35 @@ codes! {
     Lock {
         /// The targets go on writing.
         None = 1, "none";
+        /// The targets do not run.
+        Atomic = 2, "atomic";
+        /// Locks all at the start, and unlocks at the end.
+        All = 3, "all";
+        /// Locks all at the start, and unlocks each page once measured.
+        Dec = 4, "dec";
+        /// Locks each page as it is reached, and unlocks all at the end.
+        Inc = 5, "inc";
+        /// `inc` up to a chosen page, then locks the rest and goes on as `dec`.
+        Adaptive = 6, "adaptive";
+        /// Locks, copies, unlocks, and measures the copy.
+        Copy = 7, "copy";
+        /// Locks all. A first write saves the old page, and then proceeds.
+        CopyLazy = 8, "copy-lazy";
+        /// `copy`, then puts the copy back and locks until the verifier unlocks.
+        CopyWriteback = 9, "copy-writeback";
+        /// Locks all. A first write unlocks, and spoils the run.
+        Detect = 10, "detect";
+    }
+}
+
+codes! {
+    /// How a measurement ended.
+    Status {
+        Complete = 1, "complete";
+        /// Under `detect`, memory was written.
+        Disturbed = 2, "disturbed";
+        /// A locked page was written, and the image's policy gives way to the writer.
+        Aborted = 3, "aborted";
     }
 }
 
@@ -65,6 +94,9 @@ codes! {
         UnknownRegion = 5, "the request names no region, or one that is not attestable";
         BadRange = 6, "the range is empty, reversed, or not inside its region";
         RateLimited = 7, "its profile does not allow requests this often";
+        HoldForbidden = 8, "its profile does not allow locks to be held this long";
+        Busy = 9, "it is holding locks for an earlier request";
+        NotHeld = 10, "it no longer remembers holding locks for that request";
     }
 }
 
@@ -77,5 +109,7 @@ codes! {
         /// An undefined instruction or a trap, which is also how a Rust panic ends.
         Exception = 4, "panic or bad instruction";
         Syscall = 5, "bad system call";
+        /// The image's policy stops such a writer.
+        LockedWrite = 6, "write to a locked page";
     }
 }

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use zeroize::Zeroizing;
 
 use crate::messages::KEY_LABELS;
-use crate::{Algorithm, Mac, Message, Request, Sealed, Tag};
+use crate::{Algorithm, Inspect, Mac, Message, Request, Sealed, Shuffle, Tag};
 
 const SALT: &[u8] = b"HYDRA 1";
 
@@ -90,7 +90,7 @@ impl Keys {
         self.verify(Sealed::parse(datagram)?)
     }
 
-    /// Starts the measurement that `request` asks for. Exactly `bytes` of memory must follow.
+    /// Starts the measurement that `request` asks for. Exactly `bytes` more must follow.
     ///
     /// Each request gets its own key, which keeps the 64-bit ciphers far from their birthday
     /// bound and costs the others one HMAC.
@@ -100,6 +100,26 @@ impl Keys {
         let mut mac = Mac::new(mac, &key, bytes.saturating_add(size_of_val(request) as u64));
         mac.update(request.as_bytes());
         mac
+    }
+
+    /// The order in which `request` has its frames visited, if it asks for them shuffled.
+    pub fn shuffle(&self, request: &Authentic<Request>) -> Shuffle {
+        Shuffle::new(&expand(&self.root, &[b"shuffle ", request.sealed().tag()]))
+    }
+
+    /// Gives the fingerprints of a reply to `inspect`, each from a node's position and digest.
+    pub fn fingerprints(
+        &self,
+        inspect: &Authentic<Inspect>,
+        now_ns: u64,
+    ) -> impl Fn(usize, &[u8; 32]) -> [u8; 8] + use<> {
+        let key = expand(&self.root, &[b"fingerprint ", inspect.sealed().tag()]);
+        let keyed = hydra_mac::hmac_sha256(&key).chain_update(now_ns.to_be_bytes());
+        move |position, digest| {
+            let output =
+                keyed.clone().chain_update([position as u8]).chain_update(digest).finalize();
+            core::array::from_fn(|index| output.as_bytes()[index])
+        }
     }
 
     fn tag<M: Message>(&self, sealed: &Sealed<M>) -> Tag {

@@ -8,14 +8,21 @@ mod keys;
 mod messages;
 mod query;
 mod sealed;
+mod selection;
+mod shuffle;
 
-pub use codes::{Cause, Fault, Lock, Platform};
+pub use codes::{Cause, Fault, Lock, Platform, Status};
 pub use hydra_boot_id::BootId;
 pub use hydra_mac::{Algorithm, Mac, Output};
 pub use keys::{Authentic, DeviceKey, Keys};
-pub use messages::{Health, Hello, Nonce, Refusal, ReleaseId, Report, Request, Welcome};
-pub use query::{Bounds, Extent, MAX_REGIONS, Query, RegionSet, Selection};
+pub use messages::{
+    ARITY, Consistency, Health, Hello, Inspect, Interval, NodeSummary, Nodes, Nonce, Refusal,
+    ReleaseId, Report, Request, Unlock, Unlocked, Welcome,
+};
+pub use query::Query;
 pub use sealed::{Datagram, MAX_DATAGRAM, Message, Sealed, Tag};
+pub use selection::{Bounds, Extent, MAX_REGIONS, RegionSet, Selection};
+pub use shuffle::Shuffle;
 
 /// The UDP port that a device listens on unless its image says otherwise.
 pub const DEFAULT_PORT: u16 = 7878;

@@ -1,4 +1,4 @@
-//! The five message bodies, laid out exactly as on the wire.
+//! The message bodies, laid out exactly as on the wire.
 
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -11,6 +11,9 @@ pub type Nonce = [u8; 16];
 
 /// Names a reference, and the images built with it.
 pub type ReleaseId = [u8; 16];
+
+/// The children of a node in a region's hash tree.
+pub const ARITY: usize = 16;
 
 macro_rules! layouts {
     ($($item:item)+) => {$(
@@ -68,8 +71,16 @@ layouts! {
         pub nonce: Nonce,
         /// The set or the range.
         pub selection: [U64; 2],
+        /// How long the locks may be held after the measurement.
+        pub hold_ms: U32,
+        /// For `adaptive`, the pages to measure before locking the rest.
+        pub pivot: U32,
+        /// For an incremental measurement, how old a region's oldest digest may be.
+        pub max_age_s: U32,
+        /// Bit 0 shuffles the pages, and bit 1 makes the measurement incremental.
+        pub options: u8,
         /// Zero. A device refuses anything else, rather than ignore an option it does not know.
-        pub reserved: [u8; 24],
+        pub reserved: [u8; 11],
     }
 
     /// Device to verifier: the result of a measurement.
@@ -88,12 +99,95 @@ layouts! {
         pub measurement: Output,
         /// Measurements in this boot, this one included.
         pub sequence: U64,
-        /// Bytes of memory measured.
+        /// Bytes of memory read.
         pub bytes: U64,
         /// From taking the request to having this report.
         pub device_time_ns: U64,
         /// Crashes so far.
         pub health: Health,
+        /// When the measurement equalled memory, and what that cost the writers.
+        pub consistency: Consistency,
+        /// If incremental, the age of the oldest digest used.
+        pub digest_age_ns: U64,
+        /// If incremental, the sequence number of the latest look that found the regions written.
+        pub last_written: U64,
+    }
+
+    /// What a mechanism achieved.
+    #[derive(Default)]
+    pub struct Consistency {
+        /// A [`crate::Status`].
+        pub status: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+        /// Writes that ran into a lock.
+        pub trapped: U32,
+        /// The longest that any writer waited.
+        pub longest_stall_ns: U64,
+        /// When the result equalled memory. Only `copy-writeback` has a second.
+        pub intervals: [Interval; 2],
+    }
+
+    /// A stretch of the device's time, with both ends. All zeros means none.
+    #[derive(Default)]
+    pub struct Interval {
+        /// Its start.
+        pub from_ns: U64,
+        /// Its end.
+        pub until_ns: U64,
+    }
+
+    /// Verifier to device: ends a hold.
+    pub struct Unlock {
+        /// The tag of the request whose locks are held.
+        pub request: Tag,
+        /// Zero. Makes this as long as its reply.
+        pub padding: [u8; size_of::<Unlocked>() - size_of::<Tag>()],
+    }
+
+    /// Device to verifier: the hold is over.
+    pub struct Unlocked {
+        /// The tag of the unlock that this answers.
+        pub unlock: Tag,
+        /// As in the report, but up to the end of the hold.
+        pub consistency: Consistency,
+    }
+
+    /// Verifier to device: asks for up to [`ARITY`] sibling nodes of a region's hash tree.
+    pub struct Inspect {
+        /// The region's number.
+        pub region: u8,
+        /// The nodes' level. Pages are at zero.
+        pub level: u8,
+        /// Zero.
+        pub reserved: [u8; 2],
+        /// The index of their parent in its level.
+        pub parent: U32,
+        /// Binds the reply to this message.
+        pub nonce: Nonce,
+        /// Zero. Makes this as long as its reply.
+        pub padding: [u8; size_of::<Nodes>() - 24],
+    }
+
+    /// Device to verifier: answers an inspect.
+    pub struct Nodes {
+        /// The tag of the inspect that this answers.
+        pub inspect: Tag,
+        /// The present boot.
+        pub boot_id: BootId,
+        /// The device's time. It goes into the fingerprints, so no two replies can be compared.
+        pub now_ns: U64,
+        /// The nodes. Those that do not exist are all zeros.
+        pub nodes: [NodeSummary; ARITY],
+    }
+
+    /// A node of a hash tree, as it may be shown on the network.
+    #[derive(Default)]
+    pub struct NodeSummary {
+        /// A keyed function of its digest.
+        pub fingerprint: [u8; 8],
+        /// The sequence number of the latest look that found a page below it written.
+        pub written: U64,
     }
 
     /// The crashes of supervised domains in this boot.
@@ -121,7 +215,7 @@ layouts! {
         pub cause: u8,
         /// Zero.
         pub reserved: [u8; 2],
-        /// The tag of the request that this answers.
+        /// The tag of the request or unlock that this answers.
         pub request: Tag,
     }
 }
@@ -142,7 +236,7 @@ macro_rules! types {
             }
         )+
         /// The name of each type's key, in order of type byte.
-        pub const KEY_LABELS: [&str; 5] = [$($label),+];
+        pub const KEY_LABELS: [&str; 9] = [$($label),+];
     };
 }
 
@@ -152,4 +246,8 @@ types! {
     Request = 3, "request";
     Report = 4, "report";
     Refusal = 5, "refusal";
+    Unlock = 6, "unlock";
+    Unlocked = 7, "unlocked";
+    Inspect = 8, "inspect";
+    Nodes = 9, "nodes";
 }

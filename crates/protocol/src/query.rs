@@ -1,100 +1,56 @@
-//! What a request asks for, and which bytes that means.
+//! What a request asks for.
 
-use core::ops::Range;
-
-use crate::{Algorithm, BootId, Cause, Lock, Nonce, Request};
-
-/// The most attestable regions that an image can have.
-pub const MAX_REGIONS: usize = u128::BITS as usize;
+use crate::{Algorithm, BootId, Lock, Nonce, RegionSet, Request, Selection};
 
 const SCOPE_REGIONS: u8 = 1;
 const SCOPE_RANGE: u8 = 2;
 
+const SHUFFLE: u8 = 1;
+const INCREMENTAL: u8 = 2;
+
 /// The meaning of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Query {
+    /// What to measure.
+    pub selection: Selection,
     /// How to measure.
     pub mac: Algorithm,
     /// How to keep memory consistent meanwhile.
     pub lock: Lock,
-    /// What to measure.
-    pub selection: Selection,
+    /// Whether to visit the pages in a keyed random order.
+    pub shuffle: bool,
+    /// How long the device may hold its locks afterwards, waiting to be unlocked.
+    pub hold_ms: u32,
+    /// For [`Lock::Adaptive`], the pages to measure before locking the rest.
+    pub pivot: u32,
+    /// Rehash only written pages, and regions with a digest of at least this many seconds.
+    pub incremental: Option<u32>,
 }
 
-/// What to measure. Regions are numbered as the reference lists them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Selection {
-    /// Whole regions, in order of number.
-    Regions(RegionSet),
-    /// Part of one region, by the target's own addresses.
-    Range {
-        /// The region's number.
-        region: u8,
-        /// The first address.
-        start: u64,
-        /// The address after the last.
-        end: u64,
-    },
-}
-
-/// A set of region numbers: bit `n` stands for region `n`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RegionSet(pub u128);
-
-impl FromIterator<usize> for RegionSet {
-    /// Numbers from [`MAX_REGIONS`] up name no region, and are left out.
-    fn from_iter<I: IntoIterator<Item = usize>>(numbers: I) -> Self {
-        Self(numbers.into_iter().filter(|n| *n < MAX_REGIONS).fold(0, |set, n| set | 1 << n))
+impl Query {
+    /// A full measurement with the defaults, which every profile allows.
+    pub const fn new(selection: Selection) -> Self {
+        let (mac, lock) = (Algorithm::HmacSha256, Lock::CopyLazy);
+        Self { selection, mac, lock, shuffle: false, hold_ms: 0, pivot: 0, incremental: None }
     }
-}
 
-/// An attestable region, as far as the protocol cares.
-pub trait Bounds {
-    /// Its addresses in the target domain.
-    fn bounds(&self) -> Range<u64>;
-}
-
-impl Bounds for Range<u64> {
-    fn bounds(&self) -> Range<u64> {
-        self.clone()
-    }
-}
-
-/// A run of bytes inside one region.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Extent {
-    /// The region's number.
-    pub region: usize,
-    /// Offsets from the region's start.
-    pub offsets: Range<usize>,
-}
-
-impl Selection {
-    /// The selected bytes in the order of measurement, after checking them against `regions`.
-    pub fn extents<R: Bounds>(
-        self,
-        regions: &[R],
-    ) -> Result<impl Iterator<Item = Extent> + Clone, Cause> {
-        let (RegionSet(set), wanted) = match self {
-            Self::Regions(set) => (set, 0..u64::MAX),
-            Self::Range { region, start, end } => {
-                let region = usize::from(region);
-                let bounds = regions.get(region).ok_or(Cause::UnknownRegion)?.bounds();
-                if start >= end || start < bounds.start || end > bounds.end {
-                    return Err(Cause::BadRange);
-                }
-                ([region].into_iter().collect(), start..end)
-            }
-        };
-        if set.checked_ilog2().is_none_or(|highest| highest as usize >= regions.len()) {
-            return Err(Cause::UnknownRegion);
+    /// Checks that the options go together, or says why not.
+    pub fn check(&self) -> Result<(), &'static str> {
+        use Lock::{Adaptive, All, Atomic, CopyLazy, CopyWriteback, Dec, Detect, Inc};
+        let incremental = self.incremental.is_some();
+        if self.hold_ms > 0 && !matches!(self.lock, All | Inc | CopyWriteback) {
+            Err("only the locks of all, inc and copy-writeback can be held")
+        } else if self.pivot > 0 && self.lock != Adaptive {
+            Err("only the adaptive lock has a pivot")
+        } else if incremental && !matches!(self.lock, Atomic | All | Dec | CopyLazy | Detect) {
+            Err("an incremental run needs the lock copy-lazy, detect, all, dec or atomic")
+        } else if incremental && (self.shuffle || matches!(self.selection, Selection::Range { .. }))
+        {
+            Err("an incremental run takes whole regions, in order of address")
+        } else {
+            Ok(())
         }
-        let numbered = regions.iter().take(MAX_REGIONS).enumerate();
-        Ok(numbered.filter(move |(n, _)| set >> n & 1 == 1).map(move |(region, bounds)| {
-            let Range { start, end } = bounds.bounds();
-            let offset = |address: u64| (address.max(start).min(end) - start) as usize;
-            Extent { region, offsets: offset(wanted.start)..offset(wanted.end) }
-        }))
     }
 }
 
@@ -116,21 +72,34 @@ impl Request {
             boot_id,
             nonce,
             selection: selection.map(Into::into),
+            hold_ms: query.hold_ms.into(),
+            pivot: query.pivot.into(),
+            max_age_s: query.incremental.unwrap_or(0).into(),
+            options: (u8::from(query.shuffle) * SHUFFLE)
+                | query.incremental.map_or(0, |_| INCREMENTAL),
             reserved: [0; _],
         }
     }
 
-    /// What the request asks for, or `None` if any part of it is unknown.
+    /// What the request asks for, or `None` if any part of it is unknown or out of place.
     pub fn query(&self) -> Option<Query> {
         let [first, second] = self.selection.map(u64::from);
-        let selection = match (self.scope, self.region) {
-            (SCOPE_REGIONS, 0) => {
-                Selection::Regions(RegionSet(u128::from(first) << u64::BITS | u128::from(second)))
-            }
-            (SCOPE_RANGE, region) => Selection::Range { region, start: first, end: second },
-            _ => return None,
+        let query = Query {
+            selection: match self.scope {
+                SCOPE_RANGE => Selection::Range { region: self.region, start: first, end: second },
+                _ => Selection::Regions(RegionSet(
+                    u128::from(first) << u64::BITS | u128::from(second),
+                )),
+            },
+            mac: Algorithm::from_code(self.mac)?,
+            lock: Lock::from_code(self.lock)?,
+            shuffle: self.options & SHUFFLE != 0,
+            hold_ms: self.hold_ms.get(),
+            pivot: self.pivot.get(),
+            incremental: (self.options & INCREMENTAL != 0).then_some(self.max_age_s.get()),
         };
-        let (mac, lock) = (Algorithm::from_code(self.mac)?, Lock::from_code(self.lock)?);
-        (self.reserved == [0; _]).then_some(Query { mac, lock, selection })
+        // Any bit that the query does not account for makes the two differ.
+        let exact = Self::new(query, self.boot_id, self.timestamp_ns.get(), self.nonce) == *self;
+        (exact && query.check().is_ok()).then_some(query)
     }
 }

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 const VERSION: u8 = 1;
 
 /// The length of the longest message.
-pub const MAX_DATAGRAM: usize = size_of::<Sealed<crate::Report>>();
+pub const MAX_DATAGRAM: usize = size_of::<Sealed<crate::Nodes>>();
 
 /// Any message, ready to send.
 pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
@@ -13,7 +13,7 @@ pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
 /// Authenticates a message. A request's tag also serves as its name.
 pub type Tag = [u8; 32];
 
-/// The body of a message. Only this crate's five bodies implement it.
+/// The body of a message. Only this crate's bodies implement it.
 pub trait Message: FromBytes + IntoBytes + Immutable + Unaligned + Copy + private::Body {
     /// The type byte.
     const TYPE: u8;

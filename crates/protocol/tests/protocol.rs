@@ -30,6 +30,10 @@ fn every_bit_and_the_length_of_every_message_are_authenticated() {
     only_the_exact_bytes_open::<Request>();
     only_the_exact_bytes_open::<Report>();
     only_the_exact_bytes_open::<Refusal>();
+    only_the_exact_bytes_open::<Unlock>();
+    only_the_exact_bytes_open::<Unlocked>();
+    only_the_exact_bytes_open::<Inspect>();
+    only_the_exact_bytes_open::<Nodes>();
 }
 
 #[test]
@@ -50,13 +54,48 @@ fn a_key_never_prints() {
 fn a_request_means_the_query_that_made_it() {
     let range = Selection::Range { region: 3, start: 1, end: u64::MAX };
     for selection in [range, Selection::Regions([0, 64, 127].into_iter().collect())] {
-        let query = Query { mac: Algorithm::Simon, lock: Lock::None, selection };
+        let mut query = Query::new(selection);
+        (query.mac, query.lock, query.hold_ms, query.shuffle) =
+            (Algorithm::Simon, Lock::Inc, 9, true);
         assert_eq!(Request::new(query, BootId::default(), 0, [0; 16]).query(), Some(query));
     }
 }
 
+struct Region(std::ops::Range<u64>, usize);
+
+impl Bounds for Region {
+    fn bounds(&self) -> std::ops::Range<u64> {
+        self.0.clone()
+    }
+
+    fn frame_size(&self) -> usize {
+        self.1
+    }
+}
+
+#[test]
+fn a_shuffle_visits_every_frame_once_in_an_order_that_follows_the_key() {
+    for small in 1..70 {
+        let regions = [Region(0..small * 0x1000, PAGE), Region(0..0x40_0000, 0x20_0000)];
+        let order = |key: u8| -> Vec<_> {
+            let extents = Selection::Regions(RegionSet(3)).extents(&regions).unwrap();
+            let shuffle = Shuffle::new(&[key; 32]);
+            Shuffle::order(Some(&shuffle), extents, &regions)
+                .map(|e| (e.region, e.offsets))
+                .collect()
+        };
+        assert!(order(1) == order(1) && (small < 8 || order(1) != order(2)));
+        let mut sorted = order(1);
+        sorted.sort_by_key(|(region, offsets)| (*region, offsets.start));
+        let pages = (0..small as usize).map(|page| (0, page * PAGE..(page + 1) * PAGE));
+        let expected = pages.chain([(1, 0..0x20_0000), (1, 0x20_0000..0x40_0000)]);
+        assert_eq!(sorted, expected.collect::<Vec<_>>());
+    }
+}
+
 fn extents(selection: Selection) -> Result<Vec<(usize, std::ops::Range<usize>)>, Cause> {
-    let regions = [0x1000..0x3000, 0x8000..0x9000, 0x1000..0x2000];
+    let regions =
+        [0x1000..0x3000, 0x8000..0x9000, 0x1000..0x2000].map(|bounds| Region(bounds, PAGE));
     Ok(selection.extents(&regions)?.map(|extent| (extent.region, extent.offsets)).collect())
 }
 

@@ -31,7 +31,9 @@ pub fn example_reference(table_pages: usize) -> Reference {
         name: name.into(),
         start,
         end: start + bytes.len() as u64,
+        page_size: PAGE,
         writable: name != "code",
+        writes_expected: false,
         symbols: Vec::new(),
         bytes,
     });

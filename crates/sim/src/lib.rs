@@ -5,6 +5,7 @@
 mod device;
 mod example;
 mod link;
+mod machine;
 mod server;
 
 pub use device::Device;

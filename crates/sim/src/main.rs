@@ -13,7 +13,8 @@ use hydra_manifest::Profile;
 use hydra_protocol::DEFAULT_PORT;
 use hydra_sim::{Faults, Link, Server};
 
-const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, reboot, quit";
+const COMMANDS: &str =
+    "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, quit";
 
 /// Runs a simulated HYDRA device on loopback. It is a test rig, not seL4.
 #[derive(Parser)]
@@ -91,6 +92,10 @@ fn obey(server: &Server, line: &str) -> Result<()> {
         ["flip", pd, address] => {
             let address = typed::memory_address(address)?;
             server.device().flip(pd, address).context("no attestable region has that byte")?;
+        }
+        ["write", pd, address] => {
+            let address = typed::memory_address(address)?;
+            server.device().write(pd, &[address], 0).context("no writable region has that byte")?;
         }
         ["reboot"] => server.device().reboot(),
         _ => bail!("{COMMANDS}"),

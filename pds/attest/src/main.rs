@@ -2,12 +2,17 @@
 #![no_std]
 #![no_main]
 
-use hydra_attest::{Attester, Machine};
+mod machine;
+
+use hydra_attest::Attester;
 use hydra_events::{Event, EventRing};
-use hydra_manifest::{Region, Secret, Targets};
-use hydra_microkit::{Channel, Clock, Domain, Message, PAGE, Page, Window, mapping};
-use hydra_protocol::{BootId, DeviceKey, Health, Platform};
+use hydra_manifest::{Secret, Targets};
+use hydra_microkit::{Channel, Domain, Message, mapping};
+use hydra_protocol::{BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
+use hydra_tree::Node;
+
+use machine::Sel4;
 
 const NET: Channel = Channel::new(0);
 const FAULT_HANDLER: Channel = Channel::new(1);
@@ -18,7 +23,7 @@ hydra_microkit::domain!(Attest);
 
 struct Attest {
     /// `None` in an image without a key.
-    attester: Option<Attester<&'static Targets>>,
+    attester: Option<Attester<&'static Targets, &'static mut [Node]>>,
     machine: Sel4,
     requests: DatagramRing<'static>,
     replies: DatagramRing<'static>,
@@ -30,8 +35,9 @@ impl Domain for Attest {
         let targets: &Targets = mapping!("targets").into_constant();
         let Secret { key } = mapping!("secret").into_constant();
         let boot_id: Option<BootId> = DRIVER.call(Message::default()).value();
+        let nodes = mapping!("trees").into_private();
         let attester =
-            (*key != [0; _]).then(|| Attester::new(&DeviceKey::new(*key), boot_id, targets));
+            (*key != [0; _]).then(|| Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes));
 
         EventRing::new(mapping!("events").into_shared()).push(match (&attester, boot_id) {
             (None, _) => Event::NoKey,
@@ -41,7 +47,7 @@ impl Domain for Attest {
         CONSOLE.notify();
         Self {
             attester,
-            machine: Sel4 { clock: Clock::default(), regions: targets.regions.items() },
+            machine: Sel4::new(targets.regions.items(), mapping!("snapshot").into_window()),
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
             buffer: [0; _],
@@ -57,29 +63,5 @@ impl Domain for Attest {
                 NET.notify();
             }
         }
-    }
-}
-
-struct Sel4 {
-    clock: Clock,
-    regions: &'static [Region],
-}
-
-impl Machine for Sel4 {
-    const PLATFORM: Platform = Platform::Sel4;
-
-    fn now_ns(&self) -> u64 {
-        self.clock.now_ns()
-    }
-
-    #[allow(unsafe_code, reason = "maps a region")]
-    fn read(&mut self, region: usize, first_page: usize, pages: &mut [Page]) {
-        let Region { window, size, .. } = self.regions[region];
-        // SAFETY: `hydra-image` maps each window that it lists.
-        unsafe { Window::new(window.get(), size.get() as usize / PAGE) }.read(first_page, pages);
-    }
-
-    fn health(&mut self) -> Health {
-        FAULT_HANDLER.call(Message::default()).value().unwrap_or_default()
     }
 }

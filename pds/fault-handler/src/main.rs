@@ -1,97 +1,125 @@
-//! The parent of the untrusted domains. It records their crashes and restarts them.
+//! The parent of the untrusted domains. It locks their pages for attest, tracks their writes,
+//! records their crashes and restarts them.
 #![no_std]
 #![no_main]
 
-use hydra_events::{Crash, Event, EventRing};
-use hydra_manifest::Supervision;
-use hydra_microkit::{Access, Channel, Child, Clock, Domain, Fault, Message, Window, mapping};
-use hydra_protocol as protocol;
-use hydra_supervisor::{Step, Supervisor};
+mod kernel;
 
+use hydra_events::{Crash, Event, EventRing};
+use hydra_locking::{Call, Group, Ledger, Locker};
+use hydra_manifest::{Locks, MAX_FRAMES, Supervision};
+use hydra_microkit::{Access, Channel, Child, Clock, Domain, Fault, Message, mapping};
+use hydra_protocol as protocol;
+use hydra_supervisor::Supervisor;
+use static_cell::ConstStaticCell;
+
+use kernel::Kernel;
+
+const ATTEST: Channel = Channel::new(0);
 const TIMER: Channel = Channel::new(1);
 const CONSOLE: Channel = Channel::new(2);
 
 hydra_microkit::domain!(FaultHandler);
 
 struct FaultHandler {
+    ledger: Ledger<&'static mut [Group]>,
+    locks: &'static Locks,
+    kernel: Kernel,
     supervisor: Supervisor<'static>,
     events: EventRing<'static>,
     clock: Clock,
+    /// The timer has been asked for its next tick.
+    tick_is_coming: bool,
 }
 
 impl Domain for FaultHandler {
     fn init() -> Self {
-        let Supervision { children } = mapping!("supervision").into_constant();
+        static GROUPS: ConstStaticCell<[Group; Group::count(MAX_FRAMES)]> =
+            ConstStaticCell::new([Group::NEW; _]);
+        let Supervision { children, locks } = mapping!("supervision").into_constant();
+        let frames = locks.regions.items().last().map_or(0, |region| region.frames().end);
         Self {
+            ledger: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
+            locks,
+            kernel: Kernel::new(locks, mapping!("snapshot").into_window()),
             supervisor: Supervisor::new(children.items()),
             events: EventRing::new(mapping!("events").into_shared()),
             clock: Clock::default(),
+            tick_is_coming: false,
         }
     }
 
     fn notified(&mut self, _timer: Channel) {
+        self.tick_is_coming = false;
+        self.locker().tick();
         self.advance_restarts();
+        self.follow_up();
     }
 
-    fn called(&mut self, _attest: Channel, _: Message) -> Message {
-        Message::with_value(&self.supervisor.health())
+    fn called(&mut self, channel: Channel, message: Message) -> Message {
+        if channel != ATTEST {
+            return Message::default();
+        }
+        let Some(call) = Call::decode(message.label, &message.payload) else {
+            return Message::with_value(&self.supervisor.health());
+        };
+        let (label, payload) = self.locker().call(call).encode();
+        self.follow_up();
+        Message { label, payload }
     }
 
     fn faulted(&mut self, child: Child, fault: Fault) {
         let (fault, pc, address) = match fault {
-            Fault::Memory { pc, address, access } => match access {
-                Access::Read => (protocol::Fault::Read, pc, address),
+            Fault::Memory { pc, address, access, forbidden } => match access {
+                Access::Write if forbidden && self.locker().write_trapped(child.id(), address) => {
+                    return self.follow_up();
+                }
                 Access::Write => (protocol::Fault::Write, pc, address),
+                Access::Read => (protocol::Fault::Read, pc, address),
                 Access::Execute => (protocol::Fault::Execute, pc, address),
             },
             Fault::Syscall { pc } => (protocol::Fault::Syscall, pc, 0),
             Fault::Exception { pc } => (protocol::Fault::Exception, pc, 0),
         };
-        // Printing only crashes 1, 2, 4, 8 and so on keeps a crash loop from filling the console.
-        if let Some(count) = self.supervisor.crashed(child.id(), fault)
-            && count.is_power_of_two()
-        {
-            self.events.push(Event::Crashed(Crash {
-                child: child.id(),
-                fault,
-                pc,
-                address,
-                count,
-            }));
-            CONSOLE.notify();
-        }
+        self.locker().crashed(child.id());
+        self.record_crash(child.id(), fault, pc, address);
         self.advance_restarts();
+        self.follow_up();
     }
 }
 
 impl FaultHandler {
+    fn locker(&mut self) -> Locker<'_, Kernel> {
+        self.ledger.locker(self.locks, &mut self.kernel)
+    }
+
+    fn record_crash(&mut self, child: u8, fault: protocol::Fault, pc: u64, address: u64) {
+        // Printing only crashes 1, 2, 4, 8 and so on keeps a crash loop from filling the console.
+        if let Some(count) = self.supervisor.crashed(child, fault)
+            && count.is_power_of_two()
+        {
+            self.events.push(Event::Crashed(Crash { child, fault, pc, address, count }));
+            CONSOLE.notify();
+        }
+    }
+
     fn advance_restarts(&mut self) {
         if let Some(step) = self.supervisor.step(self.clock.now_ns()) {
-            perform(step);
+            kernel::reset(&step);
+            if step.start {
+                self.locker().restarted(step.child.id.get() as u8);
+            }
         }
-        if self.supervisor.is_busy() {
+    }
+
+    /// Records the writers that the locker has stopped, and asks for a tick if anything waits on time.
+    fn follow_up(&mut self) {
+        while let Some(child) = self.kernel.take_stopped() {
+            self.record_crash(child, protocol::Fault::LockedWrite, 0, 0);
+        }
+        if !self.tick_is_coming && (self.supervisor.is_busy() || self.ledger.is_holding()) {
+            self.tick_is_coming = true;
             TIMER.notify();
         }
-    }
-}
-
-#[allow(unsafe_code, reason = "maps regions")]
-fn perform(Step { child, pages, start }: Step) {
-    // SAFETY: `hydra-image` maps both windows of each child that it lists.
-    let (state, initial) = unsafe {
-        (
-            Window::new(child.state.get(), child.state_pages.get() as usize),
-            Window::new(child.initial.get(), child.initial_pages.get() as usize),
-        )
-    };
-    for page in pages {
-        if page < initial.pages() {
-            state.copy_from(page, initial, page);
-        } else {
-            state.clear(page);
-        }
-    }
-    if start {
-        Child::new(child.id.get() as u8).restart(child.entry.get(), child.stack_top.get());
     }
 }

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result, ensure};
 use hydra_tests::{PATIENCE, Qemu, Setup};
-use hydra_verifier::{Algorithm, Lock, Query, Verdict, select};
+use hydra_verifier::{Algorithm, Lock, Looks, Query, Verdict, select};
 
 /// OpenSSL 3.0's bare SHA-256 on the same emulated core, in instructions per KiB.
 const OPENSSL_SHA256: u64 = 1857;
@@ -20,10 +20,10 @@ fn main() -> Result<()> {
 
     println!("Instructions per KiB in QEMU, with the workload running; worst of {RUNS} runs");
     for mac in Algorithm::ALL {
-        let mut worst = 0;
+        let (mut query, mut worst) = (Query::new(selection), 0);
+        (query.mac, query.lock) = (mac, Lock::None);
         for _ in 0..RUNS {
-            let attestation =
-                device.attest(Query { mac, lock: Lock::None, selection }, PATIENCE)?;
+            let attestation = device.attest(query, &mut Looks::default(), PATIENCE)?;
             let trusted = attestation.verdict() == Verdict::Trusted;
             let report = attestation.report.filter(|_| trusted).context("it was not trusted")?;
             worst = worst.max((report.device_time_ns.get() * 1024).div_ceil(report.bytes.get()));

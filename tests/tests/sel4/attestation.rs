@@ -2,9 +2,9 @@
 
 use std::{fs, thread};
 
-use hydra_protocol::{Cause, Refusal, Request};
+use hydra_protocol::{Cause, Lock, Refusal, Request};
+use hydra_tests::Setup;
 use hydra_tests::second_verifier::{MACS, SecondVerifier};
-use hydra_tests::{Probe, Setup};
 
 use crate::rig::*;
 
@@ -64,7 +64,10 @@ fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
         assert!(second.trusts_all(mac).unwrap(), "{mac}");
         assert!(second.trusts_range(mac, 2, 4001..40_004).unwrap(), "{mac}");
     }
+    assert!(second.trusts_shuffled().unwrap() && second.trusts_trees().unwrap());
     device.qemu.flip("workload", TABLES + 4001).unwrap();
+    assert!(!second.trusts_shuffled().unwrap() && !second.trusts_trees().unwrap());
+    assert_eq!(second.differing_pages(2, 0).unwrap(), [0]);
     assert!(MACS.iter().all(|mac| !second.trusts_range(mac, 2, 4001..40_004).unwrap()));
 }
 
@@ -107,7 +110,14 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
     assert_eq!(json["verdict"], "inconclusive");
     assert!(json["reason"].as_str().unwrap().contains("does not allow this MAC"));
 
-    let mut probe = Probe::new(device.qemu.address(), &device.qemu.device().unwrap().keys).unwrap();
+    for lock in Lock::ALL {
+        let allowed = matches!(lock, Lock::CopyLazy | Lock::Detect);
+        let reason = device.attest(&["--lock", lock.text()])["reason"].to_string();
+        assert_eq!(reason.contains("does not allow this lock"), !allowed, "{lock}: {reason}");
+    }
+    assert_eq!(device.verdict(&["--incremental"]), "trusted");
+
+    let mut probe = device.probe();
     let mut refusal = |scope: u8, region: u8, selection: [u64; 2]| {
         let change = |r: &mut Request| {
             (r.scope, r.region, r.selection) = (scope, region, selection.map(Into::into))

@@ -3,13 +3,9 @@
 use std::fs;
 
 use hydra_protocol::Report;
-use hydra_tests::{Probe, Setup};
+use hydra_tests::Setup;
 
 use crate::rig::*;
-
-fn probe(device: &Booted) -> Probe {
-    Probe::new(device.qemu.address(), &device.qemu.device().unwrap().keys).unwrap()
-}
 
 #[test]
 #[ignore = "needs seL4"]
@@ -17,11 +13,11 @@ fn a_request_captured_before_a_reboot_is_ignored_after_it() {
     for (counter, rng) in [(true, true), (true, false), (false, true)] {
         let setup = Setup { counter, rng, ..Setup::default() };
         let device = boot_with(provision(&SHIPPED), &setup);
-        let captured = probe(&device).request(config_query(), |_| ()).unwrap();
-        assert_eq!(probe(&device).ask::<Report>(&captured).unwrap().sequence, 1);
+        let captured = device.probe().request(config_query(), |_| ()).unwrap();
+        assert_eq!(device.probe().ask::<Report>(&captured).unwrap().sequence, 1);
 
         let device = device.power_cycle(&setup);
-        let mut probe = probe(&device);
+        let mut probe = device.probe();
         // Once the clock has passed its timestamp again, only the boot id stands in its way.
         while probe.greet().unwrap().1.now_ns < captured.timestamp_ns {}
         assert!(probe.replies_to(&captured.sealed().to_datagram()).unwrap().is_empty());

@@ -38,17 +38,10 @@ fn the_reference_has_the_shipped_bytes_and_symbols() {
     assert_eq!([code.start, config.start, tables.start], [CODE, CONFIG, TABLES]);
     assert_eq!([code.writable, config.writable, tables.writable], [false, true, true]);
     assert!(code.symbols.iter().any(|symbol| symbol.name == "notified"));
+    let large = Variant::shipped().with_large_pages().build().unwrap();
+    let in_large_pages = &large.reference().regions()[2];
+    assert!(in_large_pages.bytes == tables.bytes && in_large_pages.page_size == 2 << 20);
     assert!(tables.bytes == fs::read(in_checkout("build/test/release/tables.bin")).unwrap());
-}
-
-#[test]
-#[ignore = "needs seL4"]
-fn a_table_in_large_pages_attests_too() {
-    let variant =
-        Variant::shipped().replace(r#"name="tables" page_size="0x1000""#, r#"name="tables""#);
-    let release = variant.build().unwrap();
-    assert!(release.reference() == SHIPPED.reference());
-    assert_eq!(boot(&release).verdict(&[]), "trusted");
 }
 
 #[test]
@@ -56,7 +49,29 @@ fn a_table_in_large_pages_attests_too() {
 fn a_bad_description_is_refused_at_its_line() {
     let secret_in_net =
         r#"<map mr="secret" vaddr="0x5000_0000" perms="r"/><program_image path="net.elf"/>"#;
+    let tables = r#"<map mr="tables" vaddr="0x5000_0000"/>"#;
+    let (timer, net) =
+        (r#"<program_image path="timer.elf"/>"#, r#"<program_image path="net.elf"/>"#);
     for (from, to, at, expected) in [
+        (
+            timer,
+            &*format!("{timer}{tables}"),
+            "timer.elf",
+            "tables cannot be locked: this writer is not a child",
+        ),
+        (
+            r#"region_paddr="dma""#,
+            r#"region_paddr="tables""#,
+            "region_paddr",
+            "a device may write it by DMA",
+        ),
+        (
+            net,
+            &format!("{net}{}", tables.replace("tables", "snapshot")),
+            "net.elf",
+            "may map the snapshot space",
+        ),
+        (r#"="stall""#, r#"="ignore""#, "ignore", "stall, abort or stop"),
         (
             r#"<program_image path="net.elf"/>"#,
             secret_in_net,

@@ -4,5 +4,8 @@ mod attestation;
 mod boot;
 mod crashes;
 mod image;
+mod locks;
 mod network;
+mod races;
 mod rig;
+mod tracking;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use hydra_image::Identity;
 use hydra_protocol::{Hello, Report, Request};
 use hydra_sim::{Faults, Link};
-use hydra_tests::{PATIENCE, Probe, Relay, Setup, attest_command};
+use hydra_tests::{PATIENCE, Relay, Setup, attest_command};
 use smoltcp::wire::{Icmpv4Packet, Ipv4Packet};
 
 use crate::rig::*;
@@ -14,10 +14,15 @@ fn verdicts_survive(faults: Faults) {
     let device = boot(&SHIPPED);
     let relay = Relay::start(device.qemu.address(), Link::new(faults, 1)).unwrap();
     for expected in ["trusted", "compromised"] {
-        for _ in 0..6 {
+        for _ in 0..4 {
             let mut command = attest_command(device.folder.path());
             command.args(["--json", "--timeout", "120", "--address", &relay.address().to_string()]);
-            assert_eq!(json_of(&mut command)["verdict"], expected);
+            let json = json_of(&mut command);
+            assert_eq!(json["verdict"], expected);
+            assert_eq!(
+                json["differences"][0]["end"].as_u64(),
+                (expected != "trusted").then_some(TABLES + 4096)
+            );
         }
         device.qemu.flip("workload", TABLES).unwrap();
     }
@@ -41,7 +46,7 @@ fn damaged_replayed_reflected_and_late_datagrams_change_no_verdict() {
 fn no_bad_datagram_gets_a_reply_or_starts_a_measurement() {
     let device = boot(&SHIPPED);
     let keys = device.qemu.device().unwrap().keys;
-    let mut probe = Probe::new(device.qemu.address(), &keys).unwrap();
+    let mut probe = device.probe();
     let request = probe.request(config_query(), |_| ()).unwrap().sealed().to_datagram().to_vec();
     let report = probe.replies_to(&request).unwrap();
     assert_eq!(probe.replies_to(&request).unwrap(), report, "a replay gets the stored reply");

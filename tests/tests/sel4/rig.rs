@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use hydra_image::{Identity, Inputs, Program, Release};
-use hydra_tests::{PATIENCE, Qemu, Setup, in_checkout};
-use hydra_verifier::{Algorithm, Lock, Query, Selection};
+use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
+use hydra_tests::{PATIENCE, Probe, Qemu, Setup, in_checkout};
+use hydra_verifier::{Query, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -17,6 +18,19 @@ pub const TABLES: u64 = 0x2000_0000;
 
 /// The shipped system, exactly as `make image` builds it.
 pub static SHIPPED: LazyLock<Release> = LazyLock::new(|| Variant::shipped().build().unwrap());
+
+/// The first word of the last page that is measured, where the malware starts out.
+pub const HOME: u64 = TABLES + (10 << 20) - 4096;
+
+/// The shipped system with the malware as its workload.
+pub static INFECTED: LazyLock<Release> = LazyLock::new(|| Variant::infected().build().unwrap());
+
+/// The write that puts back the shipped word at `address`.
+pub fn erase(address: u64) -> Write {
+    let region =
+        INFECTED.reference().regions().iter().rfind(|region| region.start <= address).unwrap();
+    (address, u64::from_le_bytes(region.bytes.as_chunks().0[(address - region.start) as usize / 8]))
+}
 
 pub struct Variant {
     xml: String,
@@ -28,6 +42,27 @@ impl Variant {
     pub fn shipped() -> Self {
         let xml = fs::read_to_string(in_checkout("system.xml")).unwrap();
         Self { xml, config: "release", profile: None }
+    }
+
+    pub fn infected() -> Self {
+        Self { xml: Malware::infect(&Self::shipped().xml), ..Self::shipped() }
+    }
+
+    pub fn with_large_pages(self) -> Self {
+        self.replace(r#"name="tables" page_size="0x1000""#, r#"name="tables""#)
+    }
+
+    /// With the workload on a core of its own.
+    pub fn on_two_cores(self) -> Self {
+        Self {
+            config: "smp-release",
+            ..self.replace(r#"name="workload""#, r#"name="workload" cpu="1""#)
+        }
+    }
+
+    /// Boots it so that races repeat.
+    pub fn boot(&self) -> Booted {
+        boot_for_races(&self.build().unwrap(), self.config)
     }
 
     /// With a blank 64 KiB table, which is quicker to build.
@@ -100,20 +135,33 @@ pub fn provision(release: &Release) -> TempDir {
 pub struct Booted {
     pub qemu: Qemu,
     pub folder: TempDir,
+    config: &'static str,
 }
 
 pub fn boot(release: &Release) -> Booted {
     boot_with(provision(release), &Setup::default())
 }
 
+pub fn boot_for_races(release: &Release, config: &'static str) -> Booted {
+    boot_with(provision(release), &Setup { config, arguments: DETERMINISTIC, ..Setup::default() })
+}
+
 pub fn boot_with(folder: TempDir, setup: &Setup) -> Booted {
-    Booted { qemu: Qemu::boot(folder.path(), setup).unwrap(), folder }
+    Booted { qemu: Qemu::boot(folder.path(), setup).unwrap(), folder, config: setup.config }
 }
 
 impl Booted {
     pub fn power_cycle(self, setup: &Setup) -> Self {
         drop(self.qemu);
         boot_with(self.folder, setup)
+    }
+
+    pub fn malware(&self) -> Malware<'_> {
+        Malware::new(&self.qemu, &programs(self.config)).unwrap()
+    }
+
+    pub fn probe(&self) -> Probe {
+        Probe::new(self.qemu.address(), &self.qemu.device().unwrap().keys).unwrap()
     }
 
     /// Runs the real command. Its exit code must agree with its JSON.
@@ -160,6 +208,5 @@ pub fn json_of(command: &mut std::process::Command) -> Value {
 
 /// A query for the `config` region.
 pub fn config_query() -> Query {
-    let selection = Selection::Regions([1].into_iter().collect());
-    Query { mac: Algorithm::HmacSha256, lock: Lock::None, selection }
+    Query::new(Selection::Regions([1].into_iter().collect()))
 }

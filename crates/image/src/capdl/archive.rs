@@ -8,7 +8,7 @@ use super::model::{Cap, Kind, Object, ObjectId, Rights};
 
 const ROOT_BYTES: usize = 112;
 const OBJECT_BYTES: usize = 64;
-const ENTRY_BYTES: usize = 40;
+pub const ENTRY_BYTES: usize = 40;
 const FILL_BYTES: usize = 40;
 
 /// An object starts with its name. The offsets below count from the tag that follows.
@@ -130,15 +130,37 @@ impl<B: AsRef<[u8]>> Archive<B> {
 }
 
 impl Archive<&mut [u8]> {
-    /// Replaces an object's capabilities with as many or fewer.
+    /// Replaces an object's capabilities with as many or fewer, or a prefilled frame with a CNode.
     pub fn store(&mut self, id: ObjectId, object: &Object) -> Result<()> {
+        if self.kind(self.object_at(id)?)? == Kind::Frame && object.kind == Kind::CNode {
+            self.frame_to_cnode(self.object_at(id)?, object.size_bits)?;
+        }
         let header = self.object_at(id)? + slots_offset(object.kind).context("it has no slots")?;
         let (start, room) = self.extent(header)?;
-        ensure!(object.slots.len() <= room, "no room in the capDL spec for another capability");
+        ensure!(
+            object.slots.len() <= room,
+            "the image has room for {room} capability slots here, and needs {}; \
+             give the largest regions page_size=\"0x20_0000\"",
+            object.slots.len()
+        );
         self.put(header + 4, &(object.slots.len() as u32).to_le_bytes());
         for (index, (slot, cap)) in object.slots.iter().enumerate() {
             self.put(start + index * ENTRY_BYTES, &encode_entry(*slot, cap));
         }
+        Ok(())
+    }
+
+    /// The CNode's entries go where the frame's fill was.
+    fn frame_to_cnode(&mut self, at: usize, size_bits: u8) -> Result<()> {
+        let fill =
+            self.vector(at + FRAME_INIT + 4, FILL_BYTES)?.next().context("it has no fill")?;
+        let (start, length) = self.extent(fill + 24)?;
+        let entries = start.next_multiple_of(8);
+        let room = (start + length).saturating_sub(entries) / ENTRY_BYTES;
+        self.put(at, &[0; OBJECT_BYTES - NAME_BYTES]);
+        self.put(at, &[Kind::CNode as u8, 0, 0, 0, size_bits]);
+        self.put(at + 8, &(entries.wrapping_sub(at + 8) as u32).to_le_bytes());
+        self.put(at + 12, &(room as u32).to_le_bytes());
         Ok(())
     }
 

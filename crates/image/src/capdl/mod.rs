@@ -29,6 +29,19 @@ const BOOT_SLOTS: usize = 1 << 17;
 /// More than the kernel and the boot code take for untyped memory and their own use.
 const RESERVED_SLOTS: usize = 1024;
 
+/// A CNode with this many bits of slots takes as much RAM as a large frame, so turning one into
+/// the other moves no object.
+const TABLE_BITS: u8 = 16;
+const LARGE_FRAME: usize = 2 << 20;
+
+/// A prefill that keeps room in the spec for a table's entries. The tool deflates a large frame's
+/// bytes, and these do not shrink.
+pub fn room_for_table(entries: usize) -> Vec<u8> {
+    let mut bytes = vec![0; ((entries + 1) * archive::ENTRY_BYTES).min(LARGE_FRAME)];
+    fastrand::Rng::with_seed(0).fill(&mut bytes);
+    bytes
+}
+
 /// An image being edited. Objects change only in memory until [`Self::commit`].
 #[derive(Clone)]
 pub struct Image {
@@ -128,6 +141,38 @@ impl Image {
         ensure!(window.size == onto.size, "a window's pages differ in size from its target's");
         let cap = Cap { object: onto.cap.object, ..window.cap };
         self.objects[window.table].slots.insert(window.slot, cap);
+        Ok(())
+    }
+
+    /// Takes the right to write from a mapping.
+    pub fn forbid_writes(&mut self, mapping: Mapping) {
+        let cap = Cap { rights: Rights { write: false, ..mapping.cap.rights }, ..mapping.cap };
+        self.objects[mapping.table].slots.insert(mapping.slot, cap);
+    }
+
+    /// Turns the one frame of `region` into a CNode with these capabilities, and makes a root slot
+    /// of the holder lead to it, in place of the stand-in there.
+    pub fn make_frame_table(
+        &mut self,
+        region: &str,
+        caps: Vec<Cap>,
+        holder: (&str, u8),
+    ) -> Result<()> {
+        const ROOT_BITS: u8 = 6;
+        let object = self.id(&format!("frame_mr_{region}_{:09}", 0))?;
+        let slots = (0..).zip(caps).collect();
+        self.objects[object] = Object { kind: Kind::CNode, size_bits: TABLE_BITS, level: 0, slots };
+        let cap = Cap {
+            kind: Kind::CNode,
+            object,
+            rights: Rights::default(),
+            word: 0,
+            guard_size: u64::BITS as u8 - ROOT_BITS - TABLE_BITS,
+            cached: false,
+            executable: false,
+        };
+        let root = self.id(&format!("cnode_{}_root", holder.0))?;
+        self.objects[root].slots.insert(holder.1.into(), cap);
         Ok(())
     }
 

@@ -1,8 +1,10 @@
 //! An attestation in the user's terms. This is the JSON output, field for field.
 
-use hydra_protocol::{Cause, Fault, Health, Platform};
-use hydra_verifier::{Attestation, Device, Finding, Verdict};
+use hydra_protocol::{Consistency, Fault, Health, Platform};
+use hydra_verifier::{Attestation, Device, Finding, Pages, Verdict};
 use serde::Serialize;
+
+use crate::explain::{advice, reason};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -12,9 +14,16 @@ pub struct Summary {
     pub platform: &'static str,
     pub address: String,
     pub mac: &'static str,
+    pub lock: &'static str,
+    pub shuffle: bool,
+    pub incremental: bool,
     pub bytes: u64,
     pub device_time_ns: Option<u64>,
     pub regions: Vec<Selected>,
+    pub consistency: Option<Guarantee>,
+    pub digest_age_ns: Option<u64>,
+    pub differences: Vec<Pages>,
+    pub written: Vec<Pages>,
     pub release: Option<String>,
     pub boot_id: Option<String>,
     pub boot_count: Option<u64>,
@@ -28,6 +37,19 @@ pub struct Selected {
     pub region: String,
     pub start: u64,
     pub end: u64,
+}
+
+#[derive(Serialize)]
+pub struct Guarantee {
+    pub intervals: Vec<Interval>,
+    pub writes_trapped: u32,
+    pub longest_stall_ns: u64,
+}
+
+#[derive(Serialize)]
+pub struct Interval {
+    pub from_ns: u64,
+    pub until_ns: u64,
 }
 
 #[derive(Serialize)]
@@ -65,14 +87,34 @@ impl Summary {
             platform,
             address: device.address.to_string(),
             mac: query.mac.name(),
+            lock: query.lock.text(),
+            shuffle: query.shuffle,
+            incremental: query.incremental.is_some(),
             bytes: report.map_or(0, |report| report.bytes.get()),
             device_time_ns: report.map(|report| report.device_time_ns.get()),
             regions: selected.collect(),
+            consistency: attestation.consistency().map(Guarantee::from),
+            digest_age_ns: query.incremental.and(report.map(|report| report.digest_age_ns.get())),
+            differences: attestation.differences.clone(),
+            written: attestation.written.clone(),
             release: welcome.map(|welcome| hex::encode(welcome.release)),
-            boot_id: boot_id.map(|id| format!("{:016x}{}", id.count.get(), hex::encode(id.salt))),
+            boot_id: boot_id.map(|id| id.to_string()),
             boot_count: boot_id.map(|id| id.count.get()).filter(|count| *count > 0),
             sequence: report.map(|report| report.sequence.get()),
             crashes: report.map(|report| Crashes::new(device, &report.health)),
+        }
+    }
+}
+
+impl From<Consistency> for Guarantee {
+    fn from(consistency: Consistency) -> Self {
+        let intervals = consistency.intervals.iter().filter(|interval| interval.until_ns != 0);
+        Self {
+            intervals: intervals
+                .map(|i| Interval { from_ns: i.from_ns.get(), until_ns: i.until_ns.get() })
+                .collect(),
+            writes_trapped: consistency.trapped.get(),
+            longest_stall_ns: consistency.longest_stall_ns.get(),
         }
     }
 }
@@ -90,49 +132,4 @@ impl Crashes {
             last_fault: Fault::from_code(health.last_fault).map(Fault::text),
         }
     }
-}
-
-fn reason(device: &Device, finding: &Finding, platform: &str) -> String {
-    match finding {
-        Finding::Matches => "the measured memory is what was shipped".into(),
-        Finding::Differs => "the measured memory differs from what was shipped".into(),
-        Finding::Unfinished => "the device answered a hello, but sent no report in time".into(),
-        Finding::Refused(code) => match Cause::from_code(*code) {
-            Some(cause) => format!("the device refused, because {cause}"),
-            None => format!("the device refused, with a cause ({code}) newer than this verifier"),
-        },
-        Finding::WrongPlatform(_) => {
-            format!(
-                "the answer came from {platform}, and the device is enrolled as {}",
-                device.platform
-            )
-        }
-        _ => "no authentic answer came in time".into(),
-    }
-}
-
-fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
-    let mut advice: Vec<String> = match &attestation.finding {
-        Finding::Silent { send_error: Some(error) } => {
-            vec![format!("This host could not send to that address: {error}.")]
-        }
-        Finding::Silent { send_error: None } => vec![
-            "The device may be off or still booting, or the address or port may be wrong.".into(),
-            "The key may not be this device's: a device stays silent to a wrong key.".into(),
-            "A firewall may be dropping UDP.".into(),
-        ],
-        Finding::Unfinished => {
-            vec!["The key and address are right. Try a longer --timeout, or a faster MAC.".into()]
-        }
-        _ => Vec::new(),
-    };
-    if let Some(welcome) = attestation.welcome.filter(|w| w.release != device.reference.release()) {
-        advice.push(format!(
-            "The device booted release {}, and the reference is for {}. \
-             If you rebuilt the image, boot the new one.",
-            hex::encode(welcome.release),
-            hex::encode(device.reference.release())
-        ));
-    }
-    advice
 }

@@ -1,8 +1,12 @@
 //! A summary for a person to read.
 
-use hydra_verifier::Platform;
+use hydra_protocol::PAGE;
+use hydra_verifier::{Pages, Platform};
 
-use crate::summary::{Crashes, Summary};
+use crate::summary::{Crashes, Guarantee, Interval, Summary};
+
+/// The most runs of pages, and symbols in each, to show.
+const MOST_SHOWN: usize = 8;
 
 pub fn render(summary: &Summary) -> String {
     let verdict = format!("{:?}", summary.verdict).to_lowercase();
@@ -16,14 +20,30 @@ pub fn render(summary: &Summary) -> String {
     };
     row("device", format!("{} ({platform}{boot})", summary.address));
     if let Some(time_ns) = summary.device_time_ns {
-        let (size, milliseconds) = (size(summary.bytes), time_ns as f64 / 1e6);
+        let (size, time) = (size(summary.bytes), duration(time_ns));
         row(
             "measured",
-            format!("{size} with {} in {milliseconds:.2} ms of device time", summary.mac),
+            match summary.digest_age_ns.map(duration) {
+                None => format!("{size} with {} in {time} of device time", summary.mac),
+                Some(age) => {
+                    format!("{size} rehashed in {time} of device time; no digest is over {age} old")
+                }
+            },
         );
         for selected in &summary.regions {
             let name = format!("{}/{}", selected.pd, selected.region);
             row("", format!("{name:<16} {:#x}..{:#x}", selected.start, selected.end));
+        }
+    }
+    if let Some(guarantee) = &summary.consistency {
+        row("lock", format!("{}: {}", summary.lock, promise(guarantee)));
+    }
+    for (label, list) in [("differs", &summary.differences), ("written", &summary.written)] {
+        for pages in list.iter().take(MOST_SHOWN) {
+            row(label, place(pages));
+        }
+        if list.len() > MOST_SHOWN {
+            row(label, format!("and {} more; --json lists them all", list.len() - MOST_SHOWN));
         }
     }
     if let Some(crashes) = summary.crashes.as_ref().filter(|crashes| crashes.count > 0) {
@@ -33,6 +53,48 @@ pub fn render(summary: &Summary) -> String {
     // Names come from a file, and must not be able to steer the terminal.
     let printable = |line: &String| line.replace(char::is_control, "\u{fffd}");
     lines.iter().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+fn promise(guarantee: &Guarantee) -> String {
+    let when = |Interval { from_ns, until_ns }: &Interval| {
+        let uptime = format!("uptime {:.3} s", *from_ns as f64 / 1e9);
+        match until_ns.saturating_sub(*from_ns) {
+            0 => format!("at {uptime}"),
+            length => format!("for {} from {uptime}", duration(length)),
+        }
+    };
+    let intervals: Vec<_> = guarantee.intervals.iter().map(when).collect();
+    let holds = match intervals.is_empty() {
+        true => "the result holds for no one instant".into(),
+        false => format!("the result holds {}", intervals.join(" and ")),
+    };
+    let trapped = count(guarantee.writes_trapped.into(), "write");
+    match guarantee.longest_stall_ns {
+        0 => format!("{holds}; {trapped} trapped"),
+        stall => format!("{holds}; {trapped} trapped, longest stall {}", duration(stall)),
+    }
+}
+
+fn place(Pages { pd, region, start, end, symbols, .. }: &Pages) -> String {
+    let place = format!(
+        "{pd}/{region} {start:#x}..{end:#x} ({})",
+        count((end - start) / PAGE as u64, "page")
+    );
+    match symbols.len() {
+        0 => place,
+        1..=MOST_SHOWN => format!("{place}: {}", symbols.join(", ")),
+        all => {
+            format!("{place}: {} and {} more", symbols[..MOST_SHOWN].join(", "), all - MOST_SHOWN)
+        }
+    }
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn duration(ns: u64) -> String {
+    format!("{:.2?}", std::time::Duration::from_nanos(ns))
 }
 
 fn describe(crashes: &Crashes) -> String {
@@ -48,8 +110,7 @@ fn describe(crashes: &Crashes) -> String {
 
 fn size(bytes: u64) -> String {
     match bytes {
-        1 => "1 byte".into(),
-        0..1024 => format!("{bytes} bytes"),
+        0..1024 => count(bytes, "byte"),
         1024..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
         _ => format!("{:.1} MiB", bytes as f64 / 1048576.0),
     }

@@ -1,0 +1,98 @@
+//! The state of every frame, as bits, so that locking thousands at once is quick.
+
+use core::ops::Range;
+
+const FRAMES: usize = u64::BITS as usize;
+
+/// The state of 64 frames.
+#[derive(Clone, Copy, Debug)]
+pub struct Group {
+    /// Part of the present run, and writable by some domain.
+    pub(crate) selected: u64,
+    /// Not to be opened without more ado. Never open.
+    pub(crate) locked: u64,
+    /// Writable in the MMU. Always `written` too.
+    pub(crate) open: u64,
+    /// Opened since the last freeze that included it.
+    pub(crate) written: u64,
+    /// Written before some freeze, and not yet collected by attest.
+    pub(crate) owed: u64,
+    /// In the snapshot space, from the page in `slots` on.
+    pub(crate) saved: u64,
+    pub(crate) slots: [u16; FRAMES],
+}
+
+impl Group {
+    /// As at boot: closed, unlocked and unwritten.
+    pub const NEW: Self =
+        Self { selected: 0, locked: 0, open: 0, written: 0, owed: 0, saved: 0, slots: [0; _] };
+
+    /// How many groups so many frames need.
+    pub const fn count(frames: usize) -> usize {
+        frames.div_ceil(FRAMES)
+    }
+}
+
+pub struct Frames<'a>(pub &'a mut [Group]);
+
+impl Frames<'_> {
+    /// A frame's group, and its bit there.
+    pub fn at(&mut self, frame: usize) -> (&mut Group, u64) {
+        (&mut self.0[frame / FRAMES], 1 << (frame % FRAMES))
+    }
+
+    pub fn has(&self, frame: usize, bits: impl Fn(&Group) -> u64) -> bool {
+        bits(&self.0[frame / FRAMES]) >> (frame % FRAMES) & 1 == 1
+    }
+
+    pub fn slot(&mut self, frame: usize) -> &mut u16 {
+        &mut self.0[frame / FRAMES].slots[frame % FRAMES]
+    }
+
+    /// The first frame, from `frame` on, whose bit is set.
+    pub fn next(&self, frame: usize, bits: impl Fn(&Group) -> u64) -> Option<usize> {
+        let mut wanted = u64::MAX << (frame % FRAMES);
+        (frame / FRAMES..self.0.len()).find_map(|index| {
+            let found = bits(&self.0[index]) & core::mem::replace(&mut wanted, u64::MAX);
+            (found != 0).then(|| index * FRAMES + found.trailing_zeros() as usize)
+        })
+    }
+
+    /// Lets `change` at each group that `frames` touches, with the bits of those frames.
+    pub fn change(&mut self, frames: Range<usize>, change: impl Fn(&mut Group, u64)) {
+        let below = |frame: usize, first: usize| {
+            !u64::MAX.unbounded_shl(frame.saturating_sub(first).min(FRAMES) as u32)
+        };
+        for index in frames.start / FRAMES..frames.end.div_ceil(FRAMES) {
+            let first = index * FRAMES;
+            change(&mut self.0[index], below(frames.end, first) & !below(frames.start, first));
+        }
+    }
+
+    /// Takes the selected frames that one group owes: the number of its first, and their bits.
+    pub fn take_owed(&mut self, from: usize) -> Option<(usize, u64)> {
+        let index = self.next(from, |group| group.owed & group.selected)? / FRAMES;
+        let group = &mut self.0[index];
+        let bits = group.owed & group.selected;
+        group.owed &= !bits;
+        Some((index * FRAMES, bits))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_are_exact_across_groups() {
+        let edges = [0, 1, 63, 64, 65, 127, 128, 191, 192];
+        for (start, end) in edges.into_iter().flat_map(|start| edges.map(|end| (start, end))) {
+            let mut frames = Frames(&mut [Group::NEW; 3]);
+            frames.change(start..end, |group, bits| group.open |= bits);
+            for frame in 0..192 {
+                assert_eq!(frames.has(frame, |group| group.open), (start..end).contains(&frame));
+                assert_eq!(frames.next(frame, |group| group.open), (start.max(frame)..end).next());
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The model under the real attester and locker: memory, an MMU, a clock and one writer.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use hydra_attest::Machine;
+use hydra_files::Reference;
+use hydra_locking::{Call, Group, Hardware, Ledger, Page, Port, Reply, Source};
+use hydra_manifest::{List, Locks, Policy, Region, Writer};
+use hydra_protocol::{Health, PAGE, Platform};
+
+/// What reading a page takes in the model, whatever the MAC. It is a round number, not a result.
+const NS_PER_PAGE: u64 = 1000;
+
+/// The one writer is child zero, and sees region `n` at `n` times this.
+const REGION_STRIDE: u64 = 1 << 40;
+
+#[derive(Clone, Copy)]
+pub struct Byte {
+    pub region: usize,
+    pub offset: usize,
+}
+
+pub struct Model {
+    pub locks: Locks,
+    pub memory: Memory,
+    ledger: Ledger<Vec<Group>>,
+    /// The bytes that the writer has yet to flip, and the pages to be read before it starts.
+    writes: VecDeque<Byte>,
+    pages_until_writes: usize,
+}
+
+/// Pages are named by region and number.
+pub struct Memory {
+    now_ns: u64,
+    shipped: Arc<Reference>,
+    changed: HashMap<(usize, usize), Page>,
+    writable_frames: HashSet<(usize, usize)>,
+    snapshot: HashMap<usize, Page>,
+    writer_runs: bool,
+}
+
+impl Model {
+    pub fn new(shipped: Arc<Reference>) -> Self {
+        let (mut regions, mut writers, mut frames) = (Vec::new(), Vec::new(), 0);
+        for (number, region) in shipped.regions().iter().enumerate() {
+            regions.push(Region {
+                start: region.start.into(),
+                size: (region.end - region.start).into(),
+                window: 0.into(),
+                frame_size: (region.page_size as u32).into(),
+                first_frame: (frames as u32).into(),
+                writers: u64::from(region.writable).into(),
+                users: 1.into(),
+            });
+            frames += region.bytes.len() / region.page_size;
+            let (region, start) = (number as u8, (number as u64 * REGION_STRIDE).into());
+            writers.push(Writer {
+                child: 0,
+                region,
+                executable: 0,
+                start,
+                first_capability: 0.into(),
+            });
+        }
+        let locks = Locks {
+            regions: List::new(&regions).expect("a reference's regions fit"),
+            writers: List::new(&writers).expect("one writer for each fits"),
+            policy: Policy::Stall as u8,
+            slice: 32,
+        };
+        let (changed, writable_frames, snapshot) = Default::default();
+        Self {
+            locks,
+            memory: Memory {
+                now_ns: 1,
+                shipped,
+                changed,
+                writable_frames,
+                snapshot,
+                writer_runs: true,
+            },
+            ledger: Ledger::new(vec![Group::NEW; Group::count(frames)]),
+            writes: VecDeque::new(),
+            pages_until_writes: 0,
+        }
+    }
+
+    pub fn advance_to(&mut self, now_ns: u64) {
+        self.memory.now_ns = self.memory.now_ns.max(now_ns);
+        self.ledger.locker(&self.locks, &mut self.memory).tick();
+        self.run_writer();
+    }
+
+    pub fn schedule(&mut self, writes: Vec<Byte>, after_pages: usize) {
+        self.writes.extend(writes);
+        self.pages_until_writes = after_pages;
+        self.run_writer();
+    }
+
+    fn run_writer(&mut self) {
+        while self.pages_until_writes == 0
+            && self.memory.writer_runs
+            && let Some(&byte) = self.writes.front()
+        {
+            let frame = byte.offset / self.memory.shipped.regions()[byte.region].page_size;
+            if self.memory.writable_frames.contains(&(byte.region, frame)) {
+                self.memory.flip(byte);
+                self.writes.pop_front();
+            } else {
+                self.memory.writer_runs = false;
+                let address = byte.region as u64 * REGION_STRIDE + byte.offset as u64;
+                self.ledger.locker(&self.locks, &mut self.memory).write_trapped(0, address);
+            }
+        }
+    }
+}
+
+impl Port for Model {
+    fn call(&mut self, call: Call) -> Reply {
+        let reply = self.ledger.locker(&self.locks, &mut self.memory).call(call);
+        self.run_writer();
+        reply
+    }
+
+    fn read(&mut self, source: Source, first_page: usize, pages: &mut [Page]) {
+        for (number, page) in (first_page..).zip(pages) {
+            *page = match source {
+                Source::Region(region) => *self.memory.page(region, number),
+                Source::Snapshot => self.memory.snapshot[&number],
+            };
+            self.memory.now_ns += NS_PER_PAGE;
+            self.pages_until_writes = self.pages_until_writes.saturating_sub(1);
+            self.run_writer();
+        }
+    }
+}
+
+impl Machine for Model {
+    const PLATFORM: Platform = Platform::Simulator;
+
+    fn now_ns(&self) -> u64 {
+        self.memory.now_ns
+    }
+
+    fn health(&mut self) -> Health {
+        Health::default()
+    }
+}
+
+impl Memory {
+    pub fn flip(&mut self, Byte { region, offset }: Byte) {
+        let mut page = *self.page(region, offset / PAGE);
+        page[offset % PAGE] ^= 1;
+        self.changed.insert((region, offset / PAGE), page);
+    }
+
+    fn page(&self, region: usize, page: usize) -> &Page {
+        let shipped = &self.shipped.regions()[region].bytes.as_chunks().0[page];
+        self.changed.get(&(region, page)).unwrap_or(shipped)
+    }
+}
+
+impl Hardware for Memory {
+    fn now_ns(&self) -> u64 {
+        self.now_ns
+    }
+
+    fn snapshot_pages(&self) -> usize {
+        usize::MAX
+    }
+
+    fn set_writable(&mut self, region: usize, frame: usize, writable: bool) {
+        match writable {
+            true => self.writable_frames.insert((region, frame)),
+            false => self.writable_frames.remove(&(region, frame)),
+        };
+    }
+
+    fn save(&mut self, region: usize, page: usize, slot: usize) {
+        self.snapshot.insert(slot, *self.page(region, page));
+    }
+
+    fn restore(&mut self, region: usize, page: usize, slot: usize) {
+        self.changed.insert((region, page), self.snapshot[&slot]);
+    }
+
+    fn suspend(&mut self, _: u8) {
+        self.writer_runs = false;
+    }
+
+    fn resume(&mut self, _: u8) {
+        self.writer_runs = true;
+    }
+
+    fn stop(&mut self, _: u8) {
+        unreachable!("the simulator's policy is to stall")
+    }
+}

@@ -1,0 +1,54 @@
+//! Attest's windows, its clock, and its calls to the fault handler.
+#![allow(unsafe_code, reason = "maps regions")]
+
+use hydra_attest::Machine;
+use hydra_locking::{Call, Page, Port, Reply, Source};
+use hydra_manifest::Region;
+use hydra_microkit::{Clock, Message, Window};
+use hydra_protocol::{Health, Platform};
+
+use crate::FAULT_HANDLER;
+
+pub struct Sel4 {
+    clock: Clock,
+    regions: &'static [Region],
+    snapshot: Window,
+}
+
+impl Sel4 {
+    pub fn new(regions: &'static [Region], snapshot: Window) -> Self {
+        Self { clock: Clock::default(), regions, snapshot }
+    }
+}
+
+impl Port for Sel4 {
+    fn call(&mut self, call: Call) -> Reply {
+        let (label, payload) = call.encode();
+        let reply = FAULT_HANDLER.call(Message { label, payload });
+        Reply::decode(reply.label, &reply.payload)
+    }
+
+    fn read(&mut self, source: Source, first_page: usize, pages: &mut [Page]) {
+        let window = match source {
+            Source::Snapshot => self.snapshot,
+            Source::Region(number) => {
+                let region = &self.regions[number];
+                // SAFETY: `hydra-image` maps each window that it lists.
+                unsafe { Window::new(region.window.get(), region.pages()) }
+            }
+        };
+        window.read(first_page, pages);
+    }
+}
+
+impl Machine for Sel4 {
+    const PLATFORM: Platform = Platform::Sel4;
+
+    fn now_ns(&self) -> u64 {
+        self.clock.now_ns()
+    }
+
+    fn health(&mut self) -> Health {
+        FAULT_HANDLER.call(Message::default()).value().unwrap_or_default()
+    }
+}

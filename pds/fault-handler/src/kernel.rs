@@ -1,0 +1,102 @@
+//! Carries out what the locker and the supervisor decide.
+#![allow(unsafe_code, reason = "maps regions")]
+
+use hydra_locking::Hardware;
+use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Locks};
+use hydra_microkit::{Child, Clock, MappedFrame, Window};
+use hydra_protocol::Bounds;
+use hydra_supervisor::Step;
+
+pub struct Kernel {
+    locks: &'static Locks,
+    snapshot: Window,
+    clock: Clock,
+    /// A bit for each child that the locker has stopped.
+    stopped: u64,
+}
+
+impl Kernel {
+    pub fn new(locks: &'static Locks, snapshot: Window) -> Self {
+        Self { locks, snapshot, clock: Clock::default(), stopped: 0 }
+    }
+
+    pub fn take_stopped(&mut self) -> Option<u8> {
+        let child = self.stopped.checked_ilog2()?;
+        self.stopped ^= 1 << child;
+        Some(child as u8)
+    }
+
+    fn window(&self, region: usize) -> Window {
+        let region = &self.locks.regions.items()[region];
+        assert!(region.writers != 0);
+        // SAFETY: `hydra-image` gives the fault handler a window on each region that has writers.
+        unsafe { Window::new(region.window.get(), region.pages()) }
+    }
+}
+
+impl Hardware for Kernel {
+    fn now_ns(&self) -> u64 {
+        self.clock.now_ns()
+    }
+
+    fn snapshot_pages(&self) -> usize {
+        self.snapshot.pages()
+    }
+
+    fn set_writable(&mut self, region: usize, frame: usize, writable: bool) {
+        let offset = (frame * self.locks.regions.items()[region].frame_size()) as u64;
+        for writer in self.locks.writers.items().iter().filter(|w| usize::from(w.region) == region)
+        {
+            let mapped = MappedFrame {
+                table_slot: FRAME_TABLE_SLOT,
+                index: u64::from(writer.first_capability.get()) + frame as u64,
+                vspace_slot: FIRST_VSPACE_SLOT + writer.child,
+                address: writer.start.get() + offset,
+                executable: writer.executable != 0,
+            };
+            mapped.set_writable(writable);
+        }
+    }
+
+    fn save(&mut self, region: usize, page: usize, slot: usize) {
+        self.snapshot.copy_from(slot, self.window(region), page);
+    }
+
+    fn restore(&mut self, region: usize, page: usize, slot: usize) {
+        self.window(region).copy_from(page, self.snapshot, slot);
+    }
+
+    fn suspend(&mut self, child: u8) {
+        Child::new(child).suspend();
+    }
+
+    fn resume(&mut self, child: u8) {
+        Child::new(child).resume();
+    }
+
+    fn stop(&mut self, child: u8) {
+        // Its fault stays unanswered.
+        self.stopped |= 1 << child;
+    }
+}
+
+/// Does one step of making a crashed child ready to start afresh.
+pub fn reset(Step { child, pages, start }: &Step) {
+    // SAFETY: `hydra-image` maps both windows of each child that it lists.
+    let (state, initial) = unsafe {
+        (
+            Window::new(child.state.get(), child.state_pages.get() as usize),
+            Window::new(child.initial.get(), child.initial_pages.get() as usize),
+        )
+    };
+    for page in pages.clone() {
+        if page < initial.pages() {
+            state.copy_from(page, initial, page);
+        } else {
+            state.clear(page);
+        }
+    }
+    if *start {
+        Child::new(child.id.get() as u8).reset(child.entry.get(), child.stack_top.get());
+    }
+}

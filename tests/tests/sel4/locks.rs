@@ -1,0 +1,225 @@
+//! Policies, holds, snapshot space, and workloads that attack the locks themselves.
+
+use hydra_protocol::{Cause, Refusal, Report, Unlock, Unlocked};
+use hydra_tests::malware::PAYLOAD;
+use hydra_verifier::{Lock, Query, select};
+use serde_json::json;
+
+use crate::races::{migratory, race, transient};
+use crate::rig::*;
+
+const MILLISECOND: u64 = 1_000_000;
+
+fn stall_ns(json: &serde_json::Value) -> u64 {
+    json["consistency"]["longest_stall_ns"].as_u64().unwrap()
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_report_gives_the_interval_and_what_the_writer_paid() {
+    let device = boot_for_races(&INFECTED, "release");
+    let all = race(&device, &transient(), &["--lock", "all"]);
+    let [from, until] = ["from_ns", "until_ns"]
+        .map(|end| all["consistency"]["intervals"][0][end].as_u64().unwrap());
+    let (length, total) = (until - from, all["device_time_ns"].as_u64().unwrap());
+    assert!(total * 9 / 10 < length && length < total, "{all}");
+    assert!(length / 2 < stall_ns(&all) && stall_ns(&all) < length, "{all}");
+
+    let lazy = race(&device, &migratory(HOME - 4096), &[]);
+    assert_eq!(
+        (&lazy["lock"], &lazy["consistency"]["writes_trapped"]),
+        (&json!("copy-lazy"), &json!(2))
+    );
+    assert!(0 < stall_ns(&lazy) && stall_ns(&lazy) < MILLISECOND / 10, "{lazy}");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn shuffled_sliding_locks_still_catch_migratory_malware() {
+    let device = boot_for_races(&INFECTED, "release");
+    // Under `inc` it could erase itself unseen, but not before its copy had landed or stalled.
+    for lock in ["dec", "inc", "adaptive", "copy-lazy"] {
+        assert_eq!(device.verdict(&["--lock", lock, "--shuffle"]), "trusted", "{lock}");
+        for round in 0..4 {
+            let json =
+                race(&device, &migratory(TABLES + round * 4096), &["--lock", lock, "--shuffle"]);
+            assert_eq!(json["verdict"], "compromised", "{lock}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn when_snapshot_space_runs_out_the_writer_stalls_and_the_result_stays_right() {
+    let device = Variant::infected().replace(r#"size="0xc0_0000""#, r#"size="0x1000""#).boot();
+    for lock in ["copy-lazy", "copy"] {
+        let json = race(&device, &migratory(HOME - 4096), &["--lock", lock]);
+        assert!(json["verdict"] == "compromised" && stall_ns(&json) > 5 * MILLISECOND, "{json}");
+    }
+    // A healthy device with a busy writer must not be condemned either.
+    device.malware().arm(&[(HOME - 4096, PAYLOAD), (HOME, PAYLOAD)]).unwrap();
+    let json = device.attest(&[]);
+    assert!(json["verdict"] == "trusted" && stall_ns(&json) > 5 * MILLISECOND, "{json}");
+    device.malware().wait_until_done().unwrap();
+    assert_eq!(device.verdict(&[]), "compromised");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_abort_policy_lets_the_writer_go_first() {
+    let device = Variant::infected().replace(r#"="stall""#, r#"="abort""#).boot();
+    for lock in ["all", "dec", "inc"] {
+        let json = race(&device, &migratory(TABLES), &["--lock", lock]);
+        assert!(json["verdict"] == "inconclusive" && stall_ns(&json) < MILLISECOND / 10, "{json}");
+        assert!(json["reason"].as_str().unwrap().contains("gave way"));
+        assert_eq!(device.verdict(&["--lock", lock]), "trusted");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_stop_policy_stops_the_writer_and_reports_it() {
+    let device = Variant::infected().replace(r#"="stall""#, r#"="stop""#).boot();
+    let json = race(&device, &transient(), &["--lock", "all"]);
+    assert_eq!(
+        [&json["verdict"], &json["crashes"]["last_fault"]],
+        ["compromised", "write to a locked page"]
+    );
+    assert_eq!(device.verdict(&["--lock", "all"]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
+    let device = boot_for_races(&INFECTED, "release");
+    let (malware, mut probe, verifier) =
+        (device.malware(), device.probe(), device.qemu.device().unwrap());
+    let mut query = Query::new(select::regions(&verifier.reference, None, None).unwrap());
+    let unlock =
+        |report: Report| verifier.keys.seal(Unlock { request: report.request, padding: [0; _] });
+
+    for lock in [Lock::All, Lock::Inc, Lock::CopyWriteback] {
+        // The verifier vanishes. The stalled write goes through when the hold's time is up.
+        (query.lock, query.hold_ms) = (lock, 300);
+        let request = probe.request(query, |_| ()).unwrap();
+        let report: Report = probe.ask(&request).unwrap();
+        malware.write(&[erase(TABLES)]).unwrap();
+        while let request = probe.request(config_query(), |_| ()).unwrap()
+            && probe.ask::<Refusal>(&request).is_ok()
+        {}
+        assert_eq!(probe.ask::<Refusal>(&unlock(report)).unwrap().cause, Cause::NotHeld as u8);
+
+        // Until this one is unlocked, others must wait, and so must the write.
+        query.hold_ms = 10_000;
+        malware.arm(&[erase(TABLES)]).unwrap();
+        let request = probe.request(query, |_| ()).unwrap();
+        let report: Report = probe.ask(&request).unwrap();
+        let other = probe.request(config_query(), |_| ()).unwrap();
+        assert_eq!(probe.ask::<Refusal>(&other).unwrap().cause, Cause::Busy as u8);
+        let unlocked = probe.ask::<Unlocked>(&unlock(report)).unwrap();
+        let last = usize::from(lock == Lock::CopyWriteback);
+        assert!(
+            unlocked.consistency.intervals[last].until_ns
+                > report.consistency.intervals[last].until_ns
+        );
+        assert_eq!(
+            unlocked.consistency.longest_stall_ns > 5 * MILLISECOND,
+            lock != Lock::CopyWriteback
+        );
+        assert_eq!(
+            probe.ask::<Unlocked>(&unlock(report)).unwrap(),
+            unlocked,
+            "a replay changes nothing"
+        );
+        malware.wait_until_done().unwrap();
+    }
+
+    // With no call at all from attest, the fault handler's own clock ends it.
+    (query.lock, query.hold_ms) = (Lock::All, 50);
+    malware.arm(&[erase(TABLES)]).unwrap();
+    let request = probe.request(query, |_| ()).unwrap();
+    let report: Report = probe.ask(&request).unwrap();
+    malware.wait_until_done().unwrap();
+    let ended = probe.ask::<Unlocked>(&unlock(report)).unwrap().consistency.intervals[0].until_ns;
+    assert!(ended - report.consistency.intervals[0].until_ns >= 50 * MILLISECOND);
+
+    assert_eq!(device.verdict(&["--lock", "all", "--hold", "5"]), "trusted");
+    assert!(
+        device.attest(&["--lock", "all", "--hold", "11"])["reason"]
+            .to_string()
+            .contains("held this long")
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
+    let device = boot_for_races(&INFECTED, "release");
+    let malware = device.malware();
+    // Its own code, a ring that it may only read, the page past a region, and a misaligned word.
+    let mut addresses = [CODE, 0x4000_0000, HOME + 4096, HOME + 1].into_iter().cycle();
+    for (crashes, lock) in (1..).zip(Lock::ALL) {
+        malware.arm(&[(addresses.next().unwrap(), PAYLOAD)]).unwrap();
+        assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
+        malware.wait_until_done().unwrap();
+        malware.write(&[erase(HOME), erase(TABLES), erase(CONFIG)]).unwrap();
+        let json = device.attest(&["--region", "config"]);
+        assert_eq!(
+            (&json["crashes"]["restarts"], &json["crashes"]["last_fault"]),
+            (&json!(crashes), &json!("bad write"))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_workload_in_a_crash_loop_goes_on_being_restarted_under_every_lock() {
+    let device = Variant::shipped().running("crasher").with_scratch().boot();
+    for lock in Lock::ALL {
+        assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
+    }
+    device.attest_until(|json| json["crashes"]["restarts"] == 1000 && json["verdict"] == "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn spinning_and_writing_without_end_stop_no_mechanism() {
+    let spinner = Variant::shipped().running("spinner").boot();
+    let scribblers = [Variant::shipped(), Variant::shipped().on_two_cores()]
+        .map(|v| v.running("scribbler").boot());
+    for lock in Lock::ALL {
+        assert_eq!(spinner.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
+        for scribbler in &scribblers {
+            let json = scribbler.attest(&["--lock", lock.text()]);
+            assert_eq!(
+                json["verdict"],
+                if *lock == Lock::Detect { "inconclusive" } else { "trusted" },
+                "{json}"
+            );
+            assert_eq!(json["crashes"]["count"], 0);
+        }
+    }
+    // It is still writing, so nothing has left it stalled.
+    for scribbler in &scribblers {
+        assert!(scribbler.attest(&["--lock", "all"])["consistency"]["writes_trapped"] == 1);
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_workload_can_neither_forge_faults_nor_make_or_answer_lock_calls() {
+    let channel = r#"<channel><end pd="workload" id="1" pp="true" notify="false"/>
+        <end pd="fault-handler" id="9" notify="false"/></channel></system>"#;
+    let device =
+        Variant::shipped().running("forger").with_scratch().replace("</system>", channel).boot();
+    for lock in Lock::ALL {
+        assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
+    }
+    // A forged fault would have opened a page, and that would show as a write.
+    let json = device.attest(&["--incremental"]);
+    assert_eq!((&json["verdict"], &json["written"]), (&json!("trusted"), &json!([])));
+    assert!(
+        json["crashes"]["count"].as_u64() > Some(2)
+            && json["crashes"]["last_fault"] == "bad system call"
+    );
+}

@@ -1,0 +1,130 @@
+//! Malware races each mechanism, and the outcomes are those of `docs/consistency.md`.
+
+use std::fs;
+
+use hydra_tests::in_checkout;
+use hydra_tests::malware::{PAYLOAD, Write};
+use hydra_verifier::Lock;
+use serde_json::Value;
+
+use crate::rig::*;
+
+/// Runs a measurement against malware that starts at [`HOME`] and then makes `writes`.
+pub fn race(device: &Booted, writes: &[Write], arguments: &[&str]) -> Value {
+    let malware = device.malware();
+    let cleanup: Vec<_> = writes.iter().map(|(address, _)| erase(*address)).collect();
+    malware.write(&[(HOME, PAYLOAD)]).unwrap();
+    let last_page = format!("{HOME:x}..{:x}", HOME + 8);
+    let at_home = |device: &Booted| {
+        device.verdict(&["--lock", "none", "--range", &last_page]) == "compromised"
+    };
+    assert!(at_home(device), "an escape would prove nothing");
+
+    malware.arm(writes).unwrap();
+    let json = device.attest(arguments);
+    malware.wait_until_done().unwrap();
+    // The write that erases it gets through in the end, unless it is discarded or stopped.
+    let undone = arguments.contains(&"copy-writeback") || json["crashes"]["count"] != 0;
+    assert_eq!(at_home(device), undone, "{arguments:?}");
+    malware.write(&cleanup).unwrap();
+    json
+}
+
+pub fn transient() -> Vec<Write> {
+    vec![erase(HOME)]
+}
+
+pub fn migratory(to: u64) -> Vec<Write> {
+    vec![(to, PAYLOAD), erase(HOME)]
+}
+
+/// The migratory and the transient cell of a mechanism's row in the document.
+fn documented(lock: Lock) -> [String; 2] {
+    let document = fs::read_to_string(in_checkout("docs/consistency.md")).unwrap();
+    let row = document.lines().find(|line| line.starts_with(&format!("| `{lock}` |"))).unwrap();
+    let cells: Vec<_> = row.split('|').map(str::trim).collect();
+    [cells[4].into(), cells[5].into()]
+}
+
+/// `pivots` are two for `adaptive`: one that comes before the malware moves, and one after.
+fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: [&str; 2]) {
+    let outcome = |writes: &[Write], arguments: &[&str]| {
+        let json = race(device, writes, arguments);
+        assert_eq!(json["lock"], arguments[1]);
+        let consistency = &json["consistency"];
+        // Every lock but these lets the malware pass or keeps it from running, and traps nothing.
+        let must_trap = ["all", "dec", "copy-lazy", "detect"].contains(&arguments[1]);
+        assert!(!must_trap || consistency["writes_trapped"].as_u64() > Some(0), "{json}");
+        assert!(arguments[1] != "atomic" || consistency["writes_trapped"] == 0, "{json}");
+        match json["verdict"].as_str().unwrap() {
+            "trusted" => "escapes",
+            "compromised" => "caught",
+            _ if json["reason"].as_str().unwrap().contains("written while") => "flagged",
+            _ => panic!("{json}"),
+        }
+    };
+    for lock in locks {
+        let [moving, vanishing] = documented(*lock);
+        let arguments = ["--lock", lock.text()];
+        let variants = match vanishing.as_str() {
+            "escapes if gone by tk" => {
+                vec![(vec!["--pivot", early], "caught"), (vec!["--pivot", late], "escapes")]
+            }
+            plain => vec![(vec![], plain)],
+        };
+        for (more, vanishing) in variants {
+            let arguments = [&arguments[..], &more].concat();
+            assert_eq!(outcome(&migratory(TABLES), &arguments), moving, "migratory, {arguments:?}");
+            assert_eq!(
+                outcome(&migratory(CONFIG + 8), &arguments),
+                moving,
+                "across regions, {arguments:?}"
+            );
+            assert_eq!(outcome(&transient(), &arguments), vanishing, "transient, {arguments:?}");
+        }
+        assert_eq!(device.verdict(&arguments), "trusted", "{lock} once the malware is gone");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn with_small_pages() {
+    outcomes_match_the_table(&boot_for_races(&INFECTED, "release"), Lock::ALL, ["256", "2300"]);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn with_large_pages() {
+    outcomes_match_the_table(&Variant::infected().with_large_pages().boot(), Lock::ALL, ["3", "6"]);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn with_the_malware_on_another_core() {
+    outcomes_match_the_table(
+        &Variant::infected().on_two_cores().boot(),
+        Lock::ALL,
+        ["256", "2300"],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn with_the_malware_as_a_regions_second_writer() {
+    let owner = r#"<protection_domain name="owner" id="2" priority="190" budget="100" period="1000">
+        <program_image path="spinner.elf"/>
+        <map mr="config" vaddr="0x1000_0000" perms="r" hydra:as="config"/>
+        <map mr="tables" vaddr="0x2000_0000" hydra:as="tables"/>
+        <hydra:attestable name="tables" mr="tables"/>
+        </protection_domain>"#;
+    let net = r#"<protection_domain name="net""#;
+    let variant =
+        Variant::infected().replace(r#"<hydra:attestable name="tables" mr="tables"/>"#, "");
+    let device = variant.replace(net, &format!("{owner}{net}")).boot();
+    assert_eq!(device.attest(&[])["regions"][2]["pd"], "owner");
+    outcomes_match_the_table(
+        &device,
+        &[Lock::None, Lock::Atomic, Lock::Dec, Lock::CopyLazy],
+        ["", ""],
+    );
+}

@@ -1,0 +1,135 @@
+//! Incremental runs, evidence of writes, and saying what changed.
+
+use hydra_tests::malware::PAYLOAD;
+use serde_json::{Value, json};
+
+use crate::races::{migratory, race, transient};
+use crate::rig::*;
+
+fn pages(list: &Value) -> Vec<(&str, u64, u64)> {
+    let number = |pages: &Value, field| pages[field].as_u64().unwrap();
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|p| (p["region"].as_str().unwrap(), number(p, "start"), number(p, "end")))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_restored_write_is_reported_once_to_each_verifier() {
+    let device = boot_for_races(&INFECTED, "release");
+    let other = device.folder.path().join("other.looks");
+    let verifiers =
+        [vec!["--incremental"], vec!["--incremental", "--looks", other.to_str().unwrap()]];
+    let first = device.attest(&verifiers[0]);
+    assert!(first["verdict"] == "trusted" && first["bytes"].as_u64() > Some(10 << 20));
+    assert_eq!(device.attest(&verifiers[1])["bytes"], 0);
+
+    let visited = [CONFIG + 8, TABLES + 0x5_0000, TABLES + 0x5_1ff8, HOME];
+    visited.into_iter().for_each(|at| device.malware().write(&[(at, PAYLOAD), erase(at)]).unwrap());
+    // Neither a full measurement nor the other verifier's look may wipe the evidence.
+    assert_eq!(device.verdict(&["--lock", "all"]), "trusted");
+    for (verifier, rehashed) in verifiers.iter().zip([4 * 4096, 0]) {
+        let json = device.attest(verifier);
+        assert_eq!((&json["verdict"], &json["bytes"]), (&json!("inconclusive"), &json!(rehashed)));
+        let expected = [
+            ("config", CONFIG, CONFIG + 4096),
+            ("tables", TABLES + 0x5_0000, TABLES + 0x5_2000),
+            ("tables", HOME, HOME + 4096),
+        ];
+        assert_eq!((pages(&json["written"]), &json["differences"]), (expected.into(), &json!([])));
+        assert_eq!(device.verdict(verifier), "trusted");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn malware_that_escapes_a_lock_is_still_on_record() {
+    let device = boot_for_races(&INFECTED, "release");
+    assert_eq!(race(&device, &transient(), &["--lock", "inc"])["verdict"], "trusted");
+    let json = device.attest(&["--incremental"]);
+    assert_eq!(
+        (&json["verdict"], pages(&json["written"])),
+        (&json!("inconclusive"), vec![("tables", HOME, HOME + 4096)])
+    );
+
+    // A rehash of everything is long enough to race, and is as consistent as a full run.
+    for (lock, verdict) in
+        [("copy-lazy", "compromised"), ("dec", "compromised"), ("detect", "inconclusive")]
+    {
+        let json =
+            race(&device, &migratory(TABLES), &["--lock", lock, "--incremental", "--max-age", "0"]);
+        assert_eq!(json["verdict"], verdict, "{lock}");
+        assert_eq!(device.attest(&["--incremental"])["differences"], json!([]), "{lock}");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_first_write_after_boot_is_tracked_and_an_expected_one_is_no_finding() {
+    let expected = |variant: Variant, region: &str| {
+        variant.replace(
+            &format!(r#"mr="{region}"/>"#),
+            &format!(r#"mr="{region}" writes="expected"/>"#),
+        )
+    };
+    let device =
+        expected(expected(Variant::small(), "config"), "tables").running("scribbler").boot();
+    // The scribbler was at work before the first request.
+    let json = device.attest(&["--incremental"]);
+    assert_eq!(json["verdict"], "trusted");
+    assert_eq!(
+        pages(&json["written"]),
+        [("config", CONFIG, CONFIG + 4096), ("tables", TABLES, TABLES + 0x1_0000)]
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn with_large_pages_a_write_marks_its_frame_and_a_difference_its_small_page() {
+    let device = Variant::infected().with_large_pages().boot();
+    assert_eq!(device.verdict(&["--incremental"]), "trusted");
+    device.malware().write(&[(HOME, PAYLOAD)]).unwrap();
+    let json = device.attest(&["--incremental"]);
+    assert_eq!((&json["verdict"], &json["bytes"]), (&json!("compromised"), &json!(2 << 20)));
+    assert_eq!(pages(&json["written"]), [("tables", TABLES + (8 << 20), TABLES + (10 << 20))]);
+    assert_eq!(pages(&json["differences"]), [("tables", HOME, HOME + 4096)]);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_change_behind_the_mmu_is_found_by_the_next_full_pass_and_named() {
+    let device = boot(&SHIPPED);
+    assert_eq!(device.verdict(&["--incremental"]), "trusted");
+    // `init` has run already, so changing it crashes nothing.
+    let init =
+        program("workload").symbols.into_iter().find(|symbol| symbol.name == "init").unwrap();
+    for address in [init.start, TABLES + 0x12345, TABLES + 0x13000, HOME] {
+        device.qemu.flip("workload", address).unwrap();
+    }
+    let blind = device.attest(&["--incremental"]);
+    assert!(blind["verdict"] == "trusted" && blind["digest_age_ns"].as_u64() > Some(0), "{blind}");
+
+    for arguments in
+        [&["--incremental", "--max-age", "0"][..], &[], &["--mac", "speck", "--lock", "none"]]
+    {
+        let json = device.attest(arguments);
+        let expected = [
+            ("code", CODE, CODE + 4096),
+            ("tables", TABLES + 0x12000, TABLES + 0x14000),
+            ("tables", HOME, HOME + 4096),
+        ];
+        assert_eq!(
+            (&json["verdict"], pages(&json["differences"])),
+            (&json!("compromised"), expected.into())
+        );
+        assert_eq!(json["differences"][0]["pd"], "workload");
+        assert!(json["differences"][0]["symbols"].as_array().unwrap().contains(&json!("init")));
+    }
+    let in_range = device.attest(&["--range", "20012000..20012400"]);
+    assert_eq!(pages(&in_range["differences"]), [("tables", TABLES + 0x12000, TABLES + 0x13000)]);
+    let text = device.qemu.attest_command().args(["--timeout", "120"]).output().unwrap().stdout;
+    let text = String::from_utf8(text).unwrap();
+    assert!(text.contains("differs   workload/tables 0x20012000..0x20014000 (2 pages)"), "{text}");
+}
