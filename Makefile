@@ -1,4 +1,4 @@
-# make demo    boot, attest, tamper and attest again
+# make demo    boot, attest, tamper, and catch malware that moves
 # make test    format, lints, and the unit, simulator and seL4 tests
 # make run     build the image and boot it in QEMU
 # make image   build the image

@@ -1,4 +1,4 @@
-//! Reads and writes a guest's RAM from outside, through QEMU's debugger port.
+//! Watches and changes a guest from outside, through QEMU's debugger port.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -36,6 +36,31 @@ impl Gdb {
         })
     }
 
+    /// Reads through the page tables that the first core is using.
+    pub fn read_virtual(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.order("Qqemu.PhyMemMode:0")?;
+        let bytes = self.read(address, length);
+        self.order("Qqemu.PhyMemMode:1").and(bytes)
+    }
+
+    /// Runs the guest until it reads a virtual address, and returns the first core's next
+    /// instruction. `started` is called once the guest runs.
+    pub fn run_until_read(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
+        const PC: usize = 32;
+        self.order(&format!("Z3,{address:x},1"))?;
+        self.send("c")?;
+        started();
+        while !self.receive()?.contains("watch") {}
+        self.order(&format!("z3,{address:x},1"))?;
+        Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[PC]))
+    }
+
+    /// Whether a core has nothing to run.
+    pub fn is_idle(&mut self, core: u8) -> Result<bool> {
+        let state = hex::decode(self.ask(&format!("qThreadExtraInfo,{:x}", core + 1))?)?;
+        Ok(String::from_utf8(state)?.contains("halted"))
+    }
+
     fn order(&mut self, command: &str) -> Result<()> {
         let reply = self.ask(command)?;
         ensure!(reply == "OK", "QEMU answered {reply:?}");
@@ -43,19 +68,28 @@ impl Gdb {
     }
 
     fn ask(&mut self, command: &str) -> Result<String> {
-        let sum = command.bytes().fold(0, u8::wrapping_add);
-        self.0.get_mut().write_all(format!("${command}#{sum:02x}").as_bytes())?;
+        self.send(command)?;
         loop {
-            let mut reply = Vec::new();
-            self.0.skip_until(b'$')?;
-            self.0.read_until(b'#', &mut reply)?;
-            self.0.read_exact(&mut [0; 2])?;
-            reply.pop();
+            let reply = self.receive()?;
             // QEMU announces by itself that attaching has stopped the guest.
-            if !reply.starts_with(b"T") {
-                return Ok(String::from_utf8(reply)?);
+            if !reply.starts_with('T') {
+                return Ok(reply);
             }
         }
+    }
+
+    fn send(&mut self, command: &str) -> Result<()> {
+        let sum = command.bytes().fold(0, u8::wrapping_add);
+        Ok(self.0.get_mut().write_all(format!("${command}#{sum:02x}").as_bytes())?)
+    }
+
+    fn receive(&mut self) -> Result<String> {
+        let mut reply = Vec::new();
+        self.0.skip_until(b'$')?;
+        self.0.read_until(b'#', &mut reply)?;
+        self.0.read_exact(&mut [0; 2])?;
+        reply.pop();
+        Ok(String::from_utf8(reply)?)
     }
 }
 

@@ -2,14 +2,18 @@
 
 mod gdb;
 pub mod malware;
+mod park;
 mod probe;
 mod qemu;
 mod relay;
 pub mod second_verifier;
+mod variant;
 
+pub use park::Parked;
 pub use probe::Probe;
 pub use qemu::{Qemu, Setup};
 pub use relay::Relay;
+pub use variant::{Variant, identity, programs, provision};
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

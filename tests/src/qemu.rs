@@ -52,7 +52,7 @@ pub struct Qemu {
     seen: Vec<String>,
     address: SocketAddr,
     folder: PathBuf,
-    layout: Layout,
+    pub(crate) layout: Layout,
     sockets: TempDir,
 }
 
@@ -144,7 +144,7 @@ impl Qemu {
         addresses: std::ops::Range<u64>,
         change: impl FnOnce(&mut [u8]) -> R,
     ) -> Result<R> {
-        let mut gdb = Gdb::attach(&self.sockets.path().join("gdb"))?;
+        let mut gdb = self.gdb()?;
         let (mut pieces, mut bytes) = (Vec::new(), Vec::new());
         while let at = addresses.start + bytes.len() as u64
             && at < addresses.end
@@ -158,6 +158,10 @@ impl Qemu {
         let result = change(&mut bytes);
         pieces.into_iter().try_for_each(|(physical, range)| gdb.write(physical, &bytes[range]))?;
         Ok(result)
+    }
+
+    pub(crate) fn gdb(&self) -> Result<Gdb> {
+        Gdb::attach(&self.sockets.path().join("gdb"))
     }
 
     /// Flips the lowest bit of one byte of a domain's memory.

@@ -80,6 +80,13 @@ fn the_json_has_these_fields() {
     let lengths =
         ["release", "boot_id"].map(|name| fields.remove(name).unwrap().as_str().unwrap().len());
     assert_eq!(lengths, [32, 48]);
+    let consistency = fields.remove("consistency").unwrap();
+    let instant = consistency["intervals"][0]["from_ns"].as_u64().unwrap();
+    let intervals = json!([{"from_ns": instant, "until_ns": instant}]);
+    assert_eq!(
+        consistency,
+        json!({"intervals": intervals, "writes_trapped": 0, "longest_stall_ns": 0})
+    );
     let expected = json!({
         "verdict": "trusted",
         "reason": "the measured memory is what was shipped",
@@ -87,6 +94,12 @@ fn the_json_has_these_fields() {
         "platform": "simulator",
         "address": address,
         "mac": "blake2s",
+        "lock": "copy-lazy",
+        "shuffle": false,
+        "incremental": false,
+        "digest_age_ns": null,
+        "differences": [],
+        "written": [],
         "bytes": 16,
         "device_time_ns": 1000,
         "regions": [{"pd": "workload", "region": "code", "start": 0x20_0001, "end": 0x20_0011}],
@@ -95,6 +108,57 @@ fn the_json_has_these_fields() {
         "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null},
     });
     assert_eq!(json, expected);
+}
+
+fn table_pages(pages: std::ops::Range<u64>) -> Value {
+    let [start, end] = [pages.start, pages.end].map(|page| 0x2000_0000 + page * 4096);
+    json!({"pd": "workload", "region": "tables", "start": start, "end": end, "symbols": []})
+}
+
+#[test]
+fn the_pages_that_differ_are_named_through_a_bad_network() {
+    let bench = Bench::with(Profile::RESEARCH, Faults { loss: 20, damage: 10, replay: 30 });
+    for address in [0x2000_0000, 0x2000_2fff, 0x2000_3000] {
+        bench.server.device().flip("workload", address).unwrap();
+    }
+    assert_eq!(bench.json(&[])["differences"], json!([table_pages(0..1), table_pages(2..4)]));
+}
+
+#[test]
+fn each_verifier_hears_of_a_restored_write_once() {
+    let bench = Bench::new();
+    let other = bench.folder.path().join("other.looks");
+    let verifiers =
+        [&["--incremental"][..], &["--incremental", "--looks", other.to_str().unwrap()]];
+    assert_eq!(bench.json(verifiers[0])["bytes"], 7 * 4096);
+    bench.server.device().write("workload", &[0x2000_1000; 2], 0).unwrap();
+    for verifier in verifiers {
+        let json = bench.json(verifier);
+        assert_eq!(json["verdict"], "inconclusive");
+        assert_eq!(json["written"], json!([table_pages(1..2)]));
+        let json = bench.json(verifier);
+        assert_eq!((&json["verdict"], &json["bytes"]), (&json!("trusted"), &json!(0)));
+    }
+    bench.server.device().reboot();
+    assert!(bench.attest(verifiers[0]).out.contains("rebooted since the last look"));
+}
+
+#[test]
+fn a_change_behind_the_mmu_shows_once_the_digests_are_too_old() {
+    let bench = Bench::new();
+    assert_eq!(bench.attest(&["--incremental"]).code, 0);
+    bench.server.device().flip("workload", 0x2000_0000).unwrap();
+    assert_eq!(bench.attest(&["--incremental"]).code, 0);
+    assert_eq!(bench.attest(&["--incremental", "--max-age", "0"]).code, 1);
+}
+
+#[test]
+fn a_hold_is_ended_so_that_the_next_request_is_served() {
+    let bench = Bench::new();
+    for sequence in [1, 2] {
+        let json = bench.json(&["--lock", "all", "--hold", "10", "--timeout", "9"]);
+        assert_eq!((&json["sequence"], &json["advice"]), (&json!(sequence), &json!([])));
+    }
 }
 
 #[test]
@@ -157,6 +221,9 @@ fn bad_arguments_name_the_cause() {
         (&["--range", "201000..200000"], "empty or reversed"),
         (&["--range", "0..1", "--region", "code"], "cannot be used with"),
         (&["--mac", "md5"], "hmac-sha256, blake2s, aes-cbc, speck, simon"),
+        (&["--hold", "1"], "only the locks of all, inc and copy-writeback"),
+        (&["--pivot", "3"], "only the adaptive lock"),
+        (&["--incremental", "--lock", "none"], "needs the lock"),
         (&["--timeout", "nan"], "above zero"),
         (&["--address", "host:port"], "HOST:PORT"),
     ] {

@@ -17,4 +17,5 @@ mod target;
 pub use elf::Program;
 pub use identity::{Identity, StaticIp};
 pub use layout::Layout;
+pub use plan::window;
 pub use release::{Inputs, Release};

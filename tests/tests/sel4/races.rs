@@ -11,6 +11,10 @@ use crate::rig::*;
 
 /// Runs a measurement against malware that starts at [`HOME`] and then makes `writes`.
 pub fn race(device: &Booted, writes: &[Write], arguments: &[&str]) -> Value {
+    race_with(device, writes, arguments, true)
+}
+
+fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: bool) -> Value {
     let malware = device.malware();
     let cleanup: Vec<_> = writes.iter().map(|(address, _)| erase(*address)).collect();
     malware.write(&[(HOME, PAYLOAD)]).unwrap();
@@ -20,8 +24,15 @@ pub fn race(device: &Booted, writes: &[Write], arguments: &[&str]) -> Value {
     };
     assert!(at_home(device), "an escape would prove nothing");
 
-    malware.arm(writes).unwrap();
-    let json = device.attest(arguments);
+    let json = if device.config.starts_with("smp") {
+        let (mut command, mut json) = (device.attest_command(arguments), None);
+        let start = || json = Some(std::thread::spawn(move || json_of(&mut command)));
+        malware.race_from_second_core(writes, may_stall, start).unwrap();
+        json.unwrap().join().unwrap()
+    } else {
+        malware.arm(writes).unwrap();
+        device.attest(arguments)
+    };
     malware.wait_until_done().unwrap();
     // The write that erases it gets through in the end, unless it is discarded or stopped.
     let undone = arguments.contains(&"copy-writeback") || json["crashes"]["count"] != 0;
@@ -48,20 +59,21 @@ fn documented(lock: Lock) -> [String; 2] {
 
 /// `pivots` are two for `adaptive`: one that comes before the malware moves, and one after.
 fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: [&str; 2]) {
-    let outcome = |writes: &[Write], arguments: &[&str]| {
-        let json = race(device, writes, arguments);
+    let check = |writes: &[Write], arguments: &[&str], expected: &str| {
+        let json = race_with(device, writes, arguments, expected != "escapes");
         assert_eq!(json["lock"], arguments[1]);
         let consistency = &json["consistency"];
         // Every lock but these lets the malware pass or keeps it from running, and traps nothing.
         let must_trap = ["all", "dec", "copy-lazy", "detect"].contains(&arguments[1]);
         assert!(!must_trap || consistency["writes_trapped"].as_u64() > Some(0), "{json}");
         assert!(arguments[1] != "atomic" || consistency["writes_trapped"] == 0, "{json}");
-        match json["verdict"].as_str().unwrap() {
+        let outcome = match json["verdict"].as_str().unwrap() {
             "trusted" => "escapes",
             "compromised" => "caught",
             _ if json["reason"].as_str().unwrap().contains("written while") => "flagged",
             _ => panic!("{json}"),
-        }
+        };
+        assert_eq!(outcome, expected, "{writes:x?} under {arguments:?}");
     };
     for lock in locks {
         let [moving, vanishing] = documented(*lock);
@@ -74,13 +86,9 @@ fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: [&st
         };
         for (more, vanishing) in variants {
             let arguments = [&arguments[..], &more].concat();
-            assert_eq!(outcome(&migratory(TABLES), &arguments), moving, "migratory, {arguments:?}");
-            assert_eq!(
-                outcome(&migratory(CONFIG + 8), &arguments),
-                moving,
-                "across regions, {arguments:?}"
-            );
-            assert_eq!(outcome(&transient(), &arguments), vanishing, "transient, {arguments:?}");
+            check(&migratory(TABLES), &arguments, &moving);
+            check(&migratory(CONFIG + 8), &arguments, &moving);
+            check(&transient(), &arguments, vanishing);
         }
         assert_eq!(device.verdict(&arguments), "trusted", "{lock} once the malware is gone");
     }

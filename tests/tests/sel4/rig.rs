@@ -1,13 +1,12 @@
 //! Builds and boots variants of `system.xml`.
 
-use std::fs;
-use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use hydra_image::{Identity, Inputs, Program, Release};
+use hydra_image::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
-use hydra_tests::{PATIENCE, Probe, Qemu, Setup, in_checkout};
+use hydra_tests::{PATIENCE, Probe, Qemu, Setup, programs};
+pub use hydra_tests::{Variant, identity, provision};
 use hydra_verifier::{Query, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -27,115 +26,28 @@ pub static INFECTED: LazyLock<Release> = LazyLock::new(|| Variant::infected().bu
 
 /// The write that puts back the shipped word at `address`.
 pub fn erase(address: u64) -> Write {
-    let region =
-        INFECTED.reference().regions().iter().rfind(|region| region.start <= address).unwrap();
-    (address, u64::from_le_bytes(region.bytes.as_chunks().0[(address - region.start) as usize / 8]))
+    hydra_tests::malware::erase(INFECTED.reference(), address)
 }
 
-pub struct Variant {
-    xml: String,
-    pub config: &'static str,
-    pub profile: Option<String>,
-}
-
-impl Variant {
-    pub fn shipped() -> Self {
-        let xml = fs::read_to_string(in_checkout("system.xml")).unwrap();
-        Self { xml, config: "release", profile: None }
-    }
-
-    pub fn infected() -> Self {
-        Self { xml: Malware::infect(&Self::shipped().xml), ..Self::shipped() }
-    }
-
-    pub fn with_large_pages(self) -> Self {
-        self.replace(r#"name="tables" page_size="0x1000""#, r#"name="tables""#)
-    }
-
-    /// With the workload on a core of its own.
-    pub fn on_two_cores(self) -> Self {
-        Self {
-            config: "smp-release",
-            ..self.replace(r#"name="workload""#, r#"name="workload" cpu="1""#)
-        }
-    }
-
+pub trait Boot {
     /// Boots it so that races repeat.
-    pub fn boot(&self) -> Booted {
+    fn boot(&self) -> Booted;
+}
+
+impl Boot for Variant {
+    fn boot(&self) -> Booted {
         boot_for_races(&self.build().unwrap(), self.config)
     }
-
-    /// With a blank 64 KiB table, which is quicker to build.
-    pub fn small() -> Self {
-        Self::shipped().replace(r#"prefill_path="tables.bin""#, r#"size="0x1_0000""#)
-    }
-
-    pub fn replace(mut self, from: &str, to: &str) -> Self {
-        assert_eq!(self.xml.matches(from).count(), 1, "{from}");
-        self.xml = self.xml.replace(from, to);
-        self
-    }
-
-    /// With a program of `tests/hostile` as the workload.
-    pub fn running(self, program: &str) -> Self {
-        self.replace("workload.elf", &format!("{program}.elf"))
-    }
-
-    /// Gives the workload a page that is neither attested nor reset.
-    pub fn with_scratch(self) -> Self {
-        let map = r#"<map mr="scratch" vaddr="0x3000_0000" hydra:as="scratch"/>"#;
-        self.replace("</system>", r#"<memory_region name="scratch" size="0x1000"/></system>"#)
-            .in_workload(map)
-    }
-
-    pub fn in_workload(self, xml: &str) -> Self {
-        let anchor = r#"<hydra:attestable name="tables" mr="tables"/>"#;
-        self.replace(anchor, &format!("{anchor}{xml}"))
-    }
-
-    /// The number of the line that has `text`.
-    pub fn line_of(&self, text: &str) -> usize {
-        self.xml.lines().position(|line| line.contains(text)).unwrap() + 1
-    }
-
-    pub fn build(&self) -> anyhow::Result<Release> {
-        let folder = tempfile::tempdir()?;
-        let system = folder.path().join("variant.xml");
-        fs::write(&system, &self.xml)?;
-        Release::build(&Inputs {
-            system,
-            board: in_checkout("board/qemu_virt_aarch64"),
-            sdk: in_checkout(std::env::var_os("MICROKIT_SDK").expect("run these with `make test`")),
-            config: self.config.into(),
-            search_path: vec![programs(self.config)],
-            profile: self.profile.clone(),
-        })
-    }
-}
-
-fn programs(config: &str) -> PathBuf {
-    in_checkout("build/test").join(config)
 }
 
 pub fn program(name: &str) -> Program {
     Program::load(&programs("release").join(format!("{name}.elf"))).unwrap()
 }
 
-pub fn identity() -> Identity {
-    Identity { address: "127.0.0.1".parse().unwrap(), ip: None, gateway: None, hint: String::new() }
-}
-
-/// The files of a new device, with a key of its own.
-pub fn provision(release: &Release) -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    release.write_device(&identity(), folder.path()).unwrap();
-    folder
-}
-
 pub struct Booted {
     pub qemu: Qemu,
     pub folder: TempDir,
-    config: &'static str,
+    pub config: &'static str,
 }
 
 pub fn boot(release: &Release) -> Booted {
@@ -143,7 +55,9 @@ pub fn boot(release: &Release) -> Booted {
 }
 
 pub fn boot_for_races(release: &Release, config: &'static str) -> Booted {
-    boot_with(provision(release), &Setup { config, arguments: DETERMINISTIC, ..Setup::default() })
+    // Counting instructions puts all cores on one thread, where the kernel's spin locks starve.
+    let arguments = if config.starts_with("smp") { &[] } else { DETERMINISTIC };
+    boot_with(provision(release), &Setup { config, arguments, ..Setup::default() })
 }
 
 pub fn boot_with(folder: TempDir, setup: &Setup) -> Booted {
@@ -166,9 +80,13 @@ impl Booted {
 
     /// Runs the real command. Its exit code must agree with its JSON.
     pub fn attest(&self, arguments: &[&str]) -> Value {
+        json_of(&mut self.attest_command(arguments))
+    }
+
+    pub fn attest_command(&self, arguments: &[&str]) -> std::process::Command {
         let mut command = self.qemu.attest_command();
         command.args(["--json", "--timeout", &PATIENCE.as_secs().to_string()]).args(arguments);
-        json_of(&mut command)
+        command
     }
 
     pub fn verdict(&self, arguments: &[&str]) -> String {

@@ -1,0 +1,44 @@
+//! Holds attest at one page of a measurement, while the kernel and all other domains run on.
+
+use anyhow::{Context, Result};
+use hydra_protocol::PAGE;
+
+use crate::Qemu;
+
+/// `b .`
+const BRANCH_TO_SELF: [u8; 4] = 0x1400_0000_u32.to_le_bytes();
+
+/// Attest spins in place until it is released.
+#[must_use]
+pub struct Parked<'a> {
+    qemu: &'a Qemu,
+    physical: u64,
+    instruction: Vec<u8>,
+}
+
+impl Qemu {
+    /// Calls `start`, and parks attest when it next reads about `offset` bytes into a region.
+    pub fn park(&self, region: usize, offset: u64, start: impl FnOnce()) -> Result<Parked<'_>> {
+        let (mut gdb, mut start) = (self.gdb()?, Some(start));
+        let mut watched = hydra_image::window(region) + offset;
+        loop {
+            let pc = gdb.run_until_read(watched, || start.take().map_or((), |start| start()))?;
+            let within = pc % PAGE as u64;
+            let physical = self.layout.physical("attest", pc).context("attest has no such code")?;
+            if gdb.read_virtual(pc - within, PAGE)? == gdb.read(physical - within, PAGE)? {
+                let instruction = gdb.read(physical, BRANCH_TO_SELF.len())?;
+                gdb.write(physical, &BRANCH_TO_SELF)?;
+                return Ok(Parked { qemu: self, physical, instruction });
+            }
+            // The fault handler is copying the region. Only attest will read the page before.
+            watched -= PAGE as u64;
+        }
+    }
+}
+
+impl Parked<'_> {
+    /// Lets attest go on.
+    pub fn release(self) -> Result<()> {
+        self.qemu.gdb()?.write(self.physical, &self.instruction)
+    }
+}
