@@ -26,6 +26,7 @@ export MICROKIT_SDK BOARD CONFIG
 MAKEFLAGS += --no-print-directory
 CARGO_RUN := cargo run --quiet --release --locked
 CARGO_TEST := cargo test --release --locked
+SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 -- --ignored
 CLIPPY := cargo clippy --quiet --release --locked --workspace
 
 define HINT
@@ -88,7 +89,13 @@ test-simulator: lint
 	$(CARGO_TEST) --workspace
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 
+# A guest with four cores crawls if it shares the host, so those tests run alone.
 test-sel4: test-simulator
 	@$(MAKE) programs BUILD=build/test/release CONFIG=release HOSTILE=hostile
 	@$(MAKE) programs BUILD=build/test/smp-release CONFIG=smp-release HOSTILE=hostile
-	$(CARGO_TEST) --workspace --test sel4 -- --ignored $(ONLY)
+ifdef ONLY
+	$(SEL4_TEST) --test-threads 1 $(ONLY)
+else
+	$(SEL4_TEST) --skip another_core
+	$(SEL4_TEST) --test-threads 1 another_core
+endif

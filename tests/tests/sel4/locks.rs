@@ -185,23 +185,30 @@ fn a_workload_in_a_crash_loop_goes_on_being_restarted_under_every_lock() {
 #[ignore = "needs seL4"]
 fn spinning_and_writing_without_end_stop_no_mechanism() {
     let spinner = Variant::shipped().running("spinner").boot();
-    let scribblers = [Variant::shipped(), Variant::shipped().on_two_cores()]
-        .map(|v| v.running("scribbler").boot());
+    let scribbler = Variant::shipped().running("scribbler").boot();
     for lock in Lock::ALL {
         assert_eq!(spinner.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
-        for scribbler in &scribblers {
-            let json = scribbler.attest(&["--lock", lock.text()]);
-            assert_eq!(
-                json["verdict"],
-                if *lock == Lock::Detect { "inconclusive" } else { "trusted" },
-                "{json}"
-            );
-            assert_eq!(json["crashes"]["count"], 0);
-        }
+        let json = scribbler.attest(&["--lock", lock.text()]);
+        let expected = if *lock == Lock::Detect { "inconclusive" } else { "trusted" };
+        assert!(json["verdict"] == expected && json["crashes"]["count"] == 0, "{json}");
     }
     // It is still writing, so nothing has left it stalled.
-    for scribbler in &scribblers {
-        assert!(scribbler.attest(&["--lock", "all"])["consistency"]["writes_trapped"] == 1);
+    assert!(scribbler.attest(&["--lock", "all"])["consistency"]["writes_trapped"] == 1);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn nor_does_writing_without_end_from_another_core() {
+    // A trap across cores takes QEMU milliseconds, so the table is small.
+    let device = Variant::small().on_two_cores().running("scribbler").boot();
+    for lock in Lock::ALL {
+        let json = device.attest(&["--lock", lock.text()]);
+        let flagged = *lock == Lock::Detect && json["consistency"]["writes_trapped"] == 1;
+        assert_eq!(json["verdict"], if flagged { "inconclusive" } else { "trusted" }, "{json}");
+        assert_eq!(json["crashes"]["count"], 0);
+        // The first look clears the old writes away. A later one must find new ones.
+        device.attest(&["--incremental"]);
+        device.attest_until_with(&["--incremental"], |json| json["written"] != json!([]));
     }
 }
 

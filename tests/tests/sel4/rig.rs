@@ -94,10 +94,14 @@ impl Booted {
     }
 
     /// Attests again and again until `done`.
-    pub fn attest_until(&self, mut done: impl FnMut(&Value) -> bool) -> Value {
+    pub fn attest_until(&self, done: impl FnMut(&Value) -> bool) -> Value {
+        self.attest_until_with(&[], done)
+    }
+
+    pub fn attest_until_with(&self, more: &[&str], mut done: impl FnMut(&Value) -> bool) -> Value {
         let start = Instant::now();
         loop {
-            let json = self.attest(&[]);
+            let json = self.attest(more);
             if done(&json) {
                 return json;
             }
