@@ -2,7 +2,7 @@
 # make test    format, lints, and the unit, simulator and seL4 tests
 # make run     build the image and boot it in QEMU
 # make image   build the image
-# make bench   instructions per KiB for each MAC, on seL4 in QEMU
+# make bench   instruction counts on seL4 in QEMU, as CSV and plots in build/bench
 # make clean   remove what was built, but keep keys and boot counters
 #
 # docs/images.md describes the variables.
@@ -56,13 +56,14 @@ image: programs
 # The domains' ELF files and the workload's data.
 programs:
 	@scripts/setup.sh image >&2
-	@scripts/build-domains.sh "$(BUILD)" $(HOSTILE)
+	@scripts/build-domains.sh "$(BUILD)" $(EXTRA)
 	@$(CARGO_RUN) -p hydra-control -- "$(BUILD)"
 
 bench:
 	@scripts/setup.sh run >&2
-	@$(MAKE) image BUILD=build/bench
-	@$(CARGO_RUN) -p hydra-tests --bin hydra-bench -- build/bench
+	@$(MAKE) programs BUILD=build/bench EXTRA=bench
+	@cargo build --quiet --release --locked --workspace
+	@target/release/hydra-bench build/bench
 
 clean:
 	rm -rf target pds/target
@@ -77,7 +78,7 @@ lint:
 
 demo-sel4:
 	@cargo build --quiet --release --locked --workspace
-	@$(MAKE) image BUILD=build/demo HOSTILE=hostile
+	@$(MAKE) image BUILD=build/demo EXTRA=hostile
 	@$(CARGO_RUN) -p hydra-tests --bin hydra-demo -- sel4 build/demo
 
 demo-simulator:
@@ -91,8 +92,8 @@ test-simulator: lint
 
 # A guest with four cores crawls if it shares the host, so those tests run alone.
 test-sel4: test-simulator
-	@$(MAKE) programs BUILD=build/test/release CONFIG=release HOSTILE=hostile
-	@$(MAKE) programs BUILD=build/test/smp-release CONFIG=smp-release HOSTILE=hostile
+	@$(MAKE) programs BUILD=build/test/release CONFIG=release EXTRA=hostile
+	@$(MAKE) programs BUILD=build/test/smp-release CONFIG=smp-release EXTRA=hostile
 ifdef ONLY
 	$(SEL4_TEST) --test-threads 1 $(ONLY)
 else

@@ -81,7 +81,8 @@
     <map mr="to_send"       vaddr="0x1030_0000" perms="rw" hydra:as="to_send"/>
   </protection_domain>
 
-  <protection_domain name="attest" priority="100" stack_size="0x2_0000">
+  <!-- Its budget limits nothing. A long period only spares it the kernel's time slices. -->
+  <protection_domain name="attest" priority="100" budget="1000000" period="1000000" stack_size="0x2_0000">
     <program_image path="attest.elf"/>
     <map mr="secret"        vaddr="0x1000_0000" perms="r"  hydra:as="secret"/>
     <map mr="targets"       vaddr="0x1010_0000" perms="r"  hydra:as="targets"/>

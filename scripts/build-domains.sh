@@ -1,9 +1,9 @@
 #!/bin/sh
 # Builds the protection domains for $BOARD and $CONFIG, and copies them to FOLDER as NAME.elf.
 #
-#   build-domains.sh FOLDER [hostile]
+#   build-domains.sh FOLDER [hostile | bench]
 #
-# "hostile" adds the domains of tests/hostile.
+# "hostile" adds the domains of tests/hostile, and "bench" those of tests/bench.
 set -eu
 
 mkdir -p "$1"
@@ -31,11 +31,19 @@ echo "Building the protection domains for $BOARD ($CONFIG)"
 cd pds
 build tuned --package attest --config attest/tuning.toml
 collect attest
-build plain --workspace --exclude attest --exclude hostile
+build plain --workspace --exclude attest --exclude hostile --exclude bench-domains
 collect console driver fault-handler net timer workload
 if [ "${2:-}" = hostile ]; then
     build plain --package hostile
     for source in ../tests/hostile/src/bin/*.rs; do
         collect "$(basename "$source" .rs)"
     done
+elif [ "${2:-}" = bench ]; then
+    build plain --package bench-domains --bin pacer
+    collect pacer
+    if ../scripts/unpack-debian.sh "$out/openssl" bookworm arm64 libssl-dev; then
+        cargo rustc --quiet --release --locked --target-dir "$target" --package bench-domains \
+            --bin openssl -- -L "$out/openssl/usr/lib/aarch64-linux-gnu"
+        collect openssl
+    fi
 fi

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 /// Bytes per command, well within QEMU's packet size.
 const CHUNK: usize = 1024;
 
+const PC: usize = 32;
+
 /// The guest stands still for as long as this exists.
 pub struct Gdb(BufReader<UnixStream>);
 
@@ -46,13 +48,33 @@ impl Gdb {
     /// Runs the guest until it reads a virtual address, and returns the first core's next
     /// instruction. `started` is called once the guest runs.
     pub fn run_until_read(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
-        const PC: usize = 32;
-        self.order(&format!("Z3,{address:x},1"))?;
+        self.run_until(&format!("3,{address:x},1"), started)
+    }
+
+    /// The same for the instruction at a virtual address, in any domain.
+    pub fn run_until_instruction(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
+        self.run_until(&format!("1,{address:x},4"), started)
+    }
+
+    /// Runs one instruction, with interrupts held back, and returns the next.
+    pub fn step(&mut self) -> Result<u64> {
+        self.send("s")?;
+        self.receive()?;
+        self.register(PC)
+    }
+
+    /// A general register of the first core.
+    pub fn register(&mut self, number: usize) -> Result<u64> {
+        Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[number]))
+    }
+
+    fn run_until(&mut self, point: &str, started: impl FnOnce()) -> Result<u64> {
+        self.order(&format!("Z{point}"))?;
         self.send("c")?;
         started();
-        while !self.receive()?.contains("watch") {}
-        self.order(&format!("z3,{address:x},1"))?;
-        Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[PC]))
+        self.receive()?;
+        self.order(&format!("z{point}"))?;
+        self.register(PC)
     }
 
     /// Whether a core has nothing to run.

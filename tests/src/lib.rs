@@ -7,6 +7,7 @@ mod probe;
 mod qemu;
 mod relay;
 pub mod second_verifier;
+mod trace;
 mod variant;
 
 pub use park::Parked;
@@ -17,22 +18,37 @@ pub use variant::{Variant, identity, programs, provision};
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long to wait for an event that must come. Only a failure takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Looks at a guest again and again, until `done`.
+pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
+    let start = Instant::now();
+    while !done()? {
+        anyhow::ensure!(start.elapsed() < PATIENCE, "the guest is stuck");
+        // The guest runs only between two looks.
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
 
 /// A path in the checkout.
 pub fn in_checkout(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("").join(path)
 }
 
-/// `hydra-verifier attest` for the device whose files are in `folder`.
-pub fn attest_command(folder: &Path) -> Command {
+/// One of the workspace's programs.
+pub fn tool(name: &str) -> Command {
     let this = std::env::current_exe().expect("a program knows its own path");
-    let mut built = this.ancestors().skip(1).take(2).map(|folder| folder.join("hydra-verifier"));
-    let verifier = built.find(|path| path.exists()).expect("run `cargo build --workspace` first");
-    let mut command = Command::new(verifier);
-    command.arg("attest").arg("--device").arg(folder.join("device.toml"));
+    let mut built = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    Command::new(built.find(|path| path.exists()).expect("run `cargo build --workspace` first"))
+}
+
+/// A command of `hydra-verifier`, for the device whose files are in `folder`.
+pub fn verifier_command(name: &str, folder: &Path) -> Command {
+    let mut command = tool("hydra-verifier");
+    command.arg(name).arg("--device").arg(folder.join("device.toml"));
     command
 }

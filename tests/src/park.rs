@@ -1,6 +1,6 @@
 //! Holds attest at one page of a measurement, while the kernel and all other domains run on.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hydra_protocol::PAGE;
 
 use crate::Qemu;
@@ -23,9 +23,7 @@ impl Qemu {
         let mut watched = hydra_image::window(region) + offset;
         loop {
             let pc = gdb.run_until_read(watched, || start.take().map_or((), |start| start()))?;
-            let within = pc % PAGE as u64;
-            let physical = self.layout.physical("attest", pc).context("attest has no such code")?;
-            if gdb.read_virtual(pc - within, PAGE)? == gdb.read(physical - within, PAGE)? {
+            if let Some(physical) = self.running(&mut gdb, "attest", pc)? {
                 let instruction = gdb.read(physical, BRANCH_TO_SELF.len())?;
                 gdb.write(physical, &BRANCH_TO_SELF)?;
                 return Ok(Parked { qemu: self, physical, instruction });

@@ -26,8 +26,19 @@ impl Probe {
     /// A hello goes right behind it. The device answers in order, so once the welcome is here,
     /// silence is a fact and not a guess from waiting.
     pub fn replies_to(&mut self, datagram: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.socket.send(datagram)?;
+        self.send(datagram)?;
         Ok(self.greet()?.0)
+    }
+
+    /// Sends a datagram, and leaves any reply for later.
+    pub fn send(&self, datagram: &[u8]) -> Result<()> {
+        Ok(self.socket.send(datagram).map(drop)?)
+    }
+
+    /// Sends a datagram, and waits for the next to arrive.
+    pub fn exchange(&self, datagram: &[u8]) -> Result<Vec<u8>> {
+        self.send(datagram)?;
+        self.receive()
     }
 
     /// Sends a message, and opens its one reply.
@@ -53,14 +64,20 @@ impl Probe {
     pub fn greet(&mut self) -> Result<(Vec<Vec<u8>>, Welcome)> {
         let nonce = self.nonce();
         self.socket.send(&self.keys.seal(Hello::new(nonce)).sealed().to_datagram())?;
-        let (mut before, mut buffer) = (Vec::new(), [0; 2048]);
+        let mut before = Vec::new();
         loop {
-            let length = self.socket.recv(&mut buffer).context("the device ignored a hello")?;
-            match self.keys.open::<Welcome>(&buffer[..length]) {
+            let datagram = self.receive()?;
+            match self.keys.open::<Welcome>(&datagram) {
                 Some(welcome) if welcome.nonce == nonce => return Ok((before, *welcome)),
-                _ => before.push(buffer[..length].to_vec()),
+                _ => before.push(datagram),
             }
         }
+    }
+
+    fn receive(&self) -> Result<Vec<u8>> {
+        let mut buffer = [0; 2048];
+        let length = self.socket.recv(&mut buffer).context("the device did not answer")?;
+        Ok(buffer[..length].to_vec())
     }
 
     fn nonce(&mut self) -> Nonce {

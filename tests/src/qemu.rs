@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use hydra_files::Symbol;
 use hydra_image::Layout;
 use hydra_protocol::PAGE;
 use hydra_verifier::Device;
@@ -52,7 +53,7 @@ pub struct Qemu {
     seen: Vec<String>,
     address: SocketAddr,
     folder: PathBuf,
-    pub(crate) layout: Layout,
+    layout: Layout,
     sockets: TempDir,
 }
 
@@ -110,9 +111,14 @@ impl Qemu {
         Ok(Device { address, ..Device::load(&self.folder.join("device.toml"))? })
     }
 
-    /// The verifier's command, aimed at this device.
+    /// `hydra-verifier attest`, aimed at this device.
     pub fn attest_command(&self) -> Command {
-        let mut command = crate::attest_command(&self.folder);
+        self.verifier_command("attest")
+    }
+
+    /// Any of the verifier's commands that takes one device.
+    pub fn verifier_command(&self, name: &str) -> Command {
+        let mut command = crate::verifier_command(name, &self.folder);
         command.args(["--address", &self.address.to_string()]);
         command
     }
@@ -162,6 +168,30 @@ impl Qemu {
 
     pub(crate) fn gdb(&self) -> Result<Gdb> {
         Gdb::attach(&self.sockets.path().join("gdb"))
+    }
+
+    /// The physical address of `pc`, if the first core is running that page of `domain`.
+    pub(crate) fn running(&self, gdb: &mut Gdb, domain: &str, pc: u64) -> Result<Option<u64>> {
+        let Some(physical) = self.layout.physical(domain, pc) else { return Ok(None) };
+        let within = pc % PAGE as u64;
+        let same = gdb.read_virtual(pc - within, PAGE)? == gdb.read(physical - within, PAGE)?;
+        Ok(same.then_some(physical))
+    }
+
+    /// Lets `change` see and alter the words of a static variable in a domain's program.
+    pub fn variable<R>(
+        &self,
+        domain: &str,
+        symbol: &Symbol,
+        change: impl FnOnce(&mut [u64]) -> R,
+    ) -> Result<R> {
+        self.tamper(domain, symbol.start..symbol.end, |bytes| {
+            let chunks = bytes.as_chunks_mut().0;
+            let mut words: Vec<_> = chunks.iter().copied().map(u64::from_le_bytes).collect();
+            let result = change(&mut words);
+            chunks.iter_mut().zip(words).for_each(|(chunk, word)| *chunk = word.to_le_bytes());
+            result
+        })
     }
 
     /// Flips the lowest bit of one byte of a domain's memory.

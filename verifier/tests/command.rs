@@ -32,8 +32,12 @@ impl Bench {
     }
 
     fn attest(&self, arguments: &[&str]) -> Run {
+        self.run("attest", arguments)
+    }
+
+    fn run(&self, subcommand: &str, arguments: &[&str]) -> Run {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hydra-verifier"));
-        command.arg("attest").arg("--device").arg(self.folder.path().join("device.toml"));
+        command.arg(subcommand).arg("--device").arg(self.folder.path().join("device.toml"));
         if !arguments.contains(&"--timeout") {
             command.args(["--timeout", "120"]);
         }
@@ -159,6 +163,27 @@ fn a_hold_is_ended_so_that_the_next_request_is_served() {
         let json = bench.json(&["--lock", "all", "--hold", "10", "--timeout", "9"]);
         assert_eq!((&json["sequence"], &json["advice"]), (&json!(sequence), &json!([])));
     }
+}
+
+#[test]
+fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
+    let bench = Bench::with(Profile::PRODUCTION, Faults::default());
+    let json: Value = serde_json::from_str(&bench.run("bench", &["--json"]).out).unwrap();
+    let rows = json["rows"].as_array().unwrap();
+    let timed: Vec<_> = rows.iter().filter(|row| row["skipped"].is_null()).collect();
+    let row = |lock| {
+        json!({"mac": "hmac-sha256", "lock": lock, "bytes": 7 * 4096, "device_time_ns": 7000,
+               "longest_stall_ns": 0, "skipped": null})
+    };
+    assert_eq!((rows.len(), timed), (14, vec![&row("copy-lazy"), &row("detect")]));
+
+    let run = bench.run("bench", &["--runs", "1"]);
+    assert!(
+        run.code == 0 && run.out.contains("SIMULATOR") && run.out.contains("not in its profile")
+    );
+    bench.server.device().flip("workload", 0x2000_0000).unwrap();
+    let run = bench.run("bench", &[]);
+    assert!(run.code == 1 && run.out.starts_with("compromised"), "{}", run.out);
 }
 
 #[test]

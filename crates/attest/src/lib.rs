@@ -8,6 +8,7 @@ mod forest;
 mod measure;
 
 pub use forest::nodes_for;
+pub use measure::Buffer;
 
 use core::borrow::Borrow;
 
@@ -71,16 +72,31 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     }
 
     /// Takes a datagram from anyone, and returns the reply if it deserves one.
-    pub fn handle(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
+    pub fn handle(
+        &mut self,
+        datagram: &[u8],
+        machine: &mut impl Machine,
+        buffer: &mut Buffer,
+    ) -> Option<Datagram> {
         let now_ns = machine.now_ns();
-        if let Some(sealed) = Sealed::<Request>::parse(datagram) {
-            let claimed = sealed.unverified();
-            if Some(claimed.boot_id) != self.boot_id
-                || !self.history.is_fresh(claimed.timestamp_ns.get(), now_ns)
-            {
-                return None;
-            }
-            Some(self.answer(&self.keys.verify(sealed)?, now_ns, machine))
+        let stale = Sealed::<Request>::peek(datagram).is_some_and(|claimed| {
+            !self.history.is_fresh(claimed.timestamp_ns.get(), now_ns)
+                || Some(&claimed.boot_id) != self.boot_id.as_ref()
+        });
+        if stale { None } else { self.authenticate(datagram, now_ns, machine, buffer) }
+    }
+
+    /// Out of line, as is `answer`, so that an early drop pays for no later stack frame.
+    #[inline(never)]
+    fn authenticate(
+        &mut self,
+        datagram: &[u8],
+        now_ns: u64,
+        machine: &mut impl Machine,
+        buffer: &mut Buffer,
+    ) -> Option<Datagram> {
+        if let Some(request) = self.keys.open(datagram) {
+            Some(self.answer(&request, now_ns, machine, buffer))
         } else if let Some(hello) = self.keys.open(datagram) {
             Some(self.welcome(&hello, machine))
         } else if let Some(unlock) = self.keys.open(datagram) {
@@ -104,17 +120,19 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         })
     }
 
+    #[inline(never)]
     fn answer<M: Machine>(
         &mut self,
         request: &Authentic<Request>,
         taken_ns: u64,
         machine: &mut M,
+        buffer: &mut Buffer,
     ) -> Datagram {
         let name = *request.sealed().tag();
         if let Some(reply) = self.history.reply_to(&name) {
             return reply.clone();
         }
-        let reply = match self.measure(request, taken_ns, machine) {
+        let reply = match self.measure(request, taken_ns, machine, buffer) {
             Ok(report) => self.seal(report),
             Err(cause) => self.refuse::<M>(name, cause),
         };

@@ -10,8 +10,14 @@ use hydra_tree::{Digest, Node};
 use crate::forest::Look;
 use crate::{Attester, Machine};
 
+/// Room for the private copy of the pages being measured. It holds nothing between requests.
 #[repr(align(64))]
-struct Buffer([Page; BATCH]);
+pub struct Buffer([Page; BATCH]);
+
+impl Buffer {
+    /// A blank one.
+    pub const NEW: Self = Self([[0; PAGE]; BATCH]);
+}
 
 impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     pub(crate) fn measure<M: Machine>(
@@ -19,6 +25,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         request: &Authentic<Request>,
         taken_ns: u64,
         machine: &mut M,
+        Buffer(buffer): &mut Buffer,
     ) -> Result<Report, Cause> {
         let query = request.query().ok_or(Cause::Unsupported)?;
         let targets = self.targets.borrow();
@@ -29,7 +36,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             return Err(Cause::RateLimited);
         }
 
-        let (Buffer(buffer), row) = (&mut Buffer([[0; PAGE]; BATCH]), Row::of(query.lock));
+        let row = Row::of(query.lock);
         let mut run = Run::begin(machine, regions, buffer, row, &query)?;
         self.measurements += 1;
         if row.is_some() {

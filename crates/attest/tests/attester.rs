@@ -1,6 +1,6 @@
 //! The protocol's rules, as the device keeps them.
 
-use hydra_attest::{Attester, Machine, REMEMBERED, nodes_for};
+use hydra_attest::{Attester, Buffer, Machine, REMEMBERED, nodes_for};
 use hydra_freshness::WINDOW_NS;
 use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::{List, Profile, Region, Targets};
@@ -92,7 +92,8 @@ impl Bench {
     }
 
     fn send<M: Message>(&mut self, message: &Authentic<M>) -> Option<Datagram> {
-        self.attester.handle(&message.sealed().to_datagram(), &mut self.machine)
+        self.attester
+            .handle(&message.sealed().to_datagram(), &mut self.machine, &mut { Buffer::NEW })
     }
 
     fn ask<M: Message, Reply: Message>(&mut self, message: &Authentic<M>) -> Reply {
@@ -160,7 +161,7 @@ fn forgeries_change_no_state() {
     for index in 0..size_of::<Sealed<Request>>() {
         let mut forged = bench.request(|_| ()).sealed().to_datagram();
         forged[index] ^= 1;
-        assert_eq!(bench.attester.handle(&forged, &mut bench.machine), None);
+        assert_eq!(bench.attester.handle(&forged, &mut bench.machine, &mut { Buffer::NEW }), None);
     }
     assert_eq!(bench.ask::<_, Report>(&honest).sequence, 1);
 }
@@ -194,7 +195,10 @@ fn the_devices_own_replies_are_ignored() {
     let requests = [bench.request(|_| ()), bench.request(|request| request.mac = 0)];
     let hello = bench.keys.seal(Hello::new([0; 16]));
     for reply in [bench.send(&requests[0]), bench.send(&requests[1]), bench.send(&hello)] {
-        assert_eq!(bench.attester.handle(&reply.unwrap(), &mut bench.machine), None);
+        assert_eq!(
+            bench.attester.handle(&reply.unwrap(), &mut bench.machine, &mut { Buffer::NEW }),
+            None
+        );
     }
 }
 

@@ -27,6 +27,12 @@ impl Program {
         Self::parse(&bytes).with_context(|| format!("{} is not a usable program", path.display()))
     }
 
+    /// The function or object with this name.
+    pub fn symbol(&self, name: &str) -> Result<&Symbol> {
+        let found = self.symbols.iter().find(|symbol| symbol.name == name);
+        found.with_context(|| format!("the program has no symbol {name}"))
+    }
+
     fn parse(bytes: &[u8]) -> Result<Self> {
         const LIMIT: u64 = 1 << 30;
         let elf = ElfFile64::<LittleEndian>::parse(bytes)?;

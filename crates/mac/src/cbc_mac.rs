@@ -85,7 +85,12 @@ impl<N: ArraySize> BlockModeEncClosure for KeepLast<'_, N> {
     #[inline(always)]
     fn call<B: BlockModeEncBackend<BlockSize = N>>(self, backend: &mut B) {
         let mut last = self.last.clone();
-        for block in self.blocks {
+        // The loop's own instructions would be a tenth of an AES block's, if paid for each.
+        let (runs, rest) = self.blocks.as_chunks::<4>();
+        for run in runs {
+            unrolled!(index in [0, 1, 2, 3] backend.encrypt_block((&run[index], &mut last).into()));
+        }
+        for block in rest {
             backend.encrypt_block((block, &mut last).into());
         }
         *self.last = last;

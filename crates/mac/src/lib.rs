@@ -10,8 +10,17 @@
 //! ```
 #![no_std]
 
+/// A loop written out in full. Left to itself, the compiler keeps these loops and their cost.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal),+] $body:expr) => {$({
+        let $index: usize = $value;
+        $body;
+    })+};
+}
+
 mod algorithm;
 mod cbc_mac;
+mod cipher64;
 mod simon;
 mod speck;
 

@@ -1,50 +1,40 @@
-//! Speck-64/128 in the little-endian byte order of its designers' implementation guide.
+//! Speck-64/128, from the same paper as Simon.
+//!
+//! The `speck-cipher` crate reads its words from the other end, and costs a third more for it.
 
-use cbc::cipher::consts::{U1, U8, U16};
-use cbc::cipher::{
-    Block, BlockCipherEncBackend, BlockCipherEncClosure, BlockCipherEncrypt, BlockSizeUser, InOut,
-    Key, KeyInit, KeySizeUser, ParBlocksSizeUser,
-};
+use zeroize::Zeroizing;
 
-/// Speck-64/128. The `speck-cipher` crate reads keys and blocks from the other end.
-pub struct Speck64_128(speck_cipher::Speck64_128);
+use crate::cipher64::{Cipher64, Rounds};
 
-impl KeySizeUser for Speck64_128 {
-    type KeySize = U16;
-}
+const ROUNDS: usize = 27;
 
-impl KeyInit for Speck64_128 {
-    fn new(key: &Key<Self>) -> Self {
-        let reversed = u128::from_le_bytes(key.0).to_be_bytes();
-        Self(speck_cipher::Speck64_128::new(&reversed.into()))
-    }
-}
+/// Speck-64/128.
+pub type Speck64_128 = Cipher64<RoundKeys>;
 
-impl BlockSizeUser for Speck64_128 {
-    type BlockSize = U8;
-}
-
-impl ParBlocksSizeUser for Speck64_128 {
-    type ParBlocksSize = U1;
-}
-
-impl BlockCipherEncrypt for Speck64_128 {
-    #[inline(always)]
-    fn encrypt_with_backend(&self, f: impl BlockCipherEncClosure<BlockSize = U8>) {
-        f.call(self);
-    }
-}
-
-impl BlockCipherEncBackend for Speck64_128 {
-    #[inline(always)]
-    fn encrypt_block(&self, mut block: InOut<'_, '_, Block<Self>>) {
-        let mut reversed = reverse(block.get_in());
-        BlockCipherEncBackend::encrypt_block(&self.0, (&mut reversed).into());
-        *block.get_out() = reverse(&reversed);
-    }
-}
+pub struct RoundKeys(Zeroizing<[u32; ROUNDS]>);
 
 #[inline(always)]
-fn reverse(block: &Block<Speck64_128>) -> Block<Speck64_128> {
-    u64::from_le_bytes(block.0).to_be_bytes().into()
+fn round(x: u32, y: u32, key: u32) -> (u32, u32) {
+    let x = x.rotate_right(8).wrapping_add(y) ^ key;
+    (x, y.rotate_left(3) ^ x)
+}
+
+impl Rounds for RoundKeys {
+    fn schedule([first, rest @ ..]: [u32; 4]) -> Self {
+        let (mut k, mut l) = (Zeroizing::new([first; ROUNDS]), Zeroizing::new(rest));
+        for i in 0..ROUNDS - 1 {
+            (l[i % 3], k[i + 1]) = round(l[i % 3], k[i], i as u32);
+        }
+        Self(k)
+    }
+
+    #[inline(always)]
+    fn encrypt(&self, mut x: u32, mut y: u32) -> (u32, u32) {
+        unrolled!(i in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
+            (x, y) = round(x, y, self.0[3 * i]);
+            (x, y) = round(x, y, self.0[3 * i + 1]);
+            (x, y) = round(x, y, self.0[3 * i + 2]);
+        });
+        (x, y)
+    }
 }

@@ -123,9 +123,15 @@ impl Keys {
     }
 
     fn tag<M: Message>(&self, sealed: &Sealed<M>) -> Tag {
-        let mut mac = self.tags[usize::from(M::TYPE) - 1].clone();
-        mac.update(&[M::TYPE]);
-        mac.update(sealed.before_tag());
+        self.tag_of(M::TYPE, sealed.before_tag())
+    }
+
+    /// Out of line, or attest would hold a copy of SHA-256 for each type.
+    #[inline(never)]
+    fn tag_of(&self, kind: u8, bytes: &[u8]) -> Tag {
+        let mut mac = self.tags[usize::from(kind) - 1].clone();
+        mac.update(&[kind]);
+        mac.update(bytes);
         mac.finalize().into_bytes().into()
     }
 }

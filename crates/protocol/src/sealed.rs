@@ -14,7 +14,9 @@ pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
 pub type Tag = [u8; 32];
 
 /// The body of a message. Only this crate's bodies implement it.
-pub trait Message: FromBytes + IntoBytes + Immutable + Unaligned + Copy + private::Body {
+pub trait Message:
+    FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Copy + private::Body
+{
     /// The type byte.
     const TYPE: u8;
 }
@@ -43,6 +45,12 @@ impl<M: Message> Sealed<M> {
     /// Copies the message out of `datagram`, if that has exactly its header and length.
     pub fn parse(datagram: &[u8]) -> Option<Self> {
         Self::read_from_bytes(datagram).ok().filter(|sealed| sealed.header == Self::HEADER)
+    }
+
+    /// Like [`Self::parse`] and [`Self::unverified`], without the copy.
+    pub fn peek(datagram: &[u8]) -> Option<&M> {
+        let sealed = Self::ref_from_bytes(datagram).ok()?;
+        (sealed.header == Self::HEADER).then_some(&sealed.body)
     }
 
     /// The body, which anyone could have written. Good only for deciding to drop the message.

@@ -94,9 +94,12 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
         let length = slot[0].load(Relaxed).min(BYTES as u64) as usize;
         let label = slot[1].load(Relaxed);
         let words = &slot[SLOT_HEADER_WORDS..][..length.div_ceil(WORD)];
-        for (bytes, word) in buffer.as_chunks_mut().0.iter_mut().zip(words) {
-            *bytes = word.load(Relaxed).to_le_bytes();
-        }
+        let load = |word: &AtomicU64| word.load(Relaxed).to_le_bytes();
+        // Atomic loads are not vectorised, so runs of eight save most of the loop's cost.
+        let (runs, rest) = words.as_chunks::<8>();
+        let (to_runs, to_rest) = buffer.as_chunks_mut().0[..words.len()].as_chunks_mut();
+        to_runs.iter_mut().zip(runs).for_each(|(to, run)| *to = run.each_ref().map(load));
+        to_rest.iter_mut().zip(rest).for_each(|(to, word)| *to = load(word));
         self.popped.store(popped.wrapping_add(1), Release);
         Some((label, &buffer[..length]))
     }

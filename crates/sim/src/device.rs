@@ -1,8 +1,9 @@
 //! A simulated device.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use hydra_attest::{Attester, nodes_for};
+use hydra_attest::{Attester, Buffer, nodes_for};
 use hydra_boot_id::{Record, Salt, Sector};
 use hydra_files::Reference;
 use hydra_manifest::{Profile, Targets};
@@ -49,7 +50,8 @@ impl Device {
     /// Takes a datagram at `now_ns`, and returns the reply if there is one.
     pub fn handle(&mut self, datagram: &[u8], now_ns: u64) -> Option<Datagram> {
         self.model.advance_to(now_ns);
-        self.attester.handle(datagram, &mut self.model)
+        thread_local!(static BUFFER: RefCell<Buffer> = const { RefCell::new(Buffer::NEW) });
+        BUFFER.with_borrow_mut(|buffer| self.attester.handle(datagram, &mut self.model, buffer))
     }
 
     /// Flips the lowest bit of a byte behind the MMU's back, as DMA or a cosmic ray would.

@@ -148,10 +148,11 @@ impl<S: AsRef<[Node]> + AsMut<[Node]>> Tree<S> {
         }
         let children = self.children(level - 1, index);
         let current = children.iter().all(|child| child.current != 0);
-        let hash =
-            children.iter().fold(Sha256::new(), |hash, child| hash.chain_update(child.digest));
+        let mut digests = [Digest::default(); ARITY];
+        digests.iter_mut().zip(children).for_each(|(digest, child)| *digest = child.digest);
+        let digest = Sha256::digest(digests[..children.len()].as_flattened());
         let node = &mut self.nodes.as_mut()[at];
-        (node.digest, node.current) = (hash.finalize().into(), current.into());
+        (node.digest, node.current) = (digest.into(), current.into());
     }
 }
 

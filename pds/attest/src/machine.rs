@@ -28,6 +28,7 @@ impl Port for Sel4 {
         Reply::decode(reply.label, &reply.payload)
     }
 
+    #[inline(never)]
     fn read(&mut self, source: Source, first_page: usize, pages: &mut [Page]) {
         let window = match source {
             Source::Snapshot => self.snapshot,

@@ -4,13 +4,14 @@
 
 mod machine;
 
-use hydra_attest::Attester;
+use hydra_attest::{Attester, Buffer};
 use hydra_events::{Event, EventRing};
 use hydra_manifest::{Secret, Targets};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_protocol::{BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
 use hydra_tree::Node;
+use static_cell::ConstStaticCell;
 
 use machine::Sel4;
 
@@ -27,11 +28,13 @@ struct Attest {
     machine: Sel4,
     requests: DatagramRing<'static>,
     replies: DatagramRing<'static>,
-    buffer: [u8; DATAGRAM_BYTES],
+    datagram: [u8; DATAGRAM_BYTES],
+    buffer: &'static mut Buffer,
 }
 
 impl Domain for Attest {
     fn init() -> Self {
+        static BUFFER: ConstStaticCell<Buffer> = ConstStaticCell::new(Buffer::NEW);
         let targets: &Targets = mapping!("targets").into_constant();
         let Secret { key } = mapping!("secret").into_constant();
         let boot_id: Option<BootId> = DRIVER.call(Message::default()).value();
@@ -50,15 +53,16 @@ impl Domain for Attest {
             machine: Sel4::new(targets.regions.items(), mapping!("snapshot").into_window()),
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
-            buffer: [0; _],
+            datagram: [0; _],
+            buffer: BUFFER.take(),
         }
     }
 
     fn notified(&mut self, _: Channel) {
         while let Some(attester) = &mut self.attester
-            && let Some((peer, datagram)) = self.requests.pop(&mut self.buffer)
+            && let Some((peer, datagram)) = self.requests.pop(&mut self.datagram)
         {
-            if let Some(reply) = attester.handle(datagram, &mut self.machine) {
+            if let Some(reply) = attester.handle(datagram, &mut self.machine, self.buffer) {
                 self.replies.push(peer, &reply);
                 NET.notify();
             }

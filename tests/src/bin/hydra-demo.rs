@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hydra_manifest::Profile;
 use hydra_sim::{Faults, Link, Server};
 use hydra_tests::malware::{DETERMINISTIC, Malware, PAYLOAD, erase};
-use hydra_tests::{Qemu, Setup, Variant, attest_command};
+use hydra_tests::{Qemu, Setup, Variant, verifier_command};
 use hydra_verifier::Verdict;
 
 /// A calibration entry in the workload's `tables`.
@@ -63,7 +63,7 @@ fn on_simulator(folder: &Path) -> Result<()> {
     let reference = hydra_sim::example_reference(hydra_sim::EXAMPLE_TABLE_PAGES);
     let server = Server::start(folder, 0, reference, Profile::RESEARCH, link)?;
     let flip = || server.device().flip("workload", VICTIM).context("no such byte");
-    changed_byte(|| attest_command(folder), "in the simulator", flip)?;
+    changed_byte(|| verifier_command("attest", folder), "in the simulator", flip)?;
 
     let arm = || {
         let mut device = server.device();
@@ -71,7 +71,7 @@ fn on_simulator(folder: &Path) -> Result<()> {
         let placed = device.write("workload", &[LAST], 0);
         placed.and(device.write("workload", &[FIRST, LAST], 1000)).context("no such byte")
     };
-    moving_malware(|| attest_command(folder), arm)
+    moving_malware(|| verifier_command("attest", folder), arm)
 }
 
 fn changed_byte(

@@ -10,6 +10,17 @@ use crate::rig::*;
 
 #[test]
 #[ignore = "needs seL4"]
+fn bench_gives_a_time_for_every_mac_and_lock() {
+    let device = Variant::small().boot();
+    let mut command = device.qemu.verifier_command("bench");
+    let output = command.args(["--json", "--runs", "1", "--timeout", "120"]).output().unwrap();
+    let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let rows = json["rows"].as_array().unwrap();
+    assert!(rows.len() == 14 && rows.iter().all(|row| row["device_time_ns"].is_u64()), "{json}");
+}
+
+#[test]
+#[ignore = "needs seL4"]
 fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
     let device = boot(&SHIPPED);
     let bytes = program("workload").code.len() * 4096 + 4096 + (10 << 20);

@@ -111,11 +111,9 @@ impl Booted {
 
     /// The workload's ticks, missed ticks and speed.
     pub fn telemetry(&self) -> [u64; 3] {
-        let symbols = program("workload").symbols;
-        let symbol = symbols.iter().find(|symbol| symbol.name == "workload::TELEMETRY").unwrap();
-        let words =
-            |bytes: &mut [u8]| std::array::from_fn(|n| u64::from_le_bytes(bytes.as_chunks().0[n]));
-        self.qemu.tamper("workload", symbol.start..symbol.end, words).unwrap()
+        let program = program("workload");
+        let symbol = program.symbol("workload::TELEMETRY").unwrap();
+        self.qemu.variable("workload", symbol, |words| words.try_into().unwrap()).unwrap()
     }
 }
 

@@ -1,5 +1,7 @@
 //! A summary for a person to read.
 
+use std::io::Write;
+
 use hydra_protocol::PAGE;
 use hydra_verifier::{Pages, Platform};
 
@@ -8,7 +10,16 @@ use crate::summary::{Crashes, Guarantee, Interval, Summary};
 /// The most runs of pages, and symbols in each, to show.
 const MOST_SHOWN: usize = 8;
 
-pub fn render(summary: &Summary) -> String {
+/// Prints it, and returns whether anyone was there to read it.
+pub fn print(summary: &Summary, json: bool) -> bool {
+    let output = match json {
+        true => serde_json::to_string(summary).expect("a summary is valid JSON"),
+        false => render(summary),
+    };
+    writeln!(std::io::stdout(), "{output}").is_ok()
+}
+
+fn render(summary: &Summary) -> String {
     let verdict = format!("{:?}", summary.verdict).to_lowercase();
     let mut lines = vec![format!("{verdict}: {}", summary.reason)];
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}"));
@@ -93,7 +104,7 @@ fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn duration(ns: u64) -> String {
+pub fn duration(ns: u64) -> String {
     format!("{:.2?}", std::time::Duration::from_nanos(ns))
 }
 
@@ -108,7 +119,7 @@ fn describe(crashes: &Crashes) -> String {
     )
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match bytes {
         0..1024 => count(bytes, "byte"),
         1024..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),

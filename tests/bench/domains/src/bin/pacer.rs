@@ -1,0 +1,76 @@
+//! A 1 kHz loop that writes its table as told, and times itself. It writes back what it read.
+#![no_std]
+#![no_main]
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
+use hydra_microkit::{Channel, Clock, Domain, PAGE, mapping};
+
+const PERIOD_NS: u64 = 1_000_000;
+
+/// Few enough traps to fit in a tick's budget.
+const BURST: u64 = 64;
+
+/// The benchmark reads and writes these words through the debugger.
+#[repr(C)]
+struct Panel {
+    /// The writes left to make in bursts.
+    writes_left: AtomicU64,
+    /// The distance between them, in pages.
+    stride: AtomicU64,
+    /// Not zero: make one such write each tick, without end.
+    roaming: AtomicU64,
+    /// The time spent in bursts.
+    writing_ns: AtomicU64,
+    /// The latest that a tick's work has ended, against a tick that nothing delayed.
+    worst_stall_ns: AtomicU64,
+    /// Ticks whose work had not ended when the next was due.
+    missed: AtomicU64,
+}
+
+#[used]
+static PANEL: Panel = Panel {
+    writes_left: AtomicU64::new(0),
+    stride: AtomicU64::new(0),
+    roaming: AtomicU64::new(0),
+    writing_ns: AtomicU64::new(0),
+    worst_stall_ns: AtomicU64::new(0),
+    missed: AtomicU64::new(0),
+};
+
+hydra_microkit::domain!(Pacer);
+
+struct Pacer {
+    tables: &'static [[AtomicU64; PAGE / 8]],
+    page: usize,
+    clock: Clock,
+    due_ns: u64,
+}
+
+impl Domain for Pacer {
+    fn init() -> Self {
+        let tables = mapping!("tables").into_shared().as_chunks().0;
+        Self { tables, page: 0, clock: Clock::default(), due_ns: u64::MAX }
+    }
+
+    fn notified(&mut self, _timer: Channel) {
+        let (burst, start_ns) = (PANEL.writes_left.load(SeqCst).min(BURST), self.clock.now_ns());
+        for _ in 0..burst + PANEL.roaming.load(SeqCst).min(1) {
+            self.page = (self.page + PANEL.stride.load(SeqCst) as usize) % self.tables.len();
+            let word = &self.tables[self.page][0];
+            word.store(word.load(SeqCst), SeqCst);
+        }
+        let now_ns = self.clock.now_ns();
+        if burst > 0 {
+            PANEL.writing_ns.fetch_add(now_ns - start_ns, SeqCst);
+            PANEL.writes_left.fetch_sub(burst, SeqCst);
+        }
+        // The earliest that any tick has ended sets the schedule.
+        self.due_ns = self.due_ns.min(now_ns);
+        let late_ns = now_ns - self.due_ns;
+        PANEL.worst_stall_ns.fetch_max(late_ns, SeqCst);
+        PANEL.missed.fetch_add(late_ns / PERIOD_NS, SeqCst);
+        self.due_ns += (late_ns / PERIOD_NS + 1) * PERIOD_NS;
+    }
+}

@@ -1,0 +1,38 @@
+//! OpenSSL, inside one domain of the same system.
+
+use std::path::Path;
+
+use anyhow::Result;
+use hydra_image::Program;
+use hydra_tests::{Variant, poll};
+
+use crate::Results;
+use crate::rig::Rig;
+use crate::table::Unit;
+
+const KIB: u32 = 16 << 10;
+
+pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
+    let program = programs.join("openssl.elf");
+    if !program.exists() {
+        eprintln!("NOT RUN: OpenSSL, because Debian's libssl-dev for arm64 could not be had.");
+        return Ok(());
+    }
+    // At the top priority and with a budget that it never uses up, nothing interrupts it.
+    let domain = format!(
+        r#"<memory_region name="input" size="{}"/>
+        <protection_domain name="openssl" priority="253" budget="1000000" period="1000000">
+          <program_image path="openssl.elf"/><map mr="input" vaddr="0x2000_0000" hydra:as="input"/>
+        </protection_domain></system>"#,
+        KIB * 1024
+    );
+    let rig = Rig::boot(programs, Variant::small().replace("</system>", &domain))?;
+    let program = Program::load(&program)?;
+    let times = || rig.qemu.variable("openssl", program.symbol("openssl::TIMES")?, |t| t.to_vec());
+    poll(|| Ok(!times()?.contains(&0)))?;
+    for (name, time) in ["SHA-256", "AES-256-CBC"].into_iter().zip(times()?) {
+        let measure = format!("OpenSSL's bare {name}, instructions per KiB");
+        results.table.add(measure, time as f64 / f64::from(KIB), Unit::Count, None);
+    }
+    Ok(())
+}

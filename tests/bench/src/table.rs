@@ -1,0 +1,68 @@
+//! The headline figures, each with the limit that it must stay within.
+
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Count,
+    Percent,
+}
+
+struct Row {
+    measure: String,
+    value: f64,
+    unit: Unit,
+    limit: Option<f64>,
+}
+
+#[derive(Default)]
+pub struct Table(Vec<Row>);
+
+impl Table {
+    /// Adds a figure. One without a limit is there for comparison.
+    pub fn add(&mut self, measure: impl Into<String>, value: f64, unit: Unit, limit: Option<f64>) {
+        self.0.push(Row { measure: measure.into(), value, unit, limit });
+    }
+
+    pub fn holds(&self) -> bool {
+        self.0.iter().all(Row::holds)
+    }
+
+    pub fn csv(&self) -> String {
+        let rows = self.0.iter().map(|Row { measure, value, unit, limit }| {
+            let (limit, measure) =
+                (limit.map_or(String::new(), |l| l.to_string()), measure.replace('`', ""));
+            let unit = if matches!(unit, Unit::Percent) { "percent" } else { "count" };
+            format!("\"{measure}\",{value:.4},{unit},{limit}\n")
+        });
+        rows.fold("measure,value,unit,limit\n".into(), |text, row| text + &row)
+    }
+
+    pub fn markdown(&self) -> String {
+        let rows = self.0.iter().map(|row| {
+            let limit = row.limit.map_or(String::new(), |limit| row.unit.show(limit));
+            let missed = if row.holds() { "" } else { " **missed**" };
+            format!("| {} | {} | {limit}{missed} |\n", row.measure, row.unit.show(row.value))
+        });
+        rows.fold("| Measure | Measured | Limit |\n|---|--:|--:|\n".into(), |text, row| text + &row)
+    }
+}
+
+impl Row {
+    fn holds(&self) -> bool {
+        self.limit.is_none_or(|limit| self.value <= limit)
+    }
+}
+
+impl Unit {
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Percent => {
+                format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned() + "%"
+            }
+            Self::Count if value.ceil() < 1000.0 => value.ceil().to_string(),
+            Self::Count => {
+                let value = value.ceil();
+                format!("{},{:03}", self.show((value / 1000.0).floor()), value % 1000.0)
+            }
+        }
+    }
+}

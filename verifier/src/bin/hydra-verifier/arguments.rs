@@ -1,0 +1,66 @@
+//! The arguments that several commands take.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hydra_files::typed::Address;
+use hydra_files::{DeviceFile, key};
+use hydra_verifier::{Device, Error, Selection, select};
+
+/// One device, and what to measure in it.
+#[derive(Args)]
+pub struct Target {
+    /// The device file, such as build/qemu_virt_aarch64/device.toml
+    #[arg(long, value_name = "FILE")]
+    pub device: PathBuf,
+    /// Measure only this protection domain
+    #[arg(long, value_name = "NAME")]
+    pub pd: Option<String>,
+    /// Measure only the regions with this name
+    #[arg(long, value_name = "NAME")]
+    pub region: Option<String>,
+    /// Reach the device here, and not where the device file says
+    #[arg(long, value_name = "HOST:PORT")]
+    pub address: Option<Address>,
+    /// Give up after this long
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    pub timeout: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Target {
+    pub fn load(&self) -> Result<Device, Error> {
+        let mut file = DeviceFile::load(&self.device)?;
+        file.address = self.address.clone().unwrap_or(file.address);
+        let device = Device::from_file(&file)?;
+        if key::is_exposed(&file.key) {
+            eprintln!("warning: others can read {}; run chmod 600 on it", file.key.display());
+        }
+        Ok(device)
+    }
+
+    pub fn regions(&self, device: &Device) -> Result<Selection, Error> {
+        select::regions(&device.reference, self.pd.as_deref(), self.region.as_deref())
+    }
+}
+
+/// Accepts the name of any of `values`.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    values: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().map(|value| name(*value))).try_map(move |typed| {
+        let mut values = values.iter().copied();
+        values.find(|value| name(*value).eq_ignore_ascii_case(&typed)).ok_or("unknown name")
+    })
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.trim().trim_end_matches('s').parse().ok();
+    let duration = number.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|d| !d.is_zero()).ok_or("give a number of seconds above zero, such as 2.5")
+}
