@@ -83,9 +83,9 @@ impl Chart {
 
     pub fn draw(&self, folder: &Path) -> Result<()> {
         let path = folder.join(self.name).with_extension("svg");
-        let canvas = SVGBackend::new(&path, (900, 380)).into_drawing_area();
+        let canvas = SVGBackend::new(&path, (1100, 380)).into_drawing_area();
         canvas.fill(&WHITE)?;
-        let (plot, legend) = canvas.titled(self.title, ("sans-serif", 19))?.split_horizontally(790);
+        let (plot, legend) = canvas.titled(self.title, ("sans-serif", 19))?.split_horizontally(990);
         self.draw_series(&plot)?;
         for ((name, _), (row, colour)) in self.series.iter().zip((1..).zip(COLOURS)) {
             legend.draw(&Rectangle::new([(0, row * 20), (10, row * 20 + 10)], colour.filled()))?;

@@ -30,7 +30,7 @@ pub fn by_mac(programs: &Path, results: &mut Results) -> Result<()> {
         name: "macs",
         title: "A 10 MiB attestation, by MAC",
         x: ("MAC", Axis::Names(Algorithm::ALL.map(Algorithm::name).into())),
-        y: ("instructions per KiB", Scale::Log),
+        y: ("instructions per KiB", Scale::Linear),
         series: vec![("--lock none".into(), points)],
     });
     Ok(())

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use hydra_image::Identity;
 use hydra_protocol::{Hello, Report, Request};
 use hydra_sim::{Faults, Link};
-use hydra_tests::{PATIENCE, Relay, Setup, attest_command};
+use hydra_tests::{PATIENCE, Relay, Setup, verifier_command};
 use smoltcp::wire::{Icmpv4Packet, Ipv4Packet};
 
 use crate::rig::*;
@@ -15,7 +15,7 @@ fn verdicts_survive(faults: Faults) {
     let relay = Relay::start(device.qemu.address(), Link::new(faults, 1)).unwrap();
     for expected in ["trusted", "compromised"] {
         for _ in 0..4 {
-            let mut command = attest_command(device.folder.path());
+            let mut command = verifier_command("attest", device.folder.path());
             command.args(["--json", "--timeout", "120", "--address", &relay.address().to_string()]);
             let json = json_of(&mut command);
             assert_eq!(json["verdict"], expected);
