@@ -12,6 +12,7 @@ SYSTEM ?= system.xml
 PORT ?= 7878
 ADDRESS ?= 127.0.0.1:$(PORT)
 BUILD ?= build/$(BOARD)
+export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
 
 ifeq ($(wildcard board/$(BOARD)/board.toml),)
 $(error BOARD=$(BOARD) is unknown; the boards are: $(notdir $(wildcard board/*)))
@@ -20,13 +21,16 @@ endif
 # An SDK that the user names is used or reported, and never replaced by a download.
 export SDK_CACHE := $(HOME)/.cache/hydra/microkit-sdk-2.3.0
 override MICROKIT_SDK := $(or $(patsubst ~/%,$(HOME)/%,$(MICROKIT_SDK)),$(SDK_CACHE))
-export MICROKIT_BOARD := $(shell sed -n 's/^microkit_board *= *"\([^"]*\)".*/\1/p' board/$(BOARD)/board.toml)
+setting = $(shell sed -n 's/^ *$1 *= *"\([^"]*\)".*/\1/p' board/$(BOARD)/board.toml)
+export MICROKIT_BOARD := $(call setting,microkit_board)
+export FAMILY := $(call setting,family)
 export MICROKIT_SDK BOARD CONFIG
 
 MAKEFLAGS += --no-print-directory
 CARGO_RUN := cargo run --quiet --release --locked
 CARGO_TEST := cargo test --release --locked
-SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 -- --ignored
+SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 -- --ignored $(addprefix --skip ,$(SKIP))
+test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3
 CLIPPY := cargo clippy --quiet --release --locked --workspace
 
 define HINT
@@ -43,6 +47,7 @@ demo test:
 	+@scripts/sel4-or-simulator.sh $@
 
 run:
+	$(if $(wildcard board/$(BOARD)/qemu.sh),,$(error QEMU has no model of $(BOARD); docs/boards.md says how to boot it))
 	@scripts/setup.sh run >&2
 	@$(MAKE) image
 	COUNTER="$(BUILD)/counter.img" board/$(BOARD)/qemu.sh "$(BUILD)/loader.img" $(PORT) $(QEMU_ARGS)
@@ -50,7 +55,8 @@ run:
 image: programs
 	@$(CARGO_RUN) -p hydra-image -- build --system "$(SYSTEM)" --board board/$(BOARD) \
 		--config "$(CONFIG)" --search-path "$(BUILD)" --out "$(BUILD)" \
-		--address "$(ADDRESS)" --hint "$$HINT" $(if $(PROFILE),--profile "$(PROFILE)") \
+		--address "$(ADDRESS)" $(if $(wildcard board/$(BOARD)/qemu.sh),--hint "$$HINT") \
+		$(if $(PROFILE),--profile "$(PROFILE)") \
 		$(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
 
 # The domains' ELF files and the workload's data.
@@ -73,8 +79,9 @@ lint:
 	cargo fmt --all --check
 	cd pds && cargo fmt --all --check
 	$(CLIPPY) --all-targets -- -D warnings
-	@if scripts/setup.sh target >/dev/null; then set -x; cd pds && $(CLIPPY) -- -D warnings; fi
-	@if command -v shellcheck >/dev/null; then set -x; shellcheck .ci/run scripts/*.sh board/*/*.sh; fi
+	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
+		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; fi
+	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 
 demo-sel4:
 	@cargo build --quiet --release --locked --workspace
@@ -92,8 +99,12 @@ test-simulator: lint
 
 # A guest with four cores crawls if it shares the host, so those tests run alone.
 test-sel4: test-simulator
-	@$(MAKE) programs BUILD=build/test/release CONFIG=release EXTRA=hostile
-	@$(MAKE) programs BUILD=build/test/smp-release CONFIG=smp-release EXTRA=hostile
+	@$(call test-programs,qemu_virt_aarch64,release,hostile)
+	@$(call test-programs,qemu_virt_aarch64,smp-release,hostile)
+ifeq ($(filter boards,$(SKIP)),)
+	@$(call test-programs,imx8mp_evk,release,hostile)
+	@$(call test-programs,odroidc4,release)
+endif
 ifdef ONLY
 	$(SEL4_TEST) --test-threads 1 $(ONLY)
 else

@@ -14,17 +14,16 @@
   <memory_region name="config" page_size="0x1000" prefill_path="config.bin"/>
   <memory_region name="tables" page_size="0x1000" prefill_path="tables.bin"/>
 
-  <!-- Filled in by hydra-image, and read-only at run time. -->
+  <!-- Read-only at run time. The first two come from the device's identity, the rest from hydra-image. -->
   <memory_region name="secret"      hydra:fill="secret"/>
+  <memory_region name="network"     hydra:fill="network"/>
   <memory_region name="targets"     hydra:fill="targets"/>
   <memory_region name="supervision" hydra:fill="supervision"/>
-  <memory_region name="network"     hydra:fill="network"/>
+  <memory_region name="hardware"    hydra:fill="hardware"/>
   <memory_region name="labels"      hydra:fill="labels"/>
 
   <!-- Where the copy mechanisms save pages. When it is full, writers wait. -->
   <memory_region name="snapshot" size="0xc0_0000"/>
-
-  <memory_region name="dma" size="0x2_8000"/>
 
   <!-- Rings, each between two domains. -->
   <memory_region name="received" size="0x1_0000"/>
@@ -66,16 +65,19 @@
 
   <protection_domain name="timer" priority="240">
     <program_image path="timer.elf"/>
-    <hydra:device name="timer" irq_id="0"/>
+    <hydra:device name="timer"    vaddr="0x0800_0000" irq_id="0"/>
+    <hydra:device name="watchdog" vaddr="0x0810_0000" optional="true"/>
   </protection_domain>
 
   <protection_domain name="driver" priority="150" budget="1500" period="10000" stack_size="0x8000">
     <program_image path="driver.elf"/>
-    <hydra:device name="nic"  vaddr="0x0800_0000" irq_id="0"/>
-    <hydra:device name="disk" vaddr="0x0810_0000"/>
-    <hydra:device name="rng"  vaddr="0x0820_0000"/>
-    <setvar symbol="dma_paddr" region_paddr="dma"/>
-    <map mr="dma"           vaddr="0x1000_0000" perms="rw" hydra:as="dma"/>
+    <hydra:device name="nic"         vaddr="0x0800_0000" irq_id="8"/>
+    <hydra:device name="disk"        vaddr="0x0810_0000" optional="true"/>
+    <hydra:device name="rng"         vaddr="0x0820_0000" optional="true"/>
+    <hydra:device name="dma"         vaddr="0x0830_0000"/>
+    <hydra:device name="descriptors" vaddr="0x0840_0000" optional="true"/>
+    <map mr="hardware"      vaddr="0x0f00_0000" perms="r"  hydra:as="hardware"/>
+    <map mr="network"       vaddr="0x1000_0000" perms="r"  hydra:as="network"/>
     <map mr="driver_events" vaddr="0x1010_0000" perms="rw" hydra:as="events"/>
     <map mr="received"      vaddr="0x1020_0000" perms="rw" hydra:as="received"/>
     <map mr="to_send"       vaddr="0x1030_0000" perms="rw" hydra:as="to_send"/>
@@ -95,6 +97,7 @@
   <protection_domain name="console" priority="10">
     <program_image path="console.elf"/>
     <hydra:device name="uart" vaddr="0x0800_0000"/>
+    <map mr="network"              vaddr="0x0f00_0000" perms="r"  hydra:as="network"/>
     <map mr="labels"               vaddr="0x1000_0000" perms="r"  hydra:as="labels"/>
     <map mr="fault_handler_events" vaddr="0x1010_0000" perms="rw" hydra:as="fault_handler_events"/>
     <map mr="driver_events"        vaddr="0x1020_0000" perms="rw" hydra:as="driver_events"/>
@@ -114,6 +117,7 @@
   <channel><end pd="timer" id="1"/><end pd="workload" id="0" notify="false"/></channel>
   <channel><end pd="timer" id="2"/><end pd="net" id="2" notify="false"/></channel>
   <channel><end pd="timer" id="3"/><end pd="fault-handler" id="1"/></channel>
+  <channel><end pd="timer" id="4"/><end pd="driver" id="0" notify="false"/></channel>
 
   <!-- Events for the console. -->
   <channel><end pd="fault-handler" id="2"/><end pd="console" id="0" notify="false"/></channel>

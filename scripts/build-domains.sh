@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the protection domains for $BOARD and $CONFIG, and copies them to FOLDER as NAME.elf.
+# Builds the protection domains for $BOARD, $FAMILY and $CONFIG, and copies them to FOLDER as NAME.elf.
 #
 #   build-domains.sh FOLDER [hostile | bench]
 #
@@ -13,9 +13,11 @@ export MICROKIT_BOARD_DIR
 # Flags meant for the host would replace the ones in pds/.cargo/config.toml.
 unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
 
-# build GROUP [CARGO ARGUMENT...]: each group has its own flags, so it gets its own target folder.
+# build GROUP [CARGO ARGUMENT...]: each group has its own flags, so it gets its own folders. Boards
+# share their libraries.
 build() {
     target=target/$BOARD/$CONFIG/$1
+    export CARGO_BUILD_BUILD_DIR="$PWD/target/$1"
     shift
     cargo build --quiet --release --locked --target-dir "$target" "$@"
 }
@@ -31,7 +33,8 @@ echo "Building the protection domains for $BOARD ($CONFIG)"
 cd pds
 build tuned --package attest --config attest/tuning.toml
 collect attest
-build plain --workspace --exclude attest --exclude hostile --exclude bench-domains
+build plain --workspace --exclude attest --exclude hostile --exclude bench-domains \
+    --features "hydra-drivers/$FAMILY"
 collect console driver fault-handler net timer workload
 if [ "${2:-}" = hostile ]; then
     build plain --package hostile

@@ -15,8 +15,10 @@ not_run() {
 }
 
 if advice=$(scripts/setup.sh run); then
-    make "$goal-sel4"
+    untestable=$([ "$goal" = demo ] || scripts/untestable.sh)
+    make "$goal-sel4" SKIP="$(echo "$untestable" | cut -d' ' -f1 | tr '\n' ' ')"
     not_run
+    echo "$untestable" | sed -n 's/^\([^ ]*\) /NOT RUN: the tests with \1 in their names: /p'
     echo "The $goal ran on seL4, in QEMU."
 elif [ "${REQUIRE_SEL4:-0}" != 0 ]; then
     printf 'REQUIRE_SEL4 is set, so the %s stops here.\n%s\n' "$goal" "$advice" >&2

@@ -5,7 +5,7 @@
 #   setup.sh image    that and the Microkit SDK
 #   setup.sh run      those and QEMU
 #
-# The Makefile sets MICROKIT_SDK, SDK_CACHE, MICROKIT_BOARD and CONFIG.
+# The Makefile sets MICROKIT_SDK, SDK_CACHE, BOARD, MICROKIT_BOARD and CONFIG.
 # HYDRA_OFFLINE=1 downloads and installs nothing. MICROKIT_MIRROR replaces the release's URL.
 set -eu
 
@@ -88,6 +88,10 @@ need_qemu() {
     qemu-system-aarch64 --version >/dev/null 2>&1 ||
         missing "qemu-system-aarch64 is not installed, or does not start." \
             "sudo apt-get install qemu-system-arm (on macOS: brew install qemu)"
+    if [ $status = 0 ] && grep -qs qemu10.sh "board/$BOARD/qemu.sh"; then
+        scripts/qemu10.sh qemu-system-aarch64 --version >/dev/null ||
+            missing "$BOARD needs QEMU 10 or later." "install it; Debian 13 and Debian 12's backports have it"
+    fi
 }
 
 report() {

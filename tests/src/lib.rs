@@ -12,16 +12,21 @@ mod variant;
 
 pub use park::Parked;
 pub use probe::Probe;
-pub use qemu::{Qemu, Setup};
+pub use qemu::{Qemu, Setup, guarded};
 pub use relay::Relay;
 pub use variant::{Variant, identity, programs, provision};
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// How long to wait for an event that must come. Only a failure takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The board that most tests use.
+pub const VIRT: &str = "qemu_virt_aarch64";
 
 /// Looks at a guest again and again, until `done`.
 pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
@@ -30,6 +35,19 @@ pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
         anyhow::ensure!(start.elapsed() < PATIENCE, "the guest is stuck");
         // The guest runs only between two looks.
         std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
+/// Gives the QEMU monitor at `socket` a command, and waits until it is done.
+pub fn monitor(socket: &Path, command: &str) -> anyhow::Result<()> {
+    let mut stream = BufReader::new(UnixStream::connect(socket)?);
+    stream.get_ref().set_read_timeout(Some(PATIENCE))?;
+    writeln!(stream.get_mut(), "{command}")?;
+    // One prompt comes on connecting, and the next after the command.
+    let mut said = Vec::new();
+    while String::from_utf8_lossy(&said).matches("(qemu)").count() < 2 {
+        anyhow::ensure!(stream.read_until(b')', &mut said)? > 0, "QEMU has gone");
     }
     Ok(())
 }

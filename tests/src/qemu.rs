@@ -22,9 +22,18 @@ use crate::{PATIENCE, in_checkout};
 /// has ended, for any reason, nothing holds the console open.
 const WATCHDOG: &str = r#""$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill $!; wait"#;
 
+/// A command for `program` that ends it once its standard input, which must be piped, is closed.
+pub fn guarded(program: &Path) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", WATCHDOG, "sh"]).arg(program).stdin(Stdio::piped());
+    command
+}
+
 /// How to boot.
 #[derive(Clone)]
 pub struct Setup {
+    /// The board that the image was built for.
+    pub board: &'static str,
     /// The Microkit configuration that the image was built for.
     pub config: &'static str,
     /// Whether to attach the folder's `counter.img`.
@@ -34,15 +43,33 @@ pub struct Setup {
     /// A network back end in place of the forwarded port.
     pub netdev: Option<String>,
     /// More arguments for QEMU.
-    pub arguments: &'static [&'static str],
+    pub arguments: Vec<String>,
+    /// More variables for the board's `qemu.sh`.
+    pub environment: Vec<(&'static str, PathBuf)>,
     /// What the console says when the boot is done.
     pub ready: &'static str,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        let ready = "HYDRA is ready";
-        Self { config: "release", counter: true, rng: true, netdev: None, arguments: &[], ready }
+        Self {
+            board: crate::VIRT,
+            config: "release",
+            counter: true,
+            rng: true,
+            netdev: None,
+            arguments: Vec::new(),
+            environment: Vec::new(),
+            ready: "HYDRA is ready",
+        }
+    }
+}
+
+impl Setup {
+    /// With more arguments for QEMU.
+    pub fn with(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(ToString::to_string));
+        self
     }
 }
 
@@ -76,18 +103,18 @@ impl Qemu {
         let address = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let sockets = tempfile::tempdir()?;
         let (output, console_end) = std::io::pipe()?;
-        let watchdog = Command::new("sh")
-            .args(["-c", WATCHDOG, "sh"])
-            .arg(in_checkout("board/qemu_virt_aarch64/qemu.sh"))
+        let watchdog = guarded(&in_checkout("board").join(setup.board).join("qemu.sh"))
             .arg(folder.join("loader.img"))
             .args([&address.port().to_string(), "-gdb"])
             .arg(format!("unix:{},server=on,wait=off", sockets.path().join("gdb").display()))
-            .args(setup.arguments)
+            .arg("-monitor")
+            .arg(format!("unix:{},server=on,wait=off", sockets.path().join("monitor").display()))
+            .args(&setup.arguments)
+            .envs(setup.environment.iter().cloned())
             .env("CONFIG", setup.config)
             .env("COUNTER", if setup.counter { folder.join("counter.img") } else { "".into() })
             .env("RNG", if setup.rng { "on" } else { "off" })
             .env("NETDEV", setup.netdev.as_deref().unwrap_or_default())
-            .stdin(Stdio::piped())
             .stdout(console_end.try_clone()?)
             .stderr(console_end)
             .spawn()?;
@@ -164,6 +191,16 @@ impl Qemu {
         let result = change(&mut bytes);
         pieces.into_iter().try_for_each(|(physical, range)| gdb.write(physical, &bytes[range]))?;
         Ok(result)
+    }
+
+    /// Gives QEMU's monitor a command, and waits until it is done.
+    pub fn monitor(&self, command: &str) -> Result<()> {
+        crate::monitor(&self.sockets.path().join("monitor"), command)
+    }
+
+    /// Writes a device's register, or RAM.
+    pub fn poke(&self, physical: u64, bytes: &[u8]) -> Result<()> {
+        self.gdb()?.write(physical, bytes)
     }
 
     pub(crate) fn gdb(&self) -> Result<Gdb> {

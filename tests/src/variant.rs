@@ -4,15 +4,18 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hydra_image::{Identity, Inputs, Release};
+use hydra_image::deploy::Identity;
+use hydra_image::{Inputs, Release};
 use tempfile::TempDir;
 
-use crate::in_checkout;
+use crate::{VIRT, in_checkout};
 
 /// A system description, and how to build it.
 pub struct Variant {
     /// The description.
     pub xml: String,
+    /// A folder under `board`.
+    pub board: &'static str,
     /// The SDK's configuration.
     pub config: &'static str,
     /// A profile other than the board's.
@@ -25,7 +28,7 @@ impl Variant {
     /// Exactly what `make image` builds.
     pub fn shipped() -> Self {
         let xml = include_str!("../../system.xml").into();
-        Self { xml, config: "release", profile: None, programs: None }
+        Self { xml, board: VIRT, config: "release", profile: None, programs: None }
     }
 
     /// With the malware as its workload, able to read the request ring.
@@ -87,24 +90,29 @@ impl Variant {
         fs::write(&system, &self.xml)?;
         Release::build(&Inputs {
             system,
-            board: in_checkout("board/qemu_virt_aarch64"),
+            board: in_checkout("board").join(self.board),
             sdk: in_checkout(std::env::var_os("MICROKIT_SDK").context("run this through make")?),
             config: self.config.into(),
-            search_path: vec![self.programs.clone().unwrap_or_else(|| programs(self.config))],
+            search_path: vec![
+                self.programs.clone().unwrap_or_else(|| programs(self.board, self.config)),
+            ],
+            hint: String::new(),
             profile: self.profile.clone(),
         })
     }
 }
 
-/// Where `make test` leaves the ELF files for a configuration.
-pub fn programs(config: &str) -> PathBuf {
-    in_checkout("build/test").join(config)
+/// Where `make test` leaves the ELF files for a board and a configuration.
+pub fn programs(board: &str, config: &str) -> PathBuf {
+    in_checkout("build/test").join(board).join(config)
 }
 
 /// A device on DHCP.
 pub fn identity() -> Identity {
-    let address = "127.0.0.1".parse().expect("it is an address");
-    Identity { address, ip: None, gateway: None, hint: String::new() }
+    Identity {
+        address: "127.0.0.1".parse().ok(),
+        ..Identity::new("test".parse().expect("it is an id"))
+    }
 }
 
 /// The files of a new device, with a key of its own.

@@ -32,8 +32,10 @@ impl Device {
 
     /// Reads the key and reference that a device file names.
     pub fn from_file(file: &DeviceFile) -> Result<Self, Error> {
+        let unknown =
+            || Error::Query("the device file has no `address`; add one, or use --address".into());
         Ok(Self {
-            address: file.address.clone(),
+            address: file.address.clone().ok_or_else(unknown)?,
             platform: file.platform,
             keys: Keys::new(&key::load(&file.key)?),
             reference: Arc::new(Reference::load(&file.reference)?),

@@ -1,10 +1,30 @@
-//! Device drivers for the boards that HYDRA runs on.
+//! Joins `hydra-peripherals` and `virtio-drivers` to a board's registers and memory.
 //!
-//! Each takes the [`hydra_microkit::Mapping`] of its registers. No address or length from another
-//! domain ever reaches a device.
+//! One feature chooses the [`board`]'s family. No address or length from another domain ever
+//! reaches a device.
 #![no_std]
 #![allow(unsafe_code, reason = "these are the drivers")]
 
-pub mod generic_timer;
-pub mod pl011;
-pub mod virtio;
+#[cfg_attr(feature = "virt", path = "virt/mod.rs")]
+#[cfg_attr(feature = "imx8m", path = "imx8m.rs")]
+#[cfg_attr(feature = "meson", path = "meson.rs")]
+pub mod board;
+#[cfg(not(feature = "virt"))]
+mod dma;
+mod mmio;
+mod uart;
+
+pub use uart::Uart;
+
+/// For a board whose boot loader leaves no watchdog running.
+pub struct NoWatchdog;
+
+impl NoWatchdog {
+    /// There is nothing to take.
+    pub fn take() -> Self {
+        Self
+    }
+
+    /// There is nothing to feed.
+    pub fn feed(&self) {}
+}

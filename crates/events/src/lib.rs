@@ -7,6 +7,7 @@ use core::fmt;
 use core::net::{Ipv4Addr, SocketAddrV4};
 use core::sync::atomic::AtomicU64;
 
+use hydra_identity::Settings;
 use hydra_manifest::Labels;
 use hydra_protocol::{Cause, Fault};
 use hydra_ring::Ring;
@@ -29,6 +30,15 @@ pub enum Event {
     NoBootId,
     /// The driver found no network card.
     NoNetworkCard,
+    /// The network card has no link.
+    NoLink,
+    /// The network card has a link.
+    Link {
+        /// Its speed.
+        megabits: u16,
+        /// Whether both ends may send at once.
+        full_duplex: bool,
+    },
     /// Net has no address yet, or has lost it.
     WaitingForDhcp,
     /// Net has an address.
@@ -74,6 +84,10 @@ impl<'a> EventRing<'a> {
             Event::Crashed(Crash { child, fault, pc, address, count }) => {
                 (7, [child.into(), fault as u64, pc, address, count.into()])
             }
+            Event::NoLink => (8, [0; _]),
+            Event::Link { megabits, full_duplex } => {
+                (9, [megabits.into(), full_duplex.into(), 0, 0, 0])
+            }
         };
         self.0.push(kind, words.as_bytes());
     }
@@ -101,6 +115,10 @@ impl<'a> EventRing<'a> {
                     count: count as u32,
                 })
             }
+            (8, _) => Event::NoLink,
+            (9, [megabits, duplex, ..]) => {
+                Event::Link { megabits: megabits as u16, full_duplex: duplex != 0 }
+            }
             _ => return None,
         })
     }
@@ -109,14 +127,15 @@ impl<'a> EventRing<'a> {
 /// Turns events into lines, and says once when the device is ready.
 pub struct Printer<'a> {
     labels: &'a Labels,
+    settings: Option<&'a Settings>,
     attesting: bool,
     listening: bool,
 }
 
 impl<'a> Printer<'a> {
     /// A printer for a device that is still starting.
-    pub fn new(labels: &'a Labels) -> Self {
-        Self { labels, attesting: false, listening: false }
+    pub fn new(labels: &'a Labels, settings: Option<&'a Settings>) -> Self {
+        Self { labels, settings, attesting: false, listening: false }
     }
 
     /// Prints an event that came from the domain named `source`.
@@ -125,13 +144,25 @@ impl<'a> Printer<'a> {
         self.attesting |= matches!(event, Event::Attesting { .. });
         self.listening |= matches!(event, Event::Listening(_));
 
+        if let (Event::Attesting { .. } | Event::NoBootId, Some(settings)) = (event, self.settings)
+        {
+            writeln!(out, "{source}: this is {}, with key {}", settings.id(), settings.generation)?;
+        }
         write!(out, "{source}: ")?;
         match event {
             Event::Attesting { boot: 0 } => {
                 writeln!(out, "no usable boot counter; the boot id rests on entropy alone")
             }
             Event::Attesting { boot } => writeln!(out, "boot number {boot}"),
-            Event::NoKey => writeln!(out, "refusing to attest: the image has no key"),
+            Event::NoKey => writeln!(
+                out,
+                "refusing to attest: no identity; was identity.bin loaded, and whole?"
+            ),
+            Event::NoLink => writeln!(out, "no link"),
+            Event::Link { megabits, full_duplex } => {
+                let duplex = if full_duplex { "full" } else { "half" };
+                writeln!(out, "link at {megabits} Mbit/s, {duplex} duplex")
+            }
             Event::NoBootId => writeln!(out, "refusing to attest: {}", Cause::NoBootId),
             Event::NoNetworkCard => writeln!(out, "no network card found"),
             Event::WaitingForDhcp => writeln!(out, "waiting for a DHCP server"),
@@ -166,7 +197,7 @@ mod tests {
         let listening = Event::Listening("10.0.2.15:7878".parse().unwrap());
         let crash = Crash { child: 1, fault: Fault::Write, pc: 0x20, address: 8, count: 3 };
 
-        let (mut printer, mut text) = (Printer::new(&labels), std::string::String::new());
+        let (mut printer, mut text) = (Printer::new(&labels, None), std::string::String::new());
         for event in [listening, Event::Attesting { boot: 2 }, Event::Crashed(crash), listening] {
             ring.push(event);
             printer.print(&mut text, "pd", ring.pop().unwrap()).unwrap();

@@ -1,7 +1,9 @@
 //! Device files: where a device is, and what to check it with.
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
+use hydra_identity::{ID_RULE, is_id};
 use hydra_protocol::Platform;
 use serde::{Deserialize, Serialize};
 
@@ -14,10 +16,14 @@ const FIX: &str = "a device file sets version, platform, address, key and refere
 /// A device as its verifier knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceFile {
+    /// Its name in a fleet.
+    pub id: Option<String>,
+    /// Its key's generation, from one.
+    pub generation: u32,
     /// What it is enrolled as.
     pub platform: Platform,
-    /// Where it listens.
-    pub address: Address,
+    /// Where it listens. One that checks in needs no address.
+    pub address: Option<Address>,
     /// Its key file. In the file, paths are relative to the file's folder.
     pub key: PathBuf,
     /// Its reference.
@@ -28,8 +34,10 @@ pub struct DeviceFile {
 #[serde(deny_unknown_fields)]
 struct Fields {
     version: u32,
+    id: Option<String>,
+    generation: Option<NonZeroU32>,
     platform: String,
-    address: String,
+    address: Option<String>,
     key: String,
     reference: String,
 }
@@ -43,8 +51,13 @@ impl DeviceFile {
         let platform = *platform.ok_or_else(|| {
             FileError::new(path, format!("platform {name:?} is unknown"), "write sel4 or simulator")
         })?;
-        let address =
-            fields.address.parse().map_err(|error| FileError::new(path, error, "fix `address`"))?;
+        let address = fields.address.map(|address| address.parse()).transpose();
+        let address = address.map_err(|error| FileError::new(path, error, "fix `address`"))?;
+        let id = fields.id.map(|id| id.trim().to_owned());
+        if id.as_ref().is_some_and(|id| !is_id(id)) {
+            return Err(FileError::new(path, ID_RULE, "fix `id`"));
+        }
+        let generation = fields.generation.map_or(1, NonZeroU32::get);
         let beside = |field: &str, name: &str| match name.trim() {
             "" => Err(FileError::new(path, format!("`{field}` is empty"), "give a file's name")),
             // A key pasted in place of its file's name must not be echoed as a missing file.
@@ -62,15 +75,17 @@ impl DeviceFile {
         };
         let (key, reference) =
             (beside("key", &fields.key)?, beside("reference", &fields.reference)?);
-        Ok(Self { platform, address, key, reference })
+        Ok(Self { id, generation, platform, address, key, reference })
     }
 
     /// Writes a device file, with its paths as given.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         let fields = Fields {
             version: 1,
+            id: self.id.clone(),
+            generation: NonZeroU32::new(self.generation),
             platform: self.platform.to_string(),
-            address: self.address.to_string(),
+            address: self.address.as_ref().map(Address::to_string),
             key: self.key.display().to_string(),
             reference: self.reference.display().to_string(),
         };

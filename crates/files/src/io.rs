@@ -15,7 +15,7 @@ use crate::FileError;
 const TEXT_LIMIT: u64 = 1 << 20;
 
 /// Reads a whole file of at most `limit` bytes. `fix` goes into any error.
-pub(crate) fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileError> {
+pub fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileError> {
     let unreadable = |error| FileError::new(path, format!("cannot read it: {error}"), fix);
     let file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().map_err(unreadable)?.len();
@@ -33,7 +33,15 @@ pub(crate) fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileEr
 /// Reads text in UTF-8 or UTF-16, with any line ends. Blanks at the ends of lines are dropped, and
 /// lines keep their numbers.
 pub fn read_text(path: &Path, fix: &str) -> Result<Zeroizing<String>, FileError> {
-    let bytes = Zeroizing::new(read(path, TEXT_LIMIT, fix)?);
+    read_text_up_to(path, TEXT_LIMIT, fix)
+}
+
+pub(crate) fn read_text_up_to(
+    path: &Path,
+    limit: u64,
+    fix: &str,
+) -> Result<Zeroizing<String>, FileError> {
+    let bytes = Zeroizing::new(read(path, limit, fix)?);
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
         char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 use crate::{FileError, Visibility};
 
 const PREFIX: &str = "hydra-key-v";
-const FIX: &str = "restore the key file that the device's image was built with";
+const FIX: &str = "restore the key file that the device was provisioned with";
 
 /// Reads a key file.
 pub fn load(path: &Path) -> Result<DeviceKey, FileError> {
@@ -36,12 +36,17 @@ pub fn load(path: &Path) -> Result<DeviceKey, FileError> {
 
 /// Reads a key file, after making it with a random key if there is none. It is never overwritten.
 pub fn load_or_create(path: &Path) -> Result<DeviceKey, FileError> {
+    let mut bytes = Zeroizing::new([0; 32]);
+    getrandom::fill(&mut *bytes).map_err(|error| {
+        FileError::new(path, format!("no randomness for a key: {error}"), "check the host")
+    })?;
+    load_or_save(path, &DeviceKey::new(*bytes))
+}
+
+/// The same, with this key in place of a random one.
+pub fn load_or_save(path: &Path, key: &DeviceKey) -> Result<DeviceKey, FileError> {
     if !path.exists() {
-        let mut bytes = Zeroizing::new([0; 32]);
-        getrandom::fill(&mut *bytes).map_err(|error| {
-            FileError::new(path, format!("no randomness for a key: {error}"), "check the host")
-        })?;
-        let digits = Zeroizing::new(hex::encode(bytes.as_slice()));
+        let digits = Zeroizing::new(hex::encode(key.expose()));
         let text = Zeroizing::new([PREFIX, "1:", &digits, "\n"].concat());
         crate::create(path, text.as_bytes(), Visibility::Secret)?;
     }

@@ -8,10 +8,11 @@ mod io;
 pub mod key;
 mod looks;
 mod reference;
+pub mod sheet;
 pub mod typed;
 
 pub use device::DeviceFile;
 pub use error::FileError;
-pub use io::{Visibility, create, read_text, read_toml, replace};
+pub use io::{Visibility, create, read, read_text, read_toml, replace};
 pub use looks::Looks;
 pub use reference::{Reference, Region, Symbol};

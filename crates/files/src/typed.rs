@@ -1,7 +1,7 @@
 //! Addresses and ranges as people type them.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::str::FromStr;
 
@@ -43,6 +43,12 @@ impl FromStr for Address {
                 "{text:?} is not HOST or HOST:PORT with a port from 1 to 65535"
             ))),
         }
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
     }
 }
 

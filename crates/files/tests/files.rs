@@ -44,7 +44,7 @@ fn a_device_file_reads_the_same_however_it_was_saved() {
     for bytes in as_people_save(DEVICE).into_iter().chain([latin1]) {
         let device = load(&bytes, DeviceFile::load).unwrap();
         assert_eq!(device.platform, Platform::Sel4);
-        assert_eq!(device.address, Address { host: "pump-7.example".into(), port: 9000 });
+        assert_eq!(device.address, Some(Address { host: "pump-7.example".into(), port: 9000 }));
         assert!(device.key.is_absolute() && device.key.ends_with("device.key"));
         assert_eq!(device.reference, Path::new("/releases/1.ref"));
     }

@@ -1,46 +1,105 @@
 //! A board's `board.toml`.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use anyhow::{Result, ensure};
+use hydra_files::FileError;
+use hydra_manifest::Hardware;
+use hydra_protocol::PAGE;
+use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize)]
+const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Board {
-    #[serde(rename = "version")]
-    _version: u32,
+    version: u32,
     pub microkit_board: String,
+    /// The Makefile builds the drivers for it.
+    family: String,
     pub profile: String,
-    mac: String,
+    pub boot: Boot,
     pub devices: BTreeMap<String, Device>,
 }
 
-#[derive(Deserialize)]
+/// How U-Boot starts an image.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Boot {
+    /// Where the Microkit loader is linked to run.
+    pub image: u64,
+    /// Where the boot loader leaves `identity.bin`.
+    pub identity: u64,
+    /// Where it loads a signed image to check it.
+    pub fit: u64,
+    /// The partition with those files, as U-Boot's `load` names it.
+    pub disk: String,
+    /// Commands that leave the devices as the drivers expect them.
+    #[serde(default)]
+    pub prepare: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Device {
-    /// The physical address of its one page of registers.
+    /// The physical address of its registers.
     pub registers: Option<u64>,
-    pub irq: Option<u32>,
+    /// Or of RAM that is set aside for DMA.
+    pub memory: Option<u64>,
+    /// The length of either. One page by default.
+    size: Option<u64>,
+    /// Whether such RAM is mapped uncached, as registers are.
+    #[serde(default)]
+    pub uncached: bool,
+    /// Whether it can reach RAM by itself.
+    #[serde(default)]
+    pub dma: bool,
+    #[serde(default)]
+    pub irqs: Vec<u32>,
     #[serde(default)]
     pub edge: bool,
+    /// For `nic`.
+    phy: Option<u8>,
+    /// For `disk`.
+    pub counter_sector: Option<u32>,
+}
+
+impl Device {
+    /// The physical addresses that it takes.
+    pub fn place(&self) -> Option<Range<u64>> {
+        let start = self.registers.or(self.memory)?;
+        Some(start..start.saturating_add(self.size.unwrap_or(PAGE as u64)))
+    }
 }
 
 impl Board {
     pub fn load(folder: &Path) -> Result<Self> {
-        let fix = "compare it with board/qemu_virt_aarch64/board.toml";
-        Ok(hydra_files::read_toml(&folder.join("board.toml"), fix)?)
+        let path = folder.join("board.toml");
+        let board: Self = hydra_files::read_toml(&path, FIX)?;
+        for (name, device) in &board.devices {
+            let bad = |problem: &str| FileError::new(&path, format!("{name}: {problem}"), FIX);
+            let reachable =
+                device.memory.and(device.place()).is_none_or(|place| place.end <= 1 << 32);
+            ensure!(reachable, bad("memory for DMA must lie below 4 GiB"));
+            ensure!(device.phy.is_none_or(|phy| phy < 32), bad("`phy` must be below 32"));
+        }
+        Ok(board)
     }
 
-    pub fn mac(&self) -> Result<[u8; 6]> {
-        let bytes = hex::decode(self.mac.trim().replace([':', '-'], "")).ok();
-        let mac = bytes.and_then(|bytes| <[u8; 6]>::try_from(bytes).ok());
-        mac.filter(|mac| mac[0] & 1 == 0).with_context(|| {
-            format!(
-                "board.toml: mac {:?} is not a unicast address like 52:54:00:12:34:56",
-                self.mac
-            )
-        })
+    pub fn hardware(&self) -> Hardware {
+        let memory = |name: &str| self.devices.get(name).and_then(|device| device.memory);
+        Hardware {
+            dma: (memory("dma").unwrap_or(0) as u32).into(),
+            descriptors: (memory("descriptors").unwrap_or(0) as u32).into(),
+            counter_sector: self.counter_sector().unwrap_or(0).into(),
+            phy: self.devices.get("nic").and_then(|nic| nic.phy).unwrap_or(0),
+        }
+    }
+
+    /// Where the boot counter starts, if the board has one.
+    pub fn counter_sector(&self) -> Option<u32> {
+        self.devices.get("disk")?.counter_sector
     }
 }

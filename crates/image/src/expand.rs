@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
 use hydra_protocol::{Lock, PAGE};
 use hydra_tree::{Node, Shape};
@@ -95,21 +95,31 @@ impl Expansion<'_> {
     fn device(&mut self, element: Element, board: &Board) -> Result<String> {
         let name = element.name("name")?;
         let lacks = |what: &str| element.error(format!("board.toml gives no {what} for {name}"));
-        let device = board.devices.get(name).ok_or_else(|| lacks("entry"))?;
+        let device = match board.devices.get(name) {
+            Some(device) => device,
+            None if element.get("optional") == Some("true") => return Ok(String::new()),
+            None => return Err(lacks("entry")),
+        };
         let mut stock = String::new();
-        if let Some(registers) = device.registers {
+        if let Some(Range { start, end }) = device.place() {
             let (region, vaddr) = (format!("hydra_device_{name}"), element.number("vaddr")?);
             write!(
                 self.regions,
-                r#"<memory_region name="{region}" size="{PAGE}" phys_addr="{registers:#x}"/>"#
+                r#"<memory_region name="{region}" size="{}" phys_addr="{start:#x}"/>"#,
+                end - start
             )?;
-            let setvars = setvars(name);
-            write!(stock, r#"<map mr="{region}" vaddr="{vaddr:#x}" cached="false" {setvars}/>"#)?;
+            let (setvars, cached) = (setvars(name), device.memory.is_some() && !device.uncached);
+            write!(
+                stock,
+                r#"<map mr="{region}" vaddr="{vaddr:#x}" cached="{cached}" {setvars}/>"#
+            )?;
         }
         if element.get("irq_id").is_some() {
-            let (irq, id) = (device.irq.ok_or_else(|| lacks("irq"))?, element.number("irq_id")?);
+            ensure!(!device.irqs.is_empty(), lacks("irqs"));
             let trigger = if device.edge { "edge" } else { "level" };
-            write!(stock, r#"<irq irq="{irq}" id="{id}" trigger="{trigger}"/>"#)?;
+            for (id, irq) in (element.number("irq_id")?..).zip(&device.irqs) {
+                write!(stock, r#"<irq irq="{irq}" id="{id}" trigger="{trigger}"/>"#)?;
+            }
         }
         Ok(stock)
     }

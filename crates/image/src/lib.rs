@@ -2,10 +2,10 @@
 
 mod board;
 mod capdl;
+pub mod deploy;
 mod editor;
 mod elf;
 mod expand;
-mod identity;
 mod layout;
 mod locks;
 mod plan;
@@ -15,7 +15,6 @@ mod system;
 mod target;
 
 pub use elf::Program;
-pub use identity::{Identity, StaticIp};
 pub use layout::Layout;
 pub use plan::window;
 pub use release::{Inputs, Release};

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hydra_files::Reference;
-use hydra_manifest::{Profile, Supervision, Targets};
-use zerocopy::{Immutable, IntoBytes};
+use hydra_identity::Record;
+use hydra_manifest::{Labels, List, Profile, Supervision, Targets};
+use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-use crate::board::Board;
-use crate::capdl::Image;
+use crate::board::{Board, Boot};
+use crate::capdl::{self, Image, Move};
 use crate::editor::Editor;
 use crate::plan::Plan;
 use crate::sdk::Sdk;
@@ -16,35 +17,44 @@ use crate::system::{Fill, System};
 use crate::{Layout, expand};
 
 /// What a release is built from.
+#[derive(clap::Args)]
 pub struct Inputs {
-    /// The system description.
+    /// The system description
+    #[arg(long, value_name = "FILE")]
     pub system: PathBuf,
-    /// The board's folder.
+    /// The board's folder
+    #[arg(long, value_name = "FOLDER")]
     pub board: PathBuf,
-    /// The Microkit SDK.
+    /// The Microkit 2.3.0 SDK
+    #[arg(long, env = "MICROKIT_SDK", value_name = "FOLDER")]
     pub sdk: PathBuf,
-    /// The SDK's configuration.
+    /// The SDK's configuration
+    #[arg(long, default_value = "release")]
     pub config: String,
-    /// Where to look for ELF and prefill files, after the description's own folder.
+    /// Where to look for ELF and prefill files, after the system description's folder
+    #[arg(long, value_name = "FOLDER")]
     pub search_path: Vec<PathBuf>,
-    /// A profile other than the board's.
+    /// `research` or `production` [default: the board's]
+    #[arg(long)]
     pub profile: Option<String>,
+    /// What the console prints once the device is ready
+    #[arg(long, default_value = "", value_name = "TEXT")]
+    pub hint: String,
 }
 
-/// An image that lacks only a device's identity.
+/// One image for a whole fleet. It holds no key.
 pub struct Release {
-    pub(crate) image: Image,
-    pub(crate) fills: Fills,
-    pub(crate) mac: [u8; 6],
+    pub(crate) image: Vec<u8>,
+    pub(crate) board: Board,
     pub(crate) layout: Layout,
     reference: Reference,
 }
 
 /// The domain and address of each `hydra:fill` region.
-pub(crate) struct Fills(Vec<(String, u64)>);
+struct Fills(Vec<(String, u64)>);
 
 impl Fills {
-    pub fn write(
+    fn write(
         &self,
         image: &mut Image,
         fill: Fill,
@@ -52,6 +62,33 @@ impl Fills {
     ) -> Result<()> {
         let (domain, address) = &self.0[fill as usize];
         image.write(domain, *address, value.as_bytes())
+    }
+
+    /// The finished image, whose loader moves each record of the identity to its readers' page.
+    fn take_identity(
+        &self,
+        image: &Image,
+        Boot { image: address, identity, .. }: &Boot,
+    ) -> Result<Vec<u8>> {
+        let size = size_of::<Record>();
+        let used = capdl::footprint(image.bytes(), *address).context("the image has no table")?;
+        let clash = used
+            .iter()
+            .find(|used| used.start < identity + 2 * size as u64 && *identity < used.end);
+        if let Some(used) = clash {
+            bail!(
+                "board.toml: boot.identity lies in {:#x}..{:#x}, which the image uses; move it",
+                used.start,
+                used.end
+            );
+        }
+        let mut moves = Vec::new();
+        for (from, fill) in (*identity..).step_by(size).zip([Fill::Secret, Fill::Network]) {
+            let (domain, page) = &self.0[fill as usize];
+            let to = image.physical(domain, *page)?.context("a filled page is not in the image")?;
+            moves.push(Move { from, to, size });
+        }
+        capdl::with_moves(image.bytes(), *address, &moves).context("the image has no table")
     }
 }
 
@@ -95,11 +132,23 @@ impl Release {
         let mut image = editor.image;
         fills.write(&mut image, Fill::Targets, &targets)?;
         fills.write(&mut image, Fill::Supervision, &Supervision { children, locks })?;
-        Ok(Self { image, fills, mac: board.mac()?, layout, reference })
+        fills.write(&mut image, Fill::Hardware, &board.hardware())?;
+        fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
+        Ok(Self { image: fills.take_identity(&image, &board.boot)?, board, layout, reference })
     }
 
     /// What the attestable regions of this release hold.
     pub fn reference(&self) -> &Reference {
         &self.reference
     }
+}
+
+fn labels(reference: &Reference, hint: &str) -> Result<Labels> {
+    let mut labels = Labels::new_zeroed();
+    labels.hint = List::new(hint.as_bytes()).context("the hint is over 1,024 bytes")?;
+    for (id, label) in (0..).zip(&mut labels.children) {
+        let name = reference.supervised(id).unwrap_or_default();
+        *label = List::new(name.as_bytes()).context("a domain's name is too long")?;
+    }
+    Ok(labels)
 }

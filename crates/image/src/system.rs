@@ -5,7 +5,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow};
-use hydra_manifest::{Labels, Network, Secret, Supervision, Targets};
+use hydra_identity::Record;
+use hydra_manifest::{Hardware, Labels, Supervision, Targets};
 use roxmltree::{Document, Node};
 
 pub const NAMESPACE: &str = "urn:hydra:system:1";
@@ -21,16 +22,18 @@ pub enum Fill {
     Supervision,
     Network,
     Labels,
+    Hardware,
 }
 
 impl Fill {
     /// Each one's name and size.
-    pub const ALL: [(Self, &str, usize); 5] = [
-        (Self::Secret, "secret", size_of::<Secret>()),
+    pub const ALL: [(Self, &str, usize); 6] = [
+        (Self::Secret, "secret", size_of::<Record>()),
         (Self::Targets, "targets", size_of::<Targets>()),
         (Self::Supervision, "supervision", size_of::<Supervision>()),
-        (Self::Network, "network", size_of::<Network>()),
+        (Self::Network, "network", size_of::<Record>()),
         (Self::Labels, "labels", size_of::<Labels>()),
+        (Self::Hardware, "hardware", size_of::<Hardware>()),
     ];
 }
 
@@ -151,7 +154,7 @@ impl<'a> System<'a> {
         self.root.descendants().filter(move |map| map.is("map") && map.get("mr") == Some(region))
     }
 
-    /// The domain that reads a filled region, and the address at which it does.
+    /// A domain that reads a filled region, and the address at which it does.
     pub fn reader_of(&self, fill: Fill) -> Result<(usize, u64)> {
         let (_, name, _) = Fill::ALL[fill as usize];
         let mut regions =
@@ -161,10 +164,10 @@ impl<'a> System<'a> {
         };
         let mut maps = self.maps_of(region.name("name")?);
         let map = maps.next().ok_or_else(|| region.error("no domain maps this region"))?;
-        if let Some(second) = maps.next() {
+        if let Some(second) = maps.next().filter(|_| fill != Fill::Network) {
             return Err(second.error(format!("only one domain may map the {name} region")));
         }
-        if map.is_writable() {
+        if let Some(map) = self.maps_of(region.name("name")?).find(|map| map.is_writable()) {
             return Err(map.error(format!("the {name} region must be mapped with perms=\"r\"")));
         }
         let reader = self.domains.iter().position(|d| map.node.parent() == Some(d.element.node));
@@ -181,7 +184,7 @@ fn check_extensions(element: Element) -> Result<()> {
         (None, "protection_domain") => &["on_locked_write"],
         (None, _) => &[],
         (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes"],
-        (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id"],
+        (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
         (Some(NAMESPACE), "restart") => &[],
         (Some(namespace), name) => {
             return Err(element.error(format!("<{name}> of {namespace} is unknown")));

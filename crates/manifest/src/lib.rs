@@ -12,7 +12,7 @@ pub use profile::Profile;
 use core::ops::Range;
 
 use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
-use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The most children that Microkit lets one domain have.
@@ -39,12 +39,6 @@ macro_rules! layouts {
 }
 
 layouts! {
-    /// For attest alone.
-    pub struct Secret {
-        /// The device key. All zeros means that there is none.
-        pub key: [u8; 32],
-    }
-
     /// For attest: what it may measure.
     pub struct Targets {
         /// Names the reference that was written with this image.
@@ -125,18 +119,16 @@ layouts! {
         pub initial_pages: U64,
     }
 
-    /// For net.
-    pub struct Network {
-        /// The Ethernet address.
-        pub mac: [u8; 6],
-        /// The UDP port for attestation.
-        pub port: U16,
-        /// The static address, or zeros for DHCP.
-        pub address: [u8; 4],
-        /// The router for a static address, or zeros.
-        pub gateway: [u8; 4],
-        /// The length of a static address's network prefix.
-        pub prefix: u8,
+    /// For the driver: what it needs of `board.toml`.
+    pub struct Hardware {
+        /// The physical address of the buffers that devices reach by DMA.
+        pub dma: U32,
+        /// Likewise for the network card's descriptors.
+        pub descriptors: U32,
+        /// The first of the boot counter's two sectors.
+        pub counter_sector: U32,
+        /// The PHY's address on the MDIO bus.
+        pub phy: u8,
     }
 
     /// For the console.

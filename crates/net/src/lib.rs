@@ -1,6 +1,6 @@
 //! UDP, ping and DHCP between rings of frames and rings of datagrams.
 //!
-//! Nothing here is trusted or knows the protocol. A datagram's label carries its sender to attest
+//! Nothing here is trusted or reads a message. A datagram's label carries its sender to attest
 //! and back.
 #![no_std]
 
@@ -11,7 +11,8 @@ pub use link::Link;
 use core::net::{Ipv4Addr, SocketAddrV4};
 
 use hydra_events::Event;
-use hydra_manifest::Network;
+use hydra_identity::{Settings, specified};
+use hydra_protocol::{CHECK_IN_INTERVAL_NS, check_in};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
 use smoltcp::iface::{
     Config, Interface, PollIngressSingleResult, SocketHandle, SocketSet, SocketStorage,
@@ -70,7 +71,9 @@ pub struct Stack<'a> {
     sockets: SocketSet<'a>,
     udp: SocketHandle,
     dhcp: Option<SocketHandle>,
-    port: u16,
+    settings: Settings,
+    /// When to check in next. `None` without an address.
+    check_in_at_ns: Option<u64>,
     event: Option<Event>,
     /// When the socket last sent something or had nothing to send.
     unblocked_at: Instant,
@@ -79,7 +82,7 @@ pub struct Stack<'a> {
 impl<'a> Stack<'a> {
     /// A stack that will announce its address in a later poll.
     pub fn new(
-        settings: &Network,
+        settings: &Settings,
         storage: &'a mut Storage<'a>,
         mut link: Link<'a>,
         service: Service<'a>,
@@ -96,13 +99,21 @@ impl<'a> Stack<'a> {
             udp::PacketBuffer::new(&mut rx[..], &mut rx_bytes[..]),
             udp::PacketBuffer::new(&mut tx[..], &mut tx_bytes[..]),
         ));
-        let specified = |octets: [u8; 4]| (octets != [0; 4]).then_some(Ipv4Addr::from(octets));
         let address = specified(settings.address).map(|ip| Ipv4Cidr::new(ip, settings.prefix));
         let dhcp = address.is_none().then(|| sockets.add(dhcpv4::Socket::new()));
 
-        let (port, unblocked_at) = (settings.port.get(), instant(now_ns));
-        let mut stack =
-            Self { link, service, interface, sockets, udp, dhcp, port, event: None, unblocked_at };
+        let mut stack = Self {
+            link,
+            service,
+            interface,
+            sockets,
+            udp,
+            dhcp,
+            settings: *settings,
+            check_in_at_ns: None,
+            event: None,
+            unblocked_at: instant(now_ns),
+        };
         stack.configure(address, specified(settings.gateway));
         stack
     }
@@ -117,6 +128,7 @@ impl<'a> Stack<'a> {
                 self.interface.poll_ingress_single(now, &mut self.link, &mut self.sockets);
             self.follow_dhcp();
             requests |= self.pass_requests();
+            self.check_in(now_ns);
             self.send_replies(now);
             if ingress == PollIngressSingleResult::None {
                 break Activity {
@@ -125,6 +137,18 @@ impl<'a> Stack<'a> {
                     event: self.event.take(),
                 };
             }
+        }
+    }
+
+    /// It leaves from the port that requests come to, so a NAT lets the verifier's answer back in.
+    fn check_in(&mut self, now_ns: u64) {
+        if let Some(to) = self.settings.check_in()
+            && self.check_in_at_ns.is_some_and(|at_ns| at_ns <= now_ns)
+        {
+            self.check_in_at_ns = Some(now_ns + CHECK_IN_INTERVAL_NS);
+            let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
+            // If it cannot be queued, the next will do.
+            let _ = socket.send_slice(&check_in(&self.settings.id), IpEndpoint::from(to));
         }
     }
 
@@ -149,15 +173,16 @@ impl<'a> Stack<'a> {
             routes.add_default_ipv4_route(gateway).expect("the table was just emptied");
         }
         self.reopen_socket();
+        self.check_in_at_ns = address.map(|_| 0);
         self.event = Some(address.map_or(Event::WaitingForDhcp, |address| {
-            Event::Listening(SocketAddrV4::new(address.address(), self.port))
+            Event::Listening(SocketAddrV4::new(address.address(), self.settings.port.get()))
         }));
     }
 
     fn reopen_socket(&mut self) {
         let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
         socket.close();
-        socket.bind(self.port).expect("hydra-image refuses port zero");
+        socket.bind(self.settings.port.get()).expect("hydra-image refuses port zero");
     }
 
     fn pass_requests(&mut self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 
 use hydra_events::Event;
-use hydra_manifest::Network;
+use hydra_identity::Settings;
 use hydra_net::{Link, Service, Stack, Storage};
 use hydra_ring::{DatagramRing, FrameRing, Ring};
 
@@ -45,7 +45,13 @@ fn udp(from: u8, payload: &[u8]) -> Vec<u8> {
 impl Bench {
     fn new() -> Self {
         let (address, port) = (ip(DEVICE), 7878.into());
-        let settings = Network { mac: mac(DEVICE), port, address, gateway: [0; 4], prefix: 24 };
+        let settings = Settings {
+            mac: mac(DEVICE),
+            port,
+            address,
+            prefix: 24,
+            ..zerocopy::FromZeros::new_zeroed()
+        };
         let (wire, attest) = ([ring(), ring()], [ring(), ring()]);
         let service = Service { requests: attest[0], replies: attest[1] };
         let storage = Box::leak(Box::new(Storage::EMPTY));

@@ -3,6 +3,7 @@
 //! `docs/protocol.md` is the specification.
 #![no_std]
 
+mod check_in;
 mod codes;
 mod keys;
 mod messages;
@@ -11,6 +12,7 @@ mod sealed;
 mod selection;
 mod shuffle;
 
+pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
 pub use codes::{Cause, Fault, Lock, Platform, Status};
 pub use hydra_boot_id::BootId;
 pub use hydra_mac::{Algorithm, Mac, Output};

@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use hydra_control::{Config, table};
-use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, FileError, Reference, Region, key};
 use hydra_protocol::{DeviceKey, PAGE, Platform};
 
@@ -57,8 +56,10 @@ pub fn enrol(
         ));
     }
     let device = DeviceFile {
+        id: Some("simulator".into()),
+        generation: 1,
         platform: Platform::Simulator,
-        address: Address { host: address.ip().to_string(), port: address.port() },
+        address: Some(address.into()),
         key: "simulator.key".into(),
         reference: "reference.bin".into(),
     };

@@ -6,7 +6,8 @@ mod machine;
 
 use hydra_attest::{Attester, Buffer};
 use hydra_events::{Event, EventRing};
-use hydra_manifest::{Secret, Targets};
+use hydra_identity::{Record, Secret};
+use hydra_manifest::Targets;
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_protocol::{BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
@@ -23,7 +24,7 @@ const CONSOLE: Channel = Channel::new(3);
 hydra_microkit::domain!(Attest);
 
 struct Attest {
-    /// `None` in an image without a key.
+    /// `None` on a device without an identity.
     attester: Option<Attester<&'static Targets, &'static mut [Node]>>,
     machine: Sel4,
     requests: DatagramRing<'static>,
@@ -36,11 +37,11 @@ impl Domain for Attest {
     fn init() -> Self {
         static BUFFER: ConstStaticCell<Buffer> = ConstStaticCell::new(Buffer::NEW);
         let targets: &Targets = mapping!("targets").into_constant();
-        let Secret { key } = mapping!("secret").into_constant();
+        let secret = mapping!("secret").into_constant::<Record>().open();
         let boot_id: Option<BootId> = DRIVER.call(Message::default()).value();
         let nodes = mapping!("trees").into_private();
-        let attester =
-            (*key != [0; _]).then(|| Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes));
+        let attester = secret
+            .map(|Secret { key }| Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes));
 
         EventRing::new(mapping!("events").into_shared()).push(match (&attester, boot_id) {
             (None, _) => Event::NoKey,

@@ -2,14 +2,15 @@
 #![no_std]
 #![no_main]
 
-use hydra_drivers::pl011::Pl011;
+use hydra_drivers::Uart;
 use hydra_events::{EventRing, Printer};
+use hydra_identity::{Record, Settings};
 use hydra_microkit::{Channel, Domain, mapping};
 
 hydra_microkit::domain!(Console);
 
 struct Console {
-    uart: Pl011,
+    uart: Uart,
     printer: Printer<'static>,
     sources: [(&'static str, EventRing<'static>); 4],
 }
@@ -22,9 +23,10 @@ impl Domain for Console {
             ("attest", mapping!("attest_events")),
             ("net", mapping!("net_events")),
         ];
+        let settings: Option<&Settings> = mapping!("network").into_constant::<Record>().open();
         Self {
-            uart: Pl011::new(mapping!("uart")),
-            printer: Printer::new(mapping!("labels").into_constant()),
+            uart: Uart::take(),
+            printer: Printer::new(mapping!("labels").into_constant(), settings),
             sources: sources.map(|(name, region)| (name, EventRing::new(region.into_shared()))),
         }
     }

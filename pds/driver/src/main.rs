@@ -5,12 +5,13 @@
 #![no_main]
 
 use hydra_boot_id::BootId;
-use hydra_drivers::virtio::{self, Disk, Dma, Nic};
+use hydra_drivers::board::{self, Nic};
 use hydra_events::{Event, EventRing};
+use hydra_identity::{Record, Settings};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_ring::{FRAME_BYTES, FrameRing};
 
-const IRQ: Channel = Channel::new(0);
+const TIMER: Channel = Channel::new(0);
 const NET: Channel = Channel::new(1);
 const CONSOLE: Channel = Channel::new(3);
 
@@ -22,38 +23,46 @@ struct Driver {
     received: FrameRing<'static>,
     to_send: FrameRing<'static>,
     buffer: [u8; FRAME_BYTES],
+    events: EventRing<'static>,
+    /// What the console was last told of the link.
+    said: Option<Event>,
 }
 
 impl Domain for Driver {
     fn init() -> Self {
-        let dma = Dma::new(mapping!("dma"));
-        let entropy = virtio::entropy(mapping!("rng"), &dma);
-        let boot_id = hydra_boot_id::next(&mut Disk::probe(mapping!("disk"), &dma), entropy);
-        let nic = Nic::probe(mapping!("nic"), &dma);
-        if nic.is_none() {
-            EventRing::new(mapping!("events").into_shared()).push(Event::NoNetworkCard);
-            CONSOLE.notify();
-        }
-        Self {
+        let settings: Option<&Settings> = mapping!("network").into_constant::<Record>().open();
+        let (boot_id, nic) = board::start(
+            mapping!("hardware").into_constant(),
+            settings.map(|settings| settings.mac),
+        );
+        let mut driver = Self {
             boot_id,
             nic,
             received: FrameRing::new(mapping!("received").into_shared()),
             to_send: FrameRing::new(mapping!("to_send").into_shared()),
             buffer: [0; _],
-        }
+            events: EventRing::new(mapping!("events").into_shared()),
+            // Without an identity, attest says all that there is to say.
+            said: settings.is_none().then_some(Event::NoNetworkCard),
+        };
+        driver.follow_link();
+        driver
     }
 
     fn notified(&mut self, channel: Channel) {
+        if channel == TIMER {
+            self.follow_link();
+        }
         let Some(nic) = &mut self.nic else { return };
-        if channel == IRQ {
+        if channel != TIMER && channel != NET {
             nic.acknowledge();
-            IRQ.ack_irq();
+            channel.ack_irq();
         }
         // One frame each way per turn, so that a flood in one direction cannot block the other.
         loop {
-            let received = nic.receive(|frame| self.received.push(0, frame)).is_some();
+            let received = nic.receive(&mut self.buffer).map(|frame| self.received.push(0, frame));
             let sent = self.to_send.pop(&mut self.buffer).map(|(_, frame)| nic.send(frame));
-            if received {
+            if received.is_some() {
                 NET.notify();
             } else if sent.is_none() {
                 break;
@@ -63,5 +72,21 @@ impl Domain for Driver {
 
     fn called(&mut self, _attest: Channel, _: Message) -> Message {
         self.boot_id.as_ref().map(Message::with_value).unwrap_or_default()
+    }
+}
+
+impl Driver {
+    fn follow_link(&mut self) {
+        let event = match self.nic.as_mut().map(Nic::follow_link) {
+            None => Event::NoNetworkCard,
+            Some(None) => Event::NoLink,
+            Some(Some(link)) => {
+                Event::Link { megabits: link.megabits, full_duplex: link.full_duplex }
+            }
+        };
+        if self.said.replace(event) != Some(event) {
+            self.events.push(event);
+            CONSOLE.notify();
+        }
     }
 }

@@ -3,6 +3,7 @@
 #![no_main]
 
 use hydra_events::EventRing;
+use hydra_identity::Record;
 use hydra_microkit::{Channel, Clock, Domain, mapping};
 use hydra_net::{Link, Service, Stack, Storage};
 use hydra_ring::Ring;
@@ -15,7 +16,8 @@ const CONSOLE: Channel = Channel::new(3);
 hydra_microkit::domain!(Net);
 
 struct Net {
-    stack: Stack<'static>,
+    /// `None` on a device without an identity, which has no address either.
+    stack: Option<Stack<'static>>,
     events: EventRing<'static>,
     clock: Clock,
 }
@@ -31,9 +33,11 @@ impl Domain for Net {
             requests: Ring::new(mapping!("requests").into_shared()),
             replies: Ring::new(mapping!("replies").into_shared()),
         };
-        let (settings, clock) = (mapping!("network").into_constant(), Clock::default());
-        let stack =
-            Stack::new(settings, STORAGE.init(Storage::EMPTY), link, service, clock.now_ns());
+        let (settings, clock) =
+            (mapping!("network").into_constant::<Record>().open(), Clock::default());
+        let stack = settings.map(|settings| {
+            Stack::new(settings, STORAGE.init(Storage::EMPTY), link, service, clock.now_ns())
+        });
         let mut net =
             Self { stack, events: EventRing::new(mapping!("events").into_shared()), clock };
         net.notified(DRIVER);
@@ -41,7 +45,8 @@ impl Domain for Net {
     }
 
     fn notified(&mut self, _: Channel) {
-        let activity = self.stack.poll(self.clock.now_ns());
+        let Some(stack) = &mut self.stack else { return };
+        let activity = stack.poll(self.clock.now_ns());
         if activity.frames {
             DRIVER.notify();
         }

@@ -1,24 +1,28 @@
-//! The 1 kHz tick. No untrusted domain can reach this one, so nothing can make it run more often.
+//! The 1 kHz tick, and the watchdog. No untrusted domain can reach this one, so nothing can make it run more often.
 #![no_std]
 #![no_main]
 
-use hydra_drivers::generic_timer::GenericTimer;
-use hydra_microkit::{Channel, Domain};
+use hydra_drivers::board::{self, Alarm, Watchdog};
+use hydra_microkit::{Channel, Clock, Domain};
+use hydra_peripherals::timer::Ticker;
 
 const IRQ: Channel = Channel::new(0);
 const WORKLOAD: Channel = Channel::new(1);
 const NET: Channel = Channel::new(2);
 const FAULT_HANDLER: Channel = Channel::new(3);
+const DRIVER: Channel = Channel::new(4);
 
-const HERTZ: u64 = 1000;
+const PERIOD_NS: u64 = 1_000_000;
 
-/// Net's timers are DHCP's and ARP's, which count in seconds.
-const TICKS_PER_NET_POLL: u64 = 100;
+/// DHCP, ARP and the link count in seconds, and the watchdog's shortest time-out is half of one.
+const TICKS_PER_POLL: u64 = 100;
 
 hydra_microkit::domain!(Timer);
 
 struct Timer {
-    device: GenericTimer,
+    ticker: Ticker<Alarm>,
+    watchdog: Watchdog,
+    clock: Clock,
     ticks: u64,
     /// The fault handler has asked for the next tick.
     wake_fault_handler: bool,
@@ -26,7 +30,9 @@ struct Timer {
 
 impl Domain for Timer {
     fn init() -> Self {
-        Self { device: GenericTimer::start(HERTZ), ticks: 0, wake_fault_handler: false }
+        let (clock, watchdog) = (Clock::default(), Watchdog::take());
+        let ticker = Ticker::start(board::alarm(), PERIOD_NS, clock.now_ns());
+        Self { ticker, watchdog, clock, ticks: 0, wake_fault_handler: false }
     }
 
     fn notified(&mut self, channel: Channel) {
@@ -34,11 +40,16 @@ impl Domain for Timer {
             self.wake_fault_handler = true;
             return;
         }
-        self.device.acknowledge();
+        let due = self.ticker.rang(self.clock.now_ns());
         IRQ.ack_irq();
+        if !due {
+            return;
+        }
         self.ticks += 1;
         WORKLOAD.notify();
-        if self.ticks.is_multiple_of(TICKS_PER_NET_POLL) {
+        if self.ticks.is_multiple_of(TICKS_PER_POLL) {
+            self.watchdog.feed();
+            DRIVER.notify();
             NET.notify();
         }
         if core::mem::take(&mut self.wake_fault_handler) {

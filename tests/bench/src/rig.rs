@@ -56,7 +56,7 @@ impl Rig {
     pub fn boot(programs: &Path, variant: Variant) -> Result<Self> {
         let release = Variant { programs: Some(programs.into()), ..variant }.build()?;
         let files = hydra_tests::provision(&release);
-        let qemu = Qemu::boot(files.path(), &Setup { arguments: COUNTING, ..Setup::default() })?;
+        let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
         let pacer = Program::load(&programs.join("pacer.elf"))?;
         Ok(Self { device: qemu.device()?, qemu, pacer, _files: files })
     }

@@ -46,7 +46,7 @@ fn on_sel4(folder: &Path) -> Result<()> {
     println!("\n== Booting an image whose workload is malware");
     let infected = Variant { programs: Some(folder.into()), ..Variant::infected() }.build()?;
     let files = hydra_tests::provision(&infected);
-    let qemu = Qemu::boot(files.path(), &Setup { arguments: DETERMINISTIC, ..Setup::default() })?;
+    let qemu = Qemu::boot(files.path(), &Setup::default().with(DETERMINISTIC))?;
     let malware = Malware::new(&qemu, folder)?;
     let erase = |address| erase(infected.reference(), address);
     let arm = || {

@@ -149,7 +149,7 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
 #[ignore = "needs seL4"]
 fn the_control_loop_misses_no_tick_during_a_measurement() {
     // The device's time is then its instruction count, whatever the host is doing.
-    let setup = Setup { arguments: &["-icount", "shift=0,sleep=off"], ..Setup::default() };
+    let setup = Setup::default().with(&["-icount", "shift=0,sleep=off"]);
     let device = boot_with(provision(&SHIPPED), &setup);
     let [ticks_before, ..] = device.telemetry();
     let json = device.attest(&["--mac", "blake2s"]);

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use hydra_files::key;
-use hydra_tests::in_checkout;
+use hydra_tests::{VIRT, programs};
 
 use crate::rig::*;
 
@@ -28,7 +28,7 @@ fn the_key_is_in_two_private_files_and_outlives_a_rebuild() {
         }
     }
     holders.sort();
-    assert_eq!(holders, [("device.key".into(), 0o600), ("loader.img".into(), 0o600)]);
+    assert_eq!(holders, [("device.key".into(), 0o600), ("identity.bin".into(), 0o600)]);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn the_reference_has_the_shipped_bytes_and_symbols() {
     let large = Variant::shipped().with_large_pages().build().unwrap();
     let in_large_pages = &large.reference().regions()[2];
     assert!(in_large_pages.bytes == tables.bytes && in_large_pages.page_size == 2 << 20);
-    assert!(tables.bytes == fs::read(in_checkout("build/test/release/tables.bin")).unwrap());
+    assert!(tables.bytes == fs::read(programs(VIRT, "release").join("tables.bin")).unwrap());
 }
 
 #[test]
@@ -60,8 +60,8 @@ fn a_bad_description_is_refused_at_its_line() {
             "tables cannot be locked: this writer is not a child",
         ),
         (
-            r#"region_paddr="dma""#,
-            r#"region_paddr="tables""#,
+            timer,
+            &format!(r#"{timer}<setvar symbol="at" region_paddr="tables"/>"#),
             "region_paddr",
             "a device may write it by DMA",
         ),
@@ -102,7 +102,7 @@ fn a_bad_description_is_refused_at_its_line() {
             r#""code" mr"#,
             "already has a region",
         ),
-        (r#"name="rng""#, r#"name="gpu""#, "gpu", "board.toml gives no entry"),
+        (r#"name="nic""#, r#"name="gpu""#, "gpu", "board.toml gives no entry"),
         ("workload.elf", "missing.elf", r#"domain name="workload""#, "missing.elf is in none of"),
         // This one is the Microkit tool's own complaint.
         (r#"priority="10""#, r#"priority="999""#, "999", "priority must be"),

@@ -1,11 +1,15 @@
 //! The product on the real kernel, in QEMU. `make test` builds the domains and runs these.
 
 mod attestation;
+mod boards;
 mod boot;
 mod crashes;
+mod deploy;
+mod ethernet;
 mod image;
 mod locks;
 mod network;
 mod races;
 mod rig;
 mod tracking;
+mod u_boot;

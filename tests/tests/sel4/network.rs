@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, UdpSocket};
 
-use hydra_image::Identity;
+use hydra_image::deploy::Identity;
 use hydra_protocol::{Hello, Report, Request};
 use hydra_sim::{Faults, Link};
 use hydra_tests::{PATIENCE, Relay, Setup, verifier_command};

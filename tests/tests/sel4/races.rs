@@ -58,7 +58,7 @@ fn documented(lock: Lock) -> [String; 2] {
 }
 
 /// `pivots` are two for `adaptive`: one that comes before the malware moves, and one after.
-fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: [&str; 2]) {
+pub fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: [&str; 2]) {
     let check = |writes: &[Write], arguments: &[&str], expected: &str| {
         let json = race_with(device, writes, arguments, expected != "escapes");
         assert_eq!(json["lock"], arguments[1]);

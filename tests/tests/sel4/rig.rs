@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use hydra_image::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
-use hydra_tests::{PATIENCE, Probe, Qemu, Setup, programs};
+use hydra_tests::{PATIENCE, Probe, Qemu, Setup, VIRT, programs};
 pub use hydra_tests::{Variant, identity, provision};
 use hydra_verifier::{Query, Selection};
 use serde_json::Value;
@@ -36,17 +36,19 @@ pub trait Boot {
 
 impl Boot for Variant {
     fn boot(&self) -> Booted {
-        boot_for_races(&self.build().unwrap(), self.config)
+        let setup = Setup { board: self.board, ..setup_for_races(self.config) };
+        boot_with(provision(&self.build().unwrap()), &setup)
     }
 }
 
 pub fn program(name: &str) -> Program {
-    Program::load(&programs("release").join(format!("{name}.elf"))).unwrap()
+    Program::load(&programs(VIRT, "release").join(format!("{name}.elf"))).unwrap()
 }
 
 pub struct Booted {
     pub qemu: Qemu,
     pub folder: TempDir,
+    board: &'static str,
     pub config: &'static str,
 }
 
@@ -55,13 +57,22 @@ pub fn boot(release: &Release) -> Booted {
 }
 
 pub fn boot_for_races(release: &Release, config: &'static str) -> Booted {
+    boot_with(provision(release), &setup_for_races(config))
+}
+
+fn setup_for_races(config: &'static str) -> Setup {
     // Counting instructions puts all cores on one thread, where the kernel's spin locks starve.
     let arguments = if config.starts_with("smp") { &[] } else { DETERMINISTIC };
-    boot_with(provision(release), &Setup { config, arguments, ..Setup::default() })
+    Setup { config, ..Setup::default() }.with(arguments)
 }
 
 pub fn boot_with(folder: TempDir, setup: &Setup) -> Booted {
-    Booted { qemu: Qemu::boot(folder.path(), setup).unwrap(), folder, config: setup.config }
+    Booted {
+        qemu: Qemu::boot(folder.path(), setup).unwrap(),
+        folder,
+        board: setup.board,
+        config: setup.config,
+    }
 }
 
 impl Booted {
@@ -71,7 +82,7 @@ impl Booted {
     }
 
     pub fn malware(&self) -> Malware<'_> {
-        Malware::new(&self.qemu, &programs(self.config)).unwrap()
+        Malware::new(&self.qemu, &programs(self.board, self.config)).unwrap()
     }
 
     pub fn probe(&self) -> Probe {

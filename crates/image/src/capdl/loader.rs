@@ -1,4 +1,4 @@
-//! Finds the spec and the frames' bytes in a loader image.
+//! Finds the spec and the frames' bytes in a loader image, and adds to what its loader copies.
 //!
 //! An image is the loader's code, a header, a table of regions, and the regions' bytes. The boot
 //! code's last three regions are the spec, the embedded frames, and its own program headers.
@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use hydra_protocol::PAGE;
-use zerocopy::FromBytes;
 use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: u64 = 0x5e14_dead_14de_5ead;
 
-#[derive(FromBytes)]
+#[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Header {
     magic: U64,
@@ -23,13 +23,60 @@ struct Header {
     regions: U64,
 }
 
-#[derive(FromBytes, zerocopy::Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Region {
     physical: U64,
     size: U64,
     offset: U64,
-    _kind: U64,
+    kind: U64,
+}
+
+/// A copy that the loader makes before it starts the kernel, between physical addresses.
+pub struct Move {
+    pub from: u64,
+    pub to: u64,
+    pub size: usize,
+}
+
+/// The header's offset, the header, the table and the bytes that follow it.
+fn split(image: &[u8]) -> Option<(usize, Header, &[Region], &[u8])> {
+    // The loader's code has the magic number too, but not followed by this size.
+    let (start, header, rest) = (0..image.len()).find_map(|start| {
+        let (header, rest) = Header::read_from_prefix(&image[start..]).ok()?;
+        (header.magic == MAGIC && header.size == (image.len() - start) as u64)
+            .then_some((start, header, rest))
+    })?;
+    let count = header.regions.get() as usize;
+    let (regions, data) = <[Region]>::ref_from_prefix_with_elems(rest, count).ok()?;
+    Some((start, header, regions, data))
+}
+
+/// The physical memory that an image takes and fills, when it runs at `address`.
+pub fn footprint(image: &[u8], address: u64) -> Option<Vec<Range<u64>>> {
+    let (_, _, regions, _) = split(image)?;
+    let filled = regions.iter().map(|r| r.physical.get()..r.physical.get() + r.size.get());
+    Some(filled.chain(Some(address..address + (image.len() + PAGE) as u64)).collect())
+}
+
+/// The image with more entries in its table, which make the moves and then wipe their sources.
+///
+/// An entry's offset may lead out of the image, because the loader always runs at `address`.
+pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>> {
+    let (start, mut header, regions, data) = split(image)?;
+    let (mut table, kind) = (regions.to_vec(), regions.first()?.kind);
+    let base = address + (image.len() - data.len() + 2 * moves.len() * size_of::<Region>()) as u64;
+    let mut zeros = 0;
+    for &Move { from, to, size } in moves {
+        for (to, offset) in [(to, from.wrapping_sub(base)), (from, data.len() as u64)] {
+            let (physical, size) = (to.into(), (size as u64).into());
+            table.push(Region { physical, size, offset: offset.into(), kind });
+        }
+        zeros = zeros.max(size);
+    }
+    header.regions.set(table.len() as u64);
+    header.size.set((size_of::<Header>() + size_of_val(&*table) + data.len() + zeros) as u64);
+    Some([&image[..start], header.as_bytes(), table.as_bytes(), data, &vec![0; zeros]].concat())
 }
 
 #[derive(Clone)]
@@ -43,14 +90,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn find(image: &[u8]) -> Option<Self> {
-        // The loader's code has the magic number too, but not followed by this size.
-        let (header, rest) = (0..image.len()).find_map(|start| {
-            let (header, rest) = Header::read_from_prefix(&image[start..]).ok()?;
-            (header.magic == MAGIC && header.size == (image.len() - start) as u64)
-                .then_some((header, rest))
-        })?;
-        let count = header.regions.get() as usize;
-        let (regions, data) = <[Region]>::ref_from_prefix_with_elems(rest, count).ok()?;
+        let (_, header, regions, data) = split(image)?;
         let [.., spec, frames, _program_headers] = regions else { return None };
         let place = |region: &Region| {
             let start = (image.len() - data.len()).checked_add(region.offset.get() as usize)?;

@@ -10,6 +10,7 @@ mod json;
 mod loader;
 mod model;
 
+pub use loader::{Move, footprint, with_moves};
 pub use model::{Cap, Kind, Mapping, ObjectId, Rights, Thread};
 
 use std::collections::{BTreeMap, HashMap};

@@ -35,7 +35,7 @@ pub struct Target {
 impl Target {
     pub fn load(&self) -> Result<Device, Error> {
         let mut file = DeviceFile::load(&self.device)?;
-        file.address = self.address.clone().unwrap_or(file.address);
+        file.address = self.address.clone().or(file.address);
         let device = Device::from_file(&file)?;
         if key::is_exposed(&file.key) {
             eprintln!("warning: others can read {}; run chmod 600 on it", file.key.display());

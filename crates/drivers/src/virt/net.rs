@@ -1,6 +1,7 @@
 //! virtio-net. Frames are copied between the device's buffers and the caller's.
 
 use hydra_microkit::Mapping;
+use hydra_peripherals::ethernet::Link;
 use hydra_ring::FRAME_BYTES;
 use virtio_drivers::device::net::VirtIONetRaw;
 use virtio_drivers::transport::DeviceType;
@@ -27,7 +28,7 @@ pub struct Nic {
 
 impl Nic {
     /// The card, if one is attached.
-    pub fn probe(registers: Mapping, dma: &Dma) -> Option<Self> {
+    pub(super) fn probe(registers: Mapping, dma: &Dma) -> Option<Self> {
         let mut nic = Self {
             device: VirtIONetRaw::new(transport(registers, DeviceType::Network)?).ok()?,
             receiving: [const { None }; _],
@@ -45,16 +46,23 @@ impl Nic {
         self.device.ack_interrupt();
     }
 
-    /// Lends the next received frame to `take`, if there is one.
-    pub fn receive<R>(&mut self, take: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    /// There is no wire to lose.
+    pub fn follow_link(&mut self) -> Option<Link> {
+        Some(Link { megabits: 1000, full_duplex: true })
+    }
+
+    /// Copies the next frame into `to`. One that is bad or does not fit comes out empty.
+    pub fn receive<'b>(&mut self, to: &'b mut [u8]) -> Option<&'b [u8]> {
         let token = self.device.poll_receive()?;
         let buffer = self.receiving.get_mut(usize::from(token))?.take()?;
         // SAFETY: This is the buffer that `offer` got the token for.
         let extent = unsafe { self.device.receive_complete(token, buffer) };
         let frame = extent.ok().and_then(|(header, length)| buffer.get(header..header + length));
-        let result = take(frame.unwrap_or_default());
+        let frame = frame.filter(|frame| frame.len() <= to.len()).unwrap_or_default();
+        let to = &mut to[..frame.len()];
+        to.copy_from_slice(frame);
         self.offer(buffer);
-        Some(result)
+        Some(to)
     }
 
     /// Sends a frame, or drops it if the device is not keeping up.

@@ -23,12 +23,12 @@ static SLOTS_IN_USE: AtomicU8 = AtomicU8::new(0);
 pub struct Dma(());
 
 impl Dma {
-    /// Takes the region, whose physical address the system description gives in `dma_paddr`.
-    pub fn new(region: Mapping) -> Self {
+    /// Takes the region.
+    pub fn new(region: Mapping, physical: u32) -> Self {
         let region = region.into_raw();
         assert!(START.swap(region.cast::<u8>().as_ptr() as usize, Relaxed) == 0);
         SIZE.store(region.len(), Relaxed);
-        PHYSICAL.store(hydra_microkit::variable!("dma_paddr"), Relaxed);
+        PHYSICAL.store(physical.into(), Relaxed);
         Self(())
     }
 

@@ -1,0 +1,49 @@
+//! The i.MX 8M Mini, Plus and Quad.
+
+use hydra_boot_id::BootId;
+use hydra_manifest::Hardware;
+use hydra_microkit::mapping;
+use hydra_peripherals::ethernet::{self, Fec};
+use hydra_peripherals::sd::Card;
+use hydra_peripherals::timer::Gpt;
+use hydra_peripherals::watchdog;
+
+use crate::dma::NicMemory;
+use crate::mmio::Mmio;
+use crate::uart::Layout;
+
+pub(crate) const UART: Layout = Layout { data: 0x40, status: 0xb4, full: 1 << 4 };
+
+/// The network card.
+pub type Nic = ethernet::Nic<Fec, Mmio, NicMemory>;
+
+/// The timer.
+pub type Alarm = Gpt<Mmio>;
+
+/// Counts this boot on the card, and takes the network card if there is an address for it.
+pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
+    let mut card = Card::probe(Mmio::new(mapping!("disk")), hardware.counter_sector.get());
+    let nic =
+        |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
+    (hydra_boot_id::next(&mut card, None), mac.map(nic))
+}
+
+/// Takes the timer.
+pub fn alarm() -> Alarm {
+    Gpt::start(Mmio::new(mapping!("timer"))).expect("the 32 kHz clock always runs")
+}
+
+/// The watchdog.
+pub struct Watchdog(Mmio);
+
+impl Watchdog {
+    /// Takes it.
+    pub fn take() -> Self {
+        Self(Mmio::new(mapping!("watchdog")))
+    }
+
+    /// Feeds it, in case it runs.
+    pub fn feed(&self) {
+        watchdog::feed_imx(|offset, value| self.0.put(offset, value));
+    }
+}

@@ -1,0 +1,78 @@
+//! QEMU's `virt` machine. Its network card, disk and entropy source use the `virtio-drivers` crate.
+
+mod dma;
+mod net;
+mod timer;
+
+pub use net::Nic;
+pub use timer::{Alarm, alarm};
+
+use hydra_boot_id::{BootId, SECTOR, Salt, Sector, Store, StoreError};
+use hydra_manifest::Hardware;
+use hydra_microkit::{Mapping, mapping};
+use virtio_drivers::device::blk::VirtIOBlk;
+use virtio_drivers::device::rng::VirtIORng;
+use virtio_drivers::transport::mmio::MmioTransport;
+use virtio_drivers::transport::{DeviceType, Transport};
+
+pub use crate::NoWatchdog as Watchdog;
+use crate::uart::Layout;
+use dma::Dma;
+
+/// A PL011.
+pub(crate) const UART: Layout = Layout { data: 0x00, status: 0x18, full: 1 << 5 };
+
+/// Makes this boot's id, and takes the network card if there is an address for it.
+pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
+    let dma = Dma::new(mapping!("dma"), hardware.dma.get());
+    let entropy = entropy(mapping!("rng"), &dma);
+    let mut disk = Disk::probe(mapping!("disk"), hardware.counter_sector.get() as usize, &dma);
+    // The card filters nothing, so it need not be told the address.
+    (hydra_boot_id::next(&mut disk, entropy), mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)))
+}
+
+/// The device at the start of `registers`, if there is one of this type.
+fn transport(registers: Mapping, expected: DeviceType) -> Option<MmioTransport<'static>> {
+    let registers = registers.into_raw();
+    // SAFETY: The mapping was the only handle on these registers, and lasts for good.
+    let transport = unsafe { MmioTransport::new(registers.cast(), registers.len()) }.ok()?;
+    (transport.device_type() == expected).then_some(transport)
+}
+
+/// A disk, and the sector at which its boot counter starts.
+struct Disk(VirtIOBlk<Dma, MmioTransport<'static>>, usize);
+
+impl Disk {
+    /// The disk, if one is attached.
+    fn probe(registers: Mapping, first: usize, _: &Dma) -> Option<Self> {
+        Some(Self(VirtIOBlk::new(transport(registers, DeviceType::Block)?).ok()?, first))
+    }
+}
+
+impl Store for Disk {
+    fn read(&mut self, index: usize) -> Result<Sector, StoreError> {
+        let mut sector = [0; SECTOR];
+        self.0.read_blocks(self.1 + index, &mut sector).map_err(|_| StoreError)?;
+        Ok(sector)
+    }
+
+    fn write(&mut self, index: usize, sector: &Sector) -> Result<(), StoreError> {
+        self.0
+            .write_blocks(self.1 + index, sector)
+            .and_then(|()| self.0.flush())
+            .map_err(|_| StoreError)
+    }
+}
+
+/// Two draws from the entropy source, if one is attached and works.
+fn entropy(registers: Mapping, _: &Dma) -> Option<[Salt; 2]> {
+    let transport = transport(registers, DeviceType::EntropySource)?;
+    let mut rng = VirtIORng::<Dma, _>::new(transport).ok()?;
+    let mut draws = [Salt::default(); 2];
+    let mut missing = draws.as_flattened_mut();
+    while !missing.is_empty() {
+        let filled = rng.request_entropy(missing).ok().filter(|filled| *filled > 0)?;
+        missing = missing.get_mut(filled..)?;
+    }
+    Some(draws)
+}

@@ -1,0 +1,53 @@
+//! The `hydra-image` command.
+
+mod build;
+mod provision;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use hydra_image::deploy::{Signing, write_counter};
+
+/// Builds HYDRA releases, and makes devices of them.
+#[derive(Parser)]
+#[command(name = "hydra-image", version)]
+enum Command {
+    /// Build a release: a bootable image without a key, and its reference
+    Build(build::Build),
+    /// Make identities and device files, one at a time or from a CSV file
+    Provision(provision::Provision),
+    /// Start a boot counter on a card. Do this after every re-imaging
+    Counter {
+        /// The release's folder
+        #[arg(long, value_name = "FOLDER")]
+        release: PathBuf,
+        /// The whole card, such as /dev/sdb, or a file for QEMU
+        #[arg(long, value_name = "FILE")]
+        card: PathBuf,
+    },
+    /// Wrap a release in a signed FIT, for U-Boot's verified boot
+    Sign(Signing),
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(Command::parse()) {
+        eprintln!("error: {error:#}");
+        return ExitCode::from(2);
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Build(build) => build.run()?,
+        Command::Provision(provision) => provision.run()?,
+        Command::Counter { release, card } => {
+            write_counter(&release, &card)?;
+            println!("{}: a new boot counter", card.display());
+        }
+        Command::Sign(signing) => println!("{}: signed", signing.run()?.display()),
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Starts a boot counter on a card.
+//!
+//! It is written straight to the card and kept nowhere else, because a copy that was written twice
+//! would repeat boot ids.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hydra_boot_id::{Record, SECTOR, Sector};
+
+use crate::board::Board;
+
+/// Writes a counter in a new epoch, where the release's board keeps it. `card` may be a new file.
+pub fn write_counter(release: &Path, card: &Path) -> Result<()> {
+    let board = Board::load(release)?;
+    let first = board.counter_sector().with_context(|| {
+        format!("{} keeps no counter: its boot id comes from its generator", board.microkit_board)
+    })?;
+    let mut epoch = [0; _];
+    getrandom::fill(&mut epoch).ok().context("the host gave no randomness for an epoch")?;
+    write(card, first.into(), &Record { epoch, count: 0 })
+        .with_context(|| format!("cannot write a counter to {}", card.display()))
+}
+
+fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
+    // A mistyped device must not become a file.
+    let is_new = !card.exists() && !card.starts_with("/dev");
+    let file = File::options().read(true).write(true).create_new(is_new).open(card)?;
+    if is_new {
+        // QEMU wants a card's size to be a power of two.
+        file.set_len(((first + 2) * SECTOR as u64).next_power_of_two())?;
+    }
+    let (mut table, mut old) = ([0; SECTOR], [0; 2 * SECTOR]);
+    file.read_exact_at(&mut table, 0)
+        .and_then(|()| file.read_exact_at(&mut old, first * SECTOR as u64))
+        .context("it is too small")?;
+    match partitions(&table) {
+        Some(mut partitions) => ensure!(
+            first > 0
+                && partitions.all(|(start, length)| first + 2 <= start || start + length <= first),
+            "a partition covers sector {first}; use an MBR, and start the first partition after it"
+        ),
+        None => ensure!(
+            old.starts_with(b"HYDRACNT") || (table == [0; SECTOR] && old == [0; 2 * SECTOR]),
+            "it has no partition table and is not blank; name the whole card, not a partition"
+        ),
+    }
+    file.write_all_at([record.encode(); 2].as_flattened(), first * SECTOR as u64)?;
+    Ok(file.sync_all()?)
+}
+
+/// The first sector and the length of each partition, if this is an MBR that has any.
+fn partitions(table: &Sector) -> Option<impl Iterator<Item = (u64, u64)>> {
+    let entries = table[446..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
+    let word =
+        |entry: &[u8; 16], index: usize| u64::from(u32::from_le_bytes(entry.as_chunks().0[index]));
+    (table.ends_with(&[0x55, 0xaa]) && entries.clone().count() > 0)
+        .then(|| entries.map(move |entry| (word(entry, 2), word(entry, 3))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn attempt(first_sector: &[u8]) -> Result<()> {
+        let card = tempfile::NamedTempFile::new()?;
+        card.as_file().set_len(1 << 20)?;
+        card.as_file().write_all_at(first_sector, 0)?;
+        write(card.path(), 100, &Record { epoch: [1; 16], count: 0 })
+    }
+
+    fn mbr(start: u32) -> Vec<u8> {
+        [
+            &[0; 450][..],
+            &[0x0c, 0, 0, 0],
+            &start.to_le_bytes(),
+            &[0, 1, 0, 0],
+            &[0; 48],
+            &[0x55, 0xaa],
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn only_space_that_nothing_else_uses_is_written() {
+        assert!(attempt(&[]).is_ok() && attempt(&mbr(102)).is_ok());
+        assert!(attempt(&mbr(101)).unwrap_err().to_string().contains("a partition covers"));
+        let file_system = [&b"\xeb\x3c\x90mkfs.fat"[..], &[0; 499], &[0x55, 0xaa]].concat();
+        assert!(attempt(&file_system).unwrap_err().to_string().contains("the whole card"));
+    }
+}

@@ -1,0 +1,108 @@
+//! Wraps a release in a signed FIT, with U-Boot's `mkimage`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use hydra_files::Visibility;
+
+use crate::board::Board;
+
+/// What to sign, and with what.
+#[derive(Args)]
+pub struct Signing {
+    /// The release's folder. The result goes there, as release.itb
+    #[arg(long, value_name = "FOLDER")]
+    pub release: PathBuf,
+    /// An RSA-2048 private key in PEM, with its certificate beside it as .crt
+    #[arg(long, value_name = "FILE")]
+    pub key: PathBuf,
+    /// U-Boot's own device tree, to add the public key to and make it required
+    #[arg(long, value_name = "FILE")]
+    pub control_tree: Option<PathBuf>,
+}
+
+impl Signing {
+    /// Signs, and returns the FIT's path.
+    pub fn run(&self) -> Result<PathBuf> {
+        let address = Board::load(&self.release)?.boot.image;
+        let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
+        // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
+        let mut inputs = vec![
+            ("loader.img", self.release.join("loader.img")),
+            ("empty.dtb", self.release.join("empty.dtb")),
+            ("hydra.key", self.key.clone()),
+        ];
+        let mut command = Command::new("mkimage");
+        command.current_dir(&scratch).args(["-f", "release.its", "-k", "."]);
+        if let Some(tree) = &self.control_tree {
+            inputs.extend([
+                ("hydra.crt", self.key.with_extension("crt")),
+                ("control.dtb", tree.clone()),
+            ]);
+            command.args(["-K", "control.dtb", "-r"]);
+        }
+        for (name, path) in inputs {
+            let target =
+                path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
+            std::os::unix::fs::symlink(target, scratch.path().join(name))?;
+        }
+        fs::write(scratch.path().join("release.its"), source(address))?;
+
+        let output = command.arg("release.itb").output();
+        let output =
+            output.context("cannot run mkimage; install u-boot-tools and device-tree-compiler")?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        // Some versions only warn when they cannot sign.
+        ensure!(
+            output.status.success()
+                && said.contains("Sign value:")
+                && !said.contains("Sign value:   unavailable"),
+            "mkimage could not sign with {}, which must be an RSA-2048 private key in PEM: {}",
+            self.key.display(),
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        let (fit, path) =
+            (fs::read(scratch.path().join("release.itb"))?, self.release.join("release.itb"));
+        hydra_files::replace(&path, &fit, Visibility::Public)?;
+        Ok(path)
+    }
+}
+
+/// The signature is on the configuration, so that no signed part can be paired with another.
+/// U-Boot's way of starting Linux suits Microkit's loader.
+fn source(address: u64) -> String {
+    format!(
+        r#"/dts-v1/;
+/ {{
+    description = "HYDRA release";
+    #address-cells = <1>;
+    images {{
+        kernel {{
+            description = "seL4 and all domains";
+            data = /incbin/("loader.img");
+            type = "kernel"; arch = "arm64"; os = "linux"; compression = "none";
+            load = <{address:#x}>; entry = <{address:#x}>;
+            hash {{ algo = "sha256"; }};
+        }};
+        fdt {{
+            description = "empty";
+            data = /incbin/("empty.dtb");
+            type = "flat_dt"; arch = "arm64"; compression = "none";
+            hash {{ algo = "sha256"; }};
+        }};
+    }};
+    configurations {{
+        default = "release";
+        release {{
+            description = "HYDRA release";
+            kernel = "kernel"; fdt = "fdt";
+            signature {{ algo = "sha256,rsa2048"; key-name-hint = "hydra"; sign-images = "kernel", "fdt"; }};
+        }};
+    }};
+}};
+"#
+    )
+}

@@ -1,0 +1,174 @@
+//! `hydra-image provision`, which needs nothing of a release but its reference.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use hydra_files::{DeviceFile, key};
+use hydra_identity::{File, Secret, Settings};
+use zerocopy::FromBytes;
+
+struct Office(tempfile::TempDir);
+
+impl Office {
+    fn new() -> Self {
+        let office = Self(tempfile::tempdir().unwrap());
+        for (release, pages) in [("v1", 1), ("v2", 2)] {
+            let folder = office.0.path().join(release);
+            fs::create_dir(&folder).unwrap();
+            hydra_sim::example_reference(pages).save(&folder.join("reference.bin")).unwrap();
+        }
+        office
+    }
+
+    /// What it printed: on standard output if it succeeded, and else on standard error.
+    fn provision(&self, arguments: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hydra-image"));
+        command
+            .current_dir(&self.0)
+            .args(["provision", "--out", "fleet"])
+            .args(arguments.split(' '));
+        if !arguments.contains("--release") {
+            command.args(["--release", "v1"]);
+        }
+        let output = command.output().unwrap();
+        match output.status.success() {
+            true => Ok(String::from_utf8(output.stdout).unwrap()),
+            false => Err(String::from_utf8(output.stderr).unwrap()),
+        }
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    /// A device's file, settings and key. The key must be the same for device and verifier.
+    fn device(&self, id: &str) -> (DeviceFile, Settings, String) {
+        let folder = self.0.path().join("fleet").join(id);
+        let file = DeviceFile::load(&folder.join("device.toml")).unwrap();
+        let records =
+            File::read_from_bytes(&fs::read(folder.join("identity.bin")).unwrap()).unwrap();
+        let key = records.secret.open::<Secret>().unwrap().key;
+        assert!(key == *key::load(&file.key).unwrap().expose() && file.reference.exists());
+        assert_eq!(folder.join("identity.bin").metadata().unwrap().permissions().mode() & 0o77, 0);
+        (file, *records.settings.open().unwrap(), hex::encode(key))
+    }
+
+    fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let folders = fs::read_dir(self.0.path().join("fleet")).unwrap();
+        let files = folders.flat_map(|folder| fs::read_dir(folder.unwrap().path()).unwrap());
+        files
+            .map(|file| file.unwrap().path())
+            .map(|p| (p.display().to_string(), fs::read(p).unwrap()))
+            .collect()
+    }
+}
+
+#[test]
+fn one_device_gets_what_was_asked_for() {
+    let office = Office::new();
+    office
+        .provision("--id Pump-7 --mac 02-00-5E-10-00-07 --ip 192.0.2.7/24 --gateway 192.0.2.1")
+        .unwrap();
+    let (file, settings, _) = office.device("Pump-7");
+    assert_eq!((settings.id(), settings.mac), ("Pump-7", [2, 0, 0x5e, 0x10, 0, 7]));
+    assert_eq!(
+        (settings.address, settings.prefix, settings.gateway),
+        ([192, 0, 2, 7], 24, [192, 0, 2, 1])
+    );
+    assert_eq!(file.address.unwrap().to_string(), "192.0.2.7:7878");
+}
+
+#[test]
+fn a_list_resumes_where_it_stopped_and_keeps_every_key() {
+    let office = Office::new();
+    office.write(
+        "list.csv",
+        "\u{feff}Hall 3;;\r\nID;Check In;Note\r\np1;203.0.113.9;x\r\n;;\r\np2;;\r\np3;;\r\n",
+    );
+    office.provision("--csv list.csv").unwrap();
+    assert_eq!(office.device("p1").1.check_in(), "203.0.113.9:7878".parse().ok());
+    let mut before = office.files();
+
+    // As if it had died after p2's key, and before p3.
+    for file in ["p2/device.toml", "p2/identity.bin"] {
+        fs::remove_file(office.0.path().join("fleet").join(file)).unwrap();
+    }
+    fs::remove_dir_all(office.0.path().join("fleet/p3")).unwrap();
+    let said = office.provision("--csv list.csv").unwrap();
+    assert_eq!(said, "fleet/p1: exists already; unchanged\nfleet/p2: made\nfleet/p3: made\n");
+    let after = office.files();
+    before.retain(|name, bytes| after[name] != *bytes);
+    assert!(before.len() == 2 && before.keys().all(|name| name.contains("/p3/")));
+}
+
+#[test]
+fn a_bad_row_or_a_duplicate_stops_all_of_them() {
+    let office = Office::new();
+    office.provision("--id old --ip 192.0.2.1/24 --mac 02:00:00:00:00:01").unwrap();
+    let before = office.files();
+    for (row, expected) in [
+        ("A,,,", "the id A is given twice"),
+        ("OLD,,,", "differs only in letter case"),
+        ("old,192.0.2.2/24,,", "old exists, with other settings"),
+        ("b,192.0.2.1/16,,", "old has the ip 192.0.2.1 already"),
+        ("b,,0200.0000.0001,", "old has the Ethernet address"),
+        ("b,,,A.example", "a has the address a.example:7878"),
+        ("b,192.0.2.9,,", "ip: write a host's IPv4 address and prefix"),
+        ("b,,01:00:5e:00:00:01,", "not a unicast address"),
+        ("../b,,,", "id: an id is 1 to 64"),
+        (",,,b.example", "it has no id"),
+    ] {
+        office.write("list.csv", &format!("id,ip,mac,address\na,,,a.example\n{row}\n"));
+        let error = office.provision("--csv list.csv").unwrap_err();
+        assert!(error.contains("list.csv: line 3: ") && error.contains(expected), "{error}");
+        assert!(office.files() == before);
+    }
+    assert!(office.provision("--ip 192.0.2.5/24").unwrap_err().contains("--id"));
+}
+
+#[test]
+fn only_a_rotation_changes_the_key_and_the_old_one_is_kept() {
+    let office = Office::new();
+    office.provision("--id p --ip 192.0.2.7/24").unwrap();
+    let (first, _, key) = office.device("p");
+    assert!(office.provision("--id p --release v2").unwrap_err().contains("--update"));
+    assert_eq!(
+        office.provision("--id p --release v2 --update").unwrap(),
+        "fleet/p: device.toml changed\n"
+    );
+    assert!(office.device("p").2 == key && office.device("p").0.reference != first.reference);
+
+    office.provision("--id p --release v2 --rotate").unwrap();
+    let (file, settings, second) = office.device("p");
+    assert!(
+        file.generation == 2 && settings.generation == 2 && settings.prefix == 24 && second != key
+    );
+    assert_eq!(hex::encode(key::load(&first.key).unwrap().expose()), key);
+    office.provision("--id p --release v2 --rotate 2").unwrap();
+    assert_eq!(office.device("p").2, second);
+
+    fs::remove_file(file.key).unwrap();
+    assert!(office.provision("--id p --update").unwrap_err().contains("device.2.key"));
+    assert!(office.provision("--id q --rotate").unwrap_err().contains("no key to rotate"));
+}
+
+#[test]
+fn a_fleet_secret_gives_the_documented_keys_and_stays_behind() {
+    let (office, secret) = (Office::new(), [0x5a; 32]);
+    office.write("fleet.key", &hex::encode(secret));
+    for (arguments, info) in [("", "device p 1"), (" --rotate", "device p 2")] {
+        office.provision(&format!("--id p --fleet-secret fleet.key{arguments}")).unwrap();
+        let mut expected = [0; 32];
+        hmac_sha256::HKDF::expand(
+            &mut expected,
+            hmac_sha256::HKDF::extract("HYDRA fleet 1", secret),
+            info,
+        );
+        assert_eq!(office.device("p").2, hex::encode(expected));
+    }
+    let leaks =
+        |bytes: &Vec<u8>| bytes.windows(16).any(|w| w == [0x5a; 16] || w == b"5a5a5a5a5a5a5a5a");
+    assert!(!office.files().values().any(leaks));
+}

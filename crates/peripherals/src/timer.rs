@@ -1,0 +1,142 @@
+//! A periodic tick from a one-shot alarm. It follows the generic counter, so it does not drift.
+
+use crate::Registers;
+
+/// A device that interrupts once.
+pub trait Alarm {
+    /// Clears its interrupt, and raises it again in about this long. It is at most 50 ms.
+    fn ring_in(&mut self, ns: u64);
+}
+
+/// A periodic interrupt.
+pub struct Ticker<A> {
+    alarm: A,
+    period_ns: u64,
+    due_ns: u64,
+}
+
+impl<A: Alarm> Ticker<A> {
+    /// Starts ticking.
+    pub fn start(mut alarm: A, period_ns: u64, now_ns: u64) -> Self {
+        alarm.ring_in(period_ns);
+        Self { alarm, period_ns, due_ns: now_ns + period_ns }
+    }
+
+    /// Takes an interrupt, and returns whether a tick is due. Ticks that were missed are skipped.
+    pub fn rang(&mut self, now_ns: u64) -> bool {
+        let late_ns = now_ns.checked_sub(self.due_ns);
+        self.due_ns += late_ns.map_or(0, |late_ns| (late_ns / self.period_ns + 1) * self.period_ns);
+        self.alarm.ring_in(self.due_ns - now_ns);
+        late_ns.is_some()
+    }
+}
+
+/// The i.MX general purpose timer.
+pub struct Gpt<R> {
+    registers: R,
+    /// What it counted in [`Self::CALIBRATION_NS`].
+    counts: u64,
+}
+
+impl<R: Registers> Gpt<R> {
+    const CONTROL: usize = 0x00;
+    const PRESCALER: usize = 0x04;
+    const STATUS: usize = 0x08;
+    const INTERRUPTS: usize = 0x0c;
+    const COMPARE: usize = 0x10;
+    const COUNT: usize = 0x24;
+    const FREE_RUNNING_WITH_CRYSTAL: u32 = 1 << 9 | 1 << 10;
+    const ENABLE: u32 = 1;
+    const FIRST_COMPARE: u32 = 1;
+    const CALIBRATION_NS: u64 = 10_000_000;
+
+    /// Takes the first clock that ticks of the peripheral clock, the crystal and the 32 kHz clock.
+    /// Their rates depend on the boot loader, so it measures.
+    pub fn start(registers: R) -> Option<Self> {
+        let counts = [1, 5, 4].into_iter().find_map(|source| {
+            let control = Self::FREE_RUNNING_WITH_CRYSTAL | source << 6;
+            for (offset, value) in [
+                (Self::CONTROL, 0),
+                (Self::INTERRUPTS, 0),
+                (Self::PRESCALER, 0),
+                (Self::CONTROL, control),
+                (Self::CONTROL, control | Self::ENABLE),
+            ] {
+                registers.write(offset, value);
+            }
+            let (start, start_ns) = (registers.read(Self::COUNT), registers.now_ns());
+            registers.pause(Self::CALIBRATION_NS);
+            let counts = u64::from(registers.read(Self::COUNT).wrapping_sub(start));
+            Some(counts * Self::CALIBRATION_NS / (registers.now_ns() - start_ns)).filter(|n| *n > 0)
+        })?;
+        registers.write(Self::INTERRUPTS, Self::FIRST_COMPARE);
+        Some(Self { registers, counts })
+    }
+}
+
+impl<R: Registers> Alarm for Gpt<R> {
+    fn ring_in(&mut self, ns: u64) {
+        let mut counts = (ns * self.counts / Self::CALIBRATION_NS) as u32 + 2;
+        self.registers.write(Self::STATUS, u32::MAX);
+        // It rings only on equality. If the count slipped past first, that would take minutes.
+        loop {
+            let target = self.registers.read(Self::COUNT).wrapping_add(counts);
+            self.registers.write(Self::COMPARE, target);
+            if (target.wrapping_sub(self.registers.read(Self::COUNT)) as i32) > 0 {
+                return;
+            }
+            counts = counts.saturating_mul(2).min(self.counts as u32);
+        }
+    }
+}
+
+/// Amlogic's timer A, given the page that it lies in.
+pub struct MesonTimer<R>(pub R);
+
+impl<R: Registers> Alarm for MesonTimer<R> {
+    fn ring_in(&mut self, ns: u64) {
+        const MUX: usize = 0x140;
+        const TIMER_A: usize = 0x144;
+        const ENABLE: u32 = 1 << 16;
+        /// When these are clear it counts microseconds, once.
+        const PERIODIC_AND_UNIT: u32 = 1 << 12 | 0b11;
+        let stopped = self.0.read(MUX) & !(ENABLE | PERIODIC_AND_UNIT);
+        self.0.write(MUX, stopped);
+        self.0.write(TIMER_A, (ns / 1000 + 2).min(u16::MAX.into()) as u32);
+        self.0.write(MUX, stopped | ENABLE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use core::cell::Cell;
+
+    use super::*;
+
+    /// Amlogic's mux, timer A, and what timer A held when it was last enabled.
+    impl Registers for &[Cell<u32>; 3] {
+        fn read(&self, offset: usize) -> u32 {
+            self[(offset - 0x140) / 4].get()
+        }
+
+        fn write(&self, offset: usize, value: u32) {
+            if offset == 0x140 && value & !self[0].get() & 1 << 16 != 0 {
+                self[2].set(self[1].get());
+            }
+            self[(offset - 0x140) / 4].set(value);
+        }
+
+        fn now_ns(&self) -> u64 {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn early_and_late_interrupts_keep_to_the_schedule() {
+        let model = [Cell::new(0x1_1103), Cell::new(0), Cell::new(0)];
+        let mut ticker = Ticker::start(MesonTimer(&model), 1_000_000, 500_000);
+        let steps = [1_400_000, 1_510_000, 4_750_000].map(|now| (ticker.rang(now), model[2].get()));
+        assert_eq!(steps, [(false, 102), (true, 992), (true, 752)]);
+        assert_eq!(model[0].get(), 0x1_0100, "the other timers' bits are kept");
+    }
+}

@@ -1,0 +1,27 @@
+//! How a device behind NAT says where it is.
+
+use hydra_identity::{MAX_ID, parse_id};
+
+use crate::{Hello, Sealed};
+
+const HEADER: [u8; 4] = [b'H', b'Y', 1, 10];
+
+/// As long as the hello that it draws, so that a forged one amplifies nothing.
+const LENGTH: usize = size_of::<Sealed<Hello>>();
+
+/// The time between check-ins. NATs forget a silent UDP flow after 30 seconds at the soonest.
+pub const CHECK_IN_INTERVAL_NS: u64 = 20_000_000_000;
+
+/// A check-in. Net sends it and has no key, so it has no tag, and is only a hint.
+pub fn check_in(id: &[u8; MAX_ID]) -> [u8; LENGTH] {
+    let mut datagram = [0; _];
+    datagram[..HEADER.len()].copy_from_slice(&HEADER);
+    datagram[HEADER.len()..][..MAX_ID].copy_from_slice(id);
+    datagram
+}
+
+/// The id that a check-in claims.
+pub fn checked_in(datagram: &[u8]) -> Option<&str> {
+    let body = datagram.strip_prefix(&HEADER).filter(|_| datagram.len() == LENGTH)?;
+    parse_id(body.first_chunk()?)
+}

@@ -1,0 +1,28 @@
+# shellcheck shell=sh
+# The start of each board's qemu.sh, which boots an image with the console on standard input and
+# output.
+#
+#   qemu.sh IMAGE PORT [QEMU ARGUMENT...]
+#
+# UDP PORT on 127.0.0.1 is forwarded to the device.
+# From the environment:
+#   CONFIG    the Microkit configuration that the image was built for
+#   IDENTITY  the device's identity.bin; by default the one beside the image, and none if empty
+#   COUNTER   the disk or card with the boot counter; none if unset or empty
+#   NETDEV    a QEMU network back end to use in place of the forwarded port
+
+# QEMU splits options at commas, unless they are doubled.
+escaped() { printf '%s' "$1" | sed 's/,/,,/g'; }
+
+image=$1
+# shellcheck disable=SC2034
+netdev=${NETDEV:-"user,ipv6=off,hostfwd=udp:127.0.0.1:$2-:7878"}
+shift 2
+
+# This stands in for U-Boot's loading of the file.
+identity=${IDENTITY-$(dirname "$image")/identity.bin}
+if [ -n "$identity" ]; then
+    address=$(sed -n '/^identity *=/{s/.*= *//;s/_//g;p;}' "$(dirname "$0")/board.toml")
+    set -- -device "loader,file=$(escaped "$identity"),addr=$address,force-raw=on" "$@"
+fi
+set -- -nodefaults -display none "$@"

@@ -1,0 +1,18 @@
+#!/bin/sh
+# Prints a line for each group of tests that this machine cannot run: the word in their names, and
+# then what they lack.
+set -u
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+lacking=
+for board in imx8mp_evk imx8mm_evk imx8mq_evk maaxboard odroidc4; do
+    [ -d "$MICROKIT_SDK/board/$board/release" ] || lacking="$lacking $board"
+done
+[ -z "$lacking" ] || echo "boards the SDK lacks$lacking"
+
+"$(dirname "$0")/qemu10.sh" qemu-system-aarch64 --version >/dev/null 2>&1 ||
+    echo "qemu10 QEMU 10 is not installed, and Debian's backport could not be had"
+
+{ has mkimage && has dtc && has openssl && [ -f "$U_BOOT" ]; } ||
+    echo "u_boot install u-boot-qemu, u-boot-tools, device-tree-compiler and openssl, or set U_BOOT"

@@ -1,0 +1,139 @@
+//! The real boards: every image builds, and the i.MX 8M Plus's runs on QEMU's model of it.
+
+use std::fs;
+
+use hydra_protocol::Report;
+use hydra_tests::{Setup, in_checkout, programs, tool};
+use hydra_verifier::Lock;
+
+use crate::races::outcomes_match_the_table;
+use crate::rig::*;
+
+const IMX: &str = "imx8mp_evk";
+
+fn setup() -> Setup {
+    Setup { board: IMX, ..Setup::default() }
+}
+
+fn small() -> Booted {
+    boot_with(provision(&Variant { board: IMX, ..Variant::small() }.build().unwrap()), &setup())
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_one_description_builds_for_each() {
+    let folders = fs::read_dir(in_checkout("board")).unwrap();
+    let boards: Vec<_> =
+        folders.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    assert_eq!(boards.len(), 6);
+    for board in boards.into_iter().filter(|board| board != hydra_tests::VIRT) {
+        let family = if board == "odroidc4" { "odroidc4" } else { IMX };
+        let (board, programs) = (&*board.leak(), Some(programs(family, "release")));
+        let folder =
+            provision(&Variant { board, programs, ..Variant::shipped() }.build().expect(board));
+        assert_eq!(folder.path().join("counter.img").exists(), family == IMX);
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and QEMU 10"]
+fn qemu10_imx_attests_through_the_fec_under_the_production_profile() {
+    let device = boot_with(
+        provision(&Variant { board: IMX, ..Variant::shipped() }.build().unwrap()),
+        &setup(),
+    );
+    assert!(device.qemu.console().contains("link at 100 Mbit/s, full duplex"));
+    for arguments in [&[][..], &["--lock", "detect"], &["--incremental"]] {
+        assert_eq!(device.verdict(arguments), "trusted");
+    }
+    assert_eq!(device.verdict(&["--lock", "atomic"]), "inconclusive");
+    device.qemu.flip("workload", TABLES + 0x5000).unwrap();
+    assert_eq!(device.attest(&[])["differences"][0]["start"], TABLES + 0x5000);
+}
+
+#[test]
+#[ignore = "needs seL4 and QEMU 10"]
+fn qemu10_imx_locks_catch_what_they_should() {
+    let device =
+        Variant { board: IMX, profile: Some("research".into()), ..Variant::infected() }.boot();
+    outcomes_match_the_table(
+        &device,
+        &[Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect],
+        ["", ""],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4 and QEMU 10"]
+fn qemu10_imx_repeats_no_boot_id_after_a_reboot_or_a_reimaged_card() {
+    let device = small();
+    let first = device.attest(&[]);
+    let captured = device.probe().request(config_query(), |_| ()).unwrap();
+    device.probe().ask::<Report>(&captured).unwrap();
+    let ignores_it = |device: &Booted| {
+        let mut probe = device.probe();
+        while probe.greet().unwrap().1.now_ns < captured.timestamp_ns {}
+        probe.replies_to(&captured.sealed().to_datagram()).unwrap().is_empty()
+    };
+    let device = device.power_cycle(&setup());
+    assert!(ignores_it(&device) && device.attest(&[])["boot_count"] == 2);
+
+    // A blank card, and one so large that it counts in sectors where the first counted in bytes.
+    let (folder, card) =
+        (device.folder.path().to_owned(), device.folder.path().join("counter.img"));
+    fs::remove_file(&card).unwrap();
+    fs::File::create(&card).unwrap().set_len(4 << 30).unwrap();
+    let device = device.power_cycle(&Setup { ready: "listening", ..setup() });
+    assert!(device.attest(&[])["reason"].as_str().unwrap().contains("no boot id"));
+
+    let mut counter = tool("hydra-image");
+    assert!(
+        counter
+            .arg("counter")
+            .arg("--release")
+            .arg(folder)
+            .arg("--card")
+            .arg(card)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let device = device.power_cycle(&setup());
+    assert!(ignores_it(&device));
+    let last = device.attest(&[]);
+    assert!(
+        last["verdict"] == "trusted"
+            && last["boot_count"] == 1
+            && last["boot_id"] != first["boot_id"]
+    );
+}
+
+#[test]
+#[ignore = "needs seL4 and QEMU 10"]
+fn qemu10_imx_comes_back_after_losing_its_link() {
+    let mut device = small();
+    for (state, said) in [("off", "driver: no link"), ("on", "driver: link at")] {
+        device.qemu.monitor(&format!("set_link net {state}")).unwrap();
+        device.qemu.wait_for(said).unwrap();
+    }
+    assert_eq!(device.verdict(&[]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4 and QEMU 10"]
+fn qemu10_imx_feeds_a_watchdog_that_was_left_running() {
+    let (watchdog, timer) = (0x3028_0000, 0x302d_0000);
+    let mut device = small();
+    // Enabled, with a time-out of two seconds.
+    device.qemu.poke(watchdog, &0x0334_u16.to_le_bytes()).unwrap();
+    let mut probe = device.probe();
+    let start = probe.greet().unwrap().1;
+    while let (_, now) = probe.greet().unwrap()
+        && now.now_ns < start.now_ns + 5_000_000_000
+    {
+        assert_eq!(now.boot_id, start.boot_id);
+    }
+    // Without ticks nothing feeds it, and it bites.
+    device.qemu.poke(timer, &[0; 4]).unwrap();
+    device.qemu.wait_for("boot number 2").unwrap();
+}

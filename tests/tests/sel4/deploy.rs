@@ -1,0 +1,100 @@
+//! One identity through updates, a roll-back and a new key, with the real commands.
+
+use std::fs;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::path::Path;
+
+use hydra_protocol::{Hello, Welcome, checked_in};
+use hydra_tests::{PATIENCE, Qemu, Setup, tool, verifier_command};
+
+use crate::rig::*;
+
+fn run_provision(release: &Path, out: &Path, arguments: &[&str]) {
+    let mut command = tool("hydra-image");
+    command.arg("provision").arg("--release").arg(release).arg("--out").arg(out);
+    assert!(command.args(["--id", "pump-7"]).args(arguments).status().unwrap().success());
+}
+
+fn release(variant: Variant) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    variant.build().unwrap().write(folder.path()).unwrap();
+    folder
+}
+
+fn setup(identity: &Path) -> Setup {
+    Setup { counter: false, environment: vec![("IDENTITY", identity.into())], ..Setup::default() }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn an_identity_survives_an_update_and_a_roll_back_and_a_rotation_ends_the_old_key() {
+    let (old, new) = (release(Variant::small()), release(Variant::small().running("spinner")));
+    let fleet = tempfile::tempdir().unwrap();
+    let (device, on_card) = (fleet.path().join("pump-7"), old.path().join("on-card.bin"));
+    let verdict = |booted: &Path, timeout: &str| {
+        let qemu = Qemu::boot(booted, &setup(&on_card)).unwrap();
+        assert!(qemu.console().contains("this is pump-7"));
+        let mut attest = verifier_command("attest", &device);
+        json_of(attest.args([
+            "--json",
+            "--timeout",
+            timeout,
+            "--address",
+            &qemu.address().to_string(),
+        ]))["verdict"]
+            .clone()
+    };
+    run_provision(old.path(), fleet.path(), &[]);
+    fs::copy(device.join("identity.bin"), &on_card).unwrap();
+    assert_eq!(verdict(old.path(), "120"), "trusted");
+
+    for (release, other) in [(&new, &old), (&old, &new)] {
+        run_provision(release.path(), fleet.path(), &["--update"]);
+        assert_eq!(verdict(release.path(), "120"), "trusted");
+        assert_ne!(verdict(other.path(), "120"), "trusted");
+    }
+    assert_eq!(fs::read(device.join("identity.bin")).unwrap(), fs::read(&on_card).unwrap());
+
+    run_provision(old.path(), fleet.path(), &["--rotate"]);
+    assert_eq!(verdict(old.path(), "1"), "unreachable");
+    fs::copy(device.join("identity.bin"), &on_card).unwrap();
+    assert_eq!(verdict(old.path(), "120"), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn without_a_whole_identity_it_refuses_and_says_so() {
+    let folder = provision(&Variant::small().build().unwrap());
+    let (path, ready) = (folder.path().join("identity.bin"), "refusing to attest: no identity");
+    let mut damaged = fs::read(&path).unwrap();
+    damaged[20] ^= 1;
+    fs::write(&path, damaged).unwrap();
+    for identity in [Path::new(""), &path] {
+        let qemu = Qemu::boot(folder.path(), &Setup { ready, ..setup(identity) }).unwrap();
+        assert!(!qemu.console().contains("HYDRA is ready"));
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_device_behind_nat_checks_in_and_answers_over_the_same_flow() {
+    let (release, fleet) = (release(Variant::small()), tempfile::tempdir().unwrap());
+    let verifier = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    verifier.set_read_timeout(Some(PATIENCE)).unwrap();
+    // QEMU's NAT shows the host's loopback at this address.
+    let check_in = format!("10.0.2.2:{}", verifier.local_addr().unwrap().port());
+    run_provision(release.path(), fleet.path(), &["--check-in", &check_in]);
+    let device = fleet.path().join("pump-7");
+    let setup =
+        Setup { netdev: Some("user,ipv6=off".into()), ..setup(&device.join("identity.bin")) };
+    let _qemu = Qemu::boot(release.path(), &setup).unwrap();
+
+    let mut buffer = [0; 512];
+    let (length, from) = verifier.recv_from(&mut buffer).unwrap();
+    assert_eq!(checked_in(&buffer[..length]), Some("pump-7"));
+    let keys =
+        hydra_protocol::Keys::new(&hydra_files::key::load(&device.join("device.key")).unwrap());
+    verifier.send_to(&keys.seal(Hello::new([3; 16])).sealed().to_datagram(), from).unwrap();
+    let length = verifier.recv(&mut buffer).unwrap();
+    assert_eq!(keys.open::<Welcome>(&buffer[..length]).unwrap().nonce, [3; 16]);
+}

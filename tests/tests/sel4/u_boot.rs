@@ -1,0 +1,166 @@
+//! Debian's U-Boot runs the release's own scripts, and starts only what the owner's key has signed.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use hydra_tests::{Qemu, Setup, tool};
+
+use crate::rig::*;
+
+const REFUSED: &str = "U-Boot has given up";
+
+fn run(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+/// A release with a device, two signing keys, and U-Boot's device tree.
+struct Factory(tempfile::TempDir);
+
+impl Factory {
+    fn new() -> Self {
+        let factory = Self(provision(&Variant::small().build().unwrap()));
+        for key in ["owner", "stranger"] {
+            run(factory
+                .command("openssl")
+                .args(["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"])
+                .args(["-keyout", &format!("{key}.key"), "-out", &format!("{key}.crt")]));
+        }
+        let machine = "virt,virtualization=on,dumpdtb=control.dtb";
+        run(factory
+            .command("qemu-system-aarch64")
+            .args([
+                "-machine",
+                machine,
+                "-cpu",
+                "cortex-a53",
+                "-m",
+                "2G",
+                "-nodefaults",
+                "-display",
+                "none",
+                "-bios",
+            ])
+            .arg(u_boot()));
+        fs::create_dir(factory.0.path().join("card")).unwrap();
+        factory
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command =
+            if program == "hydra-image" { tool(program) } else { Command::new(program) };
+        command.current_dir(&self.0);
+        command
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    fn sign(&self, key: &str, more: &[&str]) -> Vec<u8> {
+        run(self.command("hydra-image").args(["sign", "--release", ".", "--key", key]).args(more));
+        self.read("release.itb")
+    }
+
+    /// Boots from a card with the identity and this one file, by the commands in `script`.
+    fn boot(&self, script: &str, (name, bytes): (&str, &[u8]), ready: &'static str) -> Qemu {
+        let card = self.0.path().join("card");
+        fs::write(card.join(name), bytes).unwrap();
+        fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
+        let commands = String::from_utf8(self.read(script)).unwrap().replace('\n', "; ");
+        let commands = format!("virtio scan; {commands} echo {REFUSED}");
+        run(self.command("fdtput").args([
+            "-p",
+            "-ts",
+            "control.dtb",
+            "/config",
+            "bootcmd",
+            &commands,
+        ]));
+        run(self.command("fdtput").args(["-ti", "control.dtb", "/config", "bootdelay", "0"]));
+
+        let drive = format!("if=none,id=card,format=raw,readonly=on,file=fat:{}", card.display());
+        let tree = self.0.path().join("control.dtb");
+        let environment = vec![("FIRMWARE", u_boot().into()), ("IDENTITY", "".into())];
+        let setup = Setup { environment, ready, counter: false, ..Setup::default() }.with(&[
+            "-dtb",
+            tree.to_str().unwrap(),
+            "-drive",
+            &drive,
+            "-device",
+            "virtio-blk-device,drive=card",
+        ]);
+        Qemu::boot(self.0.path(), &setup).unwrap()
+    }
+}
+
+fn u_boot() -> String {
+    std::env::var("U_BOOT").expect("run these with `make test`")
+}
+
+fn is_trusted(qemu: &Qemu) -> bool {
+    json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))["verdict"] == "trusted"
+}
+
+/// `fit` with one bit changed, in the first place that holds these bytes of an ELF file's code.
+fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
+    use object::{Object, ObjectSection, ObjectSymbol};
+    let bytes = fs::read(elf).unwrap();
+    let elf = object::File::parse(&*bytes).unwrap();
+    let symbol = elf.symbol_by_name(symbol).unwrap();
+    let section = elf.section_by_index(symbol.section_index().unwrap()).unwrap();
+    let code = section.data_range(symbol.address(), 64).unwrap().unwrap();
+    let mut fit = fit.to_vec();
+    let at = fit.windows(code.len()).position(|window| window == code).unwrap();
+    fit[at] ^= 1;
+    fit
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn the_plain_script_boots_it() {
+    let factory = Factory::new();
+    assert!(is_trusted(&factory.boot(
+        "boot.cmd",
+        ("loader.img", &factory.read("loader.img")),
+        "HYDRA is ready"
+    )));
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn only_the_signed_image_boots() {
+    let factory = Factory::new();
+    let strangers = factory.sign("stranger.key", &[]);
+    let good = factory.sign("owner.key", &["--control-tree", "control.dtb"]);
+    assert!(is_trusted(&factory.boot("verified.cmd", ("release.itb", &good), "HYDRA is ready")));
+
+    run(factory.command("fdtput").args(["-r", "release.itb", "/configurations/release/signature"]));
+    let sdk = std::env::var("MICROKIT_SDK").unwrap();
+    let kernel = Path::new(&sdk).join("board/qemu_virt_aarch64/release/elf/sel4.elf");
+    let attest = hydra_tests::programs(hydra_tests::VIRT, "release").join("attest.elf");
+    for (fit, why) in [
+        (with_changed(&good, &kernel, "c_handle_syscall"), "Bad hash value"),
+        (with_changed(&good, &attest, "notified"), "Bad hash value"),
+        (factory.read("release.itb"), "Failed to verify required signature"),
+        (strangers, "Failed to verify required signature"),
+        (factory.read("loader.img"), "Wrong Image Format"),
+    ] {
+        let console = factory.boot("verified.cmd", ("release.itb", &fit), REFUSED).console();
+        assert!(console.contains(why) && !console.contains("Starting kernel"), "{console}");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn signing_with_what_is_no_key_fails() {
+    let factory = Factory::new();
+    let output = factory
+        .command("hydra-image")
+        .args(["sign", "--release", ".", "--key", "owner.crt"])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("must be an RSA-2048 private key"));
+    assert!(output.status.code() == Some(2) && !factory.0.path().join("release.itb").exists());
+}
