@@ -121,6 +121,9 @@ fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
 #[ignore = "needs seL4 and U-Boot"]
 fn the_plain_script_boots_it() {
     let factory = Factory::new();
+    // In U-Boot 2023.01, `go` waits for ever for a PL011 to drain, so it is given no console.
+    let script = [b"setenv stdout nulldev\n", &factory.read("boot.cmd")[..]].concat();
+    fs::write(factory.0.path().join("boot.cmd"), script).unwrap();
     assert!(is_trusted(&factory.boot(
         "boot.cmd",
         ("loader.img", &factory.read("loader.img")),
