@@ -2,6 +2,7 @@
 # make test    format, lints, and the unit, simulator and seL4 tests
 # make run     build the image and boot it in QEMU
 # make image   build the image
+# make dist    pack the kit that `hydra-image integrate` needs
 # make bench   instruction counts on seL4 in QEMU, as CSV and plots in build/bench
 # make clean   remove what was built, but keep keys and boot counters
 #
@@ -12,6 +13,7 @@ SYSTEM ?= system.xml
 PORT ?= 7878
 ADDRESS ?= 127.0.0.1:$(PORT)
 BUILD ?= build/$(BOARD)
+export CROSS ?= aarch64-linux-gnu-
 export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
 
 ifeq ($(wildcard board/$(BOARD)/board.toml),)
@@ -25,12 +27,14 @@ setting = $(shell sed -n 's/^ *$1 *= *"\([^"]*\)".*/\1/p' board/$(BOARD)/board.t
 export MICROKIT_BOARD := $(call setting,microkit_board)
 export FAMILY := $(call setting,family)
 export MICROKIT_SDK BOARD CONFIG
+export MICROKIT_EXAMPLES ?= $(MICROKIT_SDK)/example
 
 MAKEFLAGS += --no-print-directory
 CARGO_RUN := cargo run --quiet --release --locked
 CARGO_TEST := cargo test --release --locked
 SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 -- --ignored $(addprefix --skip ,$(SKIP))
-test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3
+test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
+	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
 CLIPPY := cargo clippy --quiet --release --locked --workspace
 
 define HINT
@@ -40,7 +44,7 @@ To stop QEMU, press Ctrl-A and then X.
 endef
 export HINT
 
-.PHONY: demo test run image bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
+.PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
 .NOTPARALLEL:
 
 demo test:
@@ -58,6 +62,10 @@ image: programs
 		--address "$(ADDRESS)" $(if $(wildcard board/$(BOARD)/qemu.sh),--hint "$$HINT") \
 		$(if $(PROFILE),--profile "$(PROFILE)") \
 		$(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
+
+dist: programs
+	@scripts/pack-kit.sh "$(BUILD)" build/hydra-kit
+	tar -czf build/hydra-kit.tar.gz -C build hydra-kit
 
 # The domains' ELF files and the workload's data.
 programs:
@@ -101,6 +109,9 @@ test-simulator: lint
 test-sel4: test-simulator
 	@$(call test-programs,qemu_virt_aarch64,release,hostile)
 	@$(call test-programs,qemu_virt_aarch64,smp-release,hostile)
+ifeq ($(filter sdk_example,$(SKIP)),)
+	@$(call test-programs,qemu_virt_aarch64,debug)
+endif
 ifeq ($(filter boards,$(SKIP)),)
 	@$(call test-programs,imx8mp_evk,release,hostile)
 	@$(call test-programs,odroidc4,release)

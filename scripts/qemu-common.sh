@@ -19,10 +19,13 @@ image=$1
 netdev=${NETDEV:-"user,ipv6=off,hostfwd=udp:127.0.0.1:$2-:7878"}
 shift 2
 
-# This stands in for U-Boot's loading of the file.
+# This stands in for U-Boot's loading of the device's files.
 identity=${IDENTITY-$(dirname "$image")/identity.bin}
 if [ -n "$identity" ]; then
     address=$(sed -n '/^identity *=/{s/.*= *//;s/_//g;p;}' "$(dirname "$0")/board.toml")
     set -- -device "loader,file=$(escaped "$identity"),addr=$address,force-raw=on" "$@"
+    data=$(sed -n 's/.* \(data-[0-9a-f]*\.bin\) .*/\1/p' "$(dirname "$image")/boot.cmd")
+    [ -z "$data" ] ||
+        set -- -device "loader,file=$(escaped "$(dirname "$identity")/$data"),addr=$((address + 4096)),force-raw=on" "$@"
 fi
 set -- -nodefaults -display none "$@"

@@ -16,3 +16,11 @@ done
 
 { has mkimage && has dtc && has openssl && [ -f "$U_BOOT" ]; } ||
     echo "u_boot install u-boot-qemu, u-boot-tools, device-tree-compiler and openssl, or set U_BOOT"
+
+has "${CROSS}gcc" || echo "in_c install gcc-aarch64-linux-gnu, or set CROSS"
+
+for example in passive_server mr_prefill; do
+    [ -d "$MICROKIT_EXAMPLES/$example" ] ||
+        echo "sdk_example_$example $MICROKIT_EXAMPLES lacks it; set MICROKIT_EXAMPLES to the example folder of Microkit's source"
+done
+[ -d "$MICROKIT_SDK/board/qemu_virt_aarch64/debug" ] || echo "sdk_example the SDK has no debug configuration"

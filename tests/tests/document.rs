@@ -56,6 +56,7 @@ fn worked_exchange(document: &str) -> String {
         writes_expected: false,
         symbols: vec![],
         bytes,
+        ..Region::default()
     };
     let reference = Arc::new(Reference::new([].into(), vec![region]));
     let mut device =

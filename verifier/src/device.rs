@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, Looks, Reference, key};
+use hydra_files::{DeviceFile, FileError, Looks, Reference, key};
 use hydra_protocol::{Keys, Nonce, Platform, Query, Refusal, Unlock, Unlocked};
 
 use crate::udp::Connection;
@@ -25,21 +25,22 @@ pub struct Device {
 }
 
 impl Device {
-    /// Reads a device file, and the key and reference that it names.
+    /// Reads a device file, and the files that it names.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        Self::from_file(&DeviceFile::load(path)?)
+        Self::from_file(&DeviceFile::load(path)?, path)
     }
 
-    /// Reads the key and reference that a device file names.
-    pub fn from_file(file: &DeviceFile) -> Result<Self, Error> {
-        let unknown =
-            || Error::Query("the device file has no `address`; add one, or use --address".into());
-        Ok(Self {
-            address: file.address.clone().ok_or_else(unknown)?,
-            platform: file.platform,
-            keys: Keys::new(&key::load(&file.key)?),
-            reference: Arc::new(Reference::load(&file.reference)?),
-        })
+    /// Reads the files that are named by the device file from `path`.
+    pub fn from_file(file: &DeviceFile, path: &Path) -> Result<Self, Error> {
+        let unknown = || FileError::new(path, "it has no `address`", "add one, or use --address");
+        let (keys, mut reference) =
+            (Keys::new(&key::load(&file.key)?), Reference::load(&file.reference)?);
+        let own = reference.read_own_bytes(&file.data, path)?;
+        if !own.is_empty() {
+            reference = reference.personalised(&own).expect("each part was read in its size");
+        }
+        let address = file.address.clone().ok_or_else(unknown)?;
+        Ok(Self { address, platform: file.platform, keys, reference: Arc::new(reference) })
     }
 
     /// Challenges the device, retransmitting until it answers or `timeout` has passed.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hydra_files::{Reference, Region};
+use hydra_files::{Reference, Region, Unmeasured};
 use hydra_protocol::Selection;
 
 use crate::Error;
@@ -45,6 +45,22 @@ pub fn range(
             list(&found)
         ))),
     }
+}
+
+/// What a measurement of `selection` says nothing about, domain by domain.
+pub fn left_out(reference: &Reference, selection: Selection) -> Vec<Unmeasured> {
+    let extents: Vec<_> = selection.extents(reference.regions()).into_iter().flatten().collect();
+    let regions = reference.regions().iter().enumerate().filter_map(|(number, region)| {
+        let what = match extents.iter().find(|extent| extent.region == number) {
+            Some(extent) if extent.offsets.len() == region.bytes.len() => return None,
+            Some(_) => format!("the rest of {}", region.name),
+            None => region.name.clone(),
+        };
+        Some(Unmeasured { pd: region.pd.clone(), what })
+    });
+    let mut all: Vec<_> = regions.chain(reference.unmeasured().iter().cloned()).collect();
+    all.sort_by(|a, b| a.pd.cmp(&b.pd));
+    all
 }
 
 type Numbered<'a> = Vec<(usize, &'a Region)>;

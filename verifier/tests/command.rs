@@ -102,6 +102,11 @@ fn the_json_has_these_fields() {
         "shuffle": false,
         "incremental": false,
         "digest_age_ns": null,
+        "not_measured": [
+            {"pd": "workload", "what": "the rest of code"},
+            {"pd": "workload", "what": "config"},
+            {"pd": "workload", "what": "tables"},
+        ],
         "differences": [],
         "written": [],
         "bytes": 16,

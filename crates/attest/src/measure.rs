@@ -37,7 +37,8 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         }
 
         let row = Row::of(query.lock);
-        let mut run = Run::begin(machine, regions, buffer, row, &query)?;
+        let mut run =
+            Run::begin(machine, regions, buffer, row, &query)?.leaving_out(targets.holes.items());
         self.measurements += 1;
         if row.is_some() {
             self.holder = (query.hold_ms > 0).then_some(*request.sealed().tag());

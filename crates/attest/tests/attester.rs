@@ -60,7 +60,12 @@ impl Bench {
         let frame_size = (PAGE as u32).into();
         let regions =
             [Region { start: START.into(), size: size.into(), frame_size, ..Region::new_zeroed() }];
-        let targets = Targets { release: [3; 16], profile, regions: List::new(&regions).unwrap() };
+        let targets = Targets {
+            release: [3; 16],
+            profile,
+            regions: List::new(&regions).unwrap(),
+            ..Targets::new_zeroed()
+        };
         let key = DeviceKey::new([1; 32]);
         let memory = (0..size).map(|n| (n % 251) as u8).collect();
         Self {

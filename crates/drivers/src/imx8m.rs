@@ -22,7 +22,8 @@ pub type Alarm = Gpt<Mmio>;
 
 /// Counts this boot on the card, and takes the network card if there is an address for it.
 pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
-    let mut card = Card::probe(Mmio::new(mapping!("disk")), hardware.counter_sector.get());
+    let mut card = mapping!(optional "disk")
+        .and_then(|disk| Card::probe(Mmio::new(disk), hardware.counter_sector.get()));
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
     (hydra_boot_id::next(&mut card, None), mac.map(nic))
@@ -33,17 +34,19 @@ pub fn alarm() -> Alarm {
     Gpt::start(Mmio::new(mapping!("timer"))).expect("the 32 kHz clock always runs")
 }
 
-/// The watchdog.
-pub struct Watchdog(Mmio);
+/// The watchdog, unless another domain has it.
+pub struct Watchdog(Option<Mmio>);
 
 impl Watchdog {
     /// Takes it.
     pub fn take() -> Self {
-        Self(Mmio::new(mapping!("watchdog")))
+        Self(mapping!(optional "watchdog").map(Mmio::new))
     }
 
     /// Feeds it, in case it runs.
     pub fn feed(&self) {
-        watchdog::feed_imx(|offset, value| self.0.put(offset, value));
+        if let Some(registers) = &self.0 {
+            watchdog::feed_imx(|offset, value| registers.put(offset, value));
+        }
     }
 }

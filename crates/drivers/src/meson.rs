@@ -28,10 +28,11 @@ pub type Alarm = MesonTimer<Mmio>;
 
 /// Draws this boot's id, and takes the network card if there is an address for it.
 pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
-    let rng = Mmio::new(mapping!("rng"));
-    let salts = entropy::salts(|| {
-        rng.pause(RANDOM_INTERVAL_NS);
-        rng.read(RANDOM)
+    let salts = mapping!(optional "rng").map(Mmio::new).and_then(|rng| {
+        entropy::salts(|| {
+            rng.pause(RANDOM_INTERVAL_NS);
+            rng.read(RANDOM)
+        })
     });
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);

@@ -138,6 +138,11 @@ impl<'a> Printer<'a> {
         Self { labels, settings, attesting: false, listening: false }
     }
 
+    /// For a system whose application has the network, so that no word from net is awaited.
+    pub fn without_net(self) -> Self {
+        Self { listening: true, ..self }
+    }
+
     /// Prints an event that came from the domain named `source`.
     pub fn print(&mut self, out: &mut impl fmt::Write, source: &str, event: Event) -> fmt::Result {
         let was_ready = self.attesting && self.listening;

@@ -1,5 +1,6 @@
 //! Device files: where a device is, and what to check it with.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
@@ -28,6 +29,8 @@ pub struct DeviceFile {
     pub key: PathBuf,
     /// Its reference.
     pub reference: PathBuf,
+    /// The files with its own bytes, by the name of their [`crate::Part`].
+    pub data: BTreeMap<String, PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +43,8 @@ struct Fields {
     address: Option<String>,
     key: String,
     reference: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    data: BTreeMap<String, String>,
 }
 
 impl DeviceFile {
@@ -75,7 +80,9 @@ impl DeviceFile {
         };
         let (key, reference) =
             (beside("key", &fields.key)?, beside("reference", &fields.reference)?);
-        Ok(Self { id, generation, platform, address, key, reference })
+        let data = fields.data.iter().map(|(part, name)| Ok((part.clone(), beside(part, name)?)));
+        let data = data.collect::<Result<_, FileError>>()?;
+        Ok(Self { id, generation, platform, address, key, reference, data })
     }
 
     /// Writes a device file, with its paths as given.
@@ -88,6 +95,11 @@ impl DeviceFile {
             address: self.address.as_ref().map(Address::to_string),
             key: self.key.display().to_string(),
             reference: self.reference.display().to_string(),
+            data: self
+                .data
+                .iter()
+                .map(|(part, path)| (part.clone(), path.display().to_string()))
+                .collect(),
         };
         let text = toml::to_string(&fields).expect("strings and a number are valid TOML");
         crate::replace(path, text.as_bytes(), Visibility::Public)

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use hydra_manifest::{MAX_SPANS, Span};
 use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
 use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{FileError, Visibility};
+use crate::{FileError, Part, Visibility};
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
 const VERSION: u32 = 1;
@@ -33,12 +34,26 @@ impl PartialEq for Reference {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Contents {
+    /// A digest of the image, so that releases differ even if their regions do not.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    image: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unmeasured: Vec<Unmeasured>,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
 }
 
-/// An attestable region.
+/// Memory that no request can measure.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unmeasured {
+    /// The protection domain that has it.
+    pub pd: String,
+    /// What it is, in a word or two.
+    pub what: String,
+}
+
+/// An attestable region.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
     /// The protection domain that it belongs to.
     pub pd: String,
@@ -56,6 +71,12 @@ pub struct Region {
     pub writes_expected: bool,
     /// The functions and objects in it, in order of address.
     pub symbols: Vec<Symbol>,
+    /// The addresses in it that may change. They are measured as zeros.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holes: Vec<Range<u64>>,
+    /// Its parts that differ from device to device.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub per_device: Vec<Part>,
     /// What it should hold.
     #[serde(skip)]
     pub bytes: Vec<u8>,
@@ -82,6 +103,13 @@ impl Bounds for Region {
     }
 }
 
+impl Region {
+    /// The offsets in [`Self::bytes`] of some of its addresses.
+    pub fn offsets(&self, addresses: Range<u64>) -> Range<usize> {
+        (addresses.start - self.start) as usize..(addresses.end - self.start) as usize
+    }
+}
+
 impl std::fmt::Display for Region {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.pd, self.name)
@@ -97,8 +125,41 @@ impl Reference {
         assert!(
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
-        let contents = Contents { supervised, regions };
+        Self::of(Contents { image: String::new(), unmeasured: Vec::new(), supervised, regions })
+    }
+
+    /// The same, as taken from the image with this digest, in which some memory is left out.
+    pub fn taken_from(self, image: String, unmeasured: Vec<Unmeasured>) -> Self {
+        Self::of(Contents { image, unmeasured, ..self.contents })
+    }
+
+    fn of(contents: Contents) -> Self {
         Self { release: release_of(&contents.encode()), contents, trees: OnceLock::new() }
+    }
+
+    /// The memory that no request can measure.
+    pub fn unmeasured(&self) -> &[Unmeasured] {
+        &self.contents.unmeasured
+    }
+
+    /// The holes of all regions, as attest is told of them.
+    pub fn holes(&self) -> Vec<Span> {
+        let span = |of: u8, Range { start, end }: Range<usize>| Span {
+            of,
+            start: (start as u32).into(),
+            end: (end as u32).into(),
+        };
+        let holes = (0..).zip(self.regions()).flat_map(|(of, region)| {
+            region.holes.iter().map(move |hole| span(of, region.offsets(hole.clone())))
+        });
+        holes.collect()
+    }
+
+    /// The same release, after `change` has been at its regions' bytes.
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut [Region])) -> Self {
+        let mut contents = self.contents.clone();
+        change(&mut contents.regions);
+        Self { contents, release: self.release, trees: OnceLock::new() }
     }
 
     /// Names these contents. A device reports the one that its image was built with.
@@ -172,9 +233,18 @@ impl Contents {
                 && (region.start | region.end).is_multiple_of(region.page_size as u64);
             let size =
                 region.end.checked_sub(region.start).filter(|size| whole_pages && *size > 0)?;
+            let parts = region.per_device.iter().map(|part| part.start..part.end);
+            let inside = |at: Range<u64>| {
+                region.start <= at.start && at.start < at.end && at.end <= region.end
+            };
+            parts.chain(region.holes.iter().cloned()).all(inside).then_some(())?;
             region.bytes = rest.split_off(..usize::try_from(size).ok()?)?.to_vec();
         }
-        (rest.is_empty() && (1..=MAX_REGIONS).contains(&contents.regions.len())).then_some(contents)
+        let holes: usize = contents.regions.iter().map(|region| region.holes.len()).sum();
+        (rest.is_empty()
+            && holes <= MAX_SPANS
+            && (1..=MAX_REGIONS).contains(&contents.regions.len()))
+        .then_some(contents)
     }
 }
 

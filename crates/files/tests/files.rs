@@ -127,6 +127,7 @@ fn version_1_of_the_reference_has_these_bytes() {
         writes_expected: false,
         symbols,
         bytes,
+        ..Region::default()
     };
     let reference = Reference::new([(1, "w".into())].into(), vec![region]);
     assert_eq!(load(&reference_file(INDEX), Reference::load), Ok(reference));

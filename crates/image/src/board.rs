@@ -66,6 +66,13 @@ pub struct Device {
     pub counter_sector: Option<u32>,
 }
 
+impl Boot {
+    /// Where the boot loader leaves the device's own bytes.
+    pub fn data(&self) -> u64 {
+        self.identity + PAGE as u64
+    }
+}
+
 impl Device {
     /// The physical addresses that it takes.
     pub fn place(&self) -> Option<Range<u64>> {

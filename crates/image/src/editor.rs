@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use hydra_files::{Reference, Region};
-use hydra_manifest::{Child, List, MAX_CHILDREN};
+use hydra_files::Reference;
+use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
-use crate::Layout;
 use crate::capdl::{Image, Kind, Rights};
 use crate::elf::pages_of;
 use crate::plan::{Plan, window};
 use crate::system::System;
 use crate::target::Target;
+use crate::{Layout, parts};
 
 /// The Microkit slot that a domain receives on.
 const INPUT_SLOT: u32 = 1;
 
 /// The Microkit slot with a copy of a domain's fault endpoint.
 const FAULT_SLOT: u32 = 2;
+
+pub const TOO_MANY_PARTS: &str =
+    "over 256 separate parts are declared; put them in sections, and declare those";
 
 pub struct Editor<'a> {
     pub image: Image,
@@ -28,15 +31,21 @@ pub struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    /// Points attest's placeholder pages at the frames that each target executes.
-    pub fn open_code_windows(&mut self) -> Result<()> {
-        let attest = self.system.domains[self.plan.attest].name;
+    /// Points the placeholder pages of each window on a program at the frames that it really uses.
+    pub fn open_program_windows(&mut self) -> Result<()> {
+        let name = |domain: usize| self.system.domains[domain].name;
         for (number, target) in
             self.plan.targets.iter().enumerate().filter(|(_, t)| t.memory.is_none())
         {
-            let domain = self.system.domains[target.domain].name;
-            let pages = &self.plan.programs[target.domain].code;
-            open_window(&mut self.image, (attest, window(number)), (domain, pages))?;
+            let pages: Vec<_> = (target.start..).step_by(PAGE).take(target.most_pages).collect();
+            let handler = (!target.writers.is_empty()).then_some(self.plan.fault_handler);
+            for viewer in handler.into_iter().chain([self.plan.attest]) {
+                open_window(
+                    &mut self.image,
+                    (name(viewer), window(number)),
+                    (name(target.domain), &pages),
+                )?;
+            }
         }
         Ok(())
     }
@@ -59,7 +68,7 @@ impl Editor<'_> {
     }
 
     /// Gives the fault handler a window on each restartable child's data, stack and IPC buffer,
-    /// and a copy of the data as it starts. No attestable region is among them.
+    /// and a copy of the data as it starts.
     pub fn prepare_restarts(&mut self) -> Result<List<Child, MAX_CHILDREN>> {
         let handler = self.system.domains[self.plan.fault_handler].name;
         let mut children = Vec::new();
@@ -90,34 +99,34 @@ impl Editor<'_> {
         List::new(&children).context("over 62 supervised domains")
     }
 
-    /// The reference, read through each target's own page tables in the final image.
-    pub fn reference(&self) -> Result<Reference> {
-        let name = |domain: usize| self.system.domains[domain].name.to_owned();
-        let supervised = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
-        let regions = self.plan.targets.iter().map(|target| self.region(target));
-        Ok(Reference::new(supervised.collect(), regions.collect::<Result<_>>()?))
-    }
-
-    fn region(&self, target: &Target) -> Result<Region> {
-        let (pd, program) =
-            (self.system.domains[target.domain].name, &self.plan.programs[target.domain]);
-        let size = self.size_of(target);
-        let (name, start, end) = (target.name, target.start, target.start + size);
-        let bytes = self.image.read(pd, start..end);
-        let bytes = bytes.with_context(|| format!("{pd}/{name} cannot be attested"))?;
-        let symbols = program.symbols.iter().filter(|s| s.start < end && start < s.end).cloned();
-        let symbols = symbols.collect();
-        Ok(Region {
-            pd: pd.into(),
-            name: name.into(),
-            start,
-            end,
-            page_size: self.image.mapping(pd, start)?.size as usize,
-            writable: !target.writers.is_empty(),
-            writes_expected: target.writes_expected,
-            symbols,
-            bytes,
-        })
+    /// The attested bytes among each child's data, by their offsets in its state.
+    pub fn kept_in_restarts(&self) -> Result<List<Span, MAX_SPANS>> {
+        let mut spans = Vec::new();
+        for child in self.plan.children.iter().filter(|child| child.restart.is_some()) {
+            let program = &self.plan.programs[child.domain];
+            let declared = parts::declared(self.system.domains[child.domain].element, program)?;
+            for (index, page) in program.data.iter().enumerate() {
+                let offset =
+                    |address: u64| ((index * PAGE) as u32 + (address - page) as u32).into();
+                for run in
+                    parts::runs(&declared, *page..page + PAGE as u64, parts::Kind::Mutable, false)
+                {
+                    match spans.last_mut() {
+                        Some(Span { of, end, .. })
+                            if (*of, *end) == (child.id, offset(run.start)) =>
+                        {
+                            *end = offset(run.end)
+                        }
+                        _ => spans.push(Span {
+                            of: child.id,
+                            start: offset(run.start),
+                            end: offset(run.end),
+                        }),
+                    }
+                }
+            }
+        }
+        List::new(&spans).context(TOO_MANY_PARTS)
     }
 
     pub fn size_of(&self, target: &Target) -> u64 {

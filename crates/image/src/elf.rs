@@ -7,7 +7,9 @@ use anyhow::{Context, Result, ensure};
 use hydra_files::Symbol;
 use hydra_protocol::PAGE;
 use object::read::elf::ElfFile64;
-use object::{Architecture, LittleEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{
+    Architecture, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind,
+};
 
 /// A domain's program.
 pub struct Program {
@@ -17,6 +19,8 @@ pub struct Program {
     pub data: Vec<u64>,
     /// Its functions and objects, in order of address.
     pub symbols: Vec<Symbol>,
+    /// Its sections that take memory.
+    pub sections: Vec<Symbol>,
 }
 
 impl Program {
@@ -54,7 +58,13 @@ impl Program {
             })
             .collect();
         symbols.sort_by(|a, b| (a.start, &a.name).cmp(&(b.start, &b.name)));
-        Ok(Self { code, data, symbols })
+        let loaded = elf.sections().filter(|section| section.address() != 0 && section.size() > 0);
+        let sections = loaded.map(|section| Symbol {
+            name: section.name().unwrap_or("?").into(),
+            start: section.address(),
+            end: section.address().saturating_add(section.size()),
+        });
+        Ok(Self { code, data, symbols, sections: sections.collect() })
     }
 }
 

@@ -75,6 +75,7 @@ impl<'a> Plan<'a> {
         for domain in 0..system.domains.len() {
             plan.add_child(system, domain)?;
             plan.read_policy(system, domain)?;
+            plan.check_maps(system, domain)?;
         }
         plan.check_snapshot(system)?;
         plan.add_targets(system, search_path)?;
@@ -85,7 +86,13 @@ impl<'a> Plan<'a> {
         let context =
             Context { system, programs: &self.programs, children: &self.children, search_path };
         for (index, domain) in system.domains.iter().enumerate() {
-            for element in domain.element.children("hydra:attestable") {
+            let declared = domain.element.children("hydra:attestable");
+            let declared =
+                declared.map(|element| anyhow::Ok((element, context.target(index, element)?)));
+            let data =
+                context.data_targets(index)?.into_iter().map(|target| Ok((domain.element, target)));
+            for found in declared.chain(data) {
+                let (element, new) = found?;
                 ensure!(
                     index != self.attest,
                     element.error("attest holds the key, and is no target")
@@ -94,10 +101,9 @@ impl<'a> Plan<'a> {
                     self.targets.len() < MAX_REGIONS,
                     element.error("over 128 attestable regions")
                 );
-                let new = context.target(index, element)?;
                 for old in &self.targets {
                     ensure!(
-                        (old.domain, old.name) != (index, new.name),
+                        (old.domain, &old.name) != (index, &new.name),
                         element
                             .error(format!("this domain already has a region named {}", new.name))
                     );
@@ -137,6 +143,22 @@ impl<'a> Plan<'a> {
             initial_pages,
         });
         self.children.push(Supervised { domain, id: id as u8, passive, restart });
+        Ok(())
+    }
+
+    /// The Microkit tool refuses this too, but names no line.
+    fn check_maps(&self, system: &System, domain: usize) -> Result<()> {
+        let Program { code, data, .. } = &self.programs[domain];
+        for map in system.domains[domain].element.children("map") {
+            let region = map.get("mr").and_then(|name| system.region(name));
+            let (start, size) =
+                (map.number("vaddr")?, region.map_or(Ok(1), |r| r.number_or("size", 1))?);
+            let is_clear = code.iter().chain(data).all(|page| page.wrapping_sub(start) >= size);
+            ensure!(
+                is_clear,
+                map.error("this overlaps the domain's program; give it another vaddr")
+            );
+        }
         Ok(())
     }
 

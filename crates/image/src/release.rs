@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use hydra_files::Reference;
-use hydra_identity::Record;
 use hydra_manifest::{Labels, List, Profile, Supervision, Targets};
-use zerocopy::{FromZeros, Immutable, IntoBytes};
+use zerocopy::FromZeros;
 
-use crate::board::{Board, Boot};
-use crate::capdl::{self, Image, Move};
-use crate::editor::Editor;
+use crate::board::Board;
+use crate::capdl::Image;
+use crate::editor::{Editor, TOO_MANY_PARTS};
+use crate::fills::Fills;
 use crate::plan::Plan;
 use crate::sdk::Sdk;
 use crate::system::{Fill, System};
@@ -50,63 +50,25 @@ pub struct Release {
     reference: Reference,
 }
 
-/// The domain and address of each `hydra:fill` region.
-struct Fills(Vec<(String, u64)>);
-
-impl Fills {
-    fn write(
-        &self,
-        image: &mut Image,
-        fill: Fill,
-        value: &(impl IntoBytes + Immutable),
-    ) -> Result<()> {
-        let (domain, address) = &self.0[fill as usize];
-        image.write(domain, *address, value.as_bytes())
-    }
-
-    /// The finished image, whose loader moves each record of the identity to its readers' page.
-    fn take_identity(
-        &self,
-        image: &Image,
-        Boot { image: address, identity, .. }: &Boot,
-    ) -> Result<Vec<u8>> {
-        let size = size_of::<Record>();
-        let used = capdl::footprint(image.bytes(), *address).context("the image has no table")?;
-        let clash = used
-            .iter()
-            .find(|used| used.start < identity + 2 * size as u64 && *identity < used.end);
-        if let Some(used) = clash {
-            bail!(
-                "board.toml: boot.identity lies in {:#x}..{:#x}, which the image uses; move it",
-                used.start,
-                used.end
-            );
-        }
-        let mut moves = Vec::new();
-        for (from, fill) in (*identity..).step_by(size).zip([Fill::Secret, Fill::Network]) {
-            let (domain, page) = &self.0[fill as usize];
-            let to = image.physical(domain, *page)?.context("a filled page is not in the image")?;
-            moves.push(Move { from, to, size });
-        }
-        capdl::with_moves(image.bytes(), *address, &moves).context("the image has no table")
-    }
-}
-
 impl Release {
     /// Runs the Microkit tool, and adds what a system description cannot say.
     pub fn build(inputs: &Inputs) -> Result<Self> {
+        Self::from_text(
+            &hydra_files::read_text(&inputs.system, "name a description like system.xml")?,
+            inputs,
+        )
+    }
+
+    /// The same, with this text in place of the description's.
+    pub(crate) fn from_text(text: &str, inputs: &Inputs) -> Result<Self> {
         let board = Board::load(&inputs.board)?;
         let profile = inputs.profile.as_ref().unwrap_or(&board.profile);
         let profile = Profile::named(profile).with_context(|| {
             format!("profile {profile:?} is unknown; use research or production")
         })?;
-        let text = hydra_files::read_text(&inputs.system, "name a description like system.xml")?;
-        let document = System::parse_xml(&text, &inputs.system)?;
+        let document = System::parse_xml(text, &inputs.system)?;
         let system = System::new(&document, &inputs.system)?;
-        let fills = Fill::ALL.into_iter().map(|(fill, ..)| {
-            system.reader_of(fill).map(|(reader, at)| (system.domains[reader].name.to_owned(), at))
-        });
-        let fills = Fills(fills.collect::<Result<_>>()?);
+        let fills = Fills::find(&system)?;
 
         let beside = std::path::absolute(&inputs.system)?.with_file_name("");
         let folders = [&beside].into_iter().chain(&inputs.search_path);
@@ -117,24 +79,34 @@ impl Release {
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let scratch: &Path = scratch.path();
         let stock = expand::expand(&system, &plan, &board, &profile, scratch)?;
-        let output = sdk.run(&stock, &inputs.system, &search_path, scratch)?;
+        let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
+        let output = output.map_err(|error| system.blame_size(error))?;
 
         let mut editor = Editor { image: Image::open(&output.image, &output.json)?, system, plan };
-        editor.open_code_windows()?;
+        editor.open_program_windows()?;
         editor.take_back_rights()?;
         let children = editor.prepare_restarts()?;
-        let locks = editor.prepare_locks()?;
-        editor.image.commit()?;
+        let locks = editor.prepare_locks().map_err(|error| editor.system.blame_size(error))?;
+        let kept = editor.kept_in_restarts()?;
+        editor.image.commit().map_err(|error| editor.system.blame_size(error))?;
+        fills.write(
+            &mut editor.image,
+            Fill::Supervision,
+            &Supervision { children, locks, kept },
+        )?;
+        fills.write(&mut editor.image, Fill::Hardware, &board.hardware())?;
+        // The release's name, which goes here in the end, covers the profile too.
+        fills.write(&mut editor.image, Fill::Targets, &profile)?;
 
         let reference = editor.reference()?;
         let layout = editor.layout(&reference)?;
-        let targets = Targets { release: reference.release(), profile, regions: locks.regions };
+        let holes = List::new(&reference.holes()).context(TOO_MANY_PARTS)?;
+        let targets =
+            Targets { release: reference.release(), profile, regions: locks.regions, holes };
         let mut image = editor.image;
         fills.write(&mut image, Fill::Targets, &targets)?;
-        fills.write(&mut image, Fill::Supervision, &Supervision { children, locks })?;
-        fills.write(&mut image, Fill::Hardware, &board.hardware())?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
-        Ok(Self { image: fills.take_identity(&image, &board.boot)?, board, layout, reference })
+        Ok(Self { image: fills.finish(&image, &board.boot, &reference)?, board, layout, reference })
     }
 
     /// What the attestable regions of this release hold.

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use hydra_identity::Record;
 use hydra_manifest::{Hardware, Labels, Supervision, Targets};
 use roxmltree::{Document, Node};
@@ -13,6 +13,8 @@ pub const NAMESPACE: &str = "urn:hydra:system:1";
 
 /// Microkit's default.
 const STACK_SIZE: u64 = 0x2000;
+
+const LEAST_BUDGET: u64 = 20;
 
 /// What a `hydra:fill` region holds.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -46,8 +48,7 @@ pub struct Element<'a> {
 
 impl<'a> Element<'a> {
     pub fn error(self, problem: impl std::fmt::Display) -> Error {
-        let line = self.node.document().text_pos_at(self.node.range().start).row;
-        anyhow!("{}:{line}: {problem}", self.path.display())
+        anyhow!("{}:{}: {problem}", self.path.display(), self.line())
     }
 
     pub fn is(self, name: &str) -> bool {
@@ -60,6 +61,25 @@ impl<'a> Element<'a> {
 
     pub fn children(self, name: &'a str) -> impl Iterator<Item = Self> {
         self.node.children().map(move |node| Self { node, ..self }).filter(move |e| e.is(name))
+    }
+
+    pub fn parent(self) -> Self {
+        Self { node: self.node.parent().unwrap_or(self.node), ..self }
+    }
+
+    pub fn line(self) -> u32 {
+        self.node.document().text_pos_at(self.node.range().start).row
+    }
+
+    /// A number, or `default` if it is absent.
+    pub fn number_or(self, attribute: &str, default: u64) -> Result<u64> {
+        self.get(attribute).map_or(Ok(default), |_| self.number(attribute))
+    }
+
+    /// A domain's or a virtual machine's budget and period, in microseconds.
+    pub fn budget(self) -> Result<(u64, u64)> {
+        let budget = self.number_or("budget", 1000)?;
+        Ok((budget, self.number_or("period", budget)?))
     }
 
     pub fn descendants(self) -> impl Iterator<Item = Self> {
@@ -133,15 +153,32 @@ impl<'a> System<'a> {
             let image = element.children("program_image").next();
             let image =
                 image.ok_or_else(|| element.error("this domain needs a <program_image>"))?;
-            let stack_size = element.get("stack_size").map(|_| element.number("stack_size"));
+            // The Microkit tool lets a smaller one through, and the image then hangs.
+            ensure!(
+                element.budget()?.0 >= LEAST_BUDGET,
+                element.error("seL4 takes no budget under 20 µs; raise it")
+            );
             domains.push(Domain {
                 element,
                 name: element.name("name")?,
                 program: image.text("path")?,
-                stack_size: stack_size.transpose()?.unwrap_or(STACK_SIZE),
+                stack_size: element.number_or("stack_size", STACK_SIZE)?,
             });
         }
         Ok(Self { root, domains })
+    }
+
+    /// Gives an error about running out of room the line of the largest region.
+    pub fn blame_size(&self, error: Error) -> Error {
+        let text = format!("{error:#}");
+        let sized =
+            self.root.children("memory_region").filter(|region| region.get("phys_addr").is_none());
+        match sized.max_by_key(|region| region.number_or("size", 0).ok()) {
+            Some(largest) if ["page_size=", "allocate", "untyped"].iter().any(|word| text.contains(word)) => {
+                largest.error(format!("the system is too large to boot, and this is its largest region; shrink it. {text}"))
+            }
+            _ => error,
+        }
     }
 
     /// The `<memory_region>` with this name.
@@ -183,7 +220,8 @@ fn check_extensions(element: Element) -> Result<()> {
         (None, "memory_region") => &["fill"],
         (None, "protection_domain") => &["on_locked_write"],
         (None, _) => &[],
-        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes"],
+        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind"],
+        (Some(NAMESPACE), "part") => &["symbol", "section", "kind"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
         (Some(NAMESPACE), "restart") => &[],
         (Some(namespace), name) => {

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use hydra_manifest::Region;
+use hydra_manifest::{Region, Span};
 use hydra_protocol::{Bounds, Cause, Consistency, Extent, PAGE, Query, Status};
 
 use crate::{BATCH, Begin, Call, LockAt, Reply, Row};
@@ -33,6 +33,7 @@ pub trait Port {
 pub struct Run<'a, P> {
     port: &'a mut P,
     regions: &'a [Region],
+    holes: &'a [Span],
     /// The MAC sees only this private copy, so nothing can change under it.
     buffer: &'a mut [Page],
     row: Option<Row>,
@@ -70,9 +71,14 @@ impl<'a, P: Port> Run<'a, P> {
             LockAt::Pivot => query.pivot as usize,
             LockAt::Reach => usize::MAX,
         });
-        let mut run = Self { port, regions, buffer, row, until_freeze, broken: false };
+        let mut run = Self { port, regions, holes: &[], buffer, row, until_freeze, broken: false };
         run.reach(0..0);
         Ok(run)
+    }
+
+    /// Has these bytes read as zeros.
+    pub fn leaving_out(self, holes: &'a [Span]) -> Self {
+        Self { holes, ..self }
     }
 
     /// Tells `written` of each frame written before the freeze that no earlier run was told of.
@@ -136,7 +142,10 @@ impl<'a, P: Port> Run<'a, P> {
             if self.broken {
                 return;
             }
-            let (bytes, base) = (self.buffer[..pages.len()].as_flattened(), page * PAGE);
+            let (bytes, base) = (self.buffer[..pages.len()].as_flattened_mut(), page * PAGE);
+            for hole in Span::within(self.holes, extent.region, base..base + bytes.len()) {
+                bytes[hole].fill(0);
+            }
             sink(&bytes[offsets.start.saturating_sub(base)..bytes.len().min(offsets.end - base)]);
             page = pages.end;
         }

@@ -24,6 +24,9 @@ pub const MAX_FRAMES: usize = 1 << 16;
 /// The most writable mappings of attestable regions.
 pub const MAX_WRITERS: usize = 256;
 
+/// The most runs of bytes that are attested apart from the rest of their pages.
+pub const MAX_SPANS: usize = 256;
+
 /// The fault handler's root slot for its table of frame capabilities.
 pub const FRAME_TABLE_SLOT: u8 = 1;
 
@@ -47,6 +50,18 @@ layouts! {
         pub profile: Profile,
         /// The attestable regions, by number.
         pub regions: List<Region, MAX_REGIONS>,
+        /// Their bytes that may change, and are measured as zeros.
+        pub holes: List<Span, MAX_SPANS>,
+    }
+
+    /// Some bytes of a region, or of a child's state.
+    pub struct Span {
+        /// The region's number, or the child's id.
+        pub of: u8,
+        /// The first byte's offset.
+        pub start: U32,
+        /// The offset after the last.
+        pub end: U32,
     }
 
     /// An attestable region, made of whole frames.
@@ -99,6 +114,8 @@ layouts! {
         pub children: List<Child, MAX_CHILDREN>,
         /// Their attestable memory.
         pub locks: Locks,
+        /// The attested bytes among their data, which a restart leaves alone.
+        pub kept: List<Span, MAX_SPANS>,
     }
 
     /// A supervised domain, and how to start it afresh.
@@ -147,6 +164,20 @@ impl Bounds for Region {
 
     fn frame_size(&self) -> usize {
         self.frame_size.get() as usize
+    }
+}
+
+impl Span {
+    /// The parts of `spans` that lie in these offsets of `of`, counted from the first of them.
+    pub fn within(
+        spans: &[Self],
+        of: usize,
+        offsets: Range<usize>,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let place =
+            move |at: U32| (at.get() as usize).clamp(offsets.start, offsets.end) - offsets.start;
+        let own = spans.iter().filter(move |span| usize::from(span.of) == of);
+        own.map(move |span| place(span.start)..place(span.end)).filter(|part| !part.is_empty())
     }
 }
 

@@ -34,9 +34,11 @@ impl Channel {
         Self(id)
     }
 
-    /// Wakes the other end, without waiting for it.
+    /// Wakes the other end, if the system has one, without waiting for it.
     pub fn notify(self) {
-        syscall::signal(syscall::NOTIFICATION_SLOTS + u64::from(self.0));
+        if syscall::can_notify(self.0) {
+            syscall::signal(syscall::NOTIFICATION_SLOTS + u64::from(self.0));
+        }
     }
 
     /// Lets the interrupt fire again.

@@ -18,6 +18,7 @@ pub use child::{Access, Child, Fault, MappedFrame};
 pub use clock::Clock;
 pub use domain::{Domain, Instance};
 pub use memory::{Mapping, PAGE, Page, Variable, Window};
+pub use syscall::sleep_until_next_period;
 
 /// Turns a panic into a fault, which the domain's parent records.
 #[panic_handler]

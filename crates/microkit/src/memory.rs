@@ -47,10 +47,13 @@ macro_rules! variable {
 /// The region mapped with `setvar_vaddr="NAME_vaddr"` and `setvar_size="NAME_size"`.
 ///
 /// A name can appear once in a program, and evaluating it twice panics, so each region has one
-/// [`Mapping`].
+/// [`Mapping`]. It also panics if the region is not mapped, unless it is marked `optional`.
 #[macro_export]
 macro_rules! mapping {
-    ($name:literal) => {{
+    ($name:literal) => {
+        $crate::mapping!(optional $name).expect("the region is not mapped")
+    };
+    (optional $name:literal) => {{
         static TAKEN: core::sync::atomic::AtomicBool = core::sync::atomic::AtomicBool::new(false);
         assert!(!TAKEN.swap(true, core::sync::atomic::Ordering::Relaxed));
         let address = $crate::variable!(concat!($name, "_vaddr"));
@@ -64,14 +67,12 @@ macro_rules! mapping {
 pub struct Mapping(NonNull<[u8]>);
 
 impl Mapping {
+    /// `None` if the address is zero, as it is when the system description lacks the mapping.
+    ///
     /// # Safety
     /// Whole pages must be mapped there for the life of the domain, and have no other handle.
-    ///
-    /// # Panics
-    /// If the address is zero, as it is when the system description lacks the mapping.
-    pub unsafe fn new(address: u64, size: u64) -> Self {
-        let start = NonNull::new(address as *mut u8).expect("the region is not mapped");
-        Self(NonNull::slice_from_raw_parts(start, size as usize))
+    pub unsafe fn new(address: u64, size: u64) -> Option<Self> {
+        Some(Self(NonNull::slice_from_raw_parts(NonNull::new(address as *mut u8)?, size as usize)))
     }
 
     /// The region as words that other domains may read or write at any time.
@@ -137,6 +138,12 @@ impl Window {
             // SAFETY: Each is one page, and `to` is ours to write.
             unsafe { copy_page(from.as_ptr().cast(), to.as_mut_ptr()) }
         }
+    }
+
+    /// Overwrites page `index`.
+    pub fn write(self, index: usize, page: &Page) {
+        // SAFETY: Each is one page, and atomics may change behind a shared reference.
+        unsafe { copy_page(page.as_ptr(), self.0[index].as_ptr().cast_mut().cast()) }
     }
 
     /// Overwrites page `index` with page `source_index` of `source`.

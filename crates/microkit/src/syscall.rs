@@ -13,6 +13,7 @@ pub const CHILD_TCB_SLOTS: u64 = 202;
 
 const SYS_CALL: i64 = -1;
 const SYS_SEND: i64 = -5;
+const SYS_YIELD: i64 = -11;
 
 /// The words of a message that travel in registers. The rest go in the IPC buffer.
 pub const REGISTER_WORDS: usize = 4;
@@ -27,6 +28,7 @@ struct IpcBuffer {
 
 unsafe extern "C" {
     static __sel4_ipc_buffer: *mut IpcBuffer;
+    static microkit_notifications: u64;
 }
 
 /// A `seL4_MessageInfo_t`.
@@ -56,6 +58,17 @@ pub fn word(index: usize) -> u64 {
 pub fn set_word(index: usize, value: u64) {
     // SAFETY: As in `word`.
     unsafe { (*__sel4_ipc_buffer).words[index] = value }
+}
+
+pub fn can_notify(channel: u8) -> bool {
+    // SAFETY: The Microkit tool sets it, and nothing writes it afterwards.
+    unsafe { microkit_notifications >> channel & 1 == 1 }
+}
+
+/// Gives up what is left of the budget, and so sleeps until the next period.
+pub fn sleep_until_next_period() {
+    // SAFETY: It changes no register and no memory.
+    unsafe { asm!("svc #0", in("x7") SYS_YIELD, options(nostack)) }
 }
 
 pub fn signal(slot: u64) {

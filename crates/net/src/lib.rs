@@ -10,10 +10,11 @@ pub use link::Link;
 
 use core::net::{Ipv4Addr, SocketAddrV4};
 
+use hydra_channel::{Channel, DATAGRAM_BYTES};
 use hydra_events::Event;
 use hydra_identity::{Settings, specified};
 use hydra_protocol::{CHECK_IN_INTERVAL_NS, check_in};
-use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
+
 use smoltcp::iface::{
     Config, Interface, PollIngressSingleResult, SocketHandle, SocketSet, SocketStorage,
 };
@@ -44,14 +45,6 @@ impl Storage<'_> {
     };
 }
 
-/// The rings to and from attest.
-pub struct Service<'a> {
-    /// Towards attest.
-    pub requests: DatagramRing<'a>,
-    /// From attest.
-    pub replies: DatagramRing<'a>,
-}
-
 /// What a poll did, and so whom to wake.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Activity {
@@ -66,7 +59,7 @@ pub struct Activity {
 /// The network stack.
 pub struct Stack<'a> {
     link: Link<'a>,
-    service: Service<'a>,
+    attest: Channel<'a>,
     interface: Interface,
     sockets: SocketSet<'a>,
     udp: SocketHandle,
@@ -85,7 +78,7 @@ impl<'a> Stack<'a> {
         settings: &Settings,
         storage: &'a mut Storage<'a>,
         mut link: Link<'a>,
-        service: Service<'a>,
+        attest: Channel<'a>,
         now_ns: u64,
     ) -> Self {
         let mut config = Config::new(EthernetAddress(settings.mac).into());
@@ -104,7 +97,7 @@ impl<'a> Stack<'a> {
 
         let mut stack = Self {
             link,
-            service,
+            attest,
             interface,
             sockets,
             udp,
@@ -190,7 +183,7 @@ impl<'a> Stack<'a> {
         while let Ok((datagram, from)) = self.sockets.get_mut::<udp::Socket>(self.udp).recv() {
             let IpEndpoint { addr: IpAddress::Ipv4(ip), port } = from.endpoint;
             let label = u64::from(ip.to_bits()) << u16::BITS | u64::from(port);
-            passed |= self.service.requests.push(label, datagram);
+            passed |= self.attest.deliver(label, datagram);
         }
         passed
     }
@@ -200,7 +193,7 @@ impl<'a> Stack<'a> {
         loop {
             let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
             while socket.can_send()
-                && let Some((label, reply)) = self.service.replies.pop(&mut buffer)
+                && let Some((label, reply)) = self.attest.take_reply(&mut buffer)
             {
                 let to =
                     SocketAddrV4::new(Ipv4Addr::from((label >> u16::BITS) as u32), label as u16);

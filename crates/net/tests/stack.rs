@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use hydra_events::Event;
 use hydra_identity::Settings;
-use hydra_net::{Link, Service, Stack, Storage};
+use hydra_net::{Link, Stack, Storage};
 use hydra_ring::{DatagramRing, FrameRing, Ring};
 
 const DEVICE: u8 = 15;
@@ -15,8 +15,8 @@ struct Bench {
     attest: [DatagramRing<'static>; 2],
 }
 
-fn ring<const N: usize>() -> Ring<'static, N> {
-    Ring::new(Vec::leak((0..4096).map(|_| AtomicU64::new(0)).collect()))
+fn memory() -> &'static [AtomicU64] {
+    Vec::from_iter((0..8192).map(|_| AtomicU64::new(0))).leak()
 }
 
 fn mac(host: u8) -> [u8; 6] {
@@ -52,8 +52,9 @@ impl Bench {
             prefix: 24,
             ..zerocopy::FromZeros::new_zeroed()
         };
-        let (wire, attest) = ([ring(), ring()], [ring(), ring()]);
-        let service = Service { requests: attest[0], replies: attest[1] };
+        let (wire, shared) = ([memory(), memory()].map(Ring::new), [memory(), memory()]);
+        let (service, attest) =
+            (hydra_channel::Channel::new(shared[0], shared[1]), shared.map(Ring::new));
         let storage = Box::leak(Box::new(Storage::EMPTY));
         let mut stack = Stack::new(&settings, storage, Link::new(wire[0], wire[1]), service, 0);
         assert_eq!(stack.poll(0).event, Some(Event::Listening("10.0.0.15:7878".parse().unwrap())));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hydra_attest::{Attester, Buffer, nodes_for};
 use hydra_boot_id::{Record, Salt, Sector};
 use hydra_files::Reference;
-use hydra_manifest::{Profile, Targets};
+use hydra_manifest::{List, Profile, Targets};
 use hydra_protocol::{Datagram, DeviceKey};
 use hydra_tree::Node;
 
@@ -35,8 +35,10 @@ impl Device {
         mut counter: [Sector; 2],
     ) -> Self {
         let model = Model::new(reference.clone());
+        let holes =
+            List::new(&reference.holes()).expect("an image has room for a reference's holes");
         let targets =
-            Targets { release: reference.release(), profile, regions: model.locks.regions };
+            Targets { release: reference.release(), profile, regions: model.locks.regions, holes };
         let nodes = vec![Node::default(); nodes_for(targets.regions.items())];
         let attester = Attester::new(&key, hydra_boot_id::next(&mut counter, None), targets, nodes);
         Self { key, reference, profile, counter, attester, model }

@@ -35,6 +35,7 @@ pub fn example_reference(table_pages: usize) -> Reference {
         writes_expected: false,
         symbols: Vec::new(),
         bytes,
+        ..Region::default()
     });
     Reference::new([(0, "workload".into())].into(), regions.into())
 }
@@ -62,6 +63,7 @@ pub fn enrol(
         address: Some(address.into()),
         key: "simulator.key".into(),
         reference: "reference.bin".into(),
+        data: Default::default(),
     };
     let key = key::load_or_create(&folder.join(&device.key))?;
     reference.save(&folder.join(&device.reference))?;

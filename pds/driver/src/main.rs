@@ -30,7 +30,8 @@ struct Driver {
 
 impl Domain for Driver {
     fn init() -> Self {
-        let settings: Option<&Settings> = mapping!("network").into_constant::<Record>().open();
+        let settings: Option<&Settings> =
+            mapping!(optional "network").and_then(|page| page.into_constant::<Record>().open());
         let (boot_id, nic) = board::start(
             mapping!("hardware").into_constant(),
             settings.map(|settings| settings.mac),
@@ -42,7 +43,7 @@ impl Domain for Driver {
             to_send: FrameRing::new(mapping!("to_send").into_shared()),
             buffer: [0; _],
             events: EventRing::new(mapping!("events").into_shared()),
-            // Without an identity, attest says all that there is to say.
+            // Either the application has the card, or attest says that there is no identity.
             said: settings.is_none().then_some(Event::NoNetworkCard),
         };
         driver.follow_link();

@@ -2,8 +2,8 @@
 #![allow(unsafe_code, reason = "maps regions")]
 
 use hydra_locking::Hardware;
-use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Locks};
-use hydra_microkit::{Child, Clock, MappedFrame, Window};
+use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Locks, Span};
+use hydra_microkit::{Child, Clock, MappedFrame, PAGE, Window};
 use hydra_protocol::Bounds;
 use hydra_supervisor::Step;
 
@@ -81,7 +81,7 @@ impl Hardware for Kernel {
 }
 
 /// Does one step of making a crashed child ready to start afresh.
-pub fn reset(Step { child, pages, start }: &Step) {
+pub fn reset(Step { child, pages, start }: &Step, kept: &[Span]) {
     // SAFETY: `hydra-image` maps both windows of each child that it lists.
     let (state, initial) = unsafe {
         (
@@ -90,7 +90,15 @@ pub fn reset(Step { child, pages, start }: &Step) {
         )
     };
     for page in pages.clone() {
-        if page < initial.pages() {
+        let id = child.id.get() as usize;
+        let mut kept = Span::within(kept, id, page * PAGE..(page + 1) * PAGE).peekable();
+        if kept.peek().is_some() {
+            let (mut old, mut new) = ([[0; PAGE]], [[0; PAGE]]);
+            state.read(page, &mut old);
+            initial.read(page, &mut new);
+            kept.for_each(|bytes| new[0][bytes.clone()].copy_from_slice(&old[0][bytes]));
+            state.write(page, &new[0]);
+        } else if page < initial.pages() {
             state.copy_from(page, initial, page);
         } else {
             state.clear(page);

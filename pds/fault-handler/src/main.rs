@@ -7,7 +7,7 @@ mod kernel;
 
 use hydra_events::{Crash, Event, EventRing};
 use hydra_locking::{Call, Group, Ledger, Locker};
-use hydra_manifest::{Locks, MAX_FRAMES, Supervision};
+use hydra_manifest::{Locks, MAX_FRAMES, Span, Supervision};
 use hydra_microkit::{Access, Channel, Child, Clock, Domain, Fault, Message, mapping};
 use hydra_protocol as protocol;
 use hydra_supervisor::Supervisor;
@@ -24,6 +24,7 @@ hydra_microkit::domain!(FaultHandler);
 struct FaultHandler {
     ledger: Ledger<&'static mut [Group]>,
     locks: &'static Locks,
+    kept: &'static [Span],
     kernel: Kernel,
     supervisor: Supervisor<'static>,
     events: EventRing<'static>,
@@ -36,11 +37,12 @@ impl Domain for FaultHandler {
     fn init() -> Self {
         static GROUPS: ConstStaticCell<[Group; Group::count(MAX_FRAMES)]> =
             ConstStaticCell::new([Group::NEW; _]);
-        let Supervision { children, locks } = mapping!("supervision").into_constant();
+        let Supervision { children, locks, kept } = mapping!("supervision").into_constant();
         let frames = locks.regions.items().last().map_or(0, |region| region.frames().end);
         Self {
             ledger: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
             locks,
+            kept: kept.items(),
             kernel: Kernel::new(locks, mapping!("snapshot").into_window()),
             supervisor: Supervisor::new(children.items()),
             events: EventRing::new(mapping!("events").into_shared()),
@@ -105,7 +107,7 @@ impl FaultHandler {
 
     fn advance_restarts(&mut self) {
         if let Some(step) = self.supervisor.step(self.clock.now_ns()) {
-            kernel::reset(&step);
+            kernel::reset(&step, self.kept);
             if step.start {
                 self.locker().restarted(step.child.id.get() as u8);
             }

@@ -1,11 +1,11 @@
-//! The network stack. It is untrusted: taking it over denies service and nothing more.
+//! The network stack. It is untrusted: taking it over denies attest and nothing more.
 #![no_std]
 #![no_main]
 
 use hydra_events::EventRing;
 use hydra_identity::Record;
 use hydra_microkit::{Channel, Clock, Domain, mapping};
-use hydra_net::{Link, Service, Stack, Storage};
+use hydra_net::{Link, Stack, Storage};
 use hydra_ring::Ring;
 use static_cell::StaticCell;
 
@@ -29,14 +29,14 @@ impl Domain for Net {
             Ring::new(mapping!("received").into_shared()),
             Ring::new(mapping!("to_send").into_shared()),
         );
-        let service = Service {
-            requests: Ring::new(mapping!("requests").into_shared()),
-            replies: Ring::new(mapping!("replies").into_shared()),
-        };
+        let attest = hydra_channel::Channel::new(
+            mapping!("requests").into_shared(),
+            mapping!("replies").into_shared(),
+        );
         let (settings, clock) =
             (mapping!("network").into_constant::<Record>().open(), Clock::default());
         let stack = settings.map(|settings| {
-            Stack::new(settings, STORAGE.init(Storage::EMPTY), link, service, clock.now_ns())
+            Stack::new(settings, STORAGE.init(Storage::EMPTY), link, attest, clock.now_ns())
         });
         let mut net =
             Self { stack, events: EventRing::new(mapping!("events").into_shared()), clock };

@@ -7,6 +7,7 @@ mod crashes;
 mod deploy;
 mod ethernet;
 mod image;
+mod integrate;
 mod locks;
 mod network;
 mod races;

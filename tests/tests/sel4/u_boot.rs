@@ -1,4 +1,4 @@
-//! Debian's U-Boot runs the release's own scripts, and starts only what the owner's key has signed.
+//! Debian's U-Boot runs the release's own script, and starts only what the owner's key has signed.
 
 use std::fs;
 use std::path::Path;
@@ -63,12 +63,12 @@ impl Factory {
         self.read("release.itb")
     }
 
-    /// Boots from a card with the identity and this one file, by the commands in `script`.
-    fn boot(&self, script: &str, (name, bytes): (&str, &[u8]), ready: &'static str) -> Qemu {
+    /// Boots from a card with the identity and this FIT, by the release's commands.
+    fn boot(&self, fit: &[u8], ready: &'static str) -> Qemu {
         let card = self.0.path().join("card");
-        fs::write(card.join(name), bytes).unwrap();
+        fs::write(card.join("release.itb"), fit).unwrap();
         fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
-        let commands = String::from_utf8(self.read(script)).unwrap().replace('\n', "; ");
+        let commands = String::from_utf8(self.read("verified.cmd")).unwrap().replace('\n', "; ");
         let commands = format!("virtio scan; {commands} echo {REFUSED}");
         run(self.command("fdtput").args([
             "-p",
@@ -119,25 +119,11 @@ fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
-fn the_plain_script_boots_it() {
-    let factory = Factory::new();
-    // In U-Boot 2023.01, `go` waits for ever for a PL011 to drain, so it is given no console.
-    let script = [b"setenv stdout nulldev\n", &factory.read("boot.cmd")[..]].concat();
-    fs::write(factory.0.path().join("boot.cmd"), script).unwrap();
-    assert!(is_trusted(&factory.boot(
-        "boot.cmd",
-        ("loader.img", &factory.read("loader.img")),
-        "HYDRA is ready"
-    )));
-}
-
-#[test]
-#[ignore = "needs seL4 and U-Boot"]
 fn only_the_signed_image_boots() {
     let factory = Factory::new();
     let strangers = factory.sign("stranger.key", &[]);
     let good = factory.sign("owner.key", &["--control-tree", "control.dtb"]);
-    assert!(is_trusted(&factory.boot("verified.cmd", ("release.itb", &good), "HYDRA is ready")));
+    assert!(is_trusted(&factory.boot(&good, "HYDRA is ready")));
 
     run(factory.command("fdtput").args(["-r", "release.itb", "/configurations/release/signature"]));
     let sdk = std::env::var("MICROKIT_SDK").unwrap();
@@ -148,9 +134,9 @@ fn only_the_signed_image_boots() {
         (with_changed(&good, &attest, "notified"), "Bad hash value"),
         (factory.read("release.itb"), "Failed to verify required signature"),
         (strangers, "Failed to verify required signature"),
-        (factory.read("loader.img"), "Wrong Image Format"),
+        (factory.read("loader.img"), "Wrong Image"),
     ] {
-        let console = factory.boot("verified.cmd", ("release.itb", &fit), REFUSED).console();
+        let console = factory.boot(&fit, REFUSED).console();
         assert!(console.contains(why) && !console.contains("Starting kernel"), "{console}");
     }
 }

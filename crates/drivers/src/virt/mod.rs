@@ -25,8 +25,9 @@ pub(crate) const UART: Layout = Layout { data: 0x00, status: 0x18, full: 1 << 5 
 /// Makes this boot's id, and takes the network card if there is an address for it.
 pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
     let dma = Dma::new(mapping!("dma"), hardware.dma.get());
-    let entropy = entropy(mapping!("rng"), &dma);
-    let mut disk = Disk::probe(mapping!("disk"), hardware.counter_sector.get() as usize, &dma);
+    let entropy = mapping!(optional "rng").and_then(|rng| entropy(rng, &dma));
+    let mut disk = mapping!(optional "disk")
+        .and_then(|disk| Disk::probe(disk, hardware.counter_sector.get() as usize, &dma));
     // The card filters nothing, so it need not be told the address.
     (hydra_boot_id::next(&mut disk, entropy), mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)))
 }

@@ -52,11 +52,10 @@ fn split(image: &[u8]) -> Option<(usize, Header, &[Region], &[u8])> {
     Some((start, header, regions, data))
 }
 
-/// The physical memory that an image takes and fills, when it runs at `address`.
-pub fn footprint(image: &[u8], address: u64) -> Option<Vec<Range<u64>>> {
-    let (_, _, regions, _) = split(image)?;
-    let filled = regions.iter().map(|r| r.physical.get()..r.physical.get() + r.size.get());
-    Some(filled.chain(Some(address..address + (image.len() + PAGE) as u64)).collect())
+/// The physical memory that an image fills, and the `place` that it takes itself.
+pub fn footprint(image: &[u8], place: Range<u64>) -> Vec<Range<u64>> {
+    let regions = split(image).into_iter().flat_map(|(_, _, regions, _)| regions);
+    regions.map(|r| r.physical.get()..r.physical.get() + r.size.get()).chain([place]).collect()
 }
 
 /// The image with more entries in its table, which make the moves and then wipe their sources.

@@ -16,8 +16,13 @@ impl Release {
     pub fn write(&self, folder: &Path) -> Result<()> {
         make_folder(folder)?;
         let Boot { image, fit, disk, .. } = &self.board.boot;
-        let plain = format!("load {disk} {image:#x} loader.img && go {image:#x}");
-        let verified = format!("load {disk} {fit:#x} release.itb && bootm {fit:#x}#release");
+        // It must not start with any other bytes where its calibration should be.
+        let own = self.reference().placed_file().map_or(String::new(), |(name, size)| {
+            let at = self.board.boot.data();
+            format!("load {disk} {at:#x} {name} {size:#x} && itest $filesize == {size:#x} && ")
+        });
+        let plain = format!("{own}load {disk} {image:#x} loader.img && go {image:#x}");
+        let verified = format!("{own}load {disk} {fit:#x} release.itb && bootm {fit:#x}#release");
         for (name, bytes) in [
             ("loader.img", &self.image),
             ("layout.json", &serde_json::to_vec(&self.layout)?),
@@ -42,6 +47,7 @@ impl Release {
             address: identity.address_with(&settings),
             key: "device.key".into(),
             reference: "reference.bin".into(),
+            data: Default::default(),
         };
         identity::write(folder, &file, &settings, &key::load_or_create(&folder.join(&file.key))?)?;
         let counter = folder.join("counter.img");

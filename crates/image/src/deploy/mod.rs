@@ -1,6 +1,7 @@
 //! From a release to devices: its files, their identities, their counters and its signature.
 
 mod counter;
+mod data;
 mod folder;
 mod identity;
 mod provision;

@@ -11,6 +11,7 @@ use hydra_identity::{Settings, specified};
 use hydra_protocol::{DeviceKey, Platform};
 use sha2::Sha256;
 
+use super::data::OwnData;
 use super::folder::make_folder;
 use super::identity::{self, Identity, MacAddress};
 
@@ -37,7 +38,7 @@ pub enum Outcome {
     Unchanged,
     /// Its files have changed.
     Changed {
-        /// Whether the board needs the new `identity.bin`.
+        /// Whether the board needs the new `identity.bin`, or the new file of its own bytes.
         identity: bool,
     },
 }
@@ -52,6 +53,8 @@ pub struct Provisioning {
     pub fleet_secret: Option<DeviceKey>,
     /// Whether a device that exists may get other settings or another release.
     pub update: bool,
+    /// A file for each per-device part, by name. `{id}` in a path stands for the device's.
+    pub data: Vec<(String, String)>,
     /// Whether it gets a new key.
     pub rotation: Rotation,
 }
@@ -80,19 +83,28 @@ impl Provisioning {
         let (mut new, mut planned) = (Fleet::new(), Vec::new());
         for (place, identity) in identities {
             let name = identity.id.to_string().to_lowercase();
-            let device = self.plan(identity, old.get(&name), &shared).context(place.clone())?;
+            let folder = self.out.join(identity.id.to_string());
+            let own = OwnData::gather(
+                &reference,
+                &self.data,
+                &folder,
+                old.get(&name).map(|old| &old.file),
+            );
+            let own = own.context(place.clone())?;
+            let device =
+                self.plan(identity, old.get(&name), &shared, &own).context(place.clone())?;
             ensure!(
                 new.insert(name.clone(), device.clone()).is_none(),
                 "{place}: the id {} is given twice",
                 identity.id
             );
-            planned.push((place, name, device));
+            planned.push((place, name, device, own));
         }
         let mut owners: HashMap<String, &str> = HashMap::new();
         for (_, device) in old.iter().filter(|(name, _)| !new.contains_key(*name)) {
             owners.extend(device.claims().map(|claim| (claim, device.settings.id())));
         }
-        for (place, _, device) in &planned {
+        for (place, _, device, _) in &planned {
             for claim in device.claims() {
                 if let Some(owner) = owners.insert(claim.clone(), device.settings.id()) {
                     bail!("{place}: {owner} has {claim} already; give each device its own");
@@ -103,10 +115,19 @@ impl Provisioning {
         if Reference::load(&self.out.join(&shared)).is_err() {
             reference.save(&self.out.join(&shared))?;
         }
-        planned.iter().map(|(_, name, device)| self.write(device, old.get(name))).collect()
+        planned
+            .iter()
+            .map(|(_, name, device, own)| self.write(device, old.get(name), own))
+            .collect()
     }
 
-    fn plan(&self, identity: &Identity, old: Option<&Device>, reference: &Path) -> Result<Device> {
+    fn plan(
+        &self,
+        identity: &Identity,
+        old: Option<&Device>,
+        reference: &Path,
+        own: &OwnData,
+    ) -> Result<Device> {
         let id = identity.id.to_string();
         let mut settings =
             identity.applied_to(old.map_or(identity.default_settings(), |old| old.settings))?;
@@ -120,6 +141,7 @@ impl Provisioning {
             address: identity.address.clone().or(kept).or(identity.address_with(&settings)),
             key: old.map_or("device.key".into(), |old| old.file.key.clone()),
             reference: Path::new("..").join(reference),
+            data: own.names(),
         };
         if let Some(old) = old {
             ensure!(
@@ -129,7 +151,7 @@ impl Provisioning {
             );
             ensure!(
                 self.update || (old.settings, &old.file) == (settings, &file),
-                "{id} exists, with other settings or another release; choose another id, or use --update"
+                "{id} exists, with other settings, data or release; choose another id, or use --update"
             );
         }
         let generation = match self.rotation {
@@ -147,7 +169,7 @@ impl Provisioning {
         Ok(Device { file, settings })
     }
 
-    fn write(&self, device: &Device, old: Option<&Device>) -> Result<Outcome> {
+    fn write(&self, device: &Device, old: Option<&Device>, own: &OwnData) -> Result<Outcome> {
         if old == Some(device) {
             return Ok(Outcome::Unchanged);
         }
@@ -160,9 +182,10 @@ impl Provisioning {
             Some(secret) => key::load_or_save(&path, &derive(secret, &device.settings))?,
             None => key::load_or_create(&path)?,
         };
+        let new_data = own.write(&folder)?;
         identity::write(&folder, &device.file, &device.settings, &key)?;
         Ok(old.map_or(Outcome::Made, |old| Outcome::Changed {
-            identity: old.settings != device.settings,
+            identity: new_data || old.settings != device.settings,
         }))
     }
 
@@ -174,7 +197,9 @@ impl Provisioning {
                 continue;
             }
             let mut file = DeviceFile::load(&folder.join("device.toml"))?;
-            for path in [&mut file.key, &mut file.reference] {
+            for path in
+                [&mut file.key, &mut file.reference].into_iter().chain(file.data.values_mut())
+            {
                 *path = path.strip_prefix(&folder).map_or(path.clone(), Into::into);
             }
             let mut settings = identity::read_settings(&folder)?;

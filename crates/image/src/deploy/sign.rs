@@ -10,6 +10,8 @@ use hydra_files::Visibility;
 
 use crate::board::Board;
 
+const HEADER: u64 = 4096;
+
 /// What to sign, and with what.
 #[derive(Args)]
 pub struct Signing {
@@ -27,14 +29,11 @@ pub struct Signing {
 impl Signing {
     /// Signs, and returns the FIT's path.
     pub fn run(&self) -> Result<PathBuf> {
-        let address = Board::load(&self.release)?.boot.image;
+        let address = Board::load(&self.release)?.boot.image - HEADER;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
-        let mut inputs = vec![
-            ("loader.img", self.release.join("loader.img")),
-            ("empty.dtb", self.release.join("empty.dtb")),
-            ("hydra.key", self.key.clone()),
-        ];
+        let mut inputs =
+            vec![("empty.dtb", self.release.join("empty.dtb")), ("hydra.key", self.key.clone())];
         let mut command = Command::new("mkimage");
         command.current_dir(&scratch).args(["-f", "release.its", "-k", "."]);
         if let Some(tree) = &self.control_tree {
@@ -49,6 +48,12 @@ impl Signing {
                 path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
             std::os::unix::fs::symlink(target, scratch.path().join(name))?;
         }
+        let image = hydra_files::read(
+            &self.release.join("loader.img"),
+            2 << 30,
+            "name a release's folder",
+        )?;
+        fs::write(scratch.path().join("loader.img"), as_linux(&image, address))?;
         fs::write(scratch.path().join("release.its"), source(address))?;
 
         let output = command.arg("release.itb").output();
@@ -71,8 +76,20 @@ impl Signing {
     }
 }
 
+/// U-Boot starts Linux with DMA stopped and the caches off, which suits Microkit's loader. But its
+/// later versions want Linux's header, so that goes in a page in front, and jumps over it.
+fn as_linux(image: &[u8], address: u64) -> Vec<u8> {
+    const JUMP: u64 = 0x1400_0000 | (HEADER / 4);
+    const PLACE_ANYWHERE: u64 = 1 << 3;
+    const MAGIC: u64 = u64::from_le_bytes(*b"ARM\x64\0\0\0\0");
+    let words =
+        [JUMP, address % (2 << 20), HEADER + image.len() as u64, PLACE_ANYWHERE, 0, 0, 0, MAGIC];
+    let mut header = words.map(u64::to_le_bytes).concat();
+    header.resize(HEADER as usize, 0);
+    [&header, image].concat()
+}
+
 /// The signature is on the configuration, so that no signed part can be paired with another.
-/// U-Boot's way of starting Linux suits Microkit's loader.
 fn source(address: u64) -> String {
     format!(
         r#"/dts-v1/;

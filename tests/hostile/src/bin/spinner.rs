@@ -11,12 +11,10 @@ struct Spinner;
 impl Domain for Spinner {
     fn init() -> Self {
         let _ = (mapping!("config"), mapping!("tables"));
-        Self
-    }
-
-    fn notified(&mut self, _timer: Channel) {
         loop {
             core::hint::spin_loop();
         }
     }
+
+    fn notified(&mut self, _timer: Channel) {}
 }

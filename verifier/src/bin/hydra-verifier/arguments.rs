@@ -36,7 +36,7 @@ impl Target {
     pub fn load(&self) -> Result<Device, Error> {
         let mut file = DeviceFile::load(&self.device)?;
         file.address = self.address.clone().or(file.address);
-        let device = Device::from_file(&file)?;
+        let device = Device::from_file(&file, &self.device)?;
         if key::is_exposed(&file.key) {
             eprintln!("warning: others can read {}; run chmod 600 on it", file.key.display());
         }

@@ -1,7 +1,8 @@
 //! An attestation in the user's terms. This is the JSON output, field for field.
 
+use hydra_files::Unmeasured;
 use hydra_protocol::{Consistency, Fault, Health, Platform};
-use hydra_verifier::{Attestation, Device, Finding, Pages, Verdict};
+use hydra_verifier::{Attestation, Device, Finding, Pages, Verdict, select};
 use serde::Serialize;
 
 use crate::explain::{advice, reason};
@@ -20,6 +21,7 @@ pub struct Summary {
     pub bytes: u64,
     pub device_time_ns: Option<u64>,
     pub regions: Vec<Selected>,
+    pub not_measured: Vec<Unmeasured>,
     pub consistency: Option<Guarantee>,
     pub digest_age_ns: Option<u64>,
     pub differences: Vec<Pages>,
@@ -93,6 +95,7 @@ impl Summary {
             bytes: report.map_or(0, |report| report.bytes.get()),
             device_time_ns: report.map(|report| report.device_time_ns.get()),
             regions: selected.collect(),
+            not_measured: select::left_out(&device.reference, query.selection),
             consistency: attestation.consistency().map(Guarantee::from),
             digest_age_ns: query.incremental.and(report.map(|report| report.digest_age_ns.get())),
             differences: attestation.differences.clone(),

@@ -1,7 +1,9 @@
 //! A summary for a person to read.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
+use hydra_files::Unmeasured;
 use hydra_protocol::PAGE;
 use hydra_verifier::{Pages, Platform};
 
@@ -46,6 +48,11 @@ fn render(summary: &Summary) -> String {
             row("", format!("{name:<16} {:#x}..{:#x}", selected.start, selected.end));
         }
     }
+    if summary.device_time_ns.is_some() {
+        for (index, line) in left_out(&summary.not_measured).into_iter().enumerate() {
+            row(if index == 0 { "left out" } else { "" }, line);
+        }
+    }
     if let Some(guarantee) = &summary.consistency {
         row("lock", format!("{}: {}", summary.lock, promise(guarantee)));
     }
@@ -64,6 +71,16 @@ fn render(summary: &Summary) -> String {
     // Names come from a file, and must not be able to steer the terminal.
     let printable = |line: &String| line.replace(char::is_control, "\u{fffd}");
     lines.iter().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// A line for each list of things, with the domains that have that list.
+fn left_out(unmeasured: &[Unmeasured]) -> Vec<String> {
+    let mut domains = BTreeMap::<String, Vec<&str>>::new();
+    for own in unmeasured.chunk_by(|a, b| a.pd == b.pd) {
+        let what: Vec<_> = own.iter().map(|item| item.what.as_str()).collect();
+        domains.entry(what.join(", ")).or_default().push(&own[0].pd);
+    }
+    domains.into_iter().map(|(what, domains)| format!("{what} of {}", domains.join(", "))).collect()
 }
 
 fn promise(guarantee: &Guarantee) -> String {

@@ -1,10 +1,12 @@
-//! `build`.
+//! `build` and `integrate`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use hydra_files::Visibility;
 use hydra_image::deploy::Identity;
+use hydra_image::integrate::{Integrated, Integration};
 use hydra_image::{Inputs, Release};
 
 #[derive(Args)]
@@ -25,11 +27,29 @@ impl Build {
             Some(_) => release.write_device(&self.identity, &self.out)?,
             None => release.write(&self.out)?,
         }
-        let (image, reference) = (self.out.join("loader.img"), release.reference());
-        println!("{}: release {}", image.display(), hex::encode(reference.release()));
-        for region in reference.regions() {
-            println!("  {:<20} {:#x}..{:#x}", region.to_string(), region.start, region.end);
-        }
+        describe(&release, &self.out);
         Ok(())
+    }
+}
+
+pub fn integrate(integration: &Integration, out: &Path) -> Result<()> {
+    let Integrated { release, description, changes } = integration.run()?;
+    release.write(out)?;
+    let path = out.join("integrated.xml");
+    hydra_files::replace(&path, description.as_bytes(), Visibility::Public)?;
+    println!("{}: your system, with these changes", path.display());
+    changes.iter().for_each(|change| println!("  {change}"));
+    describe(&release, out);
+    Ok(())
+}
+
+fn describe(release: &Release, out: &Path) {
+    let (image, reference) = (out.join("loader.img"), release.reference());
+    println!("{}: release {}", image.display(), hex::encode(reference.release()));
+    for region in reference.regions() {
+        println!("  {:<20} {:#x}..{:#x}", region.to_string(), region.start, region.end);
+    }
+    for part in reference.parts() {
+        println!("  {} is per-device, with {} bytes", part.name, part.size());
     }
 }

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use hydra_image::deploy::{Signing, write_counter};
+use hydra_image::integrate::Integration;
 
 /// Builds HYDRA releases, and makes devices of them.
 #[derive(Parser)]
@@ -16,6 +17,14 @@ use hydra_image::deploy::{Signing, write_counter};
 enum Command {
     /// Build a release: a bootable image without a key, and its reference
     Build(build::Build),
+    /// Build a release from your own Microkit system, by adding HYDRA to it
+    Integrate {
+        #[command(flatten)]
+        integration: Integration,
+        /// Where to write
+        #[arg(long, value_name = "FOLDER")]
+        out: PathBuf,
+    },
     /// Make identities and device files, one at a time or from a CSV file
     Provision(provision::Provision),
     /// Start a boot counter on a card. Do this after every re-imaging
@@ -42,6 +51,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Build(build) => build.run()?,
+        Command::Integrate { integration, out } => build::integrate(&integration, &out)?,
         Command::Provision(provision) => provision.run()?,
         Command::Counter { release, card } => {
             write_counter(&release, &card)?;

@@ -24,6 +24,9 @@ pub struct Provision {
     /// Derive keys from the 64 hex digits in this file [default: random keys]
     #[arg(long, value_name = "FILE")]
     fleet_secret: Option<PathBuf>,
+    /// The file with a per-device part's bytes. {id} in FILE stands for the device's id
+    #[arg(long, value_name = "PART=FILE", value_parser = pair)]
+    data: Vec<(String, String)>,
     /// Let devices that exist take these settings and this release. Their keys stay
     #[arg(long)]
     update: bool,
@@ -44,6 +47,7 @@ impl Provision {
             out: self.out,
             fleet_secret: self.fleet_secret.as_deref().map(key::load).transpose()?,
             update: self.update,
+            data: self.data,
             rotation: self
                 .rotate
                 .map_or(Rotation::Keep, |to| to.map_or(Rotation::Next, Rotation::To)),
@@ -54,7 +58,7 @@ impl Provision {
                 Outcome::Unchanged => "exists already; unchanged",
                 Outcome::Changed { identity: false } => "device.toml changed",
                 Outcome::Changed { identity: true } => {
-                    "changed; copy its new identity.bin to the board"
+                    "changed; copy its identity.bin and any data-*.bin to the board"
                 }
             };
             println!("{}: {outcome}", provisioning.out.join(identity.id.to_string()).display());
@@ -73,4 +77,10 @@ impl Provision {
         let place = |line: u64| format!("{}: line {line}", path.display());
         rows.iter().map(|row| Ok((place(row.line), Identity::from_row(row)?))).collect()
     }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (part, file) =
+        text.split_once('=').ok_or("write PART=FILE, as in pump/trim=trim/{id}.bin")?;
+    Ok((part.trim().into(), file.into()))
 }

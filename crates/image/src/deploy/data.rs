@@ -1,0 +1,69 @@
+//! A device's own bytes, as files in its folder.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hydra_files::{DeviceFile, Part, Reference, Visibility};
+use sha2::{Digest, Sha256};
+
+pub struct OwnData {
+    parts: Vec<(Part, Vec<u8>)>,
+    placed_file: Option<String>,
+}
+
+impl OwnData {
+    /// Reads each part from the file that is `given` for it, or else from the one that it had.
+    pub fn gather(
+        reference: &Reference,
+        given: &[(String, String)],
+        folder: &Path,
+        old: Option<&DeviceFile>,
+    ) -> Result<Self> {
+        let known: Vec<_> = reference.parts().map(|part| part.name.as_str()).collect();
+        for (name, _) in given {
+            ensure!(
+                known.contains(&name.as_str()),
+                "the release has no per-device part {name}; it has {known:?}"
+            );
+        }
+        let id = folder.file_name().unwrap_or_default().to_string_lossy();
+        let read = |part: &Part| {
+            let new = given
+                .iter()
+                .rfind(|(name, _)| *name == part.name)
+                .map(|(_, file)| file.replace("{id}", &id).into());
+            let path = new.or_else(|| Some(folder.join(old?.data.get(&part.name)?)));
+            let path = path.with_context(|| {
+                format!("it needs its own bytes; add --data {}=FILE", part.name)
+            })?;
+            Ok((part.clone(), part.read(&path)?))
+        };
+        let parts = reference.parts().map(read).collect::<Result<_>>()?;
+        Ok(Self { parts, placed_file: reference.placed_file().map(|(name, _)| name) })
+    }
+
+    /// Each part's file. It is named for its bytes, so an update overwrites none.
+    pub fn names(&self) -> BTreeMap<String, PathBuf> {
+        self.parts.iter().map(|(part, bytes)| (part.name.clone(), name_for(bytes))).collect()
+    }
+
+    /// Writes those, and the file for the card. Returns whether that has changed.
+    pub fn write(&self, folder: &Path) -> Result<bool> {
+        for (_, bytes) in &self.parts {
+            hydra_files::replace(&folder.join(name_for(bytes)), bytes, Visibility::Public)?;
+        }
+        let Some(path) = self.placed_file.as_ref().map(|name| folder.join(name)) else {
+            return Ok(false);
+        };
+        let placed = self.parts.iter().filter(|(part, _)| part.placed);
+        let bytes: Vec<u8> = placed.flat_map(|(_, bytes)| bytes).copied().collect();
+        let changed = std::fs::read(&path).ok().is_none_or(|old| old != bytes);
+        hydra_files::replace(&path, &bytes, Visibility::Public)?;
+        Ok(changed)
+    }
+}
+
+fn name_for(bytes: &[u8]) -> PathBuf {
+    format!("part-{}.bin", hex::encode(&Sha256::digest(bytes)[..8])).into()
+}

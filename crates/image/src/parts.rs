@@ -1,0 +1,117 @@
+//! A program's sections and symbols, each declared fixed, per-device or mutable.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use crate::Program;
+use crate::system::Element;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Fixed,
+    /// `placed` is as in [`hydra_files::Part`].
+    PerDevice {
+        placed: bool,
+    },
+    Mutable,
+}
+
+impl Kind {
+    pub fn of(element: Element) -> Result<Self> {
+        match element.get("kind") {
+            None | Some("fixed") => Ok(Self::Fixed),
+            Some("per-device") => Ok(Self::PerDevice { placed: true }),
+            Some("self-loaded") => Ok(Self::PerDevice { placed: false }),
+            Some("mutable") => Ok(Self::Mutable),
+            Some(_) => Err(element.error("`kind` is fixed, per-device, self-loaded or mutable")),
+        }
+    }
+}
+
+/// A `<hydra:part>`.
+#[derive(Clone)]
+pub struct Declared<'a> {
+    pub element: Element<'a>,
+    pub name: &'a str,
+    pub addresses: Range<u64>,
+    pub kind: Kind,
+}
+
+/// A domain's parts, the larger first, so that a symbol overrides its section.
+pub fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'a>>> {
+    let mut parts: Vec<Declared> = Vec::new();
+    for element in domain.children("hydra:part") {
+        let (what, name, list) = match (element.get("symbol"), element.get("section")) {
+            (Some(name), None) => ("symbol", name, &program.symbols),
+            (None, Some(name)) => ("section", name, &program.sections),
+            _ => return Err(element.error("give either symbol=\"NAME\" or section=\"NAME\"")),
+        };
+        let addresses = match list.iter().filter(|found| found.name == name).collect::<Vec<_>>()[..]
+        {
+            [found] => found.start..found.end,
+            [] => {
+                return Err(element.error(format!(
+                    "the program has no {what} {name}; `readelf -sSW` lists what it has"
+                )));
+            }
+            _ => {
+                return Err(element.error(format!(
+                    "the program has several of {name}; rename one, or name their section"
+                )));
+            }
+        };
+        let new = Declared { element, name, addresses, kind: Kind::of(element)? };
+        for old in &parts {
+            let overlap =
+                old.addresses.start < new.addresses.end && new.addresses.start < old.addresses.end;
+            // A per-device part is one file, so nothing inside it can be of another kind.
+            let outer = if rank(old) < rank(&new) { old } else { &new };
+            ensure!(
+                !overlap
+                    || (rank(old) != rank(&new) && !matches!(outer.kind, Kind::PerDevice { .. })),
+                element.error(format!(
+                    "{name} overlaps {}, which is declared already; keep one",
+                    old.name
+                ))
+            );
+        }
+        parts.push(new);
+    }
+    parts.sort_by_key(rank);
+    Ok(parts)
+}
+
+fn rank(part: &Declared) -> (u64, bool) {
+    (u64::MAX - (part.addresses.end - part.addresses.start), part.element.get("symbol").is_some())
+}
+
+/// The runs of `addresses` that are mutable, or are not. Undeclared bytes are of kind `default`.
+pub fn runs(
+    parts: &[Declared],
+    addresses: Range<u64>,
+    default: Kind,
+    mutable: bool,
+) -> Vec<Range<u64>> {
+    let edges = parts.iter().flat_map(|part| [part.addresses.start, part.addresses.end]);
+    let mut edges: Vec<_> =
+        edges.filter(|at| addresses.contains(at)).chain([addresses.start, addresses.end]).collect();
+    edges.sort();
+    edges.dedup();
+    let kind = |at: u64| {
+        parts.iter().rfind(|part| part.addresses.contains(&at)).map_or(default, |part| part.kind)
+    };
+    let chosen = edges.windows(2).filter(|pair| (kind(pair[0]) == Kind::Mutable) == mutable);
+    joined(chosen.map(|pair| pair[0]..pair[1]))
+}
+
+/// Sorted runs, with those that touch or overlap made one.
+pub fn joined(runs: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    runs.fold(Vec::new(), |mut all, run| {
+        match all.last_mut() {
+            Some(last) if run.start <= last.end => last.end = run.end,
+            _ => all.push(run),
+        }
+        all
+    })
+}

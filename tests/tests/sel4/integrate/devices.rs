@@ -1,0 +1,106 @@
+//! Applications that drive devices themselves.
+
+use super::*;
+
+/// The virt machine's network card, disk and entropy source, all in one domain.
+fn own_stack(more: &str) -> String {
+    let devices = [
+        ("nic", 0x0a00_0000, 0x1000),
+        ("disk", 0x0a00_1000, 0x1000),
+        ("rng", 0x0a00_2000, 0x1000),
+        ("dma", 0x9000_0000_u64, 0x2_8000),
+    ];
+    let regions = devices.map(|(name, at, size)| {
+        format!(r#"<memory_region name="{name}" phys_addr="{at}" size="{size}"/>"#)
+    });
+    let maps = devices.map(|(name, at, _)| {
+        format!(r#"<map mr="{name}" vaddr="{at}" cached="{}" setvar_vaddr="{name}_vaddr" setvar_size="{name}_size"/>"#, name == "dma")
+    });
+    format!(
+        r#"<system>{}<protection_domain name="stack" priority="100" stack_size="0x20000">
+        <program_image path="own-stack.elf"/><irq irq="48" id="0" trigger="edge"/>{}{more}</protection_domain></system>"#,
+        regions.concat(),
+        maps.concat()
+    )
+}
+
+const KEEPS: &str = "keeps = ['nic', 'disk', 'rng', 'timer', 'watchdog']\n";
+
+#[test]
+#[ignore = "needs seL4"]
+fn an_application_with_its_own_nic_and_storage_carries_attestation() {
+    let project = Project::new();
+    let attest = "network = { domain = 'stack', channel = 5 }\nboot-id = { domain = 'stack', channel = 6 }\n[attest.stack]";
+    let said = project.integrate(&own_stack(""), &format!("{KEEPS}{attest}")).unwrap();
+    assert!(!said.contains("hydra-net") && !said.contains("hydra-driver"), "{said}");
+    project.provision("a", "--ip 10.0.2.15/24");
+    let boot_ids = [(); 2].map(|()| {
+        let qemu = project.boot("a", Setup::default());
+        let json = project.attest("a", &qemu, &[]);
+        assert_eq!(json["verdict"], "trusted");
+        qemu.flip("stack", 0x20_0000).unwrap();
+        assert_eq!(project.attest("a", &qemu, &[])["verdict"], "compromised");
+        json["boot_id"].clone()
+    });
+    assert_ne!(boot_ids[0], boot_ids[1]);
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn the_header_carries_it_too_in_c() {
+    let project = Project::new();
+    project.compile(&in_checkout("tests/tests/sel4/integrate/relay.c"));
+    project.write("settings.bin", [0; 256]);
+    let maps = |[first, second]: [&str; 2]| {
+        format!(
+            r#"<map mr="up" vaddr="0x3000_0000" setvar_vaddr="{first}"/><map mr="down" vaddr="0x3100_0000" setvar_vaddr="{second}"/>"#
+        )
+    };
+    let relay = format!(
+        r#"<memory_region name="up" size="0x8000"/><memory_region name="down" size="0x8000"/>
+        <memory_region name="settings" prefill_path="settings.bin"/>
+        <protection_domain name="relay" priority="90"><program_image path="relay.elf"/>{}</protection_domain>
+        <channel><end pd="stack" id="5"/><end pd="relay" id="1"/></channel></system>"#,
+        maps(["from_stack", "to_stack"])
+    );
+    let settings =
+        r#"<map mr="settings" vaddr="0x3200_0000" perms="r" setvar_vaddr="hydra_network"/>"#;
+    let system = own_stack(&(maps(["hydra_requests", "hydra_replies"]) + settings))
+        .replace("</system>", &relay);
+    let attest = format!(
+        "{KEEPS}network = {{ domain = 'relay', channel = 5 }}\nboot-id = {{ domain = 'relay', channel = 6 }}\n[attest.relay]"
+    );
+    project.integrate(&system, &attest).unwrap();
+    // The stack is not the domain that is told the settings, so they are built into it.
+    project.provision("a", "--ip 10.0.2.15/24");
+    project.write("settings.bin", &fs::read(project.path("fleet/a/identity.bin")).unwrap()[256..]);
+    project.integrate(&system, &attest).unwrap();
+    project.provision("a", "--update");
+
+    let qemu = project.boot("a", Setup::default());
+    // Enough datagrams to wrap both rings.
+    for _ in 0..40 {
+        let json = project.attest("a", &qemu, &[]);
+        assert!(json["verdict"] == "trusted" && json["boot_count"] == 42, "{json}");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and QEMU 10"]
+fn on_the_boards_an_application_keeps_its_timer_and_watchdog_qemu10() {
+    let system = r#"<system>
+        <memory_region name="gpt" phys_addr="0x302d_0000" size="0x1000"/>
+        <memory_region name="wdog" phys_addr="0x3028_0000" size="0x1000"/>
+        <protection_domain name="tick" priority="254"><program_image path="timer.elf"/><irq irq="87" id="0"/>
+        <map mr="gpt" vaddr="0x800_0000" cached="false" setvar_vaddr="timer_vaddr" setvar_size="timer_size"/>
+        <map mr="wdog" vaddr="0x900_0000" cached="false" setvar_vaddr="watchdog_vaddr" setvar_size="watchdog_size"/>
+        </protection_domain></system>"#;
+    let (project, board) = (Project::new(), "imx8mp_evk");
+    let error = project.integrate_for(board, system, "[attest.tick]").unwrap_err();
+    assert!(error.contains("app.system:3: HYDRA drives this watchdog too"), "{error}");
+    project.integrate_for(board, system, "keeps = ['watchdog']\n[attest.tick]").unwrap();
+    project.provision("a", "");
+    outcome(&mut project.hydra_image("counter --release v1 --card v1/counter.img")).unwrap();
+    let json = project.attest("a", &project.boot("a", Setup { board, ..Setup::default() }), &[]);
+    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+}

@@ -1,0 +1,256 @@
+//! Systems in C that know nothing about attestation.
+
+use std::net::{Ipv4Addr, UdpSocket};
+
+use hydra_image::Program;
+use hydra_tests::poll;
+use serde_json::json;
+
+use super::*;
+
+fn pump(attest: &str) -> (Project, Program) {
+    let project = Project::new();
+    project.compile(&in_checkout("examples/pump/pump.c"));
+    let system = fs::read_to_string(in_checkout("examples/pump/pump.system")).unwrap();
+    let map = r#"<map mr="curve" vaddr="0x2000_0000" perms="r"/><irq"#;
+    let system = system
+        .replace("<irq", map)
+        .replace("</system>", r#"<memory_region name="curve" size="0x2000"/></system>"#);
+    let said = project.integrate(&system, attest).unwrap();
+    for change in ["pump: priority 254 becomes 252", "pump: gets a budget of 5500", "as its parent"]
+    {
+        assert!(said.contains(change), "{said}");
+    }
+    let program = Program::load(&project.path("pump.elf")).unwrap();
+    (project, program)
+}
+
+fn keeps_ticking(qemu: &Qemu, program: &Program) {
+    let ticks = || qemu.variable("pump", program.symbol("ticks")?, |ticks| ticks[0]);
+    let before = ticks().unwrap();
+    poll(|| Ok(ticks()? > before + 20)).unwrap();
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn the_guide_works_as_written_in_c() {
+    let guide = fs::read_to_string(in_checkout("docs/integrate.md")).unwrap();
+    assert!(guide.contains(&fs::read_to_string(in_checkout("examples/pump/attest.toml")).unwrap()));
+    let blocks = guide.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let script = format!(
+        "trap 'kill $! 2>/dev/null || true' EXIT\n{}",
+        String::from_iter(blocks).replace("7878", &port.to_string())
+    );
+
+    let (project, tools) =
+        (Project::new(), Path::new(tool("hydra-image").get_program()).with_file_name(""));
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &script]).current_dir(&project.folder).env_remove("MAKEFLAGS");
+    shell.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH").unwrap()));
+    let said =
+        outcome(shell.env("MICROKIT_SDK", sdk()).env("HYDRA_KIT", in_checkout("build/test/kit")))
+            .unwrap();
+    assert_eq!(
+        said.matches("trusted: the measured memory is what was shipped").count(),
+        2,
+        "{said}"
+    );
+    assert!(said.contains("other data, stack of pump"), "{said}");
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn two_calibrated_devices_are_trusted_until_their_calibration_is_swapped_in_c() {
+    let (project, program) = pump(
+        "[attest.pump]\nfixed = ['max_flow']\nper-device = ['trim', 'curve']\nmutable = ['dosed']",
+    );
+    for (id, byte) in [("a", 1), ("b", 2)] {
+        project.write(&format!("{id}.trim"), [byte, 1, 0, 0]);
+        project.write(&format!("{id}.curve"), [byte; 5000]);
+        project.provision(id, "--data pump/trim={id}.trim --data pump/curve={id}.curve");
+    }
+    let trim = program.symbol("trim").unwrap();
+    for (id, byte) in [("a", 1), ("b", 2)] {
+        let qemu = project.boot(id, Setup::default());
+        assert_eq!(
+            qemu.tamper("pump", trim.start..trim.end, |bytes| bytes.to_vec()).unwrap(),
+            [byte, 1, 0, 0]
+        );
+        for more in [
+            &[][..],
+            &["--incremental"],
+            &["--lock", "none"],
+            &["--lock", "copy"],
+            &["--incremental"],
+        ] {
+            keeps_ticking(&qemu, &program);
+            let json = project.attest(id, &qemu, more);
+            assert_eq!(json["verdict"], "trusted", "{json}");
+            assert!(
+                json["not_measured"]
+                    .as_array()
+                    .unwrap()
+                    .contains(&json!({"pd": "pump", "what": "dosed"}))
+            );
+        }
+        qemu.flip("pump", program.symbol("max_flow").unwrap().start).unwrap();
+        assert_eq!(project.attest(id, &qemu, &[])["differences"][0]["region"], "data");
+    }
+
+    let files =
+        fs::read_dir(project.path("fleet/a")).unwrap().map(|file| file.unwrap().file_name());
+    let name = files.into_iter().find(|name| name.to_string_lossy().starts_with("data-")).unwrap();
+    let [a, b] = ["a", "b"].map(|id| project.path("fleet").join(id).join(&name));
+    let [of_a, of_b] = [&a, &b].map(|path| fs::read(path).unwrap());
+    fs::write(a, of_b).and_then(|()| fs::write(b, of_a)).unwrap();
+    for id in ["a", "b"] {
+        let json = project.attest(id, &project.boot(id, Setup::default()), &[]);
+        assert_eq!(json["verdict"], "compromised");
+        assert_eq!(
+            [&json["differences"][0]["region"], &json["differences"][1]["region"]],
+            ["curve", "data"]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
+    for restart in [false, true] {
+        let (project, program) = pump(&format!(
+            "[attest.pump]\nrestart = {restart}\nfixed = ['max_flow']\nself-loaded = ['trim']"
+        ));
+        project.write("trim", [7; 4]);
+        project.provision("a", "--data pump/trim=trim");
+        let mut qemu = project.boot("a", Setup::default());
+        assert_eq!(
+            project.attest("a", &qemu, &[])["verdict"],
+            "compromised",
+            "nothing has loaded it yet"
+        );
+        let [trim, dosed, notified] =
+            ["trim", "dosed", "notified"].map(|name| program.symbol(name).unwrap());
+        qemu.tamper("pump", trim.start..trim.end, |bytes| bytes.fill(7)).unwrap();
+        qemu.variable("pump", dosed, |dosed| dosed[0] = 1 << 60).unwrap();
+
+        let swap = |mut with: [u8; 4], qemu: &Qemu| {
+            qemu.tamper("pump", notified.start..notified.start + 4, |code| {
+                code.swap_with_slice(&mut with)
+            })
+            .unwrap();
+            with
+        };
+        let code = swap([0; 4], &qemu);
+        qemu.wait_for("pump crash 1").unwrap();
+        swap(code, &qemu);
+        if restart {
+            keeps_ticking(&qemu, &program);
+        }
+        let json = project.attest("a", &qemu, &[]);
+        assert!(
+            json["verdict"] == "trusted" && (json["crashes"]["restarts"] != 0) == restart,
+            "{json}"
+        );
+        assert_eq!(qemu.variable("pump", dosed, |dosed| dosed[0] < 1 << 60).unwrap(), restart);
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn twenty_spinning_targets_are_attested_and_told_apart() {
+    let project = Project::new();
+    let (mut system, mut attest) = (String::new(), String::new());
+    for n in 0..20 {
+        system += &format!(
+            r#"<memory_region name="table{n}" size="0x2000"/>
+            <protection_domain name="app{n}" priority="{}"><program_image path="spinner.elf"/>
+            <map mr="table{n}" vaddr="0x1000_0000" setvar_vaddr="config_vaddr"/>
+            <map mr="table{n}" vaddr="0x2000_0000" setvar_vaddr="tables_vaddr"/></protection_domain>"#,
+            n * 13
+        );
+        attest += &format!("[attest.app{n}]\nfixed = ['table{n}']\n");
+    }
+    project.integrate(&format!("<system>{system}</system>"), &attest).unwrap();
+    project.provision("a", "");
+    let qemu = project.boot("a", Setup::default().with(hydra_tests::malware::DETERMINISTIC));
+    let json = project.attest("a", &qemu, &[]);
+    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+    assert_eq!(json["regions"].as_array().unwrap().len(), 60, "code, table and constants of each");
+    qemu.flip("app17", 0x20_0fff).unwrap();
+    let json = project.attest("a", &qemu, &[]);
+    assert!(
+        json["differences"].as_array().unwrap().iter().map(|pages| &pages["pd"]).eq(["app17"]),
+        "{json}"
+    );
+}
+
+/// One of the SDK's examples prints the same with HYDRA as without, and is attested.
+fn behaves_as_before(name: &str, attest: &str, last_line: &'static str, victim: (&str, u64)) {
+    let example = Path::new(&std::env::var("MICROKIT_EXAMPLES").unwrap()).join(name);
+    let project = Project { config: "debug", ..Project::new() };
+    for path in fs::read_dir(&example).unwrap().map(|file| file.unwrap().path()) {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("c") => project.compile(&path),
+            Some("bin") => {
+                project.write(path.file_name().unwrap().to_str().unwrap(), fs::read(&path).unwrap())
+            }
+            _ => {}
+        }
+    }
+    let system = example.join(name).with_extension("system");
+    let mut stock = Command::new(sdk().join("bin/microkit"));
+    outcome(
+        stock
+            .arg(&system)
+            .args(["--board", VIRT, "--config", "debug"])
+            .current_dir(&project.folder),
+    )
+    .unwrap();
+    project.write("layout.json", "{}");
+    let setup = Setup {
+        ready: last_line,
+        counter: false,
+        environment: vec![("IDENTITY", "".into())],
+        ..Setup::default()
+    };
+    let own_lines = |qemu: &Qemu| -> Vec<String> {
+        let console = qemu.console();
+        let lines = console
+            .lines()
+            .skip_while(|line| !line.starts_with("MON|"))
+            .filter(|line| !line.starts_with("MON|"));
+        lines.map(Into::into).collect()
+    };
+    let before = own_lines(&Qemu::boot(project.folder.path(), &setup).unwrap());
+
+    // It prints through the kernel, so it keeps the UART.
+    project
+        .integrate(&fs::read_to_string(system).unwrap(), &format!("keeps = ['uart']\n{attest}"))
+        .unwrap();
+    project.provision("a", "");
+    let qemu = project.boot("a", setup);
+    assert!(before.len() >= 3 && own_lines(&qemu) == before, "{before:?}\n{}", qemu.console());
+    assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
+    qemu.flip(victim.0, victim.1).unwrap();
+    assert_eq!(project.attest("a", &qemu, &[])["differences"][0]["pd"], victim.0);
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn sdk_example_passive_server_in_c() {
+    let attest = "[attest.server]\n[attest.client]";
+    behaves_as_before(
+        "passive_server",
+        attest,
+        "running on clients scheduling context",
+        ("server", 0x20_0000),
+    );
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn sdk_example_mr_prefill_in_c() {
+    let attest = "[attest.mr_prefill]\nfixed = ['prefilled']";
+    behaves_as_before("mr_prefill", attest, "prefilled data OK!", ("mr_prefill", 0x2000_1000));
+}
