@@ -1,5 +1,6 @@
 //! The rig behind the end-to-end tests, the demo and the benchmark.
 
+mod fleet;
 mod gdb;
 pub mod malware;
 mod park;
@@ -10,6 +11,7 @@ pub mod second_verifier;
 mod trace;
 mod variant;
 
+pub use fleet::{Fleet, Watcher, http};
 pub use park::Parked;
 pub use probe::Probe;
 pub use qemu::{Qemu, Setup, guarded};
@@ -23,16 +25,16 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// How long to wait for an event that must come. Only a failure takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The board that most tests use.
 pub const VIRT: &str = "qemu_virt_aarch64";
 
-/// Looks at a guest again and again, until `done`.
+/// Looks at a guest or a program again and again, until `done`.
 pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
     let start = Instant::now();
     while !done()? {
-        anyhow::ensure!(start.elapsed() < PATIENCE, "the guest is stuck");
+        anyhow::ensure!(start.elapsed() < PATIENCE, "what was waited for never came");
         // The guest runs only between two looks.
         std::thread::sleep(Duration::from_millis(2));
     }

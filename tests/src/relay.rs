@@ -19,6 +19,14 @@ pub struct Relay {
 impl Relay {
     /// Starts relaying to `device` through `link`.
     pub fn start(device: SocketAddr, mut link: Link) -> Result<Self> {
+        Self::through(device, move |datagram| link.carry(datagram))
+    }
+
+    /// Likewise, with `carry` to say what arrives for each datagram.
+    pub fn through(
+        device: SocketAddr,
+        mut carry: impl FnMut(&[u8]) -> Vec<Vec<u8>> + Send + 'static,
+    ) -> Result<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.set_read_timeout(Some(Duration::from_millis(100)))?;
         let relay = Self { address: socket.local_addr()?, lost: Arc::default() };
@@ -29,7 +37,7 @@ impl Relay {
                 let Ok((length, from)) = socket.recv_from(&mut buffer) else { continue };
                 let to = if from == device { verifier } else { Some(device) };
                 verifier = if from == device { verifier } else { Some(from) };
-                let arrivals = link.carry(&buffer[..length]);
+                let arrivals = carry(&buffer[..length]);
                 lost.fetch_add(arrivals.iter().all(|a| *a != buffer[..length]).into(), Relaxed);
                 for (datagram, to) in arrivals.iter().filter_map(|a| Some((a, to?))) {
                     let _ = socket.send_to(datagram, to);

@@ -6,7 +6,7 @@ use hydra_protocol::{
 use serde::Serialize;
 use subtle::ConstantTimeEq;
 
-use crate::{Answer, Device, Pages, Session};
+use crate::{Answer, Examiner, Pages, Session};
 
 /// What an attestation shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -117,9 +117,9 @@ impl Attestation {
     }
 }
 
-impl Device {
+impl Examiner<'_> {
     /// Judges the answer that ended `session`, by the measurement alone.
-    pub fn appraise(&self, session: &Session, answer: &Answer) -> Attestation {
+    pub(crate) fn appraise(&self, session: &Session, answer: &Answer) -> Attestation {
         let query = session.query();
         let (platform, report, finding) = match *answer {
             Answer::Refusal { platform, cause } => (platform, None, Finding::Refused(cause)),
@@ -152,7 +152,7 @@ impl Device {
         let shuffle = query.shuffle.then(|| self.keys.shuffle(request));
         let pieces: Vec<&[u8]> = Shuffle::order(shuffle.as_ref(), extents, regions)
             .map(|extent| match query.incremental {
-                Some(_) => &self.reference.trees()[extent.region].root().digest[..],
+                Some(_) => &self.reference.root(self.own, extent.region)[..],
                 None => &regions[extent.region].bytes[extent.offsets],
             })
             .collect();

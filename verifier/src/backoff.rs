@@ -14,22 +14,28 @@ pub struct Backoff {
     pub due: Duration,
     pub tries: u32,
     wait: Duration,
+    longest: Duration,
 }
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { due: Duration::ZERO, tries: 0, wait: FIRST_WAIT }
+        Self { due: Duration::ZERO, tries: 0, wait: FIRST_WAIT, longest: LONGEST_WAIT }
     }
 }
 
 impl Backoff {
+    /// One whose waits go on growing, so that a fleet's silent devices cost little.
+    pub fn unbounded() -> Self {
+        Self { longest: Duration::MAX, ..Self::default() }
+    }
+
     /// Whether it is time for a try, which is then counted.
     pub fn fire(&mut self, now: Duration) -> bool {
         if now < self.due {
             return false;
         }
         (self.due, self.tries) = (now + self.wait, self.tries + 1);
-        self.wait = (self.wait * 3 / 2).min(LONGEST_WAIT);
+        self.wait = (self.wait * 3 / 2).min(self.longest);
         true
     }
 }

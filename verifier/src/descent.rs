@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use hydra_files::{Looks, Region};
-use hydra_protocol::{BootId, Extent, Inspect, Nodes, PAGE, Query, Selection};
-use serde::Serialize;
+use hydra_files::Region;
+use hydra_protocol::{BootId, Extent, Inspect, Nodes, PAGE};
+use serde::{Deserialize, Serialize};
 
-use crate::device::random_nonce;
-use crate::udp::Connection;
-use crate::{Attestation, Device, Error, Finding};
+use crate::backoff::Backoff;
+use crate::transport::{ask, random_nonce};
+use crate::{Attestation, Error, Examiner, Transport};
 
 /// A run of pages in a target domain.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pages {
     /// The domain.
@@ -38,10 +38,10 @@ impl Pages {
 
 /// What is suspected of the pages below a node.
 #[derive(Clone, Copy)]
-struct Suspicion {
-    differs: bool,
+pub struct Suspicion {
+    pub differs: bool,
     /// That they were written after this look.
-    written_since: Option<u64>,
+    pub written_since: Option<u64>,
 }
 
 impl Suspicion {
@@ -50,164 +50,82 @@ impl Suspicion {
     }
 }
 
-impl Device {
-    /// After a full measurement has differed, has the device rehash its trees and searches them.
-    pub(crate) fn locate(
+impl Examiner<'_> {
+    /// Narrows a suspicion about an extent to its pages. If the device stops answering, all pages
+    /// below the node that was reached stay under it.
+    pub(crate) async fn search(
         &self,
-        connection: &mut Connection,
-        attestation: &mut Attestation,
-    ) -> Result<(), Error> {
-        // Another release's trees cannot be compared with this reference's.
-        if attestation.welcome.is_some_and(|welcome| welcome.release != self.reference.release()) {
-            return Ok(());
-        }
-        let extents = self.extents(attestation.query);
-        let mut query = Query::new(Selection::Regions(extents.iter().map(|e| e.region).collect()));
-        // The change may be one that tracking cannot see, so no old digest will do.
-        query.incremental = Some(0);
-        let rehashed = self.challenge(connection, query)?;
-        let boot_id =
-            |attestation: &Attestation| attestation.welcome.map(|welcome| welcome.boot_id);
-        match (&rehashed.finding, boot_id(attestation).filter(|id| Some(*id) == boot_id(&rehashed)))
-        {
-            (Finding::Matches, Some(_)) => {}
-            (Finding::Differs, Some(boot_id)) => {
-                for extent in extents {
-                    let suspicion = Suspicion { differs: true, written_since: None };
-                    self.search(connection, boot_id, &extent, suspicion, attestation)?;
-                }
-            }
-            _ => attestation.cut_short = true,
-        }
-        Ok(())
-    }
-
-    /// After an incremental measurement, finds what differs and what was written since `looks`.
-    pub(crate) fn follow_up_look(
-        &self,
-        connection: &mut Connection,
-        attestation: &mut Attestation,
-        looks: &mut Looks,
-    ) -> Result<(), Error> {
-        let (Some(report), Some(welcome)) = (attestation.report, attestation.welcome) else {
-            return Ok(());
-        };
-        let (boot, extents) = (welcome.boot_id.to_string(), self.extents(attestation.query));
-        attestation.rebooted = looks.predate(&boot);
-        for extent in &extents {
-            let region = &self.reference.regions()[extent.region];
-            let written_since = Some(looks.last(&boot, region))
-                .filter(|last| region.writable && report.last_written > *last);
-            let suspicion =
-                Suspicion { differs: attestation.finding == Finding::Differs, written_since };
-            let before = attestation.written.len();
-            self.search(connection, welcome.boot_id, extent, suspicion, attestation)?;
-            if attestation.written.len() > before
-                && !region.writes_expected
-                && attestation.finding == Finding::Matches
-            {
-                attestation.finding = Finding::Restored;
-            }
-        }
-        // What has not been seen in full is left for the next look.
-        for extent in extents.iter().filter(|_| !attestation.cut_short) {
-            looks.record(&boot, &self.reference.regions()[extent.region], report.sequence.get());
-        }
-        Ok(())
-    }
-
-    fn extents(&self, query: Query) -> Vec<Extent> {
-        query.selection.extents(self.reference.regions()).into_iter().flatten().collect()
-    }
-
-    fn search(
-        &self,
-        connection: &mut Connection,
+        transport: &mut impl Transport,
         boot_id: BootId,
         extent: &Extent,
         suspicion: Suspicion,
         attestation: &mut Attestation,
     ) -> Result<(), Error> {
-        if !suspicion.any() {
-            return Ok(());
+        let (shape, wanted) = (self.reference.trees()[extent.region].shape, extent.frames(PAGE));
+        let (mut differing, mut written) = (Vec::new(), Vec::new());
+        let mut to_visit = vec![(shape.top() + 1, 0, suspicion)];
+        while let Some((level, index, suspicion)) = to_visit.pop() {
+            let below = shape.pages_below(level, index);
+            let pages = below.start.max(wanted.start)..below.end.min(wanted.end);
+            if pages.is_empty() || !suspicion.any() {
+                continue;
+            }
+            if level > 0 && !attestation.cut_short {
+                let parent = (extent.region, level, index);
+                if let Some(children) = self.inspect(transport, boot_id, parent, suspicion).await? {
+                    let children = shape.children(level - 1, index).zip(children).rev();
+                    to_visit
+                        .extend(children.map(|(child, suspicion)| (level - 1, child, suspicion)));
+                    continue;
+                }
+                attestation.cut_short = true;
+            }
+            if suspicion.differs {
+                append(&mut differing, pages.clone());
+            }
+            if suspicion.written_since.is_some() {
+                append(&mut written, pages);
+            }
         }
-        let (differing, written) = Default::default();
-        let mut descent = Descent {
-            device: self,
-            connection,
-            boot_id,
-            extent,
-            differing,
-            written,
-            cut_short: false,
-        };
-        descent.visit(self.reference.trees()[extent.region].shape.top() + 1, 0, suspicion)?;
         let region = &self.reference.regions()[extent.region];
-        attestation
-            .differences
-            .extend(descent.differing.iter().map(|pages| Pages::new(region, pages)));
-        attestation.written.extend(descent.written.iter().map(|pages| Pages::new(region, pages)));
-        attestation.cut_short |= descent.cut_short;
+        attestation.differences.extend(differing.iter().map(|pages| Pages::new(region, pages)));
+        attestation.written.extend(written.iter().map(|pages| Pages::new(region, pages)));
         Ok(())
     }
-}
 
-/// The search of one region's tree.
-struct Descent<'a> {
-    device: &'a Device,
-    connection: &'a mut Connection,
-    boot_id: BootId,
-    extent: &'a Extent,
-    differing: Vec<Range<usize>>,
-    written: Vec<Range<usize>>,
-    cut_short: bool,
-}
+    /// What is left of a suspicion for each child of a node.
+    async fn inspect(
+        &self,
+        transport: &mut impl Transport,
+        boot_id: BootId,
+        (region, level, index): (usize, u8, usize),
+        suspicion: Suspicion,
+    ) -> Result<Option<Vec<Suspicion>>, Error> {
+        let inspect = self.keys.seal(Inspect {
+            region: region as u8,
+            level: level - 1,
+            reserved: [0; _],
+            parent: (index as u32).into(),
+            nonce: random_nonce(),
+            padding: [0; _],
+        });
+        let accept = |datagram: &[u8]| {
+            self.keys.open::<Nodes>(datagram).filter(|n| n.inspect == *inspect.sealed().tag())
+        };
+        let reply =
+            ask(transport, &inspect.sealed().to_datagram(), Backoff::default(), accept).await?;
+        let Some(reply) = reply.filter(|reply| reply.boot_id == boot_id) else { return Ok(None) };
 
-impl Descent<'_> {
-    /// Narrows a suspicion from a node to its pages. If the device stops answering, all pages
-    /// below the node stay under it.
-    fn visit(&mut self, level: u8, index: usize, suspicion: Suspicion) -> Result<(), Error> {
-        let tree = &self.device.reference.trees()[self.extent.region];
-        let (below, wanted) = (tree.shape.pages_below(level, index), self.extent.frames(PAGE));
-        let pages = below.start.max(wanted.start)..below.end.min(wanted.end);
-        if pages.is_empty() || !suspicion.any() {
-            return Ok(());
-        }
-        if level > 0 && !self.cut_short {
-            let keys = &self.device.keys;
-            let inspect = keys.seal(Inspect {
-                region: self.extent.region as u8,
-                level: level - 1,
-                reserved: [0; _],
-                parent: (index as u32).into(),
-                nonce: random_nonce(),
-                padding: [0; _],
-            });
-            let answers = |nodes: &Nodes| nodes.inspect == *inspect.sealed().tag();
-            let reply = self
-                .connection
-                .ask(&inspect, |datagram| keys.open(datagram).filter(|n| answers(n)))?;
-            if let Some(reply) = reply.filter(|reply| reply.boot_id == self.boot_id) {
-                let fingerprint = keys.fingerprints(&inspect, reply.now_ns.get());
-                let expected =
-                    tree.shape.children(level - 1, index).zip(tree.children(level - 1, index));
-                for (position, ((child, expected), node)) in expected.zip(reply.nodes).enumerate() {
-                    let differs = suspicion.differs
-                        && node.fingerprint != fingerprint(position, &expected.digest);
-                    let written_since = suspicion.written_since.filter(|last| node.written > *last);
-                    self.visit(level - 1, child, Suspicion { differs, written_since })?;
-                }
-                return Ok(());
+        let fingerprint = self.keys.fingerprints(&inspect, reply.now_ns.get());
+        let children = self.reference.trees()[region].shape.children(level - 1, index);
+        let narrowed = children.zip(reply.nodes).enumerate().map(|(position, (child, node))| {
+            let expected = self.reference.digest(self.own, region, level - 1, child);
+            Suspicion {
+                differs: suspicion.differs && node.fingerprint != fingerprint(position, expected),
+                written_since: suspicion.written_since.filter(|last| node.written > *last),
             }
-            self.cut_short = true;
-        }
-        if suspicion.differs {
-            append(&mut self.differing, pages.clone());
-        }
-        if suspicion.written_since.is_some() {
-            append(&mut self.written, pages);
-        }
-        Ok(())
+        });
+        Ok(Some(narrowed.collect()))
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, FileError, Looks, Reference, key};
-use hydra_protocol::{Keys, Nonce, Platform, Query, Refusal, Unlock, Unlocked};
+use hydra_files::{DeviceFile, FileError, Looks, OwnDigests, Reference, key};
+use hydra_protocol::{Keys, Platform, Query};
 
 use crate::udp::Connection;
-use crate::{Attestation, Error, Finding, Session};
+use crate::{Answer, Attestation, Error, Examiner, Session};
 
 /// A device, and everything needed to judge it.
 #[derive(Clone)]
@@ -53,62 +53,27 @@ impl Device {
         looks: &mut Looks,
         timeout: Duration,
     ) -> Result<Attestation, Error> {
-        let mut connection = Connection::open(&self.address, timeout)?;
-        let mut attestation = self.challenge(&mut connection, query)?;
-        if query.hold_ms > 0 {
-            self.unlock(&mut connection, &mut attestation)?;
-        }
-        match (&attestation.finding, query.incremental) {
-            (Finding::Matches | Finding::Differs, Some(_)) => {
-                self.follow_up_look(&mut connection, &mut attestation, looks)?;
-            }
-            (Finding::Differs, None) => self.locate(&mut connection, &mut attestation)?,
-            _ => {}
-        }
-        Ok(attestation)
-    }
-
-    pub(crate) fn challenge(
-        &self,
-        connection: &mut Connection,
-        query: Query,
-    ) -> Result<Attestation, Error> {
         query.check().map_err(|why| Error::Query(why.into()))?;
         if let Err(cause) = query.selection.extents(self.reference.regions()) {
             return Err(Error::Query(cause.to_string()));
         }
-        let mut session = Session::new(&self.keys, query, random_nonce);
-        Ok(match connection.run(&mut session)? {
-            Some(answer) => self.appraise(&session, &answer),
-            None if session.welcome().is_some() => Attestation::new(&session, Finding::Unfinished),
-            None => Attestation::new(
-                &session,
-                Finding::Silent { send_error: connection.send_error.take() },
-            ),
-        })
+        let mut connection = Connection::open(&self.address, timeout)?;
+        pollster::block_on(self.examiner().attest(&mut connection, query, looks))
     }
 
-    /// Ends the hold. If this is lost, the device ends it by itself when its time is up.
-    fn unlock(
-        &self,
-        connection: &mut Connection,
-        attestation: &mut Attestation,
-    ) -> Result<(), Error> {
-        let Some(report) = attestation.report else { return Ok(()) };
-        let unlock = self.keys.seal(Unlock { request: report.request, padding: [0; _] });
-        let name = unlock.sealed().tag();
-        let outcome =
-            connection.ask(&unlock, |datagram| match self.keys.open::<Unlocked>(datagram) {
-                Some(unlocked) => (unlocked.unlock == *name).then_some(Some(unlocked.consistency)),
-                None => (self.keys.open::<Refusal>(datagram)?.request == *name).then_some(None),
-            })?;
-        attestation.unlocked = outcome.flatten();
-        Ok(())
+    /// Judges the answer that ended `session`, by the measurement alone.
+    pub fn appraise(&self, session: &Session, answer: &Answer) -> Attestation {
+        self.examiner().appraise(session, answer)
     }
-}
 
-pub(crate) fn random_nonce() -> Nonce {
-    let mut nonce = Nonce::default();
-    getrandom::fill(&mut nonce).expect("the operating system gives random numbers");
-    nonce
+    /// Its reference has its own bytes in it already.
+    fn examiner(&self) -> Examiner<'_> {
+        static NONE: OwnDigests = OwnDigests::NONE;
+        Examiner {
+            keys: &self.keys,
+            platform: self.platform,
+            reference: &self.reference,
+            own: &NONE,
+        }
+    }
 }

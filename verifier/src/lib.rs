@@ -11,22 +11,28 @@
 //! # Ok::<(), hydra_verifier::Error>(())
 //! ```
 //!
-//! [`Session`] is the same exchange without I/O, for a program with its own sockets.
+//! [`Session`] is the same exchange without I/O, for a program with its own sockets. [`Examiner`]
+//! attests many devices at once, over any asynchronous [`Transport`].
 
 mod appraisal;
 mod backoff;
 mod descent;
 mod device;
+mod examiner;
 pub mod select;
 mod session;
+mod transport;
 mod udp;
 
 pub use appraisal::{Attestation, Finding, Verdict};
 pub use descent::Pages;
 pub use device::Device;
-pub use hydra_files::Looks;
+pub use examiner::Examiner;
+pub use hydra_files::{Looks, OwnDigests};
 pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
 pub use session::{Answer, Session};
+pub use transport::{Transport, exchange_id, greet};
+pub use udp::resolve;
 
 /// An attestation could not be attempted. What a device says or fails to say is never an error.
 #[derive(Debug, thiserror::Error)]

@@ -40,7 +40,8 @@ pub struct Session<'a> {
     hello: Authentic<Hello>,
     welcome: Option<Authentic<Welcome>>,
     /// All are this session's own, so an answer to any is fresh. The last is the one being sent.
-    requests: Vec<Authentic<Request>>,
+    /// Each has the welcome that it was made from.
+    requests: Vec<(Authentic<Request>, Authentic<Welcome>)>,
     backoff: Backoff,
     postponed: Option<Answer>,
 }
@@ -74,7 +75,7 @@ impl<'a> Session<'a> {
         self.backoff.due
     }
 
-    /// The device's latest answer to a hello.
+    /// The device's latest answer to a hello or, after a report, one from the boot that made it.
     pub fn welcome(&self) -> Option<&Authentic<Welcome>> {
         self.welcome.as_ref()
     }
@@ -89,7 +90,7 @@ impl<'a> Session<'a> {
         if !self.backoff.fire(now) {
             return Vec::new();
         }
-        let request = self.requests.last().map(|request| request.sealed().to_datagram());
+        let request = self.requests.last().map(|(request, _)| request.sealed().to_datagram());
         let greet = request.is_none() || self.backoff.tries.is_multiple_of(TRIES_PER_HELLO);
         request.into_iter().chain(greet.then(|| self.hello.sealed().to_datagram())).collect()
     }
@@ -97,7 +98,9 @@ impl<'a> Session<'a> {
     /// Takes a datagram from anyone. All but an authentic answer to this session is ignored.
     pub fn receive(&mut self, datagram: &[u8]) -> Option<Answer> {
         if let Some(report) = self.keys.open::<Report>(datagram) {
-            Some(Answer::Report { request: self.request_named(&report.request)?, report })
+            let (request, welcome) = self.request_named(&report.request)?;
+            self.welcome = Some(welcome);
+            Some(Answer::Report { request, report })
         } else if let Some(refusal) = self.keys.open::<Refusal>(datagram) {
             self.request_named(&refusal.request)?;
             let answer = Answer::Refusal { platform: refusal.platform, cause: refusal.cause };
@@ -105,36 +108,35 @@ impl<'a> Session<'a> {
                 return Some(answer);
             }
             // That request is spent. The next try starts again from a hello.
-            self.requests.retain(|request| *request.sealed().tag() != refusal.request);
+            self.requests.retain(|(request, _)| *request.sealed().tag() != refusal.request);
             self.postponed = Some(answer);
             None
         } else {
-            self.welcomed(self.keys.open(datagram)?)
+            let welcome = self.keys.open::<Welcome>(datagram);
+            self.welcomed(welcome.filter(|welcome| welcome.nonce == self.hello.nonce)?)
         }
     }
 
-    fn welcomed(&mut self, welcome: Authentic<Welcome>) -> Option<Answer> {
-        if welcome.nonce != self.hello.nonce {
-            return None;
-        }
+    /// Takes a welcome that is known to be fresh.
+    pub(crate) fn welcomed(&mut self, welcome: Authentic<Welcome>) -> Option<Answer> {
         self.welcome = Some(welcome);
         if welcome.cause != 0 {
             return Some(Answer::Refusal { platform: welcome.platform, cause: welcome.cause });
         }
         self.hello = self.keys.seal(Hello::new((self.nonces)()));
-        let still_good = self.requests.last().is_some_and(|request| {
+        let still_good = self.requests.last().is_some_and(|(request, _)| {
             request.boot_id == welcome.boot_id && request.timestamp_ns >= welcome.oldest_ns
         });
         if !still_good {
             let request =
                 Request::new(self.query, welcome.boot_id, welcome.now_ns.get(), (self.nonces)());
-            self.requests.push(self.keys.seal(request));
+            self.requests.push((self.keys.seal(request), welcome));
             self.backoff = Backoff::default();
         }
         None
     }
 
-    fn request_named(&self, tag: &Tag) -> Option<Authentic<Request>> {
-        self.requests.iter().find(|request| request.sealed().tag() == tag).copied()
+    fn request_named(&self, tag: &Tag) -> Option<(Authentic<Request>, Authentic<Welcome>)> {
+        self.requests.iter().find(|(request, _)| request.sealed().tag() == tag).copied()
     }
 }

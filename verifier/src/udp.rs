@@ -1,14 +1,16 @@
-//! Drives exchanges over UDP.
+//! A blocking UDP socket for one device.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::time::{Duration, Instant};
 
 use hydra_files::typed::Address;
-use hydra_protocol::{Authentic, Datagram, MAX_DATAGRAM, Message};
+use hydra_protocol::{Datagram, MAX_DATAGRAM};
 
-use crate::backoff::Backoff;
-use crate::{Answer, Error, Session};
+use crate::{Error, Transport};
+
+/// A socket takes a time-out of zero for an error.
+const SHORTEST_WAIT: Duration = Duration::from_micros(1);
 
 /// A socket aimed at one device, and one time limit for all that is said over it.
 pub struct Connection {
@@ -16,8 +18,7 @@ pub struct Connection {
     peers: Vec<SocketAddr>,
     start: Instant,
     timeout: Duration,
-    /// Why this host could not send, if its last try failed.
-    pub send_error: Option<String>,
+    send_error: Option<String>,
 }
 
 impl Connection {
@@ -30,43 +31,15 @@ impl Connection {
         let socket = UdpSocket::bind(any).map_err(Error::Socket)?;
         Ok(Self { socket, peers, start: Instant::now(), timeout, send_error: None })
     }
+}
 
-    /// Runs `session` until it has an answer or the time is up.
-    pub fn run(&mut self, session: &mut Session) -> Result<Option<Answer>, Error> {
-        while let Some(now) = self.now() {
-            session.transmit(now).iter().for_each(|datagram| self.send(datagram));
-            if let Some(answer) =
-                self.receive(now, session.due(), |datagram| session.receive(datagram))?
-            {
-                return Ok(Some(answer));
-            }
-        }
-        Ok(session.postponed())
-    }
-
-    /// Sends `message` again and again, until `accept` takes a datagram or the time is up.
-    pub fn ask<T>(
-        &mut self,
-        message: &Authentic<impl Message>,
-        accept: impl Fn(&[u8]) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
-        let mut backoff = Backoff::default();
-        while let Some(now) = self.now() {
-            if backoff.fire(now) {
-                self.send(&message.sealed().to_datagram());
-            }
-            if let Some(reply) = self.receive(now, backoff.due, &accept)? {
-                return Ok(Some(reply));
-            }
-        }
-        Ok(None)
-    }
-
+/// Its futures block, so they are ready when first polled.
+impl Transport for Connection {
     fn now(&self) -> Option<Duration> {
         Some(self.start.elapsed()).filter(|now| *now < self.timeout)
     }
 
-    fn send(&mut self, datagram: &Datagram) {
+    fn send(&mut self, datagram: &[u8]) {
         for peer in &self.peers {
             // A route that is down may come back before the time is up.
             self.send_error =
@@ -74,21 +47,20 @@ impl Connection {
         }
     }
 
-    /// Waits for one datagram. Its tag says who sent it; its source address says nothing.
-    fn receive<T>(
-        &self,
-        now: Duration,
-        until: Duration,
-        take: impl FnOnce(&[u8]) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
+    async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {
+        let wait = until.min(self.timeout).saturating_sub(self.start.elapsed());
+        self.socket.set_read_timeout(Some(wait.max(SHORTEST_WAIT))).map_err(Error::Socket)?;
         // One byte to spare, so that an oversized datagram is not cut down to a valid one.
         let mut buffer = [0; MAX_DATAGRAM + 1];
-        self.socket.set_read_timeout(Some(until.min(self.timeout) - now)).map_err(Error::Socket)?;
         match self.socket.recv(&mut buffer) {
-            Ok(length) => Ok(take(&buffer[..length])),
+            Ok(length) => Ok(Datagram::from_slice(&buffer[..length]).ok()),
             Err(error) if is_silence(error.kind()) => Ok(None),
             Err(error) => Err(Error::Socket(error)),
         }
+    }
+
+    fn send_error(&self) -> Option<String> {
+        self.send_error.clone()
     }
 }
 
@@ -97,7 +69,7 @@ fn is_silence(kind: ErrorKind) -> bool {
 }
 
 /// All of a name's addresses in one family: IPv4 if it has any, since devices speak that.
-fn resolve(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Error> {
+pub fn resolve(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Error> {
     let found = (host.as_str(), *port).to_socket_addrs();
     let mut peers: Vec<_> =
         found.map_err(|source| Error::Lookup { host: host.clone(), source })?.collect();

@@ -64,20 +64,20 @@ fn trusted_and_then_compromised() {
     assert_eq!((run.code, run.err.as_str()), (0, ""));
     assert!(run.out.starts_with("trusted: ") && run.out.contains("SIMULATOR"), "{}", run.out);
 
-    bench.server.device().flip("workload", 0x2000_3fff).unwrap();
+    bench.server.device(0).flip("workload", 0x2000_3fff).unwrap();
     let run = bench.attest(&[]);
     assert!(run.code == 1 && run.out.starts_with("compromised: "), "{}", run.out);
     assert_eq!(bench.attest(&["--region", "Config"]).code, 0);
     assert_eq!(bench.attest(&["--range", "2000_0000..0X20003FFF"]).code, 0);
 
-    bench.server.device().reboot();
+    bench.server.device(0).reboot();
     assert_eq!(bench.attest(&[]).code, 0);
 }
 
 #[test]
 fn the_json_has_these_fields() {
     let bench = Bench::new();
-    let address = format!("localhost:{}", bench.server.address().port());
+    let address = format!("localhost:{}", bench.server.address(0).port());
     let mut json =
         bench.json(&["--mac", "BLAKE2s", "--range", "200001..200011", "--address", &address]);
     let fields = json.as_object_mut().unwrap();
@@ -128,7 +128,7 @@ fn table_pages(pages: std::ops::Range<u64>) -> Value {
 fn the_pages_that_differ_are_named_through_a_bad_network() {
     let bench = Bench::with(Profile::RESEARCH, Faults { loss: 20, damage: 10, replay: 30 });
     for address in [0x2000_0000, 0x2000_2fff, 0x2000_3000] {
-        bench.server.device().flip("workload", address).unwrap();
+        bench.server.device(0).flip("workload", address).unwrap();
     }
     assert_eq!(bench.json(&[])["differences"], json!([table_pages(0..1), table_pages(2..4)]));
 }
@@ -140,7 +140,7 @@ fn each_verifier_hears_of_a_restored_write_once() {
     let verifiers =
         [&["--incremental"][..], &["--incremental", "--looks", other.to_str().unwrap()]];
     assert_eq!(bench.json(verifiers[0])["bytes"], 7 * 4096);
-    bench.server.device().write("workload", &[0x2000_1000; 2], 0).unwrap();
+    bench.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
     for verifier in verifiers {
         let json = bench.json(verifier);
         assert_eq!(json["verdict"], "inconclusive");
@@ -148,7 +148,7 @@ fn each_verifier_hears_of_a_restored_write_once() {
         let json = bench.json(verifier);
         assert_eq!((&json["verdict"], &json["bytes"]), (&json!("trusted"), &json!(0)));
     }
-    bench.server.device().reboot();
+    bench.server.device(0).reboot();
     assert!(bench.attest(verifiers[0]).out.contains("rebooted since the last look"));
 }
 
@@ -156,7 +156,7 @@ fn each_verifier_hears_of_a_restored_write_once() {
 fn a_change_behind_the_mmu_shows_once_the_digests_are_too_old() {
     let bench = Bench::new();
     assert_eq!(bench.attest(&["--incremental"]).code, 0);
-    bench.server.device().flip("workload", 0x2000_0000).unwrap();
+    bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
     assert_eq!(bench.attest(&["--incremental"]).code, 0);
     assert_eq!(bench.attest(&["--incremental", "--max-age", "0"]).code, 1);
 }
@@ -186,7 +186,7 @@ fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
     assert!(
         run.code == 0 && run.out.contains("SIMULATOR") && run.out.contains("not in its profile")
     );
-    bench.server.device().flip("workload", 0x2000_0000).unwrap();
+    bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
     let run = bench.run("bench", &[]);
     assert!(run.code == 1 && run.out.starts_with("compromised"), "{}", run.out);
 }

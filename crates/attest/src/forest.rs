@@ -27,25 +27,27 @@ impl Look {
     }
 }
 
+/// The hash trees of all regions.
 pub struct Forest<N> {
-    nodes: N,
+    /// Their nodes, tree after tree.
+    pub nodes: N,
     /// When each region's digests were last all thrown away. None in use is older.
-    renewed_ns: [Option<u64>; MAX_REGIONS],
+    pub renewed_ns: [Option<u64>; MAX_REGIONS],
 }
 
 impl<N: AsMut<[Node]>> Forest<N> {
-    pub fn new(nodes: N) -> Self {
+    pub(crate) fn new(nodes: N) -> Self {
         Self { nodes, renewed_ns: [None; _] }
     }
 
-    pub fn tree(&mut self, regions: &[Region], number: usize) -> Option<Tree<&mut [Node]>> {
+    pub(crate) fn tree(&mut self, regions: &[Region], number: usize) -> Option<Tree<&mut [Node]>> {
         let shape = Shape { pages: regions.get(number)?.pages() };
         let nodes = &mut self.nodes.as_mut()[nodes_for(&regions[..number])..][..shape.nodes()];
         Some(Tree { shape, nodes })
     }
 
     /// Records the pages that were written before the run's freeze.
-    pub fn note_writes(&mut self, regions: &[Region], run: &mut Run<impl Port>, look: u64) {
+    pub(crate) fn note_writes(&mut self, regions: &[Region], run: &mut Run<impl Port>, look: u64) {
         run.collect(|extent| {
             if let Some(mut tree) = self.tree(regions, extent.region) {
                 tree.invalidate(extent.frames(PAGE), look);
@@ -54,7 +56,7 @@ impl<N: AsMut<[Node]>> Forest<N> {
     }
 
     /// Rehashes a region's stale pages, or all of them if it is due, and returns its root.
-    pub fn update(
+    pub(crate) fn update(
         &mut self,
         regions: &[Region],
         number: usize,

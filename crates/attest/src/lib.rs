@@ -7,7 +7,7 @@
 mod forest;
 mod measure;
 
-pub use forest::nodes_for;
+pub use forest::{Forest, nodes_for};
 pub use measure::Buffer;
 
 use core::borrow::Borrow;
@@ -21,8 +21,6 @@ use hydra_protocol::{
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
-
-use forest::Forest;
 
 /// How many requests are remembered, and so how many verifiers can have one in flight without
 /// making another's go stale.
@@ -69,6 +67,11 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             measurements: 0,
             holder: None,
         }
+    }
+
+    /// Its trees, for a simulator whose devices share theirs.
+    pub fn forest(&mut self) -> &mut Forest<N> {
+        &mut self.forest
     }
 
     /// Takes a datagram from anyone, and returns the reply if it deserves one.

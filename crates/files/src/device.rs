@@ -9,7 +9,7 @@ use hydra_protocol::Platform;
 use serde::{Deserialize, Serialize};
 
 use crate::typed::Address;
-use crate::{FileError, Visibility};
+use crate::{FileError, Visibility, key};
 
 const FIX: &str = "a device file sets version, platform, address, key and reference, \
     and `make image` writes one as build/<board>/device.toml";
@@ -52,8 +52,7 @@ impl DeviceFile {
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let fields: Fields = crate::read_toml(path, FIX)?;
         let name = fields.platform.trim();
-        let platform = Platform::ALL.iter().find(|known| known.text().eq_ignore_ascii_case(name));
-        let platform = *platform.ok_or_else(|| {
+        let platform = Platform::from_text(name).ok_or_else(|| {
             FileError::new(path, format!("platform {name:?} is unknown"), "write sel4 or simulator")
         })?;
         let address = fields.address.map(|address| address.parse()).transpose();
@@ -66,9 +65,7 @@ impl DeviceFile {
         let beside = |field: &str, name: &str| match name.trim() {
             "" => Err(FileError::new(path, format!("`{field}` is empty"), "give a file's name")),
             // A key pasted in place of its file's name must not be echoed as a missing file.
-            name if name.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() == 64)
-                && !path.with_file_name(name).exists() =>
-            {
+            name if key::could_be_in(name) && !path.with_file_name(name).exists() => {
                 let problem = format!("`{field}` looks like a key, and no file has that name");
                 Err(FileError::new(
                     path,

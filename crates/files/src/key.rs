@@ -13,7 +13,16 @@ const FIX: &str = "restore the key file that the device was provisioned with";
 
 /// Reads a key file.
 pub fn load(path: &Path) -> Result<DeviceKey, FileError> {
-    let text = crate::read_text(path, FIX)?;
+    parse(&crate::read_text(path, FIX)?, path)
+}
+
+/// Whether `text` has what could be a key in it, and so must not be repeated to anyone.
+pub fn could_be_in(text: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() == 64)
+}
+
+/// Reads a key as it stands in the file at `path`.
+pub fn parse(text: &str, path: &Path) -> Result<DeviceKey, FileError> {
     let text = Zeroizing::new(text.to_ascii_lowercase());
     let digits = match text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once(':')) {
         Some(("1", digits)) => digits,
@@ -36,11 +45,16 @@ pub fn load(path: &Path) -> Result<DeviceKey, FileError> {
 
 /// Reads a key file, after making it with a random key if there is none. It is never overwritten.
 pub fn load_or_create(path: &Path) -> Result<DeviceKey, FileError> {
+    load_or_save(path, &random(path)?)
+}
+
+/// A new key, which is meant for the file at `path`.
+pub fn random(path: &Path) -> Result<DeviceKey, FileError> {
     let mut bytes = Zeroizing::new([0; 32]);
     getrandom::fill(&mut *bytes).map_err(|error| {
         FileError::new(path, format!("no randomness for a key: {error}"), "check the host")
     })?;
-    load_or_save(path, &DeviceKey::new(*bytes))
+    Ok(DeviceKey::new(*bytes))
 }
 
 /// The same, with this key in place of a random one.

@@ -16,5 +16,5 @@ pub use device::DeviceFile;
 pub use error::FileError;
 pub use io::{Visibility, create, read, read_text, read_toml, replace};
 pub use looks::Looks;
-pub use per_device::{OwnBytes, Part};
+pub use per_device::{OwnBytes, OwnDigests, Part};
 pub use reference::{Reference, Region, Symbol, Unmeasured};

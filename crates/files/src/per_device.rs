@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -25,6 +26,18 @@ pub struct Part {
 
 /// One device's bytes for each part, by name.
 pub type OwnBytes = BTreeMap<String, Vec<u8>>;
+
+/// The digests that one device's own bytes change in its release's trees.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OwnDigests(Vec<(NodeId, hydra_tree::Digest)>);
+
+/// A node's region, level and index. [`OwnDigests`] is sorted by it.
+type NodeId = (usize, u8, usize);
+
+impl OwnDigests {
+    /// Those of a device that has no bytes of its own.
+    pub const NONE: Self = Self(Vec::new());
+}
 
 impl Part {
     /// Its length.
@@ -76,9 +89,7 @@ impl Reference {
 
     /// The reference for one device. `None` if `own` lacks a part, or has it in another size.
     pub fn personalised(&self, own: &OwnBytes) -> Option<Self> {
-        let fits =
-            |part: &Part| own.get(&part.name).is_some_and(|bytes| bytes.len() == part.size());
-        self.parts().all(fits).then(|| {
+        self.is_completed_by(own).then(|| {
             self.changed(|regions| {
                 for region in regions {
                     for part in &region.per_device {
@@ -88,6 +99,58 @@ impl Reference {
                 }
             })
         })
+    }
+
+    /// Like [`Self::personalised`], but for the trees alone and without a copy of the release.
+    pub fn own_digests(&self, own: &OwnBytes) -> Option<OwnDigests> {
+        self.is_completed_by(own).then_some(())?;
+        let mut changed = Vec::new();
+        let regions = self.regions().iter().zip(self.trees()).enumerate();
+        for (number, (region, shared)) in regions.filter(|(_, (r, _))| !r.per_device.is_empty()) {
+            let mut pages = BTreeMap::new();
+            for part in &region.per_device {
+                for (offset, byte) in region.offsets(part.start..part.end).zip(&own[&part.name]) {
+                    let shipped = || region.bytes.as_chunks::<PAGE>().0[offset / PAGE].to_vec();
+                    pages.entry(offset / PAGE).or_insert_with(shipped)[offset % PAGE] = *byte;
+                }
+            }
+            let mut tree = shared.clone();
+            for (page, bytes) in &pages {
+                tree.invalidate(*page..page + 1, 0);
+                tree.hash_pages(*page, bytes);
+            }
+            tree.settle();
+            for level in 0..=tree.shape.top() {
+                let above = pages.keys().map(|page| tree.shape.above(level, *page));
+                changed.extend(above.map(|at| ((number, level, at), tree.node(level, at).digest)));
+            }
+        }
+        changed.dedup();
+        changed.shrink_to_fit();
+        Some(OwnDigests(changed))
+    }
+
+    /// The digest that a node of a region's tree should have on the device with `own`.
+    pub fn digest<'a>(
+        &'a self,
+        OwnDigests(own): &'a OwnDigests,
+        region: usize,
+        level: u8,
+        index: usize,
+    ) -> &'a hydra_tree::Digest {
+        match own.binary_search_by_key(&(region, level, index), |(node, _)| *node) {
+            Ok(found) => &own[found].1,
+            Err(_) => &self.trees()[region].node(level, index).digest,
+        }
+    }
+
+    /// Likewise for the root.
+    pub fn root<'a>(&'a self, own: &'a OwnDigests, region: usize) -> &'a hydra_tree::Digest {
+        self.digest(own, region, self.trees()[region].shape.top(), 0)
+    }
+
+    fn is_completed_by(&self, own: &OwnBytes) -> bool {
+        self.parts().all(|part| own.get(&part.name).is_some_and(|own| own.len() == part.size()))
     }
 
     /// The name and size of the file on the card that holds the placed parts, one after another.

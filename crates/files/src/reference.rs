@@ -191,12 +191,26 @@ impl Reference {
 
     /// Writes the file.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
-        crate::replace(path, &self.contents.encode(), Visibility::Public)
+        crate::replace(path, &self.encode(), Visibility::Public)
+    }
+
+    /// The file's bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        self.contents.encode()
     }
 
     /// Reads the file. A damaged one is refused, since it would condemn a healthy device.
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let file = crate::io::read(path, LIMIT, FIX)?;
+        Self::decode(&Self::read(path)?, path)
+    }
+
+    /// Reads the file's bytes, for [`Self::decode`].
+    pub fn read(path: &Path) -> Result<Vec<u8>, FileError> {
+        crate::io::read(path, LIMIT, FIX)
+    }
+
+    /// Like [`Self::load`], for the bytes that came from `path`.
+    pub fn decode(file: &[u8], path: &Path) -> Result<Self, FileError> {
         let error = |problem: &str| FileError::new(path, problem, FIX);
         let rest = file.strip_prefix(MAGIC).ok_or_else(|| error("it is not a HYDRA reference"))?;
         let damaged = || error("it is cut short or damaged");
@@ -209,7 +223,7 @@ impl Reference {
             return Err(damaged());
         }
         let contents = Contents::decode(rest).ok_or_else(|| error("its index is malformed"))?;
-        Ok(Self { contents, release: release_of(&file), trees: OnceLock::new() })
+        Ok(Self { contents, release: release_of(file), trees: OnceLock::new() })
     }
 }
 

@@ -22,6 +22,11 @@ macro_rules! codes {
                 }
             }
 
+            /// The value with these words, in any letter case.
+            pub fn from_text(text: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.text().eq_ignore_ascii_case(text))
+            }
+
             /// The words that people see.
             pub const fn text(self) -> &'static str {
                 match self {

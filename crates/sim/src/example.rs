@@ -1,11 +1,8 @@
-//! The files of a simulated device.
-
-use std::net::SocketAddr;
-use std::path::Path;
+//! What a simulated device holds, unless it is given a reference.
 
 use hydra_control::{Config, table};
-use hydra_files::{DeviceFile, FileError, Reference, Region, key};
-use hydra_protocol::{DeviceKey, PAGE, Platform};
+use hydra_files::{Reference, Region, Symbol};
+use hydra_protocol::PAGE;
 
 /// The pages in the example workload's whole table.
 pub const EXAMPLE_TABLE_PAGES: usize = table::ENTRIES * size_of::<u32>() / PAGE;
@@ -13,8 +10,13 @@ pub const EXAMPLE_TABLE_PAGES: usize = table::ENTRIES * size_of::<u32>() / PAGE;
 /// The example workload's regions, with `table_pages` of its table. Its code needs the target's
 /// compiler and the SDK, so seeded bytes stand in for that.
 pub fn example_reference(table_pages: usize) -> Reference {
+    example_release(table_pages, 0)
+}
+
+/// The same with other code for each `version`.
+pub fn example_release(table_pages: usize, version: u64) -> Reference {
     let mut code = vec![0; 2 * PAGE];
-    fastrand::Rng::with_seed(0).fill(&mut code);
+    fastrand::Rng::with_seed(version).fill(&mut code);
     let mut config = Config::SHIPPED.to_word().to_le_bytes().to_vec();
     config.resize(PAGE, 0);
     let entries = (0..).flat_map(|index| table::entry(index).to_le_bytes());
@@ -33,40 +35,25 @@ pub fn example_reference(table_pages: usize) -> Reference {
         page_size: PAGE,
         writable: name != "code",
         writes_expected: false,
-        symbols: Vec::new(),
+        symbols: symbols(name, start, bytes.len() as u64),
         bytes,
         ..Region::default()
     });
     Reference::new([(0, "workload".into())].into(), regions.into())
 }
 
-/// Writes a key, a reference and `device.toml` into `folder`, and returns the key.
-///
-/// The key's file has a name of its own, so a simulator never takes up a real device's key.
-pub fn enrol(
-    folder: &Path,
-    address: SocketAddr,
-    reference: &Reference,
-) -> Result<DeviceKey, FileError> {
-    let path = folder.join("device.toml");
-    if DeviceFile::load(&path).is_ok_and(|old| old.platform != Platform::Simulator) {
-        return Err(FileError::new(
-            &path,
-            "it is a real device's",
-            "give the simulator another folder",
-        ));
-    }
-    let device = DeviceFile {
-        id: Some("simulator".into()),
-        generation: 1,
-        platform: Platform::Simulator,
-        address: Some(address.into()),
-        key: "simulator.key".into(),
-        reference: "reference.bin".into(),
-        data: Default::default(),
+/// Made-up names for equal shares of a region.
+fn symbols(region: &str, start: u64, size: u64) -> Vec<Symbol> {
+    let names: &[&str] = match region {
+        "code" => &["init", "read_sensor", "control_step", "drive_motor"],
+        "config" => &["LIMITS"],
+        _ => &["GAIN_TABLE", "FRICTION_TABLE"],
     };
-    let key = key::load_or_create(&folder.join(&device.key))?;
-    reference.save(&folder.join(&device.reference))?;
-    device.save(&path)?;
-    Ok(key)
+    let edge = |index: usize| start + size * index as u64 / names.len() as u64;
+    let symbol = |(index, name): (usize, &&str)| Symbol {
+        name: (*name).into(),
+        start: edge(index),
+        end: edge(index + 1),
+    };
+    names.iter().enumerate().map(symbol).collect()
 }

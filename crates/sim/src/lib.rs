@@ -3,12 +3,18 @@
 //! It proves nothing about isolation. Its replies carry the authenticated platform `simulator`.
 
 mod device;
+mod enrol;
 mod example;
 mod link;
 mod machine;
 mod server;
 
-pub use device::Device;
-pub use example::{EXAMPLE_TABLE_PAGES, enrol, example_reference};
+pub use device::{Device, Release};
+pub use enrol::id;
+pub use example::{EXAMPLE_TABLE_PAGES, example_reference, example_release};
 pub use link::{Faults, Link};
 pub use server::Server;
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect("a simulated device has panicked")
+}

@@ -6,17 +6,17 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
 use hydra_files::{Reference, typed};
 use hydra_manifest::Profile;
 use hydra_protocol::DEFAULT_PORT;
-use hydra_sim::{Faults, Link, Server};
+use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server};
 
-const COMMANDS: &str =
-    "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, quit";
+const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
+    update RELEASE, quit. In a fleet, put the device's number first.";
 
-/// Runs a simulated HYDRA device on loopback. It is a test rig, not seL4.
+/// Runs simulated HYDRA devices on loopback. It is a test rig, not seL4.
 #[derive(Parser)]
 #[command(name = "hydra-sim", version, after_help = COMMANDS)]
 struct Arguments {
@@ -29,6 +29,19 @@ struct Arguments {
     /// Hold the memory that this reference describes [default: the example workload's]
     #[arg(long, value_name = "FILE")]
     reference: Option<PathBuf>,
+    /// Run a fleet of this many, on free ports, and list it in devices.csv
+    #[arg(long, value_name = "N", conflicts_with = "port", value_parser = value_parser!(u16).range(1..))]
+    devices: Option<u16>,
+    /// Spread the fleet over this many releases of the example workload
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        requires = "devices",
+        conflicts_with = "reference"
+    )]
+    #[arg(value_parser = value_parser!(u64).range(1..=64))]
+    releases: u64,
     /// `research` or `production`
     #[arg(long, default_value = "research")]
     profile: String,
@@ -60,14 +73,25 @@ fn main() -> ExitCode {
 fn run(arguments: Arguments) -> Result<()> {
     let Arguments { out, port, loss, damage, replay, seed, seconds, .. } = arguments;
     let profile = Profile::named(&arguments.profile).context("use research or production")?;
-    let reference = match &arguments.reference {
-        Some(path) => Reference::load(path)?,
-        None => hydra_sim::example_reference(hydra_sim::EXAMPLE_TABLE_PAGES),
+    let reference = |version: u64| match &arguments.reference {
+        Some(path) => Reference::load(path),
+        None => Ok(hydra_sim::example_release(EXAMPLE_TABLE_PAGES, version)),
     };
+    let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
+    let releases: Vec<_> = releases.collect::<Result<_, _>>()?;
     let link = Link::new(Faults { loss, damage, replay }, seed);
-    let server = Server::start(&out, port, reference, profile, link)?;
-    println!("The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}", server.address());
-    println!("  cargo run --release -- attest --device {}", out.join("device.toml").display());
+    let (server, next, file) = match arguments.devices {
+        None => {
+            let server = Server::start(&out, port, releases[0].reference().clone(), profile, link)?;
+            (server, "attest --device", "device.toml")
+        }
+        Some(count) => {
+            let server = Server::fleet(&out, count.into(), &releases, profile, link)?;
+            (server, "device import", "devices.csv")
+        }
+    };
+    println!("The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}", server.address(0));
+    println!("  cargo run --release -- {next} {}", out.join(file).display());
 
     // `sender` lives on here, so the end of the input does not end a simulator in the background.
     let (sender, lines) = mpsc::channel();
@@ -79,7 +103,7 @@ fn run(arguments: Arguments) -> Result<()> {
     while let Ok(line) = lines.recv_timeout(end.saturating_duration_since(Instant::now()))
         && line.trim() != "quit"
     {
-        match obey(&server, &line) {
+        match obey(&server, &releases, &line) {
             Ok(()) => println!("ok"),
             Err(error) => println!("error: {error}"),
         }
@@ -87,17 +111,31 @@ fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn obey(server: &Server, line: &str) -> Result<()> {
-    match line.split_whitespace().collect::<Vec<_>>()[..] {
+fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
+    let mut words = line.split_whitespace().peekable();
+    let number = words.peek().and_then(|word| word.trim_start_matches("sim-").parse().ok());
+    let number = number.inspect(|_| _ = words.next()).unwrap_or(0);
+    ensure!(
+        number < server.devices(),
+        "the devices are numbered from 0 to {}",
+        server.devices() - 1
+    );
+    let mut device = server.device(number);
+    match words.collect::<Vec<_>>()[..] {
         ["flip", pd, address] => {
             let address = typed::memory_address(address)?;
-            server.device().flip(pd, address).context("no attestable region has that byte")?;
+            device.flip(pd, address).context("no attestable region has that byte")?;
         }
         ["write", pd, address] => {
             let address = typed::memory_address(address)?;
-            server.device().write(pd, &[address], 0).context("no writable region has that byte")?;
+            device.write(pd, &[address], 0).context("no writable region has that byte")?;
         }
-        ["reboot"] => server.device().reboot(),
+        ["reboot"] => device.reboot(),
+        ["off"] => device.switch_off(),
+        ["update", release] => {
+            let release = release.parse().ok().and_then(|number: usize| releases.get(number));
+            device.update(release.context("releases are numbered from 0")?.clone());
+        }
         _ => bail!("{COMMANDS}"),
     }
     Ok(())

@@ -1,78 +1,146 @@
-//! A simulated device behind real UDP, on loopback only.
+//! Simulated devices behind real UDP, each on its own port, on loopback only.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use hydra_files::Reference;
+use hydra_identity::MAX_ID;
 use hydra_manifest::Profile;
+use hydra_protocol::DeviceKey;
+use mio::net::UdpSocket;
+use mio::{Events, Interest, Poll, Registry, Token};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Device, Link};
+use crate::enrol::{enrol, enrol_fleet, id};
+use crate::{Device, Link, Release, lock};
 
 /// How soon the thread notices that its server is gone.
 const POLL: Duration = Duration::from_millis(100);
 
-/// A running simulated device. Dropping it stops it.
+/// Running simulated devices, numbered from zero. Dropping it stops them.
 pub struct Server {
-    device: Arc<Mutex<Device>>,
-    address: SocketAddr,
+    sites: Arc<Vec<Site>>,
+    registry: Registry,
+}
+
+struct Site {
+    device: Mutex<Device>,
+    socket: Mutex<UdpSocket>,
 }
 
 impl Server {
-    /// Enrols a device in `folder` and serves it on `port`, or on any free port for zero.
+    /// Enrols one device in `folder` and serves it on `port`, or on any free port for zero.
     pub fn start(
         folder: &Path,
         port: u16,
         reference: Reference,
         profile: Profile,
         link: Link,
-    ) -> anyhow::Result<Self> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, port))
-            .with_context(|| format!("cannot listen on UDP port {port}"))?;
-        socket.set_read_timeout(Some(POLL))?;
-        let address = socket.local_addr()?;
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
-        let key = crate::enrol(folder, address, &reference)?;
+    ) -> Result<Self> {
+        let socket = bind(port)?;
+        let key = enrol(folder, socket.local_addr()?, &reference)?;
+        Self::serve(vec![Site::new(socket, key, Arc::new(reference).into(), profile)?], link)
+    }
+
+    /// Serves `count` devices that take `releases` in turn, and lists them in `folder/devices.csv`.
+    pub fn fleet(
+        folder: &Path,
+        count: usize,
+        releases: &[Release],
+        profile: Profile,
+        link: Link,
+    ) -> Result<Self> {
+        // If this fails and matters, binding fails and says so.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let sockets: Vec<_> = (0..count).map(|_| bind(0)).collect::<Result<_>>()?;
+        let addresses: Vec<_> =
+            sockets.iter().map(UdpSocket::local_addr).collect::<Result<_, _>>()?;
+        let keys = enrol_fleet(folder, &addresses, releases)?;
+        let sites = sockets.into_iter().zip(keys).zip(releases.iter().cycle());
+        let sites =
+            sites.map(|((socket, key), release)| Site::new(socket, key, release.clone(), profile));
+        Self::serve(sites.collect::<Result<_>>()?, link)
+    }
+
+    fn serve(sites: Vec<Site>, link: Link) -> Result<Self> {
+        let poll = Poll::new()?;
+        let server = Self { sites: Arc::new(sites), registry: poll.registry().try_clone()? };
+        (0..server.devices()).try_for_each(|number| server.listen(number))?;
+        let sites = Arc::downgrade(&server.sites);
+        thread::spawn(move || answer(poll, &sites, link));
+        Ok(server)
+    }
+
+    fn listen(&self, number: usize) -> io::Result<()> {
+        let mut socket = lock(&self.sites[number].socket);
+        self.registry.register(&mut *socket, Token(number), Interest::READABLE)
+    }
+
+    /// How many devices there are.
+    pub fn devices(&self) -> usize {
+        self.sites.len()
+    }
+
+    /// Where a device listens.
+    pub fn address(&self, number: usize) -> SocketAddr {
+        lock(&self.sites[number].socket).local_addr().expect("the socket is bound")
+    }
+
+    /// A device. None serves anything while this is held.
+    pub fn device(&self, number: usize) -> MutexGuard<'_, Device> {
+        lock(&self.sites[number].device)
+    }
+
+    /// Moves a device to another port, as a NAT might.
+    pub fn relocate(&self, number: usize) -> Result<()> {
+        *lock(&self.sites[number].socket) = bind(0)?;
+        Ok(self.listen(number)?)
+    }
+
+    /// Has a device of a fleet check in once with `verifier`.
+    pub fn check_in(&self, number: usize, verifier: SocketAddr) -> io::Result<()> {
+        let (name, mut padded) = (id(number), [0; MAX_ID]);
+        padded[..name.len()].copy_from_slice(name.as_bytes());
+        let datagram = hydra_protocol::check_in(&padded);
+        lock(&self.sites[number].socket).send_to(&datagram, verifier).map(drop)
+    }
+}
+
+impl Site {
+    fn new(socket: UdpSocket, key: DeviceKey, release: Release, profile: Profile) -> Result<Self> {
         let mut epoch = [0; _];
         getrandom::fill(&mut epoch).ok().context("the host gave no randomness for an epoch")?;
-
-        let device = Arc::new(Mutex::new(Device::new(key, Arc::new(reference), profile, epoch)));
-        let served = Arc::downgrade(&device);
-        thread::spawn(move || serve(&socket, &served, link));
-        Ok(Self { device, address })
-    }
-
-    /// Where it listens.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// The device, which serves nothing while this is held.
-    pub fn device(&self) -> MutexGuard<'_, Device> {
-        lock(&self.device)
+        Ok(Self { device: Device::new(key, release, profile, epoch).into(), socket: socket.into() })
     }
 }
 
-fn lock(device: &Mutex<Device>) -> MutexGuard<'_, Device> {
-    device.lock().expect("the simulated device has panicked")
+fn bind(port: u16) -> Result<UdpSocket> {
+    UdpSocket::bind((Ipv4Addr::LOCALHOST, port).into())
+        .with_context(|| format!("cannot listen on UDP port {port}"))
 }
 
-fn serve(socket: &UdpSocket, device: &Weak<Mutex<Device>>, mut link: Link) {
-    let (start, mut buffer) = (Instant::now(), [0; 2048]);
+fn answer(mut poll: Poll, sites: &Weak<Vec<Site>>, mut link: Link) {
+    let (start, mut events, mut buffer) = (Instant::now(), Events::with_capacity(256), [0; 2048]);
     loop {
-        let received: io::Result<_> = socket.recv_from(&mut buffer);
-        let Some(device) = device.upgrade() else { return };
-        let Ok((length, peer)) = received else { continue };
-        for datagram in link.carry(&buffer[..length]) {
-            let reply = lock(&device).handle(&datagram, start.elapsed().as_nanos() as u64);
-            for reply in reply.iter().flat_map(|reply| link.carry(reply)) {
-                // A reply that cannot be sent is one more lost datagram.
-                let _ = socket.send_to(&reply, peer);
+        // An interrupted wait has no events, and is tried again.
+        let _ = poll.poll(&mut events, Some(POLL));
+        let Some(sites) = sites.upgrade() else { return };
+        for Site { device, socket } in events.iter().map(|event| &sites[event.token().0]) {
+            let socket = lock(socket);
+            while let Ok((length, peer)) = socket.recv_from(&mut buffer) {
+                for datagram in link.carry(&buffer[..length]) {
+                    let reply = lock(device).handle(&datagram, start.elapsed().as_nanos() as u64);
+                    for reply in reply.iter().flat_map(|reply| link.carry(reply)) {
+                        // A reply that cannot be sent is one more lost datagram.
+                        let _ = socket.send_to(&reply, peer);
+                    }
+                }
             }
         }
     }

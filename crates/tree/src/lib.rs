@@ -49,6 +49,11 @@ impl Shape {
         index * span(level)..self.pages.min((index + 1) * span(level))
     }
 
+    /// The index, in `level`, of the node that has `page` below it.
+    pub fn above(self, level: u8, page: usize) -> usize {
+        page / span(level)
+    }
+
     /// The indices, in `level`, of the children of the node `parent` of the level above.
     pub fn children(self, level: u8, parent: usize) -> Range<usize> {
         let width = if level <= self.top() { self.width(level) } else { 0 };
@@ -89,9 +94,14 @@ impl<S: AsRef<[Node]>> Tree<S> {
         &self.nodes.as_ref()[self.shape.start(level)..][children]
     }
 
+    /// A node, which must exist.
+    pub fn node(&self, level: u8, index: usize) -> &Node {
+        &self.nodes.as_ref()[self.shape.start(level) + index]
+    }
+
     /// The root.
     pub fn root(&self) -> &Node {
-        &self.children(self.shape.top(), 0)[0]
+        self.node(self.shape.top(), 0)
     }
 
     /// The first run of pages, from `page` on, whose digests are out of date.

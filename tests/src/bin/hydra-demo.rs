@@ -62,11 +62,11 @@ fn on_simulator(folder: &Path) -> Result<()> {
     let link = Link::new(Faults::default(), 0);
     let reference = hydra_sim::example_reference(hydra_sim::EXAMPLE_TABLE_PAGES);
     let server = Server::start(folder, 0, reference, Profile::RESEARCH, link)?;
-    let flip = || server.device().flip("workload", VICTIM).context("no such byte");
+    let flip = || server.device(0).flip("workload", VICTIM).context("no such byte");
     changed_byte(|| verifier_command("attest", folder), "in the simulator", flip)?;
 
     let arm = || {
-        let mut device = server.device();
+        let mut device = server.device(0);
         device.reboot();
         let placed = device.write("workload", &[LAST], 0);
         placed.and(device.write("workload", &[FIRST, LAST], 1000)).context("no such byte")

@@ -6,6 +6,7 @@ mod boot;
 mod crashes;
 mod deploy;
 mod ethernet;
+mod fleet;
 mod image;
 mod integrate;
 mod locks;

@@ -1,6 +1,6 @@
 //! The arguments that several commands take.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -37,15 +37,27 @@ impl Target {
         let mut file = DeviceFile::load(&self.device)?;
         file.address = self.address.clone().or(file.address);
         let device = Device::from_file(&file, &self.device)?;
-        if key::is_exposed(&file.key) {
-            eprintln!("warning: others can read {}; run chmod 600 on it", file.key.display());
-        }
+        warn_if_exposed(&file.key);
         Ok(device)
     }
 
     pub fn regions(&self, device: &Device) -> Result<Selection, Error> {
         select::regions(&device.reference, self.pd.as_deref(), self.region.as_deref())
     }
+}
+
+pub fn warn_if_exposed(secret: &Path) {
+    if key::is_exposed(secret) {
+        eprintln!("warning: others can read {}; run chmod 600 on it", secret.display());
+    }
+}
+
+/// Seconds, or a time with units.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
+    let duration = seconds(text).ok().or_else(|| humantime::parse_duration(text.trim()).ok());
+    let fits = |duration: &Duration| (Duration::from_millis(1)..=CENTURY).contains(duration);
+    duration.filter(fits).ok_or("give a time above zero, such as 500ms, 10s, 5m, 2h or 90d")
 }
 
 /// Accepts the name of any of `values`.

@@ -1,9 +1,19 @@
 //! Why a verdict is what it is, and what to do about it.
 
-use hydra_protocol::{Cause, Status};
+use hydra_protocol::{Cause, Platform, Status};
 use hydra_verifier::{Attestation, Device, Finding};
 
-pub fn reason(device: &Device, finding: &Finding, platform: &str) -> String {
+/// What answered or, in silence, what is enrolled.
+pub fn platform(enrolled: Platform, finding: &Finding) -> &'static str {
+    match finding {
+        Finding::WrongPlatform(code) => {
+            Platform::from_code(*code).map_or("unknown", Platform::text)
+        }
+        _ => enrolled.text(),
+    }
+}
+
+pub fn reason(enrolled: Platform, finding: &Finding) -> String {
     match finding {
         Finding::Matches => "the measured memory is what was shipped".into(),
         Finding::Differs => "the measured memory differs from what was shipped".into(),
@@ -21,10 +31,8 @@ pub fn reason(device: &Device, finding: &Finding, platform: &str) -> String {
             None => format!("the device refused, with a cause ({code}) newer than this verifier"),
         },
         Finding::WrongPlatform(_) => {
-            format!(
-                "the answer came from {platform}, and the device is enrolled as {}",
-                device.platform
-            )
+            let platform = platform(enrolled, finding);
+            format!("the answer came from {platform}, and the device is enrolled as {enrolled}")
         }
         _ => "no authentic answer came in time".into(),
     }

@@ -3,23 +3,40 @@
 mod arguments;
 mod attest;
 mod bench;
+mod commands;
 mod explain;
+mod fleet;
+mod store;
 mod summary;
 mod text;
+mod watch;
+mod web;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
-use hydra_verifier::Verdict;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use commands::{device, operate, reference, report};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 trusted, 1 compromised, 2 bad arguments or files, 3 unreachable, 4 inconclusive";
 
-/// Asks a HYDRA device whether it runs the code and tables that were shipped.
+/// Asks HYDRA devices whether they run the code and tables that were shipped.
 #[derive(Parser)]
 #[command(name = "hydra-verifier", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The fleet's database
+    #[arg(long, global = true, value_name = "FILE", env = "HYDRA_DB", default_value = "fleet.db")]
+    db: PathBuf,
+}
+
+#[derive(Subcommand)]
 enum Command {
-    /// Measure a device's memory and compare it with the reference
+    /// Measure one device's memory and compare it with the reference
     #[command(after_help = EXIT_CODES)]
     Attest(attest::Attest),
     /// Time each MAC and each lock by the device's own clock
@@ -28,15 +45,65 @@ enum Command {
     /// pause the workload or discard its writes.
     #[command(after_help = EXIT_CODES)]
     Bench(bench::Bench),
+    /// Enrol a fleet's devices, and look after their keys
+    #[command(subcommand)]
+    Device(device::Command),
+    /// Add a fleet's releases, and say which devices may run them
+    #[command(subcommand)]
+    Reference(reference::Command),
+    /// Attest the whole fleet until stopped, and serve its page
+    Watch(watch::Options),
+    /// Show each device's verdict, and how far each roll-out is
+    Status(report::Status),
+    /// Show what has happened
+    History(report::History),
+    /// Clear a device's findings
+    Ack(operate::Ack),
+    /// Have the running watcher make a full pass over a device, and wait for the verdict
+    #[command(after_help = EXIT_CODES)]
+    Recheck(operate::Recheck),
+    /// Print a device's verdict as a signed EAR token
+    Token(report::Token),
+    /// Copy the database, even while it is being watched. To restore, use the copy as --db
+    Backup {
+        /// A new file. It holds every key
+        file: PathBuf,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
-    let verdict = match Command::parse() {
-        Command::Attest(arguments) => attest::run(arguments),
-        Command::Bench(arguments) => bench::run(&arguments),
-    };
-    ExitCode::from(verdict.map(Verdict::exit_code).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+    ExitCode::from(run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {}", text::printable(&format!("{error:#}")));
         2
     }))
+}
+
+/// Returns the exit code.
+fn run(Arguments { command, db }: Arguments) -> Result<u8> {
+    match command {
+        Command::Attest(arguments) => return Ok(attest::run(arguments)?.exit_code()),
+        Command::Bench(arguments) => return Ok(bench::run(&arguments)?.exit_code()),
+        Command::Recheck(arguments) => return Ok(arguments.run(&db)?.exit_code()),
+        Command::Device(command) => command.run(&db),
+        Command::Reference(command) => command.run(&db),
+        Command::Watch(options) => watch::run(&db, options),
+        Command::Status(arguments) => arguments.run(&db),
+        Command::History(arguments) => arguments.run(&db),
+        Command::Ack(arguments) => arguments.run(&db),
+        Command::Token(arguments) => arguments.run(&db),
+        Command::Backup { file } => operate::backup(&db, &file),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut Arguments::command(),
+                "hydra-verifier",
+                &mut script,
+            );
+            commands::output::write(&script)
+        }
+    }
+    .map(|()| 0)
 }

@@ -1,11 +1,11 @@
 //! An attestation in the user's terms. This is the JSON output, field for field.
 
 use hydra_files::Unmeasured;
-use hydra_protocol::{Consistency, Fault, Health, Platform};
-use hydra_verifier::{Attestation, Device, Finding, Pages, Verdict, select};
+use hydra_protocol::{Consistency, Fault, Health};
+use hydra_verifier::{Attestation, Device, Pages, Verdict, select};
 use serde::Serialize;
 
-use crate::explain::{advice, reason};
+use crate::explain::{advice, platform, reason};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -76,17 +76,12 @@ impl Summary {
                 end: region.start + extent.offsets.end as u64,
             }
         });
-        let platform = match finding {
-            Finding::WrongPlatform(code) => Platform::from_code(*code),
-            _ => Some(device.platform),
-        };
-        let platform = platform.map_or("unknown", Platform::text);
         let boot_id = welcome.filter(|welcome| welcome.cause == 0).map(|welcome| welcome.boot_id);
         Self {
             verdict: attestation.verdict(),
-            reason: reason(device, finding, platform),
+            reason: reason(device.platform, finding),
             advice: advice(device, attestation),
-            platform,
+            platform: platform(device.platform, finding),
             address: device.address.to_string(),
             mac: query.mac.name(),
             lock: query.lock.text(),

@@ -57,20 +57,25 @@ fn render(summary: &Summary) -> String {
         row("lock", format!("{}: {}", summary.lock, promise(guarantee)));
     }
     for (label, list) in [("differs", &summary.differences), ("written", &summary.written)] {
-        for pages in list.iter().take(MOST_SHOWN) {
-            row(label, place(pages));
-        }
-        if list.len() > MOST_SHOWN {
-            row(label, format!("and {} more; --json lists them all", list.len() - MOST_SHOWN));
-        }
+        places(list).for_each(|place| row(label, place));
     }
     if let Some(crashes) = summary.crashes.as_ref().filter(|crashes| crashes.count > 0) {
         row("crashes", describe(crashes));
     }
     lines.extend(summary.advice.iter().map(|advice| format!("  {advice}")));
-    // Names come from a file, and must not be able to steer the terminal.
-    let printable = |line: &String| line.replace(char::is_control, "\u{fffd}");
-    lines.iter().map(printable).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// Names come from files, and must not be able to steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// A line for each of the first few runs.
+pub fn places(runs: &[Pages]) -> impl Iterator<Item = String> {
+    let more = runs.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
+    let more = more.map(|more| format!("and {more} more; the JSON lists them all"));
+    runs.iter().take(MOST_SHOWN).map(place).chain(more)
 }
 
 /// A line for each list of things, with the domains that have that list.
@@ -103,7 +108,7 @@ fn promise(guarantee: &Guarantee) -> String {
     }
 }
 
-fn place(Pages { pd, region, start, end, symbols, .. }: &Pages) -> String {
+pub fn place(Pages { pd, region, start, end, symbols, .. }: &Pages) -> String {
     let place = format!(
         "{pd}/{region} {start:#x}..{end:#x} ({})",
         count((end - start) / PAGE as u64, "page")
@@ -117,7 +122,7 @@ fn place(Pages { pd, region, start, end, symbols, .. }: &Pages) -> String {
     }
 }
 
-fn count(number: u64, noun: &str) -> String {
+pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

@@ -1,0 +1,303 @@
+//! The failures that operators of other attestation systems report.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hydra_files::{Reference, Region};
+use hydra_protocol::{Inspect, Report, Request, Sealed};
+use hydra_sim::{Faults, Release, example_release};
+use hydra_tests::{Relay, Watcher};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::hook::Hook;
+use crate::rig::*;
+
+fn progress(rig: &Rig) -> Value {
+    let rollout = &rig.json(&["status"]).unwrap()["rollouts"][0];
+    json!([rollout["release"]["name"], rollout["done"], rollout["devices"]])
+}
+
+fn on(rig: &Rig, device: &str, release: &str, cause: &str) -> Value {
+    let is_so = |status: &Value| status["release"]["name"] == release && status["cause"] == cause;
+    rig.until(&["device", "show", device], is_so).unwrap()
+}
+
+#[test]
+fn in_a_roll_out_both_releases_pass_and_the_verdict_names_which() {
+    let rig = Rig::new(2);
+    let _watcher = rig.watch(&[]);
+    rig.ok("reference add v1.bin --name v1 --group Default");
+    rig.update(0, 1);
+    assert_eq!(on(&rig, A, "v1", "matches")["reason"], "its memory matches release v1");
+    assert_eq!(on(&rig, B, "v0", "matches")["target"]["name"], "v1");
+    assert_eq!(progress(&rig), json!(["v1", 1, 2]));
+    assert!(rig.ok("status").contains("1 of 2 (50%)"));
+
+    // A roll-back.
+    rig.ok("reference assign v0 --group default");
+    rig.update(0, 0);
+    on(&rig, A, "v0", "matches");
+    assert_eq!(progress(&rig), json!(["v0", 2, 2]));
+    assert!(rig.ok("history").contains("it went from release v1 to v0"));
+    assert!(rig.events(A).iter().all(|event| event != "compromised" && event != "inconclusive"));
+}
+
+#[test]
+fn a_retired_unassigned_or_unknown_release_never_passes_and_is_explained_as_that() {
+    let rig = Rig::new(3);
+    rig.ok("reference add v1.bin --name v1");
+    rig.update(1, 1);
+    rig.update(2, 2);
+    // No later attestation can be what changes a verdict here.
+    let _watcher = rig.watch(&["--period", "30m"]);
+    rig.wait(A, "matches");
+    assert_eq!(
+        rig.wait(B, "unassigned_release")["reason"],
+        "it runs release v1, which is not assigned to it"
+    );
+    let unknown = hex::encode(rig.releases[2].reference().release());
+    assert_eq!(rig.wait(C, "unknown_release")["release"], json!({"id": unknown, "name": null}));
+
+    rig.ok("reference retire v0");
+    assert_eq!(rig.show(A)["reason"], "it runs release v0, which is retired");
+    for device in [A, B, C] {
+        let status = rig.recheck(device);
+        assert_eq!((&status["verdict"], &status["findings"]), (&json!("inconclusive"), &json!([])));
+    }
+    rig.refuses("reference assign v0 --group default", "is retired");
+
+    rig.ok(&format!("reference assign v1 --device {B}"));
+    assert_eq!(rig.show(B)["verdict"], "trusted");
+    rig.ok(&format!("reference unassign v1 --device {B}"));
+    assert_eq!(rig.show(B)["cause"], "unassigned_release");
+
+    // Merely being given the release is not enough, since nothing was measured against it.
+    rig.ok(&format!("reference add v2.bin --device {C}"));
+    assert_eq!(rig.show(C)["cause"], "unknown_release");
+    assert_eq!(rig.recheck(C)["verdict"], "trusted");
+}
+
+#[test]
+fn an_outage_is_unreachable_and_the_reboot_shows_in_the_history() {
+    let rig = Rig::new(1);
+    let _watcher = rig.watch(&IMPATIENT);
+    rig.wait(A, "matches");
+    rig.sim.device(0).switch_off();
+    let status = rig.wait(A, "no_answer");
+    assert!(status["verdict"] == "unreachable" && status["last_trusted"].is_string());
+    rig.sim.device(0).reboot();
+    assert_eq!(rig.wait(A, "matches")["boot_count"], 2);
+    let events = rig.events(A).join(" ");
+    assert!(
+        events.contains("trusted unreachable reboot") && !events.contains("compromised"),
+        "{events}"
+    );
+}
+
+#[test]
+fn reboots_and_updates_at_any_point_of_a_bad_link_are_never_compromised() {
+    let releases = (0..2).map(|version| Release::shared(example_release(32 << version, version)));
+    let rig = Rig::of(8, releases.collect(), Faults { loss: 10, damage: 5, replay: 30 }).enrolled();
+    rig.ok("reference add v1.bin --group default");
+    let watcher = rig.watch(&["--period", "5ms"]);
+    let mut rng = fastrand::Rng::with_seed(0);
+    while watcher.metric("hydra_attestations_total").unwrap() < 150.0 {
+        rig.update(rng.usize(..8), rng.usize(..2));
+    }
+    let fleet = rig.until(&["status"], |fleet| fleet["counts"]["trusted"] == 8);
+    assert!(fleet.is_ok() && rig.ok("history").contains("rebooted"));
+    assert_eq!(watcher.metric(r#"hydra_attestations_total{result="compromised"}"#).unwrap(), 0.0);
+}
+
+#[test]
+fn a_dead_or_just_restarted_watcher_shows_nobody_as_trusted() {
+    let rig = Rig::new(1);
+    assert_eq!(rig.show(A)["cause"], "not_yet_attested");
+    let watcher = rig.watch(&[]);
+    rig.wait(A, "matches");
+    drop(watcher);
+    let fleet = rig.json(&["status"]).unwrap();
+    assert_eq!(
+        (&fleet["watching"], &fleet["devices"][0]["verdict"]),
+        (&json!(false), &json!("stale"))
+    );
+    rig.refuses(&format!("recheck {A}"), "no watcher is running");
+
+    rig.sim.device(0).switch_off();
+    let watcher = rig.watch(&[]);
+    assert!(watcher.get(&format!("/api/v1/devices/{A}")).unwrap().contains(r#""verdict":"stale""#));
+    rig.sim.device(0).reboot();
+    rig.wait(A, "matches");
+}
+
+#[test]
+fn the_verdicts_of_a_watcher_that_hangs_expire() {
+    let rig = Rig::new(1);
+    let watcher = rig.watch(&["--expiry", "1s"]);
+    rig.wait(A, "matches");
+    kill_process(Pid::from_child(&watcher.child), Signal::STOP).unwrap();
+    assert_eq!(rig.wait(A, "expired")["reason"], "its last verdict has expired");
+    kill_process(Pid::from_child(&watcher.child), Signal::CONT).unwrap();
+    rig.wait(A, "matches");
+}
+
+#[test]
+fn changed_memory_stays_until_acknowledged_though_the_device_comes_clean() {
+    let rig = Rig::new(1);
+    let watcher = rig.watch(&[]);
+    rig.write(0, GAIN);
+    let pages = json!([{"pd": "workload", "region": "tables", "start": GAIN, "end": GAIN + 4096, "symbols": ["GAIN_TABLE"]}]);
+    assert_eq!(rig.wait(A, "changed_memory")["findings"][0]["pages"], pages);
+
+    // Acknowledging what is still there clears nothing for long.
+    rig.ok(&format!("ack {A} --note looking"));
+    let status = rig.recheck(A);
+    assert_eq!(
+        (&status["verdict"], &status["findings"][0]["pages"]),
+        (&json!("compromised"), &pages)
+    );
+
+    rig.sim.device(0).reboot();
+    let status = rig.recheck(A);
+    assert_eq!((&status["verdict"], &status["differences"]), (&json!("compromised"), &json!([])));
+    assert!(status["reason"].as_str().unwrap().ends_with("now its memory matches release v0"));
+    drop(watcher);
+    assert_eq!(rig.show(A)["findings"][0]["pages"], pages);
+    rig.refuses(&format!("device remove {A}"), "has an open finding");
+
+    let _watcher = rig.watch(&[]);
+    assert_eq!(rig.recheck(A)["verdict"], "compromised");
+    rig.run(&["ack", A, "--note", "reflashed'; DROP TABLE events; --"]).unwrap();
+    assert_eq!(rig.show(A)["verdict"], "trusted");
+    assert!(rig.ok("history").contains("reflashed'; DROP TABLE events; --"));
+    rig.refuses(&format!("ack {A} --note again"), "has no open finding");
+}
+
+#[test]
+fn a_restored_write_is_found_once_even_if_made_while_nobody_watched() {
+    let rig = Rig::new(1);
+    rig.sim.device(0).write("workload", &[FRICTION, FRICTION], 0).unwrap();
+    let watcher = rig.watch(&[]);
+    assert_eq!(
+        rig.wait(A, "restored_write")["findings"][0]["pages"][0]["symbols"],
+        json!(["FRICTION_TABLE"])
+    );
+    assert_eq!(rig.recheck(A)["verdict"], "inconclusive");
+    rig.ok(&format!("ack {A} --note calibration"));
+    drop(watcher);
+    let _watcher = rig.watch(&[]);
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+}
+
+#[test]
+fn a_search_that_is_cut_short_blames_no_expected_write_and_hides_no_other() {
+    let expecting =
+        |region: &Region| Region { writes_expected: region.name == "tables", ..region.clone() };
+    let regions = example_release(32, 0).regions().iter().map(expecting).collect();
+    let release = Release::shared(Reference::new(Default::default(), regions));
+    let rig = Rig::of(1, vec![release], Faults::default()).enrolled();
+    let open = Arc::new(AtomicBool::new(false));
+    let is_open = open.clone();
+    let relay = Relay::through(rig.sim.address(0), move |datagram| {
+        let passes = is_open.load(Relaxed) || Sealed::<Inspect>::peek(datagram).is_none();
+        Vec::from_iter(passes.then(|| datagram.to_vec()))
+    })
+    .unwrap();
+    rig.ok(&format!("device set {A} --address {}", relay.address()));
+    rig.sim.device(0).write("workload", &[GAIN, GAIN], 0).unwrap();
+    let _watcher = rig.watch(&IMPATIENT);
+    assert_eq!(rig.wait(A, "no_answer")["findings"], json!([]));
+    open.store(true, Relaxed);
+    rig.wait(A, "matches");
+
+    open.store(false, Relaxed);
+    rig.sim.device(0).write("workload", &[0x1000_0000; 2], 0).unwrap();
+    rig.wait(A, "no_answer");
+    open.store(true, Relaxed);
+    assert_eq!(rig.wait(A, "restored_write")["findings"][0]["pages"][0]["region"], "config");
+}
+
+#[test]
+fn only_a_full_pass_sees_a_flipped_bit_and_both_the_schedule_and_recheck_make_one() {
+    let rig = Rig::new(2);
+    let watcher = rig.watch(&[]);
+    rig.until(&["status"], |fleet| fleet["counts"]["trusted"] == 2).unwrap();
+    (0..2).for_each(|device| rig.sim.device(device).flip("workload", CODE).unwrap());
+    more_attempts(&watcher, 8);
+    assert_eq!(rig.show(A)["verdict"], "trusted");
+    let output = rig.command(&["recheck", A]).output().unwrap();
+    assert!(
+        output.status.code() == Some(1)
+            && String::from_utf8(output.stdout).unwrap().contains("drive_motor")
+    );
+    assert_eq!(rig.show(B)["verdict"], "trusted");
+    drop(watcher);
+    let _watcher = rig.watch(&["--full-pass", "1s"]);
+    rig.wait(B, "changed_memory");
+}
+
+#[test]
+fn silent_and_slow_devices_do_not_delay_the_rest() {
+    let rig = Rig::new(202);
+    (2..202).for_each(|device| rig.sim.device(device).switch_off());
+    let slow = Relay::through(rig.sim.address(1), |datagram| {
+        let is_held = Sealed::<Request>::peek(datagram).is_some()
+            || Sealed::<Report>::peek(datagram).is_some();
+        Vec::from_iter((!is_held).then(|| datagram.to_vec()))
+    })
+    .unwrap();
+    rig.ok(&format!("device set {B} --address {}", slow.address()));
+    let watcher = rig.watch(&[]);
+    more_attempts(&watcher, 10);
+    rig.write(0, GAIN);
+    rig.wait(A, "changed_memory");
+    // Not one of the others' first attempts has ended yet.
+    assert!(slow.lost() > 0);
+    assert_eq!(rig.json(&["status"]).unwrap()["counts"]["stale"], 201);
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_jump_of_the_hosts_clock_by_faketime_changes_no_verdict() {
+    let rig = Rig::new(2);
+    let (hook, offset) = (Hook::start(&rig), rig.path("offset"));
+    let library = std::process::Command::new("faketime")
+        .args(["-m", "now", "printenv", "LD_PRELOAD"])
+        .output()
+        .unwrap();
+    let faked = [
+        ("LD_PRELOAD", str::from_utf8(&library.stdout).unwrap().trim()),
+        ("FAKETIME_TIMESTAMP_FILE", offset.to_str().unwrap()),
+        ("FAKETIME_NO_CACHE", "1"),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    ];
+    rig.save("offset", "+0");
+    rig.sim.device(1).switch_off();
+    let watcher = Watcher::start(rig.watching(&hook.arguments(&[])).envs(faked)).unwrap();
+    let today =
+        rig.wait(A, "matches")["last_attempt"].as_str().unwrap()[..4].parse::<i32>().unwrap();
+
+    for (jump, years) in [("+20y", 19..=21), ("-20y", -21..=-19)] {
+        rig.save("offset", jump);
+        let year = |time: &Value| time.as_str().unwrap()[..4].parse::<i32>().unwrap() - today;
+        rig.until(&["device", "show", A], |status| years.contains(&year(&status["last_attempt"])))
+            .unwrap();
+        more_attempts(&watcher, 3);
+        // One reader's clock has jumped too, and the other's has not.
+        for environment in [&faked[..], &[]] {
+            let output = rig
+                .command(&["status", "--json"])
+                .envs(environment.iter().copied())
+                .output()
+                .unwrap();
+            let counts = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["counts"];
+            assert_eq!((&counts["trusted"], &counts["stale"]), (&json!(1), &json!(1)));
+        }
+    }
+    assert_eq!(
+        (rig.events(A), hook.offered()),
+        (vec!["enrolled".into(), "trusted".into()], vec![])
+    );
+}

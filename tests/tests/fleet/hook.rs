@@ -1,0 +1,104 @@
+//! A webhook's receiver, which checks each signature by its own HMAC.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hydra_tests::poll;
+use serde_json::Value;
+
+use crate::rig::Rig;
+
+const KEY: &[u8] = b"a secret of twenty-nine bytes";
+
+/// The status to answer an alert with. `None` hangs up.
+type Answer = fn(&Value) -> Option<u16>;
+
+pub struct Hook {
+    url: String,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    answer: Answer,
+    offered: Vec<Value>,
+    taken: Vec<Value>,
+}
+
+impl Hook {
+    pub fn start(rig: &Rig) -> Self {
+        rig.save("secret", format!("whsec_{}\r\n", BASE64_STANDARD.encode(KEY)));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/private-path", listener.local_addr().unwrap());
+        let state =
+            Arc::new(Mutex::new(State { answer: |_| Some(204), offered: vec![], taken: vec![] }));
+        let shared = state.clone();
+        thread::spawn(move || {
+            listener.incoming().for_each(|stream| _ = serve(&stream.unwrap(), &shared))
+        });
+        Self { url, state }
+    }
+
+    pub fn arguments<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
+        [&["--webhook", &self.url, "--webhook-secret-file", "secret"], more].concat()
+    }
+
+    pub fn answer(&self, answer: Answer) {
+        self.state.lock().unwrap().answer = answer;
+    }
+
+    pub fn offered(&self) -> Vec<Value> {
+        self.state.lock().unwrap().offered.clone()
+    }
+
+    /// The alerts that it has accepted for a device, each id once.
+    pub fn taken(&self, device: &str) -> Vec<Value> {
+        let mut taken = self.state.lock().unwrap().taken.clone();
+        taken.retain(|alert| alert["device"]["id"] == device);
+        taken.dedup();
+        taken
+    }
+
+    pub fn causes(&self, device: &str) -> Vec<String> {
+        self.taken(device)
+            .iter()
+            .map(|alert| alert["device"]["cause"].as_str().unwrap().into())
+            .collect()
+    }
+
+    /// Waits until a device's latest alert has this cause.
+    #[track_caller]
+    pub fn wait(&self, device: &str, cause: &str) -> Value {
+        poll(|| Ok(self.causes(device).last().is_some_and(|last| last == cause))).unwrap();
+        self.taken(device).pop().unwrap()
+    }
+}
+
+/// A watcher may be killed half way through a request.
+fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
+    let mut reader = BufReader::new(stream);
+    let lines = reader.by_ref().lines().map_while(Result::ok).skip(1);
+    let header = |line: String| {
+        line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+    };
+    let headers: HashMap<_, _> = lines.map_while(header).collect();
+    let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
+    reader.read_exact(&mut body).ok()?;
+
+    let signed =
+        [format!("{}.{}.", headers["webhook-id"], headers["webhook-timestamp"]).as_bytes(), &body]
+            .concat();
+    let signature = BASE64_STANDARD.encode(hmac_sha256::HMAC::mac(signed, KEY));
+    assert_eq!(headers["webhook-signature"], format!("v1,{signature}"));
+    let alert: Value = serde_json::from_slice(&body).unwrap();
+    assert_eq!(alert["id"], headers["webhook-id"]);
+
+    let mut state = state.lock().unwrap();
+    state.offered.push(alert.clone());
+    let status = (state.answer)(&alert)?;
+    state.taken.extend((status < 300).then_some(alert));
+    write!(stream, "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n").ok()
+}

@@ -1,0 +1,156 @@
+//! A simulated fleet and its database.
+
+use std::ops::Deref;
+use std::process::Command;
+
+use hydra_manifest::Profile;
+use hydra_sim::{Faults, Link, Release, Server, example_release};
+use hydra_tests::{Fleet, Watcher, poll};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const A: &str = "sim-00000";
+pub const B: &str = "sim-00001";
+pub const C: &str = "sim-00002";
+
+/// In `GAIN_TABLE`, in `FRICTION_TABLE`, and in the code's second page.
+pub const GAIN: u64 = 0x2000_1000;
+pub const FRICTION: u64 = 0x2001_f000;
+pub const CODE: u64 = 0x20_1800;
+
+/// Lets an outage show soon.
+pub const IMPATIENT: [&str; 2] = ["--timeout", "500ms"];
+
+pub struct Rig {
+    fleet: Fleet,
+    pub sim: Server,
+    /// All devices start on the first, `v0`. The fleet has not been given the others.
+    pub releases: Vec<Release>,
+    _folder: TempDir,
+}
+
+impl Deref for Rig {
+    type Target = Fleet;
+
+    fn deref(&self) -> &Fleet {
+        &self.fleet
+    }
+}
+
+impl Rig {
+    pub fn new(devices: usize) -> Self {
+        Self::unenrolled(devices).enrolled()
+    }
+
+    pub fn unenrolled(devices: usize) -> Self {
+        let releases = (0..3).map(|version| Release::shared(example_release(32, version)));
+        Self::of(devices, releases.collect(), Faults::default())
+    }
+
+    pub fn of(devices: usize, releases: Vec<Release>, faults: Faults) -> Self {
+        let (folder, link) = (tempfile::tempdir().unwrap(), Link::new(faults, 1));
+        let sim =
+            Server::fleet(folder.path(), devices, &releases[..1], Profile::RESEARCH, link).unwrap();
+        for (number, release) in releases.iter().enumerate() {
+            release.reference().save(&folder.path().join(format!("v{number}.bin"))).unwrap();
+        }
+        Self { fleet: Fleet(folder.path().into()), sim, releases, _folder: folder }
+    }
+
+    pub fn enrolled(self) -> Self {
+        self.ok("device import devices.csv");
+        self.ok("reference add v0.bin --name v0");
+        self
+    }
+
+    pub fn ok(&self, line: &str) -> String {
+        self.run(&line.split(' ').collect::<Vec<_>>()).unwrap()
+    }
+
+    /// Runs a command that must be refused with `cause` in its message.
+    #[track_caller]
+    pub fn refuses(&self, line: &str, cause: &str) {
+        refused(&mut self.command(&line.split(' ').collect::<Vec<_>>()), cause);
+    }
+
+    pub fn show(&self, device: &str) -> Value {
+        self.json(&["device", "show", device]).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait(&self, device: &str, cause: &str) -> Value {
+        self.wait_for(device, cause).unwrap()
+    }
+
+    /// Waits for an attestation that begins after this call, and returns its verdict.
+    pub fn recheck(&self, device: &str) -> Value {
+        serde_json::from_slice(
+            &self.command(&["recheck", device, "--json"]).output().unwrap().stdout,
+        )
+        .unwrap()
+    }
+
+    /// Oldest first, each as its verdict or else its kind.
+    pub fn events(&self, device: &str) -> Vec<String> {
+        let events = self.json(&["history", device, "--limit", "1000"]).unwrap();
+        let name =
+            |event: &Value| event["verdict"].as_str().or(event["kind"].as_str()).unwrap().into();
+        events.as_array().unwrap().iter().rev().map(name).collect()
+    }
+
+    pub fn watch(&self, arguments: &[&str]) -> Watcher {
+        Watcher::start(&mut self.watching(arguments)).unwrap()
+    }
+
+    /// It polls often, and no limit runs out unless a test sets one.
+    pub fn watching(&self, arguments: &[&str]) -> Command {
+        let defaults = [["--period", "100ms"], ["--timeout", "5m"], ["--expiry", "1h"]];
+        let defaults: Vec<_> =
+            defaults.into_iter().filter(|[flag, _]| !arguments.contains(flag)).collect();
+        self.watch_command(&[arguments, defaults.as_flattened()].concat())
+    }
+
+    /// Has the workload flip a bit. A second time puts it back.
+    pub fn write(&self, device: usize, address: u64) {
+        self.sim.device(device).write("workload", &[address], 0).unwrap();
+    }
+
+    pub fn update(&self, device: usize, release: usize) {
+        self.sim.device(device).update(self.releases[release].clone());
+    }
+
+    /// A device's key, in hexadecimal.
+    pub fn key(&self, device: usize) -> String {
+        let sheet = std::fs::read_to_string(self.path("devices.csv")).unwrap();
+        sheet.lines().nth(device + 1).unwrap().rsplit(',').next().unwrap().into()
+    }
+
+    pub fn save(&self, name: &str, text: impl AsRef<[u8]>) {
+        hydra_files::replace(&self.path(name), text.as_ref(), hydra_files::Visibility::Secret)
+            .unwrap();
+    }
+}
+
+/// Returns the message.
+#[track_caller]
+pub fn refused(command: &mut Command, cause: &str) -> String {
+    let output = command.output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        output.status.code() == Some(2) && message.contains(cause),
+        "{}: {message}",
+        output.status
+    );
+    message
+}
+
+/// Waits until the watcher has made so many more attempts.
+pub fn more_attempts(watcher: &Watcher, more: u32) {
+    let attempts = || watcher.metric("hydra_attestations_total");
+    let enough = attempts().unwrap() + f64::from(more);
+    poll(|| Ok(attempts()? >= enough)).unwrap();
+}
+
+pub fn logged(watcher: &Watcher, text: &str) {
+    poll(|| Ok(watcher.log().contains(text))).unwrap_or_else(|_| panic!("{}", watcher.log()));
+}

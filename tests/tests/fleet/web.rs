@@ -1,0 +1,173 @@
+//! The API, the metrics, the tokens, and who may ask.
+
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hydra_tests::{Watcher, http};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+fn api(watcher: &Watcher, path: &str) -> Value {
+    serde_json::from_str(&watcher.get(&format!("/api/v1{path}")).unwrap()).unwrap()
+}
+
+fn status(watcher: &Watcher, path: &str, header: (&str, &str)) -> u16 {
+    http()
+        .get(format!("{}{path}", watcher.page))
+        .header(header.0, header.1)
+        .call()
+        .unwrap()
+        .status()
+        .into()
+}
+
+/// Three devices, of which the second is infected, and a watcher that has gone quiet.
+fn settled() -> (Rig, Watcher) {
+    let rig = Rig::new(3);
+    rig.write(1, GAIN);
+    let watcher = rig.watch(&["--period", "30m"]);
+    rig.until(&["status"], |fleet| fleet["counts"]["stale"] == 0).unwrap();
+    (rig, watcher)
+}
+
+#[test]
+fn the_api_has_what_the_commands_print() {
+    let (rig, watcher) = settled();
+    fn timeless(value: Value) -> Value {
+        match value {
+            Value::Array(items) => items.into_iter().map(timeless).collect(),
+            Value::Object(fields) => {
+                let kept = fields
+                    .into_iter()
+                    .filter(|(name, _)| name != "time" && name != "expires_in_ms");
+                kept.map(|(name, value)| (name, timeless(value))).collect()
+            }
+            other => other,
+        }
+    }
+    for (path, line) in [
+        ("/status", "status"),
+        ("/status?verdict=trusted&search=00002", "status --verdict trusted --search 00002"),
+        ("/devices/sim-00001", "device show sim-00001"),
+        ("/devices/sim-00001/history?limit=2", "history sim-00001 --limit 2"),
+        ("/history?before=3", "history --before 3"),
+        ("/references", "reference list"),
+    ] {
+        let printed = rig.json(&line.split(' ').collect::<Vec<_>>()).unwrap();
+        assert_eq!(timeless(api(&watcher, path)), timeless(printed), "{path}");
+    }
+    let ids = |query: &str| -> Value {
+        api(&watcher, &format!("/status?{query}"))["devices"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|d| d["id"].clone())
+            .collect()
+    };
+    assert_eq!(
+        [ids("per_page=2"), ids("per_page=2&page=2"), ids("page=9")],
+        [json!([B, A]), json!([C]), json!([])]
+    );
+    assert_eq!(
+        [ids("search=DIFFERS"), ids("search=%25"), ids("group=other")],
+        [json!([B]), json!([]), json!([])]
+    );
+
+    let any = ("accept", "*/*");
+    let codes = ["/api/v1/devices/nobody", "/api/v1/status?page=0", "/nothing"]
+        .map(|path| status(&watcher, path, any));
+    assert_eq!(codes, [404, 400, 404]);
+    assert_eq!(
+        http().post(format!("{}/api/v1/status", watcher.page)).send_empty().unwrap().status(),
+        405
+    );
+}
+
+#[test]
+fn the_metrics_count_the_fleet_and_quote_its_names() {
+    let (rig, watcher) = settled();
+    rig.run(&["reference", "add", "v0.bin", "--name", r#"a"} 1\n"#]).unwrap();
+    let metrics = watcher.get("/metrics").unwrap();
+    for line in [
+        r#"hydra_devices{verdict="compromised"} 1"#,
+        r#"hydra_devices{verdict="trusted"} 2"#,
+        r#"hydra_devices{verdict="stale"} 0"#,
+        r#"hydra_rollout_done{group="default",release="a\"} 1\\n"} 2"#,
+        "hydra_open_findings 1",
+        "hydra_attestation_seconds_count 3",
+    ] {
+        assert!(metrics.lines().any(|other| other == line), "{line} is not in\n{metrics}");
+    }
+}
+
+#[test]
+fn listening_beyond_loopback_needs_a_token_and_then_every_route_asks_for_it() {
+    let rig = Rig::new(1);
+    // It is refused before anything is bound.
+    refused(&mut rig.watching(&["--listen", "0.0.0.0:0"]), "needs --token-file");
+    let watcher = rig.watch(&[]);
+    let hosts = ["localhost:1", "[::1]", "rebound.example", "127.0.0.1.example"];
+    assert_eq!(hosts.map(|host| status(&watcher, "/", ("host", host))), [200, 200, 403, 403]);
+    drop(watcher);
+
+    rig.save("token", "\u{feff}correct:horse-battery\r\n");
+    let watcher = rig.watch(&["--token-file", "token"]);
+    let basic = format!("Basic {}", BASE64_STANDARD.encode("anyone:correct:horse-battery"));
+    for path in
+        ["/", "/devices/sim-00000", "/metrics", "/api/v1/status", "/api/v1/devices/sim-00000/token"]
+    {
+        let given =
+            ["", "Bearer ", "Bearer correct:horse-batter", "bearer correct:horse-battery", &basic];
+        assert_eq!(
+            given.map(|value| status(&watcher, path, ("authorization", value))),
+            [401, 401, 401, 200, 200]
+        );
+    }
+}
+
+/// The claims, if PyJWT accepts the token.
+fn verified(keys: &str, token: &str) -> Result<Value, String> {
+    let script = "import json, sys, jwt
+keys, token = sys.argv[1:]
+key = jwt.PyJWKSet.from_json(keys)[jwt.get_unverified_header(token)['kid']].key
+print(json.dumps(jwt.decode(token, key, algorithms=['ES256'], options={'require': ['exp', 'iat']})))";
+    let python = std::env::var("PYTHON").unwrap_or("python3".into());
+    let output = Command::new(python).args(["-c", script, keys, token.trim()]).output().unwrap();
+    serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+#[ignore = "needs PyJWT"]
+fn pyjwt_verifies_the_tokens() {
+    let (rig, watcher) = settled();
+    let keys = watcher.get("/api/v1/keys").unwrap();
+    let token = watcher.get(&format!("/api/v1/devices/{A}/token?nonce=0123456789")).unwrap();
+    let claims = verified(&keys, &token).unwrap();
+    assert_eq!(
+        (&claims["eat_profile"], &claims["eat_nonce"]),
+        (&json!("tag:ietf.org,2026:rats/ear#03"), &json!("0123456789"))
+    );
+    let appraisal = &claims["submods"][A];
+    assert_eq!(
+        (&appraisal["ear_status"], &appraisal["hydra_platform"]),
+        (&json!("affirming"), &json!("simulator"))
+    );
+    assert!(claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap() <= 3600);
+
+    let denial = rig.ok(&format!("token {B}"));
+    let appraisal = &verified(&keys, &denial).unwrap()["submods"][B];
+    assert_eq!(
+        (&appraisal["ear_status"], &appraisal["ear_trustworthiness_vector"]["executables"]),
+        (&json!("contraindicated"), &json!(96))
+    );
+    let spliced =
+        format!("{}.{}", token.rsplit_once('.').unwrap().0, denial.rsplit_once('.').unwrap().1);
+    assert!(verified(&keys, &spliced).unwrap_err().contains("InvalidSignatureError"));
+
+    drop(watcher);
+    assert_eq!(
+        verified(&keys, &rig.ok(&format!("token {A}"))).unwrap()["submods"][A]["ear_status"],
+        "none"
+    );
+}

@@ -1,0 +1,100 @@
+//! The watcher, with a provisioned device on seL4.
+
+use std::net::UdpSocket;
+
+use hydra_tests::{Fleet, Qemu, Setup, Watcher, tool};
+use serde_json::json;
+
+use crate::rig::*;
+
+const PUMP: &str = "pump-7";
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let fleet = Fleet(folder.path().into());
+    let run = |line: &str| fleet.run(&line.split(' ').collect::<Vec<_>>()).unwrap();
+    let production = |variant: Variant| Variant { profile: Some("production".into()), ..variant };
+    for (name, release) in
+        [("v1", &*INFECTED), ("v2", &production(Variant::small()).build().unwrap())]
+    {
+        std::fs::create_dir(fleet.path(name)).unwrap();
+        release.write(&fleet.path(name)).unwrap();
+    }
+    // QEMU's NAT shows the host's loopback at 10.0.2.2, and forwards no port.
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = udp.local_addr().unwrap();
+    std::fs::write(
+        fleet.path("pumps.csv"),
+        format!("ID;Group;Check-in\n{PUMP};pumps;10.0.2.2:{}\n", address.port()),
+    )
+    .unwrap();
+    let provision = |arguments: &[&str]| {
+        let mut command = tool("hydra-image");
+        command.current_dir(&fleet.0).args(["provision", "--out", "out", "--csv", "pumps.csv"]);
+        assert!(command.args(arguments).status().unwrap().success());
+    };
+    let boot = |release: &str| {
+        let environment = vec![("IDENTITY", fleet.path("out/pump-7/identity.bin"))];
+        let setup = Setup {
+            counter: false,
+            netdev: Some("user,ipv6=off".into()),
+            environment,
+            ..Setup::default()
+        };
+        Qemu::boot(&fleet.path(release), &setup).unwrap()
+    };
+    provision(&["--release", "v1"]);
+    run("device import pumps.csv --from out");
+    run("reference add v1 --name v1");
+    drop(udp);
+    let options =
+        ["--udp", &address.to_string(), "--period", "300ms", "--timeout", "2s", "--expiry", "5m"];
+    let _watcher = Watcher::start(&mut fleet.watch_command(&options)).unwrap();
+
+    let qemu = boot("v1");
+    assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["platform"], "sel4");
+    let malware = hydra_tests::malware::Malware::new(
+        &qemu,
+        &hydra_tests::programs(hydra_tests::VIRT, "release"),
+    )
+    .unwrap();
+    malware.write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
+    let found = |status: &serde_json::Value| status["findings"][0]["rough"] == false;
+    let status = fleet.until(&["device", "show", PUMP], found).unwrap();
+    assert_eq!(
+        (&status["verdict"], &status["findings"][0]["pages"][0]["start"]),
+        (&json!("compromised"), &json!(HOME))
+    );
+    drop(qemu);
+
+    let qemu = boot("v2");
+    let says = |text: &'static str| {
+        move |status: &serde_json::Value| status["reason"].as_str().unwrap().contains(text)
+    };
+    fleet.until(&["device", "show", PUMP], says("had not been given")).unwrap();
+    run("reference add v2 --name v2 --group pumps");
+    let status = fleet.until(&["device", "show", PUMP], says("matches release v2")).unwrap();
+    assert_eq!(status["verdict"], "compromised");
+    run("ack pump-7 --note reflashed");
+    fleet.wait_for(PUMP, "matches").unwrap();
+
+    run("device revoke pump-7");
+    drop(qemu);
+    provision(&["--release", "v2", "--update", "--rotate", "2"]);
+    run("device rekey out/pump-7");
+    fleet.wait_for(PUMP, "no_answer").unwrap();
+    let qemu = boot("v2");
+    assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["generation"], 2);
+
+    // No trap sees this, so it takes a full pass.
+    qemu.flip("workload", CODE + 0xff0).unwrap();
+    hydra_tests::poll(|| Ok(fleet.command(&["recheck", PUMP]).output()?.status.code() == Some(1)))
+        .unwrap();
+    let history = run("history --limit 1000");
+    assert!(
+        history.contains("it rebooted") && history.contains("it went from release v1 to"),
+        "{history}"
+    );
+}
