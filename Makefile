@@ -1,10 +1,12 @@
-# make demo    boot, attest, tamper, and catch malware that moves
-# make test    format, lints, and the unit, simulator and seL4 tests
-# make run     build the image and boot it in QEMU
-# make image   build the image
-# make dist    pack the kit that `hydra-image integrate` needs
-# make bench   instruction counts on seL4 in QEMU, as CSV and plots in build/bench
-# make clean   remove what was built, but keep keys and boot counters
+# make demo         boot, attest, tamper, and catch malware that moves
+# make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds
+# make fleet-bench  what watching 1,000 and 10,000 simulated devices costs
+# make test         format, lints, and the unit, simulator and seL4 tests
+# make run          build the image and boot it in QEMU
+# make image        build the image
+# make dist         pack the kit that `hydra-image integrate` needs
+# make bench        instruction counts on seL4 in QEMU, as CSV and plots in build/bench
+# make clean        remove what was built, but keep keys and boot counters
 #
 # docs/images.md describes the variables.
 BOARD ?= qemu_virt_aarch64
@@ -13,6 +15,8 @@ SYSTEM ?= system.xml
 PORT ?= 7878
 ADDRESS ?= 127.0.0.1:$(PORT)
 BUILD ?= build/$(BOARD)
+DURATION ?= 300
+export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CROSS ?= aarch64-linux-gnu-
 export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
 
@@ -32,7 +36,8 @@ export MICROKIT_EXAMPLES ?= $(MICROKIT_SDK)/example
 MAKEFLAGS += --no-print-directory
 CARGO_RUN := cargo run --quiet --release --locked
 CARGO_TEST := cargo test --release --locked
-SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 -- --ignored $(addprefix --skip ,$(SKIP))
+IGNORED := -- --ignored $(addprefix --skip ,$(SKIP))
+SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
 test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
 	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
 CLIPPY := cargo clippy --quiet --release --locked --workspace
@@ -45,9 +50,10 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
+.PHONY: tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
-demo test:
+demo fleet-demo test:
 	+@scripts/sel4-or-simulator.sh $@
 
 run:
@@ -76,8 +82,15 @@ programs:
 bench:
 	@scripts/setup.sh run >&2
 	@$(MAKE) programs BUILD=build/bench EXTRA=bench
-	@cargo build --quiet --release --locked --workspace
+	@$(MAKE) tools
 	@target/release/hydra-bench build/bench
+
+fleet-bench: tools
+	@target/release/hydra-fleet-bench
+
+# The host's programs. Built together, they share their dependencies.
+tools:
+	@cargo build --release --locked --workspace
 
 clean:
 	rm -rf target pds/target
@@ -91,18 +104,24 @@ lint:
 		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 
-demo-sel4:
-	@cargo build --quiet --release --locked --workspace
+demo-sel4: tools
 	@$(MAKE) image BUILD=build/demo EXTRA=hostile
-	@$(CARGO_RUN) -p hydra-tests --bin hydra-demo -- sel4 build/demo
+	@target/release/hydra-demo sel4 build/demo
 
-demo-simulator:
-	@cargo build --quiet --release --locked --workspace
-	@$(CARGO_RUN) -p hydra-tests --bin hydra-demo -- simulator build/demo-simulator
+demo-simulator: tools
+	@target/release/hydra-demo simulator build/demo-simulator
+
+fleet-demo-sel4: tools
+	@$(MAKE) image BUILD=build/demo
+	@target/release/hydra-fleet-demo $(DURATION) build/fleet-demo build/demo
+
+fleet-demo-simulator: tools
+	@target/release/hydra-fleet-demo $(DURATION) build/fleet-demo
 
 # A test that needs more than cargo is marked #[ignore], so it never counts as passed unless it ran.
 test-simulator: lint
 	$(CARGO_TEST) --workspace
+	$(CARGO_TEST) --workspace --test fleet $(IGNORED)
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 
 # A guest with four cores crawls if it shares the host, so those tests run alone.

@@ -1,9 +1,14 @@
 #!/bin/sh
-# Runs `make demo` or `make test` on seL4 where it can, and else on the simulator, saying so last.
+# Runs a demo or `make test` on seL4 where it can, and else on the simulator, saying so last.
 # With REQUIRE_SEL4=1 there is no falling back.
 set -eu
 
 goal=$1
+
+run_on() {
+    untestable=$([ "$goal" != test ] || scripts/untestable.sh "$1")
+    make "$goal-$1" SKIP="$(echo "$untestable" | cut -d' ' -f1 | tr '\n' ' ')"
+}
 
 not_run() {
     [ "$goal" = test ] || return 0
@@ -12,20 +17,20 @@ not_run() {
     command -v shellcheck >/dev/null || echo "NOT RUN: shellcheck, which is not installed."
     HYDRA_OFFLINE=1 scripts/setup.sh target >/dev/null ||
         echo "NOT RUN: clippy for aarch64, for want of the Rust target."
+    echo "$untestable" | sed -n 's/^\([^ ]*\) /NOT RUN: the tests with \1 in their names: /p'
 }
 
 if advice=$(scripts/setup.sh run); then
-    untestable=$([ "$goal" = demo ] || scripts/untestable.sh)
-    make "$goal-sel4" SKIP="$(echo "$untestable" | cut -d' ' -f1 | tr '\n' ' ')"
+    run_on sel4
     not_run
-    echo "$untestable" | sed -n 's/^\([^ ]*\) /NOT RUN: the tests with \1 in their names: /p'
     echo "The $goal ran on seL4, in QEMU."
 elif [ "${REQUIRE_SEL4:-0}" != 0 ]; then
     printf 'REQUIRE_SEL4 is set, so the %s stops here.\n%s\n' "$goal" "$advice" >&2
     exit 1
 else
     printf '%s\nGoing on with the simulator.\n\n' "$advice"
-    HYDRA_OFFLINE=1 make "$goal-simulator"
+    export HYDRA_OFFLINE=1
+    run_on simulator
     echo
     not_run
     printf 'The %s ran on the SIMULATOR only, which proves nothing about isolation.\n%s\n' \

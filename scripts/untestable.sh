@@ -1,9 +1,15 @@
 #!/bin/sh
 # Prints a line for each group of tests that this machine cannot run: the word in their names, and
-# then what they lack.
+# then what they lack. `untestable.sh simulator` leaves out those that need seL4 anyway.
 set -u
 
 has() { command -v "$1" >/dev/null 2>&1; }
+
+has chromedriver || echo "chromium install chromium-driver"
+has faketime || echo "faketime install faketime"
+"$PYTHON" -c 'import jwt, cryptography' 2>/dev/null ||
+    echo "pyjwt install python3-jwt and python3-cryptography, or set PYTHON"
+[ "$1" = sel4 ] || exit 0
 
 lacking=
 for board in imx8mp_evk imx8mm_evk imx8mq_evk maaxboard odroidc4; do

@@ -121,7 +121,8 @@ fn the_json_has_these_fields() {
 
 fn table_pages(pages: std::ops::Range<u64>) -> Value {
     let [start, end] = [pages.start, pages.end].map(|page| 0x2000_0000 + page * 4096);
-    json!({"pd": "workload", "region": "tables", "start": start, "end": end, "symbols": []})
+    let symbol = if pages.start < 2 { "GAIN_TABLE" } else { "FRICTION_TABLE" };
+    json!({"pd": "workload", "region": "tables", "start": start, "end": end, "symbols": [symbol]})
 }
 
 #[test]

@@ -83,3 +83,18 @@ fn a_device_that_has_left_its_enrolled_address_is_found_by_its_check_in() {
     rig.ok(&format!("device set {A} --address localhost:{}", rig.sim.address(0).port()));
     poll(|| Ok(rig.recheck(A)["verdict"] == "trusted")).unwrap();
 }
+
+#[test]
+fn a_device_that_checks_in_on_an_unknown_release_stays_explained_as_that() {
+    let rig = Rig::new(1);
+    rig.ok(&format!("device set {A} --no-address"));
+    rig.update(0, 1);
+    let watcher = rig.watch(&[]);
+    rig.wait(A, "no_answer");
+    rig.sim.check_in(0, watcher.udp).unwrap();
+    rig.wait(A, "unknown_release");
+    let status = rig.recheck(A);
+    assert!(status["cause"] == "unknown_release" && status["address"].is_null(), "{status}");
+    rig.ok("reference add v1.bin --group default");
+    assert_eq!(rig.wait(A, "matches")["address"], rig.sim.address(0).to_string());
+}

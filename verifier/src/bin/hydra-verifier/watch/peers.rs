@@ -17,8 +17,11 @@ static LOOKUPS: Semaphore = Semaphore::const_new(32);
 #[derive(Default)]
 pub struct Peers {
     enrolled: Vec<SocketAddr>,
+    /// From a check-in. It is tried until some address gives a report, which a device on an unknown
+    /// release cannot.
+    candidate: Option<SocketAddr>,
     /// Whether the last attempt got no answer.
-    pub silent: bool,
+    silent: bool,
 }
 
 impl Peers {
@@ -42,25 +45,29 @@ impl Peers {
         Ok(())
     }
 
-    /// The enrolled addresses, and those that check-ins have led to.
-    pub fn with(&self, learned: [Option<SocketAddr>; 2]) -> Vec<Peer> {
-        let mut peers: Vec<_> = self
-            .enrolled
-            .iter()
-            .map(|&address| Peer { address, by_spare_socket: self.silent })
-            .collect();
-        for address in learned.into_iter().flatten() {
-            // A NAT lets in only what comes from the main socket.
-            match peers.iter_mut().find(|peer| peer.address == address) {
-                Some(peer) => peer.by_spare_socket &= Some(address) != learned[0],
-                None => peers.push(Peer { address, by_spare_socket: false }),
-            }
-        }
-        peers
+    /// `known` is where the last report came from, and `hint` where a check-in has just led.
+    pub fn all(&mut self, known: Option<SocketAddr>, hint: Option<SocketAddr>) -> Vec<Peer> {
+        self.candidate = hint.or(self.candidate);
+        let mut addresses: Vec<_> =
+            self.enrolled.iter().copied().chain(known).chain(self.candidate).collect();
+        addresses.sort();
+        addresses.dedup();
+        // A NAT lets in only what comes from the socket that the device checked in at.
+        let is_direct = |address: SocketAddr| {
+            self.enrolled.contains(&address) && Some(address) != self.candidate
+        };
+        let peer = |address: SocketAddr| Peer {
+            address,
+            by_spare_socket: self.silent && is_direct(address),
+        };
+        addresses.into_iter().map(peer).collect()
     }
 
-    pub fn reach(&self, answered_at: Option<SocketAddr>) -> Reach {
-        match answered_at {
+    /// Notes how an attempt ended.
+    pub fn settle(&mut self, reported_from: Option<SocketAddr>, silent: bool) -> Reach {
+        (self.silent, self.candidate) =
+            (silent, self.candidate.filter(|_| reported_from.is_none()));
+        match reported_from {
             None => Reach::Nowhere,
             Some(address) if self.enrolled.contains(&address) => Reach::Enrolled,
             Some(address) => Reach::CheckedIn(address),

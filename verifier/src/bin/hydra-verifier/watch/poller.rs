@@ -102,7 +102,7 @@ impl Poller {
         });
 
         let lookup = self.peers.refresh(self.device.address.as_ref(), options.timeout).await;
-        let peers = self.peers.with([self.post.take_hint(), self.seen.reached_at]);
+        let peers = self.peers.all(self.seen.reached_at, self.post.take_hint());
         let (nowhere, keys) = (peers.is_empty(), Keys::new(&self.device.key));
         let mut line = common.hub.line(peers, options.timeout);
         match if nowhere { None } else { greet(&mut line, &keys).await? } {
@@ -120,8 +120,8 @@ impl Poller {
             ),
         }
         outcome.seen.reached_at = line.reported_from.or(self.seen.reached_at);
-        self.peers.silent = outcome.seen.cause == Cause::NoAnswer;
-        self.post.set_reach(self.peers.reach(line.reported_from));
+        let silent = outcome.seen.cause == Cause::NoAnswer;
+        self.post.set_reach(self.peers.settle(line.reported_from, silent));
         drop(line);
 
         common.health.attestations.with_label_values(&[word(outcome.seen.cause.verdict())]).inc();
