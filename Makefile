@@ -35,6 +35,7 @@ export MICROKIT_EXAMPLES ?= $(MICROKIT_SDK)/example
 
 MAKEFLAGS += --no-print-directory
 CARGO_RUN := cargo run --quiet --release --locked
+TOOLS := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO_TEST := cargo test --release --locked
 IGNORED := -- --ignored $(addprefix --skip ,$(SKIP))
 SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
@@ -83,10 +84,10 @@ bench:
 	@scripts/setup.sh run >&2
 	@$(MAKE) programs BUILD=build/bench EXTRA=bench
 	@$(MAKE) tools
-	@target/release/hydra-bench build/bench
+	@$(TOOLS)/hydra-bench build/bench
 
 fleet-bench: tools
-	@target/release/hydra-fleet-bench
+	@$(TOOLS)/hydra-fleet-bench
 
 # The host's programs. Built together, they share their dependencies.
 tools:
@@ -106,17 +107,17 @@ lint:
 
 demo-sel4: tools
 	@$(MAKE) image BUILD=build/demo EXTRA=hostile
-	@target/release/hydra-demo sel4 build/demo
+	@$(TOOLS)/hydra-demo sel4 build/demo
 
 demo-simulator: tools
-	@target/release/hydra-demo simulator build/demo-simulator
+	@$(TOOLS)/hydra-demo simulator build/demo-simulator
 
 fleet-demo-sel4: tools
 	@$(MAKE) image BUILD=build/demo
-	@target/release/hydra-fleet-demo $(DURATION) build/fleet-demo build/demo
+	@$(TOOLS)/hydra-fleet-demo $(DURATION) build/fleet-demo build/demo
 
 fleet-demo-simulator: tools
-	@target/release/hydra-fleet-demo $(DURATION) build/fleet-demo
+	@$(TOOLS)/hydra-fleet-demo $(DURATION) build/fleet-demo
 
 # A test that needs more than cargo is marked #[ignore], so it never counts as passed unless it ran.
 test-simulator: lint
@@ -138,6 +139,7 @@ endif
 ifdef ONLY
 	$(SEL4_TEST) --test-threads 1 $(ONLY)
 else
+	$(CARGO_TEST) --workspace --lib $(IGNORED)
 	$(SEL4_TEST) --skip another_core
 	$(SEL4_TEST) --test-threads 1 another_core
 endif

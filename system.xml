@@ -6,7 +6,8 @@
   Channel ids match the constants at the top of each domain's source.
 
   Every domain above attest that untrusted input can drive has a budget. The three add up to 75%,
-  so attest keeps over a fifth of the core whatever they do.
+  so attest keeps over a fifth of the core whatever they do. The timer is trusted because it has
+  no budget, and the driver because it can do DMA. `hydra-image audit` checks all this.
 -->
 <system xmlns:hydra="urn:hydra:system:1">
 
@@ -63,13 +64,13 @@
     </protection_domain>
   </protection_domain>
 
-  <protection_domain name="timer" priority="240">
+  <protection_domain name="timer" priority="240" hydra:trusted="true">
     <program_image path="timer.elf"/>
     <hydra:device name="timer"    vaddr="0x0800_0000" irq_id="0"/>
     <hydra:device name="watchdog" vaddr="0x0810_0000" optional="true"/>
   </protection_domain>
 
-  <protection_domain name="driver" priority="150" budget="1500" period="10000" stack_size="0x8000">
+  <protection_domain name="driver" priority="150" budget="1500" period="10000" stack_size="0x8000" hydra:trusted="true">
     <program_image path="driver.elf"/>
     <hydra:device name="nic"         vaddr="0x0800_0000" irq_id="8"/>
     <hydra:device name="disk"        vaddr="0x0810_0000" optional="true"/>

@@ -1,5 +1,6 @@
 //! One exchange with a device, without I/O: datagrams and the time go in, datagrams come out.
 
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use hydra_protocol::{
@@ -13,7 +14,7 @@ use crate::backoff::Backoff;
 const TRIES_PER_HELLO: u32 = 3;
 
 /// What a device said, with its tag checked, about a challenge of this session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::large_enum_variant, reason = "a session makes one")]
 pub enum Answer {
     /// It measured.
@@ -44,6 +45,13 @@ pub struct Session<'a> {
     requests: Vec<(Authentic<Request>, Authentic<Welcome>)>,
     backoff: Backoff,
     postponed: Option<Answer>,
+}
+
+/// By all that decides what it sends and accepts, but not when. A model checker compares states so.
+impl Hash for Session<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.query, self.hello, self.welcome, &self.requests, self.postponed).hash(state);
+    }
 }
 
 impl<'a> Session<'a> {

@@ -28,6 +28,7 @@ impl Look {
 }
 
 /// The hash trees of all regions.
+#[derive(Clone)]
 pub struct Forest<N> {
     /// Their nodes, tree after tree.
     pub nodes: N,

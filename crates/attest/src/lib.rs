@@ -3,6 +3,7 @@
 //! Requests are served one at a time. Whatever arrives during a measurement waits in the caller's
 //! queue, so a retransmission gets nothing while its request runs, and the stored reply after.
 #![no_std]
+#![deny(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used)]
 
 mod forest;
 mod measure;
@@ -11,6 +12,7 @@ pub use forest::{Forest, nodes_for};
 pub use measure::Buffer;
 
 use core::borrow::Borrow;
+use core::hash::{Hash, Hasher};
 
 use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
@@ -39,6 +41,7 @@ pub trait Machine: Port {
 }
 
 /// The holder of the key. `T` owns or borrows the [`Targets`], and `N` the hash trees' nodes.
+#[derive(Clone)]
 pub struct Attester<T, N> {
     keys: Keys,
     boot_id: Option<BootId>,
@@ -49,6 +52,13 @@ pub struct Attester<T, N> {
     measurements: u64,
     /// The request that the locker last ran for, if it asked for a hold.
     holder: Option<Tag>,
+}
+
+/// By its state in the protocol, without its keys and its trees.
+impl<T, N> Hash for Attester<T, N> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.boot_id, &self.history, self.rate, self.measurements, self.holder).hash(state);
+    }
 }
 
 impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
@@ -154,6 +164,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     }
 
     /// It reads the tree as the last incremental run left it, and no memory.
+    #[inline(never)]
     fn inspect(&mut self, inspect: &Authentic<Inspect>, now_ns: u64) -> Datagram {
         let mut nodes = [NodeSummary::default(); _];
         if let Some(tree) =

@@ -1,6 +1,7 @@
 //! The changes to a stock image, and what is then read out of it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use hydra_files::Reference;
@@ -8,18 +9,12 @@ use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
-use crate::capdl::{Image, Kind, Rights};
+use crate::capdl::{Image, Kind, Rights, slot};
 use crate::elf::pages_of;
 use crate::plan::{Plan, window};
 use crate::system::System;
 use crate::target::Target;
 use crate::{Layout, parts};
-
-/// The Microkit slot that a domain receives on.
-const INPUT_SLOT: u32 = 1;
-
-/// The Microkit slot with a copy of a domain's fault endpoint.
-const FAULT_SLOT: u32 = 2;
 
 pub const TOO_MANY_PARTS: &str =
     "over 256 separate parts are declared; put them in sections, and declare those";
@@ -56,8 +51,8 @@ impl Editor<'_> {
     pub fn take_back_rights(&mut self) -> Result<()> {
         for domain in &self.system.domains {
             let slots = self.image.slots_mut(domain.name)?;
-            slots.remove(&FAULT_SLOT);
-            for (_, cap) in slots.iter_mut().filter(|(slot, _)| **slot != INPUT_SLOT) {
+            slots.remove(&slot::FAULT_COPY);
+            for (_, cap) in slots.iter_mut().filter(|(index, _)| **index != slot::INPUT) {
                 if matches!(cap.kind, Kind::Endpoint | Kind::Notification) {
                     let grant_reply = cap.kind == Kind::Endpoint;
                     cap.rights = Rights { read: false, write: true, grant: false, grant_reply };
@@ -79,7 +74,7 @@ impl Editor<'_> {
             child.id.set(supervised.id.into());
             if let Some(restart) = &supervised.restart {
                 let data = &self.plan.programs[supervised.domain].data;
-                let stack = pages_of(thread.sp - domain.stack_size..thread.sp);
+                let stack = pages_of(self.stack(supervised.domain)?);
                 let state: Vec<_> =
                     data.iter().copied().chain(stack).chain([thread.ipc_buffer_addr]).collect();
                 open_window(&mut self.image, (handler, restart.state), (domain.name, &state))?;
@@ -127,6 +122,13 @@ impl Editor<'_> {
             }
         }
         List::new(&spans).context(TOO_MANY_PARTS)
+    }
+
+    /// The addresses of a domain's stack.
+    pub fn stack(&self, domain: usize) -> Result<Range<u64>> {
+        let domain = &self.system.domains[domain];
+        let top = self.image.thread(domain.name)?.sp;
+        Ok(top - domain.stack_size..top)
     }
 
     pub fn size_of(&self, target: &Target) -> u64 {

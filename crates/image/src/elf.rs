@@ -11,6 +11,9 @@ use object::{
     Architecture, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind,
 };
 
+/// The most bytes in a file, and in the memory that it describes.
+const LIMIT: u64 = 1 << 30;
+
 /// A domain's program.
 pub struct Program {
     /// The addresses of the pages that it cannot write: its instructions and constants.
@@ -26,8 +29,7 @@ pub struct Program {
 impl Program {
     /// Reads an ELF file.
     pub fn load(path: &Path) -> Result<Self> {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let bytes = hydra_files::read(path, LIMIT, "name a program that was built for Microkit")?;
         Self::parse(&bytes).with_context(|| format!("{} is not a usable program", path.display()))
     }
 
@@ -38,12 +40,12 @@ impl Program {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        const LIMIT: u64 = 1 << 30;
         let elf = ElfFile64::<LittleEndian>::parse(bytes)?;
         ensure!(elf.architecture() == Architecture::Aarch64, "it is not for AArch64");
         let (mut code, mut data) = (Vec::new(), Vec::new());
+        let size = elf.segments().map(|segment| segment.size()).fold(0, u64::saturating_add);
+        ensure!(size <= LIMIT, "its segments take over 1 GiB");
         for segment in elf.segments().filter(|segment| segment.size() > 0) {
-            ensure!(segment.size() <= LIMIT, "it has a segment of over 1 GiB");
             let start = segment.address();
             let pages = if segment.permissions().writable() { &mut data } else { &mut code };
             pages.extend(pages_of(start..start.saturating_add(segment.size())));

@@ -18,6 +18,9 @@ use crate::locks::FRAME_TABLE;
 use crate::plan::{Plan, TREES, window};
 use crate::system::{Element, Fill, NAMESPACE, System};
 
+/// The region that holds attest's hash trees.
+pub const TREES_REGION: &str = "hydra_trees";
+
 struct Expansion<'a> {
     scratch: &'a Path,
     edits: Vec<(Range<usize>, String)>,
@@ -42,7 +45,9 @@ pub fn expand(
     for (number, target) in plan.targets.iter().enumerate() {
         let region = match target.memory {
             Some(name) => name.to_owned(),
-            None => expansion.placeholder(target.most_pages, false)?,
+            None => {
+                expansion.declare(format!("hydra_window_{number}"), target.most_pages, false)?
+            }
         };
         expansion.map(attest, &region, window(number), "r");
         if !target.writers.is_empty() {
@@ -52,15 +57,17 @@ pub fn expand(
     }
     let nodes: usize =
         plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
-    let trees = expansion.placeholder((nodes * size_of::<Node>()).div_ceil(PAGE), false)?;
+    let pages = (nodes * size_of::<Node>()).div_ceil(PAGE);
+    let trees = expansion.declare(TREES_REGION.into(), pages, false)?;
     expansion
         .append(attest, format!(r#"<map mr="{trees}" vaddr="{TREES:#x}" {}/>"#, setvars("trees")));
     expansion.lock_capabilities(system, plan)?;
 
-    for restart in plan.children.iter().filter_map(|child| child.restart.as_ref()) {
-        let state = expansion.placeholder(restart.state_pages, false)?;
+    for (id, restart) in plan.children.iter().filter_map(|c| Some((c.id, c.restart.as_ref()?))) {
+        let state = expansion.declare(format!("hydra_state_{id}"), restart.state_pages, false)?;
         expansion.map(fault_handler, &state, restart.state, "rw");
-        let initial = expansion.placeholder(restart.initial_pages, true)?;
+        let initial =
+            expansion.declare(format!("hydra_initial_{id}"), restart.initial_pages, true)?;
         expansion.map(fault_handler, &initial, restart.initial, "r");
     }
     Ok(expansion.finish(system.root))
@@ -153,8 +160,7 @@ impl Expansion<'_> {
     }
 
     /// Declares a region of small pages, and returns its name.
-    fn placeholder(&mut self, pages: usize, prefilled: bool) -> Result<String> {
-        let name = format!("hydra_placeholder_{}", self.edits.len());
+    fn declare(&mut self, name: String, pages: usize, prefilled: bool) -> Result<String> {
         let attributes = match prefilled {
             true => self.prefill(pages)?,
             false => format!(r#"page_size="{PAGE}" size="{}""#, pages * PAGE),

@@ -1,5 +1,6 @@
 //! Builds a bootable image and its reference. `docs/images.md` explains the steps.
 
+pub mod audit;
 mod board;
 mod capdl;
 pub mod deploy;

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hydra_files::Reference;
 use hydra_manifest::{Labels, List, Profile, Supervision, Targets};
 use zerocopy::FromZeros;
 
+use crate::audit::{Audit, Claims};
 use crate::board::Board;
 use crate::capdl::Image;
 use crate::editor::{Editor, TOO_MANY_PARTS};
@@ -47,11 +48,13 @@ pub struct Release {
     pub(crate) image: Vec<u8>,
     pub(crate) board: Board,
     pub(crate) layout: Layout,
+    pub(crate) claims: Claims,
     reference: Reference,
+    audit: Audit,
 }
 
 impl Release {
-    /// Runs the Microkit tool, and adds what a system description cannot say.
+    /// Runs the Microkit tool, adds what a system description cannot say, and audits the result.
     pub fn build(inputs: &Inputs) -> Result<Self> {
         Self::from_text(
             &hydra_files::read_text(&inputs.system, "name a description like system.xml")?,
@@ -61,6 +64,22 @@ impl Release {
 
     /// The same, with this text in place of the description's.
     pub(crate) fn from_text(text: &str, inputs: &Inputs) -> Result<Self> {
+        let release = Self::assemble(text, inputs, |_| ())?;
+        let violations: String =
+            release.audit.violations.iter().map(|v| format!("\n  {v}")).collect();
+        ensure!(
+            violations.is_empty(),
+            "the image fails its audit (see docs/security.md):{violations}"
+        );
+        Ok(release)
+    }
+
+    /// Whatever the audit finds. With `spoil`, its tests make an edit go wrong.
+    pub(crate) fn assemble(
+        text: &str,
+        inputs: &Inputs,
+        spoil: impl FnOnce(&mut Editor),
+    ) -> Result<Self> {
         let board = Board::load(&inputs.board)?;
         let profile = inputs.profile.as_ref().unwrap_or(&board.profile);
         let profile = Profile::named(profile).with_context(|| {
@@ -88,7 +107,6 @@ impl Release {
         let children = editor.prepare_restarts()?;
         let locks = editor.prepare_locks().map_err(|error| editor.system.blame_size(error))?;
         let kept = editor.kept_in_restarts()?;
-        editor.image.commit().map_err(|error| editor.system.blame_size(error))?;
         fills.write(
             &mut editor.image,
             Fill::Supervision,
@@ -98,15 +116,26 @@ impl Release {
         // The release's name, which goes here in the end, covers the profile too.
         fills.write(&mut editor.image, Fill::Targets, &profile)?;
 
-        let reference = editor.reference()?;
+        spoil(&mut editor);
+        editor.image.commit().map_err(|error| editor.system.blame_size(error))?;
+
+        let (reference, claims) = (editor.reference()?, editor.claims(sdk.ram()?)?);
         let layout = editor.layout(&reference)?;
         let holes = List::new(&reference.holes()).context(TOO_MANY_PARTS)?;
-        let targets =
-            Targets { release: reference.release(), profile, regions: locks.regions, holes };
+        let (release, stack_bottom) =
+            (reference.release(), editor.stack(editor.plan.attest)?.start.into());
+        let targets = Targets { release, profile, regions: locks.regions, holes, stack_bottom };
         let mut image = editor.image;
         fills.write(&mut image, Fill::Targets, &targets)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
-        Ok(Self { image: fills.finish(&image, &board.boot, &reference)?, board, layout, reference })
+        let image = fills.finish(&image, &board.boot, &reference)?;
+        let audit = Audit::new(image.clone(), &claims, &board)?;
+        Ok(Self { image, board, layout, claims, reference, audit })
+    }
+
+    /// Who can touch what in it.
+    pub fn audit(&self) -> &Audit {
+        &self.audit
     }
 
     /// What the attestable regions of this release hold.

@@ -1,6 +1,7 @@
 //! The Microkit SDK and its tool.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -33,6 +34,21 @@ impl<'a> Sdk<'a> {
             "{name} has no configuration {config:?} for the board {board:?}"
         );
         Ok(Self { folder, board, config })
+    }
+
+    /// The board's RAM, as the kernel knows it.
+    pub fn ram(&self) -> Result<Vec<Range<u64>>> {
+        #[derive(serde::Deserialize)]
+        struct Platform {
+            memory: Vec<Range<u64>>,
+        }
+        let path =
+            self.folder.join("board").join(self.board).join(self.config).join("platform_gen.json");
+        let platform =
+            serde_json::from_str(&hydra_files::read_text(&path, "unpack the SDK again")?);
+        let Platform { memory } =
+            platform.with_context(|| format!("{} is damaged", path.display()))?;
+        Ok(memory)
     }
 
     /// Runs the tool in `scratch` on `description`. Its errors will name the file `shown_as`.

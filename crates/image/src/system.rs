@@ -216,9 +216,11 @@ impl<'a> System<'a> {
 fn check_extensions(element: Element) -> Result<()> {
     let tag = element.node.tag_name();
     let allowed: &[&str] = match (tag.namespace(), tag.name()) {
-        (None, "map") => &["as"],
+        (None, "map") => &["as", "writable_code"],
+        (None, "program_image") => &["writable_code"],
+        (None, "virtual_machine") => &["trusted", "driver"],
         (None, "memory_region") => &["fill"],
-        (None, "protection_domain") => &["on_locked_write"],
+        (None, "protection_domain") => &["on_locked_write", "trusted", "driver"],
         (None, _) => &[],
         (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind"],
         (Some(NAMESPACE), "part") => &["symbol", "section", "kind"],
@@ -236,6 +238,11 @@ fn check_extensions(element: Element) -> Result<()> {
         let namespace = if ours { None } else { Some(NAMESPACE) };
         if attribute.namespace() != namespace || !allowed.contains(&attribute.name()) {
             return Err(element.error(format!("<{}> has no `{}`", tag.name(), attribute.name())));
+        }
+        let is_flag =
+            ["trusted", "driver", "writable_code", "optional"].contains(&attribute.name());
+        if is_flag && !matches!(attribute.value(), "true" | "false") {
+            return Err(element.error(format!("`{}` is either true or false", attribute.name())));
         }
     }
     Ok(())

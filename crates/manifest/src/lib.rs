@@ -52,6 +52,8 @@ layouts! {
         pub regions: List<Region, MAX_REGIONS>,
         /// Their bytes that may change, and are measured as zeros.
         pub holes: List<Span, MAX_SPANS>,
+        /// The lowest address of attest's own stack.
+        pub stack_bottom: U64,
     }
 
     /// Some bytes of a region, or of a child's state.

@@ -11,6 +11,7 @@ mod child;
 mod clock;
 mod domain;
 mod memory;
+mod stack;
 mod syscall;
 
 pub use channel::{Channel, Message, Payload};
@@ -18,6 +19,7 @@ pub use child::{Access, Child, Fault, MappedFrame};
 pub use clock::Clock;
 pub use domain::{Domain, Instance};
 pub use memory::{Mapping, PAGE, Page, Variable, Window};
+pub use stack::Stack;
 pub use syscall::sleep_until_next_period;
 
 /// Turns a panic into a fault, which the domain's parent records.

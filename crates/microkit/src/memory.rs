@@ -98,7 +98,7 @@ impl Mapping {
     pub fn into_private<T: FromBytes>(self) -> &'static mut [T] {
         const { assert!(align_of::<T>() <= PAGE) };
         // SAFETY: Any bytes are a `T`, and this was the only handle. `hydra-image` adds such
-        // regions itself, so no description can map them elsewhere.
+        // regions itself, and its audit refuses a second mapping of one.
         unsafe {
             core::slice::from_raw_parts_mut(self.0.as_ptr().cast(), self.0.len() / size_of::<T>())
         }

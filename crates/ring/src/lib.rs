@@ -11,6 +11,7 @@
 //! | 2 onwards | slots, each a length, a label, and `BYTES` of payload |
 #![no_std]
 
+use core::num::NonZeroU64;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -35,7 +36,7 @@ pub struct Ring<'a, const BYTES: usize> {
     pushed: &'a AtomicU64,
     popped: &'a AtomicU64,
     slots: &'a [AtomicU64],
-    capacity: u64,
+    capacity: NonZeroU64,
 }
 
 impl<'a, const BYTES: usize> Ring<'a, BYTES> {
@@ -47,9 +48,10 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
     /// If none fits, which is a mistake in the system description.
     pub fn new(memory: &'a [AtomicU64]) -> Self {
         const { assert!(BYTES.is_multiple_of(WORD)) };
-        match memory {
-            [pushed, popped, slots @ ..] if slots.len() >= Self::SLOT_WORDS => {
-                Self { pushed, popped, slots, capacity: (slots.len() / Self::SLOT_WORDS) as u64 }
+        let capacity = NonZeroU64::new((memory.len().saturating_sub(2) / Self::SLOT_WORDS) as u64);
+        match (memory, capacity) {
+            ([pushed, popped, slots @ ..], Some(capacity)) => {
+                Self { pushed, popped, slots, capacity }
             }
             _ => panic!("the region is too small for a ring"),
         }
@@ -57,16 +59,16 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
 
     /// Whether a push would find no room.
     pub fn is_full(&self) -> bool {
-        self.pushed.load(Relaxed).wrapping_sub(self.popped.load(Acquire)) >= self.capacity
+        self.pushed.load(Relaxed).wrapping_sub(self.popped.load(Acquire)) >= self.capacity.get()
     }
 
     /// Queues a message. Returns false, having dropped it, if it is too long or there is no room.
     pub fn push(&self, label: u64, message: &[u8]) -> bool {
-        if message.len() > BYTES || self.is_full() {
-            return false;
-        }
         let pushed = self.pushed.load(Relaxed);
-        let slot = self.slot(pushed);
+        let Some(slot) = self.slot(pushed).filter(|_| message.len() <= BYTES && !self.is_full())
+        else {
+            return false;
+        };
         slot[0].store(message.len() as u64, Relaxed);
         slot[1].store(label, Relaxed);
         let (words, tail) = message.as_chunks();
@@ -85,12 +87,12 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
         if pushed == popped {
             return None;
         }
-        if pushed.wrapping_sub(popped) > self.capacity {
+        if pushed.wrapping_sub(popped) > self.capacity.get() {
             // One of the counts is corrupt. Emptying the ring lets an honest peer carry on.
             self.popped.store(pushed, Release);
             return None;
         }
-        let slot = self.slot(popped);
+        let slot = self.slot(popped)?;
         let length = slot[0].load(Relaxed).min(BYTES as u64) as usize;
         let label = slot[1].load(Relaxed);
         let words = &slot[SLOT_HEADER_WORDS..][..length.div_ceil(WORD)];
@@ -104,8 +106,11 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
         Some((label, &buffer[..length]))
     }
 
-    fn slot(&self, count: u64) -> &'a [AtomicU64] {
-        &self.slots[(count % self.capacity) as usize * Self::SLOT_WORDS..][..Self::SLOT_WORDS]
+    /// There always is one. Asking leaves no panic in the code that the peer can drive.
+    fn slot(&self, count: u64) -> Option<&'a [AtomicU64]> {
+        self.slots
+            .get((count % self.capacity) as usize * Self::SLOT_WORDS..)?
+            .get(..Self::SLOT_WORDS)
     }
 }
 

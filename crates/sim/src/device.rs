@@ -1,6 +1,7 @@
 //! A simulated device.
 
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::mem::swap;
 use std::sync::{Arc, Mutex};
 
@@ -42,6 +43,7 @@ impl From<Arc<Reference>> for Release {
 }
 
 /// A simulated device. Its clock is what the caller says, plus the model's time for measuring.
+#[derive(Clone)]
 pub struct Device {
     key: DeviceKey,
     release: Release,
@@ -52,6 +54,13 @@ pub struct Device {
     borrowed: Option<Arc<Mutex<Vec<Node>>>>,
     model: Model,
     powered: bool,
+}
+
+/// By what its answers to full measurements depend on, for a search of its states.
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.attester, &self.model.memory).hash(state);
+    }
 }
 
 impl Device {
@@ -65,8 +74,13 @@ impl Device {
         let model = Model::new(reference.clone());
         let holes =
             List::new(&reference.holes()).expect("an image has room for a reference's holes");
-        let targets =
-            Targets { release: reference.release(), profile, regions: model.locks.regions, holes };
+        let targets = Targets {
+            release: reference.release(),
+            profile,
+            regions: model.locks.regions,
+            holes,
+            stack_bottom: 0.into(),
+        };
         let nodes = if borrowed.is_some() { 0 } else { nodes_for(targets.regions.items()) };
         let boot_id = hydra_boot_id::next(&mut counter, None);
         let mut attester = Attester::new(&key, boot_id, targets, vec![Node::default(); nodes]);

@@ -1,6 +1,7 @@
 //! The model under the real attester and locker: memory, an MMU, a clock and one writer.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use hydra_attest::Machine;
@@ -21,6 +22,7 @@ pub struct Byte {
     pub offset: usize,
 }
 
+#[derive(Clone)]
 pub struct Model {
     pub locks: Locks,
     pub memory: Memory,
@@ -31,12 +33,13 @@ pub struct Model {
 }
 
 /// Pages are named by region and number.
+#[derive(Clone)]
 pub struct Memory {
     now_ns: u64,
     shipped: Arc<Reference>,
-    changed: HashMap<(usize, usize), Page>,
+    changed: BTreeMap<(usize, usize), Page>,
     writable_frames: HashSet<(usize, usize)>,
-    snapshot: HashMap<usize, Page>,
+    snapshot: BTreeMap<usize, Page>,
     writer_runs: bool,
 }
 
@@ -145,6 +148,12 @@ impl Machine for Model {
 
     fn health(&mut self) -> Health {
         Health::default()
+    }
+}
+
+impl Hash for Memory {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.now_ns, &self.changed).hash(state);
     }
 }
 

@@ -3,8 +3,8 @@
 
 use hydra_attest::Machine;
 use hydra_locking::{Call, Page, Port, Reply, Source};
-use hydra_manifest::Region;
-use hydra_microkit::{Clock, Message, Window};
+use hydra_manifest::{Region, Targets};
+use hydra_microkit::{Clock, Message, Stack, Window};
 use hydra_protocol::{Health, Platform};
 
 use crate::FAULT_HANDLER;
@@ -13,11 +13,14 @@ pub struct Sel4 {
     clock: Clock,
     regions: &'static [Region],
     snapshot: Window,
+    pub stack: Stack,
 }
 
 impl Sel4 {
-    pub fn new(regions: &'static [Region], snapshot: Window) -> Self {
-        Self { clock: Clock::default(), regions, snapshot }
+    pub fn new(targets: &'static Targets, snapshot: Window) -> Self {
+        // SAFETY: `hydra-image` reads the address from the thread that it builds.
+        let stack = unsafe { Stack::new(targets.stack_bottom.get()) };
+        Self { clock: Clock::default(), regions: targets.regions.items(), snapshot, stack }
     }
 }
 

@@ -51,7 +51,7 @@ impl Domain for Attest {
         CONSOLE.notify();
         Self {
             attester,
-            machine: Sel4::new(targets.regions.items(), mapping!("snapshot").into_window()),
+            machine: Sel4::new(targets, mapping!("snapshot").into_window()),
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
             datagram: [0; _],
@@ -59,11 +59,14 @@ impl Domain for Attest {
         }
     }
 
+    /// Out of line, so that a test can find it and follow its calls.
+    #[inline(never)]
     fn notified(&mut self, _: Channel) {
         while let Some(attester) = &mut self.attester
             && let Some((peer, datagram)) = self.requests.pop(&mut self.datagram)
         {
             if let Some(reply) = attester.handle(datagram, &mut self.machine, self.buffer) {
+                self.machine.stack.wipe();
                 self.replies.push(peer, &reply);
                 NET.notify();
             }

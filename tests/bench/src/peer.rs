@@ -21,7 +21,7 @@ pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
     // At the top priority and with a budget that it never uses up, nothing interrupts it.
     let domain = format!(
         r#"<memory_region name="input" size="{}"/>
-        <protection_domain name="openssl" priority="253" budget="1000000" period="1000000">
+        <protection_domain name="openssl" priority="253" budget="1000000" period="1000000" hydra:trusted="true">
           <program_image path="openssl.elf"/><map mr="input" vaddr="0x2000_0000" hydra:as="input"/>
         </protection_domain></system>"#,
         KIB * 1024

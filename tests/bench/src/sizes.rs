@@ -56,7 +56,7 @@ pub fn by_domains(programs: &Path, results: &mut Results) -> Result<()> {
     let mut variant = Variant::small();
     for id in 2..22 {
         let domain = format!(
-            r#"<protection_domain name="target{id}" id="{id}" priority="190" budget="100" period="10000">
+            r#"<protection_domain name="target{id}" id="{id}" priority="190" budget="100" period="40000">
               <program_image path="pacer.elf"/><map mr="table{id}" vaddr="0x2000_0000" hydra:as="tables"/>
               <hydra:attestable name="table" mr="table{id}"/>
             </protection_domain><protection_domain name="net""#

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use hydra_files::key;
-use hydra_tests::{VIRT, programs};
+use hydra_tests::{VIRT, programs, tool};
 
 use crate::rig::*;
 
@@ -123,4 +123,41 @@ fn a_system_too_large_to_boot_is_refused() {
     );
     let error = error.build().err().unwrap().to_string();
     assert!(error.contains("capability slots"), "{error}");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_audit_reads_the_image_and_no_bad_one_is_built() {
+    let folder = provision(&SHIPPED);
+    let audit = || {
+        let output =
+            tool("hydra-image").args(["audit", "--release"]).arg(folder.path()).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (
+            output.status.code().unwrap(),
+            said.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
+        )
+    };
+    let (code, said) = audit();
+    for line in ["secret (the key) attest r", "workload no 0 200 40% -", "Every rule holds."] {
+        assert!(code == 0 && said.lines().any(|found| found == line), "{line}\n{said}");
+    }
+
+    // The workload's period and budget, as they stand in its scheduling context.
+    let (path, context) =
+        (folder.path().join("loader.img"), [1000_u64, 400].map(u64::to_le_bytes).concat());
+    let mut image = fs::read(&path).unwrap();
+    let at = image.windows(16).position(|bytes| bytes == context).unwrap();
+    image.copy_within(at..at + 8, at + 8);
+    fs::write(&path, &image).unwrap();
+    let (code, said) = audit();
+    assert!(code == 1 && said.contains("FAILED: workload can run ahead of attest"), "{said}");
+    fs::write(&path, &image[..at]).unwrap();
+    assert_eq!(audit().0, 2);
+
+    let error = Variant::small().replace(r#" budget="400""#, "").build().err().unwrap().to_string();
+    assert!(
+        error.contains("fails its audit") && error.contains("workload can run ahead"),
+        "{error}"
+    );
 }

@@ -217,8 +217,10 @@ fn nor_does_writing_without_end_from_another_core() {
 fn a_workload_can_neither_forge_faults_nor_make_or_answer_lock_calls() {
     let channel = r#"<channel><end pd="workload" id="1" pp="true" notify="false"/>
         <end pd="fault-handler" id="9" notify="false"/></channel></system>"#;
-    let device =
-        Variant::shipped().running("forger").with_scratch().replace("</system>", channel).boot();
+    // The audit lets no untrusted domain have that channel.
+    let variant =
+        Variant::shipped().replace(r#"name="workload""#, r#"name="workload" hydra:trusted="true""#);
+    let device = variant.running("forger").with_scratch().replace("</system>", channel).boot();
     for lock in Lock::ALL {
         assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
     }

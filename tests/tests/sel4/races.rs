@@ -119,7 +119,7 @@ fn with_the_malware_on_another_core() {
 #[test]
 #[ignore = "needs seL4"]
 fn with_the_malware_as_a_regions_second_writer() {
-    let owner = r#"<protection_domain name="owner" id="2" priority="190" budget="100" period="1000">
+    let owner = r#"<protection_domain name="owner" id="2" priority="190" budget="50" period="1000">
         <program_image path="spinner.elf"/>
         <map mr="config" vaddr="0x1000_0000" perms="r" hydra:as="config"/>
         <map mr="tables" vaddr="0x2000_0000" hydra:as="tables"/>

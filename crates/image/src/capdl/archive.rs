@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::model::{Cap, Kind, Object, ObjectId, Rights};
+use super::model::{Cap, Extra, Kind, Object, ObjectId, Rights};
 
 const ROOT_BYTES: usize = 112;
 const OBJECT_BYTES: usize = 64;
@@ -19,7 +19,10 @@ pub struct Archive<B>(pub B);
 
 impl<B: AsRef<[u8]>> Archive<B> {
     pub fn objects(&self) -> Result<Vec<Object>> {
-        self.vector(self.root()?, OBJECT_BYTES)?.map(|at| self.object(at + NAME_BYTES)).collect()
+        // Vectors that overlap could make a small spec take any amount of memory.
+        let mut room = self.0.as_ref().len() / ENTRY_BYTES;
+        let objects = self.vector(self.root()?, OBJECT_BYTES)?;
+        objects.map(|at| self.object(at + NAME_BYTES, &mut room)).collect()
     }
 
     /// The frame's place among those whose bytes stand in the image, if it is one.
@@ -55,21 +58,42 @@ impl<B: AsRef<[u8]>> Archive<B> {
         Ok(self.extent(self.root()?)?.0 + id * OBJECT_BYTES + NAME_BYTES)
     }
 
-    fn object(&self, at: usize) -> Result<Object> {
+    fn object(&self, at: usize, room: &mut usize) -> Result<Object> {
         let kind = self.kind(at)?;
-        let mut object = Object { kind, size_bits: 0, level: 0, slots: Default::default() };
+        let mut object = Object::new(kind);
         match kind {
             Kind::CNode => object.size_bits = self.u8(at + 4)?,
-            Kind::Frame => object.size_bits = self.u8(at + 8)?,
+            Kind::Frame => {
+                object.size_bits = self.u8(at + 8)?;
+                object.physical = (self.u8(at + 16)? == 1).then_some(self.u64(at + 24)?);
+            }
+            Kind::Tcb => object.extra = self.thread(self.pointer(at + 12)?)?,
+            Kind::SchedContext => {
+                (object.extra.period, object.extra.budget) =
+                    (self.u64(at + 16)?, self.u64(at + 24)?)
+            }
             Kind::PageTable => object.level = self.u8(at + 7)?,
             _ => {}
         }
         if let Some(offset) = slots_offset(kind) {
             for entry in self.vector(at + offset, ENTRY_BYTES)? {
+                *room = room.checked_sub(1).context("the capDL spec's vectors overlap")?;
                 object.slots.insert(self.u32(entry)?, self.cap(entry)?);
             }
         }
         Ok(object)
+    }
+
+    fn thread(&self, at: usize) -> Result<Extra> {
+        Ok(Extra {
+            ipc_buffer_addr: self.u64(at)?,
+            core: self.u64(at + 8)?,
+            priority: self.u8(at + 16)?,
+            partition: (self.u8(at + 20)? == 1).then_some(self.u8(at + 21)?),
+            ip: self.u64(at + 24)?,
+            sp: self.u64(at + 32)?,
+            ..Extra::default()
+        })
     }
 
     fn cap(&self, entry: usize) -> Result<Cap> {
@@ -100,8 +124,11 @@ impl<B: AsRef<[u8]>> Archive<B> {
 
     /// The start and length of the vector whose header is at `at`.
     fn extent(&self, at: usize) -> Result<(usize, usize)> {
-        let start = at.wrapping_add_signed(self.u32(at)? as i32 as isize);
-        Ok((start, self.u32(at + 4)? as usize))
+        Ok((self.pointer(at)?, self.u32(at + 4)? as usize))
+    }
+
+    fn pointer(&self, at: usize) -> Result<usize> {
+        Ok(at.wrapping_add_signed(self.u32(at)? as i32 as isize))
     }
 
     /// The address of each item of a vector.

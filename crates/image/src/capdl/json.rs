@@ -10,14 +10,13 @@ use std::path::Path;
 use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::model::{Cap, Kind, Object, ObjectId, Rights, Thread};
+use super::model::{Cap, Extra, Kind, Object, ObjectId, Rights};
 
 #[derive(Default)]
 pub struct Listing {
     pub objects: Vec<Object>,
     /// A release image has no names, so these come from the listing alone.
     pub ids: HashMap<String, ObjectId>,
-    pub threads: HashMap<ObjectId, Thread>,
 }
 
 pub fn read(path: &Path) -> anyhow::Result<Listing> {
@@ -25,14 +24,13 @@ pub fn read(path: &Path) -> anyhow::Result<Listing> {
     let mut listing = Listing::default();
     for (id, Named { name, object: Tagged(kind, fields) }) in spec.objects.into_iter().enumerate() {
         listing.ids.insert(name, id);
-        if kind == Kind::Tcb {
-            listing.threads.insert(id, fields.extra);
-        }
         listing.objects.push(Object {
             kind,
             size_bits: if matches!(kind, Kind::CNode | Kind::Frame) { fields.size_bits } else { 0 },
             level: fields.level.unwrap_or_default(),
             slots: fields.slots.into_iter().map(|entry| (entry.slot, entry.cap.into())).collect(),
+            physical: fields.paddr,
+            extra: fields.extra,
         });
     }
     Ok(listing)
@@ -55,7 +53,8 @@ struct ObjectFields {
     size_bits: u8,
     level: Option<u8>,
     slots: Vec<Entry>,
-    extra: Thread,
+    paddr: Option<u64>,
+    extra: Extra,
 }
 
 #[derive(Deserialize)]

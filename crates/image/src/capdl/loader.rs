@@ -1,7 +1,8 @@
 //! Finds the spec and the frames' bytes in a loader image, and adds to what its loader copies.
 //!
 //! An image is the loader's code, a header, a table of regions, and the regions' bytes. The boot
-//! code's last three regions are the spec, the embedded frames, and its own program headers.
+//! code's last three regions are the spec, the embedded frames, and its own program headers. Our
+//! own entries come after those.
 
 use std::ops::Range;
 
@@ -78,6 +79,28 @@ pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>>
     Some([&image[..start], header.as_bytes(), table.as_bytes(), data, &vec![0; zeros]].concat())
 }
 
+/// Where the loader of an image at `address` copies any of the bytes at `source`.
+pub fn copies_of(image: &[u8], address: u64, source: Range<u64>) -> Vec<Range<u64>> {
+    let Some((_, _, regions, data)) = split(image) else { return Vec::new() };
+    let base = address.wrapping_add((image.len() - data.len()) as u64);
+    let copy = |region: &Region| {
+        let [from, to] = [base.wrapping_add(region.offset.get()), region.physical.get()]
+            .map(|start| start..start.saturating_add(region.size.get()));
+        (from.start < source.end && source.start < from.end).then_some(to)
+    };
+    regions.iter().filter_map(copy).collect()
+}
+
+/// The Microkit tool's entries, whose bytes follow one another in the image.
+fn stock(regions: &[Region]) -> &[Region] {
+    let mut next = 0_u64;
+    let follows = |region: &&Region| {
+        std::mem::replace(&mut next, region.offset.get().wrapping_add(region.size.get()))
+            == region.offset.get()
+    };
+    &regions[..regions.iter().take_while(follows).count()]
+}
+
 #[derive(Clone)]
 pub struct Parts {
     pub spec: Range<usize>,
@@ -90,7 +113,7 @@ pub struct Parts {
 impl Parts {
     pub fn find(image: &[u8]) -> Option<Self> {
         let (_, header, regions, data) = split(image)?;
-        let [.., spec, frames, _program_headers] = regions else { return None };
+        let [.., spec, frames, _program_headers] = stock(regions) else { return None };
         let place = |region: &Region| {
             let start = (image.len() - data.len()).checked_add(region.offset.get() as usize)?;
             let end = start.checked_add(region.size.get() as usize)?;

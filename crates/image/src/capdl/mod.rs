@@ -11,7 +11,7 @@ mod loader;
 mod model;
 
 pub use loader::{Move, footprint, with_moves};
-pub use model::{Cap, Kind, Mapping, ObjectId, Rights, Thread};
+pub use model::{Cap, Extra, Kind, Mapping, Object, ObjectId, Rights, slot};
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -22,7 +22,6 @@ use hydra_protocol::PAGE;
 
 use archive::Archive;
 use loader::Parts;
-use model::Object;
 
 /// Slots in the boot code's CNode.
 const BOOT_SLOTS: usize = 1 << 17;
@@ -50,21 +49,29 @@ pub struct Image {
     parts: Parts,
     objects: Vec<Object>,
     ids: HashMap<String, ObjectId>,
-    threads: HashMap<ObjectId, Thread>,
 }
 
 impl Image {
+    /// The most bytes in an image. No board's loader has room for more.
+    pub const LIMIT: u64 = 1 << 30;
+
+    /// An image whose objects have no names.
+    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+        let parts = Parts::find(&bytes).context("the image's layout is not Microkit 2.3.0's")?;
+        let objects = Archive(&bytes[parts.spec.clone()]).objects()?;
+        Ok(Self { bytes, parts, objects, ids: HashMap::new() })
+    }
+
     /// Opens what the Microkit tool wrote.
     pub fn open(image: &Path, json: &Path) -> Result<Self> {
-        let bytes = std::fs::read(image)?;
-        let parts = Parts::find(&bytes).context("the image's layout is not Microkit 2.3.0's")?;
+        let image =
+            Self::parse(hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?)?;
         let listing = json::read(json).context("cannot read the Microkit tool's capDL listing")?;
-        let objects = Archive(&bytes[parts.spec.clone()]).objects()?;
         ensure!(
-            objects == listing.objects,
+            image.objects == listing.objects,
             "the image's capDL spec differs from the tool's listing"
         );
-        Ok(Self { bytes, parts, objects, ids: listing.ids, threads: listing.threads })
+        Ok(Self { ids: listing.ids, ..image })
     }
 
     /// Writes the changed objects into the image, and checks that it can boot.
@@ -98,13 +105,38 @@ impl Image {
         &self.bytes
     }
 
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
+    /// The Microkit tool's name for each object.
+    pub fn names(&self) -> BTreeMap<ObjectId, &str> {
+        self.ids.iter().map(|(name, id)| (*id, name.as_str())).collect()
+    }
+
+    /// Where the loader, if it runs at `address`, copies any of the bytes at `source`.
+    pub fn copies_of(&self, address: u64, source: Range<u64>) -> Vec<Range<u64>> {
+        loader::copies_of(&self.bytes, address, source)
+    }
+
+    /// A frame's physical addresses, unless the boot code chooses them.
+    pub fn place(&self, frame: ObjectId) -> Option<Range<u64>> {
+        let object = self.objects.get(frame).filter(|object| object.kind == Kind::Frame)?;
+        let embedded = || {
+            let offset = self.embedded(frame).ok()??.start - self.parts.frames.start;
+            self.parts.frames_physical.checked_add(offset as u64)
+        };
+        let start = object.physical.or_else(embedded)?;
+        Some(start..start.saturating_add(object.size()))
+    }
+
     fn id(&self, name: &str) -> Result<ObjectId> {
         self.ids.get(name).copied().with_context(|| format!("the image has no object {name}"))
     }
 
     /// How a domain's thread starts.
-    pub fn thread(&self, domain: &str) -> Result<Thread> {
-        self.threads.get(&self.id(&format!("tcb_{domain}"))?).copied().context("not a thread")
+    pub fn thread(&self, domain: &str) -> Result<Extra> {
+        Ok(self.objects[self.id(&format!("tcb_{domain}"))?].extra)
     }
 
     /// The capabilities in a domain's Microkit slots.
@@ -116,18 +148,17 @@ impl Image {
     /// How many bytes a `<memory_region>` came to.
     pub fn region_size(&self, region: &str) -> u64 {
         let frames = (0..).map_while(|n| self.ids.get(&format!("frame_mr_{region}_{n:09}")));
-        frames.map(|frame| 1 << self.objects[*frame].size_bits).sum()
+        frames.map(|frame| self.objects[*frame].size()).sum()
     }
 
     /// The frame that a domain sees at an address, found as the MMU would find it.
     pub fn mapping(&self, domain: &str, address: u64) -> Result<Mapping> {
-        const VSPACE_SLOT: u32 = 1;
         let unmapped = || format!("{domain} maps nothing at {address:#x}");
         let tcb = &self.objects[self.id(&format!("tcb_{domain}"))?];
-        let mut table = tcb.slots.get(&VSPACE_SLOT).with_context(unmapped)?.object;
+        let mut table = tcb.slots.get(&slot::VSPACE).with_context(unmapped)?.object;
         let mut rest = address;
         loop {
-            let bits = 12 + 9 * 3_u8.saturating_sub(self.objects[table].level);
+            let bits = self.objects[table].span_bits();
             let slot = (rest >> bits) as u32;
             let cap = *self.objects[table].slots.get(&slot).with_context(unmapped)?;
             if cap.kind == Kind::Frame {
@@ -162,7 +193,7 @@ impl Image {
         const ROOT_BITS: u8 = 6;
         let object = self.id(&format!("frame_mr_{region}_{:09}", 0))?;
         let slots = (0..).zip(caps).collect();
-        self.objects[object] = Object { kind: Kind::CNode, size_bits: TABLE_BITS, level: 0, slots };
+        self.objects[object] = Object { size_bits: TABLE_BITS, slots, ..Object::new(Kind::CNode) };
         let cap = Cap {
             kind: Kind::CNode,
             object,
@@ -204,8 +235,8 @@ impl Image {
 
     /// The physical address of a small page whose bytes stand in the image. It is used in place.
     pub fn physical(&self, domain: &str, page: u64) -> Result<Option<u64>> {
-        let place = self.embedded(self.mapping(domain, page)?.cap.object)?;
-        Ok(place.map(|at| self.parts.frames_physical + (at.start - self.parts.frames.start) as u64))
+        let frame = self.mapping(domain, page)?.cap.object;
+        Ok(self.embedded(frame)?.and(self.place(frame)).map(|place| place.start))
     }
 
     fn embedded(&self, frame: ObjectId) -> Result<Option<Range<usize>>> {

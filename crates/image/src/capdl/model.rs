@@ -1,11 +1,27 @@
 //! Objects and capabilities, as both the archive and the JSON listing give them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Deserialize;
 
 /// An object's index in the spec.
 pub type ObjectId = usize;
+
+/// Slots with a fixed meaning.
+pub mod slot {
+    // In a TCB.
+    pub const CSPACE: u32 = 0;
+    pub const VSPACE: u32 = 1;
+    pub const FAULT_ENDPOINT: u32 = 5;
+    pub const SCHEDULING_CONTEXT: u32 = 6;
+    pub const NOTIFICATION: u32 = 8;
+
+    /// Among a domain's Microkit slots, the one that it receives on.
+    pub const INPUT: u32 = 1;
+    /// Among those, a copy of its fault endpoint.
+    pub const FAULT_COPY: u32 = 2;
+}
 
 /// The kinds that an AArch64 system can have. The discriminant is the tag in the archive, for an
 /// object and for a capability to it.
@@ -46,6 +62,19 @@ impl Kind {
     }
 }
 
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Endpoint => "endpoint",
+            Self::Notification => "notification",
+            Self::Tcb => "TCB",
+            Self::PageTable => "VSpace",
+            Self::SchedContext => "scheduling context",
+            other => return write!(f, "{other:?}"),
+        })
+    }
+}
+
 /// Fields that a kind lacks are zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
@@ -55,6 +84,26 @@ pub struct Object {
     /// Of a page table. Level 3 maps small pages.
     pub level: u8,
     pub slots: BTreeMap<u32, Cap>,
+    /// Of a frame whose address the description gives.
+    pub physical: Option<u64>,
+    pub extra: Extra,
+}
+
+impl Object {
+    pub fn new(kind: Kind) -> Self {
+        let (slots, extra) = Default::default();
+        Self { kind, size_bits: 0, level: 0, slots, physical: None, extra }
+    }
+
+    /// A frame's bytes.
+    pub fn size(&self) -> u64 {
+        1_u64.unbounded_shl(self.size_bits.into())
+    }
+
+    /// The address bits that one slot of a page table spans.
+    pub fn span_bits(&self) -> u8 {
+        12 + 9 * 3_u8.saturating_sub(self.level)
+    }
 }
 
 /// Fields that a kind lacks are zero.
@@ -88,11 +137,20 @@ pub struct Mapping {
     pub size: u64,
 }
 
-/// How a thread starts.
-#[derive(Clone, Copy, Default, Deserialize)]
+/// How a thread starts and is scheduled, or a scheduling context's microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct Thread {
+pub struct Extra {
     pub ip: u64,
     pub sp: u64,
     pub ipc_buffer_addr: u64,
+    #[serde(rename = "prio")]
+    pub priority: u8,
+    #[serde(rename = "affinity")]
+    pub core: u64,
+    /// Its part of a domain schedule.
+    #[serde(rename = "domain")]
+    pub partition: Option<u8>,
+    pub budget: u64,
+    pub period: u64,
 }

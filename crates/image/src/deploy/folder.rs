@@ -9,6 +9,7 @@ use vm_fdt::FdtWriter;
 
 use super::identity::{self, Identity};
 use crate::Release;
+use crate::audit::Claims;
 use crate::board::Boot;
 
 impl Release {
@@ -26,6 +27,7 @@ impl Release {
         for (name, bytes) in [
             ("loader.img", &self.image),
             ("layout.json", &serde_json::to_vec(&self.layout)?),
+            (Claims::FILE, &serde_json::to_vec(&self.claims)?),
             ("board.toml", &toml::to_string(&self.board)?.into()),
             ("boot.cmd", &script(&self.board.boot, &plain).into()),
             ("verified.cmd", &script(&self.board.boot, &verified).into()),

@@ -2,6 +2,7 @@
 //!
 //! The user's description is rewritten into one like `system.xml`, which is then built as usual.
 
+mod declarations;
 mod devices;
 mod draft;
 mod ours;
@@ -88,6 +89,7 @@ impl Integration {
         let mut draft = Draft::new(job.system.root, &self.system);
         draft.set(job.system.root, "xmlns:hydra", NAMESPACE);
         let devices = job.share_devices(&mut draft)?;
+        job.declare_for_audit(&mut draft)?;
         let lowest = job.schedule(&mut draft, &devices)?;
         let children = job.declare_targets(&mut draft)?;
         let (description, changes) = job.add_ours(draft, &devices, lowest, &children)?;

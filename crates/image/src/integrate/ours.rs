@@ -72,7 +72,11 @@ impl Job<'_> {
         });
         let ticker = Ours {
             name: "ticker",
-            attributes: format!(r#"priority="{}" {}"#, HIGHEST + 1, budget(TICKER_BUDGET)),
+            attributes: format!(
+                r#"priority="{}" {} hydra:trusted="true""#,
+                HIGHEST + 1,
+                budget(TICKER_BUDGET)
+            ),
             devices: &["watchdog"],
             maps: &[],
         };
@@ -86,7 +90,7 @@ impl Job<'_> {
         let driver = has_driver.then(|| Ours {
             name: "driver",
             attributes: format!(
-                r#"priority="{}" {} stack_size="0x8000""#,
+                r#"priority="{}" {} stack_size="0x8000" hydra:trusted="true""#,
                 lowest + 3,
                 budget(NETWORK_BUDGET)
             ),

@@ -24,6 +24,15 @@ pub struct Wishes {
     /// Its domains that run below attest.
     #[serde(default)]
     pub background: Vec<Name>,
+    /// Its domains that hold device registers.
+    #[serde(default)]
+    pub drivers: Vec<Name>,
+    /// Its domains that could defeat attestation, as by DMA, and are relied on not to.
+    #[serde(default)]
+    pub trusted: Vec<Name>,
+    /// Its regions, and the domains with programs, that may be both written and run.
+    #[serde(default)]
+    pub writable_code: Vec<Name>,
     pub snapshot_mib: Option<u8>,
     pub on_locked_write: Option<Name>,
     /// Who carries the datagrams, if the application has the network.

@@ -24,13 +24,16 @@ fn own_stack(more: &str) -> String {
     )
 }
 
-const KEEPS: &str = "keeps = ['nic', 'disk', 'rng', 'timer', 'watchdog']\n";
+const KEEPS: &str = "keeps = ['nic', 'disk', 'rng', 'timer', 'watchdog']\ndrivers = ['stack']\ntrusted = ['stack']\n";
 
 #[test]
 #[ignore = "needs seL4"]
 fn an_application_with_its_own_nic_and_storage_carries_attestation() {
     let project = Project::new();
     let attest = "network = { domain = 'stack', channel = 5 }\nboot-id = { domain = 'stack', channel = 6 }\n[attest.stack]";
+    let undeclared = format!("{}{attest}", KEEPS.replace("drivers = ['stack']", ""));
+    let error = project.integrate(&own_stack(""), &undeclared).unwrap_err();
+    assert!(error.contains("stack holds the device nic; declare it a driver"), "{error}");
     let said = project.integrate(&own_stack(""), &format!("{KEEPS}{attest}")).unwrap();
     assert!(!said.contains("hydra-net") && !said.contains("hydra-driver"), "{said}");
     project.provision("a", "--ip 10.0.2.15/24");
@@ -70,6 +73,8 @@ fn the_header_carries_it_too_in_c() {
     let attest = format!(
         "{KEEPS}network = {{ domain = 'relay', channel = 5 }}\nboot-id = {{ domain = 'relay', channel = 6 }}\n[attest.relay]"
     );
+    let error = project.integrate(&system, &attest.replace("trusted = ['stack']", "")).unwrap_err();
+    assert!(error.contains("stack can reach all RAM by DMA, through nic"), "{error}");
     project.integrate(&system, &attest).unwrap();
     // The stack is not the domain that is told the settings, so they are built into it.
     project.provision("a", "--ip 10.0.2.15/24");
@@ -98,9 +103,27 @@ fn on_the_boards_an_application_keeps_its_timer_and_watchdog_qemu10() {
     let (project, board) = (Project::new(), "imx8mp_evk");
     let error = project.integrate_for(board, system, "[attest.tick]").unwrap_err();
     assert!(error.contains("app.system:3: HYDRA drives this watchdog too"), "{error}");
-    project.integrate_for(board, system, "keeps = ['watchdog']\n[attest.tick]").unwrap();
+    project
+        .integrate_for(board, system, "keeps = ['watchdog']\ndrivers = ['tick']\n[attest.tick]")
+        .unwrap();
     project.provision("a", "");
     outcome(&mut project.hydra_image("counter --release v1 --card v1/counter.img")).unwrap();
     let json = project.attest("a", &project.boot("a", Setup { board, ..Setup::default() }), &[]);
     assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn writable_code_is_refused_until_it_is_declared() {
+    let system = r#"<system><memory_region name="jit" size="0x1000"/>
+        <protection_domain name="app"><program_image path="ticker.elf"/>
+        <map mr="jit" vaddr="0x800_0000" perms="rwx"/></protection_domain></system>"#;
+    let integrate = |line: &str| Project::new().integrate(system, &format!("{line}\n[attest.app]"));
+    assert!(integrate("").unwrap_err().contains("app can both write and run jit"));
+    let error = integrate("writable-code = ['jot']").unwrap_err();
+    assert!(
+        error.contains("attest.toml:2: the system has no mapped region or domain jot"),
+        "{error}"
+    );
+    integrate("writable-code = ['jit', 'app', 'jit']").unwrap();
 }

@@ -1,10 +1,13 @@
-//! `build` and `integrate`.
+//! `build`, `integrate` and `audit`.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
 use hydra_files::Visibility;
+use hydra_image::audit::Audit;
 use hydra_image::deploy::Identity;
 use hydra_image::integrate::{Integrated, Integration};
 use hydra_image::{Inputs, Release};
@@ -43,6 +46,17 @@ pub fn integrate(integration: &Integration, out: &Path) -> Result<()> {
     Ok(())
 }
 
+pub fn audit(release: &Path) -> Result<ExitCode> {
+    let audit = Audit::of_folder(release)?;
+    let mut lines: Vec<_> = audit.violations.iter().map(|v| format!("FAILED: {v}")).collect();
+    if lines.is_empty() {
+        lines.push("Every rule holds.".into());
+    }
+    // A reader such as `head` may leave early, and the exit code must still be the audit's.
+    let _ = writeln!(std::io::stdout(), "{audit}\n{}", lines.join("\n"));
+    Ok(u8::from(!audit.violations.is_empty()).into())
+}
+
 fn describe(release: &Release, out: &Path) {
     let (image, reference) = (out.join("loader.img"), release.reference());
     println!("{}: release {}", image.display(), hex::encode(reference.release()));
@@ -52,4 +66,5 @@ fn describe(release: &Release, out: &Path) {
     for part in reference.parts() {
         println!("  {} is per-device, with {} bytes", part.name, part.size());
     }
+    println!("  the audit passed; trusted are {}", release.audit().trusted.join(", "));
 }

@@ -25,6 +25,15 @@ enum Command {
         #[arg(long, value_name = "FOLDER")]
         out: PathBuf,
     },
+    /// Print who can touch what in a release, and check the security rules. Every build does this
+    #[command(
+        after_help = "Exit codes: 0 every rule holds, 1 one is broken, 2 bad arguments or files"
+    )]
+    Audit {
+        /// The release's folder
+        #[arg(long, value_name = "FOLDER")]
+        release: PathBuf,
+    },
     /// Make identities and device files, one at a time or from a CSV file
     Provision(provision::Provision),
     /// Start a boot counter on a card. Do this after every re-imaging
@@ -41,15 +50,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    if let Err(error) = run(Command::parse()) {
+    run(Command::parse()).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        return ExitCode::from(2);
-    }
-    ExitCode::SUCCESS
+        ExitCode::from(2)
+    })
 }
 
-fn run(command: Command) -> Result<()> {
+fn run(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Audit { release } => return build::audit(&release),
         Command::Build(build) => build.run()?,
         Command::Integrate { integration, out } => build::integrate(&integration, &out)?,
         Command::Provision(provision) => provision.run()?,
@@ -59,5 +68,5 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Sign(signing) => println!("{}: signed", signing.run()?.display()),
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,227 @@
+//! What each thread of an image can reach, found by following its page tables and its CNodes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use hydra_identity::Record;
+
+use super::Claims;
+use crate::board::Board;
+use crate::capdl::{Cap, Extra, Image, Kind, Object, ObjectId, slot};
+
+/// Microkit's own domain, which takes the faults of those without a parent.
+const MONITOR: &str = "monitor";
+
+/// Microkit can boot far fewer. A damaged image could have a walk go on for hours.
+const MOST_THREADS: usize = 512;
+const MOST_STEPS: usize = 1 << 21;
+
+pub struct Authority<'a> {
+    pub objects: &'a [Object],
+    pub claims: &'a Claims,
+    pub board: &'a Board,
+    pub threads: Vec<Thread<'a>>,
+    /// The frames that the loader copies the key to.
+    pub key: BTreeSet<ObjectId>,
+    image: &'a Image,
+    /// Indices in `threads`.
+    attest: usize,
+    fault_handler: usize,
+}
+
+pub struct Thread<'a> {
+    pub id: ObjectId,
+    pub name: &'a str,
+    pub trusted: bool,
+    pub tcb: &'a Object,
+    /// Its frames, by address.
+    pub mappings: BTreeMap<u64, Cap>,
+    /// The capabilities that it can invoke.
+    pub caps: Vec<Cap>,
+    /// Its TCB, CNodes, page tables and scheduling context.
+    pub parts: BTreeSet<ObjectId>,
+    /// The endpoint and the notification that it waits on.
+    pub inputs: BTreeSet<ObjectId>,
+}
+
+impl<'a> Authority<'a> {
+    pub fn new(image: &'a Image, claims: &'a Claims, board: &'a Board) -> Result<Self> {
+        let objects = image.objects();
+        ensure!(objects.len() == claims.objects, "{} is another image's", Claims::FILE);
+        let mut caps = objects.iter().flat_map(|object| object.slots.values());
+        ensure!(
+            caps.all(|cap| objects.get(cap.object).is_some_and(|object| object.kind == cap.kind)),
+            "a capability leads to no object of its kind"
+        );
+
+        let (mut threads, mut walk) = (Vec::new(), Walk { objects, steps: 0 });
+        for (id, _) in objects.iter().enumerate().filter(|(_, object)| object.kind == Kind::Tcb) {
+            ensure!(threads.len() < MOST_THREADS, "it has over {MOST_THREADS} threads");
+            let name = claims.names.get(&id).with_context(|| format!("thread {id} has no name"))?;
+            let trusted = [&claims.attest, &claims.fault_handler, MONITOR].contains(&&**name)
+                || claims.trusted.contains(name);
+            threads.push(walk.thread(id, name, trusted)?);
+        }
+        threads.sort_by_key(|thread| (std::cmp::Reverse(thread.tcb.extra.priority), thread.name));
+        let find = |name: &str| {
+            let index = threads.iter().position(|thread| thread.name == name);
+            index.with_context(|| format!("it has no domain {name:?}"))
+        };
+        let (attest, fault_handler) = (find(&claims.attest)?, find(&claims.fault_handler)?);
+        claims.targets.iter().try_for_each(|(name, _)| find(name).map(drop))?;
+
+        let secret =
+            board.boot.identity..board.boot.identity.saturating_add(size_of::<Record>() as u64);
+        let copies: Vec<_> = image.copies_of(board.boot.image, secret);
+        ensure!(copies.len() <= MOST_THREADS, "its loader copies the key all over RAM");
+        let has_copy = |id: &ObjectId| {
+            image.place(*id).is_some_and(|place| copies.iter().any(|copy| overlap(copy, &place)))
+        };
+        let key = (0..objects.len()).filter(has_copy).collect();
+        Ok(Self { objects, claims, board, threads, key, image, attest, fault_handler })
+    }
+
+    pub fn attest(&self) -> &Thread<'a> {
+        &self.threads[self.attest]
+    }
+
+    pub fn fault_handler(&self) -> &Thread<'a> {
+        &self.threads[self.fault_handler]
+    }
+
+    /// Every thread but this one.
+    pub fn besides(&self, this: &Thread) -> impl Iterator<Item = &Thread<'a>> {
+        let id = this.id;
+        self.threads.iter().filter(move |thread| thread.id != id)
+    }
+
+    /// The threads that wait on an endpoint or a notification. There should be one.
+    pub fn owners(&self, object: ObjectId) -> impl Iterator<Item = &Thread<'a>> {
+        self.threads.iter().filter(move |thread| thread.inputs.contains(&object))
+    }
+
+    /// The other threads that `holder` has a part of, each with that part's kind.
+    pub fn controlled_by(&self, holder: &Thread) -> Vec<(&Thread<'a>, Kind)> {
+        let held = holder.caps.iter().filter(|cap| cap.kind != Kind::Frame).map(|cap| cap.object);
+        let held: BTreeSet<_> = held.chain(holder.parts.iter().copied()).collect();
+        let of = |other: &Thread| -> Vec<Kind> {
+            other.parts.intersection(&held).map(|part| self.objects[*part].kind).collect()
+        };
+        self.besides(holder).flat_map(|t| of(t).into_iter().map(move |kind| (t, kind))).collect()
+    }
+
+    /// The frames that the domain of an attestable region maps there, by their offsets.
+    pub fn target(&self, number: usize) -> BTreeMap<u64, ObjectId> {
+        let (name, addresses) = &self.claims.targets[number];
+        let owner = self.threads.iter().filter(|thread| thread.name == name).take(1);
+        let frames = owner.flat_map(|thread| thread.within(addresses.clone()));
+        frames.map(|(address, cap)| (address - addresses.start, cap.object)).collect()
+    }
+
+    pub fn attestable(&self) -> HashSet<ObjectId> {
+        (0..self.claims.targets.len())
+            .flat_map(|number| self.target(number).into_values())
+            .collect()
+    }
+
+    /// The name of the memory that a frame is part of.
+    pub fn label(&self, frame: ObjectId) -> &'a str {
+        self.claims.names.range(..=frame).next_back().map_or("unnamed memory", |(_, name)| name)
+    }
+
+    /// A frame's physical addresses, unless the boot code chooses them.
+    pub fn place(&self, frame: ObjectId) -> Option<Range<u64>> {
+        self.image.place(frame)
+    }
+}
+
+impl Thread<'_> {
+    pub fn is_monitor(&self) -> bool {
+        self.name == MONITOR
+    }
+
+    /// Every frame that it maps, holds, or has as its IPC buffer.
+    pub fn frames(&self) -> impl Iterator<Item = &Cap> {
+        let all = self.mappings.values().chain(&self.caps).chain(self.tcb.slots.values());
+        all.filter(|cap| cap.kind == Kind::Frame)
+    }
+
+    pub fn within(&self, addresses: Range<u64>) -> impl Iterator<Item = (u64, &Cap)> {
+        let from_start = self.mappings.range(addresses.start..).map(|(at, cap)| (*at, cap));
+        from_start.take_while(move |(at, _)| *at < addresses.end)
+    }
+
+    /// The budget and the period of its scheduling context.
+    pub fn budget(&self, objects: &[Object]) -> Extra {
+        let context = self.tcb.slots.get(&slot::SCHEDULING_CONTEXT);
+        context.map(|cap| objects[cap.object].extra).unwrap_or_default()
+    }
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+struct Walk<'a> {
+    objects: &'a [Object],
+    steps: usize,
+}
+
+impl<'a> Walk<'a> {
+    fn thread(&mut self, id: ObjectId, name: &'a str, trusted: bool) -> Result<Thread<'a>> {
+        let (tcb, (mappings, caps, inputs)) = (&self.objects[id], Default::default());
+        let mut thread =
+            Thread { id, name, trusted, tcb, mappings, caps, parts: [id].into(), inputs };
+        let bound = |slot: u32| tcb.slots.get(&slot).map(|cap| cap.object);
+        thread.parts.extend(bound(slot::SCHEDULING_CONTEXT));
+        thread.inputs.extend(bound(slot::NOTIFICATION));
+        if let Some(root) = bound(slot::VSPACE) {
+            self.page_table(&mut thread, root, 0)?;
+        }
+
+        let mut cnodes = Vec::from_iter(bound(slot::CSPACE));
+        while let Some(cnode) = cnodes.pop() {
+            if !thread.parts.insert(cnode) {
+                continue;
+            }
+            for cap in self.slots(cnode)?.values() {
+                match cap.kind {
+                    Kind::CNode => cnodes.push(cap.object),
+                    _ => thread.caps.push(*cap),
+                }
+            }
+        }
+
+        // Microkit's slots are in the CNode in the root's first slot. The monitor has only those.
+        let root = bound(slot::CSPACE).map(|root| &self.objects[root]);
+        let own = root.map(|root| root.slots.get(&0).map_or(root, |cap| &self.objects[cap.object]));
+        thread.inputs.extend(own.and_then(|own| own.slots.get(&slot::INPUT)).map(|cap| cap.object));
+        Ok(thread)
+    }
+
+    fn page_table(&mut self, thread: &mut Thread, table: ObjectId, base: u64) -> Result<()> {
+        thread.parts.insert(table);
+        let this = &self.objects[table];
+        for (slot, cap) in self.slots(table)? {
+            let address = base.wrapping_add(u64::from(*slot) << this.span_bits());
+            let below = &self.objects[cap.object];
+            if cap.kind == Kind::Frame && below.size_bits == this.span_bits() {
+                thread.mappings.insert(address, *cap);
+            } else {
+                let is_next =
+                    cap.kind == Kind::PageTable && below.span_bits() + 9 == this.span_bits();
+                ensure!(is_next, "{}'s page tables are malformed at {address:#x}", thread.name);
+                self.page_table(thread, cap.object, address)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn slots(&mut self, object: ObjectId) -> Result<&'a BTreeMap<u32, Cap>> {
+        let slots = &self.objects[object].slots;
+        self.steps += slots.len();
+        ensure!(self.steps <= MOST_STEPS, "it has more mappings than Microkit can boot");
+        Ok(slots)
+    }
+}

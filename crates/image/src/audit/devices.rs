@@ -1,0 +1,44 @@
+//! The rule about registers and DMA.
+
+use super::Protest;
+use super::authority::{Authority, overlap};
+use crate::capdl::Kind;
+
+pub fn check(authority: &Authority, protest: Protest) {
+    let claims = authority.claims;
+    let is_driven = |device: &str| claims.devices.iter().any(|(_, name)| name == device);
+    for thread in &authority.threads {
+        for cap in thread.frames().filter(|cap| authority.objects[cap.object].physical.is_some()) {
+            let place = authority.place(cap.object).unwrap_or_default();
+            let known = authority.board.devices.iter().filter(|(name, device)| {
+                device.place().is_some_and(|own| overlap(&own, &place))
+                    && (device.registers.is_some() || is_driven(name))
+            });
+            let known: Vec<_> = known.collect();
+            if known.is_empty() && claims.ram.iter().any(|ram| ram.contains(&place.start)) {
+                continue;
+            }
+            let declared = |name: &str| claims.devices.contains(&(thread.name.into(), name.into()));
+            let what = known.first().map_or(authority.label(cap.object), |(name, _)| name);
+            if !claims.drivers.contains(thread.name)
+                && !known.iter().any(|(name, _)| declared(name))
+            {
+                let fix = "declare it a driver, and list it as trusted if the device can do DMA";
+                protest(thread.name, format!("holds the device {what}; {fix}"));
+            }
+            // Whoever can write a descriptor steers the DMA.
+            if !thread.trusted
+                && known.iter().any(|(_, device)| device.dma || device.memory.is_some())
+            {
+                protest(
+                    thread.name,
+                    format!("can reach all RAM by DMA, through {what}; list it as trusted"),
+                );
+            }
+        }
+        // With PSCI it could start a core at any address, outside the kernel's control.
+        if !thread.trusted && thread.caps.iter().any(|cap| cap.kind == Kind::ArmSmc) {
+            protest(thread.name, "can call the firmware; list it as trusted".into());
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Checks who can touch what in a finished image. `docs/security.md` lists the rules.
+//!
+//! Capabilities, mappings and budgets are read from the image's bytes, after every edit. The
+//! [`Claims`] only name things and say what was declared.
+
+mod authority;
+mod capabilities;
+mod claims;
+mod devices;
+mod memory;
+mod report;
+#[cfg(test)]
+mod tests;
+mod time;
+
+pub(crate) use claims::Claims;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::board::Board;
+use crate::capdl::Image;
+use authority::Authority;
+
+/// What the audit demands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Only attest maps the key, and its own code, data and stack.
+    Private,
+    /// Only the monitor controls attest, and no untrusted domain controls a trusted one.
+    Control,
+    /// Attest's code is not writable.
+    Code,
+    /// Attest's windows are read-only, and show exactly the frames that the targets use.
+    Windows,
+    /// Only the fault handler holds frames, and only attestable ones, which start write-protected.
+    Frames,
+    /// Only the owner of an endpoint or a notification receives on it.
+    Receive,
+    /// Only declared drivers hold registers, and those that can do DMA are trusted.
+    Devices,
+    /// No undeclared memory is both writable and executable.
+    WritableCode,
+    /// No untrusted domain can starve attest.
+    Time,
+}
+
+/// A right that a domain should not have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Violation {
+    /// The rule that it breaks.
+    pub rule: Rule,
+    /// The domain.
+    pub domain: String,
+    /// The rest of a sentence about the domain.
+    pub right: String,
+}
+
+/// The findings. It prints as a table of who can touch what.
+pub struct Audit {
+    /// Every breach of a rule.
+    pub violations: BTreeSet<Violation>,
+    /// The domains that the verdict rests on.
+    pub trusted: Vec<String>,
+    table: String,
+}
+
+impl Audit {
+    /// Audits the release in a folder.
+    pub fn of_folder(release: &Path) -> Result<Self> {
+        let path = release.join("loader.img");
+        let image = hydra_files::read(&path, Image::LIMIT, "name the folder of a release")?;
+        Self::new(image, &Claims::load(release)?, &Board::load(release)?)
+            .with_context(|| format!("cannot audit {}", path.display()))
+    }
+
+    pub(crate) fn new(image: Vec<u8>, claims: &Claims, board: &Board) -> Result<Self> {
+        let image = Image::parse(image)?;
+        let authority = Authority::new(&image, claims, board)?;
+        let mut violations = BTreeSet::new();
+        let checks: [(Rule, Check); 9] = [
+            (Rule::Private, memory::private),
+            (Rule::Control, capabilities::control),
+            (Rule::Code, memory::code),
+            (Rule::Windows, memory::windows),
+            (Rule::Frames, capabilities::frames),
+            (Rule::Receive, capabilities::receive),
+            (Rule::Devices, devices::check),
+            (Rule::WritableCode, memory::writable_code),
+            (Rule::Time, time::check),
+        ];
+        for (rule, check) in checks {
+            check(&authority, &mut |domain, right| {
+                violations.insert(Violation { rule, domain: domain.into(), right });
+            });
+        }
+        let trusted = authority.threads.iter().filter(|thread| thread.trusted);
+        Ok(Self {
+            violations,
+            trusted: trusted.map(|thread| thread.name.into()).collect(),
+            table: report::table(&authority)?,
+        })
+    }
+}
+
+/// Takes a domain's name, and the right that it should not have.
+type Protest<'a> = &'a mut dyn FnMut(&str, String);
+
+type Check = fn(&Authority, Protest);
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.table)
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.domain, self.right)
+    }
+}

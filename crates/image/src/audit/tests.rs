@@ -1,0 +1,292 @@
+//! Each rule against a deliberately bad system: a description, or an edit that has gone wrong.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use crate::capdl::{Cap, Kind, Rights, slot};
+use crate::editor::Editor;
+use crate::plan::window;
+use crate::{Inputs, Release};
+
+const TABLES: u64 = 0x2000_0000;
+const SECRET: u64 = 0x1000_0000;
+
+/// The shipped system with a small table.
+static GOOD: LazyLock<String> = LazyLock::new(|| {
+    include_str!("../../../../system.xml")
+        .replace(r#"prefill_path="tables.bin""#, r#"size="0x2000""#)
+});
+
+fn checkout(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// The audit's complaints, one to a line, after the edits and then `edit`.
+fn complaints(changes: &[(&str, &str)], edit: impl FnOnce(&mut Editor)) -> String {
+    let xml = changes.iter().fold(GOOD.clone(), |xml, (from, to)| {
+        assert_eq!(xml.matches(from).count(), 1, "{from}");
+        xml.replace(from, &to.replace('$', from))
+    });
+    let inputs = Inputs {
+        system: "bad.xml".into(),
+        board: checkout("board/qemu_virt_aarch64"),
+        sdk: checkout(std::env::var_os("MICROKIT_SDK").unwrap()),
+        config: "release".into(),
+        search_path: vec![checkout("build/test/qemu_virt_aarch64/release")],
+        profile: None,
+        hint: String::new(),
+    };
+    let release = Release::assemble(&xml, &inputs, edit).unwrap();
+    let violations = release.audit().violations.iter();
+    violations.map(|violation| format!("{:?}: {violation}\n", violation.rule)).collect()
+}
+
+#[track_caller]
+fn assert_has(complaints: &str, expected: &[&str]) {
+    for line in expected {
+        assert!(complaints.lines().any(|found| found.starts_with(line)), "{line}\n{complaints}");
+    }
+}
+
+const IN_NET: &str = r#"<program_image path="net.elf"/>"#;
+const IN_CONSOLE: &str = r#"<program_image path="console.elf"/>"#;
+const END: &str = "</system>";
+
+/// Points a page of one domain at the frame that another has somewhere.
+fn retarget(Editor { image, .. }: &mut Editor, page: (&str, u64), onto: (&str, u64)) {
+    let [page, onto] = [page, onto].map(|(domain, at)| image.mapping(domain, at).unwrap());
+    image.retarget(page, onto).unwrap();
+}
+
+/// A CNode in the image cannot grow, so this takes the place of the domain's own VSpace.
+fn give(editor: &mut Editor, domain: &str, cap: Cap) {
+    editor.image.slots_mut(domain).unwrap().insert(3, cap);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_shipped_system_passes() {
+    assert_eq!(complaints(&[], |_| ()), "");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_attest_maps_the_key_and_its_own_memory() {
+    let maps = r#"$<map mr="hydra_trees" vaddr="0x5000_0000" perms="r"/><map mr="low" vaddr="0x6000_0000"/>"#;
+    let low = r#"<memory_region name="low" phys_addr="0x5f00_0000" size="0x1000"/>$"#;
+    let found = complaints(&[(IN_NET, maps), (END, low)], |editor| {
+        let (data, sp) = (
+            editor.plan.programs[editor.plan.attest].data[0],
+            editor.image.thread("attest").unwrap().sp,
+        );
+        retarget(editor, ("net", 0x1000_0000), ("attest", SECRET));
+        retarget(editor, ("console", 0x1000_0000), ("attest", data));
+        retarget(editor, ("driver", 0x1000_0000), ("attest", 0x20_0000));
+        retarget(editor, ("net", 0x1010_0000), ("attest", sp - 4096));
+    });
+    assert_has(
+        &found,
+        &[
+            "Private: net can reach the key, in secret",
+            "Private: console can reach attest's program",
+            "Private: driver can reach attest's program",
+            "Private: net can reach attest's stack",
+            "Private: net can reach hydra_trees",
+            "Private: net can reach low, where the key is loaded",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_the_monitor_controls_attest() {
+    let caps = r#"$<cspace><cap_tcb slot="1" pd="attest"/><cap_vspace slot="2" pd="attest"/>
+        <cap_sc slot="3" pd="attest"/><cap_tcb slot="4" pd="driver"/></cspace>"#;
+    let trusted = r#"<program_image path="timer.elf"/>"#;
+    let found = complaints(
+        &[(IN_NET, caps), (trusted, r#"$<cspace><cap_tcb slot="1" pd="attest"/></cspace>"#)],
+        |_| (),
+    );
+    assert_has(
+        &found,
+        &[
+            "Control: net holds the TCB of attest",
+            "Control: net holds the VSpace of attest",
+            "Control: net holds the scheduling context of attest",
+            "Control: net holds the TCB of driver, which is trusted",
+            "Control: timer holds the TCB of attest",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn attests_code_is_not_writable() {
+    let shared = (
+        r#"vaddr="0x1030_0000" perms="rw" hydra:as="requests""#,
+        r#"vaddr="0x1030_0000" perms="rx" hydra:as="requests""#,
+    );
+    let found = complaints(&[shared], |editor| {
+        retarget(editor, ("attest", 0x1020_0000), ("attest", 0x20_0000))
+    });
+    assert_has(
+        &found,
+        &[
+            "Code: attest can write attest's code, in attest's program",
+            "Code: net can write attest's code, in requests",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn windows_are_read_only_and_exact() {
+    let stray = format!(r#"$<map mr="received" vaddr="{}" perms="r"/>"#, window(3));
+    let found = complaints(&[(r#"<program_image path="attest.elf"/>"#, &stray)], |editor| {
+        retarget(editor, ("attest", window(2) + 4096), ("workload", TABLES));
+        retarget(editor, ("attest", 0x1020_0000), ("workload", 0x1000_0000));
+        // As if the edit that opens a window on code had been left out.
+        retarget(editor, ("attest", window(0)), ("attest", 0x1010_0000));
+    });
+    assert_has(
+        &found,
+        &[
+            "Windows: attest has a window that is not exactly workload's memory at 0x200000",
+            "Windows: attest has a window that is not exactly workload's memory at 0x20000000",
+            "Windows: attest can write config, which it measures",
+            "Windows: attest has a window on received, which is not attestable",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_the_fault_handler_holds_frames_and_only_attestable_ones() {
+    let found = complaints(&[], |editor| {
+        let [table, ring] = [("workload", TABLES), ("net", 0x1020_0000)]
+            .map(|(d, at)| editor.image.mapping(d, at).unwrap().cap);
+        give(editor, "workload", table);
+        give(editor, "fault-handler", ring);
+        retarget(editor, ("net", 0x1010_0000), ("workload", TABLES));
+    });
+    assert_has(
+        &found,
+        &[
+            "Frames: workload holds a frame capability for tables",
+            "Frames: fault-handler holds a frame capability for received, which is not attestable",
+            "Frames: net can write tables without",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_an_owner_receives() {
+    let found = complaints(&[], |editor| {
+        let [handler, attest] = ["fault-handler", "attest"]
+            .map(|domain| editor.image.slots_mut(domain).unwrap()[&slot::INPUT]);
+        // What the stock SDK gives every child.
+        give(editor, "workload", Cap { word: 1 << 62, ..handler });
+        give(editor, "net", Cap { rights: Rights { read: true, ..Rights::default() }, ..attest });
+        editor.image.slots_mut("console").unwrap().insert(slot::INPUT, handler);
+        assert_eq!(handler.kind, Kind::Endpoint);
+    });
+    assert_has(
+        &found,
+        &[
+            "Receive: workload can receive on the endpoint of fault-handler",
+            "Receive: workload can forge faults on the endpoint of fault-handler",
+            "Receive: workload can pass capabilities through the endpoint of fault-handler",
+            "Receive: net can receive on the notification of attest",
+            "Receive: console can receive on the endpoint of fault-handler",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
+    let gpio = (END, r#"<memory_region name="gpio" phys_addr="0x903_0000" size="0x1000"/>$"#);
+    let maps =
+        r#"$<map mr="gpio" vaddr="0x5000_0000"/><map mr="hydra_device_dma" vaddr="0x6000_0000"/>"#;
+    let nic = r#"$<map mr="hydra_device_nic" vaddr="0x5000_0000"/>"#;
+    let untrusted = (r#"stack_size="0x8000" hydra:trusted="true""#, "");
+    assert_has(
+        &complaints(&[gpio, (IN_NET, maps), (IN_CONSOLE, nic), untrusted], |_| ()),
+        &[
+            "Devices: net holds the device gpio",
+            "Devices: net can reach all RAM by DMA, through dma",
+            "Devices: console holds the device nic",
+            "Devices: driver can reach all RAM by DMA, through nic",
+        ],
+    );
+    let declared = [
+        gpio,
+        (IN_NET, r#"$<map mr="gpio" vaddr="0x5000_0000"/>"#),
+        (r#"domain name="net""#, r#"$ hydra:driver="true""#),
+    ];
+    assert_eq!(complaints(&declared, |_| ()), "");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn writable_code_must_be_declared() {
+    let table = r#"perms="rw" hydra:as="tables""#;
+    let twice = r#"$<map mr="to_send" vaddr="0x5000_0000" perms="rx"/>"#;
+    let plain = r#"$<map mr="to_send" vaddr="0x5000_0000" perms="rwx"/>"#;
+    let changes =
+        [(table, r#"perms="rwx" hydra:as="tables""#), (IN_NET, twice), (IN_CONSOLE, plain)];
+    assert_has(
+        &complaints(&changes, |_| ()),
+        &[
+            "WritableCode: workload can both write and run tables",
+            "WritableCode: net can both write and run to_send",
+            "WritableCode: console can both write and run to_send",
+        ],
+    );
+    let declared = (table, r#"perms="rwx" hydra:writable_code="true" hydra:as="tables""#);
+    assert_eq!(complaints(&[declared], |_| ()), "");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn no_untrusted_domain_can_starve_attest() {
+    let budget = r#" budget="400" period="1000""#;
+    let channel = |from: &str, to: &str, pp: bool| {
+        format!(
+            r#"<channel><end pd="{from}" id="20" pp="{pp}"/><end pd="{to}" id="20" notify="false"/></channel>$"#
+        )
+    };
+    let server = r#"<protection_domain name="server" priority="120" passive="true" budget="100" period="10000">
+        <program_image path="ticker.elf"/></protection_domain>"#;
+    let family = r#"<protection_domain name="parent" priority="20"><program_image path="ticker.elf"/>
+        <protection_domain name="low" id="0" priority="15"><program_image path="ticker.elf"/></protection_domain>
+        <protection_domain name="high" id="1" priority="120" budget="100" period="10000">
+        <program_image path="ticker.elf"/></protection_domain></protection_domain>$"#;
+    for (change, expected) in [
+        ((budget, ""), "workload can run ahead of attest without limit"),
+        (
+            (r#"priority="10""#, r#"priority="100""#),
+            "console can run ahead of attest without limit",
+        ),
+        (
+            (budget, r#" budget="451" period="1000""#),
+            "workload has the largest of the budgets ahead of attest, which add up to 80.1%",
+        ),
+        ((r#"budget="1000000""#, r#"budget="1000""#), "attest has a budget of under a fifth"),
+        ((END, &channel("net", "timer", false)), "net can keep timer busy"),
+        (
+            (END, &channel("workload", "fault-handler", true)),
+            "workload can keep fault-handler busy",
+        ),
+        ((END, &channel("attest", "net", true)), "net is called by attest, and need never answer"),
+        (
+            (END, &(server.to_owned() + &channel("console", "server", true))),
+            "console can run ahead of attest through server",
+        ),
+        ((END, family), "low can run ahead of attest through high"),
+    ] {
+        assert_has(&complaints(&[change], |_| ()), &[&format!("Time: {expected}")]);
+    }
+    assert_eq!(complaints(&[(budget, r#" budget="450" period="1000""#)], |_| ()), "");
+}
