@@ -1,21 +1,26 @@
 //! The rig behind the end-to-end tests, the demo and the benchmark.
 
+mod dump;
 mod fleet;
 mod gdb;
+pub mod intruder;
 pub mod malware;
 mod park;
 mod probe;
 mod qemu;
 mod relay;
 pub mod second_verifier;
+mod secrets;
 mod trace;
 mod variant;
 
+pub use dump::Dump;
 pub use fleet::{Fleet, Watcher, http};
 pub use park::Parked;
 pub use probe::Probe;
 pub use qemu::{Qemu, Setup, guarded};
 pub use relay::Relay;
+pub use secrets::Secrets;
 pub use variant::{Variant, identity, programs, provision};
 
 use std::io::{BufRead, BufReader, Write};

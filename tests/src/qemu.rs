@@ -203,6 +203,16 @@ impl Qemu {
         self.gdb()?.write(physical, bytes)
     }
 
+    /// Where its domains' pages lie.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Waits until the first core has nothing to run.
+    pub fn settle(&self) -> Result<()> {
+        crate::poll(|| self.gdb()?.is_idle(0))
+    }
+
     pub(crate) fn gdb(&self) -> Result<Gdb> {
         Gdb::attach(&self.sockets.path().join("gdb"))
     }

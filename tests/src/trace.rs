@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use hydra_image::Program;
 
-use crate::{Probe, Qemu, poll};
+use crate::{Probe, Qemu};
 
 const LINK_REGISTER: usize = 30;
 
@@ -23,7 +23,7 @@ impl Qemu {
         datagram: &[u8],
     ) -> Result<BTreeMap<String, u64>> {
         // Attest must not still be busy with the datagram before.
-        poll(|| self.gdb()?.is_idle(0))?;
+        self.settle()?;
         let (mut gdb, entry) = (self.gdb()?, attest.symbol("notified")?.start);
         let mut sent = Ok(());
         let mut pc = gdb.run_until_instruction(entry, || sent = probe.send(datagram))?;

@@ -55,3 +55,26 @@ fn with_neither_counter_nor_entropy_it_refuses_and_says_why() {
     assert_eq!(json["verdict"], "inconclusive");
     assert!(json["reason"].as_str().unwrap().contains("no boot id"));
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn no_boot_id_repeats_after_a_power_cut_in_either_write_of_the_counter() {
+    let setup = Setup { rng: false, ..Setup::default() };
+    let mut device = boot_with(provision(&Variant::small().build().unwrap()), &setup);
+    let disk = device.folder.path().join("counter.img");
+    let mut counts = vec![device.attest(&[])["boot_count"].as_u64().unwrap()];
+    // The bytes of sectors 0 and 1 that a boot got to write. It writes sector 1 first.
+    for written in [[0, 36], [0, 512], [36, 512], [511, 512], [512, 512]] {
+        let mut torn = fs::read(&disk).unwrap();
+        device = device.power_cycle(&setup);
+        let whole = fs::read(&disk).unwrap();
+        for (start, length) in [0, 512].into_iter().zip(written) {
+            torn[start..][..length].copy_from_slice(&whole[start..][..length]);
+        }
+        fs::write(&disk, torn).unwrap();
+        device = device.power_cycle(&setup);
+        counts.push(device.attest(&[])["boot_count"].as_u64().unwrap());
+    }
+    // A count that reached one sector whole is skipped, though it was never used.
+    assert_eq!(counts, [1, 2, 4, 6, 8, 10]);
+}

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use hydra_image::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
-use hydra_tests::{PATIENCE, Probe, Qemu, Setup, VIRT, programs};
+use hydra_tests::{PATIENCE, Probe, Qemu, Secrets, Setup, VIRT, programs};
 pub use hydra_tests::{Variant, identity, provision};
-use hydra_verifier::{Query, Selection};
+use hydra_verifier::{Algorithm, Query, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -120,6 +120,15 @@ impl Booted {
         }
     }
 
+    /// Its keys, to search for.
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(&self.key())
+    }
+
+    pub fn key(&self) -> [u8; 32] {
+        *hydra_files::key::load(&self.folder.path().join("device.key")).unwrap().expose()
+    }
+
     /// The workload's ticks, missed ticks and speed.
     pub fn telemetry(&self) -> [u64; 3] {
         let program = program("workload");
@@ -136,6 +145,16 @@ pub fn json_of(command: &mut std::process::Command) -> Value {
     assert_eq!(json["verdict"], verdicts[output.status.code().unwrap() as usize]);
     json
 }
+
+/// A query for all three regions.
+pub fn whole_query(mac: Algorithm) -> Query {
+    let mut query = Query::new(Selection::Regions((0..3).collect()));
+    query.mac = mac;
+    query
+}
+
+/// QEMU arguments under which the device's time is its instruction count, and waiting takes none.
+pub const COUNTING: &[&str] = &["-icount", "shift=0,sleep=off"];
 
 /// A query for the `config` region.
 pub fn config_query() -> Query {

@@ -1,7 +1,7 @@
 //! virtio-net. Frames are copied between the device's buffers and the caller's.
 
 use hydra_microkit::Mapping;
-use hydra_peripherals::ethernet::Link;
+use hydra_peripherals::ethernet::{LENGTHS, Link};
 use hydra_ring::FRAME_BYTES;
 use virtio_drivers::device::net::VirtIONetRaw;
 use virtio_drivers::transport::DeviceType;
@@ -67,6 +67,8 @@ impl Nic {
 
     /// Sends a frame, or drops it if the device is not keeping up.
     pub fn send(&mut self, frame: &[u8]) -> Option<()> {
+        // After an empty frame, QEMU's card never sends another.
+        LENGTHS.contains(&frame.len()).then_some(())?;
         self.reclaim();
         let spare = self.spare.iter_mut().find(|spare| spare.is_some())?;
         let buffer = spare.as_mut()?;

@@ -22,7 +22,7 @@ pub const RING: usize = 32;
 pub const BUFFER: usize = 1536;
 
 /// An Ethernet header, and a frame with the most payload, both without the checksum.
-const LENGTHS: core::ops::RangeInclusive<usize> = 14..=1514;
+pub const LENGTHS: core::ops::RangeInclusive<usize> = 14..=1514;
 const CHECKSUM: usize = 4;
 
 /// A descriptor's words, of which a controller may use fewer. The first says who owns it.

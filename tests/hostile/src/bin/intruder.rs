@@ -1,0 +1,266 @@
+//! A workload or a net domain that has been taken over. As net, it carries datagrams between attacks.
+//!
+//! Its orders and its loot are in `panel`, which outlives its crashes. `tests/src/intruder.rs` is
+//! the other end.
+#![no_std]
+#![no_main]
+#![allow(unsafe_code, reason = "it is malware")]
+
+use core::arch::{asm, naked_asm};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
+use hydra_identity::Record;
+use hydra_microkit::{Channel, Clock, Domain, mapping, sleep_until_next_period};
+use hydra_net::{Link, Stack, Storage};
+use hydra_protocol::{Message, Request};
+use hydra_ring::Ring;
+use static_cell::StaticCell;
+
+// Words of the panel.
+const ATTACK: usize = 0;
+const STEP: usize = 1;
+const STEPS: usize = 2;
+const WHILE_BUSY: usize = 3;
+const FINDS: usize = 4;
+const CHANGED: usize = 32;
+const ARGUMENTS: usize = 128;
+const LOOT: usize = 1024;
+
+// Attacks. Zero is none.
+const SLOTS: u64 = 1;
+const MEMORY: u64 = 2;
+const REGISTERS: u64 = 3;
+const RINGS: u64 = 4;
+const RACE: u64 = 5;
+
+const SYS_CALL: i64 = -1;
+const SYS_NB_SEND: i64 = -6;
+const SYS_NB_RECV: i64 = -8;
+
+const INVALID_CAPABILITY: u64 = 2;
+
+/// 10.0.2.2, which is the host's loopback to the guest.
+const HOST: u64 = 0x0a00_0202;
+
+type Words = &'static [AtomicU64];
+
+hydra_microkit::domain!(Intruder);
+
+struct Intruder {
+    panel: Words,
+    requests: Words,
+    replies: Words,
+    /// As net, its stack and its other rings.
+    net: Option<(Stack<'static>, [Words; 3])>,
+}
+
+impl Domain for Intruder {
+    fn init() -> Self {
+        static STORAGE: StaticCell<Storage> = StaticCell::new();
+        let _ = (mapping!(optional "config"), mapping!(optional "tables"));
+        let (requests, replies) =
+            (mapping!("requests").into_shared(), mapping!("replies").into_shared());
+        let net = mapping!(optional "network").map(|network| {
+            let rings = [mapping!("received"), mapping!("to_send"), mapping!("events")]
+                .map(|m| m.into_shared());
+            let (link, attest) = (
+                Link::new(Ring::new(rings[0]), Ring::new(rings[1])),
+                hydra_channel::Channel::new(requests, replies),
+            );
+            let settings = network.into_constant::<Record>().open().unwrap();
+            (
+                Stack::new(
+                    settings,
+                    STORAGE.init(Storage::EMPTY),
+                    link,
+                    attest,
+                    Clock::default().now_ns(),
+                ),
+                rings,
+            )
+        });
+        let mut intruder = Self { panel: mapping!("panel").into_shared(), requests, replies, net };
+        intruder.notified(Channel::new(0));
+        intruder
+    }
+
+    fn notified(&mut self, _: Channel) {
+        // A step counts as made before it is, since it may well crash.
+        while let attack @ SLOTS..=RINGS = self.panel[ATTACK].load(SeqCst) {
+            let step = self.panel[STEP].fetch_add(1, SeqCst);
+            match attack {
+                _ if step >= self.panel[STEPS].load(SeqCst) => self.panel[ATTACK].store(0, SeqCst),
+                SLOTS => self.try_slot(step),
+                MEMORY => self.try_address(step),
+                REGISTERS => self.look_at_registers(),
+                _ => self.corrupt_rings(step),
+            }
+        }
+        self.carry_datagrams();
+    }
+}
+
+impl Intruder {
+    fn carry_datagrams(&mut self) {
+        let Some((stack, [.., events])) = &mut self.net else { return };
+        // A junk label would have QEMU send a datagram to some stranger's address.
+        for [_, label, ..] in slots(self.replies) {
+            label.store(
+                Some(label.load(SeqCst)).filter(|label| label >> 16 == HOST).unwrap_or(0),
+                SeqCst,
+            );
+        }
+        let before = self.requests[0].load(SeqCst);
+        if let Some(event) = stack.poll(Clock::default().now_ns()).event {
+            hydra_events::EventRing::new(events).push(event);
+        }
+        wake_everyone();
+        if self.panel[ATTACK].load(SeqCst) == RACE {
+            self.change_requests_from(before);
+        }
+    }
+
+    fn keep(&self, loot: [u64; 8]) {
+        let place =
+            self.panel[LOOT..].chunks(8).nth(self.panel[FINDS].fetch_add(1, SeqCst) as usize);
+        place.into_iter().flatten().zip(loot).for_each(|(word, value)| word.store(value, SeqCst));
+    }
+
+    /// Three steps for each slot: a send with every label that the kernel knows, a call and a receive.
+    fn try_slot(&self, step: u64) {
+        let slot = self.panel[ARGUMENTS + step as usize / 3].load(SeqCst);
+        match step % 3 {
+            0 => (0..128).for_each(|label| _ = syscall(SYS_NB_SEND, slot, label)),
+            kind => {
+                let [a, b, c, d, e, f] =
+                    syscall(if kind == 1 { SYS_CALL } else { SYS_NB_RECV }, slot, 0);
+                if kind == 2 || b >> 12 != INVALID_CAPABILITY {
+                    self.keep([step, a, b, c, d, e, f, 0]);
+                }
+            }
+        }
+    }
+
+    /// Two steps for each address: a read and a write.
+    fn try_address(&self, step: u64) {
+        let (address, mut value) = (self.panel[ARGUMENTS + step as usize / 2].load(SeqCst), 0);
+        // SAFETY: None.
+        unsafe {
+            match step % 2 {
+                0 => asm!("ldr {}, [{}]", out(reg) value, in(reg) address),
+                _ => asm!("str xzr, [{}]", in(reg) address),
+            }
+        }
+        self.keep([step, value, 0, 0, 0, 0, 0, 0]);
+    }
+
+    /// Marks every register, sleeps, and notes which bits are different when the kernel wakes it.
+    fn look_at_registers(&mut self) {
+        let mut found = [0; 96];
+        // SAFETY: It writes those 96 words, and keeps what a function must.
+        unsafe { sleep_with_marks(&mut found) };
+        for (index, value) in (0..).zip(found) {
+            let mark = if index < 32 {
+                0x5a00 + index
+            } else {
+                (0x70 + index / 2) * 0x0101_0101_0101_0101
+            };
+            self.panel[CHANGED + index as usize].fetch_or(value ^ mark, SeqCst);
+        }
+        // Attest has taken a datagram and not answered it, so this wake-up has preempted it.
+        let is_busy = self.requests[1].load(SeqCst) > self.replies[0].load(SeqCst);
+        self.panel[WHILE_BUSY].fetch_add(is_busy.into(), SeqCst);
+        self.carry_datagrams();
+    }
+
+    /// Counts that are close together make the other side read the slots as well.
+    fn corrupt_rings(&self, step: u64) {
+        let mut rng = fastrand::Rng::with_seed(step);
+        let others = self.net.iter().flat_map(|(_, rings)| *rings);
+        for ring in others.chain([self.requests, self.replies]) {
+            for word in ring {
+                word.store([rng.u64(..), rng.u64(..600), !rng.u64(..4)][rng.usize(..3)], SeqCst);
+            }
+            if rng.bool() {
+                ring[0].store(ring[1].load(SeqCst).wrapping_add(rng.u64(..70)), SeqCst);
+            }
+        }
+        wake_everyone();
+        sleep_until_next_period();
+    }
+
+    /// Switches each new request between what was asked and less, until well after attest has it.
+    fn change_requests_from(&self, first: u64) {
+        let (slots, pushed) = (slots(self.requests), self.requests[0].load(SeqCst));
+        let mut new = (first..pushed).map(|count| &slots[count as usize % slots.len()]);
+        let Some(request) = new.find(|slot| slot[2].load(SeqCst).to_le_bytes()[3] == Request::TYPE)
+        else {
+            return;
+        };
+        let mut afterwards = 0;
+        while afterwards < 20_000 {
+            // The last byte of the selection.
+            request[2 + 8].fetch_xor(0b110 << 56, SeqCst);
+            afterwards += u32::from(self.requests[1].load(SeqCst) == pushed);
+        }
+    }
+}
+
+fn slots(ring: Words) -> &'static [[AtomicU64; 2 + hydra_ring::DATAGRAM_BYTES / 8]] {
+    ring[2..].as_chunks().0
+}
+
+fn wake_everyone() {
+    (0..4).for_each(|channel| Channel::new(channel).notify());
+}
+
+/// Returns the badge, the message's tag and its first words.
+fn syscall(number: i64, slot: u64, label: u64) -> [u64; 6] {
+    const REPLY_SLOT: u64 = 4;
+    let mut r = [slot, label << 12 | 4, 0, 0x1000_0000, 3, 3];
+    // SAFETY: None.
+    unsafe {
+        asm!("svc #0", in("x7") number, inout("x0") r[0], inout("x1") r[1], inout("x2") r[2],
+            inout("x3") r[3], inout("x4") r[4], inout("x5") r[5], inout("x6") REPLY_SLOT => _);
+    }
+    r
+}
+
+/// Gives x0 to x30, a spare word, and v0 to v31. x0 and x7 have work to do, so they bear no mark.
+#[unsafe(naked)]
+unsafe extern "C" fn sleep_with_marks(found: &mut [u64; 96]) {
+    naked_asm!(
+        ".irp n, 18,19,20,21,22,23,24,25,26,27,28,29,30",
+        r"str x\n, [sp, #-16]!",
+        ".endr",
+        ".irp n, 8,9,10,11,12,13,14,15",
+        r"str d\n, [sp, #-16]!",
+        ".endr",
+        "mov x1, #0x5a1f",
+        "str x1, [x0, #248]",
+        ".irp n, 1,2,3,4,5,6,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
+        r"mov x\n, #0x5a00 + \n",
+        ".endr",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"movi v\n\().16b, #0x80 + \n",
+        ".endr",
+        // Yield.
+        "mov x7, #-11",
+        "svc #0",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
+        r"str x\n, [x0, #8 * \n]",
+        ".endr",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"add x1, x0, #256 + 16 * \n",
+        r"st1 {{v\n\().16b}}, [x1]",
+        ".endr",
+        ".irp n, 15,14,13,12,11,10,9,8",
+        r"ldr d\n, [sp], #16",
+        ".endr",
+        ".irp n, 30,29,28,27,26,25,24,23,22,21,20,19,18",
+        r"ldr x\n, [sp], #16",
+        ".endr",
+        "ret",
+    )
+}

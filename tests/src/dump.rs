@@ -1,0 +1,120 @@
+//! A copy of all the guest's RAM, and who maps each page by the page tables found in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use hydra_protocol::PAGE;
+
+use crate::{Qemu, Setup};
+
+const RAM: u64 = 0x4000_0000;
+const RAM_BYTES: u64 = 2 << 30;
+const BLANK: [u8; PAGE] = [0; _];
+
+/// Where Microkit maps every thread's IPC buffer. It marks a table as the root of an address space.
+const IPC_BUFFER: u64 = (1 << 40) - PAGE as u64;
+const CODE: u64 = 0x20_0000;
+
+/// The virt machine's RAM at one instant.
+pub struct Dump {
+    /// The pages that are not blank, by physical address.
+    pub pages: BTreeMap<u64, Box<[u8; PAGE]>>,
+    /// For each domain, the physical address of each of its pages by their virtual ones.
+    pub spaces: BTreeMap<String, BTreeMap<u64, u64>>,
+}
+
+impl Setup {
+    /// With the guest's RAM in this file, for [`Qemu::dump`].
+    pub fn with_ram_in(self, file: &Path) -> Self {
+        let backend = format!(
+            "memory-backend-file,id=ram,size={RAM_BYTES},share=on,mem-path={}",
+            file.display()
+        );
+        self.with(&["-object", &backend, "-machine", "memory-backend=ram"])
+    }
+}
+
+impl Qemu {
+    /// Reads the file that holds the guest's RAM, while the guest stands still.
+    pub fn dump(&self, file: &Path) -> Result<Dump> {
+        let (still, mut page) = (self.gdb()?, BLANK);
+        let mut file = BufReader::with_capacity(1 << 20, File::open(file)?);
+        let mut dump = Dump { pages: BTreeMap::new(), spaces: BTreeMap::new() };
+        for physical in (RAM..RAM + RAM_BYTES).step_by(PAGE) {
+            file.read_exact(&mut page)?;
+            if page != BLANK {
+                dump.pages.insert(physical, page.into());
+            }
+        }
+        drop(still);
+
+        // A root has two pages, and the IPC buffer is at the end of the second.
+        let roots = dump.pages.keys().map(|second| second - PAGE as u64);
+        let roots: Vec<_> = roots
+            .filter(|root| root.is_multiple_of(2 * PAGE as u64) && dump.has_ipc_buffer(*root))
+            .collect();
+        for root in roots {
+            let mut space = BTreeMap::new();
+            dump.walk(root, 30, 0, &mut space);
+            let mut domains = self.layout().0.iter();
+            let name = domains.find(|(_, pages)| pages.get(&CODE) == space.get(&CODE));
+            let name = name.map_or("monitor", |(name, _)| name);
+            ensure!(
+                dump.spaces.insert(name.into(), space).is_none(),
+                "two address spaces pass for {name}"
+            );
+        }
+        ensure!(
+            dump.spaces.len() == self.layout().0.len() + 1,
+            "found only {:?}",
+            dump.spaces.keys()
+        );
+        Ok(dump)
+    }
+}
+
+impl Dump {
+    /// The bytes of the page at a physical address.
+    pub fn page(&self, physical: u64) -> &[u8; PAGE] {
+        self.pages.get(&physical).map_or(&BLANK, |page| page)
+    }
+
+    /// The domains that map the page with this physical address.
+    pub fn users(&self, physical: u64) -> BTreeSet<&str> {
+        let page = physical - physical % PAGE as u64;
+        let spaces = self.spaces.iter().filter(|(_, space)| space.values().any(|own| *own == page));
+        spaces.map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// The two low bits and the address in a table's entry.
+    fn entry(&self, table: u64, index: u64) -> (u64, u64) {
+        let (page, index) = (table + index / 512 * PAGE as u64, index as usize % 512);
+        let entry = u64::from_le_bytes(self.page(page).as_chunks().0[index]);
+        (entry & 3, entry & 0xffff_ffff_f000)
+    }
+
+    fn has_ipc_buffer(&self, root: u64) -> bool {
+        let indices = [IPC_BUFFER >> 30, IPC_BUFFER >> 21 & 511, IPC_BUFFER >> 12 & 511];
+        let follow = |table: u64, index: u64| match self.entry(table, index) {
+            (3, next) if (RAM..RAM + RAM_BYTES).contains(&next) => Some(next),
+            _ => None,
+        };
+        indices.into_iter().try_fold(root, follow).is_some()
+    }
+
+    fn walk(&self, table: u64, bits: u32, base: u64, space: &mut BTreeMap<u64, u64>) {
+        for index in 0..if bits == 30 { 1024 } else { 512 } {
+            let address = base + (index << bits);
+            match self.entry(table, index) {
+                (3, next) if bits > 12 => self.walk(next, bits - 9, address, space),
+                (1 | 3, frame) => {
+                    space.extend((0..1 << bits).step_by(PAGE).map(|at| (address + at, frame + at)))
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A device's keys, derived from `docs/protocol.md` alone, and a search for them in any form.
+
+use std::collections::{BTreeSet, HashMap};
+
+use hmac_sha256::HKDF;
+use hydra_protocol::PAGE;
+use miniz_oxide::inflate::core::inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF;
+use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
+
+use crate::Dump;
+
+/// Half a key. The 64-bit ciphers use no more, and no chance match is this long.
+type Piece = [u8; 16];
+
+const MESSAGES: [&str; 9] =
+    ["hello", "welcome", "request", "report", "refusal", "unlock", "unlocked", "inspect", "nodes"];
+
+/// SHA-256's initial state.
+const FIRST_STATE: [u32; 8] = [
+    0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
+];
+
+/// What to search for.
+pub struct Secrets {
+    root: [u8; 32],
+    pieces: HashMap<Piece, String>,
+    /// Whether any piece starts with these two bytes.
+    starts: Vec<bool>,
+}
+
+/// A secret's name, and the physical address of a copy.
+pub type Copies = BTreeSet<(String, u64)>;
+
+impl Secrets {
+    /// The device key, and the keys that last for as long as it does.
+    pub fn new(key: &[u8; 32]) -> Self {
+        let root = HKDF::extract("HYDRA 1", key);
+        let mut secrets = Self { root, pieces: HashMap::new(), starts: vec![false; 1 << 16] };
+        secrets.add("device key", *key);
+        secrets.add("root", root);
+        MESSAGES.iter().for_each(|name| secrets.derive(&format!("tag {name}"), &[]));
+        secrets
+    }
+
+    /// Adds the key whose `info` is `name` and then `tag`.
+    pub fn derive(&mut self, name: &str, tag: &[u8]) {
+        let mut key = [0; 32];
+        HKDF::expand(&mut key, self.root, [name.as_bytes(), tag].concat());
+        self.add(name.trim(), key);
+    }
+
+    /// A key as it is, as HMAC pads it, and as the hash states that are as good as the key. Each
+    /// also with its words byte-swapped, as SHA-256 holds them.
+    fn add(&mut self, name: &str, key: [u8; 32]) {
+        let mut forms = vec![key.to_vec()];
+        for pad in [0x36, 0x5c] {
+            let (mut block, mut state) = ([pad; 64], FIRST_STATE);
+            block.iter_mut().zip(key).for_each(|(byte, key)| *byte ^= key);
+            sha2::block_api::compress256(&mut state, &[block]);
+            forms.extend([block[..32].to_vec(), state.map(u32::to_be_bytes).concat()]);
+        }
+        for form in forms {
+            let swapped: Vec<u8> =
+                form.chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
+            for piece in [form, swapped].concat().as_chunks::<16>().0 {
+                self.starts[usize::from(u16::from_le_bytes([piece[0], piece[1]]))] = true;
+                self.pieces.insert(*piece, name.into());
+            }
+        }
+    }
+
+    /// The name and offset of each piece in `bytes`.
+    fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (String, usize)> {
+        let likely =
+            |(_, w): &(usize, &[u8])| self.starts[usize::from(u16::from_le_bytes([w[0], w[1]]))];
+        let windows = bytes.windows(size_of::<Piece>()).enumerate().filter(likely);
+        windows.filter_map(|(offset, window)| Some((self.pieces.get(window)?.clone(), offset)))
+    }
+
+    /// Every plain copy in RAM.
+    pub fn plain_copies(&self, dump: &Dump) -> Copies {
+        let in_page = |page: &u64| {
+            let bytes = [&dump.page(*page)[..], &dump.page(page + PAGE as u64)[..15]].concat();
+            self.find(&bytes).map(|(name, offset)| (name, page + offset as u64)).collect::<Vec<_>>()
+        };
+        dump.pages.keys().flat_map(in_page).collect()
+    }
+
+    /// Every copy that a domain other than attest can read: plain, or in a deflate stream that
+    /// starts at any byte.
+    pub fn leaks(&self, dump: &Dump) -> Copies {
+        let (mut copies, mut searched) = (Copies::new(), BTreeSet::new());
+        let (mut inflater, mut inflated) = (Box::<DecompressorOxide>::default(), vec![0; 4 * PAGE]);
+        for (_, space) in dump.spaces.iter().filter(|(name, _)| *name != "attest") {
+            for (address, page) in space.iter().filter(|(_, page)| dump.pages.contains_key(page)) {
+                let next = space.get(&(address + PAGE as u64)).copied().unwrap_or(0);
+                let bytes = [*dump.page(*page), *dump.page(next)].concat();
+                if !searched.insert(bytes.clone()) {
+                    continue;
+                }
+                copies.extend(
+                    self.find(&bytes[..PAGE + 15]).map(|(name, at)| (name, page + at as u64)),
+                );
+                // A stored block is plain, and the fourth type does not exist.
+                for start in (0..PAGE).filter(|start| matches!(bytes[*start] >> 1 & 3, 1 | 2)) {
+                    inflater.init();
+                    let flags = TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF;
+                    let (.., length) =
+                        decompress(&mut inflater, &bytes[start..], &mut inflated, 0, flags);
+                    let found = self.find(&inflated[..length]);
+                    copies.extend(
+                        found.map(|(name, _)| (format!("deflated {name}"), page + start as u64)),
+                    );
+                }
+            }
+        }
+        copies
+    }
+}

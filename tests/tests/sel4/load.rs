@@ -1,0 +1,121 @@
+//! Floods and long runs. `make soak` sets `HYDRA_SOAK` for their full length, and shows the figures.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use hydra_protocol::{Hello, Report};
+use hydra_tests::{PATIENCE, Setup};
+use hydra_verifier::{Algorithm, Lock, Looks, Verdict};
+
+use crate::rig::*;
+
+const DATAGRAMS_A_SECOND: f64 = 10_000.0;
+
+fn length(in_ci: usize, in_soak: usize) -> usize {
+    if std::env::var_os("HYDRA_SOAK").is_some() { in_soak } else { in_ci }
+}
+
+/// Sends junk, forgeries and replays in turn until `stop`, and returns how many.
+fn flood(socket: &UdpSocket, captured: &[Vec<u8>], stop: &AtomicBool) -> usize {
+    let (start, mut rng, mut sent) = (Instant::now(), fastrand::Rng::with_seed(0), 0);
+    while !stop.load(Relaxed) && start.elapsed() < 15 * PATIENCE {
+        while (sent as f64) < start.elapsed().as_secs_f64() * DATAGRAMS_A_SECOND {
+            let mut datagram = rng.choice(captured).unwrap().clone();
+            match sent % 3 {
+                0 => datagram = (0..rng.usize(..1400)).map(|_| rng.u8(..)).collect(),
+                1 => *datagram.last_mut().unwrap() ^= rng.u8(1..),
+                _ => {}
+            }
+            let _ = socket.send(&datagram);
+            sent += 1;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    sent
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
+    // The device's clock counts its instructions, so the host's delays are not its missed ticks.
+    let device = boot_with(provision(&SHIPPED), &Setup::default().with(COUNTING));
+    let (verifier, mut probe) = (device.qemu.device().unwrap(), device.probe());
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    socket.connect(device.qemu.address()).unwrap();
+    let (mut sent, mut flooded, mut slowest) = (0, Duration::ZERO, Duration::ZERO);
+    let [first_tick, missed_before, _] = device.telemetry();
+
+    let (rounds, verdicts) = (length(2, 20), length(4, 20));
+    for expected in [Verdict::Trusted, Verdict::Compromised].into_iter().cycle().take(rounds) {
+        // A request that is still fresh costs attest the most: its tag is checked.
+        let request = probe.request(config_query(), |_| ()).unwrap();
+        probe.ask::<Report>(&request).unwrap();
+        let hello = verifier.keys.seal(Hello::new([1; _]));
+        let captured =
+            [request.sealed().to_datagram(), hello.sealed().to_datagram()].map(|d| d.to_vec());
+
+        let (stop, start) = (AtomicBool::new(false), Instant::now());
+        let found: Vec<_> = thread::scope(|scope| {
+            let flood = scope.spawn(|| flood(&socket, &captured, &stop));
+            let attest = |_| {
+                let start = Instant::now();
+                let attestation = verifier.attest(
+                    whole_query(Algorithm::HmacSha256),
+                    &mut Looks::default(),
+                    PATIENCE,
+                );
+                slowest = slowest.max(start.elapsed());
+                attestation.map(|attestation| attestation.verdict()).ok()
+            };
+            let found = (0..verdicts).map(attest).collect();
+            stop.store(true, Relaxed);
+            sent += flood.join().unwrap();
+            found
+        });
+        flooded += start.elapsed();
+        assert_eq!(found, vec![Some(expected); verdicts]);
+        // The probe sends nothing twice, so the backlog must be gone first.
+        assert_eq!(device.attest(&[])["crashes"]["count"], 0);
+        device.qemu.flip("workload", TABLES + 100).unwrap();
+    }
+
+    let [last_tick, missed, _] = device.telemetry();
+    let (ticks, all) = (last_tick - first_tick, rounds * verdicts);
+    println!(
+        "{sent} datagrams in {flooded:.1?}, {ticks} ticks, {all} verdicts, the slowest in {slowest:.1?}"
+    );
+    assert_eq!(missed, missed_before);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn attestations_in_a_row_give_no_wrong_verdict() {
+    let device = boot(&Variant::small().build().unwrap());
+    let (verifier, mut rng, mut looks) =
+        (device.qemu.device().unwrap(), fastrand::Rng::with_seed(0), Looks::default());
+    let (count, mut changed, mut caught, start) = (length(300, 10_000), None, 0, Instant::now());
+    for number in 0..count {
+        if rng.u8(..10) == 0 {
+            let address = changed.unwrap_or(CONFIG + rng.u64(8..4096));
+            device.qemu.flip("workload", address).unwrap();
+            changed = changed.xor(Some(address));
+        }
+        let mut query = whole_query(rng.choice(Algorithm::ALL).unwrap());
+        (query.lock, query.shuffle) = (*rng.choice(Lock::ALL).unwrap(), rng.bool());
+        // The debugger's writes are not tracked, so an incremental run must trust no old digest.
+        query.incremental = rng.bool().then_some(0);
+        query.incremental = query.incremental.filter(|_| query.check().is_ok());
+        let verdict = verifier.attest(query, &mut looks, PATIENCE).unwrap().verdict();
+        assert_eq!(
+            verdict,
+            changed.map_or(Verdict::Trusted, |_| Verdict::Compromised),
+            "{number}: {query:?}"
+        );
+        caught += usize::from(changed.is_some());
+    }
+    println!("{count} attestations in {:.1?}, {caught} of them of changed memory", start.elapsed());
+    assert!(0 < caught && caught < count);
+}

@@ -1,0 +1,97 @@
+//! No input makes attest panic.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use hydra_protocol::{Lock, Refusal, Report};
+use hydra_tests::{VIRT, programs};
+use hydra_verifier::{Algorithm, Query, Selection};
+use object::{Object, ObjectSection};
+
+use crate::rig::*;
+
+const LOOP: &str = "<attest::Attest as hydra_microkit::domain::Domain>::notified";
+
+/// What only a fresh message with the right tag gets to.
+const BEHIND_THE_TAG: [&str; 2] =
+    ["hydra_attest::Attester<T,N>::answer", "hydra_attest::Attester<T,N>::inspect"];
+
+/// The functions of the shipped program that can be reached from its loop without entering `stops`,
+/// and those of them that trap or jump where this cannot follow.
+fn reach(stops: &[&str]) -> [BTreeSet<String>; 2] {
+    let (program, file) =
+        (program("attest"), fs::read(programs(VIRT, "release").join("attest.elf")).unwrap());
+    let elf = object::File::parse(&*file).unwrap();
+    let text = elf.section_by_name(".text").unwrap();
+    let (mut to_visit, mut seen, mut doubtful) =
+        (vec![program.symbol(LOOP).unwrap()], BTreeSet::new(), BTreeSet::new());
+    while let Some(function) = to_visit.pop() {
+        if stops.contains(&&*function.name) || !seen.insert((function.start, function.name.clone()))
+        {
+            continue;
+        }
+        let code = text.data_range(function.start, function.end - function.start).unwrap().unwrap();
+        for (at, word) in (function.start..).step_by(4).zip(code.as_chunks().0) {
+            let word = u32::from_le_bytes(*word);
+            let signed = |shift: u32, bits: u32| {
+                i64::from((word << (32 - shift - bits)) as i32 >> (32 - bits))
+            };
+            let words_ahead = match word >> 24 {
+                0x14..=0x17 | 0x94..=0x97 => signed(0, 26), // b, bl
+                0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => signed(5, 19), // b.cond, cbz, cbnz
+                0x36 | 0x37 | 0xb6 | 0xb7 => signed(5, 14), // tbz, tbnz
+                _ => 0,
+            };
+            let target = at.wrapping_add_signed(4 * words_ahead);
+            to_visit
+                .push(program.symbols.iter().find(|s| (s.start..s.end).contains(&target)).unwrap());
+            // udf, brk, and br and blr
+            if word >> 16 == 0 || word >> 21 == 0x6a1 || word & 0xffdf_fc1f == 0xd61f_0000 {
+                doubtful.insert(function.name.clone());
+            }
+        }
+    }
+    [seen.into_iter().map(|(_, name)| name).collect(), doubtful]
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_code_that_runs_without_the_key_has_no_path_to_a_panic() {
+    let [reached, doubtful] = reach(&BEHIND_THE_TAG);
+    assert!(reached.contains("hydra_protocol::keys::Keys::tag_of"), "{reached:?}");
+    assert_eq!(doubtful, [].into(), "{reached:?}");
+    // Behind the tag there are bounds checks, and the same search finds them.
+    assert!(reach(&[])[1].iter().any(|name| name.ends_with("rust_begin_unwind")));
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_key_holder_gets_an_answer_to_any_request() {
+    let device = boot(&Variant::small().build().unwrap());
+    let (keys, mut probe, mut rng) =
+        (device.qemu.device().unwrap().keys, device.probe(), fastrand::Rng::with_seed(1));
+    let (mut reports, mut refusals) = (0, 0);
+    for _ in 0..1000 {
+        let mut edge = || {
+            let near =
+                rng.choice([0, CONFIG, TABLES, TABLES, TABLES + 4096, TABLES + 0x1_0000]).unwrap();
+            near.wrapping_add_signed(rng.i64(-1..=1))
+        };
+        let (start, end) = (edge(), edge());
+        let range = Selection::Range { region: rng.u8(1..4), start, end };
+        let set = Selection::Regions(hydra_protocol::RegionSet(rng.u128(..9)));
+        let mut query = Query::new(if rng.bool() { range } else { set });
+        (query.mac, query.lock) =
+            (rng.choice(Algorithm::ALL).unwrap(), *rng.choice(Lock::ALL).unwrap());
+        (query.shuffle, query.incremental) =
+            (rng.bool(), (rng.u8(..4) == 0).then(|| rng.u32(..) >> rng.u32(..32)));
+        query.pivot = if query.lock == Lock::Adaptive { rng.u32(..) >> rng.u32(..32) } else { 0 };
+        query.hold_ms = rng.choice([0, 0, 0, 0, 1, u32::MAX]).unwrap();
+        let request = probe.request(query, |_| ()).unwrap();
+        let reply = probe.exchange(&request.sealed().to_datagram()).unwrap();
+        reports += usize::from(keys.open::<Report>(&reply).is_some());
+        refusals += usize::from(keys.open::<Refusal>(&reply).is_some());
+    }
+    assert!(reports + refusals == 1000 && reports.min(refusals) > 150, "{reports} reports");
+    assert_eq!(device.verdict(&[]), "trusted");
+}
