@@ -6,6 +6,8 @@
 # make image        build the image
 # make dist         pack the kit that `hydra-image integrate` needs
 # make bench        instruction counts on seL4 in QEMU, as CSV and plots in build/bench
+# make soak         the long runs: floods, 10,000 attestations, and a deeper search of the protocol
+# make fuzz         libFuzzer on each of TARGETS, for DURATION seconds
 # make clean        remove what was built, but keep keys and boot counters
 #
 # docs/images.md describes the variables.
@@ -16,6 +18,7 @@ PORT ?= 7878
 ADDRESS ?= 127.0.0.1:$(PORT)
 BUILD ?= build/$(BOARD)
 DURATION ?= 300
+TARGETS ?= requests replies rings records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CROSS ?= aarch64-linux-gnu-
 export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
@@ -51,7 +54,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
+.PHONY: soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
 demo fleet-demo test:
@@ -89,6 +92,17 @@ bench:
 fleet-bench: tools
 	@$(TOOLS)/hydra-fleet-bench
 
+soak: export HYDRA_SOAK = 1
+soak: tools
+	@scripts/setup.sh run >&2
+	@$(call test-programs,qemu_virt_aarch64,release)
+	$(SEL4_TEST) --nocapture --test-threads 1 load::
+	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
+
+fuzz:
+	$(if $(filter image elf description,$(TARGETS)),@$(call test-programs,qemu_virt_aarch64,release))
+	@scripts/fuzz.sh $(DURATION) $(TARGETS)
+
 # The host's programs. Built together, they share their dependencies.
 tools:
 	@cargo build --release --locked --workspace
@@ -100,7 +114,7 @@ clean:
 lint:
 	cargo fmt --all --check
 	cd pds && cargo fmt --all --check
-	$(CLIPPY) --all-targets -- -D warnings
+	$(CLIPPY) --all-targets --features hydra-fuzz/engine -- -D warnings
 	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
 		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
@@ -139,7 +153,7 @@ endif
 ifdef ONLY
 	$(SEL4_TEST) --test-threads 1 $(ONLY)
 else
-	$(CARGO_TEST) --workspace --lib $(IGNORED)
+	$(CARGO_TEST) --workspace --lib --test seeded $(IGNORED)
 	$(SEL4_TEST) --skip another_core
 	$(SEL4_TEST) --test-threads 1 another_core
 endif

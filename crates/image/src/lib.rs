@@ -19,6 +19,8 @@ mod sdk;
 mod system;
 mod target;
 
+#[doc(hidden)]
+pub use capdl::structure;
 pub use elf::Program;
 pub use layout::Layout;
 pub use plan::window;

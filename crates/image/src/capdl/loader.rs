@@ -91,6 +91,12 @@ pub fn copies_of(image: &[u8], address: u64, source: Range<u64>) -> Vec<Range<u6
     regions.iter().filter_map(copy).collect()
 }
 
+/// The offsets of the header with its table, and of the spec: all that is parsed. A fuzzer aims there.
+pub fn structure(image: &[u8]) -> Option<[Range<usize>; 2]> {
+    let (start, .., data) = split(image)?;
+    Some([start..image.len() - data.len(), Parts::find(image)?.spec])
+}
+
 /// The Microkit tool's entries, whose bytes follow one another in the image.
 fn stock(regions: &[Region]) -> &[Region] {
     let mut next = 0_u64;

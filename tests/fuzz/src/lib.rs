@@ -1,0 +1,63 @@
+//! Each target takes any bytes, and panics if they break a property of the code that reads them.
+//!
+//! `make test` feeds them seeded mutations of their seeds, and `make fuzz` runs libFuzzer on them.
+
+mod files;
+mod images;
+mod messages;
+mod rings;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Something to fuzz.
+pub struct Target {
+    /// What `make fuzz TARGETS=` calls it.
+    pub name: &'static str,
+    /// Checks one input, and returns whether the code accepted it.
+    pub check: fn(&[u8]) -> bool,
+    /// Inputs that it accepts.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// The last three need seL4's SDK, and the programs that `make test` builds with it.
+pub const TARGETS: [Target; 9] = [
+    Target { name: "requests", check: messages::requests, seeds: messages::request_seeds },
+    Target { name: "replies", check: messages::replies, seeds: patch_seeds },
+    Target { name: "rings", check: rings::check, seeds: rings::seeds },
+    Target { name: "records", check: files::records, seeds: files::record_seeds },
+    Target { name: "reference", check: files::reference, seeds: files::reference_seeds },
+    Target { name: "text", check: files::text, seeds: files::text_seeds },
+    Target { name: "image", check: images::image, seeds: patch_seeds },
+    Target { name: "elf", check: images::elf, seeds: patch_seeds },
+    Target { name: "description", check: images::description, seeds: images::description_seeds },
+];
+
+/// The target with this name.
+pub fn target(name: &str) -> &'static Target {
+    let names = TARGETS.map(|target| target.name);
+    TARGETS
+        .iter()
+        .find(|target| target.name == name)
+        .unwrap_or_else(|| panic!("choose from {names:?}"))
+}
+
+/// Takes a value from the front of an input, with zeros for what is missing.
+fn take<T: FromBytes + IntoBytes>(input: &mut &[u8]) -> T {
+    let mut value = T::new_zeroed();
+    let head = input.split_off(..size_of::<T>().min(input.len())).unwrap_or_default();
+    value.as_mut_bytes()[..head.len()].copy_from_slice(head);
+    value
+}
+
+/// An input as changes to something that is too large, or too dependent on a key, to be one itself.
+/// Each is an offset below `length`, and bits to flip there.
+fn patches(input: &[u8], length: usize) -> impl Iterator<Item = (usize, u8)> + Clone {
+    let patch = move |&[a, b, c, bits]: &[u8; 4]| {
+        (u32::from_le_bytes([a, b, c, 0]) as usize % length, bits)
+    };
+    input.as_chunks().0.iter().map(patch)
+}
+
+fn patch_seeds() -> Vec<Vec<u8>> {
+    vec![vec![0; 4], vec![0; 16], vec![0; 128]]
+}

@@ -1,0 +1,59 @@
+//! Every fuzz target, on the same mutations each time.
+
+use fastrand::Rng;
+
+fn mutate(input: &mut Vec<u8>, other: &[u8], rng: &mut Rng) {
+    let at = rng.usize(..=input.len());
+    let end = input.len().min(at + rng.usize(1..=8));
+    match rng.u8(..8) {
+        0 => _ = input.drain(at..end),
+        1 if rng.u8(..4) == 0 => input.truncate(at),
+        2 => {
+            let from = rng.usize(..other.len());
+            input.splice(at..at, other[from..].iter().copied().take(rng.usize(..64)));
+        }
+        3 => input[at..end].fill(rng.choice([0, 0xff, b'9']).unwrap()),
+        4 => rng.fill(&mut input[at..end]),
+        _ => input.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << rng.u8(..8)),
+    }
+}
+
+/// Some mutations must be accepted and some refused, or they would be testing little.
+fn survives(name: &str, runs: u64) {
+    let target = hydra_fuzz::target(name);
+    let (seeds, mut accepted) = ((target.seeds)(), 0);
+    assert!(seeds.iter().all(|seed| (target.check)(seed)), "a seed is refused");
+    for run in 0..runs {
+        let mut rng = Rng::with_seed(run);
+        let mut input = rng.choice(&seeds).unwrap().clone();
+        for _ in 0..1 << rng.u8(..6) {
+            mutate(&mut input, rng.choice(&seeds).unwrap(), &mut rng);
+        }
+        let result = std::panic::catch_unwind(|| (target.check)(&input));
+        accepted +=
+            u64::from(result.unwrap_or_else(|_| panic!("run {run}: {}", input.escape_ascii())));
+    }
+    assert!(runs / 100 < accepted && accepted < runs, "{accepted} of {runs} were accepted");
+}
+
+macro_rules! targets {
+    ($($(#[$attribute:meta])? $name:ident $runs:literal,)+) => {$(
+        #[test]
+        $(#[$attribute])?
+        fn $name() {
+            survives(stringify!($name), $runs);
+        }
+    )+};
+}
+
+targets! {
+    requests 3000,
+    replies 3000,
+    rings 100_000,
+    records 20_000,
+    reference 20_000,
+    text 10_000,
+    #[ignore = "needs seL4"] image 500,
+    #[ignore = "needs seL4"] elf 3000,
+    #[ignore = "needs seL4"] description 2000,
+}
