@@ -12,6 +12,8 @@ MICROKIT_BOARD_DIR=$(cd "$MICROKIT_SDK/board/$MICROKIT_BOARD/$CONFIG" && pwd)
 export MICROKIT_BOARD_DIR
 # Flags meant for the host would replace the ones in pds/.cargo/config.toml.
 unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
+RUSTC_WRAPPER=$(pwd -P)/scripts/rustc-anywhere.sh
+export RUSTC_WRAPPER
 
 # build GROUP [CARGO ARGUMENT...]: each group has its own flags, so it gets its own folders. Boards
 # share their libraries.

@@ -16,6 +16,9 @@ RUSTFLAGS="-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
     cargo build --quiet --release --locked --target "$host" --target-dir target/fuzz \
     --package hydra-fuzz --features engine,libfuzzer-sys/link_libfuzzer
 
+# Some targets write a file for each input.
+[ ! -w /dev/shm ] || export TMPDIR=/dev/shm
+
 for target; do
     mkdir -p "build/fuzz/$target"
     if ! HYDRA_FUZZ_TARGET=$target "target/fuzz/$host/release/hydra-fuzz" "build/fuzz/$target" \

@@ -94,10 +94,10 @@ impl Release {
         let search_path: Vec<_> = folders.map(std::path::absolute).collect::<Result<_, _>>()?;
         let plan = Plan::new(&system, &search_path)?;
 
-        let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let scratch: &Path = scratch.path();
         let stock = expand::expand(&system, &plan, &board, &profile, scratch)?;
+        let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
 

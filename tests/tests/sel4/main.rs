@@ -16,6 +16,7 @@ mod locks;
 mod network;
 mod panics;
 mod races;
+mod reproducible;
 mod rig;
 mod tracking;
 mod u_boot;

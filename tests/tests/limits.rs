@@ -1,0 +1,51 @@
+//! Each file has the limit that docs/formats.md gives, and one past it is refused unread.
+
+use std::fs::File;
+use std::path::Path;
+
+use hydra_files::{DeviceFile, Looks, Part, Reference, key, sheet};
+use hydra_image::audit::Audit;
+use hydra_image::{Inputs, Program, Release};
+
+fn error<T, E: std::fmt::Display>(result: Result<T, E>) -> String {
+    format!("{:#}", result.err().unwrap())
+}
+
+fn description(path: &Path) -> String {
+    let (board, sdk, config, search_path, profile, hint) = Default::default();
+    error(Release::build(&Inputs {
+        system: path.into(),
+        board,
+        sdk,
+        config,
+        search_path,
+        profile,
+        hint,
+    }))
+}
+
+#[test]
+fn a_file_past_its_limit_is_refused() {
+    let part = Part { name: "a/b".into(), start: 0, end: 8, padded: false, placed: true };
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("loader.img");
+    let readers: [(u64, &dyn Fn() -> String); 9] = [
+        (1, &|| error(key::load(path))),
+        (1, &|| error(DeviceFile::load(path))),
+        (1, &|| error(Looks::load(path))),
+        (1, &|| description(path)),
+        (64, &|| error(sheet::read(path, &["id"]))),
+        (64, &|| error(part.read(path))),
+        (1024, &|| error(Program::load(path))),
+        (1024, &|| error(Audit::of_folder(folder.path()))),
+        (2048, &|| error(Reference::load(path))),
+    ];
+    for (mib, read) in readers {
+        // No memory would hold the second, so it cannot have been read.
+        for size in [(mib << 20) + 1, 1 << 40] {
+            File::create(path).unwrap().set_len(size).unwrap();
+            assert!(read().contains(&format!("loader.img: it is over {mib} MiB")), "{}", read());
+        }
+    }
+    assert!(error(key::load("/dev/zero".as_ref())).contains("it is over 1 MiB"));
+}

@@ -1,0 +1,44 @@
+//! The same source gives the same release, wherever it is built.
+
+use std::fs;
+use std::process::Command;
+
+use hydra_tests::{VIRT, in_checkout, programs};
+
+use crate::rig::*;
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_clean_build_in_another_folder_gives_the_same_image() {
+    let temporary = tempfile::tempdir().unwrap();
+    let elsewhere = temporary.path().join("some other/depth");
+    fs::create_dir_all(&elsewhere).unwrap();
+    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml crates pds scripts tests verifier | tar -xf - &&
+        scripts/build-domains.sh programs && cp "$2"/*.bin programs"#;
+    let mut build = Command::new("sh");
+    build
+        .args(["-c", script, "sh"])
+        .args([in_checkout(""), programs(VIRT, "release")])
+        .current_dir(&elsewhere);
+    build.envs([
+        ("BOARD", VIRT),
+        ("MICROKIT_BOARD", VIRT),
+        ("FAMILY", "virt"),
+        ("CONFIG", "release"),
+    ]);
+    let output = build
+        .env("MICROKIT_SDK", in_checkout(std::env::var_os("MICROKIT_SDK").unwrap()))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let again = Variant { programs: Some(elsewhere.join("programs")), ..Variant::shipped() }
+        .build()
+        .unwrap();
+    let folders = [&*SHIPPED, &again].map(provision);
+    for name in ["loader.img", "reference.bin", "claims.json", "layout.json"] {
+        let [here, there] =
+            folders.each_ref().map(|folder| fs::read(folder.path().join(name)).unwrap());
+        assert!(here == there, "{name} differs");
+    }
+}

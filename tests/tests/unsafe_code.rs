@@ -1,0 +1,44 @@
+//! Where `unsafe` may be. The compiler enforces the lints, and this checks who is let off them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hydra_tests::in_checkout;
+
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(in_checkout(folder))
+        .unwrap()
+        .map(|entry| folder.join(entry.unwrap().file_name()));
+    let paths = paths.filter(|path| !path.ends_with("target"));
+    paths
+        .flat_map(|path| if in_checkout(&path).is_dir() { files(&path) } else { vec![path] })
+        .collect()
+}
+
+#[test]
+fn unsafe_is_allowed_only_in_the_binding_the_drivers_and_where_regions_are_mapped() {
+    let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
+    assert!(text("Cargo.toml".as_ref()).contains("\nunsafe_code = \"forbid\""));
+    for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
+        assert!(text("pds/Cargo.toml".as_ref()).contains(lint));
+    }
+
+    let mut let_off = Vec::new();
+    for path in ["crates", "pds", "verifier"].into_iter().flat_map(|folder| files(folder.as_ref()))
+    {
+        if path.ends_with("Cargo.toml") && path != Path::new("pds/Cargo.toml") {
+            assert!(text(&path).contains("[lints]\nworkspace = true"), "{path:?}");
+        } else if path.extension() == Some("rs".as_ref()) {
+            assert!(!text(&path).contains("undocumented_unsafe_blocks"), "{path:?}");
+            let_off.extend(text(&path).contains("unsafe_code").then_some(path));
+        }
+    }
+    let_off.sort();
+    let expected = [
+        "crates/drivers/src/lib.rs",
+        "crates/microkit/src/lib.rs",
+        "pds/attest/src/machine.rs",
+        "pds/fault-handler/src/kernel.rs",
+    ];
+    assert_eq!(let_off, expected.map(PathBuf::from));
+}
