@@ -1,4 +1,4 @@
-//! Keeps the worked exchange in `docs/protocol.md` true. `UPDATE_DOCS=1` rewrites it.
+//! Keeps the documents true. `UPDATE_DOCS=1` rewrites the worked exchange in `docs/protocol.md`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -128,5 +128,21 @@ fn every_cause_is_documented_with_its_code() {
     for cause in Cause::ALL {
         let row = format!("| {} | {cause}", *cause as u8).to_lowercase();
         assert!(document.contains(&row), "{row}");
+    }
+}
+
+/// A link has the start of a name, and leads to the file.
+#[test]
+fn every_test_that_the_security_page_names_exists() {
+    let page = std::fs::read_to_string(in_checkout("docs/security.md")).unwrap();
+    let rows = page.lines().skip_while(|line| !line.starts_with("| Property")).skip(2);
+    let cells = rows.map_while(|row| row.split('|').nth(3));
+    let links: Vec<_> = cells.flat_map(|cell| cell.split("[`").skip(1)).collect();
+    assert!(links.len() > 20);
+    for link in links {
+        let (name, path) =
+            link.split_once(')').and_then(|(link, _)| link.split_once("`](")).unwrap();
+        let source = std::fs::read_to_string(in_checkout("docs").join(path)).expect(path);
+        assert!(source.contains(&format!("fn {name}")), "{path} has no {name}");
     }
 }

@@ -69,7 +69,7 @@ impl Release {
             release.audit.violations.iter().map(|v| format!("\n  {v}")).collect();
         ensure!(
             violations.is_empty(),
-            "the image fails its audit (see docs/security.md):{violations}"
+            "the image fails its audit (see docs/audit.md):{violations}"
         );
         Ok(release)
     }

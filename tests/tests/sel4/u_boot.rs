@@ -1,10 +1,10 @@
 //! Debian's U-Boot runs the release's own script, and starts only what the owner's key has signed.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hydra_tests::{Qemu, Setup, tool};
+use hydra_tests::{Qemu, Secrets, Setup, tool};
 
 use crate::rig::*;
 
@@ -58,6 +58,10 @@ impl Factory {
         fs::read(self.0.path().join(name)).unwrap()
     }
 
+    fn ram(&self) -> PathBuf {
+        self.0.path().join("ram")
+    }
+
     fn sign(&self, key: &str, more: &[&str]) -> Vec<u8> {
         run(self.command("hydra-image").args(["sign", "--release", ".", "--key", key]).args(more));
         self.read("release.itb")
@@ -65,6 +69,7 @@ impl Factory {
 
     /// Boots from a card with the identity and this FIT, by the release's commands.
     fn boot(&self, fit: &[u8], ready: &'static str) -> Qemu {
+        let _ = fs::remove_file(self.ram());
         let card = self.0.path().join("card");
         fs::write(card.join("release.itb"), fit).unwrap();
         fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
@@ -83,7 +88,9 @@ impl Factory {
         let drive = format!("if=none,id=card,format=raw,readonly=on,file=fat:{}", card.display());
         let tree = self.0.path().join("control.dtb");
         let environment = vec![("FIRMWARE", u_boot().into()), ("IDENTITY", "".into())];
-        let setup = Setup { environment, ready, counter: false, ..Setup::default() }.with(&[
+        let (setup, ram) =
+            (Setup { environment, ready, counter: false, ..Setup::default() }, self.ram());
+        let setup = setup.with_ram_in(&ram).with(&[
             "-dtb",
             tree.to_str().unwrap(),
             "-drive",
@@ -115,6 +122,26 @@ fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
     let at = fit.windows(code.len()).position(|window| window == code).unwrap();
     fit[at] ^= 1;
     fit
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
+    let factory = Factory::new();
+    let qemu = factory
+        .boot(&factory.sign("owner.key", &["--control-tree", "control.dtb"]), "HYDRA is ready");
+    assert!(is_trusted(&qemu));
+    let key = hydra_files::key::load(&factory.0.path().join("device.key")).unwrap();
+    let (secrets, dump) = (Secrets::new(key.expose()), qemu.dump(&factory.ram()).unwrap());
+    assert_eq!(secrets.leaks(&dump), [].into());
+    let copies = secrets.plain_copies(&dump);
+    let unmapped: Vec<_> = copies.iter().filter(|(_, at)| dump.users(*at).is_empty()).collect();
+    println!("Halves of keys that no domain maps: {unmapped:x?}");
+    assert!(copies.len() > unmapped.len(), "the search missed attest's own");
+    assert!(
+        unmapped.iter().all(|(_, at)| *at >> 12 != 0x5f00_0000 >> 12),
+        "boot.identity is not wiped"
+    );
 }
 
 #[test]
