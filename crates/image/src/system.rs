@@ -7,7 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use hydra_identity::Record;
 use hydra_manifest::{Hardware, Labels, Supervision, Targets};
+use hydra_protocol::PAGE;
 use roxmltree::{Document, Node};
+
+use crate::capdl::{BOOT_SLOTS, LARGE_FRAME};
 
 pub const NAMESPACE: &str = "urn:hydra:system:1";
 
@@ -15,6 +18,9 @@ pub const NAMESPACE: &str = "urn:hydra:system:1";
 const STACK_SIZE: u64 = 0x2000;
 
 const LEAST_BUDGET: u64 = 20;
+
+/// No address, size or time comes near this, and sums and products of smaller numbers are safe.
+const NUMBER_LIMIT: u64 = 1 << 48;
 
 /// What a `hydra:fill` region holds.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -117,7 +123,8 @@ impl<'a> Element<'a> {
         let text = self.text(attribute)?.replace('_', "");
         let number =
             text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16));
-        number.map_err(|_| self.error(format!("`{attribute}` is not a number")))
+        let number = number.ok().filter(|number| *number < NUMBER_LIMIT);
+        number.ok_or_else(|| self.error(format!("`{attribute}` is not a number below 2^48")))
     }
 
     /// Whether a `<map>` allows writing, as one without `perms` does.
@@ -148,6 +155,7 @@ impl<'a> System<'a> {
     pub fn new(document: &'a Document<'a>, path: &'a Path) -> Result<Self> {
         let root = Element { node: document.root_element(), path };
         root.descendants().try_for_each(check_extensions)?;
+        root.children("memory_region").try_for_each(check_size)?;
         let mut domains = Vec::new();
         for element in root.descendants().filter(|element| element.is("protection_domain")) {
             let image = element.children("program_image").next();
@@ -210,6 +218,16 @@ impl<'a> System<'a> {
         let reader = self.domains.iter().position(|d| map.node.parent() == Some(d.element.node));
         Ok((reader.ok_or_else(|| map.error("only a domain may map this"))?, map.number("vaddr")?))
     }
+}
+
+/// The Microkit tool would list each frame of a region that can never boot, until memory runs out.
+fn check_size(region: Element) -> Result<()> {
+    let size = region.number_or("size", 0)?;
+    let largest = if size.is_multiple_of(LARGE_FRAME as u64) { LARGE_FRAME } else { PAGE };
+    let frames = size / region.number_or("page_size", largest as u64)?.max(1);
+    let problem = format!("this has {frames} pages, and Microkit can boot {BOOT_SLOTS}; shrink it");
+    ensure!(frames <= BOOT_SLOTS as u64, region.error(problem));
+    Ok(())
 }
 
 /// Refuses a misspelt or misplaced extension, which would otherwise be dropped without a word.

@@ -57,3 +57,25 @@ targets! {
     #[ignore = "needs seL4"] elf 3000,
     #[ignore = "needs seL4"] description 2000,
 }
+
+/// Mutated bytes seldom spell a huge number.
+#[test]
+#[ignore = "needs seL4"]
+fn each_number_in_a_description_at_each_extreme() {
+    let target = hydra_fuzz::target("description");
+    let seed = String::from_utf8((target.seeds)().remove(0)).unwrap();
+    let (pieces, mut refused) = (seed.split('"').collect::<Vec<_>>(), 0);
+    for index in
+        (1..pieces.len()).filter(|index| pieces[*index].starts_with(|c: char| c.is_ascii_digit()))
+    {
+        for number in
+            [0, 1, 1 << 32, 1 << 40, 1 << 63, !0xfff, u64::MAX].map(|number| number.to_string())
+        {
+            let changed = [&pieces[..index], &[&number], &pieces[index + 1..]].concat().join("\"");
+            let result = std::panic::catch_unwind(|| (target.check)(changed.as_bytes()));
+            refused +=
+                usize::from(!result.unwrap_or_else(|_| panic!("{}{number}", pieces[index - 1])));
+        }
+    }
+    assert!(refused > 0);
+}

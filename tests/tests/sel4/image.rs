@@ -102,6 +102,13 @@ fn a_bad_description_is_refused_at_its_line() {
             r#""code" mr"#,
             "already has a region",
         ),
+        (
+            r#"size="0xc0_0000""#,
+            r#"size="0x100_0000_1000""#,
+            "0x100_0000_1000",
+            "Microkit can boot",
+        ),
+        (r#"irq_id="8""#, r#"irq_id="0xffff_ffff_ffff_ffff""#, "0xffff_ffff", "not a number below"),
         (r#"name="nic""#, r#"name="gpu""#, "gpu", "board.toml gives no entry"),
         ("workload.elf", "missing.elf", r#"domain name="workload""#, "missing.elf is in none of"),
         // This one is the Microkit tool's own complaint.

@@ -24,7 +24,7 @@ use archive::Archive;
 use loader::Parts;
 
 /// Slots in the boot code's CNode.
-const BOOT_SLOTS: usize = 1 << 17;
+pub const BOOT_SLOTS: usize = 1 << 17;
 
 /// More than the kernel and the boot code take for untyped memory and their own use.
 const RESERVED_SLOTS: usize = 1024;
@@ -32,7 +32,7 @@ const RESERVED_SLOTS: usize = 1024;
 /// A CNode with this many bits of slots takes as much RAM as a large frame, so turning one into
 /// the other moves no object.
 const TABLE_BITS: u8 = 16;
-const LARGE_FRAME: usize = 2 << 20;
+pub const LARGE_FRAME: usize = 2 << 20;
 
 /// A prefill that keeps room in the spec for a table's entries. The tool deflates a large frame's
 /// bytes, and these do not shrink.
