@@ -41,7 +41,9 @@ fn flood(socket: &UdpSocket, captured: &[Vec<u8>], stop: &AtomicBool) -> usize {
 #[ignore = "needs seL4"]
 fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     // The device's clock counts its instructions, so the host's delays are not its missed ticks.
-    let device = boot_with(provision(&SHIPPED), &Setup::default().with(COUNTING));
+    let ram = tempfile::NamedTempFile::new().unwrap();
+    let device =
+        boot_with(provision(&SHIPPED), &Setup::default().with(COUNTING).with_ram_in(ram.path()));
     let (verifier, mut probe) = (device.qemu.device().unwrap(), device.probe());
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     socket.connect(device.qemu.address()).unwrap();
@@ -87,6 +89,11 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     println!(
         "{sent} datagrams in {flooded:.1?}, {ticks} ticks, {all} verdicts, the slowest in {slowest:.1?}"
     );
+    let dump = device.qemu.dump(ram.path()).unwrap();
+    let [by_net, by_attest] = [0x1020_0000, 0x1040_0000]
+        .map(|ring| u64::from_le_bytes(dump.page(dump.spaces["net"][&ring]).as_chunks().0[1]));
+    println!("net took {by_net} of them from its ring, and attest {by_attest}");
+    assert!(by_attest > 500, "the flood did not reach the device");
     assert_eq!(missed, missed_before);
 }
 
