@@ -13,6 +13,22 @@ fn id(count: u64, salt: u8) -> Option<BootId> {
     Some(BootId { count: count.into(), salt: [salt; 16] })
 }
 
+/// A store whose power fails after so many more bytes.
+struct Failing<'a>(&'a mut [Sector; 2], usize);
+
+impl Store for Failing<'_> {
+    fn read(&mut self, index: usize) -> Result<Sector, StoreError> {
+        self.0.read(index)
+    }
+
+    fn write(&mut self, index: usize, sector: &Sector) -> Result<(), StoreError> {
+        let written = self.1.min(SECTOR);
+        self.0[index][..written].copy_from_slice(&sector[..written]);
+        self.1 -= written;
+        if written == SECTOR { Ok(()) } else { Err(StoreError) }
+    }
+}
+
 #[test]
 fn a_provisioned_counter_needs_no_entropy() {
     let mut store = provisioned();
@@ -47,6 +63,20 @@ fn a_store_that_drops_writes_is_not_believed() {
         }
     }
     assert_eq!(next(&mut ReadOnly, None), None);
+}
+
+#[test]
+fn two_power_cuts_in_a_row_at_any_byte_neither_repeat_nor_lose_the_count() {
+    for first in 0..2 * SECTOR {
+        for second in [0, 20, 36, SECTOR - 1, SECTOR, SECTOR + 36, 2 * SECTOR - 1] {
+            let mut store = provisioned();
+            let before = next(&mut store, None).unwrap();
+            assert_eq!(next(&mut Failing(&mut store, first), None), None);
+            assert_eq!(next(&mut Failing(&mut store, second), None), None);
+            let after = next(&mut store, None).unwrap();
+            assert!(after.count > before.count, "cuts at {first} and {second}");
+        }
+    }
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Store for Doomed {
 const STEPS: usize = 6;
 const WRITES: [usize; 2] = [2, 4];
 
-/// Follows every run of so many boots. Returns how many states there were, or the first repeat.
+/// Follows every run of so many boots that comes after a whole one. Returns how many states there were, or the first repeat.
 ///
 /// A store that `lies` says that its writes are durable, and loses them.
 fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String> {
@@ -66,8 +66,9 @@ fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String>
             .map(move |tear| (step, tear))
     };
     let cuts: Vec<_> = (0..=STEPS).flat_map(at_step).collect();
-    let provisioned = [Record { epoch: [7; 16], count: 0 }.encode(); 2];
-    let (mut states, mut total) = (HashSet::from([(provisioned, BTreeSet::new())]), 0);
+    let mut first = [Record { epoch: [7; 16], count: 0 }.encode(); 2];
+    let used = next(&mut first, None).map(|id| (id.count.get(), id.salt)).unwrap();
+    let (mut states, mut total) = (HashSet::from([(first, BTreeSet::from([used]))]), 0);
     for _ in 0..boots {
         let mut after = HashSet::new();
         for (sectors, used) in &states {
