@@ -135,7 +135,8 @@ fn names(listed: BTreeMap<ObjectId, &str>) -> BTreeMap<ObjectId, String> {
             Some(("frame", frame)) => label(without_number(frame)),
             _ => continue,
         };
-        if name != last {
+        // A thread may have the name of the region that is listed before it.
+        if name != last || listed.starts_with("tcb_") {
             last.clone_from(&name);
             names.insert(id, name);
         }

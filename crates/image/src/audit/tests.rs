@@ -290,3 +290,49 @@ fn no_untrusted_domain_can_starve_attest() {
     }
     assert_eq!(complaints(&[(budget, r#" budget="450" period="1000""#)], |_| ()), "");
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn an_untrusted_server_cannot_borrow_a_trusted_callers_unlimited_time() {
+    let server = r#"<protection_domain name="server" priority="245" passive="true" budget="100" period="10000">
+        <program_image path="ticker.elf"/></protection_domain>
+        <channel><end pd="timer" id="20" pp="true" notify="false"/><end pd="server" id="0" notify="false"/></channel>$"#;
+    assert_has(
+        &complaints(&[(END, server)], |_| ()),
+        &["Time: server can run ahead of attest on the time of timer"],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_a_trusted_domain_calls_the_firmware_and_nobody_writes_the_key() {
+    let found = complaints(&[(r#"domain name="net""#, r#"$ smc="true""#)], |editor| {
+        retarget(editor, ("attest", 0x1020_0000), ("attest", SECRET));
+    });
+    assert_has(
+        &found,
+        &["Devices: net can call the firmware", "Private: attest can write the key"],
+    );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_virtual_machine_is_audited_like_a_domain() {
+    let system = |priority: u8, declared: bool| {
+        format!(
+            r#"<memory_region name="ram" size="0x20_0000"/>
+            <protection_domain name="vmm" priority="20"><program_image path="ticker.elf"/>
+            <virtual_machine name="guest" priority="{priority}"><vcpu id="0"/>
+            <map mr="ram" vaddr="0x4000_0000" perms="rwx" hydra:writable_code="{declared}"/>
+            </virtual_machine></protection_domain>$"#
+        )
+    };
+    assert_has(
+        &complaints(&[(END, &system(120, false))], |_| ()),
+        &[
+            "WritableCode: guest_0 can both write and run ram",
+            "Time: guest_0 can run ahead of attest",
+        ],
+    );
+    assert_eq!(complaints(&[(END, &system(15, true))], |_| ()), "");
+}

@@ -1,5 +1,6 @@
 //! The rule that attest gets a fifth of its core, whatever the untrusted domains do.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::Protest;
@@ -28,11 +29,21 @@ pub fn check(authority: &Authority, protest: Protest) {
         if thread.tcb.extra.partition.unwrap_or(0) != partition.unwrap_or(0) {
             protest(thread.name, format!("has time in a domain schedule that {name} cannot use"));
         }
-        let highest = highest_on_its_time(authority, thread);
+        let mut ahead = on_its_time(authority, thread);
+        ahead.retain(|other| other.tcb.extra.priority >= priority);
+        let Some(highest) = ahead.iter().min_by_key(|other| Reverse(other.tcb.extra.priority))
+        else {
+            continue;
+        };
         match share(authority, thread) {
-            _ if highest.tcb.extra.priority < priority => {}
             Some(share) => budgeted.push((share, thread.name)),
-            None if thread.trusted => check_wakers(authority, thread, protest),
+            None if thread.trusted => {
+                check_wakers(authority, thread, protest);
+                for server in ahead.iter().filter(|server| !server.trusted) {
+                    let right = format!("can run ahead of {name} on the time of {}", thread.name);
+                    protest(server.name, right + ", which has no budget");
+                }
+            }
             None => {
                 let how = format!(" through {}", highest.name);
                 let how = if highest.id == thread.id { "" } else { &how };
@@ -95,14 +106,14 @@ fn is_passive(authority: &Authority, thread: &Thread) -> bool {
     monitor.flat_map(|monitor| &monitor.caps).any(|cap| Some(cap.object) == context)
 }
 
-/// The thread of the highest priority that this one's time could be spent at.
+/// The threads at whose priority this one's time could be spent, itself first.
 ///
 /// A passive server runs on its caller's time. An untrusted parent can give one child the priority
 /// or the scheduling context of another.
-fn highest_on_its_time<'t, 'a>(
+fn on_its_time<'t, 'a>(
     authority: &'t Authority<'a>,
     thread: &'t Thread<'a>,
-) -> &'t Thread<'a> {
+) -> Vec<&'t Thread<'a>> {
     let mut found = vec![thread];
     for holder in authority.threads.iter().filter(|holder| !holder.trusted) {
         let held = authority
@@ -115,15 +126,13 @@ fn highest_on_its_time<'t, 'a>(
         }
     }
     let mut seen: BTreeSet<_> = found.iter().map(|thread| thread.id).collect();
-    let mut highest = thread;
-    while let Some(caller) = found.pop() {
-        if caller.tcb.extra.priority > highest.tcb.extra.priority {
-            highest = caller;
-        }
+    let mut next = 0;
+    while let Some(&caller) = found.get(next) {
+        next += 1;
         let servers = reached(authority, caller, Kind::Endpoint);
         found.extend(
             servers.filter(|server| is_passive(authority, server) && seen.insert(server.id)),
         );
     }
-    highest
+    found
 }
