@@ -13,6 +13,7 @@ mod layout;
 mod locks;
 mod parts;
 mod plan;
+mod ranges;
 mod reference;
 mod release;
 mod sdk;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use crate::Program;
+use crate::ranges::overlap;
 use crate::system::Element;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,12 +64,10 @@ pub fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declar
         };
         let new = Declared { element, name, addresses, kind: Kind::of(element)? };
         for old in &parts {
-            let overlap =
-                old.addresses.start < new.addresses.end && new.addresses.start < old.addresses.end;
             // A per-device part is one file, so nothing inside it can be of another kind.
             let outer = if rank(old) < rank(&new) { old } else { &new };
             ensure!(
-                !overlap
+                !overlap(&old.addresses, &new.addresses)
                     || (rank(old) != rank(&new) && !matches!(outer.kind, Kind::PerDevice { .. })),
                 element.error(format!(
                     "{name} overlaps {}, which is declared already; keep one",

@@ -10,6 +10,7 @@ use hydra_protocol::PAGE;
 use crate::Program;
 use crate::parts::{self, Kind};
 use crate::plan::{Supervised, find};
+use crate::ranges::overlap;
 use crate::system::{Element, System};
 
 /// An attestable region. Domains are named by their index in [`System::domains`].
@@ -78,11 +79,9 @@ impl<'a> Context<'_, 'a> {
             .map(|run| run.start - run.start % PAGE as u64..run.end.next_multiple_of(PAGE as u64));
         let mut targets = Vec::new();
         for (number, Range { start, end }) in (1..).zip(parts::joined(pages)) {
-            let cause = declared.iter().find(|part| {
-                part.kind != Kind::Mutable
-                    && part.addresses.start < end
-                    && start < part.addresses.end
-            });
+            let cause = declared
+                .iter()
+                .find(|part| part.kind != Kind::Mutable && overlap(&part.addresses, &(start..end)));
             let writer = self.writer(element, start).map_err(|why| {
                 cause
                     .map_or(element, |part| part.element)

@@ -9,6 +9,7 @@ use hydra_identity::Record;
 use super::Claims;
 use crate::board::Board;
 use crate::capdl::{Cap, Extra, Image, Kind, Object, ObjectId, slot};
+use crate::ranges::overlap;
 
 /// Microkit's own domain, which takes the faults of those without a parent.
 const MONITOR: &str = "monitor";
@@ -16,6 +17,7 @@ const MONITOR: &str = "monitor";
 /// Microkit can boot far fewer. A damaged image could have a walk go on for hours.
 const MOST_THREADS: usize = 512;
 const MOST_STEPS: usize = 1 << 21;
+const MOST_KEY_COPIES: usize = 512;
 
 pub struct Authority<'a> {
     pub objects: &'a [Object],
@@ -74,7 +76,7 @@ impl<'a> Authority<'a> {
         let secret =
             board.boot.identity..board.boot.identity.saturating_add(size_of::<Record>() as u64);
         let copies: Vec<_> = image.copies_of(board.boot.image, secret);
-        ensure!(copies.len() <= MOST_THREADS, "its loader copies the key all over RAM");
+        ensure!(copies.len() <= MOST_KEY_COPIES, "its loader copies the key all over RAM");
         let has_copy = |id: &ObjectId| {
             image.place(*id).is_some_and(|place| copies.iter().any(|copy| overlap(copy, &place)))
         };
@@ -157,10 +159,6 @@ impl Thread<'_> {
         let context = self.tcb.slots.get(&slot::SCHEDULING_CONTEXT);
         context.map(|cap| objects[cap.object].extra).unwrap_or_default()
     }
-}
-
-pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
-    a.start < b.end && b.start < a.end
 }
 
 struct Walk<'a> {

@@ -1,8 +1,9 @@
 //! The rule about registers and DMA.
 
 use super::Protest;
-use super::authority::{Authority, overlap};
+use super::authority::Authority;
 use crate::capdl::Kind;
+use crate::ranges::overlap;
 
 pub fn check(authority: &Authority, protest: Protest) {
     let claims = authority.claims;

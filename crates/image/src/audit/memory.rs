@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use super::Protest;
-use super::authority::{Authority, overlap};
+use super::authority::Authority;
 use crate::capdl::{Cap, ObjectId};
 use crate::plan::window;
+use crate::ranges::overlap;
 
 pub fn private(authority: &Authority, protest: Protest) {
     let (attest, claims, key) = (authority.attest(), authority.claims, &authority.key);

@@ -10,6 +10,8 @@ use hydra_protocol::PAGE;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::ranges::overlap;
+
 const MAGIC: u64 = 0x5e14_dead_14de_5ead;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -86,7 +88,7 @@ pub fn copies_of(image: &[u8], address: u64, source: Range<u64>) -> Vec<Range<u6
     let copy = |region: &Region| {
         let [from, to] = [base.wrapping_add(region.offset.get()), region.physical.get()]
             .map(|start| start..start.saturating_add(region.size.get()));
-        (from.start < source.end && source.start < from.end).then_some(to)
+        overlap(&from, &source).then_some(to)
     };
     regions.iter().filter_map(copy).collect()
 }

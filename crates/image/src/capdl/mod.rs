@@ -52,7 +52,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// The most bytes in an image. No board's loader has room for more.
+    /// The most bytes that are read as an image.
     pub const LIMIT: u64 = 1 << 30;
 
     /// An image whose objects have no names.

@@ -9,6 +9,7 @@ use hydra_protocol::PAGE;
 use super::Job;
 use super::draft::Draft;
 use super::wishes::End;
+use crate::ranges::overlap;
 
 /// Where a domain that carries the datagrams sees the two rings: far above what it would choose.
 const RINGS: u64 = 0x7f_0000_0000;
@@ -82,18 +83,15 @@ impl Job<'_> {
                 }
                 None => 0..0,
             };
-            let overlaps = |place: &std::ops::Range<u64>| {
-                place.start < physical.end && physical.start < place.end
-            };
             ensure!(
-                !overlaps(&identity),
+                !overlap(&identity, &physical),
                 element.error(
                     "the identity is loaded here; move this, or boot.identity in board.toml"
                 )
             );
             let irq = element.get("irq").map(|_| element.number("irq")).transpose()?;
             for (name, device) in self.board.devices.iter().filter(|(name, _)| devices.has(name)) {
-                if device.place().as_ref().is_some_and(overlaps)
+                if device.place().is_some_and(|place| overlap(&place, &physical))
                     || device.irqs.iter().any(|own| Some((*own).into()) == irq)
                 {
                     bail!(element.error(match device.memory {
