@@ -18,7 +18,7 @@ pub use dump::Dump;
 pub use fleet::{Fleet, Watcher, http};
 pub use park::Parked;
 pub use probe::Probe;
-pub use qemu::{Qemu, Setup, guarded};
+pub use qemu::{COUNTING, Qemu, Setup, guarded};
 pub use relay::Relay;
 pub use secrets::Secrets;
 pub use variant::{Variant, identity, programs, provision};

@@ -22,6 +22,10 @@ use crate::{PATIENCE, in_checkout};
 /// has ended, for any reason, nothing holds the console open.
 const WATCHDOG: &str = r#""$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill $!; wait"#;
 
+/// QEMU arguments under which the device's time is its instruction count, and waiting takes none.
+/// Without `sleep=off` an idle guest's clock follows the host's, and the host's delays look like stalls.
+pub const COUNTING: &[&str] = &["-icount", "shift=0,sleep=off"];
+
 /// A command for `program` that ends it once its standard input, which must be piped, is closed.
 pub fn guarded(program: &Path) -> Command {
     let mut command = Command::new("sh");

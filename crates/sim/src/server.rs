@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hydra_files::Reference;
-use hydra_identity::MAX_ID;
+use hydra_identity::id_field;
 use hydra_manifest::Profile;
 use hydra_protocol::DeviceKey;
 use mio::net::UdpSocket;
@@ -105,9 +105,8 @@ impl Server {
 
     /// Has a device of a fleet check in once with `verifier`.
     pub fn check_in(&self, number: usize, verifier: SocketAddr) -> io::Result<()> {
-        let (name, mut padded) = (id(number), [0; MAX_ID]);
-        padded[..name.len()].copy_from_slice(name.as_bytes());
-        let datagram = hydra_protocol::check_in(&padded);
+        let id = id_field(&id(number)).ok_or(io::ErrorKind::InvalidInput)?;
+        let datagram = hydra_protocol::check_in(&id);
         lock(&self.sites[number].socket).send_to(&datagram, verifier).map(drop)
     }
 }

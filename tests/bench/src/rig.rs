@@ -6,16 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hydra_image::Program;
 use hydra_protocol::{PAGE, Report};
-use hydra_tests::{Probe, Qemu, Setup, Variant, poll};
+use hydra_tests::{COUNTING, Probe, Qemu, Setup, Variant, poll};
 use hydra_verifier::{Algorithm, Device, Finding, Lock, Query, Selection, Session};
 use tempfile::TempDir;
 
 pub const MIB: u64 = 1 << 20;
 pub const SMALL: u64 = PAGE as u64;
 pub const LARGE: u64 = 2 * MIB;
-
-/// Without `sleep=off` an idle guest's clock follows the host's, and the host's delays look like stalls.
-const COUNTING: &[&str] = &["-icount", "shift=0,sleep=off"];
 
 /// The words of the pacer's `PANEL`.
 pub mod panel {

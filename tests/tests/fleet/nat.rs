@@ -2,6 +2,7 @@
 
 use std::net::UdpSocket;
 
+use hydra_identity::id_field;
 use hydra_protocol::{Hello, Request, Sealed, check_in};
 use hydra_tests::{PATIENCE, poll};
 
@@ -20,7 +21,7 @@ fn receive(socket: &UdpSocket) -> Vec<u8> {
 }
 
 fn forged(id: &str) -> Vec<u8> {
-    check_in(&std::array::from_fn(|index| id.as_bytes().get(index).copied().unwrap_or(0))).into()
+    check_in(&id_field(id).unwrap()).into()
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use hydra_image::window;
 use hydra_protocol::Report;
-use hydra_tests::Setup;
 use hydra_tests::intruder::{Attack, Intruder, Seat};
+use hydra_tests::{COUNTING, Setup};
 use hydra_verifier::{Algorithm, Session, Verdict};
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hydra_protocol::{Hello, Report};
-use hydra_tests::{PATIENCE, Setup};
+use hydra_tests::{COUNTING, PATIENCE, Setup};
 use hydra_verifier::{Algorithm, Lock, Looks, Verdict};
 
 use crate::rig::*;

@@ -153,9 +153,6 @@ pub fn whole_query(mac: Algorithm) -> Query {
     query
 }
 
-/// QEMU arguments under which the device's time is its instruction count, and waiting takes none.
-pub const COUNTING: &[&str] = &["-icount", "shift=0,sleep=off"];
-
 /// A query for the `config` region.
 pub fn config_query() -> Query {
     Query::new(Selection::Regions([1].into_iter().collect()))
