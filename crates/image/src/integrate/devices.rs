@@ -61,10 +61,8 @@ impl Job<'_> {
             (None, true) => {}
             (Some(end), _) => {
                 let domain = self.check_end(end)?;
-                draft.tell(
-                    domain,
-                    format!("attest calls it once on channel {}, for the boot id", end.channel),
-                );
+                let channel = &end.channel;
+                draft.tell(domain, format!("is trusted to give the boot id, on channel {channel}"));
             }
             (None, false) => bail!(
                 "{path}: the application keeps every source of a boot id, so it must give one; add [boot-id], as in docs/channel.md"

@@ -36,6 +36,7 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
     assert!(error.contains("stack holds the device nic; declare it a driver"), "{error}");
     let said = project.integrate(&own_stack(""), &format!("{KEEPS}{attest}")).unwrap();
     assert!(!said.contains("hydra-net") && !said.contains("hydra-driver"), "{said}");
+    assert!(said.contains("stack: is trusted to give the boot id, on channel 6"), "{said}");
     project.provision("a", "--ip 10.0.2.15/24");
     let boot_ids = [(); 2].map(|()| {
         let qemu = project.boot("a", Setup::default());
