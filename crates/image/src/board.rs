@@ -21,7 +21,22 @@ pub struct Board {
     family: String,
     pub profile: String,
     pub boot: Boot,
+    #[serde(default)]
+    pub memory: Memory,
     pub devices: BTreeMap<String, Device>,
+    /// Registers that cannot start DMA, by name. If any are listed, all others are taken to be able to.
+    #[serde(default)]
+    pub without_dma: BTreeMap<String, Range<u64>>,
+}
+
+/// The board's RAM, by physical address.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Memory {
+    /// All of it, which may be more than seL4 is given.
+    pub ram: Vec<Range<u64>>,
+    /// The parts that firmware keeps for itself. Touching one is fatal.
+    pub reserved: Vec<Range<u64>>,
 }
 
 /// How U-Boot starts an image.
@@ -56,6 +71,9 @@ pub struct Device {
     /// Whether it can reach RAM by itself.
     #[serde(default)]
     pub dma: bool,
+    /// Whether other devices have their registers in its page, so that their drivers map it too.
+    #[serde(default)]
+    pub shares_page: bool,
     #[serde(default)]
     pub irqs: Vec<u32>,
     #[serde(default)]
