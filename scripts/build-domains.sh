@@ -37,7 +37,7 @@ build tuned --package attest --config attest/tuning.toml
 collect attest
 build plain --workspace --exclude attest --exclude hostile --exclude bench-domains \
     --features "hydra-drivers/$FAMILY"
-collect console driver fault-handler net ticker timer workload
+collect console copier driver fault-handler net ticker timer workload
 if [ "${2:-}" = hostile ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
     for source in ../tests/hostile/src/bin/*.rs; do

@@ -6,7 +6,7 @@ set -eu
 
 domains=$2/domains/$BOARD/$CONFIG
 mkdir -p "$domains" "$2/scripts" "$2/include"
-for name in attest console driver fault-handler net ticker; do
+for name in attest console copier driver fault-handler net ticker; do
     cp "$1/$name.elf" "$domains/hydra-$name.elf"
 done
 cp -R board docs examples "$2"

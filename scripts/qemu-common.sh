@@ -22,7 +22,7 @@ shift 2
 # This stands in for U-Boot's loading of the device's files.
 identity=${IDENTITY-$(dirname "$image")/identity.bin}
 if [ -n "$identity" ]; then
-    address=$(sed -n '/^identity *=/{s/.*= *//;s/_//g;p;}' "$(dirname "$0")/board.toml")
+    address=$(sed -n 's/.* \(0x[0-9a-f]*\) identity\.bin .*/\1/p' "$(dirname "$image")/boot.cmd")
     set -- -device "loader,file=$(escaped "$identity"),addr=$address,force-raw=on" "$@"
     data=$(sed -n 's/.* \(data-[0-9a-f]*\.bin\) .*/\1/p' "$(dirname "$image")/boot.cmd")
     [ -z "$data" ] ||

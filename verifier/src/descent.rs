@@ -24,6 +24,9 @@ pub struct Pages {
     pub end: u64,
     /// The functions and objects that lie in these pages.
     pub symbols: Vec<String>,
+    /// Those of them that were shown to differ, if there was a choice and the time to look.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
 }
 
 impl Pages {
@@ -32,7 +35,8 @@ impl Pages {
         let inside =
             region.symbols.iter().filter(|symbol| symbol.start < end && start < symbol.end);
         let symbols = inside.map(|symbol| symbol.name.clone()).collect();
-        Self { pd: region.pd.clone(), region: region.name.clone(), start, end, symbols }
+        let (pd, region) = (region.pd.clone(), region.name.clone());
+        Self { pd, region, start, end, symbols, changed: Vec::new() }
     }
 }
 

@@ -61,10 +61,11 @@ impl Examiner<'_> {
         } else if attestation.finding == Finding::Differs && self.is_comparable(&attestation) {
             self.locate(transport, &mut attestation).await?;
         }
+        self.pinpoint(transport, &mut attestation).await?;
         Ok(attestation)
     }
 
-    async fn challenge(
+    pub(crate) async fn challenge(
         &self,
         transport: &mut impl Transport,
         query: Query,
@@ -170,7 +171,7 @@ impl Examiner<'_> {
     }
 
     /// Another release's trees cannot be compared with this reference's.
-    fn is_comparable(&self, attestation: &Attestation) -> bool {
+    pub(crate) fn is_comparable(&self, attestation: &Attestation) -> bool {
         attestation.finding == Finding::Matches
             || attestation
                 .welcome

@@ -19,6 +19,7 @@ mod backoff;
 mod descent;
 mod device;
 mod examiner;
+mod pinpoint;
 pub mod select;
 mod session;
 mod transport;

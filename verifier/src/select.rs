@@ -33,6 +33,11 @@ pub fn range(
     let mut found = in_domain(reference, pd)?;
     let known = list(&found);
     found.retain(|(_, region)| region.start <= range.start && range.end <= region.end);
+    // Every domain's code is measured by default, and most of it lies at the same addresses.
+    let is_declared = |number: &usize| !reference.coverage().by_default.contains(number);
+    if found.iter().any(|(number, _)| is_declared(number)) {
+        found.retain(|(number, _)| is_declared(number));
+    }
     match found[..] {
         [] => Err(Error::Query(format!(
             "{range:#x?} is not inside one attestable region; there are {known}"

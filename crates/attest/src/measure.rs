@@ -51,6 +51,9 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             let mut mac = self.keys.measurement(request, query.mac, length);
             self.forest.note_writes(regions, &mut run, look.number);
             for number in numbers {
+                // Nothing records the writes to an unlocked region, so none of its digests lasts.
+                let max_age_s =
+                    if targets.unlocked.get() >> number & 1 == 1 { 0 } else { max_age_s };
                 mac.update(&self.forest.update(regions, number, &mut run, max_age_s, &mut look));
             }
             mac

@@ -61,6 +61,7 @@ impl Bench {
         let regions =
             [Region { start: START.into(), size: size.into(), frame_size, ..Region::new_zeroed() }];
         let targets = Targets {
+            unlocked: 0.into(),
             stack_bottom: 0.into(),
             release: [3; 16],
             profile,

@@ -2,6 +2,7 @@
 //!
 //! `docs/formats.md` describes them.
 
+mod coverage;
 mod device;
 mod error;
 mod io;
@@ -12,9 +13,10 @@ mod reference;
 pub mod sheet;
 pub mod typed;
 
+pub use coverage::{Coverage, Unmeasured};
 pub use device::DeviceFile;
 pub use error::FileError;
 pub use io::{Visibility, create, read, read_text, read_toml, replace};
 pub use looks::Looks;
 pub use per_device::{OwnBytes, OwnDigests, Part};
-pub use reference::{Reference, Region, Symbol, Unmeasured};
+pub use reference::{Reference, Region, Symbol};

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use hydra_manifest::{MAX_SPANS, Span};
-use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
+use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, RegionSet, ReleaseId};
 use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{FileError, Part, Visibility};
+use crate::{Coverage, FileError, Part, Unmeasured, Visibility};
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
 const VERSION: u32 = 1;
@@ -39,17 +39,10 @@ struct Contents {
     image: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unmeasured: Vec<Unmeasured>,
+    #[serde(default, skip_serializing_if = "Coverage::is_empty")]
+    coverage: Coverage,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
-}
-
-/// Memory that no request can measure.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unmeasured {
-    /// The protection domain that has it.
-    pub pd: String,
-    /// What it is, in a word or two.
-    pub what: String,
 }
 
 /// An attestable region.
@@ -125,12 +118,18 @@ impl Reference {
         assert!(
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
-        Self::of(Contents { image: String::new(), unmeasured: Vec::new(), supervised, regions })
+        let (image, unmeasured, coverage) = Default::default();
+        Self::of(Contents { image, unmeasured, coverage, supervised, regions })
     }
 
     /// The same, as taken from the image with this digest, in which some memory is left out.
     pub fn taken_from(self, image: String, unmeasured: Vec<Unmeasured>) -> Self {
         Self::of(Contents { image, unmeasured, ..self.contents })
+    }
+
+    /// The same, with this to say of how far its measurements reach.
+    pub fn with_coverage(self, coverage: Coverage) -> Self {
+        Self::of(Contents { coverage, ..self.contents })
     }
 
     fn of(contents: Contents) -> Self {
@@ -140,6 +139,16 @@ impl Reference {
     /// The memory that no request can measure.
     pub fn unmeasured(&self) -> &[Unmeasured] {
         &self.contents.unmeasured
+    }
+
+    /// How far its measurements reach.
+    pub fn coverage(&self) -> &Coverage {
+        &self.contents.coverage
+    }
+
+    /// The regions that are not locked, as attest is told of them.
+    pub fn unlocked(&self) -> RegionSet {
+        self.coverage().unlocked.iter().copied().collect()
     }
 
     /// The holes of all regions, as attest is told of them.

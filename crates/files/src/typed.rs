@@ -82,3 +82,8 @@ pub fn memory_range(text: &str) -> Result<Range<u64>, TypingError> {
     }
     Ok(range)
 }
+
+/// Text from a file, made unable to steer a terminal or to start a line.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

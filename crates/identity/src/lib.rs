@@ -4,6 +4,7 @@
 //! leaves the file at a fixed address, and the image's own loader moves each record to its readers.
 #![no_std]
 
+use core::mem::offset_of;
 use core::net::{Ipv4Addr, SocketAddrV4};
 
 use sha2::{Digest, Sha256};
@@ -82,6 +83,12 @@ impl Body for Secret {
 
 impl Body for Settings {
     const MAGIC: [u8; 8] = *b"HYDRANET";
+}
+
+impl File {
+    /// Where the Ethernet address lies in it.
+    pub const MAC_OFFSET: usize =
+        offset_of!(Self, settings) + offset_of!(Record, body) + offset_of!(Settings, mac);
 }
 
 impl Record {

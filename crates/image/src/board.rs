@@ -10,6 +10,9 @@ use hydra_manifest::Hardware;
 use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 
+use crate::ranges::{covered, overlap};
+use crate::system::System;
+
 const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -18,7 +21,7 @@ pub struct Board {
     version: u32,
     pub microkit_board: String,
     /// The Makefile builds the drivers for it.
-    family: String,
+    pub family: String,
     pub profile: String,
     pub boot: Boot,
     #[serde(default)]
@@ -97,11 +100,19 @@ impl Device {
         let start = self.registers.or(self.memory)?;
         Some(start..start.saturating_add(self.size.unwrap_or(PAGE as u64)))
     }
+
+    /// Its page, if `system` has that in a region for the sake of another device there.
+    pub fn shared_page(&self, system: &System) -> Option<u64> {
+        let place = self.place().filter(|_| self.shares_page)?;
+        system.region_at(&place).map(|_| place.start)
+    }
 }
 
 impl Board {
+    pub const FILE: &str = "board.toml";
+
     pub fn load(folder: &Path) -> Result<Self> {
-        let path = folder.join("board.toml");
+        let path = folder.join(Self::FILE);
         let board: Self = hydra_files::read_toml(&path, FIX)?;
         for (name, device) in &board.devices {
             let bad = |problem: &str| FileError::new(&path, format!("{name}: {problem}"), FIX);
@@ -111,6 +122,18 @@ impl Board {
             ensure!(device.phy.is_none_or(|phy| phy < 32), bad("`phy` must be below 32"));
         }
         Ok(board)
+    }
+
+    /// Whether registers at these addresses can start DMA, as far as this file says.
+    pub fn can_do_dma(&self, registers: &Range<u64>) -> bool {
+        let places = |dma: bool| {
+            let devices =
+                self.devices.values().filter(move |d| d.registers.is_some() && d.dma == dma);
+            devices.filter_map(Device::place)
+        };
+        let harmless = places(false).chain(self.without_dma.values().cloned());
+        places(true).any(|place| overlap(&place, registers))
+            || (!self.without_dma.is_empty() && !covered(registers, harmless))
     }
 
     pub fn hardware(&self) -> Hardware {

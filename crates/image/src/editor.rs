@@ -9,6 +9,7 @@ use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
+use crate::board::Board;
 use crate::capdl::{Image, Kind, Rights, slot};
 use crate::elf::pages_of;
 use crate::plan::{Plan, window};
@@ -28,7 +29,7 @@ pub struct Editor<'a> {
 impl Editor<'_> {
     /// Points the placeholder pages of each window on a program at the frames that it really uses.
     pub fn open_program_windows(&mut self) -> Result<()> {
-        let name = |domain: usize| self.system.domains[domain].name;
+        let name = |domain: usize| self.system.name(domain);
         for (number, target) in
             self.plan.targets.iter().enumerate().filter(|(_, t)| t.memory.is_none())
         {
@@ -40,6 +41,35 @@ impl Editor<'_> {
                     (name(viewer), window(number)),
                     (name(target.domain), &pages),
                 )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes from each page of a program the rights that it was linked with and does not need.
+    pub fn narrow_program_rights(&mut self) -> Result<()> {
+        for (domain, program) in self.plan.programs.iter().enumerate() {
+            let name = self.system.name(domain);
+            for page in &program.code {
+                self.image.forbid_writes(self.image.mapping(name, *page)?);
+            }
+            for page in program.code.iter().chain(&program.data) {
+                if !program.executable.contains(page) {
+                    self.image.forbid_execution(self.image.mapping(name, *page)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a driver the page that its device shares with one of the application's.
+    pub fn share_device_pages(&mut self, board: &Board) -> Result<()> {
+        for element in self.system.root.descendants().filter(|element| element.is("hydra:device")) {
+            let device = board.devices.get(element.text("name")?);
+            if let Some(page) = device.and_then(|device| device.shared_page(&self.system)) {
+                let window =
+                    self.image.mapping(element.parent().text("name")?, element.number("vaddr")?)?;
+                self.image.retarget_to_address(window, page)?;
             }
         }
         Ok(())
@@ -99,7 +129,7 @@ impl Editor<'_> {
         let mut spans = Vec::new();
         for child in self.plan.children.iter().filter(|child| child.restart.is_some()) {
             let program = &self.plan.programs[child.domain];
-            let declared = parts::declared(self.system.domains[child.domain].element, program)?;
+            let declared = parts::of(self.system.element(child.domain), program)?;
             for (index, page) in program.data.iter().enumerate() {
                 let offset =
                     |address: u64| ((index * PAGE) as u32 + (address - page) as u32).into();
@@ -137,14 +167,15 @@ impl Editor<'_> {
 
     pub fn layout(&self, reference: &Reference) -> Result<Layout> {
         let mut layout = Layout::default();
-        for (domain, program) in self.system.domains.iter().zip(&self.plan.programs) {
-            let regions = reference.regions().iter().filter(|region| region.pd == domain.name);
+        for (domain, program) in self.plan.programs.iter().enumerate() {
+            let name = self.system.name(domain);
+            let regions = reference.regions().iter().filter(|region| region.pd == name);
             let attestable = regions.flat_map(|region| pages_of(region.start..region.end));
             let mut pages = BTreeMap::new();
             for page in program.code.iter().chain(&program.data).copied().chain(attestable) {
-                pages.extend(self.image.physical(domain.name, page)?.map(|at| (page, at)));
+                pages.extend(self.image.physical(name, page)?.map(|at| (page, at)));
             }
-            layout.0.insert(domain.name.into(), pages);
+            layout.0.insert(name.into(), pages);
         }
         Ok(layout)
     }

@@ -16,7 +16,7 @@ use crate::board::Board;
 use crate::capdl;
 use crate::locks::FRAME_TABLE;
 use crate::plan::{Plan, TREES, window};
-use crate::system::{Element, Fill, NAMESPACE, System};
+use crate::system::{Element, Fill, NAMESPACE, System, escaped};
 
 /// The region that holds attest's hash trees.
 pub const TREES_REGION: &str = "hydra_trees";
@@ -37,7 +37,7 @@ pub fn expand(
 ) -> Result<String> {
     let mut expansion = Expansion { scratch, edits: Vec::new(), regions: String::new() };
     for element in system.root.descendants() {
-        expansion.replace_extensions(element, board)?;
+        expansion.replace_extensions(element, system, board)?;
     }
 
     let [attest, fault_handler] =
@@ -74,10 +74,15 @@ pub fn expand(
 }
 
 impl Expansion<'_> {
-    fn replace_extensions(&mut self, element: Element, board: &Board) -> Result<()> {
+    fn replace_extensions(
+        &mut self,
+        element: Element,
+        system: &System,
+        board: &Board,
+    ) -> Result<()> {
         if element.node.tag_name().namespace() == Some(NAMESPACE) {
             let stock = if element.is("hydra:device") {
-                self.device(element, board)?
+                self.device(element, system, board)?
             } else {
                 String::new()
             };
@@ -85,7 +90,7 @@ impl Expansion<'_> {
         }
         for attribute in element.node.attributes().filter(|a| a.namespace() == Some(NAMESPACE)) {
             let stock = match attribute.name() {
-                "as" => setvars(element.name("hydra:as")?),
+                "as" => setvars(element.identifier("hydra:as")?),
                 "fill" => {
                     let fill = Fill::ALL.iter().find(|(_, name, _)| *name == attribute.value());
                     let (_, _, size) =
@@ -99,8 +104,8 @@ impl Expansion<'_> {
         Ok(())
     }
 
-    fn device(&mut self, element: Element, board: &Board) -> Result<String> {
-        let name = element.name("name")?;
+    fn device(&mut self, element: Element, system: &System, board: &Board) -> Result<String> {
+        let name = element.identifier("name")?;
         let lacks = |what: &str| element.error(format!("board.toml gives no {what} for {name}"));
         let device = match board.devices.get(name) {
             Some(device) => device,
@@ -110,9 +115,14 @@ impl Expansion<'_> {
         let mut stock = String::new();
         if let Some(Range { start, end }) = device.place() {
             let (region, vaddr) = (format!("hydra_device_{name}"), element.number("vaddr")?);
+            // No two regions may have one address, so a shared page gets a stand-in until later.
+            let place = match device.shared_page(system) {
+                Some(_) => String::new(),
+                None => format!(r#" phys_addr="{start:#x}""#),
+            };
             write!(
                 self.regions,
-                r#"<memory_region name="{region}" size="{}" phys_addr="{start:#x}"/>"#,
+                r#"<memory_region name="{region}" size="{}"{place}/>"#,
                 end - start
             )?;
             let (setvars, cached) = (setvars(name), device.memory.is_some() && !device.uncached);
@@ -142,10 +152,12 @@ impl Expansion<'_> {
             r#"<memory_region name="{FRAME_TABLE}" page_size="0x200000" prefill_path="hydra_frames.bin"/>"#
         )?;
         let handler = &system.domains[plan.fault_handler];
-        let mut cspace =
-            format!(r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#, handler.name);
+        let mut cspace = format!(
+            r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#,
+            escaped(handler.name)
+        );
         for child in &plan.children {
-            let (slot, name) = (FIRST_VSPACE_SLOT + child.id, system.domains[child.domain].name);
+            let (slot, name) = (FIRST_VSPACE_SLOT + child.id, escaped(system.name(child.domain)));
             write!(cspace, r#"<cap_vspace slot="{slot}" pd="{name}"/>"#)?;
         }
         self.append(handler.element, cspace + "</cspace>");
@@ -170,6 +182,7 @@ impl Expansion<'_> {
     }
 
     fn map(&mut self, domain: Element, region: &str, vaddr: u64, perms: &str) {
+        let region = escaped(region);
         self.append(domain, format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}"/>"#));
     }
 

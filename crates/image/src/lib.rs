@@ -3,6 +3,7 @@
 pub mod audit;
 mod board;
 mod capdl;
+mod coverage;
 pub mod deploy;
 mod editor;
 mod elf;
@@ -19,6 +20,7 @@ mod release;
 mod sdk;
 mod system;
 mod target;
+mod targets;
 
 #[doc(hidden)]
 pub use capdl::structure;

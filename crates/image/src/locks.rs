@@ -19,7 +19,7 @@ impl Editor<'_> {
         for (number, target) in self.plan.targets.iter().enumerate() {
             let size = self.size_of(target);
             let frame_size =
-                self.image.mapping(self.system.domains[target.domain].name, target.start)?.size;
+                self.image.mapping(self.system.name(target.domain), target.start)?.size;
             for writer in &target.writers {
                 let domain = self.system.domains[writer.domain].name;
                 writers.push(Writer {
@@ -38,6 +38,7 @@ impl Editor<'_> {
             }
             let writer_ids = target.writers.iter().fold(0, |set: u64, writer| set | 1 << writer.id);
             let owner = self.plan.children.iter().find(|c| c.domain == target.domain && !c.passive);
+            let owner = owner.filter(|_| !target.by_default);
             regions.push(Region {
                 start: target.start.into(),
                 size: size.into(),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use hydra_protocol::PAGE;
 
 use crate::Program;
 use crate::ranges::overlap;
@@ -30,18 +31,45 @@ impl Kind {
     }
 }
 
-/// A `<hydra:part>`.
+/// What a `<hydra:mac>` is called where it is named as left out.
+const MAC: &str = "HYDRA's MAC address";
+pub const MAC_BYTES: u64 = 6;
+
+/// A `<hydra:part>`, or a section that is known to be constant.
 #[derive(Clone)]
 pub struct Declared<'a> {
     pub element: Element<'a>,
     pub name: &'a str,
     pub addresses: Range<u64>,
     pub kind: Kind,
+    pub by_default: bool,
 }
 
-/// A domain's parts, the larger first, so that a symbol overrides its section.
-pub fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'a>>> {
+/// A domain's parts. Each overrides those before it: its constants, and then what is declared, the
+/// larger first.
+pub fn of<'a>(domain: Element<'a>, program: &'a Program) -> Result<Vec<Declared<'a>>> {
+    let constants = program.constants.iter().map(|section| Declared {
+        element: domain,
+        name: &section.name,
+        addresses: section.start..section.end,
+        kind: Kind::Fixed,
+        by_default: true,
+    });
+    Ok(constants.chain(declared(domain, program)?).collect())
+}
+
+fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'a>>> {
     let mut parts: Vec<Declared> = Vec::new();
+    for element in domain.children("hydra:mac") {
+        let addresses = element.number("vaddr").map(|start| start..start + MAC_BYTES)?;
+        parts.push(Declared {
+            element,
+            name: MAC,
+            addresses,
+            kind: Kind::Mutable,
+            by_default: false,
+        });
+    }
     for element in domain.children("hydra:part") {
         let (what, name, list) = match (element.get("symbol"), element.get("section")) {
             (Some(name), None) => ("symbol", name, &program.symbols),
@@ -62,7 +90,8 @@ pub fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declar
                 )));
             }
         };
-        let new = Declared { element, name, addresses, kind: Kind::of(element)? };
+        let new =
+            Declared { element, name, addresses, kind: Kind::of(element)?, by_default: false };
         for old in &parts {
             // A per-device part is one file, so nothing inside it can be of another kind.
             let outer = if rank(old) < rank(&new) { old } else { &new };
@@ -102,6 +131,11 @@ pub fn runs(
     };
     let chosen = edges.windows(2).filter(|pair| (kind(pair[0]) == Kind::Mutable) == mutable);
     joined(chosen.map(|pair| pair[0]..pair[1]))
+}
+
+/// The runs that pages make, given their addresses in order.
+pub fn runs_of_pages(pages: &[u64]) -> Vec<Range<u64>> {
+    joined(pages.iter().map(|page| *page..page + PAGE as u64))
 }
 
 /// Sorted runs, with those that touch or overlap made one.

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use hydra_manifest::{MAX_CHILDREN, Policy};
-use hydra_protocol::{MAX_REGIONS, PAGE};
+use hydra_protocol::PAGE;
 
-use crate::Program;
+use crate::elf::Rights;
 use crate::system::{Domain, Element, Fill, System};
 use crate::target::{Context, Target};
+use crate::{Program, targets};
 
 /// The room for each added mapping. No board has this much RAM to give to one region.
 const STRIDE: u64 = 0x8000_0000;
@@ -25,7 +26,7 @@ pub const fn window(target: usize) -> u64 {
     0x80_0000_0000 + target as u64 * STRIDE
 }
 
-/// Domains are named by their index in [`System::domains`].
+/// Domains are named by their index, as in [`System::name`].
 pub struct Plan<'a> {
     pub programs: Vec<Program>,
     pub attest: usize,
@@ -54,15 +55,31 @@ pub struct Restart {
 /// The file that `element` names.
 pub fn find(search_path: &[PathBuf], file: &str, element: Element) -> Result<PathBuf> {
     let found = search_path.iter().map(|folder| folder.join(file)).find(|path| path.exists());
-    found.ok_or_else(|| element.error(format!("{file} is in none of {search_path:?}")))
+    found.ok_or_else(|| {
+        element.error(format!(
+            "{file} is in none of {search_path:?}; add its folder with --search-path"
+        ))
+    })
+}
+
+/// The program of each domain.
+pub fn programs(system: &System, search_path: &[PathBuf]) -> Result<Vec<Program>> {
+    let load = |Domain { element, image, .. }: &Domain| {
+        let symbols = image.get("path_for_symbols").map(|file| find(search_path, file, *element));
+        let is_declared = image.is_set("hydra:writable_code");
+        Program::load_with(
+            &find(search_path, image.text("path")?, *element)?,
+            symbols.transpose()?.as_deref(),
+            if is_declared { Rights::AsLinked } else { Rights::Needed },
+        )
+    };
+    system.domains.iter().map(load).collect()
 }
 
 impl<'a> Plan<'a> {
     pub fn new(system: &System<'a>, search_path: &[PathBuf]) -> Result<Self> {
-        let load =
-            |domain: &Domain| Program::load(&find(search_path, domain.program, domain.element)?);
         let mut plan = Self {
-            programs: system.domains.iter().map(load).collect::<Result<_>>()?,
+            programs: programs(system, search_path)?,
             attest: system.reader_of(Fill::Secret)?.0,
             fault_handler: system.reader_of(Fill::Supervision)?.0,
             targets: Vec::new(),
@@ -78,46 +95,20 @@ impl<'a> Plan<'a> {
             plan.check_maps(system, domain)?;
         }
         plan.check_snapshot(system)?;
-        plan.add_targets(system, search_path)?;
         Ok(plan)
     }
 
-    fn add_targets(&mut self, system: &System<'a>, search_path: &[PathBuf]) -> Result<()> {
-        let context =
-            Context { system, programs: &self.programs, children: &self.children, search_path };
-        for (index, domain) in system.domains.iter().enumerate() {
-            let declared = domain.element.children("hydra:attestable");
-            let declared =
-                declared.map(|element| anyhow::Ok((element, context.target(index, element)?)));
-            let data =
-                context.data_targets(index)?.into_iter().map(|target| Ok((domain.element, target)));
-            for found in declared.chain(data) {
-                let (element, new) = found?;
-                ensure!(
-                    index != self.attest,
-                    element.error("attest holds the key, and is no target")
-                );
-                ensure!(
-                    self.targets.len() < MAX_REGIONS,
-                    element.error("over 128 attestable regions")
-                );
-                for old in &self.targets {
-                    ensure!(
-                        (old.domain, &old.name) != (index, &new.name),
-                        element
-                            .error(format!("this domain already has a region named {}", new.name))
-                    );
-                    ensure!(
-                        old.memory.is_none() || old.memory != new.memory,
-                        element.error(
-                            "this region is attestable already, and is locked in all its writers"
-                        )
-                    );
-                }
-                self.targets.push(new);
-            }
-        }
-        ensure!(!self.targets.is_empty(), system.root.error("no domain has a <hydra:attestable>"));
+    /// Lists what is measured, which includes the code of Microkit's monitor.
+    pub fn add_targets(
+        &mut self,
+        system: &System<'a>,
+        monitor: Program,
+        search_path: &[PathBuf],
+    ) -> Result<()> {
+        self.programs.push(monitor);
+        let Self { programs, children, attest, .. } = &*self;
+        self.targets =
+            targets::list(&Context { system, programs, children, attest: *attest, search_path })?;
         Ok(())
     }
 
@@ -187,7 +178,7 @@ impl<'a> Plan<'a> {
                 handler.error("this domain and attest each need a map with hydra:as=\"snapshot\"")
             );
         };
-        let region = written.name("mr")?;
+        let region = written.text("mr")?;
         ensure!(
             written.is_writable(),
             written.error("the fault handler must be able to write this")

@@ -5,3 +5,12 @@ use std::ops::Range;
 pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
+
+/// Whether every one of `addresses` is in one of `ranges`.
+pub fn covered(addresses: &Range<u64>, ranges: impl Iterator<Item = Range<u64>>) -> bool {
+    let mut ranges: Vec<_> = ranges.collect();
+    ranges.sort_by_key(|range| range.start);
+    let reach =
+        |so_far: u64, range: &Range<u64>| if range.contains(&so_far) { range.end } else { so_far };
+    ranges.iter().fold(addresses.start, reach) >= addresses.end
+}

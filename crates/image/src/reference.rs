@@ -1,11 +1,11 @@
 //! Reads the reference out of the edited image.
 
 use anyhow::{Context, Result};
-use hydra_files::{Part, Reference, Region, Unmeasured};
+use hydra_files::{Part, Reference, Region, Symbol};
 use sha2::{Digest, Sha256};
 
 use crate::editor::Editor;
-use crate::parts::{self, Kind};
+use crate::ranges::covered;
 use crate::target::Target;
 
 impl Editor<'_> {
@@ -15,13 +15,13 @@ impl Editor<'_> {
         let supervised = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
         let regions = self.plan.targets.iter().map(|target| self.region(target));
         let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
-        Ok(reference
-            .taken_from(hex::encode(Sha256::digest(self.image.bytes())), self.unmeasured()?))
+        let (image, (unmeasured, coverage)) =
+            (Sha256::digest(self.image.bytes()), self.coverage()?);
+        Ok(reference.taken_from(hex::encode(image), unmeasured).with_coverage(coverage))
     }
 
     fn region(&self, target: &Target) -> Result<Region> {
-        let (pd, program) =
-            (self.system.domains[target.domain].name, &self.plan.programs[target.domain]);
+        let (pd, program) = (self.system.name(target.domain), &self.plan.programs[target.domain]);
         let size = self.size_of(target);
         let (name, start, end) = (&target.name, target.start, target.start + size);
         let bytes = self.image.read(pd, start..end);
@@ -31,51 +31,24 @@ impl Editor<'_> {
         }
         let sized =
             |part: &Part| Part { end: if part.padded { end } else { part.end }, ..part.clone() };
-        let symbols = program.symbols.iter().filter(|s| s.start < end && start < s.end).cloned();
-        let symbols = symbols.collect();
+        // A finding must not blame a neighbour that was never measured.
+        let is_measured = |symbol: &&Symbol| {
+            let inside = symbol.start.max(start)..symbol.end.min(end);
+            !inside.is_empty() && !covered(&inside, target.holes.iter().cloned())
+        };
+        let symbols = program.landmarks.iter().filter(is_measured).cloned().collect();
         Ok(Region {
             pd: pd.into(),
             name: name.into(),
             start,
             end,
             page_size: self.image.mapping(pd, start)?.size as usize,
-            writable: !target.writers.is_empty(),
+            writable: target.is_writable(),
             writes_expected: target.writes_expected,
             symbols,
             holes: target.holes.clone(),
             per_device: target.per_device.iter().map(sized).collect(),
             bytes,
         })
-    }
-
-    /// All the memory of every domain that is in no target.
-    fn unmeasured(&self) -> Result<Vec<Unmeasured>> {
-        let mut all = Vec::new();
-        for (index, domain) in self.system.domains.iter().enumerate() {
-            let own: Vec<_> =
-                self.plan.targets.iter().filter(|target| target.domain == index).collect();
-            let mut left = vec!["everything"];
-            if !own.is_empty() {
-                let program = &self.plan.programs[index];
-                let has = |pages: &[u64]| {
-                    own.iter().any(|t| t.memory.is_none() && pages.contains(&t.start))
-                };
-                let declared = parts::declared(domain.element, program)?;
-                let mutable =
-                    declared.iter().filter(|part| part.kind == Kind::Mutable).map(|part| part.name);
-                let mapped = domain.element.children("map").filter_map(|map| map.get("mr"));
-                let mapped =
-                    mapped.filter(|name| self.plan.targets.iter().all(|t| t.memory != Some(name)));
-                let data = if has(&program.data) { "other data" } else { "data" };
-                let code = (!has(&program.code)).then_some("code");
-                left =
-                    code.into_iter().chain(mutable).chain(mapped).chain([data, "stack"]).collect();
-            }
-            all.extend(
-                left.into_iter()
-                    .map(|what| Unmeasured { pd: domain.name.into(), what: what.into() }),
-            );
-        }
-        Ok(all)
     }
 }

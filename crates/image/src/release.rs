@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hydra_files::Reference;
-use hydra_manifest::{Labels, List, Profile, Supervision, Targets};
+use hydra_manifest::{LABEL_BYTES, Labels, List, Profile, Supervision, Targets};
 use zerocopy::FromZeros;
 
 use crate::audit::{Audit, Claims};
@@ -32,7 +32,7 @@ pub struct Inputs {
     /// The SDK's configuration
     #[arg(long, default_value = "release")]
     pub config: String,
-    /// Where to look for ELF and prefill files, after the system description's folder
+    /// Where to look for ELF and prefill files, after the description's folder and before this one
     #[arg(long, value_name = "FOLDER")]
     pub search_path: Vec<PathBuf>,
     /// `research` or `production` [default: the board's]
@@ -89,20 +89,21 @@ impl Release {
         let system = System::new(&document, &inputs.system)?;
         let fills = Fills::find(&system)?;
 
-        let beside = std::path::absolute(&inputs.system)?.with_file_name("");
-        let folders = [&beside].into_iter().chain(&inputs.search_path);
-        let search_path: Vec<_> = folders.map(std::path::absolute).collect::<Result<_, _>>()?;
-        let plan = Plan::new(&system, &search_path)?;
+        let search_path = search_path(&inputs.system, &inputs.search_path)?;
+        let mut plan = Plan::new(&system, &search_path)?;
+        let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
+        plan.add_targets(&system, sdk.monitor()?, &search_path)?;
 
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let scratch: &Path = scratch.path();
         let stock = expand::expand(&system, &plan, &board, &profile, scratch)?;
-        let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
 
         let mut editor = Editor { image: Image::open(&output.image, &output.json)?, system, plan };
+        editor.narrow_program_rights()?;
         editor.open_program_windows()?;
+        editor.share_device_pages(&board)?;
         editor.take_back_rights()?;
         let children = editor.prepare_restarts()?;
         let locks = editor.prepare_locks().map_err(|error| editor.system.blame_size(error))?;
@@ -124,7 +125,8 @@ impl Release {
         let holes = List::new(&reference.holes()).context(TOO_MANY_PARTS)?;
         let (release, stack_bottom) =
             (reference.release(), editor.stack(editor.plan.attest)?.start.into());
-        let targets = Targets { release, profile, regions: locks.regions, holes, stack_bottom };
+        let (regions, unlocked) = (locks.regions, reference.unlocked().0.into());
+        let targets = Targets { release, profile, regions, holes, unlocked, stack_bottom };
         let mut image = editor.image;
         fills.write(&mut image, Fill::Targets, &targets)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
@@ -144,12 +146,23 @@ impl Release {
     }
 }
 
+/// Where files are sought: beside the description, in `folders`, and last in the working folder.
+pub(crate) fn search_path(description: &Path, folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut all = vec![std::path::absolute(description)?.with_file_name("")];
+    for folder in folders.iter().chain([&".".into()]) {
+        let folder = std::path::absolute(folder)?;
+        all.extend((!all.contains(&folder)).then_some(folder));
+    }
+    Ok(all)
+}
+
 fn labels(reference: &Reference, hint: &str) -> Result<Labels> {
     let mut labels = Labels::new_zeroed();
     labels.hint = List::new(hint.as_bytes()).context("the hint is over 1,024 bytes")?;
     for (id, label) in (0..).zip(&mut labels.children) {
         let name = reference.supervised(id).unwrap_or_default();
-        *label = List::new(name.as_bytes()).context("a domain's name is too long")?;
+        let shown = &name[..name.floor_char_boundary(LABEL_BYTES)];
+        *label = List::new(shown.as_bytes()).expect("it was cut to fit");
     }
     Ok(labels)
 }

@@ -7,6 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::Program;
+
 /// The one version whose private image format [`crate::capdl`] knows.
 const VERSION: &str = "2.3.0";
 
@@ -36,14 +38,22 @@ impl<'a> Sdk<'a> {
         Ok(Self { folder, board, config })
     }
 
+    /// The program of Microkit's monitor.
+    pub fn monitor(&self) -> Result<Program> {
+        Program::load(&self.file("elf/monitor.elf"))
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.join("board").join(self.board).join(self.config).join(name)
+    }
+
     /// The board's RAM, as the kernel knows it.
     pub fn ram(&self) -> Result<Vec<Range<u64>>> {
         #[derive(serde::Deserialize)]
         struct Platform {
             memory: Vec<Range<u64>>,
         }
-        let path =
-            self.folder.join("board").join(self.board).join(self.config).join("platform_gen.json");
+        let path = self.file("platform_gen.json");
         let platform =
             serde_json::from_str(&hydra_files::read_text(&path, "unpack the SDK again")?);
         let Platform { memory } =
@@ -63,7 +73,7 @@ impl<'a> Sdk<'a> {
         fs::write(&system, description).with_context(|| format!("writing {}", system.display()))?;
         let output = Output { image: scratch.join("loader.img"), json: scratch.join("capdl.json") };
         let tool = std::path::absolute(self.folder.join("bin/microkit"))?;
-        // The tool searches its working folder first, so that must hold nothing of the user's.
+        // The tool searches its working folder too, and writes its report there.
         let result = Command::new(&tool)
             .current_dir(scratch)
             .env("MICROKIT_SDK", std::path::absolute(self.folder)?)

@@ -2,6 +2,7 @@
 //!
 //! Only what this tool needs is checked here. The Microkit tool checks the rest.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -11,13 +12,17 @@ use hydra_protocol::PAGE;
 use roxmltree::{Document, Node};
 
 use crate::capdl::{BOOT_SLOTS, LARGE_FRAME};
+use crate::ranges::overlap;
 
 pub const NAMESPACE: &str = "urn:hydra:system:1";
+
+/// Microkit's own domain, which takes the faults of those without a parent.
+pub const MONITOR: &str = "monitor";
 
 /// Microkit's default.
 const STACK_SIZE: u64 = 0x2000;
 
-const LEAST_BUDGET: u64 = 20;
+pub const LEAST_BUDGET: u64 = 20;
 
 /// No address, size or time comes near this, and sums and products of smaller numbers are safe.
 const NUMBER_LIMIT: u64 = 1 << 48;
@@ -54,7 +59,12 @@ pub struct Element<'a> {
 
 impl<'a> Element<'a> {
     pub fn error(self, problem: impl std::fmt::Display) -> Error {
-        anyhow!("{}:{}: {problem}", self.path.display(), self.line())
+        anyhow!("{}: {problem}", self.place())
+    }
+
+    /// Its file and line.
+    pub fn place(self) -> String {
+        format!("{}:{}", self.path.display(), self.line())
     }
 
     pub fn is(self, name: &str) -> bool {
@@ -106,8 +116,8 @@ impl<'a> Element<'a> {
         self.get(attribute).ok_or_else(|| self.error(format!("<{tag}> needs `{attribute}`")))
     }
 
-    /// An attribute that may be put into XML, a symbol or a report as it is.
-    pub fn name(self, attribute: &str) -> Result<&'a str> {
+    /// An attribute that becomes part of a symbol's name.
+    pub fn identifier(self, attribute: &str) -> Result<&'a str> {
         let name = self.text(attribute)?;
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
         if !plain || !(1..=32).contains(&name.len()) {
@@ -131,13 +141,34 @@ impl<'a> Element<'a> {
     pub fn is_writable(self) -> bool {
         self.get("perms").is_none_or(|perms| perms.contains('w'))
     }
+
+    pub fn is_executable(self) -> bool {
+        self.get("perms").is_some_and(|perms| perms.contains('x'))
+    }
+
+    /// Whether it is a domain or a guest.
+    pub fn is_thread(self) -> bool {
+        self.is("protection_domain") || self.is("virtual_machine")
+    }
+
+    pub fn is_set(self, flag: &str) -> bool {
+        self.get(flag) == Some("true")
+    }
+
+    /// The physical addresses of a `<memory_region>` that gives them.
+    pub fn physical(self) -> Result<Option<Range<u64>>> {
+        let start = self.get("phys_addr").map(|_| self.number("phys_addr")).transpose()?;
+        let size = self.number_or("size", PAGE as u64)?;
+        Ok(start.map(|start| start..start + size))
+    }
 }
 
 /// A protection domain.
 pub struct Domain<'a> {
     pub element: Element<'a>,
     pub name: &'a str,
-    pub program: &'a str,
+    /// Its `<program_image>`.
+    pub image: Element<'a>,
     pub stack_size: u64,
 }
 
@@ -168,12 +199,53 @@ impl<'a> System<'a> {
             );
             domains.push(Domain {
                 element,
-                name: element.name("name")?,
-                program: image.text("path")?,
+                name: element.text("name")?,
+                image,
                 stack_size: element.number_or("stack_size", STACK_SIZE)?,
             });
         }
         Ok(Self { root, domains })
+    }
+
+    /// The name of the domain with this index. The monitor comes after all that are described.
+    pub fn name(&self, domain: usize) -> &'a str {
+        self.domains.get(domain).map_or(MONITOR, |domain| domain.name)
+    }
+
+    /// Likewise its element. The monitor's is the root, which declares nothing for it.
+    pub fn element(&self, domain: usize) -> Element<'a> {
+        self.domains.get(domain).map_or(self.root, |domain| domain.element)
+    }
+
+    /// Every domain and guest.
+    pub fn threads(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
+        self.root.descendants().filter(|element| element.is_thread())
+    }
+
+    /// Why attest cannot rely on what it would read in a region, and the element that says so.
+    pub fn why_unmeasurable(&self, region: &'a str) -> Option<(Element<'a>, &'static str)> {
+        let mut setvars = self.root.descendants().filter(|e| e.get("region_paddr") == Some(region));
+        let placed =
+            setvars.next().or(self.region(region).filter(|r| r.get("phys_addr").is_some()));
+        let uncached = self.maps_of(region).find(|map| map.get("cached") == Some("false"));
+        placed
+            .map(|at| (at, "it has a physical address, so a device may write it by DMA"))
+            .or(uncached.map(|at| (at, "this mapping is uncached")))
+    }
+
+    /// Whether a region comes from a file, and nothing can change it.
+    pub fn is_constant(&self, region: &'a str) -> bool {
+        self.region(region).is_some_and(|region| region.get("prefill_path").is_some())
+            && self.maps_of(region).all(|map| !map.is_writable())
+            && self.why_unmeasurable(region).is_none()
+    }
+
+    /// The `<memory_region>` that takes any of these physical addresses.
+    pub fn region_at(&self, addresses: &Range<u64>) -> Option<Element<'a>> {
+        let is_there = |place: Range<u64>| overlap(&place, addresses);
+        self.root
+            .children("memory_region")
+            .find(|r| r.physical().ok().flatten().is_some_and(is_there))
     }
 
     /// Gives an error about running out of room the line of the largest region.
@@ -207,17 +279,26 @@ impl<'a> System<'a> {
         let (Some(region), None) = (regions.next(), regions.next()) else {
             return Err(self.root.error(format!("exactly one region needs hydra:fill=\"{name}\"")));
         };
-        let mut maps = self.maps_of(region.name("name")?);
+        let mut maps = self.maps_of(region.text("name")?);
         let map = maps.next().ok_or_else(|| region.error("no domain maps this region"))?;
         if let Some(second) = maps.next().filter(|_| fill != Fill::Network) {
             return Err(second.error(format!("only one domain may map the {name} region")));
         }
-        if let Some(map) = self.maps_of(region.name("name")?).find(|map| map.is_writable()) {
+        if let Some(map) = self.maps_of(region.text("name")?).find(|map| map.is_writable()) {
             return Err(map.error(format!("the {name} region must be mapped with perms=\"r\"")));
         }
         let reader = self.domains.iter().position(|d| map.node.parent() == Some(d.element.node));
         Ok((reader.ok_or_else(|| map.error("only a domain may map this"))?, map.number("vaddr")?))
     }
+}
+
+/// Text that can stand in an attribute, and reads back the same.
+pub fn escaped(text: &str) -> String {
+    let escape = |c: char| match c {
+        '&' | '<' | '"' | '\t' | '\n' | '\r' => format!("&#{};", u32::from(c)),
+        _ => c.into(),
+    };
+    text.chars().map(escape).collect()
 }
 
 /// The Microkit tool would list each frame of a region that can never boot, until memory runs out.
@@ -234,14 +315,17 @@ fn check_size(region: Element) -> Result<()> {
 fn check_extensions(element: Element) -> Result<()> {
     let tag = element.node.tag_name();
     let allowed: &[&str] = match (tag.namespace(), tag.name()) {
-        (None, "map") => &["as", "writable_code"],
+        (None, "map") => &["as", "writable_code", "unmeasured_code"],
         (None, "program_image") => &["writable_code"],
-        (None, "virtual_machine") => &["trusted", "driver"],
+        (None, "virtual_machine") => &["trusted", "driver", "own_timing"],
         (None, "memory_region") => &["fill"],
-        (None, "protection_domain") => &["on_locked_write", "trusted", "driver"],
+        (None, "protection_domain") => {
+            &["on_locked_write", "trusted", "driver", "steers_dma", "own_timing"]
+        }
         (None, _) => &[],
-        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind"],
-        (Some(NAMESPACE), "part") => &["symbol", "section", "kind"],
+        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind", "locks"],
+        (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks"],
+        (Some(NAMESPACE), "mac") => &["vaddr"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
         (Some(NAMESPACE), "restart") => &[],
         (Some(namespace), name) => {
@@ -257,11 +341,14 @@ fn check_extensions(element: Element) -> Result<()> {
         if attribute.namespace() != namespace || !allowed.contains(&attribute.name()) {
             return Err(element.error(format!("<{}> has no `{}`", tag.name(), attribute.name())));
         }
-        let is_flag =
-            ["trusted", "driver", "writable_code", "optional"].contains(&attribute.name());
-        if is_flag && !matches!(attribute.value(), "true" | "false") {
-            return Err(element.error(format!("`{}` is either true or false", attribute.name())));
-        }
+        let [one, other] = match attribute.name() {
+            "trusted" | "driver" | "steers_dma" | "own_timing" | "writable_code"
+            | "unmeasured_code" | "optional" => ["true", "false"],
+            "locks" => ["required", "optional"],
+            _ => continue,
+        };
+        let problem = format!("`{}` is either {one} or {other}", attribute.name());
+        ensure!([one, other].contains(&attribute.value()), element.error(problem));
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ pub use profile::Profile;
 use core::ops::Range;
 
 use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The most children that Microkit lets one domain have.
@@ -26,6 +26,9 @@ pub const MAX_WRITERS: usize = 256;
 
 /// The most runs of bytes that are attested apart from the rest of their pages.
 pub const MAX_SPANS: usize = 256;
+
+/// How much of a domain's name the console prints.
+pub const LABEL_BYTES: usize = 32;
 
 /// The fault handler's root slot for its table of frame capabilities.
 pub const FRAME_TABLE_SLOT: u8 = 1;
@@ -52,6 +55,8 @@ layouts! {
         pub regions: List<Region, MAX_REGIONS>,
         /// Their bytes that may change, and are measured as zeros.
         pub holes: List<Span, MAX_SPANS>,
+        /// Bit `n` is set if region `n` can be written without the fault handler's knowing.
+        pub unlocked: U128,
         /// The lowest address of attest's own stack.
         pub stack_bottom: U64,
     }
@@ -150,10 +155,18 @@ layouts! {
         pub phy: u8,
     }
 
+    /// For the copier and net, where they are a client of an sDDF system's network.
+    pub struct SharedNic {
+        /// The capacity of the queues to and from the receive virtualiser.
+        pub receive_buffers: U16,
+        /// One if the card fills in checksums, and needs their fields to be zero.
+        pub fills_checksums: u8,
+    }
+
     /// For the console.
     pub struct Labels {
         /// The supervised domains' names, by id.
-        pub children: [List<u8, 32>; MAX_CHILDREN],
+        pub children: [List<u8, LABEL_BYTES>; MAX_CHILDREN],
         /// Printed once the device is ready.
         pub hint: List<u8, 1024>,
     }

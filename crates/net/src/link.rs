@@ -1,7 +1,7 @@
 //! The driver's two rings, as a device for smoltcp.
 
 use hydra_ring::{FRAME_BYTES, FrameRing};
-use smoltcp::phy::{self, Device, DeviceCapabilities, Medium};
+use smoltcp::phy::{self, Checksum, Device, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 
 /// An Ethernet header and 1,500 bytes.
@@ -9,6 +9,8 @@ const LONGEST_FRAME: usize = 1514;
 
 /// The rings to and from the driver.
 pub struct Link<'a> {
+    /// Whether to send checksums as zeros, as a card that fills them in needs them.
+    pub card_fills_checksums: bool,
     received: FrameRing<'a>,
     buffer: [u8; FRAME_BYTES],
     outgoing: Outgoing<'a>,
@@ -24,7 +26,7 @@ impl<'a> Link<'a> {
     /// A link that takes frames from `received` and puts frames into `to_send`.
     pub fn new(received: FrameRing<'a>, to_send: FrameRing<'a>) -> Self {
         let outgoing = Outgoing { ring: to_send, buffer: [0; _], sent: false };
-        Self { received, buffer: [0; _], outgoing }
+        Self { card_fills_checksums: false, received, buffer: [0; _], outgoing }
     }
 
     /// Whether a frame was offered since the last call.
@@ -60,6 +62,10 @@ impl<'a> Device for Link<'a> {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ethernet;
         capabilities.max_transmission_unit = LONGEST_FRAME;
+        if self.card_fills_checksums {
+            let checksums = &mut capabilities.checksum;
+            [checksums.ipv4, checksums.udp, checksums.icmpv4] = [Checksum::Rx; 3];
+        }
         capabilities
     }
 }

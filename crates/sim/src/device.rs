@@ -79,6 +79,7 @@ impl Device {
             profile,
             regions: model.locks.regions,
             holes,
+            unlocked: reference.unlocked().0.into(),
             stack_bottom: 0.into(),
         };
         let nodes = if borrowed.is_some() { 0 } else { nodes_for(targets.regions.items()) };

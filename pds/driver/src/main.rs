@@ -20,8 +20,8 @@ hydra_microkit::domain!(Driver);
 struct Driver {
     boot_id: Option<BootId>,
     nic: Option<Nic>,
-    received: FrameRing<'static>,
-    to_send: FrameRing<'static>,
+    /// The rings to and from net. `None` if the application has the card.
+    rings: Option<(FrameRing<'static>, FrameRing<'static>)>,
     buffer: [u8; FRAME_BYTES],
     events: EventRing<'static>,
     /// What the console was last told of the link.
@@ -36,11 +36,12 @@ impl Domain for Driver {
             mapping!("hardware").into_constant(),
             settings.map(|settings| settings.mac),
         );
+        let [received, to_send] = [mapping!(optional "received"), mapping!(optional "to_send")]
+            .map(|region| Some(FrameRing::new(region?.into_shared())));
         let mut driver = Self {
             boot_id,
             nic,
-            received: FrameRing::new(mapping!("received").into_shared()),
-            to_send: FrameRing::new(mapping!("to_send").into_shared()),
+            rings: received.zip(to_send),
             buffer: [0; _],
             events: EventRing::new(mapping!("events").into_shared()),
             // Either the application has the card, or attest says that there is no identity.
@@ -54,15 +55,15 @@ impl Domain for Driver {
         if channel == TIMER {
             self.follow_link();
         }
-        let Some(nic) = &mut self.nic else { return };
+        let (Some(nic), Some((to_net, from_net))) = (&mut self.nic, self.rings) else { return };
         if channel != TIMER && channel != NET {
             nic.acknowledge();
             channel.ack_irq();
         }
         // One frame each way per turn, so that a flood in one direction cannot block the other.
         loop {
-            let received = nic.receive(&mut self.buffer).map(|frame| self.received.push(0, frame));
-            let sent = self.to_send.pop(&mut self.buffer).map(|(_, frame)| nic.send(frame));
+            let received = nic.receive(&mut self.buffer).map(|frame| to_net.push(0, frame));
+            let sent = from_net.pop(&mut self.buffer).map(|(_, frame)| nic.send(frame));
             if received.is_some() {
                 NET.notify();
             } else if sent.is_none() {

@@ -4,7 +4,8 @@
 
 use hydra_events::EventRing;
 use hydra_identity::Record;
-use hydra_microkit::{Channel, Clock, Domain, mapping};
+use hydra_manifest::SharedNic;
+use hydra_microkit::{Channel, Clock, Domain, Mapping, mapping};
 use hydra_net::{Link, Stack, Storage};
 use hydra_ring::Ring;
 use static_cell::StaticCell;
@@ -25,10 +26,12 @@ struct Net {
 impl Domain for Net {
     fn init() -> Self {
         static STORAGE: StaticCell<Storage> = StaticCell::new();
-        let link = Link::new(
+        let mut link = Link::new(
             Ring::new(mapping!("received").into_shared()),
             Ring::new(mapping!("to_send").into_shared()),
         );
+        let shared = mapping!(optional "shared_nic").map(Mapping::into_constant::<SharedNic>);
+        link.card_fills_checksums = shared.is_some_and(|nic| nic.fills_checksums != 0);
         let attest = hydra_channel::Channel::new(
             mapping!("requests").into_shared(),
             mapping!("replies").into_shared(),

@@ -10,9 +10,7 @@ use super::Claims;
 use crate::board::Board;
 use crate::capdl::{Cap, Extra, Image, Kind, Object, ObjectId, slot};
 use crate::ranges::overlap;
-
-/// Microkit's own domain, which takes the faults of those without a parent.
-const MONITOR: &str = "monitor";
+use crate::system::MONITOR;
 
 /// Microkit can boot far fewer. A damaged image could have a walk go on for hours.
 const MOST_THREADS: usize = 512;
@@ -61,13 +59,16 @@ impl<'a> Authority<'a> {
         for (id, _) in objects.iter().enumerate().filter(|(_, object)| object.kind == Kind::Tcb) {
             ensure!(threads.len() < MOST_THREADS, "it has over {MOST_THREADS} threads");
             let name = claims.names.get(&id).with_context(|| format!("thread {id} has no name"))?;
-            let trusted = [&claims.attest, &claims.fault_handler, MONITOR].contains(&&**name)
-                || claims.trusted.contains(name);
-            threads.push(walk.thread(id, name, trusted)?);
+            let mut thread = walk.thread(id, name)?;
+            thread.trusted =
+                [&claims.attest, &claims.fault_handler, MONITOR].iter().any(|own| thread.is(own))
+                    || claims.trusted.contains(name)
+                    || (claims.steer_dma.contains(name) && thread.is(name));
+            threads.push(thread);
         }
         threads.sort_by_key(|thread| (std::cmp::Reverse(thread.tcb.extra.priority), thread.name));
         let find = |name: &str| {
-            let index = threads.iter().position(|thread| thread.name == name);
+            let index = threads.iter().position(|thread| thread.is(name));
             index.with_context(|| format!("it has no domain {name:?}"))
         };
         let (attest, fault_handler) = (find(&claims.attest)?, find(&claims.fault_handler)?);
@@ -116,7 +117,7 @@ impl<'a> Authority<'a> {
     /// The frames that the domain of an attestable region maps there, by their offsets.
     pub fn target(&self, number: usize) -> BTreeMap<u64, ObjectId> {
         let (name, addresses) = &self.claims.targets[number];
-        let owner = self.threads.iter().filter(|thread| thread.name == name).take(1);
+        let owner = self.threads.iter().filter(|thread| thread.is(name)).take(1);
         let frames = owner.flat_map(|thread| thread.within(addresses.clone()));
         frames.map(|(address, cap)| (address - addresses.start, cap.object)).collect()
     }
@@ -125,6 +126,12 @@ impl<'a> Authority<'a> {
         (0..self.claims.targets.len())
             .flat_map(|number| self.target(number).into_values())
             .collect()
+    }
+
+    /// The attestable frames whose every write the fault handler must hear of.
+    pub fn guarded(&self) -> HashSet<ObjectId> {
+        let numbers = (0..self.claims.targets.len()).filter(|n| !self.claims.unlocked.contains(n));
+        numbers.flat_map(|number| self.target(number).into_values()).collect()
     }
 
     /// The name of the memory that a frame is part of.
@@ -140,7 +147,12 @@ impl<'a> Authority<'a> {
 
 impl Thread<'_> {
     pub fn is_monitor(&self) -> bool {
-        self.name == MONITOR
+        self.is(MONITOR)
+    }
+
+    /// Whether it is the domain with this name. A guest may have the same.
+    pub fn is(&self, domain: &str) -> bool {
+        self.name == domain && self.tcb.slots.values().all(|cap| cap.kind != Kind::VCpu)
     }
 
     /// Every frame that it maps, holds, or has as its IPC buffer.
@@ -167,10 +179,10 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn thread(&mut self, id: ObjectId, name: &'a str, trusted: bool) -> Result<Thread<'a>> {
+    fn thread(&mut self, id: ObjectId, name: &'a str) -> Result<Thread<'a>> {
         let (tcb, (mappings, caps, inputs)) = (&self.objects[id], Default::default());
         let mut thread =
-            Thread { id, name, trusted, tcb, mappings, caps, parts: [id].into(), inputs };
+            Thread { id, name, trusted: false, tcb, mappings, caps, parts: [id].into(), inputs };
         let bound = |slot: u32| tcb.slots.get(&slot).map(|cap| cap.object);
         thread.parts.extend(bound(slot::SCHEDULING_CONTEXT));
         thread.inputs.extend(bound(slot::NOTIFICATION));

@@ -21,13 +21,13 @@ pub fn control(authority: &Authority, protest: Protest) {
 }
 
 pub fn frames(authority: &Authority, protest: Protest) {
-    let (handler, attestable) = (authority.fault_handler(), authority.attestable());
+    let (handler, guarded) = (authority.fault_handler(), authority.guarded());
     for thread in &authority.threads {
         for cap in thread.caps.iter().filter(|cap| cap.kind == Kind::Frame) {
             let held = format!("holds a frame capability for {}", authority.label(cap.object));
             if thread.id != handler.id {
                 protest(thread.name, held);
-            } else if !attestable.contains(&cap.object) {
+            } else if !guarded.contains(&cap.object) {
                 protest(thread.name, format!("{held}, which is not attestable"));
             }
         }
@@ -35,7 +35,7 @@ pub fn frames(authority: &Authority, protest: Protest) {
     // Attest's own mappings have a rule to themselves.
     for thread in authority.besides(handler).filter(|thread| thread.id != authority.attest().id) {
         for cap in thread.mappings.values() {
-            if cap.rights.write && attestable.contains(&cap.object) {
+            if cap.rights.write && guarded.contains(&cap.object) {
                 let label = authority.label(cap.object);
                 protest(
                     thread.name,

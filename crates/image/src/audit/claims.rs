@@ -11,9 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::capdl::ObjectId;
 use crate::editor::Editor;
-use crate::system::Element;
+use crate::parts::runs_of_pages;
+use crate::system::{Element, System};
 
-/// Domains go by the names of their threads.
+/// Under version 1, only declared regions were measured.
+const VERSION: u32 = 2;
+
+/// Domains and guests go by their names in the description.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Claims {
@@ -39,6 +43,18 @@ pub struct Claims {
     pub targets: Vec<(String, Range<u64>)>,
     /// A frame with any other physical address is a device's registers.
     pub ram: Vec<Range<u64>>,
+    /// The numbers of the attestable regions that are writable and not locked.
+    #[serde(default)]
+    pub unlocked: BTreeSet<usize>,
+    /// A domain, and memory that it may run though it is not measured.
+    #[serde(default)]
+    pub unmeasured_code: BTreeSet<(String, String)>,
+    /// Those that tell a driver where to do DMA, and so are trusted.
+    #[serde(default)]
+    pub steer_dma: BTreeSet<String>,
+    /// Those whose priority and budget are their owner's choice, whatever that does to attest.
+    #[serde(default)]
+    pub own_timing: BTreeSet<String>,
 }
 
 impl Claims {
@@ -53,43 +69,40 @@ impl Claims {
         let text = hydra_files::read_text(&path, fix)?;
         let malformed = |error: serde_json::Error| FileError::new(&path, error, fix);
         let claims: Self = match serde_json::from_str(&text).map_err(malformed)? {
-            Versioned { version: 1 } => serde_json::from_str(&text).map_err(malformed)?,
+            Versioned { version: 1..=VERSION } => serde_json::from_str(&text).map_err(malformed)?,
             Versioned { version } => return Err(FileError::version(&path, version)),
         };
-        let mut names = claims.names.values().chain(claims.targets.iter().map(|(name, _)| name));
-        if claims.targets.len() > MAX_REGIONS || names.any(|name| name.contains(char::is_control)) {
+        if claims.targets.len() > MAX_REGIONS {
             return Err(FileError::new(&path, "it is damaged", fix));
         }
         Ok(claims)
+    }
+
+    /// Whether the release was built to measure all code that is not declared otherwise.
+    pub fn measures_all_code(&self) -> bool {
+        self.version >= 2
     }
 }
 
 impl Editor<'_> {
     pub fn claims(&self, ram: Vec<Range<u64>>) -> Result<Claims> {
-        let name = |domain: usize| self.system.domains[domain].name.to_owned();
+        let name = |domain: usize| self.system.name(domain).to_owned();
         let elements = || self.system.root.descendants();
-        let marked = |attribute: &'static str| {
-            elements().filter(move |element| element.get(attribute) == Some("true"))
+        let marked =
+            |attribute: &'static str| elements().filter(move |element| element.is_set(attribute));
+        let devices = elements().filter(|element| element.is("hydra:device"));
+        let devices = devices.map(|device| (name_of(device.parent()), name_of(device)));
+        let memory = |element: Element| {
+            let owner = name_of(element.parent());
+            let program = label(&format!("elf_{owner}"));
+            (owner, element.get("mr").map_or(program, Into::into))
         };
-        let with_owners = |element: Element, what: String| {
-            threads_of(element.parent()).into_iter().map(move |thread| (thread, what.clone()))
-        };
-        let devices = elements()
-            .filter(|element| element.is("hydra:device"))
-            .flat_map(|device| with_owners(device, device.get("name").unwrap_or_default().into()));
-        let writable_code = marked("hydra:writable_code").flat_map(|element| {
-            let program = || label(&format!("elf_{}", element.parent().get("name").unwrap_or("")));
-            with_owners(element, element.get("mr").map_or_else(program, Into::into))
-        });
 
         let (attest, program) =
             (&self.system.domains[self.plan.attest], &self.plan.programs[self.plan.attest]);
-        let pages = |pages: &[u64]| {
-            crate::parts::joined(pages.iter().map(|page| *page..page + PAGE as u64))
-        };
         let thread = self.image.thread(attest.name)?;
         let trees = self.image.region_size(crate::expand::TREES_REGION);
-        let mut state = pages(&program.data);
+        let mut state = runs_of_pages(&program.data);
         state.extend([
             self.stack(self.plan.attest)?,
             thread.ipc_buffer_addr..thread.ipc_buffer_addr + PAGE as u64,
@@ -97,41 +110,48 @@ impl Editor<'_> {
         ]);
         let targets = self.plan.targets.iter();
         Ok(Claims {
-            version: 1,
+            version: VERSION,
             objects: self.image.objects().len(),
-            names: names(self.image.names()),
+            names: names(self.image.names(), &self.system),
             attest: name(self.plan.attest),
             fault_handler: name(self.plan.fault_handler),
-            trusted: marked("hydra:trusted").flat_map(threads_of).collect(),
-            drivers: marked("hydra:driver").flat_map(threads_of).collect(),
+            trusted: marked("hydra:trusted").map(name_of).collect(),
+            drivers: marked("hydra:driver").map(name_of).collect(),
             devices: devices.collect(),
-            writable_code: writable_code.collect(),
-            code: pages(&program.code),
+            writable_code: marked("hydra:writable_code").map(memory).collect(),
+            code: runs_of_pages(&program.code),
             state,
             targets: targets
                 .map(|t| (name(t.domain), t.start..t.start + self.size_of(t)))
                 .collect(),
             ram,
+            unlocked: (0..)
+                .zip(&self.plan.targets)
+                .filter(|(_, t)| t.unlocked)
+                .map(|(n, _)| n)
+                .collect(),
+            unmeasured_code: marked("hydra:unmeasured_code").map(memory).collect(),
+            steer_dma: marked("hydra:steers_dma").map(name_of).collect(),
+            own_timing: marked("hydra:own_timing").map(name_of).collect(),
         })
     }
 }
 
-/// A domain has one thread, and a virtual machine one for each of its cores.
-fn threads_of(owner: Element) -> Vec<String> {
-    let name = owner.get("name").unwrap_or_default();
-    let core = |vcpu: Element| format!("{name}_{}", vcpu.number("id").unwrap_or_default());
-    if owner.is("virtual_machine") {
-        owner.children("vcpu").map(core).collect()
-    } else {
-        vec![name.into()]
-    }
+fn name_of(element: Element) -> String {
+    element.get("name").unwrap_or_default().into()
 }
 
-fn names(listed: BTreeMap<ObjectId, &str>) -> BTreeMap<ObjectId, String> {
+fn names(listed: BTreeMap<ObjectId, &str>, system: &System) -> BTreeMap<ObjectId, String> {
+    // Microkit gives a guest a thread for each core, and numbers them.
+    let cores = system.root.descendants().filter(|element| element.is("vcpu"));
+    let guests: BTreeMap<_, _> = cores
+        .map(|core| (name_of(core.parent()), core.number("id").unwrap_or_default()))
+        .map(|(guest, core)| (format!("{guest}_{core}"), guest))
+        .collect();
     let (mut names, mut last) = (BTreeMap::new(), String::new());
     for (id, listed) in listed {
         let name = match listed.split_once('_') {
-            Some(("tcb", thread)) => thread.into(),
+            Some(("tcb", thread)) => guests.get(thread).map_or(thread, String::as_str).into(),
             Some(("frame", frame)) => label(without_number(frame)),
             _ => continue,
         };

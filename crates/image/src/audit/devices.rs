@@ -16,7 +16,8 @@ pub fn check(authority: &Authority, protest: Protest) {
                     && (device.registers.is_some() || is_driven(name))
             });
             let known: Vec<_> = known.collect();
-            if known.is_empty() && claims.ram.iter().any(|ram| ram.contains(&place.start)) {
+            let mut ram = claims.ram.iter().chain(&authority.board.memory.ram);
+            if known.is_empty() && ram.any(|ram| ram.contains(&place.start)) {
                 continue;
             }
             let declared = |name: &str| claims.devices.contains(&(thread.name.into(), name.into()));
@@ -28,9 +29,8 @@ pub fn check(authority: &Authority, protest: Protest) {
                 protest(thread.name, format!("holds the device {what}; {fix}"));
             }
             // Whoever can write a descriptor steers the DMA.
-            if !thread.trusted
-                && known.iter().any(|(_, device)| device.dma || device.memory.is_some())
-            {
+            let is_descriptors = known.iter().any(|(_, device)| device.memory.is_some());
+            if !thread.trusted && (is_descriptors || authority.board.can_do_dma(&place)) {
                 protest(
                     thread.name,
                     format!("can reach all RAM by DMA, through {what}; list it as trusted"),

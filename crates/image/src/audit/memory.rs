@@ -75,9 +75,9 @@ pub fn windows(authority: &Authority, protest: Protest) {
             protest(attest.name, format!("has a window on {label}, which is not attestable"));
         }
     }
-    let attestable = authority.attestable();
+    let (attestable, own) = (authority.attestable(), frames_at(authority, &authority.claims.code));
     for cap in attest.frames().filter(|cap| attestable.contains(&cap.object)) {
-        if cap.rights.write || cap.executable {
+        if cap.rights.write || (cap.executable && !own.contains(&cap.object)) {
             let verb = if cap.rights.write { "write" } else { "run" };
             protest(
                 attest.name,
@@ -102,6 +102,21 @@ pub fn writable_code(authority: &Authority, protest: Protest) {
             if (written.contains(frame) || unlockable.contains(frame)) && !declared() {
                 let fix = "take one right away, or declare it as writable code";
                 protest(thread.name, format!("can both write and run {label}; {fix}"));
+            }
+        }
+    }
+}
+
+pub fn unmeasured_code(authority: &Authority, protest: Protest) {
+    let (claims, attestable) = (authority.claims, authority.attestable());
+    for thread in authority.threads.iter().filter(|_| claims.measures_all_code()) {
+        let code = thread.mappings.values().filter(|cap| cap.executable);
+        let unmeasured = code.filter(|cap| !attestable.contains(&cap.object));
+        for label in unmeasured.map(|cap| authority.label(cap.object)).collect::<HashSet<_>>() {
+            let pair = (thread.name.into(), label.into());
+            if !claims.unmeasured_code.contains(&pair) && !claims.writable_code.contains(&pair) {
+                let fix = "measure it, or declare it as unmeasured code";
+                protest(thread.name, format!("can run {label}, which is not measured; {fix}"));
             }
         }
     }

@@ -20,6 +20,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use hydra_files::typed::printable;
 
 use crate::board::Board;
 use crate::capdl::Image;
@@ -45,8 +46,10 @@ pub enum Rule {
     Devices,
     /// No undeclared memory is both writable and executable.
     WritableCode,
-    /// No untrusted domain can starve attest.
+    /// No untrusted domain can starve attest, unless it keeps its own timing.
     Time,
+    /// No undeclared memory is executable without being measured.
+    UnmeasuredCode,
 }
 
 /// A right that a domain should not have.
@@ -66,6 +69,8 @@ pub struct Audit {
     pub violations: BTreeSet<Violation>,
     /// The domains that the verdict rests on.
     pub trusted: Vec<String>,
+    /// The domains that keep their own timing, and with it could make the device unreachable.
+    pub can_starve_attest: BTreeSet<String>,
     table: String,
 }
 
@@ -82,7 +87,7 @@ impl Audit {
         let image = Image::parse(image)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
-        let checks: [(Rule, Check); 9] = [
+        let checks: [(Rule, Check); 10] = [
             (Rule::Private, memory::private),
             (Rule::Control, capabilities::control),
             (Rule::Code, memory::code),
@@ -92,18 +97,21 @@ impl Audit {
             (Rule::Devices, devices::check),
             (Rule::WritableCode, memory::writable_code),
             (Rule::Time, time::check),
+            (Rule::UnmeasuredCode, memory::unmeasured_code),
         ];
         for (rule, check) in checks {
             check(&authority, &mut |domain, right| {
                 violations.insert(Violation { rule, domain: domain.into(), right });
             });
         }
+        let is_allowed =
+            |v: &Violation| v.rule == Rule::Time && claims.own_timing.contains(&v.domain);
+        let can_starve_attest = violations.extract_if(.., is_allowed).map(|v| v.domain).collect();
         let trusted = authority.threads.iter().filter(|thread| thread.trusted);
-        Ok(Self {
-            violations,
-            trusted: trusted.map(|thread| thread.name.into()).collect(),
-            table: report::table(&authority)?,
-        })
+        let mut trusted: Vec<_> = trusted.map(|thread| thread.name.to_owned()).collect();
+        trusted.dedup();
+        let table = report::table(&authority, &can_starve_attest)?;
+        Ok(Self { violations, trusted, can_starve_attest, table })
     }
 }
 
@@ -120,6 +128,6 @@ impl fmt::Display for Audit {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.domain, self.right)
+        write!(f, "{} {}", printable(&self.domain), printable(&self.right))
     }
 }

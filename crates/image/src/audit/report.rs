@@ -4,20 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::Result;
+use hydra_files::typed::printable;
 use tabwriter::TabWriter;
 
 use super::authority::{Authority, Thread};
 use super::time::{reached, share};
 use crate::capdl::{Cap, Kind};
 
-pub fn table(authority: &Authority) -> Result<String> {
+pub fn table(authority: &Authority, can_starve: &BTreeSet<String>) -> Result<String> {
     let mut out = TabWriter::new(Vec::new());
     writeln!(out, "DOMAIN\tTRUSTED\tCORE\tPRIORITY\tBUDGET\tCAN")?;
     for thread in &authority.threads {
         let (trusted, extra) = (if thread.trusted { "yes" } else { "no" }, thread.tcb.extra);
         let budget =
             share(authority, thread).map_or("-".into(), |share| format!("{}%", share as f64 / 1e4));
-        let (name, can) = (thread.name, powers(authority, thread));
+        let (name, can) =
+            (printable(thread.name), printable(&powers(authority, thread, can_starve)));
         writeln!(out, "{name}\t{trusted}\t{}\t{}\t{budget}\t{can}", extra.core, extra.priority)?;
     }
 
@@ -28,18 +30,21 @@ pub fn table(authority: &Authority) -> Result<String> {
         // A domain's own program, stack and IPC buffer are worth a line only if another has them.
         if users.len() > 1 || !label.contains("'s ") {
             let has_key = authority.key.iter().any(|frame| authority.label(*frame) == label);
+            let claims = authority.claims;
+            let mut declared = claims.unmeasured_code.iter().chain(&claims.writable_code);
             let note = match (has_key, attestable.contains(label)) {
                 (true, _) => " (the key)",
                 (_, true) => " (attestable)",
+                _ if declared.any(|(_, memory)| memory == label) => " (code, not measured)",
                 _ => "",
             };
-            writeln!(out, "{label}{note}\t{}", users.join(", "))?;
+            writeln!(out, "{}{note}\t{}", printable(label), printable(&users.join(", ")))?;
         }
     }
     Ok(String::from_utf8(out.into_inner()?)?)
 }
 
-fn powers(authority: &Authority, thread: &Thread) -> String {
+fn powers(authority: &Authority, thread: &Thread, can_starve: &BTreeSet<String>) -> String {
     let names = |by: Kind| reached(authority, thread, by).map(|other| other.name).collect();
     let controlled = authority.controlled_by(thread).into_iter().map(|(other, _)| other.name);
     let lists: [(&str, BTreeSet<&str>); 3] = [
@@ -49,9 +54,14 @@ fn powers(authority: &Authority, thread: &Thread) -> String {
     ];
     let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
     let lists = lists.map(|(verb, names)| format!("{verb} {}", Vec::from_iter(names).join(", ")));
-    let others = [(Kind::ArmIrq, "take interrupts"), (Kind::ArmSmc, "call the firmware")];
-    let others =
-        others.into_iter().filter(|(kind, _)| thread.caps.iter().any(|cap| cap.kind == *kind));
+    let holds = |kind: Kind| thread.caps.iter().any(|cap| cap.kind == kind);
+    let others = [
+        (holds(Kind::ArmIrq), "take interrupts"),
+        (holds(Kind::ArmSmc), "call the firmware"),
+        (authority.claims.steer_dma.contains(thread.name), "steer DMA"),
+        (can_starve.contains(thread.name), "starve attest"),
+    ];
+    let others = others.into_iter().filter(|(can, _)| *can);
     let all: Vec<_> = lists.chain(others.map(|(_, text)| text.into())).collect();
     if all.is_empty() { "-".into() } else { all.join("; ") }
 }

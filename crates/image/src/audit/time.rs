@@ -14,7 +14,8 @@ const FOR_ATTEST: u64 = WHOLE / 5;
 pub fn check(authority: &Authority, protest: Protest) {
     let attest = authority.attest();
     let (name, Extra { priority, core, partition, .. }) = (attest.name, attest.tcb.extra);
-    if share(authority, attest).is_some_and(|share| share < FOR_ATTEST) {
+    let own_timing = &authority.claims.own_timing;
+    if own_timing.is_empty() && share(authority, attest).is_some_and(|share| share < FOR_ATTEST) {
         protest(name, "has a budget of under a fifth of its core".into());
     }
     for callee in reached(authority, attest, Kind::Endpoint).filter(|callee| !callee.trusted) {
@@ -27,7 +28,13 @@ pub fn check(authority: &Authority, protest: Protest) {
     let mut budgeted = Vec::new();
     for thread in authority.besides(attest).filter(|thread| thread.tcb.extra.core == core) {
         if thread.tcb.extra.partition.unwrap_or(0) != partition.unwrap_or(0) {
-            protest(thread.name, format!("has time in a domain schedule that {name} cannot use"));
+            if own_timing.is_empty() {
+                protest(
+                    thread.name,
+                    format!("has time in a domain schedule that {name} cannot use"),
+                );
+            }
+            continue;
         }
         let mut ahead = on_its_time(authority, thread);
         ahead.retain(|other| other.tcb.extra.priority >= priority);
@@ -37,7 +44,7 @@ pub fn check(authority: &Authority, protest: Protest) {
         };
         match share(authority, thread) {
             Some(share) => budgeted.push((share, thread.name)),
-            None if thread.trusted => {
+            None if thread.trusted && !own_timing.contains(thread.name) => {
                 check_wakers(authority, thread, protest);
                 for server in ahead.iter().filter(|server| !server.trusted) {
                     let right = format!("can run ahead of {name} on the time of {}", thread.name);
@@ -55,7 +62,9 @@ pub fn check(authority: &Authority, protest: Protest) {
         }
     }
     let total: u64 = budgeted.iter().map(|(share, _)| share).sum();
-    if let Some((_, largest)) = budgeted.iter().max().filter(|_| total > WHOLE - FOR_ATTEST) {
+    let largest =
+        budgeted.iter().max_by_key(|(share, name)| (own_timing.contains(*name), share, name));
+    if let Some((_, largest)) = largest.filter(|_| total > WHOLE - FOR_ATTEST) {
         let total = total as f64 * 100.0 / WHOLE as f64;
         let right =
             format!("has the largest of the budgets ahead of {name}, which add up to {total}%");

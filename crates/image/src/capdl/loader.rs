@@ -40,6 +40,8 @@ pub struct Move {
     pub from: u64,
     pub to: u64,
     pub size: usize,
+    /// Whether it then fills the source with zeros.
+    pub wipes: bool,
 }
 
 /// The header's offset, the header, the table and the bytes that follow it.
@@ -61,16 +63,18 @@ pub fn footprint(image: &[u8], place: Range<u64>) -> Vec<Range<u64>> {
     regions.map(|r| r.physical.get()..r.physical.get() + r.size.get()).chain([place]).collect()
 }
 
-/// The image with more entries in its table, which make the moves and then wipe their sources.
+/// The image with more entries in its table, which make the moves in order.
 ///
 /// An entry's offset may lead out of the image, because the loader always runs at `address`.
 pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>> {
     let (start, mut header, regions, data) = split(image)?;
     let (mut table, kind) = (regions.to_vec(), regions.first()?.kind);
-    let base = address + (image.len() - data.len() + 2 * moves.len() * size_of::<Region>()) as u64;
+    let entries = moves.len() + moves.iter().filter(|one| one.wipes).count();
+    let base = address + (image.len() - data.len() + entries * size_of::<Region>()) as u64;
     let mut zeros = 0;
-    for &Move { from, to, size } in moves {
-        for (to, offset) in [(to, from.wrapping_sub(base)), (from, data.len() as u64)] {
+    for &Move { from, to, size, wipes } in moves {
+        let wipe = wipes.then_some((from, data.len() as u64));
+        for (to, offset) in [(to, from.wrapping_sub(base))].into_iter().chain(wipe) {
             let (physical, size) = (to.into(), (size as u64).into());
             table.push(Region { physical, size, offset: offset.into(), kind });
         }

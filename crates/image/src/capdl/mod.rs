@@ -182,6 +182,25 @@ impl Image {
         self.objects[mapping.table].slots.insert(mapping.slot, cap);
     }
 
+    /// Takes the right to execute from a mapping.
+    pub fn forbid_execution(&mut self, mapping: Mapping) {
+        self.objects[mapping.table]
+            .slots
+            .insert(mapping.slot, Cap { executable: false, ..mapping.cap });
+    }
+
+    /// Makes a mapping show the frame that starts at a physical address.
+    pub fn retarget_to_address(&mut self, window: Mapping, physical: u64) -> Result<()> {
+        let is_it =
+            |frame: &Object| frame.physical == Some(physical) && frame.size() == window.size;
+        let object = self.objects.iter().position(is_it).with_context(|| {
+            format!(
+                "the region at {physical:#x} needs page_size=\"0x1000\", so that HYDRA can share it"
+            )
+        })?;
+        self.retarget(window, Mapping { cap: Cap { object, ..window.cap }, ..window })
+    }
+
     /// Turns the one frame of `region` into a CNode with these capabilities, and makes a root slot
     /// of the holder lead to it, in place of the stand-in there.
     pub fn make_frame_table(

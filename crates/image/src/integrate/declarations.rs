@@ -1,51 +1,48 @@
-//! Passes on what the user declares to the audit.
+//! Passes on to the audit what the user declares, and who is found to steer DMA.
 
 use anyhow::{Result, ensure};
 
-use super::Job;
+use super::config::{Name, means};
 use super::draft::Draft;
-use super::wishes::Name;
+use super::{Job, name_of};
 use crate::system::Element;
 
 impl<'a> Job<'a> {
     pub(super) fn declare_for_audit(&self, draft: &mut Draft) -> Result<()> {
-        let wishes = &self.wishes;
-        let is_thread = |e: Element, name: &str| {
-            (e.is("protection_domain") || e.is("virtual_machine")) && e.get("name") == Some(name)
-        };
-        let is_memory = |e: Element, name: &str| match e.is("program_image") {
-            true => is_thread(e.parent(), name),
-            false => e.is("map") && e.get("mr") == Some(name),
-        };
-        let mut mark = |attribute: &str, elements: Vec<Element>| {
+        let config = &self.config;
+        let thread = |e: Element<'a>| e.is_thread().then(|| name_of(e));
+        let map = |e: Element<'a>| e.get("mr").filter(|_| e.is("map"));
+        let memory = |e: Element<'a>| e.is("program_image").then(|| name_of(e.parent())).or(map(e));
+        for (attribute, elements) in [
+            ("hydra:driver", self.named(&config.drivers, "domain or guest", thread)?),
+            ("hydra:trusted", self.named(&config.all_trusted(), "domain or guest", thread)?),
+            (
+                "hydra:writable_code",
+                self.named(&config.writable_code, "mapped region or domain", memory)?,
+            ),
+            ("hydra:unmeasured_code", self.named(&config.unmeasured_code, "mapped region", map)?),
+        ] {
             elements.into_iter().for_each(|element| draft.set(element, attribute, true));
-        };
-        mark("hydra:driver", self.named(&wishes.drivers, "domain", is_thread)?);
-        // Attest waits for its answer, and takes its word that the id is new.
-        let giver = wishes.boot_id.iter().map(|end| end.domain.clone());
-        let trusted: Vec<_> = wishes.trusted.iter().cloned().chain(giver).collect();
-        mark("hydra:trusted", self.named(&trusted, "domain", is_thread)?);
-        mark(
-            "hydra:writable_code",
-            self.named(&wishes.writable_code, "mapped region or domain", is_memory)?,
-        );
+        }
+        for (domain, how) in self.dma_steerers()? {
+            draft.set(domain, "hydra:steers_dma", true);
+            draft.tell(domain, format!("counts as trusted, since it steers DMA: {how}"));
+        }
         Ok(())
     }
 
     /// The elements that go by any of `names`, each once.
-    fn named(
+    pub(super) fn named(
         &self,
         names: &[Name],
         kind: &str,
-        is_named: impl Fn(Element, &str) -> bool,
+        name_of: impl Fn(Element<'a>) -> Option<&'a str>,
     ) -> Result<Vec<Element<'a>>> {
-        let (all, is) = (
-            || self.system.root.descendants(),
-            |e, name: &Name| is_named(e, name.get_ref().trim()),
-        );
+        let all = || self.system.root.descendants();
+        let is = |element, name: &Name| name_of(element).is_some_and(|own| means(name, own));
         for name in names {
             let problem = format!("the system has no {kind} {name}");
-            ensure!(all().any(|element| is(element, name)), self.wishes.error(name, problem));
+            ensure!(all().any(|element| is(element, name)), self.config.error(name, problem));
         }
         Ok(all().filter(|element| names.iter().any(|name| is(*element, name))).collect())
     }

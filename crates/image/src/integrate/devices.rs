@@ -1,125 +1,189 @@
-//! Which devices HYDRA takes, and the channels that stand in for those that it does not.
+//! Which devices HYDRA takes, and what stands in for those that it does not.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use hydra_channel::RING_BYTES;
-use hydra_protocol::PAGE;
 
-use super::Job;
+use super::config::{End, Network};
 use super::draft::Draft;
-use super::wishes::End;
-use crate::ranges::overlap;
+use super::sddf::Virtualisers;
+use super::{Job, name_of};
+use crate::capdl::LARGE_FRAME;
+use crate::system::Element;
 
 /// Where a domain that carries the datagrams sees the two rings: far above what it would choose.
 const RINGS: u64 = 0x7f_0000_0000;
 
-/// The board's devices that HYDRA drives.
-pub struct Devices(BTreeSet<String>);
+/// What HYDRA has of the board.
+pub struct Devices<'a> {
+    driven: BTreeSet<String>,
+    pub carrier: Carrier<'a>,
+}
 
-impl Devices {
+/// How datagrams reach attest.
+pub enum Carrier<'a> {
+    /// HYDRA drives the network card.
+    Nic,
+    /// It is a client of the application's sDDF virtualisers.
+    Sddf(Virtualisers<'a>),
+    /// The application's own stack passes them on.
+    Channel(End),
+}
+
+impl Devices<'_> {
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains(name)
+        self.driven.contains(name)
     }
 
     pub fn needs_driver(&self) -> bool {
-        ["nic", "disk", "rng"].into_iter().any(|name| self.has(name))
+        needs_driver(&self.driven)
     }
 }
 
-impl Job<'_> {
-    pub(super) fn share_devices(&self, draft: &mut Draft) -> Result<Devices> {
-        let mut devices =
-            Devices(self.board.devices.keys().filter(|name| *name != "timer").cloned().collect());
-        for kept in &self.wishes.keeps {
-            match kept.get_ref().trim().to_lowercase().as_str() {
+fn needs_driver(driven: &BTreeSet<String>) -> bool {
+    ["nic", "disk", "rng"].into_iter().any(|name| driven.contains(name))
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn share_devices(&self, draft: &mut Draft) -> Result<Devices<'a>> {
+        let mut driven: BTreeSet<_> =
+            self.board.devices.keys().filter(|name| *name != "timer").cloned().collect();
+        for kept in &self.config.keeps {
+            match kept.get_ref().trim() {
                 name @ ("nic" | "disk" | "rng" | "timer" | "uart" | "watchdog") => {
-                    devices.0.remove(name)
+                    driven.remove(name)
                 }
                 _ => bail!(
-                    self.wishes.error(kept, "it can keep nic, disk, rng, timer, uart and watchdog")
+                    self.config.error(kept, "it can keep nic, disk, rng, timer, uart and watchdog")
                 ),
             };
         }
-        if !devices.needs_driver() {
-            devices.0.retain(|name| name != "dma" && name != "descriptors");
+        if !needs_driver(&driven) {
+            driven.retain(|name| name != "dma" && name != "descriptors");
         }
-        self.check_clashes(&devices)?;
+        self.share_pages(&driven, draft)?;
 
-        let path = self.wishes.path().display();
-        match (&self.wishes.network, devices.has("nic")) {
-            (None, true) => {}
-            (Some(end), false) => self.connect_network(end, draft)?,
-            (Some(end), true) => bail!(
-                self.wishes.error(&end.domain, r#"add "nic" to `keeps`, or remove [network]"#)
-            ),
-            (None, false) => bail!(
-                "{path}: the application keeps the nic, so it must carry attestation; add [network], as in docs/channel.md"
-            ),
+        let network = self.config.network.as_ref().map(|network| network.get_ref());
+        if let (Some(giver), Some(Network { domain: Some(domain), channel: Some(channel), .. })) =
+            (&self.config.boot_id, network)
+        {
+            let is_one = self.domain(&giver.domain)? == self.domain(domain)?
+                && giver.channel.get_ref() == channel.get_ref();
+            ensure!(
+                !is_one,
+                self.config.error(&giver.channel, "[network] has this channel; choose another")
+            );
         }
-        match (&self.wishes.boot_id, devices.has("disk") || devices.has("rng")) {
+        match (&self.config.boot_id, driven.contains("disk") || driven.contains("rng")) {
             (None, true) => {}
             (Some(end), _) => {
-                let domain = self.check_end(end)?;
-                let channel = &end.channel;
-                draft.tell(domain, format!("is trusted to give the boot id, on channel {channel}"));
+                let domain = self.system.element(self.check_end(end)?);
+                draft.tell(
+                    domain,
+                    format!("is trusted to give the boot id, on channel {}", end.channel),
+                );
             }
             (None, false) => bail!(
-                "{path}: the application keeps every source of a boot id, so it must give one; add [boot-id], as in docs/channel.md"
+                "{}: the application keeps every source of a boot id, so it must give one; add [boot-id], as in docs/channel.md",
+                self.config.path().display()
             ),
         }
-        Ok(devices)
+        Ok(Devices { carrier: self.carrier(driven.contains("nic"), draft)?, driven })
     }
 
-    fn check_clashes(&self, devices: &Devices) -> Result<()> {
-        let identity = self.board.boot.identity..self.board.boot.data() + PAGE as u64;
-        for element in self.system.root.descendants() {
-            let physical = match element.get("phys_addr") {
-                Some(_) => {
-                    element.number("phys_addr")?
-                        ..element.number("phys_addr")?.saturating_add(element.number_or("size", 1)?)
-                }
-                None => 0..0,
+    /// The part of the description that shows the application to drive one of HYDRA's devices.
+    pub(super) fn clash_with(&self, name: &str) -> Result<Option<Element<'a>>> {
+        let device = self
+            .board
+            .devices
+            .get(name)
+            .filter(|device| name != "timer" && device.memory.is_none());
+        let Some(device) = device else { return Ok(None) };
+        let is_its_irq = |irq: &Element| {
+            irq.number("irq").is_ok_and(|irq| device.irqs.iter().any(|own| irq == u64::from(*own)))
+        };
+        let irq = self.system.root.descendants().find(is_its_irq);
+        let region = device.place().and_then(|place| self.system.region_at(&place));
+        // Whoever maps a shared page may want another device in it. Only an interrupt can tell.
+        let is_for_another = match region {
+            Some(region) if device.shares_page => {
+                !device.irqs.is_empty() || Some(region.number("phys_addr")?) != device.registers
+            }
+            _ => false,
+        };
+        Ok(region.filter(|_| !is_for_another).or(irq))
+    }
+
+    fn share_pages(&self, driven: &BTreeSet<String>, draft: &mut Draft) -> Result<()> {
+        for region in self.system.root.children("memory_region") {
+            let Some(place) = region.physical()? else { continue };
+            let is_inside = |name: &&String| {
+                self.board.devices[*name]
+                    .shared_page(&self.system)
+                    .is_some_and(|page| place.contains(&page))
             };
-            ensure!(
-                !overlap(&identity, &physical),
-                element.error(
-                    "the identity is loaded here; move this, or boot.identity in board.toml"
-                )
-            );
-            let irq = element.get("irq").map(|_| element.number("irq")).transpose()?;
-            for (name, device) in self.board.devices.iter().filter(|(name, _)| devices.has(name)) {
-                if device.place().is_some_and(|place| overlap(&place, &physical))
-                    || device.irqs.iter().any(|own| Some((*own).into()) == irq)
-                {
-                    bail!(element.error(match device.memory {
-                        Some(_) => format!(
-                            "HYDRA's driver uses this memory; move this, or {name} in board.toml"
-                        ),
-                        None => format!(
-                            "HYDRA drives this {name} too; add \"{name}\" to `keeps` in {}",
-                            self.wishes.path().display()
-                        ),
-                    }));
+            let inside: Vec<_> = driven.iter().filter(is_inside).cloned().collect();
+            if !inside.is_empty() {
+                draft.tell(
+                    region,
+                    format!(
+                        "also holds HYDRA's {}, which your domains must leave alone",
+                        inside.join(" and ")
+                    ),
+                );
+                if place.end - place.start >= LARGE_FRAME as u64 {
+                    draft.use_small_pages(region, "HYDRA's driver can map one")?;
                 }
             }
         }
         Ok(())
     }
 
+    fn carrier(&self, has_nic: bool, draft: &mut Draft) -> Result<Carrier<'a>> {
+        let path = self.config.path().display();
+        let Some(network) = &self.config.network else {
+            return match self.sddf_drivers()[..] {
+                _ if has_nic => Ok(Carrier::Nic),
+                [driver] => self.join_sddf(driver, draft).map(Carrier::Sddf),
+                [] => bail!(
+                    "{path}: the application keeps the nic, so it must carry attestation; add [network], as in docs/channel.md"
+                ),
+                [first, ..] => bail!(
+                    "{path}: the application has several sDDF networks; add [network] with the driver of one, as in sddf = {:?}",
+                    self.system.name(first)
+                ),
+            };
+        };
+        ensure!(
+            !has_nic,
+            self.config.error(network, r#"add "nic" to `keeps`, or remove [network]"#)
+        );
+        match network.get_ref() {
+            Network { sddf: Some(driver), domain: None, channel: None } => {
+                self.join_sddf(self.domain(driver)?, draft).map(Carrier::Sddf)
+            }
+            Network { sddf: None, domain: Some(domain), channel: Some(channel) } => {
+                let end = End { domain: domain.clone(), channel: channel.clone() };
+                self.connect_network(&end, draft).map(|()| Carrier::Channel(end))
+            }
+            _ => bail!(self.config.error(network, "give either `sddf`, or `domain` and `channel`")),
+        }
+    }
+
     fn connect_network(&self, end: &End, draft: &mut Draft) -> Result<()> {
-        let domain = self.check_end(end)?;
-        let program = self.program(self.domain(&end.domain)?)?;
+        let index = self.check_end(end)?;
+        let (domain, program) = (self.system.element(index), &self.programs[index]);
         let maps = [("hydra_requests", "rw"), ("hydra_replies", "rw"), ("hydra_network", "r")];
         for (vaddr, (name, perms)) in (RINGS..).step_by(2 * RING_BYTES).zip(maps) {
             if program.symbol(name).is_ok() {
                 let map = format!(
                     r#"<map mr="{name}" vaddr="{vaddr:#x}" perms="{perms}" setvar_vaddr="{name}"/>"#
                 );
-                draft.append(domain, map, self.wishes.place(&end.domain));
+                draft.append(domain, map, self.config.place(&end.domain));
                 draft.tell(domain, format!("maps {name} at {vaddr:#x}"));
             } else if perms == "rw" {
-                bail!(self.wishes.error(
+                bail!(self.config.error(
                     &end.domain,
                     format!("its program has no symbol {name}; define it, as in docs/channel.md")
                 ));
@@ -129,24 +193,26 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// The domain's element, if the channel's id is free there.
-    fn check_end(&self, end: &End) -> Result<crate::system::Element<'_>> {
-        let (domain, id) = (self.domain(&end.domain)?, u64::from(*end.channel.get_ref()));
-        ensure!(id < 62, self.wishes.error(&end.channel, "choose a channel below 62"));
+    /// The domain, if the channel's id is free there.
+    fn check_end(&self, end: &End) -> Result<usize> {
+        let (domain, id) = (self.domain(&end.domain)?, *end.channel.get_ref());
+        ensure!(id < 62, self.config.error(&end.channel, "choose a channel below 62"));
+        if let Some(used) = self.user_of_channel(self.system.element(domain), id) {
+            let (name, place) = (self.system.name(domain), self.config.place(&end.channel));
+            bail!(
+                used.error(format!("this takes channel {id} of {name}; choose another at {place}"))
+            );
+        }
+        Ok(domain)
+    }
+
+    /// The `<end>` or the `<irq>` that has this id in a domain.
+    pub(super) fn user_of_channel(&self, domain: Element<'a>, id: u8) -> Option<Element<'a>> {
         let ends = self
             .system
             .root
             .descendants()
-            .filter(|e| e.is("end") && e.get("pd") == Some(domain.name));
-        if let Some(used) =
-            ends.chain(domain.element.children("irq")).find(|e| e.number("id").ok() == Some(id))
-        {
-            bail!(used.error(format!(
-                "this takes channel {id} of {}; choose another at {}",
-                domain.name,
-                self.wishes.place(&end.channel)
-            )));
-        }
-        Ok(domain.element)
+            .filter(|e| e.is("end") && e.get("pd") == Some(name_of(domain)));
+        ends.chain(domain.children("irq")).find(|e| e.number("id").ok() == Some(id.into()))
     }
 }

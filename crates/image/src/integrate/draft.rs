@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
+use anyhow::Result;
+use hydra_protocol::PAGE;
+
 use crate::system::Element;
 
 pub struct Draft<'a> {
@@ -11,6 +14,10 @@ pub struct Draft<'a> {
     path: &'a Path,
     /// What to put in place of which bytes. A line of its own has its origin.
     edits: Vec<(Range<usize>, String, Option<String>)>,
+    /// The folder for files that the result refers to.
+    scratch: &'a Path,
+    /// The `<memory_region>`s to add.
+    pub regions: Vec<String>,
     pub changes: Vec<String>,
 }
 
@@ -22,11 +29,13 @@ pub struct Description {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(root: Element<'a>, path: &'a Path) -> Self {
+    pub fn new(root: Element<'a>, path: &'a Path, scratch: &'a Path) -> Self {
         Self {
             original: root.node.document().input_text(),
             path,
             edits: Vec::new(),
+            scratch,
+            regions: Vec::new(),
             changes: Vec::new(),
         }
     }
@@ -43,6 +52,24 @@ impl<'a> Draft<'a> {
     pub fn append(&mut self, parent: Element, xml: String, origin: String) {
         let end = parent.node.last_child().map_or(0, |child| child.range().end);
         self.edits.push((end..end, format!("\n      {xml}\n"), Some(origin)));
+    }
+
+    pub fn add_region(&mut self, name: &str, attributes: String) {
+        self.regions.push(format!(r#"<memory_region name="{name}" {attributes}/>"#));
+    }
+
+    /// Writes a file where the build will find it, and returns its name.
+    pub fn add_file(&self, name: String, bytes: &[u8]) -> Result<String> {
+        std::fs::write(self.scratch.join(&name), bytes)?;
+        Ok(name)
+    }
+
+    pub fn use_small_pages(&mut self, region: Element, so_that: &str) -> Result<()> {
+        if region.number_or("page_size", 0)? != PAGE as u64 {
+            self.set(region, "page_size", PAGE);
+            self.tell(region, format!("gets 4 KiB pages, so that {so_that}"));
+        }
+        Ok(())
     }
 
     /// Notes a change for the user to read.
@@ -100,9 +127,4 @@ impl Description {
             result + origin.unwrap_or("what HYDRA adds") + rest
         })
     }
-}
-
-/// Text that can stand in an attribute.
-pub fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('"', "&quot;").replace('\n', "&#10;")
 }

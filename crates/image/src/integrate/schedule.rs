@@ -1,83 +1,187 @@
-//! Fits HYDRA's priorities among the application's, and leaves attest a fifth of the core.
+//! Fits HYDRA among the application's priorities, and bounds it by budgets of its own.
+//!
+//! The application keeps its budgets, or its lack of them, and the order of its priorities.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::Job;
-use super::devices::Devices;
 use super::draft::Draft;
-use crate::system::Element;
+use super::{Job, name_of};
+use crate::system::{Element, LEAST_BUDGET};
 
-/// Budgets below are microseconds in this many.
-pub const PERIOD: u64 = 10_000;
-pub const TICKER_BUDGET: u64 = 500;
+/// Microseconds of the core in every so many. The period is short so that no wait is long.
+pub type Budget = (u64, u64);
 
-/// For the driver and for net, each.
-pub const NETWORK_BUDGET: u64 = 1000;
+pub const ATTEST_BUDGET: Budget = (200, 1000);
 
-/// What all domains above attest may use together.
-const ABOVE_ATTEST: u64 = PERIOD * 4 / 5;
+/// For each of the driver, the copier, net and the console.
+pub const HELPER_BUDGET: Budget = (100, 1000);
 
-/// A smaller budget goes on the kernel's own work.
-const LEAST_USEFUL: u64 = 50;
+/// Its period is the time between ticks.
+pub const TICKER_BUDGET: Budget = (500, 10_000);
+
+/// This limits nothing. A long period only spares attest the kernel's time slices.
+const UNLIMITED: Budget = (1_000_000, 1_000_000);
+
+/// The thousandths of the core that the application may use ahead of attest, and still leave it a
+/// fifth while the ticker and the network take all theirs.
+const ROOM: u64 = 450;
 
 /// The console, attest, net and the driver each take a priority between the background and the rest.
 const MIDDLE: u64 = 4;
 
-/// The ticker and the fault handler take the two above this.
+/// The ticker and the copier take the one above this, and the fault handler the next.
 pub const HIGHEST: u64 = 252;
 
-impl Job<'_> {
-    /// Returns the lowest of HYDRA's priorities.
-    pub(super) fn schedule(&self, draft: &mut Draft, devices: &Devices) -> Result<u64> {
-        let named = self.wishes.background.iter().map(|name| Ok(self.domain(name)?.element.node));
-        let named: Vec<_> = named.collect::<Result<_>>()?;
-        let threads = self
-            .system
-            .root
-            .descendants()
-            .filter(|e| e.is("protection_domain") || e.is("virtual_machine"));
-        let threads: Vec<_> =
-            threads.map(|e| Ok((e.number_or("priority", 0)?, e))).collect::<Result<_>>()?;
-        let boundary = threads
-            .iter()
-            .filter(|(_, e)| named.contains(&e.node))
-            .map(|(priority, _)| *priority)
-            .max();
-        for (priority, element) in &threads {
-            ensure!(*priority <= 254, element.error("a priority is at most 254"));
-            ensure!(
-                named.contains(&element.node) || Some(*priority) > boundary,
-                element.error("this does not outrank all of `background`, so attest cannot go between them; add it there too")
-            );
-        }
-        if let Some(end) = &self.wishes.boot_id {
-            let is_above = !named.contains(&self.domain(&end.domain)?.element.node);
-            ensure!(
-                is_above,
-                self.wishes.error(
-                    &end.domain,
-                    "attest can call only a domain above it; take it out of `background`"
-                )
-            );
-        }
+/// When HYDRA's domains run.
+pub struct Schedule<'a> {
+    /// The lowest of the [`MIDDLE`] priorities.
+    pub lowest: u64,
+    pub attest_budget: Budget,
+    /// Their part of the domain schedule, if the system has one.
+    pub partition: Option<&'a str>,
+}
 
+impl<'a> Job<'a> {
+    pub(super) fn schedule(&self, draft: &mut Draft) -> Result<Schedule<'a>> {
+        let (threads, partition) = (self.by_priority()?, self.partition()?);
+        let boundary = self.boundary(&threads, partition)?;
         let (new, lowest) =
             spread(&threads.iter().map(|(priority, _)| *priority).collect(), boundary);
-        for (old, element) in threads.iter().filter(|(old, _)| new[old] != *old) {
-            draft.set(*element, "priority", new[old]);
-            draft.tell(*element, format!("priority {old} becomes {}, in the same order", new[old]));
+        for (old, element) in &threads {
+            draft.set(*element, "hydra:own_timing", true);
+            if new[old] != *old {
+                draft.set(*element, "priority", new[old]);
+                draft.tell(
+                    *element,
+                    format!("priority {old} becomes {}, in the same order", new[old]),
+                );
+            }
         }
-        let above = threads
+
+        let below = threads
             .iter()
-            .filter(|(priority, _)| Some(*priority) > boundary)
-            .map(|(_, element)| *element);
-        let ours = TICKER_BUDGET
-            + NETWORK_BUDGET * (u64::from(devices.needs_driver()) + u64::from(devices.has("nic")));
-        give_budgets(above, ABOVE_ATTEST - ours, draft)?;
-        Ok(lowest)
+            .filter(|(priority, e)| Some(*priority) <= boundary && competes(*e, partition));
+        let below: Vec<_> = below.map(|(_, element)| name_of(*element)).collect();
+        let attest_budget =
+            self.attest_budget(if below.is_empty() { UNLIMITED } else { ATTEST_BUDGET })?;
+        draft.changes.push(match (below.is_empty(), attest_budget) {
+            (true, _) => "attest runs only while your domains on its core do not".into(),
+            (false, (budget, period)) => {
+                format!(
+                    "attest runs ahead of {}, for at most {budget} µs in every {period}",
+                    below.join(", ")
+                )
+            }
+        });
+        Ok(Schedule { lowest, attest_budget, partition })
     }
+
+    /// Every domain and guest with its priority, the highest first.
+    pub(super) fn by_priority(&self) -> Result<Vec<(u64, Element<'a>)>> {
+        let mut threads = Vec::new();
+        for element in self.system.threads() {
+            let priority = element.number_or("priority", 0)?;
+            ensure!(priority <= 254, element.error("a priority is at most 254"));
+            threads.push((priority, element));
+        }
+        threads.sort_by_key(|(priority, _)| Reverse(*priority));
+        Ok(threads)
+    }
+
+    /// The part of the domain schedule that is chosen, or else the one that comes first.
+    pub(super) fn partition(&self) -> Result<Option<&'a str>> {
+        let entries = self.system.root.descendants().filter(|element| element.is("schedule_entry"));
+        let names: Vec<_> = entries.filter_map(|entry| entry.get("domain")).collect();
+        let Some(chosen) = &self.config.schedule_domain else { return Ok(names.first().copied()) };
+        let found = names.iter().find(|name| super::config::means(chosen, name));
+        let problem = format!("the schedule gives no time to {chosen}; it has {names:?}");
+        Ok(Some(found.ok_or_else(|| self.config.error(chosen, problem))?))
+    }
+
+    /// The highest priority that runs below attest.
+    fn boundary(
+        &self,
+        threads: &[(u64, Element<'a>)],
+        partition: Option<&str>,
+    ) -> Result<Option<u64>> {
+        let giver =
+            self.config.boot_id.as_ref().map(|end| anyhow::Ok((end, self.domain(&end.domain)?)));
+        let giver = giver.transpose()?.map(|(end, domain)| (end, self.system.element(domain)));
+        // Attest can call only a domain above it.
+        let limit = giver.map_or(Ok(u64::MAX), |(_, domain)| domain.number_or("priority", 0))?;
+        let Some(background) = &self.config.background else {
+            let needed = first_that_could_starve(threads, partition)?;
+            let allowed =
+                threads.iter().map(|(priority, _)| *priority).find(|priority| *priority < limit);
+            return Ok(needed.min(allowed));
+        };
+
+        let named =
+            self.named(background, "domain or guest", |e| e.is_thread().then(|| name_of(e)))?;
+        let is_named = |element: &Element| named.iter().any(|other| other.node == element.node);
+        let boundary =
+            threads.iter().find(|(_, element)| is_named(element)).map(|(priority, _)| *priority);
+        let lacking =
+            threads.iter().filter(|(priority, e)| Some(*priority) <= boundary && !is_named(e));
+        let lacking: Vec<_> = lacking.map(|(_, element)| *element).collect();
+        if let Some(first) = lacking.first() {
+            let names = Vec::from_iter(lacking.iter().map(|element| name_of(*element))).join(", ");
+            return Err(first.error(format!(
+                "attest cannot go between `background` and what does not outrank it; add {names} there too"
+            )));
+        }
+        match giver.filter(|_| boundary >= Some(limit)) {
+            Some((end, _)) => Err(self.config.error(
+                &end.domain,
+                "attest can call only a domain above it; take it out of `background`",
+            )),
+            None => Ok(boundary),
+        }
+    }
+
+    fn attest_budget(&self, default: Budget) -> Result<Budget> {
+        let (budget, period) = (&self.config.budget, &self.config.period);
+        let Some(given) = budget.as_ref().or(period.as_ref()) else { return Ok(default) };
+        let budget = budget.as_ref().map_or(ATTEST_BUDGET.0, |budget| (*budget.get_ref()).into());
+        let period = period.as_ref().map_or(ATTEST_BUDGET.1, |period| (*period.get_ref()).into());
+        let problem =
+            format!("`budget` is from {LEAST_BUDGET} µs up to `period`, which is {period}");
+        ensure!((LEAST_BUDGET..=period).contains(&budget), self.config.error(given, problem));
+        Ok((budget, period))
+    }
+}
+
+/// Whether a domain or a guest takes turns with HYDRA's domains, which run on the first core.
+pub fn competes(thread: Element, partition: Option<&str>) -> bool {
+    let is_guest = thread.is("virtual_machine");
+    let domain = if is_guest { thread.parent() } else { thread };
+    let core =
+        |element: Element, default: u64| element.number_or("cpu", default).unwrap_or(default);
+    let is_on_first_core = match is_guest {
+        true => thread.children("vcpu").any(|vcpu| core(vcpu, core(domain, 0)) == 0),
+        false => core(domain, 0) == 0,
+    };
+    is_on_first_core && domain.get("domain") == partition
+}
+
+/// The highest priority at which the threads so far could leave attest too little of the core.
+pub fn first_that_could_starve(
+    threads: &[(u64, Element)],
+    partition: Option<&str>,
+) -> Result<Option<u64>> {
+    let mut used = 0;
+    for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition)) {
+        let (budget, period) = thread.budget()?;
+        used += (budget * 1000).div_ceil(period.max(1));
+        // A passive domain runs on its callers' time.
+        if used > ROOM || thread.is_set("passive") {
+            return Ok(Some(*priority));
+        }
+    }
+    Ok(None)
 }
 
 /// New priorities in the old order, each moved as little as can be, and the start of our own.
@@ -94,48 +198,6 @@ fn spread(priorities: &BTreeSet<u64>, boundary: Option<u64>) -> (BTreeMap<u64, u
     let lowest = levels[below];
     levels.drain(below..below + MIDDLE as usize);
     (priorities.iter().copied().zip(levels).collect(), lowest)
-}
-
-/// Shares what the given budgets leave of `room` equally among the threads that have none.
-fn give_budgets<'a>(
-    threads: impl Iterator<Item = Element<'a>>,
-    room: u64,
-    draft: &mut Draft,
-) -> Result<()> {
-    let too_much = |element: Element| {
-        element.error(format!(
-            "the domains above attest may use {}% of the core together, and this one does not fit; \
-             lower a budget, or name the least urgent domains in `background`",
-            room * 100 / PERIOD
-        ))
-    };
-    let (mut left, mut unlimited) = (room, Vec::new());
-    for element in threads {
-        match element.budget()? {
-            _ if element.number_or("cpu", 0)? != 0 => {}
-            (budget, period) if budget >= period => unlimited.push(element),
-            (budget, period) => {
-                left = left
-                    .checked_sub(budget.saturating_mul(PERIOD).div_ceil(period))
-                    .ok_or_else(|| too_much(element))?
-            }
-        }
-    }
-    for element in &unlimited {
-        let budget = left / unlimited.len() as u64;
-        if budget < LEAST_USEFUL {
-            bail!(too_much(*element));
-        }
-        draft.set(*element, "budget", budget);
-        draft.set(*element, "period", PERIOD);
-        draft.tell(
-            *element,
-            format!(
-                "gets a budget of {budget} µs in every {PERIOD}, so that it cannot starve attest"
-            ),
-        );
-    }
-    Ok(())
 }
 
 #[cfg(test)]

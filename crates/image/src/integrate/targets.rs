@@ -1,86 +1,87 @@
-//! Declares what is attestable, and picks the domains that become the fault handler's children.
-
-use std::collections::BTreeSet;
+//! Declares what the file names as attestable, and picks the domains that become the fault
+//! handler's children. Code and constants need no declaration.
 
 use anyhow::{Result, bail, ensure};
-use hydra_protocol::PAGE;
 
-use super::Job;
-use super::draft::{Draft, escaped};
-use super::wishes::{Name, Target};
-use crate::Program;
-use crate::plan::find;
-use crate::system::{Domain, Element};
+use super::config::{Name, Target};
+use super::draft::Draft;
+use super::schedule::Schedule;
+use super::{Job, name_of};
+use crate::system::{Element, escaped};
 
-/// Constants that Microkit's linker script puts among the data.
-const CONSTANT_SECTIONS: [&str; 4] = [".init_array", ".data.rel.ro", ".got", ".got.plt"];
-
+/// What a name in a list can stand for.
 #[derive(Clone, Copy, PartialEq)]
-enum Thing {
+enum Memory {
     Region,
     Section,
     Symbol,
 }
 
+/// An entry of a list.
+struct Entry<'c> {
+    memory: Memory,
+    name: &'c str,
+    /// The list's name.
+    kind: &'static str,
+    /// Its file and line.
+    place: String,
+}
+
 impl<'a> Job<'a> {
     /// Returns the children, in the order of the description.
-    pub(super) fn declare_targets(&'a self, draft: &mut Draft) -> Result<Vec<Element<'a>>> {
-        let mut targets = Vec::new();
-        for (name, target) in &self.wishes.attest {
-            let (domain, element) = self.domain(name).map(|domain| (domain, domain.element))?;
-            if let Some(parent) = element.parent().get("name") {
-                bail!(element.error(format!(
-                    "{name} is a child of {parent}, and a target must be the fault handler's; \
-                     move it to the top level, or take it out at {}",
-                    self.wishes.place(name)
-                )));
-            }
-            if let Some(machine) = element.children("virtual_machine").next() {
-                bail!(machine.error(format!(
-                    "a guest's writes cannot be locked, so {name} cannot be a target; take it out at {}",
-                    self.wishes.place(name)
-                )));
-            }
-            targets.push((domain, name, target, self.resolve(domain, target)?));
-        }
-
-        // A region is declared once: by whoever names it, or else by its first target.
-        let named = targets
-            .iter()
-            .flat_map(|(.., things)| things)
-            .filter(|(thing, ..)| *thing == Thing::Region);
-        let mut taken: BTreeSet<&str> = named.map(|(_, name, ..)| *name).collect();
+    pub(super) fn declare_targets(
+        &self,
+        draft: &mut Draft,
+        schedule: &Schedule,
+    ) -> Result<Vec<Element<'a>>> {
+        // A domain has one parent, which must be able to run while it waits.
+        let can_adopt = |domain: Element| {
+            domain.is("protection_domain")
+                && domain.parent().is("system")
+                && domain.get("domain") == schedule.partition
+        };
         let mut children = Vec::new();
-        for (domain, name, target, things) in &targets {
-            children.push(domain.element.node);
-            self.declare_defaults(domain, name, things, &mut taken, draft)?;
+        for (name, target) in &self.config.attest {
+            let (domain, place) = (self.domain(name)?, self.config.place(name));
+            let element = self.system.element(domain);
+            children.extend(can_adopt(element).then_some(element.node));
+            draft.append(element, r#"<hydra:attestable elf="code"/>"#.into(), place.clone());
             if target.restart {
-                draft.append(domain.element, "<hydra:restart/>".into(), self.wishes.place(name));
-                draft.tell(domain.element, "is restarted after a crash");
+                ensure!(
+                    can_adopt(element) && !element.is_set("passive"),
+                    self.config.error(name, "HYDRA cannot restart a domain that is passive, has a parent, or lies in another part of the schedule; take `restart` out")
+                );
+                draft.append(element, "<hydra:restart/>".into(), place);
+                draft.tell(element, "is restarted after a crash");
             }
-            for (thing, name, kind, place) in things {
-                let name = *name;
-                let xml = match (thing, *kind) {
-                    (Thing::Section, _) => {
-                        format!(r#"<hydra:part section="{}" kind="{kind}"/>"#, escaped(name))
-                    }
-                    (Thing::Symbol, _) => {
-                        format!(r#"<hydra:part symbol="{}" kind="{kind}"/>"#, escaped(name))
-                    }
-                    (Thing::Region, "mutable") => continue,
-                    (Thing::Region, _) => {
-                        let writers = self.system.maps_of(name).filter(|map| map.is_writable());
-                        children.extend(writers.map(|map| map.parent().node));
-                        if *kind == "per-device" {
-                            self.put_in_image(name, draft)?;
-                        }
-                        format!(
-                            r#"<hydra:attestable name="{0}" mr="{0}" kind="{kind}"/>"#,
-                            escaped(name)
-                        )
-                    }
+            for Entry { memory, name, kind, place } in self.resolve(domain, target)? {
+                let text = escaped(name);
+                let start = match memory {
+                    Memory::Section => format!(r#"hydra:part section="{text}""#),
+                    Memory::Symbol => format!(r#"hydra:part symbol="{text}""#),
+                    Memory::Region => format!(r#"hydra:attestable name="{text}" mr="{text}""#),
                 };
-                draft.append(domain.element, xml, place.clone());
+                draft.append(
+                    element,
+                    format!(r#"<{start} kind="{kind}" locks="optional"/>"#),
+                    place,
+                );
+                if memory == Memory::Region && kind != "mutable" {
+                    let maps = self
+                        .system
+                        .root
+                        .descendants()
+                        .filter(|map| map.is("map") && map.get("mr") == Some(name));
+                    let writers: Vec<_> =
+                        maps.filter(|map| map.is_writable()).map(Element::parent).collect();
+                    if writers.iter().all(|writer| can_adopt(*writer) && !writer.is_set("passive"))
+                    {
+                        children.extend(writers.iter().map(|writer| writer.node));
+                    }
+                }
+                if memory == Memory::Region && kind == "per-device" {
+                    self.put_in_image(name, draft)?;
+                }
             }
         }
         Ok(self
@@ -91,110 +92,71 @@ impl<'a> Job<'a> {
             .collect())
     }
 
-    pub(super) fn program(&self, domain: &Domain) -> Result<Program> {
-        Program::load(&find(&self.search_path, domain.program, domain.element)?)
+    /// Whether a memory region is measured, by default or because the file names it.
+    pub(super) fn is_measured(&self, region: &'a str) -> bool {
+        let entries = self
+            .config
+            .attest
+            .iter()
+            .flat_map(|(name, target)| self.resolve(self.domain(name)?, target));
+        let kinds = entries
+            .flatten()
+            .filter(|entry| (entry.memory, entry.name) == (Memory::Region, region));
+        let kinds: Vec<_> = kinds.map(|entry| entry.kind).collect();
+        let has_domain =
+            self.system.maps_of(region).any(|map| map.parent().is("protection_domain"));
+        kinds.iter().any(|kind| *kind != "mutable")
+            || (kinds.is_empty() && has_domain && self.system.is_constant(region))
     }
 
-    /// What each name means, with its kind and its place.
-    fn resolve<'w>(&self, domain: &Domain, target: &'w Target) -> Result<Vec<Named<'w>>> {
-        let program = self.program(domain)?;
-        let resolve = |(written, kind): (&'w Name, &'static str)| {
-            let text = written.get_ref().trim();
+    fn resolve<'c>(&self, domain: usize, target: &'c Target) -> Result<Vec<Entry<'c>>> {
+        let (element, program) = (self.system.element(domain), &self.programs[domain]);
+        let has = |memory: Memory, name: &str| match memory {
+            Memory::Region => element.children("map").any(|map| map.get("mr") == Some(name)),
+            Memory::Section => program.sections.iter().any(|section| section.name == name),
+            Memory::Symbol => program.symbol(name).is_ok(),
+        };
+        let resolve = |(written, kind): (&'c Name, &'static str)| {
             let prefixes = [
-                ("region:", Thing::Region),
-                ("section:", Thing::Section),
-                ("symbol:", Thing::Symbol),
+                ("region:", Memory::Region),
+                ("section:", Memory::Section),
+                ("symbol:", Memory::Symbol),
             ];
-            let forced = prefixes
-                .iter()
-                .find_map(|(prefix, thing)| Some((text.strip_prefix(prefix)?, *thing)));
-            let name = forced.map_or(text, |(name, _)| name);
-            let found = [
-                (
-                    Thing::Region,
-                    domain.element.children("map").any(|map| map.get("mr") == Some(name)),
-                ),
-                (Thing::Section, program.sections.iter().any(|section| section.name == name)),
-                (Thing::Symbol, program.symbol(name).is_ok()),
-            ];
-            let mut found = found
-                .into_iter()
-                .filter(|(thing, is)| *is && forced.is_none_or(|(_, f)| f == *thing));
-            match (found.next(), found.next()) {
-                (Some((thing, _)), None) => Ok((thing, name, kind, self.wishes.place(written))),
-                (None, _) => Err(self.wishes.error(written, format!(
-                    "{} has no region, section or symbol {name}; check its <map>s, and `readelf -sSW {}`",
-                    domain.name, domain.program
-                ))),
-                _ => Err(self.wishes.error(written, format!("{name} could mean two things; put region:, section: or symbol: before it"))),
+            let meanings = |text: &'c str| {
+                let named = prefixes
+                    .map(|(prefix, memory)| (memory, text.strip_prefix(prefix).unwrap_or(text)));
+                Vec::from_iter(named.into_iter().filter(|(memory, name)| has(*memory, name)))
+            };
+            let exact = Some(meanings(written.get_ref())).filter(|found| !found.is_empty());
+            match exact.unwrap_or_else(|| meanings(written.get_ref().trim()))[..] {
+                [(memory, name)] => Ok(Entry { memory, name, kind, place: self.config.place(written) }),
+                [] => {
+                    let image = self.system.domains[domain].image;
+                    bail!(self.config.error(written, format!(
+                        "{} has no region, section or symbol {written}; check its <map>s, and `readelf -sSW {}`",
+                        name_of(element), image.get("path_for_symbols").map_or(image.text("path"), Ok)?
+                    )))
+                }
+                _ => bail!(self.config.error(written, format!("{written} could mean two things; put region:, section: or symbol: before it"))),
             }
         };
         target.named().map(resolve).collect()
     }
 
-    /// Code and constants are fixed, unless they are named.
-    fn declare_defaults(
-        &self,
-        domain: &Domain<'a>,
-        name: &Name,
-        named: &[Named],
-        taken: &mut BTreeSet<&'a str>,
-        draft: &mut Draft,
-    ) -> Result<()> {
-        let mut declare = |xml: String| draft.append(domain.element, xml, self.wishes.place(name));
-        declare(r#"<hydra:attestable name="code" elf="code"/>"#.into());
-        // A passive domain's data cannot be locked.
-        if domain.element.get("passive") != Some("true") {
-            let sections = self.program(domain)?.sections;
-            let constants =
-                sections.iter().filter(|section| CONSTANT_SECTIONS.contains(&&*section.name));
-            for section in
-                constants.filter(|section| named.iter().all(|(_, name, ..)| *name != section.name))
-            {
-                declare(format!(r#"<hydra:part section="{}"/>"#, section.name));
-            }
-        }
-        for region in domain.element.children("map").filter_map(|map| map.get("mr")) {
-            let is_filled = self
-                .system
-                .region(region)
-                .is_some_and(|r| r.get("prefill_path").is_some() && r.get("phys_addr").is_none());
-            let is_plain = |e: Element| e.get("region_paddr") != Some(region);
-            let is_constant = self
-                .system
-                .maps_of(region)
-                .all(|map| !map.is_writable() && map.get("cached") != Some("false"));
-            if is_filled
-                && is_constant
-                && self.system.root.descendants().all(is_plain)
-                && taken.insert(region)
-            {
-                declare(format!(r#"<hydra:attestable name="{0}" mr="{0}"/>"#, escaped(region)));
-            }
-        }
-        Ok(())
-    }
-
     /// The loader can overwrite only small pages that stand in the image.
     fn put_in_image(&self, name: &str, draft: &mut Draft) -> Result<()> {
         let Some(region) = self.system.region(name) else { return Ok(()) };
-        if region.number_or("page_size", 0)? != PAGE as u64 {
-            draft.set(region, "page_size", PAGE);
-            draft.tell(region, "gets 4 KiB pages, so that each device's bytes can be put in");
-        }
+        draft.use_small_pages(region, "each device's bytes can be put in")?;
         if region.get("prefill_path").is_none() {
             let size = region.number("size")?;
             ensure!(
                 size <= 64 << 20,
                 region.error("a per-device region has at most 64 MiB; split it")
             );
-            let file = format!("hydra_zeros_{size}.bin");
-            std::fs::write(self.scratch.join(&file), vec![0; size as usize])?;
+            let file =
+                draft.add_file(format!("hydra_zeros_{size}.bin"), &vec![0; size as usize])?;
             draft.set(region, "prefill_path", file);
         }
         Ok(())
     }
 }
-
-/// A thing, its name, its kind, and the line that says so.
-type Named<'w> = (Thing, &'w str, &'static str, String);

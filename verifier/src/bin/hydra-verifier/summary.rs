@@ -1,5 +1,7 @@
 //! An attestation in the user's terms. This is the JSON output, field for field.
 
+use std::collections::BTreeSet;
+
 use hydra_files::Unmeasured;
 use hydra_protocol::{Consistency, Fault, Health};
 use hydra_verifier::{Attestation, Device, Pages, Verdict, select};
@@ -22,6 +24,9 @@ pub struct Summary {
     pub device_time_ns: Option<u64>,
     pub regions: Vec<Selected>,
     pub not_measured: Vec<Unmeasured>,
+    pub unmeasured_code: Vec<Unmeasured>,
+    #[serde(skip)]
+    pub unmeasured_regions: BTreeSet<String>,
     pub consistency: Option<Guarantee>,
     pub digest_age_ns: Option<u64>,
     pub differences: Vec<Pages>,
@@ -39,6 +44,9 @@ pub struct Selected {
     pub region: String,
     pub start: u64,
     pub end: u64,
+    pub unlocked: bool,
+    #[serde(skip)]
+    pub by_default: bool,
 }
 
 #[derive(Serialize)]
@@ -66,7 +74,7 @@ pub struct Crashes {
 impl Summary {
     pub fn new(device: &Device, attestation: &Attestation) -> Self {
         let Attestation { finding, query, welcome, report, .. } = attestation;
-        let regions = device.reference.regions();
+        let (regions, coverage) = (device.reference.regions(), device.reference.coverage());
         let selected = query.selection.extents(regions).into_iter().flatten().map(|extent| {
             let region = &regions[extent.region];
             Selected {
@@ -74,6 +82,8 @@ impl Summary {
                 region: region.name.clone(),
                 start: region.start + extent.offsets.start as u64,
                 end: region.start + extent.offsets.end as u64,
+                unlocked: coverage.unlocked.contains(&extent.region),
+                by_default: coverage.by_default.contains(&extent.region),
             }
         });
         let boot_id = welcome.filter(|welcome| welcome.cause == 0).map(|welcome| welcome.boot_id);
@@ -91,6 +101,8 @@ impl Summary {
             device_time_ns: report.map(|report| report.device_time_ns.get()),
             regions: selected.collect(),
             not_measured: select::left_out(&device.reference, query.selection),
+            unmeasured_code: coverage.unmeasured_code.clone(),
+            unmeasured_regions: coverage.unmeasured_regions.clone(),
             consistency: attestation.consistency().map(Guarantee::from),
             digest_age_ns: query.incremental.and(report.map(|report| report.digest_age_ns.get())),
             differences: attestation.differences.clone(),

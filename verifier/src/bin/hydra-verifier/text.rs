@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use hydra_files::Unmeasured;
+pub use hydra_files::typed::printable;
 use hydra_protocol::PAGE;
 use hydra_verifier::{Pages, Platform};
 
-use crate::summary::{Crashes, Guarantee, Interval, Summary};
+use crate::summary::{Crashes, Guarantee, Interval, Selected, Summary};
 
 /// The most runs of pages, and symbols in each, to show.
 const MOST_SHOWN: usize = 8;
@@ -43,15 +44,26 @@ fn render(summary: &Summary) -> String {
                 }
             },
         );
-        for selected in &summary.regions {
+        for selected in summary.regions.iter().filter(|selected| !selected.by_default) {
             let name = format!("{}/{}", selected.pd, selected.region);
             row("", format!("{name:<16} {:#x}..{:#x}", selected.start, selected.end));
         }
-    }
-    if summary.device_time_ns.is_some() {
-        for (index, line) in left_out(&summary.not_measured).into_iter().enumerate() {
-            row(if index == 0 { "left out" } else { "" }, line);
+        let regions = |wanted: fn(&Selected) -> bool| {
+            let chosen = summary.regions.iter().filter(|selected| wanted(selected));
+            by_domain(chosen.map(|selected| (&*selected.pd, &*selected.region)))
+        };
+        for (label, lines) in [
+            ("", regions(|selected| selected.by_default)),
+            ("unlocked", regions(|selected| selected.unlocked)),
+            ("left out", by_domain(left_out(summary))),
+        ] {
+            for (index, line) in lines.into_iter().enumerate() {
+                row(if index == 0 { label } else { "" }, line);
+            }
         }
+    }
+    if let Some(warning) = unmeasured_code(&summary.unmeasured_code) {
+        row("warning", warning);
     }
     if let Some(guarantee) = &summary.consistency {
         row("lock", format!("{}: {}", summary.lock, promise(guarantee)));
@@ -66,11 +78,6 @@ fn render(summary: &Summary) -> String {
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// Names come from files, and must not be able to steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
-
 /// A line for each of the first few runs.
 pub fn places(runs: &[Pages]) -> impl Iterator<Item = String> {
     let more = runs.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
@@ -78,12 +85,30 @@ pub fn places(runs: &[Pages]) -> impl Iterator<Item = String> {
     runs.iter().take(MOST_SHOWN).map(place).chain(more)
 }
 
+/// What a verdict must say of memory that can be run and is not measured, if there is any.
+pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
+    let places = by_domain(all.iter().map(|item| (&*item.pd, &*item.what))).join("; ");
+    (!all.is_empty()).then(|| format!("it can run code that is not measured, in {places}"))
+}
+
+/// What is left out of each domain. A long list of memory regions is for the JSON alone.
+fn left_out(summary: &Summary) -> impl Iterator<Item = (&str, &str)> {
+    summary.not_measured.chunk_by(|a, b| a.pd == b.pd).flat_map(|own| {
+        let is_region = |item: &&Unmeasured| summary.unmeasured_regions.contains(&item.what);
+        let are_many = own.iter().filter(is_region).count() > 1;
+        let shown = own.iter().filter(move |item| !(are_many && is_region(item)));
+        let names = shown.map(|item| &*item.what).chain(are_many.then_some("memory regions"));
+        names.map(|what| (&*own[0].pd, what))
+    })
+}
+
 /// A line for each list of things, with the domains that have that list.
-fn left_out(unmeasured: &[Unmeasured]) -> Vec<String> {
+fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let mut lists = BTreeMap::<&str, Vec<&str>>::new();
+    things.for_each(|(domain, what)| lists.entry(domain).or_default().push(what));
     let mut domains = BTreeMap::<String, Vec<&str>>::new();
-    for own in unmeasured.chunk_by(|a, b| a.pd == b.pd) {
-        let what: Vec<_> = own.iter().map(|item| item.what.as_str()).collect();
-        domains.entry(what.join(", ")).or_default().push(&own[0].pd);
+    for (domain, list) in lists {
+        domains.entry(list.join(", ")).or_default().push(domain);
     }
     domains.into_iter().map(|(what, domains)| format!("{what} of {}", domains.join(", "))).collect()
 }
@@ -108,12 +133,13 @@ fn promise(guarantee: &Guarantee) -> String {
     }
 }
 
-pub fn place(Pages { pd, region, start, end, symbols, .. }: &Pages) -> String {
+pub fn place(Pages { pd, region, start, end, symbols, changed, .. }: &Pages) -> String {
     let place = format!(
         "{pd}/{region} {start:#x}..{end:#x} ({})",
         count((end - start) / PAGE as u64, "page")
     );
     match symbols.len() {
+        _ if !changed.is_empty() => format!("{place}: changed in {}", changed.join(", ")),
         0 => place,
         1..=MOST_SHOWN => format!("{place}: {}", symbols.join(", ")),
         all => {

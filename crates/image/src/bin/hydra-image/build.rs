@@ -1,4 +1,4 @@
-//! `build`, `integrate` and `audit`.
+//! `build`, `init`, `integrate` and `audit`.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use hydra_files::Visibility;
+use hydra_files::typed::printable;
 use hydra_image::audit::Audit;
 use hydra_image::deploy::Identity;
-use hydra_image::integrate::{Integrated, Integration};
+use hydra_image::integrate::{Init, Integrated, Integration};
 use hydra_image::{Inputs, Release};
 
 #[derive(Args)]
@@ -33,6 +34,13 @@ impl Build {
         describe(&release, &self.out);
         Ok(())
     }
+}
+
+pub fn init(init: &Init) -> Result<()> {
+    let starter = init.run()?;
+    println!("{}: written; it gives the reason for each line", init.out.display());
+    starter.notes.iter().for_each(|note| println!("  {note}"));
+    Ok(())
 }
 
 pub fn integrate(integration: &Integration, out: &Path) -> Result<()> {
@@ -60,11 +68,25 @@ pub fn audit(release: &Path) -> Result<ExitCode> {
 fn describe(release: &Release, out: &Path) {
     let (image, reference) = (out.join("loader.img"), release.reference());
     println!("{}: release {}", image.display(), hex::encode(reference.release()));
-    for region in reference.regions() {
-        println!("  {:<20} {:#x}..{:#x}", region.to_string(), region.start, region.end);
+    let (mut lines, coverage, audit) = (Vec::new(), reference.coverage(), release.audit());
+    let names: Vec<_> = reference.regions().iter().map(ToString::to_string).collect();
+    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    for (number, (region, name)) in reference.regions().iter().zip(names).enumerate() {
+        let note = if coverage.unlocked.contains(&number) { ", unlocked" } else { "" };
+        lines.push(format!("{name:<width$} {:#x}..{:#x}{note}", region.start, region.end));
     }
     for part in reference.parts() {
-        println!("  {} is per-device, with {} bytes", part.name, part.size());
+        lines.push(format!("{} is per-device, with {} bytes", part.name, part.size()));
     }
-    println!("  the audit passed; trusted are {}", release.audit().trusted.join(", "));
+    for code in &coverage.unmeasured_code {
+        lines.push(format!("{code} can be run and is not measured; every verdict will say so"));
+    }
+    lines.push(format!("the audit passed; trusted are {}", audit.trusted.join(", ")));
+    if !audit.can_starve_attest.is_empty() {
+        let names = Vec::from_iter(audit.can_starve_attest.iter().cloned()).join(", ");
+        lines.push(format!(
+            "the device is unreachable for as long as these keep the core busy: {names}"
+        ));
+    }
+    lines.iter().for_each(|line| println!("  {}", printable(line)));
 }

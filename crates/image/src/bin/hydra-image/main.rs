@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use hydra_image::deploy::{Signing, write_counter};
-use hydra_image::integrate::Integration;
+use hydra_image::integrate::{Init, Integration};
 
 /// Builds HYDRA releases, and makes devices of them.
 #[derive(Parser)]
@@ -17,6 +17,8 @@ use hydra_image::integrate::Integration;
 enum Command {
     /// Build a release: a bootable image without a key, and its reference
     Build(build::Build),
+    /// Write a first attest.toml for your own Microkit system, with every declaration that it needs
+    Init(Init),
     /// Build a release from your own Microkit system, by adding HYDRA to it
     Integrate {
         #[command(flatten)]
@@ -60,6 +62,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Audit { release } => return build::audit(&release),
         Command::Build(build) => build.run()?,
+        Command::Init(init) => build::init(&init)?,
         Command::Integrate { integration, out } => build::integrate(&integration, &out)?,
         Command::Provision(provision) => provision.run()?,
         Command::Counter { release, card } => {

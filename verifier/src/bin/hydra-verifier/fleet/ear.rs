@@ -19,6 +19,7 @@ const DENIAL_MS: i64 = 60_000;
 
 // Trustworthiness claims, from draft-ietf-rats-ar4si.
 const RECOGNISED: u8 = 2;
+const RECOGNISED_AT_BOOT: u8 = 3;
 const UNSAFE: u8 = 32;
 const UNRECOGNISED: u8 = 33;
 const CONTRAINDICATED: u8 = 96;
@@ -53,6 +54,9 @@ impl Signer {
     pub fn token(&self, device: &DeviceStatus, nonce: Option<&str>) -> Result<String> {
         let vector = |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });
         let (status, vector) = match device.cause {
+            Cause::Matches if !device.unmeasured_code.is_empty() => {
+                ("affirming", Some(vector(RECOGNISED_AT_BOOT)))
+            }
             Cause::Matches => ("affirming", Some(vector(RECOGNISED))),
             Cause::RetiredRelease | Cause::UnassignedRelease => ("warning", Some(vector(UNSAFE))),
             Cause::UnknownRelease | Cause::RestoredWrite => ("warning", Some(vector(UNRECOGNISED))),
@@ -71,6 +75,9 @@ impl Signer {
         });
         if let Some(vector) = vector {
             appraisal["ear_trustworthiness_vector"] = vector;
+        }
+        if !device.unmeasured_code.is_empty() {
+            appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);
         }
         let now = Time::now();
         let lasts_ms =

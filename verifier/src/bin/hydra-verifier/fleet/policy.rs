@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use hydra_files::Unmeasured;
 use serde::Serialize;
 
 use super::clock::Time;
@@ -15,6 +16,7 @@ pub struct Release {
     pub bytes: i64,
     pub added: Time,
     pub retired: Option<Time>,
+    pub unmeasured_code: Vec<Unmeasured>,
 }
 
 /// A release as a verdict names it. One that the fleet does not know has no name.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::{Args, ValueEnum};
+use hydra_files::Unmeasured;
 use hydra_verifier::Pages;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,7 @@ pub struct DeviceStatus {
     pub crashes: u32,
     pub differences: Vec<Pages>,
     pub findings: Vec<Finding>,
+    pub unmeasured_code: Vec<Unmeasured>,
 }
 
 impl DeviceStatus {
@@ -53,6 +55,12 @@ impl DeviceStatus {
     pub fn at_age(record: Record, policy: &Policy, age: Age) -> Self {
         let ((cause, reason), target) = (standing(&record, policy, age), policy.target(&record));
         let Record { seen, pulse, .. } = record;
+        let running = seen.release.as_ref().and_then(|id| policy.releases.get(id));
+        let unmeasured_code = running.map_or(Vec::new(), |release| release.unmeasured_code.clone());
+        let reason = match crate::text::unmeasured_code(&unmeasured_code) {
+            Some(warning) => format!("{reason}; {warning}"),
+            None => reason,
+        };
         Self {
             id: record.id,
             group: record.group,
@@ -73,6 +81,7 @@ impl DeviceStatus {
             crashes: seen.crashes,
             differences: seen.differences,
             findings: record.findings,
+            unmeasured_code,
         }
     }
 

@@ -38,8 +38,9 @@ impl Transaction<'_> {
     pub fn add_release(&self, added: &ReferenceFile) -> Result<()> {
         let (id, regions) = (added.id(), added.reference.regions());
         let bytes: usize = regions.iter().map(|region| region.bytes.len()).sum();
-        let sql = "INSERT INTO releases VALUES (?, ?, ?, ?, NULL) ON CONFLICT (id) DO NOTHING";
-        if self.run(sql, (&id, &id[..SHORT_ID], bytes as i64, Time::now()))? > 0 {
+        let sql = "INSERT INTO releases VALUES (?, ?, ?, ?, NULL, ?) ON CONFLICT (id) DO NOTHING";
+        let unmeasured_code = Json(&added.reference.coverage().unmeasured_code);
+        if self.run(sql, (&id, &id[..SHORT_ID], bytes as i64, Time::now(), unmeasured_code))? > 0 {
             self.run(
                 "INSERT INTO reference_files VALUES (?, ?, ?)",
                 (id, Json(regions), &added.file),
@@ -72,11 +73,11 @@ impl Transaction<'_> {
 
     pub fn releases(&self) -> Result<Vec<Release>> {
         self.rows(
-            "SELECT id, name, bytes, added, retired FROM releases ORDER BY rowid",
+            "SELECT id, name, bytes, added, retired, unmeasured_code FROM releases ORDER BY rowid",
             [],
             |row| {
-                let (id, name, bytes, added, retired) = row.try_into()?;
-                Ok(Release { id, name, bytes, added, retired })
+                let (id, name, bytes, added, retired, Json(unmeasured_code)) = row.try_into()?;
+                Ok(Release { id, name, bytes, added, retired, unmeasured_code })
             },
         )
     }

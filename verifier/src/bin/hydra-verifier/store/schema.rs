@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hydra_files::Reference;
 use rusqlite::{Connection, TransactionBehavior};
 
+use super::Json;
 use crate::fleet::ear::Signer;
 
 /// Step `n` turns version `n` into the next. A released step is never edited.
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
 
@@ -45,11 +47,29 @@ pub fn migrate(connection: &mut Connection, path: &Path, steps: &[&str]) -> Resu
         if number == 0 {
             transaction
                 .execute("INSERT INTO fleet VALUES (0, NULL, 0, ?)", [Signer::generate()?])?;
+        } else if number == 1 {
+            note_unmeasured_code(&transaction, path)?;
         }
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", steps.len() as u32)?;
     Ok(transaction.commit()?)
+}
+
+/// Version 1 may have stored references that say more than it understood.
+fn note_unmeasured_code(connection: &Connection, path: &Path) -> Result<()> {
+    let mut files = connection.prepare("SELECT release, file FROM reference_files")?;
+    let mut rows = files.query([])?;
+    while let Some(row) = rows.next()? {
+        // A damaged one gives no verdict, and must not keep the rest of the fleet from opening.
+        if let Ok(reference) = Reference::decode(row.get_ref(1)?.as_blob()?, path) {
+            connection.execute(
+                "UPDATE releases SET unmeasured_code = ? WHERE id = ?",
+                (Json(&reference.coverage().unmeasured_code), row.get::<_, String>(0)?),
+            )?;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

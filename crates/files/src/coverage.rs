@@ -1,0 +1,42 @@
+//! What a release's verdicts rest on, beyond its regions' bytes.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Memory that no request can measure.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unmeasured {
+    /// The protection domain or the guest that has it.
+    pub pd: String,
+    /// What it is, in a word or two.
+    pub what: String,
+}
+
+/// How far a release's measurements reach. Regions go by their numbers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// Memory that can be run and is not measured. Every verdict shows it.
+    pub unmeasured_code: Vec<Unmeasured>,
+    /// The names of the memory regions, as opposed to parts of programs, that are not measured.
+    pub unmeasured_regions: BTreeSet<String>,
+    /// The regions that can be written, but neither locked nor tracked.
+    pub unlocked: BTreeSet<usize>,
+    /// The regions that nobody declared, and that are measured by default.
+    pub by_default: BTreeSet<usize>,
+}
+
+impl Coverage {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl fmt::Display for Unmeasured {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}", self.what, self.pd)
+    }
+}

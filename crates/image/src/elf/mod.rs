@@ -1,0 +1,151 @@
+//! What the tool needs from a domain's ELF file, whichever linker and script made it.
+
+mod sections;
+mod symbols;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hydra_files::Symbol;
+use hydra_protocol::PAGE;
+use object::read::elf::ElfFile64;
+use object::{Architecture, LittleEndian, Object, ObjectSegment};
+
+use crate::ranges::overlap;
+use sections::Section;
+
+/// The most bytes in a file, and in the memory that it describes.
+const LIMIT: u64 = 1 << 30;
+
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+/// A domain's program.
+#[derive(Default)]
+pub struct Program {
+    /// The addresses of the pages that it cannot write: its instructions and constants.
+    pub code: Vec<u64>,
+    /// The addresses of the pages that it can write.
+    pub data: Vec<u64>,
+    /// Its functions and objects, in order of address.
+    pub symbols: Vec<Symbol>,
+    /// Its sections that take memory.
+    pub sections: Vec<Symbol>,
+    /// The addresses of the pages, of either list, that it can run.
+    pub(crate) executable: BTreeSet<u64>,
+    /// Its symbols, and a label's or a section's name for the bytes that lie in none.
+    pub(crate) landmarks: Vec<Symbol>,
+    /// The sections among its data that it never writes.
+    pub(crate) constants: Vec<Symbol>,
+    /// The sections among its data that may hold either settings or variables.
+    pub(crate) possible_settings: Vec<Symbol>,
+    /// The file that it was read from.
+    pub(crate) file: Vec<u8>,
+    layout: Vec<Section>,
+}
+
+/// What becomes of a segment that is both writable and executable.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rights {
+    /// Each page keeps only those that its sections need.
+    Needed,
+    /// Each page keeps both.
+    AsLinked,
+}
+
+impl Program {
+    /// Reads an ELF file.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::load_with(path, None, Rights::Needed)
+    }
+
+    /// The same, for a program whose symbols may stand in another file.
+    pub(crate) fn load_with(path: &Path, symbols: Option<&Path>, rights: Rights) -> Result<Self> {
+        let read =
+            |path| hydra_files::read(path, LIMIT, "name a program that was built for Microkit");
+        let unusable = |path: &Path| format!("{} is not a usable program", path.display());
+        let (file, other) = (read(path)?, symbols.map(read).transpose()?);
+        let elf = parse(&file).with_context(|| unusable(path))?;
+        let named = parse(other.as_ref().unwrap_or(&file));
+        let named = named.with_context(|| unusable(symbols.unwrap_or(path)))?;
+
+        let (layout, symbols) = (sections::read(&elf, &named), symbols::read(&named));
+        let mut program = Self {
+            sections: layout.iter().map(|section| section.extent.clone()).collect(),
+            landmarks: symbols::landmarks(&named, &symbols, &layout),
+            symbols,
+            layout,
+            ..Self::default()
+        };
+        program.sort_pages(&elf, rights);
+        let data = program.layout.iter().filter(|section| {
+            pages_of(section.addresses()).next().is_some_and(|page| program.can_write(page))
+        });
+        (program.constants, program.possible_settings) = sections::sort(data, &file);
+        Ok(Self { file, ..program })
+    }
+
+    /// The function or object with this name.
+    pub fn symbol(&self, name: &str) -> Result<&Symbol> {
+        let found = self.symbols.iter().find(|symbol| symbol.name == name);
+        found.with_context(|| format!("the program has no symbol {name}"))
+    }
+
+    /// A section's address, and where its bytes lie in [`Self::file`].
+    pub(crate) fn section(&self, name: &str) -> Option<(u64, Range<usize>)> {
+        let section = self.layout.iter().find(|section| section.extent.name == name)?;
+        Some((section.extent.start, section.in_file.clone()?))
+    }
+
+    /// Whether it has a page that it can both write and run.
+    pub(crate) fn has_writable_code(&self) -> bool {
+        self.executable.iter().any(|page| self.can_write(*page))
+    }
+
+    fn can_write(&self, page: u64) -> bool {
+        self.data.binary_search(&page).is_ok()
+    }
+
+    /// Linkers give a segment the rights of all its sections together, and even of empty ones.
+    fn sort_pages(&mut self, elf: &Elf, rights: Rights) {
+        for segment in elf.segments().filter(|segment| segment.size() > 0) {
+            let linked = (segment.permissions().writable(), segment.permissions().executable());
+            let may_narrow =
+                linked == (true, true) && rights == Rights::Needed && !self.layout.is_empty();
+            let start = segment.address();
+            for page in pages_of(start..start.saturating_add(segment.size())) {
+                let (writable, executable) = if may_narrow { self.needs(page) } else { linked };
+                if writable { &mut self.data } else { &mut self.code }.push(page);
+                self.executable.extend(executable.then_some(page));
+            }
+        }
+        self.code.sort_unstable();
+        self.data.sort_unstable();
+    }
+
+    /// Whether a page must be writable, and whether executable. One in no section may be a heap.
+    fn needs(&self, page: u64) -> (bool, bool) {
+        let page = page..page.saturating_add(PAGE as u64);
+        let inside = || self.layout.iter().filter(|section| overlap(&section.addresses(), &page));
+        (
+            inside().next().is_none() || inside().any(|section| section.writable),
+            inside().any(|section| section.executable),
+        )
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
+    let elf = Elf::parse(bytes)?;
+    ensure!(elf.architecture() == Architecture::Aarch64, "it is not for AArch64");
+    let size = elf.segments().map(|segment| segment.size()).fold(0, u64::saturating_add);
+    ensure!(size <= LIMIT, "its segments take over 1 GiB");
+    let ends = elf.segments().map(|segment| segment.address().saturating_add(segment.size()));
+    ensure!(ends.max().unwrap_or(0) < 1 << 48, "a segment lies past any address space");
+    Ok(elf)
+}
+
+/// The address of each page that `range` touches.
+pub fn pages_of(range: Range<u64>) -> impl Iterator<Item = u64> {
+    (range.start - range.start % PAGE as u64..range.end).step_by(PAGE)
+}

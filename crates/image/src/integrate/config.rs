@@ -1,0 +1,167 @@
+//! `attest.toml`: what the user declares about the system.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Error, Result, anyhow};
+use serde::Deserialize;
+use toml::Spanned;
+
+const FIX: &str = "compare it with what `hydra-image init` writes, and with docs/integrate.md";
+
+/// A name, and where it stands in the file.
+pub type Name = Spanned<String>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct AttestConfig {
+    #[serde(rename = "version")]
+    _version: u32,
+    /// The devices that the application drives itself.
+    #[serde(default)]
+    pub keeps: Vec<Name>,
+    /// Its domains that run below attest. Without this, all do that could starve it.
+    pub background: Option<Vec<Name>>,
+    /// Attest's microseconds in every `period`.
+    pub budget: Option<Spanned<u32>>,
+    pub period: Option<Spanned<u32>>,
+    /// HYDRA's part of a domain schedule.
+    pub schedule_domain: Option<Name>,
+    /// Its domains that hold device registers.
+    #[serde(default)]
+    pub drivers: Vec<Name>,
+    /// Its domains that could defeat attestation, as by DMA, and are relied on not to.
+    #[serde(default)]
+    pub trusted: Vec<Name>,
+    /// Its regions, and the domains with programs, that may be both written and run.
+    #[serde(default)]
+    pub writable_code: Vec<Name>,
+    /// Its regions that may be run though they are not measured.
+    #[serde(default)]
+    pub unmeasured_code: Vec<Name>,
+    /// Where the boot loader leaves the identity, if not where the board says.
+    pub identity_address: Option<Spanned<u64>>,
+    pub snapshot_mib: Option<u8>,
+    pub on_locked_write: Option<Name>,
+    /// Who carries the datagrams, if the application has the network.
+    pub network: Option<Spanned<Network>>,
+    /// Who gives the boot id, if the application has all its sources.
+    pub boot_id: Option<End>,
+    #[serde(default)]
+    pub attest: BTreeMap<Name, Target>,
+    #[serde(skip)]
+    source: (PathBuf, String),
+}
+
+/// The application's end of a channel to attest.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct End {
+    pub domain: Name,
+    pub channel: Spanned<u8>,
+}
+
+/// Either the driver whose sDDF virtualisers HYDRA joins, or an [`End`].
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Network {
+    pub sddf: Option<Name>,
+    pub domain: Option<Name>,
+    pub channel: Option<Spanned<u8>>,
+}
+
+/// The lists that a system can make necessary.
+#[derive(Clone, Copy, PartialEq)]
+pub enum List {
+    Keeps,
+    Drivers,
+    Trusted,
+    WritableCode,
+    UnmeasuredCode,
+}
+
+impl List {
+    pub const ALL: [Self; 5] =
+        [Self::Keeps, Self::Drivers, Self::Trusted, Self::WritableCode, Self::UnmeasuredCode];
+
+    pub fn key(self) -> &'static str {
+        ["keeps", "drivers", "trusted", "writable-code", "unmeasured-code"][self as usize]
+    }
+
+    /// The line of the file that gives it these names.
+    pub fn line<'n>(self, names: impl Iterator<Item = &'n String>) -> String {
+        format!("{} = [{}]", self.key(), Vec::from_iter(names.map(|name| quoted(name))).join(", "))
+    }
+}
+
+/// Whether what was typed stands for `name`.
+pub fn means(typed: &Name, name: &str) -> bool {
+    typed.get_ref() == name || typed.get_ref().trim() == name
+}
+
+/// As a string of TOML.
+pub fn quoted(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+        _ => c.into(),
+    };
+    format!("\"{}\"", String::from_iter(text.chars().map(escape)))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Target {
+    pub restart: bool,
+    fixed: Vec<Name>,
+    per_device: Vec<Name>,
+    self_loaded: Vec<Name>,
+    mutable: Vec<Name>,
+}
+
+impl Target {
+    /// Each thing that is named, with its `kind`.
+    pub fn named(&self) -> impl Iterator<Item = (&Name, &'static str)> {
+        let lists = [
+            (&self.fixed, "fixed"),
+            (&self.per_device, "per-device"),
+            (&self.self_loaded, "self-loaded"),
+            (&self.mutable, "mutable"),
+        ];
+        lists.into_iter().flat_map(|(names, kind)| names.iter().map(move |name| (name, kind)))
+    }
+}
+
+impl AttestConfig {
+    pub fn load(path: &Path) -> Result<Self> {
+        let source = (path.into(), hydra_files::read_text(path, FIX)?.to_string());
+        let mut config = Self { source, ..hydra_files::read_toml(path, FIX)? };
+        config.keeps.iter_mut().for_each(|name| name.get_mut().make_ascii_lowercase());
+        Ok(config)
+    }
+
+    pub fn list(&self, list: List) -> &[Name] {
+        [&self.keeps, &self.drivers, &self.trusted, &self.writable_code, &self.unmeasured_code]
+            [list as usize]
+    }
+
+    /// With the domain that gives the boot id: attest waits for it, and takes its word that the id is new.
+    pub fn all_trusted(&self) -> Vec<Name> {
+        self.trusted.iter().chain(self.boot_id.iter().map(|end| &end.domain)).cloned().collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.source.0
+    }
+
+    /// The file and line of a value.
+    pub fn place<T>(&self, value: &Spanned<T>) -> String {
+        let line = self.source.1[..value.span().start].matches('\n').count() + 1;
+        format!("{}:{line}", self.path().display())
+    }
+
+    pub fn error<T>(&self, value: &Spanned<T>, problem: impl Display) -> Error {
+        anyhow!("{}: {problem}", self.place(value))
+    }
+}

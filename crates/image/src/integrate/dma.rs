@@ -1,0 +1,99 @@
+//! Who in the application can make a device read or write any RAM, the key's page included.
+
+use anyhow::Result;
+
+use super::{Job, name_of};
+use crate::ranges::{covered, overlap};
+use crate::system::Element;
+
+/// The settings of sDDF's domains that pass on addresses for DMA. What a copier or a switch gives
+/// back, the receive virtualiser does not check in a release build.
+const STEERING_SECTIONS: [&str; 6] = [
+    ".net_virt_rx_config",
+    ".net_virt_tx_config",
+    ".net_copy_config",
+    ".net_vswitch_config",
+    ".blk_virt_config",
+    ".gpu_virt_config",
+];
+
+/// Registers that a domain or a guest maps.
+pub struct Registers<'a> {
+    pub map: Element<'a>,
+    /// The board's name for them, or else the region's.
+    pub name: String,
+    pub can_do_dma: bool,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn registers_of(&self, thread: Element<'a>) -> Result<Vec<Registers<'a>>> {
+        let (mut all, ram) = (Vec::new(), &self.board.memory.ram);
+        for map in thread.children("map") {
+            let Some(region) = map.get("mr").and_then(|name| self.system.region(name)) else {
+                continue;
+            };
+            let Some(place) = region.physical()? else { continue };
+            let mut known =
+                self.board.devices.iter().filter(|(_, device)| device.registers.is_some());
+            let known =
+                known.find(|(_, device)| device.place().is_some_and(|own| overlap(&own, &place)));
+            // Where the board does not say what is RAM, only the audit can tell.
+            if known.is_some() || !(ram.is_empty() || covered(&place, ram.iter().cloned())) {
+                let is_its_own =
+                    |name: &&str| self.clash_with(name).is_ok_and(|clash| clash.is_some());
+                let name = known
+                    .map(|(name, _)| name.as_str())
+                    .filter(is_its_own)
+                    .unwrap_or(name_of(region));
+                all.push(Registers {
+                    map,
+                    name: name.into(),
+                    can_do_dma: self.board.can_do_dma(&place),
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    /// The domains that choose the addresses which a driver hands to its device, and how each does.
+    pub(super) fn dma_steerers(&self) -> Result<Vec<(Element<'a>, String)>> {
+        let mut drivers = Vec::new();
+        for thread in self.system.threads() {
+            let can_do_dma =
+                self.registers_of(thread)?.iter().any(|registers| registers.can_do_dma);
+            drivers.extend(can_do_dma.then_some(thread));
+        }
+        let domains =
+            || self.system.domains.iter().map(|domain| domain.element).zip(&self.programs);
+        let receivers =
+            domains().filter(|(_, program)| program.section(STEERING_SECTIONS[0]).is_some());
+        let receivers: Vec<_> = receivers.map(|(domain, _)| domain).collect();
+
+        let others = domains().filter(|(domain, _)| drivers.iter().all(|d| d.node != domain.node));
+        let steerers = others.filter_map(|(domain, program)| {
+            let peer = |among: &[Element<'a>]| {
+                among.iter().copied().find(|other| self.writes_to(domain, *other)).map(name_of)
+            };
+            let knows_addresses =
+                domain.children("setvar").any(|s| s.get("region_paddr").is_some());
+            let section = STEERING_SECTIONS.iter().find(|name| program.section(name).is_some());
+            let how = match (section, peer(&receivers), peer(&drivers)) {
+                (Some(section), ..) => format!("it has sDDF's {section}"),
+                (_, Some(receiver), _) => {
+                    format!("it gives buffers back to {receiver}, with no copier")
+                }
+                (.., Some(driver)) if knows_addresses => {
+                    format!("it is told a physical address, and writes memory that {driver} reads")
+                }
+                _ => return None,
+            };
+            Some((domain, how))
+        });
+        Ok(steerers.collect())
+    }
+
+    fn writes_to(&self, writer: Element<'a>, reader: Element<'a>) -> bool {
+        let mut written = writer.children("map").filter(|map| map.is_writable());
+        written.any(|own| reader.children("map").any(|other| other.get("mr") == own.get("mr")))
+    }
+}

@@ -1,0 +1,195 @@
+//! Every declaration that a system needs, found in one pass.
+//!
+//! `init` writes them down, and `integrate` names all that are missing. The audit does not rely on
+//! this: it finds the same facts again, in the finished image.
+
+use anyhow::{Result, bail};
+use hydra_files::typed::printable;
+
+use super::config::{List, means, quoted};
+use super::{Job, name_of};
+use crate::system::Element;
+
+/// A name that one of the lists in `attest.toml` must have.
+pub struct Need<'a> {
+    pub list: List,
+    pub name: String,
+    /// A sentence without its full stop.
+    pub why: String,
+    /// The part of the description that gives rise to it.
+    pub element: Element<'a>,
+}
+
+struct Needs<'a>(Vec<Need<'a>>);
+
+impl<'a> Needs<'a> {
+    /// Returns whether it is new.
+    fn add(&mut self, list: List, name: &str, element: Element<'a>, why: String) -> bool {
+        let is_new = !self.has(list, name);
+        self.0.extend(is_new.then(|| Need { list, name: name.into(), why, element }));
+        is_new
+    }
+
+    fn has(&self, list: List, name: &str) -> bool {
+        self.0.iter().any(|need| need.list == list && need.name == name)
+    }
+}
+
+impl<'a> Job<'a> {
+    /// Refuses a file that lacks any, with the lines that would complete it.
+    pub(super) fn check_declarations(&self) -> Result<()> {
+        let declared = |list: List| self.config.list(list);
+        let mut missing = self.needs()?;
+        missing.retain(|need| !declared(need.list).iter().any(|name| means(name, &need.name)));
+        // Whoever gives the boot id is trusted without being listed.
+        missing.retain(|need| {
+            need.list != List::Trusted
+                || !self.config.all_trusted().iter().any(|name| means(name, &need.name))
+        });
+        let mut reasons: Vec<_> = missing
+            .iter()
+            .map(|Need { list, name, why, element }| {
+                element
+                    .error(format!("{why}; add {} to `{}`", quoted(name), list.key()))
+                    .to_string()
+            })
+            .collect();
+        let mut lines = Vec::new();
+        for list in
+            List::ALL.into_iter().filter(|list| missing.iter().any(|need| need.list == *list))
+        {
+            let added = missing.iter().filter(|need| need.list == list).map(|need| &need.name);
+            lines.push(list.line(declared(list).iter().map(|name| name.get_ref()).chain(added)));
+        }
+        if let Some((region, free)) = self.identity_clash()? {
+            reasons.push(
+                region
+                    .error("the boot loader leaves the identity here; have it use other RAM")
+                    .to_string(),
+            );
+            lines.push(format!("identity-address = {free:#x}"));
+        }
+        if reasons.is_empty() {
+            return Ok(());
+        }
+        let indented = |lines: &[String]| {
+            String::from_iter(lines.iter().map(|l| format!("\n  {}", printable(l))))
+        };
+        bail!(
+            "{} lacks declarations that this system needs:{}\nIf you agree, put these lines below `version`:{}",
+            self.config.path().display(),
+            indented(&reasons),
+            indented(&lines)
+        )
+    }
+
+    /// All of them, declared or not.
+    pub(super) fn needs(&self) -> Result<Vec<Need<'a>>> {
+        let mut needs = Needs(Vec::new());
+        for device in self.board.devices.keys() {
+            if let Some(element) = self.clash_with(device)? {
+                needs.add(List::Keeps, device, element, format!("your system drives the {device}"));
+            }
+        }
+        for thread in self.system.threads() {
+            self.find_hardware(thread, &mut needs)?;
+        }
+        self.find_controllers(&mut needs)?;
+        self.find_code(&mut needs);
+        Ok(needs.0)
+    }
+
+    fn find_hardware(&self, thread: Element<'a>, needs: &mut Needs<'a>) -> Result<()> {
+        let name = name_of(thread);
+        for registers in self.registers_of(thread)? {
+            let (map, what) = (registers.map, registers.name);
+            needs.add(List::Drivers, name, map, format!("{name} holds the device {what}"));
+            if registers.can_do_dma {
+                needs.add(
+                    List::Trusted,
+                    name,
+                    map,
+                    format!("{name} can reach all RAM by DMA, through {what}"),
+                );
+            }
+        }
+        if thread.is_set("smc") {
+            needs.add(List::Trusted, name, thread, format!("{name} can call the firmware"));
+        }
+        Ok(())
+    }
+
+    /// Whoever controls a trusted domain can make it do anything.
+    fn find_controllers(&self, needs: &mut Needs<'a>) -> Result<()> {
+        let (steerers, declared) = (self.dma_steerers()?, self.config.all_trusted());
+        let steers = |name: &str| steerers.iter().any(|(domain, _)| name_of(*domain) == name);
+        // Each controller, the domain or guest that it controls, and the element that says so.
+        let children = self.system.threads().map(|child| (child.parent(), name_of(child), child));
+        let caps = self.system.root.descendants().filter(|cap| cap.parent().is("cspace"));
+        let caps = caps.map(|cap| (cap.parent().parent(), cap.get("pd").unwrap_or_default(), cap));
+        let controls: Vec<_> =
+            children.chain(caps).filter(|(holder, ..)| holder.is_thread()).collect();
+        loop {
+            let mut has_grown = false;
+            for (holder, held, element) in &controls {
+                let is_trusted = needs.has(List::Trusted, held)
+                    || steers(held)
+                    || declared.iter().any(|name| means(name, held));
+                let holder = name_of(*holder);
+                if is_trusted && !steers(holder) {
+                    has_grown |= needs.add(
+                        List::Trusted,
+                        holder,
+                        *element,
+                        format!("{holder} controls {held}, which is trusted"),
+                    );
+                }
+            }
+            if !has_grown {
+                return Ok(());
+            }
+        }
+    }
+
+    fn find_code(&self, needs: &mut Needs<'a>) {
+        for (domain, program) in self.system.domains.iter().zip(&self.programs) {
+            if program.has_writable_code() {
+                let why =
+                    format!("{} has code in a page that it must be able to write", domain.name);
+                needs.add(List::WritableCode, domain.name, domain.image, why);
+            }
+        }
+        let code =
+            self.system.root.descendants().filter(|map| map.is("map") && map.is_executable());
+        let code: Vec<_> = code
+            .map(|map| (map, name_of(map.parent()), map.get("mr").unwrap_or_default()))
+            .collect();
+        for (map, owner, region) in &code {
+            if self
+                .system
+                .maps_of(region)
+                .any(|other| other.is_writable() && other.parent().node == map.parent().node)
+            {
+                needs.add(
+                    List::WritableCode,
+                    region,
+                    *map,
+                    format!("{owner} can both write and run {region}"),
+                );
+            }
+        }
+        for (map, owner, region) in code {
+            // That declaration says more, and so covers this one.
+            let is_writable_code = needs.has(List::WritableCode, region)
+                || self.config.writable_code.iter().any(|name| means(name, region));
+            if !is_writable_code && !self.is_measured(region) {
+                needs.add(
+                    List::UnmeasuredCode,
+                    region,
+                    map,
+                    format!("{owner} can run {region}, which nothing measures"),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds RAM for what HYDRA needs at a fixed physical address, clear of the application's.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+use super::draft::Draft;
+use super::{Job, name_of};
+use crate::board::Device;
+use crate::ranges::{covered, overlap};
+use crate::system::Element;
+
+/// Places are chosen in whole steps of this, which holds any of them.
+const STEP: u64 = 1 << 20;
+
+/// The room left for a signed image, and on either side of the image for it and the kernel.
+const FIT_ROOM: u64 = 128 << 20;
+const IMAGE_ROOM: u64 = 256 << 20;
+
+impl<'a> Job<'a> {
+    /// The application's region where the identity is to be loaded, and a free address near it.
+    pub(super) fn identity_clash(&self) -> Result<Option<(Element<'a>, u64)>> {
+        let address = self
+            .config
+            .identity_address
+            .as_ref()
+            .map_or(self.board.boot.identity, |at| *at.get_ref());
+        let region = self.system.region_at(&(address..address.saturating_add(2 * PAGE)));
+        region.map(|region| Ok((region, self.free_ram_near(self.board.boot.identity)?))).transpose()
+    }
+
+    /// Moves the identity if the file says so, and the driver's memory if it must.
+    pub(super) fn place_our_memory(&mut self, draft: &mut Draft) -> Result<()> {
+        if let Some(chosen) = &self.config.identity_address {
+            let (address, ram) = (*chosen.get_ref(), self.board.memory.ram.iter().cloned());
+            ensure!(
+                address.is_multiple_of(PAGE)
+                    && covered(&(address..address.saturating_add(STEP)), ram),
+                self.config.error(
+                    chosen,
+                    "this is not the start of a page in the board's RAM; take it out for advice"
+                )
+            );
+            self.board.boot.identity = address;
+        }
+        for (name, device) in
+            self.board.devices.clone().into_iter().filter(|(_, d)| d.memory.is_some())
+        {
+            if let Some(place) = device.place()
+                && let Some(region) = self.system.region_at(&place)
+            {
+                let free = self.free_ram_near(place.start)?;
+                draft.changes.push(format!(
+                    "HYDRA's {name} memory moves to {free:#x}, clear of {}",
+                    name_of(region)
+                ));
+                self.board.devices.entry(name).and_modify(|device| device.memory = Some(free));
+            }
+        }
+        Ok(())
+    }
+
+    /// The start of a free [`STEP`] of RAM that DMA can reach.
+    pub(super) fn free_ram_near(&self, address: u64) -> Result<u64> {
+        let (boot, memory) = (&self.board.boot, &self.board.memory);
+        let mut taken: Vec<Range<u64>> =
+            self.board.devices.values().filter_map(Device::place).collect();
+        taken.extend(memory.reserved.iter().cloned().chain([
+            boot.fit..boot.fit.saturating_add(FIT_ROOM),
+            boot.image.saturating_sub(IMAGE_ROOM)..boot.image.saturating_add(IMAGE_ROOM),
+            boot.identity..boot.identity.saturating_add(STEP),
+        ]));
+        for region in self.system.root.children("memory_region") {
+            taken.extend(region.physical()?);
+        }
+        let is_free = |start: &u64| {
+            let place = *start..start + STEP;
+            covered(&place, memory.ram.iter().cloned())
+                && !taken.iter().any(|other| overlap(other, &place))
+        };
+        let free = (0..1 << 32)
+            .step_by(STEP as usize)
+            .filter(is_free)
+            .min_by_key(|start| start.abs_diff(address));
+        free.context("HYDRA needs 1 MiB of RAM below 4 GiB that no region takes; free some, or list the RAM under [memory] in board.toml")
+    }
+}
+
+const PAGE: u64 = hydra_protocol::PAGE as u64;

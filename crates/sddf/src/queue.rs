@@ -1,0 +1,92 @@
+//! sDDF's queue of buffers, from one producer to one consumer.
+//!
+//! | Word | Holds, from its lowest bits up |
+//! |---|---|
+//! | 0 | the counts pushed and popped, of 16 bits each; 32 bits that are zero if the consumer wants a signal |
+//! | then two for each entry | a buffer's offset; its length in 16 bits |
+
+use core::num::NonZeroU16;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// Where each field starts in the first word.
+const PUSHED: u32 = 0;
+const POPPED: u32 = 16;
+const SIGNALLED: u32 = 32;
+
+/// A queue's entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    /// Where it lies in its region.
+    pub offset: u64,
+    /// How many of its bytes are a frame.
+    pub length: u16,
+}
+
+/// Either end of a queue.
+#[derive(Clone, Copy)]
+pub struct Queue<'a> {
+    header: &'a AtomicU64,
+    entries: &'a [[AtomicU64; 2]],
+    capacity: NonZeroU16,
+}
+
+impl<'a> Queue<'a> {
+    /// The memory that a queue of this capacity takes.
+    pub const fn bytes_for(capacity: usize) -> usize {
+        (1 + 2 * capacity) * size_of::<u64>()
+    }
+
+    /// `None` unless the capacity is a power of two that fits in `memory`.
+    pub fn new(memory: &'a [AtomicU64], capacity: u16) -> Option<Self> {
+        let (header, entries) = memory.split_first()?;
+        let entries = entries.as_chunks().0.get(..capacity.into())?;
+        let capacity = NonZeroU16::new(capacity).filter(|capacity| capacity.is_power_of_two())?;
+        Some(Self { header, entries, capacity })
+    }
+
+    /// Returns false, having dropped it, if there is no room.
+    pub fn push(&self, buffer: Buffer) -> bool {
+        let pushed = self.field(PUSHED);
+        if pushed.wrapping_sub(self.field(POPPED)) >= self.capacity.get() {
+            return false;
+        }
+        let [offset, length] = &self.entries[usize::from(pushed % self.capacity)];
+        offset.store(buffer.offset, Relaxed);
+        length.store(buffer.length.into(), Relaxed);
+        self.set_field(PUSHED, pushed.wrapping_add(1));
+        true
+    }
+
+    /// The next buffer. If there is none, the producer is asked to signal when it has pushed one.
+    pub fn pop(&self) -> Option<Buffer> {
+        let popped = self.field(POPPED);
+        if popped == self.field(PUSHED) {
+            self.set_field(SIGNALLED, 0);
+            // The producer may have pushed before it could see the request.
+            if popped == self.field(PUSHED) {
+                return None;
+            }
+        }
+        self.set_field(SIGNALLED, 1);
+        let [offset, length] = &self.entries[usize::from(popped % self.capacity)];
+        let buffer = Buffer { offset: offset.load(Relaxed), length: length.load(Relaxed) as u16 };
+        self.set_field(POPPED, popped.wrapping_add(1));
+        Some(buffer)
+    }
+
+    /// Whether the consumer has asked for a signal. The caller must then send one.
+    pub fn take_signal_request(&self) -> bool {
+        self.set_field(SIGNALLED, 1) == 0
+    }
+
+    fn field(&self, shift: u32) -> u16 {
+        (self.header.load(SeqCst) >> shift) as u16
+    }
+
+    /// Returns what it was. The other side may store to its own fields in the word meanwhile.
+    fn set_field(&self, shift: u32, value: u16) -> u16 {
+        let change = |word: u64| word & !(0xffff << shift) | u64::from(value) << shift;
+        (self.header.update(SeqCst, SeqCst, change) >> shift) as u16
+    }
+}

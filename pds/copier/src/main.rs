@@ -1,0 +1,47 @@
+//! Stands in for the driver's network card in an sDDF system, as a client of its virtualisers.
+//!
+//! The offsets that it gives back steer DMA, so it is trusted. It never looks into a frame.
+#![no_std]
+#![no_main]
+
+use hydra_manifest::SharedNic;
+use hydra_microkit::{Channel, Domain, Mapping, mapping};
+use hydra_ring::FrameRing;
+use hydra_sddf::{Copier, Port, Queue, SEND_BUFFERS};
+
+const RECEIVE: Channel = Channel::new(0);
+const NET: Channel = Channel::new(1);
+const TRANSMIT: Channel = Channel::new(2);
+
+hydra_microkit::domain!(Client);
+
+struct Client(Copier<'static>);
+
+impl Domain for Client {
+    fn init() -> Self {
+        let nic: &SharedNic = mapping!("shared_nic").into_constant();
+        let receive = [mapping!("rx_free"), mapping!("rx_active"), mapping!("rx_data")];
+        let transmit = [mapping!("tx_free"), mapping!("tx_active"), mapping!("tx_data")];
+        let [received, to_send] = [mapping!("received"), mapping!("to_send")]
+            .map(|ring| FrameRing::new(ring.into_shared()));
+        let mut client = Self(Copier::new(
+            (port(receive, nic.receive_buffers.get()), received),
+            (to_send, port(transmit, SEND_BUFFERS)),
+        ));
+        client.notified(NET);
+        client
+    }
+
+    fn notified(&mut self, _: Channel) {
+        while let Some(wake) = self.0.step() {
+            let channels = [(wake.net, NET), (wake.receive, RECEIVE), (wake.transmit, TRANSMIT)];
+            channels.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, to)| to.notify());
+        }
+    }
+}
+
+fn port(regions: [Mapping; 3], capacity: u16) -> Port<'static> {
+    let [free, active, data] = regions.map(Mapping::into_shared);
+    let queue = |memory| Queue::new(memory, capacity).expect("hydra-image sizes the queues");
+    Port { free: queue(free), active: queue(active), data }
+}
