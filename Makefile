@@ -86,6 +86,7 @@ programs:
 bench:
 	@scripts/setup.sh run >&2
 	@$(MAKE) programs BUILD=build/bench EXTRA=bench
+	@scripts/pack-kit.sh build/bench build/bench/kit
 	@$(MAKE) tools
 	@$(TOOLS)/hydra-bench build/bench
 
@@ -114,6 +115,7 @@ clean:
 lint:
 	cargo fmt --all --check
 	cd pds && cargo fmt --all --check
+	rustfmt --check --edition 2024 tests/tests/sel4/integrate/relay.rs
 	$(CLIPPY) --all-targets --features hydra-fuzz/engine -- -D warnings
 	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
 		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; fi

@@ -3,7 +3,7 @@
 #
 #   build-domains.sh FOLDER [hostile | bench]
 #
-# "hostile" adds the domains of tests/hostile, and "bench" those of tests/bench.
+# "hostile" adds the domains of tests/hostile, and "bench" those of tests/bench as well.
 set -eu
 
 mkdir -p "$1"
@@ -38,12 +38,13 @@ collect attest
 build plain --workspace --exclude attest --exclude hostile --exclude bench-domains \
     --features "hydra-drivers/$FAMILY"
 collect console copier driver fault-handler net ticker timer workload
-if [ "${2:-}" = hostile ]; then
+if [ -n "${2:-}" ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
     for source in ../tests/hostile/src/bin/*.rs; do
         collect "$(basename "$source" .rs)"
     done
-elif [ "${2:-}" = bench ]; then
+fi
+if [ "${2:-}" = bench ]; then
     build plain --package bench-domains --bin pacer
     collect pacer
     if ../scripts/unpack-debian.sh "$out/openssl" bookworm arm64 libssl-dev; then

@@ -13,3 +13,12 @@ cp -R board docs examples "$2"
 cp scripts/qemu-common.sh scripts/qemu10.sh scripts/unpack-debian.sh "$2/scripts"
 cp crates/channel/hydra.h "$2/include"
 sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml >"$2/VERSION"
+
+# In the checkout, these crates take their settings from the workspace. In the kit they stand alone.
+for name in channel ring; do
+    mkdir -p "$2/rust/hydra-$name"
+    cp -R "crates/$name/src" "$2/rust/hydra-$name"
+    printf '[package]\nname = "hydra-%s"\nversion = "%s"\nedition = "2024"\n' "$name" "$(cat "$2/VERSION")" \
+        >"$2/rust/hydra-$name/Cargo.toml"
+done
+printf '\n[dependencies]\nhydra-ring = { path = "../hydra-ring" }\n' >>"$2/rust/hydra-channel/Cargo.toml"

@@ -24,6 +24,12 @@ done
     echo "u_boot install u-boot-qemu, u-boot-tools, device-tree-compiler and openssl, or set U_BOOT"
 
 has "${CROSS}gcc" || echo "in_c install gcc-aarch64-linux-gnu, or set CROSS"
+has ld.lld || echo "by_lld install lld"
+
+for system in echo_server blk timer serial simple rust wordle; do
+    [ -f "${HYDRA_THIRD_PARTY:-}/$system/$system.system" ] ||
+        echo "third_party::$system HYDRA_THIRD_PARTY names no folder with a build of $system (see docs/testing.md)"
+done
 
 for example in passive_server mr_prefill; do
     [ -d "$MICROKIT_EXAMPLES/$example" ] ||

@@ -51,6 +51,11 @@ impl Gdb {
         self.run_until(&format!("3,{address:x},1"), started)
     }
 
+    /// Runs the guest until it is about to write a virtual address, and returns that instruction.
+    pub fn run_until_write(&mut self, address: u64) -> Result<u64> {
+        self.run_until(&format!("2,{address:x},1"), || ())
+    }
+
     /// The same for the instruction at a virtual address, in any domain.
     pub fn run_until_instruction(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
         self.run_until(&format!("1,{address:x},4"), started)
@@ -66,6 +71,33 @@ impl Gdb {
     /// A general register of the first core.
     pub fn register(&mut self, number: usize) -> Result<u64> {
         Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[number]))
+    }
+
+    /// The address of the first core's next instruction.
+    pub fn next_instruction(&mut self) -> Result<u64> {
+        self.register(PC)
+    }
+
+    /// The number that QEMU gives a system register.
+    pub fn system_register(&mut self, name: &str) -> Result<u32> {
+        let mut list = String::new();
+        loop {
+            let part = format!("qXfer:features:read:system-registers.xml:{:x},7ff", list.len());
+            let reply = self.ask(&part)?;
+            ensure!(reply.starts_with(['m', 'l']), "QEMU answered {reply:?}");
+            list += &reply[1..];
+            if reply.starts_with('l') {
+                break;
+            }
+        }
+        let entry = list.split_once(&format!("name=\"{name}\"")).map(|(_, rest)| rest);
+        let number = entry.and_then(|rest| rest.split_once("regnum=\"")?.1.split('"').next());
+        Ok(number.with_context(|| format!("QEMU does not show {name}"))?.parse()?)
+    }
+
+    /// Any register of the first core, by QEMU's number.
+    pub fn read_register(&mut self, number: u32) -> Result<u64> {
+        Ok(u64::from_str_radix(&self.ask(&format!("p{number:x}"))?, 16)?.swap_bytes())
     }
 
     fn run_until(&mut self, point: &str, started: impl FnOnce()) -> Result<u64> {

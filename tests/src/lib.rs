@@ -4,6 +4,7 @@ mod dump;
 mod fleet;
 mod gdb;
 pub mod intruder;
+mod latency;
 pub mod malware;
 mod park;
 mod probe;
@@ -11,6 +12,7 @@ mod qemu;
 mod relay;
 pub mod second_verifier;
 mod secrets;
+pub mod third_party;
 mod trace;
 mod variant;
 

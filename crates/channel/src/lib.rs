@@ -24,6 +24,9 @@ use hydra_ring::DatagramRing;
 /// The size of each of the two regions.
 pub const RING_BYTES: usize = 0x8000;
 
+/// One of the two regions.
+pub type Ring = [AtomicU64; RING_BYTES / size_of::<u64>()];
+
 /// The label of the reply to attest's call for a boot id.
 pub const BOOT_ID_LABEL: u64 = 1;
 
@@ -53,7 +56,32 @@ impl<'a> Channel<'a> {
     }
 }
 
-/// The message words of that reply. No two boots of a device may give the same count and salt.
+/// Defines the symbols `hydra_requests` and `hydra_replies`, and gives the [`Channel`] that
+/// `hydra-image integrate` has pointed them at. That is `None` in a system built without HYDRA.
+///
+/// Write it once in a program.
+///
+/// ```
+/// assert!(hydra_channel::attach!().is_none());
+/// ```
+#[macro_export]
+macro_rules! attach {
+    () => {
+        $crate::attach!(hydra_requests)
+            .zip($crate::attach!(hydra_replies))
+            .map(|(requests, replies)| $crate::Channel::new(requests, replies))
+    };
+    ($symbol:ident) => {{
+        // The Microkit tool can set only what stands in the file, as `.bss` does not.
+        #[unsafe(no_mangle)]
+        #[cfg_attr(target_os = "none", unsafe(link_section = ".data"))]
+        static mut $symbol: *const $crate::Ring = ::core::ptr::null();
+        // SAFETY: it stays null, or is set before the program starts to a mapping of this size.
+        unsafe { (&raw const $symbol).read_volatile().as_ref() }
+    }};
+}
+
+/// The message words of the reply with [`BOOT_ID_LABEL`]. No two boots of a device may give the same count and salt.
 pub fn boot_id_words(count: u64, salt: [u64; 2]) -> [u64; 3] {
     [count.to_be(), salt[0], salt[1]]
 }

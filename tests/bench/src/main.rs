@@ -3,6 +3,7 @@
 //! Under `-icount shift=0` one nanosecond of the device's clock is one instruction.
 
 mod chart;
+mod integrated;
 mod locks;
 mod peer;
 mod requests;
@@ -28,12 +29,14 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 7] = [
+const STAGES: [(&str, Stage); 9] = [
     ("OpenSSL", peer::measure),
     ("the MACs", sizes::by_mac),
     ("the cost of a request", requests::measure),
     ("the mechanisms", locks::by_mechanism),
     ("96 MiB under a busy control loop", locks::under_load),
+    ("a busy core", integrated::busy_core),
+    ("echo_server", integrated::echo_server),
     ("sizes", sizes::by_size),
     ("domains", sizes::by_domains),
 ];

@@ -49,6 +49,27 @@ pub fn head(bytes: u64, mac: Algorithm, lock: Lock) -> Query {
     query
 }
 
+/// The report of one attestation, which must be trusted unless `detect` saw a write.
+pub fn attest(device: &Device, query: Query) -> Result<Report> {
+    // Nothing is sent twice, or the host's speed would show in the device's count.
+    let mut session = Session::new(&device.keys, query, || fastrand::u128(..).to_be_bytes());
+    let probe = Probe::new(hydra_verifier::resolve(&device.address)?[0], &device.keys)?;
+    let mut exchange = || {
+        let datagram = session.transmit(Duration::ZERO).remove(0);
+        anyhow::Ok(session.receive(&probe.exchange(&datagram)?))
+    };
+    let answer = exchange().and_then(|_welcome| exchange())?.context("there is no answer")?;
+    let attestation = device.appraise(&session, &answer);
+    let flagged =
+        query.lock == Lock::Detect && matches!(attestation.finding, Finding::Interrupted(_));
+    ensure!(
+        attestation.finding == Finding::Matches || flagged,
+        "{query:?}: {:?}",
+        attestation.finding
+    );
+    Ok(*attestation.report.context("there is no report")?)
+}
+
 impl Rig {
     pub fn boot(programs: &Path, variant: Variant) -> Result<Self> {
         let release = Variant { programs: Some(programs.into()), ..variant }.build()?;
@@ -58,26 +79,8 @@ impl Rig {
         Ok(Self { device: qemu.device()?, qemu, pacer, _files: files })
     }
 
-    /// The report of one attestation, which must be trusted unless `detect` saw a write.
     pub fn attest(&self, query: Query) -> Result<Report> {
-        // Nothing is sent twice, or the host's speed would show in the device's count.
-        let mut session =
-            Session::new(&self.device.keys, query, || fastrand::u128(..).to_be_bytes());
-        let probe = Probe::new(self.qemu.address(), &self.device.keys)?;
-        let mut exchange = || {
-            let datagram = session.transmit(Duration::ZERO).remove(0);
-            anyhow::Ok(session.receive(&probe.exchange(&datagram)?))
-        };
-        let answer = exchange().and_then(|_welcome| exchange())?.context("there is no answer")?;
-        let attestation = self.device.appraise(&session, &answer);
-        let flagged =
-            query.lock == Lock::Detect && matches!(attestation.finding, Finding::Interrupted(_));
-        ensure!(
-            attestation.finding == Finding::Matches || flagged,
-            "{query:?}: {:?}",
-            attestation.finding
-        );
-        Ok(*attestation.report.context("there is no report")?)
+        attest(&self.device, query)
     }
 
     /// The instructions that one attestation takes.

@@ -53,7 +53,34 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
 #[ignore = "needs seL4 and a C compiler"]
 fn the_header_carries_it_too_in_c() {
     let project = Project::new();
-    project.compile(&in_checkout("tests/tests/sel4/integrate/relay.c"));
+    project.compile(&source("relay.c"));
+    relays(&project);
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn the_kits_crate_carries_it_in_rust_linked_in_c() {
+    let project = Project::new();
+    let kit = in_checkout("build/test/kit/rust/hydra-channel");
+    let manifest = format!(
+        "package = {{ name = 'relay', edition = '2024' }}
+        lib = {{ path = {:?}, crate-type = ['staticlib'] }}
+        dependencies.hydra-channel.path = {kit:?}",
+        source("relay.rs")
+    );
+    project.write("Cargo.toml", manifest);
+    project
+        .run("cargo clippy --offline --target aarch64-unknown-none --target-dir . -- -D warnings");
+    project.run("cargo build --offline --target aarch64-unknown-none --target-dir . --release");
+    let linker = format!(
+        "{GNU_LD} --gc-sections -u notified -u boot_id aarch64-unknown-none/release/librelay.a"
+    );
+    project.compile_as(&source("relay.c"), "relay", "-DIN_RUST", &linker);
+    relays(&project);
+}
+
+/// `relay.elf` passes datagrams between an application's stack and attest, and gives the boot id.
+fn relays(project: &Project) {
     project.write("settings.bin", [0; 256]);
     let maps = |[first, second]: [&str; 2]| {
         format!(
@@ -127,4 +154,50 @@ fn writable_code_is_refused_until_it_is_declared() {
         "{error}"
     );
     integrate("writable-code = ['jit', 'app', 'jit']").unwrap();
+}
+
+/// A domain that maps one physical range, and may have an interrupt.
+fn holding(address: &str, irq: &str) -> String {
+    system(&[
+        &format!(r#"<memory_region name="held" size="0x1000" phys_addr="{address}"/>"#),
+        &sensor(
+            "meter",
+            "",
+            &format!(r#"<map mr="held" vaddr="0x3000_0000" cached="false"/>{irq}"#),
+        ),
+    ])
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn a_buffer_in_ram_needs_no_declaration_wherever_it_lies_in_c() {
+    for address in ["0x4000_0000", "0x5fff_0000", "0x8001_0000", "0xbfff_f000"] {
+        let project = Project::with_sensor();
+        project.integrate(&holding(address, ""), "").unwrap();
+        project.start(Setup::default());
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn whoever_holds_any_device_that_may_do_dma_must_be_trusted_in_c() {
+    let project = Project::with_sensor();
+    // The last virtio slots, the firmware's configuration port, and PCI's.
+    for address in ["0xa00_3000", "0x902_0000", "0x1000_0000"] {
+        let error = project.integrate(&holding(address, ""), "drivers = ['meter']").unwrap_err();
+        assert!(error.contains("meter can reach all RAM by DMA, through held"), "{error}");
+    }
+    // The real-time clock cannot.
+    project.integrate(&holding("0x901_0000", ""), "drivers = ['meter']").unwrap();
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn a_driver_may_share_the_page_of_hydras_network_card_in_c() {
+    let project = Project::with_sensor();
+    let system = holding("0xa00_0000", r#"<irq irq="49" id="0" trigger="edge"/>"#);
+    let attest = "keeps = ['disk']\ndrivers = ['meter']\ntrusted = ['meter']";
+    let said = project.integrate(&system, attest).unwrap();
+    assert!(said.contains("also holds HYDRA's nic"), "{said}");
+    project.start(Setup::default());
 }

@@ -1,15 +1,22 @@
 //! `hydra-image integrate`, with the real commands, in a folder outside the checkout.
 
+mod coverage;
 mod devices;
+mod init;
 mod refusals;
+mod sddf;
+mod shapes;
 mod systems;
+mod third_party;
+mod timing;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hydra_image::Program;
 use hydra_tests::{Qemu, Setup, VIRT, in_checkout, programs, tool, verifier_command};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::rig::json_of;
 
@@ -17,6 +24,28 @@ use crate::rig::json_of;
 struct Project {
     folder: tempfile::TempDir,
     config: &'static str,
+}
+
+const GNU_LD: &str = r#""$CROSS"ld -Tmicrokit.ld"#;
+
+fn source(name: &str) -> PathBuf {
+    in_checkout("tests/tests/sel4/integrate").join(name)
+}
+
+/// A domain that runs `sensor.elf`.
+fn sensor(name: &str, attributes: &str, inside: &str) -> String {
+    format!(
+        r#"<protection_domain name="{name}" {attributes}><program_image path="sensor.elf"/>{inside}</protection_domain>"#
+    )
+}
+
+fn system(parts: &[&str]) -> String {
+    format!("<system>\n{}\n</system>", parts.join("\n"))
+}
+
+/// Whether one of a verdict's lists, such as `not_measured`, has this.
+fn lists(list: &Value, domain: &str, what: &str) -> bool {
+    list.as_array().unwrap().contains(&json!({"pd": domain, "what": what}))
 }
 
 fn sdk() -> PathBuf {
@@ -44,34 +73,42 @@ impl Project {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn program(&self, name: &str) -> Program {
+        Program::load(&self.path(name)).unwrap()
+    }
+
+    /// Runs a line of the shell, with `$SDK` as the SDK's folder for the board.
+    fn run(&self, line: &str) {
+        let board = sdk().join("board").join(VIRT).join(self.config);
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", line]).current_dir(&self.folder).env("SDK", board);
+        outcome(shell.env("KIT", in_checkout("build/test/kit"))).unwrap();
+    }
+
     /// Builds `NAME.elf` from a C file, as the SDK's examples do.
     fn compile(&self, source: &Path) {
-        let (cross, board) =
-            (std::env::var("CROSS").unwrap(), sdk().join("board").join(VIRT).join(self.config));
-        let elf = Path::new(source.file_name().unwrap()).with_extension("elf");
-        let mut gcc = Command::new(format!("{cross}gcc"));
-        gcc.args([
-            "-O2",
-            "-ffreestanding",
-            "-mstrict-align",
-            "-Wall",
-            "-Werror",
-            "-Wno-unused-function",
-            "-c",
-            "-o",
-            "c.o",
-        ]);
-        gcc.arg("-I")
-            .arg(board.join("include"))
-            .arg("-I")
-            .arg(in_checkout("build/test/kit/include"));
-        outcome(gcc.arg(source).current_dir(&self.folder)).unwrap();
-        let mut ld = Command::new(format!("{cross}ld"));
-        ld.arg("-L")
-            .arg(board.join("lib"))
-            .args(["-Tmicrokit.ld", "c.o", "-lmicrokit", "-o"])
-            .arg(elf);
-        outcome(ld.current_dir(&self.folder)).unwrap();
+        let name = source.file_stem().unwrap().to_str().unwrap();
+        self.compile_as(source, name, "", GNU_LD);
+    }
+
+    fn compile_as(&self, source: &Path, name: &str, flags: &str, linker: &str) {
+        fs::copy(source, self.path("source.c")).unwrap();
+        self.run(&format!(
+            r#""$CROSS"gcc -O2 -ffreestanding -fno-pie -mstrict-align -Wall -Werror -Wno-unused-function \
+                -I"$SDK/include" -I"$KIT/include" {flags} -c source.c
+            {linker} -L"$SDK/lib" source.o -lmicrokit -o {name}.elf"#
+        ));
+    }
+
+    /// With `sensor.elf`.
+    fn with_sensor() -> Self {
+        let project = Self::new();
+        project.compile(&source("sensor.c"));
+        project
     }
 
     fn hydra_image(&self, arguments: &str) -> Command {
@@ -116,5 +153,27 @@ impl Project {
                 .args(["--json", "--timeout", "120", "--address", &qemu.address().to_string()])
                 .args(more),
         )
+    }
+
+    /// Provisions the device `a`, boots it, and finds it trusted.
+    fn start(&self, setup: Setup) -> (Qemu, Value) {
+        self.provision("a", "");
+        let qemu = self.boot("a", setup);
+        let json = self.attest("a", &qemu, &[]);
+        assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+        (qemu, json)
+    }
+
+    /// One changed bit in a symbol of device `a` is found, and laid at the right door.
+    fn catches(&self, qemu: &Qemu, domain: &str, program: &Program, symbol: &str) {
+        let address = program.symbol(symbol).unwrap().start;
+        qemu.flip(domain, address).unwrap();
+        for how in [&[][..], &["--incremental", "--max-age", "0s"]] {
+            let json = self.attest("a", qemu, how);
+            let [pages] = &json["differences"].as_array().unwrap()[..] else { panic!("{json}") };
+            let named = if pages["symbols"] == json!([symbol]) { "symbols" } else { "changed" };
+            assert!(pages["pd"] == domain && pages[named] == json!([symbol]), "{json}");
+        }
+        qemu.flip(domain, address).unwrap();
     }
 }

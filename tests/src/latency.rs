@@ -1,0 +1,50 @@
+//! Times a guest's answer to a frame by the guest's own clock, with nothing added to the guest.
+
+use anyhow::Result;
+
+use crate::Qemu;
+
+/// The virtio register that starts a queue, and the number of a network card's transmit queue.
+const QUEUE_NOTIFY: u64 = 0x50;
+const TRANSMIT: u64 = 1;
+
+/// The virt machine's counter runs at 62.5 MHz.
+const NS_PER_COUNT: u64 = 16;
+
+impl Qemu {
+    /// The nanoseconds from a frame's arrival until the driver tells the card to send one.
+    ///
+    /// The driver maps the card at `registers`. The frame comes while the domain `interrupting` runs.
+    pub fn time_to_answer(
+        &self,
+        registers: u64,
+        interrupting: Option<&str>,
+        send: impl FnOnce() -> std::io::Result<()>,
+    ) -> Result<u64> {
+        let mut gdb = self.gdb()?;
+        while let Some(domain) = interrupting
+            && let pc = gdb.next_instruction()?
+            && self.running(&mut gdb, domain, pc)?.is_none()
+        {
+            drop(gdb);
+            std::thread::sleep(std::time::Duration::from_micros(200));
+            gdb = self.gdb()?;
+        }
+        // QEMU keeps the frame while the guest stands still, and delivers it before the guest goes on.
+        send()?;
+        let counter = gdb.system_register("CNTVCT_EL0")?;
+        let start = gdb.read_register(counter)?;
+        loop {
+            let pc = gdb.run_until_write(registers + QUEUE_NOTIFY)?;
+            // Other domains have memory at that address. The low five bits of a store name its source.
+            let source = usize::from(gdb.read_virtual(pc, 1)?[0] & 31);
+            if gdb.read_virtual(registers, 4)? == b"virt"
+                && source != 31
+                && gdb.register(source)? == TRANSMIT
+            {
+                return Ok((gdb.read_register(counter)? - start) * NS_PER_COUNT);
+            }
+            gdb.step()?;
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `hydra-image init`, and the advice of `integrate`: each leads to a system that works.
+
+use super::*;
+
+/// It needs every list, and has taken the places of HYDRA's identity and buffers.
+fn demanding() -> String {
+    let driver = r#"<map mr="slots" vaddr="0x3000_0000" cached="false"/><irq irq="79" id="0"/>
+        <map mr="uart" vaddr="0x3100_0000" cached="false"/><map mr="low" vaddr="0x3200_0000"/>"#;
+    let runner = r#"<map mr="jit" vaddr="0x3000_0000" perms="rwx"/><map mr="plugin" vaddr="0x3100_0000" perms="rx"/>"#;
+    let boss = format!(
+        r#"<map mr="plugin" vaddr="0x3100_0000"/><map mr="high" vaddr="0x3200_0000"/>{}"#,
+        sensor("disk", r#"priority="30" id="1""#, driver)
+    );
+    system(&[
+        r#"<memory_region name="slots" size="0x1000" phys_addr="0xa00_3000"/>"#,
+        r#"<memory_region name="uart" size="0x1000" phys_addr="0x900_0000"/>"#,
+        r#"<memory_region name="low" size="0x1_0000" phys_addr="0x5f00_0000"/>"#,
+        r#"<memory_region name="high" size="0x1_0000" phys_addr="0x8000_0000"/>"#,
+        r#"<memory_region name="jit" size="0x1000"/><memory_region name="plugin" size="0x1000"/>"#,
+        &sensor("boss", r#"priority="40""#, &boss),
+        &sensor("runner", r#"priority="10""#, runner),
+    ])
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn init_writes_every_declaration_with_its_reason_in_c() {
+    let project = Project::with_sensor();
+    project.write("app.system", demanding());
+    outcome(&mut project.hydra_image("init --system app.system")).unwrap();
+    let starter = project.read("attest.toml");
+    for expected in [
+        "disk can reach all RAM by DMA, through slots",
+        "boss controls disk, which is trusted",
+        "\nkeeps = [\"uart\"]\n",
+        "\ndrivers = [\"disk\"]\n",
+        "\ntrusted = [\"disk\", \"boss\"]\n",
+        "\nwritable-code = [\"jit\"]\n",
+        "\nunmeasured-code = [\"plugin\"]\n",
+        "\nbackground = [\"runner\"]\n",
+        "# fixed = [\".sensor_settings\"]",
+    ] {
+        assert!(starter.contains(expected), "{expected}: {starter}");
+    }
+    let error = outcome(&mut project.hydra_image("init --system app.system")).unwrap_err();
+    assert!(error.contains("exists already") && project.read("attest.toml") == starter, "{error}");
+
+    project.integrate(&demanding(), &starter.replace("version = 1", "")).unwrap();
+    project.start(Setup { ready: "", ..Setup::default() });
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn one_refusal_gives_all_the_lines_that_are_missing_in_c() {
+    let project = Project::with_sensor();
+    let error = project.integrate(&demanding(), "").unwrap_err();
+    let (_, lines) = error.split_once("put these lines below `version`:").expect(&error);
+    project.integrate(&demanding(), lines).unwrap();
+}
