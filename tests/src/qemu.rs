@@ -50,7 +50,7 @@ pub struct Setup {
     pub arguments: Vec<String>,
     /// More variables for the board's `qemu.sh`.
     pub environment: Vec<(&'static str, PathBuf)>,
-    /// What the console says when the boot is done.
+    /// What the console says when the boot is done. Empty, if it says nothing.
     pub ready: &'static str,
 }
 
@@ -94,12 +94,19 @@ impl Qemu {
         // Someone else may take the port between our finding it and QEMU's binding it.
         for _ in 0..5 {
             let mut qemu = Self::start(folder, setup)?;
-            match qemu.wait_for(setup.ready) {
+            match qemu.wait_until_ready(setup) {
                 Err(_) if qemu.console().contains("host forwarding") => {}
                 result => return result.map(|()| qemu),
             }
         }
         bail!("QEMU could not bind any of five free ports")
+    }
+
+    fn wait_until_ready(&mut self, setup: &Setup) -> Result<()> {
+        if !setup.ready.is_empty() {
+            return self.wait_for(setup.ready);
+        }
+        crate::poll(|| Ok(self.sockets.path().join("monitor").exists()))
     }
 
     fn start(folder: &Path, setup: &Setup) -> Result<Self> {
@@ -167,6 +174,11 @@ impl Qemu {
             }
         }
         bail!("the console never said {text:?}. It said:\n{}", self.console())
+    }
+
+    /// Reads the console up to now, so that only a later line can end a wait.
+    pub fn catch_up(&mut self) {
+        self.seen.extend(self.console.try_iter());
     }
 
     /// The console, as far as it has been read.

@@ -7,7 +7,7 @@ use hydra_protocol::Selection;
 
 use crate::Error;
 
-/// Every region, or those of one domain, or those with one name.
+/// Every region, or those of one domain, or those with one name, which may be `DOMAIN/NAME`.
 pub fn regions(
     reference: &Reference,
     pd: Option<&str>,
@@ -16,7 +16,8 @@ pub fn regions(
     let mut found = in_domain(reference, pd)?;
     if let Some(name) = name {
         let known = list(&found);
-        found = named(found, name, |region| &region.name);
+        let by_own_name = named(found.clone(), name, |region| region.name.clone());
+        found = if by_own_name.is_empty() { named(found, name, Region::to_string) } else { by_own_name };
         if found.is_empty() {
             return Err(Error::Query(format!("no region is named {name:?}; there are {known}")));
         }
@@ -74,13 +75,13 @@ fn in_domain<'a>(reference: &'a Reference, pd: Option<&str>) -> Result<Numbered<
     let all: Numbered = reference.regions().iter().enumerate().collect();
     let Some(pd) = pd else { return Ok(all) };
     let known = list(&all);
-    Some(named(all, pd, |region| &region.pd)).filter(|found| !found.is_empty()).ok_or_else(|| {
+    Some(named(all, pd, |region| region.pd.clone())).filter(|found| !found.is_empty()).ok_or_else(|| {
         Error::Query(format!("no domain named {pd:?} has attestable regions; there are {known}"))
     })
 }
 
 /// Those with this name, in any letter case unless some match it exactly.
-fn named<'a>(mut regions: Numbered<'a>, name: &str, of: fn(&Region) -> &str) -> Numbered<'a> {
+fn named<'a>(mut regions: Numbered<'a>, name: &str, of: fn(&Region) -> String) -> Numbered<'a> {
     let name = name.trim();
     let exact = regions.iter().any(|(_, region)| of(region) == name);
     regions.retain(|(_, r)| if exact { of(r) == name } else { of(r).eq_ignore_ascii_case(name) });

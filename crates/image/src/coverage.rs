@@ -80,7 +80,8 @@ impl Editor<'_> {
                 gaps.coverage.unmeasured_regions.insert(region.into());
             }
         }
-        let data = if own().any(|target| target.is_writable()) { "other data" } else { "data" };
+        let has_some = own().any(|target| target.is_writable() && !target.by_default);
+        let data = if has_some { "other data" } else { "data" };
         match program.has_writable_code() {
             true => gaps.add_code(name, data),
             false => gaps.add(name, data),

@@ -108,9 +108,10 @@ impl<'a> Context<'_, 'a> {
                 !part.by_default && part.kind != Kind::Mutable && overlap(&part.addresses, &pages)
             });
             let mut declared = declared.map(|part| part.element).peekable();
-            let mut target = in_program(domain, "data", pages.clone());
+            let by_default = declared.peek().is_none();
+            let name = if by_default { "constants" } else { "data" };
+            let mut target = Target { by_default, ..in_program(domain, name, pages.clone()) };
             // Locks cost the domain time, so only what is declared gets them.
-            target.by_default = declared.peek().is_none();
             match (self.writer(element, pages.start), declared.find(|part| needs_locks(*part))) {
                 (Ok(writer), _) if !target.by_default => target.writers.push(writer),
                 (Err(why), Some(part)) => {

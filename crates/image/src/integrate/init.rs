@@ -228,11 +228,13 @@ impl Job<'_> {
             fixed = []        # it must stay as built
             per-device = []   # it must equal each device's own file",
         );
+        if self.programs.iter().any(|program| !program.possible_settings.is_empty()) {
+            starter.paragraph("These sections may hold variables, so they are left out. If nothing writes them:");
+        }
         for (domain, program) in self.system.domains.iter().zip(&self.programs) {
             let sections: Vec<_> =
                 program.possible_settings.iter().map(|section| quoted(&section.name)).collect();
             if !sections.is_empty() {
-                starter.paragraph("These sections may hold variables, so they are left out. If nothing writes them:");
                 starter.comment(&format!("[attest.{}]", quoted(domain.name)));
                 starter.comment(&format!("fixed = [{}]", sections.join(", ")));
             }

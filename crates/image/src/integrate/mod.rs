@@ -87,13 +87,14 @@ impl Integration {
         let config = AttestConfig::load(&self.attest)?;
         let mut job =
             Job::new(system, &release::search_path(&self.system, &search_path)?, config, board)?;
-        job.check_declarations()?;
 
         let mut draft = Draft::new(job.system.root, &self.system, scratch);
         draft.set(job.system.root, "xmlns:hydra", NAMESPACE);
+        // A name that is misspelt is reported as that, and not as missing.
+        job.declare_for_audit(&mut draft)?;
+        job.check_declarations()?;
         job.place_our_memory(&mut draft)?;
         let devices = job.share_devices(&mut draft)?;
-        job.declare_for_audit(&mut draft)?;
         let schedule = job.schedule(&mut draft)?;
         let children = job.declare_targets(&mut draft, &schedule)?;
         let (description, changes) = job.add_ours(draft, &devices, &schedule, &children)?;

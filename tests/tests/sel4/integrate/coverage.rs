@@ -71,6 +71,6 @@ fn code_that_nothing_measures_is_refused_until_declared_and_then_always_shown_in
     project.provision("a", "--update");
     let qemu = project.boot("a", Setup::default());
     assert_eq!(project.attest("a", &qemu, &[])["unmeasured_code"], json!([]));
-    qemu.flip("loader", 0x3000_0000).unwrap();
+    qemu.flip("meter", 0x3000_0000).unwrap();
     assert_eq!(project.attest("a", &qemu, &[])["differences"][0]["region"], "plugin");
 }

@@ -33,7 +33,7 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
     let attest = "network = { domain = 'stack', channel = 5 }\nboot-id = { domain = 'stack', channel = 6 }\n[attest.stack]";
     let undeclared = format!("{}{attest}", KEEPS.replace("drivers = ['stack']", ""));
     let error = project.integrate(&own_stack(""), &undeclared).unwrap_err();
-    assert!(error.contains("stack holds the device nic; declare it a driver"), "{error}");
+    assert!(error.contains(r#"stack holds the device nic; add "stack" to `drivers`"#), "{error}");
     let said = project.integrate(&own_stack(""), &format!("{KEEPS}{attest}")).unwrap();
     assert!(!said.contains("hydra-net") && !said.contains("hydra-driver"), "{said}");
     assert!(said.contains("stack: is trusted to give the boot id, on channel 6"), "{said}");
@@ -130,7 +130,7 @@ fn on_the_boards_an_application_keeps_its_timer_and_watchdog_qemu10() {
         </protection_domain></system>"#;
     let (project, board) = (Project::new(), "imx8mp_evk");
     let error = project.integrate_for(board, system, "[attest.tick]").unwrap_err();
-    assert!(error.contains("app.system:3: HYDRA drives this watchdog too"), "{error}");
+    assert!(error.contains("app.system:3: your system drives the watchdog"), "{error}");
     project
         .integrate_for(board, system, "keeps = ['watchdog']\ndrivers = ['tick']\n[attest.tick]")
         .unwrap();

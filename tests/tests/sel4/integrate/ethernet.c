@@ -20,7 +20,7 @@ struct mapping { volatile void *address; uint64_t size; };
 struct connection { struct mapping queues[2]; uint16_t capacity; uint8_t channel; };
 enum { FREE, ACTIVE };
 
-#define SETTINGS(name) __attribute__((section(name))) settings
+#define SETTINGS(name) settings __attribute__((section(name)))
 #define MAGIC {'s', 'D', 'D', 'F', 5}
 #define AT(address, channel) {{{(void *)(address), 0x1000}, {(void *)((address) + 0x1000), 0x1000}}, BUFFERS, channel}
 

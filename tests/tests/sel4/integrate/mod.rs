@@ -26,7 +26,7 @@ struct Project {
     config: &'static str,
 }
 
-const GNU_LD: &str = r#""$CROSS"ld -Tmicrokit.ld"#;
+const GNU_LD: &str = r#""$CROSS"ld -L"$SDK/lib" -Tmicrokit.ld"#;
 
 fn source(name: &str) -> PathBuf {
     in_checkout("tests/tests/sel4/integrate").join(name)
@@ -168,7 +168,7 @@ impl Project {
     fn catches(&self, qemu: &Qemu, domain: &str, program: &Program, symbol: &str) {
         let address = program.symbol(symbol).unwrap().start;
         qemu.flip(domain, address).unwrap();
-        for how in [&[][..], &["--incremental", "--max-age", "0s"]] {
+        for how in [&[][..], &["--incremental", "--max-age", "0"]] {
             let json = self.attest("a", qemu, how);
             let [pages] = &json["differences"].as_array().unwrap()[..] else { panic!("{json}") };
             let named = if pages["symbols"] == json!([symbol]) { "symbols" } else { "changed" };

@@ -24,26 +24,21 @@ fn each_clash_names_its_line_and_its_fix() {
         assert!(expected.iter().all(|text| error.contains(text)), "{expected:?}: {error}");
     };
 
-    let map = r#"<map mr="table" vaddr="0x2000_0000"/>"#;
-    let machine = r#"<virtual_machine name="guest"><vcpu id="0"/></virtual_machine>"#;
     let crowd: String = (0..56).map(|n| format!(r#"<protection_domain name="d{n}"><program_image path="spinner.elf"/></protection_domain>"#)).collect();
     for (from, to, expected) in [
         (r#""other""#, r#""hydra-attest""#, ["app.system:3:", "rename hydra-attest"]),
         (
             r#"size="0x1000""#,
-            r#"size="0x1000" phys_addr="0xa00_0000""#,
-            ["app.system:2:", r#"add "nic" to `keeps`"#],
+            r#"size="0x1000" phys_addr="0x900_0000""#,
+            ["app.system:2:", r#"add "uart" to `keeps`"#],
         ),
         (
             r#"size="0x1000""#,
             r#"size="0x1000" phys_addr="0x8001_0000""#,
-            ["app.system:2:", "move this, or dma in board.toml"],
+            ["app.system:2:", "declare it mutable"],
         ),
         (r#"irq="40""#, r#"irq="48""#, ["app.system:5:", r#"add "nic" to `keeps`"#]),
-        (r#""100""#, r#""100" budget="900" period="1000""#, ["app.system:7:", "lower a budget"]),
         (r#""100""#, r#""100" budget="10" period="1000""#, ["app.system:7:", "raise it"]),
-        (r#""100""#, r#""100" passive="true""#, ["app.system:9:", "declare the memory mutable"]),
-        (map, machine, ["app.system:9:", "take it out at attest.toml:2"]),
         ("0x2000_0000", "0x20_0000", ["app.system:9:", "overlap"]),
         (
             r#"size="0x1000""#,
@@ -63,7 +58,7 @@ fn each_clash_names_its_line_and_its_fix() {
     let nested = SYSTEM
         .replacen("</protection_domain>", "", 1)
         .replace("</system>", "</protection_domain></system>");
-    refused(&nested, target, &["app.system:7:", "move it to the top level"]);
+    refused(&nested, "[attest.app]\nrestart = true", &["attest.toml:2:", "take `restart` out"]);
 
     for (attest, expected) in [
         ("[attest.ap]", ["attest.toml:2:", "it has other, app"]),
@@ -87,7 +82,9 @@ fn each_clash_names_its_line_and_its_fix() {
             "keeps = ['nic']\nnetwork = { domain = 'app', channel = 3 }\n[attest.app]",
             ["attest.toml:3:", "no symbol hydra_requests"],
         ),
-        ("background = ['app']\n[attest.app]", ["app.system:3:", "add it there too"]),
+        ("background = ['app']\n[attest.app]", ["app.system:3:", "add other there too"]),
+        ("budget = 2000", ["attest.toml:2:", "from 20 µs up to `period`"]),
+        ("identity-address = 0x900_0000", ["attest.toml:2:", "not the start of a page in the board's RAM"]),
         ("on-locked-write = 'ignore'\n[attest.app]", ["attest.toml:2:", "stall, abort or stop"]),
     ] {
         refused(SYSTEM, attest, &expected);

@@ -27,7 +27,7 @@ fn linked_by(linker: &str) -> (Project, Qemu) {
 #[ignore = "needs seL4, a C compiler and LLD"]
 fn data_that_is_marked_executable_cannot_be_run_by_lld_in_c() {
     use object::{Object, ObjectSegment};
-    let (project, _) = linked_by("ld.lld -Tmicrokit.ld");
+    let (project, _) = linked_by(r#"ld.lld -L"$SDK/lib" -Tmicrokit.ld"#);
     let file = fs::read(project.path("sensor.elf")).unwrap();
     let has_both = |rights: object::Permissions| rights.writable() && rights.executable();
     assert!(object::File::parse(&*file).unwrap().segments().any(|s| has_both(s.permissions())));

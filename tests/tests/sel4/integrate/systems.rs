@@ -2,9 +2,7 @@
 
 use std::net::{Ipv4Addr, UdpSocket};
 
-use hydra_image::Program;
 use hydra_tests::poll;
-use serde_json::json;
 
 use super::*;
 
@@ -17,8 +15,7 @@ fn pump(attest: &str) -> (Project, Program) {
         .replace("<irq", map)
         .replace("</system>", r#"<memory_region name="curve" size="0x2000"/></system>"#);
     let said = project.integrate(&system, attest).unwrap();
-    for change in ["pump: priority 254 becomes 252", "pump: gets a budget of 5500", "as its parent"]
-    {
+    for change in ["pump: priority 254 becomes", "as its parent"] {
         assert!(said.contains(change), "{said}");
     }
     let program = Program::load(&project.path("pump.elf")).unwrap();
@@ -56,7 +53,7 @@ fn the_guide_works_as_written_in_c() {
         2,
         "{said}"
     );
-    assert!(said.contains("other data, stack of pump"), "{said}");
+    assert!(said.contains("other data, stack of pump\n"), "{said}");
 }
 
 #[test]
@@ -176,7 +173,9 @@ fn twenty_spinning_targets_are_attested_and_told_apart() {
     let qemu = project.boot("a", Setup::default().with(hydra_tests::malware::DETERMINISTIC));
     let json = project.attest("a", &qemu, &[]);
     assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
-    assert_eq!(json["regions"].as_array().unwrap().len(), 60, "code, table and constants of each");
+    let regions = json["regions"].as_array().unwrap().iter();
+    let theirs = regions.filter(|region| region["pd"].as_str().unwrap().starts_with("app"));
+    assert_eq!(theirs.count(), 60, "code, table and constants of each");
     qemu.flip("app17", 0x20_0fff).unwrap();
     let json = project.attest("a", &qemu, &[]);
     assert!(

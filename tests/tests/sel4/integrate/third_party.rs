@@ -66,7 +66,8 @@ fn blk_reads_its_disk() {
 fn timer_goes_on_ticking() {
     let mut device = start("timer", "Got a timeout!", &[]);
     is_attested("timer", &device, ["client", "client.elf", "init"]);
-    device.1.wait_for("Now the time").unwrap();
+    device.1.catch_up();
+    device.1.wait_for("Got a timeout!").unwrap();
 }
 
 #[test]
