@@ -115,7 +115,6 @@ clean:
 lint:
 	cargo fmt --all --check
 	cd pds && cargo fmt --all --check
-	rustfmt --check --edition 2024 tests/tests/sel4/integrate/relay.rs
 	$(CLIPPY) --all-targets --features hydra-fuzz/engine -- -D warnings
 	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
 		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; fi

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod browser;
+mod coverage;
 mod enrolment;
 mod failures;
 mod hook;

@@ -69,6 +69,8 @@ fn the_kits_crate_carries_it_in_rust_linked_in_c() {
         source("relay.rs")
     );
     project.write("Cargo.toml", manifest);
+    // It is in no workspace, so it is linted here.
+    project.run("cargo fmt --check");
     project
         .run("cargo clippy --offline --target aarch64-unknown-none --target-dir . -- -D warnings");
     project.run("cargo build --offline --target aarch64-unknown-none --target-dir . --release");
