@@ -4,6 +4,7 @@
 //! and back.
 #![no_std]
 
+mod dhcp;
 mod link;
 
 pub use link::Link;
@@ -149,7 +150,9 @@ impl<'a> Stack<'a> {
         match self.dhcp.and_then(|dhcp| self.sockets.get_mut::<dhcpv4::Socket>(dhcp).poll()) {
             Some(dhcpv4::Event::Configured(lease)) => {
                 let (address, gateway) = (lease.address, lease.router);
+                let wider = dhcp::subnet_with_server(&lease);
                 self.configure(Some(address), gateway);
+                self.interface.update_ip_addrs(|subnets| subnets.extend(wider.map(Into::into)));
             }
             Some(dhcpv4::Event::Deconfigured) => self.configure(None, None),
             None => {}

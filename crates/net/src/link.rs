@@ -50,7 +50,9 @@ impl<'a> Device for Link<'a> {
         Self: 't;
 
     fn receive(&mut self, _: Instant) -> Option<(RxToken<'_>, TxToken<'_, 'a>)> {
-        let (_, frame) = self.received.pop(&mut self.buffer)?;
+        let length = self.received.pop(&mut self.buffer)?.1.len();
+        let frame = &mut self.buffer[..length];
+        crate::dhcp::name_the_sender(frame);
         Some((RxToken(frame), TxToken(&mut self.outgoing)))
     }
 

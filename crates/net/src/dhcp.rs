@@ -1,0 +1,43 @@
+//! What smoltcp's DHCP client needs in order to reach its server again.
+
+use smoltcp::socket::dhcpv4::Config;
+use smoltcp::wire::{
+    DHCP_CLIENT_PORT, DHCP_SERVER_PORT, DhcpPacket, DhcpRepr, EthernetFrame, EthernetProtocol,
+    IpProtocol, Ipv4Cidr, Ipv4Packet, UdpPacket,
+};
+
+/// A second subnet for the interface, if the lease gives no way to its own server.
+///
+/// That server has been heard without a router, so it is on this link. But smoltcp neither sends
+/// ARP to an address outside its subnets nor takes ARP from one.
+pub fn subnet_with_server(lease: &Config) -> Option<Ipv4Cidr> {
+    let is_cut_off = lease.router.is_none() && !lease.address.contains_addr(&lease.server.address);
+    // Any narrower one might have the server, or this device, as its broadcast address.
+    is_cut_off.then(|| Ipv4Cidr::new(lease.address.address(), 0))
+}
+
+/// Makes a server's reply from 0.0.0.0 come from the address that the server names in it, or
+/// else spoils it. smoltcp renews with the source address, and panics on that one.
+///
+/// `None` if the frame has not been mended.
+pub fn name_the_sender(frame: &mut [u8]) -> Option<()> {
+    let mut frame = EthernetFrame::new_checked(frame).ok()?;
+    (frame.ethertype() == EthernetProtocol::Ipv4).then_some(())?;
+    let mut ip = Ipv4Packet::new_checked(frame.payload_mut()).ok()?;
+    (ip.src_addr().is_unspecified() && ip.next_header() == IpProtocol::Udp).then_some(())?;
+    let (from, to, is_whole) = (ip.src_addr().into(), ip.dst_addr().into(), ip.verify_checksum());
+    let mut udp = UdpPacket::new_checked(ip.payload_mut()).ok()?;
+    ((udp.src_port(), udp.dst_port()) == (DHCP_SERVER_PORT, DHCP_CLIENT_PORT)).then_some(())?;
+    let is_whole = is_whole && udp.verify_checksum(&from, &to);
+
+    let packet = DhcpPacket::new_checked(&*udp.payload_mut()).ok()?;
+    let server = DhcpRepr::parse(&packet).ok()?.server_identifier?;
+    if !is_whole || server.is_unspecified() {
+        udp.set_len(0);
+        return None;
+    }
+    udp.fill_checksum(&server.into(), &to);
+    ip.set_src_addr(server);
+    ip.fill_checksum();
+    Some(())
+}
