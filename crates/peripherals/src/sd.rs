@@ -18,10 +18,16 @@ const SYSTEM: usize = 0x2c;
 const EVENTS: usize = 0x30;
 const EVENTS_RECORDED: usize = 0x34;
 const EVENTS_SIGNALLED: usize = 0x38;
+const AUTO_COMMAND_STATUS: usize = 0x3c;
 const WATERMARKS: usize = 0x44;
 const MIXER: usize = 0x48;
+const DELAY_LINE: usize = 0x60;
+const CLOCK_TUNING: usize = 0x68;
+const VENDOR: usize = 0xc0;
+const MMC_BOOT: usize = 0xc4;
 
 const LINES_BUSY: u32 = 0b11;
+const CLOCK_STABLE: u32 = 1 << 3;
 const CAN_WRITE: u32 = 1 << 10;
 const CAN_READ: u32 = 1 << 11;
 const ONE_LINE_LITTLE_ENDIAN: u32 = 0x20;
@@ -30,10 +36,16 @@ const SLOW_CLOCK: u32 = 0xe << 16 | 0x80 << 8 | 3 << 4 | 0xf;
 const RESET_ALL: u32 = 1 << 24;
 const RESET_COMMAND: u32 = 1 << 25;
 const SEND_80_CLOCKS: u32 = 1 << 27;
+const RESET_TUNING: u32 = 1 << 28;
 const COMMAND_DONE: u32 = 1;
 const TRANSFER_DONE: u32 = 1 << 1;
 const ERRORS: u32 = 0x7f << 16;
 const MIXER_READ: u32 = 1 << 4;
+/// In [`AUTO_COMMAND_STATUS`]: tuning is under way, and its clock samples the card's lines.
+const TUNED: u32 = 0b11 << 22;
+const VENDOR_DEFAULT: u32 = 0x2000_7809;
+const LOW_VOLTAGE: u32 = 1 << 1;
+const CARD_CLOCK_ON: u32 = 1 << 14;
 
 // Kinds of command: none, long or short response, with the checks that each allows.
 const SILENT: u32 = 0;
@@ -63,24 +75,44 @@ pub struct Card<R> {
     first_sector: u32,
 }
 
+/// Takes the controller out of whatever mode the boot ROM or the boot loader left it in.
+fn reset(registers: &impl Registers) -> Option<()> {
+    // A card that was switched to 1.8 V stays so until its power is cut, which this cannot do.
+    let vendor = VENDOR_DEFAULT | registers.read(VENDOR) & LOW_VOLTAGE;
+    // One at a time, because QEMU ignores a write that asks for two.
+    for reset in [RESET_ALL, RESET_TUNING] {
+        registers.write(SYSTEM, registers.read(SYSTEM) | reset);
+        registers.wait(SYSTEM, LIMIT_MS, |system| system & reset == 0)?;
+    }
+    for (offset, value) in [
+        // A reset cannot be relied on to clear these five.
+        (MMC_BOOT, 0),
+        (MIXER, 0),
+        (CLOCK_TUNING, 0),
+        (DELAY_LINE, 0),
+        (AUTO_COMMAND_STATUS, registers.read(AUTO_COMMAND_STATUS) & !TUNED),
+        (PROTOCOL, ONE_LINE_LITTLE_ENDIAN),
+        (WATERMARKS, 1 << 16 | 1),
+        (EVENTS_SIGNALLED, 0),
+        (EVENTS_RECORDED, ERRORS | 0x33),
+        // The card must not see its clock while the divider changes.
+        (VENDOR, vendor & !CARD_CLOCK_ON),
+        (SYSTEM, SLOW_CLOCK),
+    ] {
+        registers.write(offset, value);
+    }
+    // U-Boot goes on if this never comes. A clock that is really bad fails the first command.
+    registers.wait(PRESENT_STATE, 1, |state| state & CLOCK_STABLE != 0);
+    registers.write(VENDOR, vendor);
+    registers.write(SYSTEM, SLOW_CLOCK | SEND_80_CLOCKS);
+    registers.pause(2_000_000);
+    Some(())
+}
+
 impl<R: Registers> Card<R> {
     /// The card, if there is one. Its [`Store`] starts at `first_sector`.
     pub fn probe(registers: R, first_sector: u32) -> Option<Self> {
-        registers.write(SYSTEM, RESET_ALL);
-        registers.wait(SYSTEM, LIMIT_MS, |system| system & RESET_ALL == 0)?;
-        for (offset, value) in [
-            (MIXER, 0),
-            (PROTOCOL, ONE_LINE_LITTLE_ENDIAN),
-            (WATERMARKS, 1 << 16 | 1),
-            (EVENTS_SIGNALLED, 0),
-            (EVENTS_RECORDED, ERRORS | 0x33),
-            (SYSTEM, SLOW_CLOCK),
-            (SYSTEM, SLOW_CLOCK | SEND_80_CLOCKS),
-        ] {
-            registers.write(offset, value);
-        }
-        registers.pause(2_000_000);
-
+        reset(&registers)?;
         let mut card = Self { registers, address: 0, unit: 1, first_sector };
         let (is_sd, conditions) = match card.power_up_sd() {
             Some(conditions) => (true, conditions),
