@@ -9,12 +9,13 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// Their numbers depend on the kernel's configuration.
-const LABELS: [(&str, &str); 5] = [
+const LABELS: [(&str, &str); 6] = [
     ("IRQ_ACK", "IRQAckIRQ"),
     ("PAGE_MAP", "ARMPageMap"),
     ("TCB_RESUME", "TCBResume"),
     ("TCB_SUSPEND", "TCBSuspend"),
     ("TCB_WRITE_REGISTERS", "TCBWriteRegisters"),
+    ("UNIFY_INSTRUCTION", "ARMVSpaceUnify_Instruction"),
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

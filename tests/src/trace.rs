@@ -13,6 +13,21 @@ const LINK_REGISTER: usize = 30;
 const KERNEL: u64 = 1 << 39;
 
 impl Qemu {
+    /// Calls `start`, and waits until the kernel enters the function at `entry` with `wanted` as
+    /// one of its first four arguments.
+    pub fn wait_for_call(&self, entry: u64, wanted: u64, start: impl FnOnce()) -> Result<()> {
+        let (mut gdb, mut start) = (self.gdb()?, Some(start));
+        loop {
+            gdb.run_until_instruction(entry, || start.take().map_or((), |start| start()))?;
+            for register in 0..4 {
+                if gdb.register(register)? == wanted {
+                    return Ok(());
+                }
+            }
+            gdb.step()?;
+        }
+    }
+
     /// Sends `datagram`, and counts from attest's waking until it sleeps again or wakes net.
     ///
     /// The counts are by attest's function, `kernel` and `fault handler`.

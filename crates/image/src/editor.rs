@@ -111,6 +111,8 @@ impl Editor<'_> {
                 for (copy, page) in (restart.initial..).step_by(PAGE).zip(data) {
                     let bytes = self.image.read(domain.name, *page..page + PAGE as u64)?;
                     self.image.write(handler, copy, &bytes)?;
+                    let mapping = self.image.mapping(domain.name, *page)?;
+                    child.executable |= u8::from(mapping.cap.executable);
                 }
                 child.entry.set(thread.ip);
                 child.stack_top.set(thread.sp);

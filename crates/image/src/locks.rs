@@ -16,6 +16,7 @@ const REMAPS_PER_CALL: usize = 32;
 impl Editor<'_> {
     pub fn prepare_locks(&mut self) -> Result<Locks> {
         let (mut regions, mut writers, mut capabilities, mut frames) = (vec![], vec![], vec![], 0);
+        let (code, mut executable) = (self.image.executable_frames(), 0_u128);
         for (number, target) in self.plan.targets.iter().enumerate() {
             let size = self.size_of(target);
             let frame_size =
@@ -33,6 +34,7 @@ impl Editor<'_> {
                 for address in (writer.start..writer.start + size).step_by(frame_size as usize) {
                     let mapping = self.image.mapping(domain, address)?;
                     capabilities.push(mapping.cap);
+                    executable |= u128::from(code.contains(&mapping.cap.object)) << number;
                     self.image.forbid_writes(mapping);
                 }
             }
@@ -63,6 +65,7 @@ impl Editor<'_> {
             regions: List::new(&regions).expect("the plan counted them"),
             writers: List::new(&writers)
                 .context("over 256 writable mappings of attestable regions")?,
+            executable: executable.into(),
             policy: self.plan.policy as u8,
             slice: (REMAPS_PER_CALL / most_writers).max(1) as u8,
         })

@@ -95,6 +95,8 @@ layouts! {
         pub regions: List<Region, MAX_REGIONS>,
         /// Every writable mapping of one.
         pub writers: List<Writer, MAX_WRITERS>,
+        /// Bit `n` is set if any domain can run some of region `n`.
+        pub executable: U128,
         /// A [`Policy`].
         pub policy: u8,
         /// The frames to lock, or pages to copy, in one call.
@@ -141,6 +143,8 @@ layouts! {
         pub initial: U64,
         /// Their length in pages. The rest of the state starts as zeros.
         pub initial_pages: U64,
+        /// One if it can run some of its data.
+        pub executable: u8,
     }
 
     /// For the driver: what it needs of `board.toml`.

@@ -9,6 +9,8 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use zerocopy::{FromBytes, Immutable, Unaligned};
 
+use crate::syscall::{self, OWN_VSPACE_SLOT, label};
+
 /// Bytes in a small page.
 pub const PAGE: usize = 4096;
 
@@ -152,6 +154,17 @@ impl Window {
         let (from, to) = (source.0[source_index].as_ptr(), self.0[index].as_ptr());
         // SAFETY: Each is one page, and atomics may change behind a shared reference.
         unsafe { copy_page(from.cast(), to.cast_mut().cast()) }
+    }
+
+    /// Makes every core fetch instructions from page `index` as it is now.
+    ///
+    /// The instruction caches are indexed by virtual address, and the page is run at another than
+    /// this one. So `ic ivau` would miss its lines, and the kernel must do it.
+    pub fn unify_caches(self, index: usize) {
+        let start = self.0[index].as_ptr() as u64;
+        let range = [start, start + PAGE as u64];
+        // SAFETY: It changes no byte of memory.
+        unsafe { syscall::invoke(OWN_VSPACE_SLOT, label::UNIFY_INSTRUCTION, None, &range) }
     }
 
     /// Fills page `index` with zeros.

@@ -6,6 +6,7 @@ pub mod label {
     include!(concat!(env!("OUT_DIR"), "/labels.rs"));
 }
 
+pub const OWN_VSPACE_SLOT: u64 = 3;
 pub const NOTIFICATION_SLOTS: u64 = 10;
 pub const ENDPOINT_SLOTS: u64 = 74;
 pub const IRQ_SLOTS: u64 = 138;

@@ -67,6 +67,7 @@ impl Model {
             });
         }
         let locks = Locks {
+            executable: 0.into(),
             regions: List::new(&regions).expect("a reference's regions fit"),
             writers: List::new(&writers).expect("one writer for each fits"),
             policy: Policy::Stall as u8,

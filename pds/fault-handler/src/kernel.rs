@@ -63,7 +63,12 @@ impl Hardware for Kernel {
     }
 
     fn restore(&mut self, region: usize, page: usize, slot: usize) {
-        self.window(region).copy_from(page, self.snapshot, slot);
+        let window = self.window(region);
+        window.copy_from(page, self.snapshot, slot);
+        // Or else the code that was overwritten could run on, from the instruction cache.
+        if self.locks.executable.get() >> region & 1 == 1 {
+            window.unify_caches(page);
+        }
     }
 
     fn suspend(&mut self, child: u8) {
@@ -102,6 +107,9 @@ pub fn reset(Step { child, pages, start }: &Step, kept: &[Span]) {
             state.copy_from(page, initial, page);
         } else {
             state.clear(page);
+        }
+        if child.executable != 0 && page < initial.pages() {
+            state.unify_caches(page);
         }
     }
     if *start {

@@ -3,6 +3,7 @@
 mod attestation;
 mod boards;
 mod boot;
+mod caches;
 mod crashes;
 mod deploy;
 mod ethernet;

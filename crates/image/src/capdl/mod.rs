@@ -13,7 +13,7 @@ mod model;
 pub use loader::{Move, footprint, structure, with_moves};
 pub use model::{Cap, Extra, Kind, Mapping, Object, ObjectId, Rights, slot};
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -166,6 +166,13 @@ impl Image {
             }
             (table, rest) = (cap.object, rest % (1 << bits));
         }
+    }
+
+    /// The frames that any domain can run.
+    pub fn executable_frames(&self) -> HashSet<ObjectId> {
+        let tables = self.objects.iter().filter(|object| object.kind == Kind::PageTable);
+        let mappings = tables.flat_map(|table| table.slots.values());
+        mappings.filter(|cap| cap.executable).map(|cap| cap.object).collect()
     }
 
     /// Makes a mapping show another frame of the same size, with the rights that it had.

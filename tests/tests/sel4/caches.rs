@@ -1,0 +1,61 @@
+//! Code that the fault handler puts back must leave the instruction caches.
+//!
+//! QEMU has no caches, so these watch for the kernel's being asked, for the right page.
+
+use std::fs;
+
+use hydra_tests::{VIRT, programs};
+use hydra_verifier::{Lock, Query, select};
+use object::{Object, ObjectSymbol};
+
+use crate::rig::*;
+
+/// Calls `start`, and waits until the kernel does cache maintenance on a page of the workload.
+fn wait_for_flush(device: &Booted, page: u64, start: impl FnOnce()) {
+    let sdk = std::env::var("MICROKIT_SDK").unwrap();
+    let kernel = fs::read(format!("{sdk}/board/{VIRT}/release/elf/sel4.elf")).unwrap();
+    let kernel = object::File::parse(&*kernel).unwrap();
+    let entry = kernel.symbol_by_name("doFlush").unwrap().address();
+    let physical = device.qemu.layout().physical("workload", page).unwrap();
+    device.qemu.wait_for_call(entry, physical, start).unwrap();
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn writable_code_that_copy_writeback_restores_is_fetched_afresh() {
+    let (data, code) = (
+        r#"vaddr="0x1000_0000" perms="rw" hydra:as="config""#,
+        r#"vaddr="0x1000_0000" perms="rwx" hydra:writable_code="true" hydra:as="config""#,
+    );
+    let device = boot(&Variant::small().replace(data, code).build().unwrap());
+    let reference = device.qemu.device().unwrap().reference;
+    let mut query = Query::new(select::regions(&reference, None, Some("config")).unwrap());
+    query.lock = Lock::CopyWriteback;
+    let mut probe = device.probe();
+    let request = probe.request(query, |_| ()).unwrap();
+    wait_for_flush(&device, CONFIG, || probe.send(&request.sealed().to_datagram()).unwrap());
+    assert_eq!(device.verdict(&["--region", "config", "--lock", "copy-writeback"]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn writable_code_that_a_restart_restores_is_fetched_afresh() {
+    // The workload, as if linked with its data executable.
+    let mut elf = fs::read(programs(VIRT, "release").join("workload.elf")).unwrap();
+    let (table, count) = (u64::from_le_bytes(elf[32..40].try_into().unwrap()), elf[56]);
+    let headers = elf[table as usize..].chunks_mut(56).take(count.into());
+    headers.filter(|header| header[..5] == [1, 0, 0, 0, 6]).for_each(|header| header[4] = 7);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("workload.elf");
+    fs::write(&path, elf).unwrap();
+
+    let declared = format!(r#""{}" hydra:writable_code="true""#, path.display());
+    let variant = Variant::small().replace(r#""workload.elf""#, &declared);
+    let device = boot(&variant.build().unwrap());
+    // Zeros are undefined instructions, so it crashes again and again.
+    let workload = program("workload");
+    for page in &workload.code {
+        device.qemu.tamper("workload", *page..page + 0x1000, |bytes| bytes.fill(0)).unwrap();
+    }
+    wait_for_flush(&device, workload.data[0], || ());
+}
