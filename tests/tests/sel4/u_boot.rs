@@ -8,7 +8,11 @@ use hydra_tests::{Qemu, Secrets, Setup, tool};
 
 use crate::rig::*;
 
-const REFUSED: &str = "U-Boot has given up";
+/// What U-Boot's `reset` says.
+const REFUSED: &str = "resetting ...";
+
+/// What it says if it gets past the release's commands, where the prompt comes next.
+const PROMPT: &str = "the commands have ended";
 
 fn run(command: &mut Command) {
     let output = command.output().unwrap();
@@ -67,14 +71,17 @@ impl Factory {
         self.read("release.itb")
     }
 
-    /// Boots from a card with the identity and this FIT, by the release's commands.
+    /// Boots from a card with the identity and this FIT, or none if it is empty, by the release's commands.
     fn boot(&self, fit: &[u8], ready: &'static str) -> Qemu {
         let _ = fs::remove_file(self.ram());
         let card = self.0.path().join("card");
-        fs::write(card.join("release.itb"), fit).unwrap();
+        match fit {
+            [] => fs::remove_file(card.join("release.itb")).unwrap(),
+            _ => fs::write(card.join("release.itb"), fit).unwrap(),
+        }
         fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
         let commands = String::from_utf8(self.read("verified.cmd")).unwrap().replace('\n', "; ");
-        let commands = format!("virtio scan; {commands} echo {REFUSED}");
+        let commands = format!("virtio scan; {commands} echo {PROMPT}");
         run(self.command("fdtput").args([
             "-p",
             "-ts",
@@ -99,6 +106,25 @@ impl Factory {
             "virtio-blk-device,drive=card",
         ]);
         Qemu::boot(self.0.path(), &setup).unwrap()
+    }
+
+    /// The console of a boot that starts nothing and gives no prompt, up to U-Boot's next start.
+    fn refusal(&self, fit: &[u8]) -> String {
+        let mut qemu = self.boot(fit, REFUSED);
+        qemu.wait_for("U-Boot 20").unwrap();
+        let console = qemu.console();
+        assert!(!console.contains("Starting kernel") && !console.contains(PROMPT), "{console}");
+        console
+    }
+
+    /// The kernel of `release.itb` in U-Boot's older format, which has no signature.
+    fn legacy_image(&self) -> Vec<u8> {
+        run(self.command("dumpimage").args(["-T", "flat_dt", "-o", "kernel.bin", "release.itb"]));
+        run(self
+            .command("mkimage")
+            .args(["-A", "arm64", "-O", "linux", "-T", "kernel", "-C", "none"])
+            .args(["-a", "0x6ffff000", "-e", "0x6ffff000", "-d", "kernel.bin", "legacy.img"]));
+        self.read("legacy.img")
     }
 }
 
@@ -152,6 +178,7 @@ fn only_the_signed_image_boots() {
     let good = factory.sign("owner.key", &["--control-tree", "control.dtb"]);
     assert!(is_trusted(&factory.boot(&good, "HYDRA is ready")));
 
+    let (legacy, truncated) = (factory.legacy_image(), good[..good.len() / 2].to_vec());
     run(factory.command("fdtput").args(["-r", "release.itb", "/configurations/release/signature"]));
     let sdk = std::env::var("MICROKIT_SDK").unwrap();
     let kernel = Path::new(&sdk).join("board/qemu_virt_aarch64/release/elf/sel4.elf");
@@ -161,10 +188,16 @@ fn only_the_signed_image_boots() {
         (with_changed(&good, &attest, "notified"), "Bad hash value"),
         (factory.read("release.itb"), "Failed to verify required signature"),
         (strangers, "Failed to verify required signature"),
-        (factory.read("loader.img"), "Wrong Image"),
+        (truncated, "Bad FIT"),
+        (Vec::new(), "Failed to load 'release.itb'"),
     ] {
-        let console = factory.boot(&fit, REFUSED).console();
-        assert!(console.contains(why) && !console.contains("Starting kernel"), "{console}");
+        let console = factory.refusal(&fit);
+        assert!(console.contains(why), "{console}");
+    }
+    for other in [legacy, factory.read("loader.img")] {
+        let console = factory.refusal(&other);
+        let was_loaded = console.contains(&format!("{} bytes read", other.len()));
+        assert!(was_loaded && !console.contains("Image"), "bootm was given it: {console}");
     }
 }
 

@@ -12,6 +12,9 @@ use crate::Release;
 use crate::audit::Claims;
 use crate::board::Boot;
 
+/// The first word of a FIT, as a little-endian core reads it.
+const FIT_MAGIC: u32 = 0xd00d_feed_u32.swap_bytes();
+
 impl Release {
     /// Writes the files that all its devices share. None is secret.
     pub fn write(&self, folder: &Path) -> Result<()> {
@@ -23,7 +26,12 @@ impl Release {
             format!("load {disk} {at:#x} {name} {size:#x} && itest $filesize == {size:#x} && ")
         });
         let plain = format!("{own}load {disk} {image:#x} loader.img && go {image:#x}");
-        let verified = format!("{own}load {disk} {fit:#x} release.itb && bootm {fit:#x}#release");
+        // `bootm` checks no signature on an image of another format. If it returns, it has refused,
+        // and the end of the commands would be a prompt.
+        let verified = format!(
+            "{own}load {disk} {fit:#x} release.itb && itest.l *{fit:#x} == {FIT_MAGIC:#x} && \
+             bootm {fit:#x}#release\nreset"
+        );
         for (name, bytes) in [
             ("loader.img", &self.image),
             ("layout.json", &serde_json::to_vec(&self.layout)?),
