@@ -13,6 +13,7 @@ use crate::capdl::Image;
 use crate::editor::{Editor, TOO_MANY_PARTS};
 use crate::fills::Fills;
 use crate::plan::Plan;
+use crate::ram::{self, RamUse};
 use crate::sdk::Sdk;
 use crate::system::{Fill, System};
 use crate::{Layout, expand};
@@ -51,6 +52,7 @@ pub struct Release {
     pub(crate) claims: Claims,
     reference: Reference,
     audit: Audit,
+    ram: Vec<RamUse>,
 }
 
 impl Release {
@@ -130,9 +132,17 @@ impl Release {
         let mut image = editor.image;
         fills.write(&mut image, Fill::Targets, &targets)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
-        let image = fills.finish(&image, &board.boot, &reference)?;
-        let audit = Audit::new(image.clone(), &claims, &board)?;
-        Ok(Self { image, board, layout, claims, reference, audit })
+        let finished = fills.finish(&image, &board.boot, &reference)?;
+        let own_bytes = reference.placed_file().map_or(0, |(_, size)| size as u64);
+        let ram = ram::uses(&image, finished.len() as u64, own_bytes, &board, &sdk.ram()?);
+        ram::check(&ram, &board)?;
+        let audit = Audit::new(finished.clone(), &claims, &board)?;
+        Ok(Self { image: finished, board, layout, claims, reference, audit, ram })
+    }
+
+    /// All the RAM that booting and running it can write, and some to spare.
+    pub fn ram(&self) -> &[RamUse] {
+        &self.ram
     }
 
     /// Who can touch what in it.

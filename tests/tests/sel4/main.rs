@@ -17,6 +17,7 @@ mod locks;
 mod network;
 mod panics;
 mod races;
+mod ram;
 mod reproducible;
 mod rig;
 mod tracking;

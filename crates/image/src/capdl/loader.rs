@@ -63,6 +63,16 @@ pub fn footprint(image: &[u8], place: Range<u64>) -> Vec<Range<u64>> {
     regions.map(|r| r.physical.get()..r.physical.get() + r.size.get()).chain([place]).collect()
 }
 
+/// Where the loader puts the kernel, and then the boot code with its spec and frames.
+pub fn loaded(image: &[u8]) -> Vec<Range<u64>> {
+    let Some((_, header, regions, _)) = split(image) else { return Vec::new() };
+    let boot_code = header.boot_code[0].get()..header.boot_code[1].get();
+    let places = stock(regions).iter().map(|r| r.physical.get()..r.physical.get() + r.size.get());
+    let mut kernel: Vec<_> = places.filter(|place| !overlap(place, &boot_code)).collect();
+    kernel.push(boot_code);
+    kernel
+}
+
 /// The image with more entries in its table, which make the moves in order.
 ///
 /// An entry's offset may lead out of the image, because the loader always runs at `address`.

@@ -10,7 +10,7 @@ mod json;
 mod loader;
 mod model;
 
-pub use loader::{Move, footprint, structure, with_moves};
+pub use loader::{Move, footprint, loaded, structure, with_moves};
 pub use model::{Cap, Extra, Kind, Mapping, Object, ObjectId, Rights, slot};
 
 use std::collections::{BTreeMap, HashMap, HashSet};

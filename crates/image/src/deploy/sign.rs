@@ -10,7 +10,8 @@ use hydra_files::Visibility;
 
 use crate::board::Board;
 
-const HEADER: u64 = 4096;
+/// The bytes that a signed image has in front of the loader.
+pub const LINUX_HEADER: u64 = 4096;
 
 /// What to sign, and with what.
 #[derive(Args)]
@@ -29,7 +30,7 @@ pub struct Signing {
 impl Signing {
     /// Signs, and returns the FIT's path.
     pub fn run(&self) -> Result<PathBuf> {
-        let address = Board::load(&self.release)?.boot.image - HEADER;
+        let address = Board::load(&self.release)?.boot.image - LINUX_HEADER;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
         let mut inputs =
@@ -79,13 +80,21 @@ impl Signing {
 /// U-Boot starts Linux with DMA stopped and the caches off, which suits Microkit's loader. But its
 /// later versions want Linux's header, so that goes in a page in front, and jumps over it.
 fn as_linux(image: &[u8], address: u64) -> Vec<u8> {
-    const JUMP: u64 = 0x1400_0000 | (HEADER / 4);
+    const JUMP: u64 = 0x1400_0000 | (LINUX_HEADER / 4);
     const PLACE_ANYWHERE: u64 = 1 << 3;
     const MAGIC: u64 = u64::from_le_bytes(*b"ARM\x64\0\0\0\0");
-    let words =
-        [JUMP, address % (2 << 20), HEADER + image.len() as u64, PLACE_ANYWHERE, 0, 0, 0, MAGIC];
+    let words = [
+        JUMP,
+        address % (2 << 20),
+        LINUX_HEADER + image.len() as u64,
+        PLACE_ANYWHERE,
+        0,
+        0,
+        0,
+        MAGIC,
+    ];
     let mut header = words.map(u64::to_le_bytes).concat();
-    header.resize(HEADER as usize, 0);
+    header.resize(LINUX_HEADER as usize, 0);
     [&header, image].concat()
 }
 
