@@ -120,10 +120,12 @@ impl Factory {
     /// The kernel of `release.itb` in U-Boot's older format, which has no signature.
     fn legacy_image(&self) -> Vec<u8> {
         run(self.command("dumpimage").args(["-T", "flat_dt", "-o", "kernel.bin", "release.itb"]));
+        // It boots only with a device tree, which comes third, after any RAM disk.
+        let parts = "kernel.bin:empty.dtb:empty.dtb";
         run(self
             .command("mkimage")
-            .args(["-A", "arm64", "-O", "linux", "-T", "kernel", "-C", "none"])
-            .args(["-a", "0x6ffff000", "-e", "0x6ffff000", "-d", "kernel.bin", "legacy.img"]));
+            .args(["-A", "arm64", "-O", "linux", "-T", "multi", "-C", "none"])
+            .args(["-a", "0x6ffff000", "-e", "0x6ffff000", "-d", parts, "legacy.img"]));
         self.read("legacy.img")
     }
 }
