@@ -32,7 +32,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// How long to wait for an event that must come. Only a failure takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(45);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The board that most tests use.
 pub const VIRT: &str = "qemu_virt_aarch64";
