@@ -44,6 +44,10 @@ fn udp(from: u8, payload: &[u8]) -> Vec<u8> {
 
 impl Bench {
     fn new() -> Self {
+        Self::with_card(false)
+    }
+
+    fn with_card(fills_checksums: bool) -> Self {
         let (address, port) = (ip(DEVICE), 7878.into());
         let settings = Settings {
             mac: mac(DEVICE),
@@ -56,7 +60,9 @@ impl Bench {
         let (service, attest) =
             (hydra_channel::Channel::new(shared[0], shared[1]), shared.map(Ring::new));
         let storage = Box::leak(Box::new(Storage::EMPTY));
-        let mut stack = Stack::new(&settings, storage, Link::new(wire[0], wire[1]), service, 0);
+        let mut link = Link::new(wire[0], wire[1]);
+        link.card_fills_checksums = fills_checksums;
+        let mut stack = Stack::new(&settings, storage, link, service, 0);
         assert_eq!(stack.poll(0).event, Some(Event::Listening("10.0.0.15:7878".parse().unwrap())));
         Self { stack, wire, attest }
     }
@@ -80,6 +86,19 @@ fn each_reply_returns_to_its_sender() {
     let frames = bench.echo(1, &[udp(1, b"one"), udp(2, b"two")]);
     let seen: Vec<_> = frames.iter().map(|f| (f[33], &f[36..38], &f[42..])).collect();
     assert_eq!(seen, [(1, &[0x12, 0x34][..], &b"one"[..]), (2, &[0x12, 0x34], b"two")]);
+}
+
+#[test]
+fn checksums_are_left_blank_only_for_a_card_that_fills_them_in() {
+    for fills_checksums in [false, true] {
+        let mut bench = Bench::with_card(fills_checksums);
+        bench.echo(0, &[arp_request(1)]);
+        let mut damaged = udp(1, b"damaged");
+        damaged[24] ^= 1;
+        let [frame] = &bench.echo(1, &[damaged, udp(1, b"whole")])[..] else { panic!() };
+        let is_blank = [24, 40].map(|at| frame[at..at + 2] == [0, 0]);
+        assert_eq!((&frame[42..], is_blank), (&b"whole"[..], [fills_checksums; 2]));
+    }
 }
 
 #[test]
