@@ -126,12 +126,12 @@ impl Editor<'_> {
         List::new(&children).context("over 62 supervised domains")
     }
 
-    /// The attested bytes among each child's data, by their offsets in its state.
+    /// The bytes among each child's data that a restart leaves alone, by their offsets in its state.
     pub fn kept_in_restarts(&self) -> Result<List<Span, MAX_SPANS>> {
         let mut spans = Vec::new();
         for child in self.plan.children.iter().filter(|child| child.restart.is_some()) {
             let program = &self.plan.programs[child.domain];
-            let declared = parts::of(self.system.element(child.domain), program)?;
+            let declared = parts::kept_in_restarts(self.system.element(child.domain), program)?;
             for (index, page) in program.data.iter().enumerate() {
                 let offset =
                     |address: u64| ((index * PAGE) as u32 + (address - page) as u32).into();

@@ -58,6 +58,14 @@ pub fn of<'a>(domain: Element<'a>, program: &'a Program) -> Result<Vec<Declared<
     Ok(constants.chain(declared(domain, program)?).collect())
 }
 
+/// The parts that a restart leaves alone: those that the user declared as evidence, and the MAC
+/// address, which only the loader has. A domain that has wrecked its constants needs them back.
+pub fn kept_in_restarts<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'a>>> {
+    let mut parts = declared(domain, program)?;
+    parts.iter_mut().filter(|part| part.name == MAC).for_each(|part| part.kind = Kind::Fixed);
+    Ok(parts)
+}
+
 fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'a>>> {
     let mut parts: Vec<Declared> = Vec::new();
     for element in domain.children("hydra:mac") {
