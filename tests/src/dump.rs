@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hydra_protocol::PAGE;
 
 use crate::{Qemu, Setup};
@@ -61,14 +61,14 @@ impl Qemu {
             dump.walk(root, 30, 0, &mut space);
             let mut domains = self.layout().0.iter();
             let name = domains.find(|(_, pages)| pages.get(&CODE) == space.get(&CODE));
-            let name = name.map_or("monitor", |(name, _)| name);
+            let (name, _) = name.context("an address space is no domain's")?;
             ensure!(
                 dump.spaces.insert(name.into(), space).is_none(),
                 "two address spaces pass for {name}"
             );
         }
         ensure!(
-            dump.spaces.len() == self.layout().0.len() + 1,
+            dump.spaces.len() == self.layout().0.len(),
             "found only {:?}",
             dump.spaces.keys()
         );

@@ -34,7 +34,7 @@ fn the_key_is_in_two_private_files_and_outlives_a_rebuild() {
 #[test]
 #[ignore = "needs seL4"]
 fn the_reference_has_the_shipped_bytes_and_symbols() {
-    let [code, config, tables] = SHIPPED.reference().regions() else { panic!() };
+    let [code, config, tables, ..] = SHIPPED.reference().regions() else { panic!() };
     assert_eq!([code.start, config.start, tables.start], [CODE, CONFIG, TABLES]);
     assert_eq!([code.writable, config.writable, tables.writable], [false, true, true]);
     assert!(code.symbols.iter().any(|symbol| symbol.name == "notified"));

@@ -146,7 +146,7 @@ pub fn json_of(command: &mut std::process::Command) -> Value {
     json
 }
 
-/// A query for all three regions.
+/// A query for the workload's three declared regions.
 pub fn whole_query(mac: Algorithm) -> Query {
     let mut query = Query::new(Selection::Regions((0..3).collect()));
     query.mac = mac;

@@ -15,6 +15,13 @@ fn pages(list: &Value) -> Vec<(&str, u64, u64)> {
         .collect()
 }
 
+/// The bytes that were read, less the unlocked regions, which are read every time.
+fn rehashed(json: &Value) -> u64 {
+    let unlocked = json["regions"].as_array().unwrap().iter().filter(|r| r["unlocked"] == true);
+    let size = |r: &Value| r["end"].as_u64().unwrap() - r["start"].as_u64().unwrap();
+    json["bytes"].as_u64().unwrap() - unlocked.map(size).sum::<u64>()
+}
+
 #[test]
 #[ignore = "needs seL4"]
 fn a_restored_write_is_reported_once_to_each_verifier() {
@@ -24,15 +31,15 @@ fn a_restored_write_is_reported_once_to_each_verifier() {
         [vec!["--incremental"], vec!["--incremental", "--looks", other.to_str().unwrap()]];
     let first = device.attest(&verifiers[0]);
     assert!(first["verdict"] == "trusted" && first["bytes"].as_u64() > Some(10 << 20));
-    assert_eq!(device.attest(&verifiers[1])["bytes"], 0);
+    assert_eq!(rehashed(&device.attest(&verifiers[1])), 0);
 
     let visited = [CONFIG + 8, TABLES + 0x5_0000, TABLES + 0x5_1ff8, HOME];
     visited.into_iter().for_each(|at| device.malware().write(&[(at, PAYLOAD), erase(at)]).unwrap());
     // Neither a full measurement nor the other verifier's look may wipe the evidence.
     assert_eq!(device.verdict(&["--lock", "all"]), "trusted");
-    for (verifier, rehashed) in verifiers.iter().zip([4 * 4096, 0]) {
+    for (verifier, bytes) in verifiers.iter().zip([4 * 4096, 0]) {
         let json = device.attest(verifier);
-        assert_eq!((&json["verdict"], &json["bytes"]), (&json!("inconclusive"), &json!(rehashed)));
+        assert_eq!((&json["verdict"], rehashed(&json)), (&json!("inconclusive"), bytes));
         let expected = [
             ("config", CONFIG, CONFIG + 4096),
             ("tables", TABLES + 0x5_0000, TABLES + 0x5_2000),
@@ -92,7 +99,7 @@ fn with_large_pages_a_write_marks_its_frame_and_a_difference_its_small_page() {
     assert_eq!(device.verdict(&["--incremental"]), "trusted");
     device.malware().write(&[(HOME, PAYLOAD)]).unwrap();
     let json = device.attest(&["--incremental"]);
-    assert_eq!((&json["verdict"], &json["bytes"]), (&json!("compromised"), &json!(2 << 20)));
+    assert_eq!((&json["verdict"], rehashed(&json)), (&json!("compromised"), 2 << 20));
     assert_eq!(pages(&json["written"]), [("tables", TABLES + (8 << 20), TABLES + (10 << 20))]);
     assert_eq!(pages(&json["differences"]), [("tables", HOME, HOME + 4096)]);
 }

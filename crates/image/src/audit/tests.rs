@@ -141,7 +141,7 @@ fn attests_code_is_not_writable() {
 #[test]
 #[ignore = "needs seL4"]
 fn windows_are_read_only_and_exact() {
-    let stray = format!(r#"$<map mr="received" vaddr="{}" perms="r"/>"#, window(3));
+    let stray = format!(r#"$<map mr="received" vaddr="{}" perms="r"/>"#, window(127));
     let found = complaints(&[(r#"<program_image path="attest.elf"/>"#, &stray)], |editor| {
         retarget(editor, ("attest", window(2) + 4096), ("workload", TABLES));
         retarget(editor, ("attest", 0x1020_0000), ("workload", 0x1000_0000));
@@ -330,8 +330,8 @@ fn a_virtual_machine_is_audited_like_a_domain() {
     assert_has(
         &complaints(&[(END, &system(120, false))], |_| ()),
         &[
-            "WritableCode: guest_0 can both write and run ram",
-            "Time: guest_0 can run ahead of attest",
+            "WritableCode: guest can both write and run ram",
+            "Time: guest can run ahead of attest",
         ],
     );
     assert_eq!(complaints(&[(END, &system(15, true))], |_| ()), "");

@@ -43,8 +43,9 @@ fn settings_that_sddfs_build_copies_in_are_measured_unasked_in_c() {
 fn code_that_nothing_measures_is_refused_until_declared_and_then_always_shown_in_c() {
     let project = Project::with_sensor();
     let map = |perms: &str| format!(r#"<map mr="plugin" vaddr="0x3000_0000" perms="{perms}"/>"#);
+    project.write("plugin.bin", [1; 4096]);
     let system = system(&[
-        r#"<memory_region name="plugin" size="0x1000"/>"#,
+        r#"<memory_region name="plugin" prefill_path="plugin.bin"/>"#,
         &sensor("meter", r#"priority="20""#, &map("rx")),
         &sensor("loader", r#"priority="10""#, &map("rw")),
     ]);
