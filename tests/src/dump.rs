@@ -67,11 +67,7 @@ impl Qemu {
                 "two address spaces pass for {name}"
             );
         }
-        ensure!(
-            dump.spaces.len() == self.layout().0.len(),
-            "found only {:?}",
-            dump.spaces.keys()
-        );
+        ensure!(dump.spaces.len() == self.layout().0.len(), "found only {:?}", dump.spaces.keys());
         Ok(dump)
     }
 }

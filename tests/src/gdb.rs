@@ -78,26 +78,23 @@ impl Gdb {
         self.register(PC)
     }
 
-    /// The number that QEMU gives a system register.
-    pub fn system_register(&mut self, name: &str) -> Result<u32> {
-        let mut list = String::new();
-        loop {
-            let part = format!("qXfer:features:read:system-registers.xml:{:x},7ff", list.len());
-            let reply = self.ask(&part)?;
-            ensure!(reply.starts_with(['m', 'l']), "QEMU answered {reply:?}");
-            list += &reply[1..];
-            if reply.starts_with('l') {
-                break;
-            }
-        }
-        let entry = list.split_once(&format!("name=\"{name}\"")).map(|(_, rest)| rest);
-        let number = entry.and_then(|rest| rest.split_once("regnum=\"")?.1.split('"').next());
-        Ok(number.with_context(|| format!("QEMU does not show {name}"))?.parse()?)
+    /// The guest's own counter. QEMU does not show it, so the first core is made to read it in place
+    /// of its next instruction, and all is then put back. An idle core first waits for an interrupt.
+    pub fn counter(&mut self) -> Result<u64> {
+        const READ_COUNTER_INTO_X0: u32 = 0xd53b_e020;
+        let (registers, pc) = (self.ask("g")?, self.register(PC)?);
+        let instruction = self.read_virtual(pc, 4)?;
+        self.write_virtual(pc, &READ_COUNTER_INTO_X0.to_le_bytes())?;
+        ensure!(self.step()? == pc + 4, "the guest may not read its counter at {pc:#x}");
+        let count = self.register(0)?;
+        self.write_virtual(pc, &instruction)?;
+        self.order(&format!("G{registers}")).map(|()| count)
     }
 
-    /// Any register of the first core, by QEMU's number.
-    pub fn read_register(&mut self, number: u32) -> Result<u64> {
-        Ok(u64::from_str_radix(&self.ask(&format!("p{number:x}"))?, 16)?.swap_bytes())
+    fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.order("Qqemu.PhyMemMode:0")?;
+        let written = self.write(address, bytes);
+        self.order("Qqemu.PhyMemMode:1").and(written)
     }
 
     fn run_until(&mut self, point: &str, started: impl FnOnce()) -> Result<u64> {

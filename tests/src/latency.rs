@@ -11,6 +11,10 @@ const TRANSMIT: u64 = 1;
 /// The virt machine's counter runs at 62.5 MHz.
 const NS_PER_COUNT: u64 = 16;
 
+/// Whenever the debugger stops the guest, QEMU moves the guest's clock on to the next timer, which
+/// is often the end of a budget. A filter that does nothing, this often, keeps that jump short.
+const METRONOME_NS: u64 = 1000;
+
 impl Qemu {
     /// The nanoseconds from a frame's arrival until the driver tells the card to send one.
     ///
@@ -30,11 +34,17 @@ impl Qemu {
             std::thread::sleep(std::time::Duration::from_micros(200));
             gdb = self.gdb()?;
         }
+        let interval = METRONOME_NS / 1000;
+        self.monitor(&format!(
+            "object_add filter-buffer,id=metronome,netdev=net,queue=rx,interval={interval}"
+        ))?;
         // QEMU keeps the frame while the guest stands still, and delivers it before the guest goes on.
         send()?;
-        let counter = gdb.system_register("CNTVCT_EL0")?;
-        let start = gdb.read_register(counter)?;
+        let start = gdb.counter()?;
+        // The longest that the jumps can be is taken off, so that they cannot flatter a ratio.
+        let mut jumps = 0;
         loop {
+            jumps += 2 * METRONOME_NS;
             let pc = gdb.run_until_write(registers + QUEUE_NOTIFY)?;
             // Other domains have memory at that address. The low five bits of a store name its source.
             let source = usize::from(gdb.read_virtual(pc, 1)?[0] & 31);
@@ -42,7 +52,9 @@ impl Qemu {
                 && source != 31
                 && gdb.register(source)? == TRANSMIT
             {
-                return Ok((gdb.read_register(counter)? - start) * NS_PER_COUNT);
+                let time = (gdb.counter()? - start) * NS_PER_COUNT;
+                self.monitor("object_del metronome")?;
+                return Ok(time.saturating_sub(jumps));
             }
             gdb.step()?;
         }

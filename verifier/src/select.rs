@@ -17,7 +17,11 @@ pub fn regions(
     if let Some(name) = name {
         let known = list(&found);
         let by_own_name = named(found.clone(), name, |region| region.name.clone());
-        found = if by_own_name.is_empty() { named(found, name, Region::to_string) } else { by_own_name };
+        found = if by_own_name.is_empty() {
+            named(found, name, Region::to_string)
+        } else {
+            by_own_name
+        };
         if found.is_empty() {
             return Err(Error::Query(format!("no region is named {name:?}; there are {known}")));
         }
@@ -75,9 +79,13 @@ fn in_domain<'a>(reference: &'a Reference, pd: Option<&str>) -> Result<Numbered<
     let all: Numbered = reference.regions().iter().enumerate().collect();
     let Some(pd) = pd else { return Ok(all) };
     let known = list(&all);
-    Some(named(all, pd, |region| region.pd.clone())).filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::Query(format!("no domain named {pd:?} has attestable regions; there are {known}"))
-    })
+    Some(named(all, pd, |region| region.pd.clone())).filter(|found| !found.is_empty()).ok_or_else(
+        || {
+            Error::Query(format!(
+                "no domain named {pd:?} has attestable regions; there are {known}"
+            ))
+        },
+    )
 }
 
 /// Those with this name, in any letter case unless some match it exactly.

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::UdpSocket;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hydra_image::deploy::Identity;
@@ -19,6 +20,10 @@ use crate::table::Unit;
 
 const ECHO_SERVER: &str = "echo_server-release";
 const ROUND_TRIPS: u32 = 200;
+
+/// Between datagrams, so that sDDF's driver has its budget back. A wait for that would hide what
+/// HYDRA adds.
+const PAUSE: Duration = Duration::from_millis(30);
 
 pub fn busy_core(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -150,6 +155,7 @@ impl Echo {
     fn round_trip(&self, interrupting: Option<&str>) -> Result<f64> {
         let mut total = 0;
         for number in 0..ROUND_TRIPS {
+            std::thread::sleep(PAUSE);
             let datagram = [number as u8; 64];
             total += self.qemu.time_to_answer(self.registers, interrupting, || {
                 self.socket.send(&datagram).map(drop)

@@ -329,10 +329,7 @@ fn a_virtual_machine_is_audited_like_a_domain() {
     };
     assert_has(
         &complaints(&[(END, &system(120, false))], |_| ()),
-        &[
-            "WritableCode: guest can both write and run ram",
-            "Time: guest can run ahead of attest",
-        ],
+        &["WritableCode: guest can both write and run ram", "Time: guest can run ahead of attest"],
     );
     assert_eq!(complaints(&[(END, &system(15, true))], |_| ()), "");
 }

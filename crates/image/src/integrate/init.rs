@@ -229,7 +229,9 @@ impl Job<'_> {
             per-device = []   # it must equal each device's own file",
         );
         if self.programs.iter().any(|program| !program.possible_settings.is_empty()) {
-            starter.paragraph("These sections may hold variables, so they are left out. If nothing writes them:");
+            starter.paragraph(
+                "These sections may hold variables, so they are left out. If nothing writes them:",
+            );
         }
         for (domain, program) in self.system.domains.iter().zip(&self.programs) {
             let sections: Vec<_> =

@@ -84,7 +84,10 @@ fn each_clash_names_its_line_and_its_fix() {
         ),
         ("background = ['app']\n[attest.app]", ["app.system:3:", "add other there too"]),
         ("budget = 2000", ["attest.toml:2:", "from 20 µs up to `period`"]),
-        ("identity-address = 0x900_0000", ["attest.toml:2:", "not the start of a page in the board's RAM"]),
+        (
+            "identity-address = 0x900_0000",
+            ["attest.toml:2:", "not the start of a page in the board's RAM"],
+        ),
         ("on-locked-write = 'ignore'\n[attest.app]", ["attest.toml:2:", "stall, abort or stop"]),
     ] {
         refused(SYSTEM, attest, &expected);
