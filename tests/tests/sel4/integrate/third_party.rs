@@ -6,6 +6,9 @@ use hydra_tests::third_party::{self, HYDRA_IP};
 
 use super::*;
 
+/// What BusyBox prints just before its first prompt.
+const GUEST_SHELL: &str = "built-in shell";
+
 /// Boots it as the device `a`, and waits for a line that shows it at work.
 fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qemu) {
     let (project, system) = (Project::new(), third_party::description(name).unwrap());
@@ -80,7 +83,7 @@ fn serial_greets() {
 #[test]
 #[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
 fn simple_boots_linux() {
-    let device = start("simple", "as init process", &[]);
+    let device = start("simple", GUEST_SHELL, &[]);
     let json = is_attested("simple", &device, ["VMM", "vmm.elf", "init"]);
     assert!(lists(&json["not_measured"], "linux", "everything"), "{json}");
 }
@@ -95,6 +98,6 @@ fn rust_says_hello() {
 #[test]
 #[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
 fn wordle_boots_linux_beside_its_game() {
-    let device = start("wordle", "as init process", &[]);
+    let device = start("wordle", GUEST_SHELL, &[]);
     is_attested("wordle", &device, ["wordle_server", "wordle_server.elf", "init"]);
 }
