@@ -178,3 +178,17 @@ fn label(frames: &str) -> String {
         _ => format!("{}'s stack", frames.trim_end_matches("_stack")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_claims_and_board_open() {
+        let release = Path::new("../../tests/first-release/release");
+        let claims = Claims::load(release).unwrap();
+        assert_eq!((claims.objects, &claims.targets[1].0[..]), (506, "pump"));
+        assert!(claims.trusted.contains("hydra-driver") && !claims.measures_all_code());
+        assert_eq!(crate::board::Board::load(release).unwrap().counter_sector(), Some(0));
+    }
+}

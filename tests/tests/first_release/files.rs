@@ -1,0 +1,80 @@
+//! The reference, device file, key, identity, looks and boot counter.
+
+use std::fs;
+
+use hydra_boot_id::Sector;
+use hydra_files::{DeviceFile, Looks};
+use hydra_identity::{File, Secret, Settings};
+use hydra_protocol::Platform;
+use zerocopy::FromBytes;
+
+use crate::*;
+
+#[test]
+fn the_reference_keeps_its_release_id_and_saves_to_the_same_bytes() {
+    let (reference, folder) = (reference(), tempfile::tempdir().unwrap());
+    assert_eq!(hex::encode(reference.release()), "fcf06fb25b735fc1f7570a5d9d60a9d9");
+    let regions: Vec<_> = reference.regions().iter().map(|r| (r.to_string(), r.end)).collect();
+    let expected = [("code", 0x20_2000), ("config", 0x1000_1000), ("tables", 0x2000_2000)];
+    assert_eq!(regions, expected.map(|(name, end)| (format!("workload/{name}"), end)));
+    let copy = folder.path().join("copy.bin");
+    reference.save(&copy).unwrap();
+    assert!(fs::read(copy).unwrap() == fs::read(stored("release/reference.bin")).unwrap());
+}
+
+#[test]
+fn the_device_file_and_the_identity_agree_on_one_device() {
+    let file = DeviceFile::load(&stored("devices/pump-1/device.toml")).unwrap();
+    assert_eq!((file.id.as_deref(), file.generation), (Some("pump-1"), 1));
+    assert_eq!(file.platform, Platform::Sel4);
+    assert_eq!(file.address.unwrap().to_string(), "127.0.0.1:7878");
+    assert_eq!(Reference::load(&file.reference).unwrap().release(), reference().release());
+
+    let identity = fs::read(stored("devices/pump-1/identity.bin")).unwrap();
+    let identity = File::read_from_bytes(&identity).unwrap();
+    assert!(
+        identity.secret.open::<Secret>().unwrap().key == *key::load(&file.key).unwrap().expose()
+    );
+    let settings: &Settings = identity.settings.open().unwrap();
+    assert_eq!(
+        (settings.id(), settings.generation.get(), settings.port.get()),
+        ("pump-1", 1, 7878)
+    );
+    assert_eq!((settings.address, settings.prefix), ([10, 0, 2, 15], 24));
+    assert_eq!(
+        (settings.gateway, settings.check_in()),
+        ([10, 0, 2, 2], "10.0.2.2:7879".parse().ok())
+    );
+}
+
+#[test]
+fn provisioning_the_device_again_changes_nothing() {
+    let folder = copy_of("");
+    let mut provision = hydra_tests::tool("hydra-image");
+    provision.current_dir(&folder).args(["provision", "--release", "release", "--out", "devices"]);
+    let output = provision.args(["--id", "pump-1", "--update"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    for name in ["device.key", "device.toml", "identity.bin"] {
+        let name = format!("devices/pump-1/{name}");
+        assert!(fs::read(folder.path().join(&name)).unwrap() == fs::read(stored(&name)).unwrap());
+    }
+}
+
+#[test]
+fn the_last_look_is_remembered() {
+    let path = stored("devices/pump-1/device.toml.looks");
+    let (looks, text) = (Looks::load(&path).unwrap(), fs::read_to_string(&path).unwrap());
+    let boot_id = text.split('"').nth(1).unwrap();
+    assert_eq!(looks.last(boot_id, &reference().regions()[2]), 1);
+    assert!(!looks.predate(boot_id) && looks.predate("another boot"));
+}
+
+#[test]
+fn the_boot_counter_goes_on_in_its_epoch() {
+    let bytes = fs::read(stored("counter.img")).unwrap();
+    let mut disk = <[Sector; 2]>::read_from_bytes(&bytes).unwrap();
+    for count in [1, 2] {
+        let id = hydra_boot_id::next(&mut disk, None).unwrap();
+        assert_eq!((id.count.get(), &id.salt[..]), (count, &bytes[12..28]));
+    }
+}

@@ -1,0 +1,70 @@
+//! The fleet database.
+
+use std::fs;
+
+use hydra_manifest::Profile;
+use hydra_sim::{Faults, Link, Release, Server};
+use hydra_tests::{Fleet, Watcher};
+use serde_json::Value;
+
+use crate::*;
+
+/// A later release may add fields to an object, and change nothing else.
+#[track_caller]
+fn assert_extends(new: &Value, old: &Value, at: &str) {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => old.iter().for_each(|(name, old)| {
+            let new = new.get(name).unwrap_or_else(|| panic!("{at} has lost `{name}`"));
+            assert_extends(new, old, &format!("{at}.{name}"));
+        }),
+        (Value::Array(new), Value::Array(old)) => {
+            assert_eq!(new.len(), old.len(), "{at}");
+            new.iter().zip(old).for_each(|(new, old)| assert_extends(new, old, at));
+        }
+        _ => assert_eq!(new, old, "{at}"),
+    }
+}
+
+#[test]
+fn commands_print_all_that_they_printed() {
+    let folder = copy_of("fleet");
+    let fleet = Fleet(folder.path().into());
+    for (command, file) in [
+        (&["status", "--json"][..], "status.json"),
+        (&["history", "--json"], "history.json"),
+        (&["reference", "list", "--json"], "references.json"),
+        (&["token", "--public-keys"], "token-keys.json"),
+    ] {
+        let mut old: Value = serde_json::from_slice(&fs::read(fleet.path(file)).unwrap()).unwrap();
+        if let Some(fields) = old.as_object_mut() {
+            fields.remove("time");
+        }
+        assert_extends(&serde_json::from_str(&fleet.run(command).unwrap()).unwrap(), &old, file);
+    }
+}
+
+#[test]
+fn its_devices_are_watched_with_the_stored_keys_and_release() {
+    let (folder, elsewhere) = (copy_of("fleet"), tempfile::tempdir().unwrap());
+    let fleet = Fleet(folder.path().into());
+    let (releases, link) = ([Release::shared(reference())], Link::new(Faults::default(), 1));
+    let sim = Server::fleet(elsewhere.path(), 4, &releases, Profile::RESEARCH, link).unwrap();
+    let sheet = fs::read_to_string(fleet.path("devices.csv")).unwrap();
+    for (number, row) in sheet.lines().skip(1).enumerate() {
+        let key = hex::decode(row.rsplit(',').next().unwrap()).unwrap();
+        sim.device(number).rekey(DeviceKey::new(key.try_into().unwrap()));
+        let (id, address) = (hydra_sim::id(number), sim.address(number).to_string());
+        fleet.run(&["device", "set", &id, "--address", &address]).unwrap();
+    }
+
+    let _watcher = Watcher::start(&mut fleet.watch_command(&["--period", "100ms"])).unwrap();
+    fleet.wait_for("sim-00000", "matches").unwrap();
+    fleet.wait_for("sim-00003", "matches").unwrap();
+    fleet.wait_for("sim-00002", "revoked").unwrap();
+    // Its memory is clean now, and the old finding holds until it is acknowledged.
+    let is_clean = |status: &Value| status["differences"].as_array().unwrap().is_empty();
+    let status = fleet.until(&["device", "show", "sim-00001"], is_clean).unwrap();
+    assert_eq!(status["verdict"], "compromised");
+    fleet.run(&["ack", "sim-00001", "--note", "reflashed"]).unwrap();
+    fleet.wait_for("sim-00001", "matches").unwrap();
+}
