@@ -59,7 +59,7 @@ fn its_devices_are_watched_with_the_stored_keys_and_release() {
 
     let _watcher = Watcher::start(&mut fleet.watch_command(&["--period", "100ms"])).unwrap();
     fleet.wait_for("sim-00000", "matches").unwrap();
-    fleet.wait_for("sim-00003", "matches").unwrap();
+    fleet.wait_for("sim-00003", "unassigned_release").unwrap();
     fleet.wait_for("sim-00002", "revoked").unwrap();
     // Its memory is clean now, and the old finding holds until it is acknowledged.
     let is_clean = |status: &Value| status["differences"].as_array().unwrap().is_empty();

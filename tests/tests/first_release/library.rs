@@ -34,7 +34,7 @@ fn a_program_attests_through_the_verifier_crate() {
 
     sim.device(0).write("workload", &[0x1000_0000], 0).unwrap();
     let Attestation { finding, differences, .. } = attest(query).unwrap();
-    let [Pages { pd, region, start, end, symbols }] = &differences[..] else { panic!() };
+    let [Pages { pd, region, start, end, symbols, .. }] = &differences[..] else { panic!() };
     assert_eq!((finding, &pd[..], &region[..]), (Finding::Differs, "workload", "config"));
     assert_eq!((*start, *end, &symbols[0][..]), (0x1000_0000, 0x1000_1000, "LIMITS"));
 
