@@ -13,47 +13,37 @@
 //!
 //! [`Session`] is the same exchange without I/O, for a program with its own sockets. [`Examiner`]
 //! attests many devices at once, over any asynchronous [`Transport`].
+//!
+//! With the feature `fleet`, the module of that name watches many devices and keeps their history.
 
-mod appraisal;
+mod attestation;
 mod backoff;
-mod descent;
+pub mod bench;
 mod device;
+mod error;
 mod examiner;
-mod pinpoint;
+pub mod explain;
+#[cfg(feature = "fleet")]
+pub mod fleet;
+mod pages;
 pub mod select;
 mod session;
+pub mod summary;
+pub mod text;
 mod transport;
 mod udp;
 
-pub use appraisal::{Attestation, Finding, Verdict};
-pub use descent::Pages;
+pub use attestation::{Attestation, Finding, Verdict};
 pub use device::Device;
+pub use error::Error;
 pub use examiner::Examiner;
-pub use hydra_files::{Looks, OwnDigests};
+pub use hydra_files::{OwnDigests, WriteCursor};
+pub use pages::Pages;
 pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
 pub use session::{Answer, Session};
 pub use transport::{Transport, exchange_id, greet};
 pub use udp::resolve;
 
-/// An attestation could not be attempted. What a device says or fails to say is never an error.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A file is missing or malformed.
-    #[error(transparent)]
-    File(#[from] hydra_files::FileError),
-    /// The reference has no such memory, or the options do not go together.
-    #[error("{0}")]
-    Query(String),
-    /// The host name has no address.
-    #[error("cannot look up {host}: {source}; check the name, or give an IP address")]
-    Lookup {
-        /// The name.
-        host: String,
-        /// The resolver's complaint.
-        source: std::io::Error,
-    },
-    /// This host's network stack failed.
-    #[error("cannot use a UDP socket: {0}")]
-    Socket(std::io::Error),
-}
+/// The first release's name for [`WriteCursor`].
+#[deprecated(note = "it is called `WriteCursor`")]
+pub type LOOKS_ALIAS = WriteCursor;

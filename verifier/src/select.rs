@@ -5,7 +5,7 @@ use std::ops::Range;
 use hydra_files::{Reference, Region, Unmeasured};
 use hydra_protocol::Selection;
 
-use crate::Error;
+use crate::{Error, Lock, Query};
 
 /// Every region, or those of one domain, or those with one name, which may be `DOMAIN/NAME`.
 pub fn regions(
@@ -99,4 +99,12 @@ fn named<'a>(mut regions: Numbered<'a>, name: &str, of: fn(&Region) -> String) -
 fn list(regions: &Numbered) -> String {
     let items = regions.iter().map(|(_, r)| format!("{r} ({:#x}..{:#x})", r.start, r.end));
     items.collect::<Vec<_>>().join(", ")
+}
+
+/// Half of the selected pages, for the one mechanism that has a pivot.
+pub fn default_pivot(reference: &Reference, query: Query) -> u32 {
+    let regions = reference.regions();
+    let extents = query.selection.extents(regions).into_iter().flatten();
+    let pages: usize = extents.map(|e| e.frames(regions[e.region].page_size).len()).sum();
+    if query.lock == Lock::Adaptive { pages as u32 / 2 } else { 0 }
 }

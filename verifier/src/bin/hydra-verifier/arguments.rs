@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, key};
+use hydra_verifier::fleet::model::{Filter, FleetVerdict};
 use hydra_verifier::{Device, Error, Selection, select};
 
 /// One device, and what to measure in it.
@@ -43,6 +44,26 @@ impl Target {
 
     pub fn regions(&self, device: &Device) -> Result<Selection, Error> {
         select::regions(&device.reference, self.pd.as_deref(), self.region.as_deref())
+    }
+}
+
+/// Which of a fleet's devices to list.
+#[derive(Args)]
+pub struct FilterArguments {
+    /// Only devices with this text in their id, group, address, release or reason
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only devices with this verdict
+    #[arg(long, ignore_case = true, value_parser = one_of(&FleetVerdict::ALL, FleetVerdict::name))]
+    verdict: Option<FleetVerdict>,
+    /// Only devices of this group
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+}
+
+impl From<FilterArguments> for Filter {
+    fn from(FilterArguments { search, verdict, group }: FilterArguments) -> Self {
+        Self { search, verdict, group }
     }
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use clap::Args;
 use hydra_files::typed;
+use hydra_verifier::summary::Summary;
 use hydra_verifier::{Algorithm, Device, Error, Lock, Looks, Query, Verdict, select};
 
 use crate::arguments::{Target, one_of, seconds};
-use crate::summary::Summary;
-use crate::text;
+use crate::output::print_summary;
 
 #[derive(Args)]
 pub struct Attest {
@@ -59,7 +59,7 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
 
     // The exit code carries the verdict even if nobody reads the output, but then the look does
     // not count, and its writes are reported again.
-    if text::print(&Summary::new(&device, &attestation), arguments.target.json)
+    if print_summary(&Summary::new(&device, &attestation), arguments.target.json)
         && looks != before
         && let Err(error) = looks.save(&looks_file)
     {
@@ -80,15 +80,7 @@ impl Attest {
         let hold =
             self.hold.or((self.lock == Lock::CopyWriteback).then_some(Duration::from_secs(1)));
         query.hold_ms = hold.map_or(0, |hold| hold.as_millis().clamp(1, u32::MAX.into()) as u32);
-        query.pivot = self.pivot.unwrap_or_else(|| default_pivot(device, query));
+        query.pivot = self.pivot.unwrap_or_else(|| select::default_pivot(&device.reference, query));
         Ok(query)
     }
-}
-
-/// Half way, for the one mechanism that has a pivot.
-pub fn default_pivot(device: &Device, query: Query) -> u32 {
-    let regions = device.reference.regions();
-    let extents = query.selection.extents(regions).into_iter().flatten();
-    let pages: usize = extents.map(|e| e.frames(regions[e.region].page_size).len()).sum();
-    if query.lock == Lock::Adaptive { pages as u32 / 2 } else { 0 }
 }

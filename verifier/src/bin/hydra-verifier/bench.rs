@@ -3,15 +3,14 @@
 use std::io::Write;
 
 use clap::{Args, value_parser};
-use hydra_protocol::{Cause, Report};
-use hydra_verifier::{Algorithm, Device, Error, Finding, Lock, Looks, Platform, Query, Verdict};
+use hydra_verifier::bench::{self, Timing};
+use hydra_verifier::summary::Summary;
+use hydra_verifier::{Device, Error, Platform, Query, Verdict, text};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use crate::arguments::Target;
-use crate::attest::default_pivot;
-use crate::summary::Summary;
-use crate::text;
+use crate::output::print_summary;
 
 #[derive(Args)]
 pub struct Bench {
@@ -26,54 +25,26 @@ pub struct Bench {
 #[derive(Serialize)]
 struct Table {
     platform: &'static str,
-    rows: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Row {
-    mac: &'static str,
-    lock: &'static str,
-    bytes: Option<u64>,
-    device_time_ns: Option<u64>,
-    longest_stall_ns: Option<u64>,
-    /// Why there are no figures.
-    skipped: Option<&'static str>,
+    rows: Vec<Timing>,
 }
 
 pub fn run(Bench { target, runs }: &Bench) -> Result<Verdict, Error> {
     let device = target.load()?;
-    let default = Query::new(target.regions(&device)?);
-    let other_locks = Lock::ALL.iter().filter(|lock| **lock != default.lock);
-    let macs = Algorithm::ALL.map(|mac| (mac, default.lock));
-    let pairs: Vec<_> =
-        macs.into_iter().chain(other_locks.map(|lock| (default.mac, *lock))).collect();
-
+    let queries = bench::queries(&device, Query::new(target.regions(&device)?));
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}").expect("it is valid");
-    let progress = ProgressBar::new(pairs.len() as u64 * u64::from(*runs)).with_style(style);
+    let progress = ProgressBar::new(queries.len() as u64 * u64::from(*runs)).with_style(style);
     let mut table = Table { platform: device.platform.text(), rows: Vec::new() };
-    for (mac, lock) in pairs {
-        progress.set_message(format!("{mac} with {lock}"));
-        let mut query = default;
-        (query.mac, query.lock) = (mac, lock);
-        query.pivot = default_pivot(&device, query);
-        let (mut reports, mut skipped) = (Vec::new(), None);
-        for _ in 0..*runs {
-            let attestation = device.attest(query, &mut Looks::default(), target.timeout)?;
-            progress.inc(1);
-            match attestation.finding {
-                Finding::Matches => reports.extend(attestation.report.map(|report| *report)),
-                Finding::Interrupted(_) => skipped = Some("ended by a write"),
-                Finding::Refused(code) if is_forbidden(code) => {
-                    skipped = Some("not in its profile")
-                }
-                _ => {
-                    progress.finish_and_clear();
-                    text::print(&Summary::new(&device, &attestation), target.json);
-                    return Ok(attestation.verdict());
-                }
+    for query in queries {
+        progress.set_message(format!("{} with {}", query.mac, query.lock));
+        let runs = (0..*runs).inspect(|_| progress.inc(1));
+        match bench::time(&device, query, runs, target.timeout)? {
+            Ok(timing) => table.rows.push(timing),
+            Err(attestation) => {
+                progress.finish_and_clear();
+                print_summary(&Summary::new(&device, &attestation), target.json);
+                return Ok(attestation.verdict());
             }
         }
-        table.rows.push(Row::new(query, reports, skipped));
     }
     progress.finish_and_clear();
 
@@ -86,26 +57,7 @@ pub fn run(Bench { target, runs }: &Bench) -> Result<Verdict, Error> {
     Ok(Verdict::Trusted)
 }
 
-fn is_forbidden(cause: u8) -> bool {
-    matches!(Cause::from_code(cause), Some(Cause::MacForbidden | Cause::LockForbidden))
-}
-
-impl Row {
-    fn new(query: Query, mut reports: Vec<Report>, skipped: Option<&'static str>) -> Self {
-        reports.sort_by_key(|report| report.device_time_ns.get());
-        let median = reports.get(reports.len() / 2);
-        Self {
-            mac: query.mac.name(),
-            lock: query.lock.text(),
-            bytes: median.map(|report| report.bytes.get()),
-            device_time_ns: median.map(|report| report.device_time_ns.get()),
-            longest_stall_ns: reports.iter().map(|r| r.consistency.longest_stall_ns.get()).max(),
-            skipped: skipped.filter(|_| median.is_none()),
-        }
-    }
-}
-
-fn render(device: &Device, rows: &[Row]) -> String {
+fn render(device: &Device, rows: &[Timing]) -> String {
     let clock = match device.platform {
         Platform::Sel4 => "by the device's own clock",
         Platform::Simulator => "by a SIMULATOR's made-up clock",

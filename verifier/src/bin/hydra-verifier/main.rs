@@ -1,24 +1,21 @@
-//! The `hydra-verifier` command.
+//! The `hydra-verifier` command: its arguments and its output. The library does the work.
 
 mod arguments;
 mod attest;
 mod bench;
-mod commands;
-mod explain;
-mod fleet;
-mod store;
-mod summary;
-mod text;
+mod device;
+mod operate;
+mod output;
+mod reference;
+mod report;
 mod watch;
-mod web;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-
-use commands::{device, operate, reference, report};
+use hydra_files::typed::printable;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 trusted, 1 compromised, 2 bad arguments or files, 3 unreachable, 4 inconclusive";
@@ -75,7 +72,7 @@ enum Command {
 
 fn main() -> ExitCode {
     ExitCode::from(run(Arguments::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {}", text::printable(&format!("{error:#}")));
+        eprintln!("error: {}", printable(&format!("{error:#}")));
         2
     }))
 }
@@ -88,7 +85,7 @@ fn run(Arguments { command, db }: Arguments) -> Result<u8> {
         Command::Recheck(arguments) => return Ok(arguments.run(&db)?.exit_code()),
         Command::Device(command) => command.run(&db),
         Command::Reference(command) => command.run(&db),
-        Command::Watch(options) => watch::run(&db, options),
+        Command::Watch(options) => options.run(&db),
         Command::Status(arguments) => arguments.run(&db),
         Command::History(arguments) => arguments.run(&db),
         Command::Ack(arguments) => arguments.run(&db),
@@ -102,7 +99,7 @@ fn run(Arguments { command, db }: Arguments) -> Result<u8> {
                 "hydra-verifier",
                 &mut script,
             );
-            commands::output::write(&script)
+            output::write(&script)
         }
     }
     .map(|()| 0)

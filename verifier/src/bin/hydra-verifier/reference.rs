@@ -1,0 +1,212 @@
+//! `reference …`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use hydra_verifier::fleet::model::{Assignee, name};
+use hydra_verifier::fleet::{Edit, Fleet, ReferenceFile, View};
+use hydra_verifier::text::{count, or_dash, size};
+use serde_json::json;
+
+use crate::output::{Format, say};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add a release, or rename one that is there already
+    Add {
+        /// Its reference.bin, or the folder that has it
+        file: PathBuf,
+        /// What to call it [default: the start of its id]
+        #[arg(long, value_parser = name)]
+        name: Option<String>,
+        #[command(flatten)]
+        to: Assignees,
+    },
+    /// List the releases
+    List(Format),
+    /// Show a release, and its regions
+    Show {
+        /// Its name, or the start of its id
+        release: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Let devices run a release, beside those that they may run already, and make it their target
+    Assign {
+        release: String,
+        #[command(flatten)]
+        to: Assignees,
+    },
+    /// Take an assignment back
+    Unassign {
+        release: String,
+        #[command(flatten)]
+        from: Assignees,
+    },
+    /// Stop trusting a release, on every device and at once
+    Retire {
+        release: String,
+        /// Let it be assigned again
+        #[arg(long)]
+        undo: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Assignees {
+    /// For the devices of this group. It can be given several times
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    group: Vec<String>,
+    /// For this device. It can be given several times
+    #[arg(long, value_name = "ID")]
+    device: Vec<String>,
+}
+
+impl Assignees {
+    /// Each with its name for messages. A group must exist, so that a typing slip is noticed.
+    fn find(&self, view: &View) -> Result<Vec<(Assignee, String)>> {
+        let groups = self.group.iter().map(|name| {
+            let unknown =
+                || format!("no device has been in a group named {name:?}; see `device list`");
+            let name = view.policy()?.find_group(name).with_context(unknown)?;
+            Ok((Assignee::Group(name.into()), format!("group {name}")))
+        });
+        let devices =
+            self.device.iter().map(|id| Ok((Assignee::Device(view.device(id)?.number), id.clone())));
+        groups.chain(devices).collect()
+    }
+
+    fn require(&self) -> Result<()> {
+        ensure!(self.group.len() + self.device.len() > 0, "say for whom, with --group or --device");
+        Ok(())
+    }
+
+    fn assign(&self, edit: &mut Edit, typed: &str) -> Result<String> {
+        let (release, assignees) = (edit.policy()?.release_called(typed)?.clone(), self.find(edit)?);
+        edit.edit_policy(|policy| assignees.iter().try_for_each(|(assignee, _)| policy.assign(&release.id, assignee)))?;
+        let names: Vec<_> = assignees.into_iter().map(|(_, name)| name).collect();
+        Ok(match names.is_empty() {
+            true => format!(
+                "The fleet has release {}. `reference assign` lets devices run it.",
+                release.name
+            ),
+            false => format!("Release {} is now the target of {}.", release.name, names.join(", ")),
+        })
+    }
+}
+
+impl Command {
+    pub fn run(self, db: &Path) -> Result<()> {
+        match self {
+            Self::Add { file, name, to } => {
+                let file = ReferenceFile::load(&if file.is_dir() {
+                    file.join("reference.bin")
+                } else {
+                    file
+                })?;
+                say(Fleet::create(db)?.change(|edit| {
+                    edit.add_release(&file)?;
+                    if let Some(name) = name {
+                        edit.edit_policy(|policy| policy.rename(&file.id(), &name))?;
+                    }
+                    to.assign(edit, &file.id())
+                })?)
+            }
+            Self::List(format) => list(db, &format),
+            Self::Show { release, format } => show(db, &release, &format),
+            Self::Assign { release, to } => {
+                to.require()?;
+                say(Fleet::open(db)?.change(|edit| to.assign(edit, &release))?)
+            }
+            Self::Unassign { release, from } => {
+                from.require()?;
+                say(Fleet::open(db)?.change(|edit| unassign(edit, &release, &from))?)
+            }
+            Self::Retire { release, undo } => {
+                say(Fleet::open(db)?.change(|edit| retire(edit, &release, undo))?)
+            }
+        }
+    }
+}
+
+fn unassign(edit: &mut Edit, typed: &str, from: &Assignees) -> Result<String> {
+    let release = edit.policy()?.release_called(typed)?.clone();
+    for (assignee, name) in from.find(edit)? {
+        let was = edit.edit_policy(|policy| Ok(policy.unassign(&release.id, &assignee)))?;
+        ensure!(
+            was,
+            "release {} is not assigned to {name} as such; see `reference show`",
+            release.name
+        );
+    }
+    let left = edit.release_status(typed)?;
+    let (groups, devices) =
+        (count(left.groups.len() as u64, "group"), count(left.devices.len() as u64, "device"));
+    Ok(format!("Release {} remains assigned to {groups} and {devices}.", left.release.name))
+}
+
+fn retire(edit: &mut Edit, typed: &str, undo: bool) -> Result<String> {
+    let (release, now) = (edit.policy()?.release_called(typed)?.clone(), edit.now.calendar);
+    if undo {
+        edit.edit_policy(|policy| policy.reinstate(&release.id))?;
+        return Ok(format!("Release {} can be assigned again.", release.name));
+    }
+    edit.edit_policy(|policy| policy.retire(&release.id, now))?;
+    let status = edit.release_status(typed)?;
+    let running = count(status.running as u64, "device");
+    Ok(format!("Release {} is retired. It was last seen on {running}.", status.release.name))
+}
+
+fn list(db: &Path, format: &Format) -> Result<()> {
+    format.print(&Fleet::open(db)?.read(|view| view.release_statuses())?, |table, releases| {
+        table.headings("NAME, ID, SIZE, RUNNING, ASSIGNED TO");
+        for status in releases {
+            let (release, mut to) = (&status.release, status.groups.clone());
+            to.extend(
+                (!status.devices.is_empty()).then(|| count(status.devices.len() as u64, "device")),
+            );
+            let nobody = if release.retired.is_some() { "(retired)" } else { "-" };
+            let to = if to.is_empty() { nobody.into() } else { to.join(", ") };
+            table.row(&[
+                &release.name,
+                &release.id,
+                &size(release.bytes as u64),
+                &status.running,
+                &to,
+            ]);
+        }
+    })
+}
+
+fn show(db: &Path, typed: &str, format: &Format) -> Result<()> {
+    let (regions, status) = Fleet::open(db)?.read(|view| {
+        let status = view.release_status(typed)?;
+        Ok((view.regions(&status.release.id)?, status))
+    })?;
+    let mut json = serde_json::to_value(&status)?;
+    json["regions"] = regions
+        .iter()
+        .map(|r| json!({ "pd": r.pd, "region": r.name, "start": r.start, "end": r.end }))
+        .collect();
+    format.print(&json, |table, _| {
+        let list = |names: &[String]| if names.is_empty() { "-".into() } else { names.join(", ") };
+        table.row(&[&status.release.name]);
+        table.row(&[&"  id", &status.release.id]);
+        table.row(&[&"  added", &status.release.added]);
+        table.row(&[&"  retired", &or_dash(&status.release.retired)]);
+        table.row(&[&"  groups", &list(&status.groups)]);
+        table.row(&[&"  devices", &list(&status.devices)]);
+        table.row(&[&"  running on", &count(status.running as u64, "device")]);
+        table.headings("\nREGION, ADDRESSES, SIZE, SYMBOLS");
+        for region in &regions {
+            let addresses = format!("{:#x}..{:#x}", region.start, region.end);
+            table.row(&[
+                region,
+                &addresses,
+                &size(region.end - region.start),
+                &region.symbols.len(),
+            ]);
+        }
+    })
+}

@@ -1,0 +1,94 @@
+//! Narrows pages that differ to the functions and objects that do, by measuring ranges of them.
+
+use std::time::Duration;
+
+use hydra_files::Region;
+use hydra_protocol::{Query, Selection};
+
+use super::Examiner;
+use crate::{Attestation, Error, Finding, Pages, Transport};
+
+/// Enough to find one or two changed symbols among the hundreds that a few pages can hold.
+const MOST_REQUESTS: usize = 16;
+
+/// The rate of the `production` profile. Asking no faster leaves its burst to other verifiers.
+const PAUSE: Duration = Duration::from_millis(250);
+
+impl Examiner<'_> {
+    /// Fills in [`Pages::changed`], as far as the requests and the time allow.
+    pub(crate) async fn pinpoint(
+        &self,
+        transport: &mut impl Transport,
+        attestation: &mut Attestation,
+    ) -> Result<(), Error> {
+        let mut requests_left = MOST_REQUESTS;
+        for pages in attestation.differences.iter_mut().filter(|pages| pages.symbols.len() > 1) {
+            let mut regions = (0..).zip(self.reference.regions());
+            let Some((number, region)) =
+                regions.find(|(_, r)| (&r.pd, &r.name) == (&pages.pd, &pages.region))
+            else {
+                continue;
+            };
+            let edges = edges(region, pages);
+            // Stretches between edges. A second half must differ if its first half matched.
+            let mut to_visit = halves(&edges);
+            let mut last_matched = false;
+            while let Some((stretch, is_second_half)) = to_visit.pop() {
+                let (start, end) = (stretch[0], stretch[stretch.len() - 1]);
+                // Memory may change meanwhile, so no symbol is named by inference alone.
+                let must_differ = is_second_half && last_matched && stretch.len() > 2;
+                if !must_differ {
+                    if requests_left == 0 || !pause(transport).await? {
+                        return Ok(());
+                    }
+                    requests_left -= 1;
+                    let query = Query::new(Selection::Range { region: number, start, end });
+                    let range = self.challenge(transport, query, None).await?;
+                    match range.finding {
+                        Finding::Matches => {
+                            last_matched = !is_second_half;
+                            continue;
+                        }
+                        Finding::Differs if self.is_comparable(&range) => {}
+                        _ => return Ok(()),
+                    }
+                }
+                last_matched = false;
+                if stretch.len() > 2 {
+                    to_visit.extend(halves(stretch));
+                } else {
+                    let there = region.symbols.iter().filter(|s| s.start < end && start < s.end);
+                    pages.changed.extend(there.map(|symbol| symbol.name.clone()));
+                    pages.changed.dedup();
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The addresses at which the pages, or a symbol in them, start or end.
+fn edges(region: &Region, pages: &Pages) -> Vec<u64> {
+    let edges = region.symbols.iter().flat_map(|symbol| [symbol.start, symbol.end]);
+    let inside = edges.filter(|edge| (pages.start..pages.end).contains(edge));
+    let mut edges: Vec<_> = inside.chain([pages.start, pages.end]).collect();
+    edges.sort_unstable();
+    edges.dedup();
+    edges
+}
+
+/// The second half and then the first, as a stack wants them. One piece is its own first half.
+fn halves(edges: &[u64]) -> Vec<(&[u64], bool)> {
+    let middle = edges.len() / 2;
+    let both = [(&edges[middle..], true), (&edges[..=middle], false)];
+    both.into_iter().filter(|(half, _)| half.len() > 1).collect()
+}
+
+/// Returns false if the time is up.
+async fn pause(transport: &mut impl Transport) -> Result<bool, Error> {
+    let Some(until) = transport.now().map(|now| now + PAUSE) else { return Ok(false) };
+    while transport.now().is_some_and(|now| now < until) {
+        transport.receive(until).await?;
+    }
+    Ok(transport.now().is_some())
+}

@@ -1,0 +1,84 @@
+//! Why a verdict is what it is, and what to do about it.
+
+use hydra_protocol::{Cause, Platform, Status};
+
+use crate::{Attestation, Device, Finding};
+
+/// What answered or, in silence, what is enrolled.
+pub fn platform(enrolled: Platform, finding: &Finding) -> &'static str {
+    match finding {
+        Finding::WrongPlatform(code) => {
+            Platform::from_code(*code).map_or("unknown", Platform::text)
+        }
+        _ => enrolled.text(),
+    }
+}
+
+/// A finding as a sentence, for a device enrolled as this platform.
+pub fn reason(enrolled: Platform, finding: &Finding) -> String {
+    match finding {
+        Finding::Matches => "the measured memory is what was shipped".into(),
+        Finding::Differs => "the measured memory differs from what was shipped".into(),
+        Finding::Restored => {
+            "the memory is what was shipped, but pages that nothing should write were written"
+                .into()
+        }
+        Finding::Interrupted(status) => match Status::from_code(*status) {
+            Some(Status::Disturbed) => "memory was written while it was being measured".into(),
+            _ => "the measurement gave way to a write to a locked page".into(),
+        },
+        Finding::Unfinished => "the device answered a hello, but sent no report in time".into(),
+        Finding::Refused(code) => match Cause::from_code(*code) {
+            Some(cause) => format!("the device refused, because {cause}"),
+            None => format!("the device refused, with a cause ({code}) newer than this verifier"),
+        },
+        Finding::WrongPlatform(_) => {
+            let platform = platform(enrolled, finding);
+            format!("the answer came from {platform}, and the device is enrolled as {enrolled}")
+        }
+        _ => "no authentic answer came in time".into(),
+    }
+}
+
+/// What the operator may want to know or try next.
+pub fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
+    let mut advice: Vec<String> = match &attestation.finding {
+        Finding::Silent { send_error: Some(error) } => {
+            vec![format!("This host could not send to that address: {error}.")]
+        }
+        Finding::Silent { send_error: None } => vec![
+            "The device may be off or still booting, or the address or port may be wrong.".into(),
+            "The key may not be this device's: a device stays silent to a wrong key.".into(),
+            "A firewall may be dropping UDP.".into(),
+        ],
+        Finding::Unfinished => {
+            vec!["The key and address are right. Try a longer --timeout, or a faster MAC.".into()]
+        }
+        _ => Vec::new(),
+    };
+    if let Some(welcome) = attestation.welcome.filter(|w| w.release != device.reference.release()) {
+        advice.push(format!(
+            "The device booted release {}, and the reference is for {}. \
+             If you rebuilt the image, boot the new one.",
+            hex::encode(welcome.release),
+            hex::encode(device.reference.release())
+        ));
+    } else if attestation.cut_short {
+        advice
+            .push("The search for pages was cut short. Try again with a longer --timeout.".into());
+    } else if attestation.finding == Finding::Differs && attestation.differences.is_empty() {
+        advice.push("The change was gone before it could be located. Try --incremental.".into());
+    }
+    if attestation.rebooted {
+        advice.push(
+            "The device has rebooted since the last look, so earlier writes are unknown.".into(),
+        );
+    }
+    if attestation.query.hold_ms > 0
+        && attestation.report.is_some()
+        && attestation.unlocked.is_none()
+    {
+        advice.push("The end of the hold was not confirmed. The device ends it by itself.".into());
+    }
+    advice
+}

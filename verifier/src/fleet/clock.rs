@@ -1,0 +1,18 @@
+//! The one place where the fleet reads the host's clocks. Rules are given the time.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::model::{Now, Time, millis};
+
+pub fn now() -> Now {
+    #[cfg(target_os = "linux")]
+    let uptime = clock_gettime(ClockId::Boottime);
+    #[cfg(not(target_os = "linux"))]
+    let uptime = clock_gettime(ClockId::Monotonic);
+    Now {
+        calendar: Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)),
+        uptime_ms: uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000,
+    }
+}

@@ -1,0 +1,74 @@
+//! How the watcher itself is doing.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use prometheus::{Histogram, IntCounterVec, Registry, exponential_buckets, histogram_opts, opts};
+
+pub const RECORDING: &str = "recording";
+pub const READING: &str = "reading";
+pub const WEBHOOK: &str = "webhook";
+
+pub struct Health {
+    pub registry: Registry,
+    pub attestations: IntCounterVec,
+    pub duration: Histogram,
+    failures: IntCounterVec,
+    problems: Mutex<BTreeMap<&'static str, String>>,
+}
+
+impl Health {
+    pub fn new() -> Result<Self> {
+        let counter =
+            |name: &str, help: &str, label: &str| IntCounterVec::new(opts!(name, help), &[label]);
+        let health = Self {
+            registry: Registry::new(),
+            attestations: counter(
+                "hydra_attestations_total",
+                "Attempts, by what each alone showed.",
+                "result",
+            )?,
+            duration: Histogram::with_opts(histogram_opts!(
+                "hydra_attestation_seconds",
+                "From the first hello to the outcome.",
+                exponential_buckets(0.001, 4.0, 8)?
+            ))?,
+            failures: counter("hydra_failures_total", "The watcher's own failures.", "task")?,
+            problems: Mutex::default(),
+        };
+        for task in [RECORDING, READING, WEBHOOK] {
+            health.failures.with_label_values(&[task]);
+        }
+        health.registry.register(Box::new(health.attestations.clone()))?;
+        health.registry.register(Box::new(health.duration.clone()))?;
+        health.registry.register(Box::new(health.failures.clone()))?;
+        Ok(health)
+    }
+
+    /// Notes how a task's latest try went. A failure is logged when it starts and when it ends.
+    pub fn note<T>(&self, task: &'static str, result: Result<T>) -> Option<T> {
+        let mut problems = lock(&self.problems);
+        match &result {
+            Ok(_) if problems.remove(task).is_some() => tracing::warn!("{task} works again"),
+            Ok(_) => {}
+            Err(error) => {
+                self.failures.with_label_values(&[task]).inc();
+                let problem = format!("{task} fails, and is being retried: {error:#}");
+                if problems.insert(task, problem.clone()).as_ref() != Some(&problem) {
+                    tracing::error!("{problem}");
+                }
+            }
+        }
+        result.ok()
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        lock(&self.problems).values().cloned().collect()
+    }
+}
+
+/// A panic in any task ends the watcher, so what it left half done is of no concern.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

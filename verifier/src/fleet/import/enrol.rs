@@ -1,0 +1,102 @@
+//! Adds one device to the store, or brings it up to date.
+
+use anyhow::{Result, bail, ensure};
+use hydra_files::OwnBytes;
+use hydra_files::typed::Address;
+use hydra_protocol::DeviceKey;
+use subtle::ConstantTimeEq;
+
+use crate::Platform;
+use crate::fleet::edit::Edit;
+use crate::fleet::model::{DEFAULT_GROUP, DeviceState, Evidence};
+use crate::fleet::rules::Transition;
+use crate::fleet::store::{KeyUse, Select};
+
+const SPENT: &str = "its key was revoked or replaced; `hydra-image provision --rotate` makes a new one";
+
+/// A device as its files describe it.
+pub struct NewDevice {
+    pub id: String,
+    pub group: Option<String>,
+    pub platform: Platform,
+    pub address: Option<Address>,
+    pub generation: u32,
+    pub key: DeviceKey,
+    /// The id of a release that the fleet has, and the device's own bytes for it.
+    pub release: Option<(String, OwnBytes)>,
+}
+
+/// Adds a device, or updates the one with this id and key. Also returns whether it is new.
+pub fn enrol(edit: &mut Edit, new: &NewDevice) -> Result<(DeviceState, bool)> {
+    let id = &new.id;
+    let Some(known) = edit.find_device(id)? else {
+        let added = add(edit, new)?;
+        return Ok((update(edit, &added, new)?, true));
+    };
+    ensure!(!matches!(edit.store.key_use(&new.key)?, KeyUse::Spent), SPENT);
+    let key = edit.store.keys(Select::Number(known.number))?.pop();
+    let is_same = key.is_some_and(|(_, old)| old.expose().ct_eq(new.key.expose()).into());
+    ensure!(is_same, "{id} is enrolled with another key; use `device rekey` for its next one");
+    ensure!(known.platform == new.platform, "{id} is enrolled as {}; remove it first", known.platform);
+    Ok((update(edit, &known, new)?, false))
+}
+
+/// Accepts a later generation of a device's key, and no longer the present one.
+pub fn rekey(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
+    let device = edit.apply(&edit.device(&new.id)?, |device, _| device.rekey(new.generation))?.device;
+    refuse_known(edit, &new.key)?;
+    edit.store.replace_key(device.number, Some(&new.key))?;
+    update(edit, &device, new)
+}
+
+fn add(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
+    refuse_known(edit, &new.key)?;
+    let mut device = DeviceState {
+        number: 0,
+        id: new.id.clone(),
+        group: edit.group(new.group.as_deref().unwrap_or(DEFAULT_GROUP))?,
+        platform: new.platform,
+        address: new.address.clone(),
+        generation: new.generation,
+        revoked: false,
+        edits: 0,
+        rechecks: 0,
+        evidence: Evidence::default(),
+        last_attempt: None,
+        findings: Vec::new(),
+        logged: None,
+        announced: None,
+    };
+    device.number = edit.store.add_device(&device, &new.key)?;
+    edit.update(&device, Transition::enrol)
+}
+
+/// What the files do not say stays as it is.
+fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<DeviceState> {
+    let group = new.group.as_deref().map(|group| edit.group(group)).transpose()?;
+    let mut edits = 0;
+    if let Some((release, own)) = &new.release {
+        for (part, bytes) in own {
+            edit.store.set_own_bytes(device.number, part, release, bytes)?;
+            edits += 1;
+        }
+    }
+    edit.update(device, |transition| {
+        if let Some(group) = &group {
+            transition.set_group(group);
+        }
+        if new.address.is_some() {
+            transition.set_address(new.address.as_ref());
+        }
+        transition.device.edits += edits;
+    })
+}
+
+/// Two devices with one key could answer for each other.
+fn refuse_known(edit: &Edit, key: &DeviceKey) -> Result<()> {
+    match edit.store.key_use(key)? {
+        KeyUse::Unknown => Ok(()),
+        KeyUse::Held(other) => bail!("{other} has that key already; each device needs its own"),
+        KeyUse::Spent => bail!(SPENT),
+    }
+}

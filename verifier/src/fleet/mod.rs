@@ -1,0 +1,39 @@
+//! Watches many devices, and keeps what it learns. `docs/fleet.md` is the manual.
+//!
+//! Each layer uses only those above it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`model`] | the plain data: devices, releases, verdicts, events |
+//! | [`rules`] | pure functions from state, an outcome or a command, and the time, to new state, events and alerts |
+//! | [`store`] | the interface to a database, and SQLite behind it |
+//! | [`Fleet`] | loads state, applies a rule and stores the result, in one transaction |
+//! | [`import`], [`watch`] | enrolment from files; the service, with its page and its API |
+//!
+//! ```no_run
+//! use hydra_verifier::fleet::{Fleet, model::Filter};
+//!
+//! let mut fleet = Fleet::open("fleet.db".as_ref())?;
+//! for device in fleet.read(|view| view.fleet_status(&Filter::default()))?.devices {
+//!     println!("{} is {}", device.id, device.verdict);
+//! }
+//! # anyhow::Ok(())
+//! ```
+
+mod clock;
+mod edit;
+mod handle;
+mod health;
+pub mod import;
+pub mod model;
+pub mod rules;
+pub mod store;
+pub mod token;
+mod view;
+pub mod watch;
+mod web;
+mod worker;
+
+pub use edit::{Edit, ReferenceFile};
+pub use handle::Fleet;
+pub use view::View;

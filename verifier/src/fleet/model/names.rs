@@ -1,0 +1,30 @@
+//! The names and notes that operators type.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+/// The group of a device that was given none.
+pub const DEFAULT_GROUP: &str = "default";
+
+/// Checks the name of a group or a release, which may be any short line of text.
+pub fn name(text: &str) -> Result<String> {
+    ensure!(!hydra_files::key::could_be_in(text), "that name looks like a key");
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let fits = (1..=64).contains(&text.chars().count()) && !text.contains(char::is_control);
+    ensure!(fits, "a name has 1 to 64 printable characters");
+    ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "that name is not in UTF-8");
+    Ok(text)
+}
+
+/// Checks what an operator writes for the history.
+pub fn note(text: &str) -> Result<String> {
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    ensure!((1..=2000).contains(&text.chars().count()), "a note has 1 to 2,000 characters");
+    Ok(text)
+}
+
+/// How JSON spells a variant without fields.
+pub fn word(variant: impl Serialize) -> String {
+    let value = serde_json::to_value(variant).unwrap_or_default();
+    value.as_str().unwrap_or_default().into()
+}

@@ -1,0 +1,160 @@
+//! A fleet in the user's terms. This is the JSON of the commands, the API and the webhook.
+#![expect(missing_docs, reason = "docs/fleet.md describes each field")]
+
+use std::collections::BTreeMap;
+
+use hydra_files::Unmeasured;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::device::OpenFinding;
+use super::policy::{Release, ReleaseName};
+use super::time::Time;
+use super::verdict::{Cause, FleetVerdict};
+use crate::Pages;
+use crate::text::or_dash;
+
+/// A device and its verdict, at one instant.
+#[derive(Clone, Debug, Serialize)]
+pub struct DeviceStatus {
+    pub id: String,
+    pub group: String,
+    pub verdict: FleetVerdict,
+    pub cause: Cause,
+    pub reason: String,
+    pub release: Option<ReleaseName>,
+    pub target: Option<ReleaseName>,
+    pub platform: String,
+    pub address: Option<String>,
+    pub generation: u32,
+    pub revoked: bool,
+    pub last_attempt: Option<Time>,
+    pub last_trusted: Option<Time>,
+    pub last_full_pass: Option<Time>,
+    pub expires_in_ms: Option<i64>,
+    pub boot_count: Option<u64>,
+    pub crashes: u32,
+    pub differences: Vec<Pages>,
+    pub findings: Vec<OpenFinding>,
+    pub unmeasured_code: Vec<Unmeasured>,
+}
+
+impl DeviceStatus {
+    /// Each symbol in the pages that differ or have a finding, once.
+    pub fn changed_symbols(&self) -> Vec<&str> {
+        let pages = self.findings.iter().flat_map(|f| &f.pages).chain(&self.differences);
+        let mut symbols: Vec<_> = pages.flat_map(|run| &run.symbols).map(String::as_str).collect();
+        symbols.sort_unstable();
+        symbols.dedup();
+        symbols
+    }
+
+    /// Labels and values, for people.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("Group", self.group.clone()),
+            ("Platform", self.platform.clone()),
+            ("Address", or_dash(&self.address)),
+            (
+                "Key",
+                format!(
+                    "generation {}{}",
+                    self.generation,
+                    if self.revoked { ", revoked" } else { "" }
+                ),
+            ),
+            ("Release", or_dash(&self.release)),
+            ("Target", or_dash(&self.target)),
+            ("Boot", or_dash(&self.boot_count)),
+            ("Crashes", self.crashes.to_string()),
+            ("Last attempt", or_dash(&self.last_attempt)),
+            ("Last trusted", or_dash(&self.last_trusted)),
+            ("Last full pass", or_dash(&self.last_full_pass)),
+        ]
+    }
+}
+
+/// A change of verdict that the webhook is to be told of.
+#[derive(Clone, Debug)]
+pub struct Alert {
+    pub time: Time,
+    /// The cause in the device's alert before this one.
+    pub previous: Option<Cause>,
+    pub device: DeviceStatus,
+}
+
+impl Alert {
+    /// What is posted, under this id.
+    pub fn body(&self, id: &str) -> String {
+        let body = json!({
+            "id": id,
+            "type": "verdict.changed",
+            "timestamp": self.time,
+            "previous_verdict": self.previous.map(Cause::verdict),
+            "changed_symbols": self.device.changed_symbols(),
+            "device": self.device,
+        });
+        body.to_string()
+    }
+}
+
+/// How many of a group's devices are trusted on the release that they were assigned last.
+#[derive(Serialize)]
+pub struct Rollout {
+    pub group: String,
+    pub release: ReleaseName,
+    pub devices: usize,
+    pub done: usize,
+}
+
+/// Which devices to list.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Filter {
+    /// Only those with this text in their id, group, address, release or reason.
+    pub search: Option<String>,
+    pub verdict: Option<FleetVerdict>,
+    pub group: Option<String>,
+}
+
+impl Filter {
+    pub fn admits(&self, device: &DeviceStatus) -> bool {
+        let found = |wanted: &String| {
+            let (address, release) = (or_dash(&device.address), or_dash(&device.release));
+            let wanted = wanted.trim().to_lowercase();
+            let texts = [&device.id, &device.group, &address, &release, &device.reason];
+            texts.iter().any(|text| text.to_lowercase().contains(&wanted))
+        };
+        self.verdict.is_none_or(|verdict| verdict == device.verdict)
+            && self
+                .group
+                .as_ref()
+                .is_none_or(|group| group.trim().eq_ignore_ascii_case(&device.group))
+            && self.search.as_ref().is_none_or(found)
+    }
+}
+
+/// The whole fleet, at one instant.
+#[derive(Serialize)]
+pub struct FleetStatus {
+    pub time: Time,
+    pub watching: bool,
+    /// These and `rollouts` count the whole fleet, whatever the filter.
+    pub counts: BTreeMap<FleetVerdict, usize>,
+    pub rollouts: Vec<Rollout>,
+    pub alerts_waiting: i64,
+    /// How many devices the filter admits. `devices` may be one page of them.
+    pub matching: usize,
+    pub devices: Vec<DeviceStatus>,
+}
+
+/// A release, and who runs it.
+#[derive(Serialize)]
+pub struct ReleaseStatus {
+    #[serde(flatten)]
+    pub release: Release,
+    /// What it is assigned to.
+    pub groups: Vec<String>,
+    pub devices: Vec<String>,
+    /// How many devices were last seen running it.
+    pub running: i64,
+}

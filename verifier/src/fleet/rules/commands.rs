@@ -1,0 +1,72 @@
+//! What an operator's commands do to a device.
+
+use anyhow::{Result, ensure};
+use hydra_files::typed::Address;
+
+use super::transition::Transition;
+use crate::WriteCursor;
+use crate::fleet::model::{Cause, EventKind};
+
+impl Transition {
+    /// Starts a new device's history.
+    pub fn enrol(&mut self) {
+        let (group, generation) = (&self.device.group, self.device.generation);
+        self.log(EventKind::Enrolled, format!("enrolled in {group}, with key generation {generation}"));
+    }
+
+    /// Moves on to a later generation of the key. Nothing that the old one vouched for counts any more.
+    pub fn rekey(&mut self, generation: u32) -> Result<()> {
+        let device = &mut self.device;
+        ensure!(
+            generation > device.generation,
+            "{} is at key generation {} already, and this is generation {generation}; \
+             `hydra-image provision --rotate` makes the next",
+            device.id,
+            device.generation
+        );
+        (device.generation, device.revoked) = (generation, false);
+        (device.evidence.cause, device.evidence.differences) = (Cause::NotYetAttested, Vec::new());
+        self.cursor = Some(WriteCursor::default());
+        self.log(EventKind::Rekeyed, format!("key generation {generation} was accepted"));
+        Ok(())
+    }
+
+    /// Stops trusting the key.
+    pub fn revoke(&mut self, note: Option<&str>) {
+        if !std::mem::replace(&mut self.device.revoked, true) {
+            let note = note.map_or(String::new(), |note| format!(": {note}"));
+            self.log(EventKind::Revoked, format!("its key was revoked{note}"));
+        }
+    }
+
+    /// Clears its findings. If its memory still differs, the next attestation opens another.
+    pub fn acknowledge(&mut self, note: &str) -> Result<()> {
+        ensure!(!self.device.findings.is_empty(), "{} has no open finding", self.device.id);
+        let pages = self.device.findings.drain(..).flat_map(|finding| finding.pages).collect();
+        self.log_pages(EventKind::Ack, note.into(), pages);
+        Ok(())
+    }
+
+    /// Refuses to let a device be forgotten together with a finding.
+    pub fn check_removable(&self) -> Result<()> {
+        let device = &self.device;
+        ensure!(device.findings.is_empty(), "{} has an open finding; `ack` it first", device.id);
+        Ok(())
+    }
+
+    /// Moves it to one of the policy's groups.
+    pub fn set_group(&mut self, group: &str) {
+        if std::mem::replace(&mut self.device.group, group.into()) != group {
+            self.log(EventKind::Edited, format!("moved to {group}"));
+        }
+    }
+
+    /// Has it tried at this address from now on, or only where it checks in.
+    pub fn set_address(&mut self, address: Option<&Address>) {
+        if self.device.address.as_ref() != address {
+            (self.device.address, self.device.evidence.reached_at) = (address.cloned(), None);
+            let address = address.map_or("none".into(), Address::to_string);
+            self.log(EventKind::Edited, format!("its address was set to {address}"));
+        }
+    }
+}

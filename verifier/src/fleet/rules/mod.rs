@@ -1,0 +1,19 @@
+//! What follows from what. Nothing here does I/O or reads a clock.
+//!
+//! A [`Transition`] takes a device's state and the time, applies an outcome or a command, and
+//! holds the new state with its events and alerts. [`device_status`] works out a verdict, which is
+//! never stored. The rules about releases are methods of [`Policy`](super::model::Policy).
+
+mod commands;
+mod outcome;
+mod record;
+mod releases;
+mod review;
+mod status;
+mod transition;
+mod verdict;
+
+pub use record::Run;
+pub use releases::Admitted;
+pub use status::{device_status, fleet_status, release_status};
+pub use transition::Transition;

@@ -1,0 +1,49 @@
+//! From what a device said to an outcome.
+
+use std::time::Duration;
+
+use hydra_protocol::Welcome;
+
+use crate::fleet::model::{Cause, Outcome, Time, millis};
+use crate::{Attestation, Finding, Platform, explain};
+
+impl Outcome {
+    /// Says how the attempt ended.
+    pub fn conclude(&mut self, cause: Cause, reason: String) {
+        (self.evidence.cause, self.evidence.reason) = (cause, reason);
+    }
+
+    /// Takes the release and the boot from a fresh welcome.
+    pub fn take_welcome(&mut self, welcome: &Welcome) {
+        let evidence = &mut self.evidence;
+        evidence.release = Some(hex::encode(welcome.release));
+        let boot_id = Some(welcome.boot_id.to_string());
+        if welcome.cause == 0 && evidence.boot_id != boot_id {
+            (evidence.boot_id, evidence.crashes) = (boot_id, 0);
+            evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
+        }
+    }
+
+    /// Concludes from an attestation of a device enrolled as `platform`. Returns whether that measured it.
+    pub fn take_attestation(&mut self, attestation: Attestation, platform: Platform) -> bool {
+        let cause = match attestation.finding {
+            Finding::Matches => Cause::Matches,
+            Finding::Differs => Cause::ChangedMemory,
+            Finding::Restored => Cause::RestoredWrite,
+            Finding::WrongPlatform(_) => Cause::WrongPlatform,
+            Finding::Silent { .. } | Finding::Unfinished => Cause::NoAnswer,
+            Finding::Interrupted(_) | Finding::Refused(_) => Cause::NotMeasured,
+        };
+        self.conclude(cause, explain::reason(platform, &attestation.finding));
+        let measured =
+            matches!(cause, Cause::Matches | Cause::ChangedMemory | Cause::RestoredWrite);
+        if let Some(report) = attestation.report.filter(|_| measured) {
+            self.evidence.crashes = report.health.crashes.get();
+            let age = Duration::from_nanos(report.digest_age_ns.get());
+            self.full_pass = Some(Time(self.began.0 - millis(age)));
+            self.evidence.differences = attestation.differences;
+            (self.written, self.approximate) = (attestation.written, attestation.cut_short);
+        }
+        measured
+    }
+}

@@ -1,0 +1,97 @@
+//! The file's version, and the steps that bring an older one up to date.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use hydra_files::Reference;
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::sql::Json;
+use crate::fleet::token::Signer;
+
+/// Step `n` turns version `n` into the next. A released step is never edited.
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
+
+/// Zero for an empty file. A file that is not a fleet's, or is too new, is refused.
+pub fn version(connection: &Connection, path: &Path, steps: &[&str]) -> Result<usize> {
+    let (application, version, tables): (i32, u32, i64) = connection.query_row(
+        "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version",
+        [],
+        |row| row.try_into(),
+    )?;
+    let (name, newest) = (path.display(), steps.len());
+    ensure!(
+        application == APPLICATION_ID || (application, version, tables) == (0, 0, 0),
+        "{name}: it is some other program's database; check --db"
+    );
+    ensure!(
+        version as usize <= newest,
+        "{name}: its schema is version {version}, and this program reads up to version {newest}; \
+         use the HYDRA release that wrote it, or a later one"
+    );
+    Ok(version as usize)
+}
+
+/// Takes all missing steps, or none.
+pub fn migrate(connection: &mut Connection, path: &Path, steps: &[&str]) -> Result<()> {
+    if version(connection, path, steps)? == steps.len() {
+        return Ok(());
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another process may have got here first.
+    let found = version(&transaction, path, steps)?;
+    for (number, step) in steps.iter().enumerate().skip(found) {
+        transaction.execute_batch(step)?;
+        if number == 0 {
+            transaction
+                .execute("INSERT INTO fleet VALUES (0, NULL, 0, ?)", [Signer::generate()?])?;
+        } else if number == 1 {
+            note_unmeasured_code(&transaction, path)?;
+        }
+    }
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", steps.len() as u32)?;
+    Ok(transaction.commit()?)
+}
+
+/// Version 1 may have stored references that say more than it understood.
+fn note_unmeasured_code(connection: &Connection, path: &Path) -> Result<()> {
+    let mut files = connection.prepare("SELECT release, file FROM reference_files")?;
+    let mut rows = files.query([])?;
+    while let Some(row) = rows.next()? {
+        // A damaged one gives no verdict, and must not keep the rest of the fleet from opening.
+        if let Ok(reference) = Reference::decode(row.get_ref(1)?.as_blob()?, path) {
+            connection.execute(
+                "UPDATE releases SET unmeasured_code = ? WHERE id = ?",
+                (Json(&reference.coverage().unmeasured_code), row.get::<_, String>(0)?),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_steps_keep_the_data_and_a_failed_one_changes_nothing() {
+        let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
+        migrate(&mut connection, path, MIGRATIONS).unwrap();
+        connection.execute("INSERT INTO groups VALUES ('pumps')", []).unwrap();
+
+        let next = [MIGRATIONS, &["ALTER TABLE groups ADD site TEXT DEFAULT 'north'"]].concat();
+        let broken = [&next[..], &["DROP TABLE groups; nonsense"]].concat();
+        assert!(migrate(&mut connection, path, &broken).is_err());
+        assert_eq!(version(&connection, path, &next).unwrap(), MIGRATIONS.len());
+
+        migrate(&mut connection, path, &next).unwrap();
+        let row: (String, String) =
+            connection.query_row("SELECT * FROM groups", [], |row| row.try_into()).unwrap();
+        assert_eq!(row, ("pumps".into(), "north".into()));
+        let refusal = migrate(&mut connection, path, MIGRATIONS).unwrap_err().to_string();
+        assert!(refusal.contains("use the HYDRA release that wrote it"), "{refusal}");
+    }
+}

@@ -1,0 +1,115 @@
+//! A verdict as an EAT Attestation Result (draft-ietf-rats-ear), signed as a JWT with ES256.
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use serde_json::{Value, json};
+
+use super::model::{Cause, DeviceStatus, Time};
+
+const PROFILE: &str = "tag:ietf.org,2026:rats/ear#03";
+
+/// How long a token lasts that affirms nothing.
+const DENIAL_MS: i64 = 60_000;
+
+// Trustworthiness claims, from draft-ietf-rats-ar4si.
+const RECOGNISED: u8 = 2;
+const RECOGNISED_AT_BOOT: u8 = 3;
+const UNSAFE: u8 = 32;
+const UNRECOGNISED: u8 = 33;
+const CONTRAINDICATED: u8 = 96;
+
+/// Signs tokens.
+pub struct Signer(EcdsaKeyPair);
+
+/// Checks a relying party's nonce against the lengths that EAT allows.
+pub fn nonce(text: &str) -> Result<String> {
+    ensure!((8..=88).contains(&text.len()), "a nonce has 8 to 88 characters");
+    Ok(text.into())
+}
+
+impl Signer {
+    /// A new key, in PKCS #8.
+    pub fn generate() -> Result<Vec<u8>> {
+        let key = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new());
+        Ok(key.ok().context("the host gave no randomness for a key")?.as_ref().into())
+    }
+
+    /// With such a key.
+    pub fn new(pkcs8: &[u8]) -> Result<Self> {
+        let key = EcdsaKeyPair::from_pkcs8(&ES256, pkcs8);
+        key.ok().map(Self).context("the signing key is damaged; restore a backup")
+    }
+
+    /// The public key, as a JSON Web Key Set.
+    pub fn public_keys(&self) -> Value {
+        let mut key = self.jwk();
+        (key["kid"], key["alg"], key["use"]) = (self.key_id().into(), "ES256".into(), "sig".into());
+        json!({ "keys": [key] })
+    }
+
+    /// The token for a status that was worked out at `now`.
+    pub fn token(&self, device: &DeviceStatus, nonce: Option<&str>, now: Time) -> Result<String> {
+        let vector = |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });
+        let (status, vector) = match device.cause {
+            Cause::Matches if !device.unmeasured_code.is_empty() => {
+                ("affirming", Some(vector(RECOGNISED_AT_BOOT)))
+            }
+            Cause::Matches => ("affirming", Some(vector(RECOGNISED))),
+            Cause::RetiredRelease | Cause::UnassignedRelease => ("warning", Some(vector(UNSAFE))),
+            Cause::UnknownRelease | Cause::RestoredWrite => ("warning", Some(vector(UNRECOGNISED))),
+            Cause::ChangedMemory => ("contraindicated", Some(vector(CONTRAINDICATED))),
+            Cause::Revoked => {
+                ("contraindicated", Some(json!({ "instance-identity": CONTRAINDICATED })))
+            }
+            _ => ("none", None),
+        };
+        let mut appraisal = json!({
+            "ear_status": status,
+            "hydra_verdict": device.verdict,
+            "hydra_cause": device.cause,
+            "hydra_platform": device.platform,
+            "hydra_release": device.release.as_ref().map(|release| &release.id),
+        });
+        if let Some(vector) = vector {
+            appraisal["ear_trustworthiness_vector"] = vector;
+        }
+        if !device.unmeasured_code.is_empty() {
+            appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);
+        }
+        let lasts_ms =
+            if status == "affirming" { device.expires_in_ms.unwrap_or(0) } else { DENIAL_MS };
+        let mut claims = json!({
+            "eat_profile": PROFILE,
+            "iat": now.seconds(),
+            "exp": Time(now.0.saturating_add(lasts_ms)).seconds(),
+            "ear_verifier_id": { "developer": "HYDRA", "build": concat!("hydra-verifier ", env!("CARGO_PKG_VERSION")) },
+            "submods": { &device.id: appraisal },
+        });
+        if let Some(nonce) = nonce {
+            claims["eat_nonce"] = nonce.into();
+        }
+
+        let header = json!({ "alg": "ES256", "typ": "JWT", "kid": self.key_id() });
+        let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let signature = self.0.sign(&SystemRandom::new(), signed.as_bytes());
+        Ok(format!(
+            "{signed}.{}",
+            BASE64.encode(signature.ok().context("the token could not be signed")?)
+        ))
+    }
+
+    /// In the order of names that a thumbprint needs.
+    fn jwk(&self) -> Value {
+        let (x, y) = self.0.public_key().as_ref()[1..].split_at(32);
+        json!({ "crv": "P-256", "kty": "EC", "x": BASE64.encode(x), "y": BASE64.encode(y) })
+    }
+
+    /// The thumbprint of RFC 7638.
+    fn key_id(&self) -> String {
+        BASE64.encode(digest(&SHA256, self.jwk().to_string().as_bytes()))
+    }
+}

@@ -1,0 +1,123 @@
+//! How other tasks reach a device's poller.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use hydra_files::typed::Address;
+use hydra_protocol::DeviceKey;
+use tokio::sync::Notify;
+
+use crate::Platform;
+use crate::fleet::health::lock;
+use crate::fleet::model::DeviceState;
+
+/// What a poller needs of a device, as commands last left it.
+#[derive(Clone)]
+pub struct Enrolment {
+    pub number: i64,
+    pub id: String,
+    pub platform: Platform,
+    pub address: Option<Address>,
+    pub generation: u32,
+    pub key: DeviceKey,
+    pub edits: i64,
+    pub rechecks: i64,
+}
+
+impl Enrolment {
+    pub fn new(device: DeviceState, key: DeviceKey) -> Self {
+        let DeviceState { number, id, platform, address, generation, edits, rechecks, .. } = device;
+        Self { number, id, platform, address, generation, key, edits, rechecks }
+    }
+}
+
+/// Where a device answered its latest attestation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Nowhere,
+    Enrolled,
+    CheckedIn(SocketAddr),
+}
+
+/// What one poller shares with the other tasks.
+pub struct Mailbox {
+    contents: Mutex<Contents>,
+    /// Asks the poller for an attempt ahead of its schedule.
+    pub wake: Notify,
+}
+
+struct Contents {
+    enrolment: Enrolment,
+    hint: Option<SocketAddr>,
+    reach: Reach,
+}
+
+impl Mailbox {
+    pub fn new(enrolment: Enrolment) -> Self {
+        let contents = Mutex::new(Contents { enrolment, hint: None, reach: Reach::Nowhere });
+        Self { contents, wake: Notify::new() }
+    }
+
+    pub fn enrolment(&self) -> Enrolment {
+        lock(&self.contents).enrolment.clone()
+    }
+
+    pub fn set_enrolment(&self, new: Enrolment) {
+        let old = &mut lock(&self.contents).enrolment;
+        if (&old.address, old.edits, old.rechecks) != (&new.address, new.edits, new.rechecks) {
+            self.wake.notify_one();
+        }
+        *old = new;
+    }
+
+    /// Whether a check-in from there could tell us anything.
+    pub fn is_news(&self, from: SocketAddr) -> bool {
+        ![Reach::Enrolled, Reach::CheckedIn(from)].contains(&lock(&self.contents).reach)
+    }
+
+    pub fn set_reach(&self, reach: Reach) {
+        lock(&self.contents).reach = reach;
+    }
+
+    /// Asks for an attestation that tries this address too.
+    pub fn hint(&self, address: SocketAddr) {
+        lock(&self.contents).hint = Some(address);
+        self.wake.notify_one();
+    }
+
+    pub fn take_hint(&self) -> Option<SocketAddr> {
+        lock(&self.contents).hint.take()
+    }
+}
+
+/// The mailbox of each device that has a key.
+#[derive(Default)]
+pub struct Mailboxes(Mutex<Index>);
+
+#[derive(Default)]
+struct Index {
+    by_number: HashMap<i64, Arc<Mailbox>>,
+    /// In lower case.
+    by_id: HashMap<String, Arc<Mailbox>>,
+}
+
+impl Mailboxes {
+    pub fn by_id(&self, id: &str) -> Option<Arc<Mailbox>> {
+        lock(&self.0).by_id.get(&id.to_ascii_lowercase()).cloned()
+    }
+
+    pub fn by_number(&self, number: i64) -> Option<Arc<Mailbox>> {
+        lock(&self.0).by_number.get(&number).cloned()
+    }
+
+    pub fn replace<'a>(&self, all: impl Iterator<Item = &'a Arc<Mailbox>>) {
+        let mut index = Index::default();
+        for mailbox in all {
+            let Enrolment { number, id, .. } = mailbox.enrolment();
+            index.by_number.insert(number, mailbox.clone());
+            index.by_id.insert(id.to_ascii_lowercase(), mailbox.clone());
+        }
+        *lock(&self.0) = index;
+    }
+}

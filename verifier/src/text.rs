@@ -1,0 +1,75 @@
+//! Wording that the commands, the page and the alerts share.
+
+use std::collections::BTreeMap;
+
+use hydra_files::Unmeasured;
+use hydra_protocol::PAGE;
+
+use crate::Pages;
+
+/// The most runs of pages, and symbols in each, to show.
+const MOST_SHOWN: usize = 8;
+
+/// A line for each of the first few runs.
+pub fn places(runs: &[Pages]) -> impl Iterator<Item = String> {
+    let more = runs.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
+    let more = more.map(|more| format!("and {more} more; the JSON lists them all"));
+    runs.iter().take(MOST_SHOWN).map(place).chain(more)
+}
+
+/// What a verdict must say of memory that can be run and is not measured, if there is any.
+pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
+    let places = by_domain(all.iter().map(|item| (&*item.pd, &*item.what))).join("; ");
+    (!all.is_empty()).then(|| format!("it can run code that is not measured, in {places}"))
+}
+
+/// A line for each list of things, with the domains that have that list.
+pub(crate) fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let mut lists = BTreeMap::<&str, Vec<&str>>::new();
+    things.for_each(|(domain, what)| lists.entry(domain).or_default().push(what));
+    let mut domains = BTreeMap::<String, Vec<&str>>::new();
+    for (domain, list) in lists {
+        domains.entry(list.join(", ")).or_default().push(domain);
+    }
+    domains.into_iter().map(|(what, domains)| format!("{what} of {}", domains.join(", "))).collect()
+}
+
+/// A run of pages, with the first few of its symbols.
+pub fn place(Pages { pd, region, start, end, symbols, changed, .. }: &Pages) -> String {
+    let place = format!(
+        "{pd}/{region} {start:#x}..{end:#x} ({})",
+        count((end - start) / PAGE as u64, "page")
+    );
+    match symbols.len() {
+        _ if !changed.is_empty() => format!("{place}: changed in {}", changed.join(", ")),
+        0 => place,
+        1..=MOST_SHOWN => format!("{place}: {}", symbols.join(", ")),
+        all => {
+            format!("{place}: {} and {} more", symbols[..MOST_SHOWN].join(", "), all - MOST_SHOWN)
+        }
+    }
+}
+
+/// A number and its noun, as in "2 pages".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Nanoseconds in a unit that suits them.
+pub fn duration(ns: u64) -> String {
+    format!("{:.2?}", std::time::Duration::from_nanos(ns))
+}
+
+/// A value, or a dash for none.
+pub fn or_dash(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+/// Bytes in a unit that suits them.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..1024 => count(bytes, "byte"),
+        1024..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        _ => format!("{:.1} MiB", bytes as f64 / 1048576.0),
+    }
+}
