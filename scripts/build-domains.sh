@@ -26,18 +26,27 @@ build() {
 
 # collect NAME...: from the group that was built last.
 collect() {
-    for name; do
-        cp "$target/aarch64-unknown-none/release/$name" "$out/$name.elf"
+    for program; do
+        cp "$target/aarch64-unknown-none/release/$program" "$out/$program.elf"
     done
 }
 
 echo "Building the protection domains for $BOARD ($CONFIG)"
 cd pds
-build tuned --package attest --config attest/tuning.toml
-collect attest
-build plain --workspace --exclude attest --exclude hostile --exclude bench-domains \
-    --features "hydra-drivers/$FAMILY"
-collect console copier driver fault-handler net ticker timer workload
+tuned=
+for description in */domain.toml; do
+    name=${description%/*}
+    if [ -f "$name/tuning.toml" ]; then
+        build "tuned-$name" --package "$name" --config "$name/tuning.toml"
+        collect "$name"
+        tuned="$tuned --exclude=$name"
+    fi
+done
+# shellcheck disable=SC2086 # It is a list of options.
+build plain --workspace $tuned --exclude hostile --exclude bench-domains --features "hydra-drivers/$FAMILY"
+for description in */domain.toml; do
+    [ -f "${description%/*}/tuning.toml" ] || collect "${description%/*}"
+done
 if [ -n "${2:-}" ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
     for source in ../tests/hostile/src/bin/*.rs; do

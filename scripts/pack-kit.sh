@@ -6,8 +6,11 @@ set -eu
 
 domains=$2/domains/$BOARD/$CONFIG
 mkdir -p "$domains" "$2/scripts" "$2/include"
-for name in attest console copier driver fault-handler net ticker; do
-    cp "$1/$name.elf" "$domains/hydra-$name.elf"
+for description in pds/*/domain.toml; do
+    name=$(basename "$(dirname "$description")")
+    if grep -q '^\[integrated\]' "$description"; then
+        cp "$1/$name.elf" "$domains/hydra-$name.elf"
+    fi
 done
 cp -R board docs examples "$2"
 cp scripts/qemu-common.sh scripts/qemu10.sh scripts/unpack-debian.sh "$2/scripts"
@@ -15,9 +18,10 @@ cp crates/channel/hydra.h "$2/include"
 sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml >"$2/VERSION"
 
 # In the checkout, these crates take their settings from the workspace. In the kit they stand alone.
-for name in channel ring; do
+for crate in crates/channel crates/lib/ring; do
+    name=$(basename "$crate")
     mkdir -p "$2/rust/hydra-$name"
-    cp -R "crates/$name/src" "$2/rust/hydra-$name"
+    cp -R "$crate/src" "$2/rust/hydra-$name"
     printf '[package]\nname = "hydra-%s"\nversion = "%s"\nedition = "2024"\n' "$name" "$(cat "$2/VERSION")" \
         >"$2/rust/hydra-$name/Cargo.toml"
 done

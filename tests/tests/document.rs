@@ -125,7 +125,7 @@ fn the_worked_exchange_is_what_the_code_does() {
 #[test]
 fn every_cause_is_documented_with_its_code() {
     let document = document().to_lowercase();
-    for cause in Cause::ALL {
+    for cause in RefusalCause::ALL {
         let row = format!("| {} | {cause}", *cause as u8).to_lowercase();
         assert!(document.contains(&row), "{row}");
     }

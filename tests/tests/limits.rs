@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use hydra_files::{DeviceFile, Looks, Part, Reference, key, sheet};
+use hydra_files::{DeviceFile, WriteCursor, Part, Reference, key, sheet};
 use hydra_image::audit::Audit;
 use hydra_image::{Inputs, Program, Release};
 
@@ -32,7 +32,7 @@ fn a_file_past_its_limit_is_refused() {
     let readers: [(u64, &dyn Fn() -> String); 9] = [
         (1, &|| error(key::load(path))),
         (1, &|| error(DeviceFile::load(path))),
-        (1, &|| error(Looks::load(path))),
+        (1, &|| error(WriteCursor::load(path))),
         (1, &|| description(path)),
         (64, &|| error(sheet::read(path, &["id"]))),
         (64, &|| error(part.read(path))),

@@ -35,8 +35,8 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_and_where_regions_are_mappe
     }
     let_off.sort();
     let expected = [
-        "crates/drivers/src/lib.rs",
-        "crates/microkit/src/lib.rs",
+        "crates/sel4/drivers/src/lib.rs",
+        "crates/sel4/microkit/src/lib.rs",
         "pds/attest/src/machine.rs",
         "pds/fault-handler/src/kernel.rs",
     ];

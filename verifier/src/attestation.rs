@@ -50,7 +50,7 @@ pub enum Finding {
     },
     /// A hello was answered, and the request was not.
     Unfinished,
-    /// The device refused, with this [`hydra_protocol::Cause`].
+    /// The device refused, with this [`hydra_protocol::RefusalCause`].
     Refused(u8),
     /// The answer came from this [`hydra_protocol::Platform`], which is not the enrolled one.
     WrongPlatform(u8),

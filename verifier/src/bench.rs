@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hydra_protocol::{Cause, Report};
+use hydra_protocol::{RefusalCause, Report};
 use serde::Serialize;
 
 use crate::{Algorithm, Attestation, Device, Error, Finding, Lock, Query, WriteCursor, select};
@@ -54,7 +54,7 @@ pub fn time(
 }
 
 fn is_forbidden(cause: u8) -> bool {
-    matches!(Cause::from_code(cause), Some(Cause::MacForbidden | Cause::LockForbidden))
+    matches!(RefusalCause::from_code(cause), Some(RefusalCause::MacForbidden | RefusalCause::LockForbidden))
 }
 
 impl Timing {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, FileError, Looks, OwnDigests, Reference, key};
+use hydra_files::{DeviceFile, FileError, WriteCursor, OwnDigests, Reference, key};
 use hydra_protocol::{Keys, Platform, Query};
 
 use crate::udp::Connection;
@@ -45,12 +45,12 @@ impl Device {
 
     /// Challenges the device, retransmitting until it answers or `timeout` has passed.
     ///
-    /// It then ends any hold, and finds the pages that differ or were written since `looks`. Only
-    /// an incremental query reads and updates `looks`.
+    /// It then ends any hold, and finds the pages that differ or were written since `cursor`. Only
+    /// an incremental query reads and updates `cursor`.
     pub fn attest(
         &self,
         query: Query,
-        looks: &mut Looks,
+        cursor: &mut WriteCursor,
         timeout: Duration,
     ) -> Result<Attestation, Error> {
         query.check().map_err(|why| Error::Query(why.into()))?;
@@ -58,7 +58,7 @@ impl Device {
             return Err(Error::Query(cause.to_string()));
         }
         let mut connection = Connection::open(&self.address, timeout)?;
-        pollster::block_on(self.examiner().attest(&mut connection, query, looks))
+        pollster::block_on(self.examiner().attest(&mut connection, query, cursor))
     }
 
     /// Judges the answer that ended `session`, by the measurement alone.

@@ -1,6 +1,6 @@
 //! Why a verdict is what it is, and what to do about it.
 
-use hydra_protocol::{Cause, Platform, Status};
+use hydra_protocol::{RefusalCause, Platform, Status};
 
 use crate::{Attestation, Device, Finding};
 
@@ -28,7 +28,7 @@ pub fn reason(enrolled: Platform, finding: &Finding) -> String {
             _ => "the measurement gave way to a write to a locked page".into(),
         },
         Finding::Unfinished => "the device answered a hello, but sent no report in time".into(),
-        Finding::Refused(code) => match Cause::from_code(*code) {
+        Finding::Refused(code) => match RefusalCause::from_code(*code) {
             Some(cause) => format!("the device refused, because {cause}"),
             None => format!("the device refused, with a cause ({code}) newer than this verifier"),
         },

@@ -2,11 +2,11 @@
 //!
 //! ```no_run
 //! use std::time::Duration;
-//! use hydra_verifier::{Device, Looks, Query, Verdict, select};
+//! use hydra_verifier::{Device, WriteCursor, Query, Verdict, select};
 //!
 //! let device = Device::load("build/qemu_virt_aarch64/device.toml".as_ref())?;
 //! let query = Query::new(select::regions(&device.reference, None, None)?);
-//! let attestation = device.attest(query, &mut Looks::default(), Duration::from_secs(10))?;
+//! let attestation = device.attest(query, &mut WriteCursor::default(), Duration::from_secs(10))?;
 //! assert_eq!(attestation.verdict(), Verdict::Trusted);
 //! # Ok::<(), hydra_verifier::Error>(())
 //! ```
@@ -45,5 +45,5 @@ pub use transport::{Transport, exchange_id, greet};
 pub use udp::resolve;
 
 /// The first release's name for [`WriteCursor`].
-#[deprecated(note = "it is called `WriteCursor`")]
-pub type LOOKS_ALIAS = WriteCursor;
+#[deprecated(note = "renamed to `WriteCursor`")]
+pub type Looks = WriteCursor;

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use hydra_protocol::{
-    Authentic, Cause, Datagram, Hello, Keys, Nonce, Query, Refusal, Report, Request, Tag, Welcome,
+    Authentic, RefusalCause, Datagram, Hello, Keys, Nonce, Query, Refusal, Report, Request, Tag, Welcome,
 };
 
 use crate::backoff::Backoff;
@@ -28,7 +28,7 @@ pub enum Answer {
     Refusal {
         /// A [`hydra_protocol::Platform`].
         platform: u8,
-        /// A [`hydra_protocol::Cause`].
+        /// A [`hydra_protocol::RefusalCause`].
         cause: u8,
     },
 }
@@ -112,7 +112,7 @@ impl<'a> Session<'a> {
         } else if let Some(refusal) = self.keys.open::<Refusal>(datagram) {
             self.request_named(&refusal.request)?;
             let answer = Answer::Refusal { platform: refusal.platform, cause: refusal.cause };
-            if !matches!(Cause::from_code(refusal.cause), Some(Cause::Busy | Cause::RateLimited)) {
+            if !matches!(RefusalCause::from_code(refusal.cause), Some(RefusalCause::Busy | RefusalCause::RateLimited)) {
                 return Some(answer);
             }
             // That request is spent. The next try starts again from a hello.

@@ -42,18 +42,11 @@ pub(crate) fn read_text_up_to(
     fix: &str,
 ) -> Result<Zeroizing<String>, FileError> {
     let bytes = Zeroizing::new(read(path, limit, fix)?);
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
-        char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
-    };
-    let decoded: Zeroizing<String> = Zeroizing::new(match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        // An accent that an old editor saved in a comment does no harm.
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
-    });
+    // A byte-order mark selects UTF-16. Bad bytes become U+FFFD, so an accent that an old editor
+    // saved in a comment does no harm.
+    let decoded = Zeroizing::new(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
     let mut text = Zeroizing::new(String::with_capacity(decoded.len() + 1));
-    for line in decoded.trim_start_matches('\u{feff}').lines() {
+    for line in decoded.lines() {
         for line in line.trim_end().split('\r') {
             text.extend(line.trim_end().chars().map(|c| if c == '\u{a0}' { ' ' } else { c }));
             text.push('\n');

@@ -1,4 +1,4 @@
-//! The files that users keep: keys, references, device files and looks.
+//! The files that users keep: keys, references, device files and write cursors.
 //!
 //! `docs/formats.md` describes them.
 
@@ -7,16 +7,22 @@ mod device;
 mod error;
 mod io;
 pub mod key;
-mod looks;
+mod part;
 mod per_device;
 mod reference;
 pub mod sheet;
 pub mod typed;
+mod write_cursor;
 
 pub use coverage::{Coverage, Unmeasured};
 pub use device::DeviceFile;
 pub use error::FileError;
 pub use io::{Visibility, create, read, read_text, read_toml, replace};
-pub use looks::Looks;
-pub use per_device::{OwnBytes, OwnDigests, Part};
+pub use part::Part;
+pub use per_device::{OwnBytes, OwnDigests};
 pub use reference::{Reference, Region, Symbol};
+pub use write_cursor::WriteCursor;
+
+/// The first release's name for [`WriteCursor`].
+#[deprecated(note = "renamed to `WriteCursor`")]
+pub type Looks = WriteCursor;

@@ -1,28 +1,12 @@
-//! Bytes that differ from device to device, such as calibration.
+//! Completes a reference with one device's own bytes, such as its calibration.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hydra_protocol::PAGE;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{FileError, Reference};
-
-/// A part of a region that each device has its own bytes for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
-    /// Its domain and its own name, as `pd/name`.
-    pub name: String,
-    /// Its first address.
-    pub start: u64,
-    /// The address after its last.
-    pub end: u64,
-    /// Whether a shorter file is padded with zeros. It is for a memory region, which is whole pages.
-    pub padded: bool,
-    /// Whether the image's loader puts the bytes in place. If not, the application does.
-    pub placed: bool,
-}
+use crate::{FileError, Part, Reference};
 
 /// One device's bytes for each part, by name.
 pub type OwnBytes = BTreeMap<String, Vec<u8>>;
@@ -37,29 +21,6 @@ type NodeId = (usize, u8, usize);
 impl OwnDigests {
     /// Those of a device that has no bytes of its own.
     pub const NONE: Self = Self(Vec::new());
-}
-
-impl Part {
-    /// Its length.
-    pub fn size(&self) -> usize {
-        (self.end - self.start) as usize
-    }
-
-    /// Reads a device's bytes for it.
-    pub fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
-        let fix = format!("give the file with this device's {}", self.name);
-        let mut bytes = crate::read(path, 64 << 20, &fix)?;
-        if bytes.is_empty()
-            || bytes.len() > self.size()
-            || (bytes.len() < self.size() && !self.padded)
-        {
-            let problem =
-                format!("it has {} bytes, and {} has {}", bytes.len(), self.name, self.size());
-            return Err(FileError::new(path, problem, fix));
-        }
-        bytes.resize(self.size(), 0);
-        Ok(bytes)
-    }
 }
 
 impl Reference {

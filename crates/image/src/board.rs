@@ -10,8 +10,9 @@ use hydra_manifest::Hardware;
 use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 
+use crate::arch::Architecture;
 use crate::ranges::{covered, overlap};
-use crate::system::System;
+use crate::description::System;
 
 const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 
@@ -20,6 +21,9 @@ const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 pub struct Board {
     version: u32,
     pub microkit_board: String,
+    /// The first release had only the default, and did not name it.
+    #[serde(default)]
+    pub architecture: Architecture,
     /// The Makefile builds the drivers for it.
     pub family: String,
     pub profile: String,

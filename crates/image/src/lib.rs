@@ -1,32 +1,30 @@
 //! Builds a bootable image and its reference. `docs/images.md` explains the steps.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `arch`, `board` | what differs between architectures, and between boards |
+//! | `description`, `elf`, `capdl` | read a system description, a program, and a finished image |
+//! | `domains` | HYDRA's own domains, from their `domain.toml` files |
+//! | [`audit`] | who can touch what in an image |
+//! | `build` | from a description to a [`Release`] |
+//! | [`integrate`] | from the user's own system to such a description |
+//! | [`deploy`] | from a release to devices |
 
+mod arch;
 pub mod audit;
 mod board;
+mod build;
 mod capdl;
-mod coverage;
 pub mod deploy;
-mod editor;
+mod description;
+mod domains;
 mod elf;
-mod expand;
-mod fills;
 pub mod integrate;
-mod layout;
-mod locks;
-mod parts;
-mod plan;
-mod ram;
 mod ranges;
-mod reference;
-mod release;
-mod sdk;
-mod system;
-mod target;
-mod targets;
 
+pub use arch::window;
+pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;
+pub use domains::demo_system;
 pub use elf::Program;
-pub use layout::Layout;
-pub use plan::window;
-pub use ram::RamUse;
-pub use release::{Inputs, Release};

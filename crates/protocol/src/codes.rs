@@ -91,7 +91,7 @@ codes! {
 
 codes! {
     /// Why a device does not serve an authentic request.
-    Cause {
+    RefusalCause {
         NoBootId = 1, "it has no boot id, for want of a working boot counter or entropy source";
         Unsupported = 2, "it does not know an algorithm, mechanism or option in the request";
         MacForbidden = 3, "its profile does not allow this MAC";

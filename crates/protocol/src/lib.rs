@@ -13,7 +13,7 @@ mod selection;
 mod shuffle;
 
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
-pub use codes::{Cause, Fault, Lock, Platform, Status};
+pub use codes::{RefusalCause, Fault, Lock, Platform, Status};
 pub use hydra_boot_id::BootId;
 pub use hydra_mac::{Algorithm, Mac, Output};
 pub use keys::{Authentic, DeviceKey, Keys};
@@ -31,3 +31,7 @@ pub const DEFAULT_PORT: u16 = 7878;
 
 /// Bytes in a page, the unit in which regions are laid out and read.
 pub const PAGE: usize = 4096;
+
+/// The first release's name for [`RefusalCause`].
+#[deprecated(note = "renamed to `RefusalCause`")]
+pub type Cause = RefusalCause;

@@ -1,7 +1,6 @@
 //! The message bodies, laid out exactly as on the wire.
 
 use zerocopy::big_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::sealed::private::Body;
 use crate::{BootId, Message, Output, Tag};
@@ -15,16 +14,9 @@ pub type ReleaseId = [u8; 16];
 /// The children of a node in a region's hash tree.
 pub const ARITY: usize = 16;
 
-macro_rules! layouts {
-    ($($item:item)+) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-        #[repr(C)]
-        $item
-    )+};
-}
+hydra_layout::layouts! {
+    derive(Debug, PartialEq, Eq, Hash);
 
-layouts! {
     /// Verifier to device: asks for the boot id and the time.
     pub struct Hello {
         /// Comes back in the welcome.
@@ -37,7 +29,7 @@ layouts! {
     pub struct Welcome {
         /// A [`crate::Platform`].
         pub platform: u8,
-        /// Zero, or the [`crate::Cause`] for which the device serves no request at all.
+        /// Zero, or the [`crate::RefusalCause`] for which the device serves no request at all.
         pub cause: u8,
         /// Zero.
         pub reserved: [u8; 2],
@@ -211,7 +203,7 @@ layouts! {
     pub struct Refusal {
         /// A [`crate::Platform`].
         pub platform: u8,
-        /// A [`crate::Cause`].
+        /// A [`crate::RefusalCause`].
         pub cause: u8,
         /// Zero.
         pub reserved: [u8; 2],
@@ -251,3 +243,5 @@ types! {
     Inspect = 8, "inspect";
     Nodes = 9, "nodes";
 }
+
+const _: () = assert!(size_of::<crate::Sealed<Nodes>>() == crate::MAX_DATAGRAM);

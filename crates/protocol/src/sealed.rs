@@ -4,8 +4,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 const VERSION: u8 = 1;
 
-/// The length of the longest message.
-pub const MAX_DATAGRAM: usize = size_of::<Sealed<crate::Nodes>>();
+/// The length of the longest message. A message that outgrows it does not compile.
+pub const MAX_DATAGRAM: usize = 356;
 
 /// Any message, ready to send.
 pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::Cause;
+use crate::RefusalCause;
 
 /// The most attestable regions that an image can have.
 pub const MAX_REGIONS: usize = u128::BITS as usize;
@@ -70,20 +70,20 @@ impl Selection {
     pub fn extents<R: Bounds>(
         self,
         regions: &[R],
-    ) -> Result<impl Iterator<Item = Extent> + Clone, Cause> {
+    ) -> Result<impl Iterator<Item = Extent> + Clone, RefusalCause> {
         let (RegionSet(set), wanted) = match self {
             Self::Regions(set) => (set, 0..u64::MAX),
             Self::Range { region, start, end } => {
                 let region = usize::from(region);
-                let bounds = regions.get(region).ok_or(Cause::UnknownRegion)?.bounds();
+                let bounds = regions.get(region).ok_or(RefusalCause::UnknownRegion)?.bounds();
                 if start >= end || start < bounds.start || end > bounds.end {
-                    return Err(Cause::BadRange);
+                    return Err(RefusalCause::BadRange);
                 }
                 ([region].into_iter().collect(), start..end)
             }
         };
         if set.checked_ilog2().is_none_or(|highest| highest as usize >= regions.len()) {
-            return Err(Cause::UnknownRegion);
+            return Err(RefusalCause::UnknownRegion);
         }
         let numbered = regions.iter().take(MAX_REGIONS).enumerate();
         Ok(numbered.filter(move |(n, _)| set >> n & 1 == 1).map(move |(region, bounds)| {

@@ -93,7 +93,7 @@ fn a_shuffle_visits_every_frame_once_in_an_order_that_follows_the_key() {
     }
 }
 
-fn extents(selection: Selection) -> Result<Vec<(usize, std::ops::Range<usize>)>, Cause> {
+fn extents(selection: Selection) -> Result<Vec<(usize, std::ops::Range<usize>)>, RefusalCause> {
     let regions =
         [0x1000..0x3000, 0x8000..0x9000, 0x1000..0x2000].map(|bounds| Region(bounds, PAGE));
     Ok(selection.extents(&regions)?.map(|extent| (extent.region, extent.offsets)).collect())
@@ -104,7 +104,7 @@ fn a_set_names_only_regions_that_exist() {
     let set = |bits| extents(Selection::Regions(RegionSet(bits)));
     assert_eq!(set(0b101), Ok(vec![(0, 0..0x2000), (2, 0..0x1000)]));
     for bits in [0, 0b1001, 1 << 127, u128::MAX] {
-        assert_eq!(set(bits), Err(Cause::UnknownRegion));
+        assert_eq!(set(bits), Err(RefusalCause::UnknownRegion));
     }
 }
 
@@ -112,9 +112,9 @@ fn a_set_names_only_regions_that_exist() {
 fn a_range_lies_inside_its_region() {
     let range = |region, start, end| extents(Selection::Range { region, start, end });
     assert_eq!(range(1, 0x8001, 0x9000), Ok(vec![(1, 1..0x1000)]));
-    assert_eq!(range(3, 0x8001, 0x9000), Err(Cause::UnknownRegion));
+    assert_eq!(range(3, 0x8001, 0x9000), Err(RefusalCause::UnknownRegion));
     let bad = [(0x8001, 0x8001), (0x8002, 0x8001), (0x7fff, 0x8001), (0x8000, 0x9001)];
     for (start, end) in bad.into_iter().chain([(0x8000, u64::MAX), (u64::MAX, 0x8001)]) {
-        assert_eq!(range(1, start, end), Err(Cause::BadRange), "{start:#x}..{end:#x}");
+        assert_eq!(range(1, start, end), Err(RefusalCause::BadRange), "{start:#x}..{end:#x}");
     }
 }

@@ -6,7 +6,8 @@ use std::mem::swap;
 use std::sync::{Arc, Mutex};
 
 use hydra_attest::{Attester, Buffer, nodes_for};
-use hydra_boot_id::{Record, Salt, Sector};
+use hydra_block::Sector;
+use hydra_boot_id::{Record, Salt};
 use hydra_files::Reference;
 use hydra_manifest::{List, Profile, Targets};
 use hydra_protocol::{Datagram, DeviceKey};

@@ -7,7 +7,7 @@ use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Message, Stack, Window};
 use hydra_protocol::{Health, Platform};
 
-use crate::FAULT_HANDLER;
+use crate::channels;
 
 pub struct Sel4 {
     clock: Clock,
@@ -27,7 +27,7 @@ impl Sel4 {
 impl Port for Sel4 {
     fn call(&mut self, call: Call) -> Reply {
         let (label, payload) = call.encode();
-        let reply = FAULT_HANDLER.call(Message { label, payload });
+        let reply = channels::LOCKS.call(Message { label, payload });
         Reply::decode(reply.label, &reply.payload)
     }
 
@@ -53,6 +53,6 @@ impl Machine for Sel4 {
     }
 
     fn health(&mut self) -> Health {
-        FAULT_HANDLER.call(Message::default()).value().unwrap_or_default()
+        channels::LOCKS.call(Message::default()).value().unwrap_or_default()
     }
 }

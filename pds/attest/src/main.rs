@@ -16,11 +16,7 @@ use static_cell::ConstStaticCell;
 
 use machine::Sel4;
 
-const NET: Channel = Channel::new(0);
-const FAULT_HANDLER: Channel = Channel::new(1);
-const DRIVER: Channel = Channel::new(2);
-const CONSOLE: Channel = Channel::new(3);
-
+hydra_microkit::channels!();
 hydra_microkit::domain!(Attest);
 
 struct Attest {
@@ -38,7 +34,7 @@ impl Domain for Attest {
         static BUFFER: ConstStaticCell<Buffer> = ConstStaticCell::new(Buffer::NEW);
         let targets: &Targets = mapping!("targets").into_constant();
         let secret = mapping!("secret").into_constant::<Record>().open();
-        let boot_id: Option<BootId> = DRIVER.call(Message::default()).value();
+        let boot_id: Option<BootId> = channels::BOOT_ID.call(Message::default()).value();
         let nodes = mapping!("trees").into_private();
         let attester = secret
             .map(|Secret { key }| Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes));
@@ -48,7 +44,7 @@ impl Domain for Attest {
             (_, None) => Event::NoBootId,
             (_, Some(id)) => Event::Attesting { boot: id.count.get() },
         });
-        CONSOLE.notify();
+        channels::ATTEST_EVENTS.notify();
         Self {
             attester,
             machine: Sel4::new(targets, mapping!("snapshot").into_window()),
@@ -68,7 +64,7 @@ impl Domain for Attest {
             if let Some(reply) = attester.handle(datagram, &mut self.machine, self.buffer) {
                 self.machine.stack.wipe();
                 self.replies.push(peer, &reply);
-                NET.notify();
+                channels::DATAGRAMS.notify();
             }
         }
     }

@@ -9,17 +9,14 @@ use hydra_microkit::{Channel, Domain, Mapping, mapping};
 use hydra_ring::FrameRing;
 use hydra_sddf::{Copier, Port, Queue, SEND_BUFFERS};
 
-const RECEIVE: Channel = Channel::new(0);
-const NET: Channel = Channel::new(1);
-const TRANSMIT: Channel = Channel::new(2);
-
+hydra_microkit::channels!();
 hydra_microkit::domain!(Client);
 
 struct Client(Copier<'static>);
 
 impl Domain for Client {
     fn init() -> Self {
-        let nic: &SharedNic = mapping!("shared_nic").into_constant();
+        let nic: &SharedNic = mapping!("sddf_nic").into_constant();
         let receive = [mapping!("rx_free"), mapping!("rx_active"), mapping!("rx_data")];
         let transmit = [mapping!("tx_free"), mapping!("tx_active"), mapping!("tx_data")];
         let [received, to_send] = [mapping!("received"), mapping!("to_send")]
@@ -28,14 +25,14 @@ impl Domain for Client {
             (port(receive, nic.receive_buffers.get()), received),
             (to_send, port(transmit, SEND_BUFFERS)),
         ));
-        client.notified(NET);
+        client.notified(channels::FRAMES);
         client
     }
 
     fn notified(&mut self, _: Channel) {
         while let Some(wake) = self.0.step() {
-            let channels = [(wake.net, NET), (wake.receive, RECEIVE), (wake.transmit, TRANSMIT)];
-            channels.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, to)| to.notify());
+            let peers = [(wake.net, channels::FRAMES), (wake.receive, channels::SDDF_RECEIVE), (wake.transmit, channels::SDDF_TRANSMIT)];
+            peers.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, to)| to.notify());
         }
     }
 }

@@ -11,10 +11,7 @@ use hydra_identity::{Record, Settings};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_ring::{FRAME_BYTES, FrameRing};
 
-const TIMER: Channel = Channel::new(0);
-const NET: Channel = Channel::new(1);
-const CONSOLE: Channel = Channel::new(3);
-
+hydra_microkit::channels!();
 hydra_microkit::domain!(Driver);
 
 struct Driver {
@@ -52,11 +49,11 @@ impl Domain for Driver {
     }
 
     fn notified(&mut self, channel: Channel) {
-        if channel == TIMER {
+        if channel == channels::DRIVER_TICK {
             self.follow_link();
         }
         let (Some(nic), Some((to_net, from_net))) = (&mut self.nic, self.rings) else { return };
-        if channel != TIMER && channel != NET {
+        if channel != channels::DRIVER_TICK && channel != channels::FRAMES {
             nic.acknowledge();
             channel.ack_irq();
         }
@@ -65,7 +62,7 @@ impl Domain for Driver {
             let received = nic.receive(&mut self.buffer).map(|frame| to_net.push(0, frame));
             let sent = from_net.pop(&mut self.buffer).map(|(_, frame)| nic.send(frame));
             if received.is_some() {
-                NET.notify();
+                channels::FRAMES.notify();
             } else if sent.is_none() {
                 break;
             }
@@ -88,7 +85,7 @@ impl Driver {
         };
         if self.said.replace(event) != Some(event) {
             self.events.push(event);
-            CONSOLE.notify();
+            channels::DRIVER_EVENTS.notify();
         }
     }
 }

@@ -15,10 +15,7 @@ use static_cell::ConstStaticCell;
 
 use kernel::Kernel;
 
-const ATTEST: Channel = Channel::new(0);
-const TIMER: Channel = Channel::new(1);
-const CONSOLE: Channel = Channel::new(2);
-
+hydra_microkit::channels!();
 hydra_microkit::domain!(FaultHandler);
 
 struct FaultHandler {
@@ -59,7 +56,7 @@ impl Domain for FaultHandler {
     }
 
     fn called(&mut self, channel: Channel, message: Message) -> Message {
-        if channel != ATTEST {
+        if channel != channels::LOCKS {
             return Message::default();
         }
         let Some(call) = Call::decode(message.label, &message.payload) else {
@@ -101,7 +98,7 @@ impl FaultHandler {
             && count.is_power_of_two()
         {
             self.events.push(Event::Crashed(Crash { child, fault, pc, address, count }));
-            CONSOLE.notify();
+            channels::FAULT_HANDLER_EVENTS.notify();
         }
     }
 
@@ -121,7 +118,7 @@ impl FaultHandler {
         }
         if !self.tick_is_coming && (self.supervisor.is_busy() || self.ledger.is_holding()) {
             self.tick_is_coming = true;
-            TIMER.notify();
+            channels::FAULT_HANDLER_TICK.notify();
         }
     }
 }

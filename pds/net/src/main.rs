@@ -10,10 +10,7 @@ use hydra_net::{Link, Stack, Storage};
 use hydra_ring::Ring;
 use static_cell::StaticCell;
 
-const DRIVER: Channel = Channel::new(0);
-const ATTEST: Channel = Channel::new(1);
-const CONSOLE: Channel = Channel::new(3);
-
+hydra_microkit::channels!();
 hydra_microkit::domain!(Net);
 
 struct Net {
@@ -30,7 +27,7 @@ impl Domain for Net {
             Ring::new(mapping!("received").into_shared()),
             Ring::new(mapping!("to_send").into_shared()),
         );
-        let shared = mapping!(optional "shared_nic").map(Mapping::into_constant::<SharedNic>);
+        let shared = mapping!(optional "sddf_nic").map(Mapping::into_constant::<SharedNic>);
         link.card_fills_checksums = shared.is_some_and(|nic| nic.fills_checksums != 0);
         let attest = hydra_channel::Channel::new(
             mapping!("requests").into_shared(),
@@ -43,7 +40,7 @@ impl Domain for Net {
         });
         let mut net =
             Self { stack, events: EventRing::new(mapping!("events").into_shared()), clock };
-        net.notified(DRIVER);
+        net.notified(channels::FRAMES);
         net
     }
 
@@ -51,14 +48,14 @@ impl Domain for Net {
         let Some(stack) = &mut self.stack else { return };
         let activity = stack.poll(self.clock.now_ns());
         if activity.frames {
-            DRIVER.notify();
+            channels::FRAMES.notify();
         }
         if activity.requests {
-            ATTEST.notify();
+            channels::DATAGRAMS.notify();
         }
         if let Some(event) = activity.event {
             self.events.push(event);
-            CONSOLE.notify();
+            channels::NET_EVENTS.notify();
         }
     }
 }

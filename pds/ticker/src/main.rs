@@ -6,12 +6,9 @@
 use hydra_drivers::board::Watchdog;
 use hydra_microkit::{Channel, Domain, sleep_until_next_period};
 
-const NET: Channel = Channel::new(2);
-const FAULT_HANDLER: Channel = Channel::new(3);
-const DRIVER: Channel = Channel::new(4);
-
 const TICKS_PER_POLL: u32 = 10;
 
+hydra_microkit::channels!();
 hydra_microkit::domain!(Ticker);
 
 struct Ticker;
@@ -21,10 +18,10 @@ impl Domain for Ticker {
         let watchdog = Watchdog::take();
         loop {
             watchdog.feed();
-            DRIVER.notify();
-            NET.notify();
+            channels::DRIVER_TICK.notify();
+            channels::NET_TICK.notify();
             for _ in 0..TICKS_PER_POLL {
-                FAULT_HANDLER.notify();
+                channels::FAULT_HANDLER_TICK.notify();
                 sleep_until_next_period();
             }
         }

@@ -6,17 +6,12 @@ use hydra_drivers::board::{self, Alarm, Watchdog};
 use hydra_microkit::{Channel, Clock, Domain};
 use hydra_peripherals::timer::Ticker;
 
-const IRQ: Channel = Channel::new(0);
-const WORKLOAD: Channel = Channel::new(1);
-const NET: Channel = Channel::new(2);
-const FAULT_HANDLER: Channel = Channel::new(3);
-const DRIVER: Channel = Channel::new(4);
-
 const PERIOD_NS: u64 = 1_000_000;
 
 /// DHCP, ARP and the link count in seconds, and the watchdog's shortest time-out is half of one.
 const TICKS_PER_POLL: u64 = 100;
 
+hydra_microkit::channels!();
 hydra_microkit::domain!(Timer);
 
 struct Timer {
@@ -36,24 +31,24 @@ impl Domain for Timer {
     }
 
     fn notified(&mut self, channel: Channel) {
-        if channel == FAULT_HANDLER {
+        if channel == channels::FAULT_HANDLER_TICK {
             self.wake_fault_handler = true;
             return;
         }
         let due = self.ticker.rang(self.clock.now_ns());
-        IRQ.ack_irq();
+        channels::TIMER_IRQ.ack_irq();
         if !due {
             return;
         }
         self.ticks += 1;
-        WORKLOAD.notify();
+        channels::WORKLOAD_TICK.notify();
         if self.ticks.is_multiple_of(TICKS_PER_POLL) {
             self.watchdog.feed();
-            DRIVER.notify();
-            NET.notify();
+            channels::DRIVER_TICK.notify();
+            channels::NET_TICK.notify();
         }
         if core::mem::take(&mut self.wake_fault_handler) {
-            FAULT_HANDLER.notify();
+            channels::FAULT_HANDLER_TICK.notify();
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use hydra_boot_id::{Record as Counter, Sector};
-use hydra_files::{DeviceFile, FileError, Looks, OwnBytes, Part, Reference, key, sheet, typed};
+use hydra_block::Sector;
+use hydra_boot_id::Record as Counter;
+use hydra_files::{DeviceFile, FileError, WriteCursor, OwnBytes, Part, Reference, key, sheet, typed};
 use hydra_identity::{Record, Secret, Settings};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
@@ -112,7 +113,7 @@ pub fn text(input: &[u8]) -> bool {
         rows,
         device,
         key::load(&path).map(|key| assert_ne!(*key.expose(), [0; 32])),
-        Looks::load(&path).map(drop),
+        WriteCursor::load(&path).map(drop),
     ];
     results.map(is_ok).contains(&true)
 }

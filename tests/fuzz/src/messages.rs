@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use hydra_files::{Looks, OwnDigests};
+use hydra_files::{WriteCursor, OwnDigests};
 use hydra_manifest::Profile;
 use hydra_protocol::{
     Algorithm, BootId, Datagram, DeviceKey, Hello, Inspect, Keys, Lock, Message, Nodes, Platform,
@@ -205,7 +205,7 @@ pub fn replies(input: &[u8]) -> bool {
     let examiner = Examiner { keys, platform: *platform, reference, own: &OwnDigests::NONE };
     let attestation = pollster::block_on(async {
         let welcome = greet(&mut liar, keys).await.ok()??;
-        examiner.look(&mut liar, welcome, 9, &mut Looks::default()).await.ok()
+        examiner.look(&mut liar, welcome, 9, &mut WriteCursor::default()).await.ok()
     });
     let Some(attestation) = attestation else { return false };
     assert!(!matches!(attestation.finding, Finding::Matches | Finding::Restored));

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use hydra_boot_id::Sector;
-use hydra_files::{DeviceFile, Looks};
+use hydra_block::Sector;
+use hydra_files::{DeviceFile, WriteCursor};
 use hydra_identity::{File, Secret, Settings};
 use hydra_protocol::Platform;
 use zerocopy::FromBytes;
@@ -63,7 +63,7 @@ fn provisioning_the_device_again_changes_nothing() {
 #[test]
 fn the_last_look_is_remembered() {
     let path = stored("devices/pump-1/device.toml.looks");
-    let (looks, text) = (Looks::load(&path).unwrap(), fs::read_to_string(&path).unwrap());
+    let (looks, text) = (WriteCursor::load(&path).unwrap(), fs::read_to_string(&path).unwrap());
     let boot_id = text.split('"').nth(1).unwrap();
     assert_eq!(looks.last(boot_id, &reference().regions()[2]), 1);
     assert!(!looks.predate(boot_id) && looks.predate("another boot"));

@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use hydra_protocol::{Cause, Lock, Refusal, Request};
+use hydra_protocol::{RefusalCause, Lock, Refusal, Request};
 use hydra_tests::Setup;
 use hydra_tests::second_verifier::{MACS, SecondVerifier};
 
@@ -135,14 +135,14 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
             (r.scope, r.region, r.selection) = (scope, region, selection.map(Into::into))
         };
         let request = probe.request(config_query(), change).unwrap();
-        Cause::from_code(probe.ask::<Refusal>(&request).unwrap().cause).unwrap()
+        RefusalCause::from_code(probe.ask::<Refusal>(&request).unwrap().cause).unwrap()
     };
-    assert_eq!(refusal(1, 0, [0, 1 << regions]), Cause::UnknownRegion);
-    assert_eq!(refusal(2, regions, [CODE, CODE + 1]), Cause::UnknownRegion);
+    assert_eq!(refusal(1, 0, [0, 1 << regions]), RefusalCause::UnknownRegion);
+    assert_eq!(refusal(2, regions, [CODE, CODE + 1]), RefusalCause::UnknownRegion);
     for range in
         [[CONFIG, CONFIG], [CONFIG + 1, CONFIG], [CONFIG, CONFIG + 4097], [CONFIG, u64::MAX]]
     {
-        assert_eq!(refusal(2, 1, range), Cause::BadRange);
+        assert_eq!(refusal(2, 1, range), RefusalCause::BadRange);
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hydra_protocol::{Hello, Report};
 use hydra_tests::{COUNTING, PATIENCE, Setup};
-use hydra_verifier::{Algorithm, Lock, Looks, Verdict};
+use hydra_verifier::{Algorithm, Lock, WriteCursor, Verdict};
 
 use crate::rig::*;
 
@@ -66,7 +66,7 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
                 let start = Instant::now();
                 let attestation = verifier.attest(
                     whole_query(Algorithm::HmacSha256),
-                    &mut Looks::default(),
+                    &mut WriteCursor::default(),
                     PATIENCE,
                 );
                 slowest = slowest.max(start.elapsed());
@@ -101,8 +101,8 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
 #[ignore = "needs seL4"]
 fn attestations_in_a_row_give_no_wrong_verdict() {
     let device = boot(&Variant::small().build().unwrap());
-    let (verifier, mut rng, mut looks) =
-        (device.qemu.device().unwrap(), fastrand::Rng::with_seed(0), Looks::default());
+    let (verifier, mut rng, mut cursor) =
+        (device.qemu.device().unwrap(), fastrand::Rng::with_seed(0), WriteCursor::default());
     let (count, mut changed, mut caught, start) = (length(300, 10_000), None, 0, Instant::now());
     for number in 0..count {
         if rng.u8(..10) == 0 {
@@ -115,7 +115,7 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
         // The debugger's writes are not tracked, so an incremental run must trust no old digest.
         query.incremental = rng.bool().then_some(0);
         query.incremental = query.incremental.filter(|_| query.check().is_ok());
-        let verdict = verifier.attest(query, &mut looks, PATIENCE).unwrap().verdict();
+        let verdict = verifier.attest(query, &mut cursor, PATIENCE).unwrap().verdict();
         assert_eq!(
             verdict,
             changed.map_or(Verdict::Trusted, |_| Verdict::Compromised),

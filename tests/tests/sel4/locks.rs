@@ -1,6 +1,6 @@
 //! Policies, holds, snapshot space, and workloads that attack the locks themselves.
 
-use hydra_protocol::{Cause, Refusal, Report, Unlock, Unlocked};
+use hydra_protocol::{RefusalCause, Refusal, Report, Unlock, Unlocked};
 use hydra_tests::malware::PAYLOAD;
 use hydra_verifier::{Lock, Query, select};
 use serde_json::json;
@@ -107,7 +107,7 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
         while let request = probe.request(config_query(), |_| ()).unwrap()
             && probe.ask::<Refusal>(&request).is_ok()
         {}
-        assert_eq!(probe.ask::<Refusal>(&unlock(report)).unwrap().cause, Cause::NotHeld as u8);
+        assert_eq!(probe.ask::<Refusal>(&unlock(report)).unwrap().cause, RefusalCause::NotHeld as u8);
 
         // Until this one is unlocked, others must wait, and so must the write.
         query.hold_ms = 10_000;
@@ -115,7 +115,7 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
         let request = probe.request(query, |_| ()).unwrap();
         let report: Report = probe.ask(&request).unwrap();
         let other = probe.request(config_query(), |_| ()).unwrap();
-        assert_eq!(probe.ask::<Refusal>(&other).unwrap().cause, Cause::Busy as u8);
+        assert_eq!(probe.ask::<Refusal>(&other).unwrap().cause, RefusalCause::Busy as u8);
         let unlocked = probe.ask::<Unlocked>(&unlock(report)).unwrap();
         let last = usize::from(lock == Lock::CopyWriteback);
         assert!(

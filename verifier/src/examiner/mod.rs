@@ -4,7 +4,7 @@ mod appraisal;
 mod descent;
 mod pinpoint;
 
-use hydra_files::{Looks, OwnDigests, Reference, Region};
+use hydra_files::{WriteCursor, OwnDigests, Reference, Region};
 use hydra_protocol::{
     Authentic, Extent, Keys, Platform, Query, Refusal, Selection, Unlock, Unlocked, Welcome,
 };
@@ -30,7 +30,7 @@ pub struct Examiner<'a> {
 impl Examiner<'_> {
     /// Attests all regions incrementally, after [`crate::greet`] has given `welcome`.
     ///
-    /// It finds the pages that differ, and those written since `looks` that nothing should write.
+    /// It finds the pages that differ, and those written since `cursor` that nothing should write.
     /// The device rehashes any region that has a digest of `max_age_s` or older. If the result's
     /// welcome names another release, the device was updated meanwhile and the result is void.
     pub async fn look(
@@ -38,13 +38,13 @@ impl Examiner<'_> {
         transport: &mut impl Transport,
         welcome: Authentic<Welcome>,
         max_age_s: u32,
-        looks: &mut Looks,
+        cursor: &mut WriteCursor,
     ) -> Result<Attestation, Error> {
         let mut query =
             Query::new(Selection::Regions((0..self.reference.regions().len()).collect()));
         query.incremental = Some(max_age_s);
         let mut attestation = self.challenge(transport, query, Some(welcome)).await?;
-        self.follow_up(transport, &mut attestation, looks, |region| !region.writes_expected)
+        self.follow_up(transport, &mut attestation, cursor, |region| !region.writes_expected)
             .await?;
         Ok(attestation)
     }
@@ -54,14 +54,14 @@ impl Examiner<'_> {
         &self,
         transport: &mut impl Transport,
         query: Query,
-        looks: &mut Looks,
+        cursor: &mut WriteCursor,
     ) -> Result<Attestation, Error> {
         let mut attestation = self.challenge(transport, query, None).await?;
         if query.hold_ms > 0 {
             self.unlock(transport, &mut attestation).await?;
         }
         if query.incremental.is_some() {
-            self.follow_up(transport, &mut attestation, looks, |_| true).await?;
+            self.follow_up(transport, &mut attestation, cursor, |_| true).await?;
         } else if attestation.finding == Finding::Differs && self.is_comparable(&attestation) {
             self.locate(transport, &mut attestation).await?;
         }
@@ -134,13 +134,13 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    /// After an incremental measurement, finds what differs, and what was written since `looks` in
+    /// After an incremental measurement, finds what differs, and what was written since `cursor` in
     /// the regions that are `followed`.
     async fn follow_up(
         &self,
         transport: &mut impl Transport,
         attestation: &mut Attestation,
-        looks: &mut Looks,
+        cursor: &mut WriteCursor,
         followed: fn(&Region) -> bool,
     ) -> Result<(), Error> {
         let measured = matches!(attestation.finding, Finding::Matches | Finding::Differs);
@@ -151,10 +151,10 @@ impl Examiner<'_> {
             return Ok(());
         };
         let (boot, extents) = (welcome.boot_id.to_string(), self.extents(attestation.query));
-        attestation.rebooted = looks.predate(&boot);
+        attestation.rebooted = cursor.predate(&boot);
         for extent in &extents {
             let region = &self.reference.regions()[extent.region];
-            let written_since = Some(looks.last(&boot, region))
+            let written_since = Some(cursor.last(&boot, region))
                 .filter(|last| region.writable && followed(region) && report.last_written > *last);
             let suspicion =
                 Suspicion { differs: attestation.finding == Finding::Differs, written_since };
@@ -169,7 +169,7 @@ impl Examiner<'_> {
         }
         // What has not been seen in full is left for the next look.
         for extent in extents.iter().filter(|_| !attestation.cut_short) {
-            looks.record(&boot, &self.reference.regions()[extent.region], report.sequence.get());
+            cursor.record(&boot, &self.reference.regions()[extent.region], report.sequence.get());
         }
         Ok(())
     }

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, ensure};
 use hydra_identity::Record;
 
 use super::Claims;
+use crate::arch::TABLE_INDEX_BITS;
 use crate::board::Board;
 use crate::capdl::{Cap, Extra, Image, Kind, Object, ObjectId, slot};
 use crate::ranges::overlap;
-use crate::system::MONITOR;
+use crate::description::MONITOR;
 
 /// Microkit can boot far fewer. A damaged image could have a walk go on for hours.
 const MOST_THREADS: usize = 512;
@@ -214,13 +215,13 @@ impl<'a> Walk<'a> {
         thread.parts.insert(table);
         let this = &self.objects[table];
         for (slot, cap) in self.slots(table)? {
-            let address = base.wrapping_add(u64::from(*slot) << this.span_bits());
+            let address = base.wrapping_add(u64::from(*slot) << this.span_bits);
             let below = &self.objects[cap.object];
-            if cap.kind == Kind::Frame && below.size_bits == this.span_bits() {
+            if cap.kind == Kind::Frame && below.size_bits == this.span_bits {
                 thread.mappings.insert(address, *cap);
             } else {
                 let is_next =
-                    cap.kind == Kind::PageTable && below.span_bits() + 9 == this.span_bits();
+                    cap.kind == Kind::PageTable && below.span_bits + TABLE_INDEX_BITS == this.span_bits;
                 ensure!(is_next, "{}'s page tables are malformed at {address:#x}", thread.name);
                 self.page_table(thread, cap.object, address)?;
             }

@@ -1,34 +1,34 @@
 //! The rules about capabilities.
 
-use super::Protest;
+use super::ReportViolation;
 use super::authority::Authority;
 use crate::capdl::Kind;
 
 /// Microkit takes a message with this bit in its badge for a child's fault.
 const FAULT_BADGE: u64 = 1 << 62;
 
-pub fn control(authority: &Authority, protest: Protest) {
+pub fn control(authority: &Authority, violation: ReportViolation) {
     for holder in authority.threads.iter().filter(|holder| !holder.is_monitor()) {
         for (other, kind) in authority.controlled_by(holder) {
             let held = format!("holds the {kind} of {}", other.name);
             if other.id == authority.attest().id {
-                protest(holder.name, held);
+                violation(holder.name, held);
             } else if other.trusted && !holder.trusted {
-                protest(holder.name, format!("{held}, which is trusted; list both as trusted"));
+                violation(holder.name, format!("{held}, which is trusted; list both as trusted"));
             }
         }
     }
 }
 
-pub fn frames(authority: &Authority, protest: Protest) {
+pub fn frames(authority: &Authority, violation: ReportViolation) {
     let (handler, guarded) = (authority.fault_handler(), authority.guarded());
     for thread in &authority.threads {
         for cap in thread.caps.iter().filter(|cap| cap.kind == Kind::Frame) {
             let held = format!("holds a frame capability for {}", authority.label(cap.object));
             if thread.id != handler.id {
-                protest(thread.name, held);
+                violation(thread.name, held);
             } else if !guarded.contains(&cap.object) {
-                protest(thread.name, format!("{held}, which is not attestable"));
+                violation(thread.name, format!("{held}, which is not attestable"));
             }
         }
     }
@@ -37,7 +37,7 @@ pub fn frames(authority: &Authority, protest: Protest) {
         for cap in thread.mappings.values() {
             if cap.rights.write && guarded.contains(&cap.object) {
                 let label = authority.label(cap.object);
-                protest(
+                violation(
                     thread.name,
                     format!("can write {label} without the fault handler's knowing"),
                 );
@@ -46,7 +46,7 @@ pub fn frames(authority: &Authority, protest: Protest) {
     }
 }
 
-pub fn receive(authority: &Authority, protest: Protest) {
+pub fn receive(authority: &Authority, violation: ReportViolation) {
     for thread in &authority.threads {
         for cap in
             thread.caps.iter().filter(|cap| matches!(cap.kind, Kind::Endpoint | Kind::Notification))
@@ -62,13 +62,13 @@ pub fn receive(authority: &Authority, protest: Protest) {
             let object = format!("the {} of {}", cap.kind, owners.first().unwrap_or(&"nobody"));
             // The monitor binds a passive domain's scheduling context to its notification.
             if cap.rights.read && !(thread.is_monitor() && cap.kind == Kind::Notification) {
-                protest(thread.name, format!("can receive on {object}"));
+                violation(thread.name, format!("can receive on {object}"));
             }
             if cap.kind == Kind::Endpoint && cap.rights.grant {
-                protest(thread.name, format!("can pass capabilities through {object}"));
+                violation(thread.name, format!("can pass capabilities through {object}"));
             }
             if cap.kind == Kind::Endpoint && cap.word & FAULT_BADGE != 0 {
-                protest(thread.name, format!("can forge faults on {object}"));
+                violation(thread.name, format!("can forge faults on {object}"));
             }
         }
     }

@@ -1,11 +1,11 @@
 //! The rule about registers and DMA.
 
-use super::Protest;
+use super::ReportViolation;
 use super::authority::Authority;
 use crate::capdl::Kind;
 use crate::ranges::overlap;
 
-pub fn check(authority: &Authority, protest: Protest) {
+pub fn check(authority: &Authority, violation: ReportViolation) {
     let claims = authority.claims;
     let is_driven = |device: &str| claims.devices.iter().any(|(_, name)| name == device);
     for thread in &authority.threads {
@@ -26,20 +26,20 @@ pub fn check(authority: &Authority, protest: Protest) {
                 && !known.iter().any(|(name, _)| declared(name))
             {
                 let fix = "declare it a driver, and list it as trusted if the device can do DMA";
-                protest(thread.name, format!("holds the device {what}; {fix}"));
+                violation(thread.name, format!("holds the device {what}; {fix}"));
             }
             // Whoever can write a descriptor steers the DMA.
             let is_descriptors = known.iter().any(|(_, device)| device.memory.is_some());
             if !thread.trusted && (is_descriptors || authority.board.can_do_dma(&place)) {
-                protest(
+                violation(
                     thread.name,
                     format!("can reach all RAM by DMA, through {what}; list it as trusted"),
                 );
             }
         }
         // With PSCI it could start a core at any address, outside the kernel's control.
-        if !thread.trusted && thread.caps.iter().any(|cap| cap.kind == Kind::ArmSmc) {
-            protest(thread.name, "can call the firmware; list it as trusted".into());
+        if !thread.trusted && thread.caps.iter().any(|cap| cap.kind == Kind::Firmware) {
+            violation(thread.name, "can call the firmware; list it as trusted".into());
         }
     }
 }

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use super::Protest;
+use super::ReportViolation;
 use super::authority::Authority;
 use crate::capdl::{Cap, ObjectId};
-use crate::plan::window;
 use crate::ranges::overlap;
 
-pub fn private(authority: &Authority, protest: Protest) {
+pub fn private(authority: &Authority, violation: ReportViolation) {
     let (attest, claims, key) = (authority.attest(), authority.claims, &authority.key);
     let own = &frames_at(authority, &claims.code) | &frames_at(authority, &claims.state);
     let boot = &authority.board.boot;
@@ -17,9 +16,9 @@ pub fn private(authority: &Authority, protest: Protest) {
         for Cap { object: frame, .. } in thread.frames() {
             let label = authority.label(*frame);
             if key.contains(frame) {
-                protest(thread.name, format!("can reach the key, in {label}"));
+                violation(thread.name, format!("can reach the key, in {label}"));
             } else if own.contains(frame) {
-                protest(
+                violation(
                     thread.name,
                     format!("can reach {label}, which is {}'s alone", attest.name),
                 );
@@ -27,7 +26,7 @@ pub fn private(authority: &Authority, protest: Protest) {
                 .place(*frame)
                 .is_some_and(|at| overlap(&at, &(boot.identity..boot.data())))
             {
-                protest(
+                violation(
                     thread.name,
                     format!("can reach {label}, where the key is loaded; move it"),
                 );
@@ -36,26 +35,27 @@ pub fn private(authority: &Authority, protest: Protest) {
     }
     let mapped: Vec<_> = attest.frames().filter(|cap| key.contains(&cap.object)).collect();
     if mapped.is_empty() {
-        protest(attest.name, "does not map the page that the loader puts the key in".into());
+        violation(attest.name, "does not map the page that the loader puts the key in".into());
     }
     if mapped.iter().any(|cap| cap.rights.write) {
-        protest(attest.name, "can write the key".into());
+        violation(attest.name, "can write the key".into());
     }
 }
 
-pub fn code(authority: &Authority, protest: Protest) {
+pub fn code(authority: &Authority, violation: ReportViolation) {
     let mut code = frames_at(authority, &authority.claims.code);
     code.extend(authority.attest().frames().filter(|cap| cap.executable).map(|cap| cap.object));
     for thread in &authority.threads {
         for cap in thread.frames().filter(|cap| cap.rights.write && code.contains(&cap.object)) {
             let (attest, label) = (authority.attest().name, authority.label(cap.object));
-            protest(thread.name, format!("can write {attest}'s code, in {label}"));
+            violation(thread.name, format!("can write {attest}'s code, in {label}"));
         }
     }
 }
 
-pub fn windows(authority: &Authority, protest: Protest) {
+pub fn windows(authority: &Authority, violation: ReportViolation) {
     let (attest, targets) = (authority.attest(), &authority.claims.targets);
+    let window = |number: usize| authority.board.architecture.window(number);
     for (number, (domain, addresses)) in targets.iter().enumerate() {
         let (start, used) = (window(number), authority.target(number));
         let shown = attest.within(start..window(number + 1));
@@ -63,7 +63,7 @@ pub fn windows(authority: &Authority, protest: Protest) {
         let covered: u64 = used.values().map(|frame| authority.objects[*frame].size()).sum();
         if shown != used || Some(covered) != addresses.end.checked_sub(addresses.start) {
             let start = addresses.start;
-            protest(
+            violation(
                 attest.name,
                 format!("has a window that is not exactly {domain}'s memory at {start:#x}"),
             );
@@ -72,14 +72,14 @@ pub fn windows(authority: &Authority, protest: Protest) {
     for (at, cap) in attest.within(window(targets.len())..u64::MAX) {
         if !authority.claims.state.iter().any(|own| own.contains(&at)) {
             let label = authority.label(cap.object);
-            protest(attest.name, format!("has a window on {label}, which is not attestable"));
+            violation(attest.name, format!("has a window on {label}, which is not attestable"));
         }
     }
     let (attestable, own) = (authority.attestable(), frames_at(authority, &authority.claims.code));
     for cap in attest.frames().filter(|cap| attestable.contains(&cap.object)) {
         if cap.rights.write || (cap.executable && !own.contains(&cap.object)) {
             let verb = if cap.rights.write { "write" } else { "run" };
-            protest(
+            violation(
                 attest.name,
                 format!("can {verb} {}, which it measures", authority.label(cap.object)),
             );
@@ -87,7 +87,7 @@ pub fn windows(authority: &Authority, protest: Protest) {
     }
 }
 
-pub fn writable_code(authority: &Authority, protest: Protest) {
+pub fn writable_code(authority: &Authority, violation: ReportViolation) {
     // An attestable page starts write-protected, and gets the right back on its first write.
     let unlockable =
         authority.fault_handler().caps.iter().filter(|cap| cap.executable && cap.rights.write);
@@ -101,13 +101,13 @@ pub fn writable_code(authority: &Authority, protest: Protest) {
                 || authority.claims.writable_code.contains(&(thread.name.into(), label.into()));
             if (written.contains(frame) || unlockable.contains(frame)) && !declared() {
                 let fix = "take one right away, or declare it as writable code";
-                protest(thread.name, format!("can both write and run {label}; {fix}"));
+                violation(thread.name, format!("can both write and run {label}; {fix}"));
             }
         }
     }
 }
 
-pub fn unmeasured_code(authority: &Authority, protest: Protest) {
+pub fn unmeasured_code(authority: &Authority, violation: ReportViolation) {
     let (claims, attestable) = (authority.claims, authority.attestable());
     for thread in authority.threads.iter().filter(|_| claims.measures_all_code()) {
         let code = thread.mappings.values().filter(|cap| cap.executable);
@@ -116,7 +116,7 @@ pub fn unmeasured_code(authority: &Authority, protest: Protest) {
             let pair = (thread.name.into(), label.into());
             if !claims.unmeasured_code.contains(&pair) && !claims.writable_code.contains(&pair) {
                 let fix = "measure it, or declare it as unmeasured code";
-                protest(thread.name, format!("can run {label}, which is not measured; {fix}"));
+                violation(thread.name, format!("can run {label}, which is not measured; {fix}"));
             }
         }
     }

@@ -84,7 +84,7 @@ impl Audit {
     }
 
     pub(crate) fn new(image: Vec<u8>, claims: &Claims, board: &Board) -> Result<Self> {
-        let image = Image::parse(image)?;
+        let image = Image::parse(image, board.architecture)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
         let checks: [(Rule, Check); 10] = [
@@ -116,9 +116,9 @@ impl Audit {
 }
 
 /// Takes a domain's name, and the right that it should not have.
-type Protest<'a> = &'a mut dyn FnMut(&str, String);
+type ReportViolation<'a> = &'a mut dyn FnMut(&str, String);
 
-type Check = fn(&Authority, Protest);
+type Check = fn(&Authority, ReportViolation);
 
 impl fmt::Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -56,8 +56,8 @@ fn powers(authority: &Authority, thread: &Thread, can_starve: &BTreeSet<String>)
     let lists = lists.map(|(verb, names)| format!("{verb} {}", Vec::from_iter(names).join(", ")));
     let holds = |kind: Kind| thread.caps.iter().any(|cap| cap.kind == kind);
     let others = [
-        (holds(Kind::ArmIrq), "take interrupts"),
-        (holds(Kind::ArmSmc), "call the firmware"),
+        (holds(Kind::Interrupt), "take interrupts"),
+        (holds(Kind::Firmware), "call the firmware"),
         (authority.claims.steer_dma.contains(thread.name), "steer DMA"),
         (can_starve.contains(thread.name), "starve attest"),
     ];

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::capdl::{Cap, Kind, Rights, slot};
-use crate::editor::Editor;
-use crate::plan::window;
+use crate::build::Editor;
+use crate::arch::window;
 use crate::{Inputs, Release};
 
 const TABLES: u64 = 0x2000_0000;

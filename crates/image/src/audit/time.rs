@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::Protest;
+use super::ReportViolation;
 use super::authority::{Authority, Thread};
 use crate::capdl::{Extra, Kind, slot};
 
@@ -11,15 +11,15 @@ use crate::capdl::{Extra, Kind, slot};
 const WHOLE: u64 = 1_000_000;
 const FOR_ATTEST: u64 = WHOLE / 5;
 
-pub fn check(authority: &Authority, protest: Protest) {
+pub fn check(authority: &Authority, violation: ReportViolation) {
     let attest = authority.attest();
     let (name, Extra { priority, core, partition, .. }) = (attest.name, attest.tcb.extra);
     let own_timing = &authority.claims.own_timing;
     if own_timing.is_empty() && share(authority, attest).is_some_and(|share| share < FOR_ATTEST) {
-        protest(name, "has a budget of under a fifth of its core".into());
+        violation(name, "has a budget of under a fifth of its core".into());
     }
     for callee in reached(authority, attest, Kind::Endpoint).filter(|callee| !callee.trusted) {
-        protest(
+        violation(
             callee.name,
             format!("is called by {name}, and need never answer; list it as trusted"),
         );
@@ -29,7 +29,7 @@ pub fn check(authority: &Authority, protest: Protest) {
     for thread in authority.besides(attest).filter(|thread| thread.tcb.extra.core == core) {
         if thread.tcb.extra.partition.unwrap_or(0) != partition.unwrap_or(0) {
             if own_timing.is_empty() {
-                protest(
+                violation(
                     thread.name,
                     format!("has time in a domain schedule that {name} cannot use"),
                 );
@@ -45,16 +45,16 @@ pub fn check(authority: &Authority, protest: Protest) {
         match share(authority, thread) {
             Some(share) => budgeted.push((share, thread.name)),
             None if thread.trusted && !own_timing.contains(thread.name) => {
-                check_wakers(authority, thread, protest);
+                check_wakers(authority, thread, violation);
                 for server in ahead.iter().filter(|server| !server.trusted) {
                     let right = format!("can run ahead of {name} on the time of {}", thread.name);
-                    protest(server.name, right + ", which has no budget");
+                    violation(server.name, right + ", which has no budget");
                 }
             }
             None => {
                 let how = format!(" through {}", highest.name);
                 let how = if highest.id == thread.id { "" } else { &how };
-                protest(
+                violation(
                     thread.name,
                     format!("can run ahead of {name}{how} without limit; give it a budget"),
                 );
@@ -68,7 +68,7 @@ pub fn check(authority: &Authority, protest: Protest) {
         let total = total as f64 * 100.0 / WHOLE as f64;
         let right =
             format!("has the largest of the budgets ahead of {name}, which add up to {total}%");
-        protest(largest, right + "; lower them to 80%");
+        violation(largest, right + "; lower them to 80%");
     }
 }
 
@@ -91,7 +91,7 @@ pub fn reached<'t, 'a>(
 }
 
 /// A trusted domain needs no budget as long as no untrusted one can keep it busy.
-fn check_wakers(authority: &Authority, unlimited: &Thread, protest: Protest) {
+fn check_wakers(authority: &Authority, unlimited: &Thread, violation: ReportViolation) {
     for waker in authority.threads.iter().filter(|thread| !thread.trusted) {
         let can = |by: Kind| reached(authority, waker, by).any(|other| other.id == unlimited.id);
         let parent = waker.tcb.slots.get(&slot::FAULT_ENDPOINT);
@@ -103,7 +103,7 @@ fn check_wakers(authority: &Authority, unlimited: &Thread, protest: Protest) {
         let calls =
             can(Kind::Endpoint) && !unlimited.is_monitor() && !is_passive(authority, unlimited);
         if faults || calls || can(Kind::Notification) {
-            protest(waker.name, format!("can keep {} busy, which has no budget", unlimited.name));
+            violation(waker.name, format!("can keep {} busy, which has no budget", unlimited.name));
         }
     }
 }

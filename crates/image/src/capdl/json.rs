@@ -7,10 +7,12 @@ use std::io::BufReader;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
+use anyhow::{Context, Result};
+use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::model::{Cap, Extra, Kind, Object, ObjectId, Rights};
+use crate::arch::Architecture;
 
 #[derive(Default)]
 pub struct Listing {
@@ -19,19 +21,27 @@ pub struct Listing {
     pub ids: HashMap<String, ObjectId>,
 }
 
-pub fn read(path: &Path) -> anyhow::Result<Listing> {
+pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
     let spec: Spec = serde_json::from_reader(BufReader::with_capacity(1 << 20, File::open(path)?))?;
+    let kind = |name: &str| {
+        Kind::from_name(name, architecture).with_context(|| format!("{name} is an unknown kind of object"))
+    };
+    let entry = |Entry { slot, cap: Tagged(name, fields) }: Entry| {
+        let CapFields { object, rights, word, guard_size, cached, executable } = fields;
+        Ok((slot, Cap { kind: kind(&name)?, object, rights, word, guard_size, cached, executable }))
+    };
     let mut listing = Listing::default();
-    for (id, Named { name, object: Tagged(kind, fields) }) in spec.objects.into_iter().enumerate() {
+    for (id, Named { name, object: Tagged(tag, fields) }) in spec.objects.into_iter().enumerate() {
+        let mut object = Object::new(kind(&tag)?);
+        match object.kind {
+            Kind::CNode | Kind::Frame => object.size_bits = fields.size_bits,
+            Kind::PageTable => object.span_bits = architecture.span_bits(fields.level.unwrap_or_default()),
+            _ => {}
+        }
+        object.slots = fields.slots.into_iter().map(entry).collect::<Result<_>>()?;
+        (object.physical, object.extra) = (fields.paddr, fields.extra);
         listing.ids.insert(name, id);
-        listing.objects.push(Object {
-            kind,
-            size_bits: if matches!(kind, Kind::CNode | Kind::Frame) { fields.size_bits } else { 0 },
-            level: fields.level.unwrap_or_default(),
-            slots: fields.slots.into_iter().map(|entry| (entry.slot, entry.cap.into())).collect(),
-            physical: fields.paddr,
-            extra: fields.extra,
-        });
+        listing.objects.push(object);
     }
     Ok(listing)
 }
@@ -75,15 +85,8 @@ struct CapFields {
     executable: bool,
 }
 
-impl From<Tagged<CapFields>> for Cap {
-    fn from(Tagged(kind, fields): Tagged<CapFields>) -> Self {
-        let CapFields { object, rights, word, guard_size, cached, executable } = fields;
-        Self { kind, object, rights, word, guard_size, cached, executable }
-    }
-}
-
 /// `"Kind"` or `{"Kind": fields}`. serde's own untagged enums would buffer the prefill bytes.
-struct Tagged<T>(Kind, T);
+struct Tagged<T>(String, T);
 
 impl<'de, T: Default + Deserialize<'de>> Deserialize<'de> for Tagged<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -101,7 +104,7 @@ impl<'de, T: Default + Deserialize<'de>> Visitor<'de> for TaggedVisitor<T> {
     }
 
     fn visit_str<E: de::Error>(self, kind: &str) -> Result<Tagged<T>, E> {
-        Ok(Tagged(Kind::deserialize(kind.into_deserializer())?, T::default()))
+        Ok(Tagged(kind.into(), T::default()))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tagged<T>, A::Error> {

@@ -7,6 +7,7 @@
 
 mod archive;
 mod json;
+mod layout;
 mod loader;
 mod model;
 
@@ -20,6 +21,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use hydra_protocol::PAGE;
 
+use crate::arch::Architecture;
 use archive::Archive;
 use loader::Parts;
 
@@ -46,6 +48,7 @@ pub fn room_for_table(entries: usize) -> Vec<u8> {
 #[derive(Clone)]
 pub struct Image {
     bytes: Vec<u8>,
+    architecture: Architecture,
     parts: Parts,
     objects: Vec<Object>,
     ids: HashMap<String, ObjectId>,
@@ -56,17 +59,17 @@ impl Image {
     pub const LIMIT: u64 = 1 << 30;
 
     /// An image whose objects have no names.
-    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+    pub fn parse(bytes: Vec<u8>, architecture: Architecture) -> Result<Self> {
         let parts = Parts::find(&bytes).context("the image's layout is not Microkit 2.3.0's")?;
-        let objects = Archive(&bytes[parts.spec.clone()]).objects()?;
-        Ok(Self { bytes, parts, objects, ids: HashMap::new() })
+        let objects = Archive(&bytes[parts.spec.clone()], architecture).objects()?;
+        Ok(Self { bytes, architecture, parts, objects, ids: HashMap::new() })
     }
 
     /// Opens what the Microkit tool wrote.
-    pub fn open(image: &Path, json: &Path) -> Result<Self> {
+    pub fn open(image: &Path, json: &Path, architecture: Architecture) -> Result<Self> {
         let image =
-            Self::parse(hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?)?;
-        let listing = json::read(json).context("cannot read the Microkit tool's capDL listing")?;
+            Self::parse(hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?, architecture)?;
+        let listing = json::read(json, architecture).context("cannot read the Microkit tool's capDL listing")?;
         ensure!(
             image.objects == listing.objects,
             "the image's capDL spec differs from the tool's listing"
@@ -77,13 +80,13 @@ impl Image {
     /// Writes the changed objects into the image, and checks that it can boot.
     pub fn commit(&mut self) -> Result<()> {
         let spec = &mut self.bytes[self.parts.spec.clone()];
-        for (id, before) in Archive(&*spec).objects()?.iter().enumerate() {
+        for (id, before) in Archive(&*spec, self.architecture).objects()?.iter().enumerate() {
             if *before != self.objects[id] {
-                Archive(&mut *spec).store(id, &self.objects[id])?;
+                Archive(&mut *spec, self.architecture).store(id, &self.objects[id])?;
             }
         }
         ensure!(
-            Archive(&*spec).objects()? == self.objects,
+            Archive(&*spec, self.architecture).objects()? == self.objects,
             "the edited capDL spec reads back wrong"
         );
 
@@ -158,7 +161,7 @@ impl Image {
         let mut table = tcb.slots.get(&slot::VSPACE).with_context(unmapped)?.object;
         let mut rest = address;
         loop {
-            let bits = self.objects[table].span_bits();
+            let bits = self.objects[table].span_bits;
             let slot = (rest >> bits) as u32;
             let cap = *self.objects[table].slots.get(&slot).with_context(unmapped)?;
             if cap.kind == Kind::Frame {
@@ -220,15 +223,8 @@ impl Image {
         let object = self.id(&format!("frame_mr_{region}_{:09}", 0))?;
         let slots = (0..).zip(caps).collect();
         self.objects[object] = Object { size_bits: TABLE_BITS, slots, ..Object::new(Kind::CNode) };
-        let cap = Cap {
-            kind: Kind::CNode,
-            object,
-            rights: Rights::default(),
-            word: 0,
-            guard_size: u64::BITS as u8 - ROOT_BITS - TABLE_BITS,
-            cached: false,
-            executable: false,
-        };
+        let guard_size = u64::BITS as u8 - ROOT_BITS - TABLE_BITS;
+        let cap = Cap { guard_size, ..Cap::new(Kind::CNode, object) };
         let root = self.id(&format!("cnode_{}_root", holder.0))?;
         self.objects[root].slots.insert(holder.1.into(), cap);
         Ok(())
@@ -273,6 +269,6 @@ impl Image {
     }
 
     fn archive(&self) -> Archive<&[u8]> {
-        Archive(&self.bytes[self.parts.spec.clone()])
+        Archive(&self.bytes[self.parts.spec.clone()], self.architecture)
     }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use crate::arch::{Architecture, CapdlKind};
+
 /// An object's index in the spec.
 pub type ObjectId = usize;
 
@@ -23,42 +25,54 @@ pub mod slot {
     pub const FAULT_COPY: u32 = 2;
 }
 
-/// The kinds that an AArch64 system can have. The discriminant is the tag in the archive, for an
-/// object and for a capability to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// A kind of object, and of the capabilities to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Endpoint = 1,
-    Notification = 2,
-    CNode = 3,
-    Tcb = 4,
-    VCpu = 6,
-    Frame = 7,
-    PageTable = 8,
-    #[serde(alias = "ArmIrqHandler")]
-    ArmIrq = 12,
-    SchedContext = 17,
-    Reply = 18,
-    ArmSmc = 19,
+    Endpoint,
+    Notification,
+    CNode,
+    Tcb,
+    VCpu,
+    Frame,
+    PageTable,
+    Interrupt,
+    SchedContext,
+    Reply,
+    /// The right to call the firmware.
+    Firmware,
 }
 
 impl Kind {
-    pub fn from_tag(tag: u8) -> Option<Self> {
-        use Kind::*;
-        [
-            Endpoint,
-            Notification,
-            CNode,
-            Tcb,
-            VCpu,
-            Frame,
-            PageTable,
-            ArmIrq,
-            SchedContext,
-            Reply,
-            ArmSmc,
-        ]
-        .into_iter()
-        .find(|kind| *kind as u8 == tag)
+    /// Each that a system can have, with its tag in the archive and its name in the listing.
+    fn all(architecture: Architecture) -> impl Iterator<Item = (Self, CapdlKind)> {
+        let kinds = [
+            (Self::Frame, (7, "Frame")),
+            (Self::Endpoint, (1, "Endpoint")),
+            (Self::Notification, (2, "Notification")),
+            (Self::CNode, (3, "CNode")),
+            (Self::Tcb, (4, "Tcb")),
+            (Self::VCpu, (6, "VCpu")),
+            (Self::PageTable, (8, "PageTable")),
+            (Self::SchedContext, (17, "SchedContext")),
+            (Self::Reply, (18, "Reply")),
+            (Self::Interrupt, architecture.interrupt_kind()),
+        ];
+        kinds.into_iter().chain(architecture.firmware_kind().map(|own| (Self::Firmware, own)))
+    }
+
+    pub fn from_tag(tag: u8, architecture: Architecture) -> Option<Self> {
+        Self::all(architecture).find(|(_, (own, _))| *own == tag).map(|(kind, _)| kind)
+    }
+
+    /// A capability to an interrupt is named for that, with `Handler` added.
+    pub fn from_name(name: &str, architecture: Architecture) -> Option<Self> {
+        let name = name.trim_end_matches("Handler");
+        Self::all(architecture).find(|(_, (_, own))| *own == name).map(|(kind, _)| kind)
+    }
+
+    pub fn tag(self, architecture: Architecture) -> u8 {
+        let found = Self::all(architecture).find(|(kind, _)| *kind == self);
+        found.map(|(_, (tag, _))| tag).expect("it was read from an image of this architecture")
     }
 }
 
@@ -81,8 +95,8 @@ pub struct Object {
     pub kind: Kind,
     /// Of a CNode or a frame.
     pub size_bits: u8,
-    /// Of a page table. Level 3 maps small pages.
-    pub level: u8,
+    /// Of a page table: the address bits that one of its slots spans.
+    pub span_bits: u8,
     pub slots: BTreeMap<u32, Cap>,
     /// Of a frame whose address the description gives.
     pub physical: Option<u64>,
@@ -92,17 +106,12 @@ pub struct Object {
 impl Object {
     pub fn new(kind: Kind) -> Self {
         let (slots, extra) = Default::default();
-        Self { kind, size_bits: 0, level: 0, slots, physical: None, extra }
+        Self { kind, size_bits: 0, span_bits: 0, slots, physical: None, extra }
     }
 
     /// A frame's bytes.
     pub fn size(&self) -> u64 {
         1_u64.unbounded_shl(self.size_bits.into())
-    }
-
-    /// The address bits that one slot of a page table spans.
-    pub fn span_bits(&self) -> u8 {
-        12 + 9 * 3_u8.saturating_sub(self.level)
     }
 }
 
@@ -117,6 +126,13 @@ pub struct Cap {
     pub guard_size: u8,
     pub cached: bool,
     pub executable: bool,
+}
+
+impl Cap {
+    pub fn new(kind: Kind, object: ObjectId) -> Self {
+        let rights = Rights::default();
+        Self { kind, object, rights, word: 0, guard_size: 0, cached: false, executable: false }
+    }
 }
 
 /// On an endpoint or a notification, `read` is the right to receive and `write` to send.

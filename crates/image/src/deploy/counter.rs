@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hydra_boot_id::{Record, SECTOR, Sector};
+use hydra_block::{SECTOR, Sector};
+use hydra_boot_id::{COUNTER_SECTORS, Record};
 
 use crate::board::Board;
 
@@ -30,7 +31,7 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
     let file = File::options().read(true).write(true).create_new(is_new).open(card)?;
     if is_new {
         // QEMU wants a card's size to be a power of two.
-        file.set_len(((first + 2) * SECTOR as u64).next_power_of_two())?;
+        file.set_len(((first + COUNTER_SECTORS) * SECTOR as u64).next_power_of_two())?;
     }
     let (mut table, mut old) = ([0; SECTOR], [0; 2 * SECTOR]);
     file.read_exact_at(&mut table, 0)
@@ -39,7 +40,7 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
     match partitions(&table) {
         Some(mut partitions) => ensure!(
             first > 0
-                && partitions.all(|(start, length)| first + 2 <= start || start + length <= first),
+                && partitions.all(|(start, length)| first + COUNTER_SECTORS <= start || start + length <= first),
             "a partition covers sector {first}; use an MBR, and start the first partition after it"
         ),
         None => ensure!(

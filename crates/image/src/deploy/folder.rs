@@ -8,7 +8,7 @@ use hydra_protocol::Platform;
 use vm_fdt::FdtWriter;
 
 use super::identity::{self, Identity};
-use crate::Release;
+use crate::build::Release;
 use crate::audit::Claims;
 use crate::board::Boot;
 

@@ -10,5 +10,4 @@ mod sign;
 pub use counter::write_counter;
 pub use identity::{CheckIn, Id, Identity, MacAddress, StaticIp};
 pub use provision::{Outcome, Provisioning, Rotation};
-pub(crate) use sign::LINUX_HEADER;
 pub use sign::Signing;

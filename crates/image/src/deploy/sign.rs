@@ -8,10 +8,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hydra_files::Visibility;
 
+use crate::arch::{Architecture, LINUX_HEADER};
 use crate::board::Board;
-
-/// The bytes that a signed image has in front of the loader.
-pub const LINUX_HEADER: u64 = 4096;
 
 /// What to sign, and with what.
 #[derive(Args)]
@@ -30,7 +28,8 @@ pub struct Signing {
 impl Signing {
     /// Signs, and returns the FIT's path.
     pub fn run(&self) -> Result<PathBuf> {
-        let address = Board::load(&self.release)?.boot.image - LINUX_HEADER;
+        let Board { architecture, boot, .. } = Board::load(&self.release)?;
+        let address = boot.image - LINUX_HEADER;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
         let mut inputs =
@@ -54,8 +53,8 @@ impl Signing {
             2 << 30,
             "name a release's folder",
         )?;
-        fs::write(scratch.path().join("loader.img"), as_linux(&image, address))?;
-        fs::write(scratch.path().join("release.its"), source(address))?;
+        fs::write(scratch.path().join("loader.img"), as_linux(&image, address, architecture))?;
+        fs::write(scratch.path().join("release.its"), source(address, architecture.u_boot_name()))?;
 
         let output = command.arg("release.itb").output();
         let output =
@@ -79,27 +78,14 @@ impl Signing {
 
 /// U-Boot starts Linux with DMA stopped and the caches off, which suits Microkit's loader. But its
 /// later versions want Linux's header, so that goes in a page in front, and jumps over it.
-fn as_linux(image: &[u8], address: u64) -> Vec<u8> {
-    const JUMP: u64 = 0x1400_0000 | (LINUX_HEADER / 4);
-    const PLACE_ANYWHERE: u64 = 1 << 3;
-    const MAGIC: u64 = u64::from_le_bytes(*b"ARM\x64\0\0\0\0");
-    let words = [
-        JUMP,
-        address % (2 << 20),
-        LINUX_HEADER + image.len() as u64,
-        PLACE_ANYWHERE,
-        0,
-        0,
-        0,
-        MAGIC,
-    ];
-    let mut header = words.map(u64::to_le_bytes).concat();
+fn as_linux(image: &[u8], address: u64, architecture: Architecture) -> Vec<u8> {
+    let mut header = architecture.linux_header(address, LINUX_HEADER + image.len() as u64);
     header.resize(LINUX_HEADER as usize, 0);
     [&header, image].concat()
 }
 
 /// The signature is on the configuration, so that no signed part can be paired with another.
-fn source(address: u64) -> String {
+fn source(address: u64, architecture: &str) -> String {
     format!(
         r#"/dts-v1/;
 / {{
@@ -109,14 +95,14 @@ fn source(address: u64) -> String {
         kernel {{
             description = "seL4 and all domains";
             data = /incbin/("loader.img");
-            type = "kernel"; arch = "arm64"; os = "linux"; compression = "none";
+            type = "kernel"; arch = "{architecture}"; os = "linux"; compression = "none";
             load = <{address:#x}>; entry = <{address:#x}>;
             hash {{ algo = "sha256"; }};
         }};
         fdt {{
             description = "empty";
             data = /incbin/("empty.dtb");
-            type = "flat_dt"; arch = "arm64"; compression = "none";
+            type = "flat_dt"; arch = "{architecture}"; compression = "none";
             hash {{ algo = "sha256"; }};
         }};
     }};

@@ -11,8 +11,9 @@ use anyhow::{Context, Result, ensure};
 use hydra_files::Symbol;
 use hydra_protocol::PAGE;
 use object::read::elf::ElfFile64;
-use object::{Architecture, LittleEndian, Object, ObjectSegment};
+use object::{LittleEndian, Object, ObjectSegment};
 
+use crate::arch::Architecture;
 use crate::ranges::overlap;
 use sections::Section;
 
@@ -32,6 +33,7 @@ pub struct Program {
     pub symbols: Vec<Symbol>,
     /// Its sections that take memory.
     pub sections: Vec<Symbol>,
+    pub(crate) architecture: Architecture,
     /// The addresses of the pages, of either list, that it can run.
     pub(crate) executable: BTreeSet<u64>,
     /// Its symbols, and a label's or a section's name for the bytes that lie in none.
@@ -66,12 +68,13 @@ impl Program {
             |path| hydra_files::read(path, LIMIT, "name a program that was built for Microkit");
         let unusable = |path: &Path| format!("{} is not a usable program", path.display());
         let (file, other) = (read(path)?, symbols.map(read).transpose()?);
-        let elf = parse(&file).with_context(|| unusable(path))?;
+        let (elf, architecture) = parse(&file).with_context(|| unusable(path))?;
         let named = parse(other.as_ref().unwrap_or(&file));
-        let named = named.with_context(|| unusable(symbols.unwrap_or(path)))?;
+        let (named, _) = named.with_context(|| unusable(symbols.unwrap_or(path)))?;
 
         let (layout, symbols) = (sections::read(&elf, &named), symbols::read(&named));
         let mut program = Self {
+            architecture,
             sections: layout.iter().map(|section| section.extent.clone()).collect(),
             landmarks: symbols::landmarks(&named, &symbols, &layout),
             symbols,
@@ -135,14 +138,15 @@ impl Program {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
+fn parse(bytes: &[u8]) -> Result<(Elf<'_>, Architecture)> {
     let elf = Elf::parse(bytes)?;
-    ensure!(elf.architecture() == Architecture::Aarch64, "it is not for AArch64");
+    let architecture = Architecture::of_elf(elf.architecture());
+    let architecture = architecture.with_context(|| format!("it is not for {}", Architecture::default()))?;
     let size = elf.segments().map(|segment| segment.size()).fold(0, u64::saturating_add);
     ensure!(size <= LIMIT, "its segments take over 1 GiB");
     let ends = elf.segments().map(|segment| segment.address().saturating_add(segment.size()));
     ensure!(ends.max().unwrap_or(0) < 1 << 48, "a segment lies past any address space");
-    Ok(elf)
+    Ok((elf, architecture))
 }
 
 /// The address of each page that `range` touches.

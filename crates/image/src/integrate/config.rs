@@ -47,7 +47,7 @@ pub struct AttestConfig {
     /// Who carries the datagrams, if the application has the network.
     pub network: Option<Spanned<Network>>,
     /// Who gives the boot id, if the application has all its sources.
-    pub boot_id: Option<End>,
+    pub boot_id: Option<ChannelEnd>,
     #[serde(default)]
     pub attest: BTreeMap<Name, Target>,
     #[serde(skip)]
@@ -57,12 +57,12 @@ pub struct AttestConfig {
 /// The application's end of a channel to attest.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct End {
+pub struct ChannelEnd {
     pub domain: Name,
     pub channel: Spanned<u8>,
 }
 
-/// Either the driver whose sDDF virtualisers HYDRA joins, or an [`End`].
+/// Either the driver whose sDDF virtualisers HYDRA joins, or an [`ChannelEnd`].
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {

@@ -4,15 +4,15 @@ use anyhow::{Result, ensure};
 
 use super::config::{Name, means};
 use super::draft::Draft;
-use super::{Job, name_of};
-use crate::system::Element;
+use super::job::Job;
+use crate::description::Element;
 
 impl<'a> Job<'a> {
     pub(super) fn declare_for_audit(&self, draft: &mut Draft) -> Result<()> {
         let config = &self.config;
-        let thread = |e: Element<'a>| e.is_thread().then(|| name_of(e));
+        let thread = |e: Element<'a>| e.is_thread().then(|| e.name());
         let map = |e: Element<'a>| e.get("mr").filter(|_| e.is("map"));
-        let memory = |e: Element<'a>| e.is("program_image").then(|| name_of(e.parent())).or(map(e));
+        let memory = |e: Element<'a>| e.is("program_image").then(|| e.parent().name()).or(map(e));
         for (attribute, elements) in [
             ("hydra:driver", self.named(&config.drivers, "domain or guest", thread)?),
             ("hydra:trusted", self.named(&config.all_trusted(), "domain or guest", thread)?),
@@ -36,10 +36,10 @@ impl<'a> Job<'a> {
         &self,
         names: &[Name],
         kind: &str,
-        name_of: impl Fn(Element<'a>) -> Option<&'a str>,
+        key_of: impl Fn(Element<'a>) -> Option<&'a str>,
     ) -> Result<Vec<Element<'a>>> {
         let all = || self.system.root.descendants();
-        let is = |element, name: &Name| name_of(element).is_some_and(|own| means(name, own));
+        let is = |element, name: &Name| key_of(element).is_some_and(|own| means(name, own));
         for name in names {
             let problem = format!("the system has no {kind} {name}");
             ensure!(all().any(|element| is(element, name)), self.config.error(name, problem));

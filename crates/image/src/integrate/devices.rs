@@ -5,15 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use hydra_channel::RING_BYTES;
 
-use super::config::{End, Network};
+use super::config::{ChannelEnd, Network};
 use super::draft::Draft;
 use super::sddf::Virtualisers;
-use super::{Job, name_of};
+use super::job::Job;
 use crate::capdl::LARGE_FRAME;
-use crate::system::Element;
-
-/// Where a domain that carries the datagrams sees the two rings: far above what it would choose.
-const RINGS: u64 = 0x7f_0000_0000;
+use crate::description::Element;
 
 /// What HYDRA has of the board.
 pub struct Devices<'a> {
@@ -28,21 +25,13 @@ pub enum Carrier<'a> {
     /// It is a client of the application's sDDF virtualisers.
     Sddf(Virtualisers<'a>),
     /// The application's own stack passes them on.
-    Channel(End),
+    Channel(ChannelEnd),
 }
 
 impl Devices<'_> {
-    pub fn has(&self, name: &str) -> bool {
-        self.driven.contains(name)
+    pub fn driven(&self) -> BTreeSet<&str> {
+        self.driven.iter().map(String::as_str).collect()
     }
-
-    pub fn needs_driver(&self) -> bool {
-        needs_driver(&self.driven)
-    }
-}
-
-fn needs_driver(driven: &BTreeSet<String>) -> bool {
-    ["nic", "disk", "rng"].into_iter().any(|name| driven.contains(name))
 }
 
 impl<'a> Job<'a> {
@@ -59,7 +48,8 @@ impl<'a> Job<'a> {
                 ),
             };
         }
-        if !needs_driver(&driven) {
+        // The memory for DMA is of use only to a device that does any.
+        if ["nic", "disk", "rng"].into_iter().all(|name| !driven.contains(name)) {
             driven.retain(|name| name != "dma" && name != "descriptors");
         }
         self.share_pages(&driven, draft)?;
@@ -164,18 +154,19 @@ impl<'a> Job<'a> {
                 self.join_sddf(self.domain(driver)?, draft).map(Carrier::Sddf)
             }
             Network { sddf: None, domain: Some(domain), channel: Some(channel) } => {
-                let end = End { domain: domain.clone(), channel: channel.clone() };
+                let end = ChannelEnd { domain: domain.clone(), channel: channel.clone() };
                 self.connect_network(&end, draft).map(|()| Carrier::Channel(end))
             }
             _ => bail!(self.config.error(network, "give either `sddf`, or `domain` and `channel`")),
         }
     }
 
-    fn connect_network(&self, end: &End, draft: &mut Draft) -> Result<()> {
+    fn connect_network(&self, end: &ChannelEnd, draft: &mut Draft) -> Result<()> {
         let index = self.check_end(end)?;
         let (domain, program) = (self.system.element(index), &self.programs[index]);
         let maps = [("hydra_requests", "rw"), ("hydra_replies", "rw"), ("hydra_network", "r")];
-        for (vaddr, (name, perms)) in (RINGS..).step_by(2 * RING_BYTES).zip(maps) {
+        let first = self.board.architecture.addresses().rings;
+        for (vaddr, (name, perms)) in (first..).step_by(2 * RING_BYTES).zip(maps) {
             if program.symbol(name).is_ok() {
                 let map = format!(
                     r#"<map mr="{name}" vaddr="{vaddr:#x}" perms="{perms}" setvar_vaddr="{name}"/>"#
@@ -194,7 +185,7 @@ impl<'a> Job<'a> {
     }
 
     /// The domain, if the channel's id is free there.
-    fn check_end(&self, end: &End) -> Result<usize> {
+    fn check_end(&self, end: &ChannelEnd) -> Result<usize> {
         let (domain, id) = (self.domain(&end.domain)?, *end.channel.get_ref());
         ensure!(id < 62, self.config.error(&end.channel, "choose a channel below 62"));
         if let Some(used) = self.user_of_channel(self.system.element(domain), id) {
@@ -212,7 +203,7 @@ impl<'a> Job<'a> {
             .system
             .root
             .descendants()
-            .filter(|e| e.is("end") && e.get("pd") == Some(name_of(domain)));
+            .filter(|e| e.is("end") && e.get("pd") == Some(domain.name()));
         ends.chain(domain.children("irq")).find(|e| e.number("id").ok() == Some(id.into()))
     }
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Job, name_of};
+use super::job::Job;
 use crate::ranges::{covered, overlap};
-use crate::system::Element;
+use crate::description::Element;
 
 /// The settings of sDDF's domains that pass on addresses for DMA. What a copier or a switch gives
 /// back, the receive virtualiser does not check in a release build.
@@ -44,7 +44,7 @@ impl<'a> Job<'a> {
                 let name = known
                     .map(|(name, _)| name.as_str())
                     .filter(is_its_own)
-                    .unwrap_or(name_of(region));
+                    .unwrap_or(region.name());
                 all.push(Registers {
                     map,
                     name: name.into(),
@@ -72,7 +72,7 @@ impl<'a> Job<'a> {
         let others = domains().filter(|(domain, _)| drivers.iter().all(|d| d.node != domain.node));
         let steerers = others.filter_map(|(domain, program)| {
             let peer = |among: &[Element<'a>]| {
-                among.iter().copied().find(|other| self.writes_to(domain, *other)).map(name_of)
+                among.iter().copied().find(|other| self.writes_to(domain, *other)).map(Element::name)
             };
             let knows_addresses =
                 domain.children("setvar").any(|s| s.get("region_paddr").is_some());

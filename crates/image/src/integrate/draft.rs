@@ -7,13 +7,11 @@ use std::path::Path;
 use anyhow::Result;
 use hydra_protocol::PAGE;
 
-use crate::system::Element;
+use crate::description::{Element, Piece, Splice};
 
 pub struct Draft<'a> {
-    original: &'a str,
+    splice: Splice<'a>,
     path: &'a Path,
-    /// What to put in place of which bytes. A line of its own has its origin.
-    edits: Vec<(Range<usize>, String, Option<String>)>,
     /// The folder for files that the result refers to.
     scratch: &'a Path,
     /// The `<memory_region>`s to add.
@@ -30,28 +28,16 @@ pub struct Description {
 
 impl<'a> Draft<'a> {
     pub fn new(root: Element<'a>, path: &'a Path, scratch: &'a Path) -> Self {
-        Self {
-            original: root.node.document().input_text(),
-            path,
-            edits: Vec::new(),
-            scratch,
-            regions: Vec::new(),
-            changes: Vec::new(),
-        }
+        Self { splice: Splice::new(root), path, scratch, regions: Vec::new(), changes: Vec::new() }
     }
 
     pub fn set(&mut self, element: Element, name: &str, value: impl Display) {
-        let after_tag = element.node.range().start + 1 + element.node.tag_name().name().len();
-        self.edits.push(match element.node.attribute_node(name) {
-            Some(attribute) => (attribute.range(), format!(r#"{name}="{value}""#), None),
-            None => (after_tag..after_tag, format!(r#" {name}="{value}""#), None),
-        });
+        self.splice.set(element, name, value);
     }
 
-    /// Adds a last child to an element that has children.
+    /// Adds a last child on a line of its own, which stands for the line at `origin`.
     pub fn append(&mut self, parent: Element, xml: String, origin: String) {
-        let end = parent.node.last_child().map_or(0, |child| child.range().end);
-        self.edits.push((end..end, format!("\n      {xml}\n"), Some(origin)));
+        self.splice.append(parent, format!("\n      {xml}\n"), Some(origin));
     }
 
     pub fn add_region(&mut self, name: &str, attributes: String) {
@@ -74,30 +60,23 @@ impl<'a> Draft<'a> {
 
     /// Notes a change for the user to read.
     pub fn tell(&mut self, element: Element, change: impl Display) {
-        self.changes.push(format!("{}: {change}", element.get("name").unwrap_or_default()));
+        self.changes.push(format!("{}: {change}", element.name()));
     }
 
     /// Writes out some bytes of the original, as edited.
     pub fn copy(&self, bytes: Range<usize>, to: &mut Description) {
-        let mut edits: Vec<_> = self
-            .edits
-            .iter()
-            .filter(|(at, ..)| bytes.start < at.start && at.start < bytes.end)
-            .collect();
-        edits.sort_by_key(|(at, ..)| (at.start, at.end));
-        let mut done = bytes.start;
-        let copy = |range: Range<usize>, to: &mut Description| {
-            let first = self.original[..range.start].matches('\n').count() + 1;
-            for (line, text) in (first..).zip(self.original[range].split_inclusive('\n')) {
-                to.push(text, Some(format!("{}:{line}", self.path.display())));
+        let original = self.splice.original;
+        for piece in self.splice.pieces(bytes) {
+            match piece {
+                Piece::Edited(edit) => to.push(&edit.text, edit.origin.clone()),
+                Piece::Kept(bytes) => {
+                    let first = original[..bytes.start].matches('\n').count() + 1;
+                    for (line, text) in (first..).zip(original[bytes].split_inclusive('\n')) {
+                        to.push(text, Some(format!("{}:{line}", self.path.display())));
+                    }
+                }
             }
-        };
-        for (at, text, origin) in edits {
-            copy(done..at.start, to);
-            to.push(text, origin.clone());
-            done = at.end;
         }
-        copy(done..bytes.end, to);
     }
 }
 

@@ -9,11 +9,12 @@ use hydra_files::typed::printable;
 
 use super::config::{AttestConfig, List, quoted};
 use super::needs::Need;
-use super::schedule::{ATTEST_BUDGET, competes, first_that_could_starve};
-use super::{Job, board_in_kit, name_of, read_description};
+use super::schedule::{competes, first_that_could_starve, usual_attest_budget};
+use super::inputs::{board_in_kit, read_description};
+use super::job::Job;
 use crate::board::Board;
-use crate::release;
-use crate::system::System;
+use crate::build;
+use crate::description::System;
 
 /// This one is built in, so that a first look at a system needs no kit.
 const DEFAULT_BOARD: &str = "qemu_virt_aarch64";
@@ -63,7 +64,7 @@ impl Init {
         };
         let text = read_description(&self.system)?;
         let document = System::parse_xml(&text, &self.system)?;
-        let search_path = release::search_path(&self.system, &self.search_path)?;
+        let search_path = build::search_path(&self.system, &self.search_path)?;
         let job = Job::new(
             System::new(&document, &self.system)?,
             &search_path,
@@ -153,12 +154,12 @@ impl Job<'_> {
             starter
                 .paragraph("These steer DMA, so they count as trusted too, without being listed:");
             steerers.iter().for_each(|(domain, how)| {
-                starter.comment(&format!("  {}: {how}", name_of(*domain)))
+                starter.comment(&format!("  {}: {how}", domain.name()))
             });
         }
         if let Some((region, free)) = self.identity_clash()? {
             starter.paragraph("Where the boot loader leaves the device's identity.");
-            starter.comment(&format!("The board's usual place lies in {}.", name_of(region)));
+            starter.comment(&format!("The board's usual place lies in {}.", region.name()));
             starter.setting(format!("identity-address = {free:#x}"));
         }
         self.write_timing(starter)?;
@@ -206,7 +207,7 @@ impl Job<'_> {
         let boundary =
             busy.map(|(priority, _)| *priority).min(first_that_could_starve(&threads, partition)?);
         let background = threads.iter().filter(|(priority, _)| Some(*priority) <= boundary);
-        let background: Vec<_> = background.map(|(_, thread)| quoted(name_of(*thread))).collect();
+        let background: Vec<_> = background.map(|(_, thread)| quoted(thread.name())).collect();
         starter.paragraph(
             "Attest runs ahead of these, within its budget, and never ahead of the others.
             List whatever may run without end, or the device will be unreachable while it does.
@@ -214,8 +215,8 @@ impl Job<'_> {
         );
         starter.setting(format!("background = [{}]", background.join(", ")));
         starter.comment("Attest's microseconds in every period. A verdict takes period / budget times its work.");
-        starter.comment(&format!("budget = {}", ATTEST_BUDGET.0));
-        starter.comment(&format!("period = {}", ATTEST_BUDGET.1));
+        starter.comment(&format!("budget = {}", usual_attest_budget().0));
+        starter.comment(&format!("period = {}", usual_attest_budget().1));
         Ok(())
     }
 

@@ -2,14 +2,16 @@
 //!
 //! The user's description is rewritten into one like `system.xml`, which is then built as usual.
 
+mod assemble;
 mod config;
 mod declarations;
 mod devices;
 mod dma;
 mod draft;
 mod init;
+mod inputs;
+mod job;
 mod needs;
-mod ours;
 mod placement;
 mod schedule;
 mod sddf;
@@ -17,17 +19,19 @@ mod targets;
 
 pub use init::{Init, Starter};
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use hydra_files::typed::printable;
 
 use crate::board::Board;
-use crate::system::{Element, NAMESPACE, System};
-use crate::{Inputs, Program, Release, plan, release};
-use config::{AttestConfig, Name};
+use crate::description::{NAMESPACE, System};
+use crate::build::{self, Inputs, Release};
+use config::AttestConfig;
 use draft::Draft;
+use inputs::{board_in_kit, read_description};
+use job::Job;
 
 /// What to integrate, and for which board.
 #[derive(Args)]
@@ -68,14 +72,6 @@ pub struct Integrated {
     pub changes: Vec<String>,
 }
 
-/// What the steps read. Domains are named by their index in [`System::domains`].
-struct Job<'a> {
-    system: System<'a>,
-    programs: Vec<Program>,
-    config: AttestConfig,
-    board: Board,
-}
-
 impl Integration {
     /// Builds it. Errors name lines of the user's own files.
     pub fn run(&self) -> Result<Integrated> {
@@ -86,7 +82,7 @@ impl Integration {
         let search_path = [&self.search_path[..], &[domains]].concat();
         let config = AttestConfig::load(&self.attest)?;
         let mut job =
-            Job::new(system, &release::search_path(&self.system, &search_path)?, config, board)?;
+            Job::new(system, &build::search_path(&self.system, &search_path)?, config, board)?;
 
         let mut draft = Draft::new(job.system.root, &self.system, scratch);
         draft.set(job.system.root, "xmlns:hydra", NAMESPACE);
@@ -97,7 +93,7 @@ impl Integration {
         let devices = job.share_devices(&mut draft)?;
         let schedule = job.schedule(&mut draft)?;
         let children = job.declare_targets(&mut draft, &schedule)?;
-        let (description, changes) = job.add_ours(draft, &devices, &schedule, &children)?;
+        let (description, changes) = job.assemble(draft, &devices, &schedule, &children)?;
 
         std::fs::write(scratch.join(Board::FILE), toml::to_string(&job.board)?)?;
         let inputs = Inputs {
@@ -127,59 +123,4 @@ impl Integration {
         );
         Ok((loaded, domains))
     }
-}
-
-fn board_in_kit(kit: &Path, board: &str) -> Result<Board> {
-    let (name, folder) = (kit.display(), kit.join("board").join(board));
-    let version = std::fs::read_to_string(kit.join("VERSION"))
-        .with_context(|| format!("{name} is not a kit; `make dist` packs one"))?;
-    let (version, ours) = (version.trim(), env!("CARGO_PKG_VERSION"));
-    ensure!(
-        version == ours,
-        "{name} is of HYDRA {version}, and this tool of {ours}; use one version"
-    );
-    ensure!(folder.is_dir(), "{name} has no board {board}; its `board` folder lists them");
-    Board::load(&folder)
-}
-
-fn read_description(path: &Path) -> Result<String> {
-    Ok(hydra_files::read_text(path, "name your Microkit system description")?.to_string())
-}
-
-impl<'a> Job<'a> {
-    fn new(
-        system: System<'a>,
-        search_path: &[PathBuf],
-        config: AttestConfig,
-        board: Board,
-    ) -> Result<Self> {
-        for element in system.root.descendants() {
-            ensure!(
-                element.node.lookup_prefix(NAMESPACE).is_none(),
-                element.error("this system has HYDRA in it already; use `hydra-image build`")
-            );
-            let name = element.get("name").unwrap_or_default();
-            ensure!(
-                !ours::uses_name(element, name),
-                element.error(format!("HYDRA adds something of the same name; rename {name}"))
-            );
-        }
-        Ok(Self { programs: plan::programs(&system, search_path)?, system, config, board })
-    }
-
-    fn domain(&self, name: &Name) -> Result<usize> {
-        let names = || self.system.domains.iter().map(|domain| domain.name);
-        let found = names().position(|known| known == name.get_ref());
-        found.or_else(|| names().position(|known| config::means(name, known))).ok_or_else(|| {
-            let problem = match self.system.threads().any(|guest| config::means(name, name_of(guest))) {
-                true => format!("{name} is a guest, and only a domain will do here; name its VMM, or take it out"),
-                false => format!("the system has no domain {name}; it has {}", Vec::from_iter(names()).join(", ")),
-            };
-            self.config.error(name, problem)
-        })
-    }
-}
-
-fn name_of<'a>(element: Element<'a>) -> &'a str {
-    element.get("name").unwrap_or_default()
 }

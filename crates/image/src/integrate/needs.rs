@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use hydra_files::typed::printable;
 
 use super::config::{List, means, quoted};
-use super::{Job, name_of};
-use crate::system::Element;
+use super::job::Job;
+use crate::description::Element;
 
 /// A name that one of the lists in `attest.toml` must have.
 pub struct Need<'a> {
@@ -100,7 +100,7 @@ impl<'a> Job<'a> {
     }
 
     fn find_hardware(&self, thread: Element<'a>, needs: &mut Needs<'a>) -> Result<()> {
-        let name = name_of(thread);
+        let name = thread.name();
         for registers in self.registers_of(thread)? {
             let (map, what) = (registers.map, registers.name);
             needs.add(List::Drivers, name, map, format!("{name} holds the device {what}"));
@@ -122,9 +122,9 @@ impl<'a> Job<'a> {
     /// Whoever controls a trusted domain can make it do anything.
     fn find_controllers(&self, needs: &mut Needs<'a>) -> Result<()> {
         let (steerers, declared) = (self.dma_steerers()?, self.config.all_trusted());
-        let steers = |name: &str| steerers.iter().any(|(domain, _)| name_of(*domain) == name);
+        let steers = |name: &str| steerers.iter().any(|(domain, _)| domain.name() == name);
         // Each controller, the domain or guest that it controls, and the element that says so.
-        let children = self.system.threads().map(|child| (child.parent(), name_of(child), child));
+        let children = self.system.threads().map(|child| (child.parent(), child.name(), child));
         let caps = self.system.root.descendants().filter(|cap| cap.parent().is("cspace"));
         let caps = caps.map(|cap| (cap.parent().parent(), cap.get("pd").unwrap_or_default(), cap));
         let controls: Vec<_> =
@@ -135,7 +135,7 @@ impl<'a> Job<'a> {
                 let is_trusted = needs.has(List::Trusted, held)
                     || steers(held)
                     || declared.iter().any(|name| means(name, held));
-                let holder = name_of(*holder);
+                let holder = holder.name();
                 if is_trusted && !steers(holder) {
                     has_grown |= needs.add(
                         List::Trusted,
@@ -162,7 +162,7 @@ impl<'a> Job<'a> {
         let code =
             self.system.root.descendants().filter(|map| map.is("map") && map.is_executable());
         let code: Vec<_> = code
-            .map(|map| (map, name_of(map.parent()), map.get("mr").unwrap_or_default()))
+            .map(|map| (map, map.parent().name(), map.get("mr").unwrap_or_default()))
             .collect();
         for (map, owner, region) in &code {
             if self

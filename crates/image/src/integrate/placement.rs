@@ -5,10 +5,10 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::draft::Draft;
-use super::{Job, name_of};
+use super::job::Job;
 use crate::board::Device;
 use crate::ranges::{covered, overlap};
-use crate::system::Element;
+use crate::description::Element;
 
 /// Places are chosen in whole steps of this, which holds any of them.
 const STEP: u64 = 1 << 20;
@@ -52,7 +52,7 @@ impl<'a> Job<'a> {
                 let free = self.free_ram_near(place.start)?;
                 draft.changes.push(format!(
                     "HYDRA's {name} memory moves to {free:#x}, clear of {}",
-                    name_of(region)
+                    region.name()
                 ));
                 self.board.devices.entry(name).and_modify(|device| device.memory = Some(free));
             }

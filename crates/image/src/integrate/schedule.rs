@@ -8,19 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::draft::Draft;
-use super::{Job, name_of};
-use crate::system::{Element, LEAST_BUDGET};
+use super::job::Job;
+use crate::description::{Element, LEAST_BUDGET};
+use crate::domains::{ATTEST, Band, Budget, DomainSpec, SPECS};
 
-/// Microseconds of the core in every so many. The period is short so that no wait is long.
-pub type Budget = (u64, u64);
-
-pub const ATTEST_BUDGET: Budget = (200, 1000);
-
-/// For each of the driver, the copier, net and the console.
-pub const HELPER_BUDGET: Budget = (100, 1000);
-
-/// Its period is the time between ticks.
-pub const TICKER_BUDGET: Budget = (500, 10_000);
+/// The highest priority that a domain can have. Microkit's monitor has the next.
+const HIGHEST: u64 = 254;
 
 /// This limits nothing. A long period only spares attest the kernel's time slices.
 const UNLIMITED: Budget = (1_000_000, 1_000_000);
@@ -29,19 +22,32 @@ const UNLIMITED: Budget = (1_000_000, 1_000_000);
 /// fifth while the ticker and the network take all theirs.
 const ROOM: u64 = 450;
 
-/// The console, attest, net and the driver each take a priority between the background and the rest.
-const MIDDLE: u64 = 4;
-
-/// The ticker and the copier take the one above this, and the fault handler the next.
-pub const HIGHEST: u64 = 252;
-
 /// When HYDRA's domains run.
 pub struct Schedule<'a> {
-    /// The lowest of the [`MIDDLE`] priorities.
-    pub lowest: u64,
-    pub attest_budget: Budget,
+    /// The lowest priority of [`Band::Middle`].
+    lowest: u64,
+    attest_budget: Budget,
     /// Their part of the domain schedule, if the system has one.
     pub partition: Option<&'a str>,
+}
+
+impl Schedule<'_> {
+    pub fn priority(&self, band: Band, rank: u64) -> u64 {
+        match band {
+            Band::Middle => self.lowest + rank,
+            Band::Top => HIGHEST + 1 - band.width() + rank,
+        }
+    }
+
+    pub fn budget(&self, spec: &DomainSpec) -> Option<Budget> {
+        if spec.name == ATTEST { Some(self.attest_budget) } else { spec.integrated.as_ref()?.budget }
+    }
+}
+
+/// Attest's budget, unless `attest.toml` sets it.
+pub fn usual_attest_budget() -> Budget {
+    let attest = SPECS.iter().find(|spec| spec.name == ATTEST);
+    attest.and_then(|spec| spec.integrated.as_ref()?.budget).unwrap_or(UNLIMITED)
 }
 
 impl<'a> Job<'a> {
@@ -64,9 +70,9 @@ impl<'a> Job<'a> {
         let below = threads
             .iter()
             .filter(|(priority, e)| Some(*priority) <= boundary && competes(*e, partition));
-        let below: Vec<_> = below.map(|(_, element)| name_of(*element)).collect();
+        let below: Vec<_> = below.map(|(_, element)| element.name()).collect();
         let attest_budget =
-            self.attest_budget(if below.is_empty() { UNLIMITED } else { ATTEST_BUDGET })?;
+            self.attest_budget(if below.is_empty() { UNLIMITED } else { usual_attest_budget() })?;
         draft.changes.push(match (below.is_empty(), attest_budget) {
             (true, _) => "attest runs only while your domains on its core do not".into(),
             (false, (budget, period)) => {
@@ -84,7 +90,7 @@ impl<'a> Job<'a> {
         let mut threads = Vec::new();
         for element in self.system.threads() {
             let priority = element.number_or("priority", 0)?;
-            ensure!(priority <= 254, element.error("a priority is at most 254"));
+            ensure!(priority <= HIGHEST, element.error("a priority is at most 254"));
             threads.push((priority, element));
         }
         threads.sort_by_key(|(priority, _)| Reverse(*priority));
@@ -120,7 +126,7 @@ impl<'a> Job<'a> {
         };
 
         let named =
-            self.named(background, "domain or guest", |e| e.is_thread().then(|| name_of(e)))?;
+            self.named(background, "domain or guest", |e| e.is_thread().then(|| e.name()))?;
         let is_named = |element: &Element| named.iter().any(|other| other.node == element.node);
         let boundary =
             threads.iter().find(|(_, element)| is_named(element)).map(|(priority, _)| *priority);
@@ -128,7 +134,7 @@ impl<'a> Job<'a> {
             threads.iter().filter(|(priority, e)| Some(*priority) <= boundary && !is_named(e));
         let lacking: Vec<_> = lacking.map(|(_, element)| *element).collect();
         if let Some(first) = lacking.first() {
-            let names = Vec::from_iter(lacking.iter().map(|element| name_of(*element))).join(", ");
+            let names = Vec::from_iter(lacking.iter().map(|element| element.name())).join(", ");
             return Err(first.error(format!(
                 "attest cannot go between `background` and what does not outrank it; add {names} there too"
             )));
@@ -145,8 +151,8 @@ impl<'a> Job<'a> {
     fn attest_budget(&self, default: Budget) -> Result<Budget> {
         let (budget, period) = (&self.config.budget, &self.config.period);
         let Some(given) = budget.as_ref().or(period.as_ref()) else { return Ok(default) };
-        let budget = budget.as_ref().map_or(ATTEST_BUDGET.0, |budget| (*budget.get_ref()).into());
-        let period = period.as_ref().map_or(ATTEST_BUDGET.1, |period| (*period.get_ref()).into());
+        let budget = budget.as_ref().map_or(usual_attest_budget().0, |budget| (*budget.get_ref()).into());
+        let period = period.as_ref().map_or(usual_attest_budget().1, |period| (*period.get_ref()).into());
         let problem =
             format!("`budget` is from {LEAST_BUDGET} µs up to `period`, which is {period}");
         ensure!((LEAST_BUDGET..=period).contains(&budget), self.config.error(given, problem));
@@ -188,15 +194,16 @@ pub fn first_that_could_starve(
 fn spread(priorities: &BTreeSet<u64>, boundary: Option<u64>) -> (BTreeMap<u64, u64>, u64) {
     let below = priorities.iter().filter(|priority| Some(**priority) <= boundary).count();
     let mut levels: Vec<u64> = priorities.iter().copied().collect();
-    levels.splice(below..below, [0; MIDDLE as usize]);
+    let middle = Band::Middle.width() as usize;
+    levels.splice(below..below, vec![0; middle]);
     for index in 1..levels.len() {
         levels[index] = levels[index].max(levels[index - 1] + 1);
     }
-    for (level, limit) in levels.iter_mut().rev().zip((0..=HIGHEST).rev()) {
+    for (level, limit) in levels.iter_mut().rev().zip((0..=HIGHEST - Band::Top.width()).rev()) {
         *level = limit.min(*level);
     }
     let lowest = levels[below];
-    levels.drain(below..below + MIDDLE as usize);
+    levels.drain(below..below + middle);
     (priorities.iter().copied().zip(levels).collect(), lowest)
 }
 

@@ -13,11 +13,10 @@ use hydra_sddf::{BUFFER_BYTES, Queue, SEND_BUFFERS};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::draft::Draft;
-use super::{Job, name_of};
-use crate::system::{Element, escaped};
+use super::job::Job;
+use crate::description::{Element, escaped};
 
-/// Where the application's domains see what is added: far above what `sdfgen` chooses.
-const ADDED: u64 = 0x7e_0000_0000;
+/// The room for each mapping that is added to the application's domains.
 const STRIDE: u64 = 1 << 28;
 
 /// The most that sDDF's 16-bit counts allow.
@@ -53,8 +52,8 @@ impl<'a> Job<'a> {
             self.peer::<Transmit>(&driver, &driver.settings.transmit, |own| &own.driver)?;
         let virtualisers = Virtualisers {
             receive_data: receive.map(&receive.settings.data)?.text("mr")?,
-            receive: (name_of(receive.element), self.add_receiver(&mut receive, draft)?),
-            transmit: (name_of(transmit.element), self.add_sender(&mut transmit, draft)?),
+            receive: (receive.element.name(), self.add_receiver(&mut receive, draft)?),
+            transmit: (transmit.element.name(), self.add_sender(&mut transmit, draft)?),
         };
         self.make_room_to_send(&mut driver, &mut transmit, draft)?;
 
@@ -102,7 +101,7 @@ impl<'a> Job<'a> {
             (self.connect(element, "tx", SEND_BUFFERS, draft)?, 1);
         let buffers = &mut client.regions[0];
         buffers.data =
-            add_map(element, "hydra_sddf_tx_data", (ADDED + 2 * STRIDE, size), "r", draft);
+            add_map(element, "hydra_sddf_tx_data", (self.added_mapping(2), size), "r", draft);
         (buffers.physical, buffers.count) = (physical.into(), u32::from(SEND_BUFFERS).into());
         *next_client(&mut own.clients, &mut own.client_count, element)? = client;
         draft.tell(element, format!("gets HYDRA as a client, with buffers at {physical:#x}"));
@@ -123,7 +122,7 @@ impl<'a> Job<'a> {
             let region = format!("hydra_sddf_{side}_{kind}");
             draft.add_region(&region, format!(r#"size="{size:#x}""#));
             connection.queues[index] =
-                add_map(domain, &region, (ADDED + index as u64 * STRIDE, size), "rw", draft);
+                add_map(domain, &region, (self.added_mapping(index), size), "rw", draft);
         }
         let free = (0..62).find(|id| self.user_of_channel(domain, *id).is_none());
         connection.channel = free.ok_or_else(|| {
@@ -154,7 +153,7 @@ impl<'a> Job<'a> {
         for index in 0..2 {
             // Something else is mapped right after each, so it has to move in order to grow.
             let moved = Mapping {
-                address: (ADDED + (3 + index as u64) * STRIDE).into(),
+                address: self.added_mapping(3 + index).into(),
                 size: queue_size(new).into(),
             };
             let maps = [
@@ -173,6 +172,10 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
+    fn added_mapping(&self, index: usize) -> u64 {
+        self.board.architecture.addresses().sddf_queues + index as u64 * STRIDE
+    }
+
     fn having(&self, section: &'static str) -> impl Iterator<Item = usize> {
         (0..self.programs.len())
             .filter(move |domain| self.programs[*domain].section(section).is_some())
@@ -183,7 +186,7 @@ impl<'a> Job<'a> {
         let Some((_, in_file)) = program.section(S::SECTION) else {
             bail!(element.error(format!(
                 "{} has no {}; name sDDF's Ethernet driver",
-                name_of(element),
+                element.name(),
                 S::SECTION
             )));
         };
@@ -264,7 +267,7 @@ impl<'a, S: Settings> Configured<'a, S> {
 const INSTEAD: &str = "or have a client carry the datagrams, as in docs/channel.md";
 
 fn unknown_layout<S: Settings>(domain: Element, why: &str) -> anyhow::Error {
-    let (name, section, version) = (name_of(domain), S::SECTION, settings::VERSION);
+    let (name, section, version) = (domain.name(), S::SECTION, settings::VERSION);
     domain.error(format!(
         "{section} of {name} is not laid out as in sDDF {version}, the one layout that HYDRA knows: {why}; \
          build the system with that version, {INSTEAD}"

@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use super::config::{Name, Target};
 use super::draft::Draft;
 use super::schedule::Schedule;
-use super::{Job, name_of};
-use crate::system::{Element, escaped};
+use super::job::Job;
+use crate::description::{Element, escaped};
 
 /// What a name in a list can stand for.
 #[derive(Clone, Copy, PartialEq)]
@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
                     let image = self.system.domains[domain].image;
                     bail!(self.config.error(written, format!(
                         "{} has no region, section or symbol {written}; check its <map>s, and `readelf -sSW {}`",
-                        name_of(element), image.get("path_for_symbols").map_or(image.text("path"), Ok)?
+                        element.name(), image.get("path_for_symbols").map_or(image.text("path"), Ok)?
                     )))
                 }
                 _ => bail!(self.config.error(written, format!("{written} could mean two things; put region:, section: or symbol: before it"))),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use hydra_files::typed;
 use hydra_verifier::summary::Summary;
-use hydra_verifier::{Algorithm, Device, Error, Lock, Looks, Query, Verdict, select};
+use hydra_verifier::{Algorithm, Device, Error, Lock, WriteCursor, Query, Verdict, select};
 
 use crate::arguments::{Target, one_of, seconds};
 use crate::output::print_summary;
@@ -51,17 +51,17 @@ pub struct Attest {
 pub fn run(arguments: Attest) -> Result<Verdict, Error> {
     let device = arguments.target.load()?;
     let query = arguments.query(&device)?;
-    let looks_file =
+    let cursor_file =
         arguments.looks.unwrap_or_else(|| arguments.target.device.with_added_extension("looks"));
-    let before = if arguments.incremental { Looks::load(&looks_file)? } else { Looks::default() };
-    let mut looks = before.clone();
-    let attestation = device.attest(query, &mut looks, arguments.target.timeout)?;
+    let before = if arguments.incremental { WriteCursor::load(&cursor_file)? } else { WriteCursor::default() };
+    let mut cursor = before.clone();
+    let attestation = device.attest(query, &mut cursor, arguments.target.timeout)?;
 
     // The exit code carries the verdict even if nobody reads the output, but then the look does
     // not count, and its writes are reported again.
     if print_summary(&Summary::new(&device, &attestation), arguments.target.json)
-        && looks != before
-        && let Err(error) = looks.save(&looks_file)
+        && cursor != before
+        && let Err(error) = cursor.save(&cursor_file)
     {
         eprintln!("warning: {error}, or use --looks; until then, writes are reported again");
     }

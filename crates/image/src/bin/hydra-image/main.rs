@@ -49,6 +49,8 @@ enum Command {
     },
     /// Wrap a release in a signed FIT, for U-Boot's verified boot
     Sign(Signing),
+    /// Print the demo's system description, as HYDRA's domains describe themselves
+    Describe,
 }
 
 fn main() -> ExitCode {
@@ -69,6 +71,7 @@ fn run(command: Command) -> Result<ExitCode> {
             write_counter(&release, &card)?;
             println!("{}: a new boot counter", card.display());
         }
+        Command::Describe => print!("{}", hydra_image::demo_system()),
         Command::Sign(signing) => println!("{}: signed", signing.run()?.display()),
     }
     Ok(ExitCode::SUCCESS)

@@ -1,0 +1,123 @@
+//! All that this tool knows of a processor architecture. A new one is a variant, and an arm in each `match`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The address bits that one page table resolves, below its root.
+pub const TABLE_INDEX_BITS: u8 = 9;
+
+/// The bytes that a signed image has in front of the loader.
+pub const LINUX_HEADER: u64 = 4096;
+
+/// As `board.toml` names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    /// With Microkit's kernels, which run at EL2 and give a domain 40 bits of addresses.
+    #[default]
+    Aarch64,
+}
+
+/// Where the tool adds mappings: far above anything that a description would choose.
+pub struct Addresses {
+    /// The room for each window. No board has this much RAM to give to one region.
+    pub stride: u64,
+    /// In attest and in the fault handler, a window on each target.
+    windows: u64,
+    /// In the fault handler, two windows for each child's id.
+    pub child_windows: u64,
+    /// In attest, its hash trees.
+    pub trees: u64,
+    /// In sDDF's virtualisers and driver, the queues that are added or moved.
+    pub sddf_queues: u64,
+    /// In a domain that carries the datagrams, the rings.
+    pub rings: u64,
+}
+
+/// A kind of capDL object: its tag in an image, and its name in the Microkit tool's listing.
+pub type CapdlKind = (u8, &'static str);
+
+impl Architecture {
+    pub const fn addresses(self) -> Addresses {
+        match self {
+            Self::Aarch64 => Addresses {
+                stride: 0x8000_0000,
+                windows: 0x80_0000_0000,
+                child_windows: 0x40_0000_0000,
+                trees: 0x40_0000_0000,
+                sddf_queues: 0x7e_0000_0000,
+                rings: 0x7f_0000_0000,
+            },
+        }
+    }
+
+    /// Where attest and the fault handler both see the target with this number.
+    pub const fn window(self, target: usize) -> u64 {
+        self.addresses().windows + target as u64 * self.addresses().stride
+    }
+
+    /// The address bits that one slot spans, in a page table of this level.
+    pub fn span_bits(self, level: u8) -> u8 {
+        let last_level: u8 = match self {
+            Self::Aarch64 => 3,
+        };
+        12 + TABLE_INDEX_BITS * last_level.saturating_sub(level)
+    }
+
+    /// The object behind an `<irq>`.
+    pub fn interrupt_kind(self) -> CapdlKind {
+        match self {
+            Self::Aarch64 => (12, "ArmIrq"),
+        }
+    }
+
+    /// The object that lets a domain call the firmware, if there is one.
+    pub fn firmware_kind(self) -> Option<CapdlKind> {
+        match self {
+            Self::Aarch64 => Some((19, "ArmSmc")),
+        }
+    }
+
+    /// The one that an ELF file is for.
+    pub fn of_elf(machine: object::Architecture) -> Option<Self> {
+        match machine {
+            object::Architecture::Aarch64 => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    /// Its name in a FIT.
+    pub fn u_boot_name(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "arm64",
+        }
+    }
+
+    /// The start of a header that makes U-Boot take `size` bytes at `address` for Linux, and that
+    /// jumps to the end of its [`LINUX_HEADER`] bytes.
+    pub fn linux_header(self, address: u64, size: u64) -> Vec<u8> {
+        match self {
+            Self::Aarch64 => {
+                const JUMP: u64 = 0x1400_0000 | (LINUX_HEADER / 4);
+                const PLACE_ANYWHERE: u64 = 1 << 3;
+                const MAGIC: u64 = u64::from_le_bytes(*b"ARM\x64\0\0\0\0");
+                let words = [JUMP, address % (2 << 20), size, PLACE_ANYWHERE, 0, 0, 0, MAGIC];
+                words.map(u64::to_le_bytes).concat()
+            }
+        }
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Aarch64 => "AArch64",
+        })
+    }
+}
+
+/// Where attest and the fault handler both see the target with this number, on AArch64.
+pub const fn window(target: usize) -> u64 {
+    Architecture::Aarch64.window(target)
+}

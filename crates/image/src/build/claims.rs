@@ -1,0 +1,109 @@
+//! Writes down what the audit needs besides the image.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+use hydra_protocol::PAGE;
+
+use super::editor::Editor;
+use super::parts::runs_of_pages;
+use crate::audit::Claims;
+use crate::capdl::ObjectId;
+use crate::description::{Element, System};
+
+impl Editor<'_> {
+    pub fn claims(&self, ram: Vec<Range<u64>>) -> Result<Claims> {
+        let name = |domain: usize| self.system.name(domain).to_owned();
+        let elements = || self.system.root.descendants();
+        let marked =
+            |attribute: &'static str| elements().filter(move |element| element.is_set(attribute));
+        let devices = elements().filter(|element| element.is("hydra:device"));
+        let devices = devices.map(|device| (name_of(device.parent()), name_of(device)));
+        let memory = |element: Element| {
+            let owner = name_of(element.parent());
+            let program = label(&format!("elf_{owner}"));
+            (owner, element.get("mr").map_or(program, Into::into))
+        };
+
+        let (attest, program) =
+            (&self.system.domains[self.plan.attest], &self.plan.programs[self.plan.attest]);
+        let thread = self.image.thread(attest.name)?;
+        let trees = self.image.region_size(super::expand::TREES_REGION);
+        let first_tree = self.plan.architecture.addresses().trees;
+        let mut state = runs_of_pages(&program.data);
+        state.extend([
+            self.stack(self.plan.attest)?,
+            thread.ipc_buffer_addr..thread.ipc_buffer_addr + PAGE as u64,
+            first_tree..first_tree + trees,
+        ]);
+        let targets = self.plan.targets.iter();
+        Ok(Claims {
+            version: Claims::VERSION,
+            objects: self.image.objects().len(),
+            names: names(self.image.names(), &self.system),
+            attest: name(self.plan.attest),
+            fault_handler: name(self.plan.fault_handler),
+            trusted: marked("hydra:trusted").map(name_of).collect(),
+            drivers: marked("hydra:driver").map(name_of).collect(),
+            devices: devices.collect(),
+            writable_code: marked("hydra:writable_code").map(memory).collect(),
+            code: runs_of_pages(&program.code),
+            state,
+            targets: targets
+                .map(|t| (name(t.domain), t.start..t.start + self.size_of(t)))
+                .collect(),
+            ram,
+            unlocked: (0..)
+                .zip(&self.plan.targets)
+                .filter(|(_, t)| t.unlocked)
+                .map(|(n, _)| n)
+                .collect(),
+            unmeasured_code: marked("hydra:unmeasured_code").map(memory).collect(),
+            steer_dma: marked("hydra:steers_dma").map(name_of).collect(),
+            own_timing: marked("hydra:own_timing").map(name_of).collect(),
+        })
+    }
+}
+
+fn name_of(element: Element) -> String {
+    element.name().into()
+}
+
+fn names(listed: BTreeMap<ObjectId, &str>, system: &System) -> BTreeMap<ObjectId, String> {
+    // Microkit gives a guest a thread for each core, and numbers them.
+    let cores = system.root.descendants().filter(|element| element.is("vcpu"));
+    let guests: BTreeMap<_, _> = cores
+        .map(|core| (name_of(core.parent()), core.number("id").unwrap_or_default()))
+        .map(|(guest, core)| (format!("{guest}_{core}"), guest))
+        .collect();
+    let (mut names, mut last) = (BTreeMap::new(), String::new());
+    for (id, listed) in listed {
+        let name = match listed.split_once('_') {
+            Some(("tcb", thread)) => guests.get(thread).map_or(thread, String::as_str).into(),
+            Some(("frame", frame)) => label(without_number(frame)),
+            _ => continue,
+        };
+        // A thread may have the name of the region that is listed before it.
+        if name != last || listed.starts_with("tcb_") {
+            last.clone_from(&name);
+            names.insert(id, name);
+        }
+    }
+    names
+}
+
+fn without_number(frame: &str) -> &str {
+    let is_number = |text: &str| text.len() == 9 && text.bytes().all(|byte| byte.is_ascii_digit());
+    frame.rsplit_once('_').filter(|(_, last)| is_number(last)).map_or(frame, |(name, _)| name)
+}
+
+/// From the Microkit tool's name for some frames to one for people.
+fn label(frames: &str) -> String {
+    match frames.split_once('_') {
+        Some(("mr", region)) => region.into(),
+        Some(("elf", domain)) => format!("{domain}'s program"),
+        Some(("ipcbuf", domain)) => format!("{domain}'s IPC buffer"),
+        _ => format!("{}'s stack", frames.trim_end_matches("_stack")),
+    }
+}

@@ -1,0 +1,106 @@
+//! Names all that an image does not measure, and what of that can be run.
+
+use anyhow::Result;
+use hydra_files::{Coverage, Symbol, Unmeasured};
+
+use super::editor::Editor;
+use crate::elf::pages_of;
+use super::parts::{self, Kind};
+use crate::ranges::overlap;
+use crate::description::Element;
+
+/// The lists as they grow.
+#[derive(Default)]
+struct Gaps {
+    unmeasured: Vec<Unmeasured>,
+    coverage: Coverage,
+}
+
+impl Gaps {
+    fn add(&mut self, pd: &str, what: &str) {
+        self.unmeasured.push(Unmeasured { pd: pd.into(), what: what.into() });
+    }
+
+    /// A verifier of the first release knows only the one list, so that must say it too.
+    fn add_code(&mut self, pd: &str, what: &str) {
+        self.add(pd, &format!("{what} (executable)"));
+        self.coverage.unmeasured_code.push(Unmeasured { pd: pd.into(), what: what.into() });
+    }
+}
+
+impl Editor<'_> {
+    pub fn coverage(&self) -> Result<(Vec<Unmeasured>, Coverage)> {
+        let mut gaps = Gaps::default();
+        for domain in 0..self.plan.programs.len() {
+            self.gaps_in_domain(domain, &mut gaps)?;
+        }
+        for guest in self.system.root.descendants().filter(|element| element.is("virtual_machine"))
+        {
+            let name = guest.text("name")?;
+            gaps.add(name, "everything");
+            let code = self.unmeasured_regions(guest).into_iter().filter(|(_, can_run)| *can_run);
+            code.for_each(|(region, _)| gaps.add_code(name, region));
+        }
+        for (number, target) in self.plan.targets.iter().enumerate() {
+            gaps.coverage.unlocked.extend(target.unlocked.then_some(number));
+            gaps.coverage.by_default.extend(target.by_default.then_some(number));
+        }
+        Ok((gaps.unmeasured, gaps.coverage))
+    }
+
+    fn gaps_in_domain(&self, domain: usize, gaps: &mut Gaps) -> Result<()> {
+        let (name, element) = (self.system.name(domain), self.system.element(domain));
+        let program = &self.plan.programs[domain];
+        let own = || self.plan.targets.iter().filter(|t| t.domain == domain && t.memory.is_none());
+        let parts = parts::of(element, program)?;
+
+        for part in parts.iter().filter(|part| part.kind == Kind::Mutable) {
+            match pages_of(part.addresses.clone()).any(|page| program.executable.contains(&page)) {
+                true => gaps.add_code(name, part.name),
+                false => gaps.add(name, part.name),
+            }
+        }
+        let is_declared = |section: &&Symbol| {
+            let covers = |part: &parts::Declared| part.addresses == (section.start..section.end);
+            parts.iter().any(|part| !part.by_default && (part.name == section.name || covers(part)))
+        };
+        let found_no_room =
+            |section: &&Symbol| own().all(|t| !overlap(&t.pages(), &(section.start..section.end)));
+        let sections =
+            program.constants.iter().filter(found_no_room).chain(&program.possible_settings);
+        sections
+            .filter(|section| !is_declared(section))
+            .for_each(|section| gaps.add(name, &section.name));
+
+        for (region, can_run) in self.unmeasured_regions(element) {
+            if can_run {
+                gaps.add_code(name, region);
+            } else {
+                gaps.add(name, region);
+                gaps.coverage.unmeasured_regions.insert(region.into());
+            }
+        }
+        let has_some = own().any(|target| target.is_writable() && !target.by_default);
+        let data = if has_some { "other data" } else { "data" };
+        match program.has_writable_code() {
+            true => gaps.add_code(name, data),
+            false => gaps.add(name, data),
+        }
+        gaps.add(name, "stack");
+        Ok(())
+    }
+
+    /// Each region that a domain or a guest maps and no target covers, and whether it can run that.
+    fn unmeasured_regions<'e>(&self, owner: Element<'e>) -> Vec<(&'e str, bool)> {
+        let mut regions = Vec::new();
+        for region in owner.children("map").filter_map(|map| map.get("mr")) {
+            let can_run =
+                owner.children("map").any(|m| m.get("mr") == Some(region) && m.is_executable());
+            let is_measured = self.plan.targets.iter().any(|target| target.memory == Some(region));
+            if !is_measured && !regions.contains(&(region, can_run)) {
+                regions.push((region, can_run));
+            }
+        }
+        regions
+    }
+}

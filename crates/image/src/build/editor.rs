@@ -1,0 +1,193 @@
+//! The changes to a stock image, and what is then read out of it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use hydra_files::Reference;
+use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
+use hydra_protocol::PAGE;
+use zerocopy::FromZeros;
+
+use crate::board::Board;
+use crate::capdl::{Image, Kind, Rights, slot};
+use crate::elf::pages_of;
+use super::plan::Plan;
+use crate::description::System;
+use super::target::Target;
+use super::layout::Layout;
+use super::parts;
+
+pub const TOO_MANY_PARTS: &str =
+    "over 256 separate parts are declared; put them in sections, and declare those";
+
+pub struct Editor<'a> {
+    pub image: Image,
+    pub system: System<'a>,
+    pub plan: Plan<'a>,
+}
+
+impl Editor<'_> {
+    /// Points the placeholder pages of each window on a program at the frames that it really uses.
+    pub fn open_program_windows(&mut self) -> Result<()> {
+        let name = |domain: usize| self.system.name(domain);
+        for (number, target) in
+            self.plan.targets.iter().enumerate().filter(|(_, t)| t.memory.is_none())
+        {
+            let pages: Vec<_> = (target.start..).step_by(PAGE).take(target.most_pages).collect();
+            let handler = (!target.writers.is_empty()).then_some(self.plan.fault_handler);
+            for viewer in handler.into_iter().chain([self.plan.attest]) {
+                open_window(
+                    &mut self.image,
+                    (name(viewer), self.plan.architecture.window(number)),
+                    (name(target.domain), &pages),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes from each page of a program the rights that it was linked with and does not need.
+    pub fn narrow_program_rights(&mut self) -> Result<()> {
+        for (domain, program) in self.plan.programs.iter().enumerate() {
+            let name = self.system.name(domain);
+            for page in &program.code {
+                self.image.forbid_writes(self.image.mapping(name, *page)?);
+            }
+            for page in program.code.iter().chain(&program.data) {
+                if !program.executable.contains(page) {
+                    self.image.forbid_execution(self.image.mapping(name, *page)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a driver the page that its device shares with one of the application's.
+    pub fn share_device_pages(&mut self, board: &Board) -> Result<()> {
+        for element in self.system.root.descendants().filter(|element| element.is("hydra:device")) {
+            let device = board.devices.get(element.text("name")?);
+            if let Some(page) = device.and_then(|device| device.shared_page(&self.system)) {
+                let window =
+                    self.image.mapping(element.parent().text("name")?, element.number("vaddr")?)?;
+                self.image.retarget_to_address(window, page)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves each domain the right to receive on its own input only, and no way to send a fault.
+    ///
+    /// The stock spec would let a workload forge faults, and answer calls meant for its parent.
+    pub fn take_back_rights(&mut self) -> Result<()> {
+        for domain in &self.system.domains {
+            let slots = self.image.slots_mut(domain.name)?;
+            slots.remove(&slot::FAULT_COPY);
+            for (_, cap) in slots.iter_mut().filter(|(index, _)| **index != slot::INPUT) {
+                if matches!(cap.kind, Kind::Endpoint | Kind::Notification) {
+                    let grant_reply = cap.kind == Kind::Endpoint;
+                    cap.rights = Rights { read: false, write: true, grant: false, grant_reply };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the fault handler a window on each restartable child's data, stack and IPC buffer,
+    /// and a copy of the data as it starts.
+    pub fn prepare_restarts(&mut self) -> Result<List<Child, MAX_CHILDREN>> {
+        let handler = self.system.domains[self.plan.fault_handler].name;
+        let mut children = Vec::new();
+        for supervised in &self.plan.children {
+            let domain = &self.system.domains[supervised.domain];
+            let thread = self.image.thread(domain.name)?;
+            let mut child = Child::new_zeroed();
+            child.id.set(supervised.id.into());
+            if let Some(restart) = &supervised.restart {
+                let data = &self.plan.programs[supervised.domain].data;
+                let stack = pages_of(self.stack(supervised.domain)?);
+                let state: Vec<_> =
+                    data.iter().copied().chain(stack).chain([thread.ipc_buffer_addr]).collect();
+                open_window(&mut self.image, (handler, restart.state), (domain.name, &state))?;
+                for (copy, page) in (restart.initial..).step_by(PAGE).zip(data) {
+                    let bytes = self.image.read(domain.name, *page..page + PAGE as u64)?;
+                    self.image.write(handler, copy, &bytes)?;
+                    let mapping = self.image.mapping(domain.name, *page)?;
+                    child.executable |= u8::from(mapping.cap.executable);
+                }
+                child.entry.set(thread.ip);
+                child.stack_top.set(thread.sp);
+                child.state.set(restart.state);
+                child.state_pages.set(restart.state_pages as u64);
+                child.initial.set(restart.initial);
+                child.initial_pages.set(restart.initial_pages as u64);
+            }
+            children.push(child);
+        }
+        List::new(&children).context("over 62 supervised domains")
+    }
+
+    /// The bytes among each child's data that a restart leaves alone, by their offsets in its state.
+    pub fn kept_in_restarts(&self) -> Result<List<Span, MAX_SPANS>> {
+        let mut spans = Vec::new();
+        for child in self.plan.children.iter().filter(|child| child.restart.is_some()) {
+            let program = &self.plan.programs[child.domain];
+            let declared = parts::kept_in_restarts(self.system.element(child.domain), program)?;
+            for (index, page) in program.data.iter().enumerate() {
+                let offset =
+                    |address: u64| ((index * PAGE) as u32 + (address - page) as u32).into();
+                for run in
+                    parts::runs(&declared, *page..page + PAGE as u64, parts::Kind::Mutable, false)
+                {
+                    match spans.last_mut() {
+                        Some(Span { of, end, .. })
+                            if (*of, *end) == (child.id, offset(run.start)) =>
+                        {
+                            *end = offset(run.end)
+                        }
+                        _ => spans.push(Span {
+                            of: child.id,
+                            start: offset(run.start),
+                            end: offset(run.end),
+                        }),
+                    }
+                }
+            }
+        }
+        List::new(&spans).context(TOO_MANY_PARTS)
+    }
+
+    /// The addresses of a domain's stack.
+    pub fn stack(&self, domain: usize) -> Result<Range<u64>> {
+        let domain = &self.system.domains[domain];
+        let top = self.image.thread(domain.name)?.sp;
+        Ok(top - domain.stack_size..top)
+    }
+
+    pub fn size_of(&self, target: &Target) -> u64 {
+        target.memory.map_or((target.most_pages * PAGE) as u64, |name| self.image.region_size(name))
+    }
+
+    pub fn layout(&self, reference: &Reference) -> Result<Layout> {
+        let mut layout = Layout::default();
+        for (domain, program) in self.plan.programs.iter().enumerate() {
+            let name = self.system.name(domain);
+            let regions = reference.regions().iter().filter(|region| region.pd == name);
+            let attestable = regions.flat_map(|region| pages_of(region.start..region.end));
+            let mut pages = BTreeMap::new();
+            for page in program.code.iter().chain(&program.data).copied().chain(attestable) {
+                pages.extend(self.image.physical(name, page)?.map(|at| (page, at)));
+            }
+            layout.0.insert(name.into(), pages);
+        }
+        Ok(layout)
+    }
+}
+
+/// Makes consecutive pages of one domain show the given pages of another.
+fn open_window(image: &mut Image, viewer: (&str, u64), owner: (&str, &[u64])) -> Result<()> {
+    for (window, page) in (viewer.1..).step_by(PAGE).zip(owner.1) {
+        image.retarget(image.mapping(viewer.0, window)?, image.mapping(owner.0, *page)?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,211 @@
+//! Turns a description with `hydra:` extensions into one for the stock Microkit tool.
+//!
+//! The text is edited in place and every line keeps its number, so the tool's errors point into
+//! the user's file.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
+use hydra_protocol::{Lock, PAGE};
+use hydra_tree::{Node, Shape};
+
+use crate::board::Board;
+use crate::capdl;
+use super::locks::FRAME_TABLE;
+use super::plan::Plan;
+use crate::description::{Element, Fill, NAMESPACE, Piece, Splice, System, escaped};
+
+/// The region that holds attest's hash trees.
+pub const TREES_REGION: &str = "hydra_trees";
+
+struct Expansion<'a> {
+    scratch: &'a Path,
+    splice: Splice<'a>,
+    regions: String,
+}
+
+/// Returns the stock description. The prefill files that it names are written to `scratch`.
+pub fn expand(
+    system: &System,
+    plan: &Plan,
+    board: &Board,
+    profile: &Profile,
+    scratch: &Path,
+) -> Result<String> {
+    let mut expansion = Expansion { scratch, splice: Splice::new(system.root), regions: String::new() };
+    for element in system.root.descendants() {
+        expansion.replace_extensions(element, system, board)?;
+    }
+
+    let [attest, fault_handler] =
+        [plan.attest, plan.fault_handler].map(|d| system.domains[d].element);
+    for (number, target) in plan.targets.iter().enumerate() {
+        let region = match target.memory {
+            Some(name) => name.to_owned(),
+            None => {
+                expansion.declare(format!("hydra_window_{number}"), target.most_pages, false)?
+            }
+        };
+        let window = plan.architecture.window(number);
+        expansion.map(attest, &region, window, "r");
+        if !target.writers.is_empty() {
+            let perms = if profile.allows(Lock::CopyWriteback) { "rw" } else { "r" };
+            expansion.map(fault_handler, &region, window, perms);
+        }
+    }
+    let nodes: usize =
+        plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
+    let pages = (nodes * size_of::<Node>()).div_ceil(PAGE);
+    let trees = expansion.declare(TREES_REGION.into(), pages, false)?;
+    let vaddr = plan.architecture.addresses().trees;
+    expansion
+        .append(attest, format!(r#"<map mr="{trees}" vaddr="{vaddr:#x}" {}/>"#, setvars("trees")));
+    expansion.lock_capabilities(system, plan)?;
+
+    for (id, restart) in plan.children.iter().filter_map(|c| Some((c.id, c.restart.as_ref()?))) {
+        let state = expansion.declare(format!("hydra_state_{id}"), restart.state_pages, false)?;
+        expansion.map(fault_handler, &state, restart.state, "rw");
+        let initial =
+            expansion.declare(format!("hydra_initial_{id}"), restart.initial_pages, true)?;
+        expansion.map(fault_handler, &initial, restart.initial, "r");
+    }
+    Ok(expansion.finish(system.root))
+}
+
+impl Expansion<'_> {
+    fn replace_extensions(
+        &mut self,
+        element: Element,
+        system: &System,
+        board: &Board,
+    ) -> Result<()> {
+        if element.node.tag_name().namespace() == Some(NAMESPACE) {
+            let stock = if element.is("hydra:device") {
+                self.device(element, system, board)?
+            } else {
+                String::new()
+            };
+            self.splice.replace(element.node.range(), stock);
+        }
+        for attribute in element.node.attributes().filter(|a| a.namespace() == Some(NAMESPACE)) {
+            let stock = match attribute.name() {
+                "as" => setvars(element.identifier("hydra:as")?),
+                "fill" => {
+                    let fill = Fill::ALL.iter().find(|(_, name, _)| *name == attribute.value());
+                    let (_, _, size) =
+                        fill.ok_or_else(|| element.error("this hydra:fill is unknown"))?;
+                    self.prefill(size.div_ceil(PAGE))?
+                }
+                _ => String::new(),
+            };
+            self.splice.replace(attribute.range(), stock);
+        }
+        Ok(())
+    }
+
+    fn device(&mut self, element: Element, system: &System, board: &Board) -> Result<String> {
+        let name = element.identifier("name")?;
+        let lacks = |what: &str| element.error(format!("board.toml gives no {what} for {name}"));
+        let device = match board.devices.get(name) {
+            Some(device) => device,
+            None if element.get("optional") == Some("true") => return Ok(String::new()),
+            None => return Err(lacks("entry")),
+        };
+        let mut stock = String::new();
+        if let Some(Range { start, end }) = device.place() {
+            let (region, vaddr) = (format!("hydra_device_{name}"), element.number("vaddr")?);
+            // No two regions may have one address, so a shared page gets a stand-in until later.
+            let place = match device.shared_page(system) {
+                Some(_) => String::new(),
+                None => format!(r#" phys_addr="{start:#x}""#),
+            };
+            write!(
+                self.regions,
+                r#"<memory_region name="{region}" size="{}"{place}/>"#,
+                end - start
+            )?;
+            let (setvars, cached) = (setvars(name), device.memory.is_some() && !device.uncached);
+            write!(
+                stock,
+                r#"<map mr="{region}" vaddr="{vaddr:#x}" cached="{cached}" {setvars}/>"#
+            )?;
+        }
+        if element.get("irq_id").is_some() {
+            ensure!(!device.irqs.is_empty(), lacks("irqs"));
+            let trigger = if device.edge { "edge" } else { "level" };
+            for (id, irq) in (element.number("irq_id")?..).zip(&device.irqs) {
+                write!(stock, r#"<irq irq="{irq}" id="{id}" trigger="{trigger}"/>"#)?;
+            }
+        }
+        Ok(stock)
+    }
+
+    /// Gives the fault handler its children's address spaces, and stand-ins for the frame table and
+    /// for its capability to that.
+    fn lock_capabilities(&mut self, system: &System, plan: &Plan) -> Result<()> {
+        let entries =
+            plan.targets.iter().map(|target| target.writers.len() * target.most_pages).sum();
+        std::fs::write(self.scratch.join("hydra_frames.bin"), capdl::room_for_table(entries))?;
+        write!(
+            self.regions,
+            r#"<memory_region name="{FRAME_TABLE}" page_size="0x200000" prefill_path="hydra_frames.bin"/>"#
+        )?;
+        let handler = &system.domains[plan.fault_handler];
+        let mut cspace = format!(
+            r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#,
+            escaped(handler.name)
+        );
+        for child in &plan.children {
+            let (slot, name) = (FIRST_VSPACE_SLOT + child.id, escaped(system.name(child.domain)));
+            write!(cspace, r#"<cap_vspace slot="{slot}" pd="{name}"/>"#)?;
+        }
+        self.append(handler.element, cspace + "</cspace>");
+        Ok(())
+    }
+
+    /// Attributes for a region whose bytes stand in the image, where they can be overwritten.
+    fn prefill(&self, pages: usize) -> Result<String> {
+        let file = format!("hydra_blank_{pages}.bin");
+        std::fs::write(self.scratch.join(&file), vec![0; pages * PAGE])?;
+        Ok(format!(r#"page_size="{PAGE}" prefill_path="{file}""#))
+    }
+
+    /// Declares a region of small pages, and returns its name.
+    fn declare(&mut self, name: String, pages: usize, prefilled: bool) -> Result<String> {
+        let attributes = match prefilled {
+            true => self.prefill(pages)?,
+            false => format!(r#"page_size="{PAGE}" size="{}""#, pages * PAGE),
+        };
+        write!(self.regions, r#"<memory_region name="{name}" {attributes}/>"#)?;
+        Ok(name)
+    }
+
+    fn map(&mut self, domain: Element, region: &str, vaddr: u64, perms: &str) {
+        let region = escaped(region);
+        self.append(domain, format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}"/>"#));
+    }
+
+    fn append(&mut self, parent: Element, text: String) {
+        self.splice.append(parent, text, None);
+    }
+
+    fn finish(mut self, root: Element) -> String {
+        self.splice.append(root, self.regions, None);
+        let original = self.splice.original;
+        let text = |piece: Piece| match piece {
+            Piece::Kept(bytes) => original[bytes].to_owned(),
+            Piece::Edited(edit) => {
+                let lines = original[edit.replaced.clone()].matches('\n').count();
+                edit.text.clone() + &"\n".repeat(lines)
+            }
+        };
+        self.splice.pieces(0..original.len()).into_iter().map(text).collect()
+    }
+}
+
+fn setvars(name: &str) -> String {
+    format!(r#"setvar_vaddr="{name}_vaddr" setvar_size="{name}_size""#)
+}

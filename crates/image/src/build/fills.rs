@@ -1,0 +1,110 @@
+//! Pages that get their bytes from outside the description: now, or from the card at boot.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
+use hydra_files::Reference;
+use hydra_identity::{File, Record};
+use hydra_protocol::PAGE;
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::board::Boot;
+use crate::capdl::{self, Image, Move};
+use crate::elf::pages_of;
+use super::parts::MAC_BYTES;
+use crate::description::{Fill, System};
+
+/// A reader and its address for each `hydra:fill` region. One that nothing maps has none.
+pub struct Fills {
+    readers: Vec<Option<(String, u64)>>,
+    /// The domain and the address of each `<hydra:mac>`.
+    macs: Vec<(String, u64)>,
+}
+
+impl Fills {
+    pub fn find(system: &System) -> Result<Self> {
+        let find = |(fill, name, _): (Fill, &str, usize)| {
+            let is_optional = matches!(fill, Fill::Network | Fill::Labels | Fill::Hardware);
+            if is_optional && system.root.descendants().all(|e| e.get("hydra:fill") != Some(name)) {
+                return Ok(None);
+            }
+            system
+                .reader_of(fill)
+                .map(|(reader, at)| Some((system.domains[reader].name.to_owned(), at)))
+        };
+        let macs = system.root.descendants().filter(|element| element.is("hydra:mac"));
+        let macs = macs.map(|mac| Ok((mac.parent().text("name")?.into(), mac.number("vaddr")?)));
+        Ok(Self {
+            readers: Fill::ALL.into_iter().map(find).collect::<Result<_>>()?,
+            macs: macs.collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn write(
+        &self,
+        image: &mut Image,
+        fill: Fill,
+        value: &(impl IntoBytes + Immutable),
+    ) -> Result<()> {
+        self.readers[fill as usize]
+            .iter()
+            .try_for_each(|(domain, at)| image.write(domain, *at, value.as_bytes()))
+    }
+
+    /// The finished image, whose loader moves the identity and the device's own bytes into place.
+    pub fn finish(&self, image: &Image, boot: &Boot, reference: &Reference) -> Result<Vec<u8>> {
+        let (mut moves, size) = (Vec::new(), size_of::<Record>());
+        for (domain, address) in &self.macs {
+            let from = boot.identity + File::MAC_OFFSET as u64;
+            let copies = moves_to(image, from, domain, *address..address + MAC_BYTES)?;
+            let copies = copies.context("a <hydra:mac> must lie in its domain's program")?;
+            moves.extend(copies.into_iter().map(|copy| Move { wipes: false, ..copy }));
+        }
+        for (from, fill) in (boot.identity..).step_by(size).zip([Fill::Secret, Fill::Network]) {
+            if let Some((domain, page)) = &self.readers[fill as usize] {
+                let to =
+                    image.physical(domain, *page)?.context("a filled page is not in the image")?;
+                moves.push(Move { from, to, size, wipes: true });
+            }
+        }
+        let mut from = boot.data();
+        for region in reference.regions() {
+            for part in region.per_device.iter().filter(|part| part.placed) {
+                let needs = "so it needs page_size=\"0x1000\" and a prefill_path";
+                let found = moves_to(image, from, &region.pd, part.start..part.end)?;
+                moves.extend(
+                    found.with_context(|| format!("{} is per-device, {needs}", part.name))?,
+                );
+                from += part.end - part.start;
+            }
+        }
+
+        let finished = capdl::with_moves(image.bytes(), boot.image, &moves)
+            .context("the image has no table")?;
+        let used = capdl::footprint(image.bytes(), boot.image..boot.image + finished.len() as u64);
+        if let Some(used) = used.iter().find(|used| used.start < from && boot.identity < used.end) {
+            bail!(
+                "board.toml: boot.identity lies in {:#x}..{:#x}, which the image uses; move it",
+                used.start,
+                used.end
+            );
+        }
+        Ok(finished)
+    }
+}
+
+/// A move for each page of a domain's `addresses`. `None` if one does not stand in the image.
+fn moves_to(
+    image: &Image,
+    from: u64,
+    domain: &str,
+    addresses: Range<u64>,
+) -> Result<Option<Vec<Move>>> {
+    let into = |page: u64| {
+        let (start, end) = (addresses.start.max(page), addresses.end.min(page + PAGE as u64));
+        let (from, size) = (from + (start - addresses.start), (end - start) as usize);
+        let physical = image.physical(domain, page)?;
+        Ok(physical.map(|to| Move { from, to: to + (start - page), size, wipes: true }))
+    };
+    pages_of(addresses.clone()).map(into).collect()
+}

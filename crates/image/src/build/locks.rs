@@ -1,0 +1,72 @@
+//! Gives the fault handler the means to lock pages, and closes every page before anything runs.
+
+use anyhow::{Context, Result, ensure};
+use hydra_manifest::{FRAME_TABLE_SLOT, List, Locks, MAX_FRAMES, Region, Writer};
+
+use super::editor::Editor;
+
+/// The region whose one large frame becomes the table of frame capabilities.
+pub const FRAME_TABLE: &str = "hydra_frame_table";
+
+/// Mappings to change in one call. At about 750 instructions each, this keeps the control loop
+/// waiting for less than a twentieth of its period.
+const REMAPS_PER_CALL: usize = 32;
+
+impl Editor<'_> {
+    pub fn prepare_locks(&mut self) -> Result<Locks> {
+        let (mut regions, mut writers, mut capabilities, mut frames) = (vec![], vec![], vec![], 0);
+        let (code, mut executable) = (self.image.executable_frames(), 0_u128);
+        for (number, target) in self.plan.targets.iter().enumerate() {
+            let size = self.size_of(target);
+            let frame_size =
+                self.image.mapping(self.system.name(target.domain), target.start)?.size;
+            for writer in &target.writers {
+                let domain = self.system.domains[writer.domain].name;
+                writers.push(Writer {
+                    child: writer.id,
+                    region: number as u8,
+                    executable: self.image.mapping(domain, writer.start)?.cap.executable.into(),
+                    start: writer.start.into(),
+                    first_capability: (capabilities.len() as u32).into(),
+                });
+                // A frame capability binds to one address space, so each writer needs its own.
+                for address in (writer.start..writer.start + size).step_by(frame_size as usize) {
+                    let mapping = self.image.mapping(domain, address)?;
+                    capabilities.push(mapping.cap);
+                    executable |= u128::from(code.contains(&mapping.cap.object)) << number;
+                    self.image.forbid_writes(mapping);
+                }
+            }
+            let writer_ids = target.writers.iter().fold(0, |set: u64, writer| set | 1 << writer.id);
+            let owner = self.plan.children.iter().find(|c| c.domain == target.domain && !c.passive);
+            let owner = owner.filter(|_| !target.by_default);
+            regions.push(Region {
+                start: target.start.into(),
+                size: size.into(),
+                window: self.plan.architecture.window(number).into(),
+                frame_size: (frame_size as u32).into(),
+                first_frame: (frames as u32).into(),
+                writers: writer_ids.into(),
+                users: (writer_ids | owner.map_or(0, |owner| 1 << owner.id)).into(),
+            });
+            frames += (size / frame_size) as usize;
+        }
+        ensure!(
+            frames <= MAX_FRAMES,
+            "over {MAX_FRAMES} attestable pages; use page_size=\"0x20_0000\""
+        );
+
+        let handler = self.system.domains[self.plan.fault_handler].name;
+        self.image.make_frame_table(FRAME_TABLE, capabilities, (handler, FRAME_TABLE_SLOT))?;
+        let most_writers =
+            self.plan.targets.iter().map(|target| target.writers.len()).fold(1, usize::max);
+        Ok(Locks {
+            regions: List::new(&regions).expect("the plan counted them"),
+            writers: List::new(&writers)
+                .context("over 256 writable mappings of attestable regions")?,
+            executable: executable.into(),
+            policy: self.plan.policy as u8,
+            slice: (REMAPS_PER_CALL / most_writers).max(1) as u8,
+        })
+    }
+}

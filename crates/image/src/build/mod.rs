@@ -1,0 +1,26 @@
+//! From a description with `hydra:` extensions to a release. `release` has the steps in order.
+
+mod claims;
+mod coverage;
+mod editor;
+mod expand;
+mod fills;
+mod layout;
+mod locks;
+mod parts;
+mod plan;
+mod programs;
+mod ram;
+mod reference;
+mod release;
+mod sdk;
+mod supervised;
+mod target;
+mod targets;
+
+#[cfg(test)]
+pub(crate) use editor::Editor;
+pub use layout::Layout;
+pub(crate) use programs::{load_programs, search_path};
+pub use ram::RamUse;
+pub use release::{Inputs, Release};

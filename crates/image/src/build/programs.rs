@@ -1,0 +1,46 @@
+//! Finds the files that a description names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::arch::Architecture;
+use crate::description::{Domain, Element, System};
+use crate::elf::{Program, Rights};
+
+/// Where files are sought: beside the description, in `folders`, and last in the working folder.
+pub fn search_path(description: &Path, folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut all = vec![std::path::absolute(description)?.with_file_name("")];
+    for folder in folders.iter().chain([&".".into()]) {
+        let folder = std::path::absolute(folder)?;
+        all.extend((!all.contains(&folder)).then_some(folder));
+    }
+    Ok(all)
+}
+
+/// The file that `element` names.
+pub fn find(search_path: &[PathBuf], file: &str, element: Element) -> Result<PathBuf> {
+    let found = search_path.iter().map(|folder| folder.join(file)).find(|path| path.exists());
+    found.ok_or_else(|| {
+        element.error(format!(
+            "{file} is in none of {search_path:?}; add its folder with --search-path"
+        ))
+    })
+}
+
+/// The program of each domain.
+pub fn load_programs(system: &System, search_path: &[PathBuf], architecture: Architecture) -> Result<Vec<Program>> {
+    let load = |Domain { element, image, .. }: &Domain| {
+        let symbols = image.get("path_for_symbols").map(|file| find(search_path, file, *element));
+        let is_declared = image.is_set("hydra:writable_code");
+        let path = find(search_path, image.text("path")?, *element)?;
+        let program = Program::load_with(
+            &path,
+            symbols.transpose()?.as_deref(),
+            if is_declared { Rights::AsLinked } else { Rights::Needed },
+        )?;
+        ensure!(program.architecture == architecture, "{} is not for {architecture}", path.display());
+        Ok(program)
+    };
+    system.domains.iter().map(load).collect()
+}

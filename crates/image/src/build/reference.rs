@@ -1,0 +1,54 @@
+//! Reads the reference out of the edited image.
+
+use anyhow::{Context, Result};
+use hydra_files::{Part, Reference, Region, Symbol};
+use sha2::{Digest, Sha256};
+
+use super::editor::Editor;
+use crate::ranges::covered;
+use super::target::Target;
+
+impl Editor<'_> {
+    /// The reference, read through each target's own page tables in the final image.
+    pub fn reference(&self) -> Result<Reference> {
+        let name = |domain: usize| self.system.domains[domain].name.to_owned();
+        let supervised = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
+        let regions = self.plan.targets.iter().map(|target| self.region(target));
+        let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
+        let (image, (unmeasured, coverage)) =
+            (Sha256::digest(self.image.bytes()), self.coverage()?);
+        Ok(reference.taken_from(hex::encode(image), unmeasured).with_coverage(coverage))
+    }
+
+    fn region(&self, target: &Target) -> Result<Region> {
+        let (pd, program) = (self.system.name(target.domain), &self.plan.programs[target.domain]);
+        let size = self.size_of(target);
+        let (name, start, end) = (&target.name, target.start, target.start + size);
+        let bytes = self.image.read(pd, start..end);
+        let mut bytes = bytes.with_context(|| format!("{pd}/{name} cannot be attested"))?;
+        for hole in &target.holes {
+            bytes[(hole.start - start) as usize..(hole.end - start) as usize].fill(0);
+        }
+        let sized =
+            |part: &Part| Part { end: if part.padded { end } else { part.end }, ..part.clone() };
+        // A finding must not blame a neighbour that was never measured.
+        let is_measured = |symbol: &&Symbol| {
+            let inside = symbol.start.max(start)..symbol.end.min(end);
+            !inside.is_empty() && !covered(&inside, target.holes.iter().cloned())
+        };
+        let symbols = program.landmarks.iter().filter(is_measured).cloned().collect();
+        Ok(Region {
+            pd: pd.into(),
+            name: name.into(),
+            start,
+            end,
+            page_size: self.image.mapping(pd, start)?.size as usize,
+            writable: target.is_writable(),
+            writes_expected: target.writes_expected,
+            symbols,
+            holes: target.holes.clone(),
+            per_device: target.per_device.iter().map(sized).collect(),
+            bytes,
+        })
+    }
+}

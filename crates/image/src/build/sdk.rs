@@ -1,0 +1,96 @@
+//! The Microkit SDK and its tool.
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::elf::Program;
+
+/// The one version whose private image format [`crate::capdl`] knows.
+const VERSION: &str = "2.3.0";
+
+pub struct Sdk<'a> {
+    folder: &'a Path,
+    board: &'a str,
+    config: &'a str,
+}
+
+/// The files that the tool wrote.
+pub struct Output {
+    pub image: PathBuf,
+    pub json: PathBuf,
+}
+
+impl<'a> Sdk<'a> {
+    pub fn open(folder: &'a Path, board: &'a str, config: &'a str) -> Result<Self> {
+        let name = folder.display();
+        let version = fs::read_to_string(folder.join("VERSION"))
+            .with_context(|| format!("{name} is not a Microkit SDK"))?;
+        let version = version.trim();
+        ensure!(version == VERSION, "{name} is Microkit {version}, and only {VERSION} will do");
+        ensure!(
+            folder.join("board").join(board).join(config).is_dir(),
+            "{name} has no configuration {config:?} for the board {board:?}"
+        );
+        Ok(Self { folder, board, config })
+    }
+
+    /// The program of Microkit's monitor.
+    pub fn monitor(&self) -> Result<Program> {
+        Program::load(&self.file("elf/monitor.elf"))
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.join("board").join(self.board).join(self.config).join(name)
+    }
+
+    /// The board's RAM, as the kernel knows it.
+    pub fn ram(&self) -> Result<Vec<Range<u64>>> {
+        #[derive(serde::Deserialize)]
+        struct Platform {
+            memory: Vec<Range<u64>>,
+        }
+        let path = self.file("platform_gen.json");
+        let platform =
+            serde_json::from_str(&hydra_files::read_text(&path, "unpack the SDK again")?);
+        let Platform { memory } =
+            platform.with_context(|| format!("{} is damaged", path.display()))?;
+        Ok(memory)
+    }
+
+    /// Runs the tool in `scratch` on `description`. Its errors will name the file `shown_as`.
+    pub fn run(
+        &self,
+        description: &str,
+        shown_as: &Path,
+        search_path: &[PathBuf],
+        scratch: &Path,
+    ) -> Result<Output> {
+        let system = scratch.join("expanded.system");
+        fs::write(&system, description).with_context(|| format!("writing {}", system.display()))?;
+        let output = Output { image: scratch.join("loader.img"), json: scratch.join("capdl.json") };
+        let tool = std::path::absolute(self.folder.join("bin/microkit"))?;
+        // The tool searches its working folder too, and writes its report there.
+        let result = Command::new(&tool)
+            .current_dir(scratch)
+            .env("MICROKIT_SDK", std::path::absolute(self.folder)?)
+            .arg(&system)
+            .args(["--board", self.board, "--config", self.config, "--output"])
+            .arg(&output.image)
+            .arg("--capdl-json")
+            .arg(&output.json)
+            .arg("--search-path")
+            .args(search_path)
+            .output()
+            .with_context(|| format!("cannot run {}", tool.display()))?;
+        if !result.status.success() {
+            let message = String::from_utf8_lossy(&result.stderr)
+                .replace(&*system.to_string_lossy(), &shown_as.to_string_lossy());
+            bail!("the Microkit tool refused the system: {}", message.trim());
+        }
+        Ok(output)
+    }
+}

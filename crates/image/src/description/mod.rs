@@ -1,0 +1,13 @@
+//! Reads and rewrites a system description: Microkit's, plus the `hydra:` elements and attributes.
+//!
+//! Only what this tool needs is checked here. The Microkit tool checks the rest.
+
+mod element;
+mod extensions;
+mod splice;
+mod system;
+
+pub use element::{Element, NAMESPACE};
+pub use extensions::Fill;
+pub use splice::{Piece, Splice, escaped};
+pub use system::{Domain, LEAST_BUDGET, MONITOR, System};

@@ -1,0 +1,160 @@
+//! A whole description, and questions about its domains and regions.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, ensure};
+use hydra_protocol::PAGE;
+use roxmltree::Document;
+
+use super::element::Element;
+use super::extensions::{Fill, check_extensions};
+use crate::capdl::{BOOT_SLOTS, LARGE_FRAME};
+use crate::ranges::overlap;
+
+/// Microkit's own domain, which takes the faults of those without a parent.
+pub const MONITOR: &str = "monitor";
+
+/// Microkit's default.
+const STACK_SIZE: u64 = 0x2000;
+
+pub const LEAST_BUDGET: u64 = 20;
+
+/// A protection domain.
+pub struct Domain<'a> {
+    pub element: Element<'a>,
+    pub name: &'a str,
+    /// Its `<program_image>`.
+    pub image: Element<'a>,
+    pub stack_size: u64,
+}
+
+/// A parsed description.
+pub struct System<'a> {
+    pub root: Element<'a>,
+    pub domains: Vec<Domain<'a>>,
+}
+
+impl<'a> System<'a> {
+    pub fn parse_xml(text: &'a str, path: &Path) -> Result<Document<'a>> {
+        Document::parse(text).with_context(|| format!("{} is not well-formed XML", path.display()))
+    }
+
+    pub fn new(document: &'a Document<'a>, path: &'a Path) -> Result<Self> {
+        let root = Element { node: document.root_element(), path };
+        root.descendants().try_for_each(check_extensions)?;
+        root.children("memory_region").try_for_each(check_size)?;
+        let mut domains = Vec::new();
+        for element in root.descendants().filter(|element| element.is("protection_domain")) {
+            let image = element.children("program_image").next();
+            let image =
+                image.ok_or_else(|| element.error("this domain needs a <program_image>"))?;
+            // The Microkit tool lets a smaller one through, and the image then hangs.
+            ensure!(
+                element.budget()?.0 >= LEAST_BUDGET,
+                element.error("seL4 takes no budget under 20 µs; raise it")
+            );
+            domains.push(Domain {
+                element,
+                name: element.text("name")?,
+                image,
+                stack_size: element.number_or("stack_size", STACK_SIZE)?,
+            });
+        }
+        Ok(Self { root, domains })
+    }
+
+    /// The name of the domain with this index. The monitor comes after all that are described.
+    pub fn name(&self, domain: usize) -> &'a str {
+        self.domains.get(domain).map_or(MONITOR, |domain| domain.name)
+    }
+
+    /// Likewise its element. The monitor's is the root, which declares nothing for it.
+    pub fn element(&self, domain: usize) -> Element<'a> {
+        self.domains.get(domain).map_or(self.root, |domain| domain.element)
+    }
+
+    /// Every domain and guest.
+    pub fn threads(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
+        self.root.descendants().filter(|element| element.is_thread())
+    }
+
+    /// Why attest cannot rely on what it would read in a region, and the element that says so.
+    pub fn why_unmeasurable(&self, region: &'a str) -> Option<(Element<'a>, &'static str)> {
+        let mut setvars = self.root.descendants().filter(|e| e.get("region_paddr") == Some(region));
+        let placed =
+            setvars.next().or(self.region(region).filter(|r| r.get("phys_addr").is_some()));
+        let uncached = self.maps_of(region).find(|map| map.get("cached") == Some("false"));
+        placed
+            .map(|at| (at, "it has a physical address, so a device may write it by DMA"))
+            .or(uncached.map(|at| (at, "this mapping is uncached")))
+    }
+
+    /// Whether a region comes from a file, and nothing can change it.
+    pub fn is_constant(&self, region: &'a str) -> bool {
+        self.region(region).is_some_and(|region| region.get("prefill_path").is_some())
+            && self.maps_of(region).all(|map| !map.is_writable())
+            && self.why_unmeasurable(region).is_none()
+    }
+
+    /// The `<memory_region>` that takes any of these physical addresses.
+    pub fn region_at(&self, addresses: &Range<u64>) -> Option<Element<'a>> {
+        let is_there = |place: Range<u64>| overlap(&place, addresses);
+        self.root
+            .children("memory_region")
+            .find(|r| r.physical().ok().flatten().is_some_and(is_there))
+    }
+
+    /// Gives an error about running out of room the line of the largest region.
+    pub fn blame_size(&self, error: Error) -> Error {
+        let text = format!("{error:#}");
+        let sized =
+            self.root.children("memory_region").filter(|region| region.get("phys_addr").is_none());
+        match sized.max_by_key(|region| region.number_or("size", 0).ok()) {
+            Some(largest) if ["page_size=", "allocate", "untyped"].iter().any(|word| text.contains(word)) => {
+                largest.error(format!("the system is too large to boot, and this is its largest region; shrink it. {text}"))
+            }
+            _ => error,
+        }
+    }
+
+    /// The `<memory_region>` with this name.
+    pub fn region(&self, name: &str) -> Option<Element<'a>> {
+        self.root.children("memory_region").find(|region| region.get("name") == Some(name))
+    }
+
+    /// Every `<map>` of a region, in domains and in virtual machines.
+    pub fn maps_of(&self, region: &'a str) -> impl Iterator<Item = Element<'a>> {
+        self.root.descendants().filter(move |map| map.is("map") && map.get("mr") == Some(region))
+    }
+
+    /// A domain that reads a filled region, and the address at which it does.
+    pub fn reader_of(&self, fill: Fill) -> Result<(usize, u64)> {
+        let (_, name, _) = Fill::ALL[fill as usize];
+        let mut regions =
+            self.root.children("memory_region").filter(|r| r.get("hydra:fill") == Some(name));
+        let (Some(region), None) = (regions.next(), regions.next()) else {
+            return Err(self.root.error(format!("exactly one region needs hydra:fill=\"{name}\"")));
+        };
+        let mut maps = self.maps_of(region.text("name")?);
+        let map = maps.next().ok_or_else(|| region.error("no domain maps this region"))?;
+        if let Some(second) = maps.next().filter(|_| fill != Fill::Network) {
+            return Err(second.error(format!("only one domain may map the {name} region")));
+        }
+        if let Some(map) = self.maps_of(region.text("name")?).find(|map| map.is_writable()) {
+            return Err(map.error(format!("the {name} region must be mapped with perms=\"r\"")));
+        }
+        let reader = self.domains.iter().position(|d| map.node.parent() == Some(d.element.node));
+        Ok((reader.ok_or_else(|| map.error("only a domain may map this"))?, map.number("vaddr")?))
+    }
+}
+
+/// The Microkit tool would list each frame of a region that can never boot, until memory runs out.
+fn check_size(region: Element) -> Result<()> {
+    let size = region.number_or("size", 0)?;
+    let largest = if size.is_multiple_of(LARGE_FRAME as u64) { LARGE_FRAME } else { PAGE };
+    let frames = size / region.number_or("page_size", largest as u64)?.max(1);
+    let problem = format!("this has {frames} pages, and Microkit can boot {BOOT_SLOTS}; shrink it");
+    ensure!(frames <= BOOT_SLOTS as u64, region.error(problem));
+    Ok(())
+}

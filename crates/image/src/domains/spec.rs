@@ -1,0 +1,170 @@
+//! What a `domain.toml` says.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+/// The two domains that the tool has parts of its own for.
+pub const ATTEST: &str = "attest";
+pub const FAULT_HANDLER: &str = "fault-handler";
+
+/// All of them, in order of name.
+pub static SPECS: LazyLock<Vec<DomainSpec>> = LazyLock::new(|| {
+    let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/domains.rs"));
+    let parse = |(name, text): &(&str, &str)| {
+        let spec = toml::from_str(text).unwrap_or_else(|error| panic!("pds/{name}/domain.toml: {error}"));
+        DomainSpec { name: (*name).into(), ..spec }
+    };
+    files.iter().map(parse).collect()
+});
+
+/// Microseconds of the core in every so many.
+pub type Budget = (u64, u64);
+
+/// Facts of which at least one must hold. An empty list always holds. The facts are:
+///
+/// - the name of each device that HYDRA drives, and of each of its domains that is there;
+/// - `sddf`, if it shares the application's network;
+/// - `own-boot-id`, unless the application gives the boot id.
+pub type When = Vec<String>;
+
+pub fn holds(when: &When, facts: &BTreeSet<&str>) -> bool {
+    when.is_empty() || when.iter().any(|fact| facts.contains(fact.as_str()))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DomainSpec {
+    /// Its folder's.
+    #[serde(skip)]
+    pub name: String,
+    /// A comment for the description that it goes into.
+    pub about: String,
+    /// In bytes, if not Microkit's default.
+    pub stack: Option<u64>,
+    /// Attest and the fault handler are trusted without saying so.
+    pub trust: Option<Trust>,
+    /// Whether it is a child of the fault handler, which restarts it.
+    #[serde(default)]
+    pub supervised: bool,
+    /// Its regions that are measured under locks, and `code` for its program.
+    #[serde(default)]
+    pub attestable: Vec<String>,
+    #[serde(default)]
+    pub devices: Vec<DeviceSpec>,
+    /// Those that it brings. Any domain may map them.
+    #[serde(default)]
+    pub regions: Vec<RegionSpec>,
+    #[serde(default)]
+    pub maps: Vec<MapSpec>,
+    #[serde(default)]
+    pub channels: Vec<EndSpec>,
+    /// Its place in `system.xml`, if it has one.
+    pub demo: Option<Demo>,
+    /// Its place in a user's system, if it has one.
+    pub integrated: Option<Integrated>,
+}
+
+/// Why the audit lets a domain do what could defeat attestation.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trust {
+    Trusted,
+    SteersDma,
+}
+
+/// A device of `board.toml`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceSpec {
+    pub name: String,
+    pub vaddr: u64,
+    /// The channel id of its first interrupt.
+    pub irq_id: Option<u8>,
+    /// Whether a board may lack it.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+/// Memory with either a size or a file.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RegionSpec {
+    pub name: String,
+    pub size: Option<u64>,
+    pub prefill: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MapSpec {
+    /// A [`RegionSpec`]'s name, or that of a region which the tool fills.
+    pub region: String,
+    pub vaddr: u64,
+    pub perms: String,
+    /// Its name in the program, if not the region's.
+    #[serde(rename = "as")]
+    pub symbol: Option<String>,
+    #[serde(default)]
+    pub when: When,
+}
+
+/// One end of a channel. It is joined to the other end of the same name, if that is there.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndSpec {
+    pub name: String,
+    pub id: u8,
+    /// Whether this domain may call the other.
+    #[serde(default)]
+    pub pp: bool,
+    /// Whether it may notify the other.
+    #[serde(default = "yes")]
+    pub notify: bool,
+    /// Whether it takes notifications. If not, the other may not send any.
+    #[serde(default = "yes")]
+    pub listens: bool,
+    #[serde(default)]
+    pub when: When,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Demo {
+    pub priority: u64,
+    pub budget: Option<Budget>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Integrated {
+    #[serde(default)]
+    pub when: When,
+    pub band: Band,
+    /// Its priority, counted from the lowest of its band.
+    pub rank: u64,
+    pub budget: Option<Budget>,
+}
+
+/// A run of priorities that `integrate` keeps free for HYDRA.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Band {
+    /// Between the application's background and the rest of it.
+    Middle,
+    /// Above all of the application.
+    Top,
+}
+
+impl Band {
+    /// How many priorities it takes.
+    pub fn width(self) -> u64 {
+        let places = SPECS.iter().filter_map(|spec| spec.integrated.as_ref());
+        places.filter(|place| place.band == self).map(|place| place.rank + 1).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,106 @@
+//! Puts the edited description together with those of HYDRA's domains that the application needs.
+
+use anyhow::{Result, bail};
+
+use super::config::ChannelEnd;
+use super::devices::{Carrier, Devices};
+use super::draft::{Description, Draft};
+use super::job::Job;
+use super::schedule::Schedule;
+use crate::description::Element;
+use crate::domains::{Composition, End, Naming, holds};
+
+/// Microkit's limit.
+const MAX_DOMAINS: usize = 63;
+
+/// The snapshot space, unless `attest.toml` sets it.
+const SNAPSHOT_MIB: u8 = 4;
+
+impl Job<'_> {
+    /// Finishes the description, and returns it with the list of changes.
+    pub(super) fn assemble(
+        &self,
+        mut draft: Draft,
+        devices: &Devices,
+        schedule: &Schedule,
+        children: &[Element],
+    ) -> Result<(Description, Vec<String>)> {
+        for (id, child) in children.iter().enumerate() {
+            draft.set(*child, "id", id);
+            draft.tell(*child, "gets hydra-fault-handler as its parent");
+        }
+        let domains = self.compose(devices, schedule)?;
+        let names = domains.names();
+        let room = MAX_DOMAINS - names.len();
+        if let Some(excess) = self.system.domains.get(room) {
+            bail!(excess.element.error(format!(
+                "with HYDRA's there is room for {room} domains; merge or remove some"
+            )));
+        }
+        draft.changes.push(format!("new domains: {}", names.join(", ")));
+
+        // The children move out of their places, and into the fault handler.
+        let (mut out, mut done) = (Description::default(), 0);
+        for child in children {
+            draft.copy(done..child.node.range().start, &mut out);
+            done = child.node.range().end;
+        }
+        let end = self.system.root.node.last_child().map_or(done, |last| last.range().end);
+        draft.copy(done..end, &mut out);
+        out.push("\n  <!-- What hydra-image integrate has added. -->\n", None);
+        let policy = self.config.on_locked_write.as_ref();
+        out.push(&domains.open_fault_handler(), policy.map(|name| self.config.place(name)));
+        for child in children {
+            out.push("    ", None);
+            draft.copy(child.node.range(), &mut out);
+            out.push("\n", None);
+        }
+        for xml in [domains.other_domains(children.len()), domains.channels(), domains.regions()] {
+            out.push(&xml, None);
+        }
+        draft.regions.iter().for_each(|region| out.push(&format!("  {region}\n"), None));
+        out.push("</system>\n", None);
+        Ok((out, draft.changes))
+    }
+
+    fn compose<'c>(&'c self, devices: &'c Devices, schedule: &'c Schedule) -> Result<Composition<'c>> {
+        let mut facts = devices.driven();
+        facts.extend(matches!(devices.carrier, Carrier::Sddf(_)).then_some("sddf"));
+        facts.extend(self.config.boot_id.is_none().then_some("own-boot-id"));
+        let mut domains = Composition::new(Naming::Prefixed, facts.clone(), |spec| {
+            let place = spec.integrated.as_ref().filter(|place| holds(&place.when, &facts))?;
+            Some((schedule.priority(place.band, place.rank), schedule.budget(spec)))
+        });
+        domains.partition = schedule.partition;
+        if let Some(policy) = &self.config.on_locked_write {
+            domains.on_locked_write = policy.get_ref();
+        }
+        let snapshot_mib = self.config.snapshot_mib.unwrap_or(SNAPSHOT_MIB).max(1);
+        domains.sizes.insert("snapshot", u64::from(snapshot_mib) << 20);
+
+        let end = |channel: &'static str, (domain, id): (&str, u8)| End {
+            channel,
+            domain: domain.into(),
+            id,
+            pp: false,
+            notify: true,
+            listens: true,
+        };
+        let declared = |end: &ChannelEnd| {
+            anyhow::Ok((self.system.name(self.domain(&end.domain)?), *end.channel.get_ref()))
+        };
+        match &devices.carrier {
+            Carrier::Nic => {}
+            Carrier::Sddf(virtualisers) => {
+                domains.borrowed_regions.insert("sddf_rx_data", virtualisers.receive_data);
+                domains.other_ends.push(end("sddf_receive", virtualisers.receive));
+                domains.other_ends.push(end("sddf_transmit", virtualisers.transmit));
+            }
+            Carrier::Channel(carrier) => domains.other_ends.push(end("datagrams", declared(carrier)?)),
+        }
+        if let Some(giver) = &self.config.boot_id {
+            domains.other_ends.push(End { notify: false, ..end("boot_id", declared(giver)?) });
+        }
+        Ok(domains)
+    }
+}

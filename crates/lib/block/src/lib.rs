@@ -1,0 +1,101 @@
+//! A disk as numbered sectors, and bounded partitions of it.
+//!
+//! A driver implements [`BlockDevice`] for its whole disk. Whatever stores something there, such as
+//! the boot counter, is lent a [`Partition`], and cannot reach a sector outside it.
+#![no_std]
+
+use core::ops::Range;
+
+/// Bytes in a sector.
+pub const SECTOR: usize = 512;
+
+/// The unit in which a disk is read and written.
+pub type Sector = [u8; SECTOR];
+
+/// The disk failed, is absent, or has no such sector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskError;
+
+/// Sectors, numbered from zero, that survive a power cut.
+pub trait BlockDevice {
+    /// Reads a sector.
+    fn read(&mut self, number: u64) -> Result<Sector, DiskError>;
+
+    /// Writes a sector, and returns once it is durable. A power cut may leave it torn.
+    fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError>;
+
+    /// Lends out `length` sectors from `first` on.
+    fn partition(&mut self, first: u64, length: u64) -> Partition<'_, Self> {
+        Partition { disk: self, sectors: first..first.saturating_add(length) }
+    }
+}
+
+/// A run of a disk's sectors, numbered from zero again.
+pub struct Partition<'a, D: ?Sized> {
+    disk: &'a mut D,
+    sectors: Range<u64>,
+}
+
+impl<D: ?Sized> Partition<'_, D> {
+    fn on_disk(&self, number: u64) -> Result<u64, DiskError> {
+        self.sectors.start.checked_add(number).filter(|at| *at < self.sectors.end).ok_or(DiskError)
+    }
+}
+
+impl<D: BlockDevice + ?Sized> BlockDevice for Partition<'_, D> {
+    fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
+        self.disk.read(self.on_disk(number)?)
+    }
+
+    fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
+        self.disk.write(self.on_disk(number)?, sector)
+    }
+}
+
+/// A disk that may not be attached.
+impl<D: BlockDevice> BlockDevice for Option<D> {
+    fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
+        self.as_mut().ok_or(DiskError)?.read(number)
+    }
+
+    fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
+        self.as_mut().ok_or(DiskError)?.write(number, sector)
+    }
+}
+
+/// A disk in memory.
+impl<const N: usize> BlockDevice for [Sector; N] {
+    fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
+        usize::try_from(number).ok().and_then(|at| self.get(at)).copied().ok_or(DiskError)
+    }
+
+    fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
+        *usize::try_from(number).ok().and_then(|at| self.get_mut(at)).ok_or(DiskError)? = *sector;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_reaches_its_own_sectors_and_no_others() {
+        let mut disk = [[0; SECTOR]; 5];
+        let mut partition = disk.partition(1, 2);
+        for number in [0, 1, 2, 3, u64::MAX] {
+            let sector = [7 + number.min(9) as u8; SECTOR];
+            assert_eq!(partition.write(number, &sector).is_ok(), number < 2);
+            assert_eq!(partition.read(number).ok(), (number < 2).then_some(sector));
+        }
+        assert_eq!(disk.map(|sector| sector[0]), [0, 7, 8, 0, 0]);
+    }
+
+    #[test]
+    fn a_partition_cannot_be_widened_or_wrap_around() {
+        let mut disk = [[0; SECTOR]; 5];
+        assert_eq!(disk.partition(1, 2).partition(1, 3).read(1), Err(DiskError));
+        assert_eq!(disk.partition(u64::MAX, 5).read(1), Err(DiskError));
+        assert_eq!(disk.partition(4, 2).read(1), Err(DiskError));
+    }
+}

@@ -1,0 +1,194 @@
+//! How a run moves through its phases, one call from attest at a time.
+
+use core::ops::Range;
+
+use hydra_protocol::{Consistency, Interval, Status};
+
+use super::{Hardware, Locker, Phase};
+use crate::{BATCH, Begin, Call, Group, OnWrite, Reply, UnlockAt};
+
+impl<H: Hardware> Locker<'_, H> {
+    /// Answers attest.
+    pub fn call(&mut self, call: Call) -> Reply {
+        self.tick();
+        let reply = match (call, self.state.phase) {
+            (Call::Begin(begin), Phase::Idle) => self.begin(begin),
+            (Call::Lock(frames), Phase::Reaching) => self.lock(frames),
+            (Call::Freeze, Phase::Reaching | Phase::Sweeping) => self.freeze(),
+            (Call::Freeze, Phase::Copying) => self.copy_out(),
+            (Call::Collect, Phase::Reading) => self.collect(),
+            (Call::Check { frames, done }, Phase::Reading) => self.check(frames, done),
+            (Call::Finish, Phase::Reading | Phase::Relocking | Phase::Restoring) => self.finish(),
+            (Call::Unlock, Phase::Holding { .. }) => {
+                self.end(Status::Complete);
+                Reply::Ended(self.state.outcome)
+            }
+            (Call::Finish | Call::Unlock, Phase::Idle) => Reply::Ended(self.state.outcome),
+            _ => Reply::Refused,
+        };
+        self.wake();
+        match reply {
+            // Waking has ended the last stalls, and they belong in the outcome.
+            Reply::Ended(_) => Reply::Ended(self.state.outcome),
+            _ => reply,
+        }
+    }
+
+    fn begin(&mut self, begin: Begin) -> Reply {
+        (self.state.mechanism, self.state.hold_ns, self.state.snapshot_used) =
+            (begin.mechanism, begin.hold_ns.get(), 0);
+        self.state.outcome = Consistency { status: Status::Complete as u8, ..Default::default() };
+        self.enter(Phase::Reaching);
+
+        let [start, end] = begin.frames.map(|frame| frame.get() as usize);
+        let numbered = self.locks.regions.items().iter().enumerate();
+        let mut users = 0;
+        for (_, region) in numbered.filter(|(number, _)| begin.regions.get() >> number & 1 == 1) {
+            users |= region.users.get();
+            if region.writers != 0 {
+                let frames = region.frames().start.max(start)..region.frames().end.min(end);
+                self.frames.change(frames, |group, bits| group.selected |= bits);
+            }
+        }
+        if begin.mechanism.on_write == OnWrite::Suspended {
+            self.suspend(users);
+        }
+        Reply::Done
+    }
+
+    fn lock(&mut self, frames: Range<usize>) -> Reply {
+        frames.clone().for_each(|frame| self.set_open(frame, false));
+        self.frames.change(frames, |group, bits| group.locked |= group.selected & bits);
+        Reply::Done
+    }
+
+    fn freeze(&mut self) -> Reply {
+        if self.state.phase == Phase::Reaching {
+            self.enter(Phase::Sweeping);
+        }
+        // Whatever is locked so far has been read already.
+        if !self.sweep(self.state.mechanism.unlocks_once_read()) {
+            return Reply::Again;
+        }
+        self.open_interval(0);
+        if self.state.mechanism.copies_first() {
+            self.enter(Phase::Copying);
+            return Reply::Again;
+        }
+        self.enter(Phase::Reading);
+        Reply::Done
+    }
+
+    /// Closes a slice of the open frames. Once none is left, it locks all and returns true.
+    ///
+    /// Until then a frame behind the cursor may be opened again, so that a control loop need not
+    /// wait for the sweep. No more than a slice of them are, and the last call closes those.
+    fn sweep(&mut self, unlock_the_locked: bool) -> bool {
+        let to_close = |group: &Group| group.open & group.selected;
+        let mut budget = usize::from(self.locks.slice);
+        while let Some(frame) = self.frames.next(self.state.cursor, to_close) {
+            let Some(left) = budget.checked_sub(1) else { return false };
+            self.set_open(frame, false);
+            (self.state.cursor, budget) = (frame + 1, left);
+        }
+        self.state.cursor = usize::MAX;
+        if self.state.reopened > budget {
+            return false;
+        }
+        let mut from = 0;
+        while let Some(frame) = self.frames.next(from, to_close) {
+            self.set_open(frame, false);
+            from = frame + 1;
+        }
+        for group in self.frames.0.iter_mut() {
+            group.locked = group.selected & !if unlock_the_locked { group.locked } else { 0 };
+            group.owed |= group.written & group.selected;
+            group.written &= !group.selected;
+        }
+        true
+    }
+
+    fn copy_out(&mut self) -> Reply {
+        if !self.copy_slice(|group| group.selected, Self::save) {
+            return Reply::Again;
+        }
+        self.extend_interval();
+        self.frames.0.iter_mut().for_each(|group| group.locked &= !group.saved);
+        self.enter(Phase::Reading);
+        Reply::Done
+    }
+
+    /// Copies a slice of pages. Returns true once no frame is left, or `copy` finds no room.
+    fn copy_slice(
+        &mut self,
+        frames: impl Fn(&Group) -> u64,
+        copy: impl Fn(&mut Self, usize) -> Option<usize>,
+    ) -> bool {
+        let mut copied = 0;
+        while copied < usize::from(self.locks.slice) {
+            let Some(frame) = self.frames.next(self.state.cursor, &frames) else { return true };
+            let Some(pages) = copy(self, frame) else { return true };
+            (self.state.cursor, copied) = (frame + 1, copied + pages);
+        }
+        false
+    }
+
+    fn collect(&mut self) -> Reply {
+        let Some((first, bits)) = self.frames.take_owed(self.state.cursor) else {
+            return Reply::Done;
+        };
+        self.state.cursor = first;
+        Reply::Written { first, bits }
+    }
+
+    fn check(&mut self, frames: Range<usize>, done: bool) -> Reply {
+        let mut slots = [0; BATCH];
+        for (slot, frame) in slots.iter_mut().zip(frames.clone()) {
+            if self.frames.has(frame, |group| group.saved) {
+                *slot = *self.frames.slot(frame) + 1;
+            }
+        }
+        if done && self.state.mechanism.unlocks_once_read() {
+            self.frames.change(frames, |group, bits| group.locked &= !bits);
+        }
+        Reply::Saved(slots)
+    }
+
+    fn finish(&mut self) -> Reply {
+        match (self.state.phase, self.state.mechanism.unlock_at) {
+            (Phase::Reading, UnlockAt::CopyUntilRestore) => {
+                self.enter(Phase::Relocking);
+                return Reply::Again;
+            }
+            (Phase::Relocking, _) => {
+                if self.sweep(false) {
+                    self.enter(Phase::Restoring);
+                }
+                return Reply::Again;
+            }
+            (Phase::Restoring, _) => {
+                let restore = |locker: &mut Self, frame| Some(locker.copy(frame, H::restore));
+                if !self.copy_slice(|group| group.saved, restore) {
+                    return Reply::Again;
+                }
+                self.open_interval(1);
+            }
+            (_, UnlockAt::End) => self.extend_interval(),
+            _ => {}
+        }
+        match self.state.hold_ns {
+            0 => self.end(Status::Complete),
+            hold_ns => self.enter(Phase::Holding { until_ns: self.hardware.now_ns() + hold_ns }),
+        }
+        Reply::Ended(self.state.outcome)
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        (self.state.phase, self.state.cursor, self.state.reopened) = (phase, 0, 0);
+    }
+
+    fn open_interval(&mut self, index: usize) {
+        let now_ns = self.hardware.now_ns().into();
+        self.state.outcome.intervals[index] = Interval { from_ns: now_ns, until_ns: now_ns };
+    }
+}

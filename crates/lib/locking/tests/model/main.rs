@@ -1,0 +1,117 @@
+//! An exhaustive search of the real locker and run, against writers that may act at every step.
+//!
+//! The search replays a run once for each sequence of choices. A choice comes before every call to
+//! the locker and before each half of every page read. `world.rs` is the machine, and `promise.rs`
+//! says what each mechanism must achieve, apart from how it is defined.
+
+mod promise;
+mod world;
+
+use hydra_locking::{LockAt, OnWrite, Mechanism, UnlockAt};
+use hydra_manifest::Policy;
+use hydra_protocol::Lock;
+
+use world::{Choices, Defect, Hold, Layout, Options};
+
+/// Every valid combination of options for a mechanism.
+fn options(lock: Lock) -> Vec<Options> {
+    fn vary<T: Copy>(
+        all: Vec<Options>,
+        when: bool,
+        values: &[T],
+        set: fn(&mut Options, T),
+    ) -> Vec<Options> {
+        let with = |mut options, value| {
+            set(&mut options, value);
+            options
+        };
+        if when {
+            all.iter().flat_map(|o| values.iter().map(|v| with(*o, *v))).collect()
+        } else {
+            all
+        }
+    }
+    let mechanism = Mechanism::of(lock).unwrap();
+    let copies = matches!(lock, Lock::Copy | Lock::CopyLazy | Lock::CopyWriteback);
+    let mut all = vec![Options::new(lock, mechanism)];
+    all = vary(all, true, &[Layout::Small, Layout::Batched, Layout::Large], |o, v| o.layout = v);
+    all = vary(all, true, &[false, true], |o, v| o.starts_open = v);
+    all = vary(all, true, &[None, Some([2, 0, 1]), Some([1, 2, 0])], |o, v| o.order = v);
+    all = vary(all, true, &[false, true], |o, v| o.incremental = v);
+    all = vary(all, true, &[Hold::No, Hold::Unlocked, Hold::Forgotten], |o, v| o.hold = v);
+    all = vary(all, true, &[0, 1, 2, 3], |o, v| o.pivot = v);
+    all = vary(all, copies, &[0, 1, 3], |o, v| o.snapshot_pages = v);
+    let policies = [Policy::Stall, Policy::Abort, Policy::Stop];
+    all = vary(all, mechanism.on_write == OnWrite::Policy, &policies, |o, v| o.policy = v);
+    all.retain(|options| options.query().check().is_ok());
+    all
+}
+
+/// The number of runs, or the first broken promise.
+fn search(options: &Options) -> Result<usize, String> {
+    let (locks, mut choices, mut runs) = (options.locks(), Choices::default(), 0);
+    loop {
+        runs += 1;
+        let verdict =
+            world::run(options, &locks, &mut choices).and_then(|run| promise::check(options, &run));
+        verdict.map_err(|why| format!("{why}\n{options:?}\n{choices:?}"))?;
+        if !choices.advance() {
+            return Ok(runs);
+        }
+    }
+}
+
+fn holds(lock: Lock) {
+    let all = options(lock);
+    let runs: usize =
+        all.iter().map(|options| search(options).unwrap_or_else(|why| panic!("{why}"))).sum();
+    println!("{lock}: {} combinations of options, {runs} interleavings", all.len());
+}
+
+macro_rules! mechanisms {
+    ($($test:ident: $lock:ident,)+) => {
+        $(#[test] fn $test() { holds(Lock::$lock) })+
+        const _: () = assert!([$(Lock::$lock),+].len() == Lock::ALL.len() - 1, "all but `none`");
+    };
+}
+
+mechanisms! {
+    atomic: Atomic,
+    all: All,
+    dec: Dec,
+    inc: Inc,
+    adaptive: Adaptive,
+    copy: Copy,
+    copy_lazy: CopyLazy,
+    copy_writeback: CopyWriteback,
+    detect: Detect,
+}
+
+#[test]
+fn a_mechanism_that_is_broken_on_purpose_is_found_out() {
+    type Break = fn(&mut Options);
+    let breaks: [(Lock, Break, &str); 12] = [
+        (Lock::All, |o| o.mechanism.unlock_at = UnlockAt::Read, "not the promised interval"),
+        (Lock::Dec, |o| o.mechanism.lock_at = LockAt::Reach, "not the promised interval"),
+        (Lock::Inc, |o| o.defect = Defect::IgnoresLock, "not memory at"),
+        (Lock::Adaptive, |o| o.mechanism.lock_at = LockAt::Start, "not the promised interval"),
+        (Lock::Atomic, |o| o.mechanism.on_write = OnWrite::Policy, "a writer ran"),
+        (Lock::Detect, |o| o.mechanism.on_write = OnWrite::Save, "a writer stalled"),
+        (Lock::CopyLazy, |o| o.mechanism.on_write = OnWrite::Flag, "ended as"),
+        (Lock::CopyLazy, |o| o.defect = Defect::ChecksBeforeReading, "not memory at"),
+        (Lock::CopyLazy, |o| o.defect = Defect::LosesWrittenFrames, "not memory at"),
+        (Lock::Copy, |o| o.defect = Defect::LeavesFramesOpen, "not memory at"),
+        (Lock::CopyWriteback, |o| o.defect = Defect::RestoresNothing, "not memory at"),
+        (Lock::All, |o| o.defect = Defect::NeverTicks, "not released"),
+    ];
+    for (index, (lock, sabotage, expected)) in breaks.into_iter().enumerate() {
+        let mut failures = options(lock).into_iter().filter_map(|mut options| {
+            sabotage(&mut options);
+            search(&options).err()
+        });
+        assert!(
+            failures.any(|why| why.contains(expected)),
+            "break {index}, of {lock}, went unnoticed"
+        );
+    }
+}

@@ -1,0 +1,40 @@
+//! Joins `hydra-peripherals` and `virtio-drivers` to a board's registers and memory.
+//!
+//! One feature chooses the [`board`]'s family. No address or length from another domain ever
+//! reaches a device.
+#![no_std]
+#![allow(unsafe_code, reason = "these are the drivers")]
+
+#[cfg_attr(feature = "virt", path = "virt/mod.rs")]
+#[cfg_attr(feature = "imx8m", path = "imx8m.rs")]
+#[cfg_attr(feature = "meson", path = "meson.rs")]
+pub mod board;
+#[cfg(not(feature = "virt"))]
+mod dma;
+mod mmio;
+mod uart;
+
+pub use uart::Uart;
+
+use hydra_block::BlockDevice;
+use hydra_boot_id::{BootId, COUNTER_SECTORS, Salt};
+use hydra_manifest::Hardware;
+
+/// Makes this boot's id. The counter sees only its own partition of the disk.
+fn boot_id(hardware: &Hardware, disk: &mut impl BlockDevice, entropy: Option<[Salt; 2]>) -> Option<BootId> {
+    let first = hardware.counter_sector.get().into();
+    hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), entropy)
+}
+
+/// For a board whose boot loader leaves no watchdog running.
+pub struct NoWatchdog;
+
+impl NoWatchdog {
+    /// There is nothing to take.
+    pub fn take() -> Self {
+        Self
+    }
+
+    /// There is nothing to feed.
+    pub fn feed(&self) {}
+}

@@ -1,0 +1,182 @@
+//! All that depends on the processor: its instructions, and seL4's conventions for it.
+//!
+//! Another architecture needs a file beside this one, with the same items.
+
+use core::arch::{asm, naked_asm};
+
+use crate::label;
+
+pub(crate) const PAGE_MAP: u64 = label::named("ARMPageMap");
+
+/// The instruction caches are indexed by virtual address, and a page is run at another address than
+/// the one it is rewritten at. So `ic ivau` would miss its lines, and the kernel must flush them.
+pub(crate) const UNIFY_INSTRUCTION: u64 = label::named("ARMVSpaceUnify_Instruction");
+
+/// The registers in a `seL4_UserContext`, and the places of two of them.
+pub(crate) const CONTEXT_WORDS: usize = 36;
+pub(crate) const CONTEXT_PC: usize = 0;
+pub(crate) const CONTEXT_SP: usize = 1;
+
+/// The label of a memory fault's message.
+pub(crate) const VM_FAULT: u64 = 6;
+
+/// The word of an unknown system call's message that has the instruction's address.
+pub(crate) const UNKNOWN_SYSCALL_PC: usize = 8;
+
+/// A cache line of the Cortex-A53 and A55.
+const CACHE_LINE: usize = 64;
+
+/// Whether a data abort with this syndrome was a store.
+pub(crate) const fn is_write(syndrome: u64) -> bool {
+    const WRITE_NOT_READ: u64 = 1 << 6;
+    syndrome & WRITE_NOT_READ != 0
+}
+
+/// Whether the page was mapped, and only its rights were in the way.
+pub(crate) const fn is_forbidden(syndrome: u64) -> bool {
+    const STATUS_WITHOUT_LEVEL: u64 = 0b11_1100;
+    const PERMISSION_FAULT: u64 = 0b00_1100;
+    syndrome & STATUS_WITHOUT_LEVEL == PERMISSION_FAULT
+}
+
+/// The attributes of a mapping of ordinary memory.
+pub(crate) const fn page_attributes(executable: bool) -> u64 {
+    const CACHED: u64 = 0b011;
+    const EXECUTE_NEVER: u64 = 0b100;
+    if executable { CACHED } else { CACHED | EXECUTE_NEVER }
+}
+
+/// Makes a system call that carries an empty message and gets none back.
+///
+/// # Safety
+/// The call must not change memory or a thread that Rust relies on.
+#[inline]
+pub(crate) unsafe fn send(number: i64, slot: u64) {
+    // SAFETY: The kernel changes only these registers. The rest is the caller's.
+    unsafe {
+        asm!("svc #0", in("x7") number, inout("x0") slot => _, inout("x1") 0_u64 => _,
+            options(nostack));
+    }
+}
+
+/// Makes a system call that swaps a message for its reply. Returns the reply's info word.
+///
+/// # Safety
+/// As for [`send`].
+#[inline]
+pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut [u64; 4]) -> u64 {
+    // SAFETY: The kernel changes only these registers and the IPC buffer. The rest is the caller's.
+    unsafe {
+        asm!("svc #0", in("x7") number, inout("x0") slot => _, inout("x1") info,
+            inout("x2") words[0], inout("x3") words[1], inout("x4") words[2], inout("x5") words[3],
+            inout("x6") 0_u64 => _, options(nostack));
+    }
+    info
+}
+
+/// Raises a fault.
+pub(crate) fn trap() -> ! {
+    // SAFETY: The instruction only traps.
+    unsafe { asm!("udf #0", options(noreturn, nomem, nostack)) }
+}
+
+/// The generic counter.
+#[inline]
+pub(crate) fn ticks() -> u64 {
+    let ticks;
+    // SAFETY: Microkit's kernels let user level read the counter.
+    unsafe { asm!("isb", "mrs {}, cntpct_el0", out(reg) ticks, options(nostack)) }
+    ticks
+}
+
+pub(crate) fn ticks_per_second() -> u64 {
+    let frequency;
+    // SAFETY: As in `ticks`.
+    unsafe { asm!("mrs {}, cntfrq_el0", out(reg) frequency, options(nomem, nostack)) }
+    frequency
+}
+
+/// Has the core's own timer interrupt after so many ticks. Microkit allows this on QEMU only.
+#[inline]
+pub fn set_timer(ticks: u64) {
+    const ENABLE: u64 = 1;
+    // SAFETY: These registers control the timer and nothing else.
+    unsafe {
+        asm!("msr cntp_tval_el0, {}", "msr cntp_ctl_el0, {}", "isb",
+            in(reg) ticks, in(reg) ENABLE, options(nostack));
+    }
+}
+
+/// Waits until devices can see every earlier write.
+#[inline]
+pub fn barrier() {
+    // SAFETY: It only waits.
+    unsafe { asm!("dsb sy", options(nostack, preserves_flags)) }
+}
+
+/// Writes these bytes' cache lines back to memory and drops them. User level may not merely drop them.
+#[inline]
+pub fn flush_data_cache(start: *const u8, length: usize) {
+    barrier();
+    for offset in (0..length).step_by(CACHE_LINE) {
+        let line = start.wrapping_add(offset);
+        // SAFETY: It changes nothing that this domain has written.
+        unsafe { asm!("dc civac, {}", in(reg) line, options(nostack, preserves_flags)) }
+    }
+    barrier();
+}
+
+/// Copies a page in 128 instructions. To the compiler, assembly is free to race with another
+/// domain, as a run of relaxed atomic bytes would be.
+///
+/// # Safety
+/// `from` must be readable, and `to` writable, for a page.
+#[inline(always)]
+pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
+    // SAFETY: 64 moves of 64 bytes stay within both pages. Byte lanes need no alignment.
+    unsafe {
+        asm!(
+            ".rept 64",
+            "ld1 {{v0.16b-v3.16b}}, [{from}], #64",
+            "st1 {{v0.16b-v3.16b}}, [{to}], #64",
+            ".endr",
+            from = inout(reg) from => _, to = inout(reg) to => _,
+            out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// Zeroes the stack from `bottom` up to the stack pointer, and every register that a call may change.
+///
+/// Nothing lives below the stack pointer: AArch64 has no red zone, and the kernel keeps nothing there.
+///
+/// # Safety
+/// `bottom` must be the lowest address of this domain's stack.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
+    naked_asm!(
+        ".irp n, 0,1,2,3,4,5,6,7,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"movi v\n\().16b, #0",
+        ".endr",
+        // The low halves of these are the caller's.
+        ".irp n, 8,9,10,11,12,13,14,15",
+        r"fmov d\n, d\n",
+        ".endr",
+        "sub x1, sp, #1024",
+        "b 3f",
+        "2: .rept 16",
+        "st1 {{v0.16b-v3.16b}}, [x0], #64",
+        ".endr",
+        "3: cmp x0, x1",
+        "b.lo 2b",
+        // The last KiB overlaps what is done.
+        ".rept 16",
+        "st1 {{v0.16b-v3.16b}}, [x1], #64",
+        ".endr",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18",
+        r"mov x\n, xzr",
+        ".endr",
+        "ret",
+    )
+}

@@ -1,0 +1,117 @@
+//! Notifications, interrupts and protected calls.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::label;
+use crate::syscall::{self, Info, REGISTER_WORDS};
+
+const HAS_VALUE: u64 = 1;
+
+const WORDS: usize = 6;
+
+/// The contents of a message.
+pub type Payload = [u8; WORDS * size_of::<u64>()];
+
+/// Microkit's limit on channels in one domain.
+const MAX_CHANNELS: u8 = 62;
+
+/// One of this domain's channels or interrupts, by its id in the system description.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Channel(pub(crate) u8);
+
+/// A protected call or its reply.
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    /// Says what the payload means. At most 52 bits.
+    pub label: u64,
+    /// The contents.
+    pub payload: Payload,
+}
+
+impl Channel {
+    /// The channel with this id.
+    pub const fn new(id: u8) -> Self {
+        assert!(id < MAX_CHANNELS);
+        Self(id)
+    }
+
+    /// Wakes the other end, if the system has one, without waiting for it.
+    pub fn notify(self) {
+        if syscall::can_notify(self.0) {
+            syscall::signal(syscall::NOTIFICATION_SLOTS + u64::from(self.0));
+        }
+    }
+
+    /// Lets the interrupt fire again.
+    pub fn ack_irq(self) {
+        // SAFETY: The slot holds an interrupt handler or nothing.
+        unsafe {
+            syscall::invoke(syscall::IRQ_SLOTS + u64::from(self.0), label::IRQ_ACK, None, &[])
+        }
+    }
+
+    /// Calls the other end and waits for its reply.
+    pub fn call(self, message: Message) -> Message {
+        let slot = syscall::ENDPOINT_SLOTS + u64::from(self.0);
+        let words: [u64; WORDS] = zerocopy::transmute!(message.payload);
+        // SAFETY: The slot holds an endpoint or nothing.
+        let (reply, first) =
+            unsafe { syscall::call(slot, Info::new(message.label, WORDS), &words) };
+        Message::gather(reply, |i| if i < REGISTER_WORDS { first[i] } else { syscall::word(i) })
+    }
+}
+
+impl Default for Message {
+    fn default() -> Self {
+        Self { label: 0, payload: [0; _] }
+    }
+}
+
+impl Message {
+    /// A message that carries `value`. The default message carries none.
+    pub fn with_value<T: IntoBytes + Immutable>(value: &T) -> Self {
+        const { assert!(size_of::<T>() <= size_of::<Payload>()) };
+        let mut message = Self { label: HAS_VALUE, ..Self::default() };
+        message.payload[..size_of::<T>()].copy_from_slice(value.as_bytes());
+        message
+    }
+
+    /// The value that [`Self::with_value`] put in.
+    pub fn value<T: FromBytes>(&self) -> Option<T> {
+        let (value, _) = T::read_from_prefix(&self.payload).ok()?;
+        (self.label == HAS_VALUE).then_some(value)
+    }
+
+    /// The message that libmicrokit has just received.
+    pub(crate) fn received(info: Info) -> Self {
+        Self::gather(info, syscall::word)
+    }
+
+    /// Leaves the message where libmicrokit will send it from.
+    pub(crate) fn stage(self) -> Info {
+        let words: [u64; WORDS] = zerocopy::transmute!(self.payload);
+        words.into_iter().enumerate().for_each(|(i, word)| syscall::set_word(i, word));
+        Info::new(self.label, WORDS)
+    }
+
+    /// Words that were not sent read as zero.
+    fn gather(info: Info, word: impl Fn(usize) -> u64) -> Self {
+        let words: [u64; WORDS] =
+            core::array::from_fn(|i| if i < info.words() { word(i) } else { 0 });
+        Self { label: info.label(), payload: zerocopy::transmute!(words) }
+    }
+}
+
+/// Declares the module `channels`, with a constant for each channel and interrupt in the domain's
+/// `domain.toml`. The domain's build script must be `pds/channels.rs`.
+#[macro_export]
+macro_rules! channels {
+    () => {
+        #[allow(dead_code, reason = "a domain need not name a channel that only wakes it")]
+        mod channels {
+            use $crate::Channel;
+
+            include!(concat!(env!("OUT_DIR"), "/channels.rs"));
+        }
+    };
+}

@@ -1,0 +1,113 @@
+//! seL4's system calls with MCS, and Microkit's capability slots.
+
+use crate::arch;
+
+pub const OWN_VSPACE_SLOT: u64 = 3;
+pub const NOTIFICATION_SLOTS: u64 = 10;
+pub const ENDPOINT_SLOTS: u64 = 74;
+pub const IRQ_SLOTS: u64 = 138;
+pub const CHILD_TCB_SLOTS: u64 = 202;
+
+const SYS_CALL: i64 = -1;
+const SYS_SEND: i64 = -5;
+const SYS_YIELD: i64 = -11;
+
+/// The words of a message that travel in registers. The rest go in the IPC buffer.
+pub const REGISTER_WORDS: usize = 4;
+
+#[repr(C)]
+struct IpcBuffer {
+    tag: u64,
+    words: [u64; 120],
+    user_data: u64,
+    capabilities: [u64; 3],
+}
+
+unsafe extern "C" {
+    static __sel4_ipc_buffer: *mut IpcBuffer;
+    static microkit_notifications: u64;
+}
+
+/// A `seL4_MessageInfo_t`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Info(pub u64);
+
+impl Info {
+    pub const fn new(label: u64, words: usize) -> Self {
+        Self(label << 12 | words as u64)
+    }
+
+    pub const fn label(self) -> u64 {
+        self.0 >> 12
+    }
+
+    pub const fn words(self) -> usize {
+        self.0 as usize & 0x7f
+    }
+}
+
+pub fn word(index: usize) -> u64 {
+    // SAFETY: libmicrokit points this at the thread's own IPC buffer, and a domain has one thread.
+    unsafe { (*__sel4_ipc_buffer).words[index] }
+}
+
+pub fn set_word(index: usize, value: u64) {
+    // SAFETY: As in `word`.
+    unsafe { (*__sel4_ipc_buffer).words[index] = value }
+}
+
+pub fn can_notify(channel: u8) -> bool {
+    // SAFETY: The Microkit tool sets it, and nothing writes it afterwards.
+    unsafe { microkit_notifications >> channel & 1 == 1 }
+}
+
+/// Gives up what is left of the budget, and so sleeps until the next period.
+pub fn sleep_until_next_period() {
+    // SAFETY: It changes no memory.
+    unsafe { arch::send(SYS_YIELD, 0) }
+}
+
+pub fn signal(slot: u64) {
+    // SAFETY: An empty message changes none of this domain's memory.
+    unsafe { arch::send(SYS_SEND, slot) }
+}
+
+/// Sends a message and waits for the reply.
+///
+/// # Safety
+/// Invoking `slot` with this message must not change memory or a thread that Rust relies on.
+#[inline]
+pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTER_WORDS]) {
+    let mut r = [0; REGISTER_WORDS];
+    for (index, value) in words.iter().enumerate() {
+        match r.get_mut(index) {
+            Some(register) => *register = *value,
+            None => set_word(index, *value),
+        }
+    }
+    // SAFETY: Passed on to the caller.
+    let info = unsafe { arch::exchange(SYS_CALL, slot, info.0, &mut r) };
+    (Info(info), r)
+}
+
+/// Invokes a kernel object, and shows it another capability if there is one.
+///
+/// # Safety
+/// As for [`call`].
+///
+/// # Panics
+/// If the kernel refuses, which means that the image and this domain disagree.
+#[inline]
+pub unsafe fn invoke(slot: u64, label: u64, capability: Option<u64>, words: &[u64]) {
+    const ONE_CAPABILITY: u64 = 1 << 7;
+    let mut info = Info::new(label, words.len());
+    if let Some(capability) = capability {
+        // SAFETY: As in `word`.
+        unsafe { (*__sel4_ipc_buffer).capabilities[0] = capability }
+        info.0 |= ONE_CAPABILITY;
+    }
+    // SAFETY: Passed on to the caller.
+    let (reply, _) = unsafe { call(slot, info, words) };
+    assert!(reply.label() == 0);
+}
