@@ -2,8 +2,10 @@
 # make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds
 # make fleet-bench  what watching 1,000 and 10,000 simulated devices costs
 # make test         format, lints, and the unit, simulator and seL4 tests
+# make check        format, lints, and the tests that take seconds and need only cargo
 # make run          build the image and boot it in QEMU
 # make image        build the image
+# make system       write system.xml again, after a change to a domain.toml in pds
 # make dist         pack the kit that `hydra-image integrate` needs
 # make bench        instruction counts on seL4 in QEMU, as CSV and plots in build/bench
 # make soak         the long runs: floods, 10,000 attestations, and a deeper search of the protocol
@@ -45,6 +47,7 @@ SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
 test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
 	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
 CLIPPY := cargo clippy --quiet --release --locked --workspace
+RUSTDOC := RUSTDOCFLAGS="-D warnings" cargo doc --quiet --release --locked --workspace --no-deps --document-private-items
 
 define HINT
 In another terminal, type:
@@ -54,7 +57,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
+.PHONY: check system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
 demo fleet-demo test:
@@ -72,6 +75,9 @@ image: programs
 		--address "$(ADDRESS)" $(if $(wildcard board/$(BOARD)/qemu.sh),--hint "$$HINT") \
 		$(if $(PROFILE),--profile "$(PROFILE)") \
 		$(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
+
+system:
+	@$(CARGO_RUN) -p hydra-image -- describe >system.xml.new && mv system.xml.new system.xml
 
 dist: programs
 	@scripts/pack-kit.sh "$(BUILD)" build/hydra-kit
@@ -116,16 +122,18 @@ lint:
 	cargo fmt --all --check
 	cd pds && cargo fmt --all --check
 	$(CLIPPY) --all-targets --features hydra-fuzz/engine -- -D warnings
+	$(RUSTDOC) --lib
 	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
-		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; fi
+		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; \
+		$(RUSTDOC) --features hydra-drivers/virt; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 
 demo-sel4: tools
 	@$(MAKE) image BUILD=build/demo EXTRA=hostile
-	@$(TOOLS)/hydra-demo sel4 build/demo
+	@cargo run --release --locked -p hydra-demo -- sel4 build/demo
 
-demo-simulator: tools
-	@$(TOOLS)/hydra-demo simulator build/demo-simulator
+demo-simulator:
+	@cargo run --release --locked -p hydra-demo --no-default-features -- simulator build/demo-simulator
 
 fleet-demo-sel4: tools
 	@$(MAKE) image BUILD=build/demo

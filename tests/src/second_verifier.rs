@@ -76,13 +76,7 @@ impl SecondVerifier {
 
     /// As [`Self::trusts_all`], by the roots of freshly hashed trees.
     pub fn trusts_trees(&self) -> Result<bool> {
-        let root = |(_, bytes): &(u64, Vec<u8>)| {
-            let mut level: Vec<_> = bytes.chunks(4096).map(Hash::hash).collect();
-            while level.len() > 1 {
-                level = level.chunks(16).map(|group| Hash::hash(group.as_flattened())).collect();
-            }
-            level[0]
-        };
+        let root = |(_, bytes): &(u64, Vec<u8>)| tree(bytes).pop().unwrap_or_default().concat();
         self.trusts(MACS[0], [1, 0], self.all(), 2, |_| {
             self.regions.iter().flat_map(root).collect()
         })
@@ -171,6 +165,15 @@ pub fn derive(device_key: &[u8], info: &[u8]) -> [u8; 32] {
     let mut key = [0; 32];
     HKDF::expand(&mut key, HKDF::extract(b"HYDRA 1", device_key), info);
     key
+}
+
+/// The levels of a region's tree, from its pages up to its root.
+pub fn tree(bytes: &[u8]) -> Vec<Vec<[u8; 32]>> {
+    let above = |level: &Vec<[u8; 32]>| {
+        let groups = level.chunks(16).map(|group| Hash::hash(group.as_flattened()));
+        (level.len() > 1).then(|| groups.collect())
+    };
+    std::iter::successors(Some(bytes.chunks(4096).map(Hash::hash).collect()), above).collect()
 }
 
 fn permute(key: &[u8; 32], index: usize, count: usize) -> usize {

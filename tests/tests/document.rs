@@ -4,11 +4,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hmac_sha256::HMAC;
 use hydra_files::{Reference, Region};
 use hydra_manifest::Profile;
 use hydra_protocol::*;
 use hydra_tests::in_checkout;
-use hydra_tests::second_verifier::{MACS, MESSAGES, derive, measure};
+use hydra_tests::second_verifier::{MACS, MESSAGES, derive, measure, tree};
 use hydra_verifier::{Answer, Session};
 
 const BEGIN: &str = "<!-- worked exchange -->\n";
@@ -43,37 +44,118 @@ fn annotate(document: &str, name: &str, message: &[u8]) -> String {
     text
 }
 
-fn worked_exchange(document: &str) -> String {
-    let key = DeviceKey::new(std::array::from_fn(|index| index as u8));
-    let (pd, name, bytes) = ("w".into(), "r".into(), (0..4096).map(|n| n as u8).collect());
-    let region = Region {
-        pd,
-        name,
-        start: 0x1000,
-        end: 0x2000,
-        page_size: 4096,
+fn line(label: &str, bytes: impl AsRef<[u8]>) -> String {
+    format!("  {label:<14} {}\n", hex::encode(bytes))
+}
+
+/// Region 0 is one page that counts from 0 to 255. In region 1, every byte of page n is n.
+fn regions() -> Vec<Region> {
+    let region = |name: &str, start: u64, bytes: Vec<u8>| Region {
+        pd: "w".into(),
+        name: name.into(),
+        start,
+        end: start + bytes.len() as u64,
+        page_size: PAGE,
         writable: true,
-        writes_expected: false,
-        symbols: vec![],
         bytes,
         ..Region::default()
     };
-    let reference = Arc::new(Reference::new([].into(), vec![region]));
-    let mut device =
-        hydra_sim::Device::new(key.clone(), reference.clone(), Profile::RESEARCH, [0xee; 16]);
+    vec![
+        region("r", 0x1000, (0..PAGE).map(|n| n as u8).collect()),
+        region("s", 0x10_0000, (0..18).flat_map(|n| [n; PAGE]).collect()),
+    ]
+}
 
-    let selection = Selection::Range { region: 0, start: 0x1010, end: 0x1025 };
-    let query = Query::new(selection);
-    let (keys, mut nonces) = (Keys::new(&key), [0xaa, 0xcc, 0xbb].into_iter());
-    let mut session = Session::new(&keys, query, move || [nonces.next().unwrap(); 16]);
-    let hello = session.transmit(Duration::ZERO).remove(0);
-    let welcome = device.handle(&hello, 12_000_000_000).unwrap();
-    session.receive(&welcome);
-    let request = session.transmit(Duration::ZERO).remove(0);
-    let report = device.handle(&request, 12_001_000_000).unwrap();
-    let Some(Answer::Report { request: sealed, .. }) = session.receive(&report) else { panic!() };
+/// The messages come from the product. Every key, digest and MAC that is listed beside them comes
+/// from the second verifier, and must agree with them.
+fn worked_exchange(document: &str) -> String {
+    let key = DeviceKey::new(std::array::from_fn(|index| index as u8));
+    let (keys, regions) = (Keys::new(&key), regions());
+    let derive = |info: &[&[u8]]| derive(key.expose(), &info.concat());
+    let reference = Arc::new(Reference::new([].into(), regions.clone()));
+    let mut device = hydra_sim::Device::new(key.clone(), reference, Profile::RESEARCH, [0xee; 16]);
+    let mut attest = |query: Query, now_ns: u64, nonces: [u8; 3]| {
+        let mut nonces = nonces.into_iter();
+        let mut session = Session::new(&keys, query, move || [nonces.next().unwrap(); 16]);
+        let hello = session.transmit(Duration::ZERO).remove(0);
+        let welcome = device.handle(&hello, now_ns).unwrap();
+        session.receive(&welcome);
+        let request = session.transmit(Duration::ZERO).remove(0);
+        let report = device.handle(&request, now_ns + 1_000_000).unwrap();
+        assert!(matches!(session.receive(&report), Some(Answer::Report { .. })));
+        [hello, welcome, request, report]
+    };
 
-    // The other messages are not in the listing, but their tables must fit them too.
+    let mut text = String::from("```text\nKeys\n");
+    for info in MESSAGES.map(|name| format!("tag {name}")) {
+        text += &line(&info, derive(&[info.as_bytes()]));
+    }
+
+    text += "\n==== A range\n";
+    let range = Query::new(Selection::Range { region: 0, start: 0x1010, end: 0x1025 });
+    let messages = attest(range, 12_000_000_000, [0xaa, 0xcc, 0xbb]);
+    for (name, message) in ["Hello", "Welcome", "Request", "Report"].iter().zip(&messages) {
+        text += &annotate(document, name, message);
+    }
+    let (request, memory) = (&messages[2], &regions[0].bytes[0x10..0x25]);
+    text +=
+        "\nEach algorithm's key for this request, and below it its measurement of the same bytes\n";
+    for (name, algorithm) in MACS.into_iter().zip(Algorithm::ALL) {
+        let key = derive(&[b"measure ", name.as_bytes(), b" ", &request[96..]]);
+        let theirs = measure(name, &key, &[request, memory].concat()).unwrap();
+        let mut ours =
+            keys.measurement(&keys.open(request).unwrap(), algorithm, memory.len() as u64);
+        ours.update(memory);
+        assert_eq!(ours.finish(), theirs);
+        text += &(line(name, key) + &line("", theirs));
+    }
+
+    text += "\n==== A set of regions, incrementally\n";
+    let mut set = Query::new(Selection::Regions((0..2).collect()));
+    set.incremental = Some(3600);
+    let [_, _, request, report] = attest(set, 13_000_000_000, [0x11, 0x33, 0x22]);
+    text += &annotate(document, "Request", &request);
+    let trees = [&regions[0], &regions[1]].map(|region| tree(&region.bytes));
+    text +=
+        "\nThe trees' nodes, by region, level and index. Pages 1 to 15 of region 1 are left out\n";
+    for (region, level, index) in
+        [(0, 0, 0), (1, 0, 0), (1, 0, 16), (1, 0, 17), (1, 1, 0), (1, 1, 1), (1, 2, 0)]
+    {
+        let root = if level + 1 == trees[region].len() { " root" } else { "" };
+        text += &line(&format!("{region} {level} {index}{root}"), trees[region][level][index]);
+    }
+    let roots = trees.each_ref().map(|levels| levels.last().unwrap()[0]);
+    let key = derive(&[b"measure hmac-sha256 ", &request[96..]]);
+    let measurement =
+        measure("hmac-sha256", &key, &[&request, roots.as_flattened()].concat()).unwrap();
+    assert_eq!(report[40..72], measurement);
+    text += "\nThe measurement, of the request and the two roots\n";
+    text += &(line("key", key) + &line("measurement", measurement));
+
+    let inspect = Inspect {
+        region: 1,
+        level: 0,
+        reserved: [0; _],
+        parent: 1.into(),
+        nonce: [0x44; 16],
+        padding: [0; _],
+    };
+    let inspect = keys.seal(inspect).sealed().to_datagram();
+    let nodes = device.handle(&inspect, 14_000_000_000).unwrap();
+    let key = derive(&[b"fingerprint ", &inspect[324..]]);
+    text += "\nAn inspect of region 1, level 0, parent 1, with a nonce of 0x44s\n";
+    text += &(line("its tag", &inspect[324..]) + &line("key", key) + &line("now", &nodes[60..68]));
+    for (position, digest) in trees[1][0][16..].iter().enumerate() {
+        let fingerprint =
+            &HMAC::mac([&nodes[60..68], &[position as u8], digest].concat(), key)[..8];
+        assert_eq!(&nodes[68 + 16 * position..][..8], fingerprint);
+        text += &line(&format!("fingerprint {position}"), fingerprint);
+    }
+    text + "```\n"
+}
+
+#[test]
+fn the_table_of_each_message_covers_its_bytes() {
     for (name, size) in [
         ("Refusal", size_of::<Sealed<Refusal>>()),
         ("Unlock", size_of::<Sealed<Unlock>>()),
@@ -81,33 +163,9 @@ fn worked_exchange(document: &str) -> String {
         ("Inspect", size_of::<Sealed<Inspect>>()),
         ("Nodes", size_of::<Sealed<Nodes>>()),
     ] {
-        annotate(document, name, &vec![0; size]);
+        // This asserts that the fields have no gap and end where the message does.
+        annotate(&document(), name, &vec![0; size]);
     }
-
-    let mut text = String::from("```text\nKeys\n");
-    for info in MESSAGES.map(|name| format!("tag {name}")) {
-        writeln!(text, "  {info:<14} {}", hex::encode(derive(key.expose(), info.as_bytes())))
-            .unwrap();
-    }
-    for (name, message) in
-        [("Hello", &hello), ("Welcome", &welcome), ("Request", &request), ("Report", &report)]
-    {
-        text += &annotate(document, name, message);
-    }
-    text += "\nThe measurement of these same request and memory bytes by each algorithm\n";
-    let memory = &reference.regions()[0].bytes[0x10..0x25];
-    for (name, algorithm) in MACS.into_iter().zip(Algorithm::ALL) {
-        let key = derive(
-            key.expose(),
-            &[b"measure ", name.as_bytes(), b" ", sealed.sealed().tag()].concat(),
-        );
-        let theirs = measure(name, &key, &[&request, memory].concat()).unwrap();
-        let mut ours = keys.measurement(&sealed, algorithm, memory.len() as u64);
-        ours.update(memory);
-        assert_eq!(ours.finish(), theirs);
-        writeln!(text, "  {name:<14} {}", hex::encode(theirs)).unwrap();
-    }
-    text + "```\n"
 }
 
 #[test]
@@ -131,7 +189,7 @@ fn every_cause_is_documented_with_its_code() {
     }
 }
 
-/// A link has the start of a name, and leads to the file.
+/// A link has a test's name, and leads to its file.
 #[test]
 fn every_test_that_the_security_page_names_exists() {
     let page = std::fs::read_to_string(in_checkout("docs/security.md")).unwrap();
@@ -143,6 +201,8 @@ fn every_test_that_the_security_page_names_exists() {
         let (name, path) =
             link.split_once(')').and_then(|(link, _)| link.split_once("`](")).unwrap();
         let source = std::fs::read_to_string(in_checkout("docs").join(path)).expect(path);
-        assert!(source.contains(&format!("fn {name}")), "{path} has no {name}");
+        let mut tests = source.split("#[test]").skip(1).filter_map(|test| test.split_once("fn "));
+        let is_named = |(_, rest): (&str, &str)| rest.split('(').next() == Some(name);
+        assert!(tests.any(is_named), "{path} has no test {name}");
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use hydra_files::{DeviceFile, WriteCursor, Part, Reference, key, sheet};
+use hydra_files::{DeviceFile, Part, Reference, WriteCursor, key, sheet};
 use hydra_image::audit::Audit;
 use hydra_image::{Inputs, Program, Release};
 

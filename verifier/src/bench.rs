@@ -54,7 +54,10 @@ pub fn time(
 }
 
 fn is_forbidden(cause: u8) -> bool {
-    matches!(RefusalCause::from_code(cause), Some(RefusalCause::MacForbidden | RefusalCause::LockForbidden))
+    matches!(
+        RefusalCause::from_code(cause),
+        Some(RefusalCause::MacForbidden | RefusalCause::LockForbidden)
+    )
 }
 
 impl Timing {

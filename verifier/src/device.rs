@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, FileError, WriteCursor, OwnDigests, Reference, key};
+use hydra_files::{DeviceFile, FileError, OwnDigests, Reference, WriteCursor, key};
 use hydra_protocol::{Keys, Platform, Query};
 
 use crate::udp::Connection;

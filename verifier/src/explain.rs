@@ -1,6 +1,6 @@
 //! Why a verdict is what it is, and what to do about it.
 
-use hydra_protocol::{RefusalCause, Platform, Status};
+use hydra_protocol::{Platform, RefusalCause, Status};
 
 use crate::{Attestation, Device, Finding};
 

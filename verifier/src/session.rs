@@ -4,7 +4,8 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use hydra_protocol::{
-    Authentic, RefusalCause, Datagram, Hello, Keys, Nonce, Query, Refusal, Report, Request, Tag, Welcome,
+    Authentic, Datagram, Hello, Keys, Nonce, Query, Refusal, RefusalCause, Report, Request, Tag,
+    Welcome,
 };
 
 use crate::backoff::Backoff;
@@ -112,7 +113,10 @@ impl<'a> Session<'a> {
         } else if let Some(refusal) = self.keys.open::<Refusal>(datagram) {
             self.request_named(&refusal.request)?;
             let answer = Answer::Refusal { platform: refusal.platform, cause: refusal.cause };
-            if !matches!(RefusalCause::from_code(refusal.cause), Some(RefusalCause::Busy | RefusalCause::RateLimited)) {
+            if !matches!(
+                RefusalCause::from_code(refusal.cause),
+                Some(RefusalCause::Busy | RefusalCause::RateLimited)
+            ) {
                 return Some(answer);
             }
             // That request is spent. The next try starts again from a hello.

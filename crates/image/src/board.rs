@@ -11,8 +11,8 @@ use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::Architecture;
-use crate::ranges::{covered, overlap};
 use crate::description::System;
+use crate::ranges::{covered, overlap};
 
 const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 

@@ -13,7 +13,7 @@ mod selection;
 mod shuffle;
 
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
-pub use codes::{RefusalCause, Fault, Lock, Platform, Status};
+pub use codes::{Fault, Lock, Platform, RefusalCause, Status};
 pub use hydra_boot_id::BootId;
 pub use hydra_mac::{Algorithm, Mac, Output};
 pub use keys::{Authentic, DeviceKey, Keys};

@@ -31,7 +31,11 @@ impl Domain for Client {
 
     fn notified(&mut self, _: Channel) {
         while let Some(wake) = self.0.step() {
-            let peers = [(wake.net, channels::FRAMES), (wake.receive, channels::SDDF_RECEIVE), (wake.transmit, channels::SDDF_TRANSMIT)];
+            let peers = [
+                (wake.net, channels::FRAMES),
+                (wake.receive, channels::SDDF_RECEIVE),
+                (wake.transmit, channels::SDDF_TRANSMIT),
+            ];
             peers.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, to)| to.notify());
         }
     }

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use hydra_block::Sector;
 use hydra_boot_id::Record as Counter;
-use hydra_files::{DeviceFile, FileError, WriteCursor, OwnBytes, Part, Reference, key, sheet, typed};
+use hydra_files::{
+    DeviceFile, FileError, OwnBytes, Part, Reference, WriteCursor, key, sheet, typed,
+};
 use hydra_identity::{Record, Secret, Settings};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};

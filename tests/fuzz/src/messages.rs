@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use hydra_files::{WriteCursor, OwnDigests};
+use hydra_files::{OwnDigests, WriteCursor};
 use hydra_manifest::Profile;
 use hydra_protocol::{
     Algorithm, BootId, Datagram, DeviceKey, Hello, Inspect, Keys, Lock, Message, Nodes, Platform,

@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use hydra_protocol::{RefusalCause, Lock, Refusal, Request};
+use hydra_protocol::{Lock, Refusal, RefusalCause, Request};
 use hydra_tests::Setup;
 use hydra_tests::second_verifier::{MACS, SecondVerifier};
 

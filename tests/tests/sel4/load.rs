@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hydra_protocol::{Hello, Report};
 use hydra_tests::{COUNTING, PATIENCE, Setup};
-use hydra_verifier::{Algorithm, Lock, WriteCursor, Verdict};
+use hydra_verifier::{Algorithm, Lock, Verdict, WriteCursor};
 
 use crate::rig::*;
 

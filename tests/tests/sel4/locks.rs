@@ -1,6 +1,6 @@
 //! Policies, holds, snapshot space, and workloads that attack the locks themselves.
 
-use hydra_protocol::{RefusalCause, Refusal, Report, Unlock, Unlocked};
+use hydra_protocol::{Refusal, RefusalCause, Report, Unlock, Unlocked};
 use hydra_tests::malware::PAYLOAD;
 use hydra_verifier::{Lock, Query, select};
 use serde_json::json;
@@ -107,7 +107,10 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
         while let request = probe.request(config_query(), |_| ()).unwrap()
             && probe.ask::<Refusal>(&request).is_ok()
         {}
-        assert_eq!(probe.ask::<Refusal>(&unlock(report)).unwrap().cause, RefusalCause::NotHeld as u8);
+        assert_eq!(
+            probe.ask::<Refusal>(&unlock(report)).unwrap().cause,
+            RefusalCause::NotHeld as u8
+        );
 
         // Until this one is unlocked, others must wait, and so must the write.
         query.hold_ms = 10_000;

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use hydra_protocol::{BootId, Extent, Inspect, Nodes, PAGE};
 
+use super::Examiner;
 use crate::backoff::Backoff;
 use crate::transport::{ask, random_nonce};
 use crate::{Attestation, Error, Pages, Transport};
-use super::Examiner;
 
 /// What is suspected of the pages below a node.
 #[derive(Clone, Copy)]

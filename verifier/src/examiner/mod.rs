@@ -4,7 +4,7 @@ mod appraisal;
 mod descent;
 mod pinpoint;
 
-use hydra_files::{WriteCursor, OwnDigests, Reference, Region};
+use hydra_files::{OwnDigests, Reference, Region, WriteCursor};
 use hydra_protocol::{
     Authentic, Extent, Keys, Platform, Query, Refusal, Selection, Unlock, Unlocked, Welcome,
 };

@@ -73,7 +73,10 @@ impl Fleet {
         loop {
             let status = self.read(|view| {
                 let device = view.device(id)?;
-                ensure!(view.header.run.is_some(), "no watcher is running on {name}; start `watch`");
+                ensure!(
+                    view.header.run.is_some(),
+                    "no watcher is running on {name}; start `watch`"
+                );
                 ensure!(!device.revoked, "the key of {} is revoked; see `device rekey`", device.id);
                 let attempt = device.last_attempt.zip(asked);
                 let is_done = attempt.is_some_and(|(attempt, asked)| attempt.rechecks >= asked);
@@ -83,10 +86,14 @@ impl Fleet {
                 return Ok(status);
             }
             if asked.is_none() {
-                let ask = |edit: &mut Edit| edit.update(&edit.device(id)?, |t| t.device.rechecks += 1);
+                let ask =
+                    |edit: &mut Edit| edit.update(&edit.device(id)?, |t| t.device.rechecks += 1);
                 asked = Some(self.change(ask)?.rechecks);
             }
-            ensure!(start.elapsed() < timeout, "the watcher has not recorded the pass yet; see its log");
+            ensure!(
+                start.elapsed() < timeout,
+                "the watcher has not recorded the pass yet; see its log"
+            );
             std::thread::sleep(RECHECK_POLL_INTERVAL);
         }
     }

@@ -74,7 +74,12 @@ impl View<'_> {
     }
 
     /// The events of the device with this number, or everyone's, from the newest back.
-    pub fn history(&self, device: Option<i64>, before: Option<i64>, limit: u32) -> Result<Vec<Event>> {
+    pub fn history(
+        &self,
+        device: Option<i64>,
+        before: Option<i64>,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
         self.store.events(device, before.unwrap_or(i64::MAX), limit)
     }
 

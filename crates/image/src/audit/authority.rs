@@ -10,8 +10,8 @@ use super::Claims;
 use crate::arch::TABLE_INDEX_BITS;
 use crate::board::Board;
 use crate::capdl::{Cap, Extra, Image, Kind, Object, ObjectId, slot};
-use crate::ranges::overlap;
 use crate::description::MONITOR;
+use crate::ranges::overlap;
 
 /// Microkit can boot far fewer. A damaged image could have a walk go on for hours.
 const MOST_THREADS: usize = 512;
@@ -220,8 +220,8 @@ impl<'a> Walk<'a> {
             if cap.kind == Kind::Frame && below.size_bits == this.span_bits {
                 thread.mappings.insert(address, *cap);
             } else {
-                let is_next =
-                    cap.kind == Kind::PageTable && below.span_bits + TABLE_INDEX_BITS == this.span_bits;
+                let is_next = cap.kind == Kind::PageTable
+                    && below.span_bits + TABLE_INDEX_BITS == this.span_bits;
                 ensure!(is_next, "{}'s page tables are malformed at {address:#x}", thread.name);
                 self.page_table(thread, cap.object, address)?;
             }

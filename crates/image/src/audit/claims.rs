@@ -64,7 +64,9 @@ impl Claims {
         let text = hydra_files::read_text(&path, fix)?;
         let malformed = |error: serde_json::Error| FileError::new(&path, error, fix);
         let claims: Self = match serde_json::from_str(&text).map_err(malformed)? {
-            Versioned { version: 1..=Self::VERSION } => serde_json::from_str(&text).map_err(malformed)?,
+            Versioned { version: 1..=Self::VERSION } => {
+                serde_json::from_str(&text).map_err(malformed)?
+            }
             Versioned { version } => return Err(FileError::version(&path, version)),
         };
         if claims.targets.len() > MAX_REGIONS {

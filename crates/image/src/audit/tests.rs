@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::capdl::{Cap, Kind, Rights, slot};
-use crate::build::Editor;
 use crate::arch::window;
+use crate::build::Editor;
+use crate::capdl::{Cap, Kind, Rights, slot};
 use crate::{Inputs, Release};
 
 const TABLES: u64 = 0x2000_0000;

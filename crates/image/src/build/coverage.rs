@@ -4,10 +4,10 @@ use anyhow::Result;
 use hydra_files::{Coverage, Symbol, Unmeasured};
 
 use super::editor::Editor;
-use crate::elf::pages_of;
 use super::parts::{self, Kind};
-use crate::ranges::overlap;
 use crate::description::Element;
+use crate::elf::pages_of;
+use crate::ranges::overlap;
 
 /// The lists as they grow.
 #[derive(Default)]

@@ -9,14 +9,14 @@ use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
-use crate::board::Board;
-use crate::capdl::{Image, Kind, Rights, slot};
-use crate::elf::pages_of;
-use super::plan::Plan;
-use crate::description::System;
-use super::target::Target;
 use super::layout::Layout;
 use super::parts;
+use super::plan::Plan;
+use super::target::Target;
+use crate::board::Board;
+use crate::capdl::{Image, Kind, Rights, slot};
+use crate::description::System;
+use crate::elf::pages_of;
 
 pub const TOO_MANY_PARTS: &str =
     "over 256 separate parts are declared; put them in sections, and declare those";

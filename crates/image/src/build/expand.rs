@@ -12,10 +12,10 @@ use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
 use hydra_protocol::{Lock, PAGE};
 use hydra_tree::{Node, Shape};
 
-use crate::board::Board;
-use crate::capdl;
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
+use crate::board::Board;
+use crate::capdl;
 use crate::description::{Element, Fill, NAMESPACE, Piece, Splice, System, escaped};
 
 /// The region that holds attest's hash trees.
@@ -35,7 +35,8 @@ pub fn expand(
     profile: &Profile,
     scratch: &Path,
 ) -> Result<String> {
-    let mut expansion = Expansion { scratch, splice: Splice::new(system.root), regions: String::new() };
+    let mut expansion =
+        Expansion { scratch, splice: Splice::new(system.root), regions: String::new() };
     for element in system.root.descendants() {
         expansion.replace_extensions(element, system, board)?;
     }

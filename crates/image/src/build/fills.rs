@@ -8,11 +8,11 @@ use hydra_identity::{File, Record};
 use hydra_protocol::PAGE;
 use zerocopy::{Immutable, IntoBytes};
 
+use super::parts::MAC_BYTES;
 use crate::board::Boot;
 use crate::capdl::{self, Image, Move};
-use crate::elf::pages_of;
-use super::parts::MAC_BYTES;
 use crate::description::{Fill, System};
+use crate::elf::pages_of;
 
 /// A reader and its address for each `hydra:fill` region. One that nothing maps has none.
 pub struct Fills {

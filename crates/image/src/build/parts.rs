@@ -5,9 +5,9 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use hydra_protocol::PAGE;
 
+use crate::description::Element;
 use crate::elf::Program;
 use crate::ranges::overlap;
-use crate::description::Element;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -26,7 +26,11 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(system: &System<'a>, search_path: &[PathBuf], architecture: Architecture) -> Result<Self> {
+    pub fn new(
+        system: &System<'a>,
+        search_path: &[PathBuf],
+        architecture: Architecture,
+    ) -> Result<Self> {
         let mut plan = Self {
             architecture,
             programs: load_programs(system, search_path, architecture)?,

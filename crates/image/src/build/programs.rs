@@ -29,7 +29,11 @@ pub fn find(search_path: &[PathBuf], file: &str, element: Element) -> Result<Pat
 }
 
 /// The program of each domain.
-pub fn load_programs(system: &System, search_path: &[PathBuf], architecture: Architecture) -> Result<Vec<Program>> {
+pub fn load_programs(
+    system: &System,
+    search_path: &[PathBuf],
+    architecture: Architecture,
+) -> Result<Vec<Program>> {
     let load = |Domain { element, image, .. }: &Domain| {
         let symbols = image.get("path_for_symbols").map(|file| find(search_path, file, *element));
         let is_declared = image.is_set("hydra:writable_code");
@@ -39,7 +43,11 @@ pub fn load_programs(system: &System, search_path: &[PathBuf], architecture: Arc
             symbols.transpose()?.as_deref(),
             if is_declared { Rights::AsLinked } else { Rights::Needed },
         )?;
-        ensure!(program.architecture == architecture, "{} is not for {architecture}", path.display());
+        ensure!(
+            program.architecture == architecture,
+            "{} is not for {architecture}",
+            path.display()
+        );
         Ok(program)
     };
     system.domains.iter().map(load).collect()

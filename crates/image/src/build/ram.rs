@@ -8,9 +8,9 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use hydra_protocol::PAGE;
 
+use crate::arch::LINUX_HEADER;
 use crate::board::Board;
 use crate::capdl::{self, Image, Kind, LARGE_FRAME, Object};
-use crate::arch::LINUX_HEADER;
 use crate::ranges::{overlap, without};
 
 /// More than a FIT adds to an image.

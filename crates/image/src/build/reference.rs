@@ -5,8 +5,8 @@ use hydra_files::{Part, Reference, Region, Symbol};
 use sha2::{Digest, Sha256};
 
 use super::editor::Editor;
-use crate::ranges::covered;
 use super::target::Target;
+use crate::ranges::covered;
 
 impl Editor<'_> {
     /// The reference, read through each target's own page tables in the final image.

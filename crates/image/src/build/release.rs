@@ -7,18 +7,18 @@ use hydra_files::Reference;
 use hydra_manifest::{LABEL_BYTES, Labels, List, Profile, Supervision, Targets};
 use zerocopy::FromZeros;
 
+use super::editor::{Editor, TOO_MANY_PARTS};
+use super::expand;
+use super::fills::Fills;
+use super::layout::Layout;
+use super::plan::Plan;
+use super::programs::search_path;
+use super::ram::{self, RamUse};
+use super::sdk::Sdk;
 use crate::audit::{Audit, Claims};
 use crate::board::Board;
 use crate::capdl::Image;
-use super::editor::{Editor, TOO_MANY_PARTS};
-use super::fills::Fills;
-use super::plan::Plan;
-use super::ram::{self, RamUse};
-use super::sdk::Sdk;
 use crate::description::{Fill, System};
-use super::expand;
-use super::layout::Layout;
-use super::programs::search_path;
 
 /// What a release is built from.
 #[derive(clap::Args)]
@@ -104,7 +104,11 @@ impl Release {
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
 
-        let mut editor = Editor { image: Image::open(&output.image, &output.json, board.architecture)?, system, plan };
+        let mut editor = Editor {
+            image: Image::open(&output.image, &output.json, board.architecture)?,
+            system,
+            plan,
+        };
         editor.narrow_program_rights()?;
         editor.open_program_windows()?;
         editor.share_device_pages(&board)?;

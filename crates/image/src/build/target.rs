@@ -7,13 +7,13 @@ use anyhow::{Result, bail, ensure};
 use hydra_files::Part;
 use hydra_protocol::PAGE;
 
-use crate::elf::Program;
-use crate::elf::pages_of;
 use super::parts::{self, Declared, Kind};
 use super::programs::find;
 use super::supervised::Supervised;
-use crate::ranges::overlap;
 use crate::description::{Element, System};
+use crate::elf::Program;
+use crate::elf::pages_of;
+use crate::ranges::overlap;
 
 /// An attestable region. Domains are named by their index, as in [`System::name`].
 #[derive(Default)]

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use hydra_manifest::MAX_SPANS;
 use hydra_protocol::MAX_REGIONS;
 
-use crate::description::{Element, System};
 use super::target::{Context, Target};
+use crate::description::{Element, System};
 
 /// Declared regions come first, so that what is measured by default changes none of their numbers.
 pub fn list<'a>(context: &Context<'_, 'a>) -> Result<Vec<Target<'a>>> {

@@ -126,7 +126,12 @@ impl<B: AsRef<[u8]>> Archive<B> {
             }
             Kind::Frame => {
                 let FrameCap { object, rights, cached, executable } = self.value(at)?;
-                Cap { rights: rights.into(), cached: cached != 0, executable: executable != 0, ..to(object) }
+                Cap {
+                    rights: rights.into(),
+                    cached: cached != 0,
+                    executable: executable != 0,
+                    ..to(object)
+                }
             }
             _ => to(self.value::<PlainCap>(at)?.object),
         })
@@ -134,7 +139,8 @@ impl<B: AsRef<[u8]>> Archive<B> {
 
     fn kind(&self, at: usize) -> Result<Kind> {
         let tag: u8 = self.read(at)?;
-        Kind::from_tag(tag, self.1).with_context(|| format!("the capDL spec has an unknown tag {tag}"))
+        Kind::from_tag(tag, self.1)
+            .with_context(|| format!("the capDL spec has an unknown tag {tag}"))
     }
 
     /// The offset of each [`Fill`] of a frame that is not embedded.
@@ -170,7 +176,9 @@ impl<B: AsRef<[u8]>> Archive<B> {
     }
 
     fn read<T: FromBytes>(&self, at: usize) -> Result<T> {
-        Ok(T::read_from_bytes(self.slice(at, size_of::<T>())?).ok().expect("the slice has its size"))
+        Ok(T::read_from_bytes(self.slice(at, size_of::<T>())?)
+            .ok()
+            .expect("the slice has its size"))
     }
 
     fn slice(&self, at: usize, length: usize) -> Result<&[u8]> {
@@ -205,7 +213,8 @@ impl Archive<&mut [u8]> {
 
     /// The CNode's entries go where the frame's fill was.
     fn frame_to_cnode(&mut self, at: usize, size_bits: u8) -> Result<()> {
-        let (start, length) = self.deflated_bytes(self.fills(at)?.next().context("it has no fill")?)?;
+        let (start, length) =
+            self.deflated_bytes(self.fills(at)?.next().context("it has no fill")?)?;
         let entries = start.next_multiple_of(align_of::<Entry>());
         let room = (start + length).saturating_sub(entries) / ENTRY_BYTES;
         self.put(at, &[0; size_of::<NamedObject>() - offset_of!(NamedObject, object)]);

@@ -24,7 +24,8 @@ pub struct Listing {
 pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
     let spec: Spec = serde_json::from_reader(BufReader::with_capacity(1 << 20, File::open(path)?))?;
     let kind = |name: &str| {
-        Kind::from_name(name, architecture).with_context(|| format!("{name} is an unknown kind of object"))
+        Kind::from_name(name, architecture)
+            .with_context(|| format!("{name} is an unknown kind of object"))
     };
     let entry = |Entry { slot, cap: Tagged(name, fields) }: Entry| {
         let CapFields { object, rights, word, guard_size, cached, executable } = fields;
@@ -35,7 +36,9 @@ pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
         let mut object = Object::new(kind(&tag)?);
         match object.kind {
             Kind::CNode | Kind::Frame => object.size_bits = fields.size_bits,
-            Kind::PageTable => object.span_bits = architecture.span_bits(fields.level.unwrap_or_default()),
+            Kind::PageTable => {
+                object.span_bits = architecture.span_bits(fields.level.unwrap_or_default())
+            }
             _ => {}
         }
         object.slots = fields.slots.into_iter().map(entry).collect::<Result<_>>()?;

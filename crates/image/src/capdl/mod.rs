@@ -67,9 +67,12 @@ impl Image {
 
     /// Opens what the Microkit tool wrote.
     pub fn open(image: &Path, json: &Path, architecture: Architecture) -> Result<Self> {
-        let image =
-            Self::parse(hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?, architecture)?;
-        let listing = json::read(json, architecture).context("cannot read the Microkit tool's capDL listing")?;
+        let image = Self::parse(
+            hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?,
+            architecture,
+        )?;
+        let listing = json::read(json, architecture)
+            .context("cannot read the Microkit tool's capDL listing")?;
         ensure!(
             image.objects == listing.objects,
             "the image's capDL spec differs from the tool's listing"

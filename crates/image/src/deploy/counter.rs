@@ -40,7 +40,9 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
     match partitions(&table) {
         Some(mut partitions) => ensure!(
             first > 0
-                && partitions.all(|(start, length)| first + COUNTER_SECTORS <= start || start + length <= first),
+                && partitions
+                    .all(|(start, length)| first + COUNTER_SECTORS <= start
+                        || start + length <= first),
             "a partition covers sector {first}; use an MBR, and start the first partition after it"
         ),
         None => ensure!(

@@ -8,9 +8,9 @@ use hydra_protocol::Platform;
 use vm_fdt::FdtWriter;
 
 use super::identity::{self, Identity};
-use crate::build::Release;
 use crate::audit::Claims;
 use crate::board::Boot;
+use crate::build::Release;
 
 /// The first word of a FIT, as a little-endian core reads it.
 const FIT_MAGIC: u32 = 0xd00d_feed_u32.swap_bytes();

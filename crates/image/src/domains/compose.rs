@@ -63,13 +63,23 @@ impl<'a> Composition<'a> {
         mut facts: BTreeSet<&'a str>,
         place: impl Fn(&DomainSpec) -> Option<(u64, Option<Budget>)>,
     ) -> Self {
-        let placed = SPECS.iter().filter_map(|spec| place(spec).map(|(p, budget)| (spec, p, budget)));
+        let placed =
+            SPECS.iter().filter_map(|spec| place(spec).map(|(p, budget)| (spec, p, budget)));
         let mut members: Vec<Member> = placed.collect();
         members.sort_by_key(|(_, priority, _)| std::cmp::Reverse(*priority));
         facts.extend(members.iter().map(|(spec, ..)| spec.name.as_str()));
         let (borrowed_regions, sizes, other_ends, partition) = Default::default();
         let on_locked_write = "stall";
-        Self { naming, facts, members, borrowed_regions, sizes, other_ends, partition, on_locked_write }
+        Self {
+            naming,
+            facts,
+            members,
+            borrowed_regions,
+            sizes,
+            other_ends,
+            partition,
+            on_locked_write,
+        }
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -87,14 +97,17 @@ impl<'a> Composition<'a> {
     pub fn other_domains(&self, first_id: usize) -> String {
         const CLOSE: &str = "  </protection_domain>\n";
         let others = self.members.iter().filter(|(spec, ..)| spec.name != FAULT_HANDLER);
-        let (children, top_level): (Vec<_>, Vec<_>) = others.partition(|(spec, ..)| spec.supervised);
+        let (children, top_level): (Vec<_>, Vec<_>) =
+            others.partition(|(spec, ..)| spec.supervised);
         let mut xml = String::new();
         for (id, child) in (first_id..).zip(children) {
             let open = self.open(child, "    ", &format!(r#" id="{id}""#), "");
             xml += &format!("{open}      <hydra:restart/>\n  {CLOSE}");
         }
         xml += CLOSE;
-        top_level.into_iter().fold(xml, |xml, member| xml + &self.open(member, "  ", "", "") + CLOSE)
+        top_level
+            .into_iter()
+            .fold(xml, |xml, member| xml + &self.open(member, "  ", "", "") + CLOSE)
     }
 
     /// The regions that the domains map, but for those that `integrate` sizes itself.
@@ -105,9 +118,12 @@ impl<'a> Composition<'a> {
         let (mut from_files, mut blank) = (Vec::new(), Vec::new());
         for region in SPECS.iter().flat_map(|spec| &spec.regions) {
             let name = region.name.as_str();
-            from_files.extend(region.prefill.as_ref().map(|file| {
-                (name, format!(r#"page_size="0x1000" prefill_path="{file}""#))
-            }));
+            from_files.extend(
+                region
+                    .prefill
+                    .as_ref()
+                    .map(|file| (name, format!(r#"page_size="0x1000" prefill_path="{file}""#))),
+            );
             let size = self.sizes.get(name).copied().or(region.size);
             blank.extend(size.map(|size| (name, format!(r#"size="{}""#, hex(size)))));
         }
@@ -158,7 +174,13 @@ impl<'a> Composition<'a> {
     }
 
     /// A domain's element without its end. `id` and `last` are further attributes.
-    fn open(&self, (spec, priority, budget): &Member, indent: &str, id: &str, last: &str) -> String {
+    fn open(
+        &self,
+        (spec, priority, budget): &Member,
+        indent: &str,
+        id: &str,
+        last: &str,
+    ) -> String {
         let name = self.naming.domain(&spec.name);
         let attributes = [
             self.partition.map(|partition| format!(r#" domain="{}""#, escaped(partition))),
@@ -172,7 +194,8 @@ impl<'a> Composition<'a> {
         ];
         let attributes: String = attributes.into_iter().flatten().collect();
 
-        let devices = spec.devices.iter().filter(|device| self.facts.contains(device.name.as_str()));
+        let devices =
+            spec.devices.iter().filter(|device| self.facts.contains(device.name.as_str()));
         let devices = devices.map(|device| {
             let irq = device.irq_id.map_or(String::new(), |id| format!(r#" irq_id="{id}""#));
             let optional = if device.optional { r#" optional="true""# } else { "" };
@@ -187,12 +210,22 @@ impl<'a> Composition<'a> {
         });
         let attestable = spec.attestable.iter().map(|name| match name.as_str() {
             "code" => "<hydra:attestable name=\"code\"\telf=\"code\"/>".into(),
-            _ => format!("<hydra:attestable name=\"{name}\"\tmr=\"{}\"/>", self.naming.region(name)),
+            _ => {
+                format!("<hydra:attestable name=\"{name}\"\tmr=\"{}\"/>", self.naming.region(name))
+            }
         });
-        let inside = [format!("<program_image path=\"{name}.elf\"/>\n"), aligned(devices), aligned(maps), aligned(attestable)];
-        let inside: String = inside.concat().lines().map(|line| format!("{indent}  {line}\n")).collect();
+        let inside = [
+            format!("<program_image path=\"{name}.elf\"/>\n"),
+            aligned(devices),
+            aligned(maps),
+            aligned(attestable),
+        ];
+        let inside: String =
+            inside.concat().lines().map(|line| format!("{indent}  {line}\n")).collect();
         let about = &spec.about;
-        format!("\n{indent}<!-- {about} -->\n{indent}<protection_domain name=\"{name}\"{id}{attributes}{last}>\n{inside}")
+        format!(
+            "\n{indent}<!-- {about} -->\n{indent}<protection_domain name=\"{name}\"{id}{attributes}{last}>\n{inside}"
+        )
     }
 }
 

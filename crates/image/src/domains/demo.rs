@@ -19,11 +19,17 @@ const HEAD: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 /// The text of `system.xml`, as the domains' descriptions give it.
 pub fn demo_system() -> String {
     let devices = SPECS.iter().flat_map(|spec| &spec.devices).map(|device| device.name.as_str());
-    let domains = Composition::new(Naming::Plain, devices.chain(["own-boot-id"]).collect(), |spec| {
-        spec.demo.as_ref().map(|demo| (demo.priority, demo.budget))
-    });
+    let domains =
+        Composition::new(Naming::Plain, devices.chain(["own-boot-id"]).collect(), |spec| {
+            spec.demo.as_ref().map(|demo| (demo.priority, demo.budget))
+        });
     let root = format!("<system xmlns:hydra=\"{NAMESPACE}\">\n");
-    let body = [domains.regions(), domains.open_fault_handler(), domains.other_domains(0), domains.channels()];
+    let body = [
+        domains.regions(),
+        domains.open_fault_handler(),
+        domains.other_domains(0),
+        domains.channels(),
+    ];
     [HEAD, &root, &body.concat(), "</system>\n"].concat()
 }
 
@@ -42,8 +48,10 @@ mod tests {
     fn every_condition_names_a_fact_and_every_channel_has_a_peer() {
         let ends = || SPECS.iter().flat_map(|spec| &spec.channels);
         let devices = SPECS.iter().flat_map(|spec| &spec.devices).map(|device| &*device.name);
-        let facts: Vec<_> =
-            devices.chain(SPECS.iter().map(|spec| &*spec.name)).chain(["sddf", "own-boot-id"]).collect();
+        let facts: Vec<_> = devices
+            .chain(SPECS.iter().map(|spec| &*spec.name))
+            .chain(["sddf", "own-boot-id"])
+            .collect();
         let maps = SPECS.iter().flat_map(|spec| &spec.maps).map(|map| &map.when);
         let places = SPECS.iter().flat_map(|spec| &spec.integrated).map(|place| &place.when);
         for fact in maps.chain(places).chain(ends().map(|end| &end.when)).flatten() {

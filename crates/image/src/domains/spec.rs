@@ -13,7 +13,8 @@ pub const FAULT_HANDLER: &str = "fault-handler";
 pub static SPECS: LazyLock<Vec<DomainSpec>> = LazyLock::new(|| {
     let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/domains.rs"));
     let parse = |(name, text): &(&str, &str)| {
-        let spec = toml::from_str(text).unwrap_or_else(|error| panic!("pds/{name}/domain.toml: {error}"));
+        let spec =
+            toml::from_str(text).unwrap_or_else(|error| panic!("pds/{name}/domain.toml: {error}"));
         DomainSpec { name: (*name).into(), ..spec }
     };
     files.iter().map(parse).collect()

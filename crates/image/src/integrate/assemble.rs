@@ -63,7 +63,11 @@ impl Job<'_> {
         Ok((out, draft.changes))
     }
 
-    fn compose<'c>(&'c self, devices: &'c Devices, schedule: &'c Schedule) -> Result<Composition<'c>> {
+    fn compose<'c>(
+        &'c self,
+        devices: &'c Devices,
+        schedule: &'c Schedule,
+    ) -> Result<Composition<'c>> {
         let mut facts = devices.driven();
         facts.extend(matches!(devices.carrier, Carrier::Sddf(_)).then_some("sddf"));
         facts.extend(self.config.boot_id.is_none().then_some("own-boot-id"));
@@ -96,7 +100,9 @@ impl Job<'_> {
                 domains.other_ends.push(end("sddf_receive", virtualisers.receive));
                 domains.other_ends.push(end("sddf_transmit", virtualisers.transmit));
             }
-            Carrier::Channel(carrier) => domains.other_ends.push(end("datagrams", declared(carrier)?)),
+            Carrier::Channel(carrier) => {
+                domains.other_ends.push(end("datagrams", declared(carrier)?))
+            }
         }
         if let Some(giver) = &self.config.boot_id {
             domains.other_ends.push(End { notify: false, ..end("boot_id", declared(giver)?) });

@@ -7,8 +7,8 @@ use hydra_channel::RING_BYTES;
 
 use super::config::{ChannelEnd, Network};
 use super::draft::Draft;
-use super::sddf::Virtualisers;
 use super::job::Job;
+use super::sddf::Virtualisers;
 use crate::capdl::LARGE_FRAME;
 use crate::description::Element;
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::job::Job;
-use crate::ranges::{covered, overlap};
 use crate::description::Element;
+use crate::ranges::{covered, overlap};
 
 /// The settings of sDDF's domains that pass on addresses for DMA. What a copier or a switch gives
 /// back, the receive virtualiser does not check in a release build.
@@ -72,7 +72,11 @@ impl<'a> Job<'a> {
         let others = domains().filter(|(domain, _)| drivers.iter().all(|d| d.node != domain.node));
         let steerers = others.filter_map(|(domain, program)| {
             let peer = |among: &[Element<'a>]| {
-                among.iter().copied().find(|other| self.writes_to(domain, *other)).map(Element::name)
+                among
+                    .iter()
+                    .copied()
+                    .find(|other| self.writes_to(domain, *other))
+                    .map(Element::name)
             };
             let knows_addresses =
                 domain.children("setvar").any(|s| s.get("region_paddr").is_some());

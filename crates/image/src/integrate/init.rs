@@ -8,10 +8,10 @@ use hydra_files::Visibility;
 use hydra_files::typed::printable;
 
 use super::config::{AttestConfig, List, quoted};
-use super::needs::Need;
-use super::schedule::{competes, first_that_could_starve, usual_attest_budget};
 use super::inputs::{board_in_kit, read_description};
 use super::job::Job;
+use super::needs::Need;
+use super::schedule::{competes, first_that_could_starve, usual_attest_budget};
 use crate::board::Board;
 use crate::build;
 use crate::description::System;
@@ -153,9 +153,9 @@ impl Job<'_> {
         if !steerers.is_empty() {
             starter
                 .paragraph("These steer DMA, so they count as trusted too, without being listed:");
-            steerers.iter().for_each(|(domain, how)| {
-                starter.comment(&format!("  {}: {how}", domain.name()))
-            });
+            steerers
+                .iter()
+                .for_each(|(domain, how)| starter.comment(&format!("  {}: {how}", domain.name())));
         }
         if let Some((region, free)) = self.identity_clash()? {
             starter.paragraph("Where the boot loader leaves the device's identity.");

@@ -12,7 +12,8 @@ use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
 /// How the names of the regions start whose number or size depends on the system.
-const SIZED_REGIONS: [&str; 7] = ["sddf_", "device_", "window_", "state_", "initial_", "trees", "frame_table"];
+const SIZED_REGIONS: [&str; 7] =
+    ["sddf_", "device_", "window_", "state_", "initial_", "trees", "frame_table"];
 
 /// Domains are named by their index in [`System::domains`].
 pub struct Job<'a> {
@@ -40,7 +41,12 @@ impl<'a> Job<'a> {
                 element.error(format!("HYDRA adds something of the same name; rename {name}"))
             );
         }
-        Ok(Self { programs: load_programs(&system, search_path, board.architecture)?, system, config, board })
+        Ok(Self {
+            programs: load_programs(&system, search_path, board.architecture)?,
+            system,
+            config,
+            board,
+        })
     }
 
     pub fn domain(&self, name: &Name) -> Result<usize> {

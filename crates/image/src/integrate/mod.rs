@@ -26,8 +26,8 @@ use clap::Args;
 use hydra_files::typed::printable;
 
 use crate::board::Board;
-use crate::description::{NAMESPACE, System};
 use crate::build::{self, Inputs, Release};
+use crate::description::{NAMESPACE, System};
 use config::AttestConfig;
 use draft::Draft;
 use inputs::{board_in_kit, read_description};

@@ -161,9 +161,8 @@ impl<'a> Job<'a> {
         }
         let code =
             self.system.root.descendants().filter(|map| map.is("map") && map.is_executable());
-        let code: Vec<_> = code
-            .map(|map| (map, map.parent().name(), map.get("mr").unwrap_or_default()))
-            .collect();
+        let code: Vec<_> =
+            code.map(|map| (map, map.parent().name(), map.get("mr").unwrap_or_default())).collect();
         for (map, owner, region) in &code {
             if self
                 .system

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::draft::Draft;
 use super::job::Job;
 use crate::board::Device;
-use crate::ranges::{covered, overlap};
 use crate::description::Element;
+use crate::ranges::{covered, overlap};
 
 /// Places are chosen in whole steps of this, which holds any of them.
 const STEP: u64 = 1 << 20;

@@ -40,7 +40,11 @@ impl Schedule<'_> {
     }
 
     pub fn budget(&self, spec: &DomainSpec) -> Option<Budget> {
-        if spec.name == ATTEST { Some(self.attest_budget) } else { spec.integrated.as_ref()?.budget }
+        if spec.name == ATTEST {
+            Some(self.attest_budget)
+        } else {
+            spec.integrated.as_ref()?.budget
+        }
     }
 }
 
@@ -151,8 +155,10 @@ impl<'a> Job<'a> {
     fn attest_budget(&self, default: Budget) -> Result<Budget> {
         let (budget, period) = (&self.config.budget, &self.config.period);
         let Some(given) = budget.as_ref().or(period.as_ref()) else { return Ok(default) };
-        let budget = budget.as_ref().map_or(usual_attest_budget().0, |budget| (*budget.get_ref()).into());
-        let period = period.as_ref().map_or(usual_attest_budget().1, |period| (*period.get_ref()).into());
+        let budget =
+            budget.as_ref().map_or(usual_attest_budget().0, |budget| (*budget.get_ref()).into());
+        let period =
+            period.as_ref().map_or(usual_attest_budget().1, |period| (*period.get_ref()).into());
         let problem =
             format!("`budget` is from {LEAST_BUDGET} µs up to `period`, which is {period}");
         ensure!((LEAST_BUDGET..=period).contains(&budget), self.config.error(given, problem));

@@ -5,8 +5,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::config::{Name, Target};
 use super::draft::Draft;
-use super::schedule::Schedule;
 use super::job::Job;
+use super::schedule::Schedule;
 use crate::description::{Element, escaped};
 
 /// What a name in a list can stand for.

@@ -18,8 +18,8 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Authentic, BootId, RefusalCause, Datagram, DeviceKey, Health, Hello, Inspect, Keys, Message,
-    NodeSummary, Nodes, Platform, Refusal, Request, Sealed, Tag, Unlock, Unlocked, Welcome,
+    Authentic, BootId, Datagram, DeviceKey, Health, Hello, Inspect, Keys, Message, NodeSummary,
+    Nodes, Platform, Refusal, RefusalCause, Request, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;

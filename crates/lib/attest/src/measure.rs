@@ -2,9 +2,9 @@
 
 use core::borrow::Borrow;
 
-use hydra_locking::{BATCH, Page, Mechanism, Run};
+use hydra_locking::{BATCH, Mechanism, Page, Run};
 use hydra_manifest::Targets;
-use hydra_protocol::{Authentic, RefusalCause, Output, PAGE, Report, Request, Shuffle, Status};
+use hydra_protocol::{Authentic, Output, PAGE, RefusalCause, Report, Request, Shuffle, Status};
 use hydra_tree::{Digest, Node};
 
 use crate::forest::Look;
@@ -37,8 +37,8 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         }
 
         let mechanism = Mechanism::of(query.lock);
-        let mut run =
-            Run::begin(machine, regions, buffer, mechanism, &query)?.leaving_out(targets.holes.items());
+        let mut run = Run::begin(machine, regions, buffer, mechanism, &query)?
+            .leaving_out(targets.holes.items());
         self.measurements += 1;
         if mechanism.is_some() {
             self.holder = (query.hold_ms > 0).then_some(*request.sealed().tag());

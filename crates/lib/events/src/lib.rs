@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicU64;
 
 use hydra_identity::Settings;
 use hydra_manifest::Labels;
-use hydra_protocol::{RefusalCause, Fault};
+use hydra_protocol::{Fault, RefusalCause};
 use hydra_ring::Ring;
 use zerocopy::{FromBytes, IntoBytes};
 

@@ -18,5 +18,5 @@ mod run;
 pub use call::{BATCH, Begin, Call, Payload, Reply};
 pub use frames::Group;
 pub use locker::{Hardware, Ledger, Locker};
-pub use mechanism::{LockAt, OnWrite, Mechanism, UnlockAt};
+pub use mechanism::{LockAt, Mechanism, OnWrite, UnlockAt};
 pub use run::{Page, Port, Run, Source};

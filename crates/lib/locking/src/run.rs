@@ -3,9 +3,9 @@
 use core::ops::Range;
 
 use hydra_manifest::{Region, Span};
-use hydra_protocol::{Bounds, RefusalCause, Consistency, Extent, PAGE, Query, Status};
+use hydra_protocol::{Bounds, Consistency, Extent, PAGE, Query, RefusalCause, Status};
 
-use crate::{BATCH, Begin, Call, LockAt, Reply, Mechanism};
+use crate::{BATCH, Begin, Call, LockAt, Mechanism, Reply};
 
 /// A private copy of one page.
 pub type Page = [u8; PAGE];
@@ -61,7 +61,8 @@ impl<'a, P: Port> Run<'a, P> {
         }
         if let Some(mechanism) = mechanism {
             let hold_ns = (u64::from(query.hold_ms) * 1_000_000).into();
-            let begin = Begin { mechanism, regions: set.into(), frames: frames.map(Into::into), hold_ns };
+            let begin =
+                Begin { mechanism, regions: set.into(), frames: frames.map(Into::into), hold_ns };
             if port.call(Call::Begin(begin)) != Reply::Done {
                 return Err(RefusalCause::Busy);
             }
@@ -71,7 +72,8 @@ impl<'a, P: Port> Run<'a, P> {
             LockAt::Pivot => query.pivot as usize,
             LockAt::Reach => usize::MAX,
         });
-        let mut run = Self { port, regions, holes: &[], buffer, mechanism, until_freeze, broken: false };
+        let mut run =
+            Self { port, regions, holes: &[], buffer, mechanism, until_freeze, broken: false };
         run.reach(0..0);
         Ok(run)
     }
@@ -135,7 +137,8 @@ impl<'a, P: Port> Run<'a, P> {
             let pages = page..end_page.min(page + self.buffer.len());
             self.port.read(Source::Region(extent.region), page, &mut self.buffer[..pages.len()]);
             let done = pages.end == end_page;
-            let must_check = |mechanism: Mechanism| mechanism.saves() || (done && mechanism.unlocks_once_read());
+            let must_check =
+                |mechanism: Mechanism| mechanism.saves() || (done && mechanism.unlocks_once_read());
             if frozen && region.writers != 0 && self.mechanism.is_some_and(must_check) {
                 self.use_saved_pages(region, frames.clone(), pages.clone(), done);
             }

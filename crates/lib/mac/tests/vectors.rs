@@ -1,9 +1,7 @@
 //! Published known answers, read from the folder in `HYDRA_VECTORS`.
 
 use cbc::cipher::{BlockCipherEncrypt, KeyInit};
-use hmac::Mac as _;
 use hydra_mac::{Algorithm, Mac, Simon64_128, Speck64_128};
-use sha2::Sha256;
 
 fn rows<const N: usize>(file: &str) -> Vec<[Vec<u8>; N]> {
     let folder = std::env::var("HYDRA_VECTORS").expect("HYDRA_VECTORS names the folder");
@@ -35,14 +33,13 @@ fn check_cipher<C: KeyInit + BlockCipherEncrypt>(file: &str) {
 #[test]
 #[ignore = "needs HYDRA_VECTORS"]
 fn hmac_sha256() {
-    for [mut key, message, output] in rows("hmac_sha256.tsv") {
-        if key.len() <= 32 {
-            key.resize(32, 0); // HMAC pads its key with zeros.
-            assert_eq!(mac(Algorithm::HmacSha256, &key.try_into().unwrap(), &message), output);
-        } else {
-            let mac = hmac::Hmac::<Sha256>::new_from_slice(&key).unwrap();
-            mac.chain_update(&message).verify_slice(&output).unwrap();
-        }
+    // Our keys have 32 bytes. HMAC pads a shorter one with zeros, and a longer one never occurs.
+    let mut rows = rows("hmac_sha256.tsv");
+    rows.retain(|[key, _, _]| key.len() <= 32);
+    assert!(!rows.is_empty());
+    for [mut key, message, output] in rows {
+        key.resize(32, 0);
+        assert_eq!(mac(Algorithm::HmacSha256, &key.try_into().unwrap(), &message), output);
     }
 }
 
@@ -64,14 +61,4 @@ fn speck() {
 #[ignore = "needs HYDRA_VECTORS"]
 fn simon() {
     check_cipher::<Simon64_128>("simon64_128.tsv");
-}
-
-#[test]
-#[ignore = "needs HYDRA_VECTORS"]
-fn hkdf_sha256() {
-    for [ikm, salt, info, okm] in rows("hkdf_sha256.tsv") {
-        let mut derived = vec![0; okm.len()];
-        hkdf::Hkdf::<Sha256>::new(Some(&salt), &ikm).expand(&info, &mut derived).unwrap();
-        assert_eq!(derived, okm);
-    }
 }

@@ -1,6 +1,6 @@
 //! The limits that an image puts on even a key holder.
 
-use hydra_protocol::{Algorithm, RefusalCause, Lock, Query};
+use hydra_protocol::{Algorithm, Lock, Query, RefusalCause};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 

@@ -21,7 +21,11 @@ use hydra_boot_id::{BootId, COUNTER_SECTORS, Salt};
 use hydra_manifest::Hardware;
 
 /// Makes this boot's id. The counter sees only its own partition of the disk.
-fn boot_id(hardware: &Hardware, disk: &mut impl BlockDevice, entropy: Option<[Salt; 2]>) -> Option<BootId> {
+fn boot_id(
+    hardware: &Hardware,
+    disk: &mut impl BlockDevice,
+    entropy: Option<[Salt; 2]>,
+) -> Option<BootId> {
     let first = hardware.counter_sector.get().into();
     hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), entropy)
 }

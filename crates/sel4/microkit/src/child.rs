@@ -31,7 +31,8 @@ impl Child {
     pub fn reset(self, entry: u64, stack_top: u64) {
         let mut words = [0; 2 + CONTEXT_WORDS];
         let [_resume, count, context @ ..] = &mut words;
-        (*count, context[arch::CONTEXT_PC], context[arch::CONTEXT_SP]) = (CONTEXT_WORDS as u64, entry, stack_top);
+        (*count, context[arch::CONTEXT_PC], context[arch::CONTEXT_SP]) =
+            (CONTEXT_WORDS as u64, entry, stack_top);
         self.invoke(label::TCB_WRITE_REGISTERS, &words);
     }
 

@@ -169,4 +169,3 @@ impl Window {
         self.0[index].iter().for_each(|word| word.store(0, Ordering::Relaxed));
     }
 }
-

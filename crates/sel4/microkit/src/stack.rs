@@ -24,4 +24,3 @@ impl Stack {
         unsafe { arch::wipe_stack_from(self.bottom) }
     }
 }
-

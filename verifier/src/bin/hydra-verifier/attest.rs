@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use hydra_files::typed;
 use hydra_verifier::summary::Summary;
-use hydra_verifier::{Algorithm, Device, Error, Lock, WriteCursor, Query, Verdict, select};
+use hydra_verifier::{Algorithm, Device, Error, Lock, Query, Verdict, WriteCursor, select};
 
 use crate::arguments::{Target, one_of, seconds};
 use crate::output::print_summary;
@@ -53,7 +53,11 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
     let query = arguments.query(&device)?;
     let cursor_file =
         arguments.looks.unwrap_or_else(|| arguments.target.device.with_added_extension("looks"));
-    let before = if arguments.incremental { WriteCursor::load(&cursor_file)? } else { WriteCursor::default() };
+    let before = if arguments.incremental {
+        WriteCursor::load(&cursor_file)?
+    } else {
+        WriteCursor::default()
+    };
     let mut cursor = before.clone();
     let attestation = device.attest(query, &mut cursor, arguments.target.timeout)?;
 

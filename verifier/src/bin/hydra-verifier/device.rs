@@ -125,7 +125,8 @@ impl Command {
             }
             Self::List { filter, format } => list(db, &filter.into(), &format),
             Self::Show { device, format } => {
-                let device = Fleet::open(db)?.read(|view| view.device_status(view.device(&device)?))?;
+                let device =
+                    Fleet::open(db)?.read(|view| view.device_status(view.device(&device)?))?;
                 format.print(&device, Table::device)
             }
             Self::Set { device, group, address, no_address } => {
@@ -160,7 +161,11 @@ fn enrol(db: &Path, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
 
 fn rekey(db: &Path, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
     let done = Fleet::open(db)?.change(|edit| edit.import(entries, overrides, Mode::Rekey))?;
-    say(format!("Accepted new keys for {}.{}", count(done.devices, "device"), describe(done.admitted)))
+    say(format!(
+        "Accepted new keys for {}.{}",
+        count(done.devices, "device"),
+        describe(done.admitted)
+    ))
 }
 
 fn describe(Admitted { to_groups, to_devices, retired }: Admitted) -> String {

@@ -72,8 +72,10 @@ impl Assignees {
             let name = view.policy()?.find_group(name).with_context(unknown)?;
             Ok((Assignee::Group(name.into()), format!("group {name}")))
         });
-        let devices =
-            self.device.iter().map(|id| Ok((Assignee::Device(view.device(id)?.number), id.clone())));
+        let devices = self
+            .device
+            .iter()
+            .map(|id| Ok((Assignee::Device(view.device(id)?.number), id.clone())));
         groups.chain(devices).collect()
     }
 
@@ -83,8 +85,11 @@ impl Assignees {
     }
 
     fn assign(&self, edit: &mut Edit, typed: &str) -> Result<String> {
-        let (release, assignees) = (edit.policy()?.release_called(typed)?.clone(), self.find(edit)?);
-        edit.edit_policy(|policy| assignees.iter().try_for_each(|(assignee, _)| policy.assign(&release.id, assignee)))?;
+        let (release, assignees) =
+            (edit.policy()?.release_called(typed)?.clone(), self.find(edit)?);
+        edit.edit_policy(|policy| {
+            assignees.iter().try_for_each(|(assignee, _)| policy.assign(&release.id, assignee))
+        })?;
         let names: Vec<_> = assignees.into_iter().map(|(_, name)| name).collect();
         Ok(match names.is_empty() {
             true => format!(

@@ -20,8 +20,7 @@ pub struct Status {
 
 impl Status {
     pub fn run(self, db: &Path) -> Result<()> {
-        let fleet =
-            Fleet::open(db)?.read(|view| view.fleet_status(&self.filter.into()))?;
+        let fleet = Fleet::open(db)?.read(|view| view.fleet_status(&self.filter.into()))?;
         // The summary comes last, where a long list does not push it off the screen.
         self.format.print(&fleet, |table, fleet| {
             table.headings("DEVICE, VERDICT, GROUP, PLATFORM, LAST TRUSTED, WHY");

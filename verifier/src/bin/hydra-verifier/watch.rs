@@ -75,7 +75,10 @@ impl Options {
         let settings = self.settings()?;
         let webhook = self.webhook.as_ref().zip(self.webhook_secret_file.as_ref());
         let webhook = webhook.map(|(url, secret)| Webhook::new(url, secret)).transpose()?;
-        self.webhook_secret_file.iter().chain(&self.token_file).for_each(|file| warn_if_exposed(file));
+        self.webhook_secret_file
+            .iter()
+            .chain(&self.token_file)
+            .for_each(|file| warn_if_exposed(file));
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         // Past a limit on file size, a write then fails as on a full disk, and does not kill.
@@ -101,13 +104,25 @@ impl Options {
     }
 
     fn settings(&self) -> Result<Settings> {
-        let Self { period, full_pass, timeout, udp, listen, debounce, keep, keep_events, .. } = *self;
+        let Self { period, full_pass, timeout, udp, listen, debounce, keep, keep_events, .. } =
+            *self;
         let expiry = self.expiry.unwrap_or(2 * period + timeout);
         ensure!(
             expiry > period,
             "--expiry must be longer than --period, or verdicts lapse between attestations"
         );
         let token = self.token_file.as_deref().map(read_secret).transpose()?;
-        Ok(Settings { period, full_pass, timeout, expiry, udp, listen, token, debounce, keep, keep_events })
+        Ok(Settings {
+            period,
+            full_pass,
+            timeout,
+            expiry,
+            udp,
+            listen,
+            token,
+            debounce,
+            keep,
+            keep_events,
+        })
     }
 }

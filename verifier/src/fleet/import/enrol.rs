@@ -12,7 +12,8 @@ use crate::fleet::model::{DEFAULT_GROUP, DeviceState, Evidence};
 use crate::fleet::rules::Transition;
 use crate::fleet::store::{KeyUse, Select};
 
-const SPENT: &str = "its key was revoked or replaced; `hydra-image provision --rotate` makes a new one";
+const SPENT: &str =
+    "its key was revoked or replaced; `hydra-image provision --rotate` makes a new one";
 
 /// A device as its files describe it.
 pub struct NewDevice {
@@ -37,13 +38,18 @@ pub fn enrol(edit: &mut Edit, new: &NewDevice) -> Result<(DeviceState, bool)> {
     let key = edit.store.keys(Select::Number(known.number))?.pop();
     let is_same = key.is_some_and(|(_, old)| old.expose().ct_eq(new.key.expose()).into());
     ensure!(is_same, "{id} is enrolled with another key; use `device rekey` for its next one");
-    ensure!(known.platform == new.platform, "{id} is enrolled as {}; remove it first", known.platform);
+    ensure!(
+        known.platform == new.platform,
+        "{id} is enrolled as {}; remove it first",
+        known.platform
+    );
     Ok((update(edit, &known, new)?, false))
 }
 
 /// Accepts a later generation of a device's key, and no longer the present one.
 pub fn rekey(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
-    let device = edit.apply(&edit.device(&new.id)?, |device, _| device.rekey(new.generation))?.device;
+    let device =
+        edit.apply(&edit.device(&new.id)?, |device, _| device.rekey(new.generation))?.device;
     refuse_known(edit, &new.key)?;
     edit.store.replace_key(device.number, Some(&new.key))?;
     update(edit, &device, new)

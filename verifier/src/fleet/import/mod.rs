@@ -50,14 +50,20 @@ pub struct Imported {
 
 impl Edit<'_, '_> {
     /// Stores the devices, and the releases that they name.
-    pub fn import(&mut self, entries: Vec<Entry>, overrides: &Overrides, mode: Mode) -> Result<Imported> {
+    pub fn import(
+        &mut self,
+        entries: Vec<Entry>,
+        overrides: &Overrides,
+        mode: Mode,
+    ) -> Result<Imported> {
         let (mut references, mut origins) = (References::default(), HashMap::new());
         let (devices, mut new, mut running) = (entries.len() as u64, 0, Vec::new());
         for entry in entries {
             let origin = entry.origin.clone();
             let take = || {
                 let device = new_device(self, entry, overrides, &mut references)?;
-                if let Some(first) = origins.insert(device.id.to_ascii_lowercase(), origin.clone()) {
+                if let Some(first) = origins.insert(device.id.to_ascii_lowercase(), origin.clone())
+                {
                     bail!("{} is listed twice, first in {first}", device.id);
                 }
                 let (state, is_new) = match mode {

@@ -11,7 +11,10 @@ impl Transition {
     /// Starts a new device's history.
     pub fn enrol(&mut self) {
         let (group, generation) = (&self.device.group, self.device.generation);
-        self.log(EventKind::Enrolled, format!("enrolled in {group}, with key generation {generation}"));
+        self.log(
+            EventKind::Enrolled,
+            format!("enrolled in {group}, with key generation {generation}"),
+        );
     }
 
     /// Moves on to a later generation of the key. Nothing that the old one vouched for counts any more.

@@ -100,9 +100,16 @@ fn rollouts(devices: &[DeviceStatus]) -> Vec<Rollout> {
 }
 
 /// Whom a release is assigned to, and how many of all `devices` run it.
-pub fn release_status(release: &Release, policy: &Policy, devices: &[DeviceState]) -> ReleaseStatus {
+pub fn release_status(
+    release: &Release,
+    policy: &Policy,
+    devices: &[DeviceState],
+) -> ReleaseStatus {
     let has_it = |assignee: Assignee| {
-        policy.assignments.get(&assignee).is_some_and(|all| all.iter().any(|a| a.release == release.id))
+        policy
+            .assignments
+            .get(&assignee)
+            .is_some_and(|all| all.iter().any(|a| a.release == release.id))
     };
     let groups = policy.groups.iter().filter(|group| has_it(Assignee::Group(group.to_string())));
     let assigned = devices.iter().filter(|device| has_it(Assignee::Device(device.number)));

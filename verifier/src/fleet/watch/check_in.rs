@@ -34,7 +34,8 @@ impl CheckInHandler {
     pub fn receive(&self, datagram: &[u8], from: SocketAddr) -> Option<Datagram> {
         let epoch = clock::now().uptime_ms / EPOCH_MS;
         if let Some(id) = checked_in(datagram) {
-            let device = self.mailboxes.by_id(id).filter(|mailbox| mailbox.is_news(from))?.enrolment();
+            let device =
+                self.mailboxes.by_id(id).filter(|mailbox| mailbox.is_news(from))?.enrolment();
             let hello = Hello::new(self.cookie(device.number.try_into().ok()?, from, epoch));
             return Some(Keys::new(&device.key).seal(hello).sealed().to_datagram());
         }

@@ -70,7 +70,8 @@ impl Watcher {
         let (health, mailboxes) = (Arc::new(Health::new()?), Arc::new(Mailboxes::default()));
         let (outcomes, queue) = mpsc::channel(recorder::QUEUE);
         let run = Run { id: lease.run, debounce: settings.debounce };
-        let recorder = recorder::record(Worker::new(fleet)?, queue, run, settings.period, health.clone());
+        let recorder =
+            recorder::record(Worker::new(fleet)?, queue, run, settings.period, health.clone());
 
         let mut tasks = JoinSet::new();
         tasks.spawn(web::serve(page, worker()?, settings.token.clone(), health.clone()));
@@ -82,7 +83,13 @@ impl Watcher {
         let references = ReferenceCache::new(worker()?);
         let context = PollerContext { sockets, references, outcomes, health, settings };
         tasks.spawn(roster::follow(worker()?, mailboxes, Arc::new(context)));
-        Ok(Self { page_address, udp_address, tasks, recorder: tokio::spawn(recorder), _lease: lease })
+        Ok(Self {
+            page_address,
+            udp_address,
+            tasks,
+            recorder: tokio::spawn(recorder),
+            _lease: lease,
+        })
     }
 
     /// Goes on until `stop` is ready or a task fails, and then records the last outcomes.

@@ -60,10 +60,20 @@ pub async fn poll(context: Arc<PollerContext>, mailbox: Arc<Mailbox>, delay: Dur
             None => sleep(context.settings.period).await,
         }
     };
-    let (evidence, rechecks_measured) = (state.evidence, state.last_attempt.map_or(0, |attempt| attempt.rechecks));
+    let (evidence, rechecks_measured) =
+        (state.evidence, state.last_attempt.map_or(0, |attempt| attempt.rechecks));
     let (peers, expected, rechecks_sent) = Default::default();
-    let mut poller =
-        Poller { context, mailbox, device, peers, expected, evidence, cursor, rechecks_measured, rechecks_sent };
+    let mut poller = Poller {
+        context,
+        mailbox,
+        device,
+        peers,
+        expected,
+        evidence,
+        cursor,
+        rechecks_measured,
+        rechecks_sent,
+    };
     loop {
         tokio::select! {
             () = sleep_until(due) => {}
@@ -123,7 +133,11 @@ impl Poller {
         self.mailbox.set_reach(self.peers.settle(transport.reported_from, silent));
         drop(transport);
 
-        context.health.attestations.with_label_values(&[outcome.evidence.cause.verdict().name()]).inc();
+        context
+            .health
+            .attestations
+            .with_label_values(&[outcome.evidence.cause.verdict().name()])
+            .inc();
         context.health.duration.observe(start.elapsed().as_secs_f64());
         let asked = self.rechecks_sent.replace(outcome.rechecks) != Some(outcome.rechecks);
         let is_news = asked || outcome.evidence != self.evidence || !outcome.written.is_empty();
@@ -151,8 +165,13 @@ impl Poller {
         outcome: &mut Outcome,
     ) -> Result<()> {
         outcome.take_welcome(&welcome);
-        if self.expected.as_ref().is_none_or(|expected| expected.reference.release() != welcome.release) {
-            self.expected = self.context.references.expected(self.device.number, welcome.release).await?;
+        if self
+            .expected
+            .as_ref()
+            .is_none_or(|expected| expected.reference.release() != welcome.release)
+        {
+            self.expected =
+                self.context.references.expected(self.device.number, welcome.release).await?;
         }
         let (reference, own) = match &self.expected {
             Some(ExpectedMemory { reference, own: Some(own) }) => (reference, own),

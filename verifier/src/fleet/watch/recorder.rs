@@ -49,7 +49,8 @@ pub async fn record(
         let batch = Arc::new(batch);
         loop {
             let batch = batch.clone();
-            let recorded = worker.with(move |fleet| fleet.record(&batch, run).map(|news| news.iter().for_each(log)));
+            let recorded = worker
+                .with(move |fleet| fleet.record(&batch, run).map(|news| news.iter().for_each(log)));
             match health.note(RECORDING, recorded.await) {
                 Some(()) => break,
                 None => sleep(RETRY).await,
@@ -71,8 +72,11 @@ pub async fn prune(worker: Worker, keep: Duration, per_device: u32) -> Result<()
     let (Time(calendar), start) = (clock::now().calendar, Instant::now());
     loop {
         let since = Time(calendar + millis(start.elapsed()) - millis(keep));
-        let pruned =
-            worker.with(move |fleet| fleet.access(Access::Write, |view| view.store.prune_events(Retention { since, per_device })));
+        let pruned = worker.with(move |fleet| {
+            fleet.access(Access::Write, |view| {
+                view.store.prune_events(Retention { since, per_device })
+            })
+        });
         if let Err(error) = pruned.await {
             tracing::error!("the history was not trimmed: {error:#}");
         }

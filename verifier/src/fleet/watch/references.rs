@@ -42,7 +42,11 @@ impl ReferenceCache {
     }
 
     /// `None` if the release is unknown.
-    pub async fn expected(&self, device: i64, release: ReleaseId) -> Result<Option<ExpectedMemory>> {
+    pub async fn expected(
+        &self,
+        device: i64,
+        release: ReleaseId,
+    ) -> Result<Option<ExpectedMemory>> {
         let (loaded, id) = (self.loaded.clone(), hex::encode(release));
         let work = self.worker.with(move |fleet| {
             let kept = lock(&loaded).get(&release).and_then(Weak::upgrade);

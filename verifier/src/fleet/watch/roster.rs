@@ -25,7 +25,11 @@ struct Pollers {
 }
 
 /// Follows what commands change. It ends only if a poller panics.
-pub async fn follow(worker: Worker, mailboxes: Arc<Mailboxes>, context: Arc<PollerContext>) -> Result<()> {
+pub async fn follow(
+    worker: Worker,
+    mailboxes: Arc<Mailboxes>,
+    context: Arc<PollerContext>,
+) -> Result<()> {
     let (mut pollers, mut known) = (Pollers::default(), None);
     loop {
         let read = worker.with(move |fleet| {
@@ -66,7 +70,8 @@ impl Pollers {
                 mailbox.set_enrolment(enrolment);
                 (mailbox, task)
             } else {
-                let (mailbox, delay) = (Arc::new(Mailbox::new(enrolment)), spread.mul_f64(fastrand::f64()));
+                let (mailbox, delay) =
+                    (Arc::new(Mailbox::new(enrolment)), spread.mul_f64(fastrand::f64()));
                 (mailbox.clone(), self.tasks.spawn(poller::poll(context.clone(), mailbox, delay)))
             };
             self.by_device.insert(number, poller);

@@ -63,8 +63,11 @@ impl Sockets {
 
     /// Hands each datagram to the attempt that waits for it, or else takes it for a check-in.
     pub async fn receive(self: Arc<Self>, check_ins: CheckInHandler) -> Result<()> {
-        tokio::join!(self.receive_on(&self.main, &check_ins), self.receive_on(&self.spare, &check_ins))
-            .0
+        tokio::join!(
+            self.receive_on(&self.main, &check_ins),
+            self.receive_on(&self.spare, &check_ins)
+        )
+        .0
     }
 
     async fn receive_on(&self, socket: &UdpSocket, check_ins: &CheckInHandler) -> Result<()> {
@@ -142,7 +145,8 @@ impl Transport for SharedTransport<'_> {
             self.routes.push(id);
         }
         for peer in &self.peers {
-            self.send_error = self.sockets.send(datagram, *peer).err().map(|error| error.to_string());
+            self.send_error =
+                self.sockets.send(datagram, *peer).err().map(|error| error.to_string());
         }
     }
 

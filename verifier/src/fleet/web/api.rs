@@ -40,8 +40,7 @@ async fn status(
 }
 
 async fn history(State(site): State<Site>, Query(paging): Query<HistoryPage>) -> Response {
-    site.answer(move |view| view.history(None, paging.before, paging.limit()).map(Json))
-        .await
+    site.answer(move |view| view.history(None, paging.before, paging.limit()).map(Json)).await
 }
 
 async fn references(State(site): State<Site>) -> Response {

@@ -27,7 +27,11 @@ pub(super) async fn page(
             releases.chain(device.release.as_ref().map(|r| &r.id)).collect();
         let mut maps = Vec::new();
         for id in releases {
-            maps.push(memory_map::map(&policy.name_of(id), &view.regions(id)?, &marks(&device, id)));
+            maps.push(memory_map::map(
+                &policy.name_of(id),
+                &view.regions(id)?,
+                &marks(&device, id),
+            ));
         }
         let events = view.history(Some(number), paging.before, paging.limit())?;
         let content = html! {

@@ -7,7 +7,7 @@ use hydra_manifest::{Locks, MAX_CHILDREN, Region};
 use hydra_protocol::{Bounds, Consistency, PAGE, Status};
 
 use crate::frames::Frames;
-use crate::{Group, LockAt, OnWrite, Mechanism, UnlockAt};
+use crate::{Group, LockAt, Mechanism, OnWrite, UnlockAt};
 
 /// What the locker acts on. Regions go by number, and their frames and pages count from zero.
 pub trait Hardware {
@@ -93,7 +93,11 @@ impl<S: AsMut<[Group]>> Ledger<S> {
     pub fn new(groups: S) -> Self {
         let state = State {
             phase: Phase::Idle,
-            mechanism: Mechanism { lock_at: LockAt::Start, unlock_at: UnlockAt::End, on_write: OnWrite::Policy },
+            mechanism: Mechanism {
+                lock_at: LockAt::Start,
+                unlock_at: UnlockAt::End,
+                on_write: OnWrite::Policy,
+            },
             hold_ns: 0,
             cursor: 0,
             reopened: 0,

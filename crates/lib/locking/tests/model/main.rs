@@ -7,7 +7,7 @@
 mod promise;
 mod world;
 
-use hydra_locking::{LockAt, OnWrite, Mechanism, UnlockAt};
+use hydra_locking::{LockAt, Mechanism, OnWrite, UnlockAt};
 use hydra_manifest::Policy;
 use hydra_protocol::Lock;
 

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use hydra_locking::{Call, Group, Hardware, Ledger, Page, Port, Reply, Mechanism, Run, Source};
+use hydra_locking::{Call, Group, Hardware, Ledger, Mechanism, Page, Port, Reply, Run, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
 use hydra_protocol::{Consistency, Extent, Lock, PAGE, Query, RegionSet, Selection, Status};
 
@@ -328,7 +328,8 @@ impl World<'_> {
         BUFFER.with_borrow_mut(|buffer| {
             let buffer = &mut buffer[..if options.layout == Layout::Batched { 2 } else { 1 }];
             let mut run =
-                Run::begin(self, regions, buffer, Some(options.mechanism), &options.query()).unwrap();
+                Run::begin(self, regions, buffer, Some(options.mechanism), &options.query())
+                    .unwrap();
             if incremental {
                 extents.clear();
                 run.collect(|extent| extents.push(extent));

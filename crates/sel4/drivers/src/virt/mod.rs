@@ -27,10 +27,12 @@ pub(crate) const UART: Layout = Layout { data: 0x00, status: 0x18, full: 1 << 5 
 pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
     let dma = Dma::new(mapping!("dma"), hardware.dma.get());
     let entropy = mapping!(optional "rng").and_then(|rng| entropy(rng, &dma));
-    let mut disk = mapping!(optional "disk")
-        .and_then(|disk| Disk::probe(disk, &dma));
+    let mut disk = mapping!(optional "disk").and_then(|disk| Disk::probe(disk, &dma));
     // The card filters nothing, so it need not be told the address.
-    (crate::boot_id(hardware, &mut disk, entropy), mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)))
+    (
+        crate::boot_id(hardware, &mut disk, entropy),
+        mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)),
+    )
 }
 
 /// The device at the start of `registers`, if there is one of this type.

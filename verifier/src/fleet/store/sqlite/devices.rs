@@ -20,7 +20,8 @@ pub fn numbers(sql: &Sql, select: Select) -> Result<RangeInclusive<i64>> {
         Select::Number(number) => number..=number,
         Select::Id(id) => {
             // No device has the number zero.
-            let number = sql.optional("SELECT number FROM devices WHERE id = ?", [id])?.unwrap_or(0);
+            let number =
+                sql.optional("SELECT number FROM devices WHERE id = ?", [id])?.unwrap_or(0);
             number..=number
         }
     })
@@ -66,7 +67,13 @@ fn cause(word: &str) -> Result<Cause, FromSqlError> {
 
 fn finding(row: &Row) -> rusqlite::Result<OpenFinding> {
     let (cause, Json(pages)) = (cause(row.get_ref(1)?.as_str()?)?, row.get(4)?);
-    Ok(OpenFinding { cause, release: row.get(2)?, since: row.get(3)?, pages, approximate: row.get(5)? })
+    Ok(OpenFinding {
+        cause,
+        release: row.get(2)?,
+        since: row.get(3)?,
+        pages,
+        approximate: row.get(5)?,
+    })
 }
 
 fn attempt(run: i64, row: &Row) -> rusqlite::Result<Attempt> {

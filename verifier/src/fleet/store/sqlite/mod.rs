@@ -129,9 +129,7 @@ impl Store for Sqlite {
         let copy = tempfile::NamedTempFile::new_in(&folder).with_context(unwritable)?;
         let path =
             copy.path().to_str().with_context(|| format!("{name}: its path is not UTF-8"))?;
-        self.connection
-            .execute("VACUUM INTO ?", [path])
-            .map_err(|error| explain(to, &error))?;
+        self.connection.execute("VACUUM INTO ?", [path]).map_err(|error| explain(to, &error))?;
         copy.as_file().sync_all().with_context(unwritable)?;
         copy.persist_noclobber(to).with_context(unwritable)?;
         File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)

@@ -8,7 +8,8 @@ use super::sql::{Json, Sql};
 use crate::fleet::model::{Assignee, Assignment, Policy, Release};
 
 pub fn read(sql: &Sql) -> Result<Policy> {
-    let query = "SELECT id, name, bytes, added, retired, unmeasured_code FROM releases ORDER BY rowid";
+    let query =
+        "SELECT id, name, bytes, added, retired, unmeasured_code FROM releases ORDER BY rowid";
     let releases = sql.rows(query, [], |row| {
         let (id, name, bytes, added, retired, Json(unmeasured_code)) = row.try_into()?;
         Ok(Release { id, name, bytes, added, retired, unmeasured_code })

@@ -30,7 +30,8 @@ impl Sql<'_> {
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         let statement = self.transaction.prepare_cached(sql);
-        let rows = statement.and_then(|mut statement| statement.query_map(parameters, read)?.collect());
+        let rows =
+            statement.and_then(|mut statement| statement.query_map(parameters, read)?.collect());
         rows.map_err(|error| explain(self.path, &error))
     }
 

@@ -18,7 +18,8 @@ impl Transaction for Sql<'_> {
     }
 
     fn header(&self) -> Result<Header> {
-        let mut rows = self.rows("SELECT revision, run, alerting FROM fleet", [], |row| row.try_into())?;
+        let mut rows =
+            self.rows("SELECT revision, run, alerting FROM fleet", [], |row| row.try_into())?;
         let (revision, run, alerting) = rows.pop().ok_or_else(|| self.missing_row())?;
         Ok(Header { revision, run, alerting })
     }
@@ -54,7 +55,8 @@ impl Transaction for Sql<'_> {
     }
 
     fn keys(&self, select: Select) -> Result<Vec<(i64, DeviceKey)>> {
-        let sql = "SELECT number, key FROM devices WHERE number BETWEEN ? AND ? AND key IS NOT NULL";
+        let sql =
+            "SELECT number, key FROM devices WHERE number BETWEEN ? AND ? AND key IS NOT NULL";
         let numbers = devices::numbers(self, select)?.into_inner();
         self.rows(sql, numbers, |row| Ok((row.get(0)?, DeviceKey::new(row.get(1)?))))
     }
@@ -63,7 +65,10 @@ impl Transaction for Sql<'_> {
         for (_, old) in self.keys(Select::Number(device))? {
             self.run("INSERT INTO spent_keys VALUES (?)", [fingerprint(&old).as_ref()])?;
         }
-        self.run("UPDATE devices SET key = ? WHERE number = ?", (key.map(DeviceKey::expose), device))
+        self.run(
+            "UPDATE devices SET key = ? WHERE number = ?",
+            (key.map(DeviceKey::expose), device),
+        )
     }
 
     fn key_use(&self, key: &DeviceKey) -> Result<KeyUse> {
@@ -76,7 +81,8 @@ impl Transaction for Sql<'_> {
     }
 
     fn cursor(&self, device: i64) -> Result<WriteCursor> {
-        let cursor: Option<_> = self.value("SELECT looks FROM devices WHERE number = ?", [device])?;
+        let cursor: Option<_> =
+            self.value("SELECT looks FROM devices WHERE number = ?", [device])?;
         Ok(cursor.map(|Json(cursor)| cursor).unwrap_or_default())
     }
 
@@ -115,7 +121,8 @@ impl Transaction for Sql<'_> {
     }
 
     fn regions(&self, release: &str) -> Result<Vec<Region>> {
-        let regions = self.optional("SELECT regions FROM reference_files WHERE release = ?", [release])?;
+        let regions =
+            self.optional("SELECT regions FROM reference_files WHERE release = ?", [release])?;
         Ok(regions.map(|Json(regions)| regions).unwrap_or_default())
     }
 

@@ -1,0 +1,30 @@
+//! `make demo`: a changed byte is found, and then malware that moves escapes once and is caught.
+
+#[cfg(feature = "sel4")]
+mod sel4;
+mod simulator;
+mod story;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let Err(error) = run(&arguments) {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(arguments: &[String]) -> Result<()> {
+    match arguments {
+        #[cfg(feature = "sel4")]
+        [platform, folder] if platform == "sel4" => sel4::run(folder.as_ref())?,
+        [platform, folder] if platform == "simulator" => simulator::run(folder.as_ref())?,
+        _ => bail!("usage: hydra-demo sel4|simulator FOLDER"),
+    }
+    println!("\n== Shutting down");
+    Ok(())
+}
