@@ -128,7 +128,11 @@ lint:
 		$(RUSTDOC) --features hydra-drivers/virt; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 
-demo-sel4: tools
+# The model checkers take minutes, and are left to `make test`.
+check: lint
+	$(CARGO_TEST) --quiet --workspace -- --skip exhaustive::
+
+demo-sel4:
 	@$(MAKE) image BUILD=build/demo EXTRA=hostile
 	@cargo run --release --locked -p hydra-demo -- sel4 build/demo
 

@@ -40,7 +40,7 @@ fn expect(device: &Device, lock: Lock, expected: Verdict) -> Result<()> {
     let mut query = Query::new(select::regions(&device.reference, None, None)?);
     query.lock = lock;
     let attestation = device.attest(query, &mut WriteCursor::default(), Duration::from_secs(60))?;
-    print!("{}", Summary::new(device, &attestation));
+    println!("{}", Summary::new(device, &attestation));
     let verdict = attestation.verdict();
     ensure!(verdict == expected, "expected {expected:?}, got {verdict:?}");
     Ok(())

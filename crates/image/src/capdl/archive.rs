@@ -176,9 +176,8 @@ impl<B: AsRef<[u8]>> Archive<B> {
     }
 
     fn read<T: FromBytes>(&self, at: usize) -> Result<T> {
-        Ok(T::read_from_bytes(self.slice(at, size_of::<T>())?)
-            .ok()
-            .expect("the slice has its size"))
+        let value = T::read_from_bytes(self.slice(at, size_of::<T>())?);
+        Ok(value.unwrap_or_else(|_| unreachable!("the slice has its size")))
     }
 
     fn slice(&self, at: usize, length: usize) -> Result<&[u8]> {

@@ -13,7 +13,6 @@ use core::ops::Range;
 
 use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
 use zerocopy::little_endian::{U16, U32, U64, U128};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The most children that Microkit lets one domain have.
 pub const MAX_CHILDREN: usize = 62;

@@ -47,7 +47,7 @@ pub enum Assignee {
     Group(String),
 }
 
-/// Leave to run a release.
+/// Permission to run a release.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Assignment {
     /// A later assignment has a higher one.

@@ -10,6 +10,8 @@ mod record;
 mod releases;
 mod review;
 mod status;
+#[cfg(test)]
+mod tests;
 mod transition;
 mod verdict;
 

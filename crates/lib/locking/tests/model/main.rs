@@ -70,7 +70,9 @@ fn holds(lock: Lock) {
 
 macro_rules! mechanisms {
     ($($test:ident: $lock:ident,)+) => {
-        $(#[test] fn $test() { holds(Lock::$lock) })+
+        mod exhaustive {
+            $(#[test] fn $test() { super::holds(super::Lock::$lock) })+
+        }
         const _: () = assert!([$(Lock::$lock),+].len() == Lock::ALL.len() - 1, "all but `none`");
     };
 }

@@ -40,7 +40,8 @@ pub fn read(sql: &Sql, select: Select) -> Result<Vec<DeviceState>> {
                         run, expires_ms, attested, trusted, full_pass, misses, pulses.rechecks
                  FROM devices LEFT JOIN pulses ON device = number WHERE number BETWEEN ? AND ?";
     sql.rows(query, numbers, |row| {
-        let text = |column: usize| rusqlite::Result::Ok(row.get_ref(column)?.as_str_or_null()?);
+        let text =
+            |column: usize| -> rusqlite::Result<_> { Ok(row.get_ref(column)?.as_str_or_null()?) };
         let logged = text(10)?.and_then(|both| both.split_once(' '));
         Ok(DeviceState {
             number: row.get(0)?,
