@@ -128,7 +128,7 @@ lint:
 		$(RUSTDOC) --features hydra-drivers/virt; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 
-# The model checkers take minutes, and are left to `make test`.
+# The locks' model checker takes minutes, and is left to `make test`.
 check: lint
 	$(CARGO_TEST) --quiet --workspace -- --skip exhaustive::
 

@@ -206,3 +206,33 @@ fn every_test_that_the_security_page_names_exists() {
         assert!(tests.any(is_named), "{path} has no test {name}");
     }
 }
+
+/// The headings of a page, as links spell them.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter(|line| line.starts_with('#'));
+    let spell = |heading: &str| {
+        let text = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        text.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    headings.map(spell).collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let docs = in_checkout("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.chain(["README.md", "CONTRIBUTING.md"].map(in_checkout));
+    let mut count = 0;
+    for page in pages.filter(|path| path.extension().is_some_and(|e| e == "md")) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https:")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_it =
+                || anchors(&std::fs::read_to_string(&target).unwrap()).contains(&anchor.into());
+            assert!(target.exists() && (anchor.is_empty() || has_it()), "{page:?}: {link}");
+            count += 1;
+        }
+    }
+    assert!(count > 100);
+}
