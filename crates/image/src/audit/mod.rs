@@ -1,7 +1,7 @@
 //! Checks who can touch what in a finished image. `docs/audit.md` lists the rules.
 //!
 //! Capabilities, mappings and budgets are read from the image's bytes, after every edit. The
-//! [`Claims`] only name things and say what was declared.
+//! `Claims` only name things and say what was declared.
 
 mod authority;
 mod capabilities;
