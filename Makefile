@@ -3,12 +3,13 @@
 # make fleet-bench  what watching 1,000 and 10,000 simulated devices costs
 # make test         format, lints, and the unit, simulator and seL4 tests
 # make check        format, lints, and the tests that take seconds and need only cargo
+# make checkers     install the libraries and linters that some of those need, from PyPI, Go and npm
 # make run          build the image and boot it in QEMU
 # make image        build the image
 # make system       write system.xml again, after a change to a domain.toml in pds
 # make dist         pack the kit that `hydra-image integrate` needs
 # make bench        instruction counts on seL4 in QEMU, as CSV and plots in build/bench
-# make soak         the long runs: floods, 10,000 attestations, and a deeper search of the protocol
+# make soak         the long runs: floods, 10,000 attestations, and deeper searches of the protocol and the fleet
 # make fuzz         libFuzzer on each of TARGETS, for DURATION seconds
 # make clean        remove what was built, but keep keys and boot counters
 #
@@ -23,6 +24,7 @@ DURATION ?= 300
 TARGETS ?= requests replies rings records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CROSS ?= aarch64-linux-gnu-
+export CHECKERS ?= $(HOME)/.cache/hydra/checkers
 export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
 
 ifeq ($(wildcard board/$(BOARD)/board.toml),)
@@ -47,6 +49,8 @@ SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
 test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
 	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
 CLIPPY := cargo clippy --quiet --release --locked --workspace
+NODE_TOOLS := $(CHECKERS)/node_modules/.bin
+PAGE_SCRIPT := verifier/src/fleet/web/desk.js
 RUSTDOC := RUSTDOCFLAGS="-D warnings" cargo doc --quiet --release --locked --workspace --no-deps --document-private-items
 
 define HINT
@@ -57,7 +61,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: check system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
+.PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
 demo fleet-demo test:
@@ -105,6 +109,7 @@ soak: tools
 	@$(call test-programs,qemu_virt_aarch64,release)
 	$(SEL4_TEST) --nocapture --test-threads 1 load::
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
+	$(CARGO_TEST) --workspace --lib fleet::simulation
 
 fuzz:
 	$(if $(filter image elf description,$(TARGETS)),@$(call test-programs,qemu_virt_aarch64,release))
@@ -127,6 +132,14 @@ lint:
 		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; \
 		$(RUSTDOC) --features hydra-drivers/virt; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
+	@if command -v go >/dev/null && [ -x "$(CHECKERS)/ear" ]; then set -ex; cd tests/checkers/ear; \
+		test -z "$$(gofmt -l .)"; go vet .; fi
+	@if [ -x "$(NODE_TOOLS)/tsc" ]; then set -ex; cp tests/checkers/eslint.config.mjs "$(CHECKERS)"; \
+		"$(NODE_TOOLS)/eslint" --config "$(CHECKERS)/eslint.config.mjs" --max-warnings 0 $(PAGE_SCRIPT); \
+		"$(NODE_TOOLS)/tsc" --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force $(PAGE_SCRIPT); fi
+
+checkers:
+	@scripts/install-checkers.sh
 
 # The locks' model checker takes minutes, and is left to `make test`.
 check: lint

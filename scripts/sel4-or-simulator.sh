@@ -15,6 +15,7 @@ not_run() {
     [ -n "${HYDRA_VECTORS:-}" ] ||
         echo "NOT RUN: the published known-answer tests. Set HYDRA_VECTORS (see docs/testing.md)."
     command -v shellcheck >/dev/null || echo "NOT RUN: shellcheck, which is not installed."
+    [ -x "$CHECKERS/node_modules/.bin/tsc" ] || echo "NOT RUN: ESLint and TypeScript. Run make checkers."
     HYDRA_OFFLINE=1 scripts/setup.sh target >/dev/null ||
         echo "NOT RUN: clippy for aarch64, for want of the Rust target."
     echo "$untestable" | sed -n 's/^\([^ ]*\) /NOT RUN: the tests with \1 in their names: /p'

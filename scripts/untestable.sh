@@ -6,6 +6,14 @@ set -u
 has() { command -v "$1" >/dev/null 2>&1; }
 
 has chromedriver || echo "chromium install chromium-driver"
+has firefox || echo "firefox install firefox-esr"
+has systemd-analyze || echo "systemd install systemd"
+"$PYTHON" -c 'import socket; socket.socket(socket.AF_INET6).bind(("::1", 0))' 2>/dev/null ||
+    echo "ipv6 loopback has no IPv6 address"
+[ -x "$CHECKERS/ear" ] || echo "veraison run make checkers"
+for library in standardwebhooks openapi_spec_validator; do
+    "$CHECKERS/python/bin/python" -c "import $library" 2>/dev/null || echo "${library%%_*} run make checkers"
+done
 has faketime || echo "faketime install faketime"
 "$PYTHON" -c 'import jwt, cryptography' 2>/dev/null ||
     echo "pyjwt install python3-jwt and python3-cryptography, or set PYTHON"

@@ -1,5 +1,6 @@
 //! The rig behind the end-to-end tests, the demo and the benchmark.
 
+pub mod browser;
 mod dump;
 mod fleet;
 mod gdb;

@@ -84,7 +84,7 @@ fn a_download_with_the_pinned_checksum_is_unpacked_into_the_cache() {
     sandbox.pin_the_stand_in();
     sandbox.script("scripts/build-domains.sh", "");
     let (succeeded, output) = sandbox.make("demo");
-    assert!(succeeded && output.contains("hydra-demo sel4"), "{output}");
+    assert!(succeeded && output.contains("-- sel4 build/demo"), "{output}");
     assert!(sandbox.path(CACHED).join("bin/microkit").exists());
     assert_eq!(fs::read_dir(sandbox.path("home/.cache/hydra")).unwrap().count(), 1);
 }
@@ -92,7 +92,7 @@ fn a_download_with_the_pinned_checksum_is_unpacked_into_the_cache() {
 #[test]
 fn any_other_download_leaves_nothing_and_the_last_lines_say_so() {
     let sandbox = Sandbox::new();
-    for (goal, stand_in) in [("demo", "hydra-demo simulator"), ("test", "cargo test")] {
+    for (goal, stand_in) in [("demo", "-- simulator build"), ("test", "cargo test")] {
         fs::create_dir_all(sandbox.path("pds")).unwrap();
         sandbox.script("bin/shellcheck", "");
         let (succeeded, output) = sandbox.make(goal);

@@ -1,5 +1,7 @@
 //! What an attestation shows.
 
+use std::time::Duration;
+
 use hydra_protocol::{Authentic, Consistency, Query, Report, Welcome};
 use serde::Serialize;
 
@@ -54,6 +56,12 @@ pub enum Finding {
     Refused(u8),
     /// The answer came from this [`hydra_protocol::Platform`], which is not the enrolled one.
     WrongPlatform(u8),
+    /// The device booted another release than the reference's, so the two cannot be compared.
+    OtherRelease,
+    /// It has just booted, and differs only in bytes that its application loads by itself.
+    Loading,
+    /// It matches, but the search ended before it could tell expected writes from others.
+    Unsearched,
 }
 
 /// The outcome of challenging a device.
@@ -100,6 +108,11 @@ impl Attestation {
         self.unlocked.or(self.report.map(|report| report.consistency))
     }
 
+    /// How long the device had been up when it was asked.
+    pub fn uptime(&self) -> Option<Duration> {
+        self.welcome.map(|welcome| Duration::from_nanos(welcome.now_ns.get()))
+    }
+
     /// The verdict.
     pub fn verdict(&self) -> Verdict {
         match self.finding {
@@ -109,7 +122,10 @@ impl Attestation {
             Finding::Restored
             | Finding::Interrupted(_)
             | Finding::Refused(_)
-            | Finding::WrongPlatform(_) => Verdict::Inconclusive,
+            | Finding::WrongPlatform(_)
+            | Finding::OtherRelease
+            | Finding::Loading
+            | Finding::Unsearched => Verdict::Inconclusive,
         }
     }
 }

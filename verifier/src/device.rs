@@ -25,6 +25,9 @@ pub struct Device {
 }
 
 impl Device {
+    /// How long after its boot a device may take to load its own bytes, unless told otherwise.
+    pub const LOAD_TIME: Duration = Duration::from_secs(60);
+
     /// Reads a device file, and the files that it names.
     pub fn load(path: &Path) -> Result<Self, Error> {
         Self::from_file(&DeviceFile::load(path)?, path)
@@ -53,12 +56,23 @@ impl Device {
         cursor: &mut WriteCursor,
         timeout: Duration,
     ) -> Result<Attestation, Error> {
+        self.attest_with_load_time(query, cursor, timeout, Self::LOAD_TIME)
+    }
+
+    /// The same, with another limit for [`crate::Finding::Loading`].
+    pub fn attest_with_load_time(
+        &self,
+        query: Query,
+        cursor: &mut WriteCursor,
+        timeout: Duration,
+        load_time: Duration,
+    ) -> Result<Attestation, Error> {
         query.check().map_err(|why| Error::Query(why.into()))?;
         if let Err(cause) = query.selection.extents(self.reference.regions()) {
             return Err(Error::Query(cause.to_string()));
         }
         let mut connection = Connection::open(&self.address, timeout)?;
-        pollster::block_on(self.examiner().attest(&mut connection, query, cursor))
+        pollster::block_on(self.examiner().attest(&mut connection, query, cursor, load_time))
     }
 
     /// Judges the answer that ended `session`, by the measurement alone.

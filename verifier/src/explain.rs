@@ -36,7 +36,10 @@ pub fn reason(enrolled: Platform, finding: &Finding) -> String {
             let platform = platform(enrolled, finding);
             format!("the answer came from {platform}, and the device is enrolled as {enrolled}")
         }
-        _ => "no authentic answer came in time".into(),
+        Finding::OtherRelease => "the device runs another release than the reference's".into(),
+        Finding::Loading => "the device is still loading its own bytes".into(),
+        Finding::Unsearched => "the device fell silent during the search for written pages".into(),
+        Finding::Silent { .. } => "no authentic answer came in time".into(),
     }
 }
 
@@ -53,6 +56,9 @@ pub fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
         ],
         Finding::Unfinished => {
             vec!["The key and address are right. Try a longer --timeout, or a faster MAC.".into()]
+        }
+        Finding::Loading => {
+            vec!["Try again. After --load-time since its boot, this counts as compromised.".into()]
         }
         _ => Vec::new(),
     };

@@ -23,6 +23,9 @@ pub struct Pages {
     /// Those of them that were shown to differ, if there was a choice and the time to look.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
+    /// Whether the search was cut short here, so that only some of these pages may be affected.
+    #[serde(rename = "rough", default, skip_serializing_if = "std::ops::Not::not")]
+    pub approximate: bool,
 }
 
 impl Pages {
@@ -32,6 +35,16 @@ impl Pages {
             region.symbols.iter().filter(|symbol| symbol.start < end && start < symbol.end);
         let symbols = inside.map(|symbol| symbol.name.clone()).collect();
         let (pd, region) = (region.pd.clone(), region.name.clone());
-        Self { pd, region, start, end, symbols, changed: Vec::new() }
+        Self { pd, region, start, end, symbols, changed: Vec::new(), approximate: false }
+    }
+
+    /// Whether the two have a page in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.pd == other.pd && self.start < other.end && other.start < self.end
+    }
+
+    /// Whether it has all of the other's pages.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.pd == other.pd && self.start <= other.start && other.end <= self.end
     }
 }

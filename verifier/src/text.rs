@@ -17,9 +17,14 @@ pub fn places(runs: &[Pages]) -> impl Iterator<Item = String> {
     runs.iter().take(MOST_SHOWN).map(place).chain(more)
 }
 
+/// A line for each kind of memory that is not measured.
+pub fn left_out(all: &[Unmeasured]) -> Vec<String> {
+    by_domain(all.iter().map(|item| (&*item.pd, &*item.what)))
+}
+
 /// What a verdict must say of memory that can be run and is not measured, if there is any.
 pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
-    let places = by_domain(all.iter().map(|item| (&*item.pd, &*item.what))).join("; ");
+    let places = left_out(all).join("; ");
     (!all.is_empty()).then(|| format!("it can run code that is not measured, in {places}"))
 }
 
@@ -35,9 +40,10 @@ pub(crate) fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) ->
 }
 
 /// A run of pages, with the first few of its symbols.
-pub fn place(Pages { pd, region, start, end, symbols, changed, .. }: &Pages) -> String {
+pub fn place(Pages { pd, region, start, end, symbols, changed, approximate }: &Pages) -> String {
     let place = format!(
-        "{pd}/{region} {start:#x}..{end:#x} ({})",
+        "{pd}/{region} {start:#x}..{end:#x} ({}{})",
+        if *approximate { "perhaps some of " } else { "" },
         count((end - start) / PAGE as u64, "page")
     );
     match symbols.len() {

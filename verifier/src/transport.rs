@@ -80,18 +80,32 @@ pub async fn run(
 pub async fn ask<T>(
     transport: &mut impl Transport,
     message: &[u8],
-    mut backoff: Backoff,
+    backoff: Backoff,
     accept: impl Fn(&[u8]) -> Option<T>,
 ) -> Result<Option<T>, Error> {
-    while let Some(now) = transport.now() {
+    let accept = |datagram: &[u8]| accept(datagram).map(|reply| (0, reply));
+    Ok(ask_all(transport, &[message], backoff, accept).await?.pop().flatten())
+}
+
+/// The same for several messages at once. `accept` says which of them a datagram answers.
+pub async fn ask_all<T>(
+    transport: &mut impl Transport,
+    messages: &[impl AsRef<[u8]>],
+    mut backoff: Backoff,
+    accept: impl Fn(&[u8]) -> Option<(usize, T)>,
+) -> Result<Vec<Option<T>>, Error> {
+    let mut replies: Vec<_> = messages.iter().map(|_| None).collect();
+    while let Some(now) = transport.now().filter(|_| replies.iter().any(Option::is_none)) {
         if backoff.fire(now) {
-            transport.send(message);
+            let unanswered = messages.iter().zip(&replies).filter(|(_, reply)| reply.is_none());
+            unanswered.for_each(|(message, _)| transport.send(message.as_ref()));
         }
-        if let Some(reply) = transport.receive(backoff.due).await?.and_then(|d| accept(&d)) {
-            return Ok(Some(reply));
+        let datagram = transport.receive(backoff.due).await?;
+        if let Some((index, reply)) = datagram.and_then(|datagram| accept(&datagram)) {
+            replies[index] = Some(reply);
         }
     }
-    Ok(None)
+    Ok(replies)
 }
 
 pub fn random_nonce() -> Nonce {

@@ -1,7 +1,8 @@
 //! A blocking UDP socket for one device.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::time::{Duration, Instant};
 
 use hydra_files::typed::Address;
@@ -23,12 +24,20 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: &Address, timeout: Duration) -> Result<Self, Error> {
-        let peers = resolve(address)?;
-        let any: SocketAddr = match peers.first() {
-            Some(SocketAddr::V6(_)) => (Ipv6Addr::UNSPECIFIED, 0).into(),
-            _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        let mut peers = resolve_all(address)?;
+        let has_ipv6 = peers.iter().any(SocketAddr::is_ipv6);
+        let socket = match has_ipv6.then(|| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))) {
+            // It reaches IPv4 too, by mapped addresses.
+            Some(Ok(socket)) => {
+                for peer in &mut peers {
+                    if let IpAddr::V4(ip) = peer.ip() {
+                        peer.set_ip(ip.to_ipv6_mapped().into());
+                    }
+                }
+                socket
+            }
+            _ => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).map_err(Error::Socket)?,
         };
-        let socket = UdpSocket::bind(any).map_err(Error::Socket)?;
         Ok(Self { socket, peers, start: Instant::now(), timeout, send_error: None })
     }
 }
@@ -40,11 +49,9 @@ impl Transport for Connection {
     }
 
     fn send(&mut self, datagram: &[u8]) {
-        for peer in &self.peers {
-            // A route that is down may come back before the time is up.
-            self.send_error =
-                self.socket.send_to(datagram, peer).err().map(|error| error.to_string());
-        }
+        // A route that is down may come back before the time is up.
+        let sent = self.peers.iter().map(|peer| self.socket.send_to(datagram, peer));
+        self.send_error = sent.reduce(Result::or).and_then(Result::err).map(|e| e.to_string());
     }
 
     async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {
@@ -69,14 +76,21 @@ fn is_silence(kind: ErrorKind) -> bool {
 }
 
 /// All of a name's addresses in one family: IPv4 if it has any, since devices speak that.
-pub fn resolve(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Error> {
-    let found = (host.as_str(), *port).to_socket_addrs();
-    let mut peers: Vec<_> =
-        found.map_err(|source| Error::Lookup { host: host.clone(), source })?.collect();
+pub fn resolve(address: &Address) -> Result<Vec<SocketAddr>, Error> {
+    let mut peers = resolve_all(address)?;
     if peers.iter().any(SocketAddr::is_ipv4) {
         peers.retain(SocketAddr::is_ipv4);
     }
-    peers.sort();
-    peers.dedup();
     Ok(peers)
+}
+
+/// The same in both families.
+pub fn resolve_all(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Error> {
+    let found = (host.as_str(), *port).to_socket_addrs();
+    let found = found.map_err(|source| Error::Lookup { host: host.clone(), source })?;
+    let canonical = |mut peer: SocketAddr| {
+        peer.set_ip(peer.ip().to_canonical());
+        peer
+    };
+    Ok(BTreeSet::from_iter(found.map(canonical)).into_iter().collect())
 }

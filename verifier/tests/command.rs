@@ -220,7 +220,7 @@ fn a_reference_of_another_release_is_pointed_out() {
     let bench = Bench::new();
     hydra_sim::example_reference(5).save(&bench.folder.path().join("reference.bin")).unwrap();
     let run = bench.attest(&[]);
-    assert!(run.code == 1 && run.out.contains("The device booted release"), "{}", run.out);
+    assert!(run.code == 4 && run.out.contains("The device booted release"), "{}", run.out);
 }
 
 #[test]
@@ -263,4 +263,17 @@ fn bad_arguments_name_the_cause() {
         assert!(run.code == 2 && run.err.contains(expected), "{}", run.err);
     }
     assert_eq!(bench.json(&[])["sequence"], 1);
+}
+
+#[test]
+fn another_release_is_inconclusive_whether_or_not_its_measured_bytes_differ() {
+    let bench = Bench::new();
+    let rebuilt = hydra_sim::example_reference(4).taken_from("another image".into(), Vec::new());
+    for reference in [rebuilt, hydra_sim::example_release(4, 1), hydra_sim::example_release(8, 0)] {
+        bench.server.device(0).update(hydra_sim::Release::shared(reference));
+        for arguments in [&[][..], &["--incremental"]] {
+            let run = bench.attest(arguments);
+            assert!(run.code == 4 && run.out.contains("runs another release"), "{}", run.out);
+        }
+    }
 }

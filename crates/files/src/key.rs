@@ -21,6 +21,28 @@ pub fn could_be_in(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() == 64)
 }
 
+/// `text` without its keys: any that has a key file's prefix, and bare digits that `is_key` knows.
+pub fn hide<E>(
+    text: &str,
+    mut is_key: impl FnMut(&DeviceKey) -> Result<bool, E>,
+) -> Result<String, E> {
+    const HIDDEN: &str = "[key removed]";
+    let (mut shown, mut rest) = (String::new(), text);
+    while !rest.is_empty() {
+        let mut bytes = Zeroizing::new([0; 32]);
+        let digits = rest.get(..64).is_some_and(|d| hex::decode_to_slice(d, &mut *bytes).is_ok());
+        if digits && (shown.ends_with(&format!("{PREFIX}1:")) || is_key(&DeviceKey::new(*bytes))?) {
+            shown.push_str(HIDDEN);
+            rest = &rest[64..];
+        } else {
+            let mut chars = rest.chars();
+            shown.extend(chars.next());
+            rest = chars.as_str();
+        }
+    }
+    Ok(shown)
+}
+
 /// Reads a key as it stands in the file at `path`.
 pub fn parse(text: &str, path: &Path) -> Result<DeviceKey, FileError> {
     let text = Zeroizing::new(text.to_ascii_lowercase());

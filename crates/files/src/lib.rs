@@ -11,6 +11,7 @@ mod part;
 mod per_device;
 mod reference;
 pub mod sheet;
+pub mod terminal;
 pub mod typed;
 mod write_cursor;
 

@@ -83,7 +83,12 @@ pub fn memory_range(text: &str) -> Result<Range<u64>, TypingError> {
     Ok(range)
 }
 
-/// Text from a file, made unable to steer a terminal or to start a line.
+/// Whether a character can steer a terminal, start a line, or reverse the text after it.
+pub fn is_steering(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text from a file, made unable to do that.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(is_steering, "\u{fffd}")
 }

@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
-use hydra_files::{Reference, typed};
+use hydra_files::{Reference, terminal, typed};
 use hydra_manifest::Profile;
 use hydra_protocol::DEFAULT_PORT;
 use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server};
@@ -64,7 +64,7 @@ struct Arguments {
 
 fn main() -> ExitCode {
     if let Err(error) = run(Arguments::parse()) {
-        eprintln!("error: {error:#}");
+        terminal::err(format_args!("error: {error:#}"));
         return ExitCode::from(2);
     }
     ExitCode::SUCCESS
@@ -90,8 +90,11 @@ fn run(arguments: Arguments) -> Result<()> {
             (server, "device import", "devices.csv")
         }
     };
-    println!("The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}", server.address(0));
-    println!("  cargo run --release -- {next} {}", out.join(file).display());
+    terminal::out(format_args!(
+        "The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}",
+        server.address(0)
+    ));
+    terminal::out(format_args!("  cargo run --release -- {next} {}", out.join(file).display()));
 
     // `sender` lives on here, so the end of the input does not end a simulator in the background.
     let (sender, lines) = mpsc::channel();
@@ -104,8 +107,8 @@ fn run(arguments: Arguments) -> Result<()> {
         && line.trim() != "quit"
     {
         match obey(&server, &releases, &line) {
-            Ok(()) => println!("ok"),
-            Err(error) => println!("error: {error}"),
+            Ok(()) => terminal::out("ok"),
+            Err(error) => terminal::out(format_args!("error: {error}")),
         }
     }
     Ok(())

@@ -25,6 +25,7 @@ fn each_change_of_verdict_is_posted_with_the_release_the_symbols_and_the_last_tr
     rig.sim.device(0).reboot();
     rig.recheck(A);
     rig.ok(&format!("ack {A} --note reflashed"));
+    hook.wait(A, "matches");
     // What a command changes while no watcher runs is posted by the next.
     drop(watcher);
     rig.ok(&format!("device revoke {A}"));
@@ -115,12 +116,12 @@ fn kill_9_at_any_moment_loses_no_device_verdict_or_alert() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_full_disk_is_reported_and_loses_nothing() {
+fn a_full_disk_is_reported_trusts_nobody_and_loses_nothing() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let rig = Rig::new(2);
     let hook = Hook::start(&rig);
-    let watcher = Watcher::start(&mut rig.watching(&hook.arguments(&["--expiry", "1s"]))).unwrap();
+    let watcher = Watcher::start(&mut rig.watching(&hook.arguments(&[]))).unwrap();
     rig.wait(B, "matches");
     rig.write(0, GAIN);
     rig.wait(A, "changed_memory");
@@ -140,13 +141,138 @@ fn a_full_disk_is_reported_and_loses_nothing() {
     rig.write(1, GAIN);
     more_attempts(&watcher, 8);
     rig.sim.device(1).reboot();
+    logged(&watcher, &format!("{B} is compromised, and that cannot be stored yet"));
     assert_eq!(
-        (&rig.show(A)["verdict"], &rig.wait(B, "expired")["verdict"]),
-        (&json!("compromised"), &json!("stale"))
+        column(&rig.json(&["status"]).unwrap()["devices"], "verdict"),
+        json!(["compromised", "stale"])
     );
+    assert!(
+        watcher.get(&format!("/api/v1/devices/{B}")).unwrap().contains("the watcher cannot record")
+    );
+    assert_eq!(crate::coverage::appraisal(&rig, B)["ear_status"], "none");
+    assert_eq!(watcher.metric(r#"hydra_devices{verdict="trusted"}"#).unwrap(), 0.0);
 
     room(None);
     logged(&watcher, "recording works again");
     hook.wait(B, "changed_memory");
     hook.wait(A, "changed_memory");
+}
+
+#[test]
+fn a_finding_that_waits_for_a_busy_database_ends_all_trust_meanwhile() {
+    let rig = Rig::new(2);
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 2);
+    let other = rusqlite::Connection::open(rig.path("fleet.db")).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    rig.write(0, GAIN);
+    rig.wait_for_count("stale", 2);
+    drop(other);
+    rig.wait(B, "matches");
+    assert_eq!(rig.show(A)["verdict"], "compromised");
+}
+
+#[test]
+fn a_finding_goes_before_the_alerts_of_an_outage_of_a_thousand() {
+    let rig = Rig::new(1001);
+    let hook = Hook::start(&rig);
+    hook.answer(|_| Some(503));
+    (1..1001).for_each(|device| rig.sim.device(device).switch_off());
+    let watcher =
+        rig.watch(&hook.arguments(&["--period", "1s", "--timeout", "2s", "--debounce", "1"]));
+    poll(|| Ok(watcher.metric("hydra_alerts_waiting")? >= 1000.0)).unwrap();
+    rig.write(0, GAIN);
+    poll(|| Ok(hook.offered().iter().filter(|alert| alert["kind"] == "finding").count() > 1))
+        .unwrap();
+    hook.answer(|_| Some(204));
+    poll(|| Ok(hook.accepted().len() > 1000)).unwrap();
+    assert_eq!(hook.accepted()[0]["device"]["cause"], "changed_memory");
+}
+
+#[test]
+fn an_outage_and_its_end_are_one_alert_each_if_the_operator_wishes() {
+    let rig = Rig::new(40);
+    let hook = Hook::start(&rig);
+    let options = [&IMPATIENT[..], &["--debounce", "1"]].concat();
+    (0..40).for_each(|device| rig.sim.device(device).switch_off());
+    for (waiting, verdict) in [(40, "unreachable"), (80, "trusted")] {
+        let _without_webhook = rig.watch(if waiting == 40 { &options } else { &[] });
+        rig.until(&["status"], |fleet| {
+            fleet["alerts_waiting"] == waiting && fleet["counts"][verdict] == 40
+        })
+        .unwrap();
+        (0..40).for_each(|device| rig.sim.device(device).reboot());
+    }
+    let _watcher = rig.watch(&hook.arguments(&["--group-outages", "2s"]));
+    rig.until(&["status"], |fleet| fleet["alerts_waiting"] == 0).unwrap();
+    let shape = |alert: &serde_json::Value| {
+        json!([alert["type"], alert["devices"].as_array().unwrap().len()])
+    };
+    assert_eq!(
+        hook.accepted().iter().map(shape).collect::<Vec<_>>(),
+        [json!(["outage.began", 40]), json!(["outage.ended", 40])]
+    );
+}
+
+#[test]
+fn more_pages_a_finding_after_an_ack_and_a_revocation_are_each_posted() {
+    let rig = Rig::new(1);
+    let hook = Hook::start(&rig);
+    let _watcher = rig.watch(&hook.arguments(&[]));
+    rig.write(0, GAIN);
+    hook.wait_for_kinds(A, 1);
+    rig.write(0, FRICTION);
+    hook.wait_for_kinds(A, 2);
+    assert_eq!(hook.taken(A)[1]["changed_symbols"], json!(["FRICTION_TABLE", "GAIN_TABLE"]));
+    rig.ok(&format!("ack {A} --note looking"));
+    hook.wait_for_kinds(A, 3);
+    rig.ok(&format!("device revoke {A}"));
+    assert_eq!(hook.wait_for_kinds(A, 4), json!(["finding", "finding", "finding", "revoked"]));
+}
+
+#[test]
+fn trust_is_never_posted_on_old_evidence() {
+    let rig = Rig::new(2);
+    let (hook, watcher) = (Hook::start(&rig), rig.watch(&[]));
+    (0..2).for_each(|device| rig.sim.device(device).write("workload", &[GAIN, GAIN], 0).unwrap());
+    rig.wait_for_count("inconclusive", 2);
+    rig.exit_code("recheck --group default");
+    // One alert of trust is made while that is true, and the other would be after the watcher has gone.
+    rig.ok(&format!("ack {A} --note seen"));
+    drop(watcher);
+    (0..2).for_each(|device| rig.sim.device(device).switch_off());
+    rig.ok(&format!("ack {B} --note seen"));
+    rig.ok("reference assign v0 --group default");
+
+    let _watcher = rig.watch(&hook.arguments(&IMPATIENT));
+    for device in [A, B] {
+        hook.wait(device, "no_answer");
+        assert_eq!(hook.causes(device), ["restored_write", "no_answer"]);
+    }
+    assert_eq!(
+        column(&rig.json(&["alert", "list", "--state", "superseded"]).unwrap(), "device"),
+        json!([A])
+    );
+}
+
+#[test]
+fn alerts_are_listed_sent_again_and_given_up() {
+    let rig = Rig::new(2);
+    let hook = Hook::start(&rig);
+    hook.answer(|alert| Some(if alert["device"]["id"] == A { 200 } else { 400 }));
+    let _watcher = rig.watch(&hook.arguments(&[]));
+    rig.write(0, GAIN);
+    let first = hook.wait(A, "changed_memory");
+    rig.write(1, GAIN);
+    let states =
+        |wanted| rig.until(&["alert", "list"], move |all| column(all, "state") == wanted).unwrap();
+    assert_eq!(states(json!(["delivered", "waiting"]))[0]["id"], first["id"]);
+
+    rig.refuses("alert resend", "name alerts");
+    rig.refuses("alert resend 99", "no such alert");
+    assert!(rig.ok("alert drop --kind finding --dry-run").contains(B));
+    assert_eq!(rig.ok("alert drop --since 1h"), "Dropped 1 alert.\n");
+    rig.ok(&format!("alert resend {}", first["id"].as_str().unwrap()));
+    states(json!(["delivered", "dropped"]));
+    assert_eq!(hook.accepted(), [first.clone(), first]);
 }

@@ -1,147 +1,196 @@
-//! The page, in Chromium.
+//! The page, in real browsers.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::io::{Read, Write};
+use std::net::TcpListener;
 
+use anyhow::Result;
 use hydra_files::Reference;
 use hydra_sim::{Faults, Release, example_release};
-use hydra_tests::{guarded, http, poll};
-use serde_json::{Value, json};
+use hydra_tests::browser::{Browser, ENTER, ESCAPE};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 
 use crate::rig::*;
 
 const MARKUP: &str = r#"<img src=x onerror="alert(1)">&amp;'"#;
-
-/// A WebDriver session.
-struct Browser {
-    driver: Child,
-    url: String,
-}
-
-impl Browser {
-    fn start() -> Self {
-        let mut driver = guarded("chromedriver".as_ref())
-            .arg("--port=0")
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let ready = lines.find(|line| line.contains("successfully on port")).unwrap();
-        let url = format!(
-            "http://127.0.0.1:{}/session",
-            ready.trim_end_matches('.').rsplit(' ').next().unwrap()
-        );
-        let mut browser = Self { driver, url };
-        let args = [
-            "--headless",
-            "--no-sandbox",
-            "--disable-dev-shm-usage",
-            "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ];
-        let wanted =
-            json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
-        browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser
-    }
-
-    fn post(&self, path: &str, body: Value) -> Value {
-        let mut response =
-            http().post(format!("{}{path}", self.url)).send(body.to_string()).unwrap();
-        let text = response.body_mut().read_to_string().unwrap();
-        assert!(response.status().is_success(), "{path}: {text}");
-        serde_json::from_str::<Value>(&text).unwrap()["value"].take()
-    }
-
-    fn evaluate(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
-    }
-
-    fn texts(&self, selector: &str) -> Value {
-        self.evaluate(&format!(
-            "[...document.querySelectorAll({selector:?})].map(e => e.textContent)"
-        ))
-    }
-
-    /// Clicks or types, and waits for the page that this leads to.
-    fn act(&self, selector: &str, action: &str, body: Value) {
-        let before = self.evaluate("location.href");
-        let element = self.post("/element", json!({"using": "css selector", "value": selector}));
-        let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.post(&format!("/element/{id}/{action}"), body);
-        poll(|| {
-            Ok(self.evaluate("location.href") != before
-                && self.evaluate("document.readyState") == "complete")
-        })
-        .unwrap();
-    }
-
-    fn click(&self, selector: &str) {
-        self.act(selector, "click", json!({}));
-    }
-
-    fn search(&self, text: &str) {
-        self.act("input[type=search]", "value", json!({"text": format!("{text}\u{e007}")}));
-    }
-}
-
-impl Drop for Browser {
-    fn drop(&mut self) {
-        let _ = (http().delete(&self.url).call(), self.driver.wait());
-    }
-}
+const NAMES: &str = "tbody a";
 
 #[test]
 #[ignore = "needs Chromium"]
-fn in_chromium_an_operator_finds_the_changed_symbol_and_names_stay_text() {
+fn in_chromium_an_operator_does_a_days_work() -> Result<()> {
+    a_days_work(&Browser::chromium()?)
+}
+
+#[test]
+#[ignore = "needs Firefox"]
+fn in_firefox_an_operator_does_a_days_work() -> Result<()> {
+    a_days_work(&Browser::firefox()?)
+}
+
+fn a_days_work(browser: &Browser) -> Result<()> {
+    finds_the_changed_symbol_and_names_stay_text(browser)?;
+    acts_by_keyboard_and_for_a_selection(browser)?;
+    leaves_the_page_open(browser)
+}
+
+fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()> {
     let mut regions = example_release(32, 0).regions().to_vec();
     regions[2].symbols[0].name = MARKUP.into();
-    let rig = Rig::of(
-        60,
-        vec![Release::shared(Reference::new(Default::default(), regions))],
-        Faults::default(),
-    )
-    .enrolled();
-    rig.run(&["reference", "add", "v0.bin", "--name", MARKUP]).unwrap();
-    rig.run(&["device", "set", B, "--group", MARKUP]).unwrap();
-    rig.run(&["reference", "assign", MARKUP, "--group", MARKUP]).unwrap();
+    let release = Release::shared(Reference::new(Default::default(), regions));
+    let rig = Rig::of(60, vec![release], Faults::default()).enrolled();
+    rig.run(&["reference", "add", "v0.bin", "--name", MARKUP])?;
+    rig.run(&["device", "set", B, C, "--group", MARKUP])?;
+    rig.run(&["reference", "assign", MARKUP, "--group", MARKUP])?;
     rig.write(1, GAIN);
     let watcher = rig.watch(&["--period", "30m"]);
-    rig.until(&["status"], |fleet| fleet["counts"]["stale"] == 0).unwrap();
-    rig.run(&["ack", B, "--note", MARKUP]).unwrap();
+    rig.until(&["status"], |fleet| fleet["counts"]["stale"] == 0)?;
+    rig.run(&["ack", B, "--note", MARKUP])?;
     rig.recheck(B);
 
-    let (browser, names) = (Browser::start(), "tbody a");
-    browser.post("/url", json!({"url": watcher.page}));
-    assert_eq!(browser.texts(".count.trusted b, .count.compromised b"), json!(["1", "59"]));
+    browser.open(&watcher.page)?;
+    browser.shows(".count.trusted b, .count.compromised b", &["1", "59"])?;
     assert_eq!(
-        (&browser.texts(names)[0], browser.texts(names).as_array().unwrap().len()),
-        (&json!(B), 50)
+        browser.evaluate("[$$('section')[0].id, $$('tbody a')[0].text, $$('tbody a').length]")?,
+        json!(["findings", B, 50])
     );
-    browser.click("a[rel=next]");
-    assert_eq!(browser.texts(names).as_array().unwrap().len(), 10);
-    browser.search("SIM-00042");
-    assert_eq!(browser.texts(names), json!(["sim-00042"]));
-    browser.click(".rollout");
-    assert_eq!((browser.texts(names), &browser.texts("td")[3]), (json!([B]), &json!(MARKUP)));
-    browser.search(MARKUP);
     assert_eq!(
-        browser.evaluate("[document.querySelector('[type=search]').value, document.images.length]"),
+        browser.texts("#session, [data-action], .pick")?,
+        json!([]),
+        "it is read-only by default"
+    );
+    browser.click("#next")?;
+    browser.until("$$('tbody a').length == 10")?;
+
+    // Each control adds to the others.
+    browser.click(".count.trusted")?;
+    browser.shows(".chip", &["Verdict: trusted"])?;
+    browser.click("[name=group] option:nth-child(2)")?;
+    browser.click("#filters button")?;
+    browser.shows(NAMES, &[C])?;
+    browser.click(".count.compromised")?;
+    browser.shows(".chip", &["Verdict: compromised", &format!("Group: {MARKUP}")])?;
+    browser.click(".chip")?;
+    browser.shows(NAMES, &[B, C])?;
+    browser.click(".stragglers")?;
+    browser.shows(NAMES, &[B])?;
+    browser.click("#search")?;
+    browser.press(&format!("{MARKUP}{ENTER}"))?;
+    browser.until(
+        "location.search.includes('search=%3C') && location.search.includes('stragglers')",
+    )?;
+    assert_eq!(
+        browser.evaluate("[$$('#search')[0].value, document.images.length]")?,
         json!([MARKUP, 0])
     );
 
-    browser.click(names);
+    browser.resize(375, 700)?;
+    let fits = "innerWidth <= 500 && $$('td, .count, select, dd, svg').every(e => e.checkVisibility() \
+        && e.getBoundingClientRect().right <= innerWidth) && document.documentElement.scrollWidth <= innerWidth";
+    browser.until(fits)?;
+    browser.click(NAMES)?;
+    browser.shows("h1 .badge, mark", &["compromised", MARKUP])?;
+    browser.until(fits)?;
+    assert!(browser.texts(".timeline div")?.as_array().unwrap().contains(&json!(MARKUP)));
+    let cells = "$$('svg rect').map(r => [r.x.baseVal.value, getComputedStyle(r).fill])";
+    assert_eq!(browser.evaluate(cells)?, json!([[1, "rgb(192, 32, 44)"]]));
+    let foreign =
+        "performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin))";
     assert_eq!(
-        (browser.texts("h1 .badge"), browser.texts("mark")),
-        (json!(["compromised"]), json!([MARKUP]))
+        browser.evaluate(&format!("[document.images.length, {foreign}.length]"))?,
+        json!([0, 0])
     );
-    assert!(browser.texts(".timeline div").as_array().unwrap().contains(&json!(MARKUP)));
-    let cells = "[...document.querySelectorAll('svg rect')].map(r => [r.x.baseVal.value, getComputedStyle(r).fill])";
-    assert_eq!(browser.evaluate(cells), json!([[1, "rgb(192, 32, 44)"]]));
-    let loaded = browser.evaluate(
-        "[document.images.length, performance.getEntriesByType('resource').map(r => r.name)]",
+    browser.resize(1280, 900)
+}
+
+fn acts_by_keyboard_and_for_a_selection(browser: &Browser) -> Result<()> {
+    let rig = Rig::new(4);
+    let watcher = rig.watch(&rig.with_operators(&["--period", "30m"]));
+    (0..3).for_each(|device| rig.sim.device(device).write("workload", &[GAIN, GAIN], 0).unwrap());
+    rig.command(&["recheck", "--group", "default"]).output()?;
+    let last_event = |device: &str| {
+        let event = &rig.json(&["history", device, "--kind", "ack,revoked,recheck"]).unwrap()[0];
+        json!([event["kind"], event["by"], event["text"]])
+    };
+
+    browser.open(&format!("{}/devices/{A}", watcher.page))?;
+    assert_eq!(browser.evaluate("$$('[data-action]').some(e => e.checkVisibility())")?, false);
+    browser.tab_to("#session")?;
+    browser.press(&format!("{ENTER}not the token of anyone{ENTER}"))?;
+    browser.shows("#sign-in .problem", &["that needs an operator's token"])?;
+    browser.press(ESCAPE)?;
+    browser.tab_to("#session")?;
+    browser.press(&format!("{ENTER}{ADA}{ENTER}"))?;
+    browser.shows("#session", &["Sign out Ada Lovelace"])?;
+    for keys in [ESCAPE.to_owned(), format!("reflashed{ENTER}")] {
+        assert_eq!(
+            rig.show(A)["cause"],
+            "restored_write",
+            "nothing happens before it is confirmed"
+        );
+        browser.tab_to("[data-action=ack]")?;
+        browser.press(ENTER)?;
+        browser.shows("dialog[open] h2", &[&format!("Acknowledge {A}?")])?;
+        browser.press(&keys)?;
+    }
+    browser.shows(".timeline .by", &["by Ada Lovelace"])?;
+    assert_eq!(last_event(A), json!(["ack", "Ada Lovelace", "reflashed"]));
+
+    let confirm = |action: &str, question: &str, note: &str| {
+        browser.click(&format!("#selection [data-action={action}]"))?;
+        browser.shows("dialog[open] h2", &[question])?;
+        browser.press(note)?;
+        browser.click("#confirm .primary")?;
+        browser.shows("#picked, dialog[open]", &["0 selected"])
+    };
+    browser.open(&watcher.page)?;
+    browser.click("#pick-page")?;
+    confirm("ack", "Acknowledge 2 devices?", "both")?;
+    assert_eq!([B, C].map(last_event), [0, 1].map(|_| json!(["ack", "Ada Lovelace", "both"])));
+    browser.open(&format!("{}/?group=default&per_page=2", watcher.page))?;
+    browser.click("#pick-all")?;
+    confirm("recheck", "Recheck 4 devices?", "")?;
+    assert_eq!(last_event("sim-00003")[0], "recheck");
+    browser.until("!$$('#findings').length && $$('tbody .trusted').length == 2")?;
+    browser.click(&format!(".pick[value={B}]"))?;
+    confirm("revoke", &format!("Revoke {B}?"), "stolen")?;
+    assert_eq!(rig.show(B)["verdict"], "revoked");
+
+    // Another site, which here even knows the token.
+    let site = TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}/", site.local_addr()?);
+    let route = format!("{}/api/v1/devices/{A}/revoke", watcher.page);
+    let page = format!(
+        "HTTP/1.0 200 OK\r\ncontent-type: text/html\r\n\r\n<form method=post enctype=text/plain action={route}></form><script>\
+         fetch('{route}', {{method: 'POST', headers: {{authorization: 'Bearer {ADA}', 'content-type': 'application/json'}}}})\
+         .finally(() => document.forms[0].submit())</script>"
     );
-    assert_eq!(loaded, json!([0, [format!("{}/style.css", watcher.page)]]));
-    assert_eq!(browser.post("/se/log", json!({"type": "browser"})), json!([]));
+    std::thread::spawn(move || {
+        for mut stream in site.incoming().map_while(Result::ok).take(4) {
+            let _ = (stream.read(&mut [0; 4096]), stream.write_all(page.as_bytes()));
+        }
+    });
+    browser.open(&url)?;
+    browser.until("location.pathname.endsWith('/revoke')")?;
+    assert_eq!(rig.show(A)["revoked"], false);
+    Ok(())
+}
+
+fn leaves_the_page_open(browser: &Browser) -> Result<()> {
+    let rig = Rig::new(2);
+    let watcher = rig.watch(&["--expiry", "3s"]);
+    browser.open(&watcher.page)?;
+    browser.shows("tbody .badge", &["trusted", "trusted"])?;
+    browser.click("#search")?;
+    browser.press("half a wo")?;
+    rig.write(1, GAIN);
+    browser.shows("tbody a, tbody .badge", &[B, "compromised", A, "trusted"])?;
+    browser.press("rd")?;
+    assert_eq!(browser.evaluate("document.activeElement.value")?, "half a word");
+
+    kill_process(Pid::from_child(&watcher.child), Signal::STOP)?;
+    browser.shows("tbody .badge, .count.trusted b", &["?", "compromised", "stale"])?;
+    kill_process(Pid::from_child(&watcher.child), Signal::CONT)?;
+    browser.shows("tbody .badge", &["compromised", "trusted"])?;
+    drop(watcher);
+    browser.until("$$('#offline')[0].checkVisibility() && !$$('.badge.trusted').length")
 }

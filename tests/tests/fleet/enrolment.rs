@@ -225,6 +225,7 @@ fn slips_get_errors_that_name_the_cause() {
     assert!(!rig.path("fleet.db").exists());
     let rig = rig.enrolled();
     rig.save("short", "hunter2");
+    rig.save("secret", "5e".repeat(32));
     for (line, cause) in [
         ("device show nobody", r#"no device has the id "nobody""#),
         ("device import list.xlsx", "save the sheet as CSV"),
@@ -236,7 +237,7 @@ fn slips_get_errors_that_name_the_cause() {
         ("watch --period 0", "give a time above zero"),
         ("watch --period 1m --expiry 30s", "--expiry must be longer"),
         ("watch --token-file short", "16 or more"),
-        ("watch --webhook ftp://x --webhook-secret-file short", "not an http or https URL"),
+        ("watch --webhook ftp://x --webhook-secret-file secret", "not an http or https URL"),
     ] {
         rig.refuses(line, cause);
     }

@@ -301,3 +301,83 @@ fn a_jump_of_the_hosts_clock_by_faketime_changes_no_verdict() {
         (vec!["enrolled".into(), "trusted".into()], vec![])
     );
 }
+
+#[test]
+fn a_restored_write_is_found_among_160_expected_ones_on_a_slow_link() {
+    let mut regions = example_release(2560, 0).regions().to_vec();
+    regions[2].writes_expected = true;
+    regions.swap(1, 2);
+    let release = Release::shared(Reference::new(Default::default(), regions));
+    let rig = Rig::of(1, vec![release], Faults::default()).enrolled();
+    // A round trip of 70 ms leaves 140 of them in 10 s. This link never answers more in one attempt.
+    let mut left = 0u32;
+    let relay = Relay::through(rig.sim.address(0), move |datagram| {
+        left = if Sealed::<Request>::peek(datagram).is_some() { 140 } else { left };
+        let is_inspect = Sealed::<Inspect>::peek(datagram).is_some();
+        left = left.saturating_sub(is_inspect.into());
+        Vec::from_iter((!is_inspect || left > 0).then(|| datagram.to_vec()))
+    })
+    .unwrap();
+    rig.ok(&format!("device set {A} --address {}", relay.address()));
+    (0..160).for_each(|page| rig.write(0, 0x2000_0000 + page * 0x10000));
+    rig.sim.device(0).write("workload", &[0x1000_0000; 2], 0).unwrap();
+
+    let _watcher = rig.watch(&["--timeout", "3s"]);
+    let findings = &rig.wait(A, "changed_memory")["findings"];
+    let restored =
+        findings.as_array().unwrap().iter().find(|finding| finding["cause"] == "restored_write");
+    assert!(relay.lost() > 0);
+    assert_eq!(column(&restored.unwrap()["pages"], "region"), json!(["config"]));
+}
+
+#[test]
+fn a_recheck_whose_pass_outlasts_the_timeout_still_ends_in_a_verdict() {
+    let rig = Rig::new(1);
+    // It drops the report of each pass that starts from nothing, as if that took too long.
+    let (patient, mut held) = (Arc::new(AtomicBool::new(true)), 0);
+    let is_patient = patient.clone();
+    let relay = Relay::through(rig.sim.address(0), move |datagram| {
+        let is_slow = Sealed::<Report>::peek(datagram).is_some_and(|report| report.bytes > 0);
+        held += u32::from(is_slow);
+        Vec::from_iter(
+            (!is_slow || (is_patient.load(Relaxed) && held > 5)).then(|| datagram.to_vec()),
+        )
+    })
+    .unwrap();
+    rig.ok(&format!("device set {A} --address {}", relay.address()));
+    let _watcher = rig.watch(&IMPATIENT);
+    rig.wait(A, "matches");
+    // The sixth try comes after two timeouts.
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+
+    patient.store(false, Relaxed);
+    rig.sim.device(0).flip("workload", CODE).unwrap();
+    rig.recheck(A);
+    rig.wait(A, "changed_memory");
+}
+
+#[test]
+fn last_months_sheet_does_not_undo_a_roll_out() {
+    let rig = Rig::new(2);
+    rig.ok("reference add v1.bin --name v1 --group default");
+    rig.update(0, 1);
+    let _watcher = rig.watch(&[]);
+    for step in [
+        "reference unassign v0 --group default",
+        "reference retire v0",
+        "reference retire v0 --undo",
+    ] {
+        rig.ok(step);
+        let said = rig.ok("device import devices.csv");
+        assert!(
+            said.contains("Did not assign to 2 devices") || said.contains("is retired"),
+            "{said}"
+        );
+        assert_eq!(on(&rig, A, "v1", "matches")["target"]["name"], "v1");
+        assert_eq!(rig.recheck(B)["verdict"], "inconclusive");
+    }
+    assert_eq!(
+        column(&rig.json(&["status", "--stragglers", "--target", "V1"]).unwrap()["devices"], "id"),
+        json!([B])
+    );
+}

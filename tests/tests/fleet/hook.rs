@@ -18,7 +18,7 @@ const KEY: &[u8] = b"a secret of twenty-nine bytes";
 type Answer = fn(&Value) -> Option<u16>;
 
 pub struct Hook {
-    url: String,
+    pub url: String,
     state: Arc<Mutex<State>>,
 }
 
@@ -26,6 +26,10 @@ struct State {
     answer: Answer,
     offered: Vec<Value>,
     taken: Vec<Value>,
+    /// What a request asked of it as a proxy.
+    tunnels: Vec<String>,
+    /// The headers and the body of each post.
+    posts: Vec<(HashMap<String, String>, String)>,
 }
 
 impl Hook {
@@ -33,8 +37,13 @@ impl Hook {
         rig.save("secret", format!("whsec_{}\r\n", BASE64_STANDARD.encode(KEY)));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/private-path", listener.local_addr().unwrap());
-        let state =
-            Arc::new(Mutex::new(State { answer: |_| Some(204), offered: vec![], taken: vec![] }));
+        let state = Arc::new(Mutex::new(State {
+            answer: |_| Some(204),
+            offered: vec![],
+            taken: vec![],
+            tunnels: vec![],
+            posts: vec![],
+        }));
         let shared = state.clone();
         thread::spawn(move || {
             listener.incoming().for_each(|stream| _ = serve(&stream.unwrap(), &shared))
@@ -52,6 +61,25 @@ impl Hook {
 
     pub fn offered(&self) -> Vec<Value> {
         self.state.lock().unwrap().offered.clone()
+    }
+
+    pub fn accepted(&self) -> Vec<Value> {
+        self.state.lock().unwrap().taken.clone()
+    }
+
+    pub fn tunnels(&self) -> Vec<String> {
+        self.state.lock().unwrap().tunnels.clone()
+    }
+
+    pub fn posts(&self) -> Vec<(HashMap<String, String>, String)> {
+        self.state.lock().unwrap().posts.clone()
+    }
+
+    /// Waits until it has accepted so many alerts for a device, and returns their kinds.
+    #[track_caller]
+    pub fn wait_for_kinds(&self, device: &str, count: usize) -> Value {
+        poll(|| Ok(self.taken(device).len() >= count)).unwrap();
+        self.taken(device).iter().map(|alert| alert["kind"].clone()).collect()
     }
 
     /// The alerts that it has accepted for a device, each id once.
@@ -80,19 +108,26 @@ impl Hook {
 /// A watcher may be killed half way through a request.
 fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map_while(Result::ok).skip(1);
+    let mut lines = reader.by_ref().lines().map_while(Result::ok);
+    let first = lines.next()?;
     let header = |line: String| {
         line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
     };
     let headers: HashMap<_, _> = lines.map_while(header).collect();
+    if first.starts_with("CONNECT ") {
+        state.lock().unwrap().tunnels.push(first);
+        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
+        return serve(stream, state);
+    }
     let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
     reader.read_exact(&mut body).ok()?;
 
+    state.lock().unwrap().posts.push((headers.clone(), String::from_utf8(body.clone()).unwrap()));
     let signed =
         [format!("{}.{}.", headers["webhook-id"], headers["webhook-timestamp"]).as_bytes(), &body]
             .concat();
     let signature = BASE64_STANDARD.encode(hmac_sha256::HMAC::mac(signed, KEY));
-    assert_eq!(headers["webhook-signature"], format!("v1,{signature}"));
+    (headers["webhook-signature"] == format!("v1,{signature}")).then_some(())?;
     let alert: Value = serde_json::from_slice(&body).unwrap();
     assert_eq!(alert["id"], headers["webhook-id"]);
 

@@ -18,6 +18,10 @@ pub const GAIN: u64 = 0x2000_1000;
 pub const FRICTION: u64 = 0x2001_f000;
 pub const CODE: u64 = 0x20_1800;
 
+/// An operator's token, and one that only reads.
+pub const ADA: &str = "0123456789abcdef-ada";
+pub const READER: &str = "0123456789abcdef-reader";
+
 /// Lets an outage show soon.
 pub const IMPATIENT: [&str; 2] = ["--timeout", "500ms"];
 
@@ -110,6 +114,32 @@ impl Rig {
         self.watch_command(&[arguments, defaults.as_flattened()].concat())
     }
 
+    /// These arguments of `watch`, and those that make Ada an operator.
+    pub fn with_operators<'a>(&self, arguments: &[&'a str]) -> Vec<&'a str> {
+        self.save("operators", format!("\u{feff}# Who may act\r\n\r\nAda Lovelace\t{ADA} \r\n"));
+        [arguments, &["--operator-token-file", "operators"]].concat()
+    }
+
+    pub fn exit_code(&self, line: &str) -> i32 {
+        self.command(&line.split(' ').collect::<Vec<_>>()).output().unwrap().status.code().unwrap()
+    }
+
+    /// Waits until so many devices have this verdict.
+    #[track_caller]
+    pub fn wait_for_count(&self, verdict: &str, count: usize) {
+        self.until(&["status", "--search", "nothing has this"], |fleet| {
+            fleet["counts"][verdict] == count
+        })
+        .unwrap();
+    }
+
+    pub fn sql(&self, statements: &str) {
+        rusqlite::Connection::open(self.path("fleet.db"))
+            .unwrap()
+            .execute_batch(statements)
+            .unwrap();
+    }
+
     /// Has the workload flip a bit. A second time puts it back.
     pub fn write(&self, device: usize, address: u64) {
         self.sim.device(device).write("workload", &[address], 0).unwrap();
@@ -153,4 +183,14 @@ pub fn more_attempts(watcher: &Watcher, more: u32) {
 
 pub fn logged(watcher: &Watcher, text: &str) {
     poll(|| Ok(watcher.log().contains(text))).unwrap_or_else(|_| panic!("{}", watcher.log()));
+}
+
+/// Each item's value for a field.
+pub fn column(items: &Value, field: &str) -> Value {
+    items.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+/// A program from `scripts/install-checkers.sh`.
+pub fn checker(name: &str) -> Command {
+    Command::new(std::path::Path::new(&std::env::var_os("CHECKERS").expect("CHECKERS")).join(name))
 }

@@ -1,5 +1,10 @@
 //! The database file: backups, retention and versions.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use hydra_tests::{Fleet, Watcher};
 use rusqlite::Connection;
 use serde_json::json;
@@ -63,13 +68,17 @@ fn a_file_that_is_not_ours_or_too_new_is_left_untouched() {
         .pragma_update(None, "user_version", 99)
         .unwrap();
     Connection::open(rig.path("other.db")).unwrap().execute("CREATE TABLE t (x)", []).unwrap();
+    rig.save("empty.db", "");
     for (file, cause) in [
         ("fleet.db", "its schema is version 99"),
         ("other.db", "some other program's database"),
         ("v0.bin", "not a database"),
+        ("empty.db", "it is empty"),
     ] {
         let before = std::fs::read(rig.path(file)).unwrap();
-        rig.refuses(&format!("device import devices.csv --db {file}"), cause);
+        for command in ["device import devices.csv", "status", "watch"] {
+            rig.refuses(&format!("{command} --db {file}"), cause);
+        }
         assert!(std::fs::read(rig.path(file)).unwrap() == before, "{file}");
     }
 }
@@ -97,5 +106,74 @@ fn a_database_of_version_1_opens_whole() {
     assert_eq!(device["findings"][0]["pages"][0]["symbols"], json!(["LIMITS"]));
     assert_eq!(fleet.json(&["history"]).unwrap().as_array().unwrap().len(), 4);
     assert_eq!(fleet.json(&["reference", "show", "v0"]).unwrap()["regions"][0]["region"], "config");
+    assert_eq!(column(&fleet.json(&["alert", "list"]).unwrap(), "kind"), json!(["finding"]));
     fleet.run(&["ack", A, "--note", "seen"]).unwrap();
+}
+
+#[test]
+fn recording_goes_on_while_a_long_history_is_trimmed() {
+    const OLD: i64 = 300_000;
+    let rig = Rig::new(1);
+    rig.sql(&format!(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {OLD})
+         INSERT INTO events (device, time, kind, text, pages) SELECT 1, i, 'reboot', '', '[]' FROM n;
+         CREATE TABLE left_at_finding (events);
+         CREATE TRIGGER note AFTER INSERT ON findings BEGIN
+             INSERT INTO left_at_finding SELECT count(*) FROM events WHERE kind = 'reboot';
+         END"
+    ));
+    rig.write(0, GAIN);
+    let _watcher = rig.watch(&[]);
+    rig.wait(A, "changed_memory");
+    rig.until(&["history", "--kind", "reboot"], |events| *events == json!([])).unwrap();
+    let database = Connection::open(rig.path("fleet.db")).unwrap();
+    let left: i64 =
+        database.query_row("SELECT * FROM left_at_finding", [], |row| row.get(0)).unwrap();
+    assert!((1..OLD).contains(&left), "the finding was stored with {left} left to trim");
+}
+
+#[test]
+fn a_database_that_cannot_be_written_can_be_read() {
+    const NOBODY: u32 = 65534;
+    let rig = Rig::new(1);
+    let watcher = rig.watch(&[]);
+    rig.write(0, GAIN);
+    rig.wait(A, "changed_memory");
+    rig.ok("backup backup.db");
+    drop(watcher);
+    Connection::open(rig.path("first.db"))
+        .unwrap()
+        .execute_batch(include_str!("version-1.sql"))
+        .unwrap();
+    // Permissions do not bind root, so it reads as another user, who may not reach the checkout.
+    let program = rig.path("hydra-verifier");
+    assert!(
+        Command::new("cp")
+            .arg(rig.command(&[]).get_program())
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let files =
+        fs::read_dir(&rig.0).unwrap().map(|file| file.unwrap().path()).chain([rig.0.clone()]);
+    files.for_each(|file| fs::set_permissions(file, Permissions::from_mode(0o555)).unwrap());
+    let command = |arguments: &[&str]| {
+        let mut command = Command::new(&program);
+        command.current_dir(&rig.0).args(arguments);
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    };
+    for file in ["fleet.db", "backup.db", "first.db"] {
+        let output = command(&["status", "--db", file]).output().unwrap();
+        assert!(
+            output.status.success()
+                && String::from_utf8_lossy(&output.stdout).contains("1 compromised"),
+            "{output:?}"
+        );
+        refused(&mut command(&["ack", A, "--note", "x", "--db", file]), "must be able to write");
+    }
+    fs::set_permissions(&rig.0, Permissions::from_mode(0o700)).unwrap();
 }

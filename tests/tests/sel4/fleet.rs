@@ -2,6 +2,7 @@
 
 use std::net::UdpSocket;
 
+use hydra_tests::browser::{Browser, ENTER};
 use hydra_tests::{Fleet, Qemu, Setup, Watcher, tool};
 use serde_json::json;
 
@@ -97,4 +98,47 @@ fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() 
         history.contains("it rebooted") && history.contains("it went from release v1 to"),
         "{history}"
     );
+}
+
+#[test]
+#[ignore = "needs seL4 and Chromium"]
+fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> anyhow::Result<()> {
+    const TOKEN: &str = "a-token-of-some-length";
+    let (device, folder) = (boot(&Variant::small().build()?), tempfile::tempdir()?);
+    let (fleet, address) = (Fleet(folder.path().into()), device.qemu.address().to_string());
+    fleet.run(&[
+        "device",
+        "add",
+        device.folder.path().to_str().unwrap(),
+        "--id",
+        PUMP,
+        "--address",
+        &address,
+    ])?;
+    std::fs::write(fleet.path("ada"), TOKEN)?;
+    let options = ["--period", "30m", "--timeout", "2m", "--operator-token-file", "ada"];
+    let (watcher, browser) =
+        (Watcher::start(&mut fleet.watch_command(&options))?, Browser::chromium()?);
+    browser.open(&format!("{}/devices/{PUMP}", watcher.page))?;
+    browser.click("#session")?;
+    browser.press(&format!("{TOKEN}{ENTER}"))?;
+    let act = |action: &str, note: &str| {
+        browser.click(&format!("[data-action={action}]"))?;
+        browser.until("$$('dialog[open] #question').length")?;
+        browser.press(&format!("{note}{ENTER}"))
+    };
+    browser.shows("h1 .badge", &["trusted"])?;
+    assert!(browser.texts(".wide dd")?.to_string().contains("stack of"));
+
+    device.qemu.flip("workload", CODE + 0xff0)?;
+    act("recheck", "")?;
+    browser.shows("h1 .badge, .legend", &["compromised", "differs"])?;
+    device.qemu.flip("workload", CODE + 0xff0)?;
+    act("recheck", "")?;
+    browser.shows("h1 .badge, .legend", &["compromised", "differed"])?;
+    act("ack", "a test")?;
+    browser.shows("h1 .badge", &["trusted"])?;
+    act("revoke", "scrapped")?;
+    browser.shows("h1 .badge", &["revoked"])?;
+    browser.shows(".by", &["by ada"; 4])
 }

@@ -26,10 +26,10 @@ impl Examiner<'_> {
                 (report.platform, Some(report), finding)
             }
         };
-        let finding = if platform == self.platform as u8 {
-            finding
-        } else {
-            Finding::WrongPlatform(platform)
+        let finding = match session.welcome() {
+            _ if platform != self.platform as u8 => Finding::WrongPlatform(platform),
+            Some(booted) if booted.release != self.reference.release() => Finding::OtherRelease,
+            _ => finding,
         };
         Attestation { report, ..Attestation::new(session, finding) }
     }

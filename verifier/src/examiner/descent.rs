@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
-use hydra_protocol::{BootId, Extent, Inspect, Nodes, PAGE};
+use hydra_files::Region;
+use hydra_protocol::{Authentic, BootId, Extent, Inspect, Nodes, PAGE};
 
 use super::Examiner;
 use crate::backoff::Backoff;
-use crate::transport::{ask, random_nonce};
+use crate::transport::{ask_all, random_nonce};
 use crate::{Attestation, Error, Pages, Transport};
+
+/// The nodes that are asked about in one round trip. It is half of what a device's socket holds.
+const WINDOW: usize = 8;
 
 /// What is suspected of the pages below a node.
 #[derive(Clone, Copy)]
@@ -17,15 +21,18 @@ pub struct Suspicion {
     pub written_since: Option<u64>,
 }
 
-impl Suspicion {
-    fn any(self) -> bool {
-        self.differs || self.written_since.is_some()
-    }
+/// A node under suspicion. At level zero it is a page.
+#[derive(Clone, Copy)]
+struct Suspect {
+    level: u8,
+    index: usize,
+    suspicion: Suspicion,
 }
 
 impl Examiner<'_> {
     /// Narrows a suspicion about an extent to its pages. If the device stops answering, all pages
-    /// below the node that was reached stay under it.
+    /// below the nodes that were reached stay under it. Returns false if it never said anything of
+    /// this extent, so that the suspicion may be groundless.
     pub(super) async fn search(
         &self,
         transport: &mut impl Transport,
@@ -33,79 +40,110 @@ impl Examiner<'_> {
         extent: &Extent,
         suspicion: Suspicion,
         attestation: &mut Attestation,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let (shape, wanted) = (self.reference.trees()[extent.region].shape, extent.frames(PAGE));
-        let (mut differing, mut written) = (Vec::new(), Vec::new());
-        let mut to_visit = vec![(shape.top() + 1, 0, suspicion)];
-        while let Some((level, index, suspicion)) = to_visit.pop() {
-            let below = shape.pages_below(level, index);
-            let pages = below.start.max(wanted.start)..below.end.min(wanted.end);
-            if pages.is_empty() || !suspicion.any() {
-                continue;
-            }
-            if level > 0 && !attestation.cut_short {
-                let parent = (extent.region, level, index);
-                if let Some(children) = self.inspect(transport, boot_id, parent, suspicion).await? {
-                    let children = shape.children(level - 1, index).zip(children).rev();
-                    to_visit
-                        .extend(children.map(|(child, suspicion)| (level - 1, child, suspicion)));
-                    continue;
+        let pages = |node: &Suspect| {
+            let below = shape.pages_below(node.level, node.index);
+            below.start.max(wanted.start)..below.end.min(wanted.end)
+        };
+        let matters = |node: &Suspect| {
+            (node.suspicion.differs || node.suspicion.written_since.is_some())
+                && !pages(node).is_empty()
+        };
+        let above_root = Suspect { level: shape.top() + 1, index: 0, suspicion };
+        let (mut to_visit, mut found) =
+            (Vec::from_iter(Some(above_root).filter(matters)), Vec::new());
+        while !to_visit.is_empty() && !attestation.cut_short {
+            let parents = to_visit.split_off(to_visit.len().saturating_sub(WINDOW));
+            let answers = self.inspect(transport, boot_id, extent.region, &parents).await?;
+            for (parent, children) in parents.into_iter().zip(answers) {
+                attestation.cut_short |= children.is_none();
+                for node in children.unwrap_or(vec![parent]).into_iter().rev().filter(matters) {
+                    if node.level == 0 { &mut found } else { &mut to_visit }.push(node);
                 }
-                attestation.cut_short = true;
-            }
-            if suspicion.differs {
-                append(&mut differing, pages.clone());
-            }
-            if suspicion.written_since.is_some() {
-                append(&mut written, pages);
             }
         }
+        found.extend(to_visit);
+        found.sort_by_key(|node| pages(node).start);
+
         let region = &self.reference.regions()[extent.region];
-        attestation.differences.extend(differing.iter().map(|pages| Pages::new(region, pages)));
-        attestation.written.extend(written.iter().map(|pages| Pages::new(region, pages)));
-        Ok(())
+        let runs_of = |is_meant: fn(Suspicion) -> bool| {
+            let nodes = found.iter().filter(|node| is_meant(node.suspicion));
+            runs(region, nodes.map(|node| (pages(node), node.level > 0)))
+        };
+        attestation.differences.extend(runs_of(|suspicion| suspicion.differs));
+        attestation.written.extend(runs_of(|suspicion| suspicion.written_since.is_some()));
+        Ok(found.iter().all(|node| node.level < above_root.level))
     }
 
-    /// What is left of a suspicion for each child of a node.
+    /// The children of each node that the device answers for.
     async fn inspect(
         &self,
         transport: &mut impl Transport,
         boot_id: BootId,
-        (region, level, index): (usize, u8, usize),
-        suspicion: Suspicion,
-    ) -> Result<Option<Vec<Suspicion>>, Error> {
-        let inspect = self.keys.seal(Inspect {
-            region: region as u8,
-            level: level - 1,
-            reserved: [0; _],
-            parent: (index as u32).into(),
-            nonce: random_nonce(),
-            padding: [0; _],
-        });
-        let accept = |datagram: &[u8]| {
-            self.keys.open::<Nodes>(datagram).filter(|n| n.inspect == *inspect.sealed().tag())
+        region: usize,
+        parents: &[Suspect],
+    ) -> Result<Vec<Option<Vec<Suspect>>>, Error> {
+        let seal = |parent: &Suspect| {
+            self.keys.seal(Inspect {
+                region: region as u8,
+                level: parent.level - 1,
+                reserved: [0; _],
+                parent: (parent.index as u32).into(),
+                nonce: random_nonce(),
+                padding: [0; _],
+            })
         };
-        let reply =
-            ask(transport, &inspect.sealed().to_datagram(), Backoff::default(), accept).await?;
-        let Some(reply) = reply.filter(|reply| reply.boot_id == boot_id) else { return Ok(None) };
+        let inspects: Vec<_> = parents.iter().map(seal).collect();
+        let datagrams: Vec<_> = inspects.iter().map(|i| i.sealed().to_datagram()).collect();
+        let accept = |datagram: &[u8]| {
+            let nodes = self.keys.open::<Nodes>(datagram)?;
+            Some((inspects.iter().position(|i| nodes.inspect == *i.sealed().tag())?, nodes))
+        };
+        let replies = ask_all(transport, &datagrams, Backoff::default(), accept).await?;
+        let answered = parents.iter().zip(&inspects).zip(replies);
+        let children = answered.map(|((parent, inspect), reply)| {
+            let reply = reply.filter(|reply| reply.boot_id == boot_id)?;
+            Some(self.narrow(region, *parent, inspect, &reply))
+        });
+        Ok(children.collect())
+    }
 
-        let fingerprint = self.keys.fingerprints(&inspect, reply.now_ns.get());
-        let children = self.reference.trees()[region].shape.children(level - 1, index);
-        let narrowed = children.zip(reply.nodes).enumerate().map(|(position, (child, node))| {
-            let expected = self.reference.digest(self.own, region, level - 1, child);
-            Suspicion {
+    /// What is left of a suspicion for each child of a node.
+    fn narrow(
+        &self,
+        region: usize,
+        Suspect { level, index, suspicion }: Suspect,
+        inspect: &Authentic<Inspect>,
+        reply: &Nodes,
+    ) -> Vec<Suspect> {
+        let (level, fingerprint) = (level - 1, self.keys.fingerprints(inspect, reply.now_ns.get()));
+        let children = self.reference.trees()[region].shape.children(level, index);
+        let narrowed = children.zip(reply.nodes).enumerate().map(|(position, (index, node))| {
+            let expected = self.reference.digest(self.own, region, level, index);
+            let suspicion = Suspicion {
                 differs: suspicion.differs && node.fingerprint != fingerprint(position, expected),
                 written_since: suspicion.written_since.filter(|last| node.written > *last),
-            }
+            };
+            Suspect { level, index, suspicion }
         });
-        Ok(Some(narrowed.collect()))
+        narrowed.collect()
     }
 }
 
-/// Adds pages to a sorted list of runs.
-fn append(runs: &mut Vec<Range<usize>>, pages: Range<usize>) {
-    match runs.last_mut() {
-        Some(last) if last.end == pages.start => last.end = pages.end,
-        _ => runs.push(pages),
-    }
+/// Joins sorted pages into runs. Each comes with whether it is approximate, and only like ones join.
+fn runs(region: &Region, found: impl Iterator<Item = (Range<usize>, bool)>) -> Vec<Pages> {
+    let mut runs: Vec<_> = found.collect();
+    runs.dedup_by(|next, run| {
+        let joins = (run.0.end, run.1) == (next.0.start, next.1);
+        if joins {
+            run.0.end = next.0.end;
+        }
+        joins
+    });
+    let pages = |(pages, approximate): (Range<usize>, bool)| Pages {
+        approximate,
+        ..Pages::new(region, &pages)
+    };
+    runs.into_iter().map(pages).collect()
 }

@@ -2,7 +2,10 @@
 
 mod appraisal;
 mod descent;
+mod parts;
 mod pinpoint;
+
+use std::time::Duration;
 
 use hydra_files::{OwnDigests, Reference, Region, WriteCursor};
 use hydra_protocol::{
@@ -11,7 +14,7 @@ use hydra_protocol::{
 
 use crate::backoff::Backoff;
 use crate::transport::{ask, random_nonce, run};
-use crate::{Attestation, Error, Finding, Session, Transport};
+use crate::{Answer, Attestation, Error, Finding, Pages, Session, Transport};
 use descent::Suspicion;
 
 /// What it takes to judge one device of many. Only `keys` and `own` are that device's alone.
@@ -31,8 +34,8 @@ impl Examiner<'_> {
     /// Attests all regions incrementally, after [`crate::greet`] has given `welcome`.
     ///
     /// It finds the pages that differ, and those written since `cursor` that nothing should write.
-    /// The device rehashes any region that has a digest of `max_age_s` or older. If the result's
-    /// welcome names another release, the device was updated meanwhile and the result is void.
+    /// The device rehashes any region that has a digest of `max_age_s` or older. The finding is
+    /// [`Finding::OtherRelease`] if the device was updated meanwhile.
     pub async fn look(
         &self,
         transport: &mut impl Transport,
@@ -40,13 +43,38 @@ impl Examiner<'_> {
         max_age_s: u32,
         cursor: &mut WriteCursor,
     ) -> Result<Attestation, Error> {
+        Ok(self.look_among(transport, welcome, max_age_s, cursor, &[]).await?.0)
+    }
+
+    /// The same for a device that may hold any of several sets of own bytes. Also says which it does.
+    pub(crate) async fn look_among(
+        &self,
+        transport: &mut impl Transport,
+        welcome: Authentic<Welcome>,
+        max_age_s: u32,
+        cursor: &mut WriteCursor,
+        choices: &[&OwnDigests],
+    ) -> Result<(Attestation, Option<usize>), Error> {
         let mut query =
             Query::new(Selection::Regions((0..self.reference.regions().len()).collect()));
         query.incremental = Some(max_age_s);
-        let mut attestation = self.challenge(transport, query, Some(welcome)).await?;
+        let mut session = Session::new(self.keys, query, random_nonce);
+        let answer = match session.welcomed(welcome) {
+            None => run(transport, &mut session).await?,
+            refusal => refusal,
+        };
+        let (choice, mut attestation) = {
+            let judge =
+                |own: &OwnDigests| Examiner { own, ..*self }.conclude(transport, &session, answer);
+            let mut judged = choices.iter().copied().map(judge).enumerate();
+            match judged.find(|(_, attestation)| attestation.finding == Finding::Matches) {
+                Some((choice, attestation)) => (Some(choice), attestation),
+                None => (None, judge(self.own)),
+            }
+        };
         self.follow_up(transport, &mut attestation, cursor, |region| !region.writes_expected)
             .await?;
-        Ok(attestation)
+        Ok((attestation, choice))
     }
 
     /// A query that is not incremental compares bytes, so it needs `own` to be empty.
@@ -55,17 +83,24 @@ impl Examiner<'_> {
         transport: &mut impl Transport,
         query: Query,
         cursor: &mut WriteCursor,
+        load_time: Duration,
     ) -> Result<Attestation, Error> {
-        let mut attestation = self.challenge(transport, query, None).await?;
+        let mut attestation = self.challenge(transport, query).await?;
         if query.hold_ms > 0 {
             self.unlock(transport, &mut attestation).await?;
         }
         if query.incremental.is_some() {
             self.follow_up(transport, &mut attestation, cursor, |_| true).await?;
-        } else if attestation.finding == Finding::Differs && self.is_comparable(&attestation) {
+        } else if attestation.finding == Finding::Differs {
             self.locate(transport, &mut attestation).await?;
         }
-        self.pinpoint(transport, &mut attestation).await?;
+        if attestation.uptime().is_some_and(|uptime| uptime < load_time)
+            && self.differs_only_in(transport, &attestation, |part| !part.placed).await?
+        {
+            attestation.finding = Finding::Loading;
+        } else {
+            self.pinpoint(transport, &mut attestation).await?;
+        }
         Ok(attestation)
     }
 
@@ -73,20 +108,25 @@ impl Examiner<'_> {
         &self,
         transport: &mut impl Transport,
         query: Query,
-        welcome: Option<Authentic<Welcome>>,
     ) -> Result<Attestation, Error> {
         let mut session = Session::new(self.keys, query, random_nonce);
-        let answer = match welcome.and_then(|welcome| session.welcomed(welcome)) {
-            None => run(transport, &mut session).await?,
-            refusal => refusal,
-        };
-        Ok(match answer {
-            Some(answer) => self.appraise(&session, &answer),
-            None if session.welcome().is_some() => Attestation::new(&session, Finding::Unfinished),
+        let answer = run(transport, &mut session).await?;
+        Ok(self.conclude(transport, &session, answer))
+    }
+
+    fn conclude(
+        &self,
+        transport: &impl Transport,
+        session: &Session,
+        answer: Option<Answer>,
+    ) -> Attestation {
+        match answer {
+            Some(answer) => self.appraise(session, &answer),
+            None if session.welcome().is_some() => Attestation::new(session, Finding::Unfinished),
             None => {
-                Attestation::new(&session, Finding::Silent { send_error: transport.send_error() })
+                Attestation::new(session, Finding::Silent { send_error: transport.send_error() })
             }
-        })
+        }
     }
 
     /// Ends the hold. If this is lost, the device ends it by itself when its time is up.
@@ -118,7 +158,7 @@ impl Examiner<'_> {
         let mut query = Query::new(Selection::Regions(extents.iter().map(|e| e.region).collect()));
         // The change may be one that tracking cannot see, so no old digest will do.
         query.incremental = Some(0);
-        let rehashed = self.challenge(transport, query, None).await?;
+        let rehashed = self.challenge(transport, query).await?;
         let boot_id = |of: &Attestation| of.welcome.map(|welcome| welcome.boot_id);
         let same_boot = boot_id(attestation).filter(|id| Some(*id) == boot_id(&rehashed));
         match (&rehashed.finding, same_boot) {
@@ -144,42 +184,54 @@ impl Examiner<'_> {
         followed: fn(&Region) -> bool,
     ) -> Result<(), Error> {
         let measured = matches!(attestation.finding, Finding::Matches | Finding::Differs);
-        let comparable = measured && self.is_comparable(attestation);
         let (true, Some(report), Some(welcome)) =
-            (comparable, attestation.report, attestation.welcome)
+            (measured, attestation.report, attestation.welcome)
         else {
             return Ok(());
         };
-        let (boot, extents) = (welcome.boot_id.to_string(), self.extents(attestation.query));
+        let (boot, regions) = (welcome.boot_id.to_string(), self.reference.regions());
         attestation.rebooted = cursor.predate(&boot);
+        // Expected writes can be many, and the search for them must not use up the time for others.
+        let mut extents = self.extents(attestation.query);
+        extents.sort_by_key(|extent| regions[extent.region].writes_expected);
+        let some_are_expected = extents.iter().any(|e| regions[e.region].writes_expected);
+        let (differs, mut restored, mut unsearched) =
+            (attestation.finding == Finding::Differs, false, false);
         for extent in &extents {
-            let region = &self.reference.regions()[extent.region];
+            let region = &regions[extent.region];
             let written_since = Some(cursor.last(&boot, region))
                 .filter(|last| region.writable && followed(region) && report.last_written > *last);
-            let suspicion =
-                Suspicion { differs: attestation.finding == Finding::Differs, written_since };
-            let before = attestation.written.len();
-            self.search(transport, welcome.boot_id, extent, suspicion, attestation).await?;
-            if attestation.written.len() > before
-                && !region.writes_expected
-                && attestation.finding == Finding::Matches
-            {
-                attestation.finding = Finding::Restored;
+            let (suspicion, before) =
+                (Suspicion { differs, written_since }, attestation.written.len());
+            let answered =
+                self.search(transport, welcome.boot_id, extent, suspicion, attestation).await?;
+            if attestation.written.len() == before || region.writes_expected {
+                continue;
             }
+            // The report says only that something was written, and that may have been expected.
+            if some_are_expected && !answered {
+                attestation.written.truncate(before);
+                unsearched = true;
+            } else {
+                restored = true;
+            }
+        }
+        attestation.differences.sort_by_key(|pages| self.region_of(pages));
+        attestation.written.sort_by_key(|pages| self.region_of(pages));
+        if !differs && (restored || unsearched) {
+            attestation.finding = if restored { Finding::Restored } else { Finding::Unsearched };
         }
         // What has not been seen in full is left for the next look.
         for extent in extents.iter().filter(|_| !attestation.cut_short) {
-            cursor.record(&boot, &self.reference.regions()[extent.region], report.sequence.get());
+            cursor.record(&boot, &regions[extent.region], report.sequence.get());
         }
         Ok(())
     }
 
-    /// Another release's trees cannot be compared with this reference's.
-    pub(crate) fn is_comparable(&self, attestation: &Attestation) -> bool {
-        attestation.finding == Finding::Matches
-            || attestation
-                .welcome
-                .is_some_and(|welcome| welcome.release == self.reference.release())
+    /// The number of the region in which a search found these pages.
+    fn region_of(&self, pages: &Pages) -> usize {
+        let has_them = |region: &Region| (&region.pd, &region.name) == (&pages.pd, &pages.region);
+        self.reference.regions().iter().position(has_them).expect("they are named after it")
     }
 
     fn extents(&self, query: Query) -> Vec<Extent> {

@@ -23,12 +23,8 @@ impl Examiner<'_> {
     ) -> Result<(), Error> {
         let mut requests_left = MOST_REQUESTS;
         for pages in attestation.differences.iter_mut().filter(|pages| pages.symbols.len() > 1) {
-            let mut regions = (0..).zip(self.reference.regions());
-            let Some((number, region)) =
-                regions.find(|(_, r)| (&r.pd, &r.name) == (&pages.pd, &pages.region))
-            else {
-                continue;
-            };
+            let number = self.region_of(pages);
+            let region = &self.reference.regions()[number];
             let edges = edges(region, pages);
             // Stretches between edges. A second half must differ if its first half matched.
             let mut to_visit = halves(&edges);
@@ -42,14 +38,13 @@ impl Examiner<'_> {
                         return Ok(());
                     }
                     requests_left -= 1;
-                    let query = Query::new(Selection::Range { region: number, start, end });
-                    let range = self.challenge(transport, query, None).await?;
-                    match range.finding {
+                    let query = Query::new(Selection::Range { region: number as u8, start, end });
+                    match self.challenge(transport, query).await?.finding {
                         Finding::Matches => {
                             last_matched = !is_second_half;
                             continue;
                         }
-                        Finding::Differs if self.is_comparable(&range) => {}
+                        Finding::Differs => {}
                         _ => return Ok(()),
                     }
                 }

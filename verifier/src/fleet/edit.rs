@@ -1,14 +1,14 @@
 //! An operator's changes to a fleet. Each loads what a rule needs, and stores what it gives.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::Result;
-use hydra_files::typed::Address;
 use hydra_files::{FileError, Reference};
 
-use super::model::{DeviceState, Policy};
-use super::rules::Transition;
+use super::model::Policy;
+use super::store::{KeyDigest, Select, key_digest};
 use super::view::View;
 
 /// A fleet in a transaction that can change it.
@@ -51,54 +51,40 @@ impl Edit<'_, '_> {
         Ok(result)
     }
 
-    /// Adding it again changes nothing.
-    pub fn add_release(&mut self, added: &ReferenceFile) -> Result<()> {
-        let now = self.now.calendar;
-        if self.edit_policy(|policy| Ok(policy.add_release(&added.reference, now)))? {
-            self.store.add_reference(&added.id(), added.reference.regions(), &added.file)?;
+    /// Adding it again changes nothing, unless the fleet's copy is damaged. Returns whether it was.
+    pub fn add_release(&mut self, added: &ReferenceFile) -> Result<bool> {
+        let now = self.time();
+        self.edit_policy(|policy| {
+            policy.add_release(&added.reference, now);
+            Ok(())
+        })?;
+        self.store.set_reference(&added.id(), added.reference.regions(), &added.file)
+    }
+
+    /// Forgets the release with this id, if nothing needs it any more.
+    pub fn remove_release(&mut self, id: &str) -> Result<()> {
+        let devices = self.store.devices(Select::All)?;
+        self.edit_policy(|policy| policy.remove_release(id, &devices))
+    }
+
+    /// Takes these keys as spent, and revokes each device that has one.
+    pub(super) fn keep_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<()> {
+        const NOTE: &str = "it was spent after the backup that the fleet went back to";
+        spent.iter().try_for_each(|key| self.store.add_spent_key(key))?;
+        let keys = self.store.keys(Select::All)?.into_iter();
+        for (number, _) in keys.filter(|(_, key)| spent.contains(&key_digest(key.expose()))) {
+            for device in self.store.devices(Select::Number(number))? {
+                self.update(&device, |device, policy| device.revoke(policy, Some(NOTE)))?;
+            }
+            self.store.replace_key(number, None)?;
         }
         Ok(())
     }
 
-    /// Clears the findings of the device with this id.
-    pub fn acknowledge(&mut self, id: &str, note: &str) -> Result<()> {
-        self.apply(&self.device(id)?, |device, _| device.acknowledge(note)).map(drop)
-    }
-
-    /// Erases its key, and refuses that for good.
-    pub fn revoke(&mut self, id: &str, note: Option<&str>) -> Result<()> {
-        let device = self.update(&self.device(id)?, |device| device.revoke(note))?;
-        self.store.replace_key(device.number, None)
-    }
-
-    /// Forgets it, and its history.
+    /// Forgets the device with this id, and its history.
     pub fn remove(&mut self, id: &str) -> Result<()> {
         let device = self.apply(&self.device(id)?, |device, _| device.check_removable())?.device;
         self.store.remove_device(device.number)
-    }
-
-    /// Moves it to a group, which is made if it is new.
-    pub fn set_group(&mut self, id: &str, group: &str) -> Result<()> {
-        let (device, group) = (self.device(id)?, self.group(group)?);
-        self.update(&device, |device| device.set_group(&group)).map(drop)
-    }
-
-    /// Has it tried at this address, or only where it checks in.
-    pub fn set_address(&mut self, id: &str, address: Option<&Address>) -> Result<()> {
-        self.update(&self.device(id)?, |device| device.set_address(address)).map(drop)
-    }
-
-    /// Applies a rule that cannot refuse, and returns the new state.
-    pub(super) fn update(
-        &self,
-        device: &DeviceState,
-        rule: impl FnOnce(&mut Transition),
-    ) -> Result<DeviceState> {
-        let rule = |transition: &mut Transition, _: &Policy| {
-            rule(transition);
-            Ok(())
-        };
-        Ok(self.apply(device, rule)?.device)
     }
 
     /// A group's name as it was first spelt, after making the group if it is new.

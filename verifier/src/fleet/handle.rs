@@ -1,21 +1,18 @@
 //! An open fleet, and the transactions on it.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use super::clock;
 use super::edit::Edit;
-use super::model::{DeviceStatus, Outcome, Policy};
-use super::rules::Run;
+use super::model::{DeviceStatus, Moment, Policy, Watching};
+use super::rules::{Backlog, Run};
 use super::store::sqlite::Sqlite;
-use super::store::{Access, Lease, Select, Store};
+use super::store::{Access, KeyDigest, Lease, Select, Store, key_digest};
 use super::view::View;
-
-/// How often [`Fleet::recheck`] looks for the watcher's result.
-const RECHECK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// One connection to a fleet.
 pub struct Fleet {
@@ -27,38 +24,63 @@ pub struct Fleet {
     policy: OnceCell<Policy>,
 }
 
+/// The spent keys in the database, and those in the store's log of them.
+struct SpentKeys {
+    /// Names the fleet. All its backups have the same.
+    fleet: String,
+    stored: BTreeSet<KeyDigest>,
+    logged: BTreeSet<KeyDigest>,
+}
+
 impl Fleet {
     /// The fleet in any store, which messages call `name`.
-    pub fn new(store: Box<dyn Store>, name: String) -> Self {
-        Self { store, name, revision: None, policy: OnceCell::new() }
+    ///
+    /// If the store has gone back to a backup, the keys that were spent since are revoked again.
+    pub fn new(store: Box<dyn Store>, name: String) -> Result<Self> {
+        let mut fleet = Self { store, name, revision: None, policy: OnceCell::new() };
+        let SpentKeys { stored, logged, .. } = fleet.spent_keys()?;
+        if !logged.is_subset(&stored) {
+            fleet.change(|edit| edit.keep_revocations(&logged))?;
+        }
+        Ok(fleet)
     }
 
     /// The fleet in an SQLite file.
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self::new(Box::new(Sqlite::open(path)?), path.display().to_string()))
+        Self::new(Box::new(Sqlite::open(path)?), path.display().to_string())
     }
 
     /// The same, after making the file if there is none.
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self::new(Box::new(Sqlite::create(path)?), path.display().to_string()))
+        Self::new(Box::new(Sqlite::create(path)?), path.display().to_string())
     }
 
     /// Asks questions of one consistent state.
     pub fn read<T>(&mut self, work: impl FnOnce(&View) -> Result<T>) -> Result<T> {
-        let is_watched = self.store.is_watched()?;
-        self.transact(Access::Read, is_watched, |view| work(view))
+        self.access(Access::Read, work)
     }
 
     /// Makes all of these changes or none. Verdicts that they alter are announced, and the watcher learns of them.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
-        let result = self.transact(Access::Write, false, |view| {
-            let result = work(&mut Edit(view))?;
-            view.store.set_revision(view.header.revision + 1)?;
-            for device in view.store.devices(Select::All)? {
-                view.apply(&device, |device, policy| {
-                    device.review(policy);
-                    Ok(())
-                })?;
+        let result = self.edit(true, work)?;
+        self.log_spent_keys().context("the change was made, but a restore could undo it")?;
+        Ok(result)
+    }
+
+    /// Goes through the same changes, and keeps none.
+    pub fn rehearse<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
+        self.edit(false, work)
+    }
+
+    fn edit<T>(&mut self, keep: bool, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
+        let result = self.begin(Access::Write).and_then(|mut view| {
+            let result = work(&mut Edit(&mut view))?;
+            if keep {
+                view.store.set_revision(view.header.revision + 1)?;
+                for device in view.store.devices(Select::All)? {
+                    view.update(&device, |device, policy| device.review(policy))?;
+                }
+                view.store.commit()?;
             }
             Ok(result)
         });
@@ -67,96 +89,83 @@ impl Fleet {
         result
     }
 
-    /// Has the running watcher make a full pass over the device with this id, and waits for the result.
-    pub fn recheck(&mut self, id: &str, timeout: Duration) -> Result<DeviceStatus> {
-        let (name, start, mut asked) = (self.name.clone(), Instant::now(), None);
-        loop {
-            let status = self.read(|view| {
-                let device = view.device(id)?;
-                ensure!(
-                    view.header.run.is_some(),
-                    "no watcher is running on {name}; start `watch`"
-                );
-                ensure!(!device.revoked, "the key of {} is revoked; see `device rekey`", device.id);
-                let attempt = device.last_attempt.zip(asked);
-                let is_done = attempt.is_some_and(|(attempt, asked)| attempt.rechecks >= asked);
-                is_done.then(|| view.device_status(device)).transpose()
-            })?;
-            if let Some(status) = status {
-                return Ok(status);
-            }
-            if asked.is_none() {
-                let ask =
-                    |edit: &mut Edit| edit.update(&edit.device(id)?, |t| t.device.rechecks += 1);
-                asked = Some(self.change(ask)?.rechecks);
-            }
-            ensure!(
-                start.elapsed() < timeout,
-                "the watcher has not recorded the pass yet; see its log"
-            );
-            std::thread::sleep(RECHECK_POLL_INTERVAL);
-        }
-    }
-
     /// Writes a whole copy to a new file, even while the fleet is being watched.
     pub fn backup(&self, to: &Path) -> Result<()> {
         self.store.backup(to)
     }
 
-    /// Takes in outcomes, in order, and returns the status of each device whose verdict is news.
-    pub(super) fn record(&mut self, outcomes: &[Outcome], run: Run) -> Result<Vec<DeviceStatus>> {
-        self.access(Access::Write, |view| {
-            let mut news = Vec::new();
-            for outcome in outcomes {
-                // It may have been removed meanwhile.
-                if let Some(device) = view.store.devices(Select::Number(outcome.device))?.pop() {
-                    let transition = view.apply(&device, |device, policy| {
-                        device.record(outcome, policy, run);
-                        Ok(())
-                    })?;
-                    news.extend(transition.news);
-                }
+    /// Whether the first release posted this fleet's alerts, to a receiver that may still be there.
+    pub fn had_first_webhook(&mut self) -> Result<bool> {
+        self.read(|view| Ok(view.header.had_first_webhook))
+    }
+
+    fn spent_keys(&mut self) -> Result<SpentKeys> {
+        let (signing_key, stored) =
+            self.read(|view| Ok((view.store.signing_key()?, view.store.spent_keys()?)))?;
+        let fleet = hex::encode(&key_digest(&signing_key)[..8]);
+        Ok(SpentKeys { logged: self.store.logged_spent_keys(&fleet)?, fleet, stored })
+    }
+
+    pub(super) fn log_spent_keys(&mut self) -> Result<()> {
+        let SpentKeys { fleet, stored, logged } = self.spent_keys()?;
+        let new = &stored - &logged;
+        if new.is_empty() { Ok(()) } else { self.store.log_spent_keys(&fleet, &new) }
+    }
+
+    /// Takes in outcomes, and returns the status of each device whose verdict is news.
+    pub(super) fn record(&mut self, outcomes: &Backlog, run: Run) -> Result<Vec<DeviceStatus>> {
+        let (mut view, mut news) = (self.begin(Access::Write)?, Vec::new());
+        // This is how the watcher catches up, if it is behind.
+        view.moment.watching = Watching::Recording(run.id);
+        for outcome in outcomes.iter() {
+            // It may have been removed meanwhile.
+            if let Some(device) = view.store.devices(Select::Number(outcome.device))?.pop() {
+                let recorded =
+                    view.update(&device, |device, policy| device.record(outcome, policy, run));
+                news.extend(recorded?.news);
             }
-            Ok(news)
-        })
+        }
+        view.store.commit().map(|()| news)
     }
 
     pub(super) fn refuse_second_watcher(&self) -> Result<()> {
-        ensure!(!self.store.is_watched()?, self.taken());
+        ensure!(self.store.watcher()?.is_none(), self.taken());
         Ok(())
     }
 
-    pub(super) fn lease(&mut self, alerting: bool) -> Result<Lease> {
-        self.store.lease(alerting)?.with_context(|| self.taken())
+    pub(super) fn lease(&mut self) -> Result<Box<dyn Lease>> {
+        self.log_spent_keys()?;
+        self.store.lease()?.with_context(|| self.taken())
     }
 
     fn taken(&self) -> String {
         format!("{}: another `watch` is running on it", self.name)
     }
 
-    /// For the watcher's own work, which gives no verdicts and is no command.
+    /// For work that changes no verdict and no enrolment.
     pub(super) fn access<T>(
         &mut self,
         access: Access,
         work: impl FnOnce(&View) -> Result<T>,
     ) -> Result<T> {
-        self.transact(access, false, |view| work(view))
+        let view = self.begin(access)?;
+        let result = work(&view)?;
+        view.store.commit().map(|()| result)
     }
 
-    fn transact<T>(
-        &mut self,
-        access: Access,
-        is_watched: bool,
-        work: impl FnOnce(&mut View) -> Result<T>,
-    ) -> Result<T> {
+    fn begin(&mut self, access: Access) -> Result<View<'_>> {
+        let watcher = self.store.watcher()?;
         let store = self.store.begin(access)?;
-        let mut header = store.header()?;
-        header.run = header.run.filter(|_| is_watched);
+        let header = store.header()?;
+        let watching = match watcher.zip(header.run) {
+            None => Watching::Stopped,
+            Some((false, _)) => Watching::Behind,
+            Some((true, run)) => Watching::Recording(run),
+        };
         if self.revision.replace(header.revision) != Some(header.revision) {
             self.policy.take();
         }
-        let mut view = View { store, header, policy: &mut self.policy, now: clock::now() };
-        let result = work(&mut view)?;
-        view.store.commit().map(|()| result)
+        let moment = Moment { now: clock::now(), watching };
+        Ok(View { store, header, policy: &mut self.policy, moment })
     }
 }

@@ -1,14 +1,17 @@
 //! How the watcher itself is doing.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use prometheus::{Histogram, IntCounterVec, Registry, exponential_buckets, histogram_opts, opts};
 
+use super::sync::lock;
+
 pub const RECORDING: &str = "recording";
 pub const READING: &str = "reading";
 pub const WEBHOOK: &str = "webhook";
+pub const TRIMMING: &str = "trimming";
 
 pub struct Health {
     pub registry: Registry,
@@ -37,7 +40,7 @@ impl Health {
             failures: counter("hydra_failures_total", "The watcher's own failures.", "task")?,
             problems: Mutex::default(),
         };
-        for task in [RECORDING, READING, WEBHOOK] {
+        for task in [RECORDING, READING, WEBHOOK, TRIMMING] {
             health.failures.with_label_values(&[task]);
         }
         health.registry.register(Box::new(health.attestations.clone()))?;
@@ -66,9 +69,4 @@ impl Health {
     pub fn problems(&self) -> Vec<String> {
         lock(&self.problems).values().cloned().collect()
     }
-}
-
-/// A panic in any task ends the watcher, so what it left half done is of no concern.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

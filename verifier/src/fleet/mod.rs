@@ -20,20 +20,30 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod action;
+mod alerts;
 mod clock;
 mod edit;
+mod examine;
 mod handle;
 mod health;
 pub mod import;
 pub mod model;
+mod restore;
 pub mod rules;
+pub mod secrets;
+#[cfg(test)]
+mod simulation;
 pub mod store;
+mod sync;
 pub mod token;
 mod view;
 pub mod watch;
 mod web;
 mod worker;
 
+pub use action::{Acted, Action, Command, Selection, Skipped};
 pub use edit::{Edit, ReferenceFile};
 pub use handle::Fleet;
-pub use view::View;
+pub use restore::{Restored, restore};
+pub use view::{HistoryQuery, UnknownDevice, View};

@@ -1,4 +1,6 @@
 //! A verdict as an EAT Attestation Result (draft-ietf-rats-ear), signed as a JWT with ES256.
+//!
+//! Earlier drafts spell the claims with dots, and Veraison's libraries still read those. A token has both.
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
@@ -6,11 +8,10 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::model::{Cause, DeviceStatus, Time};
-
-const PROFILE: &str = "tag:ietf.org,2026:rats/ear#03";
 
 /// How long a token lasts that affirms nothing.
 const DENIAL_MS: i64 = 60_000;
@@ -21,6 +22,26 @@ const RECOGNISED_AT_BOOT: u8 = 3;
 const UNSAFE: u8 = 32;
 const UNRECOGNISED: u8 = 33;
 const CONTRAINDICATED: u8 = 96;
+
+/// What a relying party asks to have in a token.
+#[derive(Clone, Default)]
+pub struct TokenRequest {
+    /// From [`nonce`].
+    pub nonce: Option<String>,
+    /// What its `eat_profile` names.
+    pub profile: Profile,
+}
+
+/// A token's claims fit either.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    /// The draft's.
+    #[default]
+    Ietf,
+    /// Veraison's.
+    Veraison,
+}
 
 /// Signs tokens.
 pub struct Signer(EcdsaKeyPair);
@@ -52,12 +73,18 @@ impl Signer {
     }
 
     /// The token for a status that was worked out at `now`.
-    pub fn token(&self, device: &DeviceStatus, nonce: Option<&str>, now: Time) -> Result<String> {
+    pub fn token(
+        &self,
+        device: &DeviceStatus,
+        request: &TokenRequest,
+        now: Time,
+    ) -> Result<String> {
         let vector = |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });
+        // The first release left out whole domains, and so their code.
+        let leaves_code_out = !device.unmeasured_code.is_empty()
+            || device.not_measured.iter().any(|memory| memory.what == "everything");
         let (status, vector) = match device.cause {
-            Cause::Matches if !device.unmeasured_code.is_empty() => {
-                ("affirming", Some(vector(RECOGNISED_AT_BOOT)))
-            }
+            Cause::Matches if leaves_code_out => ("affirming", Some(vector(RECOGNISED_AT_BOOT))),
             Cause::Matches => ("affirming", Some(vector(RECOGNISED))),
             Cause::RetiredRelease | Cause::UnassignedRelease => ("warning", Some(vector(UNSAFE))),
             Cause::UnknownRelease | Cause::RestoredWrite => ("warning", Some(vector(UNRECOGNISED))),
@@ -68,29 +95,38 @@ impl Signer {
             _ => ("none", None),
         };
         let mut appraisal = json!({
-            "ear_status": status,
             "hydra_verdict": device.verdict,
             "hydra_cause": device.cause,
             "hydra_platform": device.platform,
             "hydra_release": device.release.as_ref().map(|release| &release.id),
+            "hydra_not_measured": device.not_measured,
         });
-        if let Some(vector) = vector {
-            appraisal["ear_trustworthiness_vector"] = vector;
-        }
         if !device.unmeasured_code.is_empty() {
             appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);
         }
+        appraisal["ear.veraison.policy-claims"] = appraisal.clone();
+        (appraisal["ear_status"], appraisal["ear.status"]) = (status.into(), status.into());
+        if let Some(vector) = vector {
+            appraisal["ear_trustworthiness_vector"] = vector.clone();
+            appraisal["ear.trustworthiness-vector"] = vector;
+        }
+        let build = concat!("hydra-verifier ", env!("CARGO_PKG_VERSION"));
+        let verifier = json!({ "developer": "HYDRA", "build": build });
         let lasts_ms =
             if status == "affirming" { device.expires_in_ms.unwrap_or(0) } else { DENIAL_MS };
         let mut claims = json!({
-            "eat_profile": PROFILE,
+            "eat_profile": match request.profile {
+                Profile::Ietf => "tag:ietf.org,2026:rats/ear#03",
+                Profile::Veraison => "tag:github.com,2023:veraison/ear",
+            },
             "iat": now.seconds(),
             "exp": Time(now.0.saturating_add(lasts_ms)).seconds(),
-            "ear_verifier_id": { "developer": "HYDRA", "build": concat!("hydra-verifier ", env!("CARGO_PKG_VERSION")) },
+            "ear_verifier_id": verifier,
+            "ear.verifier-id": verifier,
             "submods": { &device.id: appraisal },
         });
-        if let Some(nonce) = nonce {
-            claims["eat_nonce"] = nonce.into();
+        if let Some(nonce) = &request.nonce {
+            claims["eat_nonce"] = nonce.as_str().into();
         }
 
         let header = json!({ "alg": "ES256", "typ": "JWT", "kid": self.key_id() });

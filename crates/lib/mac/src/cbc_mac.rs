@@ -1,16 +1,15 @@
 //! CBC-MAC with the message's length in the first block and zero padding in the last.
 
-use cbc::cipher::array::{Array, ArraySize};
-use cbc::cipher::{
-    Block, BlockCipherEncrypt, BlockModeEncBackend, BlockModeEncClosure, BlockModeEncrypt,
-    BlockSizeUser, InnerIvInit,
+use cipher::array::{Array, ArraySize};
+use cipher::{
+    Block, BlockCipherEncBackend, BlockCipherEncClosure, BlockCipherEncrypt, BlockSizeUser,
 };
 use zeroize::Zeroize;
 
 use crate::Output;
 
 pub struct CbcMac<C: BlockCipherEncrypt> {
-    chain: cbc::Encryptor<C>,
+    cipher: C,
     /// The latest ciphertext block.
     last: Block<C>,
     /// Its first `filled` bytes wait for the rest of their block.
@@ -21,8 +20,7 @@ pub struct CbcMac<C: BlockCipherEncrypt> {
 impl<C: BlockCipherEncrypt> CbcMac<C> {
     pub fn new(cipher: C, length: u64) -> Self {
         let zero = Block::<C>::default();
-        let chain = cbc::Encryptor::inner_iv_init(cipher, &zero);
-        let mut mac = Self { chain, last: zero.clone(), partial: zero, filled: 0 };
+        let mut mac = Self { cipher, last: zero.clone(), partial: zero, filled: 0 };
         let length = u128::from(length).to_be_bytes();
         mac.update(&length[length.len() - C::block_size()..]);
         mac
@@ -61,7 +59,7 @@ impl<C: BlockCipherEncrypt> CbcMac<C> {
     }
 
     fn absorb(&mut self, blocks: &[Block<C>]) {
-        self.chain.encrypt_with_backend(KeepLast { blocks, last: &mut self.last });
+        self.cipher.encrypt_with_backend(KeepLast { blocks, last: &mut self.last });
     }
 }
 
@@ -71,7 +69,9 @@ impl<C: BlockCipherEncrypt> Drop for CbcMac<C> {
     }
 }
 
-/// Encrypts a run of blocks in one visit to the cipher, so that its round keys stay in registers.
+/// Chains a run of blocks in one visit to the cipher, so that its round keys stay in registers.
+///
+/// The `cbc` crate writes the chain's value to memory after each block, which costs AES 5% more.
 struct KeepLast<'a, N: ArraySize> {
     blocks: &'a [Array<u8, N>],
     last: &'a mut Array<u8, N>,
@@ -81,18 +81,24 @@ impl<N: ArraySize> BlockSizeUser for KeepLast<'_, N> {
     type BlockSize = N;
 }
 
-impl<N: ArraySize> BlockModeEncClosure for KeepLast<'_, N> {
+impl<N: ArraySize> BlockCipherEncClosure for KeepLast<'_, N> {
     #[inline(always)]
-    fn call<B: BlockModeEncBackend<BlockSize = N>>(self, backend: &mut B) {
+    fn call<B: BlockCipherEncBackend<BlockSize = N>>(self, backend: &B) {
         let mut last = self.last.clone();
         // The loop's own instructions would be a tenth of an AES block's, if paid for each.
         let (runs, rest) = self.blocks.as_chunks::<4>();
         for run in runs {
-            unrolled!(index in [0, 1, 2, 3] backend.encrypt_block((&run[index], &mut last).into()));
+            unrolled!(index in [0, 1, 2, 3] chain(backend, &mut last, &run[index]));
         }
         for block in rest {
-            backend.encrypt_block((block, &mut last).into());
+            chain(backend, &mut last, block);
         }
         *self.last = last;
     }
+}
+
+#[inline(always)]
+fn chain<B: BlockCipherEncBackend>(backend: &B, last: &mut Block<B>, block: &Block<B>) {
+    last.iter_mut().zip(block).for_each(|(chained, byte)| *chained ^= byte);
+    backend.encrypt_block_inplace(last);
 }

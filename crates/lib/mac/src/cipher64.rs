@@ -1,7 +1,7 @@
 //! Gives Speck and Simon RustCrypto's interface. Words are little-endian, and a block is y then x.
 
-use cbc::cipher::consts::{U1, U8, U16};
-use cbc::cipher::{
+use cipher::consts::{U1, U8, U16};
+use cipher::{
     Block, BlockCipherEncBackend, BlockCipherEncClosure, BlockCipherEncrypt, BlockSizeUser, InOut,
     Key, KeyInit, KeySizeUser, ParBlocksSizeUser,
 };

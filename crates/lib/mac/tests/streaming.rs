@@ -1,6 +1,6 @@
 //! The streaming interface, and the designers' own vectors for the two small ciphers.
 
-use cbc::cipher::{BlockCipherEncrypt, KeyInit};
+use cipher::{BlockCipherEncrypt, KeyInit};
 use hydra_mac::{Algorithm, Mac, Output, Simon64_128, Speck64_128};
 
 fn mac(algorithm: Algorithm, pieces: &[&[u8]]) -> Output {

@@ -1,6 +1,6 @@
 //! Published known answers, read from the folder in `HYDRA_VECTORS`.
 
-use cbc::cipher::{BlockCipherEncrypt, KeyInit};
+use cipher::{BlockCipherEncrypt, KeyInit};
 use hydra_mac::{Algorithm, Mac, Simon64_128, Speck64_128};
 
 fn rows<const N: usize>(file: &str) -> Vec<[Vec<u8>; N]> {

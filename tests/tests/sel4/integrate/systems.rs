@@ -121,9 +121,10 @@ fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
         project.write("trim", [7; 4]);
         project.provision("a", "--data pump/trim=trim");
         let mut qemu = project.boot("a", Setup::default());
+        let verdict = |time| project.attest("a", &qemu, &["--load-time", time])["verdict"].clone();
         assert_eq!(
-            project.attest("a", &qemu, &[])["verdict"],
-            "compromised",
+            ["1h", "0"].map(verdict),
+            ["inconclusive", "compromised"],
             "nothing has loaded it yet"
         );
         let [trim, dosed, notified] =

@@ -7,8 +7,11 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, key};
-use hydra_verifier::fleet::model::{Filter, FleetVerdict};
+use hydra_verifier::fleet::model::{Filter, FleetVerdict, word};
 use hydra_verifier::{Device, Error, Selection, select};
+use serde::Serialize;
+
+use crate::output::warn;
 
 /// One device, and what to measure in it.
 #[derive(Args)]
@@ -47,7 +50,7 @@ impl Target {
     }
 }
 
-/// Which of a fleet's devices to list.
+/// Which of a fleet's devices.
 #[derive(Args)]
 pub struct FilterArguments {
     /// Only devices with this text in their id, group, address, release or reason
@@ -58,18 +61,28 @@ pub struct FilterArguments {
     verdict: Option<FleetVerdict>,
     /// Only devices of this group
     #[arg(long, value_name = "NAME")]
-    group: Option<String>,
+    pub group: Option<String>,
+    /// Only devices whose target is this release
+    #[arg(long, value_name = "RELEASE")]
+    target: Option<String>,
+    /// Only devices that are not yet trusted on their target
+    #[arg(long)]
+    stragglers: bool,
+    /// Only devices with an open finding
+    #[arg(long)]
+    findings: bool,
 }
 
 impl From<FilterArguments> for Filter {
-    fn from(FilterArguments { search, verdict, group }: FilterArguments) -> Self {
-        Self { search, verdict, group }
+    fn from(arguments: FilterArguments) -> Self {
+        let FilterArguments { search, verdict, group, target, stragglers, findings } = arguments;
+        Self { search, verdict, group, target, stragglers, findings }
     }
 }
 
 pub fn warn_if_exposed(secret: &Path) {
     if key::is_exposed(secret) {
-        eprintln!("warning: others can read {}; run chmod 600 on it", secret.display());
+        warn(format!("others can read {}; run chmod 600 on it", secret.display()));
     }
 }
 
@@ -81,15 +94,31 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.filter(fits).ok_or("give a time above zero, such as 500ms, 10s, 5m, 2h or 90d")
 }
 
-/// Accepts the name of any of `values`.
-pub fn one_of<T: Copy + Send + Sync + 'static>(
+/// The same, or zero.
+pub fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
+    if ["0", "0s"].contains(&text.trim()) { Ok(Duration::ZERO) } else { duration(text) }
+}
+
+/// Accepts any of `values`, as JSON spells it.
+pub fn word_of<T: Copy + Send + Sync + Serialize + 'static>(
     values: &'static [T],
-    name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(values.iter().map(|value| name(*value))).try_map(move |typed| {
-        let mut values = values.iter().copied();
-        values.find(|value| name(*value).eq_ignore_ascii_case(&typed)).ok_or("unknown name")
-    })
+    one_of(values, word)
+}
+
+/// Accepts the name of any of `values`.
+pub fn one_of<T: Copy + Send + Sync + 'static, N: AsRef<str> + 'static>(
+    values: &'static [T],
+    name: fn(T) -> N,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(values.iter().map(|value| name(*value).as_ref().to_owned())).try_map(
+        move |typed| {
+            let mut values = values.iter().copied();
+            values
+                .find(|value| name(*value).as_ref().eq_ignore_ascii_case(&typed))
+                .ok_or("unknown name")
+        },
+    )
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -9,8 +9,8 @@ use hydra_files::typed;
 use hydra_verifier::summary::Summary;
 use hydra_verifier::{Algorithm, Device, Error, Lock, Query, Verdict, WriteCursor, select};
 
-use crate::arguments::{Target, one_of, seconds};
-use crate::output::print_summary;
+use crate::arguments::{Target, duration_or_zero, one_of, seconds};
+use crate::output::{print_summary, warn};
 
 #[derive(Args)]
 pub struct Attest {
@@ -46,6 +46,9 @@ pub struct Attest {
     /// Where this verifier keeps its last look [default: the device file's name with .looks]
     #[arg(long, value_name = "FILE", requires = "incremental")]
     looks: Option<PathBuf>,
+    /// For this long after its boot, a device may still be loading its self-loaded bytes
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration_or_zero)]
+    load_time: Duration,
 }
 
 pub fn run(arguments: Attest) -> Result<Verdict, Error> {
@@ -59,7 +62,12 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
         WriteCursor::default()
     };
     let mut cursor = before.clone();
-    let attestation = device.attest(query, &mut cursor, arguments.target.timeout)?;
+    let attestation = device.attest_with_load_time(
+        query,
+        &mut cursor,
+        arguments.target.timeout,
+        arguments.load_time,
+    )?;
 
     // The exit code carries the verdict even if nobody reads the output, but then the look does
     // not count, and its writes are reported again.
@@ -67,7 +75,7 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
         && cursor != before
         && let Err(error) = cursor.save(&cursor_file)
     {
-        eprintln!("warning: {error}, or use --looks; until then, writes are reported again");
+        warn(format!("{error}, or use --looks; until then, writes are reported again"));
     }
     Ok(attestation.verdict())
 }

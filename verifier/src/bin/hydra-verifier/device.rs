@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::{ArgGroup, Args, Subcommand};
+use clap::{Args, Subcommand};
 use hydra_files::typed::Address;
-use hydra_verifier::fleet::Fleet;
 use hydra_verifier::fleet::import::{Entry, Mode, Overrides, Sources, Warning};
-use hydra_verifier::fleet::model::{Filter, name, note};
+use hydra_verifier::fleet::model::{Filter, name};
 use hydra_verifier::fleet::rules::Admitted;
+use hydra_verifier::fleet::{Action, Fleet};
 use hydra_verifier::text::{count, or_dash};
 
 use crate::arguments::{FilterArguments, warn_if_exposed};
-use crate::output::{Format, Table, say};
+use crate::operate::Devices;
+use crate::output::{Format, Table, say, warn};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -51,27 +52,30 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Change a device's group or address
-    #[command(group = ArgGroup::new("changes").required(true).multiple(true))]
+    /// Change devices' group or address
+    ///
+    /// After an id, --group is the group to move to. Without one it selects, as in other commands.
     Set {
-        device: String,
-        /// Move it to this group
-        #[arg(long, value_name = "NAME", value_parser = name, group = "changes")]
-        group: Option<String>,
+        #[command(flatten)]
+        devices: Devices,
+        /// Move them to this group
+        #[arg(long, value_name = "NAME")]
+        to_group: Option<String>,
         /// Reach it here
-        #[arg(long, value_name = "HOST:PORT", group = "changes")]
+        #[arg(long, value_name = "HOST:PORT")]
         address: Option<Address>,
-        /// Wait for it to check in
-        #[arg(long, conflicts_with = "address", group = "changes")]
+        /// Wait for them to check in
+        #[arg(long, conflicts_with = "address")]
         no_address: bool,
     },
     /// Forget a device, and its history
     Remove { device: String },
-    /// Stop trusting a device's key, at once and for good
+    /// Stop trusting devices' keys, at once and for good
     Revoke {
-        device: String,
+        #[command(flatten)]
+        devices: Devices,
         /// Why. It goes into the history
-        #[arg(long, value_name = "TEXT", value_parser = note)]
+        #[arg(long, value_name = "TEXT")]
         note: Option<String>,
     },
     /// Accept the next generation of devices' keys, and keep their history
@@ -99,7 +103,7 @@ impl SourceArguments {
         Sources { paths: self.paths, from: self.from }.read(&mut |warning| match warning {
             Warning::Exposed(file) => warn_if_exposed(file),
             Warning::IgnoredColumn(sheet, heading) => {
-                eprintln!("warning: {}: the column {heading:?} is ignored", sheet.display());
+                warn(format!("{}: the column {heading:?} is ignored", sheet.display()));
             }
         })
     }
@@ -129,22 +133,22 @@ impl Command {
                     Fleet::open(db)?.read(|view| view.device_status(view.device(&device)?))?;
                 format.print(&device, Table::device)
             }
-            Self::Set { device, group, address, no_address } => {
-                Fleet::open(db)?.change(|edit| {
-                    if address.is_some() || no_address {
-                        edit.set_address(&device, address.as_ref())?;
-                    }
-                    group.map_or(Ok(()), |group| edit.set_group(&device, &group))
-                })?;
-                say(format!("Changed {device}."))
+            Self::Set { mut devices, to_group, address, no_address } => {
+                let group =
+                    to_group.or_else(|| devices.filter.group.take_if(|_| !devices.ids.is_empty()));
+                let group = group.as_deref().map(name).transpose()?;
+                let address = (address.is_some() || no_address).then_some(address);
+                let is_any = group.is_some() || address.is_some();
+                ensure!(is_any, "say what to change, with --to-group, --address or --no-address");
+                devices.act(db, Action::Set { group, address })?.report("change", "Changed", "")
             }
             Self::Remove { device } => {
                 Fleet::open(db)?.change(|edit| edit.remove(&device))?;
                 say(format!("Removed {device}."))
             }
-            Self::Revoke { device, note } => {
-                Fleet::open(db)?.change(|edit| edit.revoke(&device, note.as_deref()))?;
-                say(format!("The key of {device} is revoked. `device rekey` accepts its next one."))
+            Self::Revoke { devices, note } => {
+                let advice = " `device rekey` accepts a device's next key.";
+                devices.act(db, Action::Revoke(note))?.report("revoke", "Revoked", advice)
             }
         }
     }
@@ -168,11 +172,16 @@ fn rekey(db: &Path, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
     ))
 }
 
-fn describe(Admitted { to_groups, to_devices, retired }: Admitted) -> String {
+fn describe(Admitted { to_groups, to_devices, retired, outdated }: Admitted) -> String {
     let sentences = [
         (to_groups, " Made {} of a release to a group.", "assignment"),
         (to_devices, " Assigned to {} a release that the group does not have.", "device"),
         (retired, " The release of {} is retired, and will not pass.", "device"),
+        (
+            outdated,
+            " Did not assign to {} a release that a roll-out has replaced; see `reference assign`.",
+            "device",
+        ),
     ];
     let true_ones = sentences.iter().filter(|(number, ..)| *number > 0);
     true_ones.map(|(number, text, noun)| text.replace("{}", &count(*number, noun))).collect()

@@ -1,9 +1,13 @@
 //! The `hydra-verifier` command: its arguments and its output. The library does the work.
 
+mod alert;
 mod arguments;
 mod attest;
+mod backup;
 mod bench;
 mod device;
+mod history;
+mod log;
 mod operate;
 mod output;
 mod reference;
@@ -15,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use hydra_files::terminal;
 use hydra_files::typed::printable;
 
 const EXIT_CODES: &str =
@@ -53,17 +58,25 @@ enum Command {
     /// Show each device's verdict, and how far each roll-out is
     Status(report::Status),
     /// Show what has happened
-    History(report::History),
-    /// Clear a device's findings
+    History(history::History),
+    /// List the alerts, and send them again
+    #[command(subcommand)]
+    Alert(alert::Command),
+    /// Clear devices' findings
     Ack(operate::Ack),
-    /// Have the running watcher make a full pass over a device, and wait for the verdict
+    /// Have the running watcher make a full pass over devices, and wait for the worst verdict
     #[command(after_help = EXIT_CODES)]
     Recheck(operate::Recheck),
     /// Print a device's verdict as a signed EAR token
     Token(report::Token),
-    /// Copy the database, even while it is being watched. To restore, use the copy as --db
+    /// Copy the database, even while it is being watched
     Backup {
         /// A new file. It holds every key
+        file: PathBuf,
+    },
+    /// Go back to a backup, but keep later revocations, retirements and findings
+    Restore {
+        /// From `backup`. It is not changed
         file: PathBuf,
     },
     /// Print completions for a shell
@@ -72,7 +85,7 @@ enum Command {
 
 fn main() -> ExitCode {
     ExitCode::from(run(Arguments::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&format!("{error:#}")));
+        terminal::err(format_args!("error: {}", printable(&format!("{error:#}"))));
         2
     }))
 }
@@ -82,15 +95,17 @@ fn run(Arguments { command, db }: Arguments) -> Result<u8> {
     match command {
         Command::Attest(arguments) => return Ok(attest::run(arguments)?.exit_code()),
         Command::Bench(arguments) => return Ok(bench::run(&arguments)?.exit_code()),
-        Command::Recheck(arguments) => return Ok(arguments.run(&db)?.exit_code()),
+        Command::Recheck(arguments) => return arguments.run(&db),
         Command::Device(command) => command.run(&db),
         Command::Reference(command) => command.run(&db),
         Command::Watch(options) => options.run(&db),
-        Command::Status(arguments) => arguments.run(&db),
+        Command::Status(arguments) => return arguments.run(&db),
+        Command::Alert(command) => command.run(&db),
         Command::History(arguments) => arguments.run(&db),
         Command::Ack(arguments) => arguments.run(&db),
         Command::Token(arguments) => arguments.run(&db),
-        Command::Backup { file } => operate::backup(&db, &file),
+        Command::Backup { file } => backup::backup(&db, &file),
+        Command::Restore { file } => backup::restore(&db, &file),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(

@@ -4,10 +4,11 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use hydra_files::terminal;
 use hydra_files::typed::printable;
 use hydra_verifier::fleet::model::{DeviceStatus, word};
 use hydra_verifier::summary::Summary;
-use hydra_verifier::text::places;
+use hydra_verifier::text::{left_out, places};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -15,7 +16,7 @@ use tabwriter::TabWriter;
 pub struct Format {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 /// Lines of cells. Lines with several are aligned, for as long as they follow one another.
@@ -37,6 +38,7 @@ impl Table {
         for (label, value) in device.facts() {
             self.row(&[&format!("  {}", label.to_lowercase()), &value]);
         }
+        left_out(&device.not_measured).iter().for_each(|line| self.row(&[&"  left out", line]));
         places(&device.differences).for_each(|place| self.row(&[&"  differs", &place]));
         for finding in &device.findings {
             let what = word(finding.cause).replace('_', " ");
@@ -65,6 +67,10 @@ pub fn print_summary(summary: &Summary, json: bool) -> bool {
         false => summary.to_string(),
     };
     writeln!(std::io::stdout(), "{output}").is_ok()
+}
+
+pub fn warn(text: impl AsRef<str>) {
+    terminal::err(format_args!("warning: {}", printable(text.as_ref())));
 }
 
 pub fn say(line: impl std::fmt::Display) -> Result<()> {

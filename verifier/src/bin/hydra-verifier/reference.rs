@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use hydra_verifier::fleet::model::{Assignee, name};
 use hydra_verifier::fleet::{Edit, Fleet, ReferenceFile, View};
@@ -13,7 +13,7 @@ use crate::output::{Format, say};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Add a release, or rename one that is there already
+    /// Add a release, or rename or repair one that is there already
     Add {
         /// Its reference.bin, or the folder that has it
         file: PathBuf,
@@ -51,6 +51,8 @@ pub enum Command {
         #[arg(long)]
         undo: bool,
     },
+    /// Forget a release that no device runs or may run
+    Remove { release: String },
 }
 
 #[derive(Args)]
@@ -67,9 +69,7 @@ impl Assignees {
     /// Each with its name for messages. A group must exist, so that a typing slip is noticed.
     fn find(&self, view: &View) -> Result<Vec<(Assignee, String)>> {
         let groups = self.group.iter().map(|name| {
-            let unknown =
-                || format!("no device has been in a group named {name:?}; see `device list`");
-            let name = view.policy()?.find_group(name).with_context(unknown)?;
+            let name = view.policy()?.group_called(name)?;
             Ok((Assignee::Group(name.into()), format!("group {name}")))
         });
         let devices = self
@@ -111,11 +111,12 @@ impl Command {
                     file
                 })?;
                 say(Fleet::create(db)?.change(|edit| {
-                    edit.add_release(&file)?;
+                    let repair =
+                        if edit.add_release(&file)? { "Repaired the damaged copy. " } else { "" };
                     if let Some(name) = name {
                         edit.edit_policy(|policy| policy.rename(&file.id(), &name))?;
                     }
-                    to.assign(edit, &file.id())
+                    Ok(format!("{repair}{}", to.assign(edit, &file.id())?))
                 })?)
             }
             Self::List(format) => list(db, &format),
@@ -131,6 +132,11 @@ impl Command {
             Self::Retire { release, undo } => {
                 say(Fleet::open(db)?.change(|edit| retire(edit, &release, undo))?)
             }
+            Self::Remove { release } => say(Fleet::open(db)?.change(|edit| {
+                let release = edit.policy()?.release_called(&release)?.clone();
+                edit.remove_release(&release.id)
+                    .map(|()| format!("Removed release {}.", release.name))
+            })?),
         }
     }
 }
@@ -152,7 +158,7 @@ fn unassign(edit: &mut Edit, typed: &str, from: &Assignees) -> Result<String> {
 }
 
 fn retire(edit: &mut Edit, typed: &str, undo: bool) -> Result<String> {
-    let (release, now) = (edit.policy()?.release_called(typed)?.clone(), edit.now.calendar);
+    let (release, now) = (edit.policy()?.release_called(typed)?.clone(), edit.time());
     if undo {
         edit.edit_policy(|policy| policy.reinstate(&release.id))?;
         return Ok(format!("Release {} can be assigned again.", release.name));

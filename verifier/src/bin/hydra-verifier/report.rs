@@ -1,25 +1,32 @@
-//! `status`, `history` and `token`.
+//! `status` and `token`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use hydra_verifier::fleet::{Fleet, token};
-use hydra_verifier::text::{count, or_dash, places};
+use hydra_verifier::fleet::Fleet;
+use hydra_verifier::fleet::model::FleetVerdict;
+use hydra_verifier::fleet::token::{self, Profile, TokenRequest};
+use hydra_verifier::text::{count, left_out, or_dash};
 
-use crate::arguments::FilterArguments;
+use crate::arguments::{FilterArguments, word_of};
 use crate::output::{Format, say};
 
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
     filter: FilterArguments,
+    /// Exit with 1 unless some devices are listed, and each is trusted
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     format: Format,
 }
 
 impl Status {
-    pub fn run(self, db: &Path) -> Result<()> {
+    /// Returns the exit code.
+    pub fn run(self, db: &Path) -> Result<u8> {
         let fleet = Fleet::open(db)?.read(|view| view.fleet_status(&self.filter.into()))?;
         // The summary comes last, where a long list does not push it off the screen.
         self.format.print(&fleet, |table, fleet| {
@@ -34,6 +41,16 @@ impl Status {
                     &trusted,
                     &device.reason,
                 ]);
+            }
+            let running =
+                fleet.devices.iter().filter_map(|d| Some((d.release.as_ref()?, &d.not_measured)));
+            let mut gaps: BTreeMap<_, _> = running.collect();
+            gaps.retain(|_, memory| !memory.is_empty());
+            if !gaps.is_empty() {
+                table.headings("\nRELEASE, LEFT OUT");
+            }
+            for (release, memory) in gaps {
+                left_out(memory).iter().for_each(|line| table.row(&[release, line]));
             }
             table.headings("\nGROUP, TARGET, ROLL-OUT");
             for rollout in &fleet.rollouts {
@@ -51,7 +68,7 @@ impl Status {
             table.row(&[&if counts.is_empty() { "no devices".into() } else { counts.join(", ") }]);
             if fleet.alerts_waiting > 0 {
                 table.row(&[&format!(
-                    "{} not yet delivered",
+                    "{} not yet delivered to a webhook; see `alert list`",
                     count(fleet.alerts_waiting as u64, "alert")
                 )]);
             }
@@ -59,39 +76,15 @@ impl Status {
                 table.row(&[
                     &"No watcher is running, so no device counts as trusted. Start `watch`.",
                 ]);
+            } else if !fleet.recording {
+                table.row(&[
+                    &"The watcher cannot record, so no device counts as trusted. See its log.",
+                ]);
             }
-        })
-    }
-}
-
-#[derive(Args)]
-pub struct History {
-    /// Only this device's events
-    device: Option<String>,
-    /// Show the newest so many
-    #[arg(long, value_name = "N", default_value_t = 50)]
-    limit: u32,
-    /// Only events with a lower number than this
-    #[arg(long, value_name = "NUMBER")]
-    before: Option<i64>,
-    #[command(flatten)]
-    format: Format,
-}
-
-impl History {
-    pub fn run(self, db: &Path) -> Result<()> {
-        let events = Fleet::open(db)?.read(|view| {
-            let device = self.device.as_deref().map(|id| view.device(id)).transpose()?;
-            view.history(device.map(|device| device.number), self.before, self.limit)
         })?;
-        self.format.print(&events, |table, events| {
-            table.headings("NUMBER, TIME, DEVICE, EVENT, WHAT");
-            for event in events.iter().rev() {
-                let kind = event.verdict.as_ref().unwrap_or(&event.kind);
-                table.row(&[&event.number, &event.time, &event.device, kind, &event.text]);
-                places(&event.pages).for_each(|place| table.row(&[&"", &"", &"", &"", &place]));
-            }
-        })
+        let is_well =
+            fleet.matching > 0 && fleet.devices.iter().all(|d| d.verdict == FleetVerdict::Trusted);
+        Ok(u8::from(self.check && !is_well))
     }
 }
 
@@ -102,6 +95,9 @@ pub struct Token {
     /// Put the relying party's nonce in the token
     #[arg(long, value_name = "TEXT", value_parser = token::nonce)]
     nonce: Option<String>,
+    /// What its eat_profile names
+    #[arg(long, default_value = "ietf", ignore_case = true, value_parser = word_of(&[Profile::Ietf, Profile::Veraison]))]
+    profile: Profile,
     /// Print the JSON Web Key Set that tokens are verified with
     #[arg(long, conflicts_with_all = ["device", "nonce"])]
     public_keys: bool,
@@ -111,7 +107,10 @@ impl Token {
     pub fn run(self, db: &Path) -> Result<()> {
         say(Fleet::open(db)?.read(|view| match &self.device {
             None => Ok(view.signer()?.public_keys().to_string()),
-            Some(id) => view.token(view.device(id)?, self.nonce.as_deref()),
+            Some(id) => view.token(
+                view.device(id)?,
+                &TokenRequest { nonce: self.nonce, profile: self.profile },
+            ),
         })?)
     }
 }

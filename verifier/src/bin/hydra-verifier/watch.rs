@@ -1,17 +1,26 @@
-//! `watch`: its options, its log and its signals.
+//! `watch`: its options, its signals, and what it tells a service manager.
 
-use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
+use hydra_files::terminal;
 use hydra_verifier::fleet::Fleet;
-use hydra_verifier::fleet::watch::{Settings, Watcher, Webhook, read_secret};
+use hydra_verifier::fleet::secrets::{Tokens, WebhookSecret};
+use hydra_verifier::fleet::watch::{Settings, Watcher, Webhook};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
-use crate::arguments::{duration, warn_if_exposed};
+use crate::arguments::{duration, duration_or_zero, warn_if_exposed};
+use crate::log;
+use crate::output::warn;
+
+/// How often a service manager's watchdog is told that the watcher has not hung.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Options {
@@ -27,16 +36,22 @@ pub struct Options {
     /// Call a verdict stale once it is this old [default: two periods and a timeout]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     expiry: Option<Duration>,
-    /// Challenge devices from here, and take their check-ins here
+    /// For this long after its boot, a device may still be loading its self-loaded bytes
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration_or_zero)]
+    load_time: Duration,
+    /// Challenge devices from here, and take their check-ins here. It can be given for IPv4 and for IPv6
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:0")]
-    udp: SocketAddr,
-    /// Serve the page, the API and the metrics here. Anywhere but loopback needs --token-file
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7880")]
-    listen: SocketAddr,
-    /// Ask for the token in this file, as a bearer token or as the password
+    udp: Vec<SocketAddr>,
+    /// Serve the page, the API and the metrics here. Anywhere but loopback needs --token-file. It can be given several times
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7880")]
+    listen: Vec<String>,
+    /// Ask for the token in this file, as a bearer token or as the password. It lets its holder read
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Post each change of verdict here
+    /// Let these operators acknowledge, recheck and revoke. Each line has a name and a token
+    #[arg(long, value_name = "FILE")]
+    operator_token_file: Vec<PathBuf>,
+    /// Post each finding and each change of verdict here
     #[arg(long, value_name = "URL", env = "HYDRA_WEBHOOK", hide_env_values = true)]
     #[arg(requires = "webhook_secret_file")]
     webhook: Option<String>,
@@ -46,10 +61,13 @@ pub struct Options {
     /// Post an outage only after this many attempts in a row got no answer
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     debounce: u32,
-    /// Keep history for this long
+    /// Gather outages for this long and post them as one alert, and recoveries likewise [default: a period and a timeout]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    group_outages: Option<Option<Duration>>,
+    /// Keep history and alerts for this long
     #[arg(long, value_name = "TIME", default_value = "90d", value_parser = duration)]
     keep: Duration,
-    /// Keep at most this many events for each device
+    /// Keep at most this many events, and as many alerts, for each device
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = value_parser!(u32).range(1..))]
     keep_events: u32,
     /// Stop after this long
@@ -58,12 +76,17 @@ pub struct Options {
     /// What to log: error, warn or info
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log: tracing::Level,
+    /// Log to this file, and not to standard error. It can be rotated at any time
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
 }
 
 impl Options {
     pub fn run(self, db: &Path) -> Result<()> {
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
-        log.with_target(false).with_max_level(self.log).init();
+        log::start(self.log, self.log_file.clone())?;
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        // If this fails, the page takes fewer connections.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(self.watch(db));
         // A name lookup or a delivery may still be waiting for an answer.
@@ -72,57 +95,117 @@ impl Options {
     }
 
     async fn watch(self, db: &Path) -> Result<()> {
-        let settings = self.settings()?;
-        let webhook = self.webhook.as_ref().zip(self.webhook_secret_file.as_ref());
-        let webhook = webhook.map(|(url, secret)| Webhook::new(url, secret)).transpose()?;
-        self.webhook_secret_file
-            .iter()
-            .chain(&self.token_file)
-            .for_each(|file| warn_if_exposed(file));
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        // Past a limit on file size, a write then fails as on a full disk, and does not kill.
-        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+        let listen = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
+        let (mut interrupt, mut terminate, mut quit) =
+            (listen(Signal::INT)?, listen(Signal::TERM)?, listen(Signal::QUIT)?);
+        let mut hang_up = listen(Signal::HUP)?;
+        // None of these may kill. Log rotation sends the first two, and the log needs no telling.
+        // The third comes past a limit on file size, where a write then fails as on a full disk.
+        for number in [Signal::USR1, Signal::USR2, Signal::XFSZ] {
+            drop(listen(number)?);
+        }
 
+        let had_first_webhook = Fleet::open(db)?.had_first_webhook()?;
+        let (tokens, secret) = self.secrets(had_first_webhook)?;
+        let (tokens, secret) = (watch::Sender::new(tokens), secret.map(watch::Sender::new));
+        let webhook = self.webhook.as_ref().zip(secret.as_ref());
+        let mut webhook =
+            webhook.map(|(url, secret)| Webhook::new(url, secret.subscribe())).transpose()?;
+        if let Some(webhook) = &mut webhook {
+            webhook.group_outages =
+                self.group_outages.map(|time| time.unwrap_or(self.period + self.timeout));
+        }
+        let settings = self.settings(db, tokens.subscribe())?;
         let watcher = Watcher::start(|| Fleet::open(db), settings, webhook).await?;
-        // Nobody has to be listening.
-        let _ = writeln!(
-            std::io::stdout(),
-            "Watching {}.\n  page      http://{}/\n  check-in  {}",
-            db.display(),
-            watcher.page_address,
-            watcher.udp_address
-        );
+        announce(db, &watcher);
+
         let stop = async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-                () = tokio::time::sleep(self.stop_after.unwrap_or(Duration::MAX)) => {}
+            let mut end =
+                std::pin::pin!(tokio::time::sleep(self.stop_after.unwrap_or(Duration::MAX)));
+            loop {
+                tokio::select! {
+                    _ = interrupt.recv() => break,
+                    _ = terminate.recv() => break,
+                    _ = quit.recv() => break,
+                    () = &mut end => break,
+                    () = tokio::time::sleep(HEARTBEAT) => notify(NotifyState::Watchdog),
+                    _ = hang_up.recv() => match self.secrets(had_first_webhook) {
+                        Ok((new_tokens, new_secret)) => {
+                            tokens.send_replace(new_tokens);
+                            secret.as_ref().zip(new_secret).map(|(old, new)| old.send_replace(new));
+                            tracing::info!("the tokens and the webhook's secret were read again");
+                        }
+                        Err(error) => tracing::error!("the old tokens and secret stay: {error:#}"),
+                    },
+                }
             }
+            notify(NotifyState::Stopping);
         };
         watcher.run_until(stop).await
     }
 
-    fn settings(&self) -> Result<Settings> {
-        let Self { period, full_pass, timeout, udp, listen, debounce, keep, keep_events, .. } =
-            *self;
+    fn secrets(&self, had_first_webhook: bool) -> Result<(Tokens, Option<WebhookSecret>)> {
+        let tokens = Tokens::load(self.token_file.as_deref(), &self.operator_token_file)?;
+        let secret = self.webhook_secret_file.as_deref().map(WebhookSecret::load).transpose()?;
+        if let Some(flaw) = secret.as_ref().and_then(|secret| secret.flaw.as_ref()) {
+            // A receiver that was set up for the first release must not lose its alerts.
+            ensure!(had_first_webhook, "{flaw}");
+            warn(flaw);
+        }
+        let files = self
+            .webhook_secret_file
+            .iter()
+            .chain(&self.token_file)
+            .chain(&self.operator_token_file);
+        files.for_each(|file| warn_if_exposed(file));
+        Ok((tokens, secret))
+    }
+
+    fn settings(&self, db: &Path, tokens: watch::Receiver<Tokens>) -> Result<Settings> {
+        let Self { period, full_pass, timeout, load_time, debounce, keep, keep_events, .. } = *self;
         let expiry = self.expiry.unwrap_or(2 * period + timeout);
         ensure!(
             expiry > period,
             "--expiry must be longer than --period, or verdicts lapse between attestations"
         );
-        let token = self.token_file.as_deref().map(read_secret).transpose()?;
+        let mut listen = Vec::new();
+        for typed in &self.listen {
+            let found = typed.trim().to_socket_addrs();
+            for address in found.with_context(|| format!("cannot use --listen {typed}"))? {
+                listen.extend(Some(address).filter(|address| !listen.contains(address)));
+            }
+        }
+        let (udp, database) = (self.udp.clone(), std::path::absolute(db)?);
         Ok(Settings {
             period,
             full_pass,
             timeout,
             expiry,
+            load_time,
             udp,
             listen,
-            token,
+            tokens,
+            database,
             debounce,
             keep,
             keep_events,
         })
     }
+}
+
+/// Scripts read the first address of each kind from the second and third lines.
+fn announce(db: &Path, watcher: &Watcher) {
+    let pages =
+        watcher.page_addresses.iter().map(|address| format!("  page      http://{address}/"));
+    let check_ins = watcher.udp_addresses.iter().map(|address| format!("  check-in  {address}"));
+    let mut lines: Vec<_> = pages.enumerate().chain(check_ins.enumerate()).collect();
+    lines.sort_by_key(|(place, _)| *place);
+    let lines: Vec<_> = lines.into_iter().map(|(_, line)| line).collect();
+    terminal::out(format_args!("Watching {}.\n{}", db.display(), lines.join("\n")));
+    notify(NotifyState::Ready);
+}
+
+/// It does nothing unless a service manager has started the watcher.
+fn notify(state: NotifyState) {
+    let _ = sd_notify::notify(false, &[state]);
 }

@@ -8,8 +8,7 @@ use subtle::ConstantTimeEq;
 
 use crate::Platform;
 use crate::fleet::edit::Edit;
-use crate::fleet::model::{DEFAULT_GROUP, DeviceState, Evidence};
-use crate::fleet::rules::Transition;
+use crate::fleet::model::{DEFAULT_GROUP, DeviceState};
 use crate::fleet::store::{KeyUse, Select};
 
 const SPENT: &str =
@@ -57,24 +56,11 @@ pub fn rekey(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
 
 fn add(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
     refuse_known(edit, &new.key)?;
-    let mut device = DeviceState {
-        number: 0,
-        id: new.id.clone(),
-        group: edit.group(new.group.as_deref().unwrap_or(DEFAULT_GROUP))?,
-        platform: new.platform,
-        address: new.address.clone(),
-        generation: new.generation,
-        revoked: false,
-        edits: 0,
-        rechecks: 0,
-        evidence: Evidence::default(),
-        last_attempt: None,
-        findings: Vec::new(),
-        logged: None,
-        announced: None,
-    };
+    let group = edit.group(new.group.as_deref().unwrap_or(DEFAULT_GROUP))?;
+    let mut device = DeviceState::new(new.id.clone(), group, new.platform, new.generation);
+    device.address = new.address.clone();
     device.number = edit.store.add_device(&device, &new.key)?;
-    edit.update(&device, Transition::enrol)
+    Ok(edit.update(&device, |device, _| device.enrol())?.device)
 }
 
 /// What the files do not say stays as it is.
@@ -82,12 +68,16 @@ fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<Devi
     let group = new.group.as_deref().map(|group| edit.group(group)).transpose()?;
     let mut edits = 0;
     if let Some((release, own)) = &new.release {
+        let given = edit.store.given_bytes(device.number)?;
         for (part, bytes) in own {
-            edit.store.set_own_bytes(device.number, part, release, bytes)?;
-            edits += 1;
+            let latest = given.iter().rev().filter(|old| old.part == *part);
+            if !latest.take_while(|old| old.bytes == *bytes).any(|old| old.release == *release) {
+                edit.store.give_bytes(device.number, part, release, bytes)?;
+                edits += 1;
+            }
         }
     }
-    edit.update(device, |transition| {
+    let updated = edit.update(device, |transition, _| {
         if let Some(group) = &group {
             transition.set_group(group);
         }
@@ -95,7 +85,8 @@ fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<Devi
             transition.set_address(new.address.as_ref());
         }
         transition.device.edits += edits;
-    })
+    });
+    Ok(updated?.device)
 }
 
 /// Two devices with one key could answer for each other.

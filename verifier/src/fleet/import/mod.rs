@@ -15,7 +15,7 @@ use hydra_identity::{ID_RULE, is_id};
 pub use sources::{Entry, Sources, Warning};
 
 use super::edit::{Edit, ReferenceFile};
-use super::rules::Admitted;
+use super::rules::{Admitted, Running};
 use enrol::NewDevice;
 
 /// What the command line says. Only the group gives way to a sheet.
@@ -71,7 +71,11 @@ impl Edit<'_, '_> {
                     Mode::Rekey => (enrol::rekey(self, &device)?, false),
                 };
                 new += u64::from(is_new);
-                running.extend(device.release.map(|(release, _)| (state, release)));
+                running.extend(device.release.map(|(release, _)| Running {
+                    device: state,
+                    is_new,
+                    release,
+                }));
                 Ok(())
             };
             take().with_context(|| format!("nothing was changed: {origin}"))?;

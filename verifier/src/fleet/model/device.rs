@@ -61,6 +61,33 @@ pub struct Evidence {
     pub crashes: u32,
     /// The pages that differed from the release.
     pub differences: Vec<Pages>,
+    /// The own bytes that it last matched with, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<Box<DataSeen>>,
+}
+
+/// Where a device last matched with own bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataSeen {
+    /// In the release with this id.
+    pub release: String,
+    /// In this boot.
+    pub boot_id: Option<String>,
+    /// The highest [`GivenBytes::number`] that it has been seen to have taken up.
+    pub number: i64,
+}
+
+/// A device's own bytes for one part, as an import gave them.
+#[derive(Clone, Debug)]
+pub struct GivenBytes {
+    /// Later ones have a higher number.
+    pub number: i64,
+    /// The part's name.
+    pub part: String,
+    /// The id of the release that they were given for.
+    pub release: String,
+    /// The bytes.
+    pub bytes: Vec<u8>,
 }
 
 /// The times and counts that change with every attempt at a device.
@@ -87,6 +114,8 @@ pub struct Attempt {
 pub struct Outcome {
     /// The device's number.
     pub device: i64,
+    /// Its id, for the log.
+    pub id: String,
     /// The generation of the key that was used.
     pub generation: u32,
     /// The device's evidence, as this attempt leaves it.
@@ -94,7 +123,9 @@ pub struct Outcome {
     /// Pages that nothing should write, and that were written.
     pub written: Vec<Pages>,
     /// Whether the search for pages was cut short.
-    pub approximate: bool,
+    pub cut_short: bool,
+    /// Whether it says anything that the outcome before it did not.
+    pub is_news: bool,
     /// It is stored together with `written`, so that a crash in between loses no write.
     pub cursor: WriteCursor,
     /// When the attempt began.
@@ -121,26 +152,39 @@ pub struct OpenFinding {
     /// Whether a search was cut short, so that `pages` has more than were affected.
     #[serde(rename = "rough")]
     pub approximate: bool,
+    /// The one boot in which all its approximate pages were found. Only there can a later search
+    /// tell which of them were affected.
+    #[serde(skip)]
+    pub approximate_in: Option<String>,
 }
 
-impl OpenFinding {
-    /// Adds what another attestation found. Exact pages take the place of approximate ones.
-    pub fn add(&mut self, pages: &[Pages], approximate: bool) {
-        match (self.approximate, approximate) {
-            (false, true) => return,
-            (true, false) => (self.pages, self.approximate) = (Vec::new(), false),
-            _ => {}
+impl DeviceState {
+    /// A device that has just been enrolled.
+    pub fn new(id: String, group: String, platform: Platform, generation: u32) -> Self {
+        let (number, address, revoked, edits, rechecks) = Default::default();
+        let (evidence, last_attempt, findings, logged, announced) = Default::default();
+        Self {
+            number,
+            id,
+            group,
+            platform,
+            address,
+            generation,
+            revoked,
+            edits,
+            rechecks,
+            evidence,
+            last_attempt,
+            findings,
+            logged,
+            announced,
         }
-        self.pages.extend_from_slice(pages);
-        self.pages.sort_by(|a, b| (&a.pd, a.start).cmp(&(&b.pd, b.start)));
-        self.pages.dedup_by(|next, run| {
-            let joins = (&run.pd, &run.region) == (&next.pd, &next.region) && next.start <= run.end;
-            if joins {
-                run.end = run.end.max(next.end);
-                next.symbols.retain(|symbol| !run.symbols.contains(symbol));
-                run.symbols.append(&mut next.symbols);
-            }
-            joins
-        });
+    }
+}
+
+impl Outcome {
+    /// Whether it shows changed memory or a restored write.
+    pub fn has_finding(&self) -> bool {
+        self.evidence.cause == Cause::ChangedMemory || !self.written.is_empty()
     }
 }

@@ -1,13 +1,13 @@
 //! What has happened to each device. An attestation that changes nothing leaves no entry.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::time::Time;
 use super::verdict::FleetVerdict;
 use crate::Pages;
 
 /// What an event is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
     /// The device was added.
@@ -32,6 +32,26 @@ pub enum EventKind {
     Address,
     /// One of its domains crashed.
     Crash,
+    /// An operator's token asked for a full pass.
+    Recheck,
+}
+
+impl EventKind {
+    /// In order.
+    pub const ALL: [Self; 12] = [
+        Self::Enrolled,
+        Self::Edited,
+        Self::Revoked,
+        Self::Rekeyed,
+        Self::Verdict,
+        Self::Finding,
+        Self::Ack,
+        Self::Reboot,
+        Self::Update,
+        Self::Address,
+        Self::Crash,
+        Self::Recheck,
+    ];
 }
 
 /// An event that a rule asks to be added to a device's history.
@@ -47,6 +67,8 @@ pub struct NewEvent {
     pub text: String,
     /// The pages that it concerns.
     pub pages: Vec<Pages>,
+    /// The operator whose token caused it.
+    pub by: Option<String>,
 }
 
 /// An event as the history gives it back.
@@ -58,17 +80,32 @@ pub struct Event {
     pub time: Time,
     /// The device's id.
     pub device: String,
+    /// The group that it is in now.
+    pub group: String,
     pub kind: String,
     pub verdict: Option<String>,
     pub text: String,
     pub pages: Vec<Pages>,
+    pub by: Option<String>,
 }
 
-/// Which events to keep. Open findings and waiting alerts are not events, and always stay.
-#[derive(Clone, Copy)]
-pub struct Retention {
+/// Which events to read. The default takes all.
+#[derive(Clone, Default)]
+pub struct HistoryFilter {
+    /// Only those of the device with this number.
+    pub device: Option<i64>,
+    /// Only those of the devices that are in this group now, as the policy spells it.
+    pub group: Option<String>,
+    /// Only those of these kinds, if there are any.
+    pub kinds: Vec<EventKind>,
     /// None that is older.
-    pub since: Time,
-    /// For each device, the newest so many.
-    pub per_device: u32,
+    pub since: Option<Time>,
+    /// Only those that are older.
+    pub until: Option<Time>,
+    /// Only those with a lower number.
+    pub before: Option<i64>,
+    /// Only those with a higher number. The limit then counts from there.
+    pub after: Option<i64>,
+    /// Only the newest so many.
+    pub limit: Option<u32>,
 }

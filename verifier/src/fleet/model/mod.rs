@@ -1,6 +1,8 @@
 //! What is known of a fleet, as plain data.
 
+mod alert;
 mod device;
+mod filter;
 mod history;
 mod names;
 mod policy;
@@ -8,10 +10,12 @@ mod status;
 mod time;
 mod verdict;
 
-pub use device::{Attempt, DeviceState, Evidence, OpenFinding, Outcome};
-pub use history::{Event, EventKind, NewEvent, Retention};
-pub use names::{DEFAULT_GROUP, name, note, word};
+pub use alert::{Alert, AlertFilter, AlertKind, AlertState, StoredAlert};
+pub use device::{Attempt, DataSeen, DeviceState, Evidence, GivenBytes, OpenFinding, Outcome};
+pub use filter::{Filter, blank_as_none};
+pub use history::{Event, EventKind, HistoryFilter, NewEvent};
+pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
-pub use status::{Alert, DeviceStatus, Filter, FleetStatus, ReleaseStatus, Rollout};
-pub use time::{Now, Time, millis};
+pub use status::{DeviceStatus, FleetStatus, ReleaseStatus, Rollout};
+pub use time::{Moment, Now, Time, Watching, millis};
 pub use verdict::{Cause, FleetVerdict};

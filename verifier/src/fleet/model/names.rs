@@ -1,7 +1,9 @@
 //! The names and notes that operators type.
 
 use anyhow::{Result, ensure};
+use hydra_files::typed::is_steering;
 use serde::Serialize;
+use unicode_normalization::UnicodeNormalization;
 
 /// The group of a device that was given none.
 pub const DEFAULT_GROUP: &str = "default";
@@ -10,14 +12,24 @@ pub const DEFAULT_GROUP: &str = "default";
 pub fn name(text: &str) -> Result<String> {
     ensure!(!hydra_files::key::could_be_in(text), "that name looks like a key");
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let fits = (1..=64).contains(&text.chars().count()) && !text.contains(char::is_control);
+    let fits = (1..=64).contains(&text.chars().count()) && !text.contains(is_steering);
     ensure!(fits, "a name has 1 to 64 printable characters");
     ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "that name is not in UTF-8");
     Ok(text)
 }
 
+/// What is equal for names that are the same: however their accents are encoded, and whatever the
+/// case of their ASCII letters.
+pub fn folded(name: &str) -> String {
+    match name.trim() {
+        name if name.is_ascii() => name.to_ascii_lowercase(),
+        name => name.nfc().map(|c| c.to_ascii_lowercase()).collect(),
+    }
+}
+
 /// Checks what an operator writes for the history.
 pub fn note(text: &str) -> Result<String> {
+    let text = text.replace(|c: char| is_steering(c) && !c.is_whitespace(), "");
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     ensure!((1..=2000).contains(&text.chars().count()), "a note has 1 to 2,000 characters");
     Ok(text)

@@ -1,12 +1,14 @@
 //! The fleet's releases and groups, and who may run what.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hydra_files::Unmeasured;
 use serde::Serialize;
 
+use super::names::folded;
 use super::time::Time;
 
 /// The fewest digits that will do for a release's id.
@@ -25,6 +27,8 @@ pub struct Release {
     pub added: Time,
     /// When it stopped being trusted.
     pub retired: Option<Time>,
+    /// The memory that it does not measure.
+    pub not_measured: Arc<[Unmeasured]>,
     /// The memory that it can run and does not measure.
     pub unmeasured_code: Vec<Unmeasured>,
 }
@@ -65,6 +69,8 @@ pub struct Policy {
     pub groups: Vec<String>,
     /// No list is empty.
     pub assignments: HashMap<Assignee, Vec<Assignment>>,
+    /// The assignments that an operator took back, by their releases' ids. No import makes them again.
+    pub withdrawn: HashSet<(Assignee, String)>,
     /// No assignment has a higher number.
     pub last_assignment: i64,
 }
@@ -77,8 +83,8 @@ impl Policy {
 
     /// The release with this name, or the only one whose id starts so.
     pub fn find_release(&self, typed: &str) -> Option<&Release> {
-        let (typed, releases) = (typed.trim().to_ascii_lowercase(), &self.releases);
-        let named = releases.iter().find(|release| release.name.eq_ignore_ascii_case(&typed));
+        let named = called(&self.releases, typed, |release| &release.name);
+        let (typed, releases) = (folded(typed), &self.releases);
         let mut by_id =
             releases.iter().filter(|r| typed.len() >= SHORTEST_PREFIX && r.id.starts_with(&typed));
         named.or_else(|| by_id.next().filter(|_| by_id.next().is_none()))
@@ -92,7 +98,13 @@ impl Policy {
 
     /// A group's name as it was first spelt.
     pub fn find_group(&self, name: &str) -> Option<&str> {
-        self.groups.iter().map(String::as_str).find(|group| group.eq_ignore_ascii_case(name))
+        called(&self.groups, name, |group| group).map(String::as_str)
+    }
+
+    /// The same, or an error for whoever typed it.
+    pub fn group_called(&self, name: &str) -> Result<&str> {
+        let unknown = || format!("no device has been in a group named {name:?}; see `device list`");
+        self.find_group(name).with_context(unknown)
     }
 
     /// What the device with this number and group may run.
@@ -110,6 +122,12 @@ impl Policy {
     pub fn name_of(&self, id: &str) -> ReleaseName {
         ReleaseName { id: id.into(), name: self.release(id).map(|release| release.name.clone()) }
     }
+}
+
+/// The item with this name. An older fleet may have two that differ only in how an accent is encoded.
+fn called<'a, T>(items: &'a [T], typed: &str, name: fn(&T) -> &String) -> Option<&'a T> {
+    let exact = items.iter().find(|item| name(item) == typed);
+    exact.or_else(|| items.iter().find(|item| folded(name(item)) == folded(typed)))
 }
 
 impl fmt::Display for ReleaseName {

@@ -2,10 +2,10 @@
 #![expect(missing_docs, reason = "docs/fleet.md describes each field")]
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hydra_files::Unmeasured;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::Serialize;
 
 use super::device::OpenFinding;
 use super::policy::{Release, ReleaseName};
@@ -36,6 +36,7 @@ pub struct DeviceStatus {
     pub crashes: u32,
     pub differences: Vec<Pages>,
     pub findings: Vec<OpenFinding>,
+    pub not_measured: Arc<[Unmeasured]>,
     pub unmeasured_code: Vec<Unmeasured>,
 }
 
@@ -47,6 +48,12 @@ impl DeviceStatus {
         symbols.sort_unstable();
         symbols.dedup();
         symbols
+    }
+
+    /// Whether it has a target, and has yet to be trusted on it.
+    pub fn is_straggler(&self) -> bool {
+        let is_done = self.verdict == FleetVerdict::Trusted && self.release == self.target;
+        self.target.is_some() && !self.revoked && !is_done
     }
 
     /// Labels and values, for people.
@@ -74,30 +81,6 @@ impl DeviceStatus {
     }
 }
 
-/// A change of verdict that the webhook is to be told of.
-#[derive(Clone, Debug)]
-pub struct Alert {
-    pub time: Time,
-    /// The cause in the device's alert before this one.
-    pub previous: Option<Cause>,
-    pub device: DeviceStatus,
-}
-
-impl Alert {
-    /// What is posted, under this id.
-    pub fn body(&self, id: &str) -> String {
-        let body = json!({
-            "id": id,
-            "type": "verdict.changed",
-            "timestamp": self.time,
-            "previous_verdict": self.previous.map(Cause::verdict),
-            "changed_symbols": self.device.changed_symbols(),
-            "device": self.device,
-        });
-        body.to_string()
-    }
-}
-
 /// How many of a group's devices are trusted on the release that they were assigned last.
 #[derive(Serialize)]
 pub struct Rollout {
@@ -107,41 +90,22 @@ pub struct Rollout {
     pub done: usize,
 }
 
-/// Which devices to list.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Filter {
-    /// Only those with this text in their id, group, address, release or reason.
-    pub search: Option<String>,
-    pub verdict: Option<FleetVerdict>,
-    pub group: Option<String>,
-}
-
-impl Filter {
-    pub fn admits(&self, device: &DeviceStatus) -> bool {
-        let found = |wanted: &String| {
-            let (address, release) = (or_dash(&device.address), or_dash(&device.release));
-            let wanted = wanted.trim().to_lowercase();
-            let texts = [&device.id, &device.group, &address, &release, &device.reason];
-            texts.iter().any(|text| text.to_lowercase().contains(&wanted))
-        };
-        self.verdict.is_none_or(|verdict| verdict == device.verdict)
-            && self
-                .group
-                .as_ref()
-                .is_none_or(|group| group.trim().eq_ignore_ascii_case(&device.group))
-            && self.search.as_ref().is_none_or(found)
-    }
-}
-
 /// The whole fleet, at one instant.
 #[derive(Serialize)]
 pub struct FleetStatus {
     pub time: Time,
     pub watching: bool,
+    /// Whether a watcher is running, and can store what it finds.
+    pub recording: bool,
     /// These and `rollouts` count the whole fleet, whatever the filter.
     pub counts: BTreeMap<FleetVerdict, usize>,
     pub rollouts: Vec<Rollout>,
     pub alerts_waiting: i64,
+    /// How many devices have an open finding.
+    pub with_findings: usize,
+    /// How long until the first of the trusted ones could expire.
+    #[serde(skip)]
+    pub trust_lasts_ms: Option<i64>,
     /// How many devices the filter admits. `devices` may be one page of them.
     pub matching: usize,
     pub devices: Vec<DeviceStatus>,

@@ -44,6 +44,12 @@ pub enum Cause {
     UnassignedRelease,
     /// Its release has per-device bytes, and the fleet lacks this device's.
     MissingData,
+    /// It is back on own bytes that it had been seen to replace.
+    ReplacedData,
+    /// It is still loading its own bytes.
+    Loading,
+    /// The fleet's copy of its release's reference is damaged.
+    DamagedRelease,
     /// It refused, or the attestation did not come to an end.
     NotMeasured,
     /// The answer came from another platform than the enrolled one.
@@ -52,7 +58,7 @@ pub enum Cause {
     NoAnswer,
     /// Its key is revoked.
     Revoked,
-    /// Its evidence is too old, or is from a watcher that has stopped.
+    /// Its evidence is too old, or is from a watcher that has stopped or cannot record.
     Expired,
     /// It has not been tried with its present key.
     #[default]
@@ -70,6 +76,9 @@ impl Cause {
             | Self::RetiredRelease
             | Self::UnassignedRelease
             | Self::MissingData
+            | Self::ReplacedData
+            | Self::Loading
+            | Self::DamagedRelease
             | Self::NotMeasured
             | Self::WrongPlatform => FleetVerdict::Inconclusive,
             Self::NoAnswer => FleetVerdict::Unreachable,

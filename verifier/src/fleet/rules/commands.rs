@@ -5,7 +5,7 @@ use hydra_files::typed::Address;
 
 use super::transition::Transition;
 use crate::WriteCursor;
-use crate::fleet::model::{Cause, EventKind};
+use crate::fleet::model::{AlertKind, Cause, EventKind, OpenFinding, Policy};
 
 impl Transition {
     /// Starts a new device's history.
@@ -35,19 +35,37 @@ impl Transition {
     }
 
     /// Stops trusting the key.
-    pub fn revoke(&mut self, note: Option<&str>) {
+    pub fn revoke(&mut self, policy: &Policy, note: Option<&str>) {
         if !std::mem::replace(&mut self.device.revoked, true) {
             let note = note.map_or(String::new(), |note| format!(": {note}"));
             self.log(EventKind::Revoked, format!("its key was revoked{note}"));
+            self.announce(policy, AlertKind::Revoked);
+        }
+    }
+
+    /// Asks the watcher for a full pass.
+    pub fn recheck(&mut self) {
+        self.device.rechecks += 1;
+        if self.by.is_some() {
+            self.log(EventKind::Recheck, "a full pass was asked for".into());
+        }
+    }
+
+    /// Opens findings again that a return to a backup would lose.
+    pub fn keep_findings(&mut self, policy: &Policy, findings: Vec<OpenFinding>) {
+        let mut lacked = false;
+        for finding in findings {
+            lacked |= self.add_finding(finding, None);
+        }
+        if lacked {
+            self.announce(policy, AlertKind::Finding);
         }
     }
 
     /// Clears its findings. If its memory still differs, the next attestation opens another.
-    pub fn acknowledge(&mut self, note: &str) -> Result<()> {
-        ensure!(!self.device.findings.is_empty(), "{} has no open finding", self.device.id);
+    pub fn acknowledge(&mut self, note: &str) {
         let pages = self.device.findings.drain(..).flat_map(|finding| finding.pages).collect();
         self.log_pages(EventKind::Ack, note.into(), pages);
-        Ok(())
     }
 
     /// Refuses to let a device be forgotten together with a finding.

@@ -1,10 +1,14 @@
 //! What follows from what. Nothing here does I/O or reads a clock.
 //!
-//! A [`Transition`] takes a device's state and the time, applies an outcome or a command, and
+//! A [`Transition`] takes a device's state and the moment, applies an outcome or a command, and
 //! holds the new state with its events and alerts. [`device_status`] works out a verdict, which is
 //! never stored. The rules about releases are methods of [`Policy`](super::model::Policy).
 
+mod backlog;
 mod commands;
+mod data;
+mod findings;
+pub mod outbox;
 mod outcome;
 mod record;
 mod releases;
@@ -15,7 +19,10 @@ mod tests;
 mod transition;
 mod verdict;
 
+pub use backlog::Backlog;
+pub use data::{DataChoice, DataChoices};
 pub use record::Run;
-pub use releases::Admitted;
+pub use releases::{Admitted, Running};
 pub use status::{device_status, fleet_status, release_status};
 pub use transition::Transition;
+pub use verdict::cause_at;

@@ -4,10 +4,34 @@ use std::time::Duration;
 
 use hydra_protocol::Welcome;
 
-use crate::fleet::model::{Cause, Outcome, Time, millis};
-use crate::{Attestation, Finding, Platform, explain};
+use crate::fleet::model::{Cause, DeviceState, Evidence, Now, Outcome, Time, millis};
+use crate::{Attestation, Finding, Platform, WriteCursor, explain};
 
 impl Outcome {
+    /// The start of an attempt at `device`, whose last one left this evidence and cursor.
+    pub fn begin(device: &DeviceState, cursor: WriteCursor, now: Now, expiry: Duration) -> Self {
+        Self {
+            device: device.number,
+            id: device.id.clone(),
+            generation: device.generation,
+            evidence: Evidence { differences: Vec::new(), ..device.evidence.clone() },
+            written: Vec::new(),
+            cut_short: false,
+            is_news: false,
+            cursor,
+            began: now.calendar,
+            expires_ms: now.uptime_ms.saturating_add(millis(expiry)),
+            full_pass: None,
+            rechecks: device.rechecks,
+        }
+    }
+
+    /// Its end. `device` takes its evidence, as the start of the next.
+    pub fn finish(&mut self, device: &mut DeviceState) {
+        self.is_news |= self.evidence != device.evidence || !self.written.is_empty();
+        device.evidence = self.evidence.clone();
+    }
+
     /// Says how the attempt ended.
     pub fn conclude(&mut self, cause: Cause, reason: String) {
         (self.evidence.cause, self.evidence.reason) = (cause, reason);
@@ -31,18 +55,25 @@ impl Outcome {
             Finding::Differs => Cause::ChangedMemory,
             Finding::Restored => Cause::RestoredWrite,
             Finding::WrongPlatform(_) => Cause::WrongPlatform,
-            Finding::Silent { .. } | Finding::Unfinished => Cause::NoAnswer,
+            Finding::Loading => Cause::Loading,
+            Finding::Silent { .. } | Finding::Unfinished | Finding::Unsearched => Cause::NoAnswer,
+            Finding::OtherRelease => {
+                self.conclude(Cause::NoAnswer, "it was updated during the attestation".into());
+                return false;
+            }
             Finding::Interrupted(_) | Finding::Refused(_) => Cause::NotMeasured,
         };
         self.conclude(cause, explain::reason(platform, &attestation.finding));
-        let measured =
-            matches!(cause, Cause::Matches | Cause::ChangedMemory | Cause::RestoredWrite);
+        let measured = matches!(
+            cause,
+            Cause::Matches | Cause::ChangedMemory | Cause::RestoredWrite | Cause::Loading
+        );
         if let Some(report) = attestation.report.filter(|_| measured) {
             self.evidence.crashes = report.health.crashes.get();
             let age = Duration::from_nanos(report.digest_age_ns.get());
             self.full_pass = Some(Time(self.began.0 - millis(age)));
             self.evidence.differences = attestation.differences;
-            (self.written, self.approximate) = (attestation.written, attestation.cut_short);
+            (self.written, self.cut_short) = (attestation.written, attestation.cut_short);
         }
         measured
     }

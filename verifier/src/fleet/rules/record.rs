@@ -1,9 +1,8 @@
 //! What an attestation's outcome does to a device: its evidence, its findings and its history.
 
 use super::transition::Transition;
-use super::verdict::{Age, judge};
-use crate::Pages;
-use crate::fleet::model::{Attempt, Cause, EventKind, Evidence, OpenFinding, Outcome, Policy};
+use super::verdict::{Age, cause};
+use crate::fleet::model::{AlertKind, Attempt, Cause, EventKind, Evidence, Outcome, Policy};
 
 /// One run of a watcher, from its start to its end.
 #[derive(Clone, Copy, Debug)]
@@ -17,27 +16,28 @@ pub struct Run {
 impl Transition {
     /// Takes in an outcome.
     pub fn record(&mut self, outcome: &Outcome, policy: &Policy, run: Run) {
-        // A key that was revoked or replaced meanwhile vouches for nothing.
+        // A key that was revoked or replaced meanwhile vouches for nothing, but what it found counts.
         if self.device.revoked || self.device.generation != outcome.generation {
+            if self.record_findings(outcome) {
+                self.announce(policy, AlertKind::Finding);
+            }
             return;
         }
         let evidence = &outcome.evidence;
+        let has_rebooted = self.device.evidence.boot_id != evidence.boot_id;
         self.log_changes(evidence, policy);
-        if evidence.cause == Cause::ChangedMemory {
-            self.add_finding(Cause::ChangedMemory, &evidence.differences, outcome);
-        }
-        let restored = restored_pages(outcome);
-        if !restored.is_empty() {
-            self.add_finding(Cause::RestoredWrite, &restored, outcome);
-        }
+        let has_found = self.record_findings(outcome);
         if self.device.evidence != *evidence || !outcome.written.is_empty() {
             (self.device.evidence, self.cursor) = (evidence.clone(), Some(outcome.cursor.clone()));
         }
 
         let old = self.device.last_attempt;
-        let is_trusted = judge(&self.device, policy, Age::Fresh).0 == Cause::Matches;
+        let is_trusted = cause(&self.device, policy, Age::Fresh) == Cause::Matches;
+        let misses = old.map_or(0, |old| old.misses);
         let misses = match evidence.cause {
-            Cause::NoAnswer => old.map_or(0, |old| old.misses).saturating_add(1),
+            Cause::NoAnswer => misses.saturating_add(1),
+            // Loading ends by itself, unless the device keeps on rebooting.
+            Cause::Loading => misses.saturating_add(has_rebooted.into()),
             _ => 0,
         };
         self.device.last_attempt = Some(Attempt {
@@ -49,6 +49,9 @@ impl Transition {
             misses,
             rechecks: outcome.rechecks,
         });
+        if has_found {
+            self.announce(policy, AlertKind::Finding);
+        }
         self.review_with(policy, misses >= run.debounce);
     }
 
@@ -76,43 +79,6 @@ impl Transition {
         if new.crashes > if rebooted { 0 } else { old.crashes } {
             changes.push((EventKind::Crash, format!("crashes in this boot: {}", new.crashes)));
         }
-        changes.into_iter().for_each(|(kind, text)| self.log(kind, text));
-    }
-
-    /// Opens a finding, or widens the one that is open for this cause and release.
-    fn add_finding(&mut self, cause: Cause, pages: &[Pages], outcome: &Outcome) {
-        let release = outcome.evidence.release.clone().unwrap_or_default();
-        let findings = &mut self.device.findings;
-        let open = findings.iter().position(|f| (f.cause, &f.release) == (cause, &release));
-        let old = open.map(|index| findings.remove(index));
-        let since = outcome.began;
-        let empty = OpenFinding { cause, release, since, pages: Vec::new(), approximate: true };
-        let mut finding = old.clone().unwrap_or(empty);
-        finding.add(pages, outcome.approximate);
-        let has_changed = old.as_ref() != Some(&finding);
-        findings.push(finding);
-        if has_changed {
-            let text = match cause {
-                Cause::ChangedMemory => "these pages differ from the release",
-                _ => "these pages were written, though nothing should write them",
-            };
-            self.log_pages(EventKind::Finding, text.into(), pages.into());
-        }
-    }
-}
-
-/// The pages that were written, and are known to hold the release's bytes again.
-fn restored_pages(Outcome { evidence, written, approximate, .. }: &Outcome) -> Vec<Pages> {
-    let differs = |inner: &Pages| {
-        let mut runs = evidence.differences.iter();
-        runs.any(|run| run.pd == inner.pd && run.start <= inner.start && inner.end <= run.end)
-    };
-    match evidence.cause {
-        Cause::RestoredWrite => written.clone(),
-        // A page that was put back must not hide behind another that still differs.
-        Cause::ChangedMemory if !approximate => {
-            written.iter().filter(|run| !differs(run)).cloned().collect()
-        }
-        _ => Vec::new(),
+        changes.into_iter().for_each(|(kind, text)| _ = self.log(kind, text));
     }
 }

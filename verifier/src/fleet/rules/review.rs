@@ -2,8 +2,8 @@
 
 use super::status::at_age;
 use super::transition::Transition;
-use super::verdict::Age;
-use crate::fleet::model::{Alert, Cause, EventKind, NewEvent, Policy};
+use super::verdict::{Age, age, cause};
+use crate::fleet::model::{Alert, AlertKind, Cause, EventKind, Policy};
 
 impl Transition {
     /// Logs and announces the verdict, if a command has changed it.
@@ -12,32 +12,38 @@ impl Transition {
     }
 
     /// An outage is announced only once enough misses in a row have confirmed it.
-    pub(super) fn review_with(&mut self, policy: &Policy, outage_is_confirmed: bool) {
-        // Expiry is left aside: it says something of the watcher, and nothing of the device.
-        let status = at_age(self.device.clone(), policy, Age::Fresh);
-        let (cause, previous) = (status.cause, self.device.announced);
-        if cause == Cause::NotYetAttested {
+    pub(super) fn review_with(&mut self, policy: &Policy, is_confirmed: bool) {
+        // An expiry is no news, since it says nothing of the device. But trust must wait for evidence.
+        let (cause, previous) = (cause(&self.device, policy, Age::Fresh), self.device.announced);
+        let is_old = age(&self.device, self.moment) != Age::Fresh;
+        if cause == Cause::NotYetAttested || (cause == Cause::Matches && is_old) {
             return;
         }
-        if previous != Some(cause) && (cause != Cause::NoAnswer || outage_is_confirmed) {
-            self.device.announced = Some(cause);
+        match (previous, cause) {
+            _ if previous == Some(cause) => {}
+            (_, Cause::NoAnswer | Cause::Loading) if !is_confirmed => {}
+            (Some(Cause::NoAnswer), Cause::Loading) => {}
             // A new device that turns out trusted is worth no alert.
-            if (previous, cause) != (None, Cause::Matches) {
-                self.alerts.push(Alert { time: self.now, previous, device: status.clone() });
-            }
+            (None, Cause::Matches) => self.device.announced = Some(cause),
+            (Some(Cause::NoAnswer), Cause::Matches) => self.announce(policy, AlertKind::Recovery),
+            (_, Cause::Matches) => self.announce(policy, AlertKind::Trusted),
+            (_, Cause::NoAnswer) => self.announce(policy, AlertKind::Outage),
+            _ => self.announce(policy, AlertKind::Verdict),
         }
         // An open finding keeps the verdict the same whatever is measured. So that the history
         // still shows a device being cleaned or going silent, the evidence's cause counts too.
         let causes = Some((cause, self.device.evidence.cause));
         if std::mem::replace(&mut self.device.logged, causes) != causes {
-            self.events.push(NewEvent {
-                time: self.now,
-                kind: EventKind::Verdict,
-                verdict: Some(status.verdict),
-                text: status.reason.clone(),
-                pages: Vec::new(),
-            });
+            let status = at_age(self.device.clone(), policy, Age::Fresh);
+            self.log(EventKind::Verdict, status.reason.clone()).verdict = Some(status.verdict);
             self.news = Some(status);
         }
+    }
+
+    /// Has the device's verdict posted, even if it is the same as before.
+    pub(super) fn announce(&mut self, policy: &Policy, kind: AlertKind) {
+        let device = at_age(self.device.clone(), policy, Age::Fresh);
+        let previous = self.device.announced.replace(device.cause);
+        self.alerts.push(Alert { time: self.moment.now.calendar, kind, previous, device });
     }
 }

@@ -2,32 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::verdict::{Age, judge};
+use super::verdict::{Age, age, cause, reason};
 use crate::fleet::model::{
-    Assignee, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, Now, Policy, Release,
-    ReleaseStatus, Rollout,
+    Assignee, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, Moment, Policy,
+    Release, ReleaseStatus, Rollout, Watching,
 };
 use crate::text;
 
-/// A device's status at `now`. `run` is that of the watcher, if one is running.
-pub fn device_status(
-    device: DeviceState,
-    policy: &Policy,
-    run: Option<i64>,
-    now: Now,
-) -> DeviceStatus {
-    let attempt = device.last_attempt.filter(|attempt| Some(attempt.run) == run);
-    let left_ms = attempt.map(|attempt| attempt.expires_ms - now.uptime_ms);
-    let age = match left_ms {
-        None => Age::Orphaned,
-        Some(..=0) => Age::Expired,
-        Some(_) => Age::Fresh,
-    };
-    DeviceStatus { expires_in_ms: left_ms.filter(|left| *left > 0), ..at_age(device, policy, age) }
+/// A device's status at some moment.
+pub fn device_status(device: DeviceState, policy: &Policy, moment: Moment) -> DeviceStatus {
+    let age = age(&device, moment);
+    let fresh = device.last_attempt.filter(|_| age == Age::Fresh);
+    let expires_in_ms = fresh.map(|attempt| attempt.expires_ms - moment.now.uptime_ms);
+    DeviceStatus { expires_in_ms, ..at_age(device, policy, age) }
 }
 
 pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceStatus {
-    let (cause, reason) = judge(&device, policy, age);
+    let (cause, reason) = (cause(&device, policy, age), reason(&device, policy, age));
     // The release that was assigned last is the one being rolled out.
     let target = policy.assigned(device.number, &device.group).max();
     let target = target.map(|assignment| policy.name_of(&assignment.release));
@@ -58,28 +49,43 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
         crashes: evidence.crashes,
         differences: evidence.differences,
         findings: device.findings,
+        not_measured: running.map(|release| release.not_measured.clone()).unwrap_or_default(),
         unmeasured_code,
     }
 }
 
-/// The status of all `devices`, which lists those that `filter` admits, the most pressing first.
+/// The status of all `devices`, which lists those that `filter` admits.
+///
+/// One whose id is the very text sought comes first, then those with findings, then the most pressing.
 pub fn fleet_status(
     devices: Vec<DeviceState>,
     policy: &Policy,
-    run: Option<i64>,
-    now: Now,
+    moment: Moment,
     filter: &Filter,
     alerts_waiting: i64,
 ) -> FleetStatus {
     let mut devices: Vec<_> =
-        devices.into_iter().map(|device| device_status(device, policy, run, now)).collect();
-    let count = |verdict: FleetVerdict| devices.iter().filter(|d| d.verdict == verdict).count();
-    let counts = FleetVerdict::ALL.map(|verdict| (verdict, count(verdict))).into();
-    let rollouts = rollouts(&devices);
+        devices.into_iter().map(|device| device_status(device, policy, moment)).collect();
+    let with = |verdict: FleetVerdict| devices.iter().filter(move |d| d.verdict == verdict);
+    let mut fleet = FleetStatus {
+        time: moment.now.calendar,
+        watching: moment.watching != Watching::Stopped,
+        recording: matches!(moment.watching, Watching::Recording(_)),
+        counts: FleetVerdict::ALL.map(|verdict| (verdict, with(verdict).count())).into(),
+        rollouts: rollouts(&devices),
+        alerts_waiting,
+        with_findings: devices.iter().filter(|device| !device.findings.is_empty()).count(),
+        trust_lasts_ms: with(FleetVerdict::Trusted).filter_map(|d| d.expires_in_ms).min(),
+        matching: 0,
+        devices: Vec::new(),
+    };
     devices.retain(|device| filter.admits(device));
-    devices.sort_by(|a, b| (a.verdict, &a.id).cmp(&(b.verdict, &b.id)));
-    let (time, watching, matching) = (now.calendar, run.is_some(), devices.len());
-    FleetStatus { time, watching, counts, rollouts, alerts_waiting, matching, devices }
+    let sought = filter.search.as_deref().unwrap_or_default().trim();
+    let rank =
+        |d: &DeviceStatus| (!d.id.eq_ignore_ascii_case(sought), d.findings.is_empty(), d.verdict);
+    devices.sort_unstable_by(|a, b| (rank(a), &a.id).cmp(&(rank(b), &b.id)));
+    (fleet.matching, fleet.devices) = (devices.len(), devices);
+    fleet
 }
 
 fn rollouts(devices: &[DeviceStatus]) -> Vec<Rollout> {
@@ -93,8 +99,7 @@ fn rollouts(devices: &[DeviceStatus]) -> Vec<Rollout> {
             done: 0,
         });
         rollout.devices += 1;
-        rollout.done +=
-            usize::from(device.verdict == FleetVerdict::Trusted && device.release == device.target);
+        rollout.done += usize::from(!device.is_straggler());
     }
     rollouts.into_values().collect()
 }

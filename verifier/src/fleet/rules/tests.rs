@@ -10,36 +10,30 @@ const RUN: Run = Run { id: 1, debounce: 2 };
 struct World {
     device: DeviceState,
     policy: Policy,
+    boot: u32,
 }
 
 impl World {
     fn new() -> Self {
         let (id, name) = ("r1".into(), "1.0".into());
-        let release =
-            Release { id, name, bytes: 0, added: Time(0), retired: None, unmeasured_code: vec![] };
+        let (not_measured, unmeasured_code) = Default::default();
+        let release = Release {
+            id,
+            name,
+            bytes: 0,
+            added: Time(0),
+            retired: None,
+            not_measured,
+            unmeasured_code,
+        };
         let mut policy = Policy { releases: vec![release], ..Policy::default() };
         policy.assign("r1", &Assignee::Group("pumps".into())).unwrap();
-        let device = DeviceState {
-            number: 1,
-            id: "pump".into(),
-            group: "pumps".into(),
-            platform: Platform::Sel4,
-            address: None,
-            generation: 1,
-            revoked: false,
-            edits: 0,
-            rechecks: 0,
-            evidence: Evidence::default(),
-            last_attempt: None,
-            findings: vec![],
-            logged: None,
-            announced: None,
-        };
-        Self { device, policy }
+        let device = DeviceState::new("pump".into(), "pumps".into(), Platform::Sel4, 1);
+        Self { device, policy, boot: 1 }
     }
 
     fn apply(&mut self, rule: impl FnOnce(&mut Transition, &Policy)) -> Transition {
-        let mut transition = Transition::new(self.device.clone(), Time(0));
+        let mut transition = Transition::new(self.device.clone(), moment(Some(RUN.id), 0, 0));
         rule(&mut transition, &self.policy);
         self.device = transition.device.clone();
         transition
@@ -47,25 +41,18 @@ impl World {
 
     /// Records an attempt under the first key, which counts until the host's uptime is 1,000 ms.
     fn attest(&mut self, cause: Cause, differences: &[Pages]) -> Transition {
-        let (release, differences) = (Some("r1".into()), differences.into());
-        let outcome = Outcome {
-            device: 1,
-            generation: 1,
-            evidence: Evidence { cause, release, differences, ..Evidence::default() },
-            written: vec![],
-            approximate: false,
-            cursor: WriteCursor::default(),
-            began: Time(0),
-            expires_ms: 1000,
-            full_pass: None,
-            rechecks: 0,
-        };
+        let (now, expiry) = (moment(None, 0, 0).now, std::time::Duration::from_secs(1));
+        let mut outcome = Outcome::begin(&self.device, WriteCursor::default(), now, expiry);
+        (outcome.generation, outcome.cut_short) =
+            (1, differences.iter().any(|run| run.approximate));
+        let (release, boot_id, differences) =
+            (Some("r1".into()), Some(self.boot.to_string()), differences.into());
+        outcome.evidence = Evidence { cause, release, boot_id, differences, ..Evidence::default() };
         self.apply(|transition, policy| transition.record(&outcome, policy, RUN))
     }
 
     fn cause_at(&self, run: Option<i64>, uptime_ms: i64, calendar: i64) -> Cause {
-        let now = Now { calendar: Time(calendar), uptime_ms };
-        device_status(self.device.clone(), &self.policy, run, now).cause
+        cause_at(&self.device, &self.policy, moment(run, uptime_ms, calendar))
     }
 
     fn cause(&self) -> Cause {
@@ -73,9 +60,14 @@ impl World {
     }
 }
 
+fn moment(run: Option<i64>, uptime_ms: i64, calendar: i64) -> Moment {
+    let watching = run.map_or(Watching::Stopped, Watching::Recording);
+    Moment { now: Now { calendar: Time(calendar), uptime_ms }, watching }
+}
+
 fn page(start: u64) -> Pages {
-    let (pd, region) = ("pump".into(), "code".into());
-    Pages { pd, region, start, end: start + 4096, symbols: vec![], changed: Default::default() }
+    let (pd, region, (symbols, changed)) = ("pump".into(), "code".into(), Default::default());
+    Pages { pd, region, start, end: start + 4096, symbols, changed, approximate: false }
 }
 
 fn alerts(transition: &Transition) -> Vec<(Option<Cause>, Cause)> {
@@ -113,7 +105,7 @@ fn a_finding_widens_and_holds_until_it_is_acknowledged() {
     assert_eq!(alerts(&world.attest(Cause::Matches, &[])), []);
     assert_eq!(world.cause(), Cause::ChangedMemory);
     let acknowledged = world.apply(|transition, policy| {
-        transition.acknowledge("reflashed").unwrap();
+        transition.acknowledge("reflashed");
         transition.review(policy);
     });
     assert_eq!(alerts(&acknowledged), [(Some(Cause::ChangedMemory), Cause::Matches)]);
@@ -133,7 +125,7 @@ fn an_outage_shows_at_once_and_is_announced_once_confirmed() {
 #[test]
 fn an_answer_under_a_key_that_was_replaced_or_revoked_counts_for_nothing() {
     let mut world = World::new();
-    world.apply(|transition, _| transition.revoke(None));
+    world.apply(|transition, policy| transition.revoke(policy, None));
     assert!(world.attest(Cause::Matches, &[]).events.is_empty());
     assert_eq!(world.cause(), Cause::Revoked);
     world.apply(|transition, _| transition.rekey(2).unwrap());
@@ -149,6 +141,66 @@ fn a_change_of_policy_changes_the_verdict_without_new_evidence() {
     assert_eq!(world.cause(), Cause::RetiredRelease);
     world.policy.reinstate("r1").unwrap();
     assert_eq!(world.cause(), Cause::UnassignedRelease);
-    world.policy.assign("r1", &Assignee::Device(1)).unwrap();
+    world.policy.assign("r1", &Assignee::Device(0)).unwrap();
     assert_eq!(world.cause(), Cause::Matches);
+}
+
+#[test]
+fn a_search_that_is_cut_short_neither_loses_pages_nor_hides_new_ones() {
+    let somewhere = |start| Pages { end: start + 0x10000, approximate: true, ..page(start) };
+    let mut world = World::new();
+    world.attest(Cause::ChangedMemory, &[page(0)]);
+    world.attest(Cause::ChangedMemory, &[somewhere(0x10000)]);
+    assert_eq!(world.device.findings[0].pages, [page(0), somewhere(0x10000)]);
+    let narrowed = world.attest(Cause::ChangedMemory, &[page(0x12000)]);
+    assert_eq!(world.device.findings[0].pages, [page(0), page(0x12000)]);
+    assert!(narrowed.alerts.len() == 1 && !world.device.findings[0].approximate);
+
+    // No search in a later boot can tell which of those pages it was.
+    world.attest(Cause::ChangedMemory, &[somewhere(0x20000)]);
+    world.boot += 1;
+    world.attest(Cause::ChangedMemory, &[page(0)]);
+    assert_eq!(world.device.findings[0].pages, [page(0), page(0x12000), somewhere(0x20000)]);
+}
+
+#[test]
+fn a_finding_counts_though_the_key_was_revoked_before_it_was_recorded() {
+    let mut world = World::new();
+    world.apply(|transition, policy| transition.revoke(policy, None));
+    let found = world.attest(Cause::ChangedMemory, &[page(0)]);
+    assert_eq!(alerts(&found), [(Some(Cause::Revoked), Cause::ChangedMemory)]);
+}
+
+#[test]
+fn a_dead_device_stays_unreachable_for_as_long_as_any_watcher_runs() {
+    let mut world = World::new();
+    world.attest(Cause::NoAnswer, &[]);
+    let causes = [Some(1), Some(2), None].map(|run| world.cause_at(run, 5000, 0));
+    assert_eq!(causes, [Cause::NoAnswer, Cause::NoAnswer, Cause::Expired]);
+}
+
+#[test]
+fn loading_is_announced_only_if_boot_after_boot_gets_no_further() {
+    let mut world = World::new();
+    world.attest(Cause::Matches, &[]);
+    world.boot += 1;
+    assert!((0..5).all(|_| world.attest(Cause::Loading, &[page(0)]).alerts.is_empty()));
+    world.boot += 1;
+    let stuck = world.attest(Cause::Loading, &[page(0)]);
+    assert_eq!(alerts(&stuck), [(Some(Cause::Matches), Cause::Loading)]);
+}
+
+#[test]
+fn times_are_read_as_people_write_them() {
+    let now = Time::parse("2026-03-01T12:00:00Z", Time(0)).unwrap();
+    for (typed, meant) in [
+        ("2026-03-01", "2026-03-01T00:00:00Z"),
+        (" 2026-03-01 14:30 ", "2026-03-01T14:30:00Z"),
+        ("2026-03-01T14:30:05+01:00", "2026-03-01T13:30:05Z"),
+        ("2h", "2026-03-01T10:00:00Z"),
+        ("1 day ago", "2026-02-28T12:00:00Z"),
+    ] {
+        assert_eq!(Time::parse(typed, now).unwrap().to_string(), meant);
+    }
+    assert!(["01/03/2026", "2026-02-30", "5"].iter().all(|typed| Time::parse(typed, now).is_err()));
 }

@@ -1,6 +1,6 @@
 //! One device's way from a state to the next.
 
-use crate::fleet::model::{Alert, DeviceState, DeviceStatus, EventKind, NewEvent, Time};
+use crate::fleet::model::{Alert, DeviceState, DeviceStatus, EventKind, Moment, NewEvent};
 use crate::{Pages, WriteCursor};
 
 /// A device's state as rules change it, and all else that they ask to be stored with it.
@@ -16,20 +16,24 @@ pub struct Transition {
     pub cursor: Option<WriteCursor>,
     /// Its status, if its verdict has entered the history.
     pub news: Option<DeviceStatus>,
-    pub(super) now: Time,
+    /// The operator whose token is acting, if one is.
+    pub by: Option<String>,
+    pub(super) moment: Moment,
 }
 
 impl Transition {
     /// One that has changed nothing yet.
-    pub fn new(device: DeviceState, now: Time) -> Self {
-        Self { device, events: Vec::new(), alerts: Vec::new(), cursor: None, news: None, now }
+    pub fn new(device: DeviceState, moment: Moment) -> Self {
+        let (events, alerts, cursor, news, by) = Default::default();
+        Self { device, events, alerts, cursor, news, by, moment }
     }
 
-    pub(super) fn log(&mut self, kind: EventKind, text: String) {
-        self.log_pages(kind, text, Vec::new());
+    pub(super) fn log(&mut self, kind: EventKind, text: String) -> &mut NewEvent {
+        let (time, by) = (self.moment.now.calendar, self.by.clone());
+        self.events.push_mut(NewEvent { time, kind, verdict: None, text, pages: Vec::new(), by })
     }
 
     pub(super) fn log_pages(&mut self, kind: EventKind, text: String, pages: Vec<Pages>) {
-        self.events.push(NewEvent { time: self.now, kind, verdict: None, text, pages });
+        self.log(kind, text).pages = pages;
     }
 }

@@ -5,13 +5,18 @@
 
 pub mod sqlite;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
+use aws_lc_rs::digest::{SHA256, digest};
 use hydra_files::{Reference, Region};
 use hydra_protocol::DeviceKey;
 
-use super::model::{DeviceState, Event, NewEvent, Policy, Retention};
+use super::model::{
+    Alert, AlertFilter, AlertState, DeviceState, Event, GivenBytes, HistoryFilter, NewEvent,
+    Policy, StoredAlert, Time,
+};
 use crate::WriteCursor;
 
 /// One connection to a fleet's database.
@@ -19,14 +24,47 @@ pub trait Store: Send {
     /// Starts a transaction. One that writes waits for any other that does.
     fn begin(&mut self, access: Access) -> Result<Box<dyn Transaction + '_>>;
 
-    /// Whether anyone holds the [`Lease`]. If so, a transaction begun later has its run in [`Header`].
-    fn is_watched(&self) -> Result<bool>;
+    /// Whether anyone holds the [`Lease`], and if so whether they vouch for what is stored. A
+    /// transaction begun later has their run in [`Header`].
+    fn watcher(&self) -> Result<Option<bool>>;
 
     /// Takes the right to watch, and starts a run. `None` if someone else has it.
-    fn lease(&mut self, alerting: bool) -> Result<Option<Lease>>;
+    fn lease(&mut self) -> Result<Option<Box<dyn Lease>>>;
 
     /// Writes a whole copy to a new file.
     fn backup(&self, to: &Path) -> Result<()>;
+
+    /// The spent keys of the fleet with this name, from where a return to a backup does not reach.
+    fn logged_spent_keys(&self, fleet: &str) -> Result<BTreeSet<KeyDigest>>;
+
+    /// Adds to those.
+    fn log_spent_keys(&self, fleet: &str, keys: &BTreeSet<KeyDigest>) -> Result<()>;
+}
+
+/// A failure of the database, as opposed to a refusal by a rule.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// It could not do what was asked.
+    #[error("{0}")]
+    Failed(String),
+    /// What it has is not what was written.
+    #[error("{0}")]
+    Damaged(String),
+    /// It is not the one that was opened any more, so this connection is of no further use.
+    #[error("{0}")]
+    Replaced(String),
+    /// A later release of HYDRA wrote it.
+    #[error("{0}")]
+    TooNew(String),
+}
+
+/// What is kept of a key that was revoked or replaced.
+pub type KeyDigest = [u8; 32];
+
+/// Its SHA-256.
+pub fn key_digest(key: &[u8]) -> KeyDigest {
+    let digest = digest(&SHA256, key);
+    std::array::from_fn(|index| digest.as_ref()[index])
 }
 
 /// What a transaction may do.
@@ -39,11 +77,15 @@ pub enum Access {
 }
 
 /// The right to watch. It ends when this is dropped, or its process dies.
-pub struct Lease {
+pub trait Lease: Send + Sync {
     /// Names this run of the watcher.
-    pub run: i64,
-    /// Whatever the store needs to keep alive for that long.
-    pub guard: Box<dyn Send>,
+    fn run(&self) -> i64;
+
+    /// Tells all readers that what is stored may be out of date. It works when nothing can be written.
+    fn stop_vouching(&self);
+
+    /// Takes that back. If it returns false, try again in a moment.
+    fn vouch(&self) -> bool;
 }
 
 /// What is stored once for the whole fleet.
@@ -53,8 +95,8 @@ pub struct Header {
     pub revision: i64,
     /// The latest watcher's run, whether or not it goes on.
     pub run: Option<i64>,
-    /// Whether that watcher had a webhook.
-    pub alerting: bool,
+    /// Whether the first release posted this fleet's alerts.
+    pub had_first_webhook: bool,
 }
 
 /// Which devices to read.
@@ -78,14 +120,25 @@ pub enum KeyUse {
     Spent,
 }
 
-/// An alert that has yet to be delivered.
-pub struct QueuedAlert {
-    /// Its place in the queue.
-    pub number: i64,
-    /// The id that the receiver sees.
-    pub id: String,
-    /// What is posted.
-    pub body: String,
+/// A part of the history, or of the alerts, that is no longer to be kept.
+#[derive(Clone, Copy)]
+pub enum Surplus {
+    /// Whatever is older than this.
+    Before(Time),
+    /// The events of a device, up to and with the one with this number.
+    Events {
+        /// The device.
+        device: i64,
+        /// The number.
+        last: i64,
+    },
+    /// Likewise its alerts.
+    Alerts {
+        /// The device.
+        device: i64,
+        /// The number.
+        last: i64,
+    },
 }
 
 /// One consistent view of the database. Its changes all happen on [`commit`](Self::commit), or none do.
@@ -108,7 +161,7 @@ pub trait Transaction {
     fn add_device(&self, device: &DeviceState, key: &DeviceKey) -> Result<i64>;
     /// Writes what differs between a device as it was read, and as it is to be.
     fn update_device(&self, old: &DeviceState, new: &DeviceState) -> Result<()>;
-    /// Forgets a device, with its history and its assignments. Its queued alerts stay.
+    /// Forgets a device, with its history and its assignments. Its alerts stay.
     fn remove_device(&self, device: i64) -> Result<()>;
 
     /// The keys of those that have one.
@@ -117,40 +170,50 @@ pub trait Transaction {
     fn replace_key(&self, device: i64, key: Option<&DeviceKey>) -> Result<()>;
     /// Looks a key up.
     fn key_use(&self, key: &DeviceKey) -> Result<KeyUse>;
+    /// All keys that are spent.
+    fn spent_keys(&self) -> Result<BTreeSet<KeyDigest>>;
+    /// Adds to those.
+    fn add_spent_key(&self, key: &KeyDigest) -> Result<()>;
 
     /// Reads a device's write cursor.
     fn cursor(&self, device: i64) -> Result<WriteCursor>;
     /// Writes it.
     fn set_cursor(&self, device: i64, cursor: &WriteCursor) -> Result<()>;
-    /// A device's own bytes for one part, with the release that each were given for, the newest first.
-    fn own_bytes(&self, device: i64, part: &str) -> Result<Vec<(String, Vec<u8>)>>;
-    /// Adds to those, or replaces them for this release.
-    fn set_own_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()>;
+    /// All own bytes that a device was given, the oldest first. They outlast their release.
+    fn given_bytes(&self, device: i64) -> Result<Vec<GivenBytes>>;
+    /// Adds to those, under a number that is higher than any before.
+    fn give_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()>;
 
     /// Reads the policy.
     fn policy(&self) -> Result<Policy>;
-    /// Writes what differs between the two. No release or group is ever removed.
+    /// Writes what differs between the two. A release that is removed takes its reference with it.
     fn update_policy(&self, old: &Policy, new: &Policy) -> Result<()>;
-    /// Keeps the reference of a release in the policy. `file` is its very bytes.
-    fn add_reference(&self, release: &str, regions: &[Region], file: &[u8]) -> Result<()>;
-    /// Reads it back.
+    /// Keeps the reference of a release in the policy. `file` is its very bytes. Returns whether
+    /// it took the place of something else.
+    fn set_reference(&self, release: &str, regions: &[Region], file: &[u8]) -> Result<bool>;
+    /// Reads it back. One that has changed is [`StoreError::Damaged`].
     fn reference(&self, release: &str) -> Result<Option<Reference>>;
     /// Reads only its regions, without their bytes. An unknown release has none.
     fn regions(&self, release: &str) -> Result<Vec<Region>>;
 
     /// Adds to a device's history.
     fn add_event(&self, device: i64, event: &NewEvent) -> Result<()>;
-    /// One device's events or everyone's, whose numbers are below `before`, from the newest back.
-    fn events(&self, device: Option<i64>, before: i64, limit: u32) -> Result<Vec<Event>>;
-    /// Removes the events that are not to be kept.
-    fn prune_events(&self, retention: Retention) -> Result<()>;
+    /// Reads events, from the newest back.
+    fn events(&self, filter: &HistoryFilter) -> Result<Vec<Event>>;
 
-    /// Puts an alert at the end of the queue.
-    fn add_alert(&self, device: i64, id: &str, body: &str) -> Result<()>;
-    /// The first alert after this place in the queue that is the oldest of its device's.
-    fn next_alert(&self, after: i64) -> Result<Option<QueuedAlert>>;
-    /// Takes one out of the queue.
-    fn remove_alert(&self, number: i64) -> Result<()>;
-    /// The length of the queue.
-    fn count_alerts(&self) -> Result<i64>;
+    /// Adds an alert, which is then waiting.
+    fn add_alert(&self, device: i64, id: &str, alert: &Alert) -> Result<()>;
+    /// Reads alerts, from the oldest on.
+    fn alerts(&self, filter: &AlertFilter) -> Result<Vec<StoredAlert>>;
+    /// What is posted for the alert with this number, if that is waiting.
+    fn waiting_body(&self, number: i64) -> Result<Option<String>>;
+    /// Says what has become of it.
+    fn set_alert_state(&self, number: i64, state: AlertState) -> Result<()>;
+    /// How many are waiting.
+    fn count_waiting_alerts(&self) -> Result<i64>;
+
+    /// What each device has beyond its newest so many events, and as many alerts.
+    fn surplus(&self, per_device: u32) -> Result<Vec<Surplus>>;
+    /// Removes at most `most` rows of it, and returns how many. A finding's alert stays while it waits.
+    fn trim(&self, surplus: Surplus, most: usize) -> Result<usize>;
 }

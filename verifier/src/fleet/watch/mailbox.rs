@@ -3,21 +3,20 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hydra_files::typed::Address;
 use hydra_protocol::DeviceKey;
 use tokio::sync::Notify;
 
-use crate::Platform;
-use crate::fleet::health::lock;
 use crate::fleet::model::DeviceState;
+use crate::fleet::sync::lock;
 
 /// What a poller needs of a device, as commands last left it.
 #[derive(Clone)]
 pub struct Enrolment {
     pub number: i64,
     pub id: String,
-    pub platform: Platform,
     pub address: Option<Address>,
     pub generation: u32,
     pub key: DeviceKey,
@@ -27,8 +26,13 @@ pub struct Enrolment {
 
 impl Enrolment {
     pub fn new(device: DeviceState, key: DeviceKey) -> Self {
-        let DeviceState { number, id, platform, address, generation, edits, rechecks, .. } = device;
-        Self { number, id, platform, address, generation, key, edits, rechecks }
+        let DeviceState { number, id, address, generation, edits, rechecks, .. } = device;
+        Self { number, id, address, generation, key, edits, rechecks }
+    }
+
+    /// Whether a command has changed something since `old` that calls for an attempt.
+    pub fn is_due_after(&self, old: &Self) -> bool {
+        (&old.address, old.edits, old.rechecks) != (&self.address, self.edits, self.rechecks)
     }
 }
 
@@ -44,18 +48,25 @@ pub enum Reach {
 pub struct Mailbox {
     contents: Mutex<Contents>,
     /// Asks the poller for an attempt ahead of its schedule.
-    pub wake: Notify,
+    wake: Notify,
 }
 
 struct Contents {
     enrolment: Enrolment,
     hint: Option<SocketAddr>,
     reach: Reach,
+    /// How long the poller is to wait when it is woken.
+    delay: Duration,
 }
 
 impl Mailbox {
     pub fn new(enrolment: Enrolment) -> Self {
-        let contents = Mutex::new(Contents { enrolment, hint: None, reach: Reach::Nowhere });
+        let contents = Mutex::new(Contents {
+            enrolment,
+            hint: None,
+            reach: Reach::Nowhere,
+            delay: Duration::ZERO,
+        });
         Self { contents, wake: Notify::new() }
     }
 
@@ -63,12 +74,21 @@ impl Mailbox {
         lock(&self.contents).enrolment.clone()
     }
 
-    pub fn set_enrolment(&self, new: Enrolment) {
-        let old = &mut lock(&self.contents).enrolment;
-        if (&old.address, old.edits, old.rechecks) != (&new.address, new.edits, new.rechecks) {
+    /// If that calls for an attempt, it is made after `delay`.
+    pub fn set_enrolment(&self, new: Enrolment, delay: Duration) {
+        let mut contents = lock(&self.contents);
+        if new.is_due_after(&contents.enrolment) {
+            contents.delay = delay;
             self.wake.notify_one();
         }
-        *old = new;
+        contents.enrolment = new;
+    }
+
+    /// Waits until an attempt is asked for.
+    pub async fn woken(&self) {
+        self.wake.notified().await;
+        let delay = std::mem::take(&mut lock(&self.contents).delay);
+        tokio::time::sleep(delay).await;
     }
 
     /// Whether a check-in from there could tell us anything.

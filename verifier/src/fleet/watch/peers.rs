@@ -1,6 +1,6 @@
 //! The addresses at which a device is tried.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,14 +31,14 @@ impl Peers {
         else {
             return Ok(());
         };
-        if let Ok(ip) = address.host.parse() {
-            self.enrolled = vec![SocketAddr::new(ip, address.port)];
+        if let Ok(ip) = address.host.parse::<IpAddr>() {
+            self.enrolled = vec![SocketAddr::new(ip.to_canonical(), address.port)];
             return Ok(());
         }
         let slow = format!("looking up {} took too long", address.host);
         let lookup = async {
             let permit = LOOKUPS.acquire().await?;
-            let lookup = move || (crate::resolve(&address), permit).0;
+            let lookup = move || (crate::udp::resolve_all(&address), permit).0;
             anyhow::Ok(tokio::task::spawn_blocking(lookup).await??)
         };
         self.enrolled = tokio::time::timeout(limit, lookup).await.ok().context(slow)??;

@@ -4,34 +4,37 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hydra_protocol::{Authentic, Keys, Welcome};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::mailbox::{Enrolment, Mailbox};
 use super::peers::Peers;
-use super::references::{ExpectedMemory, ReferenceCache};
+use super::recorder::Inbox;
+use super::references::ReferenceCache;
 use super::settings::Settings;
 use super::sockets::{SharedTransport, Sockets};
 use crate::fleet::clock;
+use crate::fleet::examine::{Examination, ExpectedMemory};
 use crate::fleet::health::{Health, READING};
-use crate::fleet::model::{Cause, Evidence, Outcome, millis};
-use crate::{Examiner, Finding, Transport, WriteCursor, greet};
+use crate::fleet::model::{Cause, DeviceState, Outcome};
+use crate::{Transport, WriteCursor, greet};
 
 /// The share of a period from one attempt to the next. The rest is for the attempt itself, so that
-/// a change is rechecks_sent within one period.
+/// a change is seen within one period.
 const JITTER: Range<f64> = 0.8..0.95;
 
 /// The least time between attempts that are off the schedule, since anyone can replay a welcome.
 const REST: Duration = Duration::from_millis(500);
 
+/// How many timeouts a recheck's full pass gets. A timeout is chosen for a look, which is far quicker.
+const RECHECK_PATIENCE: u32 = 10;
+
 /// What all pollers share.
 pub struct PollerContext {
     pub sockets: Arc<Sockets>,
     pub references: ReferenceCache,
-    /// Each outcome, and whether it is news.
-    pub outcomes: mpsc::Sender<(Box<Outcome>, bool)>,
+    pub inbox: Arc<Inbox>,
     pub health: Arc<Health>,
     pub settings: Settings,
 }
@@ -39,51 +42,45 @@ pub struct PollerContext {
 struct Poller {
     context: Arc<PollerContext>,
     mailbox: Arc<Mailbox>,
-    device: Enrolment,
+    /// With the evidence of its last attempt, which the store may not have yet.
+    device: DeviceState,
+    cursor: WriteCursor,
     peers: Peers,
     expected: Option<ExpectedMemory>,
-    evidence: Evidence,
-    cursor: WriteCursor,
-    /// How many rechecks had been asked for when the device was last measured. If more have been
-    /// by now, the next attempt is a full pass.
-    rechecks_measured: i64,
-    /// How many had been when the last outcome was sent, if any was. An outcome that answers a new
-    /// one is recorded at once, because an operator is waiting for it.
-    rechecks_sent: Option<i64>,
+    /// A recheck that has yet to measure the device.
+    recheck: Option<Recheck>,
+}
+
+#[derive(Clone, Copy)]
+enum Recheck {
+    Asked,
+    /// The device was first asked for the pass at this time, and has not reported it.
+    Begun(Instant),
 }
 
 pub async fn poll(context: Arc<PollerContext>, mailbox: Arc<Mailbox>, delay: Duration) {
-    let (mut due, device) = (Instant::now() + delay, mailbox.enrolment());
-    let (state, cursor) = loop {
-        match context.health.note(READING, context.references.recall(device.number).await) {
+    let (mut due, number) = (Instant::now() + delay, mailbox.enrolment().number);
+    let (mut device, cursor) = loop {
+        match context.health.note(READING, context.references.recall(number).await) {
             Some(recalled) => break recalled,
             None => sleep(context.settings.period).await,
         }
     };
-    let (evidence, rechecks_measured) =
-        (state.evidence, state.last_attempt.map_or(0, |attempt| attempt.rechecks));
-    let (peers, expected, rechecks_sent) = Default::default();
-    let mut poller = Poller {
-        context,
-        mailbox,
-        device,
-        peers,
-        expected,
-        evidence,
-        cursor,
-        rechecks_measured,
-        rechecks_sent,
-    };
+    // Any that were asked for since are still to be made.
+    device.rechecks = device.last_attempt.map_or(0, |attempt| attempt.rechecks);
+    let (peers, expected, recheck) = Default::default();
+    let mut poller = Poller { context, mailbox, device, cursor, peers, expected, recheck };
+    let mut is_first = true;
     loop {
         tokio::select! {
             () = sleep_until(due) => {}
-            () = poller.mailbox.wake.notified() => {}
+            () = poller.mailbox.woken() => {}
         }
         let (start, share) =
             (Instant::now(), JITTER.start + (JITTER.end - JITTER.start) * fastrand::f64());
         due = start + poller.context.settings.period.mul_f64(share);
         // Boxed, so that a device costs little while it waits.
-        let attempted = Box::pin(poller.attempt()).await;
+        let attempted = Box::pin(poller.attempt(std::mem::take(&mut is_first))).await;
         if let Err(error) = attempted {
             poller.context.health.note::<()>(READING, Err(error));
         }
@@ -93,26 +90,18 @@ pub async fn poll(context: Arc<PollerContext>, mailbox: Arc<Mailbox>, delay: Dur
 
 impl Poller {
     /// An error is the watcher's own, and says nothing of the device.
-    async fn attempt(&mut self) -> Result<()> {
-        self.catch_up();
-        let context = self.context.clone();
-        let (settings, start, now) = (&context.settings, Instant::now(), clock::now());
-        let mut outcome = Box::new(Outcome {
-            device: self.device.number,
-            generation: self.device.generation,
-            evidence: Evidence { differences: Vec::new(), ..self.evidence.clone() },
-            written: Vec::new(),
-            approximate: false,
-            cursor: self.cursor.clone(),
-            began: now.calendar,
-            expires_ms: now.uptime_ms.saturating_add(millis(settings.expiry)),
-            full_pass: None,
-            rechecks: self.device.rechecks,
-        });
+    async fn attempt(&mut self, is_first: bool) -> Result<()> {
+        let (context, enrolment, start) =
+            (self.context.clone(), self.mailbox.enrolment(), Instant::now());
+        let (settings, is_asked) = (&context.settings, self.catch_up(&enrolment));
+        let mut outcome =
+            Outcome::begin(&self.device, self.cursor.clone(), clock::now(), settings.expiry);
+        // Someone is waiting for these.
+        outcome.is_news = is_first || is_asked;
 
         let lookup = self.peers.refresh(self.device.address.as_ref(), settings.timeout).await;
-        let peers = self.peers.all(self.evidence.reached_at, self.mailbox.take_hint());
-        let (nowhere, keys) = (peers.is_empty(), Keys::new(&self.device.key));
+        let peers = self.peers.all(self.device.evidence.reached_at, self.mailbox.take_hint());
+        let (nowhere, keys) = (peers.is_empty(), Keys::new(&enrolment.key));
         let mut transport = context.sockets.transport(peers, settings.timeout);
         match if nowhere { None } else { greet(&mut transport, &keys).await? } {
             Some(welcome) => {
@@ -128,32 +117,35 @@ impl Poller {
                 },
             ),
         }
-        outcome.evidence.reached_at = transport.reported_from.or(self.evidence.reached_at);
-        let silent = outcome.evidence.cause == Cause::NoAnswer;
-        self.mailbox.set_reach(self.peers.settle(transport.reported_from, silent));
+        outcome.evidence.reached_at = transport.reported_from.or(outcome.evidence.reached_at);
+        let cause = outcome.evidence.cause;
+        self.mailbox
+            .set_reach(self.peers.settle(transport.reported_from, cause == Cause::NoAnswer));
         drop(transport);
 
-        context
-            .health
-            .attestations
-            .with_label_values(&[outcome.evidence.cause.verdict().name()])
-            .inc();
+        context.health.attestations.with_label_values(&[cause.verdict().name()]).inc();
         context.health.duration.observe(start.elapsed().as_secs_f64());
-        let asked = self.rechecks_sent.replace(outcome.rechecks) != Some(outcome.rechecks);
-        let is_news = asked || outcome.evidence != self.evidence || !outcome.written.is_empty();
-        (self.evidence, self.cursor) = (outcome.evidence.clone(), outcome.cursor.clone());
-        context.outcomes.send((outcome, is_news)).await.ok().context("the recorder has stopped")
+        outcome.finish(&mut self.device);
+        self.cursor = outcome.cursor.clone();
+        context.inbox.push(outcome).await;
+        Ok(())
     }
 
-    /// Takes in what commands have changed.
-    fn catch_up(&mut self) {
-        let old = std::mem::replace(&mut self.device, self.mailbox.enrolment());
-        if old.address != self.device.address {
-            (self.peers, self.evidence.reached_at) = Default::default();
+    /// Takes in what commands have changed. Returns whether one has asked for a recheck.
+    fn catch_up(&mut self, enrolment: &Enrolment) -> bool {
+        let device = &mut self.device;
+        if device.address != enrolment.address {
+            (self.peers, device.evidence.reached_at) = Default::default();
         }
-        if old.edits != self.device.edits {
+        if device.edits != enrolment.edits {
             self.expected = None;
         }
+        let is_asked = device.rechecks != enrolment.rechecks;
+        self.recheck = is_asked.then_some(Recheck::Asked).or(self.recheck);
+        // The store may have a later generation by now, but this is the key's that will be used.
+        (device.generation, device.address) = (enrolment.generation, enrolment.address.clone());
+        (device.edits, device.rechecks) = (enrolment.edits, enrolment.rechecks);
+        is_asked
     }
 
     /// Measures the device against the release that it says it has booted.
@@ -165,42 +157,38 @@ impl Poller {
         outcome: &mut Outcome,
     ) -> Result<()> {
         outcome.take_welcome(&welcome);
-        if self
-            .expected
-            .as_ref()
-            .is_none_or(|expected| expected.reference.release() != welcome.release)
-        {
-            self.expected =
-                self.context.references.expected(self.device.number, welcome.release).await?;
-        }
-        let (reference, own) = match &self.expected {
-            Some(ExpectedMemory { reference, own: Some(own) }) => (reference, own),
-            Some(_) => {
-                let reason = "its release has per-device bytes that were not given; import its device file again";
-                outcome.conclude(Cause::MissingData, reason.into());
-                return Ok(());
-            }
-            None => {
-                outcome.conclude(Cause::UnknownRelease, String::new());
+        let PollerContext { references, settings, .. } = &*self.context;
+        let expected = match self.expected.take_if(|e| e.reference.release() == welcome.release) {
+            Some(expected) => Ok(expected),
+            None => references.expected(self.device.number, welcome.release).await?,
+        };
+        let expected = match expected {
+            Ok(expected) => self.expected.insert(expected),
+            Err(cause) => {
+                outcome.conclude(cause, String::new());
                 return Ok(());
             }
         };
 
-        let full_pass = self.context.settings.full_pass.as_secs().try_into().unwrap_or(u32::MAX);
-        let max_age_s = if self.rechecks_measured < self.device.rechecks { 0 } else { full_pass };
-        let examiner = Examiner { keys, platform: self.device.platform, reference, own };
-        let attestation = examiner.look(transport, welcome, max_age_s, &mut outcome.cursor).await?;
-        let latest = attestation.welcome.unwrap_or(welcome);
-        outcome.take_welcome(&latest);
-
-        // Where some writes are expected, only the search can tell that these were not.
-        let unsure = attestation.cut_short && reference.regions().iter().any(|r| r.writes_expected);
-        if latest.release != welcome.release {
-            outcome.conclude(Cause::NoAnswer, "it was updated during the attestation".into());
-        } else if attestation.finding == Finding::Restored && unsure {
-            outcome.conclude(Cause::NoAnswer, "it fell silent during the attestation".into());
-        } else if outcome.take_attestation(attestation, self.device.platform) {
-            self.rechecks_measured = self.device.rechecks;
+        let max_age_s = match self.recheck {
+            None => u64::MAX,
+            Some(Recheck::Asked) => {
+                self.recheck = Some(Recheck::Begun(Instant::now()));
+                transport.extend(settings.timeout * RECHECK_PATIENCE);
+                0
+            }
+            // It may have finished the pass since. To start another could fail in the same way, for ever.
+            Some(Recheck::Begun(start)) => start.elapsed().as_secs() + 1,
+        };
+        let examination = Examination {
+            keys,
+            platform: self.device.platform,
+            expected,
+            max_age_s: max_age_s.min(settings.full_pass.as_secs()).try_into().unwrap_or(u32::MAX),
+            load_time: settings.load_time,
+        };
+        if examination.run(transport, welcome, outcome).await? {
+            self.recheck = None;
         }
         Ok(())
     }

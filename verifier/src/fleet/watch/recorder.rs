@@ -1,21 +1,19 @@
-//! Writes outcomes in batches and in order, and trims the history.
+//! Writes outcomes in batches, and tells all readers when it cannot.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Result;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::fleet::clock;
 use crate::fleet::health::{Health, RECORDING};
-use crate::fleet::model::{DeviceStatus, FleetVerdict, Outcome, Retention, Time, millis};
-use crate::fleet::rules::Run;
-use crate::fleet::store::Access;
+use crate::fleet::model::{DeviceStatus, FleetVerdict, Outcome};
+use crate::fleet::rules::{Backlog, Run};
+use crate::fleet::store::Lease;
+use crate::fleet::sync::lock;
 use crate::fleet::worker::Worker;
-
-/// Outcomes that may wait for the recorder. When the disk holds it up, the pollers wait too.
-pub const QUEUE: usize = 4096;
 
 /// How long an outcome that is news waits, so that others can share its transaction.
 const NEWS_WAIT: Duration = Duration::from_millis(25);
@@ -23,38 +21,96 @@ const NEWS_WAIT: Duration = Duration::from_millis(25);
 /// The longest that an outcome waits which only renews a verdict. It spares the disk.
 const ROUTINE_WAIT: Duration = Duration::from_secs(1);
 
-const RETRY: Duration = Duration::from_millis(500);
-const PRUNE_INTERVAL: Duration = Duration::from_secs(600);
+/// The longest that bad news may wait for the store while any device is shown as trusted.
+const STALL: Duration = Duration::from_secs(1);
 
-/// Ends when all pollers have. A batch that cannot be written is tried until it can.
-pub async fn record(
-    worker: Worker,
-    mut queue: mpsc::Receiver<(Box<Outcome>, bool)>,
-    run: Run,
-    period: Duration,
-    health: Arc<Health>,
-) {
-    while let Some(first) = queue.recv().await {
-        let (mut batch, mut next) = (Vec::new(), Some(first));
-        let mut deadline = Instant::now() + ROUTINE_WAIT.min(period / 8);
-        while let Some((outcome, is_news)) = next.take() {
-            batch.push(*outcome);
-            if is_news {
-                deadline = deadline.min(Instant::now() + NEWS_WAIT);
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Where pollers leave their outcomes.
+#[derive(Default)]
+pub struct Inbox {
+    backlog: Mutex<Backlog>,
+    arrived: Notify,
+    news_arrived: Notify,
+}
+
+pub struct Recorder {
+    pub worker: Worker,
+    pub inbox: Arc<Inbox>,
+    pub lease: Arc<dyn Lease>,
+    pub run: Run,
+    pub health: Arc<Health>,
+}
+
+impl Inbox {
+    /// Returns once the device may be tried again, which is at once unless the store is far behind.
+    pub async fn push(&self, outcome: Outcome) {
+        let device = outcome.device;
+        if outcome.is_news {
+            self.news_arrived.notify_one();
+        }
+        lock(&self.backlog).push(outcome);
+        self.arrived.notify_one();
+        while lock(&self.backlog).is_full(device) {
+            sleep(RETRY).await;
+        }
+    }
+}
+
+impl Recorder {
+    /// Goes on until `stop` is dropped, and then records what is left.
+    pub async fn run(self, period: Duration, mut stop: oneshot::Receiver<()>) {
+        let mut is_stopping = false;
+        while !is_stopping {
+            let gathered = async {
+                self.inbox.arrived.notified().await;
+                let wait = ROUTINE_WAIT.min(period / 8);
+                if timeout(wait, self.inbox.news_arrived.notified()).await.is_ok() {
+                    sleep(NEWS_WAIT.min(wait)).await;
+                }
+            };
+            is_stopping = tokio::select! { () = gathered => false, _ = &mut stop => true };
+            let (batch, start) = (std::mem::take(&mut *lock(&self.inbox.backlog)), Instant::now());
+            if !batch.is_empty() {
+                self.write(Arc::new(batch)).await;
             }
-            if batch.len() < QUEUE {
-                next = timeout_at(deadline, queue.recv()).await.ok().flatten();
+            // Bad news that came during a long wait is written first.
+            let has_caught_up = start.elapsed() < RETRY || !lock(&self.inbox.backlog).casts_doubt();
+            while has_caught_up && !self.lease.vouch() {
+                sleep(NEWS_WAIT).await;
             }
         }
-        let batch = Arc::new(batch);
+    }
+
+    /// Tries until it has worked.
+    async fn write(&self, batch: Arc<Backlog>) {
+        let (run, mut logged) = (self.run, HashSet::new());
         loop {
-            let batch = batch.clone();
-            let recorded = worker
-                .with(move |fleet| fleet.record(&batch, run).map(|news| news.iter().for_each(log)));
-            match health.note(RECORDING, recorded.await) {
-                Some(()) => break,
-                None => sleep(RETRY).await,
+            let outcomes = batch.clone();
+            let mut writing = pin!(self.worker.with(move |fleet| {
+                fleet.record(&outcomes, run).map(|news| news.iter().for_each(log))
+            }));
+            let written = loop {
+                if let Ok(written) = timeout(STALL, &mut writing).await {
+                    break written;
+                } else if batch.casts_doubt() || lock(&self.inbox.backlog).casts_doubt() {
+                    self.lease.stop_vouching();
+                }
+            };
+            if written.is_err() {
+                self.lease.stop_vouching();
             }
+            if self.health.note(RECORDING, written).is_some() {
+                return;
+            }
+            for outcome in batch.iter().chain(lock(&self.inbox.backlog).iter()) {
+                if outcome.has_finding() && logged.insert(outcome.device) {
+                    let Outcome { id, evidence, .. } = outcome;
+                    let (verdict, reason) = (evidence.cause.verdict(), &evidence.reason);
+                    tracing::error!("{id} is {verdict}, and that cannot be stored yet: {reason}");
+                }
+            }
+            sleep(RETRY).await;
         }
     }
 }
@@ -64,22 +120,5 @@ fn log(device: &DeviceStatus) {
     match device.verdict {
         FleetVerdict::Trusted => tracing::info!("{line}"),
         _ => tracing::warn!("{line}"),
-    }
-}
-
-/// It counts from the calendar at its start, so a jump of that erases nothing.
-pub async fn prune(worker: Worker, keep: Duration, per_device: u32) -> Result<()> {
-    let (Time(calendar), start) = (clock::now().calendar, Instant::now());
-    loop {
-        let since = Time(calendar + millis(start.elapsed()) - millis(keep));
-        let pruned = worker.with(move |fleet| {
-            fleet.access(Access::Write, |view| {
-                view.store.prune_events(Retention { since, per_device })
-            })
-        });
-        if let Err(error) = pruned.await {
-            tracing::error!("the history was not trimmed: {error:#}");
-        }
-        sleep(PRUNE_INTERVAL).await;
     }
 }

@@ -7,22 +7,24 @@ use anyhow::{Context, Result};
 use hydra_files::Reference;
 use hydra_protocol::ReleaseId;
 
-use crate::fleet::health::lock;
-use crate::fleet::model::DeviceState;
-use crate::fleet::store::{Access, Select};
+use crate::WriteCursor;
+use crate::fleet::examine::ExpectedMemory;
+use crate::fleet::model::{Cause, DeviceState};
+use crate::fleet::rules::DataChoices;
+use crate::fleet::store::{Select, StoreError};
+use crate::fleet::sync::lock;
+use crate::fleet::view::View;
 use crate::fleet::worker::Worker;
-use crate::{OwnDigests, WriteCursor};
 
 pub struct ReferenceCache {
     worker: Worker,
-    loaded: Arc<Mutex<HashMap<ReleaseId, Weak<Reference>>>>,
+    loaded: Arc<Mutex<HashMap<ReleaseId, Loaded>>>,
 }
 
-/// What a device on one release is compared with.
-pub struct ExpectedMemory {
-    pub reference: Arc<Reference>,
-    /// `None` if the store lacks some of the device's own bytes.
-    pub own: Option<OwnDigests>,
+enum Loaded {
+    Whole(Weak<Reference>),
+    /// At this revision of the store. Only a command can repair it.
+    Damaged(i64),
 }
 
 impl ReferenceCache {
@@ -33,7 +35,7 @@ impl ReferenceCache {
     /// Where the last watcher left off.
     pub async fn recall(&self, device: i64) -> Result<(DeviceState, WriteCursor)> {
         let work = self.worker.with(move |fleet| {
-            fleet.access(Access::Read, |view| {
+            fleet.read(|view| {
                 let state = view.store.devices(Select::Number(device))?.pop();
                 Ok((state.context("the device has been removed")?, view.store.cursor(device)?))
             })
@@ -41,26 +43,51 @@ impl ReferenceCache {
         work.await
     }
 
-    /// `None` if the release is unknown.
+    /// What a device on this release should hold, or why the store cannot say.
     pub async fn expected(
         &self,
         device: i64,
         release: ReleaseId,
-    ) -> Result<Option<ExpectedMemory>> {
-        let (loaded, id) = (self.loaded.clone(), hex::encode(release));
+    ) -> Result<Result<ExpectedMemory, Cause>> {
+        let loaded = self.loaded.clone();
         let work = self.worker.with(move |fleet| {
-            let kept = lock(&loaded).get(&release).and_then(Weak::upgrade);
-            let reference = match kept {
-                None => fleet.access(Access::Read, |view| view.store.reference(&id))?.map(Arc::new),
-                kept => kept,
-            };
-            let Some(reference) = reference else { return Ok(None) };
-            lock(&loaded).insert(release, Arc::downgrade(&reference));
-            // The first call hashes the release, which must not happen on the runtime's thread.
-            reference.trees();
-            let own = fleet.access(Access::Read, |view| view.own_bytes(device, &reference))?;
-            Ok(Some(ExpectedMemory { own: reference.own_digests(&own), reference }))
+            fleet.read(|view| {
+                let reference = match load(view, release, &mut lock(&loaded))? {
+                    Ok(reference) => reference,
+                    Err(cause) => return Ok(Err(cause)),
+                };
+                // The first call hashes the release, which must not happen on the runtime's thread.
+                reference.trees();
+                let data = DataChoices::new(&reference, &view.store.given_bytes(device)?);
+                Ok(Ok(ExpectedMemory { reference, data }))
+            })
         });
         work.await
+    }
+}
+
+fn load(
+    view: &View,
+    release: ReleaseId,
+    loaded: &mut HashMap<ReleaseId, Loaded>,
+) -> Result<Result<Arc<Reference>, Cause>> {
+    let revision = view.header.revision;
+    match loaded.get(&release) {
+        Some(Loaded::Damaged(at)) if *at == revision => return Ok(Err(Cause::DamagedRelease)),
+        Some(Loaded::Whole(kept)) if let Some(kept) = kept.upgrade() => return Ok(Ok(kept)),
+        _ => {}
+    }
+    match view.store.reference(&hex::encode(release)) {
+        Ok(None) => Ok(Err(Cause::UnknownRelease)),
+        Ok(Some(reference)) => {
+            let reference = Arc::new(reference);
+            loaded.insert(release, Loaded::Whole(Arc::downgrade(&reference)));
+            Ok(Ok(reference))
+        }
+        Err(error) if matches!(error.downcast_ref(), Some(StoreError::Damaged(_))) => {
+            loaded.insert(release, Loaded::Damaged(revision));
+            Ok(Err(Cause::DamagedRelease))
+        }
+        Err(error) => Err(error),
     }
 }

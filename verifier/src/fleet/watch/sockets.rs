@@ -2,38 +2,46 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hydra_protocol::{Datagram, MAX_DATAGRAM, Nonce};
-use rustix::net::{SendFlags, sendto, sockopt};
+use rustix::net::{SendFlags, sendto};
+use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::check_in::CheckInHandler;
-use crate::fleet::health::lock;
+use crate::fleet::sync::lock;
 use crate::{Error, Transport, exchange_id};
 
 /// Asked of the kernel, which may give less.
 const BUFFER_BYTES: usize = 4 << 20;
 
 /// Datagrams that may wait for one device's task.
-const QUEUE: usize = 16;
+const QUEUE: usize = 32;
 
 type Arrival = Box<(SocketAddr, Datagram)>;
 
 pub struct Sockets {
+    /// One for each address family that the host has. Those that were asked for come first.
+    families: Vec<Family>,
+    routes: Mutex<HashMap<Nonce, mpsc::Sender<Arrival>>>,
+}
+
+struct Family {
+    /// The main socket's.
+    address: SocketAddr,
     /// Check-ins come here, so a NAT lets through what is sent from here.
     main: UdpSocket,
     /// For devices that have fallen silent. Datagrams to a neighbour that does not answer ARP stay
     /// in their socket's buffer for seconds, and would crowd out those to the rest.
     spare: UdpSocket,
-    dual_stack: bool,
-    routes: Mutex<HashMap<Nonce, mpsc::Sender<Arrival>>>,
 }
 
 /// An address at which to try a device.
@@ -43,31 +51,72 @@ pub struct Peer {
     pub by_spare_socket: bool,
 }
 
-impl Sockets {
-    pub fn bind(address: SocketAddr) -> Result<Self> {
-        let bind = |address: SocketAddr| -> io::Result<UdpSocket> {
-            let socket = std::net::UdpSocket::bind(address)?;
+impl Family {
+    fn bind(address: SocketAddr) -> io::Result<Self> {
+        let bind = |address: SocketAddr| {
+            let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+            if address.is_ipv6() {
+                socket.set_only_v6(true)?;
+            }
             socket.set_nonblocking(true)?;
-            let _ = sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES);
-            let _ = sockopt::set_socket_send_buffer_size(&socket, BUFFER_BYTES);
-            UdpSocket::from_std(socket)
+            let _ = socket.set_recv_buffer_size(BUFFER_BYTES);
+            let _ = socket.set_send_buffer_size(BUFFER_BYTES);
+            socket.bind(&address.into())?;
+            UdpSocket::from_std(socket.into())
         };
-        let main = bind(address).with_context(|| format!("cannot use --udp {address}"))?;
-        let spare = bind(SocketAddr::new(address.ip(), 0))?;
-        Ok(Self { main, spare, dual_stack: address.is_ipv6(), routes: Mutex::default() })
+        let (main, mut any_port) = (bind(address)?, address);
+        any_port.set_port(0);
+        Ok(Self { address: main.local_addr()?, main, spare: bind(any_port)? })
+    }
+}
+
+/// Where to reach the other family's devices from, if only `given` was asked for.
+fn counterpart(given: SocketAddr) -> IpAddr {
+    match (given.is_ipv4(), given.ip().is_loopback()) {
+        (true, true) => Ipv6Addr::LOCALHOST.into(),
+        (true, false) => Ipv6Addr::UNSPECIFIED.into(),
+        (false, true) => Ipv4Addr::LOCALHOST.into(),
+        (false, false) => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+impl Sockets {
+    pub fn bind(addresses: &[SocketAddr]) -> Result<Self> {
+        let mut families = Vec::<Family>::new();
+        for given in addresses {
+            let mut address = *given;
+            address.set_ip(given.ip().to_canonical());
+            let is_new = families.iter().all(|other| other.address.is_ipv4() != address.is_ipv4());
+            ensure!(is_new, "give --udp at most once for IPv4 and once for IPv6");
+            families
+                .push(Family::bind(address).with_context(|| format!("cannot use --udp {given}"))?);
+        }
+        if let [Family { address, .. }] = families[..] {
+            // On the same port if that is free. The host may not have the other family at all.
+            let bind = |port: u16| Family::bind(SocketAddr::new(counterpart(address), port));
+            families.extend(bind(address.port()).or_else(|_| bind(0)));
+        }
+        Ok(Self { families, routes: Mutex::default() })
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
-        self.main.local_addr()
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.families.iter().map(|family| family.address).collect()
     }
 
     /// Hands each datagram to the attempt that waits for it, or else takes it for a check-in.
-    pub async fn receive(self: Arc<Self>, check_ins: CheckInHandler) -> Result<()> {
-        tokio::join!(
-            self.receive_on(&self.main, &check_ins),
-            self.receive_on(&self.spare, &check_ins)
-        )
-        .0
+    pub fn receive(self: &Arc<Self>, check_ins: CheckInHandler, tasks: &mut JoinSet<Result<()>>) {
+        let check_ins = Arc::new(check_ins);
+        for index in 0..self.families.len() {
+            let (sockets, check_ins) = (self.clone(), check_ins.clone());
+            tasks.spawn(async move {
+                let Family { main, spare, .. } = &sockets.families[index];
+                tokio::join!(
+                    sockets.receive_on(main, &check_ins),
+                    sockets.receive_on(spare, &check_ins)
+                )
+                .0
+            });
+        }
     }
 
     async fn receive_on(&self, socket: &UdpSocket, check_ins: &CheckInHandler) -> Result<()> {
@@ -75,9 +124,8 @@ impl Sockets {
         let mut buffer = [0; MAX_DATAGRAM + 1];
         loop {
             // An error here is about an earlier send, which is retried anyway.
-            let Ok((length, mut from)) = socket.recv_from(&mut buffer).await else { continue };
+            let Ok((length, from)) = socket.recv_from(&mut buffer).await else { continue };
             let Ok(datagram) = Datagram::from_slice(&buffer[..length]) else { continue };
-            from.set_ip(from.ip().to_canonical());
             match exchange_id(&datagram).and_then(|id| lock(&self.routes).get(&id).cloned()) {
                 Some(attempt) => _ = attempt.try_send(Box::new((from, datagram))),
                 None => {
@@ -90,11 +138,10 @@ impl Sockets {
     }
 
     /// Never waits. A datagram that finds no room is lost like any other.
-    fn send(&self, datagram: &[u8], Peer { mut address, by_spare_socket }: Peer) -> io::Result<()> {
-        if let (IpAddr::V4(ip), true) = (address.ip(), self.dual_stack) {
-            address.set_ip(ip.to_ipv6_mapped().into());
-        }
-        let socket = if by_spare_socket { &self.spare } else { &self.main };
+    fn send(&self, datagram: &[u8], Peer { address, by_spare_socket }: Peer) -> io::Result<()> {
+        let family = self.families.iter().find(|f| f.address.is_ipv4() == address.is_ipv4());
+        let family = family.ok_or_else(|| io::Error::other("it lacks that address family"))?;
+        let socket = if by_spare_socket { &family.spare } else { &family.main };
         sendto(socket.as_fd(), datagram, SendFlags::empty(), &address)?;
         Ok(())
     }
@@ -133,6 +180,13 @@ pub struct SharedTransport<'a> {
     send_error: Option<String>,
 }
 
+impl SharedTransport<'_> {
+    /// Gives the attempt a longer limit.
+    pub fn extend(&mut self, limit: Duration) {
+        self.limit = limit;
+    }
+}
+
 impl Transport for SharedTransport<'_> {
     fn now(&self) -> Option<Duration> {
         Some(self.start.elapsed()).filter(|now| *now < self.limit)
@@ -144,10 +198,8 @@ impl Transport for SharedTransport<'_> {
         {
             self.routes.push(id);
         }
-        for peer in &self.peers {
-            self.send_error =
-                self.sockets.send(datagram, *peer).err().map(|error| error.to_string());
-        }
+        let sent = self.peers.iter().map(|peer| self.sockets.send(datagram, *peer));
+        self.send_error = sent.reduce(Result::or).and_then(Result::err).map(|e| e.to_string());
     }
 
     async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {

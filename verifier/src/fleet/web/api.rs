@@ -1,7 +1,6 @@
-//! The JSON API. Each route gives what a command prints with `--json`.
+//! The routes of the JSON API that read. Each gives what a command prints with `--json`.
 
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::Response;
 use axum::routing::get;
@@ -9,18 +8,20 @@ use axum::{Json, Router};
 use serde::Deserialize;
 
 use super::paging::{DevicePage, HistoryPage};
-use super::site::{Site, failure};
-use crate::fleet::model::Filter;
-use crate::fleet::token;
+use super::site::Site;
+use crate::fleet::model::{AlertFilter, AlertKind, AlertState, EventKind, Filter, blank_as_none};
+use crate::fleet::token::{self, Profile, TokenRequest};
+use crate::fleet::view::HistoryQuery;
 
 pub(super) fn routes() -> Router<Site> {
     Router::new()
         .route("/status", get(status))
         .route("/history", get(history))
+        .route("/alerts", get(alerts))
         .route("/references", get(references))
         .route("/keys", get(keys))
         .route("/devices/{id}", get(device))
-        .route("/devices/{id}/history", get(device_history))
+        .route("/devices/{id}/history", get(history))
         .route("/devices/{id}/token", get(token))
 }
 
@@ -29,18 +30,62 @@ async fn status(
     Query(filter): Query<Filter>,
     Query(paging): Query<DevicePage>,
 ) -> Response {
-    site.answer(move |view| {
+    let is_paged = paging.page.or(paging.per_page).is_some();
+    let answer = site.list(if is_paged { paging.size() } else { usize::MAX }, move |view| {
         let mut fleet = view.fleet_status(&filter)?;
-        if paging.page.or(paging.per_page).is_some() {
+        if is_paged {
             paging.cut(&mut fleet.devices);
         }
         Ok(Json(fleet))
-    })
-    .await
+    });
+    answer.await
 }
 
-async fn history(State(site): State<Site>, Query(paging): Query<HistoryPage>) -> Response {
-    site.answer(move |view| view.history(None, paging.before, paging.limit()).map(Json)).await
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Events {
+    #[serde(deserialize_with = "blank_as_none")]
+    group: Option<String>,
+    #[serde(deserialize_with = "blank_as_none")]
+    kind: Option<EventKind>,
+    #[serde(deserialize_with = "blank_as_none")]
+    since: Option<String>,
+    #[serde(deserialize_with = "blank_as_none")]
+    until: Option<String>,
+}
+
+async fn history(
+    State(site): State<Site>,
+    id: Option<Path<String>>,
+    Query(Events { group, kind, since, until }): Query<Events>,
+    Query(paging): Query<HistoryPage>,
+) -> Response {
+    let query = HistoryQuery {
+        device: id.map(|Path(id)| id),
+        group,
+        kinds: Vec::from_iter(kind),
+        since,
+        until,
+    };
+    let answer = site.list(paging.limit() as usize, move |view| {
+        view.history(&paging.of(view.history_filter(&query)?)).map(Json)
+    });
+    answer.await
+}
+
+#[derive(Deserialize)]
+struct Alerts {
+    kind: Option<AlertKind>,
+    state: Option<AlertState>,
+}
+
+async fn alerts(
+    State(site): State<Site>,
+    Query(Alerts { kind, state }): Query<Alerts>,
+    Query(paging): Query<HistoryPage>,
+) -> Response {
+    let filter = AlertFilter { kind, state, limit: Some(paging.limit()), ..AlertFilter::default() };
+    site.list(paging.limit() as usize, move |view| view.alerts(&filter).map(Json)).await
 }
 
 async fn references(State(site): State<Site>) -> Response {
@@ -55,34 +100,22 @@ async fn device(State(site): State<Site>, Path(id): Path<String>) -> Response {
     site.answer_for(id, |view, device| view.device_status(device).map(Json)).await
 }
 
-async fn device_history(
-    State(site): State<Site>,
-    Path(id): Path<String>,
-    Query(paging): Query<HistoryPage>,
-) -> Response {
-    site.answer_for(id, move |view, device| {
-        view.history(Some(device.number), paging.before, paging.limit()).map(Json)
-    })
-    .await
-}
-
 #[derive(Deserialize)]
 struct Challenge {
     nonce: Option<String>,
+    #[serde(default)]
+    profile: Profile,
 }
 
 async fn token(
     State(site): State<Site>,
     Path(id): Path<String>,
-    Query(challenge): Query<Challenge>,
+    Query(Challenge { nonce, profile }): Query<Challenge>,
 ) -> Response {
-    let nonce = match challenge.nonce.as_deref().map(token::nonce).transpose() {
-        Ok(nonce) => nonce,
-        Err(error) => return failure(StatusCode::BAD_REQUEST, &error.to_string()),
-    };
     site.answer_for(id, move |view, device| {
-        let token = view.token(device, nonce.as_deref())?;
-        Ok(([(CONTENT_TYPE, "application/eat+jwt")], token))
+        let request =
+            TokenRequest { nonce: nonce.as_deref().map(token::nonce).transpose()?, profile };
+        Ok(([(CONTENT_TYPE, "application/eat+jwt")], view.token(device, &request)?))
     })
     .await
 }

@@ -1,68 +1,130 @@
 //! The fleet at a glance.
 
+use axum::Extension;
 use axum::extract::{Query, State};
 use axum::response::Response;
 use maud::{Markup, html};
 
-use super::layout::{self, badge, platform_mark};
+use super::filters::{self, link};
+use super::layout::{self, Frame, Visitor, platform_mark};
 use super::paging::DevicePage;
 use super::site::Site;
-use crate::fleet::model::{Filter, FleetStatus};
-use crate::text::or_dash;
+use crate::fleet::model::{DeviceStatus, Filter, FleetStatus, FleetVerdict};
+use crate::text::{self, count, or_dash};
+
+/// The most devices, and symbols of each, in the list of findings at the top.
+const MOST_FINDINGS: usize = 5;
+const MOST_SYMBOLS: usize = 4;
 
 pub(super) async fn page(
     State(site): State<Site>,
+    Extension(visitor): Extension<Visitor>,
     Query(filter): Query<Filter>,
     Query(paging): Query<DevicePage>,
 ) -> Response {
-    let problems = site.health.problems();
-    site.answer(move |view| {
+    let frame = Frame { visitor, problems: site.health.problems() };
+    let answer = site.list(paging.size(), move |view| {
         let mut fleet = view.fleet_status(&filter)?;
+        let (findings, paging) = (findings(&fleet, &filter, &frame), paging.within(fleet.matching));
         paging.cut(&mut fleet.devices);
         let content = html! {
+            (findings)
             (counts(&fleet, &filter))
-            (rollouts(&fleet))
-            (devices(&fleet, &filter, paging))
+            (rollouts(&fleet, &filter))
+            section #devices {
+                h2 { "Devices" }
+                (filters::form(&filter, view.policy()?))
+                (filters::active(&filter))
+                (selection(&fleet, &filter, &frame))
+                (table(&fleet.devices, &frame))
+                (pages(&fleet, &filter, paging))
+            }
         };
-        Ok(layout::page("Fleet", fleet.time, &problems, content))
-    })
-    .await
+        let title = match fleet.with_findings {
+            0 => "Fleet".into(),
+            devices => format!("({devices}) Fleet"),
+        };
+        Ok(frame.page(&title, fleet.time, content))
+    });
+    answer.await
 }
 
-fn link(filter: &Filter, page: Option<(usize, usize)>) -> String {
-    let page = page.map(|(number, size)| format!("&page={number}&per_page={size}"));
-    format!(
-        "/?{}{}",
-        serde_urlencoded::to_string(filter).unwrap_or_default(),
-        page.unwrap_or_default()
-    )
+fn name(device: &DeviceStatus) -> Markup {
+    html! { a href={ "/devices/" (device.id) } { (device.id) } (platform_mark(&device.platform)) }
+}
+
+/// The newest among the devices that the filter admits.
+fn findings(fleet: &FleetStatus, filter: &Filter, frame: &Frame) -> Markup {
+    let open = fleet.devices.iter().filter_map(|device| Some((device.findings.last()?, device)));
+    let mut open: Vec<_> = open.collect();
+    open.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.since));
+    html! {
+        @if fleet.with_findings > 0 {
+            section #findings {
+                div.heading {
+                    h2 { "Open findings on " (count(fleet.with_findings as u64, "device")) }
+                    a href=(link(&Filter::default(), |f| f.findings = true)) { "List them all" }
+                }
+                @for (finding, device) in open.iter().take(MOST_FINDINGS) {
+                    div.finding id={ "finding-" (device.id) } {
+                        span { (name(device)) " " (layout::verdict(device)) }
+                        span.what {
+                            @let symbols = device.changed_symbols();
+                            @for symbol in symbols.iter().take(MOST_SYMBOLS) { mark { (symbol) } " " }
+                            @if symbols.len() > MOST_SYMBOLS { "and " (symbols.len() - MOST_SYMBOLS) " more " }
+                            @if let Some(pages) = finding.pages.first().filter(|_| symbols.is_empty()) { code { (text::place(pages)) } " " }
+                            span.quiet { "since " (finding.since) }
+                        }
+                        (frame.actions(Some(device)))
+                    }
+                }
+                @if !filter.is_empty() && open.len() < fleet.with_findings {
+                    p.quiet { "The filter hides " (fleet.with_findings - open.len()) " of them." }
+                }
+            }
+        }
+    }
+}
+
+/// A number that rests on trusted devices is unknown once the first of them could have expired.
+fn of_trusted(number: usize, fleet: &FleetStatus) -> Markup {
+    html! { span data-lapses=[fleet.trust_lasts_ms] data-then="?" { (number) } }
 }
 
 fn counts(fleet: &FleetStatus, filter: &Filter) -> Markup {
     html! {
-        nav.counts aria-label="Verdicts" {
-            a.count href="/" { b { (fleet.counts.values().sum::<usize>()) } "devices" }
+        nav.counts #counts aria-label="Verdicts in the whole fleet" {
+            a.count href=(link(filter, |f| f.verdict = None)) { b { (fleet.counts.values().sum::<usize>()) } "devices" }
             @for (verdict, count) in &fleet.counts {
-                a.count.(verdict).zero[*count == 0].chosen[filter.verdict == Some(*verdict)]
-                    href=(link(&Filter { verdict: Some(*verdict), ..Filter::default() }, None)) {
-                    b { (count) } (verdict)
+                @let is_chosen = filter.verdict == Some(*verdict);
+                a.count.(verdict).zero[*count == 0].chosen[is_chosen] aria-current=[is_chosen.then_some("true")]
+                    href=(link(filter, |f| f.verdict = Some(*verdict))) {
+                    b { @if *verdict == FleetVerdict::Trusted { (of_trusted(*count, fleet)) } @else { (count) } }
+                    (verdict)
                 }
             }
         }
     }
 }
 
-fn rollouts(fleet: &FleetStatus) -> Markup {
+fn rollouts(fleet: &FleetStatus, filter: &Filter) -> Markup {
     html! {
         @if !fleet.rollouts.is_empty() {
-            section {
+            section #rollouts {
                 h2 { "Roll-outs" }
                 div.rollouts {
                     @for rollout in &fleet.rollouts {
-                        a.rollout href=(link(&Filter { group: Some(rollout.group.clone()), ..Filter::default() }, None)) {
-                            span { b { (rollout.group) } " → " (rollout.release) }
-                            span.quiet { (rollout.done) " of " (rollout.devices) }
-                            progress value=(rollout.done) max=(rollout.devices) {}
+                        @let (group, target) = (Some(rollout.group.clone()), Some(rollout.release.to_string()));
+                        @let stragglers = Filter { group: group.clone(), target, stragglers: true, ..Filter::default() };
+                        div.rollout {
+                            a href=(link(filter, |f| f.group = group)) { b { (rollout.group) } " → " (rollout.release) }
+                            span.quiet {
+                                (of_trusted(rollout.done, fleet)) " of " (rollout.devices)
+                                @if rollout.done < rollout.devices {
+                                    ", " a.stragglers href=(link(&stragglers, |_| {})) { (rollout.devices - rollout.done) " to go" }
+                                }
+                            }
+                            progress value=(rollout.done) max=(rollout.devices) aria-label={ "Roll-out to " (rollout.group) } {}
                         }
                     }
                 }
@@ -71,42 +133,60 @@ fn rollouts(fleet: &FleetStatus) -> Markup {
     }
 }
 
-fn devices(fleet: &FleetStatus, filter: &Filter, paging: DevicePage) -> Markup {
-    let (number, last) = (paging.number(), fleet.matching.div_ceil(paging.size()).max(1));
-    let to = |number: usize| link(filter, Some((number, paging.size())));
+fn selection(fleet: &FleetStatus, filter: &Filter, frame: &Frame) -> Markup {
     html! {
-        section {
-            div.heading {
-                h2 { "Devices" @if let Some(group) = &filter.group { " in " (group) } }
-                form action="/" role="search" {
-                    @if let Some(verdict) = filter.verdict { input type="hidden" name="verdict" value=(verdict); }
-                    @if let Some(group) = &filter.group { input type="hidden" name="group" value=(group); }
-                    input type="search" name="search" value=[&filter.search] aria-label="Search"
-                        placeholder="Id, group, address or release";
-                    button { "Search" }
-                }
-            }
-            div.scroll { table {
-                thead { tr { @for heading in ["Device", "Verdict", "Why", "Group", "Release", "Last trusted"] { th { (heading) } } } }
-                tbody {
-                    @for device in &fleet.devices {
-                        tr {
-                            td.tight { a href={ "/devices/" (device.id) } { (device.id) } (platform_mark(&device.platform)) }
-                            td { (badge(device.verdict.name())) }
-                            td { (device.reason) }
-                            td { (device.group) }
-                            td { (or_dash(&device.release)) }
-                            td.tight.quiet { (or_dash(&device.last_trusted)) }
-                        }
+        @if frame.visitor.can_sign_in {
+            div.for-operators #selection {
+                label { input #pick-page type="checkbox"; "This page" }
+                // No action takes the whole fleet by a single tick.
+                @if !filter.is_empty() {
+                    label {
+                        input #pick-all type="checkbox" data-filter=(serde_json::to_string(filter).unwrap_or_default());
+                        "All " (fleet.matching) " that match"
                     }
-                    @if fleet.devices.is_empty() { tr { td.quiet colspan="6" { "No device matches." } } }
                 }
-            } }
-            nav.pages aria-label="Pages" {
-                span.quiet { (fleet.matching) " matching, page " (number) " of " (last) }
-                @if number > 1 { a rel="prev" href=(to(last.min(number - 1))) { "Previous" } }
-                @if number < last { a rel="next" href=(to(number + 1)) { "Next" } }
+                span.quiet #picked {}
+                (frame.actions(None))
             }
+        }
+    }
+}
+
+fn table(devices: &[DeviceStatus], frame: &Frame) -> Markup {
+    let can_pick = frame.visitor.can_sign_in;
+    html! {
+        table #list {
+            thead { tr { @for heading in ["Device", "Verdict", "Why", "Group", "Release", "Last trusted"] { th scope="col" { (heading) } } } }
+            tbody {
+                @for device in devices {
+                    tr id={ "device-" (device.id) } {
+                        td.name {
+                            @if can_pick { input.pick.for-operators type="checkbox" value=(device.id) aria-label={ "Select " (device.id) }; }
+                            (name(device))
+                        }
+                        td { (layout::verdict(device)) }
+                        td.why { (layout::reason(device)) }
+                        td data-label="Group" { (device.group) }
+                        td data-label="Release" { (or_dash(&device.release)) }
+                        td.time.quiet data-label="Last trusted" { (or_dash(&device.last_trusted)) }
+                    }
+                }
+                @if devices.is_empty() { tr { td.quiet colspan="6" { "No device matches." } } }
+            }
+        }
+    }
+}
+
+fn pages(fleet: &FleetStatus, filter: &Filter, paging: DevicePage) -> Markup {
+    let (number, last) = (paging.number(), paging.count(fleet.matching));
+    let to = |number: usize| {
+        format!("{}&page={number}&per_page={}", link(filter, |_| {}), paging.size())
+    };
+    html! {
+        nav.pages #pages aria-label="Pages" {
+            span.quiet { (fleet.matching) " matching, page " (number) " of " (last) }
+            @if number > 1 { a #previous rel="prev" href=(to(number - 1)) { "Previous" } }
+            @if number < last { a #next rel="next" href=(to(number + 1)) { "Next" } }
         }
     }
 }

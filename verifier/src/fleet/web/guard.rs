@@ -1,56 +1,76 @@
 //! Who may ask, and what a browser may do with the answer.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use subtle::ConstantTimeEq;
 
-use super::site::failure;
+use super::errors::failure;
+use super::layout::Visitor;
+use super::site::Site;
+use crate::fleet::secrets::Role;
 
-const POLICY: &str = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; \
-    base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
+    img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub async fn guard(
-    State(token): State<Option<Arc<str>>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let [authorization, host] = [header::AUTHORIZATION, header::HOST]
-        .map(|name| request.headers().get(name).and_then(|v| v.to_str().ok()).unwrap_or_default());
-    match token {
-        Some(token)
-            if !presented(authorization)
-                .is_some_and(|given| given.ct_eq(token.as_bytes()).into()) =>
-        {
-            let refusal = failure(
-                StatusCode::UNAUTHORIZED,
-                "give the token, as a bearer token or as the password",
-            );
-            return ([(header::WWW_AUTHENTICATE, r#"Basic realm="HYDRA""#)], refusal)
-                .into_response();
-        }
-        // Any web site can point a name of its own at loopback, and read what answers there.
-        None if !is_loopback(host) => {
-            return failure(
-                StatusCode::FORBIDDEN,
-                "without --token-file, the host must be localhost or a loopback address",
-            );
-        }
-        _ => {}
+pub async fn guard(State(site): State<Site>, mut request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let (role, needs_token, can_sign_in) = {
+        let tokens = site.tokens.borrow();
+        let role = presented(text(headers, "authorization")).and_then(|token| tokens.role(&token));
+        (role, tokens.guard_reading(), tokens.have_operators())
+    };
+    let is_action = ![Method::GET, Method::HEAD].contains(request.method());
+    if needs_token && role.is_none() {
+        // A browser answers the first with a prompt of its own, which the page's script has no use for.
+        let is_scripted = is_action || text(headers, "sec-fetch-dest") == "empty";
+        let challenge =
+            if is_scripted { r#"Bearer realm="HYDRA""# } else { r#"Basic realm="HYDRA""# };
+        let refusal = failure(
+            StatusCode::UNAUTHORIZED,
+            "give the token, as a bearer token or as the password",
+        );
+        return ([(header::WWW_AUTHENTICATE, challenge)], refusal).into_response();
     }
-    let mut response = next.run(request).await;
+    // Any web site can point a name of its own at loopback, and read what answers there.
+    if !needs_token && !is_loopback(text(headers, "host")) {
+        let message = "without --token-file, the host must be localhost or a loopback address";
+        return failure(StatusCode::FORBIDDEN, message);
+    }
+    if is_action && is_from_another_site(headers) {
+        return failure(StatusCode::FORBIDDEN, "no other site may ask for an action");
+    }
+    let operator = if let Some(Role::Operator(name)) = role { Some(name) } else { None };
+    request.extensions_mut().insert(Visitor { operator, can_sign_in });
+    next.run(request).await
+}
+
+pub async fn confine(mut response: Response) -> Response {
     response.headers_mut().extend([
         (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY)),
         (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
     ]);
     response
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// A browser sends a password that it remembers with any site's request, but also says whose it is.
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
+        ("same-origin", _) | ("", "") => false,
+        ("", origin) => {
+            origin.split_once("://").is_none_or(|(_, host)| host != text(headers, "host"))
+        }
+        _ => true,
+    }
 }
 
 fn presented(authorization: &str) -> Option<Vec<u8>> {

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use hydra_files::Region;
 use hydra_protocol::PAGE;
 use maud::{Markup, html};
+use serde::Serialize;
 
-use crate::fleet::model::{Cause, ReleaseName};
+use crate::fleet::model::{ReleaseName, word};
 use crate::{Pages, text};
 
 const COLUMNS: u64 = 64;
@@ -17,29 +18,37 @@ const MOST_CELLS: u64 = COLUMNS * 20;
 /// The most runs of pages to list under a region. The API has them all.
 const MOST_LISTED: usize = 50;
 
-pub type Mark<'a> = (Cause, &'a Pages);
+/// What is known of some pages.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mark {
+    Written,
+    /// They did differ, and the latest attempt did not show that.
+    Differed,
+    Differs,
+}
 
-pub fn map(release: &ReleaseName, regions: &[Region], marks: &[Mark]) -> Markup {
+pub fn map(release: &ReleaseName, regions: &[Region], marks: &[(Mark, &Pages)]) -> Markup {
     html! {
         section.memory {
             div.heading {
                 h2 { "Memory of release " (release) }
-                span.quiet { span.key.differs {} "differs" span.key.written {} "written" }
+                span.quiet.legend {
+                    @for mark in [Mark::Differs, Mark::Differed, Mark::Written] {
+                        @if marks.iter().any(|(used, _)| *used == mark) { span.key.(word(mark)) {} (word(mark)) }
+                    }
+                }
             }
             @if regions.is_empty() { p.quiet { "The fleet has no reference for it." } }
             @for region in regions {
-                @let is_here = |(_, pages): &&Mark| (&pages.pd, &pages.region) == (&region.pd, &region.name);
+                @let is_here = |(_, pages): &&(Mark, &Pages)| (&pages.pd, &pages.region) == (&region.pd, &region.name);
                 (grid(region, &marks.iter().filter(is_here).copied().collect::<Vec<_>>()))
             }
         }
     }
 }
 
-fn class(cause: Cause) -> &'static str {
-    if cause == Cause::ChangedMemory { "differs" } else { "written" }
-}
-
-fn grid(region: &Region, marks: &[Mark]) -> Markup {
+fn grid(region: &Region, marks: &[(Mark, &Pages)]) -> Markup {
     let size = region.end - region.start;
     let cell = (size / PAGE as u64).div_ceil(MOST_CELLS).next_power_of_two() * PAGE as u64;
     let cells = size.div_ceil(cell);
@@ -59,17 +68,18 @@ fn grid(region: &Region, marks: &[Mark]) -> Markup {
             }
             svg viewBox={ "0 0 " (COLUMNS) " " (rows) } role="img" aria-label={ (marked.len()) " of " (cells) " cells are marked" } {
                 path d=((0..rows).map(row).collect::<String>()) {}
-                @for (index, (cause, pages)) in &marked {
-                    rect.(class(*cause)) x=(index % COLUMNS) y={ (index / COLUMNS) ".1" } width=".8" height=".8" {
+                @for (index, (mark, pages)) in &marked {
+                    rect.(word(mark)) x=(index % COLUMNS) y={ (index / COLUMNS) ".1" } width=".8" height=".8" {
                         title { (text::place(pages)) }
                     }
                 }
             }
             ul.marks {
-                @for (cause, pages) in marks.iter().rev().take(MOST_LISTED) {
+                @for (mark, pages) in marks.iter().rev().take(MOST_LISTED) {
                     li {
-                        span.key.(class(*cause)) {} (class(*cause)) " "
+                        span.key.(word(mark)) {} (word(mark)) " "
                         code { (format!("{:#x}..{:#x}", pages.start, pages.end)) }
+                        @if pages.approximate { " " span.tag { "perhaps only in part" } }
                         @for symbol in &pages.symbols { " " mark { (symbol) } }
                     }
                 }

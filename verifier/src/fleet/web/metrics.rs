@@ -44,6 +44,7 @@ fn gauges(fleet: &FleetStatus) -> Result<Registry> {
     for (name, help, value) in [
         ("hydra_open_findings", "Findings that nobody has acknowledged.", findings as i64),
         ("hydra_alerts_waiting", "Alerts that the webhook has yet to take.", fleet.alerts_waiting),
+        ("hydra_recording", "Whether the watcher can store what it finds.", fleet.recording.into()),
     ] {
         gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
     }

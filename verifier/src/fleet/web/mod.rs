@@ -1,51 +1,68 @@
-//! The read-only page, the API and the metrics. Each answer is read from the store when asked for.
+//! The page, the API and the metrics. Each answer is read from the store when asked for.
 
+mod actions;
 mod api;
 mod device_page;
+mod errors;
+mod filters;
 mod fleet_page;
 mod guard;
 mod layout;
 mod memory_map;
 mod metrics;
 mod paging;
+mod server;
 mod site;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
-use super::health::Health;
-use super::worker::Worker;
-use site::{Site, failure};
+use errors::failure;
+pub use site::Site;
 
-pub async fn bind(address: SocketAddr, has_token: bool) -> Result<TcpListener> {
-    ensure!(
-        has_token || address.ip().to_canonical().is_loopback(),
-        "others can reach --listen {address}, so it needs --token-file"
-    );
-    TcpListener::bind(address).await.with_context(|| format!("cannot use --listen {address}"))
+/// Room for the ids of 100,000 devices.
+const LARGEST_BODY: usize = 4 << 20;
+
+pub fn bind(addresses: &[SocketAddr], has_token: bool) -> Result<Vec<TcpListener>> {
+    let bind = |address: &SocketAddr| {
+        ensure!(
+            has_token || address.ip().to_canonical().is_loopback(),
+            "others can reach --listen {address}, so it needs --token-file"
+        );
+        let only_v6 =
+            addresses.iter().any(|other| other.is_ipv4() && other.port() == address.port());
+        server::listen(*address, only_v6).with_context(|| format!("cannot use --listen {address}"))
+    };
+    addresses.iter().map(bind).collect()
 }
 
-pub async fn serve(
-    listener: TcpListener,
-    worker: Worker,
-    token: Option<String>,
-    health: Arc<Health>,
-) -> Result<()> {
+pub fn serve(listeners: Vec<TcpListener>, site: Site, tasks: &mut JoinSet<Result<()>>) {
+    let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
     let routes = Router::new()
         .route("/", get(fleet_page::page))
         .route("/devices/{id}", get(device_page::page))
-        .route("/style.css", get(([(CONTENT_TYPE, "text/css")], include_str!("style.css"))))
         .route("/metrics", get(metrics::metrics))
-        .nest("/api/v1", api::routes())
+        .route("/api/v1/openapi.json", file("application/json", include_str!("openapi.json")))
+        .nest("/api/v1", api::routes().merge(actions::routes()))
         .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such page"))
-        .layer(middleware::from_fn_with_state(token.map(Arc::from), guard::guard))
-        .with_state(Site { worker, health });
-    Ok(axum::serve(listener, routes).await?)
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
+        // These say nothing of the fleet, and the page that refuses a visitor needs them.
+        .route("/style.css", file("text/css", include_str!("style.css")))
+        .route("/desk.js", file("text/javascript", include_str!("desk.js")))
+        .layer(middleware::from_fn(errors::present))
+        .layer(middleware::map_response(guard::confine))
+        .with_state(site);
+    let most = server::most_connections().div_ceil(listeners.len());
+    for listener in listeners {
+        tasks.spawn(server::serve(listener, routes.clone(), most));
+    }
 }

@@ -4,6 +4,8 @@ use std::num::NonZeroUsize;
 
 use serde::Deserialize;
 
+use crate::fleet::model::HistoryFilter;
+
 /// A page of devices, counted from one.
 #[derive(Clone, Copy, Deserialize)]
 pub struct DevicePage {
@@ -20,6 +22,16 @@ impl DevicePage {
         self.per_page.map_or(50, NonZeroUsize::get)
     }
 
+    /// How many pages a list has.
+    pub fn count(self, items: usize) -> usize {
+        items.div_ceil(self.size()).max(1)
+    }
+
+    /// The same page or, if the list has shrunk, its last.
+    pub fn within(self, items: usize) -> Self {
+        Self { page: NonZeroUsize::new(self.number().min(self.count(items))), ..self }
+    }
+
     pub fn cut<T>(self, all: &mut Vec<T>) {
         all.drain(..all.len().min((self.number() - 1).saturating_mul(self.size())));
         all.truncate(self.size());
@@ -29,12 +41,22 @@ impl DevicePage {
 /// A page of history, from the newest event back.
 #[derive(Clone, Copy, Deserialize)]
 pub struct HistoryPage {
-    pub before: Option<i64>,
-    limit: Option<u32>,
+    before: Option<i64>,
+    after: Option<i64>,
+    pub limit: Option<u32>,
 }
 
 impl HistoryPage {
     pub fn limit(self) -> u32 {
         self.limit.unwrap_or(50).min(10_000)
+    }
+
+    pub fn of(self, filter: HistoryFilter) -> HistoryFilter {
+        HistoryFilter {
+            before: self.before,
+            after: self.after,
+            limit: Some(self.limit()),
+            ..filter
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use hydra_files::Visibility;
+use hydra_files::terminal;
 use hydra_files::typed::printable;
 use hydra_image::audit::Audit;
 use hydra_image::deploy::Identity;
@@ -38,8 +39,11 @@ impl Build {
 
 pub fn init(init: &Init) -> Result<()> {
     let starter = init.run()?;
-    println!("{}: written; it gives the reason for each line", init.out.display());
-    starter.notes.iter().for_each(|note| println!("  {note}"));
+    terminal::out(format_args!(
+        "{}: written; it gives the reason for each line",
+        init.out.display()
+    ));
+    starter.notes.iter().for_each(|note| terminal::out(format_args!("  {note}")));
     Ok(())
 }
 
@@ -48,8 +52,8 @@ pub fn integrate(integration: &Integration, out: &Path) -> Result<()> {
     release.write(out)?;
     let path = out.join("integrated.xml");
     hydra_files::replace(&path, description.as_bytes(), Visibility::Public)?;
-    println!("{}: your system, with these changes", path.display());
-    changes.iter().for_each(|change| println!("  {change}"));
+    terminal::out(format_args!("{}: your system, with these changes", path.display()));
+    changes.iter().for_each(|change| terminal::out(format_args!("  {change}")));
     describe(&release, out);
     Ok(())
 }
@@ -67,7 +71,11 @@ pub fn audit(release: &Path) -> Result<ExitCode> {
 
 fn describe(release: &Release, out: &Path) {
     let (image, reference) = (out.join("loader.img"), release.reference());
-    println!("{}: release {}", image.display(), hex::encode(reference.release()));
+    terminal::out(format_args!(
+        "{}: release {}",
+        image.display(),
+        hex::encode(reference.release())
+    ));
     let (mut lines, coverage, audit) = (Vec::new(), reference.coverage(), release.audit());
     let names: Vec<_> = reference.regions().iter().map(ToString::to_string).collect();
     let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
@@ -88,5 +96,5 @@ fn describe(release: &Release, out: &Path) {
             "the device is unreachable for as long as these keep the core busy: {names}"
         ));
     }
-    lines.iter().for_each(|line| println!("  {}", printable(line)));
+    lines.iter().for_each(|line| terminal::out(format_args!("  {}", printable(line))));
 }

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use hydra_files::terminal;
 use hydra_image::deploy::{Signing, write_counter};
 use hydra_image::integrate::{Init, Integration};
 
@@ -55,7 +56,7 @@ enum Command {
 
 fn main() -> ExitCode {
     run(Command::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        terminal::err(format_args!("error: {error:#}"));
         ExitCode::from(2)
     })
 }
@@ -69,10 +70,12 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Provision(provision) => provision.run()?,
         Command::Counter { release, card } => {
             write_counter(&release, &card)?;
-            println!("{}: a new boot counter", card.display());
+            terminal::out(format_args!("{}: a new boot counter", card.display()));
         }
         Command::Describe => print!("{}", hydra_image::demo_system()),
-        Command::Sign(signing) => println!("{}: signed", signing.run()?.display()),
+        Command::Sign(signing) => {
+            terminal::out(format_args!("{}: signed", signing.run()?.display()))
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

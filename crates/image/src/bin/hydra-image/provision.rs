@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
-use hydra_files::{key, sheet};
+use hydra_files::{key, sheet, terminal};
 use hydra_image::deploy::{Identity, Outcome, Provisioning, Rotation};
 
 #[derive(Args)]
@@ -61,7 +61,10 @@ impl Provision {
                     "changed; copy its identity.bin and any data-*.bin to the board"
                 }
             };
-            println!("{}: {outcome}", provisioning.out.join(identity.id.to_string()).display());
+            terminal::out(format_args!(
+                "{}: {outcome}",
+                provisioning.out.join(identity.id.to_string()).display()
+            ));
         }
         Ok(())
     }
@@ -72,7 +75,10 @@ impl Provision {
         };
         let (rows, ignored) = sheet::read(path, &Identity::COLUMNS)?;
         if !ignored.is_empty() {
-            eprintln!("warning: {}: ignoring the columns {ignored:?}", path.display());
+            terminal::err(format_args!(
+                "warning: {}: ignoring the columns {ignored:?}",
+                path.display()
+            ));
         }
         let place = |line: u64| format!("{}: line {line}", path.display());
         rows.iter().map(|row| Ok((place(row.line), Identity::from_row(row)?))).collect()

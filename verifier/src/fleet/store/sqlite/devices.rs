@@ -30,7 +30,7 @@ pub fn numbers(sql: &Sql, select: Select) -> Result<RangeInclusive<i64>> {
 pub fn read(sql: &Sql, select: Select) -> Result<Vec<DeviceState>> {
     let numbers = numbers(sql, select)?.into_inner();
     let mut findings = HashMap::<i64, Vec<_>>::new();
-    let query = "SELECT device, cause, release, since, pages, rough FROM findings
+    let query = "SELECT device, cause, release, since, pages, rough, rough_in FROM findings
                  WHERE device BETWEEN ? AND ? ORDER BY since";
     for (device, finding) in sql.rows(query, numbers, |row| Ok((row.get(0)?, finding(row)?)))? {
         findings.entry(device).or_default().push(finding);
@@ -74,6 +74,7 @@ fn finding(row: &Row) -> rusqlite::Result<OpenFinding> {
         since: row.get(3)?,
         pages,
         approximate: row.get(5)?,
+        approximate_in: row.get(6)?,
     })
 }
 
@@ -102,10 +103,12 @@ pub fn update(sql: &Sql, old: &DeviceState, new: &DeviceState) -> Result<()> {
     let all_stay = old.findings.iter().all(|finding| new.findings.contains(finding));
     if !all_stay || old.findings.len() != new.findings.len() {
         sql.run("DELETE FROM findings WHERE device = ?", [number])?;
-        for OpenFinding { cause, release, since, pages, approximate } in &new.findings {
+        for OpenFinding { cause, release, since, pages, approximate, approximate_in } in
+            &new.findings
+        {
             sql.run(
-                "INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?)",
-                (number, word(cause), release, since, Json(pages), approximate),
+                "INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (number, word(cause), release, since, Json(pages), approximate, approximate_in),
             )?;
         }
     }

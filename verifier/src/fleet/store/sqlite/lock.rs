@@ -2,6 +2,8 @@
 //!
 //! Evidence counts only for the run that gathered it. That run is on this host and in this boot, so
 //! its uptime can be compared with a reader's.
+//!
+//! A second lock says that the watcher stores what it finds. Letting go of it needs no room on the disk.
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
@@ -11,8 +13,45 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::fleet::store::Lease;
+
+/// The ends of the names of the files that the watcher holds locks on.
+pub const WATCHING: &str = "-lock";
+pub const VOUCHING: &str = "-live";
+
 /// A reader holds the lock for a moment only, so this many tries outlast any.
 const TRIES: usize = 100;
+
+/// A watcher's locks.
+pub struct Locks {
+    pub run: i64,
+    /// Dropped first, so that no next watcher finds it held.
+    vouching: File,
+    _watching: File,
+}
+
+impl Locks {
+    /// `None` if another watcher has them.
+    pub fn take(watching: &Path, vouching: &Path) -> Result<Option<Self>> {
+        let Some(_watching) = take(watching)? else { return Ok(None) };
+        let (vouching, run) = (take(vouching)?, fastrand::i64(0..1 << 47));
+        Ok(vouching.map(|vouching| Self { run, vouching, _watching }))
+    }
+}
+
+impl Lease for Locks {
+    fn run(&self) -> i64 {
+        self.run
+    }
+
+    fn stop_vouching(&self) {
+        self.vouching.unlock().expect("an open file can be unlocked");
+    }
+
+    fn vouch(&self) -> bool {
+        self.vouching.try_lock().is_ok()
+    }
+}
 
 /// The locked file, or `None` if another watcher has it.
 pub fn take(path: &Path) -> Result<Option<File>> {

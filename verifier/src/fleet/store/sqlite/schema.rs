@@ -7,12 +7,14 @@ use hydra_files::Reference;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::sql::Json;
+use crate::fleet::store::StoreError;
 use crate::fleet::token::Signer;
 
 /// Step `n` turns version `n` into the next. A released step is never edited.
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+pub const MIGRATIONS: &[&str] =
+    &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
+pub const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
 
 /// Zero for an empty file. A file that is not a fleet's, or is too new, is refused.
 pub fn version(connection: &Connection, path: &Path, steps: &[&str]) -> Result<usize> {
@@ -28,8 +30,10 @@ pub fn version(connection: &Connection, path: &Path, steps: &[&str]) -> Result<u
     );
     ensure!(
         version as usize <= newest,
-        "{name}: its schema is version {version}, and this program reads up to version {newest}; \
-         use the HYDRA release that wrote it, or a later one"
+        StoreError::TooNew(format!(
+            "{name}: its schema is version {version}, and this program reads up to version \
+             {newest}; use the HYDRA release that wrote it, or a later one"
+        ))
     );
     Ok(version as usize)
 }
@@ -47,8 +51,8 @@ pub fn migrate(connection: &mut Connection, path: &Path, steps: &[&str]) -> Resu
         if number == 0 {
             transaction
                 .execute("INSERT INTO fleet VALUES (0, NULL, 0, ?)", [Signer::generate()?])?;
-        } else if number == 1 {
-            note_unmeasured_code(&transaction, path)?;
+        } else if number == 2 {
+            note_what_is_left_out(&transaction, path)?;
         }
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
@@ -56,16 +60,20 @@ pub fn migrate(connection: &mut Connection, path: &Path, steps: &[&str]) -> Resu
     Ok(transaction.commit()?)
 }
 
-/// Version 1 may have stored references that say more than it understood.
-fn note_unmeasured_code(connection: &Connection, path: &Path) -> Result<()> {
+/// Earlier versions had this only inside the stored references.
+fn note_what_is_left_out(connection: &Connection, path: &Path) -> Result<()> {
     let mut files = connection.prepare("SELECT release, file FROM reference_files")?;
     let mut rows = files.query([])?;
     while let Some(row) = rows.next()? {
         // A damaged one gives no verdict, and must not keep the rest of the fleet from opening.
         if let Ok(reference) = Reference::decode(row.get_ref(1)?.as_blob()?, path) {
             connection.execute(
-                "UPDATE releases SET unmeasured_code = ? WHERE id = ?",
-                (Json(&reference.coverage().unmeasured_code), row.get::<_, String>(0)?),
+                "UPDATE releases SET not_measured = ?, unmeasured_code = ? WHERE id = ?",
+                (
+                    Json(reference.unmeasured()),
+                    Json(&reference.coverage().unmeasured_code),
+                    row.get::<_, String>(0)?,
+                ),
             )?;
         }
     }
@@ -75,6 +83,26 @@ fn note_unmeasured_code(connection: &Connection, path: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_release_stored_by_version_1_learns_what_it_leaves_out() {
+        let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
+        migrate(&mut connection, path, &MIGRATIONS[..1]).unwrap();
+        let memory = |what: &str| hydra_files::Unmeasured { pd: "a".into(), what: what.into() };
+        let mut coverage = hydra_files::Coverage::default();
+        coverage.unmeasured_code.push(memory("plugin"));
+        let reference =
+            hydra_sim::example_reference(1).taken_from("image".into(), vec![memory("stack")]);
+        let file = reference.with_coverage(coverage).encode();
+        connection.execute("INSERT INTO releases VALUES ('r', 'r', 0, 0, NULL)", []).unwrap();
+        connection.execute("INSERT INTO reference_files VALUES ('r', '[]', ?)", [file]).unwrap();
+
+        migrate(&mut connection, path, MIGRATIONS).unwrap();
+        let query =
+            "SELECT not_measured ->> '$[0].what', unmeasured_code ->> '$[0].what' FROM releases";
+        let row: (String, String) = connection.query_row(query, [], |row| row.try_into()).unwrap();
+        assert_eq!(row, ("stack".into(), "plugin".into()));
+    }
 
     #[test]
     fn later_steps_keep_the_data_and_a_failed_one_changes_nothing() {

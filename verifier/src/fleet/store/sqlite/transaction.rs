@@ -1,16 +1,22 @@
 //! The statements behind each method of [`Transaction`].
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use aws_lc_rs::digest::{Digest, SHA256, digest};
 use hydra_files::typed::Address;
 use hydra_files::{Reference, Region};
 use hydra_protocol::DeviceKey;
 
-use super::sql::{Json, Sql, explain};
-use super::{devices, policy};
+use super::sql::{Json, Sql, Word, explain};
+use super::{devices, history, policy};
 use crate::WriteCursor;
-use crate::fleet::model::{DeviceState, Event, FleetVerdict, NewEvent, Policy, Retention, word};
-use crate::fleet::store::{Header, KeyUse, QueuedAlert, Select, Transaction};
+use crate::fleet::model::{
+    Alert, AlertFilter, AlertState, DeviceState, Event, GivenBytes, HistoryFilter, NewEvent,
+    Policy, StoredAlert,
+};
+use crate::fleet::store::{
+    Header, KeyDigest, KeyUse, Select, StoreError, Surplus, Transaction, key_digest,
+};
 
 impl Transaction for Sql<'_> {
     fn commit(self: Box<Self>) -> Result<()> {
@@ -20,8 +26,8 @@ impl Transaction for Sql<'_> {
     fn header(&self) -> Result<Header> {
         let mut rows =
             self.rows("SELECT revision, run, alerting FROM fleet", [], |row| row.try_into())?;
-        let (revision, run, alerting) = rows.pop().ok_or_else(|| self.missing_row())?;
-        Ok(Header { revision, run, alerting })
+        let (revision, run, had_first_webhook) = rows.pop().ok_or_else(|| self.missing_row())?;
+        Ok(Header { revision, run, had_first_webhook })
     }
 
     fn set_revision(&self, revision: i64) -> Result<()> {
@@ -63,7 +69,7 @@ impl Transaction for Sql<'_> {
 
     fn replace_key(&self, device: i64, key: Option<&DeviceKey>) -> Result<()> {
         for (_, old) in self.keys(Select::Number(device))? {
-            self.run("INSERT INTO spent_keys VALUES (?)", [fingerprint(&old).as_ref()])?;
+            self.add_spent_key(&key_digest(old.expose()))?;
         }
         self.run(
             "UPDATE devices SET key = ? WHERE number = ?",
@@ -73,11 +79,19 @@ impl Transaction for Sql<'_> {
 
     fn key_use(&self, key: &DeviceKey) -> Result<KeyUse> {
         let sql = "SELECT count(*) > 0 FROM spent_keys WHERE digest = ?";
-        if self.value(sql, [fingerprint(key).as_ref()])? {
+        if self.value(sql, [key_digest(key.expose())])? {
             return Ok(KeyUse::Spent);
         }
         let holder = self.optional("SELECT id FROM devices WHERE key = ?", [key.expose()])?;
         Ok(holder.map_or(KeyUse::Unknown, KeyUse::Held))
+    }
+
+    fn spent_keys(&self) -> Result<BTreeSet<KeyDigest>> {
+        Ok(self.rows("SELECT digest FROM spent_keys", [], |row| row.get(0))?.into_iter().collect())
+    }
+
+    fn add_spent_key(&self, key: &KeyDigest) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO spent_keys VALUES (?)", [key])
     }
 
     fn cursor(&self, device: i64) -> Result<WriteCursor> {
@@ -90,13 +104,20 @@ impl Transaction for Sql<'_> {
         self.run("UPDATE devices SET looks = ? WHERE number = ?", (Json(cursor), device))
     }
 
-    fn own_bytes(&self, device: i64, part: &str) -> Result<Vec<(String, Vec<u8>)>> {
-        let sql = "SELECT release, bytes FROM own_bytes WHERE device = ? AND part = ? ORDER BY rowid DESC";
-        self.rows(sql, (device, part), |row| row.try_into())
+    fn given_bytes(&self, device: i64) -> Result<Vec<GivenBytes>> {
+        let sql =
+            "SELECT number, part, release, bytes FROM given_bytes WHERE device = ? ORDER BY number";
+        self.rows(sql, [device], |row| {
+            let (number, part, release, bytes) = row.try_into()?;
+            Ok(GivenBytes { number, part, release, bytes })
+        })
     }
 
-    fn set_own_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()> {
-        self.run("REPLACE INTO own_bytes VALUES (?, ?, ?, ?)", (device, release, part, bytes))
+    fn give_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()> {
+        self.run(
+            "INSERT INTO given_bytes VALUES (NULL, ?, ?, ?, ?)",
+            (device, release, part, bytes),
+        )
     }
 
     fn policy(&self) -> Result<Policy> {
@@ -107,80 +128,81 @@ impl Transaction for Sql<'_> {
         policy::update(self, old, new)
     }
 
-    fn add_reference(&self, release: &str, regions: &[Region], file: &[u8]) -> Result<()> {
-        self.run("INSERT INTO reference_files VALUES (?, ?, ?)", (release, Json(regions), file))
+    fn set_reference(&self, release: &str, regions: &[Region], file: &[u8]) -> Result<bool> {
+        let values = (release, Json(regions), file);
+        let sql = "SELECT (regions, file) <> (?2, ?3) FROM reference_files WHERE release = ?1";
+        let differs = self.optional(sql, (release, Json(regions), file))?;
+        if differs != Some(false) {
+            self.run("REPLACE INTO reference_files VALUES (?, ?, ?)", values)?;
+        }
+        Ok(differs == Some(true))
     }
 
     fn reference(&self, release: &str) -> Result<Option<Reference>> {
-        let sql = "SELECT file FROM reference_files WHERE release = ?";
-        let name = format!("the stored reference of release {release}");
+        let sql =
+            "SELECT file FROM releases LEFT JOIN reference_files ON release = id WHERE id = ?";
         let mut decoded = self.rows(sql, [release], |row| {
-            Ok(Reference::decode(row.get_ref(0)?.as_blob()?, name.as_ref()))
+            let file = row.get_ref(0)?.as_blob().unwrap_or_default();
+            Ok(Reference::decode(file, self.path)
+                .ok()
+                .filter(|r| hex::encode(r.release()) == release))
         })?;
-        Ok(decoded.pop().transpose()?)
+        Ok(decoded.pop().map(|reference| reference.ok_or_else(|| damaged(release))).transpose()?)
     }
 
     fn regions(&self, release: &str) -> Result<Vec<Region>> {
-        let regions =
-            self.optional("SELECT regions FROM reference_files WHERE release = ?", [release])?;
-        Ok(regions.map(|Json(regions)| regions).unwrap_or_default())
+        let sql = "SELECT regions FROM reference_files WHERE release = ?";
+        let json = self.optional(sql, [release])?.unwrap_or_else(|| String::from("[]"));
+        Ok(serde_json::from_str(&json).map_err(|_| damaged(release))?)
     }
 
     fn add_event(&self, device: i64, event: &NewEvent) -> Result<()> {
-        let NewEvent { time, kind, verdict, text, pages } = event;
+        let NewEvent { time, kind, verdict, text, pages, by } = event;
         self.run(
-            "INSERT INTO events (device, time, kind, verdict, text, pages) VALUES (?, ?, ?, ?, ?, ?)",
-            (device, time, word(kind), verdict.map(FleetVerdict::name), text, Json(pages)),
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (device, time, Word(kind), verdict.map(Word), text, Json(pages), by),
         )
     }
 
-    fn events(&self, device: Option<i64>, before: i64, limit: u32) -> Result<Vec<Event>> {
-        let sql = format!(
-            "SELECT events.number, time, id, kind, verdict, text, pages
-             FROM events JOIN devices ON device = devices.number
-             WHERE {} AND events.number < ?2 ORDER BY events.number DESC LIMIT ?3",
-            if device.is_some() { "device = ?1" } else { "?1 IS NULL" }
-        );
-        self.rows(&sql, (device, before, limit), |row| {
-            let (number, time, device, kind, verdict, text, Json(pages)) = row.try_into()?;
-            Ok(Event { number, time, device, kind, verdict, text, pages })
-        })
+    fn events(&self, filter: &HistoryFilter) -> Result<Vec<Event>> {
+        history::events(self, filter)
     }
 
-    fn prune_events(&self, Retention { since, per_device }: Retention) -> Result<()> {
-        self.run("DELETE FROM events WHERE time < ?", [since])?;
-        let sql = "SELECT device FROM events GROUP BY device HAVING count(*) > ?";
-        for device in self.rows(sql, [per_device], |row| row.get::<_, i64>(0))? {
-            self.run(
-                "DELETE FROM events WHERE device = ?1 AND number <=
-                 (SELECT number FROM events WHERE device = ?1 ORDER BY number DESC LIMIT 1 OFFSET ?2)",
-                (device, per_device),
-            )?;
-        }
-        Ok(())
+    fn add_alert(&self, device: i64, id: &str, alert: &Alert) -> Result<()> {
+        let Alert { time, kind, device: status, .. } = alert;
+        self.run(
+            "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, 'waiting', ?)",
+            (id, time, device, &status.id, Word(kind), Word(status.verdict), alert.body(id)),
+        )
     }
 
-    fn add_alert(&self, device: i64, id: &str, body: &str) -> Result<()> {
-        self.run("INSERT INTO outbox (device, id, body) VALUES (?, ?, ?)", (device, id, body))
+    fn alerts(&self, filter: &AlertFilter) -> Result<Vec<StoredAlert>> {
+        history::alerts(self, filter)
     }
 
-    fn next_alert(&self, after: i64) -> Result<Option<QueuedAlert>> {
-        let sql = "SELECT number, id, body FROM outbox AS own WHERE number > ?
-                   AND number = (SELECT min(number) FROM outbox WHERE device = own.device)
-                   ORDER BY number LIMIT 1";
-        let first = self.rows(sql, [after], |row| row.try_into())?.pop();
-        Ok(first.map(|(number, id, body)| QueuedAlert { number, id, body }))
+    fn waiting_body(&self, number: i64) -> Result<Option<String>> {
+        self.optional("SELECT body FROM alerts WHERE number = ? AND state = 'waiting'", [number])
     }
 
-    fn remove_alert(&self, number: i64) -> Result<()> {
-        self.run("DELETE FROM outbox WHERE number = ?", [number])
+    fn set_alert_state(&self, number: i64, state: AlertState) -> Result<()> {
+        self.run("UPDATE alerts SET state = ? WHERE number = ?", (Word(state), number))
     }
 
-    fn count_alerts(&self) -> Result<i64> {
-        self.value("SELECT count(*) FROM outbox", [])
+    fn count_waiting_alerts(&self) -> Result<i64> {
+        self.value("SELECT count(*) FROM alerts WHERE state = 'waiting'", [])
+    }
+
+    fn surplus(&self, per_device: u32) -> Result<Vec<Surplus>> {
+        history::surplus(self, per_device)
+    }
+
+    fn trim(&self, surplus: Surplus, most: usize) -> Result<usize> {
+        history::trim(self, surplus, most)
     }
 }
 
-fn fingerprint(key: &DeviceKey) -> Digest {
-    digest(&SHA256, key.expose())
+fn damaged(release: &str) -> StoreError {
+    StoreError::Damaged(format!(
+        "the fleet's copy of release {release} is damaged; `reference add` repairs it"
+    ))
 }

@@ -1,0 +1,18 @@
+#!/bin/sh
+# Installs other people's libraries and linters into $CHECKERS, for the tests and `make lint`.
+# It needs Python with venv, Go and npm. What cannot be had is left out, and `make test` says so.
+set -u
+
+mkdir -p "$CHECKERS"
+failed() { echo "Could not install $1 into $CHECKERS." >&2; }
+
+"$CHECKERS/python/bin/python" -c 'import standardwebhooks, openapi_spec_validator' 2>/dev/null || {
+    "$PYTHON" -m venv "$CHECKERS/python" &&
+        "$CHECKERS/python/bin/pip" install --quiet standardwebhooks==1.4.2 openapi-spec-validator==0.9.0
+} || failed "the Python libraries"
+
+(cd tests/checkers/ear && go build -buildvcs=false -o "$CHECKERS/ear" .) || failed "Veraison's library"
+
+[ -x "$CHECKERS/node_modules/.bin/tsc" ] ||
+    npm install --silent --no-audit --prefix "$CHECKERS" eslint@9 @eslint/js@9 typescript@5 ||
+    failed "ESLint and TypeScript"

@@ -1,0 +1,41 @@
+//! The watcher's log.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tracing::Level;
+
+/// A file that is opened for each line, so that it can be rotated with or without a signal.
+struct LogFile(PathBuf);
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).open(path)
+}
+
+impl Write for LogFile {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        open(&self.0)?.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Logs to `file`, or else to standard error. A line that cannot be written is dropped.
+pub fn start(level: Level, file: Option<PathBuf>) -> Result<()> {
+    let log = tracing_subscriber::fmt()
+        .log_internal_errors(false)
+        .with_target(false)
+        .with_max_level(level);
+    match file {
+        Some(path) => {
+            open(&path).with_context(|| format!("{}: cannot write it", path.display()))?;
+            log.with_writer(move || LogFile(path.clone())).init();
+        }
+        None => log.with_writer(io::stderr).init(),
+    }
+    Ok(())
+}

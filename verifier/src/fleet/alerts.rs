@@ -1,0 +1,48 @@
+//! Lists alerts, and has them sent again or given up.
+
+use anyhow::{Result, ensure};
+
+use super::handle::Fleet;
+use super::model::{AlertFilter, AlertState, StoredAlert};
+use super::store::Access;
+use super::view::View;
+
+impl View<'_> {
+    /// Alerts, from the oldest on.
+    pub fn alerts(&self, filter: &AlertFilter) -> Result<Vec<StoredAlert>> {
+        self.store.alerts(filter)
+    }
+
+    /// The same, among those that have these ids or numbers, if there are any.
+    pub fn alerts_called(
+        &self,
+        typed: &[String],
+        filter: &AlertFilter,
+    ) -> Result<Vec<StoredAlert>> {
+        let names = |alert: &StoredAlert, typed: &String| {
+            typed.trim() == alert.id || typed.trim().parse() == Ok(alert.number)
+        };
+        let mut alerts = self.alerts(filter)?;
+        for typed in typed {
+            let is_known = alerts.iter().any(|alert| names(alert, typed));
+            ensure!(is_known, "no such alert is called {typed:?}; see `alert list`");
+        }
+        alerts.retain(|alert| typed.is_empty() || typed.iter().any(|typed| names(alert, typed)));
+        Ok(alerts)
+    }
+}
+
+impl Fleet {
+    /// Puts the alerts that `select` gives into a state, and returns them as they were.
+    pub fn set_alert_states(
+        &mut self,
+        state: AlertState,
+        select: impl FnOnce(&View) -> Result<Vec<StoredAlert>>,
+    ) -> Result<Vec<StoredAlert>> {
+        self.access(Access::Write, |view| {
+            let alerts = select(view)?;
+            alerts.iter().try_for_each(|alert| view.store.set_alert_state(alert.number, state))?;
+            Ok(alerts)
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! Whole copies of the database: out to a backup, and back into its place.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+use super::file::{self, DatabaseFile, beside, folder_of};
+use super::lock::{self, WATCHING};
+use super::sql::explain;
+use super::{connection, spent_log};
+
+/// A checked copy of a backup, which waits beside the database that it is to replace.
+pub struct Staged {
+    folder: TempDir,
+    database: PathBuf,
+}
+
+/// The copy appears in one step, and never takes another file's place.
+pub fn write(connection: &Connection, to: &Path) -> Result<()> {
+    let name = to.display();
+    ensure!(!to.exists(), "{name} exists already; give the backup a new name");
+    let unwritable = || format!("{name}: cannot write it");
+    let folder = folder_of(to).with_context(unwritable)?;
+    let copy = tempfile::NamedTempFile::new_in(&folder).with_context(unwritable)?;
+    let path = copy.path().to_str().with_context(|| format!("{name}: its path is not UTF-8"))?;
+    connection.execute("VACUUM INTO ?", [path]).map_err(|error| explain(to, &error))?;
+    copy.as_file().sync_all().with_context(unwritable)?;
+    copy.persist_noclobber(to).with_context(unwritable)?;
+    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)
+}
+
+impl Staged {
+    /// Neither file is changed.
+    pub fn new(backup: &Path, database: &Path) -> Result<Self> {
+        let (name, database) =
+            (backup.display(), database.canonicalize().unwrap_or(database.into()));
+        let real = backup.canonicalize().with_context(|| format!("{name}: cannot open it"))?;
+        ensure!(real != database, "{name} is the database itself; name a backup");
+        ensure!(!lock::is_held(&beside(&database, WATCHING))?, watched(&database));
+        let was_a_fleet = DatabaseFile::open(&database).is_ok_and(|file| file.is_a_fleet())
+            || [WATCHING, spent_log::SUFFIX]
+                .iter()
+                .any(|suffix| beside(&database, suffix).exists());
+        ensure!(
+            was_a_fleet || !database.exists(),
+            "{}: it is not a fleet's database; check --db, or move it away",
+            database.display()
+        );
+
+        let source = connection::to_read(&real)?;
+        let report: String = source
+            .query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))
+            .unwrap_or_else(|error| error.to_string());
+        ensure!(report == "ok", "{name}: it is damaged ({report}); use another backup");
+        let folder = folder_of(&database).and_then(tempfile::tempdir_in);
+        let folder =
+            folder.with_context(|| format!("{}: cannot write there", database.display()))?;
+        let staged = Self { folder, database };
+        write(&source, &staged.path())?;
+        Ok(staged)
+    }
+
+    /// The copy, which may be changed until it is installed.
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("fleet.db")
+    }
+
+    /// Puts the copy in the database's place, in one step. No connection to either may be open.
+    ///
+    /// Returns where the old database is kept, under a name that ends in `label`, if there was one.
+    pub fn install(self, label: &str) -> Result<Option<PathBuf>> {
+        let database = &self.database;
+        let _exclusive =
+            lock::take(&beside(database, WATCHING))?.with_context(|| watched(database))?;
+        let names = (1..).map(|number| match number {
+            1 => beside(database, &format!(".{label}")),
+            _ => beside(database, &format!(".{label}-{number}")),
+        });
+        let old = { names }.find(|name| !name.exists()).filter(|_| database.exists());
+        let swap = || {
+            if let Some(old) = &old {
+                fs::hard_link(database, old).or_else(|_| fs::copy(database, old).map(drop))?;
+            }
+            file::move_log(database, old.as_deref())?;
+            fs::rename(self.path(), database)?;
+            File::open(folder_of(database)?)?.sync_all()
+        };
+        swap().with_context(|| format!("{}: cannot replace it", database.display()))?;
+        Ok(old)
+    }
+}
+
+fn watched(database: &Path) -> String {
+    format!("{}: a watcher is running on it; stop that first", database.display())
+}

@@ -1,0 +1,179 @@
+//! Takes one lane's waiting alerts to the webhook, again and again until it has them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::settings::STORE_POLL_INTERVAL;
+use super::webhook::Webhook;
+use crate::fleet::handle::Fleet;
+use crate::fleet::health::{Health, WEBHOOK};
+use crate::fleet::model::{AlertFilter, AlertKind, AlertState, StoredAlert};
+use crate::fleet::rules::cause_at;
+use crate::fleet::rules::outbox::{self, Fate, Lane};
+use crate::fleet::store::Select;
+use crate::fleet::view::View;
+use crate::fleet::worker::Worker;
+
+/// The wait after a failure doubles from the first of these to the lane's longest.
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT_FOR_FINDINGS: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+/// The most devices in one grouped alert, which keeps it near a megabyte.
+const LARGEST_GROUP: usize = 10_000;
+
+/// One request to the webhook.
+struct Post {
+    alerts: Vec<StoredAlert>,
+    is_grouped: bool,
+}
+
+struct Delivery {
+    webhook: Arc<Webhook>,
+    lane: Lane,
+    /// How often each waiting alert has failed. The least go first, so that one which is always
+    /// refused holds up only its own device.
+    failures: HashMap<i64, u32>,
+    wait: Duration,
+    retry_at: Instant,
+    /// Since when outages or recoveries have been waiting for others to join them.
+    gathering: Option<Instant>,
+}
+
+pub async fn deliver(
+    webhook: Arc<Webhook>,
+    lane: Lane,
+    worker: Worker,
+    health: Arc<Health>,
+) -> Result<()> {
+    let (failures, wait, retry_at) = (HashMap::new(), FIRST_WAIT, Instant::now());
+    let mut delivery = Delivery { webhook, lane, failures, wait, retry_at, gathering: None };
+    loop {
+        let start = Instant::now();
+        let (mut posting, due) =
+            (Duration::ZERO, worker.with(move |fleet| fleet.read(|view| due(view, lane))));
+        let had_failures = !delivery.failures.is_empty();
+        // If the store cannot be read, the roster says so.
+        let posts = delivery.plan(due.await.unwrap_or_default());
+        if had_failures && delivery.failures.is_empty() {
+            health.note(WEBHOOK, Ok(()));
+        }
+        for post in posts {
+            let (first, webhook, began) =
+                (post.alerts[0].number, delivery.webhook.clone(), Instant::now());
+            // A finding's first try waits for nothing.
+            if began < delivery.retry_at
+                && (lane == Lane::Others || delivery.failures.contains_key(&first))
+            {
+                break;
+            }
+            let sent = worker.with(move |fleet| post.send(fleet, &webhook)).await;
+            if !matches!(sent, Ok(false)) {
+                posting += began.elapsed();
+                delivery.note(first, health.note(WEBHOOK, sent).is_some());
+            }
+        }
+        // A long queue that cannot move is looked at less often.
+        sleep(STORE_POLL_INTERVAL.max(4 * (start.elapsed() - posting)).min(LONGEST_WAIT)).await;
+    }
+}
+
+fn waiting_findings() -> AlertFilter {
+    AlertFilter { kind: Some(AlertKind::Finding), ..AlertFilter::waiting() }
+}
+
+fn due(view: &View, lane: Lane) -> Result<Vec<StoredAlert>> {
+    let filter = if lane == Lane::Findings { waiting_findings() } else { AlertFilter::waiting() };
+    Ok(outbox::due(view.alerts(&filter)?, lane))
+}
+
+impl Delivery {
+    fn plan(&mut self, mut due: Vec<StoredAlert>) -> Vec<Post> {
+        let failures = |alert: &StoredAlert| self.failures.get(&alert.number).copied();
+        self.failures =
+            due.iter().filter_map(|alert| Some((alert.number, failures(alert)?))).collect();
+        let mut posts = Vec::new();
+        if let Some(window) = self.webhook.group_outages {
+            let groups = [AlertKind::Outage, AlertKind::Recovery]
+                .map(|kind| Vec::from_iter(due.extract_if(.., |alert| alert.kind == kind)));
+            let is_any = groups.iter().any(|group| !group.is_empty());
+            self.gathering = self.gathering.or(Some(Instant::now())).filter(|_| is_any);
+            let is_retry =
+                groups.iter().flatten().any(|alert| self.failures.contains_key(&alert.number));
+            if self.gathering.take_if(|since| since.elapsed() >= window || is_retry).is_some() {
+                let chunks = groups.iter().flat_map(|group| group.chunks(LARGEST_GROUP));
+                posts.extend(chunks.map(|alerts| Post { alerts: alerts.into(), is_grouped: true }));
+            }
+        }
+        posts.extend(due.into_iter().map(|alert| Post { alerts: vec![alert], is_grouped: false }));
+        posts.sort_by_key(|post| self.failures.get(&post.alerts[0].number).copied());
+        posts
+    }
+
+    fn note(&mut self, number: i64, has_worked: bool) {
+        if has_worked {
+            self.failures.remove(&number);
+            (self.wait, self.retry_at) = (FIRST_WAIT, Instant::now());
+        } else {
+            let longest =
+                if self.lane == Lane::Findings { LONGEST_WAIT_FOR_FINDINGS } else { LONGEST_WAIT };
+            *self.failures.entry(number).or_default() += 1;
+            (self.wait, self.retry_at) = (longest.min(self.wait * 2), Instant::now() + self.wait);
+        }
+    }
+}
+
+impl Post {
+    /// Decides each alert's fate at the last moment. Returns whether anything was posted.
+    fn send(self, fleet: &mut Fleet, webhook: &Webhook) -> Result<bool> {
+        let (mut posted, mut superseded, mut devices) = (Vec::new(), Vec::new(), Vec::new());
+        let message = fleet.read(|view| {
+            let findings_wait =
+                !view.alerts(&AlertFilter { limit: Some(1), ..waiting_findings() })?.is_empty();
+            let (policy, mut message) = (view.policy()?, None);
+            for alert in self.alerts {
+                let Some(body) = view.store.waiting_body(alert.number)? else { continue };
+                let device = view.store.devices(Select::Number(alert.device))?.pop();
+                let now =
+                    device.as_ref().map(|device| (device, cause_at(device, policy, view.moment)));
+                match outbox::fate(alert.kind, now, findings_wait) {
+                    Fate::Post => {
+                        let own =
+                            AlertFilter { device: Some(alert.device), ..AlertFilter::waiting() };
+                        let own = view.alerts(&own)?.into_iter();
+                        superseded.extend(own.filter(|old| outbox::supersedes(&alert, old)));
+                        let group = device.map(|device| device.group);
+                        devices.push(
+                            json!({ "id": alert.device_id, "group": group, "alert": alert.id }),
+                        );
+                        message = Some((alert.id.clone(), body));
+                        posted.push(alert);
+                    }
+                    Fate::Supersede => superseded.push(alert),
+                    Fate::Hold => {}
+                }
+            }
+            Ok(message)
+        })?;
+        if !superseded.is_empty() {
+            fleet.set_alert_states(AlertState::Superseded, |_| Ok(superseded))?;
+        }
+        let Some((mut id, mut body)) = message else { return Ok(false) };
+        if self.is_grouped {
+            // The same alerts make the same id, so that a repeat can be told.
+            let ids: String = posted.iter().map(|alert| &*alert.id).collect();
+            id = format!("evt_{}", hex::encode(&digest(&SHA256, ids.as_bytes()).as_ref()[..16]));
+            let StoredAlert { kind, time, .. } = posted[0];
+            let name = if kind == AlertKind::Outage { "outage.began" } else { "outage.ended" };
+            body = json!({ "id": id, "type": name, "kind": kind, "timestamp": time, "devices": devices }).to_string();
+        }
+        webhook.post(&id, &body)?;
+        fleet.set_alert_states(AlertState::Delivered, |_| Ok(posted)).map(|_| true)
+    }
+}

@@ -1,0 +1,65 @@
+//! Trims the history and the alerts, in steps so small that recording goes on between them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+use super::settings::Settings;
+use crate::fleet::clock;
+use crate::fleet::health::{Health, TRIMMING};
+use crate::fleet::model::{Time, millis};
+use crate::fleet::store::{Access, Surplus};
+use crate::fleet::worker::Worker;
+
+const INTERVAL: Duration = Duration::from_secs(600);
+
+const ROWS_PER_STEP: usize = 1000;
+
+/// `writer` is the recorder's, so that the two take turns.
+///
+/// It counts from the calendar at its start, so a jump of that erases nothing.
+pub async fn trim(
+    reader: Worker,
+    writer: Worker,
+    settings: Settings,
+    health: Arc<Health>,
+) -> Result<()> {
+    let (Time(calendar), start) = (clock::now().calendar, Instant::now());
+    loop {
+        let since = Time(calendar + millis(start.elapsed()) - millis(settings.keep));
+        let trimmed = async {
+            remove(&writer, vec![Surplus::Before(since)]).await?;
+            let per_device = settings.keep_events;
+            let surplus =
+                reader.with(move |fleet| fleet.read(|view| view.store.surplus(per_device)));
+            remove(&writer, surplus.await?).await
+        };
+        health.note(TRIMMING, trimmed.await);
+        sleep(INTERVAL).await;
+    }
+}
+
+async fn remove(writer: &Worker, mut left: Vec<Surplus>) -> Result<()> {
+    while !left.is_empty() {
+        let start = Instant::now();
+        let step = writer.with(|fleet| {
+            fleet.access(Access::Write, |view| {
+                let mut room = ROWS_PER_STEP;
+                while let Some(surplus) = left.last().filter(|_| room > 0) {
+                    let removed = view.store.trim(*surplus, room)?;
+                    if removed < room {
+                        left.pop();
+                    }
+                    room -= removed.max(1);
+                }
+                Ok(left)
+            })
+        });
+        left = step.await?;
+        // Commands in other processes get their turn meanwhile.
+        sleep(start.elapsed().min(Duration::from_secs(1))).await;
+    }
+    Ok(())
+}
