@@ -1,6 +1,6 @@
 # make demo         boot, attest, tamper, and catch malware that moves
-# make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds
-# make fleet-bench  what watching 1,000 and 10,000 simulated devices costs
+# make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds; try DB=postgres
+# make fleet-bench  what watching 10,000 and 100,000 simulated devices costs, on SQLite and on PostgreSQL
 # make test         format, lints, and the unit, simulator and seL4 tests
 # make check        format, lints, and the tests that take seconds and need only cargo
 # make checkers     install the libraries and linters that some of those need, from PyPI, Go and npm
@@ -21,10 +21,12 @@ PORT ?= 7878
 ADDRESS ?= 127.0.0.1:$(PORT)
 BUILD ?= build/$(BOARD)
 DURATION ?= 300
+DB ?= sqlite
 TARGETS ?= requests replies rings records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CROSS ?= aarch64-linux-gnu-
 export CHECKERS ?= $(HOME)/.cache/hydra/checkers
+export POSTGRES_BIN ?= $(lastword $(wildcard /usr/lib/postgresql/*/bin) $(dir $(shell command -v initdb)))
 export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
 
 ifeq ($(wildcard board/$(BOARD)/board.toml),)
@@ -101,7 +103,7 @@ bench:
 	@$(TOOLS)/hydra-bench build/bench
 
 fleet-bench: tools
-	@$(TOOLS)/hydra-fleet-bench
+	@$(TOOLS)/hydra-fleet-bench $(ONLY)
 
 soak: export HYDRA_SOAK = 1
 soak: tools
@@ -110,6 +112,7 @@ soak: tools
 	$(SEL4_TEST) --nocapture --test-threads 1 load::
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
+	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
 
 fuzz:
 	$(if $(filter image elf description,$(TARGETS)),@$(call test-programs,qemu_virt_aarch64,release))
@@ -154,15 +157,18 @@ demo-simulator:
 
 fleet-demo-sel4: tools
 	@$(MAKE) image BUILD=build/demo
-	@$(TOOLS)/hydra-fleet-demo $(DURATION) build/fleet-demo build/demo
+	@$(TOOLS)/hydra-fleet-demo $(DB) $(DURATION) build/fleet-demo build/demo
 
 fleet-demo-simulator: tools
-	@$(TOOLS)/hydra-fleet-demo $(DURATION) build/fleet-demo
+	@$(TOOLS)/hydra-fleet-demo $(DB) $(DURATION) build/fleet-demo
 
 # A test that needs more than cargo is marked #[ignore], so it never counts as passed unless it ran.
 test-simulator: lint
 	$(CARGO_TEST) --workspace
-	$(CARGO_TEST) --workspace --test fleet $(IGNORED)
+	$(CARGO_TEST) --workspace --test fleet --test first_release $(IGNORED)
+ifeq ($(filter postgres,$(SKIP)),)
+	HYDRA_TEST_STORE=postgres $(CARGO_TEST) --workspace --test fleet -- --skip sqlite --skip postgres
+endif
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 
 # A guest with four cores crawls if it shares the host, so those tests run alone.

@@ -7,6 +7,8 @@ has() { command -v "$1" >/dev/null 2>&1; }
 
 has chromedriver || echo "chromium install chromium-driver"
 has firefox || echo "firefox install firefox-esr"
+[ -x "$POSTGRES_BIN/initdb" ] || echo "postgres install postgresql, or set POSTGRES_BIN. The other fleet tests ran on SQLite only"
+{ has openssl && has curl; } || echo "openssl install openssl and curl"
 has systemd-analyze || echo "systemd install systemd"
 "$PYTHON" -c 'import socket; socket.socket(socket.AF_INET6).bind(("::1", 0))' 2>/dev/null ||
     echo "ipv6 loopback has no IPv6 address"

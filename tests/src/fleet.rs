@@ -4,20 +4,27 @@ use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::{PATIENCE, poll, tool};
+use crate::{PATIENCE, Postgres, poll, tool};
 
 /// What `watch` is given unless the caller says otherwise.
 const WATCH_DEFAULTS: [(&str, &str); 3] =
     [("--udp", "127.0.0.1:0"), ("--listen", "127.0.0.1:0"), ("--stop-after", "10m")];
 
-/// A fleet whose database is `fleet.db` in a folder, which is also where its commands run.
-pub struct Fleet(pub PathBuf);
+/// A fleet, and the folder in which its commands run.
+pub struct Fleet {
+    /// Unless there is a server, the database is `fleet.db` there.
+    pub folder: PathBuf,
+    /// The variables that its commands get.
+    pub environment: Vec<(&'static str, String)>,
+    server: Option<Mutex<Postgres>>,
+}
 
 /// A running `watch`. Dropping it kills it, as `kill -9` does.
 pub struct Watcher {
@@ -37,15 +44,50 @@ pub fn http() -> ureq::Agent {
 }
 
 impl Fleet {
+    /// One on SQLite, with its keys in the clear.
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), environment: Vec::new(), server: None }
+    }
+
+    /// One on a new server with these settings, and with its key in `fleet.key`.
+    pub fn on_postgres(folder: &Path, settings: &str) -> Result<Self> {
+        let (mut fleet, server) = (Self::new(folder), Postgres::new(settings)?);
+        fleet.run(&["keys", "new", "fleet.key"])?;
+        fleet.environment = vec![
+            ("HYDRA_DB", server.url()),
+            ("HYDRA_KEY_FILE", "fleet.key".into()),
+            ("PGPASSWORD", Postgres::PASSWORD.into()),
+        ];
+        Ok(Self { server: Some(server.into()), ..fleet })
+    }
+
+    /// One on the store with this name, `sqlite` or `postgres`.
+    pub fn on(store: &str, folder: &Path) -> Result<Self> {
+        match store {
+            "sqlite" => Ok(Self::new(folder)),
+            "postgres" => Self::on_postgres(folder, ""),
+            _ => anyhow::bail!("the store is sqlite or postgres, and not {store:?}"),
+        }
+    }
+
+    /// Its server, if it has one.
+    pub fn server(&self) -> Option<MutexGuard<'_, Postgres>> {
+        self.server.as_ref().map(|server| server.lock().expect("a user of the server has panicked"))
+    }
+
     /// A file in its folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.join(name)
+        self.folder.join(name)
     }
 
     /// `hydra-verifier` with these arguments, and none of the caller's settings.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = tool("hydra-verifier");
-        command.env_clear().current_dir(&self.0).args(arguments);
+        command
+            .env_clear()
+            .envs(self.environment.clone())
+            .current_dir(&self.folder)
+            .args(arguments);
         command
     }
 
@@ -111,6 +153,11 @@ impl Watcher {
             anyhow::bail!("watch did not start: {}", log.lock().expect("its writer has ended"));
         };
         Ok(Self { child, page: page.trim_end_matches('/').into(), udp: udp.parse()?, log })
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     /// What it has logged so far.

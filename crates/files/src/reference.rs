@@ -193,6 +193,16 @@ impl Reference {
         self.trees.get_or_init(|| self.regions().iter().map(tree).collect())
     }
 
+    /// The same for incremental measurements alone, in about a hundredth of the memory.
+    ///
+    /// It keeps the trees. [`Region::bytes`] is empty, except in regions with per-device parts.
+    pub fn into_digests(mut self) -> Self {
+        self.trees();
+        let regions = self.contents.regions.iter_mut();
+        regions.filter(|region| region.per_device.is_empty()).for_each(|r| r.bytes = Vec::new());
+        self
+    }
+
     /// The name of the supervised domain with this id.
     pub fn supervised(&self, id: u8) -> Option<&str> {
         self.contents.supervised.get(&id).map(String::as_str)

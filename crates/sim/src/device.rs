@@ -55,6 +55,8 @@ pub struct Device {
     borrowed: Option<Arc<Mutex<Vec<Node>>>>,
     model: Model,
     powered: bool,
+    /// What its clock is ahead of the caller's.
+    head_start_ns: u64,
 }
 
 /// By what its answers to full measurements depend on, for a search of its states.
@@ -87,7 +89,17 @@ impl Device {
         let boot_id = hydra_boot_id::next(&mut counter, None);
         let mut attester = Attester::new(&key, boot_id, targets, vec![Node::default(); nodes]);
         attester.forest().renewed_ns.fill(borrowed.is_some().then_some(0));
-        Self { key, release, profile, counter, attester, borrowed, model, powered: true }
+        Self {
+            key,
+            release,
+            profile,
+            counter,
+            attester,
+            borrowed,
+            model,
+            powered: true,
+            head_start_ns: 0,
+        }
     }
 
     /// Cuts the power and boots again. Only the counter survives.
@@ -106,6 +118,11 @@ impl Device {
         self.reboot();
     }
 
+    /// Makes it, and its digests, so much older.
+    pub fn age(&mut self, ns: u64) {
+        self.head_start_ns += ns;
+    }
+
     /// Cuts the power, until the next boot.
     pub fn switch_off(&mut self) {
         self.powered = false;
@@ -114,7 +131,7 @@ impl Device {
     /// Takes a datagram at `now_ns`, and returns the reply if there is one.
     pub fn handle(&mut self, datagram: &[u8], now_ns: u64) -> Option<Datagram> {
         self.powered.then_some(())?;
-        self.model.advance_to(now_ns);
+        self.model.advance_to(now_ns + self.head_start_ns);
         thread_local!(static BUFFER: RefCell<Buffer> = const { RefCell::new(Buffer::NEW) });
         let mut lent = self.borrowed.as_deref().map(lock);
         let mut exchange = |attester: &mut Attester<_, _>| {

@@ -50,6 +50,7 @@ pub fn enrol(
 /// Writes the references and `devices.csv` into `folder`, and returns a new key for each address.
 pub fn enrol_fleet(
     folder: &Path,
+    first: usize,
     addresses: &[SocketAddr],
     releases: &[Release],
 ) -> Result<Vec<DeviceKey>, FileError> {
@@ -73,7 +74,7 @@ pub fn enrol_fleet(
     let keys: Vec<_> = addresses.iter().map(|_| key::random(&path)).collect::<Result<_, _>>()?;
     let rows = addresses.iter().zip(&keys).enumerate().map(|(number, (address, key))| {
         let (reference, key) = (file(number % releases.len()), hex::encode(key.expose()));
-        format!("{},simulator,{address},{reference},{key}\n", id(number))
+        format!("{},simulator,{address},{reference},{key}\n", id(first + number))
     });
     let text: String = [HEADING.into()].into_iter().chain(rows).collect();
     hydra_files::replace(&path, text.as_bytes(), Visibility::Secret)?;

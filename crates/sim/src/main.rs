@@ -32,6 +32,12 @@ struct Arguments {
     /// Run a fleet of this many, on free ports, and list it in devices.csv
     #[arg(long, value_name = "N", conflicts_with = "port", value_parser = value_parser!(u16).range(1..))]
     devices: Option<u16>,
+    /// Number their ids from here, so that several simulators can make one fleet
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "devices")]
+    first: u32,
+    /// Have them booted evenly over this long a past, so that their full passes come in turn
+    #[arg(long, value_name = "SECONDS", default_value_t = 0, requires = "devices")]
+    uptime: u32,
     /// Spread the fleet over this many releases of the example workload
     #[arg(
         long,
@@ -86,7 +92,11 @@ fn run(arguments: Arguments) -> Result<()> {
             (server, "attest --device", "device.toml")
         }
         Some(count) => {
-            let server = Server::fleet(&out, count.into(), &releases, profile, link)?;
+            let (first, count) = (arguments.first as usize, usize::from(count));
+            let server =
+                Server::part_of_fleet(&out, first..first + count, &releases, profile, link)?;
+            let step_ns = u64::from(arguments.uptime) * 1_000_000_000 / count as u64;
+            (0..count).for_each(|number| server.device(number).age(step_ns * number as u64));
             (server, "device import", "devices.csv")
         }
     };

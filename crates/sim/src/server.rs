@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread;
@@ -42,7 +43,7 @@ impl Server {
         profile: Profile,
         link: Link,
     ) -> Result<Self> {
-        let socket = bind(port)?;
+        let socket = bind(Ipv4Addr::LOCALHOST, port)?;
         let key = enrol(folder, socket.local_addr()?, &reference)?;
         Self::serve(vec![Site::new(socket, key, Arc::new(reference).into(), profile)?], link)
     }
@@ -55,13 +56,29 @@ impl Server {
         profile: Profile,
         link: Link,
     ) -> Result<Self> {
+        Self::part_of_fleet(folder, 0..count, releases, profile, link)
+    }
+
+    /// The same for the devices whose ids have these numbers. One process cannot have a large fleet's sockets.
+    ///
+    /// Nor has one address enough ports, so the part from 10,000 on is at 127.0.0.2, and so on.
+    pub fn part_of_fleet(
+        folder: &Path,
+        numbers: Range<usize>,
+        releases: &[Release],
+        profile: Profile,
+        link: Link,
+    ) -> Result<Self> {
+        let host = Ipv4Addr::from_bits(
+            Ipv4Addr::LOCALHOST.to_bits() + (numbers.start / 10_000 % 250) as u32,
+        );
         // If this fails and matters, binding fails and says so.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let sockets: Vec<_> = (0..count).map(|_| bind(0)).collect::<Result<_>>()?;
+        let sockets: Vec<_> = numbers.clone().map(|_| bind(host, 0)).collect::<Result<_>>()?;
         let addresses: Vec<_> =
             sockets.iter().map(UdpSocket::local_addr).collect::<Result<_, _>>()?;
-        let keys = enrol_fleet(folder, &addresses, releases)?;
+        let keys = enrol_fleet(folder, numbers.start, &addresses, releases)?;
         let sites = sockets.into_iter().zip(keys).zip(releases.iter().cycle());
         let sites =
             sites.map(|((socket, key), release)| Site::new(socket, key, release.clone(), profile));
@@ -99,7 +116,7 @@ impl Server {
 
     /// Moves a device to another port, as a NAT might.
     pub fn relocate(&self, number: usize) -> Result<()> {
-        *lock(&self.sites[number].socket) = bind(0)?;
+        *lock(&self.sites[number].socket) = bind(Ipv4Addr::LOCALHOST, 0)?;
         Ok(self.listen(number)?)
     }
 
@@ -119,8 +136,8 @@ impl Site {
     }
 }
 
-fn bind(port: u16) -> Result<UdpSocket> {
-    UdpSocket::bind((Ipv4Addr::LOCALHOST, port).into())
+fn bind(host: Ipv4Addr, port: u16) -> Result<UdpSocket> {
+    UdpSocket::bind((host, port).into())
         .with_context(|| format!("cannot listen on UDP port {port}"))
 }
 

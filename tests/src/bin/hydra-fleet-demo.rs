@@ -2,13 +2,14 @@
 
 use std::net::TcpListener;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
+use hydra_files::{Visibility, key};
 use hydra_manifest::Profile;
 use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server, example_release, id};
-use hydra_tests::{Fleet, Qemu, Setup, Watcher};
+use hydra_tests::{Fleet, Postgres, Qemu, Setup, Watcher};
 
 const DEVICES: usize = 9;
 const INFECTED: usize = 4;
@@ -17,16 +18,16 @@ const PAGE: &str = "127.0.0.1:7880";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let (seconds, folder, image) = match &arguments[..] {
-        [seconds, folder] => (seconds, folder, None),
-        [seconds, folder, image] => (seconds, folder, Some(Path::new(image))),
-        _ => bail!("usage: hydra-fleet-demo SECONDS FOLDER [IMAGE_FOLDER]"),
+    let (store, seconds, folder, image) = match &arguments[..] {
+        [store, seconds, folder] => (store, seconds, folder, None),
+        [store, seconds, folder, image] => (store, seconds, folder, Some(Path::new(image))),
+        _ => bail!("usage: hydra-fleet-demo sqlite|postgres SECONDS FOLDER [IMAGE_FOLDER]"),
     };
     let seconds: u32 = seconds.parse().context("SECONDS must be a whole number")?;
     // Its devices are new each time, so their database is too.
     fs::create_dir_all(folder)?;
     let folder = tempfile::Builder::new().prefix("fleet-").tempdir_in(folder)?;
-    let fleet = Fleet(folder.path().into());
+    let fleet = Fleet::on(store, folder.path())?;
     let run = |line: &str| -> Result<()> {
         print!("$ hydra-verifier {line}\n{}", fleet.run(&line.split(' ').collect::<Vec<_>>())?);
         Ok(())
@@ -36,7 +37,7 @@ fn main() -> Result<()> {
     let releases =
         [0, 1].map(|version| Release::shared(example_release(EXAMPLE_TABLE_PAGES, version)));
     let link = Link::new(Faults::default(), 0);
-    let sim = Server::fleet(&fleet.0, DEVICES, &releases[..1], Profile::PRODUCTION, link)?;
+    let sim = Server::fleet(&fleet.folder, DEVICES, &releases[..1], Profile::PRODUCTION, link)?;
     releases[1].reference().save(&fleet.path("release-1.bin"))?;
     run("reference add release-0.bin --name pump-1.4")?;
     run("device import devices.csv --group pumps")?;
@@ -45,11 +46,31 @@ fn main() -> Result<()> {
     println!("\n== Watching them");
     let listen = if TcpListener::bind(PAGE).is_ok() { PAGE } else { "127.0.0.1:0" };
     let limit = format!("{}s", u64::from(seconds) + 600);
-    let options = ["--period", "2s", "--timeout", "3s", "--listen", listen, "--stop-after", &limit];
-    let watcher = Watcher::start(&mut fleet.watch_command(&options))?;
+    let token = hex::encode(&key::random(&fleet.folder)?.expose()[..16]);
+    hydra_files::replace(&fleet.path("demo"), token.as_bytes(), Visibility::Secret)?;
+    let watch = |listen: &str| {
+        let options = ["--period", "2s", "--timeout", "3s", "--operator-token-file", "demo"];
+        let more = ["--listen", listen, "--stop-after", &limit];
+        Watcher::start(&mut fleet.watch_command(&[&options[..], &more].concat()))
+    };
+    let watcher = watch(listen)?;
+    let second = fleet.server().is_some().then(|| watch("127.0.0.1:0")).transpose()?;
     let all = DEVICES + usize::from(image.is_some());
     fleet.until(&["status"], |status| status["counts"]["trusted"] == all)?;
     println!("All {all} are trusted.");
+    if let Some(second) = second {
+        run("status")?;
+        println!("\n== Two watchers share them. Process {} is killed", second.child.id());
+        let start = Instant::now();
+        drop(second);
+        fleet.until(&["status"], |status| {
+            status["watchers"][0]["devices"] == all && status["counts"]["trusted"] == all
+        })?;
+        println!(
+            "After {:.1?} the other has taken over, and all {all} are trusted.",
+            start.elapsed()
+        );
+    }
 
     println!(
         "\n== A roll-out reaches six. Then {} is infected, and {} loses power",
@@ -74,7 +95,18 @@ fn main() -> Result<()> {
         "\n== For {seconds} s, the page is at {}/ and this works in another terminal:",
         watcher.page
     );
-    println!("  cargo run --release -- --db {} history", fleet.path("fleet.db").display());
+    match fleet.server() {
+        None => {
+            println!("  cargo run --release -- --db {} history", fleet.path("fleet.db").display())
+        }
+        Some(server) => println!(
+            "  PGPASSWORD={} cargo run --release -- --db {} --key-file {} history",
+            Postgres::PASSWORD,
+            server.url(),
+            fleet.path("fleet.key").display()
+        ),
+    }
+    println!("To act on the page, sign in with the token {token}");
     thread::sleep(Duration::from_secs(seconds.into()));
     Ok(())
 }

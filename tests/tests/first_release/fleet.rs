@@ -27,8 +27,26 @@ fn assert_extends(new: &Value, old: &Value, at: &str) {
 
 #[test]
 fn commands_print_all_that_they_printed() {
+    prints_all_that_it_printed(&Fleet::new(copy_of("fleet").path()));
+}
+
+#[test]
+fn its_devices_are_watched_with_the_stored_keys_and_release() {
+    is_watched(&Fleet::new(copy_of("fleet").path()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn it_migrates_to_postgres_whole() {
     let folder = copy_of("fleet");
-    let fleet = Fleet(folder.path().into());
+    let fleet = Fleet::on_postgres(folder.path(), "").unwrap();
+    let url = fleet.server().unwrap().url();
+    fleet.run(&["migrate", "--from", "fleet.db", "--to", &url]).unwrap();
+    prints_all_that_it_printed(&fleet);
+    is_watched(&fleet);
+}
+
+fn prints_all_that_it_printed(fleet: &Fleet) {
     for (command, file) in [
         (&["status", "--json"][..], "status.json"),
         (&["history", "--json"], "history.json"),
@@ -43,10 +61,8 @@ fn commands_print_all_that_they_printed() {
     }
 }
 
-#[test]
-fn its_devices_are_watched_with_the_stored_keys_and_release() {
-    let (folder, elsewhere) = (copy_of("fleet"), tempfile::tempdir().unwrap());
-    let fleet = Fleet(folder.path().into());
+fn is_watched(fleet: &Fleet) {
+    let elsewhere = tempfile::tempdir().unwrap();
     let (releases, link) = ([Release::shared(reference())], Link::new(Faults::default(), 1));
     let sim = Server::fleet(elsewhere.path(), 4, &releases, Profile::RESEARCH, link).unwrap();
     let sheet = fs::read_to_string(fleet.path("devices.csv")).unwrap();

@@ -112,10 +112,9 @@ fn the_pages_lead_where_they_should() {
     assert_eq!(rows("per_page=2&page=7"), [C]);
 
     let page = |query: &str| watcher.get(&format!("/devices/{B}{query}")).unwrap();
-    assert!(page("").contains(&format!(
-        "ack {B} --db {}",
-        rig.path("fleet.db").canonicalize().unwrap().display()
-    )));
+    let file = rig.folder.canonicalize().unwrap().join("fleet.db").display().to_string();
+    let database = rig.server().map_or(file, |server| server.url());
+    assert!(page("").contains(&format!("ack {B} --db {database}")));
     assert!(page("").contains(r#"<rect class="differs""#));
     rig.sim.device(1).reboot();
     rig.recheck(B);

@@ -116,7 +116,7 @@ fn kill_9_at_any_moment_loses_no_device_verdict_or_alert() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_full_disk_is_reported_trusts_nobody_and_loses_nothing() {
+fn a_full_disk_under_sqlite_is_reported_trusts_nobody_and_loses_nothing() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let rig = Rig::new(2);
@@ -159,7 +159,7 @@ fn a_full_disk_is_reported_trusts_nobody_and_loses_nothing() {
 }
 
 #[test]
-fn a_finding_that_waits_for_a_busy_database_ends_all_trust_meanwhile() {
+fn a_finding_that_waits_for_a_busy_sqlite_file_ends_all_trust_meanwhile() {
     let rig = Rig::new(2);
     let _watcher = rig.watch(&[]);
     rig.wait_for_count("trusted", 2);

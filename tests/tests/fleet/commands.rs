@@ -98,7 +98,8 @@ fn names_and_notes_are_what_they_seem() {
 fn the_history_is_filtered_and_exported_with_its_text_as_text() {
     let rig = Rig::new(60);
     rig.run(&["device", "set", B, C, "--group", "=1+1"]).unwrap();
-    rig.sql("UPDATE events SET time = 1000 * unixepoch('2020-01-02 03:00') WHERE kind = 'edited'");
+    // 2020-01-02, at 03:00.
+    rig.sql("UPDATE events SET time = 1577934000000 WHERE kind = 'edited'");
     let watcher = rig.watch(&["--keep", "100y"]);
     rig.write(1, GAIN);
     rig.wait(B, "changed_memory");
@@ -129,7 +130,7 @@ fn the_history_is_filtered_and_exported_with_its_text_as_text() {
 #[test]
 fn a_release_is_repaired_brought_back_and_removed() {
     let rig = Rig::new(1);
-    rig.sql("UPDATE reference_files SET file = unhex(replace(hex(file), '776F726B', '776F7278'))");
+    rig.sql("UPDATE reference_files SET file = substr(file, 2)");
     let _watcher = rig.watch(&[]);
     assert!(
         rig.wait(A, "damaged_release")["reason"]

@@ -73,7 +73,7 @@ fn one_bad_row_is_named_and_nothing_is_imported() {
 }
 
 #[test]
-fn keys_are_for_their_owner_and_in_no_output() {
+fn keys_in_an_sqlite_file_are_for_their_owner_and_in_no_output() {
     let rig = Rig::new(1);
     let mode = |suffix: &str| {
         rig.path(format!("fleet.db{suffix}")).metadata().unwrap().permissions().mode() & 0o777
@@ -221,7 +221,7 @@ fn each_device_is_held_to_its_own_bytes_through_an_update() {
 #[test]
 fn slips_get_errors_that_name_the_cause() {
     let rig = Rig::unenrolled(1);
-    rig.refuses("status", "there is no fleet at fleet.db");
+    rig.refuses("status", "there is no fleet at ");
     assert!(!rig.path("fleet.db").exists());
     let rig = rig.enrolled();
     rig.save("short", "hunter2");
@@ -242,6 +242,11 @@ fn slips_get_errors_that_name_the_cause() {
         rig.refuses(line, cause);
     }
     assert_eq!(rig.json(&["reference", "list"]).unwrap().as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_sqlite_file_takes_one_watcher() {
+    let rig = Rig::new(1);
     let _watcher = rig.watch(&[]);
     refused(&mut rig.watching(&[]), "another `watch` is running");
 }

@@ -8,7 +8,7 @@ use hydra_files::{Reference, Region};
 use hydra_protocol::{Inspect, Report, Request, Sealed};
 use hydra_sim::{Faults, Release, example_release};
 use hydra_tests::{Relay, Watcher};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::hook::Hook;
@@ -137,9 +137,9 @@ fn the_verdicts_of_a_watcher_that_hangs_expire() {
     let rig = Rig::new(1);
     let watcher = rig.watch(&["--expiry", "1s"]);
     rig.wait(A, "matches");
-    kill_process(Pid::from_child(&watcher.child), Signal::STOP).unwrap();
+    watcher.signal(Signal::STOP).unwrap();
     assert_eq!(rig.wait(A, "expired")["reason"], "its last verdict has expired");
-    kill_process(Pid::from_child(&watcher.child), Signal::CONT).unwrap();
+    watcher.signal(Signal::CONT).unwrap();
     rig.wait(A, "matches");
 }
 

@@ -1,18 +1,25 @@
 //! The fleet commands and the watcher, against simulated devices.
+//!
+//! `HYDRA_TEST_STORE=postgres` runs them on a server, but for those with a store in their names.
 
 mod actions;
 mod alerts;
 mod browser;
+mod chaos;
 mod commands;
 mod coverage;
+mod encryption;
 mod enrolment;
 mod failures;
 mod hook;
 mod nat;
 mod own_bytes;
 mod peers;
+mod postgres;
 mod restore;
 mod rig;
 mod service;
 mod storage;
+mod tls;
+mod watchers;
 mod web;

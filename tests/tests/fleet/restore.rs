@@ -35,7 +35,7 @@ fn verdicts(rig: &Rig) -> serde_json::Value {
 fn a_restore_after_a_crash_keeps_later_revocations_retirements_and_findings() {
     let rig = crashed();
     let backup = fs::read(rig.path("old.db")).unwrap();
-    assert!(rig.path("fleet.db-wal").metadata().unwrap().len() > 0);
+    assert!(rig.server().is_some() || rig.path("fleet.db-wal").metadata().unwrap().len() > 0);
     assert_eq!(rig.ok("restore old.db").matches("\n  1 ").count(), 3);
     assert_eq!(verdicts(&rig), json!(["revoked", "compromised", "trusted"]));
     rig.refuses("reference assign v1 --group default", "is retired");
@@ -47,7 +47,7 @@ fn a_restore_after_a_crash_keeps_later_revocations_retirements_and_findings() {
 }
 
 #[test]
-fn revocations_outlast_a_database_that_is_damaged_lost_or_copied_over() {
+fn revocations_outlast_an_sqlite_file_that_is_damaged_lost_or_copied_over() {
     let ways: [fn(&Rig); 3] = [
         |rig| {
             fs::write(rig.path("fleet.db"), [7; 9000]).unwrap();
@@ -81,22 +81,23 @@ fn a_bad_backup_or_a_foreign_database_changes_nothing() {
     let backup = fs::read(rig.path("old.db")).unwrap();
     rig.save("cut.db", &backup[..backup.len() / 2]);
     rig.save("empty.db", "");
-    let before = fs::read(rig.path("fleet.db")).unwrap();
+    rig.ok(&format!("device set {A} --group later"));
+    let before = rig.ok("history --csv");
     for (arguments, cause) in [
         ("cut.db", "cut.db"),
         ("empty.db", "it is empty"),
         ("v0.bin", "not a database"),
         ("none.db", "cannot open it"),
-        ("fleet.db", "is the database itself"),
+        ("old.db --db old.db", "is the database itself"),
         ("old.db --db devices.csv", "it is not a fleet's database"),
     ] {
         rig.refuses(&format!("restore {arguments}"), cause);
     }
-    assert!(fs::read(rig.path("fleet.db")).unwrap() == before);
+    assert_eq!(rig.ok("history --csv"), before);
 }
 
 #[test]
-fn a_watcher_whose_file_is_replaced_says_so_and_stops() {
+fn a_watcher_whose_sqlite_file_is_replaced_says_so_and_stops() {
     for is_moved in [false, true] {
         let rig = Rig::new(1);
         rig.ok("backup old.db");

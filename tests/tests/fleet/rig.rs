@@ -1,11 +1,13 @@
 //! A simulated fleet and its database.
 
+use std::collections::HashSet;
 use std::ops::Deref;
 use std::process::Command;
 
 use hydra_manifest::Profile;
 use hydra_sim::{Faults, Link, Release, Server, example_release};
 use hydra_tests::{Fleet, Watcher, poll};
+use rusqlite::Connection;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -46,19 +48,28 @@ impl Rig {
         Self::unenrolled(devices).enrolled()
     }
 
+    /// On a server, whichever store the other tests use.
+    pub fn postgres(devices: usize) -> Self {
+        Self::on("postgres", devices, usual_releases(), Faults::default()).enrolled()
+    }
+
     pub fn unenrolled(devices: usize) -> Self {
-        let releases = (0..3).map(|version| Release::shared(example_release(32, version)));
-        Self::of(devices, releases.collect(), Faults::default())
+        Self::of(devices, usual_releases(), Faults::default())
     }
 
     pub fn of(devices: usize, releases: Vec<Release>, faults: Faults) -> Self {
+        let store = std::env::var("HYDRA_TEST_STORE").unwrap_or("sqlite".into());
+        Self::on(&store, devices, releases, faults)
+    }
+
+    fn on(store: &str, devices: usize, releases: Vec<Release>, faults: Faults) -> Self {
         let (folder, link) = (tempfile::tempdir().unwrap(), Link::new(faults, 1));
         let sim =
             Server::fleet(folder.path(), devices, &releases[..1], Profile::RESEARCH, link).unwrap();
         for (number, release) in releases.iter().enumerate() {
             release.reference().save(&folder.path().join(format!("v{number}.bin"))).unwrap();
         }
-        Self { fleet: Fleet(folder.path().into()), sim, releases, _folder: folder }
+        Self { fleet: Fleet::on(store, folder.path()).unwrap(), sim, releases, _folder: folder }
     }
 
     pub fn enrolled(self) -> Self {
@@ -108,7 +119,8 @@ impl Rig {
 
     /// It polls often, and no limit runs out unless a test sets one.
     pub fn watching(&self, arguments: &[&str]) -> Command {
-        let defaults = [["--period", "100ms"], ["--timeout", "5m"], ["--expiry", "1h"]];
+        let defaults =
+            [["--period", "100ms"], ["--timeout", "5m"], ["--expiry", "1h"], ["--lease", "1h"]];
         let defaults: Vec<_> =
             defaults.into_iter().filter(|[flag, _]| !arguments.contains(flag)).collect();
         self.watch_command(&[arguments, defaults.as_flattened()].concat())
@@ -134,10 +146,23 @@ impl Rig {
     }
 
     pub fn sql(&self, statements: &str) {
-        rusqlite::Connection::open(self.path("fleet.db"))
-            .unwrap()
-            .execute_batch(statements)
-            .unwrap();
+        self.sql_for_each_store(statements, statements);
+    }
+
+    pub fn sql_for_each_store(&self, sqlite: &str, postgres: &str) {
+        match self.server() {
+            Some(server) => drop(server.sql(postgres).unwrap()),
+            None => Connection::open(self.path("fleet.db")).unwrap().execute_batch(sqlite).unwrap(),
+        }
+    }
+
+    /// How often a device's key is in these bytes, as it is or in hexadecimal.
+    pub fn keys_in(&self, bytes: &[u8]) -> usize {
+        let sheet = std::fs::read_to_string(self.path("devices.csv")).unwrap();
+        let digits = sheet.lines().skip(1).map(|row| row.rsplit(',').next().unwrap());
+        let keys: HashSet<Vec<u8>> =
+            digits.flat_map(|key| [hex::decode(key).unwrap(), key[..32].into()]).collect();
+        bytes.windows(32).filter(|window| keys.contains(*window)).count()
     }
 
     /// Has the workload flip a bit. A second time puts it back.
@@ -159,6 +184,10 @@ impl Rig {
         hydra_files::replace(&self.path(name), text.as_ref(), hydra_files::Visibility::Secret)
             .unwrap();
     }
+}
+
+fn usual_releases() -> Vec<Release> {
+    (0..3).map(|version| Release::shared(example_release(32, version))).collect()
 }
 
 /// Returns the message.
@@ -193,4 +222,17 @@ pub fn column(items: &Value, field: &str) -> Value {
 /// A program from `scripts/install-checkers.sh`.
 pub fn checker(name: &str) -> Command {
     Command::new(std::path::Path::new(&std::env::var_os("CHECKERS").expect("CHECKERS")).join(name))
+}
+
+/// Makes `NAME.pem` and `NAME.key` for a host, signed by `issuer` or else by itself.
+pub fn certify(rig: &Rig, name: &str, host: &str, issuer: Option<&str>) {
+    let mut line = format!(
+        "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} \
+         -keyout {name}.key -out {name}.pem -addext subjectAltName={host}"
+    );
+    if let Some(issuer) = issuer {
+        line += &format!(" -CA {issuer}.pem -CAkey {issuer}.key -addext basicConstraints=CA:FALSE");
+    }
+    let output = Command::new("openssl").current_dir(&rig.folder).args(line.split(' ')).output();
+    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
 }

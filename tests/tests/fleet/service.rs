@@ -6,14 +6,10 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use hydra_tests::{PATIENCE, Watcher, http, in_checkout, poll};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::hook::Hook;
 use crate::rig::*;
-
-fn signal(watcher: &Watcher, signal: Signal) {
-    kill_process(Pid::from_child(&watcher.child), signal).unwrap();
-}
 
 fn connect(watcher: &Watcher) -> TcpStream {
     let stream = TcpStream::connect(watcher.page.trim_start_matches("http://")).unwrap();
@@ -46,7 +42,7 @@ fn it_tells_its_manager_that_it_is_ready_and_stops_cleanly_when_told() {
         let mut watcher =
             Watcher::start(rig.watching(&[]).env("NOTIFY_SOCKET", rig.path("manager"))).unwrap();
         ["READY=1", "WATCHDOG=1"].into_iter().for_each(hears);
-        signal(&watcher, stop);
+        watcher.signal(stop).unwrap();
         hears("STOPPING=1");
         assert_eq!(watcher.child.wait().unwrap().code(), Some(0));
     }
@@ -72,11 +68,13 @@ fn its_log_can_be_rotated_and_a_hang_up_reads_the_tokens_again() {
     logs("is trusted");
     std::fs::rename(rig.path("log"), rig.path("log.1")).unwrap();
     rig.save("token", "short");
-    [Signal::USR1, Signal::USR2, Signal::HUP].into_iter().for_each(|one| signal(&watcher, one));
+    [Signal::USR1, Signal::USR2, Signal::HUP]
+        .into_iter()
+        .for_each(|one| watcher.signal(one).unwrap());
     logs("the old tokens and secret stay");
     assert_eq!([READER, ADA].map(status), [200, 401]);
     rig.save("token", ADA);
-    signal(&watcher, Signal::HUP);
+    watcher.signal(Signal::HUP).unwrap();
     logs("were read again");
     assert_eq!([READER, ADA].map(status), [401, 200]);
 }
@@ -153,7 +151,9 @@ fn idle_connections_cannot_use_up_its_descriptors() {
         .args(["-c", r#"ulimit -n 256 && exec "$@""#, "sh"])
         .arg(inner.get_program())
         .args(inner.get_args());
-    let watcher = Watcher::start(command.env_clear().current_dir(&rig.0)).unwrap();
+    let watcher =
+        Watcher::start(command.env_clear().envs(rig.environment.clone()).current_dir(&rig.folder))
+            .unwrap();
     let idle: Vec<_> = (0..300).map(|_| connect(&watcher)).collect();
     rig.write(0, GAIN);
     poll(|| Ok(watcher.get("/api/v1/status")?.contains("changed_memory"))).unwrap();
@@ -164,10 +164,11 @@ fn idle_connections_cannot_use_up_its_descriptors() {
 #[test]
 fn slow_readers_and_huge_requests_are_refused_and_the_page_goes_on() {
     let rig = Rig::new(1);
-    rig.sql(
+    rig.sql(&format!(
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000) INSERT INTO events
-         (device, time, kind, text, pages) SELECT 1, 1e13, 'ack', printf('%.3000c', 'x'), '[]' FROM n",
-    );
+         (device, time, kind, text, pages) SELECT 1, 1e13, 'ack', '{}', '[]' FROM n",
+        "x".repeat(3000)
+    ));
     let watcher = rig.watch(&rig.with_operators(&["--keep-events", "9000"]));
     let get = |path: &str| format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n");
     let slow: Vec<_> = (0..6).map(|_| connect(&watcher)).collect();

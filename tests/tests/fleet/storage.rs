@@ -19,10 +19,12 @@ fn a_backup_of_a_running_watcher_restores_elsewhere() {
     rig.wait(A, "changed_memory");
     rig.wait(B, "matches");
     let folder = tempfile::tempdir().unwrap();
-    let elsewhere = Fleet(folder.path().into());
+    let mut elsewhere = Fleet::new(folder.path());
+    let key_file = rig.server().map(|_| rig.path("fleet.key").display().to_string());
+    elsewhere.environment.extend(key_file.map(|path| ("HYDRA_KEY_FILE", path)));
     let copy = elsewhere.path("fleet.db");
     rig.run(&["backup", copy.to_str().unwrap()]).unwrap();
-    rig.refuses("backup fleet.db", "exists already");
+    rig.refuses("backup v0.bin", "exists already");
     rig.refuses("backup nowhere/copy.db", "cannot write it");
     for file in ["devices.csv", "release-0.bin", "v0.bin"] {
         std::fs::remove_file(rig.path(file)).unwrap();
@@ -61,7 +63,7 @@ fn history_is_bounded_and_open_findings_are_not_trimmed() {
 }
 
 #[test]
-fn a_file_that_is_not_ours_or_too_new_is_left_untouched() {
+fn an_sqlite_file_that_is_not_ours_or_too_new_is_left_untouched() {
     let rig = Rig::new(1);
     Connection::open(rig.path("fleet.db"))
         .unwrap()
@@ -84,9 +86,9 @@ fn a_file_that_is_not_ours_or_too_new_is_left_untouched() {
 }
 
 #[test]
-fn a_database_of_version_1_opens_whole() {
+fn an_sqlite_file_of_version_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
-    let fleet = Fleet(folder.path().into());
+    let fleet = Fleet::new(folder.path());
     Connection::open(fleet.path("fleet.db"))
         .unwrap()
         .execute_batch(include_str!("version-1.sql"))
@@ -114,26 +116,28 @@ fn a_database_of_version_1_opens_whole() {
 fn recording_goes_on_while_a_long_history_is_trimmed() {
     const OLD: i64 = 300_000;
     let rig = Rig::new(1);
-    rig.sql(&format!(
+    let tables = format!(
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {OLD})
-         INSERT INTO events (device, time, kind, text, pages) SELECT 1, i, 'reboot', '', '[]' FROM n;
-         CREATE TABLE left_at_finding (events);
-         CREATE TRIGGER note AFTER INSERT ON findings BEGIN
-             INSERT INTO left_at_finding SELECT count(*) FROM events WHERE kind = 'reboot';
-         END"
-    ));
+         INSERT INTO events (device, time, kind, text, pages) SELECT 1, i, 'reboot', '', '[]' FROM n"
+    );
+    // It notes in the history how many were left when the finding was stored.
+    let note = "INSERT INTO events (device, time, kind, text, pages)
+                SELECT 1, 1e13, 'ack', count(*), '[]' FROM events WHERE kind = 'reboot'";
+    rig.sql_for_each_store(
+        &format!("{tables}; CREATE TRIGGER note AFTER INSERT ON findings BEGIN {note}; END"),
+        &format!("{tables}; CREATE RULE note AS ON INSERT TO findings DO {note}"),
+    );
     rig.write(0, GAIN);
     let _watcher = rig.watch(&[]);
     rig.wait(A, "changed_memory");
     rig.until(&["history", "--kind", "reboot"], |events| *events == json!([])).unwrap();
-    let database = Connection::open(rig.path("fleet.db")).unwrap();
-    let left: i64 =
-        database.query_row("SELECT * FROM left_at_finding", [], |row| row.get(0)).unwrap();
+    let notes = rig.json(&["history", "--kind", "ack"]).unwrap();
+    let left: i64 = notes[0]["text"].as_str().unwrap().parse().unwrap();
     assert!((1..OLD).contains(&left), "the finding was stored with {left} left to trim");
 }
 
 #[test]
-fn a_database_that_cannot_be_written_can_be_read() {
+fn an_sqlite_file_that_cannot_be_written_can_be_read() {
     const NOBODY: u32 = 65534;
     let rig = Rig::new(1);
     let watcher = rig.watch(&[]);
@@ -155,12 +159,14 @@ fn a_database_that_cannot_be_written_can_be_read() {
             .unwrap()
             .success()
     );
-    let files =
-        fs::read_dir(&rig.0).unwrap().map(|file| file.unwrap().path()).chain([rig.0.clone()]);
+    let files = fs::read_dir(&rig.folder)
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .chain([rig.folder.clone()]);
     files.for_each(|file| fs::set_permissions(file, Permissions::from_mode(0o555)).unwrap());
     let command = |arguments: &[&str]| {
         let mut command = Command::new(&program);
-        command.current_dir(&rig.0).args(arguments);
+        command.current_dir(&rig.folder).args(arguments);
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
@@ -175,5 +181,5 @@ fn a_database_that_cannot_be_written_can_be_read() {
         );
         refused(&mut command(&["ack", A, "--note", "x", "--db", file]), "must be able to write");
     }
-    fs::set_permissions(&rig.0, Permissions::from_mode(0o700)).unwrap();
+    fs::set_permissions(&rig.folder, Permissions::from_mode(0o700)).unwrap();
 }

@@ -13,8 +13,18 @@ const PUMP: &str = "pump-7";
 #[test]
 #[ignore = "needs seL4"]
 fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() {
+    live_behind_nat("sqlite", 0);
+}
+
+#[test]
+#[ignore = "needs seL4 and PostgreSQL"]
+fn on_postgres_it_does_so_beside_watchers_that_cannot_reach_it() {
+    live_behind_nat("postgres", 3);
+}
+
+fn live_behind_nat(store: &str, other_watchers: usize) {
     let folder = tempfile::tempdir().unwrap();
-    let fleet = Fleet(folder.path().into());
+    let fleet = Fleet::on(store, folder.path()).unwrap();
     let run = |line: &str| fleet.run(&line.split(' ').collect::<Vec<_>>()).unwrap();
     let production = |variant: Variant| Variant { profile: Some("production".into()), ..variant };
     for (name, release) in
@@ -33,7 +43,13 @@ fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() 
     .unwrap();
     let provision = |arguments: &[&str]| {
         let mut command = tool("hydra-image");
-        command.current_dir(&fleet.0).args(["provision", "--out", "out", "--csv", "pumps.csv"]);
+        command.current_dir(&fleet.folder).args([
+            "provision",
+            "--out",
+            "out",
+            "--csv",
+            "pumps.csv",
+        ]);
         assert!(command.args(arguments).status().unwrap().success());
     };
     let boot = |release: &str| {
@@ -52,7 +68,9 @@ fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() 
     drop(udp);
     let options =
         ["--udp", &address.to_string(), "--period", "300ms", "--timeout", "2s", "--expiry", "5m"];
-    let _watcher = Watcher::start(&mut fleet.watch_command(&options)).unwrap();
+    let watch = |options: &[&str]| Watcher::start(&mut fleet.watch_command(options)).unwrap();
+    let _others = Vec::from_iter((0..other_watchers).map(|_| watch(&options[2..])));
+    let _watcher = watch(&options);
 
     let qemu = boot("v1");
     assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["platform"], "sel4");
@@ -105,7 +123,7 @@ fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() 
 fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> anyhow::Result<()> {
     const TOKEN: &str = "a-token-of-some-length";
     let (device, folder) = (boot(&Variant::small().build()?), tempfile::tempdir()?);
-    let (fleet, address) = (Fleet(folder.path().into()), device.qemu.address().to_string());
+    let (fleet, address) = (Fleet::new(folder.path()), device.qemu.address().to_string());
     fleet.run(&[
         "device",
         "add",

@@ -1,6 +1,6 @@
 //! What an operator does to many devices at once, from a command, the page or the API.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -9,9 +9,8 @@ use serde::Serialize;
 
 use super::edit::Edit;
 use super::handle::Fleet;
-use super::model::{DeviceState, DeviceStatus, Filter, Policy, Watching, note};
+use super::model::{Attempt, DeviceState, DeviceStatus, Filter, Policy, note};
 use super::rules::Transition;
-use super::store::Select;
 use super::view::View;
 use crate::text::count;
 
@@ -122,7 +121,7 @@ impl View<'_> {
         // A typing slip must not pass for a group that has nothing to do.
         filter.group.iter().try_for_each(|name| self.policy()?.group_called(name).map(drop))?;
         let candidates = match ids.is_empty() {
-            true => self.store.devices(Select::All)?,
+            true => self.store.devices(&self.survey(filter)?.1)?,
             false => ids.iter().map(|id| self.device(id)).collect::<Result<_>>()?,
         };
         let (mut selected, mut numbers) = (Vec::new(), HashSet::new());
@@ -154,7 +153,7 @@ impl Edit<'_, '_> {
                         action.apply(device, policy);
                     })?;
                     if device.revoked {
-                        self.store.replace_key(device.number, None)?;
+                        self.store.replace_key(&device, None)?;
                     } else if device.group != old.group && !may_go_on(&device, self.policy()?) {
                         stranded += 1;
                     }
@@ -182,7 +181,7 @@ impl Edit<'_, '_> {
     ) -> Result<Action> {
         let mut checked = |typed: &String| {
             let typed = note(typed)?;
-            let shown = self.hide_keys(&typed)?;
+            let shown = self.store.hide_keys(&typed)?;
             acted
                 .warnings
                 .extend((shown != typed).then(|| "a key was removed from the note".into()));
@@ -192,7 +191,7 @@ impl Edit<'_, '_> {
             Action::Acknowledge(note) => Action::Acknowledge(checked(note)?),
             Action::Revoke(note) => Action::Revoke(note.as_ref().map(checked).transpose()?),
             Action::Recheck => {
-                ensure!(self.moment.watching != Watching::Stopped, NO_WATCHER);
+                ensure!(self.moment.is_watched(), NO_WATCHER);
                 Action::Recheck
             }
             Action::Set { group, address } => {
@@ -234,16 +233,21 @@ impl Fleet {
         let (start, mut pending) = (Instant::now(), asked.rechecks.clone());
         loop {
             self.read(|view| {
-                ensure!(view.moment.watching != Watching::Stopped, NO_WATCHER);
-                while let Some(&(number, asked)) = pending.last() {
-                    let is_pending = |device: &DeviceState| {
-                        !device.revoked
-                            && device.last_attempt.is_none_or(|last| last.rechecks < asked)
-                    };
-                    if view.store.devices(Select::Number(number))?.iter().any(is_pending) {
+                ensure!(view.moment.is_watched(), NO_WATCHER);
+                // A few at a time, so that waiting for many costs the database little.
+                while !pending.is_empty() {
+                    let few: HashMap<_, _> =
+                        pending.split_off(pending.len().saturating_sub(100)).into_iter().collect();
+                    let mut devices = view.store.devices(&Vec::from_iter(few.keys().copied()))?;
+                    devices.retain(|device| {
+                        let is_old = |last: Attempt| last.rechecks < few[&device.number];
+                        !device.revoked && device.last_attempt.is_none_or(is_old)
+                    });
+                    pending
+                        .extend(devices.iter().map(|device| (device.number, few[&device.number])));
+                    if !devices.is_empty() {
                         break;
                     }
-                    pending.pop();
                 }
                 Ok(())
             })?;

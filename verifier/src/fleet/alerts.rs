@@ -39,7 +39,7 @@ impl Fleet {
         state: AlertState,
         select: impl FnOnce(&View) -> Result<Vec<StoredAlert>>,
     ) -> Result<Vec<StoredAlert>> {
-        self.access(Access::Write, |view| {
+        self.access(Access::Record, |view| {
             let alerts = select(view)?;
             alerts.iter().try_for_each(|alert| view.store.set_alert_state(alert.number, state))?;
             Ok(alerts)

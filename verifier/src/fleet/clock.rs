@@ -13,6 +13,6 @@ pub fn now() -> Now {
     let uptime = clock_gettime(ClockId::Monotonic);
     Now {
         calendar: Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, millis)),
-        uptime_ms: uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000,
+        steady_ms: uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000,
     }
 }

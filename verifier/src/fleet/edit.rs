@@ -8,17 +8,21 @@ use anyhow::Result;
 use hydra_files::{FileError, Reference};
 
 use super::model::Policy;
-use super::store::{KeyDigest, Select, key_digest};
+use super::rules::Transition;
+use super::store::KeyDigest;
 use super::view::View;
 
 /// A fleet in a transaction that can change it.
-pub struct Edit<'a, 'v>(pub(super) &'a mut View<'v>);
+pub struct Edit<'a, 'v> {
+    pub(super) view: &'a mut View<'v>,
+    has_changed_policy: bool,
+}
 
 impl<'v> Deref for Edit<'_, 'v> {
     type Target = View<'v>;
 
     fn deref(&self) -> &View<'v> {
-        self.0
+        self.view
     }
 }
 
@@ -41,13 +45,26 @@ impl ReferenceFile {
     }
 }
 
-impl Edit<'_, '_> {
+impl<'a, 'v> Edit<'a, 'v> {
+    pub(super) fn new(view: &'a mut View<'v>) -> Self {
+        Self { view, has_changed_policy: false }
+    }
+
+    /// Logs and announces each verdict that the changes have altered.
+    pub(super) fn review(&self) -> Result<()> {
+        let since = Some(self.store.mark).filter(|_| !self.has_changed_policy);
+        self.store.for_devices(&self.store.changed_devices(since)?, |devices| {
+            devices.iter().try_for_each(|device| self.update(device, Transition::review).map(drop))
+        })
+    }
+
     /// Applies one of the policy's rules, such as [`Policy::assign`].
     pub fn edit_policy<T>(&mut self, rule: impl FnOnce(&mut Policy) -> Result<T>) -> Result<T> {
         let mut policy = self.policy()?.clone();
         let result = rule(&mut policy)?;
         self.store.update_policy(self.policy()?, &policy)?;
-        *self.0.policy = policy.into();
+        self.has_changed_policy |= *self.policy()? != policy;
+        self.view.cache.policy = policy.into();
         Ok(result)
     }
 
@@ -63,20 +80,16 @@ impl Edit<'_, '_> {
 
     /// Forgets the release with this id, if nothing needs it any more.
     pub fn remove_release(&mut self, id: &str) -> Result<()> {
-        let devices = self.store.devices(Select::All)?;
+        let devices = self.store.devices(&self.store.device_numbers()?)?;
         self.edit_policy(|policy| policy.remove_release(id, &devices))
     }
 
     /// Takes these keys as spent, and revokes each device that has one.
     pub(super) fn keep_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<()> {
         const NOTE: &str = "it was spent after the backup that the fleet went back to";
-        spent.iter().try_for_each(|key| self.store.add_spent_key(key))?;
-        let keys = self.store.keys(Select::All)?.into_iter();
-        for (number, _) in keys.filter(|(_, key)| spent.contains(&key_digest(key.expose()))) {
-            for device in self.store.devices(Select::Number(number))? {
-                self.update(&device, |device, policy| device.revoke(policy, Some(NOTE)))?;
-            }
-            self.store.replace_key(number, None)?;
+        for device in self.store.devices(&self.store.add_spent_keys(spent)?)? {
+            self.update(&device, |device, policy| device.revoke(policy, Some(NOTE)))?;
+            self.store.replace_key(&device, None)?;
         }
         Ok(())
     }

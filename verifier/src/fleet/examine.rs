@@ -69,8 +69,12 @@ impl Examination<'_> {
             && outcome.evidence.data.as_ref().map(|seen| &seen.release)
                 != outcome.evidence.release.as_ref();
         let mut lacks_data = false;
-        if self.may_be_loading(&attestation, outcome, is_changing)
-            && is_excused(|part| !part.placed, &attestation).await?
+        // Until it matches, nothing tells whether its placed bytes are the old ones or the new.
+        let is_unsettled: fn(&Part) -> bool =
+            if is_changing { |_| true } else { |part| !part.placed };
+        if reference.parts().any(|part| !part.placed)
+            && self.may_be_loading(&attestation, outcome, is_changing)
+            && is_excused(is_unsettled, &attestation).await?
         {
             attestation.finding = Finding::Loading;
         } else if is_missing {

@@ -1,58 +1,47 @@
 //! An open fleet, and the transactions on it.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::clock;
 use super::edit::Edit;
-use super::model::{DeviceStatus, Moment, Policy, Watching};
-use super::rules::{Backlog, Run};
-use super::store::sqlite::Sqlite;
-use super::store::{Access, KeyDigest, Lease, Select, Store, key_digest};
-use super::view::View;
+use super::model::{Moment, Now, WatcherInfo};
+use super::store::{Access, Begun, Keyring, Lease, Store, Tables, key_digest};
+use super::view::{Cache, View};
 
-/// One connection to a fleet.
+/// One connection to a fleet. Its calls block, so they do not belong in asynchronous code.
 pub struct Fleet {
     store: Box<dyn Store>,
+    keyring: Keyring,
     /// What messages call the store.
     name: String,
-    /// The policy is kept from one transaction to the next, while the revision stays this one.
-    revision: Option<i64>,
-    policy: OnceCell<Policy>,
-}
-
-/// The spent keys in the database, and those in the store's log of them.
-struct SpentKeys {
-    /// Names the fleet. All its backups have the same.
-    fleet: String,
-    stored: BTreeSet<KeyDigest>,
-    logged: BTreeSet<KeyDigest>,
+    /// Names the fleet itself. All its backups have the same.
+    id: String,
+    cache: Cache,
 }
 
 impl Fleet {
     /// The fleet in any store, which messages call `name`.
     ///
     /// If the store has gone back to a backup, the keys that were spent since are revoked again.
-    pub fn new(store: Box<dyn Store>, name: String) -> Result<Self> {
-        let mut fleet = Self { store, name, revision: None, policy: OnceCell::new() };
-        let SpentKeys { stored, logged, .. } = fleet.spent_keys()?;
+    pub(super) fn new(store: Box<dyn Store>, keyring: Keyring, name: String) -> Result<Self> {
+        let (id, cache) = Default::default();
+        let mut fleet = Self { store, keyring, name, id, cache };
+        let (signing_key, stored, has_residue) = fleet.read(|View { store, .. }| {
+            Ok((store.signing_key()?, store.spent_keys()?, store.header.has_residue))
+        })?;
+        fleet.id = hex::encode(&key_digest(&signing_key)[..8]);
+        // Whatever encrypted the keys was stopped before it could do this.
+        if has_residue {
+            fleet.scrub()?;
+        }
+        let logged = fleet.store.logged_spent_keys(&fleet.id)?;
         if !logged.is_subset(&stored) {
             fleet.change(|edit| edit.keep_revocations(&logged))?;
         }
         Ok(fleet)
-    }
-
-    /// The fleet in an SQLite file.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::new(Box::new(Sqlite::open(path)?), path.display().to_string())
-    }
-
-    /// The same, after making the file if there is none.
-    pub fn create(path: &Path) -> Result<Self> {
-        Self::new(Box::new(Sqlite::create(path)?), path.display().to_string())
     }
 
     /// Asks questions of one consistent state.
@@ -60,7 +49,7 @@ impl Fleet {
         self.access(Access::Read, work)
     }
 
-    /// Makes all of these changes or none. Verdicts that they alter are announced, and the watcher learns of them.
+    /// Makes all of these changes or none. Verdicts that they alter are announced, and the watchers learn of them.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         let result = self.edit(true, work)?;
         self.log_spent_keys().context("the change was made, but a restore could undo it")?;
@@ -74,75 +63,65 @@ impl Fleet {
 
     fn edit<T>(&mut self, keep: bool, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         let result = self.begin(Access::Write).and_then(|mut view| {
-            let result = work(&mut Edit(&mut view))?;
+            let mut edit = Edit::new(&mut view);
+            let result = work(&mut edit)?;
             if keep {
-                view.store.set_revision(view.header.revision + 1)?;
-                for device in view.store.devices(Select::All)? {
-                    view.update(&device, |device, policy| device.review(policy))?;
-                }
+                edit.review()?;
+                view.store.raise_revision()?;
                 view.store.commit()?;
             }
             Ok(result)
         });
-        // The kept policy may have edits that were not committed.
-        self.revision = None;
+        // It may have edits that were not committed.
+        self.cache = Cache::default();
         result
     }
 
     /// Writes a whole copy to a new file, even while the fleet is being watched.
-    pub fn backup(&self, to: &Path) -> Result<()> {
+    pub fn backup(&mut self, to: &Path) -> Result<()> {
         self.store.backup(to)
     }
 
     /// Whether the first release posted this fleet's alerts, to a receiver that may still be there.
     pub fn had_first_webhook(&mut self) -> Result<bool> {
-        self.read(|view| Ok(view.header.had_first_webhook))
+        self.read(|view| Ok(view.store.header.had_first_webhook))
     }
 
-    fn spent_keys(&mut self) -> Result<SpentKeys> {
-        let (signing_key, stored) =
-            self.read(|view| Ok((view.store.signing_key()?, view.store.spent_keys()?)))?;
-        let fleet = hex::encode(&key_digest(&signing_key)[..8]);
-        Ok(SpentKeys { logged: self.store.logged_spent_keys(&fleet)?, fleet, stored })
+    pub(super) fn scrub(&mut self) -> Result<()> {
+        self.store.scrub()
     }
 
     pub(super) fn log_spent_keys(&mut self) -> Result<()> {
-        let SpentKeys { fleet, stored, logged } = self.spent_keys()?;
-        let new = &stored - &logged;
-        if new.is_empty() { Ok(()) } else { self.store.log_spent_keys(&fleet, &new) }
+        let stored = self.read(|view| view.store.spent_keys())?;
+        let new = &stored - &self.store.logged_spent_keys(&self.id)?;
+        if new.is_empty() { Ok(()) } else { self.store.log_spent_keys(&self.id, &new) }
     }
 
-    /// Takes in outcomes, and returns the status of each device whose verdict is news.
-    pub(super) fn record(&mut self, outcomes: &Backlog, run: Run) -> Result<Vec<DeviceStatus>> {
-        let (mut view, mut news) = (self.begin(Access::Write)?, Vec::new());
-        // This is how the watcher catches up, if it is behind.
-        view.moment.watching = Watching::Recording(run.id);
-        for outcome in outcomes.iter() {
-            // It may have been removed meanwhile.
-            if let Some(device) = view.store.devices(Select::Number(outcome.device))?.pop() {
-                let recorded =
-                    view.update(&device, |device, policy| device.record(outcome, policy, run));
-                news.extend(recorded?.news);
-            }
-        }
-        view.store.commit().map(|()| news)
+    pub(super) fn is_shared(&self) -> bool {
+        self.store.is_shared()
     }
 
-    pub(super) fn refuse_second_watcher(&self) -> Result<()> {
-        ensure!(self.store.watcher()?.is_none(), self.taken());
+    /// Fails if the store cannot take one more watcher.
+    pub(super) fn check_room_for_watcher(&mut self) -> Result<()> {
+        let is_watched = self.read(|view| Ok(view.moment.is_watched()))?;
+        ensure!(self.store.is_shared() || !is_watched, self.taken());
         Ok(())
     }
 
-    pub(super) fn lease(&mut self) -> Result<Box<dyn Lease>> {
+    pub(super) fn lease(
+        &mut self,
+        watcher: &WatcherInfo,
+        time: Duration,
+    ) -> Result<Box<dyn Lease>> {
         self.log_spent_keys()?;
-        self.store.lease()?.with_context(|| self.taken())
+        self.store.lease(watcher, time)?.with_context(|| self.taken())
     }
 
     fn taken(&self) -> String {
-        format!("{}: another `watch` is running on it", self.name)
+        format!("{}: another `watch` is running on it; only PostgreSQL takes several", self.name)
     }
 
-    /// For work that changes no verdict and no enrolment.
+    /// For work that no review need follow.
     pub(super) fn access<T>(
         &mut self,
         access: Access,
@@ -153,19 +132,15 @@ impl Fleet {
         view.store.commit().map(|()| result)
     }
 
-    fn begin(&mut self, access: Access) -> Result<View<'_>> {
-        let watcher = self.store.watcher()?;
-        let store = self.store.begin(access)?;
-        let header = store.header()?;
-        let watching = match watcher.zip(header.run) {
-            None => Watching::Stopped,
-            Some((false, _)) => Watching::Behind,
-            Some((true, run)) => Watching::Recording(run),
-        };
-        if self.revision.replace(header.revision) != Some(header.revision) {
-            self.policy.take();
-        }
-        let moment = Moment { now: clock::now(), watching };
-        Ok(View { store, header, policy: &mut self.policy, moment })
+    pub(super) fn begin(&mut self, access: Access) -> Result<View<'_>> {
+        let Begun { sql, steady_ms, watchers, mark } = self.store.begin(access)?;
+        let store = Tables::new(sql, mark, &self.keyring)?;
+        self.cache.keep_if_at(mark.connection, store.header.revision);
+        let now = Now { calendar: clock::now().calendar, steady_ms };
+        Ok(View {
+            store,
+            cache: &mut self.cache,
+            moment: Moment { now, watchers: watchers.into() },
+        })
     }
 }

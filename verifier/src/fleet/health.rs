@@ -11,6 +11,9 @@ use super::sync::lock;
 pub const RECORDING: &str = "recording";
 pub const READING: &str = "reading";
 pub const WEBHOOK: &str = "webhook";
+pub const LEASE: &str = "lease";
+pub const KEYS: &str = "keys";
+pub const CERTIFICATE: &str = "certificate";
 pub const TRIMMING: &str = "trimming";
 
 pub struct Health {
@@ -40,7 +43,7 @@ impl Health {
             failures: counter("hydra_failures_total", "The watcher's own failures.", "task")?,
             problems: Mutex::default(),
         };
-        for task in [RECORDING, READING, WEBHOOK, TRIMMING] {
+        for task in [RECORDING, READING, WEBHOOK, TRIMMING, LEASE, KEYS, CERTIFICATE] {
             health.failures.with_label_values(&[task]);
         }
         health.registry.register(Box::new(health.attestations.clone()))?;

@@ -6,14 +6,14 @@
 //! |---|---|
 //! | [`model`] | the plain data: devices, releases, verdicts, events |
 //! | [`rules`] | pure functions from state, an outcome or a command, and the time, to new state, events and alerts |
-//! | [`store`] | the interface to a database, and SQLite behind it |
+//! | [`store`] | the interface to a database, and SQLite and PostgreSQL behind it |
 //! | [`Fleet`] | loads state, applies a rule and stores the result, in one transaction |
 //! | [`import`], [`watch`] | enrolment from files; the service, with its page and its API |
 //!
 //! ```no_run
-//! use hydra_verifier::fleet::{Fleet, model::Filter};
+//! use hydra_verifier::fleet::{Database, model::Filter};
 //!
-//! let mut fleet = Fleet::open("fleet.db".as_ref())?;
+//! let mut fleet = Database::new("fleet.db", None)?.open()?;
 //! for device in fleet.read(|view| view.fleet_status(&Filter::default()))?.devices {
 //!     println!("{} is {}", device.id, device.verdict);
 //! }
@@ -23,12 +23,17 @@
 mod action;
 mod alerts;
 mod clock;
+mod database;
 mod edit;
+mod encryption;
 mod examine;
 mod handle;
 mod health;
 pub mod import;
+mod migration;
 pub mod model;
+mod pem;
+mod recording;
 mod restore;
 pub mod rules;
 pub mod secrets;
@@ -43,7 +48,9 @@ mod web;
 mod worker;
 
 pub use action::{Acted, Action, Command, Selection, Skipped};
+pub use database::Database;
 pub use edit::{Edit, ReferenceFile};
 pub use handle::Fleet;
-pub use restore::{Restored, restore};
+pub use migration::Migrated;
+pub use restore::Restored;
 pub use view::{HistoryQuery, UnknownDevice, View};

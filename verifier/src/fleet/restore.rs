@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
+use super::database::{Database, Place};
 use super::edit::Edit;
-use super::handle::Fleet;
-use super::model::{DeviceState, Release};
-use super::store::sqlite::Staged;
-use super::store::{KeyDigest, Select, StoreError};
+use super::model::{DeviceState, Filter, Release};
+use super::store::sqlite::{self, Purpose, Staged};
+use super::store::{KeyDigest, Sql, StoreError, copy};
 use super::view::View;
 
 /// What a restore did.
@@ -37,46 +37,116 @@ struct Distrust {
     retired: Vec<Release>,
 }
 
-/// Replaces the SQLite file `database`, which may be damaged or missing, with a copy of `backup`.
-pub fn restore(backup: &Path, database: &Path) -> Result<Restored> {
-    let (staged, mut restored) = (Staged::new(backup, database)?, Restored::default());
-    let distrust = match database.exists().then(|| Distrust::of(database)) {
-        Some(Err(error)) if matches!(error.downcast_ref(), Some(StoreError::TooNew(_))) => {
-            return Err(error);
-        }
-        Some(Err(error)) => {
-            restored.unreadable = Some(format!("{error:#}"));
-            Distrust::default()
-        }
-        read => read.transpose()?.unwrap_or_default(),
-    };
-    let revoked_before = Fleet::open(&staged.path())?.change(|edit| {
-        let (_, revoked) = count(edit)?;
-        distrust.keep(edit, &mut restored).map(|()| revoked)
-    })?;
-    restored.old = staged.install("replaced")?;
+impl Database {
+    /// Replaces the fleet, which may be damaged or missing, with a copy of `backup`.
+    ///
+    /// If there is a key file, the keys end up encrypted under its first key.
+    pub fn restore(&self, backup: &Path) -> Result<Restored> {
+        let mut restored = Restored::default();
+        let revoked_before = match &self.place {
+            Place::File(path) => self.restore_file(backup, path, &mut restored)?,
+            Place::Server(_) => self.restore_on_server(backup, &mut restored)?,
+        };
+        // This also takes in the revocations that were logged beside the database.
+        let mut fleet = self.open()?;
+        fleet.log_spent_keys()?;
+        let (devices, revoked) = fleet.read(count)?;
+        Ok(Restored { devices, revoked: revoked - revoked_before, ..restored })
+    }
 
-    // This also takes in the revocations that were logged beside the database.
-    let mut fleet = Fleet::open(database)?;
-    fleet.log_spent_keys()?;
-    let (devices, revoked) = fleet.read(count)?;
-    Ok(Restored { devices, revoked: revoked - revoked_before, ..restored })
+    fn restore_file(&self, backup: &Path, path: &Path, restored: &mut Restored) -> Result<usize> {
+        let staged = Staged::new(backup, path)?;
+        let read = || self.open_with(self.keyring().taking_clear())?.read(Distrust::of);
+        let distrust = match path.exists().then(read).transpose() {
+            Ok(distrust) => distrust.unwrap_or_default(),
+            Err(error) => match error.downcast_ref() {
+                Some(StoreError::TooNew(_) | StoreError::WrongKey(_)) => return Err(error),
+                _ => {
+                    restored.unreadable = Some(format!("{error:#}"));
+                    Distrust::default()
+                }
+            },
+        };
+        let revoked_before = self.prepare(&staged, backup, distrust, restored)?;
+        restored.old = staged.install("replaced")?;
+        Ok(revoked_before)
+    }
+
+    /// Nothing else can write from when the old fleet is read until the new one is in its place.
+    fn restore_on_server(&self, backup: &Path, restored: &mut Restored) -> Result<usize> {
+        let (folder, mut revoked_before) = (tempfile::tempdir()?, 0);
+        let staged = Staged::new(backup, &folder.path().join("fleet.db"))?;
+        let mut install = |distrust: Distrust, restored: &mut Restored, to: &dyn Sql| {
+            revoked_before = self.prepare(&staged, backup, distrust, restored)?;
+            self.at(&staged).open()?.read(|from| copy::replace_all(from.store.sql()?, to).map(drop))
+        };
+        if !self.make(&mut |to| install(Distrust::default(), restored, to))? {
+            self.open()?.change(|edit| {
+                ensure!(
+                    !edit.moment.is_watched(),
+                    "{self}: a watcher is running on it; stop that first"
+                );
+                let sql = edit.store.sql()?;
+                let old = sqlite::free_name("fleet.db".as_ref(), "replaced");
+                sqlite::create(&old, Purpose::Backup, &mut |to| {
+                    copy::replace_all(sql, to).map(drop)
+                })?;
+                install(Distrust::of(edit)?, restored, sql)
+                    .inspect_err(|_| _ = std::fs::remove_file(&old))?;
+                restored.old = Some(old);
+                // The rows are the backup's now.
+                edit.view.cache.policy.take();
+                Ok(())
+            })?;
+        }
+        Ok(revoked_before)
+    }
+
+    fn at(&self, staged: &Staged) -> Self {
+        Self { place: Place::File(staged.path()), key_file: self.key_file.clone() }
+    }
+
+    /// Makes the staged copy fit to be installed. Returns how many devices were revoked in it before.
+    fn prepare(
+        &self,
+        staged: &Staged,
+        backup: &Path,
+        distrust: Distrust,
+        restored: &mut Restored,
+    ) -> Result<usize> {
+        let fleet = self.at(staged).open_with(self.keyring().taking_clear());
+        let mut fleet = fleet.with_context(|| backup.display().to_string())?;
+        let revoked = fleet.change(|edit| {
+            let (_, revoked) = count(edit)?;
+            distrust.keep(edit, restored)?;
+            if self.key_file.is_some() {
+                edit.view.store.encrypt_keys(&self.keyring())?;
+            }
+            Ok(revoked)
+        })?;
+        fleet.scrub().map(|()| revoked)
+    }
 }
 
 /// All devices, and the revoked ones.
 fn count(view: &View) -> Result<(usize, usize)> {
-    let devices = view.store.devices(Select::All)?;
-    Ok((devices.len(), devices.iter().filter(|device| device.revoked).count()))
+    let (numbers, mut revoked) = (view.store.device_numbers()?, 0);
+    view.store.for_devices(&numbers, |devices| {
+        revoked += devices.iter().filter(|device| device.revoked).count();
+        Ok(())
+    })?;
+    Ok((numbers.len(), revoked))
 }
 
 impl Distrust {
-    fn of(database: &Path) -> Result<Self> {
-        Fleet::open(database)?.read(|view| {
-            let (mut with_findings, mut retired) =
-                (view.store.devices(Select::All)?, view.policy()?.releases.clone());
-            with_findings.retain(|device| !device.findings.is_empty());
-            retired.retain(|release| release.retired.is_some());
-            Ok(Self { spent: view.store.spent_keys()?, with_findings, retired })
+    fn of(view: &View) -> Result<Self> {
+        let (_, numbers) = view.survey(&Filter { findings: true, ..Filter::default() })?;
+        let mut retired = view.policy()?.releases.clone();
+        retired.retain(|release| release.retired.is_some());
+        Ok(Self {
+            spent: view.store.spent_keys()?,
+            with_findings: view.store.devices(&numbers)?,
+            retired,
         })
     }
 

@@ -1,6 +1,7 @@
 //! Questions about a fleet, all answered from one state and for one instant.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, Ref, RefCell};
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use hydra_files::typed::printable;
@@ -10,18 +11,42 @@ use super::model::{
     Alert, DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
     Policy, ReleaseStatus, Time,
 };
-use super::rules::{self, Transition};
-use super::store::{Header, KeyUse, Select, Transaction};
+use super::rules::{self, HORIZON_MS, Roll, Transition};
+use super::store::{Mark, Tables};
 use super::token::{Signer, TokenRequest};
 
 /// A fleet as one transaction sees it.
 pub struct View<'a> {
-    pub(super) store: Box<dyn Transaction + 'a>,
-    pub(super) header: Header,
-    /// Filled when first needed.
-    pub(super) policy: &'a mut OnceCell<Policy>,
+    pub(super) store: Tables<'a>,
+    pub(super) cache: &'a mut Cache,
     /// When the transaction began.
     pub moment: Moment,
+}
+
+/// What a connection keeps from one transaction to the next. Each part is filled when first needed.
+#[derive(Default)]
+pub struct Cache {
+    /// The connection and the revision at which the policy was read.
+    version: Option<(u64, i64)>,
+    pub policy: OnceCell<Policy>,
+    roll: RefCell<KeptRoll>,
+}
+
+#[derive(Default)]
+struct KeptRoll {
+    roll: Roll,
+    mark: Option<Mark>,
+    /// Only a command removes a device, so that is looked for only when this has changed.
+    version: Option<(u64, i64)>,
+}
+
+impl Cache {
+    /// Drops the policy, unless it was read at this revision and on this connection.
+    pub fn keep_if_at(&mut self, connection: u64, revision: i64) {
+        if self.version.replace((connection, revision)) != self.version {
+            self.policy.take();
+        }
+    }
 }
 
 /// No device has this id.
@@ -48,15 +73,15 @@ impl View<'_> {
 
     /// The releases and groups, and who may run what.
     pub fn policy(&self) -> Result<&Policy> {
-        match self.policy.get() {
+        match self.cache.policy.get() {
             Some(policy) => Ok(policy),
-            None => self.store.policy().map(|policy| self.policy.get_or_init(|| policy)),
+            None => self.store.policy().map(|policy| self.cache.policy.get_or_init(|| policy)),
         }
     }
 
     /// The device with this id.
     pub fn find_device(&self, id: &str) -> Result<Option<DeviceState>> {
-        Ok(self.store.devices(Select::Id(id.trim()))?.pop())
+        self.store.find_device(id.trim())
     }
 
     /// The same, or an error for whoever typed it.
@@ -67,27 +92,69 @@ impl View<'_> {
 
     /// A device's verdict, and all that goes with it.
     pub fn device_status(&self, device: DeviceState) -> Result<DeviceStatus> {
-        Ok(rules::device_status(device, self.policy()?, self.moment))
+        Ok(rules::device_status(device, self.policy()?, &self.moment))
     }
 
-    /// The same for every device.
+    /// The same for those that a filter admits, and a summary of the whole fleet.
     pub fn fleet_status(&self, filter: &Filter) -> Result<FleetStatus> {
-        let (devices, waiting) =
-            (self.store.devices(Select::All)?, self.store.count_waiting_alerts()?);
-        Ok(rules::fleet_status(devices, self.policy()?, self.moment, filter, waiting))
+        self.fleet_page(filter, |matching| 0..matching)
+    }
+
+    /// The same, but it lists only some of them. `part` chooses those, given how many there are.
+    pub fn fleet_page(
+        &self,
+        filter: &Filter,
+        part: impl FnOnce(usize) -> Range<usize>,
+    ) -> Result<FleetStatus> {
+        let (mut fleet, numbers) = self.survey(filter)?;
+        fleet.devices = self.device_statuses(&numbers[part(numbers.len())])?;
+        fleet.alerts_waiting = self.store.count_waiting_alerts()?;
+        Ok(fleet)
+    }
+
+    pub(super) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {
+        let (moment, now_ms) = (&self.moment, self.moment.now.steady_ms);
+        let runs = Vec::from_iter(moment.alive().filter(|w| w.is_vouching).map(|w| w.run));
+        let doubtful = self.store.doubtful_attempts(&runs, now_ms, now_ms + HORIZON_MS)?;
+        Ok(self.roll()?.survey(self.policy()?, moment, &doubtful, filter))
+    }
+
+    pub(super) fn device_statuses(&self, numbers: &[i64]) -> Result<Vec<DeviceStatus>> {
+        let (policy, mut statuses) = (self.policy()?, Vec::with_capacity(numbers.len()));
+        self.store.for_devices(numbers, |devices| {
+            statuses
+                .extend(devices.into_iter().map(|d| rules::device_status(d, policy, &self.moment)));
+            Ok(())
+        })?;
+        Ok(statuses)
+    }
+
+    /// Every device. Only those that have changed since the last call are read.
+    pub(super) fn roll(&self) -> Result<Ref<'_, Roll>> {
+        let mut kept = self.cache.roll.borrow_mut();
+        if kept.mark.is_some() && kept.version != self.cache.version {
+            kept.roll.retain(&self.store.device_numbers()?);
+        }
+        self.store.for_devices(&self.store.changed_devices(kept.mark)?, |devices| {
+            devices.into_iter().for_each(|device| kept.roll.put(device));
+            Ok(())
+        })?;
+        kept.roll.tidy();
+        (kept.mark, kept.version) = (Some(self.store.mark), self.cache.version);
+        drop(kept);
+        Ok(Ref::map(self.cache.roll.borrow(), |kept| &kept.roll))
     }
 
     /// Every release, in the order in which they were added.
     pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
-        let (policy, devices) = (self.policy()?, self.store.devices(Select::All)?);
-        Ok(policy.releases.iter().map(|r| rules::release_status(r, policy, &devices)).collect())
+        let (policy, roll) = (self.policy()?, self.roll()?);
+        Ok(policy.releases.iter().map(|release| roll.release_status(release, policy)).collect())
     }
 
     /// The release with this name, or whose id starts so.
     pub fn release_status(&self, typed: &str) -> Result<ReleaseStatus> {
         let policy = self.policy()?;
-        let release = policy.release_called(typed)?;
-        Ok(rules::release_status(release, policy, &self.store.devices(Select::All)?))
+        Ok(self.roll()?.release_status(policy.release_called(typed)?, policy))
     }
 
     /// The regions of the release with this id, without their bytes. An unknown release has none.
@@ -113,14 +180,10 @@ impl View<'_> {
     /// Events, from the newest back.
     pub fn history(&self, filter: &HistoryFilter) -> Result<Vec<Event>> {
         // The first release stored notes as they were typed.
-        let show =
-            |event: Event| Ok(Event { text: printable(&self.hide_keys(&event.text)?), ..event });
+        let show = |event: Event| {
+            Ok(Event { text: printable(&self.store.hide_keys(&event.text)?), ..event })
+        };
         self.store.events(filter)?.into_iter().map(show).collect()
-    }
-
-    /// `text`, without any key that the fleet has or had. A digest stays, though it looks the same.
-    pub(super) fn hide_keys(&self, text: &str) -> Result<String> {
-        key::hide(text, |key| Ok(!matches!(self.store.key_use(key)?, KeyUse::Unknown)))
     }
 
     /// What signs this fleet's tokens.
@@ -151,7 +214,7 @@ impl View<'_> {
         old: &DeviceState,
         rule: impl FnOnce(&mut Transition, &Policy) -> Result<()>,
     ) -> Result<Transition> {
-        let mut transition = Transition::new(old.clone(), self.moment);
+        let mut transition = Transition::new(old.clone(), self.moment.clone());
         rule(&mut transition, self.policy()?)?;
         self.store.update_device(old, &transition.device)?;
         if let Some(cursor) = &transition.cursor {

@@ -6,7 +6,10 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
+use super::database::Database;
 use super::handle::Fleet;
+
+const PANICKED: &str = "work on the database has panicked";
 
 type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
 
@@ -18,15 +21,27 @@ type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
 pub struct Worker(mpsc::Sender<Job>);
 
 impl Worker {
-    pub fn new(mut fleet: Fleet) -> Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Job>();
+    /// The fleet is opened on the worker's own thread, and closed there.
+    pub async fn open(database: &Database) -> Result<Self> {
+        let ((sender, jobs), (opened, result)) = (mpsc::channel::<Job>(), oneshot::channel());
+        let database = database.clone();
         std::thread::Builder::new().spawn(move || {
+            let mut fleet = match database.open() {
+                Ok(fleet) => fleet,
+                Err(error) => return drop(opened.send(Err(error))),
+            };
+            let _ = opened.send(Ok(()));
             for job in jobs {
                 // The job's caller learns of a panic, and its transaction is rolled back.
                 let _ = catch_unwind(AssertUnwindSafe(|| job(&mut fleet)));
             }
         })?;
-        Ok(Self(sender))
+        result.await.ok().context(PANICKED)?.map(|()| Self(sender))
+    }
+
+    /// Has it done in its turn, and does not wait for that.
+    pub fn queue(&self, work: impl FnOnce(&mut Fleet) + Send + 'static) {
+        let _ = self.0.send(Box::new(work));
     }
 
     pub async fn with<T: Send + 'static>(
@@ -34,12 +49,12 @@ impl Worker {
         work: impl FnOnce(&mut Fleet) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (answer, result) = oneshot::channel();
-        let _ = self.0.send(Box::new(move |fleet| {
+        self.queue(move |fleet| {
             // A browser that has gone away costs nothing more.
             if !answer.is_closed() {
                 let _ = answer.send(work(fleet));
             }
-        }));
-        result.await.ok().context("work on the database has panicked")?
+        });
+        result.await.ok().context(PANICKED)?
     }
 }

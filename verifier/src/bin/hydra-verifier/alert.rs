@@ -1,11 +1,9 @@
 //! `alert …`.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use hydra_verifier::fleet::model::{AlertFilter, AlertKind, AlertState, StoredAlert, Time, word};
-use hydra_verifier::fleet::{Fleet, View};
+use hydra_verifier::fleet::{Database, View};
 use hydra_verifier::text::count;
 
 use crate::arguments::word_of;
@@ -60,10 +58,10 @@ pub struct Change {
 }
 
 impl Command {
-    pub fn run(self, db: &Path) -> Result<()> {
+    pub fn run(self, db: &Database) -> Result<()> {
         match self {
             Self::List { conditions, limit, format } => {
-                let alerts = Fleet::open(db)?.read(|view| conditions.select(view, Some(limit)))?;
+                let alerts = db.open()?.read(|view| conditions.select(view, Some(limit)))?;
                 format.print(&alerts, |table, alerts| list(table, alerts))
             }
             Self::Resend(change) => change.run(db, AlertState::Waiting, "Queued"),
@@ -86,7 +84,7 @@ impl Conditions {
 }
 
 impl Change {
-    fn run(self, db: &Path, state: AlertState, past: &str) -> Result<()> {
+    fn run(self, db: &Database, state: AlertState, past: &str) -> Result<()> {
         let is_given = self.conditions != Conditions::default();
         ensure!(is_given, "name alerts, or select them with --device, --kind, --state or --since");
         let select = |view: &View| {
@@ -95,7 +93,7 @@ impl Change {
                 .retain(|alert| state == AlertState::Waiting || alert.state == AlertState::Waiting);
             Ok(alerts)
         };
-        let mut fleet = Fleet::open(db)?;
+        let mut fleet = db.open()?;
         let alerts =
             if self.dry_run { fleet.read(select) } else { fleet.set_alert_states(state, select) }?;
         self.format.print(&alerts, |table, alerts| match self.dry_run {

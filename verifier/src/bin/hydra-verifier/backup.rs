@@ -1,23 +1,38 @@
-//! `backup` and `restore`.
+//! `backup`, `restore` and `migrate`.
 
 use std::path::Path;
 
 use anyhow::Result;
-use hydra_verifier::fleet::{self, Fleet};
+use hydra_verifier::fleet::{Database, Migrated};
 use hydra_verifier::text::count;
 
 use crate::output::{say, warn};
 
-pub fn backup(db: &Path, file: &Path) -> Result<()> {
-    Fleet::open(db)?.backup(file)?;
-    say(format!(
-        "Wrote {}. It holds every key, so keep it as safe as the original.",
-        file.display()
-    ))
+pub fn backup(db: &Database, file: &Path) -> Result<()> {
+    db.open()?.backup(file)?;
+    let advice = match db.key_file() {
+        Some(_) => "It is of no use without the key file, so keep that too, elsewhere.",
+        None => "It holds every key, so keep it as safe as the original.",
+    };
+    say(format!("Wrote {}. {advice}", file.display()))
 }
 
-pub fn restore(db: &Path, file: &Path) -> Result<()> {
-    let done = fleet::restore(file, db)?;
+pub fn migrate(from: &Database, to: &Database) -> Result<()> {
+    let Migrated { devices, rows, original_is_clear } = from.migrate(to)?;
+    let devices = count(devices as u64, "device");
+    say(format!(
+        "Copied {devices} to {to}, and checked all {rows} rows there. {from} is unchanged."
+    ))?;
+    if original_is_clear {
+        warn(format!(
+            "{from} and its backups have the keys in the clear; destroy them once you have moved"
+        ));
+    }
+    Ok(())
+}
+
+pub fn restore(db: &Database, file: &Path) -> Result<()> {
+    let done = db.restore(file)?;
     say(format!("Restored {} from {}.", count(done.devices as u64, "device"), file.display()))?;
     for (number, noun, text) in [
         (

@@ -1,6 +1,6 @@
 //! `device …`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
@@ -8,7 +8,7 @@ use hydra_files::typed::Address;
 use hydra_verifier::fleet::import::{Entry, Mode, Overrides, Sources, Warning};
 use hydra_verifier::fleet::model::{Filter, name};
 use hydra_verifier::fleet::rules::Admitted;
-use hydra_verifier::fleet::{Action, Fleet};
+use hydra_verifier::fleet::{Action, Database};
 use hydra_verifier::text::{count, or_dash};
 
 use crate::arguments::{FilterArguments, warn_if_exposed};
@@ -110,7 +110,7 @@ impl SourceArguments {
 }
 
 impl Command {
-    pub fn run(self, db: &Path) -> Result<()> {
+    pub fn run(self, db: &Database) -> Result<()> {
         match self {
             Self::Add { file, id, group, address } => {
                 let entries = SourceArguments { paths: vec![file], from: None }.read()?;
@@ -129,8 +129,7 @@ impl Command {
             }
             Self::List { filter, format } => list(db, &filter.into(), &format),
             Self::Show { device, format } => {
-                let device =
-                    Fleet::open(db)?.read(|view| view.device_status(view.device(&device)?))?;
+                let device = db.open()?.read(|view| view.device_status(view.device(&device)?))?;
                 format.print(&device, Table::device)
             }
             Self::Set { mut devices, to_group, address, no_address } => {
@@ -143,7 +142,7 @@ impl Command {
                 devices.act(db, Action::Set { group, address })?.report("change", "Changed", "")
             }
             Self::Remove { device } => {
-                Fleet::open(db)?.change(|edit| edit.remove(&device))?;
+                db.open()?.change(|edit| edit.remove(&device))?;
                 say(format!("Removed {device}."))
             }
             Self::Revoke { devices, note } => {
@@ -154,8 +153,8 @@ impl Command {
     }
 }
 
-fn enrol(db: &Path, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
-    let done = Fleet::create(db)?.change(|edit| edit.import(entries, overrides, Mode::Enrol))?;
+fn enrol(db: &Database, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
+    let done = db.create()?.change(|edit| edit.import(entries, overrides, Mode::Enrol))?;
     let updated = match done.devices - done.new {
         0 => String::new(),
         known => format!(" and updated {known}"),
@@ -163,8 +162,8 @@ fn enrol(db: &Path, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
     say(format!("Enrolled {}{updated}.{}", count(done.new, "device"), describe(done.admitted)))
 }
 
-fn rekey(db: &Path, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
-    let done = Fleet::open(db)?.change(|edit| edit.import(entries, overrides, Mode::Rekey))?;
+fn rekey(db: &Database, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
+    let done = db.open()?.change(|edit| edit.import(entries, overrides, Mode::Rekey))?;
     say(format!(
         "Accepted new keys for {}.{}",
         count(done.devices, "device"),
@@ -187,8 +186,8 @@ fn describe(Admitted { to_groups, to_devices, retired, outdated }: Admitted) -> 
     true_ones.map(|(number, text, noun)| text.replace("{}", &count(*number, noun))).collect()
 }
 
-fn list(db: &Path, filter: &Filter, format: &Format) -> Result<()> {
-    let mut devices = Fleet::open(db)?.read(|view| view.fleet_status(filter))?.devices;
+fn list(db: &Database, filter: &Filter, format: &Format) -> Result<()> {
+    let mut devices = db.open()?.read(|view| view.fleet_status(filter))?.devices;
     devices.sort_by(|a, b| a.id.cmp(&b.id));
     format.print(&devices, |table, devices| {
         table.headings("DEVICE, GROUP, PLATFORM, ADDRESS, KEY, RELEASE, TARGET");

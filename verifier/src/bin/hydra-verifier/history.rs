@@ -1,12 +1,10 @@
 //! `history`.
 
-use std::path::Path;
-
 use anyhow::Result;
 use clap::Args;
 use csv::{QuoteStyle, WriterBuilder};
 use hydra_verifier::fleet::model::{Event, EventKind, HistoryFilter};
-use hydra_verifier::fleet::{Fleet, HistoryQuery, View};
+use hydra_verifier::fleet::{Database, HistoryQuery, View};
 use hydra_verifier::text::{place, places};
 
 use crate::arguments::word_of;
@@ -51,11 +49,11 @@ pub struct History {
 }
 
 impl History {
-    pub fn run(self, db: &Path) -> Result<()> {
+    pub fn run(self, db: &Database) -> Result<()> {
         let Self { id, device, group, kind: kinds, since, until, limit, before, csv, format } =
             self;
         let query = HistoryQuery { device: id.or(device), group, kinds, since, until };
-        Fleet::open(db)?.read(|view| {
+        db.open()?.read(|view| {
             let filter = HistoryFilter { before, limit, ..view.history_filter(&query)? };
             if csv {
                 return export(view, filter);

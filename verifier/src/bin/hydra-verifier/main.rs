@@ -7,6 +7,7 @@ mod backup;
 mod bench;
 mod device;
 mod history;
+mod keys;
 mod log;
 mod operate;
 mod output;
@@ -21,6 +22,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use hydra_files::terminal;
 use hydra_files::typed::printable;
+use hydra_verifier::fleet::Database;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 trusted, 1 compromised, 2 bad arguments or files, 3 unreachable, 4 inconclusive";
@@ -31,9 +33,13 @@ const EXIT_CODES: &str =
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The fleet's database
-    #[arg(long, global = true, value_name = "FILE", env = "HYDRA_DB", default_value = "fleet.db")]
+    /// The fleet's database: an SQLite file, or postgres://USER@HOST/NAME
+    #[arg(long, global = true, value_name = "FILE|URL", default_value = "fleet.db")]
+    #[arg(env = "HYDRA_DB", hide_env_values = true)]
     db: PathBuf,
+    /// The keys in the database are encrypted under the key in this file. PostgreSQL needs one
+    #[arg(long, global = true, value_name = "FILE", env = "HYDRA_KEY_FILE")]
+    key_file: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -79,6 +85,18 @@ enum Command {
         /// From `backup`. It is not changed
         file: PathBuf,
     },
+    /// Copy the whole fleet to a new database, and check the copy
+    Migrate {
+        /// Where it is. No watcher may be running there
+        #[arg(long, value_name = "FILE|URL")]
+        from: PathBuf,
+        /// Where there is no fleet yet
+        #[arg(long, value_name = "FILE|URL")]
+        to: PathBuf,
+    },
+    /// Encrypt the keys in the database, and change the key that protects them
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -91,21 +109,28 @@ fn main() -> ExitCode {
 }
 
 /// Returns the exit code.
-fn run(Arguments { command, db }: Arguments) -> Result<u8> {
+fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
+    let at = |place: &PathBuf| Database::new(place, key_file.clone());
+    let db = || {
+        key_file.iter().for_each(|file| arguments::warn_if_exposed(file));
+        at(&db)
+    };
     match command {
         Command::Attest(arguments) => return Ok(attest::run(arguments)?.exit_code()),
         Command::Bench(arguments) => return Ok(bench::run(&arguments)?.exit_code()),
-        Command::Recheck(arguments) => return arguments.run(&db),
-        Command::Device(command) => command.run(&db),
-        Command::Reference(command) => command.run(&db),
-        Command::Watch(options) => options.run(&db),
-        Command::Status(arguments) => return arguments.run(&db),
-        Command::Alert(command) => command.run(&db),
-        Command::History(arguments) => arguments.run(&db),
-        Command::Ack(arguments) => arguments.run(&db),
-        Command::Token(arguments) => arguments.run(&db),
-        Command::Backup { file } => backup::backup(&db, &file),
-        Command::Restore { file } => backup::restore(&db, &file),
+        Command::Recheck(arguments) => return arguments.run(&db()?),
+        Command::Device(command) => command.run(&db()?),
+        Command::Reference(command) => command.run(&db()?),
+        Command::Watch(options) => options.run(&db()?),
+        Command::Status(arguments) => return arguments.run(&db()?),
+        Command::Alert(command) => command.run(&db()?),
+        Command::History(arguments) => arguments.run(&db()?),
+        Command::Ack(arguments) => arguments.run(&db()?),
+        Command::Token(arguments) => arguments.run(&db()?),
+        Command::Backup { file } => backup::backup(&db()?, &file),
+        Command::Restore { file } => backup::restore(&db()?, &file),
+        Command::Migrate { from, to } => backup::migrate(&at(&from)?, &at(&to)?),
+        Command::Keys(command) => command.run(db),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(

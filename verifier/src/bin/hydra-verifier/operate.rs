@@ -1,12 +1,11 @@
 //! `ack` and `recheck`, and what all commands share that act on many devices.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use hydra_verifier::fleet::model::{DeviceStatus, Filter};
-use hydra_verifier::fleet::{Acted, Action, Command, Fleet, Selection};
+use hydra_verifier::fleet::{Acted, Action, Command, Database, Fleet, Selection};
 use hydra_verifier::text::count;
 
 use crate::arguments::{FilterArguments, duration};
@@ -37,15 +36,14 @@ pub struct Done {
 }
 
 impl Devices {
-    pub fn act(self, db: &Path, action: Action) -> Result<Done> {
+    pub fn act(self, db: &Database, action: Action) -> Result<Done> {
         let (ids, filter) = (self.ids, Filter::from(self.filter));
         let is_single = ids.len() == 1 && filter.is_empty();
         ensure!(
             !ids.is_empty() || !filter.is_empty(),
             "name devices, or select them with --group or --verdict"
         );
-        let (selection, mut fleet) =
-            (Selection { ids, filter, skip_unfit: false }, Fleet::open(db)?);
+        let (selection, mut fleet) = (Selection { ids, filter, skip_unfit: false }, db.open()?);
         let acted = fleet.act(&Command { action, selection, by: None, dry_run: self.dry_run })?;
         acted.warnings.iter().for_each(warn);
         Ok(Done { fleet, acted, is_single, format: self.format })
@@ -87,7 +85,7 @@ pub struct Ack {
 }
 
 impl Ack {
-    pub fn run(self, db: &Path) -> Result<()> {
+    pub fn run(self, db: &Database) -> Result<()> {
         let mut done =
             self.devices.act(db, Action::Acknowledge(self.note.unwrap_or("dry run".into())))?;
         if !done.is_single || done.acted.dry_run || done.format.json {
@@ -110,7 +108,7 @@ pub struct Recheck {
 
 impl Recheck {
     /// Returns the exit code.
-    pub fn run(self, db: &Path) -> Result<u8> {
+    pub fn run(self, db: &Database) -> Result<u8> {
         let mut done = self.devices.act(db, Action::Recheck)?;
         if done.acted.dry_run {
             return done.report("recheck", "", "").map(|()| 0);

@@ -1,11 +1,11 @@
 //! `reference …`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use hydra_verifier::fleet::model::{Assignee, name};
-use hydra_verifier::fleet::{Edit, Fleet, ReferenceFile, View};
+use hydra_verifier::fleet::{Database, Edit, ReferenceFile, View};
 use hydra_verifier::text::{count, or_dash, size};
 use serde_json::json;
 
@@ -102,7 +102,7 @@ impl Assignees {
 }
 
 impl Command {
-    pub fn run(self, db: &Path) -> Result<()> {
+    pub fn run(self, db: &Database) -> Result<()> {
         match self {
             Self::Add { file, name, to } => {
                 let file = ReferenceFile::load(&if file.is_dir() {
@@ -110,7 +110,7 @@ impl Command {
                 } else {
                     file
                 })?;
-                say(Fleet::create(db)?.change(|edit| {
+                say(db.create()?.change(|edit| {
                     let repair =
                         if edit.add_release(&file)? { "Repaired the damaged copy. " } else { "" };
                     if let Some(name) = name {
@@ -123,16 +123,16 @@ impl Command {
             Self::Show { release, format } => show(db, &release, &format),
             Self::Assign { release, to } => {
                 to.require()?;
-                say(Fleet::open(db)?.change(|edit| to.assign(edit, &release))?)
+                say(db.open()?.change(|edit| to.assign(edit, &release))?)
             }
             Self::Unassign { release, from } => {
                 from.require()?;
-                say(Fleet::open(db)?.change(|edit| unassign(edit, &release, &from))?)
+                say(db.open()?.change(|edit| unassign(edit, &release, &from))?)
             }
             Self::Retire { release, undo } => {
-                say(Fleet::open(db)?.change(|edit| retire(edit, &release, undo))?)
+                say(db.open()?.change(|edit| retire(edit, &release, undo))?)
             }
-            Self::Remove { release } => say(Fleet::open(db)?.change(|edit| {
+            Self::Remove { release } => say(db.open()?.change(|edit| {
                 let release = edit.policy()?.release_called(&release)?.clone();
                 edit.remove_release(&release.id)
                     .map(|()| format!("Removed release {}.", release.name))
@@ -169,8 +169,8 @@ fn retire(edit: &mut Edit, typed: &str, undo: bool) -> Result<String> {
     Ok(format!("Release {} is retired. It was last seen on {running}.", status.release.name))
 }
 
-fn list(db: &Path, format: &Format) -> Result<()> {
-    format.print(&Fleet::open(db)?.read(|view| view.release_statuses())?, |table, releases| {
+fn list(db: &Database, format: &Format) -> Result<()> {
+    format.print(&db.open()?.read(|view| view.release_statuses())?, |table, releases| {
         table.headings("NAME, ID, SIZE, RUNNING, ASSIGNED TO");
         for status in releases {
             let (release, mut to) = (&status.release, status.groups.clone());
@@ -190,8 +190,8 @@ fn list(db: &Path, format: &Format) -> Result<()> {
     })
 }
 
-fn show(db: &Path, typed: &str, format: &Format) -> Result<()> {
-    let (regions, status) = Fleet::open(db)?.read(|view| {
+fn show(db: &Database, typed: &str, format: &Format) -> Result<()> {
+    let (regions, status) = db.open()?.read(|view| {
         let status = view.release_status(typed)?;
         Ok((view.regions(&status.release.id)?, status))
     })?;

@@ -1,12 +1,11 @@
 //! `status` and `token`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use hydra_verifier::fleet::Fleet;
-use hydra_verifier::fleet::model::FleetVerdict;
+use hydra_verifier::fleet::Database;
+use hydra_verifier::fleet::model::{FleetVerdict, WatcherStatus, word};
 use hydra_verifier::fleet::token::{self, Profile, TokenRequest};
 use hydra_verifier::text::{count, left_out, or_dash};
 
@@ -26,8 +25,8 @@ pub struct Status {
 
 impl Status {
     /// Returns the exit code.
-    pub fn run(self, db: &Path) -> Result<u8> {
-        let fleet = Fleet::open(db)?.read(|view| view.fleet_status(&self.filter.into()))?;
+    pub fn run(self, db: &Database) -> Result<u8> {
+        let fleet = db.open()?.read(|view| view.fleet_status(&self.filter.into()))?;
         // The summary comes last, where a long list does not push it off the screen.
         self.format.print(&fleet, |table, fleet| {
             table.headings("DEVICE, VERDICT, GROUP, PLATFORM, LAST TRUSTED, WHY");
@@ -61,6 +60,12 @@ impl Status {
                     &format!("{done} of {all} ({}%)", 100 * done / all),
                 ]);
             }
+            if fleet.watching {
+ table.headings("\nWATCHER, PROCESS, STATE, DEVICES, ALERTS, PAGE"); }
+            for WatcherStatus { host, process, state, devices, posts_alerts, page, .. } in &fleet.watchers {
+                let alerts = if *posts_alerts { "posts" } else { "-" };
+                table.row(&[host, process, &word(state), devices, &alerts, page]);
+            }
             let counts = fleet.counts.iter().filter(|(_, count)| **count > 0);
             let counts: Vec<_> =
                 counts.map(|(verdict, count)| format!("{count} {verdict}")).collect();
@@ -78,7 +83,7 @@ impl Status {
                 ]);
             } else if !fleet.recording {
                 table.row(&[
-                    &"The watcher cannot record, so no device counts as trusted. See its log.",
+                    &"A watcher cannot record, so none of its devices counts as trusted. See its log.",
                 ]);
             }
         })?;
@@ -104,8 +109,8 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn run(self, db: &Path) -> Result<()> {
-        say(Fleet::open(db)?.read(|view| match &self.device {
+    pub fn run(self, db: &Database) -> Result<()> {
+        say(db.open()?.read(|view| match &self.device {
             None => Ok(view.signer()?.public_keys().to_string()),
             Some(id) => view.token(
                 view.device(id)?,

@@ -1,13 +1,13 @@
 //! `watch`: its options, its signals, and what it tells a service manager.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use hydra_files::terminal;
-use hydra_verifier::fleet::Fleet;
+use hydra_verifier::fleet::Database;
 use hydra_verifier::fleet::secrets::{Tokens, WebhookSecret};
 use hydra_verifier::fleet::watch::{Settings, Watcher, Webhook};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -21,6 +21,8 @@ use crate::output::warn;
 
 /// How often a service manager's watchdog is told that the watcher has not hung.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+
+const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Options {
@@ -45,6 +47,15 @@ pub struct Options {
     /// Serve the page, the API and the metrics here. Anywhere but loopback needs --token-file. It can be given several times
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7880")]
     listen: Vec<String>,
+    /// Serve those over TLS, with the certificates in this PEM file. It is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// On PostgreSQL, let the other watchers take over this long after this one hangs [default: a period, from 2s to 15s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    lease: Option<Duration>,
     /// Ask for the token in this file, as a bearer token or as the password. It lets its holder read
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -82,7 +93,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn run(self, db: &Path) -> Result<()> {
+    pub fn run(self, db: &Database) -> Result<()> {
         log::start(self.log, self.log_file.clone())?;
         let maximum = getrlimit(Resource::Nofile).maximum;
         // If this fails, the page takes fewer connections.
@@ -94,7 +105,7 @@ impl Options {
         result
     }
 
-    async fn watch(self, db: &Path) -> Result<()> {
+    async fn watch(self, db: &Database) -> Result<()> {
         let listen = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
         let (mut interrupt, mut terminate, mut quit) =
             (listen(Signal::INT)?, listen(Signal::TERM)?, listen(Signal::QUIT)?);
@@ -105,7 +116,9 @@ impl Options {
             drop(listen(number)?);
         }
 
-        let had_first_webhook = Fleet::open(db)?.had_first_webhook()?;
+        let opened = db.clone();
+        let had_first_webhook =
+            tokio::task::spawn_blocking(move || opened.open()?.had_first_webhook()).await??;
         let (tokens, secret) = self.secrets(had_first_webhook)?;
         let (tokens, secret) = (watch::Sender::new(tokens), secret.map(watch::Sender::new));
         let webhook = self.webhook.as_ref().zip(secret.as_ref());
@@ -115,8 +128,8 @@ impl Options {
             webhook.group_outages =
                 self.group_outages.map(|time| time.unwrap_or(self.period + self.timeout));
         }
-        let settings = self.settings(db, tokens.subscribe())?;
-        let watcher = Watcher::start(|| Fleet::open(db), settings, webhook).await?;
+        let settings = self.settings(tokens.subscribe())?;
+        let watcher = Watcher::start(db, settings, webhook).await?;
         announce(db, &watcher);
 
         let stop = async {
@@ -156,12 +169,13 @@ impl Options {
             .webhook_secret_file
             .iter()
             .chain(&self.token_file)
+            .chain(&self.tls_key)
             .chain(&self.operator_token_file);
         files.for_each(|file| warn_if_exposed(file));
         Ok((tokens, secret))
     }
 
-    fn settings(&self, db: &Path, tokens: watch::Receiver<Tokens>) -> Result<Settings> {
+    fn settings(&self, tokens: watch::Receiver<Tokens>) -> Result<Settings> {
         let Self { period, full_pass, timeout, load_time, debounce, keep, keep_events, .. } = *self;
         let expiry = self.expiry.unwrap_or(2 * period + timeout);
         ensure!(
@@ -175,7 +189,9 @@ impl Options {
                 listen.extend(Some(address).filter(|address| !listen.contains(address)));
             }
         }
-        let (udp, database) = (self.udp.clone(), std::path::absolute(db)?);
+        let (udp, tls) = (self.udp.clone(), self.tls_cert.clone().zip(self.tls_key.clone()));
+        let lease = self.lease.unwrap_or(period.clamp(2 * SECOND, 15 * SECOND));
+        ensure!(lease >= SECOND, "--lease must be a second or more");
         Ok(Settings {
             period,
             full_pass,
@@ -185,7 +201,8 @@ impl Options {
             udp,
             listen,
             tokens,
-            database,
+            tls,
+            lease,
             debounce,
             keep,
             keep_events,
@@ -194,14 +211,13 @@ impl Options {
 }
 
 /// Scripts read the first address of each kind from the second and third lines.
-fn announce(db: &Path, watcher: &Watcher) {
-    let pages =
-        watcher.page_addresses.iter().map(|address| format!("  page      http://{address}/"));
+fn announce(db: &Database, watcher: &Watcher) {
+    let pages = watcher.pages.iter().map(|url| format!("  page      {url}"));
     let check_ins = watcher.udp_addresses.iter().map(|address| format!("  check-in  {address}"));
     let mut lines: Vec<_> = pages.enumerate().chain(check_ins.enumerate()).collect();
     lines.sort_by_key(|(place, _)| *place);
     let lines: Vec<_> = lines.into_iter().map(|(_, line)| line).collect();
-    terminal::out(format_args!("Watching {}.\n{}", db.display(), lines.join("\n")));
+    terminal::out(format_args!("Watching {db}.\n{}", lines.join("\n")));
     notify(NotifyState::Ready);
 }
 

@@ -4,12 +4,11 @@ use anyhow::{Result, bail, ensure};
 use hydra_files::OwnBytes;
 use hydra_files::typed::Address;
 use hydra_protocol::DeviceKey;
-use subtle::ConstantTimeEq;
 
 use crate::Platform;
 use crate::fleet::edit::Edit;
 use crate::fleet::model::{DEFAULT_GROUP, DeviceState};
-use crate::fleet::store::{KeyUse, Select};
+use crate::fleet::store::KeyUse;
 
 const SPENT: &str =
     "its key was revoked or replaced; `hydra-image provision --rotate` makes a new one";
@@ -33,9 +32,9 @@ pub fn enrol(edit: &mut Edit, new: &NewDevice) -> Result<(DeviceState, bool)> {
         let added = add(edit, new)?;
         return Ok((update(edit, &added, new)?, true));
     };
-    ensure!(!matches!(edit.store.key_use(&new.key)?, KeyUse::Spent), SPENT);
-    let key = edit.store.keys(Select::Number(known.number))?.pop();
-    let is_same = key.is_some_and(|(_, old)| old.expose().ct_eq(new.key.expose()).into());
+    let key_use = edit.store.key_use(&new.key)?;
+    ensure!(!matches!(key_use, KeyUse::Spent), SPENT);
+    let is_same = matches!(key_use, KeyUse::Held(holder) if holder == known.id);
     ensure!(is_same, "{id} is enrolled with another key; use `device rekey` for its next one");
     ensure!(
         known.platform == new.platform,
@@ -50,7 +49,7 @@ pub fn rekey(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
     let device =
         edit.apply(&edit.device(&new.id)?, |device, _| device.rekey(new.generation))?.device;
     refuse_known(edit, &new.key)?;
-    edit.store.replace_key(device.number, Some(&new.key))?;
+    edit.store.replace_key(&device, Some(&new.key))?;
     update(edit, &device, new)
 }
 
@@ -67,8 +66,9 @@ fn add(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
 fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<DeviceState> {
     let group = new.group.as_deref().map(|group| edit.group(group)).transpose()?;
     let mut edits = 0;
-    if let Some((release, own)) = &new.release {
-        let given = edit.store.given_bytes(device.number)?;
+    if let Some((release, own)) = new.release.as_ref().filter(|(_, own)| !own.is_empty()) {
+        let given =
+            edit.store.given_bytes(&[device.number])?.remove(&device.number).unwrap_or_default();
         for (part, bytes) in own {
             let latest = given.iter().rev().filter(|old| old.part == *part);
             if !latest.take_while(|old| old.bytes == *bytes).any(|old| old.release == *release) {

@@ -30,6 +30,8 @@ pub struct DeviceState {
     pub edits: i64,
     /// How many rechecks have been asked for.
     pub rechecks: i64,
+    /// The run of the watcher that it checked in at, because its own could not reach it.
+    pub claimed_by: Option<i64>,
     /// What attestations have shown.
     pub evidence: Evidence,
     /// The latest of them.
@@ -90,13 +92,22 @@ pub struct GivenBytes {
     pub bytes: Vec<u8>,
 }
 
+/// For how long an attempt counts. Its times are by the store's steady clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Validity {
+    /// The run of the watcher that made it.
+    pub run: i64,
+    /// When it began.
+    pub began_ms: i64,
+    /// When it stops counting.
+    pub expires_ms: i64,
+}
+
 /// The times and counts that change with every attempt at a device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attempt {
-    /// The run of the watcher that made it.
-    pub run: i64,
-    /// The host's uptime at which it stops counting.
-    pub expires_ms: i64,
+    /// For how long it counts.
+    pub validity: Validity,
     /// When it began.
     pub began: Time,
     /// When the last attempt began that left the device trusted.
@@ -130,6 +141,8 @@ pub struct Outcome {
     pub cursor: WriteCursor,
     /// When the attempt began.
     pub began: Time,
+    /// The same by the host's uptime.
+    pub began_ms: i64,
     /// The host's uptime at which it stops counting.
     pub expires_ms: i64,
     /// When the oldest digest in the report was made, if there was a report.
@@ -161,7 +174,7 @@ pub struct OpenFinding {
 impl DeviceState {
     /// A device that has just been enrolled.
     pub fn new(id: String, group: String, platform: Platform, generation: u32) -> Self {
-        let (number, address, revoked, edits, rechecks) = Default::default();
+        let (number, address, revoked, edits, rechecks, claimed_by) = Default::default();
         let (evidence, last_attempt, findings, logged, announced) = Default::default();
         Self {
             number,
@@ -173,12 +186,19 @@ impl DeviceState {
             revoked,
             edits,
             rechecks,
+            claimed_by,
             evidence,
             last_attempt,
             findings,
             logged,
             announced,
         }
+    }
+
+    /// Where it last reported from, or else where it is enrolled.
+    pub fn shown_address(&self) -> Option<String> {
+        let reached_at = self.evidence.reached_at.map(|address| address.to_string());
+        reached_at.or_else(|| self.address.as_ref().map(Address::to_string))
     }
 }
 

@@ -50,12 +50,13 @@ impl Filter {
 
     /// Whether it admits this one.
     pub fn admits(&self, device: &DeviceStatus) -> bool {
-        let is_found = |wanted: &String| {
-            let (address, release) = (or_dash(&device.address), or_dash(&device.release));
-            let wanted = folded(wanted).to_lowercase();
-            let texts = [&device.id, &device.group, &address, &release, &device.reason];
-            texts.iter().any(|text| folded(text).to_lowercase().contains(&wanted))
-        };
+        let own_text = Self::own_text(&device.id, &or_dash(&device.address));
+        self.admits_unsought(device)
+            && (self.finds_in_shared_text(device) || own_text.contains(&self.sought()))
+    }
+
+    /// The same, leaving the search aside.
+    pub fn admits_unsought(&self, device: &DeviceStatus) -> bool {
         let is_target = |wanted: &String| {
             let (wanted, target) = (folded(wanted), device.target.as_ref());
             target.is_some_and(|t| t.id == wanted || folded(&t.to_string()) == wanted)
@@ -65,6 +66,25 @@ impl Filter {
             && (!self.findings || !device.findings.is_empty())
             && self.group.as_ref().is_none_or(|group| folded(group) == folded(&device.group))
             && self.target.as_ref().is_none_or(is_target)
-            && self.search.as_ref().is_none_or(is_found)
     }
+
+    /// The search's text, as it is compared. Any text has the empty one in it.
+    pub fn sought(&self) -> String {
+        searchable(self.search.as_deref().unwrap_or_default())
+    }
+
+    /// Whether that is in what many devices have alike: a group, a release or a reason.
+    pub fn finds_in_shared_text(&self, device: &DeviceStatus) -> bool {
+        let texts = [&device.group, &or_dash(&device.release), &device.reason];
+        texts.iter().any(|text| searchable(text).contains(&self.sought()))
+    }
+
+    /// What is searched of one device alone.
+    pub fn own_text(id: &str, address: &str) -> String {
+        searchable(&format!("{id}\n{address}"))
+    }
+}
+
+fn searchable(text: &str) -> String {
+    folded(text).to_lowercase()
 }

@@ -9,13 +9,19 @@ mod policy;
 mod status;
 mod time;
 mod verdict;
+mod watcher;
 
 pub use alert::{Alert, AlertFilter, AlertKind, AlertState, StoredAlert};
-pub use device::{Attempt, DataSeen, DeviceState, Evidence, GivenBytes, OpenFinding, Outcome};
+pub use device::{
+    Attempt, DataSeen, DeviceState, Evidence, GivenBytes, OpenFinding, Outcome, Validity,
+};
 pub use filter::{Filter, blank_as_none};
 pub use history::{Event, EventKind, HistoryFilter, NewEvent};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
-pub use status::{DeviceStatus, FleetStatus, ReleaseStatus, Rollout};
-pub use time::{Moment, Now, Time, Watching, millis};
+pub use status::{
+    DeviceStatus, FleetStatus, ReleaseStatus, Rollout, WatcherCondition, WatcherStatus,
+};
+pub use time::{Now, Time, millis};
 pub use verdict::{Cause, FleetVerdict};
+pub use watcher::{Moment, WatcherInfo, WatcherState};

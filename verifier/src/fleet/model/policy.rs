@@ -61,7 +61,7 @@ pub struct Assignment {
 }
 
 /// The fleet's releases and groups, and who may run what.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     /// In the order in which they were added.
     pub releases: Vec<Release>,

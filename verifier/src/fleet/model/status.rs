@@ -1,5 +1,5 @@
 //! A fleet in the user's terms. This is the JSON of the commands, the API and the webhook.
-#![expect(missing_docs, reason = "docs/fleet.md describes each field")]
+#![expect(missing_docs, reason = "docs/api.md describes each field")]
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -90,20 +90,51 @@ pub struct Rollout {
     pub done: usize,
 }
 
+/// A watcher, and its share of the devices.
+#[derive(Serialize)]
+pub struct WatcherStatus {
+    pub host: String,
+    pub process: u32,
+    pub page: String,
+    pub since: Time,
+    pub state: WatcherCondition,
+    pub devices: usize,
+    pub posts_alerts: bool,
+}
+
+/// How a watcher is doing.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WatcherCondition {
+    /// It stores what it finds.
+    Recording,
+    /// It cannot.
+    Behind,
+    /// It has died or hung, and the others have yet to take over.
+    Gone,
+}
+
 /// The whole fleet, at one instant.
 #[derive(Serialize)]
 pub struct FleetStatus {
     pub time: Time,
     pub watching: bool,
-    /// Whether a watcher is running, and can store what it finds.
+    /// Whether a watcher is running, and all that are can store what they find.
     pub recording: bool,
+    pub watchers: Vec<WatcherStatus>,
     /// These and `rollouts` count the whole fleet, whatever the filter.
     pub counts: BTreeMap<FleetVerdict, usize>,
     pub rollouts: Vec<Rollout>,
     pub alerts_waiting: i64,
     /// How many devices have an open finding.
     pub with_findings: usize,
-    /// How long until the first of the trusted ones could expire.
+    /// How many findings are open.
+    #[serde(skip)]
+    pub open_findings: usize,
+    /// The numbers of the devices with findings that the filter admits, from the newest finding back.
+    #[serde(skip)]
+    pub newest_findings: Vec<i64>,
+    /// No trusted device expires within this time.
     #[serde(skip)]
     pub trust_lasts_ms: Option<i64>,
     /// How many devices the filter admits. `devices` may be one page of them.

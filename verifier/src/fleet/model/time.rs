@@ -1,10 +1,10 @@
-//! Two clocks. Verdicts depend only on the one that nobody can set.
+//! Two clocks. Verdicts do not depend on the host's calendar.
 
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The last millisecond that RFC 3339 can spell.
 const END_OF_9999: i64 = 253_402_300_799_999;
@@ -14,32 +14,13 @@ const END_OF_9999: i64 = 253_402_300_799_999;
 pub struct Now {
     /// By the host's calendar.
     pub calendar: Time,
-    /// Milliseconds since the host booted, sleep included. All its processes read the same.
-    pub uptime_ms: i64,
-}
-
-/// Whether a watcher is running.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Watching {
-    /// None is.
-    Stopped,
-    /// One is, but it may know of findings that it cannot store.
-    Behind,
-    /// The one with this run is, and it stores what it finds.
-    Recording(i64),
-}
-
-/// All that decides whether evidence is fresh.
-#[derive(Clone, Copy, Debug)]
-pub struct Moment {
-    /// The time.
-    pub now: Now,
-    /// The watcher.
-    pub watching: Watching,
+    /// Milliseconds by a clock that all who share a store read alike: the host's uptime, sleep
+    /// included, or a database server's clock.
+    pub steady_ms: i64,
 }
 
 /// Milliseconds since 1970 by the host's calendar. It is a label for people.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);
 
 impl Time {
@@ -76,5 +57,11 @@ impl fmt::Display for Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?, Self(0)).map_err(serde::de::Error::custom)
     }
 }

@@ -27,7 +27,7 @@ pub enum FleetVerdict {
 }
 
 /// The grounds for a [`FleetVerdict`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// Its memory is its release's.

@@ -33,8 +33,7 @@ impl Backlog {
 
     /// Whether this device has so many findings waiting that its next attempt must wait too.
     pub fn is_full(&self, device: i64) -> bool {
-        let own = self.0.get(&device).into_iter().flatten();
-        own.filter(|outcome| outcome.has_finding()).count() >= MOST_PER_DEVICE
+        self.of(device).iter().filter(|outcome| outcome.has_finding()).count() >= MOST_PER_DEVICE
     }
 
     /// Whether a device that the store shows as trusted may be known not to be.
@@ -45,6 +44,16 @@ impl Backlog {
     /// Whether none is waiting.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The numbers of the devices that have any, in order.
+    pub fn devices(&self) -> Vec<i64> {
+        self.0.keys().copied().collect()
+    }
+
+    /// One device's.
+    pub fn of(&self, device: i64) -> &[Outcome] {
+        self.0.get(&device).map_or(&[], Vec::as_slice)
     }
 
     /// All of them.

@@ -6,7 +6,9 @@ use crate::fleet::model::{Cause, EventKind, OpenFinding, Outcome};
 
 impl Transition {
     /// Takes in what an outcome found. Returns whether that is worth an alert.
-    pub(super) fn record_findings(&mut self, outcome: &Outcome) -> bool {
+    ///
+    /// Only an outcome that `is_latest` can narrow a rough finding down.
+    pub(super) fn record_findings(&mut self, outcome: &Outcome, is_latest: bool) -> bool {
         let Outcome { evidence, written, .. } = outcome;
         let found = |cause: Cause, pages: Vec<Pages>| {
             let approximate = pages.iter().any(|run| run.approximate);
@@ -33,7 +35,7 @@ impl Transition {
             has_changed.then(|| found(Cause::ChangedMemory, evidence.differences.clone())),
             (!restored.is_empty()).then(|| found(Cause::RestoredWrite, restored)),
         ];
-        let searched_boot = evidence.boot_id.as_ref().filter(|_| !outcome.cut_short);
+        let searched_boot = evidence.boot_id.as_ref().filter(|_| is_latest && !outcome.cut_short);
         let mut is_news = false;
         for finding in all.into_iter().flatten() {
             is_news |= self.add_finding(finding, searched_boot);

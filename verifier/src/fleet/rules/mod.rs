@@ -13,6 +13,7 @@ mod outcome;
 mod record;
 mod releases;
 mod review;
+mod roll;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use backlog::Backlog;
 pub use data::{DataChoice, DataChoices};
 pub use record::Run;
 pub use releases::{Admitted, Running};
-pub use status::{device_status, fleet_status, release_status};
+pub use roll::{HORIZON_MS, Roll};
+pub use status::device_status;
 pub use transition::Transition;
 pub use verdict::cause_at;

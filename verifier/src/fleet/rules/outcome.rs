@@ -20,7 +20,8 @@ impl Outcome {
             is_news: false,
             cursor,
             began: now.calendar,
-            expires_ms: now.uptime_ms.saturating_add(millis(expiry)),
+            began_ms: now.steady_ms,
+            expires_ms: now.steady_ms.saturating_add(millis(expiry)),
             full_pass: None,
             rechecks: device.rechecks,
         }

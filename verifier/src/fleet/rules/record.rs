@@ -1,8 +1,10 @@
 //! What an attestation's outcome does to a device: its evidence, its findings and its history.
 
 use super::transition::Transition;
-use super::verdict::{Age, cause};
-use crate::fleet::model::{AlertKind, Attempt, Cause, EventKind, Evidence, Outcome, Policy};
+use super::verdict::{Age, age, cause};
+use crate::fleet::model::{
+    AlertKind, Attempt, Cause, EventKind, Evidence, Outcome, Policy, Validity,
+};
 
 /// One run of a watcher, from its start to its end.
 #[derive(Clone, Copy, Debug)]
@@ -11,14 +13,24 @@ pub struct Run {
     pub id: i64,
     /// The misses in a row that make an outage worth an alert.
     pub debounce: u32,
+    /// What is added to its host's uptime to get the store's steady clock. It errs on the early side.
+    pub clock_offset_ms: i64,
 }
 
 impl Transition {
     /// Takes in an outcome.
     pub fn record(&mut self, outcome: &Outcome, policy: &Policy, run: Run) {
-        // A key that was revoked or replaced meanwhile vouches for nothing, but what it found counts.
-        if self.device.revoked || self.device.generation != outcome.generation {
-            if self.record_findings(outcome) {
+        let validity = Validity {
+            run: run.id,
+            began_ms: outcome.began_ms.saturating_add(run.clock_offset_ms),
+            expires_ms: outcome.expires_ms.saturating_add(run.clock_offset_ms),
+        };
+        // Such an outcome vouches for nothing, but what it found counts.
+        if self.device.revoked
+            || self.device.generation != outcome.generation
+            || self.is_late(validity)
+        {
+            if self.record_findings(outcome, false) {
                 self.announce(policy, AlertKind::Finding);
             }
             return;
@@ -26,7 +38,7 @@ impl Transition {
         let evidence = &outcome.evidence;
         let has_rebooted = self.device.evidence.boot_id != evidence.boot_id;
         self.log_changes(evidence, policy);
-        let has_found = self.record_findings(outcome);
+        let has_found = self.record_findings(outcome, true);
         if self.device.evidence != *evidence || !outcome.written.is_empty() {
             (self.device.evidence, self.cursor) = (evidence.clone(), Some(outcome.cursor.clone()));
         }
@@ -41,8 +53,7 @@ impl Transition {
             _ => 0,
         };
         self.device.last_attempt = Some(Attempt {
-            run: run.id,
-            expires_ms: outcome.expires_ms,
+            validity,
             began: outcome.began,
             trusted: is_trusted.then_some(outcome.began).or(old.and_then(|old| old.trusted)),
             full_pass: outcome.full_pass.or(old.and_then(|old| old.full_pass)),
@@ -53,6 +64,27 @@ impl Transition {
             self.announce(policy, AlertKind::Finding);
         }
         self.review_with(policy, misses >= run.debounce);
+    }
+
+    /// Whether the device has become another watcher's, or another has tried it since.
+    fn is_late(&self, new: Validity) -> bool {
+        let (device, now_ms) = (&self.device, self.moment.now.steady_ms);
+        let is_later = |old: Validity| (new.began_ms..=now_ms).contains(&(old.began_ms - 1));
+        !self.moment.is_owner(new.run, device.number, device.claimed_by)
+            || device
+                .last_attempt
+                .is_some_and(|old| old.validity.run != new.run && is_later(old.validity))
+    }
+
+    /// Gives the device to the watcher that it has checked in at, unless its own is reaching it.
+    /// A NAT lets in only that one.
+    pub fn claim(&mut self, run: i64) {
+        let device = &self.device;
+        let is_reached = age(device, &self.moment) == Age::Fresh
+            && ![Cause::NoAnswer, Cause::NotYetAttested].contains(&device.evidence.cause);
+        if !is_reached && !self.moment.is_owner(run, device.number, device.claimed_by) {
+            self.device.claimed_by = Some(run);
+        }
     }
 
     fn log_changes(&mut self, new: &Evidence, policy: &Policy) {

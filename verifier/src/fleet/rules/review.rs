@@ -15,7 +15,7 @@ impl Transition {
     pub(super) fn review_with(&mut self, policy: &Policy, is_confirmed: bool) {
         // An expiry is no news, since it says nothing of the device. But trust must wait for evidence.
         let (cause, previous) = (cause(&self.device, policy, Age::Fresh), self.device.announced);
-        let is_old = age(&self.device, self.moment) != Age::Fresh;
+        let is_old = age(&self.device, &self.moment) != Age::Fresh;
         if cause == Cause::NotYetAttested || (cause == Cause::Matches && is_old) {
             return;
         }

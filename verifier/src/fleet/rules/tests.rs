@@ -4,7 +4,7 @@ use super::*;
 use crate::fleet::model::*;
 use crate::{Pages, Platform, WriteCursor};
 
-const RUN: Run = Run { id: 1, debounce: 2 };
+const RUN: Run = Run { id: 1, debounce: 2, clock_offset_ms: 0 };
 
 /// One device, and a policy that lets it run the release `r1`.
 struct World {
@@ -51,8 +51,8 @@ impl World {
         self.apply(|transition, policy| transition.record(&outcome, policy, RUN))
     }
 
-    fn cause_at(&self, run: Option<i64>, uptime_ms: i64, calendar: i64) -> Cause {
-        cause_at(&self.device, &self.policy, moment(run, uptime_ms, calendar))
+    fn cause_at(&self, run: Option<i64>, steady_ms: i64, calendar: i64) -> Cause {
+        cause_at(&self.device, &self.policy, &moment(run, steady_ms, calendar))
     }
 
     fn cause(&self) -> Cause {
@@ -60,9 +60,17 @@ impl World {
     }
 }
 
-fn moment(run: Option<i64>, uptime_ms: i64, calendar: i64) -> Moment {
-    let watching = run.map_or(Watching::Stopped, Watching::Recording);
-    Moment { now: Now { calendar: Time(calendar), uptime_ms }, watching }
+fn moment(run: Option<i64>, steady_ms: i64, calendar: i64) -> Moment {
+    let watchers = run.map(watcher).into_iter().collect();
+    Moment { now: Now { calendar: Time(calendar), steady_ms }, watchers }
+}
+
+fn watcher(run: i64) -> WatcherState {
+    WatcherState { run, is_alive: true, is_vouching: true, ..WatcherState::default() }
+}
+
+fn among(runs: &[i64], steady_ms: i64) -> Moment {
+    Moment { watchers: runs.iter().copied().map(watcher).collect(), ..moment(None, steady_ms, 0) }
 }
 
 fn page(start: u64) -> Pages {
@@ -80,8 +88,8 @@ fn trust_needs_fresh_evidence_from_the_running_watcher_whatever_the_calendar_say
     assert_eq!(world.cause(), Cause::NotYetAttested);
     assert_eq!(alerts(&world.attest(Cause::Matches, &[])), []);
     assert_eq!(world.cause_at(Some(1), 999, i64::MAX), Cause::Matches);
-    for (run, uptime_ms) in [(Some(1), 1000), (Some(2), 0), (None, 0)] {
-        assert_eq!(world.cause_at(run, uptime_ms, 0), Cause::Expired);
+    for (run, steady_ms) in [(Some(1), 1000), (Some(2), 0), (None, 0)] {
+        assert_eq!(world.cause_at(run, steady_ms, 0), Cause::Expired);
     }
 }
 
@@ -203,4 +211,71 @@ fn times_are_read_as_people_write_them() {
         assert_eq!(Time::parse(typed, now).unwrap().to_string(), meant);
     }
     assert!(["01/03/2026", "2026-02-30", "5"].iter().all(|typed| Time::parse(typed, now).is_err()));
+}
+
+#[test]
+fn watchers_get_even_shares_and_only_a_leavers_devices_move() {
+    let owners = |runs: &[i64]| {
+        let moment = among(runs, 0);
+        Vec::from_iter((1..=30_000).map(|device| moment.owner(device, None).unwrap().run))
+    };
+    let (three, two) = (owners(&[7, 8, 1 << 46]), owners(&[7, 8]));
+    for run in [7, 8, 1 << 46] {
+        let share = three.iter().filter(|owner| **owner == run).count();
+        assert!((9_700..10_300).contains(&share), "{share}");
+    }
+    assert!(three.iter().zip(&two).all(|(before, after)| before == after || *before == 1 << 46));
+    // Watchers of other releases must draw the same lots.
+    assert_eq!(two[..8], [0; 8]);
+}
+
+#[test]
+fn a_watcher_that_wakes_late_overwrites_nothing_and_loses_no_finding() {
+    // The device has become another's, or is its own again but was tried by another since.
+    for runs in [&[2][..], &[1]] {
+        let mut world = World::new();
+        world.attest(Cause::Matches, &[]);
+        let validity = Validity { run: 2, began_ms: 500, expires_ms: 9000 };
+        world.device.last_attempt.as_mut().unwrap().validity = validity;
+        let (now, expiry) = (moment(None, 100, 0).now, std::time::Duration::from_secs(60));
+        let mut outcome = Outcome::begin(&world.device, WriteCursor::default(), now, expiry);
+        (outcome.evidence.cause, outcome.written) = (Cause::NoAnswer, vec![page(0)]);
+
+        let mut late = Transition::new(world.device.clone(), among(runs, 600));
+        late.record(&outcome, &world.policy, RUN);
+        assert_eq!(late.device.evidence, world.device.evidence);
+        assert_eq!(late.device.last_attempt, world.device.last_attempt);
+        assert_eq!(alerts(&late), [(Some(Cause::Matches), Cause::RestoredWrite)]);
+        assert!(late.cursor.is_none());
+    }
+}
+
+#[test]
+fn trust_needs_both_the_evidences_watcher_and_the_devices_to_be_recording() {
+    let mut world = World::new();
+    world.attest(Cause::Matches, &[]);
+    world.device.claimed_by = Some(2);
+    let cause = |watchers: [WatcherState; 2], steady_ms| {
+        let moment = Moment { watchers: watchers.into(), ..moment(None, steady_ms, 0) };
+        cause_at(&world.device, &world.policy, &moment)
+    };
+    assert_eq!(cause([watcher(1), watcher(2)], 0), Cause::Matches);
+    assert_eq!(cause([watcher(1), watcher(2)], -1), Cause::Expired);
+    for (index, is_alive) in [(0, false), (0, true), (1, false), (1, true)] {
+        let mut watchers = [watcher(1), watcher(2)];
+        (watchers[index].is_alive, watchers[index].is_vouching) = (is_alive, !is_alive);
+        assert_eq!(cause(watchers, 0), Cause::Expired);
+    }
+}
+
+#[test]
+fn a_check_in_moves_only_a_device_that_its_watcher_does_not_reach() {
+    for (cause, owner) in [(Cause::Matches, 1), (Cause::NoAnswer, 2)] {
+        let mut world = World::new();
+        world.attest(cause, &[]);
+        world.device.claimed_by = Some(1);
+        let mut transition = Transition::new(world.device, among(&[1, 2], 0));
+        transition.claim(2);
+        assert_eq!(transition.device.claimed_by, Some(owner));
+    }
 }

@@ -1,33 +1,44 @@
 //! From a device's state to the cause of its verdict.
 
-use crate::fleet::model::{Cause, DeviceState, Moment, Policy, Watching};
+use crate::fleet::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
 
 /// How far a device's latest attestation can be relied on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Age {
     Fresh,
     Expired,
-    /// No watcher is running.
+    /// The device's watcher is not running.
     Unwatched,
-    /// The watcher that is running did not make it.
+    /// No watcher that is recording made it.
     Inherited,
-    /// The watcher may know of a later one that it cannot store.
+    /// The device's watcher may know of a later one that it cannot store.
     Unrecorded,
 }
 
-pub fn age(device: &DeviceState, Moment { now, watching }: Moment) -> Age {
-    match (watching, device.last_attempt) {
-        (Watching::Stopped, _) => Age::Unwatched,
-        (Watching::Behind, _) => Age::Unrecorded,
-        (Watching::Recording(run), Some(attempt)) if attempt.run == run => {
-            if now.uptime_ms < attempt.expires_ms { Age::Fresh } else { Age::Expired }
-        }
-        _ => Age::Inherited,
+pub fn age(device: &DeviceState, moment: &Moment) -> Age {
+    let own = device.last_attempt.map_or(Age::Inherited, |last| own_age(&last.validity, moment));
+    age_under(moment.owner(device.number, device.claimed_by), own)
+}
+
+/// An attempt's age, whoever has the device now. One from the future means that a clock was set back.
+pub fn own_age(&Validity { run, began_ms, expires_ms }: &Validity, moment: &Moment) -> Age {
+    match moment.watcher(run).is_some_and(WatcherState::is_recording) {
+        true if (began_ms..expires_ms).contains(&moment.now.steady_ms) => Age::Fresh,
+        true => Age::Expired,
+        false => Age::Inherited,
+    }
+}
+
+pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
+    match owner.filter(|owner| owner.is_alive) {
+        None => Age::Unwatched,
+        Some(owner) if owner.is_vouching => own,
+        Some(_) => Age::Unrecorded,
     }
 }
 
 /// The cause of a device's verdict at some moment.
-pub fn cause_at(device: &DeviceState, policy: &Policy, moment: Moment) -> Cause {
+pub fn cause_at(device: &DeviceState, policy: &Policy, moment: &Moment) -> Cause {
     cause(device, policy, age(device, moment))
 }
 

@@ -55,7 +55,7 @@ struct History {
 impl History {
     fn step(&mut self) {
         let (number, world) = (self.rng.usize(..DEVICES), &mut self.world);
-        let (now_ms, attacked) = (world.now.uptime_ms, self.rng.usize(HONEST..DEVICES));
+        let (now_ms, attacked) = (world.now.steady_ms, self.rng.usize(HONEST..DEVICES));
         match self.rng.u8(..100) {
             0..35 => {
                 let datagrams =
@@ -95,14 +95,14 @@ impl History {
 
     fn wait(&mut self, ms: i64) {
         let World { now, devices, .. } = &mut self.world;
-        (now.uptime_ms, now.calendar.0) = (now.uptime_ms + ms, now.calendar.0 + ms);
-        devices.iter_mut().for_each(|device| device.advance_to(now.uptime_ms));
+        (now.steady_ms, now.calendar.0) = (now.steady_ms + ms, now.calendar.0 + ms);
+        devices.iter_mut().for_each(|device| device.advance_to(now.steady_ms));
     }
 
     fn reboot(&mut self, number: usize) {
         let (device, truth) = (&mut self.world.devices[number], &mut self.truths[number]);
         device.calibration = truth.next_calibration.take().unwrap_or(device.calibration);
-        device.boot(&RELEASES[device.release], self.world.now.uptime_ms);
+        device.boot(&RELEASES[device.release], self.world.now.steady_ms);
         // What nobody has looked at leaves no trace.
         truth.writes.retain(|(_, _, is_seen)| *is_seen);
     }
@@ -163,7 +163,7 @@ impl History {
     fn attempt(&mut self, number: usize, datagrams: usize) {
         let Some((outcome, measured)) = self.world.attempt(number, datagrams) else { return };
         let (world, truth) = (&self.world, &mut self.truths[number]);
-        let (run, now_ms) = (world.watcher.as_ref().unwrap().run, world.now.uptime_ms);
+        let (run, now_ms) = (world.watcher.as_ref().unwrap().run, world.now.steady_ms);
         truth.passed = (measured && world.devices[number].may_pass(now_ms, FULL_PASS_MS))
             .then_some((run, now_ms));
         truth.has_unstored_finding |= outcome.has_finding();
@@ -222,6 +222,7 @@ impl History {
             number >= HONEST || (cause != Cause::ChangedMemory && state.findings.is_empty()),
             "{state:#?}"
         );
+        assert!(self.world.surveyed(cause.verdict()).contains(&state.number));
         if cause == Cause::Matches {
             self.assert_deserves_trust(number);
         }
@@ -233,7 +234,7 @@ impl History {
             (&self.world, &self.truths[number], &self.world.rows[number].state);
         let (run, at_ms) = truth.passed.expect("its last attempt could not pass it");
         assert_eq!(world.watcher.as_ref().map(|watcher| watcher.run), Some(run));
-        assert!(world.now.uptime_ms - at_ms < EXPIRY_MS && !state.revoked);
+        assert!(world.now.steady_ms - at_ms < EXPIRY_MS && !state.revoked);
         assert!(!truth.has_unstored_finding && !truth.has_unacknowledged_finding);
         assert!(world.policy.allows(state.number, "all", state.evidence.release.as_ref().unwrap()));
     }

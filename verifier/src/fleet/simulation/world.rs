@@ -10,7 +10,7 @@ use super::device::{Device, own_bytes};
 use crate::fleet::examine::{Examination, ExpectedMemory};
 use crate::fleet::model::*;
 use crate::fleet::rules::outbox::{self, Fate, Lane};
-use crate::fleet::rules::{Backlog, DataChoices, Run, Transition, cause_at};
+use crate::fleet::rules::{Backlog, DataChoices, Roll, Run, Transition, cause_at};
 use crate::{Platform, WriteCursor, greet};
 
 pub const EXPIRY_MS: i64 = 130_000;
@@ -59,7 +59,7 @@ impl World {
             policy: Policy::default(),
             alerts: vec![],
             watcher: None,
-            now: Now { calendar: Time(0), uptime_ms: 0 },
+            now: Now { calendar: Time(0), steady_ms: 0 },
             disk_is_full: false,
             runs: 0,
         };
@@ -73,16 +73,26 @@ impl World {
     }
 
     pub fn moment(&self) -> Moment {
-        let watching = match &self.watcher {
-            None => Watching::Stopped,
-            Some(Watcher { is_vouching: false, .. }) => Watching::Behind,
-            Some(watcher) => Watching::Recording(watcher.run),
+        let state = |&Watcher { run, is_vouching, .. }: &Watcher| WatcherState {
+            run,
+            is_alive: true,
+            is_vouching,
+            ..WatcherState::default()
         };
-        Moment { now: self.now, watching }
+        Moment { now: self.now, watchers: self.watcher.iter().map(state).collect() }
+    }
+
+    /// Each device's verdict as the page counts it, which must be the same as one by one.
+    pub fn surveyed(&self, verdict: FleetVerdict) -> Vec<i64> {
+        let (mut roll, moment) = (Roll::default(), self.moment());
+        self.rows.iter().for_each(|row| roll.put(row.state.clone()));
+        let last = |row: &Row| Some((row.state.number, row.state.last_attempt?.validity));
+        let filter = Filter { verdict: Some(verdict), ..Filter::default() };
+        roll.survey(&self.policy, &moment, &self.rows.iter().filter_map(last).collect(), &filter).1
     }
 
     pub fn cause(&self, number: usize) -> Cause {
-        cause_at(&self.rows[number].state, &self.policy, self.moment())
+        cause_at(&self.rows[number].state, &self.policy, &self.moment())
     }
 
     pub fn apply(
@@ -165,7 +175,7 @@ impl World {
             Duration::from_millis(EXPIRY_MS as u64),
         );
         let (reference, mut measured) = (self.releases[device.release].clone(), false);
-        let mut link = device.link(self.now.uptime_ms, datagrams);
+        let mut link = device.link(self.now.steady_ms, datagrams);
         match pollster::block_on(greet(&mut link, &keys)).unwrap() {
             None => outcome.conclude(Cause::NoAnswer, String::new()),
             Some(welcome) if self.policy.release(&hex::encode(welcome.release)).is_none() => {
@@ -201,7 +211,7 @@ impl World {
         };
         watcher.is_vouching = !self.disk_is_full;
         if watcher.is_vouching {
-            let run = Run { id: watcher.run, debounce: 2 };
+            let run = Run { id: watcher.run, debounce: 2, clock_offset_ms: 0 };
             for outcome in std::mem::take(&mut watcher.backlog).iter() {
                 self.apply(outcome.device as usize, self.moment(), |t, policy| {
                     t.record(outcome, policy, run)

@@ -32,7 +32,7 @@ impl CheckInHandler {
 
     /// Takes a datagram that no attestation is waiting for, and returns any hello to send back.
     pub fn receive(&self, datagram: &[u8], from: SocketAddr) -> Option<Datagram> {
-        let epoch = clock::now().uptime_ms / EPOCH_MS;
+        let epoch = clock::now().steady_ms / EPOCH_MS;
         if let Some(id) = checked_in(datagram) {
             let device =
                 self.mailboxes.by_id(id).filter(|mailbox| mailbox.is_news(from))?.enrolment();
@@ -47,6 +47,7 @@ impl CheckInHandler {
         let mailbox = self.mailboxes.by_number(number.into())?;
         Keys::new(&mailbox.enrolment().key).open::<Welcome>(datagram)?;
         mailbox.hint(from);
+        self.mailboxes.note_check_in(number.into());
         None
     }
 

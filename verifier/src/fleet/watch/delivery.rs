@@ -16,7 +16,6 @@ use crate::fleet::health::{Health, WEBHOOK};
 use crate::fleet::model::{AlertFilter, AlertKind, AlertState, StoredAlert};
 use crate::fleet::rules::cause_at;
 use crate::fleet::rules::outbox::{self, Fate, Lane};
-use crate::fleet::store::Select;
 use crate::fleet::view::View;
 use crate::fleet::worker::Worker;
 
@@ -49,6 +48,7 @@ struct Delivery {
 pub async fn deliver(
     webhook: Arc<Webhook>,
     lane: Lane,
+    run: i64,
     worker: Worker,
     health: Arc<Health>,
 ) -> Result<()> {
@@ -57,7 +57,7 @@ pub async fn deliver(
     loop {
         let start = Instant::now();
         let (mut posting, due) =
-            (Duration::ZERO, worker.with(move |fleet| fleet.read(|view| due(view, lane))));
+            (Duration::ZERO, worker.with(move |fleet| fleet.read(|view| due(view, lane, run))));
         let had_failures = !delivery.failures.is_empty();
         // If the store cannot be read, the roster says so.
         let posts = delivery.plan(due.await.unwrap_or_default());
@@ -73,7 +73,7 @@ pub async fn deliver(
             {
                 break;
             }
-            let sent = worker.with(move |fleet| post.send(fleet, &webhook)).await;
+            let sent = worker.with(move |fleet| post.send(fleet, &webhook, run)).await;
             if !matches!(sent, Ok(false)) {
                 posting += began.elapsed();
                 delivery.note(first, health.note(WEBHOOK, sent).is_some());
@@ -88,7 +88,14 @@ fn waiting_findings() -> AlertFilter {
     AlertFilter { kind: Some(AlertKind::Finding), ..AlertFilter::waiting() }
 }
 
-fn due(view: &View, lane: Lane) -> Result<Vec<StoredAlert>> {
+fn is_poster(view: &View, run: i64) -> bool {
+    view.moment.poster().is_some_and(|poster| poster.run == run)
+}
+
+fn due(view: &View, lane: Lane, run: i64) -> Result<Vec<StoredAlert>> {
+    if !is_poster(view, run) {
+        return Ok(Vec::new());
+    }
     let filter = if lane == Lane::Findings { waiting_findings() } else { AlertFilter::waiting() };
     Ok(outbox::due(view.alerts(&filter)?, lane))
 }
@@ -131,17 +138,17 @@ impl Delivery {
 
 impl Post {
     /// Decides each alert's fate at the last moment. Returns whether anything was posted.
-    fn send(self, fleet: &mut Fleet, webhook: &Webhook) -> Result<bool> {
+    fn send(self, fleet: &mut Fleet, webhook: &Webhook, run: i64) -> Result<bool> {
         let (mut posted, mut superseded, mut devices) = (Vec::new(), Vec::new(), Vec::new());
         let message = fleet.read(|view| {
             let findings_wait =
                 !view.alerts(&AlertFilter { limit: Some(1), ..waiting_findings() })?.is_empty();
             let (policy, mut message) = (view.policy()?, None);
-            for alert in self.alerts {
+            for alert in self.alerts.into_iter().filter(|_| is_poster(view, run)) {
                 let Some(body) = view.store.waiting_body(alert.number)? else { continue };
-                let device = view.store.devices(Select::Number(alert.device))?.pop();
+                let device = view.store.devices(&[alert.device])?.pop();
                 let now =
-                    device.as_ref().map(|device| (device, cause_at(device, policy, view.moment)));
+                    device.as_ref().map(|device| (device, cause_at(device, policy, &view.moment)));
                 match outbox::fate(alert.kind, now, findings_wait) {
                     Fate::Post => {
                         let own =

@@ -1,6 +1,6 @@
 //! How other tasks reach a device's poller.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use hydra_files::typed::Address;
 use hydra_protocol::DeviceKey;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::fleet::model::DeviceState;
 use crate::fleet::sync::lock;
@@ -84,11 +85,12 @@ impl Mailbox {
         contents.enrolment = new;
     }
 
-    /// Waits until an attempt is asked for.
-    pub async fn woken(&self) {
-        self.wake.notified().await;
-        let delay = std::mem::take(&mut lock(&self.contents).delay);
-        tokio::time::sleep(delay).await;
+    /// Waits until an attempt is due, or is asked for.
+    pub async fn wait(&self, due: Instant) {
+        if timeout_at(due, self.wake.notified()).await.is_ok() {
+            let delay = std::mem::take(&mut lock(&self.contents).delay);
+            sleep_until(due.min(Instant::now() + delay)).await;
+        }
     }
 
     /// Whether a check-in from there could tell us anything.
@@ -111,7 +113,7 @@ impl Mailbox {
     }
 }
 
-/// The mailbox of each device that has a key.
+/// The mailbox of each device that has a key, whichever watcher's it is.
 #[derive(Default)]
 pub struct Mailboxes(Mutex<Index>);
 
@@ -119,25 +121,37 @@ pub struct Mailboxes(Mutex<Index>);
 struct Index {
     by_number: HashMap<i64, Arc<Mailbox>>,
     /// In lower case.
-    by_id: HashMap<String, Arc<Mailbox>>,
+    by_id: HashMap<Box<str>, Arc<Mailbox>>,
+    /// The devices that have checked in since the roster last looked.
+    checked_in: BTreeSet<i64>,
 }
 
 impl Mailboxes {
     pub fn by_id(&self, id: &str) -> Option<Arc<Mailbox>> {
-        lock(&self.0).by_id.get(&id.to_ascii_lowercase()).cloned()
+        lock(&self.0).by_id.get(&*id.to_ascii_lowercase()).cloned()
     }
 
     pub fn by_number(&self, number: i64) -> Option<Arc<Mailbox>> {
         lock(&self.0).by_number.get(&number).cloned()
     }
 
-    pub fn replace<'a>(&self, all: impl Iterator<Item = &'a Arc<Mailbox>>) {
-        let mut index = Index::default();
-        for mailbox in all {
-            let Enrolment { number, id, .. } = mailbox.enrolment();
-            index.by_number.insert(number, mailbox.clone());
-            index.by_id.insert(id.to_ascii_lowercase(), mailbox.clone());
-        }
-        *lock(&self.0) = index;
+    pub fn insert(&self, mailbox: &Arc<Mailbox>) {
+        let (Enrolment { number, id, .. }, mut index) = (mailbox.enrolment(), lock(&self.0));
+        index.by_number.insert(number, mailbox.clone());
+        index.by_id.insert(id.to_ascii_lowercase().into(), mailbox.clone());
+    }
+
+    pub fn remove(&self, mailbox: &Mailbox) {
+        let (Enrolment { number, id, .. }, mut index) = (mailbox.enrolment(), lock(&self.0));
+        index.by_number.remove(&number);
+        index.by_id.remove(&*id.to_ascii_lowercase());
+    }
+
+    pub fn note_check_in(&self, number: i64) {
+        lock(&self.0).checked_in.insert(number);
+    }
+
+    pub fn take_check_ins(&self) -> BTreeSet<i64> {
+        std::mem::take(&mut lock(&self.0).checked_in)
     }
 }

@@ -1,8 +1,9 @@
-//! The watcher, which attests every device, all day.
+//! The watcher, which attests its share of the devices, all day.
 //!
 //! Each device has a task of its own, so none waits for another. Their outcomes meet in the
 //! recorder, which alone writes verdicts.
 
+mod batch;
 mod check_in;
 mod delivery;
 mod mailbox;
@@ -21,16 +22,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 pub use settings::Settings;
 pub use webhook::Webhook;
 
+use super::clock;
+use super::database::Database;
 use super::handle::Fleet;
-use super::health::Health;
-use super::rules::Run;
+use super::health::{Health, LEASE};
+use super::model::WatcherInfo;
 use super::rules::outbox::Lane;
 use super::store::Lease;
 use super::web;
@@ -40,6 +43,7 @@ use mailbox::Mailboxes;
 use poller::PollerContext;
 use recorder::{Inbox, Recorder};
 use references::ReferenceCache;
+use settings::STORE_POLL_INTERVAL;
 use sockets::Sockets;
 
 /// How long a stop waits for the last outcomes to be recorded.
@@ -47,8 +51,8 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// A running watcher. Its tasks are on the Tokio runtime that started it.
 pub struct Watcher {
-    /// Where it serves the page, the API and the metrics.
-    pub page_addresses: Vec<SocketAddr>,
+    /// The URLs at which it serves the page, the API and the metrics.
+    pub pages: Vec<String>,
     /// Where it takes check-ins.
     pub udp_addresses: Vec<SocketAddr>,
     tasks: JoinSet<Result<()>>,
@@ -58,48 +62,68 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Starts watching. Each task that needs the store gets a connection of its own from `open`.
+    /// Starts watching. Each task that needs the store gets a connection of its own.
     pub async fn start(
-        open: impl Fn() -> Result<Fleet>,
+        database: &Database,
         settings: Settings,
         webhook: Option<Webhook>,
     ) -> Result<Self> {
+        let worker = || Worker::open(database);
         // A second watcher is told so, and not that its ports are taken.
-        let mut fleet = open()?;
-        fleet.refuse_second_watcher()?;
-        let sockets = Arc::new(Sockets::bind(&settings.udp)?);
+        let writer = worker().await?;
+        writer.with(Fleet::check_room_for_watcher).await?;
+        let (health, sockets) = (Arc::new(Health::new()?), Arc::new(Sockets::bind(&settings.udp)?));
         let listeners = web::bind(&settings.listen, settings.tokens.borrow().guard_reading())?;
-        let page_addresses = listeners.iter().map(|l| l.local_addr()).collect::<Result<_, _>>()?;
-        let lease = Arc::<dyn Lease>::from(fleet.lease()?);
+        let tls =
+            settings.tls.clone().map(|files| web::Tls::load(files, health.clone())).transpose()?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let addresses = listeners.iter().map(|listener| listener.local_addr());
+        let pages: Vec<_> =
+            addresses.map(|a| Ok(format!("{scheme}://{}/", a?))).collect::<Result<_>>()?;
 
-        let worker = || Worker::new(open()?);
-        let (health, mailboxes) = (Arc::new(Health::new()?), Arc::new(Mailboxes::default()));
-        let (inbox, writer) = (Arc::new(Inbox::default()), Worker::new(fleet)?);
-        let recorder = Recorder {
-            worker: writer.clone(),
-            inbox: inbox.clone(),
-            lease: lease.clone(),
-            run: Run { id: lease.run(), debounce: settings.debounce },
-            health: health.clone(),
-        };
-
-        let mut tasks = JoinSet::new();
-        let (tokens, database) = (settings.tokens.clone(), settings.database.clone());
-        let site = web::Site::new(worker()?, worker()?, health.clone(), tokens, &database);
-        web::serve(listeners, site, &mut tasks);
-        sockets.receive(CheckInHandler::new(mailboxes.clone())?, &mut tasks);
-        tasks.spawn(retention::trim(worker()?, writer, settings.clone(), health.clone()));
-        if let Some(webhook) = webhook.map(Arc::new) {
+        // All that can be slow comes before the lease, which must be renewed from then on.
+        let (tokens, arguments) = (settings.tokens.clone(), database.arguments()?);
+        let site =
+            web::Site::new(worker().await?, worker().await?, health.clone(), tokens, &arguments);
+        let (trimmer, follower, references) = (worker().await?, worker().await?, worker().await?);
+        let (webhook, mut lanes) = (webhook.map(Arc::new), Vec::new());
+        if let Some(webhook) = &webhook {
             for lane in [Lane::Findings, Lane::Others] {
-                tasks.spawn(delivery::deliver(webhook.clone(), lane, worker()?, health.clone()));
+                lanes.push((webhook.clone(), lane, worker().await?));
             }
         }
+        let (info, time) = (introduce(&pages, webhook.is_some()), settings.lease);
+        let lease =
+            Arc::<dyn Lease>::from(writer.with(move |fleet| fleet.lease(&info, time)).await?);
+
+        let (mut tasks, run) = (JoinSet::new(), lease.run());
+        let (inbox, mailboxes) = (Arc::new(Inbox::default()), Arc::new(Mailboxes::default()));
+        tasks.spawn(renew(lease.clone(), health.clone()));
+        web::serve(listeners, tls, site, &mut tasks);
+        sockets.receive(CheckInHandler::new(mailboxes.clone())?, &mut tasks);
+        tasks.spawn(retention::trim(
+            trimmer,
+            writer.clone(),
+            run,
+            settings.clone(),
+            health.clone(),
+        ));
+        for (webhook, lane, worker) in lanes {
+            tasks.spawn(delivery::deliver(webhook, lane, run, worker, health.clone()));
+        }
+        let recorder = Recorder {
+            worker: writer,
+            inbox: inbox.clone(),
+            lease: lease.clone(),
+            debounce: settings.debounce,
+            health: health.clone(),
+        };
         let (udp_addresses, (stop_recorder, stop)) = (sockets.addresses(), oneshot::channel());
         let recorder = tokio::spawn(recorder.run(settings.period, stop));
-        let references = ReferenceCache::new(worker()?);
+        let references = ReferenceCache::new(references);
         let context = PollerContext { sockets, references, inbox, health, settings };
-        tasks.spawn(roster::follow(worker()?, lease.run(), mailboxes, Arc::new(context)));
-        Ok(Self { page_addresses, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
+        tasks.spawn(roster::follow(follower, run, mailboxes, Arc::new(context)));
+        Ok(Self { pages, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
     }
 
     /// Goes on until `stop` is ready or a task fails, and then records the last outcomes.
@@ -113,5 +137,24 @@ impl Watcher {
         drop(self.stop_recorder);
         let recorded = tokio::time::timeout(GRACE, &mut self.recorder).await;
         Ok(recorded.context("the last outcomes could not be recorded")??)
+    }
+}
+
+fn introduce(pages: &[String], has_webhook: bool) -> WatcherInfo {
+    WatcherInfo {
+        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        process: std::process::id(),
+        page: pages.first().cloned().unwrap_or_default(),
+        since: clock::now().calendar,
+        has_webhook,
+    }
+}
+
+/// It runs beside the pollers, so the lease lapses if they hang.
+async fn renew(lease: Arc<dyn Lease>, health: Arc<Health>) -> Result<()> {
+    loop {
+        lease.renew();
+        health.note(LEASE, lease.problem().map(Error::msg).map_or(Ok(()), Err));
+        tokio::time::sleep(STORE_POLL_INTERVAL).await;
     }
 }

@@ -27,6 +27,9 @@ const JITTER: Range<f64> = 0.8..0.95;
 /// The least time between attempts that are off the schedule, since anyone can replay a welcome.
 const REST: Duration = Duration::from_millis(500);
 
+/// An attempt that ends this long after its timeout was interrupted, as by a pause of the host.
+const PAUSED: Duration = Duration::from_secs(2);
+
 /// How many timeouts a recheck's full pass gets. A timeout is chosen for a look, which is far quicker.
 const RECHECK_PATIENCE: u32 = 10;
 
@@ -59,36 +62,40 @@ enum Recheck {
 }
 
 pub async fn poll(context: Arc<PollerContext>, mailbox: Arc<Mailbox>, delay: Duration) {
-    let (mut due, number) = (Instant::now() + delay, mailbox.enrolment().number);
-    let (mut device, cursor) = loop {
-        match context.health.note(READING, context.references.recall(number).await) {
-            Some(recalled) => break recalled,
-            None => sleep(context.settings.period).await,
-        }
-    };
-    // Any that were asked for since are still to be made.
-    device.rechecks = device.last_attempt.map_or(0, |attempt| attempt.rechecks);
-    let (peers, expected, recheck) = Default::default();
-    let mut poller = Poller { context, mailbox, device, cursor, peers, expected, recheck };
+    mailbox.wait(Instant::now() + delay).await;
+    let mut poller = Box::pin(Poller::resume(context, mailbox)).await;
     let mut is_first = true;
     loop {
-        tokio::select! {
-            () = sleep_until(due) => {}
-            () = poller.mailbox.woken() => {}
-        }
         let (start, share) =
             (Instant::now(), JITTER.start + (JITTER.end - JITTER.start) * fastrand::f64());
-        due = start + poller.context.settings.period.mul_f64(share);
+        let due = start + poller.context.settings.period.mul_f64(share);
         // Boxed, so that a device costs little while it waits.
         let attempted = Box::pin(poller.attempt(std::mem::take(&mut is_first))).await;
         if let Err(error) = attempted {
             poller.context.health.note::<()>(READING, Err(error));
         }
         sleep_until(due.min(start + REST)).await;
+        poller.mailbox.wait(due).await;
     }
 }
 
 impl Poller {
+    /// Goes on from what is stored, whichever watcher stored it.
+    async fn resume(context: Arc<PollerContext>, mailbox: Arc<Mailbox>) -> Self {
+        let number = mailbox.enrolment().number;
+        let (mut device, cursor) = loop {
+            match context.health.note(READING, context.references.recall(number).await) {
+                Some(recalled) => break recalled,
+                None => sleep(context.settings.period).await,
+            }
+        };
+        // Any that were asked for since are still to be made.
+        device.rechecks = device.last_attempt.map_or(0, |attempt| attempt.rechecks);
+        device.findings = Vec::new();
+        let (peers, expected, recheck) = Default::default();
+        Self { context, mailbox, device, cursor, peers, expected, recheck }
+    }
+
     /// An error is the watcher's own, and says nothing of the device.
     async fn attempt(&mut self, is_first: bool) -> Result<()> {
         let (context, enrolment, start) =
@@ -119,6 +126,10 @@ impl Poller {
         }
         outcome.evidence.reached_at = transport.reported_from.or(outcome.evidence.reached_at);
         let cause = outcome.evidence.cause;
+        // The silence was the watcher's own.
+        if cause == Cause::NoAnswer && transport.overtime() > PAUSED {
+            return Ok(());
+        }
         self.mailbox
             .set_reach(self.peers.settle(transport.reported_from, cause == Cause::NoAnswer));
         drop(transport);

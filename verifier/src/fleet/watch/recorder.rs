@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::fleet::health::{Health, RECORDING};
 use crate::fleet::model::{DeviceStatus, FleetVerdict, Outcome};
-use crate::fleet::rules::{Backlog, Run};
+use crate::fleet::rules::Backlog;
 use crate::fleet::store::Lease;
 use crate::fleet::sync::lock;
 use crate::fleet::worker::Worker;
@@ -38,7 +38,7 @@ pub struct Recorder {
     pub worker: Worker,
     pub inbox: Arc<Inbox>,
     pub lease: Arc<dyn Lease>,
-    pub run: Run,
+    pub debounce: u32,
     pub health: Arc<Health>,
 }
 
@@ -84,11 +84,11 @@ impl Recorder {
 
     /// Tries until it has worked.
     async fn write(&self, batch: Arc<Backlog>) {
-        let (run, mut logged) = (self.run, HashSet::new());
+        let (run, debounce, mut logged) = (self.lease.run(), self.debounce, HashSet::new());
         loop {
             let outcomes = batch.clone();
             let mut writing = pin!(self.worker.with(move |fleet| {
-                fleet.record(&outcomes, run).map(|news| news.iter().for_each(log))
+                fleet.record(&outcomes, run, debounce).map(|news| news.iter().for_each(log))
             }));
             let written = loop {
                 if let Ok(written) = timeout(STALL, &mut writing).await {

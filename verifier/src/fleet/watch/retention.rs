@@ -11,18 +11,20 @@ use crate::fleet::clock;
 use crate::fleet::health::{Health, TRIMMING};
 use crate::fleet::model::{Time, millis};
 use crate::fleet::store::{Access, Surplus};
+use crate::fleet::view::View;
 use crate::fleet::worker::Worker;
 
 const INTERVAL: Duration = Duration::from_secs(600);
 
 const ROWS_PER_STEP: usize = 1000;
 
-/// `writer` is the recorder's, so that the two take turns.
+/// `writer` is the recorder's, so that the two take turns. Of several watchers, only the first trims.
 ///
 /// It counts from the calendar at its start, so a jump of that erases nothing.
 pub async fn trim(
     reader: Worker,
     writer: Worker,
+    run: i64,
     settings: Settings,
     health: Arc<Health>,
 ) -> Result<()> {
@@ -30,6 +32,11 @@ pub async fn trim(
     loop {
         let since = Time(calendar + millis(start.elapsed()) - millis(settings.keep));
         let trimmed = async {
+            let is_first =
+                move |view: &View| Ok(view.moment.alive().next().is_some_and(|w| w.run == run));
+            if !reader.with(move |fleet| fleet.read(is_first)).await? {
+                return Ok(());
+            }
             remove(&writer, vec![Surplus::Before(since)]).await?;
             let per_device = settings.keep_events;
             let surplus =
@@ -45,7 +52,7 @@ async fn remove(writer: &Worker, mut left: Vec<Surplus>) -> Result<()> {
     while !left.is_empty() {
         let start = Instant::now();
         let step = writer.with(|fleet| {
-            fleet.access(Access::Write, |view| {
+            fleet.access(Access::Record, |view| {
                 let mut room = ROWS_PER_STEP;
                 while let Some(surplus) = left.last().filter(|_| room > 0) {
                     let removed = view.store.trim(*surplus, room)?;

@@ -30,8 +30,10 @@ pub struct Settings {
     pub listen: Vec<SocketAddr>,
     /// Who may use those. Anywhere but loopback, reading must need a token.
     pub tokens: watch::Receiver<Tokens>,
-    /// What the page gives as `--db` in the commands that it suggests.
-    pub database: PathBuf,
+    /// The certificate and the key with which those are served over TLS, if they are.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// In a shared database, the others take over this long after the watcher has hung.
+    pub lease: Duration,
     /// The misses in a row that make an outage worth an alert.
     pub debounce: u32,
     /// How long events and alerts are kept.

@@ -185,6 +185,11 @@ impl SharedTransport<'_> {
     pub fn extend(&mut self, limit: Duration) {
         self.limit = limit;
     }
+
+    /// How long ago its time ran out.
+    pub fn overtime(&self) -> Duration {
+        self.start.elapsed().saturating_sub(self.limit)
+    }
 }
 
 impl Transport for SharedTransport<'_> {

@@ -32,11 +32,7 @@ async fn status(
 ) -> Response {
     let is_paged = paging.page.or(paging.per_page).is_some();
     let answer = site.list(if is_paged { paging.size() } else { usize::MAX }, move |view| {
-        let mut fleet = view.fleet_status(&filter)?;
-        if is_paged {
-            paging.cut(&mut fleet.devices);
-        }
-        Ok(Json(fleet))
+        view.fleet_page(&filter, |all| if is_paged { paging.range(all) } else { 0..all }).map(Json)
     });
     answer.await
 }

@@ -79,7 +79,7 @@ fn summary(device: &DeviceStatus, frame: &Frame, database: &str) -> Markup {
             @if let Some(first) = device.findings.first() {
                 p.quiet #hint {
                     "Open since " (first.since) ". To clear it: "
-                    code { "hydra-verifier ack " (device.id) " --db " (database) " --note …" }
+                    code { "hydra-verifier ack " (device.id) " " (database) " --note …" }
                 }
             }
             dl #facts {

@@ -19,7 +19,9 @@ pub fn failure(status: StatusCode, message: &str) -> Response {
 
 /// Any error that is not the store's lies in what was asked.
 pub fn failure_for(error: &anyhow::Error) -> Response {
-    let status = if error.is::<StoreError>() {
+    let status = if matches!(error.downcast_ref(), Some(StoreError::Unreachable(_))) {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else if error.is::<StoreError>() {
         StatusCode::INTERNAL_SERVER_ERROR
     } else if error.is::<UnknownDevice>() {
         StatusCode::NOT_FOUND

@@ -9,7 +9,7 @@ use super::filters::{self, link};
 use super::layout::{self, Frame, Visitor, platform_mark};
 use super::paging::DevicePage;
 use super::site::Site;
-use crate::fleet::model::{DeviceStatus, Filter, FleetStatus, FleetVerdict};
+use crate::fleet::model::{DeviceStatus, Filter, FleetStatus, FleetVerdict, WatcherStatus, word};
 use crate::text::{self, count, or_dash};
 
 /// The most devices, and symbols of each, in the list of findings at the top.
@@ -24,9 +24,10 @@ pub(super) async fn page(
 ) -> Response {
     let frame = Frame { visitor, problems: site.health.problems() };
     let answer = site.list(paging.size(), move |view| {
-        let mut fleet = view.fleet_status(&filter)?;
-        let (findings, paging) = (findings(&fleet, &filter, &frame), paging.within(fleet.matching));
-        paging.cut(&mut fleet.devices);
+        let fleet = view.fleet_page(&filter, |all| paging.within(all).range(all))?;
+        let newest = fleet.newest_findings.iter().take(MOST_FINDINGS).copied();
+        let newest = view.device_statuses(&Vec::from_iter(newest))?;
+        let (findings, paging) = (findings(&fleet, &newest, &frame), paging.within(fleet.matching));
         let content = html! {
             (findings)
             (counts(&fleet, &filter))
@@ -39,6 +40,7 @@ pub(super) async fn page(
                 (table(&fleet.devices, &frame))
                 (pages(&fleet, &filter, paging))
             }
+            (watchers(&fleet.watchers))
         };
         let title = match fleet.with_findings {
             0 => "Fleet".into(),
@@ -54,10 +56,9 @@ fn name(device: &DeviceStatus) -> Markup {
 }
 
 /// The newest among the devices that the filter admits.
-fn findings(fleet: &FleetStatus, filter: &Filter, frame: &Frame) -> Markup {
-    let open = fleet.devices.iter().filter_map(|device| Some((device.findings.last()?, device)));
-    let mut open: Vec<_> = open.collect();
-    open.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.since));
+fn findings(fleet: &FleetStatus, newest: &[DeviceStatus], frame: &Frame) -> Markup {
+    let open = newest.iter().filter_map(|device| Some((device.findings.last()?, device)));
+    let hidden = fleet.with_findings - fleet.newest_findings.len();
     html! {
         @if fleet.with_findings > 0 {
             section #findings {
@@ -65,7 +66,7 @@ fn findings(fleet: &FleetStatus, filter: &Filter, frame: &Frame) -> Markup {
                     h2 { "Open findings on " (count(fleet.with_findings as u64, "device")) }
                     a href=(link(&Filter::default(), |f| f.findings = true)) { "List them all" }
                 }
-                @for (finding, device) in open.iter().take(MOST_FINDINGS) {
+                @for (finding, device) in open {
                     div.finding id={ "finding-" (device.id) } {
                         span { (name(device)) " " (layout::verdict(device)) }
                         span.what {
@@ -78,8 +79,8 @@ fn findings(fleet: &FleetStatus, filter: &Filter, frame: &Frame) -> Markup {
                         (frame.actions(Some(device)))
                     }
                 }
-                @if !filter.is_empty() && open.len() < fleet.with_findings {
-                    p.quiet { "The filter hides " (fleet.with_findings - open.len()) " of them." }
+                @if hidden > 0 {
+                    p.quiet { "The filter hides " (hidden) " of them." }
                 }
             }
         }
@@ -187,6 +188,28 @@ fn pages(fleet: &FleetStatus, filter: &Filter, paging: DevicePage) -> Markup {
             span.quiet { (fleet.matching) " matching, page " (number) " of " (last) }
             @if number > 1 { a #previous rel="prev" href=(to(number - 1)) { "Previous" } }
             @if number < last { a #next rel="next" href=(to(number + 1)) { "Next" } }
+        }
+    }
+}
+
+fn watchers(watchers: &[WatcherStatus]) -> Markup {
+    html! {
+        section #watchers {
+            h2 { "Watchers" }
+            table {
+                thead { tr { @for heading in ["Host", "State", "Devices", "Page", "Since"] { th scope="col" { (heading) } } } }
+                tbody {
+                    @for watcher in watchers {
+                        tr {
+                            td.name { (watcher.host) span.quiet { " process " (watcher.process) } }
+                            td data-label="State" { (word(watcher.state)) @if watcher.posts_alerts { ", posts alerts" } }
+                            td data-label="Devices" { (watcher.devices) }
+                            td data-label="Page" { (watcher.page) }
+                            td.time.quiet data-label="Since" { (watcher.since) }
+                        }
+                    }
+                }
+            }
         }
     }
 }

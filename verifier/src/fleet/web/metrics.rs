@@ -3,31 +3,40 @@
 use anyhow::Result;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use prometheus::{IntGaugeVec, Registry, TEXT_FORMAT, TextEncoder, opts};
 
+use super::errors::failure_for;
 use super::site::Site;
-use crate::fleet::model::{Filter, FleetStatus};
+use crate::fleet::model::{Filter, FleetStatus, WatcherCondition};
 
 pub(super) async fn metrics(State(site): State<Site>) -> Response {
-    let own = site.health.registry.gather();
-    site.answer(move |view| {
-        let fleet = gauges(&view.fleet_status(&Filter::default())?)?.gather();
-        Ok((
-            [(CONTENT_TYPE, TEXT_FORMAT)],
-            TextEncoder::new().encode_to_string(&[fleet, own].concat())?,
-        ))
-    })
-    .await
+    let fleet = site.read(|view| view.fleet_page(&Filter::default(), |_| 0..0)).await;
+    let encode = || {
+        let all = [gauges(fleet.ok().as_ref())?.gather(), site.health.registry.gather()].concat();
+        Ok(([(CONTENT_TYPE, TEXT_FORMAT)], TextEncoder::new().encode_to_string(&all)?))
+    };
+    encode().map_or_else(|error| failure_for(&error), IntoResponse::into_response)
 }
 
-fn gauges(fleet: &FleetStatus) -> Result<Registry> {
+/// While the fleet cannot be read, they say only that nothing is recorded.
+fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
     let registry = Registry::new();
     let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<IntGaugeVec> {
         let gauge = IntGaugeVec::new(opts!(name, help), labels)?;
         registry.register(Box::new(gauge.clone()))?;
         Ok(gauge)
     };
+    let single = |name: &str, help: &str, value: i64| {
+        gauge(name, help, &[]).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
+    };
+    let is_recording = fleet.is_some_and(|fleet| fleet.recording);
+    single(
+        "hydra_recording",
+        "Whether the watchers can store what they find.",
+        is_recording.into(),
+    )?;
+    let Some(fleet) = fleet else { return Ok(registry) };
     let devices = gauge("hydra_devices", "Devices, by verdict.", &["verdict"])?;
     for (verdict, count) in &fleet.counts {
         devices.with_label_values(&[verdict.name()]).set(*count as i64);
@@ -40,13 +49,17 @@ fn gauges(fleet: &FleetStatus) -> Result<Registry> {
         all.with_label_values(&values).set(rollout.devices as i64);
         done.with_label_values(&values).set(rollout.done as i64);
     }
-    let findings: usize = fleet.devices.iter().map(|device| device.findings.len()).sum();
-    for (name, help, value) in [
-        ("hydra_open_findings", "Findings that nobody has acknowledged.", findings as i64),
-        ("hydra_alerts_waiting", "Alerts that the webhook has yet to take.", fleet.alerts_waiting),
-        ("hydra_recording", "Whether the watcher can store what it finds.", fleet.recording.into()),
-    ] {
-        gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
-    }
+    let running = fleet.watchers.iter().filter(|watcher| watcher.state != WatcherCondition::Gone);
+    single("hydra_watchers", "Watchers that are running.", running.count() as i64)?;
+    single(
+        "hydra_open_findings",
+        "Findings that nobody has acknowledged.",
+        fleet.open_findings as i64,
+    )?;
+    single(
+        "hydra_alerts_waiting",
+        "Alerts that the webhook has yet to take.",
+        fleet.alerts_waiting,
+    )?;
     Ok(registry)
 }

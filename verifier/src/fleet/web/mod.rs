@@ -13,6 +13,7 @@ mod metrics;
 mod paging;
 mod server;
 mod site;
+mod tls;
 
 use std::net::SocketAddr;
 
@@ -27,6 +28,7 @@ use tokio::task::JoinSet;
 
 use errors::failure;
 pub use site::Site;
+pub use tls::Tls;
 
 /// Room for the ids of 100,000 devices.
 const LARGEST_BODY: usize = 4 << 20;
@@ -44,7 +46,16 @@ pub fn bind(addresses: &[SocketAddr], has_token: bool) -> Result<Vec<TcpListener
     addresses.iter().map(bind).collect()
 }
 
-pub fn serve(listeners: Vec<TcpListener>, site: Site, tasks: &mut JoinSet<Result<()>>) {
+pub fn serve(
+    listeners: Vec<TcpListener>,
+    tls: Option<Tls>,
+    site: Site,
+    tasks: &mut JoinSet<Result<()>>,
+) {
+    tasks.spawn(site.clone().keep_up());
+    if let Some(tls) = &tls {
+        tasks.spawn(tls.clone().follow_renewals());
+    }
     let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
     let routes = Router::new()
         .route("/", get(fleet_page::page))
@@ -63,6 +74,6 @@ pub fn serve(listeners: Vec<TcpListener>, site: Site, tasks: &mut JoinSet<Result
         .with_state(site);
     let most = server::most_connections().div_ceil(listeners.len());
     for listener in listeners {
-        tasks.spawn(server::serve(listener, routes.clone(), most));
+        tasks.spawn(server::serve(listener, tls.clone(), routes.clone(), most));
     }
 }

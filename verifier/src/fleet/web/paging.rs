@@ -1,6 +1,7 @@
 //! The query parameters that choose a part of a long list.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use serde::Deserialize;
 
@@ -32,9 +33,10 @@ impl DevicePage {
         Self { page: NonZeroUsize::new(self.number().min(self.count(items))), ..self }
     }
 
-    pub fn cut<T>(self, all: &mut Vec<T>) {
-        all.drain(..all.len().min((self.number() - 1).saturating_mul(self.size())));
-        all.truncate(self.size());
+    /// Its places in a list of so many.
+    pub fn range(self, items: usize) -> Range<usize> {
+        let start = items.min((self.number() - 1).saturating_mul(self.size()));
+        start..items.min(start.saturating_add(self.size()))
     }
 }
 

@@ -15,9 +15,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::tls::Tls;
 
 const MOST_CONNECTIONS: u64 = 256;
 
@@ -66,7 +70,12 @@ pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
 }
 
 /// When `most` are open, the oldest that is silent or slow to read makes way for a new one.
-pub async fn serve(listener: TcpListener, routes: Router, most: usize) -> Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<Tls>,
+    routes: Router,
+    most: usize,
+) -> Result<()> {
     let mut open = VecDeque::<Connection>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -77,19 +86,33 @@ pub async fn serve(listener: TcpListener, routes: Router, most: usize) -> Result
         if open.len() >= most {
             let idle = open.iter().position(|old| Arc::strong_count(&old.holders) <= 2);
             let Some(mut oldest) = idle.and_then(|index| open.remove(index)) else {
-                let _ = stream.into_std().and_then(|mut stream| stream.write(BUSY));
+                if tls.is_none() {
+                    let _ = stream.into_std().and_then(|mut stream| stream.write(BUSY));
+                }
                 continue;
             };
             oldest.task.abort();
             let _ = (&mut oldest.task).await;
         }
         let holders = Arc::new(());
-        let task = tokio::spawn(converse(stream, routes.clone(), holders.clone()));
+        let task = tokio::spawn(welcome(
+            stream,
+            tls.as_ref().map(Tls::acceptor),
+            routes.clone(),
+            holders.clone(),
+        ));
         open.push_back(Connection { task, holders });
     }
 }
 
-async fn converse(stream: TcpStream, routes: Router, holder: Arc<()>) {
+async fn welcome(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, holder: Arc<()>) {
+    let Some(tls) = tls else { return converse(stream, routes, holder).await };
+    if let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
+        converse(stream, routes, holder).await;
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router, holder: Arc<()>) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(|request| {
         let (answer, holder) = (routes.call(request), holder.clone());

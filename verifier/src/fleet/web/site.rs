@@ -1,6 +1,5 @@
 //! What every route has: the fleet, the watcher's health, and the tokens.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +22,8 @@ const LONGEST_SHORT_LIST: usize = 200;
 const MOST_LONG_LISTS: usize = 4;
 const LONG_LIST_WAIT: Duration = Duration::from_secs(2);
 
+const KEEP_UP: Duration = Duration::from_millis(500);
+
 #[derive(Clone)]
 pub struct Site {
     reader: Worker,
@@ -30,7 +31,7 @@ pub struct Site {
     pub(super) writer: Worker,
     pub(super) health: Arc<Health>,
     pub(super) tokens: watch::Receiver<Tokens>,
-    /// The database, as a shell wants it.
+    /// The arguments that name the database, as a shell wants them.
     pub(super) database: Arc<str>,
     long_lists: Arc<Semaphore>,
 }
@@ -53,9 +54,10 @@ impl Site {
         writer: Worker,
         health: Arc<Health>,
         tokens: watch::Receiver<Tokens>,
-        database: &Path,
+        database: &[String],
     ) -> Self {
-        let database = shlex::try_quote(&database.to_string_lossy()).unwrap_or_default().into();
+        let database =
+            shlex::try_join(database.iter().map(String::as_str)).unwrap_or_default().into();
         Self {
             reader,
             writer,
@@ -64,6 +66,22 @@ impl Site {
             database,
             long_lists: Semaphore::new(MOST_LONG_LISTS).into(),
         }
+    }
+
+    /// Takes in changes as they come, so that no page has many to read.
+    pub(super) async fn keep_up(self) -> Result<()> {
+        loop {
+            // If the store cannot be read, the roster says so.
+            let _ = self.read(|view| view.policy().and(view.roll()).map(drop)).await;
+            tokio::time::sleep(KEEP_UP).await;
+        }
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&View) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.reader.with(|fleet| fleet.read(work)).await
     }
 
     /// The whole answer is made off the runtime's thread, which the devices need.

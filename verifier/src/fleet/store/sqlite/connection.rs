@@ -13,22 +13,44 @@ use rusqlite::{Connection, OpenFlags};
 use super::file::{LOG, LOG_INDEX, beside, folder_of, has_log};
 use super::lock::{self, WATCHING};
 use super::schema::{self, MIGRATIONS};
-use super::sql::explain;
+use super::sql::{Transaction, explain};
+use crate::fleet::store::{Fill, Sql};
 
 /// How long to wait for another process's write. Importing a large fleet is the longest.
 const BUSY: Duration = Duration::from_secs(60);
 
-/// Makes a new fleet, unless a file has that name. It appears whole, so no empty file is ever ours.
-pub fn create(path: &Path) -> Result<()> {
-    let unwritable = || format!("{}: cannot make it", path.display());
+/// What a new file is for. Only a database has a write-ahead log, which is how a backup is told from one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To be worked on.
+    Database,
+    /// To be kept.
+    Backup,
+}
+
+/// Makes a new fleet, or returns false if a file has that name. It appears whole, so no empty file is ever ours.
+pub fn create(path: &Path, purpose: Purpose, fill: Fill) -> Result<bool> {
+    if path.exists() {
+        return Ok(false);
+    }
+    let unwritable = || format!("{}: cannot write it", path.display());
     let folder = folder_of(path).with_context(unwritable)?;
     let new = tempfile::NamedTempFile::new_in(&folder).with_context(unwritable)?.into_temp_path();
-    explained(path, || prepare(&mut Connection::open(&new)?, path))?;
+    explained(path, || {
+        let mut connection = Connection::open(&new)?;
+        prepare(&mut connection, path)?;
+        let sql = Box::new(Transaction { inner: connection.transaction()?, path, writes: true });
+        fill(&*sql)?;
+        sql.commit()?;
+        if purpose == Purpose::Database { start_log(&connection) } else { Ok(()) }
+    })?;
     if let Err(error) = new.persist_noclobber(path) {
         // Another command may have made it meanwhile.
         ensure!(path.exists(), "{}: {}", unwritable(), error.error);
+        return Ok(false);
     }
-    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)
+    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
+    Ok(true)
 }
 
 /// Migrates a file of an earlier version.
@@ -48,7 +70,7 @@ pub fn to_write(path: &Path) -> Result<Connection> {
             })?;
         }
     }
-    explained(path, || prepare(&mut connection, path))?;
+    explained(path, || prepare(&mut connection, path).and_then(|()| start_log(&connection)))?;
     Ok(connection)
 }
 
@@ -86,7 +108,7 @@ fn open(name: &Path, path: &Path, flags: OpenFlags) -> Result<(Connection, usize
         let connection =
             Connection::open_with_flags(name, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(BUSY)?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         let version = schema::version(&connection, path, MIGRATIONS)?;
         ensure!(version > 0, empty());
         Ok((connection, version))
@@ -98,11 +120,14 @@ fn prepare(connection: &mut Connection, path: &Path) -> Result<()> {
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
          PRAGMA journal_size_limit = 16777216;",
     )?;
-    schema::migrate(connection, path, MIGRATIONS)?;
+    schema::migrate(connection, path, MIGRATIONS)
+}
+
+fn start_log(connection: &Connection) -> Result<()> {
     Ok(connection.execute_batch("PRAGMA journal_mode = WAL")?)
 }
 
-fn explained<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn explained<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().map_err(|error| match error.downcast_ref() {
         Some(cause) => explain(path, cause),
         None => error,

@@ -75,11 +75,7 @@ impl Staged {
         let database = &self.database;
         let _exclusive =
             lock::take(&beside(database, WATCHING))?.with_context(|| watched(database))?;
-        let names = (1..).map(|number| match number {
-            1 => beside(database, &format!(".{label}")),
-            _ => beside(database, &format!(".{label}-{number}")),
-        });
-        let old = { names }.find(|name| !name.exists()).filter(|_| database.exists());
+        let old = database.exists().then(|| free_name(database, label));
         let swap = || {
             if let Some(old) = &old {
                 fs::hard_link(database, old).or_else(|_| fs::copy(database, old).map(drop))?;
@@ -91,6 +87,15 @@ impl Staged {
         swap().with_context(|| format!("{}: cannot replace it", database.display()))?;
         Ok(old)
     }
+}
+
+/// The first name that ends in `label`, or in that and a number, and that no file has.
+pub fn free_name(database: &Path, label: &str) -> PathBuf {
+    let mut names = (1_u64..).map(|number| match number {
+        1 => beside(database, &format!(".{label}")),
+        _ => beside(database, &format!(".{label}-{number}")),
+    });
+    names.find(|name| !name.exists()).expect("there is no end of them")
 }
 
 fn watched(database: &Path) -> String {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use crate::fleet::store::Lease;
+use crate::fleet::store::{Lease, new_run};
 
 /// The ends of the names of the files that the watcher holds locks on.
 pub const WATCHING: &str = "-lock";
@@ -34,7 +34,7 @@ impl Locks {
     /// `None` if another watcher has them.
     pub fn take(watching: &Path, vouching: &Path) -> Result<Option<Self>> {
         let Some(_watching) = take(watching)? else { return Ok(None) };
-        let (vouching, run) = (take(vouching)?, fastrand::i64(0..1 << 47));
+        let (vouching, run) = (take(vouching)?, new_run());
         Ok(vouching.map(|vouching| Self { run, vouching, _watching }))
     }
 }

@@ -2,16 +2,13 @@
 
 mod connection;
 mod copy;
-mod devices;
 mod file;
-mod history;
 mod lock;
-mod policy;
 mod schema;
 mod spent_log;
 mod sql;
 mod store;
-mod transaction;
 
-pub use copy::Staged;
+pub use connection::{Purpose, create};
+pub use copy::{Staged, free_name};
 pub use store::Sqlite;

@@ -6,13 +6,12 @@ use anyhow::{Result, ensure};
 use hydra_files::Reference;
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::sql::Json;
-use crate::fleet::store::StoreError;
-use crate::fleet::token::Signer;
+use crate::fleet::store::sql::{Json, values};
+use crate::fleet::store::{check_version, key_digest};
 
 /// Step `n` turns version `n` into the next. A released step is never edited.
 pub const MIGRATIONS: &[&str] =
-    &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
+    &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql")];
 
 pub const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
 
@@ -23,18 +22,12 @@ pub fn version(connection: &Connection, path: &Path, steps: &[&str]) -> Result<u
         [],
         |row| row.try_into(),
     )?;
-    let (name, newest) = (path.display(), steps.len());
+    let name = path.display();
     ensure!(
         application == APPLICATION_ID || (application, version, tables) == (0, 0, 0),
         "{name}: it is some other program's database; check --db"
     );
-    ensure!(
-        version as usize <= newest,
-        StoreError::TooNew(format!(
-            "{name}: its schema is version {version}, and this program reads up to version \
-             {newest}; use the HYDRA release that wrote it, or a later one"
-        ))
-    );
+    check_version(name, version as usize, steps.len())?;
     Ok(version as usize)
 }
 
@@ -48,11 +41,10 @@ pub fn migrate(connection: &mut Connection, path: &Path, steps: &[&str]) -> Resu
     let found = version(&transaction, path, steps)?;
     for (number, step) in steps.iter().enumerate().skip(found) {
         transaction.execute_batch(step)?;
-        if number == 0 {
-            transaction
-                .execute("INSERT INTO fleet VALUES (0, NULL, 0, ?)", [Signer::generate()?])?;
-        } else if number == 2 {
-            note_what_is_left_out(&transaction, path)?;
+        match number + 1 {
+            3 => note_what_is_left_out(&transaction, path)?,
+            4 => digest_keys(&transaction)?,
+            _ => {}
         }
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
@@ -69,13 +61,24 @@ fn note_what_is_left_out(connection: &Connection, path: &Path) -> Result<()> {
         if let Ok(reference) = Reference::decode(row.get_ref(1)?.as_blob()?, path) {
             connection.execute(
                 "UPDATE releases SET not_measured = ?, unmeasured_code = ? WHERE id = ?",
-                (
+                rusqlite::params_from_iter(values![
                     Json(reference.unmeasured()),
                     Json(&reference.coverage().unmeasured_code),
                     row.get::<_, String>(0)?,
-                ),
+                ]),
             )?;
         }
+    }
+    Ok(())
+}
+
+fn digest_keys(connection: &Connection) -> Result<()> {
+    let mut query = connection.prepare("SELECT number, key FROM devices WHERE key IS NOT NULL")?;
+    let keys =
+        query.query_map([], |row| Ok((key_digest(&row.get::<_, Vec<u8>>(1)?), row.get(0)?)))?;
+    let mut update = connection.prepare("UPDATE devices SET key_digest = ? WHERE number = ?")?;
+    for pair in keys.collect::<Result<Vec<(_, i64)>, _>>()? {
+        update.execute(pair)?;
     }
     Ok(())
 }

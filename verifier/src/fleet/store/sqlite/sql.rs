@@ -3,55 +3,79 @@
 use std::path::Path;
 
 use anyhow::{Error, Result};
-use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{ErrorCode, Params, Row, ToSql};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{ErrorCode, ToSql, params_from_iter};
 
-use crate::fleet::model::{Time, word};
 use crate::fleet::store::StoreError;
+use crate::fleet::store::sql::{Row, Sql, Value, malformed, values};
 
 /// A transaction on the file at `path`.
-pub struct Sql<'a> {
-    pub transaction: rusqlite::Transaction<'a>,
+pub struct Transaction<'a> {
+    pub inner: rusqlite::Transaction<'a>,
     pub path: &'a Path,
+    pub writes: bool,
 }
 
-impl Sql<'_> {
-    pub fn run(&self, sql: &str, parameters: impl Params) -> Result<()> {
-        self.change(sql, parameters).map(drop)
+impl Sql for Transaction<'_> {
+    fn run(&self, statement: &str, values: &[Value]) -> Result<()> {
+        self.each(statement, values, &mut |_| Ok(()))
     }
 
-    /// The same, which returns how many rows it changed.
-    pub fn change(&self, sql: &str, parameters: impl Params) -> Result<usize> {
-        let statement = self.transaction.prepare_cached(sql);
-        let changed = statement.and_then(|mut statement| statement.execute(parameters));
-        changed.map_err(|error| explain(self.path, &error))
-    }
-
-    pub fn rows<T>(
+    fn each(
         &self,
-        sql: &str,
-        parameters: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let statement = self.transaction.prepare_cached(sql);
-        let rows =
-            statement.and_then(|mut statement| statement.query_map(parameters, read)?.collect());
-        rows.map_err(|error| explain(self.path, &error))
+        query: &str,
+        values: &[Value],
+        take: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let explained = |error: rusqlite::Error| explain(self.path, &error);
+        let mut statement = self.inner.prepare_cached(query).map_err(explained)?;
+        let width = statement.column_count();
+        let mut rows = statement.query(params_from_iter(values)).map_err(explained)?;
+        while let Some(row) = rows.next().map_err(explained)? {
+            let mut values = Vec::with_capacity(width);
+            for column in 0..width {
+                values.push(match row.get_ref(column).map_err(explained)? {
+                    ValueRef::Null => Value::Null,
+                    ValueRef::Integer(number) => Value::Integer(number),
+                    ValueRef::Blob(bytes) => Value::Blob(bytes.into()),
+                    text => text.as_str().map_err(|_| malformed())?.into(),
+                });
+            }
+            take(Row(values.into_iter()))?;
+        }
+        Ok(())
     }
 
-    /// The first column of the row, if there is one.
-    pub fn optional<T: FromSql>(&self, sql: &str, parameters: impl Params) -> Result<Option<T>> {
-        Ok(self.rows(sql, parameters, |row| row.get(0))?.pop())
+    fn commit(self: Box<Self>) -> Result<()> {
+        if self.writes {
+            self.run("UPDATE fleet SET commits = commits + 1", &[])?;
+        }
+        self.inner.commit().map_err(|error| explain(self.path, &error))
     }
 
-    pub fn value<T: FromSql>(&self, sql: &str, parameters: impl Params) -> Result<T> {
-        self.optional(sql, parameters)?.ok_or_else(|| self.missing_row())
+    fn among(&self, parameter: usize) -> String {
+        format!("IN (SELECT value FROM json_each(${parameter}))")
     }
 
-    pub fn missing_row(&self) -> Error {
-        explain(self.path, &rusqlite::Error::QueryReturnedNoRows)
+    fn stamp(&self) -> &'static str {
+        "(SELECT commits FROM fleet)"
+    }
+
+    fn resume_numbers(&self, table: &str, last: i64) -> Result<()> {
+        self.run("DELETE FROM sqlite_sequence WHERE name = $1", values![table])?;
+        self.run("INSERT INTO sqlite_sequence VALUES ($1, $2)", values![table, last])
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => rusqlite::types::Null.to_sql(to),
+            Self::Integer(number) => number.to_sql(to),
+            Self::Text(text) => text.to_sql(to),
+            Self::Blob(bytes) => bytes.to_sql(to),
+            Self::List(list) => serde_json::to_string(list).unwrap_or_default().to_sql(to),
+        }
     }
 }
 
@@ -68,80 +92,4 @@ pub fn explain(path: &Path, error: &rusqlite::Error) -> Error {
         _ => "if it is damaged, `restore` a backup",
     };
     StoreError::Failed(format!("{}: {error}; {fix}", path.display())).into()
-}
-
-/// A column that holds a variant without fields, as JSON spells it.
-pub struct Word<T>(pub T);
-
-impl<T: Serialize> ToSql for Word<T> {
-    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
-        word(&self.0).to_sql(to)
-    }
-}
-
-impl<T: DeserializeOwned> FromSql for Word<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_value(value.as_str()?.into()).map(Self).map_err(FromSqlError::other)
-    }
-}
-
-/// The conditions of a query that has only those which are asked for, so that it can use their indexes.
-#[derive(Default)]
-pub struct Conditions<'a> {
-    clauses: Vec<&'static str>,
-    values: Vec<Box<dyn ToSql + 'a>>,
-}
-
-impl<'a> Conditions<'a> {
-    /// Adds `clause` if there is a value for its one parameter.
-    pub fn and(mut self, clause: &'static str, value: Option<impl ToSql + 'a>) -> Self {
-        if let Some(value) = value {
-            self.clauses.push(clause);
-            self.values.push(Box::new(value));
-        }
-        self
-    }
-
-    /// The rows of `select` that meet them, in `order`.
-    pub fn rows<T>(
-        &self,
-        sql: &Sql,
-        (select, order): (&str, &str),
-        limit: Option<u32>,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let clauses: String = self.clauses.iter().map(|clause| format!(" AND {clause}")).collect();
-        let limit = limit.map_or(-1, i64::from);
-        let values = self.values.iter().map(|value| &**value).chain([&limit as &dyn ToSql]);
-        let query = format!("{select} WHERE true{clauses} ORDER BY {order} LIMIT ?");
-        sql.rows(&query, rusqlite::params_from_iter(values), read)
-    }
-}
-
-/// A column that holds JSON.
-pub struct Json<T>(pub T);
-
-impl<T: Serialize> ToSql for Json<T> {
-    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
-        let text = serde_json::to_string(&self.0);
-        text.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(to)
-    }
-}
-
-impl<T: DeserializeOwned> FromSql for Json<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
-    }
-}
-
-impl ToSql for Time {
-    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
-        self.0.to_sql(to)
-    }
-}
-
-impl FromSql for Time {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        value.as_i64().map(Self)
-    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::config::DbConfig;
@@ -10,9 +11,12 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::file::{self, DatabaseFile, beside};
 use super::lock::{self, Locks, VOUCHING, WATCHING};
-use super::sql::{Sql, explain};
+use super::sql::{Transaction, explain};
 use super::{connection, copy, spent_log};
-use crate::fleet::store::{Access, KeyDigest, Lease, Store, Transaction};
+use crate::fleet::clock;
+use crate::fleet::model::{WatcherInfo, WatcherState};
+use crate::fleet::store::sql::{Json, Sql, malformed, values};
+use crate::fleet::store::{Access, Begun, KeyDigest, Lease, Mark, Store, StoreError};
 
 /// A connection to the file.
 pub struct Sqlite {
@@ -24,14 +28,6 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    /// Opens the file, after making it if there is none.
-    pub fn create(path: &Path) -> Result<Self> {
-        if !path.exists() {
-            connection::create(path)?;
-        }
-        Self::open(path)
-    }
-
     /// Opens the file, and migrates it if it is of an earlier version. One that cannot be written can be read.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display();
@@ -52,12 +48,15 @@ impl Sqlite {
         Ok(Self { connection, file, is_writable, path })
     }
 
-    fn transaction(&mut self, behavior: TransactionBehavior) -> Result<Sql<'_>> {
+    fn transaction(&mut self, access: Access) -> Result<Box<dyn Sql + '_>> {
         if self.is_writable {
             self.file.check_unreplaced(&self.path)?;
         }
-        let transaction = self.connection.transaction_with_behavior(behavior);
-        Ok(Sql { transaction: transaction.map_err(|e| explain(&self.path, &e))?, path: &self.path })
+        let (path, writes) = (&self.path, access != Access::Read);
+        let behavior =
+            if writes { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
+        let inner = self.connection.transaction_with_behavior(behavior);
+        Ok(Box::new(Transaction { inner: inner.map_err(|e| explain(path, &e))?, path, writes }))
     }
 }
 
@@ -71,40 +70,70 @@ impl Drop for Sqlite {
 }
 
 impl Store for Sqlite {
-    fn begin(&mut self, access: Access) -> Result<Box<dyn Transaction + '_>> {
-        Ok(Box::new(self.transaction(match access {
-            Access::Read => TransactionBehavior::Deferred,
-            Access::Write => TransactionBehavior::Immediate,
-        })?))
-    }
-
-    fn watcher(&self) -> Result<Option<bool>> {
+    fn begin(&mut self, access: Access) -> Result<Begun<'_>> {
+        // The locks come first, so that the run which is read is no older than their holder's.
         let is_held = |suffix: &str| lock::is_held(&beside(&self.path, suffix));
-        is_held(WATCHING)?.then(|| is_held(VOUCHING)).transpose()
+        let vouches = is_held(WATCHING)?.then(|| is_held(VOUCHING)).transpose()?;
+        let sql = self.transaction(access)?;
+        let mut rows = sql.rows("SELECT commits, run, watcher FROM fleet", &[], |row| {
+            Ok((row.get()?, Option::zip(row.get()?, row.get()?)))
+        })?;
+        let (commits, watcher) = rows.pop().ok_or_else(malformed)?;
+        let watcher = watcher.zip(vouches).map(|((run, Json(info)), is_vouching)| WatcherState {
+            run,
+            info,
+            joined_ms: 0,
+            is_alive: true,
+            is_vouching,
+        });
+        Ok(Begun {
+            sql,
+            steady_ms: clock::now().steady_ms,
+            watchers: Vec::from_iter(watcher),
+            mark: Mark { connection: 0, low: commits, high: commits },
+        })
     }
 
-    fn lease(&mut self) -> Result<Option<Box<dyn Lease>>> {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn lease(&mut self, watcher: &WatcherInfo, _: Duration) -> Result<Option<Box<dyn Lease>>> {
         let [watching, vouching] = [WATCHING, VOUCHING].map(|suffix| beside(&self.path, suffix));
         // The old run must be over before anyone can see that the lock is held again.
-        let ending = self.transaction(TransactionBehavior::Immediate)?;
+        let ending = self.transaction(Access::Write)?;
         if lock::is_held(&watching)? {
             return Ok(None);
         }
-        ending.run("UPDATE fleet SET run = NULL", [])?;
-        Box::new(ending).commit()?;
+        ending.run("UPDATE fleet SET run = NULL", &[])?;
+        ending.commit()?;
 
         let Some(locks) = Locks::take(&watching, &vouching)? else { return Ok(None) };
-        let starting = self.transaction(TransactionBehavior::Immediate)?;
-        starting.run("UPDATE fleet SET run = ?", [locks.run])?;
-        Box::new(starting).commit()?;
+        let starting = self.transaction(Access::Write)?;
+        starting
+            .run("UPDATE fleet SET run = $1, watcher = $2", values![locks.run, Json(watcher)])?;
+        starting.commit()?;
         Ok(Some(Box::new(locks)))
     }
 
-    fn backup(&self, to: &Path) -> Result<()> {
+    fn backup(&mut self, to: &Path) -> Result<()> {
         match self.is_writable {
             true => copy::write(&self.connection, to),
             false => copy::write(&connection::to_read(&self.path)?, to),
         }
+    }
+
+    fn scrub(&mut self) -> Result<()> {
+        let Self { connection, path, is_writable: true, .. } = &self else { return Ok(()) };
+        connection::explained(path, || {
+            // This writes every page anew, and the checkpoint then empties the log.
+            connection.execute_batch("VACUUM")?;
+            let is_busy: bool =
+                connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+            let problem = "another program is reading it, so its old keys cannot be erased yet";
+            ensure!(!is_busy, StoreError::Failed(format!("{}: {problem}", path.display())));
+            Ok(connection.execute_batch("UPDATE fleet SET has_residue = 0")?)
+        })
     }
 
     fn logged_spent_keys(&self, fleet: &str) -> Result<BTreeSet<KeyDigest>> {

@@ -1,0 +1,166 @@
+//! Keys that are encrypted in the database.
+
+use std::fs;
+use std::process::Stdio;
+use std::time::Duration;
+
+use hydra_tests::{Watcher, poll};
+use rusqlite::Connection;
+
+use crate::rig::*;
+
+/// All that the database has on the disk.
+fn files(rig: &Rig) -> Vec<u8> {
+    let all = fs::read_dir(&rig.folder).unwrap().map(|file| file.unwrap());
+    let own = all.filter(|file| file.file_name().to_string_lossy().starts_with("fleet.db"));
+    own.flat_map(|file| fs::read(file.path()).unwrap()).collect()
+}
+
+/// A fleet that has clear keys in its rows, in a note, in free pages and in the log of a killed watcher.
+fn littered(devices: usize) -> Rig {
+    let rig = Rig::new(devices);
+    ["keys new one", "keys new two"].into_iter().for_each(|line| drop(rig.ok(line)));
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", devices);
+    rig.refuses("keys encrypt --key-file one", "its watcher has no key file");
+    rig.sql(&format!(
+        "PRAGMA secure_delete = OFF; CREATE TABLE old AS SELECT key, zeroblob(9000) FROM devices; DROP TABLE old;
+         INSERT INTO events (device, time, kind, text, pages) VALUES (1, 1e13, 'ack', '{}', '[]')",
+        rig.key(0)
+    ));
+    assert!(rig.keys_in(&files(&rig)) > 2 * devices);
+    rig
+}
+
+#[test]
+fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
+    let rig = littered(5);
+    let public = rig.ok("token --public-keys");
+    let signing: Vec<u8> = (Connection::open(rig.path("fleet.db")).unwrap())
+        .query_row("SELECT signing_key FROM fleet", [], |row| row.get(0))
+        .unwrap();
+    rig.ok("backup clear.db");
+    rig.refuses("status --key-file one", "are not encrypted; run `keys encrypt`");
+    assert!(rig.ok("keys encrypt --key-file one").contains("5 devices"));
+    assert_eq!(rig.keys_in(&files(&rig)), 0);
+    assert!(!files(&rig).windows(32).any(|window| window == &signing[36..68]));
+    assert!(rig.ok("keys encrypt --key-file one").contains("already"));
+
+    rig.save("damaged", "hydra-key-v1:0123");
+    for command in ["status", "watch", "device import devices.csv", "restore clear.db"] {
+        rig.refuses(command, "keys are encrypted; give --key-file");
+        rig.refuses(&format!("{command} --key-file two"), "two: it lacks the key");
+        rig.refuses(&format!("{command} --key-file none"), "none: ");
+        rig.refuses(&format!("{command} --key-file damaged"), "line 1 is not");
+    }
+    rig.refuses("keys new one", "never overwritten");
+    rig.ok("backup one.db --key-file one");
+    rig.ok("keys rotate two --key-file one");
+    rig.refuses("status --key-file one", "was that rotated?");
+
+    // A backup in the clear, or under an old key, comes back under the first key of the file.
+    rig.refuses("restore one.db --key-file two", "one.db: two: it lacks the key");
+    let [one, two] = ["one", "two"].map(|name| fs::read_to_string(rig.path(name)).unwrap());
+    rig.save(
+        "both",
+        format!("\u{feff}# The newest first\r\n{two}\r\n {} ", &one[13..].to_uppercase()),
+    );
+    for backup in ["one.db", "clear.db"] {
+        rig.ok(&format!("restore {backup} --key-file both"));
+        assert_eq!(rig.keys_in(&files(&rig)), 0);
+        assert_eq!(rig.ok("token --public-keys --key-file two"), public);
+    }
+    let _watcher = Watcher::start(rig.watching(&[]).env("HYDRA_KEY_FILE", "two")).unwrap();
+    poll(|| Ok(rig.exit_code("status --check --key-file two") == 0)).unwrap();
+}
+
+#[test]
+fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
+    let rig = littered(300);
+    let opens = |options: &&str| rig.exit_code(&format!("token --public-keys{options}")) == 0;
+    for (command, before, after) in [
+        ("keys encrypt --key-file one", "", " --key-file one"),
+        ("keys rotate two --key-file one", " --key-file one", " --key-file two"),
+    ] {
+        // Each kill comes a little later than the last, until one comes after the commit.
+        for delay in (0..).map(|step| Duration::from_micros(250 * step * step)) {
+            let mut command = rig.command(&command.split(' ').collect::<Vec<_>>());
+            let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+            std::thread::sleep(delay);
+            let _ = (child.kill(), child.wait());
+            let open = Vec::from_iter([before, after].into_iter().filter(opens));
+            assert_eq!(open.len(), 1);
+            if open == [after] {
+                break;
+            }
+        }
+        assert_eq!(rig.keys_in(&files(&rig)), 0);
+        rig.ok(command);
+    }
+    let _watcher = rig.watch(&["--key-file", "two"]);
+    poll(|| Ok(rig.exit_code("status --check --key-file two") == 0)).unwrap();
+}
+
+#[test]
+fn the_next_command_erases_what_a_killed_encryption_left_in_an_sqlite_file() {
+    let rig = littered(5);
+    // While this reads the old state, that cannot be erased.
+    let [reader, observer] = [(); 2].map(|()| Connection::open(rig.path("fleet.db")).unwrap());
+    reader.execute_batch("BEGIN; SELECT count(*) FROM devices").unwrap();
+    let mut child = rig.command(&["keys", "encrypt", "--key-file", "one"]).spawn().unwrap();
+    poll(|| Ok(observer.query_row("SELECT key_check NOTNULL FROM fleet", [], |row| row.get(0))?))
+        .unwrap();
+    let _ = (child.kill(), child.wait());
+    reader.execute_batch("COMMIT").unwrap();
+    assert!(rig.keys_in(&files(&rig)) > 0);
+    rig.ok("status --key-file one");
+    assert_eq!(rig.keys_in(&files(&rig)), 0);
+}
+
+fn encrypted(devices: usize) -> Rig {
+    let rig = Rig::unenrolled(devices);
+    if rig.server().is_none() {
+        rig.ok("keys new fleet.key");
+    }
+    rig.ok("device import devices.csv --key-file fleet.key");
+    rig
+}
+
+#[test]
+fn a_key_is_bound_to_its_row_and_a_damaged_one_spoils_no_other() {
+    let rig = encrypted(3);
+    // With B's key and B's address, A could pass for whatever B runs.
+    rig.sql(
+        "CREATE TABLE b AS SELECT key, address FROM devices WHERE number = 2;
+         UPDATE devices SET key = substr(key, 2) WHERE number = 2;
+         UPDATE devices SET (key, address) = (SELECT key, address FROM b) WHERE number = 1",
+    );
+    let watcher = rig.watch(&["--key-file", "fleet.key"]);
+    logged(&watcher, "sim-00000's key is damaged, or is another row's");
+    let verdicts = |fleet: &serde_json::Value| column(&fleet["devices"], "verdict");
+    let are_so = |fleet: &serde_json::Value| {
+        verdicts(fleet) == serde_json::json!(["stale", "stale", "trusted"])
+    };
+    rig.until(&["status", "--key-file", "fleet.key"], are_so).unwrap();
+}
+
+#[test]
+fn a_running_watcher_goes_on_through_a_rotation_and_reads_its_key_file_again() {
+    let rig = encrypted(2);
+    rig.ok(&format!("device remove {B} --key-file fleet.key"));
+    let watcher = rig.watch(&["--key-file", "fleet.key"]);
+    let is = |verdict: &str, count: f64| {
+        poll(|| Ok(watcher.metric(&format!(r#"hydra_devices{{verdict="{verdict}"}}"#))? == count))
+            .unwrap()
+    };
+    is("trusted", 1.0);
+    rig.ok("keys new next");
+    rig.ok("keys rotate next --key-file fleet.key");
+    rig.ok("device import devices.csv --key-file next");
+    logged(&watcher, "it lacks the key");
+    rig.write(0, GAIN);
+    is("compromised", 1.0);
+    fs::rename(rig.path("next"), rig.path("fleet.key")).unwrap();
+    is("trusted", 1.0);
+    watcher.get(&format!("/api/v1/devices/{B}/token")).unwrap();
+}

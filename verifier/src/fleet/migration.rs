@@ -1,0 +1,43 @@
+//! Moves a whole fleet from one database to another.
+
+use anyhow::{Result, ensure};
+
+use super::database::Database;
+use super::store::{Sql, copy};
+
+/// What a migration copied.
+pub struct Migrated {
+    /// The devices.
+    pub devices: usize,
+    /// All rows. Each was read back, and compared.
+    pub rows: u64,
+    /// Whether the original has in the clear the keys that the copy has encrypted.
+    pub original_is_clear: bool,
+}
+
+impl Database {
+    /// Copies the fleet to where there is none yet, whole or not at all. The original is not changed.
+    ///
+    /// If there is a key file, no key reaches `to` in the clear.
+    pub fn migrate(&self, to: &Self) -> Result<Migrated> {
+        let mut from = self.open_with(self.keyring().taking_clear())?;
+        let is_taken = || format!("{to}: something is there already; migrate to a new database");
+        // Else it would wait for its own lock.
+        ensure!(self.to_string() != to.to_string(), is_taken());
+        from.rehearse(|edit| {
+            ensure!(
+                !edit.moment.is_watched(),
+                "{self}: a watcher is running on it; stop that first"
+            );
+            let original_is_clear = !edit.store.header.is_encrypted() && to.key_file.is_some();
+            if original_is_clear {
+                edit.view.store.encrypt_keys(&to.keyring())?;
+            }
+            edit.store.check_keys()?;
+            let (source, mut rows) = (edit.store.sql()?, 0);
+            let mut fill = |sql: &dyn Sql| copy::replace_all(source, sql).map(|all| rows = all);
+            ensure!(to.make(&mut fill)?, is_taken());
+            Ok(Migrated { devices: edit.store.device_numbers()?.len(), rows, original_is_clear })
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! Certificates and their keys, from PEM files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+const FIX: &str = "give a PEM file";
+
+/// There is at least one.
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
+    let all = all.ok().filter(|all| !all.is_empty());
+    all.with_context(|| format!("{}: it has no whole certificate; {FIX}", path.display()))
+}
+
+pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(read(path)?.as_bytes()).ok().with_context(|| {
+        format!("{}: it has no private key, or only one with a passphrase; {FIX}", path.display())
+    })
+}
+
+fn read(path: &Path) -> Result<String> {
+    Ok(hydra_files::read_text(path, FIX)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+}

@@ -1,0 +1,14 @@
+//! The store on a PostgreSQL server, which any number of watchers can share.
+
+mod connection;
+mod lease;
+mod password;
+mod schema;
+mod server;
+mod sql;
+mod store;
+mod tls;
+
+pub use schema::create;
+pub use server::Server;
+pub use store::Postgres;

@@ -1,0 +1,84 @@
+//! The fleet's data as rows. Devices go by their numbers, and releases by their ids.
+
+mod alerts;
+pub mod copy;
+mod devices;
+mod history;
+mod keys;
+mod policy;
+mod references;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+pub use history::Surplus;
+pub use keys::KeyUse;
+
+use super::sql::{Sql, malformed, values};
+use super::{Keyring, Mark};
+use crate::fleet::model::Attempt;
+
+/// One consistent view of the database. Its changes all happen on [`commit`](Self::commit), or none do.
+pub struct Tables<'a> {
+    sql: Box<dyn Sql + 'a>,
+    keyring: &'a Keyring,
+    /// As the transaction found it, but for the keys' cipher.
+    pub header: Header,
+    /// Where the transaction stands among the changes.
+    pub mark: Mark,
+    /// Every attestation changes its device's last attempt, so those are written together.
+    attempts: RefCell<BTreeMap<i64, Attempt>>,
+}
+
+/// What is stored once for the whole fleet.
+pub struct Header {
+    /// Rises with every command.
+    pub revision: i64,
+    /// Whether the first release posted this fleet's alerts.
+    pub had_first_webhook: bool,
+    /// Whether the database's files may still have keys as they were before it last encrypted them.
+    pub has_residue: bool,
+    key_check: Option<Vec<u8>>,
+}
+
+impl Header {
+    /// Whether the keys are encrypted.
+    pub fn is_encrypted(&self) -> bool {
+        self.key_check.is_some()
+    }
+}
+
+impl<'a> Tables<'a> {
+    /// Reads the header.
+    pub fn new(sql: Box<dyn Sql + 'a>, mark: Mark, keyring: &'a Keyring) -> Result<Self> {
+        let query = "SELECT revision, alerting, has_residue, key_check FROM fleet";
+        let mut rows = sql.rows(query, &[], |row| {
+            Ok(Header {
+                revision: row.get()?,
+                had_first_webhook: row.get()?,
+                has_residue: row.get()?,
+                key_check: row.get()?,
+            })
+        })?;
+        let header = rows.pop().ok_or_else(malformed)?;
+        Ok(Self { sql, keyring, header, mark, attempts: RefCell::default() })
+    }
+
+    /// Says that a command has changed something.
+    pub fn raise_revision(&self) -> Result<()> {
+        self.sql.run("UPDATE fleet SET revision = $1", values![self.header.revision + 1])
+    }
+
+    /// Makes the changes durable.
+    pub fn commit(self) -> Result<()> {
+        self.write_attempts()?;
+        self.sql.commit()
+    }
+
+    /// The transaction itself, for [`copy`].
+    pub fn sql(&self) -> Result<&dyn Sql> {
+        self.write_attempts().map(|()| &*self.sql)
+    }
+}
