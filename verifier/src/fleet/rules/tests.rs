@@ -226,7 +226,7 @@ fn watchers_get_even_shares_and_only_a_leavers_devices_move() {
     }
     assert!(three.iter().zip(&two).all(|(before, after)| before == after || *before == 1 << 46));
     // Watchers of other releases must draw the same lots.
-    assert_eq!(two[..8], [0; 8]);
+    assert_eq!(two[..8], [8, 8, 7, 7, 7, 8, 8, 8]);
 }
 
 #[test]

@@ -23,8 +23,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::Instant;
 
 pub use settings::Settings;
 pub use webhook::Webhook;
@@ -121,7 +122,8 @@ impl Watcher {
         let (udp_addresses, (stop_recorder, stop)) = (sockets.addresses(), oneshot::channel());
         let recorder = tokio::spawn(recorder.run(settings.period, stop));
         let references = ReferenceCache::new(references);
-        let context = PollerContext { sockets, references, inbox, health, settings };
+        let roster_looked = watch::Sender::new(Instant::now());
+        let context = PollerContext { sockets, references, inbox, health, settings, roster_looked };
         tasks.spawn(roster::follow(follower, run, mailboxes, Arc::new(context)));
         Ok(Self { pages, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hydra_protocol::{Authentic, Keys, Welcome};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::mailbox::{Enrolment, Mailbox};
 use super::peers::Peers;
@@ -30,6 +31,9 @@ const REST: Duration = Duration::from_millis(500);
 /// An attempt that ends this long after its timeout was interrupted, as by a pause of the host.
 const PAUSED: Duration = Duration::from_secs(2);
 
+/// The longest that a finding waits for the roster, which may itself be waiting for the store.
+const ROSTER_PATIENCE: Duration = Duration::from_secs(5);
+
 /// How many timeouts a recheck's full pass gets. A timeout is chosen for a look, which is far quicker.
 const RECHECK_PATIENCE: u32 = 10;
 
@@ -40,6 +44,8 @@ pub struct PollerContext {
     pub inbox: Arc<Inbox>,
     pub health: Arc<Health>,
     pub settings: Settings,
+    /// When the roster began its latest look at the store, of those that it has acted on.
+    pub roster_looked: watch::Sender<Instant>,
 }
 
 struct Poller {
@@ -133,6 +139,12 @@ impl Poller {
         self.mailbox
             .set_reach(self.peers.settle(transport.reported_from, cause == Cause::NoAnswer));
         drop(transport);
+        // After a hang, another watcher may have reported these writes long ago. If the device has
+        // become that one's, the roster stops this poller before its next look is over.
+        if cause == Cause::RestoredWrite {
+            let (now, mut looked) = (Instant::now(), context.roster_looked.subscribe());
+            let _ = timeout(ROSTER_PATIENCE, looked.wait_for(|looked| *looked > now)).await;
+        }
 
         context.health.attestations.with_label_values(&[cause.verdict().name()]).inc();
         context.health.duration.observe(start.elapsed().as_secs_f64());

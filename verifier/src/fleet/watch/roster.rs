@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::Instant;
 
 use super::mailbox::{Enrolment, Mailbox, Mailboxes, Reach};
 use super::poller::{self, PollerContext};
@@ -67,7 +68,7 @@ pub async fn follow(
     let (devices, tasks, seen, watchers) = Default::default();
     let mut roster = Roster { run, context, mailboxes, devices, tasks, seen, watchers };
     loop {
-        let (seen, mailboxes) = (roster.seen, roster.mailboxes.clone());
+        let (start, seen, mailboxes) = (Instant::now(), roster.seen, roster.mailboxes.clone());
         let mut claims = Vec::from_iter(mailboxes.take_check_ins());
         claims.retain(|number| roster.devices.get(number).is_some_and(|d| d.poller.is_none()));
         let read = worker.with(move |fleet| {
@@ -91,6 +92,7 @@ pub async fn follow(
                 roster.context.health.note(READING, read).into_iter().for_each(|n| roster.take(n))
             }
         }
+        roster.context.roster_looked.send_replace(start);
         while let Some(ended) = roster.tasks.try_join_next() {
             ended.or_else(|error| if error.is_panic() { Err(error) } else { Ok(()) })?;
         }
