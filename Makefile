@@ -133,7 +133,8 @@ lint:
 	$(RUSTDOC) --lib
 	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
 		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; \
-		$(RUSTDOC) --features hydra-drivers/virt; fi
+		$(RUSTDOC) --features hydra-drivers/virt; cd ..; RUSTFLAGS=-Ctarget-feature=+aes \
+		cargo clippy --quiet --locked -p hydra-mac --target aarch64-unknown-none -- -D warnings; fi
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 	@if command -v go >/dev/null && [ -x "$(CHECKERS)/ear" ]; then set -ex; cd tests/checkers/ear; \
 		test -z "$$(gofmt -l .)"; go vet .; fi

@@ -49,6 +49,9 @@ for description in */domain.toml; do
 done
 if [ -n "${2:-}" ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
+    # Attest as a core without the crypto instructions needs it.
+    build plain --package attest
+    cp "$target/aarch64-unknown-none/release/attest" "$out/attest-plain.elf"
     for source in ../tests/hostile/src/bin/*.rs; do
         collect "$(basename "$source" .rs)"
     done

@@ -8,10 +8,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use hmac_sha256::{HKDF, HMAC, Hash};
+use poly1305::Poly1305;
+use poly1305::universal_hash::KeyInit;
 use simon_speck::{simon, speck};
 
 /// The algorithms' names, in order of code from one.
-pub const MACS: [&str; 5] = ["hmac-sha256", "blake2s", "aes-cbc", "speck", "simon"];
+pub const MACS: [&str; 7] =
+    ["hmac-sha256", "blake2s", "aes-cbc", "speck", "simon", "gmac", "poly1305"];
 
 /// The messages' names, in order of type from one.
 pub const MESSAGES: [&str; 9] =
@@ -138,7 +141,7 @@ impl SecondVerifier {
         ensure!(report.len() == 216 && report[8..40] == *tag && report[120] == 1);
 
         let key = derive(&self.key, &[b"measure ", mac.as_bytes(), b" ", tag].concat());
-        Ok(report[40..72] == measure(mac, &key, &[&request[..], &expected(tag)].concat())?)
+        Ok(report[40..72] == measure(mac, &key, &request, &expected(tag))?)
     }
 
     /// Sends a message of one type, and returns it and the authentic reply of the next type.
@@ -192,8 +195,36 @@ fn permute(key: &[u8; 32], index: usize, count: usize) -> usize {
     std::iter::successors(Some(index), feistel).skip(1).find(|x| *x < count).unwrap_or(index)
 }
 
-/// The measurement of `message`.
-pub fn measure(mac: &str, key: &[u8; 32], message: &[u8]) -> Result<[u8; 32]> {
+/// GHASH of associated data alone, bit by bit as NIST SP 800-38D has it.
+fn ghash(key: u128, data: &[u8]) -> [u8; 16] {
+    let mut blocks = data.to_vec();
+    blocks.resize(data.len().next_multiple_of(16), 0);
+    blocks.extend((data.len() as u128 * (8 << 64)).to_be_bytes());
+    let shift = |v: &u128| Some((v >> 1) ^ ((v & 1) * (0xe1 << 120)));
+    let shifted = Vec::from_iter(std::iter::successors(Some(key), shift).take(128));
+    let times_key = |x: u128| {
+        (0..128).fold(0, |z, bit| z ^ (x >> (127 - bit) & 1).wrapping_neg() & shifted[bit])
+    };
+    blocks
+        .as_chunks()
+        .0
+        .iter()
+        .fold(0, |y, block| times_key(y ^ u128::from_be_bytes(*block)))
+        .to_be_bytes()
+}
+
+/// The key of a one-time MAC's polynomial.
+pub fn polynomial_key(key: &[u8; 32]) -> [u8; 32] {
+    HMAC::mac([1], key)
+}
+
+/// The measurement of `memory` for a request.
+pub fn measure(mac: &str, key: &[u8; 32], request: &[u8], memory: &[u8]) -> Result<[u8; 32]> {
+    let (message, inner) = (&[request, memory].concat(), polynomial_key(key));
+    let hidden = |value: &[u8]| {
+        HMAC::mac([&[2], request, &(memory.len() as u64).to_be_bytes(), value].concat(), key)
+            .to_vec()
+    };
     let padded = |block: usize| {
         let length = (message.len() as u128).to_be_bytes();
         let mut padded = [&length[16 - block..], message].concat();
@@ -222,6 +253,8 @@ pub fn measure(mac: &str, key: &[u8; 32], message: &[u8]) -> Result<[u8; 32]> {
             let schedule = simon::simon_b64_k128_key_schedule(k0, k1, k2, k3);
             small_cbc(&|block| simon::simon_b64_k128_encrypt(&schedule, block))
         }
+        "gmac" => hidden(&ghash(u128::from_be_bytes(inner.as_chunks().0[0]), memory)),
+        "poly1305" => hidden(&Poly1305::new(&inner.into()).compute_unpadded(memory)),
         _ => anyhow::bail!("unknown MAC"),
     };
     output.resize(32, 0);

@@ -8,6 +8,7 @@ use miniz_oxide::inflate::core::inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUT
 use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
 
 use crate::Dump;
+use crate::second_verifier::polynomial_key;
 
 /// Half a key. The 64-bit ciphers use no more, and no chance match is this long.
 type Piece = [u8; 16];
@@ -47,6 +48,17 @@ impl Secrets {
         let mut key = [0; 32];
         HKDF::expand(&mut key, self.root, [name.as_bytes(), tag].concat());
         self.add(name.trim(), key);
+        // A polynomial's key: as it is derived, as Poly1305 clamps it, and as GHASH's vectors hold it.
+        let inner = polynomial_key(&key);
+        let (r, h) = (
+            u128::from_le_bytes(inner.as_chunks().0[0]),
+            u128::from_be_bytes(inner.as_chunks().0[0]),
+        );
+        let twisted = (h << 1) ^ ((h >> 127) * (0xc2 << 120 | 1));
+        let held = [r & 0x0fff_fffc_0fff_fffc_0fff_fffc_0fff_ffff, twisted].map(u128::to_le_bytes);
+        for form in [inner, held.concat().try_into().expect("two halves")] {
+            self.add(name.trim(), form);
+        }
     }
 
     /// A key as it is, as HMAC pads it, and as the hash states that are as good as the key. Each

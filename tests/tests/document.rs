@@ -102,7 +102,7 @@ fn worked_exchange(document: &str) -> String {
         "\nEach algorithm's key for this request, and below it its measurement of the same bytes\n";
     for (name, algorithm) in MACS.into_iter().zip(Algorithm::ALL) {
         let key = derive(&[b"measure ", name.as_bytes(), b" ", &request[96..]]);
-        let theirs = measure(name, &key, &[request, memory].concat()).unwrap();
+        let theirs = measure(name, &key, request, memory).unwrap();
         let mut ours =
             keys.measurement(&keys.open(request).unwrap(), algorithm, memory.len() as u64);
         ours.update(memory);
@@ -126,8 +126,7 @@ fn worked_exchange(document: &str) -> String {
     }
     let roots = trees.each_ref().map(|levels| levels.last().unwrap()[0]);
     let key = derive(&[b"measure hmac-sha256 ", &request[96..]]);
-    let measurement =
-        measure("hmac-sha256", &key, &[&request, roots.as_flattened()].concat()).unwrap();
+    let measurement = measure("hmac-sha256", &key, &request, roots.as_flattened()).unwrap();
     assert_eq!(report[40..72], measurement);
     text += "\nThe measurement, of the request and the two roots\n";
     text += &(line("key", key) + &line("measurement", measurement));

@@ -6,14 +6,16 @@ use hydra_tests::second_verifier::measure;
 #[test]
 fn both_agree_at_every_length() {
     let mut rng = fastrand::Rng::with_seed(0);
-    for length in (0..300).chain([4096, 70_001]) {
+    for length in (0..300)
+        .chain([512, 1024, 4096, 8192, 16_384].into_iter().flat_map(|edge| edge - 33..edge + 34))
+    {
         let (mut key, mut message) = ([0; 32], vec![0; length]);
         rng.fill(&mut key);
         rng.fill(&mut message);
         for algorithm in Algorithm::ALL {
-            let mut ours = Mac::new(algorithm, &key, length as u64);
-            ours.update(&message);
-            let theirs = measure(algorithm.name(), &key, &message).unwrap();
+            let mut ours = Mac::with_context(algorithm, &key, &key[..length % 33], length as u64);
+            message.chunks(rng.usize(1..6000)).for_each(|piece| ours.update(piece));
+            let theirs = measure(algorithm.name(), &key, &key[..length % 33], &message).unwrap();
             assert_eq!(ours.finish(), theirs, "{algorithm}, {length} bytes");
         }
     }

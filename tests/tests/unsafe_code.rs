@@ -16,11 +16,13 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn unsafe_is_allowed_only_in_the_binding_the_drivers_and_where_regions_are_mapped() {
+fn unsafe_is_allowed_only_in_the_binding_the_drivers_two_inner_loops_and_where_regions_are_mapped()
+{
     let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
-    assert!(text("Cargo.toml".as_ref()).contains("\nunsafe_code = \"forbid\""));
     for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
-        assert!(text("pds/Cargo.toml".as_ref()).contains(lint));
+        assert!(
+            ["Cargo.toml", "pds/Cargo.toml"].iter().all(|path| text(path.as_ref()).contains(lint))
+        );
     }
 
     let mut let_off = Vec::new();
@@ -35,6 +37,8 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_and_where_regions_are_mappe
     }
     let_off.sort();
     let expected = [
+        "crates/lib/mac/src/ghash/pmull.rs",
+        "crates/lib/mac/src/poly1305/neon.rs",
         "crates/sel4/drivers/src/lib.rs",
         "crates/sel4/microkit/src/lib.rs",
         "pds/attest/src/machine.rs",

@@ -47,6 +47,9 @@ pub fn time(
             Finding::Matches => reports.extend(attestation.report.map(|report| *report)),
             Finding::Interrupted(_) => skipped = Some("ended by a write"),
             Finding::Refused(code) if is_forbidden(code) => skipped = Some("not in its profile"),
+            Finding::Refused(code) if code == RefusalCause::Unsupported as u8 => {
+                skipped = Some("not in its image")
+            }
             _ => return Ok(Err(attestation)),
         }
     }

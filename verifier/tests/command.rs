@@ -136,6 +136,25 @@ fn the_pages_that_differ_are_named_through_a_bad_network() {
 }
 
 #[test]
+fn pages_that_are_written_ahead_of_the_measurement_are_read_as_they_were() {
+    let (folder, link) = (tempfile::tempdir().unwrap(), Link::new(Faults::default(), 0));
+    let reference = hydra_sim::example_reference(200);
+    let server = Server::start(folder.path(), 0, reference, Profile::RESEARCH, link).unwrap();
+    let bench = Bench { server, folder };
+    // Alone, at the edges of a batch, and more in a batch than one reply tells of.
+    let pages = [0, 15, 16, 40, 63, 64, 199].into_iter().chain(90..130).chain([150, 166, 191]);
+    let addresses = Vec::from_iter(pages.map(|page| 0x2000_0000 + page * 4096));
+    for mac in ["gmac", "poly1305"] {
+        bench.server.device(0).write("workload", &addresses, 1).unwrap();
+        let json = bench.json(&["--mac", mac]);
+        assert_eq!(json["verdict"], "trusted");
+        assert_eq!(json["consistency"]["writes_trapped"], addresses.len());
+        assert_eq!(bench.attest(&["--mac", mac]).code, 1);
+        bench.server.device(0).reboot();
+    }
+}
+
+#[test]
 fn each_verifier_hears_of_a_restored_write_once() {
     let bench = Bench::new();
     let other = bench.folder.path().join("other.looks");
@@ -252,7 +271,7 @@ fn bad_arguments_name_the_cause() {
         (&["--range", "201000..203000"], "not inside one attestable region"),
         (&["--range", "201000..200000"], "empty or reversed"),
         (&["--range", "0..1", "--region", "code"], "cannot be used with"),
-        (&["--mac", "md5"], "hmac-sha256, blake2s, aes-cbc, speck, simon"),
+        (&["--mac", "md5"], "hmac-sha256, blake2s, aes-cbc, speck, simon, gmac, poly1305"),
         (&["--hold", "1"], "only the locks of all, inc and copy-writeback"),
         (&["--pivot", "3"], "only the adaptive lock"),
         (&["--incremental", "--lock", "none"], "needs the lock"),

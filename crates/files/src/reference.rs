@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use hydra_manifest::{MAX_SPANS, Span};
-use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, RegionSet, ReleaseId};
+use hydra_protocol::{Algorithm, Bounds, MAX_REGIONS, PAGE, RegionSet, ReleaseId};
 use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -41,6 +41,9 @@ struct Contents {
     unmeasured: Vec<Unmeasured>,
     #[serde(default, skip_serializing_if = "Coverage::is_empty")]
     coverage: Coverage,
+    /// By name, since a later release may offer more.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    macs: Vec<String>,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
 }
@@ -118,8 +121,8 @@ impl Reference {
         assert!(
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
-        let (image, unmeasured, coverage) = Default::default();
-        Self::of(Contents { image, unmeasured, coverage, supervised, regions })
+        let (image, unmeasured, coverage, macs) = Default::default();
+        Self::of(Contents { image, unmeasured, coverage, macs, supervised, regions })
     }
 
     /// The same, as taken from the image with this digest, in which some memory is left out.
@@ -130,6 +133,20 @@ impl Reference {
     /// The same, with this to say of how far its measurements reach.
     pub fn with_coverage(self, coverage: Coverage) -> Self {
         Self::of(Contents { coverage, ..self.contents })
+    }
+
+    /// The same, whose devices offer these MACs for long measurements, the quickest first.
+    pub fn with_macs(self, macs: impl IntoIterator<Item = Algorithm>) -> Self {
+        Self::of(Contents {
+            macs: macs.into_iter().map(|mac| mac.name().into()).collect(),
+            ..self.contents
+        })
+    }
+
+    /// Those of them that this program knows. An image of the first release names none.
+    pub fn macs(&self) -> impl Iterator<Item = Algorithm> {
+        let known = |name: &String| Algorithm::ALL.into_iter().find(|mac| mac.name() == name);
+        self.contents.macs.iter().filter_map(known)
     }
 
     fn of(contents: Contents) -> Self {

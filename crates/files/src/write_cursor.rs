@@ -15,12 +15,35 @@ pub struct WriteCursor {
     version: u32,
     boot_id: String,
     /// The sequence numbers, by `pd/region`.
-    regions: BTreeMap<String, u64>,
+    regions: Sequences,
+}
+
+/// A map in a file. In memory it is a sorted list, since a watcher has one for every device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<Box<str>, u64>", into = "BTreeMap<Box<str>, u64>")]
+struct Sequences(Vec<(Box<str>, u64)>);
+
+impl From<BTreeMap<Box<str>, u64>> for Sequences {
+    fn from(map: BTreeMap<Box<str>, u64>) -> Self {
+        Self(map.into_iter().collect())
+    }
+}
+
+impl From<Sequences> for BTreeMap<Box<str>, u64> {
+    fn from(Sequences(list): Sequences) -> Self {
+        list.into_iter().collect()
+    }
+}
+
+impl Sequences {
+    fn place(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(other, _)| (**other).cmp(name))
+    }
 }
 
 impl Default for WriteCursor {
     fn default() -> Self {
-        Self { version: 1, boot_id: String::new(), regions: BTreeMap::new() }
+        Self { version: 1, boot_id: String::new(), regions: Sequences::default() }
     }
 }
 
@@ -44,10 +67,8 @@ impl WriteCursor {
 
     /// The sequence number for a region in this boot, or zero.
     pub fn last(&self, boot_id: &str, region: &Region) -> u64 {
-        self.regions
-            .get(&region.to_string())
-            .filter(|_| !self.predate(boot_id))
-            .map_or(0, |sequence| *sequence)
+        let place = self.regions.place(&region.to_string()).ok().filter(|_| !self.predate(boot_id));
+        place.map_or(0, |place| self.regions.0[place].1)
     }
 
     /// Moves on to a measurement whose findings have all been seen.
@@ -55,6 +76,13 @@ impl WriteCursor {
         if self.boot_id != boot_id {
             *self = Self { boot_id: boot_id.into(), ..Self::default() };
         }
-        self.regions.insert(region.to_string(), sequence);
+        let name = region.to_string();
+        match self.regions.place(&name) {
+            Ok(place) => self.regions.0[place].1 = sequence,
+            Err(place) => {
+                self.regions.0.reserve_exact(1);
+                self.regions.0.insert(place, (name.into(), sequence));
+            }
+        }
     }
 }

@@ -97,9 +97,7 @@ impl Keys {
     pub fn measurement(&self, request: &Authentic<Request>, mac: Algorithm, bytes: u64) -> Mac {
         let request = request.sealed();
         let key = expand(&self.root, &[b"measure ", mac.name().as_bytes(), b" ", request.tag()]);
-        let mut mac = Mac::new(mac, &key, bytes.saturating_add(size_of_val(request) as u64));
-        mac.update(request.as_bytes());
-        mac
+        Mac::with_context(mac, &key, request.as_bytes(), bytes)
     }
 
     /// The order in which `request` has its frames visited, if it asks for them shuffled.

@@ -2,7 +2,7 @@
 
 use hydra_control::{Config, table};
 use hydra_files::{Reference, Region, Symbol};
-use hydra_protocol::PAGE;
+use hydra_protocol::{Algorithm, PAGE};
 
 /// The pages in the example workload's whole table.
 pub const EXAMPLE_TABLE_PAGES: usize = table::ENTRIES * size_of::<u32>() / PAGE;
@@ -40,6 +40,7 @@ pub fn example_release(table_pages: usize, version: u64) -> Reference {
         ..Region::default()
     });
     Reference::new([(0, "workload".into())].into(), regions.into())
+        .with_macs(Algorithm::BY_SPEED.iter().copied())
 }
 
 /// Made-up names for equal shares of a region.

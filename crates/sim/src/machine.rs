@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use hydra_attest::Machine;
@@ -180,11 +181,13 @@ impl Hardware for Memory {
         usize::MAX
     }
 
-    fn set_writable(&mut self, region: usize, frame: usize, writable: bool) {
-        match writable {
-            true => self.writable_frames.insert((region, frame)),
-            false => self.writable_frames.remove(&(region, frame)),
-        };
+    fn set_writable(&mut self, region: usize, frames: Range<usize>, writable: bool) {
+        for frame in frames {
+            match writable {
+                true => self.writable_frames.insert((region, frame)),
+                false => self.writable_frames.remove(&(region, frame)),
+            };
+        }
     }
 
     fn save(&mut self, region: usize, page: usize, slot: usize) {

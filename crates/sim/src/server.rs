@@ -23,6 +23,10 @@ use crate::{Device, Link, Release, lock};
 /// How soon the thread notices that its server is gone.
 const POLL: Duration = Duration::from_millis(100);
 
+/// A fleet of this many answers this much later, so that one waking of its thread serves several devices.
+const LARGE: usize = 5000;
+const GATHER: Duration = Duration::from_millis(10);
+
 /// Running simulated devices, numbered from zero. Dropping it stops them.
 pub struct Server {
     sites: Arc<Vec<Site>>,
@@ -147,6 +151,9 @@ fn answer(mut poll: Poll, sites: &Weak<Vec<Site>>, mut link: Link) {
         // An interrupted wait has no events, and is tried again.
         let _ = poll.poll(&mut events, Some(POLL));
         let Some(sites) = sites.upgrade() else { return };
+        if sites.len() >= LARGE && events.iter().count() < events.capacity() {
+            thread::sleep(GATHER);
+        }
         for Site { device, socket } in events.iter().map(|event| &sites[event.token().0]) {
             let socket = lock(socket);
             while let Ok((length, peer)) = socket.recv_from(&mut buffer) {

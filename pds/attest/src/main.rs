@@ -9,7 +9,7 @@ use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Secret};
 use hydra_manifest::Targets;
 use hydra_microkit::{Channel, Domain, Message, mapping};
-use hydra_protocol::{BootId, DeviceKey};
+use hydra_protocol::{Algorithm, BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
 use hydra_tree::Node;
 use static_cell::ConstStaticCell;
@@ -18,6 +18,11 @@ use machine::Sel4;
 
 hydra_microkit::channels!();
 hydra_microkit::domain!(Attest);
+
+/// `hydra-image` reads this, and the reference then tells verifiers which MACs to prefer.
+#[used]
+static MACS_BY_SPEED: [Algorithm; Algorithm::BY_SPEED.len()] =
+    *Algorithm::BY_SPEED.first_chunk().unwrap();
 
 struct Attest {
     /// `None` on a device without an identity.

@@ -1,6 +1,8 @@
 //! Carries out what the locker and the supervisor decide.
 #![allow(unsafe_code, reason = "maps regions")]
 
+use core::ops::Range;
+
 use hydra_locking::Hardware;
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Locks, Span};
 use hydra_microkit::{Child, Clock, MappedFrame, PAGE, Window};
@@ -43,18 +45,21 @@ impl Hardware for Kernel {
         self.snapshot.pages()
     }
 
-    fn set_writable(&mut self, region: usize, frame: usize, writable: bool) {
-        let offset = (frame * self.locks.regions.items()[region].frame_size()) as u64;
+    fn set_writable(&mut self, region: usize, frames: Range<usize>, writable: bool) {
+        let size = self.locks.regions.items()[region].frame_size() as u64;
         for writer in self.locks.writers.items().iter().filter(|w| usize::from(w.region) == region)
         {
-            let mapped = MappedFrame {
+            let first = MappedFrame {
                 table_slot: FRAME_TABLE_SLOT,
-                index: u64::from(writer.first_capability.get()) + frame as u64,
+                index: writer.first_capability.get().into(),
                 vspace_slot: FIRST_VSPACE_SLOT + writer.child,
-                address: writer.start.get() + offset,
+                address: writer.start.get(),
                 executable: writer.executable != 0,
             };
-            mapped.set_writable(writable);
+            for frame in frames.start as u64..frames.end as u64 {
+                let (index, address) = (first.index + frame, first.address + frame * size);
+                MappedFrame { index, address, ..first }.set_writable(writable);
+            }
         }
     }
 

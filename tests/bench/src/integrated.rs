@@ -39,8 +39,13 @@ pub fn busy_core(programs: &Path, Results { table, .. }: &mut Results) -> Result
     )?;
     let files = integrate(programs, &system, hydra_tests::identity())?;
     let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
-    let report = attest(&qemu.device()?, everything(&qemu)?)?;
-    let per_kib = 1024.0 * report.device_time_ns.get() as f64 / report.bytes.get() as f64;
+    let mut per_kib: f64 = 0.0;
+    for _ in 0..30 {
+        let report = attest(&qemu.device()?, everything(&qemu)?)?;
+        let one = 1024.0 * report.device_time_ns.get() as f64 / report.bytes.get() as f64;
+        eprintln!("DEBUG {one}");
+        per_kib = per_kib.max(one);
+    }
     let measure =
         "A verdict on a core that is never idle, with the default budget, instructions per KiB";
     table.add(measure, per_kib, Unit::Count, Some(9000.0));

@@ -34,19 +34,20 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
         let write_all = || rig.write(BYTES / size, size);
         let time = |mac, lock| rig.time(query(BYTES, size, mac, lock));
 
-        let (none, mut points) = (time(Algorithm::Blake2s, Lock::None)?, Vec::new());
+        let (none, mut points) = (time(Algorithm::Gmac, Lock::None)?, Vec::new());
         for (index, lock) in (0..).zip(locks) {
             write_all()?;
-            let overhead = 100.0 * (time(Algorithm::Blake2s, *lock)? / none - 1.0);
+            let overhead = (time(Algorithm::Gmac, *lock)? - none) / (BYTES / 1024) as f64;
             points.push((f64::from(index), overhead));
             let limit = match (size, lock) {
-                (SMALL, Lock::All | Lock::Dec | Lock::Inc | Lock::CopyLazy) => 2.5,
-                (SMALL, Lock::Copy) => 4.0,
-                (LARGE, Lock::All | Lock::Dec | Lock::Inc) => 0.1,
+                (SMALL, Lock::CopyLazy) => 200.0,
+                (SMALL, _) => 600.0,
+                (_, Lock::All | Lock::Dec | Lock::Inc | Lock::CopyLazy) => 20.0,
                 _ => continue,
             };
-            let measure = format!("`{lock}` over `none`, `blake2s`, {pages} pages");
-            results.table.add(measure, overhead, Unit::Percent, Some(limit));
+            let measure =
+                format!("`{lock}` over `none`, `gmac`, {pages} pages, instructions per KiB");
+            results.table.add(measure, overhead, Unit::Count, Some(limit));
         }
         overheads.push((format!("{pages} pages"), points));
 
@@ -69,15 +70,15 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
     }
     results.charts.push(Chart {
         name: "mechanisms",
-        title: "Each mechanism's cost: 16 MiB, all written, with blake2s",
+        title: "Each mechanism's cost: 16 MiB, all written, with gmac",
         x: ("mechanism", Axis::Names(names(locks))),
-        y: ("percent over none", Scale::Linear),
+        y: ("instructions per KiB over none", Scale::Linear),
         series: overheads,
     });
     results.charts.push(Chart {
         name: "primitives",
         title: "The primitives, over 16 MiB",
-        x: ("primitive", Axis::Names(vec!["lock", "unlock", "copy", "hmac-sha256", "blake2s"])),
+        x: ("primitive", Axis::Names(vec!["lock", "unlock", "copy", "hmac-sha256", "gmac"])),
         y: ("instructions", Scale::Log),
         series: primitives,
     });
@@ -104,7 +105,9 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     table.add(measure, share, Unit::Percent, Some(0.25));
 
     let (mut points, mut missed, mut longest, mut saved) = (Vec::new(), 0, 0, 0);
-    for (index, query) in (0..).zip(Lock::ALL.iter().map(|lock| full(*lock)).chain([incremental])) {
+    let quick = query(BYTES, SMALL, Algorithm::Gmac, Lock::CopyLazy);
+    let queries = Lock::ALL.iter().map(|lock| full(*lock)).chain([incremental, quick]);
+    for (index, query) in (0..).zip(queries) {
         rig.write(BYTES / SMALL, SCATTER * SMALL)?;
         rig.panel(|words| words[panel::ROAMING] = 1)?;
         // A tick goes by, so that the bursts are not counted as stalls.
@@ -137,7 +140,7 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     charts.push(Chart {
         name: "stalls",
         title: "The control loop's longest stall during a 96 MiB run. Its period is 1 M",
-        x: ("mechanism", Axis::Names([names(Lock::ALL), vec!["incremental"]].concat())),
+        x: ("mechanism", Axis::Names([names(Lock::ALL), vec!["incremental", "gmac"]].concat())),
         y: ("instructions", Scale::Log),
         series: vec![("4 KiB pages".into(), points)],
     });

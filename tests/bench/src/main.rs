@@ -3,6 +3,7 @@
 //! Under `-icount shift=0` one nanosecond of the device's clock is one instruction.
 
 mod chart;
+mod cycles;
 mod integrated;
 mod locks;
 mod peer;
@@ -29,9 +30,10 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 9] = [
+const STAGES: [(&str, Stage); 10] = [
     ("OpenSSL", peer::measure),
     ("the MACs", sizes::by_mac),
+    ("the model of cycles", cycles::model),
     ("the cost of a request", requests::measure),
     ("the mechanisms", locks::by_mechanism),
     ("96 MiB under a busy control loop", locks::under_load),
@@ -45,7 +47,9 @@ fn main() -> Result<()> {
     let folder: PathBuf = std::env::args_os().nth(1).context("usage: hydra-bench FOLDER")?.into();
     let mut results = Results::default();
     let only = std::env::var("ONLY").unwrap_or_default();
-    for (number, (name, stage)) in (1..).zip(STAGES).filter(|(_, (name, _))| name.contains(&only)) {
+    for (number, (name, stage)) in
+        (1..).zip(STAGES).filter(|(_, (name, _))| only.split(',').any(|only| name.contains(only)))
+    {
         eprintln!("[{number}/{}] Measuring {name}", STAGES.len());
         stage(&folder, &mut results).with_context(|| format!("measuring {name}"))?;
     }

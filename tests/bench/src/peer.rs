@@ -30,7 +30,7 @@ pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
     let program = Program::load(&program)?;
     let times = || rig.qemu.variable("openssl", program.symbol("openssl::TIMES")?, |t| t.to_vec());
     poll(|| Ok(!times()?.contains(&0)))?;
-    for (name, time) in ["SHA-256", "AES-256-CBC"].into_iter().zip(times()?) {
+    for (name, time) in ["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"].into_iter().zip(times()?) {
         let measure = format!("OpenSSL's bare {name}, instructions per KiB");
         results.table.add(measure, time as f64 / f64::from(KIB), Unit::Count, None);
     }

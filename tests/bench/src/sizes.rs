@@ -20,6 +20,8 @@ pub fn by_mac(programs: &Path, results: &mut Results) -> Result<()> {
             Algorithm::AesCbc => 2100.0,
             Algorithm::Speck => 17_000.0,
             Algorithm::Simon => 38_000.0,
+            Algorithm::Gmac => 700.0,
+            Algorithm::Poly1305 => 1100.0,
         };
         let per_kib = rig.worst_time(head(10 * MIB, mac, Lock::None))? / 10_240.0;
         let measure = format!("`{mac}`, 10 MiB, instructions per KiB");

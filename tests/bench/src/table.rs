@@ -4,6 +4,7 @@
 pub enum Unit {
     Count,
     Percent,
+    Ratio,
 }
 
 struct Row {
@@ -22,6 +23,11 @@ impl Table {
         self.0.push(Row { measure: measure.into(), value, unit, limit });
     }
 
+    /// The figure whose measure starts so.
+    pub fn value(&self, start: &str) -> Option<f64> {
+        self.0.iter().find(|row| row.measure.starts_with(start)).map(|row| row.value)
+    }
+
     pub fn holds(&self) -> bool {
         self.0.iter().all(Row::holds)
     }
@@ -30,7 +36,7 @@ impl Table {
         let rows = self.0.iter().map(|Row { measure, value, unit, limit }| {
             let (limit, measure) =
                 (limit.map_or(String::new(), |l| l.to_string()), measure.replace('`', ""));
-            let unit = if matches!(unit, Unit::Percent) { "percent" } else { "count" };
+            let unit = ["count", "percent", "ratio"][*unit as usize];
             format!("\"{measure}\",{value:.4},{unit},{limit}\n")
         });
         rows.fold("measure,value,unit,limit\n".into(), |text, row| text + &row)
@@ -58,6 +64,7 @@ impl Unit {
             Self::Percent => {
                 format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned() + "%"
             }
+            Self::Ratio => format!("{value:.2}"),
             Self::Count if value.ceil() < 1000.0 => value.ceil().to_string(),
             Self::Count => {
                 let value = value.ceil();

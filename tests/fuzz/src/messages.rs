@@ -123,7 +123,7 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
         for selection in selections {
             let mut query = Query::new(selection);
             (query.lock, query.mac, query.incremental) =
-                (*lock, Algorithm::ALL[number % 5], Some(9));
+                (*lock, Algorithm::ALL[number % Algorithm::ALL.len()], Some(9));
             if query.check().is_err() {
                 (query.incremental, query.shuffle) = (None, number % 2 == 0);
             }

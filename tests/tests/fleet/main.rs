@@ -14,6 +14,7 @@ mod failures;
 mod hook;
 mod nat;
 mod own_bytes;
+mod passes;
 mod peers;
 mod postgres;
 mod restore;

@@ -16,7 +16,7 @@ fn bench_gives_a_time_for_every_mac_and_lock() {
     let output = command.args(["--json", "--runs", "1", "--timeout", "120"]).output().unwrap();
     let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = json["rows"].as_array().unwrap();
-    assert!(rows.len() == 14 && rows.iter().all(|row| row["device_time_ns"].is_u64()), "{json}");
+    assert!(rows.len() == 16 && rows.iter().all(|row| row["device_time_ns"].is_u64()), "{json}");
 }
 
 #[test]

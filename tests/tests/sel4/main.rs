@@ -15,6 +15,7 @@ mod leaks;
 mod load;
 mod locks;
 mod network;
+mod one_time;
 mod panics;
 mod races;
 mod ram;

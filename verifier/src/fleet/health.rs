@@ -20,6 +20,7 @@ pub struct Health {
     pub registry: Registry,
     pub attestations: IntCounterVec,
     pub duration: Histogram,
+    pub quick_passes: Histogram,
     failures: IntCounterVec,
     problems: Mutex<BTreeMap<&'static str, String>>,
 }
@@ -40,6 +41,11 @@ impl Health {
                 "From the first hello to the outcome.",
                 exponential_buckets(0.001, 4.0, 8)?
             ))?,
+            quick_passes: Histogram::with_opts(histogram_opts!(
+                "hydra_quick_pass_seconds",
+                "The watcher's own work for each full pass that it recomputes.",
+                exponential_buckets(0.001, 4.0, 6)?
+            ))?,
             failures: counter("hydra_failures_total", "The watcher's own failures.", "task")?,
             problems: Mutex::default(),
         };
@@ -49,6 +55,7 @@ impl Health {
         health.registry.register(Box::new(health.attestations.clone()))?;
         health.registry.register(Box::new(health.duration.clone()))?;
         health.registry.register(Box::new(health.failures.clone()))?;
+        health.registry.register(Box::new(health.quick_passes.clone()))?;
         Ok(health)
     }
 

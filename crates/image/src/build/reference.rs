@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result};
 use hydra_files::{Part, Reference, Region, Symbol};
+use hydra_manifest::Profile;
+use hydra_protocol::Algorithm;
 use sha2::{Digest, Sha256};
 
 use super::editor::Editor;
@@ -10,14 +12,28 @@ use crate::ranges::covered;
 
 impl Editor<'_> {
     /// The reference, read through each target's own page tables in the final image.
-    pub fn reference(&self) -> Result<Reference> {
+    pub fn reference(&self, profile: &Profile) -> Result<Reference> {
         let name = |domain: usize| self.system.domains[domain].name.to_owned();
         let supervised = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
         let regions = self.plan.targets.iter().map(|target| self.region(target));
         let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
         let (image, (unmeasured, coverage)) =
             (Sha256::digest(self.image.bytes()), self.coverage()?);
-        Ok(reference.taken_from(hex::encode(image), unmeasured).with_coverage(coverage))
+        let macs = self.macs()?.into_iter().filter(|mac| profile.allows_mac(*mac));
+        Ok(reference
+            .taken_from(hex::encode(image), unmeasured)
+            .with_coverage(coverage)
+            .with_macs(macs))
+    }
+
+    /// What attest was built to offer. One from an earlier kit does not say.
+    fn macs(&self) -> Result<Vec<Algorithm>> {
+        let attest = self.plan.attest;
+        let Ok(list) = self.plan.programs[attest].symbol("attest::MACS_BY_SPEED") else {
+            return Ok(Vec::new());
+        };
+        let codes = self.image.read(self.system.name(attest), list.start..list.end)?;
+        Ok(codes.into_iter().filter_map(Algorithm::from_code).collect())
     }
 
     fn region(&self, target: &Target) -> Result<Region> {

@@ -4,7 +4,9 @@ use core::borrow::Borrow;
 
 use hydra_locking::{BATCH, Mechanism, Page, Run};
 use hydra_manifest::Targets;
-use hydra_protocol::{Authentic, Output, PAGE, RefusalCause, Report, Request, Shuffle, Status};
+use hydra_protocol::{
+    Authentic, Extent, Output, PAGE, RefusalCause, Report, Request, Shuffle, Status,
+};
 use hydra_tree::{Digest, Node};
 
 use crate::forest::Look;
@@ -27,7 +29,10 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         machine: &mut M,
         Buffer(buffer): &mut Buffer,
     ) -> Result<Report, RefusalCause> {
-        let query = request.query().ok_or(RefusalCause::Unsupported)?;
+        let query = request
+            .query()
+            .filter(|query| query.mac.is_offered())
+            .ok_or(RefusalCause::Unsupported)?;
         let targets = self.targets.borrow();
         targets.profile.permits(&query)?;
         let regions = targets.regions.items();
@@ -45,27 +50,27 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         }
 
         let mut look = Look::new(self.measurements, taken_ns);
-        let mac = if let Some(max_age_s) = query.incremental {
-            let numbers = extents.map(|extent| extent.region);
-            let length = (numbers.clone().count() * size_of::<Digest>()) as u64;
-            let mut mac = self.keys.measurement(request, query.mac, length);
+        let length = |extent: Extent| match query.incremental {
+            Some(_) => size_of::<Digest>() as u64,
+            None => extent.offsets.len() as u64,
+        };
+        let length = extents.clone().map(length).sum();
+        let mut mac = self.keys.measurement(request, query.mac, length);
+        if let Some(max_age_s) = query.incremental {
             self.forest.note_writes(regions, &mut run, look.number);
-            for number in numbers {
+            for number in extents.map(|extent| extent.region) {
                 // Nothing records the writes to an unlocked region, so none of its digests lasts.
                 let max_age_s =
                     if targets.unlocked.get() >> number & 1 == 1 { 0 } else { max_age_s };
                 mac.update(&self.forest.update(regions, number, &mut run, max_age_s, &mut look));
             }
-            mac
         } else {
-            look.bytes = extents.clone().map(|extent| extent.offsets.len() as u64).sum();
-            let mut mac = self.keys.measurement(request, query.mac, look.bytes);
+            look.bytes = length;
             let shuffle = query.shuffle.then(|| self.keys.shuffle(request));
             for extent in Shuffle::order(shuffle.as_ref(), extents, regions) {
                 run.read(&extent, |bytes| mac.update(bytes));
             }
-            mac
-        };
+        }
 
         let consistency = run.finish();
         let complete = consistency.status == Status::Complete as u8;

@@ -8,8 +8,11 @@ use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use crate::Mechanism;
 
-/// The most frames in one [`Call::Lock`] or [`Call::Check`].
-pub const BATCH: usize = 16;
+/// The most pages that attest copies between two calls. A call costs as much as `gmac` over a page.
+pub const BATCH: usize = 64;
+
+/// The most frames that one [`Call::Lock`] locks, or one [`Reply::Saved`] tells of.
+pub const FEW: usize = 16;
 
 /// The bytes that go with a message's label.
 pub type Payload = [u8; size_of::<Consistency>()];
@@ -39,7 +42,8 @@ pub enum Call {
     Freeze,
     /// Hand over some of the frames written before the freeze.
     Collect,
-    /// Say which of these frames have been saved. If they are `done` with, they may be unlocked.
+    /// Say which of these frames have been saved. If they are `done` with, those that the reply
+    /// covers may be unlocked.
     Check {
         /// The frames.
         frames: Range<usize>,
@@ -61,8 +65,13 @@ pub enum Reply {
     Again,
     /// A hold is in the way, or a write has ended the run.
     Refused,
-    /// For each frame, zero or one more than its first page in the snapshot space.
-    Saved([u16; BATCH]),
+    /// No frame before `first` has been saved. The rest of the call's frames have to be asked about again.
+    Saved {
+        /// The first that has. If none has, the reply is [`Reply::Done`].
+        first: usize,
+        /// For each frame from there, zero or one more than its first page in the snapshot space.
+        slots: [u16; FEW],
+    },
     /// Frame `first + n` was written if bit `n` is set.
     Written {
         /// The frame of bit zero.
@@ -72,6 +81,13 @@ pub enum Reply {
     },
     /// The run is over.
     Ended(Consistency),
+}
+
+#[derive(TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Saved {
+    first: usize,
+    slots: [u16; FEW],
 }
 
 impl Call {
@@ -111,7 +127,7 @@ impl Reply {
             Self::Refused => (0, [0; _]),
             Self::Done => (1, [0; _]),
             Self::Again => (2, [0; _]),
-            Self::Saved(slots) => (3, pack(slots)),
+            Self::Saved { first, slots } => (3, pack(&Saved { first: *first, slots: *slots })),
             Self::Written { first, bits } => (4, pack(&[*first as u64, *bits])),
             Self::Ended(consistency) => (5, pack(consistency)),
         }
@@ -123,7 +139,7 @@ impl Reply {
         let reply = match label {
             1 => Some(Self::Done),
             2 => Some(Self::Again),
-            3 => unpack(payload).map(Self::Saved),
+            3 => unpack(payload).map(|Saved { first, slots }| Self::Saved { first, slots }),
             4 => unpack(payload).map(written),
             5 => unpack(payload).map(Self::Ended),
             _ => None,

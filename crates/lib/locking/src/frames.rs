@@ -51,11 +51,22 @@ impl Frames<'_> {
 
     /// The first frame, from `frame` on, whose bit is set.
     pub fn next(&self, frame: usize, bits: impl Fn(&Group) -> u64) -> Option<usize> {
-        let mut wanted = u64::MAX << (frame % FRAMES);
-        (frame / FRAMES..self.0.len()).find_map(|index| {
+        self.first_in(frame..self.0.len() * FRAMES, bits)
+    }
+
+    /// How many frames in a row, from `frame` on and in its group, have their bit set.
+    pub fn row_length(&self, frame: usize, bits: impl Fn(&Group) -> u64) -> usize {
+        (bits(&self.0[frame / FRAMES]) >> (frame % FRAMES)).trailing_ones() as usize
+    }
+
+    /// The first of these frames whose bit is set.
+    pub fn first_in(&self, frames: Range<usize>, bits: impl Fn(&Group) -> u64) -> Option<usize> {
+        let mut wanted = u64::MAX << (frames.start % FRAMES);
+        let found = (frames.start / FRAMES..frames.end.div_ceil(FRAMES)).find_map(|index| {
             let found = bits(&self.0[index]) & core::mem::replace(&mut wanted, u64::MAX);
             (found != 0).then(|| index * FRAMES + found.trailing_zeros() as usize)
-        })
+        });
+        found.filter(|frame| *frame < frames.end)
     }
 
     /// Lets `change` at each group that `frames` touches, with the bits of those frames.

@@ -15,7 +15,7 @@ mod locker;
 mod mechanism;
 mod run;
 
-pub use call::{BATCH, Begin, Call, Payload, Reply};
+pub use call::{BATCH, Begin, Call, FEW, Payload, Reply};
 pub use frames::Group;
 pub use locker::{Hardware, Ledger, Locker};
 pub use mechanism::{LockAt, Mechanism, OnWrite, UnlockAt};

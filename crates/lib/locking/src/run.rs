@@ -5,7 +5,7 @@ use core::ops::Range;
 use hydra_manifest::{Region, Span};
 use hydra_protocol::{Bounds, Consistency, Extent, PAGE, Query, RefusalCause, Status};
 
-use crate::{BATCH, Begin, Call, LockAt, Mechanism, Reply};
+use crate::{BATCH, Begin, Call, FEW, LockAt, Mechanism, Reply};
 
 /// A private copy of one page.
 pub type Page = [u8; PAGE];
@@ -103,7 +103,8 @@ impl<'a, P: Port> Run<'a, P> {
         let batch = (self.buffer.len() * PAGE / size).max(1);
         let mut left = extent.frames(size);
         while !left.is_empty() && !self.broken {
-            let count = left.len().min(batch).min(self.until_freeze.unwrap_or(batch));
+            let count =
+                left.len().min(batch).min(self.until_freeze.map_or(batch, |left| left.min(FEW)));
             self.read_frames(&extent.within(left.start..left.start + count, size), &mut sink);
             left.start += count;
         }
@@ -159,19 +160,24 @@ impl<'a, P: Port> Run<'a, P> {
     fn use_saved_pages(
         &mut self,
         region: &Region,
-        frames: Range<usize>,
+        mut frames: Range<usize>,
         pages: Range<usize>,
         done: bool,
     ) {
-        let Reply::Saved(slots) = self.call(Call::Check { frames, done }) else { return };
-        if slots == [0; BATCH] {
-            return;
-        }
         let per_frame = region.frame_size() / PAGE;
-        for (page, copy) in pages.clone().zip(self.buffer.chunks_mut(1)) {
-            if let Some(slot) = slots[page / per_frame - pages.start / per_frame].checked_sub(1) {
-                self.port.read(Source::Snapshot, usize::from(slot) + page % per_frame, copy);
+        while !frames.is_empty()
+            && let Reply::Saved { first, slots } =
+                self.call(Call::Check { frames: frames.clone(), done })
+        {
+            for (frame, slot) in
+                (first - region.frames().start..).zip(slots).filter(|(_, slot)| *slot > 0)
+            {
+                let own = frame * per_frame..(frame + 1) * per_frame;
+                let (start, end) = (own.start.max(pages.start), own.end.min(pages.end));
+                let copy = &mut self.buffer[start - pages.start..end - pages.start];
+                self.port.read(Source::Snapshot, usize::from(slot - 1) + start - own.start, copy);
             }
+            frames.start = first + FEW;
         }
     }
 

@@ -6,7 +6,7 @@ use core::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Algorithm {
-    /// HMAC-SHA-256, the fastest on cores with the ARMv8 crypto instructions.
+    /// HMAC-SHA-256.
     #[default]
     HmacSha256 = 1,
     /// BLAKE2s-256 in keyed mode.
@@ -17,12 +17,37 @@ pub enum Algorithm {
     Speck = 4,
     /// CBC-MAC with Simon-64/128, for comparison with the HYDRA paper.
     Simon = 5,
+    /// GHASH under a one-time key, finished through HMAC-SHA-256. It needs carry-less multiplication.
+    Gmac = 6,
+    /// Poly1305, likewise. Any 64-bit core will do.
+    Poly1305 = 7,
 }
 
 impl Algorithm {
     /// Every algorithm, in order of code.
-    pub const ALL: [Self; 5] =
-        [Self::HmacSha256, Self::Blake2s, Self::AesCbc, Self::Speck, Self::Simon];
+    pub const ALL: [Self; 7] = [
+        Self::HmacSha256,
+        Self::Blake2s,
+        Self::AesCbc,
+        Self::Speck,
+        Self::Simon,
+        Self::Gmac,
+        Self::Poly1305,
+    ];
+
+    /// Those that are worth choosing for a long measurement on this processor, the quickest first.
+    ///
+    /// `docs/performance.md` has the figures behind the order.
+    pub const BY_SPEED: &[Self] = match Self::Gmac.is_offered() {
+        true => &[Self::Gmac, Self::Poly1305, Self::HmacSha256],
+        false => &[Self::Poly1305, Self::HmacSha256],
+    };
+
+    /// Whether a device that is built for this processor measures with it. A host computes them all.
+    pub const fn is_offered(self) -> bool {
+        let has_pmull = cfg!(all(target_arch = "aarch64", target_feature = "aes"));
+        !matches!(self, Self::Gmac) || has_pmull || !cfg!(target_os = "none")
+    }
 
     /// The algorithm with this wire code.
     pub fn from_code(code: u8) -> Option<Self> {
@@ -37,6 +62,8 @@ impl Algorithm {
             Self::AesCbc => "aes-cbc",
             Self::Speck => "speck",
             Self::Simon => "simon",
+            Self::Gmac => "gmac",
+            Self::Poly1305 => "poly1305",
         }
     }
 }

@@ -18,11 +18,13 @@ pub struct CbcMac<C: BlockCipherEncrypt> {
 }
 
 impl<C: BlockCipherEncrypt> CbcMac<C> {
-    pub fn new(cipher: C, length: u64) -> Self {
+    /// The message has `length` bytes, and begins with `start`.
+    pub fn new(cipher: C, length: u64, start: &[u8]) -> Self {
         let zero = Block::<C>::default();
         let mut mac = Self { cipher, last: zero.clone(), partial: zero, filled: 0 };
         let length = u128::from(length).to_be_bytes();
         mac.update(&length[length.len() - C::block_size()..]);
+        mac.update(start);
         mac
     }
 
@@ -43,7 +45,7 @@ impl<C: BlockCipherEncrypt> CbcMac<C> {
         self.filled = tail.len();
     }
 
-    pub fn finish(mut self) -> Output {
+    pub fn finish(&mut self) -> Output {
         if self.filled > 0 {
             self.partial[self.filled..].fill(0);
             self.absorb_partial();
@@ -99,6 +101,12 @@ impl<N: ArraySize> BlockCipherEncClosure for KeepLast<'_, N> {
 
 #[inline(always)]
 fn chain<B: BlockCipherEncBackend>(backend: &B, last: &mut Block<B>, block: &Block<B>) {
-    last.iter_mut().zip(block).for_each(|(chained, byte)| *chained ^= byte);
+    match (last.as_mut_slice().as_mut_array(), block.as_slice().as_array()) {
+        // The 64-bit ciphers keep a block in one register, and must not take it apart.
+        (Some(last), Some(block)) => {
+            *last = (u64::from_ne_bytes(*last) ^ u64::from_ne_bytes(*block)).to_ne_bytes()
+        }
+        _ => last.iter_mut().zip(block).for_each(|(chained, byte)| *chained ^= byte),
+    }
     backend.encrypt_block_inplace(last);
 }

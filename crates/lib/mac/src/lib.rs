@@ -1,4 +1,4 @@
-//! Five MACs behind one streaming interface.
+//! Seven MACs behind one streaming interface.
 //!
 //! ```
 //! use hydra_mac::{Algorithm, Mac};
@@ -21,10 +21,16 @@ macro_rules! unrolled {
 mod algorithm;
 mod cbc_mac;
 mod cipher64;
+mod ghash;
+mod one_time;
+mod poly1305;
 mod simon;
 mod speck;
 
 pub use algorithm::Algorithm;
+pub use ghash::Ghash;
+pub use one_time::Polynomial;
+pub use poly1305::Poly1305;
 pub use simon::Simon64_128;
 pub use speck::Speck64_128;
 
@@ -32,6 +38,7 @@ use aes::Aes256Enc;
 use blake2::Blake2sMac256;
 use cbc_mac::CbcMac;
 use hmac::{Hmac, KeyInit, Mac as _};
+use one_time::OneTime;
 use sha2::Sha256;
 
 /// A MAC key. The 64-bit ciphers use its first 16 bytes.
@@ -50,6 +57,8 @@ enum State {
     AesCbc(CbcMac<Aes256Enc>),
     Speck(CbcMac<Speck64_128>),
     Simon(CbcMac<Simon64_128>),
+    Gmac(OneTime<Ghash>),
+    Poly1305(OneTime<Poly1305>),
 }
 
 impl Mac {
@@ -58,12 +67,25 @@ impl Mac {
     /// CBC-MAC is secure for messages of different lengths only if the length comes first, so
     /// every algorithm is told it in advance.
     pub fn new(algorithm: Algorithm, key: &Key, length: u64) -> Self {
+        Self::with_context(algorithm, key, &[], length)
+    }
+
+    /// The same, bound to a short `context` that says what the message is.
+    ///
+    /// The one-time MACs give it to their HMAC. For the others it is the start of the message.
+    pub fn with_context(algorithm: Algorithm, key: &Key, context: &[u8], length: u64) -> Self {
+        let whole = length.saturating_add(context.len() as u64);
+        // The state is large, so it is made where it is to stay.
         Self(match algorithm {
-            Algorithm::HmacSha256 => State::HmacSha256(hmac_sha256(key)),
-            Algorithm::Blake2s => State::Blake2s(Blake2sMac256::new(key.into())),
-            Algorithm::AesCbc => State::AesCbc(CbcMac::new(keyed(key), length)),
-            Algorithm::Speck => State::Speck(CbcMac::new(keyed(key), length)),
-            Algorithm::Simon => State::Simon(CbcMac::new(keyed(key), length)),
+            Algorithm::HmacSha256 => State::HmacSha256(hmac_sha256(key).chain_update(context)),
+            Algorithm::Blake2s => {
+                State::Blake2s(Blake2sMac256::new(key.into()).chain_update(context))
+            }
+            Algorithm::AesCbc => State::AesCbc(CbcMac::new(keyed(key), whole, context)),
+            Algorithm::Speck => State::Speck(CbcMac::new(keyed(key), whole, context)),
+            Algorithm::Simon => State::Simon(CbcMac::new(keyed(key), whole, context)),
+            Algorithm::Gmac => State::Gmac(OneTime::new(key, context, length)),
+            Algorithm::Poly1305 => State::Poly1305(OneTime::new(key, context, length)),
         })
     }
 
@@ -75,17 +97,22 @@ impl Mac {
             State::AesCbc(mac) => mac.update(bytes),
             State::Speck(mac) => mac.update(bytes),
             State::Simon(mac) => mac.update(bytes),
+            State::Gmac(mac) => mac.update(bytes),
+            State::Poly1305(mac) => mac.update(bytes),
         }
     }
 
     /// Ends the message.
-    pub fn finish(self) -> Output {
-        match self.0 {
-            State::HmacSha256(mac) => mac.finalize().into_bytes().into(),
-            State::Blake2s(mac) => mac.finalize().into_bytes().into(),
+    #[inline(always)]
+    pub fn finish(mut self) -> Output {
+        match &mut self.0 {
+            State::HmacSha256(mac) => mac.clone().finalize().into_bytes().into(),
+            State::Blake2s(mac) => mac.clone().finalize().into_bytes().into(),
             State::AesCbc(mac) => mac.finish(),
             State::Speck(mac) => mac.finish(),
             State::Simon(mac) => mac.finish(),
+            State::Gmac(mac) => mac.finish(),
+            State::Poly1305(mac) => mac.finish(),
         }
     }
 }

@@ -33,7 +33,11 @@ impl Profile {
     /// For the field: nothing that pauses a workload or rewrites its memory, and a rate that lets
     /// a few verifiers poll every second.
     pub const PRODUCTION: Self = Self {
-        macs: U32::new(1 << Algorithm::HmacSha256 as u8),
+        macs: U32::new(
+            1 << Algorithm::HmacSha256 as u8
+                | 1 << Algorithm::Gmac as u8
+                | 1 << Algorithm::Poly1305 as u8,
+        ),
         locks: U32::new(1 << Lock::CopyLazy as u8 | 1 << Lock::Detect as u8),
         max_hold_ms: U32::ZERO,
         interval_ns: U64::new(250_000_000),
@@ -52,9 +56,14 @@ impl Profile {
         self.locks.get() >> lock as u8 & 1 == 1
     }
 
+    /// Whether it allows this algorithm.
+    pub fn allows_mac(&self, mac: Algorithm) -> bool {
+        self.macs.get() >> mac as u8 & 1 == 1
+    }
+
     /// Checks everything but the rate.
     pub fn permits(&self, query: &Query) -> Result<(), RefusalCause> {
-        if self.macs.get() >> query.mac as u8 & 1 == 0 {
+        if !self.allows_mac(query.mac) {
             Err(RefusalCause::MacForbidden)
         } else if !self.allows(query.lock) {
             Err(RefusalCause::LockForbidden)

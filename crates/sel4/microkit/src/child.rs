@@ -69,6 +69,9 @@ pub struct MappedFrame {
 
 impl MappedFrame {
     /// Maps the frame again in its place. The kernel flushes the old rights from every core.
+    ///
+    /// Only a frame that this has made writable may be made read-only. The kernel has then agreed to
+    /// the same mapping with more rights, so its answer is not asked for again.
     #[inline]
     pub fn set_writable(self, writable: bool) {
         const READ: u64 = 2;
@@ -77,7 +80,12 @@ impl MappedFrame {
         let vspace = u64::from(self.vspace_slot) << ROOT_SLOT_SHIFT;
         let words = [self.address, READ | u64::from(writable), attributes];
         // SAFETY: Root slots hold only other domains' address spaces, so ours is unchanged.
-        unsafe { syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words) }
+        unsafe {
+            match writable {
+                true => syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words),
+                false => syscall::invoke_unchecked(frame, arch::PAGE_MAP, vspace, words),
+            }
+        }
     }
 }
 

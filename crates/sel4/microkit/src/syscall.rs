@@ -12,6 +12,8 @@ const SYS_CALL: i64 = -1;
 const SYS_SEND: i64 = -5;
 const SYS_YIELD: i64 = -11;
 
+const ONE_CAPABILITY: u64 = 1 << 7;
+
 /// The words of a message that travel in registers. The rest go in the IPC buffer.
 pub const REGISTER_WORDS: usize = 4;
 
@@ -100,7 +102,6 @@ pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTE
 /// If the kernel refuses, which means that the image and this domain disagree.
 #[inline]
 pub unsafe fn invoke(slot: u64, label: u64, capability: Option<u64>, words: &[u64]) {
-    const ONE_CAPABILITY: u64 = 1 << 7;
     let mut info = Info::new(label, words.len());
     if let Some(capability) = capability {
         // SAFETY: As in `word`.
@@ -110,4 +111,19 @@ pub unsafe fn invoke(slot: u64, label: u64, capability: Option<u64>, words: &[u6
     // SAFETY: Passed on to the caller.
     let (reply, _) = unsafe { call(slot, info, words) };
     assert!(reply.label() == 0);
+}
+
+/// The same, without asking whether the kernel agreed. That spares it a reply.
+///
+/// # Safety
+/// As for [`call`].
+#[inline]
+pub unsafe fn invoke_unchecked(slot: u64, label: u64, capability: u64, words: [u64; 3]) {
+    let (info, mut r) =
+        (Info::new(label, words.len()).0 | ONE_CAPABILITY, [words[0], words[1], words[2], 0]);
+    // SAFETY: As in `word`, and passed on to the caller.
+    unsafe {
+        (*__sel4_ipc_buffer).capabilities[0] = capability;
+        arch::exchange(SYS_SEND, slot, info, &mut r);
+    }
 }

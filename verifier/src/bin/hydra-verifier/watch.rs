@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use hydra_files::terminal;
+use hydra_verifier::Algorithm;
 use hydra_verifier::fleet::Database;
 use hydra_verifier::fleet::secrets::{Tokens, WebhookSecret};
 use hydra_verifier::fleet::watch::{Settings, Watcher, Webhook};
@@ -15,7 +16,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::arguments::{duration, duration_or_zero, warn_if_exposed};
+use crate::arguments::{duration, duration_or_zero, one_of, warn_if_exposed};
 use crate::log;
 use crate::output::warn;
 
@@ -29,9 +30,12 @@ pub struct Options {
     /// Attest each device at least this often
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = duration)]
     period: Duration,
-    /// Have each device rehash all its memory this often
+    /// Have each device read all its memory this often
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration)]
     full_pass: Duration,
+    /// Make those passes with this MAC [default: the quickest that the release offers]
+    #[arg(long, ignore_case = true, value_parser = one_of(&Algorithm::ALL, Algorithm::name))]
+    mac: Option<Algorithm>,
     /// Give up on one attestation after this long
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     timeout: Duration,
@@ -195,6 +199,7 @@ impl Options {
         Ok(Settings {
             period,
             full_pass,
+            mac: self.mac,
             timeout,
             expiry,
             load_time,

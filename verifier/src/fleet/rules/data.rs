@@ -18,6 +18,8 @@ const MOST_MIXTURES: usize = 64;
 pub struct DataChoice {
     /// What they change in the release's trees.
     pub digests: OwnDigests,
+    /// Their numbers.
+    pub numbers: Box<[i64]>,
     /// The number of the latest of them.
     pub since: i64,
     /// The number of the first bytes that replace one of them, or the highest number there is.
@@ -79,6 +81,7 @@ impl DataChoices {
             let own = links.iter().map(|link| (link.given.part.clone(), link.given.bytes.clone()));
             choices.all.extend(reference.own_digests(&own.collect()).map(|digests| DataChoice {
                 digests,
+                numbers: links.iter().map(|link| link.given.number).collect(),
                 since: links.iter().map(|link| link.given.number).max().unwrap_or(0),
                 until: links.iter().map(|link| link.until).min().unwrap_or(i64::MAX),
             }));

@@ -10,6 +10,7 @@ mod data;
 mod findings;
 pub mod outbox;
 mod outcome;
+mod passes;
 mod record;
 mod releases;
 mod review;
@@ -22,6 +23,7 @@ mod verdict;
 
 pub use backlog::Backlog;
 pub use data::{DataChoice, DataChoices};
+pub use passes::FullPasses;
 pub use record::Run;
 pub use releases::{Admitted, Running};
 pub use roll::{HORIZON_MS, Roll};

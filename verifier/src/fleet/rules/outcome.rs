@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use hydra_protocol::Welcome;
+use hydra_files::{Reference, Region};
+use hydra_protocol::{PAGE, Welcome};
 
 use crate::fleet::model::{Cause, DeviceState, Evidence, Now, Outcome, Time, millis};
-use crate::{Attestation, Finding, Platform, WriteCursor, explain};
+use crate::{Attestation, Finding, Pages, Platform, WriteCursor, explain};
 
 impl Outcome {
     /// The start of an attempt at `device`, whose last one left this evidence and cursor.
@@ -46,6 +47,23 @@ impl Outcome {
         if welcome.cause == 0 && evidence.boot_id != boot_id {
             (evidence.boot_id, evidence.crashes) = (boot_id, 0);
             evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
+        }
+    }
+
+    /// A whole measurement against `reference` has differed. That stands, even if the search that
+    /// followed found nothing or was not answered.
+    pub fn insist_on_difference(&mut self, reference: &Reference) {
+        // These say what it was: a write that is known, or own bytes that it once had.
+        let is_explained = [Cause::ChangedMemory, Cause::RestoredWrite, Cause::ReplacedData];
+        if !is_explained.contains(&self.evidence.cause) {
+            let whole = |region: &Region| Pages {
+                approximate: true,
+                symbols: Vec::new(),
+                ..Pages::new(region, &(0..(region.end - region.start) as usize / PAGE))
+            };
+            self.evidence.differences = reference.regions().iter().map(whole).collect();
+            self.cut_short = true;
+            self.conclude(Cause::ChangedMemory, explain::reason(Platform::Sel4, &Finding::Differs));
         }
     }
 

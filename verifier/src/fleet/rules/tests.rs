@@ -279,3 +279,16 @@ fn a_check_in_moves_only_a_device_that_its_watcher_does_not_reach() {
         assert_eq!(transition.device.claimed_by, Some(owner));
     }
 }
+
+#[test]
+fn a_device_is_spared_its_rehash_only_while_a_quick_pass_is_younger_than_the_limit() {
+    use std::time::Duration;
+    let (limit, period, mut passes) =
+        (Duration::from_secs(100), Duration::from_secs(5), FullPasses::default());
+    passes.note_digests(0);
+    assert_eq!([79_999, 80_000].map(|now| passes.is_due(now, limit, period)), [false, true]);
+    assert_eq!(passes.max_age(80_000, limit), limit);
+    passes.confirm(80_000);
+    assert_eq!([159_999, 160_000].map(|now| passes.is_due(now, limit, period)), [false, true]);
+    assert_eq!([179_999, 180_000].map(|now| passes.max_age(now, limit)), [Duration::MAX, limit]);
+}

@@ -10,6 +10,7 @@ mod mailbox;
 mod peers;
 mod poller;
 mod proxy;
+mod quick_pass;
 mod recorder;
 mod references;
 mod retention;
@@ -42,6 +43,7 @@ use super::worker::Worker;
 use check_in::CheckInHandler;
 use mailbox::Mailboxes;
 use poller::PollerContext;
+use quick_pass::QuickPasses;
 use recorder::{Inbox, Recorder};
 use references::ReferenceCache;
 use settings::STORE_POLL_INTERVAL;
@@ -102,6 +104,7 @@ impl Watcher {
         tasks.spawn(renew(lease.clone(), health.clone()));
         web::serve(listeners, tls, site, &mut tasks);
         sockets.receive(CheckInHandler::new(mailboxes.clone())?, &mut tasks);
+        let passes = QuickPasses::new(trimmer.clone(), settings.mac, health.quick_passes.clone());
         tasks.spawn(retention::trim(
             trimmer,
             writer.clone(),
@@ -123,7 +126,8 @@ impl Watcher {
         let recorder = tokio::spawn(recorder.run(settings.period, stop));
         let references = ReferenceCache::new(references);
         let roster_looked = watch::Sender::new(Instant::now());
-        let context = PollerContext { sockets, references, inbox, health, settings, roster_looked };
+        let context =
+            PollerContext { sockets, references, passes, inbox, health, settings, roster_looked };
         tasks.spawn(roster::follow(follower, run, mailboxes, Arc::new(context)));
         Ok(Self { pages, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
     }

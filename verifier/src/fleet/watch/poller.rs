@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::mailbox::{Enrolment, Mailbox};
 use super::peers::Peers;
+use super::quick_pass::QuickPasses;
 use super::recorder::Inbox;
 use super::references::ReferenceCache;
 use super::settings::Settings;
@@ -18,7 +19,8 @@ use super::sockets::{SharedTransport, Sockets};
 use crate::fleet::clock;
 use crate::fleet::examine::{Examination, ExpectedMemory};
 use crate::fleet::health::{Health, READING};
-use crate::fleet::model::{Cause, DeviceState, Outcome};
+use crate::fleet::model::{Cause, DeviceState, Outcome, Time};
+use crate::fleet::rules::FullPasses;
 use crate::{Transport, WriteCursor, greet};
 
 /// The share of a period from one attempt to the next. The rest is for the attempt itself, so that
@@ -41,6 +43,7 @@ const RECHECK_PATIENCE: u32 = 10;
 pub struct PollerContext {
     pub sockets: Arc<Sockets>,
     pub references: ReferenceCache,
+    pub passes: QuickPasses,
     pub inbox: Arc<Inbox>,
     pub health: Arc<Health>,
     pub settings: Settings,
@@ -58,6 +61,8 @@ struct Poller {
     expected: Option<ExpectedMemory>,
     /// A recheck that has yet to measure the device.
     recheck: Option<Recheck>,
+    passes: FullPasses,
+    is_first: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -67,27 +72,21 @@ enum Recheck {
     Begun(Instant),
 }
 
+/// Its state is boxed, and so is each step, so that a device costs little while it waits.
 pub async fn poll(context: Arc<PollerContext>, mailbox: Arc<Mailbox>, delay: Duration) {
     mailbox.wait(Instant::now() + delay).await;
     let mut poller = Box::pin(Poller::resume(context, mailbox)).await;
-    let mut is_first = true;
     loop {
-        let (start, share) =
-            (Instant::now(), JITTER.start + (JITTER.end - JITTER.start) * fastrand::f64());
-        let due = start + poller.context.settings.period.mul_f64(share);
-        // Boxed, so that a device costs little while it waits.
-        let attempted = Box::pin(poller.attempt(std::mem::take(&mut is_first))).await;
-        if let Err(error) = attempted {
-            poller.context.health.note::<()>(READING, Err(error));
-        }
-        sleep_until(due.min(start + REST)).await;
+        poller.context.sockets.admit().await;
+        let (rested, due) = (Instant::now() + REST, Box::pin(poller.take_turn()).await);
+        sleep_until(due.min(rested)).await;
         poller.mailbox.wait(due).await;
     }
 }
 
 impl Poller {
     /// Goes on from what is stored, whichever watcher stored it.
-    async fn resume(context: Arc<PollerContext>, mailbox: Arc<Mailbox>) -> Self {
+    async fn resume(context: Arc<PollerContext>, mailbox: Arc<Mailbox>) -> Box<Self> {
         let number = mailbox.enrolment().number;
         let (mut device, cursor) = loop {
             match context.health.note(READING, context.references.recall(number).await) {
@@ -98,19 +97,39 @@ impl Poller {
         // Any that were asked for since are still to be made.
         device.rechecks = device.last_attempt.map_or(0, |attempt| attempt.rechecks);
         device.findings = Vec::new();
-        let (peers, expected, recheck) = Default::default();
-        Self { context, mailbox, device, cursor, peers, expected, recheck }
+        let (peers, expected, recheck, passes) = Default::default();
+        Box::new(Self {
+            context,
+            mailbox,
+            device,
+            cursor,
+            peers,
+            expected,
+            recheck,
+            passes,
+            is_first: true,
+        })
+    }
+
+    /// Makes an attempt, and returns when the next is due.
+    async fn take_turn(&mut self) -> Instant {
+        let (start, share) =
+            (Instant::now(), JITTER.start + (JITTER.end - JITTER.start) * fastrand::f64());
+        if let Err(error) = self.attempt().await {
+            self.context.health.note::<()>(READING, Err(error));
+        }
+        start + self.context.settings.period.mul_f64(share)
     }
 
     /// An error is the watcher's own, and says nothing of the device.
-    async fn attempt(&mut self, is_first: bool) -> Result<()> {
+    async fn attempt(&mut self) -> Result<()> {
         let (context, enrolment, start) =
             (self.context.clone(), self.mailbox.enrolment(), Instant::now());
         let (settings, is_asked) = (&context.settings, self.catch_up(&enrolment));
         let mut outcome =
             Outcome::begin(&self.device, self.cursor.clone(), clock::now(), settings.expiry);
         // Someone is waiting for these.
-        outcome.is_news = is_first || is_asked;
+        outcome.is_news = std::mem::take(&mut self.is_first) || is_asked;
 
         let lookup = self.peers.refresh(self.device.address.as_ref(), settings.timeout).await;
         let peers = self.peers.all(self.device.evidence.reached_at, self.mailbox.take_hint());
@@ -176,11 +195,11 @@ impl Poller {
         &mut self,
         transport: &mut SharedTransport<'_>,
         keys: &Keys,
-        welcome: Authentic<Welcome>,
+        mut welcome: Authentic<Welcome>,
         outcome: &mut Outcome,
     ) -> Result<()> {
         outcome.take_welcome(&welcome);
-        let PollerContext { references, settings, .. } = &*self.context;
+        let PollerContext { references, passes, settings, health, .. } = &*self.context;
         let expected = match self.expected.take_if(|e| e.reference.release() == welcome.release) {
             Some(expected) => Ok(expected),
             None => references.expected(self.device.number, welcome.release).await?,
@@ -193,25 +212,54 @@ impl Poller {
             }
         };
 
-        let max_age_s = match self.recheck {
-            None => u64::MAX,
-            Some(Recheck::Asked) => {
-                self.recheck = Some(Recheck::Begun(Instant::now()));
-                transport.extend(settings.timeout * RECHECK_PATIENCE);
-                0
-            }
+        let Settings { full_pass, period, timeout, load_time, .. } = *settings;
+        let (now_ms, is_asked) = (outcome.began_ms, matches!(self.recheck, Some(Recheck::Asked)));
+        let patience = if is_asked { timeout * RECHECK_PATIENCE } else { timeout };
+        if self.device.evidence.boot_id != outcome.evidence.boot_id {
+            self.passes = FullPasses::default();
+        }
+        let mut matched = None;
+        if FullPasses::is_steady(&self.device.evidence, &outcome.evidence)
+            && (is_asked || self.passes.is_due(now_ms, full_pass, period))
+        {
+            transport.allow(patience);
+            let pass = passes.make(transport, (&self.device, keys), welcome, expected);
+            matched = health.note(READING, Box::pin(pass).await).flatten();
+            // The look needs a time of its own, and a welcome that is still fresh.
+            transport.allow(timeout);
+            welcome = greet(transport, keys).await?.unwrap_or(welcome);
+        }
+        if matched == Some(true) {
+            self.passes.confirm(now_ms);
+            self.recheck = None;
+        }
+
+        let max_age = match self.recheck {
+            _ if matched == Some(false) => Duration::ZERO,
+            None => Duration::MAX,
+            Some(Recheck::Asked) => Duration::ZERO,
             // It may have finished the pass since. To start another could fail in the same way, for ever.
-            Some(Recheck::Begun(start)) => start.elapsed().as_secs() + 1,
+            Some(Recheck::Begun(start)) => start.elapsed() + Duration::from_secs(1),
         };
-        let examination = Examination {
-            keys,
-            platform: self.device.platform,
-            expected,
-            max_age_s: max_age_s.min(settings.full_pass.as_secs()).try_into().unwrap_or(u32::MAX),
-            load_time: settings.load_time,
-        };
+        if max_age.is_zero() {
+            (self.recheck, self.passes) =
+                (Some(Recheck::Begun(Instant::now())), FullPasses::default());
+            transport.allow(timeout * RECHECK_PATIENCE);
+        }
+        let max_age_s = max_age.min(self.passes.max_age(now_ms, full_pass)).as_secs();
+        let (platform, max_age_s) =
+            (self.device.platform, max_age_s.try_into().unwrap_or(u32::MAX));
+        let examination = Examination { keys, platform, expected, max_age_s, load_time };
         if examination.run(transport, welcome, outcome).await? {
             self.recheck = None;
+        }
+        if matched == Some(false) {
+            outcome.insist_on_difference(&expected.reference);
+        }
+        if let Some(Time(oldest)) = outcome.full_pass {
+            self.passes.note_digests(now_ms - (outcome.began.0 - oldest));
+            outcome.full_pass =
+                self.passes.latest_ms().map(|ms| Time(outcome.began.0 - (now_ms - ms)));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
+use crate::Algorithm;
 use crate::fleet::secrets::Tokens;
 
 /// How often the store is looked at, for what commands have changed and for alerts.
@@ -16,8 +17,10 @@ pub const STORE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Settings {
     /// Each device is attested at least this often.
     pub period: Duration,
-    /// Each rehashes all its memory this often.
+    /// Each reads all its memory this often.
     pub full_pass: Duration,
+    /// With this MAC, and not the quickest that its release offers.
+    pub mac: Option<Algorithm>,
     /// The longest that one attestation may take.
     pub timeout: Duration,
     /// How long a verdict counts. It must be longer than the period.

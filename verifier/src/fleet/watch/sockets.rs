@@ -12,8 +12,8 @@ use hydra_protocol::{Datagram, MAX_DATAGRAM, Nonce};
 use rustix::net::{SendFlags, sendto};
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, timeout_at};
 
 use super::check_in::CheckInHandler;
@@ -26,12 +26,17 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// Datagrams that may wait for one device's task.
 const QUEUE: usize = 32;
 
+/// How many datagrams are taken, and how many attempts are started, in one round of the runtime's tasks.
+const MOST_AT_ONCE: usize = 4096;
+const MOST_STARTS: usize = 64;
+
 type Arrival = Box<(SocketAddr, Datagram)>;
 
 pub struct Sockets {
     /// One for each address family that the host has. Those that were asked for come first.
     families: Vec<Family>,
     routes: Mutex<HashMap<Nonce, mpsc::Sender<Arrival>>>,
+    starts: Semaphore,
 }
 
 struct Family {
@@ -96,7 +101,7 @@ impl Sockets {
             let bind = |port: u16| Family::bind(SocketAddr::new(counterpart(address), port));
             families.extend(bind(address.port()).or_else(|_| bind(0)));
         }
-        Ok(Self { families, routes: Mutex::default() })
+        Ok(Self { families, routes: Mutex::default(), starts: Semaphore::new(MOST_STARTS) })
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -123,18 +128,40 @@ impl Sockets {
         // One byte to spare, so that an oversized datagram is not cut down to a valid one.
         let mut buffer = [0; MAX_DATAGRAM + 1];
         loop {
-            // An error here is about an earlier send, which is retried anyway.
-            let Ok((length, from)) = socket.recv_from(&mut buffer).await else { continue };
-            let Ok(datagram) = Datagram::from_slice(&buffer[..length]) else { continue };
-            match exchange_id(&datagram).and_then(|id| lock(&self.routes).get(&id).cloned()) {
-                Some(attempt) => _ = attempt.try_send(Box::new((from, datagram))),
-                None => {
-                    if let Some(hello) = check_ins.receive(&datagram, from) {
-                        let _ = self.send(&hello, Peer { address: from, by_spare_socket: false });
-                    }
+            socket.readable().await?;
+            // All that has come is taken before any other task runs. An answer that is left
+            // waiting gets asked for again, and a busy watcher would only grow busier.
+            for _ in 0..MOST_AT_ONCE {
+                match socket.try_recv_from(&mut buffer) {
+                    Ok((length, from)) => self.route(&buffer[..length], from, check_ins),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    // It is about an earlier send, which is retried anyway.
+                    Err(_) => {}
+                }
+            }
+            yield_now().await;
+        }
+    }
+
+    fn route(&self, datagram: &[u8], from: SocketAddr, check_ins: &CheckInHandler) {
+        let Ok(datagram) = Datagram::from_slice(datagram) else { return };
+        match exchange_id(&datagram).and_then(|id| lock(&self.routes).get(&id).cloned()) {
+            Some(attempt) => _ = attempt.try_send(Box::new((from, datagram))),
+            None => {
+                if let Some(hello) = check_ins.receive(&datagram, from) {
+                    let _ = self.send(&hello, Peer { address: from, by_spare_socket: false });
                 }
             }
         }
+    }
+
+    /// Waits for a turn to start an attempt.
+    ///
+    /// Only a few start in each round of the runtime's tasks. So a watcher that has more to do than
+    /// it can finishes what it has begun, and the other devices' verdicts expire.
+    pub async fn admit(&self) {
+        let _turn = self.starts.acquire().await;
+        yield_now().await;
     }
 
     /// Never waits. A datagram that finds no room is lost like any other.
@@ -181,9 +208,9 @@ pub struct SharedTransport<'a> {
 }
 
 impl SharedTransport<'_> {
-    /// Gives the attempt a longer limit.
-    pub fn extend(&mut self, limit: Duration) {
-        self.limit = limit;
+    /// Gives the attempt so much time from now, unless it has more.
+    pub fn allow(&mut self, time: Duration) {
+        self.limit = self.limit.max(self.start.elapsed() + time);
     }
 
     /// How long ago its time ran out.

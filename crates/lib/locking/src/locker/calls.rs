@@ -5,7 +5,7 @@ use core::ops::Range;
 use hydra_protocol::{Consistency, Interval, Status};
 
 use super::{Hardware, Locker, Phase};
-use crate::{BATCH, Begin, Call, Group, OnWrite, Reply, UnlockAt};
+use crate::{Begin, Call, FEW, Group, OnWrite, Reply, UnlockAt};
 
 impl<H: Hardware> Locker<'_, H> {
     /// Answers attest.
@@ -87,9 +87,20 @@ impl<H: Hardware> Locker<'_, H> {
         let to_close = |group: &Group| group.open & group.selected;
         let mut budget = usize::from(self.locks.slice);
         while let Some(frame) = self.frames.next(self.state.cursor, to_close) {
-            let Some(left) = budget.checked_sub(1) else { return false };
-            self.set_open(frame, false);
-            (self.state.cursor, budget) = (frame + 1, left);
+            if budget == 0 {
+                return false;
+            }
+            // Open frames tend to be neighbours, and the hardware closes a row of them in one go.
+            let (number, region) = self.region_of(frame);
+            let row = self
+                .frames
+                .row_length(frame, to_close)
+                .min(budget)
+                .min(region.frames().end - frame);
+            self.frames.change(frame..frame + row, |group, bits| group.open &= !bits);
+            let first = frame - region.frames().start;
+            self.hardware.set_writable(number, first..first + row, false);
+            (self.state.cursor, budget) = (frame + row, budget - row);
         }
         self.state.cursor = usize::MAX;
         if self.state.reopened > budget {
@@ -142,16 +153,19 @@ impl<H: Hardware> Locker<'_, H> {
     }
 
     fn check(&mut self, frames: Range<usize>, done: bool) -> Reply {
-        let mut slots = [0; BATCH];
-        for (slot, frame) in slots.iter_mut().zip(frames.clone()) {
+        let first = self.frames.first_in(frames.clone(), |group| group.saved);
+        let covered = frames.start..first.map_or(frames.end, |first| frames.end.min(first + FEW));
+        if done && self.state.mechanism.unlocks_once_read() {
+            self.frames.change(covered.clone(), |group, bits| group.locked &= !bits);
+        }
+        let Some(first) = first else { return Reply::Done };
+        let mut slots = [0; FEW];
+        for (slot, frame) in slots.iter_mut().zip(first..covered.end) {
             if self.frames.has(frame, |group| group.saved) {
                 *slot = *self.frames.slot(frame) + 1;
             }
         }
-        if done && self.state.mechanism.unlocks_once_read() {
-            self.frames.change(frames, |group, bits| group.locked &= !bits);
-        }
-        Reply::Saved(slots)
+        Reply::Saved { first, slots }
     }
 
     fn finish(&mut self) -> Reply {

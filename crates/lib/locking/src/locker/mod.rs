@@ -3,6 +3,8 @@
 mod calls;
 mod writers;
 
+use core::ops::Range;
+
 use hydra_manifest::{Locks, MAX_CHILDREN, Region};
 use hydra_protocol::{Bounds, Consistency, PAGE, Status};
 
@@ -17,8 +19,8 @@ pub trait Hardware {
     /// How many pages the snapshot space has.
     fn snapshot_pages(&self) -> usize;
 
-    /// Allows or forbids writes to a frame, in every domain that may write it, on every core.
-    fn set_writable(&mut self, region: usize, frame: usize, writable: bool);
+    /// Allows or forbids writes to frames, in every domain that may write them, on every core.
+    fn set_writable(&mut self, region: usize, frames: Range<usize>, writable: bool);
 
     /// Copies a page of a region to page `slot` of the snapshot space.
     fn save(&mut self, region: usize, page: usize, slot: usize);
@@ -176,7 +178,8 @@ impl<'a, H: Hardware> Locker<'a, H> {
         group.open ^= bit;
         group.written |= bit;
         let (number, region) = self.region_of(frame);
-        self.hardware.set_writable(number, frame - region.frames().start, open);
+        let first = frame - region.frames().start;
+        self.hardware.set_writable(number, first..first + 1, open);
     }
 
     /// Copies a frame to the snapshot space, and returns its length in pages. `None` if full.

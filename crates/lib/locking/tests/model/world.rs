@@ -4,6 +4,7 @@
 //! the reads of its halves comes out torn.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use hydra_locking::{Call, Group, Hardware, Ledger, Mechanism, Page, Port, Reply, Run, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
@@ -198,9 +199,10 @@ impl Hardware for Machine<'_> {
         self.options.snapshot_pages
     }
 
-    fn set_writable(&mut self, region: usize, frame: usize, writable: bool) {
-        let frame = self.options.frame_of(2 * region) + frame;
-        for page in (0..PAGES).filter(|page| self.options.frame_of(*page) == frame) {
+    fn set_writable(&mut self, region: usize, frames: Range<usize>, writable: bool) {
+        let first = self.options.frame_of(2 * region);
+        let frames = first + frames.start..first + frames.end;
+        for page in (0..PAGES).filter(|page| frames.contains(&self.options.frame_of(*page))) {
             self.writable[page] = writable || self.options.defect == Defect::LeavesFramesOpen;
         }
     }
@@ -360,7 +362,7 @@ impl Port for World<'_> {
                     if !self.saved_before_reading =>
                 {
                     self.ask(call);
-                    Reply::Saved([0; _])
+                    Reply::Done
                 }
                 (_, call) => self.ask(call),
             }

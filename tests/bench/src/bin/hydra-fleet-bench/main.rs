@@ -40,6 +40,7 @@ struct Bench {
     watchers: Vec<Watcher>,
     devices: Devices,
     fleet: Fleet,
+    full_pass: Duration,
     figures: Vec<(&'static str, String)>,
     is_within_limits: bool,
     _folder: tempfile::TempDir,
@@ -79,6 +80,7 @@ impl Bench {
             watchers: Vec::new(),
             devices: Devices::start(folder.path(), devices, releases)?,
             fleet: Fleet::on(store, folder.path())?,
+            full_pass: Duration::from_hours(1),
             figures: Vec::new(),
             is_within_limits: true,
             _folder: folder,
@@ -95,6 +97,8 @@ impl Bench {
         let (start, sheets) = (Instant::now(), self.devices.sheets.iter().map(String::as_str));
         self.fleet.run(&Vec::from_iter(["device", "import"].into_iter().chain(sheets)))?;
         self.note("Import", format!("{:.1?}", start.elapsed()), true);
+        // The oldest devices' passes are to come due once all are being watched, and no sooner.
+        self.full_pass += start.elapsed() + 6 * PERIOD;
         (0..watchers).try_for_each(|_| self.add_watcher())?;
         self.note("Watchers", watchers.to_string(), true);
         self.wait_until_trusted(self.devices.count)?;
@@ -119,7 +123,9 @@ impl Bench {
     }
 
     fn add_watcher(&mut self) -> Result<()> {
-        let options = ["--period", &format!("{PERIOD:?}"), "--log", "error"];
+        let full_pass = format!("{}s", self.full_pass.as_secs());
+        let options =
+            ["--period", &format!("{PERIOD:?}"), "--full-pass", &full_pass, "--log", "error"];
         self.watchers.push(Watcher::start(&mut self.fleet.watch_command(&options))?);
         Ok(())
     }
@@ -181,6 +187,10 @@ impl Bench {
             rate * PERIOD.as_secs_f64() >= all,
         );
         self.note("Full passes in the window", passes.to_string(), passes > 0);
+        let pass_seconds = self.sum(|watcher| watcher.metric("hydra_quick_pass_seconds_sum"))?;
+        let all_passes = self.sum(|watcher| watcher.metric("hydra_quick_pass_seconds_count"))?;
+        let each = format!("{:.1} ms", 1000.0 * pass_seconds / all_passes);
+        self.note("A watcher's time for each", each, all_passes > 0.0);
         self.note(
             "The most devices not trusted at once",
             (all - fewest).to_string(),

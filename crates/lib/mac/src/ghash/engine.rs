@@ -1,0 +1,22 @@
+//! The `ghash` crate, for hosts.
+
+use ghash::universal_hash::UniversalHash;
+use ghash::universal_hash::array::Array;
+
+use crate::one_time::Block;
+
+pub struct Engine(ghash::GHash);
+
+impl Engine {
+    pub fn new(key: &Block) -> Self {
+        Self(ghash::GHash::new(key.into()))
+    }
+
+    pub fn absorb(&mut self, blocks: &[Block]) {
+        self.0.update(Array::cast_slice_from_core(blocks));
+    }
+
+    pub fn value(&self) -> Block {
+        self.0.clone().finalize().into()
+    }
+}

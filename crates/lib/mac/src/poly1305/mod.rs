@@ -1,0 +1,127 @@
+//! Poly1305 (RFC 8439) on 64-bit words. The `poly1305` crate has 26-bit ones, which take far longer.
+
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+mod neon;
+mod wide;
+
+use wide::{STRIDE, Weights};
+use zeroize::Zeroize;
+
+use crate::Key;
+use crate::one_time::{Block, Polynomial};
+
+/// Whether strides are quicker than single blocks. Tests take them on any host.
+const HAS_VECTORS: bool = cfg!(any(test, all(target_arch = "aarch64", target_feature = "neon")));
+
+/// In a shorter message, strides would not repay the work of preparing for them.
+const LONG: u64 = 16 << 10;
+
+/// The bits of `r` that may be set.
+const CLAMP: u128 = 0x0fff_fffc_0fff_fffc_0fff_fffc_0fff_ffff;
+
+/// Its key is `r` and then `s`.
+pub struct Poly1305 {
+    r: u128,
+    s: u128,
+    sum: Number,
+    weights: Option<Weights>,
+}
+
+/// `low + top × 2^128`, modulo 2^130 − 5.
+#[derive(Clone, Copy, Default)]
+struct Number {
+    low: u128,
+    top: u64,
+}
+
+impl zeroize::DefaultIsZeroes for Number {}
+
+impl Number {
+    fn plus(self, low: u128, top: u64) -> Self {
+        let (low, carry) = self.low.overflowing_add(low);
+        Self { low, top: self.top + top + u64::from(carry) }
+    }
+
+    /// The same number, below 2^130 + 2^64. Each 2^130 is worth 5.
+    fn folded(self) -> Self {
+        Self { top: self.top & 3, ..self }.plus(((self.top & !3) + (self.top >> 2)).into(), 0)
+    }
+
+    /// `top` must be below 8, and `r` clamped.
+    fn times(self, r: u128) -> Self {
+        let times = |one: u64, other: u64| u128::from(one) * u128::from(other);
+        let [h0, h1, r0, r1] = [self.low, self.low >> 64, r, r >> 64].map(|word| word as u64);
+        // The low two bits of r1 are clear, so r1 × 2^128 is 5/4 of r1.
+        let wrapped = r1 + (r1 >> 2);
+        let first = times(h0, r0) + times(h1, wrapped);
+        let second = times(h0, r1) + times(h1, r0) + u128::from(self.top * wrapped) + (first >> 64);
+        let low = second << 64 | u128::from(first as u64);
+        Self { low, top: self.top * r0 + (second >> 64) as u64 }.folded()
+    }
+}
+
+impl Polynomial for Poly1305 {
+    fn new(key: &Key, length: u64) -> Self {
+        let [r, s] = [0, 1].map(|half| u128::from_le_bytes(key.as_chunks().0[half]));
+        let weights = (HAS_VECTORS && length >= LONG).then(|| Weights::of(r & CLAMP));
+        Self { r: r & CLAMP, s, sum: Number::default(), weights }
+    }
+
+    fn absorb(&mut self, mut blocks: &[Block]) {
+        if let Some(weights) = self.weights.as_ref().filter(|_| HAS_VECTORS) {
+            let (strides, rest) = blocks.as_chunks::<STRIDE>();
+            (self.sum, blocks) =
+                (strides.iter().fold(self.sum, |sum, s| weights.absorb(sum, s)), rest);
+        }
+        let step =
+            |sum: Number, block: &Block| sum.plus(u128::from_le_bytes(*block), 1).times(self.r);
+        self.sum = blocks.iter().fold(self.sum, step);
+    }
+
+    fn finish(&mut self, rest: &[u8]) -> Block {
+        if !rest.is_empty() {
+            let mut last = [0; 16];
+            last[..rest.len()].copy_from_slice(rest);
+            last[rest.len()] = 1;
+            self.sum = self.sum.plus(u128::from_le_bytes(last), 0).times(self.r);
+        }
+        // It has reached the modulus if 5 more reaches 2^130.
+        let excess = self.sum.plus(5, 0).top >> 2;
+        self.sum.low.wrapping_add((5 * excess).into()).wrapping_add(self.s).to_le_bytes()
+    }
+}
+
+impl Drop for Poly1305 {
+    fn drop(&mut self) {
+        self.r.zeroize();
+        self.s.zeroize();
+        self.sum.zeroize();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use poly1305::universal_hash::KeyInit;
+
+    use super::*;
+
+    /// Bytes of all ones and all zeros drive the sums to their bounds.
+    #[test]
+    fn strides_and_single_blocks_agree_with_the_crate() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let lengths = (0..70).chain(LONG as usize - 20..LONG as usize + 2 * 16 * STRIDE + 20);
+        for length in lengths {
+            let mut bytes = |length: usize| -> Vec<u8> {
+                let all = [Some(0xff), Some(0xff), Some(0), None, None][rng.usize(..5)];
+                (0..length).map(|_| all.filter(|_| rng.u8(..) > 3).unwrap_or(rng.u8(..))).collect()
+            };
+            let (key, message): (Key, _) = (bytes(32).try_into().unwrap(), bytes(length));
+            let theirs = poly1305::Poly1305::new(&key.into()).compute_unpadded(&message);
+            assert_eq!(Poly1305::of(&key, &message), theirs.0, "{length} bytes");
+        }
+    }
+}

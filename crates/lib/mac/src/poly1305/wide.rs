@@ -1,0 +1,99 @@
+//! Poly1305 a stride at a time, for a core that multiplies vectors.
+//!
+//! Each 32-bit word of a stride ends up multiplied by a weight that depends only on the key and on
+//! the word's place. So the weights are worked out once, and a stride is one dot product, with no
+//! carries and no reduction until its end.
+
+use zeroize::Zeroize;
+
+use super::Number;
+use crate::one_time::Block;
+
+/// A word times a limb is below 2^58, so 64 such products fit in a lane. Each block adds two.
+pub const STRIDE: usize = 32;
+
+pub const LIMBS: usize = 5;
+const LIMB_BITS: usize = 26;
+
+/// For one block: each limb of the weights of its four words.
+pub type Row = [[u32; 4]; LIMBS];
+
+/// For each limb, two sums of products.
+pub type Lanes = [[u64; 2]; LIMBS];
+
+pub struct Weights {
+    rows: [Row; STRIDE],
+    /// The weight of the first block's 2^128.
+    top: [u32; LIMBS],
+    /// What the 2^128 that is added to every block comes to.
+    padding: Number,
+}
+
+impl Weights {
+    pub fn of(r: u128) -> Self {
+        let mut weights = Self { rows: [[[0; 4]; _]; _], top: [0; _], padding: Number::default() };
+        let mut power = Number { low: 1, top: 0 };
+        for row in weights.rows.iter_mut().rev() {
+            power = power.times(r);
+            let mut weight = power;
+            for word in 0..4 {
+                row.iter_mut().zip(limbs(weight)).for_each(|(words, limb)| words[word] = limb);
+                let top = weight.top << 32 | (weight.low >> 96) as u64;
+                weight = Number { low: weight.low << 32, top }.folded();
+            }
+            (weights.top, weights.padding) =
+                (limbs(weight), weights.padding.plus(weight.low, weight.top));
+        }
+        weights
+    }
+
+    /// What `sum` becomes after these blocks.
+    #[inline]
+    pub fn absorb(&self, sum: Number, blocks: &[Block; STRIDE]) -> Number {
+        let first = sum.plus(u128::from_le_bytes(blocks[0]), 0);
+        let lanes = dot_product(first.low, blocks, &self.rows);
+        let [a, b, c, d, e] = core::array::from_fn(|limb| {
+            let [one, other] = lanes[limb].map(u128::from);
+            one + other + u128::from(first.top * u64::from(self.top[limb]))
+        });
+        // `high` starts at bit 78, so what it has from its bit 52 on is worth 5.
+        let high = d + (e << LIMB_BITS);
+        let low = a + (b << LIMB_BITS) + (c << (2 * LIMB_BITS)) + 5 * (high >> 52);
+        self.padding.plus(low, 0).plus(high << 78, (high >> 50) as u64 & 3).folded()
+    }
+}
+
+impl Drop for Weights {
+    fn drop(&mut self) {
+        self.rows = [[[0; 4]; _]; _];
+        zeroize::optimization_barrier(&self.rows);
+        self.top.zeroize();
+        self.padding.zeroize();
+    }
+}
+
+/// Of a folded number. None is above 2^26.
+fn limbs(Number { low, top }: Number) -> [u32; LIMBS] {
+    let mut limbs =
+        core::array::from_fn(|limb| (low >> (LIMB_BITS * limb)) as u32 % (1 << LIMB_BITS));
+    limbs[LIMBS - 1] |= (top as u32) << 24;
+    limbs
+}
+
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+use super::neon::dot_product;
+
+/// The blocks' words times their weights, with `first` in the place of the first block.
+#[cfg(not(all(target_arch = "aarch64", target_feature = "neon")))]
+fn dot_product(first: u128, blocks: &[Block; STRIDE], rows: &[Row; STRIDE]) -> Lanes {
+    let mut lanes = Lanes::default();
+    for (block, row) in [&first.to_le_bytes()].into_iter().chain(&blocks[1..]).zip(rows) {
+        for (lanes, weights) in lanes.iter_mut().zip(row) {
+            for (place, word) in block.as_chunks().0.iter().enumerate() {
+                lanes[place % 2] +=
+                    u64::from(u32::from_le_bytes(*word)) * u64::from(weights[place]);
+            }
+        }
+    }
+    lanes
+}

@@ -1,0 +1,88 @@
+//! The one-time MACs, whose vector loops run only on the device.
+
+use hydra_protocol::{Algorithm, Lock};
+use hydra_tests::second_verifier::SecondVerifier;
+use hydra_tests::{Fleet, Watcher};
+
+use crate::rig::*;
+
+const MACS: [&str; 2] = ["gmac", "poly1305"];
+
+#[test]
+#[ignore = "needs seL4"]
+fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
+    let device = boot(&SHIPPED);
+    let [key, reference] =
+        ["device.key", "reference.bin"].map(|name| device.folder.path().join(name));
+    let second = SecondVerifier::new(&key, &reference, device.qemu.address()).unwrap();
+    // A block, a stride, a page, where Poly1305 starts to take strides, and attest's buffer.
+    for edge in [18, 1024, 4096, 16 << 10, (16 << 10) + 512, 256 << 10] {
+        for (length, mac) in
+            (edge - 17..=edge + 17).flat_map(|length| MACS.map(|mac| (length, mac)))
+        {
+            for start in [0, 4096 - length % 35] {
+                assert!(
+                    second.trusts_range(mac, 2, start..start + length).unwrap(),
+                    "{mac}, {length} from {start}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn they_work_with_every_lock_and_in_shuffled_order() {
+    let device = boot(&Variant::small().build().unwrap());
+    for verdict in ["trusted", "compromised"] {
+        for (mac, lock) in
+            MACS.into_iter().flat_map(|mac| Lock::ALL.iter().map(move |lock| (mac, lock.text())))
+        {
+            for more in [&["--range", "0x20000003..0x2000fff1"][..], &["--shuffle"]] {
+                let arguments = [&["--mac", mac, "--lock", lock], more].concat();
+                assert_eq!(device.verdict(&arguments), verdict, "{arguments:?}");
+            }
+        }
+        device.qemu.flip("workload", TABLES + 0x8421).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_watcher_rechecks_a_production_device_with_gmac() {
+    let release =
+        Variant { profile: Some("production".into()), ..Variant::small() }.build().unwrap();
+    assert_eq!(Vec::from_iter(release.reference().macs()), Algorithm::BY_SPEED);
+    let (device, folder) = (boot(&release), tempfile::tempdir().unwrap());
+    let (fleet, address) = (Fleet::new(folder.path()), device.qemu.address().to_string());
+    let files = device.folder.path().to_str().unwrap();
+    fleet.run(&["device", "add", files, "--id", "pump", "--address", &address]).unwrap();
+    let options = ["--period", "30m", "--timeout", "2m"];
+    let watcher = Watcher::start(&mut fleet.watch_command(&options)).unwrap();
+    fleet.wait_for("pump", "matches").unwrap();
+    fleet.run(&["recheck", "pump"]).unwrap();
+    device.qemu.flip("workload", CODE + 0xff0).unwrap();
+    fleet.run(&["recheck", "pump"]).unwrap_err();
+    assert_eq!(
+        fleet.wait_for("pump", "changed_memory").unwrap()["findings"][0]["pages"][0]["start"],
+        CODE
+    );
+    assert_eq!(watcher.metric("hydra_quick_pass_seconds_count").unwrap(), 2.0);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn an_image_built_without_carry_less_multiplication_does_not_offer_gmac() {
+    let release = Variant::small().replace("attest.elf", "attest-plain.elf").build().unwrap();
+    assert_eq!(
+        Vec::from_iter(release.reference().macs()),
+        [Algorithm::Poly1305, Algorithm::HmacSha256]
+    );
+    let device = boot(&release);
+    assert_eq!(device.verdict(&["--mac", "poly1305"]), "trusted");
+    assert_eq!(device.verdict(&["--mac", "gmac"]), "inconclusive");
+    let bench = json_of(
+        device.qemu.verifier_command("bench").args(["--json", "--runs", "1", "--region", "config"]),
+    );
+    assert_eq!(bench["rows"][Algorithm::Gmac as usize - 1]["skipped"], "not in its image");
+}
