@@ -24,6 +24,11 @@ use hydra_files::terminal;
 use hydra_files::typed::printable;
 use hydra_verifier::fleet::Database;
 
+/// A watcher makes and frees millions of small objects. This packs them more tightly than the C
+/// library's allocator, and gives back what a thread has stopped using. SQLite gets it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EXIT_CODES: &str =
     "Exit codes: 0 trusted, 1 compromised, 2 bad arguments or files, 3 unreachable, 4 inconclusive";
 

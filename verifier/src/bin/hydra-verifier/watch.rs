@@ -102,7 +102,11 @@ impl Options {
         let maximum = getrlimit(Resource::Nofile).maximum;
         // If this fails, the page takes fewer connections.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        // A task that the store's threads wake must not wait behind thousands of attempts.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .global_queue_interval(2)
+            .enable_all()
+            .build()?;
         let result = runtime.block_on(self.watch(db));
         // A name lookup or a delivery may still be waiting for an answer.
         runtime.shutdown_background();

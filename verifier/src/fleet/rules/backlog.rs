@@ -41,6 +41,11 @@ impl Backlog {
         self.iter().any(|outcome| outcome.is_news && outcome.evidence.cause != Cause::Matches)
     }
 
+    /// How many devices have any.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Whether none is waiting.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

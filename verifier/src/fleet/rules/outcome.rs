@@ -10,12 +10,12 @@ use crate::{Attestation, Finding, Pages, Platform, WriteCursor, explain};
 
 impl Outcome {
     /// The start of an attempt at `device`, whose last one left this evidence and cursor.
-    pub fn begin(device: &DeviceState, cursor: WriteCursor, now: Now, expiry: Duration) -> Self {
+    pub fn begin(device: DeviceState, cursor: WriteCursor, now: Now, expiry: Duration) -> Self {
         Self {
             device: device.number,
-            id: device.id.clone(),
+            id: device.id,
             generation: device.generation,
-            evidence: Evidence { differences: Vec::new(), ..device.evidence.clone() },
+            evidence: Evidence { differences: Vec::new(), ..device.evidence },
             written: Vec::new(),
             cut_short: false,
             is_news: false,
@@ -28,10 +28,12 @@ impl Outcome {
         }
     }
 
-    /// Its end. `device` takes its evidence, as the start of the next.
-    pub fn finish(&mut self, device: &mut DeviceState) {
-        self.is_news |= self.evidence != device.evidence || !self.written.is_empty();
-        device.evidence = self.evidence.clone();
+    /// Its end. `last` takes its evidence, as the start of the next.
+    pub fn finish(&mut self, last: &mut Evidence) {
+        self.is_news |= !self.written.is_empty();
+        if self.evidence != *last {
+            (self.is_news, *last) = (true, self.evidence.clone());
+        }
     }
 
     /// Says how the attempt ended.

@@ -4,8 +4,10 @@
 //! kind of device, by the same rules as for a single one.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::status::at_age;
 use super::verdict::{Age, age_under, own_age};
@@ -110,7 +112,8 @@ impl Roll {
         doubtful: &HashMap<i64, Validity>,
         filter: &Filter,
     ) -> (FleetStatus, Vec<i64>) {
-        let (sought, mut classes, mut shares) = (filter.sought(), HashMap::new(), BTreeMap::new());
+        let (sought, mut classes, mut shares) =
+            (filter.sought(), HashMap::default(), BTreeMap::new());
         let (mut matching, mut newest_findings, mut lasts_ms) =
             (Vec::new(), Vec::new(), HORIZON_MS);
         for (id, line) in &self.by_id {

@@ -42,7 +42,7 @@ impl World {
     /// Records an attempt under the first key, which counts until the host's uptime is 1,000 ms.
     fn attest(&mut self, cause: Cause, differences: &[Pages]) -> Transition {
         let (now, expiry) = (moment(None, 0, 0).now, std::time::Duration::from_secs(1));
-        let mut outcome = Outcome::begin(&self.device, WriteCursor::default(), now, expiry);
+        let mut outcome = Outcome::begin(self.device.clone(), WriteCursor::default(), now, expiry);
         (outcome.generation, outcome.cut_short) =
             (1, differences.iter().any(|run| run.approximate));
         let (release, boot_id, differences) =
@@ -238,7 +238,7 @@ fn a_watcher_that_wakes_late_overwrites_nothing_and_loses_no_finding() {
         let validity = Validity { run: 2, began_ms: 500, expires_ms: 9000 };
         world.device.last_attempt.as_mut().unwrap().validity = validity;
         let (now, expiry) = (moment(None, 100, 0).now, std::time::Duration::from_secs(60));
-        let mut outcome = Outcome::begin(&world.device, WriteCursor::default(), now, expiry);
+        let mut outcome = Outcome::begin(world.device.clone(), WriteCursor::default(), now, expiry);
         (outcome.evidence.cause, outcome.written) = (Cause::NoAnswer, vec![page(0)]);
 
         let mut late = Transition::new(world.device.clone(), among(runs, 600));

@@ -169,7 +169,7 @@ impl World {
         let ((state, cursor), keys) = (&mut watcher.pollers[number], Keys::new(&device.key));
         state.generation = row.state.generation;
         let mut outcome = Outcome::begin(
-            state,
+            state.clone(),
             cursor.clone(),
             self.now,
             Duration::from_millis(EXPIRY_MS as u64),
@@ -198,7 +198,7 @@ impl World {
                     pollster::block_on(examination.run(&mut link, welcome, &mut outcome)).unwrap();
             }
         }
-        outcome.finish(state);
+        outcome.finish(&mut state.evidence);
         *cursor = outcome.cursor.clone();
         watcher.backlog.push(outcome.clone());
         Some((outcome, measured))

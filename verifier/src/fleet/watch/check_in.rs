@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::hmac;
@@ -13,6 +14,7 @@ use hydra_protocol::{Datagram, Hello, Keys, Nonce, Sealed, Welcome, checked_in};
 use subtle::ConstantTimeEq;
 
 use super::mailbox::Mailboxes;
+use super::schedule::Schedule;
 use crate::fleet::clock;
 
 /// A cookie is good in the stretch of this length in which it was made, and in the next.
@@ -21,13 +23,18 @@ const EPOCH_MS: i64 = 10_000;
 /// Turns a check-in into a hint for a poller, once the sender has shown that it has the key.
 pub struct CheckInHandler {
     mailboxes: Arc<Mailboxes>,
+    schedule: Arc<Schedule>,
     secret: hmac::Key,
 }
 
 impl CheckInHandler {
-    pub fn new(mailboxes: Arc<Mailboxes>) -> Result<Self> {
+    pub fn new(mailboxes: Arc<Mailboxes>, schedule: Arc<Schedule>) -> Result<Self> {
         let secret = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
-        Ok(Self { mailboxes, secret: secret.ok().context("the host gave no randomness")? })
+        Ok(Self {
+            mailboxes,
+            schedule,
+            secret: secret.ok().context("the host gave no randomness")?,
+        })
     }
 
     /// Takes a datagram that no attestation is waiting for, and returns any hello to send back.
@@ -47,6 +54,7 @@ impl CheckInHandler {
         let mailbox = self.mailboxes.by_number(number.into())?;
         Keys::new(&mailbox.enrolment().key).open::<Welcome>(datagram)?;
         mailbox.hint(from);
+        self.schedule.hasten(number.into(), Duration::ZERO);
         self.mailboxes.note_check_in(number.into());
         None
     }

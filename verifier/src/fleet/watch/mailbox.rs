@@ -3,14 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use hydra_files::typed::Address;
 use hydra_protocol::DeviceKey;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::fleet::model::DeviceState;
+use crate::Platform;
+use crate::fleet::model::{DeviceState, Evidence};
 use crate::fleet::sync::lock;
 
 /// What a poller needs of a device, as commands last left it.
@@ -18,6 +16,7 @@ use crate::fleet::sync::lock;
 pub struct Enrolment {
     pub number: i64,
     pub id: String,
+    pub platform: Platform,
     pub address: Option<Address>,
     pub generation: u32,
     pub key: DeviceKey,
@@ -27,8 +26,16 @@ pub struct Enrolment {
 
 impl Enrolment {
     pub fn new(device: DeviceState, key: DeviceKey) -> Self {
-        let DeviceState { number, id, address, generation, edits, rechecks, .. } = device;
-        Self { number, id, address, generation, key, edits, rechecks }
+        let DeviceState { number, id, platform, address, generation, edits, rechecks, .. } = device;
+        Self { number, id, platform, address, generation, key, edits, rechecks }
+    }
+
+    /// As much of the device as an attempt begins with.
+    ///
+    /// The store may have a later generation by now, but this is the key's that will be used.
+    pub fn with(&self, evidence: Evidence) -> DeviceState {
+        let new = DeviceState::new(self.id.clone(), String::new(), self.platform, self.generation);
+        DeviceState { number: self.number, rechecks: self.rechecks, evidence, ..new }
     }
 
     /// Whether a command has changed something since `old` that calls for an attempt.
@@ -46,70 +53,50 @@ pub enum Reach {
 }
 
 /// What one poller shares with the other tasks.
-pub struct Mailbox {
-    contents: Mutex<Contents>,
-    /// Asks the poller for an attempt ahead of its schedule.
-    wake: Notify,
-}
+pub struct Mailbox(Mutex<Contents>);
 
 struct Contents {
-    enrolment: Enrolment,
+    enrolment: Arc<Enrolment>,
     hint: Option<SocketAddr>,
     reach: Reach,
-    /// How long the poller is to wait when it is woken.
-    delay: Duration,
 }
 
 impl Mailbox {
-    pub fn new(enrolment: Enrolment) -> Self {
-        let contents = Mutex::new(Contents {
-            enrolment,
-            hint: None,
-            reach: Reach::Nowhere,
-            delay: Duration::ZERO,
-        });
-        Self { contents, wake: Notify::new() }
+    pub fn new(enrolment: Arc<Enrolment>) -> Self {
+        Self(Mutex::new(Contents { enrolment, hint: None, reach: Reach::Nowhere }))
     }
 
-    pub fn enrolment(&self) -> Enrolment {
-        lock(&self.contents).enrolment.clone()
+    pub fn enrolment(&self) -> Arc<Enrolment> {
+        lock(&self.0).enrolment.clone()
     }
 
-    /// If that calls for an attempt, it is made after `delay`.
-    pub fn set_enrolment(&self, new: Enrolment, delay: Duration) {
-        let mut contents = lock(&self.contents);
-        if new.is_due_after(&contents.enrolment) {
-            contents.delay = delay;
-            self.wake.notify_one();
+    /// Returns whether that calls for an attempt.
+    pub fn set_enrolment(&self, new: Arc<Enrolment>) -> bool {
+        let enrolment = &mut lock(&self.0).enrolment;
+        let is_due = new.is_due_after(enrolment);
+        // One copy serves both the mailbox and the poller, unless it has changed.
+        if is_due || (&new.id, new.platform) != (&enrolment.id, enrolment.platform) {
+            *enrolment = new;
         }
-        contents.enrolment = new;
-    }
-
-    /// Waits until an attempt is due, or is asked for.
-    pub async fn wait(&self, due: Instant) {
-        if timeout_at(due, self.wake.notified()).await.is_ok() {
-            let delay = std::mem::take(&mut lock(&self.contents).delay);
-            sleep_until(due.min(Instant::now() + delay)).await;
-        }
+        is_due
     }
 
     /// Whether a check-in from there could tell us anything.
     pub fn is_news(&self, from: SocketAddr) -> bool {
-        ![Reach::Enrolled, Reach::CheckedIn(from)].contains(&lock(&self.contents).reach)
+        ![Reach::Enrolled, Reach::CheckedIn(from)].contains(&lock(&self.0).reach)
     }
 
     pub fn set_reach(&self, reach: Reach) {
-        lock(&self.contents).reach = reach;
+        lock(&self.0).reach = reach;
     }
 
-    /// Asks for an attestation that tries this address too.
+    /// The next attempt is to try this address too.
     pub fn hint(&self, address: SocketAddr) {
-        lock(&self.contents).hint = Some(address);
-        self.wake.notify_one();
+        lock(&self.0).hint = Some(address);
     }
 
     pub fn take_hint(&self) -> Option<SocketAddr> {
-        lock(&self.contents).hint.take()
+        lock(&self.0).hint.take()
     }
 }
 
@@ -136,14 +123,14 @@ impl Mailboxes {
     }
 
     pub fn insert(&self, mailbox: &Arc<Mailbox>) {
-        let (Enrolment { number, id, .. }, mut index) = (mailbox.enrolment(), lock(&self.0));
-        index.by_number.insert(number, mailbox.clone());
+        let (Enrolment { number, id, .. }, mut index) = (&*mailbox.enrolment(), lock(&self.0));
+        index.by_number.insert(*number, mailbox.clone());
         index.by_id.insert(id.to_ascii_lowercase().into(), mailbox.clone());
     }
 
     pub fn remove(&self, mailbox: &Mailbox) {
-        let (Enrolment { number, id, .. }, mut index) = (mailbox.enrolment(), lock(&self.0));
-        index.by_number.remove(&number);
+        let (Enrolment { number, id, .. }, mut index) = (&*mailbox.enrolment(), lock(&self.0));
+        index.by_number.remove(number);
         index.by_id.remove(&*id.to_ascii_lowercase());
     }
 

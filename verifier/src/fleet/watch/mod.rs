@@ -1,7 +1,7 @@
 //! The watcher, which attests its share of the devices, all day.
 //!
-//! Each device has a task of its own, so none waits for another. Their outcomes meet in the
-//! recorder, which alone writes verdicts.
+//! The roster says which devices those are, and the schedule when each is due. The outcomes of
+//! their attempts meet in the recorder, which alone writes verdicts.
 
 mod batch;
 mod check_in;
@@ -15,6 +15,7 @@ mod recorder;
 mod references;
 mod retention;
 mod roster;
+mod schedule;
 mod settings;
 mod sockets;
 mod webhook;
@@ -46,6 +47,7 @@ use poller::PollerContext;
 use quick_pass::QuickPasses;
 use recorder::{Inbox, Recorder};
 use references::ReferenceCache;
+use schedule::Schedule;
 use settings::STORE_POLL_INTERVAL;
 use sockets::Sockets;
 
@@ -103,7 +105,8 @@ impl Watcher {
         let (inbox, mailboxes) = (Arc::new(Inbox::default()), Arc::new(Mailboxes::default()));
         tasks.spawn(renew(lease.clone(), health.clone()));
         web::serve(listeners, tls, site, &mut tasks);
-        sockets.receive(CheckInHandler::new(mailboxes.clone())?, &mut tasks);
+        let schedule = Arc::new(Schedule::default());
+        sockets.receive(CheckInHandler::new(mailboxes.clone(), schedule.clone())?, &mut tasks);
         let passes = QuickPasses::new(trimmer.clone(), settings.mac, health.quick_passes.clone());
         tasks.spawn(retention::trim(
             trimmer,
@@ -128,7 +131,9 @@ impl Watcher {
         let roster_looked = watch::Sender::new(Instant::now());
         let context =
             PollerContext { sockets, references, passes, inbox, health, settings, roster_looked };
-        tasks.spawn(roster::follow(follower, run, mailboxes, Arc::new(context)));
+        let context = Arc::new(context);
+        tasks.spawn(schedule.clone().run(context.clone()));
+        tasks.spawn(roster::follow(follower, run, mailboxes, schedule, context));
         Ok(Self { pages, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
     }
 

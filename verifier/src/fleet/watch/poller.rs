@@ -1,13 +1,12 @@
-//! Attests one device, again and again.
+//! One attempt at one device, and what is kept for the next.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use hydra_protocol::{Authentic, Keys, Welcome};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::mailbox::{Enrolment, Mailbox};
 use super::peers::Peers;
@@ -19,16 +18,9 @@ use super::sockets::{SharedTransport, Sockets};
 use crate::fleet::clock;
 use crate::fleet::examine::{Examination, ExpectedMemory};
 use crate::fleet::health::{Health, READING};
-use crate::fleet::model::{Cause, DeviceState, Outcome, Time};
+use crate::fleet::model::{Cause, Evidence, Outcome, Time};
 use crate::fleet::rules::FullPasses;
 use crate::{Transport, WriteCursor, greet};
-
-/// The share of a period from one attempt to the next. The rest is for the attempt itself, so that
-/// a change is seen within one period.
-const JITTER: Range<f64> = 0.8..0.95;
-
-/// The least time between attempts that are off the schedule, since anyone can replay a welcome.
-const REST: Duration = Duration::from_millis(500);
 
 /// An attempt that ends this long after its timeout was interrupted, as by a pause of the host.
 const PAUSED: Duration = Duration::from_secs(2);
@@ -51,12 +43,15 @@ pub struct PollerContext {
     pub roster_looked: watch::Sender<Instant>,
 }
 
-struct Poller {
-    context: Arc<PollerContext>,
-    mailbox: Arc<Mailbox>,
-    /// With the evidence of its last attempt, which the store may not have yet.
-    device: DeviceState,
+/// What is kept of one device from each attempt to the next. A large fleet has many, so it is small.
+pub struct Poller {
+    /// That of its last attempt, which the store may not have yet.
+    evidence: Evidence,
     cursor: WriteCursor,
+    /// What commands had made of the device by its last attempt.
+    enrolment: Arc<Enrolment>,
+    /// How many rechecks had been asked for by then.
+    rechecks: i64,
     peers: Peers,
     expected: Option<ExpectedMemory>,
     /// A recheck that has yet to measure the device.
@@ -72,72 +67,57 @@ enum Recheck {
     Begun(Instant),
 }
 
-/// Its state is boxed, and so is each step, so that a device costs little while it waits.
-pub async fn poll(context: Arc<PollerContext>, mailbox: Arc<Mailbox>, delay: Duration) {
-    mailbox.wait(Instant::now() + delay).await;
-    let mut poller = Box::pin(Poller::resume(context, mailbox)).await;
-    loop {
-        poller.context.sockets.admit().await;
-        let (rested, due) = (Instant::now() + REST, Box::pin(poller.take_turn()).await);
-        sleep_until(due.min(rested)).await;
-        poller.mailbox.wait(due).await;
-    }
-}
-
 impl Poller {
-    /// Goes on from what is stored, whichever watcher stored it.
-    async fn resume(context: Arc<PollerContext>, mailbox: Arc<Mailbox>) -> Box<Self> {
-        let number = mailbox.enrolment().number;
-        let (mut device, cursor) = loop {
-            match context.health.note(READING, context.references.recall(number).await) {
-                Some(recalled) => break recalled,
-                None => sleep(context.settings.period).await,
-            }
-        };
+    /// Goes on from what is stored, whichever watcher stored it. `None` if that cannot be read now.
+    pub async fn resume(context: &PollerContext, mailbox: &Mailbox) -> Option<Box<Self>> {
+        let mut enrolment = mailbox.enrolment();
+        let recalled = context.references.recall(enrolment.number).await;
+        let (device, cursor) = context.health.note(READING, recalled)?;
+        // The stored evidence goes with the stored address.
+        if device.address != enrolment.address {
+            Arc::make_mut(&mut enrolment).address = device.address;
+        }
         // Any that were asked for since are still to be made.
-        device.rechecks = device.last_attempt.map_or(0, |attempt| attempt.rechecks);
-        device.findings = Vec::new();
+        let rechecks = device.last_attempt.map_or(0, |attempt| attempt.rechecks);
         let (peers, expected, recheck, passes) = Default::default();
-        Box::new(Self {
-            context,
-            mailbox,
-            device,
+        Some(Box::new(Self {
+            evidence: device.evidence,
             cursor,
+            enrolment,
+            rechecks,
             peers,
             expected,
             recheck,
             passes,
             is_first: true,
-        })
+        }))
     }
 
-    /// Makes an attempt, and returns when the next is due.
-    async fn take_turn(&mut self) -> Instant {
-        let (start, share) =
-            (Instant::now(), JITTER.start + (JITTER.end - JITTER.start) * fastrand::f64());
-        if let Err(error) = self.attempt().await {
-            self.context.health.note::<()>(READING, Err(error));
+    /// Makes one attempt.
+    pub async fn take_turn(&mut self, context: &PollerContext, mailbox: &Mailbox) {
+        if let Err(error) = self.attempt(context, mailbox).await {
+            context.health.note::<()>(READING, Err(error));
         }
-        start + self.context.settings.period.mul_f64(share)
     }
 
     /// An error is the watcher's own, and says nothing of the device.
-    async fn attempt(&mut self) -> Result<()> {
-        let (context, enrolment, start) =
-            (self.context.clone(), self.mailbox.enrolment(), Instant::now());
-        let (settings, is_asked) = (&context.settings, self.catch_up(&enrolment));
+    async fn attempt(&mut self, context: &PollerContext, mailbox: &Mailbox) -> Result<()> {
+        let (settings, start) = (&context.settings, Instant::now());
+        let (is_asked, enrolment) = (self.catch_up(mailbox.enrolment()), self.enrolment.clone());
+        let device = enrolment.with(self.evidence.clone());
         let mut outcome =
-            Outcome::begin(&self.device, self.cursor.clone(), clock::now(), settings.expiry);
+            Outcome::begin(device, self.cursor.clone(), clock::now(), settings.expiry);
         // Someone is waiting for these.
         outcome.is_news = std::mem::take(&mut self.is_first) || is_asked;
 
-        let lookup = self.peers.refresh(self.device.address.as_ref(), settings.timeout).await;
-        let peers = self.peers.all(self.device.evidence.reached_at, self.mailbox.take_hint());
+        let lookup = self.peers.refresh(enrolment.address.as_ref(), settings.timeout).await;
+        let peers = self.peers.all(self.evidence.reached_at, mailbox.take_hint());
         let (nowhere, keys) = (peers.is_empty(), Keys::new(&enrolment.key));
         let mut transport = context.sockets.transport(peers, settings.timeout);
         match if nowhere { None } else { greet(&mut transport, &keys).await? } {
             Some(welcome) => {
-                Box::pin(self.examine(&mut transport, &keys, welcome, &mut outcome)).await?
+                Box::pin(self.examine(context, &mut transport, &keys, welcome, &mut outcome))
+                    .await?
             }
             None => outcome.conclude(
                 Cause::NoAnswer,
@@ -155,8 +135,7 @@ impl Poller {
         if cause == Cause::NoAnswer && transport.overtime() > PAUSED {
             return Ok(());
         }
-        self.mailbox
-            .set_reach(self.peers.settle(transport.reported_from, cause == Cause::NoAnswer));
+        mailbox.set_reach(self.peers.settle(transport.reported_from, cause == Cause::NoAnswer));
         drop(transport);
         // After a hang, another watcher may have reported these writes long ago. If the device has
         // become that one's, the roster stops this poller before its next look is over.
@@ -167,42 +146,40 @@ impl Poller {
 
         context.health.attestations.with_label_values(&[cause.verdict().name()]).inc();
         context.health.duration.observe(start.elapsed().as_secs_f64());
-        outcome.finish(&mut self.device);
+        outcome.finish(&mut self.evidence);
         self.cursor = outcome.cursor.clone();
         context.inbox.push(outcome).await;
         Ok(())
     }
 
     /// Takes in what commands have changed. Returns whether one has asked for a recheck.
-    fn catch_up(&mut self, enrolment: &Enrolment) -> bool {
-        let device = &mut self.device;
-        if device.address != enrolment.address {
-            (self.peers, device.evidence.reached_at) = Default::default();
+    fn catch_up(&mut self, enrolment: Arc<Enrolment>) -> bool {
+        if self.enrolment.address != enrolment.address {
+            (self.peers, self.evidence.reached_at) = Default::default();
         }
-        if device.edits != enrolment.edits {
+        if self.enrolment.edits != enrolment.edits {
             self.expected = None;
         }
-        let is_asked = device.rechecks != enrolment.rechecks;
+        let is_asked = self.rechecks != enrolment.rechecks;
         self.recheck = is_asked.then_some(Recheck::Asked).or(self.recheck);
-        // The store may have a later generation by now, but this is the key's that will be used.
-        (device.generation, device.address) = (enrolment.generation, enrolment.address.clone());
-        (device.edits, device.rechecks) = (enrolment.edits, enrolment.rechecks);
+        (self.rechecks, self.enrolment) = (enrolment.rechecks, enrolment);
         is_asked
     }
 
     /// Measures the device against the release that it says it has booted.
     async fn examine(
         &mut self,
+        context: &PollerContext,
         transport: &mut SharedTransport<'_>,
         keys: &Keys,
         mut welcome: Authentic<Welcome>,
         outcome: &mut Outcome,
     ) -> Result<()> {
         outcome.take_welcome(&welcome);
-        let PollerContext { references, passes, settings, health, .. } = &*self.context;
+        let PollerContext { references, passes, settings, health, .. } = context;
         let expected = match self.expected.take_if(|e| e.reference.release() == welcome.release) {
             Some(expected) => Ok(expected),
-            None => references.expected(self.device.number, welcome.release).await?,
+            None => references.expected(outcome.device, welcome.release).await?,
         };
         let expected = match expected {
             Ok(expected) => self.expected.insert(expected),
@@ -215,15 +192,16 @@ impl Poller {
         let Settings { full_pass, period, timeout, load_time, .. } = *settings;
         let (now_ms, is_asked) = (outcome.began_ms, matches!(self.recheck, Some(Recheck::Asked)));
         let patience = if is_asked { timeout * RECHECK_PATIENCE } else { timeout };
-        if self.device.evidence.boot_id != outcome.evidence.boot_id {
+        if self.evidence.boot_id != outcome.evidence.boot_id {
             self.passes = FullPasses::default();
         }
         let mut matched = None;
-        if FullPasses::is_steady(&self.device.evidence, &outcome.evidence)
+        if FullPasses::is_steady(&self.evidence, &outcome.evidence)
             && (is_asked || self.passes.is_due(now_ms, full_pass, period))
         {
             transport.allow(patience);
-            let pass = passes.make(transport, (&self.device, keys), welcome, expected);
+            let pass =
+                passes.make(transport, (&self.enrolment, &self.evidence, keys), welcome, expected);
             matched = health.note(READING, Box::pin(pass).await).flatten();
             // The look needs a time of its own, and a welcome that is still fresh.
             transport.allow(timeout);
@@ -248,7 +226,7 @@ impl Poller {
         }
         let max_age_s = max_age.min(self.passes.max_age(now_ms, full_pass)).as_secs();
         let (platform, max_age_s) =
-            (self.device.platform, max_age_s.try_into().unwrap_or(u32::MAX));
+            (self.enrolment.platform, max_age_s.try_into().unwrap_or(u32::MAX));
         let examination = Examination { keys, platform, expected, max_age_s, load_time };
         if examination.run(transport, welcome, outcome).await? {
             self.recheck = None;

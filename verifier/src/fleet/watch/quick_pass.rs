@@ -14,9 +14,10 @@ use prometheus::Histogram;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
+use super::mailbox::Enrolment;
 use crate::fleet::examine::ExpectedMemory;
 use crate::fleet::handle::Fleet;
-use crate::fleet::model::DeviceState;
+use crate::fleet::model::Evidence;
 use crate::fleet::sync::lock;
 use crate::fleet::worker::Worker;
 use crate::transport::{random_nonce, run};
@@ -58,13 +59,13 @@ impl QuickPasses {
     pub async fn make(
         &self,
         transport: &mut impl Transport,
-        (device, keys): (&DeviceState, &Keys),
+        (device, evidence, keys): (&Enrolment, &Evidence, &Keys),
         welcome: Authentic<Welcome>,
         ExpectedMemory { reference, data }: &ExpectedMemory,
     ) -> Result<Option<bool>> {
         // The trees' own hash costs the device as much as that, and the watcher nothing.
         let mac = self.mac.or(reference.macs().next()).filter(|mac| *mac != Algorithm::HmacSha256);
-        let seen = device.evidence.data.as_ref().map_or(0, |seen| seen.number);
+        let seen = evidence.data.as_ref().map_or(0, |seen| seen.number);
         let choices = Vec::from_iter(data.all.iter().filter(|choice| seen < choice.until));
         let is_affordable = *lock(&self.shared.paid_until) < Instant::now() + BURST;
         let (Some(mac), [choice], true, Ok(_turn)) =

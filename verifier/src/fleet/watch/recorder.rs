@@ -43,6 +43,11 @@ pub struct Recorder {
 }
 
 impl Inbox {
+    /// How many devices have outcomes that the recorder has yet to take.
+    pub fn devices_waiting(&self) -> usize {
+        lock(&self.backlog).len()
+    }
+
     /// Returns once the device may be tried again, which is at once unless the store is far behind.
     pub async fn push(&self, outcome: Outcome) {
         let device = outcome.device;

@@ -1,15 +1,15 @@
-//! Keeps one poller running for each device that has a key, and is this watcher's.
+//! Keeps on the schedule each device that has a key, and is this watcher's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::mailbox::{Enrolment, Mailbox, Mailboxes, Reach};
-use super::poller::{self, PollerContext};
+use super::mailbox::{Enrolment, Mailbox, Mailboxes};
+use super::poller::PollerContext;
+use super::schedule::Schedule;
 use super::settings::STORE_POLL_INTERVAL;
 use crate::fleet::health::{KEYS, READING};
 use crate::fleet::model::{DeviceState, Moment};
@@ -28,7 +28,7 @@ struct Roster {
     context: Arc<PollerContext>,
     mailboxes: Arc<Mailboxes>,
     devices: BTreeMap<i64, Device>,
-    tasks: JoinSet<()>,
+    schedule: Arc<Schedule>,
     /// What it has taken in so far.
     seen: Option<Position>,
     /// Each watcher's run, and when it joined.
@@ -38,7 +38,6 @@ struct Roster {
 struct Device {
     mailbox: Arc<Mailbox>,
     claimed_by: Option<i64>,
-    poller: Option<AbortHandle>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,22 +54,24 @@ struct News {
     /// All devices, if any could have been removed.
     numbers: Option<Vec<i64>>,
     /// Each with who has claimed it. One without an enrolment cannot be attested.
-    devices: Vec<(i64, Option<i64>, Option<Enrolment>)>,
+    devices: Vec<(i64, Option<i64>, Option<Arc<Enrolment>>)>,
 }
 
-/// Follows the commands and the other watchers. It ends only if a poller panics, or the database is replaced.
+/// Follows the commands and the other watchers. It ends only if the database is replaced.
 pub async fn follow(
     worker: Worker,
     run: i64,
     mailboxes: Arc<Mailboxes>,
+    schedule: Arc<Schedule>,
     context: Arc<PollerContext>,
 ) -> Result<()> {
-    let (devices, tasks, seen, watchers) = Default::default();
-    let mut roster = Roster { run, context, mailboxes, devices, tasks, seen, watchers };
+    let (devices, seen, watchers) = Default::default();
+    let mut roster = Roster { run, context, mailboxes, devices, schedule, seen, watchers };
     loop {
         let (start, seen, mailboxes) = (Instant::now(), roster.seen, roster.mailboxes.clone());
         let mut claims = Vec::from_iter(mailboxes.take_check_ins());
-        claims.retain(|number| roster.devices.get(number).is_some_and(|d| d.poller.is_none()));
+        claims
+            .retain(|number| roster.devices.contains_key(number) && !roster.schedule.has(*number));
         let read = worker.with(move |fleet| {
             if !claims.is_empty() {
                 // If this fails, the device checks in again. The recorder reports the cause.
@@ -93,9 +94,6 @@ pub async fn follow(
             }
         }
         roster.context.roster_looked.send_replace(start);
-        while let Some(ended) = roster.tasks.try_join_next() {
-            ended.or_else(|error| if error.is_panic() { Err(error) } else { Ok(()) })?;
-        }
         tokio::time::sleep(STORE_POLL_INTERVAL).await;
     }
 }
@@ -110,7 +108,7 @@ fn news(view: &View, seen: Option<Position>, mailboxes: &Mailboxes) -> Result<Ne
         // A key that is known is not read again, so a watcher goes on though its key file is out of date.
         let known = |device: &DeviceState| {
             let old = mailboxes.by_number(device.number)?.enrolment();
-            (old.generation == device.generation && old.id == device.id).then_some(old.key)
+            (old.generation == device.generation && old.id == device.id).then(|| old.key.clone())
         };
         let unknown = batch.iter().filter(|device| !device.revoked && known(device).is_none());
         let unknown = Vec::from_iter(unknown.map(|device| device.number));
@@ -128,7 +126,7 @@ fn news(view: &View, seen: Option<Position>, mailboxes: &Mailboxes) -> Result<Ne
             devices.push((
                 device.number,
                 device.claimed_by,
-                key.map(|key| Enrolment::new(device, key)),
+                key.map(|key| Enrolment::new(device, key).into()),
             ));
         }
         Ok(())
@@ -143,7 +141,7 @@ impl Roster {
             let gone = self.devices.keys().filter(|number| numbers.binary_search(number).is_err());
             Vec::from_iter(gone.copied()).into_iter().for_each(|number| self.remove(number));
         }
-        let is_due = |new: &&Enrolment| {
+        let is_due = |new: &&Arc<Enrolment>| {
             self.devices
                 .get(&new.number)
                 .is_some_and(|old| new.is_due_after(&old.mailbox.enrolment()))
@@ -160,7 +158,7 @@ impl Roster {
         if watchers != self.watchers {
             // If it has joined anew, others had its devices meanwhile, and its pollers know too little.
             if !watchers.iter().any(|now| now.0 == self.run && self.watchers.contains(now)) {
-                self.devices.values_mut().for_each(Device::stop);
+                self.devices.keys().for_each(|number| self.schedule.remove(*number));
             }
             (self.watchers, changed) = (watchers, self.devices.keys().copied().collect());
         }
@@ -176,57 +174,47 @@ impl Roster {
         &mut self,
         number: i64,
         claimed_by: Option<i64>,
-        new: Option<Enrolment>,
+        new: Option<Arc<Enrolment>>,
         spread: Duration,
     ) {
         let Some(new) = new else { return self.remove(number) };
         match self.devices.get_mut(&number) {
             Some(old) if old.mailbox.enrolment().generation == new.generation => {
-                old.mailbox.set_enrolment(new, spread.mul_f64(fastrand::f64()));
+                if old.mailbox.set_enrolment(new) {
+                    self.schedule.hasten(number, spread.mul_f64(fastrand::f64()));
+                }
                 old.claimed_by = claimed_by;
             }
             _ => {
                 self.remove(number);
                 let mailbox = Arc::new(Mailbox::new(new));
                 self.mailboxes.insert(&mailbox);
-                self.devices.insert(number, Device { mailbox, claimed_by, poller: None });
+                self.devices.insert(number, Device { mailbox, claimed_by });
             }
         }
     }
 
     fn remove(&mut self, number: i64) {
-        if let Some(mut device) = self.devices.remove(&number) {
-            device.stop();
+        if let Some(device) = self.devices.remove(&number) {
+            self.schedule.remove(number);
             self.mailboxes.remove(&device.mailbox);
         }
     }
 
-    /// Starts or stops the pollers of these devices, by whose each is.
-    fn share_out(&mut self, mut numbers: Vec<i64>, moment: &Moment) {
+    /// Puts these devices on the schedule or takes them off it, by whose each is.
+    fn share_out(&self, mut numbers: Vec<i64>, moment: &Moment) {
         numbers.retain(|number| {
-            let Some(device) = self.devices.get_mut(number) else { return false };
+            let Some(device) = self.devices.get(number) else { return false };
             let is_own = moment.is_owner(self.run, *number, device.claimed_by);
             if !is_own {
-                device.stop();
+                self.schedule.remove(*number);
             }
-            is_own && device.poller.is_none()
+            is_own && !self.schedule.has(*number)
         });
         let spread = self.spread(numbers.len());
         for number in numbers {
-            self.devices.entry(number).and_modify(|device| {
-                let delay = spread.mul_f64(fastrand::f64());
-                let poller = poller::poll(self.context.clone(), device.mailbox.clone(), delay);
-                device.poller = Some(self.tasks.spawn(poller));
-            });
-        }
-    }
-}
-
-impl Device {
-    fn stop(&mut self) {
-        if let Some(poller) = self.poller.take() {
-            poller.abort();
-            self.mailbox.set_reach(Reach::Nowhere);
+            let mailbox = self.devices[&number].mailbox.clone();
+            self.schedule.add(number, mailbox, spread.mul_f64(fastrand::f64()));
         }
     }
 }

@@ -12,7 +12,7 @@ use hydra_protocol::{Datagram, MAX_DATAGRAM, Nonce};
 use rustix::net::{SendFlags, sendto};
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, timeout_at};
 
@@ -26,9 +26,8 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// Datagrams that may wait for one device's task.
 const QUEUE: usize = 32;
 
-/// How many datagrams are taken, and how many attempts are started, in one round of the runtime's tasks.
+/// How many datagrams are taken in one round of the runtime's tasks.
 const MOST_AT_ONCE: usize = 4096;
-const MOST_STARTS: usize = 64;
 
 type Arrival = Box<(SocketAddr, Datagram)>;
 
@@ -36,7 +35,6 @@ pub struct Sockets {
     /// One for each address family that the host has. Those that were asked for come first.
     families: Vec<Family>,
     routes: Mutex<HashMap<Nonce, mpsc::Sender<Arrival>>>,
-    starts: Semaphore,
 }
 
 struct Family {
@@ -101,7 +99,7 @@ impl Sockets {
             let bind = |port: u16| Family::bind(SocketAddr::new(counterpart(address), port));
             families.extend(bind(address.port()).or_else(|_| bind(0)));
         }
-        Ok(Self { families, routes: Mutex::default(), starts: Semaphore::new(MOST_STARTS) })
+        Ok(Self { families, routes: Mutex::default() })
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -153,15 +151,6 @@ impl Sockets {
                 }
             }
         }
-    }
-
-    /// Waits for a turn to start an attempt.
-    ///
-    /// Only a few start in each round of the runtime's tasks. So a watcher that has more to do than
-    /// it can finishes what it has begun, and the other devices' verdicts expire.
-    pub async fn admit(&self) {
-        let _turn = self.starts.acquire().await;
-        yield_now().await;
     }
 
     /// Never waits. A datagram that finds no room is lost like any other.

@@ -31,7 +31,7 @@ const ACTIONS = {
  * @returns {T[]}
  */
 function all(selector, kind) {
-  return [...document.querySelectorAll(selector)].filter((element) => element instanceof kind);
+  return [...document.querySelectorAll(selector)].flatMap((one) => (one instanceof kind ? [one] : []));
 }
 
 /**

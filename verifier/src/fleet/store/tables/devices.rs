@@ -91,15 +91,17 @@ impl Tables<'_> {
         runs: &[i64],
         now_ms: i64,
         until_ms: i64,
-    ) -> Result<HashMap<i64, Validity>> {
+    ) -> Result<foldhash::HashMap<i64, Validity>> {
         self.write_attempts()?;
+        // Every row is read. Plain comparisons take half the time of a search among the runs.
+        let others: String = (3..3 + runs.len()).map(|n| format!(" AND run <> ${n}")).collect();
+        let all = Vec::from_iter([now_ms, until_ms].iter().chain(runs).map(|n| Value::Integer(*n)));
         let query = format!(
             "SELECT device, run, began_ms, expires_ms FROM pulses
-             WHERE began_ms > $1 OR expires_ms <= $2 OR NOT (run {})",
-            self.sql.among(3)
+             WHERE began_ms > $1 OR expires_ms <= $2 OR (TRUE{others})"
         );
-        let mut attempts = HashMap::new();
-        self.sql.each(&query, values![now_ms, until_ms, runs], &mut |mut row| {
+        let mut attempts = foldhash::HashMap::default();
+        self.sql.each(&query, &all, &mut |mut row| {
             attempts.insert(row.get()?, validity(row.get()?, &mut row)?);
             Ok(())
         })?;
