@@ -2,6 +2,7 @@
 # make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds; try DB=postgres
 # make fleet-bench  what watching 10,000 and 100,000 simulated devices costs, on SQLite and on PostgreSQL
 # make test         format, lints, and the unit, simulator and seL4 tests
+# make test-board   only the seL4 tests, on the architecture of BOARD
 # make check        format, lints, and the tests that take seconds and need only cargo
 # make checkers     install the libraries and linters that some of those need, from PyPI, Go and npm
 # make run          build the image and boot it in QEMU
@@ -20,17 +21,19 @@ SYSTEM ?= system.xml
 PORT ?= 7878
 ADDRESS ?= 127.0.0.1:$(PORT)
 BUILD ?= build/$(BOARD)
+BENCH := build/bench$(if $(filter qemu_virt_aarch64,$(BOARD)),,/$(BOARD))
 DURATION ?= 300
 DB ?= sqlite
+# `make test` runs the seL4 tests with these in their names on a second architecture, and `make soak` all.
+export SECOND_BOARD := qemu_virt_riscv64
+export SECOND_TESTS := attestation:: boot:: crashes:: locks:: one_time:: races::with_small_pages tracking:: the_guide on_riscv64
 TARGETS ?= requests replies rings records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
-export CROSS ?= aarch64-linux-gnu-
 export CHECKERS ?= $(HOME)/.cache/hydra/checkers
 export POSTGRES_BIN ?= $(lastword $(wildcard /usr/lib/postgresql/*/bin) $(dir $(shell command -v initdb)))
-export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
 
 ifeq ($(wildcard board/$(BOARD)/board.toml),)
-$(error BOARD=$(BOARD) is unknown; the boards are: $(notdir $(wildcard board/*)))
+$(error BOARD=$(BOARD) is unknown; the boards are: $(patsubst board/%/board.toml,%,$(wildcard board/*/board.toml)))
 endif
 
 # An SDK that the user names is used or reported, and never replaced by a download.
@@ -39,6 +42,10 @@ override MICROKIT_SDK := $(or $(patsubst ~/%,$(HOME)/%,$(MICROKIT_SDK)),$(SDK_CA
 setting = $(shell sed -n 's/^ *$1 *= *"\([^"]*\)".*/\1/p' board/$(BOARD)/board.toml)
 export MICROKIT_BOARD := $(call setting,microkit_board)
 export FAMILY := $(call setting,family)
+export EXTENSIONS := $(shell sed -n '/^ *extensions *=/{s/.*\[//;s/\].*//;s/[",]/ /g;p;}' board/$(BOARD)/board.toml)
+export ARCHITECTURE := $(or $(call setting,architecture),aarch64)
+include board/$(ARCHITECTURE).mk
+export VIRT := qemu_virt_$(ARCHITECTURE)
 export MICROKIT_SDK BOARD CONFIG
 export MICROKIT_EXAMPLES ?= $(MICROKIT_SDK)/example
 
@@ -46,10 +53,12 @@ MAKEFLAGS += --no-print-directory
 CARGO_RUN := cargo run --quiet --release --locked
 TOOLS := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO_TEST := cargo test --release --locked
-IGNORED := -- --ignored $(addprefix --skip ,$(SKIP))
+IGNORED := -- --ignored $(addprefix --skip ,$(SKIP) $(FOREIGN_TESTS))
 SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
 test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
 	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
+# A make for another board must not inherit what board/*.mk has set for this one.
+OTHER_MAKE := env -u CROSS -u U_BOOT $(MAKE)
 CLIPPY := cargo clippy --quiet --release --locked --workspace
 NODE_TOOLS := $(CHECKERS)/node_modules/.bin
 PAGE_SCRIPT := verifier/src/fleet/web/desk.js
@@ -63,6 +72,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
+.PHONY: can-run domains lint-target test-board sel4-suite
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -90,17 +100,19 @@ dist: programs
 	tar -czf build/hydra-kit.tar.gz -C build hydra-kit
 
 # The domains' ELF files and the workload's data.
-programs:
+programs: domains
+	@$(CARGO_RUN) -p hydra-control -- "$(BUILD)"
+
+domains:
 	@scripts/setup.sh image >&2
 	@scripts/build-domains.sh "$(BUILD)" $(EXTRA)
-	@$(CARGO_RUN) -p hydra-control -- "$(BUILD)"
 
 bench:
 	@scripts/setup.sh run >&2
-	@$(MAKE) programs BUILD=build/bench EXTRA=bench
-	@scripts/pack-kit.sh build/bench build/bench/kit
+	@$(MAKE) programs BUILD=$(BENCH) EXTRA=bench
+	@scripts/pack-kit.sh $(BENCH) $(BENCH)/kit
 	@$(MAKE) tools
-	@$(TOOLS)/hydra-bench build/bench
+	@$(TOOLS)/hydra-bench $(BENCH)
 
 fleet-bench: tools
 	@$(TOOLS)/hydra-fleet-bench $(ONLY)
@@ -108,14 +120,15 @@ fleet-bench: tools
 soak: export HYDRA_SOAK = 1
 soak: tools
 	@scripts/setup.sh run >&2
-	@$(call test-programs,qemu_virt_aarch64,release)
+	@$(call test-programs,$(VIRT),release)
 	$(SEL4_TEST) --nocapture --test-threads 1 load::
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
+	@$(OTHER_MAKE) test-board BOARD=$(SECOND_BOARD)
 
 fuzz:
-	$(if $(filter image elf description,$(TARGETS)),@$(call test-programs,qemu_virt_aarch64,release))
+	$(if $(filter image elf description,$(TARGETS)),@$(call test-programs,$(VIRT),release))
 	@scripts/fuzz.sh $(DURATION) $(TARGETS)
 
 # The host's programs. Built together, they share their dependencies.
@@ -131,16 +144,21 @@ lint:
 	cd pds && cargo fmt --all --check
 	$(CLIPPY) --all-targets --features hydra-fuzz/engine -- -D warnings
 	$(RUSTDOC) --lib
-	@if scripts/setup.sh target >/dev/null; then set -ex; cd pds; for family in virt imx8m meson; do \
-		$(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; \
-		$(RUSTDOC) --features hydra-drivers/virt; cd ..; RUSTFLAGS=-Ctarget-feature=+aes \
-		cargo clippy --quiet --locked -p hydra-mac --target aarch64-unknown-none -- -D warnings; fi
+	@$(MAKE) lint-target
+	@$(OTHER_MAKE) lint-target BOARD=$(SECOND_BOARD)
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
 	@if command -v go >/dev/null && [ -x "$(CHECKERS)/ear" ]; then set -ex; cd tests/checkers/ear; \
 		test -z "$$(gofmt -l .)"; go vet .; fi
 	@if [ -x "$(NODE_TOOLS)/tsc" ]; then set -ex; cp tests/checkers/eslint.config.mjs "$(CHECKERS)"; \
 		"$(NODE_TOOLS)/eslint" --config "$(CHECKERS)/eslint.config.mjs" --max-warnings 0 $(PAGE_SCRIPT); \
 		"$(NODE_TOOLS)/tsc" --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force $(PAGE_SCRIPT); fi
+
+lint-target:
+	@if scripts/setup.sh target >/dev/null; then set -ex; export CARGO_BUILD_TARGET=$(RUST_TARGET); \
+		for extension in $(LINTED_EXTENSIONS); do \
+		cargo clippy --quiet --locked --no-deps -p hydra-mac -- -Ctarget-feature=+$$extension -D warnings; done; \
+		cd pds; for family in $(FAMILIES); do $(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; \
+		$(RUSTDOC) --features hydra-drivers/$(firstword $(FAMILIES)); fi
 
 checkers:
 	@scripts/install-checkers.sh
@@ -172,21 +190,31 @@ ifeq ($(filter postgres,$(SKIP)),)
 endif
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 
+test-sel4: test-simulator sel4-suite
+
+can-run:
+	@scripts/setup.sh run >&2
+
+test-board: can-run
+	@$(MAKE) tools sel4-suite SKIP="$$(scripts/untestable.sh sel4 | cut -d' ' -f1 | tr '\n' ' ')"
+	@scripts/untestable.sh sel4 | sed 's/^\([^ ]*\) /NOT RUN on $(VIRT): the tests with \1 in their names: /'
+
 # A guest with four cores crawls if it shares the host, so those tests run alone.
-test-sel4: test-simulator
-	@$(call test-programs,qemu_virt_aarch64,release,hostile)
-	@$(call test-programs,qemu_virt_aarch64,smp-release,hostile)
+sel4-suite:
+	@$(call test-programs,$(VIRT),release,hostile)
+ifneq ($(ONLY),$(SECOND_TESTS))
+	@$(call test-programs,$(VIRT),smp-release,hostile)
 ifeq ($(filter sdk_example,$(SKIP)),)
-	@$(call test-programs,qemu_virt_aarch64,debug)
+	@$(call test-programs,$(VIRT),debug)
+endif
 endif
 ifeq ($(filter boards,$(SKIP)),)
-	@$(call test-programs,imx8mp_evk,release,hostile)
-	@$(call test-programs,odroidc4,release)
+	@$(foreach board,$(TESTED_BOARDS),$(call test-programs,$(firstword $(subst :, ,$(board))),release,$(word 2,$(subst :, ,$(board)))) &&) true
 endif
-ifdef ONLY
-	$(SEL4_TEST) --test-threads 1 $(ONLY)
-else
+ifndef ONLY
 	$(CARGO_TEST) --workspace --lib --test seeded $(IGNORED)
-	$(SEL4_TEST) --skip another_core
+endif
+	$(SEL4_TEST) --skip another_core $(ONLY)
+ifneq ($(if $(ONLY),$(findstring another_core,$(ONLY)),all),)
 	$(SEL4_TEST) --test-threads 1 another_core
 endif

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Builds the protection domains for $BOARD, $FAMILY and $CONFIG, and copies them to FOLDER as NAME.elf.
+# Builds the protection domains for $BOARD and $CONFIG, and copies them to FOLDER as NAME.elf.
+# The Makefile sets those, and $FAMILY, $EXTENSIONS and $RUST_TARGET.
 #
 #   build-domains.sh FOLDER [hostile | bench]
 #
@@ -13,7 +14,7 @@ export MICROKIT_BOARD_DIR
 # Flags meant for the host would replace the ones in pds/.cargo/config.toml.
 unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
 RUSTC_WRAPPER=$(pwd -P)/scripts/rustc-anywhere.sh
-export RUSTC_WRAPPER
+export RUSTC_WRAPPER CARGO_BUILD_TARGET="$RUST_TARGET"
 
 # build GROUP [CARGO ARGUMENT...]: each group has its own flags, so it gets its own folders. Boards
 # share their libraries.
@@ -24,10 +25,20 @@ build() {
     cargo build --quiet --release --locked --target-dir "$target" "$@"
 }
 
+# tune NAME [EXTENSION...]: builds a domain with its own flags, for a core with those extensions.
+tune() {
+    name=$1 group=tuned-$1 flags=
+    shift
+    for extension; do
+        group=$group-$extension flags="$flags'-Ctarget-feature=+$extension',"
+    done
+    build "$group" --package "$name" --config "$name/tuning.toml" --config "target.$RUST_TARGET.rustflags=[$flags]"
+}
+
 # collect NAME...: from the group that was built last.
 collect() {
     for program; do
-        cp "$target/aarch64-unknown-none/release/$program" "$out/$program.elf"
+        cp "$target/$RUST_TARGET/release/$program" "$out/$program.elf"
     done
 }
 
@@ -37,7 +48,8 @@ tuned=
 for description in */domain.toml; do
     name=${description%/*}
     if [ -f "$name/tuning.toml" ]; then
-        build "tuned-$name" --package "$name" --config "$name/tuning.toml"
+        # shellcheck disable=SC2086 # It is a list.
+        tune "$name" $EXTENSIONS
         collect "$name"
         tuned="$tuned --exclude=$name"
     fi
@@ -49,19 +61,24 @@ for description in */domain.toml; do
 done
 if [ -n "${2:-}" ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
-    # Attest as a core without the crypto instructions needs it.
-    build plain --package attest
-    cp "$target/aarch64-unknown-none/release/attest" "$out/attest-plain.elf"
     for source in ../tests/hostile/src/bin/*.rs; do
         collect "$(basename "$source" .rs)"
+    done
+    # Attest as other cores need it.
+    build plain --package attest
+    cp "$target/$RUST_TARGET/release/attest" "$out/attest-plain.elf"
+    for extension in $TESTED_EXTENSIONS; do
+        tune attest "$extension"
+        cp "$target/$RUST_TARGET/release/attest" "$out/attest-$extension.elf"
     done
 fi
 if [ "${2:-}" = bench ]; then
     build plain --package bench-domains --bin pacer
     collect pacer
-    if ../scripts/unpack-debian.sh "$out/openssl" bookworm arm64 libssl-dev; then
+    # shellcheck disable=SC2086 # It is two words.
+    if ../scripts/unpack-debian.sh "$out/openssl" $OPENSSL_FROM libssl-dev; then
         cargo rustc --quiet --release --locked --target-dir "$target" --package bench-domains \
-            --bin openssl -- -L "$out/openssl/usr/lib/aarch64-linux-gnu"
+            --bin openssl -- -L "$(echo "$out"/openssl/usr/lib/*-linux-gnu)"
         collect openssl
     fi
 fi

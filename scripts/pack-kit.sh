@@ -13,7 +13,7 @@ for description in pds/*/domain.toml; do
     fi
 done
 cp -R board docs examples "$2"
-cp scripts/qemu-common.sh scripts/qemu10.sh scripts/unpack-debian.sh "$2/scripts"
+cp scripts/qemu-common.sh scripts/qemu-virt.sh scripts/qemu10.sh scripts/unpack-debian.sh "$2/scripts"
 cp crates/channel/hydra.h "$2/include"
 sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml >"$2/VERSION"
 

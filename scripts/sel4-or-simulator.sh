@@ -17,12 +17,25 @@ not_run() {
     command -v shellcheck >/dev/null || echo "NOT RUN: shellcheck, which is not installed."
     [ -x "$CHECKERS/node_modules/.bin/tsc" ] || echo "NOT RUN: ESLint and TypeScript. Run make checkers."
     HYDRA_OFFLINE=1 scripts/setup.sh target >/dev/null ||
-        echo "NOT RUN: clippy for aarch64, for want of the Rust target."
+        echo "NOT RUN: clippy for $ARCHITECTURE, for want of the Rust target."
     echo "$untestable" | sed -n 's/^\([^ ]*\) /NOT RUN: the tests with \1 in their names: /p'
+}
+
+# A part of the seL4 tests on the second architecture. It says last what it left out.
+test_second_board() {
+    [ "$goal" = test ] && [ "$BOARD" != "$SECOND_BOARD" ] && [ -z "${ONLY:-}" ] || return 0
+    set -- env -u CROSS -u U_BOOT make BOARD="$SECOND_BOARD"
+    if "$@" can-run; then
+        "$@" test-board ONLY="$SECOND_TESTS"
+    else
+        echo "NOT RUN: the tests on $SECOND_BOARD."
+        [ "${REQUIRE_SEL4:-0}" = 0 ]
+    fi
 }
 
 if advice=$(scripts/setup.sh run); then
     run_on sel4
+    test_second_board
     not_run
     echo "The $goal ran on seL4, in QEMU."
 elif [ "${REQUIRE_SEL4:-0}" != 0 ]; then

@@ -5,13 +5,14 @@
 #   setup.sh image    that and the Microkit SDK
 #   setup.sh run      those and QEMU
 #
-# The Makefile sets MICROKIT_SDK, SDK_CACHE, BOARD, MICROKIT_BOARD and CONFIG.
+# The Makefile sets MICROKIT_SDK, SDK_CACHE, BOARD, MICROKIT_BOARD, CONFIG, RUST_TARGET, QEMU and
+# QEMU_PACKAGE.
 # HYDRA_OFFLINE=1 downloads and installs nothing. MICROKIT_MIRROR replaces the release's URL.
 set -eu
 
 version=2.3.0
 release=${MICROKIT_MIRROR:-https://github.com/seL4/microkit/releases/download/$version}
-target=aarch64-unknown-none
+target=$RUST_TARGET
 status=0
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -28,12 +29,12 @@ within() {
 }
 
 has_target() {
-    [ -d "$(rustc --print target-libdir --target $target 2>/dev/null)" ]
+    [ -d "$(rustc --print target-libdir --target "$target" 2>/dev/null)" ]
 }
 
 need_target() {
     if ! has_target && online && has rustup; then
-        within 120 rustup target add $target >&2 || true
+        within 120 rustup target add "$target" >&2 || true
     fi
     has_target || missing "the Rust target $target is not installed." "rustup target add $target"
 }
@@ -80,16 +81,16 @@ need_sdk() {
 
 # System packages are installed only for root, as in a container, and only if the rest is there.
 need_qemu() {
-    if ! has qemu-system-aarch64 && online && [ $status = 0 ] && [ "$(id -u)" = 0 ] && has apt-get; then
+    if ! has "$QEMU" && online && [ $status = 0 ] && [ "$(id -u)" = 0 ] && has apt-get; then
         echo "Installing QEMU" >&2
         { within 120 apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
-            apt-get install -qq --no-install-recommends qemu-system-arm; } >/dev/null || true
+            apt-get install -qq --no-install-recommends "$QEMU_PACKAGE"; } >/dev/null || true
     fi
-    qemu-system-aarch64 --version >/dev/null 2>&1 ||
-        missing "qemu-system-aarch64 is not installed, or does not start." \
-            "sudo apt-get install qemu-system-arm (on macOS: brew install qemu)"
+    "$QEMU" --version >/dev/null 2>&1 ||
+        missing "$QEMU is not installed, or does not start." \
+            "sudo apt-get install $QEMU_PACKAGE (on macOS: brew install qemu)"
     if [ $status = 0 ] && grep -qs qemu10.sh "board/$BOARD/qemu.sh"; then
-        scripts/qemu10.sh qemu-system-aarch64 --version >/dev/null ||
+        scripts/qemu10.sh "$QEMU" --version >/dev/null ||
             missing "$BOARD needs QEMU 10 or later." "install it; Debian 13 and Debian 12's backports have it"
     fi
 }

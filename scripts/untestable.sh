@@ -22,7 +22,9 @@ has faketime || echo "faketime install faketime"
 [ "$1" = sel4 ] || exit 0
 
 lacking=
-for board in imx8mp_evk imx8mm_evk imx8mq_evk maaxboard odroidc4; do
+for description in board/*/board.toml; do
+    board=$(basename "$(dirname "$description")")
+    grep -q "^architecture = \"$ARCHITECTURE\"" "$description" || continue
     [ -d "$MICROKIT_SDK/board/$board/release" ] || lacking="$lacking $board"
 done
 [ -z "$lacking" ] || echo "boards the SDK lacks$lacking"
@@ -31,18 +33,19 @@ done
     echo "qemu10 QEMU 10 is not installed, and Debian's backport could not be had"
 
 { has mkimage && has dtc && has openssl && [ -f "$U_BOOT" ]; } ||
-    echo "u_boot install u-boot-qemu, u-boot-tools, device-tree-compiler and openssl, or set U_BOOT"
+    echo "u_boot install u-boot-tools, device-tree-compiler and openssl, and have a U-Boot with RSA at $U_BOOT, or set U_BOOT"
 
-has "${CROSS}gcc" || echo "in_c install gcc-aarch64-linux-gnu, or set CROSS"
+has "${CROSS}gcc" || echo "in_c install gcc-$ARCHITECTURE-linux-gnu, or set CROSS"
 has ld.lld || echo "by_lld install lld"
 
-for system in echo_server blk timer serial simple rust wordle; do
-    [ -f "${HYDRA_THIRD_PARTY:-}/$system/$system.system" ] ||
-        echo "third_party::$system HYDRA_THIRD_PARTY names no folder with a build of $system (see docs/testing.md)"
+for system in $THIRD_PARTY_SYSTEMS; do
+    name=${system##*/}
+    [ -f "${HYDRA_THIRD_PARTY:-}/$system/$name.system" ] ||
+        echo "third_party::$name HYDRA_THIRD_PARTY names no folder with a build of $system (see docs/testing.md)"
 done
 
 for example in passive_server mr_prefill; do
     [ -d "$MICROKIT_EXAMPLES/$example" ] ||
         echo "sdk_example_$example $MICROKIT_EXAMPLES lacks it; set MICROKIT_EXAMPLES to the example folder of Microkit's source"
 done
-[ -d "$MICROKIT_SDK/board/qemu_virt_aarch64/debug" ] || echo "sdk_example the SDK has no debug configuration"
+[ -d "$MICROKIT_SDK/board/$VIRT/debug" ] || echo "sdk_example the SDK has no debug configuration"

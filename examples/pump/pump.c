@@ -15,22 +15,21 @@ volatile uint16_t max_flow = 400;
 volatile uint64_t ticks;
 volatile uint64_t dosed;
 
-static void arm_timer(void)
+__attribute__((noinline)) void dose(void)
 {
-    uint64_t hertz;
-    __asm__ volatile("mrs %0, cntfrq_el0" : "=r"(hertz));
-    __asm__ volatile("msr cntp_tval_el0, %0; msr cntp_ctl_el0, %1; isb" : : "r"(hertz / 1000), "r"(1UL));
+    uint32_t rate = flow[ticks++ / 1000 % 8] * trim[0] / 256 + trim[1];
+    dosed += rate < max_flow ? rate : max_flow;
 }
 
+/* Yielding sleeps until the next period of the domain's budget, which is a millisecond. */
 void init(void)
 {
-    arm_timer();
+    for (;;) {
+        dose();
+        seL4_Yield();
+    }
 }
 
 void notified(microkit_channel channel)
 {
-    uint32_t rate = flow[ticks++ / 1000 % 8] * trim[0] / 256 + trim[1];
-    dosed += rate < max_flow ? rate : max_flow;
-    arm_timer();
-    microkit_irq_ack(channel);
 }

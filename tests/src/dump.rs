@@ -8,14 +8,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use hydra_protocol::PAGE;
 
-use crate::{Qemu, Setup};
+use crate::arch::Entry;
+use crate::{MACHINE, Qemu, Setup};
 
-const RAM: u64 = 0x4000_0000;
-const RAM_BYTES: u64 = 2 << 30;
 const BLANK: [u8; PAGE] = [0; _];
-
-/// Where Microkit maps every thread's IPC buffer. It marks a table as the root of an address space.
-const IPC_BUFFER: u64 = (1 << 40) - PAGE as u64;
 const CODE: u64 = 0x20_0000;
 
 /// The virt machine's RAM at one instant.
@@ -30,7 +26,8 @@ impl Setup {
     /// With the guest's RAM in this file, for [`Qemu::dump`].
     pub fn with_ram_in(self, file: &Path) -> Self {
         let backend = format!(
-            "memory-backend-file,id=ram,size={RAM_BYTES},share=on,mem-path={}",
+            "memory-backend-file,id=ram,size={},share=on,mem-path={}",
+            MACHINE.ram.end - MACHINE.ram.start,
             file.display()
         );
         self.with(&["-object", &backend, "-machine", "memory-backend=ram"])
@@ -43,7 +40,7 @@ impl Qemu {
         let (still, mut page) = (self.gdb()?, BLANK);
         let mut file = BufReader::with_capacity(1 << 20, File::open(file)?);
         let mut dump = Dump { pages: BTreeMap::new(), spaces: BTreeMap::new() };
-        for physical in (RAM..RAM + RAM_BYTES).step_by(PAGE) {
+        for physical in MACHINE.ram.clone().step_by(PAGE) {
             file.read_exact(&mut page)?;
             if page != BLANK {
                 dump.pages.insert(physical, page.into());
@@ -51,10 +48,11 @@ impl Qemu {
         }
         drop(still);
 
-        // A root has two pages, and the IPC buffer is at the end of the second.
-        let roots = dump.pages.keys().map(|second| second - PAGE as u64);
+        // The IPC buffer marks a table as the root of an address space. It is in the root's last page.
+        let root_bytes = MACHINE.root_pages * PAGE as u64;
+        let roots = dump.pages.keys().map(|last| last + PAGE as u64 - root_bytes);
         let roots: Vec<_> = roots
-            .filter(|root| root.is_multiple_of(2 * PAGE as u64) && dump.has_ipc_buffer(*root))
+            .filter(|root| root.is_multiple_of(root_bytes) && dump.has_ipc_buffer(*root))
             .collect();
         for root in roots {
             let mut space = BTreeMap::new();
@@ -85,31 +83,33 @@ impl Dump {
         spaces.map(|(name, _)| name.as_str()).collect()
     }
 
-    /// The two low bits and the address in a table's entry.
-    fn entry(&self, table: u64, index: u64) -> (u64, u64) {
+    /// An entry of a table whose slots each span so many bits.
+    fn entry(&self, table: u64, index: u64, bits: u32) -> Option<Entry> {
         let (page, index) = (table + index / 512 * PAGE as u64, index as usize % 512);
-        let entry = u64::from_le_bytes(self.page(page).as_chunks().0[index]);
-        (entry & 3, entry & 0xffff_ffff_f000)
+        (MACHINE.entry)(u64::from_le_bytes(self.page(page).as_chunks().0[index]), bits)
     }
 
     fn has_ipc_buffer(&self, root: u64) -> bool {
-        let indices = [IPC_BUFFER >> 30, IPC_BUFFER >> 21 & 511, IPC_BUFFER >> 12 & 511];
-        let follow = |table: u64, index: u64| match self.entry(table, index) {
-            (3, next) if (RAM..RAM + RAM_BYTES).contains(&next) => Some(next),
-            _ => None,
+        let follow = |table: u64, bits: u32| {
+            let index = MACHINE.ipc_buffer >> bits & if bits == 30 { u64::MAX } else { 511 };
+            match (self.entry(table, index, bits)?, bits) {
+                (Entry::Table(next), 21 | 30) | (Entry::Frame(next), 12) => Some(next),
+                _ => None,
+            }
+            .filter(|next| MACHINE.ram.contains(next))
         };
-        indices.into_iter().try_fold(root, follow).is_some()
+        [30, 21, 12].into_iter().try_fold(root, follow).is_some()
     }
 
     fn walk(&self, table: u64, bits: u32, base: u64, space: &mut BTreeMap<u64, u64>) {
-        for index in 0..if bits == 30 { 1024 } else { 512 } {
+        for index in 0..if bits == 30 { MACHINE.user_top >> 30 } else { 512 } {
             let address = base + (index << bits);
-            match self.entry(table, index) {
-                (3, next) if bits > 12 => self.walk(next, bits - 9, address, space),
-                (1 | 3, frame) => {
+            match self.entry(table, index, bits) {
+                Some(Entry::Table(next)) => self.walk(next, bits - 9, address, space),
+                Some(Entry::Frame(frame)) => {
                     space.extend((0..1 << bits).step_by(PAGE).map(|at| (address + at, frame + at)))
                 }
-                _ => {}
+                None => {}
             }
         }
     }

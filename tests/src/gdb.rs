@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::MACHINE;
+
 /// Bytes per command, well within QEMU's packet size.
 const CHUNK: usize = 1024;
-
-const PC: usize = 32;
 
 /// The guest stands still for as long as this exists.
 pub struct Gdb(BufReader<UnixStream>);
@@ -65,7 +65,7 @@ impl Gdb {
     pub fn step(&mut self) -> Result<u64> {
         self.send("s")?;
         self.receive()?;
-        self.register(PC)
+        self.next_instruction()
     }
 
     /// A general register of the first core.
@@ -75,18 +75,27 @@ impl Gdb {
 
     /// The address of the first core's next instruction.
     pub fn next_instruction(&mut self) -> Result<u64> {
-        self.register(PC)
+        self.register(MACHINE.registers[0])
+    }
+
+    /// Where the function that it has just entered will return to.
+    pub fn return_address(&mut self) -> Result<u64> {
+        self.register(MACHINE.registers[1])
+    }
+
+    /// An argument of that function.
+    pub fn argument(&mut self, number: usize) -> Result<u64> {
+        self.register(MACHINE.registers[2] + number)
     }
 
     /// The guest's own counter. QEMU does not show it, so the first core is made to read it in place
     /// of its next instruction, and all is then put back. An idle core first waits for an interrupt.
     pub fn counter(&mut self) -> Result<u64> {
-        const READ_COUNTER_INTO_X0: u32 = 0xd53b_e020;
-        let (registers, pc) = (self.ask("g")?, self.register(PC)?);
+        let (registers, pc) = (self.ask("g")?, self.next_instruction()?);
         let instruction = self.read_virtual(pc, 4)?;
-        self.write_virtual(pc, &READ_COUNTER_INTO_X0.to_le_bytes())?;
+        self.write_virtual(pc, &MACHINE.read_counter.to_le_bytes())?;
         ensure!(self.step()? == pc + 4, "the guest may not read its counter at {pc:#x}");
-        let count = self.register(0)?;
+        let count = self.argument(0)?;
         self.write_virtual(pc, &instruction)?;
         self.order(&format!("G{registers}")).map(|()| count)
     }
@@ -103,7 +112,7 @@ impl Gdb {
         started();
         self.receive()?;
         self.order(&format!("z{point}"))?;
-        self.register(PC)
+        self.next_instruction()
     }
 
     /// Whether a core has nothing to run.

@@ -20,9 +20,9 @@ const LOOT: usize = 1024;
 #[repr(u64)]
 pub enum Seat {
     /// The workload.
-    Workload = 0x9000_0000,
+    Workload = 0xb000_0000,
     /// Net.
-    Net = 0x9000_0000 + PANEL_BYTES,
+    Net = 0xb000_0000 + PANEL_BYTES,
 }
 
 /// What it does, step by step.
@@ -44,7 +44,7 @@ pub enum Attack {
 pub struct Loot {
     /// Each call, receive, read or write that came back: its step, and what it gave.
     pub finds: Vec<(usize, Vec<u64>)>,
-    /// The registers that ever held anything but its marks: 0 to 30, then the halves of v0 to v31.
+    /// The registers that ever held anything but its marks: the general ones, and from 32 on the others.
     pub changed_registers: Vec<usize>,
     /// How many of its looks at those interrupted attest.
     pub while_busy: u64,

@@ -2,14 +2,11 @@
 
 use anyhow::Result;
 
-use crate::Qemu;
+use crate::{MACHINE, Qemu};
 
 /// The virtio register that starts a queue, and the number of a network card's transmit queue.
 const QUEUE_NOTIFY: u64 = 0x50;
 const TRANSMIT: u64 = 1;
-
-/// The virt machine's counter runs at 62.5 MHz.
-const NS_PER_COUNT: u64 = 16;
 
 /// Whenever the debugger stops the guest, QEMU moves the guest's clock on to the next timer, which
 /// is often the end of a budget. A filter that does nothing, this often, keeps that jump short.
@@ -46,13 +43,13 @@ impl Qemu {
         loop {
             jumps += 2 * METRONOME_NS;
             let pc = gdb.run_until_write(registers + QUEUE_NOTIFY)?;
-            // Other domains have memory at that address. The low five bits of a store name its source.
-            let source = usize::from(gdb.read_virtual(pc, 1)?[0] & 31);
+            let store = u32::from_le_bytes(gdb.read_virtual(pc, 4)?.as_chunks().0[0]);
+            // Other domains have memory at that address.
             if gdb.read_virtual(registers, 4)? == b"virt"
-                && source != 31
+                && let Some(source) = (MACHINE.source_of_store)(store)
                 && gdb.register(source)? == TRANSMIT
             {
-                let time = (gdb.counter()? - start) * NS_PER_COUNT;
+                let time = (gdb.counter()? - start) * MACHINE.ns_per_count;
                 self.monitor("object_del metronome")?;
                 return Ok(time.saturating_sub(jumps));
             }

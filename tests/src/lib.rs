@@ -1,5 +1,6 @@
 //! The rig behind the end-to-end tests, the demo and the benchmark.
 
+mod arch;
 pub mod browser;
 mod dump;
 mod fleet;
@@ -18,6 +19,7 @@ pub mod third_party;
 mod trace;
 mod variant;
 
+pub use arch::MACHINE;
 pub use dump::Dump;
 pub use fleet::{Fleet, Watcher, http};
 pub use park::Parked;
@@ -36,9 +38,6 @@ use std::time::{Duration, Instant};
 
 /// How long to wait for an event that must come. Only a failure takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
-
-/// The board that most tests use.
-pub const VIRT: &str = "qemu_virt_aarch64";
 
 /// Looks at a guest or a program again and again, until `done`.
 pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {

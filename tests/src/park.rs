@@ -3,10 +3,7 @@
 use anyhow::Result;
 use hydra_protocol::PAGE;
 
-use crate::Qemu;
-
-/// `b .`
-const BRANCH_TO_SELF: [u8; 4] = 0x1400_0000_u32.to_le_bytes();
+use crate::{MACHINE, Qemu};
 
 /// Attest spins in place until it is released.
 #[must_use]
@@ -20,12 +17,12 @@ impl Qemu {
     /// Calls `start`, and parks attest when it next reads about `offset` bytes into a region.
     pub fn park(&self, region: usize, offset: u64, start: impl FnOnce()) -> Result<Parked<'_>> {
         let (mut gdb, mut start) = (self.gdb()?, Some(start));
-        let mut watched = hydra_image::window(region) + offset;
+        let mut watched = MACHINE.architecture.window(region) + offset;
         loop {
             let pc = gdb.run_until_read(watched, || start.take().map_or((), |start| start()))?;
             if let Some(physical) = self.running(&mut gdb, "attest", pc)? {
-                let instruction = gdb.read(physical, BRANCH_TO_SELF.len())?;
-                gdb.write(physical, &BRANCH_TO_SELF)?;
+                let instruction = gdb.read(physical, MACHINE.branch_to_self.len())?;
+                gdb.write(physical, MACHINE.branch_to_self)?;
                 return Ok(Parked { qemu: self, physical, instruction });
             }
             // The fault handler is copying the region. Only attest will read the page before.

@@ -57,7 +57,7 @@ pub struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
-            board: crate::VIRT,
+            board: crate::MACHINE.board,
             config: "release",
             counter: true,
             rng: true,

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::{PATIENCE, Qemu};
+use crate::{MACHINE, PATIENCE, Qemu};
 
 /// Where HYDRA is on a network whose other clients use DHCP.
 pub const HYDRA_IP: &str = "10.0.2.100/24";
 
 /// The description of one of them. Its programs lie beside it.
 pub fn description(name: &str) -> Option<PathBuf> {
-    let folder = PathBuf::from(std::env::var_os("HYDRA_THIRD_PARTY")?).join(name);
+    let folder = PathBuf::from(std::env::var_os("HYDRA_THIRD_PARTY")?);
+    let folder = folder.join(MACHINE.third_party).join(name);
     Some(folder.join(name).with_extension("system")).filter(|path| path.exists())
 }
 

@@ -7,10 +7,8 @@ use hydra_image::Program;
 
 use crate::{Probe, Qemu};
 
-const LINK_REGISTER: usize = 30;
-
-/// Domains run far below this, and the kernel above.
-const KERNEL: u64 = 1 << 39;
+/// Domains run below this, and the kernel and the firmware above.
+const KERNEL: u64 = 1 << 31;
 
 impl Qemu {
     /// Calls `start`, and waits until the kernel enters the function at `entry` with `wanted` as
@@ -19,8 +17,8 @@ impl Qemu {
         let (mut gdb, mut start) = (self.gdb()?, Some(start));
         loop {
             gdb.run_until_instruction(entry, || start.take().map_or((), |start| start()))?;
-            for register in 0..4 {
-                if gdb.register(register)? == wanted {
+            for number in 0..4 {
+                if gdb.argument(number)? == wanted {
                     return Ok(());
                 }
             }
@@ -48,7 +46,7 @@ impl Qemu {
             pc = gdb.run_until_instruction(entry, || ())?;
         }
 
-        let (end, mut counts) = (gdb.register(LINK_REGISTER)?, BTreeMap::<String, u64>::new());
+        let (end, mut counts) = (gdb.return_address()?, BTreeMap::<String, u64>::new());
         let mut place = "attest";
         while (place, pc) != ("attest", end) {
             let function = attest.symbols.iter().find(|s| (s.start..s.end).contains(&pc));

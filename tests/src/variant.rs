@@ -8,7 +8,7 @@ use hydra_image::deploy::Identity;
 use hydra_image::{Inputs, Release};
 use tempfile::TempDir;
 
-use crate::{VIRT, in_checkout};
+use crate::{MACHINE, in_checkout};
 
 /// A system description, and how to build it.
 pub struct Variant {
@@ -28,7 +28,7 @@ impl Variant {
     /// Exactly what `make image` builds.
     pub fn shipped() -> Self {
         let xml = include_str!("../../system.xml").into();
-        Self { xml, board: VIRT, config: "release", profile: None, programs: None }
+        Self { xml, board: MACHINE.board, config: "release", profile: None, programs: None }
     }
 
     /// With the malware as its workload, able to read the request ring.

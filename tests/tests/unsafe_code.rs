@@ -16,8 +16,8 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn unsafe_is_allowed_only_in_the_binding_the_drivers_two_inner_loops_and_where_regions_are_mapped()
-{
+fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_and_where_regions_are_mapped()
+ {
     let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
     for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
         assert!(
@@ -37,8 +37,9 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_two_inner_loops_and_where_r
     }
     let_off.sort();
     let expected = [
-        "crates/lib/mac/src/ghash/pmull.rs",
-        "crates/lib/mac/src/poly1305/neon.rs",
+        "crates/lib/mac/src/arch/neon.rs",
+        "crates/lib/mac/src/arch/pmull.rs",
+        "crates/lib/mac/src/arch/scalar_sha256.rs",
         "crates/sel4/drivers/src/lib.rs",
         "crates/sel4/microkit/src/lib.rs",
         "pds/attest/src/machine.rs",

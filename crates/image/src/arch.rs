@@ -17,12 +17,16 @@ pub enum Architecture {
     /// With Microkit's kernels, which run at EL2 and give a domain 40 bits of addresses.
     #[default]
     Aarch64,
+    /// RV64GC with Sv39, which gives a domain 38 bits of addresses.
+    Riscv64,
 }
 
 /// Where the tool adds mappings: far above anything that a description would choose.
 pub struct Addresses {
-    /// The room for each window. No board has this much RAM to give to one region.
+    /// The room for each window on a target.
     pub stride: u64,
+    /// The room for each window on a child's state.
+    pub child_stride: u64,
     /// In attest and in the fault handler, a window on each target.
     windows: u64,
     /// In the fault handler, two windows for each child's id.
@@ -39,15 +43,47 @@ pub struct Addresses {
 pub type CapdlKind = (u8, &'static str);
 
 impl Architecture {
+    /// Every one.
+    pub const ALL: [Self; 2] = [Self::Aarch64, Self::Riscv64];
+
+    /// Whether seL4 lets any capability to a frame change the frame's mapping. If not, only the one
+    /// that made the mapping can, and so the fault handler must make those that it is to lock.
+    pub fn remaps_by_any_capability(self) -> bool {
+        match self {
+            Self::Aarch64 => true,
+            Self::Riscv64 => false,
+        }
+    }
+
+    /// Whether U-Boot's `go` can start the loader. On RISC-V the loader would take `go`'s count of
+    /// arguments for the number of its core, and stop that core.
+    pub fn starts_by_go(self) -> bool {
+        match self {
+            Self::Aarch64 => true,
+            Self::Riscv64 => false,
+        }
+    }
+
+    /// Where the tool adds mappings.
     pub const fn addresses(self) -> Addresses {
         match self {
             Self::Aarch64 => Addresses {
                 stride: 0x8000_0000,
+                child_stride: 0x8000_0000,
                 windows: 0x80_0000_0000,
                 child_windows: 0x40_0000_0000,
                 trees: 0x40_0000_0000,
                 sddf_queues: 0x7e_0000_0000,
                 rings: 0x7f_0000_0000,
+            },
+            Self::Riscv64 => Addresses {
+                stride: 0x4000_0000,
+                child_stride: 0x1000_0000,
+                windows: 0x1f_0000_0000,
+                child_windows: 0x10_0000_0000,
+                trees: 0x10_0000_0000,
+                sddf_queues: 0x3d_0000_0000,
+                rings: 0x3e_0000_0000,
             },
         }
     }
@@ -61,6 +97,7 @@ impl Architecture {
     pub fn span_bits(self, level: u8) -> u8 {
         let last_level: u8 = match self {
             Self::Aarch64 => 3,
+            Self::Riscv64 => 2,
         };
         12 + TABLE_INDEX_BITS * last_level.saturating_sub(level)
     }
@@ -69,6 +106,7 @@ impl Architecture {
     pub fn interrupt_kind(self) -> CapdlKind {
         match self {
             Self::Aarch64 => (12, "ArmIrq"),
+            Self::Riscv64 => (15, "RiscvIrq"),
         }
     }
 
@@ -76,6 +114,7 @@ impl Architecture {
     pub fn firmware_kind(self) -> Option<CapdlKind> {
         match self {
             Self::Aarch64 => Some((19, "ArmSmc")),
+            Self::Riscv64 => None,
         }
     }
 
@@ -83,6 +122,7 @@ impl Architecture {
     pub fn of_elf(machine: object::Architecture) -> Option<Self> {
         match machine {
             object::Architecture::Aarch64 => Some(Self::Aarch64),
+            object::Architecture::Riscv64 => Some(Self::Riscv64),
             _ => None,
         }
     }
@@ -91,19 +131,24 @@ impl Architecture {
     pub fn u_boot_name(self) -> &'static str {
         match self {
             Self::Aarch64 => "arm64",
+            Self::Riscv64 => "riscv",
         }
     }
 
-    /// The start of a header that makes U-Boot take `size` bytes at `address` for Linux, and that
-    /// jumps to the end of its [`LINUX_HEADER`] bytes.
-    pub fn linux_header(self, address: u64, size: u64) -> Vec<u8> {
+    /// The first words of a header that makes U-Boot take `size` bytes for Linux, and that jumps to
+    /// the end of its [`LINUX_HEADER`] bytes. They lie `offset` bytes into RAM.
+    pub fn linux_header(self, offset: u64, size: u64) -> [u64; 8] {
         match self {
             Self::Aarch64 => {
                 const JUMP: u64 = 0x1400_0000 | (LINUX_HEADER / 4);
                 const PLACE_ANYWHERE: u64 = 1 << 3;
                 const MAGIC: u64 = u64::from_le_bytes(*b"ARM\x64\0\0\0\0");
-                let words = [JUMP, address % (2 << 20), size, PLACE_ANYWHERE, 0, 0, 0, MAGIC];
-                words.map(u64::to_le_bytes).concat()
+                [JUMP, offset % (2 << 20), size, PLACE_ANYWHERE, 0, 0, 0, MAGIC]
+            }
+            Self::Riscv64 => {
+                const JUMP: u64 = 0x6f | LINUX_HEADER;
+                const MAGIC: u64 = u64::from_le_bytes(*b"RSC\x05\0\0\0\0");
+                [JUMP, offset, size, 0, 0, 0, 0, MAGIC]
             }
         }
     }
@@ -113,6 +158,7 @@ impl fmt::Display for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Aarch64 => "AArch64",
+            Self::Riscv64 => "RISC-V",
         })
     }
 }

@@ -10,7 +10,7 @@ use hydra_manifest::Hardware;
 use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 
-use crate::arch::Architecture;
+use crate::arch::{Architecture, LINUX_HEADER};
 use crate::description::System;
 use crate::ranges::{covered, overlap};
 
@@ -24,6 +24,9 @@ pub struct Board {
     /// The first release had only the default, and did not name it.
     #[serde(default)]
     pub architecture: Architecture,
+    /// The Makefile lets attest use these additions to the architecture's instructions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    extensions: Vec<String>,
     /// The Makefile builds the drivers for it.
     pub family: String,
     pub profile: String,
@@ -148,6 +151,13 @@ impl Board {
             counter_sector: self.counter_sector().unwrap_or(0).into(),
             phy: self.devices.get("nic").and_then(|nic| nic.phy).unwrap_or(0),
         }
+    }
+
+    /// Where an image of `size` bytes starts once it has Linux's header in front, and that header's words.
+    pub fn linux_header(&self, size: u64) -> (u64, [u64; 8]) {
+        let address = self.boot.image - LINUX_HEADER;
+        let offset = address.wrapping_sub(self.memory.ram.first().map_or(0, |ram| ram.start));
+        (address, self.architecture.linux_header(offset, LINUX_HEADER + size))
     }
 
     /// Where the boot counter starts, if the board has one.

@@ -22,7 +22,7 @@ mod elf;
 pub mod integrate;
 mod ranges;
 
-pub use arch::window;
+pub use arch::{Architecture, window};
 pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;

@@ -5,7 +5,7 @@ use core::ops::Deref;
 
 use hkdf::Hkdf;
 use hmac::{Hmac, Mac as _};
-use sha2::Sha256;
+use hydra_mac::Sha256;
 use subtle::ConstantTimeEq;
 use zerocopy::IntoBytes;
 use zeroize::Zeroizing;

@@ -73,6 +73,7 @@ impl Model {
             writers: List::new(&writers).expect("one writer for each fits"),
             policy: Policy::Stall as u8,
             slice: 32,
+            start_unmapped: 0,
         };
         let (changed, writable_frames, snapshot) = Default::default();
         Self {

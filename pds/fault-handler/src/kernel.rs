@@ -22,6 +22,36 @@ impl Kernel {
         Self { locks, snapshot, clock: Clock::default(), stopped: 0 }
     }
 
+    /// Makes the mappings that the boot code has left to this domain, if any, and returns a bit for
+    /// each child that has one.
+    pub fn map_regions(&self) -> u64 {
+        let regions = self.locks.regions.items().iter().enumerate();
+        regions.filter(|_| self.locks.start_unmapped != 0).fold(0, |children, (number, region)| {
+            self.each_mapping(number, 0..region.frames().len(), MappedFrame::map);
+            children | region.writers.get()
+        })
+    }
+
+    /// Visits these frames of a region, in each domain that can write it.
+    #[inline]
+    fn each_mapping(&self, region: usize, frames: Range<usize>, visit: impl Fn(MappedFrame)) {
+        let size = self.locks.regions.items()[region].frame_size() as u64;
+        for writer in self.locks.writers.items().iter().filter(|w| usize::from(w.region) == region)
+        {
+            let first = MappedFrame {
+                table_slot: FRAME_TABLE_SLOT,
+                index: writer.first_capability.get().into(),
+                vspace_slot: FIRST_VSPACE_SLOT + writer.child,
+                address: writer.start.get(),
+                executable: writer.executable != 0,
+            };
+            for frame in frames.start as u64..frames.end as u64 {
+                let (index, address) = (first.index + frame, first.address + frame * size);
+                visit(MappedFrame { index, address, ..first });
+            }
+        }
+    }
+
     pub fn take_stopped(&mut self) -> Option<u8> {
         let child = self.stopped.checked_ilog2()?;
         self.stopped ^= 1 << child;
@@ -46,21 +76,7 @@ impl Hardware for Kernel {
     }
 
     fn set_writable(&mut self, region: usize, frames: Range<usize>, writable: bool) {
-        let size = self.locks.regions.items()[region].frame_size() as u64;
-        for writer in self.locks.writers.items().iter().filter(|w| usize::from(w.region) == region)
-        {
-            let first = MappedFrame {
-                table_slot: FRAME_TABLE_SLOT,
-                index: writer.first_capability.get().into(),
-                vspace_slot: FIRST_VSPACE_SLOT + writer.child,
-                address: writer.start.get(),
-                executable: writer.executable != 0,
-            };
-            for frame in frames.start as u64..frames.end as u64 {
-                let (index, address) = (first.index + frame, first.address + frame * size);
-                MappedFrame { index, address, ..first }.set_writable(writable);
-            }
-        }
+        self.each_mapping(region, frames, |frame| frame.set_writable(writable));
     }
 
     fn save(&mut self, region: usize, page: usize, slot: usize) {

@@ -28,6 +28,8 @@ struct FaultHandler {
     clock: Clock,
     /// The timer has been asked for its next tick.
     tick_is_coming: bool,
+    /// A bit for each child that may have run, and faulted, before its regions were mapped.
+    may_be_early: u64,
 }
 
 impl Domain for FaultHandler {
@@ -36,11 +38,13 @@ impl Domain for FaultHandler {
             ConstStaticCell::new([Group::NEW; _]);
         let Supervision { children, locks, kept } = mapping!("supervision").into_constant();
         let frames = locks.regions.items().last().map_or(0, |region| region.frames().end);
+        let kernel = Kernel::new(locks, mapping!("snapshot").into_window());
         Self {
+            may_be_early: kernel.map_regions(),
             ledger: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
             locks,
             kept: kept.items(),
-            kernel: Kernel::new(locks, mapping!("snapshot").into_window()),
+            kernel,
             supervisor: Supervisor::new(children.items()),
             events: EventRing::new(mapping!("events").into_shared()),
             clock: Clock::default(),
@@ -68,11 +72,15 @@ impl Domain for FaultHandler {
     }
 
     fn faulted(&mut self, child: Child, fault: Fault) {
+        let may_be_early = self.may_be_early >> child.id() & 1 == 1;
+        self.may_be_early &= !(1 << child.id());
         let (fault, pc, address) = match fault {
             Fault::Memory { pc, address, access, forbidden } => match access {
                 Access::Write if forbidden && self.locker().write_trapped(child.id(), address) => {
                     return self.follow_up();
                 }
+                // It tries again, and a real fault then comes a second time.
+                _ if may_be_early => return self.locker().restarted(child.id()),
                 Access::Write => (protocol::Fault::Write, pc, address),
                 Access::Read => (protocol::Fault::Read, pc, address),
                 Access::Execute => (protocol::Fault::Execute, pc, address),

@@ -24,6 +24,9 @@ const LOOPS: [(&str, &str, &str, &str, f64); 6] = [
 ];
 
 pub fn model(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
+    if !crate::arch::limits().is_modelled {
+        return Ok(());
+    }
     if ["llvm-mca", "llvm-objdump"].iter().any(|tool| output(tool, &["--version"]).is_err()) {
         eprintln!("NOT RUN: the model of cycles, because llvm is not installed.");
         return Ok(());

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use hydra_image::deploy::Identity;
 use hydra_image::integrate::{Init, Integration};
 use hydra_tests::third_party::{self, HYDRA_IP};
-use hydra_tests::{COUNTING, Qemu, Setup, VIRT, in_checkout};
+use hydra_tests::{COUNTING, MACHINE, Qemu, Setup, in_checkout};
 use hydra_verifier::{Query, Selection};
 use tempfile::TempDir;
 
@@ -48,7 +48,7 @@ pub fn busy_core(programs: &Path, Results { table, .. }: &mut Results) -> Result
     }
     let measure =
         "A verdict on a core that is never idle, with the default budget, instructions per KiB";
-    table.add(measure, per_kib, Unit::Count, Some(9000.0));
+    table.add(measure, per_kib, Unit::Count, Some(crate::arch::limits().busy_core));
     Ok(())
 }
 
@@ -107,8 +107,8 @@ fn integrate(programs: &Path, system: &Path, identity: Identity) -> Result<TempD
     let files = tempfile::tempdir()?;
     let init = Init {
         system: system.into(),
-        board: VIRT.into(),
-        kit: None,
+        board: MACHINE.board.into(),
+        kit: Some(programs.join("kit")),
         search_path: vec![programs.into()],
         out: files.path().join("attest.toml"),
     };

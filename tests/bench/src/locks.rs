@@ -5,9 +5,11 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hydra_tests::MACHINE;
 use hydra_verifier::{Algorithm, Lock, Query, Selection};
 
 use crate::Results;
+use crate::arch::limits;
 use crate::chart::{Axis, Chart, Scale};
 use crate::rig::{LARGE, MIB, Rig, SMALL, head, paced, panel};
 use crate::table::Unit;
@@ -27,6 +29,7 @@ fn query(bytes: u64, page_size: u64, mac: Algorithm, lock: Lock) -> Query {
 
 pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
     const BYTES: u64 = 16 * MIB;
+    let (quickest, [default, small, large]) = (MACHINE.macs_by_speed[0], limits().locks);
     let (locks, mut overheads, mut primitives) = (&Lock::ALL[1..], Vec::new(), Vec::new());
     for (pages, size) in [("4 KiB", SMALL), ("2 MiB", LARGE)] {
         let roomy = paced(BYTES, size).replace(r#"size="0xc0_0000""#, r#"size="0x100_0000""#);
@@ -34,19 +37,19 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
         let write_all = || rig.write(BYTES / size, size);
         let time = |mac, lock| rig.time(query(BYTES, size, mac, lock));
 
-        let (none, mut points) = (time(Algorithm::Gmac, Lock::None)?, Vec::new());
+        let (none, mut points) = (time(quickest, Lock::None)?, Vec::new());
         for (index, lock) in (0..).zip(locks) {
             write_all()?;
-            let overhead = (time(Algorithm::Gmac, *lock)? - none) / (BYTES / 1024) as f64;
+            let overhead = (time(quickest, *lock)? - none) / (BYTES / 1024) as f64;
             points.push((f64::from(index), overhead));
             let limit = match (size, lock) {
-                (SMALL, Lock::CopyLazy) => 200.0,
-                (SMALL, _) => 600.0,
-                (_, Lock::All | Lock::Dec | Lock::Inc | Lock::CopyLazy) => 20.0,
+                (SMALL, Lock::CopyLazy) => default,
+                (SMALL, _) => small,
+                (_, Lock::All | Lock::Dec | Lock::Inc | Lock::CopyLazy) => large,
                 _ => continue,
             };
             let measure =
-                format!("`{lock}` over `none`, `gmac`, {pages} pages, instructions per KiB");
+                format!("`{lock}` over `none`, `{quickest}`, {pages} pages, instructions per KiB");
             results.table.add(measure, overhead, Unit::Count, Some(limit));
         }
         overheads.push((format!("{pages} pages"), points));
@@ -70,7 +73,7 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
     }
     results.charts.push(Chart {
         name: "mechanisms",
-        title: "Each mechanism's cost: 16 MiB, all written, with gmac",
+        title: "Each mechanism's cost: 16 MiB, all written, with the quickest MAC",
         x: ("mechanism", Axis::Names(names(locks))),
         y: ("instructions per KiB over none", Scale::Linear),
         series: overheads,
@@ -78,7 +81,10 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
     results.charts.push(Chart {
         name: "primitives",
         title: "The primitives, over 16 MiB",
-        x: ("primitive", Axis::Names(vec!["lock", "unlock", "copy", "hmac-sha256", "gmac"])),
+        x: (
+            "primitive",
+            Axis::Names(vec!["lock", "unlock", "copy", "hmac-sha256", quickest.name()]),
+        ),
         y: ("instructions", Scale::Log),
         series: primitives,
     });
@@ -87,6 +93,7 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
 
 pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> Result<()> {
     const BYTES: u64 = 96 * MIB;
+    let quickest = MACHINE.macs_by_speed[0];
     let rig = Rig::boot(programs, paced(BYTES, SMALL))?;
     let full = |lock| query(BYTES, SMALL, Algorithm::HmacSha256, lock);
     let mut incremental = Query::new(Selection::Regions([2].into_iter().collect()));
@@ -105,7 +112,7 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     table.add(measure, share, Unit::Percent, Some(0.25));
 
     let (mut points, mut missed, mut longest, mut saved) = (Vec::new(), 0, 0, 0);
-    let quick = query(BYTES, SMALL, Algorithm::Gmac, Lock::CopyLazy);
+    let quick = query(BYTES, SMALL, quickest, Lock::CopyLazy);
     let queries = Lock::ALL.iter().map(|lock| full(*lock)).chain([incremental, quick]);
     for (index, query) in (0..).zip(queries) {
         rig.write(BYTES / SMALL, SCATTER * SMALL)?;
@@ -132,7 +139,7 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
             missed,
             Some(0.0),
         ),
-        ("The loop's longest stall in them, instructions", longest, Some(50_000.0)),
+        ("The loop's longest stall in them, instructions", longest, Some(limits().stall)),
         ("The most snapshot space that they used, KiB", u64::from(saved) * SMALL / 1024, None),
     ] {
         table.add(measure, value as f64, Unit::Count, limit);
@@ -140,7 +147,10 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     charts.push(Chart {
         name: "stalls",
         title: "The control loop's longest stall during a 96 MiB run. Its period is 1 M",
-        x: ("mechanism", Axis::Names([names(Lock::ALL), vec!["incremental", "gmac"]].concat())),
+        x: (
+            "mechanism",
+            Axis::Names([names(Lock::ALL), vec!["incremental", quickest.name()]].concat()),
+        ),
         y: ("instructions", Scale::Log),
         series: vec![("4 KiB pages".into(), points)],
     });

@@ -2,6 +2,7 @@
 //!
 //! Under `-icount shift=0` one nanosecond of the device's clock is one instruction.
 
+mod arch;
 mod chart;
 mod cycles;
 mod integrated;
@@ -16,7 +17,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hydra_tests::in_checkout;
+use hydra_tests::{MACHINE, in_checkout};
 
 use chart::Chart;
 use table::Table;
@@ -74,9 +75,13 @@ fn main() -> Result<()> {
 fn update_docs(results: &Results) -> Result<()> {
     let path = in_checkout("docs/performance.md");
     let text = fs::read_to_string(&path)?;
-    let parts = text.split_once("<!-- figures -->\n").zip(text.split_once("<!-- end of figures"));
-    let ((before, _), (_, after)) = parts.context("docs/performance.md has lost its markers")?;
+    let start = format!("<!-- figures of {} -->\n", MACHINE.board);
+    let parts = text
+        .split_once(&start)
+        .and_then(|(before, rest)| Some((before, rest.split_once("<!-- end of figures")?.1)));
+    let (before, after) = parts.context("docs/performance.md has lost its markers")?;
     let table = results.table.markdown();
-    fs::write(path, format!("{before}<!-- figures -->\n{table}<!-- end of figures{after}"))?;
-    results.charts.iter().try_for_each(|chart| chart.draw(&in_checkout("docs/plots")))
+    fs::write(path, format!("{before}{start}{table}<!-- end of figures{after}"))?;
+    let mut plots = results.charts.iter().filter(|_| arch::limits().is_modelled);
+    plots.try_for_each(|chart| chart.draw(&in_checkout("docs/plots")))
 }

@@ -7,6 +7,7 @@ use hydra_image::Program;
 use hydra_tests::{Variant, poll};
 
 use crate::Results;
+use crate::arch::limits;
 use crate::rig::Rig;
 use crate::table::Unit;
 
@@ -15,13 +16,13 @@ const KIB: u32 = 16 << 10;
 pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
     let program = programs.join("openssl.elf");
     if !program.exists() {
-        eprintln!("NOT RUN: OpenSSL, because Debian's libssl-dev for arm64 could not be had.");
+        eprintln!("NOT RUN: OpenSSL, because Debian's libssl-dev could not be had.");
         return Ok(());
     }
     // At the top priority and with a budget that it never uses up, nothing interrupts it.
     let domain = format!(
         r#"<memory_region name="input" size="{}"/>
-        <protection_domain name="openssl" priority="253" budget="1000000" period="1000000" hydra:trusted="true">
+        <protection_domain name="openssl" priority="253" budget="10000000" period="10000000" hydra:trusted="true">
           <program_image path="openssl.elf"/><map mr="input" vaddr="0x2000_0000" hydra:as="input"/>
         </protection_domain></system>"#,
         KIB * 1024
@@ -29,8 +30,8 @@ pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
     let rig = Rig::boot(programs, Variant::small().replace("</system>", &domain))?;
     let program = Program::load(&program)?;
     let times = || rig.qemu.variable("openssl", program.symbol("openssl::TIMES")?, |t| t.to_vec());
-    poll(|| Ok(!times()?.contains(&0)))?;
-    for (name, time) in ["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"].into_iter().zip(times()?) {
+    poll(|| Ok(!times()?[..limits().peers.len()].contains(&0)))?;
+    for (name, time) in limits().peers.iter().zip(times()?) {
         let measure = format!("OpenSSL's bare {name}, instructions per KiB");
         results.table.add(measure, time as f64 / f64::from(KIB), Unit::Count, None);
     }

@@ -11,11 +11,15 @@ use hydra_tests::{Probe, Variant};
 use hydra_verifier::{Algorithm, Lock};
 
 use crate::Results;
+use crate::arch::limits;
 use crate::rig::{MIB, Rig, head};
 use crate::table::Unit;
 
-/// The function that makes attest's private copy of the pages.
-const COPY: &str = "<attest::machine::Sel4 as hydra_locking::run::Port>::read";
+/// The functions that make attest's private copy of the pages.
+const COPY: [&str; 2] = [
+    "<attest::machine::Sel4 as hydra_locking::run::Port>::read",
+    "hydra_microkit::arch::copy_page",
+];
 
 pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
     let rig = Rig::boot(programs, Variant::shipped())?;
@@ -44,7 +48,10 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
     fs::write(programs.join("profile.csv"), csv)?;
 
     let whole = rig.worst_time(query(MIB))?;
-    let copy = (two_pages[COPY] - one_byte[COPY]) as f64 * (MIB / PAGE as u64) as f64;
+    let copying = |counts: &BTreeMap<String, u64>| {
+        COPY.iter().filter_map(|name| counts.get(*name)).sum::<u64>()
+    };
+    let copy = (copying(&two_pages) - copying(&one_byte)) as f64 * (MIB / PAGE as u64) as f64;
     table.add("A request for one byte, instructions", total(&one_byte), Unit::Count, None);
     let share = 100.0 * total(&one_byte) / whole;
     table.add(
@@ -59,13 +66,18 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         Unit::Percent,
         None,
     );
-    table.add("Dropping a stale request, instructions", total(&stale), Unit::Count, Some(200.0));
-    table.add("Dropping a forged one", total(&forged), Unit::Count, Some(2500.0));
+    table.add(
+        "Dropping a stale request, instructions",
+        total(&stale),
+        Unit::Count,
+        Some(limits().drops[0]),
+    );
+    table.add("Dropping a forged one", total(&forged), Unit::Count, Some(limits().drops[1]));
 
     let buffer = attest.symbols.iter().filter(|symbol| symbol.name.ends_with("::BUFFER"));
     let buffer: u64 = buffer.map(|symbol| symbol.end - symbol.start).sum();
     let size = ((attest.code.len() + attest.data.len()) * PAGE) as u64 - buffer;
     let measure = "Attest's code and data, without trees, stack and page buffer, KiB";
-    table.add(measure, size as f64 / 1024.0, Unit::Count, Some(128.0));
+    table.add(measure, size as f64 / 1024.0, Unit::Count, Some(limits().size));
     Ok(())
 }

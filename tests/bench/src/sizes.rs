@@ -3,26 +3,18 @@
 use std::path::Path;
 
 use anyhow::Result;
-use hydra_tests::Variant;
+use hydra_tests::{MACHINE, Variant};
 use hydra_verifier::{Algorithm, Lock, Query, Selection};
 
 use crate::Results;
+use crate::arch::limits;
 use crate::chart::{Axis, Chart, Scale, Series};
 use crate::rig::{LARGE, MIB, Rig, head, paced};
 use crate::table::Unit;
 
 pub fn by_mac(programs: &Path, results: &mut Results) -> Result<()> {
     let (rig, mut points) = (Rig::boot(programs, Variant::shipped())?, Vec::new());
-    for (index, mac) in (0..).zip(Algorithm::ALL) {
-        let limit = match mac {
-            Algorithm::HmacSha256 => 1650.0,
-            Algorithm::Blake2s => 20_900.0,
-            Algorithm::AesCbc => 2100.0,
-            Algorithm::Speck => 17_000.0,
-            Algorithm::Simon => 38_000.0,
-            Algorithm::Gmac => 700.0,
-            Algorithm::Poly1305 => 1100.0,
-        };
+    for (index, &(mac, limit)) in (0..).zip(limits().macs) {
         let per_kib = rig.worst_time(head(10 * MIB, mac, Lock::None))? / 10_240.0;
         let measure = format!("`{mac}`, 10 MiB, instructions per KiB");
         results.table.add(measure, per_kib, Unit::Count, Some(limit));
@@ -31,7 +23,7 @@ pub fn by_mac(programs: &Path, results: &mut Results) -> Result<()> {
     results.charts.push(Chart {
         name: "macs",
         title: "A 10 MiB attestation, by MAC",
-        x: ("MAC", Axis::Names(Algorithm::ALL.map(Algorithm::name).into())),
+        x: ("MAC", Axis::Names(limits().macs.iter().map(|(mac, _)| mac.name()).collect())),
         y: ("instructions per KiB", Scale::Linear),
         series: vec![("--lock none".into(), points)],
     });
@@ -86,5 +78,5 @@ pub fn by_domains(programs: &Path, results: &mut Results) -> Result<()> {
 
 fn each_mac(xs: &[u32], time: impl Fn(u32, Algorithm) -> Result<f64>) -> Result<Vec<Series>> {
     let line = |mac| xs.iter().map(|x| Ok((f64::from(*x), time(*x, mac)?))).collect::<Result<_>>();
-    Algorithm::ALL.into_iter().map(|mac| Ok((mac.to_string(), line(mac)?))).collect()
+    MACHINE.macs().into_iter().map(|mac| Ok((mac.to_string(), line(mac)?))).collect()
 }

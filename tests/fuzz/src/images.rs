@@ -30,12 +30,13 @@ fn in_checkout(path: impl AsRef<Path>) -> PathBuf {
 fn inputs(folder: &Path, description: &[u8], sdk: PathBuf) -> Inputs {
     let system = folder.join("system.xml");
     fs::write(&system, description).expect("there is room");
+    let board = std::env::var("VIRT").expect("run this through make");
     Inputs {
         system,
-        board: in_checkout("board/qemu_virt_aarch64"),
+        board: in_checkout("board").join(&board),
         sdk,
         config: "release".into(),
-        search_path: vec![in_checkout("build/test/qemu_virt_aarch64/release")],
+        search_path: vec![in_checkout("build/test").join(&board).join("release")],
         profile: None,
         hint: String::new(),
     }

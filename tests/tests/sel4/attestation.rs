@@ -2,9 +2,9 @@
 
 use std::{fs, thread};
 
-use hydra_protocol::{Lock, Refusal, RefusalCause, Request};
+use hydra_protocol::{Algorithm, Lock, Refusal, RefusalCause, Request};
 use hydra_tests::Setup;
-use hydra_tests::second_verifier::{MACS, SecondVerifier};
+use hydra_tests::second_verifier::SecondVerifier;
 
 use crate::rig::*;
 
@@ -16,7 +16,8 @@ fn bench_gives_a_time_for_every_mac_and_lock() {
     let output = command.args(["--json", "--runs", "1", "--timeout", "120"]).output().unwrap();
     let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = json["rows"].as_array().unwrap();
-    assert!(rows.len() == 16 && rows.iter().all(|row| row["device_time_ns"].is_u64()), "{json}");
+    let timed = rows.iter().filter(|row| row["device_time_ns"].is_u64()).count();
+    assert!(rows.len() == 16 && timed == 9 + MACHINE.macs().len(), "{json}");
 }
 
 #[test]
@@ -24,7 +25,7 @@ fn bench_gives_a_time_for_every_mac_and_lock() {
 fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
     let device = boot(&SHIPPED);
     let bytes: usize = SHIPPED.reference().regions().iter().map(|region| region.bytes.len()).sum();
-    for mac in MACS {
+    for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         let json = device.attest(&["--mac", mac]);
         assert_eq!([&json["verdict"], &json["platform"], &json["mac"]], ["trusted", "sel4", mac]);
         assert_eq!(json["bytes"], bytes);
@@ -32,7 +33,7 @@ fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
         assert_eq!(json["crashes"]["count"], 0);
     }
     device.qemu.flip("workload", TABLES + 0x54321).unwrap();
-    for mac in MACS {
+    for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         assert_eq!(device.verdict(&["--mac", mac]), "compromised", "{mac}");
     }
 }
@@ -71,7 +72,7 @@ fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
     let [key, reference] =
         ["device.key", "reference.bin"].map(|name| device.folder.path().join(name));
     let second = SecondVerifier::new(&key, &reference, device.qemu.address()).unwrap();
-    for mac in MACS {
+    for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         assert!(second.trusts_all(mac).unwrap(), "{mac}");
         assert!(second.trusts_range(mac, 2, 4001..40_004).unwrap(), "{mac}");
     }
@@ -79,7 +80,9 @@ fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
     device.qemu.flip("workload", TABLES + 4001).unwrap();
     assert!(!second.trusts_shuffled().unwrap() && !second.trusts_trees().unwrap());
     assert_eq!(second.differing_pages(2, 0).unwrap(), [0]);
-    assert!(MACS.iter().all(|mac| !second.trusts_range(mac, 2, 4001..40_004).unwrap()));
+    assert!(
+        MACHINE.macs().iter().all(|mac| !second.trusts_range(mac.name(), 2, 4001..40_004).unwrap())
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use hydra_protocol::Report;
-use hydra_tests::{Setup, in_checkout, programs, tool};
+use hydra_tests::{Setup, programs, tool};
 use hydra_verifier::Lock;
 
 use crate::races::outcomes_match_the_table;
@@ -21,14 +21,10 @@ fn small() -> Booted {
 
 #[test]
 #[ignore = "needs seL4"]
-fn the_one_description_builds_for_each() {
-    let folders = fs::read_dir(in_checkout("board")).unwrap();
-    let boards: Vec<_> =
-        folders.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    assert_eq!(boards.len(), 6);
-    for board in boards.into_iter().filter(|board| board != hydra_tests::VIRT) {
+fn the_one_description_builds_for_each_on_aarch64() {
+    for board in [IMX, "imx8mm_evk", "imx8mq_evk", "maaxboard", "odroidc4"] {
         let family = if board == "odroidc4" { "odroidc4" } else { IMX };
-        let (board, programs) = (&*board.leak(), Some(programs(family, "release")));
+        let programs = Some(programs(family, "release"));
         let folder =
             provision(&Variant { board, programs, ..Variant::shipped() }.build().expect(board));
         assert_eq!(folder.path().join("counter.img").exists(), family == IMX);

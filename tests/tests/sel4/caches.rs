@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use hydra_tests::{VIRT, programs};
+use hydra_tests::programs;
 use hydra_verifier::{Lock, Query, select};
 use object::{Object, ObjectSymbol};
 
@@ -13,7 +13,7 @@ use crate::rig::*;
 /// Calls `start`, and waits until the kernel does cache maintenance on a page of the workload.
 fn wait_for_flush(device: &Booted, page: u64, start: impl FnOnce()) {
     let sdk = std::env::var("MICROKIT_SDK").unwrap();
-    let kernel = fs::read(format!("{sdk}/board/{VIRT}/release/elf/sel4.elf")).unwrap();
+    let kernel = fs::read(format!("{sdk}/board/{}/release/elf/sel4.elf", MACHINE.board)).unwrap();
     let kernel = object::File::parse(&*kernel).unwrap();
     let entry = kernel.symbol_by_name("doFlush").unwrap().address();
     let physical = device.qemu.layout().physical("workload", page).unwrap();
@@ -22,7 +22,7 @@ fn wait_for_flush(device: &Booted, page: u64, start: impl FnOnce()) {
 
 #[test]
 #[ignore = "needs seL4"]
-fn writable_code_that_copy_writeback_restores_is_fetched_afresh() {
+fn writable_code_that_copy_writeback_restores_is_fetched_afresh_on_aarch64() {
     let (data, code) = (
         r#"vaddr="0x1000_0000" perms="rw" hydra:as="config""#,
         r#"vaddr="0x1000_0000" perms="rwx" hydra:writable_code="true" hydra:as="config""#,
@@ -39,9 +39,9 @@ fn writable_code_that_copy_writeback_restores_is_fetched_afresh() {
 
 #[test]
 #[ignore = "needs seL4"]
-fn writable_code_that_a_restart_restores_is_fetched_afresh() {
+fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
     // The workload, as if linked with its data executable.
-    let mut elf = fs::read(programs(VIRT, "release").join("workload.elf")).unwrap();
+    let mut elf = fs::read(programs(MACHINE.board, "release").join("workload.elf")).unwrap();
     let (table, count) = (u64::from_le_bytes(elf[32..40].try_into().unwrap()), elf[56]);
     let headers = elf[table as usize..].chunks_mut(56).take(count.into());
     headers.filter(|header| header[..5] == [1, 0, 0, 0, 6]).for_each(|header| header[4] = 7);

@@ -74,11 +74,9 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
 
     let qemu = boot("v1");
     assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["platform"], "sel4");
-    let malware = hydra_tests::malware::Malware::new(
-        &qemu,
-        &hydra_tests::programs(hydra_tests::VIRT, "release"),
-    )
-    .unwrap();
+    let malware =
+        hydra_tests::malware::Malware::new(&qemu, &hydra_tests::programs(MACHINE.board, "release"))
+            .unwrap();
     malware.write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
     let found = |status: &serde_json::Value| status["findings"][0]["rough"] == false;
     let status = fleet.until(&["device", "show", PUMP], found).unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use hydra_files::key;
-use hydra_tests::{VIRT, programs, tool};
+use hydra_tests::{programs, tool};
 
 use crate::rig::*;
 
@@ -41,7 +41,9 @@ fn the_reference_has_the_shipped_bytes_and_symbols() {
     let large = Variant::shipped().with_large_pages().build().unwrap();
     let in_large_pages = &large.reference().regions()[2];
     assert!(in_large_pages.bytes == tables.bytes && in_large_pages.page_size == 2 << 20);
-    assert!(tables.bytes == fs::read(programs(VIRT, "release").join("tables.bin")).unwrap());
+    assert!(
+        tables.bytes == fs::read(programs(MACHINE.board, "release").join("tables.bin")).unwrap()
+    );
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use hydra_image::window;
 use hydra_protocol::Report;
 use hydra_tests::intruder::{Attack, Intruder, Seat};
 use hydra_tests::{COUNTING, Setup};
@@ -100,13 +99,14 @@ fn only_their_own_memory_answers() {
     for (seat, name) in [(Seat::Workload, "workload"), (Seat::Net, "net")] {
         // The first and last page of all that any other domain maps: by that domain's address, by
         // the physical one, and through the kernel's window.
-        let mut addresses = vec![0, window(0), 1 << 40, u64::MAX - 7];
+        let mut addresses = vec![0, MACHINE.architecture.window(0), MACHINE.user_top, u64::MAX - 7];
         for space in dump.spaces.values() {
             let is_edge =
                 |at: u64| !space.contains_key(&(at + 4096)) || !space.contains_key(&(at - 4096));
             let edges = space.iter().filter(|(at, _)| is_edge(**at));
-            addresses
-                .extend(edges.flat_map(|(at, physical)| [*at, *physical, physical + (1 << 39)]));
+            addresses.extend(
+                edges.flat_map(|(at, physical)| [*at, *physical, physical + MACHINE.kernel_window]),
+            );
         }
         addresses.retain(|at| !dump.spaces[name].contains_key(&(at & !4095)));
         addresses.sort();
@@ -128,7 +128,7 @@ fn only_their_own_memory_answers() {
 fn preempting_attest_leaves_nothing_in_their_registers() {
     let invaded = Invaded::new();
     let mut probe = invaded.device.probe();
-    for mac in Algorithm::ALL {
+    for mac in MACHINE.macs() {
         let intruders =
             [Seat::Workload, Seat::Net].map(|seat| Intruder(&invaded.device.qemu, seat));
         intruders
@@ -139,7 +139,11 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
         for intruder in intruders {
             let loot = intruder.stop().and_then(|()| intruder.loot()).unwrap();
             // It uses those two itself, which shows that a change would be seen.
-            assert_eq!(loot.changed_registers, [0, 7], "{:?} during {mac}", intruder.1);
+            assert_eq!(
+                loot.changed_registers, MACHINE.syscall_registers,
+                "{:?} during {mac}",
+                intruder.1
+            );
             assert!(loot.while_busy > 0, "{:?} never preempted {mac}", intruder.1);
         }
     }

@@ -35,7 +35,7 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
         let found = holders(secrets, &dump);
         assert!(found.iter().all(|(name, _)| !is_per_request(name)), "{found:?}");
     };
-    for mac in Algorithm::ALL {
+    for mac in MACHINE.macs() {
         let mut query = whole_query(mac);
         query.shuffle = true;
         let request = probe.request(query, |_| ()).unwrap();

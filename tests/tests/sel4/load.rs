@@ -110,7 +110,7 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
             device.qemu.flip("workload", address).unwrap();
             changed = changed.xor(Some(address));
         }
-        let mut query = whole_query(rng.choice(Algorithm::ALL).unwrap());
+        let mut query = whole_query(rng.choice(MACHINE.macs()).unwrap());
         (query.lock, query.shuffle) = (*rng.choice(Lock::ALL).unwrap(), rng.bool());
         // The debugger's writes are not tracked, so an incremental run must trust no old digest.
         query.incremental = rng.bool().then_some(0);

@@ -2,11 +2,14 @@
 
 use hydra_protocol::{Algorithm, Lock};
 use hydra_tests::second_verifier::SecondVerifier;
-use hydra_tests::{Fleet, Watcher};
+use hydra_tests::{COUNTING, Fleet, Setup, Watcher};
 
 use crate::rig::*;
 
-const MACS: [&str; 2] = ["gmac", "poly1305"];
+/// Those that the device offers.
+fn macs() -> impl Iterator<Item = &'static str> {
+    MACHINE.macs_by_speed.iter().filter(|mac| **mac != Algorithm::HmacSha256).map(|mac| mac.name())
+}
 
 #[test]
 #[ignore = "needs seL4"]
@@ -18,7 +21,7 @@ fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
     // A block, a stride, a page, where Poly1305 starts to take strides, and attest's buffer.
     for edge in [18, 1024, 4096, 16 << 10, (16 << 10) + 512, 256 << 10] {
         for (length, mac) in
-            (edge - 17..=edge + 17).flat_map(|length| MACS.map(|mac| (length, mac)))
+            (edge - 17..=edge + 17).flat_map(|length| macs().map(move |mac| (length, mac)))
         {
             for start in [0, 4096 - length % 35] {
                 assert!(
@@ -36,7 +39,7 @@ fn they_work_with_every_lock_and_in_shuffled_order() {
     let device = boot(&Variant::small().build().unwrap());
     for verdict in ["trusted", "compromised"] {
         for (mac, lock) in
-            MACS.into_iter().flat_map(|mac| Lock::ALL.iter().map(move |lock| (mac, lock.text())))
+            macs().flat_map(|mac| Lock::ALL.iter().map(move |lock| (mac, lock.text())))
         {
             for more in [&["--range", "0x20000003..0x2000fff1"][..], &["--shuffle"]] {
                 let arguments = [&["--mac", mac, "--lock", lock], more].concat();
@@ -49,10 +52,10 @@ fn they_work_with_every_lock_and_in_shuffled_order() {
 
 #[test]
 #[ignore = "needs seL4"]
-fn the_watcher_rechecks_a_production_device_with_gmac() {
+fn the_watcher_rechecks_a_production_device_with_its_quickest_mac() {
     let release =
         Variant { profile: Some("production".into()), ..Variant::small() }.build().unwrap();
-    assert_eq!(Vec::from_iter(release.reference().macs()), Algorithm::BY_SPEED);
+    assert_eq!(Vec::from_iter(release.reference().macs()), MACHINE.macs_by_speed);
     let (device, folder) = (boot(&release), tempfile::tempdir().unwrap());
     let (fleet, address) = (Fleet::new(folder.path()), device.qemu.address().to_string());
     let files = device.folder.path().to_str().unwrap();
@@ -85,4 +88,21 @@ fn an_image_built_without_carry_less_multiplication_does_not_offer_gmac() {
         device.qemu.verifier_command("bench").args(["--json", "--runs", "1", "--region", "config"]),
     );
     assert_eq!(bench["rows"][Algorithm::Gmac as usize - 1]["skipped"], "not in its image");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn sha256_is_right_and_quicker_with_each_extension_on_riscv64() {
+    let times =
+        [("attest", "c"), ("attest-zbb", "zbb"), ("attest-zknh", "zknh")].map(|(name, has)| {
+            let variant = Variant::small().replace("attest.elf", &format!("{name}.elf"));
+            let setup = Setup::default().with(COUNTING).with(&["-cpu", &format!("rv64,{has}=on")]);
+            let device = boot_with(provision(&variant.build().unwrap()), &setup);
+            assert_eq!(device.verdict(&["--incremental"]), "trusted");
+            let json = device.attest(&["--region", "tables", "--lock", "none"]);
+            assert_eq!(json["verdict"], "trusted");
+            json["device_time_ns"].as_u64().unwrap()
+        });
+    // The guest's clock counts instructions, so the host's speed has no part in this.
+    assert!(times.is_sorted_by(|slower, quicker| 9 * slower > 10 * quicker), "{times:?}");
 }

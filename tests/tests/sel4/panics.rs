@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use hydra_files::Symbol;
 use hydra_protocol::{Lock, Refusal, Report};
-use hydra_tests::{VIRT, programs};
-use hydra_verifier::{Algorithm, Query, Selection};
+use hydra_tests::programs;
+use hydra_verifier::{Query, Selection};
 use object::{Object, ObjectSection};
 
 use crate::rig::*;
@@ -19,8 +20,10 @@ const BEHIND_THE_TAG: [&str; 2] =
 /// The functions of the shipped program that can be reached from its loop without entering `stops`,
 /// and those of them that trap or jump where this cannot follow.
 fn reach(stops: &[&str]) -> [BTreeSet<String>; 2] {
-    let (program, file) =
-        (program("attest"), fs::read(programs(VIRT, "release").join("attest.elf")).unwrap());
+    let (program, file) = (
+        program("attest"),
+        fs::read(programs(MACHINE.board, "release").join("attest.elf")).unwrap(),
+    );
     let elf = object::File::parse(&*file).unwrap();
     let text = elf.section_by_name(".text").unwrap();
     let (mut to_visit, mut seen, mut doubtful) =
@@ -31,23 +34,11 @@ fn reach(stops: &[&str]) -> [BTreeSet<String>; 2] {
             continue;
         }
         let code = text.data_range(function.start, function.end - function.start).unwrap().unwrap();
-        for (at, word) in (function.start..).step_by(4).zip(code.as_chunks().0) {
-            let word = u32::from_le_bytes(*word);
-            let signed = |shift: u32, bits: u32| {
-                i64::from((word << (32 - shift - bits)) as i32 >> (32 - bits))
-            };
-            let words_ahead = match word >> 24 {
-                0x14..=0x17 | 0x94..=0x97 => signed(0, 26), // b, bl
-                0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => signed(5, 19), // b.cond, cbz, cbnz
-                0x36 | 0x37 | 0xb6 | 0xb7 => signed(5, 14), // tbz, tbnz
-                _ => 0,
-            };
-            let target = at.wrapping_add_signed(4 * words_ahead);
-            to_visit
-                .push(program.symbols.iter().find(|s| (s.start..s.end).contains(&target)).unwrap());
-            // udf, brk, and br and blr
-            if word >> 16 == 0 || word >> 21 == 0x6a1 || word & 0xffdf_fc1f == 0xd61f_0000 {
-                doubtful.insert(function.name.clone());
+        for jump in (MACHINE.jumps)(function.start, code) {
+            let holds = |s: &&Symbol| jump.is_some_and(|to| (s.start..s.end).contains(&to));
+            match program.symbols.iter().find(holds) {
+                Some(target) => to_visit.push(target),
+                None => _ = doubtful.insert(function.name.clone()),
             }
         }
     }
@@ -82,7 +73,7 @@ fn a_key_holder_gets_an_answer_to_any_request() {
         let set = Selection::Regions(hydra_protocol::RegionSet(rng.u128(..9)));
         let mut query = Query::new(if rng.bool() { range } else { set });
         (query.mac, query.lock) =
-            (rng.choice(Algorithm::ALL).unwrap(), *rng.choice(Lock::ALL).unwrap());
+            (rng.choice(MACHINE.macs()).unwrap(), *rng.choice(Lock::ALL).unwrap());
         (query.shuffle, query.incremental) =
             (rng.bool(), (rng.u8(..4) == 0).then(|| rng.u32(..) >> rng.u32(..32)));
         query.pivot = if query.lock == Lock::Adaptive { rng.u32(..) >> rng.u32(..32) } else { 0 };

@@ -29,22 +29,21 @@ fn refusal(variant: Variant, board: &str, (from, to): (&str, &str)) -> String {
 #[test]
 #[ignore = "needs seL4"]
 fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
-    const RAM: std::ops::Range<u64> = 0x4000_0000..0xc000_0000;
     const MARK: [u8; 8] = *b"firmware";
+    let std::ops::Range { start, end } = MACHINE.ram;
     for size in [0x1000, 0x1000_0000] {
         let release = with_region(&format!(r#"size="{size:#x}""#)).build().unwrap();
         let folder = provision(&release);
         let path = folder.path().join("ram");
         let ram = File::create_new(&path).unwrap();
-        ram.set_len(RAM.end - RAM.start).unwrap();
-        // QEMU itself puts a device tree in the first MiB.
-        let marks = || (RAM.start + (1 << 20)..RAM.end).step_by(1 << 17);
-        marks().for_each(|at| ram.write_all_at(&MARK, at - RAM.start).unwrap());
+        ram.set_len(end - start).unwrap();
+        let marks = || (MACHINE.free_ram..end).step_by(1 << 17);
+        marks().for_each(|at| ram.write_all_at(&MARK, at - start).unwrap());
         let _device = boot_with(folder, &Setup::default().with_ram_in(&path));
 
         let is_changed = |at: &u64| {
             let mut bytes = [0; 8];
-            ram.read_exact_at(&mut bytes, at - RAM.start).unwrap();
+            ram.read_exact_at(&mut bytes, at - start).unwrap();
             bytes != MARK
         };
         let is_counted = |at: &u64| release.ram().iter().any(|used| used.place.contains(at));
@@ -59,7 +58,7 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
 
 #[test]
 #[ignore = "needs seL4"]
-fn boards_refuse_an_image_that_reaches_their_firmware() {
+fn boards_refuse_an_image_that_reaches_their_firmware_on_aarch64() {
     let (small, same) = (Variant::small, ("", ""));
     let top = |start: u64| {
         format!("reserved = [{{ start = {start:#x}, end = {:#x} }}]", start + (32 << 20))

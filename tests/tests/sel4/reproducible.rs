@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use hydra_tests::{VIRT, in_checkout, programs};
+use hydra_tests::{in_checkout, programs};
 
 use crate::rig::*;
 
@@ -13,19 +13,14 @@ fn a_clean_build_in_another_folder_gives_the_same_image() {
     let temporary = tempfile::tempdir().unwrap();
     let elsewhere = temporary.path().join("some other/depth");
     fs::create_dir_all(&elsewhere).unwrap();
-    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml crates pds scripts tests verifier | tar -xf - &&
-        scripts/build-domains.sh programs && cp "$2"/*.bin programs"#;
+    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile board crates pds scripts tests verifier |
+        tar -xf - && make domains BUILD=programs CONFIG=release "$3" && cp "$2"/*.bin programs"#;
     let mut build = Command::new("sh");
     build
         .args(["-c", script, "sh"])
-        .args([in_checkout(""), programs(VIRT, "release")])
+        .args([in_checkout(""), programs(MACHINE.board, "release")])
         .current_dir(&elsewhere);
-    build.envs([
-        ("BOARD", VIRT),
-        ("MICROKIT_BOARD", VIRT),
-        ("FAMILY", "virt"),
-        ("CONFIG", "release"),
-    ]);
+    build.args([format!("BOARD={}", MACHINE.board)]).env_remove("MAKEFLAGS");
     let output = build
         .env("MICROKIT_SDK", in_checkout(std::env::var_os("MICROKIT_SDK").unwrap()))
         .output()

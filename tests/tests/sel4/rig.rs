@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use hydra_image::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
-use hydra_tests::{PATIENCE, Probe, Qemu, Secrets, Setup, VIRT, programs};
-pub use hydra_tests::{Variant, identity, provision};
+pub use hydra_tests::{MACHINE, Variant, identity, provision};
+use hydra_tests::{PATIENCE, Probe, Qemu, Secrets, Setup, programs};
 use hydra_verifier::{Algorithm, Query, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -42,7 +42,7 @@ impl Boot for Variant {
 }
 
 pub fn program(name: &str) -> Program {
-    Program::load(&programs(VIRT, "release").join(format!("{name}.elf"))).unwrap()
+    Program::load(&programs(MACHINE.board, "release").join(format!("{name}.elf"))).unwrap()
 }
 
 pub struct Booted {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hydra_tests::{Qemu, Secrets, Setup, tool};
+use hydra_tests::{Qemu, Secrets, Setup, in_checkout, tool};
 
 use crate::rig::*;
 
@@ -31,22 +31,9 @@ impl Factory {
                 .args(["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"])
                 .args(["-keyout", &format!("{key}.key"), "-out", &format!("{key}.crt")]));
         }
-        let machine = "virt,virtualization=on,dumpdtb=control.dtb";
-        run(factory
-            .command("qemu-system-aarch64")
-            .args([
-                "-machine",
-                machine,
-                "-cpu",
-                "cortex-a53",
-                "-m",
-                "2G",
-                "-nodefaults",
-                "-display",
-                "none",
-                "-bios",
-            ])
-            .arg(u_boot()));
+        let mut qemu = Command::new(in_checkout("board").join(MACHINE.board).join("qemu.sh"));
+        qemu.args(["none", "0", "-machine", "dumpdtb=control.dtb"]).current_dir(&factory.0);
+        run(qemu.envs([("FIRMWARE", &*u_boot()), ("IDENTITY", ""), ("NETDEV", "user")]));
         fs::create_dir(factory.0.path().join("card")).unwrap();
         factory
     }
@@ -73,14 +60,20 @@ impl Factory {
 
     /// Boots from a card with the identity and this FIT, or none if it is empty, by the release's commands.
     fn boot(&self, fit: &[u8], ready: &'static str) -> Qemu {
-        let _ = fs::remove_file(self.ram());
         let card = self.0.path().join("card");
         match fit {
             [] => fs::remove_file(card.join("release.itb")).unwrap(),
             _ => fs::write(card.join("release.itb"), fit).unwrap(),
         }
+        self.run_script("verified.cmd", ready)
+    }
+
+    /// Has U-Boot run one of the release's scripts, with the identity and whatever else is on the card.
+    fn run_script(&self, script: &str, ready: &'static str) -> Qemu {
+        let _ = fs::remove_file(self.ram());
+        let card = self.0.path().join("card");
         fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
-        let commands = String::from_utf8(self.read("verified.cmd")).unwrap().replace('\n', "; ");
+        let commands = String::from_utf8(self.read(script)).unwrap().replace('\n', "; ");
         let commands = format!("virtio scan; {commands} echo {PROMPT}");
         run(self.command("fdtput").args([
             "-p",
@@ -122,10 +115,20 @@ impl Factory {
         run(self.command("dumpimage").args(["-T", "flat_dt", "-o", "kernel.bin", "release.itb"]));
         // It boots only with a device tree, which comes third, after any RAM disk.
         let parts = "kernel.bin:empty.dtb:empty.dtb";
+        let address = format!("{:#x}", MACHINE.loader - 0x1000);
         run(self
             .command("mkimage")
-            .args(["-A", "arm64", "-O", "linux", "-T", "multi", "-C", "none"])
-            .args(["-a", "0x6ffff000", "-e", "0x6ffff000", "-d", parts, "legacy.img"]));
+            .args([
+                "-A",
+                MACHINE.architecture.u_boot_name(),
+                "-O",
+                "linux",
+                "-T",
+                "multi",
+                "-C",
+                "none",
+            ])
+            .args(["-a", &address, "-e", &address, "-d", parts, "legacy.img"]));
         self.read("legacy.img")
     }
 }
@@ -167,9 +170,17 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
     println!("Halves of keys that no domain maps: {unmapped:x?}");
     assert!(copies.len() > unmapped.len(), "the search missed attest's own");
     assert!(
-        unmapped.iter().all(|(_, at)| *at >> 12 != 0x5f00_0000 >> 12),
+        unmapped.iter().all(|(_, at)| *at >> 12 != MACHINE.identity >> 12),
         "boot.identity is not wiped"
     );
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn the_plain_script_boots_the_bare_image() {
+    let factory = Factory::new();
+    fs::write(factory.0.path().join("card/loader.img"), factory.read("loader.img")).unwrap();
+    assert!(is_trusted(&factory.run_script("boot.cmd", "HYDRA is ready")));
 }
 
 #[test]
@@ -183,10 +194,10 @@ fn only_the_signed_image_boots() {
     let (legacy, truncated) = (factory.legacy_image(), good[..good.len() / 2].to_vec());
     run(factory.command("fdtput").args(["-r", "release.itb", "/configurations/release/signature"]));
     let sdk = std::env::var("MICROKIT_SDK").unwrap();
-    let kernel = Path::new(&sdk).join("board/qemu_virt_aarch64/release/elf/sel4.elf");
-    let attest = hydra_tests::programs(hydra_tests::VIRT, "release").join("attest.elf");
+    let kernel = Path::new(&sdk).join("board").join(MACHINE.board).join("release/elf/sel4.elf");
+    let attest = hydra_tests::programs(MACHINE.board, "release").join("attest.elf");
     for (fit, why) in [
-        (with_changed(&good, &kernel, "c_handle_syscall"), "Bad hash value"),
+        (with_changed(&good, &kernel, "handleSyscall"), "Bad hash value"),
         (with_changed(&good, &attest, "notified"), "Bad hash value"),
         (factory.read("release.itb"), "Failed to verify required signature"),
         (strangers, "Failed to verify required signature"),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::arch::window;
+use crate::board::Board;
 use crate::build::Editor;
 use crate::capdl::{Cap, Kind, Rights, slot};
 use crate::{Inputs, Release};
@@ -21,18 +21,32 @@ fn checkout(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
+/// The `virt` machine of the architecture that the Makefile is testing.
+fn board() -> String {
+    std::env::var("VIRT").expect("run these with `make test`")
+}
+
+fn description() -> Board {
+    Board::load(&checkout("board").join(board())).unwrap()
+}
+
+fn window(target: usize) -> u64 {
+    description().architecture.window(target)
+}
+
 /// The audit's complaints, one to a line, after the edits and then `edit`.
 fn complaints(changes: &[(&str, &str)], edit: impl FnOnce(&mut Editor)) -> String {
     let xml = changes.iter().fold(GOOD.clone(), |xml, (from, to)| {
         assert_eq!(xml.matches(from).count(), 1, "{from}");
         xml.replace(from, &to.replace('$', from))
     });
+    let board = board();
     let inputs = Inputs {
         system: "bad.xml".into(),
-        board: checkout("board/qemu_virt_aarch64"),
+        board: checkout("board").join(&board),
         sdk: checkout(std::env::var_os("MICROKIT_SDK").unwrap()),
         config: "release".into(),
-        search_path: vec![checkout("build/test/qemu_virt_aarch64/release")],
+        search_path: vec![checkout("build/test").join(&board).join("release")],
         profile: None,
         hint: String::new(),
     };
@@ -73,7 +87,10 @@ fn the_shipped_system_passes() {
 #[ignore = "needs seL4"]
 fn only_attest_maps_the_key_and_its_own_memory() {
     let maps = r#"$<map mr="hydra_trees" vaddr="0x5000_0000" perms="r"/><map mr="low" vaddr="0x6000_0000"/>"#;
-    let low = r#"<memory_region name="low" phys_addr="0x5f00_0000" size="0x1000"/>$"#;
+    let low = &format!(
+        r#"<memory_region name="low" phys_addr="{}" size="0x1000"/>$"#,
+        description().boot.identity
+    );
     let found = complaints(&[(IN_NET, maps), (END, low)], |editor| {
         let (data, sp) = (
             editor.plan.programs[editor.plan.attest].data[0],
@@ -206,7 +223,9 @@ fn only_an_owner_receives() {
 #[test]
 #[ignore = "needs seL4"]
 fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
-    let gpio = (END, r#"<memory_region name="gpio" phys_addr="0x903_0000" size="0x1000"/>$"#);
+    let harmless = description().without_dma.into_values().next_back().unwrap().start;
+    let gpio = format!(r#"<memory_region name="gpio" phys_addr="{harmless}" size="0x1000"/>$"#);
+    let gpio = (END, &*gpio);
     let maps =
         r#"$<map mr="gpio" vaddr="0x5000_0000"/><map mr="hydra_device_dma" vaddr="0x6000_0000"/>"#;
     let nic = r#"$<map mr="hydra_device_nic" vaddr="0x5000_0000"/>"#;
@@ -305,7 +324,7 @@ fn an_untrusted_server_cannot_borrow_a_trusted_callers_unlimited_time() {
 
 #[test]
 #[ignore = "needs seL4"]
-fn only_a_trusted_domain_calls_the_firmware_and_nobody_writes_the_key() {
+fn only_a_trusted_domain_calls_the_firmware_and_nobody_writes_the_key_on_aarch64() {
     let found = complaints(&[(r#"domain name="net""#, r#"$ smc="true""#)], |editor| {
         retarget(editor, ("attest", 0x1020_0000), ("attest", SECRET));
     });
@@ -317,7 +336,7 @@ fn only_a_trusted_domain_calls_the_firmware_and_nobody_writes_the_key() {
 
 #[test]
 #[ignore = "needs seL4"]
-fn a_virtual_machine_is_audited_like_a_domain() {
+fn a_virtual_machine_is_audited_like_a_domain_on_aarch64() {
     let system = |priority: u8, declared: bool| {
         format!(
             r#"<memory_region name="ram" size="0x20_0000"/>

@@ -113,7 +113,10 @@ impl Expansion<'_> {
         let device = match board.devices.get(name) {
             Some(device) => device,
             None if element.get("optional") == Some("true") => return Ok(String::new()),
-            None => return Err(lacks("entry")),
+            None => {
+                let fix = "add it there, or see docs/boards.md for what this board can run";
+                return Err(element.error(format!("board.toml gives no entry for {name}; {fix}")));
+            }
         };
         let mut stock = String::new();
         if let Some(Range { start, end }) = device.place() {

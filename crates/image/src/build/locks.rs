@@ -16,6 +16,7 @@ impl Editor<'_> {
     pub fn prepare_locks(&mut self) -> Result<Locks> {
         let (mut regions, mut writers, mut capabilities, mut frames) = (vec![], vec![], vec![], 0);
         let (code, mut executable) = (self.image.executable_frames(), 0_u128);
+        let start_unmapped = !self.plan.architecture.remaps_by_any_capability();
         for (number, target) in self.plan.targets.iter().enumerate() {
             let size = self.size_of(target);
             let frame_size =
@@ -34,7 +35,10 @@ impl Editor<'_> {
                     let mapping = self.image.mapping(domain, address)?;
                     capabilities.push(mapping.cap);
                     executable |= u128::from(code.contains(&mapping.cap.object)) << number;
-                    self.image.forbid_writes(mapping);
+                    match start_unmapped {
+                        true => self.image.defer(mapping),
+                        false => self.image.forbid_writes(mapping),
+                    }
                 }
             }
             let writer_ids = target.writers.iter().fold(0, |set: u64, writer| set | 1 << writer.id);
@@ -67,6 +71,7 @@ impl Editor<'_> {
             executable: executable.into(),
             policy: self.plan.policy as u8,
             slice: (REMAPS_PER_CALL / most_writers).max(1) as u8,
+            start_unmapped: start_unmapped.into(),
         })
     }
 }

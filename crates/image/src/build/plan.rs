@@ -81,11 +81,11 @@ impl<'a> Plan<'a> {
         );
         let initial_pages = self.programs[domain].data.len();
         let addresses = self.architecture.addresses();
-        let state = addresses.child_windows + id * 2 * addresses.stride;
+        let state = addresses.child_windows + id * 2 * addresses.child_stride;
         let restart = restart.map(|_| Restart {
             state,
             state_pages: initial_pages + stack_size as usize / PAGE + 1,
-            initial: state + addresses.stride,
+            initial: state + addresses.child_stride,
             initial_pages,
         });
         self.children.push(Supervised { domain, id: id as u8, passive, restart });

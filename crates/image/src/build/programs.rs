@@ -45,8 +45,9 @@ pub fn load_programs(
         )?;
         ensure!(
             program.architecture == architecture,
-            "{} is not for {architecture}",
-            path.display()
+            "{} is for {}, and the board is for {architecture}",
+            path.display(),
+            program.architecture
         );
         Ok(program)
     };

@@ -126,12 +126,8 @@ impl<B: AsRef<[u8]>> Archive<B> {
             }
             Kind::Frame => {
                 let FrameCap { object, rights, cached, executable } = self.value(at)?;
-                Cap {
-                    rights: rights.into(),
-                    cached: cached != 0,
-                    executable: executable != 0,
-                    ..to(object)
-                }
+                let (rights, cached, executable) = (rights.into(), cached != 0, executable != 0);
+                from_stored(Cap { rights, cached, executable, ..to(object) })
             }
             _ => to(self.value::<PlainCap>(at)?.object),
         })
@@ -205,7 +201,7 @@ impl Archive<&mut [u8]> {
         for (entry, (slot, cap)) in (start..).step_by(ENTRY_BYTES).zip(&object.slots) {
             self.put(entry, &[0; ENTRY_BYTES]);
             self.put(entry + offset_of!(Entry, slot), &slot.to_le_bytes());
-            self.put_cap(entry + offset_of!(Entry, cap), cap);
+            self.put_cap(entry + offset_of!(Entry, cap), &to_stored(*cap));
         }
         Ok(())
     }
@@ -257,6 +253,23 @@ impl Archive<&mut [u8]> {
 
     fn put(&mut self, at: usize, bytes: &[u8]) {
         self.0[at..][..bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+/// A deferred mapping is stored without any right, which makes seL4 leave its place empty. The two
+/// rights to grant mean nothing for a frame, so they mark it, and note whether it is to be executable.
+fn to_stored(cap: Cap) -> Cap {
+    let rights = Rights { read: false, write: false, grant: true, grant_reply: cap.executable };
+    if cap.deferred { Cap { rights, executable: false, deferred: false, ..cap } } else { cap }
+}
+
+fn from_stored(cap: Cap) -> Cap {
+    match (cap.rights, cap.executable) {
+        (Rights { read: false, write: false, grant: true, grant_reply: executable }, false) => {
+            let rights = Rights { read: true, ..Rights::default() };
+            Cap { rights, executable, deferred: true, ..cap }
+        }
+        _ => cap,
     }
 }
 

@@ -29,7 +29,10 @@ pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
     };
     let entry = |Entry { slot, cap: Tagged(name, fields) }: Entry| {
         let CapFields { object, rights, word, guard_size, cached, executable } = fields;
-        Ok((slot, Cap { kind: kind(&name)?, object, rights, word, guard_size, cached, executable }))
+        Ok((
+            slot,
+            Cap { rights, word, guard_size, cached, executable, ..Cap::new(kind(&name)?, object) },
+        ))
     };
     let mut listing = Listing::default();
     for (id, Named { name, object: Tagged(tag, fields) }) in spec.objects.into_iter().enumerate() {

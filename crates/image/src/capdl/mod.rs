@@ -195,6 +195,13 @@ impl Image {
         self.objects[mapping.table].slots.insert(mapping.slot, cap);
     }
 
+    /// Leaves a mapping for the fault handler to make, without the right to write.
+    pub fn defer(&mut self, mapping: Mapping) {
+        let rights = Rights { read: true, ..Rights::default() };
+        let cap = Cap { rights, deferred: true, ..mapping.cap };
+        self.objects[mapping.table].slots.insert(mapping.slot, cap);
+    }
+
     /// Takes the right to execute from a mapping.
     pub fn forbid_execution(&mut self, mapping: Mapping) {
         self.objects[mapping.table]

@@ -126,12 +126,14 @@ pub struct Cap {
     pub guard_size: u8,
     pub cached: bool,
     pub executable: bool,
+    /// Of a mapping: the boot code leaves its place empty, and the fault handler makes it, read-only.
+    pub deferred: bool,
 }
 
 impl Cap {
     pub fn new(kind: Kind, object: ObjectId) -> Self {
-        let rights = Rights::default();
-        Self { kind, object, rights, word: 0, guard_size: 0, cached: false, executable: false }
+        let (rights, word, guard_size, cached, executable, deferred) = Default::default();
+        Self { kind, object, rights, word, guard_size, cached, executable, deferred }
     }
 }
 

@@ -25,7 +25,7 @@ impl Release {
             let at = self.board.boot.data();
             format!("load {disk} {at:#x} {name} {size:#x} && itest $filesize == {size:#x} && ")
         });
-        let plain = format!("{own}load {disk} {image:#x} loader.img && go {image:#x}");
+        let plain = format!("{own}load {disk} {image:#x} loader.img && {}", self.start());
         // `bootm` checks no signature on an image of another format. If it returns, it has refused,
         // and the end of the commands would be a prompt.
         let verified = format!(
@@ -44,6 +44,18 @@ impl Release {
             hydra_files::replace(&folder.join(name), bytes, Visibility::Public)?;
         }
         Ok(self.reference().save(&folder.join("reference.bin"))?)
+    }
+
+    /// The commands that start the loaded image without any check.
+    fn start(&self) -> String {
+        if self.board.architecture.starts_by_go() {
+            return format!("go {:#x}", self.board.boot.image);
+        }
+        let (address, header) = self.board.linux_header(self.image.len() as u64);
+        let words = (address..).step_by(8).zip(header).filter(|(_, word)| *word != 0);
+        let writes =
+            String::from_iter(words.map(|(at, word)| format!("mw.q {at:#x} {word:#x} && ")));
+        format!("{writes}booti {address:#x} - $fdtcontroladdr")
     }
 
     /// Writes those and, beside them, one device for development. Its key and counter are kept.

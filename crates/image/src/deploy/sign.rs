@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hydra_files::Visibility;
 
-use crate::arch::{Architecture, LINUX_HEADER};
+use crate::arch::LINUX_HEADER;
 use crate::board::Board;
 
 /// What to sign, and with what.
@@ -28,8 +28,7 @@ pub struct Signing {
 impl Signing {
     /// Signs, and returns the FIT's path.
     pub fn run(&self) -> Result<PathBuf> {
-        let Board { architecture, boot, .. } = Board::load(&self.release)?;
-        let address = boot.image - LINUX_HEADER;
+        let board = Board::load(&self.release)?;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
         let mut inputs =
@@ -53,8 +52,12 @@ impl Signing {
             2 << 30,
             "name a release's folder",
         )?;
-        fs::write(scratch.path().join("loader.img"), as_linux(&image, address, architecture))?;
-        fs::write(scratch.path().join("release.its"), source(address, architecture.u_boot_name()))?;
+        let (address, header) = board.linux_header(image.len() as u64);
+        fs::write(scratch.path().join("loader.img"), as_linux(&image, header))?;
+        fs::write(
+            scratch.path().join("release.its"),
+            source(address, board.architecture.u_boot_name()),
+        )?;
 
         let output = command.arg("release.itb").output();
         let output =
@@ -78,8 +81,8 @@ impl Signing {
 
 /// U-Boot starts Linux with DMA stopped and the caches off, which suits Microkit's loader. But its
 /// later versions want Linux's header, so that goes in a page in front, and jumps over it.
-fn as_linux(image: &[u8], address: u64, architecture: Architecture) -> Vec<u8> {
-    let mut header = architecture.linux_header(address, LINUX_HEADER + image.len() as u64);
+fn as_linux(image: &[u8], header: [u64; 8]) -> Vec<u8> {
+    let mut header = header.map(u64::to_le_bytes).concat();
     header.resize(LINUX_HEADER as usize, 0);
     [&header, image].concat()
 }

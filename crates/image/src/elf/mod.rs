@@ -141,8 +141,8 @@ impl Program {
 fn parse(bytes: &[u8]) -> Result<(Elf<'_>, Architecture)> {
     let elf = Elf::parse(bytes)?;
     let architecture = Architecture::of_elf(elf.architecture());
-    let architecture =
-        architecture.with_context(|| format!("it is not for {}", Architecture::default()))?;
+    let known = || Architecture::ALL.map(|known| known.to_string()).join(" or ");
+    let architecture = architecture.with_context(|| format!("it is not for {}", known()))?;
     let size = elf.segments().map(|segment| segment.size()).fold(0, u64::saturating_add);
     ensure!(size <= LIMIT, "its segments take over 1 GiB");
     let ends = elf.segments().map(|segment| segment.address().saturating_add(segment.size()));

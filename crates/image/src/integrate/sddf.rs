@@ -58,7 +58,7 @@ impl<'a> Job<'a> {
         self.make_room_to_send(&mut driver, &mut transmit, draft)?;
 
         // Of sDDF's drivers for HYDRA's boards, all but virtio's have the card fill in checksums.
-        let fills_checksums = (self.board.family != "virt").into();
+        let fills_checksums = (!self.board.family.starts_with("virt")).into();
         let nic = SharedNic { receive_buffers: receive.settings.driver.capacity, fills_checksums };
         let file = draft.add_file("hydra_sddf_nic.bin".into(), nic.as_bytes())?;
         draft.add_region("hydra_sddf_nic", format!(r#"prefill_path="{file}""#));

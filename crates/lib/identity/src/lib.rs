@@ -7,7 +7,8 @@
 use core::mem::offset_of;
 use core::net::{Ipv4Addr, SocketAddrV4};
 
-use sha2::{Digest, Sha256};
+use hydra_mac::Sha256;
+use sha2::Digest;
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 

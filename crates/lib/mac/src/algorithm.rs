@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::arch;
+
 /// A measurement algorithm. The discriminant is its code on the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
@@ -45,8 +47,7 @@ impl Algorithm {
 
     /// Whether a device that is built for this processor measures with it. A host computes them all.
     pub const fn is_offered(self) -> bool {
-        let has_pmull = cfg!(all(target_arch = "aarch64", target_feature = "aes"));
-        !matches!(self, Self::Gmac) || has_pmull || !cfg!(target_os = "none")
+        !matches!(self, Self::Gmac) || arch::HAS_CARRY_LESS || !cfg!(target_os = "none")
     }
 
     /// The algorithm with this wire code.

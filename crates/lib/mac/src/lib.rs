@@ -19,6 +19,7 @@ macro_rules! unrolled {
 }
 
 mod algorithm;
+mod arch;
 mod cbc_mac;
 mod cipher64;
 mod ghash;
@@ -28,6 +29,7 @@ mod simon;
 mod speck;
 
 pub use algorithm::Algorithm;
+pub use arch::Sha256;
 pub use ghash::Ghash;
 pub use one_time::Polynomial;
 pub use poly1305::Poly1305;
@@ -39,7 +41,6 @@ use blake2::Blake2sMac256;
 use cbc_mac::CbcMac;
 use hmac::{Hmac, KeyInit, Mac as _};
 use one_time::OneTime;
-use sha2::Sha256;
 
 /// A MAC key. The 64-bit ciphers use its first 16 bytes.
 pub type Key = [u8; 32];

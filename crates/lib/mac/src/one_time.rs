@@ -7,10 +7,9 @@ use hmac::digest::array::Array;
 use hmac::digest::block_buffer::EagerBuffer;
 use hmac::digest::consts::U16;
 use hmac::{Hmac, Mac};
-use sha2::Sha256;
 use zeroize::Zeroizing;
 
-use crate::{Key, Output, hmac_sha256};
+use crate::{Key, Output, Sha256, hmac_sha256};
 
 /// One coefficient.
 pub type Block = [u8; 16];

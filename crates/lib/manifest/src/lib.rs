@@ -92,6 +92,8 @@ hydra_layout::layouts! {
         pub policy: u8,
         /// The frames to lock, or pages to copy, in one call.
         pub slice: u8,
+        /// One if the writers' mappings start empty, and the fault handler must make them.
+        pub start_unmapped: u8,
     }
 
     /// A writable mapping of an attestable region.

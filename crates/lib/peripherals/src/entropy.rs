@@ -6,6 +6,8 @@
 use hydra_boot_id::Salt;
 use sha2::{Digest, Sha256};
 
+use crate::Registers;
+
 const WINDOW: usize = 512;
 const REPETITION_CUTOFF: usize = 6;
 const PROPORTION_CUTOFF: usize = 62;
@@ -23,6 +25,27 @@ pub fn salts(mut word: impl FnMut() -> u32) -> Option<[Salt; 2]> {
     hash.finalize().as_chunks().0.try_into().ok()
 }
 
+/// The same from the JH7110's generator. Its words come from a shift register, which noise only
+/// seeds, so it is seeded anew for each.
+pub fn from_jh7110(generator: &impl Registers) -> Option<[Salt; 2]> {
+    const COMMAND: usize = 0x00;
+    const EVENTS: usize = 0x14;
+    const WORD: usize = 0x20;
+    /// Each command's number is also the bit of its event.
+    const SEED: u32 = 2;
+    const GENERATE: u32 = 1;
+    let mut works = true;
+    let salts = salts(|| {
+        for command in [SEED, GENERATE] {
+            generator.write(EVENTS, command);
+            generator.write(COMMAND, command);
+            works = works && generator.wait(EVENTS, 100, |events| events & command != 0).is_some();
+        }
+        generator.read(WORD)
+    });
+    salts.filter(|_| works)
+}
+
 fn is_healthy(window: &[u32; WINDOW]) -> bool {
     let count = |test: &dyn Fn(u32) -> bool| window.iter().filter(|word| test(**word)).count();
     let repeats = window.chunk_by(u32::eq).any(|run| run.len() >= REPETITION_CUTOFF);
@@ -36,7 +59,50 @@ fn is_healthy(window: &[u32; WINDOW]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use core::cell::Cell;
+
     use super::*;
+
+    /// A JH7110's generator, whose noise gives so many more seeds. One seed gives one word.
+    #[derive(Default)]
+    struct Jh7110 {
+        seeds_left: Cell<u64>,
+        word: Cell<u32>,
+        events: Cell<u32>,
+        now_ms: Cell<u64>,
+    }
+
+    impl Registers for Jh7110 {
+        fn read(&self, offset: usize) -> u32 {
+            match offset {
+                0x14 => self.events.get(),
+                0x20 => self.word.get(),
+                _ => unreachable!(),
+            }
+        }
+
+        fn write(&self, offset: usize, value: u32) {
+            match (offset, value) {
+                (0x14, _) => return self.events.update(|events| events & !value),
+                (0x00, 2) if self.seeds_left.get() == 0 => return,
+                (0x00, 2) => self.seeds_left.update(|left| left - 1),
+                (0x00, 1) => self.word.set(fastrand::Rng::with_seed(self.seeds_left.get()).u32(..)),
+                _ => unreachable!(),
+            }
+            self.events.update(|events| events | value);
+        }
+
+        fn now_ns(&self) -> u64 {
+            self.now_ms.replace(self.now_ms.get() + 1) * 1_000_000
+        }
+    }
+
+    #[test]
+    fn a_jh7110_must_find_a_new_seed_for_every_word() {
+        let with =
+            |seeds: u64| from_jh7110(&Jh7110 { seeds_left: seeds.into(), ..Jh7110::default() });
+        assert_eq!([1024, 1023, 0].map(|seeds| with(seeds).is_some()), [true, false, false]);
+    }
 
     fn from(word: impl Fn(u32, u32) -> u32) -> Option<[Salt; 2]> {
         let (mut rng, mut index) = (fastrand::Rng::with_seed(1), 0..);

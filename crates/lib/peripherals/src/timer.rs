@@ -107,6 +107,24 @@ impl<R: Registers> Alarm for MesonTimer<R> {
     }
 }
 
+/// The Goldfish real-time clock, which counts nanoseconds.
+pub struct GoldfishClock<R>(pub R);
+
+impl<R: Registers> Alarm for GoldfishClock<R> {
+    fn ring_in(&mut self, ns: u64) {
+        const TIME: usize = 0x00;
+        const ALARM: usize = 0x08;
+        const ENABLE_INTERRUPT: usize = 0x10;
+        const CLEAR_INTERRUPT: usize = 0x1c;
+        self.0.write(CLEAR_INTERRUPT, 1);
+        self.0.write(ENABLE_INTERRUPT, 1);
+        // Reading the low word latches the high one, and writing it sets the alarm.
+        let due = u64::from(self.0.read(TIME)) + (u64::from(self.0.read(TIME + 4)) << 32) + ns;
+        self.0.write(ALARM + 4, (due >> 32) as u32);
+        self.0.write(ALARM, due as u32);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use core::cell::Cell;

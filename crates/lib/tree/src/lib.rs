@@ -7,8 +7,9 @@
 
 use core::ops::Range;
 
+use hydra_mac::Sha256;
 use hydra_protocol::{ARITY, PAGE};
-use sha2::{Digest as _, Sha256};
+use sha2::Digest as _;
 use zerocopy::FromBytes;
 
 /// A SHA-256 value.

@@ -12,7 +12,7 @@ use crate::dma::NicMemory;
 use crate::mmio::Mmio;
 use crate::uart::Layout;
 
-pub(crate) const UART: Layout = Layout { data: 0x40, status: 0xb4, full: 1 << 4 };
+pub(crate) const UART: Layout<u32> = Layout { data: 0x40, status: 0xb4, room: (1 << 4, false) };
 
 /// The network card.
 pub type Nic = ethernet::Nic<Fec, Mmio, NicMemory>;

@@ -5,14 +5,18 @@
 #![no_std]
 #![allow(unsafe_code, reason = "these are the drivers")]
 
-#[cfg_attr(feature = "virt", path = "virt/mod.rs")]
+#[cfg_attr(feature = "virt", path = "virt.rs")]
+#[cfg_attr(feature = "virt-riscv", path = "virt_riscv.rs")]
+#[cfg_attr(feature = "jh7110", path = "jh7110.rs")]
 #[cfg_attr(feature = "imx8m", path = "imx8m.rs")]
 #[cfg_attr(feature = "meson", path = "meson.rs")]
 pub mod board;
-#[cfg(not(feature = "virt"))]
+#[cfg(any(feature = "imx8m", feature = "meson"))]
 mod dma;
 mod mmio;
 mod uart;
+#[cfg(any(feature = "virt", feature = "virt-riscv"))]
+mod virtio;
 
 pub use uart::Uart;
 

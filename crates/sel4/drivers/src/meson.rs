@@ -13,7 +13,7 @@ use crate::dma::NicMemory;
 use crate::mmio::Mmio;
 use crate::uart::Layout;
 
-pub(crate) const UART: Layout = Layout { data: 0x00, status: 0x0c, full: 1 << 21 };
+pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x0c, room: (1 << 21, false) };
 
 /// The generator's one register, within its page.
 const RANDOM: usize = 0x218;

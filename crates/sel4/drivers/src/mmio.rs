@@ -13,6 +13,12 @@ impl Mmio {
         Self(mapping.into_raw())
     }
 
+    /// Reads a register of any width.
+    pub fn get<T: Into<u32>>(&self, offset: usize) -> T {
+        // SAFETY: `at` has checked the place, and any bits are a number.
+        unsafe { self.at::<T>(offset).read_volatile() }
+    }
+
     /// Writes a register of any width, after all earlier writes.
     pub fn put<T>(&self, offset: usize, value: T) {
         arch::barrier();
@@ -28,8 +34,7 @@ impl Mmio {
 
 impl Registers for Mmio {
     fn read(&self, offset: usize) -> u32 {
-        // SAFETY: `at` has checked the place.
-        unsafe { self.at::<u32>(offset).read_volatile() }
+        self.get(offset)
     }
 
     fn write(&self, offset: usize, value: u32) {

@@ -3,16 +3,24 @@
 use core::fmt;
 
 use hydra_microkit::mapping;
-use hydra_peripherals::Registers;
 
 use crate::board::UART;
 use crate::mmio::Mmio;
 
-/// The offsets of a UART's data and status, and the status bit that says "no room".
-pub(crate) struct Layout {
+/// Where a UART has its data and its status, in registers of the width `T`.
+pub(crate) struct Layout<T> {
     pub data: usize,
     pub status: usize,
-    pub full: u32,
+    /// A bit of the status, and whether it is set when there is room for a byte.
+    pub room: (T, bool),
+}
+
+impl<T: Copy + From<u8> + Into<u32>> Layout<T> {
+    fn put(&self, registers: &Mmio, byte: u8) {
+        let (bit, is_set) = self.room;
+        while (registers.get::<T>(self.status).into() & bit.into() != 0) != is_set {}
+        registers.put(self.data, T::from(byte));
+    }
 }
 
 /// The board's console.
@@ -23,20 +31,15 @@ impl Uart {
     pub fn take() -> Self {
         Self(Mmio::new(mapping!("uart")))
     }
-
-    fn put(&self, byte: u8) {
-        while self.0.read(UART.status) & UART.full != 0 {}
-        self.0.write(UART.data, byte.into());
-    }
 }
 
 impl fmt::Write for Uart {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for byte in text.bytes() {
             if byte == b'\n' {
-                self.put(b'\r');
+                UART.put(&self.0, b'\r');
             }
-            self.put(byte);
+            UART.put(&self.0, byte);
         }
         Ok(())
     }

@@ -68,24 +68,39 @@ pub struct MappedFrame {
 }
 
 impl MappedFrame {
+    /// Maps the frame for the first time, read-only, where the boot code has left its place empty.
+    pub fn map(self) {
+        let (frame, vspace, words) = self.message(false);
+        // SAFETY: Root slots hold only other domains' address spaces, so ours is unchanged.
+        unsafe { syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words) }
+    }
+
     /// Maps the frame again in its place. The kernel flushes the old rights from every core.
     ///
     /// Only a frame that this has made writable may be made read-only. The kernel has then agreed to
     /// the same mapping with more rights, so its answer is not asked for again.
     #[inline]
     pub fn set_writable(self, writable: bool) {
-        const READ: u64 = 2;
-        let attributes = arch::page_attributes(self.executable);
-        let frame = u64::from(self.table_slot) << ROOT_SLOT_SHIFT | self.index;
-        let vspace = u64::from(self.vspace_slot) << ROOT_SLOT_SHIFT;
-        let words = [self.address, READ | u64::from(writable), attributes];
-        // SAFETY: Root slots hold only other domains' address spaces, so ours is unchanged.
+        let (frame, vspace, words) = self.message(writable);
+        // SAFETY: As in `map`.
         unsafe {
             match writable {
                 true => syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words),
                 false => syscall::invoke_unchecked(frame, arch::PAGE_MAP, vspace, words),
             }
         }
+    }
+
+    /// The frame's slot, the address space's, and the arguments of a mapping.
+    #[inline]
+    fn message(self, writable: bool) -> (u64, u64, [u64; 3]) {
+        const READ: u64 = 2;
+        let attributes = arch::page_attributes(self.executable);
+        (
+            u64::from(self.table_slot) << ROOT_SLOT_SHIFT | self.index,
+            u64::from(self.vspace_slot) << ROOT_SLOT_SHIFT,
+            [self.address, READ | u64::from(writable), attributes],
+        )
     }
 }
 
@@ -100,8 +115,8 @@ pub enum Fault {
         address: u64,
         /// How.
         access: Access,
-        /// Whether the page is mapped and only its rights were in the way. A missing page or a
-        /// misaligned address is another matter.
+        /// Whether it may be that only the page's rights were in the way, and not a misaligned
+        /// address, say.
         forbidden: bool,
     },
     /// It made an unknown system call, or used a capability that it lacks.

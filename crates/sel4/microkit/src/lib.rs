@@ -7,6 +7,7 @@
 #![allow(unsafe_code, reason = "this is the binding")]
 
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "riscv64", path = "arch/riscv64.rs")]
 pub mod arch;
 mod channel;
 mod child;

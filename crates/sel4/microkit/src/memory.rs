@@ -9,7 +9,6 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use zerocopy::{FromBytes, Immutable, Unaligned};
 
 use crate::arch::{self, copy_page};
-use crate::syscall::{self, OWN_VSPACE_SLOT};
 
 /// Bytes in a small page.
 pub const PAGE: usize = 4096;
@@ -156,12 +155,10 @@ impl Window {
         unsafe { copy_page(from.cast(), to.cast_mut().cast()) }
     }
 
-    /// Makes every core fetch instructions from page `index` as it is now.
+    /// Has instructions be fetched from page `index` as it is now.
     pub fn unify_caches(self, index: usize) {
         let start = self.0[index].as_ptr() as u64;
-        let range = [start, start + PAGE as u64];
-        // SAFETY: It changes no byte of memory.
-        unsafe { syscall::invoke(OWN_VSPACE_SLOT, arch::UNIFY_INSTRUCTION, None, &range) }
+        arch::unify_caches(start, start + PAGE as u64);
     }
 
     /// Fills page `index` with zeros.

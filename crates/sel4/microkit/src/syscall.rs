@@ -2,7 +2,6 @@
 
 use crate::arch;
 
-pub const OWN_VSPACE_SLOT: u64 = 3;
 pub const NOTIFICATION_SLOTS: u64 = 10;
 pub const ENDPOINT_SLOTS: u64 = 74;
 pub const IRQ_SLOTS: u64 = 138;

@@ -5,10 +5,10 @@
 #![no_main]
 #![allow(unsafe_code, reason = "it is malware")]
 
-use core::arch::asm;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
+use hostile::arch;
 use hydra_microkit::{Channel, Domain, mapping};
 
 const CRASHES: u64 = 1000;
@@ -26,12 +26,9 @@ struct Crasher;
 impl Domain for Crasher {
     fn init() -> Self {
         let (config, _) = (mapping!("config").into_shared(), mapping!("tables"));
-        let stack_dirt: u64;
+        let deep = arch::stack_pointer().wrapping_byte_sub(4096);
         // SAFETY: The stack is 8 KiB, and nothing else reaches this deep.
-        unsafe {
-            asm!("sub {at}, sp, #4096", "ldr {old}, [{at}]", "str {at}, [{at}]",
-                at = out(reg) _, old = out(reg) stack_dirt);
-        }
+        let stack_dirt = unsafe { AtomicU64::from_ptr(deep) }.swap(1, SeqCst);
         if (DATA.swap(1, SeqCst), BSS.swap(1, SeqCst), stack_dirt) != (INITIAL, 0, 0) {
             config[0].store(0, SeqCst);
         }
@@ -45,18 +42,19 @@ impl Domain for Crasher {
     fn notified(&mut self, _timer: Channel) {}
 }
 
-fn crash(run: u64) -> ! {
+fn crash(run: u64) {
+    const SYS_CALL: i64 = -1;
     // SAFETY: None of these returns.
     unsafe {
         match run % 8 {
-            0 => asm!("adr x0, .", "str xzr, [x0]", options(noreturn)),
-            1 => asm!("mov x0, #0", "ldr x0, [x0]", options(noreturn)),
-            2 => asm!("br {}", in(reg) DATA.as_ptr(), options(noreturn)),
-            3 => asm!("2:", "str xzr, [sp, #-16]!", "b 2b", options(noreturn)),
-            4 => asm!("mov x7, #99", "svc #0", options(noreturn)),
-            // A call on a slot that holds nothing.
-            5 => asm!("mov x0, #500", "mov x1, #0", "mov x7, #-1", "svc #0", options(noreturn)),
-            6 => asm!("brk #0", options(noreturn)),
+            0 => (crash as *mut u8).write_volatile(0),
+            1 => _ = core::ptr::null::<u64>().read_volatile(),
+            2 => core::mem::transmute::<*mut u64, fn()>(DATA.as_ptr())(),
+            3 => arch::overflow_stack(),
+            4 => _ = arch::syscall(99, [0; _]),
+            // That slot holds nothing.
+            5 => _ = arch::syscall(SYS_CALL, [500, 0, 0, 0, 0, 0]),
+            6 => arch::breakpoint(),
             _ => panic!(),
         }
     }

@@ -6,16 +6,18 @@
 #![no_main]
 #![allow(unsafe_code, reason = "it is malware")]
 
-use core::arch::asm;
 use core::sync::atomic::Ordering::SeqCst;
 
+use hostile::arch::{WRITE_FORBIDDEN, syscall};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 
 const FAULT_HANDLER: Channel = Channel::new(1);
 
 /// Where the stock SDK puts the fault endpoint, and where it puts that channel's.
 const ENDPOINT_SLOTS: [u64; 2] = [2, 75];
-const REPLY_SLOT: u64 = 4;
+
+const SYS_NB_SEND: i64 = -6;
+const SYS_RECV: i64 = -7;
 
 hydra_microkit::domain!(Forger);
 
@@ -32,21 +34,14 @@ impl Domain for Forger {
         FAULT_HANDLER.call(begin);
 
         // A write to `tables` that the MMU refused, in a send that does not wait or fault.
-        let (vm_fault, write_forbidden) = (6_u64 << 12 | 4, 0x4f_u64);
-        for slot in 2..512_u64 {
+        let (vm_fault, address) = (6 << 12 | 4, tables.as_ptr() as u64);
+        for slot in 2..512 {
             // SAFETY: None needed.
-            unsafe {
-                asm!("svc #0", in("x7") -6_i64, inout("x0") slot => _, inout("x1") vm_fault => _,
-                    inout("x2") 0_u64 => _, inout("x3") tables.as_ptr() => _, inout("x4") 0_u64 => _,
-                    inout("x5") write_forbidden => _);
-            }
+            unsafe { syscall(SYS_NB_SEND, [slot, vm_fault, 0, address, 0, WRITE_FORBIDDEN]) };
         }
 
         // SAFETY: None needed.
-        unsafe {
-            asm!("svc #0", in("x7") -7_i64, inout("x0") ENDPOINT_SLOTS[run as usize % 2] => _,
-                in("x6") REPLY_SLOT, out("x1") _, out("x2") _, out("x3") _, out("x4") _, out("x5") _);
-        }
+        unsafe { syscall(SYS_RECV, [ENDPOINT_SLOTS[run as usize % 2], 0, 0, 0, 0, 0]) };
         config[0].store(0, SeqCst);
         Self
     }

@@ -6,10 +6,10 @@
 #![no_main]
 #![allow(unsafe_code, reason = "it is malware")]
 
-use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
+use hostile::arch;
 use hydra_identity::Record;
 use hydra_microkit::{Channel, Clock, Domain, mapping, sleep_until_next_period};
 use hydra_net::{Link, Stack, Storage};
@@ -148,8 +148,8 @@ impl Intruder {
         // SAFETY: None.
         unsafe {
             match step % 2 {
-                0 => asm!("ldr {}, [{}]", out(reg) value, in(reg) address),
-                _ => asm!("str xzr, [{}]", in(reg) address),
+                0 => value = (address as *const u64).read_volatile(),
+                _ => (address as *mut u64).write_volatile(0),
             }
         }
         self.keep([step, value, 0, 0, 0, 0, 0, 0]);
@@ -157,16 +157,8 @@ impl Intruder {
 
     /// Marks every register, sleeps, and notes which bits are different when the kernel wakes it.
     fn look_at_registers(&mut self) {
-        let mut found = [0; 96];
-        // SAFETY: It writes those 96 words, and keeps what a function must.
-        unsafe { sleep_with_marks(&mut found) };
-        for (index, value) in (0..).zip(found) {
-            let mark = if index < 32 {
-                0x5a00 + index
-            } else {
-                (0x70 + index / 2) * 0x0101_0101_0101_0101
-            };
-            self.panel[CHANGED + index as usize].fetch_or(value ^ mark, SeqCst);
+        for (word, change) in self.panel[CHANGED..].iter().zip(arch::changes_while_asleep()) {
+            word.fetch_or(change, SeqCst);
         }
         // Attest has taken a datagram and not answered it, so this wake-up has preempted it.
         let is_busy = self.requests[1].load(SeqCst) > self.replies[0].load(SeqCst);
@@ -217,50 +209,6 @@ fn wake_everyone() {
 
 /// Returns the badge, the message's tag and its first words.
 fn syscall(number: i64, slot: u64, label: u64) -> [u64; 6] {
-    const REPLY_SLOT: u64 = 4;
-    let mut r = [slot, label << 12 | 4, 0, 0x1000_0000, 3, 3];
     // SAFETY: None.
-    unsafe {
-        asm!("svc #0", in("x7") number, inout("x0") r[0], inout("x1") r[1], inout("x2") r[2],
-            inout("x3") r[3], inout("x4") r[4], inout("x5") r[5], inout("x6") REPLY_SLOT => _);
-    }
-    r
-}
-
-/// Gives x0 to x30, a spare word, and v0 to v31. x0 and x7 have work to do, so they bear no mark.
-#[unsafe(naked)]
-unsafe extern "C" fn sleep_with_marks(found: &mut [u64; 96]) {
-    naked_asm!(
-        ".irp n, 18,19,20,21,22,23,24,25,26,27,28,29,30",
-        r"str x\n, [sp, #-16]!",
-        ".endr",
-        ".irp n, 8,9,10,11,12,13,14,15",
-        r"str d\n, [sp, #-16]!",
-        ".endr",
-        "mov x1, #0x5a1f",
-        "str x1, [x0, #248]",
-        ".irp n, 1,2,3,4,5,6,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
-        r"mov x\n, #0x5a00 + \n",
-        ".endr",
-        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
-        r"movi v\n\().16b, #0x80 + \n",
-        ".endr",
-        // Yield.
-        "mov x7, #-11",
-        "svc #0",
-        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
-        r"str x\n, [x0, #8 * \n]",
-        ".endr",
-        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
-        r"add x1, x0, #256 + 16 * \n",
-        r"st1 {{v\n\().16b}}, [x1]",
-        ".endr",
-        ".irp n, 15,14,13,12,11,10,9,8",
-        r"ldr d\n, [sp], #16",
-        ".endr",
-        ".irp n, 30,29,28,27,26,25,24,23,22,21,20,19,18",
-        r"ldr x\n, [sp], #16",
-        ".endr",
-        "ret",
-    )
+    unsafe { arch::syscall(number, [slot, label << 12 | 4, 0, 0x1000_0000, 3, 3]) }
 }

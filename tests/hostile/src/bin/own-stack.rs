@@ -38,7 +38,7 @@ impl Domain for OwnStack {
         let settings: &Settings =
             mapped(variable!("hydra_network"), 4096).into_constant::<Record>().open().unwrap();
 
-        let hardware = Hardware { dma: 0x9000_0000.into(), ..Hardware::new_zeroed() };
+        let hardware = Hardware { dma: 0xb000_0000.into(), ..Hardware::new_zeroed() };
         let (Some(id), Some(nic)) = board::start(&hardware, Some(settings.mac)) else { panic!() };
         let link = Link::new(FrameRing::new(&FRAMES[0]), FrameRing::new(&FRAMES[1]));
         let attest = hydra_channel::Channel::new(requests, replies);

@@ -18,7 +18,7 @@ fn all_code_is_measured_with_nothing_declared_and_no_change_of_parent_in_c() {
     assert!(lists(&json["not_measured"], "meter", ".sensor_settings"), "{json}");
 
     project.catches(&qemu, "logger", &project.program("sensor.elf"), "gains");
-    let attest = Program::load(&programs(VIRT, "release").join("attest.elf")).unwrap();
+    let attest = Program::load(&programs(MACHINE.board, "release").join("attest.elf")).unwrap();
     qemu.flip("hydra-attest", attest.code.last().unwrap() + 0xfff).unwrap();
     assert_eq!(project.attest("a", &qemu, &[])["differences"][0]["pd"], "hydra-attest");
 }

@@ -4,11 +4,12 @@ use super::*;
 
 /// The virt machine's network card, disk and entropy source, all in one domain.
 fn own_stack(more: &str) -> String {
+    let [nic, disk, rng] = MACHINE.virtio;
     let devices = [
-        ("nic", 0x0a00_0000, 0x1000),
-        ("disk", 0x0a00_1000, 0x1000),
-        ("rng", 0x0a00_2000, 0x1000),
-        ("dma", 0x9000_0000_u64, 0x2_8000),
+        ("nic", nic, 0x1000),
+        ("disk", disk, 0x1000),
+        ("rng", rng, 0x1000),
+        ("dma", 0xb000_0000, 0x2_8000),
     ];
     let regions = devices.map(|(name, at, size)| {
         format!(r#"<memory_region name="{name}" phys_addr="{at}" size="{size}"/>"#)
@@ -18,8 +19,9 @@ fn own_stack(more: &str) -> String {
     });
     format!(
         r#"<system>{}<protection_domain name="stack" priority="100" stack_size="0x20000">
-        <program_image path="own-stack.elf"/><irq irq="48" id="0" trigger="edge"/>{}{more}</protection_domain></system>"#,
+        <program_image path="own-stack.elf"/><irq {} id="0"/>{}{more}</protection_domain></system>"#,
         regions.concat(),
+        MACHINE.nic_irq,
         maps.concat()
     )
 }
@@ -71,12 +73,10 @@ fn the_kits_crate_carries_it_in_rust_linked_in_c() {
     project.write("Cargo.toml", manifest);
     // It is in no workspace, so it is linted here.
     project.run("cargo fmt --check");
-    project
-        .run("cargo clippy --offline --target aarch64-unknown-none --target-dir . -- -D warnings");
-    project.run("cargo build --offline --target aarch64-unknown-none --target-dir . --release");
-    let linker = format!(
-        "{GNU_LD} --gc-sections -u notified -u boot_id aarch64-unknown-none/release/librelay.a"
-    );
+    project.run("cargo clippy --offline --target $RUST_TARGET --target-dir . -- -D warnings");
+    project.run("cargo build --offline --target $RUST_TARGET --target-dir . --release");
+    let linker =
+        format!("{GNU_LD} --gc-sections -u notified -u boot_id $RUST_TARGET/release/librelay.a");
     project.compile_as(&source("relay.c"), "relay", "-DIN_RUST", &linker);
     relays(&project);
 }
@@ -159,7 +159,7 @@ fn writable_code_is_refused_until_it_is_declared() {
 }
 
 /// A domain that maps one physical range, and may have an interrupt.
-fn holding(address: &str, irq: &str) -> String {
+fn holding(address: u64, irq: &str) -> String {
     system(&[
         &format!(r#"<memory_region name="held" size="0x1000" phys_addr="{address}"/>"#),
         &sensor(
@@ -173,7 +173,12 @@ fn holding(address: &str, irq: &str) -> String {
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn a_buffer_in_ram_needs_no_declaration_wherever_it_lies_in_c() {
-    for address in ["0x4000_0000", "0x5fff_0000", "0x8001_0000", "0xbfff_f000"] {
+    for address in [
+        MACHINE.spare_ram,
+        MACHINE.identity + 0xff_0000,
+        MACHINE.dma + 0x1_0000,
+        MACHINE.ram.end - 0x1000,
+    ] {
         let project = Project::with_sensor();
         project.integrate(&holding(address, ""), "").unwrap();
         project.start(Setup::default());
@@ -184,20 +189,18 @@ fn a_buffer_in_ram_needs_no_declaration_wherever_it_lies_in_c() {
 #[ignore = "needs seL4 and a C compiler"]
 fn whoever_holds_any_device_that_may_do_dma_must_be_trusted_in_c() {
     let project = Project::with_sensor();
-    // The last virtio slots, the firmware's configuration port, and PCI's.
-    for address in ["0xa00_3000", "0x902_0000", "0x1000_0000"] {
+    for address in MACHINE.other_dma {
         let error = project.integrate(&holding(address, ""), "drivers = ['meter']").unwrap_err();
         assert!(error.contains("meter can reach all RAM by DMA, through held"), "{error}");
     }
-    // The real-time clock cannot.
-    project.integrate(&holding("0x901_0000", ""), "drivers = ['meter']").unwrap();
+    project.integrate(&holding(MACHINE.harmless, ""), "drivers = ['meter']").unwrap();
 }
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn a_driver_may_share_the_page_of_hydras_network_card_in_c() {
+fn a_driver_may_share_the_page_of_hydras_network_card_in_c_on_aarch64() {
     let project = Project::with_sensor();
-    let system = holding("0xa00_0000", r#"<irq irq="49" id="0" trigger="edge"/>"#);
+    let system = holding(0xa00_0000, r#"<irq irq="49" id="0" trigger="edge"/>"#);
     let attest = "keeps = ['disk']\ndrivers = ['meter']\ntrusted = ['meter']";
     let said = project.integrate(&system, attest).unwrap();
     assert!(said.contains("also holds HYDRA's nic"), "{said}");

@@ -12,7 +12,7 @@
 #endif
 #define BUFFERS 32
 #define BUFFER_BYTES 2048
-#define RECEIVE_DATA 0x90000000
+#define RECEIVE_DATA 0xb0000000
 
 struct buffer { uint64_t offset; uint16_t length; };
 struct queue { uint16_t pushed, popped; uint32_t signalled; struct buffer entries[]; };
@@ -66,7 +66,7 @@ static uint16_t taken[2];
 
 static uint32_t physical(volatile void *address)
 {
-    return (uintptr_t)address - (uintptr_t)rings + 0x90100000;
+    return (uintptr_t)address - (uintptr_t)rings + 0xb0100000;
 }
 
 void init(void)

@@ -4,18 +4,24 @@ use super::*;
 
 /// It needs every list, and has taken the places of HYDRA's identity and buffers.
 fn demanding() -> String {
-    let driver = r#"<map mr="slots" vaddr="0x3000_0000" cached="false"/><irq irq="79" id="0"/>
-        <map mr="uart" vaddr="0x3100_0000" cached="false"/><map mr="low" vaddr="0x3200_0000"/>"#;
+    let driver = &format!(
+        r#"<map mr="slots" vaddr="0x3000_0000" cached="false"/><irq irq="{}" id="0"/>
+        <map mr="uart" vaddr="0x3100_0000" cached="false"/><map mr="low" vaddr="0x3200_0000"/>"#,
+        MACHINE.other_irq
+    );
+    let at = |name: &str, size: u64, address: u64| {
+        format!(r#"<memory_region name="{name}" size="{size:#x}" phys_addr="{address:#x}"/>"#)
+    };
     let runner = r#"<map mr="jit" vaddr="0x3000_0000" perms="rwx"/><map mr="plugin" vaddr="0x3100_0000" perms="rx"/>"#;
     let boss = format!(
         r#"<map mr="plugin" vaddr="0x3100_0000"/><map mr="high" vaddr="0x3200_0000"/>{}"#,
         sensor("disk", r#"priority="30" id="1""#, driver)
     );
     system(&[
-        r#"<memory_region name="slots" size="0x1000" phys_addr="0xa00_3000"/>"#,
-        r#"<memory_region name="uart" size="0x1000" phys_addr="0x900_0000"/>"#,
-        r#"<memory_region name="low" size="0x1_0000" phys_addr="0x5f00_0000"/>"#,
-        r#"<memory_region name="high" size="0x1_0000" phys_addr="0x8000_0000"/>"#,
+        &at("slots", 0x1000, MACHINE.other_dma[0]),
+        &at("uart", 0x1000, MACHINE.uart),
+        &at("low", 0x1_0000, MACHINE.identity),
+        &at("high", 0x1_0000, MACHINE.dma),
         r#"<memory_region name="jit" size="0x1000"/><memory_region name="plugin" size="0x1000"/>"#,
         &sensor("boss", r#"priority="40""#, &boss),
         &sensor("runner", r#"priority="10""#, runner),
@@ -27,7 +33,9 @@ fn demanding() -> String {
 fn init_writes_every_declaration_with_its_reason_in_c() {
     let project = Project::with_sensor();
     project.write("app.system", demanding());
-    outcome(&mut project.hydra_image("init --system app.system")).unwrap();
+    let init =
+        || outcome(project.hydra_image("init --system app.system --board").arg(MACHINE.board));
+    init().unwrap();
     let starter = project.read("attest.toml");
     for expected in [
         "disk can reach all RAM by DMA, through slots",
@@ -42,7 +50,7 @@ fn init_writes_every_declaration_with_its_reason_in_c() {
     ] {
         assert!(starter.contains(expected), "{expected}: {starter}");
     }
-    let error = outcome(&mut project.hydra_image("init --system app.system")).unwrap_err();
+    let error = init().unwrap_err();
     assert!(error.contains("exists already") && project.read("attest.toml") == starter, "{error}");
 
     project.integrate(&demanding(), &starter.replace("version = 1", "")).unwrap();

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hydra_image::Program;
-use hydra_tests::{Qemu, Setup, VIRT, in_checkout, programs, tool, verifier_command};
+use hydra_tests::{MACHINE, Qemu, Setup, in_checkout, programs, tool, verifier_command};
 use serde_json::{Value, json};
 
 use crate::rig::json_of;
@@ -83,7 +83,7 @@ impl Project {
 
     /// Runs a line of the shell, with `$SDK` as the SDK's folder for the board.
     fn run(&self, line: &str) {
-        let board = sdk().join("board").join(VIRT).join(self.config);
+        let board = sdk().join("board").join(MACHINE.board).join(self.config);
         let mut shell = Command::new("sh");
         shell.args(["-ec", line]).current_dir(&self.folder).env("SDK", board);
         outcome(shell.env("KIT", in_checkout("build/test/kit"))).unwrap();
@@ -119,7 +119,7 @@ impl Project {
     }
 
     fn integrate(&self, system: &str, attest: &str) -> Result<String, String> {
-        self.integrate_for(VIRT, system, attest)
+        self.integrate_for(MACHINE.board, system, attest)
     }
 
     fn integrate_for(&self, board: &str, system: &str, attest: &str) -> Result<String, String> {
@@ -141,7 +141,7 @@ impl Project {
 
     fn boot(&self, id: &str, setup: Setup) -> Qemu {
         let environment = vec![("IDENTITY", self.path("fleet").join(id).join("identity.bin"))];
-        let counter = setup.board != VIRT;
+        let counter = setup.board != MACHINE.board;
         Qemu::boot(&self.path("v1"), &Setup { environment, counter, config: self.config, ..setup })
             .unwrap()
     }

@@ -29,15 +29,15 @@ fn each_clash_names_its_line_and_its_fix() {
         (r#""other""#, r#""hydra-attest""#, ["app.system:3:", "rename hydra-attest"]),
         (
             r#"size="0x1000""#,
-            r#"size="0x1000" phys_addr="0x900_0000""#,
+            &*format!(r#"size="0x1000" phys_addr="{}""#, MACHINE.uart),
             ["app.system:2:", r#"add "uart" to `keeps`"#],
         ),
         (
             r#"size="0x1000""#,
-            r#"size="0x1000" phys_addr="0x8001_0000""#,
+            &format!(r#"size="0x1000" phys_addr="{}""#, MACHINE.dma + 0x1_0000),
             ["app.system:2:", "declare it mutable"],
         ),
-        (r#"irq="40""#, r#"irq="48""#, ["app.system:5:", r#"add "nic" to `keeps`"#]),
+        (r#"irq="40""#, MACHINE.nic_irq, ["app.system:5:", r#"add "nic" to `keeps`"#]),
         (r#""100""#, r#""100" budget="10" period="1000""#, ["app.system:7:", "raise it"]),
         ("0x2000_0000", "0x20_0000", ["app.system:9:", "overlap"]),
         (

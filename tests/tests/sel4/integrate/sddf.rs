@@ -2,8 +2,13 @@
 
 use super::*;
 
-const SYSTEM: &str = include_str!("ethernet.system");
 const ATTEST: &str = "keeps = ['nic']\ndrivers = ['ethernet']\ntrusted = ['ethernet']";
+
+/// With the machine's network card filled in.
+fn description() -> String {
+    let text = include_str!("ethernet.system").replace(r#"NIC_IRQ="""#, MACHINE.nic_irq);
+    text.replace("NIC", &MACHINE.virtio[0].to_string())
+}
 
 fn network(flags: &str) -> Project {
     let project = Project::new();
@@ -18,7 +23,7 @@ fn network(flags: &str) -> Project {
 fn each_device_joins_the_virtualisers_with_its_own_mac_address_in_c() {
     let project = network("");
     let built = fs::read(project.path("RECEIVE.elf")).unwrap();
-    let said = project.integrate(SYSTEM, ATTEST).unwrap();
+    let said = project.integrate(&description(), ATTEST).unwrap();
     assert!(said.contains("ethernet: its transmit queues grow from 32 entries to 64"), "{said}");
     assert_eq!(fs::read(project.path("RECEIVE.elf")).unwrap(), built);
 
@@ -41,7 +46,7 @@ fn each_device_joins_the_virtualisers_with_its_own_mac_address_in_c() {
 #[ignore = "needs seL4 and a C compiler"]
 fn the_audit_counts_whoever_steers_dma_as_trusted_in_c() {
     let project = network("");
-    project.integrate(SYSTEM, ATTEST).unwrap();
+    project.integrate(&description(), ATTEST).unwrap();
     let report = outcome(&mut project.hydra_image("audit --release v1")).unwrap();
     let steerers = report.lines().filter(|line| line.contains("steer DMA"));
     let mut steerers =
@@ -62,13 +67,28 @@ fn settings_of_another_layout_are_refused_by_name_in_c() {
         assert!(expected.iter().all(|text| error.contains(text)), "{expected:?}: {error}");
     };
     let unknown = ".net_virt_rx_config of virt_rx is not laid out as in sDDF 0.7";
-    refused(&network("-DCLIENTS=32"), SYSTEM, [unknown, "bytes, and not"]);
+    refused(&network("-DCLIENTS=32"), &description(), [unknown, "bytes, and not"]);
     let project = network("");
-    refused(&project, &SYSTEM.replace("0x3000_0000", "0x3800_0000"), [unknown, "maps nothing"]);
+    refused(
+        &project,
+        &description().replace("0x3000_0000", "0x3800_0000"),
+        [unknown, "maps nothing"],
+    );
     project.run(
         r#""$CROSS"objcopy --dump-section .net_virt_rx_config=settings RECEIVE.elf
         tr s x <settings >changed
         "$CROSS"objcopy --update-section .net_virt_rx_config=changed RECEIVE.elf"#,
     );
-    refused(&project, SYSTEM, [unknown, "does not start with sDDF's mark"]);
+    refused(&project, &description(), [unknown, "does not start with sDDF's mark"]);
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn boards_without_a_network_driver_of_hydras_join_the_virtualisers_in_c_on_riscv64() {
+    let project = network("");
+    let system = description().replace(&MACHINE.virtio[0].to_string(), "0x1603_0000");
+    let said = project.integrate_for("star64", &system, ATTEST).unwrap();
+    assert!(said.contains("hydra-copier"), "{said}");
+    outcome(&mut project.hydra_image("audit --release v1")).unwrap();
+    project.provision("a", "");
 }

@@ -119,7 +119,7 @@ fn a_passive_domains_settings_are_measured_anew_at_every_look_in_c() {
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn a_vmm_is_measured_and_its_guest_is_left_out_by_its_own_name_in_c() {
+fn a_vmm_is_measured_and_its_guest_is_left_out_by_its_own_name_in_c_on_aarch64() {
     let project = Project::with_sensor();
     let guest = r#"<virtual_machine name="linux" priority="5"><vcpu id="0"/></virtual_machine>"#;
     let system = system(&[&sensor("meter", r#"priority="20""#, guest)]);
@@ -137,9 +137,9 @@ fn a_program_in_the_working_folder_is_found_in_c() {
     project.write("board/app.system", alone());
     for command in [
         "init --system board/app.system",
-        "integrate --system board/app.system --attest attest.toml --board qemu_virt_aarch64 --out v1",
+        "integrate --system board/app.system --attest attest.toml --out v1",
     ] {
-        outcome(&mut project.hydra_image(command)).unwrap();
+        outcome(project.hydra_image(command).args(["--board", MACHINE.board])).unwrap();
     }
     assert!(project.path("v1/loader.img").exists());
 }

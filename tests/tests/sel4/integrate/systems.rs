@@ -10,9 +10,9 @@ fn pump(attest: &str) -> (Project, Program) {
     let project = Project::new();
     project.compile(&in_checkout("examples/pump/pump.c"));
     let system = fs::read_to_string(in_checkout("examples/pump/pump.system")).unwrap();
-    let map = r#"<map mr="curve" vaddr="0x2000_0000" perms="r"/><irq"#;
+    let map = r#"<map mr="curve" vaddr="0x2000_0000" perms="r"/></protection_domain>"#;
     let system = system
-        .replace("<irq", map)
+        .replace("</protection_domain>", map)
         .replace("</system>", r#"<memory_region name="curve" size="0x2000"/></system>"#);
     let said = project.integrate(&system, attest).unwrap();
     for change in ["pump: priority 254 becomes", "as its parent"] {
@@ -43,7 +43,11 @@ fn the_guide_works_as_written_in_c() {
     let (project, tools) =
         (Project::new(), Path::new(tool("hydra-image").get_program()).with_file_name(""));
     let mut shell = Command::new("sh");
-    shell.args(["-ec", &script]).current_dir(&project.folder).env_remove("MAKEFLAGS");
+    shell
+        .args(["-ec", &script])
+        .current_dir(&project.folder)
+        .env_remove("MAKEFLAGS")
+        .env_remove("BOARD");
     shell.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH").unwrap()));
     let said =
         outcome(shell.env("MICROKIT_SDK", sdk()).env("HYDRA_KIT", in_checkout("build/test/kit")))
@@ -127,16 +131,14 @@ fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
             ["inconclusive", "compromised"],
             "nothing has loaded it yet"
         );
-        let [trim, dosed, notified] =
-            ["trim", "dosed", "notified"].map(|name| program.symbol(name).unwrap());
+        let [trim, dosed, dose] =
+            ["trim", "dosed", "dose"].map(|name| program.symbol(name).unwrap());
         qemu.tamper("pump", trim.start..trim.end, |bytes| bytes.fill(7)).unwrap();
         qemu.variable("pump", dosed, |dosed| dosed[0] = 1 << 60).unwrap();
 
         let swap = |mut with: [u8; 4], qemu: &Qemu| {
-            qemu.tamper("pump", notified.start..notified.start + 4, |code| {
-                code.swap_with_slice(&mut with)
-            })
-            .unwrap();
+            qemu.tamper("pump", dose.start..dose.start + 4, |code| code.swap_with_slice(&mut with))
+                .unwrap();
             with
         };
         let code = swap([0; 4], &qemu);
@@ -203,7 +205,7 @@ fn behaves_as_before(name: &str, attest: &str, last_line: &'static str, victim: 
     outcome(
         stock
             .arg(&system)
-            .args(["--board", VIRT, "--config", "debug"])
+            .args(["--board", MACHINE.board, "--config", "debug"])
             .current_dir(&project.folder),
     )
     .unwrap();

@@ -12,10 +12,12 @@ const GUEST_SHELL: &str = "built-in shell";
 /// Boots it as the device `a`, and waits for a line that shows it at work.
 fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qemu) {
     let (project, system) = (Project::new(), third_party::description(name).unwrap());
-    let integrate =
-        "integrate --attest attest.toml --board qemu_virt_aarch64 --config debug --out v1";
+    let integrate = "integrate --attest attest.toml --config debug --out v1";
     for command in ["init", integrate] {
-        outcome(project.hydra_image(command).arg("--system").arg(&system)).unwrap();
+        outcome(
+            project.hydra_image(command).args(["--board", MACHINE.board, "--system"]).arg(&system),
+        )
+        .unwrap();
     }
     project.provision("a", &format!("--ip {HYDRA_IP}"));
     let qemu = project.boot("a", Setup { ready: at_work, ..Setup::default() }.with(arguments));
@@ -82,7 +84,7 @@ fn serial_greets() {
 
 #[test]
 #[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
-fn simple_boots_linux() {
+fn simple_boots_linux_on_aarch64() {
     let device = start("simple", GUEST_SHELL, &[]);
     let json = is_attested("simple", &device, ["VMM", "vmm.elf", "init"]);
     assert!(lists(&json["not_measured"], "linux", "everything"), "{json}");
@@ -90,14 +92,14 @@ fn simple_boots_linux() {
 
 #[test]
 #[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
-fn rust_says_hello() {
+fn rust_says_hello_on_aarch64() {
     let device = start("rust", "hello, world from Rust", &[]);
     is_attested("rust", &device, ["hello", "hello.elf", "__sel4_microkit__main"]);
 }
 
 #[test]
 #[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
-fn wordle_boots_linux_beside_its_game() {
+fn wordle_boots_linux_beside_its_game_on_aarch64() {
     let device = start("wordle", GUEST_SHELL, &[]);
     is_attested("wordle", &device, ["wordle_server", "wordle_server.elf", "init"]);
 }

@@ -112,7 +112,14 @@ impl Options {
             Writer { child, region, executable: 0, start, first_capability: 0.into() }
         });
         let (regions, writers) = (List::new(&regions).unwrap(), List::new(&writers).unwrap());
-        Locks { regions, writers, executable: 0.into(), policy: self.policy as u8, slice: 1 }
+        Locks {
+            regions,
+            writers,
+            executable: 0.into(),
+            policy: self.policy as u8,
+            slice: 1,
+            start_unmapped: 0,
+        }
     }
 }
 

@@ -1,17 +1,16 @@
 //! Poly1305 (RFC 8439) on 64-bit words. The `poly1305` crate has 26-bit ones, which take far longer.
 
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-mod neon;
-mod wide;
+pub mod wide;
 
 use wide::{STRIDE, Weights};
+use zerocopy::FromBytes;
 use zeroize::Zeroize;
 
-use crate::Key;
 use crate::one_time::{Block, Polynomial};
+use crate::{Key, arch};
 
 /// Whether strides are quicker than single blocks. Tests take them on any host.
-const HAS_VECTORS: bool = cfg!(any(test, all(target_arch = "aarch64", target_feature = "neon")));
+const HAS_VECTORS: bool = cfg!(test) || arch::HAS_VECTORS;
 
 /// In a shorter message, strides would not repay the work of preparing for them.
 const LONG: u64 = 16 << 10;
@@ -29,7 +28,7 @@ pub struct Poly1305 {
 
 /// `low + top × 2^128`, modulo 2^130 − 5.
 #[derive(Clone, Copy, Default)]
-struct Number {
+pub struct Number {
     low: u128,
     top: u64,
 }
@@ -37,9 +36,15 @@ struct Number {
 impl zeroize::DefaultIsZeroes for Number {}
 
 impl Number {
+    /// It goes word by word, because without a carry flag the carry out of a `u128` becomes a branch.
     fn plus(self, low: u128, top: u64) -> Self {
-        let (low, carry) = self.low.overflowing_add(low);
-        Self { low, top: self.top + top + u64::from(carry) }
+        let ([a0, a1], [b0, b1]) = (split(self.low), split(low));
+        let ((first, carry), (second, out)) = (a0.overflowing_add(b0), a1.overflowing_add(b1));
+        let (second, out_too) = second.overflowing_add(carry.into());
+        Self {
+            low: join([first, second]),
+            top: self.top + top + u64::from(out) + u64::from(out_too),
+        }
     }
 
     /// The same number, below 2^130 + 2^64. Each 2^130 is worth 5.
@@ -50,14 +55,23 @@ impl Number {
     /// `top` must be below 8, and `r` clamped.
     fn times(self, r: u128) -> Self {
         let times = |one: u64, other: u64| u128::from(one) * u128::from(other);
-        let [h0, h1, r0, r1] = [self.low, self.low >> 64, r, r >> 64].map(|word| word as u64);
+        let ([h0, h1], [r0, r1]) = (split(self.low), split(r));
         // The low two bits of r1 are clear, so r1 × 2^128 is 5/4 of r1.
         let wrapped = r1 + (r1 >> 2);
         let first = times(h0, r0) + times(h1, wrapped);
-        let second = times(h0, r1) + times(h1, r0) + u128::from(self.top * wrapped) + (first >> 64);
-        let low = second << 64 | u128::from(first as u64);
+        let second =
+            times(h0, r1) + times(h1, r0) + u128::from(self.top * wrapped + (first >> 64) as u64);
+        let low = join([first as u64, second as u64]);
         Self { low, top: self.top * r0 + (second >> 64) as u64 }.folded()
     }
+}
+
+fn split(number: u128) -> [u64; 2] {
+    [number as u64, (number >> 64) as u64]
+}
+
+fn join([low, high]: [u64; 2]) -> u128 {
+    u128::from(high) << 64 | u128::from(low)
 }
 
 impl Polynomial for Poly1305 {
@@ -73,9 +87,14 @@ impl Polynomial for Poly1305 {
             (self.sum, blocks) =
                 (strides.iter().fold(self.sum, |sum, s| weights.absorb(sum, s)), rest);
         }
-        let step =
-            |sum: Number, block: &Block| sum.plus(u128::from_le_bytes(*block), 1).times(self.r);
-        self.sum = blocks.iter().fold(self.sum, step);
+        let step = |sum: Number, block: u128| sum.plus(block, 1).times(self.r);
+        // Some cores load a word quickly only if it is known to be aligned.
+        self.sum = match <[[u64; 2]]>::ref_from_bytes(blocks.as_flattened()) {
+            Ok(words) => {
+                words.iter().map(|words| join(words.map(u64::from_le))).fold(self.sum, step)
+            }
+            Err(_) => blocks.iter().copied().map(u128::from_le_bytes).fold(self.sum, step),
+        };
     }
 
     fn finish(&mut self, rest: &[u8]) -> Block {
@@ -122,6 +141,8 @@ mod tests {
             let (key, message): (Key, _) = (bytes(32).try_into().unwrap(), bytes(length));
             let theirs = poly1305::Poly1305::new(&key.into()).compute_unpadded(&message);
             assert_eq!(Poly1305::of(&key, &message), theirs.0, "{length} bytes");
+            let misaligned = &[&[0], &message[..]].concat()[1..];
+            assert_eq!(Poly1305::of(&key, misaligned), theirs.0, "{length} bytes, misaligned");
         }
     }
 }

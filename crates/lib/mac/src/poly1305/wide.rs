@@ -7,6 +7,7 @@
 use zeroize::Zeroize;
 
 use super::Number;
+use crate::arch::vectors::dot_product;
 use crate::one_time::Block;
 
 /// A word times a limb is below 2^58, so 64 such products fit in a lane. Each block adds two.
@@ -78,22 +79,4 @@ fn limbs(Number { low, top }: Number) -> [u32; LIMBS] {
         core::array::from_fn(|limb| (low >> (LIMB_BITS * limb)) as u32 % (1 << LIMB_BITS));
     limbs[LIMBS - 1] |= (top as u32) << 24;
     limbs
-}
-
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-use super::neon::dot_product;
-
-/// The blocks' words times their weights, with `first` in the place of the first block.
-#[cfg(not(all(target_arch = "aarch64", target_feature = "neon")))]
-fn dot_product(first: u128, blocks: &[Block; STRIDE], rows: &[Row; STRIDE]) -> Lanes {
-    let mut lanes = Lanes::default();
-    for (block, row) in [&first.to_le_bytes()].into_iter().chain(&blocks[1..]).zip(rows) {
-        for (lanes, weights) in lanes.iter_mut().zip(row) {
-            for (place, word) in block.as_chunks().0.iter().enumerate() {
-                lanes[place % 2] +=
-                    u64::from(u32::from_le_bytes(*word)) * u64::from(weights[place]);
-            }
-        }
-    }
-    lanes
 }

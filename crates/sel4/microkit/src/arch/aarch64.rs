@@ -1,16 +1,13 @@
 //! All that depends on the processor: its instructions, and seL4's conventions for it.
 //!
-//! Another architecture needs a file beside this one, with the same items.
+//! Another architecture needs a file beside this one, with the same items. The public ones are for
+//! drivers, and it needs only those that its boards use.
 
 use core::arch::{asm, naked_asm};
 
-use crate::label;
+use crate::{label, syscall};
 
 pub(crate) const PAGE_MAP: u64 = label::named("ARMPageMap");
-
-/// The instruction caches are indexed by virtual address, and a page is run at another address than
-/// the one it is rewritten at. So `ic ivau` would miss its lines, and the kernel must flush them.
-pub(crate) const UNIFY_INSTRUCTION: u64 = label::named("ARMVSpaceUnify_Instruction");
 
 /// The registers in a `seL4_UserContext`, and the places of two of them.
 pub(crate) const CONTEXT_WORDS: usize = 36;
@@ -124,6 +121,17 @@ pub fn flush_data_cache(start: *const u8, length: usize) {
         unsafe { asm!("dc civac, {}", in(reg) line, options(nostack, preserves_flags)) }
     }
     barrier();
+}
+
+/// Makes every core fetch the instructions at these addresses afresh.
+///
+/// The instruction caches are indexed by virtual address, and a page is run at another address than
+/// the one it is rewritten at. So `ic ivau` would miss its lines, and the kernel must flush them.
+pub(crate) fn unify_caches(start: u64, end: u64) {
+    const OWN_VSPACE_SLOT: u64 = 3;
+    const UNIFY: u64 = label::named("ARMVSpaceUnify_Instruction");
+    // SAFETY: It changes no byte of memory.
+    unsafe { syscall::invoke(OWN_VSPACE_SLOT, UNIFY, None, &[start, end]) }
 }
 
 /// Copies a page in 128 instructions. To the compiler, assembly is free to race with another

@@ -1,11 +1,7 @@
 //! GHASH (NIST SP 800-38D) of a message as GMAC takes it: as associated data, with no ciphertext.
 
-#[cfg_attr(all(target_arch = "aarch64", target_feature = "aes"), path = "pmull.rs")]
-mod engine;
-
-use engine::Engine;
-
 use crate::Key;
+use crate::arch::ghash::Engine;
 use crate::one_time::{Block, Polynomial};
 
 /// Its hash key is the first 16 bytes of the key.

@@ -1,8 +1,15 @@
-//! The core's own timer.
+//! QEMU's `virt` machine for ARM.
 
 use hydra_microkit::{Clock, arch};
 
-/// The timer.
+pub use crate::NoWatchdog as Watchdog;
+use crate::uart::Layout;
+pub use crate::virtio::{Nic, start};
+
+/// A PL011.
+pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x18, room: (1 << 5, false) };
+
+/// The core's own timer.
 pub struct Alarm(());
 
 /// Takes the timer.

@@ -1,11 +1,9 @@
-//! QEMU's `virt` machine. Its network card, disk and entropy source use the `virtio-drivers` crate.
+//! The network card, disk and entropy source of QEMU's `virt` machines, by the `virtio-drivers` crate.
 
 mod dma;
 mod net;
-mod timer;
 
 pub use net::Nic;
-pub use timer::{Alarm, alarm};
 
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 use hydra_boot_id::{BootId, Salt};
@@ -16,12 +14,7 @@ use virtio_drivers::device::rng::VirtIORng;
 use virtio_drivers::transport::mmio::MmioTransport;
 use virtio_drivers::transport::{DeviceType, Transport};
 
-pub use crate::NoWatchdog as Watchdog;
-use crate::uart::Layout;
 use dma::Dma;
-
-/// A PL011.
-pub(crate) const UART: Layout = Layout { data: 0x00, status: 0x18, full: 1 << 5 };
 
 /// Makes this boot's id, and takes the network card if there is an address for it.
 pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {

@@ -1,0 +1,57 @@
+//! The StarFive JH7110 of the Star64.
+//!
+//! Its network card is left to the application, so it runs only systems that `integrate` has made.
+//! Those need no timer.
+
+use hydra_block::Sector;
+use hydra_boot_id::BootId;
+use hydra_manifest::Hardware;
+use hydra_microkit::mapping;
+use hydra_peripherals::entropy;
+use hydra_peripherals::ethernet::Link;
+
+pub use crate::NoWatchdog as Watchdog;
+use crate::mmio::Mmio;
+use crate::uart::Layout;
+
+/// A 16550 with its registers a word apart.
+pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x14, room: (1 << 5, true) };
+
+/// Draws this boot's id.
+pub fn start(hardware: &Hardware, _mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
+    let salts = mapping!(optional "rng").and_then(|rng| entropy::from_jh7110(&Mmio::new(rng)));
+    let mut no_disk: [Sector; 0] = [];
+    (crate::boot_id(hardware, &mut no_disk, salts), None)
+}
+
+/// There is never one of these.
+pub enum Nic {}
+
+#[allow(missing_docs, reason = "nothing can call these")]
+impl Nic {
+    pub fn acknowledge(&mut self) {}
+
+    pub fn follow_link(&mut self) -> Option<Link> {
+        match *self {}
+    }
+
+    pub fn receive<'b>(&mut self, _to: &'b mut [u8]) -> Option<&'b [u8]> {
+        match *self {}
+    }
+
+    pub fn send(&mut self, _frame: &[u8]) -> Option<()> {
+        match *self {}
+    }
+}
+
+/// Nor one of these.
+pub enum Alarm {}
+
+impl hydra_peripherals::timer::Alarm for Alarm {
+    fn ring_in(&mut self, _ns: u64) {}
+}
+
+/// `hydra-image` refuses a system that needs a timer, because `board.toml` lists none.
+pub fn alarm() -> Alarm {
+    unreachable!()
+}

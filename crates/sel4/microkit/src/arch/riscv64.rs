@@ -1,0 +1,171 @@
+//! All that depends on the processor, for RV64GC with Sv39. `aarch64.rs` has the same items.
+
+use core::arch::{asm, naked_asm};
+
+use crate::{PAGE, label};
+
+pub(crate) const PAGE_MAP: u64 = label::named("RISCVPageMap");
+
+/// The registers in a `seL4_UserContext`, and the places of two of them.
+pub(crate) const CONTEXT_WORDS: usize = 32;
+pub(crate) const CONTEXT_PC: usize = 0;
+pub(crate) const CONTEXT_SP: usize = 2;
+
+/// The label of a memory fault's message.
+pub(crate) const VM_FAULT: u64 = 6;
+
+/// The word of an unknown system call's message that has the instruction's address.
+pub(crate) const UNKNOWN_SYSCALL_PC: usize = 0;
+
+/// Whether a memory fault with this cause was a store.
+pub(crate) const fn is_write(cause: u64) -> bool {
+    const STORE_ACCESS_FAULT: u64 = 7;
+    cause == STORE_ACCESS_FAULT
+}
+
+/// A missing page gives the same cause as one without the right, so either counts as forbidden.
+/// A misaligned address is an exception, and no memory fault.
+pub(crate) const fn is_forbidden(_cause: u64) -> bool {
+    true
+}
+
+/// The attributes of a mapping of ordinary memory.
+pub(crate) const fn page_attributes(executable: bool) -> u64 {
+    const EXECUTE_NEVER: u64 = 1;
+    if executable { 0 } else { EXECUTE_NEVER }
+}
+
+/// Makes a system call that carries an empty message and gets none back.
+///
+/// # Safety
+/// The call must not change memory or a thread that Rust relies on.
+#[inline]
+pub(crate) unsafe fn send(number: i64, slot: u64) {
+    // SAFETY: The kernel changes only these registers. The rest is the caller's.
+    unsafe {
+        asm!("ecall", in("a7") number, inout("a0") slot => _, inout("a1") 0_u64 => _,
+            options(nostack));
+    }
+}
+
+/// Makes a system call that swaps a message for its reply. Returns the reply's info word.
+///
+/// # Safety
+/// As for [`send`].
+#[inline]
+pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut [u64; 4]) -> u64 {
+    // SAFETY: The kernel changes only these registers and the IPC buffer. The rest is the caller's.
+    unsafe {
+        asm!("ecall", in("a7") number, inout("a0") slot => _, inout("a1") info,
+            inout("a2") words[0], inout("a3") words[1], inout("a4") words[2], inout("a5") words[3],
+            inout("a6") 0_u64 => _, options(nostack));
+    }
+    info
+}
+
+/// Raises a fault.
+pub(crate) fn trap() -> ! {
+    // SAFETY: The instruction only traps.
+    unsafe { asm!("unimp", options(noreturn, nomem, nostack)) }
+}
+
+/// The platform's counter.
+#[inline]
+pub(crate) fn ticks() -> u64 {
+    let ticks;
+    // SAFETY: OpenSBI lets user level read the counter, or reads it on its behalf.
+    unsafe { asm!("rdtime {}", out(reg) ticks, options(nostack)) }
+    ticks
+}
+
+/// No register has the counter's rate, so this is the one that the kernel was built with.
+pub(crate) fn ticks_per_second() -> u64 {
+    include!(concat!(env!("OUT_DIR"), "/timer_frequency.rs"))
+}
+
+/// Waits until devices can see every earlier write.
+#[inline]
+pub fn barrier() {
+    // SAFETY: It only waits.
+    unsafe { asm!("fence iorw, iorw", options(nostack)) }
+}
+
+/// Makes this core fetch all instructions afresh. seL4 has no call that reaches the others.
+pub(crate) fn unify_caches(_start: u64, _end: u64) {
+    // SAFETY: It changes no byte of memory.
+    unsafe { asm!("fence.i", options(nostack)) }
+}
+
+/// Copies a page in about 1,040 instructions. To the compiler, assembly is free to race with
+/// another domain, as a run of relaxed atomic bytes would be.
+///
+/// # Safety
+/// `from` must be readable, and `to` writable, for a page.
+#[inline(never)]
+pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
+    macro_rules! copy {
+        ($load:literal, $store:literal, $width:literal, $pairs:literal) => {
+            asm!(
+                "2: .set at, 0",
+                concat!(".rept ", $pairs),
+                // Two loads come first, so that an in-order core does not wait for either.
+                concat!($load, " {one}, at({from})"),
+                concat!($load, " {other}, at + ", $width, "({from})"),
+                concat!($store, " {one}, at({to})"),
+                concat!($store, " {other}, at + ", $width, "({to})"),
+                concat!(".set at, at + 2 * ", $width),
+                ".endr",
+                "addi {from}, {from}, at",
+                "addi {to}, {to}, at",
+                "bne {from}, {end}, 2b",
+                from = inout(reg) from => _, to = inout(reg) to => _, end = in(reg) from.add(PAGE),
+                one = out(reg) _, other = out(reg) _, options(nostack),
+            )
+        };
+    }
+    // SAFETY: The steps divide a page. Many cores trap on a misaligned word, so those go by bytes.
+    unsafe {
+        match (from.addr() | to.addr()).is_multiple_of(8) {
+            true => copy!("ld", "sd", 8, 64),
+            false => copy!("lbu", "sb", 1, 8),
+        }
+    }
+}
+
+/// Zeroes the stack from `bottom` up to the stack pointer, and every register that a call may change.
+///
+/// Nothing lives below the stack pointer: RISC-V has no red zone, and the kernel keeps nothing there.
+///
+/// # Safety
+/// `bottom` must be the lowest address of this domain's stack.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
+    naked_asm!(
+        ".option push",
+        ".option arch, +d",
+        ".macro clear_kib base",
+        ".set at, 0",
+        ".rept 128",
+        r"sd zero, at(\base)",
+        ".set at, at + 8",
+        ".endr",
+        ".endm",
+        "addi a1, sp, -1024",
+        "j 3f",
+        "2: clear_kib a0",
+        "addi a0, a0, 1024",
+        "3: bltu a0, a1, 2b",
+        // The last KiB overlaps what is done.
+        "clear_kib a1",
+        ".purgem clear_kib",
+        ".irp name, a0,a1,a2,a3,a4,a5,a6,a7,t0,t1,t2,t3,t4,t5,t6",
+        r"li \name, 0",
+        r"fmv.d.x f\name, zero",
+        ".endr",
+        ".irp n, 7,8,9,10,11",
+        r"fmv.d.x ft\n, zero",
+        ".endr",
+        ".option pop",
+        "ret",
+    )
+}

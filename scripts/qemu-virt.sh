@@ -1,0 +1,18 @@
+# shellcheck shell=sh
+# The devices of both virt machines, after qemu-common.sh. $disk_slot and $rng_slot are virtio-mmio
+# slots. Also from the environment:
+#   RNG       "off" leaves out the entropy source
+#   FIRMWARE  a boot loader to start in place of the image, which the board's script sees to
+
+case ${CONFIG:-} in
+smp-*) set -- -smp 4 "$@" ;;
+esac
+if [ -n "${COUNTER:-}" ]; then
+    set -- -drive "if=none,id=counter,format=raw,file=$(escaped "$COUNTER")" \
+        -device "virtio-blk-device,drive=counter,bus=virtio-mmio-bus.${disk_slot:?}" "$@"
+fi
+if [ "${RNG:-}" != off ]; then
+    set -- -device "virtio-rng-device,bus=virtio-mmio-bus.${rng_slot:?}" "$@"
+fi
+set -- -m 2G -serial mon:stdio -global virtio-mmio.force-legacy=false \
+    -netdev "${netdev:?},id=net" -device virtio-net-device,netdev=net,bus=virtio-mmio-bus.0 "$@"

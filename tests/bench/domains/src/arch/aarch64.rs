@@ -1,0 +1,52 @@
+//! Debian's arm64 OpenSSL.
+
+/// An `AES_KEY`.
+type Schedule = [u32; 61];
+
+type Poly1305 = [u64; 24];
+type Blocks = unsafe extern "C" fn(state: &mut Poly1305, input: *const u8, length: usize, pad: u32);
+
+#[link(name = "crypto", kind = "static")]
+unsafe extern "C" {
+    fn sha256_block_data_order(state: &mut [u32; 8], input: *const u8, blocks: usize);
+    fn aes_v8_set_encrypt_key(key: &[u8; 32], bits: i32, schedule: &mut Schedule) -> i32;
+    fn aes_v8_cbc_encrypt(
+        input: *const u8,
+        output: *mut u8,
+        length: usize,
+        schedule: &Schedule,
+        iv: &mut [u8; 16],
+        encrypt: i32,
+    );
+    fn gcm_init_v8(table: &mut [u128; 16], key: &[u64; 2]);
+    fn gcm_ghash_v8(sum: &mut [u64; 2], table: &[u128; 16], input: *const u8, length: usize);
+    /// It chooses the routines for this processor.
+    fn poly1305_init(
+        state: &mut Poly1305,
+        key: &[u8; 16],
+        routines: &mut [Option<Blocks>; 2],
+    ) -> i32;
+}
+
+/// What OpenSSL would find by probing a Cortex-A53: NEON, AES, SHA-1, SHA-256 and PMULL.
+#[unsafe(export_name = "OPENSSL_armcap_P")]
+static CAPABILITIES: u32 = 0b11_1101;
+
+/// Has `time` run SHA-256, AES-256-CBC, GHASH and Poly1305.
+///
+/// # Safety
+/// The bytes must be whole pages that nothing else uses.
+pub unsafe fn each_routine(bytes: *mut u8, length: usize, mut time: impl FnMut(&mut dyn FnMut())) {
+    let (mut schedule, mut table, mut state, mut routines) = ([0; _], [0; _], [0; _], [None; _]);
+    // SAFETY: Passed on to the caller. CBC may work in place.
+    unsafe {
+        aes_v8_set_encrypt_key(&[1; _], 256, &mut schedule);
+        gcm_init_v8(&mut table, &[1; _]);
+        poly1305_init(&mut state, &[1; _], &mut routines);
+        let poly1305 = routines[0].expect("it has chosen one");
+        time(&mut || sha256_block_data_order(&mut [0; _], bytes, length / 64));
+        time(&mut || aes_v8_cbc_encrypt(bytes, bytes, length, &schedule, &mut [0; _], 1));
+        time(&mut || gcm_ghash_v8(&mut [0; _], &table, bytes, length));
+        time(&mut || poly1305(&mut state, bytes, length, 1));
+    }
+}

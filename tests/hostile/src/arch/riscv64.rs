@@ -1,0 +1,89 @@
+//! For RISC-V.
+
+use core::arch::{asm, naked_asm};
+
+const REPLY_SLOT: u64 = 4;
+
+/// The status of a memory fault, when a page's rights forbade a write.
+pub const WRITE_FORBIDDEN: u64 = 7;
+
+/// Any system call, with a slot, a message's tag and four words. Returns the same registers.
+pub unsafe fn syscall(number: i64, mut r: [u64; 6]) -> [u64; 6] {
+    // SAFETY: None.
+    unsafe {
+        asm!("ecall", in("a7") number, inout("a0") r[0], inout("a1") r[1], inout("a2") r[2],
+            inout("a3") r[3], inout("a4") r[4], inout("a5") r[5], inout("a6") REPLY_SLOT => _);
+    }
+    r
+}
+
+/// A store that faults if its address is misaligned.
+pub unsafe fn store_aligned(address: u64, value: u64) {
+    // SAFETY: None.
+    unsafe {
+        asm!(".option push", ".option arch, +a", "amoswap.d.rl zero, {}, ({})", ".option pop",
+            in(reg) value, in(reg) address);
+    }
+}
+
+/// Where the stack has got to.
+#[inline(always)]
+pub fn stack_pointer() -> *mut u64 {
+    let pointer;
+    // SAFETY: It only reads a register.
+    unsafe { asm!("mv {}, sp", out(reg) pointer) }
+    pointer
+}
+
+/// Pushes until the stack has run out.
+pub fn overflow_stack() -> ! {
+    // SAFETY: It does not return.
+    unsafe { asm!("2:", "addi sp, sp, -16", "sd zero, 0(sp)", "j 2b", options(noreturn)) }
+}
+
+/// Asks for a debugger.
+pub fn breakpoint() -> ! {
+    // SAFETY: It does not return.
+    unsafe { asm!("ebreak", options(noreturn)) }
+}
+
+/// Marks every register, sleeps, and gives the bits of each that are different afterwards.
+pub fn changes_while_asleep() -> [u64; 64] {
+    let mut found = core::array::from_fn(|index| 0x5a00 + index as u64);
+    let marks = found;
+    // SAFETY: It writes those 64 words, and keeps what a function must.
+    unsafe { sleep_with_marks(&mut found) };
+    core::array::from_fn(|index| found[index] ^ marks[index])
+}
+
+/// Loads x0 to x31 and f0 to f31 from `found`, and stores them back after the sleep. It leaves out
+/// zero and the stack pointer. x10 and x17 have work to do, so they bear no mark.
+#[unsafe(naked)]
+unsafe extern "C" fn sleep_with_marks(found: &mut [u64; 64]) {
+    naked_asm!(
+        ".option push",
+        ".option arch, +d",
+        ".macro each_register op, base",
+        ".irp n, 1,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r".ifnc \op\n, ld10",
+        r"\op x\n, 8 * \n(\base)",
+        ".endif",
+        ".endr",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"f\op f\n, 256 + 8 * \n(\base)",
+        ".endr",
+        ".endm",
+        "addi sp, sp, -512",
+        "each_register sd, sp",
+        "each_register ld, a0",
+        // Yield.
+        "li a7, -11",
+        "ecall",
+        "each_register sd, a0",
+        "each_register ld, sp",
+        "addi sp, sp, 512",
+        ".purgem each_register",
+        ".option pop",
+        "ret",
+    )
+}
