@@ -197,11 +197,13 @@ fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
     let json: Value = serde_json::from_str(&bench.run("bench", &["--json"]).out).unwrap();
     let rows = json["rows"].as_array().unwrap();
     let timed: Vec<_> = rows.iter().filter(|row| row["skipped"].is_null()).collect();
-    let row = |lock| {
-        json!({"mac": "hmac-sha256", "lock": lock, "bytes": 7 * 4096, "device_time_ns": 7000,
+    let row = |mac, lock| {
+        json!({"mac": mac, "lock": lock, "bytes": 7 * 4096, "device_time_ns": 7000,
                "longest_stall_ns": 0, "skipped": null})
     };
-    assert_eq!((rows.len(), timed), (14, vec![&row("copy-lazy"), &row("detect")]));
+    let macs = ["hmac-sha256", "gmac", "poly1305"].map(|mac| row(mac, "copy-lazy"));
+    let detect = row("hmac-sha256", "detect");
+    assert_eq!((rows.len(), timed), (16, macs.iter().chain([&detect]).collect()));
 
     let run = bench.run("bench", &["--runs", "1"]);
     assert!(

@@ -106,7 +106,9 @@ impl Watcher {
         tasks.spawn(renew(lease.clone(), health.clone()));
         web::serve(listeners, tls, site, &mut tasks);
         let schedule = Arc::new(Schedule::default());
-        sockets.receive(CheckInHandler::new(mailboxes.clone(), schedule.clone())?, &mut tasks);
+        let check_ins = CheckInHandler::new(mailboxes.clone(), schedule.clone())?;
+        sockets
+            .receive(Arc::new(move |datagram, from| check_ins.receive(datagram, from)), &mut tasks);
         let passes = QuickPasses::new(trimmer.clone(), settings.mac, health.quick_passes.clone());
         tasks.spawn(retention::trim(
             trimmer,

@@ -16,7 +16,6 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, timeout_at};
 
-use super::check_in::CheckInHandler;
 use crate::fleet::sync::lock;
 use crate::{Error, Transport, exchange_id};
 
@@ -28,6 +27,9 @@ const QUEUE: usize = 32;
 
 /// How many datagrams are taken in one round of the runtime's tasks.
 const MOST_AT_ONCE: usize = 4096;
+
+/// Takes a datagram that no attempt is waiting for, and gives any answer to it.
+pub type CheckIns = dyn Fn(&[u8], SocketAddr) -> Option<Datagram> + Send + Sync;
 
 type Arrival = Box<(SocketAddr, Datagram)>;
 
@@ -107,22 +109,21 @@ impl Sockets {
     }
 
     /// Hands each datagram to the attempt that waits for it, or else takes it for a check-in.
-    pub fn receive(self: &Arc<Self>, check_ins: CheckInHandler, tasks: &mut JoinSet<Result<()>>) {
-        let check_ins = Arc::new(check_ins);
+    pub fn receive(self: &Arc<Self>, check_ins: Arc<CheckIns>, tasks: &mut JoinSet<Result<()>>) {
         for index in 0..self.families.len() {
             let (sockets, check_ins) = (self.clone(), check_ins.clone());
             tasks.spawn(async move {
                 let Family { main, spare, .. } = &sockets.families[index];
                 tokio::join!(
-                    sockets.receive_on(main, &check_ins),
-                    sockets.receive_on(spare, &check_ins)
+                    sockets.receive_on(main, &*check_ins),
+                    sockets.receive_on(spare, &*check_ins)
                 )
                 .0
             });
         }
     }
 
-    async fn receive_on(&self, socket: &UdpSocket, check_ins: &CheckInHandler) -> Result<()> {
+    async fn receive_on(&self, socket: &UdpSocket, check_ins: &CheckIns) -> Result<()> {
         // One byte to spare, so that an oversized datagram is not cut down to a valid one.
         let mut buffer = [0; MAX_DATAGRAM + 1];
         loop {
@@ -141,12 +142,12 @@ impl Sockets {
         }
     }
 
-    fn route(&self, datagram: &[u8], from: SocketAddr, check_ins: &CheckInHandler) {
+    fn route(&self, datagram: &[u8], from: SocketAddr, check_ins: &CheckIns) {
         let Ok(datagram) = Datagram::from_slice(datagram) else { return };
         match exchange_id(&datagram).and_then(|id| lock(&self.routes).get(&id).cloned()) {
             Some(attempt) => _ = attempt.try_send(Box::new((from, datagram))),
             None => {
-                if let Some(hello) = check_ins.receive(&datagram, from) {
+                if let Some(hello) = check_ins(&datagram, from) {
                     let _ = self.send(&hello, Peer { address: from, by_spare_socket: false });
                 }
             }

@@ -5,6 +5,7 @@ mod lease;
 mod password;
 mod schema;
 mod server;
+mod settings;
 mod sql;
 mod store;
 mod tls;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::server::Settings;
+use super::settings::Settings;
 
 /// The password in the first line that fits one of the hosts.
 pub fn look_up(settings: &Settings) -> Result<Option<String>> {

@@ -12,7 +12,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres::config::SslMode;
 
-use super::server::Settings;
+use super::settings::Settings;
 use crate::fleet::pem;
 
 /// Checks as much of the server's certificate as the mode asks for.
