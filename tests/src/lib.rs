@@ -68,6 +68,15 @@ pub fn in_checkout(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("").join(path)
 }
 
+/// Every file in a folder of the checkout, at any depth, but for what cargo has built.
+pub fn files_under(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = in_checkout(&folder).read_dir().expect("the folder is there").flatten();
+    let paths = entries.map(|entry| folder.as_ref().join(entry.file_name()));
+    let within =
+        |path: PathBuf| if in_checkout(&path).is_dir() { files_under(path) } else { vec![path] };
+    paths.filter(|path| !path.ends_with("target")).flat_map(within).collect()
+}
+
 /// One of the workspace's programs.
 pub fn tool(name: &str) -> Command {
     let this = std::env::current_exe().expect("a program knows its own path");

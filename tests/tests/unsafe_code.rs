@@ -3,17 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hydra_tests::in_checkout;
-
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(in_checkout(folder))
-        .unwrap()
-        .map(|entry| folder.join(entry.unwrap().file_name()));
-    let paths = paths.filter(|path| !path.ends_with("target"));
-    paths
-        .flat_map(|path| if in_checkout(&path).is_dir() { files(&path) } else { vec![path] })
-        .collect()
-}
+use hydra_tests::{files_under, in_checkout};
 
 #[test]
 fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_and_where_regions_are_mapped()
@@ -26,8 +16,7 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_and_where
     }
 
     let mut let_off = Vec::new();
-    for path in ["crates", "pds", "verifier"].into_iter().flat_map(|folder| files(folder.as_ref()))
-    {
+    for path in ["crates", "pds", "verifier"].into_iter().flat_map(files_under) {
         if path.ends_with("Cargo.toml") && path != Path::new("pds/Cargo.toml") {
             assert!(text(&path).contains("[lints]\nworkspace = true"), "{path:?}");
         } else if path.extension() == Some("rs".as_ref()) {

@@ -52,17 +52,21 @@ pub const MACHINE: Machine = Machine {
 };
 
 /// Which bit of an offset each bit of an instruction is, from the top one down, for each kind of jump.
+/// Zero marks one that is not part of it.
 const JAL: &[u32] = &[20, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 11, 19, 18, 17, 16, 15, 14, 13, 12];
+const BRANCH: &[u32] =
+    &[12, 10, 9, 8, 7, 6, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 3, 2, 1, 11];
+const SHORT_BRANCH: &[u32] = &[8, 4, 3, 0, 0, 0, 7, 6, 2, 1, 5];
 const SHORT_JUMP: &[u32] = &[11, 4, 9, 8, 10, 6, 7, 3, 2, 1, 5];
 
-/// The compiler's conditional branches never leave a function, so they are passed over.
 fn jumps(mut at: u64, mut code: &[u8]) -> Vec<Option<u64>> {
     let (mut jumps, mut upper) = (Vec::new(), None);
     while let [first, ..] = code {
         let (bytes, rest) = code.split_at(if first & 3 == 3 { 4 } else { 2 });
         let word = bytes.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte));
         let scattered = |top: u32, places: &[u32]| {
-            let offset = (0..=top).rev().zip(places).map(|(from, to)| bits(word, from, 1) << to);
+            let offset =
+                (0..=top).rev().zip(places).map(|(from, to)| bits(word, from, 1) << to & !1);
             Some(at.wrapping_add_signed(signed(offset.sum(), places[0] + 1)))
         };
         match word {
@@ -72,6 +76,8 @@ fn jumps(mut at: u64, mut code: &[u8]) -> Vec<Option<u64>> {
             0 | 0xc000_1073 => jumps.push(None),
             _ if word & 0x7f == 0x6f => jumps.push(scattered(31, JAL)),
             _ if word & 0xffff_e003 == 0xa001 => jumps.push(scattered(12, SHORT_JUMP)),
+            _ if word & 0x7f == 0x63 => jumps.push(scattered(31, BRANCH)),
+            _ if word & 0xffff_c003 == 0xc001 => jumps.push(scattered(12, SHORT_BRANCH)),
             // jalr, whose target is known if it follows an auipc
             _ if word & 0x7f == 0x67 => jumps
                 .push(upper.map(|upper: u64| upper.wrapping_add_signed(signed(word >> 20, 12)))),

@@ -162,3 +162,14 @@ fn the_control_loop_misses_no_tick_during_a_measurement() {
     assert!(ticks - ticks_before >= json["device_time_ns"].as_u64().unwrap() / 1_000_000);
     assert!(missed == 0 && rpm > 0, "missed {missed} ticks, at {rpm} rpm");
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_reference_for_another_architecture_is_another_release_on_riscv64() {
+    let device = boot(&SHIPPED);
+    let for_aarch64 = hydra_tests::in_checkout("tests/first-release/release/reference.bin");
+    fs::copy(for_aarch64, device.folder.path().join("reference.bin")).unwrap();
+    let json = device.attest(&[]);
+    let reason = json["reason"].as_str().unwrap();
+    assert!(json["verdict"] == "inconclusive" && reason.contains("another release"), "{json}");
+}

@@ -106,3 +106,19 @@ fn sha256_is_right_and_quicker_with_each_extension_on_riscv64() {
     // The guest's clock counts instructions, so the host's speed has no part in this.
     assert!(times.is_sorted_by(|slower, quicker| 9 * slower > 10 * quicker), "{times:?}");
 }
+
+/// The compiler is apt to turn a carry into a branch, on a core without a flag for it.
+#[test]
+#[ignore = "needs seL4"]
+fn poly1305_has_no_branch_within_its_loops_on_riscv64() {
+    let attest = program("attest");
+    let is_it = |name: &str| name.contains("Poly1305") && name.ends_with("::absorb");
+    let absorb = attest.symbols.iter().find(|symbol| is_it(&symbol.name)).unwrap();
+    let regions = SHIPPED.reference().regions();
+    let code = regions.iter().find(|region| region.pd == "attest").unwrap();
+    let bytes =
+        &code.bytes[(absorb.start - code.start) as usize..(absorb.end - code.start) as usize];
+    // One choice by alignment, a loop for each case, and a jump out of the first.
+    let jumps = (MACHINE.jumps)(absorb.start, bytes);
+    assert!((3..=4).contains(&jumps.len()), "{jumps:x?}");
+}

@@ -2,7 +2,8 @@
 
 use crate::Key;
 use crate::arch::ghash::Engine;
-use crate::one_time::{Block, Polynomial};
+use crate::blocks::Block;
+use crate::one_time::Polynomial;
 
 /// Its hash key is the first 16 bytes of the key.
 pub struct Ghash {

@@ -20,6 +20,7 @@ macro_rules! unrolled {
 
 mod algorithm;
 mod arch;
+mod blocks;
 mod cbc_mac;
 mod cipher64;
 mod ghash;

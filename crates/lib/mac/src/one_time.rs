@@ -9,10 +9,8 @@ use hmac::digest::consts::U16;
 use hmac::{Hmac, Mac};
 use zeroize::Zeroizing;
 
+use crate::blocks::Block;
 use crate::{Key, Output, Sha256, hmac_sha256};
-
-/// One coefficient.
-pub type Block = [u8; 16];
 
 /// A hash that is a polynomial in its key. It runs in constant time, and wipes itself when dropped.
 pub trait Polynomial: Sized {

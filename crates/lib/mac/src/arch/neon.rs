@@ -1,4 +1,4 @@
-//! The dot product of [`crate::poly1305::wide`], at ten multiplications for each block.
+//! The dot product of `poly1305::wide`, at ten multiplications for each block.
 //!
 //! It is in assembly, because the compiler copies the weights to the stack, which doubles the work.
 #![allow(unsafe_code, reason = "uses vector instructions")]
@@ -6,8 +6,7 @@
 use core::arch::aarch64::{uint64x2_t, vcombine_u64, vcreate_u64, vdupq_n_u64, vgetq_lane_u64};
 use core::arch::asm;
 
-use crate::one_time::Block;
-use crate::poly1305::wide::{LIMBS, Lanes, Row, STRIDE};
+use crate::blocks::{Block, LIMBS, Lanes, Row, STRIDE};
 
 /// Adds the words in one register, times the limbs in five others, to v0 to v4.
 #[rustfmt::skip]

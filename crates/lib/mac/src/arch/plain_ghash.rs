@@ -3,7 +3,7 @@
 use ghash::universal_hash::UniversalHash;
 use ghash::universal_hash::array::Array;
 
-use crate::one_time::Block;
+use crate::blocks::Block;
 
 pub struct Engine(ghash::GHash);
 

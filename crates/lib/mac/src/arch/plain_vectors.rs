@@ -1,7 +1,6 @@
-//! The dot product of [`crate::poly1305::wide`] without vectors, so that any host can test the rest.
+//! The dot product of `poly1305::wide` without vectors, so that any host can test the rest.
 
-use crate::one_time::Block;
-use crate::poly1305::wide::{Lanes, Row, STRIDE};
+use crate::blocks::{Block, Lanes, Row, STRIDE};
 
 /// The blocks' words times their weights, with `first` in the place of the first block.
 pub fn dot_product(first: u128, blocks: &[Block; STRIDE], rows: &[Row; STRIDE]) -> Lanes {

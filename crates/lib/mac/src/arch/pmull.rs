@@ -13,7 +13,7 @@ use core::arch::asm;
 
 use zeroize::Zeroize;
 
-use crate::one_time::Block;
+use crate::blocks::Block;
 
 const STRIDE: usize = 64;
 

@@ -1,12 +1,13 @@
 //! Poly1305 (RFC 8439) on 64-bit words. The `poly1305` crate has 26-bit ones, which take far longer.
 
-pub mod wide;
+mod wide;
 
-use wide::{STRIDE, Weights};
+use wide::Weights;
 use zerocopy::FromBytes;
 use zeroize::Zeroize;
 
-use crate::one_time::{Block, Polynomial};
+use crate::blocks::{Block, STRIDE};
+use crate::one_time::Polynomial;
 use crate::{Key, arch};
 
 /// Whether strides are quicker than single blocks. Tests take them on any host.
@@ -28,7 +29,7 @@ pub struct Poly1305 {
 
 /// `low + top × 2^128`, modulo 2^130 − 5.
 #[derive(Clone, Copy, Default)]
-pub struct Number {
+struct Number {
     low: u128,
     top: u64,
 }

@@ -8,19 +8,9 @@ use zeroize::Zeroize;
 
 use super::Number;
 use crate::arch::vectors::dot_product;
-use crate::one_time::Block;
+use crate::blocks::{Block, LIMBS, Row, STRIDE};
 
-/// A word times a limb is below 2^58, so 64 such products fit in a lane. Each block adds two.
-pub const STRIDE: usize = 32;
-
-pub const LIMBS: usize = 5;
 const LIMB_BITS: usize = 26;
-
-/// For one block: each limb of the weights of its four words.
-pub type Row = [[u32; 4]; LIMBS];
-
-/// For each limb, two sums of products.
-pub type Lanes = [[u64; 2]; LIMBS];
 
 pub struct Weights {
     rows: [Row; STRIDE],

@@ -75,6 +75,21 @@ impl Server {
     }
 }
 
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let get = |name: &str| self.settings.get(name).map_or("", String::as_str);
+        let ports = get("port").split(',').cycle();
+        let hosts = get("host").split(',').zip(ports).map(|(host, port)| {
+            let host =
+                if host.contains(':') { format!("[{host}]") } else { host.replace('/', "%2F") };
+            if port.is_empty() { host } else { format!("{host}:{port}") }
+        });
+        let at = if get("user").is_empty() { "" } else { "@" };
+        let hosts = Vec::from_iter(hosts).join(",");
+        write!(f, "postgres://{}{at}{hosts}/{}", get("user"), get("dbname"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
