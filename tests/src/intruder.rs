@@ -46,8 +46,6 @@ pub struct Loot {
     pub finds: Vec<(usize, Vec<u64>)>,
     /// The registers that ever held anything but its marks: the general ones, and from 32 on the others.
     pub changed_registers: Vec<usize>,
-    /// How many of its looks at those interrupted attest.
-    pub while_busy: u64,
 }
 
 /// The intruder in one domain of a running device.
@@ -95,6 +93,11 @@ impl Intruder<'_> {
         Ok(self.read(1)?[ATTACK] == 0)
     }
 
+    /// Whether any of its looks at the registers has interrupted attest.
+    pub fn has_preempted(&self) -> Result<bool> {
+        Ok(self.read(WHILE_BUSY + 1)?[WHILE_BUSY] > 0)
+    }
+
     /// Has it stop after this step.
     pub fn stop(&self) -> Result<()> {
         self.0.poke(self.1 as u64 + 8 * STEPS as u64, &[0; 8])
@@ -108,7 +111,6 @@ impl Intruder<'_> {
         Ok(Loot {
             finds: finds.map(|find| (find[0] as usize, find[1..].into())).collect(),
             changed_registers: (0..96).filter(|index| panel[CHANGED + index] != 0).collect(),
-            while_busy: panel[WHILE_BUSY],
         })
     }
 

@@ -1,10 +1,10 @@
 //! A hostile workload and a hostile net domain get no key, no false verdict, and crash only themselves.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hydra_protocol::Report;
 use hydra_tests::intruder::{Attack, Intruder, Seat};
-use hydra_tests::{COUNTING, Setup};
+use hydra_tests::{COUNTING, PATIENCE, Setup};
 use hydra_verifier::{Algorithm, Session, Verdict};
 use serde_json::json;
 
@@ -134,8 +134,13 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
         intruders
             .iter()
             .for_each(|intruder| intruder.start(Attack::Registers, u64::MAX, &[]).unwrap());
-        let request = probe.request(whole_query(mac), |_| ()).unwrap();
-        probe.ask::<Report>(&request).unwrap();
+        let start = Instant::now();
+        // The quickest MACs can be done between two of net's turns.
+        while !intruders.iter().all(|intruder| intruder.has_preempted().unwrap()) {
+            let request = probe.request(whole_query(mac), |_| ()).unwrap();
+            probe.ask::<Report>(&request).unwrap();
+            assert!(start.elapsed() < PATIENCE, "{mac} is never preempted");
+        }
         for intruder in intruders {
             let loot = intruder.stop().and_then(|()| intruder.loot()).unwrap();
             // It uses those two itself, which shows that a change would be seen.
@@ -144,7 +149,6 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
                 "{:?} during {mac}",
                 intruder.1
             );
-            assert!(loot.while_busy > 0, "{:?} never preempted {mac}", intruder.1);
         }
     }
     invaded.assert_unharmed(&[]);

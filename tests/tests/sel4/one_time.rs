@@ -36,7 +36,7 @@ fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
 #[test]
 #[ignore = "needs seL4"]
 fn they_work_with_every_lock_and_in_shuffled_order() {
-    let device = boot(&Variant::small().build().unwrap());
+    let device = boot(&SHIPPED);
     for verdict in ["trusted", "compromised"] {
         for (mac, lock) in
             macs().flat_map(|mac| Lock::ALL.iter().map(move |lock| (mac, lock.text())))

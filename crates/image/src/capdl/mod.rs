@@ -240,15 +240,19 @@ impl Image {
         Ok(())
     }
 
-    /// What a domain sees in a range of whole frames when it starts.
+    /// What a domain sees at these addresses when it starts.
     pub fn read(&self, domain: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        while range.start + (bytes.len() as u64) < range.end {
-            let Mapping { cap, size, .. } =
-                self.mapping(domain, range.start + bytes.len() as u64)?;
+        while let at = range.start + bytes.len() as u64
+            && at < range.end
+        {
+            let Mapping { cap, size, .. } = self.mapping(domain, at)?;
+            let part = (at % size) as usize..size.min(at % size + range.end - at) as usize;
             match self.embedded(cap.object)? {
-                Some(place) => bytes.extend(&self.bytes[place]),
-                None => bytes.extend(self.archive().filled_frame(cap.object, size as usize)?),
+                Some(place) => bytes.extend(&self.bytes[place][part]),
+                None => {
+                    bytes.extend(&self.archive().filled_frame(cap.object, size as usize)?[part])
+                }
             }
         }
         Ok(bytes)
