@@ -1,5 +1,7 @@
 //! AArch64.
 
+use std::ops::Range;
+
 use hydra_image::Architecture;
 use hydra_verifier::Algorithm;
 
@@ -12,7 +14,7 @@ pub const MACHINE: Machine = Machine {
     third_party: "",
 
     ram: 0x4000_0000..0xc000_0000,
-    free_ram: 0x4010_0000,
+    filled_ram: &[Range { start: 0x4000_0000, end: 0x4010_0000 }],
     spare_ram: 0x4000_0000,
     loader: 0x7000_0000,
     identity: 0x5f00_0000,
@@ -34,6 +36,8 @@ pub const MACHINE: Machine = Machine {
         (1 | 3, frame) => Some(Entry::Frame(frame)),
         _ => None,
     },
+
+    misaligned: "bad write",
 
     registers: [32, 30, 0],
     syscall_registers: [0, 7],

@@ -29,8 +29,8 @@ pub struct Machine {
 
     /// Its RAM.
     pub ram: Range<u64>,
-    /// The start of that which QEMU and its firmware do not fill.
-    pub free_ram: u64,
+    /// Where QEMU itself puts a device tree and any firmware.
+    pub filled_ram: &'static [Range<u64>],
     /// Some RAM that the kernel is not given, if there is any, and else any other.
     pub spare_ram: u64,
     /// Where the loader runs.
@@ -63,6 +63,9 @@ pub struct Machine {
     pub root_pages: u64,
     /// What an entry of a page table leads to. Its slots each span so many bits.
     pub entry: fn(u64, u32) -> Option<Entry>,
+
+    /// How a report names the crash that a misaligned atomic store is.
+    pub misaligned: &'static str,
 
     /// The debugger's numbers for the program counter, the link register and the first argument.
     pub registers: [usize; 3],

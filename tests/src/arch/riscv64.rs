@@ -12,7 +12,7 @@ pub const MACHINE: Machine = Machine {
     third_party: "riscv64",
 
     ram: 0x8000_0000..0x1_0000_0000,
-    free_ram: 0x8020_0000,
+    filled_ram: &[0x8000_0000..0x8020_0000, 0xbfe0_0000..0xbff0_0000],
     spare_ram: 0x8800_0000,
     loader: 0x9000_0000,
     identity: 0xaf00_0000,
@@ -38,6 +38,8 @@ pub const MACHINE: Machine = Machine {
             _ => None,
         }
     },
+
+    misaligned: "panic or bad instruction",
 
     registers: [32, 1, 10],
     syscall_registers: [10, 17],

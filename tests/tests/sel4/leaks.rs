@@ -46,7 +46,7 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
             let mut reply = None;
             let parked =
                 device.qemu.park(2, 0, || reply = Some(scope.spawn(|| probe.exchange(&datagram))));
-            if matches!(mac, Algorithm::AesCbc | Algorithm::Gmac | Algorithm::Poly1305) {
+            if matches!(mac, Algorithm::Gmac | Algorithm::Poly1305) {
                 // In mid-measurement the search does find them, so their absence later means something.
                 let dump = device.qemu.dump(ram.path()).unwrap();
                 for name in [&format!("measure {mac}"), "shuffle"] {

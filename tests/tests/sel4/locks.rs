@@ -162,14 +162,16 @@ fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
     // Its own code, a ring that it may only read, the page past a region, and a misaligned word.
     let mut addresses = [CODE, 0x4000_0000, HOME + 4096, HOME + 1].into_iter().cycle();
     for (crashes, lock) in (1..).zip(Lock::ALL) {
-        malware.arm(&[(addresses.next().unwrap(), PAYLOAD)]).unwrap();
+        let address = addresses.next().unwrap();
+        let fault = if address == HOME + 1 { MACHINE.misaligned } else { "bad write" };
+        malware.arm(&[(address, PAYLOAD)]).unwrap();
         assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
         malware.wait_until_done().unwrap();
         malware.write(&[erase(HOME), erase(TABLES), erase(CONFIG)]).unwrap();
         let json = device.attest(&["--region", "config"]);
         assert_eq!(
             (&json["crashes"]["restarts"], &json["crashes"]["last_fault"]),
-            (&json!(crashes), &json!("bad write"))
+            (&json!(crashes), &json!(fault))
         );
     }
 }

@@ -84,9 +84,13 @@ fn an_image_built_without_carry_less_multiplication_does_not_offer_gmac() {
     let device = boot(&release);
     assert_eq!(device.verdict(&["--mac", "poly1305"]), "trusted");
     assert_eq!(device.verdict(&["--mac", "gmac"]), "inconclusive");
-    let bench = json_of(
-        device.qemu.verifier_command("bench").args(["--json", "--runs", "1", "--region", "config"]),
-    );
+    let bench = device
+        .qemu
+        .verifier_command("bench")
+        .args(["--json", "--runs", "1", "--region", "config"])
+        .output()
+        .unwrap();
+    let bench: serde_json::Value = serde_json::from_slice(&bench.stdout).unwrap();
     assert_eq!(bench["rows"][Algorithm::Gmac as usize - 1]["skipped"], "not in its image");
 }
 

@@ -37,7 +37,8 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
         let path = folder.path().join("ram");
         let ram = File::create_new(&path).unwrap();
         ram.set_len(end - start).unwrap();
-        let marks = || (MACHINE.free_ram..end).step_by(1 << 17);
+        let is_free = |at: &u64| !MACHINE.filled_ram.iter().any(|filled| filled.contains(at));
+        let marks = || (start..end).step_by(1 << 17).filter(is_free);
         marks().for_each(|at| ram.write_all_at(&MARK, at - start).unwrap());
         let _device = boot_with(folder, &Setup::default().with_ram_in(&path));
 

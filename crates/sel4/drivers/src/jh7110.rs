@@ -44,14 +44,16 @@ impl Nic {
     }
 }
 
-/// Nor one of these.
-pub enum Alarm {}
+/// Nor one of these: `hydra-image` refuses a system that needs a timer, because `board.toml` lists none.
+pub struct Alarm(());
 
 impl hydra_peripherals::timer::Alarm for Alarm {
-    fn ring_in(&mut self, _ns: u64) {}
+    fn ring_in(&mut self, _ns: u64) {
+        unreachable!()
+    }
 }
 
-/// `hydra-image` refuses a system that needs a timer, because `board.toml` lists none.
+/// Takes the timer, which is not there.
 pub fn alarm() -> Alarm {
     unreachable!()
 }

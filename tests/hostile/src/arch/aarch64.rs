@@ -4,6 +4,9 @@ use core::arch::{asm, naked_asm};
 
 const REPLY_SLOT: u64 = 4;
 
+/// A little over a third of the ticks that `hmac-sha256` takes for 10 MiB.
+pub const TICKS_TO_WAIT: u32 = 6;
+
 /// The status of a memory fault, when a page's rights forbade a write.
 pub const WRITE_FORBIDDEN: u64 = 0x4f;
 

@@ -4,6 +4,9 @@ use core::arch::{asm, naked_asm};
 
 const REPLY_SLOT: u64 = 4;
 
+/// A little over a third of the ticks that `hmac-sha256` takes for 10 MiB.
+pub const TICKS_TO_WAIT: u32 = 210;
+
 /// The status of a memory fault, when a page's rights forbade a write.
 pub const WRITE_FORBIDDEN: u64 = 7;
 
@@ -19,6 +22,11 @@ pub unsafe fn syscall(number: i64, mut r: [u64; 6]) -> [u64; 6] {
 
 /// A store that faults if its address is misaligned.
 pub unsafe fn store_aligned(address: u64, value: u64) {
+    // QEMU reports an atomic store to a missing page as a load, so only a misaligned one is atomic.
+    if address.is_multiple_of(8) {
+        // SAFETY: None.
+        return unsafe { (address as *mut u64).write_volatile(value) };
+    }
     // SAFETY: None.
     unsafe {
         asm!(".option push", ".option arch, +a", "amoswap.d.rl zero, {}, ({})", ".option pop",

@@ -52,8 +52,8 @@ fn crash(run: u64) {
             2 => core::mem::transmute::<*mut u64, fn()>(DATA.as_ptr())(),
             3 => arch::overflow_stack(),
             4 => _ = arch::syscall(99, [0; _]),
-            // That slot holds nothing.
-            5 => _ = arch::syscall(SYS_CALL, [500, 0, 0, 0, 0, 0]),
+            // That address leads to no slot.
+            5 => _ = arch::syscall(SYS_CALL, [1 << 20, 0, 0, 0, 0, 0]),
             6 => arch::breakpoint(),
             _ => panic!(),
         }

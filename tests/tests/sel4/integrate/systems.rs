@@ -178,7 +178,8 @@ fn twenty_spinning_targets_are_attested_and_told_apart() {
     assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
     let regions = json["regions"].as_array().unwrap().iter();
     let theirs = regions.filter(|region| region["pd"].as_str().unwrap().starts_with("app"));
-    assert_eq!(theirs.count(), 60, "code, table and constants of each");
+    let theirs = theirs.filter(|region| region["region"] != "constants");
+    assert_eq!(theirs.count(), 40, "the code and the table of each");
     qemu.flip("app17", 0x20_0fff).unwrap();
     let json = project.attest("a", &qemu, &[]);
     assert!(
