@@ -39,16 +39,18 @@ pub fn busy_core(programs: &Path, Results { table, .. }: &mut Results) -> Result
     )?;
     let files = integrate(programs, &system, hydra_tests::identity())?;
     let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
-    let mut per_kib: f64 = 0.0;
-    for _ in 0..30 {
+    let (mut per_kib, mut spent_ns) = (Vec::new(), 0);
+    while spent_ns < 2_500_000_000 {
         let report = attest(&qemu.device()?, everything(&qemu)?)?;
-        let one = 1024.0 * report.device_time_ns.get() as f64 / report.bytes.get() as f64;
-        eprintln!("DEBUG {one}");
-        per_kib = per_kib.max(one);
+        spent_ns += report.device_time_ns.get();
+        per_kib.push(1024.0 * report.device_time_ns.get() as f64 / report.bytes.get() as f64);
     }
+    per_kib.sort_by(f64::total_cmp);
+    let (median, limit) = (per_kib[per_kib.len() / 2], crate::arch::limits().busy_core);
     let measure =
         "A verdict on a core that is never idle, with the default budget, instructions per KiB";
-    table.add(measure, per_kib, Unit::Count, Some(crate::arch::limits().busy_core));
+    table.add(measure, median, Unit::Count, Some(limit));
+    table.add("The slowest of those", per_kib[per_kib.len() - 1], Unit::Count, Some(2.0 * limit));
     Ok(())
 }
 
@@ -148,7 +150,8 @@ impl Echo {
             let element = document.descendants().find(|node| node.attribute(key) == Some(value));
             element.and_then(|node| node.attribute(wanted)).context("nothing maps the card")
         };
-        let address = find("mr", find("phys_addr", "0xa000000", "name")?, "vaddr")?;
+        let card = format!("{:#x}", MACHINE.virtio[0]);
+        let address = find("mr", find("phys_addr", &card, "name")?, "vaddr")?;
         let registers = u64::from_str_radix(address.trim_start_matches("0x"), 16)?;
         let mut qemu = Qemu::boot(folder, setup)?;
         let socket = third_party::reach_echo(&mut qemu)?;

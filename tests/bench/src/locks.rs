@@ -112,8 +112,8 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     table.add(measure, share, Unit::Percent, Some(0.25));
 
     let (mut points, mut missed, mut longest, mut saved) = (Vec::new(), 0, 0, 0);
-    let quick = query(BYTES, SMALL, quickest, Lock::CopyLazy);
-    let queries = Lock::ALL.iter().map(|lock| full(*lock)).chain([incremental, quick]);
+    let quick = Lock::ALL.iter().map(|lock| query(BYTES, SMALL, quickest, *lock));
+    let queries = quick.chain([incremental, full(Lock::CopyLazy)]);
     for (index, query) in (0..).zip(queries) {
         rig.write(BYTES / SMALL, SCATTER * SMALL)?;
         rig.panel(|words| words[panel::ROAMING] = 1)?;
@@ -146,10 +146,10 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     }
     charts.push(Chart {
         name: "stalls",
-        title: "The control loop's longest stall during a 96 MiB run. Its period is 1 M",
+        title: "The control loop's longest stall in a 96 MiB run with the quickest MAC. Its period is 1 M",
         x: (
             "mechanism",
-            Axis::Names([names(Lock::ALL), vec!["incremental", quickest.name()]].concat()),
+            Axis::Names([names(Lock::ALL), vec!["incremental", "hmac-sha256"]].concat()),
         ),
         y: ("instructions", Scale::Log),
         series: vec![("4 KiB pages".into(), points)],

@@ -19,7 +19,7 @@ fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
         ["device.key", "reference.bin"].map(|name| device.folder.path().join(name));
     let second = SecondVerifier::new(&key, &reference, device.qemu.address()).unwrap();
     // A block, a stride, a page, where Poly1305 starts to take strides, and attest's buffer.
-    for edge in [18, 1024, 4096, 16 << 10, (16 << 10) + 512, 256 << 10] {
+    for edge in [18, 1024, 4096, 16 << 10, (16 << 10) + 512, 384 << 10] {
         for (length, mac) in
             (edge - 17..=edge + 17).flat_map(|length| macs().map(move |mac| (length, mac)))
         {

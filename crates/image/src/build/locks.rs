@@ -8,9 +8,9 @@ use super::editor::Editor;
 /// The region whose one large frame becomes the table of frame capabilities.
 pub const FRAME_TABLE: &str = "hydra_frame_table";
 
-/// Mappings to change in one call. At about 700 instructions each, this keeps the control loop
-/// waiting for less than a twentieth of its period.
-const REMAPS_PER_CALL: usize = 44;
+/// Mappings to change in one call. At 700 to 1,000 instructions each, this keeps the control loop
+/// waiting for about a twentieth of its period.
+const REMAPS_PER_CALL: usize = 60;
 
 impl Editor<'_> {
     pub fn prepare_locks(&mut self) -> Result<Locks> {

@@ -9,7 +9,7 @@ use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 use crate::Mechanism;
 
 /// The most pages that attest copies between two calls. A call costs as much as `gmac` over a page.
-pub const BATCH: usize = 64;
+pub const BATCH: usize = 96;
 
 /// The most frames that one [`Call::Lock`] locks, or one [`Reply::Saved`] tells of.
 pub const FEW: usize = 16;

@@ -104,9 +104,8 @@ impl Mac {
         }
     }
 
-    /// Ends the message.
-    #[inline(always)]
-    pub fn finish(mut self) -> Output {
+    /// Ends the message. It only borrows the state, which is too large to move cheaply.
+    pub fn finish(&mut self) -> Output {
         match &mut self.0 {
             State::HmacSha256(mac) => mac.clone().finalize().into_bytes().into(),
             State::Blake2s(mac) => mac.clone().finalize().into_bytes().into(),

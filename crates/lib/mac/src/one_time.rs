@@ -41,11 +41,7 @@ pub struct OneTime<P> {
 
 impl<P: Polynomial> OneTime<P> {
     pub fn new(key: &Key, context: &[u8], length: u64) -> Self {
-        let keyed = hmac_sha256(key);
-        let inner: Zeroizing<Key> =
-            Zeroizing::new(keyed.clone().chain_update([1]).finalize().into_bytes().into());
-        let outer =
-            keyed.chain_update([2]).chain_update(context).chain_update(length.to_be_bytes());
+        let (inner, outer) = derive(key, context, length);
         Self { polynomial: P::new(&inner, length), partial: EagerBuffer::default(), outer }
     }
 
@@ -56,6 +52,19 @@ impl<P: Polynomial> OneTime<P> {
 
     pub fn finish(&mut self) -> Output {
         let value = Zeroizing::new(self.polynomial.finish(self.partial.get_data()));
-        self.outer.clone().chain_update(*value).finalize().into_bytes().into()
+        tag(&self.outer, &*value)
     }
+}
+
+/// The polynomial's key, and the HMAC that is to hide its value. Both MACs share this code.
+#[inline(never)]
+fn derive(key: &Key, context: &[u8], length: u64) -> (Zeroizing<Key>, Hmac<Sha256>) {
+    let keyed = hmac_sha256(key);
+    let inner = Zeroizing::new(tag(&keyed, &[1]));
+    (inner, keyed.chain_update([2]).chain_update(context).chain_update(length.to_be_bytes()))
+}
+
+#[inline(never)]
+fn tag(hmac: &Hmac<Sha256>, last: &[u8]) -> Output {
+    hmac.clone().chain_update(last).finalize().into_bytes().into()
 }
