@@ -213,8 +213,10 @@ ifeq ($(filter boards,$(SKIP)),)
 endif
 ifndef ONLY
 	$(CARGO_TEST) --workspace --lib --test seeded $(IGNORED)
-endif
-	$(SEL4_TEST) --skip another_core $(ONLY)
-ifneq ($(if $(ONLY),$(findstring another_core,$(ONLY)),all),)
+	$(SEL4_TEST) --skip another_core
 	$(SEL4_TEST) --test-threads 1 another_core
+else ifeq ($(ONLY),$(SECOND_TESTS))
+	$(SEL4_TEST) --skip another_core $(ONLY)
+else
+	$(SEL4_TEST) --test-threads 1 $(ONLY)
 endif

@@ -9,8 +9,8 @@ const QUESTIONS: [&str; 6] = [
     "Architecture::Aarch64",
     "Architecture::Riscv64",
     "asm!",
-    "= aarch64",
-    "= riscv64",
+    r#"" = aarch64"#,
+    r#"" = riscv64"#,
 ];
 
 #[test]

@@ -136,7 +136,7 @@ impl Architecture {
     }
 
     /// The first words of a header that makes U-Boot take `size` bytes for Linux, and that jumps to
-    /// the end of its [`LINUX_HEADER`] bytes. They lie `offset` bytes into RAM.
+    /// the end of its page. They lie `offset` bytes into RAM.
     pub fn linux_header(self, offset: u64, size: u64) -> [u64; 8] {
         match self {
             Self::Aarch64 => {

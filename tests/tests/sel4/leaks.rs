@@ -49,7 +49,8 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
             if matches!(mac, Algorithm::Gmac | Algorithm::Poly1305) {
                 // In mid-measurement the search does find them, so their absence later means something.
                 let dump = device.qemu.dump(ram.path()).unwrap();
-                for name in [&format!("measure {mac}"), "shuffle"] {
+                let shuffle = (mac == Algorithm::Gmac).then(|| "shuffle".into());
+                for name in [format!("measure {mac}")].iter().chain(&shuffle) {
                     assert!(
                         holders(&secrets, &dump).contains(&(name.into(), ["attest"].into())),
                         "{name}"

@@ -60,9 +60,15 @@ impl<'a> Plan<'a> {
         search_path: &[PathBuf],
     ) -> Result<()> {
         self.programs.push(monitor);
-        let Self { programs, children, attest, .. } = &*self;
-        self.targets =
-            targets::list(&Context { system, programs, children, attest: *attest, search_path })?;
+        let Self { architecture, programs, children, attest, .. } = &*self;
+        self.targets = targets::list(&Context {
+            architecture: *architecture,
+            system,
+            programs,
+            children,
+            attest: *attest,
+            search_path,
+        })?;
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use hydra_protocol::PAGE;
 use super::parts::{self, Declared, Kind};
 use super::programs::find;
 use super::supervised::Supervised;
+use crate::arch::Architecture;
 use crate::description::{Element, System};
 use crate::elf::Program;
 use crate::elf::pages_of;
@@ -47,6 +48,7 @@ pub struct Writer {
 
 /// What a `<hydra:attestable>` is read against.
 pub struct Context<'c, 'a> {
+    pub architecture: Architecture,
     pub system: &'c System<'a>,
     pub programs: &'c [Program],
     pub children: &'c [Supervised],
@@ -185,12 +187,17 @@ impl<'a> Context<'_, 'a> {
         if let Some((at, why)) = self.system.why_unmeasurable(name) {
             bail!(at.error(format!("{name} cannot be measured: {why}; declare it mutable")));
         }
+        let (bytes, room) = (self.most_bytes(region)?, self.architecture.addresses().stride);
+        ensure!(
+            bytes <= room,
+            region.error(format!("an attested region has at most {} GiB; split it", room >> 30))
+        );
         let mut target = Target {
             domain,
             name: element.get("name").unwrap_or(name).into(),
             start: own.number("vaddr")?,
             memory: Some(name),
-            most_pages: (self.most_bytes(region)? as usize).div_ceil(PAGE),
+            most_pages: (bytes as usize).div_ceil(PAGE),
             ..Target::default()
         };
         for map in self.system.maps_of(name).filter(|map| map.is_writable()) {

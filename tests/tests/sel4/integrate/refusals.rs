@@ -50,6 +50,7 @@ fn each_clash_names_its_line_and_its_fix() {
             r#"<system><memory_region name="huge" size="0x1_0000_0000"/>"#,
             ["app.system:1:", "too large to boot"],
         ),
+        (r#"size="0x1000""#, r#"size="0x8020_0000""#, ["app.system:2:", "GiB; split it"]),
         ("</system>", &format!("{crowd}</system>"), ["app.system:11:", "merge or remove some"]),
         ("spinner.elf", "gone.elf", ["app.system:7:", "gone.elf is in none of"]),
     ] {
