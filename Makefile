@@ -30,7 +30,7 @@ export SECOND_TESTS := attestation:: boot:: crashes:: locks:: one_time:: races::
 TARGETS ?= requests replies rings records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CHECKERS ?= $(HOME)/.cache/hydra/checkers
-export POSTGRES_BIN ?= $(lastword $(wildcard /usr/lib/postgresql/*/bin) $(dir $(shell command -v initdb)))
+export POSTGRES_BIN ?= $(lastword $(dir $(realpath $(shell command -v initdb))) $(wildcard /usr/lib/postgresql/*/bin))
 
 ifeq ($(wildcard board/$(BOARD)/board.toml),)
 $(error BOARD=$(BOARD) is unknown; the boards are: $(patsubst board/%/board.toml,%,$(wildcard board/*/board.toml)))

@@ -29,7 +29,13 @@ pub struct Postgres {
 /// One of PostgreSQL's programs, from the folder that `POSTGRES_BIN` names.
 fn program(name: &str) -> Result<PathBuf> {
     let folder = std::env::var_os("POSTGRES_BIN").filter(|folder| !folder.is_empty());
-    Ok(Path::new(&folder.context("install postgresql, or set POSTGRES_BIN")?).join(name))
+    let path = Path::new(&folder.context("install postgresql, or set POSTGRES_BIN")?).join(name);
+    ensure!(
+        path.exists(),
+        "{} is missing; set POSTGRES_BIN to a folder that has it",
+        path.display()
+    );
+    Ok(path)
 }
 
 fn output(command: &mut Command) -> Result<String> {
@@ -45,6 +51,8 @@ impl Postgres {
     /// Makes a new one, with these lines added to its configuration, and starts it.
     pub fn new(settings: &str) -> Result<Self> {
         let mut this = Self { port: 0, server: None, folder: tempfile::tempdir()? };
+        // Without its client, waiting for the server would never end.
+        program("psql")?;
         this.give(this.folder.path())?;
         let options = ["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"];
         let methods = ["--auth-local=trust", "--auth-host=scram-sha-256"];
@@ -56,7 +64,7 @@ impl Postgres {
         for tries_left in (0..5).rev() {
             this.port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
             match this.start() {
-                Err(_) if tries_left > 0 => {}
+                Err(_) if tries_left > 0 => this.crash()?,
                 started => {
                     started?;
                     break;
