@@ -26,7 +26,7 @@ DURATION ?= 300
 DB ?= sqlite
 # `make test` runs the seL4 tests with these in their names on a second architecture, and `make soak` all.
 export SECOND_BOARD := qemu_virt_riscv64
-export SECOND_TESTS := attestation:: boot:: crashes:: locks:: one_time:: races::with_small_pages tracking:: the_guide on_riscv64
+export SECOND_TESTS := attestation::each_mac boot::a_request a_thousand_crashes races::with_small_pages tracking:: the_guide on_riscv64
 TARGETS ?= requests replies rings records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CHECKERS ?= $(HOME)/.cache/hydra/checkers

@@ -18,8 +18,12 @@ struct Invaded {
 
 impl Invaded {
     fn new() -> Self {
-        let variant =
-            Variant::shipped().replace(r#"prefill_path="tables.bin""#, r#"size="0x80_0000""#);
+        Self::with_table_of(8 << 20)
+    }
+
+    fn with_table_of(bytes: u64) -> Self {
+        let variant = Variant::shipped()
+            .replace(r#"prefill_path="tables.bin""#, &format!(r#"size="{bytes}""#));
         let ram = tempfile::NamedTempFile::new().unwrap();
         let setup = Setup::default().with(COUNTING).with_ram_in(ram.path());
         let device = boot_with(provision(&variant.with_intruders().build().unwrap()), &setup);
@@ -126,7 +130,8 @@ fn only_their_own_memory_answers() {
 #[test]
 #[ignore = "needs seL4"]
 fn preempting_attest_leaves_nothing_in_their_registers() {
-    let invaded = Invaded::new();
+    // Even `gmac` then takes longer than net sleeps.
+    let invaded = Invaded::with_table_of(20 << 20);
     let mut probe = invaded.device.probe();
     for mac in MACHINE.macs() {
         let intruders =
@@ -135,7 +140,6 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
             .iter()
             .for_each(|intruder| intruder.start(Attack::Registers, u64::MAX, &[]).unwrap());
         let start = Instant::now();
-        // The quickest MACs can be done between two of net's turns.
         while !intruders.iter().all(|intruder| intruder.has_preempted().unwrap()) {
             let request = probe.request(whole_query(mac), |_| ()).unwrap();
             probe.ask::<Report>(&request).unwrap();

@@ -177,7 +177,7 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
-fn the_plain_script_boots_the_bare_image() {
+fn the_plain_script_boots_the_bare_image_on_riscv64() {
     let factory = Factory::new();
     fs::write(factory.0.path().join("card/loader.img"), factory.read("loader.img")).unwrap();
     assert!(is_trusted(&factory.run_script("boot.cmd", "HYDRA is ready")));
