@@ -196,7 +196,8 @@ can-run:
 	@scripts/setup.sh run >&2
 
 test-board: can-run
-	@$(MAKE) tools sel4-suite SKIP="$$(scripts/untestable.sh sel4 | cut -d' ' -f1 | tr '\n' ' ')"
+	@$(CARGO_TEST) --quiet --workspace --no-run
+	@$(MAKE) sel4-suite SKIP="$$(scripts/untestable.sh sel4 | cut -d' ' -f1 | tr '\n' ' ')"
 	@scripts/untestable.sh sel4 | sed 's/^\([^ ]*\) /NOT RUN on $(VIRT): the tests with \1 in their names: /'
 
 # A guest with four cores crawls if it shares the host, so those tests run alone.
