@@ -24,7 +24,8 @@ fn the_reference_keeps_its_release_id_and_saves_to_the_same_bytes() {
 
 #[test]
 fn the_device_file_and_the_identity_agree_on_one_device() {
-    let file = DeviceFile::load(&stored("devices/pump-1/device.toml")).unwrap();
+    let folder = copy_with_key_file();
+    let file = DeviceFile::load(&folder.path().join("devices/pump-1/device.toml")).unwrap();
     assert_eq!((file.id.as_deref(), file.generation), (Some("pump-1"), 1));
     assert_eq!(file.platform, Platform::Sel4);
     assert_eq!(file.address.unwrap().to_string(), "127.0.0.1:7878");
@@ -49,12 +50,14 @@ fn the_device_file_and_the_identity_agree_on_one_device() {
 
 #[test]
 fn provisioning_the_device_again_changes_nothing() {
-    let folder = copy_of("");
+    let folder = copy_with_key_file();
     let mut provision = hydra_tests::tool("hydra-image");
     provision.current_dir(&folder).args(["provision", "--release", "release", "--out", "devices"]);
     let output = provision.args(["--id", "pump-1", "--update"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    for name in ["device.key", "device.toml", "identity.bin"] {
+    let key_file = fs::read_to_string(folder.path().join("devices/pump-1/device.key")).unwrap();
+    assert!(key_file == pump_key_file());
+    for name in ["device.toml", "identity.bin"] {
         let name = format!("devices/pump-1/{name}");
         assert!(fs::read(folder.path().join(&name)).unwrap() == fs::read(stored(&name)).unwrap());
     }
@@ -71,7 +74,10 @@ fn the_last_look_is_remembered() {
 
 #[test]
 fn the_boot_counter_goes_on_in_its_epoch() {
-    let bytes = fs::read(stored("counter.img")).unwrap();
+    // Both sectors of a new counter, as the first release wrote them.
+    let [epoch, checksum] =
+        ["d7d7ae791291e2dddb36ea45f4528135", "a0cc8446"].map(|text| hex::decode(text).unwrap());
+    let bytes = [&b"HYDRACNT\0\0\0\x01"[..], &epoch, &[0; 480], &checksum].concat().repeat(2);
     let mut disk = <[Sector; 2]>::read_from_bytes(&bytes).unwrap();
     for count in [1, 2] {
         let id = hydra_boot_id::next(&mut disk, None).unwrap();
