@@ -46,10 +46,14 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
             let mut reply = None;
             let parked =
                 device.qemu.park(2, 0, || reply = Some(scope.spawn(|| probe.exchange(&datagram))));
-            if matches!(mac, Algorithm::Gmac | Algorithm::Poly1305) {
+            // Without its instructions, AES holds a key only in another form.
+            let has_aes = MACHINE.macs().contains(&Algorithm::Gmac);
+            if matches!(mac, Algorithm::Gmac | Algorithm::Poly1305)
+                || (has_aes && mac == Algorithm::AesCbc)
+            {
                 // In mid-measurement the search does find them, so their absence later means something.
                 let dump = device.qemu.dump(ram.path()).unwrap();
-                let shuffle = (mac == Algorithm::Gmac).then(|| "shuffle".into());
+                let shuffle = has_aes.then(|| "shuffle".into());
                 for name in [format!("measure {mac}")].iter().chain(&shuffle) {
                     assert!(
                         holders(&secrets, &dump).contains(&(name.into(), ["attest"].into())),

@@ -52,7 +52,7 @@ fn the_code_that_runs_without_the_key_has_no_path_to_a_panic() {
     assert!(reached.contains("hydra_protocol::keys::Keys::tag_of"), "{reached:?}");
     assert_eq!(doubtful, [].into(), "{reached:?}");
     // Behind the tag there are bounds checks, and the same search finds them.
-    assert!(reach(&[])[1].iter().any(|name| name.contains("panic") || name.contains("unwind")));
+    assert!(reach(&[])[1].iter().any(|name| name.ends_with("rust_begin_unwind") || name == "core::panicking::panic_fmt"));
 }
 
 #[test]
