@@ -82,14 +82,18 @@ demo fleet-demo test:
 run:
 	$(if $(wildcard board/$(BOARD)/qemu.sh),,$(error QEMU has no model of $(BOARD); docs/boards.md says how to boot it))
 	@scripts/setup.sh run >&2
+ifdef CARD
+	COUNTER="$(CARD)" FIRMWARE="$(STOCK_U_BOOT)" IDENTITY= board/$(BOARD)/qemu.sh none $(PORT) $(QEMU_ARGS)
+else
 	@$(MAKE) image
 	COUNTER="$(BUILD)/counter.img" board/$(BOARD)/qemu.sh "$(BUILD)/loader.img" $(PORT) $(QEMU_ARGS)
+endif
 
 image: programs
 	@$(CARGO_RUN) -p hydra-image -- build --system "$(SYSTEM)" --board board/$(BOARD) \
 		--config "$(CONFIG)" --search-path "$(BUILD)" --out "$(BUILD)" \
 		--address "$(ADDRESS)" $(if $(wildcard board/$(BOARD)/qemu.sh),--hint "$$HINT") \
-		$(if $(PROFILE),--profile "$(PROFILE)") \
+		$(if $(PROFILE),--profile "$(PROFILE)") $(if $(RECOVERY),--recovery "$(RECOVERY)") \
 		$(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
 
 system:

@@ -5,6 +5,8 @@
   This is a Microkit system description plus the hydra: elements and attributes of docs/images.md.
   `make system` writes it from each domain's pds/NAME/domain.toml.
 
+  An element with hydra:for is left out unless the image offers one of those recovery services.
+
   Every domain above attest that untrusted input can drive has a budget. Together they leave attest
   over a fifth of the core, whatever they do. `hydra-image audit` checks this, and who is trusted.
 -->
@@ -19,6 +21,7 @@
   <memory_region name="network"     hydra:fill="network"/>
   <memory_region name="labels"      hydra:fill="labels"/>
   <memory_region name="hardware"    hydra:fill="hardware"/>
+  <memory_region name="recovery"    hydra:fill="recovery" hydra:for="recovery"/>
 
   <memory_region name="requests"             size="0x8000"/>
   <memory_region name="replies"              size="0x8000"/>
@@ -29,6 +32,10 @@
   <memory_region name="received"             size="0x1_0000"/>
   <memory_region name="to_send"              size="0x1_0000"/>
   <memory_region name="net_events"           size="0x1000"/>
+  <memory_region name="orders"               size="0x1000" hydra:for="recovery"/>
+  <memory_region name="sectors"              size="0x4000" hydra:for="update"/>
+  <memory_region name="deadline"             size="0x1000" hydra:for="update watchdog"/>
+  <memory_region name="staging"              size="0x8_1000" hydra:for="recovery"/>
 
   <!-- Locks its children's pages for attest, and restarts them. It needs no budget: it does little at a time, and only when asked. -->
   <protection_domain name="fault-handler" priority="250" stack_size="0x8000" hydra:on_locked_write="stall">
@@ -64,26 +71,43 @@
   <!-- Ticks, and feeds the watchdog. It is trusted because it has no budget. -->
   <protection_domain name="timer" priority="240" hydra:trusted="true">
     <program_image path="timer.elf"/>
-    <hydra:device name="timer"    vaddr="0x800_0000" irq_id="0"/>
-    <hydra:device name="watchdog" vaddr="0x810_0000" optional="true"/>
+    <hydra:device name="timer"                 vaddr="0x800_0000" irq_id="0"/>
+    <hydra:device name="watchdog"              vaddr="0x810_0000" optional="true"/>
+    <hydra:device name="deadline_watchdog"     vaddr="0x820_0000" optional="true" hydra:for="update watchdog"/>
+    <hydra:device name="deadline_watchdog_pci" vaddr="0x830_0000" optional="true" hydra:for="update watchdog"/>
+    <map mr="deadline" vaddr="0x1000_0000" perms="r" hydra:as="deadline" hydra:for="update watchdog"/>
   </protection_domain>
 
   <!-- Drives the network card, the disk and the entropy source. It is trusted because they do DMA. -->
-  <protection_domain name="driver" priority="150" budget="1500" period="10000" stack_size="0x8000" hydra:trusted="true">
+  <protection_domain name="driver" priority="150" budget="1500" period="10000" stack_size="0x1_0000" hydra:trusted="true">
     <program_image path="driver.elf"/>
     <hydra:device name="nic"         vaddr="0x800_0000" irq_id="8"/>
     <hydra:device name="disk"        vaddr="0x810_0000" optional="true"/>
     <hydra:device name="rng"         vaddr="0x820_0000" optional="true"/>
     <hydra:device name="dma"         vaddr="0x830_0000"/>
     <hydra:device name="descriptors" vaddr="0x840_0000" optional="true"/>
+    <hydra:device name="card"        vaddr="0x850_0000" optional="true" hydra:for="update"/>
     <map mr="hardware"      vaddr="0xf00_0000"  perms="r"  hydra:as="hardware"/>
     <map mr="network"       vaddr="0x1000_0000" perms="r"  hydra:as="network"/>
     <map mr="driver_events" vaddr="0x1010_0000" perms="rw" hydra:as="events"/>
     <map mr="received"      vaddr="0x1020_0000" perms="rw" hydra:as="received"/>
     <map mr="to_send"       vaddr="0x1030_0000" perms="rw" hydra:as="to_send"/>
+    <map mr="sectors"       vaddr="0x1040_0000" perms="rw" hydra:as="sectors" hydra:for="update"/>
   </protection_domain>
 
-  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, and once for the boot id. -->
+  <!-- Resets, heals, erases and updates, on orders that attest has found authentic. It has no key, and is trusted with all else. -->
+  <protection_domain name="recovery" priority="110" budget="1000000" period="1000000" stack_size="0x1_0000" hydra:trusted="true" hydra:for="recovery">
+    <program_image path="recovery.elf"/>
+    <hydra:device name="reset" vaddr="0x800_0000" optional="true" hydra:for="reset update watchdog"/>
+    <map mr="recovery" vaddr="0x1000_0000" perms="r"  hydra:as="recovery"/>
+    <map mr="orders"   vaddr="0x1010_0000" perms="rw" hydra:as="orders"/>
+    <map mr="staging"  vaddr="0x1020_0000" perms="rw" hydra:as="staging"/>
+    <map mr="sectors"  vaddr="0x1030_0000" perms="rw" hydra:as="sectors" hydra:for="update"/>
+    <map mr="deadline" vaddr="0x1040_0000" perms="rw" hydra:as="own_deadline" hydra:for="update watchdog"/>
+    <hydra:recovery offers="reset heal" profile="research"/>
+  </protection_domain>
+
+  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, once for the boot id, and to pass on orders. -->
   <protection_domain name="attest" priority="100" budget="1000000" period="1000000" stack_size="0x2_0000">
     <program_image path="attest.elf"/>
     <map mr="secret"        vaddr="0x1000_0000" perms="r"  hydra:as="secret"/>
@@ -91,6 +115,7 @@
     <map mr="attest_events" vaddr="0x1020_0000" perms="rw" hydra:as="events"/>
     <map mr="requests"      vaddr="0x1030_0000" perms="rw" hydra:as="requests"/>
     <map mr="replies"       vaddr="0x1040_0000" perms="rw" hydra:as="replies"/>
+    <map mr="orders"        vaddr="0x1050_0000" perms="rw" hydra:as="orders" hydra:for="recovery"/>
     <map mr="snapshot"      vaddr="0x2000_0000" perms="r"  hydra:as="snapshot"/>
   </protection_domain>
 
@@ -109,6 +134,7 @@
   <!-- attest_events -->        <channel><end pd="attest" id="3"/><end pd="console" id="3" notify="false"/></channel>
   <!-- boot_id -->              <channel><end pd="driver" id="2" notify="false"/><end pd="attest" id="2" pp="true" notify="false"/></channel>
   <!-- datagrams -->            <channel><end pd="net" id="1"/><end pd="attest" id="0"/></channel>
+  <!-- disk -->                 <channel hydra:for="update"><end pd="driver" id="4" notify="false"/><end pd="recovery" id="2" pp="true" notify="false"/></channel>
   <!-- driver_events -->        <channel><end pd="driver" id="3"/><end pd="console" id="1" notify="false"/></channel>
   <!-- driver_tick -->          <channel><end pd="timer" id="4"/><end pd="driver" id="0" notify="false"/></channel>
   <!-- fault_handler_events --> <channel><end pd="fault-handler" id="2"/><end pd="console" id="0" notify="false"/></channel>
@@ -117,5 +143,8 @@
   <!-- locks -->                <channel><end pd="fault-handler" id="0" notify="false"/><end pd="attest" id="1" pp="true" notify="false"/></channel>
   <!-- net_events -->           <channel><end pd="net" id="3"/><end pd="console" id="2" notify="false"/></channel>
   <!-- net_tick -->             <channel><end pd="timer" id="2"/><end pd="net" id="2" notify="false"/></channel>
+  <!-- orders -->               <channel hydra:for="recovery"><end pd="recovery" id="0" notify="false"/><end pd="attest" id="4" pp="true" notify="false"/></channel>
+  <!-- recovery_tick -->        <channel hydra:for="recovery"><end pd="timer" id="5"/><end pd="recovery" id="3" notify="false"/></channel>
+  <!-- restarts -->             <channel hydra:for="recovery"><end pd="fault-handler" id="3" notify="false"/><end pd="recovery" id="1" pp="true" notify="false"/></channel>
   <!-- workload_tick -->        <channel><end pd="timer" id="1"/><end pd="workload" id="0" notify="false"/></channel>
 </system>

@@ -3,7 +3,9 @@ export RUST_TARGET := aarch64-unknown-none
 export QEMU := qemu-system-aarch64
 export QEMU_PACKAGE := qemu-system-arm
 export CROSS ?= aarch64-linux-gnu-
-export U_BOOT ?= /usr/lib/u-boot/qemu_arm64/u-boot.bin
+# Debian's U-Boot, which boots a card, and one that can check signatures too.
+export STOCK_U_BOOT := /usr/lib/u-boot/qemu_arm64/u-boot.bin
+export U_BOOT ?= $(STOCK_U_BOOT)
 # The Debian suite and architecture whose OpenSSL `make bench` compares with.
 export OPENSSL_FROM := bookworm arm64
 # The tests run attest with each of these sets of extensions too.

@@ -14,5 +14,5 @@ fi
 if [ "${RNG:-}" != off ]; then
     set -- -device "virtio-rng-device,bus=virtio-mmio-bus.${rng_slot:?}" "$@"
 fi
-set -- -m 2G -serial mon:stdio -global virtio-mmio.force-legacy=false \
+set -- -m 2G -serial mon:stdio -global virtio-mmio.force-legacy=false -device i6300esb,addr=1f \
     -netdev "${netdev:?},id=net" -device virtio-net-device,netdev=net,bus=virtio-mmio-bus.0 "$@"

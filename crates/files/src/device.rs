@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use hydra_identity::{ID_RULE, is_id};
 use hydra_protocol::Platform;
 use serde::{Deserialize, Serialize};
+use toml::Spanned;
 
 use crate::typed::Address;
-use crate::{FileError, Visibility, key};
+use crate::{FileError, Reference, Visibility, key};
 
 const FIX: &str = "a device file sets version, platform, address, key and reference, \
     and `make image` writes one as build/<board>/device.toml";
@@ -80,6 +81,26 @@ impl DeviceFile {
         let data = fields.data.iter().map(|(part, name)| Ok((part.clone(), beside(part, name)?)));
         let data = data.collect::<Result<_, FileError>>()?;
         Ok(Self { id, generation, platform, address, key, reference, data })
+    }
+
+    /// Has a device file name another reference, which is saved beside its present one. All else
+    /// in the file stays as it was typed.
+    pub fn point_at(path: &Path, reference: &Reference) -> Result<(), FileError> {
+        #[derive(Deserialize)]
+        struct Named {
+            reference: Spanned<String>,
+        }
+        let Named { reference: old } = crate::read_toml(path, FIX)?;
+        let new = Path::new(old.get_ref().trim())
+            .with_file_name(format!("{}.bin", hex::encode(reference.release())));
+        reference.save(&path.with_file_name(&new))?;
+        let mut text = crate::read_text(path, FIX)?;
+        text.replace_range(old.span(), &toml::Value::from(new.display().to_string()).to_string());
+        crate::replace(
+            &path.canonicalize().unwrap_or(path.into()),
+            text.as_bytes(),
+            Visibility::Public,
+        )
     }
 
     /// Writes a device file, with its paths as given.

@@ -11,7 +11,7 @@ use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Coverage, FileError, Part, Unmeasured, Visibility};
+use crate::{Coverage, FileError, Offers, Part, Unmeasured, Visibility};
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
 const VERSION: u32 = 1;
@@ -44,6 +44,8 @@ struct Contents {
     /// By name, since a later release may offer more.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     macs: Vec<String>,
+    #[serde(default, skip_serializing_if = "Offers::is_empty")]
+    recovery: Offers,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
 }
@@ -104,6 +106,12 @@ impl Region {
     pub fn offsets(&self, addresses: Range<u64>) -> Range<usize> {
         (addresses.start - self.start) as usize..(addresses.end - self.start) as usize
     }
+
+    /// The same as a domain is told of them, if this is the region with that number.
+    pub(crate) fn span(&self, number: u8, addresses: Range<u64>) -> Span {
+        let Range { start, end } = self.offsets(addresses);
+        Span { of: number, start: (start as u32).into(), end: (end as u32).into() }
+    }
 }
 
 impl std::fmt::Display for Region {
@@ -121,8 +129,8 @@ impl Reference {
         assert!(
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
-        let (image, unmeasured, coverage, macs) = Default::default();
-        Self::of(Contents { image, unmeasured, coverage, macs, supervised, regions })
+        let (image, unmeasured, coverage, macs, recovery) = Default::default();
+        Self::of(Contents { image, unmeasured, coverage, macs, recovery, supervised, regions })
     }
 
     /// The same, as taken from the image with this digest, in which some memory is left out.
@@ -149,6 +157,16 @@ impl Reference {
         self.contents.macs.iter().filter_map(known)
     }
 
+    /// The same, whose recovery domain offers this.
+    pub fn with_offers(self, recovery: Offers) -> Self {
+        Self::of(Contents { recovery, ..self.contents })
+    }
+
+    /// What its recovery domain offers.
+    pub fn offers(&self) -> &Offers {
+        &self.contents.recovery
+    }
+
     fn of(contents: Contents) -> Self {
         Self { release: release_of(&contents.encode()), contents, trees: OnceLock::new() }
     }
@@ -170,13 +188,8 @@ impl Reference {
 
     /// The holes of all regions, as attest is told of them.
     pub fn holes(&self) -> Vec<Span> {
-        let span = |of: u8, Range { start, end }: Range<usize>| Span {
-            of,
-            start: (start as u32).into(),
-            end: (end as u32).into(),
-        };
         let holes = (0..).zip(self.regions()).flat_map(|(of, region)| {
-            region.holes.iter().map(move |hole| span(of, region.offsets(hole.clone())))
+            region.holes.iter().map(move |hole| region.span(of, hole.clone()))
         });
         holes.collect()
     }

@@ -93,6 +93,16 @@ impl Architecture {
         self.addresses().windows + target as u64 * self.addresses().stride
     }
 
+    /// Where the recovery domain sees the erasable memory with this number. It has no children.
+    pub const fn erasable_window(self, number: usize) -> u64 {
+        self.addresses().child_windows + number as u64 * self.addresses().stride
+    }
+
+    /// Where it sees the digests of the pages that it can heal.
+    pub const fn digests(self) -> u64 {
+        self.erasable_window(hydra_manifest::MAX_ERASABLE)
+    }
+
     /// The address bits that one slot spans, in a page table of this level.
     pub fn span_bits(self, level: u8) -> u8 {
         let last_level: u8 = match self {

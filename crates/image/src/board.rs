@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use hydra_files::FileError;
 use hydra_manifest::Hardware;
 use hydra_protocol::PAGE;
+use hydra_recovery::card::AREA;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::{Architecture, LINUX_HEADER};
@@ -64,6 +65,9 @@ pub struct Boot {
     /// Commands that leave the devices as the drivers expect them.
     #[serde(default)]
     pub prepare: Vec<String>,
+    /// Commands that start the watchdog before a trial.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watchdog: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -149,6 +153,7 @@ impl Board {
             dma: (memory("dma").unwrap_or(0) as u32).into(),
             descriptors: (memory("descriptors").unwrap_or(0) as u32).into(),
             counter_sector: self.counter_sector().unwrap_or(0).into(),
+            recovery_sectors: [AREA.start, AREA.end - AREA.start].map(|n| (n as u32).into()),
             phy: self.devices.get("nic").and_then(|nic| nic.phy).unwrap_or(0),
         }
     }

@@ -26,5 +26,6 @@ pub use arch::{Architecture, window};
 pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;
+pub use description::parse_services;
 pub use domains::demo_system;
 pub use elf::Program;

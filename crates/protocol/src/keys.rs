@@ -121,13 +121,13 @@ impl Keys {
     }
 
     fn tag<M: Message>(&self, sealed: &Sealed<M>) -> Tag {
-        self.tag_of(M::TYPE, sealed.before_tag())
+        Self::tag_of(&self.tags[M::KEY], M::TYPE, sealed.before_tag())
     }
 
     /// Out of line, or attest would hold a copy of SHA-256 for each type.
     #[inline(never)]
-    fn tag_of(&self, kind: u8, bytes: &[u8]) -> Tag {
-        let mut mac = self.tags[usize::from(kind) - 1].clone();
+    fn tag_of(keyed: &Hmac<Sha256>, kind: u8, bytes: &[u8]) -> Tag {
+        let mut mac = keyed.clone();
         mac.update(&[kind]);
         mac.update(bytes);
         mac.finalize().into_bytes().into()

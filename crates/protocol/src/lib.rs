@@ -4,9 +4,11 @@
 #![no_std]
 
 mod check_in;
+#[macro_use]
 mod codes;
 mod keys;
 mod messages;
+mod order;
 mod query;
 mod sealed;
 mod selection;
@@ -21,6 +23,7 @@ pub use messages::{
     ARITY, Consistency, Health, Hello, Inspect, Interval, NodeSummary, Nodes, Nonce, Refusal,
     ReleaseId, Report, Request, Unlock, Unlocked, Welcome,
 };
+pub use order::{ANSWER_PAYLOAD, Answer, ORDER_PAYLOAD, Objection, Order, Receipt, Service};
 pub use query::Query;
 pub use sealed::{Datagram, MAX_DATAGRAM, Message, Sealed, Tag};
 pub use selection::{Bounds, Extent, MAX_REGIONS, RegionSet, Selection};

@@ -4,10 +4,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 const VERSION: u8 = 1;
 
-/// The length of the longest message. A message that outgrows it does not compile.
+/// The length of the longest message but for an order. A reply that outgrows it does not compile.
 pub const MAX_DATAGRAM: usize = 356;
 
-/// Any message, ready to send.
+/// Any of those messages, ready to send.
 pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
 
 /// Authenticates a message. A request's tag also serves as its name.
@@ -22,7 +22,10 @@ pub trait Message:
 }
 
 pub(crate) mod private {
-    pub trait Body {}
+    pub trait Body {
+        /// The place of its key among the types' keys.
+        const KEY: usize;
+    }
 }
 
 /// A message as it travels. Its tag has not been checked.

@@ -1,11 +1,13 @@
-//! Attest's windows, its clock, and its calls to the fault handler.
+//! Attest's windows, its clock, and its calls to the fault handler and the recovery domain.
 #![allow(unsafe_code, reason = "maps regions")]
 
 use hydra_attest::Machine;
 use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Message, Stack, Window};
-use hydra_protocol::{Health, Platform};
+use hydra_protocol::{Answer, Health, Order, Platform};
+use hydra_ring::DatagramRing;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::channels;
 
@@ -13,14 +15,20 @@ pub struct Sel4 {
     clock: Clock,
     regions: &'static [Region],
     snapshot: Window,
+    /// An order goes in, and the answer takes its place. `None` without a recovery domain.
+    orders: Option<DatagramRing<'static>>,
     pub stack: Stack,
 }
 
 impl Sel4 {
-    pub fn new(targets: &'static Targets, snapshot: Window) -> Self {
+    pub fn new(
+        targets: &'static Targets,
+        snapshot: Window,
+        orders: Option<DatagramRing<'static>>,
+    ) -> Self {
         // SAFETY: `hydra-image` reads the address from the thread that it builds.
         let stack = unsafe { Stack::new(targets.stack_bottom.get()) };
-        Self { clock: Clock::default(), regions: targets.regions.items(), snapshot, stack }
+        Self { clock: Clock::default(), regions: targets.regions.items(), snapshot, orders, stack }
     }
 }
 
@@ -54,5 +62,12 @@ impl Machine for Sel4 {
 
     fn health(&mut self) -> Health {
         channels::LOCKS.call(Message::default()).value().unwrap_or_default()
+    }
+
+    fn pass_on(&mut self, order: &Order) -> Option<Answer> {
+        let ring = self.orders?;
+        ring.push(0, order.as_bytes());
+        channels::ORDERS.call(Message::default());
+        Answer::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
     }
 }

@@ -50,9 +50,10 @@ impl Domain for Attest {
             (_, Some(id)) => Event::Attesting { boot: id.count.get() },
         });
         channels::ATTEST_EVENTS.notify();
+        let orders = mapping!(optional "orders").map(|page| DatagramRing::new(page.into_shared()));
         Self {
             attester,
-            machine: Sel4::new(targets, mapping!("snapshot").into_window()),
+            machine: Sel4::new(targets, mapping!("snapshot").into_window(), orders),
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
             datagram: [0; _],

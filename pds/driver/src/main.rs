@@ -1,15 +1,20 @@
-//! The devices that can do DMA: the network card, the boot counter's disk and the entropy source.
+//! The devices that can do DMA: the network card, the disk and the entropy source.
 //!
 //! DMA reaches all of RAM, so this domain is trusted. It copies frames and never looks into them.
 #![no_std]
 #![no_main]
 
+mod lending;
+
 use hydra_boot_id::BootId;
+use hydra_drivers::Devices;
 use hydra_drivers::board::{self, Nic};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Settings};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_ring::{FRAME_BYTES, FrameRing};
+
+use lending::LentDisk;
 
 hydra_microkit::channels!();
 hydra_microkit::domain!(Driver);
@@ -17,6 +22,8 @@ hydra_microkit::domain!(Driver);
 struct Driver {
     boot_id: Option<BootId>,
     nic: Option<Nic>,
+    /// `None` unless the image offers updates.
+    disk: Option<LentDisk>,
     /// The rings to and from net. `None` if the application has the card.
     rings: Option<(FrameRing<'static>, FrameRing<'static>)>,
     buffer: [u8; FRAME_BYTES],
@@ -29,15 +36,16 @@ impl Domain for Driver {
     fn init() -> Self {
         let settings: Option<&Settings> =
             mapping!(optional "network").and_then(|page| page.into_constant::<Record>().open());
-        let (boot_id, nic) = board::start(
-            mapping!("hardware").into_constant(),
-            settings.map(|settings| settings.mac),
-        );
+        let hardware = mapping!("hardware").into_constant();
+        let Devices { boot_id, nic, disk } =
+            board::start(hardware, settings.map(|settings| settings.mac));
+        let disk = disk.zip(mapping!(optional "sectors"));
         let [received, to_send] = [mapping!(optional "received"), mapping!(optional "to_send")]
             .map(|region| Some(FrameRing::new(region?.into_shared())));
         let mut driver = Self {
             boot_id,
             nic,
+            disk: disk.map(|(disk, shared)| LentDisk::new(disk, shared.into_window(), hardware)),
             rings: received.zip(to_send),
             buffer: [0; _],
             events: EventRing::new(mapping!("events").into_shared()),
@@ -69,8 +77,12 @@ impl Domain for Driver {
         }
     }
 
-    fn called(&mut self, _attest: Channel, _: Message) -> Message {
-        self.boot_id.as_ref().map(Message::with_value).unwrap_or_default()
+    fn called(&mut self, channel: Channel, message: Message) -> Message {
+        let reply = match channel {
+            channels::DISK => self.disk.as_mut().and_then(|disk| disk.serve(message)),
+            _ => self.boot_id.as_ref().map(Message::with_value),
+        };
+        reply.unwrap_or_default()
     }
 }
 

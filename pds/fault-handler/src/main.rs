@@ -10,7 +10,7 @@ use hydra_locking::{Call, Group, Ledger, Locker};
 use hydra_manifest::{Locks, MAX_FRAMES, Span, Supervision};
 use hydra_microkit::{Access, Channel, Child, Clock, Domain, Fault, Message, mapping};
 use hydra_protocol as protocol;
-use hydra_supervisor::Supervisor;
+use hydra_supervisor::{self as supervisor, Condition, Supervisor};
 use static_cell::ConstStaticCell;
 
 use kernel::Kernel;
@@ -60,7 +60,13 @@ impl Domain for FaultHandler {
     }
 
     fn called(&mut self, channel: Channel, message: Message) -> Message {
-        if channel != channels::LOCKS {
+        if channel == channels::RESTARTS {
+            return self
+                .serve_recovery(message)
+                .as_ref()
+                .map(Message::with_value)
+                .unwrap_or_default();
+        } else if channel != channels::LOCKS {
             return Message::default();
         }
         let Some(call) = Call::decode(message.label, &message.payload) else {
@@ -98,6 +104,22 @@ impl Domain for FaultHandler {
 impl FaultHandler {
     fn locker(&mut self) -> Locker<'_, Kernel> {
         self.ledger.locker(self.locks, &mut self.kernel)
+    }
+
+    /// Stops children whose memory is to be rewritten, and starts them again. `None` if it will not.
+    fn serve_recovery(&mut self, message: Message) -> Option<Condition> {
+        let [set] = message.words().map(|set| set & self.supervisor.restartable());
+        match supervisor::Call::from_label(message.label)? {
+            supervisor::Call::Ask => {}
+            supervisor::Call::Halt => self.locker().halt(set).then(|| self.supervisor.halt(set))?,
+            supervisor::Call::Release => {
+                self.supervisor.release(set);
+                self.advance_restarts();
+                self.follow_up();
+            }
+        }
+        let is_restarting = self.supervisor.is_busy().into();
+        Some(Condition { crashes: self.supervisor.health().crashes, is_restarting })
     }
 
     fn record_crash(&mut self, child: u8, fault: protocol::Fault, pc: u64, address: u64) {

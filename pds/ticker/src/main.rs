@@ -3,7 +3,7 @@
 #![no_std]
 #![no_main]
 
-use hydra_drivers::board::Watchdog;
+use hydra_drivers::Watchdog;
 use hydra_microkit::{Channel, Domain, sleep_until_next_period};
 
 const TICKS_PER_POLL: u32 = 10;
@@ -20,6 +20,7 @@ impl Domain for Ticker {
             watchdog.feed();
             channels::DRIVER_TICK.notify();
             channels::NET_TICK.notify();
+            channels::RECOVERY_TICK.notify();
             for _ in 0..TICKS_PER_POLL {
                 channels::FAULT_HANDLER_TICK.notify();
                 sleep_until_next_period();

@@ -2,7 +2,8 @@
 #![no_std]
 #![no_main]
 
-use hydra_drivers::board::{self, Alarm, Watchdog};
+use hydra_drivers::Watchdog;
+use hydra_drivers::board::{self, Alarm};
 use hydra_microkit::{Channel, Clock, Domain};
 use hydra_peripherals::timer::Ticker;
 
@@ -46,6 +47,7 @@ impl Domain for Timer {
             self.watchdog.feed();
             channels::DRIVER_TICK.notify();
             channels::NET_TICK.notify();
+            channels::RECOVERY_TICK.notify();
         }
         if core::mem::take(&mut self.wake_fault_handler) {
             channels::FAULT_HANDLER_TICK.notify();

@@ -94,6 +94,10 @@ impl<'a> Authority<'a> {
         &self.threads[self.fault_handler]
     }
 
+    pub fn recovery(&self) -> Option<&Thread<'a>> {
+        self.threads.iter().find(|t| self.claims.recovery.as_ref().is_some_and(|r| t.is(&r.domain)))
+    }
+
     /// Every thread but this one.
     pub fn besides(&self, this: &Thread) -> impl Iterator<Item = &Thread<'a>> {
         let id = this.id;

@@ -32,8 +32,10 @@ pub fn frames(authority: &Authority, violation: ReportViolation) {
             }
         }
     }
-    // Attest's own mappings have a rule to themselves.
-    for thread in authority.besides(handler).filter(|thread| thread.id != authority.attest().id) {
+    // The mappings of these two have rules to themselves.
+    let others =
+        [Some(authority.attest()), authority.recovery()].map(|thread| thread.map(|t| t.id));
+    for thread in authority.besides(handler).filter(|thread| !others.contains(&Some(thread.id))) {
         for cap in thread.mappings.values() {
             if cap.rights.write && guarded.contains(&cap.object) {
                 let label = authority.label(cap.object);

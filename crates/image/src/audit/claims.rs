@@ -48,6 +48,17 @@ pub struct Claims {
     /// Those whose priority and budget are their owner's choice, whatever that does to attest.
     #[serde(default)]
     pub own_timing: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<RecoveryClaims>,
+}
+
+/// The recovery domain, if the image has one.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecoveryClaims {
+    pub domain: String,
+    /// What it can heal or erase: a domain, and its addresses.
+    pub writes: Vec<(String, Range<u64>)>,
 }
 
 impl Claims {

@@ -8,12 +8,13 @@ mod capabilities;
 mod claims;
 mod devices;
 mod memory;
+mod recovery;
 mod report;
 #[cfg(test)]
 mod tests;
 mod time;
 
-pub(crate) use claims::Claims;
+pub(crate) use claims::{Claims, RecoveryClaims};
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -50,6 +51,8 @@ pub enum Rule {
     Time,
     /// No undeclared memory is executable without being measured.
     UnmeasuredCode,
+    /// Only attest gives the recovery domain orders, and that writes only what can be healed or erased.
+    Recovery,
 }
 
 /// A right that a domain should not have.
@@ -87,7 +90,7 @@ impl Audit {
         let image = Image::parse(image, board.architecture)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
-        let checks: [(Rule, Check); 10] = [
+        let checks: [(Rule, Check); 11] = [
             (Rule::Private, memory::private),
             (Rule::Control, capabilities::control),
             (Rule::Code, memory::code),
@@ -98,6 +101,7 @@ impl Audit {
             (Rule::WritableCode, memory::writable_code),
             (Rule::Time, time::check),
             (Rule::UnmeasuredCode, memory::unmeasured_code),
+            (Rule::Recovery, recovery::check),
         ];
         for (rule, check) in checks {
             check(&authority, &mut |domain, right| {

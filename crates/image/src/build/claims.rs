@@ -8,7 +8,7 @@ use hydra_protocol::PAGE;
 
 use super::editor::Editor;
 use super::parts::runs_of_pages;
-use crate::audit::Claims;
+use crate::audit::{Claims, RecoveryClaims};
 use crate::capdl::ObjectId;
 use crate::description::{Element, System};
 
@@ -62,6 +62,10 @@ impl Editor<'_> {
             unmeasured_code: marked("hydra:unmeasured_code").map(memory).collect(),
             steer_dma: marked("hydra:steers_dma").map(name_of).collect(),
             own_timing: marked("hydra:own_timing").map(name_of).collect(),
+            recovery: self.plan.recovery.as_ref().map(|recovery| RecoveryClaims {
+                domain: name(recovery.domain),
+                writes: self.recovery_writes(recovery),
+            }),
         })
     }
 }

@@ -185,7 +185,7 @@ impl Editor<'_> {
 }
 
 /// Makes consecutive pages of one domain show the given pages of another.
-fn open_window(image: &mut Image, viewer: (&str, u64), owner: (&str, &[u64])) -> Result<()> {
+pub fn open_window(image: &mut Image, viewer: (&str, u64), owner: (&str, &[u64])) -> Result<()> {
     for (window, page) in (viewer.1..).step_by(PAGE).zip(owner.1) {
         image.retarget(image.mapping(viewer.0, window)?, image.mapping(owner.0, *page)?)?;
     }

@@ -3,6 +3,7 @@
 //! The text is edited in place and every line keeps its number, so the tool's errors point into
 //! the user's file.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -14,9 +15,11 @@ use hydra_tree::{Node, Shape};
 
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
+use super::recovery_plan::RecoveryPlan;
 use crate::board::Board;
 use crate::capdl;
-use crate::description::{Element, Fill, NAMESPACE, Piece, Splice, System, escaped};
+use crate::description::{Element, Fill, NAMESPACE, Splice, System, escaped};
+use crate::elf::pages_of;
 
 /// The region that holds attest's hash trees.
 pub const TREES_REGION: &str = "hydra_trees";
@@ -25,6 +28,8 @@ struct Expansion<'a> {
     scratch: &'a Path,
     splice: Splice<'a>,
     regions: String,
+    /// The region that has been declared for each device's address. Two devices may share a page.
+    device_regions: BTreeMap<u64, String>,
 }
 
 /// Returns the stock description. The prefill files that it names are written to `scratch`.
@@ -35,8 +40,9 @@ pub fn expand(
     profile: &Profile,
     scratch: &Path,
 ) -> Result<String> {
+    let (regions, device_regions) = Default::default();
     let mut expansion =
-        Expansion { scratch, splice: Splice::new(system.root), regions: String::new() };
+        Expansion { scratch, splice: Splice::new(system.root), regions, device_regions };
     for element in system.root.descendants() {
         expansion.replace_extensions(element, system, board)?;
     }
@@ -56,6 +62,12 @@ pub fn expand(
             let perms = if profile.allows(Lock::CopyWriteback) { "rw" } else { "r" };
             expansion.map(fault_handler, &region, window, perms);
         }
+        if let Some(recovery) = plan.recovery.as_ref().filter(|plan| plan.healing[number] != 0) {
+            expansion.map(system.element(recovery.domain), &region, window, "rw");
+        }
+    }
+    if let Some(recovery) = &plan.recovery {
+        expansion.equip_recovery(system.element(recovery.domain), recovery, plan)?;
     }
     let nodes: usize =
         plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
@@ -126,11 +138,11 @@ impl Expansion<'_> {
                 Some(_) => String::new(),
                 None => format!(r#" phys_addr="{start:#x}""#),
             };
-            write!(
-                self.regions,
-                r#"<memory_region name="{region}" size="{}"{place}/>"#,
-                end - start
-            )?;
+            if !self.device_regions.contains_key(&start) {
+                let size = end - start;
+                write!(self.regions, r#"<memory_region name="{region}" size="{size}"{place}/>"#)?;
+            }
+            let region = self.device_regions.entry(start).or_insert(region);
             let (setvars, cached) = (setvars(name), device.memory.is_some() && !device.uncached);
             write!(
                 stock,
@@ -145,6 +157,37 @@ impl Expansion<'_> {
             }
         }
         Ok(stock)
+    }
+
+    /// Gives the recovery domain the firmware, the digests, and its windows on what is erasable.
+    fn equip_recovery(
+        &mut self,
+        domain: Element,
+        recovery: &RecoveryPlan,
+        plan: &Plan,
+    ) -> Result<()> {
+        if recovery.reboots() && plan.architecture.firmware_kind().is_some() {
+            self.splice.set(domain, "smc", true);
+        }
+        let healable: usize = recovery.healable().map(|n| plan.targets[n].most_pages).sum();
+        if healable > 0 {
+            let pages = (healable * size_of::<hydra_tree::Digest>()).div_ceil(PAGE);
+            let digests = self.declare("hydra_digests".into(), pages, true)?;
+            let (vaddr, setvars) = (plan.architecture.digests(), setvars("digests"));
+            self.append(
+                domain,
+                format!(r#"<map mr="{digests}" vaddr="{vaddr:#x}" perms="r" {setvars}/>"#),
+            );
+        }
+        for (number, piece) in recovery.erasable.iter().enumerate() {
+            let pages = pages_of(piece.addresses.clone()).count();
+            let region = match piece.is_region {
+                true => piece.name.to_owned(),
+                false => self.declare(format!("hydra_erasable_{number}"), pages, false)?,
+            };
+            self.map(domain, &region, plan.architecture.erasable_window(number), "rw");
+        }
+        Ok(())
     }
 
     /// Gives the fault handler its children's address spaces, and stand-ins for the frame table and
@@ -198,15 +241,7 @@ impl Expansion<'_> {
 
     fn finish(mut self, root: Element) -> String {
         self.splice.append(root, self.regions, None);
-        let original = self.splice.original;
-        let text = |piece: Piece| match piece {
-            Piece::Kept(bytes) => original[bytes].to_owned(),
-            Piece::Edited(edit) => {
-                let lines = original[edit.replaced.clone()].matches('\n').count();
-                edit.text.clone() + &"\n".repeat(lines)
-            }
-        };
-        self.splice.pieces(0..original.len()).into_iter().map(text).collect()
+        self.splice.in_place()
     }
 }
 

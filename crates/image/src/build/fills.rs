@@ -24,7 +24,8 @@ pub struct Fills {
 impl Fills {
     pub fn find(system: &System) -> Result<Self> {
         let find = |(fill, name, _): (Fill, &str, usize)| {
-            let is_optional = matches!(fill, Fill::Network | Fill::Labels | Fill::Hardware);
+            let is_optional =
+                matches!(fill, Fill::Network | Fill::Labels | Fill::Hardware | Fill::Recovery);
             if is_optional && system.root.descendants().all(|e| e.get("hydra:fill") != Some(name)) {
                 return Ok(None);
             }

@@ -11,6 +11,8 @@ mod parts;
 mod plan;
 mod programs;
 mod ram;
+mod recovery;
+mod recovery_plan;
 mod reference;
 mod release;
 mod sdk;

@@ -79,25 +79,7 @@ fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'
         });
     }
     for element in domain.children("hydra:part") {
-        let (what, name, list) = match (element.get("symbol"), element.get("section")) {
-            (Some(name), None) => ("symbol", name, &program.symbols),
-            (None, Some(name)) => ("section", name, &program.sections),
-            _ => return Err(element.error("give either symbol=\"NAME\" or section=\"NAME\"")),
-        };
-        let addresses = match list.iter().filter(|found| found.name == name).collect::<Vec<_>>()[..]
-        {
-            [found] => found.start..found.end,
-            [] => {
-                return Err(element.error(format!(
-                    "the program has no {what} {name}; `readelf -sSW` lists what it has"
-                )));
-            }
-            _ => {
-                return Err(element.error(format!(
-                    "the program has several of {name}; rename one, or name their section"
-                )));
-            }
-        };
+        let (name, addresses) = named(element, program)?;
         let new =
             Declared { element, name, addresses, kind: Kind::of(element)?, by_default: false };
         for old in &parts {
@@ -116,6 +98,29 @@ fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'
     }
     parts.sort_by_key(rank);
     Ok(parts)
+}
+
+/// The symbol or the section that an element names, and its addresses.
+pub fn named<'a>(element: Element<'a>, program: &Program) -> Result<(&'a str, Range<u64>)> {
+    let (what, name, list) = match (element.get("symbol"), element.get("section")) {
+        (Some(name), None) => ("symbol", name, &program.symbols),
+        (None, Some(name)) => ("section", name, &program.sections),
+        _ => return Err(element.error("give either symbol=\"NAME\" or section=\"NAME\"")),
+    };
+    let addresses = match list.iter().filter(|found| found.name == name).collect::<Vec<_>>()[..] {
+        [found] => found.start..found.end,
+        [] => {
+            return Err(element.error(format!(
+                "the program has no {what} {name}; `readelf -sSW` lists what it has"
+            )));
+        }
+        _ => {
+            return Err(element.error(format!(
+                "the program has several of {name}; rename one, or name their section"
+            )));
+        }
+    };
+    Ok((name, addresses))
 }
 
 fn rank(part: &Declared) -> (u64, bool) {

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use hydra_manifest::{MAX_CHILDREN, Policy};
+use hydra_manifest::{MAX_CHILDREN, Policy, Services};
 use hydra_protocol::PAGE;
 
 use super::programs::load_programs;
+use super::recovery_plan::RecoveryPlan;
 use super::supervised::{Restart, Supervised};
 use super::target::{Context, Target};
 use super::targets;
 use crate::arch::Architecture;
+use crate::board::Board;
 use crate::description::{Domain, Element, Fill, System};
 use crate::elf::Program;
 
@@ -23,6 +25,7 @@ pub struct Plan<'a> {
     pub targets: Vec<Target<'a>>,
     pub children: Vec<Supervised>,
     pub policy: Policy,
+    pub recovery: Option<RecoveryPlan<'a>>,
 }
 
 impl<'a> Plan<'a> {
@@ -39,6 +42,7 @@ impl<'a> Plan<'a> {
             targets: Vec::new(),
             children: Vec::new(),
             policy: Policy::Stall,
+            recovery: None,
         };
         if system.reader_of(Fill::Targets)?.0 != plan.attest {
             return Err(system.root.error("one domain must map both the secret and the targets"));
@@ -52,23 +56,27 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Lists what is measured, which includes the code of Microkit's monitor.
+    /// Lists what is measured, which includes the code of Microkit's monitor, and what can be recovered.
     pub fn add_targets(
         &mut self,
         system: &System<'a>,
         monitor: Program,
         search_path: &[PathBuf],
+        services: Services,
+        board: &Board,
     ) -> Result<()> {
         self.programs.push(monitor);
         let Self { architecture, programs, children, attest, .. } = &*self;
-        self.targets = targets::list(&Context {
+        let context = Context {
             architecture: *architecture,
             system,
             programs,
             children,
             attest: *attest,
             search_path,
-        })?;
+        };
+        let targets = targets::list(&context)?;
+        (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
         Ok(())
     }
 

@@ -23,7 +23,8 @@ impl Editor<'_> {
         Ok(reference
             .taken_from(hex::encode(image), unmeasured)
             .with_coverage(coverage)
-            .with_macs(macs))
+            .with_macs(macs)
+            .with_offers(self.offers()))
     }
 
     /// What attest was built to offer. One from an earlier kit does not say.

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hydra_files::Reference;
-use hydra_manifest::{LABEL_BYTES, Labels, List, Profile, Supervision, Targets};
+use hydra_manifest::{LABEL_BYTES, Labels, List, Profile, Services, Supervision, Targets};
+use hydra_protocol::Service;
 use zerocopy::FromZeros;
 
 use super::editor::{Editor, TOO_MANY_PARTS};
@@ -46,6 +47,12 @@ pub struct Inputs {
     pub hint: String,
 }
 
+impl Inputs {
+    fn read(&self) -> Result<String> {
+        Ok(hydra_files::read_text(&self.system, "name a description like system.xml")?.to_string())
+    }
+}
+
 /// One image for a whole fleet. It holds no key.
 pub struct Release {
     pub(crate) image: Vec<u8>,
@@ -60,10 +67,14 @@ pub struct Release {
 impl Release {
     /// Runs the Microkit tool, adds what a system description cannot say, and audits the result.
     pub fn build(inputs: &Inputs) -> Result<Self> {
-        Self::from_text(
-            &hydra_files::read_text(&inputs.system, "name a description like system.xml")?,
-            inputs,
-        )
+        Self::from_text(&inputs.read()?, inputs)
+    }
+
+    /// The same, offering these recovery services whatever the description and the profile say.
+    pub fn build_offering(inputs: &Inputs, services: Services) -> Result<Self> {
+        let text = inputs.read()?;
+        let document = System::parse_xml(&text, &inputs.system)?;
+        Self::from_text(&System::new(&document, &inputs.system)?.offering(services)?, inputs)
     }
 
     /// The same, with this text in place of the description's.
@@ -84,19 +95,27 @@ impl Release {
         inputs: &Inputs,
         spoil: impl FnOnce(&mut Editor),
     ) -> Result<Self> {
-        let board = Board::load(&inputs.board)?;
-        let profile = inputs.profile.as_ref().unwrap_or(&board.profile);
-        let profile = Profile::named(profile).with_context(|| {
-            format!("profile {profile:?} is unknown; use research or production")
-        })?;
+        let mut board = Board::load(&inputs.board)?;
+        let name = inputs.profile.as_ref().unwrap_or(&board.profile);
+        let profile = Profile::named(name)
+            .with_context(|| format!("profile {name:?} is unknown; use research or production"))?;
         let document = System::parse_xml(text, &inputs.system)?;
+        let whole = System::new(&document, &inputs.system)?;
+        let services = whole.services(name)?;
+        let text = whole.only_for(services)?;
+        let document = System::parse_xml(&text, &inputs.system)?;
         let system = System::new(&document, &inputs.system)?;
+        if let Some(disk) = board.devices.get_mut("disk").filter(|_| services.has(Service::Update))
+        {
+            // Its disk is a card with slots, and on QEMU's the usual place has the partition table.
+            disk.counter_sector = Some(hydra_recovery::card::COUNTER as u32);
+        }
         let fills = Fills::find(&system)?;
 
         let search_path = search_path(&inputs.system, &inputs.search_path)?;
         let mut plan = Plan::new(&system, &search_path, board.architecture)?;
         let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
-        plan.add_targets(&system, sdk.monitor()?, &search_path)?;
+        plan.add_targets(&system, sdk.monitor()?, &search_path, services, &board)?;
 
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let scratch: &Path = scratch.path();
@@ -111,6 +130,7 @@ impl Release {
         };
         editor.narrow_program_rights()?;
         editor.open_program_windows()?;
+        editor.open_recovery_windows()?;
         editor.share_device_pages(&board)?;
         editor.take_back_rights()?;
         let children = editor.prepare_restarts()?;
@@ -135,7 +155,11 @@ impl Release {
             (reference.release(), editor.stack(editor.plan.attest)?.start.into());
         let (regions, unlocked) = (locks.regions, reference.unlocked().0.into());
         let targets = Targets { release, profile, regions, holes, unlocked, stack_bottom };
+        let recovery = editor.prepare_recovery(&reference)?;
         let mut image = editor.image;
+        recovery
+            .iter()
+            .try_for_each(|settings| fills.write(&mut image, Fill::Recovery, settings))?;
         fills.write(&mut image, Fill::Targets, &targets)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
         let finished = fills.finish(&image, &board.boot, &reference)?;

@@ -13,6 +13,9 @@ use hydra_boot_id::{COUNTER_SECTORS, Record};
 
 use crate::board::Board;
 
+/// Where an MBR's entries start.
+pub const PARTITION_TABLE: usize = 446;
+
 /// Writes a counter in a new epoch, where the release's board keeps it. `card` may be a new file.
 pub fn write_counter(release: &Path, card: &Path) -> Result<()> {
     let board = Board::load(release)?;
@@ -56,7 +59,8 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
 
 /// The first sector and the length of each partition, if this is an MBR that has any.
 fn partitions(table: &Sector) -> Option<impl Iterator<Item = (u64, u64)>> {
-    let entries = table[446..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
+    let entries =
+        table[PARTITION_TABLE..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
     let word =
         |entry: &[u8; 16], index: usize| u64::from(u32::from_le_bytes(entry.as_chunks().0[index]));
     (table.ends_with(&[0x55, 0xaa]) && entries.clone().count() > 0)

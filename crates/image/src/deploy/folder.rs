@@ -4,58 +4,38 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hydra_files::{DeviceFile, Visibility, key};
-use hydra_protocol::Platform;
+use hydra_protocol::{Platform, Service};
 use vm_fdt::FdtWriter;
 
 use super::identity::{self, Identity};
+use super::scripts::{SLOTS_SCRIPT, Scripts};
 use crate::audit::Claims;
-use crate::board::Boot;
 use crate::build::Release;
-
-/// The first word of a FIT, as a little-endian core reads it.
-const FIT_MAGIC: u32 = 0xd00d_feed_u32.swap_bytes();
 
 impl Release {
     /// Writes the files that all its devices share. None is secret.
     pub fn write(&self, folder: &Path) -> Result<()> {
         make_folder(folder)?;
-        let Boot { image, fit, disk, .. } = &self.board.boot;
-        // It must not start with any other bytes where its calibration should be.
-        let own = self.reference().placed_file().map_or(String::new(), |(name, size)| {
-            let at = self.board.boot.data();
-            format!("load {disk} {at:#x} {name} {size:#x} && itest $filesize == {size:#x} && ")
-        });
-        let plain = format!("{own}load {disk} {image:#x} loader.img && {}", self.start());
-        // `bootm` checks no signature on an image of another format. If it returns, it has refused,
-        // and the end of the commands would be a prompt.
-        let verified = format!(
-            "{own}load {disk} {fit:#x} release.itb && itest.l *{fit:#x} == {FIT_MAGIC:#x} && \
-             bootm {fit:#x}#release\nreset"
-        );
+        let scripts = Scripts::new(&self.board, self.reference());
         for (name, bytes) in [
             ("loader.img", &self.image),
             ("layout.json", &serde_json::to_vec(&self.layout)?),
             (Claims::FILE, &serde_json::to_vec(&self.claims)?),
             ("board.toml", &toml::to_string(&self.board)?.into()),
-            ("boot.cmd", &script(&self.board.boot, &plain).into()),
-            ("verified.cmd", &script(&self.board.boot, &verified).into()),
+            ("boot.cmd", &scripts.plain(self.image.len() as u64).into()),
+            ("verified.cmd", &scripts.verified().into()),
             ("empty.dtb", &empty_tree()?),
         ] {
             hydra_files::replace(&folder.join(name), bytes, Visibility::Public)?;
         }
-        Ok(self.reference().save(&folder.join("reference.bin"))?)
-    }
-
-    /// The commands that start the loaded image without any check.
-    fn start(&self) -> String {
-        if self.board.architecture.starts_by_go() {
-            return format!("go {:#x}", self.board.boot.image);
+        if self.reference().offers().has(Service::Update) {
+            hydra_files::replace(
+                &folder.join(SLOTS_SCRIPT),
+                scripts.slots().as_bytes(),
+                Visibility::Public,
+            )?;
         }
-        let (address, header) = self.board.linux_header(self.image.len() as u64);
-        let words = (address..).step_by(8).zip(header).filter(|(_, word)| *word != 0);
-        let writes =
-            String::from_iter(words.map(|(at, word)| format!("mw.q {at:#x} {word:#x} && ")));
-        format!("{writes}booti {address:#x} - $fdtcontroladdr")
+        Ok(self.reference().save(&folder.join("reference.bin"))?)
     }
 
     /// Writes those and, beside them, one device for development. Its key and counter are kept.
@@ -82,13 +62,6 @@ impl Release {
 
 pub fn make_folder(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))
-}
-
-/// The identity is not signed. So it is loaded first, and no more of it than fits its place.
-fn script(Boot { identity, disk, prepare, .. }: &Boot, start: &str) -> String {
-    let size = size_of::<hydra_identity::File>();
-    let load = format!("load {disk} {identity:#x} identity.bin {size:#x}");
-    prepare.iter().map(String::as_str).chain([&load, start]).flat_map(|line| [line, "\n"]).collect()
 }
 
 /// Microkit reads no device tree, but U-Boot and QEMU insist on passing one.

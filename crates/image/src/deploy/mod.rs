@@ -1,13 +1,18 @@
-//! From a release to devices: its files, their identities, their counters and its signature.
+//! From a release to devices: its files, their identities, their counters, its signature and their cards.
 
+mod card;
 mod counter;
 mod data;
 mod folder;
 mod identity;
 mod provision;
+mod release_key;
+mod scripts;
 mod sign;
 
+pub use card::Card;
 pub use counter::write_counter;
 pub use identity::{CheckIn, Id, Identity, MacAddress, StaticIp};
 pub use provision::{Outcome, Provisioning, Rotation};
+pub use release_key::{public_key, sign_manifest};
 pub use sign::Signing;

@@ -1,4 +1,4 @@
-//! Wraps a release in a signed FIT, with U-Boot's `mkimage`.
+//! Wraps a release in a signed FIT, with U-Boot's `mkimage`, and signs that for devices to take as an update.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,8 +6,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use hydra_files::Visibility;
+use hydra_files::{Package, Reference, Visibility};
+use hydra_protocol::Service;
+use hydra_recovery::card::SLOT_BYTES;
+use hydra_recovery::signed::{HEADER, Manifest};
+use sha2::{Digest, Sha256};
+use zerocopy::IntoBytes;
 
+use super::release_key::sign_manifest;
+use super::scripts::Scripts;
 use crate::arch::LINUX_HEADER;
 use crate::board::Board;
 
@@ -76,6 +83,35 @@ impl Signing {
             (fs::read(scratch.path().join("release.itb"))?, self.release.join("release.itb"));
         hydra_files::replace(&path, &fit, Visibility::Public)?;
         Ok(path)
+    }
+
+    /// After [`Self::run`], gives the release a version, and signs it as an update. Returns that
+    /// file's path, or `None` for a release that does not offer updates.
+    pub fn sign_update(&self, version: u64) -> Result<Option<PathBuf>> {
+        let reference = Reference::load(&self.release.join("reference.bin"))?;
+        if !reference.offers().has(Service::Update) {
+            return Ok(None);
+        }
+        let (board, fix) = (Board::load(&self.release)?, "no slot holds more; shrink the system");
+        let image = hydra_files::read(&self.release.join(Package::IMAGE), SLOT_BYTES, fix)?;
+        let mut name = [0; _];
+        name.iter_mut().zip(board.microkit_board.bytes()).for_each(|(to, byte)| *to = byte);
+        let manifest = Manifest {
+            header: HEADER,
+            board: name,
+            layout: Scripts::new(&board, &reference).layout(),
+            release: reference.release(),
+            version: version.into(),
+            size: (image.len() as u64).into(),
+            digest: Sha256::digest(&image).into(),
+        };
+        let path = self.release.join(Package::SIGNATURE);
+        hydra_files::replace(
+            &path,
+            sign_manifest(manifest, &self.key)?.as_bytes(),
+            Visibility::Public,
+        )?;
+        Ok(Some(path))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use hydra_identity::Record;
-use hydra_manifest::{Hardware, Labels, Supervision, Targets};
+use hydra_manifest::{Hardware, Labels, Recovery, Supervision, Targets};
 
 use super::element::{Element, NAMESPACE};
 
@@ -15,17 +15,19 @@ pub enum Fill {
     Network,
     Labels,
     Hardware,
+    Recovery,
 }
 
 impl Fill {
     /// Each one's name and size.
-    pub const ALL: [(Self, &str, usize); 6] = [
+    pub const ALL: [(Self, &str, usize); 7] = [
         (Self::Secret, "secret", size_of::<Record>()),
         (Self::Targets, "targets", size_of::<Targets>()),
         (Self::Supervision, "supervision", size_of::<Supervision>()),
         (Self::Network, "network", size_of::<Record>()),
         (Self::Labels, "labels", size_of::<Labels>()),
         (Self::Hardware, "hardware", size_of::<Hardware>()),
+        (Self::Recovery, "recovery", size_of::<Recovery>()),
     ];
 }
 
@@ -46,6 +48,10 @@ pub fn check_extensions(element: Element) -> Result<()> {
         (Some(NAMESPACE), "mac") => &["vaddr"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
         (Some(NAMESPACE), "restart") => &[],
+        (Some(NAMESPACE), "recovery") => {
+            &["offers", "profile", "trial_seconds", "watchdog_seconds"]
+        }
+        (Some(NAMESPACE), "erasable") => &["mr", "symbol", "section"],
         (Some(namespace), name) => {
             return Err(element.error(format!("<{name}> of {namespace} is unknown")));
         }
@@ -55,6 +61,9 @@ pub fn check_extensions(element: Element) -> Result<()> {
         return Err(element.error(format!("<hydra:{}> belongs in a domain", tag.name())));
     }
     for attribute in element.node.attributes().filter(|a| ours || a.namespace().is_some()) {
+        if (attribute.namespace(), attribute.name()) == (Some(NAMESPACE), "for") {
+            continue;
+        }
         let namespace = if ours { None } else { Some(NAMESPACE) };
         if attribute.namespace() != namespace || !allowed.contains(&attribute.name()) {
             return Err(element.error(format!("<{}> has no `{}`", tag.name(), attribute.name())));

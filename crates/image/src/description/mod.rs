@@ -4,10 +4,12 @@
 
 mod element;
 mod extensions;
+mod services;
 mod splice;
 mod system;
 
 pub use element::{Element, NAMESPACE};
 pub use extensions::Fill;
+pub use services::{names_of, parse_services};
 pub use splice::{Piece, Splice, escaped};
 pub use system::{Domain, LEAST_BUDGET, MONITOR, System};

@@ -50,6 +50,18 @@ impl<'a> Splice<'a> {
         self.edits.push(Edit { replaced: end..end, text, origin });
     }
 
+    /// The whole result, in which every line has kept its number.
+    pub fn in_place(&self) -> String {
+        let text = |piece: Piece| match piece {
+            Piece::Kept(bytes) => self.original[bytes].to_owned(),
+            Piece::Edited(edit) => {
+                let lines = self.original[edit.replaced.clone()].matches('\n').count();
+                edit.text.clone() + &"\n".repeat(lines)
+            }
+        };
+        self.pieces(0..self.original.len()).into_iter().map(text).collect()
+    }
+
     /// Some bytes of the original, with the edits that lie inside them.
     pub fn pieces(&self, bytes: Range<usize>) -> Vec<Piece<'_>> {
         let is_inside = |edit: &&Edit| (bytes.start + 1..bytes.end).contains(&edit.replaced.start);

@@ -5,7 +5,9 @@ use std::io::Write;
 
 use tabwriter::TabWriter;
 
-use super::spec::{Budget, DomainSpec, FAULT_HANDLER, MapSpec, SPECS, Trust, holds};
+use super::spec::{
+    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, Trust, holds,
+};
 use crate::description::{Fill, escaped};
 
 /// The domains of one system.
@@ -24,6 +26,8 @@ pub struct Composition<'a> {
     pub partition: Option<&'a str>,
     /// The fault handler's policy.
     pub on_locked_write: &'a str,
+    /// The attributes of the recovery domain's `<hydra:recovery>`.
+    pub recovery: String,
 }
 
 type Member = (&'static DomainSpec, u64, Option<Budget>);
@@ -54,6 +58,7 @@ pub struct End<'a> {
     pub pp: bool,
     pub notify: bool,
     pub listens: bool,
+    pub purpose: Option<&'a String>,
 }
 
 impl<'a> Composition<'a> {
@@ -68,7 +73,7 @@ impl<'a> Composition<'a> {
         let mut members: Vec<Member> = placed.collect();
         members.sort_by_key(|(_, priority, _)| std::cmp::Reverse(*priority));
         facts.extend(members.iter().map(|(spec, ..)| spec.name.as_str()));
-        let (borrowed_regions, sizes, other_ends, partition) = Default::default();
+        let (borrowed_regions, sizes, other_ends, partition, recovery) = Default::default();
         let on_locked_write = "stall";
         Self {
             naming,
@@ -79,6 +84,7 @@ impl<'a> Composition<'a> {
             other_ends,
             partition,
             on_locked_write,
+            recovery,
         }
     }
 
@@ -112,8 +118,12 @@ impl<'a> Composition<'a> {
 
     /// The regions that the domains map, but for those that `integrate` sizes itself.
     pub fn regions(&self) -> String {
-        let is_mapped = |name: &str| {
-            self.members.iter().any(|(spec, ..)| self.maps(spec).any(|map| map.region == name))
+        // A region is there for the same services as its mappings are.
+        let purpose = |name: &str| {
+            self.members.iter().find_map(|(spec, ..)| {
+                let map = self.maps(spec).find(|map| map.region == name)?;
+                Some(for_attribute(map.purpose.as_ref().or(spec.purpose.as_ref())))
+            })
         };
         let (mut from_files, mut blank) = (Vec::new(), Vec::new());
         for region in SPECS.iter().flat_map(|spec| &spec.regions) {
@@ -129,10 +139,11 @@ impl<'a> Composition<'a> {
         }
         let filled = Fill::ALL.map(|(_, name, _)| (name, format!(r#"hydra:fill="{name}""#)));
         let element = |(name, attributes): &(&str, String)| {
-            format!("  <memory_region name=\"{}\"\t{attributes}/>", self.naming.region(name))
+            let (purpose, name) = (purpose(name)?, self.naming.region(name));
+            Some(format!("  <memory_region name=\"{name}\"\t{attributes}{purpose}/>"))
         };
         let groups = [&from_files[..], &filled, &blank]
-            .map(|group| aligned(group.iter().filter(|(name, _)| is_mapped(name)).map(element)));
+            .map(|group| aligned(group.iter().filter_map(element)));
         groups.iter().filter(|group| !group.is_empty()).map(|group| format!("\n{group}")).collect()
     }
 
@@ -146,6 +157,7 @@ impl<'a> Composition<'a> {
                 pp: end.pp,
                 notify: end.notify,
                 listens: end.listens,
+                purpose: end.purpose.as_ref().or(spec.purpose.as_ref()),
             })
         });
         let mut channels = BTreeMap::<_, Vec<_>>::new();
@@ -160,7 +172,8 @@ impl<'a> Composition<'a> {
         let lines = channels.iter().filter_map(|(name, ends)| match &ends[..] {
             [_] => None,
             [one, other] => Some(format!(
-                "  <!-- {name} -->\t<channel>{}{}</channel>",
+                "  <!-- {name} -->\t<channel{}>{}{}</channel>",
+                for_attribute(one.purpose.or(other.purpose)),
                 element(one, other),
                 element(other, one)
             )),
@@ -170,7 +183,11 @@ impl<'a> Composition<'a> {
     }
 
     fn maps(&self, spec: &'static DomainSpec) -> impl Iterator<Item = &'static MapSpec> {
-        spec.maps.iter().filter(|map| holds(&map.when, &self.facts))
+        spec.maps.iter().filter(|map| holds(&map.when, &self.facts) && self.may_need(&map.purpose))
+    }
+
+    fn may_need(&self, purpose: &Purpose) -> bool {
+        purpose.is_none() || self.facts.contains(RECOVERY)
     }
 
     /// A domain's element without its end. `id` and `last` are further attributes.
@@ -191,22 +208,25 @@ impl<'a> Composition<'a> {
                 Trust::Trusted => r#" hydra:trusted="true""#.into(),
                 Trust::SteersDma => r#" hydra:steers_dma="true""#.into(),
             }),
+            Some(for_attribute(spec.purpose.as_ref())),
         ];
         let attributes: String = attributes.into_iter().flatten().collect();
 
         let devices =
             spec.devices.iter().filter(|device| self.facts.contains(device.name.as_str()));
-        let devices = devices.map(|device| {
+        let devices = devices.filter(|device| self.may_need(&device.purpose)).map(|device| {
             let irq = device.irq_id.map_or(String::new(), |id| format!(r#" irq_id="{id}""#));
             let optional = if device.optional { r#" optional="true""# } else { "" };
+            let purpose = for_attribute(device.purpose.as_ref());
             let (name, vaddr) = (&device.name, hex(device.vaddr));
-            format!("<hydra:device name=\"{name}\"\tvaddr=\"{vaddr}\"{irq}{optional}/>")
+            format!("<hydra:device name=\"{name}\"\tvaddr=\"{vaddr}\"{irq}{optional}{purpose}/>")
         });
-        let maps = self.maps(spec).map(|MapSpec { region, vaddr, perms, symbol, .. }| {
+        let maps = self.maps(spec).map(|MapSpec { region, vaddr, perms, symbol, purpose, .. }| {
+            let purpose = for_attribute(purpose.as_ref());
             let borrowed = self.borrowed_regions.get(region.as_str()).map(|name| escaped(name));
             let (symbol, vaddr) = (symbol.as_ref().unwrap_or(region), hex(*vaddr));
             let region = borrowed.unwrap_or_else(|| self.naming.region(region));
-            format!("<map mr=\"{region}\"\tvaddr=\"{vaddr}\"\tperms=\"{perms}\"\thydra:as=\"{symbol}\"/>")
+            format!("<map mr=\"{region}\"\tvaddr=\"{vaddr}\"\tperms=\"{perms}\"\thydra:as=\"{symbol}\"{purpose}/>")
         });
         let attestable = spec.attestable.iter().map(|name| match name.as_str() {
             "code" => "<hydra:attestable name=\"code\"\telf=\"code\"/>".into(),
@@ -219,6 +239,11 @@ impl<'a> Composition<'a> {
             aligned(devices),
             aligned(maps),
             aligned(attestable),
+            aligned(
+                (spec.name == RECOVERY)
+                    .then(|| format!("<hydra:recovery {}/>", self.recovery))
+                    .into_iter(),
+            ),
         ];
         let inside: String =
             inside.concat().lines().map(|line| format!("{indent}  {line}\n")).collect();
@@ -227,6 +252,10 @@ impl<'a> Composition<'a> {
             "\n{indent}<!-- {about} -->\n{indent}<protection_domain name=\"{name}\"{id}{attributes}{last}>\n{inside}"
         )
     }
+}
+
+fn for_attribute(purpose: Option<&String>) -> String {
+    purpose.map_or(String::new(), |purpose| format!(r#" hydra:for="{purpose}""#))
 }
 
 /// Lines whose cells, parted by tabs, stand in columns.

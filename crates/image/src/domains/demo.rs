@@ -11,6 +11,8 @@ const HEAD: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
   This is a Microkit system description plus the hydra: elements and attributes of docs/images.md.
   `make system` writes it from each domain's pds/NAME/domain.toml.
 
+  An element with hydra:for is left out unless the image offers one of those recovery services.
+
   Every domain above attest that untrusted input can drive has a budget. Together they leave attest
   over a fifth of the core, whatever they do. `hydra-image audit` checks this, and who is trusted.
 -->
@@ -19,10 +21,11 @@ const HEAD: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 /// The text of `system.xml`, as the domains' descriptions give it.
 pub fn demo_system() -> String {
     let devices = SPECS.iter().flat_map(|spec| &spec.devices).map(|device| device.name.as_str());
-    let domains =
+    let mut domains =
         Composition::new(Naming::Plain, devices.chain(["own-boot-id"]).collect(), |spec| {
             spec.demo.as_ref().map(|demo| (demo.priority, demo.budget))
         });
+    domains.recovery = r#"offers="reset heal" profile="research""#.into();
     let root = format!("<system xmlns:hydra=\"{NAMESPACE}\">\n");
     let body = [
         domains.regions(),

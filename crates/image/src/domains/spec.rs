@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-/// The two domains that the tool has parts of its own for.
+/// The domains that the tool has parts of its own for.
 pub const ATTEST: &str = "attest";
 pub const FAULT_HANDLER: &str = "fault-handler";
+pub const RECOVERY: &str = "recovery";
 
 /// All of them, in order of name.
 pub static SPECS: LazyLock<Vec<DomainSpec>> = LazyLock::new(|| {
@@ -30,6 +31,9 @@ pub type Budget = (u64, u64);
 /// - `own-boot-id`, unless the application gives the boot id.
 pub type When = Vec<String>;
 
+/// The recovery services for whose sake something is there, as `hydra:for` lists them.
+pub type Purpose = Option<String>;
+
 pub fn holds(when: &When, facts: &BTreeSet<&str>) -> bool {
     when.is_empty() || when.iter().any(|fact| facts.contains(fact.as_str()))
 }
@@ -46,6 +50,8 @@ pub struct DomainSpec {
     pub stack: Option<u64>,
     /// Attest and the fault handler are trusted without saying so.
     pub trust: Option<Trust>,
+    #[serde(rename = "for")]
+    pub purpose: Purpose,
     /// Whether it is a child of the fault handler, which restarts it.
     #[serde(default)]
     pub supervised: bool,
@@ -86,6 +92,8 @@ pub struct DeviceSpec {
     /// Whether a board may lack it.
     #[serde(default)]
     pub optional: bool,
+    #[serde(rename = "for")]
+    pub purpose: Purpose,
 }
 
 /// Memory with either a size or a file.
@@ -109,6 +117,8 @@ pub struct MapSpec {
     pub symbol: Option<String>,
     #[serde(default)]
     pub when: When,
+    #[serde(rename = "for")]
+    pub purpose: Purpose,
 }
 
 /// One end of a channel. It is joined to the other end of the same name, if that is there.
@@ -128,6 +138,8 @@ pub struct EndSpec {
     pub listens: bool,
     #[serde(default)]
     pub when: When,
+    #[serde(rename = "for")]
+    pub purpose: Purpose,
 }
 
 fn yes() -> bool {

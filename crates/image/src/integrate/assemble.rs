@@ -8,7 +8,7 @@ use super::draft::{Description, Draft};
 use super::job::Job;
 use super::schedule::Schedule;
 use crate::description::Element;
-use crate::domains::{Composition, End, Naming, holds};
+use crate::domains::{Composition, End, Naming, RECOVERY, holds};
 
 /// Microkit's limit.
 const MAX_DOMAINS: usize = 63;
@@ -55,9 +55,11 @@ impl Job<'_> {
             draft.copy(child.node.range(), &mut out);
             out.push("\n", None);
         }
-        for xml in [domains.other_domains(children.len()), domains.channels(), domains.regions()] {
-            out.push(&xml, None);
+        for line in domains.other_domains(children.len()).split_inclusive('\n') {
+            let asked = self.config.recovery.as_ref().filter(|_| line.contains("<hydra:recovery"));
+            out.push(line, asked.map(|recovery| self.config.place(recovery)));
         }
+        out.push(&(domains.channels() + &domains.regions()), None);
         draft.regions.iter().for_each(|region| out.push(&format!("  {region}\n"), None));
         out.push("</system>\n", None);
         Ok((out, draft.changes))
@@ -71,11 +73,13 @@ impl Job<'_> {
         let mut facts = devices.driven();
         facts.extend(matches!(devices.carrier, Carrier::Sddf(_)).then_some("sddf"));
         facts.extend(self.config.boot_id.is_none().then_some("own-boot-id"));
+        let recovery = self.config.recovery_attributes();
+        facts.extend(recovery.as_ref().map(|_| RECOVERY));
         let mut domains = Composition::new(Naming::Prefixed, facts.clone(), |spec| {
             let place = spec.integrated.as_ref().filter(|place| holds(&place.when, &facts))?;
             Some((schedule.priority(place.band, place.rank), schedule.budget(spec)))
         });
-        domains.partition = schedule.partition;
+        (domains.partition, domains.recovery) = (schedule.partition, recovery.unwrap_or_default());
         if let Some(policy) = &self.config.on_locked_write {
             domains.on_locked_write = policy.get_ref();
         }
@@ -89,6 +93,7 @@ impl Job<'_> {
             pp: false,
             notify: true,
             listens: true,
+            purpose: None,
         };
         let declared = |end: &ChannelEnd| {
             anyhow::Ok((self.system.name(self.domain(&end.domain)?), *end.channel.get_ref()))

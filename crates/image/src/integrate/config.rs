@@ -5,10 +5,17 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
+use hydra_manifest::Services;
+use hydra_protocol::Service;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::description::names_of;
+
 const FIX: &str = "compare it with what `hydra-image init` writes, and with docs/integrate.md";
+
+/// The list that is no `kind` of measurement.
+pub const ERASABLE: &str = "erasable";
 
 /// A name, and where it stands in the file.
 pub type Name = Spanned<String>;
@@ -48,10 +55,24 @@ pub struct AttestConfig {
     pub network: Option<Spanned<Network>>,
     /// Who gives the boot id, if the application has all its sources.
     pub boot_id: Option<ChannelEnd>,
+    pub recovery: Option<Spanned<Recovery>>,
     #[serde(default)]
     pub attest: BTreeMap<Name, Target>,
     #[serde(skip)]
     source: (PathBuf, String),
+}
+
+/// What a holder of the device key may have the device do. Declaring memory erasable adds `erase`.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Recovery {
+    pub reset: bool,
+    pub heal: bool,
+    pub update: bool,
+    /// How long a trial waits to be confirmed.
+    pub trial_seconds: Option<u32>,
+    /// How long a ticket lasts. Without this, none is needed.
+    pub watchdog_seconds: Option<u32>,
 }
 
 /// The application's end of a channel to attest.
@@ -118,6 +139,7 @@ pub struct Target {
     per_device: Vec<Name>,
     self_loaded: Vec<Name>,
     mutable: Vec<Name>,
+    erasable: Vec<Name>,
 }
 
 impl Target {
@@ -128,6 +150,7 @@ impl Target {
             (&self.per_device, "per-device"),
             (&self.self_loaded, "self-loaded"),
             (&self.mutable, "mutable"),
+            (&self.erasable, ERASABLE),
         ];
         lists.into_iter().flat_map(|(names, kind)| names.iter().map(move |name| (name, kind)))
     }
@@ -149,6 +172,33 @@ impl AttestConfig {
     /// With the domain that gives the boot id: attest waits for it, and takes its word that the id is new.
     pub fn all_trusted(&self) -> Vec<Name> {
         self.trusted.iter().chain(self.boot_id.iter().map(|end| &end.domain)).cloned().collect()
+    }
+
+    /// The recovery services that it asks for.
+    pub fn services(&self) -> Services {
+        let Recovery { reset, heal, update, watchdog_seconds, .. } = self.recovery();
+        let asked = [
+            (Service::Reset, reset),
+            (Service::Heal, heal),
+            (Service::Erase, self.attest.values().any(|target| !target.erasable.is_empty())),
+            (Service::Update, update),
+            (Service::Watchdog, watchdog_seconds.is_some()),
+        ];
+        asked.into_iter().filter_map(|(service, asked)| asked.then_some(service)).collect()
+    }
+
+    /// The attributes of its `<hydra:recovery>`, if it asks for any.
+    pub fn recovery_attributes(&self) -> Option<String> {
+        let (Recovery { trial_seconds, watchdog_seconds, .. }, offers) =
+            (self.recovery(), names_of(self.services()));
+        let times = [("trial_seconds", trial_seconds), ("watchdog_seconds", watchdog_seconds)];
+        let times =
+            times.map(|(name, time)| time.map_or(String::new(), |s| format!(r#" {name}="{s}""#)));
+        (!offers.is_empty()).then(|| format!(r#"offers="{offers}"{}"#, times.concat()))
+    }
+
+    fn recovery(&self) -> Recovery {
+        self.recovery.as_ref().map(Spanned::get_ref).copied().unwrap_or_default()
     }
 
     pub fn path(&self) -> &Path {

@@ -11,6 +11,7 @@ use super::job::Job;
 use super::sddf::Virtualisers;
 use crate::capdl::LARGE_FRAME;
 use crate::description::Element;
+use crate::domains::SPECS;
 
 /// What HYDRA has of the board.
 pub struct Devices<'a> {
@@ -37,7 +38,7 @@ impl Devices<'_> {
 impl<'a> Job<'a> {
     pub(super) fn share_devices(&self, draft: &mut Draft) -> Result<Devices<'a>> {
         let mut driven: BTreeSet<_> =
-            self.board.devices.keys().filter(|name| *name != "timer").cloned().collect();
+            self.board.devices.keys().filter(|name| self.is_wanted(name)).cloned().collect();
         for kept in &self.config.keeps {
             match kept.get_ref().trim() {
                 name @ ("nic" | "disk" | "rng" | "timer" | "uart" | "watchdog") => {
@@ -82,13 +83,18 @@ impl<'a> Job<'a> {
         Ok(Devices { carrier: self.carrier(driven.contains("nic"), draft)?, driven })
     }
 
+    /// Whether HYDRA takes a device of the board, unless the application keeps it.
+    fn is_wanted(&self, name: &str) -> bool {
+        let is_offered = |word: &str| self.config.services().iter().any(|s| s.text() == word);
+        name != "timer"
+            && purpose_of(name).is_none_or(|services| services.split(' ').any(is_offered))
+    }
+
     /// The part of the description that shows the application to drive one of HYDRA's devices.
     pub(super) fn clash_with(&self, name: &str) -> Result<Option<Element<'a>>> {
-        let device = self
-            .board
-            .devices
-            .get(name)
-            .filter(|device| name != "timer" && device.memory.is_none());
+        let device = self.board.devices.get(name).filter(|device| {
+            purpose_of(name).is_none() && name != "timer" && device.memory.is_none()
+        });
         let Some(device) = device else { return Ok(None) };
         let is_its_irq = |irq: &Element| {
             irq.number("irq").is_ok_and(|irq| device.irqs.iter().any(|own| irq == u64::from(*own)))
@@ -206,4 +212,10 @@ impl<'a> Job<'a> {
             .filter(|e| e.is("end") && e.get("pd") == Some(domain.name()));
         ends.chain(domain.children("irq")).find(|e| e.number("id").ok() == Some(id.into()))
     }
+}
+
+/// The recovery services for whose sake alone HYDRA would drive a device.
+fn purpose_of(name: &str) -> Option<&'static str> {
+    let mut devices = SPECS.iter().flat_map(|spec| &spec.devices);
+    devices.find(|device| device.name == name)?.purpose.as_deref()
 }

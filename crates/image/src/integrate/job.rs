@@ -12,8 +12,17 @@ use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
 /// How the names of the regions start whose number or size depends on the system.
-const SIZED_REGIONS: [&str; 7] =
-    ["sddf_", "device_", "window_", "state_", "initial_", "trees", "frame_table"];
+const SIZED_REGIONS: [&str; 9] = [
+    "sddf_",
+    "device_",
+    "window_",
+    "state_",
+    "initial_",
+    "trees",
+    "frame_table",
+    "digests",
+    "erasable_",
+];
 
 /// Domains are named by their index in [`System::domains`].
 pub struct Job<'a> {

@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::config::{Name, Target};
+use super::config::{ERASABLE, Name, Target};
 use super::draft::Draft;
 use super::job::Job;
 use super::schedule::Schedule;
@@ -56,6 +56,19 @@ impl<'a> Job<'a> {
             }
             for Entry { memory, name, kind, place } in self.resolve(domain, target)? {
                 let text = escaped(name);
+                if kind == ERASABLE {
+                    let attribute = match memory {
+                        Memory::Section => "section",
+                        Memory::Symbol => "symbol",
+                        Memory::Region => "mr",
+                    };
+                    draft.append(
+                        element,
+                        format!(r#"<hydra:erasable {attribute}="{text}"/>"#),
+                        place,
+                    );
+                    continue;
+                }
                 let start = match memory {
                     Memory::Section => format!(r#"hydra:part section="{text}""#),
                     Memory::Symbol => format!(r#"hydra:part symbol="{text}""#),
@@ -99,9 +112,9 @@ impl<'a> Job<'a> {
             .attest
             .iter()
             .flat_map(|(name, target)| self.resolve(self.domain(name)?, target));
-        let kinds = entries
-            .flatten()
-            .filter(|entry| (entry.memory, entry.name) == (Memory::Region, region));
+        let kinds = entries.flatten().filter(|entry| {
+            (entry.memory, entry.name) == (Memory::Region, region) && entry.kind != ERASABLE
+        });
         let kinds: Vec<_> = kinds.map(|entry| entry.kind).collect();
         let has_domain =
             self.system.maps_of(region).any(|map| map.parent().is("protection_domain"));

@@ -18,8 +18,9 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Authentic, BootId, Datagram, DeviceKey, Health, Hello, Inspect, Keys, Message, NodeSummary,
-    Nodes, Platform, Refusal, RefusalCause, Request, Sealed, Tag, Unlock, Unlocked, Welcome,
+    Answer, Authentic, BootId, Datagram, DeviceKey, Health, Hello, Inspect, Keys, Message,
+    NodeSummary, Nodes, Objection, Order, Platform, Receipt, Refusal, RefusalCause, Request,
+    Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
@@ -38,6 +39,11 @@ pub trait Machine: Port {
 
     /// The crashes so far.
     fn health(&mut self) -> Health;
+
+    /// Hands an authentic, fresh order to the service that takes orders, if the image has one.
+    fn pass_on(&mut self, _order: &Order) -> Option<Answer> {
+        None
+    }
 }
 
 /// The holder of the key. `T` owns or borrows the [`Targets`], and `N` the hash trees' nodes.
@@ -92,9 +98,12 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         buffer: &mut Buffer,
     ) -> Option<Datagram> {
         let now_ns = machine.now_ns();
-        let stale = Sealed::<Request>::peek(datagram).is_some_and(|claimed| {
-            !self.history.is_fresh(claimed.timestamp_ns.get(), now_ns)
-                || Some(&claimed.boot_id) != self.boot_id.as_ref()
+        let claimed = Sealed::<Request>::peek(datagram).map(|r| (r.timestamp_ns, &r.boot_id));
+        let claimed = claimed
+            .or_else(|| Sealed::<Order>::peek(datagram).map(|o| (o.timestamp_ns, &o.boot_id)));
+        let stale = claimed.is_some_and(|(timestamp_ns, boot_id)| {
+            !self.history.is_fresh(timestamp_ns.get(), now_ns)
+                || Some(boot_id) != self.boot_id.as_ref()
         });
         if stale { None } else { self.authenticate(datagram, now_ns, machine, buffer) }
     }
@@ -114,9 +123,23 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             Some(self.welcome(&hello, machine))
         } else if let Some(unlock) = self.keys.open(datagram) {
             Some(self.unlock(&unlock, machine))
+        } else if let Some(inspect) = self.keys.open(datagram) {
+            Some(self.inspect(&inspect, now_ns))
         } else {
-            Some(self.inspect(&self.keys.open(datagram)?, now_ns))
+            self.take_order(datagram, machine)
         }
+    }
+
+    /// Out of line, so that a request pays for no copy of an order.
+    #[inline(never)]
+    fn take_order(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
+        let order = self.keys.open::<Order>(datagram)?;
+        let answer = machine.pass_on(&order).unwrap_or(Answer::objecting(Objection::NotOffered));
+        if answer.wrote_memory != 0 {
+            self.forest.renewed_ns.fill(None);
+        }
+        let (session, number, now_ns) = (order.session, order.number, machine.now_ns().into());
+        Some(self.seal(Receipt { session, number, now_ns, answer }))
     }
 
     fn welcome<M: Machine>(&self, hello: &Authentic<Hello>, machine: &M) -> Datagram {

@@ -12,6 +12,15 @@ pub const SECTOR: usize = 512;
 /// The unit in which a disk is read and written.
 pub type Sector = [u8; SECTOR];
 
+/// The most sectors that one call to the driver moves. The network waits for it.
+pub const RUN: usize = 32;
+
+/// The labels of such calls. The payload is the first sector and the count, and the bytes lie in
+/// shared memory.
+pub const READ: u64 = 1;
+/// See [`READ`].
+pub const WRITE: u64 = 2;
+
 /// The disk failed, is absent, or has no such sector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiskError;
@@ -23,6 +32,16 @@ pub trait BlockDevice {
 
     /// Writes a sector, and returns once it is durable. A power cut may leave it torn.
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError>;
+
+    /// Reads a run of sectors.
+    fn read_run(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
+        (first..).zip(sectors).try_for_each(|(number, to)| self.read(number).map(|read| *to = read))
+    }
+
+    /// Writes a run of sectors, and returns once all are durable. A power cut may spoil any of them.
+    fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
+        (first..).zip(sectors).try_for_each(|(number, sector)| self.write(number, sector))
+    }
 
     /// Lends out `length` sectors from `first` on.
     fn partition(&mut self, first: u64, length: u64) -> Partition<'_, Self> {
@@ -37,18 +56,28 @@ pub struct Partition<'a, D: ?Sized> {
 }
 
 impl<D: ?Sized> Partition<'_, D> {
-    fn on_disk(&self, number: u64) -> Result<u64, DiskError> {
-        self.sectors.start.checked_add(number).filter(|at| *at < self.sectors.end).ok_or(DiskError)
+    /// Where a run of so many sectors starts, if all of it lies inside.
+    fn on_disk(&self, first: u64, length: usize) -> Result<u64, DiskError> {
+        let fits = |at: &u64| self.sectors.end.saturating_sub(*at) >= length.max(1) as u64;
+        self.sectors.start.checked_add(first).filter(fits).ok_or(DiskError)
     }
 }
 
 impl<D: BlockDevice + ?Sized> BlockDevice for Partition<'_, D> {
     fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
-        self.disk.read(self.on_disk(number)?)
+        self.disk.read(self.on_disk(number, 1)?)
     }
 
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
-        self.disk.write(self.on_disk(number)?, sector)
+        self.disk.write(self.on_disk(number, 1)?, sector)
+    }
+
+    fn read_run(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
+        self.disk.read_run(self.on_disk(first, sectors.len())?, sectors)
+    }
+
+    fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
+        self.disk.write_run(self.on_disk(first, sectors.len())?, sectors)
     }
 }
 
@@ -97,5 +126,7 @@ mod tests {
         assert_eq!(disk.partition(1, 2).partition(1, 3).read(1), Err(DiskError));
         assert_eq!(disk.partition(u64::MAX, 5).read(1), Err(DiskError));
         assert_eq!(disk.partition(4, 2).read(1), Err(DiskError));
+        assert_eq!(disk.partition(1, 2).write_run(1, &[[1; SECTOR]; 2]), Err(DiskError));
+        assert_eq!(disk, [[0; SECTOR]; 5]);
     }
 }

@@ -5,9 +5,11 @@
 
 mod list;
 mod profile;
+mod recovery;
 
 pub use list::List;
 pub use profile::Profile;
+pub use recovery::{Area, MAX_ERASABLE, Recovery, Services};
 
 use core::ops::Range;
 
@@ -148,6 +150,8 @@ hydra_layout::layouts! {
         pub descriptors: U32,
         /// The first of the boot counter's two sectors.
         pub counter_sector: U32,
+        /// The first sector that the recovery domain may reach, and how many.
+        pub recovery_sectors: [U32; 2],
         /// The PHY's address on the MDIO bus.
         pub phy: u8,
     }

@@ -4,6 +4,10 @@
 //! that keeps crashing is restarted only so often.
 #![no_std]
 
+mod call;
+
+pub use call::{Call, Condition};
+
 use core::ops::Range;
 
 use hydra_manifest::{Child, MAX_CHILDREN};
@@ -34,7 +38,9 @@ pub struct Step<'a> {
 enum State {
     /// Running, or down for good.
     Idle,
-    /// Crashed, and waiting for its turn.
+    /// Stopped while its memory is rewritten.
+    Halted,
+    /// Crashed or rewritten, and waiting for its turn.
     Waiting,
     /// This many pages have been reset.
     Resetting(usize),
@@ -44,6 +50,8 @@ enum State {
 struct Watch {
     state: State,
     crashes: u32,
+    /// Whether its next start follows a crash, and so counts as a restart.
+    has_crashed: bool,
     limit: RateLimit,
 }
 
@@ -60,7 +68,7 @@ impl<'a> Supervisor<'a> {
     /// A supervisor of running children.
     pub fn new(children: &'a [Child]) -> Self {
         let limit = RateLimit::new(RESTART_INTERVAL_NS, RESTART_BURST);
-        let watches = [Watch { state: State::Idle, crashes: 0, limit }; _];
+        let watches = [Watch { state: State::Idle, crashes: 0, has_crashed: false, limit }; _];
         Self { children, watches, turn: 0, health: Health::default() }
     }
 
@@ -73,7 +81,7 @@ impl<'a> Supervisor<'a> {
     pub fn crashed(&mut self, id: u8, fault: Fault) -> Option<u32> {
         let mut watches = self.children.iter().zip(&mut self.watches);
         let (child, watch) = watches.find(|(child, _)| child.id == u64::from(id))?;
-        watch.crashes = watch.crashes.saturating_add(1);
+        (watch.crashes, watch.has_crashed) = (watch.crashes.saturating_add(1), true);
         if child.state_pages != 0 {
             watch.state = State::Waiting;
         }
@@ -81,6 +89,27 @@ impl<'a> Supervisor<'a> {
         self.health.crashed |= 1 << id;
         (self.health.last_domain, self.health.last_fault) = (id, fault as u8);
         Some(watch.crashes)
+    }
+
+    /// Notes that these children have been stopped. Any restart waits for [`Self::release`].
+    pub fn halt(&mut self, set: u64) {
+        self.each_of(set).for_each(|watch| watch.state = State::Halted);
+    }
+
+    /// Has them start afresh.
+    pub fn release(&mut self, set: u64) {
+        self.each_of(set).for_each(|watch| watch.state = State::Waiting);
+    }
+
+    /// The children that can be restarted, as a set.
+    pub fn restartable(&self) -> u64 {
+        let children = self.children.iter().filter(|child| child.state_pages != 0);
+        children.fold(0, |set, child| set | 1 << child.id.get())
+    }
+
+    fn each_of(&mut self, set: u64) -> impl Iterator<Item = &mut Watch> {
+        let watches = self.children.iter().zip(&mut self.watches);
+        watches.filter(move |(child, _)| set >> child.id.get() & 1 == 1).map(|(_, watch)| watch)
     }
 
     /// Whether a restart is unfinished, so that [`Self::step`] must be called again later.
@@ -96,13 +125,15 @@ impl<'a> Supervisor<'a> {
             let done = match watch.state {
                 State::Waiting if watch.limit.admit(now_ns) => 0,
                 State::Resetting(done) => done,
-                State::Waiting | State::Idle => continue,
+                State::Waiting | State::Halted | State::Idle => continue,
             };
             let total = child.state_pages.get() as usize;
             let pages = done..total.min(done + PAGES_PER_STEP);
             let start = pages.end == total;
             watch.state = if start { State::Idle } else { State::Resetting(pages.end) };
-            self.health.restarts = self.health.restarts.get().saturating_add(start.into()).into();
+            if start && core::mem::take(&mut watch.has_crashed) {
+                self.health.restarts = self.health.restarts.get().saturating_add(1).into();
+            }
             return Some(Step { child, pages, start });
         }
         None
@@ -139,6 +170,20 @@ mod tests {
         let health = supervisor.health();
         assert_eq!((health.crashes.get(), health.restarts.get()), (2, 2));
         assert_eq!((health.crashed.get(), health.last_domain), (0b10_0100, 2));
+    }
+
+    #[test]
+    fn a_halt_holds_back_a_restart_under_way_and_is_no_crash() {
+        let children = [child(0, 9), child(1, 1)];
+        let mut supervisor = Supervisor::new(&children);
+        supervisor.crashed(0, Fault::Read);
+        assert_eq!(step(&mut supervisor, 0), Some((0, 0..8, false)));
+        supervisor.halt(0b11);
+        assert_eq!(step(&mut supervisor, 0), None);
+        supervisor.release(0b11);
+        let steps = [(); 3].map(|()| step(&mut supervisor, 0).unwrap());
+        assert_eq!(steps, [(1, 0..1, true), (0, 0..8, false), (0, 8..9, true)]);
+        assert_eq!((supervisor.health().crashes.get(), supervisor.health().restarts.get()), (1, 1));
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! The i.MX 8M Mini, Plus and Quad.
 
-use hydra_boot_id::BootId;
 use hydra_manifest::Hardware;
+pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::mapping;
 use hydra_peripherals::ethernet::{self, Fec};
-use hydra_peripherals::sd::Card;
+use hydra_peripherals::sd::{Card, Usdhc};
 use hydra_peripherals::timer::Gpt;
 use hydra_peripherals::watchdog;
 
+use crate::Devices;
 use crate::dma::NicMemory;
 use crate::mmio::Mmio;
 use crate::uart::Layout;
@@ -17,15 +18,18 @@ pub(crate) const UART: Layout<u32> = Layout { data: 0x40, status: 0xb4, room: (1
 /// The network card.
 pub type Nic = ethernet::Nic<Fec, Mmio, NicMemory>;
 
+/// The SD card or eMMC.
+pub type Disk = Card<Usdhc<Mmio>>;
+
 /// The timer.
 pub type Alarm = Gpt<Mmio>;
 
 /// Counts this boot on the card, and takes the network card if there is an address for it.
-pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
-    let mut card = mapping!(optional "disk").and_then(|disk| Card::probe(Mmio::new(disk)));
+pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
+    let mut disk = mapping!(optional "disk").and_then(|disk| Card::probe(Mmio::new(disk)));
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
-    (crate::boot_id(hardware, &mut card, None), mac.map(nic))
+    Devices { boot_id: crate::boot_id(hardware, &mut disk, None), nic: mac.map(nic), disk }
 }
 
 /// Takes the timer.
@@ -42,10 +46,17 @@ impl Watchdog {
         Self(mapping!(optional "watchdog").map(Mmio::new))
     }
 
+    /// Starts it.
+    pub fn start(&self) {
+        if let Some(registers) = &self.0 {
+            watchdog::imx::start(|offset, value| registers.put(offset, value));
+        }
+    }
+
     /// Feeds it, in case it runs.
     pub fn feed(&self) {
         if let Some(registers) = &self.0 {
-            watchdog::feed_imx(|offset, value| registers.put(offset, value));
+            watchdog::imx::feed(|offset, value| registers.put(offset, value));
         }
     }
 }

@@ -4,13 +4,12 @@
 //! Those need no timer.
 
 use hydra_block::Sector;
-use hydra_boot_id::BootId;
 use hydra_manifest::Hardware;
 use hydra_microkit::mapping;
 use hydra_peripherals::entropy;
 use hydra_peripherals::ethernet::Link;
 
-pub use crate::NoWatchdog as Watchdog;
+use crate::Devices;
 use crate::mmio::Mmio;
 use crate::uart::Layout;
 
@@ -18,10 +17,32 @@ use crate::uart::Layout;
 pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x14, room: (1 << 5, true) };
 
 /// Draws this boot's id.
-pub fn start(hardware: &Hardware, _mac: Option<[u8; 6]>) -> (Option<BootId>, Option<Nic>) {
+pub fn start(hardware: &Hardware, _mac: Option<[u8; 6]>) -> Devices {
     let salts = mapping!(optional "rng").and_then(|rng| entropy::from_jh7110(&Mmio::new(rng)));
-    let mut no_disk: [Sector; 0] = [];
-    (crate::boot_id(hardware, &mut no_disk, salts), None)
+    let mut disk = None;
+    Devices { boot_id: crate::boot_id(hardware, &mut disk, salts), nic: None, disk }
+}
+
+/// HYDRA has no driver for its card.
+pub type Disk = [Sector; 0];
+
+/// Nor for its watchdog, which U-Boot leaves off.
+pub struct Watchdog;
+
+#[allow(missing_docs, reason = "they do nothing")]
+impl Watchdog {
+    pub fn take() -> Self {
+        Self
+    }
+
+    pub fn start(&self) {}
+
+    pub fn feed(&self) {}
+}
+
+/// Nothing calls this: `hydra-image` refuses a system that must reboot, because `board.toml` lists no `reset`.
+pub fn reset() {
+    unreachable!()
 }
 
 /// There is never one of these.

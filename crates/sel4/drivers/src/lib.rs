@@ -17,8 +17,10 @@ mod mmio;
 mod uart;
 #[cfg(any(feature = "virt", feature = "virt-riscv"))]
 mod virtio;
+mod watchdog;
 
 pub use uart::Uart;
+pub use watchdog::Watchdog;
 
 use hydra_block::BlockDevice;
 use hydra_boot_id::{BootId, COUNTER_SECTORS, Salt};
@@ -34,15 +36,12 @@ fn boot_id(
     hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), entropy)
 }
 
-/// For a board whose boot loader leaves no watchdog running.
-pub struct NoWatchdog;
-
-impl NoWatchdog {
-    /// There is nothing to take.
-    pub fn take() -> Self {
-        Self
-    }
-
-    /// There is nothing to feed.
-    pub fn feed(&self) {}
+/// What the driver domain has of a board.
+pub struct Devices {
+    /// This boot's id.
+    pub boot_id: Option<BootId>,
+    /// The network card, if there is an address for it.
+    pub nic: Option<board::Nic>,
+    /// The card or disk that the board boots from.
+    pub disk: Option<board::Disk>,
 }

@@ -1,10 +1,13 @@
 //! QEMU's `virt` machine for ARM.
 
+pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::{Clock, arch};
 
-pub use crate::NoWatchdog as Watchdog;
 use crate::uart::Layout;
-pub use crate::virtio::{Nic, start};
+pub use crate::virtio::{Disk, Nic, start};
+
+/// The watchdog.
+pub type Watchdog = crate::virtio::PciWatchdog<0x3e00_0000>;
 
 /// A PL011.
 pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x18, room: (1 << 5, false) };

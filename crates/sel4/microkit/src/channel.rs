@@ -76,6 +76,17 @@ impl Message {
         message
     }
 
+    /// A message with a label and a few words.
+    pub fn with_words<const N: usize>(label: u64, words: [u64; N]) -> Self {
+        Self { label, ..Self::with_value(&words) }
+    }
+
+    /// Its first words.
+    pub fn words<const N: usize>(&self) -> [u64; N] {
+        let words: [u64; WORDS] = zerocopy::transmute!(self.payload);
+        core::array::from_fn(|index| words[index])
+    }
+
     /// The value that [`Self::with_value`] put in.
     pub fn value<T: FromBytes>(&self) -> Option<T> {
         let (value, _) = T::read_from_prefix(&self.payload).ok()?;

@@ -89,17 +89,23 @@ impl Mapping {
 
     /// The contents of a region that `hydra-image` filled in.
     pub fn into_constant<T: FromBytes + Immutable + Unaligned>(self) -> &'static T {
-        assert!(size_of::<T>() <= self.0.len());
+        &self.into_constants()[0]
+    }
+
+    /// The same, as that many `T`s as fit.
+    pub fn into_constants<T: FromBytes + Immutable + Unaligned>(self) -> &'static [T] {
         // SAFETY: Any bytes at any address are a `T`, and `hydra-image` refuses a writable
         // mapping of a region that it fills.
-        unsafe { self.0.cast().as_ref() }
+        unsafe {
+            core::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<T>())
+        }
     }
 
     /// A region that no other domain maps, as that many `T`s as fit.
     pub fn into_private<T: FromBytes>(self) -> &'static mut [T] {
         const { assert!(align_of::<T>() <= PAGE) };
-        // SAFETY: Any bytes are a `T`, and this was the only handle. `hydra-image` adds such
-        // regions itself, and its audit refuses a second mapping of one.
+        // SAFETY: Any bytes are a `T`, and this was the only handle. `hydra-image`'s audit
+        // refuses a second mapping of attest's, and an untrusted domain's of the recovery domain's.
         unsafe {
             core::slice::from_raw_parts_mut(self.0.as_ptr().cast(), self.0.len() / size_of::<T>())
         }

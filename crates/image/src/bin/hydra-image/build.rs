@@ -1,5 +1,6 @@
 //! `build`, `init`, `integrate` and `audit`.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -12,7 +13,9 @@ use hydra_files::typed::printable;
 use hydra_image::audit::Audit;
 use hydra_image::deploy::Identity;
 use hydra_image::integrate::{Init, Integrated, Integration};
-use hydra_image::{Inputs, Release};
+use hydra_image::{Inputs, Release, parse_services};
+use hydra_manifest::Services;
+use hydra_protocol::Service;
 
 #[derive(Args)]
 pub struct Build {
@@ -21,13 +24,19 @@ pub struct Build {
     /// Where to write
     #[arg(long, value_name = "FOLDER")]
     out: PathBuf,
+    /// Any of reset, heal, update and watchdog, with commas, or `none` [default: the description's]
+    #[arg(long, value_name = "SERVICES", value_parser = parse_services)]
+    recovery: Option<Services>,
     #[command(flatten, next_help_heading = "A device for development, made if --address is given")]
     identity: Identity,
 }
 
 impl Build {
     pub fn run(self) -> Result<()> {
-        let release = Release::build(&self.inputs)?;
+        let release = match self.recovery {
+            Some(services) => Release::build_offering(&self.inputs, services)?,
+            None => Release::build(&self.inputs)?,
+        };
         match self.identity.address {
             Some(_) => release.write_device(&self.identity, &self.out)?,
             None => release.write(&self.out)?,
@@ -88,6 +97,22 @@ fn describe(release: &Release, out: &Path) {
     }
     for code in &coverage.unmeasured_code {
         lines.push(format!("{code} can be run and is not measured; every verdict will say so"));
+    }
+    let offers = reference.offers();
+    if !offers.is_empty() {
+        lines.push(format!(
+            "a holder of the device key can ask for: {}",
+            offers.services.join(", ")
+        ));
+    }
+    if offers.has(Service::Heal) {
+        let healable = offers.healable.iter().map(|number| &*reference.regions()[*number].pd);
+        lines.push(match Vec::from_iter(BTreeSet::from_iter(healable)).join(", ") {
+            domains if domains.is_empty() => {
+                "no domain can be healed, as none may be restarted".into()
+            }
+            domains => format!("these domains can be healed: {domains}"),
+        });
     }
     lines.push(format!("the audit passed; trusted are {}", audit.trusted.join(", ")));
     if !audit.can_starve_attest.is_empty() {

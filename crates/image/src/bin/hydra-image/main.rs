@@ -5,11 +5,12 @@ mod provision;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use clap::Parser;
 use hydra_files::terminal;
-use hydra_image::deploy::{Signing, write_counter};
+use hydra_image::deploy::{Card, Signing, write_counter};
 use hydra_image::integrate::{Init, Integration};
 
 /// Builds HYDRA releases, and makes devices of them.
@@ -48,8 +49,16 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         card: PathBuf,
     },
-    /// Wrap a release in a signed FIT, for U-Boot's verified boot
-    Sign(Signing),
+    /// Wrap a release in a signed FIT, for U-Boot's verified boot and for updates
+    Sign {
+        #[command(flatten)]
+        signing: Signing,
+        /// A device takes only a higher one than it runs [default: the seconds since 1970]
+        #[arg(long, value_name = "NUMBER")]
+        version: Option<u64>,
+    },
+    /// Make a device's first card, with two slots for updates
+    Card(Card),
     /// Print the demo's system description, as HYDRA's domains describe themselves
     Describe,
 }
@@ -73,8 +82,19 @@ fn run(command: Command) -> Result<ExitCode> {
             terminal::out(format_args!("{}: a new boot counter", card.display()));
         }
         Command::Describe => print!("{}", hydra_image::demo_system()),
-        Command::Sign(signing) => {
-            terminal::out(format_args!("{}: signed", signing.run()?.display()))
+        Command::Sign { signing, version } => {
+            terminal::out(format_args!("{}: signed", signing.run()?.display()));
+            let version = version.unwrap_or(UNIX_EPOCH.elapsed()?.as_secs());
+            if let Some(path) = signing.sign_update(version)? {
+                terminal::out(format_args!("{}: signed, as version {version}", path.display()));
+            }
+        }
+        Command::Card(card) => {
+            card.run()?;
+            terminal::out(format_args!(
+                "{}: written. It holds the key; never copy it",
+                card.card.display()
+            ));
         }
     }
     Ok(ExitCode::SUCCESS)

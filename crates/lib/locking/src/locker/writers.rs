@@ -49,6 +49,16 @@ impl<H: Hardware> Locker<'_, H> {
         self.state.down |= 1 << child;
     }
 
+    /// Stops these children, so that their memory can be rewritten. Refuses while locks are held.
+    pub fn halt(&mut self, set: u64) -> bool {
+        let is_idle = self.state.phase == Phase::Idle;
+        if is_idle {
+            self.state.down |= set;
+            children(set).for_each(|child| self.hardware.suspend(child));
+        }
+        is_idle
+    }
+
     /// Runs a child that has been made ready to start afresh, as soon as `atomic` allows.
     pub fn restarted(&mut self, child: u8) {
         self.state.down &= !(1 << child);

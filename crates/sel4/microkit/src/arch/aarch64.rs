@@ -104,6 +104,16 @@ pub fn set_timer(ticks: u64) {
     }
 }
 
+/// Has the firmware reboot the board, by PSCI. The domain needs `smc="true"`.
+#[inline]
+pub fn reset_by_firmware() {
+    const FIRMWARE_SLOT: u64 = 7;
+    const CALL: u64 = label::named("ARMSMCCall");
+    const SYSTEM_RESET: u64 = 0x8400_0009;
+    // SAFETY: It ends everything, or nothing.
+    unsafe { syscall::invoke(FIRMWARE_SLOT, CALL, None, &[SYSTEM_RESET, 0, 0, 0, 0, 0, 0, 0]) }
+}
+
 /// Waits until devices can see every earlier write.
 #[inline]
 pub fn barrier() {

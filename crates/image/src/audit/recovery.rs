@@ -1,0 +1,62 @@
+//! The rule about who can have the device reset, rewritten or updated.
+
+use std::collections::HashSet;
+
+use super::ReportViolation;
+use super::authority::{Authority, Thread};
+use super::time::reached;
+use crate::capdl::{Kind, ObjectId};
+
+pub fn check(authority: &Authority, violation: ReportViolation) {
+    let can = |thread: &Thread, by: Kind, other: &Thread| {
+        reached(authority, thread, by).any(|reached| reached.id == other.id)
+    };
+    let (handler, untrusted) =
+        (authority.fault_handler(), || authority.threads.iter().filter(|t| !t.trusted));
+    for thread in untrusted().filter(|thread| can(thread, Kind::Endpoint, handler)) {
+        violation(thread.name, format!("can call {}, and have it stop domains", handler.name));
+    }
+    let Some(recovery) = authority.recovery() else { return };
+    if !recovery.trusted {
+        violation(recovery.name, "is the recovery domain; list it as trusted".into());
+    }
+    for thread in authority.besides(recovery).filter(|thread| thread.id != authority.attest().id) {
+        if can(thread, Kind::Endpoint, recovery) {
+            violation(thread.name, format!("can give {} orders", recovery.name));
+        }
+    }
+
+    // Some of its own constants share their pages with its data.
+    let targets = authority.claims.targets.iter().enumerate();
+    let others = targets.filter(|(_, (owner, _))| !recovery.is(owner));
+    let attestable: HashSet<_> = others.flat_map(|(n, _)| authority.target(n).into_values()).collect();
+    let declared = declared_frames(authority);
+    let own = || recovery.frames().filter(|cap| !declared.contains(&cap.object));
+    let written: HashSet<_> = own().filter(|cap| cap.rights.write).map(|cap| cap.object).collect();
+    for frame in written.intersection(&attestable) {
+        let label = authority.label(*frame);
+        violation(recovery.name, format!("can write {label}, which is not to be healed"));
+    }
+    // Its orders, the card's sectors and the deadline pass through such memory. Registers have
+    // their own rule.
+    let is_ram = |frame: &ObjectId| authority.objects[*frame].physical.is_none();
+    let read: HashSet<_> = own().map(|cap| cap.object).filter(is_ram).collect();
+    for thread in untrusted().filter(|thread| thread.id != recovery.id) {
+        for cap in thread.frames().filter(|cap| read.contains(&cap.object)) {
+            let label = authority.label(cap.object);
+            violation(thread.name, format!("shares {label} with {}", recovery.name));
+        }
+    }
+}
+
+/// The frames of all that is to be healed or erased.
+fn declared_frames(authority: &Authority) -> HashSet<ObjectId> {
+    let mut frames = HashSet::new();
+    for (name, addresses) in authority.claims.recovery.iter().flat_map(|claims| &claims.writes) {
+        let pages = addresses.start - addresses.start % hydra_protocol::PAGE as u64..addresses.end;
+        let owner = authority.threads.iter().filter(|thread| thread.is(name));
+        frames
+            .extend(owner.flat_map(|owner| owner.within(pages.clone())).map(|(_, cap)| cap.object));
+    }
+    frames
+}

@@ -1,0 +1,104 @@
+//! Opens the recovery domain's windows, and tells it what it may do through them.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use hydra_files::{Erasable, Offers, Reference};
+use hydra_manifest::{Area, List, Recovery};
+use hydra_protocol::PAGE;
+
+use super::editor::{Editor, TOO_MANY_PARTS, open_window};
+use super::recovery_plan::RecoveryPlan;
+use crate::elf::pages_of;
+
+impl Editor<'_> {
+    /// Points the placeholder pages of its windows on programs at the real frames.
+    pub fn open_recovery_windows(&mut self) -> Result<()> {
+        let Some(recovery) = &self.plan.recovery else { return Ok(()) };
+        let architecture = self.plan.architecture;
+        let healable = recovery.healable().map(|number| (number, &self.plan.targets[number]));
+        let healable = healable.filter(|(_, target)| target.memory.is_none());
+        let healable =
+            healable.map(|(n, target)| (architecture.window(n), target.domain, target.pages()));
+        let erasable = recovery.erasable.iter().enumerate().filter(|(_, piece)| !piece.is_region);
+        let erasable = erasable.map(|(n, piece)| {
+            (architecture.erasable_window(n), piece.domain, piece.addresses.clone())
+        });
+        for (window, owner, addresses) in healable.chain(erasable) {
+            let pages: Vec<_> = pages_of(addresses).collect();
+            let (viewer, owner) = (self.system.name(recovery.domain), self.system.name(owner));
+            open_window(&mut self.image, (viewer, window), (owner, &pages))?;
+        }
+        Ok(())
+    }
+
+    /// What a verifier is told of it.
+    pub fn offers(&self) -> Offers {
+        let Some(recovery) = &self.plan.recovery else { return Offers::default() };
+        let erasable = recovery.erasable.iter().map(|piece| Erasable {
+            name: format!("{}/{}", self.system.name(piece.domain), piece.name),
+            size: piece.addresses.end - piece.addresses.start,
+        });
+        Offers {
+            services: recovery.services.iter().map(|service| service.to_string()).collect(),
+            healable: recovery.healable().collect(),
+            erasable: erasable.collect(),
+            trial_s: recovery.trial_s,
+            ticket_s: recovery.ticket_s,
+        }
+    }
+
+    /// All that it may write of other domains: each one's name, and its addresses.
+    pub fn recovery_writes(&self, recovery: &RecoveryPlan) -> Vec<(String, Range<u64>)> {
+        let healable = recovery.healable().map(|number| &self.plan.targets[number]);
+        let healable = healable.map(|t| (t.domain, t.start..t.start + self.size_of(t)));
+        let erasable =
+            recovery.erasable.iter().map(|piece| (piece.domain, piece.addresses.clone()));
+        let named = |(domain, addresses): (usize, _)| (self.system.name(domain).into(), addresses);
+        healable.chain(erasable).map(named).collect()
+    }
+
+    /// Writes the digests of the pages that it can heal, and returns its settings.
+    pub fn prepare_recovery(&mut self, reference: &Reference) -> Result<Option<Recovery>> {
+        let Some(recovery) = &self.plan.recovery else { return Ok(None) };
+        let (architecture, code) = (self.plan.architecture, self.image.executable_frames());
+        let area = |window: u64, owner: usize, addresses: Range<u64>, domains: u64| {
+            let owner = self.system.name(owner);
+            let is_code = |page: u64| {
+                self.image.mapping(owner, page).is_ok_and(|found| code.contains(&found.cap.object))
+            };
+            Area {
+                window: (window + addresses.start % PAGE as u64).into(),
+                size: (addresses.end - addresses.start).into(),
+                domains: domains.into(),
+                first_digest: 0.into(),
+                executable: pages_of(addresses).any(is_code).into(),
+            }
+        };
+        let (mut regions, mut digests) = (Vec::new(), Vec::new());
+        for (number, region) in reference.regions().iter().enumerate() {
+            let (owner, domains) = (self.plan.targets[number].domain, recovery.healing[number]);
+            regions.push(Area {
+                first_digest: (digests.len() as u32).into(),
+                ..area(architecture.window(number), owner, region.start..region.end, domains)
+            });
+            digests.extend(region.common_digests().take_while(|_| domains != 0));
+        }
+        let erasable = recovery.erasable.iter().enumerate().map(|(number, piece)| {
+            let window = architecture.erasable_window(number);
+            area(window, piece.domain, piece.addresses.clone(), piece.restarts)
+        });
+        let settings = Recovery {
+            release: reference.release(),
+            services: recovery.services,
+            trial_s: recovery.trial_s.into(),
+            ticket_s: recovery.ticket_s.into(),
+            regions: List::new(&regions).expect("the plan counted them"),
+            kept: List::new(&reference.kept_in_healing()).context(TOO_MANY_PARTS)?,
+            erasable: List::new(&Vec::from_iter(erasable)).expect("the plan counted them"),
+        };
+        let name = self.system.name(recovery.domain);
+        self.image.write(name, architecture.digests(), digests.as_flattened())?;
+        Ok(Some(settings))
+    }
+}

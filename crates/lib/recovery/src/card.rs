@@ -1,0 +1,225 @@
+//! The two slots on the card, and the state that U-Boot chooses by. `docs/formats.md` describes them.
+//!
+//! Sectors go by their numbers on the whole card. Numbers are little-endian, as U-Boot's `setexpr`
+//! reads them.
+
+use core::ops::Range;
+
+use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
+use hydra_protocol::ReleaseId;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
+
+use crate::signed::{Manifest, Number};
+
+const MIB: u64 = (1 << 20) / SECTOR as u64;
+
+/// The first of the boot counter's two sectors. U-Boot lies before it.
+pub const COUNTER: u64 = 15 * MIB;
+
+/// The FAT partition, with the boot script, the identity and the per-device bytes.
+pub const FILES: Range<u64> = 16 * MIB..48 * MIB;
+
+/// All that recovery can reach. The key is not in it.
+pub const AREA: Range<u64> = AREA_START..SLOTS[1] + SLOT_SECTORS;
+
+/// The [`Anchor`]. These records lie far apart, since a flash card rewrites a sector's neighbours too.
+pub const ANCHOR: u64 = AREA_START;
+
+/// The two copies of the [`State`]. The second counts only if the first is damaged.
+pub const STATES: [u64; 2] = [AREA_START + 4 * MIB, AREA_START + 8 * MIB];
+
+/// Where U-Boot copies the state before it starts a trial, so that it starts none twice.
+pub const TRIED: u64 = AREA_START + 12 * MIB;
+
+/// The first sector of each slot.
+pub const SLOTS: [u64; 2] = [AREA_START + 16 * MIB, AREA_START + 16 * MIB + SLOT_SECTORS];
+
+/// The length of a slot.
+pub const SLOT_SECTORS: u64 = 128 * MIB;
+
+/// The same in bytes.
+pub const SLOT_BYTES: u64 = SLOT_SECTORS * SECTOR as u64;
+
+/// The bytes of a record that come before its fields.
+pub const HEADER: usize = 12;
+
+/// Where a record's CRC-32 of all earlier bytes lies. It is big-endian, as U-Boot's `crc32` stores it.
+pub const CRC: usize = SECTOR - 4;
+
+const AREA_START: u64 = FILES.end;
+
+hydra_layout::layouts! {
+    /// Which releases this card takes. It is written once, with the card.
+    pub struct Anchor {
+        /// The release key's modulus.
+        pub key: Number,
+        /// As in a [`Manifest`].
+        pub board: [u8; 32],
+        /// Likewise.
+        pub layout: [u8; 16],
+    }
+
+    /// What the slots hold.
+    pub struct State {
+        /// Rises with each trial.
+        pub serial: U32,
+        /// A [`Phase`].
+        pub phase: u8,
+        /// Zero, or the [`Failure`] that ended the last trial.
+        pub failure: u8,
+        /// Zero.
+        pub reserved: [u8; 2],
+        /// The slot that boots.
+        pub kept: Slot,
+        /// The other, which updates go into.
+        pub idle: Slot,
+        /// How many of that one's bytes have been written.
+        pub received: U32,
+        /// The verifier's name for the latest update.
+        pub attempt: U64,
+    }
+
+    /// A slot, and the release that is in it or on its way there.
+    pub struct Slot {
+        /// Its first sector.
+        pub first: U32,
+        /// The sectors that the image takes.
+        pub sectors: U32,
+        /// The image's length.
+        pub size: U32,
+        /// Its version.
+        pub version: U64,
+        /// Its release.
+        pub release: ReleaseId,
+        /// Its SHA-256.
+        pub digest: [u8; 32],
+    }
+}
+
+/// How far the idle slot has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It is not to be booted.
+    Settled = 0,
+    /// U-Boot is to boot it, once.
+    Pending = 1,
+    /// It has started, and waits to be confirmed.
+    OnTrial = 2,
+}
+
+/// Why a trial has ended in the old release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub enum Failure {
+    /// It never got as far as its recovery domain.
+    NeverStarted = 1,
+    /// It started, and the next thing known is a reboot.
+    Interrupted = 2,
+    /// One of its domains crashed.
+    Crashed = 3,
+    /// Its time ran out.
+    Unconfirmed = 4,
+    /// A verifier ended it.
+    Rejected = 5,
+}
+
+impl Failure {
+    /// The end of a sentence about the new release.
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::NeverStarted => {
+                "it never started: U-Boot refused it, or it hung or lost power while booting"
+            }
+            Self::Interrupted => "it started, and then hung, lost power or was reset",
+            Self::Crashed => "one of its domains crashed",
+            Self::Unconfirmed => "no verifier confirmed it in time",
+            Self::Rejected => "the verifier did not find it trusted",
+        }
+    }
+}
+
+/// What a sector can hold.
+pub trait Record: FromBytes + IntoBytes + Immutable + Sized {
+    /// Its name, and the version of its format.
+    const HEADER: [u8; HEADER];
+
+    /// The sector that holds it.
+    fn encode(&self) -> Sector {
+        let mut sector = [0; SECTOR];
+        sector[..HEADER].copy_from_slice(&Self::HEADER);
+        sector[HEADER..CRC][..size_of::<Self>()].copy_from_slice(self.as_bytes());
+        let crc = crc32fast::hash(&sector[..CRC]);
+        sector[CRC..].copy_from_slice(&crc.to_be_bytes());
+        sector
+    }
+
+    /// `None` if it is torn, or is something else.
+    fn decode(sector: &Sector) -> Option<Self> {
+        let (record, _) = Self::read_from_prefix(sector.strip_prefix(&Self::HEADER)?).ok()?;
+        is_whole(sector).then_some(record)
+    }
+}
+
+impl Record for Anchor {
+    const HEADER: [u8; HEADER] = *b"HYDRAANC\0\0\0\x01";
+}
+
+impl Record for State {
+    const HEADER: [u8; HEADER] = *b"HYDRASLT\0\0\0\x01";
+}
+
+fn is_whole(sector: &Sector) -> bool {
+    sector[CRC..] == crc32fast::hash(&sector[..CRC]).to_be_bytes()
+}
+
+impl Slot {
+    /// The slot at `first`, with the release that `manifest` describes. That must fit in a slot.
+    pub fn holding(first: u32, manifest: &Manifest) -> Self {
+        let size = manifest.size.get() as u32;
+        Self {
+            first: first.into(),
+            sectors: size.div_ceil(SECTOR as u32).into(),
+            size: size.into(),
+            version: manifest.version,
+            release: manifest.release,
+            digest: manifest.digest,
+        }
+    }
+
+    /// One that holds nothing.
+    pub fn empty(first: u32) -> Self {
+        Self { first: first.into(), ..Self::new_zeroed() }
+    }
+}
+
+impl State {
+    /// That of a new card, with a release in its first slot.
+    pub fn new(manifest: &Manifest) -> Self {
+        let [first, second] = SLOTS.map(|sector| sector as u32);
+        Self {
+            kept: Slot::holding(first, manifest),
+            idle: Slot::empty(second),
+            ..Self::new_zeroed()
+        }
+    }
+
+    /// Whether it is in this phase.
+    pub fn is(&self, phase: Phase) -> bool {
+        self.phase == phase as u8
+    }
+
+    /// Reads the copy that U-Boot goes by.
+    pub fn load(card: &mut impl BlockDevice) -> Result<Option<Self>, DiskError> {
+        let first = card.read(STATES[0]).ok().filter(is_whole);
+        Ok(Self::decode(&first.map_or_else(|| card.read(STATES[1]), Ok)?))
+    }
+
+    /// Writes both copies, and last the one that counts now. So a cut leaves the old state or the new.
+    pub fn save(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
+        let [first, second] = STATES;
+        let counts = card.read(first).is_ok_and(|sector| is_whole(&sector));
+        let order = if counts { [second, first] } else { [first, second] };
+        order.into_iter().try_for_each(|number| card.write(number, &self.encode()))
+    }
+}

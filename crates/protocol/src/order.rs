@@ -1,0 +1,111 @@
+//! Orders for a device's added services, and their receipts.
+//!
+//! Attest checks an order's tag and age, and seals the answer. It never looks at what the order asks
+//! for, and the service that does has no key. `hydra-recovery` gives the verbs their meaning.
+
+use zerocopy::FromZeros;
+use zerocopy::big_endian::{U32, U64};
+
+use crate::{BootId, Nonce};
+
+/// The bytes that go with an order's verb. With them it fills a slot of the datagram rings.
+pub const ORDER_PAYLOAD: usize = 416;
+
+/// The bytes that come back.
+pub const ANSWER_PAYLOAD: usize = 284;
+
+hydra_layout::layouts! {
+    derive(Debug, PartialEq, Eq, Hash);
+
+    /// Verifier to device: asks a service to do something.
+    pub struct Order {
+        /// Drawn at random for a run of orders within one boot.
+        pub session: Nonce,
+        /// The order's number in that run. A retransmission has the same.
+        pub number: U32,
+        /// What to do.
+        pub verb: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+        /// From the latest answer. Each command ends a turn, so none can be replayed.
+        pub turn: U32,
+        /// From a welcome or a receipt.
+        pub timestamp_ns: U64,
+        /// From a welcome.
+        pub boot_id: BootId,
+        /// The verb's arguments, padded with zeros.
+        pub payload: [u8; ORDER_PAYLOAD],
+    }
+
+    /// What a service made of an order.
+    pub struct Answer {
+        /// Zero, or the [`Objection`] for which it was not carried out.
+        pub objection: u8,
+        /// One if the service wrote to measured memory, which tracking does not see.
+        pub wrote_memory: u8,
+        /// Zero.
+        pub reserved: [u8; 2],
+        /// The turn that the next order must name.
+        pub turn: U32,
+        /// The verb's results, padded with zeros.
+        pub payload: [u8; ANSWER_PAYLOAD],
+    }
+
+    /// Device to verifier: answers an order.
+    pub struct Receipt {
+        /// The order's.
+        pub session: Nonce,
+        /// The order's.
+        pub number: U32,
+        /// The device's time, for use as the next order's timestamp.
+        pub now_ns: U64,
+        /// From the service.
+        pub answer: Answer,
+    }
+}
+
+codes! {
+    /// What a key holder may have a device do, if its image offers it.
+    Service {
+        /// Reboot.
+        Reset = 1, "reset";
+        /// Put back pages as they booted, and restart their domain.
+        Heal = 2, "heal";
+        /// Wipe what the image declares erasable.
+        Erase = 3, "erase";
+        /// Try a signed release, and keep it or fall back.
+        Update = 4, "update";
+        /// Put off the reset that comes when tickets stop.
+        Watchdog = 5, "watchdog";
+    }
+}
+
+codes! {
+    /// Why a device does not carry out an authentic order.
+    Objection {
+        NotOffered = 1, "its image does not offer this";
+        Malformed = 2, "it does not know the order, or the order's arguments make no sense";
+        Overtaken = 3, "another verifier is giving it orders";
+        Busy = 4, "it is holding locks, or is about to reboot";
+        NotRestartable = 5, "the memory belongs to a domain that must not be restarted";
+        WrongPage = 6, "a page is not the one that it booted with";
+        NoCard = 7, "it did not boot from a card that `hydra-image card` made";
+        DiskFailed = 8, "its card could not be read or written";
+        WrongSignature = 9, "wrong signature: the release is not signed with the key on its card";
+        WrongBoard = 10, "wrong board: the release was built for another";
+        WrongLayout = 11, "wrong layout: the release wants the identity or per-device bytes elsewhere than its card loads them";
+        OlderVersion = 12, "older version: the release is not newer than the one that it runs";
+        Truncated = 13, "truncated image: it is shorter than what was signed";
+        Oversized = 14, "oversized image: it is longer than what was signed, or than a slot";
+        Damaged = 15, "damaged image: it is not what was signed";
+        OnTrial = 16, "it is trying another release";
+        NotOnTrial = 17, "it is not trying a release";
+    }
+}
+
+impl Answer {
+    /// One that has nothing to say but this.
+    pub fn objecting(objection: Objection) -> Self {
+        Self { objection: objection as u8, ..Self::new_zeroed() }
+    }
+}
