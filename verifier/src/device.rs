@@ -8,6 +8,7 @@ use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, FileError, OwnDigests, Reference, WriteCursor, key};
 use hydra_protocol::{Keys, Platform, Query};
 
+use crate::recovery::{Errand, Outcome, Patience, Progress, Task};
 use crate::udp::Connection;
 use crate::{Answer, Attestation, Error, Examiner, Session};
 
@@ -73,6 +74,18 @@ impl Device {
         }
         let mut connection = Connection::open(&self.address, timeout)?;
         pollster::block_on(self.examiner().attest(&mut connection, query, cursor, load_time))
+    }
+
+    /// Has the device do something, and measures whether it has.
+    pub fn recover(
+        &self,
+        task: &Task,
+        patience: Patience,
+        progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> Result<Outcome, Error> {
+        let mut connection = Connection::open(&self.address, Duration::MAX)?;
+        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, progress);
+        pollster::block_on(errand.run(task, Some(&self.reference.clone().into())))
     }
 
     /// Judges the answer that ended `session`, by the measurement alone.

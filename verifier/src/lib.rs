@@ -14,6 +14,8 @@
 //! [`Session`] is the same exchange without I/O, for a program with its own sockets. [`Examiner`]
 //! attests many devices at once, over any asynchronous [`Transport`].
 //!
+//! [`recovery`] acts on a verdict: it resets, heals, erases and updates a device.
+//!
 //! With the feature `fleet`, the module of that name watches many devices and keeps their history.
 
 mod attestation;
@@ -26,6 +28,7 @@ pub mod explain;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod pages;
+pub mod recovery;
 pub mod select;
 mod session;
 pub mod summary;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hydra_protocol::{
-    Authentic, Datagram, Hello, Inspect, Keys, Message, Nodes, Nonce, Refusal, Report, Request,
-    Sealed, Tag, Welcome,
+    Authentic, Datagram, Hello, Inspect, Keys, Message, Nodes, Nonce, Order, Receipt, Refusal,
+    Report, Request, Sealed, Tag, Welcome,
 };
 
 use crate::backoff::Backoff;
@@ -42,7 +42,7 @@ pub async fn greet(
     ask(transport, &hello.sealed().to_datagram(), Backoff::unbounded(), accept).await
 }
 
-/// What a message of [`greet`] or [`crate::Examiner::look`] has in common with its answers, so that
+/// What a message of [`greet`], [`crate::Examiner::look`] or [`crate::recovery`] has in common with its answers, so that
 /// many devices can share one socket. Anyone who saw the message can write it.
 pub fn exchange_id(datagram: &[u8]) -> Option<Nonce> {
     fn own_tag<M: Message>(datagram: &[u8]) -> Option<Tag> {
@@ -56,6 +56,8 @@ pub fn exchange_id(datagram: &[u8]) -> Option<Nonce> {
     tag.and_then(|tag| tag.first_chunk().copied())
         .or_else(|| Sealed::<Hello>::peek(datagram).map(|hello| hello.nonce))
         .or_else(|| Sealed::<Welcome>::peek(datagram).map(|welcome| welcome.nonce))
+        .or_else(|| Sealed::<Order>::peek(datagram).map(|order| order.session))
+        .or_else(|| Sealed::<Receipt>::peek(datagram).map(|receipt| receipt.session))
 }
 
 /// Runs `session` until it has an answer or the time is up.
@@ -106,6 +108,15 @@ pub async fn ask_all<T>(
         }
     }
     Ok(replies)
+}
+
+/// Lets some time pass. Returns false if the time is up.
+pub async fn pause(transport: &mut impl Transport, time: Duration) -> Result<bool, Error> {
+    let Some(until) = transport.now().map(|now| now + time) else { return Ok(false) };
+    while transport.now().is_some_and(|now| now < until) {
+        transport.receive(until).await?;
+    }
+    Ok(transport.now().is_some())
 }
 
 pub fn random_nonce() -> Nonce {

@@ -13,8 +13,10 @@ use hydra_manifest::{List, Profile, Targets};
 use hydra_protocol::{Datagram, DeviceKey};
 use hydra_tree::Node;
 
+use crate::card::{Card, Conduct};
 use crate::lock;
 use crate::machine::{Byte, Model};
+use crate::recovery::{Service, WithService};
 
 /// What a simulated device boots.
 #[derive(Clone)]
@@ -54,9 +56,14 @@ pub struct Device {
     /// The release's trees, until the device needs its own.
     borrowed: Option<Arc<Mutex<Vec<Node>>>>,
     model: Model,
+    /// With one, it boots whatever the card says.
+    card: Option<Card>,
+    service: Option<Box<Service>>,
     powered: bool,
     /// What its clock is ahead of the caller's.
     head_start_ns: u64,
+    /// The caller's time, when it last gave one.
+    now_ns: u64,
 }
 
 /// By what its answers to full measurements depend on, for a search of its states.
@@ -69,12 +76,22 @@ impl Hash for Device {
 impl Device {
     /// Boots a device, with a new counter in `epoch`.
     pub fn new(key: DeviceKey, release: impl Into<Release>, profile: Profile, epoch: Salt) -> Self {
-        Self::boot(key, release.into(), profile, [Record { epoch, count: 0 }.encode(); 2])
+        Self::boot(key, release.into(), profile, [Record { epoch, count: 0 }.encode(); 2], None, 0)
     }
 
-    fn boot(key: DeviceKey, release: Release, profile: Profile, mut counter: [Sector; 2]) -> Self {
+    fn boot(
+        key: DeviceKey,
+        release: Release,
+        profile: Profile,
+        mut counter: [Sector; 2],
+        mut card: Option<Card>,
+        now_ns: u64,
+    ) -> Self {
         let (reference, borrowed) = (&release.reference, release.shared.clone());
-        let model = Model::new(reference.clone());
+        let mut model = Model::new(reference.clone());
+        // A deadline counts from the boot, and the caller's clock goes on through that.
+        model.advance_to(if reference.offers().is_empty() { 0 } else { now_ns });
+        let service = Service::start(reference, &mut model, &mut card);
         let holes =
             List::new(&reference.holes()).expect("an image has room for a reference's holes");
         let targets = Targets {
@@ -97,19 +114,57 @@ impl Device {
             attester,
             borrowed,
             model,
+            card,
+            service,
             powered: true,
             head_start_ns: 0,
+            now_ns,
         }
     }
 
-    /// Cuts the power and boots again. Only the counter survives.
+    /// Cuts the power and boots again. Only the counter and any card survive.
     pub fn reboot(&mut self) {
-        self.update(self.release.clone());
+        let Some(card) = &mut self.card else { return self.update(self.release.clone()) };
+        card.cut.take_if(|(write, _)| card.writes > *write);
+        let Some((reference, conduct)) = card.boot() else { return self.switch_off() };
+        let first = reference.regions().first().map(|region| (region.pd.clone(), region.start));
+        self.update(Arc::new(reference).into());
+        self.model.crashes = (conduct == Conduct::Crashes).into();
+        if let Some((pd, address)) = first.filter(|_| conduct == Conduct::Infected) {
+            self.flip(&pd, address);
+        }
     }
 
     /// Boots another release.
     pub fn update(&mut self, release: Release) {
-        *self = Self::boot(self.key.clone(), release, self.profile, self.counter);
+        let (key, card) = (self.key.clone(), self.card.take());
+        *self = Self::boot(key, release, self.profile, self.counter, card, self.now_ns);
+    }
+
+    /// Boots from a card, now and from now on.
+    pub fn insert(&mut self, card: Card) {
+        self.card = Some(card);
+        self.reboot();
+    }
+
+    /// Its card, if it has one.
+    pub fn card(&mut self) -> Option<&mut Card> {
+        self.card.as_mut()
+    }
+
+    /// What it has booted.
+    pub fn reference(&self) -> &Reference {
+        &self.release.reference
+    }
+
+    /// How often healing or erasing has restarted its workload in this boot.
+    pub fn restarts(&self) -> u32 {
+        self.service.as_ref().map_or(0, |service| service.state.restarts)
+    }
+
+    /// Its erasable memory, in whole pages. No byte of it starts as zero.
+    pub fn erasable(&self) -> &[u8] {
+        self.service.as_ref().map_or(&[], |service| &service.state.erasable)
     }
 
     /// Boots with another key.
@@ -130,18 +185,35 @@ impl Device {
 
     /// Takes a datagram at `now_ns`, and returns the reply if there is one.
     pub fn handle(&mut self, datagram: &[u8], now_ns: u64) -> Option<Datagram> {
-        self.powered.then_some(())?;
-        self.model.advance_to(now_ns + self.head_start_ns);
+        self.now_ns = now_ns;
+        self.catch_up()?;
         thread_local!(static BUFFER: RefCell<Buffer> = const { RefCell::new(Buffer::NEW) });
         let mut lent = self.borrowed.as_deref().map(lock);
         let mut exchange = |attester: &mut Attester<_, _>| {
             lent.iter_mut().for_each(|lent| swap(&mut **lent, &mut attester.forest().nodes));
         };
         exchange(&mut self.attester);
-        let reply = BUFFER
-            .with_borrow_mut(|buffer| self.attester.handle(datagram, &mut self.model, buffer));
+        let (model, card, service) = (&mut self.model, &mut self.card, self.service.as_deref_mut());
+        let mut machine = WithService { model, card, service };
+        let reply =
+            BUFFER.with_borrow_mut(|buffer| self.attester.handle(datagram, &mut machine, buffer));
         exchange(&mut self.attester);
-        reply
+        reply.filter(|_| !self.card.as_ref().is_some_and(Card::is_cut))
+    }
+
+    /// Does what would have happened since the last datagram. `None` if it is off.
+    fn catch_up(&mut self) -> Option<()> {
+        self.powered.then_some(())?;
+        self.model.advance_to(self.now_ns + self.head_start_ns);
+        let is_reset = self.service.as_mut().is_some_and(|service| {
+            service.tick(&mut self.model, &mut self.card);
+            service.state.is_reset
+        });
+        if is_reset || self.card.as_ref().is_some_and(Card::is_cut) {
+            self.reboot();
+            return self.catch_up();
+        }
+        Some(())
     }
 
     /// Flips the lowest bit of a byte behind the MMU's back, as DMA or a cosmic ray would.

@@ -1,8 +1,8 @@
 //! What a simulated device holds, unless it is given a reference.
 
 use hydra_control::{Config, table};
-use hydra_files::{Reference, Region, Symbol};
-use hydra_protocol::{Algorithm, PAGE};
+use hydra_files::{Erasable, Offers, Reference, Region, Symbol};
+use hydra_protocol::{Algorithm, PAGE, Service};
 
 /// The pages in the example workload's whole table.
 pub const EXAMPLE_TABLE_PAGES: usize = table::ENTRIES * size_of::<u32>() / PAGE;
@@ -41,6 +41,20 @@ pub fn example_release(table_pages: usize, version: u64) -> Reference {
     });
     Reference::new([(0, "workload".into())].into(), regions.into())
         .with_macs(Algorithm::BY_SPEED.iter().copied())
+}
+
+/// What the example offers with these services: all its regions can be healed, and it has a log to erase.
+pub fn example_offers(services: &[Service]) -> Offers {
+    let only_for =
+        |service: Service, value: u32| if services.contains(&service) { value } else { 0 };
+    let log = Erasable { name: "workload/log".into(), size: 6000 };
+    Offers {
+        services: services.iter().map(Service::to_string).collect(),
+        healable: (0..only_for(Service::Heal, 3) as usize).collect(),
+        erasable: Vec::from_iter(services.contains(&Service::Erase).then_some(log)),
+        trial_s: only_for(Service::Update, 300),
+        ticket_s: only_for(Service::Watchdog, 3600),
+    }
 }
 
 /// Made-up names for equal shares of a region.

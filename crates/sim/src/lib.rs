@@ -2,16 +2,19 @@
 //!
 //! It proves nothing about isolation. Its replies carry the authenticated platform `simulator`.
 
+mod card;
 mod device;
 mod enrol;
 mod example;
 mod link;
 mod machine;
+mod recovery;
 mod server;
 
+pub use card::{Card, Conduct, image};
 pub use device::{Device, Release};
 pub use enrol::id;
-pub use example::{EXAMPLE_TABLE_PAGES, example_reference, example_release};
+pub use example::{EXAMPLE_TABLE_PAGES, example_offers, example_reference, example_release};
 pub use link::{Faults, Link};
 pub use server::Server;
 

@@ -27,6 +27,7 @@ pub struct Byte {
 pub struct Model {
     pub locks: Locks,
     pub memory: Memory,
+    pub crashes: u32,
     ledger: Ledger<Vec<Group>>,
     /// The bytes that the writer has yet to flip, and the pages to be read before it starts.
     writes: VecDeque<Byte>,
@@ -37,7 +38,7 @@ pub struct Model {
 #[derive(Clone)]
 pub struct Memory {
     now_ns: u64,
-    shipped: Arc<Reference>,
+    pub shipped: Arc<Reference>,
     changed: BTreeMap<(usize, usize), Page>,
     writable_frames: HashSet<(usize, usize)>,
     snapshot: BTreeMap<usize, Page>,
@@ -86,6 +87,7 @@ impl Model {
                 snapshot,
                 writer_runs: true,
             },
+            crashes: 0,
             ledger: Ledger::new(vec![Group::NEW; Group::count(frames)]),
             writes: VecDeque::new(),
             pages_until_writes: 0,
@@ -102,6 +104,17 @@ impl Model {
         self.writes.extend(writes);
         self.pages_until_writes = after_pages;
         self.run_writer();
+    }
+
+    /// Stops the writer, which forgets what it had yet to write.
+    pub fn halt(&mut self) -> bool {
+        let is_halted = self.ledger.locker(&self.locks, &mut self.memory).halt(1);
+        self.writes.retain(|_| !is_halted);
+        is_halted
+    }
+
+    pub fn release(&mut self) {
+        self.ledger.locker(&self.locks, &mut self.memory).restarted(0);
     }
 
     fn run_writer(&mut self) {
@@ -150,7 +163,7 @@ impl Machine for Model {
     }
 
     fn health(&mut self) -> Health {
-        Health::default()
+        Health { crashes: self.crashes.into(), ..Health::default() }
     }
 }
 
@@ -164,10 +177,14 @@ impl Memory {
     pub fn flip(&mut self, Byte { region, offset }: Byte) {
         let mut page = *self.page(region, offset / PAGE);
         page[offset % PAGE] ^= 1;
-        self.changed.insert((region, offset / PAGE), page);
+        self.set_page(region, offset / PAGE, page);
     }
 
-    fn page(&self, region: usize, page: usize) -> &Page {
+    pub fn set_page(&mut self, region: usize, page: usize, bytes: Page) {
+        self.changed.insert((region, page), bytes);
+    }
+
+    pub fn page(&self, region: usize, page: usize) -> &Page {
         let shipped = &self.shipped.regions()[region].bytes.as_chunks().0[page];
         self.changed.get(&(region, page)).unwrap_or(shipped)
     }

@@ -6,6 +6,7 @@ use hydra_files::Region;
 use hydra_protocol::{Query, Selection};
 
 use super::Examiner;
+use crate::transport::pause;
 use crate::{Attestation, Error, Finding, Pages, Transport};
 
 /// Enough to find one or two changed symbols among the hundreds that a few pages can hold.
@@ -34,7 +35,7 @@ impl Examiner<'_> {
                 // Memory may change meanwhile, so no symbol is named by inference alone.
                 let must_differ = is_second_half && last_matched && stretch.len() > 2;
                 if !must_differ {
-                    if requests_left == 0 || !pause(transport).await? {
+                    if requests_left == 0 || !pause(transport, PAUSE).await? {
                         return Ok(());
                     }
                     requests_left -= 1;
@@ -77,13 +78,4 @@ fn halves(edges: &[u64]) -> Vec<(&[u64], bool)> {
     let middle = edges.len() / 2;
     let both = [(&edges[middle..], true), (&edges[..=middle], false)];
     both.into_iter().filter(|(half, _)| half.len() > 1).collect()
-}
-
-/// Returns false if the time is up.
-async fn pause(transport: &mut impl Transport) -> Result<bool, Error> {
-    let Some(until) = transport.now().map(|now| now + PAUSE) else { return Ok(false) };
-    while transport.now().is_some_and(|now| now < until) {
-        transport.receive(until).await?;
-    }
-    Ok(transport.now().is_some())
 }

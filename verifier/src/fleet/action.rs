@@ -71,7 +71,7 @@ pub struct Acted {
     pub warnings: Vec<String>,
     /// Each device's number, and how many rechecks have now been asked of it.
     #[serde(skip)]
-    rechecks: Vec<(i64, i64)>,
+    pub(super) rechecks: Vec<(i64, i64)>,
 }
 
 /// A device that an action does not fit.
@@ -114,7 +114,10 @@ impl Action {
 }
 
 impl View<'_> {
-    fn select(&self, Selection { ids, filter, .. }: &Selection) -> Result<Vec<DeviceState>> {
+    pub(super) fn select(
+        &self,
+        Selection { ids, filter, .. }: &Selection,
+    ) -> Result<Vec<DeviceState>> {
         ensure!(!ids.is_empty() || !filter.is_empty(), "say which devices");
         let is_blank = |text: &String| text.trim().is_empty();
         ensure!(!filter.search.as_ref().is_some_and(is_blank), "the text to search for is empty");
@@ -205,7 +208,7 @@ impl Edit<'_, '_> {
     }
 }
 
-const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
+pub(super) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
 
 /// Whether a device may run what it runs or, if that is not known yet, anything at all.
 fn may_go_on(device: &DeviceState, policy: &Policy) -> bool {

@@ -12,6 +12,7 @@ pub const RECORDING: &str = "recording";
 pub const READING: &str = "reading";
 pub const WEBHOOK: &str = "webhook";
 pub const LEASE: &str = "lease";
+pub const JOBS: &str = "commands";
 pub const KEYS: &str = "keys";
 pub const CERTIFICATE: &str = "certificate";
 pub const TRIMMING: &str = "trimming";

@@ -9,7 +9,7 @@ use hydra_files::{Region, key};
 
 use super::model::{
     Alert, DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
-    Policy, ReleaseStatus, Time,
+    Policy, ReleaseStatus, StagedStatus, Time,
 };
 use super::rules::{self, HORIZON_MS, Roll, Transition};
 use super::store::{Mark, Tables};
@@ -108,8 +108,15 @@ impl View<'_> {
     ) -> Result<FleetStatus> {
         let (mut fleet, numbers) = self.survey(filter)?;
         fleet.devices = self.device_statuses(&numbers[part(numbers.len())])?;
+        fleet.staged_rollouts = self.staged_rollouts()?;
         fleet.alerts_waiting = self.store.count_waiting_alerts()?;
         Ok(fleet)
+    }
+
+    /// Each group's latest staged roll-out.
+    pub fn staged_rollouts(&self) -> Result<Vec<StagedStatus>> {
+        let policy = self.policy()?;
+        Ok(self.store.rollouts()?.into_iter().map(|rollout| rollout.status(policy)).collect())
     }
 
     pub(super) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {

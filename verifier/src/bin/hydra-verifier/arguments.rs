@@ -8,6 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, key};
 use hydra_verifier::fleet::model::{Filter, FleetVerdict, word};
+use hydra_verifier::recovery::Patience;
 use hydra_verifier::{Device, Error, Selection, select};
 use serde::Serialize;
 
@@ -78,6 +79,30 @@ impl From<FilterArguments> for Filter {
         let FilterArguments { search, verdict, group, target, stragglers, findings } = arguments;
         Self { search, verdict, group, target, stragglers, findings }
     }
+}
+
+/// How long to wait for a device that has been told to do something.
+#[derive(Args, Clone, Copy)]
+pub struct PatienceArguments {
+    /// Give up on a device that is silent for this long
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    timeout: Duration,
+    /// Give it this long to be back after a reboot
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    boot_time: Duration,
+}
+
+impl From<PatienceArguments> for Patience {
+    fn from(PatienceArguments { timeout, boot_time }: PatienceArguments) -> Self {
+        Self { silence: timeout, boot: boot_time }
+    }
+}
+
+#[derive(Args)]
+pub struct Soak {
+    /// Let the new release run this long on trial, before it is attested and kept
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = duration_or_zero)]
+    pub soak: Duration,
 }
 
 pub fn warn_if_exposed(secret: &Path) {

@@ -11,8 +11,11 @@ mod keys;
 mod log;
 mod operate;
 mod output;
+mod progress;
+mod recover;
 mod reference;
 mod report;
+mod rollout;
 mod watch;
 
 use std::path::PathBuf;
@@ -58,6 +61,24 @@ enum Command {
     /// pause the workload or discard its writes.
     #[command(after_help = EXIT_CODES)]
     Bench(bench::Bench),
+    /// Reboot devices, and show a new boot id and a clean measurement
+    #[command(after_help = recover::EXIT_CODES)]
+    Reset(recover::Targets),
+    /// Send back the pages that differ, and restart their domains, without a reboot
+    #[command(after_help = recover::EXIT_CODES)]
+    Heal(recover::Heal),
+    /// Wipe what the image declares erasable, and measure that it is gone
+    #[command(after_help = recover::EXIT_CODES)]
+    Erase(recover::Erase),
+    /// Send a signed release, have it tried, and keep it only if it is trusted
+    #[command(after_help = recover::EXIT_CODES)]
+    Update(recover::Update),
+    /// Attest one device and, if it is trusted, give its watchdog a ticket. `watch` does so by itself
+    #[command(after_help = recover::EXIT_CODES)]
+    Feed(recover::Feed),
+    /// Update a group, through canaries and waves
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Enrol a fleet's devices, and look after their keys
     #[command(subcommand)]
     Device(device::Command),
@@ -123,6 +144,12 @@ fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
     match command {
         Command::Attest(arguments) => return Ok(attest::run(arguments)?.exit_code()),
         Command::Bench(arguments) => return Ok(bench::run(&arguments)?.exit_code()),
+        Command::Reset(targets) => return targets.reset(&db),
+        Command::Heal(arguments) => return arguments.run(&db),
+        Command::Erase(arguments) => return arguments.run(&db),
+        Command::Update(arguments) => return arguments.run(&db),
+        Command::Feed(arguments) => return arguments.run(),
+        Command::Rollout(command) => return command.run(&db()?),
         Command::Recheck(arguments) => return arguments.run(&db()?),
         Command::Device(command) => command.run(&db()?),
         Command::Reference(command) => command.run(&db()?),

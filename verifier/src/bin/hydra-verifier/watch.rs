@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use hydra_files::terminal;
 use hydra_verifier::Algorithm;
 use hydra_verifier::fleet::Database;
+use hydra_verifier::fleet::model::{Remedy, Work};
 use hydra_verifier::fleet::secrets::{Tokens, WebhookSecret};
 use hydra_verifier::fleet::watch::{Settings, Watcher, Webhook};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -85,6 +86,15 @@ pub struct Options {
     /// Keep at most this many events, and as many alerts, for each device
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = value_parser!(u32).range(1..))]
     keep_events: u32,
+    /// Heal or reset a device by itself when it has a finding. The finding stays
+    #[arg(long, value_name = "ACTION", ignore_case = true)]
+    on_finding: Option<OnFinding>,
+    /// Do that to one device at most once in this time
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration, requires = "on_finding")]
+    on_finding_rest: Duration,
+    /// And to at most one device in this time
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration, requires = "on_finding")]
+    on_finding_spacing: Duration,
     /// Stop after this long
     #[arg(long, value_name = "TIME", value_parser = duration)]
     stop_after: Option<Duration>,
@@ -94,6 +104,12 @@ pub struct Options {
     /// Log to this file, and not to standard error. It can be rotated at any time
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnFinding {
+    Heal,
+    Reset,
 }
 
 impl Options {
@@ -215,6 +231,14 @@ impl Options {
             debounce,
             keep,
             keep_events,
+            remedy: self.on_finding.map(|action| Remedy {
+                work: match action {
+                    OnFinding::Heal => Work::Heal(Vec::new()),
+                    OnFinding::Reset => Work::Reset,
+                },
+                rest: self.on_finding_rest,
+                spacing: self.on_finding_spacing,
+            }),
         })
     }
 }

@@ -34,11 +34,13 @@ pub enum EventKind {
     Crash,
     /// An operator's token asked for a full pass.
     Recheck,
+    /// A reset, a heal, an erase or an update was asked for, or has ended.
+    Command,
 }
 
 impl EventKind {
     /// In order.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Enrolled,
         Self::Edited,
         Self::Revoked,
@@ -51,6 +53,7 @@ impl EventKind {
         Self::Address,
         Self::Crash,
         Self::Recheck,
+        Self::Command,
     ];
 }
 

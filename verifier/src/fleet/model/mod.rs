@@ -4,8 +4,10 @@ mod alert;
 mod device;
 mod filter;
 mod history;
+mod job;
 mod names;
 mod policy;
+mod staged;
 mod status;
 mod time;
 mod verdict;
@@ -17,8 +19,10 @@ pub use device::{
 };
 pub use filter::{Filter, blank_as_none};
 pub use history::{Event, EventKind, HistoryFilter, NewEvent};
+pub use job::{Job, Origin, Remedy, Work};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
+pub use staged::{FailedDevice, RolloutPlan, RolloutState, StagedRollout, StagedStatus, Wave};
 pub use status::{
     DeviceStatus, FleetStatus, ReleaseStatus, Rollout, WatcherCondition, WatcherStatus,
 };

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::device::OpenFinding;
 use super::policy::{Release, ReleaseName};
+use super::staged::StagedStatus;
 use super::time::Time;
 use super::verdict::{Cause, FleetVerdict};
 use crate::Pages;
@@ -125,6 +126,7 @@ pub struct FleetStatus {
     /// These and `rollouts` count the whole fleet, whatever the filter.
     pub counts: BTreeMap<FleetVerdict, usize>,
     pub rollouts: Vec<Rollout>,
+    pub staged_rollouts: Vec<StagedStatus>,
     pub alerts_waiting: i64,
     /// How many devices have an open finding.
     pub with_findings: usize,

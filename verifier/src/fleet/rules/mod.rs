@@ -8,6 +8,7 @@ mod backlog;
 mod commands;
 mod data;
 mod findings;
+mod jobs;
 pub mod outbox;
 mod outcome;
 mod passes;
@@ -15,6 +16,7 @@ mod record;
 mod releases;
 mod review;
 mod roll;
+mod stages;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -161,6 +161,7 @@ impl Roll {
             trust_lasts_ms: (counts[&FleetVerdict::Trusted] > 0).then_some(lasts_ms),
             counts,
             rollouts: rollouts(classes.values()),
+            staged_rollouts: Vec::new(),
             alerts_waiting: 0,
             with_findings: sum(&|device| (!device.findings.is_empty()).into()),
             open_findings: sum(&|device| device.findings.len()),

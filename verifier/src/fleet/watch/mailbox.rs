@@ -57,13 +57,20 @@ pub struct Mailbox(Mutex<Contents>);
 
 struct Contents {
     enrolment: Arc<Enrolment>,
+    /// Where its latest check-in has led, and whether an attempt has yet to be told.
     hint: Option<SocketAddr>,
+    is_hint_new: bool,
     reach: Reach,
 }
 
 impl Mailbox {
     pub fn new(enrolment: Arc<Enrolment>) -> Self {
-        Self(Mutex::new(Contents { enrolment, hint: None, reach: Reach::Nowhere }))
+        Self(Mutex::new(Contents {
+            enrolment,
+            hint: None,
+            is_hint_new: false,
+            reach: Reach::Nowhere,
+        }))
     }
 
     pub fn enrolment(&self) -> Arc<Enrolment> {
@@ -92,11 +99,17 @@ impl Mailbox {
 
     /// The next attempt is to try this address too.
     pub fn hint(&self, address: SocketAddr) {
-        lock(&self.0).hint = Some(address);
+        let contents = &mut *lock(&self.0);
+        (contents.hint, contents.is_hint_new) = (Some(address), true);
     }
 
     pub fn take_hint(&self) -> Option<SocketAddr> {
-        lock(&self.0).hint.take()
+        let contents = &mut *lock(&self.0);
+        contents.hint.filter(|_| std::mem::take(&mut contents.is_hint_new))
+    }
+
+    pub fn latest_hint(&self) -> Option<SocketAddr> {
+        lock(&self.0).hint
     }
 }
 

@@ -1,11 +1,14 @@
 //! The watcher, which attests its share of the devices, all day.
 //!
 //! The roster says which devices those are, and the schedule when each is due. The outcomes of
-//! their attempts meet in the recorder, which alone writes verdicts.
+//! their attempts meet in the recorder, which alone writes verdicts. The dispatcher resets, heals,
+//! erases and updates them meanwhile.
 
 mod batch;
 mod check_in;
 mod delivery;
+mod dispatcher;
+mod job;
 mod mailbox;
 mod peers;
 mod poller;
@@ -42,6 +45,7 @@ use super::store::Lease;
 use super::web;
 use super::worker::Worker;
 use check_in::CheckInHandler;
+use dispatcher::Dispatcher;
 use mailbox::Mailboxes;
 use poller::PollerContext;
 use quick_pass::QuickPasses;
@@ -91,6 +95,7 @@ impl Watcher {
         let site =
             web::Site::new(worker().await?, worker().await?, health.clone(), tokens, &arguments);
         let (trimmer, follower, references) = (worker().await?, worker().await?, worker().await?);
+        let dispatcher = worker().await?;
         let (webhook, mut lanes) = (webhook.map(Arc::new), Vec::new());
         if let Some(webhook) = &webhook {
             for lane in [Lane::Findings, Lane::Others] {
@@ -135,6 +140,9 @@ impl Watcher {
             PollerContext { sockets, references, passes, inbox, health, settings, roster_looked };
         let context = Arc::new(context);
         tasks.spawn(schedule.clone().run(context.clone()));
+        tasks.spawn(
+            Dispatcher::new(dispatcher, mailboxes.clone(), schedule.clone(), context.clone()).run(),
+        );
         tasks.spawn(roster::follow(follower, run, mailboxes, schedule, context));
         Ok(Self { pages, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
     }

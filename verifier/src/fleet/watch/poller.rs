@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use hydra_protocol::{Authentic, Keys, Welcome};
+use hydra_protocol::{Authentic, Keys, Service, Welcome};
+use hydra_recovery::orders::Verb;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -20,6 +21,7 @@ use crate::fleet::examine::{Examination, ExpectedMemory};
 use crate::fleet::health::{Health, READING};
 use crate::fleet::model::{Cause, Evidence, Outcome, Time};
 use crate::fleet::rules::FullPasses;
+use crate::recovery::Orders;
 use crate::{Transport, WriteCursor, greet};
 
 /// An attempt that ends this long after its timeout was interrupted, as by a pause of the host.
@@ -233,6 +235,12 @@ impl Poller {
         }
         if matched == Some(false) {
             outcome.insist_on_difference(&expected.reference);
+        }
+        if outcome.evidence.cause == Cause::Matches
+            && expected.reference.offers().has(Service::Watchdog)
+        {
+            // If this ticket is lost, the next attempt brings another.
+            let _ = Orders::new(keys, &welcome, timeout).give(transport, Verb::Feed, &()).await;
         }
         if let Some(Time(oldest)) = outcome.full_pass {
             self.passes.note_digests(now_ms - (outcome.began.0 - oldest));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::Algorithm;
+use crate::fleet::model::Remedy;
 use crate::fleet::secrets::Tokens;
 
 /// How often the store is looked at, for what commands have changed and for alerts.
@@ -43,4 +44,6 @@ pub struct Settings {
     pub keep: Duration,
     /// The most events, and the most alerts, that are kept for each device.
     pub keep_events: u32,
+    /// What it does by itself about a finding, if anything.
+    pub remedy: Option<Remedy>,
 }

@@ -185,7 +185,7 @@ impl Sockets {
 /// One attempt's share of the sockets.
 pub struct SharedTransport<'a> {
     sockets: &'a Sockets,
-    peers: Vec<Peer>,
+    pub peers: Vec<Peer>,
     start: Instant,
     limit: Duration,
     sender: mpsc::Sender<Arrival>,

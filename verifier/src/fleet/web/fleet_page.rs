@@ -9,7 +9,9 @@ use super::filters::{self, link};
 use super::layout::{self, Frame, Visitor, platform_mark};
 use super::paging::DevicePage;
 use super::site::Site;
-use crate::fleet::model::{DeviceStatus, Filter, FleetStatus, FleetVerdict, WatcherStatus, word};
+use crate::fleet::model::{
+    DeviceStatus, Filter, FleetStatus, FleetVerdict, StagedStatus, WatcherStatus, word,
+};
 use crate::text::{self, count, or_dash};
 
 /// The most devices, and symbols of each, in the list of findings at the top.
@@ -110,9 +112,10 @@ fn counts(fleet: &FleetStatus, filter: &Filter) -> Markup {
 
 fn rollouts(fleet: &FleetStatus, filter: &Filter) -> Markup {
     html! {
-        @if !fleet.rollouts.is_empty() {
+        @if !fleet.rollouts.is_empty() || !fleet.staged_rollouts.is_empty() {
             section #rollouts {
                 h2 { "Roll-outs" }
+                @for staged in &fleet.staged_rollouts { (staged_rollout(staged)) }
                 div.rollouts {
                     @for rollout in &fleet.rollouts {
                         @let (group, target) = (Some(rollout.group.clone()), Some(rollout.release.to_string()));
@@ -130,6 +133,19 @@ fn rollouts(fleet: &FleetStatus, filter: &Filter) -> Markup {
                     }
                 }
             }
+        }
+    }
+}
+
+fn staged_rollout(rollout: &StagedStatus) -> Markup {
+    html! {
+        div.staged.(word(rollout.state)) {
+            p { b { (rollout.group) } " → " (rollout.release) ": " b.state { (word(rollout.state)) } " " span.quiet { (rollout.counts()) } }
+            p.quiet { (rollout.reason) }
+            @for failed in rollout.failed.iter().take(MOST_FINDINGS) {
+                p { a href={ "/devices/" (failed.id) } { (failed.id) } " " (failed.reason) }
+            }
+            @if rollout.failed.len() > MOST_FINDINGS { p.quiet { code { "rollout status" } " lists the others." } }
         }
     }
 }

@@ -10,8 +10,13 @@ use crate::fleet::store::sql::{Json, values};
 use crate::fleet::store::{check_version, key_digest};
 
 /// Step `n` turns version `n` into the next. A released step is never edited.
-pub const MIGRATIONS: &[&str] =
-    &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("1.sql"),
+    include_str!("2.sql"),
+    include_str!("3.sql"),
+    include_str!("4.sql"),
+    include_str!("5.sql"),
+];
 
 pub const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
 

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::fleet::store::sql::{Sql, Value};
 
 /// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
-pub const TABLES: [(&str, &str); 13] = [
+pub const TABLES: [(&str, &str); 16] = [
     ("fleet", "revision, alerting, signing_key, key_check"),
     ("releases", "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured"),
     ("reference_files", "release, regions, file"),
@@ -24,6 +24,9 @@ pub const TABLES: [(&str, &str); 13] = [
     ("findings", "device, cause, release, since, pages, rough, rough_in"),
     ("events", "number, device, time, kind, verdict, text, pages, operator"),
     ("alerts", "number, id, time, device, device_id, kind, verdict, state, body"),
+    ("jobs", "device, pending, job"),
+    ("rollouts", "group_name, rollout"),
+    ("packages", "release, signed, image"),
 ];
 
 /// The columns that the store numbers by itself. A removed device's alerts keep its number taken.

@@ -4,6 +4,7 @@ mod alerts;
 pub mod copy;
 mod devices;
 mod history;
+mod jobs;
 mod keys;
 mod policy;
 mod references;

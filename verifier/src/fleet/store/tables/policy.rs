@@ -82,6 +82,7 @@ impl Tables<'_> {
             sql.run("INSERT INTO assignments VALUES ($1, $2, $3, $4)", values)?;
         }
         for release in removed {
+            sql.run("DELETE FROM packages WHERE release = $1", values![&release.id])?;
             sql.run("DELETE FROM reference_files WHERE release = $1", values![&release.id])?;
             sql.run("DELETE FROM releases WHERE id = $1", values![&release.id])?;
         }

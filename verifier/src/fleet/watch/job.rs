@@ -1,0 +1,170 @@
+//! One job: what it needs from the store, and its way to the device.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hydra_files::{Package, Reference};
+use hydra_protocol::{Datagram, Keys};
+
+use super::mailbox::Mailbox;
+use super::peers::Peers;
+use super::poller::PollerContext;
+use super::sockets::SharedTransport;
+use crate::fleet::model::{DeviceState, Job, Work};
+use crate::fleet::rules::DataChoices;
+use crate::fleet::store::StoreError;
+use crate::fleet::sync::lock;
+use crate::fleet::view::View;
+use crate::recovery::{Effect, Errand, Expected, Outcome, Patience, Task, Update};
+use crate::{Error, Transport};
+
+/// The releases that jobs are using. Each is in memory once.
+#[derive(Default)]
+pub struct Materials {
+    references: Shared<Reference>,
+    packages: Shared<Package>,
+}
+
+type Shared<T> = Mutex<HashMap<String, Weak<T>>>;
+
+/// A job with all that it needs.
+pub struct ReadyJob {
+    task: Task,
+    running: Option<Expected>,
+    patience: Patience,
+    reached_at: Option<SocketAddr>,
+}
+
+impl Materials {
+    /// A device's number and its job's, and either the job or why it cannot be done.
+    pub fn prepare(
+        &self,
+        view: &View,
+        device: DeviceState,
+    ) -> Result<((i64, i64), Result<ReadyJob, Outcome>)> {
+        let job = view.job(device.number)?.context("a pending job is missing")?;
+        let refuse = |why: &str| Err(Outcome::new(Effect::Refused, why));
+        let ready = match self.ready(view, &device, &job) {
+            _ if device.revoked => refuse("its key is revoked"),
+            _ if job.has_lapsed(&view.moment) => refuse("no watcher took it up within an hour"),
+            Ok(Some(ready)) => Ok(ready),
+            Ok(None) => refuse("the fleet lacks the release, or the device's own bytes for it"),
+            Err(error) if matches!(error.downcast_ref(), Some(StoreError::Damaged(_))) => {
+                refuse(&error.to_string())
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(((device.number, job.number), ready))
+    }
+
+    fn ready(&self, view: &View, device: &DeviceState, job: &Job) -> Result<Option<ReadyJob>> {
+        let running = device.evidence.release.as_ref().map(|id| self.expected(view, device, id));
+        let task = match &job.work {
+            Work::Reset => Task::Reset,
+            Work::Heal(domains) => Task::Heal(domains.clone()),
+            Work::Erase => Task::Erase,
+            Work::Update { release, soak } => {
+                let package = shared(&self.packages, release, || view.store.package(release))?;
+                let Some((package, expected)) = package.zip(self.expected(view, device, release)?)
+                else {
+                    return Ok(None);
+                };
+                Task::Update(Update {
+                    package,
+                    expected,
+                    attempt: job.asked_ms as u64,
+                    soak: *soak,
+                })
+            }
+        };
+        let (running, reached_at) = (running.transpose()?.flatten(), device.evidence.reached_at);
+        Ok(Some(ReadyJob { task, running, patience: job.patience, reached_at }))
+    }
+
+    fn expected(
+        &self,
+        view: &View,
+        device: &DeviceState,
+        release: &str,
+    ) -> Result<Option<Expected>> {
+        let Some(reference) = shared(&self.references, release, || view.store.reference(release))?
+        else {
+            return Ok(None);
+        };
+        let given =
+            view.store.given_bytes(&[device.number])?.remove(&device.number).unwrap_or_default();
+        let seen = device.evidence.data.as_ref().map_or(0, |seen| seen.number);
+        let mut choices = DataChoices::new(&reference, &given).all;
+        choices.retain(|choice| seen < choice.until);
+        // As in an attestation, differences are counted from the bytes that it was last seen with.
+        choices.sort_by_key(|choice| choice.since > seen);
+        let own: Vec<_> = choices.into_iter().map(|choice| choice.digests).collect();
+        Ok((!own.is_empty()).then_some(Expected { reference, own }))
+    }
+}
+
+fn shared<T>(
+    kept: &Shared<T>,
+    release: &str,
+    load: impl FnOnce() -> Result<Option<T>>,
+) -> Result<Option<Arc<T>>> {
+    if let Some(found) = lock(kept).get(release).and_then(Weak::upgrade) {
+        return Ok(Some(found));
+    }
+    Ok(load()?
+        .map(Arc::new)
+        .inspect(|loaded| _ = lock(kept).insert(release.into(), Arc::downgrade(loaded))))
+}
+
+impl ReadyJob {
+    pub async fn carry_out(self, context: &PollerContext, mailbox: &Mailbox) -> Outcome {
+        let (enrolment, mut peers) = (mailbox.enrolment(), Peers::default());
+        // Without its enrolled address, it may still be where it was last heard from.
+        let _ = peers.refresh(enrolment.address.as_ref(), self.patience.silence).await;
+        let (shared, keys) =
+            (context.sockets.transport(Vec::new(), Duration::MAX), Keys::new(&enrolment.key));
+        let mut transport = Following { shared, peers, reached_at: self.reached_at, mailbox };
+        let mut progress = |_| ();
+        let errand =
+            Errand::new(&mut transport, &keys, enrolment.platform, self.patience, &mut progress);
+        let outcome = errand.run(&self.task, self.running.as_ref()).await;
+        let outcome =
+            outcome.unwrap_or_else(|error| Outcome::new(Effect::Refused, error.to_string()));
+        let (id, service) = (&enrolment.id, self.task.service());
+        match outcome.effect {
+            Effect::Shown => tracing::info!("{service} of {id}: done: {}", outcome.reason),
+            effect => tracing::warn!("{service} of {id}: {effect}: {}", outcome.reason),
+        }
+        outcome
+    }
+}
+
+/// Follows a device's check-ins. Behind NAT, it comes back from a reboot at another address.
+struct Following<'a> {
+    shared: SharedTransport<'a>,
+    peers: Peers,
+    reached_at: Option<SocketAddr>,
+    mailbox: &'a Mailbox,
+}
+
+impl Transport for Following<'_> {
+    fn now(&self) -> Option<Duration> {
+        self.shared.now()
+    }
+
+    fn send(&mut self, datagram: &[u8]) {
+        self.shared.peers = self.peers.all(self.reached_at, self.mailbox.latest_hint());
+        self.shared.send(datagram);
+    }
+
+    async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {
+        self.shared.receive(until).await
+    }
+
+    fn send_error(&self) -> Option<String> {
+        self.shared.send_error()
+    }
+}

@@ -1,0 +1,234 @@
+//! The steps that every task is made of: meeting the device, measuring it, and waiting for its reboot.
+
+use std::time::Duration;
+
+use hydra_files::{OwnDigests, WriteCursor};
+use hydra_protocol::{Authentic, BootId, Keys, Objection, Platform, Welcome};
+use hydra_recovery::orders::Status;
+
+use super::meter::Meter;
+use super::orders::{Orders, Stop};
+use super::outcome::{Effect, Outcome};
+use super::task::{Expected, Patience, Progress};
+use crate::transport::pause;
+use crate::{Attestation, Error, Examiner, Finding, Transport, Verdict, explain, greet};
+
+/// How many silences a measurement of all memory may take.
+const MEASUREMENT_PATIENCE: u32 = 10;
+
+/// How often a device is asked whether it has come back, has restarted a domain or has loaded its bytes.
+const POLL: Duration = Duration::from_millis(250);
+
+/// How long after its boot a device may take to load its own bytes.
+const LOAD_TIME: Duration = Duration::from_secs(60);
+
+/// Ends a task before its end.
+pub(super) enum Halt {
+    Stopped(Stop),
+    Ended(Box<Outcome>),
+}
+
+impl<S: Into<Stop>> From<S> for Halt {
+    fn from(stop: S) -> Self {
+        Self::Stopped(stop.into())
+    }
+}
+
+impl From<Outcome> for Halt {
+    fn from(outcome: Outcome) -> Self {
+        Self::Ended(outcome.into())
+    }
+}
+
+pub(super) type Step<T> = Result<T, Halt>;
+
+/// One task at one device.
+pub struct Errand<'a, T> {
+    pub(super) transport: Meter<'a, T>,
+    keys: &'a Keys,
+    platform: Platform,
+    pub(super) patience: Patience,
+    pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
+    /// The latest.
+    pub(super) welcome: Option<Authentic<Welcome>>,
+}
+
+impl<'a, T: Transport> Errand<'a, T> {
+    /// For a device that is enrolled as `platform`. The transport needs no time limit.
+    pub fn new(
+        transport: &'a mut T,
+        keys: &'a Keys,
+        platform: Platform,
+        patience: Patience,
+        progress: &'a mut (dyn FnMut(Progress) + Send),
+    ) -> Self {
+        Self { transport: Meter::new(transport), keys, platform, patience, progress, welcome: None }
+    }
+
+    pub(super) fn say(&mut self, step: impl Into<String>) {
+        (self.progress)(Progress::Step(step.into()));
+    }
+
+    /// The transport, for orders. They keep their own time.
+    pub(super) fn link(&mut self) -> &mut Meter<'a, T> {
+        self.transport.within(Duration::MAX)
+    }
+
+    pub(super) async fn pause(&mut self, time: Duration) -> Result<(), Error> {
+        pause(self.link(), time).await.map(drop)
+    }
+
+    /// Waits up to `limit` for a welcome from any boot but `old`.
+    pub(super) async fn meet(
+        &mut self,
+        old: Option<BootId>,
+        limit: Duration,
+    ) -> Step<Authentic<Welcome>> {
+        let until = self.transport.elapsed().saturating_add(limit);
+        while let Some(left) =
+            until.checked_sub(self.transport.elapsed()).filter(|left| !left.is_zero())
+        {
+            // Each greeting's tries thin out, so a long wait is made of several.
+            let greeting = greet(self.transport.within(left.min(POLL * 8)), self.keys).await?;
+            let Some(welcome) = greeting else { continue };
+            self.welcome = Some(welcome);
+            if welcome.platform != self.platform as u8 {
+                return Err(self.doubt(&Finding::WrongPlatform(welcome.platform)).into());
+            } else if welcome.cause != 0 {
+                return Err(self.doubt(&Finding::Refused(welcome.cause)).into());
+            } else if Some(welcome.boot_id) != old {
+                return Ok(welcome);
+            }
+            self.pause(POLL).await?;
+        }
+        Err(Stop::Silent.into())
+    }
+
+    /// Starts a run of orders to the boot that gave `welcome`.
+    pub(super) async fn open(&mut self, welcome: &Welcome) -> Result<(Orders<'a>, Status), Stop> {
+        let mut orders = Orders::new(self.keys, welcome, self.patience.silence);
+        let status = orders.status(self.link()).await?;
+        Ok((orders, status))
+    }
+
+    /// Waits until every domain that was stopped runs again.
+    pub(super) async fn wait_for_restarts(&mut self, orders: &mut Orders<'_>) -> Step<()> {
+        // The network's own domain may be among them, and need a new lease.
+        let until = self.transport.elapsed() + self.patience.boot;
+        loop {
+            match orders.status(self.link()).await {
+                Ok(status) if status.is_restarting == 0 => return Ok(()),
+                Ok(_) | Err(Stop::Silent) if self.transport.elapsed() < until => {
+                    self.pause(POLL / 10).await?
+                }
+                Ok(_) => {
+                    return Err(
+                        Outcome::new(Effect::Inconclusive, "a domain keeps restarting").into()
+                    );
+                }
+                Err(stop) => return Err(stop.into()),
+            }
+        }
+    }
+
+    /// Has the device hash all its memory afresh, and finds the pages that differ or were written
+    /// since `cursor`.
+    pub(super) async fn measure(
+        &mut self,
+        expected: &Expected,
+        cursor: &mut WriteCursor,
+    ) -> Step<Attestation> {
+        let welcome = self.meet(None, self.patience.silence).await?;
+        let choices: Vec<_> = expected.own.iter().collect();
+        let transport =
+            self.transport.within(self.patience.silence.saturating_mul(MEASUREMENT_PATIENCE));
+        let examiner = examiner(self.keys, self.platform, expected);
+        let (attestation, _) = examiner.look_among(transport, welcome, 0, cursor, &choices).await?;
+        self.welcome = attestation.welcome.or(self.welcome);
+        match attestation.verdict() {
+            Verdict::Unreachable => Err(Stop::Silent.into()),
+            _ => Ok(attestation),
+        }
+    }
+
+    /// The same for a device that has just booted, and may still be loading bytes of its own.
+    pub(super) async fn measure_new_boot(&mut self, expected: &Expected) -> Step<Attestation> {
+        let until = self.transport.elapsed() + LOAD_TIME;
+        loop {
+            let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
+            let examiner = examiner(self.keys, self.platform, expected);
+            if self.transport.elapsed() >= until
+                || !examiner
+                    .differs_only_in(&mut self.transport, &attestation, |part| !part.placed)
+                    .await?
+            {
+                return Ok(attestation);
+            }
+            self.pause(POLL * 4).await?;
+        }
+    }
+
+    /// The outcome of a task after which a measurement was to be trusted, and was not.
+    pub(super) fn distrust(&self, what_was_done: &str, attestation: Attestation) -> Outcome {
+        let reason = format!(
+            "{what_was_done}, but {}",
+            explain::reason(self.platform, &attestation.finding)
+        );
+        match attestation.verdict() {
+            Verdict::Compromised => {
+                Outcome::new(Effect::Compromised, reason).with_pages(attestation.differences)
+            }
+            _ => Outcome::new(Effect::Inconclusive, reason).with_pages(attestation.written),
+        }
+    }
+
+    pub(super) fn doubt(&self, finding: &Finding) -> Outcome {
+        Outcome::new(Effect::Inconclusive, explain::reason(self.platform, finding))
+    }
+
+    /// Turns whatever has ended a task into its outcome.
+    pub(super) fn conclude(&self, ending: Step<Outcome>) -> Result<Outcome, Error> {
+        let outcome = match ending {
+            Ok(outcome) => outcome,
+            Err(Halt::Ended(outcome)) => *outcome,
+            Err(Halt::Stopped(Stop::Failed(error))) => return Err(error),
+            Err(Halt::Stopped(Stop::Rebooted)) => {
+                Outcome::new(Effect::Inconclusive, "it rebooted meanwhile")
+            }
+            Err(Halt::Stopped(Stop::Objected(code))) => {
+                let why = Objection::from_code(code).map(Objection::text);
+                Outcome::new(
+                    Effect::Refused,
+                    why.unwrap_or("it gave a reason that this verifier does not know"),
+                )
+            }
+            Err(Halt::Stopped(Stop::Silent)) => match self.welcome {
+                Some(_) => Outcome::new(
+                    Effect::Unreachable,
+                    "it stopped answering; it may have done part of this",
+                ),
+                None => {
+                    let silence = Finding::Silent { send_error: self.transport.send_error() };
+                    Outcome { effect: Effect::Unreachable, ..self.doubt(&silence) }
+                }
+            },
+        };
+        Ok(Outcome {
+            boot_id: self.welcome.map(|welcome| welcome.boot_id.to_string()),
+            release: self.welcome.map(|welcome| hex::encode(welcome.release)),
+            bytes: self.transport.bytes,
+            elapsed_ms: self.transport.elapsed().as_millis() as u64,
+            ..outcome
+        })
+    }
+}
+
+fn examiner<'a>(keys: &'a Keys, platform: Platform, expected: &'a Expected) -> Examiner<'a> {
+    static NONE: OwnDigests = OwnDigests::NONE;
+    Examiner {
+        keys,
+        platform,
+        reference: &expected.reference,
+        own: expected.own.first().unwrap_or(&NONE),
+    }
+}

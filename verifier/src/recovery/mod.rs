@@ -1,0 +1,29 @@
+//! Acts on a verdict: resets, heals, erases and updates a device. `docs/recovery.md` is the manual.
+//!
+//! A device's word that it has obeyed counts for nothing. Each task ends with a measurement, and
+//! its [`Effect`] is what that shows.
+//!
+//! ```no_run
+//! use hydra_verifier::Device;
+//! use hydra_verifier::recovery::{Effect, Patience, Task};
+//!
+//! let device = Device::load("build/qemu_virt_aarch64/device.toml".as_ref())?;
+//! let outcome = device.recover(&Task::Reset, Patience::default(), &mut |_| ())?;
+//! assert_eq!(outcome.effect, Effect::Shown);
+//! # Ok::<(), hydra_verifier::Error>(())
+//! ```
+
+mod delta;
+mod errand;
+mod heal;
+mod meter;
+mod orders;
+mod outcome;
+mod run;
+mod task;
+mod update;
+
+pub use errand::Errand;
+pub use orders::{Orders, Stop};
+pub use outcome::{Effect, Outcome};
+pub use task::{Expected, Patience, Progress, Task, Update};

@@ -1,0 +1,103 @@
+//! Chooses what a task takes, and has the three short ones: reset, erase and feed.
+
+use std::time::Duration;
+
+use hydra_files::WriteCursor;
+use hydra_protocol::{PAGE, Welcome};
+use hydra_recovery::orders::{Verb, erasure_proof, unpack};
+use sha2::Digest;
+
+use super::errand::{Errand, Step};
+use super::orders::Stop;
+use super::outcome::{Effect, Outcome};
+use super::task::{Expected, Task};
+use crate::text::{count, size};
+use crate::{Error, Finding, Transport};
+
+impl<T: Transport> Errand<'_, T> {
+    /// Carries out a task at a device that should be running `running`. Only an update can do
+    /// without knowing that.
+    pub async fn run(mut self, task: &Task, running: Option<&Expected>) -> Result<Outcome, Error> {
+        let ending = self.dispatch(task, running).await;
+        self.conclude(ending)
+    }
+
+    async fn dispatch(&mut self, task: &Task, running: Option<&Expected>) -> Step<Outcome> {
+        let welcome = self.meet(None, self.patience.silence).await?;
+        let (running, service) =
+            (running.filter(|e| e.reference.release() == welcome.release), task.service());
+        // An image without a recovery domain may be too old to say so itself.
+        if running.is_some_and(|running| !running.reference.offers().has(service)) {
+            let reason = format!("its release does not offer {service}; see docs/recovery.md");
+            return Ok(Outcome::new(Effect::Refused, reason));
+        }
+        match (task, running) {
+            (Task::Update(update), _) => self.update(update, welcome).await,
+            (_, None) => Ok(self.doubt(&Finding::OtherRelease)),
+            (Task::Reset, Some(running)) => self.reset(running, &welcome).await,
+            (Task::Heal(domains), Some(running)) => self.heal(running, domains, &welcome).await,
+            (Task::Erase, Some(running)) => self.erase(running, &welcome).await,
+            (Task::Feed, Some(running)) => self.feed(running, &welcome).await,
+        }
+    }
+
+    async fn reset(&mut self, expected: &Expected, old: &Welcome) -> Step<Outcome> {
+        let (mut orders, _) = self.open(old).await?;
+        match orders.command(self.link(), &[], Verb::Reset, &()).await {
+            // The receipt may have been lost, and then nobody is there to repeat it.
+            Ok(_) | Err(Stop::Silent | Stop::Rebooted) => self.say("waiting for it to reboot"),
+            Err(stop) => return Err(stop.into()),
+        }
+        self.meet(Some(old.boot_id), self.patience.boot).await?;
+        let attestation = self.measure_new_boot(expected).await?;
+        Ok(match attestation.finding {
+            Finding::Matches => Outcome::new(
+                Effect::Shown,
+                "it has a new boot id, and its memory is what was shipped",
+            ),
+            _ => self.distrust("it rebooted", attestation),
+        })
+    }
+
+    async fn erase(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
+        let (mut orders, _) = self.open(welcome).await?;
+        let answer = orders.command(self.link(), &[], Verb::Erase, &()).await?;
+        let erasable = &expected.reference.offers().erasable;
+        let bytes: u64 = erasable.iter().map(|piece| piece.size).sum();
+        let mut zeros = erasure_proof(&orders.session, orders.number);
+        (0..bytes)
+            .step_by(PAGE)
+            .for_each(|at| zeros.update(&[0; PAGE][..PAGE.min((bytes - at) as usize)]));
+        if zeros.finalize() != unpack::<[u8; 32], _>(&answer.payload) {
+            return Ok(Outcome::new(
+                Effect::Compromised,
+                "after the erase, that memory did not measure as zeros",
+            ));
+        }
+        // Any copies among its domains' data and stacks go with their restart.
+        self.wait_for_restarts(&mut orders).await?;
+        let names = Vec::from_iter(erasable.iter().map(|piece| piece.name.as_str())).join(", ");
+        Ok(Outcome::new(Effect::Shown, format!("{} measured as zeros: {names}", size(bytes))))
+    }
+
+    async fn feed(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
+        let (mut orders, _) = self.open(welcome).await?;
+        let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
+        // A write that was put back is evidence for `attest`. It does not call for a reset by itself.
+        if !matches!(attestation.finding, Finding::Matches | Finding::Restored) {
+            return Ok(self.distrust("it was to get a ticket", attestation));
+        }
+        orders.give(self.link(), Verb::Feed, &()).await?;
+        let left = orders
+            .status(self.link())
+            .await?
+            .deadline_ns
+            .get()
+            .saturating_sub(orders.device_time_ns);
+        let left = count(Duration::from_nanos(left).as_secs(), "second");
+        Ok(Outcome::new(
+            Effect::Shown,
+            format!("its memory is what was shipped, and it runs for {left} more"),
+        ))
+    }
+}
