@@ -1,4 +1,6 @@
 # make demo         boot, attest, tamper, and catch malware that moves
+# make update-demo  heal an infection, keep a good update and roll a bad one back, under U-Boot
+# make update-bench what an update moves, its rate on a bad link, and a roll-out to 1,000 simulated devices
 # make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds; try DB=postgres
 # make fleet-bench  what watching 10,000 and 100,000 simulated devices costs, on SQLite and on PostgreSQL
 # make test         format, lints, and the unit, simulator and seL4 tests
@@ -72,7 +74,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: can-run domains lint-target test-board sel4-suite
+.PHONY: update-demo update-bench can-run domains lint-target test-board sel4-suite
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -121,11 +123,19 @@ bench:
 fleet-bench: tools
 	@$(TOOLS)/hydra-fleet-bench $(ONLY)
 
+update-demo: can-run tools
+	@$(MAKE) programs BUILD=build/demo EXTRA=hostile
+	@$(TOOLS)/hydra-demo update build/demo
+
+update-bench: can-run tools
+	@$(MAKE) programs BUILD=$(BENCH)
+	@$(TOOLS)/hydra-update-bench $(BENCH)
+
 soak: export HYDRA_SOAK = 1
 soak: tools
 	@scripts/setup.sh run >&2
 	@$(call test-programs,$(VIRT),release)
-	$(SEL4_TEST) --nocapture --test-threads 1 load::
+	$(SEL4_TEST) --nocapture --test-threads 1 load:: whenever_qemu_is_killed
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::

@@ -35,6 +35,9 @@ done
 { has mkimage && has dtc && has openssl && [ -f "$U_BOOT" ]; } ||
     echo "u_boot install u-boot-tools, device-tree-compiler and openssl, and have a U-Boot with RSA at $U_BOOT, or set U_BOOT"
 
+{ has mkimage && has dtc && has openssl && [ -f "$STOCK_U_BOOT" ]; } ||
+    echo "from_a_card install u-boot-tools, u-boot-qemu, device-tree-compiler and openssl"
+
 has "${CROSS}gcc" || echo "in_c install gcc-$ARCHITECTURE-linux-gnu, or set CROSS"
 has ld.lld || echo "by_lld install lld"
 

@@ -11,6 +11,7 @@ pub mod malware;
 mod park;
 mod postgres;
 mod probe;
+pub mod publisher;
 mod qemu;
 mod relay;
 pub mod second_verifier;
@@ -18,6 +19,7 @@ mod secrets;
 pub mod third_party;
 mod trace;
 mod variant;
+mod workshop;
 
 pub use arch::MACHINE;
 pub use dump::Dump;
@@ -29,6 +31,7 @@ pub use qemu::{COUNTING, Qemu, Setup, guarded};
 pub use relay::Relay;
 pub use secrets::Secrets;
 pub use variant::{Variant, identity, programs, provision};
+pub use workshop::Workshop;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
-use hydra_protocol::{Authentic, Hello, Keys, Message, Nonce, Query, Request, Welcome};
+use hydra_protocol::{Authentic, Hello, Keys, Message, Nonce, Order, Query, Request, Welcome};
+use hydra_recovery::orders::Verb;
+use zerocopy::{FromZeros, IntoBytes};
 
 /// A key holder that sends exactly what it is told to.
 pub struct Probe {
@@ -43,7 +45,7 @@ impl Probe {
 
     /// Sends a message, and opens its one reply.
     pub fn ask<Reply: Message>(&mut self, message: &Authentic<impl Message>) -> Result<Reply> {
-        let replies = self.replies_to(&message.sealed().to_datagram())?;
+        let replies = self.replies_to(message.sealed().as_bytes())?;
         let reply = replies.first().and_then(|reply| self.keys.open::<Reply>(reply));
         Ok(*reply.filter(|_| replies.len() == 1).with_context(|| format!("got {replies:02x?}"))?)
     }
@@ -58,6 +60,13 @@ impl Probe {
         let mut request = Request::new(query, welcome.boot_id, welcome.now_ns.get(), self.nonce());
         change(&mut request);
         Ok(self.keys.seal(request))
+    }
+
+    /// A fresh order without arguments, for this turn.
+    pub fn order(&mut self, verb: Verb, turn: u32) -> Result<Order> {
+        let (_, Welcome { now_ns: timestamp_ns, boot_id, .. }) = self.greet()?;
+        let (session, verb, turn) = (self.nonce(), verb as u8, turn.into());
+        Ok(Order { session, verb, turn, timestamp_ns, boot_id, ..Order::new_zeroed() })
     }
 
     /// What arrives before the answer to a new hello, and that answer.

@@ -121,11 +121,11 @@ impl Qemu {
             .arg("-monitor")
             .arg(format!("unix:{},server=on,wait=off", sockets.path().join("monitor").display()))
             .args(&setup.arguments)
-            .envs(setup.environment.iter().cloned())
             .env("CONFIG", setup.config)
             .env("COUNTER", if setup.counter { folder.join("counter.img") } else { "".into() })
             .env("RNG", if setup.rng { "on" } else { "off" })
             .env("NETDEV", setup.netdev.as_deref().unwrap_or_default())
+            .envs(setup.environment.iter().cloned())
             .stdout(console_end.try_clone()?)
             .stderr(console_end)
             .spawn()?;
@@ -217,6 +217,20 @@ impl Qemu {
     /// Writes a device's register, or RAM.
     pub fn poke(&self, physical: u64, bytes: &[u8]) -> Result<()> {
         self.gdb()?.write(physical, bytes)
+    }
+
+    /// Makes the watchdog's time-out two seconds, and not a minute. This does not start it.
+    pub fn hurry_watchdog(&self) -> Result<()> {
+        const RELOAD: u64 = 0xc;
+        let (mut gdb, stage_ms) = (self.gdb()?, 1000_u32.to_le_bytes());
+        for (offset, bytes) in [(0, &stage_ms[..]), (4, &stage_ms), (RELOAD, &[0, 1])] {
+            // Two keys unlock the registers for one write.
+            for (offset, bytes) in [(RELOAD, &[0x80, 0][..]), (RELOAD, &[0x86, 0]), (offset, bytes)]
+            {
+                gdb.write(crate::MACHINE.watchdog + offset, bytes)?;
+            }
+        }
+        Ok(())
     }
 
     /// Where its domains' pages lie.

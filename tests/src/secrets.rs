@@ -8,13 +8,12 @@ use miniz_oxide::inflate::core::inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUT
 use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
 
 use crate::Dump;
-use crate::second_verifier::polynomial_key;
+use crate::second_verifier::{MESSAGES, polynomial_key};
 
 /// Half a key. The 64-bit ciphers use no more, and no chance match is this long.
 type Piece = [u8; 16];
 
-const MESSAGES: [&str; 9] =
-    ["hello", "welcome", "request", "report", "refusal", "unlock", "unlocked", "inspect", "nodes"];
+const ORDERS: [&str; 2] = ["order", "receipt"];
 
 /// SHA-256's initial state.
 const FIRST_STATE: [u32; 8] = [
@@ -39,7 +38,7 @@ impl Secrets {
         let mut secrets = Self { root, pieces: HashMap::new(), starts: vec![false; 1 << 16] };
         secrets.add("device key", *key);
         secrets.add("root", root);
-        MESSAGES.iter().for_each(|name| secrets.derive(&format!("tag {name}"), &[]));
+        MESSAGES.iter().chain(&ORDERS).for_each(|name| secrets.derive(&format!("tag {name}"), &[]));
         secrets
     }
 

@@ -53,6 +53,12 @@ impl Variant {
         Self { config: "smp-release", ..moved }
     }
 
+    /// With these recovery services under any profile, and any more attributes for them.
+    pub fn offering(self, services: &str, more: &str) -> Self {
+        let offers = format!(r#"offers="{services}" {more}"#);
+        self.replace(r#"offers="reset heal" profile="research""#, &offers)
+    }
+
     /// With a program of `tests/hostile` as the workload.
     pub fn running(self, program: &str) -> Self {
         self.replace("workload.elf", &format!("{program}.elf"))

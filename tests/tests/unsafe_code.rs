@@ -33,6 +33,7 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_and_where
         "crates/sel4/microkit/src/lib.rs",
         "pds/attest/src/machine.rs",
         "pds/fault-handler/src/kernel.rs",
+        "pds/recovery/src/machine.rs",
     ];
     assert_eq!(let_off, expected.map(PathBuf::from));
 }

@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 use zerocopy::IntoBytes;
 use zeroize::Zeroizing;
 
-use crate::messages::KEY_LABELS;
+use crate::types::KEY_LABELS;
 use crate::{Algorithm, Inspect, Mac, Message, Request, Sealed, Shuffle, Tag};
 
 const SALT: &[u8] = b"HYDRA 1";

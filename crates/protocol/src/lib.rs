@@ -13,6 +13,7 @@ mod query;
 mod sealed;
 mod selection;
 mod shuffle;
+mod types;
 
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
 pub use codes::{Fault, Lock, Platform, RefusalCause, Status};

@@ -2,8 +2,7 @@
 
 use zerocopy::big_endian::{U32, U64};
 
-use crate::sealed::private::Body;
-use crate::{BootId, Message, Order, Output, Receipt, Tag};
+use crate::{BootId, Output, Tag};
 
 /// A verifier's random challenge.
 pub type Nonce = [u8; 16];
@@ -218,39 +217,3 @@ impl Hello {
         Self { nonce, padding: [0; _] }
     }
 }
-
-macro_rules! types {
-    ($($body:ident = $code:literal, $label:literal;)+) => {
-        enum KeyIndex {
-            $($body),+
-        }
-        $(
-            impl Body for $body {
-                const KEY: usize = KeyIndex::$body as usize;
-            }
-            impl Message for $body {
-                const TYPE: u8 = $code;
-            }
-        )+
-        /// The name of each type's key, in order of type byte.
-        pub const KEY_LABELS: [&str; 11] = [$($label),+];
-    };
-}
-
-types! {
-    Hello = 1, "hello";
-    Welcome = 2, "welcome";
-    Request = 3, "request";
-    Report = 4, "report";
-    Refusal = 5, "refusal";
-    Unlock = 6, "unlock";
-    Unlocked = 7, "unlocked";
-    Inspect = 8, "inspect";
-    Nodes = 9, "nodes";
-    // A check-in is type 10, and has no key.
-    Order = 11, "order";
-    Receipt = 12, "receipt";
-}
-
-const _: () = assert!(size_of::<crate::Sealed<Nodes>>() == crate::MAX_DATAGRAM);
-const _: () = assert!(size_of::<crate::Sealed<Receipt>>() == crate::MAX_DATAGRAM);

@@ -3,15 +3,17 @@
 //! A simulated image is a reference's file, followed by any bytes. Its last byte says how it runs.
 
 use std::collections::BTreeMap;
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 use hydra_files::{Package, Reference};
 use hydra_recovery::card::{
-    ANCHOR, AREA, Anchor, Phase, Record, SLOTS, STATES, Slot, State, TRIED,
+    self, ANCHOR, AREA, Anchor, Phase, Record, SLOTS, STATES, Slot, State, TRIED,
 };
 use hydra_recovery::signed::{HEADER, Manifest, Number};
 use sha2::{Digest, Sha256};
+use zerocopy::IntoBytes;
 
 /// How a simulated release runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,9 +84,9 @@ impl Card {
     /// What `slots.cmd` does, again and again until an image comes up. `None` if none ever would.
     pub(crate) fn boot(&mut self) -> Option<(Reference, Conduct)> {
         let state = State::load(self).ok()??;
-        let tried = State::decode(&self.read(TRIED).ok()?);
-        let is_due =
-            state.is(Phase::Pending) && tried.is_none_or(|tried| tried.serial != state.serial);
+        let serial = card::HEADER + offset_of!(State, serial);
+        let is_due = state.is(Phase::Pending)
+            && !self.read(TRIED).ok()?[serial..].starts_with(state.serial.as_bytes());
         let trial =
             (is_due && self.write(TRIED, &state.encode()).is_ok()).then(|| self.load(&state.idle));
         trial.flatten().or_else(|| self.load(&state.kept))

@@ -126,7 +126,9 @@ impl Device {
     pub fn reboot(&mut self) {
         let Some(card) = &mut self.card else { return self.update(self.release.clone()) };
         card.cut.take_if(|(write, _)| card.writes > *write);
-        let Some((reference, conduct)) = card.boot() else { return self.switch_off() };
+        let Some((reference, conduct)) = card.boot() else {
+            return if card.is_cut() { self.reboot() } else { self.switch_off() };
+        };
         let first = reference.regions().first().map(|region| (region.pd.clone(), region.start));
         self.update(Arc::new(reference).into());
         self.model.crashes = (conduct == Conduct::Crashes).into();

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
 use hydra_files::{Reference, terminal, typed};
 use hydra_manifest::Profile;
-use hydra_protocol::DEFAULT_PORT;
+use hydra_protocol::{DEFAULT_PORT, Service};
 use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server};
 
 const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
@@ -48,6 +48,10 @@ struct Arguments {
     )]
     #[arg(value_parser = value_parser!(u64).range(1..=64))]
     releases: u64,
+    /// Have the example offer these, as `hydra-image build` does
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "reference")]
+    #[arg(value_parser = ["reset", "heal", "erase", "watchdog"])]
+    recovery: Vec<String>,
     /// `research` or `production`
     #[arg(long, default_value = "research")]
     profile: String,
@@ -79,9 +83,13 @@ fn main() -> ExitCode {
 fn run(arguments: Arguments) -> Result<()> {
     let Arguments { out, port, loss, damage, replay, seed, seconds, .. } = arguments;
     let profile = Profile::named(&arguments.profile).context("use research or production")?;
+    let services = arguments.recovery.iter().filter_map(|name| Service::from_text(name));
+    let offers = hydra_sim::example_offers(&Vec::from_iter(services));
     let reference = |version: u64| match &arguments.reference {
         Some(path) => Reference::load(path),
-        None => Ok(hydra_sim::example_release(EXAMPLE_TABLE_PAGES, version)),
+        None => {
+            Ok(hydra_sim::example_release(EXAMPLE_TABLE_PAGES, version).with_offers(offers.clone()))
+        }
     };
     let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
     let releases: Vec<_> = releases.collect::<Result<_, _>>()?;

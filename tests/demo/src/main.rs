@@ -4,6 +4,8 @@
 mod sel4;
 mod simulator;
 mod story;
+#[cfg(feature = "sel4")]
+mod update;
 
 use std::process::ExitCode;
 
@@ -22,8 +24,10 @@ fn run(arguments: &[String]) -> Result<()> {
     match arguments {
         #[cfg(feature = "sel4")]
         [platform, folder] if platform == "sel4" => sel4::run(folder.as_ref())?,
+        #[cfg(feature = "sel4")]
+        [story, folder] if story == "update" => update::run(folder.as_ref())?,
         [platform, folder] if platform == "simulator" => simulator::run(folder.as_ref())?,
-        _ => bail!("usage: hydra-demo sel4|simulator FOLDER"),
+        _ => bail!("usage: hydra-demo sel4|simulator|update FOLDER"),
     }
     println!("\n== Shutting down");
     Ok(())

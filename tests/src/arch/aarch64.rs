@@ -20,6 +20,7 @@ pub const MACHINE: Machine = Machine {
     identity: 0x5f00_0000,
     dma: 0x8000_0000,
     uart: 0x0900_0000,
+    watchdog: 0x3e00_0000,
     virtio: [0x0a00_0000, 0x0a00_1000, 0x0a00_2000],
     nic_irq: r#"irq="48" trigger="edge""#,
     // After the slots come the firmware's configuration port, and PCI's.

@@ -41,6 +41,8 @@ pub struct Machine {
     pub dma: u64,
     /// The serial port's registers.
     pub uart: u64,
+    /// The watchdog's.
+    pub watchdog: u64,
     /// Those of the network card, the disk and the entropy source.
     pub virtio: [u64; 3],
     /// The attributes of the network card's `<irq>`.

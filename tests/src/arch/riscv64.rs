@@ -18,6 +18,7 @@ pub const MACHINE: Machine = Machine {
     identity: 0xaf00_0000,
     dma: 0xc000_0000,
     uart: 0x1000_0000,
+    watchdog: 0x7e00_0000,
     virtio: [0x1000_1000, 0x1000_7000, 0x1000_8000],
     nic_irq: r#"irq="1""#,
     // After a slot come the firmware's configuration port, and PCI's.

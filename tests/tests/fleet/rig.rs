@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::process::Command;
 
 use hydra_manifest::Profile;
-use hydra_sim::{Faults, Link, Release, Server, example_release};
+use hydra_sim::{Conduct, Faults, Link, Release, Server, example_release};
+use hydra_tests::publisher::Published;
 use hydra_tests::{Fleet, Watcher, poll};
 use rusqlite::Connection;
 use serde_json::Value;
@@ -51,6 +52,26 @@ impl Rig {
     /// On a server, whichever store the other tests use.
     pub fn postgres(devices: usize) -> Self {
         Self::on("postgres", devices, usual_releases(), Faults::default()).enrolled()
+    }
+
+    /// Its devices boot `v0` from their cards, and can be reset, healed, erased and updated.
+    pub fn with_cards(devices: usize) -> Self {
+        let first = Published::example(0, Conduct::Good);
+        let rig = Self::of(devices, vec![first.reference.clone().into()], Faults::default());
+        (0..devices).for_each(|number| rig.sim.device(number).insert(first.card()));
+        rig.enrolled()
+    }
+
+    /// Writes a signed release to the folder `vVERSION`.
+    pub fn publish(&self, version: u64, conduct: Conduct) {
+        Published::example(version, conduct).write(&self.path(format!("v{version}"))).unwrap();
+    }
+
+    /// Runs a command with `--json`, and returns its exit code too.
+    pub fn outcome(&self, line: &str) -> (i32, Value) {
+        let output = self.command(&Vec::from_iter(line.split(' '))).arg("--json").output().unwrap();
+        let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        (output.status.code().unwrap(), json)
     }
 
     pub fn unenrolled(devices: usize) -> Self {

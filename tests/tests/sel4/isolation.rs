@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use hydra_protocol::Report;
+use hydra_protocol::{DeviceKey, Keys, Receipt, Report};
+use hydra_recovery::orders::Verb;
 use hydra_tests::intruder::{Attack, Intruder, Seat};
 use hydra_tests::{COUNTING, PATIENCE, Setup};
 use hydra_verifier::{Algorithm, Session, Verdict};
 use serde_json::json;
+use zerocopy::IntoBytes;
 
 use crate::rig::*;
 
@@ -23,6 +25,7 @@ impl Invaded {
 
     fn with_table_of(bytes: u64) -> Self {
         let variant = Variant::shipped()
+            .offering("reset heal update", "")
             .replace(r#"prefill_path="tables.bin""#, &format!(r#"size="{bytes}""#));
         let ram = tempfile::NamedTempFile::new().unwrap();
         let setup = Setup::default().with(COUNTING).with_ram_in(ram.path());
@@ -54,6 +57,16 @@ impl Invaded {
         }
     }
 
+    fn turn(&self) -> u32 {
+        let (keys, mut probe) = (self.device.qemu.device().unwrap().keys, self.device.probe());
+        // Its clock runs fast, so an order can be stale by the time that it arrives.
+        let mut ask = || {
+            let order = probe.order(Verb::Status, 0).unwrap();
+            probe.ask::<Receipt>(&keys.seal(order)).ok()
+        };
+        (0..10).find_map(|_| ask()).unwrap().answer.turn.get()
+    }
+
     /// A verdict needs attest, the fault handler and the driver, and an order needs the timer. None
     /// of them is ever restarted.
     fn assert_unharmed(&self, crashed: &[&str]) {
@@ -64,6 +77,8 @@ impl Invaded {
             (&json["verdict"], &json["crashes"]["domains"]),
             (&json!("trusted"), &json!(crashed))
         );
+        // Each command ends a turn, whether it is carried out or not.
+        assert!(json["boot_count"] == 1 && self.turn() == 1, "recovery has taken a command");
         let workload = Intruder(&self.device.qemu, Seat::Workload);
         workload.start(Attack::Memory, 0, &[]).and_then(|()| workload.loot()).unwrap();
         let dump = self.device.qemu.dump(self.ram.path()).unwrap();
@@ -163,6 +178,12 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
 fn junk_in_every_ring_harms_nobody() {
     let invaded = Invaded::new();
     invaded.attack(Seat::Net, Attack::Rings, 300, &[]);
+    // Net sees all that an order needs but the key.
+    let (guess, mut probe) = (Keys::new(&DeviceKey::new([0; _])), invaded.device.probe());
+    for verb in [Verb::Reset, Verb::Heal, Verb::Erase, Verb::Begin, Verb::Confirm, Verb::Reject] {
+        let forged = guess.seal(probe.order(verb, 1).unwrap());
+        assert!(probe.replies_to(forged.sealed().as_bytes()).unwrap().is_empty());
+    }
     invaded.assert_unharmed(&[]);
 }
 

@@ -100,6 +100,11 @@ impl Booted {
         command
     }
 
+    /// Runs `reset`, `heal` or their like.
+    pub fn order(&self, line: &str) -> Value {
+        outcome_of(&self.qemu, line)
+    }
+
     pub fn verdict(&self, arguments: &[&str]) -> String {
         self.attest(arguments)["verdict"].as_str().unwrap().into()
     }
@@ -129,12 +134,16 @@ impl Booted {
         *hydra_files::key::load(&self.folder.path().join("device.key")).unwrap().expose()
     }
 
-    /// The workload's ticks, missed ticks and speed.
     pub fn telemetry(&self) -> [u64; 3] {
-        let program = program("workload");
-        let symbol = program.symbol("workload::TELEMETRY").unwrap();
-        self.qemu.variable("workload", symbol, |words| words.try_into().unwrap()).unwrap()
+        telemetry(&self.qemu)
     }
+}
+
+/// The workload's ticks, missed ticks and speed.
+pub fn telemetry(qemu: &Qemu) -> [u64; 3] {
+    let program = program("workload");
+    let symbol = program.symbol("workload::TELEMETRY").unwrap();
+    qemu.variable("workload", symbol, |words| words.try_into().unwrap()).unwrap()
 }
 
 pub fn json_of(command: &mut std::process::Command) -> Value {
@@ -144,6 +153,29 @@ pub fn json_of(command: &mut std::process::Command) -> Value {
     let verdicts = ["trusted", "compromised", "", "unreachable", "inconclusive"];
     assert_eq!(json["verdict"], verdicts[output.status.code().unwrap() as usize]);
     json
+}
+
+/// Runs a command such as `update --release FOLDER`. Its exit code must agree with its JSON.
+pub fn outcome_of(qemu: &Qemu, line: &str) -> Value {
+    outcome_through(&mut qemu.verifier_command(line.split(' ').next().unwrap()), line)
+}
+
+/// The same, for a command that has the first word of `line` and the device already.
+pub fn outcome_through(command: &mut std::process::Command, line: &str) -> Value {
+    let output = command.args(line.split(' ').skip(1)).args(["--json", "--timeout", "2m"]).output();
+    let output = output.unwrap();
+    let json: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    let codes = [("done", 0), ("compromised", 1), ("unreachable", 3)];
+    let code = codes.iter().find(|(result, _)| json["result"] == *result).map_or(4, |c| c.1);
+    assert_eq!(output.status.code(), Some(code), "{json}");
+    json
+}
+
+#[track_caller]
+pub fn assert_ends(outcome: &Value, result: &str, reason: &str) {
+    let has_reason = outcome["reason"].as_str().unwrap().contains(reason);
+    assert!(outcome["result"] == result && has_reason, "{outcome}");
 }
 
 /// A query for the workload's three declared regions.

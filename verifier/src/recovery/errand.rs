@@ -17,7 +17,7 @@ use crate::{Attestation, Error, Examiner, Finding, Transport, Verdict, explain, 
 const MEASUREMENT_PATIENCE: u32 = 10;
 
 /// How often a device is asked whether it has come back, has restarted a domain or has loaded its bytes.
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const POLL: Duration = Duration::from_millis(250);
 
 /// How long after its boot a device may take to load its own bytes.
 const LOAD_TIME: Duration = Duration::from_secs(60);

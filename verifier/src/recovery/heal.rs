@@ -89,6 +89,9 @@ impl<T: Transport> Errand<'_, T> {
         }
         let reason = match Vec::from_iter(restarted).join(", ") {
             domains if domains.is_empty() => "nothing differs, so nothing was done".into(),
+            domains if sent.is_empty() => {
+                format!("{domains} restarted; its memory is what was shipped")
+            }
             domains => {
                 let pages = count(sent.len() as u64, "page");
                 format!("{pages} sent back and {domains} restarted; its memory is what was shipped")
@@ -105,7 +108,9 @@ impl<T: Transport> Errand<'_, T> {
         places: &[Place],
         restarted: &BTreeSet<usize>,
     ) -> Step<()> {
-        self.say(format!("sending {}", count(places.len() as u64, "page")));
+        if !places.is_empty() {
+            self.say(format!("sending {}", count(places.len() as u64, "page")));
+        }
         let regions = RegionSet::from_iter(restarted.iter().copied()).0.into();
         for batch in places.chunks(BATCH / PAGE).chain(places.is_empty().then_some(places)) {
             let pages = batch

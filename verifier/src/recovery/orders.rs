@@ -25,6 +25,9 @@ const SLACK: Duration = Duration::from_millis(30);
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
+/// Waits stop growing where fewer tries than this would fit in the time that a device may be silent.
+const FEWEST_TRIES: u32 = 20;
+
 /// After this many tries of an order a hello goes too, in case the device has rebooted or the
 /// timestamp has gone stale.
 const TRIES_PER_HELLO: u32 = 3;
@@ -222,7 +225,7 @@ impl<'a> Orders<'a> {
         let round_trip =
             known(verb).unwrap_or(FIRST_GUESS + known(Verb::Status).unwrap_or_default());
         let wait = (round_trip + SLACK).mul_f32(1.25_f32.powi(1 + tries.min(20) as i32));
-        wait.min(LONGEST_WAIT.max(round_trip))
+        wait.min(LONGEST_WAIT.min(self.patience / FEWEST_TRIES).max(round_trip + SLACK))
     }
 
     /// `took` counts from the first try, so it errs on the long side.

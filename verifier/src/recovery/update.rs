@@ -12,14 +12,14 @@ use zerocopy::TryFromBytes;
 use zerocopy::little_endian::U32;
 
 use super::delta::Delta;
-use super::errand::{Errand, Halt, Step};
+use super::errand::{Errand, Halt, POLL, Step};
 use super::orders::{Orders, Stop};
 use super::outcome::{Effect, Outcome};
 use super::task::{Progress, Update};
 use crate::{Finding, Pages, Transport};
 
-/// An update takes two rounds, and a failed one three. Each reboot that it did not ask for adds one.
-const ROUNDS: usize = 12;
+/// An update takes one reboot, and a failed one two.
+const MOST_REBOOTS: usize = 12;
 
 /// Surveys on their way at once. Each keeps attest from other verifiers while the card is read.
 const SURVEY_WINDOW: usize = 4;
@@ -40,6 +40,12 @@ struct Trial {
     fault: Option<(String, Vec<Pages>)>,
 }
 
+impl Trial {
+    fn explains(&self, stop: &Stop) -> bool {
+        self.may_have_begun && matches!(stop, Stop::Silent)
+    }
+}
+
 impl<T: Transport> Errand<'_, T> {
     pub(super) async fn update(
         &mut self,
@@ -48,15 +54,25 @@ impl<T: Transport> Errand<'_, T> {
     ) -> Step<Outcome> {
         let trial_time = Duration::from_secs(update.expected.reference.offers().trial_s.into());
         let (mut trial, longest) = (Trial::default(), trial_time + self.patience.boot * 2);
-        for _ in 0..ROUNDS {
+        let (mut reboots, mut stuck_since) = (0, None);
+        while reboots < MOST_REBOOTS {
             let old = match self.round(update, &welcome, &mut trial).await {
                 Ok(Round::Ended(outcome)) => return Ok(outcome),
                 Ok(Round::Rebooting) | Err(Halt::Stopped(Stop::Rebooted)) => Some(welcome.boot_id),
-                Err(Halt::Stopped(stop)) if stop.is(Objection::Busy) => None,
-                Err(Halt::Stopped(Stop::Silent)) if trial.may_have_begun => None,
+                // If its confirmation cannot get through, a trial ends by itself, and that is the outcome.
+                Err(Halt::Stopped(stop)) if stop.is(Objection::Busy) || trial.explains(&stop) => {
+                    let now = self.transport.elapsed();
+                    if now - *stuck_since.get_or_insert(now) > longest {
+                        return Err(stop.into());
+                    }
+                    self.pause(POLL).await.map(|()| None)?
+                }
                 Err(halt) => return Err(halt),
             };
-            welcome = self.meet(old, longest).await?;
+            let last = std::mem::replace(&mut welcome, self.meet(old, longest).await?);
+            if welcome.boot_id != last.boot_id {
+                (reboots, stuck_since) = (reboots + 1, None);
+            }
         }
         Ok(Outcome::new(
             Effect::Inconclusive,

@@ -1,6 +1,7 @@
 //! An attestation in the user's terms. This is the JSON output, field for field.
 #![expect(missing_docs, reason = "docs/verifier.md describes each field")]
 
+mod advice;
 mod display;
 
 use std::collections::BTreeSet;
@@ -9,7 +10,8 @@ use hydra_files::Unmeasured;
 use hydra_protocol::{Consistency, Fault, Health};
 use serde::Serialize;
 
-use crate::explain::{advice, platform, reason};
+use self::advice::advice;
+use crate::explain::{platform, reason};
 use crate::{Attestation, Device, Pages, Verdict, select};
 
 #[derive(Serialize)]

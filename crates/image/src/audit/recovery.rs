@@ -29,7 +29,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
     // Some of its own constants share their pages with its data.
     let targets = authority.claims.targets.iter().enumerate();
     let others = targets.filter(|(_, (owner, _))| !recovery.is(owner));
-    let attestable: HashSet<_> = others.flat_map(|(n, _)| authority.target(n).into_values()).collect();
+    let attestable: HashSet<_> =
+        others.flat_map(|(n, _)| authority.target(n).into_values()).collect();
     let declared = declared_frames(authority);
     let own = || recovery.frames().filter(|cap| !declared.contains(&cap.object));
     let written: HashSet<_> = own().filter(|cap| cap.rights.write).map(|cap| cap.object).collect();

@@ -352,3 +352,29 @@ fn a_virtual_machine_is_audited_like_a_domain_on_aarch64() {
     );
     assert_eq!(complaints(&[(END, &system(15, true))], |_| ()), "");
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_attest_gives_orders_and_recovery_writes_only_what_it_may_heal() {
+    let channel = |from: &str, to: &str, id: u8| {
+        format!(
+            r#"<channel><end pd="{from}" id="{id}" pp="true" notify="false"/><end pd="{to}" id="{id}" notify="false"/></channel>"#
+        )
+    };
+    let channels = channel("console", "recovery", 20) + &channel("console", "fault-handler", 21);
+    let orders = r#"$<map mr="orders" vaddr="0x5000_0000" perms="r"/>"#;
+    let found = complaints(&[(END, &(channels + "$")), (IN_NET, orders)], |editor| {
+        retarget(editor, ("recovery", 0x1020_0000), ("timer", 0x20_0000));
+    });
+    assert_has(
+        &found,
+        &[
+            "Recovery: console can give recovery orders",
+            "Recovery: console can call fault-handler, and have it stop domains",
+            "Recovery: net shares orders with recovery",
+            "Recovery: recovery can write timer's program, which is not to be healed",
+        ],
+    );
+    let untrusted = (r#"hydra:trusted="true" hydra:for="recovery""#, r#"hydra:for="recovery""#);
+    assert_has(&complaints(&[untrusted], |_| ()), &["Recovery: recovery is the recovery domain"]);
+}

@@ -3,6 +3,7 @@
 mod coverage;
 mod devices;
 mod init;
+mod recovery;
 mod refusals;
 mod sddf;
 mod shapes;

@@ -60,8 +60,16 @@ impl Status {
                     &format!("{done} of {all} ({}%)", 100 * done / all),
                 ]);
             }
+            if !fleet.staged_rollouts.is_empty() {
+                table.headings("\nGROUP, UPDATING TO, STATE, DEVICES, WHY");
+            }
+            for staged in &fleet.staged_rollouts {
+                let (state, counts) = (word(staged.state), staged.counts());
+                table.row(&[&staged.group, &staged.release, &state, &counts, &staged.reason]);
+            }
             if fleet.watching {
- table.headings("\nWATCHER, PROCESS, STATE, DEVICES, ALERTS, PAGE"); }
+                table.headings("\nWATCHER, PROCESS, STATE, DEVICES, ALERTS, PAGE");
+            }
             for WatcherStatus { host, process, state, devices, posts_alerts, page, .. } in &fleet.watchers {
                 let alerts = if *posts_alerts { "posts" } else { "-" };
                 table.row(&[host, process, &word(state), devices, &alerts, page]);

@@ -1,0 +1,12 @@
+//! `make update-bench`: the figures of updates. It fails if one misses its target.
+
+mod device;
+mod rollout;
+
+use anyhow::{Context, Result};
+
+fn main() -> Result<()> {
+    let programs = std::env::args().nth(1).context("usage: hydra-update-bench FOLDER")?;
+    device::run(programs.as_ref())?;
+    rollout::run()
+}

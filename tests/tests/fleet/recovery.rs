@@ -1,0 +1,147 @@
+//! Commands to devices of the fleet, and what the watcher does by itself.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use hydra_files::Offers;
+use hydra_protocol::Service;
+use hydra_sim::{Conduct, Faults, Release, example_offers, example_release};
+use hydra_tests::poll;
+use serde_json::json;
+
+use crate::rig::*;
+
+/// What the history says of commands, oldest first.
+fn commands(rig: &Rig, device: &str) -> Vec<String> {
+    let events = rig.json(&["history", device, "--limit", "1000"]).unwrap();
+    let events = events.as_array().unwrap().iter().rev().filter(|event| event["kind"] == "command");
+    events.map(|event| event["text"].as_str().unwrap().into()).collect()
+}
+
+fn infect(rig: &Rig, device: usize) {
+    rig.sim.device(device).write("workload", &[GAIN], 0).unwrap();
+}
+
+#[test]
+fn each_command_shows_its_effect_and_is_in_the_history() {
+    let rig = Rig::with_cards(2);
+    rig.refuses(&format!("reset {A}"), "--device");
+    let _watcher = rig.watch(&[]);
+    rig.wait(A, "matches");
+    rig.publish(1, Conduct::Good);
+    for line in ["heal --pd workload", "erase --yes", "reset", "update --release v1 --soak 0"] {
+        let (code, results) = rig.outcome(&format!("{line} {A}"));
+        assert_eq!((code, column(&results, "result")), (0, json!(["done"])), "{results}");
+    }
+    let starts = ["heal was", "heal: done", "erase was", "erase: done", "reset was", "reset: done"];
+    let (said, starts) =
+        (commands(&rig, A), [&starts[..], &["update to", "update: done"]].concat());
+    assert!(said.len() == 8 && said.iter().zip(starts).all(|(a, b)| a.starts_with(b)), "{said:?}");
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+    assert!(!rig.events(A).contains(&"compromised".into()) && commands(&rig, B).is_empty());
+}
+
+#[test]
+fn a_selection_is_healed_and_each_finding_stays_until_it_is_acknowledged() {
+    let rig = Rig::with_cards(3);
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 3);
+    [0, 2].into_iter().for_each(|device| infect(&rig, device));
+    rig.wait_for_count("compromised", 2);
+    assert!(rig.ok("heal --verdict compromised --dry-run").contains("That would heal 2 devices"));
+    assert_eq!(rig.sim.device(0).restarts(), 0);
+
+    let (code, results) = rig.outcome("heal --verdict compromised");
+    assert_eq!((code, column(&results, "id")), (0, json!([A, C])), "{results}");
+    assert_eq!(results[0]["pages"][0]["start"], GAIN);
+    assert_eq!([0, 1, 2].map(|device| rig.sim.device(device).restarts()), [1, 0, 1]);
+    assert_eq!(rig.recheck(A)["verdict"], "compromised");
+    rig.ok(&format!("ack {A} --note healed"));
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+}
+
+#[test]
+fn the_worst_result_gives_the_exit_code() {
+    let rig = Rig::with_cards(2);
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 2);
+    rig.sim.device(1).switch_off();
+    let (code, results) = rig.outcome(&format!("heal {A} {B} --timeout 2s"));
+    assert_eq!((code, column(&results, "result")), (3, json!(["unreachable", "done"])));
+    rig.publish(1, Conduct::Crashes);
+    let (code, results) = rig.outcome(&format!("update {A} --release v1"));
+    assert_eq!((code, column(&results, "result")), (4, json!(["rolled_back"])));
+    assert_eq!(rig.recheck(A)["verdict"], "trusted");
+    rig.refuses("reset", "give --device FILE");
+    rig.refuses("reset nobody", "nobody");
+}
+
+#[test]
+fn a_device_of_a_release_without_recovery_is_refused() {
+    let rig = Rig::new(1);
+    let _watcher = rig.watch(&[]);
+    rig.wait(A, "matches");
+    let (code, results) = rig.outcome(&format!("reset {A}"));
+    assert!(code == 4 && results[0]["reason"].as_str().unwrap().contains("does not offer reset"));
+}
+
+#[test]
+fn an_erase_asks_first() {
+    let rig = Rig::with_cards(1);
+    let _watcher = rig.watch(&[]);
+    rig.wait(A, "matches");
+    for (typed, code) in [("", 2), ("y\n", 2), (" Erase\r\n", 0)] {
+        let mut command = rig.command(&["erase", A]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(typed.as_bytes()).unwrap();
+        assert_eq!(child.wait_with_output().unwrap().status.code(), Some(code));
+        assert_eq!(rig.sim.device(0).erasable()[0] == 0, code == 0);
+    }
+}
+
+#[test]
+fn a_policy_heals_each_device_once_in_its_rest() {
+    let rig = Rig::with_cards(2);
+    let watcher = rig.watch(&["--on-finding", "heal", "--on-finding-spacing", "1ms"]);
+    rig.wait_for_count("trusted", 2);
+    let is_healed = |device| Ok(commands(&rig, device).last().is_some_and(|c| c.contains("done")));
+    infect(&rig, 0);
+    poll(|| is_healed(A)).unwrap();
+    assert!(commands(&rig, A)[0].contains("by the watcher"));
+    assert_eq!(rig.recheck(A)["verdict"], "compromised");
+
+    // The watcher has passed over the first by the time that it gets to the second.
+    infect(&rig, 0);
+    more_attempts(&watcher, 4);
+    infect(&rig, 1);
+    poll(|| is_healed(B)).unwrap();
+    assert_eq!((commands(&rig, A).len(), rig.sim.device(0).restarts()), (2, 1));
+}
+
+#[test]
+fn a_policy_resets_one_device_at_a_time() {
+    let rig = Rig::with_cards(3);
+    (0..3).for_each(|device| infect(&rig, device));
+    let watcher = rig.watch(&["--on-finding", "reset", "--on-finding-spacing", "1h"]);
+    logged(&watcher, "done: it has a new boot id");
+    more_attempts(&watcher, 30);
+    assert_eq!([A, B, C].iter().filter(|id| !commands(&rig, id).is_empty()).count(), 1);
+}
+
+#[test]
+fn the_watcher_gives_tickets_only_to_devices_that_match() {
+    let offers = Offers { ticket_s: 3600, ..example_offers(&[Service::Watchdog]) };
+    let release = Release::shared(example_release(32, 0).with_offers(offers));
+    let rig = Rig::of(2, vec![release], Faults::default()).enrolled();
+    infect(&rig, 1);
+    let _watcher = rig.watch(&[]);
+    rig.wait(B, "changed_memory");
+    let boots = |device| rig.recheck(device)["boot_count"].clone();
+    for _ in 0..2 {
+        (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
+        // An attempt that the jump has made stale brings no ticket.
+        [A, A, B].into_iter().for_each(|device| drop(boots(device)));
+    }
+    assert_eq!([A, B].map(boots), [1, 2]);
+}

@@ -1,0 +1,8 @@
+//! The verifier's tasks against the device's own logic, in one thread and on a clock of their own.
+
+mod memory;
+mod orders;
+mod power_cuts;
+mod rig;
+mod tickets;
+mod updates;

@@ -1,0 +1,152 @@
+//! Reset, heal and erase.
+
+use hydra_files::Offers;
+use hydra_manifest::List;
+use hydra_protocol::{Objection, PAGE, Service};
+use hydra_recovery::orders::{CHUNK, Heal, PageNumber, Verb};
+use hydra_sim::{example_offers, example_release};
+
+use crate::rig::*;
+
+const HEAL: Task = Task::Heal(Vec::new());
+
+fn infected() -> Wire {
+    let mut wire = Wire::new(example(&[Service::Reset, Service::Heal, Service::Erase]));
+    wire.device.flip("workload", CODE).unwrap();
+    wire.device.write("workload", &[TABLES + 0x5001], 0).unwrap();
+    wire
+}
+
+fn is_trusted(wire: &mut Wire) -> bool {
+    wire.is_trusted_as(&example(&[Service::Reset, Service::Heal, Service::Erase]))
+}
+
+#[test]
+fn a_reset_shows_a_new_boot_id_and_clean_memory() {
+    for seed in 0..20 {
+        let mut wire = infected();
+        let old = wire.welcome().boot_id;
+        wire.spoil(seed);
+        let outcome = wire.run(&Task::Reset);
+        assert_ends(&outcome, Effect::Shown, "new boot id");
+        let new = wire.welcome().boot_id;
+        assert_eq!(
+            (new.count.get(), outcome.boot_id),
+            (old.count.get() + 1, Some(new.to_string()))
+        );
+    }
+}
+
+#[test]
+fn a_reset_that_never_arrives_or_brings_the_malware_back_is_not_done() {
+    let mut wire = infected();
+    wire.withhold(Verb::Reset);
+    assert_eq!(wire.run(&Task::Reset).effect, Effect::Unreachable);
+
+    let first = Published::example(1, Conduct::Infected);
+    let outcome = Wire::with_card(&first).run(&Task::Reset);
+    assert_ends(&outcome, Effect::Compromised, "it rebooted, but");
+}
+
+#[test]
+fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
+    let mut wire = infected();
+    let boot_id = wire.welcome().boot_id;
+    let outcome = wire.run(&HEAL);
+    assert_ends(&outcome, Effect::Shown, "2 pages sent back and workload restarted");
+    let starts = Vec::from_iter(outcome.pages.iter().map(|run| run.start));
+    assert_eq!(starts, [CODE & !0xfff, TABLES + 0x5000]);
+    let chunks = wire.sent.iter().filter(|sent| verb_of(sent) == Some(Verb::Stage as u8));
+    assert_eq!(chunks.count(), (2 * PAGE).div_ceil(CHUNK));
+    assert!(is_trusted(&mut wire) && wire.device.restarts() == 1);
+    assert_eq!(wire.welcome().boot_id, boot_id);
+
+    assert_ends(&wire.run(&HEAL), Effect::Shown, "nothing was done");
+    assert_ends(
+        &wire.run(&Task::Heal(vec!["workload".into()])),
+        Effect::Shown,
+        "workload restarted",
+    );
+    assert_eq!(wire.device.restarts(), 2);
+}
+
+#[test]
+fn more_pages_than_a_batch_are_healed_over_a_bad_link() {
+    let mut wire = infected();
+    for page in 0..96 {
+        wire.device.flip("workload", TABLES + page * PAGE as u64).unwrap();
+    }
+    wire.spoil(1);
+    assert_ends(&wire.run(&HEAL), Effect::Shown, "97 pages sent back");
+    assert!(is_trusted(&mut wire));
+}
+
+#[test]
+fn malware_that_comes_back_after_each_healing_is_reported() {
+    let mut wire = infected();
+    let mut seen = 0;
+    wire.hook = Box::new(move |device, _| {
+        if std::mem::replace(&mut seen, device.restarts()) != seen {
+            device.flip("workload", CODE).unwrap();
+        }
+        true
+    });
+    assert_ends(&wire.run(&HEAL), Effect::Compromised, "use `reset`");
+}
+
+/// Gives a heal order with the key, as no honest verifier would.
+fn plant(wire: &mut Wire, staged: &[u8], places: &[(u8, u32)]) -> Option<Objection> {
+    let place = |&(region, page): &(u8, u32)| PageNumber { region, page: page.into() };
+    let pages = List::new(&Vec::from_iter(places.iter().map(place))).unwrap();
+    let (mut orders, heal) = (wire.open().0, Heal { regions: 0.into(), pages });
+    let stop = block_on(orders.command(wire, staged, Verb::Heal, &heal)).err()?;
+    Objection::ALL.iter().copied().find(|objection| stop.is(*objection))
+}
+
+#[test]
+fn the_device_key_plants_no_page() {
+    let mut wire = Wire::new(example(&[Service::Reset, Service::Heal, Service::Erase]));
+    let code = wire.device.reference().regions()[0].bytes.clone();
+    let mut changed = code.clone();
+    changed[2 * PAGE - 1] ^= 1;
+    for (staged, places, objection) in [
+        (&changed, &[(0, 0), (0, 1)][..], Objection::WrongPage),
+        (&code, &[(0, 1), (0, 0)], Objection::WrongPage),
+        (&code, &[(2, 0)], Objection::WrongPage),
+        (&code, &[(0, 2)], Objection::Malformed),
+        (&code, &[(0, u32::MAX)], Objection::Malformed),
+        (&code, &[(3, 0)], Objection::Malformed),
+    ] {
+        assert_eq!(plant(&mut wire, staged, places), Some(objection), "{places:?}");
+    }
+    assert!(is_trusted(&mut wire) && wire.device.restarts() == 0);
+    assert_eq!(plant(&mut wire, &code, &[(0, 0), (0, 1)]), None);
+}
+
+#[test]
+fn a_domain_that_must_not_be_restarted_is_refused_at_both_ends() {
+    let offers = Offers { healable: [].into(), ..example_offers(&[Service::Heal]) };
+    let mut wire = Wire::new(example_release(8, 0).with_offers(offers));
+    wire.device.flip("workload", CODE).unwrap();
+    assert_ends(&wire.run(&HEAL), Effect::Refused, "must not be; use `reset`");
+    let code = wire.device.reference().regions()[0].bytes.clone();
+    assert_eq!(plant(&mut wire, &code, &[(0, 0), (0, 1)]), Some(Objection::NotRestartable));
+    assert_eq!(wire.device.restarts(), 0);
+}
+
+#[test]
+fn an_erase_wipes_what_is_declared_and_no_more() {
+    let mut wire = infected();
+    wire.spoil(2);
+    assert_ends(&wire.run(&Task::Erase), Effect::Shown, "measured as zeros: workload/log");
+    let (log, beyond) = wire.device.erasable().split_at(6000);
+    assert!(log.iter().all(|byte| *byte == 0) && !beyond.is_empty() && !beyond.contains(&0));
+    assert_eq!(wire.device.restarts(), 1);
+}
+
+#[test]
+fn an_erase_that_leaves_anything_but_zeros_is_not_believed() {
+    let mut wire = infected();
+    wire.garble = |receipt| receipt.answer.payload[31] ^= 1;
+    assert_ends(&wire.run(&Task::Erase), Effect::Compromised, "did not measure as zeros");
+}

@@ -1,0 +1,70 @@
+//! The power fails at each write of an update: before it, in the middle of it, and after it.
+
+use std::sync::mpsc;
+
+use hydra_block::SECTOR;
+use hydra_protocol::Service;
+use hydra_recovery::orders::BATCH;
+use hydra_sim::{example_offers, example_release};
+
+use crate::rig::*;
+
+/// Its image takes two batches.
+fn release(version: u64, conduct: Conduct) -> Published {
+    let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
+    Published::new(reference, &vec![0; BATCH], conduct, version)
+}
+
+/// Returns how many cuts there were, and after how many the new release ran for good.
+fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
+    let (old, new) = (release(1, Conduct::Good), release(2, conduct));
+    let (fresh, later) = (Wire::with_card(&old).device, release(3, Conduct::Good));
+    let mut uncut = Wire::to(fresh.clone());
+    let usual = uncut.run(&update_to(&new)).effect;
+    let (writes, mut counts) = (uncut.device.card().unwrap().writes, (0, 0));
+    // The second length tears a record in the middle of its fields.
+    for cut in (skipped..writes).flat_map(|write| [0, 24, SECTOR].map(|bytes| (write, bytes))) {
+        let (mut wire, (keep, kept)) = (Wire::to(fresh.clone()), mpsc::channel());
+        wire.device.card().unwrap().cut = Some(cut);
+        let mut keep = Some(keep);
+        wire.hook = Box::new(move |device, _| {
+            if let Some(keep) = keep.take_if(|_| device.card().unwrap().writes > cut.0) {
+                keep.send(device.clone()).unwrap();
+            }
+            true
+        });
+        // The verifier that was at work comes to a true end.
+        let outcome = wire.run(&update_to(&new));
+        assert!([usual, Effect::RolledBack].contains(&outcome.effect), "{cut:?}: {outcome:?}");
+        let runs = if outcome.effect == Effect::Shown { &new } else { &old };
+        assert!(wire.is_trusted_as(&runs.reference), "{cut:?}: {outcome:?}");
+
+        // A device that is left alone after the cut settles on a release, and can still be updated.
+        let mut alone = Wire::to(kept.try_recv().unwrap());
+        alone.now = wire.now;
+        [1, 301, 1].into_iter().for_each(|seconds| alone.wait(seconds));
+        let is_new = alone.is_trusted_as(&new.reference);
+        assert!(is_new || alone.is_trusted_as(&old.reference), "{cut:?}");
+        assert_eq!(alone.run(&update_to(&later)).effect, Effect::Shown, "{cut:?}");
+        counts = (counts.0 + 1, counts.1 + usize::from(is_new));
+    }
+    counts
+}
+
+#[test]
+fn every_cut_of_a_good_update_leaves_a_device_that_boots_and_attests() {
+    let (cuts, kept) = cut_each_write(Conduct::Good, 0);
+    println!("{cuts} cuts");
+    // Only the last write of the confirmation decides, and a torn one leaves the other copy to.
+    assert!(cuts > 3 * BATCH / SECTOR && kept == 2, "{cuts} cuts, {kept} kept");
+}
+
+#[test]
+fn no_cut_makes_a_bad_release_stay() {
+    for conduct in [Conduct::Crashes, Conduct::Hangs, Conduct::Infected] {
+        // The writes that fill the slot are the same as for a good one.
+        let sectors = release(2, conduct).package.image.len() / SECTOR;
+        let (cuts, kept) = cut_each_write(conduct, sectors);
+        assert!(cuts > 20 && kept == 0, "{conduct:?}: {cuts} cuts, {kept} kept");
+    }
+}

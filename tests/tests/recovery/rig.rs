@@ -1,0 +1,186 @@
+//! A simulated device at the end of a link on which waiting takes no time.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use hydra_files::Reference;
+use hydra_manifest::Profile;
+use hydra_protocol::{
+    Datagram, DeviceKey, Keys, Order, Platform, Receipt, Sealed, Service, Welcome,
+};
+use hydra_recovery::orders::{Status, Verb};
+pub use hydra_sim::Conduct;
+use hydra_sim::{Device, Faults, Link, example_offers, example_release};
+pub use hydra_tests::publisher::{OWNER, Published, noise};
+pub use hydra_verifier::recovery::{Effect, Outcome, Task};
+use hydra_verifier::recovery::{Errand, Orders, Patience, Progress, Update};
+use hydra_verifier::{Error, Examiner, OwnDigests, Transport, Verdict, WriteCursor, greet};
+pub use pollster::block_on;
+
+pub const CODE: u64 = 0x20_1800;
+pub const TABLES: u64 = 0x2000_0000;
+
+const KEY: [u8; 32] = [7; _];
+
+pub static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::new(&DeviceKey::new(KEY)));
+
+/// Sees each datagram that reaches the device, and says whether the device gets it.
+type Hook = Box<dyn FnMut(&mut Device, &[u8]) -> bool + Send>;
+
+pub struct Wire {
+    pub device: Device,
+    pub link: Link,
+    pub hook: Hook,
+    /// Changes each receipt, as a device that is broken inside might.
+    pub garble: fn(&mut Receipt),
+    pub now: Duration,
+    /// All that the verifier has sent.
+    pub sent: Vec<Vec<u8>>,
+    pub progress: Vec<Progress>,
+    round_trip: Duration,
+    replies: VecDeque<(Duration, Vec<u8>)>,
+}
+
+pub fn example(services: &[Service]) -> Reference {
+    example_release(96, 0).with_offers(example_offers(services))
+}
+
+/// The verb of an order.
+pub fn verb_of(datagram: &[u8]) -> Option<u8> {
+    Sealed::<Order>::peek(datagram).map(|order| order.verb)
+}
+
+pub fn update_to(release: &Published) -> Task {
+    Task::Update(Update {
+        package: release.package.clone().into(),
+        expected: release.reference.clone().into(),
+        attempt: fastrand::u64(1..),
+        soak: Duration::from_secs(3),
+    })
+}
+
+#[track_caller]
+pub fn assert_ends(outcome: &Outcome, effect: Effect, reason: &str) {
+    assert!(outcome.effect == effect && outcome.reason.contains(reason), "{outcome:?}");
+}
+
+impl Wire {
+    pub fn new(reference: impl Into<Arc<Reference>>) -> Self {
+        let key = DeviceKey::new(KEY);
+        Self::to(Device::new(key, reference.into(), Profile::RESEARCH, [1; _]))
+    }
+
+    pub fn with_card(release: &Published) -> Self {
+        let mut wire = Self::new(release.reference.clone());
+        wire.device.insert(release.card());
+        wire
+    }
+
+    pub fn to(device: Device) -> Self {
+        Self {
+            device,
+            link: Link::new(Faults::default(), 0),
+            hook: Box::new(|_, _| true),
+            garble: |_| (),
+            now: Duration::from_millis(1),
+            sent: Vec::new(),
+            progress: Vec::new(),
+            round_trip: Duration::from_millis(2),
+            replies: VecDeque::new(),
+        }
+    }
+
+    /// A link that loses, damages and replays a tenth of its datagrams, with a 200 ms round trip.
+    pub fn spoil(&mut self, seed: u64) {
+        self.link = Link::new(Faults { loss: 10, damage: 10, replay: 10 }, seed);
+        self.round_trip = Duration::from_millis(200);
+    }
+
+    /// Drops each order with this verb.
+    pub fn withhold(&mut self, verb: Verb) {
+        self.hook = Box::new(move |_, datagram| verb_of(datagram) != Some(verb as u8));
+    }
+
+    pub fn mend(&mut self) {
+        self.hook = Box::new(|_, _| true);
+    }
+
+    pub fn run(&mut self, task: &Task) -> Outcome {
+        let (running, mut said) = (Arc::new(self.device.reference().clone()).into(), Vec::new());
+        let (mut listen, patience) = (|progress| said.push(progress), Patience::default());
+        let errand = Errand::new(self, &KEYS, Platform::Simulator, patience, &mut listen);
+        let outcome = block_on(errand.run(task, Some(&running))).unwrap();
+        self.progress = said;
+        outcome
+    }
+
+    pub fn welcome(&mut self) -> Welcome {
+        *block_on(greet(self, &KEYS)).unwrap().unwrap()
+    }
+
+    /// Starts a run of orders.
+    pub fn open(&mut self) -> (Orders<'static>, Status) {
+        let mut orders = Orders::new(&KEYS, &self.welcome(), Duration::from_secs(10));
+        let status = block_on(orders.status(self)).unwrap();
+        (orders, status)
+    }
+
+    /// Whether it says that it runs this release, and all its memory agrees.
+    pub fn is_trusted_as(&mut self, reference: &Reference) -> bool {
+        let (welcome, mut cursor) = (KEYS.seal(self.welcome()), WriteCursor::default());
+        let own = &OwnDigests::NONE;
+        let examiner = Examiner { keys: &KEYS, platform: Platform::Simulator, reference, own };
+        // The first look also tells of writes that are over.
+        let mut look = || block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().verdict();
+        [look(), look()][1] == Verdict::Trusted
+    }
+
+    /// Sends all that was ever sent again, with any reboot that that brings about.
+    pub fn replay(&mut self) {
+        for datagram in self.sent.clone() {
+            self.send(&datagram);
+        }
+        self.wait(1);
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+        self.replies.clear();
+        self.device.handle(&[], self.now.as_nanos() as u64);
+    }
+}
+
+impl Transport for Wire {
+    fn now(&self) -> Option<Duration> {
+        assert!(self.now < Duration::from_hours(24), "the verifier never gives up");
+        Some(self.now)
+    }
+
+    fn send(&mut self, datagram: &[u8]) {
+        self.sent.push(datagram.into());
+        for arrival in self.link.carry(datagram) {
+            if (self.hook)(&mut self.device, &arrival)
+                && let Some(reply) = self.device.handle(&arrival, self.now.as_nanos() as u64)
+            {
+                let reply = KEYS.open::<Receipt>(&reply).map_or(reply, |receipt| {
+                    let mut receipt = *receipt;
+                    (self.garble)(&mut receipt);
+                    KEYS.seal(receipt).sealed().to_datagram()
+                });
+                let due = self.now + self.round_trip;
+                self.replies.extend(self.link.carry(&reply).into_iter().map(|reply| (due, reply)));
+            }
+        }
+    }
+
+    async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {
+        let reply = self.replies.pop_front_if(|(due, _)| *due <= until);
+        self.now = self.now.max(reply.as_ref().map_or(until, |(due, _)| *due));
+        Ok(reply.and_then(|(_, bytes)| bytes[..].try_into().ok()))
+    }
+
+    fn send_error(&self) -> Option<String> {
+        None
+    }
+}

@@ -1,0 +1,184 @@
+//! Updates that are kept, refused, cut and rolled back.
+
+use hydra_block::BlockDevice;
+use hydra_files::Package;
+use hydra_protocol::Service;
+use hydra_recovery::card::{SLOT_BYTES, SLOTS};
+use hydra_recovery::orders::{BATCH, Verb};
+use hydra_recovery::signed::Manifest;
+use hydra_sim::{example_offers, example_release};
+use hydra_tests::publisher::Publisher;
+use hydra_verifier::recovery::Progress;
+
+use crate::rig::*;
+
+fn good(version: u64) -> Published {
+    Published::example(version, Conduct::Good)
+}
+
+fn padded(version: u64, padding: &[u8]) -> Published {
+    let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
+    Published::new(reference, padding, Conduct::Good, version)
+}
+
+#[test]
+fn each_good_release_is_kept_and_outlives_a_power_cut() {
+    let mut wire = Wire::with_card(&good(1));
+    for version in [2, 3, u64::MAX] {
+        let (release, boots) = (good(version), wire.welcome().boot_id.count.get());
+        let keeps = format!("it keeps version {version}");
+        assert_ends(&wire.run(&update_to(&release)), Effect::Shown, &keeps);
+        wire.wait(1000);
+        assert_eq!(wire.welcome().boot_id.count.get(), boots + 1);
+        wire.device.reboot();
+        assert!(wire.is_trusted_as(&release.reference));
+        assert_ends(&wire.run(&update_to(&release)), Effect::Shown, "already runs");
+    }
+}
+
+#[test]
+fn a_bad_release_is_refused_by_name_before_anything_is_written() {
+    let (running, next) = (good(5), good(6));
+    let Package { signed, image } = next.package.clone();
+    let with = |signed, image: &[u8]| Published {
+        package: Package { signed, image: image.into() },
+        ..next.clone()
+    };
+    let signed_with = |change: fn(&mut Manifest)| {
+        let mut manifest = signed.manifest;
+        change(&mut manifest);
+        with(OWNER.sign(manifest), &image)
+    };
+    let mut raised = good(4).package.signed;
+    raised.manifest.version = 6.into();
+    let huge = Manifest { size: (SLOT_BYTES + 1).into(), ..signed.manifest };
+
+    let mut wire = Wire::with_card(&running);
+    let boot_id = wire.welcome().boot_id;
+    for (release, why) in [
+        (with(Publisher::with_new_key().sign(signed.manifest), &image), "wrong signature"),
+        (with(raised, &image), "wrong signature"),
+        (signed_with(|manifest| manifest.header[11] = 2), "wrong signature"),
+        (signed_with(|manifest| manifest.board[0] = b'x'), "wrong board"),
+        (signed_with(|manifest| manifest.layout[0] = 1), "wrong layout"),
+        (signed_with(|manifest| manifest.version = 5.into()), "older version"),
+        (good(4), "older version"),
+        (with(signed, &image[1..]), "truncated image"),
+        (with(signed, &[&image[..], &[0]].concat()), "oversized image"),
+        (with(OWNER.sign(huge), &vec![0; SLOT_BYTES as usize + 1]), "oversized image"),
+    ] {
+        assert_ends(&wire.run(&update_to(&release)), Effect::Refused, why);
+    }
+    assert_eq!(wire.device.card().unwrap().writes, 0);
+
+    let mut changed = image.clone();
+    changed[image.len() - 2] ^= 1;
+    assert_ends(&wire.run(&update_to(&with(signed, &changed))), Effect::Refused, "damaged image");
+    assert!(wire.welcome().boot_id == boot_id && wire.is_trusted_as(&running.reference));
+    assert_eq!(wire.run(&update_to(&next)).effect, Effect::Shown);
+    assert_ends(&wire.run(&update_to(&running)), Effect::Refused, "older version");
+}
+
+#[test]
+fn a_slot_that_the_card_has_spoilt_is_never_tried() {
+    let (mut wire, next) = (Wire::with_card(&good(1)), good(2));
+    wire.hook = Box::new(|device, datagram| {
+        if verb_of(datagram) == Some(Verb::Activate as u8) {
+            device.card().unwrap().write(SLOTS[1] + 9, &[0xff; _]).unwrap();
+        }
+        true
+    });
+    assert_ends(&wire.run(&update_to(&next)), Effect::Refused, "damaged image");
+    wire.mend();
+    assert_eq!(wire.run(&update_to(&next)).effect, Effect::Shown);
+}
+
+#[test]
+fn a_device_without_a_card_says_so() {
+    let outcome = Wire::new(good(1).reference).run(&update_to(&good(2)));
+    assert_ends(&outcome, Effect::Refused, "`hydra-image card`");
+}
+
+#[test]
+fn a_failed_trial_falls_back_and_says_why() {
+    let first = good(1);
+    let mut wire = Wire::with_card(&first);
+    for (version, conduct, why) in [
+        (9, Conduct::Crashes, "one of its domains crashed"),
+        (8, Conduct::Hangs, "it never started"),
+        (7, Conduct::Infected, "it booted, but"),
+    ] {
+        let task = update_to(&Published::example(version, conduct));
+        let outcome = wire.run(&task);
+        assert_ends(&outcome, Effect::RolledBack, why);
+        assert_eq!(outcome.pages.is_empty(), conduct != Conduct::Infected);
+        assert!(wire.is_trusted_as(&first.reference));
+
+        // A verifier that starts again with the same attempt tries nothing twice.
+        let boot_id = wire.welcome().boot_id;
+        assert_eq!(wire.run(&task).effect, Effect::RolledBack);
+        assert_eq!(wire.welcome().boot_id, boot_id);
+    }
+    wire.withhold(Verb::Confirm);
+    assert_ends(&wire.run(&update_to(&good(6))), Effect::RolledBack, "no verifier confirmed it");
+    wire.mend();
+    // No failed trial has raised the version.
+    assert_eq!(wire.run(&update_to(&good(2))).effect, Effect::Shown);
+}
+
+#[test]
+fn a_trial_that_hears_from_nobody_ends_by_itself() {
+    let (first, second) = (good(1), good(2));
+    let (mut wire, old) = (Wire::with_card(&first), first.reference.release());
+    let mut has_tried = false;
+    wire.hook = Box::new(move |device, _| {
+        device.handle(&[], 0);
+        has_tried |= device.reference().release() != old;
+        !has_tried
+    });
+    assert_eq!(wire.run(&update_to(&second)).effect, Effect::Unreachable);
+    wire.mend();
+    wire.wait(301);
+    wire.wait(1);
+    assert!(wire.is_trusted_as(&first.reference));
+    wire.run(&update_to(&second));
+    let told = Progress::Step("its last trial failed: no verifier confirmed it in time".into());
+    assert_eq!(wire.progress[0], told);
+}
+
+#[test]
+fn a_cut_transfer_goes_on_from_where_it_was_even_after_a_reboot() {
+    let next = padded(2, &noise(4 * BATCH, 2));
+    let (mut wire, mut writes) = (Wire::with_card(&padded(1, &[])), 0);
+    wire.hook = Box::new(move |_, datagram| {
+        writes += usize::from(verb_of(datagram) == Some(Verb::Write as u8));
+        writes <= 3
+    });
+    let cut = wire.run(&update_to(&next));
+    assert_eq!(cut.effect, Effect::Unreachable);
+    wire.mend();
+    wire.device.reboot();
+    let rest = wire.run(&update_to(&next));
+    assert!(rest.effect == Effect::Shown && rest.bytes < cut.bytes / 3, "{cut:?} {rest:?}");
+    assert_eq!(
+        wire.progress[0],
+        Progress::Written(3 * BATCH as u64, next.package.image.len() as u64)
+    );
+}
+
+#[test]
+fn bytes_that_have_only_moved_are_not_sent() {
+    let old = noise(4 << 20, 1);
+    let new = [&old[3 << 20..], b"a longer function", &old[..3 << 20]].concat();
+    let outcome = Wire::with_card(&padded(1, &old)).run(&update_to(&padded(2, &new)));
+    assert!(outcome.effect == Effect::Shown && outcome.bytes < 4 << 20 >> 5, "{outcome:?}");
+}
+
+#[test]
+fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
+    for seed in 0..40 {
+        let (mut wire, next) = (Wire::with_card(&padded(1, &[])), padded(2, &noise(BATCH, seed)));
+        wire.spoil(seed);
+        assert_ends(&wire.run(&update_to(&next)), Effect::Shown, "it keeps version 2");
+    }
+}

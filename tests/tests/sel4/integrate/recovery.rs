@@ -1,0 +1,85 @@
+//! Recovery for a system in C, from a few lines of `attest.toml`.
+
+use hydra_tests::Workshop;
+
+use super::*;
+use crate::rig::{assert_ends, outcome_through};
+
+const ATTEST: &str = "
+[recovery]
+reset = true
+heal = true
+update = true
+
+[attest.pump]
+restart = true
+fixed = ['max_flow']
+per-device = ['trim']
+erasable = ['dosed']";
+
+fn integrate(project: &Project, source: &str, attest: &str) -> Result<String, String> {
+    project.write("pump.c", source);
+    project.compile(&project.path("pump.c"));
+    project.integrate(&example("pump.system"), attest)
+}
+
+fn example(file: &str) -> String {
+    fs::read_to_string(in_checkout("examples/pump").join(file)).unwrap()
+}
+
+#[test]
+#[ignore = "needs seL4, U-Boot and a C compiler"]
+fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_c() {
+    let (project, workshop, source) = (Project::new(), Workshop::new().unwrap(), example("pump.c"));
+    integrate(&project, &source, ATTEST).unwrap();
+    project.write("trim", [9, 1, 0, 0]);
+    project.provision("a", "--data pump/trim=trim");
+    let (program, device) = (project.program("pump.elf"), project.path("fleet/a"));
+    fs::rename(project.path("v1"), workshop.path("v1")).unwrap();
+    workshop.sign("v1", "owner", 1).unwrap();
+    workshop.make_card("v1", device.to_str().unwrap()).unwrap();
+    let qemu = workshop.boot(Setup::default()).unwrap();
+    let order = |line: &str| {
+        let mut command = verifier_command(line.split(' ').next().unwrap(), &device);
+        outcome_through(command.args(["--address", &qemu.address().to_string()]), line)
+    };
+
+    // These two share a page, of which healing leaves the device's own bytes alone.
+    let [max_flow, trim] = ["max_flow", "trim"].map(|name| program.symbol(name).unwrap().start);
+    qemu.flip("pump", max_flow).unwrap();
+    assert_ends(&order("heal"), "done", "1 page sent back and pump restarted");
+    assert_ends(&order("erase --yes"), "done", "measured as zeros: pump/dosed");
+    qemu.flip("pump", trim).unwrap();
+    assert_ends(&order("heal"), "compromised", "only `reset` brings back per-device bytes");
+
+    // A new variable moves the calibration.
+    let longer = format!(
+        "volatile unsigned spare[40] = {{1}};\n{source}\nvolatile unsigned more[40] = {{1}};"
+    );
+    integrate(&project, &longer, ATTEST).unwrap();
+    assert_ne!(project.program("pump.elf").symbol("trim").unwrap().start, trim);
+    fs::rename(project.path("v1"), workshop.path("v2")).unwrap();
+    workshop.sign("v2", "owner", 2).unwrap();
+    let line = format!("update --soak 0 --release {}", workshop.path("v2").display());
+    assert_ends(&order(&line), "done", "it keeps version 2");
+    assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn what_recovery_cannot_do_is_refused_at_its_line_in_c() {
+    let (project, source) = (Project::new(), example("pump.c"));
+    for (from, to, line, why) in [
+        ("restart = true\n", "", 11, "restart = true"),
+        ("['dosed']", "['max_flow']", 12, "max_flow"),
+        ("['dosed']", "['dose']", 12, "dose"),
+        ("update = true", "update = true\ntrial-seconds = 1", 3, "from 5 seconds to a year"),
+        ("update = true", "updates = true", 6, "updates"),
+    ] {
+        let error = integrate(&project, &source, &ATTEST.replace(from, to)).unwrap_err();
+        let has_line = [format!("attest.toml:{line}"), format!("line {line}")]
+            .iter()
+            .any(|at| error.contains(at));
+        assert!(error.contains(why) && has_line, "{line}: {error}");
+    }
+}

@@ -1,0 +1,147 @@
+//! Reset, heal, erase and the watchdog's tickets.
+
+use hydra_protocol::{Objection, Order, Receipt};
+use hydra_recovery::orders::Verb;
+use hydra_tests::{Relay, Setup, poll};
+use serde_json::json;
+
+use crate::rig::*;
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_default_image_is_healed_and_reset_and_ignores_replays() {
+    let device = boot(&Variant::small().build().unwrap());
+    let (relay, recorded) = Relay::recording(device.qemu.address()).unwrap();
+    let order =
+        |line| outcome_through(&mut relay.verifier_command(line, device.folder.path()), line);
+    let first = device.attest(&[])["boot_id"].clone();
+
+    // The changed code runs, as a workload that has stopped ticking shows.
+    let notified = program("workload").symbol("notified").unwrap().start;
+    let hang = MACHINE.branch_to_self;
+    let addresses = notified..notified + hang.len() as u64;
+    poll(|| Ok(device.telemetry()[0] > 100)).unwrap();
+    device.qemu.tamper("workload", addresses, |code| code.copy_from_slice(hang)).unwrap();
+    device.qemu.flip("workload", TABLES + 0x5000).unwrap();
+    assert_eq!(device.verdict(&["--incremental", "--max-age", "0"]), "compromised");
+    let telemetry = program("workload").symbol("workload::TELEMETRY").unwrap().clone();
+    device.qemu.variable("workload", &telemetry, |words| words[0] = 1 << 60).unwrap();
+
+    let healed = order("heal");
+    assert_ends(&healed, "done", "2 pages sent back and workload restarted");
+    assert_eq!(healed["boot_id"], first);
+    poll(|| Ok((100..1 << 60).contains(&device.telemetry()[0]))).unwrap();
+    let json = device.attest(&[]);
+    assert_eq!((&json["verdict"], &json["crashes"]["count"]), (&json!("trusted"), &json!(0)));
+
+    let mut sent = Vec::new();
+    let mut replay = |boot_id: &serde_json::Value| {
+        device.qemu.flip("workload", TABLES + 0x5000).unwrap();
+        sent.extend(recorded.try_iter());
+        let mut probe = device.probe();
+        sent.iter().for_each(|datagram| drop(probe.replies_to(datagram).unwrap()));
+        let json = device.attest(&[]);
+        assert_eq!((&json["verdict"], &json["boot_id"]), (&json!("compromised"), boot_id));
+    };
+    replay(&first);
+    let reset = order("reset");
+    assert_ends(&reset, "done", "new boot id");
+    assert_ne!(reset["boot_id"], first);
+    replay(&reset["boot_id"]);
+
+    assert_ends(&device.order("heal --pd net"), "done", "net, workload restarted");
+    assert_ends(&device.order("erase --yes"), "refused", "does not offer erase");
+    let console = program("console").symbol("init").unwrap().start;
+    device.qemu.flip("console", console).unwrap();
+    assert_ends(&device.order("heal"), "refused", "must not be; use `reset`");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn malware_that_writes_its_own_tables_is_healed() {
+    let device = boot(&INFECTED);
+    device.malware().write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
+    assert_ends(&device.order("heal"), "done", "1 page sent back");
+    // Its writes are tracked and locked as before.
+    device.malware().write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
+    assert_eq!(device.attest(&["--incremental"])["differences"][0]["start"], HOME);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_production_image_has_no_recovery_domain_and_takes_no_order() {
+    let release =
+        Variant { profile: Some("production".into()), ..Variant::small() }.build().unwrap();
+    assert!(release.reference().regions().iter().all(|region| region.pd != "recovery"));
+    let device = boot(&release);
+    assert_ends(&device.order("reset"), "refused", "does not offer reset");
+    let (keys, mut probe) = (device.qemu.device().unwrap().keys, device.probe());
+    let order: Order = probe.order(Verb::Reset, 1).unwrap();
+    let receipt: Receipt = probe.ask(&keys.seal(order)).unwrap();
+    assert_eq!(receipt.answer.objection, Objection::NotOffered as u8);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn an_erase_wipes_a_region_and_a_variable() {
+    let erasable =
+        r#"<hydra:erasable mr="scratch"/><hydra:erasable symbol="workload::TELEMETRY"/>"#;
+    let variant = Variant::small().with_scratch().in_workload(erasable);
+    // The workload has no use for the page.
+    let variant = variant.replace(r#" hydra:as="scratch""#, "");
+    let ram = tempfile::NamedTempFile::new().unwrap();
+    let setup = Setup::default().with_ram_in(ram.path());
+    let device = boot_with(provision(&variant.build().unwrap()), &setup);
+    let secret = fastrand::u128(..).to_le_bytes();
+    let (page, telemetry) = (0x3000_0000..0x3000_1000, program("workload"));
+    let telemetry = telemetry.symbol("workload::TELEMETRY").unwrap();
+    device
+        .qemu
+        .tamper("workload", page.clone(), |page| page.as_chunks_mut().0.fill(secret))
+        .unwrap();
+    device.qemu.variable("workload", telemetry, |words| words[1] = 1 << 60).unwrap();
+
+    let outcome = device.order("erase --yes");
+    assert_ends(
+        &outcome,
+        "done",
+        "measured as zeros: workload/scratch, workload/workload::TELEMETRY",
+    );
+    assert!(device.qemu.tamper("workload", page, |page| *page == [0; 4096]).unwrap());
+    assert!(device.telemetry()[1] < 1 << 60 && device.verdict(&[]) == "trusted");
+    let dump = device.qemu.dump(ram.path()).unwrap();
+    assert!(
+        !dump.pages.values().any(|page| page.as_chunks().0.contains(&secret)),
+        "a copy is left"
+    );
+}
+
+fn with_tickets() -> Booted {
+    boot(&Variant::small().offering("watchdog", r#"watchdog_seconds="10""#).build().unwrap())
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_device_lives_on_tickets_and_resets_without_them() {
+    let mut device = with_tickets();
+    let uptime = |device: &Booted| device.probe().greet().map(|(_, welcome)| welcome.now_ns.get());
+    // A slow host may miss a ticket, and then it takes another boot.
+    poll(|| Ok(device.order("feed")["result"] == "done" && uptime(&device)? > 13_000_000_000))
+        .unwrap();
+    device.qemu.flip("workload", CONFIG + 100).unwrap();
+    device.qemu.catch_up();
+    device.qemu.wait_for("HYDRA is ready").unwrap();
+    assert_eq!(device.verdict(&[]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_hardware_resets_a_device_whose_recovery_domain_never_runs() {
+    let mut device = with_tickets();
+    let (notified, hang) =
+        (program("recovery").symbol("notified").unwrap().start, MACHINE.branch_to_self);
+    let addresses = notified..notified + hang.len() as u64;
+    device.qemu.tamper("recovery", addresses, |code| code.copy_from_slice(hang)).unwrap();
+    device.qemu.hurry_watchdog().unwrap();
+    device.qemu.wait_for("boot number 2").unwrap();
+}
