@@ -38,7 +38,7 @@ impl Domain for Driver {
             mapping!(optional "network").and_then(|page| page.into_constant::<Record>().open());
         let hardware = mapping!("hardware").into_constant();
         let Devices { boot_id, nic, disk } =
-            board::start(hardware, settings.map(|settings| settings.mac));
+            board::devices(hardware, settings.map(|settings| settings.mac));
         let disk = disk.zip(mapping!(optional "sectors"));
         let [received, to_send] = [mapping!(optional "received"), mapping!(optional "to_send")]
             .map(|region| Some(FrameRing::new(region?.into_shared())));

@@ -10,7 +10,7 @@ use crate::rig::*;
 #[test]
 #[ignore = "needs seL4"]
 fn the_default_image_is_healed_and_reset_and_ignores_replays() {
-    let device = boot(&Variant::small().build().unwrap());
+    let device = boot(&SHIPPED);
     let (relay, recorded) = Relay::recording(device.qemu.address()).unwrap();
     let order =
         |line| outcome_through(&mut relay.verifier_command(line, device.folder.path()), line);
@@ -93,12 +93,9 @@ fn an_erase_wipes_a_region_and_a_variable() {
     let setup = Setup::default().with_ram_in(ram.path());
     let device = boot_with(provision(&variant.build().unwrap()), &setup);
     let secret = fastrand::u128(..).to_le_bytes();
-    let (page, telemetry) = (0x3000_0000..0x3000_1000, program("workload"));
-    let telemetry = telemetry.symbol("workload::TELEMETRY").unwrap();
-    device
-        .qemu
-        .tamper("workload", page.clone(), |page| page.as_chunks_mut().0.fill(secret))
-        .unwrap();
+    let telemetry = &program("workload").symbol("workload::TELEMETRY").unwrap().clone();
+    let page = device.qemu.dump(ram.path()).unwrap().spaces["workload"][&0x3000_0000];
+    device.qemu.poke(page, &secret.repeat(256)).unwrap();
     device.qemu.variable("workload", telemetry, |words| words[1] = 1 << 60).unwrap();
 
     let outcome = device.order("erase --yes");
@@ -107,9 +104,9 @@ fn an_erase_wipes_a_region_and_a_variable() {
         "done",
         "measured as zeros: workload/scratch, workload/workload::TELEMETRY",
     );
-    assert!(device.qemu.tamper("workload", page, |page| *page == [0; 4096]).unwrap());
     assert!(device.telemetry()[1] < 1 << 60 && device.verdict(&[]) == "trusted");
     let dump = device.qemu.dump(ram.path()).unwrap();
+    assert!(dump.page(page) == &[0; 4096]);
     assert!(
         !dump.pages.values().any(|page| page.as_chunks().0.contains(&secret)),
         "a copy is left"

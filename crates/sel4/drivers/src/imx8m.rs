@@ -11,6 +11,7 @@ use hydra_peripherals::watchdog;
 use crate::Devices;
 use crate::dma::NicMemory;
 use crate::mmio::Mmio;
+pub use crate::start;
 use crate::uart::Layout;
 
 pub(crate) const UART: Layout<u32> = Layout { data: 0x40, status: 0xb4, room: (1 << 4, false) };
@@ -25,7 +26,7 @@ pub type Disk = Card<Usdhc<Mmio>>;
 pub type Alarm = Gpt<Mmio>;
 
 /// Counts this boot on the card, and takes the network card if there is an address for it.
-pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
+pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
     let mut disk = mapping!(optional "disk").and_then(|disk| Card::probe(Mmio::new(disk)));
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);

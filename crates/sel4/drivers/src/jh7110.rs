@@ -11,13 +11,14 @@ use hydra_peripherals::ethernet::Link;
 
 use crate::Devices;
 use crate::mmio::Mmio;
+pub use crate::start;
 use crate::uart::Layout;
 
 /// A 16550 with its registers a word apart.
 pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x14, room: (1 << 5, true) };
 
 /// Draws this boot's id.
-pub fn start(hardware: &Hardware, _mac: Option<[u8; 6]>) -> Devices {
+pub fn devices(hardware: &Hardware, _mac: Option<[u8; 6]>) -> Devices {
     let salts = mapping!(optional "rng").and_then(|rng| entropy::from_jh7110(&Mmio::new(rng)));
     let mut disk = None;
     Devices { boot_id: crate::boot_id(hardware, &mut disk, salts), nic: None, disk }

@@ -36,6 +36,21 @@ fn boot_id(
     hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), entropy)
 }
 
+/// The first release's stand-in for a watchdog. It does nothing.
+#[deprecated(note = "use `Watchdog`, which every board has")]
+pub struct NoWatchdog;
+
+#[expect(deprecated)]
+impl NoWatchdog {
+    /// Takes nothing.
+    pub fn take() -> Self {
+        Self
+    }
+
+    /// Feeds nothing.
+    pub fn feed(&self) {}
+}
+
 /// What the driver domain has of a board.
 pub struct Devices {
     /// This boot's id.
@@ -44,4 +59,10 @@ pub struct Devices {
     pub nic: Option<board::Nic>,
     /// The card or disk that the board boots from.
     pub disk: Option<board::Disk>,
+}
+
+/// [`board::devices`], for a domain that has no use for the disk.
+pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<board::Nic>) {
+    let Devices { boot_id, nic, .. } = board::devices(hardware, mac);
+    (boot_id, nic)
 }

@@ -13,6 +13,7 @@ use hydra_peripherals::{Registers, entropy};
 use crate::Devices;
 use crate::dma::NicMemory;
 use crate::mmio::Mmio;
+pub use crate::start;
 use crate::uart::Layout;
 
 pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x0c, room: (1 << 21, false) };
@@ -36,7 +37,7 @@ pub type Disk = Card<MesonHost<Mmio>>;
 pub type Alarm = MesonTimer<Mmio>;
 
 /// Draws this boot's id, and takes the network card if there is an address for it.
-pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
+pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
     let salts = mapping!(optional "rng").map(Mmio::new).and_then(|rng| {
         entropy::salts(|| {
             rng.pause(RANDOM_INTERVAL_NS);

@@ -3,8 +3,9 @@
 pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::{Clock, arch};
 
+pub use crate::start;
 use crate::uart::Layout;
-pub use crate::virtio::{Disk, Nic, start};
+pub use crate::virtio::{Disk, Nic, devices};
 
 /// The watchdog.
 pub type Watchdog = crate::virtio::PciWatchdog<0x3e00_0000>;

@@ -4,8 +4,9 @@ use hydra_microkit::mapping;
 use hydra_peripherals::timer::GoldfishClock;
 
 use crate::mmio::Mmio;
+pub use crate::start;
 use crate::uart::Layout;
-pub use crate::virtio::{Disk, Nic, start};
+pub use crate::virtio::{Disk, Nic, devices};
 
 /// The watchdog.
 pub type Watchdog = crate::virtio::PciWatchdog<0x7e00_0000>;

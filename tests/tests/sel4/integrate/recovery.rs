@@ -52,10 +52,8 @@ fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_
     qemu.flip("pump", trim).unwrap();
     assert_ends(&order("heal"), "compromised", "only `reset` brings back per-device bytes");
 
-    // A new variable moves the calibration.
-    let longer = format!(
-        "volatile unsigned spare[40] = {{1}};\n{source}\nvolatile unsigned more[40] = {{1}};"
-    );
+    // A new table moves the calibration to another page.
+    let longer = source + "const char table[5000] = {1};";
     integrate(&project, &longer, ATTEST).unwrap();
     assert_ne!(project.program("pump.elf").symbol("trim").unwrap().start, trim);
     fs::rename(project.path("v1"), workshop.path("v2")).unwrap();

@@ -21,7 +21,7 @@ use crate::Devices;
 use dma::Dma;
 
 /// Makes this boot's id, and takes the network card if there is an address for it.
-pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
+pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
     let dma = Dma::new(mapping!("dma"), hardware.dma.get());
     let entropy = mapping!(optional "rng").and_then(|rng| entropy(rng, &dma));
     let mut disk = mapping!(optional "disk").and_then(|disk| Disk::probe(disk, &dma));
