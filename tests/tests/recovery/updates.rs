@@ -175,6 +175,15 @@ fn bytes_that_have_only_moved_are_not_sent() {
 }
 
 #[test]
+fn a_table_whose_entries_are_all_renumbered_costs_little() {
+    let table =
+        |first: u64| (first..first + 20_000).flat_map(|n| [n * 4099, 7, n].map(u64::to_le_bytes));
+    let [old, new] = [0, 100_000].map(|first| Vec::from_iter(table(first).flatten()));
+    let outcome = Wire::with_card(&padded(1, &old)).run(&update_to(&padded(2, &new)));
+    assert!(outcome.effect == Effect::Shown && outcome.bytes < new.len() as u64 / 8, "{outcome:?}");
+}
+
+#[test]
 fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
     for seed in 0..40 {
         let (mut wire, next) = (Wire::with_card(&padded(1, &[])), padded(2, &noise(BATCH, seed)));

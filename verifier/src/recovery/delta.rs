@@ -58,10 +58,26 @@ impl<'a> Delta<'a> {
             copies.push(Reuse { from, to, length });
         }
         let is_blank = lacking.iter().all(|byte| *byte == 0);
-        let staged = if is_blank { Vec::new() } else { compress_to_vec_zlib(&lacking, LEVEL) };
+        let (stride, staged) = if is_blank { (0, Vec::new()) } else { deflate(&lacking) };
         let [offset, length, deflated] =
             [offset, lacking.len(), staged.len()].map(|n| (n as u32).into());
         let copies = List::new(&copies).expect("a batch touches one more block than it holds");
-        (Write { offset, length, staged: deflated, copies }, staged)
+        (Write { offset, length, staged: deflated, stride, copies }, staged)
     }
+}
+
+/// Deflates the bytes or, if that comes out shorter, their differences at the stride that it returns.
+///
+/// One more page renumbers every later entry in the image's tables of kernel objects. Those deflate
+/// badly, but each differs from the one before it in the same way.
+fn deflate(bytes: &[u8]) -> (u8, Vec<u8>) {
+    let pairs = |stride: u8| bytes.iter().skip(stride.into()).zip(bytes);
+    let changes = |stride: &u8| pairs(*stride).filter(|(later, earlier)| later != earlier).count();
+    let stride = (4..=128).step_by(4).min_by_key(changes).expect("there are strides");
+    let first = bytes.iter().copied().take(stride.into());
+    let differences =
+        first.chain(pairs(stride).map(|(later, earlier)| later.wrapping_sub(*earlier)));
+    let plain = compress_to_vec_zlib(bytes, LEVEL);
+    let filtered = compress_to_vec_zlib(&Vec::from_iter(differences), LEVEL);
+    if filtered.len() < plain.len() { (stride, filtered) } else { (0, plain) }
 }

@@ -141,6 +141,8 @@ hydra_layout::layouts! {
         pub length: U32,
         /// How many staged bytes inflate to them, by zlib. Zero if the copies give them all.
         pub staged: U32,
+        /// If not zero, each inflated byte is only its difference from the byte this far before it.
+        pub stride: u8,
         /// What is then laid over them.
         pub copies: List<Reuse, { BATCH / BLOCK + 1 }>,
     }

@@ -122,6 +122,10 @@ impl Updater {
             let inflated = decompress_slice_iter_to_slice(to, [deflated].into_iter(), true, false);
             require(inflated == Ok(length), Objection::Malformed)?;
         }
+        let stride = usize::from(order.stride);
+        for at in (stride..length).take_while(|_| stride != 0) {
+            batch[at] = batch[at].wrapping_add(batch[at - stride]);
+        }
         for Reuse { from, to, length: copied } in order.copies.items() {
             let to = batch[..length].get_mut(to.get() as usize..);
             let to = to.and_then(|rest| rest.get_mut(..copied.get() as usize));
