@@ -135,7 +135,8 @@ soak: export HYDRA_SOAK = 1
 soak: tools
 	@scripts/setup.sh run >&2
 	@$(call test-programs,$(VIRT),release)
-	$(SEL4_TEST) --nocapture --test-threads 1 load:: whenever_qemu_is_killed
+	@$(call test-programs,imx8mp_evk,release)
+	$(SEL4_TEST) --nocapture --test-threads 1 load:: whenever_qemu_is_killed slowly
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
@@ -228,7 +229,7 @@ ifeq ($(filter boards,$(SKIP)),)
 endif
 ifndef ONLY
 	$(CARGO_TEST) --workspace --lib --test seeded $(IGNORED)
-	$(SEL4_TEST) --skip another_core
+	$(SEL4_TEST) --skip another_core --skip slowly
 	$(SEL4_TEST) --test-threads 1 another_core
 else ifeq ($(ONLY),$(SECOND_TESTS))
 	$(SEL4_TEST) --skip another_core $(ONLY)

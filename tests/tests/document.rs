@@ -161,6 +161,8 @@ fn the_table_of_each_message_covers_its_bytes() {
         ("Unlocked", size_of::<Sealed<Unlocked>>()),
         ("Inspect", size_of::<Sealed<Inspect>>()),
         ("Nodes", size_of::<Sealed<Nodes>>()),
+        ("Order", size_of::<Sealed<Order>>()),
+        ("Receipt", size_of::<Sealed<Receipt>>()),
     ] {
         // This asserts that the fields have no gap and end where the message does.
         annotate(&document(), name, &vec![0; size]);
@@ -180,10 +182,11 @@ fn the_worked_exchange_is_what_the_code_does() {
 }
 
 #[test]
-fn every_cause_is_documented_with_its_code() {
+fn every_cause_and_objection_is_documented_with_its_code() {
     let document = document().to_lowercase();
-    for cause in RefusalCause::ALL {
-        let row = format!("| {} | {cause}", *cause as u8).to_lowercase();
+    let causes = RefusalCause::ALL.iter().map(|cause| (*cause as u8, cause.text()));
+    for (code, text) in causes.chain(Objection::ALL.iter().map(|why| (*why as u8, why.text()))) {
+        let row = format!("| {code} | {text}").to_lowercase();
         assert!(document.contains(&row), "{row}");
     }
 }
@@ -192,8 +195,7 @@ fn every_cause_is_documented_with_its_code() {
 #[test]
 fn every_test_that_the_security_page_names_exists() {
     let page = std::fs::read_to_string(in_checkout("docs/security.md")).unwrap();
-    let rows = page.lines().skip_while(|line| !line.starts_with("| Property")).skip(2);
-    let cells = rows.map_while(|row| row.split('|').nth(3));
+    let cells = page.lines().filter_map(|row| row.split('|').nth(3));
     let links: Vec<_> = cells.flat_map(|cell| cell.split("[`").skip(1)).collect();
     assert!(links.len() > 20);
     for link in links {
