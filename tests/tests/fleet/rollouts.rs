@@ -145,7 +145,8 @@ fn it_survives_the_death_of_watcher_after_watcher() {
 fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
     let rig = Rig::with_cards(2);
     rig.ok(&format!("device set {B} --no-address"));
-    let watcher = rig.watch(&[]);
+    // An attempt that is under way when it moves ends only with its timeout.
+    let watcher = rig.watch(&["--timeout", "3s"]);
     rig.publish(1, Conduct::Good);
     let old = rig.sim.device(1).reference().release();
     rig.ok("rollout start --group default --release v1 --soak 1s --wait 0");
