@@ -5,7 +5,7 @@
   This is a Microkit system description plus the hydra: elements and attributes of docs/images.md.
   `make system` writes it from each domain's pds/NAME/domain.toml.
 
-  An element with hydra:for is left out unless the image offers one of those recovery services.
+  An element with hydra:for is left out unless the image offers one of those services.
 
   Every domain above attest that untrusted input can drive has a budget. Together they leave attest
   over a fifth of the core, whatever they do. `hydra-image audit` checks this, and who is trusted.
@@ -22,6 +22,8 @@
   <memory_region name="labels"      hydra:fill="labels"/>
   <memory_region name="hardware"    hydra:fill="hardware"/>
   <memory_region name="recovery"    hydra:fill="recovery" hydra:for="recovery"/>
+  <memory_region name="vault"       hydra:fill="vault" hydra:for="vault"/>
+  <memory_region name="own_bytes"   hydra:fill="own_bytes" hydra:for="vault"/>
 
   <memory_region name="requests"             size="0x8000"/>
   <memory_region name="replies"              size="0x8000"/>
@@ -36,6 +38,10 @@
   <memory_region name="sectors"              size="0x4000" hydra:for="update"/>
   <memory_region name="deadline"             size="0x1000" hydra:for="update watchdog"/>
   <memory_region name="staging"              size="0x8_1000" hydra:for="recovery"/>
+  <memory_region name="vault_orders"         size="0x5000" hydra:for="vault"/>
+  <memory_region name="vault_answers"        size="0x5000" hydra:for="vault"/>
+  <memory_region name="vault_sectors"        size="0x4000" hydra:for="vault"/>
+  <memory_region name="vault_heap"           size="0x60_0000" hydra:for="vault"/>
 
   <!-- Locks its children's pages for attest, and restarts them. It needs no budget: it does little at a time, and only when asked. -->
   <protection_domain name="fault-handler" priority="250" stack_size="0x8000" hydra:on_locked_write="stall">
@@ -86,13 +92,14 @@
     <hydra:device name="rng"         vaddr="0x820_0000" optional="true"/>
     <hydra:device name="dma"         vaddr="0x830_0000"/>
     <hydra:device name="descriptors" vaddr="0x840_0000" optional="true"/>
-    <hydra:device name="card"        vaddr="0x850_0000" optional="true" hydra:for="update"/>
+    <hydra:device name="card"        vaddr="0x850_0000" optional="true" hydra:for="update vault"/>
     <map mr="hardware"      vaddr="0xf00_0000"  perms="r"  hydra:as="hardware"/>
     <map mr="network"       vaddr="0x1000_0000" perms="r"  hydra:as="network"/>
     <map mr="driver_events" vaddr="0x1010_0000" perms="rw" hydra:as="events"/>
     <map mr="received"      vaddr="0x1020_0000" perms="rw" hydra:as="received"/>
     <map mr="to_send"       vaddr="0x1030_0000" perms="rw" hydra:as="to_send"/>
     <map mr="sectors"       vaddr="0x1040_0000" perms="rw" hydra:as="sectors" hydra:for="update"/>
+    <map mr="vault_sectors" vaddr="0x1050_0000" perms="rw" hydra:as="vault_sectors" hydra:for="vault"/>
   </protection_domain>
 
   <!-- Resets, heals, erases and updates, on orders that attest has found authentic. It has no key, and is trusted with all else. -->
@@ -107,7 +114,7 @@
     <hydra:recovery offers="reset heal" profile="research"/>
   </protection_domain>
 
-  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, once for the boot id, and to pass on orders. -->
+  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, once for the boot id, and to pass on orders. Only a vault may call it. -->
   <protection_domain name="attest" priority="100" budget="1000000" period="1000000" stack_size="0x2_0000">
     <program_image path="attest.elf"/>
     <map mr="secret"        vaddr="0x1000_0000" perms="r"  hydra:as="secret"/>
@@ -116,6 +123,9 @@
     <map mr="requests"      vaddr="0x1030_0000" perms="rw" hydra:as="requests"/>
     <map mr="replies"       vaddr="0x1040_0000" perms="rw" hydra:as="replies"/>
     <map mr="orders"        vaddr="0x1050_0000" perms="rw" hydra:as="orders" hydra:for="recovery"/>
+    <map mr="own_bytes"     vaddr="0x1060_0000" perms="r"  hydra:as="own_bytes" hydra:for="vault"/>
+    <map mr="vault_orders"  vaddr="0x1070_0000" perms="rw" hydra:as="vault_orders" hydra:for="vault"/>
+    <map mr="vault_answers" vaddr="0x1080_0000" perms="rw" hydra:as="vault_answers" hydra:for="vault"/>
     <map mr="snapshot"      vaddr="0x2000_0000" perms="r"  hydra:as="snapshot"/>
   </protection_domain>
 
@@ -129,6 +139,17 @@
     <map mr="driver_events"        vaddr="0x1020_0000" perms="rw" hydra:as="driver_events"/>
     <map mr="net_events"           vaddr="0x1030_0000" perms="rw" hydra:as="net_events"/>
     <map mr="attest_events"        vaddr="0x1040_0000" perms="rw" hydra:as="attest_events"/>
+  </protection_domain>
+
+  <!-- Keeps its clients' keys and data, and signs evidence. It runs below attest and the clients, so none of them waits for it. -->
+  <protection_domain name="vault" priority="5" stack_size="0x8_0000" hydra:trusted="true" hydra:for="vault">
+    <program_image path="vault.elf"/>
+    <map mr="vault"         vaddr="0x1000_0000" perms="r"  hydra:as="vault"/>
+    <map mr="vault_orders"  vaddr="0x1010_0000" perms="rw" hydra:as="vault_orders"/>
+    <map mr="vault_answers" vaddr="0x1020_0000" perms="rw" hydra:as="vault_answers"/>
+    <map mr="vault_sectors" vaddr="0x1030_0000" perms="rw" hydra:as="vault_sectors"/>
+    <map mr="vault_heap"    vaddr="0x2000_0000" perms="rw" hydra:as="vault_heap"/>
+    <hydra:vault profile="research"/>
   </protection_domain>
 
   <!-- attest_events -->        <channel><end pd="attest" id="3"/><end pd="console" id="3" notify="false"/></channel>
@@ -146,5 +167,7 @@
   <!-- orders -->               <channel hydra:for="recovery"><end pd="recovery" id="0" notify="false"/><end pd="attest" id="4" pp="true" notify="false"/></channel>
   <!-- recovery_tick -->        <channel hydra:for="recovery"><end pd="timer" id="5"/><end pd="recovery" id="3" notify="false"/></channel>
   <!-- restarts -->             <channel hydra:for="recovery"><end pd="fault-handler" id="3" notify="false"/><end pd="recovery" id="1" pp="true" notify="false"/></channel>
+  <!-- vault -->                <channel hydra:for="vault"><end pd="attest" id="5"/><end pd="vault" id="0" pp="true"/></channel>
+  <!-- vault_devices -->        <channel hydra:for="vault"><end pd="driver" id="5" notify="false"/><end pd="vault" id="1" pp="true" notify="false"/></channel>
   <!-- workload_tick -->        <channel><end pd="timer" id="1"/><end pd="workload" id="0" notify="false"/></channel>
 </system>

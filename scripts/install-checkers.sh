@@ -6,9 +6,10 @@ set -u
 mkdir -p "$CHECKERS"
 failed() { echo "Could not install $1 into $CHECKERS." >&2; }
 
-"$CHECKERS/python/bin/python" -c 'import standardwebhooks, openapi_spec_validator' 2>/dev/null || {
+"$CHECKERS/python/bin/python" -c 'import standardwebhooks, openapi_spec_validator, pycose' 2>/dev/null || {
     "$PYTHON" -m venv "$CHECKERS/python" &&
-        "$CHECKERS/python/bin/pip" install --quiet standardwebhooks==1.4.2 openapi-spec-validator==0.9.0
+        "$CHECKERS/python/bin/pip" install --quiet standardwebhooks==1.4.2 openapi-spec-validator==0.9.0 \
+            pycose==1.1.0 cbor2==5.6.5
 } || failed "the Python libraries"
 
 (cd tests/checkers/ear && go build -buildvcs=false -o "$CHECKERS/ear" .) || failed "Veraison's library"

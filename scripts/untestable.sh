@@ -13,7 +13,7 @@ has systemd-analyze || echo "systemd install systemd"
 "$PYTHON" -c 'import socket; socket.socket(socket.AF_INET6).bind(("::1", 0))' 2>/dev/null ||
     echo "ipv6 loopback has no IPv6 address"
 [ -x "$CHECKERS/ear" ] || echo "veraison run make checkers"
-for library in standardwebhooks openapi_spec_validator; do
+for library in standardwebhooks openapi_spec_validator pycose; do
     "$CHECKERS/python/bin/python" -c "import $library" 2>/dev/null || echo "${library%%_*} run make checkers"
 done
 has faketime || echo "faketime install faketime"

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hydra_tests::{files_under, in_checkout};
 
 #[test]
-fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_and_where_regions_are_mapped()
+fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_allocator_and_where_regions_are_mapped()
  {
     let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
     for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
@@ -34,6 +34,8 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_and_where
         "pds/attest/src/machine.rs",
         "pds/fault-handler/src/kernel.rs",
         "pds/recovery/src/machine.rs",
+        "pds/vault/src/heap.rs",
+        "pds/vault/src/machine.rs",
     ];
     assert_eq!(let_off, expected.map(PathBuf::from));
 }

@@ -10,6 +10,7 @@ use hydra_protocol::{Keys, Platform, Query};
 
 use crate::recovery::{Errand, Outcome, Patience, Progress, Task};
 use crate::udp::Connection;
+use crate::vault::{Secret, Wanted};
 use crate::{Answer, Attestation, Error, Examiner, Session};
 
 /// A device, and everything needed to judge it.
@@ -86,6 +87,24 @@ impl Device {
         let mut connection = Connection::open(&self.address, Duration::MAX)?;
         let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, progress);
         pollster::block_on(errand.run(task, Some(&self.reference.clone().into())))
+    }
+
+    /// Fetches something from the device's vault, or says why it could not.
+    pub fn fetch(
+        &self,
+        wanted: &Wanted,
+        patience: Patience,
+    ) -> Result<Result<Vec<u8>, Outcome>, Error> {
+        let (mut connection, mut quiet) = (Connection::open(&self.address, Duration::MAX)?, |_| ());
+        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, &mut quiet);
+        pollster::block_on(errand.fetch(wanted, &self.reference))
+    }
+
+    /// Attests the device and, if it is trusted, gives its vault a secret.
+    pub fn deliver(&self, secret: &Secret, patience: Patience) -> Result<Outcome, Error> {
+        let (mut connection, mut quiet) = (Connection::open(&self.address, Duration::MAX)?, |_| ());
+        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, &mut quiet);
+        pollster::block_on(errand.deliver(secret, &self.reference.clone().into()))
     }
 
     /// Judges the answer that ended `session`, by the measurement alone.

@@ -7,7 +7,7 @@ pub enum Error {
     /// A file is missing or malformed.
     #[error(transparent)]
     File(#[from] hydra_files::FileError),
-    /// The reference has no such memory, or the options do not go together.
+    /// The reference has no such memory, an argument makes no sense, or the options do not go together.
     #[error("{0}")]
     Query(String),
     /// The host name has no address.

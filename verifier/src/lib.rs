@@ -14,7 +14,8 @@
 //! [`Session`] is the same exchange without I/O, for a program with its own sockets. [`Examiner`]
 //! attests many devices at once, over any asynchronous [`Transport`].
 //!
-//! [`recovery`] acts on a verdict: it resets, heals, erases and updates a device.
+//! [`recovery`] acts on a verdict: it resets, heals, erases and updates a device. [`vault`] fetches
+//! and appraises signed evidence, and delivers secrets.
 //!
 //! With the feature `fleet`, the module of that name watches many devices and keeps their history.
 
@@ -35,6 +36,7 @@ pub mod summary;
 pub mod text;
 mod transport;
 mod udp;
+pub mod vault;
 
 pub use attestation::{Attestation, Finding, Verdict};
 pub use device::Device;

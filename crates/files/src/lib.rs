@@ -16,6 +16,7 @@ mod reference;
 pub mod sheet;
 pub mod terminal;
 pub mod typed;
+mod vault;
 mod write_cursor;
 
 pub use coverage::{Coverage, Unmeasured};
@@ -27,6 +28,7 @@ pub use package::Package;
 pub use part::Part;
 pub use per_device::{OwnBytes, OwnDigests};
 pub use reference::{Reference, Region, Symbol};
+pub use vault::{VaultClient, VaultOffer};
 pub use write_cursor::WriteCursor;
 
 /// The first release's name for [`WriteCursor`].

@@ -11,7 +11,7 @@ use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Coverage, FileError, Offers, Part, Unmeasured, Visibility};
+use crate::{Coverage, FileError, Offers, Part, Unmeasured, VaultOffer, Visibility};
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
 const VERSION: u32 = 1;
@@ -46,6 +46,8 @@ struct Contents {
     macs: Vec<String>,
     #[serde(default, skip_serializing_if = "Offers::is_empty")]
     recovery: Offers,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    vault: Option<VaultOffer>,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
 }
@@ -129,8 +131,17 @@ impl Reference {
         assert!(
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
-        let (image, unmeasured, coverage, macs, recovery) = Default::default();
-        Self::of(Contents { image, unmeasured, coverage, macs, recovery, supervised, regions })
+        let (image, unmeasured, coverage, macs, recovery, vault) = Default::default();
+        Self::of(Contents {
+            image,
+            unmeasured,
+            coverage,
+            macs,
+            recovery,
+            vault,
+            supervised,
+            regions,
+        })
     }
 
     /// The same, as taken from the image with this digest, in which some memory is left out.
@@ -160,6 +171,16 @@ impl Reference {
     /// The same, whose recovery domain offers this.
     pub fn with_offers(self, recovery: Offers) -> Self {
         Self::of(Contents { recovery, ..self.contents })
+    }
+
+    /// The same, with this vault or none.
+    pub fn with_vault(self, vault: Option<VaultOffer>) -> Self {
+        Self::of(Contents { vault, ..self.contents })
+    }
+
+    /// Its vault, if it has one.
+    pub fn vault(&self) -> Option<&VaultOffer> {
+        self.contents.vault.as_ref()
     }
 
     /// What its recovery domain offers.

@@ -37,6 +37,8 @@ pub struct Addresses {
     pub sddf_queues: u64,
     /// In a domain that carries the datagrams, the rings.
     pub rings: u64,
+    /// In the vault, its clients' mailboxes, and in each of them its own.
+    pub mailboxes: u64,
 }
 
 /// A kind of capDL object: its tag in an image, and its name in the Microkit tool's listing.
@@ -75,6 +77,7 @@ impl Architecture {
                 trees: 0x40_0000_0000,
                 sddf_queues: 0x7e_0000_0000,
                 rings: 0x7f_0000_0000,
+                mailboxes: 0x7f_0020_0000,
             },
             Self::Riscv64 => Addresses {
                 stride: 0x4000_0000,
@@ -84,6 +87,7 @@ impl Architecture {
                 trees: 0x10_0000_0000,
                 sddf_queues: 0x3d_0000_0000,
                 rings: 0x3e_0000_0000,
+                mailboxes: 0x3e_0020_0000,
             },
         }
     }

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hydra_evidence::orders::store_sectors;
 use hydra_files::FileError;
 use hydra_manifest::Hardware;
 use hydra_protocol::PAGE;
-use hydra_recovery::card::AREA;
+use hydra_recovery::card::{AREA, COUNTER};
 use serde::{Deserialize, Serialize};
 
 use crate::arch::{Architecture, LINUX_HEADER};
@@ -149,11 +150,13 @@ impl Board {
 
     pub fn hardware(&self) -> Hardware {
         let memory = |name: &str| self.devices.get(name).and_then(|device| device.memory);
+        let store = store_sectors(self.counter_sector().map_or(COUNTER, u64::from));
         Hardware {
             dma: (memory("dma").unwrap_or(0) as u32).into(),
             descriptors: (memory("descriptors").unwrap_or(0) as u32).into(),
             counter_sector: self.counter_sector().unwrap_or(0).into(),
             recovery_sectors: [AREA.start, AREA.end - AREA.start].map(|n| (n as u32).into()),
+            vault_sectors: [store.start, store.end - store.start].map(|n| (n as u32).into()),
             phy: self.devices.get("nic").and_then(|nic| nic.phy).unwrap_or(0),
         }
     }

@@ -100,6 +100,11 @@ impl Keys {
         Mac::with_context(mac, &key, request.as_bytes(), bytes)
     }
 
+    /// What the vault derives its keys from, unless the identity carries that over from an earlier key.
+    pub fn vault_root(&self) -> Zeroizing<[u8; 32]> {
+        expand(&self.root, &[b"vault"])
+    }
+
     /// The order in which `request` has its frames visited, if it asks for them shuffled.
     pub fn shuffle(&self, request: &Authentic<Request>) -> Shuffle {
         Shuffle::new(&expand(&self.root, &[b"shuffle ", request.sealed().tag()]))

@@ -13,6 +13,7 @@ mod query;
 mod sealed;
 mod selection;
 mod shuffle;
+mod turns;
 mod types;
 
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
@@ -24,11 +25,15 @@ pub use messages::{
     ARITY, Consistency, Health, Hello, Inspect, Interval, NodeSummary, Nodes, Nonce, Refusal,
     ReleaseId, Report, Request, Unlock, Unlocked, Welcome,
 };
-pub use order::{ANSWER_PAYLOAD, Answer, ORDER_PAYLOAD, Objection, Order, Receipt, Service};
+pub use order::{
+    ANSWER_PAYLOAD, Answer, CHUNK, Chunk, FIRST_VAULT_VERB, ORDER_PAYLOAD, Objection, Order,
+    Receipt, Service, pack, unpack,
+};
 pub use query::Query;
 pub use sealed::{Datagram, MAX_DATAGRAM, Message, Sealed, Tag};
 pub use selection::{Bounds, Extent, MAX_REGIONS, RegionSet, Selection};
 pub use shuffle::Shuffle;
+pub use turns::{Sort, Turns};
 
 /// The UDP port that a device listens on unless its image says otherwise.
 pub const DEFAULT_PORT: u16 = 7878;

@@ -1,10 +1,11 @@
 //! Orders for a device's added services, and their receipts.
 //!
 //! Attest checks an order's tag and age, and seals the answer. It never looks at what the order asks
-//! for, and the service that does has no key. `hydra-recovery` gives the verbs their meaning.
+//! for, and the service that does has no device key. `hydra-recovery` and `hydra-evidence` give the verbs
+//! their meaning.
 
-use zerocopy::FromZeros;
 use zerocopy::big_endian::{U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, little_endian};
 
 use crate::{BootId, Nonce};
 
@@ -13,6 +14,12 @@ pub const ORDER_PAYLOAD: usize = 416;
 
 /// The bytes that come back.
 pub const ANSWER_PAYLOAD: usize = 284;
+
+/// The staged bytes in one order.
+pub const CHUNK: usize = ORDER_PAYLOAD - size_of::<U32>();
+
+/// Verbs from this one on are the vault's, and lower ones the recovery domain's.
+pub const FIRST_VAULT_VERB: u8 = 32;
 
 hydra_layout::layouts! {
     derive(Debug, PartialEq, Eq, Hash);
@@ -35,6 +42,14 @@ hydra_layout::layouts! {
         pub boot_id: BootId,
         /// The verb's arguments, padded with zeros.
         pub payload: [u8; ORDER_PAYLOAD],
+    }
+
+    /// The arguments of an order that stages some bytes.
+    pub struct Chunk {
+        /// Where they go. Any that lie past the end are dropped.
+        pub offset: little_endian::U32,
+        /// The bytes.
+        pub bytes: [u8; CHUNK],
     }
 
     /// What a service made of an order.
@@ -104,8 +119,38 @@ codes! {
 }
 
 impl Answer {
+    /// One with these results.
+    pub fn with<T: IntoBytes + Immutable>(results: &T) -> Self {
+        Self { payload: pack(results), ..Self::new_zeroed() }
+    }
+
     /// One that has nothing to say but this.
     pub fn objecting(objection: Objection) -> Self {
         Self { objection: objection as u8, ..Self::new_zeroed() }
     }
+}
+
+impl Chunk {
+    /// Puts it among the staged bytes.
+    pub fn place(&self, staged: &mut [u8]) -> Result<(), Objection> {
+        let room = staged.get_mut(self.offset.get() as usize..).ok_or(Objection::Malformed)?;
+        room.iter_mut().zip(self.bytes).for_each(|(to, byte)| *to = byte);
+        Ok(())
+    }
+}
+
+/// Arguments or results as a payload.
+pub fn pack<T: IntoBytes + Immutable, const N: usize>(value: &T) -> [u8; N] {
+    const { assert!(size_of::<T>() <= N) };
+    let mut payload = [0; N];
+    payload[..size_of::<T>()].copy_from_slice(value.as_bytes());
+    payload
+}
+
+/// Undoes [`pack`].
+pub fn unpack<T: FromBytes + IntoBytes, const N: usize>(payload: &[u8; N]) -> T {
+    const { assert!(size_of::<T>() <= N) };
+    let mut value = T::new_zeroed();
+    value.as_mut_bytes().copy_from_slice(&payload[..size_of::<T>()]);
+    value
 }

@@ -81,6 +81,10 @@ impl Card {
         self.cut.is_some_and(|(write, _)| self.writes > write)
     }
 
+    pub(crate) fn restore_power(&mut self) {
+        self.cut = self.cut.filter(|_| !self.is_cut());
+    }
+
     /// What `slots.cmd` does, again and again until an image comes up. `None` if none ever would.
     pub(crate) fn boot(&mut self) -> Option<(Reference, Conduct)> {
         let state = State::load(self).ok()??;

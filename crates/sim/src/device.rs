@@ -5,18 +5,23 @@ use std::hash::{Hash, Hasher};
 use std::mem::swap;
 use std::sync::{Arc, Mutex};
 
-use hydra_attest::{Attester, Buffer, nodes_for};
+use hydra_attest::{Attester, Buffer, Machine, nodes_for};
 use hydra_block::Sector;
 use hydra_boot_id::{Record, Salt};
 use hydra_files::Reference;
 use hydra_manifest::{List, Profile, Targets};
-use hydra_protocol::{Datagram, DeviceKey};
+use hydra_protocol::{Datagram, DeviceKey, Platform};
 use hydra_tree::Node;
+use hydra_vault::Boot;
+use hydra_vault_client::{DATA_BYTES, Error, Mailbox, Request};
 
 use crate::card::{Card, Conduct};
 use crate::lock;
 use crate::machine::{Byte, Model};
 use crate::recovery::{Service, WithService};
+use crate::vault::{Running, VaultHardware, View};
+
+thread_local!(static BUFFER: RefCell<Buffer> = const { RefCell::new(Buffer::NEW) });
 
 /// What a simulated device boots.
 #[derive(Clone)]
@@ -59,6 +64,11 @@ pub struct Device {
     /// With one, it boots whatever the card says.
     card: Option<Card>,
     service: Option<Box<Service>>,
+    vault: Option<Box<Running>>,
+    /// Until it has had a vault, none.
+    vault_hardware: Option<Box<VaultHardware>>,
+    /// As its identity would carry it over.
+    vault_root: Option<Box<[u8; 32]>>,
     powered: bool,
     /// What its clock is ahead of the caller's.
     head_start_ns: u64,
@@ -107,6 +117,9 @@ impl Device {
         let mut attester = Attester::new(&key, boot_id, targets, vec![Node::default(); nodes]);
         attester.forest().renewed_ns.fill(borrowed.is_some().then_some(0));
         Self {
+            vault: Running::new(reference).map(Box::new),
+            vault_hardware: None,
+            vault_root: None,
             key,
             release,
             profile,
@@ -125,7 +138,7 @@ impl Device {
     /// Cuts the power and boots again. Only the counter and any card survive.
     pub fn reboot(&mut self) {
         let Some(card) = &mut self.card else { return self.update(self.release.clone()) };
-        card.cut.take_if(|(write, _)| card.writes > *write);
+        card.restore_power();
         let Some((reference, conduct)) = card.boot() else {
             return if card.is_cut() { self.reboot() } else { self.switch_off() };
         };
@@ -140,7 +153,13 @@ impl Device {
     /// Boots another release.
     pub fn update(&mut self, release: Release) {
         let (key, card) = (self.key.clone(), self.card.take());
-        *self = Self::boot(key, release, self.profile, self.counter, card, self.now_ns);
+        let (mut vault_hardware, vault_root) = (self.vault_hardware.take(), self.vault_root.take());
+        vault_hardware.iter_mut().for_each(|hardware| hardware.card.restore_power());
+        *self = Self {
+            vault_hardware,
+            vault_root,
+            ..Self::boot(key, release, self.profile, self.counter, card, self.now_ns)
+        };
     }
 
     /// Boots from a card, now and from now on.
@@ -171,8 +190,53 @@ impl Device {
 
     /// Boots with another key.
     pub fn rekey(&mut self, key: DeviceKey) {
+        self.vault_root = Some(self.root().into());
         self.key = key;
         self.reboot();
+    }
+
+    fn root(&self) -> [u8; 32] {
+        self.attester.vault_root(self.vault_root.as_deref().unwrap_or(&[0; _]))
+    }
+
+    /// Its vault's card and entropy source.
+    pub fn vault_hardware(&mut self) -> &mut VaultHardware {
+        self.vault_hardware.get_or_insert_default()
+    }
+
+    /// The mailbox of the vault's client with this number.
+    pub fn mailbox(&self, client: usize) -> &Mailbox {
+        &self.vault.as_ref().expect("its release has a vault").mailboxes[client]
+    }
+
+    /// Makes a request as that client, and lets the vault work until it is answered.
+    pub fn ask_vault(&mut self, client: usize, request: &Request) -> Result<Vec<u8>, Error> {
+        self.mailbox(client).ask(request)?;
+        while self.mailbox(client).waiting().is_some() && self.step_vault() {}
+        let mut buffer = vec![0; DATA_BYTES];
+        self.mailbox(client).collect(&mut buffer).unwrap_or(Err(Error::Busy)).map(Vec::from)
+    }
+
+    /// Lets the vault take one step. Returns false if nobody is waiting for it.
+    pub fn step_vault(&mut self) -> bool {
+        self.stop_sharing();
+        let (root, id, now_ns) = (self.root(), self.attester.boot_id(), self.model.now_ns());
+        let Some(running) = &mut self.vault else { return false };
+        let VaultHardware { card, lacks_entropy } =
+            &mut **self.vault_hardware.get_or_insert_default();
+        let boot = || {
+            let mut entropy = [0; _];
+            let entropy =
+                getrandom::fill(&mut entropy).ok().filter(|()| !*lacks_entropy).map(|()| entropy);
+            Some(Boot { root, id: id?, entropy, platform: Platform::Simulator })
+        };
+        let own = running.own_bytes.clone();
+        let glance = &mut |glance| {
+            BUFFER.with_borrow_mut(|buffer| {
+                self.attester.glance(&glance, &own, &mut self.model, buffer)
+            })
+        };
+        View { running, card, now_ns, glance }.work(&self.release.reference, boot)
     }
 
     /// Makes it, and its digests, so much older.
@@ -189,18 +253,33 @@ impl Device {
     pub fn handle(&mut self, datagram: &[u8], now_ns: u64) -> Option<Datagram> {
         self.now_ns = now_ns;
         self.catch_up()?;
-        thread_local!(static BUFFER: RefCell<Buffer> = const { RefCell::new(Buffer::NEW) });
         let mut lent = self.borrowed.as_deref().map(lock);
         let mut exchange = |attester: &mut Attester<_, _>| {
             lent.iter_mut().for_each(|lent| swap(&mut **lent, &mut attester.forest().nodes));
         };
         exchange(&mut self.attester);
         let (model, card, service) = (&mut self.model, &mut self.card, self.service.as_deref_mut());
-        let mut machine = WithService { model, card, service };
+        let for_vault = self.vault.as_mut().map(|vault| &mut vault.orders);
+        let mut machine = WithService { model, card, service, for_vault };
         let reply =
             BUFFER.with_borrow_mut(|buffer| self.attester.handle(datagram, &mut machine, buffer));
         exchange(&mut self.attester);
-        reply.filter(|_| !self.card.as_ref().is_some_and(Card::is_cut))
+        drop(lent);
+        reply.or_else(|| self.vault_receipt()).filter(|_| !self.is_cut())
+    }
+
+    /// The vault's answer to any order that waits for it.
+    fn vault_receipt(&mut self) -> Option<Datagram> {
+        self.vault.as_ref()?.orders.front()?;
+        while self.vault.as_ref()?.receipts.is_empty() && self.step_vault() {}
+        Some(self.attester.seal_receipt(self.vault.as_mut()?.receipts.pop_front()?))
+    }
+
+    fn is_cut(&self) -> bool {
+        self.card
+            .iter()
+            .chain(self.vault_hardware.as_ref().map(|hardware| &hardware.card))
+            .any(Card::is_cut)
     }
 
     /// Does what would have happened since the last datagram. `None` if it is off.
@@ -211,7 +290,7 @@ impl Device {
             service.tick(&mut self.model, &mut self.card);
             service.state.is_reset
         });
-        if is_reset || self.card.as_ref().is_some_and(Card::is_cut) {
+        if is_reset || self.is_cut() {
             self.reboot();
             return self.catch_up();
         }

@@ -1,7 +1,7 @@
 //! What a simulated device holds, unless it is given a reference.
 
 use hydra_control::{Config, table};
-use hydra_files::{Erasable, Offers, Reference, Region, Symbol};
+use hydra_files::{Erasable, Offers, Reference, Region, Symbol, VaultClient, VaultOffer};
 use hydra_protocol::{Algorithm, PAGE, Service};
 
 /// The pages in the example workload's whole table.
@@ -71,4 +71,11 @@ fn symbols(region: &str, start: u64, size: u64) -> Vec<Symbol> {
         end: edge(index + 1),
     };
     names.iter().enumerate().map(symbol).collect()
+}
+
+/// A vault with a card, for these domains.
+pub fn example_vault(domains: &[&str]) -> VaultOffer {
+    let client =
+        |pd: &&str| VaultClient { pd: (*pd).into(), items: 32, bytes: 20 << 10, clean: false };
+    VaultOffer { clients: domains.iter().map(client).collect(), has_card: true, rehash_s: 60 }
 }

@@ -10,13 +10,17 @@ mod link;
 mod machine;
 mod recovery;
 mod server;
+mod vault;
 
 pub use card::{Card, Conduct, image};
 pub use device::{Device, Release};
 pub use enrol::id;
-pub use example::{EXAMPLE_TABLE_PAGES, example_offers, example_reference, example_release};
+pub use example::{
+    EXAMPLE_TABLE_PAGES, example_offers, example_reference, example_release, example_vault,
+};
 pub use link::{Faults, Link};
 pub use server::Server;
+pub use vault::VaultHardware;
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().expect("a simulated device has panicked")

@@ -52,6 +52,9 @@ struct Arguments {
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "reference")]
     #[arg(value_parser = ["reset", "heal", "erase", "watchdog"])]
     recovery: Vec<String>,
+    /// Give the example a vault, with the workload as its client
+    #[arg(long, conflicts_with = "reference")]
+    vault: bool,
     /// `research` or `production`
     #[arg(long, default_value = "research")]
     profile: String,
@@ -87,9 +90,9 @@ fn run(arguments: Arguments) -> Result<()> {
     let offers = hydra_sim::example_offers(&Vec::from_iter(services));
     let reference = |version: u64| match &arguments.reference {
         Some(path) => Reference::load(path),
-        None => {
-            Ok(hydra_sim::example_release(EXAMPLE_TABLE_PAGES, version).with_offers(offers.clone()))
-        }
+        None => Ok(hydra_sim::example_release(EXAMPLE_TABLE_PAGES, version)
+            .with_offers(offers.clone())
+            .with_vault(arguments.vault.then(|| hydra_sim::example_vault(&["workload"])))),
     };
     let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
     let releases: Vec<_> = releases.collect::<Result<_, _>>()?;

@@ -1,5 +1,7 @@
 //! The real recovery service, on the model's memory and a simulated card.
 
+use std::collections::VecDeque;
+
 use hydra_block::{BlockDevice, DiskError, Sector};
 use hydra_files::Reference;
 use hydra_locking::{Call, Page, Port, Reply, Source};
@@ -47,6 +49,7 @@ pub struct WithService<'a> {
     pub model: &'a mut Model,
     pub card: &'a mut Option<Card>,
     pub service: Option<&'a mut Service>,
+    pub for_vault: Option<&'a mut VecDeque<Order>>,
 }
 
 impl Service {
@@ -178,5 +181,9 @@ impl hydra_attest::Machine for WithService<'_> {
             buffers,
             &mut View { model: self.model, card: self.card, state },
         ))
+    }
+
+    fn leave_for_vault(&mut self, order: &Order) -> bool {
+        self.for_vault.as_mut().map(|orders| orders.push_back(*order)).is_some()
     }
 }

@@ -10,6 +10,7 @@ use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::channels;
+use crate::vault::VaultLink;
 
 pub struct Sel4 {
     clock: Clock,
@@ -17,6 +18,9 @@ pub struct Sel4 {
     snapshot: Window,
     /// An order goes in, and the answer takes its place. `None` without a recovery domain.
     orders: Option<DatagramRing<'static>>,
+    pub vault: Option<VaultLink>,
+    /// Whom the datagram in hand is from.
+    pub peer: u64,
     pub stack: Stack,
 }
 
@@ -28,7 +32,8 @@ impl Sel4 {
     ) -> Self {
         // SAFETY: `hydra-image` reads the address from the thread that it builds.
         let stack = unsafe { Stack::new(targets.stack_bottom.get()) };
-        Self { clock: Clock::default(), regions: targets.regions.items(), snapshot, orders, stack }
+        let (clock, regions) = (Clock::default(), targets.regions.items());
+        Self { clock, regions, snapshot, orders, vault: VaultLink::take(), peer: 0, stack }
     }
 }
 
@@ -69,5 +74,9 @@ impl Machine for Sel4 {
         ring.push(0, order.as_bytes());
         channels::ORDERS.call(Message::default());
         Answer::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
+    }
+
+    fn leave_for_vault(&mut self, order: &Order) -> bool {
+        self.vault.inspect(|vault| vault.leave(self.peer, order)).is_some()
     }
 }

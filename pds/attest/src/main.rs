@@ -3,11 +3,13 @@
 #![no_main]
 
 mod machine;
+mod vault;
 
 use hydra_attest::{Attester, Buffer};
 use hydra_events::{Event, EventRing};
-use hydra_identity::{Record, Secret};
+use hydra_identity::{Record, Secrets};
 use hydra_manifest::Targets;
+use hydra_manifest::vault::VaultCall;
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_protocol::{Algorithm, BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
@@ -27,6 +29,7 @@ static MACS_BY_SPEED: [Algorithm; Algorithm::BY_SPEED.len()] =
 struct Attest {
     /// `None` on a device without an identity.
     attester: Option<Attester<&'static Targets, &'static mut [Node]>>,
+    secret: Option<&'static Secrets>,
     machine: Sel4,
     requests: DatagramRing<'static>,
     replies: DatagramRing<'static>,
@@ -38,11 +41,12 @@ impl Domain for Attest {
     fn init() -> Self {
         static BUFFER: ConstStaticCell<Buffer> = ConstStaticCell::new(Buffer::NEW);
         let targets: &Targets = mapping!("targets").into_constant();
-        let secret = mapping!("secret").into_constant::<Record>().open();
+        let secret = mapping!("secret").into_constant::<Record>().open::<Secrets>();
         let boot_id: Option<BootId> = channels::BOOT_ID.call(Message::default()).value();
         let nodes = mapping!("trees").into_private();
-        let attester = secret
-            .map(|Secret { key }| Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes));
+        let attester = secret.map(|Secrets { key, .. }| {
+            Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes)
+        });
 
         EventRing::new(mapping!("events").into_shared()).push(match (&attester, boot_id) {
             (None, _) => Event::NoKey,
@@ -53,6 +57,7 @@ impl Domain for Attest {
         let orders = mapping!(optional "orders").map(|page| DatagramRing::new(page.into_shared()));
         Self {
             attester,
+            secret,
             machine: Sel4::new(targets, mapping!("snapshot").into_window(), orders),
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
@@ -63,15 +68,52 @@ impl Domain for Attest {
 
     /// Out of line, so that a test can find it and follow its calls.
     #[inline(never)]
-    fn notified(&mut self, _: Channel) {
-        while let Some(attester) = &mut self.attester
-            && let Some((peer, datagram)) = self.requests.pop(&mut self.datagram)
-        {
+    fn notified(&mut self, channel: Channel) {
+        let Some(attester) = &mut self.attester else { return };
+        if channel == channels::VAULT {
+            while let Some((peer, receipt)) =
+                self.machine.vault.and_then(|vault| vault.take_receipt())
+            {
+                self.replies.push(peer, &attester.seal_receipt(receipt));
+                self.machine.stack.wipe();
+                channels::DATAGRAMS.notify();
+            }
+            return;
+        }
+        while let Some((peer, datagram)) = self.requests.pop(&mut self.datagram) {
+            self.machine.peer = peer;
             if let Some(reply) = attester.handle(datagram, &mut self.machine, self.buffer) {
                 self.machine.stack.wipe();
                 self.replies.push(peer, &reply);
                 channels::DATAGRAMS.notify();
             }
         }
+    }
+
+    fn called(&mut self, _vault: Channel, message: Message) -> Message {
+        self.serve_vault(message).unwrap_or_default()
+    }
+}
+
+impl Attest {
+    fn serve_vault(&mut self, message: Message) -> Option<Message> {
+        let (attester, own) = (self.attester.as_mut()?, self.machine.vault?.own_bytes);
+        Some(match VaultCall::from_label(message.label)? {
+            VaultCall::Root => {
+                let root = Message::with_value(&attester.vault_root(&self.secret?.vault_root));
+                self.machine.stack.wipe();
+                root
+            }
+            VaultCall::BootId => Message::with_value(&attester.boot_id()?),
+            VaultCall::Glance => {
+                let (glance, _) = zerocopy::FromBytes::read_from_prefix(&message.payload).ok()?;
+                Message::with_value(&attester.glance(
+                    &glance,
+                    own,
+                    &mut self.machine,
+                    self.buffer,
+                )?)
+            }
+        })
     }
 }

@@ -6,15 +6,16 @@
 
 mod lending;
 
-use hydra_boot_id::BootId;
+use hydra_block::ENTROPY;
+use hydra_boot_id::{BootId, Salt};
 use hydra_drivers::Devices;
-use hydra_drivers::board::{self, Nic};
+use hydra_drivers::board::{self, Disk, Nic};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Settings};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_ring::{FRAME_BYTES, FrameRing};
 
-use lending::LentDisk;
+use lending::Loan;
 
 hydra_microkit::channels!();
 hydra_microkit::domain!(Driver);
@@ -22,8 +23,11 @@ hydra_microkit::domain!(Driver);
 struct Driver {
     boot_id: Option<BootId>,
     nic: Option<Nic>,
-    /// `None` unless the image offers updates.
-    disk: Option<LentDisk>,
+    disk: Option<Disk>,
+    recovery_loan: Option<Loan>,
+    vault_loan: Option<Loan>,
+    /// Until the vault has taken it.
+    seed: Option<[Salt; 2]>,
     /// The rings to and from net. `None` if the application has the card.
     rings: Option<(FrameRing<'static>, FrameRing<'static>)>,
     buffer: [u8; FRAME_BYTES],
@@ -37,15 +41,17 @@ impl Domain for Driver {
         let settings: Option<&Settings> =
             mapping!(optional "network").and_then(|page| page.into_constant::<Record>().open());
         let hardware = mapping!("hardware").into_constant();
-        let Devices { boot_id, nic, disk } =
+        let Devices { boot_id, seed, nic, mut disk } =
             board::devices(hardware, settings.map(|settings| settings.mac));
-        let disk = disk.zip(mapping!(optional "sectors"));
         let [received, to_send] = [mapping!(optional "received"), mapping!(optional "to_send")]
             .map(|region| Some(FrameRing::new(region?.into_shared())));
         let mut driver = Self {
             boot_id,
             nic,
-            disk: disk.map(|(disk, shared)| LentDisk::new(disk, shared.into_window(), hardware)),
+            recovery_loan: Loan::to_recovery(hardware),
+            vault_loan: Loan::to_vault(hardware, &mut disk),
+            disk,
+            seed,
             rings: received.zip(to_send),
             buffer: [0; _],
             events: EventRing::new(mapping!("events").into_shared()),
@@ -78,8 +84,13 @@ impl Domain for Driver {
     }
 
     fn called(&mut self, channel: Channel, message: Message) -> Message {
+        let mut lend = |loan: &Option<Loan>| loan.as_ref()?.serve(self.disk.as_mut()?, message);
         let reply = match channel {
-            channels::DISK => self.disk.as_mut().and_then(|disk| disk.serve(message)),
+            channels::DISK => lend(&self.recovery_loan),
+            channels::VAULT_DEVICES if message.label == ENTROPY => {
+                self.seed.take().as_ref().map(Message::with_value)
+            }
+            channels::VAULT_DEVICES => lend(&self.vault_loan),
             _ => self.boot_id.as_ref().map(Message::with_value),
         };
         reply.unwrap_or_default()

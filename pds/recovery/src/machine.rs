@@ -4,20 +4,18 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hydra_block::{BlockDevice, DiskError, READ, RUN, SECTOR, Sector, WRITE};
-use hydra_microkit::{Clock, Mapping, Message, PAGE, Page, Window, mapping};
+use hydra_block::{BlockDevice, DiskError, Sector};
+use hydra_microkit::{BorrowedDisk, Clock, Mapping, Message, PAGE, Page, Window, mapping};
 use hydra_recovery::Machine;
 use hydra_supervisor::{Call, Condition};
 
 use crate::channels;
 
-type Run = [Page; RUN * SECTOR / PAGE];
-
 /// Each mapping is there only if a service needs it.
 pub struct Sel4 {
     clock: Clock,
     digests: &'static [[u8; 32]],
-    sectors: Option<Window>,
+    card: Option<BorrowedDisk>,
     deadline_ns: Option<&'static AtomicU64>,
 }
 
@@ -26,18 +24,16 @@ impl Sel4 {
         Self {
             clock: Clock::default(),
             digests: mapping!(optional "digests").map_or(&[], Mapping::into_constants),
-            sectors: mapping!(optional "sectors").map(Mapping::into_window),
+            card: mapping!(optional "sectors").map(|shared| BorrowedDisk {
+                channel: channels::DISK,
+                shared: shared.into_window(),
+            }),
             deadline_ns: mapping!(optional "own_deadline").map(|page| &page.into_shared()[0]),
         }
     }
 
     fn ask_fault_handler(call: Call, domains: u64) -> Option<Condition> {
         channels::RESTARTS.call(Message::with_words(call as u64, [domains])).value()
-    }
-
-    fn ask_driver(label: u64, first: u64, count: usize) -> Result<(), DiskError> {
-        let reply = channels::DISK.call(Message::with_words(label, [first, count as u64]));
-        reply.value().ok_or(DiskError)
     }
 }
 
@@ -91,31 +87,18 @@ impl Machine for Sel4 {
 
 impl BlockDevice for Sel4 {
     fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
-        let mut sectors = [[0; SECTOR]];
-        self.read_run(number, &mut sectors).map(|()| sectors[0])
+        self.card.read(number)
     }
 
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
-        self.write_run(number, &[*sector])
+        self.card.write(number, sector)
     }
 
     fn read_run(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
-        let (shared, mut pages): (_, Run) = (self.sectors.ok_or(DiskError)?, [[0; _]; _]);
-        for (first, to) in (first..).step_by(RUN).zip(sectors.chunks_mut(RUN)) {
-            Self::ask_driver(READ, first, to.len())?;
-            shared.read(0, &mut pages);
-            to.copy_from_slice(&pages.as_flattened().as_chunks().0[..to.len()]);
-        }
-        Ok(())
+        self.card.read_run(first, sectors)
     }
 
     fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
-        let (shared, mut pages): (_, Run) = (self.sectors.ok_or(DiskError)?, [[0; _]; _]);
-        for (first, from) in (first..).step_by(RUN).zip(sectors.chunks(RUN)) {
-            pages.as_flattened_mut().as_chunks_mut().0[..from.len()].copy_from_slice(from);
-            pages.iter().enumerate().for_each(|(index, page)| shared.write(index, page));
-            Self::ask_driver(WRITE, first, from.len())?;
-        }
-        Ok(())
+        self.card.write_run(first, sectors)
     }
 }

@@ -76,6 +76,11 @@ impl View<'_> {
         let mut job = None;
         self.update(device, |device, policy| job = Some(device.order(last, work, terms, policy)))?;
         let job = job.expect("the rule has run");
+        if job.work == Work::Erase {
+            // Or its next boot would get them back.
+            let mut again = self.store.devices(&[device.number])?.into_iter();
+            again.try_for_each(|device| self.forget_secrets(&device, |_| true).map(drop))?;
+        }
         self.store.set_job(device.number, &job).map(|()| job)
     }
 

@@ -1,10 +1,12 @@
-//! Certificates and their keys, from PEM files.
+//! Certificates, requests and keys, from PEM files.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{
+    CertificateDer, CertificateSigningRequestDer, PrivateKeyDer, SubjectPublicKeyInfoDer,
+};
 
 const FIX: &str = "give a PEM file";
 
@@ -15,10 +17,27 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     all.with_context(|| format!("{}: it has no whole certificate; {FIX}", path.display()))
 }
 
+/// The first in the file.
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(read(path)?.as_bytes()).ok().with_context(|| {
         format!("{}: it has no private key, or only one with a passphrase; {FIX}", path.display())
     })
+}
+
+/// The first in the file, as DER.
+pub fn public_key(path: &Path) -> Result<Vec<u8>> {
+    let key = SubjectPublicKeyInfoDer::from_pem_slice(read(path)?.as_bytes()).ok();
+    Ok(key
+        .with_context(|| format!("{}: it has no whole public key; {FIX}", path.display()))?
+        .to_vec())
+}
+
+/// The first in the file, as DER.
+pub fn certificate_request(path: &Path) -> Result<Vec<u8>> {
+    let request = CertificateSigningRequestDer::from_pem_slice(read(path)?.as_bytes()).ok();
+    Ok(request
+        .with_context(|| format!("{}: it has no whole certificate request; {FIX}", path.display()))?
+        .to_vec())
 }
 
 fn read(path: &Path) -> Result<String> {

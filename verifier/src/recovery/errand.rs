@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hydra_files::{OwnDigests, WriteCursor};
-use hydra_protocol::{Authentic, BootId, Keys, Objection, Platform, Welcome};
+use hydra_protocol::{Authentic, BootId, Keys, Platform, Welcome};
 use hydra_recovery::orders::Status;
 
 use super::meter::Meter;
@@ -17,13 +17,13 @@ use crate::{Attestation, Error, Examiner, Finding, Transport, Verdict, explain, 
 const MEASUREMENT_PATIENCE: u32 = 10;
 
 /// How often a device is asked whether it has come back, has restarted a domain or has loaded its bytes.
-pub(super) const POLL: Duration = Duration::from_millis(250);
+pub(crate) const POLL: Duration = Duration::from_millis(250);
 
 /// How long after its boot a device may take to load its own bytes.
 const LOAD_TIME: Duration = Duration::from_secs(60);
 
 /// Ends a task before its end.
-pub(super) enum Halt {
+pub(crate) enum Halt {
     Stopped(Stop),
     Ended(Box<Outcome>),
 }
@@ -40,17 +40,17 @@ impl From<Outcome> for Halt {
     }
 }
 
-pub(super) type Step<T> = Result<T, Halt>;
+pub(crate) type Step<T> = Result<T, Halt>;
 
 /// One task at one device.
 pub struct Errand<'a, T> {
-    pub(super) transport: Meter<'a, T>,
-    keys: &'a Keys,
+    pub(crate) transport: Meter<'a, T>,
+    pub(crate) keys: &'a Keys,
     platform: Platform,
-    pub(super) patience: Patience,
-    pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
+    pub(crate) patience: Patience,
+    pub(crate) progress: &'a mut (dyn FnMut(Progress) + Send),
     /// The latest.
-    pub(super) welcome: Option<Authentic<Welcome>>,
+    pub(crate) welcome: Option<Authentic<Welcome>>,
 }
 
 impl<'a, T: Transport> Errand<'a, T> {
@@ -65,21 +65,21 @@ impl<'a, T: Transport> Errand<'a, T> {
         Self { transport: Meter::new(transport), keys, platform, patience, progress, welcome: None }
     }
 
-    pub(super) fn say(&mut self, step: impl Into<String>) {
+    pub(crate) fn say(&mut self, step: impl Into<String>) {
         (self.progress)(Progress::Step(step.into()));
     }
 
     /// The transport, for orders. They keep their own time.
-    pub(super) fn link(&mut self) -> &mut Meter<'a, T> {
+    pub(crate) fn link(&mut self) -> &mut Meter<'a, T> {
         self.transport.within(Duration::MAX)
     }
 
-    pub(super) async fn pause(&mut self, time: Duration) -> Result<(), Error> {
+    pub(crate) async fn pause(&mut self, time: Duration) -> Result<(), Error> {
         pause(self.link(), time).await.map(drop)
     }
 
     /// Waits up to `limit` for a welcome from any boot but `old`.
-    pub(super) async fn meet(
+    pub(crate) async fn meet(
         &mut self,
         old: Option<BootId>,
         limit: Duration,
@@ -105,14 +105,14 @@ impl<'a, T: Transport> Errand<'a, T> {
     }
 
     /// Starts a run of orders to the boot that gave `welcome`.
-    pub(super) async fn open(&mut self, welcome: &Welcome) -> Result<(Orders<'a>, Status), Stop> {
+    pub(crate) async fn open(&mut self, welcome: &Welcome) -> Result<(Orders<'a>, Status), Stop> {
         let mut orders = Orders::new(self.keys, welcome, self.patience.silence);
         let status = orders.status(self.link()).await?;
         Ok((orders, status))
     }
 
     /// Waits until every domain that was stopped runs again.
-    pub(super) async fn wait_for_restarts(&mut self, orders: &mut Orders<'_>) -> Step<()> {
+    pub(crate) async fn wait_for_restarts(&mut self, orders: &mut Orders<'_>) -> Step<()> {
         // The network's own domain may be among them, and need a new lease.
         let until = self.transport.elapsed() + self.patience.boot;
         loop {
@@ -133,7 +133,7 @@ impl<'a, T: Transport> Errand<'a, T> {
 
     /// Has the device hash all its memory afresh, and finds the pages that differ or were written
     /// since `cursor`.
-    pub(super) async fn measure(
+    pub(crate) async fn measure(
         &mut self,
         expected: &Expected,
         cursor: &mut WriteCursor,
@@ -152,7 +152,7 @@ impl<'a, T: Transport> Errand<'a, T> {
     }
 
     /// The same for a device that has just booted, and may still be loading bytes of its own.
-    pub(super) async fn measure_new_boot(&mut self, expected: &Expected) -> Step<Attestation> {
+    pub(crate) async fn measure_new_boot(&mut self, expected: &Expected) -> Step<Attestation> {
         let until = self.transport.elapsed() + LOAD_TIME;
         loop {
             let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
@@ -169,7 +169,7 @@ impl<'a, T: Transport> Errand<'a, T> {
     }
 
     /// The outcome of a task after which a measurement was to be trusted, and was not.
-    pub(super) fn distrust(&self, what_was_done: &str, attestation: Attestation) -> Outcome {
+    pub(crate) fn distrust(&self, what_was_done: &str, attestation: Attestation) -> Outcome {
         let reason = format!(
             "{what_was_done}, but {}",
             explain::reason(self.platform, &attestation.finding)
@@ -182,31 +182,24 @@ impl<'a, T: Transport> Errand<'a, T> {
         }
     }
 
-    pub(super) fn doubt(&self, finding: &Finding) -> Outcome {
+    pub(crate) fn doubt(&self, finding: &Finding) -> Outcome {
         Outcome::new(Effect::Inconclusive, explain::reason(self.platform, finding))
     }
 
     /// Turns whatever has ended a task into its outcome.
-    pub(super) fn conclude(&self, ending: Step<Outcome>) -> Result<Outcome, Error> {
+    pub(crate) fn conclude(&self, ending: Step<Outcome>) -> Result<Outcome, Error> {
         let outcome = match ending {
             Ok(outcome) => outcome,
             Err(Halt::Ended(outcome)) => *outcome,
             Err(Halt::Stopped(Stop::Failed(error))) => return Err(error),
-            Err(Halt::Stopped(Stop::Rebooted)) => {
-                Outcome::new(Effect::Inconclusive, "it rebooted meanwhile")
+            Err(Halt::Stopped(stop @ Stop::Rebooted)) => {
+                Outcome::new(Effect::Inconclusive, stop.to_string())
             }
-            Err(Halt::Stopped(Stop::Objected(code))) => {
-                let why = Objection::from_code(code).map(Objection::text);
-                Outcome::new(
-                    Effect::Refused,
-                    why.unwrap_or("it gave a reason that this verifier does not know"),
-                )
+            Err(Halt::Stopped(stop @ (Stop::Objected(_) | Stop::Declined(_)))) => {
+                Outcome::new(Effect::Refused, stop.to_string())
             }
             Err(Halt::Stopped(Stop::Silent)) => match self.welcome {
-                Some(_) => Outcome::new(
-                    Effect::Unreachable,
-                    "it stopped answering; it may have done part of this",
-                ),
+                Some(_) => Outcome::new(Effect::Unreachable, Stop::Silent.to_string()),
                 None => {
                     let silence = Finding::Silent { send_error: self.transport.send_error() };
                     Outcome { effect: Effect::Unreachable, ..self.doubt(&silence) }

@@ -24,6 +24,7 @@ mod task;
 mod update;
 
 pub use errand::Errand;
-pub use orders::{Orders, Stop};
+pub(crate) use errand::{POLL, Step};
+pub use orders::{Orders, Stop, Verbs};
 pub use outcome::{Effect, Outcome};
 pub use task::{Expected, Patience, Progress, Task, Update};

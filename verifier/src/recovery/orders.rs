@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use hydra_evidence::orders::Verb as VaultVerb;
 use hydra_protocol::{
     Answer, BootId, Hello, Keys, Nonce, ORDER_PAYLOAD, Objection, Order, Receipt, Welcome,
 };
@@ -35,11 +36,31 @@ const TRIES_PER_HELLO: u32 = 3;
 /// A verifier that has vanished costs the next one try. One that is still at work would win them all.
 const TRIES_FOR_A_TURN: u32 = 2;
 
+/// The verbs of one service. Each service has turns of its own, so a run of orders keeps to one.
+pub trait Verbs: Copy + Into<u8> + Send + Sync {
+    /// Asks how things stand.
+    const STATUS: Self;
+    /// Stages a chunk.
+    const STAGE: Self;
+}
+
+impl Verbs for Verb {
+    const STATUS: Self = Self::Status;
+    const STAGE: Self = Self::Stage;
+}
+
+impl Verbs for VaultVerb {
+    const STATUS: Self = Self::Status;
+    const STAGE: Self = Self::Stage;
+}
+
 /// Why orders were not carried out.
 #[derive(Debug)]
 pub enum Stop {
     /// The device gave this [`Objection`].
     Objected(u8),
+    /// Its vault gave this [`hydra_vault_client::Error`].
+    Declined(u8),
     /// It is in another boot now.
     Rebooted,
     /// It did not answer in time.
@@ -52,6 +73,24 @@ impl Stop {
     /// Whether it is this objection.
     pub fn is(&self, objection: Objection) -> bool {
         matches!(self, Self::Objected(code) if *code == objection as u8)
+    }
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const UNKNOWN: &str = "it gave a reason that this verifier does not know";
+        match self {
+            Self::Objected(code) => {
+                f.write_str(Objection::from_code(*code).map_or(UNKNOWN, Objection::text))
+            }
+            Self::Declined(code) => match hydra_vault_client::Error::from_code((*code).into()) {
+                Some(error) => write!(f, "its vault says that {error}"),
+                None => f.write_str(UNKNOWN),
+            },
+            Self::Rebooted => f.write_str("it rebooted meanwhile"),
+            Self::Silent => f.write_str("it stopped answering; it may have done part of this"),
+            Self::Failed(error) => error.fmt(f),
+        }
     }
 }
 
@@ -111,7 +150,7 @@ impl<'a> Orders<'a> {
     pub async fn give(
         &mut self,
         transport: &mut impl Transport,
-        verb: Verb,
+        verb: impl Verbs,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Answer, Stop> {
         Ok(self.give_all(transport, verb, &[pack(arguments)], 1).await?[0])
@@ -119,16 +158,16 @@ impl<'a> Orders<'a> {
 
     /// Stages some bytes, and gives the command that works on them. If another verifier has taken
     /// the turn, the command was not carried out, and both are tried again.
-    pub async fn command(
+    pub async fn command<V: Verbs>(
         &mut self,
         transport: &mut impl Transport,
         staged: &[u8],
-        verb: Verb,
+        verb: V,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Answer, Stop> {
         let mut tries = 0..TRIES_FOR_A_TURN;
         loop {
-            let result = match self.stage(transport, staged).await {
+            let result = match self.stage::<V>(transport, staged).await {
                 Ok(()) => self.give(transport, verb, arguments).await,
                 Err(stop) => Err(stop),
             };
@@ -140,21 +179,25 @@ impl<'a> Orders<'a> {
         }
     }
 
-    async fn stage(&mut self, transport: &mut impl Transport, bytes: &[u8]) -> Result<(), Stop> {
+    async fn stage<V: Verbs>(
+        &mut self,
+        transport: &mut impl Transport,
+        bytes: &[u8],
+    ) -> Result<(), Stop> {
         let chunk = |(offset, bytes): (u32, &[u8])| {
             let mut chunk = Chunk { offset: offset.into(), bytes: [0; _] };
             chunk.bytes[..bytes.len()].copy_from_slice(bytes);
             pack(&chunk)
         };
         let chunks: Vec<_> = (0..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).map(chunk).collect();
-        self.give_all(transport, Verb::Stage, &chunks, WINDOW).await.map(drop)
+        self.give_all(transport, V::STAGE, &chunks, WINDOW).await.map(drop)
     }
 
     /// Gives orders whose sequence does not matter, up to `window` at a time.
-    pub(super) async fn give_all(
+    pub(crate) async fn give_all(
         &mut self,
         transport: &mut impl Transport,
-        verb: Verb,
+        verb: impl Verbs,
         payloads: &[Payload],
         window: usize,
     ) -> Result<Vec<Answer>, Stop> {
@@ -206,11 +249,11 @@ impl<'a> Orders<'a> {
         }
     }
 
-    fn order(&self, verb: Verb, number: u32, turn: u32, payload: Payload) -> Order {
+    fn order(&self, verb: impl Verbs, number: u32, turn: u32, payload: Payload) -> Order {
         Order {
             session: self.session,
             number: number.into(),
-            verb: verb as u8,
+            verb: verb.into(),
             reserved: [0; _],
             turn: turn.into(),
             timestamp_ns: self.device_time_ns.into(),
@@ -220,17 +263,21 @@ impl<'a> Orders<'a> {
     }
 
     /// How long to wait for the answer to an order that has been tried so often before.
-    fn wait(&self, verb: Verb, tries: u32) -> Duration {
-        let known = |verb: Verb| self.round_trips.get(&(verb as u8)).copied();
-        let round_trip =
-            known(verb).unwrap_or(FIRST_GUESS + known(Verb::Status).unwrap_or_default());
+    fn wait<V: Verbs>(&self, verb: V, tries: u32) -> Duration {
+        let known = |verb: V| self.round_trips.get(&(verb.into())).copied();
+        let round_trip = known(verb).unwrap_or(FIRST_GUESS + known(V::STATUS).unwrap_or_default());
         let wait = (round_trip + SLACK).mul_f32(1.25_f32.powi(1 + tries.min(20) as i32));
         wait.min(LONGEST_WAIT.min(self.patience / FEWEST_TRIES).max(round_trip + SLACK))
     }
 
     /// `took` counts from the first try, so it errs on the long side.
-    fn take(&mut self, verb: Verb, receipt: &Receipt, took: Duration) -> Result<Answer, Stop> {
-        let usual = self.round_trips.entry(verb as u8).or_insert(took.min(LONGEST_WAIT));
+    fn take(
+        &mut self,
+        verb: impl Verbs,
+        receipt: &Receipt,
+        took: Duration,
+    ) -> Result<Answer, Stop> {
+        let usual = self.round_trips.entry(verb.into()).or_insert(took.min(LONGEST_WAIT));
         *usual = (*usual * 7 + took.min(*usual * 2 + SLACK)) / 8;
         self.device_time_ns = self.device_time_ns.max(receipt.now_ns.get());
         self.turn = self.turn.max(receipt.answer.turn.get());

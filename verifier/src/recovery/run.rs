@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hydra_files::WriteCursor;
-use hydra_protocol::{PAGE, Welcome};
+use hydra_protocol::{PAGE, Service, Welcome};
 use hydra_recovery::orders::{Verb, erasure_proof, unpack};
 use sha2::Digest;
 
@@ -26,8 +26,12 @@ impl<T: Transport> Errand<'_, T> {
         let welcome = self.meet(None, self.patience.silence).await?;
         let (running, service) =
             (running.filter(|e| e.reference.release() == welcome.release), task.service());
+        let is_offered = |Expected { reference, .. }: &Expected| {
+            reference.offers().has(service)
+                || (service == Service::Erase && reference.has_vault_clients())
+        };
         // An image without a recovery domain may be too old to say so itself.
-        if running.is_some_and(|running| !running.reference.offers().has(service)) {
+        if running.is_some_and(|running| !is_offered(running)) {
             let reason = format!("its release does not offer {service}; see docs/recovery.md");
             return Ok(Outcome::new(Effect::Refused, reason));
         }
@@ -59,7 +63,20 @@ impl<T: Transport> Errand<'_, T> {
         })
     }
 
+    /// The vault goes first, so that no domain which restarts gets anything back from it.
     async fn erase(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
+        let mut shown = Vec::new();
+        if let Some(vault) = expected.reference.vault().filter(|vault| !vault.clients.is_empty()) {
+            shown.push(self.erase_vault(vault, welcome).await?);
+        }
+        if expected.reference.offers().has(Service::Erase) {
+            let welcome = self.meet(None, self.patience.silence).await?;
+            shown.push(self.erase_memory(expected, &welcome).await?);
+        }
+        Ok(Outcome::new(Effect::Shown, shown.join("; ")))
+    }
+
+    async fn erase_memory(&mut self, expected: &Expected, welcome: &Welcome) -> Step<String> {
         let (mut orders, _) = self.open(welcome).await?;
         let answer = orders.command(self.link(), &[], Verb::Erase, &()).await?;
         let erasable = &expected.reference.offers().erasable;
@@ -69,15 +86,13 @@ impl<T: Transport> Errand<'_, T> {
             .step_by(PAGE)
             .for_each(|at| zeros.update(&[0; PAGE][..PAGE.min((bytes - at) as usize)]));
         if zeros.finalize() != unpack::<[u8; 32], _>(&answer.payload) {
-            return Ok(Outcome::new(
-                Effect::Compromised,
-                "after the erase, that memory did not measure as zeros",
-            ));
+            let reason = "after the erase, that memory did not measure as zeros";
+            return Err(Outcome::new(Effect::Compromised, reason).into());
         }
         // Any copies among its domains' data and stacks go with their restart.
         self.wait_for_restarts(&mut orders).await?;
         let names = Vec::from_iter(erasable.iter().map(|piece| piece.name.as_str())).join(", ");
-        Ok(Outcome::new(Effect::Shown, format!("{} measured as zeros: {names}", size(bytes))))
+        Ok(format!("{} measured as zeros: {names}", size(bytes)))
     }
 
     async fn feed(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {

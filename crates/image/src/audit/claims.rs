@@ -50,6 +50,17 @@ pub struct Claims {
     pub own_timing: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<RecoveryClaims>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vault: Option<VaultClaims>,
+}
+
+/// The vault, if the image has one.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VaultClaims {
+    pub domain: String,
+    /// Each client, and the region of its mailbox.
+    pub mailboxes: BTreeSet<(String, String)>,
 }
 
 /// The recovery domain, if the image has one.

@@ -13,8 +13,9 @@ mod report;
 #[cfg(test)]
 mod tests;
 mod time;
+mod vault;
 
-pub(crate) use claims::{Claims, RecoveryClaims};
+pub(crate) use claims::{Claims, RecoveryClaims, VaultClaims};
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -53,6 +54,8 @@ pub enum Rule {
     UnmeasuredCode,
     /// Only attest gives the recovery domain orders, and that writes only what can be healed or erased.
     Recovery,
+    /// Only the vault calls attest. Its memory is its own, and each mailbox is one client's.
+    Vault,
 }
 
 /// A right that a domain should not have.
@@ -90,7 +93,7 @@ impl Audit {
         let image = Image::parse(image, board.architecture)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
-        let checks: [(Rule, Check); 11] = [
+        let checks: [(Rule, Check); 12] = [
             (Rule::Private, memory::private),
             (Rule::Control, capabilities::control),
             (Rule::Code, memory::code),
@@ -102,6 +105,7 @@ impl Audit {
             (Rule::Time, time::check),
             (Rule::UnmeasuredCode, memory::unmeasured_code),
             (Rule::Recovery, recovery::check),
+            (Rule::Vault, vault::check),
         ];
         for (rule, check) in checks {
             check(&authority, &mut |domain, right| {

@@ -378,3 +378,18 @@ fn only_attest_gives_orders_and_recovery_writes_only_what_it_may_heal() {
     let untrusted = (r#"hydra:trusted="true" hydra:for="recovery""#, r#"hydra:for="recovery""#);
     assert_has(&complaints(&[untrusted], |_| ()), &["Recovery: recovery is the recovery domain"]);
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn only_the_vault_calls_attest_and_its_memory_is_its_own() {
+    let channel = r#"<channel><end pd="console" id="20" pp="true" notify="false"/><end pd="attest" id="20" notify="false"/></channel>$"#;
+    let heap = r#"$<map mr="vault_heap" vaddr="0x5000_0000" perms="r"/><map mr="vault_orders" vaddr="0x6000_0000" perms="r"/>"#;
+    assert_has(
+        &complaints(&[(END, channel), (IN_NET, heap)], |_| ()),
+        &[
+            "Vault: console can call attest, and get the vault's keys",
+            "Vault: net can reach vault_heap, which is vault's",
+            "Vault: net can reach vault_orders, which is vault's",
+        ],
+    );
+}

@@ -66,6 +66,7 @@ impl Editor<'_> {
                 domain: name(recovery.domain),
                 writes: self.recovery_writes(recovery),
             }),
+            vault: self.vault_claims(),
         })
     }
 }

@@ -9,13 +9,16 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hydra_manifest::vault::{FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
 use hydra_protocol::{Lock, PAGE};
 use hydra_tree::{Node, Shape};
+use hydra_vault_client::MAILBOX_BYTES;
 
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
 use super::recovery_plan::RecoveryPlan;
+use super::vault_plan::{CHANNEL_SYMBOL, MAILBOX_SYMBOL, VaultPlan, mailbox_region};
 use crate::board::Board;
 use crate::capdl;
 use crate::description::{Element, Fill, NAMESPACE, Splice, System, escaped};
@@ -68,6 +71,9 @@ pub fn expand(
     }
     if let Some(recovery) = &plan.recovery {
         expansion.equip_recovery(system.element(recovery.domain), recovery, plan)?;
+    }
+    if let Some(vault) = &plan.vault {
+        expansion.connect_clients(system, vault, plan)?;
     }
     let nodes: usize =
         plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
@@ -186,6 +192,32 @@ impl Expansion<'_> {
                 false => self.declare(format!("hydra_erasable_{number}"), pages, false)?,
             };
             self.map(domain, &region, plan.architecture.erasable_window(number), "rw");
+        }
+        Ok(())
+    }
+
+    /// Gives each of the vault's clients a mailbox and a channel.
+    fn connect_clients(&mut self, system: &System, vault: &VaultPlan, plan: &Plan) -> Result<()> {
+        let first = plan.architecture.addresses().mailboxes;
+        for (number, (client, id)) in vault.clients.iter().enumerate() {
+            let region = self.declare(mailbox_region(number), MAILBOX_BYTES / PAGE, false)?;
+            self.map(
+                system.element(vault.domain),
+                &region,
+                first + number as u64 * MAILBOX_STRIDE,
+                "rw",
+            );
+            let map = format!(
+                r#"<map mr="{region}" vaddr="{first:#x}" perms="rw" setvar_vaddr="{MAILBOX_SYMBOL}"/>"#
+            );
+            self.append(system.element(*client), map);
+            let [client, vault] =
+                [*client, vault.domain].map(|domain| escaped(system.name(domain)));
+            let own = usize::from(FIRST_CLIENT_CHANNEL) + number;
+            write!(
+                self.regions,
+                r#"<channel><end pd="{client}" id="{id}" setvar_id="{CHANNEL_SYMBOL}"/><end pd="{vault}" id="{own}"/></channel>"#
+            )?;
         }
         Ok(())
     }

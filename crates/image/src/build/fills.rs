@@ -24,8 +24,7 @@ pub struct Fills {
 impl Fills {
     pub fn find(system: &System) -> Result<Self> {
         let find = |(fill, name, _): (Fill, &str, usize)| {
-            let is_optional =
-                matches!(fill, Fill::Network | Fill::Labels | Fill::Hardware | Fill::Recovery);
+            let is_optional = !matches!(fill, Fill::Secret | Fill::Targets | Fill::Supervision);
             if is_optional && system.root.descendants().all(|e| e.get("hydra:fill") != Some(name)) {
                 return Ok(None);
             }

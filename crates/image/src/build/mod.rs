@@ -19,6 +19,8 @@ mod sdk;
 mod supervised;
 mod target;
 mod targets;
+mod vault;
+mod vault_plan;
 
 #[cfg(test)]
 pub(crate) use editor::Editor;

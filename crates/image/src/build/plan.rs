@@ -11,6 +11,7 @@ use super::recovery_plan::RecoveryPlan;
 use super::supervised::{Restart, Supervised};
 use super::target::{Context, Target};
 use super::targets;
+use super::vault_plan::VaultPlan;
 use crate::arch::Architecture;
 use crate::board::Board;
 use crate::description::{Domain, Element, Fill, System};
@@ -26,6 +27,7 @@ pub struct Plan<'a> {
     pub children: Vec<Supervised>,
     pub policy: Policy,
     pub recovery: Option<RecoveryPlan<'a>>,
+    pub vault: Option<VaultPlan>,
 }
 
 impl<'a> Plan<'a> {
@@ -43,6 +45,7 @@ impl<'a> Plan<'a> {
             children: Vec::new(),
             policy: Policy::Stall,
             recovery: None,
+            vault: None,
         };
         if system.reader_of(Fill::Targets)?.0 != plan.attest {
             return Err(system.root.error("one domain must map both the secret and the targets"));
@@ -56,7 +59,8 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Lists what is measured, which includes the code of Microkit's monitor, and what can be recovered.
+    /// Lists what is measured, which includes the code of Microkit's monitor, what can be recovered,
+    /// and whom the vault serves.
     pub fn add_targets(
         &mut self,
         system: &System<'a>,
@@ -65,6 +69,7 @@ impl<'a> Plan<'a> {
         services: Services,
         board: &Board,
     ) -> Result<()> {
+        self.vault = VaultPlan::new(system, &self.programs, board)?;
         self.programs.push(monitor);
         let Self { architecture, programs, children, attest, .. } = &*self;
         let context = Context {

@@ -77,7 +77,7 @@ impl<'a> Context<'_, 'a> {
         };
         let erasable = self.system.erasable().map(|element| self.erasable(element, targets));
         let plan = RecoveryPlan {
-            domain: self.index_of(element.parent()),
+            domain: self.system.index_of(element.parent()),
             services,
             trial_s: seconds("trial_seconds", Service::Update, TRIAL_SECONDS)?,
             ticket_s: seconds("watchdog_seconds", Service::Watchdog, WATCHDOG_SECONDS)?,
@@ -113,10 +113,6 @@ impl<'a> Context<'_, 'a> {
         }
     }
 
-    fn index_of(&self, domain: Element) -> usize {
-        self.system.domains.iter().take_while(|other| other.element.node != domain.node).count()
-    }
-
     /// The children to restart when a domain's program, or a region of its, is rewritten. Or else
     /// a domain that would have to be, and cannot.
     fn restarts_for(&self, owner: usize, region: Option<&'a str>) -> Result<u64, &'a str> {
@@ -127,13 +123,15 @@ impl<'a> Context<'_, 'a> {
         let mut set = bit(owner).ok_or(self.system.name(owner))?;
         for map in region.into_iter().flat_map(|region| self.system.maps_of(region)) {
             let only_reads = (!map.is_writable() && !map.is_executable()).then_some(0);
-            set |= bit(self.index_of(map.parent())).or(only_reads).ok_or(map.parent().name())?;
+            set |= bit(self.system.index_of(map.parent()))
+                .or(only_reads)
+                .ok_or(map.parent().name())?;
         }
         Ok(set)
     }
 
     fn erasable(&self, element: Element<'a>, targets: &[Target]) -> Result<Erasable<'a>> {
-        let (domain, region) = (self.index_of(element.parent()), element.get("mr"));
+        let (domain, region) = (self.system.index_of(element.parent()), element.get("mr"));
         let (name, addresses) = match region {
             Some(name) => (name, self.erasable_region(name, element)?),
             None => super::parts::named(element, &self.programs[domain])?,

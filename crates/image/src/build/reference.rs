@@ -24,7 +24,8 @@ impl Editor<'_> {
             .taken_from(hex::encode(image), unmeasured)
             .with_coverage(coverage)
             .with_macs(macs)
-            .with_offers(self.offers()))
+            .with_offers(self.offers())
+            .with_vault(self.plan.vault.as_ref().map(|vault| vault.offer.clone())))
     }
 
     /// What attest was built to offer. One from an earlier kit does not say.

@@ -72,9 +72,21 @@ impl Release {
 
     /// The same, offering these recovery services whatever the description and the profile say.
     pub fn build_offering(inputs: &Inputs, services: Services) -> Result<Self> {
-        let text = inputs.read()?;
-        let document = System::parse_xml(&text, &inputs.system)?;
-        Self::from_text(&System::new(&document, &inputs.system)?.offering(services)?, inputs)
+        Self::build_choosing(inputs, Some(services), None)
+    }
+
+    /// The same for whichever is given of those services, and of whether to have a vault.
+    pub fn build_choosing(
+        inputs: &Inputs,
+        services: Option<Services>,
+        vault: Option<bool>,
+    ) -> Result<Self> {
+        let edit = |text: String, change: &dyn Fn(&System) -> Option<Result<String>>| {
+            let document = System::parse_xml(&text, &inputs.system)?;
+            change(&System::new(&document, &inputs.system)?).unwrap_or_else(|| Ok(text.clone()))
+        };
+        let text = edit(inputs.read()?.to_string(), &|system| Some(system.offering(services?)))?;
+        Self::from_text(&edit(text, &|system| Some(system.with_vault(vault?)))?, inputs)
     }
 
     /// The same, with this text in place of the description's.
@@ -102,7 +114,7 @@ impl Release {
         let document = System::parse_xml(text, &inputs.system)?;
         let whole = System::new(&document, &inputs.system)?;
         let services = whole.services(name)?;
-        let text = whole.only_for(services)?;
+        let text = whole.only_for(services, whole.has_vault(name)?)?;
         let document = System::parse_xml(&text, &inputs.system)?;
         let system = System::new(&document, &inputs.system)?;
         if let Some(disk) = board.devices.get_mut("disk").filter(|_| services.has(Service::Update))
@@ -156,7 +168,12 @@ impl Release {
         let (regions, unlocked) = (locks.regions, reference.unlocked().0.into());
         let targets = Targets { release, profile, regions, holes, unlocked, stack_bottom };
         let recovery = editor.prepare_recovery(&reference)?;
+        let vault = editor.prepare_vault(&reference)?;
         let mut image = editor.image;
+        if let Some((settings, own_bytes)) = &vault {
+            fills.write(&mut image, Fill::Vault, settings)?;
+            fills.write(&mut image, Fill::OwnBytes, own_bytes)?;
+        }
         recovery
             .iter()
             .try_for_each(|settings| fills.write(&mut image, Fill::Recovery, settings))?;

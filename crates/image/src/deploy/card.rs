@@ -11,12 +11,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use hydra_block::{SECTOR, Sector};
+use hydra_block::{PARTITION_TABLE, SECTOR, Sector};
+use hydra_evidence::orders::store_sectors;
 use hydra_files::{Package, Reference};
-use hydra_recovery::card::{ANCHOR, AREA, Anchor, FILES, Record, SLOTS, STATES, State, TRIED};
+use hydra_recovery::card::{
+    ANCHOR, AREA, Anchor, COUNTER, FILES, Record, SLOTS, STATES, State, TRIED,
+};
 use zeroize::Zeroizing;
 
-use super::counter::{PARTITION_TABLE, write_counter};
+use super::counter::write_counter;
 use super::release_key::public_key;
 use super::scripts::SLOTS_SCRIPT;
 use crate::board::Board;
@@ -55,7 +58,11 @@ impl Card {
         let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
         let state = State::new(manifest).encode();
 
+        // Whatever vault was on the card is another device's.
+        let store = store_sectors(COUNTER);
+        let blank = vec![0; (store.end - store.start) as usize * SECTOR];
         let pieces: [(u64, &[u8]); _] = [
+            (store.start, &blank),
             (FILES.start, &files),
             (SLOTS[0], &image),
             (ANCHOR, &anchor.encode()),

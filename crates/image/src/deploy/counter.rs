@@ -8,13 +8,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hydra_block::{SECTOR, Sector};
+use hydra_block::{SECTOR, partitions};
 use hydra_boot_id::{COUNTER_SECTORS, Record};
+use hydra_evidence::orders::store_sectors;
 
 use crate::board::Board;
-
-/// Where an MBR's entries start.
-pub const PARTITION_TABLE: usize = 446;
 
 /// Writes a counter in a new epoch, where the release's board keeps it. `card` may be a new file.
 pub fn write_counter(release: &Path, card: &Path) -> Result<()> {
@@ -28,13 +26,17 @@ pub fn write_counter(release: &Path, card: &Path) -> Result<()> {
         .with_context(|| format!("cannot write a counter to {}", card.display()))
 }
 
+/// The bytes of a file with room for a counter at `first`, and the vault's store. QEMU wants a power of two.
+pub fn least_size(first: u64) -> u64 {
+    (store_sectors(first).end * SECTOR as u64).next_power_of_two()
+}
+
 fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
     // A mistyped device must not become a file.
     let is_new = !card.exists() && !card.starts_with("/dev");
     let file = File::options().read(true).write(true).create_new(is_new).open(card)?;
     if is_new {
-        // QEMU wants a card's size to be a power of two.
-        file.set_len(((first + COUNTER_SECTORS) * SECTOR as u64).next_power_of_two())?;
+        file.set_len(least_size(first))?;
     }
     let (mut table, mut old) = ([0; SECTOR], [0; 2 * SECTOR]);
     file.read_exact_at(&mut table, 0)
@@ -44,8 +46,7 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
         Some(mut partitions) => ensure!(
             first > 0
                 && partitions
-                    .all(|(start, length)| first + COUNTER_SECTORS <= start
-                        || start + length <= first),
+                    .all(|used| first + COUNTER_SECTORS <= used.start || used.end <= first),
             "a partition covers sector {first}; use an MBR, and start the first partition after it"
         ),
         None => ensure!(
@@ -55,16 +56,6 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
     }
     file.write_all_at([record.encode(); 2].as_flattened(), first * SECTOR as u64)?;
     Ok(file.sync_all()?)
-}
-
-/// The first sector and the length of each partition, if this is an MBR that has any.
-fn partitions(table: &Sector) -> Option<impl Iterator<Item = (u64, u64)>> {
-    let entries =
-        table[PARTITION_TABLE..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
-    let word =
-        |entry: &[u8; 16], index: usize| u64::from(u32::from_le_bytes(entry.as_chunks().0[index]));
-    (table.ends_with(&[0x55, 0xaa]) && entries.clone().count() > 0)
-        .then(|| entries.map(move |entry| (word(entry, 2), word(entry, 3))))
 }
 
 #[cfg(test)]

@@ -53,8 +53,17 @@ impl Release {
         };
         identity::write(folder, &file, &settings, &key::load_or_create(&folder.join(&file.key))?)?;
         let counter = folder.join("counter.img");
-        if self.board.counter_sector().is_some() && !counter.exists() {
+        let Some(first) = self.board.counter_sector() else { return Ok(()) };
+        if !counter.exists() {
             super::write_counter(folder, &counter)?;
+        }
+        // The first release's has no room for a vault.
+        let (disk, size) = (
+            std::fs::File::options().write(true).open(&counter)?,
+            super::counter::least_size(first.into()),
+        );
+        if disk.metadata()?.len() < size {
+            disk.set_len(size)?;
         }
         Ok(())
     }

@@ -11,9 +11,9 @@ use hydra_files::sheet::Row;
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, FileError, Visibility};
 use hydra_identity::{
-    File, ID_RULE, MAX_ID, Record, Secret, Settings, id_field, parse_id, specified,
+    File, ID_RULE, MAX_ID, Record, Secrets, Settings, id_field, parse_id, specified,
 };
-use hydra_protocol::{DEFAULT_PORT, DeviceKey};
+use hydra_protocol::{DEFAULT_PORT, DeviceKey, Keys};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use zeroize::Zeroizing;
@@ -131,12 +131,21 @@ impl Identity {
 
 /// Writes `identity.bin` and then `device.toml`, whose presence says that the device is complete.
 pub fn write(folder: &Path, file: &DeviceFile, settings: &Settings, key: &DeviceKey) -> Result<()> {
-    let records = File {
-        secret: Record::new(&Secret { key: *key.expose() }),
-        settings: Record::new(settings),
-    };
+    let secrets = Secrets { key: *key.expose(), vault_root: vault_root(folder, key) };
+    let records = File { secret: Record::new(&secrets), settings: Record::new(settings) };
     hydra_files::replace(&folder.join("identity.bin"), records.as_bytes(), Visibility::Secret)?;
     Ok(file.save(&folder.join("device.toml"))?)
+}
+
+/// What keeps the vault's store open under `key`, given the identity that the device has had so far.
+fn vault_root(folder: &Path, key: &DeviceKey) -> [u8; 32] {
+    let old = Zeroizing::new(std::fs::read(folder.join("identity.bin")).unwrap_or_default());
+    match File::ref_from_bytes(&old).ok().and_then(|file| file.secret.open::<Secrets>()) {
+        Some(old) if old.vault_root == [0; 32] && old.key != *key.expose() => {
+            *Keys::new(&DeviceKey::new(old.key)).vault_root()
+        }
+        old => old.map_or([0; _], |old| old.vault_root),
+    }
 }
 
 pub fn read_settings(folder: &Path) -> Result<Settings, FileError> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use hydra_identity::Record;
+use hydra_manifest::vault::{OwnBytes, Vault};
 use hydra_manifest::{Hardware, Labels, Recovery, Supervision, Targets};
 
 use super::element::{Element, NAMESPACE};
@@ -16,11 +17,13 @@ pub enum Fill {
     Labels,
     Hardware,
     Recovery,
+    Vault,
+    OwnBytes,
 }
 
 impl Fill {
     /// Each one's name and size.
-    pub const ALL: [(Self, &str, usize); 7] = [
+    pub const ALL: [(Self, &str, usize); 9] = [
         (Self::Secret, "secret", size_of::<Record>()),
         (Self::Targets, "targets", size_of::<Targets>()),
         (Self::Supervision, "supervision", size_of::<Supervision>()),
@@ -28,6 +31,8 @@ impl Fill {
         (Self::Labels, "labels", size_of::<Labels>()),
         (Self::Hardware, "hardware", size_of::<Hardware>()),
         (Self::Recovery, "recovery", size_of::<Recovery>()),
+        (Self::Vault, "vault", size_of::<Vault>()),
+        (Self::OwnBytes, "own_bytes", size_of::<OwnBytes>()),
     ];
 }
 
@@ -51,6 +56,8 @@ pub fn check_extensions(element: Element) -> Result<()> {
         (Some(NAMESPACE), "recovery") => {
             &["offers", "profile", "trial_seconds", "watchdog_seconds"]
         }
+        (Some(NAMESPACE), "vault") => &["profile", "rehash_seconds"],
+        (Some(NAMESPACE), "vault_client") => &["items", "bytes", "clean"],
         (Some(NAMESPACE), "erasable") => &["mr", "symbol", "section"],
         (Some(namespace), name) => {
             return Err(element.error(format!("<{name}> of {namespace} is unknown")));
@@ -70,7 +77,7 @@ pub fn check_extensions(element: Element) -> Result<()> {
         }
         let [one, other] = match attribute.name() {
             "trusted" | "driver" | "steers_dma" | "own_timing" | "writable_code"
-            | "unmeasured_code" | "optional" => ["true", "false"],
+            | "unmeasured_code" | "optional" | "clean" => ["true", "false"],
             "locks" => ["required", "optional"],
             _ => continue,
         };

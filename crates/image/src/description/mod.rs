@@ -10,6 +10,6 @@ mod system;
 
 pub use element::{Element, NAMESPACE};
 pub use extensions::Fill;
-pub use services::{names_of, parse_services};
+pub use services::{is_needed, names_of, parse_services};
 pub use splice::{Piece, Splice, escaped};
 pub use system::{Domain, LEAST_BUDGET, MONITOR, System};

@@ -1,4 +1,4 @@
-//! Which recovery services a description asks for, and what it has only for their sake.
+//! Which services a description asks for, and what it has only for their sake.
 
 use anyhow::{Context, Result, ensure};
 use hydra_manifest::Services;
@@ -8,8 +8,23 @@ use super::element::Element;
 use super::splice::Splice;
 use super::system::System;
 
-/// In `hydra:for`, this stands for every service.
+/// In `hydra:for`, this stands for every recovery service.
 const ANY_SERVICE: &str = "recovery";
+
+/// And this for the vault.
+const VAULT: &str = "vault";
+
+/// Whether what is there for the sake of these words is needed, with these services and a vault or none.
+pub fn is_needed(words: &str, services: Services, has_vault: bool) -> Result<bool> {
+    words.split_whitespace().try_fold(false, |is_needed, word| {
+        Ok(is_needed
+            | match word {
+                VAULT => has_vault,
+                ANY_SERVICE => services != Services::default(),
+                _ => parse_services(word)?.iter().any(|service| services.has(service)),
+            })
+    })
+}
 
 /// Reads a list of services, parted by blanks or commas. `none` is an empty one.
 pub fn parse_services(text: &str) -> Result<Services> {
@@ -29,11 +44,49 @@ pub fn names_of(services: Services) -> String {
 impl<'a> System<'a> {
     /// Its `<hydra:recovery>`, if it has one.
     pub fn recovery(&self) -> Result<Option<Element<'a>>> {
-        let mut all = self.root.descendants().filter(|element| element.is("hydra:recovery"));
+        self.only("hydra:recovery", "the recovery domain")
+    }
+
+    /// Its `<hydra:vault>`, if it has one.
+    pub fn vault(&self) -> Result<Option<Element<'a>>> {
+        self.only("hydra:vault", "the vault")
+    }
+
+    fn only(&self, tag: &str, role: &str) -> Result<Option<Element<'a>>> {
+        let mut all = self.root.descendants().filter(|element| element.is(tag));
         match (all.next(), all.next()) {
-            (_, Some(second)) => Err(second.error("only one domain can be the recovery domain")),
+            (_, Some(second)) => Err(second.error(format!("only one domain can be {role}"))),
             (first, None) => Ok(first),
         }
+    }
+
+    /// Every `<hydra:vault_client>`.
+    pub fn vault_clients(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
+        self.root.descendants().filter(|element| element.is("hydra:vault_client"))
+    }
+
+    /// Whether it has a vault under a profile. With a client, it has one under any.
+    pub fn has_vault(&self, profile: &str) -> Result<bool> {
+        match (self.vault()?, self.vault_clients().next()) {
+            (Some(vault), client) => Ok(applies(vault, profile)? || client.is_some()),
+            (None, Some(client)) => Err(client.error("there is no vault; add that of system.xml")),
+            (None, None) => Ok(false),
+        }
+    }
+
+    /// Its text, with a vault under every profile or under none.
+    pub fn with_vault(&self, is_wanted: bool) -> Result<String> {
+        let mut splice = Splice::new(self.root);
+        match self.vault()? {
+            Some(vault) if is_wanted => vault
+                .node
+                .attribute_node("profile")
+                .into_iter()
+                .for_each(|only| splice.replace(only.range(), String::new())),
+            Some(vault) => splice.replace(vault.node.range(), String::new()),
+            None => ensure!(!is_wanted, self.root.error("it has no vault; add that of system.xml")),
+        }
+        Ok(splice.in_place())
     }
 
     /// Every `<hydra:erasable>`.
@@ -54,12 +107,7 @@ impl<'a> System<'a> {
             erasable.is_some() || !offers.has(Service::Erase),
             element.error("erase is asked for, and nothing is declared with <hydra:erasable>")
         );
-        let only = element.get("profile").unwrap_or(profile);
-        ensure!(
-            hydra_manifest::Profile::named(only).is_some(),
-            element.error("`profile` is research or production")
-        );
-        let applies = only.trim().eq_ignore_ascii_case(profile.trim());
+        let applies = applies(element, profile)?;
         Ok(offers.iter().filter(|_| applies).chain(erasable.map(|_| Service::Erase)).collect())
     }
 
@@ -79,21 +127,29 @@ impl<'a> System<'a> {
         Ok(splice.in_place())
     }
 
-    /// Its text, without each element whose `hydra:for` names none of these services.
-    pub fn only_for(&self, services: Services) -> Result<String> {
+    /// Its text, without each element whose `hydra:for` is not needed.
+    pub fn only_for(&self, services: Services, has_vault: bool) -> Result<String> {
         let (mut splice, mut dropped_until) = (Splice::new(self.root), 0);
         for element in self.root.descendants() {
-            let wanted = match element.get("hydra:for") {
-                None => continue,
-                Some(ANY_SERVICE) => Service::ALL.iter().copied().collect(),
-                Some(list) => parse_services(list).map_err(|error| element.error(error))?,
-            };
+            let Some(words) = element.get("hydra:for") else { continue };
+            let is_needed =
+                is_needed(words, services, has_vault).map_err(|error| element.error(error))?;
             let bytes = element.node.range();
-            if bytes.start >= dropped_until && !wanted.iter().any(|service| services.has(service)) {
+            if bytes.start >= dropped_until && !is_needed {
                 dropped_until = bytes.end;
                 splice.replace(bytes, String::new());
             }
         }
         Ok(splice.in_place())
     }
+}
+
+/// Whether an element holds under a profile: it does unless it names the other.
+fn applies(element: Element, profile: &str) -> Result<bool> {
+    let only = element.get("profile").unwrap_or(profile);
+    ensure!(
+        hydra_manifest::Profile::named(only).is_some(),
+        element.error("`profile` is research or production")
+    );
+    Ok(only.trim().eq_ignore_ascii_case(profile.trim()))
 }

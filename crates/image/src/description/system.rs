@@ -128,6 +128,18 @@ impl<'a> System<'a> {
         self.root.descendants().filter(move |map| map.is("map") && map.get("mr") == Some(region))
     }
 
+    /// The index of a domain's element.
+    pub fn index_of(&self, domain: Element) -> usize {
+        self.domains.iter().take_while(|other| other.element.node != domain.node).count()
+    }
+
+    /// The `<end>` or the `<irq>` that has this id in a domain.
+    pub fn user_of_channel(&self, domain: Element<'a>, id: u8) -> Option<Element<'a>> {
+        let ends =
+            self.root.descendants().filter(|e| e.is("end") && e.get("pd") == Some(domain.name()));
+        ends.chain(domain.children("irq")).find(|e| e.number("id").ok() == Some(id.into()))
+    }
+
     /// A domain that reads a filled region, and the address at which it does.
     pub fn reader_of(&self, fill: Fill) -> Result<(usize, u64)> {
         let (_, name, _) = Fill::ALL[fill as usize];

@@ -6,7 +6,7 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 use super::spec::{
-    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, Trust, holds,
+    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, Trust, VAULT, holds,
 };
 use crate::description::{Fill, escaped};
 
@@ -28,6 +28,8 @@ pub struct Composition<'a> {
     pub on_locked_write: &'a str,
     /// The attributes of the recovery domain's `<hydra:recovery>`.
     pub recovery: String,
+    /// Those of the vault's `<hydra:vault>`.
+    pub vault: String,
 }
 
 type Member = (&'static DomainSpec, u64, Option<Budget>);
@@ -73,7 +75,7 @@ impl<'a> Composition<'a> {
         let mut members: Vec<Member> = placed.collect();
         members.sort_by_key(|(_, priority, _)| std::cmp::Reverse(*priority));
         facts.extend(members.iter().map(|(spec, ..)| spec.name.as_str()));
-        let (borrowed_regions, sizes, other_ends, partition, recovery) = Default::default();
+        let (borrowed_regions, sizes, other_ends, partition, recovery, vault) = Default::default();
         let on_locked_write = "stall";
         Self {
             naming,
@@ -85,6 +87,7 @@ impl<'a> Composition<'a> {
             partition,
             on_locked_write,
             recovery,
+            vault,
         }
     }
 
@@ -187,7 +190,10 @@ impl<'a> Composition<'a> {
     }
 
     fn may_need(&self, purpose: &Purpose) -> bool {
-        purpose.is_none() || self.facts.contains(RECOVERY)
+        let domain = |word: &str| if word == VAULT { VAULT } else { RECOVERY };
+        purpose
+            .as_ref()
+            .is_none_or(|words| words.split(' ').any(|word| self.facts.contains(domain(word))))
     }
 
     /// A domain's element without its end. `id` and `last` are further attributes.
@@ -239,11 +245,11 @@ impl<'a> Composition<'a> {
             aligned(devices),
             aligned(maps),
             aligned(attestable),
-            aligned(
-                (spec.name == RECOVERY)
-                    .then(|| format!("<hydra:recovery {}/>", self.recovery))
-                    .into_iter(),
-            ),
+            match &*spec.name {
+                RECOVERY => format!("<hydra:recovery {}/>", self.recovery),
+                VAULT => format!("<hydra:vault {}/>", self.vault),
+                _ => String::new(),
+            },
         ];
         let inside: String =
             inside.concat().lines().map(|line| format!("{indent}  {line}\n")).collect();

@@ -11,7 +11,7 @@ const HEAD: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
   This is a Microkit system description plus the hydra: elements and attributes of docs/images.md.
   `make system` writes it from each domain's pds/NAME/domain.toml.
 
-  An element with hydra:for is left out unless the image offers one of those recovery services.
+  An element with hydra:for is left out unless the image offers one of those services.
 
   Every domain above attest that untrusted input can drive has a budget. Together they leave attest
   over a fifth of the core, whatever they do. `hydra-image audit` checks this, and who is trusted.
@@ -26,6 +26,7 @@ pub fn demo_system() -> String {
             spec.demo.as_ref().map(|demo| (demo.priority, demo.budget))
         });
     domains.recovery = r#"offers="reset heal" profile="research""#.into();
+    domains.vault = r#"profile="research""#.into();
     let root = format!("<system xmlns:hydra=\"{NAMESPACE}\">\n");
     let body = [
         domains.regions(),

@@ -9,6 +9,7 @@ use serde::Deserialize;
 pub const ATTEST: &str = "attest";
 pub const FAULT_HANDLER: &str = "fault-handler";
 pub const RECOVERY: &str = "recovery";
+pub const VAULT: &str = "vault";
 
 /// All of them, in order of name.
 pub static SPECS: LazyLock<Vec<DomainSpec>> = LazyLock::new(|| {
@@ -31,7 +32,7 @@ pub type Budget = (u64, u64);
 /// - `own-boot-id`, unless the application gives the boot id.
 pub type When = Vec<String>;
 
-/// The recovery services for whose sake something is there, as `hydra:for` lists them.
+/// The services for whose sake something is there, as `hydra:for` lists them.
 pub type Purpose = Option<String>;
 
 pub fn holds(when: &When, facts: &BTreeSet<&str>) -> bool {

@@ -2,13 +2,13 @@
 
 use anyhow::{Result, bail};
 
-use super::config::ChannelEnd;
+use super::config::{ChannelEnd, attributes};
 use super::devices::{Carrier, Devices};
 use super::draft::{Description, Draft};
 use super::job::Job;
 use super::schedule::Schedule;
 use crate::description::Element;
-use crate::domains::{Composition, End, Naming, RECOVERY, holds};
+use crate::domains::{Composition, End, Naming, RECOVERY, VAULT, holds};
 
 /// Microkit's limit.
 const MAX_DOMAINS: usize = 63;
@@ -56,8 +56,17 @@ impl Job<'_> {
             out.push("\n", None);
         }
         for line in domains.other_domains(children.len()).split_inclusive('\n') {
-            let asked = self.config.recovery.as_ref().filter(|_| line.contains("<hydra:recovery"));
-            out.push(line, asked.map(|recovery| self.config.place(recovery)));
+            let asked = [
+                (
+                    "<hydra:recovery ",
+                    self.config.recovery.as_ref().map(|table| self.config.place(table)),
+                ),
+                ("<hydra:vault ", self.config.vault.as_ref().map(|table| self.config.place(table))),
+            ];
+            out.push(
+                line,
+                asked.into_iter().find_map(|(tag, place)| place.filter(|_| line.contains(tag))),
+            );
         }
         out.push(&(domains.channels() + &domains.regions()), None);
         draft.regions.iter().for_each(|region| out.push(&format!("  {region}\n"), None));
@@ -75,11 +84,15 @@ impl Job<'_> {
         facts.extend(self.config.boot_id.is_none().then_some("own-boot-id"));
         let recovery = self.config.recovery_attributes();
         facts.extend(recovery.as_ref().map(|_| RECOVERY));
+        let vault = self.config.vault.as_ref().map(|vault| vault.get_ref());
+        facts.extend(vault.map(|_| VAULT));
         let mut domains = Composition::new(Naming::Prefixed, facts.clone(), |spec| {
             let place = spec.integrated.as_ref().filter(|place| holds(&place.when, &facts))?;
             Some((schedule.priority(place.band, place.rank), schedule.budget(spec)))
         });
         (domains.partition, domains.recovery) = (schedule.partition, recovery.unwrap_or_default());
+        domains.vault =
+            attributes([("rehash_seconds", vault.and_then(|vault| vault.rehash_seconds))]);
         if let Some(policy) = &self.config.on_locked_write {
             domains.on_locked_write = policy.get_ref();
         }

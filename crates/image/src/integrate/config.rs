@@ -56,6 +56,7 @@ pub struct AttestConfig {
     /// Who gives the boot id, if the application has all its sources.
     pub boot_id: Option<ChannelEnd>,
     pub recovery: Option<Spanned<Recovery>>,
+    pub vault: Option<Spanned<Vault>>,
     #[serde(default)]
     pub attest: BTreeMap<Name, Target>,
     #[serde(skip)]
@@ -73,6 +74,30 @@ pub struct Recovery {
     pub trial_seconds: Option<u32>,
     /// How long a ticket lasts. Without this, none is needed.
     pub watchdog_seconds: Option<u32>,
+}
+
+/// With this table the image has a vault, and so offers evidence.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Vault {
+    /// A check of a client hashes a region anew after this long.
+    pub rehash_seconds: Option<u32>,
+    /// The domains that use it.
+    pub clients: BTreeMap<Name, VaultClient>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VaultClient {
+    pub items: Option<u32>,
+    pub bytes: Option<u32>,
+    /// Whether every request demands that the domain is clean.
+    pub clean: bool,
+}
+
+/// Those of these attributes that have a value.
+pub fn attributes<const N: usize>(all: [(&str, Option<u32>); N]) -> String {
+    all.map(|(name, value)| value.map_or(String::new(), |n| format!(r#" {name}="{n}""#))).concat()
 }
 
 /// The application's end of a channel to attest.
@@ -192,9 +217,7 @@ impl AttestConfig {
         let (Recovery { trial_seconds, watchdog_seconds, .. }, offers) =
             (self.recovery(), names_of(self.services()));
         let times = [("trial_seconds", trial_seconds), ("watchdog_seconds", watchdog_seconds)];
-        let times =
-            times.map(|(name, time)| time.map_or(String::new(), |s| format!(r#" {name}="{s}""#)));
-        (!offers.is_empty()).then(|| format!(r#"offers="{offers}"{}"#, times.concat()))
+        (!offers.is_empty()).then(|| format!(r#"offers="{offers}"{}"#, attributes(times)))
     }
 
     fn recovery(&self) -> Recovery {

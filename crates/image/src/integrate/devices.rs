@@ -10,7 +10,7 @@ use super::draft::Draft;
 use super::job::Job;
 use super::sddf::Virtualisers;
 use crate::capdl::LARGE_FRAME;
-use crate::description::Element;
+use crate::description::{Element, is_needed};
 use crate::domains::SPECS;
 
 /// What HYDRA has of the board.
@@ -49,6 +49,10 @@ impl<'a> Job<'a> {
                 ),
             };
         }
+        // The card is the C4's disk.
+        if self.config.keeps.iter().any(|kept| kept.get_ref().trim() == "disk") {
+            driven.remove("card");
+        }
         // The memory for DMA is of use only to a device that does any.
         if ["nic", "disk", "rng"].into_iter().all(|name| !driven.contains(name)) {
             driven.retain(|name| name != "dma" && name != "descriptors");
@@ -85,9 +89,10 @@ impl<'a> Job<'a> {
 
     /// Whether HYDRA takes a device of the board, unless the application keeps it.
     fn is_wanted(&self, name: &str) -> bool {
-        let is_offered = |word: &str| self.config.services().iter().any(|s| s.text() == word);
+        let (services, has_vault) = (self.config.services(), self.config.vault.is_some());
         name != "timer"
-            && purpose_of(name).is_none_or(|services| services.split(' ').any(is_offered))
+            && purpose_of(name)
+                .is_none_or(|words| is_needed(words, services, has_vault).unwrap_or(false))
     }
 
     /// The part of the description that shows the application to drive one of HYDRA's devices.
@@ -194,7 +199,7 @@ impl<'a> Job<'a> {
     fn check_end(&self, end: &ChannelEnd) -> Result<usize> {
         let (domain, id) = (self.domain(&end.domain)?, *end.channel.get_ref());
         ensure!(id < 62, self.config.error(&end.channel, "choose a channel below 62"));
-        if let Some(used) = self.user_of_channel(self.system.element(domain), id) {
+        if let Some(used) = self.system.user_of_channel(self.system.element(domain), id) {
             let (name, place) = (self.system.name(domain), self.config.place(&end.channel));
             bail!(
                 used.error(format!("this takes channel {id} of {name}; choose another at {place}"))
@@ -202,19 +207,9 @@ impl<'a> Job<'a> {
         }
         Ok(domain)
     }
-
-    /// The `<end>` or the `<irq>` that has this id in a domain.
-    pub(super) fn user_of_channel(&self, domain: Element<'a>, id: u8) -> Option<Element<'a>> {
-        let ends = self
-            .system
-            .root
-            .descendants()
-            .filter(|e| e.is("end") && e.get("pd") == Some(domain.name()));
-        ends.chain(domain.children("irq")).find(|e| e.number("id").ok() == Some(id.into()))
-    }
 }
 
-/// The recovery services for whose sake alone HYDRA would drive a device.
+/// The services for whose sake alone HYDRA would drive a device.
 fn purpose_of(name: &str) -> Option<&'static str> {
     let mut devices = SPECS.iter().flat_map(|spec| &spec.devices);
     devices.find(|device| device.name == name)?.purpose.as_deref()

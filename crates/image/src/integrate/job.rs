@@ -12,7 +12,7 @@ use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
 /// How the names of the regions start whose number or size depends on the system.
-const SIZED_REGIONS: [&str; 9] = [
+const SIZED_REGIONS: [&str; 10] = [
     "sddf_",
     "device_",
     "window_",
@@ -22,6 +22,7 @@ const SIZED_REGIONS: [&str; 9] = [
     "frame_table",
     "digests",
     "erasable_",
+    "mailbox_",
 ];
 
 /// Domains are named by their index in [`System::domains`].

@@ -93,6 +93,7 @@ impl Integration {
         let devices = job.share_devices(&mut draft)?;
         let schedule = job.schedule(&mut draft)?;
         let children = job.declare_targets(&mut draft, &schedule)?;
+        job.declare_clients(&mut draft)?;
         let (description, changes) = job.assemble(draft, &devices, &schedule, &children)?;
 
         std::fs::write(scratch.join(Board::FILE), toml::to_string(&job.board)?)?;

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::draft::Draft;
 use super::job::Job;
 use crate::description::{Element, LEAST_BUDGET};
-use crate::domains::{ATTEST, Band, Budget, DomainSpec, RECOVERY, SPECS};
+use crate::domains::{ATTEST, Band, Budget, DomainSpec, RECOVERY, SPECS, VAULT};
 
 /// The highest priority that a domain can have. Microkit's monitor has the next.
 const HIGHEST: u64 = 254;
@@ -40,8 +40,8 @@ impl Schedule<'_> {
     }
 
     pub fn budget(&self, spec: &DomainSpec) -> Option<Budget> {
-        // Recovery works only while attest waits for it.
-        if [ATTEST, RECOVERY].contains(&&*spec.name) {
+        // Recovery works only while attest waits for it. The vault takes turns with it.
+        if [ATTEST, RECOVERY, VAULT].contains(&&*spec.name) {
             Some(self.attest_budget)
         } else {
             spec.integrated.as_ref()?.budget

@@ -124,7 +124,7 @@ impl<'a> Job<'a> {
             connection.queues[index] =
                 add_map(domain, &region, (self.added_mapping(index), size), "rw", draft);
         }
-        let free = (0..62).find(|id| self.user_of_channel(domain, *id).is_none());
+        let free = (0..62).find(|id| self.system.user_of_channel(domain, *id).is_none());
         connection.channel = free.ok_or_else(|| {
             domain.error("HYDRA needs a channel here, and all are taken; remove a client")
         })?;
@@ -233,7 +233,7 @@ impl<'a> Job<'a> {
             regions(end.queues.each_ref().map(|queue| peer.map(queue)))? == queues
                 && end.capacity == connection.capacity
                 && end.capacity.get().is_power_of_two()
-                && self.user_of_channel(peer.element, end.channel).is_some(),
+                && self.system.user_of_channel(peer.element, end.channel).is_some(),
             unknown_layout::<S>(peer.element, "read that way, it does not agree with the driver's")
         );
         Ok(peer)

@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::config::{ERASABLE, Name, Target};
+use super::config::{ERASABLE, Name, Target, attributes};
 use super::draft::Draft;
 use super::job::Job;
 use super::schedule::Schedule;
@@ -103,6 +103,20 @@ impl<'a> Job<'a> {
             .children("protection_domain")
             .filter(|e| children.contains(&e.node))
             .collect())
+    }
+
+    /// Declares the vault's clients.
+    pub(super) fn declare_clients(&self, draft: &mut Draft) -> Result<()> {
+        for (name, client) in self.config.vault.iter().flat_map(|vault| &vault.get_ref().clients) {
+            let (domain, quota) = (
+                self.system.element(self.domain(name)?),
+                attributes([("items", client.items), ("bytes", client.bytes)]),
+            );
+            let element = format!(r#"<hydra:vault_client{quota} clean="{}"/>"#, client.clean);
+            draft.append(domain, element, self.config.place(name));
+            draft.tell(domain, "gets a mailbox at the vault, and a channel to it");
+        }
+        Ok(())
     }
 
     /// Whether a memory region is measured, by default or because the file names it.

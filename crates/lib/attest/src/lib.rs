@@ -6,6 +6,7 @@
 #![deny(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used)]
 
 mod forest;
+mod glance;
 mod measure;
 
 pub use forest::{Forest, nodes_for};
@@ -18,9 +19,9 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Answer, Authentic, BootId, Datagram, DeviceKey, Health, Hello, Inspect, Keys, Message,
-    NodeSummary, Nodes, Objection, Order, Platform, Receipt, Refusal, RefusalCause, Request,
-    Sealed, Tag, Unlock, Unlocked, Welcome,
+    Answer, Authentic, BootId, Datagram, DeviceKey, FIRST_VAULT_VERB, Health, Hello, Inspect, Keys,
+    Message, NodeSummary, Nodes, Objection, Order, Platform, Receipt, Refusal, RefusalCause,
+    Request, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
@@ -43,6 +44,11 @@ pub trait Machine: Port {
     /// Hands an authentic, fresh order to the service that takes orders, if the image has one.
     fn pass_on(&mut self, _order: &Order) -> Option<Answer> {
         None
+    }
+
+    /// Leaves such an order for the vault, which answers in its own time. False if there is no vault.
+    fn leave_for_vault(&mut self, _order: &Order) -> bool {
+        false
     }
 }
 
@@ -90,6 +96,21 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         &mut self.forest
     }
 
+    /// The vault's receipt for an order, ready to send.
+    pub fn seal_receipt(&self, receipt: Receipt) -> Datagram {
+        self.seal(receipt)
+    }
+
+    /// What the vault derives its keys from, given what the identity has for that.
+    pub fn vault_root(&self, carried_over: &[u8; 32]) -> [u8; 32] {
+        if *carried_over == [0; 32] { *self.keys.vault_root() } else { *carried_over }
+    }
+
+    /// This boot's id.
+    pub fn boot_id(&self) -> Option<BootId> {
+        self.boot_id
+    }
+
     /// Takes a datagram from anyone, and returns the reply if it deserves one.
     pub fn handle(
         &mut self,
@@ -134,7 +155,12 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     #[inline(never)]
     fn take_order(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
         let order = self.keys.open::<Order>(datagram)?;
-        let answer = machine.pass_on(&order).unwrap_or(Answer::objecting(Objection::NotOffered));
+        let answer = match order.verb {
+            FIRST_VAULT_VERB.. if machine.leave_for_vault(&order) => return None,
+            FIRST_VAULT_VERB.. => None,
+            _ => machine.pass_on(&order),
+        };
+        let answer = answer.unwrap_or(Answer::objecting(Objection::NotOffered));
         if answer.wrote_memory != 0 {
             self.forest.renewed_ns.fill(None);
         }

@@ -14,7 +14,7 @@ use crate::{Attester, Machine};
 
 /// Room for the private copy of the pages being measured. It holds nothing between requests.
 #[repr(align(64))]
-pub struct Buffer([Page; BATCH]);
+pub struct Buffer(pub(crate) [Page; BATCH]);
 
 impl Buffer {
     /// A blank one.

@@ -21,6 +21,24 @@ pub const READ: u64 = 1;
 /// See [`READ`].
 pub const WRITE: u64 = 2;
 
+/// The label of the vault's one call for its share of the entropy.
+pub const ENTROPY: u64 = 3;
+
+/// Where an MBR's entries start.
+pub const PARTITION_TABLE: usize = 446;
+
+/// The sectors of each partition, if this is an MBR that has any.
+pub fn partitions(table: &Sector) -> Option<impl Iterator<Item = Range<u64>>> {
+    let entries =
+        table[PARTITION_TABLE..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
+    let sectors = |entry: &[u8; 16]| {
+        let [first, length] =
+            [2, 3].map(|word| u64::from(u32::from_le_bytes(entry.as_chunks().0[word])));
+        first..first + length
+    };
+    (table.ends_with(&[0x55, 0xaa]) && entries.clone().count() > 0).then(|| entries.map(sectors))
+}
+
 /// The disk failed, is absent, or has no such sector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiskError;
@@ -89,6 +107,14 @@ impl<D: BlockDevice> BlockDevice for Option<D> {
 
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
         self.as_mut().ok_or(DiskError)?.write(number, sector)
+    }
+
+    fn read_run(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
+        self.as_mut().ok_or(DiskError)?.read_run(first, sectors)
+    }
+
+    fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
+        self.as_mut().ok_or(DiskError)?.write_run(first, sectors)
     }
 }
 

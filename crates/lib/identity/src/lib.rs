@@ -40,6 +40,14 @@ hydra_layout::layouts! {
         pub key: [u8; 32],
     }
 
+    /// The same record, with what follows the key.
+    pub struct Secrets {
+        /// The device key.
+        pub key: [u8; 32],
+        /// What the vault derives its keys from. Zeros, until a new device key has replaced the first.
+        pub vault_root: [u8; 32],
+    }
+
     /// For net, the driver and the console.
     #[derive(Debug, PartialEq, Eq)]
     pub struct Settings {
@@ -72,6 +80,10 @@ pub trait Body: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned {
 
 impl Body for Secret {
     const MAGIC: [u8; 8] = *b"HYDRAKEY";
+}
+
+impl Body for Secrets {
+    const MAGIC: [u8; 8] = Secret::MAGIC;
 }
 
 impl Body for Settings {

@@ -6,6 +6,7 @@
 mod list;
 mod profile;
 mod recovery;
+pub mod vault;
 
 pub use list::List;
 pub use profile::Profile;
@@ -152,6 +153,8 @@ hydra_layout::layouts! {
         pub counter_sector: U32,
         /// The first sector that the recovery domain may reach, and how many.
         pub recovery_sectors: [U32; 2],
+        /// Likewise for the vault.
+        pub vault_sectors: [U32; 2],
         /// The PHY's address on the MDIO bus.
         pub phy: u8,
     }

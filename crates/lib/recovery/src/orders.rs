@@ -2,10 +2,11 @@
 
 use hydra_mac::Sha256;
 use hydra_manifest::List;
-use hydra_protocol::{ANSWER_PAYLOAD, Nonce, ORDER_PAYLOAD, PAGE, Service};
+use hydra_protocol::{ANSWER_PAYLOAD, Nonce, PAGE, Service, Sort};
+pub use hydra_protocol::{CHUNK, Chunk, pack, unpack};
 use sha2::Digest;
+use zerocopy::TryFromBytes;
 use zerocopy::little_endian::{U32, U64, U128};
-use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 use crate::signed::Signed;
 
@@ -14,9 +15,6 @@ pub const BATCH: usize = 256 << 10;
 
 /// The room for staged bytes: a batch, even one that grows when it is deflated.
 pub const STAGE: usize = BATCH + PAGE;
-
-/// The staged bytes in one order.
-pub const CHUNK: usize = ORDER_PAYLOAD - size_of::<U32>();
 
 /// The unit in which the running release is searched for bytes that the next one has too.
 pub const BLOCK: usize = 8 << 10;
@@ -68,9 +66,19 @@ impl Verb {
         }
     }
 
-    /// Whether it is a command: it is taken only in its turn, and ends that.
-    pub fn is_command(self) -> bool {
-        !matches!(self, Self::Status | Self::Stage | Self::Feed | Self::Survey)
+    /// How it bears on the turn.
+    pub fn sort(self) -> Sort {
+        match self {
+            Self::Status | Self::Feed | Self::Survey => Sort::Question,
+            Self::Stage => Sort::Stage,
+            _ => Sort::Command,
+        }
+    }
+}
+
+impl From<Verb> for u8 {
+    fn from(verb: Verb) -> Self {
+        verb as Self
     }
 }
 
@@ -97,14 +105,6 @@ hydra_layout::layouts! {
         pub received: U32,
         /// The time at which the device will reboot by itself, or all ones.
         pub deadline_ns: U64,
-    }
-
-    /// Some bytes to stage.
-    pub struct Chunk {
-        /// Where they go. Any that lie past the end are dropped.
-        pub offset: U32,
-        /// The bytes.
-        pub bytes: [u8; CHUNK],
     }
 
     /// Stops some domains, overwrites pages of theirs, and starts them afresh.
@@ -199,20 +199,4 @@ impl RollingSum {
 /// Starts the measurement that follows an erase. All erasable bytes go in after this, in order.
 pub fn erasure_proof(session: &Nonce, number: u32) -> Sha256 {
     Sha256::new().chain_update(session).chain_update(number.to_be_bytes())
-}
-
-/// Arguments or results as a payload.
-pub fn pack<T: IntoBytes + Immutable, const N: usize>(value: &T) -> [u8; N] {
-    const { assert!(size_of::<T>() <= N) };
-    let mut payload = [0; N];
-    payload[..size_of::<T>()].copy_from_slice(value.as_bytes());
-    payload
-}
-
-/// Undoes [`pack`].
-pub fn unpack<T: FromBytes + IntoBytes, const N: usize>(payload: &[u8; N]) -> T {
-    const { assert!(size_of::<T>() <= N) };
-    let mut value = T::new_zeroed();
-    value.as_mut_bytes().copy_from_slice(&payload[..size_of::<T>()]);
-    value
 }

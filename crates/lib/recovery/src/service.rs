@@ -3,14 +3,14 @@
 use core::borrow::Borrow;
 
 use hydra_manifest::Recovery as Settings;
-use hydra_protocol::{ANSWER_PAYLOAD, Answer, Nonce, Objection, Order, Service};
+use hydra_protocol::{Answer, Objection, Order, Service, Sort, Turns};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 
 use crate::card::{Failure, State};
 use crate::machine::Machine;
 use crate::memory;
-use crate::orders::{Chunk, STAGE, Status, Verb, erasure_proof, pack, unpack};
+use crate::orders::{Chunk, STAGE, Status, Verb, erasure_proof, unpack};
 use crate::update::{Batch, Updater};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -33,11 +33,7 @@ pub struct Buffers {
 pub struct Recovery<S> {
     settings: S,
     updater: Result<Updater, Objection>,
-    turn: u32,
-    /// The session that has staged bytes in this turn.
-    stager: Option<Nonce>,
-    /// The latest command's session and number, and its answer for a retransmission.
-    last: Option<((Nonce, u32), Answer)>,
+    turns: Turns,
     /// When a reboot that has been decided on is due.
     reset_ns: u64,
     trial_ends_ns: u64,
@@ -61,9 +57,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
             ticket_ends_ns: after(services.has(Service::Watchdog), ticket_s),
             settings,
             updater,
-            turn: 1,
-            stager: None,
-            last: None,
+            turns: Turns::default(),
             reset_ns: NEVER,
         };
         machine.set_deadline(recovery.deadline_ns());
@@ -92,53 +86,20 @@ impl<S: Borrow<Settings>> Recovery<S> {
     ) -> Answer {
         // No trial is confirmed between its crash and the next tick.
         self.tick(machine);
-        let name = (order.session, order.number.get());
-        if let Some((_, answer)) = self.last.filter(|(last, _)| *last == name) {
-            return Answer { wrote_memory: 0, ..answer };
-        }
-        let verb =
-            Verb::try_read_from_bytes(&[order.verb]).ok().filter(|_| order.reserved == [0; 3]);
-        let takes_turn = verb.is_some_and(Verb::is_command) && order.turn == self.turn;
-        let result = verb.ok_or(Objection::Malformed).and_then(|verb| {
-            self.admit(verb, order)?;
-            self.carry_out(verb, order, buffers, machine)
+        let (offered, mut turns) = (self.settings.borrow().services, self.turns);
+        let is_offered = |verb: &Verb| verb.services().iter().any(|service| offered.has(*service));
+        let verb = Verb::try_read_from_bytes(&[order.verb]).map_err(|_| Objection::Malformed);
+        let verb = verb.and_then(|verb| Some(verb).filter(is_offered).ok_or(Objection::NotOffered));
+        let answer = turns.serve(order, verb.map(Verb::sort), || {
+            if verb?.sort() != Sort::Question && self.reset_ns != NEVER {
+                return Err(Objection::Busy);
+            }
+            let answer = self.carry_out(verb?, order, buffers, machine)?;
+            Ok(Answer { wrote_memory: (verb == Ok(Verb::Heal)).into(), ..answer })
         });
-        let mut answer = match result {
-            Ok(payload) => Answer { payload, ..Answer::new_zeroed() },
-            Err(objection) => Answer::objecting(objection),
-        };
-        answer.wrote_memory = (result.is_ok() && verb == Some(Verb::Heal)).into();
-        // A command that is refused ends its turn too, or it could be replayed with more success.
-        if takes_turn {
-            self.end_turn();
-        }
-        answer.turn = self.turn.into();
-        self.last = takes_turn.then_some((name, answer)).or(self.last);
+        self.turns = turns;
         machine.set_deadline(self.deadline_ns());
         answer
-    }
-
-    fn admit(&mut self, verb: Verb, order: &Order) -> Result<(), Objection> {
-        let offered = self.settings.borrow().services;
-        if !verb.services().iter().any(|service| offered.has(*service)) {
-            return Err(Objection::NotOffered);
-        } else if !verb.is_command() && verb != Verb::Stage {
-            return Ok(());
-        } else if order.turn != self.turn {
-            return Err(Objection::Overtaken);
-        } else if self.reset_ns != NEVER {
-            return Err(Objection::Busy);
-        }
-        // Two verifiers' bytes must not mix, and one that has vanished must not keep the turn.
-        if verb == Verb::Stage && *self.stager.get_or_insert(order.session) != order.session {
-            self.end_turn();
-            return Err(Objection::Overtaken);
-        }
-        Ok(())
-    }
-
-    fn end_turn(&mut self) {
-        (self.turn, self.stager) = (self.turn.wrapping_add(1), None);
     }
 
     fn carry_out(
@@ -147,22 +108,19 @@ impl<S: Borrow<Settings>> Recovery<S> {
         order: &Order,
         Buffers { staged, batch }: &mut Buffers,
         machine: &mut impl Machine,
-    ) -> Result<[u8; ANSWER_PAYLOAD], Objection> {
+    ) -> Result<Answer, Objection> {
         let (settings, payload) = (self.settings.borrow(), &order.payload);
         let updater = self.updater.as_mut().map_err(|objection| *objection);
         match verb {
             Verb::Status => {}
             Verb::Stage => {
-                let Chunk { offset, bytes } = unpack(payload);
-                let room = staged.get_mut(offset.get() as usize..).ok_or(Objection::Malformed)?;
-                room.iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte);
-                return Ok([0; _]);
+                return unpack::<Chunk, _>(payload).place(staged).map(|()| Answer::with(&()));
             }
             Verb::Reset => self.reset_soon(machine),
             Verb::Heal => memory::heal(settings, &unpack(payload), staged.as_chunks().0, machine)?,
             Verb::Erase => {
                 let proof = erasure_proof(&order.session, order.number.get());
-                return Ok(pack(&memory::erase(settings, proof, machine)?));
+                return Ok(Answer::with(&memory::erase(settings, proof, machine)?));
             }
             Verb::Feed => {
                 // It counts from when the ticket was made, so one that is held back or replayed adds nothing.
@@ -172,7 +130,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
             Verb::Begin => updater?.begin(machine, &unpack(payload))?,
             Verb::Survey => {
                 let first: U32 = unpack(payload);
-                return Ok(pack(&updater?.survey(machine, first.get() as usize, batch)?));
+                return Ok(Answer::with(&updater?.survey(machine, first.get() as usize, batch)?));
             }
             Verb::Write => updater?.write(machine, &unpack(payload), staged, batch)?,
             Verb::Activate => {
@@ -187,7 +145,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
             Verb::Reject if self.trial_ends_ns == NEVER => return Err(Objection::NotOnTrial),
             Verb::Reject => self.fall_back(Failure::Rejected, machine),
         }
-        Ok(pack(&self.status(machine)))
+        Ok(Answer::with(&self.status(machine)))
     }
 
     fn fall_back(&mut self, why: Failure, machine: &mut impl Machine) {

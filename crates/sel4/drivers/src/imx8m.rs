@@ -30,7 +30,12 @@ pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
     let mut disk = mapping!(optional "disk").and_then(|disk| Card::probe(Mmio::new(disk)));
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
-    Devices { boot_id: crate::boot_id(hardware, &mut disk, None), nic: mac.map(nic), disk }
+    Devices {
+        boot_id: crate::boot_id(hardware, &mut disk, None),
+        seed: None,
+        nic: mac.map(nic),
+        disk,
+    }
 }
 
 /// Takes the timer.

@@ -19,9 +19,10 @@ pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x14, room: (1
 
 /// Draws this boot's id.
 pub fn devices(hardware: &Hardware, _mac: Option<[u8; 6]>) -> Devices {
-    let salts = mapping!(optional "rng").and_then(|rng| entropy::from_jh7110(&Mmio::new(rng)));
+    let rng = mapping!(optional "rng").map(Mmio::new);
+    let [salts, seed] = [(); 2].map(|()| rng.as_ref().and_then(entropy::from_jh7110));
     let mut disk = None;
-    Devices { boot_id: crate::boot_id(hardware, &mut disk, salts), nic: None, disk }
+    Devices { boot_id: crate::boot_id(hardware, &mut disk, salts), seed, nic: None, disk }
 }
 
 /// HYDRA has no driver for its card.

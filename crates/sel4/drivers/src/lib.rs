@@ -55,6 +55,8 @@ impl NoWatchdog {
 pub struct Devices {
     /// This boot's id.
     pub boot_id: Option<BootId>,
+    /// A second draw from the entropy source, for the vault. The boot id is no secret.
+    pub seed: Option<[Salt; 2]>,
     /// The network card, if there is an address for it.
     pub nic: Option<board::Nic>,
     /// The card or disk that the board boots from.

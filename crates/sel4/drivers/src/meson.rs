@@ -38,18 +38,23 @@ pub type Alarm = MesonTimer<Mmio>;
 
 /// Draws this boot's id, and takes the network card if there is an address for it.
 pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
-    let salts = mapping!(optional "rng").map(Mmio::new).and_then(|rng| {
-        entropy::salts(|| {
-            rng.pause(RANDOM_INTERVAL_NS);
-            rng.read(RANDOM)
-        })
-    });
+    let rng = mapping!(optional "rng").map(Mmio::new);
+    let word = |rng: &Mmio| {
+        rng.pause(RANDOM_INTERVAL_NS);
+        rng.read(RANDOM)
+    };
+    let [salts, seed] = [(); 2].map(|()| rng.as_ref().and_then(|rng| entropy::salts(|| word(rng))));
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
     let mut no_disk: [Sector; 0] = [];
     let host = |registers| MesonHost::new(Mmio::new(registers), CARD_REGISTERS);
     let disk = mapping!(optional "card").and_then(|registers| Card::select(host(registers)));
-    Devices { boot_id: crate::boot_id(hardware, &mut no_disk, salts), nic: mac.map(nic), disk }
+    Devices {
+        boot_id: crate::boot_id(hardware, &mut no_disk, salts),
+        seed,
+        nic: mac.map(nic),
+        disk,
+    }
 }
 
 /// Takes the timer.

@@ -52,7 +52,7 @@ impl Target {
 }
 
 /// Which of a fleet's devices.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct FilterArguments {
     /// Only devices with this text in their id, group, address, release or reason
     #[arg(long, value_name = "TEXT")]

@@ -6,6 +6,7 @@ mod attest;
 mod backup;
 mod bench;
 mod device;
+mod evidence;
 mod history;
 mod keys;
 mod log;
@@ -16,6 +17,8 @@ mod recover;
 mod reference;
 mod report;
 mod rollout;
+mod secret;
+mod targets;
 mod watch;
 
 use std::path::PathBuf;
@@ -63,11 +66,11 @@ enum Command {
     Bench(bench::Bench),
     /// Reboot devices, and show a new boot id and a clean measurement
     #[command(after_help = recover::EXIT_CODES)]
-    Reset(recover::Targets),
+    Reset(targets::Targets),
     /// Send back the pages that differ, and restart their domains, without a reboot
     #[command(after_help = recover::EXIT_CODES)]
     Heal(recover::Heal),
-    /// Wipe what the image declares erasable, and measure that it is gone
+    /// Wipe the vault and what the image declares erasable, and measure that they are gone
     #[command(after_help = recover::EXIT_CODES)]
     Erase(recover::Erase),
     /// Send a signed release, have it tried, and keep it only if it is trusted
@@ -76,6 +79,15 @@ enum Command {
     /// Attest one device and, if it is trusted, give its watchdog a ticket. `watch` does so by itself
     #[command(after_help = recover::EXIT_CODES)]
     Feed(recover::Feed),
+    /// Fetch evidence that anyone can check, or the key that signs it
+    #[command(after_help = evidence::EXIT_CODES)]
+    Evidence(evidence::Evidence),
+    /// Judge such evidence, with no secret and no device
+    #[command(after_help = EXIT_CODES)]
+    Appraise(evidence::Appraise),
+    /// Deliver a secret to a domain, once its device is trusted. `watch` does so again after each reboot
+    #[command(after_help = secret::EXIT_CODES)]
+    Secret(secret::Arguments),
     /// Update a group, through canaries and waves
     #[command(subcommand)]
     Rollout(rollout::Command),
@@ -149,6 +161,9 @@ fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
         Command::Erase(arguments) => return arguments.run(&db),
         Command::Update(arguments) => return arguments.run(&db),
         Command::Feed(arguments) => return arguments.run(),
+        Command::Evidence(arguments) => return arguments.run(),
+        Command::Appraise(arguments) => return arguments.run(),
+        Command::Secret(arguments) => return arguments.run(&db),
         Command::Rollout(command) => return command.run(&db()?),
         Command::Recheck(arguments) => return arguments.run(&db()?),
         Command::Device(command) => command.run(&db()?),

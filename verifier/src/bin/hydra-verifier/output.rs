@@ -73,6 +73,10 @@ pub fn warn(text: impl AsRef<str>) {
     terminal::err(format_args!("warning: {}", printable(text.as_ref())));
 }
 
+pub fn complain(text: impl AsRef<str>) {
+    terminal::err(format_args!("{}", printable(text.as_ref())));
+}
+
 pub fn say(line: impl std::fmt::Display) -> Result<()> {
     write(format!("{line}\n").as_bytes())
 }

@@ -1,54 +1,24 @@
 //! `reset`, `heal`, `erase`, `update` and `feed`, at one device's file or at devices of the fleet.
 
 use std::io::BufRead;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hydra_files::typed::{Address, printable};
 use hydra_files::{DeviceFile, Package, terminal};
-use hydra_verifier::Device;
-use hydra_verifier::fleet::model::{Filter, Work};
-use hydra_verifier::fleet::{Database, JobOrder, JobResult, Selection, SignedRelease};
-use hydra_verifier::recovery::{Effect, Outcome, Task, Update as UpdateTask};
-use hydra_verifier::text::{count, places, size};
+use hydra_verifier::fleet::model::Work;
+use hydra_verifier::fleet::{Database, JobOrder, Selection, SignedRelease};
+use hydra_verifier::recovery::{Effect, Task, Update as UpdateTask};
+use hydra_verifier::text::count;
 
-use crate::arguments::{FilterArguments, PatienceArguments, Soak, warn_if_exposed};
-use crate::output::{Format, Table, warn};
+use crate::arguments::Soak;
+use crate::output::warn;
 use crate::progress::Display;
+use crate::targets::{How, NO_TARGET, OpenDatabase, Targets, load};
 
 pub const EXIT_CODES: &str = "Exit codes: 0 a fresh measurement shows it done, 1 compromised, 2 bad arguments or files, \
     3 unreachable, 4 refused, rolled back or not shown";
-
-/// One device's file, or some of the fleet.
-#[derive(Args)]
-pub struct Targets {
-    /// A device file. Without it, the running watcher does the work, and the history records it
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["ids", "FilterArguments", "dry_run"])]
-    device: Option<PathBuf>,
-    /// Reach that device here, and not where its file says
-    #[arg(long, value_name = "HOST:PORT", requires = "device", conflicts_with_all = ["ids", "FilterArguments"])]
-    address: Option<Address>,
-    /// The ids of devices of the fleet. Without any, all that meet the conditions
-    #[arg(value_name = "DEVICE")]
-    ids: Vec<String>,
-    #[command(flatten)]
-    filter: FilterArguments,
-    /// List those devices, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    how: How,
-}
-
-#[derive(Args)]
-struct How {
-    #[command(flatten)]
-    patience: PatienceArguments,
-    #[command(flatten)]
-    format: Format,
-}
 
 #[derive(Args)]
 pub struct Heal {
@@ -91,8 +61,6 @@ pub struct Feed {
     how: How,
 }
 
-type OpenDatabase<'a> = &'a dyn Fn() -> Result<Database>;
-
 impl Targets {
     /// Like each `run` here, it returns the exit code.
     pub fn reset(self, db: OpenDatabase) -> Result<u8> {
@@ -114,13 +82,8 @@ impl Targets {
         release: Option<&SignedRelease>,
         confirm: impl FnOnce(&[String]) -> Result<()>,
     ) -> Result<u8> {
-        let (ids, filter, format) = (self.ids, Filter::from(self.filter), self.how.format);
-        ensure!(
-            !ids.is_empty() || !filter.is_empty(),
-            "give --device FILE, name devices of the fleet, or select them with --group or --verdict"
-        );
-        let (selection, patience) =
-            (Selection { ids, filter, skip_unfit: false }, self.how.patience.into());
+        let (selection, patience, format) =
+            (self.selection().context(NO_TARGET)?, self.how.patience.into(), &self.how.format);
         let (mut order, mut fleet) =
             (JobOrder { work, release, selection, patience, dry_run: true }, db.open()?);
         let planned = fleet.order(&order)?.0;
@@ -152,55 +115,10 @@ impl Targets {
         let display = Display::of_devices(ordered.0.devices.len());
         let results = fleet.wait_for_jobs(&ordered, |done| display.devices_done(done))?;
         drop(display);
-        format.print(&results, |table, results| {
-            table.headings("DEVICE, RESULT, WHY");
-            for JobResult { id, outcome } in results {
-                table.row(&[id, &outcome.effect, &outcome.reason]);
-            }
-        })?;
         // A device that was passed over has shown nothing.
         let skipped = planned.skipped.first().map(|_| Effect::Refused);
-        Ok(results
-            .iter()
-            .map(|result| result.outcome.effect)
-            .chain(skipped)
-            .min()
-            .map_or(0, Effect::exit_code))
+        self.how.report_all(&results, skipped)
     }
-}
-
-impl How {
-    fn at_device(&self, device: &Device, task: &Task) -> Result<u8> {
-        self.report(&self.carry_out(device, task)?)
-    }
-
-    fn carry_out(&self, device: &Device, task: &Task) -> Result<Outcome> {
-        let mut display = Display::of_one_device();
-        Ok(device.recover(task, self.patience.into(), &mut |progress| display.show(progress))?)
-    }
-
-    fn report(&self, outcome: &Outcome) -> Result<u8> {
-        self.format.print(outcome, |table: &mut Table, outcome| {
-            table.row(&[&format!("{}: {}", outcome.effect, outcome.reason)]);
-            places(&outcome.pages).for_each(|place| table.row(&[&"  pages", &place]));
-            outcome.release.iter().for_each(|release| table.row(&[&"  release", release]));
-            outcome.boot_id.iter().for_each(|boot_id| table.row(&[&"  boot id", boot_id]));
-            let seconds = Duration::from_millis(outcome.elapsed_ms).as_secs_f64();
-            table.row(&[&"  moved", &format!("{} in {seconds:.1} s", size(outcome.bytes))]);
-        })?;
-        Ok(outcome.effect.exit_code())
-    }
-}
-
-/// The device in a file, as it is to be with `reference` if that is given.
-fn load(path: &Path, address: &Option<Address>, reference: Option<PathBuf>) -> Result<Device> {
-    let file = DeviceFile::load(path)?;
-    let (address, reference) =
-        (address.clone().or(file.address), reference.unwrap_or(file.reference));
-    let file = DeviceFile { address, reference, ..file };
-    let device = Device::from_file(&file, path)?;
-    warn_if_exposed(&file.key);
-    Ok(device)
 }
 
 impl Heal {
@@ -218,12 +136,17 @@ impl Erase {
                 if let [id] = ids { id.clone() } else { count(ids.len() as u64, "device") }
             };
             return targets.in_fleet(&db()?, Work::Erase, None, |ids| {
-                ask(format!("all that is erasable on {}", whom(ids)))
+                ask(format!(
+                    "all that is erasable, and any vault with its secrets, on {}",
+                    whom(ids)
+                ))
             });
         };
         let device = load(path, &targets.address, None)?;
-        let names =
-            Vec::from_iter(device.reference.offers().erasable.iter().map(|piece| &*piece.name));
+        let pieces = device.reference.offers().erasable.iter().map(|piece| &*piece.name);
+        let vault =
+            device.reference.has_vault_clients().then_some("every key and item in the vault");
+        let names = Vec::from_iter(pieces.chain(vault));
         if !names.is_empty() {
             ask(format!("{} at {}", names.join(", "), device.address))?;
         }

@@ -26,7 +26,7 @@ pub struct DeviceState {
     pub generation: u32,
     /// Whether it has no key at present.
     pub revoked: bool,
-    /// Rises when its own bytes change.
+    /// Rises when its own bytes or its secrets change.
     pub edits: i64,
     /// How many rechecks have been asked for.
     pub rechecks: i64,

@@ -34,7 +34,8 @@ pub enum EventKind {
     Crash,
     /// An operator's token asked for a full pass.
     Recheck,
-    /// A reset, a heal, an erase or an update was asked for, or has ended.
+    /// A reset, a heal, an erase or an update was asked for, or has ended. Or a secret was set,
+    /// delivered or removed.
     Command,
 }
 

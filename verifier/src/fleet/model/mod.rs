@@ -7,6 +7,7 @@ mod history;
 mod job;
 mod names;
 mod policy;
+mod secret;
 mod staged;
 mod status;
 mod time;
@@ -22,6 +23,7 @@ pub use history::{Event, EventKind, HistoryFilter, NewEvent};
 pub use job::{Job, Origin, Remedy, Work};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
+pub use secret::{KeptSecret, Offer, SecretStatus};
 pub use staged::{FailedDevice, RolloutPlan, RolloutState, StagedRollout, StagedStatus, Wave};
 pub use status::{
     DeviceStatus, FleetStatus, ReleaseStatus, Rollout, WatcherCondition, WatcherStatus,

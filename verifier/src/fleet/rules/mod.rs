@@ -16,6 +16,7 @@ mod record;
 mod releases;
 mod review;
 mod roll;
+mod secrets;
 mod stages;
 mod status;
 #[cfg(test)]

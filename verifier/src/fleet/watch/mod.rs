@@ -6,6 +6,7 @@
 
 mod batch;
 mod check_in;
+mod courier;
 mod delivery;
 mod dispatcher;
 mod job;
@@ -45,6 +46,7 @@ use super::store::Lease;
 use super::web;
 use super::worker::Worker;
 use check_in::CheckInHandler;
+use courier::Courier;
 use dispatcher::Dispatcher;
 use mailbox::Mailboxes;
 use poller::PollerContext;
@@ -96,6 +98,7 @@ impl Watcher {
             web::Site::new(worker().await?, worker().await?, health.clone(), tokens, &arguments);
         let (trimmer, follower, references) = (worker().await?, worker().await?, worker().await?);
         let dispatcher = worker().await?;
+        let courier = Courier::new(dispatcher.clone());
         let (webhook, mut lanes) = (webhook.map(Arc::new), Vec::new());
         if let Some(webhook) = &webhook {
             for lane in [Lane::Findings, Lane::Others] {
@@ -136,8 +139,16 @@ impl Watcher {
         let recorder = tokio::spawn(recorder.run(settings.period, stop));
         let references = ReferenceCache::new(references);
         let roster_looked = watch::Sender::new(Instant::now());
-        let context =
-            PollerContext { sockets, references, passes, inbox, health, settings, roster_looked };
+        let context = PollerContext {
+            sockets,
+            references,
+            passes,
+            courier,
+            inbox,
+            health,
+            settings,
+            roster_looked,
+        };
         let context = Arc::new(context);
         tasks.spawn(schedule.clone().run(context.clone()));
         tasks.spawn(

@@ -9,6 +9,7 @@ use hydra_recovery::orders::Verb;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::courier::{CleanAttempt, Courier, Owed};
 use super::mailbox::{Enrolment, Mailbox};
 use super::peers::Peers;
 use super::quick_pass::QuickPasses;
@@ -38,6 +39,7 @@ pub struct PollerContext {
     pub sockets: Arc<Sockets>,
     pub references: ReferenceCache,
     pub passes: QuickPasses,
+    pub courier: Courier,
     pub inbox: Arc<Inbox>,
     pub health: Arc<Health>,
     pub settings: Settings,
@@ -60,6 +62,8 @@ pub struct Poller {
     recheck: Option<Recheck>,
     passes: FullPasses,
     is_first: bool,
+    /// Whether its vault has been offered every secret in this boot.
+    is_supplied: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +96,7 @@ impl Poller {
             recheck,
             passes,
             is_first: true,
+            is_supplied: false,
         }))
     }
 
@@ -148,10 +153,43 @@ impl Poller {
 
         context.health.attestations.with_label_values(&[cause.verdict().name()]).inc();
         context.health.duration.observe(start.elapsed().as_secs_f64());
+        self.is_supplied &= self.evidence.boot_id == outcome.evidence.boot_id;
+        let began = outcome.began;
         outcome.finish(&mut self.evidence);
         self.cursor = outcome.cursor.clone();
         context.inbox.push(outcome).await;
+        if cause == Cause::Matches && !self.is_supplied {
+            self.is_supplied = Box::pin(self.supply(context, began)).await?;
+        }
         Ok(())
+    }
+
+    /// Delivers any secrets, after the attempt that `began` then. Returns whether none is still owed.
+    async fn supply(&mut self, context: &PollerContext, began: Time) -> Result<bool> {
+        let Some((expected, boot_id)) = self.expected.as_ref().zip(self.evidence.boot_id.as_ref())
+        else {
+            return Ok(false);
+        };
+        // Most devices have never had a secret, and the store need not be asked about those.
+        if self.enrolment.edits == 0 {
+            return Ok(true);
+        }
+        let attempt = CleanAttempt {
+            enrolment: &self.enrolment,
+            reference: &expected.reference,
+            boot_id,
+            began,
+        };
+        match context.courier.owed(&attempt).await? {
+            Owed::Nothing => Ok(true),
+            Owed::NotYet => Ok(false),
+            Owed::Now(stored) => {
+                let (peers, timeout) =
+                    (self.peers.all(self.evidence.reached_at, None), context.settings.timeout);
+                let mut transport = context.sockets.transport(peers, timeout * RECHECK_PATIENCE);
+                context.courier.deliver(&mut transport, &attempt, *stored, timeout).await
+            }
+        }
     }
 
     /// Takes in what commands have changed. Returns whether one has asked for a recheck.
@@ -160,7 +198,7 @@ impl Poller {
             (self.peers, self.evidence.reached_at) = Default::default();
         }
         if self.enrolment.edits != enrolment.edits {
-            self.expected = None;
+            (self.expected, self.is_supplied) = (None, false);
         }
         let is_asked = self.rechecks != enrolment.rechecks;
         self.recheck = is_asked.then_some(Recheck::Asked).or(self.recheck);

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use hydra_files::Visibility;
 use hydra_files::terminal;
 use hydra_files::typed::printable;
@@ -27,16 +28,16 @@ pub struct Build {
     /// Any of reset, heal, update and watchdog, with commas, or `none` [default: the description's]
     #[arg(long, value_name = "SERVICES", value_parser = parse_services)]
     recovery: Option<Services>,
+    /// Whether to have a vault, and so to offer evidence [default: as the description says]
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    vault: Option<bool>,
     #[command(flatten, next_help_heading = "A device for development, made if --address is given")]
     identity: Identity,
 }
 
 impl Build {
     pub fn run(self) -> Result<()> {
-        let release = match self.recovery {
-            Some(services) => Release::build_offering(&self.inputs, services)?,
-            None => Release::build(&self.inputs)?,
-        };
+        let release = Release::build_choosing(&self.inputs, self.recovery, self.vault)?;
         match self.identity.address {
             Some(_) => release.write_device(&self.identity, &self.out)?,
             None => release.write(&self.out)?,
@@ -104,6 +105,12 @@ fn describe(release: &Release, out: &Path) {
             "a holder of the device key can ask for: {}",
             offers.services.join(", ")
         ));
+    }
+    if let Some(vault) = reference.vault() {
+        let clients = Vec::from_iter(vault.clients.iter().map(|client| &*client.pd)).join(", ");
+        let clients = if clients.is_empty() { clients } else { format!(", and serves {clients}") };
+        let card = if vault.has_card { "" } else { ". It has no card, so its items are volatile" };
+        lines.push(format!("its vault offers evidence{clients}{card}"));
     }
     if offers.has(Service::Heal) {
         let healable = offers.healable.iter().map(|number| &*reference.regions()[*number].pd);

@@ -23,11 +23,12 @@ use dma::Dma;
 /// Makes this boot's id, and takes the network card if there is an address for it.
 pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
     let dma = Dma::new(mapping!("dma"), hardware.dma.get());
-    let entropy = mapping!(optional "rng").and_then(|rng| entropy(rng, &dma));
+    let (entropy, seed) =
+        mapping!(optional "rng").and_then(|rng| entropy(rng, &dma)).map(|[a, b]| (a, b)).unzip();
     let mut disk = mapping!(optional "disk").and_then(|disk| Disk::probe(disk, &dma));
     let boot_id = crate::boot_id(hardware, &mut disk, entropy);
     // The card filters nothing, so it need not be told the address.
-    Devices { boot_id, nic: mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)), disk }
+    Devices { boot_id, seed, nic: mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)), disk }
 }
 
 /// The device at the start of `registers`, if there is one of this type.
@@ -38,12 +39,12 @@ fn transport(registers: Mapping, expected: DeviceType) -> Option<MmioTransport<'
     (transport.device_type() == expected).then_some(transport)
 }
 
-/// Two draws from the entropy source, if one is attached and works.
-fn entropy(registers: Mapping, _: &Dma) -> Option<[Salt; 2]> {
+/// Two pairs of draws from the entropy source, if one is attached and works.
+fn entropy(registers: Mapping, _: &Dma) -> Option<[[Salt; 2]; 2]> {
     let transport = transport(registers, DeviceType::EntropySource)?;
     let mut rng = VirtIORng::<Dma, _>::new(transport).ok()?;
-    let mut draws = [Salt::default(); 2];
-    let mut missing = draws.as_flattened_mut();
+    let mut draws = [[Salt::default(); 2]; 2];
+    let mut missing = draws.as_flattened_mut().as_flattened_mut();
     while !missing.is_empty() {
         let filled = rng.request_entropy(missing).ok().filter(|filled| *filled > 0)?;
         missing = missing.get_mut(filled..)?;

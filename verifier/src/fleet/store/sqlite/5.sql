@@ -18,3 +18,14 @@ CREATE TABLE packages (
     signed  BLOB NOT NULL,
     image   BLOB NOT NULL
 );
+
+-- What each device's vault is to be given after each boot.
+CREATE TABLE secrets (
+    device  INTEGER NOT NULL REFERENCES devices ON DELETE CASCADE,
+    pd      TEXT NOT NULL,
+    name    TEXT NOT NULL,
+    secret  BLOB NOT NULL, -- encrypted as the keys are
+    boot_id TEXT, -- the last boot whose vault was offered it
+    refusal TEXT, -- why that vault did not take it
+    PRIMARY KEY (device, pd, name)
+);

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::fleet::store::sql::{Sql, Value};
 
 /// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
-pub const TABLES: [(&str, &str); 16] = [
+pub const TABLES: [(&str, &str); 17] = [
     ("fleet", "revision, alerting, signing_key, key_check"),
     ("releases", "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured"),
     ("reference_files", "release, regions, file"),
@@ -27,6 +27,7 @@ pub const TABLES: [(&str, &str); 16] = [
     ("jobs", "device, pending, job"),
     ("rollouts", "group_name, rollout"),
     ("packages", "release, signed, image"),
+    ("secrets", "device, pd, name, secret, boot_id, refusal"),
 ];
 
 /// The columns that the store numbers by itself. A removed device's alerts keep its number taken.

@@ -32,7 +32,7 @@ fn row_of(id: &str) -> String {
     format!("device {id}")
 }
 
-fn damaged(whose: &str) -> StoreError {
+pub(super) fn damaged(whose: &str) -> StoreError {
     StoreError::Damaged(format!("{whose} is damaged, or is another row's; `restore` a backup"))
 }
 
@@ -46,7 +46,7 @@ impl Tables<'_> {
         )
     }
 
-    fn cipher(&self) -> Result<Arc<Cipher>> {
+    pub(super) fn cipher(&self) -> Result<Arc<Cipher>> {
         self.keyring.cipher(self.header.key_check.as_deref())
     }
 
@@ -147,6 +147,7 @@ impl Tables<'_> {
             }
             Ok(())
         })?;
+        self.encrypt_secrets(&cipher)?;
         // The first release stored notes as they were typed.
         let query = "SELECT number, text FROM events
                      WHERE kind IN ('ack', 'revoked') AND length(text) >= 64";

@@ -8,6 +8,7 @@ mod jobs;
 mod keys;
 mod policy;
 mod references;
+mod secrets;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,0 +1,80 @@
+//! A secret, encrypted by HPKE (RFC 9180) to a key that the vault makes at each boot and never stores.
+
+use alloc::vec::Vec;
+
+use hpke::aead::AesGcm256;
+use hpke::kdf::HkdfSha256;
+use hpke::kem::X25519HkdfSha256 as Suite;
+use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
+use hydra_protocol::BootId;
+use rand_core::CryptoRng;
+use zerocopy::IntoBytes;
+
+/// The longest secret.
+pub const SECRET_BYTES: usize = 8 << 10;
+
+/// The longest envelope: the sender's key, the secret, and a tag.
+pub const ENVELOPE_BYTES: usize = 32 + SECRET_BYTES + 16;
+
+/// Whom a secret is for. The envelope opens for nobody else.
+pub struct Addressee<'a> {
+    /// The boot.
+    pub boot_id: BootId,
+    /// The domain's name.
+    pub domain: &'a [u8],
+    /// The secret's.
+    pub name: &'a [u8],
+}
+
+/// The vault's key for one boot.
+pub struct BootKey(<Suite as Kem>::PrivateKey, [u8; 32]);
+
+impl Addressee<'_> {
+    /// The envelope, or `None` if `key` is no key.
+    pub fn seal(&self, key: &[u8; 32], secret: &[u8], rng: &mut impl CryptoRng) -> Option<Vec<u8>> {
+        let (key, mode) = (Deserializable::from_bytes(key).ok()?, OpModeS::Base);
+        let (sender, sealed) = hpke::single_shot_seal_with_rng::<AesGcm256, HkdfSha256, Suite>(
+            &mode,
+            &key,
+            &self.info(),
+            secret,
+            &[],
+            rng,
+        )
+        .ok()?;
+        Some([&sender.to_bytes()[..], &sealed].concat())
+    }
+
+    /// Undoes that.
+    pub fn open(&self, BootKey(key, _): &BootKey, envelope: &[u8]) -> Option<Vec<u8>> {
+        let (sender, sealed) = envelope.split_at_checked(32)?;
+        let (sender, mode) = (Deserializable::from_bytes(sender).ok()?, OpModeR::Base);
+        hpke::single_shot_open::<AesGcm256, HkdfSha256, Suite>(
+            &mode,
+            key,
+            &sender,
+            &self.info(),
+            sealed,
+            &[],
+        )
+        .ok()
+    }
+
+    /// A secret's name has no slash, so no two addressees have the same.
+    fn info(&self) -> Vec<u8> {
+        [b"HYDRA secret 1", self.boot_id.as_bytes(), self.name, b"/", self.domain].concat()
+    }
+}
+
+impl BootKey {
+    /// A new one.
+    pub fn new(rng: &mut impl CryptoRng) -> Self {
+        let (private, public) = Suite::gen_keypair_with_rng(rng);
+        Self(private, public.to_bytes().into())
+    }
+
+    /// What [`Addressee::seal`] needs.
+    pub fn public(&self) -> [u8; 32] {
+        self.1
+    }
+}

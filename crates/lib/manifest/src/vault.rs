@@ -1,0 +1,110 @@
+//! Whom the vault serves, and what it and attest say to each other.
+
+use hydra_protocol::ReleaseId;
+use zerocopy::little_endian::{U32, U64, U128};
+
+use crate::{List, MAX_SPANS, Span};
+
+/// The most domains that can use the vault.
+pub const MAX_CLIENTS: usize = 16;
+
+/// The longest name of one.
+pub const CLIENT_NAME_BYTES: usize = 64;
+
+/// The vault's id for its channel to the first. The others follow.
+pub const FIRST_CLIENT_CHANNEL: u8 = 8;
+
+/// How far apart the vault sees their mailboxes.
+pub const MAILBOX_STRIDE: u64 = 0x1_0000;
+
+/// The most bytes that their quotas can add up to, on top of each item's name.
+pub const STORE_BYTES: u32 = 320 << 10;
+
+/// The most items that their quotas can add up to.
+pub const STORE_ITEMS: u32 = 1024;
+
+hydra_layout::layouts! {
+    /// For the vault.
+    pub struct Vault {
+        /// The release that it is part of.
+        pub release: ReleaseId,
+        /// One if HYDRA drives a card in this system.
+        pub has_card: u8,
+        /// A check of a client hashes a region anew once its digests are this old.
+        pub rehash_s: U32,
+        /// Bit `n` is set for each region `n`.
+        pub regions: U128,
+        /// Likewise, those that nothing should write.
+        pub never_written: U128,
+        /// The lowest address of its own stack.
+        pub stack_bottom: U64,
+        /// Where it sees the first client's mailbox.
+        pub mailboxes: U64,
+        /// The domains that it serves.
+        pub clients: List<Client, MAX_CLIENTS>,
+        /// What evidence says nothing about, a line for each domain.
+        pub left_out: List<u8, { 12 << 10 }>,
+    }
+
+    /// A domain that uses the vault.
+    pub struct Client {
+        /// Its name, by which its items are known in every release.
+        pub name: List<u8, CLIENT_NAME_BYTES>,
+        /// How many items it may have.
+        pub items: U32,
+        /// How many bytes they may have together.
+        pub bytes: U32,
+        /// One if every request of its demands that it is clean.
+        pub is_always_checked: u8,
+        /// Its regions.
+        pub regions: U128,
+        /// The [`Sight::digest`] of those, as released.
+        pub digest: [u8; 32],
+    }
+
+    /// For attest: what it leaves out for the vault, since the release does not say what is there.
+    pub struct OwnBytes {
+        /// The holes, and the per-device parts.
+        pub spans: List<Span, { 2 * MAX_SPANS }>,
+        /// The regions that have per-device parts.
+        pub regions: U128,
+        /// Those of them that have nothing else.
+        pub whole: U128,
+    }
+
+    /// The vault asks attest about some regions.
+    pub struct Glance {
+        /// Bit `n` selects region `n`.
+        pub regions: U128,
+        /// Digests of this age are made again.
+        pub max_age_s: U32,
+        /// One if a verifier wants it, so that it counts against the profile's rate.
+        pub is_paced: u8,
+    }
+
+    /// Attest's answer. It holds for one instant.
+    pub struct Sight {
+        /// The SHA-256 of a digest for each region, as `docs/evidence.md` defines it.
+        pub digest: [u8; 32],
+        /// Those that have been written since boot.
+        pub written: U128,
+    }
+}
+
+/// The labels of the vault's calls to attest.
+#[derive(Clone, Copy)]
+pub enum VaultCall {
+    /// For what it derives its keys from.
+    Root = 2,
+    /// For the boot id.
+    BootId = 3,
+    /// With a [`Glance`].
+    Glance = 4,
+}
+
+impl VaultCall {
+    /// The call with this label.
+    pub fn from_label(label: u64) -> Option<Self> {
+        [Self::Root, Self::BootId, Self::Glance].into_iter().find(|call| *call as u64 == label)
+    }
+}

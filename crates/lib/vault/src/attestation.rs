@@ -1,0 +1,80 @@
+//! What the vault says to third parties: evidence, and certificate requests.
+
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+
+use hydra_evidence::token::{Claims, KeyClaims, NONCE_BYTES};
+use hydra_manifest::vault::{Client, Glance};
+use hydra_vault_client::{Error, Flags};
+use x509_cert::der::asn1::BitString;
+use x509_cert::der::{self, Decode, Encode};
+use x509_cert::request::{CertReq, CertReqInfo};
+
+use crate::keeper::Keeper;
+use crate::keys::{Bytes, Key};
+use crate::machine::Machine;
+use crate::random::Random;
+
+/// Longer than any real subject, and short enough to be read quickly.
+const SUBJECT_BYTES: usize = 1024;
+
+/// Has all memory measured, and signs the result, with what it knows of a client's key.
+///
+/// For a verifier all is hashed anew. A client could keep attest busy that way, so it gets no more
+/// than its own checks do.
+pub fn evidence(
+    keeper: &mut Keeper,
+    nonce: &[u8],
+    key: Option<(&Client, &[u8])>,
+    is_for_verifier: bool,
+    machine: &mut dyn Machine,
+) -> Bytes {
+    NONCE_BYTES.contains(&nonce.len()).then_some(()).ok_or(Error::BadRequest)?;
+    let key = key.map(|(client, name)| describe(keeper, client, name)).transpose()?;
+    let (settings, seeds) = (&keeper.settings, keeper.seeds()?);
+    let max_age_s = if is_for_verifier { 0.into() } else { settings.rehash_s };
+    let glance = Glance { regions: settings.regions, max_age_s, is_paced: is_for_verifier.into() };
+    let sight = machine.glance(glance).ok_or(Error::CannotCheck)?;
+    let written = (sight.written & settings.never_written).get();
+    let claims = Claims {
+        nonce: nonce.into(),
+        uptime_s: machine.now_ns() / 1_000_000_000,
+        boot_id: keeper.boot.id,
+        platform: keeper.boot.platform.to_string(),
+        release: settings.release,
+        measurement: sight.digest,
+        written: Vec::from_iter((0..u128::BITS as u8).filter(|number| written >> number & 1 == 1)),
+        left_out: settings.left_out.text().lines().map(String::from).collect(),
+        signer_generated: seeds.is_generated != 0,
+        store_writes: seeds.writes.get(),
+        key,
+    };
+    Ok(claims.sign(&keeper.signer()?))
+}
+
+fn describe(keeper: &mut Keeper, client: &Client, name: &[u8]) -> Result<KeyClaims, Error> {
+    let item = keeper.find(client, name)?;
+    let key = Some(keeper.key(&item)?).filter(|key| key.is_private()).ok_or(Error::WrongKind)?;
+    Ok(KeyClaims {
+        domain: item.owner.clone(),
+        name: item.name.clone(),
+        public_key: key.public_key()?,
+        generated: item.flags.has(Flags::GENERATED),
+        clean: item.flags.has(Flags::CLEAN),
+    })
+}
+
+/// PKCS #10, for a subject as RFC 4514 writes it.
+pub fn certificate_request(key: &dyn Key, subject: &[u8], random: &mut Random) -> Bytes {
+    let malformed = |_: der::Error| Error::BadRequest;
+    let subject = str::from_utf8(subject).ok().filter(|subject| subject.len() <= SUBJECT_BYTES);
+    let info = CertReqInfo {
+        version: Default::default(),
+        public_key: Decode::from_der(&key.public_key()?).map_err(malformed)?,
+        subject: subject.ok_or(Error::BadRequest)?.parse().map_err(malformed)?,
+        attributes: Default::default(),
+    };
+    let signature = key.sign(&info.to_der().map_err(malformed)?, Flags::NONE, random)?;
+    let signature = BitString::from_bytes(&signature).map_err(malformed)?;
+    CertReq { info, algorithm: key.signature_algorithm()?, signature }.to_der().map_err(malformed)
+}

@@ -1,0 +1,97 @@
+//! RSA with SHA-256. Every private operation is blinded, and only OAEP decrypts.
+
+use hydra_vault_client::{Error, Flags, Kind};
+use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
+use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey};
+use rsa::traits::PublicKeyParts;
+use rsa::{Oaep, PrivateKey, PublicKey};
+use sha2::Sha256;
+use x509_cert::AlgorithmIdentifier;
+use x509_cert::der::Any;
+use x509_cert::der::oid::db::rfc5912;
+
+use super::{Bytes, Key, Pair, allow, digest};
+use crate::random::Random;
+
+/// `None` for any other kind.
+pub fn modulus_bits(kind: Kind) -> Option<u32> {
+    match kind {
+        Kind::Rsa2048 => Some(2048),
+        Kind::Rsa3072 => Some(3072),
+        Kind::Rsa4096 => Some(4096),
+        _ => None,
+    }
+}
+
+/// What [`Rsa::parse`] reads.
+pub fn stored_form(key: &PrivateKey) -> Bytes {
+    Ok(key.to_pkcs1_der().map_err(|_| Error::BadKey)?.as_bytes().into())
+}
+
+pub struct Rsa(Pair<PrivateKey, PublicKey>);
+
+impl Rsa {
+    pub fn parse(bits: u32, bytes: &[u8]) -> Option<Self> {
+        // A private key takes four and a half moduli. Checking a far larger one would hold up all others.
+        (bytes.len() <= 5 * bits as usize / 8).then_some(())?;
+        let private = PrivateKey::from_pkcs1_der(bytes)
+            .ok()
+            .or_else(|| PrivateKey::from_pkcs8_der(bytes).ok());
+        let public = || {
+            PublicKey::from_public_key_der(bytes)
+                .ok()
+                .or_else(|| PublicKey::from_pkcs1_der(bytes).ok())
+        };
+        let pair = Pair::new(private, PrivateKey::to_public_key, public)?;
+        (pair.public.n().bit_width() == bits).then_some(Self(pair))
+    }
+}
+
+impl Key for Rsa {
+    fn is_private(&self) -> bool {
+        self.0.private.is_some()
+    }
+
+    fn public_key(&self) -> Bytes {
+        self.0.encode()
+    }
+
+    fn signature_algorithm(&self) -> Result<AlgorithmIdentifier, Error> {
+        Ok(AlgorithmIdentifier {
+            oid: rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
+            parameters: Some(Any::null()),
+        })
+    }
+
+    fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
+        allow(flags, Flags::DIGEST | Flags::PSS)?;
+        let (key, digest) = (self.0.private()?, digest(message, flags)?);
+        let signature = match flags.has(Flags::PSS) {
+            true => key.pss_sign_prehash_with_rng::<Sha256, _>(random, &digest),
+            false => key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest),
+        };
+        signature.map_err(|_| Error::BadKey)
+    }
+
+    fn verify(&self, message: &[u8], signature: &[u8], flags: Flags) -> Result<bool, Error> {
+        allow(flags, Flags::DIGEST | Flags::PSS)?;
+        let (key, digest) = (&self.0.public, digest(message, flags)?);
+        Ok(match flags.has(Flags::PSS) {
+            true => key.pss_verify_prehash::<Sha256>(&digest, signature).is_ok(),
+            false => key.pkcs1v15_verify_prehash::<Sha256>(&digest, signature).is_ok(),
+        })
+    }
+
+    fn encrypt(&self, plaintext: &[u8], label: &[u8], random: &mut Random) -> Bytes {
+        let padding = Oaep::<Sha256>::new_with_label(label);
+        self.0.public.encrypt(random, padding, plaintext).map_err(|_| Error::TooLong)
+    }
+
+    fn decrypt(&self, ciphertext: &[u8], label: &[u8], random: &mut Random) -> Bytes {
+        let padding = Oaep::<Sha256>::new_with_label(label);
+        self.0
+            .private()?
+            .decrypt_blinded(random, padding, ciphertext)
+            .map_err(|_| Error::BadCiphertext)
+    }
+}

@@ -1,0 +1,30 @@
+//! Keeps domains' keys and data, and signs evidence. `docs/vault.md` is the manual.
+//!
+//! It runs below attest and its clients, and they never wait for it. Its domain's allocator zeroes
+//! whatever is freed, so nothing here wipes by hand.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`Vault`] | gives each client, and the verifier, a fair share of its time |
+//! | `requests`, `orders` | what a client, and what a verifier, can ask for |
+//! | `attestation` | evidence, and certificate requests |
+//! | `keeper` | the items, with their owners, quotas and demands for a clean caller |
+//! | `keys`, `primes`, `random` | the cryptography, all of it other crates' |
+//! | `store` | the two encrypted copies on the card |
+#![no_std]
+
+extern crate alloc;
+
+mod attestation;
+mod keeper;
+mod keys;
+mod machine;
+mod orders;
+mod primes;
+mod random;
+mod requests;
+mod service;
+mod store;
+
+pub use machine::{Boot, Machine};
+pub use service::Vault;

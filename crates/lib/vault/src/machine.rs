@@ -1,0 +1,56 @@
+//! What the vault needs from the machine that it runs on.
+
+use hkdf::Hkdf;
+use hydra_block::{DiskError, Sector};
+use hydra_manifest::vault::{Glance, Sight};
+use hydra_protocol::{BootId, Order, Platform, Receipt};
+use hydra_vault_client::Mailbox;
+use sha2::Sha256;
+
+/// What it is given once, as it starts.
+pub struct Boot {
+    /// From attest, for the vault alone. It outlasts updates and new device keys.
+    pub root: [u8; 32],
+    /// This boot's id.
+    pub id: BootId,
+    /// From the hardware, if that has a generator which works.
+    pub entropy: Option<[u8; 32]>,
+    /// Goes into evidence.
+    pub platform: Platform,
+}
+
+impl Boot {
+    /// The key for one purpose.
+    pub(crate) fn derive(&self, salt: &[u8], purpose: &[&[u8]]) -> [u8; 32] {
+        let (hkdf, mut key) = (Hkdf::<Sha256>::new(Some(salt), &self.root), [0; 32]);
+        hkdf.expand_multi_info(purpose, &mut key).expect("HKDF can give up to 8,160 bytes");
+        key
+    }
+}
+
+/// The machine. Clients go by their places in the settings.
+pub trait Machine {
+    /// The clock that orders are stamped by.
+    fn now_ns(&self) -> u64;
+
+    /// A client's mailbox.
+    fn mailbox(&self, client: usize) -> &Mailbox;
+
+    /// Wakes a client.
+    fn notify(&mut self, client: usize);
+
+    /// The next order that attest has found authentic, and a number for its sender.
+    fn take_order(&mut self) -> Option<(u64, Order)>;
+
+    /// Has attest seal a receipt, and send it there.
+    fn give_receipt(&mut self, sender: u64, receipt: Receipt);
+
+    /// Has attest measure. `None` if it cannot now.
+    fn glance(&mut self, glance: Glance) -> Option<Sight>;
+
+    /// Reads some of the vault's own sectors, which are numbered from zero.
+    fn read(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError>;
+
+    /// Writes some, and returns once they are durable. A power cut may spoil any of them.
+    fn write(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError>;
+}

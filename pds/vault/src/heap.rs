@@ -1,0 +1,52 @@
+//! The vault's heap. Whatever is freed is zeroed, so no deleted key lingers in a library's copy.
+#![allow(unsafe_code, reason = "this is the allocator")]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::cell::RefCell;
+use core::ptr::{self, NonNull};
+
+use critical_section::Mutex;
+use hydra_microkit::Mapping;
+use rlsf::Tlsf;
+use zeroize::optimization_barrier;
+
+#[global_allocator]
+static HEAP: Heap = Heap(Mutex::new(RefCell::new(Tlsf::new())));
+
+/// Blocks of up to 2²⁹ bytes, in 16 classes for each power of two.
+struct Heap(Mutex<RefCell<Tlsf<'static, u32, u16, 24, 16>>>);
+
+/// Call it before anything is allocated.
+pub fn start(region: Mapping) {
+    critical_section::with(|only| {
+        _ = HEAP.0.borrow_ref_mut(only).insert_free_block(region.into_private())
+    });
+}
+
+// SAFETY: `Tlsf` hands out each block once, and with the layout that was asked for.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let block = critical_section::with(|only| self.0.borrow_ref_mut(only).allocate(layout));
+        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: The caller gives back a block from `alloc`, with its layout.
+        critical_section::with(|only| unsafe {
+            block.write_bytes(0, layout.size());
+            optimization_barrier(&*block);
+            self.0.borrow_ref_mut(only).deallocate(NonNull::new_unchecked(block), layout.align());
+        });
+    }
+}
+
+struct OneThread;
+
+critical_section::set_impl!(OneThread);
+
+// SAFETY: A domain has one thread, and takes no interrupt in the middle of its code.
+unsafe impl critical_section::Impl for OneThread {
+    unsafe fn acquire() {}
+
+    unsafe fn release((): ()) {}
+}

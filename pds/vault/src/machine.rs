@@ -1,0 +1,102 @@
+//! The vault's mailboxes and rings, and its calls to attest and the driver.
+#![allow(unsafe_code, reason = "maps regions")]
+
+use hydra_block::{BlockDevice, DiskError, ENTROPY, Sector};
+use hydra_manifest::vault::{
+    FIRST_CLIENT_CHANNEL, Glance, MAILBOX_STRIDE, Sight, Vault as Settings, VaultCall,
+};
+use hydra_microkit::{BorrowedDisk, Channel, Clock, Message, Stack, mapping};
+use hydra_protocol::{Order, Platform, Receipt};
+use hydra_ring::DatagramRing;
+use hydra_vault::{Boot, Machine};
+use hydra_vault_client::Mailbox;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::channels;
+
+pub struct Sel4 {
+    settings: &'static Settings,
+    clock: Clock,
+    orders: DatagramRing<'static>,
+    receipts: DatagramRing<'static>,
+    /// `None` in a system without HYDRA's driver.
+    card: Option<BorrowedDisk>,
+    pub stack: Stack,
+}
+
+impl Sel4 {
+    pub fn take(settings: &'static Settings) -> Self {
+        let card = mapping!(optional "vault_sectors").map(|shared| BorrowedDisk {
+            channel: channels::VAULT_DEVICES,
+            shared: shared.into_window(),
+        });
+        Self {
+            settings,
+            clock: Clock::default(),
+            orders: DatagramRing::new(mapping!("vault_orders").into_shared()),
+            receipts: DatagramRing::new(mapping!("vault_answers").into_shared()),
+            card,
+            // SAFETY: `hydra-image` reads the address from the thread that it builds.
+            stack: unsafe { Stack::new(settings.stack_bottom.get()) },
+        }
+    }
+
+    /// `None` on a device without an identity or a boot id.
+    pub fn boot(&self) -> Option<Boot> {
+        let driver = self.card.as_ref().map(|card| card.channel);
+        Some(Boot {
+            root: ask_attest(VaultCall::Root, &())?,
+            id: ask_attest(VaultCall::BootId, &())?,
+            entropy: driver
+                .and_then(|driver| driver.call(Message::with_words(ENTROPY, [])).value()),
+            platform: Platform::Sel4,
+        })
+    }
+}
+
+fn ask_attest<T: FromBytes>(
+    call: VaultCall,
+    arguments: &(impl IntoBytes + Immutable),
+) -> Option<T> {
+    channels::VAULT.call(Message { label: call as u64, ..Message::with_value(arguments) }).value()
+}
+
+impl Machine for Sel4 {
+    fn now_ns(&self) -> u64 {
+        self.clock.now_ns()
+    }
+
+    fn mailbox(&self, client: usize) -> &Mailbox {
+        assert!(client < self.settings.clients.items().len());
+        let address = self.settings.mailboxes.get() + client as u64 * MAILBOX_STRIDE;
+        // SAFETY: `hydra-image` maps one there for each client, and a mailbox is all atomics.
+        unsafe { &*(address as *const Mailbox) }
+    }
+
+    fn notify(&mut self, client: usize) {
+        Channel::new(FIRST_CLIENT_CHANNEL + client as u8).notify();
+    }
+
+    fn take_order(&mut self) -> Option<(u64, Order)> {
+        let mut buffer = [0; _];
+        let (sender, bytes) = self.orders.pop(&mut buffer)?;
+        Some((sender, Order::read_from_bytes(bytes).ok()?))
+    }
+
+    fn give_receipt(&mut self, sender: u64, receipt: Receipt) {
+        self.receipts.push(sender, receipt.as_bytes());
+        channels::VAULT.notify();
+    }
+
+    fn glance(&mut self, glance: Glance) -> Option<Sight> {
+        ask_attest(VaultCall::Glance, &glance)
+    }
+
+    fn read(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
+        self.card.read_run(first, sectors)
+    }
+
+    fn write(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
+        self.card.write_run(first, sectors)
+    }
+}

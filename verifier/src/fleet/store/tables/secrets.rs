@@ -1,0 +1,86 @@
+//! The rows of `secrets`, which are encrypted as the keys are.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::Tables;
+use super::keys::damaged;
+use crate::fleet::model::{DeviceState, KeptSecret, Offer};
+use crate::fleet::store::keyring::Cipher;
+use crate::fleet::store::sql::{malformed, values};
+use crate::vault::{Item, Secret};
+
+/// What a secret is bound to. Only the domain's name can have a space.
+fn row_of(id: &str, item: &Item) -> String {
+    format!("secret {id} {} {}", item.name(), item.pd())
+}
+
+impl Tables<'_> {
+    /// The devices that have secrets.
+    pub fn devices_with_secrets(&self) -> Result<Vec<i64>> {
+        self.sql.column("SELECT DISTINCT device FROM secrets ORDER BY device", &[])
+    }
+
+    /// Those of these devices. One that is damaged spoils no other.
+    pub fn secrets(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<KeptSecret>>> {
+        let query = format!(
+            "SELECT device, id, pd, name, secret, boot_id, refusal
+             FROM secrets JOIN devices ON device = number WHERE device {} ORDER BY pd, name",
+            self.sql.among(1)
+        );
+        let (cipher, mut all) = (self.cipher()?, HashMap::<i64, Vec<_>>::new());
+        self.sql.each(&query, values![devices], &mut |mut row| {
+            let (device, id) = (row.get()?, row.get::<String>()?);
+            let item =
+                Item::new(&row.get::<String>()?, &row.get::<String>()?).map_err(|_| malformed())?;
+            let bytes = cipher.open(&row_of(&id, &item), row.get()?);
+            let secret = bytes.and_then(|bytes| Secret::new(item.clone(), bytes).ok());
+            let (boot_id, refusal) = (row.get::<Option<String>>()?, row.get()?);
+            let offer = boot_id.map(|boot_id| Offer { boot_id, refusal });
+            all.entry(device).or_default().push(KeptSecret { item, secret, offer });
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// Keeps one, in place of any with its name, as yet to be offered.
+    pub fn set_secret(&self, device: &DeviceState, secret: &Secret) -> Result<()> {
+        let sealed = self.cipher()?.seal(&row_of(&device.id, &secret.item), secret.expose())?;
+        self.sql.run(
+            "INSERT INTO secrets (device, pd, name, secret) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (device, pd, name) DO UPDATE SET secret = $4, boot_id = NULL, refusal = NULL",
+            values![device.number, secret.item.pd(), secret.item.name(), sealed],
+        )
+    }
+
+    /// Notes what a vault made of one.
+    pub fn set_offer(&self, device: i64, item: &Item, offer: &Offer) -> Result<()> {
+        self.sql.run(
+            "UPDATE secrets SET boot_id = $1, refusal = $2 WHERE device = $3 AND pd = $4 AND name = $5",
+            values![&offer.boot_id, offer.refusal.clone(), device, item.pd(), item.name()],
+        )
+    }
+
+    /// Forgets one.
+    pub fn remove_secret(&self, device: i64, item: &Item) -> Result<()> {
+        let statement = "DELETE FROM secrets WHERE device = $1 AND pd = $2 AND name = $3";
+        self.sql.run(statement, values![device, item.pd(), item.name()])
+    }
+
+    pub(super) fn encrypt_secrets(&self, new: &Cipher) -> Result<()> {
+        self.for_devices(&self.devices_with_secrets()?, |devices| {
+            let mut all = self.secrets(&Vec::from_iter(devices.iter().map(|device| device.number)))?;
+            for DeviceState { number, id, .. } in devices {
+                for KeptSecret { item, secret, .. } in all.remove(&number).unwrap_or_default() {
+                    let secret = secret.ok_or_else(|| damaged(&format!("{id}'s secret {item}")))?;
+                    self.sql.run(
+                        "UPDATE secrets SET secret = $1 WHERE device = $2 AND pd = $3 AND name = $4",
+                        values![new.seal(&row_of(&id, &item), secret.expose())?, number, item.pd(), item.name()],
+                    )?;
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The secrets that the fleet keeps for its devices' vaults. A watcher delivers them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use hydra_evidence::orders::SECRETS_PER_DOMAIN;
+
+use super::action::{Acted, Selection};
+use super::edit::Edit;
+use super::handle::Fleet;
+use super::jobs::JobResult;
+use super::model::{DeviceState, FleetVerdict, KeptSecret, Offer, SecretStatus};
+use super::view::View;
+use crate::recovery::{Effect, Outcome};
+use crate::vault::{Item, Secret};
+
+/// How often [`Fleet::wait_for_secret`] looks for the watcher's results.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+impl View<'_> {
+    /// The secrets of these devices, or of all.
+    pub fn secret_statuses(&self, selection: Option<&Selection>) -> Result<Vec<SecretStatus>> {
+        let devices = match selection {
+            Some(selection) => self.select(selection)?,
+            None => self.store.devices(&self.store.devices_with_secrets()?)?,
+        };
+        let mut statuses = Vec::new();
+        for device in devices {
+            statuses.extend(self.secrets_of(&device)?.iter().map(|secret| secret.status(&device)));
+        }
+        Ok(statuses)
+    }
+
+    fn secrets_of(&self, device: &DeviceState) -> Result<Vec<KeptSecret>> {
+        Ok(self.store.secrets(&[device.number])?.remove(&device.number).unwrap_or_default())
+    }
+
+    /// Forgets those of a device's secrets that `is_meant`. Returns whether there were any.
+    pub(super) fn forget_secrets(
+        &self,
+        device: &DeviceState,
+        is_meant: impl Fn(&Item) -> bool,
+    ) -> Result<bool> {
+        let items = Vec::from_iter(
+            self.secrets_of(device)?.into_iter().map(|kept| kept.item).filter(is_meant),
+        );
+        items.iter().try_for_each(|item| self.store.remove_secret(device.number, item))?;
+        self.update(device, |device, _| {
+            items.iter().for_each(|item| device.change_secret(item, "removed"))
+        })?;
+        Ok(!items.is_empty())
+    }
+
+    /// Notes what a vault made of some secrets, unless they have changed since the device had `edits`.
+    pub(super) fn note_offers(
+        &self,
+        device: i64,
+        edits: i64,
+        offers: &[(Item, Offer)],
+    ) -> Result<()> {
+        let Some(state) = self.store.devices(&[device])?.pop() else { return Ok(()) };
+        self.update(&state, |state, _| {
+            offers.iter().for_each(|(item, offer)| state.offer_secret(item, offer))
+        })?;
+        let mut current = offers.iter().filter(|_| state.edits == edits);
+        current.try_for_each(|(item, offer)| self.store.set_offer(device, item, offer))
+    }
+
+    /// How the delivery has ended, or why it is waiting. `None` while it may still come.
+    fn delivery(&self, id: &str, item: &Item, is_late: bool) -> Result<Option<Outcome>> {
+        let device = self.device(id)?;
+        let kept = self.secrets_of(&device)?.into_iter().find(|kept| kept.item == *item);
+        let Some(kept) = kept else {
+            return Ok(Some(Outcome::new(
+                Effect::Inconclusive,
+                "the secret was removed meanwhile",
+            )));
+        };
+        if let Some(Offer { refusal, .. }) = kept.latest_offer(&device) {
+            let done = || {
+                Outcome::new(Effect::Shown, format!("it is trusted, and its vault holds {item}"))
+            };
+            return Ok(Some(
+                refusal.as_ref().map_or_else(done, |why| Outcome::new(Effect::Refused, why)),
+            ));
+        }
+        let status = self.device_status(device)?;
+        let effect = match status.verdict {
+            FleetVerdict::Compromised => Effect::Compromised,
+            _ if !is_late && status.findings.is_empty() => return Ok(None),
+            FleetVerdict::Unreachable => Effect::Unreachable,
+            _ => Effect::Inconclusive,
+        };
+        let reason = format!(
+            "{}; `watch` delivers the secret once it is trusted and its vault answers",
+            status.reason
+        );
+        Ok(Some(Outcome::new(effect, reason)))
+    }
+
+    /// A typing slip must not leave a secret that no device will ever get.
+    fn check_served(&self, pd: &str) -> Result<()> {
+        for release in self.policy()?.releases.iter().rev() {
+            let reference = self.store.reference(&release.id)?;
+            if reference
+                .is_some_and(|reference| reference.vault().is_some_and(|vault| vault.serves(pd)))
+            {
+                return Ok(());
+            }
+        }
+        bail!("no release of the fleet has a vault that serves {pd}; see docs/vault.md")
+    }
+}
+
+impl Edit<'_, '_> {
+    /// Keeps a secret for each selected device. `read` gives its bytes, for the device's id.
+    pub fn set_secret(
+        &mut self,
+        selection: &Selection,
+        item: &Item,
+        read: impl Fn(&str) -> Result<Secret>,
+    ) -> Result<Acted> {
+        let devices = self.select(selection)?;
+        ensure!(!devices.is_empty(), "no device meets those conditions");
+        self.check_served(item.pd())?;
+        for device in &devices {
+            let is_rival = |kept: &&KeptSecret| kept.item.pd() == item.pd() && kept.item != *item;
+            ensure!(
+                self.secrets_of(device)?.iter().filter(is_rival).count() < SECRETS_PER_DOMAIN,
+                "nothing was changed: {} has {SECRETS_PER_DOMAIN} secrets for {}, which is all that a vault holds",
+                device.id,
+                item.pd()
+            );
+            self.store.set_secret(device, &read(&device.id)?)?;
+            self.update(device, |device, _| device.change_secret(item, "set"))?;
+        }
+        Ok(Acted {
+            devices: devices.into_iter().map(|device| device.id).collect(),
+            ..Acted::default()
+        })
+    }
+
+    /// Stops delivering one. A vault that has it keeps it until its next reboot.
+    pub fn remove_secret(&mut self, selection: &Selection, item: &Item) -> Result<Acted> {
+        let mut acted = Acted::default();
+        for device in self.select(selection)? {
+            if self.forget_secrets(&device, |other| other == item)? {
+                acted.devices.push(device.id);
+            }
+        }
+        ensure!(!acted.devices.is_empty(), "none of those devices has the secret {item}");
+        Ok(acted)
+    }
+}
+
+impl Fleet {
+    /// Waits up to `patience` for a watcher to deliver a secret to each of these devices.
+    pub fn wait_for_secret(
+        &mut self,
+        ids: &[String],
+        item: &Item,
+        patience: Duration,
+    ) -> Result<Vec<JobResult>> {
+        let (mut pending, mut results, mut progressed) =
+            (Vec::from(ids), Vec::new(), Instant::now());
+        while !pending.is_empty() {
+            std::thread::sleep(POLL_INTERVAL);
+            let before = results.len();
+            self.read(|view| {
+                let is_late = progressed.elapsed() > patience || !view.moment.is_watched();
+                for id in std::mem::take(&mut pending) {
+                    match view.delivery(&id, item, is_late)? {
+                        Some(outcome) => results.push(JobResult { id, outcome }),
+                        None => pending.push(id),
+                    }
+                }
+                Ok(())
+            })?;
+            // A large fleet takes a while, so only a silence counts.
+            if results.len() > before {
+                progressed = Instant::now();
+            }
+        }
+        results.sort_by(|a, b| (a.outcome.effect, &a.id).cmp(&(b.outcome.effect, &b.id)));
+        Ok(results)
+    }
+}

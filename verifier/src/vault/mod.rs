@@ -1,0 +1,28 @@
+//! Evidence from a device's vault, and secrets for it. `docs/evidence.md` is the manual.
+//!
+//! ```no_run
+//! use hydra_verifier::recovery::Patience;
+//! use hydra_verifier::vault::{Appraiser, Wanted};
+//! use hydra_verifier::{Device, Verdict};
+//!
+//! let device = Device::load("build/qemu_virt_aarch64/device.toml".as_ref())?;
+//! let fetch = |wanted| device.fetch(&wanted, Patience::default());
+//! let (key, nonce) = (fetch(Wanted::PublicKey)?.expect("it answers"), b"never used before");
+//! let token = fetch(Wanted::Evidence { nonce, key: None })?.expect("it answers");
+//!
+//! // This part needs no secret, and no device.
+//! let appraiser = Appraiser::new(&key, &device.reference)?;
+//! assert_eq!(appraiser.appraise(&token, nonce, None)?.verdict, Verdict::Trusted);
+//! # Ok::<(), hydra_verifier::Error>(())
+//! ```
+
+mod appraisal;
+mod errands;
+mod orders;
+mod wanted;
+
+pub use appraisal::{Appraisal, Appraiser, KeyFacts, Stated};
+pub use hydra_evidence::envelope::SECRET_BYTES;
+pub use hydra_evidence::token::NONCE_BYTES;
+pub use orders::VaultOrders;
+pub use wanted::{Item, Secret, Wanted};

@@ -1,0 +1,138 @@
+//! What is fetched from a vault, and what is delivered to it.
+
+use hydra_evidence::envelope::SECRET_BYTES;
+use hydra_evidence::orders::{Arguments, SUBJECT_BYTES};
+use hydra_evidence::token::NONCE_BYTES;
+use hydra_manifest::List;
+use hydra_manifest::vault::CLIENT_NAME_BYTES;
+use hydra_vault_client::{NAME_BYTES, is_name};
+use x509_cert::name::Name;
+use zerocopy::FromZeros;
+
+use crate::Error;
+
+/// One domain's key or secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item {
+    pd: String,
+    name: String,
+}
+
+/// What to fetch.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    /// The key that signs evidence, as a `SubjectPublicKeyInfo` in DER.
+    PublicKey,
+    /// A token.
+    Evidence {
+        /// From whoever is to be convinced.
+        nonce: &'a [u8],
+        /// A key that it is to describe.
+        key: Option<&'a Item>,
+    },
+    /// A PKCS #10 request, in DER.
+    CertificateRequest {
+        /// The key that it is for.
+        key: &'a Item,
+        /// As RFC 4514 writes it.
+        subject: &'a str,
+    },
+}
+
+/// A secret, and whom it is for.
+#[derive(Clone)]
+pub struct Secret {
+    /// Its domain and its name.
+    pub item: Item,
+    bytes: Vec<u8>,
+}
+
+fn demand(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::Query(problem())) }
+}
+
+impl Item {
+    /// Fails if no vault could have such an item.
+    pub fn new(pd: &str, name: &str) -> Result<Self, Error> {
+        demand((1..=CLIENT_NAME_BYTES).contains(&pd.len()), || {
+            format!("a domain's name has 1 to {CLIENT_NAME_BYTES} bytes")
+        })?;
+        demand(is_name(name.as_bytes()), || {
+            format!(
+                "{name:?} is no name; give 1 to {NAME_BYTES} ASCII letters, digits, `.`, `_` and `-`"
+            )
+        })?;
+        Ok(Self { pd: pd.into(), name: name.into() })
+    }
+
+    /// Its domain.
+    pub fn pd(&self) -> &str {
+        &self.pd
+    }
+
+    /// What that domain calls it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn arguments(&self) -> Arguments {
+        let (domain, name) = (List::new(self.pd.as_bytes()), List::new(self.name.as_bytes()));
+        let (domain, name) = domain.zip(name).expect("`new` has checked their lengths");
+        Arguments { domain, name, ..Arguments::new_zeroed() }
+    }
+}
+
+impl std::fmt::Display for Item {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {}", self.name, self.pd)
+    }
+}
+
+impl<'a> Wanted<'a> {
+    pub(super) fn key(&self) -> Option<&'a Item> {
+        match *self {
+            Self::PublicKey => None,
+            Self::Evidence { key, .. } => key,
+            Self::CertificateRequest { key, .. } => Some(key),
+        }
+    }
+
+    /// Fails if no vault could give that.
+    pub(super) fn arguments(&self) -> Result<Arguments, Error> {
+        let input = match *self {
+            Self::PublicKey => &[][..],
+            Self::Evidence { nonce, .. } => check_nonce(nonce).map(|()| nonce)?,
+            Self::CertificateRequest { subject, .. } => {
+                demand(subject.len() <= SUBJECT_BYTES && subject.parse::<Name>().is_ok(), || {
+                    format!(
+                        "give a subject such as CN=pump-7,O=Acme, of at most {SUBJECT_BYTES} bytes"
+                    )
+                })?;
+                subject.as_bytes()
+            }
+        };
+        let input = List::new(input).expect("its length has been checked");
+        Ok(Arguments { input, ..self.key().map_or_else(Arguments::new_zeroed, Item::arguments) })
+    }
+}
+
+pub(super) fn check_nonce(nonce: &[u8]) -> Result<(), Error> {
+    demand(NONCE_BYTES.contains(&nonce.len()), || {
+        let (least, most) = NONCE_BYTES.into_inner();
+        format!("a nonce has {least} to {most} bytes, and this one has {}", nonce.len())
+    })
+}
+
+impl Secret {
+    /// Fails if it is empty or too long.
+    pub fn new(item: Item, bytes: Vec<u8>) -> Result<Self, Error> {
+        demand((1..=SECRET_BYTES).contains(&bytes.len()), || {
+            format!("a secret has 1 to {SECRET_BYTES} bytes, and this one has {}", bytes.len())
+        })?;
+        Ok(Self { item, bytes })
+    }
+
+    pub(crate) fn expose(&self) -> &[u8] {
+        &self.bytes
+    }
+}
