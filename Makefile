@@ -1,6 +1,7 @@
 # make demo         boot, attest, tamper, and catch malware that moves
 # make update-demo  heal an infection, keep a good update and roll a bad one back, under U-Boot
 # make update-bench what an update moves, its rate on a bad link, and a roll-out to 1,000 simulated devices
+# make vault-demo   a workload signs, OpenSSL verifies, the workload is infected, and the vault refuses
 # make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds; try DB=postgres
 # make fleet-bench  what watching 10,000 and 100,000 simulated devices costs, on SQLite and on PostgreSQL
 # make test         format, lints, and the unit, simulator and seL4 tests
@@ -28,8 +29,11 @@ DURATION ?= 300
 DB ?= sqlite
 # `make test` runs the seL4 tests with these in their names on a second architecture, and `make soak` all.
 export SECOND_BOARD := qemu_virt_riscv64
-export SECOND_TESTS := attestation::each_mac boot::a_request a_thousand_crashes races::with_small_pages tracking:: the_guide on_riscv64
-TARGETS ?= requests replies rings records reference text image elf description
+export SECOND_TESTS := attestation::each_mac boot::a_request a_thousand_crashes races::with_small_pages tracking:: vault::aws_lc_agrees_with_each vault::a_key the_guide on_riscv64
+# Likewise the fleet's tests on PostgreSQL.
+POSTGRES_TESTS := actions:: commands:: encryption:: enrolment:: own_bytes:: restore:: secrets:: storage:: web:: \
+	recovery::each_command rollouts::a_good rollouts::it_survives
+TARGETS ?= requests replies rings vault records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CHECKERS ?= $(HOME)/.cache/hydra/checkers
 export POSTGRES_BIN ?= $(lastword $(dir $(realpath $(shell command -v initdb))) $(wildcard /usr/lib/postgresql/*/bin))
@@ -57,6 +61,7 @@ TOOLS := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO_TEST := cargo test --release --locked
 IGNORED := -- --ignored $(addprefix --skip ,$(SKIP) $(FOREIGN_TESTS))
 SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
+ON_POSTGRES := HYDRA_TEST_STORE=postgres $(CARGO_TEST) --workspace --test fleet -- --skip sqlite --skip postgres
 test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
 	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
 # A make for another board must not inherit what board/*.mk has set for this one.
@@ -74,7 +79,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: update-demo update-bench can-run domains lint-target test-board sel4-suite
+.PHONY: vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -96,7 +101,7 @@ image: programs
 		--config "$(CONFIG)" --search-path "$(BUILD)" --out "$(BUILD)" \
 		--address "$(ADDRESS)" $(if $(wildcard board/$(BOARD)/qemu.sh),--hint "$$HINT") \
 		$(if $(PROFILE),--profile "$(PROFILE)") $(if $(RECOVERY),--recovery "$(RECOVERY)") \
-		$(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
+		$(if $(VAULT),--vault "$(VAULT)") $(if $(IP),--ip "$(IP)") $(if $(GATEWAY),--gateway "$(GATEWAY)")
 
 system:
 	@$(CARGO_RUN) -p hydra-image -- describe >system.xml.new && mv system.xml.new system.xml
@@ -123,9 +128,9 @@ bench:
 fleet-bench: tools
 	@$(TOOLS)/hydra-fleet-bench $(ONLY)
 
-update-demo: can-run tools
+update-demo vault-demo: can-run tools
 	@$(MAKE) programs BUILD=build/demo EXTRA=hostile
-	@$(TOOLS)/hydra-demo update build/demo
+	@$(TOOLS)/hydra-demo $(@:-demo=) build/demo
 
 update-bench: can-run tools
 	@$(MAKE) programs BUILD=$(BENCH)
@@ -140,6 +145,7 @@ soak: tools
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
+	$(ON_POSTGRES)
 	@$(OTHER_MAKE) test-board BOARD=$(SECOND_BOARD)
 
 fuzz:
@@ -168,11 +174,13 @@ lint:
 		"$(NODE_TOOLS)/eslint" --config "$(CHECKERS)/eslint.config.mjs" --max-warnings 0 $(PAGE_SCRIPT); \
 		"$(NODE_TOOLS)/tsc" --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force $(PAGE_SCRIPT); fi
 
+# The vault goes alone, or the crates that it shares with the others would want its allocator there too.
 lint-target:
 	@if scripts/setup.sh target >/dev/null; then set -ex; export CARGO_BUILD_TARGET=$(RUST_TARGET); \
 		for extension in $(LINTED_EXTENSIONS); do \
 		cargo clippy --quiet --locked --no-deps -p hydra-mac -- -Ctarget-feature=+$$extension -D warnings; done; \
-		cd pds; for family in $(FAMILIES); do $(CLIPPY) --features hydra-drivers/$$family -- -D warnings; done; \
+		cd pds; for family in $(FAMILIES); do $(CLIPPY) --exclude vault --features hydra-drivers/$$family -- -D warnings; done; \
+		$(CLIPPY:--workspace=--package vault) -- -D warnings; \
 		$(RUSTDOC) --features hydra-drivers/$(firstword $(FAMILIES)); fi
 
 checkers:
@@ -201,7 +209,7 @@ test-simulator: lint
 	$(CARGO_TEST) --workspace
 	$(CARGO_TEST) --workspace --test fleet --test first_release $(IGNORED)
 ifeq ($(filter postgres,$(SKIP)),)
-	HYDRA_TEST_STORE=postgres $(CARGO_TEST) --workspace --test fleet -- --skip sqlite --skip postgres
+	$(ON_POSTGRES) $(POSTGRES_TESTS)
 endif
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 

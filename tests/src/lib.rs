@@ -1,5 +1,6 @@
 //! The rig behind the end-to-end tests, the demo and the benchmark.
 
+pub mod algorithms;
 mod arch;
 pub mod browser;
 mod dump;
@@ -12,6 +13,7 @@ mod park;
 mod postgres;
 mod probe;
 pub mod publisher;
+pub mod puppet;
 mod qemu;
 mod relay;
 pub mod second_verifier;

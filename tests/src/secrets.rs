@@ -42,6 +42,18 @@ impl Secrets {
         secrets
     }
 
+    /// Only these, which are also looked for backwards, as big numbers hold them.
+    pub fn of(keys: &[(&str, [u8; 32])]) -> Self {
+        let mut secrets =
+            Self { root: [0; _], pieces: HashMap::new(), starts: vec![false; 1 << 16] };
+        for (name, mut key) in keys.iter().copied() {
+            secrets.add(name, key);
+            key.reverse();
+            secrets.add(name, key);
+        }
+        secrets
+    }
+
     /// Adds the key whose `info` is `name` and then `tag`.
     pub fn derive(&mut self, name: &str, tag: &[u8]) {
         let mut key = [0; 32];

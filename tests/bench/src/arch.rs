@@ -18,6 +18,8 @@ pub struct Limits {
     pub busy_core: f64,
     /// OpenSSL's routines, in the order in which its domain times them.
     pub peers: &'static [&'static str],
+    /// The sizes of RSA that it times after those.
+    pub peer_rsa_bits: &'static [u32],
     /// Whether there is a model of cycles for it. The plots in the docs are of this one too.
     pub is_modelled: bool,
 }
@@ -40,6 +42,7 @@ pub fn limits() -> Limits {
             stall: 50_000.0,
             busy_core: 9000.0,
             peers: &["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"],
+            peer_rsa_bits: &[2048, 3072, 4096],
             is_modelled: true,
         },
         Architecture::Riscv64 => Limits {
@@ -57,6 +60,7 @@ pub fn limits() -> Limits {
             stall: 70_000.0,
             busy_core: 320_000.0,
             peers: &["SHA-256"],
+            peer_rsa_bits: &[],
             is_modelled: false,
         },
     }

@@ -12,6 +12,7 @@ mod requests;
 mod rig;
 mod sizes;
 mod table;
+mod vault;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,7 +32,7 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 10] = [
+const STAGES: [(&str, Stage); 11] = [
     ("OpenSSL", peer::measure),
     ("the MACs", sizes::by_mac),
     ("the model of cycles", cycles::model),
@@ -40,6 +41,7 @@ const STAGES: [(&str, Stage); 10] = [
     ("96 MiB under a busy control loop", locks::under_load),
     ("a busy core", integrated::busy_core),
     ("echo_server", integrated::echo_server),
+    ("the vault", vault::measure),
     ("sizes", sizes::by_size),
     ("domains", sizes::by_domains),
 ];

@@ -30,7 +30,13 @@ pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
     let rig = Rig::boot(programs, Variant::small().replace("</system>", &domain))?;
     let program = Program::load(&program)?;
     let times = || rig.qemu.variable("openssl", program.symbol("openssl::TIMES")?, |t| t.to_vec());
-    poll(|| Ok(!times()?[..limits().peers.len()].contains(&0)))?;
+    let (peers, rsa_bits) = (limits().peers.len(), limits().peer_rsa_bits);
+    poll(|| Ok(!times()?[..peers + rsa_bits.len()].contains(&0)))?;
+    for (bits, time) in rsa_bits.iter().zip(&times()?[peers..]) {
+        let measure =
+            format!("OpenSSL's bare multiplications for an RSA-{bits} signature, instructions");
+        results.table.add(measure, *time as f64, Unit::Count, None);
+    }
     for (name, time) in limits().peers.iter().zip(times()?) {
         let measure = format!("OpenSSL's bare {name}, instructions per KiB");
         results.table.add(measure, time as f64 / f64::from(KIB), Unit::Count, None);

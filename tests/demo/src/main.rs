@@ -6,6 +6,8 @@ mod simulator;
 mod story;
 #[cfg(feature = "sel4")]
 mod update;
+#[cfg(feature = "sel4")]
+mod vault;
 
 use std::process::ExitCode;
 
@@ -26,8 +28,10 @@ fn run(arguments: &[String]) -> Result<()> {
         [platform, folder] if platform == "sel4" => sel4::run(folder.as_ref())?,
         #[cfg(feature = "sel4")]
         [story, folder] if story == "update" => update::run(folder.as_ref())?,
+        #[cfg(feature = "sel4")]
+        [story, folder] if story == "vault" => vault::run(folder.as_ref())?,
         [platform, folder] if platform == "simulator" => simulator::run(folder.as_ref())?,
-        _ => bail!("usage: hydra-demo sel4|simulator|update FOLDER"),
+        _ => bail!("usage: hydra-demo sel4|simulator|update|vault FOLDER"),
     }
     println!("\n== Shutting down");
     Ok(())

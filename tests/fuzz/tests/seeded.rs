@@ -50,6 +50,7 @@ targets! {
     requests 3000,
     replies 3000,
     rings 100_000,
+    vault 3000,
     records 20_000,
     reference 20_000,
     text 10_000,

@@ -21,6 +21,7 @@ mod recovery;
 mod restore;
 mod rig;
 mod rollouts;
+mod secrets;
 mod service;
 mod storage;
 mod tls;

@@ -25,3 +25,4 @@ mod rig;
 mod tracking;
 mod u_boot;
 mod updates;
+mod vault;

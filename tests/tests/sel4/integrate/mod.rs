@@ -10,6 +10,7 @@ mod shapes;
 mod systems;
 mod third_party;
 mod timing;
+mod vault;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -20,6 +20,14 @@ unsafe extern "C" {
     );
     fn gcm_init_v8(table: &mut [u128; 16], key: &[u64; 2]);
     fn gcm_ghash_v8(sum: &mut [u64; 2], table: &[u128; 16], input: *const u8, length: usize);
+    fn bn_mul_mont(
+        product: *mut u64,
+        a: *const u64,
+        b: *const u64,
+        modulus: &[u64; 32],
+        inverse: &u64,
+        words: i32,
+    ) -> i32;
     /// It chooses the routines for this processor.
     fn poly1305_init(
         state: &mut Poly1305,
@@ -32,7 +40,12 @@ unsafe extern "C" {
 #[unsafe(export_name = "OPENSSL_armcap_P")]
 static CAPABILITIES: u32 = 0b11_1101;
 
-/// Has `time` run SHA-256, AES-256-CBC, GHASH and Poly1305.
+/// It would not use NEON for RSA on that core.
+#[unsafe(export_name = "OPENSSL_armv8_rsa_neonized")]
+static RSA_USES_NEON: u32 = 0;
+
+/// Has `time` run SHA-256, AES-256-CBC, GHASH and Poly1305, and then the multiplications of an RSA
+/// signature of each size.
 ///
 /// # Safety
 /// The bytes must be whole pages that nothing else uses.
@@ -48,5 +61,20 @@ pub unsafe fn each_routine(bytes: *mut u8, length: usize, mut time: impl FnMut(&
         time(&mut || aes_v8_cbc_encrypt(bytes, bytes, length, &schedule, &mut [0; _], 1));
         time(&mut || gcm_ghash_v8(&mut [0; _], &table, bytes, length));
         time(&mut || poly1305(&mut state, bytes, length, 1));
+    }
+    [16, 24, 32].into_iter().for_each(|words| time(&mut || multiply_for_rsa(words)));
+}
+
+/// For each of two primes: a squaring for each bit, and a multiplication for each window of five.
+fn multiply_for_rsa(words: i32) {
+    let (mut power, base) = ([3; 32], [5; 32]);
+    let power = power.as_mut_ptr();
+    for bit in 0..2 * 64 * words {
+        for factor in
+            [power.cast_const(), base.as_ptr()].into_iter().take(1 + usize::from(bit % 5 == 0))
+        {
+            // SAFETY: Each number has room for that many words, and it may work in place.
+            unsafe { bn_mul_mont(power, power, factor, &[u64::MAX; _], &1, words) };
+        }
     }
 }

@@ -14,7 +14,7 @@ use hydra_microkit::{Channel, Clock, Domain, mapping};
 
 /// The nanoseconds for each routine, over the whole input.
 #[used]
-static TIMES: [AtomicU64; 4] = [const { AtomicU64::new(0) }; _];
+static TIMES: [AtomicU64; 7] = [const { AtomicU64::new(0) }; _];
 
 hydra_microkit::domain!(OpenSsl);
 

@@ -1,0 +1,147 @@
+//! Secrets that the watcher delivers.
+
+use hydra_sim::{Faults, Release, example_release, example_vault};
+use hydra_tests::poll;
+use hydra_vault_client::{Error, Request};
+use serde_json::json;
+
+use crate::rig::*;
+
+const SET: &str = "secret --pd workload --name token --timeout 2m --file";
+
+fn with_vaults(devices: usize) -> Rig {
+    let release =
+        |version| example_release(32, version).with_vault(Some(example_vault(&["workload"])));
+    let rig = Rig::of(
+        devices,
+        [0, 1].map(|version| Release::shared(release(version))).into(),
+        Faults::default(),
+    );
+    rig.save("token", "hunter2-hunter2");
+    rig.enrolled()
+}
+
+fn held(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
+    rig.sim.device(device).ask_vault(0, &Request::secret("token"))
+}
+
+fn wait_until_held(rig: &Rig, device: usize, bytes: &str) {
+    poll(|| Ok(held(rig, device).is_ok_and(|held| held == bytes.as_bytes()))).unwrap();
+}
+
+/// Each attempt ends with any delivery, so one that is due is over when the next has been made.
+fn let_the_watcher_try(rig: &Rig, device: &str) {
+    (0..3).for_each(|_| drop(rig.recheck(device)));
+}
+
+#[test]
+fn each_device_gets_its_own_after_each_reboot_from_whichever_watcher() {
+    let rig = with_vaults(2);
+    [A, B].into_iter().for_each(|id| rig.save(&format!("{id}.key"), format!("for {id}")));
+    let watcher = rig.watch(&[]);
+    let (code, results) = rig.outcome(&format!("{SET} {{id}}.key --group default"));
+    assert_eq!((code, column(&results, "result")), (0, json!(["done", "done"])), "{results}");
+    assert_eq!(held(&rig, 1), Ok(format!("for {B}").into()));
+    drop(watcher);
+    rig.sim.device(0).reboot();
+    let _watcher = rig.watch(&[]);
+    wait_until_held(&rig, 0, &format!("for {A}"));
+
+    assert_eq!(rig.outcome(&format!("{SET} token {A}")).0, 0);
+    assert_eq!(held(&rig, 0), Ok("hunter2-hunter2".into()));
+    let_the_watcher_try(&rig, B);
+    assert_eq!(
+        rig.ok(&format!("history {B}")).matches("token of workload was delivered").count(),
+        1
+    );
+    assert!(!rig.ok("history").contains("hunter2"));
+    assert_eq!(column(&rig.outcome("secret --list").1, "delivered"), json!([true, true]));
+}
+
+#[test]
+fn none_goes_to_a_device_with_an_open_finding_or_on_a_release_that_is_not_assigned() {
+    let rig = with_vaults(1);
+    let _watcher = rig.watch(&[]);
+    rig.wait(A, "matches");
+    rig.write(0, GAIN);
+    rig.wait(A, "changed_memory");
+    rig.sim.device(0).reboot();
+    let (code, results) = rig.outcome(&format!("{SET} token {A}"));
+    assert_eq!((code, column(&results, "result")), (1, json!(["compromised"])));
+    let_the_watcher_try(&rig, A);
+    assert_eq!(held(&rig, 0), Err(Error::NotFound));
+    rig.ok(&format!("ack {A} --note rebooted"));
+    wait_until_held(&rig, 0, "hunter2-hunter2");
+
+    rig.ok("reference add v1.bin --name v1");
+    rig.ok("reference retire v1");
+    rig.update(0, 1);
+    rig.wait(A, "retired_release");
+    let_the_watcher_try(&rig, A);
+    assert_eq!(held(&rig, 0), Err(Error::NotFound));
+}
+
+#[test]
+fn one_that_is_removed_or_erased_does_not_come_back() {
+    let rig = with_vaults(2);
+    let _watcher = rig.watch(&[]);
+    assert_eq!(rig.outcome(&format!("{SET} token {A} {B}")).0, 0);
+    rig.ok(&format!("secret --pd workload --name token --remove {A}"));
+    assert_eq!(rig.outcome(&format!("erase --yes {B}")).0, 0);
+    for (number, id) in [A, B].into_iter().enumerate() {
+        rig.sim.device(number).reboot();
+        let_the_watcher_try(&rig, id);
+        assert_eq!(held(&rig, number), Err(Error::NotFound));
+    }
+    assert_eq!(rig.outcome("secret --list").1, json!([]));
+}
+
+#[test]
+fn a_mistake_changes_nothing() {
+    let rig = with_vaults(2);
+    rig.save(&format!("{A}.key"), "only one");
+    rig.refuses(&format!("{SET} {{id}}.key {A} {B}"), &format!("{B}.key"));
+    rig.refuses(
+        &format!("{SET} token {A}").replace("workload", "net"),
+        "no release of the fleet has a vault that serves net",
+    );
+    rig.refuses(&format!("{SET} token"), "name devices");
+    rig.refuses(
+        &format!("secret --pd workload --name token --remove {A}"),
+        "none of those devices",
+    );
+    assert!(rig.ok(&format!("{SET} token {A} --dry-run")).contains("Nothing was changed"));
+    assert_eq!(rig.outcome("secret --list").1, json!([]));
+    // Without a watcher each is kept for later.
+    (0..8).for_each(|n| {
+        assert_eq!(
+            rig.exit_code(&format!("{SET} token {A}").replace("name token", &format!("name {n}"))),
+            4
+        )
+    });
+    rig.refuses(&format!("{SET} token {A}"), "all that a vault holds");
+}
+
+#[test]
+fn in_sqlite_they_are_encrypted_with_the_keys_and_come_through_a_backup() {
+    let rig = with_vaults(1);
+    let is_clear = |name: &str| {
+        std::fs::read(rig.path(name)).unwrap().windows(7).any(|bytes| bytes == b"hunter2")
+    };
+    assert_eq!(rig.exit_code(&format!("{SET} token {A}")), 4);
+    rig.ok("backup clear.db");
+    for line in [
+        "keys new one",
+        "keys new two",
+        "keys encrypt --key-file one",
+        "keys rotate two --key-file one",
+    ] {
+        rig.ok(line);
+    }
+    ["backup two.db --key-file two", "restore two.db --key-file two"]
+        .into_iter()
+        .for_each(|line| drop(rig.ok(line)));
+    assert!(is_clear("clear.db") && !is_clear("two.db") && !is_clear("fleet.db"));
+    let _watcher = rig.watch(&["--key-file", "two"]);
+    wait_until_held(&rig, 0, "hunter2-hunter2");
+}

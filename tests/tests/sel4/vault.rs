@@ -1,0 +1,282 @@
+//! The vault, with two puppets as its clients.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use aws_lc_rs::encoding::{AsDer, Pkcs8V1Der};
+use hydra_image::Release;
+use hydra_tests::algorithms::Checker;
+use hydra_tests::puppet::{FIXED, Puppet};
+use hydra_tests::{COUNTING, Qemu, Secrets, Setup, Workshop, in_checkout, tool};
+use hydra_vault_client::{Error, Flags, Kind, Request};
+use sha2::{Digest, Sha256};
+
+use crate::rig::*;
+
+const NONCE: [u8; 32] = [0xab; _];
+
+static PUPPETS: LazyLock<Release> =
+    LazyLock::new(|| Variant::small().with_puppets().build().unwrap());
+
+fn puppets(qemu: &Qemu) -> [Puppet<'_>; 2] {
+    [0, 1].map(|number| Puppet(qemu, number))
+}
+
+#[track_caller]
+fn ok(puppet: &Puppet, request: Request) -> Vec<u8> {
+    puppet.ask(&request).unwrap().unwrap()
+}
+
+fn refusal(puppet: &Puppet, request: Request) -> Option<Error> {
+    puppet.ask(&request).unwrap().err()
+}
+
+/// Runs a command in the device's folder, and returns what it has printed.
+#[track_caller]
+fn run(device: &Booted, mut command: Command, line: &str) -> String {
+    let output = command.current_dir(&device.folder).args(line.split(' ')).output().unwrap();
+    assert!(output.status.success(), "{line}: {output:?}");
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+#[track_caller]
+fn evidence(device: &Booted, line: &str) -> String {
+    run(device, device.qemu.verifier_command("evidence"), &format!("--timeout 2m {line}"))
+}
+
+fn check_algorithms(kinds: &[Kind]) {
+    let device = boot(&PUPPETS);
+    for kind in kinds {
+        Checker(&mut |request| Puppet(&device.qemu, 0).ask(request).unwrap()).check(*kind).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn aws_lc_agrees_with_each_algorithm() {
+    check_algorithms(&Vec::from_iter(
+        Kind::ALL
+            .iter()
+            .copied()
+            .filter(|kind| ![Kind::Data, Kind::Rsa3072, Kind::Rsa4096].contains(kind)),
+    ));
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn aws_lc_agrees_with_the_longer_rsa_keys_slowly() {
+    check_algorithms(&[Kind::Rsa3072, Kind::Rsa4096]);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_key_works_only_for_a_clean_caller_and_again_after_a_reboot() {
+    let device = boot(&PUPPETS);
+    let ([alice, mallory], sign) = (puppets(&device.qemu), Request::sign("key", b"x"));
+    for puppet in [&alice, &mallory] {
+        ok(puppet, Request::generate("key", Kind::P256).with(Flags::CLEAN));
+        ok(puppet, sign);
+    }
+    for cause in [Error::Changed, Error::Written] {
+        mallory.flip(FIXED + 0x2_0000).unwrap();
+        assert_eq!((refusal(&mallory, sign), refusal(&alice, sign)), (Some(cause), None));
+    }
+    // The vault's own looks hide nothing from a verifier.
+    let json = device.attest(&["--incremental"]);
+    assert!(json["verdict"] == "inconclusive" && json["written"][0]["pd"] == "mallory", "{json}");
+    assert_ends(&device.order("heal --pd mallory"), "done", "mallory");
+    assert_eq!(refusal(&mallory, sign), Some(Error::Written));
+    ok(&Puppet(&device.power_cycle(&Setup::default()).qemu, 1), sign);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_hostile_client_gets_nothing_and_no_other_domain_has_a_private_key() {
+    let ram = tempfile::NamedTempFile::new().unwrap();
+    let device = boot_with(provision(&PUPPETS), &Setup::default().with_ram_in(ram.path()));
+    let [alice, mallory] = puppets(&device.qemu);
+    let kinds = [Kind::Aes256, Kind::P256, Kind::Ed25519, Kind::MlDsa44, Kind::Data];
+    let mut keys = Vec::from_iter(
+        kinds.map(|kind| (format!("k{}", kind as u8), kind, Sha256::digest([kind as u8]).to_vec())),
+    );
+    let rsa: Pkcs8V1Der = aws_lc_rs::rsa::KeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048)
+        .unwrap()
+        .as_der()
+        .unwrap();
+    keys.push(("rsa".into(), Kind::Rsa2048, rsa.as_ref().into()));
+    for (name, kind, bytes) in &keys {
+        ok(
+            &alice,
+            if *kind == Kind::Data {
+                Request::put(name, bytes)
+            } else {
+                Request::import(name, *kind, bytes)
+            },
+        );
+        _ = [Request::sign(name, b"x"), Request::encrypt(name, b"x", b"")]
+            .map(|request| alice.ask(&request));
+    }
+    // Alice has had them, and now overwrites her own copies.
+    let sealed = ok(&alice, Request::seal(&[1; 2000], b""));
+
+    mallory.scribble(1000).unwrap();
+    for (name, ..) in &keys {
+        for request in [
+            Request::get(name),
+            Request::sign(name, b"x"),
+            Request::public_key(name),
+            Request::delete(name),
+        ] {
+            assert_eq!(refusal(&mallory, request), Some(Error::NotFound));
+        }
+    }
+    assert_eq!(refusal(&mallory, Request::unseal(&sealed, b"")), Some(Error::BadCiphertext));
+    ok(&alice, Request::sign("rsa", b"x"));
+    assert_eq!(device.attest(&[])["crashes"]["count"], 0);
+
+    // An RSA key ends with private numbers.
+    let tails = Vec::from_iter(
+        keys.iter().map(|(name, _, bytes)| (name.as_str(), *bytes.last_chunk().unwrap())),
+    );
+    let holders = || {
+        let dump = device.qemu.settle().and_then(|()| device.qemu.dump(ram.path())).unwrap();
+        let copies = Secrets::of(&tails).plain_copies(&dump).into_iter();
+        BTreeSet::from_iter(
+            copies.map(|(name, at)| (name, Vec::from_iter(dump.users(at)).join(" "))),
+        )
+    };
+    assert_eq!(
+        holders(),
+        tails.iter().map(|(name, _)| (name.to_string(), "vault".into())).collect()
+    );
+    let card = fs::read(device.folder.path().join("counter.img")).unwrap();
+    assert!(!card.windows(32).any(|bytes| tails.iter().any(|(_, tail)| tail == bytes)));
+    assert_ends(&device.order("erase --yes"), "done", "read as zeros");
+    assert_eq!(holders(), [].into());
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn while_a_long_key_is_made_no_deadline_is_missed_and_others_are_served() {
+    let device = boot_with(provision(&PUPPETS), &Setup::default().with(COUNTING));
+    let [alice, mallory] = puppets(&device.qemu);
+    ok(&alice, Request::generate("key", Kind::P256).with(Flags::CLEAN));
+    let before = device.telemetry();
+    // Its primes could come at once, so it may have to try again.
+    let is_still_busy = |name: &str| {
+        mallory.start(&Request::generate(name, Kind::Rsa4096), 1).unwrap();
+        ok(&alice, Request::sign("key", b"x"));
+        assert_eq!(device.verdict(&["--pd", "workload"]), "trusted");
+        !mallory.is_answered().unwrap()
+    };
+    assert!(["a", "b", "c", "d", "e"].into_iter().any(is_still_busy));
+    let after = device.telemetry();
+    assert!(after[0] > before[0] + 10 && after[1] == 0, "{before:?} {after:?}");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn without_entropy_or_a_card_it_says_so() {
+    let device = boot_with(provision(&PUPPETS), &Setup { rng: false, ..Setup::default() });
+    assert_eq!(refusal(&Puppet(&device.qemu, 0), Request::random(1)), Some(Error::NoEntropy));
+    let line = format!("--nonce {} --out eat", hex::encode(NONCE));
+    assert!(evidence(&device, &line).contains("derived from its first device key alone"));
+    let device = device.power_cycle(&Setup { counter: false, ..Setup::default() });
+    assert_eq!(
+        refusal(&Puppet(&device.qemu, 0), Request::put("data", b"x")),
+        Some(Error::StoreFailed)
+    );
+    assert_eq!(device.verdict(&[]), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn from_a_card_the_store_outlasts_an_update_and_a_secret_does_not() {
+    let variant = || Variant::small().with_puppets().offering("update", "");
+    let workshop = Workshop::with_device(&variant().build().unwrap()).unwrap();
+    let qemu = workshop.boot(Setup::default()).unwrap();
+    let (alice, file) = (Puppet(&qemu, 0), workshop.path("owner.crt"));
+    let public = ok(&alice, Request::generate("key", Kind::Ed25519).with(Flags::CLEAN));
+    let line = format!("secret --pd alice --name token --file {}", file.display());
+    assert_ends(&outcome_of(&qemu, &line), "done", "its vault holds token of alice");
+    assert_eq!(ok(&alice, Request::secret("token")), fs::read(file).unwrap());
+
+    let next = variant()
+        .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
+    let line = format!(
+        "update --soak 0 --release {}",
+        workshop.publish(&next.build().unwrap(), 2).unwrap().display()
+    );
+    assert_ends(&outcome_of(&qemu, &line), "done", "it keeps version 2");
+    assert_eq!(ok(&alice, Request::public_key("key")), public);
+    ok(&alice, Request::sign("key", b"x"));
+    assert_eq!(refusal(&alice, Request::secret("token")), Some(Error::NotFound));
+}
+
+#[test]
+#[ignore = "needs seL4 and OpenSSL"]
+fn openssl_accepts_each_certificate_request_and_the_evidence_vouches_for_it() {
+    let (device, nonce) = (boot(&PUPPETS), hex::encode(NONCE));
+    evidence(&device, "--public-key --out key.pem");
+    for kind in [Kind::P256, Kind::Ed25519, Kind::Rsa2048] {
+        ok(&Puppet(&device.qemu, 0), Request::generate(&kind.to_string(), kind));
+        evidence(
+            &device,
+            &format!(
+                "--nonce {nonce} --out eat --pd alice --key {kind} --request csr --subject CN=pump-7,O=Acme"
+            ),
+        );
+        let said = run(
+            &device,
+            Command::new("openssl"),
+            "req -in csr -verify -noout -subject -nameopt RFC2253",
+        );
+        assert!(said.contains("verify OK") && said.contains("subject=CN=pump-7,O=Acme"), "{said}");
+        let line = format!(
+            "appraise --evidence eat --public-key key.pem --reference reference.bin --nonce {nonce} --request csr"
+        );
+        assert!(
+            run(&device, tool("hydra-verifier"), &line)
+                .contains("its vault made the requested key")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and pycose"]
+fn pycose_verifies_the_evidence_of_the_shipped_image_as_the_manual_shows() {
+    let (device, nonce) = (boot(&SHIPPED), hex::encode(NONCE));
+    let manual = fs::read_to_string(in_checkout("docs/evidence.md")).unwrap();
+    let script = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    fs::write(device.folder.path().join("check.py"), script).unwrap();
+    let expected = run(
+        &device,
+        tool("hydra-verifier"),
+        "appraise --reference reference.bin --expected --json",
+    );
+    fs::write(device.folder.path().join("expected.json"), expected).unwrap();
+    evidence(&device, "--public-key --out device.pem");
+    let check = |nonce: &str| {
+        let python =
+            std::path::Path::new(&std::env::var_os("CHECKERS").unwrap()).join("python/bin/python");
+        let output = Command::new(python)
+            .current_dir(&device.folder)
+            .args(["check.py", nonce])
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(
+        evidence(&device, &format!("--nonce {nonce} --out evidence.cbor")).starts_with("trusted")
+    );
+    assert_eq!(check(&nonce), "trusted\n");
+    assert_eq!(check(&nonce.replace('a', "b")), "not trusted\n");
+    device.qemu.flip("workload", TABLES).unwrap();
+    assert!(
+        evidence(&device, &format!("--nonce {nonce} --out evidence.cbor"))
+            .starts_with("compromised")
+    );
+    assert_eq!(check(&nonce), "not trusted\n");
+}

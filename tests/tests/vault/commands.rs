@@ -1,0 +1,219 @@
+//! `evidence`, `appraise`, `secret` and `erase`, at one device.
+
+use std::fs;
+use std::sync::MutexGuard;
+
+use hydra_files::Reference;
+use hydra_manifest::Profile;
+use hydra_sim::{Faults, Link, Server};
+use hydra_tests::tool;
+use tempfile::TempDir;
+
+use crate::rig::*;
+
+const NONCE: &str = "000102030405060708090a0b0c0d0e0f";
+const DEVICE: &str = "--device device.toml --timeout 2m";
+const APPRAISE: &str =
+    "appraise --simulator --public-key key.pem --reference reference.bin --evidence eat";
+
+struct Desk(Server, TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        Self::of(release(0, |_| ()), Faults::default())
+    }
+
+    fn of(reference: Reference, faults: Faults) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self(
+            Server::start(folder.path(), 0, reference, Profile::RESEARCH, Link::new(faults, 1))
+                .unwrap(),
+            folder,
+        )
+    }
+
+    fn device(&self) -> MutexGuard<'_, Device> {
+        self.0.device(0)
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.1.path().join(name)).unwrap()
+    }
+
+    fn save(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.1.path().join(name), bytes).unwrap();
+    }
+
+    #[track_caller]
+    fn run(&self, line: &str, code: i32, text: &str) -> String {
+        let output =
+            tool("hydra-verifier").current_dir(&self.1).args(line.split(' ')).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(
+            output.status.code() == Some(code) && said.contains(text),
+            "{line}: {}: {said}",
+            output.status
+        );
+        said
+    }
+
+    fn enrol(&self) -> String {
+        let key =
+            self.run(&format!("evidence {DEVICE} --public-key"), 0, "-----BEGIN PUBLIC KEY-----");
+        self.save("key.pem", &key);
+        key
+    }
+
+    #[track_caller]
+    fn fetch_and_appraise(&self, (fetch, appraise): (&str, &str), code: i32, text: &str) {
+        self.run(&format!("evidence {DEVICE} --nonce {NONCE} --out eat{fetch}"), 0, "");
+        self.run(&format!("{APPRAISE} --nonce {NONCE}{appraise}"), code, text);
+    }
+}
+
+#[test]
+fn evidence_follows_memory_and_its_key_stays() {
+    let desk = Desk::new();
+    let key = desk.enrol();
+    for (code, text) in [(0, "trusted: "), (1, "compromised: "), (4, "written  workload/tables")] {
+        desk.fetch_and_appraise(("", ""), code, text);
+        desk.device().write("workload", &[TABLES], 0).unwrap();
+    }
+    desk.device().reboot();
+    desk.device().flip("workload", TABLES).unwrap();
+    desk.fetch_and_appraise(("", ""), 1, "compromised: ");
+    desk.device().update(std::sync::Arc::new(release(1, |_| ())).into());
+    desk.fetch_and_appraise(("", ""), 4, "another release");
+    assert_eq!(desk.enrol(), key);
+}
+
+#[test]
+fn no_old_changed_or_foreign_evidence_is_trusted() {
+    let (desk, appraise) = (Desk::new(), format!("{APPRAISE} --nonce {NONCE}"));
+    let key = desk.enrol();
+    desk.fetch_and_appraise(("", ""), 0, "trusted");
+    desk.run(&format!("{appraise}00"), 4, "another nonce");
+    desk.run(&appraise.replace(" --simulator", ""), 4, "comes from simulator");
+    desk.save("key.pem", Desk::new().enrol());
+    desk.run(&appraise, 4, "has not signed it");
+    desk.save("key.pem", format!("\u{feff}The pump's key\r\n{}\r\n", key.replace('\n', " \r\n")));
+    desk.run(&format!("{APPRAISE} --nonce 0x{}", NONCE.to_uppercase()), 0, "trusted");
+
+    let (token, reference) = (desk.read("eat"), release(0, |_| ()));
+    let der = hydra_verifier::fleet::pem::public_key(&desk.1.path().join("key.pem")).unwrap();
+    let mut appraiser = hydra_verifier::vault::Appraiser::new(&der, &reference).unwrap();
+    appraiser.platform = hydra_verifier::Platform::Simulator;
+    let is_trusted = |token: &[u8]| {
+        let appraisal = appraiser.appraise(token, &hex::decode(NONCE).unwrap(), None);
+        appraisal.is_ok_and(|appraisal| appraisal.verdict == hydra_verifier::Verdict::Trusted)
+    };
+    assert!(is_trusted(&token));
+    for at in 0..token.len() {
+        let mut changed = token.clone();
+        changed[at] ^= 1;
+        assert!(!is_trusted(&changed) && !is_trusted(&token[..at]), "{at}");
+    }
+}
+
+#[test]
+fn a_certificate_request_is_vouched_for_only_if_the_vault_made_its_key() {
+    let desk = Desk::of(release(0, |_| ()), Faults { loss: 10, damage: 10, replay: 10 });
+    desk.enrol();
+    desk.device().ok(Request::generate("made", Kind::MlDsa87));
+    desk.device().ok(Request::import("given", Kind::P256, &[1; 32]));
+    let about = |key: &str| {
+        format!(" --pd workload --key {key} --request {key}.csr --subject CN=pump-7,O=Acme")
+    };
+    desk.fetch_and_appraise(
+        (&about("made"), " --request made.csr"),
+        0,
+        "its vault made the requested key",
+    );
+    desk.fetch_and_appraise((&about("given"), " --request given.csr"), 4, "was imported");
+    desk.fetch_and_appraise(
+        (&about("given"), " --request made.csr"),
+        4,
+        "does not describe the key",
+    );
+    desk.fetch_and_appraise(("", " --request made.csr"), 4, "does not describe the key");
+}
+
+#[test]
+fn a_secret_goes_only_to_its_domain_in_a_trusted_boot() {
+    let (desk, bytes) =
+        (Desk::of(release(0, |_| ()), Faults { loss: 10, damage: 10, replay: 10 }), [5; 8192]);
+    let (deliver, secret) = (
+        format!("secret {DEVICE} --pd workload --name token --file bytes"),
+        Request::secret("token"),
+    );
+    desk.save("bytes", bytes);
+    for (code, text) in [(1, "compromised: it was to get a secret"), (4, "inconclusive")] {
+        desk.device().write("workload", &[TABLES], 0).unwrap();
+        desk.run(&deliver, code, text);
+        assert_eq!(desk.device().ask(secret), Err(Error::NotFound));
+    }
+    desk.device().reboot();
+    desk.run(&deliver, 0, "done: ");
+    assert_eq!(desk.device().ok(secret), bytes);
+    assert_eq!(desk.device().ask_vault(OTHER, &secret), Err(Error::NotFound));
+    desk.device().write("workload", &[TABLES], 0).unwrap();
+    assert_eq!(desk.device().ask(secret), Err(Error::Changed));
+    desk.device().reboot();
+    assert_eq!(desk.device().ask(secret), Err(Error::NotFound));
+}
+
+#[test]
+fn an_erase_destroys_items_secrets_and_sealed_data_and_keeps_the_evidence_key() {
+    let desk = Desk::new();
+    let (key, sealed) = (desk.enrol(), desk.device().ok(Request::seal(b"x", b"")));
+    desk.device().ok(Request::put("data", &[1; 5000]));
+    desk.run(&format!("secret {DEVICE} --pd workload --name token --file key.pem"), 0, "done");
+    desk.run(&format!("erase {DEVICE}"), 2, "every key and item in the vault");
+    assert_eq!(desk.device().names(), ["data"]);
+    desk.run(
+        &format!("erase {DEVICE} --yes"),
+        0,
+        "its vault is empty, and 895.0 KiB of its card read as zeros",
+    );
+    for _ in 0..2 {
+        let mut device = desk.device();
+        assert!(device.names().is_empty());
+        assert_eq!(device.ask(Request::secret("token")), Err(Error::NotFound));
+        assert_eq!(device.ask(Request::unseal(&sealed, b"")), Err(Error::BadCiphertext));
+        device.reboot();
+    }
+    assert_eq!(desk.enrol(), key);
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let (desk, fetch) = (Desk::new(), format!("evidence {DEVICE} --out eat --nonce"));
+    let secret = format!("secret {DEVICE} --pd workload --name token --file");
+    desk.enrol();
+    desk.save("empty", "");
+    desk.save("long", [1; 8193]);
+    for (line, code, text) in [
+        (format!("{fetch} 0102"), 2, "a nonce has 8 to 64 bytes, and this one has 2"),
+        (format!("{fetch} {}", "00".repeat(65)), 2, "this one has 65"),
+        (format!("{fetch} xyz"), 2, "hex digits"),
+        (format!("{fetch} {NONCE} --pd worklaod --key k"), 4, "it serves workload, other"),
+        (format!("{fetch} {NONCE} --pd workload --key k"), 4, "nothing with that name"),
+        (format!("{fetch} {NONCE} --pd workload --key ключ"), 2, "is no name"),
+        (format!("{secret} empty"), 2, "it is empty"),
+        (format!("{secret} long"), 2, "long"),
+        (format!("{secret} none"), 2, "none"),
+        (format!("{APPRAISE} --nonce {NONCE}"), 2, "eat"),
+        (format!("{APPRAISE} --nonce {NONCE}").replace(" eat", " key.pem"), 2, "no COSE_Sign1"),
+        (
+            format!("{APPRAISE} --nonce {NONCE}")
+                .replace("key.pem", "empty")
+                .replace(" eat", " long"),
+            2,
+            "no whole public key",
+        ),
+    ] {
+        desk.run(&line, code, text);
+    }
+    let plain = Desk::of(hydra_sim::example_reference(4), Faults::default());
+    plain.run(&format!("evidence {DEVICE} --public-key"), 4, "its release has no vault");
+}

@@ -1,0 +1,9 @@
+//! The real vault, in the simulator.
+
+mod clean;
+mod commands;
+mod header;
+mod keys;
+mod rig;
+mod sharing;
+mod store;

@@ -1,0 +1,53 @@
+//! A simulated device whose vault has two clients.
+
+use hydra_files::{Reference, VaultOffer};
+use hydra_manifest::Profile;
+use hydra_protocol::DeviceKey;
+pub use hydra_sim::Device;
+use hydra_sim::{example_release, example_vault};
+pub use hydra_tests::puppet::Answer;
+use hydra_vault_client::Entry;
+pub use hydra_vault_client::{Error, Flags, Kind, Request};
+
+pub const WORKLOAD: usize = 0;
+pub const OTHER: usize = 1;
+pub const TABLES: u64 = 0x2000_0000;
+
+pub fn release(version: u64, change: impl FnOnce(&mut VaultOffer)) -> Reference {
+    let mut offer = example_vault(&["workload", "other"]);
+    change(&mut offer);
+    example_release(8, version).with_vault(Some(offer))
+}
+
+pub fn device_with(change: impl FnOnce(&mut VaultOffer)) -> Device {
+    Device::new(
+        DeviceKey::new([7; _]),
+        std::sync::Arc::new(release(0, change)),
+        Profile::RESEARCH,
+        [1; _],
+    )
+}
+
+pub fn device() -> Device {
+    device_with(|_| ())
+}
+
+/// Requests of the workload's.
+pub trait Client {
+    fn ask(&mut self, request: Request) -> Answer;
+
+    #[track_caller]
+    fn ok(&mut self, request: Request) -> Vec<u8> {
+        self.ask(request).unwrap()
+    }
+
+    fn names(&mut self) -> Vec<String> {
+        Entry::all(&self.ok(Request::list())).map(|entry| entry.name.into()).collect()
+    }
+}
+
+impl Client for Device {
+    fn ask(&mut self, request: Request) -> Answer {
+        self.ask_vault(WORKLOAD, &request)
+    }
+}
