@@ -9,7 +9,7 @@ use crate::rig::*;
 
 #[test]
 #[ignore = "needs seL4"]
-fn a_clean_build_in_another_folder_gives_the_same_image() {
+fn a_clean_build_in_another_folder_slowly_gives_the_same_image() {
     let temporary = tempfile::tempdir().unwrap();
     let elsewhere = temporary.path().join("some other/depth");
     fs::create_dir_all(&elsewhere).unwrap();

@@ -100,20 +100,44 @@ impl<'a> Wanted<'a> {
     /// Fails if no vault could give that.
     pub(super) fn arguments(&self) -> Result<Arguments, Error> {
         let input = match *self {
-            Self::PublicKey => &[][..],
-            Self::Evidence { nonce, .. } => check_nonce(nonce).map(|()| nonce)?,
+            Self::PublicKey => Vec::new(),
+            Self::Evidence { nonce, .. } => check_nonce(nonce).map(|()| nonce.into())?,
             Self::CertificateRequest { subject, .. } => {
+                let subject = without_spacing(subject);
                 demand(subject.len() <= SUBJECT_BYTES && subject.parse::<Name>().is_ok(), || {
                     format!(
                         "give a subject such as CN=pump-7,O=Acme, of at most {SUBJECT_BYTES} bytes"
                     )
                 })?;
-                subject.as_bytes()
+                subject.into()
             }
         };
-        let input = List::new(input).expect("its length has been checked");
+        let input = List::new(&input).expect("its length has been checked");
         Ok(Arguments { input, ..self.key().map_or_else(Arguments::new_zeroed, Item::arguments) })
     }
+}
+
+/// People and OpenSSL write `CN = pump 7, O = Acme`, which RFC 4514 does not allow.
+fn without_spacing(subject: &str) -> String {
+    let (mut tidy, mut characters) = (String::new(), subject.trim_start().chars());
+    // The spaces that count only if more of the same value follows.
+    let (mut spaces, mut is_inside) = (0, false);
+    while let Some(character) = characters.next() {
+        match character {
+            ' ' => spaces += usize::from(is_inside),
+            ',' | '+' | '=' => {
+                (spaces, is_inside) = (0, false);
+                tidy.push(character);
+            }
+            _ => {
+                tidy += &" ".repeat(std::mem::take(&mut spaces));
+                is_inside = true;
+                tidy.push(character);
+                tidy.extend((character == '\\').then(|| characters.next()).flatten());
+            }
+        }
+    }
+    tidy
 }
 
 pub(super) fn check_nonce(nonce: &[u8]) -> Result<(), Error> {
@@ -135,4 +159,10 @@ impl Secret {
     pub(crate) fn expose(&self) -> &[u8] {
         &self.bytes
     }
+}
+
+#[test]
+fn a_subject_loses_only_the_spaces_around_its_separators() {
+    assert_eq!(without_spacing(" CN = pump  7 , O=Acme "), "CN=pump  7,O=Acme");
+    assert_eq!(without_spacing(r"O=Acme\, Inc.\ , C=NZ"), r"O=Acme\, Inc.\ ,C=NZ");
 }
