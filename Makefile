@@ -2,6 +2,9 @@
 # make update-demo  heal an infection, keep a good update and roll a bad one back, under U-Boot
 # make update-bench what an update moves, its rate on a bad link, and a roll-out to 1,000 simulated devices
 # make vault-demo   a workload signs, OpenSSL verifies, the workload is infected, and the vault refuses
+# make tee-demo     Linux beside seL4 on RISC-V uses keys in the vault, through PKCS #11
+# make tee-bench    what that costs Linux, beside SoftHSM
+# make linux        build that Linux's side, in build/linux
 # make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds; try DB=postgres
 # make fleet-bench  what watching 10,000 and 100,000 simulated devices costs, on SQLite and on PostgreSQL
 # make test         format, lints, and the unit, simulator and seL4 tests
@@ -33,7 +36,7 @@ export SECOND_TESTS := attestation::each_mac boot::a_request a_thousand_crashes 
 # Likewise the fleet's tests on PostgreSQL.
 POSTGRES_TESTS := actions:: commands:: encryption:: enrolment:: own_bytes:: restore:: secrets:: storage:: web:: \
 	recovery::each_command rollouts::a_good rollouts::it_survives
-TARGETS ?= requests replies rings vault records reference text image elf description
+TARGETS ?= requests replies rings vault token records reference text image elf description
 export PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export CHECKERS ?= $(HOME)/.cache/hydra/checkers
 export POSTGRES_BIN ?= $(lastword $(dir $(realpath $(shell command -v initdb))) $(wildcard /usr/lib/postgresql/*/bin))
@@ -79,7 +82,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
+.PHONY: tee-demo tee-bench linux vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -132,6 +135,15 @@ update-demo vault-demo: can-run tools
 	@$(MAKE) programs BUILD=build/demo EXTRA=hostile
 	@$(TOOLS)/hydra-demo $(@:-demo=) build/demo
 
+tee-demo tee-bench: tools
+	@$(OTHER_MAKE) BOARD=$(SECOND_BOARD) can-run programs BUILD=build/tee
+	@BOARD=$(SECOND_BOARD) scripts/pack-kit.sh build/tee build/tee/kit
+	@scripts/build-linux.sh build/tee/linux $(if $(filter tee-bench,$@),tests)
+	@$(TOOLS)/$(if $(filter tee-bench,$@),hydra-tee-bench,hydra-demo tee) build/tee
+
+linux:
+	@scripts/build-linux.sh build/linux
+
 update-bench: can-run tools
 	@$(MAKE) programs BUILD=$(BENCH)
 	@$(TOOLS)/hydra-update-bench $(BENCH)
@@ -147,6 +159,7 @@ soak: tools
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
 	$(ON_POSTGRES)
 	@$(OTHER_MAKE) test-board BOARD=$(SECOND_BOARD)
+	@$(OTHER_MAKE) test-board BOARD=$(SECOND_BOARD) ONLY=slowly_logs_in
 
 fuzz:
 	$(if $(filter image elf description,$(TARGETS)),@$(call test-programs,$(VIRT),release))
@@ -167,7 +180,7 @@ lint:
 	$(RUSTDOC) --lib
 	@$(MAKE) lint-target
 	@$(OTHER_MAKE) lint-target BOARD=$(SECOND_BOARD)
-	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh; fi
+	@if command -v shellcheck >/dev/null; then set -x; shellcheck -x .ci/run scripts/*.sh board/*/*.sh linux/guest/init linux/guest/tls-example; fi
 	@if command -v go >/dev/null && [ -x "$(CHECKERS)/ear" ]; then set -ex; cd tests/checkers/ear; \
 		test -z "$$(gofmt -l .)"; go vet .; fi
 	@if [ -x "$(NODE_TOOLS)/tsc" ]; then set -ex; cp tests/checkers/eslint.config.mjs "$(CHECKERS)"; \
@@ -207,7 +220,7 @@ fleet-demo-simulator: tools
 # A test that needs more than cargo is marked #[ignore], so it never counts as passed unless it ran.
 test-simulator: lint
 	$(CARGO_TEST) --workspace
-	$(CARGO_TEST) --workspace --test fleet --test first_release $(IGNORED)
+	$(CARGO_TEST) --workspace --test fleet --test first_release --test module $(IGNORED)
 ifeq ($(filter postgres,$(SKIP)),)
 	$(ON_POSTGRES) $(POSTGRES_TESTS)
 endif
@@ -235,12 +248,16 @@ endif
 ifeq ($(filter boards,$(SKIP)),)
 	@$(foreach board,$(TESTED_BOARDS),$(call test-programs,$(firstword $(subst :, ,$(board))),release,$(word 2,$(subst :, ,$(board)))) &&) true
 endif
+ifeq ($(VIRT)$(filter beside_linux,$(SKIP)),$(SECOND_BOARD))
+	@scripts/build-linux.sh build/test/linux tests
+endif
 ifndef ONLY
 	$(CARGO_TEST) --workspace --lib --test seeded $(IGNORED)
 	$(SEL4_TEST) --skip another_core --skip slowly
 	$(SEL4_TEST) --test-threads 1 another_core
 else ifeq ($(ONLY),$(SECOND_TESTS))
-	$(SEL4_TEST) --skip another_core $(ONLY)
+	$(CARGO_TEST) --workspace --lib $(IGNORED) on_riscv64
+	$(SEL4_TEST) --skip another_core --skip slowly $(ONLY)
 else
 	$(SEL4_TEST) --test-threads 1 $(ONLY)
 endif

@@ -16,6 +16,7 @@ has systemd-analyze || echo "systemd install systemd"
 for library in standardwebhooks openapi_spec_validator pycose; do
     "$CHECKERS/python/bin/python" -c "import $library" 2>/dev/null || echo "${library%%_*} run make checkers"
 done
+has pkcs11-tool || echo "pkcs11_tool install opensc"
 has faketime || echo "faketime install faketime"
 "$PYTHON" -c 'import jwt, cryptography' 2>/dev/null ||
     echo "pyjwt install python3-jwt and python3-cryptography, or set PYTHON"
@@ -39,6 +40,8 @@ done
     echo "from_a_card install u-boot-tools, u-boot-qemu, device-tree-compiler and openssl"
 
 has "${CROSS}gcc" || echo "in_c install gcc-$ARCHITECTURE-linux-gnu, or set CROSS"
+{ has cpio && has dtc && has apt-get && riscv64-linux-gnu-gcc -print-file-name=crti.o 2>/dev/null | grep -q /; } ||
+    echo "beside_linux it takes apt, cpio, device-tree-compiler, gcc-riscv64-linux-gnu and libc6-dev-riscv64-cross"
 has ld.lld || echo "by_lld install lld"
 
 for system in $THIRD_PARTY_SYSTEMS; do

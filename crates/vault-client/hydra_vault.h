@@ -79,11 +79,12 @@ enum hydra_operation {
 enum hydra_flag {
     HYDRA_CLEAN = 1, /* the item, or the sealed bytes, serve only a domain whose memory is as released */
     HYDRA_VOLATILE = 2, /* the item is not written to the card, and goes at the next reboot */
-    HYDRA_DIGEST = 4, /* what is signed or verified is the message's SHA-256 */
+    HYDRA_DIGEST = 4, /* what is signed or verified is the message's SHA-256; PSS takes SHA-384 and SHA-512 too */
     HYDRA_PSS = 8, /* RSA signs with PSS, and not with PKCS #1 v1.5 */
     HYDRA_FIXED = 16, /* a P-256 signature is r and s in 32 bytes each, and not DER */
     HYDRA_GENERATED = 32, /* in a list: the key came from the vault's own generator */
     HYDRA_PUBLIC = 64, /* in a list: only the key's public half is there */
+    HYDRA_DIGEST_INFO = 128, /* what is signed or verified is a DigestInfo for any hash, which RSA only pads */
 };
 
 struct hydra_entry {

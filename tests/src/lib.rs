@@ -18,6 +18,7 @@ mod qemu;
 mod relay;
 pub mod second_verifier;
 mod secrets;
+pub mod tee;
 pub mod third_party;
 mod trace;
 mod variant;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hydra_tests::{files_under, in_checkout};
 
 #[test]
-fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_allocator_and_where_regions_are_mapped()
+fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_allocator_the_c_interface_and_where_regions_are_mapped()
  {
     let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
     for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
@@ -16,7 +16,7 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_alloca
     }
 
     let mut let_off = Vec::new();
-    for path in ["crates", "pds", "verifier"].into_iter().flat_map(files_under) {
+    for path in ["crates", "linux", "pds", "verifier"].into_iter().flat_map(files_under) {
         if path.ends_with("Cargo.toml") && path != Path::new("pds/Cargo.toml") {
             assert!(text(&path).contains("[lints]\nworkspace = true"), "{path:?}");
         } else if path.extension() == Some("rs".as_ref()) {
@@ -31,6 +31,9 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_alloca
         "crates/lib/mac/src/arch/scalar_sha256.rs",
         "crates/sel4/drivers/src/lib.rs",
         "crates/sel4/microkit/src/lib.rs",
+        "crates/vault-client/src/mailbox.rs",
+        "linux/pkcs11/src/bin/hydra-tee/link.rs",
+        "linux/pkcs11/src/ffi/mod.rs",
         "pds/attest/src/machine.rs",
         "pds/fault-handler/src/kernel.rs",
         "pds/recovery/src/machine.rs",

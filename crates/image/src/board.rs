@@ -16,6 +16,9 @@ use crate::arch::{Architecture, LINUX_HEADER};
 use crate::description::System;
 use crate::ranges::{covered, overlap};
 
+/// The device that is the memory shared with Linux.
+pub const LINK: &str = "link";
+
 const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 
 #[derive(Clone, Serialize, Deserialize)]

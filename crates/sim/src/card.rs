@@ -15,6 +15,9 @@ use hydra_recovery::signed::{HEADER, Manifest, Number};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
+/// The name and the version of a card's file.
+const FILE_HEADER: &[u8] = b"HYDRASIM\0\0\0\x01";
+
 /// How a simulated release runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Conduct {
@@ -74,6 +77,18 @@ impl Card {
             sectors: all.map(|(number, sector)| (number, sector.into())).collect(),
             ..Self::default()
         }
+    }
+
+    /// As a file: [`FILE_HEADER`], and each sector that has been written, after its number.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let sectors = self.sectors.iter().flat_map(|(number, sector)| [&number.to_le_bytes()[..], &**sector].concat());
+        FILE_HEADER.iter().copied().chain(sectors).collect()
+    }
+
+    pub(crate) fn decode(file: &[u8]) -> Option<Self> {
+        let (entries, []) = file.strip_prefix(FILE_HEADER)?.as_chunks::<{ 8 + SECTOR }>() else { return None };
+        let entry = |entry: &[u8; _]| Some((u64::from_le_bytes(*entry.first_chunk()?), Arc::new(*entry.last_chunk()?)));
+        Some(Self { sectors: entries.iter().map(entry).collect::<Option<_>>()?, ..Self::default() })
     }
 
     /// Whether the power has failed.

@@ -65,6 +65,8 @@ pub struct Device {
     card: Option<Card>,
     service: Option<Box<Service>>,
     vault: Option<Box<Running>>,
+    /// Until Linux has sent a message in this boot, none.
+    pub(crate) token: Option<Box<hydra_token::Token>>,
     /// Until it has had a vault, none.
     vault_hardware: Option<Box<VaultHardware>>,
     /// As its identity would carry it over.
@@ -118,6 +120,7 @@ impl Device {
         attester.forest().renewed_ns.fill(borrowed.is_some().then_some(0));
         Self {
             vault: Running::new(reference).map(Box::new),
+            token: None,
             vault_hardware: None,
             vault_root: None,
             key,

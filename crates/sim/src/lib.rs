@@ -10,6 +10,7 @@ mod link;
 mod machine;
 mod recovery;
 mod server;
+mod token;
 mod vault;
 
 pub use card::{Card, Conduct, image};
@@ -20,6 +21,7 @@ pub use example::{
 };
 pub use link::{Faults, Link};
 pub use server::Server;
+pub use token::with_token;
 pub use vault::VaultHardware;
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

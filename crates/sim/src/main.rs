@@ -1,5 +1,6 @@
 //! The `hydra-sim` command.
 
+use std::convert::identity;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
@@ -11,7 +12,7 @@ use clap::{Parser, value_parser};
 use hydra_files::{Reference, terminal, typed};
 use hydra_manifest::Profile;
 use hydra_protocol::{DEFAULT_PORT, Service};
-use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server};
+use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server, with_token};
 
 const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
     update RELEASE, quit. In a fleet, put the device's number first.";
@@ -55,6 +56,9 @@ struct Arguments {
     /// Give the example a vault, with the workload as its client
     #[arg(long, conflicts_with = "reference")]
     vault: bool,
+    /// Give it a PKCS #11 token too, at this socket. Its keys are kept in token.card, and are not safe there
+    #[arg(long, value_name = "SOCKET", conflicts_with_all = ["reference", "devices"])]
+    token: Option<PathBuf>,
     /// `research` or `production`
     #[arg(long, default_value = "research")]
     profile: String,
@@ -94,12 +98,14 @@ fn run(arguments: Arguments) -> Result<()> {
             .with_offers(offers.clone())
             .with_vault(arguments.vault.then(|| hydra_sim::example_vault(&["workload"])))),
     };
+    let reference = |version: u64| reference(version).map(if arguments.token.is_some() { with_token } else { identity });
     let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
     let releases: Vec<_> = releases.collect::<Result<_, _>>()?;
     let link = Link::new(Faults { loss, damage, replay }, seed);
     let (server, next, file) = match arguments.devices {
         None => {
             let server = Server::start(&out, port, releases[0].reference().clone(), profile, link)?;
+            arguments.token.iter().try_for_each(|socket| server.serve_token(socket, &out.join("token.card")))?;
             (server, "attest --device", "device.toml")
         }
         Some(count) => {

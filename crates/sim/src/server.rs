@@ -9,16 +9,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use hydra_files::Reference;
+use hydra_files::{FileError, Reference, Visibility};
 use hydra_identity::id_field;
 use hydra_manifest::Profile;
 use hydra_protocol::DeviceKey;
+use hydra_token_socket::Relay;
 use mio::net::UdpSocket;
 use mio::{Events, Interest, Poll, Registry, Token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::enrol::{enrol, enrol_fleet, id};
-use crate::{Device, Link, Release, lock};
+use crate::{Card, Device, Link, Release, lock};
 
 /// How soon the thread notices that its server is gone.
 const POLL: Duration = Duration::from_millis(100);
@@ -87,6 +88,31 @@ impl Server {
         let sites =
             sites.map(|((socket, key), release)| Site::new(socket, key, release.clone(), profile));
         Self::serve(sites.collect::<Result<_>>()?, link)
+    }
+
+    /// Serves the first device's token at `socket`, as `hydra-tee serve` would. Its vault's card is kept in `file`.
+    pub fn serve_token(&self, socket: &Path, file: &Path) -> Result<()> {
+        const FIX: &str = "move it away, and the token starts afresh";
+        if file.exists() {
+            let card = Card::decode(&hydra_files::read(file, 4 << 20, FIX)?);
+            self.device(0).vault_hardware().card = card.ok_or_else(|| FileError::new(file, "it is not a simulator's card", FIX))?;
+        }
+        let relay = Relay::bind(socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
+        let (sites, file, start, mut saved) = (Arc::downgrade(&self.sites), file.to_owned(), Instant::now(), 0);
+        let exchange = move |message: &[u8]| {
+            let sites = sites.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+            let mut device = lock(&sites[0].device);
+            // Only a datagram tells it the time.
+            device.handle(&[], start.elapsed().as_nanos() as u64);
+            let reply = device.ask_token(message).map_err(io::Error::other)?;
+            let card = &device.vault_hardware().card;
+            if std::mem::replace(&mut saved, card.writes) != card.writes {
+                hydra_files::replace(&file, &card.encode(), Visibility::Secret).map_err(io::Error::other)?;
+            }
+            Ok(reply)
+        };
+        thread::spawn(|| relay.serve(exchange).inspect_err(|error| hydra_files::terminal::err(format_args!("the token has stopped: {error}"))));
+        Ok(())
     }
 
     fn serve(sites: Vec<Site>, link: Link) -> Result<Self> {

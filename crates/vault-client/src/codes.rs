@@ -110,7 +110,7 @@ impl Flags {
     pub const CLEAN: Self = Self(1);
     /// The item is not written to the card, and goes at the next reboot.
     pub const VOLATILE: Self = Self(2);
-    /// What is signed or verified is the message's SHA-256. For P-256 and RSA.
+    /// What is signed or verified is the message's SHA-256, for P-256 and RSA. PSS takes SHA-384 and SHA-512 too.
     pub const DIGEST: Self = Self(4);
     /// RSA signs with PSS, and not with PKCS #1 v1.5.
     pub const PSS: Self = Self(8);
@@ -120,6 +120,8 @@ impl Flags {
     pub const GENERATED: Self = Self(32);
     /// In a list: only the key's public half is there.
     pub const PUBLIC: Self = Self(64);
+    /// What is signed or verified is a `DigestInfo` for any hash, which RSA only pads as PKCS #1 v1.5 does.
+    pub const DIGEST_INFO: Self = Self(128);
 
     /// Whether it has all of `other`.
     pub const fn has(self, other: Self) -> bool {

@@ -47,20 +47,36 @@ impl Mailbox {
         }
     }
 
+    /// The one at the start of some shared memory, if that is large enough.
+    #[allow(unsafe_code, reason = "a mailbox is such words")]
+    pub fn in_words(words: &[AtomicU64]) -> Option<&Self> {
+        // SAFETY: It is `repr(C)`, is made of such words alone, and fits.
+        (size_of_val(words) >= size_of::<Self>()).then(|| unsafe { &*words.as_ptr().cast() })
+    }
+
     /// For the domain: leaves a request. Any answer that it has not collected is lost.
     pub fn ask(&self, request: &Request) -> Result<(), Error> {
+        self.post([request.operation as u64, request.number, request.flags.0], request.inputs)
+    }
+
+    /// The same for bytes that are no request of the vault's. Linux reaches the token so.
+    pub fn send(&self, message: &[u8]) -> Result<(), Error> {
+        self.post([0; _], [message, &[], &[], &[]])
+    }
+
+    fn post(&self, [operation, number, flags]: [u64; 3], inputs: [&[u8]; 4]) -> Result<(), Error> {
         if self.waiting().is_some() {
             return Err(Error::Busy);
-        } else if request.inputs.iter().map(|input| input.len()).sum::<usize>() > DATA_BYTES {
+        } else if inputs.iter().map(|input| input.len()).sum::<usize>() > DATA_BYTES {
             return Err(Error::TooLong);
         }
-        self.operation.store(request.operation as u64, Relaxed);
-        self.number.store(request.number, Relaxed);
-        self.flags.store(request.flags.0, Relaxed);
-        for (length, input) in self.lengths.iter().zip(request.inputs) {
+        self.operation.store(operation, Relaxed);
+        self.number.store(number, Relaxed);
+        self.flags.store(flags, Relaxed);
+        for (length, input) in self.lengths.iter().zip(inputs) {
             length.store(input.len() as u64, Relaxed);
         }
-        self.store(request.inputs.into_iter().flatten());
+        self.store(inputs.into_iter().flatten());
         self.asked.store(self.asked.load(Relaxed).wrapping_add(1), Release);
         Ok(())
     }
@@ -89,17 +105,26 @@ impl Mailbox {
 
     /// For the vault: copies that request.
     pub fn read<'b>(&self, buffer: &'b mut [u8; DATA_BYTES]) -> Result<Request<'b>, Error> {
-        let lengths = self.lengths.each_ref().map(|length| length.load(Relaxed) as usize);
-        let all = lengths.into_iter().fold(0, usize::saturating_add);
-        self.load(buffer.get_mut(..all).ok_or(Error::TooLong)?);
-        let mut rest = &buffer[..];
         Ok(Request {
+            inputs: self.inputs(buffer)?,
             operation: Operation::from_code(self.operation.load(Relaxed))
                 .ok_or(Error::BadRequest)?,
             number: self.number.load(Relaxed),
             flags: Flags(self.flags.load(Relaxed)),
-            inputs: lengths.map(|length| rest.split_off(..length).unwrap_or_default()),
         })
+    }
+
+    /// For the token: copies what [`Self::send`] has left.
+    pub fn receive<'b>(&self, buffer: &'b mut [u8; DATA_BYTES]) -> Result<&'b [u8], Error> {
+        self.inputs(buffer).map(|[message, ..]| message)
+    }
+
+    fn inputs<'b>(&self, buffer: &'b mut [u8; DATA_BYTES]) -> Result<[&'b [u8]; 4], Error> {
+        let lengths = self.lengths.each_ref().map(|length| length.load(Relaxed) as usize);
+        let all = lengths.into_iter().fold(0, usize::saturating_add);
+        self.load(buffer.get_mut(..all).ok_or(Error::TooLong)?);
+        let mut rest = &buffer[..];
+        Ok(lengths.map(|length| rest.split_off(..length).unwrap_or_default()))
     }
 
     /// For the vault: answers the request with this number.

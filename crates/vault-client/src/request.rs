@@ -27,6 +27,12 @@ impl<'a> Request<'a> {
         Self { flags: self.flags | flags, ..self }
     }
 
+    /// For [`Self::verify`] and [`Self::encrypt`]: with this public key in DER, in place of a named one.
+    pub fn by_public_key(self, kind: Kind, key: &'a [u8]) -> Self {
+        let [_, first, second, _] = self.inputs;
+        Self { number: kind as u64, inputs: [&[], first, second, key], ..self }
+    }
+
     /// So many random bytes.
     pub fn random(length: usize) -> Self {
         Self { number: length as u64, ..Self::new(Operation::Random, "", []) }

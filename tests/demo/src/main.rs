@@ -5,6 +5,8 @@ mod sel4;
 mod simulator;
 mod story;
 #[cfg(feature = "sel4")]
+mod tee;
+#[cfg(feature = "sel4")]
 mod update;
 #[cfg(feature = "sel4")]
 mod vault;
@@ -30,8 +32,10 @@ fn run(arguments: &[String]) -> Result<()> {
         [story, folder] if story == "update" => update::run(folder.as_ref())?,
         #[cfg(feature = "sel4")]
         [story, folder] if story == "vault" => vault::run(folder.as_ref())?,
+        #[cfg(feature = "sel4")]
+        [story, folder] if story == "tee" => tee::run(folder.as_ref())?,
         [platform, folder] if platform == "simulator" => simulator::run(folder.as_ref())?,
-        _ => bail!("usage: hydra-demo sel4|simulator|update|vault FOLDER"),
+        _ => bail!("usage: hydra-demo sel4|simulator|update|vault|tee FOLDER"),
     }
     println!("\n== Shutting down");
     Ok(())

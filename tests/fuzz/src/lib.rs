@@ -6,6 +6,7 @@ mod files;
 mod images;
 mod messages;
 mod rings;
+mod token;
 mod vault;
 
 use zerocopy::{FromBytes, IntoBytes};
@@ -21,11 +22,12 @@ pub struct Target {
 }
 
 /// The last three need seL4's SDK, and the programs that `make test` builds with it.
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 11] = [
     Target { name: "requests", check: messages::requests, seeds: messages::request_seeds },
     Target { name: "replies", check: messages::replies, seeds: patch_seeds },
     Target { name: "rings", check: rings::check, seeds: rings::seeds },
     Target { name: "vault", check: vault::check, seeds: vault::seeds },
+    Target { name: "token", check: token::check, seeds: token::seeds },
     Target { name: "records", check: files::records, seeds: files::record_seeds },
     Target { name: "reference", check: files::reference, seeds: files::reference_seeds },
     Target { name: "text", check: files::text, seeds: files::text_seeds },

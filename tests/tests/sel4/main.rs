@@ -12,6 +12,7 @@ mod image;
 mod integrate;
 mod isolation;
 mod leaks;
+mod linux;
 mod load;
 mod locks;
 mod network;

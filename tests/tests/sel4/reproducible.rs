@@ -13,7 +13,7 @@ fn a_clean_build_in_another_folder_slowly_gives_the_same_image() {
     let temporary = tempfile::tempdir().unwrap();
     let elsewhere = temporary.path().join("some other/depth");
     fs::create_dir_all(&elsewhere).unwrap();
-    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile board crates pds scripts tests verifier |
+    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile board crates linux pds scripts tests verifier |
         tar -xf - && make domains BUILD=programs CONFIG=release "$3" && cp "$2"/*.bin programs"#;
     let mut build = Command::new("sh");
     build

@@ -7,6 +7,7 @@ mod authority;
 mod capabilities;
 mod claims;
 mod devices;
+mod linux;
 mod memory;
 mod recovery;
 mod report;
@@ -56,6 +57,8 @@ pub enum Rule {
     Recovery,
     /// Only the vault calls attest. Its memory is its own, and each mailbox is one client's.
     Vault,
+    /// Whoever reads what Linux writes is not trusted, and runs below attest.
+    Linux,
 }
 
 /// A right that a domain should not have.
@@ -93,7 +96,7 @@ impl Audit {
         let image = Image::parse(image, board.architecture)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
-        let checks: [(Rule, Check); 12] = [
+        let checks: [(Rule, Check); 13] = [
             (Rule::Private, memory::private),
             (Rule::Control, capabilities::control),
             (Rule::Code, memory::code),
@@ -106,6 +109,7 @@ impl Audit {
             (Rule::UnmeasuredCode, memory::unmeasured_code),
             (Rule::Recovery, recovery::check),
             (Rule::Vault, vault::check),
+            (Rule::Linux, linux::check),
         ];
         for (rule, check) in checks {
             check(&authority, &mut |domain, right| {

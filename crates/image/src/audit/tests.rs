@@ -214,7 +214,7 @@ fn only_an_owner_receives() {
             "Receive: workload can receive on the endpoint of fault-handler",
             "Receive: workload can forge faults on the endpoint of fault-handler",
             "Receive: workload can pass capabilities through the endpoint of fault-handler",
-            "Receive: net can receive on the notification of attest",
+            "Receive: net can receive on the endpoint of attest",
             "Receive: console can receive on the endpoint of fault-handler",
         ],
     );
@@ -229,7 +229,7 @@ fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
     let maps =
         r#"$<map mr="gpio" vaddr="0x5000_0000"/><map mr="hydra_device_dma" vaddr="0x6000_0000"/>"#;
     let nic = r#"$<map mr="hydra_device_nic" vaddr="0x5000_0000"/>"#;
-    let untrusted = (r#"stack_size="0x8000" hydra:trusted="true""#, "");
+    let untrusted = (r#"period="10000" stack_size="0x1_0000" hydra:trusted="true""#, r#"period="10000""#);
     assert_has(
         &complaints(&[gpio, (IN_NET, maps), (IN_CONSOLE, nic), untrusted], |_| ()),
         &[
@@ -292,7 +292,7 @@ fn no_untrusted_domain_can_starve_attest() {
             (budget, r#" budget="451" period="1000""#),
             "workload has the largest of the budgets ahead of attest, which add up to 80.1%",
         ),
-        ((r#"budget="1000000""#, r#"budget="1000""#), "attest has a budget of under a fifth"),
+        ((r#""100" budget="1000000""#, r#""100" budget="1000""#), "attest has a budget of under a fifth"),
         ((END, &channel("net", "timer", false)), "net can keep timer busy"),
         (
             (END, &channel("workload", "fault-handler", true)),
@@ -392,4 +392,13 @@ fn only_the_vault_calls_attest_and_its_memory_is_its_own() {
             "Vault: net can reach vault_orders, which is vault's",
         ],
     );
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn whoever_has_the_link_to_linux_is_untrusted_and_below_attest_on_riscv64() {
+    let link = r#"$<hydra:device name="link" vaddr="0x5000_0000"/>"#;
+    assert_has(&complaints(&[(IN_NET, link)], |_| ()), &["Linux: net lets Linux hold up attest"]);
+    let in_vault = r#"<program_image path="vault.elf"/>"#;
+    assert_has(&complaints(&[(in_vault, link)], |_| ()), &["Linux: vault is trusted, and reads"]);
 }

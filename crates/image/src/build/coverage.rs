@@ -5,6 +5,7 @@ use hydra_files::{Coverage, Symbol, Unmeasured};
 
 use super::editor::Editor;
 use super::parts::{self, Kind};
+use crate::board::LINK;
 use crate::description::Element;
 use crate::elf::pages_of;
 use crate::ranges::overlap;
@@ -40,6 +41,9 @@ impl Editor<'_> {
             gaps.add(name, "everything");
             let code = self.unmeasured_regions(guest).into_iter().filter(|(_, can_run)| *can_run);
             code.for_each(|(region, _)| gaps.add_code(name, region));
+        }
+        if self.system.root.descendants().any(|element| element.is("hydra:device") && element.name() == LINK) {
+            gaps.add("Linux", "everything");
         }
         for (number, target) in self.plan.targets.iter().enumerate() {
             gaps.coverage.unlocked.extend(target.unlocked.then_some(number));

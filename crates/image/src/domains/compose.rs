@@ -6,7 +6,7 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 use super::spec::{
-    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, Trust, VAULT, holds,
+    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, TOKEN, Trust, VAULT, holds,
 };
 use crate::description::{Fill, escaped};
 
@@ -30,6 +30,8 @@ pub struct Composition<'a> {
     pub recovery: String,
     /// Those of the vault's `<hydra:vault>`.
     pub vault: String,
+    /// Those of the token's `<hydra:vault_client>`.
+    pub token: String,
 }
 
 type Member = (&'static DomainSpec, u64, Option<Budget>);
@@ -75,7 +77,7 @@ impl<'a> Composition<'a> {
         let mut members: Vec<Member> = placed.collect();
         members.sort_by_key(|(_, priority, _)| std::cmp::Reverse(*priority));
         facts.extend(members.iter().map(|(spec, ..)| spec.name.as_str()));
-        let (borrowed_regions, sizes, other_ends, partition, recovery, vault) = Default::default();
+        let (borrowed_regions, sizes, other_ends, partition, recovery, vault, token) = Default::default();
         let on_locked_write = "stall";
         Self {
             naming,
@@ -88,6 +90,7 @@ impl<'a> Composition<'a> {
             on_locked_write,
             recovery,
             vault,
+            token,
         }
     }
 
@@ -248,6 +251,7 @@ impl<'a> Composition<'a> {
             match &*spec.name {
                 RECOVERY => format!("<hydra:recovery {}/>", self.recovery),
                 VAULT => format!("<hydra:vault {}/>", self.vault),
+                TOKEN => format!("<hydra:vault_client {}/>", self.token),
                 _ => String::new(),
             },
         ];

@@ -9,6 +9,7 @@ use serde::Deserialize;
 pub const ATTEST: &str = "attest";
 pub const FAULT_HANDLER: &str = "fault-handler";
 pub const RECOVERY: &str = "recovery";
+pub const TOKEN: &str = "token";
 pub const VAULT: &str = "vault";
 
 /// All of them, in order of name.

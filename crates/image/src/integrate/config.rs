@@ -57,6 +57,7 @@ pub struct AttestConfig {
     pub boot_id: Option<ChannelEnd>,
     pub recovery: Option<Spanned<Recovery>>,
     pub vault: Option<Spanned<Vault>>,
+    pub linux: Option<Spanned<Linux>>,
     #[serde(default)]
     pub attest: BTreeMap<Name, Target>,
     #[serde(skip)]
@@ -93,6 +94,14 @@ pub struct VaultClient {
     pub bytes: Option<u32>,
     /// Whether every request demands that the domain is clean.
     pub clean: bool,
+}
+
+/// With this table the vault serves a Linux on other harts, which has this quota there.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Linux {
+    pub items: Option<u32>,
+    pub bytes: Option<u32>,
 }
 
 /// Those of these attributes that have a value.
@@ -186,6 +195,9 @@ impl AttestConfig {
         let source = (path.into(), hydra_files::read_text(path, FIX)?.to_string());
         let mut config = Self { source, ..hydra_files::read_toml(path, FIX)? };
         config.keeps.iter_mut().for_each(|name| name.get_mut().make_ascii_lowercase());
+        if let Some(linux) = &config.linux {
+            config.vault.get_or_insert(Spanned::new(linux.span(), Vault::default()));
+        }
         Ok(config)
     }
 

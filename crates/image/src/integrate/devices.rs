@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use hydra_channel::RING_BYTES;
+use hydra_protocol::Service;
 
 use super::config::{ChannelEnd, Network};
 use super::draft::Draft;
 use super::job::Job;
 use super::sddf::Virtualisers;
+use crate::board::LINK;
 use crate::capdl::LARGE_FRAME;
 use crate::description::{Element, is_needed};
 use crate::domains::SPECS;
@@ -53,6 +55,7 @@ impl<'a> Job<'a> {
         if self.config.keeps.iter().any(|kept| kept.get_ref().trim() == "disk") {
             driven.remove("card");
         }
+        self.leave_to_linux(&mut driven, draft)?;
         // The memory for DMA is of use only to a device that does any.
         if ["nic", "disk", "rng"].into_iter().all(|name| !driven.contains(name)) {
             driven.retain(|name| name != "dma" && name != "descriptors");
@@ -87,6 +90,25 @@ impl<'a> Job<'a> {
         Ok(Devices { carrier: self.carrier(driven.contains("nic"), draft)?, driven })
     }
 
+    /// With `[linux]`, HYDRA takes the link and gives up the serial port.
+    fn leave_to_linux(&self, driven: &mut BTreeSet<String>, draft: &mut Draft) -> Result<()> {
+        let Some(linux) = &self.config.linux else {
+            driven.remove(LINK);
+            return Ok(());
+        };
+        let refuse = |problem: &str| self.config.error(linux, problem);
+        ensure!(driven.contains(LINK), refuse("this board has no link to a Linux; qemu_virt_riscv64 has one"));
+        ensure!(driven.remove("uart"), refuse("Linux has the serial port, so your system cannot keep the uart"));
+        ensure!(driven.contains("rng"), refuse("the token needs HYDRA's entropy, so your system cannot keep the rng"));
+        ensure!(driven.contains("disk"), refuse("the token keeps its PINs on HYDRA's card, so your system cannot keep the disk"));
+        ensure!(
+            !self.config.services().has(Service::Update),
+            refuse("U-Boot does not start the two systems, so they cannot be updated; take `update` out")
+        );
+        draft.changes.push("Linux gets the serial port, and a link to the vault".into());
+        Ok(())
+    }
+
     /// Whether HYDRA takes a device of the board, unless the application keeps it.
     fn is_wanted(&self, name: &str) -> bool {
         let (services, has_vault) = (self.config.services(), self.config.vault.is_some());
@@ -98,7 +120,7 @@ impl<'a> Job<'a> {
     /// The part of the description that shows the application to drive one of HYDRA's devices.
     pub(super) fn clash_with(&self, name: &str) -> Result<Option<Element<'a>>> {
         let device = self.board.devices.get(name).filter(|device| {
-            purpose_of(name).is_none() && name != "timer" && device.memory.is_none()
+            purpose_of(name).is_none() && !["timer", LINK].contains(&name) && device.memory.is_none()
         });
         let Some(device) = device else { return Ok(None) };
         let is_its_irq = |irq: &Element| {

@@ -91,11 +91,11 @@ impl<'a> Visit<'a> {
                 self.replace(Some(&item), None).map(|()| Vec::new())
             }
             Operation::Sign => self.key(name)?.sign(first, flags, &mut self.keeper.random),
-            Operation::Verify => match self.key(name)?.verify(first, second, flags)? {
+            Operation::Verify => match self.named_or_given(request)?.verify(first, second, flags)? {
                 true => Ok(Vec::new()),
                 false => Err(Error::BadSignature),
             },
-            Operation::Encrypt => self.key(name)?.encrypt(first, second, &mut self.keeper.random),
+            Operation::Encrypt => self.named_or_given(request)?.encrypt(first, second, &mut self.keeper.random),
             Operation::Decrypt => self.key(name)?.decrypt(first, second, &mut self.keeper.random),
             Operation::Agree => self.key(name)?.agree(first),
             Operation::Derive => self.derive([name, first, second, third], kind()?, flags),
@@ -146,6 +146,14 @@ impl<'a> Visit<'a> {
     fn key(&mut self, name: &[u8]) -> Result<Arc<dyn Key>, Error> {
         let item = self.item(name)?;
         self.keeper.key(&item)
+    }
+
+    /// The key that a request names, or else the public one that it brings.
+    fn named_or_given(&mut self, request: &Request) -> Result<Arc<dyn Key>, Error> {
+        match (request.inputs, Kind::from_code(request.number)) {
+            ([[], .., given], Some(kind)) => Ok(keys::parse(kind, given)?.into()),
+            ([name, ..], _) => self.key(name),
+        }
     }
 
     /// An item that has yet to get its bytes, if the name is free and there is room.
@@ -295,7 +303,7 @@ fn known_flags(operation: Operation) -> Flags {
         Operation::Generate | Operation::Import | Operation::Derive | Operation::Put => {
             Flags::CLEAN | Flags::VOLATILE
         }
-        Operation::Sign | Operation::Verify => Flags::DIGEST | Flags::PSS | Flags::FIXED,
+        Operation::Sign | Operation::Verify => Flags::DIGEST | Flags::DIGEST_INFO | Flags::PSS | Flags::FIXED,
         Operation::Seal => Flags::CLEAN,
         _ => Flags::NONE,
     }

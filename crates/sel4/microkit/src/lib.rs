@@ -26,7 +26,7 @@ pub use disk::BorrowedDisk;
 pub use domain::{Domain, Instance};
 pub use memory::{Mapping, PAGE, Page, Variable, Window};
 pub use stack::Stack;
-pub use syscall::sleep_until_next_period;
+pub use syscall::{sleep_until_next_period, wait};
 
 /// Turns a panic into a fault, which the domain's parent records.
 #[panic_handler]

@@ -2,6 +2,7 @@
 
 use crate::arch;
 
+const INPUT_SLOT: u64 = 1;
 pub const NOTIFICATION_SLOTS: u64 = 10;
 pub const ENDPOINT_SLOTS: u64 = 74;
 pub const IRQ_SLOTS: u64 = 138;
@@ -9,6 +10,7 @@ pub const CHILD_TCB_SLOTS: u64 = 202;
 
 const SYS_CALL: i64 = -1;
 const SYS_SEND: i64 = -5;
+const SYS_WAIT: i64 = -9;
 const SYS_YIELD: i64 = -11;
 
 const ONE_CAPABILITY: u64 = 1 << 7;
@@ -67,6 +69,12 @@ pub fn can_notify(channel: u8) -> bool {
 pub fn sleep_until_next_period() {
     // SAFETY: It changes no memory.
     unsafe { arch::send(SYS_YIELD, 0) }
+}
+
+/// Waits for any notification. It is for a domain that never returns from `init`, and takes no calls.
+pub fn wait() {
+    // SAFETY: A notification changes none of this domain's memory.
+    unsafe { arch::exchange(SYS_WAIT, INPUT_SLOT, 0, &mut [0; _]) };
 }
 
 pub fn signal(slot: u64) {

@@ -1,11 +1,11 @@
-//! RSA with SHA-256. Every private operation is blinded, and only OAEP decrypts.
+//! RSA. Every private operation is blinded, and only OAEP decrypts.
 
 use hydra_vault_client::{Error, Flags, Kind};
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use rsa::traits::PublicKeyParts;
-use rsa::{Oaep, PrivateKey, PublicKey};
-use sha2::Sha256;
+use rsa::{Oaep, Pkcs1v15Sign, PrivateKey, PublicKey};
+use sha2::{Sha256, Sha384, Sha512};
 use x509_cert::AlgorithmIdentifier;
 use x509_cert::der::Any;
 use x509_cert::der::oid::db::rfc5912;
@@ -47,6 +47,30 @@ impl Rsa {
     }
 }
 
+/// How a signature is padded. Those without a SHA-256 take the message as it is.
+enum Padding {
+    Pkcs1([u8; 32]),
+    Pkcs1Only,
+    Pss([u8; 32]),
+    Pss384,
+    Pss512,
+}
+
+impl Padding {
+    fn of(message: &[u8], flags: Flags) -> Result<Self, Error> {
+        if flags == Flags::DIGEST_INFO {
+            return Ok(Self::Pkcs1Only);
+        }
+        allow(flags, Flags::DIGEST | Flags::PSS)?;
+        Ok(match (flags.has(Flags::PSS), flags.has(Flags::DIGEST), message.len()) {
+            (true, true, 48) => Self::Pss384,
+            (true, true, 64) => Self::Pss512,
+            (true, ..) => Self::Pss(digest(message, flags)?),
+            (false, ..) => Self::Pkcs1(digest(message, flags)?),
+        })
+    }
+}
+
 impl Key for Rsa {
     fn is_private(&self) -> bool {
         self.0.private.is_some()
@@ -64,22 +88,30 @@ impl Key for Rsa {
     }
 
     fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
-        allow(flags, Flags::DIGEST | Flags::PSS)?;
-        let (key, digest) = (self.0.private()?, digest(message, flags)?);
-        let signature = match flags.has(Flags::PSS) {
-            true => key.pss_sign_prehash_with_rng::<Sha256, _>(random, &digest),
-            false => key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest),
+        let (padding, key) = (Padding::of(message, flags)?, self.0.private()?);
+        let signature = match padding {
+            Padding::Pkcs1(digest) => key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest),
+            Padding::Pkcs1Only => key.sign_with_rng(random, Pkcs1v15Sign::new_unprefixed(), message),
+            Padding::Pss(digest) => key.pss_sign_prehash_with_rng::<Sha256, _>(random, &digest),
+            Padding::Pss384 => key.pss_sign_prehash_with_rng::<Sha384, _>(random, message),
+            Padding::Pss512 => key.pss_sign_prehash_with_rng::<Sha512, _>(random, message),
         };
-        signature.map_err(|_| Error::BadKey)
+        signature.map_err(|error| match error {
+            rsa::Error::MessageTooLong => Error::TooLong,
+            _ => Error::BadKey,
+        })
     }
 
     fn verify(&self, message: &[u8], signature: &[u8], flags: Flags) -> Result<bool, Error> {
-        allow(flags, Flags::DIGEST | Flags::PSS)?;
-        let (key, digest) = (&self.0.public, digest(message, flags)?);
-        Ok(match flags.has(Flags::PSS) {
-            true => key.pss_verify_prehash::<Sha256>(&digest, signature).is_ok(),
-            false => key.pkcs1v15_verify_prehash::<Sha256>(&digest, signature).is_ok(),
-        })
+        let key = &self.0.public;
+        let result = match Padding::of(message, flags)? {
+            Padding::Pkcs1(digest) => key.pkcs1v15_verify_prehash::<Sha256>(&digest, signature),
+            Padding::Pkcs1Only => key.verify(Pkcs1v15Sign::new_unprefixed(), message, signature),
+            Padding::Pss(digest) => key.pss_verify_prehash::<Sha256>(&digest, signature),
+            Padding::Pss384 => key.pss_verify_prehash::<Sha384>(message, signature),
+            Padding::Pss512 => key.pss_verify_prehash::<Sha512>(message, signature),
+        };
+        Ok(result.is_ok())
     }
 
     fn encrypt(&self, plaintext: &[u8], label: &[u8], random: &mut Random) -> Bytes {

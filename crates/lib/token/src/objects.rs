@@ -1,0 +1,125 @@
+//! Objects, as items in the vault: one with the object itself, and one with any private key.
+//!
+//! The key comes first and goes last. So a power cut can leave a key that nothing leads to, which
+//! [`tidy`] destroys, but never an object without its key.
+
+use core::fmt::Write;
+
+use hydra_vault_client::{Entry, Error, Flags, Kind, NAME_BYTES, Request};
+use zerocopy::IntoBytes;
+
+use crate::messages::{EVERYONE, INPUT_BYTES, KeyName, Object, ObjectHeader, Refusal, traits};
+use crate::vault::{Bytes, Vault, joined};
+
+const PREFIX: &str = "object-";
+
+type Name = heapless::String<NAME_BYTES>;
+
+/// An object's id. It is random, so it never stands for another object later.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Id(pub u32);
+
+impl Id {
+    pub fn key(self) -> Name {
+        self.name(KeyName::PREFIX)
+    }
+
+    fn name(self, prefix: &str) -> Name {
+        let mut name = Name::new();
+        write!(name, "{prefix}{:08x}", self.0).expect("it fits");
+        name
+    }
+
+    /// Those that have an item with this prefix, in one of the vault's lists.
+    fn among<'a>(list: &'a [u8], prefix: &'a str) -> impl Iterator<Item = Self> + 'a {
+        let id = move |entry: Entry| u32::from_str_radix(entry.name.strip_prefix(prefix)?, 16).ok();
+        Entry::all(list).filter_map(id).map(Self)
+    }
+
+    /// What [`Object::parse`] reads.
+    pub fn load(self, vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
+        vault.ask(Request::get(&self.name(PREFIX))).map_err(|error| match error {
+            Error::NotFound => Refusal::NoObject,
+            _ => error.into(),
+        })
+    }
+
+    pub fn save(self, object: &Object, vault: &mut dyn Vault) -> Result<(), Error> {
+        (object.attributes.len() <= INPUT_BYTES).then_some(()).ok_or(Error::TooLong)?;
+        let header = ObjectHeader { public_key: (object.public_key.len() as u16).into(), ..object.header };
+        let bytes = joined(&[header.as_bytes(), object.public_key, object.attributes])?;
+        vault.tell(Request::put(&self.name(PREFIX), &bytes).with(flags(object)))
+    }
+
+    pub fn destroy(self, vault: &mut dyn Vault) -> Result<(), Error> {
+        [PREFIX, KeyName::PREFIX].into_iter().try_for_each(|prefix| {
+            vault.tell(Request::delete(&self.name(prefix))).or_else(|error| match error {
+                Error::NotFound => Ok(()),
+                _ => Err(error),
+            })
+        })
+    }
+}
+
+fn flags(object: &Object) -> Flags {
+    if object.is(traits::LASTING) { Flags::NONE } else { Flags::VOLATILE }
+}
+
+/// If the object has a kind, `key` is its private key, and an empty one has the vault make that.
+pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, Refusal> {
+    let id = unused_id(vault)?;
+    let Some(kind) = Kind::from_code(object.header.kind.into()) else {
+        return Ok(id.save(&object, vault).map(|()| id)?);
+    };
+    let name = id.key();
+    let request = match key {
+        [] => Request::generate(&name, kind),
+        _ => Request::import(&name, kind, key),
+    };
+    let public_key = &vault.ask(request.with(flags(&object)))?;
+    let saved = id.save(&Object { public_key, ..object }, vault);
+    Ok(saved.map(|()| id).inspect_err(|_| _ = id.destroy(vault))?)
+}
+
+/// It serves as a handle too, so it is not zero, and some languages need it to fit 31 bits.
+fn unused_id(vault: &mut dyn Vault) -> Result<Id, Refusal> {
+    loop {
+        let id = Id(u32::from_le_bytes(vault.random()?) >> 1 | 1);
+        match id.load(vault) {
+            Err(Refusal::NoObject) => return Ok(id),
+            taken => taken.map(drop)?,
+        }
+    }
+}
+
+/// Every id, in four bytes each.
+pub fn list(vault: &mut dyn Vault) -> Result<Bytes, Error> {
+    let list = vault.ask(Request::list())?;
+    Ok(Id::among(&list, PREFIX).flat_map(|id| id.0.to_le_bytes()).collect())
+}
+
+/// Destroys a client's objects that do not last.
+pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
+    let list = vault.ask(Request::list())?;
+    let entries = list.chunks(Entry::BYTES);
+    let passing = entries.filter(|entry| Entry::all(entry).any(|entry| entry.flags.has(Flags::VOLATILE)));
+    for id in passing.flat_map(|entry| Id::among(entry, PREFIX)) {
+        let is_its = |object: Object| [EVERYONE, object.header.client.get()].contains(&client);
+        if Object::parse(&id.load(vault)?).is_some_and(is_its) {
+            id.destroy(vault)?;
+        }
+    }
+    Ok(())
+}
+
+/// Destroys the keys that nothing leads to.
+pub fn tidy(vault: &mut dyn Vault) -> Result<(), Error> {
+    let list = vault.ask(Request::list())?;
+    let is_stray = |key: &Id| Id::among(&list, PREFIX).all(|object| object != *key);
+    Id::among(&list, KeyName::PREFIX).filter(is_stray).try_for_each(|id| id.destroy(vault))
+}
+
+pub fn destroy_all(vault: &mut dyn Vault) -> Result<(), Error> {
+    Id::among(&vault.ask(Request::list())?, PREFIX).try_for_each(|id| id.destroy(vault))?;
+    tidy(vault)
+}

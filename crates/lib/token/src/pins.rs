@@ -1,0 +1,151 @@
+//! The two PINs, and who has shown one.
+//!
+//! A try is on the card before its PIN is compared, so no reset can take a wrong one back. To spare
+//! the card, a right PIN leaves one try counted, and the next in the same boot uses that.
+
+use hydra_vault_client::{Error, Request};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use crate::messages::{Description, PIN_BYTES, PIN_TRIES, Pass, PinState, Refusal, Role, VERSION};
+use crate::vault::Vault;
+
+/// The name of the record in the vault.
+const ITEM: &str = "token";
+
+hydra_layout::layouts! {
+    /// What the card has of a token that is set up.
+    struct Record {
+        version: u8,
+        label: [u8; 32],
+        serial: [u8; 8],
+        pins: [Pin; 2],
+    }
+
+    struct Pin {
+        is_set: u8,
+        /// The tries that have been counted since the last right one.
+        tries: u8,
+        salt: [u8; 16],
+        digest: [u8; 32],
+    }
+}
+
+/// What is known of each role in this boot.
+#[derive(Clone, Default)]
+pub struct Pins([Seen; 2]);
+
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    pass: Option<Pass>,
+    /// Whether the last PIN was right, if there has been one.
+    was_right: Option<bool>,
+}
+
+impl Pins {
+    /// Fails unless this pass is from a login in one of these roles.
+    pub fn admit(&self, pass: &Pass, roles: &[Role]) -> Result<(), Refusal> {
+        let mut passes = roles.iter().filter_map(|role| self.0[*role as usize].pass);
+        passes.any(|own| own.ct_eq(pass).into()).then_some(()).ok_or(Refusal::NotLoggedIn)
+    }
+
+    pub fn describe(&self, vault: &mut dyn Vault) -> Result<Description, Refusal> {
+        let Record { label, serial, pins, .. } = Record::load(vault)?;
+        let state = |role: usize| {
+            let (Pin { is_set, tries, .. }, was_right) = (pins[role], self.0[role].was_right);
+            let spent = tries.saturating_sub((was_right == Some(true)).into());
+            let was_missed = (tries > 1 || was_right == Some(false)).into();
+            PinState { is_set, was_missed, tries_left: PIN_TRIES.saturating_sub(spent) }
+        };
+        Ok(Description { label, serial, pins: [0, 1].map(state) })
+    }
+
+    /// Fails if the token is not set up, as after an erase.
+    pub fn demand_set_up(vault: &mut dyn Vault) -> Result<(), Refusal> {
+        Record::load(vault)?.pin(Role::Officer).map(drop)
+    }
+
+    pub fn login(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Pass, Refusal> {
+        let (mut record, seen) = (Record::load(vault)?, &mut self.0[role as usize]);
+        let stored = record.pin(role)?;
+        if seen.was_right != Some(true) {
+            (stored.tries < PIN_TRIES).then_some(()).ok_or(Refusal::PinLocked)?;
+            record.count(role, stored.tries + 1, vault)?;
+        }
+        seen.was_right = Some(false);
+        bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest)).then_some(()).ok_or(Refusal::WrongPin)?;
+        record.count(role, 1, vault)?;
+        seen.was_right = Some(true);
+        Ok(*seen.pass.insert(seen.pass.map_or_else(|| vault.random(), Ok)?))
+    }
+
+    /// Gives a role a new PIN, which ends its logins. Returns the pass of a new one.
+    pub fn set(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Pass, Refusal> {
+        let record = Record::load(vault)?;
+        record.pin(Role::Officer)?;
+        self.save_with(record, role, pin, vault)
+    }
+
+    /// Starts afresh, with only the officer's PIN.
+    pub fn start(&mut self, pin: &[u8], label: [u8; 32], vault: &mut dyn Vault) -> Result<(), Refusal> {
+        let record = Record { label, serial: vault.random()?, ..Record::blank() };
+        self.save_with(record, Role::Officer, pin, vault)?;
+        self.0[Role::User as usize] = Seen::default();
+        Ok(())
+    }
+
+    fn save_with(
+        &mut self,
+        mut record: Record,
+        role: Role,
+        pin: &[u8],
+        vault: &mut dyn Vault,
+    ) -> Result<Pass, Refusal> {
+        let (salt, pass) = (vault.random()?, vault.random()?);
+        record.pins[role as usize] = Pin { is_set: 1, tries: 1, salt, digest: digest(&salt, pin) };
+        record.save(vault)?;
+        self.0[role as usize] = Seen { pass: Some(pass), was_right: Some(true) };
+        Ok(pass)
+    }
+}
+
+/// Refuses what cannot become a PIN.
+pub fn check_length(pin: &[u8]) -> Result<(), Refusal> {
+    PIN_BYTES.contains(&pin.len()).then_some(()).ok_or(Refusal::PinLength)
+}
+
+/// A slow hash would add nothing: whoever can read the record can read the keys beside it.
+fn digest(salt: &[u8], pin: &[u8]) -> [u8; 32] {
+    Sha256::new().chain_update(salt).chain_update(pin).finalize().into()
+}
+
+impl Record {
+    fn blank() -> Self {
+        Self { version: VERSION, label: [b' '; _], ..Self::new_zeroed() }
+    }
+
+    /// One that cannot be read is an error and not a blank, or anyone could start the token afresh.
+    fn load(vault: &mut dyn Vault) -> Result<Self, Error> {
+        match vault.ask(Request::get(ITEM)) {
+            Err(Error::NotFound) => Ok(Self::blank()),
+            bytes => Self::read_from_bytes(&bytes?)
+                .ok()
+                .filter(|record| record.version == VERSION)
+                .ok_or(Error::StoreLocked),
+        }
+    }
+
+    fn save(&self, vault: &mut dyn Vault) -> Result<(), Error> {
+        vault.tell(Request::put(ITEM, self.as_bytes()))
+    }
+
+    fn pin(&self, role: Role) -> Result<Pin, Refusal> {
+        Some(self.pins[role as usize]).filter(|pin| pin.is_set != 0).ok_or(Refusal::NoPin)
+    }
+
+    fn count(&mut self, role: Role, tries: u8, vault: &mut dyn Vault) -> Result<(), Error> {
+        let before = core::mem::replace(&mut self.pins[role as usize].tries, tries);
+        if before == tries { Ok(()) } else { self.save(vault) }
+    }
+}

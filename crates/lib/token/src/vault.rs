@@ -1,0 +1,38 @@
+//! The token's way to the vault.
+
+use hydra_vault_client::{DATA_BYTES, Error, Request};
+
+/// A message or an answer.
+pub type Bytes = heapless::Vec<u8, DATA_BYTES>;
+
+/// The vault, as one client has it.
+pub trait Vault {
+    /// Makes a request, and waits for its answer. Returns how much of `answer` that takes.
+    fn exchange(&mut self, request: &Request, answer: &mut [u8]) -> Result<usize, Error>;
+}
+
+impl dyn Vault + '_ {
+    pub(crate) fn ask(&mut self, request: Request) -> Result<Bytes, Error> {
+        let mut answer = Bytes::from_array([0; DATA_BYTES]);
+        let length = self.exchange(&request, &mut answer)?;
+        answer.truncate(length);
+        Ok(answer)
+    }
+
+    /// For a request whose answer is empty.
+    pub(crate) fn tell(&mut self, request: Request) -> Result<(), Error> {
+        self.exchange(&request, &mut []).map(drop)
+    }
+
+    pub(crate) fn random<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let mut bytes = [0; N];
+        self.exchange(&Request::random(N), &mut bytes).map(|_| bytes)
+    }
+}
+
+/// These, one after another.
+pub fn joined(parts: &[&[u8]]) -> Result<Bytes, Error> {
+    let mut all = Bytes::new();
+    parts.iter().try_for_each(|part| all.extend_from_slice(part)).map_err(|_| Error::TooLong)?;
+    Ok(all)
+}

@@ -1,0 +1,54 @@
+//! The caller's memory.
+
+use std::{ptr, slice};
+
+use cryptoki_sys::*;
+
+use crate::attributes::Attributes;
+use crate::error::{Result, require};
+
+pub type Handle = CK_ULONG;
+pub type Bytes = *mut CK_BYTE;
+pub type Length = CK_ULONG;
+pub type How = *mut CK_MECHANISM;
+pub type Template = *mut CK_ATTRIBUTE;
+
+/// No caller has more than this, and no slice may.
+const MOST_ITEMS: Length = i32::MAX as Length;
+
+/// An array, which may be null if it is empty.
+pub unsafe fn array<'a, T>(first: *const T, count: Length) -> Result<&'a [T]> {
+    require(count == 0 || (!first.is_null() && count <= MOST_ITEMS), CKR_ARGUMENTS_BAD)?;
+    Ok(if count == 0 { &[] } else { slice::from_raw_parts(first, count as usize) })
+}
+
+/// The same to write to.
+pub unsafe fn array_mut<'a, T>(first: *mut T, count: Length) -> Result<&'a mut [T]> {
+    Ok(if array(first, count)?.is_empty() { &mut [] } else { slice::from_raw_parts_mut(first, count as usize) })
+}
+
+/// Does nothing unless there is a place for the result.
+pub unsafe fn put<T>(place: *mut T, value: impl FnOnce() -> Result<T>) -> Result<()> {
+    require(!place.is_null(), CKR_ARGUMENTS_BAD)?;
+    value().map(|value| place.write(value))
+}
+
+/// The standard's way with a result of any length: a null array only asks how long it is.
+pub unsafe fn put_all<T: Copy>(first: *mut T, room: *mut Length, items: &[T]) -> Result<()> {
+    let room = room.as_mut().ok_or(CKR_ARGUMENTS_BAD)?;
+    let fits = std::mem::replace(room, items.len() as Length) >= items.len() as Length;
+    if !first.is_null() {
+        require(fits, CKR_BUFFER_TOO_SMALL)?;
+        ptr::copy_nonoverlapping(items.as_ptr(), first, items.len());
+    }
+    Ok(())
+}
+
+/// A copy of a template. One that gives an attribute two values is refused.
+pub unsafe fn template(first: Template, count: Length) -> Result<Attributes> {
+    array(first, count)?.iter().try_fold(Attributes::default(), |all, attribute| {
+        let value = array(attribute.pValue.cast::<u8>(), attribute.ulValueLen)?;
+        require(all.get(attribute.type_).is_none_or(|earlier| earlier == value), CKR_TEMPLATE_INCONSISTENT)?;
+        Ok(all.with(attribute.type_, value))
+    })
+}

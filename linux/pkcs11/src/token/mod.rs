@@ -1,0 +1,131 @@
+//! One process's connection to the token, and the messages that need no object.
+
+mod objects;
+
+pub use objects::Object;
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use cryptoki_sys::CKR_DATA_LEN_RANGE;
+use hydra_token::messages::{Description, Header, INPUT_BYTES, MESSAGE_BYTES, PIN_BYTES, Pass, Refusal, Role, Verb};
+use hydra_token_socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, receive, send};
+use rustix::process::{getegid, geteuid, getgid, getuid};
+use zerocopy::{FromBytes, IntoBytes};
+use zeroize::Zeroizing;
+
+use crate::error::{Error, Result, require};
+
+/// The token. It connects when it is first used, and again after the relay has restarted.
+pub struct Token {
+    socket: PathBuf,
+    stream: Option<UnixStream>,
+    login: Option<(Role, Pass)>,
+}
+
+impl Token {
+    /// The one at this socket.
+    pub fn at(socket: PathBuf) -> Self {
+        Self { socket, stream: None, login: None }
+    }
+
+    /// The one that the environment names. Whoever starts a set-user-id program does not get to choose.
+    pub(crate) fn usual() -> Self {
+        let is_callers = (getuid(), getgid()) == (geteuid(), getegid());
+        let named = std::env::var_os(SOCKET_VARIABLE).filter(|name| is_callers && !name.is_empty());
+        Self::at(named.unwrap_or(DEFAULT_SOCKET.into()).into())
+    }
+
+    /// An empty call.
+    pub fn ping(&mut self) -> Result<()> {
+        self.call(Header::new(Verb::Ping), [&[]; _]).map(drop)
+    }
+
+    /// Its label, and the state of its PINs.
+    pub fn describe(&mut self) -> Result<Description> {
+        self.call_for(Header::new(Verb::Describe), [&[]; _])
+    }
+
+    /// Sets it up, and destroys all that it holds. The label is padded with blanks.
+    pub fn init(&mut self, officer_pin: &[u8], label: &[u8; 32]) -> Result<()> {
+        self.call(Header::new(Verb::InitToken), [new_pin(officer_pin)?, label, &[]]).map(drop)
+    }
+
+    /// For the officer: gives the user a PIN.
+    pub fn init_pin(&mut self, pin: &[u8]) -> Result<()> {
+        self.call(Header::new(Verb::InitPin), [new_pin(pin)?, &[], &[]]).map(drop)
+    }
+
+    /// Changes the PIN of whoever is logged in, or else the user's.
+    pub fn set_pin(&mut self, old: &[u8], new: &[u8]) -> Result<()> {
+        let header = as_role(Verb::SetPin, self.role().unwrap_or(Role::User));
+        let pass = self.call_for(header, [old_pin(old)?, new_pin(new)?, &[]])?;
+        self.login = self.login.map(|(role, _)| (role, pass));
+        Ok(())
+    }
+
+    /// Logs in.
+    pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
+        self.login = Some((role, self.call_for(as_role(Verb::Login, role), [old_pin(pin)?, &[], &[]])?));
+        Ok(())
+    }
+
+    pub(crate) fn logout(&mut self) {
+        self.login = None;
+    }
+
+    pub(crate) fn role(&self) -> Option<Role> {
+        self.login.map(|(role, _)| role)
+    }
+
+    /// Fills a buffer from the vault's generator.
+    pub fn random(&mut self, buffer: &mut [u8]) -> Result<()> {
+        buffer.chunks_mut(INPUT_BYTES).try_for_each(|part| {
+            let header = Header { number: (part.len() as u32).into(), ..Header::new(Verb::Random) };
+            let bytes = self.call(header, [&[]; _])?;
+            (bytes.len() == part.len()).then(|| part.copy_from_slice(&bytes)).ok_or(Refusal::Malformed.into())
+        })
+    }
+
+    fn call_for<T: FromBytes>(&mut self, header: Header, inputs: [&[u8]; 3]) -> Result<T> {
+        Ok(T::read_from_bytes(&self.call(header, inputs)?).map_err(|_| Refusal::Malformed)?)
+    }
+
+    fn call(&mut self, header: Header, [first, second, rest]: [&[u8]; 3]) -> Result<Vec<u8>> {
+        let lengths = [first, second].map(|input| (input.len() as u16).into());
+        let header = Header { lengths, pass: self.login.map_or([0; _], |(_, pass)| pass), ..header };
+        let message = Zeroizing::new([header.as_bytes(), first, second, rest].concat());
+        require(message.len() <= MESSAGE_BYTES, CKR_DATA_LEN_RANGE)?;
+        let reply = self.exchange(&message).map_err(|error| Error::Link(self.socket.clone(), error))?;
+        let answer = Refusal::check(&reply);
+        // A new PIN, or a restart of the token, ends every login.
+        let is_for_role = (self.role() == Some(Role::Officer)) == (header.verb == Verb::InitPin as u8);
+        if answer == Err(Refusal::NotLoggedIn) && is_for_role {
+            self.logout();
+        }
+        Ok(answer?.into())
+    }
+
+    /// A message is sent again only if the old relay cannot have got it.
+    fn exchange(&mut self, message: &[u8]) -> io::Result<Vec<u8>> {
+        let stream = match self.stream.take().filter(|stream| send(stream, message).is_ok()) {
+            Some(stream) => stream,
+            None => UnixStream::connect(&self.socket).and_then(|new| send(&new, message).map(|()| new))?,
+        };
+        receive(&stream).inspect(|_| self.stream = Some(stream))
+    }
+}
+
+fn as_role(verb: Verb, role: Role) -> Header {
+    Header { number: (role as u32).into(), ..Header::new(verb) }
+}
+
+fn new_pin(pin: &[u8]) -> Result<&[u8]> {
+    PIN_BYTES.contains(&pin.len()).then_some(pin).ok_or(Refusal::PinLength.into())
+}
+
+/// One that nobody could have set costs no try.
+fn old_pin(pin: &[u8]) -> Result<&[u8]> {
+    PIN_BYTES.contains(&pin.len()).then_some(pin).ok_or(Refusal::WrongPin.into())
+}

@@ -1,0 +1,166 @@
+//! Makes, finds, changes and uses the token's objects.
+
+use cryptoki_sys::*;
+use hydra_token::messages::{self, Header, INPUT_BYTES, Refusal, Verb, traits};
+use hydra_vault_client::{Flags, Kind, Operation};
+
+use super::Token;
+use crate::attributes::Attributes;
+use crate::error::{Error, Result, require};
+use crate::{keys, template};
+
+/// The traits that the token enforces, and the attribute that asks for each.
+const TRAITS: [(CK_ATTRIBUTE_TYPE, u8); 5] = [
+    (CKA_PRIVATE, traits::PRIVATE),
+    (CKA_TOKEN, traits::LASTING),
+    (CKA_SIGN, traits::SIGN),
+    (CKA_DECRYPT, traits::DECRYPT),
+    (CKA_DERIVE, traits::DERIVE),
+];
+
+/// An object, as it was when it was read.
+pub struct Object {
+    /// Its handle too, in every process.
+    pub id: u32,
+    /// All that can be read of it.
+    pub attributes: Attributes,
+    /// Those of them that are not derived from its public key.
+    stored: Attributes,
+}
+
+impl Object {
+    /// Whether it has this class.
+    pub fn is_a(&self, class: CK_OBJECT_CLASS) -> bool {
+        self.attributes.number(CKA_CLASS) == Some(class)
+    }
+
+    /// Its kind, if it is half of a key pair.
+    pub fn kind(&self) -> Option<Kind> {
+        keys::kind(&self.attributes).ok()
+    }
+}
+
+impl Token {
+    /// Makes an object from a template, and returns its id.
+    pub fn create(&mut self, template: &Attributes) -> Result<u32> {
+        let class = template.number(CKA_CLASS).ok_or(CKR_TEMPLATE_INCOMPLETE)?;
+        let half = |kind: Kind| {
+            let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
+            Result::Ok(template::with_history(attributes, None))
+        };
+        let made = match class {
+            CKO_PRIVATE_KEY => keys::kind(template)
+                .and_then(|kind| self.store(&half(kind)?, Some((kind, &keys::private_key(template)?)))),
+            CKO_PUBLIC_KEY => keys::kind(template)
+                .and_then(|kind| self.store(&half(kind)?.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?), None)),
+            // Nothing here could use one.
+            CKO_SECRET_KEY => Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
+            _ => self.store(&template::complete(class, None, template)?, None),
+        };
+        made.map_err(|error| error.renaming(CKR_KEY_SIZE_RANGE, CKR_ATTRIBUTE_VALUE_INVALID))
+    }
+
+    /// Has the vault make a key of the kind in the first template. Returns the public and the private half's ids.
+    pub fn generate_pair(&mut self, public: &Attributes, private: &Attributes) -> Result<[u32; 2]> {
+        let kind = keys::kind(public)?;
+        keys::check_exponent(public)?;
+        let mechanism = match kind {
+            Kind::P256 => CKM_EC_KEY_PAIR_GEN,
+            Kind::Ed25519 => CKM_EC_EDWARDS_KEY_PAIR_GEN,
+            _ => CKM_RSA_PKCS_KEY_PAIR_GEN,
+        };
+        let half = |class: CK_OBJECT_CLASS, template: &Attributes| {
+            let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
+            Result::Ok(template::with_history(attributes, Some(mechanism)))
+        };
+        let (public, private) = (half(CKO_PUBLIC_KEY, public)?, half(CKO_PRIVATE_KEY, private)?);
+        let private = self.store(&private, Some((kind, &[])))?;
+        let public = self.read(private).and_then(|made| {
+            let info = made.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
+            self.store(&public.with(CKA_PUBLIC_KEY_INFO, info), None)
+        });
+        Ok([public.inspect_err(|_| _ = self.discard(private))?, private])
+    }
+
+    /// Keeps what ECDH gives for a key and a peer's point, or its last bytes if the template wants fewer.
+    pub(crate) fn derive(&mut self, key: &Object, peer: &[u8], template: &Attributes) -> Result<u32> {
+        let secret = self.use_private(key, Operation::Agree, Flags::NONE, [peer, &[]]);
+        let secret = secret.map_err(|error| error.renaming(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID))?;
+        let length = template.number(CKA_VALUE_LEN).filter(|length| *length != 0).unwrap_or(secret.len() as CK_ULONG);
+        let skipped = secret.len().checked_sub(length as usize).ok_or(CKR_KEY_SIZE_RANGE)?;
+        let template = template.clone().with(CKA_VALUE, &secret[skipped..]).with_number(CKA_VALUE_LEN, length);
+        self.store(&template::with_history(template::complete(CKO_SECRET_KEY, None, &template)?, None), None)
+    }
+
+    fn store(&mut self, attributes: &Attributes, key: Option<(Kind, &[u8])>) -> Result<u32> {
+        let traits = TRAITS.into_iter().filter(|(which, _)| attributes.is(*which)).map(|(_, bit)| bit).sum();
+        let (kind, key) = key.map_or((0, &[][..]), |(kind, key)| (kind as u8, key));
+        let header = Header { traits, kind, ..Header::new(Verb::Create) };
+        self.call_for(header, [&encoded(attributes)?, key, &[]]).map(u32::from_le_bytes)
+    }
+
+    /// The object with this id.
+    pub fn read(&mut self, id: u32) -> Result<Object> {
+        let bytes = self.call(about(Verb::Read, id), [&[]; _])?;
+        let object = messages::Object::parse(&bytes).ok_or(Refusal::Malformed)?;
+        let stored = Attributes::decode(object.attributes);
+        let mut attributes = stored.clone();
+        let info = match stored.number(CKA_CLASS) {
+            Some(CKO_PUBLIC_KEY) => stored.get(CKA_PUBLIC_KEY_INFO),
+            _ => Some(object.public_key),
+        };
+        // Whatever has no public key that makes sense is no key, and can still be found and destroyed.
+        info.and_then(|info| keys::describe(&mut attributes, info).ok());
+        Ok(Object { id, attributes, stored })
+    }
+
+    /// Every object that can be seen now, and has all that a template has.
+    pub fn find(&mut self, template: &Attributes) -> Result<Vec<Object>> {
+        let (ids, mut found) = (self.call(Header::new(Verb::List), [&[]; _])?, Vec::new());
+        for id in ids.as_chunks().0 {
+            match self.read(u32::from_le_bytes(*id)) {
+                Err(Error::Token(Refusal::NoObject | Refusal::NotLoggedIn)) => {}
+                object => found.extend(Some(object?).filter(|object| object.attributes.matches(template))),
+            }
+        }
+        Ok(found)
+    }
+
+    /// Changes some of an object's attributes, all or none.
+    pub fn change(&mut self, object: &Object, changes: &Attributes) -> Result<()> {
+        template::check_changes(&object.attributes, changes)?;
+        let changed = changes.iter().filter(|(which, _)| object.stored.get(*which).is_some());
+        let stored = changed.fold(object.stored.clone(), |all, (which, value)| all.with(which, value));
+        self.call(about(Verb::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
+    }
+
+    /// Destroys an object, whatever its attributes say.
+    pub fn discard(&mut self, id: u32) -> Result<()> {
+        self.call(about(Verb::Destroy, id), [&[]; _]).map(drop)
+    }
+
+    /// The device's signed evidence, which describes this private key too.
+    pub fn evidence(&mut self, key: &Object, nonce: &[u8]) -> Result<Vec<u8>> {
+        self.use_private(key, Operation::Evidence, Flags::NONE, [nonce, &[]])
+    }
+
+    pub(crate) fn use_private(&mut self, key: &Object, operation: Operation, flags: Flags, [first, second]: [&[u8]; 2]) -> Result<Vec<u8>> {
+        let header = Header { operation: operation as u8, number: (flags.0 as u32).into(), ..about(Verb::Use, key.id) };
+        self.call(header, [first, second, &[]]).map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
+    }
+
+    pub(crate) fn use_public(&mut self, key: &Object, operation: Operation, flags: Flags, [first, second]: [&[u8]; 2]) -> Result<Vec<u8>> {
+        let (operation, number) = (operation as u8, (flags.0 as u32).into());
+        let header = Header { operation, number, kind: keys::kind(&key.attributes)? as u8, ..Header::new(Verb::UsePublic) };
+        self.call(header, [first, second, key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default()])
+    }
+}
+
+fn about(verb: Verb, id: u32) -> Header {
+    Header { object: id.into(), ..Header::new(verb) }
+}
+
+fn encoded(attributes: &Attributes) -> Result<Vec<u8>> {
+    let bytes = attributes.encode();
+    require(bytes.len() <= INPUT_BYTES, CKR_DEVICE_MEMORY).map(|()| bytes)
+}

@@ -1,0 +1,106 @@
+//! Who sees which object, and how long it lasts.
+
+use hydra_vault_client::{Entry, Request};
+
+use crate::rig::*;
+
+const LASTING: Attribute = Attribute::Token(true);
+const PRIVATE: Attribute = Attribute::Private(true);
+
+#[test]
+fn each_lasts_and_shows_as_its_attributes_say() {
+    let mut rig = Rig::new();
+    let (first, second) = (rig.user(), rig.session());
+    for (label, more) in [("public", &[LASTING][..]), ("private", &[LASTING, PRIVATE]), ("passing", &[]), ("hidden", &[PRIVATE])] {
+        first.create_object(&data(label, more)).unwrap();
+    }
+    assert_eq!(labels(&second), ["hidden", "passing", "private", "public"]);
+    assert_eq!(rig.ok("$TEE list").lines().count(), 2);
+    first.logout().unwrap();
+    assert_eq!(labels(&second), ["passing", "public"]);
+    let public = second.find_objects(&[LASTING]).unwrap()[0];
+    assert_eq!(code(second.destroy_object(public)), RvError::UserNotLoggedIn);
+    assert_eq!(code(second.create_object(&data("new", &[LASTING]))), RvError::UserNotLoggedIn);
+
+    second.login(UserType::User, Some(&pin(PIN))).unwrap();
+    drop(first);
+    assert_eq!(labels(&second), ["private", "public"]);
+    let reader = rig.module.open_ro_session(rig.slot()).unwrap();
+    assert_eq!(code(reader.destroy_object(public)), RvError::SessionReadOnly);
+    second.update_attributes(public, &[Attribute::Label(b"renamed".into())]).unwrap();
+    drop((reader, second));
+
+    rig.stop();
+    assert_eq!(code(rig.module.get_token_info(rig.slot())), RvError::TokenNotPresent);
+    rig.start();
+    assert_eq!(labels(&rig.user()), ["private", "renamed"]);
+}
+
+#[test]
+fn a_bad_template_gets_the_standards_code_and_leaves_nothing() {
+    let rig = Rig::new();
+    let session = rig.user();
+    for (template, expected) in [
+        (vec![], RvError::TemplateIncomplete),
+        (vec![Attribute::Class(ObjectClass::CERTIFICATE)], RvError::TemplateIncomplete),
+        (vec![Attribute::Class(ObjectClass::HW_FEATURE)], RvError::AttributeValueInvalid),
+        (data("a", &[Attribute::Label(b"b".into())]), RvError::TemplateInconsistent),
+        (data("a", &[Attribute::Sign(true)]), RvError::AttributeTypeInvalid),
+        (data("a", &[Attribute::Local(true)]), RvError::AttributeReadOnly),
+        (data("a", &[Attribute::Value(vec![0; 70_000])]), RvError::DeviceMemory),
+    ] {
+        assert_eq!(code(session.create_object(&template)), expected, "{expected:?}");
+    }
+    assert_eq!(labels(&session), [""; 0]);
+    let fixed = session.create_object(&data("a", &[Attribute::Modifiable(false), Attribute::Destroyable(false)])).unwrap();
+    assert_eq!(code(session.destroy_object(fixed)), RvError::ActionProhibited);
+    assert_eq!(code(session.update_attributes(fixed, &[Attribute::Label(vec![])])), RvError::ActionProhibited);
+}
+
+#[test]
+fn a_full_token_keeps_no_half_of_a_pair_and_still_works() {
+    let rig = Rig::new();
+    let session = rig.user();
+    let (public, private) = generate(&session, P256, &[]);
+    let fill = Vec::from_iter(std::iter::from_fn(|| session.create_object(&data("", &[])).ok()));
+    assert_eq!(fill.len(), 256 - 4);
+    // A pair takes three items.
+    for object in &fill[..2] {
+        session.destroy_object(*object).unwrap();
+        let pair = session.generate_key_pair(&Mechanism::EccKeyPairGen, &[Attribute::EcParams(P256.into())], &[]);
+        assert_eq!(code(pair), RvError::DeviceMemory);
+    }
+    (0..2).for_each(|_| _ = session.create_object(&data("", &[])).unwrap());
+    session.logout().unwrap();
+    session.login(UserType::User, Some(&pin(PIN))).unwrap();
+    assert_eq!(code(session.sign(&Mechanism::Ecdsa, private, &[1; 32])), RvError::KeyHandleInvalid);
+    assert_eq!(code(session.verify(&Mechanism::Ecdsa, public, &[1; 32], &[1; 64])), RvError::SignatureInvalid);
+}
+
+#[test]
+fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
+    let mut rig = Rig::new();
+    let mut cuts = 0;
+    loop {
+        let session = rig.user();
+        let writes = rig.device().vault_hardware().card.writes;
+        rig.device().vault_hardware().card.cut = Some((writes + cuts, 100));
+        let made = session.generate_key_pair(&Mechanism::EccKeyPairGen, &[Attribute::EcParams(P256.into())], &[LASTING]);
+        let done = made.and_then(|(_, private)| session.destroy_object(private));
+        drop(session);
+
+        rig.start();
+        let session = rig.user();
+        let keys = session.find_objects(&[Attribute::Class(ObjectClass::PRIVATE_KEY)]).unwrap();
+        let list = rig.device().ask_vault(0, &Request::list()).unwrap();
+        assert_eq!(Entry::all(&list).filter(|entry| entry.name.starts_with("key-")).count(), keys.len());
+        for key in keys {
+            session.sign(&Mechanism::Ecdsa, key, &[1; 32]).unwrap();
+            session.destroy_object(key).unwrap();
+        }
+        if done.is_ok() {
+            break assert!(cuts >= 8);
+        }
+        cuts += 1;
+    }
+}

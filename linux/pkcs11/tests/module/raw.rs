@@ -1,0 +1,89 @@
+//! What only a caller in C can do.
+#![allow(unsafe_code, reason = "calls the module as C does")]
+
+use std::ptr::null_mut;
+
+use cryptoki_sys::*;
+
+use crate::rig::*;
+
+fn functions() -> &'static CK_FUNCTION_LIST {
+    let mut list = null_mut();
+    // SAFETY: The rig keeps the module loaded, and it gives a list that lasts as long.
+    unsafe {
+        assert_eq!(Pkcs11::new(module_path()).unwrap().C_GetFunctionList(&mut list), CKR_OK);
+        &*list
+    }
+}
+
+#[test]
+fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes() {
+    let rig = Rig::new();
+    let (user, c) = (rig.user(), functions());
+    let (session, key) = (user.handle(), generate(&user, P256, &[]).1.handle());
+    let mut ecdsa = CK_MECHANISM { mechanism: CKM_ECDSA_SHA256, pParameter: null_mut(), ulParameterLen: 0 };
+    let (mut signature, mut room, mut short) = ([0; 64], 0, 63);
+    // SAFETY: Each pointer is null or right.
+    let codes = unsafe {
+        [
+            (c.C_Initialize.unwrap()(null_mut()), CKR_CRYPTOKI_ALREADY_INITIALIZED),
+            (c.C_GetInfo.unwrap()(null_mut()), CKR_ARGUMENTS_BAD),
+            (c.C_GetSlotList.unwrap()(0, null_mut(), null_mut()), CKR_ARGUMENTS_BAD),
+            (c.C_CloseAllSessions.unwrap()(7), CKR_SLOT_ID_INVALID),
+            (c.C_OpenSession.unwrap()(0, 0, null_mut(), None, &mut room), CKR_SESSION_PARALLEL_NOT_SUPPORTED),
+            (c.C_GenerateRandom.unwrap()(session, null_mut(), 1), CKR_ARGUMENTS_BAD),
+            (c.C_GenerateRandom.unwrap()(session + 1, null_mut(), 0), CKR_SESSION_HANDLE_INVALID),
+            (c.C_DestroyObject.unwrap()(session, key + (1 << 32)), CKR_OBJECT_HANDLE_INVALID),
+            (c.C_FindObjectsFinal.unwrap()(session), CKR_OPERATION_NOT_INITIALIZED),
+            (c.C_WrapKey.unwrap()(session, &mut ecdsa, key, key, null_mut(), &mut room), CKR_FUNCTION_NOT_SUPPORTED),
+            (c.C_EncryptInit.unwrap()(session, &mut ecdsa, key), CKR_MECHANISM_INVALID),
+            (c.C_SignInit.unwrap()(session, &mut ecdsa, key), CKR_OK),
+            (c.C_SignInit.unwrap()(session, &mut ecdsa, key), CKR_OPERATION_ACTIVE),
+            (c.C_SignFinal.unwrap()(session, null_mut(), &mut room), CKR_OK),
+            (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut short), CKR_BUFFER_TOO_SMALL),
+            (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room), CKR_OK),
+            (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room), CKR_OPERATION_NOT_INITIALIZED),
+        ]
+    };
+    assert_eq!(codes.map(|(code, _)| code), codes.map(|(_, expected)| expected));
+    assert_eq!((room, short), (64, 64));
+}
+
+#[test]
+fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
+    unsafe extern "C" {
+        fn fork() -> i32;
+        fn _exit(status: i32) -> !;
+        fn waitpid(child: i32, status: &mut i32, options: i32) -> i32;
+    }
+    let rig = Rig::new();
+    let (session, c, is_done) = (rig.user(), functions(), std::sync::atomic::AtomicBool::new(false));
+    let (handle, seen) = (session.handle(), std::sync::atomic::Ordering::Relaxed);
+    // SAFETY: The pointer is right.
+    let random = || unsafe { c.C_GenerateRandom.unwrap()(handle, [0; 4096].as_mut_ptr(), 4096) };
+    let statuses = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(seen) {
+                assert_eq!(random(), CKR_OK);
+            }
+        });
+        // SAFETY: The child only calls the module, whose allocator survives a fork, and then ends.
+        let statuses = [(); 20].map(|()| unsafe {
+            let (child, mut status, mut own) = (fork(), -1, 0);
+            if child == 0 {
+                let codes = [
+                    random(),
+                    c.C_Initialize.unwrap()(null_mut()),
+                    c.C_OpenSession.unwrap()(0, CKF_SERIAL_SESSION, null_mut(), None, &mut own),
+                    c.C_Logout.unwrap()(own),
+                ];
+                _exit((codes != [CKR_CRYPTOKI_NOT_INITIALIZED, CKR_OK, CKR_OK, CKR_USER_NOT_LOGGED_IN]).into());
+            }
+            waitpid(child, &mut status, 0);
+            status
+        });
+        is_done.store(true, seen);
+        statuses
+    });
+    assert_eq!(statuses, [0; 20]);
+}

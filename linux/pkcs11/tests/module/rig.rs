@@ -1,0 +1,160 @@
+//! A simulated device with a token, and the module pointed at it.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
+pub use cryptoki::error::RvError;
+pub use cryptoki::mechanism::Mechanism;
+pub use cryptoki::object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle};
+pub use cryptoki::session::{Session, UserType};
+use cryptoki::slot::Slot;
+use cryptoki::types::AuthPin;
+use hydra_manifest::Profile;
+use hydra_sim::{Faults, Link, Server, example_reference, with_token};
+use tempfile::TempDir;
+
+pub const PIN: &str = "1234";
+pub const OFFICER_PIN: &str = "12345678";
+pub const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
+pub const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
+
+/// A process has one module and one environment, so tests take turns. This holds the socket.
+static TURN: LazyLock<Mutex<PathBuf>> = LazyLock::new(|| {
+    let socket = std::env::temp_dir().join(format!("hydra-token-{}", std::process::id()));
+    // SAFETY: Every test gets here before it does anything else, and so waits.
+    #[expect(unsafe_code, reason = "only the environment names the socket")]
+    unsafe {
+        std::env::set_var("HYDRA_TOKEN_SOCKET", &socket);
+    }
+    socket.into()
+});
+
+pub struct Rig {
+    pub module: Pkcs11,
+    pub server: Option<Server>,
+    pub folder: TempDir,
+    pub socket: MutexGuard<'static, PathBuf>,
+}
+
+pub fn module_path() -> PathBuf {
+    let name = format!("libhydra_pkcs11{}", std::env::consts::DLL_SUFFIX);
+    std::env::current_exe().unwrap().with_file_name(name)
+}
+
+pub fn pin(text: &str) -> AuthPin {
+    AuthPin::new(text.into())
+}
+
+#[track_caller]
+pub fn code<T: Debug>(result: cryptoki::error::Result<T>) -> RvError {
+    match result {
+        Err(cryptoki::error::Error::Pkcs11(code, _)) => code,
+        other => panic!("{other:?}"),
+    }
+}
+
+impl Rig {
+    /// With a token that has not been set up.
+    pub fn blank() -> Self {
+        let socket = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let module = Pkcs11::new(module_path()).unwrap();
+        module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)).unwrap();
+        let mut rig = Self { module, server: None, folder: tempfile::tempdir().unwrap(), socket };
+        rig.start();
+        rig
+    }
+
+    pub fn new() -> Self {
+        let rig = Self::blank();
+        rig.module.init_token(rig.slot(), &pin(OFFICER_PIN), "test").unwrap();
+        let session = rig.session();
+        session.login(UserType::So, Some(&pin(OFFICER_PIN))).unwrap();
+        session.init_pin(&pin(PIN)).unwrap();
+        drop(session);
+        rig
+    }
+
+    /// Starts a simulator from the folder's key and card. Any other is gone first.
+    pub fn start(&mut self) {
+        self.stop();
+        let (folder, link) = (self.folder.path(), Link::new(Faults::default(), 0));
+        let server = Server::start(folder, 0, with_token(example_reference(1)), Profile::RESEARCH, link).unwrap();
+        server.serve_token(&self.socket, &folder.join("token.card")).unwrap();
+        self.server = Some(server);
+    }
+
+    pub fn stop(&mut self) {
+        self.server = None;
+        _ = std::fs::remove_file(&*self.socket);
+        // The old relay ends at a message that finds its device gone.
+        while !self.module.get_slots_with_token().unwrap().is_empty() {}
+    }
+
+    pub fn device(&self) -> MutexGuard<'_, hydra_sim::Device> {
+        self.server.as_ref().unwrap().device(0)
+    }
+
+    pub fn slot(&self) -> Slot {
+        self.module.get_all_slots().unwrap()[0]
+    }
+
+    pub fn session(&self) -> Session {
+        self.module.open_rw_session(self.slot()).unwrap()
+    }
+
+    pub fn user(&self) -> Session {
+        let session = self.session();
+        session.login(UserType::User, Some(&pin(PIN))).unwrap();
+        session
+    }
+
+    /// A line of the shell, with `$TEE` for `hydra-tee`. Returns its status, and all that it printed.
+    pub fn shell(&self, line: &str) -> (i32, String) {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("exec 2>&1; {line}")]).current_dir(&self.folder);
+        shell.envs([("TEE", env!("CARGO_BIN_EXE_hydra-tee")), ("HYDRA_PIN", PIN), ("HYDRA_SO_PIN", OFFICER_PIN)]);
+        let output = shell.env("MODULE", module_path()).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let (status, printed) = self.shell(line);
+        assert_eq!(status, 0, "{printed}");
+        printed
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        _ = self.module.clone().finalize();
+        _ = std::fs::remove_file(&*self.socket);
+    }
+}
+
+pub fn generate(session: &Session, curve: &[u8], private: &[Attribute]) -> (ObjectHandle, ObjectHandle) {
+    let mechanism = if curve == P256 { Mechanism::EccKeyPairGen } else { Mechanism::EccEdwardsKeyPairGen };
+    session.generate_key_pair(&mechanism, &[Attribute::EcParams(curve.into())], private).unwrap()
+}
+
+pub fn data(label: &str, more: &[Attribute]) -> Vec<Attribute> {
+    [&[Attribute::Class(ObjectClass::DATA), Attribute::Label(label.into())], more].concat()
+}
+
+/// An attribute that is bytes.
+pub fn bytes(session: &Session, object: ObjectHandle, which: AttributeType) -> Vec<u8> {
+    match session.get_attributes(object, &[which]).unwrap().pop().unwrap() {
+        Attribute::Value(bytes) | Attribute::PublicKeyInfo(bytes) | Attribute::EcPoint(bytes) | Attribute::Label(bytes) => bytes,
+        other => panic!("{other:?}"),
+    }
+}
+
+pub fn labels(session: &Session) -> Vec<String> {
+    let label = |object| String::from_utf8(bytes(session, object, AttributeType::Label)).unwrap();
+    let mut labels = Vec::from_iter(session.find_objects(&[]).unwrap().into_iter().map(label));
+    labels.sort();
+    labels
+}

@@ -1,0 +1,46 @@
+//! The domain at seL4's end of the link to Linux.
+#![no_std]
+#![no_main]
+
+use hydra_microkit::{Channel, Domain, mapping, sleep_until_next_period, wait};
+use hydra_token::Token;
+use hydra_vault_client::{Error, Mailbox, Request};
+
+hydra_microkit::domain!(TokenDomain);
+
+struct TokenDomain;
+
+impl Domain for TokenDomain {
+    fn init() -> Self {
+        let vault = hydra_vault_client::attach!(|id| Channel::new(id).notify());
+        let (mut vault, mut token) = (Vault(vault.expect("it is a client")), Token::default());
+        let link = Mailbox::in_words(mapping!("link").into_shared()).expect("the link has room");
+        loop {
+            token.serve(link, &mut vault);
+            sleep_until_next_period();
+        }
+    }
+
+    fn notified(&mut self, _: Channel) {}
+}
+
+struct Vault(hydra_vault_client::Vault);
+
+impl Vault {
+    fn wait_until_answered(&self) {
+        while self.0.mailbox.waiting().is_some() {
+            wait();
+        }
+    }
+}
+
+impl hydra_token::Vault for Vault {
+    fn exchange(&mut self, request: &Request, answer: &mut [u8]) -> Result<usize, Error> {
+        // After a restart, the last request may still be under way.
+        self.wait_until_answered();
+        self.0.ask(request)?;
+        self.wait_until_answered();
+        // An erase takes an answer back.
+        self.0.answer(answer).ok_or(Error::Busy)?.map(<[u8]>::len)
+    }
+}
