@@ -62,13 +62,19 @@ impl Tee {
         let sockets = tempfile::tempdir()?;
         let path = sockets.path().join("console");
         let listener = UnixListener::bind(&path)?;
-        let environment = vec![("LINUX", self.linux.clone()), ("CONSOLE", format!("unix:{}", path.display()).into())];
-        let setup = Setup { board: "qemu_virt_riscv64", environment, ready: "", ..Setup::default() };
+        let environment = vec![
+            ("LINUX", self.linux.clone()),
+            ("CONSOLE", format!("unix:{}", path.display()).into()),
+        ];
+        let setup =
+            Setup { board: "qemu_virt_riscv64", environment, ready: "", ..Setup::default() };
         let (qemu, (console, _)) = (Qemu::boot(&self.path("v1"), &setup)?, listener.accept()?);
         console.set_read_timeout(Some(PATIENCE))?;
         let mut pair = Pair { qemu, console: BufReader::new(console) };
         pair.read_until(|line| line.starts_with("Linux is ready"))?;
-        pair.run(&format!("stty -echo; exec 2>&1; export PS1= HYDRA_PIN={PIN} HYDRA_SO_PIN=12345678; echo"))?;
+        pair.run(&format!(
+            "stty -echo; exec 2>&1; export PS1= HYDRA_PIN={PIN} HYDRA_SO_PIN=12345678; echo"
+        ))?;
         Ok(pair)
     }
 
@@ -79,14 +85,22 @@ impl Tee {
         pair.ok(&format!("hydra-tee evidence {label} --nonce {nonce} >evidence.cbor"))?;
         for file in ["evidence.cbor", &format!("{label}.csr")] {
             let text = pair.ok(&format!("xxd -p {file}"))?;
-            std::fs::write(self.path(file), hex::decode(String::from_iter(text.split_whitespace()))?)?;
+            std::fs::write(
+                self.path(file),
+                hex::decode(String::from_iter(text.split_whitespace()))?,
+            )?;
         }
         let mut enrol = pair.qemu.verifier_command("evidence");
-        let enrolled = enrol.args(["--timeout", "60", "--public-key", "--out"]).arg(self.path("device.pem")).output()?;
+        let enrolled = enrol
+            .args(["--timeout", "60", "--public-key", "--out"])
+            .arg(self.path("device.pem"))
+            .output()?;
         ensure!(enrolled.status.success(), "{}", String::from_utf8_lossy(&enrolled.stderr));
         let mut command = tool("hydra-verifier");
         let files = "--evidence evidence.cbor --public-key device.pem --reference v1/reference.bin";
-        command.current_dir(&self.folder).args(format!("appraise {files} --request {label}.csr --nonce {nonce}").split(' '));
+        command
+            .current_dir(&self.folder)
+            .args(format!("appraise {files} --request {label}.csr --nonce {nonce}").split(' '));
         Ok(command)
     }
 }

@@ -81,13 +81,20 @@ impl Card {
 
     /// As a file: [`FILE_HEADER`], and each sector that has been written, after its number.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let sectors = self.sectors.iter().flat_map(|(number, sector)| [&number.to_le_bytes()[..], &**sector].concat());
+        let sectors = self
+            .sectors
+            .iter()
+            .flat_map(|(number, sector)| [&number.to_le_bytes()[..], &**sector].concat());
         FILE_HEADER.iter().copied().chain(sectors).collect()
     }
 
     pub(crate) fn decode(file: &[u8]) -> Option<Self> {
-        let (entries, []) = file.strip_prefix(FILE_HEADER)?.as_chunks::<{ 8 + SECTOR }>() else { return None };
-        let entry = |entry: &[u8; _]| Some((u64::from_le_bytes(*entry.first_chunk()?), Arc::new(*entry.last_chunk()?)));
+        let (entries, []) = file.strip_prefix(FILE_HEADER)?.as_chunks::<{ 8 + SECTOR }>() else {
+            return None;
+        };
+        let entry = |entry: &[u8; _]| {
+            Some((u64::from_le_bytes(*entry.first_chunk()?), Arc::new(*entry.last_chunk()?)))
+        };
         Some(Self { sectors: entries.iter().map(entry).collect::<Option<_>>()?, ..Self::default() })
     }
 

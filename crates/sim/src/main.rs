@@ -98,14 +98,19 @@ fn run(arguments: Arguments) -> Result<()> {
             .with_offers(offers.clone())
             .with_vault(arguments.vault.then(|| hydra_sim::example_vault(&["workload"])))),
     };
-    let reference = |version: u64| reference(version).map(if arguments.token.is_some() { with_token } else { identity });
+    let reference = |version: u64| {
+        reference(version).map(if arguments.token.is_some() { with_token } else { identity })
+    };
     let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
     let releases: Vec<_> = releases.collect::<Result<_, _>>()?;
     let link = Link::new(Faults { loss, damage, replay }, seed);
     let (server, next, file) = match arguments.devices {
         None => {
             let server = Server::start(&out, port, releases[0].reference().clone(), profile, link)?;
-            arguments.token.iter().try_for_each(|socket| server.serve_token(socket, &out.join("token.card")))?;
+            arguments
+                .token
+                .iter()
+                .try_for_each(|socket| server.serve_token(socket, &out.join("token.card")))?;
             (server, "attest --device", "device.toml")
         }
         Some(count) => {

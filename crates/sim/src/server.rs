@@ -95,10 +95,13 @@ impl Server {
         const FIX: &str = "move it away, and the token starts afresh";
         if file.exists() {
             let card = Card::decode(&hydra_files::read(file, 4 << 20, FIX)?);
-            self.device(0).vault_hardware().card = card.ok_or_else(|| FileError::new(file, "it is not a simulator's card", FIX))?;
+            self.device(0).vault_hardware().card =
+                card.ok_or_else(|| FileError::new(file, "it is not a simulator's card", FIX))?;
         }
-        let relay = Relay::bind(socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
-        let (sites, file, start, mut saved) = (Arc::downgrade(&self.sites), file.to_owned(), Instant::now(), 0);
+        let relay = Relay::bind(socket)
+            .with_context(|| format!("cannot listen at {}", socket.display()))?;
+        let (sites, file, start, mut saved) =
+            (Arc::downgrade(&self.sites), file.to_owned(), Instant::now(), 0);
         let exchange = move |message: &[u8]| {
             let sites = sites.upgrade().ok_or(io::ErrorKind::NotConnected)?;
             let mut device = lock(&sites[0].device);
@@ -107,11 +110,16 @@ impl Server {
             let reply = device.ask_token(message).map_err(io::Error::other)?;
             let card = &device.vault_hardware().card;
             if std::mem::replace(&mut saved, card.writes) != card.writes {
-                hydra_files::replace(&file, &card.encode(), Visibility::Secret).map_err(io::Error::other)?;
+                hydra_files::replace(&file, &card.encode(), Visibility::Secret)
+                    .map_err(io::Error::other)?;
             }
             Ok(reply)
         };
-        thread::spawn(|| relay.serve(exchange).inspect_err(|error| hydra_files::terminal::err(format_args!("the token has stopped: {error}"))));
+        thread::spawn(|| {
+            relay.serve(exchange).inspect_err(|error| {
+                hydra_files::terminal::err(format_args!("the token has stopped: {error}"))
+            })
+        });
         Ok(())
     }
 

@@ -11,7 +11,12 @@ use crate::example::example_vault;
 /// A release with a vault, and the token as its last client.
 pub fn with_token(reference: Reference) -> Reference {
     let mut vault = reference.vault().cloned().unwrap_or_else(|| example_vault(&[]));
-    vault.clients.push(VaultClient { pd: DOMAIN.into(), items: QUOTA.0, bytes: QUOTA.1, clean: false });
+    vault.clients.push(VaultClient {
+        pd: DOMAIN.into(),
+        items: QUOTA.0,
+        bytes: QUOTA.1,
+        clean: false,
+    });
     reference.with_vault(Some(vault))
 }
 
@@ -19,7 +24,10 @@ impl Device {
     /// The token's reply to a message from Linux.
     pub fn ask_token(&mut self, message: &[u8]) -> Result<Vec<u8>, Error> {
         let clients = self.reference().vault().into_iter().flat_map(|vault| &vault.clients);
-        let client = clients.map(|client| &client.pd).position(|name| name == DOMAIN).ok_or(Error::NotFound)?;
+        let client = clients
+            .map(|client| &client.pd)
+            .position(|name| name == DOMAIN)
+            .ok_or(Error::NotFound)?;
         let (link, mut token) = (Mailbox::new(), self.token.take().unwrap_or_default());
         link.send(message).map(|()| token.serve(&link, &mut AsClient(self, client)))?;
         self.token = Some(token);

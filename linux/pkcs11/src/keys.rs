@@ -23,11 +23,19 @@ const ED25519_NAME: &[u8] = b"\x06\x03\x2b\x65\x70";
 const ED25519_NAMES: [&[u8]; 3] =
     [ED25519_NAME, b"\x13\x0cedwards25519", b"\x06\x09\x2b\x06\x01\x04\x01\xda\x47\x0f\x01"];
 
-const RSA_SIZES: [(Kind, CK_ULONG); 3] = [(Kind::Rsa2048, 2048), (Kind::Rsa3072, 3072), (Kind::Rsa4096, 4096)];
+const RSA_SIZES: [(Kind, CK_ULONG); 3] =
+    [(Kind::Rsa2048, 2048), (Kind::Rsa3072, 3072), (Kind::Rsa4096, 4096)];
 
 /// The secret parts of a private key, in the order of PKCS #1. A curve's key has only the last.
-pub const SECRETS: [CK_ATTRIBUTE_TYPE; 7] =
-    [CKA_PRIVATE_EXPONENT, CKA_PRIME_1, CKA_PRIME_2, CKA_EXPONENT_1, CKA_EXPONENT_2, CKA_COEFFICIENT, CKA_VALUE];
+pub const SECRETS: [CK_ATTRIBUTE_TYPE; 7] = [
+    CKA_PRIVATE_EXPONENT,
+    CKA_PRIME_1,
+    CKA_PRIME_2,
+    CKA_EXPONENT_1,
+    CKA_EXPONENT_2,
+    CKA_COEFFICIENT,
+    CKA_VALUE,
+];
 
 /// What says which public key an object has, or which kind is to be made. It is derived, and not stored.
 const PUBLIC_PARTS: [CK_ATTRIBUTE_TYPE; 7] = [
@@ -65,7 +73,9 @@ pub fn kind(attributes: &Attributes) -> Result<Kind> {
             Ok(RSA_SIZES.into_iter().find(|(_, own)| *own == bits).ok_or(CKR_KEY_SIZE_RANGE)?.0)
         }
         CKK_EC if part(attributes, CKA_EC_PARAMS)? == P256_NAME => Ok(Kind::P256),
-        CKK_EC_EDWARDS if ED25519_NAMES.contains(&part(attributes, CKA_EC_PARAMS)?) => Ok(Kind::Ed25519),
+        CKK_EC_EDWARDS if ED25519_NAMES.contains(&part(attributes, CKA_EC_PARAMS)?) => {
+            Ok(Kind::Ed25519)
+        }
         CKK_EC | CKK_EC_EDWARDS => Err(CKR_CURVE_NOT_SUPPORTED.into()),
         _ => Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
     }
@@ -79,7 +89,8 @@ pub fn check_exponent(template: &Attributes) -> Result<()> {
 
 /// A template without the key itself.
 pub fn without_key(template: &Attributes) -> Attributes {
-    let is_key = |which: &CK_ATTRIBUTE_TYPE| PUBLIC_PARTS.contains(which) || SECRETS.contains(which);
+    let is_key =
+        |which: &CK_ATTRIBUTE_TYPE| PUBLIC_PARTS.contains(which) || SECRETS.contains(which);
     let others = template.iter().filter(|(which, _)| !is_key(which));
     others.fold(Attributes::default(), |all, (which, value)| all.with(which, value))
 }
@@ -87,14 +98,20 @@ pub fn without_key(template: &Attributes) -> Attributes {
 /// The `SubjectPublicKeyInfo` of the public key in a template.
 pub fn public_key_info(template: &Attributes) -> Result<Vec<u8>> {
     let (oid, parameters, key) = match kind(template)? {
-        Kind::P256 => (EC, Some(AnyRef::from_der(P256_NAME)?), point(part(template, CKA_EC_POINT)?, &[33, 65])?.into()),
+        Kind::P256 => (
+            EC,
+            Some(AnyRef::from_der(P256_NAME)?),
+            point(part(template, CKA_EC_POINT)?, &[33, 65])?.into(),
+        ),
         Kind::Ed25519 => (ED25519, None, point(part(template, CKA_EC_POINT)?, &[32])?.into()),
         _ => {
-            let (modulus, public_exponent) = (integer(template, CKA_MODULUS)?, integer(template, CKA_PUBLIC_EXPONENT)?);
+            let (modulus, public_exponent) =
+                (integer(template, CKA_MODULUS)?, integer(template, CKA_PUBLIC_EXPONENT)?);
             (RSA, Some(AnyRef::NULL), RsaPublicKeyRef { modulus, public_exponent }.to_der()?)
         }
     };
-    let (algorithm, subject_public_key) = (AlgorithmIdentifierRef { oid, parameters }, BitStringRef::from_bytes(&key)?);
+    let (algorithm, subject_public_key) =
+        (AlgorithmIdentifierRef { oid, parameters }, BitStringRef::from_bytes(&key)?);
     Ok(SubjectPublicKeyInfoRef { algorithm, subject_public_key }.to_der()?)
 }
 
@@ -167,7 +184,8 @@ fn significant(number: &[u8]) -> &[u8] {
 
 fn bit_length(number: &[u8]) -> CK_ULONG {
     let number = significant(number);
-    number.len() as CK_ULONG * 8 - number.first().map_or(0, |first| CK_ULONG::from(first.leading_zeros()))
+    number.len() as CK_ULONG * 8
+        - number.first().map_or(0, |first| CK_ULONG::from(first.leading_zeros()))
 }
 
 impl From<der::Error> for Error {

@@ -37,8 +37,14 @@ impl Library {
     }
 
     pub fn open(&mut self, can_write: bool) -> Result<CK_SESSION_HANDLE> {
-        require(can_write || self.token.role() != Some(Role::Officer), CKR_SESSION_READ_WRITE_SO_EXISTS)?;
-        let description = self.token.describe().map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT))?;
+        require(
+            can_write || self.token.role() != Some(Role::Officer),
+            CKR_SESSION_READ_WRITE_SO_EXISTS,
+        )?;
+        let description = self
+            .token
+            .describe()
+            .map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT))?;
         require(description.pins[Role::Officer as usize].is_set != 0, CKR_TOKEN_NOT_RECOGNIZED)?;
         self.last_handle += 1;
         self.sessions.insert(self.last_handle, Session { can_write, ..Session::default() });
@@ -55,7 +61,9 @@ impl Library {
     }
 
     pub fn close_all(&mut self) -> Result<()> {
-        Vec::from_iter(self.sessions.keys().copied()).into_iter().try_for_each(|handle| self.close(handle))
+        Vec::from_iter(self.sessions.keys().copied())
+            .into_iter()
+            .try_for_each(|handle| self.close(handle))
     }
 
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
@@ -72,7 +80,9 @@ impl Library {
 
     pub fn logout(&mut self) -> Result<()> {
         self.token.role().ok_or(CKR_USER_NOT_LOGGED_IN)?;
-        self.sessions.values_mut().for_each(|session| session.discard(|is_private| is_private, &mut self.token));
+        self.sessions
+            .values_mut()
+            .for_each(|session| session.discard(|is_private| is_private, &mut self.token));
         self.token.logout();
         Ok(())
     }
@@ -95,7 +105,12 @@ impl Session {
     }
 
     /// Notes a new object, and returns its handle.
-    pub fn adopt(&mut self, id: u32, template: &Attributes, token: &mut Token) -> Result<CK_OBJECT_HANDLE> {
+    pub fn adopt(
+        &mut self,
+        id: u32,
+        template: &Attributes,
+        token: &mut Token,
+    ) -> Result<CK_OBJECT_HANDLE> {
         if !template.is(CKA_TOKEN) {
             self.made.push((id, token.read(id)?.attributes.is(CKA_PRIVATE)));
         }
@@ -110,6 +125,8 @@ impl Session {
 
     /// What cannot be destroyed now goes when the process disconnects.
     fn discard(&mut self, is_due: impl Fn(bool) -> bool, token: &mut Token) {
-        self.made.extract_if(.., |(_, is_private)| is_due(*is_private)).for_each(|(id, _)| _ = token.discard(id));
+        self.made
+            .extract_if(.., |(_, is_private)| is_due(*is_private))
+            .for_each(|(id, _)| _ = token.discard(id));
     }
 }

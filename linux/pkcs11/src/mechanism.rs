@@ -67,7 +67,8 @@ pub struct Mechanism {
 impl Mechanism {
     /// As yet without parameters.
     pub fn named(name: CK_MECHANISM_TYPE) -> Result<Self> {
-        let (_, scheme, hash) = MECHANISMS.into_iter().find(|(own, ..)| *own == name).ok_or(CKR_MECHANISM_INVALID)?;
+        let (_, scheme, hash) =
+            MECHANISMS.into_iter().find(|(own, ..)| *own == name).ok_or(CKR_MECHANISM_INVALID)?;
         Ok(Self { scheme, hash, digest_bytes: None, parameter: Vec::new() })
     }
 }

@@ -21,10 +21,16 @@ pub enum Function {
 
 impl Function {
     /// Each, at the place of its number.
-    pub const ALL: [Self; 6] = [Self::Sign, Self::Verify, Self::Encrypt, Self::Decrypt, Self::Derive, Self::Digest];
+    pub const ALL: [Self; 6] =
+        [Self::Sign, Self::Verify, Self::Encrypt, Self::Decrypt, Self::Derive, Self::Digest];
 
     /// The key, if it and the mechanism can do this.
-    pub fn key(self, mechanism: &Mechanism, handle: CK_OBJECT_HANDLE, token: &mut Token) -> Result<Option<Object>> {
+    pub fn key(
+        self,
+        mechanism: &Mechanism,
+        handle: CK_OBJECT_HANDLE,
+        token: &mut Token,
+    ) -> Result<Option<Object>> {
         let (offered, needs) = match self {
             Self::Sign => (CKF_SIGN, Some((CKO_PRIVATE_KEY, CKA_SIGN))),
             Self::Verify => (CKF_VERIFY, Some((CKO_PUBLIC_KEY, CKA_VERIFY))),
@@ -36,9 +42,13 @@ impl Function {
         require(mechanism.scheme.info().flags & offered != 0, CKR_MECHANISM_INVALID)?;
         let Some((class, permission)) = needs else { return Ok(None) };
         let key = token.read(handle.try_into().map_err(|_| CKR_KEY_HANDLE_INVALID)?);
-        let key = key.map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))?;
+        let key =
+            key.map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))?;
         let key_type = key.attributes.number(CKA_KEY_TYPE).ok_or(CKR_KEY_HANDLE_INVALID)?;
-        require(key.is_a(class) && Some(key_type) == mechanism.scheme.key_type(), CKR_KEY_TYPE_INCONSISTENT)?;
+        require(
+            key.is_a(class) && Some(key_type) == mechanism.scheme.key_type(),
+            CKR_KEY_TYPE_INCONSISTENT,
+        )?;
         require(key.attributes.is(permission), CKR_KEY_FUNCTION_NOT_PERMITTED).map(|()| Some(key))
     }
 }
@@ -66,7 +76,9 @@ impl Operation {
         let (input, label) = (self.input_with(last)?, &self.mechanism.parameter[..]);
         let Some(key) = &self.key else { return Ok(input) };
         match self.function {
-            Function::Encrypt => token.use_public(key, VaultOperation::Encrypt, Flags::NONE, [&input, label]),
+            Function::Encrypt => {
+                token.use_public(key, VaultOperation::Encrypt, Flags::NONE, [&input, label])
+            }
             Function::Decrypt => {
                 require(input.len() == self.most_bytes(), CKR_ENCRYPTED_DATA_LEN_RANGE)?;
                 token.use_private(key, VaultOperation::Decrypt, Flags::NONE, [&input, label])
@@ -79,7 +91,8 @@ impl Operation {
     }
 
     pub fn verify(&self, last: &[u8], signature: &[u8], token: &mut Token) -> Result<()> {
-        let (key, (signed, flags)) = (self.key.as_ref().ok_or(CKR_GENERAL_ERROR)?, self.signed(self.input_with(last)?)?);
+        let (key, (signed, flags)) =
+            (self.key.as_ref().ok_or(CKR_GENERAL_ERROR)?, self.signed(self.input_with(last)?)?);
         require(signature.len() == self.most_bytes(), CKR_SIGNATURE_LEN_RANGE)?;
         token.use_public(key, VaultOperation::Verify, flags, [&signed, signature]).map(drop)
     }
@@ -99,7 +112,9 @@ impl Operation {
                 (input, Flags::PSS | Flags::DIGEST)
             }
             // ECDSA takes the first 256 bits of a digest as a number.
-            (Scheme::Ecdsa, _) => (keys::left_padded(&input[..input.len().min(32)], 32), Flags::DIGEST | Flags::FIXED),
+            (Scheme::Ecdsa, _) => {
+                (keys::left_padded(&input[..input.len().min(32)], 32), Flags::DIGEST | Flags::FIXED)
+            }
             _ => (input, Flags::NONE),
         })
     }

@@ -33,7 +33,12 @@ const OBJECT: Rules = &[
     (CKA_COPYABLE, Flag(false)),
     (CKA_LABEL, Free),
 ];
-const DATA: Rules = &[(CKA_PRIVATE, Flag(false)), (CKA_APPLICATION, Free), (CKA_OBJECT_ID, Free), (CKA_VALUE, Free)];
+const DATA: Rules = &[
+    (CKA_PRIVATE, Flag(false)),
+    (CKA_APPLICATION, Free),
+    (CKA_OBJECT_ID, Free),
+    (CKA_VALUE, Free),
+];
 const CERTIFICATE: Rules = &[
     (CKA_PRIVATE, Flag(false)),
     (CKA_CERTIFICATE_TYPE, Number(CKC_X_509)),
@@ -87,7 +92,8 @@ const SECRET_KEY: Rules = &[
 ];
 
 /// These say how a key came about, so only the module sets them.
-const HISTORY: [CK_ATTRIBUTE_TYPE; 4] = [CKA_LOCAL, CKA_KEY_GEN_MECHANISM, CKA_ALWAYS_SENSITIVE, CKA_NEVER_EXTRACTABLE];
+const HISTORY: [CK_ATTRIBUTE_TYPE; 4] =
+    [CKA_LOCAL, CKA_KEY_GEN_MECHANISM, CKA_ALWAYS_SENSITIVE, CKA_NEVER_EXTRACTABLE];
 
 fn rules(class: CK_OBJECT_CLASS) -> Result<Vec<(CK_ATTRIBUTE_TYPE, Rule)>> {
     Ok(match class {
@@ -101,9 +107,16 @@ fn rules(class: CK_OBJECT_CLASS) -> Result<Vec<(CK_ATTRIBUTE_TYPE, Rule)>> {
 }
 
 /// All the attributes of a new object. A key whose template allows no use gets each that its kind has.
-pub fn complete(class: CK_OBJECT_CLASS, kind: Option<Kind>, template: &Attributes) -> Result<Attributes> {
+pub fn complete(
+    class: CK_OBJECT_CLASS,
+    kind: Option<Kind>,
+    template: &Attributes,
+) -> Result<Attributes> {
     let (rules, mut given) = (rules(class)?, template.clone());
-    require(given.take(CKA_CLASS).is_none_or(|own| own == class.to_ne_bytes()), CKR_TEMPLATE_INCONSISTENT)?;
+    require(
+        given.take(CKA_CLASS).is_none_or(|own| own == class.to_ne_bytes()),
+        CKR_TEMPLATE_INCONSISTENT,
+    )?;
     require(HISTORY.iter().all(|which| given.get(*which).is_none()), CKR_ATTRIBUTE_READ_ONLY)?;
     let names_a_use = rules.iter().any(|(which, rule)| matches!(rule, Use) && given.is(*which));
     let usual_uses = kind.filter(|_| !names_a_use).map_or(&[][..], uses);
@@ -117,7 +130,9 @@ pub fn complete(class: CK_OBJECT_CLASS, kind: Option<Kind>, template: &Attribute
             (Number(_), Some(value)) if value.len() == size_of::<CK_ULONG>() => value,
             (Flag(default) | Always(default), None) => vec![default.into()],
             (Use, None) => vec![usual_uses.contains(&which).into()],
-            (Always(only), Some(value)) if value.len() == 1 && (value[0] != 0) == only => vec![only.into()],
+            (Always(only), Some(value)) if value.len() == 1 && (value[0] != 0) == only => {
+                vec![only.into()]
+            }
             (Flag(_) | Use, Some(value)) if value.len() == 1 => vec![(value[0] != 0).into()],
             _ => return Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
         };
@@ -141,7 +156,9 @@ pub fn with_history(key: Attributes, made_by: Option<CK_MECHANISM_TYPE>) -> Attr
         .with(CKA_ALLOWED_MECHANISMS, []);
     match key.number(CKA_CLASS) {
         Some(CKO_PUBLIC_KEY) => key,
-        _ => key.with_flag(CKA_ALWAYS_SENSITIVE, made_by.is_some()).with_flag(CKA_NEVER_EXTRACTABLE, made_by.is_some()),
+        _ => key
+            .with_flag(CKA_ALWAYS_SENSITIVE, made_by.is_some())
+            .with_flag(CKA_NEVER_EXTRACTABLE, made_by.is_some()),
     }
 }
 

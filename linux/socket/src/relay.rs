@@ -71,7 +71,10 @@ fn attend(number: u64, stream: &UnixStream, queue: &Sender<Turn>) {
     take_turn(queue, leave(number)).map(|reply| reply.recv()).ok();
 }
 
-fn take_turn(queue: &Sender<Turn>, message: Vec<u8>) -> Result<Receiver<Vec<u8>>, mpsc::SendError<Turn>> {
+fn take_turn(
+    queue: &Sender<Turn>,
+    message: Vec<u8>,
+) -> Result<Receiver<Vec<u8>>, mpsc::SendError<Turn>> {
     let (replies, reply) = mpsc::channel();
     queue.send((message, replies)).map(|()| reply)
 }

@@ -22,10 +22,16 @@ pub fn run(built: &Path) -> Result<()> {
     println!("\n== The vault gives random numbers, keeps data, and makes keys");
     show(&mut pair, "hydra-tee init && hydra-tee random 16")?;
     show(&mut pair, "echo flow=96 | hydra-tee put setting && hydra-tee get setting")?;
-    show(&mut pair, "hydra-tee generate pump-7 && hydra-tee generate legacy --kind rsa2048 >/dev/null")?;
+    show(
+        &mut pair,
+        "hydra-tee generate pump-7 && hydra-tee generate legacy --kind rsa2048 >/dev/null",
+    )?;
 
     println!("\n== OpenSC tests the token");
-    let printed = show(&mut pair, &format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test"))?;
+    let printed = show(
+        &mut pair,
+        &format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test"),
+    )?;
     ensure!(printed.contains("No errors"), "expected no errors");
 
     println!("\n== After a power cut, all is still there");
@@ -40,7 +46,10 @@ pub fn run(built: &Path) -> Result<()> {
     let verdict = pair.qemu.attest_command().args(["--timeout", "60"]).output()?;
     let text = String::from_utf8_lossy(&verdict.stdout);
     print!("{text}");
-    ensure!(verdict.status.success() && text.contains("Linux: everything"), "expected that verdict");
+    ensure!(
+        verdict.status.success() && text.contains("Linux: everything"),
+        "expected that verdict"
+    );
 
     println!("\n== The vault's evidence shows a third party that the key was made in it");
     ensure!(tee.appraisal(&mut pair, "pump-7")?.status()?.success(), "expected trusted evidence");

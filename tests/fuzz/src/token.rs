@@ -16,14 +16,21 @@ const SECRET: &[u8] = b"nobody may ever get these bytes!";
 static DEVICE: LazyLock<(Device, Pass, u32)> = LazyLock::new(|| {
     let reference = Arc::new(with_token(example_reference(1)));
     let mut device = Device::new(DeviceKey::new([7; _]), reference, Profile::RESEARCH, [1; _]);
-    let mut ok = |header: Header, first: &[u8], second: &[u8]| ask(&mut device, &message(header, first, second)).expect("it is a good message");
+    let mut ok = |header: Header, first: &[u8], second: &[u8]| {
+        ask(&mut device, &message(header, first, second)).expect("it is a good message")
+    };
     let as_role = |role: Role| Header { number: (role as u32).into(), ..Header::new(Verb::Login) };
     let pass = |bytes: Vec<u8>| bytes.try_into().expect("it is a pass");
     ok(Header::new(Verb::InitToken), PIN, &[b' '; 32]);
     let officer = pass(ok(as_role(Role::Officer), PIN, &[]));
     ok(Header { pass: officer, ..Header::new(Verb::InitPin) }, PIN, &[]);
     let pass = pass(ok(as_role(Role::User), PIN, &[]));
-    let key = Header { pass, kind: Kind::Ed25519 as u8, traits: traits::LASTING | traits::SIGN, ..Header::new(Verb::Create) };
+    let key = Header {
+        pass,
+        kind: Kind::Ed25519 as u8,
+        traits: traits::LASTING | traits::SIGN,
+        ..Header::new(Verb::Create)
+    };
     let id = u32::read_from_bytes(&ok(key, SECRET, SECRET)).expect("it is an id");
     (device, pass, id)
 });
@@ -40,7 +47,8 @@ fn ask(device: &mut Device, message: &[u8]) -> Result<Vec<u8>, Refusal> {
 /// An input is a message, about the key unless it names another object. It gets neither the secret
 /// nor a signature, and the key stays as it was.
 pub fn check(input: &[u8]) -> bool {
-    let ((mut device, pass, key), mut input) = (DEVICE.clone(), input[..input.len().min(MESSAGE_BYTES)].to_vec());
+    let ((mut device, pass, key), mut input) =
+        (DEVICE.clone(), input[..input.len().min(MESSAGE_BYTES)].to_vec());
     let mut is_using = false;
     if let Ok((header, _)) = Header::mut_from_prefix(&mut input) {
         header.object ^= key;
@@ -49,7 +57,12 @@ pub fn check(input: &[u8]) -> bool {
     let answer = ask(&mut device, &input);
     let has_secret = |bytes: &[u8]| bytes.windows(SECRET.len()).any(|window| window == SECRET);
     assert!(!answer.as_ref().is_ok_and(|answer| is_using || has_secret(answer)));
-    let sign = Header { pass, object: key.into(), operation: Operation::Sign as u8, ..Header::new(Verb::Use) };
+    let sign = Header {
+        pass,
+        object: key.into(),
+        operation: Operation::Sign as u8,
+        ..Header::new(Verb::Use)
+    };
     assert!(ask(&mut device, &message(sign, b"x", &[])).is_ok());
     let read = ask(&mut device, &message(Header { verb: Verb::Read as u8, ..sign }, &[], &[]));
     assert!(read.is_ok_and(|object| object.ends_with(SECRET)));
@@ -58,5 +71,13 @@ pub fn check(input: &[u8]) -> bool {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let plain = [Verb::Ping, Verb::Describe, Verb::List, Verb::Leave, Verb::Random, Verb::Create];
-    plain.map(|verb| message(Header { number: 1.into(), operation: Operation::Sign as u8, ..Header::new(verb) }, b"1234", &[b'x'; 32])).into()
+    plain
+        .map(|verb| {
+            message(
+                Header { number: 1.into(), operation: Operation::Sign as u8, ..Header::new(verb) },
+                b"1234",
+                &[b'x'; 32],
+            )
+        })
+        .into()
 }

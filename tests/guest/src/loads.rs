@@ -21,7 +21,8 @@ pub fn measure() -> Result<()> {
         Ok(())
     })?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let (mut near, (mut far, _)) = (TcpStream::connect(listener.local_addr()?)?, listener.accept()?);
+    let (mut near, (mut far, _)) =
+        (TcpStream::connect(listener.local_addr()?)?, listener.accept()?);
     near.set_nodelay(true)?;
     report("TCP on loopback", || near.write_all(&block).and_then(|()| far.read_exact(&mut block)))
 }

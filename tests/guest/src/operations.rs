@@ -39,12 +39,18 @@ pub fn measure_empty_call() -> Result<()> {
 fn login(module: &str, pin: &str) -> Result<Session> {
     let module = Pkcs11::new(module)?;
     module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))?;
-    let session = module.open_rw_session(*module.get_slots_with_initialized_token()?.first().context("no token")?)?;
+    let session = module.open_rw_session(
+        *module.get_slots_with_initialized_token()?.first().context("no token")?,
+    )?;
     session.login(UserType::User, Some(&AuthPin::new(pin.into())))?;
     Ok(session)
 }
 
-fn generate(session: &Session, mechanism: &Mechanism, kind: Attribute) -> Result<(ObjectHandle, ObjectHandle)> {
+fn generate(
+    session: &Session,
+    mechanism: &Mechanism,
+    kind: Attribute,
+) -> Result<(ObjectHandle, ObjectHandle)> {
     let public = [kind, Attribute::Verify(true), Attribute::Encrypt(true)];
     let private = [Attribute::Sign(true), Attribute::Decrypt(true), Attribute::Derive(true)];
     Ok(session.generate_key_pair(mechanism, &public, &private)?)
@@ -55,7 +61,8 @@ pub fn keep_busy(module: &str, pin: &str) -> Result<()> {
     let (session, start) = (login(module, pin)?, Instant::now());
     println!("busy");
     while start.elapsed() < Duration::from_secs(900) {
-        let (public, private) = generate(&session, &Mechanism::RsaPkcsKeyPairGen, Attribute::ModulusBits(2048.into()))?;
+        let (public, private) =
+            generate(&session, &Mechanism::RsaPkcsKeyPairGen, Attribute::ModulusBits(2048.into()))?;
         [public, private].into_iter().try_for_each(|half| session.destroy_object(half))?;
     }
     Ok(())
@@ -64,17 +71,32 @@ pub fn keep_busy(module: &str, pin: &str) -> Result<()> {
 pub fn measure(module: &str, pin: &str) -> Result<()> {
     let session = &login(module, pin)?;
     report("32 random bytes", || session.generate_random_vec(32))?;
-    let data = [Attribute::Class(ObjectClass::DATA), Attribute::Token(true), Attribute::Value(vec![1; 1024])];
+    let data = [
+        Attribute::Class(ObjectClass::DATA),
+        Attribute::Token(true),
+        Attribute::Value(vec![1; 1024]),
+    ];
     report("store 1 KiB and destroy it", || session.destroy_object(session.create_object(&data)?))?;
 
     let pair = |name: &str, making: Mechanism, kind: Attribute, signing: Mechanism| {
-        let (public, private) = report(&format!("{name}: generate"), || generate(session, &making, kind.clone()))?;
-        let signature = report(&format!("{name}: sign"), || session.sign(&signing, private, MESSAGE))?;
-        report(&format!("{name}: verify"), || session.verify(&signing, public, MESSAGE, &signature))?;
+        let (public, private) =
+            report(&format!("{name}: generate"), || generate(session, &making, kind.clone()))?;
+        let signature =
+            report(&format!("{name}: sign"), || session.sign(&signing, private, MESSAGE))?;
+        report(&format!("{name}: verify"), || {
+            session.verify(&signing, public, MESSAGE, &signature)
+        })?;
         anyhow::Ok((public, private))
     };
-    let (public, private) = pair("P-256", Mechanism::EccKeyPairGen, Attribute::EcParams(P256.into()), Mechanism::Ecdsa)?;
-    let [Attribute::EcPoint(point)] = &session.get_attributes(public, &[AttributeType::EcPoint])?[..] else {
+    let (public, private) = pair(
+        "P-256",
+        Mechanism::EccKeyPairGen,
+        Attribute::EcParams(P256.into()),
+        Mechanism::Ecdsa,
+    )?;
+    let [Attribute::EcPoint(point)] =
+        &session.get_attributes(public, &[AttributeType::EcPoint])?[..]
+    else {
         anyhow::bail!("the key has no point");
     };
     let ecdh = Mechanism::Ecdh1Derive(Ecdh1DeriveParams::new(EcKdf::null(), &point[2..]));
@@ -85,17 +107,28 @@ pub fn measure(module: &str, pin: &str) -> Result<()> {
         Attribute::Extractable(true),
         Attribute::ValueLen(32.into()),
     ];
-    report("P-256: derive", || session.destroy_object(session.derive_key(&ecdh, private, &secret)?))?;
+    report("P-256: derive", || {
+        session.destroy_object(session.derive_key(&ecdh, private, &secret)?)
+    })?;
 
     let eddsa = Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure));
     pair("Ed25519", Mechanism::EccEdwardsKeyPairGen, Attribute::EcParams(ED25519.into()), eddsa)?;
 
     let size = Attribute::ModulusBits(2048.into());
-    let (public, private) = pair("RSA-2048", Mechanism::RsaPkcsKeyPairGen, size, Mechanism::Sha256RsaPkcs)?;
+    let (public, private) =
+        pair("RSA-2048", Mechanism::RsaPkcsKeyPairGen, size, Mechanism::Sha256RsaPkcs)?;
     // SoftHSM has OAEP with SHA-1 only, and HYDRA with SHA-256 only.
-    let hashes = [(MechanismType::SHA256, PkcsMgfType::MGF1_SHA256), (MechanismType::SHA1, PkcsMgfType::MGF1_SHA1)];
-    let all = hashes.map(|(hash, mask)| Mechanism::RsaPkcsOaep(PkcsOaepParams::new(hash, mask, PkcsOaepSource::empty())));
-    let oaep = all.iter().find(|oaep| session.encrypt(oaep, public, MESSAGE).is_ok()).context("it has no OAEP")?;
+    let hashes = [
+        (MechanismType::SHA256, PkcsMgfType::MGF1_SHA256),
+        (MechanismType::SHA1, PkcsMgfType::MGF1_SHA1),
+    ];
+    let all = hashes.map(|(hash, mask)| {
+        Mechanism::RsaPkcsOaep(PkcsOaepParams::new(hash, mask, PkcsOaepSource::empty()))
+    });
+    let oaep = all
+        .iter()
+        .find(|oaep| session.encrypt(oaep, public, MESSAGE).is_ok())
+        .context("it has no OAEP")?;
     let ciphertext = report("RSA-2048: encrypt", || session.encrypt(oaep, public, MESSAGE))?;
     Ok(report("RSA-2048: decrypt", || session.decrypt(oaep, private, &ciphertext)).map(drop)?)
 }

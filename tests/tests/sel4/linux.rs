@@ -13,7 +13,12 @@ fn tee() -> Tee {
 fn assert_trusted(pair: &Pair) -> Value {
     let json = json_of(pair.qemu.attest_command().args(["--json", "--timeout", "120"]));
     assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
-    assert!(json["not_measured"].as_array().unwrap().contains(&json!({"pd": "Linux", "what": "everything"})));
+    assert!(
+        json["not_measured"]
+            .as_array()
+            .unwrap()
+            .contains(&json!({"pd": "Linux", "what": "everything"}))
+    );
     assert!(!json["boot_id"].is_null(), "{json}");
     json["boot_id"].clone()
 }
@@ -29,18 +34,32 @@ fn assert_serves_the_signer(tee: &Tee, pair: &Pair) {
 fn assert_root_is_shut_out(pair: &mut Pair) {
     let vault = pair.qemu.layout().physical("hydra-vault", 0x20_0000).unwrap();
     // OpenSBI, the kernel, the identity, the memory for DMA, the end of seL4's RAM, and what follows the link.
-    let memory = [0x8000_0000, 0x8020_0000, 0xaf00_0000, 0xc000_0000, 0xffff_fff0, LINK + 0x8000, vault];
+    let memory =
+        [0x8000_0000, 0x8020_0000, 0xaf00_0000, 0xc000_0000, 0xffff_fff0, LINK + 0x8000, vault];
     // The reset, the clock, both interrupt controllers, four virtio slots, fw_cfg, the flash, PCI and the watchdog.
     let devices = [
-        0x10_0000, 0x10_1000, 0x200_0000, 0xc00_2080, 0x1000_1000, 0x1000_2000, 0x1000_7000, 0x1000_8000,
-        0x1010_0010, 0x2000_0000, 0x300f_8000, 0x7e00_0000,
+        0x10_0000,
+        0x10_1000,
+        0x200_0000,
+        0xc00_2080,
+        0x1000_1000,
+        0x1000_2000,
+        0x1000_7000,
+        0x1000_8000,
+        0x1010_0010,
+        0x2000_0000,
+        0x300f_8000,
+        0x7e00_0000,
     ];
-    let all = Vec::from_iter(memory.into_iter().chain(devices).map(|address| format!("{address:#x}")));
+    let all =
+        Vec::from_iter(memory.into_iter().chain(devices).map(|address| format!("{address:#x}")));
     let attempts = "for write in '' '32 0x7777'; do devmem $at $write; echo ended $?; done";
-    let printed = pair.ok(&format!("for at in {}; do {attempts}; done 2>/dev/null", all.join(" "))).unwrap();
+    let printed =
+        pair.ok(&format!("for at in {}; do {attempts}; done 2>/dev/null", all.join(" "))).unwrap();
     assert_eq!(printed.matches("ended 139").count(), 2 * all.len(), "{printed}");
     // The same command reaches what is Linux's.
-    pair.ok(&format!("devmem {:#x} 32 7 && devmem {0:#x} | grep 0x00000007", LINK + 0x7ffc)).unwrap();
+    pair.ok(&format!("devmem {:#x} 32 7 && devmem {0:#x} | grep 0x00000007", LINK + 0x7ffc))
+        .unwrap();
 }
 
 #[test]
@@ -48,10 +67,14 @@ fn assert_root_is_shut_out(pair: &mut Pair) {
 fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() {
     let tee = tee();
     let mut pair = tee.boot().unwrap();
-    pair.ok("hydra-tee init && hydra-tee generate tls && hydra-tee generate rsa --kind rsa2048").unwrap();
+    pair.ok("hydra-tee init && hydra-tee generate tls && hydra-tee generate rsa --kind rsa2048")
+        .unwrap();
     pair.ok("echo kept | hydra-tee put note").unwrap();
-    let printed = pair.ok(&format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test")).unwrap();
-    for line in ["SHA256-RSA-PKCS: OK", "RSA-PKCS-OAEP: ", "all 4 signature functions", "No errors"] {
+    let printed = pair
+        .ok(&format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test"))
+        .unwrap();
+    for line in ["SHA256-RSA-PKCS: OK", "RSA-PKCS-OAEP: ", "all 4 signature functions", "No errors"]
+    {
         assert!(printed.contains(line) && !printed.contains("not supported\n    "), "{printed}");
     }
     assert_root_is_shut_out(&mut pair);
@@ -65,7 +88,10 @@ fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() 
     pair.ok("kill $!; wait $!; hydra-tee get note | grep kept").unwrap();
     let is_waiting = format!("[ $(devmem {LINK}) != $(devmem {}) ]", LINK + 8);
     let twice = format!("until {is_waiting} && sleep 0.3 && {is_waiting}; do :; done");
-    pair.type_line(&format!("hydra-tee generate lost --kind rsa3072 & {twice}; echo c >/proc/sysrq-trigger")).unwrap();
+    pair.type_line(&format!(
+        "hydra-tee generate lost --kind rsa3072 & {twice}; echo c >/proc/sysrq-trigger"
+    ))
+    .unwrap();
     pair.read_until(|line| line.contains("end Kernel panic")).unwrap();
     assert_serves_the_signer(&tee, &pair);
     assert_eq!(assert_trusted(&pair), boot);
@@ -76,7 +102,10 @@ fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() 
     assert!(pair.ok("tls-example tls").unwrap().contains("TLSv1.3"));
     let appraised = tee.appraisal(&mut pair, "tls").unwrap().output().unwrap();
     let text = String::from_utf8_lossy(&appraised.stdout);
-    assert!(appraised.status.success() && text.contains("its vault made the requested key"), "{appraised:?}");
+    assert!(
+        appraised.status.success() && text.contains("its vault made the requested key"),
+        "{appraised:?}"
+    );
 }
 
 #[test]
@@ -88,7 +117,11 @@ fn beside_linux_each_kind_of_key_slowly_logs_in_and_linux_cannot_reset_sel4_on_r
     for kind in ["p256", "ed25519", "rsa2048"] {
         pair.ok(&format!("hydra-tee generate {kind} --kind {kind} && tls-example {kind}")).unwrap();
     }
-    assert!(pair.ok("tls-example rsa2048 -tls1_2 -client_sigalgs RSA+SHA384").unwrap().contains("TLSv1.2"));
+    assert!(
+        pair.ok("tls-example rsa2048 -tls1_2 -client_sigalgs RSA+SHA384")
+            .unwrap()
+            .contains("TLSv1.2")
+    );
     // A relay that is killed in the middle of a call is started again, and finds the link in order.
     pair.ok("hydra-tee generate cut --kind rsa2048 & sleep 1; killall -9 hydra-tee; wait; until hydra-tee list; do sleep 1; done").unwrap();
 

@@ -229,7 +229,8 @@ fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
     let maps =
         r#"$<map mr="gpio" vaddr="0x5000_0000"/><map mr="hydra_device_dma" vaddr="0x6000_0000"/>"#;
     let nic = r#"$<map mr="hydra_device_nic" vaddr="0x5000_0000"/>"#;
-    let untrusted = (r#"period="10000" stack_size="0x1_0000" hydra:trusted="true""#, r#"period="10000""#);
+    let untrusted =
+        (r#"period="10000" stack_size="0x1_0000" hydra:trusted="true""#, r#"period="10000""#);
     assert_has(
         &complaints(&[gpio, (IN_NET, maps), (IN_CONSOLE, nic), untrusted], |_| ()),
         &[
@@ -292,7 +293,10 @@ fn no_untrusted_domain_can_starve_attest() {
             (budget, r#" budget="451" period="1000""#),
             "workload has the largest of the budgets ahead of attest, which add up to 80.1%",
         ),
-        ((r#""100" budget="1000000""#, r#""100" budget="1000""#), "attest has a budget of under a fifth"),
+        (
+            (r#""100" budget="1000000""#, r#""100" budget="1000""#),
+            "attest has a budget of under a fifth",
+        ),
         ((END, &channel("net", "timer", false)), "net can keep timer busy"),
         (
             (END, &channel("workload", "fault-handler", true)),

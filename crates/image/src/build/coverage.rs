@@ -42,7 +42,12 @@ impl Editor<'_> {
             let code = self.unmeasured_regions(guest).into_iter().filter(|(_, can_run)| *can_run);
             code.for_each(|(region, _)| gaps.add_code(name, region));
         }
-        if self.system.root.descendants().any(|element| element.is("hydra:device") && element.name() == LINK) {
+        if self
+            .system
+            .root
+            .descendants()
+            .any(|element| element.is("hydra:device") && element.name() == LINK)
+        {
             gaps.add("Linux", "everything");
         }
         for (number, target) in self.plan.targets.iter().enumerate() {

@@ -6,7 +6,8 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 use super::spec::{
-    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, TOKEN, Trust, VAULT, holds,
+    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, TOKEN, Trust, VAULT,
+    holds,
 };
 use crate::description::{Fill, escaped};
 
@@ -77,7 +78,8 @@ impl<'a> Composition<'a> {
         let mut members: Vec<Member> = placed.collect();
         members.sort_by_key(|(_, priority, _)| std::cmp::Reverse(*priority));
         facts.extend(members.iter().map(|(spec, ..)| spec.name.as_str()));
-        let (borrowed_regions, sizes, other_ends, partition, recovery, vault, token) = Default::default();
+        let (borrowed_regions, sizes, other_ends, partition, recovery, vault, token) =
+            Default::default();
         let on_locked_write = "stall";
         Self {
             naming,

@@ -62,7 +62,10 @@ impl Job<'_> {
                     self.config.recovery.as_ref().map(|table| self.config.place(table)),
                 ),
                 ("<hydra:vault ", self.config.vault.as_ref().map(|table| self.config.place(table))),
-                ("<hydra:vault_client ", self.config.linux.as_ref().map(|table| self.config.place(table))),
+                (
+                    "<hydra:vault_client ",
+                    self.config.linux.as_ref().map(|table| self.config.place(table)),
+                ),
             ];
             out.push(
                 line,
@@ -96,7 +99,10 @@ impl Job<'_> {
             attributes([("rehash_seconds", vault.and_then(|vault| vault.rehash_seconds))]);
         if let Some(linux) = self.config.linux.as_ref().map(|linux| linux.get_ref()) {
             let (items, bytes) = hydra_token::QUOTA;
-            domains.token = attributes([("items", linux.items.or(Some(items))), ("bytes", linux.bytes.or(Some(bytes)))]);
+            domains.token = attributes([
+                ("items", linux.items.or(Some(items))),
+                ("bytes", linux.bytes.or(Some(bytes))),
+            ]);
         }
         if let Some(policy) = &self.config.on_locked_write {
             domains.on_locked_write = policy.get_ref();

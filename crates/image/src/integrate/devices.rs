@@ -97,13 +97,27 @@ impl<'a> Job<'a> {
             return Ok(());
         };
         let refuse = |problem: &str| self.config.error(linux, problem);
-        ensure!(driven.contains(LINK), refuse("this board has no link to a Linux; qemu_virt_riscv64 has one"));
-        ensure!(driven.remove("uart"), refuse("Linux has the serial port, so your system cannot keep the uart"));
-        ensure!(driven.contains("rng"), refuse("the token needs HYDRA's entropy, so your system cannot keep the rng"));
-        ensure!(driven.contains("disk"), refuse("the token keeps its PINs on HYDRA's card, so your system cannot keep the disk"));
+        ensure!(
+            driven.contains(LINK),
+            refuse("this board has no link to a Linux; qemu_virt_riscv64 has one")
+        );
+        ensure!(
+            driven.remove("uart"),
+            refuse("Linux has the serial port, so your system cannot keep the uart")
+        );
+        ensure!(
+            driven.contains("rng"),
+            refuse("the token needs HYDRA's entropy, so your system cannot keep the rng")
+        );
+        ensure!(
+            driven.contains("disk"),
+            refuse("the token keeps its PINs on HYDRA's card, so your system cannot keep the disk")
+        );
         ensure!(
             !self.config.services().has(Service::Update),
-            refuse("U-Boot does not start the two systems, so they cannot be updated; take `update` out")
+            refuse(
+                "U-Boot does not start the two systems, so they cannot be updated; take `update` out"
+            )
         );
         draft.changes.push("Linux gets the serial port, and a link to the vault".into());
         Ok(())
@@ -120,7 +134,9 @@ impl<'a> Job<'a> {
     /// The part of the description that shows the application to drive one of HYDRA's devices.
     pub(super) fn clash_with(&self, name: &str) -> Result<Option<Element<'a>>> {
         let device = self.board.devices.get(name).filter(|device| {
-            purpose_of(name).is_none() && !["timer", LINK].contains(&name) && device.memory.is_none()
+            purpose_of(name).is_none()
+                && !["timer", LINK].contains(&name)
+                && device.memory.is_none()
         });
         let Some(device) = device else { return Ok(None) };
         let is_its_irq = |irq: &Element| {

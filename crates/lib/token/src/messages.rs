@@ -264,7 +264,9 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Vault(error) => return write!(f, "the vault refuses: {error}"),
-            Self::Malformed => "the token does not understand the message; it may be of another version",
+            Self::Malformed => {
+                "the token does not understand the message; it may be of another version"
+            }
             Self::NoPin => "the token has no PIN yet; run `hydra-tee init`",
             Self::WrongPin => "the PIN is wrong",
             Self::PinLocked => "the PIN is locked, after 10 wrong ones",

@@ -46,7 +46,8 @@ impl Id {
 
     pub fn save(self, object: &Object, vault: &mut dyn Vault) -> Result<(), Error> {
         (object.attributes.len() <= INPUT_BYTES).then_some(()).ok_or(Error::TooLong)?;
-        let header = ObjectHeader { public_key: (object.public_key.len() as u16).into(), ..object.header };
+        let header =
+            ObjectHeader { public_key: (object.public_key.len() as u16).into(), ..object.header };
         let bytes = joined(&[header.as_bytes(), object.public_key, object.attributes])?;
         vault.tell(Request::put(&self.name(PREFIX), &bytes).with(flags(object)))
     }
@@ -102,7 +103,8 @@ pub fn list(vault: &mut dyn Vault) -> Result<Bytes, Error> {
 pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
     let list = vault.ask(Request::list())?;
     let entries = list.chunks(Entry::BYTES);
-    let passing = entries.filter(|entry| Entry::all(entry).any(|entry| entry.flags.has(Flags::VOLATILE)));
+    let passing =
+        entries.filter(|entry| Entry::all(entry).any(|entry| entry.flags.has(Flags::VOLATILE)));
     for id in passing.flat_map(|entry| Id::among(entry, PREFIX)) {
         let is_its = |object: Object| [EVERYONE, object.header.client.get()].contains(&client);
         if Object::parse(&id.load(vault)?).is_some_and(is_its) {

@@ -66,7 +66,12 @@ impl Pins {
         Record::load(vault)?.pin(Role::Officer).map(drop)
     }
 
-    pub fn login(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Pass, Refusal> {
+    pub fn login(
+        &mut self,
+        role: Role,
+        pin: &[u8],
+        vault: &mut dyn Vault,
+    ) -> Result<Pass, Refusal> {
         let (mut record, seen) = (Record::load(vault)?, &mut self.0[role as usize]);
         let stored = record.pin(role)?;
         if seen.was_right != Some(true) {
@@ -74,7 +79,9 @@ impl Pins {
             record.count(role, stored.tries + 1, vault)?;
         }
         seen.was_right = Some(false);
-        bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest)).then_some(()).ok_or(Refusal::WrongPin)?;
+        bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest))
+            .then_some(())
+            .ok_or(Refusal::WrongPin)?;
         record.count(role, 1, vault)?;
         seen.was_right = Some(true);
         Ok(*seen.pass.insert(seen.pass.map_or_else(|| vault.random(), Ok)?))
@@ -88,7 +95,12 @@ impl Pins {
     }
 
     /// Starts afresh, with only the officer's PIN.
-    pub fn start(&mut self, pin: &[u8], label: [u8; 32], vault: &mut dyn Vault) -> Result<(), Refusal> {
+    pub fn start(
+        &mut self,
+        pin: &[u8],
+        label: [u8; 32],
+        vault: &mut dyn Vault,
+    ) -> Result<(), Refusal> {
         let record = Record { label, serial: vault.random()?, ..Record::blank() };
         self.save_with(record, Role::Officer, pin, vault)?;
         self.0[Role::User as usize] = Seen::default();

@@ -4,7 +4,8 @@ use hydra_vault_client::{Error, Flags, Kind, Mailbox, Operation, Request};
 use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
 
 use crate::messages::{
-    EVERYONE, Header, INPUT_BYTES, MESSAGE_BYTES, Object, ObjectHeader, Refusal, Role, VERSION, Verb, traits,
+    EVERYONE, Header, INPUT_BYTES, MESSAGE_BYTES, Object, ObjectHeader, Refusal, Role, VERSION,
+    Verb, traits,
 };
 use crate::objects::{self, Id};
 use crate::pins::{self, Pins};
@@ -84,7 +85,12 @@ impl Token {
     }
 
     /// The objects go under the old record, so a power cut never leaves them to a new officer.
-    fn init_token(&mut self, pin: &[u8], label: &[u8], vault: &mut dyn Vault) -> Result<(), Refusal> {
+    fn init_token(
+        &mut self,
+        pin: &[u8],
+        label: &[u8],
+        vault: &mut dyn Vault,
+    ) -> Result<(), Refusal> {
         let label = label.try_into().map_err(|_| Refusal::Malformed)?;
         pins::check_length(pin)?;
         match self.pins.login(Role::Officer, pin, vault) {
@@ -94,7 +100,12 @@ impl Token {
         self.pins.start(pin, label, vault)
     }
 
-    fn create(&self, header: &Header, [attributes, key, _]: Inputs, vault: &mut dyn Vault) -> Result<Id, Refusal> {
+    fn create(
+        &self,
+        header: &Header,
+        [attributes, key, _]: Inputs,
+        vault: &mut dyn Vault,
+    ) -> Result<Id, Refusal> {
         let Header { client, kind, mut traits, .. } = *header;
         if kind != 0 {
             kind_of(header)?;
@@ -111,13 +122,20 @@ impl Token {
         objects::create(object, key, vault)
     }
 
-    fn use_private(&self, header: &Header, [first, second, _]: Inputs, vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
+    fn use_private(
+        &self,
+        header: &Header,
+        [first, second, _]: Inputs,
+        vault: &mut dyn Vault,
+    ) -> Result<Bytes, Refusal> {
         let id = Id(header.object.get());
         let (bytes, name) = (id.load(vault)?, id.key());
         let object = self.to_read(header, &bytes)?;
         let (is_permitted, request) = match Operation::from_code(header.operation.into()) {
             Some(Operation::Sign) => (object.is(traits::SIGN), Request::sign(&name, first)),
-            Some(Operation::Decrypt) => (object.is(traits::DECRYPT), Request::decrypt(&name, first, second)),
+            Some(Operation::Decrypt) => {
+                (object.is(traits::DECRYPT), Request::decrypt(&name, first, second))
+            }
             Some(Operation::Agree) => (object.is(traits::DERIVE), Request::agree(&name, first)),
             Some(Operation::Evidence) => (true, Request::evidence(&name, first)),
             _ => return Err(Refusal::Malformed),
@@ -128,7 +146,8 @@ impl Token {
 
     /// An object, if the sender may see it.
     fn to_read<'b>(&self, header: &Header, bytes: &'b [u8]) -> Result<Object<'b>, Refusal> {
-        let is_visible = |object: &Object| object.is(traits::LASTING) || object.header.client == header.client;
+        let is_visible =
+            |object: &Object| object.is(traits::LASTING) || object.header.client == header.client;
         let object = Object::parse(bytes).filter(is_visible).ok_or(Refusal::NoObject)?;
         if object.is(traits::PRIVATE) {
             self.pins.admit(&header.pass, &[Role::User])?;
@@ -153,7 +172,8 @@ impl Token {
 
 fn parse(message: &[u8]) -> Option<(Verb, Header, Inputs<'_>)> {
     let (header, mut rest) = Header::read_from_prefix(message).ok()?;
-    let verb = Verb::try_read_from_bytes(&[header.verb]).ok().filter(|_| header.version == VERSION)?;
+    let verb =
+        Verb::try_read_from_bytes(&[header.verb]).ok().filter(|_| header.version == VERSION)?;
     let [first, second] = header.lengths.map(|length| rest.split_off(..usize::from(length)));
     Some((verb, header, [first?, second?, rest]))
 }
@@ -162,7 +182,11 @@ fn kind_of(header: &Header) -> Result<Kind, Refusal> {
     KINDS.into_iter().find(|kind| *kind as u8 == header.kind).ok_or(Refusal::Malformed)
 }
 
-fn use_public(header: &Header, [first, second, key]: Inputs, vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
+fn use_public(
+    header: &Header,
+    [first, second, key]: Inputs,
+    vault: &mut dyn Vault,
+) -> Result<Bytes, Refusal> {
     let request = match Operation::from_code(header.operation.into()) {
         Some(Operation::Verify) => Request::verify("", first, second),
         Some(Operation::Encrypt) => Request::encrypt("", first, second),

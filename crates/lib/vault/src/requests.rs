@@ -91,11 +91,15 @@ impl<'a> Visit<'a> {
                 self.replace(Some(&item), None).map(|()| Vec::new())
             }
             Operation::Sign => self.key(name)?.sign(first, flags, &mut self.keeper.random),
-            Operation::Verify => match self.named_or_given(request)?.verify(first, second, flags)? {
-                true => Ok(Vec::new()),
-                false => Err(Error::BadSignature),
-            },
-            Operation::Encrypt => self.named_or_given(request)?.encrypt(first, second, &mut self.keeper.random),
+            Operation::Verify => {
+                match self.named_or_given(request)?.verify(first, second, flags)? {
+                    true => Ok(Vec::new()),
+                    false => Err(Error::BadSignature),
+                }
+            }
+            Operation::Encrypt => {
+                self.named_or_given(request)?.encrypt(first, second, &mut self.keeper.random)
+            }
             Operation::Decrypt => self.key(name)?.decrypt(first, second, &mut self.keeper.random),
             Operation::Agree => self.key(name)?.agree(first),
             Operation::Derive => self.derive([name, first, second, third], kind()?, flags),
@@ -303,7 +307,9 @@ fn known_flags(operation: Operation) -> Flags {
         Operation::Generate | Operation::Import | Operation::Derive | Operation::Put => {
             Flags::CLEAN | Flags::VOLATILE
         }
-        Operation::Sign | Operation::Verify => Flags::DIGEST | Flags::DIGEST_INFO | Flags::PSS | Flags::FIXED,
+        Operation::Sign | Operation::Verify => {
+            Flags::DIGEST | Flags::DIGEST_INFO | Flags::PSS | Flags::FIXED
+        }
         Operation::Seal => Flags::CLEAN,
         _ => Flags::NONE,
     }

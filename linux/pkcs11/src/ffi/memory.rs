@@ -24,7 +24,11 @@ pub unsafe fn array<'a, T>(first: *const T, count: Length) -> Result<&'a [T]> {
 
 /// The same to write to.
 pub unsafe fn array_mut<'a, T>(first: *mut T, count: Length) -> Result<&'a mut [T]> {
-    Ok(if array(first, count)?.is_empty() { &mut [] } else { slice::from_raw_parts_mut(first, count as usize) })
+    Ok(if array(first, count)?.is_empty() {
+        &mut []
+    } else {
+        slice::from_raw_parts_mut(first, count as usize)
+    })
 }
 
 /// Does nothing unless there is a place for the result.
@@ -48,7 +52,10 @@ pub unsafe fn put_all<T: Copy>(first: *mut T, room: *mut Length, items: &[T]) ->
 pub unsafe fn template(first: Template, count: Length) -> Result<Attributes> {
     array(first, count)?.iter().try_fold(Attributes::default(), |all, attribute| {
         let value = array(attribute.pValue.cast::<u8>(), attribute.ulValueLen)?;
-        require(all.get(attribute.type_).is_none_or(|earlier| earlier == value), CKR_TEMPLATE_INCONSISTENT)?;
+        require(
+            all.get(attribute.type_).is_none_or(|earlier| earlier == value),
+            CKR_TEMPLATE_INCONSISTENT,
+        )?;
         Ok(all.with(attribute.type_, value))
     })
 }

@@ -17,7 +17,12 @@ fn read(handle: Handle, token: &mut Token) -> Result<Object> {
     object.map_err(|error| error.renaming(CKR_USER_NOT_LOGGED_IN, CKR_OBJECT_HANDLE_INVALID))
 }
 
-pub unsafe extern "C" fn create(session: Handle, template: Template, count: Length, place: *mut Handle) -> CK_RV {
+pub unsafe extern "C" fn create(
+    session: Handle,
+    template: Template,
+    count: Length,
+    place: *mut Handle,
+) -> CK_RV {
     with_session(session, |session, token| {
         let template = memory::template(template, count)?;
         session.check_writing(&template)?;
@@ -40,10 +45,14 @@ pub unsafe extern "C" fn generate_pair(
             return Err(CKR_MECHANISM_INVALID.into());
         };
         require(!public_place.is_null() && !private_place.is_null(), CKR_ARGUMENTS_BAD)?;
-        let (public, private) = (memory::template(public, public_count)?, memory::template(private, private_count)?);
+        let (public, private) =
+            (memory::template(public, public_count)?, memory::template(private, private_count)?);
         for half in [&public, &private] {
             session.check_writing(half)?;
-            require(half.number(CKA_KEY_TYPE).is_none_or(|own| own == key_type), CKR_TEMPLATE_INCONSISTENT)?;
+            require(
+                half.number(CKA_KEY_TYPE).is_none_or(|own| own == key_type),
+                CKR_TEMPLATE_INCONSISTENT,
+            )?;
         }
         let public = public.with_number(CKA_KEY_TYPE, key_type);
         let [public_id, private_id] = token.generate_pair(&public, &private)?;
@@ -52,12 +61,22 @@ pub unsafe extern "C" fn generate_pair(
     })
 }
 
-pub unsafe extern "C" fn derive(session: Handle, mechanism: How, base: Handle, template: Template, count: Length, place: *mut Handle) -> CK_RV {
+pub unsafe extern "C" fn derive(
+    session: Handle,
+    mechanism: How,
+    base: Handle,
+    template: Template,
+    count: Length,
+    place: *mut Handle,
+) -> CK_RV {
     with_session(session, |session, token| {
-        let (mechanism, template) = (parameters::mechanism(mechanism)?, memory::template(template, count)?);
+        let (mechanism, template) =
+            (parameters::mechanism(mechanism)?, memory::template(template, count)?);
         let key = Function::Derive.key(&mechanism, base, token)?.ok_or(CKR_MECHANISM_INVALID)?;
         session.check_writing(&template)?;
-        put(place, || session.adopt(token.derive(&key, &mechanism.parameter, &template)?, &template, token))
+        put(place, || {
+            session.adopt(token.derive(&key, &mechanism.parameter, &template)?, &template, token)
+        })
     })
 }
 
@@ -66,17 +85,26 @@ pub extern "C" fn destroy(session: Handle, object: Handle) -> CK_RV {
 }
 
 pub unsafe extern "C" fn size(session: Handle, object: Handle, place: *mut Length) -> CK_RV {
-    with_session(session, |_, token| put(place, || Ok(read(object, token)?.attributes.encode().len() as Length)))
+    with_session(session, |_, token| {
+        put(place, || Ok(read(object, token)?.attributes.encode().len() as Length))
+    })
 }
 
 /// Every attribute is dealt with, even after one that fails.
-pub unsafe extern "C" fn get(session: Handle, object: Handle, template: Template, count: Length) -> CK_RV {
+pub unsafe extern "C" fn get(
+    session: Handle,
+    object: Handle,
+    template: Template,
+    count: Length,
+) -> CK_RV {
     with_session(session, |_, token| {
         let (object, mut result) = (read(object, token)?, Ok(()));
         for wanted in array_mut(template, count)? {
             let outcome = match object.attributes.get(wanted.type_) {
                 Some(value) => put_all(wanted.pValue.cast(), &raw mut wanted.ulValueLen, value),
-                None if object.is_a(CKO_PRIVATE_KEY) && keys::SECRETS.contains(&wanted.type_) => Err(CKR_ATTRIBUTE_SENSITIVE.into()),
+                None if object.is_a(CKO_PRIVATE_KEY) && keys::SECRETS.contains(&wanted.type_) => {
+                    Err(CKR_ATTRIBUTE_SENSITIVE.into())
+                }
                 None => Err(CKR_ATTRIBUTE_TYPE_INVALID.into()),
             };
             if outcome.is_err() {
@@ -87,7 +115,12 @@ pub unsafe extern "C" fn get(session: Handle, object: Handle, template: Template
     })
 }
 
-pub unsafe extern "C" fn set(session: Handle, object: Handle, template: Template, count: Length) -> CK_RV {
+pub unsafe extern "C" fn set(
+    session: Handle,
+    object: Handle,
+    template: Template,
+    count: Length,
+) -> CK_RV {
     with_session(session, |session, token| {
         let object = read(object, token)?;
         session.check_writing(&object.attributes)?;
@@ -104,9 +137,17 @@ pub unsafe extern "C" fn begin_search(session: Handle, template: Template, count
     })
 }
 
-pub unsafe extern "C" fn search(session: Handle, handles: *mut Handle, room: Length, count: *mut Length) -> CK_RV {
+pub unsafe extern "C" fn search(
+    session: Handle,
+    handles: *mut Handle,
+    room: Length,
+    count: *mut Length,
+) -> CK_RV {
     with_session(session, |session, _| {
-        let (found, handles) = (session.found.as_mut().ok_or(CKR_OPERATION_NOT_INITIALIZED)?, array_mut(handles, room)?);
+        let (found, handles) = (
+            session.found.as_mut().ok_or(CKR_OPERATION_NOT_INITIALIZED)?,
+            array_mut(handles, room)?,
+        );
         let given = found.len().min(handles.len());
         put(count, || Ok(given as Length))?;
         handles[..given].copy_from_slice(found.drain(..given).as_slice());
@@ -115,5 +156,7 @@ pub unsafe extern "C" fn search(session: Handle, handles: *mut Handle, room: Len
 }
 
 pub extern "C" fn end_search(session: Handle) -> CK_RV {
-    with_session(session, |session, _| require(session.found.take().is_some(), CKR_OPERATION_NOT_INITIALIZED))
+    with_session(session, |session, _| {
+        require(session.found.take().is_some(), CKR_OPERATION_NOT_INITIALIZED)
+    })
 }

@@ -18,7 +18,11 @@ fn take(session: &mut Session, function: Function) -> Result<Operation> {
     Ok(session.operations.remove(&function).ok_or(CKR_OPERATION_NOT_INITIALIZED)?)
 }
 
-pub unsafe extern "C" fn begin<const F: usize>(session: Handle, mechanism: How, key: Handle) -> CK_RV {
+pub unsafe extern "C" fn begin<const F: usize>(
+    session: Handle,
+    mechanism: How,
+    key: Handle,
+) -> CK_RV {
     with_session(session, |session, token| {
         let function = Function::ALL[F];
         // Version 3.0 of the standard cancels an operation so, and applications rely on it.
@@ -37,7 +41,11 @@ pub unsafe extern "C" fn begin_digest(session: Handle, mechanism: How) -> CK_RV 
     begin::<{ Function::Digest as usize }>(session, mechanism, CK_INVALID_HANDLE)
 }
 
-pub unsafe extern "C" fn update<const F: usize>(session: Handle, part: Bytes, length: Length) -> CK_RV {
+pub unsafe extern "C" fn update<const F: usize>(
+    session: Handle,
+    part: Bytes,
+    length: Length,
+) -> CK_RV {
     with_session(session, |session, _| {
         let mut operation = take(session, Function::ALL[F])?;
         operation.input.add(array(part, length)?)?;
@@ -46,30 +54,57 @@ pub unsafe extern "C" fn update<const F: usize>(session: Handle, part: Bytes, le
     })
 }
 
-pub unsafe extern "C" fn whole<const F: usize>(session: Handle, input: Bytes, length: Length, output: Bytes, room: *mut Length) -> CK_RV {
+pub unsafe extern "C" fn whole<const F: usize>(
+    session: Handle,
+    input: Bytes,
+    length: Length,
+    output: Bytes,
+    room: *mut Length,
+) -> CK_RV {
     with_session(session, |session, token| {
         let operation = take(session, Function::ALL[F])?;
         let outcome = match output.is_null() {
             true => put(room, || Ok(operation.most_bytes() as Length)),
             false => put_all(output, room, &operation.result(array(input, length)?, token)?),
         };
-        if outcome.as_ref().map_or_else(|error| error.code() == CKR_BUFFER_TOO_SMALL, |()| output.is_null()) {
+        if outcome
+            .as_ref()
+            .map_or_else(|error| error.code() == CKR_BUFFER_TOO_SMALL, |()| output.is_null())
+        {
             session.operations.insert(operation.function, operation);
         }
         outcome
     })
 }
 
-pub unsafe extern "C" fn finish<const F: usize>(session: Handle, output: Bytes, room: *mut Length) -> CK_RV {
+pub unsafe extern "C" fn finish<const F: usize>(
+    session: Handle,
+    output: Bytes,
+    room: *mut Length,
+) -> CK_RV {
     whole::<F>(session, ptr::null_mut(), 0, output, room)
 }
 
-pub unsafe extern "C" fn verify(session: Handle, input: Bytes, length: Length, signature: Bytes, signature_length: Length) -> CK_RV {
+pub unsafe extern "C" fn verify(
+    session: Handle,
+    input: Bytes,
+    length: Length,
+    signature: Bytes,
+    signature_length: Length,
+) -> CK_RV {
     with_session(session, |session, token| {
-        take(session, Function::Verify)?.verify(array(input, length)?, array(signature, signature_length)?, token)
+        take(session, Function::Verify)?.verify(
+            array(input, length)?,
+            array(signature, signature_length)?,
+            token,
+        )
     })
 }
 
-pub unsafe extern "C" fn finish_verifying(session: Handle, signature: Bytes, length: Length) -> CK_RV {
+pub unsafe extern "C" fn finish_verifying(
+    session: Handle,
+    signature: Bytes,
+    length: Length,
+) -> CK_RV {
     verify(session, ptr::null_mut(), 0, signature, length)
 }

@@ -44,6 +44,7 @@ unsafe fn read(given: &CK_MECHANISM, mechanism: &mut Mechanism) -> Option<()> {
 }
 
 unsafe fn parameters<T>(given: &CK_MECHANISM) -> Option<T> {
-    let is_there = !given.pParameter.is_null() && given.ulParameterLen == size_of::<T>() as CK_ULONG;
+    let is_there =
+        !given.pParameter.is_null() && given.ulParameterLen == size_of::<T>() as CK_ULONG;
     is_there.then(|| given.pParameter.cast::<T>().read_unaligned())
 }

@@ -37,26 +37,38 @@ fn lock() -> MutexGuard<'static, Option<Library>> {
 
 /// Turns a result into a code, and keeps a panic from ending the caller.
 pub fn guard(call: impl FnOnce() -> Result<()>) -> CK_RV {
-    catch_unwind(AssertUnwindSafe(call)).map_or(CKR_GENERAL_ERROR, |result| result.map_or_else(|error| error.code(), |()| CKR_OK))
+    catch_unwind(AssertUnwindSafe(call))
+        .map_or(CKR_GENERAL_ERROR, |result| result.map_or_else(|error| error.code(), |()| CKR_OK))
 }
 
 pub fn with_library(call: impl FnOnce(&mut Library) -> Result<()>) -> CK_RV {
     guard(|| call(lock().as_mut().ok_or(CKR_CRYPTOKI_NOT_INITIALIZED)?))
 }
 
-pub fn with_session(handle: Handle, call: impl FnOnce(&mut Session, &mut Token) -> Result<()>) -> CK_RV {
-    with_library(|library| library.session(handle).and_then(|(session, token)| call(session, token)))
+pub fn with_session(
+    handle: Handle,
+    call: impl FnOnce(&mut Session, &mut Token) -> Result<()>,
+) -> CK_RV {
+    with_library(|library| {
+        library.session(handle).and_then(|(session, token)| call(session, token))
+    })
 }
 
 pub unsafe extern "C" fn initialize(arguments: CK_VOID_PTR) -> CK_RV {
     guard(|| {
         if let Some(given) = arguments.cast::<CK_C_INITIALIZE_ARGS>().as_ref() {
-            let locks = [given.CreateMutex.is_some(), given.DestroyMutex.is_some(), given.LockMutex.is_some(), given.UnlockMutex.is_some()];
+            let locks = [
+                given.CreateMutex.is_some(),
+                given.DestroyMutex.is_some(),
+                given.LockMutex.is_some(),
+                given.UnlockMutex.is_some(),
+            ];
             require(given.pReserved.is_null() && locks == [locks[0]; 4], CKR_ARGUMENTS_BAD)?;
             require(!locks[0] || given.flags & CKF_OS_LOCKING_OK != 0, CKR_CANT_LOCK)?;
         }
         let mut library = lock();
-        require(library.is_none(), CKR_CRYPTOKI_ALREADY_INITIALIZED).map(|()| *library = Some(Library::new()))
+        require(library.is_none(), CKR_CRYPTOKI_ALREADY_INITIALIZED)
+            .map(|()| *library = Some(Library::new()))
     })
 }
 

@@ -38,7 +38,11 @@ pub unsafe extern "C" fn info(place: *mut CK_INFO) -> CK_RV {
     with_library(|_| put(place, || Ok(info)))
 }
 
-pub unsafe extern "C" fn list(with_token: CK_BBOOL, slots: *mut CK_SLOT_ID, count: *mut Length) -> CK_RV {
+pub unsafe extern "C" fn list(
+    with_token: CK_BBOOL,
+    slots: *mut CK_SLOT_ID,
+    count: *mut Length,
+) -> CK_RV {
     with_library(|library| {
         let is_listed = with_token == CK_FALSE || library.token.ping().is_ok();
         put_all(slots, count, is_listed.then_some(SLOT).as_slice())
@@ -50,7 +54,9 @@ pub unsafe extern "C" fn slot_info(slot: CK_SLOT_ID, place: *mut CK_SLOT_INFO) -
         let info = CK_SLOT_INFO {
             slotDescription: padded("The link to HYDRA's vault"),
             manufacturerID: padded(MAKER),
-            flags: CKF_HW_SLOT | CKF_REMOVABLE_DEVICE | library.token.ping().map_or(0, |()| CKF_TOKEN_PRESENT),
+            flags: CKF_HW_SLOT
+                | CKF_REMOVABLE_DEVICE
+                | library.token.ping().map_or(0, |()| CKF_TOKEN_PRESENT),
             hardwareVersion: VERSION,
             firmwareVersion: VERSION,
         };
@@ -60,10 +66,24 @@ pub unsafe extern "C" fn slot_info(slot: CK_SLOT_ID, place: *mut CK_SLOT_INFO) -
 
 pub unsafe extern "C" fn token_info(slot: CK_SLOT_ID, place: *mut CK_TOKEN_INFO) -> CK_RV {
     with_slot(slot, |library| {
-        let description = library.token.describe().map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT));
+        let description = library
+            .token
+            .describe()
+            .map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT));
         let Description { label, serial, pins: [officer, user] } = description?;
-        let officer = pin_flags(officer, [CKF_TOKEN_INITIALIZED, CKF_SO_PIN_COUNT_LOW, CKF_SO_PIN_FINAL_TRY, CKF_SO_PIN_LOCKED]);
-        let user = pin_flags(user, [CKF_USER_PIN_INITIALIZED, CKF_USER_PIN_COUNT_LOW, CKF_USER_PIN_FINAL_TRY, CKF_USER_PIN_LOCKED]);
+        let officer = pin_flags(
+            officer,
+            [CKF_TOKEN_INITIALIZED, CKF_SO_PIN_COUNT_LOW, CKF_SO_PIN_FINAL_TRY, CKF_SO_PIN_LOCKED],
+        );
+        let user = pin_flags(
+            user,
+            [
+                CKF_USER_PIN_INITIALIZED,
+                CKF_USER_PIN_COUNT_LOW,
+                CKF_USER_PIN_FINAL_TRY,
+                CKF_USER_PIN_LOCKED,
+            ],
+        );
         let info = CK_TOKEN_INFO {
             label,
             manufacturerID: padded(MAKER),
@@ -73,7 +93,8 @@ pub unsafe extern "C" fn token_info(slot: CK_SLOT_ID, place: *mut CK_TOKEN_INFO)
             ulMaxSessionCount: CK_EFFECTIVELY_INFINITE,
             ulSessionCount: library.sessions.len() as CK_ULONG,
             ulMaxRwSessionCount: CK_EFFECTIVELY_INFINITE,
-            ulRwSessionCount: library.sessions.values().filter(|session| session.can_write).count() as CK_ULONG,
+            ulRwSessionCount: library.sessions.values().filter(|session| session.can_write).count()
+                as CK_ULONG,
             ulMaxPinLen: *PIN_BYTES.end() as CK_ULONG,
             ulMinPinLen: *PIN_BYTES.start() as CK_ULONG,
             ulTotalPublicMemory: CK_UNAVAILABLE_INFORMATION,
@@ -94,17 +115,33 @@ fn pin_flags(pin: PinState, flags: [CK_FLAGS; 4]) -> CK_FLAGS {
     facts.into_iter().zip(flags).filter(|(holds, _)| *holds).map(|(_, flag)| flag).sum()
 }
 
-pub unsafe extern "C" fn mechanisms(slot: CK_SLOT_ID, list: *mut CK_MECHANISM_TYPE, count: *mut Length) -> CK_RV {
+pub unsafe extern "C" fn mechanisms(
+    slot: CK_SLOT_ID,
+    list: *mut CK_MECHANISM_TYPE,
+    count: *mut Length,
+) -> CK_RV {
     with_slot(slot, |_| put_all(list, count, &MECHANISMS.map(|(name, ..)| name)))
 }
 
-pub unsafe extern "C" fn mechanism_info(slot: CK_SLOT_ID, name: CK_MECHANISM_TYPE, place: *mut CK_MECHANISM_INFO) -> CK_RV {
+pub unsafe extern "C" fn mechanism_info(
+    slot: CK_SLOT_ID,
+    name: CK_MECHANISM_TYPE,
+    place: *mut CK_MECHANISM_INFO,
+) -> CK_RV {
     with_slot(slot, |_| put(place, || Ok(Mechanism::named(name)?.scheme.info())))
 }
 
-pub unsafe extern "C" fn init_token(slot: CK_SLOT_ID, pin: Bytes, pin_length: Length, label: Bytes) -> CK_RV {
+pub unsafe extern "C" fn init_token(
+    slot: CK_SLOT_ID,
+    pin: Bytes,
+    pin_length: Length,
+    label: Bytes,
+) -> CK_RV {
     with_slot(slot, |library| {
         require(library.sessions.is_empty(), CKR_SESSION_EXISTS)?;
-        library.token.init(array(pin, pin_length)?, label.cast::<[u8; 32]>().as_ref().ok_or(CKR_ARGUMENTS_BAD)?)
+        library.token.init(
+            array(pin, pin_length)?,
+            label.cast::<[u8; 32]>().as_ref().ok_or(CKR_ARGUMENTS_BAD)?,
+        )
     })
 }

@@ -9,7 +9,9 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use cryptoki_sys::CKR_DATA_LEN_RANGE;
-use hydra_token::messages::{Description, Header, INPUT_BYTES, MESSAGE_BYTES, PIN_BYTES, Pass, Refusal, Role, Verb};
+use hydra_token::messages::{
+    Description, Header, INPUT_BYTES, MESSAGE_BYTES, PIN_BYTES, Pass, Refusal, Role, Verb,
+};
 use hydra_token_socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, receive, send};
 use rustix::process::{getegid, geteuid, getgid, getuid};
 use zerocopy::{FromBytes, IntoBytes};
@@ -67,7 +69,8 @@ impl Token {
 
     /// Logs in.
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
-        self.login = Some((role, self.call_for(as_role(Verb::Login, role), [old_pin(pin)?, &[], &[]])?));
+        self.login =
+            Some((role, self.call_for(as_role(Verb::Login, role), [old_pin(pin)?, &[], &[]])?));
         Ok(())
     }
 
@@ -84,7 +87,9 @@ impl Token {
         buffer.chunks_mut(INPUT_BYTES).try_for_each(|part| {
             let header = Header { number: (part.len() as u32).into(), ..Header::new(Verb::Random) };
             let bytes = self.call(header, [&[]; _])?;
-            (bytes.len() == part.len()).then(|| part.copy_from_slice(&bytes)).ok_or(Refusal::Malformed.into())
+            (bytes.len() == part.len())
+                .then(|| part.copy_from_slice(&bytes))
+                .ok_or(Refusal::Malformed.into())
         })
     }
 
@@ -94,13 +99,16 @@ impl Token {
 
     fn call(&mut self, header: Header, [first, second, rest]: [&[u8]; 3]) -> Result<Vec<u8>> {
         let lengths = [first, second].map(|input| (input.len() as u16).into());
-        let header = Header { lengths, pass: self.login.map_or([0; _], |(_, pass)| pass), ..header };
+        let header =
+            Header { lengths, pass: self.login.map_or([0; _], |(_, pass)| pass), ..header };
         let message = Zeroizing::new([header.as_bytes(), first, second, rest].concat());
         require(message.len() <= MESSAGE_BYTES, CKR_DATA_LEN_RANGE)?;
-        let reply = self.exchange(&message).map_err(|error| Error::Link(self.socket.clone(), error))?;
+        let reply =
+            self.exchange(&message).map_err(|error| Error::Link(self.socket.clone(), error))?;
         let answer = Refusal::check(&reply);
         // A new PIN, or a restart of the token, ends every login.
-        let is_for_role = (self.role() == Some(Role::Officer)) == (header.verb == Verb::InitPin as u8);
+        let is_for_role =
+            (self.role() == Some(Role::Officer)) == (header.verb == Verb::InitPin as u8);
         if answer == Err(Refusal::NotLoggedIn) && is_for_role {
             self.logout();
         }
@@ -111,7 +119,8 @@ impl Token {
     fn exchange(&mut self, message: &[u8]) -> io::Result<Vec<u8>> {
         let stream = match self.stream.take().filter(|stream| send(stream, message).is_ok()) {
             Some(stream) => stream,
-            None => UnixStream::connect(&self.socket).and_then(|new| send(&new, message).map(|()| new))?,
+            None => UnixStream::connect(&self.socket)
+                .and_then(|new| send(&new, message).map(|()| new))?,
         };
         receive(&stream).inspect(|_| self.stream = Some(stream))
     }

@@ -49,10 +49,15 @@ impl Token {
             Result::Ok(template::with_history(attributes, None))
         };
         let made = match class {
-            CKO_PRIVATE_KEY => keys::kind(template)
-                .and_then(|kind| self.store(&half(kind)?, Some((kind, &keys::private_key(template)?)))),
-            CKO_PUBLIC_KEY => keys::kind(template)
-                .and_then(|kind| self.store(&half(kind)?.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?), None)),
+            CKO_PRIVATE_KEY => keys::kind(template).and_then(|kind| {
+                self.store(&half(kind)?, Some((kind, &keys::private_key(template)?)))
+            }),
+            CKO_PUBLIC_KEY => keys::kind(template).and_then(|kind| {
+                self.store(
+                    &half(kind)?.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?),
+                    None,
+                )
+            }),
             // Nothing here could use one.
             CKO_SECRET_KEY => Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
             _ => self.store(&template::complete(class, None, template)?, None),
@@ -83,17 +88,32 @@ impl Token {
     }
 
     /// Keeps what ECDH gives for a key and a peer's point, or its last bytes if the template wants fewer.
-    pub(crate) fn derive(&mut self, key: &Object, peer: &[u8], template: &Attributes) -> Result<u32> {
+    pub(crate) fn derive(
+        &mut self,
+        key: &Object,
+        peer: &[u8],
+        template: &Attributes,
+    ) -> Result<u32> {
         let secret = self.use_private(key, Operation::Agree, Flags::NONE, [peer, &[]]);
-        let secret = secret.map_err(|error| error.renaming(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID))?;
-        let length = template.number(CKA_VALUE_LEN).filter(|length| *length != 0).unwrap_or(secret.len() as CK_ULONG);
+        let secret = secret.map_err(|error| {
+            error.renaming(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID)
+        })?;
+        let length = template
+            .number(CKA_VALUE_LEN)
+            .filter(|length| *length != 0)
+            .unwrap_or(secret.len() as CK_ULONG);
         let skipped = secret.len().checked_sub(length as usize).ok_or(CKR_KEY_SIZE_RANGE)?;
-        let template = template.clone().with(CKA_VALUE, &secret[skipped..]).with_number(CKA_VALUE_LEN, length);
-        self.store(&template::with_history(template::complete(CKO_SECRET_KEY, None, &template)?, None), None)
+        let template =
+            template.clone().with(CKA_VALUE, &secret[skipped..]).with_number(CKA_VALUE_LEN, length);
+        self.store(
+            &template::with_history(template::complete(CKO_SECRET_KEY, None, &template)?, None),
+            None,
+        )
     }
 
     fn store(&mut self, attributes: &Attributes, key: Option<(Kind, &[u8])>) -> Result<u32> {
-        let traits = TRAITS.into_iter().filter(|(which, _)| attributes.is(*which)).map(|(_, bit)| bit).sum();
+        let traits =
+            TRAITS.into_iter().filter(|(which, _)| attributes.is(*which)).map(|(_, bit)| bit).sum();
         let (kind, key) = key.map_or((0, &[][..]), |(kind, key)| (kind as u8, key));
         let header = Header { traits, kind, ..Header::new(Verb::Create) };
         self.call_for(header, [&encoded(attributes)?, key, &[]]).map(u32::from_le_bytes)
@@ -120,7 +140,9 @@ impl Token {
         for id in ids.as_chunks().0 {
             match self.read(u32::from_le_bytes(*id)) {
                 Err(Error::Token(Refusal::NoObject | Refusal::NotLoggedIn)) => {}
-                object => found.extend(Some(object?).filter(|object| object.attributes.matches(template))),
+                object => {
+                    found.extend(Some(object?).filter(|object| object.attributes.matches(template)))
+                }
             }
         }
         Ok(found)
@@ -130,7 +152,8 @@ impl Token {
     pub fn change(&mut self, object: &Object, changes: &Attributes) -> Result<()> {
         template::check_changes(&object.attributes, changes)?;
         let changed = changes.iter().filter(|(which, _)| object.stored.get(*which).is_some());
-        let stored = changed.fold(object.stored.clone(), |all, (which, value)| all.with(which, value));
+        let stored =
+            changed.fold(object.stored.clone(), |all, (which, value)| all.with(which, value));
         self.call(about(Verb::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
     }
 
@@ -144,15 +167,40 @@ impl Token {
         self.use_private(key, Operation::Evidence, Flags::NONE, [nonce, &[]])
     }
 
-    pub(crate) fn use_private(&mut self, key: &Object, operation: Operation, flags: Flags, [first, second]: [&[u8]; 2]) -> Result<Vec<u8>> {
-        let header = Header { operation: operation as u8, number: (flags.0 as u32).into(), ..about(Verb::Use, key.id) };
-        self.call(header, [first, second, &[]]).map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
+    pub(crate) fn use_private(
+        &mut self,
+        key: &Object,
+        operation: Operation,
+        flags: Flags,
+        [first, second]: [&[u8]; 2],
+    ) -> Result<Vec<u8>> {
+        let header = Header {
+            operation: operation as u8,
+            number: (flags.0 as u32).into(),
+            ..about(Verb::Use, key.id)
+        };
+        self.call(header, [first, second, &[]])
+            .map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
     }
 
-    pub(crate) fn use_public(&mut self, key: &Object, operation: Operation, flags: Flags, [first, second]: [&[u8]; 2]) -> Result<Vec<u8>> {
+    pub(crate) fn use_public(
+        &mut self,
+        key: &Object,
+        operation: Operation,
+        flags: Flags,
+        [first, second]: [&[u8]; 2],
+    ) -> Result<Vec<u8>> {
         let (operation, number) = (operation as u8, (flags.0 as u32).into());
-        let header = Header { operation, number, kind: keys::kind(&key.attributes)? as u8, ..Header::new(Verb::UsePublic) };
-        self.call(header, [first, second, key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default()])
+        let header = Header {
+            operation,
+            number,
+            kind: keys::kind(&key.attributes)? as u8,
+            ..Header::new(Verb::UsePublic)
+        };
+        self.call(
+            header,
+            [first, second, key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default()],
+        )
     }
 }
 

@@ -6,7 +6,9 @@ use aws_lc_rs::{agreement, digest, rsa};
 use cryptoki::mechanism::MechanismType as Type;
 use cryptoki::mechanism::eddsa::{EddsaParams, EddsaSignatureScheme};
 use cryptoki::mechanism::elliptic_curve::{EcKdf, Ecdh1DeriveParams};
-use cryptoki::mechanism::rsa::{PkcsMgfType as Mask, PkcsOaepParams, PkcsOaepSource, PkcsPssParams};
+use cryptoki::mechanism::rsa::{
+    PkcsMgfType as Mask, PkcsOaepParams, PkcsOaepSource, PkcsPssParams,
+};
 use cryptoki::object::AttributeInfo;
 use pkcs1::RsaPrivateKeyRef;
 use spki::der::asn1::OctetStringRef;
@@ -25,28 +27,51 @@ fn pss(hash_alg: Type, mgf: Mask, salt: u64) -> PkcsPssParams {
 }
 
 /// `input` is the message, or what the mechanism takes in its place.
-fn assert_signs(session: &Session, (public, private): (ObjectHandle, ObjectHandle), mechanism: Mechanism, input: &[u8], as_for: &'static dyn VerificationAlgorithm) {
+fn assert_signs(
+    session: &Session,
+    (public, private): (ObjectHandle, ObjectHandle),
+    mechanism: Mechanism,
+    input: &[u8],
+    as_for: &'static dyn VerificationAlgorithm,
+) {
     let mut signature = session.sign(&mechanism, private, input).unwrap();
     let key = bytes(session, public, AttributeType::PublicKeyInfo);
-    UnparsedPublicKey::new(as_for, key).verify(MESSAGE, &signature).unwrap_or_else(|_| panic!("{mechanism:?}"));
+    UnparsedPublicKey::new(as_for, key)
+        .verify(MESSAGE, &signature)
+        .unwrap_or_else(|_| panic!("{mechanism:?}"));
     session.verify(&mechanism, public, input, &signature).unwrap();
-    assert_eq!(code(session.verify(&mechanism, public, input, &signature[1..])), RvError::SignatureLenRange);
+    assert_eq!(
+        code(session.verify(&mechanism, public, input, &signature[1..])),
+        RvError::SignatureLenRange
+    );
     signature[9] ^= 1;
-    assert_eq!(code(session.verify(&mechanism, public, input, &signature)), RvError::SignatureInvalid);
+    assert_eq!(
+        code(session.verify(&mechanism, public, input, &signature)),
+        RvError::SignatureInvalid
+    );
 }
 
 #[test]
 fn rsa_signs_and_decrypts() {
     let rig = Rig::new();
     let session = &rig.user();
-    let generate = |public: &[Attribute]| session.generate_key_pair(&Mechanism::RsaPkcsKeyPairGen, public, &[]);
+    let generate = |public: &[Attribute]| {
+        session.generate_key_pair(&Mechanism::RsaPkcsKeyPairGen, public, &[])
+    };
     assert_eq!(code(generate(&[Attribute::ModulusBits(1024.into())])), RvError::KeySizeRange);
     assert_eq!(code(generate(&[])), RvError::TemplateIncomplete);
     let bits = Attribute::ModulusBits(2048.into());
-    assert_eq!(code(generate(&[bits.clone(), Attribute::PublicExponent(vec![3])])), RvError::AttributeValueInvalid);
+    assert_eq!(
+        code(generate(&[bits.clone(), Attribute::PublicExponent(vec![3])])),
+        RvError::AttributeValueInvalid
+    );
     let pair = generate(&[bits]).unwrap();
 
-    let [short, middle, long] = [pss(Type::SHA256, Mask::MGF1_SHA256, 32), pss(Type::SHA384, Mask::MGF1_SHA384, 48), pss(Type::SHA512, Mask::MGF1_SHA512, 64)];
+    let [short, middle, long] = [
+        pss(Type::SHA256, Mask::MGF1_SHA256, 32),
+        pss(Type::SHA384, Mask::MGF1_SHA384, 48),
+        pss(Type::SHA512, Mask::MGF1_SHA512, 64),
+    ];
     for (mechanism, as_for) in [
         (Mechanism::Sha256RsaPkcs, &checker::RSA_PKCS1_2048_8192_SHA256),
         (Mechanism::Sha384RsaPkcs, &checker::RSA_PKCS1_2048_8192_SHA384),
@@ -58,16 +83,33 @@ fn rsa_signs_and_decrypts() {
         assert_signs(session, pair, mechanism, MESSAGE, as_for);
     }
     let hash = digest::digest(&digest::SHA384, MESSAGE);
-    assert_signs(session, pair, Mechanism::RsaPkcsPss(middle), hash.as_ref(), &checker::RSA_PSS_2048_8192_SHA384);
+    assert_signs(
+        session,
+        pair,
+        Mechanism::RsaPkcsPss(middle),
+        hash.as_ref(),
+        &checker::RSA_PSS_2048_8192_SHA384,
+    );
     let sha1 = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, MESSAGE);
-    let info = [b"\x30\x21\x30\x09\x06\x05\x2b\x0e\x03\x02\x1a\x05\x00\x04\x14", sha1.as_ref()].concat();
-    assert_signs(session, pair, Mechanism::RsaPkcs, &info, &checker::RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY);
+    let info =
+        [b"\x30\x21\x30\x09\x06\x05\x2b\x0e\x03\x02\x1a\x05\x00\x04\x14", sha1.as_ref()].concat();
+    assert_signs(
+        session,
+        pair,
+        Mechanism::RsaPkcs,
+        &info,
+        &checker::RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY,
+    );
 
     let (public, private) = pair;
     for (mechanism, input, expected) in [
         (Mechanism::RsaPkcs, &[1; 246][..], RvError::DataLenRange),
         (Mechanism::RsaPkcsPss(short), &[1; 48], RvError::DataLenRange),
-        (Mechanism::RsaPkcsPss(pss(Type::SHA256, Mask::MGF1_SHA256, 20)), &[1; 32], RvError::MechanismParamInvalid),
+        (
+            Mechanism::RsaPkcsPss(pss(Type::SHA256, Mask::MGF1_SHA256, 20)),
+            &[1; 32],
+            RvError::MechanismParamInvalid,
+        ),
         (Mechanism::Sha256RsaPkcsPss(middle), MESSAGE, RvError::MechanismParamInvalid),
         (Mechanism::RsaX509, MESSAGE, RvError::MechanismInvalid),
         (Mechanism::Ecdsa, MESSAGE, RvError::KeyTypeInconsistent),
@@ -75,19 +117,36 @@ fn rsa_signs_and_decrypts() {
         assert_eq!(code(session.sign(&mechanism, private, input)), expected, "{mechanism:?}");
     }
 
-    let oaep = |hash, mask, label| Mechanism::RsaPkcsOaep(PkcsOaepParams::new(hash, mask, PkcsOaepSource::data_specified(label)));
+    let oaep = |hash, mask, label| {
+        Mechanism::RsaPkcsOaep(PkcsOaepParams::new(
+            hash,
+            mask,
+            PkcsOaepSource::data_specified(label),
+        ))
+    };
     let [labelled, other] = [b"a", b"b"].map(|label| oaep(Type::SHA256, Mask::MGF1_SHA256, label));
-    let theirs = rsa::PublicEncryptingKey::from_der(&bytes(session, public, AttributeType::PublicKeyInfo)).unwrap();
+    let theirs =
+        rsa::PublicEncryptingKey::from_der(&bytes(session, public, AttributeType::PublicKeyInfo))
+            .unwrap();
     let mut ciphertext = [0; 256];
     let theirs = rsa::OaepPublicEncryptingKey::new(theirs).unwrap();
     theirs.encrypt(&rsa::OAEP_SHA256_MGF1SHA256, MESSAGE, &mut ciphertext, Some(b"a")).unwrap();
     for ciphertext in [ciphertext.into(), session.encrypt(&labelled, public, MESSAGE).unwrap()] {
         assert_eq!(session.decrypt(&labelled, private, &ciphertext).unwrap(), MESSAGE);
-        assert_eq!(code(session.decrypt(&other, private, &ciphertext)), RvError::EncryptedDataInvalid);
+        assert_eq!(
+            code(session.decrypt(&other, private, &ciphertext)),
+            RvError::EncryptedDataInvalid
+        );
     }
     assert_eq!(code(session.encrypt(&labelled, public, &[0; 191])), RvError::DataLenRange);
-    assert_eq!(code(session.decrypt(&Mechanism::RsaPkcs, private, &ciphertext)), RvError::MechanismInvalid);
-    assert_eq!(code(session.decrypt(&oaep(Type::SHA1, Mask::MGF1_SHA1, b"a"), private, &ciphertext)), RvError::MechanismParamInvalid);
+    assert_eq!(
+        code(session.decrypt(&Mechanism::RsaPkcs, private, &ciphertext)),
+        RvError::MechanismInvalid
+    );
+    assert_eq!(
+        code(session.decrypt(&oaep(Type::SHA1, Mask::MGF1_SHA1, b"a"), private, &ciphertext)),
+        RvError::MechanismParamInvalid
+    );
 }
 
 #[test]
@@ -98,8 +157,15 @@ fn the_curves_sign() {
     assert_signs(session, nist, Mechanism::EcdsaSha256, MESSAGE, &checker::ECDSA_P256_SHA256_FIXED);
     assert_signs(session, edwards, eddsa(), MESSAGE, &checker::ED25519);
     // A longer digest counts by its first 256 bits.
-    let (short, long) = (digest::digest(&digest::SHA256, MESSAGE), digest::digest(&digest::SHA384, MESSAGE));
-    assert_signs(session, nist, Mechanism::Ecdsa, &[short.as_ref(), b"more"].concat(), &checker::ECDSA_P256_SHA256_FIXED);
+    let (short, long) =
+        (digest::digest(&digest::SHA256, MESSAGE), digest::digest(&digest::SHA384, MESSAGE));
+    assert_signs(
+        session,
+        nist,
+        Mechanism::Ecdsa,
+        &[short.as_ref(), b"more"].concat(),
+        &checker::ECDSA_P256_SHA256_FIXED,
+    );
     let sign = |mechanism, input| session.sign(&mechanism, nist.1, input).unwrap();
     assert_eq!(sign(Mechanism::EcdsaSha384, MESSAGE), sign(Mechanism::Ecdsa, long.as_ref()));
 
@@ -108,18 +174,31 @@ fn the_curves_sign() {
     assert_eq!(session.sign(&eddsa(), edwards.1, &large[..15 << 10]).unwrap().len(), 64);
     assert_eq!(code(session.sign(&eddsa(), edwards.1, &large)), RvError::DataLenRange);
     let p384 = [Attribute::EcParams(b"\x06\x05\x2b\x81\x04\x00\x22".into())];
-    assert_eq!(code(session.generate_key_pair(&Mechanism::EccKeyPairGen, &p384, &[])), RvError::CurveNotSupported);
+    assert_eq!(
+        code(session.generate_key_pair(&Mechanism::EccKeyPairGen, &p384, &[])),
+        RvError::CurveNotSupported
+    );
 }
 
 #[test]
 fn ecdh_agrees_and_refuses_a_point_off_the_curve() {
     let rig = Rig::new();
     let session = &rig.user();
-    let ((public, private), theirs) = (generate(session, P256, &[]), agreement::PrivateKey::generate(&agreement::ECDH_P256).unwrap());
-    let ours = agreement::UnparsedPublicKey::new(&agreement::ECDH_P256, bytes(session, public, AttributeType::EcPoint)[2..].to_vec());
+    let ((public, private), theirs) = (
+        generate(session, P256, &[]),
+        agreement::PrivateKey::generate(&agreement::ECDH_P256).unwrap(),
+    );
+    let ours = agreement::UnparsedPublicKey::new(
+        &agreement::ECDH_P256,
+        bytes(session, public, AttributeType::EcPoint)[2..].to_vec(),
+    );
     let expected = agreement::agree(&theirs, ours, (), |secret| Ok(secret.to_vec())).unwrap();
     let derive = |point: &[u8], template: &[Attribute]| {
-        session.derive_key(&Mechanism::Ecdh1Derive(Ecdh1DeriveParams::new(EcKdf::null(), point)), private, template)
+        session.derive_key(
+            &Mechanism::Ecdh1Derive(Ecdh1DeriveParams::new(EcKdf::null(), point)),
+            private,
+            template,
+        )
     };
     let mut point = theirs.compute_public_key().unwrap().as_ref().to_vec();
     for point in [point.clone(), [&[4, 65], &point[..]].concat()] {
@@ -134,16 +213,31 @@ fn ecdh_agrees_and_refuses_a_point_off_the_curve() {
 fn imported_keys_work_and_no_private_key_can_be_read() {
     let rig = Rig::new();
     let session = &rig.user();
-    let create = |class, key_type, more: &[Attribute]| session.create_object(&[&[Attribute::Class(class), Attribute::KeyType(key_type)], more].concat());
+    let create = |class, key_type, more: &[Attribute]| {
+        session.create_object(
+            &[&[Attribute::Class(class), Attribute::KeyType(key_type)], more].concat(),
+        )
+    };
     let theirs = checker::Ed25519KeyPair::from_seed_unchecked(&[5; 32]).unwrap();
     let curve = Attribute::EcParams(b"\x13\x0cedwards25519".into());
-    let public = create(ObjectClass::PUBLIC_KEY, KeyType::EC_EDWARDS, &[curve.clone(), Attribute::EcPoint(theirs.public_key().as_ref().into())]);
-    let edwards = create(ObjectClass::PRIVATE_KEY, KeyType::EC_EDWARDS, &[curve, Attribute::Value(vec![5; 32])]).unwrap();
+    let public = create(
+        ObjectClass::PUBLIC_KEY,
+        KeyType::EC_EDWARDS,
+        &[curve.clone(), Attribute::EcPoint(theirs.public_key().as_ref().into())],
+    );
+    let edwards = create(
+        ObjectClass::PRIVATE_KEY,
+        KeyType::EC_EDWARDS,
+        &[curve, Attribute::Value(vec![5; 32])],
+    )
+    .unwrap();
     assert_signs(session, (public.unwrap(), edwards), eddsa(), MESSAGE, &checker::ED25519);
 
     let der = rsa::KeyPair::generate(rsa::KeySize::Rsa2048).unwrap().as_der().unwrap();
     let fields = Vec::<AnyRef>::from_der(der.as_ref()).unwrap();
-    let key = RsaPrivateKeyRef::from_der(fields[2].decode_as::<&OctetStringRef>().unwrap().as_bytes()).unwrap();
+    let key =
+        RsaPrivateKeyRef::from_der(fields[2].decode_as::<&OctetStringRef>().unwrap().as_bytes())
+            .unwrap();
     let parts = [
         Attribute::Modulus(key.modulus.as_bytes().into()),
         Attribute::PublicExponent(key.public_exponent.as_bytes().into()),
@@ -156,18 +250,41 @@ fn imported_keys_work_and_no_private_key_can_be_read() {
     ];
     let private = create(ObjectClass::PRIVATE_KEY, KeyType::RSA, &parts).unwrap();
     let public = create(ObjectClass::PUBLIC_KEY, KeyType::RSA, &parts[..2]).unwrap();
-    assert_signs(session, (public, private), Mechanism::Sha256RsaPkcs, MESSAGE, &checker::RSA_PKCS1_2048_8192_SHA256);
-    assert_eq!(code(create(ObjectClass::PRIVATE_KEY, KeyType::RSA, &parts[..3])), RvError::TemplateIncomplete);
+    assert_signs(
+        session,
+        (public, private),
+        Mechanism::Sha256RsaPkcs,
+        MESSAGE,
+        &checker::RSA_PKCS1_2048_8192_SHA256,
+    );
+    assert_eq!(
+        code(create(ObjectClass::PRIVATE_KEY, KeyType::RSA, &parts[..3])),
+        RvError::TemplateIncomplete
+    );
     let zero = [Attribute::EcParams(P256.into()), Attribute::Value(vec![0; 32])];
-    assert_eq!(code(create(ObjectClass::PRIVATE_KEY, KeyType::EC, &zero)), RvError::AttributeValueInvalid);
+    assert_eq!(
+        code(create(ObjectClass::PRIVATE_KEY, KeyType::EC, &zero)),
+        RvError::AttributeValueInvalid
+    );
 
     for (key, secret) in [(edwards, AttributeType::Value), (private, AttributeType::Prime1)] {
-        assert!(matches!(session.get_attribute_info(key, &[secret]).unwrap()[..], [AttributeInfo::Sensitive]));
-        assert_eq!(session.get_attributes(key, &[AttributeType::Local]).unwrap(), [Attribute::Local(false)]);
+        assert!(matches!(
+            session.get_attribute_info(key, &[secret]).unwrap()[..],
+            [AttributeInfo::Sensitive]
+        ));
+        assert_eq!(
+            session.get_attributes(key, &[AttributeType::Local]).unwrap(),
+            [Attribute::Local(false)]
+        );
     }
     let curve = [Attribute::EcParams(P256.into())];
-    for wish in [Attribute::Extractable(true), Attribute::Sensitive(false), Attribute::Private(false)] {
-        assert_eq!(code(session.generate_key_pair(&Mechanism::EccKeyPairGen, &curve, &[wish])), RvError::AttributeValueInvalid);
+    for wish in
+        [Attribute::Extractable(true), Attribute::Sensitive(false), Attribute::Private(false)]
+    {
+        assert_eq!(
+            code(session.generate_key_pair(&Mechanism::EccKeyPairGen, &curve, &[wish])),
+            RvError::AttributeValueInvalid
+        );
     }
 }
 
@@ -177,18 +294,40 @@ fn the_token_itself_refuses_a_use_that_a_key_was_not_made_for() {
     let rig = Rig::new();
     let session = &rig.user();
     let (_, key) = generate(session, P256, &[Attribute::Token(true), Attribute::Derive(true)]);
-    assert_eq!(code(session.sign(&Mechanism::EcdsaSha256, key, MESSAGE)), RvError::KeyFunctionNotPermitted);
-    assert_eq!(code(session.update_attributes(key, &[Attribute::Sign(true)])), RvError::AttributeReadOnly);
+    assert_eq!(
+        code(session.sign(&Mechanism::EcdsaSha256, key, MESSAGE)),
+        RvError::KeyFunctionNotPermitted
+    );
+    assert_eq!(
+        code(session.update_attributes(key, &[Attribute::Sign(true)])),
+        RvError::AttributeReadOnly
+    );
 
     // A process that goes round the module gets no further.
     let ask = |header: Header, input: &[u8]| {
         let header = Header { lengths: [(input.len() as u16).into(), 0.into()], ..header };
-        Refusal::check(&rig.device().ask_token(&[zerocopy::IntoBytes::as_bytes(&header), input].concat()).unwrap()).map(Vec::from)
+        Refusal::check(
+            &rig.device()
+                .ask_token(&[zerocopy::IntoBytes::as_bytes(&header), input].concat())
+                .unwrap(),
+        )
+        .map(Vec::from)
     };
-    let login = |role: u32, pin: &str| ask(Header { number: role.into(), ..Header::new(Verb::Login) }, pin.as_bytes()).unwrap();
+    let login = |role: u32, pin: &str| {
+        ask(Header { number: role.into(), ..Header::new(Verb::Login) }, pin.as_bytes()).unwrap()
+    };
     let operation = hydra_vault_client::Operation::Sign as u8;
-    for (pass, expected) in [(vec![0; 16], Refusal::NotLoggedIn), (login(0, OFFICER_PIN), Refusal::NotLoggedIn), (login(1, PIN), Refusal::NotPermitted)] {
-        let header = Header { pass: pass.try_into().unwrap(), object: (key.handle() as u32).into(), operation, ..Header::new(Verb::Use) };
+    for (pass, expected) in [
+        (vec![0; 16], Refusal::NotLoggedIn),
+        (login(0, OFFICER_PIN), Refusal::NotLoggedIn),
+        (login(1, PIN), Refusal::NotPermitted),
+    ] {
+        let header = Header {
+            pass: pass.try_into().unwrap(),
+            object: (key.handle() as u32).into(),
+            operation,
+            ..Header::new(Verb::Use)
+        };
         assert_eq!(ask(header, MESSAGE), Err(expected));
     }
 }
@@ -197,9 +336,15 @@ fn the_token_itself_refuses_a_use_that_a_key_was_not_made_for() {
 fn digests_and_random_bytes() {
     let rig = Rig::new();
     let session = rig.session();
-    assert_eq!(session.digest(&Mechanism::Sha512, MESSAGE).unwrap(), digest::digest(&digest::SHA512, MESSAGE).as_ref());
+    assert_eq!(
+        session.digest(&Mechanism::Sha512, MESSAGE).unwrap(),
+        digest::digest(&digest::SHA512, MESSAGE).as_ref()
+    );
     let random = session.generate_random_vec(100_000).unwrap();
-    assert_eq!(std::collections::HashSet::<&[u8]>::from_iter(random.chunks(16)).len(), 100_000 / 16);
+    assert_eq!(
+        std::collections::HashSet::<&[u8]>::from_iter(random.chunks(16)).len(),
+        100_000 / 16
+    );
     assert_eq!(code(session.seed_random(b"x")), RvError::RandomSeedNotSupported);
     rig.device().vault_hardware().lacks_entropy = true;
     rig.device().reboot();

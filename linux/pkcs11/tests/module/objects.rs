@@ -11,7 +11,12 @@ const PRIVATE: Attribute = Attribute::Private(true);
 fn each_lasts_and_shows_as_its_attributes_say() {
     let mut rig = Rig::new();
     let (first, second) = (rig.user(), rig.session());
-    for (label, more) in [("public", &[LASTING][..]), ("private", &[LASTING, PRIVATE]), ("passing", &[]), ("hidden", &[PRIVATE])] {
+    for (label, more) in [
+        ("public", &[LASTING][..]),
+        ("private", &[LASTING, PRIVATE]),
+        ("passing", &[]),
+        ("hidden", &[PRIVATE]),
+    ] {
         first.create_object(&data(label, more)).unwrap();
     }
     assert_eq!(labels(&second), ["hidden", "passing", "private", "public"]);
@@ -43,7 +48,7 @@ fn a_bad_template_gets_the_standards_code_and_leaves_nothing() {
     for (template, expected) in [
         (vec![], RvError::TemplateIncomplete),
         (vec![Attribute::Class(ObjectClass::CERTIFICATE)], RvError::TemplateIncomplete),
-        (vec![Attribute::Class(ObjectClass::HW_FEATURE)], RvError::AttributeValueInvalid),
+        (vec![Attribute::Class(ObjectClass::HARDWARE_FEATURE)], RvError::AttributeValueInvalid),
         (data("a", &[Attribute::Label(b"b".into())]), RvError::TemplateInconsistent),
         (data("a", &[Attribute::Sign(true)]), RvError::AttributeTypeInvalid),
         (data("a", &[Attribute::Local(true)]), RvError::AttributeReadOnly),
@@ -52,9 +57,14 @@ fn a_bad_template_gets_the_standards_code_and_leaves_nothing() {
         assert_eq!(code(session.create_object(&template)), expected, "{expected:?}");
     }
     assert_eq!(labels(&session), [""; 0]);
-    let fixed = session.create_object(&data("a", &[Attribute::Modifiable(false), Attribute::Destroyable(false)])).unwrap();
+    let fixed = session
+        .create_object(&data("a", &[Attribute::Modifiable(false), Attribute::Destroyable(false)]))
+        .unwrap();
     assert_eq!(code(session.destroy_object(fixed)), RvError::ActionProhibited);
-    assert_eq!(code(session.update_attributes(fixed, &[Attribute::Label(vec![])])), RvError::ActionProhibited);
+    assert_eq!(
+        code(session.update_attributes(fixed, &[Attribute::Label(vec![])])),
+        RvError::ActionProhibited
+    );
 }
 
 #[test]
@@ -67,14 +77,21 @@ fn a_full_token_keeps_no_half_of_a_pair_and_still_works() {
     // A pair takes three items.
     for object in &fill[..2] {
         session.destroy_object(*object).unwrap();
-        let pair = session.generate_key_pair(&Mechanism::EccKeyPairGen, &[Attribute::EcParams(P256.into())], &[]);
+        let pair = session.generate_key_pair(
+            &Mechanism::EccKeyPairGen,
+            &[Attribute::EcParams(P256.into())],
+            &[],
+        );
         assert_eq!(code(pair), RvError::DeviceMemory);
     }
     (0..2).for_each(|_| _ = session.create_object(&data("", &[])).unwrap());
     session.logout().unwrap();
     session.login(UserType::User, Some(&pin(PIN))).unwrap();
     assert_eq!(code(session.sign(&Mechanism::Ecdsa, private, &[1; 32])), RvError::KeyHandleInvalid);
-    assert_eq!(code(session.verify(&Mechanism::Ecdsa, public, &[1; 32], &[1; 64])), RvError::SignatureInvalid);
+    assert_eq!(
+        code(session.verify(&Mechanism::Ecdsa, public, &[1; 32], &[1; 64])),
+        RvError::SignatureInvalid
+    );
 }
 
 #[test]
@@ -85,7 +102,11 @@ fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
         let session = rig.user();
         let writes = rig.device().vault_hardware().card.writes;
         rig.device().vault_hardware().card.cut = Some((writes + cuts, 100));
-        let made = session.generate_key_pair(&Mechanism::EccKeyPairGen, &[Attribute::EcParams(P256.into())], &[LASTING]);
+        let made = session.generate_key_pair(
+            &Mechanism::EccKeyPairGen,
+            &[Attribute::EcParams(P256.into())],
+            &[LASTING],
+        );
         let done = made.and_then(|(_, private)| session.destroy_object(private));
         drop(session);
 
@@ -93,7 +114,10 @@ fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
         let session = rig.user();
         let keys = session.find_objects(&[Attribute::Class(ObjectClass::PRIVATE_KEY)]).unwrap();
         let list = rig.device().ask_vault(0, &Request::list()).unwrap();
-        assert_eq!(Entry::all(&list).filter(|entry| entry.name.starts_with("key-")).count(), keys.len());
+        assert_eq!(
+            Entry::all(&list).filter(|entry| entry.name.starts_with("key-")).count(),
+            keys.len()
+        );
         for key in keys {
             session.sign(&Mechanism::Ecdsa, key, &[1; 32]).unwrap();
             session.destroy_object(key).unwrap();

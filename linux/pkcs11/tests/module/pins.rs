@@ -17,7 +17,10 @@ fn a_new_token_opens_no_session_until_it_is_set_up() {
     rig.module.init_token(rig.slot(), &pin(OFFICER_PIN), "pump 7").unwrap();
     assert_eq!(rig.module.get_token_info(rig.slot()).unwrap().label(), "pump 7");
     let session = rig.session();
-    assert_eq!(code(session.login(UserType::User, Some(&pin(PIN)))), RvError::UserPinNotInitialized);
+    assert_eq!(
+        code(session.login(UserType::User, Some(&pin(PIN)))),
+        RvError::UserPinNotInitialized
+    );
     assert_eq!(code(session.init_pin(&pin(PIN))), RvError::UserNotLoggedIn);
 }
 
@@ -62,7 +65,10 @@ fn a_power_cut_at_any_write_gives_no_free_try() {
         drop(device);
         match code(session.login(UserType::User, Some(&pin("0000")))) {
             RvError::PinLocked => return,
-            code => assert!(matches!(code, RvError::PinIncorrect | RvError::DeviceError) && round < 40, "{code:?}"),
+            code => assert!(
+                matches!(code, RvError::PinIncorrect | RvError::DeviceError) && round < 40,
+                "{code:?}"
+            ),
         }
     }
 }
@@ -78,7 +84,8 @@ fn a_card_that_cannot_count_a_try_does_not_tell_a_right_pin_from_a_wrong_one() {
     device.vault_hardware().card.cut = Some((writes, 0));
     let login = |device: &mut hydra_sim::Device, pin: &[u8]| {
         use hydra_token::messages::{Header, Verb};
-        let header = Header { number: 1.into(), lengths: [4.into(), 0.into()], ..Header::new(Verb::Login) };
+        let header =
+            Header { number: 1.into(), lengths: [4.into(), 0.into()], ..Header::new(Verb::Login) };
         device.ask_token(&[zerocopy::IntoBytes::as_bytes(&header), pin].concat()).unwrap()
     };
     let store_failed = [hydra_vault_client::Error::StoreFailed as u8];
@@ -111,9 +118,15 @@ fn a_new_pin_ends_other_logins() {
 fn only_the_officer_starts_it_afresh() {
     let rig = Rig::new();
     generate(&rig.user(), P256, &[Attribute::Token(true)]);
-    assert_eq!(code(rig.module.init_token(rig.slot(), &pin("guess"), "new")), RvError::PinIncorrect);
+    assert_eq!(
+        code(rig.module.init_token(rig.slot(), &pin("guess"), "new")),
+        RvError::PinIncorrect
+    );
     assert_eq!(labels(&rig.user()).len(), 1);
     rig.module.init_token(rig.slot(), &pin(OFFICER_PIN), "new").unwrap();
     let list = rig.device().ask_vault(0, &hydra_vault_client::Request::list()).unwrap();
-    assert_eq!(Vec::from_iter(hydra_vault_client::Entry::all(&list).map(|entry| entry.name)), ["token"]);
+    assert_eq!(
+        Vec::from_iter(hydra_vault_client::Entry::all(&list).map(|entry| entry.name)),
+        ["token"]
+    );
 }

@@ -21,7 +21,8 @@ fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes()
     let rig = Rig::new();
     let (user, c) = (rig.user(), functions());
     let (session, key) = (user.handle(), generate(&user, P256, &[]).1.handle());
-    let mut ecdsa = CK_MECHANISM { mechanism: CKM_ECDSA_SHA256, pParameter: null_mut(), ulParameterLen: 0 };
+    let mut ecdsa =
+        CK_MECHANISM { mechanism: CKM_ECDSA_SHA256, pParameter: null_mut(), ulParameterLen: 0 };
     let (mut signature, mut room, mut short) = ([0; 64], 0, 63);
     // SAFETY: Each pointer is null or right.
     let codes = unsafe {
@@ -30,19 +31,31 @@ fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes()
             (c.C_GetInfo.unwrap()(null_mut()), CKR_ARGUMENTS_BAD),
             (c.C_GetSlotList.unwrap()(0, null_mut(), null_mut()), CKR_ARGUMENTS_BAD),
             (c.C_CloseAllSessions.unwrap()(7), CKR_SLOT_ID_INVALID),
-            (c.C_OpenSession.unwrap()(0, 0, null_mut(), None, &mut room), CKR_SESSION_PARALLEL_NOT_SUPPORTED),
+            (
+                c.C_OpenSession.unwrap()(0, 0, null_mut(), None, &mut room),
+                CKR_SESSION_PARALLEL_NOT_SUPPORTED,
+            ),
             (c.C_GenerateRandom.unwrap()(session, null_mut(), 1), CKR_ARGUMENTS_BAD),
             (c.C_GenerateRandom.unwrap()(session + 1, null_mut(), 0), CKR_SESSION_HANDLE_INVALID),
             (c.C_DestroyObject.unwrap()(session, key + (1 << 32)), CKR_OBJECT_HANDLE_INVALID),
             (c.C_FindObjectsFinal.unwrap()(session), CKR_OPERATION_NOT_INITIALIZED),
-            (c.C_WrapKey.unwrap()(session, &mut ecdsa, key, key, null_mut(), &mut room), CKR_FUNCTION_NOT_SUPPORTED),
+            (
+                c.C_WrapKey.unwrap()(session, &mut ecdsa, key, key, null_mut(), &mut room),
+                CKR_FUNCTION_NOT_SUPPORTED,
+            ),
             (c.C_EncryptInit.unwrap()(session, &mut ecdsa, key), CKR_MECHANISM_INVALID),
             (c.C_SignInit.unwrap()(session, &mut ecdsa, key), CKR_OK),
             (c.C_SignInit.unwrap()(session, &mut ecdsa, key), CKR_OPERATION_ACTIVE),
             (c.C_SignFinal.unwrap()(session, null_mut(), &mut room), CKR_OK),
-            (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut short), CKR_BUFFER_TOO_SMALL),
+            (
+                c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut short),
+                CKR_BUFFER_TOO_SMALL,
+            ),
             (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room), CKR_OK),
-            (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room), CKR_OPERATION_NOT_INITIALIZED),
+            (
+                c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room),
+                CKR_OPERATION_NOT_INITIALIZED,
+            ),
         ]
     };
     assert_eq!(codes.map(|(code, _)| code), codes.map(|(_, expected)| expected));
@@ -57,7 +70,8 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
         fn waitpid(child: i32, status: &mut i32, options: i32) -> i32;
     }
     let rig = Rig::new();
-    let (session, c, is_done) = (rig.user(), functions(), std::sync::atomic::AtomicBool::new(false));
+    let (session, c, is_done) =
+        (rig.user(), functions(), std::sync::atomic::AtomicBool::new(false));
     let (handle, seen) = (session.handle(), std::sync::atomic::Ordering::Relaxed);
     // SAFETY: The pointer is right.
     let random = || unsafe { c.C_GenerateRandom.unwrap()(handle, [0; 4096].as_mut_ptr(), 4096) };
@@ -77,7 +91,11 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
                     c.C_OpenSession.unwrap()(0, CKF_SERIAL_SESSION, null_mut(), None, &mut own),
                     c.C_Logout.unwrap()(own),
                 ];
-                _exit((codes != [CKR_CRYPTOKI_NOT_INITIALIZED, CKR_OK, CKR_OK, CKR_USER_NOT_LOGGED_IN]).into());
+                _exit(
+                    (codes
+                        != [CKR_CRYPTOKI_NOT_INITIALIZED, CKR_OK, CKR_OK, CKR_USER_NOT_LOGGED_IN])
+                    .into(),
+                );
             }
             waitpid(child, &mut status, 0);
             status

@@ -81,7 +81,9 @@ impl Rig {
     pub fn start(&mut self) {
         self.stop();
         let (folder, link) = (self.folder.path(), Link::new(Faults::default(), 0));
-        let server = Server::start(folder, 0, with_token(example_reference(1)), Profile::RESEARCH, link).unwrap();
+        let server =
+            Server::start(folder, 0, with_token(example_reference(1)), Profile::RESEARCH, link)
+                .unwrap();
         server.serve_token(&self.socket, &folder.join("token.card")).unwrap();
         self.server = Some(server);
     }
@@ -115,7 +117,11 @@ impl Rig {
     pub fn shell(&self, line: &str) -> (i32, String) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec 2>&1; {line}")]).current_dir(&self.folder);
-        shell.envs([("TEE", env!("CARGO_BIN_EXE_hydra-tee")), ("HYDRA_PIN", PIN), ("HYDRA_SO_PIN", OFFICER_PIN)]);
+        shell.envs([
+            ("TEE", env!("CARGO_BIN_EXE_hydra-tee")),
+            ("HYDRA_PIN", PIN),
+            ("HYDRA_SO_PIN", OFFICER_PIN),
+        ]);
         let output = shell.env("MODULE", module_path()).output().unwrap();
         (output.status.code().unwrap(), String::from_utf8_lossy(&output.stdout).into())
     }
@@ -135,8 +141,13 @@ impl Drop for Rig {
     }
 }
 
-pub fn generate(session: &Session, curve: &[u8], private: &[Attribute]) -> (ObjectHandle, ObjectHandle) {
-    let mechanism = if curve == P256 { Mechanism::EccKeyPairGen } else { Mechanism::EccEdwardsKeyPairGen };
+pub fn generate(
+    session: &Session,
+    curve: &[u8],
+    private: &[Attribute],
+) -> (ObjectHandle, ObjectHandle) {
+    let mechanism =
+        if curve == P256 { Mechanism::EccKeyPairGen } else { Mechanism::EccEdwardsKeyPairGen };
     session.generate_key_pair(&mechanism, &[Attribute::EcParams(curve.into())], private).unwrap()
 }
 
@@ -147,7 +158,10 @@ pub fn data(label: &str, more: &[Attribute]) -> Vec<Attribute> {
 /// An attribute that is bytes.
 pub fn bytes(session: &Session, object: ObjectHandle, which: AttributeType) -> Vec<u8> {
     match session.get_attributes(object, &[which]).unwrap().pop().unwrap() {
-        Attribute::Value(bytes) | Attribute::PublicKeyInfo(bytes) | Attribute::EcPoint(bytes) | Attribute::Label(bytes) => bytes,
+        Attribute::Value(bytes)
+        | Attribute::PublicKeyInfo(bytes)
+        | Attribute::EcPoint(bytes)
+        | Attribute::Label(bytes) => bytes,
         other => panic!("{other:?}"),
     }
 }

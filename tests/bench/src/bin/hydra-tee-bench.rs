@@ -21,7 +21,9 @@ fn main() -> Result<()> {
 
 /// Runs `hydra-guest`, which prints `NAME=NUMBER` on each line.
 fn figures(pair: &mut Pair, arguments: &str) -> Result<Vec<(String, f64)>> {
-    let figure = |line: &str| line.split_once('=').and_then(|(name, number)| Some((name.into(), number.parse().ok()?)));
+    let figure = |line: &str| {
+        line.split_once('=').and_then(|(name, number)| Some((name.into(), number.parse().ok()?)))
+    };
     Ok(pair.ok(&format!("hydra-guest {arguments}"))?.lines().filter_map(figure).collect())
 }
 
@@ -31,8 +33,11 @@ fn operations(pair: &mut Pair) -> Result<()> {
     pair.ok(&format!("{tool} --init-token --label soft && {tool} --token-label soft --login --init-pin --pin {PIN}"))?;
     let theirs = BTreeMap::from_iter(figures(pair, &format!("operations {SOFTHSM} {PIN}"))?);
     println!("| From Linux, in ms | HYDRA | SoftHSM |\n|---|--:|--:|");
-    for (name, ours) in [figures(pair, "empty")?, figures(pair, &format!("operations {MODULE} {PIN}"))?].concat() {
-        let theirs = theirs.get(&name).map_or(String::new(), |time| format!("{:.1}", time / 1000.0));
+    for (name, ours) in
+        [figures(pair, "empty")?, figures(pair, &format!("operations {MODULE} {PIN}"))?].concat()
+    {
+        let theirs =
+            theirs.get(&name).map_or(String::new(), |time| format!("{:.1}", time / 1000.0));
         println!("| {name} | {:.1} | {theirs} |", ours / 1000.0);
     }
     Ok(())
@@ -52,7 +57,9 @@ fn throughput(pair: &mut Pair) -> Result<()> {
             losses.entry(name).or_default().push(100.0 - 200.0 * busy / (before + after));
         }
     }
-    println!("\n| Linux's work | KiB/s, with the TEE idle | Lost with it busy: median | quartiles |\n|---|--:|--:|--:|");
+    println!(
+        "\n| Linux's work | KiB/s, with the TEE idle | Lost with it busy: median | quartiles |\n|---|--:|--:|--:|"
+    );
     for (name, rate) in idle {
         let lost = losses.get_mut(&name).context("a load was not measured")?;
         lost.sort_by(f64::total_cmp);

@@ -90,8 +90,12 @@ impl Key for Rsa {
     fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
         let (padding, key) = (Padding::of(message, flags)?, self.0.private()?);
         let signature = match padding {
-            Padding::Pkcs1(digest) => key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest),
-            Padding::Pkcs1Only => key.sign_with_rng(random, Pkcs1v15Sign::new_unprefixed(), message),
+            Padding::Pkcs1(digest) => {
+                key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest)
+            }
+            Padding::Pkcs1Only => {
+                key.sign_with_rng(random, Pkcs1v15Sign::new_unprefixed(), message)
+            }
             Padding::Pss(digest) => key.pss_sign_prehash_with_rng::<Sha256, _>(random, &digest),
             Padding::Pss384 => key.pss_sign_prehash_with_rng::<Sha384, _>(random, message),
             Padding::Pss512 => key.pss_sign_prehash_with_rng::<Sha512, _>(random, message),

@@ -27,15 +27,25 @@ pub struct Link {
 
 impl Link {
     pub fn open() -> Result<Self> {
-        let place = fs::read(PLACE).with_context(|| format!("this machine has no link to a TEE at {PLACE}; see docs/linux.md"))?;
+        let place = fs::read(PLACE).with_context(|| {
+            format!("this machine has no link to a TEE at {PLACE}; see docs/linux.md")
+        })?;
         let numbers = Vec::from_iter(place.as_chunks().0.iter().copied().map(u64::from_be_bytes));
-        ensure!(numbers.len() == 2 && numbers[1] >= MAILBOX_BYTES as u64, "{PLACE} must give an address, and 20 KiB or more");
-        let memory = File::options().read(true).write(true).open("/dev/mem").context("cannot open /dev/mem; run this as root")?;
+        ensure!(
+            numbers.len() == 2 && numbers[1] >= MAILBOX_BYTES as u64,
+            "{PLACE} must give an address, and 20 KiB or more"
+        );
+        let memory = File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/mem")
+            .context("cannot open /dev/mem; run this as root")?;
         memory.try_lock().context("another `hydra-tee serve` has the link")?;
         // SAFETY: The mapping is new and is never undone, and it is reached only as atomics.
         let words = unsafe {
             let rights = ProtFlags::READ | ProtFlags::WRITE;
-            let start = mmap(ptr::null_mut(), MAILBOX_BYTES, rights, MapFlags::SHARED, &memory, numbers[0]);
+            let start =
+                mmap(ptr::null_mut(), MAILBOX_BYTES, rights, MapFlags::SHARED, &memory, numbers[0]);
             slice::from_raw_parts(start.context("cannot map the link")?.cast(), MAILBOX_BYTES / 8)
         };
         Ok(Self { mailbox: Mailbox::in_words(words).expect("it is large enough"), _memory: memory })
@@ -47,7 +57,9 @@ impl Link {
         self.wait()?;
         let mut buffer = [0; MESSAGE_BYTES];
         let reply = match self.mailbox.send(message) {
-            Ok(()) => self.wait().map(|()| self.mailbox.collect(&mut buffer).and_then(Result::ok))?,
+            Ok(()) => {
+                self.wait().map(|()| self.mailbox.collect(&mut buffer).and_then(Result::ok))?
+            }
             Err(_) => None,
         };
         // Without one, something else has written to the link. That spoils this message only.
@@ -59,7 +71,9 @@ impl Link {
         let start = Instant::now();
         while self.mailbox.waiting().is_some() {
             if start.elapsed() > PATIENCE {
-                return Err(io::Error::other("the TEE does not answer; was its image built with [linux]?"));
+                return Err(io::Error::other(
+                    "the TEE does not answer; was its image built with [linux]?",
+                ));
             }
             thread::sleep((start.elapsed() / 16).clamp(PAUSES[0], PAUSES[1]));
         }

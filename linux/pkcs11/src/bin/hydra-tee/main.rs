@@ -46,7 +46,8 @@ fn run(Arguments { socket, command }: Arguments) -> Result<()> {
     match command {
         Command::Serve => {
             let link = Link::open()?;
-            let relay = Relay::bind(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
+            let relay = Relay::bind(&socket)
+                .with_context(|| format!("cannot listen at {}", socket.display()))?;
             Ok(relay.serve(|message| link.exchange(message))?)
         }
         Command::Service(service) => service.run(&mut Token::at(socket)),

@@ -77,18 +77,26 @@ impl Service {
                 if raw { bytes } else { (hex::encode(bytes) + "\n").into() }
             }
             Self::Put { label } => put(&label, token).map(|()| Vec::new())?,
-            Self::Get { label } => only(CKO_DATA, &label, token)?.attributes.get(CKA_VALUE).unwrap_or_default().into(),
+            Self::Get { label } => {
+                only(CKO_DATA, &label, token)?.attributes.get(CKA_VALUE).unwrap_or_default().into()
+            }
             Self::Generate { label, kind } => generate(&label, kind, token)?.into(),
-            Self::List => String::from_iter(token.find(&Attributes::default())?.iter().map(line)).into(),
+            Self::List => {
+                String::from_iter(token.find(&Attributes::default())?.iter().map(line)).into()
+            }
             Self::Delete { label } => {
                 let found = token.find(&labelled(&label)?)?;
                 ensure!(!found.is_empty(), "nothing has the label {label:?}");
                 found.iter().try_for_each(|object| token.discard(object.id)).map(|()| Vec::new())?
             }
             Self::Evidence { label, nonce } => {
-                let nonce = hex::decode(nonce.trim()).ok().filter(|nonce| (8..=64).contains(&nonce.len()));
+                let nonce =
+                    hex::decode(nonce.trim()).ok().filter(|nonce| (8..=64).contains(&nonce.len()));
                 let key = only(CKO_PRIVATE_KEY, &label, token)?;
-                token.evidence(&key, &nonce.context("give a nonce of 8 to 64 bytes, in hexadecimal")?)?
+                token.evidence(
+                    &key,
+                    &nonce.context("give a nonce of 8 to 64 bytes, in hexadecimal")?,
+                )?
             }
         };
         let mut out = io::stdout();
@@ -109,7 +117,10 @@ fn init(label: &str, token: &mut Token) -> Result<()> {
         token.describe()?.pins[Role::User as usize].is_set == 0,
         "the token is set up already; `pkcs11-tool --init-token` would destroy all that it holds"
     );
-    token.init(&officer, &std::array::from_fn(|index| label.as_bytes().get(index).copied().unwrap_or(b' ')))?;
+    token.init(
+        &officer,
+        &std::array::from_fn(|index| label.as_bytes().get(index).copied().unwrap_or(b' ')),
+    )?;
     token.login(Role::Officer, &officer)?;
     Ok(token.init_pin(&user)?)
 }
@@ -120,31 +131,41 @@ fn labelled(label: &str) -> Result<Attributes> {
 }
 
 fn only(class: CK_OBJECT_CLASS, label: &str, token: &mut Token) -> Result<Object> {
-    let (mut found, what) = (token.find(&labelled(label)?.with_number(CKA_CLASS, class))?, name(class));
+    let (mut found, what) =
+        (token.find(&labelled(label)?.with_number(CKA_CLASS, class))?, name(class));
     ensure!(found.len() < 2, "more than one {what} object has the label {label:?}");
     found.pop().with_context(|| format!("no {what} has the label {label:?}"))
 }
 
 fn put(label: &str, token: &mut Token) -> Result<()> {
     let (template, mut data) = (labelled(label)?.with_number(CKA_CLASS, CKO_DATA), Vec::new());
-    io::stdin().take(DATA_BYTES as u64 + 1).read_to_end(&mut data).context("cannot read the data")?;
+    io::stdin()
+        .take(DATA_BYTES as u64 + 1)
+        .read_to_end(&mut data)
+        .context("cannot read the data")?;
     ensure!(data.len() <= DATA_BYTES, "the data has over 14 KiB");
     match &token.find(&template)?[..] {
         [] => _ = token.create(&template.with_flag(CKA_PRIVATE, true).with(CKA_VALUE, data))?,
-        [old] if old.attributes.is(CKA_PRIVATE) => token.change(old, &Attributes::default().with(CKA_VALUE, data))?,
-        _ => bail!("data that needs no PIN, or more than one object, has the label {label:?}; delete that first"),
+        [old] if old.attributes.is(CKA_PRIVATE) => {
+            token.change(old, &Attributes::default().with(CKA_VALUE, data))?
+        }
+        _ => bail!(
+            "data that needs no PIN, or more than one object, has the label {label:?}; delete that first"
+        ),
     }
     Ok(())
 }
 
 fn generate(label: &str, kind: KeyKind, token: &mut Token) -> Result<String> {
-    let kind = [Kind::P256, Kind::Ed25519, Kind::Rsa2048, Kind::Rsa3072, Kind::Rsa4096][kind as usize];
+    let kind =
+        [Kind::P256, Kind::Ed25519, Kind::Rsa2048, Kind::Rsa3072, Kind::Rsa4096][kind as usize];
     let private = labelled(label)?.with_number(CKA_CLASS, CKO_PRIVATE_KEY);
     ensure!(token.find(&private)?.is_empty(), "a key has the label {label:?} already");
     // Applications find one half from the other by this.
     let mut id = [0; 8];
     token.random(&mut id)?;
-    let public = template_for(kind).with(CKA_LABEL, label).with_flag(CKA_TOKEN, true).with(CKA_ID, id);
+    let public =
+        template_for(kind).with(CKA_LABEL, label).with_flag(CKA_TOKEN, true).with(CKA_ID, id);
     let [public, _] = token.generate_pair(&public, &private.with(CKA_ID, id))?;
     let public = token.read(public)?;
     let info = public.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
@@ -165,7 +186,8 @@ fn name(class: CK_OBJECT_CLASS) -> &'static str {
 fn line(object: &Object) -> String {
     let class = name(object.attributes.number(CKA_CLASS).unwrap_or(CK_UNAVAILABLE_INFORMATION));
     let kind = object.kind().map(|kind| kind.to_string()).unwrap_or_default();
-    let key = if object.is_a(CKO_PRIVATE_KEY) { KeyName(object.id).to_string() } else { String::new() };
+    let key =
+        if object.is_a(CKO_PRIVATE_KEY) { KeyName(object.id).to_string() } else { String::new() };
     let label = String::from_utf8_lossy(object.attributes.get(CKA_LABEL).unwrap_or_default());
     format!("{class:12} {kind:9} {key:13} {label:?}\n")
 }
