@@ -1,4 +1,4 @@
-//! What Linux and the token say to each other. `docs/formats.md` has the same as tables.
+//! What Linux and the token say to each other.
 //!
 //! A message is a [`Header`] and two inputs. Its reply is one byte, which is zero or a [`Refusal`],
 //! and then the answer.
