@@ -4,6 +4,7 @@
 # make vault-demo   a workload signs, OpenSSL verifies, the workload is infected, and the vault refuses
 # make tee-demo     Linux beside seL4 on RISC-V uses keys in the vault, through PKCS #11
 # make tee-bench    what that costs Linux, beside SoftHSM
+# make redundancy-demo  one flipped bit makes a gateway leak; two copies stop, and three serve on
 # make linux        build that Linux's side, in build/linux
 # make fleet-demo   watch simulated devices and a real one, and serve their page for DURATION seconds; try DB=postgres
 # make fleet-bench  what watching 10,000 and 100,000 simulated devices costs, on SQLite and on PostgreSQL
@@ -82,7 +83,7 @@ endef
 export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
-.PHONY: tee-demo tee-bench linux vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
+.PHONY: redundancy-demo tee-demo tee-bench linux vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -134,6 +135,11 @@ fleet-bench: tools
 update-demo vault-demo: can-run tools
 	@$(MAKE) programs BUILD=build/demo EXTRA=hostile
 	@$(TOOLS)/hydra-demo $(@:-demo=) build/demo
+
+redundancy-demo: can-run tools
+	@$(MAKE) programs BUILD=build/demo
+	@scripts/pack-kit.sh build/demo build/demo/kit
+	@$(TOOLS)/hydra-demo redundancy build/demo
 
 tee-demo tee-bench: tools
 	@$(OTHER_MAKE) BOARD=$(SECOND_BOARD) can-run programs BUILD=build/tee

@@ -59,6 +59,7 @@ build plain --workspace $tuned --exclude hostile --exclude bench-domains --featu
 for description in */domain.toml; do
     [ -f "${description%/*}/tuning.toml" ] || collect "${description%/*}"
 done
+collect voter
 if [ -n "${2:-}" ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
     for source in ../tests/hostile/src/bin/*.rs; do

@@ -61,6 +61,44 @@ impl Gdb {
         self.run_until(&format!("1,{address:x},4"), started)
     }
 
+    /// The same, in the one domain that has it at this physical address.
+    pub fn run_until_physical(&mut self, address: u64, physical: u64) -> Result<()> {
+        let point = format!("1,{address:x},4");
+        self.order(&format!("Z{point}"))?;
+        loop {
+            // A step comes first, or a guest that stands at the breakpoint would stay there.
+            self.step()?;
+            self.send("c")?;
+            self.receive()?;
+            if self.translate(address)? == Some(physical) {
+                return self.order(&format!("z{point}"));
+            }
+        }
+    }
+
+    /// Asks QEMU's monitor what an address means to the first core.
+    fn translate(&mut self, address: u64) -> Result<Option<u64>> {
+        let (mut reply, mut text) = (self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?, Vec::new());
+        while reply != "OK" {
+            text.extend(hex::decode(reply.trim_start_matches('O'))?);
+            reply = self.receive()?;
+        }
+        Ok(String::from_utf8(text)?.trim().strip_prefix("gpa: 0x").and_then(|hex| u64::from_str_radix(hex, 16).ok()))
+    }
+
+    /// Flips a bit of the byte that the first core sees at an address.
+    pub fn flip_virtual(&mut self, address: u64, bit: u8) -> Result<()> {
+        let byte = self.read_virtual(address, 1)?[0];
+        self.write_virtual(address, &[byte ^ 1 << bit])
+    }
+
+    /// Flips a bit of one of its general registers.
+    pub fn flip_register(&mut self, number: usize, bit: u8) -> Result<()> {
+        let mut registers = hex::decode(self.ask("g")?)?;
+        registers[number * 8 + usize::from(bit / 8)] ^= 1 << (bit % 8);
+        self.order(&format!("G{}", hex::encode(registers)))
+    }
+
     /// Runs one instruction, with interrupts held back, and returns the next.
     pub fn step(&mut self) -> Result<u64> {
         self.send("s")?;

@@ -5,6 +5,7 @@ mod arch;
 pub mod browser;
 mod dump;
 mod fleet;
+pub mod gateway;
 mod gdb;
 pub mod intruder;
 mod latency;

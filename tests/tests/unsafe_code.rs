@@ -34,11 +34,14 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_alloca
         "crates/vault-client/src/mailbox.rs",
         "linux/pkcs11/src/bin/hydra-tee/link.rs",
         "linux/pkcs11/src/ffi/mod.rs",
+        "linux/pkcs11/tests/module/raw.rs",
+        "linux/pkcs11/tests/module/rig.rs",
         "pds/attest/src/machine.rs",
         "pds/fault-handler/src/kernel.rs",
         "pds/recovery/src/machine.rs",
         "pds/vault/src/heap.rs",
         "pds/vault/src/machine.rs",
+        "pds/voter/src/machine.rs",
     ];
     assert_eq!(let_off, expected.map(PathBuf::from));
 }

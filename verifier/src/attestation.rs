@@ -5,6 +5,7 @@ use std::time::Duration;
 use hydra_protocol::{Authentic, Consistency, Query, Report, Welcome};
 use serde::Serialize;
 
+use crate::replicas::HardwareFaults;
 use crate::{Pages, Session};
 
 /// What an attestation shows.
@@ -62,6 +63,8 @@ pub enum Finding {
     Loading,
     /// It matches, but the search ended before it could tell expected writes from others.
     Unsearched,
+    /// It matches, but a voter has put back measured memory that had changed in one copy.
+    Outvoted,
 }
 
 /// The outcome of challenging a device.
@@ -86,6 +89,8 @@ pub struct Attestation {
     pub rebooted: bool,
     /// Whether the search for pages was cut short, so that they are missing or given too broadly.
     pub cut_short: bool,
+    /// What the voters of replicated domains have found since boot, if anything.
+    pub hardware_faults: Option<HardwareFaults>,
 }
 
 impl Attestation {
@@ -100,6 +105,7 @@ impl Attestation {
             written: Vec::new(),
             rebooted: false,
             cut_short: false,
+            hardware_faults: None,
         }
     }
 
@@ -125,6 +131,7 @@ impl Attestation {
             | Finding::WrongPlatform(_)
             | Finding::OtherRelease
             | Finding::Loading
+            | Finding::Outvoted
             | Finding::Unsearched => Verdict::Inconclusive,
         }
     }

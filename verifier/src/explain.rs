@@ -23,6 +23,7 @@ pub fn reason(enrolled: Platform, finding: &Finding) -> String {
             "the memory is what was shipped, but pages that nothing should write were written"
                 .into()
         }
+        Finding::Outvoted => "measured memory had changed in one copy; the others disagreed with it, and it was put back".into(),
         Finding::Interrupted(status) => match Status::from_code(*status) {
             Some(Status::Disturbed) => "memory was written while it was being measured".into(),
             _ => "the measurement gave way to a write to a locked page".into(),

@@ -30,6 +30,7 @@ pub mod explain;
 pub mod fleet;
 mod pages;
 pub mod recovery;
+pub mod replicas;
 pub mod select;
 mod session;
 pub mod summary;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hydra_files::{Reference, Region, Unmeasured};
+use hydra_files::{Reference, Region, Replicated, Unmeasured};
 use hydra_protocol::Selection;
 
 use crate::{Error, Lock, Query};
@@ -14,6 +14,12 @@ pub fn regions(
     name: Option<&str>,
 ) -> Result<Selection, Error> {
     let mut found = in_domain(reference, pd)?;
+    // A replicated domain's name stands for all its copies.
+    let is_named = |domain: &&Replicated| pd.is_some() && found.iter().any(|(_, region)| region.pd == domain.name());
+    if let Some(domain) = reference.replicated().iter().find(is_named) {
+        found = in_domain(reference, None)?;
+        found.retain(|(_, region)| domain.copies.contains(&region.pd));
+    }
     if let Some(name) = name {
         let known = list(&found);
         let by_own_name = named(found.clone(), name, |region| region.name.clone());

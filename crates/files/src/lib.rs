@@ -13,6 +13,7 @@ mod package;
 mod part;
 mod per_device;
 mod reference;
+mod replicated;
 pub mod sheet;
 pub mod terminal;
 pub mod typed;
@@ -23,12 +24,12 @@ pub use coverage::{Coverage, Unmeasured};
 pub use device::DeviceFile;
 pub use error::FileError;
 pub use io::{Visibility, create, read, read_text, read_toml, replace};
-pub use offers::{Erasable, Offers};
+pub use offers::{Erasable, Offers, VaultClient, VaultOffer};
 pub use package::Package;
 pub use part::Part;
 pub use per_device::{OwnBytes, OwnDigests};
 pub use reference::{Reference, Region, Symbol};
-pub use vault::{VaultClient, VaultOffer};
+pub use replicated::Replicated;
 pub use write_cursor::WriteCursor;
 
 /// The first release's name for [`WriteCursor`].

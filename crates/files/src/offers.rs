@@ -1,4 +1,4 @@
-//! What a release's recovery domain offers.
+//! What a release's recovery domain and its vault offer.
 
 use std::collections::BTreeSet;
 
@@ -45,5 +45,37 @@ impl Offers {
     /// Whether it offers this.
     pub fn has(&self, service: Service) -> bool {
         self.services().has(service)
+    }
+}
+
+/// A release's vault. Each offers evidence.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VaultOffer {
+    /// The domains that use it.
+    pub clients: Vec<VaultClient>,
+    /// Whether it has a card to keep their items on.
+    pub has_card: bool,
+    /// A check of a client hashes a region anew after so many seconds.
+    pub rehash_s: u32,
+}
+
+/// A domain that uses the vault.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VaultClient {
+    /// Its name.
+    pub pd: String,
+    /// How many items it may have.
+    pub items: u32,
+    /// How many bytes they may have together.
+    pub bytes: u32,
+    /// Whether every request of its demands that it is clean.
+    pub clean: bool,
+}
+
+impl VaultOffer {
+    /// Whether it serves the domain with this name.
+    pub fn serves(&self, domain: &str) -> bool {
+        self.clients.iter().any(|client| client.pd == domain)
     }
 }

@@ -11,7 +11,7 @@ use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Coverage, FileError, Offers, Part, Unmeasured, VaultOffer, Visibility};
+use crate::{Coverage, FileError, Offers, Part, Replicated, Unmeasured, VaultOffer, Visibility};
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
 const VERSION: u32 = 1;
@@ -32,7 +32,7 @@ impl PartialEq for Reference {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Contents {
     /// A digest of the image, so that releases differ even if their regions do not.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -48,6 +48,8 @@ struct Contents {
     recovery: Offers,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     vault: Option<VaultOffer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    replicated: Vec<Replicated>,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
 }
@@ -131,17 +133,7 @@ impl Reference {
         assert!(
             regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
         );
-        let (image, unmeasured, coverage, macs, recovery, vault) = Default::default();
-        Self::of(Contents {
-            image,
-            unmeasured,
-            coverage,
-            macs,
-            recovery,
-            vault,
-            supervised,
-            regions,
-        })
+        Self::of(Contents { supervised, regions, ..Contents::default() })
     }
 
     /// The same, as taken from the image with this digest, in which some memory is left out.
@@ -176,6 +168,16 @@ impl Reference {
     /// The same, with this vault or none.
     pub fn with_vault(self, vault: Option<VaultOffer>) -> Self {
         Self::of(Contents { vault, ..self.contents })
+    }
+
+    /// The same, with these replicated domains.
+    pub fn with_replicated(self, replicated: Vec<Replicated>) -> Self {
+        Self::of(Contents { replicated, ..self.contents })
+    }
+
+    /// Its replicated domains, by the number of their voter.
+    pub fn replicated(&self) -> &[Replicated] {
+        &self.contents.replicated
     }
 
     /// Its vault, if it has one.

@@ -6,6 +6,7 @@
 mod check_in;
 #[macro_use]
 mod codes;
+mod faults;
 mod keys;
 mod messages;
 mod order;
@@ -18,6 +19,7 @@ mod types;
 
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
 pub use codes::{Fault, Lock, Platform, RefusalCause, Status};
+pub use faults::{Divergence, FAULTS_VERB, Faults, MAX_COPIES, MAX_VOTERS, Remedy, Symptom};
 pub use hydra_boot_id::BootId;
 pub use hydra_mac::{Algorithm, Mac, Output};
 pub use keys::{Authentic, DeviceKey, Keys};

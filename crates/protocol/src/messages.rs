@@ -194,7 +194,7 @@ hydra_layout::layouts! {
         pub last_domain: u8,
         /// Its [`crate::Fault`], or zero if nothing has crashed.
         pub last_fault: u8,
-        /// Zero.
+        /// [`Self::divergences`] and [`Self::changes`]. Zero where no domain is replicated.
         pub reserved: [u8; 6],
     }
 

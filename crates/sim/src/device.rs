@@ -10,7 +10,7 @@ use hydra_block::Sector;
 use hydra_boot_id::{Record, Salt};
 use hydra_files::Reference;
 use hydra_manifest::{List, Profile, Targets};
-use hydra_protocol::{Datagram, DeviceKey, Platform};
+use hydra_protocol::{Datagram, DeviceKey, Divergence, Platform, Remedy, Symptom};
 use hydra_tree::Node;
 use hydra_vault::Boot;
 use hydra_vault_client::{DATA_BYTES, Error, Mailbox, Request};
@@ -306,6 +306,25 @@ impl Device {
     pub fn flip(&mut self, pd: &str, address: u64) -> Option<()> {
         self.stop_sharing();
         self.model.memory.flip(self.byte(pd, address)?);
+        Some(())
+    }
+
+    /// Records that the first copy of its first replicated domain has differed at an address. No
+    /// copies run here. `None` if it has no such domain.
+    pub fn diverge(&mut self, address: u64, remedy: Remedy) -> Option<()> {
+        let domain = self.release.reference.replicated().first()?;
+        let serving = if remedy == Remedy::Stopped { 0 } else { domain.copies.len() as u8 };
+        let (byte, time_ns) = (self.byte(domain.name(), address), self.model.now_ns().into());
+        let faults = self.model.faults.get_or_insert_default();
+        (faults.count, faults.serving) = (faults.count + 1, serving);
+        let (symptom, remedy, is_measured) = (Symptom::Memory as u8, remedy as u8, byte.is_some().into());
+        let found = Divergence { number: faults.count, copy: 1, symptom, remedy, is_measured, address: address.into(), time_ns };
+        faults.latest.rotate_right(1);
+        faults.latest[0] = found;
+        if let Some(Byte { region, .. }) = byte {
+            (faults.changes, faults.changed[0]) = (faults.changes + 1, found);
+            faults.changed_regions |= 1 << region;
+        }
         Some(())
     }
 

@@ -9,7 +9,7 @@ use hydra_attest::Machine;
 use hydra_files::Reference;
 use hydra_locking::{Call, Group, Hardware, Ledger, Page, Port, Reply, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
-use hydra_protocol::{Health, PAGE, Platform};
+use hydra_protocol::{Faults, Health, PAGE, Platform};
 
 /// What reading a page takes in the model, whatever the MAC. It is a round number, not a result.
 const NS_PER_PAGE: u64 = 1000;
@@ -28,6 +28,8 @@ pub struct Model {
     pub locks: Locks,
     pub memory: Memory,
     pub crashes: u32,
+    /// The record of its first voter, once that has one.
+    pub faults: Option<Box<Faults>>,
     ledger: Ledger<Vec<Group>>,
     /// The bytes that the writer has yet to flip, and the pages to be read before it starts.
     writes: VecDeque<Byte>,
@@ -87,7 +89,7 @@ impl Model {
                 snapshot,
                 writer_runs: true,
             },
-            crashes: 0,
+            crashes: 0, faults: None,
             ledger: Ledger::new(vec![Group::NEW; Group::count(frames)]),
             writes: VecDeque::new(),
             pages_until_writes: 0,
@@ -164,6 +166,10 @@ impl Machine for Model {
 
     fn health(&mut self) -> Health {
         Health { crashes: self.crashes.into(), ..Health::default() }
+    }
+
+    fn faults(&self, voter: u8) -> Option<Faults> {
+        self.faults.as_deref().copied().filter(|_| voter == 0)
     }
 }
 

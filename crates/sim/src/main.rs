@@ -11,11 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
 use hydra_files::{Reference, terminal, typed};
 use hydra_manifest::Profile;
-use hydra_protocol::{DEFAULT_PORT, Service};
-use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server, with_token};
+use hydra_protocol::{DEFAULT_PORT, Service, Remedy};
+use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server, example_replicas, with_token};
 
 const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
-    update RELEASE, quit. In a fleet, put the device's number first.";
+    outvote ADDRESS, disagree ADDRESS, update RELEASE, quit. In a fleet, put the device's number first.";
 
 /// Runs simulated HYDRA devices on loopback. It is a test rig, not seL4.
 #[derive(Parser)]
@@ -59,6 +59,9 @@ struct Arguments {
     /// Give it a PKCS #11 token too, at this socket. Its keys are kept in token.card, and are not safe there
     #[arg(long, value_name = "SOCKET", conflicts_with_all = ["reference", "devices"])]
     token: Option<PathBuf>,
+    /// Have the example's workload count as replicated, for `outvote` and `disagree`
+    #[arg(long, conflicts_with = "reference")]
+    replicated: bool,
     /// `research` or `production`
     #[arg(long, default_value = "research")]
     profile: String,
@@ -99,7 +102,8 @@ fn run(arguments: Arguments) -> Result<()> {
             .with_vault(arguments.vault.then(|| hydra_sim::example_vault(&["workload"])))),
     };
     let reference = |version: u64| {
-        reference(version).map(if arguments.token.is_some() { with_token } else { identity })
+        let reference = reference(version).map(if arguments.replicated { example_replicas } else { identity });
+        reference.map(if arguments.token.is_some() { with_token } else { identity })
     };
     let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
     let releases: Vec<_> = releases.collect::<Result<_, _>>()?;
@@ -164,6 +168,10 @@ fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
         ["write", pd, address] => {
             let address = typed::memory_address(address)?;
             device.write(pd, &[address], 0).context("no writable region has that byte")?;
+        }
+        [verb @ ("outvote" | "disagree"), address] => {
+            let remedy = if verb == "outvote" { Remedy::Repaired } else { Remedy::Stopped };
+            device.diverge(typed::memory_address(address)?, remedy).context("no domain is replicated; use --replicated")?;
         }
         ["reboot"] => device.reboot(),
         ["off"] => device.switch_off(),

@@ -174,6 +174,10 @@ impl hydra_attest::Machine for WithService<'_> {
         self.model.health()
     }
 
+    fn faults(&self, voter: u8) -> Option<hydra_protocol::Faults> {
+        self.model.faults(voter)
+    }
+
     fn pass_on(&mut self, order: &Order) -> Option<Answer> {
         let Service { recovery, buffers, state } = self.service.as_mut()?;
         Some(recovery.serve(

@@ -1,11 +1,14 @@
 //! Attest's windows, its clock, and its calls to the fault handler and the recovery domain.
 #![allow(unsafe_code, reason = "maps regions")]
 
+use core::sync::atomic::AtomicU64;
+
 use hydra_attest::Machine;
 use hydra_locking::{Call, Page, Port, Reply, Source};
+use hydra_manifest::replicas::Bulletin;
 use hydra_manifest::{Region, Targets};
-use hydra_microkit::{Clock, Message, Stack, Window};
-use hydra_protocol::{Answer, Health, Order, Platform};
+use hydra_microkit::{Clock, Mapping, Message, Stack, Window, mapping};
+use hydra_protocol::{Answer, Faults, Health, Order, Platform};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -19,6 +22,8 @@ pub struct Sel4 {
     /// An order goes in, and the answer takes its place. `None` without a recovery domain.
     orders: Option<DatagramRing<'static>>,
     pub vault: Option<VaultLink>,
+    /// Where voters leave their records. It is empty without any.
+    faults: &'static [AtomicU64],
     /// Whom the datagram in hand is from.
     pub peer: u64,
     pub stack: Stack,
@@ -33,7 +38,8 @@ impl Sel4 {
         // SAFETY: `hydra-image` reads the address from the thread that it builds.
         let stack = unsafe { Stack::new(targets.stack_bottom.get()) };
         let (clock, regions) = (Clock::default(), targets.regions.items());
-        Self { clock, regions, snapshot, orders, vault: VaultLink::take(), peer: 0, stack }
+        let faults = mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default();
+        Self { clock, regions, snapshot, orders, vault: VaultLink::take(), faults, peer: 0, stack }
     }
 }
 
@@ -67,6 +73,10 @@ impl Machine for Sel4 {
 
     fn health(&mut self) -> Health {
         channels::LOCKS.call(Message::default()).value().unwrap_or_default()
+    }
+
+    fn faults(&self, voter: u8) -> Option<Faults> {
+        Bulletin::of(voter, self.faults)?.read()
     }
 
     fn pass_on(&mut self, order: &Order) -> Option<Answer> {

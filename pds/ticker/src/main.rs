@@ -4,7 +4,9 @@
 #![no_main]
 
 use hydra_drivers::Watchdog;
+use hydra_manifest::replicas::FIRST_TICK_CHANNEL;
 use hydra_microkit::{Channel, Domain, sleep_until_next_period};
+use hydra_protocol::MAX_VOTERS;
 
 const TICKS_PER_POLL: u32 = 10;
 
@@ -23,6 +25,7 @@ impl Domain for Ticker {
             channels::RECOVERY_TICK.notify();
             for _ in 0..TICKS_PER_POLL {
                 channels::FAULT_HANDLER_TICK.notify();
+                (FIRST_TICK_CHANNEL..).take(MAX_VOTERS).for_each(|id| Channel::new(id).notify());
                 sleep_until_next_period();
             }
         }

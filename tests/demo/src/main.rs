@@ -1,6 +1,8 @@
 //! `make demo`: a changed byte is found, and then malware that moves escapes once and is caught.
 
 #[cfg(feature = "sel4")]
+mod redundancy;
+#[cfg(feature = "sel4")]
 mod sel4;
 mod simulator;
 mod story;
@@ -34,8 +36,10 @@ fn run(arguments: &[String]) -> Result<()> {
         [story, folder] if story == "vault" => vault::run(folder.as_ref())?,
         #[cfg(feature = "sel4")]
         [story, folder] if story == "tee" => tee::run(folder.as_ref())?,
+        #[cfg(feature = "sel4")]
+        [story, folder] if story == "redundancy" => redundancy::run(folder.as_ref())?,
         [platform, folder] if platform == "simulator" => simulator::run(folder.as_ref())?,
-        _ => bail!("usage: hydra-demo sel4|simulator|update|vault|tee FOLDER"),
+        _ => bail!("usage: hydra-demo sel4|simulator|update|vault|tee|redundancy FOLDER"),
     }
     println!("\n== Shutting down");
     Ok(())

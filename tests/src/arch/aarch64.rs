@@ -41,6 +41,7 @@ pub const MACHINE: Machine = Machine {
     misaligned: "bad write",
 
     registers: [32, 30, 0],
+    stack_pointer: 31,
     syscall_registers: [0, 7],
     branch_to_self: &0x1400_0000_u32.to_le_bytes(),
     read_counter: 0xd53b_e020,

@@ -71,6 +71,8 @@ pub struct Machine {
 
     /// The debugger's numbers for the program counter, the link register and the first argument.
     pub registers: [usize; 3],
+    /// Its number for the stack pointer.
+    pub stack_pointer: usize,
     /// The registers that hold a system call's first argument and its number.
     pub syscall_registers: [usize; 2],
     /// An instruction that loops in place.

@@ -43,6 +43,7 @@ pub const MACHINE: Machine = Machine {
     misaligned: "panic or bad instruction",
 
     registers: [32, 1, 10],
+    stack_pointer: 2,
     syscall_registers: [10, 17],
     branch_to_self: &0xa001_u16.to_le_bytes(),
     read_counter: 0xc010_2573,

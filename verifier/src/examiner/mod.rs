@@ -4,6 +4,7 @@ mod appraisal;
 mod descent;
 mod parts;
 mod pinpoint;
+mod voters;
 
 use std::time::Duration;
 
@@ -74,6 +75,7 @@ impl Examiner<'_> {
         };
         self.follow_up(transport, &mut attestation, cursor, |region| !region.writes_expected)
             .await?;
+        self.hear_voters(transport, &mut attestation, cursor).await?;
         Ok((attestation, choice))
     }
 
@@ -94,6 +96,8 @@ impl Examiner<'_> {
         } else if attestation.finding == Finding::Differs {
             self.locate(transport, &mut attestation).await?;
         }
+        let since = if query.incremental.is_some() { cursor } else { &mut WriteCursor::default() };
+        self.hear_voters(transport, &mut attestation, since).await?;
         if attestation.uptime().is_some_and(|uptime| uptime < load_time)
             && self.differs_only_in(transport, &attestation, |part| !part.placed).await?
         {

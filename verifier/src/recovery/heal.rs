@@ -36,7 +36,7 @@ impl<T: Transport> Errand<'_, T> {
         let mut sent = BTreeSet::new();
         for round in 0.. {
             let mut attestation = self.measure(expected, &mut cursor).await?;
-            if attestation.finding == Finding::Restored {
+            if matches!(attestation.finding, Finding::Restored | Finding::Outvoted) {
                 // Those writes are over. Any that a second look finds are still going on.
                 attestation = self.measure(expected, &mut cursor).await?;
             }

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use self::advice::advice;
 use crate::explain::{platform, reason};
+use crate::replicas::HardwareFaults;
 use crate::{Attestation, Device, Pages, Verdict, select};
 
 #[derive(Serialize)]
@@ -41,6 +42,7 @@ pub struct Summary {
     pub boot_count: Option<u64>,
     pub sequence: Option<u64>,
     pub crashes: Option<Crashes>,
+    pub hardware_faults: Option<HardwareFaults>,
 }
 
 #[derive(Serialize)]
@@ -117,6 +119,7 @@ impl Summary {
             boot_count: boot_id.map(|id| id.count.get()).filter(|count| *count > 0),
             sequence: report.map(|report| report.sequence.get()),
             crashes: report.map(|report| Crashes::new(device, &report.health)),
+            hardware_faults: attestation.hardware_faults.clone(),
         }
     }
 }

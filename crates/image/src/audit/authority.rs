@@ -65,6 +65,11 @@ impl<'a> Authority<'a> {
                 [&claims.attest, &claims.fault_handler, MONITOR].iter().any(|own| thread.is(own))
                     || claims.trusted.contains(name)
                     || (claims.steer_dma.contains(name) && thread.is(name));
+            // A voter takes its peers' calls on what was the domain's endpoint.
+            if claims.voters.iter().any(|voter| thread.is(&voter.domain)) {
+                let front = thread.caps.iter().filter(|cap| cap.kind == Kind::Endpoint && cap.rights.read);
+                thread.inputs.extend(front.map(|cap| cap.object));
+            }
             threads.push(thread);
         }
         threads.sort_by_key(|thread| (std::cmp::Reverse(thread.tcb.extra.priority), thread.name));
@@ -96,6 +101,16 @@ impl<'a> Authority<'a> {
 
     pub fn recovery(&self) -> Option<&Thread<'a>> {
         self.threads.iter().find(|t| self.claims.recovery.as_ref().is_some_and(|r| t.is(&r.domain)))
+    }
+
+    pub fn is_voter(&self, thread: &Thread) -> bool {
+        self.claims.voters.iter().any(|voter| thread.is(&voter.domain))
+    }
+
+    /// The copies that a thread is the voter of, if any.
+    pub fn copies_of(&self, voter: &Thread) -> impl Iterator<Item = &Thread<'a>> {
+        let claims = self.claims.voters.iter().find(|claims| voter.is(&claims.domain));
+        self.threads.iter().filter(move |thread| claims.is_some_and(|claims| claims.copies.iter().any(|copy| thread.is(copy))))
     }
 
     /// Every thread but this one.

@@ -52,6 +52,16 @@ pub struct Claims {
     pub recovery: Option<RecoveryClaims>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vault: Option<VaultClaims>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub voters: Vec<VoterClaims>,
+}
+
+/// The voter of a replicated domain.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VoterClaims {
+    pub domain: String,
+    pub copies: Vec<String>,
 }
 
 /// The vault, if the image has one.

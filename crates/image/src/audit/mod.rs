@@ -10,13 +10,15 @@ mod devices;
 mod linux;
 mod memory;
 mod recovery;
+mod replicas;
 mod report;
 #[cfg(test)]
 mod tests;
 mod time;
 mod vault;
 
-pub(crate) use claims::{Claims, RecoveryClaims, VaultClaims};
+pub(crate) use claims::{Claims, RecoveryClaims, VaultClaims, VoterClaims};
+pub(crate) use replicas::FAULTS_REGION;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -59,6 +61,8 @@ pub enum Rule {
     Vault,
     /// Whoever reads what Linux writes is not trusted, and runs below attest.
     Linux,
+    /// A copy holds no capability, and shares its memory only with its voter.
+    Replicas,
 }
 
 /// A right that a domain should not have.
@@ -96,7 +100,7 @@ impl Audit {
         let image = Image::parse(image, board.architecture)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
-        let checks: [(Rule, Check); 13] = [
+        let checks: [(Rule, Check); 14] = [
             (Rule::Private, memory::private),
             (Rule::Control, capabilities::control),
             (Rule::Code, memory::code),
@@ -110,6 +114,7 @@ impl Audit {
             (Rule::Recovery, recovery::check),
             (Rule::Vault, vault::check),
             (Rule::Linux, linux::check),
+            (Rule::Replicas, replicas::check),
         ];
         for (rule, check) in checks {
             check(&authority, &mut |domain, right| {

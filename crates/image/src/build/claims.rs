@@ -67,6 +67,7 @@ impl Editor<'_> {
                 writes: self.recovery_writes(recovery),
             }),
             vault: self.vault_claims(),
+            voters: self.voter_claims(),
         })
     }
 }

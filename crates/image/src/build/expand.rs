@@ -9,16 +9,19 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hydra_manifest::replicas::{Bulletin, Replicas};
 use hydra_manifest::vault::{FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
-use hydra_protocol::{Lock, PAGE};
+use hydra_protocol::{Lock, MAX_VOTERS, PAGE};
 use hydra_tree::{Node, Shape};
 use hydra_vault_client::MAILBOX_BYTES;
 
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
 use super::recovery_plan::RecoveryPlan;
+use super::replicas::Window;
 use super::vault_plan::{CHANNEL_SYMBOL, MAILBOX_SYMBOL, VaultPlan, mailbox_region};
+use crate::audit::FAULTS_REGION;
 use crate::board::Board;
 use crate::capdl;
 use crate::description::{Element, Fill, NAMESPACE, Splice, System, escaped};
@@ -26,6 +29,12 @@ use crate::elf::pages_of;
 
 /// The region that holds attest's hash trees.
 pub const TREES_REGION: &str = "hydra_trees";
+
+/// Where attest sees the voters' records. It follows the addresses in attest's `domain.toml`.
+const ATTEST_FAULTS: u64 = 0x1090_0000;
+
+/// More than a domain has capabilities for its channels.
+const MICROKIT_SLOTS: usize = 256;
 
 struct Expansion<'a> {
     scratch: &'a Path,
@@ -75,14 +84,15 @@ pub fn expand(
     if let Some(vault) = &plan.vault {
         expansion.connect_clients(system, vault, plan)?;
     }
+    expansion.equip_voters(system, plan)?;
     let nodes: usize =
         plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
     let pages = (nodes * size_of::<Node>()).div_ceil(PAGE);
     let trees = expansion.declare(TREES_REGION.into(), pages, false)?;
-    let vaddr = plan.architecture.addresses().trees;
-    expansion
-        .append(attest, format!(r#"<map mr="{trees}" vaddr="{vaddr:#x}" {}/>"#, setvars("trees")));
-    expansion.lock_capabilities(system, plan)?;
+    expansion.map_as(attest, &trees, plan.architecture.addresses().trees, "rw", "trees");
+    let entries = plan.targets.iter().map(|target| target.writers.len() * target.most_pages).sum();
+    let children = plan.children.iter().map(|child| (child.id, system.name(child.domain)));
+    expansion.give_table(fault_handler, FRAME_TABLE, entries, children)?;
 
     for (id, restart) in plan.children.iter().filter_map(|c| Some((c.id, c.restart.as_ref()?))) {
         let state = expansion.declare(format!("hydra_state_{id}"), restart.state_pages, false)?;
@@ -179,11 +189,7 @@ impl Expansion<'_> {
         if healable > 0 {
             let pages = (healable * size_of::<hydra_tree::Digest>()).div_ceil(PAGE);
             let digests = self.declare("hydra_digests".into(), pages, true)?;
-            let (vaddr, setvars) = (plan.architecture.digests(), setvars("digests"));
-            self.append(
-                domain,
-                format!(r#"<map mr="{digests}" vaddr="{vaddr:#x}" perms="r" {setvars}/>"#),
-            );
+            self.map_as(domain, &digests, plan.architecture.digests(), "r", "digests");
         }
         for (number, piece) in recovery.erasable.iter().enumerate() {
             let pages = pages_of(piece.addresses.clone()).count();
@@ -222,26 +228,41 @@ impl Expansion<'_> {
         Ok(())
     }
 
-    /// Gives the fault handler its children's address spaces, and stand-ins for the frame table and
-    /// for its capability to that.
-    fn lock_capabilities(&mut self, system: &System, plan: &Plan) -> Result<()> {
-        let entries =
-            plan.targets.iter().map(|target| target.writers.len() * target.most_pages).sum();
-        std::fs::write(self.scratch.join("hydra_frames.bin"), capdl::room_for_table(entries))?;
-        write!(
-            self.regions,
-            r#"<memory_region name="{FRAME_TABLE}" page_size="0x200000" prefill_path="hydra_frames.bin"/>"#
-        )?;
-        let handler = &system.domains[plan.fault_handler];
-        let mut cspace = format!(
-            r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#,
-            escaped(handler.name)
-        );
-        for child in &plan.children {
-            let (slot, name) = (FIRST_VSPACE_SLOT + child.id, escaped(system.name(child.domain)));
-            write!(cspace, r#"<cap_vspace slot="{slot}" pd="{name}"/>"#)?;
+    /// Gives each voter its windows and capabilities, and attest their records.
+    fn equip_voters(&mut self, system: &System, plan: &Plan) -> Result<()> {
+        let address = |window: Window| window.address(plan.architecture);
+        for replicas in &plan.replicas {
+            let (voter, name) = (system.element(replicas.voter), |what: &str| format!("hydra_voter_{what}_{}", replicas.voter));
+            // The windows on the copies start as further mappings of this.
+            let seen = self.declare(name("seen"), replicas.pages(), false)?;
+            for window in (0..replicas.copies.len()).map(Window::Copy).chain([Window::Seen]) {
+                self.map(voter, &seen, address(window), "rw");
+            }
+            let release = self.declare(name("release"), replicas.released_pages(), true)?;
+            self.map(voter, &release, address(Window::Release), "r");
+            let settings = self.declare(name("settings"), size_of::<Replicas>().div_ceil(PAGE), true)?;
+            self.map_as(voter, &settings, address(Window::Settings), "r", "settings");
+            self.map_as(voter, FAULTS_REGION, address(Window::Faults), "rw", "faults");
+            let copies = (0..).zip(replicas.copies.iter().map(|copy| system.name(*copy)));
+            self.give_table(voter, &replicas.table(), MICROKIT_SLOTS + replicas.copies.len() * replicas.pages(), copies)?;
         }
-        self.append(handler.element, cspace + "</cspace>");
+        if !plan.replicas.is_empty() {
+            let faults = self.declare(FAULTS_REGION.into(), (MAX_VOTERS * Bulletin::BYTES).div_ceil(PAGE), false)?;
+            self.map_as(system.element(plan.attest), &faults, ATTEST_FAULTS, "r", "faults");
+        }
+        Ok(())
+    }
+
+    /// Gives a parent its children's address spaces, and stand-ins for a table of capabilities and
+    /// for its capability to that.
+    fn give_table<'n>(&mut self, parent: Element, region: &str, entries: usize, children: impl Iterator<Item = (u8, &'n str)>) -> Result<()> {
+        std::fs::write(self.scratch.join(format!("{region}.bin")), capdl::room_for_table(entries))?;
+        write!(self.regions, r#"<memory_region name="{region}" page_size="0x200000" prefill_path="{region}.bin"/>"#)?;
+        let mut cspace = format!(r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#, escaped(parent.name()));
+        for (id, name) in children {
+            write!(cspace, r#"<cap_vspace slot="{}" pd="{}"/>"#, FIRST_VSPACE_SLOT + id, escaped(name))?;
+        }
+        self.append(parent, cspace + "</cspace>");
         Ok(())
     }
 
@@ -265,6 +286,12 @@ impl Expansion<'_> {
     fn map(&mut self, domain: Element, region: &str, vaddr: u64, perms: &str) {
         let region = escaped(region);
         self.append(domain, format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}"/>"#));
+    }
+
+    /// The same, for a program that finds the region by a symbol.
+    fn map_as(&mut self, domain: Element, region: &str, vaddr: u64, perms: &str, symbol: &str) {
+        let setvars = setvars(symbol);
+        self.append(domain, format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}" {setvars}/>"#));
     }
 
     fn append(&mut self, parent: Element, text: String) {

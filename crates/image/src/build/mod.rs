@@ -15,6 +15,7 @@ mod recovery;
 mod recovery_plan;
 mod reference;
 mod release;
+mod replicas;
 mod sdk;
 mod supervised;
 mod target;

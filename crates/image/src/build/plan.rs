@@ -8,6 +8,7 @@ use hydra_protocol::PAGE;
 
 use super::programs::load_programs;
 use super::recovery_plan::RecoveryPlan;
+use super::replicas::ReplicaPlan;
 use super::supervised::{Restart, Supervised};
 use super::target::{Context, Target};
 use super::targets;
@@ -28,6 +29,7 @@ pub struct Plan<'a> {
     pub policy: Policy,
     pub recovery: Option<RecoveryPlan<'a>>,
     pub vault: Option<VaultPlan>,
+    pub replicas: Vec<ReplicaPlan<'a>>,
 }
 
 impl<'a> Plan<'a> {
@@ -46,6 +48,7 @@ impl<'a> Plan<'a> {
             policy: Policy::Stall,
             recovery: None,
             vault: None,
+            replicas: Vec::new(),
         };
         if system.reader_of(Fill::Targets)?.0 != plan.attest {
             return Err(system.root.error("one domain must map both the secret and the targets"));
@@ -70,6 +73,7 @@ impl<'a> Plan<'a> {
         board: &Board,
     ) -> Result<()> {
         self.vault = VaultPlan::new(system, &self.programs, board)?;
+        self.replicas = ReplicaPlan::all(system, &self.programs)?;
         self.programs.push(monitor);
         let Self { architecture, programs, children, attest, .. } = &*self;
         let context = Context {
@@ -80,7 +84,11 @@ impl<'a> Plan<'a> {
             attest: *attest,
             search_path,
         };
-        let targets = targets::list(&context)?;
+        let mut targets = targets::list(&context)?;
+        // A voter repairs its copies without the fault handler's knowing.
+        for target in &mut targets {
+            target.unlocked |= self.replicas.iter().any(|plan| plan.copies.contains(&target.domain));
+        }
         (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
         Ok(())
     }

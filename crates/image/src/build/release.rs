@@ -15,6 +15,7 @@ use super::layout::Layout;
 use super::plan::Plan;
 use super::programs::search_path;
 use super::ram::{self, RamUse};
+use super::replicas::with_copies;
 use super::sdk::Sdk;
 use crate::audit::{Audit, Claims};
 use crate::board::Board;
@@ -115,6 +116,12 @@ impl Release {
         let whole = System::new(&document, &inputs.system)?;
         let services = whole.services(name)?;
         let text = whole.only_for(services, whole.has_vault(name)?)?;
+        let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
+        let scratch: &Path = scratch.path();
+        let search_path = search_path(&inputs.system, &inputs.search_path)?;
+        let document = System::parse_xml(&text, &inputs.system)?;
+        let single = System::new(&document, &inputs.system)?;
+        let text = with_copies(&single, &search_path, board.architecture, scratch)?;
         let document = System::parse_xml(&text, &inputs.system)?;
         let system = System::new(&document, &inputs.system)?;
         if let Some(disk) = board.devices.get_mut("disk").filter(|_| services.has(Service::Update))
@@ -124,13 +131,10 @@ impl Release {
         }
         let fills = Fills::find(&system)?;
 
-        let search_path = search_path(&inputs.system, &inputs.search_path)?;
         let mut plan = Plan::new(&system, &search_path, board.architecture)?;
         let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
         plan.add_targets(&system, sdk.monitor()?, &search_path, services, &board)?;
 
-        let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
-        let scratch: &Path = scratch.path();
         let stock = expand::expand(&system, &plan, &board, &profile, scratch)?;
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
@@ -145,6 +149,7 @@ impl Release {
         editor.open_recovery_windows()?;
         editor.share_device_pages(&board)?;
         editor.take_back_rights()?;
+        editor.prepare_replicas(sdk.has_console()?)?;
         let children = editor.prepare_restarts()?;
         let locks = editor.prepare_locks().map_err(|error| editor.system.blame_size(error))?;
         let kept = editor.kept_in_restarts()?;

@@ -47,6 +47,12 @@ impl<'a> Sdk<'a> {
         self.folder.join("board").join(self.board).join(self.config).join(name)
     }
 
+    /// Whether the kernel can print.
+    pub fn has_console(&self) -> Result<bool> {
+        let text = hydra_files::read_text(&self.file("include/kernel/gen_config.json"), "unpack the SDK again")?;
+        Ok(serde_json::from_str::<serde_json::Value>(&text)?["PRINTING"] == true)
+    }
+
     /// The board's RAM, as the kernel knows it.
     pub fn ram(&self) -> Result<Vec<Range<u64>>> {
         #[derive(serde::Deserialize)]

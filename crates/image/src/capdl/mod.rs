@@ -195,7 +195,7 @@ impl Image {
         self.objects[mapping.table].slots.insert(mapping.slot, cap);
     }
 
-    /// Leaves a mapping for the fault handler to make, without the right to write.
+    /// Leaves a mapping for the domain's parent to make, without the right to write.
     pub fn defer(&mut self, mapping: Mapping) {
         let rights = Rights { read: true, ..Rights::default() };
         let cap = Cap { rights, deferred: true, ..mapping.cap };
@@ -223,20 +223,28 @@ impl Image {
 
     /// Turns the one frame of `region` into a CNode with these capabilities, and makes a root slot
     /// of the holder lead to it, in place of the stand-in there.
-    pub fn make_frame_table(
+    pub fn make_table(
         &mut self,
         region: &str,
-        caps: Vec<Cap>,
+        slots: BTreeMap<u32, Cap>,
         holder: (&str, u8),
     ) -> Result<()> {
         const ROOT_BITS: u8 = 6;
         let object = self.id(&format!("frame_mr_{region}_{:09}", 0))?;
-        let slots = (0..).zip(caps).collect();
         self.objects[object] = Object { size_bits: TABLE_BITS, slots, ..Object::new(Kind::CNode) };
         let guard_size = u64::BITS as u8 - ROOT_BITS - TABLE_BITS;
         let cap = Cap { guard_size, ..Cap::new(Kind::CNode, object) };
         let root = self.id(&format!("cnode_{}_root", holder.0))?;
         self.objects[root].slots.insert(holder.1.into(), cap);
+        Ok(())
+    }
+
+    /// Makes whoever could notify one domain notify another, with the same badge.
+    pub fn redirect_notifications(&mut self, from: &str, to: &str) -> Result<()> {
+        let [from, to] = [self.id(&format!("ntfn_{from}"))?, self.id(&format!("ntfn_{to}"))?];
+        let cnodes = self.objects.iter_mut().filter(|object| object.kind == Kind::CNode);
+        let caps = cnodes.flat_map(|cnode| cnode.slots.values_mut());
+        caps.filter(|cap| cap.object == from && !cap.rights.read).for_each(|cap| cap.object = to);
         Ok(())
     }
 
@@ -258,13 +266,15 @@ impl Image {
         Ok(bytes)
     }
 
-    /// Overwrites the start of a prefilled region of small pages.
-    pub fn write(&mut self, domain: &str, address: u64, bytes: &[u8]) -> Result<()> {
-        for (page, chunk) in (address..).step_by(PAGE).zip(bytes.chunks(PAGE)) {
-            let place = self.embedded(self.mapping(domain, page)?.cap.object)?;
-            let place =
-                place.with_context(|| format!("{domain}'s page {page:#x} is not in the image"))?;
-            self.bytes[place][..chunk.len()].copy_from_slice(chunk);
+    /// Overwrites bytes of a program, or of a prefilled region of small pages.
+    pub fn write(&mut self, domain: &str, mut address: u64, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let place = self.embedded(self.mapping(domain, address)?.cap.object)?;
+            let place = place.with_context(|| format!("{domain}'s page {address:#x} is not in the image"))?;
+            let room = &mut self.bytes[place][address as usize % PAGE..];
+            let (chunk, rest) = bytes.split_at(room.len().min(bytes.len()));
+            room[..chunk.len()].copy_from_slice(chunk);
+            (address, bytes) = (address + chunk.len() as u64, rest);
         }
         Ok(())
     }

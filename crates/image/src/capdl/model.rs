@@ -23,6 +23,12 @@ pub mod slot {
     pub const INPUT: u32 = 1;
     /// Among those, a copy of its fault endpoint.
     pub const FAULT_COPY: u32 = 2;
+    /// Its own address space, and its reply object.
+    pub const OWN_VSPACE: u32 = 3;
+    pub const REPLY: u32 = 4;
+    /// Those for channel zero. The other channels' follow.
+    pub const FIRST_NOTIFICATION: u32 = 10;
+    pub const FIRST_ENDPOINT: u32 = 74;
 }
 
 /// A kind of object, and of the capabilities to it.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use hydra_files::Symbol;
 use hydra_protocol::PAGE;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSegment};
+use object::{LittleEndian, Object, ObjectSegment, SymbolKind};
 
 use crate::arch::Architecture;
 use crate::ranges::overlap;
@@ -44,6 +44,8 @@ pub struct Program {
     pub(crate) possible_settings: Vec<Symbol>,
     /// The file that it was read from.
     pub(crate) file: Vec<u8>,
+    /// Those of its symbols that are functions.
+    functions: Vec<Symbol>,
     layout: Vec<Section>,
 }
 
@@ -72,12 +74,13 @@ impl Program {
         let named = parse(other.as_ref().unwrap_or(&file));
         let (named, _) = named.with_context(|| unusable(symbols.unwrap_or(path)))?;
 
-        let (layout, symbols) = (sections::read(&elf, &named), symbols::read(&named));
+        let (layout, symbols) = (sections::read(&elf, &named), symbols::read(&named, &[SymbolKind::Text, SymbolKind::Data]));
         let mut program = Self {
             architecture,
             sections: layout.iter().map(|section| section.extent.clone()).collect(),
             landmarks: symbols::landmarks(&named, &symbols, &layout),
             symbols,
+            functions: symbols::read(&named, &[SymbolKind::Text]),
             layout,
             ..Self::default()
         };
@@ -93,6 +96,18 @@ impl Program {
     pub fn symbol(&self, name: &str) -> Result<&Symbol> {
         let found = self.symbols.iter().find(|symbol| symbol.name == name);
         found.with_context(|| format!("the program has no symbol {name}"))
+    }
+
+    /// The function and the address of each instruction of some sort.
+    pub(crate) fn functions_with(&self, is_wanted: impl Fn(u32) -> bool) -> Vec<(&str, u64)> {
+        let Ok(elf) = Elf::parse(&self.file) else { return Vec::new() };
+        let mut found = Vec::new();
+        for Symbol { name, start, end } in &self.functions {
+            let code = elf.segments().find_map(|segment| segment.data_range(*start, end - start).ok()?);
+            let instructions = self.architecture.instructions(*start, code.unwrap_or_default());
+            found.extend(instructions.filter(|(_, instruction)| is_wanted(*instruction)).map(|(address, _)| (&**name, address)));
+        }
+        found
     }
 
     /// A section's address, and where its bytes lie in [`Self::file`].

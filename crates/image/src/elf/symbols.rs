@@ -9,11 +9,11 @@ use super::sections::Section;
 /// A shorter gap between two symbols is taken for padding.
 const PADDING: u64 = 64;
 
-/// Its functions and objects, in order of address.
-pub fn read(elf: &Elf) -> Vec<Symbol> {
+/// Its symbols of these kinds, in order of address.
+pub fn read(elf: &Elf, kinds: &[SymbolKind]) -> Vec<Symbol> {
     let sized = elf
         .symbols()
-        .filter(|s| s.size() > 0 && matches!(s.kind(), SymbolKind::Text | SymbolKind::Data));
+        .filter(|s| s.size() > 0 && kinds.contains(&s.kind()));
     sorted(sized.map(|symbol| named(&symbol)).collect())
 }
 

@@ -59,6 +59,8 @@ pub struct AttestConfig {
     pub vault: Option<Spanned<Vault>>,
     pub linux: Option<Spanned<Linux>>,
     #[serde(default)]
+    pub replicate: BTreeMap<Name, Replicate>,
+    #[serde(default)]
     pub attest: BTreeMap<Name, Target>,
     #[serde(skip)]
     source: (PathBuf, String),
@@ -104,8 +106,23 @@ pub struct Linux {
     pub bytes: Option<u32>,
 }
 
+/// With this table a domain runs as several copies, behind a voter.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Replicate {
+    pub copies: u32,
+    /// One for each copy.
+    pub cores: Option<Vec<u32>>,
+    /// What follows when there is no majority.
+    pub on_difference: Option<String>,
+    /// How long the last copy may lag.
+    pub timeout_ms: Option<u32>,
+    /// The time between two comparisons of what the copies have written.
+    pub check_ms: Option<u32>,
+}
+
 /// Those of these attributes that have a value.
-pub fn attributes<const N: usize>(all: [(&str, Option<u32>); N]) -> String {
+pub fn attributes<const N: usize>(all: [(&str, Option<impl Display>); N]) -> String {
     all.map(|(name, value)| value.map_or(String::new(), |n| format!(r#" {name}="{n}""#))).concat()
 }
 

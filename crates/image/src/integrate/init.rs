@@ -11,7 +11,7 @@ use super::config::{AttestConfig, List, quoted};
 use super::inputs::{board_in_kit, read_description};
 use super::job::Job;
 use super::needs::Need;
-use super::schedule::{competes, first_that_could_starve, usual_attest_budget};
+use super::schedule::{competes, usual_attest_budget};
 use crate::board::Board;
 use crate::build;
 use crate::description::System;
@@ -205,7 +205,7 @@ impl Job<'_> {
         let busy =
             rivals().find(|(_, thread)| thread.is("virtual_machine")).or(rivals().next_back());
         let boundary =
-            busy.map(|(priority, _)| *priority).min(first_that_could_starve(&threads, partition)?);
+            busy.map(|(priority, _)| *priority).min(self.first_that_could_starve(&threads, partition)?);
         let background = threads.iter().filter(|(priority, _)| Some(*priority) <= boundary);
         let background: Vec<_> = background.map(|(_, thread)| quoted(thread.name())).collect();
         starter.paragraph(

@@ -12,7 +12,10 @@ use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
 /// How the names of the regions start whose number or size depends on the system.
-const SIZED_REGIONS: [&str; 10] = [
+const SIZED_REGIONS: [&str; 13] = [
+    "voter_",
+    "stubs",
+    "faults",
     "sddf_",
     "device_",
     "window_",

@@ -13,6 +13,7 @@ mod inputs;
 mod job;
 mod needs;
 mod placement;
+mod replicas;
 mod schedule;
 mod sddf;
 mod targets;
@@ -94,6 +95,7 @@ impl Integration {
         let schedule = job.schedule(&mut draft)?;
         let children = job.declare_targets(&mut draft, &schedule)?;
         job.declare_clients(&mut draft)?;
+        job.declare_replicas(&mut draft)?;
         let (description, changes) = job.assemble(draft, &devices, &schedule, &children)?;
 
         std::fs::write(scratch.join(Board::FILE), toml::to_string(&job.board)?)?;

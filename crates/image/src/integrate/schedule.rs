@@ -124,7 +124,7 @@ impl<'a> Job<'a> {
         // Attest can call only a domain above it.
         let limit = giver.map_or(Ok(u64::MAX), |(_, domain)| domain.number_or("priority", 0))?;
         let Some(background) = &self.config.background else {
-            let needed = first_that_could_starve(threads, partition)?;
+            let needed = self.first_that_could_starve(threads, partition)?;
             let allowed =
                 threads.iter().map(|(priority, _)| *priority).find(|priority| *priority < limit);
             return Ok(needed.min(allowed));
@@ -153,6 +153,21 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The highest priority at which the threads so far could leave attest too little of the core.
+    pub(super) fn first_that_could_starve(&self, threads: &[(u64, Element)], partition: Option<&str>) -> Result<Option<u64>> {
+        let mut used = 0;
+        for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition)) {
+            // Each copy, and their voter, has the domain's budget.
+            let ((budget, period), holders) = (thread.budget()?, 1 + self.copies_of(*thread).unwrap_or(0).min(3));
+            used += (budget * 1000).div_ceil(period.max(1)) * u64::from(holders);
+            // A passive domain runs on its callers' time.
+            if used > ROOM || thread.is_set("passive") {
+                return Ok(Some(*priority));
+            }
+        }
+        Ok(None)
+    }
+
     fn attest_budget(&self, default: Budget) -> Result<Budget> {
         let (budget, period) = (&self.config.budget, &self.config.period);
         let Some(given) = budget.as_ref().or(period.as_ref()) else { return Ok(default) };
@@ -178,23 +193,6 @@ pub fn competes(thread: Element, partition: Option<&str>) -> bool {
         false => core(domain, 0) == 0,
     };
     is_on_first_core && domain.get("domain") == partition
-}
-
-/// The highest priority at which the threads so far could leave attest too little of the core.
-pub fn first_that_could_starve(
-    threads: &[(u64, Element)],
-    partition: Option<&str>,
-) -> Result<Option<u64>> {
-    let mut used = 0;
-    for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition)) {
-        let (budget, period) = thread.budget()?;
-        used += (budget * 1000).div_ceil(period.max(1));
-        // A passive domain runs on its callers' time.
-        if used > ROOM || thread.is_set("passive") {
-            return Ok(Some(*priority));
-        }
-    }
-    Ok(None)
 }
 
 /// New priorities in the old order, each moved as little as can be, and the start of our own.

@@ -39,6 +39,7 @@ impl<'a> Job<'a> {
             domain.is("protection_domain")
                 && domain.parent().is("system")
                 && domain.get("domain") == schedule.partition
+                && self.copies_of(domain).is_none()
         };
         let mut children = Vec::new();
         for (name, target) in &self.config.attest {
@@ -48,7 +49,7 @@ impl<'a> Job<'a> {
             draft.append(element, r#"<hydra:attestable elf="code"/>"#.into(), place.clone());
             if target.restart {
                 ensure!(
-                    can_adopt(element) && !element.is_set("passive"),
+                    self.copies_of(element).is_some() || can_adopt(element) && !element.is_set("passive"),
                     self.config.error(name, "HYDRA cannot restart a domain that is passive, has a parent, or lies in another part of the schedule; take `restart` out")
                 );
                 draft.append(element, "<hydra:restart/>".into(), place);

@@ -11,7 +11,7 @@ use hydra_tree::{Digest, Node};
 use sha2::Digest as _;
 
 use crate::forest::Look;
-use crate::{Attester, Buffer, Machine};
+use crate::{Attester, Buffer, Machine, all_faults};
 
 impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     /// `None` while locks are held, or if the profile's rate is used up.
@@ -55,7 +55,9 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
                 written |= bit;
             }
         }
-        let sight = Sight { digest: digests.finalize().into(), written: written.into() };
-        (run.finish().status == Status::Complete as u8).then_some(sight)
+        (run.finish().status == Status::Complete as u8).then_some(())?;
+        let repaired = all_faults(machine).fold(0, |set, faults| set | faults.changed_regions.get());
+        let written = (written | repaired & glance.regions.get()).into();
+        Some(Sight { digest: digests.finalize().into(), written })
     }
 }

@@ -19,7 +19,7 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Answer, Authentic, BootId, Datagram, DeviceKey, FIRST_VAULT_VERB, Health, Hello, Inspect, Keys,
+    Answer, Authentic, BootId, Datagram, DeviceKey, FAULTS_VERB, FIRST_VAULT_VERB, Faults, MAX_VOTERS, Health, Hello, Inspect, Keys,
     Message, NodeSummary, Nodes, Objection, Order, Platform, Receipt, Refusal, RefusalCause,
     Request, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
@@ -40,6 +40,11 @@ pub trait Machine: Port {
 
     /// The crashes so far.
     fn health(&mut self) -> Health;
+
+    /// The record of the voter with this number, if the image has one.
+    fn faults(&self, _voter: u8) -> Option<Faults> {
+        None
+    }
 
     /// Hands an authentic, fresh order to the service that takes orders, if the image has one.
     fn pass_on(&mut self, _order: &Order) -> Option<Answer> {
@@ -156,6 +161,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     fn take_order(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
         let order = self.keys.open::<Order>(datagram)?;
         let answer = match order.verb {
+            FAULTS_VERB => machine.faults(order.payload[0]).as_ref().map(Answer::with),
             FIRST_VAULT_VERB.. if machine.leave_for_vault(&order) => return None,
             FIRST_VAULT_VERB.. => None,
             _ => machine.pass_on(&order),
@@ -242,4 +248,9 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     fn seal(&self, body: impl Message) -> Datagram {
         self.keys.seal(body).sealed().to_datagram()
     }
+}
+
+/// Every voter's record.
+fn all_faults(machine: &impl Machine) -> impl Iterator<Item = Faults> {
+    (0..MAX_VOTERS as u8).filter_map(|voter| machine.faults(voter))
 }

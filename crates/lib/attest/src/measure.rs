@@ -10,7 +10,7 @@ use hydra_protocol::{
 use hydra_tree::{Digest, Node};
 
 use crate::forest::Look;
-use crate::{Attester, Machine};
+use crate::{Attester, Machine, all_faults};
 
 /// Room for the private copy of the pages being measured. It holds nothing between requests.
 #[repr(align(64))]
@@ -74,6 +74,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
 
         let consistency = run.finish();
         let complete = consistency.status == Status::Complete as u8;
+        let health = machine.health();
         Ok(Report {
             platform: M::PLATFORM as u8,
             mac: request.mac,
@@ -84,7 +85,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             measurement: if complete { mac.finish() } else { Output::default() },
             sequence: self.measurements.into(),
             bytes: look.bytes.into(),
-            health: machine.health(),
+            health: all_faults(machine).fold(health, |health, faults| health.adding(&faults)),
             consistency,
             digest_age_ns: look.digest_age_ns.into(),
             last_written: look.last_written.into(),

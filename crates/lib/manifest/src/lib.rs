@@ -6,6 +6,7 @@
 mod list;
 mod profile;
 mod recovery;
+pub mod replicas;
 pub mod vault;
 
 pub use list::List;

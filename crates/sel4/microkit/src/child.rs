@@ -5,11 +5,14 @@ use crate::label;
 use crate::syscall::{self, Info, word};
 
 const CAP_FAULT: u64 = 1;
-const UNKNOWN_SYSCALL: u64 = 2;
+pub const UNKNOWN_SYSCALL: u64 = 2;
 const USER_EXCEPTION: u64 = 3;
 
 /// A domain's root CNode resolves the top six bits of an address.
-const ROOT_SLOT_SHIFT: u32 = 58;
+pub const ROOT_SLOT_SHIFT: u32 = 58;
+
+/// A `seL4_UserContext`, and then zeros where that is shorter.
+pub type Registers = [u64; 36];
 
 /// A child domain, by its id in the system description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +32,36 @@ impl Child {
 
     /// Points a stopped child at `entry` and an empty stack, with every other general register zero.
     pub fn reset(self, entry: u64, stack_top: u64) {
+        self.set_registers(&at(entry, stack_top), false);
+    }
+
+    /// The same, and lets it run. It leaves any system call or fault that it was waiting in.
+    pub fn start_at(self, entry: u64, stack_top: u64) {
+        self.start_with(&at(entry, stack_top));
+    }
+
+    /// Likewise, with these registers.
+    pub fn start_with(self, registers: &Registers) {
+        self.set_registers(registers, true);
+    }
+
+    /// Its general registers.
+    pub fn registers(self) -> Registers {
+        let (slot, info) = (self.slot(), Info::new(label::TCB_READ_REGISTERS, 2));
+        // SAFETY: It changes nothing.
+        let (_, first) = unsafe { syscall::call(slot, info, &[0, CONTEXT_WORDS as u64]) };
+        let mut registers = [0; size_of::<Registers>() / 8];
+        for (index, register) in registers[..CONTEXT_WORDS].iter_mut().enumerate() {
+            *register = first.get(index).copied().unwrap_or_else(|| word(index));
+        }
+        registers
+    }
+
+    fn set_registers(self, registers: &Registers, resume: bool) {
         let mut words = [0; 2 + CONTEXT_WORDS];
-        let [_resume, count, context @ ..] = &mut words;
-        (*count, context[arch::CONTEXT_PC], context[arch::CONTEXT_SP]) =
-            (CONTEXT_WORDS as u64, entry, stack_top);
+        let [flags, count, context @ ..] = &mut words;
+        (*flags, *count) = (resume.into(), CONTEXT_WORDS as u64);
+        context.copy_from_slice(&registers[..CONTEXT_WORDS]);
         self.invoke(label::TCB_WRITE_REGISTERS, &words);
     }
 
@@ -48,8 +77,18 @@ impl Child {
 
     fn invoke(self, label: u64, words: &[u64]) {
         // SAFETY: The slot holds another domain's thread, or nothing.
-        unsafe { syscall::invoke(syscall::CHILD_TCB_SLOTS + u64::from(self.0), label, None, words) }
+        unsafe { syscall::invoke(self.slot(), label, None, words) }
     }
+
+    fn slot(self) -> u64 {
+        syscall::CHILD_TCB_SLOTS + u64::from(self.0)
+    }
+}
+
+fn at(pc: u64, sp: u64) -> Registers {
+    let mut registers: Registers = [0; _];
+    (registers[arch::CONTEXT_PC], registers[arch::CONTEXT_SP]) = (pc, sp);
+    registers
 }
 
 /// One frame of a child's mapping of ordinary memory, and the capabilities to change its rights.
@@ -68,11 +107,18 @@ pub struct MappedFrame {
 }
 
 impl MappedFrame {
-    /// Maps the frame for the first time, read-only, where the boot code has left its place empty.
+    /// Maps the frame read-only, also where the boot code has left its place empty.
     pub fn map(self) {
         let (frame, vspace, words) = self.message(false);
         // SAFETY: Root slots hold only other domains' address spaces, so ours is unchanged.
         unsafe { syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words) }
+    }
+
+    /// Takes every right away.
+    pub fn close(self) {
+        let (frame, vspace, [address, _, attributes]) = self.message(false);
+        // SAFETY: As in `map`.
+        unsafe { syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &[address, 0, attributes]) }
     }
 
     /// Maps the frame again in its place. The kernel flushes the old rights from every core.
@@ -145,6 +191,11 @@ pub enum Access {
 impl Fault {
     /// The fault that libmicrokit has just received.
     pub(crate) fn received(info: Info) -> Self {
+        Self::decode(info, word)
+    }
+
+    /// The one whose message has these words.
+    pub(crate) fn decode(info: Info, word: impl Fn(usize) -> u64) -> Self {
         match info.label() {
             arch::VM_FAULT => {
                 let (pc, address, is_fetch, status) = (word(0), word(1), word(2) != 0, word(3));

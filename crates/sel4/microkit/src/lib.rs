@@ -16,6 +16,7 @@ mod disk;
 mod domain;
 mod label;
 mod memory;
+pub mod proxy;
 mod stack;
 mod syscall;
 

@@ -138,6 +138,11 @@ impl Window {
         self.0.len()
     }
 
+    /// The words of page `index`.
+    pub fn words(self, index: usize) -> &'static [AtomicU64; PAGE / 8] {
+        &self.0[index]
+    }
+
     /// Copies pages out, from `first` on.
     #[inline]
     pub fn read(self, first: usize, pages: &mut [Page]) {

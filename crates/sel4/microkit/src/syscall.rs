@@ -2,14 +2,14 @@
 
 use crate::arch;
 
-const INPUT_SLOT: u64 = 1;
+pub const INPUT_SLOT: u64 = 1;
 pub const NOTIFICATION_SLOTS: u64 = 10;
 pub const ENDPOINT_SLOTS: u64 = 74;
 pub const IRQ_SLOTS: u64 = 138;
 pub const CHILD_TCB_SLOTS: u64 = 202;
 
-const SYS_CALL: i64 = -1;
-const SYS_SEND: i64 = -5;
+pub const SYS_CALL: i64 = -1;
+pub const SYS_SEND: i64 = -5;
 const SYS_WAIT: i64 = -9;
 const SYS_YIELD: i64 = -11;
 

@@ -72,12 +72,15 @@ pub struct FilterArguments {
     /// Only devices with an open finding
     #[arg(long)]
     findings: bool,
+    /// Only devices that have had a hardware fault since they booted
+    #[arg(long)]
+    hardware: bool,
 }
 
 impl From<FilterArguments> for Filter {
     fn from(arguments: FilterArguments) -> Self {
-        let FilterArguments { search, verdict, group, target, stragglers, findings } = arguments;
-        Self { search, verdict, group, target, stragglers, findings }
+        let FilterArguments { search, verdict, group, target, stragglers, findings, hardware } = arguments;
+        Self { search, verdict, group, target, stragglers, findings, hardware }
     }
 }
 

@@ -23,6 +23,8 @@ pub enum AlertKind {
     Revoked,
     /// Its verdict changed in some other way.
     Verdict,
+    /// The copies of one of its domains have differed. It says nothing of the verdict.
+    Hardware,
 }
 
 /// What has become of an alert.
@@ -92,8 +94,8 @@ pub struct AlertFilter {
 
 impl AlertKind {
     /// In order.
-    pub const ALL: [Self; 6] =
-        [Self::Finding, Self::Outage, Self::Recovery, Self::Trusted, Self::Revoked, Self::Verdict];
+    pub const ALL: [Self; 7] =
+        [Self::Finding, Self::Outage, Self::Recovery, Self::Trusted, Self::Revoked, Self::Verdict, Self::Hardware];
 }
 
 impl AlertState {
@@ -113,7 +115,7 @@ impl Alert {
     pub fn body(&self, id: &str) -> String {
         let body = json!({
             "id": id,
-            "type": "verdict.changed",
+            "type": if self.kind == AlertKind::Hardware { "hardware.fault" } else { "verdict.changed" },
             "kind": self.kind,
             "timestamp": self.time,
             "previous_verdict": self.previous.map(Cause::verdict),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::time::Time;
 use super::verdict::Cause;
+use crate::replicas::HardwareFaults;
 use crate::{Pages, Platform, WriteCursor};
 
 /// All that the rules know of a device. Its key, its own bytes and its history are stored apart.
@@ -61,6 +62,9 @@ pub struct Evidence {
     pub reached_at: Option<SocketAddr>,
     /// Crashes in that boot.
     pub crashes: u32,
+    /// What its voters have found in that boot, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware_faults: Option<Box<HardwareFaults>>,
     /// The pages that differed from the release.
     pub differences: Vec<Pages>,
     /// The own bytes that it last matched with, if it has any.

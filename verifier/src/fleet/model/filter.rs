@@ -32,6 +32,9 @@ pub struct Filter {
     /// It has an open finding.
     #[serde(skip_serializing_if = "Not::not")]
     pub findings: bool,
+    /// It has had a hardware fault since it booted.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub hardware: bool,
 }
 
 /// Reads a query's parameter. A form sends one that was left blank too.
@@ -64,6 +67,7 @@ impl Filter {
         self.verdict.is_none_or(|verdict| verdict == device.verdict)
             && (!self.stragglers || device.is_straggler())
             && (!self.findings || !device.findings.is_empty())
+            && (!self.hardware || device.hardware_faults.is_some())
             && self.group.as_ref().is_none_or(|group| folded(group) == folded(&device.group))
             && self.target.as_ref().is_none_or(is_target)
     }

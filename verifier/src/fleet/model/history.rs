@@ -37,11 +37,13 @@ pub enum EventKind {
     /// A reset, a heal, an erase or an update was asked for, or has ended. Or a secret was set,
     /// delivered or removed.
     Command,
+    /// The copies of one of its domains differed.
+    Hardware,
 }
 
 impl EventKind {
     /// In order.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Enrolled,
         Self::Edited,
         Self::Revoked,
@@ -55,6 +57,7 @@ impl EventKind {
         Self::Crash,
         Self::Recheck,
         Self::Command,
+        Self::Hardware,
     ];
 }
 

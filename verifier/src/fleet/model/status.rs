@@ -13,6 +13,7 @@ use super::staged::StagedStatus;
 use super::time::Time;
 use super::verdict::{Cause, FleetVerdict};
 use crate::Pages;
+use crate::replicas::HardwareFaults;
 use crate::text::or_dash;
 
 /// A device and its verdict, at one instant.
@@ -35,6 +36,7 @@ pub struct DeviceStatus {
     pub expires_in_ms: Option<i64>,
     pub boot_count: Option<u64>,
     pub crashes: u32,
+    pub hardware_faults: Option<Box<HardwareFaults>>,
     pub differences: Vec<Pages>,
     pub findings: Vec<OpenFinding>,
     pub not_measured: Arc<[Unmeasured]>,
@@ -59,7 +61,7 @@ impl DeviceStatus {
 
     /// Labels and values, for people.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        vec![
+        let mut facts = vec![
             ("Group", self.group.clone()),
             ("Platform", self.platform.clone()),
             ("Address", or_dash(&self.address)),
@@ -78,7 +80,9 @@ impl DeviceStatus {
             ("Last attempt", or_dash(&self.last_attempt)),
             ("Last trusted", or_dash(&self.last_trusted)),
             ("Last full pass", or_dash(&self.last_full_pass)),
-        ]
+        ];
+        facts.extend(self.hardware_faults.as_ref().map(|faults| ("Hardware", faults.lines().join("; "))));
+        facts
     }
 }
 
@@ -130,6 +134,10 @@ pub struct FleetStatus {
     pub alerts_waiting: i64,
     /// How many devices have an open finding.
     pub with_findings: usize,
+    /// How many have had a hardware fault since they booted.
+    pub with_hardware_faults: usize,
+    /// How many of those have a domain that is stopped.
+    pub with_stopped_domains: usize,
     /// How many findings are open.
     #[serde(skip)]
     pub open_findings: usize,

@@ -47,7 +47,7 @@ impl Outcome {
         evidence.release = Some(hex::encode(welcome.release));
         let boot_id = Some(welcome.boot_id.to_string());
         if welcome.cause == 0 && evidence.boot_id != boot_id {
-            (evidence.boot_id, evidence.crashes) = (boot_id, 0);
+            (evidence.boot_id, evidence.crashes, evidence.hardware_faults) = (boot_id, 0, None);
             evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
         }
     }
@@ -74,7 +74,7 @@ impl Outcome {
         let cause = match attestation.finding {
             Finding::Matches => Cause::Matches,
             Finding::Differs => Cause::ChangedMemory,
-            Finding::Restored => Cause::RestoredWrite,
+            Finding::Restored | Finding::Outvoted => Cause::RestoredWrite,
             Finding::WrongPlatform(_) => Cause::WrongPlatform,
             Finding::Loading => Cause::Loading,
             Finding::Silent { .. } | Finding::Unfinished | Finding::Unsearched => Cause::NoAnswer,
@@ -91,6 +91,14 @@ impl Outcome {
         );
         if let Some(report) = attestation.report.filter(|_| measured) {
             self.evidence.crashes = report.health.crashes.get();
+            if let Some(new) = attestation.hardware_faults {
+                // Details that did not arrive this time are not forgotten.
+                let known = self.evidence.hardware_faults.get_or_insert_default();
+                known.count = new.count.max(known.count);
+                if !new.domains.is_empty() {
+                    known.domains = new.domains;
+                }
+            }
             let age = Duration::from_nanos(report.digest_age_ns.get());
             self.full_pass = Some(Time(self.began.0 - millis(age)));
             self.evidence.differences = attestation.differences;

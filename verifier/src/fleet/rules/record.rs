@@ -38,6 +38,7 @@ impl Transition {
         let evidence = &outcome.evidence;
         let has_rebooted = self.device.evidence.boot_id != evidence.boot_id;
         self.log_changes(evidence, policy);
+        let has_new_faults = self.log_hardware_faults(evidence);
         let has_found = self.record_findings(outcome, true);
         if self.device.evidence != *evidence || !outcome.written.is_empty() {
             (self.device.evidence, self.cursor) = (evidence.clone(), Some(outcome.cursor.clone()));
@@ -64,6 +65,21 @@ impl Transition {
             self.announce(policy, AlertKind::Finding);
         }
         self.review_with(policy, misses >= run.debounce);
+        if has_new_faults {
+            self.alert(policy, AlertKind::Hardware);
+        }
+    }
+
+    /// Returns whether there are new ones.
+    fn log_hardware_faults(&mut self, new: &Evidence) -> bool {
+        let (old, Some(faults)) = (&self.device.evidence, &new.hardware_faults) else { return false };
+        let known = old.hardware_faults.clone().filter(|_| old.boot_id == new.boot_id).unwrap_or_default();
+        let is_news = faults.count > known.count || faults.has_stopped() != known.has_stopped();
+        if is_news {
+            let since = if faults.count > known.count { *known } else { Default::default() };
+            self.log(EventKind::Hardware, faults.lines_since(&since).join("; "));
+        }
+        is_news
     }
 
     /// Whether the device has become another watcher's, or another has tried it since.

@@ -42,8 +42,13 @@ impl Transition {
 
     /// Has the device's verdict posted, even if it is the same as before.
     pub(super) fn announce(&mut self, policy: &Policy, kind: AlertKind) {
-        let device = at_age(self.device.clone(), policy, Age::Fresh);
-        let previous = self.device.announced.replace(device.cause);
+        self.alert(policy, kind);
+        self.device.announced = Some(cause(&self.device, policy, Age::Fresh));
+    }
+
+    /// Has something posted, beside its verdict.
+    pub(super) fn alert(&mut self, policy: &Policy, kind: AlertKind) {
+        let (device, previous) = (at_age(self.device.clone(), policy, Age::Fresh), self.device.announced);
         self.alerts.push(Alert { time: self.moment.now.calendar, kind, previous, device });
     }
 }

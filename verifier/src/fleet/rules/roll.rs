@@ -34,6 +34,7 @@ struct Line {
     claimed_by: Option<i64>,
     has_attempt: bool,
     newest_finding: Time,
+    has_stopped_domain: bool,
     own_text: Box<str>,
     kind: Arc<Kind>,
 }
@@ -47,6 +48,7 @@ struct Kind {
     reason: String,
     release: Option<String>,
     findings: Vec<Cause>,
+    has_hardware_faults: bool,
 }
 
 /// The devices of one kind that have the same age and the same releases assigned.
@@ -65,6 +67,7 @@ impl Kind {
         let evidence = &mut device.evidence;
         (evidence.cause, evidence.reason, evidence.release) =
             (self.cause, self.reason.clone(), self.release.clone());
+        evidence.hardware_faults = self.has_hardware_faults.then(Box::default);
         let (release, since, pages, approximate, approximate_in) = Default::default();
         let finding =
             OpenFinding { cause: self.cause, release, since, pages, approximate, approximate_in };
@@ -83,11 +86,12 @@ impl Roll {
         let newest_finding = findings.last().map(|finding| finding.since).unwrap_or_default();
         let (cause, reason, release) = (evidence.cause, evidence.reason, evidence.release);
         let findings = findings.iter().map(|finding| finding.cause).collect();
-        let kind = Kind { group, revoked, cause, reason, release, findings };
+        let kind = Kind { group, revoked, cause, reason, release, findings, has_hardware_faults: evidence.hardware_faults.is_some() };
         let kind = self.kinds.get(&kind).cloned().unwrap_or_else(|| Arc::new(kind));
         self.kinds.insert(kind.clone());
         let has_attempt = device.last_attempt.is_some();
-        let line = Line { number, claimed_by, has_attempt, newest_finding, own_text, kind };
+        let has_stopped_domain = evidence.hardware_faults.is_some_and(|faults| faults.has_stopped());
+        let line = Line { number, claimed_by, has_attempt, newest_finding, has_stopped_domain, own_text, kind };
         self.by_id.insert(id.into(), line);
     }
 
@@ -164,6 +168,8 @@ impl Roll {
             staged_rollouts: Vec::new(),
             alerts_waiting: 0,
             with_findings: sum(&|device| (!device.findings.is_empty()).into()),
+            with_hardware_faults: sum(&|device| device.hardware_faults.is_some().into()),
+            with_stopped_domains: self.by_id.values().filter(|line| line.has_stopped_domain).count(),
             open_findings: sum(&|device| device.findings.len()),
             newest_findings: newest_findings.into_iter().map(|(_, number)| number).collect(),
             matching: matching.len(),

@@ -42,6 +42,7 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
         expires_in_ms: None,
         boot_count: evidence.boot_count,
         crashes: evidence.crashes,
+        hardware_faults: evidence.hardware_faults,
         differences: evidence.differences,
         findings: device.findings,
         not_measured: running.map(|release| release.not_measured.clone()).unwrap_or_default(),

@@ -30,6 +30,7 @@ struct Order {
     target: Option<String>,
     stragglers: bool,
     findings: bool,
+    hardware: bool,
     note: Option<String>,
     skip_unfit: bool,
     dry_run: bool,
@@ -73,11 +74,11 @@ async fn act(
     }
     let work = site.writer.with(move |fleet| {
         let order = if body.is_empty() { Order::default() } else { serde_json::from_slice(&body)? };
-        let Order { devices, search, verdict, group, target, stragglers, findings, .. } = order;
+        let Order { devices, search, verdict, group, target, stragglers, findings, hardware, .. } = order;
         anyhow::ensure!(id.is_none() || devices.is_none(), "this route names its device already");
         anyhow::ensure!(devices.as_ref().is_none_or(|ids| !ids.is_empty()), "`devices` is empty");
         let ids = id.map(|Path(id)| vec![id]).or(devices).unwrap_or_default();
-        let filter = Filter { search, verdict, group, target, stragglers, findings };
+        let filter = Filter { search, verdict, group, target, stragglers, findings, hardware };
         let selection = Selection { ids, filter, skip_unfit: order.skip_unfit };
         let command =
             Command { action: make(order.note), selection, by: Some(name), dry_run: order.dry_run };

@@ -83,7 +83,10 @@ fn summary(device: &DeviceStatus, frame: &Frame, database: &str) -> Markup {
                 }
             }
             dl #facts {
-                @for (label, value) in device.facts() { div { dt { (label) } dd { (value) } } }
+                @for (label, value) in device.facts().into_iter().filter(|(label, _)| *label != "Hardware") { div { dt { (label) } dd { (value) } } }
+                @if let Some(faults) = &device.hardware_faults {
+                    div.wide #hardware { dt { "Hardware" } @for line in faults.lines() { dd { (line) } } }
+                }
                 @if !device.not_measured.is_empty() {
                     div.wide { dt { "Left out" } @for line in text::left_out(&device.not_measured) { dd { (line) } } }
                 }

@@ -35,6 +35,7 @@ pub fn form(filter: &Filter, policy: &Policy) -> Markup {
             label { input type="checkbox" name="findings" value="true" checked[filter.findings]; "With findings" }
             label { input type="checkbox" name="stragglers" value="true" checked[filter.stragglers]; "Stragglers" }
             @if let Some(target) = &filter.target { input type="hidden" name="target" value=(target); }
+            @if filter.hardware { input type="hidden" name="hardware" value="true"; }
             button { "Filter" }
         }
     }
@@ -53,6 +54,7 @@ pub fn active(filter: &Filter) -> Markup {
         (labelled("Group:", &filter.group), link(filter, |f| f.group = None)),
         (labelled("Target:", &filter.target), link(filter, |f| f.target = None)),
         (filter.findings.then(|| "With findings".into()), link(filter, |f| f.findings = false)),
+        (filter.hardware.then(|| "With hardware faults".into()), link(filter, |f| f.hardware = false)),
         (filter.stragglers.then(|| "Stragglers".into()), link(filter, |f| f.stragglers = false)),
     ];
     html! {

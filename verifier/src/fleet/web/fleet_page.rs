@@ -32,6 +32,7 @@ pub(super) async fn page(
         let (findings, paging) = (findings(&fleet, &newest, &frame), paging.within(fleet.matching));
         let content = html! {
             (findings)
+            (hardware(&fleet))
             (counts(&fleet, &filter))
             (rollouts(&fleet, &filter))
             section #devices {
@@ -83,6 +84,22 @@ fn findings(fleet: &FleetStatus, newest: &[DeviceStatus], frame: &Frame) -> Mark
                 }
                 @if hidden > 0 {
                     p.quiet { "The filter hides " (hidden) " of them." }
+                }
+            }
+        }
+    }
+}
+
+fn hardware(fleet: &FleetStatus) -> Markup {
+    html! {
+        @if fleet.with_hardware_faults > 0 {
+            section #hardware {
+                div.heading {
+                    h2 {
+                        "Hardware faults on " (count(fleet.with_hardware_faults as u64, "device"))
+                        @if fleet.with_stopped_domains > 0 { ", " (fleet.with_stopped_domains) " with a stopped domain" }
+                    }
+                    a href=(link(&Filter::default(), |f| f.hardware = true)) { "List them all" }
                 }
             }
         }
@@ -182,7 +199,10 @@ fn table(devices: &[DeviceStatus], frame: &Frame) -> Markup {
                             (name(device))
                         }
                         td { (layout::verdict(device)) }
-                        td.why { (layout::reason(device)) }
+                        td.why {
+                            (layout::reason(device))
+                            @for domain in device.hardware_faults.iter().flat_map(|faults| &faults.domains) { div { span.tag { "hardware" } " " (domain) } }
+                        }
                         td data-label="Group" { (device.group) }
                         td data-label="Release" { (or_dash(&device.release)) }
                         td.time.quiet data-label="Last trusted" { (or_dash(&device.last_trusted)) }

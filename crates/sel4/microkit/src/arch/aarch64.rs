@@ -5,6 +5,7 @@
 
 use core::arch::{asm, naked_asm};
 
+use crate::proxy::{SyscallRegisters, UNKNOWN};
 use crate::{label, syscall};
 
 pub(crate) const PAGE_MAP: u64 = label::named("ARMPageMap");
@@ -14,11 +15,17 @@ pub(crate) const CONTEXT_WORDS: usize = 36;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 1;
 
+/// The place of the capability that `seL4_NBSendRecv` sends on.
+pub(crate) const CONTEXT_DESTINATION: usize = 11;
+
 /// The label of a memory fault's message.
 pub(crate) const VM_FAULT: u64 = 6;
 
 /// The word of an unknown system call's message that has the instruction's address.
 pub(crate) const UNKNOWN_SYSCALL_PC: usize = 8;
+
+/// Where it has the others.
+pub(crate) const SYSCALL_REGISTERS: SyscallRegisters = SyscallRegisters { arguments: 0, kept: 6, number: 12 };
 
 /// A cache line of the Cortex-A53 and A55.
 const CACHE_LINE: usize = 64;
@@ -69,6 +76,68 @@ pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut
             inout("x6") 0_u64 => _, options(nostack));
     }
     info
+}
+
+/// Makes one that receives on the first slot, with the second as its reply object. Returns the badge
+/// and the info word.
+///
+/// # Safety
+/// As for [`send`].
+#[inline]
+pub(crate) unsafe fn receive(number: i64, [mut slot, reply]: [u64; 2], mut info: u64, words: &mut [u64; 4]) -> (u64, u64) {
+    // SAFETY: As in `exchange`.
+    unsafe {
+        asm!("svc #0", in("x7") number, inout("x0") slot, inout("x1") info,
+            inout("x2") words[0], inout("x3") words[1], inout("x4") words[2], inout("x5") words[3],
+            in("x6") reply, options(nostack));
+    }
+    (slot, info)
+}
+
+/// Takes the place of a system call in a child, and makes it as one that seL4 does not know.
+///
+/// # Safety
+/// These three are not for calling. `hydra-image` copies their instructions.
+#[unsafe(naked)]
+pub unsafe extern "C" fn trap_syscall() {
+    naked_asm!("add x7, x7, #{unknown}", "svc #0", "sub x7, x7, #{unknown}", unknown = const UNKNOWN)
+}
+
+/// Stores the floating-point registers from the stack pointer up, and then traps. No system call
+/// lets a parent reach them.
+///
+/// # Safety
+/// As for [`trap_syscall`].
+#[unsafe(naked)]
+pub unsafe extern "C" fn save_floats() {
+    naked_asm!(
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"str q\n, [sp, #16 * \n]",
+        ".endr",
+        "mrs x9, fpcr",
+        "str x9, [sp, #512]",
+        "mrs x9, fpsr",
+        "str x9, [sp, #520]",
+        "svc #0",
+    )
+}
+
+/// Undoes [`save_floats`].
+///
+/// # Safety
+/// As for [`trap_syscall`].
+#[unsafe(naked)]
+pub unsafe extern "C" fn load_floats() {
+    naked_asm!(
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"ldr q\n, [sp, #16 * \n]",
+        ".endr",
+        "ldr x9, [sp, #512]",
+        "msr fpcr, x9",
+        "ldr x9, [sp, #520]",
+        "msr fpsr, x9",
+        "svc #0",
+    )
 }
 
 /// Raises a fault.

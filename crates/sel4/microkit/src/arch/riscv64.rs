@@ -2,6 +2,7 @@
 
 use core::arch::{asm, naked_asm};
 
+use crate::proxy::{SyscallRegisters, UNKNOWN};
 use crate::{PAGE, label};
 
 pub(crate) const PAGE_MAP: u64 = label::named("RISCVPageMap");
@@ -11,11 +12,17 @@ pub(crate) const CONTEXT_WORDS: usize = 32;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 2;
 
+/// The place of the capability that `seL4_NBSendRecv` sends on.
+pub(crate) const CONTEXT_DESTINATION: usize = 24;
+
 /// The label of a memory fault's message.
 pub(crate) const VM_FAULT: u64 = 6;
 
 /// The word of an unknown system call's message that has the instruction's address.
 pub(crate) const UNKNOWN_SYSCALL_PC: usize = 0;
+
+/// Where it has the others.
+pub(crate) const SYSCALL_REGISTERS: SyscallRegisters = SyscallRegisters { arguments: 3, kept: 1, number: 10 };
 
 /// Whether a memory fault with this cause was a store.
 pub(crate) const fn is_write(cause: u64) -> bool {
@@ -61,6 +68,72 @@ pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut
             inout("a6") 0_u64 => _, options(nostack));
     }
     info
+}
+
+/// Makes one that receives on the first slot, with the second as its reply object. Returns the badge
+/// and the info word.
+///
+/// # Safety
+/// As for [`send`].
+#[inline]
+pub(crate) unsafe fn receive(number: i64, [mut slot, reply]: [u64; 2], mut info: u64, words: &mut [u64; 4]) -> (u64, u64) {
+    // SAFETY: As in `exchange`.
+    unsafe {
+        asm!("ecall", in("a7") number, inout("a0") slot, inout("a1") info,
+            inout("a2") words[0], inout("a3") words[1], inout("a4") words[2], inout("a5") words[3],
+            in("a6") reply, options(nostack));
+    }
+    (slot, info)
+}
+
+/// Takes the place of a system call in a child, and makes it as one that seL4 does not know.
+///
+/// # Safety
+/// These three are not for calling. `hydra-image` copies their instructions.
+#[unsafe(naked)]
+pub unsafe extern "C" fn trap_syscall() {
+    naked_asm!("addi a7, a7, {unknown}", "ecall", "addi a7, a7, -{unknown}", unknown = const UNKNOWN)
+}
+
+/// Stores the floating-point registers from the stack pointer up, and then traps. No system call
+/// lets a parent reach them.
+///
+/// # Safety
+/// As for [`trap_syscall`].
+#[unsafe(naked)]
+pub unsafe extern "C" fn save_floats() {
+    naked_asm!(
+        ".option push",
+        ".option arch, +d",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"fsd f\n, 8 * \n(sp)",
+        ".endr",
+        "frcsr t1",
+        "sd t1, 256(sp)",
+        ".option pop",
+        "ecall",
+    )
+}
+
+/// Undoes [`save_floats`].
+///
+/// # Safety
+/// As for [`trap_syscall`].
+#[unsafe(naked)]
+pub unsafe extern "C" fn load_floats() {
+    naked_asm!(
+        ".option push",
+        ".option arch, +d",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+        r"fld f\n, 8 * \n(sp)",
+        ".endr",
+        "ld t1, 256(sp)",
+        "fscsr t1",
+        ".option pop",
+        // The child's code may have been repaired from another core.
+        "fence.i",
+        "ecall",
+    )
 }
 
 /// Raises a fault.

@@ -1,5 +1,9 @@
 //! All that this tool knows of a processor architecture. A new one is a variant, and an arm in each `match`.
 
+mod instructions;
+
+pub use instructions::INSTRUCTION;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,147 @@
+//! Writes a voter, with the copies as its children, in a replicated domain's place.
+//!
+//! The first copy keeps the domain's name and channels, so the Microkit tool fills in its program as
+//! it would the domain's. The channels' capabilities go to the voter later.
+
+use std::fmt::{Display, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use hydra_manifest::replicas::FIRST_TICK_CHANNEL;
+use hydra_protocol::{MAX_VOTERS, PAGE};
+
+use super::fitness::{self, is_shared};
+use super::request::Request;
+use super::stubs::{STUBS_REGION, Stubs};
+use crate::arch::Architecture;
+use crate::build::programs::{find, load_programs};
+use crate::description::{Element, NAMESPACE, Splice, System, escaped};
+use crate::elf::Program;
+
+/// Microkit's limit.
+const MAX_DOMAINS: usize = 63;
+
+/// The voter keeps all its state there.
+const VOTER_STACK: u64 = 0x1_0000;
+
+/// The description's text with that done. The files that it names are written to `scratch`.
+pub fn with_copies(system: &System, search_path: &[PathBuf], architecture: Architecture, scratch: &Path) -> Result<String> {
+    let requests = Vec::from_iter(system.root.descendants().filter(|element| element.is("hydra:replicate")));
+    let (mut splice, mut domains) = (Splice::new(system.root), system.domains.len());
+    let programs = if requests.is_empty() { Vec::new() } else { load_programs(system, search_path, architecture)? };
+    for (number, element) in requests.into_iter().enumerate() {
+        let (domain, request) = (element.parent(), Request::read(element)?);
+        domains += request.cores.len();
+        ensure!(number < MAX_VOTERS, element.error("at most 8 domains can be replicated"));
+        ensure!(domain.children("hydra:replicate").count() == 1, element.error("this domain is replicated already"));
+        ensure!(domains <= MAX_DOMAINS, element.error("with these copies and their voter, there are over 63 domains"));
+        let program = &programs[system.index_of(domain)];
+        fitness::check(system, domain, program)?;
+        let writer = Writer { system, search_path, scratch, program, element, domain };
+        splice.replace(domain.node.range(), writer.all(number, &request)?);
+        for region in domain.children("map").filter_map(|map| system.region(map.get("mr")?)) {
+            if system.maps_of(region.name()).count() == 1 {
+                splice.replace(region.node.range(), String::new());
+            }
+        }
+    }
+    Ok(splice.in_place())
+}
+
+/// A copy's own region, in place of one that the domain maps.
+pub fn own_region(region: &str, copy: &str) -> String {
+    format!("{region}@{copy}")
+}
+
+/// Writes one domain's elements, all on its line.
+struct Writer<'w, 'a> {
+    system: &'w System<'a>,
+    search_path: &'w [PathBuf],
+    scratch: &'w Path,
+    program: &'w Program,
+    element: Element<'a>,
+    domain: Element<'a>,
+}
+
+impl<'a> Writer<'_, 'a> {
+    fn all(&self, number: usize, request: &Request) -> Result<String> {
+        let Self { system, element, domain, program, .. } = *self;
+        let voter = format!("hydra-voter-{}", domain.name());
+        let tick = (0..62).rev().find(|id| system.user_of_channel(domain, *id).is_none());
+        let tick = tick.ok_or_else(|| element.error("this domain has no channel left"))?;
+        let is_timing = |name: &str| ["priority", "budget", "period", "cpu", "domain", "hydra:own_timing"].contains(&name);
+        let mut xml = format!(
+            r#"<protection_domain xmlns:hydra="{NAMESPACE}"{}{} stack_size="{VOTER_STACK}" hydra:trusted="true">"#,
+            attribute("name", &voter),
+            attributes(domain, is_timing),
+        );
+        write!(xml, r#"<program_image path="hydra-voter.elf"/><hydra:replicate{} tick="{tick}"/>"#, attributes(element, |name| name != "tick"))?;
+        let shared = domain.children("map").filter(|map| map.get("mr").is_some_and(|region| is_shared(system, region)));
+        for (index, map) in shared.enumerate() {
+            let kept = attributes(map, |name| ["mr", "perms"].contains(&name));
+            write!(xml, r#"<map{kept} vaddr="{:#x}"/>"#, program.architecture.window(index))?;
+        }
+
+        let mut regions = String::new();
+        for (id, core) in request.cores.iter().enumerate() {
+            let name = if id == 0 { domain.name().into() } else { format!("{}#{}", domain.name(), id + 1) };
+            let kept = attributes(domain, |name| !["name", "cpu", "passive", "fpu"].contains(&name));
+            write!(xml, r#"<protection_domain{} id="{id}" cpu="{core}"{kept}>"#, attribute("name", &name))?;
+            xml += &(self.contents(&name, &mut regions)? + "</protection_domain>");
+        }
+        let (ticker, voter) = (attribute("pd", element.text("ticker")?), attribute("pd", voter));
+        let channel = usize::from(FIRST_TICK_CHANNEL) + number;
+        Ok(format!(
+            r#"{xml}</protection_domain>{regions}<channel><end{ticker} id="{channel}"/><end{voter} id="{tick}" notify="false"/></channel>"#
+        ))
+    }
+
+    /// What is inside one copy's element. Its regions are added to `regions`.
+    fn contents(&self, copy: &str, regions: &mut String) -> Result<String> {
+        let mut xml = String::new();
+        for child in self.domain.descendants().skip(1).filter(|child| !child.is("hydra:replicate")) {
+            let own = child.get("mr").map(|region| attribute("mr", own_region(region, copy))).unwrap_or_default();
+            let tag = child.node.tag_name();
+            write!(xml, "<{}{own}{}/>", qualified(tag.namespace(), tag.name()), attributes(child, |name| name != "mr"))?;
+            if child.is("map") {
+                write!(regions, "<memory_region{} {}/>", own.replacen("mr", "name", 1), self.own_memory(child)?)?;
+            }
+        }
+
+        let Stubs { addresses, .. } = Stubs::new(self.program).map_err(|problem| self.element.error(problem))?;
+        let (region, size) = (own_region(STUBS_REGION, copy), addresses.end - addresses.start);
+        let file = format!("{STUBS_REGION}_{size}.bin");
+        std::fs::write(self.scratch.join(&file), vec![0; size as usize])?;
+        write!(regions, r#"<memory_region{} size="{size}" page_size="{PAGE}" prefill_path="{file}"/>"#, attribute("name", &region))?;
+        Ok(format!(r#"{xml}<map{} vaddr="{:#x}" perms="rx"/>"#, attribute("mr", region), addresses.start))
+    }
+
+    /// The attributes of a region like the one that is mapped, but of small pages.
+    fn own_memory(&self, map: Element<'a>) -> Result<String> {
+        let name = map.text("mr")?;
+        let region = self.system.region(name).ok_or_else(|| map.error(format!("no region is named {name}")))?;
+        let size = match region.get("size") {
+            Some(_) => region.number("size")?,
+            None => {
+                let length = find(self.search_path, region.text("prefill_path")?, region)?.metadata()?.len();
+                length.next_multiple_of(region.number_or("page_size", 0)?.max(PAGE as u64))
+            }
+        };
+        let prefill = attributes(region, |own| own == "prefill_path" && !is_shared(self.system, name));
+        Ok(format!(r#"size="{size}" page_size="{PAGE}"{prefill}"#))
+    }
+}
+
+/// Some of an element's attributes, each with a space before it.
+fn attributes(element: Element, is_wanted: impl Fn(&str) -> bool) -> String {
+    let all = element.node.attributes().map(|own| (qualified(own.namespace(), own.name()), own.value()));
+    all.filter(|(name, _)| is_wanted(name)).map(|(name, value)| attribute(&name, value)).collect()
+}
+
+fn attribute(name: &str, value: impl Display) -> String {
+    format!(r#" {name}="{}""#, escaped(&value.to_string()))
+}
+
+fn qualified(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or(name.into(), |_| format!("hydra:{name}"))
+}

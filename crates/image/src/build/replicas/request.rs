@@ -1,0 +1,53 @@
+//! What a `<hydra:replicate>` asks for.
+
+use anyhow::{Result, ensure};
+use hydra_manifest::replicas::TICK_MS;
+use hydra_protocol::MAX_COPIES;
+
+use crate::description::Element;
+
+/// What applies unless the description says otherwise.
+const TIMEOUT_MS: u64 = 50;
+const CHECK_MS: u64 = 100;
+
+const HOUR_MS: u64 = 3_600_000;
+
+pub struct Request {
+    /// Each copy's.
+    pub cores: Vec<u64>,
+    pub restarts: bool,
+    pub timeout_ticks: u32,
+    pub check_ticks: u32,
+}
+
+impl Request {
+    pub fn read(element: Element) -> Result<Self> {
+        let (domain, copies) = (element.parent(), element.number("copies")? as usize);
+        ensure!((2..=MAX_COPIES).contains(&copies), element.error("`copies` is 2 or 3"));
+        let cores = match element.get("cores") {
+            Some(list) => list.split_whitespace().map(|core| core.parse().ok()).collect(),
+            None => Some(vec![domain.number_or("cpu", 0)?; copies]),
+        };
+        let cores = cores.filter(|cores: &Vec<u64>| cores.len() == copies);
+        let cores = cores.ok_or_else(|| element.error(format!("`cores` needs a number for each of the {copies} copies")))?;
+        let restarts = match element.get("on_difference").map(|policy| policy.trim().to_lowercase()).as_deref() {
+            None | Some("stop") => false,
+            Some("restart") => true,
+            Some(_) => return Err(element.error("what follows a difference is stop or restart")),
+        };
+
+        // A copy may have to wait a whole period for its budget, and the first tick can come at once.
+        let shortest = u64::from(2 * TICK_MS) + 2 * (domain.budget()?.1 / 1000);
+        let ticks = |attribute: &str, what: &str, default: u64, least: u64| {
+            let time = element.number_or(attribute, default.max(least))?;
+            ensure!((least..=HOUR_MS).contains(&time), element.error(format!("{what} is from {least} ms to an hour")));
+            Ok(time as u32 / TICK_MS)
+        };
+        Ok(Self {
+            cores,
+            restarts,
+            timeout_ticks: ticks("timeout_ms", "with this domain's period, the timeout", TIMEOUT_MS, shortest)?,
+            check_ticks: ticks("check_ms", "the time between checks", CHECK_MS, TICK_MS.into())?,
+        })
+    }
+}
