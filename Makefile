@@ -33,7 +33,7 @@ DURATION ?= 300
 DB ?= sqlite
 # `make test` runs the seL4 tests with these in their names on a second architecture, and `make soak` all.
 export SECOND_BOARD := qemu_virt_riscv64
-export SECOND_TESTS := attestation::each_mac boot::a_request a_thousand_crashes races::with_small_pages tracking:: vault::aws_lc_agrees_with_each vault::a_key the_guide on_riscv64
+export SECOND_TESTS := attestation::each_mac boot::a_request a_thousand_crashes races::with_small_pages tracking:: vault::aws_lc_agrees_with_each vault::a_key three_copies_mask the_guide on_riscv64
 # Likewise the fleet's tests on PostgreSQL.
 POSTGRES_TESTS := actions:: commands:: encryption:: enrolment:: own_bytes:: restore:: secrets:: storage:: web:: \
 	recovery::each_command rollouts::a_good rollouts::it_survives
@@ -159,7 +159,7 @@ soak: tools
 	@scripts/setup.sh run >&2
 	@$(call test-programs,$(VIRT),release)
 	@$(call test-programs,imx8mp_evk,release)
-	$(SEL4_TEST) --nocapture --test-threads 1 load:: whenever_qemu_is_killed slowly
+	$(SEL4_TEST) --nocapture --test-threads 1 load:: no_flip_in_a_copy whenever_qemu_is_killed slowly
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::

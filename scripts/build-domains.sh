@@ -59,7 +59,8 @@ build plain --workspace $tuned --exclude hostile --exclude bench-domains --featu
 for description in */domain.toml; do
     [ -f "${description%/*}/tuning.toml" ] || collect "${description%/*}"
 done
-collect voter
+# It has no description, since it takes after the domain that it stands in for.
+cp "$target/$RUST_TARGET/release/voter" "$out/hydra-voter.elf"
 if [ -n "${2:-}" ]; then
     build plain --package hostile --package hydra-drivers --features "hydra-drivers/$FAMILY"
     for source in ../tests/hostile/src/bin/*.rs; do

@@ -12,7 +12,7 @@ for description in pds/*/domain.toml; do
         cp "$1/$name.elf" "$domains/hydra-$name.elf"
     fi
 done
-cp "$1/voter.elf" "$domains/hydra-voter.elf"
+cp "$1/hydra-voter.elf" "$domains"
 cp -R board docs examples "$2"
 cp scripts/qemu-common.sh scripts/qemu-virt.sh scripts/qemu10.sh scripts/unpack-debian.sh "$2/scripts"
 cp crates/channel/hydra.h crates/vault-client/hydra_vault.h "$2/include"

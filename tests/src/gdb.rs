@@ -78,12 +78,18 @@ impl Gdb {
 
     /// Asks QEMU's monitor what an address means to the first core.
     fn translate(&mut self, address: u64) -> Result<Option<u64>> {
-        let (mut reply, mut text) = (self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?, Vec::new());
+        let (mut reply, mut text) = (
+            self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?,
+            Vec::new(),
+        );
         while reply != "OK" {
             text.extend(hex::decode(reply.trim_start_matches('O'))?);
             reply = self.receive()?;
         }
-        Ok(String::from_utf8(text)?.trim().strip_prefix("gpa: 0x").and_then(|hex| u64::from_str_radix(hex, 16).ok()))
+        Ok(String::from_utf8(text)?
+            .trim()
+            .strip_prefix("gpa: 0x")
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok()))
     }
 
     /// Flips a bit of the byte that the first core sees at an address.

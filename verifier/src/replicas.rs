@@ -51,12 +51,21 @@ impl HardwareFaults {
     pub fn lines_since(&self, known: &Self) -> Vec<String> {
         let mut lines = Vec::new();
         for domain in &self.domains {
-            let seen = known.domains.iter().find(|old| old.pd == domain.pd).map_or(0, |old| old.count);
+            let seen =
+                known.domains.iter().find(|old| old.pd == domain.pd).map_or(0, |old| old.count);
             let new = domain.latest.iter().filter(|fault| fault.number > seen);
-            lines.extend((domain.count > seen).then(|| domain.to_string()).into_iter().chain(new.map(ToString::to_string)));
+            lines.extend(
+                (domain.count > seen)
+                    .then(|| domain.to_string())
+                    .into_iter()
+                    .chain(new.map(ToString::to_string)),
+            );
         }
         if lines.is_empty() {
-            lines.push(format!("{} since boot; the device did not say which", count(self.count.into(), "fault")));
+            lines.push(format!(
+                "{} since boot; the device did not say which",
+                count(self.count.into(), "fault")
+            ));
         }
         lines
     }
@@ -117,16 +126,23 @@ impl fmt::Display for HardwareFault {
         write!(f, "at uptime {:.3} s ", self.uptime_ns as f64 / 1e9)?;
         match Symptom::from_text(&self.symptom) {
             Some(Symptom::Voter) => write!(f, "the voter found its own state damaged"),
-            Some(Symptom::CommonCrash) => write!(f, "the copies crashed alike, which points at the software"),
+            Some(Symptom::CommonCrash) => {
+                write!(f, "the copies crashed alike, which points at the software")
+            }
             Some(Symptom::Crash) => write!(f, "{who} crashed"),
             Some(Symptom::Hang) => write!(f, "{who} hung"),
             _ => write!(f, "{who} differed in its {}", self.symptom),
         }?;
         if let (Some(address), Some(page)) = (self.address, self.page) {
-            let symbol = self.symbol.as_ref().map_or(String::new(), |symbol| format!(", in {symbol}"));
+            let symbol =
+                self.symbol.as_ref().map_or(String::new(), |symbol| format!(", in {symbol}"));
             write!(f, ": {address:#x} on the page {page:#x}{symbol}")?;
         }
-        let measured = if self.measured { ". That memory is measured, and the others disagreed with it" } else { "" };
+        let measured = if self.measured {
+            ". That memory is measured, and the others disagreed with it"
+        } else {
+            ""
+        };
         write!(f, " ({}){measured}", self.remedy)
     }
 }

@@ -15,7 +15,9 @@ pub fn regions(
 ) -> Result<Selection, Error> {
     let mut found = in_domain(reference, pd)?;
     // A replicated domain's name stands for all its copies.
-    let is_named = |domain: &&Replicated| pd.is_some() && found.iter().any(|(_, region)| region.pd == domain.name());
+    let is_named = |domain: &&Replicated| {
+        pd.is_some() && found.iter().any(|(_, region)| region.pd == domain.name())
+    };
     if let Some(domain) = reference.replicated().iter().find(is_named) {
         found = in_domain(reference, None)?;
         found.retain(|(_, region)| domain.copies.contains(&region.pd));

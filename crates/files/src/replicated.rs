@@ -23,7 +23,8 @@ impl Replicated {
 
     /// The name of the smallest thing at an address.
     pub fn symbol_at(&self, address: u64) -> Option<&str> {
-        let around = self.symbols.iter().filter(|symbol| (symbol.start..symbol.end).contains(&address));
+        let around =
+            self.symbols.iter().filter(|symbol| (symbol.start..symbol.end).contains(&address));
         around.min_by_key(|symbol| symbol.end - symbol.start).map(|symbol| symbol.name.as_str())
     }
 }

@@ -59,7 +59,7 @@ codes! {
     /// How a divergence showed.
     Symptom {
         /// A reply, a notification or a call differed, or the copy went another way.
-        Message = 1, "message";
+        Behaviour = 1, "behaviour";
         /// What it wrote to shared memory differed.
         Output = 2, "output";
         Crash = 3, "crash";

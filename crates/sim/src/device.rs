@@ -317,8 +317,17 @@ impl Device {
         let (byte, time_ns) = (self.byte(domain.name(), address), self.model.now_ns().into());
         let faults = self.model.faults.get_or_insert_default();
         (faults.count, faults.serving) = (faults.count + 1, serving);
-        let (symptom, remedy, is_measured) = (Symptom::Memory as u8, remedy as u8, byte.is_some().into());
-        let found = Divergence { number: faults.count, copy: 1, symptom, remedy, is_measured, address: address.into(), time_ns };
+        let (symptom, remedy, is_measured) =
+            (Symptom::Memory as u8, remedy as u8, byte.is_some().into());
+        let found = Divergence {
+            number: faults.count,
+            copy: 1,
+            symptom,
+            remedy,
+            is_measured,
+            address: address.into(),
+            time_ns,
+        };
         faults.latest.rotate_right(1);
         faults.latest[0] = found;
         if let Some(Byte { region, .. }) = byte {

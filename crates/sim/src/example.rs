@@ -1,7 +1,9 @@
 //! What a simulated device holds, unless it is given a reference.
 
 use hydra_control::{Config, table};
-use hydra_files::{Erasable, Offers, Reference, Region, Replicated, Symbol, VaultClient, VaultOffer};
+use hydra_files::{
+    Erasable, Offers, Reference, Region, Replicated, Symbol, VaultClient, VaultOffer,
+};
 use hydra_protocol::{Algorithm, PAGE, Service};
 
 /// The pages in the example workload's whole table.
@@ -83,7 +85,12 @@ pub fn example_vault(domains: &[&str]) -> VaultOffer {
 /// Three copies of the workload. Only the first has regions, and it has a variable at 0x30_0000.
 pub fn example_replicas(reference: Reference) -> Reference {
     let variable = Symbol { name: "integral".into(), start: 0x30_0000, end: 0x30_0008 };
-    let symbols = reference.regions().iter().flat_map(|region| region.symbols.clone()).chain([variable]).collect();
+    let symbols = reference
+        .regions()
+        .iter()
+        .flat_map(|region| region.symbols.clone())
+        .chain([variable])
+        .collect();
     let copies = ["workload", "workload#2", "workload#3"].map(Into::into).into();
     reference.with_replicated(vec![Replicated { copies, bytes: 0, symbols }])
 }

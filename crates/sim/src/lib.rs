@@ -17,7 +17,8 @@ pub use card::{Card, Conduct, image};
 pub use device::{Device, Release};
 pub use enrol::id;
 pub use example::{
-    EXAMPLE_TABLE_PAGES, example_offers, example_reference, example_release, example_replicas, example_vault,
+    EXAMPLE_TABLE_PAGES, example_offers, example_reference, example_release, example_replicas,
+    example_vault,
 };
 pub use link::{Faults, Link};
 pub use server::Server;

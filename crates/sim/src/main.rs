@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
 use hydra_files::{Reference, terminal, typed};
 use hydra_manifest::Profile;
-use hydra_protocol::{DEFAULT_PORT, Service, Remedy};
+use hydra_protocol::{DEFAULT_PORT, Remedy, Service};
 use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server, example_replicas, with_token};
 
 const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
@@ -102,7 +102,8 @@ fn run(arguments: Arguments) -> Result<()> {
             .with_vault(arguments.vault.then(|| hydra_sim::example_vault(&["workload"])))),
     };
     let reference = |version: u64| {
-        let reference = reference(version).map(if arguments.replicated { example_replicas } else { identity });
+        let reference =
+            reference(version).map(if arguments.replicated { example_replicas } else { identity });
         reference.map(if arguments.token.is_some() { with_token } else { identity })
     };
     let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
@@ -171,7 +172,9 @@ fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
         }
         [verb @ ("outvote" | "disagree"), address] => {
             let remedy = if verb == "outvote" { Remedy::Repaired } else { Remedy::Stopped };
-            device.diverge(typed::memory_address(address)?, remedy).context("no domain is replicated; use --replicated")?;
+            device
+                .diverge(typed::memory_address(address)?, remedy)
+                .context("no domain is replicated; use --replicated")?;
         }
         ["reboot"] => device.reboot(),
         ["off"] => device.switch_off(),

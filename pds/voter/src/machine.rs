@@ -6,9 +6,13 @@ use core::sync::atomic::AtomicU64;
 use hydra_manifest::replicas::{Bulletin, FIRST_FRAME_SLOT, FIRST_REPLY_SLOT, Replicas};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT};
 use hydra_microkit::proxy::{self, Capability, Ipc, Trapped};
-use hydra_microkit::{Access, Child, Clock, Fault, MappedFrame, PAGE, Window, sleep_until_next_period};
+use hydra_microkit::{
+    Access, Child, Clock, Fault, MappedFrame, PAGE, Window, sleep_until_next_period,
+};
 use hydra_protocol::{Faults, MAX_COPIES};
-use hydra_voter::{Arrival, Exit, Machine, Message, Page, Place, Registers, Resume, Rights, Syscall};
+use hydra_voter::{
+    Arrival, Exit, Machine, Message, Page, Place, Registers, Resume, Rights, Syscall,
+};
 
 /// What were the domain's own endpoint and reply object.
 const FRONT: Capability = in_table(1);
@@ -45,8 +49,21 @@ impl Sel4 {
         self.running |= 1 << copy;
         match *how {
             Resume::Running => {}
-            Resume::Returning(&Syscall { number, slot, info, words: [a, b, c, d], pc, kept, .. }) => {
-                return Some(Ipc::returning(&Trapped { number, arguments: [slot, info, a, b, c, d], pc, kept }));
+            Resume::Returning(&Syscall {
+                number,
+                slot,
+                info,
+                words: [a, b, c, d],
+                pc,
+                kept,
+                ..
+            }) => {
+                return Some(Ipc::returning(&Trapped {
+                    number,
+                    arguments: [slot, info, a, b, c, d],
+                    pc,
+                    kept,
+                }));
             }
             Resume::Retrying => return Some(Ipc::default()),
             Resume::At { pc, sp } => child(copy).start_at(pc, sp),
@@ -92,12 +109,22 @@ impl Machine for Sel4 {
         self.running &= !(1 << copy);
         exits[copy] = match message.as_fault() {
             Ok(call @ Trapped { number, arguments: [slot, info, words @ ..], pc, kept }) => {
-                Exit::Syscall(Syscall { number, slot, info, words, destination: call.destination(child(copy)), pc, kept })
+                Exit::Syscall(Syscall {
+                    number,
+                    slot,
+                    info,
+                    words,
+                    destination: call.destination(child(copy)),
+                    pc,
+                    kept,
+                })
             }
             Err(Fault::Memory { pc, address, access, .. }) if access != Access::Execute => {
                 Exit::Touch { pc, address, is_write: access == Access::Write }
             }
-            Err(Fault::Memory { pc, .. } | Fault::Syscall { pc } | Fault::Exception { pc }) => Exit::Crash { pc },
+            Err(Fault::Memory { pc, .. } | Fault::Syscall { pc } | Fault::Exception { pc }) => {
+                Exit::Crash { pc }
+            }
         };
         Arrival::Stopped(copy)
     }

@@ -14,7 +14,8 @@ hydra_microkit::domain!(VoterDomain);
 
 /// This domain never runs them. `hydra-image` finds them here, and gives them to the copies.
 #[used]
-static ROUTINES: [unsafe extern "C" fn(); 3] = [arch::trap_syscall, arch::save_floats, arch::load_floats];
+static ROUTINES: [unsafe extern "C" fn(); 3] =
+    [arch::trap_syscall, arch::save_floats, arch::load_floats];
 
 struct VoterDomain;
 

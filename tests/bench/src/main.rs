@@ -8,6 +8,7 @@ mod cycles;
 mod integrated;
 mod locks;
 mod peer;
+mod replicas;
 mod requests;
 mod rig;
 mod sizes;
@@ -32,7 +33,7 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 11] = [
+const STAGES: [(&str, Stage); 12] = [
     ("OpenSSL", peer::measure),
     ("the MACs", sizes::by_mac),
     ("the model of cycles", cycles::model),
@@ -42,6 +43,7 @@ const STAGES: [(&str, Stage); 11] = [
     ("a busy core", integrated::busy_core),
     ("echo_server", integrated::echo_server),
     ("the vault", vault::measure),
+    ("the replicas", replicas::measure),
     ("sizes", sizes::by_size),
     ("domains", sizes::by_domains),
 ];

@@ -27,8 +27,6 @@ const SILENCE_MS: u64 = 10;
 /// A guest whose clock stands still for this long has lost its kernel.
 const DEAD: Duration = Duration::from_secs(10);
 
-const VOTER: &str = "hydra-voter-gateway";
-
 /// Where a bit is flipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
@@ -78,7 +76,10 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "| Copies | Flips in | No effect | Masked | Stopped | Silently wrong |\n|--:|---|--:|--:|--:|--:|")?;
+        writeln!(
+            f,
+            "| Copies | Flips in | No effect | Masked | Stopped | Silently wrong |\n|--:|---|--:|--:|--:|--:|"
+        )?;
         self.0.iter().try_for_each(|((copies, target), [none, masked, stopped, wrong])| {
             let target = format!("{target:?}").to_lowercase();
             writeln!(f, "| {copies} | {target} | {none} | {masked} | {stopped} | {wrong} |")
@@ -89,11 +90,14 @@ impl fmt::Display for Tally {
 /// Makes so many flips at each target, with each number of copies. The seed chooses every one.
 pub fn run(kit: &Path, seed: u64, plan: &[(usize, &[Target], u32)]) -> Result<Tally> {
     let single = Gateway::new(kit, Recipe::with(1))?;
-    let voter = Program::load(&in_checkout(kit).join("domains").join(MACHINE.board).join("release/hydra-voter.elf"))?;
-    let mut campaign = Campaign { rng: Rng::with_seed(seed), trace: trace(&single.boot()?)?, kernel: kernel()?, voter };
+    let mut campaign =
+        Campaign { rng: Rng::with_seed(seed), trace: trace(&single.boot()?)?, kernel: kernel()? };
     let mut tally = Tally::default();
     for &(copies, targets, flips) in plan {
-        let gateway = Gateway::new(kit, Recipe { settings: if copies > 1 { SETTINGS } else { "" }, ..Recipe::with(copies) })?;
+        let gateway = Gateway::new(
+            kit,
+            Recipe { settings: if copies > 1 { SETTINGS } else { "" }, ..Recipe::with(copies) },
+        )?;
         let mut kept: Option<(Running, Seen)> = None;
         for target in (0..flips).flat_map(|_| targets).copied() {
             let (running, before) = match kept.take() {
@@ -102,13 +106,16 @@ pub fn run(kit: &Path, seed: u64, plan: &[(usize, &[Target], u32)]) -> Result<Ta
             };
             running.serves(2)?;
             let what = campaign.flip(&running, target, copies)?;
-            let (effect, after) = watch(&running, before, copies > 1, target).with_context(|| format!("after {what}"))?;
+            let (effect, after) = watch(&running, before, copies > 1, target)
+                .with_context(|| format!("after {what}"))?;
             if copies > 1 && effect >= [Effect::Wrong, Effect::Stopped][copies - 2] {
                 eprintln!("{copies} copies: {effect:?} after {what}");
             }
             tally.0.entry((copies, target)).or_default()[effect as usize] += 1;
             // Where nothing repairs a flip, the next needs a new boot to be a single one.
-            let is_whole = after.serving == copies && effect != Effect::Wrong && Target::IN_COPIES.contains(&target);
+            let is_whole = after.serving == copies
+                && effect != Effect::Wrong
+                && Target::IN_COPIES.contains(&target);
             kept = is_whole.then_some((running, after));
         }
     }
@@ -121,7 +128,6 @@ struct Campaign {
     trace: Vec<u64>,
     /// The physical addresses of the kernel's code and variables.
     kernel: Vec<Range<u64>>,
-    voter: Program,
 }
 
 /// What the voter has reported.
@@ -135,26 +141,28 @@ struct Seen {
 impl Campaign {
     /// Flips a bit in the middle of a packet, and says which.
     fn flip(&mut self, running: &Running, target: Target, copies: usize) -> Result<String> {
-        let (program, mut gdb) = (&running.gateway.program, running.qemu.gdb()?);
-        let (domain, pc) = (copy_name(self.rng.usize(..copies)), self.trace[self.rng.usize(..self.trace.len())]);
-        running.stop_in(&mut gdb, &domain, self.trace[0])?;
+        let (program, mut held) = (&running.gateway.program, running.hold()?);
+        let (domain, pc) =
+            (copy_name(self.rng.usize(..copies)), self.trace[self.rng.usize(..self.trace.len())]);
+        held.run_to(&domain, self.trace[0])?;
         if pc != self.trace[0] {
-            running.stop_in(&mut gdb, &domain, pc)?;
+            held.run_to(&domain, pc)?;
         }
         let what = match target {
             Target::Kernel => {
                 let address = pick(&mut self.rng, self.kernel.iter().cloned());
-                let byte = gdb.read(address, 1)?[0] ^ 1 << self.rng.u8(..8);
-                gdb.write(address, &[byte]).map(|()| format!("{address:#x}"))?
+                let byte = held.gdb.read(address, 1)?[0] ^ 1 << self.rng.u8(..8);
+                held.gdb.write(address, &[byte]).map(|()| format!("{address:#x}"))?
             }
             Target::Voter => {
-                // It is about to vote on a page, or to hand one in.
-                let function = self.voter.symbols.iter().find(|symbol| symbol.name.ends_with("::vote_on_page"));
-                running.stop_in(&mut gdb, VOTER, function.context("the voter has no such function")?.start)?;
+                held.run_to_voter()?;
                 let part = Target::IN_COPIES[[0, 2, 3][self.rng.usize(..3)]];
-                format!("its {part:?}, {}", flip_here(&mut self.rng, &mut gdb, &self.voter, part)?)
+                format!(
+                    "its {part:?}, {}",
+                    flip_here(&mut self.rng, &mut held.gdb, &running.gateway.voter, part)?
+                )
             }
-            _ => flip_here(&mut self.rng, &mut gdb, program, target)?,
+            _ => flip_here(&mut self.rng, &mut held.gdb, program, target)?,
         };
         Ok(format!("a flip in {target:?} {what}, with {domain} at {pc:#x}"))
     }
@@ -173,7 +181,10 @@ fn flip_here(rng: &mut Rng, gdb: &mut Gdb, program: &Program, target: Target) ->
         Target::Stack => vec![gdb.register(MACHINE.stack_pointer)?..MACHINE.ipc_buffer - 0x1000; 1],
         _ => {
             // The first of RISC-V's is always zero, and the program counter is the last of either's.
-            let (register, bit) = (rng.usize(usize::from(MACHINE.stack_pointer < 31)..=MACHINE.registers[0]), rng.u8(..64));
+            let (register, bit) = (
+                rng.usize(usize::from(MACHINE.stack_pointer < 31)..=MACHINE.registers[0]),
+                rng.u8(..64),
+            );
             return gdb.flip_register(register, bit).map(|()| format!("{register}, bit {bit}"));
         }
     };
@@ -187,7 +198,12 @@ fn pick(rng: &mut Rng, ranges: impl Iterator<Item = Range<u64>> + Clone) -> u64 
     all.clone().nth(rng.usize(..all.count())).unwrap_or_default()
 }
 
-fn watch(running: &Running, before: Seen, has_voter: bool, target: Target) -> Result<(Effect, Seen)> {
+fn watch(
+    running: &Running,
+    before: Seen,
+    has_voter: bool,
+    target: Target,
+) -> Result<(Effect, Seen)> {
     let is_protected = Target::IN_COPIES.contains(&target);
     let (late, last) = (run_for(running, WATCH_MS)?, run_for(running, SILENCE_MS)?);
     let is_silent = last.encrypted == late.encrypted;
@@ -195,9 +211,17 @@ fn watch(running: &Running, before: Seen, has_voter: bool, target: Target) -> Re
     if has_voter && (is_protected || !is_silent) {
         let attestation = running.attest_within(if is_protected { PATIENCE } else { DEAD })?;
         anyhow::ensure!(!is_protected || attestation.report.is_some(), "the device gave no report");
-        after = match attestation.hardware_faults.as_ref().and_then(|faults| faults.domains.first()) {
-            Some(domain) => Seen { faults: domain.count, restarts: domain.restarts, serving: domain.serving.into() },
-            None => Seen { serving: running.qemu.device()?.reference.replicated()[0].copies.len(), ..after },
+        after = match attestation.hardware_faults.as_ref().and_then(|faults| faults.domains.first())
+        {
+            Some(domain) => Seen {
+                faults: domain.count,
+                restarts: domain.restarts,
+                serving: domain.serving.into(),
+            },
+            None => Seen {
+                serving: running.qemu.device()?.reference.replicated()[0].copies.len(),
+                ..after
+            },
         };
     }
     let effect = match running.counts()? {
@@ -225,13 +249,12 @@ fn run_for(running: &Running, milliseconds: u64) -> Result<Counts> {
 
 /// Steps through one packet, up to its first system call.
 fn trace(running: &Running) -> Result<Vec<u64>> {
-    let (program, mut gdb) = (&running.gateway.program, running.qemu.gdb()?);
+    let (program, mut held) = (&running.gateway.program, running.hold()?);
     let mut trace = vec![program.symbol("protected")?.start];
-    running.stop_in(&mut gdb, "gateway", trace[0])?;
+    held.run_to("gateway", trace[0])?;
     loop {
-        match gdb.step()? {
+        match held.gdb.step()? {
             pc if program.code.contains(&(pc & !0xfff)) => trace.push(pc),
-            // That instruction is a jump in a copy.
             _ => return Ok(trace),
         }
     }
@@ -243,6 +266,10 @@ fn kernel() -> Result<Vec<Range<u64>>> {
     let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*file)?;
     let first = elf.elf_program_headers().first().context("the kernel has no segment")?;
     let offset = first.p_vaddr.get(object::LittleEndian) - first.p_paddr.get(object::LittleEndian);
-    let sections = elf.sections().filter(|section| [Ok(".text"), Ok(".data"), Ok(".bss")].contains(&section.name()));
-    Ok(sections.map(|section| section.address() - offset..section.address() - offset + section.size()).collect())
+    let sections = elf
+        .sections()
+        .filter(|section| [Ok(".text"), Ok(".data"), Ok(".bss")].contains(&section.name()));
+    Ok(sections
+        .map(|section| section.address() - offset..section.address() - offset + section.size())
+        .collect())
 }

@@ -18,6 +18,7 @@ mod passes;
 mod peers;
 mod postgres;
 mod recovery;
+mod replicas;
 mod restore;
 mod rig;
 mod rollouts;

@@ -103,8 +103,9 @@ for schema in spec['components']['schemas'].values():
 for schema, answer in answers:
     jsonschema.validate(answer, schema | {'components': spec['components']})
 print(len(answers))";
-    let rig = Rig::new(2);
+    let rig = crate::replicas::replicated(2);
     rig.write(1, GAIN);
+    rig.sim.device(1).diverge(CODE, hydra_protocol::Remedy::Repaired).unwrap();
     let watcher = rig.watch(&rig.with_operators(&[]));
     rig.wait_for_count("stale", 0);
     let spec: Value = serde_json::from_str(&watcher.get("/api/v1/openapi.json").unwrap()).unwrap();

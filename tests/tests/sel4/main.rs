@@ -21,6 +21,7 @@ mod panics;
 mod races;
 mod ram;
 mod recovery;
+mod replicas;
 mod reproducible;
 mod rig;
 mod tracking;

@@ -2,6 +2,7 @@
 
 use hydra_files::{Region, Replicated, WriteCursor};
 use hydra_protocol::{BootId, FAULTS_VERB, Faults, Order, PAGE, Receipt, pack, unpack};
+use zerocopy::IntoBytes;
 
 use super::Examiner;
 use crate::backoff::Backoff;
@@ -17,25 +18,39 @@ impl Examiner<'_> {
         attestation: &mut Attestation,
         cursor: &mut WriteCursor,
     ) -> Result<(), Error> {
-        let is_measured = matches!(attestation.finding, Finding::Matches | Finding::Differs | Finding::Restored | Finding::Unsearched);
-        let (true, Some(report), Some(welcome)) = (is_measured, attestation.report, attestation.welcome) else { return Ok(()) };
+        let is_measured = matches!(
+            attestation.finding,
+            Finding::Matches | Finding::Differs | Finding::Restored | Finding::Unsearched
+        );
+        let (true, Some(report), Some(welcome)) =
+            (is_measured, attestation.report, attestation.welcome)
+        else {
+            return Ok(());
+        };
         let (count, changes) = (report.health.divergences(), report.health.changes());
         if count == 0 {
             return Ok(());
         }
-        let (domains, records) = (self.reference.replicated(), self.records(transport, welcome.boot_id).await?);
+        let (domains, records) =
+            (self.reference.replicated(), self.records(transport, welcome.boot_id).await?);
         let faulty = domains.iter().zip(&records).filter(|(_, faults)| faults.count != 0);
-        let faulty = Vec::from_iter(faulty.map(|(domain, faults)| FaultyDomain::new(domain, faults)));
-        let count = faulty.iter().map(|domain| domain.count).fold(0, u32::saturating_add).max(count);
+        let faulty =
+            Vec::from_iter(faulty.map(|(domain, faults)| FaultyDomain::new(domain, faults)));
+        let count =
+            faulty.iter().map(|domain| domain.count).fold(0, u32::saturating_add).max(count);
         attestation.hardware_faults = Some(HardwareFaults { count, domains: faulty });
 
         // The cursor counts these as it does the looks at a region. A full counter hides nothing.
-        let (boot, counter) = (welcome.boot_id.to_string(), Region { pd: "voters".into(), name: "changes".into(), ..Region::default() });
+        let (boot, counter) = (
+            welcome.boot_id.to_string(),
+            Region { pd: "voters".into(), name: "changes".into(), ..Region::default() },
+        );
         if u64::from(changes) <= cursor.last(&boot, &counter) && changes < u16::MAX {
             return Ok(());
         }
         let selected = self.extents(attestation.query);
-        let regions = selected.iter().map(|extent| (extent.region, &self.reference.regions()[extent.region]));
+        let regions =
+            selected.iter().map(|extent| (extent.region, &self.reference.regions()[extent.region]));
         let changed = regions.filter_map(|(number, region)| {
             let voter = domains.iter().position(|domain| domain.copies.contains(&region.pd))?;
             changed_pages(number, region, &domains[voter], records.get(voter))
@@ -52,36 +67,66 @@ impl Examiner<'_> {
     }
 
     /// Each voter's, or none if the device does not give them all.
-    async fn records(&self, transport: &mut impl Transport, boot_id: BootId) -> Result<Vec<Faults>, Error> {
+    async fn records(
+        &self,
+        transport: &mut impl Transport,
+        boot_id: BootId,
+    ) -> Result<Vec<Faults>, Error> {
         // A long measurement leaves its own welcome stale.
-        let Some(welcome) = greet(transport, self.keys).await?.filter(|welcome| welcome.boot_id == boot_id) else {
+        let Some(welcome) =
+            greet(transport, self.keys).await?.filter(|welcome| welcome.boot_id == boot_id)
+        else {
             return Ok(Vec::new());
         };
         let (session, timestamp_ns) = (random_nonce(), welcome.now_ns);
         let order = |voter: u8| {
             let (number, payload) = (u32::from(voter).into(), pack(&voter));
-            let order = Order { session, number, verb: FAULTS_VERB, reserved: [0; _], turn: 0.into(), timestamp_ns, boot_id, payload };
-            self.keys.seal(order).sealed().to_datagram()
+            let order = Order {
+                session,
+                number,
+                verb: FAULTS_VERB,
+                reserved: [0; _],
+                turn: 0.into(),
+                timestamp_ns,
+                boot_id,
+                payload,
+            };
+            self.keys.seal(order).sealed().as_bytes().to_vec()
         };
         let orders = Vec::from_iter((0..self.reference.replicated().len() as u8).map(order));
         let accept = |datagram: &[u8]| {
-            let receipt = self.keys.open::<Receipt>(datagram).filter(|receipt| receipt.session == session)?;
-            let voter = Some(receipt.number.get() as usize).filter(|voter| *voter < orders.len())?;
+            let receipt =
+                self.keys.open::<Receipt>(datagram).filter(|receipt| receipt.session == session)?;
+            let voter =
+                Some(receipt.number.get() as usize).filter(|voter| *voter < orders.len())?;
             Some((voter, unpack(&receipt.answer.payload)))
         };
-        let records: Option<Vec<Faults>> = ask_all(transport, &orders, Backoff::default(), accept).await?.into_iter().collect();
+        let records: Option<Vec<Faults>> =
+            ask_all(transport, &orders, Backoff::default(), accept).await?.into_iter().collect();
         Ok(records.unwrap_or_default())
     }
 }
 
 /// What a voter has put back in one of a copy's regions. Without its record, it may be any of it.
-fn changed_pages(number: usize, region: &Region, domain: &Replicated, record: Option<&Faults>) -> Option<Pages> {
-    let whole = Pages { approximate: true, ..Pages::new(region, &(0..(region.end - region.start) as usize / PAGE)) };
+fn changed_pages(
+    number: usize,
+    region: &Region,
+    domain: &Replicated,
+    record: Option<&Faults>,
+) -> Option<Pages> {
+    let whole = Pages {
+        approximate: true,
+        ..Pages::new(region, &(0..(region.end - region.start) as usize / PAGE))
+    };
     let Some(record) = record else { return Some(whole) };
     (record.changed_regions.get() >> number & 1 == 1).then_some(())?;
     let copy = domain.copies.iter().position(|copy| *copy == region.pd)?;
     let latest = record.changed.get(copy).map(|found| found.address.get());
-    let Some(address) = latest.filter(|address| (region.start..region.end).contains(address)) else { return Some(whole) };
-    let (page, changed) = ((address - region.start) as usize / PAGE, domain.symbol_at(address).map(Into::into));
+    let Some(address) = latest.filter(|address| (region.start..region.end).contains(address))
+    else {
+        return Some(whole);
+    };
+    let (page, changed) =
+        ((address - region.start) as usize / PAGE, domain.symbol_at(address).map(Into::into));
     Some(Pages { changed: Vec::from_iter(changed), ..Pages::new(region, &(page..page + 1)) })
 }

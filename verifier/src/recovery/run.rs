@@ -99,7 +99,8 @@ impl<T: Transport> Errand<'_, T> {
         let (mut orders, _) = self.open(welcome).await?;
         let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
         // A write that was put back is evidence for `attest`. It does not call for a reset by itself.
-        if !matches!(attestation.finding, Finding::Matches | Finding::Restored | Finding::Outvoted) {
+        if !matches!(attestation.finding, Finding::Matches | Finding::Restored | Finding::Outvoted)
+        {
             return Ok(self.distrust("it was to get a ticket", attestation));
         }
         orders.give(self.link(), Verb::Feed, &()).await?;

@@ -19,7 +19,9 @@ pub fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
         Finding::Loading => {
             vec!["Try again. After --load-time since its boot, this counts as compromised.".into()]
         }
-        Finding::Outvoted => vec!["A flipped bit and malware look alike here. A reboot clears it.".into()],
+        Finding::Outvoted => {
+            vec!["A flipped bit and malware look alike here. A reboot clears it.".into()]
+        }
         _ => Vec::new(),
     };
     if let Some(welcome) = attestation.welcome.filter(|w| w.release != device.reference.release()) {

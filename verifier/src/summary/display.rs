@@ -67,7 +67,9 @@ fn render(summary: &Summary) -> String {
     if let Some(crashes) = summary.crashes.as_ref().filter(|crashes| crashes.count > 0) {
         row("crashes", describe(crashes));
     }
-    for (index, line) in summary.hardware_faults.iter().flat_map(|faults| faults.lines()).enumerate() {
+    for (index, line) in
+        summary.hardware_faults.iter().flat_map(|faults| faults.lines()).enumerate()
+    {
         row(if index == 0 { "hardware" } else { "" }, line);
     }
     lines.extend(summary.advice.iter().map(|advice| format!("  {advice}")));

@@ -33,9 +33,16 @@ impl Architecture {
     pub(crate) fn is_unrepeatable(self, instruction: u32) -> bool {
         match self {
             // `mrs` of the timers and event counters but for their frequency, of the cycle counter, and of RNDR.
-            Self::Aarch64 => matches!(instruction & !0x1f, 0xd53b_e020..=0xd53b_efe0 | 0xd53b_9d00 | 0xd53b_2400 | 0xd53b_2420),
+            Self::Aarch64 => matches!(
+                instruction & !0x1f,
+                0xd53b_e020..=0xd53b_efe0 | 0xd53b_9d00 | 0xd53b_2400 | 0xd53b_2420
+            ),
             // Any access to the counters' registers, or to `seed`.
-            Self::Riscv64 => instruction & 0x7f == 0x73 && instruction >> 12 & 7 != 0 && matches!(instruction >> 20, 0xc00..=0xc1f | 0x15),
+            Self::Riscv64 => {
+                instruction & 0x7f == 0x73
+                    && instruction >> 12 & 7 != 0
+                    && matches!(instruction >> 20, 0xc00..=0xc1f | 0x15)
+            }
         }
     }
 
@@ -45,7 +52,13 @@ impl Architecture {
         let bits = |first: u32, count: u32| (distance as u32 >> first) & ((1 << count) - 1);
         let (reach, instruction) = match self {
             Self::Aarch64 => (128 << 20, 0x1400_0000 | bits(2, 26)),
-            Self::Riscv64 => (1 << 20, 0x6f | bits(20, 1) << 31 | bits(1, 10) << 21 | bits(11, 1) << 20 | bits(12, 8) << 12),
+            Self::Riscv64 => (
+                1 << 20,
+                0x6f | bits(20, 1) << 31
+                    | bits(1, 10) << 21
+                    | bits(11, 1) << 20
+                    | bits(12, 8) << 12,
+            ),
         };
         (-reach..reach).contains(&distance).then_some(instruction.to_le_bytes())
     }
@@ -58,14 +71,29 @@ mod tests {
     /// The values are GNU as's.
     #[test]
     fn jumps_and_clocks_are_as_an_assembler_has_them() {
-        let jump = |architecture: super::Architecture, to| architecture.jump(0x20_0000, to).map(u32::from_le_bytes);
-        assert_eq!([jump(Aarch64, 0x1f_f200), jump(Aarch64, 0x20_1234)], [Some(0x17ff_fc80), Some(0x1400_048d)]);
-        assert_eq!([jump(Riscv64, 0x1f_f200), jump(Riscv64, 0x20_1234)], [Some(0xa00f_f06f), Some(0x2340_106f)]);
+        let jump = |architecture: super::Architecture, to| {
+            architecture.jump(0x20_0000, to).map(u32::from_le_bytes)
+        };
+        assert_eq!(
+            [jump(Aarch64, 0x1f_f200), jump(Aarch64, 0x20_1234)],
+            [Some(0x17ff_fc80), Some(0x1400_048d)]
+        );
+        assert_eq!(
+            [jump(Riscv64, 0x1f_f200), jump(Riscv64, 0x20_1234)],
+            [Some(0xa00f_f06f), Some(0x2340_106f)]
+        );
         assert_eq!(jump(Riscv64, 0x30_0000), None);
         // The physical and the virtual count, and then their frequency and the thread's pointer.
-        assert_eq!([0xd53b_e023, 0xd53b_e040, 0xd53b_e000, 0xd53b_d040].map(|i| Aarch64.is_unrepeatable(i)), [true, true, false, false]);
+        assert_eq!(
+            [0xd53b_e023, 0xd53b_e040, 0xd53b_e000, 0xd53b_d040]
+                .map(|i| Aarch64.is_unrepeatable(i)),
+            [true, true, false, false]
+        );
         // `rdtime`, `rdcycle`, `frcsr` and `ecall`.
-        assert_eq!([0xc010_2573, 0xc000_2573, 0x0030_2573, 0x73].map(|i| Riscv64.is_unrepeatable(i)), [true, true, false, false]);
+        assert_eq!(
+            [0xc010_2573, 0xc000_2573, 0x0030_2573, 0x73].map(|i| Riscv64.is_unrepeatable(i)),
+            [true, true, false, false]
+        );
     }
 
     #[test]

@@ -67,7 +67,8 @@ impl<'a> Authority<'a> {
                     || (claims.steer_dma.contains(name) && thread.is(name));
             // A voter takes its peers' calls on what was the domain's endpoint.
             if claims.voters.iter().any(|voter| thread.is(&voter.domain)) {
-                let front = thread.caps.iter().filter(|cap| cap.kind == Kind::Endpoint && cap.rights.read);
+                let front =
+                    thread.caps.iter().filter(|cap| cap.kind == Kind::Endpoint && cap.rights.read);
                 thread.inputs.extend(front.map(|cap| cap.object));
             }
             threads.push(thread);
@@ -110,7 +111,9 @@ impl<'a> Authority<'a> {
     /// The copies that a thread is the voter of, if any.
     pub fn copies_of(&self, voter: &Thread) -> impl Iterator<Item = &Thread<'a>> {
         let claims = self.claims.voters.iter().find(|claims| voter.is(&claims.domain));
-        self.threads.iter().filter(move |thread| claims.is_some_and(|claims| claims.copies.iter().any(|copy| thread.is(copy))))
+        self.threads.iter().filter(move |thread| {
+            claims.is_some_and(|claims| claims.copies.iter().any(|copy| thread.is(copy)))
+        })
     }
 
     /// Every thread but this one.

@@ -25,8 +25,16 @@ pub fn control(authority: &Authority, violation: ReportViolation) {
 pub fn frames(authority: &Authority, violation: ReportViolation) {
     let (handler, guarded) = (authority.fault_handler(), authority.guarded());
     for thread in &authority.threads {
-        let of_copies: HashSet<_> = authority.copies_of(thread).flat_map(|copy| copy.frames()).map(|cap| cap.object).collect();
-        for cap in thread.caps.iter().filter(|cap| cap.kind == Kind::Frame && !of_copies.contains(&cap.object)) {
+        let of_copies: HashSet<_> = authority
+            .copies_of(thread)
+            .flat_map(|copy| copy.frames())
+            .map(|cap| cap.object)
+            .collect();
+        for cap in thread
+            .caps
+            .iter()
+            .filter(|cap| cap.kind == Kind::Frame && !of_copies.contains(&cap.object))
+        {
             let held = format!("holds a frame capability for {}", authority.label(cap.object));
             if thread.id != handler.id {
                 violation(thread.name, held);

@@ -18,24 +18,40 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
         }
         for copy in authority.copies_of(voter) {
             if let Some(cap) = copy.caps.first() {
-                violation(copy.name, format!("is a copy, and holds a capability to a {}", cap.kind));
+                violation(
+                    copy.name,
+                    format!("is a copy, and holds a capability to a {}", cap.kind),
+                );
             }
-            if !copy.tcb.slots.get(&slot::FAULT_ENDPOINT).is_some_and(|cap| voter.inputs.contains(&cap.object)) {
-                violation(copy.name, format!("is a copy, and its faults do not go to {}", voter.name));
+            if !copy
+                .tcb
+                .slots
+                .get(&slot::FAULT_ENDPOINT)
+                .is_some_and(|cap| voter.inputs.contains(&cap.object))
+            {
+                violation(
+                    copy.name,
+                    format!("is a copy, and its faults do not go to {}", voter.name),
+                );
             }
             owners.extend(copy.frames().map(|cap| (cap.object, [copy, voter])));
         }
     }
     let measured = authority.attestable();
     for thread in &authority.threads {
-        for (frame, writes) in thread.frames().map(|cap| (cap.object, cap.rights.write)).collect::<HashSet<_>>() {
+        for (frame, writes) in
+            thread.frames().map(|cap| (cap.object, cap.rights.write)).collect::<HashSet<_>>()
+        {
             let label = authority.label(frame);
             let measures = thread.id == authority.attest().id && measured.contains(&frame);
             if let Some(pair @ [copy, _]) = owners.get(&frame)
                 && !measures
                 && pair.iter().all(|owner| owner.id != thread.id)
             {
-                violation(thread.name, format!("can reach {label}, which is {}'s alone", copy.name));
+                violation(
+                    thread.name,
+                    format!("can reach {label}, which is {}'s alone", copy.name),
+                );
             } else if label == FAULTS_REGION && writes && !authority.is_voter(thread) {
                 violation(thread.name, "can write the voters' records".into());
             }

@@ -406,3 +406,28 @@ fn whoever_has_the_link_to_linux_is_untrusted_and_below_attest_on_riscv64() {
     let in_vault = r#"<program_image path="vault.elf"/>"#;
     assert_has(&complaints(&[(in_vault, link)], |_| ()), &["Linux: vault is trusted, and reads"]);
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_copy_holds_nothing_and_shares_its_memory_only_with_its_voter() {
+    let domain = r#"<protection_domain name="twin" priority="2">
+        <program_image path="spinner.elf"/><hydra:replicate copies="2" ticker="timer"/></protection_domain>$"#;
+    assert_eq!(complaints(&[(END, domain)], |_| ()), "");
+    let found = complaints(&[(END, domain)], |editor| {
+        let own = editor.image.slots_mut("net").unwrap()[&slot::INPUT];
+        give(editor, "twin#2", Cap { rights: Rights { write: true, ..Rights::default() }, ..own });
+        retarget(editor, ("workload", TABLES), ("twin", 0x20_0000));
+    });
+    assert_has(
+        &found,
+        &[
+            "Replicas: twin#2 is a copy, and holds a capability",
+            "Replicas: workload can reach twin's program",
+        ],
+    );
+    let forger = r#"$<map mr="hydra_faults" vaddr="0x5000_0000"/>"#;
+    assert_has(
+        &complaints(&[(END, domain), (IN_NET, forger)], |_| ()),
+        &["Replicas: net can write the voters' records"],
+    );
+}

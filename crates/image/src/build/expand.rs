@@ -232,7 +232,9 @@ impl Expansion<'_> {
     fn equip_voters(&mut self, system: &System, plan: &Plan) -> Result<()> {
         let address = |window: Window| window.address(plan.architecture);
         for replicas in &plan.replicas {
-            let (voter, name) = (system.element(replicas.voter), |what: &str| format!("hydra_voter_{what}_{}", replicas.voter));
+            let (voter, name) = (system.element(replicas.voter), |what: &str| {
+                format!("hydra_voter_{what}_{}", replicas.voter)
+            });
             // The windows on the copies start as further mappings of this.
             let seen = self.declare(name("seen"), replicas.pages(), false)?;
             for window in (0..replicas.copies.len()).map(Window::Copy).chain([Window::Seen]) {
@@ -240,14 +242,24 @@ impl Expansion<'_> {
             }
             let release = self.declare(name("release"), replicas.released_pages(), true)?;
             self.map(voter, &release, address(Window::Release), "r");
-            let settings = self.declare(name("settings"), size_of::<Replicas>().div_ceil(PAGE), true)?;
+            let settings =
+                self.declare(name("settings"), size_of::<Replicas>().div_ceil(PAGE), true)?;
             self.map_as(voter, &settings, address(Window::Settings), "r", "settings");
             self.map_as(voter, FAULTS_REGION, address(Window::Faults), "rw", "faults");
             let copies = (0..).zip(replicas.copies.iter().map(|copy| system.name(*copy)));
-            self.give_table(voter, &replicas.table(), MICROKIT_SLOTS + replicas.copies.len() * replicas.pages(), copies)?;
+            self.give_table(
+                voter,
+                &replicas.table(),
+                MICROKIT_SLOTS + replicas.copies.len() * replicas.pages(),
+                copies,
+            )?;
         }
         if !plan.replicas.is_empty() {
-            let faults = self.declare(FAULTS_REGION.into(), (MAX_VOTERS * Bulletin::BYTES).div_ceil(PAGE), false)?;
+            let faults = self.declare(
+                FAULTS_REGION.into(),
+                (MAX_VOTERS * Bulletin::BYTES).div_ceil(PAGE),
+                false,
+            )?;
             self.map_as(system.element(plan.attest), &faults, ATTEST_FAULTS, "r", "faults");
         }
         Ok(())
@@ -255,12 +267,29 @@ impl Expansion<'_> {
 
     /// Gives a parent its children's address spaces, and stand-ins for a table of capabilities and
     /// for its capability to that.
-    fn give_table<'n>(&mut self, parent: Element, region: &str, entries: usize, children: impl Iterator<Item = (u8, &'n str)>) -> Result<()> {
+    fn give_table<'n>(
+        &mut self,
+        parent: Element,
+        region: &str,
+        entries: usize,
+        children: impl Iterator<Item = (u8, &'n str)>,
+    ) -> Result<()> {
         std::fs::write(self.scratch.join(format!("{region}.bin")), capdl::room_for_table(entries))?;
-        write!(self.regions, r#"<memory_region name="{region}" page_size="0x200000" prefill_path="{region}.bin"/>"#)?;
-        let mut cspace = format!(r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#, escaped(parent.name()));
+        write!(
+            self.regions,
+            r#"<memory_region name="{region}" page_size="0x200000" prefill_path="{region}.bin"/>"#
+        )?;
+        let mut cspace = format!(
+            r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#,
+            escaped(parent.name())
+        );
         for (id, name) in children {
-            write!(cspace, r#"<cap_vspace slot="{}" pd="{}"/>"#, FIRST_VSPACE_SLOT + id, escaped(name))?;
+            write!(
+                cspace,
+                r#"<cap_vspace slot="{}" pd="{}"/>"#,
+                FIRST_VSPACE_SLOT + id,
+                escaped(name)
+            )?;
         }
         self.append(parent, cspace + "</cspace>");
         Ok(())
@@ -291,7 +320,10 @@ impl Expansion<'_> {
     /// The same, for a program that finds the region by a symbol.
     fn map_as(&mut self, domain: Element, region: &str, vaddr: u64, perms: &str, symbol: &str) {
         let setvars = setvars(symbol);
-        self.append(domain, format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}" {setvars}/>"#));
+        self.append(
+            domain,
+            format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}" {setvars}/>"#),
+        );
     }
 
     fn append(&mut self, parent: Element, text: String) {

@@ -61,7 +61,11 @@ impl Editor<'_> {
         );
 
         let handler = self.system.domains[self.plan.fault_handler].name;
-        self.image.make_table(FRAME_TABLE, (0..).zip(capabilities).collect(), (handler, FRAME_TABLE_SLOT))?;
+        self.image.make_table(
+            FRAME_TABLE,
+            (0..).zip(capabilities).collect(),
+            (handler, FRAME_TABLE_SLOT),
+        )?;
         let most_writers =
             self.plan.targets.iter().map(|target| target.writers.len()).fold(1, usize::max);
         Ok(Locks {

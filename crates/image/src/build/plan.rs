@@ -87,7 +87,8 @@ impl<'a> Plan<'a> {
         let mut targets = targets::list(&context)?;
         // A voter repairs its copies without the fault handler's knowing.
         for target in &mut targets {
-            target.unlocked |= self.replicas.iter().any(|plan| plan.copies.contains(&target.domain));
+            target.unlocked |=
+                self.replicas.iter().any(|plan| plan.copies.contains(&target.domain));
         }
         (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
         Ok(())

@@ -18,6 +18,13 @@ pub struct Sdk<'a> {
     config: &'a str,
 }
 
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    /// Whether it has a console.
+    pub prints: bool,
+    pub cores: u64,
+}
+
 /// The files that the tool wrote.
 pub struct Output {
     pub image: PathBuf,
@@ -47,10 +54,15 @@ impl<'a> Sdk<'a> {
         self.folder.join("board").join(self.board).join(self.config).join(name)
     }
 
-    /// Whether the kernel can print.
-    pub fn has_console(&self) -> Result<bool> {
-        let text = hydra_files::read_text(&self.file("include/kernel/gen_config.json"), "unpack the SDK again")?;
-        Ok(serde_json::from_str::<serde_json::Value>(&text)?["PRINTING"] == true)
+    /// How its kernel was built.
+    pub fn kernel(&self) -> Result<Kernel> {
+        let text = hydra_files::read_text(
+            &self.file("include/kernel/gen_config.json"),
+            "unpack the SDK again",
+        )?;
+        let config: serde_json::Value = serde_json::from_str(&text)?;
+        let cores = config["MAX_NUM_NODES"].as_str().and_then(|count| count.parse().ok());
+        Ok(Kernel { prints: config["PRINTING"] == true, cores: cores.unwrap_or(1) })
     }
 
     /// The board's RAM, as the kernel knows it.

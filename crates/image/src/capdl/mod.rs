@@ -270,7 +270,8 @@ impl Image {
     pub fn write(&mut self, domain: &str, mut address: u64, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             let place = self.embedded(self.mapping(domain, address)?.cap.object)?;
-            let place = place.with_context(|| format!("{domain}'s page {address:#x} is not in the image"))?;
+            let place = place
+                .with_context(|| format!("{domain}'s page {address:#x} is not in the image"))?;
             let room = &mut self.bytes[place][address as usize % PAGE..];
             let (chunk, rest) = bytes.split_at(room.len().min(bytes.len()));
             room[..chunk.len()].copy_from_slice(chunk);

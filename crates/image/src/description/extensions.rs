@@ -58,7 +58,9 @@ pub fn check_extensions(element: Element) -> Result<()> {
         }
         (Some(NAMESPACE), "vault") => &["profile", "rehash_seconds"],
         (Some(NAMESPACE), "vault_client") => &["items", "bytes", "clean"],
-        (Some(NAMESPACE), "replicate") => &["copies", "cores", "on_difference", "timeout_ms", "check_ms", "ticker", "tick"],
+        (Some(NAMESPACE), "replicate") => {
+            &["copies", "cores", "on_difference", "timeout_ms", "check_ms", "ticker", "tick"]
+        }
         (Some(NAMESPACE), "erasable") => &["mr", "symbol", "section"],
         (Some(namespace), name) => {
             return Err(element.error(format!("<{name}> of {namespace} is unknown")));

@@ -74,7 +74,10 @@ impl Program {
         let named = parse(other.as_ref().unwrap_or(&file));
         let (named, _) = named.with_context(|| unusable(symbols.unwrap_or(path)))?;
 
-        let (layout, symbols) = (sections::read(&elf, &named), symbols::read(&named, &[SymbolKind::Text, SymbolKind::Data]));
+        let (layout, symbols) = (
+            sections::read(&elf, &named),
+            symbols::read(&named, &[SymbolKind::Text, SymbolKind::Data]),
+        );
         let mut program = Self {
             architecture,
             sections: layout.iter().map(|section| section.extent.clone()).collect(),
@@ -103,9 +106,14 @@ impl Program {
         let Ok(elf) = Elf::parse(&self.file) else { return Vec::new() };
         let mut found = Vec::new();
         for Symbol { name, start, end } in &self.functions {
-            let code = elf.segments().find_map(|segment| segment.data_range(*start, end - start).ok()?);
+            let code =
+                elf.segments().find_map(|segment| segment.data_range(*start, end - start).ok()?);
             let instructions = self.architecture.instructions(*start, code.unwrap_or_default());
-            found.extend(instructions.filter(|(_, instruction)| is_wanted(*instruction)).map(|(address, _)| (&**name, address)));
+            found.extend(
+                instructions
+                    .filter(|(_, instruction)| is_wanted(*instruction))
+                    .map(|(address, _)| (&**name, address)),
+            );
         }
         found
     }

@@ -11,9 +11,7 @@ const PADDING: u64 = 64;
 
 /// Its symbols of these kinds, in order of address.
 pub fn read(elf: &Elf, kinds: &[SymbolKind]) -> Vec<Symbol> {
-    let sized = elf
-        .symbols()
-        .filter(|s| s.size() > 0 && kinds.contains(&s.kind()));
+    let sized = elf.symbols().filter(|s| s.size() > 0 && kinds.contains(&s.kind()));
     sorted(sized.map(|symbol| named(&symbol)).collect())
 }
 

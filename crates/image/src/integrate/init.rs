@@ -204,8 +204,9 @@ impl Job<'_> {
         let rivals = || threads.iter().filter(|(_, thread)| competes(*thread, partition));
         let busy =
             rivals().find(|(_, thread)| thread.is("virtual_machine")).or(rivals().next_back());
-        let boundary =
-            busy.map(|(priority, _)| *priority).min(self.first_that_could_starve(&threads, partition)?);
+        let boundary = busy
+            .map(|(priority, _)| *priority)
+            .min(self.first_that_could_starve(&threads, partition)?);
         let background = threads.iter().filter(|(priority, _)| Some(*priority) <= boundary);
         let background: Vec<_> = background.map(|(_, thread)| quoted(thread.name())).collect();
         starter.paragraph(

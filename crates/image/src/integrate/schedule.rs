@@ -154,11 +154,17 @@ impl<'a> Job<'a> {
     }
 
     /// The highest priority at which the threads so far could leave attest too little of the core.
-    pub(super) fn first_that_could_starve(&self, threads: &[(u64, Element)], partition: Option<&str>) -> Result<Option<u64>> {
+    pub(super) fn first_that_could_starve(
+        &self,
+        threads: &[(u64, Element)],
+        partition: Option<&str>,
+    ) -> Result<Option<u64>> {
         let mut used = 0;
-        for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition)) {
+        for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition))
+        {
             // Each copy, and their voter, has the domain's budget.
-            let ((budget, period), holders) = (thread.budget()?, 1 + self.copies_of(*thread).unwrap_or(0).min(3));
+            let ((budget, period), holders) =
+                (thread.budget()?, 1 + self.copies_of(*thread).unwrap_or(0).min(3));
             used += (budget * 1000).div_ceil(period.max(1)) * u64::from(holders);
             // A passive domain runs on its callers' time.
             if used > ROOM || thread.is_set("passive") {

@@ -56,7 +56,8 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             }
         }
         (run.finish().status == Status::Complete as u8).then_some(())?;
-        let repaired = all_faults(machine).fold(0, |set, faults| set | faults.changed_regions.get());
+        let repaired =
+            all_faults(machine).fold(0, |set, faults| set | faults.changed_regions.get());
         let written = (written | repaired & glance.regions.get()).into();
         Some(Sight { digest: digests.finalize().into(), written })
     }

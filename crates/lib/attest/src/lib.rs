@@ -19,9 +19,9 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Answer, Authentic, BootId, Datagram, DeviceKey, FAULTS_VERB, FIRST_VAULT_VERB, Faults, MAX_VOTERS, Health, Hello, Inspect, Keys,
-    Message, NodeSummary, Nodes, Objection, Order, Platform, Receipt, Refusal, RefusalCause,
-    Request, Sealed, Tag, Unlock, Unlocked, Welcome,
+    Answer, Authentic, BootId, Datagram, DeviceKey, FAULTS_VERB, FIRST_VAULT_VERB, Faults, Health,
+    Hello, Inspect, Keys, MAX_VOTERS, Message, NodeSummary, Nodes, Objection, Order, Platform,
+    Receipt, Refusal, RefusalCause, Request, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;

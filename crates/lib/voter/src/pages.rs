@@ -38,12 +38,21 @@ impl<M: Machine> Voter<'_, M> {
     /// Whether the domain itself could have made an access that has stopped a copy.
     pub(crate) fn can_open(&self, address: u64, is_write: bool) -> bool {
         self.settings.page_at(address).is_some_and(|page| match is_write {
-            true => self.settings.area(page).is_some_and(|area| area.writable != 0) && page != self.ipc_page() && !self.writable.has(page),
+            true => {
+                self.settings.area(page).is_some_and(|area| area.writable != 0)
+                    && page != self.ipc_page()
+                    && !self.writable.has(page)
+            }
             false => self.shared_pages().contains(&page) && !self.open.has(page),
         })
     }
 
-    pub(crate) fn open_page(&mut self, pc: u64, address: u64, is_write: bool) -> Result<(), Deadlock> {
+    pub(crate) fn open_page(
+        &mut self,
+        pc: u64,
+        address: u64,
+        is_write: bool,
+    ) -> Result<(), Deadlock> {
         let page = self.settings.page_at(address).filter(|_| self.can_open(address, is_write));
         let page = page.ok_or(Deadlock::at(pc, Symptom::CommonCrash))?;
         if self.shared_pages().contains(&page) {
@@ -113,7 +122,8 @@ impl<M: Machine> Voter<'_, M> {
     fn vote_on_output(&mut self, page: usize) -> Result<(), Deadlock> {
         match self.vote_on_page(self.live, page) {
             Some(all) if all == self.live => Ok(()),
-            majority => self.follow(majority, Deadlock::at(self.difference(self.live, page), Symptom::Output)),
+            majority => self
+                .follow(majority, Deadlock::at(self.difference(self.live, page), Symptom::Output)),
         }
     }
 

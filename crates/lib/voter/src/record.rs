@@ -33,7 +33,8 @@ impl<M: Machine> Voter<'_, M> {
             self.add(Deadlock::at(0, Symptom::Memory), Remedy::Repaired);
         }
         let found = self.record.latest();
-        (found.copy, found.address, found.is_measured) = (number, address.into(), region.is_some().into());
+        (found.copy, found.address, found.is_measured) =
+            (number, address.into(), region.is_some().into());
         let (found, Record { faults, is_unexplained }) = (*found, &mut self.record);
         if let Some(region) = region {
             faults.changes = faults.changes.get().saturating_add(1).into();
@@ -48,7 +49,8 @@ impl<M: Machine> Voter<'_, M> {
     pub(crate) fn settle(&mut self, remedy: Remedy) {
         let Record { faults, is_unexplained } = &mut self.record;
         let all = faults.latest.iter_mut().chain(&mut faults.changed);
-        all.filter(|found| found.remedy == Remedy::Rebuilding as u8).for_each(|found| found.remedy = remedy as u8);
+        all.filter(|found| found.remedy == Remedy::Rebuilding as u8)
+            .for_each(|found| found.remedy = remedy as u8);
         faults.restarts += u32::from(remedy == Remedy::Restarted);
         *is_unexplained = false;
         self.post();
@@ -61,7 +63,8 @@ impl<M: Machine> Voter<'_, M> {
 
     fn add(&mut self, Deadlock { symptom, copy, address }: Deadlock, remedy: Remedy) {
         let number = self.record.faults.count.get().saturating_add(1).into();
-        (self.record.faults.count, self.record.is_unexplained) = (number, remedy == Remedy::Rebuilding);
+        (self.record.faults.count, self.record.is_unexplained) =
+            (number, remedy == Remedy::Rebuilding);
         *self.record.latest() = Divergence {
             number,
             copy: copy.map_or(0, |copy| copy as u8 + 1),

@@ -73,18 +73,24 @@ impl<M: Machine> Voter<'_, M> {
             let (symptom, address) = match self.exits[copy] {
                 Exit::Hang { pc } => (Symptom::Hang, pc),
                 Exit::Crash { pc } => (Symptom::Crash, pc),
-                Exit::Touch { pc, address, is_write } if !self.can_open(address, is_write) => (Symptom::Crash, pc),
-                _ => return Deadlock::at(0, Symptom::Message),
+                Exit::Touch { pc, address, is_write } if !self.can_open(address, is_write) => {
+                    (Symptom::Crash, pc)
+                }
+                _ => return Deadlock::at(0, Symptom::Behaviour),
             };
             Deadlock { symptom, copy: Some(copy), address }
         };
         let mut suspects = self.live.except(majority.unwrap_or(Copies::NONE)).map(blame);
         let cause = suspects.find(|cause| cause.copy.is_some());
-        self.follow(majority, cause.unwrap_or(Deadlock::at(0, Symptom::Message)))
+        self.follow(majority, cause.unwrap_or(Deadlock::at(0, Symptom::Behaviour)))
     }
 
     /// Goes on with a majority, if there is one, and sets any other copy aside to be rebuilt.
-    pub(crate) fn follow(&mut self, majority: Option<Copies>, cause: Deadlock) -> Result<(), Deadlock> {
+    pub(crate) fn follow(
+        &mut self,
+        majority: Option<Copies>,
+        cause: Deadlock,
+    ) -> Result<(), Deadlock> {
         let majority = majority.ok_or(cause)?;
         if let Some(odd) = self.live.except(majority).next() {
             self.machine.suspend(odd);

@@ -108,7 +108,8 @@ impl PageSet {
     }
 
     pub fn is_intact(&self, pages: Range<usize>) -> bool {
-        (pages.start / 64..pages.end.div_ceil(64)).all(|word| self.bits[word] == !self.inverse[word])
+        (pages.start / 64..pages.end.div_ceil(64))
+            .all(|word| self.bits[word] == !self.inverse[word])
     }
 }
 
@@ -122,7 +123,10 @@ mod tests {
             let found = Copies::first(values.len() as u8).majority(|a, b| values[a] == values[b]);
             found.inspect(|found| assert!(found.is_intact())).map(|found| found.bits)
         };
-        assert_eq!([[1, 1, 1], [1, 1, 2], [1, 2, 1], [2, 1, 1], [1, 2, 3]].map(|v| majority(&v)), [Some(7), Some(3), Some(5), Some(6), None]);
+        assert_eq!(
+            [[1, 1, 1], [1, 1, 2], [1, 2, 1], [2, 1, 1], [1, 2, 3]].map(|v| majority(&v)),
+            [Some(7), Some(3), Some(5), Some(6), None]
+        );
         assert_eq!([majority(&[1, 1]), majority(&[1, 2]), majority(&[1])], [Some(3), None, None]);
     }
 
@@ -134,7 +138,10 @@ mod tests {
         for (start, end) in (0..210).flat_map(|start| (start..210).map(move |end| (start, end))) {
             let mut range = start..end;
             let expected = members.into_iter().rev().filter(|page| (start..end).contains(page));
-            assert!(core::iter::from_fn(|| set.take_last(&mut range)).eq(expected), "{start}..{end}");
+            assert!(
+                core::iter::from_fn(|| set.take_last(&mut range)).eq(expected),
+                "{start}..{end}"
+            );
         }
     }
 

@@ -34,7 +34,11 @@ const LABEL: u64 = !0xfff;
 impl<M: Machine> Voter<'_, M> {
     /// Puts the results in `syscall`. `owed` is an event that a restart has cut short.
     #[inline]
-    pub(crate) fn carry_out(&mut self, syscall: &mut Syscall, owed: &mut Option<u64>) -> Result<(), Deadlock> {
+    pub(crate) fn carry_out(
+        &mut self,
+        syscall: &mut Syscall,
+        owed: &mut Option<u64>,
+    ) -> Result<(), Deadlock> {
         self.check_own_state()?;
         self.take_message(syscall)?;
         self.send_output()?;
@@ -65,7 +69,9 @@ impl<M: Machine> Voter<'_, M> {
     fn send(&mut self, slot: u64, pc: u64) -> Result<(), Deadlock> {
         match slot {
             REPLY => self.machine.reply(&self.outgoing),
-            _ if is_among(slot, FIRST_NOTIFICATION, self.settings.notifies.get()) => self.machine.notify(slot),
+            _ if is_among(slot, FIRST_NOTIFICATION, self.settings.notifies.get()) => {
+                self.machine.notify(slot)
+            }
             _ => return Err(Deadlock::at(pc, Symptom::CommonCrash)),
         }
         Ok(())
@@ -73,7 +79,12 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Replies if the copies do, and waits for their next call or notifications.
     #[inline]
-    fn next_event(&mut self, mut replies: bool, syscall: &mut Syscall, owed: &mut Option<u64>) -> Result<(), Deadlock> {
+    fn next_event(
+        &mut self,
+        mut replies: bool,
+        syscall: &mut Syscall,
+        owed: &mut Option<u64>,
+    ) -> Result<(), Deadlock> {
         self.event = owed.take();
         while self.event.is_none() {
             if self.is_upkeep_due() || self.pending != 0 {
@@ -87,7 +98,10 @@ impl<M: Machine> Voter<'_, M> {
                 (self.event, self.incoming.info) = (Some(take(&mut self.pending)), 0);
                 break;
             }
-            match self.machine.receive(take(&mut replies).then_some(&self.outgoing), &mut self.incoming) {
+            match self
+                .machine
+                .receive(take(&mut replies).then_some(&self.outgoing), &mut self.incoming)
+            {
                 badge if badge & IS_CALL != 0 => self.event = Some(badge),
                 channels => _ = self.note(channels),
             }
@@ -99,7 +113,8 @@ impl<M: Machine> Voter<'_, M> {
     /// Gathers what the copies send. They have agreed on its registers, but not yet on the rest.
     #[inline]
     fn take_message(&mut self, syscall: &Syscall) -> Result<(), Deadlock> {
-        let has_message = matches!(syscall.number, CALL | REPLY_RECEIVE | SEND_RECEIVE | SEND | TRY_SEND);
+        let has_message =
+            matches!(syscall.number, CALL | REPLY_RECEIVE | SEND_RECEIVE | SEND | TRY_SEND);
         let length = if has_message { Message::length(syscall.info) } else { 0 };
         self.outgoing.info = syscall.info & LABEL | length as u64;
         self.outgoing.words[..IN_REGISTERS].copy_from_slice(&syscall.words);
@@ -112,8 +127,9 @@ impl<M: Machine> Voter<'_, M> {
         self.read_copies(self.live, page);
         let words = |copy: usize| &self.buffers[copy][rest.clone()];
         let majority = self.live.majority(|a, b| crate::words::same(words(a), words(b)));
-        self.follow(majority, Deadlock::at(0, Symptom::Message))?;
-        self.outgoing.words[IN_REGISTERS..length].copy_from_slice(&self.buffers[self.live.lowest()][rest]);
+        self.follow(majority, Deadlock::at(0, Symptom::Behaviour))?;
+        self.outgoing.words[IN_REGISTERS..length]
+            .copy_from_slice(&self.buffers[self.live.lowest()][rest]);
         Ok(())
     }
 
@@ -125,7 +141,8 @@ impl<M: Machine> Voter<'_, M> {
             match syscall.words.get_mut(index) {
                 Some(register) => *register = *word,
                 None => self.live.for_each(|copy| {
-                    self.machine.words(Place::Copy(copy, self.ipc_page()))[1 + index].store(*word, Relaxed)
+                    self.machine.words(Place::Copy(copy, self.ipc_page()))[1 + index]
+                        .store(*word, Relaxed)
                 }),
             }
         }

@@ -56,7 +56,8 @@ impl<M: Machine> Voter<'_, M> {
     pub(crate) fn check_own_state(&self) -> Result<(), Deadlock> {
         let pages = self.shared_pages();
         let is_intact = self.live.is_intact()
-            && (pages.is_empty() || self.writable.is_intact(pages.clone()) && self.open.is_intact(pages));
+            && (pages.is_empty()
+                || self.writable.is_intact(pages.clone()) && self.open.is_intact(pages));
         is_intact.then_some(()).ok_or(Deadlock::at(0, Symptom::Voter))
     }
 
@@ -64,7 +65,10 @@ impl<M: Machine> Voter<'_, M> {
     pub(crate) fn start_rebuilding(&mut self, copy: usize, cause: Deadlock) {
         let pair = Copies::NONE.with(copy).with(self.live.lowest());
         let in_data = self.find_difference(pair, true);
-        self.note_divergence(Deadlock { copy: Some(copy), address: in_data.unwrap_or(cause.address), ..cause }, Remedy::Rebuilding);
+        self.note_divergence(
+            Deadlock { copy: Some(copy), address: in_data.unwrap_or(cause.address), ..cause },
+            Remedy::Rebuilding,
+        );
         self.upkeep.unbuilt = 0..self.ipc_page();
     }
 
@@ -149,7 +153,10 @@ impl<M: Machine> Voter<'_, M> {
             let release = &release.as_bytes()[bytes.clone()];
             let mut offsets = [None; SPARE];
             for copy in copies {
-                offsets[copy] = buffers[copy].as_bytes()[bytes.clone()].iter().zip(release).position(|(a, b)| a != b);
+                offsets[copy] = buffers[copy].as_bytes()[bytes.clone()]
+                    .iter()
+                    .zip(release)
+                    .position(|(a, b)| a != b);
             }
             if copies.into_iter().all(|copy| offsets[copy].is_some()) {
                 continue;
@@ -160,7 +167,11 @@ impl<M: Machine> Voter<'_, M> {
             }
             for (copy, offset) in odd {
                 // The record comes first, so no report can find the bytes right and the record clean.
-                self.note_damage(copy, settings.address_of(page) + offset as u64, regions.map(|regions| regions[copy]));
+                self.note_damage(
+                    copy,
+                    settings.address_of(page) + offset as u64,
+                    regions.map(|regions| regions[copy]),
+                );
                 self.machine.write(Place::Copy(copy, page), &self.buffers[copy]);
                 // On RISC-V, only the copy itself can have its core fetch code afresh.
                 self.upkeep.ticks_to_check = 0;
@@ -181,7 +192,8 @@ impl<M: Machine> Voter<'_, M> {
         let stack = self.settings.area(self.ipc_page() - 1).map_or(0, |area| area.numbers().start);
         (self.data_pages().start..stack).find_map(|page| {
             let is_wanted = !only_written || self.writable.has(page);
-            (is_wanted && self.vote_on_page(copies, page) != Some(copies)).then(|| self.difference(copies, page))
+            (is_wanted && self.vote_on_page(copies, page) != Some(copies))
+                .then(|| self.difference(copies, page))
         })
     }
 
@@ -214,7 +226,8 @@ impl<M: Machine> Voter<'_, M> {
                 self.read_release(page);
                 let (buffers, [fresh]) = self.buffers.split_at_mut(SPARE) else { return };
                 for (bytes, _) in measured_in(self.settings, page) {
-                    fresh.as_mut_bytes()[bytes.clone()].copy_from_slice(&buffers[copy].as_bytes()[bytes]);
+                    fresh.as_mut_bytes()[bytes.clone()]
+                        .copy_from_slice(&buffers[copy].as_bytes()[bytes]);
                 }
                 self.machine.write(Place::Copy(copy, page), fresh);
             }
@@ -223,8 +236,13 @@ impl<M: Machine> Voter<'_, M> {
 }
 
 /// The measured bytes of a page, with the region that they lie in for each copy.
-fn measured_in(settings: &hydra_manifest::replicas::Replicas, page: usize) -> impl Iterator<Item = (Range<usize>, [u8; SPARE])> {
-    let inside = move |offset: u32| (offset as usize).clamp(page * PAGE, (page + 1) * PAGE) - page * PAGE;
+fn measured_in(
+    settings: &hydra_manifest::replicas::Replicas,
+    page: usize,
+) -> impl Iterator<Item = (Range<usize>, [u8; SPARE])> {
+    let inside =
+        move |offset: u32| (offset as usize).clamp(page * PAGE, (page + 1) * PAGE) - page * PAGE;
     let all = settings.measured.items().iter();
-    all.map(move |bytes| (inside(bytes.start.get())..inside(bytes.end.get()), bytes.regions)).filter(|(bytes, _)| !bytes.is_empty())
+    all.map(move |bytes| (inside(bytes.start.get())..inside(bytes.end.get()), bytes.regions))
+        .filter(|(bytes, _)| !bytes.is_empty())
 }

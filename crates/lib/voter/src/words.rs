@@ -29,7 +29,8 @@ pub fn merge(shared: &[AtomicU64; PAGE / 8], old: &Page, new: &Page) {
     const LINE: usize = 32;
     let lines = shared.chunks(LINE).zip(old.as_chunks::<LINE>().0).zip(new.as_chunks::<LINE>().0);
     for ((shared, old), new) in lines.rev().filter(|((_, old), new)| !same(*old, *new)) {
-        for ((word, old), new) in shared.iter().zip(old).zip(new).rev().filter(|((_, a), b)| a != b) {
+        for ((word, old), new) in shared.iter().zip(old).zip(new).rev().filter(|((_, a), b)| a != b)
+        {
             let mask = nonzero_bytes(old ^ new);
             word.update(Ordering::Release, Ordering::Relaxed, |now| now & !mask | new & mask);
         }
@@ -53,7 +54,10 @@ mod tests {
         let shared = [const { AtomicU64::new(0x2222_2222_0000_00ff) }; _];
         merge(&shared, &old, &new);
         let [first, second, .., last] = shared.map(AtomicU64::into_inner);
-        assert_eq!([first, second, last], [0x2222_2222_0000_0100, 0x2222_2222_0000_00ff, 0x9122_2222_0000_00ff]);
+        assert_eq!(
+            [first, second, last],
+            [0x2222_2222_0000_0100, 0x2222_2222_0000_00ff, 0x9122_2222_0000_00ff]
+        );
         assert_eq!(first_difference(&old, &new), Some(0));
         assert_eq!(first_difference(&old, &old), None);
     }

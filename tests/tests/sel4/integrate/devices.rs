@@ -56,12 +56,12 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
 fn the_header_carries_it_too_in_c() {
     let project = Project::new();
     project.compile(&source("relay.c"));
-    relays(&project);
+    relays(&project, "");
 }
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn the_kits_crate_carries_it_in_rust_linked_in_c() {
+fn the_kits_crate_carries_it_in_three_copies_in_rust_linked_in_c() {
     let project = Project::new();
     let kit = in_checkout("build/test/kit/rust/hydra-channel");
     let manifest = format!(
@@ -78,11 +78,11 @@ fn the_kits_crate_carries_it_in_rust_linked_in_c() {
     let linker =
         format!("{GNU_LD} --gc-sections -u notified -u boot_id $RUST_TARGET/release/librelay.a");
     project.compile_as(&source("relay.c"), "relay", "-DIN_RUST", &linker);
-    relays(&project);
+    relays(&project, "[replicate.relay]\ncopies = 3");
 }
 
 /// `relay.elf` passes datagrams between an application's stack and attest, and gives the boot id.
-fn relays(project: &Project) {
+fn relays(project: &Project, more: &str) {
     project.write("settings.bin", [0; 256]);
     let maps = |[first, second]: [&str; 2]| {
         format!(
@@ -101,7 +101,7 @@ fn relays(project: &Project) {
     let system = own_stack(&(maps(["hydra_requests", "hydra_replies"]) + settings))
         .replace("</system>", &relay);
     let attest = format!(
-        "{KEEPS}network = {{ domain = 'relay', channel = 5 }}\nboot-id = {{ domain = 'relay', channel = 6 }}\n[attest.relay]"
+        "{KEEPS}network = {{ domain = 'relay', channel = 5 }}\nboot-id = {{ domain = 'relay', channel = 6 }}\n[attest.relay]\n{more}"
     );
     let error = project.integrate(&system, &attest.replace("trusted = ['stack']", "")).unwrap_err();
     assert!(error.contains("stack can reach all RAM by DMA, through nic"), "{error}");
@@ -117,6 +117,7 @@ fn relays(project: &Project) {
     for _ in 0..40 {
         let json = project.attest("a", &qemu, &[]);
         assert!(json["verdict"] == "trusted" && json["boot_count"] == 42, "{json}");
+        assert!(json["hardware_faults"].is_null(), "{json}");
     }
 }
 

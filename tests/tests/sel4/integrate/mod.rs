@@ -5,6 +5,7 @@ mod devices;
 mod init;
 mod recovery;
 mod refusals;
+mod replicas;
 mod sddf;
 mod shapes;
 mod systems;

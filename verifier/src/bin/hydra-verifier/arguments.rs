@@ -79,7 +79,8 @@ pub struct FilterArguments {
 
 impl From<FilterArguments> for Filter {
     fn from(arguments: FilterArguments) -> Self {
-        let FilterArguments { search, verdict, group, target, stragglers, findings, hardware } = arguments;
+        let FilterArguments { search, verdict, group, target, stragglers, findings, hardware } =
+            arguments;
         Self { search, verdict, group, target, stragglers, findings, hardware }
     }
 }

@@ -94,8 +94,15 @@ pub struct AlertFilter {
 
 impl AlertKind {
     /// In order.
-    pub const ALL: [Self; 7] =
-        [Self::Finding, Self::Outage, Self::Recovery, Self::Trusted, Self::Revoked, Self::Verdict, Self::Hardware];
+    pub const ALL: [Self; 7] = [
+        Self::Finding,
+        Self::Outage,
+        Self::Recovery,
+        Self::Trusted,
+        Self::Revoked,
+        Self::Verdict,
+        Self::Hardware,
+    ];
 }
 
 impl AlertState {

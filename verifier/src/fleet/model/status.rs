@@ -81,7 +81,9 @@ impl DeviceStatus {
             ("Last trusted", or_dash(&self.last_trusted)),
             ("Last full pass", or_dash(&self.last_full_pass)),
         ];
-        facts.extend(self.hardware_faults.as_ref().map(|faults| ("Hardware", faults.lines().join("; "))));
+        facts.extend(
+            self.hardware_faults.as_ref().map(|faults| ("Hardware", faults.lines().join("; "))),
+        );
         facts
     }
 }

@@ -72,8 +72,11 @@ impl Transition {
 
     /// Returns whether there are new ones.
     fn log_hardware_faults(&mut self, new: &Evidence) -> bool {
-        let (old, Some(faults)) = (&self.device.evidence, &new.hardware_faults) else { return false };
-        let known = old.hardware_faults.clone().filter(|_| old.boot_id == new.boot_id).unwrap_or_default();
+        let (old, Some(faults)) = (&self.device.evidence, &new.hardware_faults) else {
+            return false;
+        };
+        let known =
+            old.hardware_faults.clone().filter(|_| old.boot_id == new.boot_id).unwrap_or_default();
         let is_news = faults.count > known.count || faults.has_stopped() != known.has_stopped();
         if is_news {
             let since = if faults.count > known.count { *known } else { Default::default() };

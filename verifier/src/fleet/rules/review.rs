@@ -48,7 +48,8 @@ impl Transition {
 
     /// Has something posted, beside its verdict.
     pub(super) fn alert(&mut self, policy: &Policy, kind: AlertKind) {
-        let (device, previous) = (at_age(self.device.clone(), policy, Age::Fresh), self.device.announced);
+        let (device, previous) =
+            (at_age(self.device.clone(), policy, Age::Fresh), self.device.announced);
         self.alerts.push(Alert { time: self.moment.now.calendar, kind, previous, device });
     }
 }

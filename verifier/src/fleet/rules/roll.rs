@@ -86,12 +86,29 @@ impl Roll {
         let newest_finding = findings.last().map(|finding| finding.since).unwrap_or_default();
         let (cause, reason, release) = (evidence.cause, evidence.reason, evidence.release);
         let findings = findings.iter().map(|finding| finding.cause).collect();
-        let kind = Kind { group, revoked, cause, reason, release, findings, has_hardware_faults: evidence.hardware_faults.is_some() };
+        let kind = Kind {
+            group,
+            revoked,
+            cause,
+            reason,
+            release,
+            findings,
+            has_hardware_faults: evidence.hardware_faults.is_some(),
+        };
         let kind = self.kinds.get(&kind).cloned().unwrap_or_else(|| Arc::new(kind));
         self.kinds.insert(kind.clone());
         let has_attempt = device.last_attempt.is_some();
-        let has_stopped_domain = evidence.hardware_faults.is_some_and(|faults| faults.has_stopped());
-        let line = Line { number, claimed_by, has_attempt, newest_finding, has_stopped_domain, own_text, kind };
+        let has_stopped_domain =
+            evidence.hardware_faults.is_some_and(|faults| faults.has_stopped());
+        let line = Line {
+            number,
+            claimed_by,
+            has_attempt,
+            newest_finding,
+            has_stopped_domain,
+            own_text,
+            kind,
+        };
         self.by_id.insert(id.into(), line);
     }
 
@@ -169,7 +186,11 @@ impl Roll {
             alerts_waiting: 0,
             with_findings: sum(&|device| (!device.findings.is_empty()).into()),
             with_hardware_faults: sum(&|device| device.hardware_faults.is_some().into()),
-            with_stopped_domains: self.by_id.values().filter(|line| line.has_stopped_domain).count(),
+            with_stopped_domains: self
+                .by_id
+                .values()
+                .filter(|line| line.has_stopped_domain)
+                .count(),
             open_findings: sum(&|device| device.findings.len()),
             newest_findings: newest_findings.into_iter().map(|(_, number)| number).collect(),
             matching: matching.len(),

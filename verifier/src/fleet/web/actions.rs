@@ -74,7 +74,9 @@ async fn act(
     }
     let work = site.writer.with(move |fleet| {
         let order = if body.is_empty() { Order::default() } else { serde_json::from_slice(&body)? };
-        let Order { devices, search, verdict, group, target, stragglers, findings, hardware, .. } = order;
+        let Order {
+            devices, search, verdict, group, target, stragglers, findings, hardware, ..
+        } = order;
         anyhow::ensure!(id.is_none() || devices.is_none(), "this route names its device already");
         anyhow::ensure!(devices.as_ref().is_none_or(|ids| !ids.is_empty()), "`devices` is empty");
         let ids = id.map(|Path(id)| vec![id]).or(devices).unwrap_or_default();

@@ -54,7 +54,10 @@ pub fn active(filter: &Filter) -> Markup {
         (labelled("Group:", &filter.group), link(filter, |f| f.group = None)),
         (labelled("Target:", &filter.target), link(filter, |f| f.target = None)),
         (filter.findings.then(|| "With findings".into()), link(filter, |f| f.findings = false)),
-        (filter.hardware.then(|| "With hardware faults".into()), link(filter, |f| f.hardware = false)),
+        (
+            filter.hardware.then(|| "With hardware faults".into()),
+            link(filter, |f| f.hardware = false),
+        ),
         (filter.stragglers.then(|| "Stragglers".into()), link(filter, |f| f.stragglers = false)),
     ];
     html! {

@@ -56,8 +56,16 @@ fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
         "Findings that nobody has acknowledged.",
         fleet.open_findings as i64,
     )?;
-    single("hydra_devices_with_hardware_faults", "Devices whose copies of a domain have differed since they booted.", fleet.with_hardware_faults as i64)?;
-    single("hydra_devices_with_stopped_domains", "Those of them whose voter has stopped a domain.", fleet.with_stopped_domains as i64)?;
+    single(
+        "hydra_devices_with_hardware_faults",
+        "Devices whose copies of a domain have differed since they booted.",
+        fleet.with_hardware_faults as i64,
+    )?;
+    single(
+        "hydra_devices_with_stopped_domains",
+        "Those of them whose voter has stopped a domain.",
+        fleet.with_stopped_domains as i64,
+    )?;
     single(
         "hydra_alerts_waiting",
         "Alerts that the webhook has yet to take.",

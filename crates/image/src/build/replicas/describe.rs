@@ -25,16 +25,32 @@ const MAX_DOMAINS: usize = 63;
 const VOTER_STACK: u64 = 0x1_0000;
 
 /// The description's text with that done. The files that it names are written to `scratch`.
-pub fn with_copies(system: &System, search_path: &[PathBuf], architecture: Architecture, scratch: &Path) -> Result<String> {
-    let requests = Vec::from_iter(system.root.descendants().filter(|element| element.is("hydra:replicate")));
+pub fn with_copies(
+    system: &System,
+    search_path: &[PathBuf],
+    architecture: Architecture,
+    scratch: &Path,
+) -> Result<String> {
+    let requests =
+        Vec::from_iter(system.root.descendants().filter(|element| element.is("hydra:replicate")));
     let (mut splice, mut domains) = (Splice::new(system.root), system.domains.len());
-    let programs = if requests.is_empty() { Vec::new() } else { load_programs(system, search_path, architecture)? };
+    let programs = if requests.is_empty() {
+        Vec::new()
+    } else {
+        load_programs(system, search_path, architecture)?
+    };
     for (number, element) in requests.into_iter().enumerate() {
         let (domain, request) = (element.parent(), Request::read(element)?);
         domains += request.cores.len();
         ensure!(number < MAX_VOTERS, element.error("at most 8 domains can be replicated"));
-        ensure!(domain.children("hydra:replicate").count() == 1, element.error("this domain is replicated already"));
-        ensure!(domains <= MAX_DOMAINS, element.error("with these copies and their voter, there are over 63 domains"));
+        ensure!(
+            domain.children("hydra:replicate").count() == 1,
+            element.error("this domain is replicated already")
+        );
+        ensure!(
+            domains <= MAX_DOMAINS,
+            element.error("with these copies and their voter, there are over 63 domains")
+        );
         let program = &programs[system.index_of(domain)];
         fitness::check(system, domain, program)?;
         let writer = Writer { system, search_path, scratch, program, element, domain };
@@ -69,14 +85,22 @@ impl<'a> Writer<'_, 'a> {
         let voter = format!("hydra-voter-{}", domain.name());
         let tick = (0..62).rev().find(|id| system.user_of_channel(domain, *id).is_none());
         let tick = tick.ok_or_else(|| element.error("this domain has no channel left"))?;
-        let is_timing = |name: &str| ["priority", "budget", "period", "cpu", "domain", "hydra:own_timing"].contains(&name);
+        let is_timing = |name: &str| {
+            ["priority", "budget", "period", "cpu", "domain", "hydra:own_timing"].contains(&name)
+        };
         let mut xml = format!(
             r#"<protection_domain xmlns:hydra="{NAMESPACE}"{}{} stack_size="{VOTER_STACK}" hydra:trusted="true">"#,
             attribute("name", &voter),
             attributes(domain, is_timing),
         );
-        write!(xml, r#"<program_image path="hydra-voter.elf"/><hydra:replicate{} tick="{tick}"/>"#, attributes(element, |name| name != "tick"))?;
-        let shared = domain.children("map").filter(|map| map.get("mr").is_some_and(|region| is_shared(system, region)));
+        write!(
+            xml,
+            r#"<program_image path="hydra-voter.elf"/><hydra:replicate{} tick="{tick}"/>"#,
+            attributes(element, |name| name != "tick")
+        )?;
+        let shared = domain
+            .children("map")
+            .filter(|map| map.get("mr").is_some_and(|region| is_shared(system, region)));
         for (index, map) in shared.enumerate() {
             let kept = attributes(map, |name| ["mr", "perms"].contains(&name));
             write!(xml, r#"<map{kept} vaddr="{:#x}"/>"#, program.architecture.window(index))?;
@@ -84,9 +108,18 @@ impl<'a> Writer<'_, 'a> {
 
         let mut regions = String::new();
         for (id, core) in request.cores.iter().enumerate() {
-            let name = if id == 0 { domain.name().into() } else { format!("{}#{}", domain.name(), id + 1) };
-            let kept = attributes(domain, |name| !["name", "cpu", "passive", "fpu"].contains(&name));
-            write!(xml, r#"<protection_domain{} id="{id}" cpu="{core}"{kept}>"#, attribute("name", &name))?;
+            let name = if id == 0 {
+                domain.name().into()
+            } else {
+                format!("{}#{}", domain.name(), id + 1)
+            };
+            let kept =
+                attributes(domain, |name| !["name", "cpu", "passive", "fpu"].contains(&name));
+            write!(
+                xml,
+                r#"<protection_domain{} id="{id}" cpu="{core}"{kept}>"#,
+                attribute("name", &name)
+            )?;
             xml += &(self.contents(&name, &mut regions)? + "</protection_domain>");
         }
         let (ticker, voter) = (attribute("pd", element.text("ticker")?), attribute("pd", voter));
@@ -99,42 +132,71 @@ impl<'a> Writer<'_, 'a> {
     /// What is inside one copy's element. Its regions are added to `regions`.
     fn contents(&self, copy: &str, regions: &mut String) -> Result<String> {
         let mut xml = String::new();
-        for child in self.domain.descendants().skip(1).filter(|child| !child.is("hydra:replicate")) {
-            let own = child.get("mr").map(|region| attribute("mr", own_region(region, copy))).unwrap_or_default();
+        for child in self.domain.descendants().skip(1).filter(|child| !child.is("hydra:replicate"))
+        {
+            let own = child
+                .get("mr")
+                .map(|region| attribute("mr", own_region(region, copy)))
+                .unwrap_or_default();
             let tag = child.node.tag_name();
-            write!(xml, "<{}{own}{}/>", qualified(tag.namespace(), tag.name()), attributes(child, |name| name != "mr"))?;
+            write!(
+                xml,
+                "<{}{own}{}/>",
+                qualified(tag.namespace(), tag.name()),
+                attributes(child, |name| name != "mr")
+            )?;
             if child.is("map") {
-                write!(regions, "<memory_region{} {}/>", own.replacen("mr", "name", 1), self.own_memory(child)?)?;
+                write!(
+                    regions,
+                    "<memory_region{} {}/>",
+                    own.replacen("mr", "name", 1),
+                    self.own_memory(child)?
+                )?;
             }
         }
 
-        let Stubs { addresses, .. } = Stubs::new(self.program).map_err(|problem| self.element.error(problem))?;
+        let Stubs { addresses, .. } =
+            Stubs::new(self.program).map_err(|problem| self.element.error(problem))?;
         let (region, size) = (own_region(STUBS_REGION, copy), addresses.end - addresses.start);
         let file = format!("{STUBS_REGION}_{size}.bin");
         std::fs::write(self.scratch.join(&file), vec![0; size as usize])?;
-        write!(regions, r#"<memory_region{} size="{size}" page_size="{PAGE}" prefill_path="{file}"/>"#, attribute("name", &region))?;
-        Ok(format!(r#"{xml}<map{} vaddr="{:#x}" perms="rx"/>"#, attribute("mr", region), addresses.start))
+        write!(
+            regions,
+            r#"<memory_region{} size="{size}" page_size="{PAGE}" prefill_path="{file}"/>"#,
+            attribute("name", &region)
+        )?;
+        Ok(format!(
+            r#"{xml}<map{} vaddr="{:#x}" perms="rx"/>"#,
+            attribute("mr", region),
+            addresses.start
+        ))
     }
 
     /// The attributes of a region like the one that is mapped, but of small pages.
     fn own_memory(&self, map: Element<'a>) -> Result<String> {
         let name = map.text("mr")?;
-        let region = self.system.region(name).ok_or_else(|| map.error(format!("no region is named {name}")))?;
+        let region = self
+            .system
+            .region(name)
+            .ok_or_else(|| map.error(format!("no region is named {name}")))?;
         let size = match region.get("size") {
             Some(_) => region.number("size")?,
             None => {
-                let length = find(self.search_path, region.text("prefill_path")?, region)?.metadata()?.len();
+                let length =
+                    find(self.search_path, region.text("prefill_path")?, region)?.metadata()?.len();
                 length.next_multiple_of(region.number_or("page_size", 0)?.max(PAGE as u64))
             }
         };
-        let prefill = attributes(region, |own| own == "prefill_path" && !is_shared(self.system, name));
+        let prefill =
+            attributes(region, |own| own == "prefill_path" && !is_shared(self.system, name));
         Ok(format!(r#"size="{size}" page_size="{PAGE}"{prefill}"#))
     }
 }
 
 /// Some of an element's attributes, each with a space before it.
 fn attributes(element: Element, is_wanted: impl Fn(&str) -> bool) -> String {
-    let all = element.node.attributes().map(|own| (qualified(own.namespace(), own.name()), own.value()));
+    let all =
+        element.node.attributes().map(|own| (qualified(own.namespace(), own.name()), own.value()));
     all.filter(|(name, _)| is_wanted(name)).map(|(name, value)| attribute(&name, value)).collect()
 }
 

@@ -27,9 +27,14 @@ impl<'a> Editor<'a> {
         let plans = take(&mut self.plan.replicas);
         for (number, plan) in (0..).zip(&plans) {
             let mut settings = self.settings(plan, number, prints)?;
-            (settings.save, settings.load) = self.make_alike(plan).map_err(|error| plan.element.error(error))?;
+            (settings.save, settings.load) =
+                self.make_alike(plan).map_err(|error| plan.element.error(error))?;
             let table = self.hand_over(plan)?;
-            let channels = |first: u32| (0..62).filter(|id| table.contains_key(&(first + id))).fold(0, |set, id| set | 1 << id);
+            let channels = |first: u32| {
+                (0..62)
+                    .filter(|id| table.contains_key(&(first + id)))
+                    .fold(0, |set, id| set | 1 << id)
+            };
             settings.notifies.set(channels(slot::FIRST_NOTIFICATION));
             settings.calls.set(channels(slot::FIRST_ENDPOINT));
             settings.takes_calls = (table[&slot::INPUT].kind == capdl::Kind::Endpoint).into();
@@ -38,7 +43,11 @@ impl<'a> Editor<'a> {
             let (voter, domain) = (self.system.name(plan.voter), self.system.name(plan.copies[0]));
             self.image.make_table(&plan.table(), table, (voter, FRAME_TABLE_SLOT))?;
             self.image.redirect_notifications(domain, voter)?;
-            self.image.write(voter, Window::Settings.address(self.plan.architecture), settings.as_bytes())?;
+            self.image.write(
+                voter,
+                Window::Settings.address(self.plan.architecture),
+                settings.as_bytes(),
+            )?;
         }
         self.plan.replicas = plans;
         Ok(())
@@ -49,10 +58,15 @@ impl<'a> Editor<'a> {
     fn make_alike<T: From<u64>>(&mut self, plan: &ReplicaPlan) -> Result<(T, T)> {
         let (voter, first) = (self.system.name(plan.voter), self.system.name(plan.copies[0]));
         let routine = |name: &str| {
-            let symbol = self.plan.programs[plan.voter].symbol(&format!("hydra_microkit::arch::{name}"))?;
+            let symbol =
+                self.plan.programs[plan.voter].symbol(&format!("hydra_microkit::arch::{name}"))?;
             self.image.read(voter, symbol.start..symbol.end)
         };
-        let routines = Routines { trap_syscall: routine("trap_syscall")?, save_floats: routine("save_floats")?, load_floats: routine("load_floats")? };
+        let routines = Routines {
+            trap_syscall: routine("trap_syscall")?,
+            save_floats: routine("save_floats")?,
+            load_floats: routine("load_floats")?,
+        };
         let stubs = Stubs::new(&self.plan.programs[plan.copies[0]])?;
         for (address, bytes) in stubs.patches(&routines)? {
             self.image.write(first, address, &bytes)?;
@@ -82,12 +96,24 @@ impl<'a> Editor<'a> {
                 0 => self.image.slots_mut(voter)?.get(&slot::REPLY).copied(),
                 _ => take(self.image.slots_mut(copy)?).remove(&slot::REPLY),
             };
-            table.insert((FIRST_REPLY_SLOT + id as u64) as u32, spare.context("a domain has no reply object")?);
-            open_window(&mut self.image, (voter, Window::Copy(id).address(self.plan.architecture)), (copy, &pages))?;
+            table.insert(
+                (FIRST_REPLY_SLOT + id as u64) as u32,
+                spare.context("a domain has no reply object")?,
+            );
+            open_window(
+                &mut self.image,
+                (voter, Window::Copy(id).address(self.plan.architecture)),
+                (copy, &pages),
+            )?;
             let closed = pages.iter().enumerate().skip(plan.first(Kind::Data));
-            for (number, page) in closed.filter(|(number, _)| *number != plan.first(Kind::IpcBuffer)) {
+            for (number, page) in
+                closed.filter(|(number, _)| *number != plan.first(Kind::IpcBuffer))
+            {
                 let mapping = self.image.mapping(copy, *page)?;
-                table.insert(FIRST_FRAME_SLOT as u32 + (id * pages.len() + number) as u32, mapping.cap);
+                table.insert(
+                    FIRST_FRAME_SLOT as u32 + (id * pages.len() + number) as u32,
+                    mapping.cap,
+                );
                 self.image.defer(mapping);
             }
         }
@@ -96,14 +122,21 @@ impl<'a> Editor<'a> {
 
     /// All of them that do not depend on the steps above.
     fn settings(&self, plan: &ReplicaPlan<'a>, number: u8, prints: bool) -> Result<Replicas> {
-        let (thread, request) = (self.image.thread(self.system.name(plan.copies[0]))?, &plan.request);
+        let (thread, request) =
+            (self.image.thread(self.system.name(plan.copies[0]))?, &plan.request);
         let window = |window: Window| window.address(self.plan.architecture).into();
         let first = |kind: Kind| (plan.first(kind) as u32).into();
         let (mut areas, mut next) = (Vec::new(), 0);
         for area in &plan.areas {
             let (start, pages) = (self.addresses(plan, area)?.start.into(), area.pages() as u32);
             let shared = area.shared.map_or(Ok(0), |map| map.number("vaddr"))?.into();
-            areas.push(replicas::Area { start, first: next.into(), pages: pages.into(), shared, writable: area.writable.into() });
+            areas.push(replicas::Area {
+                start,
+                first: next.into(),
+                pages: pages.into(),
+                shared,
+                writable: area.writable.into(),
+            });
             next += pages;
         }
         Ok(Replicas {
@@ -134,22 +167,42 @@ impl<'a> Editor<'a> {
 
     fn measured(&self, plan: &ReplicaPlan) -> Result<Vec<Measured>> {
         let (pages, targets, mut measured) = (self.pages(plan)?, &self.plan.targets, Vec::new());
-        for (own, target) in targets.iter().enumerate().filter(|(_, target)| target.domain == plan.copies[0]) {
-            let like = |copy: usize| targets.iter().position(|other| (Some(&other.domain), other.start) == (plan.copies.get(copy), target.start));
-            let regions: [u8; MAX_COPIES] = std::array::from_fn(|copy| like(copy).unwrap_or(own) as u8);
-            let first = pages.iter().position(|page| *page == target.start).context("a copy lacks its own memory")?;
-            let offset = |address: u64| ((first * PAGE) as u32 + (address - target.start) as u32).into();
+        for (own, target) in
+            targets.iter().enumerate().filter(|(_, target)| target.domain == plan.copies[0])
+        {
+            let like = |copy: usize| {
+                targets.iter().position(|other| {
+                    (Some(&other.domain), other.start) == (plan.copies.get(copy), target.start)
+                })
+            };
+            let regions: [u8; MAX_COPIES] =
+                std::array::from_fn(|copy| like(copy).unwrap_or(own) as u8);
+            let first = pages
+                .iter()
+                .position(|page| *page == target.start)
+                .context("a copy lacks its own memory")?;
+            let offset =
+                |address: u64| ((first * PAGE) as u32 + (address - target.start) as u32).into();
             let starts = [target.start].into_iter().chain(target.holes.iter().map(|hole| hole.end));
-            let ends = target.holes.iter().map(|hole| hole.start).chain([target.start + self.size_of(target)]);
+            let ends = target
+                .holes
+                .iter()
+                .map(|hole| hole.start)
+                .chain([target.start + self.size_of(target)]);
             let between_holes = starts.zip(ends).filter(|(start, end)| start < end);
-            measured.extend(between_holes.map(|(start, end)| Measured { start: offset(start), end: offset(end), regions }));
+            measured.extend(between_holes.map(|(start, end)| Measured {
+                start: offset(start),
+                end: offset(end),
+                regions,
+            }));
         }
         Ok(measured)
     }
 
     /// The address of each of a copy's pages, by number.
     fn pages(&self, plan: &ReplicaPlan) -> Result<Vec<u64>> {
-        let areas: Result<Vec<_>> = plan.areas.iter().map(|area| self.addresses(plan, area)).collect();
+        let areas: Result<Vec<_>> =
+            plan.areas.iter().map(|area| self.addresses(plan, area)).collect();
         Ok(areas?.into_iter().flat_map(pages_of).collect())
     }
 
@@ -170,13 +223,20 @@ impl<'a> Editor<'a> {
                 let Range { start, end } = self.addresses(plan, area)?;
                 symbols.extend(area.name.map(|name| Symbol { name: name.into(), start, end }));
             }
-            Ok(Replicated { copies: self.names_of_copies(plan), bytes: (plan.pages() * PAGE) as u64, symbols })
+            Ok(Replicated {
+                copies: self.names_of_copies(plan),
+                bytes: (plan.pages() * PAGE) as u64,
+                symbols,
+            })
         };
         self.plan.replicas.iter().map(describe).collect()
     }
 
     pub fn voter_claims(&self) -> Vec<VoterClaims> {
-        let claims = |plan: &ReplicaPlan| VoterClaims { domain: self.system.name(plan.voter).into(), copies: self.names_of_copies(plan) };
+        let claims = |plan: &ReplicaPlan| VoterClaims {
+            domain: self.system.name(plan.voter).into(),
+            copies: self.names_of_copies(plan),
+        };
         self.plan.replicas.iter().map(claims).collect()
     }
 

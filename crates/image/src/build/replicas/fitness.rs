@@ -26,11 +26,17 @@ pub fn check<'a>(system: &System<'a>, domain: Element<'a>, program: &Program) ->
     if program.has_writable_code() {
         refuse(domain, "its program can write its own code");
     }
-    let mut readers = program.functions_with(|instruction| program.architecture.is_unrepeatable(instruction));
+    let mut readers =
+        program.functions_with(|instruction| program.architecture.is_unrepeatable(instruction));
     readers.dedup_by_key(|(function, _)| *function);
     for (function, _) in readers {
         let fix = "ask another domain for that, or link with --gc-sections if it is never called";
-        refuse(domain, &format!("{function} reads a clock or random numbers, which differ from copy to copy; {fix}"));
+        refuse(
+            domain,
+            &format!(
+                "{function} reads a clock or random numbers, which differ from copy to copy; {fix}"
+            ),
+        );
     }
     if !reasons.is_empty() {
         bail!("{} cannot be replicated (see docs/replicas.md):{}", domain.name(), reasons.concat());
@@ -44,24 +50,40 @@ fn why_unfit<'a>(system: &System<'a>, element: Element<'a>) -> Option<String> {
     Some(match (tag, element.get("kind")) {
         ("program_image" | "replicate", _) => return None,
         ("map", _) if system.why_unmeasurable(region).is_some() => {
-            format!("{region} is uncached or has a physical address, so it is a device's registers or memory; leave that to a driver")
+            format!(
+                "{region} is uncached or has a physical address, so it is a device's registers or memory; leave that to a driver"
+            )
         }
-        ("map", _) if system.maps_of(region).filter(is_own).count() > 1 => format!("it maps {region} twice"),
-        ("map", _) if element.is_executable() && (element.is_writable() || is_shared(system, region)) => {
+        ("map", _) if system.maps_of(region).filter(is_own).count() > 1 => {
+            format!("it maps {region} twice")
+        }
+        ("map", _)
+            if element.is_executable() && (element.is_writable() || is_shared(system, region)) =>
+        {
             format!("it runs {region}, which can be written")
         }
         ("map", _) => return None,
-        ("attestable" | "part", Some("per-device" | "self-loaded")) => "it has per-device bytes; have a peer hold them".into(),
+        ("attestable" | "part", Some("per-device" | "self-loaded")) => {
+            "it has per-device bytes; have a peer hold them".into()
+        }
         ("attestable", kind) if kind != Some("mutable") && is_shared(system, region) => {
             format!("its copies see only stand-ins for {region}; declare that under a peer")
         }
         ("attestable" | "part", _) => return None,
         ("irq", _) => "it takes an interrupt; leave that to a driver".into(),
-        ("setvar", _) => "it is told a physical address, so it steers a device; leave that to a driver".into(),
-        ("protection_domain" | "virtual_machine", _) => format!("it is the parent of {}", element.name()),
+        ("setvar", _) => {
+            "it is told a physical address, so it steers a device; leave that to a driver".into()
+        }
+        ("protection_domain" | "virtual_machine", _) => {
+            format!("it is the parent of {}", element.name())
+        }
         ("cspace", _) => "it holds capabilities to other domains".into(),
-        ("vault_client", _) => "it is a client of the vault, whose checks would see only one copy".into(),
-        ("erasable", _) => "its memory is to be erasable, and an erase would reach only one copy".into(),
+        ("vault_client", _) => {
+            "it is a client of the vault, whose checks would see only one copy".into()
+        }
+        ("erasable", _) => {
+            "its memory is to be erasable, and an erase would reach only one copy".into()
+        }
         ("restart", _) => "only its voter can restart it; use on-difference = \"restart\"".into(),
         _ => format!("the voter cannot stand in for its <{tag}>"),
     })

@@ -83,9 +83,16 @@ impl<'a> ReplicaPlan<'a> {
 
     fn new(element: Element<'a>, system: &System<'a>, programs: &[Program]) -> Result<Self> {
         let voter = element.parent();
-        let copies = Vec::from_iter(voter.children("protection_domain").map(|copy| system.index_of(copy)));
+        let copies =
+            Vec::from_iter(voter.children("protection_domain").map(|copy| system.index_of(copy)));
         let (first, program) = (&system.domains[copies[0]], &programs[copies[0]]);
-        let area = |kind: Kind, addresses: Range<u64>, name| Area { kind, addresses, writable: kind != Kind::Constant, name, shared: None };
+        let area = |kind: Kind, addresses: Range<u64>, name| Area {
+            kind,
+            addresses,
+            writable: kind != Kind::Constant,
+            name,
+            shared: None,
+        };
         let mut areas = vec![
             area(Kind::Stack, 0..first.stack_size, Some("the stack")),
             area(Kind::IpcBuffer, 0..PAGE as u64, Some("the IPC buffer")),
@@ -95,7 +102,8 @@ impl<'a> ReplicaPlan<'a> {
         }
         for map in first.element.children("map") {
             let (own, start) = (map.text("mr")?, map.number("vaddr")?);
-            let (region, name) = (system.region(own).unwrap_or(map), own.strip_suffix(&own_region("", first.name)));
+            let (region, name) =
+                (system.region(own).unwrap_or(map), own.strip_suffix(&own_region("", first.name)));
             let shared = voter.children("map").find(|real| real.get("mr") == name);
             let kind = match (shared, map.is_writable(), region.get("prefill_path")) {
                 (Some(_), ..) => Kind::Shared,
@@ -103,13 +111,45 @@ impl<'a> ReplicaPlan<'a> {
                 (None, true, Some(_)) => Kind::Data,
                 (None, true, None) => Kind::Blank,
             };
-            areas.push(Area { kind, addresses: start..start + region.number("size")?, writable: map.is_writable(), name, shared });
+            areas.push(Area {
+                kind,
+                addresses: start..start + region.number("size")?,
+                writable: map.is_writable(),
+                name,
+                shared,
+            });
         }
         areas.sort_by_key(|area| area.kind);
-        let plan = Self { element, request: Request::read(element)?, voter: system.index_of(voter), copies, areas };
-        ensure!(plan.pages() <= MAX_PAGES, element.error("a replicated domain has at most 64 MiB, with what it shares"));
-        ensure!(plan.areas.len() <= MAX_AREAS, element.error("a replicated domain has at most 64 segments and regions"));
+        let plan = Self {
+            element,
+            request: Request::read(element)?,
+            voter: system.index_of(voter),
+            copies,
+            areas,
+        };
+        ensure!(
+            plan.pages() <= MAX_PAGES,
+            element.error("a replicated domain has at most 64 MiB, with what it shares")
+        );
+        ensure!(
+            plan.areas.len() <= MAX_AREAS,
+            element.error("a replicated domain has at most 64 segments and regions")
+        );
         Ok(plan)
+    }
+
+    /// The Microkit tool would refuse a core that is not there too, but not say what to do.
+    pub fn check_cores(&self, count: u64) -> Result<()> {
+        let fix = if count == 1 {
+            "1 core; use --config smp-release".into()
+        } else {
+            format!("{count} cores, from 0 on")
+        };
+        ensure!(
+            self.request.cores.iter().all(|core| *core < count),
+            self.element.error(format!("this kernel has {fix}"))
+        );
+        Ok(())
     }
 
     pub fn pages(&self) -> usize {
@@ -137,7 +177,11 @@ impl<'a> ReplicaPlan<'a> {
         let (core, (budget, period)) = (voter.number_or("cpu", 0)?, voter.budget()?);
         let mut is_so = budget < period || self.is_spread()?;
         let regions = self.areas.iter().filter_map(|area| area.shared?.get("mr"));
-        for peer in regions.flat_map(|region| system.maps_of(region)).map(Element::parent).filter(|peer| peer.node != voter.node) {
+        for peer in regions
+            .flat_map(|region| system.maps_of(region))
+            .map(Element::parent)
+            .filter(|peer| peer.node != voter.node)
+        {
             is_so |= peer.is("virtual_machine")
                 || peer.number_or("priority", 0)? >= voter.number_or("priority", 0)?
                 || peer.number_or("cpu", 0)? != core

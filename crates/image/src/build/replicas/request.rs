@@ -29,8 +29,14 @@ impl Request {
             None => Some(vec![domain.number_or("cpu", 0)?; copies]),
         };
         let cores = cores.filter(|cores: &Vec<u64>| cores.len() == copies);
-        let cores = cores.ok_or_else(|| element.error(format!("`cores` needs a number for each of the {copies} copies")))?;
-        let restarts = match element.get("on_difference").map(|policy| policy.trim().to_lowercase()).as_deref() {
+        let cores = cores.ok_or_else(|| {
+            element.error(format!("`cores` needs a number for each of the {copies} copies"))
+        })?;
+        let restarts = match element
+            .get("on_difference")
+            .map(|policy| policy.trim().to_lowercase())
+            .as_deref()
+        {
             None | Some("stop") => false,
             Some("restart") => true,
             Some(_) => return Err(element.error("what follows a difference is stop or restart")),
@@ -40,13 +46,21 @@ impl Request {
         let shortest = u64::from(2 * TICK_MS) + 2 * (domain.budget()?.1 / 1000);
         let ticks = |attribute: &str, what: &str, default: u64, least: u64| {
             let time = element.number_or(attribute, default.max(least))?;
-            ensure!((least..=HOUR_MS).contains(&time), element.error(format!("{what} is from {least} ms to an hour")));
+            ensure!(
+                (least..=HOUR_MS).contains(&time),
+                element.error(format!("{what} is from {least} ms to an hour"))
+            );
             Ok(time as u32 / TICK_MS)
         };
         Ok(Self {
             cores,
             restarts,
-            timeout_ticks: ticks("timeout_ms", "with this domain's period, the timeout", TIMEOUT_MS, shortest)?,
+            timeout_ticks: ticks(
+                "timeout_ms",
+                "with this domain's period, the timeout",
+                TIMEOUT_MS,
+                shortest,
+            )?,
             check_ticks: ticks("check_ms", "the time between checks", CHECK_MS, TICK_MS.into())?,
         })
     }

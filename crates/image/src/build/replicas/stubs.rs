@@ -37,12 +37,17 @@ pub struct Routines {
 
 impl<'p> Stubs<'p> {
     pub fn new(program: &'p Program) -> Result<Self> {
-        let found = program.functions_with(|instruction| program.architecture.is_syscall(instruction));
+        let found =
+            program.functions_with(|instruction| program.architecture.is_syscall(instruction));
         let sites = BTreeSet::from_iter(found.into_iter().map(|(_, address)| address));
-        ensure!(!sites.is_empty(), "no function of its program makes a system call; do not strip its symbols");
+        ensure!(
+            !sites.is_empty(),
+            "no function of its program makes a system call; do not strip its symbols"
+        );
         let size = (2 * ROUTINE + STUB * sites.len() as u64).next_multiple_of(PAGE as u64);
         let end = program.code.iter().chain(&program.data).copied().min().filter(|end| *end > size);
-        let end = end.context("there is no room below its program; link that at a higher address")?;
+        let end =
+            end.context("there is no room below its program; link that at a higher address")?;
         Ok(Self { program, addresses: end - size..end, sites })
     }
 
@@ -57,16 +62,25 @@ impl<'p> Stubs<'p> {
     /// The bytes to write, with their addresses.
     pub fn patches(&self, routines: &Routines) -> Result<Vec<(u64, Vec<u8>)>> {
         let Routines { trap_syscall, save_floats, load_floats } = routines;
-        let fits = trap_syscall.len() + INSTRUCTION <= STUB as usize && save_floats.len().max(load_floats.len()) <= ROUTINE as usize;
+        let fits = trap_syscall.len() + INSTRUCTION <= STUB as usize
+            && save_floats.len().max(load_floats.len()) <= ROUTINE as usize;
         ensure!(fits, "the kit's voter is of another version than this tool");
-        let mut patches = vec![(self.save(), save_floats.clone()), (self.load(), load_floats.clone())];
+        let mut patches =
+            vec![(self.save(), save_floats.clone()), (self.load(), load_floats.clone())];
         for (stub, site) in (self.load() + ROUTINE..).step_by(STUB as usize).zip(&self.sites) {
             let jump = |from: u64, to: u64| {
-                let too_far = || format!("the system call at {site:#x} is too far from the start of its program for a jump");
+                let too_far = || {
+                    format!(
+                        "the system call at {site:#x} is too far from the start of its program for a jump"
+                    )
+                };
                 self.program.architecture.jump(from, to).with_context(too_far)
             };
             let back = jump(stub + trap_syscall.len() as u64, site + INSTRUCTION as u64)?;
-            patches.extend([(*site, jump(*site, stub)?.into()), (stub, [&trap_syscall[..], &back].concat())]);
+            patches.extend([
+                (*site, jump(*site, stub)?.into()),
+                (stub, [&trap_syscall[..], &back].concat()),
+            ]);
         }
         Ok(patches)
     }

@@ -25,7 +25,8 @@ pub(crate) const VM_FAULT: u64 = 6;
 pub(crate) const UNKNOWN_SYSCALL_PC: usize = 8;
 
 /// Where it has the others.
-pub(crate) const SYSCALL_REGISTERS: SyscallRegisters = SyscallRegisters { arguments: 0, kept: 6, number: 12 };
+pub(crate) const SYSCALL_REGISTERS: SyscallRegisters =
+    SyscallRegisters { arguments: 0, kept: 6, number: 12 };
 
 /// A cache line of the Cortex-A53 and A55.
 const CACHE_LINE: usize = 64;
@@ -84,7 +85,12 @@ pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut
 /// # Safety
 /// As for [`send`].
 #[inline]
-pub(crate) unsafe fn receive(number: i64, [mut slot, reply]: [u64; 2], mut info: u64, words: &mut [u64; 4]) -> (u64, u64) {
+pub(crate) unsafe fn receive(
+    number: i64,
+    [mut slot, reply]: [u64; 2],
+    mut info: u64,
+    words: &mut [u64; 4],
+) -> (u64, u64) {
     // SAFETY: As in `exchange`.
     unsafe {
         asm!("svc #0", in("x7") number, inout("x0") slot, inout("x1") info,

@@ -22,7 +22,8 @@ pub(crate) const VM_FAULT: u64 = 6;
 pub(crate) const UNKNOWN_SYSCALL_PC: usize = 0;
 
 /// Where it has the others.
-pub(crate) const SYSCALL_REGISTERS: SyscallRegisters = SyscallRegisters { arguments: 3, kept: 1, number: 10 };
+pub(crate) const SYSCALL_REGISTERS: SyscallRegisters =
+    SyscallRegisters { arguments: 3, kept: 1, number: 10 };
 
 /// Whether a memory fault with this cause was a store.
 pub(crate) const fn is_write(cause: u64) -> bool {
@@ -76,7 +77,12 @@ pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut
 /// # Safety
 /// As for [`send`].
 #[inline]
-pub(crate) unsafe fn receive(number: i64, [mut slot, reply]: [u64; 2], mut info: u64, words: &mut [u64; 4]) -> (u64, u64) {
+pub(crate) unsafe fn receive(
+    number: i64,
+    [mut slot, reply]: [u64; 2],
+    mut info: u64,
+    words: &mut [u64; 4],
+) -> (u64, u64) {
     // SAFETY: As in `exchange`.
     unsafe {
         asm!("ecall", in("a7") number, inout("a0") slot, inout("a1") info,

@@ -1,0 +1,52 @@
+/* Takes the place of the gateway example's `inside`, and times its calls. */
+#include <microkit.h>
+
+#include "packet.h"
+
+#define BATCH 1000
+
+struct packet *plain;
+
+volatile uint64_t wrong_replies;
+
+/* Whether to go on, the clock's counts in the last batch, and those of its longest call. */
+volatile uint64_t times[3];
+
+/* The debugger moves the guest's clock, so it stops the guest only here. */
+__attribute__((noipa)) void between_batches(void)
+{
+    while (!times[0]) {
+        seL4_Yield();
+    }
+}
+
+static uint64_t now(void)
+{
+    uint64_t count;
+#ifdef __riscv
+    __asm__ volatile("rdtime %0" : "=r"(count));
+#else
+    __asm__ volatile("mrs %0, cntpct_el0" : "=r"(count));
+#endif
+    return count;
+}
+
+void init(void)
+{
+    plain->length = sizeof plain->bytes;
+    for (;;) {
+        between_batches();
+        uint64_t start = now(), last = start, longest = 0;
+        for (int i = 0; i < BATCH; i++) {
+            plain->number++;
+            microkit_ppcall(0, microkit_msginfo_new(SECRET, 0));
+            uint64_t time = now();
+            longest = time - last > longest ? time - last : longest;
+            last = time;
+        }
+        times[1] = last - start;
+        times[2] = longest;
+    }
+}
+
+void notified(microkit_channel channel) {}

@@ -1,0 +1,114 @@
+//! Hardware faults that a device's voters report.
+
+use hydra_protocol::{Order, Remedy, Sealed};
+use hydra_sim::{Faults, Release, example_release, example_replicas};
+use hydra_tests::{Relay, poll};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+/// The variable that nothing measures.
+const INTEGRAL: u64 = 0x30_0004;
+
+pub fn replicated(devices: usize) -> Rig {
+    Rig::of(
+        devices,
+        vec![Release::shared(example_replicas(example_release(32, 0)))],
+        Faults::default(),
+    )
+    .enrolled()
+}
+
+fn diverge(rig: &Rig, device: usize, address: u64, remedy: Remedy) {
+    rig.sim.device(device).diverge(address, remedy).unwrap();
+}
+
+fn wait_for_faults(rig: &Rig, device: &str, count: impl Into<Value> + Copy) -> Value {
+    rig.until(&["device", "show", device], |status| {
+        status["hardware_faults"]["count"] == count.into()
+    })
+    .unwrap()
+}
+
+fn alerts(rig: &Rig) -> Value {
+    column(&rig.json(&["alert", "list"]).unwrap(), "kind")
+}
+
+#[test]
+fn a_fault_is_shown_counted_and_posted_once_and_leaves_the_verdict_alone() {
+    let rig = replicated(3);
+    let watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 3);
+    diverge(&rig, 0, INTEGRAL, Remedy::Repaired);
+    let status = wait_for_faults(&rig, A, 1);
+    let fault = &status["hardware_faults"]["domains"][0]["latest"][0];
+    assert_eq!(
+        json!([status["verdict"], fault["copy"], fault["page"], fault["symbol"]]),
+        json!(["trusted", 1, 0x30_0000, "integral"])
+    );
+    diverge(&rig, 1, INTEGRAL, Remedy::Stopped);
+    assert_eq!(wait_for_faults(&rig, B, 1)["verdict"], "trusted");
+
+    more_attempts(&watcher, 9);
+    assert_eq!(
+        (alerts(&rig), rig.events(A).last().unwrap().as_str()),
+        (json!(["hardware", "hardware"]), "hardware")
+    );
+    let gauges = ["hardware_faults", "stopped_domains"]
+        .map(|name| watcher.metric(&format!("hydra_devices_with_{name}")).unwrap());
+    assert_eq!(gauges, [2.0, 1.0]);
+    assert_eq!(
+        column(&rig.json(&["status", "--hardware"]).unwrap()["devices"], "id"),
+        json!([A, B])
+    );
+    assert!(
+        watcher.get("/").unwrap().contains("Hardware faults on 2 devices, 1 with a stopped domain")
+    );
+    let place = "copy 1 differed in its memory: 0x300004 on the page 0x300000, in integral";
+    assert!(
+        watcher.get(&format!("/devices/{A}")).unwrap().contains(place)
+            && rig.ok(&format!("device show {A}")).contains(place)
+    );
+
+    rig.sim.device(0).reboot();
+    wait_for_faults(&rig, A, ());
+    assert!(rig.ok(&format!("history {A}")).contains(place));
+}
+
+#[test]
+fn measured_memory_that_was_put_back_is_a_finding_each_time_however_many_faults_follow() {
+    let rig = replicated(1);
+    for (address, symbol, count) in [(CODE, "drive_motor", 11), (GAIN, "GAIN_TABLE", 22)] {
+        diverge(&rig, 0, address, Remedy::Repaired);
+        (0..10).for_each(|_| diverge(&rig, 0, INTEGRAL, Remedy::Repaired));
+        let _watcher = rig.watch(&[]);
+        let status = wait_for_faults(&rig, A, count);
+        let pages = status["findings"][0]["pages"].as_array().unwrap();
+        assert!(
+            status["cause"] == "restored-write"
+                && pages.iter().any(|run| run["changed"] == json!([symbol])),
+            "{status}"
+        );
+        assert!(
+            rig.ok(&format!("history {A}"))
+                .contains("That memory is measured, and the others disagreed with it")
+        );
+        rig.ok(&format!("ack {A} --note seen"));
+        poll(|| Ok(rig.recheck(A)["verdict"] == "trusted")).unwrap();
+    }
+}
+
+#[test]
+fn a_network_that_drops_the_question_to_the_voter_hides_nothing() {
+    let rig = replicated(1);
+    diverge(&rig, 0, CODE, Remedy::Repaired);
+    let carry = |datagram: &[u8]| {
+        Vec::from_iter(Sealed::<Order>::peek(datagram).is_none().then(|| datagram.to_vec()))
+    };
+    let relay = Relay::through(rig.sim.address(0), carry).unwrap();
+    rig.ok(&format!("device edit {A} --address {}", relay.address()));
+    let _watcher = rig.watch(&["--timeout", "2s"]);
+    let status = rig.wait(A, "restored-write");
+    assert_eq!(status["hardware_faults"], json!({"count": 1, "domains": []}));
+    assert_eq!(status["findings"][0]["pages"][0]["rough"], true);
+}
