@@ -66,8 +66,10 @@ impl Gdb {
         let point = format!("1,{address:x},4");
         self.order(&format!("Z{point}"))?;
         loop {
-            // A step comes first, or a guest that stands at the breakpoint would stay there.
-            self.step()?;
+            // A guest that stands at the breakpoint would stay there.
+            if self.next_instruction()? == address {
+                self.step()?;
+            }
             self.send("c")?;
             self.receive()?;
             if self.translate(address)? == Some(physical) {

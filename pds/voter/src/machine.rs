@@ -72,6 +72,7 @@ impl Sel4 {
         None
     }
 
+    #[inline(never)]
     fn window(&self, place: Place) -> Window {
         let (start, page) = match place {
             Place::Copy(copy, page) => (self.windows[copy], page),
@@ -88,6 +89,7 @@ impl Sel4 {
 }
 
 impl Machine for Sel4 {
+    #[inline(never)]
     fn resume(&mut self, copy: usize, how: &Resume) {
         if let Some(reply) = self.prepare(copy, how) {
             in_table(self.replies[copy]).send(reply);
@@ -122,9 +124,8 @@ impl Machine for Sel4 {
             Err(Fault::Memory { pc, address, access, .. }) if access != Access::Execute => {
                 Exit::Touch { pc, address, is_write: access == Access::Write }
             }
-            Err(Fault::Memory { pc, .. } | Fault::Syscall { pc } | Fault::Exception { pc }) => {
-                Exit::Crash { pc }
-            }
+            // Not every fault names its instruction.
+            Err(_) => Exit::Crash { pc: self.registers(copy)[0] },
         };
         Arrival::Stopped(copy)
     }
@@ -134,6 +135,7 @@ impl Machine for Sel4 {
         self.running &= !(1 << copy);
     }
 
+    #[inline(never)]
     fn registers(&mut self, copy: usize) -> Registers {
         child(copy).registers()
     }
@@ -185,10 +187,12 @@ impl Machine for Sel4 {
         self.window(place).words(0)
     }
 
+    #[inline(never)]
     fn read(&self, place: Place, to: &mut Page) {
         self.window(place).read(0, core::slice::from_mut(zerocopy::transmute_mut!(to)));
     }
 
+    #[inline(never)]
     fn write(&self, place: Place, from: &Page) {
         let window = self.window(place);
         window.write(0, zerocopy::transmute_ref!(from));

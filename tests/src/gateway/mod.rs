@@ -105,7 +105,7 @@ impl Gateway {
         let script = format!(
             r#"cp "$1"/* . && {prepare} && make -s BOARD={board} CONFIG={config} all pacer.elf
             "$0" integrate --system tested.system --attest tested.toml --board {board} --config {config} --out v1
-            "$0" provision --release v1 --out fleet --id a
+            "$0" provision --release v1 --out fleet --id a --address 127.0.0.1:7878
             cp fleet/a/* v1 && cp -R fleet/_references ."#
         );
         let mut shell = Command::new("sh");

@@ -86,7 +86,7 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
     let last = dump();
     let found = holders(&secrets, &last);
     assert!(
-        found.len() == 11 && found.iter().all(|(_, users)| *users == ["attest"].into()),
+        found.len() == 13 && found.iter().all(|(_, users)| *users == ["attest"].into()),
         "{found:?}"
     );
     assert_eq!(secrets.leaks(&last), [].into());

@@ -88,7 +88,8 @@ fn the_first_write_after_boot_is_tracked_and_an_expected_one_is_no_finding() {
     assert_eq!(json["verdict"], "trusted");
     assert_eq!(
         pages(&json["written"]),
-        [("config", CONFIG, CONFIG + 4096), ("tables", TABLES, TABLES + 0x1_0000)]
+        [("config", CONFIG, CONFIG + 4096), ("tables", TABLES, TABLES + 0x1_0000)],
+        "{json}"
     );
 }
 

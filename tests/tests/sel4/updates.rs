@@ -131,7 +131,8 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     let qemu = workshop.boot_first_release(Setup::default()).unwrap();
     let (device, boot_id) = (qemu.device().unwrap(), attest(&qemu)["boot_id"].clone());
     let card = || fs::metadata(workshop.path("card.img")).unwrap().modified().unwrap();
-    let untouched = card();
+    // At its first boot the vault writes its own part of the card.
+    let untouched = qemu.settle().map(|()| card()).unwrap();
 
     for (task, why) in [
         (task(&next, |package| _ = package.image.pop()), "truncated image"),

@@ -8,7 +8,7 @@ use hydra_protocol::PAGE;
 
 use super::programs::load_programs;
 use super::recovery_plan::RecoveryPlan;
-use super::replicas::ReplicaPlan;
+use super::replicas::{ReplicaPlan, own_region};
 use super::supervised::{Restart, Supervised};
 use super::target::{Context, Target};
 use super::targets;
@@ -85,10 +85,11 @@ impl<'a> Plan<'a> {
             search_path,
         };
         let mut targets = targets::list(&context)?;
-        // A voter repairs its copies without the fault handler's knowing.
-        for target in &mut targets {
-            target.unlocked |=
-                self.replicas.iter().any(|plan| plan.copies.contains(&target.domain));
+        let is_copy = |domain: usize| self.replicas.iter().any(|plan| plan.copies.contains(&domain));
+        for target in targets.iter_mut().filter(|target| is_copy(target.domain)) {
+            // A voter repairs its copies without the fault handler's knowing.
+            target.unlocked = true;
+            target.name = target.name.replace(&own_region("", system.name(target.domain)), "");
         }
         (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
         Ok(())

@@ -15,7 +15,7 @@ use super::layout::Layout;
 use super::plan::Plan;
 use super::programs::search_path;
 use super::ram::{self, RamUse};
-use super::replicas::with_copies;
+use super::replicas::{check_cores, with_copies};
 use super::sdk::Sdk;
 use crate::audit::{Audit, Claims};
 use crate::board::Board;
@@ -135,7 +135,8 @@ impl Release {
         let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
         plan.add_targets(&system, sdk.monitor()?, &search_path, services, &board)?;
 
-        plan.replicas.iter().try_for_each(|replicas| replicas.check_cores(sdk.kernel()?.cores))?;
+        let kernel = sdk.kernel()?;
+        check_cores(&single, kernel.cores)?;
         let stock = expand::expand(&system, &plan, &board, &profile, scratch)?;
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
@@ -150,7 +151,7 @@ impl Release {
         editor.open_recovery_windows()?;
         editor.share_device_pages(&board)?;
         editor.take_back_rights()?;
-        editor.prepare_replicas(sdk.kernel()?.prints)?;
+        editor.prepare_replicas(kernel.prints)?;
         let children = editor.prepare_restarts()?;
         let locks = editor.prepare_locks().map_err(|error| editor.system.blame_size(error))?;
         let kept = editor.kept_in_restarts()?;

@@ -4,8 +4,8 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
 
 use hydra_protocol::{Faults, MAX_COPIES, PAGE};
-use zerocopy::IntoBytes;
 use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::List;
 
@@ -28,68 +28,70 @@ pub const FIRST_REPLY_SLOT: u64 = 512;
 /// And here, each copy's frames.
 pub const FIRST_FRAME_SLOT: u64 = 1024;
 
-hydra_layout::layouts! {
-    /// A replicated domain.
-    ///
-    /// Its pages are numbered: first those that it cannot write, then its data, then what starts
-    /// blank, then its IPC buffer, and last those that it shares.
-    pub struct Replicas {
-        /// Makes all of this add up to zero.
-        pub checksum: U32,
-        /// The voter's number.
-        pub number: u8,
-        /// Two or three.
-        pub copies: u8,
-        /// One if any copy is on another core than the voter.
-        pub is_spread: u8,
-        /// One if a peer that shares its memory can run in the middle of an event.
-        pub has_concurrent_peers: u8,
-        /// One if it starts afresh when there is no majority.
-        pub restarts: u8,
-        /// One if it has an endpoint.
-        pub takes_calls: u8,
-        /// One if the kernel has a console.
-        pub prints: u8,
-        /// The voter's channel from the ticker, which the domain does not use.
-        pub tick: u8,
-        /// Bit `n` is set if it may notify channel `n`.
-        pub notifies: U64,
-        /// Likewise, call.
-        pub calls: U64,
-        /// How many ticks the last copy may lag.
-        pub timeout_ticks: U32,
-        /// The ticks between two comparisons of what was written.
-        pub check_ticks: U32,
-        /// Its first instruction.
-        pub entry: U64,
-        /// Its first stack pointer.
-        pub stack_top: U64,
-        /// The routine that has a copy store its floating-point registers.
-        pub save: U64,
-        /// The one that has it load them.
-        pub load: U64,
-        /// Where they go: a part of the IPC buffer's page that seL4 does not use.
-        pub save_area: U64,
-        /// The first page that it can write.
-        pub first_data: U32,
-        /// The first page that starts blank.
-        pub first_blank: U32,
-        /// The page of its IPC buffer.
-        pub ipc_buffer: U32,
-        /// How many pages there are.
-        pub pages: U32,
-        /// Where the voter sees each copy's pages.
-        pub windows: [U64; MAX_COPIES],
-        /// Where it sees those up to `first_blank` as they were released.
-        pub release: U64,
-        /// Where it keeps each shared page as the copies last got it.
-        pub seen: U64,
-        /// All its memory, in order of page.
-        pub areas: List<Area, MAX_AREAS>,
-        /// The bytes of that which attest measures.
-        pub measured: List<Measured, 256>,
-    }
+/// A replicated domain.
+///
+/// Its pages are numbered: first those that it cannot write, then its data, then what starts
+/// blank, then its IPC buffer, and last those that it shares. It is aligned, since the voter reads it at every call.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(8))]
+pub struct Replicas {
+    /// Bit `n` is set if it may notify channel `n`.
+    pub notifies: U64,
+    /// Likewise, call.
+    pub calls: U64,
+    /// Its first instruction.
+    pub entry: U64,
+    /// Its first stack pointer.
+    pub stack_top: U64,
+    /// The routine that has a copy store its floating-point registers.
+    pub save: U64,
+    /// The one that has it load them.
+    pub load: U64,
+    /// Where they go: a part of the IPC buffer's page that seL4 does not use.
+    pub save_area: U64,
+    /// Where the voter sees each copy's pages.
+    pub windows: [U64; MAX_COPIES],
+    /// Where it sees those up to `first_blank` as they were released.
+    pub release: U64,
+    /// Where it keeps each shared page as the copies last got it.
+    pub seen: U64,
+    /// Makes all of this add up to zero.
+    pub checksum: U32,
+    /// How many ticks the last copy may lag.
+    pub timeout_ticks: U32,
+    /// The ticks between two comparisons of what was written.
+    pub check_ticks: U32,
+    /// The first page that it can write.
+    pub first_data: U32,
+    /// The first page that starts blank.
+    pub first_blank: U32,
+    /// The page of its IPC buffer.
+    pub ipc_buffer: U32,
+    /// How many pages there are.
+    pub pages: U32,
+    /// The voter's number.
+    pub number: u8,
+    /// Two or three.
+    pub copies: u8,
+    /// One if any copy is on another core than the voter.
+    pub is_spread: u8,
+    /// One if a peer that shares its memory can run in the middle of an event.
+    pub has_concurrent_peers: u8,
+    /// One if it starts afresh when there is no majority.
+    pub restarts: u8,
+    /// One if it has an endpoint.
+    pub takes_calls: u8,
+    /// One if the kernel has a console.
+    pub prints: u8,
+    /// The voter's channel from the ticker, which the domain does not use.
+    pub tick: u8,
+    /// All its memory, in order of page.
+    pub areas: List<Area, MAX_AREAS>,
+    /// The bytes of that which attest measures.
+    pub measured: List<Measured, 256>,
+}
 
+hydra_layout::layouts! {
     /// A run of a copy's pages.
     pub struct Area {
         /// Where the copy sees it.

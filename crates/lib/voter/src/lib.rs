@@ -107,7 +107,7 @@ impl<'a, M: Machine> Voter<'a, M> {
     pub fn run(&mut self) {
         self.post();
         // Each stops at its first use of its stack. Only then is the boot code known to be done with it.
-        self.gather(&Resume::Running);
+        let _ = self.round(&Resume::Running);
         self.data_pages().for_each(|page| self.set_rights(page, Rights::Read));
         loop {
             let Err(deadlock) = self.serve();

@@ -119,11 +119,14 @@ impl<M: Machine> Voter<'_, M> {
         Ok(())
     }
 
+    /// Leaves the page in each live copy's buffer.
     fn vote_on_output(&mut self, page: usize) -> Result<(), Deadlock> {
-        match self.vote_on_page(self.live, page) {
-            Some(all) if all == self.live => Ok(()),
-            majority => self
-                .follow(majority, Deadlock::at(self.difference(self.live, page), Symptom::Output)),
+        // To set a copy aside takes the buffers, so the others then vote again.
+        loop {
+            match self.vote_on_page(self.live, page) {
+                Some(all) if all == self.live => return Ok(()),
+                majority => self.follow(majority, Deadlock::at(self.difference(self.live, page), Symptom::Output))?,
+            }
         }
     }
 
@@ -173,17 +176,20 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// For every copy, so that one which rejoins has the same.
+    #[inline(never)]
     pub(crate) fn set_rights(&mut self, page: usize, rights: Rights) {
         self.all().for_each(|copy| self.machine.set_rights(copy, page, rights));
         self.writable.set(page, rights == Rights::Write);
         self.open.set(page, rights != Rights::None);
     }
 
+    #[inline(never)]
     pub(crate) fn read_copies(&mut self, copies: Copies, page: usize) {
         copies.for_each(|copy| self.machine.read(Place::Copy(copy, page), &mut self.buffers[copy]));
     }
 
     /// Reads a page of some copies into their buffers, and returns those that agree.
+    #[inline(never)]
     pub(crate) fn vote_on_page(&mut self, copies: Copies, page: usize) -> Option<Copies> {
         self.read_copies(copies, page);
         copies.majority(|a, b| same(&self.buffers[a], &self.buffers[b]))

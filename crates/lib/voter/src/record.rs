@@ -27,6 +27,7 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Notes damage that is about to be put right, in a measured `region` or not. If that copy is
     /// out of step, this is why.
+    #[cold]
     pub(crate) fn note_damage(&mut self, copy: usize, address: u64, region: Option<u8>) {
         let number = copy as u8 + 1;
         if !(self.record.is_unexplained && [0, number].contains(&self.record.latest().copy)) {
@@ -56,11 +57,13 @@ impl<M: Machine> Voter<'_, M> {
         self.post();
     }
 
+    #[inline(never)]
     pub(crate) fn post(&mut self) {
         self.record.faults.serving = self.live.count() as u8;
         self.machine.post(&self.record.faults);
     }
 
+    #[cold]
     fn add(&mut self, Deadlock { symptom, copy, address }: Deadlock, remedy: Remedy) {
         let number = self.record.faults.count.get().saturating_add(1).into();
         (self.record.faults.count, self.record.is_unexplained) =

@@ -7,7 +7,7 @@ use crate::{Arrival, Deadlock, Exit, Machine, Resume, Voter};
 
 impl<M: Machine> Voter<'_, M> {
     /// Returns the exit that a majority made.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn round(&mut self, how: &Resume) -> Result<Exit, Deadlock> {
         self.gather(how);
         let majority = self.live.majority(|a, b| self.exits[a] == self.exits[b]);
@@ -30,8 +30,8 @@ impl<M: Machine> Voter<'_, M> {
     /// Copies that share a core go one after another, which takes the fewest system calls. A tick
     /// starts them all, so one that hangs holds no other up. Time counts only against the last one,
     /// so an event may take as long as it likes.
-    #[inline]
-    pub(crate) fn gather(&mut self, how: &Resume) {
+    #[inline(always)]
+    fn gather(&mut self, how: &Resume) {
         let (mut unstarted, mut unfinished) = (self.live, self.live);
         let (mut are_started_together, mut lag) = (self.settings.is_spread != 0, 0);
         while !unfinished.is_empty() {

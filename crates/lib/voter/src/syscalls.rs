@@ -127,10 +127,11 @@ impl<M: Machine> Voter<'_, M> {
         self.read_copies(self.live, page);
         let words = |copy: usize| &self.buffers[copy][rest.clone()];
         let majority = self.live.majority(|a, b| crate::words::same(words(a), words(b)));
-        self.follow(majority, Deadlock::at(0, Symptom::Behaviour))?;
-        self.outgoing.words[IN_REGISTERS..length]
-            .copy_from_slice(&self.buffers[self.live.lowest()][rest]);
-        Ok(())
+        // To set a copy aside takes the buffers, so this comes first.
+        if let Some(majority) = majority {
+            self.outgoing.words[IN_REGISTERS..length].copy_from_slice(&self.buffers[majority.lowest()][rest]);
+        }
+        self.follow(majority, Deadlock::at(0, Symptom::Behaviour))
     }
 
     /// Hands the copies a message, as the kernel would.

@@ -64,7 +64,7 @@ impl<M: Machine> Voter<'_, M> {
     /// Notes where a copy differs while it is still in step with the others.
     pub(crate) fn start_rebuilding(&mut self, copy: usize, cause: Deadlock) {
         let pair = Copies::NONE.with(copy).with(self.live.lowest());
-        let in_data = self.find_difference(pair, true);
+        let in_data = self.find_difference(pair, REBUILD_PAGES);
         self.note_divergence(
             Deadlock { copy: Some(copy), address: in_data.unwrap_or(cause.address), ..cause },
             Remedy::Rebuilding,
@@ -186,12 +186,12 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// The first address at which some copies' data differs. Their stacks differ after almost any
-    /// fault, and so tell nothing.
-    fn find_difference(&mut self, copies: Copies, only_written: bool) -> Option<u64> {
+    /// The first address at which some copies' data differs, in what was written and in so many pages
+    /// from its start. Their stacks differ after almost any fault, and so tell nothing.
+    fn find_difference(&mut self, copies: Copies, unwritten: usize) -> Option<u64> {
         let stack = self.settings.area(self.ipc_page() - 1).map_or(0, |area| area.numbers().start);
         (self.data_pages().start..stack).find_map(|page| {
-            let is_wanted = !only_written || self.writable.has(page);
+            let is_wanted = page - self.data_pages().start < unwritten || self.writable.has(page);
             (is_wanted && self.vote_on_page(copies, page) != Some(copies))
                 .then(|| self.difference(copies, page))
         })
@@ -201,7 +201,7 @@ impl<M: Machine> Voter<'_, M> {
     pub(crate) fn give_up(&mut self, mut cause: Deadlock, remedy: Remedy) {
         let (live, is_sound) = (self.live, cause.symptom != Symptom::Voter);
         if is_sound && cause.symptom != Symptom::Memory {
-            cause.address = self.find_difference(live, false).unwrap_or(cause.address);
+            cause.address = self.find_difference(live, usize::MAX).unwrap_or(cause.address);
         }
         self.live = Copies::NONE;
         self.note_divergence(cause, Remedy::Rebuilding);

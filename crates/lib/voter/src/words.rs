@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 pub type Page = [u64; PAGE / 8];
 
 /// Unlike `==`, this compiles to wide loads.
-#[inline]
+#[inline(never)]
 pub fn same(a: &[u64], b: &[u64]) -> bool {
     a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }

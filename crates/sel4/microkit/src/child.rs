@@ -57,6 +57,7 @@ impl Child {
         registers
     }
 
+    #[inline(never)]
     fn set_registers(self, registers: &Registers, resume: bool) {
         let mut words = [0; 2 + CONTEXT_WORDS];
         let [flags, count, context @ ..] = &mut words;

@@ -6,7 +6,7 @@
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use zerocopy::{FromBytes, Immutable, Unaligned};
+use zerocopy::{FromBytes, Immutable};
 
 use crate::arch::{self, copy_page};
 
@@ -88,13 +88,14 @@ impl Mapping {
     }
 
     /// The contents of a region that `hydra-image` filled in.
-    pub fn into_constant<T: FromBytes + Immutable + Unaligned>(self) -> &'static T {
+    pub fn into_constant<T: FromBytes + Immutable>(self) -> &'static T {
         &self.into_constants()[0]
     }
 
     /// The same, as that many `T`s as fit.
-    pub fn into_constants<T: FromBytes + Immutable + Unaligned>(self) -> &'static [T] {
-        // SAFETY: Any bytes at any address are a `T`, and `hydra-image` refuses a writable
+    pub fn into_constants<T: FromBytes + Immutable>(self) -> &'static [T] {
+        const { assert!(align_of::<T>() <= PAGE) };
+        // SAFETY: Any bytes are a `T`, and `hydra-image` refuses a writable
         // mapping of a region that it fills.
         unsafe {
             core::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<T>())

@@ -82,7 +82,8 @@ microkit_msginfo protected(microkit_channel channel, microkit_msginfo message)
     }
     seL4_Word *cell = &heap[(sum >> 16) % (heap_size / 8)];
     *cell += sum % limit + table[(sum >> 8) % 512];
-    output[(sum >> 24) % WORDS] = sum = mix(sum, *cell);
+    sum = mix(sum, *cell);
+    output[(sum >> 24) % WORDS] = sum;
     /* This store lies across two pages. */
     ((volatile struct __attribute__((packed)) { char before[4092]; seL4_Word word; } *)output)->word = sum;
     return make(sum);
@@ -93,7 +94,8 @@ void notified(microkit_channel channel)
     /* A floating-point register is live across the call. */
     double share = (double)(sum % 1000) / 7;
     sum = take(mix(sum, channel), microkit_ppcall(backend, make(sum)));
-    output[(sum >> 24) % WORDS] = sum += (seL4_Word)(share * 3);
+    sum += (seL4_Word)(share * 3);
+    output[(sum >> 24) % WORDS] = sum;
     if (sum >> 50 & 1) {
         microkit_deferred_notify(channel);
     } else {

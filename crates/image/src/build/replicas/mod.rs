@@ -16,5 +16,6 @@ mod plan;
 mod request;
 mod stubs;
 
-pub use describe::with_copies;
+pub use describe::{own_region, with_copies};
 pub use plan::{ReplicaPlan, Window};
+pub use request::check_cores;

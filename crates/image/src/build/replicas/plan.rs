@@ -138,20 +138,6 @@ impl<'a> ReplicaPlan<'a> {
         Ok(plan)
     }
 
-    /// The Microkit tool would refuse a core that is not there too, but not say what to do.
-    pub fn check_cores(&self, count: u64) -> Result<()> {
-        let fix = if count == 1 {
-            "1 core; use --config smp-release".into()
-        } else {
-            format!("{count} cores, from 0 on")
-        };
-        ensure!(
-            self.request.cores.iter().all(|core| *core < count),
-            self.element.error(format!("this kernel has {fix}"))
-        );
-        Ok(())
-    }
-
     pub fn pages(&self) -> usize {
         self.areas.iter().map(Area::pages).sum()
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use hydra_manifest::replicas::TICK_MS;
 use hydra_protocol::MAX_COPIES;
 
-use crate::description::Element;
+use crate::description::{Element, System};
 
 /// What applies unless the description says otherwise.
 const TIMEOUT_MS: u64 = 50;
@@ -64,4 +64,14 @@ impl Request {
             check_ticks: ticks("check_ms", "the time between checks", CHECK_MS, TICK_MS.into())?,
         })
     }
+}
+
+/// The Microkit tool would refuse a core that is not there too, but not say what to do.
+pub fn check_cores(system: &System, count: u64) -> Result<()> {
+    for element in system.root.descendants().filter(|element| element.is("hydra:replicate")) {
+        let fix = if count == 1 { "1 core; use --config smp-release".into() } else { format!("{count} cores, from 0 on") };
+        let exist = Request::read(element)?.cores.iter().all(|core| *core < count);
+        ensure!(exist, element.error(format!("this kernel has {fix}")));
+    }
+    Ok(())
 }
