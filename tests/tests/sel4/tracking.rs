@@ -83,7 +83,8 @@ fn the_first_write_after_boot_is_tracked_and_an_expected_one_is_no_finding() {
     };
     let device =
         expected(expected(Variant::small(), "config"), "tables").running("scribbler").boot();
-    // The scribbler was at work before the first request.
+    // The scribbler is at work before the first request: an idle core skips to its first tick.
+    device.qemu.settle().unwrap();
     let json = device.attest(&["--incremental"]);
     assert_eq!(json["verdict"], "trusted");
     assert_eq!(

@@ -85,7 +85,8 @@ impl<'a> Plan<'a> {
             search_path,
         };
         let mut targets = targets::list(&context)?;
-        let is_copy = |domain: usize| self.replicas.iter().any(|plan| plan.copies.contains(&domain));
+        let is_copy =
+            |domain: usize| self.replicas.iter().any(|plan| plan.copies.contains(&domain));
         for target in targets.iter_mut().filter(|target| is_copy(target.domain)) {
             // A voter repairs its copies without the fault handler's knowing.
             target.unlocked = true;

@@ -125,7 +125,10 @@ impl<M: Machine> Voter<'_, M> {
         loop {
             match self.vote_on_page(self.live, page) {
                 Some(all) if all == self.live => return Ok(()),
-                majority => self.follow(majority, Deadlock::at(self.difference(self.live, page), Symptom::Output))?,
+                majority => self.follow(
+                    majority,
+                    Deadlock::at(self.difference(self.live, page), Symptom::Output),
+                )?,
             }
         }
     }

@@ -129,7 +129,8 @@ impl<M: Machine> Voter<'_, M> {
         let majority = self.live.majority(|a, b| crate::words::same(words(a), words(b)));
         // To set a copy aside takes the buffers, so this comes first.
         if let Some(majority) = majority {
-            self.outgoing.words[IN_REGISTERS..length].copy_from_slice(&self.buffers[majority.lowest()][rest]);
+            self.outgoing.words[IN_REGISTERS..length]
+                .copy_from_slice(&self.buffers[majority.lowest()][rest]);
         }
         self.follow(majority, Deadlock::at(0, Symptom::Behaviour))
     }

@@ -69,7 +69,11 @@ impl Request {
 /// The Microkit tool would refuse a core that is not there too, but not say what to do.
 pub fn check_cores(system: &System, count: u64) -> Result<()> {
     for element in system.root.descendants().filter(|element| element.is("hydra:replicate")) {
-        let fix = if count == 1 { "1 core; use --config smp-release".into() } else { format!("{count} cores, from 0 on") };
+        let fix = if count == 1 {
+            "1 core; use --config smp-release".into()
+        } else {
+            format!("{count} cores, from 0 on")
+        };
         let exist = Request::read(element)?.cores.iter().all(|core| *core < count);
         ensure!(exist, element.error(format!("this kernel has {fix}")));
     }
