@@ -7,5 +7,5 @@ SDK := $(MICROKIT_SDK)/board/$(BOARD)/$(CONFIG)
 all: inside.elf gateway.elf outside.elf
 
 %.elf: %.c packet.h
-	$(CROSS)gcc -O2 -ffreestanding -fno-pie -mstrict-align -Wall -Werror $(CFLAGS) -I$(SDK)/include -c $< -o $*.o
-	$(CROSS)ld -L$(SDK)/lib -Tmicrokit.ld -z noexecstack $*.o -lmicrokit -o $@
+	$(CROSS)gcc -O2 -ffreestanding -fno-pie -mstrict-align -Wall -Werror -I$(SDK)/include -c $< -o $*.o
+	$(CROSS)ld -L$(SDK)/lib -Tmicrokit.ld -z noexecstack $(LDFLAGS) $*.o -lmicrokit -o $@

@@ -35,6 +35,8 @@ void init(void)
 {
     plain->length = sizeof plain->bytes;
     for (;;) {
+        /* Each batch starts with a whole budget. */
+        seL4_Yield();
         between_batches();
         uint64_t start = now(), last = start, longest = 0;
         for (int i = 0; i < BATCH; i++) {

@@ -102,8 +102,10 @@ impl Gateway {
         fs::write(folder.path().join("tested.system"), system)?;
         fs::write(folder.path().join("pacer.c"), include_str!("pacer.c"))?;
         let board = MACHINE.board;
+        // A breakpoint stops every domain that has code at its address, and each stop moves the guest's clock.
         let script = format!(
-            r#"cp "$1"/* . && {prepare} && make -s BOARD={board} CONFIG={config} all pacer.elf
+            r#"cp "$1"/* . && {prepare} && export BOARD={board} CONFIG={config}
+            make -s gateway.elf LDFLAGS=-Ttext=0x400000 && make -s inside.elf LDFLAGS=-Ttext=0x500000 && make -s all pacer.elf
             "$0" integrate --system tested.system --attest tested.toml --board {board} --config {config} --out v1
             "$0" provision --release v1 --out fleet --id a --address 127.0.0.1:7878
             cp fleet/a/* v1 && cp -R fleet/_references ."#

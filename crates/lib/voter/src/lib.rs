@@ -96,7 +96,7 @@ impl<'a, M: Machine> Voter<'a, M> {
             writable: PageSet::EMPTY,
             open: PageSet::EMPTY,
             last_write: (0, 0),
-            buffers: [[0; _]; _],
+            buffers: [const { Page([0; _]) }; _],
             upkeep: Upkeep::default(),
             record: Record::default(),
             restarts_in_a_row: 0,

@@ -9,7 +9,7 @@ use core::sync::atomic::{Ordering, fence};
 use hydra_protocol::{MAX_COPIES, Symptom};
 
 use crate::sets::Copies;
-use crate::words::{first_difference, merge, same};
+use crate::words::{first_difference, merge};
 use crate::{Deadlock, Machine, Place, Rights, Voter};
 
 /// The buffer that is no copy's.
@@ -152,7 +152,7 @@ impl<M: Machine> Voter<'_, M> {
                 fence(Ordering::SeqCst);
                 self.machine.read(Place::Shared(page), &mut self.buffers[SPARE]);
                 self.machine.read(Place::Seen(page), &mut self.buffers[0]);
-                if !same(&self.buffers[SPARE], &self.buffers[0]) {
+                if !self.buffers[SPARE].is_same(&self.buffers[0]) {
                     self.hand_in(page);
                     has_changed = true;
                 }
@@ -195,7 +195,7 @@ impl<M: Machine> Voter<'_, M> {
     #[inline(never)]
     pub(crate) fn vote_on_page(&mut self, copies: Copies, page: usize) -> Option<Copies> {
         self.read_copies(copies, page);
-        copies.majority(|a, b| same(&self.buffers[a], &self.buffers[b]))
+        copies.majority(|a, b| self.buffers[a].is_same(&self.buffers[b]))
     }
 
     /// The first address at which their buffers then differ, or zero.

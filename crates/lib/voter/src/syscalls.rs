@@ -125,12 +125,12 @@ impl<M: Machine> Voter<'_, M> {
         // An IPC buffer has the info word first.
         let (page, rest) = (self.ipc_page(), 1 + IN_REGISTERS..1 + length);
         self.read_copies(self.live, page);
-        let words = |copy: usize| &self.buffers[copy][rest.clone()];
+        let words = |copy: usize| &self.buffers[copy].0[rest.clone()];
         let majority = self.live.majority(|a, b| crate::words::same(words(a), words(b)));
         // To set a copy aside takes the buffers, so this comes first.
         if let Some(majority) = majority {
             self.outgoing.words[IN_REGISTERS..length]
-                .copy_from_slice(&self.buffers[majority.lowest()][rest]);
+                .copy_from_slice(&self.buffers[majority.lowest()].0[rest]);
         }
         self.follow(majority, Deadlock::at(0, Symptom::Behaviour))
     }

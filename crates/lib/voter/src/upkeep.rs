@@ -182,7 +182,7 @@ impl<M: Machine> Voter<'_, M> {
     fn read_release(&mut self, page: usize) {
         match page < self.settings.first_blank.get() as usize {
             true => self.machine.read(Place::Release(page), &mut self.buffers[SPARE]),
-            false => self.buffers[SPARE].fill(0),
+            false => self.buffers[SPARE].0.fill(0),
         }
     }
 

@@ -3,19 +3,29 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use hydra_protocol::PAGE;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A private copy of a page.
-pub type Page = [u64; PAGE / 8];
+/// A private copy of a page. Its alignment lets vector registers load it.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(16))]
+pub struct Page(pub [u64; PAGE / 8]);
+
+impl Page {
+    /// Whether the two have the same bytes.
+    #[inline(never)]
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        same(&self.0, &other.0)
+    }
+}
 
 /// Unlike `==`, this compiles to wide loads.
-#[inline(never)]
+#[inline]
 pub fn same(a: &[u64], b: &[u64]) -> bool {
     a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }
 
 /// The offset of the first byte in which two pages differ.
-pub fn first_difference(a: &Page, b: &Page) -> Option<usize> {
+pub fn first_difference(Page(a): &Page, Page(b): &Page) -> Option<usize> {
     let word = a.iter().zip(b).position(|(a, b)| a != b)?;
     let mut bytes = a[word].as_bytes().iter().zip(b[word].as_bytes());
     Some(word * 8 + bytes.position(|(a, b)| a != b)?)
@@ -25,7 +35,7 @@ pub fn first_difference(a: &Page, b: &Page) -> Option<usize> {
 ///
 /// Only bytes that changed are touched, and each word changes at once. It goes from the end down,
 /// since a queue's indices usually come before its entries, and must be written after them.
-pub fn merge(shared: &[AtomicU64; PAGE / 8], old: &Page, new: &Page) {
+pub fn merge(shared: &[AtomicU64; PAGE / 8], Page(old): &Page, Page(new): &Page) {
     const LINE: usize = 32;
     let lines = shared.chunks(LINE).zip(old.as_chunks::<LINE>().0).zip(new.as_chunks::<LINE>().0);
     for ((shared, old), new) in lines.rev().filter(|((_, old), new)| !same(*old, *new)) {
@@ -51,6 +61,7 @@ mod tests {
     fn a_merge_keeps_what_a_peer_wrote_beside_it() {
         let (old, mut new) = ([0x1111_1111_0000_00ff; _], [0x1111_1111_0000_00ff; _]);
         (new[0], new[511]) = (0x1111_1111_0000_0100, 0x9111_1111_0000_00ff);
+        let (old, new) = (Page(old), Page(new));
         let shared = [const { AtomicU64::new(0x2222_2222_0000_00ff) }; _];
         merge(&shared, &old, &new);
         let [first, second, .., last] = shared.map(AtomicU64::into_inner);
