@@ -35,7 +35,7 @@ fn assert_root_is_shut_out(pair: &mut Pair) {
     let vault = pair.qemu.layout().physical("hydra-vault", 0x20_0000).unwrap();
     // OpenSBI, the kernel, the identity, the memory for DMA, the end of seL4's RAM, and what follows the link.
     let memory =
-        [0x8000_0000, 0x8020_0000, 0xaf00_0000, 0xc000_0000, 0xffff_fff0, LINK + 0x8000, vault];
+        [0x8000_0000, 0x8020_0000, 0xaf00_0000, 0xc000_0000, 0xffff_f000, LINK + 0x8000, vault];
     // The reset, the clock, both interrupt controllers, four virtio slots, fw_cfg, the flash, PCI and the watchdog.
     let devices = [
         0x10_0000,
