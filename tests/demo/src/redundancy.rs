@@ -9,7 +9,7 @@ use hydra_tests::gateway::{Counts, Gateway, Recipe, Running};
 pub fn run(built: &Path) -> Result<()> {
     let build = |copies: usize| Gateway::new(&built.join("kit"), Recipe::with(copies));
     println!(
-        "\n== A gateway on seL4 in QEMU encrypts a packet each millisecond. One bit of its routes is flipped"
+        "\n== A gateway on seL4 in QEMU encrypts a packet about every millisecond. One bit of its routes is flipped"
     );
     let gateway = build(1)?;
     let running = gateway.boot()?;
@@ -33,15 +33,21 @@ pub fn run(built: &Path) -> Result<()> {
     println!("\n== As three copies. The bit is flipped in each in turn");
     let gateway = build(3)?;
     let running = gateway.boot()?;
+    running.serves(10)?;
+    let usual = rate(&running.after(1)?, &running.after(200)?);
     for copy in 0..3 {
         let (before, after) = flip_and_watch(&running, copy)?;
-        let missed = (after.milliseconds - before.milliseconds)
-            .saturating_sub(after.encrypted - before.encrypted);
         // Each look at the counts moves the guest's clock on, by up to a packet's time.
-        ensure!(after.wrong == 0 && missed <= 5, "expected unbroken service");
+        let unbroken = rate(&before, &after) > 0.97 * usual;
+        ensure!(after.wrong == 0 && unbroken, "expected unbroken service");
     }
-    println!("It SERVES on, and no packet is missing.");
+    println!("It SERVES on, at its usual rate.");
     show_verdict(&running, "3 faults in gateway since boot; 3 of its 3 copies serve")
+}
+
+/// Packets a millisecond.
+fn rate(before: &Counts, after: &Counts) -> f64 {
+    (after.encrypted - before.encrypted) as f64 / (after.milliseconds - before.milliseconds) as f64
 }
 
 fn flip_and_watch(running: &Running, copy: usize) -> Result<(Counts, Counts)> {

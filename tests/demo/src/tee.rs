@@ -47,7 +47,7 @@ pub fn run(built: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(&verdict.stdout);
     print!("{text}");
     ensure!(
-        verdict.status.success() && text.contains("Linux: everything"),
+        verdict.status.success() && text.contains("everything of Linux"),
         "expected that verdict"
     );
 

@@ -29,7 +29,7 @@ pub fn measure() -> Result<()> {
 
 fn report(name: &str, mut one_block: impl FnMut() -> io::Result<()>) -> Result<()> {
     let (start, mut blocks) = (Instant::now(), 0);
-    while start.elapsed() < Duration::from_millis(500) {
+    while start.elapsed() < Duration::from_millis(150) {
         one_block()?;
         blocks += 1;
     }

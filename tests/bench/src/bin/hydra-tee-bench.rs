@@ -8,7 +8,7 @@ use hydra_tests::tee::{MODULE, PIN, Pair, Tee};
 const SOFTHSM: &str = "/usr/lib/riscv64-linux-gnu/softhsm/libsofthsm2.so";
 
 /// How often the TEE is made busy and idle in turn.
-const ROUNDS: usize = 16;
+const ROUNDS: usize = 225;
 
 fn main() -> Result<()> {
     let built = std::env::args().nth(1).context("usage: hydra-tee-bench FOLDER")?;
@@ -58,12 +58,14 @@ fn throughput(pair: &mut Pair) -> Result<()> {
         }
     }
     println!(
-        "\n| Linux's work | KiB/s, with the TEE idle | Lost with it busy: median | quartiles |\n|---|--:|--:|--:|"
+        "\n| Linux's work | KiB/s, with the TEE idle | Lost with it busy: median | Its 95% interval |\n|---|--:|--:|--:|"
     );
     for (name, rate) in idle {
         let lost = losses.get_mut(&name).context("a load was not measured")?;
         lost.sort_by(f64::total_cmp);
-        let [low, median, high] = [1, 2, 3].map(|quarter| lost[lost.len() * quarter / 4]);
+        // The true median lies within the square root of the count, in ranks, 95 times in 100.
+        let (middle, spread) = (ROUNDS / 2, ROUNDS.isqrt());
+        let [low, median, high] = [middle - spread, middle, middle + spread].map(|rank| lost[rank]);
         println!("| {name} | {rate:.0} | {median:.1}% | {low:.1} to {high:.1}% |");
     }
     Ok(())
