@@ -116,6 +116,7 @@ fn the_json_has_these_fields() {
         "boot_count": 1,
         "sequence": 1,
         "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null},
+        "hardware_faults": null,
     });
     assert_eq!(json, expected);
 }

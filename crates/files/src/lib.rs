@@ -15,6 +15,7 @@ mod per_device;
 mod reference;
 mod replicated;
 pub mod sheet;
+mod symbol;
 pub mod terminal;
 pub mod typed;
 mod vault;
@@ -28,8 +29,9 @@ pub use offers::{Erasable, Offers, VaultClient, VaultOffer};
 pub use package::Package;
 pub use part::Part;
 pub use per_device::{OwnBytes, OwnDigests};
-pub use reference::{Reference, Region, Symbol};
+pub use reference::{Reference, Region};
 pub use replicated::Replicated;
+pub use symbol::Symbol;
 pub use write_cursor::WriteCursor;
 
 /// The first release's name for [`WriteCursor`].

@@ -11,7 +11,9 @@ use hydra_tree::{Node, Shape, Tree};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Coverage, FileError, Offers, Part, Replicated, Unmeasured, VaultOffer, Visibility};
+use crate::{
+    Coverage, FileError, Offers, Part, Replicated, Symbol, Unmeasured, VaultOffer, Visibility,
+};
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
 const VERSION: u32 = 1;
@@ -82,17 +84,6 @@ pub struct Region {
     /// What it should hold.
     #[serde(skip)]
     pub bytes: Vec<u8>,
-}
-
-/// A function or object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Symbol {
-    /// Its name, demangled.
-    pub name: String,
-    /// Its first address.
-    pub start: u64,
-    /// The address after its last.
-    pub end: u64,
 }
 
 impl Bounds for Region {

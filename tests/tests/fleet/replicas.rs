@@ -85,7 +85,7 @@ fn measured_memory_that_was_put_back_is_a_finding_each_time_however_many_faults_
         let status = wait_for_faults(&rig, A, count);
         let pages = status["findings"][0]["pages"].as_array().unwrap();
         assert!(
-            status["cause"] == "restored-write"
+            status["cause"] == "restored_write"
                 && pages.iter().any(|run| run["changed"] == json!([symbol])),
             "{status}"
         );
@@ -106,9 +106,9 @@ fn a_network_that_drops_the_question_to_the_voter_hides_nothing() {
         Vec::from_iter(Sealed::<Order>::peek(datagram).is_none().then(|| datagram.to_vec()))
     };
     let relay = Relay::through(rig.sim.address(0), carry).unwrap();
-    rig.ok(&format!("device edit {A} --address {}", relay.address()));
+    rig.ok(&format!("device set {A} --address {}", relay.address()));
     let _watcher = rig.watch(&["--timeout", "2s"]);
-    let status = rig.wait(A, "restored-write");
+    let status = rig.wait(A, "restored_write");
     assert_eq!(status["hardware_faults"], json!({"count": 1, "domains": []}));
     assert_eq!(status["findings"][0]["pages"][0]["rough"], true);
 }

@@ -22,6 +22,7 @@ mod target;
 mod targets;
 mod vault;
 mod vault_plan;
+mod voters;
 
 #[cfg(test)]
 pub(crate) use editor::Editor;

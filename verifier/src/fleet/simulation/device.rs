@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hydra_files::{OwnBytes, Part, Reference, Region};
 use hydra_manifest::Profile;
-use hydra_protocol::{Datagram, DeviceKey, PAGE};
+use hydra_protocol::{Datagram, DeviceKey, PAGE, Remedy};
 
 use crate::{Error, Transport};
 
@@ -16,6 +16,8 @@ const CODE: u64 = 0x20_0000;
 /// The loader places the first, and the application loads the second.
 const CALIBRATION: u64 = 0x1000_0040;
 const TRIM: u64 = 0x3000_0010;
+/// Nothing measures it.
+const VARIABLE: u64 = 0x30_0004;
 
 /// An honest application has loaded its trim by this time after its boot.
 const LOADED_BY_MS: i64 = 20_000;
@@ -38,7 +40,7 @@ pub fn release(version: u64) -> Arc<Reference> {
         ..regions[1].clone()
     });
     regions[1].per_device.push(part("calibration", CALIBRATION, true));
-    Arc::new(Reference::new(Default::default(), regions))
+    Arc::new(hydra_sim::example_replicas(Reference::new(Default::default(), regions)))
 }
 
 pub fn own_bytes(calibration: u8, trim: u8) -> OwnBytes {
@@ -111,6 +113,11 @@ impl Device {
         if self.flipped_ms.is_none() {
             self.flipped_ms = self.hardware.flip("workload", CODE).map(|()| now_ms);
         }
+    }
+
+    /// Has its voter repair a copy, which must not count against it.
+    pub fn diverge(&mut self) {
+        self.hardware.diverge(VARIABLE, Remedy::Repaired).unwrap();
     }
 
     /// Whether an attestation whose digests are younger than `max_age_ms` may find it whole.

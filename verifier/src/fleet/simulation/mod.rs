@@ -1,7 +1,7 @@
 //! Seeded histories of a small fleet, through the real attester, examiner and rules.
 //!
-//! They mix infections, reboots, roll-outs, recalibrations, commands, a full disk, clock jumps and
-//! crashes. After each step the verdicts and the alerts are compared with what really happened.
+//! They mix infections, hardware faults, reboots, roll-outs, recalibrations, commands, a full disk,
+//! clock jumps and crashes. After each step the verdicts and the alerts are compared with what really happened.
 
 mod device;
 mod world;
@@ -77,7 +77,8 @@ impl History {
                 }
             }
             66 => world.devices[attacked].flip(now_ms),
-            67..73 => self.reboot(number),
+            67 => world.devices[number].diverge(),
+            68..73 => self.reboot(number),
             73..75 => world.devices[number].switch_off(),
             75..77 => self.update(number),
             77..79 => world.now.calendar.0 += self.rng.i64(-1 << 40..1 << 40),

@@ -7,15 +7,16 @@
 //! | `describe` | writes the voter and the copies into the description |
 //! | `plan` | lists a copy's memory |
 //! | `stubs` | sends the copies' system calls to the voter |
-//! | `edit` | moves the domain's capabilities to the voter, and tells that all it needs |
+//!
+//! `build::voters` then moves the domain's capabilities to the voter.
 
 mod describe;
-mod edit;
 mod fitness;
 mod plan;
 mod request;
 mod stubs;
 
 pub use describe::{own_region, with_copies};
-pub use plan::{ReplicaPlan, Window};
+pub use plan::{Area, Kind, ReplicaPlan, Window};
 pub use request::check_cores;
+pub use stubs::{Routines, Stubs};

@@ -11,10 +11,9 @@ use hydra_manifest::{FRAME_TABLE_SLOT, List};
 use hydra_protocol::{MAX_COPIES, PAGE};
 use zerocopy::IntoBytes;
 
-use super::plan::{Area, Kind, ReplicaPlan, Window};
-use super::stubs::{Routines, Stubs};
+use super::editor::{Editor, TOO_MANY_PARTS, open_window};
+use super::replicas::{Area, Kind, ReplicaPlan, Routines, Stubs, Window};
 use crate::audit::VoterClaims;
-use crate::build::editor::{Editor, TOO_MANY_PARTS, open_window};
 use crate::capdl::{self, Cap, slot};
 use crate::elf::pages_of;
 
