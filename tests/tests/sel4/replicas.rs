@@ -1,5 +1,6 @@
 //! The gateway example, with bits flipped in its copies.
 
+use hydra_image::Program;
 use hydra_tests::gateway::campaign::{self, Effect, Target};
 use hydra_tests::gateway::{Gateway, Recipe, Running, copy_name};
 use hydra_tests::{MACHINE, poll};
@@ -95,6 +96,21 @@ fn two_copies_repair_code_and_stop_or_restart_on_any_other_difference_in_c() {
         let (before, after) = (running.counts().unwrap(), running.after(50).unwrap());
         assert_eq!((after.wrong, after.encrypted > before.encrypted), (0, remedy == "restarted"));
     }
+}
+
+/// One of them only makes calls, and the other only takes notifications.
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn its_peers_can_run_as_copies_too_in_c() {
+    let settings = "[replicate.inside]\ncopies = 2\n[replicate.outside]\ncopies = 3";
+    let gateway = build(Recipe { settings, ..Recipe::with(3) });
+    let running = gateway.boot().unwrap();
+    running.serves(20).unwrap();
+    let outside = Program::load(&gateway.path("outside.elf")).unwrap();
+    running.qemu.flip("outside", outside.symbol("garbled").unwrap().start + 1).unwrap();
+    let domain = settled(&running, 1);
+    assert_eq!((&*domain.pd, &*latest(&domain)), ("outside", "1 memory repaired garbled"));
+    assert_eq!(running.serves(20).unwrap().wrong, 0);
 }
 
 #[test]

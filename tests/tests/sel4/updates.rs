@@ -15,6 +15,7 @@ use hydra_tests::publisher::noise;
 use hydra_tests::{COUNTING, PATIENCE, Qemu, Relay, Setup, Workshop};
 use hydra_verifier::recovery::{Effect, Patience, Progress, Task, Update};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use crate::rig::*;
@@ -130,9 +131,9 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     let (next, key) = (workshop.publish(&release(2), 2).unwrap(), workshop.path("owner.key"));
     let qemu = workshop.boot_first_release(Setup::default()).unwrap();
     let (device, boot_id) = (qemu.device().unwrap(), attest(&qemu)["boot_id"].clone());
-    let card = || fs::metadata(workshop.path("card.img")).unwrap().modified().unwrap();
-    // At its first boot the vault writes its own part of the card.
-    let untouched = qemu.settle().map(|()| card()).unwrap();
+    // The first 16 MiB have the vault's store, which it may still be setting up.
+    let card = || Sha256::digest(&fs::read(workshop.path("card.img")).unwrap()[16 << 20..]);
+    let untouched = card();
 
     for (task, why) in [
         (task(&next, |package| _ = package.image.pop()), "truncated image"),
@@ -152,7 +153,8 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
         assert_ends(&update(&qemu, &next), "refused", why);
     }
     let json = attest(&qemu);
-    assert!(json["verdict"] == "trusted" && json["boot_id"] == boot_id && card() == untouched);
+    assert_eq!((&json["verdict"], &json["boot_id"]), (&"trusted".into(), &boot_id));
+    assert_eq!(card(), untouched);
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl<'a> Editor<'a> {
             };
             settings.notifies.set(channels(slot::FIRST_NOTIFICATION));
             settings.calls.set(channels(slot::FIRST_ENDPOINT));
-            settings.takes_calls = (table[&slot::INPUT].kind == capdl::Kind::Endpoint).into();
+            settings.takes_calls = table.contains_key(&slot::INPUT).into();
             settings.checksum.set(settings.sum().wrapping_neg());
 
             let (voter, domain) = (self.system.name(plan.voter), self.system.name(plan.copies[0]));
@@ -89,6 +89,8 @@ impl<'a> Editor<'a> {
         let (voter, pages) = (self.system.name(plan.voter), self.pages(plan)?);
         let mut table = take(self.image.slots_mut(self.system.name(plan.copies[0]))?);
         table.remove(&slot::OWN_VSPACE);
+        // A domain that takes no calls waits on its notification, whose signals now go to the voter's own.
+        table.retain(|slot, cap| *slot != slot::INPUT || cap.kind == capdl::Kind::Endpoint);
         for (id, copy) in plan.copies.iter().map(|copy| self.system.name(*copy)).enumerate() {
             // The first copy's reply object answers the peers, so the voter's own takes its place.
             let spare = match id {
