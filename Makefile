@@ -66,7 +66,7 @@ CARGO_TEST := cargo test --release --locked
 IGNORED := -- --ignored $(addprefix --skip ,$(SKIP) $(FOREIGN_TESTS))
 SEL4_TEST := $(CARGO_TEST) --workspace --test sel4 $(IGNORED)
 ON_POSTGRES := HYDRA_TEST_STORE=postgres $(CARGO_TEST) --workspace --test fleet -- --skip sqlite --skip postgres
-test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 && \
+test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA=$3 $4 && \
 	BOARD=$1 CONFIG=$2 scripts/pack-kit.sh build/test/$1/$2 build/test/kit
 # A make for another board must not inherit what board/*.mk has set for this one.
 OTHER_MAKE := env -u CROSS -u U_BOOT $(MAKE)
@@ -84,6 +84,7 @@ export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
 .PHONY: redundancy-demo tee-demo tee-bench linux vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
+.PHONY: host-suite early-domains
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -224,7 +225,9 @@ fleet-demo-simulator: tools
 	@$(TOOLS)/hydra-fleet-demo $(DB) $(DURATION) build/fleet-demo
 
 # A test that needs more than cargo is marked #[ignore], so it never counts as passed unless it ran.
-test-simulator: lint
+test-simulator: lint host-suite
+
+host-suite:
 	$(CARGO_TEST) --workspace
 	$(CARGO_TEST) --workspace --test fleet --test first_release --test module $(IGNORED)
 ifeq ($(filter postgres,$(SKIP)),)
@@ -232,7 +235,15 @@ ifeq ($(filter postgres,$(SKIP)),)
 endif
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 
-test-sel4: test-simulator sel4-suite
+# The host's tests often wait, so the domains are built meanwhile, in the time that those leave.
+test-sel4: lint
+	@nice -n 19 $(MAKE) early-domains & $(MAKE) host-suite && wait $$!
+	@$(MAKE) sel4-suite
+
+# Where the second board cannot be built, its own tests say so later.
+early-domains:
+	@$(MAKE) domains BUILD=build/test/$(VIRT)/release BOARD=$(VIRT) CONFIG=release EXTRA=hostile
+	-@$(OTHER_MAKE) domains BUILD=build/test/$(SECOND_BOARD)/release BOARD=$(SECOND_BOARD) CONFIG=release EXTRA=hostile 2>/dev/null
 
 can-run:
 	@scripts/setup.sh run >&2
@@ -252,7 +263,7 @@ ifeq ($(filter sdk_example,$(SKIP)),)
 endif
 endif
 ifeq ($(filter boards,$(SKIP)),)
-	@$(foreach board,$(TESTED_BOARDS),$(call test-programs,$(firstword $(subst :, ,$(board))),release,$(word 2,$(subst :, ,$(board)))) &&) true
+	@$(foreach board,$(TESTED_BOARDS),$(call test-programs,$(firstword $(subst :, ,$(board))),release,$(word 2,$(subst :, ,$(board))),$(TESTED_BOARDS_SETTINGS)) &&) true
 endif
 ifeq ($(VIRT)$(filter beside_linux,$(SKIP)),$(SECOND_BOARD))
 	@scripts/build-linux.sh build/test/linux tests

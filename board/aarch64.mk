@@ -15,6 +15,8 @@ FAMILIES := virt imx8m meson
 LINTED_EXTENSIONS := aes
 # Real boards whose domains the tests need, with any extra ones.
 TESTED_BOARDS := imx8mp_evk:hostile odroidc4:
+# What they are built with.
+TESTED_BOARDS_SETTINGS :=
 # The folders that they look for under HYDRA_THIRD_PARTY.
 export THIRD_PARTY_SYSTEMS := echo_server blk timer serial simple rust wordle
 # The tests with these in their names are about another architecture.

@@ -11,5 +11,7 @@ export TESTED_EXTENSIONS := zbb zknh
 FAMILIES := virt-riscv jh7110
 LINTED_EXTENSIONS := zbb zknh
 TESTED_BOARDS := star64:
+# No test boots it, and its extensions would have every library built again.
+TESTED_BOARDS_SETTINGS := EXTENSIONS=
 export THIRD_PARTY_SYSTEMS := $(addprefix riscv64/,echo_server blk timer serial)
 FOREIGN_TESTS := on_aarch64 ethernet:: qemu10

@@ -401,10 +401,14 @@ fn only_the_vault_calls_attest_and_its_memory_is_its_own() {
 #[test]
 #[ignore = "needs seL4"]
 fn whoever_has_the_link_to_linux_is_untrusted_and_below_attest_on_riscv64() {
-    let link = r#"$<hydra:device name="link" vaddr="0x5000_0000"/>"#;
-    assert_has(&complaints(&[(IN_NET, link)], |_| ()), &["Linux: net lets Linux hold up attest"]);
+    let start = description().devices["link"].place().unwrap().start;
+    let link = format!(r#"<memory_region name="link" phys_addr="{start}" size="0x1000"/>$"#);
+    let given_to = |domain| {
+        complaints(&[(END, &link), (domain, r#"$<map mr="link" vaddr="0x5000_0000"/>"#)], |_| ())
+    };
+    assert_has(&given_to(IN_NET), &["Linux: net lets Linux hold up attest"]);
     let in_vault = r#"<program_image path="vault.elf"/>"#;
-    assert_has(&complaints(&[(in_vault, link)], |_| ()), &["Linux: vault is trusted, and reads"]);
+    assert_has(&given_to(in_vault), &["Linux: vault is trusted, and reads"]);
 }
 
 #[test]
