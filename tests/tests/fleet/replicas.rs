@@ -5,6 +5,7 @@ use hydra_sim::{Faults, Release, example_release, example_replicas};
 use hydra_tests::{Relay, poll};
 use serde_json::{Value, json};
 
+use crate::hook::Hook;
 use crate::rig::*;
 
 /// The variable that nothing measures.
@@ -37,7 +38,8 @@ fn alerts(rig: &Rig) -> Value {
 #[test]
 fn a_fault_is_shown_counted_and_posted_once_and_leaves_the_verdict_alone() {
     let rig = replicated(3);
-    let watcher = rig.watch(&[]);
+    let hook = Hook::start(&rig);
+    let watcher = rig.watch(&hook.arguments(&[]));
     rig.wait_for_count("trusted", 3);
     diverge(&rig, 0, INTEGRAL, Remedy::Repaired);
     let status = wait_for_faults(&rig, A, 1);
@@ -45,6 +47,12 @@ fn a_fault_is_shown_counted_and_posted_once_and_leaves_the_verdict_alone() {
     assert_eq!(
         json!([status["verdict"], fault["copy"], fault["page"], fault["symbol"]]),
         json!(["trusted", 1, 0x30_0000, "integral"])
+    );
+    hook.wait_for_kinds(A, 1);
+    let posted = &hook.taken(A)[0];
+    assert_eq!(
+        json!([posted["type"], posted["device"]["hardware_faults"], posted["device"]["verdict"]]),
+        json!(["hardware.fault", status["hardware_faults"], null])
     );
     diverge(&rig, 1, INTEGRAL, Remedy::Stopped);
     assert_eq!(wait_for_faults(&rig, B, 1)["verdict"], "trusted");

@@ -120,15 +120,32 @@ impl AlertFilter {
 impl Alert {
     /// What is posted, under this id.
     pub fn body(&self, id: &str) -> String {
-        let body = json!({
-            "id": id,
-            "type": if self.kind == AlertKind::Hardware { "hardware.fault" } else { "verdict.changed" },
-            "kind": self.kind,
-            "timestamp": self.time,
-            "previous_verdict": self.previous.map(Cause::verdict),
-            "changed_symbols": self.device.changed_symbols(),
-            "device": self.device,
-        });
+        let device = &self.device;
+        let body = match self.kind {
+            // It is posted however long it has waited, so it has no verdict that could have lapsed.
+            AlertKind::Hardware => json!({
+                "id": id,
+                "type": "hardware.fault",
+                "kind": self.kind,
+                "timestamp": self.time,
+                "device": {
+                    "id": device.id,
+                    "group": device.group,
+                    "release": device.release,
+                    "boot_count": device.boot_count,
+                    "hardware_faults": device.hardware_faults,
+                },
+            }),
+            _ => json!({
+                "id": id,
+                "type": "verdict.changed",
+                "kind": self.kind,
+                "timestamp": self.time,
+                "previous_verdict": self.previous.map(Cause::verdict),
+                "changed_symbols": device.changed_symbols(),
+                "device": device,
+            }),
+        };
         body.to_string()
     }
 }

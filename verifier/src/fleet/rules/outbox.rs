@@ -1,7 +1,7 @@
 //! Which alert is posted next.
 //!
-//! Findings have a lane to themselves, so that no other alert can hold one up. One device's alerts
-//! still arrive in order, because a finding supersedes the others that wait before it.
+//! Findings have a lane to themselves, so that no other alert can hold one up. One device's verdicts
+//! still arrive in order, because a finding supersedes those that wait before it.
 
 use std::collections::HashSet;
 
@@ -29,7 +29,8 @@ pub enum Fate {
 
 /// Whether posting an alert makes one that is still `waiting` needless.
 pub fn supersedes(posted: &StoredAlert, waiting: &StoredAlert) -> bool {
-    (posted.kind == AlertKind::Finding && waiting.kind != AlertKind::Finding)
+    posted.kind == AlertKind::Finding
+        && !matches!(waiting.kind, AlertKind::Finding | AlertKind::Hardware)
         && (waiting.device == posted.device && waiting.number < posted.number)
 }
 

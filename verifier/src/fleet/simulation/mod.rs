@@ -210,7 +210,7 @@ impl History {
             alert.kind != AlertKind::Outage || !findings_wait,
             "an outage went before a finding"
         );
-        if alert.verdict == FleetVerdict::Trusted {
+        if self.world.alerts[alert.number as usize].1.body("").contains(r#""verdict":"trusted""#) {
             self.assert_deserves_trust(alert.device as usize);
         }
         *self.seen.entry(format!("{:?} alert", alert.kind)).or_default() += 1;
@@ -240,7 +240,7 @@ impl History {
         assert!(world.policy.allows(state.number, "all", state.evidence.release.as_ref().unwrap()));
     }
 
-    /// Once all is calm, every finding has been posted, and honest devices are trusted.
+    /// Once all is calm, every finding and hardware fault has been posted, and honest devices are trusted.
     fn settle(&mut self) {
         self.world.disk_is_full = false;
         self.record();
@@ -258,9 +258,10 @@ impl History {
         self.wait(30_000);
         (0..DEVICES).for_each(|number| self.attempt(number, usize::MAX));
         while self.deliver(Lane::Findings) || self.deliver(Lane::Others) {}
-        let mut findings =
-            self.world.alerts.iter().filter(|(alert, _)| alert.kind == AlertKind::Finding);
-        assert!(findings.all(|(alert, _)| alert.state == AlertState::Delivered));
+        let must_arrive = [AlertKind::Finding, AlertKind::Hardware];
+        let mut alerts =
+            self.world.alerts.iter().filter(|(alert, _)| must_arrive.contains(&alert.kind));
+        assert!(alerts.all(|(alert, _)| alert.state == AlertState::Delivered));
         assert_eq!([0, 1].map(|number| self.world.cause(number)), [Cause::Matches; HONEST]);
     }
 }
