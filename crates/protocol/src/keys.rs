@@ -13,7 +13,8 @@ use zeroize::Zeroizing;
 use crate::types::KEY_LABELS;
 use crate::{Algorithm, Inspect, Mac, Message, Request, Sealed, Shuffle, Tag};
 
-const SALT: &[u8] = b"HYDRA 1";
+/// HMAC pads its key with zeros, so these change nothing.
+const SALT: hydra_mac::Key = *b"HYDRA 1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 /// A device's one secret. It prints as a placeholder and is wiped when dropped.
 #[derive(Clone)]
@@ -66,7 +67,9 @@ impl<M: Message> Deref for Authentic<M> {
 impl Keys {
     /// Derives the keys.
     pub fn new(key: &DeviceKey) -> Self {
-        let root = Hkdf::new(Some(SALT), key.expose());
+        // This is HKDF's first step. `Hkdf::new` would put more copies of SHA-256 into attest.
+        let extracted = Zeroizing::new(tag_of(&hydra_mac::hmac_sha256(&SALT), &[key.expose()]));
+        let root = Hkdf::from_prk(&*extracted).expect("it is as long as a digest");
         let tags = KEY_LABELS
             .map(|label| hydra_mac::hmac_sha256(&expand(&root, &[b"tag ", label.as_bytes()])));
         Self { root, tags }
@@ -117,26 +120,24 @@ impl Keys {
         now_ns: u64,
     ) -> impl Fn(usize, &[u8; 32]) -> [u8; 8] + use<> {
         let key = expand(&self.root, &[b"fingerprint ", inspect.sealed().tag()]);
-        let keyed = hydra_mac::hmac_sha256(&key).chain_update(now_ns.to_be_bytes());
+        let keyed = hydra_mac::hmac_sha256(&key);
         move |position, digest| {
-            let output =
-                keyed.clone().chain_update([position as u8]).chain_update(digest).finalize();
-            core::array::from_fn(|index| output.as_bytes()[index])
+            let tag = tag_of(&keyed, &[&now_ns.to_be_bytes(), &[position as u8], digest]);
+            core::array::from_fn(|index| tag[index])
         }
     }
 
     fn tag<M: Message>(&self, sealed: &Sealed<M>) -> Tag {
-        Self::tag_of(&self.tags[M::KEY], M::TYPE, sealed.before_tag())
+        tag_of(&self.tags[M::KEY], &[&[M::TYPE], sealed.before_tag()])
     }
+}
 
-    /// Out of line, or attest would hold a copy of SHA-256 for each type.
-    #[inline(never)]
-    fn tag_of(keyed: &Hmac<Sha256>, kind: u8, bytes: &[u8]) -> Tag {
-        let mut mac = keyed.clone();
-        mac.update(&[kind]);
-        mac.update(bytes);
-        mac.finalize().into_bytes().into()
-    }
+/// Out of line, or attest would hold a copy of SHA-256 for each use.
+#[inline(never)]
+fn tag_of(keyed: &Hmac<Sha256>, parts: &[&[u8]]) -> Tag {
+    let mut mac = keyed.clone();
+    parts.iter().for_each(|part| mac.update(part));
+    mac.finalize().into_bytes().into()
 }
 
 fn expand(root: &Hkdf<Sha256>, info: &[&[u8]]) -> Zeroizing<hydra_mac::Key> {

@@ -117,7 +117,9 @@ impl Device {
         let nodes = if borrowed.is_some() { 0 } else { nodes_for(targets.regions.items()) };
         let boot_id = hydra_boot_id::next(&mut counter, None);
         let mut attester = Attester::new(&key, boot_id, targets, vec![Node::default(); nodes]);
-        attester.forest().renewed_ns.fill(borrowed.is_some().then_some(0));
+        if borrowed.is_some() {
+            attester.forest().renewed_ns.fill(0);
+        }
         Self {
             vault: Running::new(reference).map(Box::new),
             token: None,

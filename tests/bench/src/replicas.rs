@@ -39,11 +39,11 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         |copies: usize, change: &str| anyhow::Ok(time(&build(copies, change)?, |_| Ok(()))?.0);
     let plain = mean(1, EMPTY)?;
     table.add("An empty call to a plain domain, instructions", plain, Unit::Count, None);
-    for (copies, limit) in [(2, 330.0), (3, 450.0)] {
+    for (copies, limit) in [(2, 3.3), (3, 4.5)] {
         table.add(
-            format!("To {copies} copies, as a share of that"),
-            100.0 * mean(copies, EMPTY)? / plain,
-            Unit::Percent,
+            format!("To {copies} copies, as a multiple of that"),
+            mean(copies, EMPTY)? / plain,
+            Unit::Ratio,
             Some(limit),
         );
     }

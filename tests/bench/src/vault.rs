@@ -13,11 +13,11 @@ use crate::table::Unit;
 /// The talk's core.
 const HERTZ: f64 = 600e6;
 
-/// Each size, how many keys are made of it, and the talk's means in seconds: to make one, to sign and to decrypt.
-const RSA: [(Kind, u32, [f64; 3]); 3] = [
-    (Kind::Rsa2048, 16, [6.31, 0.464 / 5.0, 0.671]),
-    (Kind::Rsa3072, 8, [15.21, 0.603, 0.806]),
-    (Kind::Rsa4096, 8, [34.68, 0.796, 1.007]),
+/// Each size, how many keys are made of it, and the talk's means in ms: to make one, to sign and to decrypt.
+const RSA: [(Kind, u32, [u32; 3]); 3] = [
+    (Kind::Rsa2048, 16, [6310, 464 / 5, 671]),
+    (Kind::Rsa3072, 8, [15_210, 603, 806]),
+    (Kind::Rsa4096, 8, [34_680, 796, 1007]),
 ];
 
 const MESSAGE: &[u8] = &[1; 32];
@@ -76,12 +76,7 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         ];
         for ((what, instructions), limit) in all.into_iter().zip(limits) {
             let measure = format!("Vault: {kind} {what}, in ms, **modelled** at 600 MHz");
-            table.add(
-                measure,
-                1e3 * instructions / HERTZ,
-                Unit::Count,
-                Some((1e3 * limit).floor()),
-            );
+            table.add(measure, 1e3 * instructions / HERTZ, Unit::Count, Some(limit.into()));
         }
     }
     Ok(())

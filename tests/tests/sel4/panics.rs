@@ -49,7 +49,7 @@ fn reach(stops: &[&str]) -> [BTreeSet<String>; 2] {
 #[ignore = "needs seL4"]
 fn the_code_that_runs_without_the_key_has_no_path_to_a_panic() {
     let [reached, doubtful] = reach(&BEHIND_THE_TAG);
-    assert!(reached.contains("hydra_protocol::keys::Keys::tag_of"), "{reached:?}");
+    assert!(reached.contains("hydra_protocol::keys::tag_of"), "{reached:?}");
     assert_eq!(doubtful, [].into(), "{reached:?}");
     // Behind the tag there are bounds checks, and the same search finds them.
     assert!(reach(&[])[1].iter().any(|name| name.ends_with("rust_begin_unwind") || name == "core::panicking::panic_fmt"));

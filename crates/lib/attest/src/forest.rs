@@ -33,12 +33,15 @@ pub struct Forest<N> {
     /// Their nodes, tree after tree.
     pub nodes: N,
     /// When each region's digests were last all thrown away. None in use is older.
-    pub renewed_ns: [Option<u64>; MAX_REGIONS],
+    pub renewed_ns: [u64; MAX_REGIONS],
 }
+
+/// In place of that time, for a region with no digests to go by. An `Option` would take twice the room.
+pub(crate) const NEVER: u64 = u64::MAX;
 
 impl<N: AsMut<[Node]>> Forest<N> {
     pub(crate) fn new(nodes: N) -> Self {
-        Self { nodes, renewed_ns: [None; _] }
+        Self { nodes, renewed_ns: [NEVER; _] }
     }
 
     pub(crate) fn tree(&mut self, regions: &[Region], number: usize) -> Option<Tree<&mut [Node]>> {
@@ -65,9 +68,9 @@ impl<N: AsMut<[Node]>> Forest<N> {
         max_age_s: u32,
         look: &mut Look,
     ) -> Digest {
-        let age_ns = self.renewed_ns[number].map(|renewed_ns| look.now_ns - renewed_ns);
+        let age_ns = look.now_ns.checked_sub(self.renewed_ns[number]);
         let age_ns = age_ns.filter(|age_ns| age_ns / 1_000_000_000 < max_age_s.into());
-        self.renewed_ns[number] = Some(look.now_ns - age_ns.unwrap_or(0));
+        self.renewed_ns[number] = look.now_ns - age_ns.unwrap_or(0);
         let Some(mut tree) = self.tree(regions, number) else { return Digest::default() };
         if age_ns.is_none() {
             tree.invalidate(0..tree.shape.pages, 0);

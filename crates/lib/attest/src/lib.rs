@@ -168,7 +168,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         };
         let answer = answer.unwrap_or(Answer::objecting(Objection::NotOffered));
         if answer.wrote_memory != 0 {
-            self.forest.renewed_ns.fill(None);
+            self.forest.renewed_ns.fill(forest::NEVER);
         }
         let (session, number, now_ns) = (order.session, order.number, machine.now_ns().into());
         Some(self.seal(Receipt { session, number, now_ns, answer }))
