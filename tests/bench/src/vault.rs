@@ -43,8 +43,9 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         table.add(format!("Vault: {what}, instructions"), value, Unit::Count, None)
     };
 
-    count("32 random bytes", time(puppet, Request::random(32), 100)?);
+    // The first request may wait for the vault to start.
     generate("aes", Kind::Aes256, Flags::NONE)?;
+    count("32 random bytes", time(puppet, Request::random(32), 100)?);
     count("AES-256-GCM of 8 KiB", time(puppet, Request::encrypt("aes", &[0; 8192], &[]), 20)?);
     for kind in [Kind::P256, Kind::Ed25519, Kind::MlDsa65] {
         let name = kind.to_string();
