@@ -84,7 +84,7 @@ export HINT
 
 .PHONY: demo test run image dist bench clean lint programs demo-sel4 demo-simulator test-sel4 test-simulator
 .PHONY: redundancy-demo tee-demo tee-bench linux vault-demo update-demo update-bench can-run domains lint-target test-board sel4-suite
-.PHONY: host-suite early-domains
+.PHONY: host-suite early-domains early-linux
 .PHONY: check checkers system soak fuzz tools fleet-demo fleet-bench fleet-demo-sel4 fleet-demo-simulator
 .NOTPARALLEL:
 
@@ -158,9 +158,11 @@ update-bench: can-run tools
 soak: export HYDRA_SOAK = 1
 soak: tools
 	@scripts/setup.sh run >&2
-	@$(call test-programs,$(VIRT),release)
+	@$(call test-programs,$(VIRT),release,hostile)
+	@$(call test-programs,$(VIRT),smp-release,hostile)
 	@$(call test-programs,imx8mp_evk,release)
-	$(SEL4_TEST) --nocapture --test-threads 1 load:: no_flip_in_a_copy whenever_qemu_is_killed slowly
+	$(SEL4_TEST) --nocapture --test-threads 1 load:: no_flip_in_a_copy whenever_qemu_is_killed slowly \
+		races:: without_end_from under_locks
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
@@ -235,15 +237,18 @@ ifeq ($(filter postgres,$(SKIP)),)
 endif
 	$(if $(HYDRA_VECTORS),$(CARGO_TEST) --workspace --test vectors -- --ignored)
 
-# The host's tests often wait, so the domains are built meanwhile, in the time that those leave.
+# Tests often wait, so what later ones need is built meanwhile, in the time that they leave.
 test-sel4: lint
 	@nice -n 19 $(MAKE) early-domains & $(MAKE) host-suite && wait $$!
-	@$(MAKE) sel4-suite
+	@$(MAKE) sel4-suite $(if $(filter-out $(SECOND_BOARD),$(VIRT)),MEANWHILE=early-linux)
 
 # Where the second board cannot be built, its own tests say so later.
 early-domains:
 	@$(MAKE) domains BUILD=build/test/$(VIRT)/release BOARD=$(VIRT) CONFIG=release EXTRA=hostile
 	-@$(OTHER_MAKE) domains BUILD=build/test/$(SECOND_BOARD)/release BOARD=$(SECOND_BOARD) CONFIG=release EXTRA=hostile 2>/dev/null
+
+early-linux:
+	-@scripts/build-linux.sh build/test/linux tests >/dev/null 2>&1
 
 can-run:
 	@scripts/setup.sh run >&2
@@ -270,7 +275,7 @@ ifeq ($(VIRT)$(filter beside_linux,$(SKIP)),$(SECOND_BOARD))
 endif
 ifndef ONLY
 	$(CARGO_TEST) --workspace --lib --test seeded $(IGNORED)
-	$(SEL4_TEST) --skip another_core --skip slowly
+	$(if $(MEANWHILE),nice -n 19 $(MAKE) $(MEANWHILE) & )$(SEL4_TEST) --skip another_core --skip slowly && wait
 	$(SEL4_TEST) --test-threads 1 another_core
 else ifeq ($(ONLY),$(SECOND_TESTS))
 	$(CARGO_TEST) --workspace --lib $(IGNORED) on_riscv64

@@ -14,10 +14,6 @@ use crate::rig::*;
 
 const DATAGRAMS_A_SECOND: f64 = 10_000.0;
 
-fn length(in_ci: usize, in_soak: usize) -> usize {
-    if std::env::var_os("HYDRA_SOAK").is_some() { in_soak } else { in_ci }
-}
-
 /// Sends junk, forgeries and replays in turn until `stop`, and returns how many.
 fn flood(socket: &UdpSocket, captured: &[Vec<u8>], stop: &AtomicBool) -> usize {
     let (start, mut rng, mut sent) = (Instant::now(), fastrand::Rng::with_seed(0), 0);
@@ -50,7 +46,7 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     let (mut sent, mut flooded, mut slowest) = (0, Duration::ZERO, Duration::ZERO);
     let [first_tick, missed_before, _] = device.telemetry();
 
-    let (rounds, verdicts) = (length(2, 20), length(4, 20));
+    let (rounds, verdicts) = (short_or_long(2, 20), short_or_long(4, 20));
     for expected in [Verdict::Trusted, Verdict::Compromised].into_iter().cycle().take(rounds) {
         // A request that is still fresh costs attest the most: its tag is checked.
         let request = probe.request(config_query(), |_| ()).unwrap();
@@ -103,7 +99,8 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
     let device = boot(&Variant::small().build().unwrap());
     let (verifier, mut rng, mut cursor) =
         (device.qemu.device().unwrap(), fastrand::Rng::with_seed(0), WriteCursor::default());
-    let (count, mut changed, mut caught, start) = (length(300, 10_000), None, 0, Instant::now());
+    let (count, mut changed, mut caught, start) =
+        (short_or_long(300, 10_000), None, 0, Instant::now());
     for number in 0..count {
         if rng.u8(..10) == 0 {
             let address = changed.unwrap_or(CONFIG + rng.u64(8..4096));

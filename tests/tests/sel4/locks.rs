@@ -206,7 +206,7 @@ fn spinning_and_writing_without_end_stop_no_mechanism() {
 fn nor_does_writing_without_end_from_another_core() {
     // A trap across cores takes QEMU milliseconds, so the table is small.
     let device = Variant::small().on_two_cores().running("scribbler").boot();
-    for lock in Lock::ALL {
+    for lock in sample_of_locks() {
         let json = device.attest(&["--lock", lock.text()]);
         let flagged = *lock == Lock::Detect && json["consistency"]["writes_trapped"] == 1;
         assert_eq!(json["verdict"], if flagged { "inconclusive" } else { "trusted" }, "{json}");

@@ -1,6 +1,6 @@
 //! The one-time MACs, whose vector loops run only on the device.
 
-use hydra_protocol::{Algorithm, Lock};
+use hydra_protocol::Algorithm;
 use hydra_tests::second_verifier::SecondVerifier;
 use hydra_tests::{COUNTING, Fleet, Setup, Watcher};
 
@@ -35,11 +35,11 @@ fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
 
 #[test]
 #[ignore = "needs seL4"]
-fn they_work_with_every_lock_and_in_shuffled_order() {
+fn they_work_under_locks_and_in_shuffled_order() {
     let device = boot(&SHIPPED);
     for verdict in ["trusted", "compromised"] {
         for (mac, lock) in
-            macs().flat_map(|mac| Lock::ALL.iter().map(move |lock| (mac, lock.text())))
+            macs().flat_map(|mac| sample_of_locks().iter().map(move |lock| (mac, lock.text())))
         {
             for more in [&["--range", "0x20000003..0x2000fff1"][..], &["--shuffle"]] {
                 let arguments = [&["--mac", mac, "--lock", lock], more].concat();

@@ -103,17 +103,15 @@ fn with_small_pages() {
 #[test]
 #[ignore = "needs seL4"]
 fn with_large_pages() {
-    outcomes_match_the_table(&Variant::infected().with_large_pages().boot(), Lock::ALL, ["3", "6"]);
+    let device = Variant::infected().with_large_pages().boot();
+    outcomes_match_the_table(&device, sample_of_locks(), ["3", "6"]);
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn with_the_malware_on_another_core() {
-    outcomes_match_the_table(
-        &Variant::infected().on_two_cores().boot(),
-        Lock::ALL,
-        ["256", "2300"],
-    );
+    let device = Variant::infected().on_two_cores().boot();
+    outcomes_match_the_table(&device, sample_of_locks(), ["256", "2300"]);
 }
 
 #[test]

@@ -7,6 +7,8 @@ use hydra_tests::{MACHINE, poll};
 use hydra_verifier::replicas::FaultyDomain;
 use hydra_verifier::{Finding, Verdict};
 
+use crate::rig::short_or_long;
+
 const KIT: &str = "build/test/kit";
 
 fn build(recipe: Recipe) -> Gateway {
@@ -161,11 +163,11 @@ fn a_copy_on_another_core_is_outvoted_and_rebuilt_in_c() {
 #[ignore = "needs seL4 and a C compiler"]
 fn no_flip_in_a_copy_gets_a_wrong_output_past_the_voter_in_c() {
     let (copies, beyond) = (&Target::IN_COPIES[..], &[Target::Voter, Target::Kernel][..]);
-    let plan: &[_] = match std::env::var_os("HYDRA_SOAK") {
-        Some(_) => &[(1, copies, 50), (2, copies, 100), (3, copies, 125), (3, beyond, 50)],
-        None => &[(1, &[Target::Stack], 5), (2, copies, 3), (3, copies, 5)],
-    };
-    let tally = campaign::run(KIT.as_ref(), 1, plan).unwrap();
+    let plan = short_or_long(
+        vec![(1, &[Target::Stack][..], 5), (2, copies, 3), (3, copies, 5)],
+        vec![(1, copies, 50), (2, copies, 100), (3, copies, 125), (3, beyond, 50)],
+    );
+    let tally = campaign::run(KIT.as_ref(), 1, &plan).unwrap();
     println!("\n{tally}");
     assert!(
         tally.count(1, Effect::Wrong) > 0

@@ -7,7 +7,7 @@ use hydra_image::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
 pub use hydra_tests::{MACHINE, Variant, identity, provision};
 use hydra_tests::{PATIENCE, Probe, Qemu, Secrets, Setup, programs};
-use hydra_verifier::{Algorithm, Query, Selection};
+use hydra_verifier::{Algorithm, Lock, Query, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -27,6 +27,17 @@ pub static INFECTED: LazyLock<Release> = LazyLock::new(|| Variant::infected().bu
 /// The write that puts back the shipped word at `address`.
 pub fn erase(address: u64) -> Write {
     hydra_tests::malware::erase(INFECTED.reference(), address)
+}
+
+/// Chooses between the short form of a test, for `make test`, and the long one, for `make soak`.
+pub fn short_or_long<T>(short: T, long: T) -> T {
+    if std::env::var_os("HYDRA_SOAK").is_some() { long } else { short }
+}
+
+/// For a slow variation of a test that has every lock. In short: no lock, and one that stalls a
+/// writer, one that copies its page and one that flags it.
+pub fn sample_of_locks() -> &'static [Lock] {
+    short_or_long(&[Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect], Lock::ALL)
 }
 
 pub trait Boot {

@@ -185,7 +185,7 @@ fn from_a_card_the_workload_misses_no_deadline_while_a_release_is_written() {
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
     let workshop = Workshop::with_device(&release(1)).unwrap();
-    let rounds = if std::env::var_os("HYDRA_SOAK").is_some() { 8 } else { 1 };
+    let rounds = short_or_long(1, 8);
     let (mut qemu, mut version) = (workshop.boot(Setup::default()).unwrap(), 1);
     for verb in [Verb::Write, Verb::Activate, Verb::Confirm].repeat(rounds) {
         let running = qemu.device().unwrap().reference;
