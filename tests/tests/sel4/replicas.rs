@@ -144,7 +144,9 @@ fn the_voter_stops_when_its_settings_are_damaged_in_c() {
 fn a_copy_on_another_core_is_outvoted_and_rebuilt_in_c() {
     // The host may keep a core waiting for long.
     let settings = "cores = [1, 2, 0]\ntimeout-ms = 3000";
-    let gateway = build(Recipe { config: "smp-release", settings, ..Recipe::with(3) });
+    // A packet across cores takes QEMU milliseconds, and one each millisecond would starve the network.
+    let prepare = r#"sed -i 's/period="1000"/period="100000"/' tested.system"#;
+    let gateway = build(Recipe { copies: 3, settings, config: "smp-release", prepare });
     let running = gateway.boot().unwrap();
     running.serves(5).unwrap();
     running.qemu.flip("gateway", gateway.program.symbol("routes").unwrap().start).unwrap();

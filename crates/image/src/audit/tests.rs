@@ -1,5 +1,6 @@
 //! Each rule against a deliberately bad system: a description, or an edit that has gone wrong.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -223,8 +224,11 @@ fn only_an_owner_receives() {
 #[test]
 #[ignore = "needs seL4"]
 fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
-    let harmless = description().without_dma.into_values().next_back().unwrap().start;
-    let gpio = format!(r#"<memory_region name="gpio" phys_addr="{harmless}" size="0x1000"/>$"#);
+    let Board { mut without_dma, devices, .. } = description();
+    let (name, Range { start, .. }) = without_dma.pop_last().unwrap();
+    // The audit prefers the board's name for a device to the region's.
+    let name = if devices.contains_key(&name) { &name } else { "gpio" };
+    let gpio = format!(r#"<memory_region name="gpio" phys_addr="{start}" size="0x1000"/>$"#);
     let gpio = (END, &*gpio);
     let maps =
         r#"$<map mr="gpio" vaddr="0x5000_0000"/><map mr="hydra_device_dma" vaddr="0x6000_0000"/>"#;
@@ -234,7 +238,7 @@ fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
     assert_has(
         &complaints(&[gpio, (IN_NET, maps), (IN_CONSOLE, nic), untrusted], |_| ()),
         &[
-            "Devices: net holds the device gpio",
+            &format!("Devices: net holds the device {name};"),
             "Devices: net can reach all RAM by DMA, through dma",
             "Devices: console holds the device nic",
             "Devices: driver can reach all RAM by DMA, through nic",
