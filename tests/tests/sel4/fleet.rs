@@ -3,7 +3,9 @@
 use std::net::UdpSocket;
 
 use hydra_tests::browser::{Browser, ENTER};
-use hydra_tests::{Fleet, Qemu, Setup, Watcher, tool};
+use hydra_tests::puppet::{FIXED, Puppet};
+use hydra_tests::{Fleet, Qemu, Setup, Watcher, Workshop, poll, tool};
+use hydra_vault_client::{Error, Request};
 use serde_json::json;
 
 use crate::rig::*;
@@ -107,8 +109,7 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
 
     // No trap sees this, so it takes a full pass.
     qemu.flip("workload", CODE + 0xff0).unwrap();
-    hydra_tests::poll(|| Ok(fleet.command(&["recheck", PUMP]).output()?.status.code() == Some(1)))
-        .unwrap();
+    poll(|| Ok(fleet.command(&["recheck", PUMP]).output()?.status.code() == Some(1))).unwrap();
     let history = run("history --limit 1000");
     assert!(
         history.contains("it rebooted") && history.contains("it went from release v1 to"),
@@ -157,4 +158,43 @@ fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> 
     act("revoke", "scrapped")?;
     browser.shows("h1 .badge", &["revoked"])?;
     browser.shows(".by", &["by ada"; 4])
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() {
+    let variant = || Variant::small().with_puppets().offering("reset heal update", "");
+    let workshop = Workshop::with_device(&variant().build().unwrap()).unwrap();
+    let next = variant()
+        .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
+    let next = next.build().unwrap();
+    workshop.publish(&next, 2).unwrap();
+    let (qemu, fleet) = (workshop.boot(Setup::default()).unwrap(), Fleet::new(&workshop.path("")));
+    let run = |line: &str| fleet.run(&Vec::from_iter(line.split(' '))).unwrap();
+    run(&format!("device add v1 --id {PUMP} --address {}", qemu.address()));
+    let options = ["--period", "500ms", "--expiry", "5m", "--on-finding", "heal"];
+    let _watcher = Watcher::start(&mut fleet.watch_command(&options)).unwrap();
+    fleet.wait_for(PUMP, "matches").unwrap();
+    let secret = || Puppet(&qemu, 0).ask(&Request::secret("token"));
+    std::fs::write(fleet.path("token"), "hunter2").unwrap();
+    run(&format!("secret --pd alice --name token --timeout 2m --file token {PUMP}"));
+
+    Puppet(&qemu, 1).flip(FIXED).unwrap();
+    let history = || run("history --limit 1000");
+    poll(|| Ok(history().contains("1 page sent back and mallory restarted"))).unwrap();
+    assert_eq!(fleet.json(&["device", "show", PUMP]).unwrap()["verdict"], "compromised");
+
+    // The open finding keeps the secret from the next boot, until it is acknowledged.
+    run(&format!("reset --timeout 2m {PUMP}"));
+    assert_eq!(fleet.command(&["recheck", PUMP]).output().unwrap().status.code(), Some(1));
+    assert_eq!(secret().unwrap(), Err(Error::NotFound));
+    run(&format!("ack {PUMP} --note healed"));
+    poll(|| Ok(secret()? == Ok("hunter2".into()))).unwrap();
+
+    run("rollout start --group default --release v2 --soak 0 --wait 0");
+    let ended = fleet.until(&["rollout", "status"], |all| all[0]["state"] != "running").unwrap();
+    assert!(ended[0]["state"] == "done" && ended[0]["updated"] == 1, "{ended}");
+    poll(|| Ok(secret()? == Ok("hunter2".into()))).unwrap();
+    let status = fleet.wait_for(PUMP, "matches").unwrap();
+    assert_eq!(status["release"]["id"], hex::encode(next.reference().release()));
 }
