@@ -46,6 +46,11 @@ use std::time::{Duration, Instant};
 /// How long to wait for an event that must come. Only a failure takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Chooses between the short form of a test, for `make test`, and the long one, for `make soak`.
+pub fn short_or_long<T>(short: T, long: T) -> T {
+    if std::env::var_os("HYDRA_SOAK").is_some() { long } else { short }
+}
+
 /// Looks at a guest or a program again and again, until `done`.
 pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
     let start = Instant::now();

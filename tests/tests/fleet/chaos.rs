@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use hydra_tests::{Watcher, poll};
+use hydra_tests::{Watcher, poll, short_or_long};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -142,7 +142,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
 #[ignore = "needs PostgreSQL"]
 fn on_postgres_no_fault_loses_a_finding_or_shows_a_false_verdict() {
     let mut all = BTreeMap::<_, usize>::new();
-    for seed in 0..if std::env::var_os("HYDRA_SOAK").is_some() { 10 } else { 1 } {
+    for seed in 0..short_or_long(1, 10) {
         println!("seed {seed}");
         run(seed).into_iter().for_each(|(step, count)| *all.entry(step).or_default() += count);
     }

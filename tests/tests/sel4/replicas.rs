@@ -3,11 +3,9 @@
 use hydra_image::Program;
 use hydra_tests::gateway::campaign::{self, Effect, Target};
 use hydra_tests::gateway::{Gateway, Recipe, Running, copy_name};
-use hydra_tests::{MACHINE, poll};
+use hydra_tests::{MACHINE, poll, short_or_long};
 use hydra_verifier::replicas::FaultyDomain;
 use hydra_verifier::{Finding, Verdict};
-
-use crate::rig::short_or_long;
 
 const KIT: &str = "build/test/kit";
 
@@ -144,7 +142,7 @@ fn the_voter_stops_when_its_settings_are_damaged_in_c() {
 fn a_copy_on_another_core_is_outvoted_and_rebuilt_in_c() {
     // The host may keep a core waiting for long.
     let settings = "cores = [1, 2, 0]\ntimeout-ms = 3000";
-    // A packet across cores takes QEMU milliseconds, and one each millisecond would starve the network.
+    // QEMU is slow across cores, so the packets are few.
     let prepare = r#"sed -i 's/period="1000"/period="100000"/' tested.system"#;
     let gateway = build(Recipe { copies: 3, settings, config: "smp-release", prepare });
     let running = gateway.boot().unwrap();

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use hydra_image::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
-pub use hydra_tests::{MACHINE, Variant, identity, provision};
+pub use hydra_tests::{MACHINE, Variant, identity, provision, short_or_long};
 use hydra_tests::{PATIENCE, Probe, Qemu, Secrets, Setup, programs};
 use hydra_verifier::{Algorithm, Lock, Query, Selection};
 use serde_json::Value;
@@ -27,11 +27,6 @@ pub static INFECTED: LazyLock<Release> = LazyLock::new(|| Variant::infected().bu
 /// The write that puts back the shipped word at `address`.
 pub fn erase(address: u64) -> Write {
     hydra_tests::malware::erase(INFECTED.reference(), address)
-}
-
-/// Chooses between the short form of a test, for `make test`, and the long one, for `make soak`.
-pub fn short_or_long<T>(short: T, long: T) -> T {
-    if std::env::var_os("HYDRA_SOAK").is_some() { long } else { short }
 }
 
 /// For a slow variation of a test that has every lock. In short: no lock, and one that stalls a
