@@ -75,6 +75,11 @@ impl Database {
         Ok(arguments)
     }
 
+    /// Another SQLite file, which goes with this database's key file.
+    pub(super) fn with_file(&self, path: PathBuf) -> Self {
+        Self { place: Place::File(path), ..self.clone() }
+    }
+
     pub(super) fn keyring(&self) -> Keyring {
         Keyring::new(self.key_file.clone())
     }

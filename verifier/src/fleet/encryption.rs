@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::database::Database;
+use super::edit::Edit;
 use super::store::{Keyring, StoreError};
 
 impl Database {
@@ -24,6 +25,14 @@ impl Database {
             edit.view.store.encrypt_keys(&self.keyring())
         })?;
         fleet.scrub().map(|()| Some(count))
+    }
+
+    /// Encrypts the keys of a backup that is about to take this database's place.
+    pub(super) fn encrypt_restored(&self, edit: &mut Edit) -> Result<()> {
+        if self.key_file.is_some() {
+            edit.view.store.encrypt_keys(&self.keyring())?;
+        }
+        Ok(())
     }
 
     /// Encrypts them under the first key in the file `new`. Returns how many devices have one.

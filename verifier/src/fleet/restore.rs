@@ -103,7 +103,7 @@ impl Database {
     }
 
     fn at(&self, staged: &Staged) -> Self {
-        Self { place: Place::File(staged.path()), key_file: self.key_file.clone() }
+        self.with_file(staged.path())
     }
 
     /// Makes the staged copy fit to be installed. Returns how many devices were revoked in it before.
@@ -119,9 +119,7 @@ impl Database {
         let revoked = fleet.change(|edit| {
             let (_, revoked) = count(edit)?;
             distrust.keep(edit, restored)?;
-            if self.key_file.is_some() {
-                edit.view.store.encrypt_keys(&self.keyring())?;
-            }
+            self.encrypt_restored(edit)?;
             Ok(revoked)
         })?;
         fleet.scrub().map(|()| revoked)

@@ -123,7 +123,9 @@ impl View<'_> {
         let (moment, now_ms) = (&self.moment, self.moment.now.steady_ms);
         let runs = Vec::from_iter(moment.alive().filter(|w| w.is_vouching).map(|w| w.run));
         let doubtful = self.store.doubtful_attempts(&runs, now_ms, now_ms + HORIZON_MS)?;
-        Ok(self.roll()?.survey(self.policy()?, moment, &doubtful, filter))
+        let (mut fleet, numbers) = self.roll()?.survey(self.policy()?, moment, &doubtful, filter);
+        fleet.key_storage = self.store.header.key_storage();
+        Ok((fleet, numbers))
     }
 
     pub(super) fn device_statuses(&self, numbers: &[i64]) -> Result<Vec<DeviceStatus>> {

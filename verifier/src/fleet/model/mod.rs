@@ -5,6 +5,7 @@ mod device;
 mod filter;
 mod history;
 mod job;
+mod key_storage;
 mod names;
 mod policy;
 mod secret;
@@ -21,6 +22,7 @@ pub use device::{
 pub use filter::{Filter, blank_as_none};
 pub use history::{Event, EventKind, HistoryFilter, NewEvent};
 pub use job::{Job, Origin, Remedy, Work};
+pub use key_storage::{KeySource, KeyStorage};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
 pub use secret::{KeptSecret, Offer, SecretStatus};

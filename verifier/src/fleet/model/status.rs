@@ -8,6 +8,7 @@ use hydra_files::Unmeasured;
 use serde::Serialize;
 
 use super::device::OpenFinding;
+use super::key_storage::KeyStorage;
 use super::policy::{Release, ReleaseName};
 use super::staged::StagedStatus;
 use super::time::Time;
@@ -134,6 +135,7 @@ pub struct FleetStatus {
     pub rollouts: Vec<Rollout>,
     pub staged_rollouts: Vec<StagedStatus>,
     pub alerts_waiting: i64,
+    pub key_storage: KeyStorage,
     /// How many devices have an open finding.
     pub with_findings: usize,
     /// How many have had a hardware fault since they booted.

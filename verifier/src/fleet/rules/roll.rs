@@ -13,8 +13,8 @@ use super::status::at_age;
 use super::verdict::{Age, age_under, own_age};
 use crate::Platform;
 use crate::fleet::model::{
-    Assignee, Cause, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, Moment,
-    OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity, WatcherCondition,
+    Assignee, Cause, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, KeyStorage,
+    Moment, OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity, WatcherCondition,
     WatcherState, WatcherStatus,
 };
 use crate::text::or_dash;
@@ -184,6 +184,7 @@ impl Roll {
             rollouts: rollouts(classes.values()),
             staged_rollouts: Vec::new(),
             alerts_waiting: 0,
+            key_storage: KeyStorage::Clear,
             with_findings: sum(&|device| (!device.findings.is_empty()).into()),
             with_hardware_faults: sum(&|device| device.hardware_faults.is_some().into()),
             with_stopped_domains: self

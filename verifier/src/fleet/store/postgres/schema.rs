@@ -9,7 +9,7 @@ use crate::fleet::store::sql::{Sql, values};
 use crate::fleet::store::{Access, Fill, check_version};
 
 /// Step `n` turns version `n` into the next. A released step is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
 /// Makes a new fleet, or returns false if the database has one. It appears whole.
 pub fn create(server: &Server, fill: Fill) -> Result<bool> {

@@ -16,6 +16,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("3.sql"),
     include_str!("4.sql"),
     include_str!("5.sql"),
+    include_str!("6.sql"),
 ];
 
 pub const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");

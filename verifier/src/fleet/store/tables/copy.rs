@@ -7,7 +7,7 @@ use crate::fleet::store::sql::{Sql, Value};
 
 /// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
 pub const TABLES: [(&str, &str); 17] = [
-    ("fleet", "revision, alerting, signing_key, key_check"),
+    ("fleet", "revision, alerting, signing_key, key_check, key_source"),
     ("releases", "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured"),
     ("reference_files", "release, regions, file"),
     ("groups", "name"),

@@ -18,9 +18,9 @@ use anyhow::Result;
 pub use history::Surplus;
 pub use keys::KeyUse;
 
-use super::sql::{Sql, malformed, values};
+use super::sql::{Json, Sql, malformed, values};
 use super::{Keyring, Mark};
-use crate::fleet::model::Attempt;
+use crate::fleet::model::{Attempt, KeySource, KeyStorage};
 
 /// One consistent view of the database. Its changes all happen on [`commit`](Self::commit), or none do.
 pub struct Tables<'a> {
@@ -42,6 +42,8 @@ pub struct Header {
     pub had_first_webhook: bool,
     /// Whether the database's files may still have keys as they were before it last encrypted them.
     pub has_residue: bool,
+    /// Where the key file is, or that the user wants none.
+    pub key_source: Option<KeySource>,
     key_check: Option<Vec<u8>>,
 }
 
@@ -50,17 +52,27 @@ impl Header {
     pub fn is_encrypted(&self) -> bool {
         self.key_check.is_some()
     }
+
+    /// What a status says about the keys.
+    pub fn key_storage(&self) -> KeyStorage {
+        match self.key_source {
+            _ if !self.is_encrypted() => KeyStorage::Clear,
+            Some(KeySource::OwnFile { is_copied: false, .. }) => KeyStorage::KeyFileNotCopied,
+            _ => KeyStorage::Encrypted,
+        }
+    }
 }
 
 impl<'a> Tables<'a> {
     /// Reads the header.
     pub fn new(sql: Box<dyn Sql + 'a>, mark: Mark, keyring: &'a Keyring) -> Result<Self> {
-        let query = "SELECT revision, alerting, has_residue, key_check FROM fleet";
+        let query = "SELECT revision, alerting, has_residue, key_source, key_check FROM fleet";
         let mut rows = sql.rows(query, &[], |row| {
             Ok(Header {
                 revision: row.get()?,
                 had_first_webhook: row.get()?,
                 has_residue: row.get()?,
+                key_source: row.get::<Option<Json<KeySource>>>()?.map(|Json(source)| source),
                 key_check: row.get()?,
             })
         })?;

@@ -1,0 +1,1 @@
+ALTER TABLE fleet ADD key_source TEXT;
