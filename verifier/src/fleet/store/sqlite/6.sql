@@ -1,3 +1,27 @@
 -- JSON: the key file that was made for the fleet, or the user's choice to have none.
 -- Null if the user names the key file, or if an earlier release left the keys in the clear.
 ALTER TABLE fleet ADD key_source TEXT;
+
+-- JSON: the names of the domains that the release trusts with DMA.
+ALTER TABLE releases ADD trusted_for_dma TEXT NOT NULL DEFAULT '[]';
+
+-- For how long watchers have run on this fleet, and the store's steady clock when that was written.
+ALTER TABLE fleet ADD watched_ms INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE fleet ADD ticked_ms INTEGER NOT NULL DEFAULT 0;
+
+-- `fleet.watched_ms` when the row was added. Rows age by it, whatever the calendar does.
+ALTER TABLE events ADD watched_ms INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE alerts ADD watched_ms INTEGER NOT NULL DEFAULT 0;
+DROP INDEX events_by_time;
+CREATE INDEX events_by_age ON events (watched_ms);
+CREATE INDEX alerts_by_age ON alerts (watched_ms);
+
+-- The changes that a restore must not undo. A file outside the database mirrors them.
+CREATE TABLE ledger (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id     TEXT NOT NULL UNIQUE,
+    entry  TEXT NOT NULL -- JSON
+) STRICT;
+
+-- Whether a restore could not tell if the secret was withdrawn. It is then not delivered.
+ALTER TABLE secrets ADD held INTEGER NOT NULL DEFAULT 0;

@@ -6,9 +6,12 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::fleet::store::sql::{Sql, Value};
 
 /// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
-pub const TABLES: [(&str, &str); 17] = [
-    ("fleet", "revision, alerting, signing_key, key_check, key_source"),
-    ("releases", "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured"),
+pub const TABLES: [(&str, &str); 18] = [
+    ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
+    (
+        "releases",
+        "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured, trusted_for_dma",
+    ),
     ("reference_files", "release, regions, file"),
     ("groups", "name"),
     (
@@ -22,21 +25,23 @@ pub const TABLES: [(&str, &str); 17] = [
     ("assignments", "number, release, device, group_name"),
     ("withdrawals", "release, device, group_name"),
     ("findings", "device, cause, release, since, pages, rough, rough_in"),
-    ("events", "number, device, time, kind, verdict, text, pages, operator"),
-    ("alerts", "number, id, time, device, device_id, kind, verdict, state, body"),
+    ("events", "number, device, time, kind, verdict, text, pages, operator, watched_ms"),
+    ("alerts", "number, id, time, device, device_id, kind, verdict, state, body, watched_ms"),
     ("jobs", "device, pending, job"),
     ("rollouts", "group_name, rollout"),
     ("packages", "release, signed, image"),
-    ("secrets", "device, pd, name, secret, boot_id, refusal"),
+    ("secrets", "device, pd, name, secret, boot_id, refusal, held"),
+    ("ledger", "number, id, entry"),
 ];
 
 /// The columns that the store numbers by itself. A removed device's alerts keep its number taken.
-const NUMBERED: [(&str, &str); 5] = [
+const NUMBERED: [(&str, &str); 6] = [
     ("releases", "SELECT rowid FROM releases"),
     ("devices", "SELECT number FROM devices UNION ALL SELECT device FROM alerts"),
     ("given_bytes", "SELECT number FROM given_bytes"),
     ("events", "SELECT number FROM events"),
     ("alerts", "SELECT number FROM alerts"),
+    ("ledger", "SELECT number FROM ledger"),
 ];
 
 /// Rows are written once so many of their bytes have been read.
