@@ -115,6 +115,7 @@ codes! {
         Damaged = 15, "damaged image: it is not what was signed";
         OnTrial = 16, "it is trying another release";
         NotOnTrial = 17, "it is not trying a release";
+        NotHealthy = 18, "not every domain that must report its health has done so";
     }
 }
 

@@ -67,6 +67,7 @@ impl Machine for Sel4 {
 
     fn write_page(&mut self, address: u64, page: &Page, executable: bool) {
         page_at(address).write(0, page);
+        page_at(address).clean_to_ram(0);
         if executable {
             page_at(address).unify_caches(0);
         }

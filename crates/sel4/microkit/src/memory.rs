@@ -173,6 +173,12 @@ impl Window {
         arch::unify_caches(start, start + PAGE as u64);
     }
 
+    /// Writes page `index` from the caches to RAM, so that its old bytes do not outlast a reset there.
+    pub fn clean_to_ram(self, index: usize) {
+        let start = self.0[index].as_ptr() as u64;
+        arch::clean_to_ram(start, start + PAGE as u64);
+    }
+
     /// Fills page `index` with zeros.
     pub fn clear(self, index: usize) {
         self.0[index].iter().for_each(|word| word.store(0, Ordering::Relaxed));

@@ -208,15 +208,24 @@ pub fn flush_data_cache(start: *const u8, length: usize) {
     barrier();
 }
 
+/// Where Microkit puts a domain's capability to its own address space.
+const OWN_VSPACE_SLOT: u64 = 3;
+
 /// Makes every core fetch the instructions at these addresses afresh.
 ///
 /// The instruction caches are indexed by virtual address, and a page is run at another address than
 /// the one it is rewritten at. So `ic ivau` would miss its lines, and the kernel must flush them.
 pub(crate) fn unify_caches(start: u64, end: u64) {
-    const OWN_VSPACE_SLOT: u64 = 3;
     const UNIFY: u64 = label::named("ARMVSpaceUnify_Instruction");
     // SAFETY: It changes no byte of memory.
     unsafe { syscall::invoke(OWN_VSPACE_SLOT, UNIFY, None, &[start, end]) }
+}
+
+/// Writes what the data caches hold of these addresses, which must lie in one page, out to RAM.
+pub(crate) fn clean_to_ram(start: u64, end: u64) {
+    const CLEAN: u64 = label::named("ARMVSpaceClean_Data");
+    // SAFETY: It changes no byte of memory.
+    unsafe { syscall::invoke(OWN_VSPACE_SLOT, CLEAN, None, &[start, end]) }
 }
 
 /// Copies a page in 128 instructions. To the compiler, assembly is free to race with another

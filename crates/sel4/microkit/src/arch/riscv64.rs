@@ -175,6 +175,12 @@ pub(crate) fn unify_caches(_start: u64, _end: u64) {
     unsafe { asm!("fence.i", options(nostack)) }
 }
 
+/// Only completes earlier writes. On RISC-V seL4 has no call that cleans a cache, and the supported
+/// cores have no instruction for it.
+pub(crate) fn clean_to_ram(_start: u64, _end: u64) {
+    barrier();
+}
+
 /// Copies a page in about 1,040 instructions. To the compiler, assembly is free to race with
 /// another domain, as a run of relaxed atomic bytes would be.
 ///
