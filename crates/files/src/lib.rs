@@ -3,6 +3,7 @@
 //! `docs/formats.md` describes them.
 
 mod coverage;
+mod crash;
 mod device;
 mod error;
 mod healing;
@@ -22,6 +23,7 @@ mod vault;
 mod write_cursor;
 
 pub use coverage::{Coverage, Unmeasured};
+pub use crash::Crash;
 pub use device::DeviceFile;
 pub use error::FileError;
 pub use io::{Visibility, create, read, read_text, read_toml, replace};

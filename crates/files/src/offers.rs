@@ -20,6 +20,10 @@ pub struct Offers {
     pub trial_s: u32,
     /// How many seconds a ticket for its watchdog lasts.
     pub ticket_s: u32,
+    /// The domains that must report their health before a trial is kept. Bit `n` of the device's
+    /// set of awaited reports stands for the name with that index.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health_reports: Vec<String>,
 }
 
 /// Some memory that an erase wipes.

@@ -116,5 +116,7 @@ codes! {
         Syscall = 5, "bad system call";
         /// The image's policy stops such a writer.
         LockedWrite = 6, "write to a locked page";
+        /// The copies of a replicated domain crashed alike, or had no majority for another reason.
+        NoMajority = 7, "its copies crashed or had no majority";
     }
 }

@@ -6,6 +6,7 @@
 mod check_in;
 #[macro_use]
 mod codes;
+mod crash;
 mod faults;
 mod keys;
 mod messages;
@@ -19,6 +20,7 @@ mod types;
 
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
 pub use codes::{Fault, Lock, Platform, RefusalCause, Status};
+pub use crash::{CRASH_LOG_VERB, CrashLog, CrashRecord};
 pub use faults::{Divergence, FAULTS_VERB, Faults, MAX_COPIES, MAX_VOTERS, Remedy, Symptom};
 pub use hydra_boot_id::BootId;
 pub use hydra_mac::{Algorithm, Mac, Output};

@@ -56,6 +56,7 @@ pub fn example_offers(services: &[Service]) -> Offers {
         erasable: Vec::from_iter(services.contains(&Service::Erase).then_some(log)),
         trial_s: only_for(Service::Update, 300),
         ticket_s: only_for(Service::Watchdog, 3600),
+        health_reports: Vec::new(),
     }
 }
 

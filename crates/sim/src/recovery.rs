@@ -100,7 +100,7 @@ impl hydra_recovery::Machine for View<'_> {
     }
 
     fn condition(&mut self) -> Condition {
-        Condition { crashes: self.model.crashes.into(), is_restarting: 0 }
+        Condition { crashes: self.model.crashes.into(), ..Condition::default() }
     }
 
     fn halt(&mut self, _: u64) -> bool {

@@ -119,7 +119,11 @@ impl FaultHandler {
             }
         }
         let is_restarting = self.supervisor.is_busy().into();
-        Some(Condition { crashes: self.supervisor.health().crashes, is_restarting })
+        Some(Condition {
+            crashes: self.supervisor.health().crashes,
+            is_restarting,
+            ..Condition::default()
+        })
     }
 
     fn record_crash(&mut self, child: u8, fault: protocol::Fault, pc: u64, address: u64) {

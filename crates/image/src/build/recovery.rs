@@ -45,6 +45,7 @@ impl Editor<'_> {
             erasable: erasable.collect(),
             trial_s: recovery.trial_s,
             ticket_s: recovery.ticket_s,
+            health_reports: Vec::new(),
         }
     }
 

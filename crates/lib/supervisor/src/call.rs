@@ -1,6 +1,7 @@
 //! What the recovery domain and the fault handler say to each other.
 
-use zerocopy::big_endian::U32;
+use hydra_protocol::CrashRecord;
+use zerocopy::big_endian::{U32, U64};
 
 /// From the recovery domain, as a message's label. The payload is a set of children.
 #[derive(Clone, Copy)]
@@ -28,5 +29,11 @@ hydra_layout::layouts! {
         pub crashes: U32,
         /// One while any child waits to be started.
         pub is_restarting: u8,
+        /// The first crash of this boot. Later crashes are often only its effects.
+        pub first_crash: CrashRecord,
+        /// Bit `n` is set if the domain with id `n` has crashed.
+        pub crashed: U64,
+        /// Bit `n` is set while the `n`th of the domains that must report their health has not.
+        pub awaited: U64,
     }
 }
