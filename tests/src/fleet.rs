@@ -44,7 +44,7 @@ pub fn http() -> ureq::Agent {
 }
 
 impl Fleet {
-    /// One on SQLite, with its keys in the clear.
+    /// One on SQLite, with the key file that is made by default.
     pub fn new(folder: &Path) -> Self {
         Self { folder: folder.into(), environment: Vec::new(), server: None }
     }

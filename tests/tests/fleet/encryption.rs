@@ -10,19 +10,28 @@ use rusqlite::Connection;
 use crate::rig::*;
 
 /// All that the database has on the disk.
-fn files(rig: &Rig) -> Vec<u8> {
+pub fn files(rig: &Rig) -> Vec<u8> {
     let all = fs::read_dir(&rig.folder).unwrap().map(|file| file.unwrap());
     let own = all.filter(|file| file.file_name().to_string_lossy().starts_with("fleet.db"));
     own.flat_map(|file| fs::read(file.path()).unwrap()).collect()
+}
+
+/// Leaves the keys in the clear, with no key file and no record that the user has chosen that.
+pub fn as_an_earlier_release_left_it(rig: &Rig) {
+    rig.ok("keys decrypt");
+    fs::remove_file(rig.path("fleet-db.key")).unwrap();
+    rig.sql("UPDATE fleet SET key_source = NULL");
 }
 
 /// A fleet that has clear keys in its rows, in a note, in free pages and in the log of a killed watcher.
 fn littered(devices: usize) -> Rig {
     let rig = Rig::new(devices);
     ["keys new one", "keys new two"].into_iter().for_each(|line| drop(rig.ok(line)));
+    rig.ok("keys decrypt");
+    fs::remove_file(rig.path("fleet-db.key")).unwrap();
     let _watcher = rig.watch(&[]);
     rig.wait_for_count("trusted", devices);
-    rig.refuses("keys encrypt --key-file one", "its watcher has no key file");
+    rig.refuses("keys encrypt --key-file one", "its watcher does not have this key file");
     rig.sql(&format!(
         "PRAGMA secure_delete = OFF; CREATE TABLE old AS SELECT key, zeroblob(9000) FROM devices; DROP TABLE old;
          INSERT INTO events (device, time, kind, text, pages) VALUES (1, 1e13, 'ack', '{}', '[]')",
@@ -99,6 +108,28 @@ fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
     }
     let _watcher = rig.watch(&["--key-file", "two"]);
     poll(|| Ok(rig.exit_code("status --check --key-file two") == 0)).unwrap();
+}
+
+#[test]
+fn the_first_opening_of_a_clear_sqlite_fleet_survives_a_kill_at_any_moment() {
+    let rig = Rig::new(100);
+    let public = rig.ok("token --public-keys");
+    as_an_earlier_release_left_it(&rig);
+    // Each kill comes a little later than the last, until a command runs to its end.
+    for delay in (0..).map(|step| Duration::from_micros(250 * step * step)) {
+        let mut command = rig.command(&["token", "--public-keys"]);
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        std::thread::sleep(delay);
+        let _ = child.kill();
+        if let Some(code) = child.wait().unwrap().code() {
+            assert_eq!(code, 0);
+            break;
+        }
+    }
+    assert_eq!(rig.ok("token --public-keys"), public);
+    assert_eq!(rig.keys_in(&files(&rig)), 0);
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 100);
 }
 
 #[test]

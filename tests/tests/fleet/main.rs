@@ -12,6 +12,7 @@ mod encryption;
 mod enrolment;
 mod failures;
 mod hook;
+mod key_file;
 mod nat;
 mod own_bytes;
 mod passes;

@@ -135,6 +135,7 @@ fn shown(fleet: &Fleet, options: &[&str]) -> Vec<Value> {
         |line: &str| fleet.json(&[&Vec::from_iter(line.split(' ')), options].concat()).unwrap();
     let mut all = Vec::from(commands.map(run));
     all[0]["time"].take();
+    all[0]["key_storage"].take();
     all.push(fleet.run(&[&["token", "--public-keys"], options].concat()).unwrap().into());
     all
 }
@@ -210,6 +211,7 @@ fn a_fleet_moves_to_postgres_and_back_whole_and_no_key_arrives_in_the_clear() {
 #[ignore = "needs PostgreSQL"]
 fn a_clear_backup_is_restored_to_an_empty_postgres() {
     let rig = Rig::new(3);
+    rig.ok("keys decrypt");
     rig.ok("backup old.db");
     let there = Fleet::on_postgres(&rig.folder, "").unwrap();
     there.run(&["restore", "old.db"]).unwrap();

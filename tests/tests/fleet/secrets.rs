@@ -129,6 +129,9 @@ fn in_sqlite_they_are_encrypted_with_the_keys_and_come_through_a_backup() {
         std::fs::read(rig.path(name)).unwrap().windows(7).any(|bytes| bytes == b"hunter2")
     };
     assert_eq!(rig.exit_code(&format!("{SET} token {A}")), 4);
+    rig.ok("backup default.db");
+    assert!(!is_clear("default.db") && !is_clear("fleet.db"));
+    rig.ok("keys decrypt");
     rig.ok("backup clear.db");
     for line in [
         "keys new one",

@@ -179,6 +179,8 @@ fn an_sqlite_file_that_cannot_be_written_can_be_read() {
                 && String::from_utf8_lossy(&output.stdout).contains("1 compromised"),
             "{output:?}"
         );
+        let is_clear = String::from_utf8_lossy(&output.stdout).contains("in the clear");
+        assert_eq!(is_clear, file == "first.db", "{output:?}");
         refused(&mut command(&["ack", A, "--note", "x", "--db", file]), "must be able to write");
     }
     fs::set_permissions(&rig.folder, Permissions::from_mode(0o700)).unwrap();

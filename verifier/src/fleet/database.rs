@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::handle::Fleet;
+use super::store::key_file::OwnKeyFile;
 use super::store::postgres::{self, Postgres, Server};
 use super::store::sqlite::{self, Purpose, Sqlite};
 use super::store::{Fill, Keyring, Sql, Store, Tables};
@@ -15,7 +16,10 @@ use super::token::Signer;
 #[derive(Clone)]
 pub struct Database {
     pub(super) place: Place,
+    /// The key file that the user has named.
     pub(super) key_file: Option<PathBuf>,
+    own_key_file: Option<OwnKeyFile>,
+    pub(super) notify: fn(&str),
 }
 
 #[derive(Clone)]
@@ -25,7 +29,8 @@ pub(super) enum Place {
 }
 
 impl Database {
-    /// `place` is an SQLite file, or a URL that starts with `postgres://`.
+    /// `place` is an SQLite file, or a URL that starts with `postgres://`. Without a `key_file`,
+    /// an SQLite file is encrypted under one that is made beside it.
     pub fn new(place: impl AsRef<Path>, key_file: Option<PathBuf>) -> Result<Self> {
         let place = place.as_ref();
         let place = match place.to_str().and_then(Server::parse) {
@@ -42,23 +47,56 @@ impl Database {
             key_file.is_some() || matches!(place, Place::File(_)),
             "PostgreSQL needs --key-file or HYDRA_KEY_FILE; `keys new FILE` makes one for a new fleet"
         );
-        Ok(Self { place, key_file })
+        let own_key_file = match &place {
+            Place::File(path) => Some(OwnKeyFile::beside(path)?),
+            Place::Server(_) => None,
+        };
+        Ok(Self { place, key_file, own_key_file, notify: |notice| tracing::warn!("{notice}") })
     }
 
-    /// The fleet that is there.
+    /// Has `notify` tell the user about a key file that is made for them. By default that is logged.
+    pub fn with_notices(self, notify: fn(&str)) -> Self {
+        Self { notify, ..self }
+    }
+
+    /// The fleet that is there. Keys that an earlier release left in the clear are encrypted first.
     pub fn open(&self) -> Result<Fleet> {
-        self.open_with(self.keyring())
+        let mut fleet = self.open_with(self.keyring())?;
+        self.encrypt_by_default(&mut fleet)?;
+        Ok(fleet)
     }
 
     /// The same, after making an empty fleet if there is none.
     pub fn create(&self) -> Result<Fleet> {
-        self.make(&mut |sql: &dyn Sql| Tables::start(sql, &self.keyring(), &Signer::generate()?))?;
+        let mut start = |sql: &dyn Sql| Tables::start(sql, &self.keyring(), &Signer::generate()?);
+        if self.make(&mut start)? {
+            self.announce_key_file();
+        }
         self.open()
     }
 
-    /// Its key file.
+    /// The key file that the user has named.
     pub fn key_file(&self) -> Option<&Path> {
         self.key_file.as_deref()
+    }
+
+    /// The key file beside the database, unless the user has named another.
+    pub(super) fn own_key_file_in_use(&self) -> Option<&OwnKeyFile> {
+        self.own_key_file.as_ref().filter(|_| self.key_file.is_none())
+    }
+
+    pub(super) fn announce_key_file(&self) {
+        if let Some(own) = self.own_key_file_in_use() {
+            (self.notify)(&format!(
+                "the keys in {self} are now encrypted under {}. Neither the fleet nor its backups \
+                 can be opened without that file, so save it on another disk: `keys copy FILE`",
+                own.path.display()
+            ));
+        }
+    }
+
+    pub(super) fn is_writable_file(&self) -> bool {
+        matches!(&self.place, Place::File(path) if path.canonicalize().is_ok_and(|path| sqlite::is_writable(&path)))
     }
 
     /// The arguments that name it in a command, wherever that is typed on this host.
@@ -81,7 +119,7 @@ impl Database {
     }
 
     pub(super) fn keyring(&self) -> Keyring {
-        Keyring::new(self.key_file.clone())
+        Keyring::new(self.key_file.clone(), self.own_key_file.clone())
     }
 
     pub(super) fn open_with(&self, keyring: Keyring) -> Result<Fleet> {

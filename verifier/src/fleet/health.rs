@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 use prometheus::{Histogram, IntCounterVec, Registry, exponential_buckets, histogram_opts, opts};
 
+use super::model::FleetVerdict;
 use super::sync::lock;
 
 pub const RECORDING: &str = "recording";
@@ -16,6 +17,8 @@ pub const JOBS: &str = "commands";
 pub const KEYS: &str = "keys";
 pub const CERTIFICATE: &str = "certificate";
 pub const TRIMMING: &str = "trimming";
+
+const TASKS: [&str; 8] = [RECORDING, READING, WEBHOOK, LEASE, JOBS, KEYS, CERTIFICATE, TRIMMING];
 
 pub struct Health {
     pub registry: Registry,
@@ -50,8 +53,12 @@ impl Health {
             failures: counter("hydra_failures_total", "The watcher's own failures.", "task")?,
             problems: Mutex::default(),
         };
-        for task in [RECORDING, READING, WEBHOOK, TRIMMING, LEASE, KEYS, CERTIFICATE] {
+        // A series that first appears with the value 1 has no increase that Prometheus could see.
+        for task in TASKS {
             health.failures.with_label_values(&[task]);
+        }
+        for verdict in FleetVerdict::ALL {
+            health.attestations.with_label_values(&[verdict.name()]);
         }
         health.registry.register(Box::new(health.attestations.clone()))?;
         health.registry.register(Box::new(health.duration.clone()))?;
@@ -62,6 +69,7 @@ impl Health {
 
     /// Notes how a task's latest try went. A failure is logged when it starts and when it ends.
     pub fn note<T>(&self, task: &'static str, result: Result<T>) -> Option<T> {
+        debug_assert!(TASKS.contains(&task), "the series of {task} must start at 0");
         let mut problems = lock(&self.problems);
         match &result {
             Ok(_) if problems.remove(task).is_some() => tracing::warn!("{task} works again"),

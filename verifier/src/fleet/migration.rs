@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::database::Database;
+use super::database::{Database, Place};
+use super::model::KeySource;
 use super::store::{Sql, copy};
 
 /// What a migration copied.
@@ -18,7 +19,7 @@ pub struct Migrated {
 impl Database {
     /// Copies the fleet to where there is none yet, whole or not at all. The original is not changed.
     ///
-    /// If there is a key file, no key reaches `to` in the clear.
+    /// No key reaches `to` in the clear, unless the user has opted out and names no key file.
     pub fn migrate(&self, to: &Self) -> Result<Migrated> {
         let mut from = self.open_with(self.keyring().taking_clear())?;
         let is_taken = || format!("{to}: something is there already; migrate to a new database");
@@ -29,14 +30,20 @@ impl Database {
                 !edit.moment.is_watched(),
                 "{self}: a watcher is running on it; stop that first"
             );
-            let original_is_clear = !edit.store.header.is_encrypted() && to.key_file.is_some();
-            if original_is_clear {
+            let has_opted_out = edit.store.header.key_source == Some(KeySource::OptedOut);
+            let encrypts = to.key_file.is_some() || !has_opted_out;
+            let original_is_clear = encrypts && !edit.store.header.is_encrypted();
+            edit.store.check_keys()?;
+            ensure!(!matches!(&to.place, Place::File(path) if path.exists()), is_taken());
+            if encrypts {
                 edit.view.store.encrypt_keys(&to.keyring())?;
             }
-            edit.store.check_keys()?;
             let (source, mut rows) = (edit.store.sql()?, 0);
             let mut fill = |sql: &dyn Sql| copy::replace_all(source, sql).map(|all| rows = all);
             ensure!(to.make(&mut fill)?, is_taken());
+            if encrypts {
+                to.announce_key_file();
+            }
             Ok(Migrated { devices: edit.store.device_numbers()?.len(), rows, original_is_clear })
         })
     }

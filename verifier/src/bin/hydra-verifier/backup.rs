@@ -3,18 +3,32 @@
 use std::path::Path;
 
 use anyhow::Result;
+use hydra_verifier::fleet::model::KeyStorage;
 use hydra_verifier::fleet::{Database, Migrated};
 use hydra_verifier::text::count;
 
 use crate::output::{say, warn};
 
 pub fn backup(db: &Database, file: &Path) -> Result<()> {
-    db.open()?.backup(file)?;
-    let advice = match db.key_file() {
-        Some(_) => "It is of no use without the key file, so keep that too, elsewhere.",
-        None => "It holds every key, so keep it as safe as the original.",
+    let mut fleet = db.open()?;
+    fleet.backup(file)?;
+    let name = file.display();
+    let Some(key_file) = fleet.key_file()? else {
+        return say(format!(
+            "Wrote {name}. It holds every key in the clear, so keep it as safe as the original."
+        ));
     };
-    say(format!("Wrote {}. {advice}", file.display()))
+    let key_file = key_file.display();
+    say(format!(
+        "Wrote {name}. It cannot be opened without the key file {key_file}, which it does not hold."
+    ))?;
+    if fleet.key_storage()? == KeyStorage::KeyFileNotCopied {
+        warn(format!(
+            "{key_file} has no copy. If its disk is lost, so are the fleet and every backup; \
+             save it on another disk with `keys copy FILE`"
+        ));
+    }
+    Ok(())
 }
 
 pub fn migrate(from: &Database, to: &Database) -> Result<()> {

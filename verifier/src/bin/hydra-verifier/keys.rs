@@ -18,8 +18,15 @@ pub enum Command {
         /// A new file. Keep a copy of it, apart from the database and its backups
         file: PathBuf,
     },
-    /// Encrypt the keys of a fleet that has them in the clear, under --key-file
+    /// Copy the fleet's key file, without which neither the fleet nor a backup can be opened
+    Copy {
+        /// A new file, on another disk than the database and apart from its backups
+        file: PathBuf,
+    },
+    /// Encrypt the fleet's keys under --key-file, or else under a key file beside the database
     Encrypt,
+    /// Keep an SQLite fleet's keys and secrets in the clear. `status` then says so
+    Decrypt,
     /// Encrypt them again, under another key
     Rotate {
         /// The key file whose first key takes over
@@ -40,13 +47,28 @@ impl Command {
                     "Wrote {name}. Keep a copy elsewhere: a fleet cannot be opened without its key."
                 )
             }
-            Self::Encrypt => match db()?.encrypt()? {
-                None => "The keys are encrypted already.".into(),
-                Some(number) => format!(
-                    "Encrypted the keys of {}, and the signing key. Earlier backups have them in the clear.",
-                    devices(number)
-                ),
-            },
+            Self::Copy { file } => format!(
+                "Copied {} to {}. Keep the copy apart from the database and its backups.",
+                db()?.copy_key_file(&file)?.display(),
+                file.display()
+            ),
+            Self::Encrypt => {
+                let db = db()?;
+                match db.encrypt()?.zip(db.open()?.key_file()?) {
+                    None => "The keys are encrypted already.".into(),
+                    Some((number, file)) => format!(
+                        "Encrypted the keys of {}, and the signing key, under {}. Earlier backups are as they were.",
+                        devices(number),
+                        file.display()
+                    ),
+                }
+            }
+            Self::Decrypt => {
+                db()?.decrypt()?;
+                "The keys are now in the clear, in the database and in every new backup. \
+                 Earlier backups still need the key file."
+                    .into()
+            }
             Self::Rotate { new } => {
                 warn_if_exposed(&new);
                 format!(

@@ -48,7 +48,7 @@ struct Arguments {
     #[arg(long, global = true, value_name = "FILE|URL", default_value = "fleet.db")]
     #[arg(env = "HYDRA_DB", hide_env_values = true)]
     db: PathBuf,
-    /// The keys in the database are encrypted under the key in this file. PostgreSQL needs one
+    /// The keys in the database are encrypted under the key in this file. PostgreSQL needs one [default: for fleet.db, fleet-db.key beside it, which is made for you]
     #[arg(long, global = true, value_name = "FILE", env = "HYDRA_KEY_FILE")]
     key_file: Option<PathBuf>,
 }
@@ -115,7 +115,7 @@ enum Command {
     Token(report::Token),
     /// Copy the database, even while it is being watched
     Backup {
-        /// A new file. It holds every key
+        /// A new file. It cannot be opened without the fleet's key file
         file: PathBuf,
     },
     /// Go back to a backup, but keep later revocations, retirements and findings
@@ -148,7 +148,10 @@ fn main() -> ExitCode {
 
 /// Returns the exit code.
 fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
-    let at = |place: &PathBuf| Database::new(place, key_file.clone());
+    let at = |place: &PathBuf| {
+        Database::new(place, key_file.clone())
+            .map(|db| db.with_notices(|notice| output::complain(format!("note: {notice}"))))
+    };
     let db = || {
         key_file.iter().for_each(|file| arguments::warn_if_exposed(file));
         at(&db)

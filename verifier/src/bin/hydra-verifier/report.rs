@@ -79,6 +79,9 @@ impl Status {
                 counts.map(|(verdict, count)| format!("{count} {verdict}")).collect();
             table.row(&[]);
             table.row(&[&if counts.is_empty() { "no devices".into() } else { counts.join(", ") }]);
+            if let Some(caution) = fleet.key_storage.caution() {
+                table.row(&[&caution]);
+            }
             if fleet.alerts_waiting > 0 {
                 table.row(&[&format!(
                     "{} not yet delivered to a webhook; see `alert list`",

@@ -141,8 +141,10 @@ impl Options {
         }
 
         let opened = db.clone();
-        let had_first_webhook =
-            tokio::task::spawn_blocking(move || opened.open()?.had_first_webhook()).await??;
+        let had_first_webhook = tokio::task::spawn_blocking(move || {
+            opened.open_with_own_key_file()?.had_first_webhook()
+        })
+        .await??;
         let (tokens, secret) = self.secrets(had_first_webhook)?;
         let (tokens, secret) = (watch::Sender::new(tokens), secret.map(watch::Sender::new));
         let webhook = self.webhook.as_ref().zip(secret.as_ref());

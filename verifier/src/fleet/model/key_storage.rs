@@ -30,3 +30,18 @@ pub enum KeySource {
         is_copied: bool,
     },
 }
+
+impl KeyStorage {
+    /// What the operator must know, unless the keys are safe from both theft and loss.
+    pub fn caution(self) -> Option<&'static str> {
+        match self {
+            Self::Encrypted => None,
+            Self::KeyFileNotCopied => Some(
+                "The fleet's key file has no copy, and no backup holds it. Save it on another disk with `keys copy FILE`.",
+            ),
+            Self::Clear => Some(
+                "The fleet's keys and secrets are in the clear, in its database and its backups. See `keys encrypt`.",
+            ),
+        }
+    }
+}

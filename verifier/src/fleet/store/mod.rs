@@ -3,6 +3,7 @@
 //! A store keeps what it is given and decides nothing. [`Tables`] has the statements, which are the
 //! same for every store. A [`Store`] runs them, and has the clock and the leases.
 
+pub(super) mod key_file;
 mod keyring;
 pub mod postgres;
 mod sql;

@@ -32,6 +32,7 @@ pub(super) async fn page(
         let (findings, paging) = (findings(&fleet, &newest, &frame), paging.within(fleet.matching));
         let content = html! {
             (findings)
+            @if let Some(caution) = fleet.key_storage.caution() { p.reason #keys { (caution) } }
             (hardware(&fleet))
             (counts(&fleet, &filter))
             (rollouts(&fleet, &filter))

@@ -8,7 +8,7 @@ use prometheus::{IntGaugeVec, Registry, TEXT_FORMAT, TextEncoder, opts};
 
 use super::errors::failure_for;
 use super::site::Site;
-use crate::fleet::model::{Filter, FleetStatus, WatcherCondition};
+use crate::fleet::model::{Filter, FleetStatus, KeyStorage, WatcherCondition};
 
 pub(super) async fn metrics(State(site): State<Site>) -> Response {
     let fleet = site.read(|view| view.fleet_page(&Filter::default(), |_| 0..0)).await;
@@ -65,6 +65,16 @@ fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
         "hydra_devices_with_stopped_domains",
         "Those of them whose voter has stopped a domain.",
         fleet.with_stopped_domains as i64,
+    )?;
+    single(
+        "hydra_keys_in_the_clear",
+        "Whether the database has the devices' keys in the clear.",
+        (fleet.key_storage == KeyStorage::Clear).into(),
+    )?;
+    single(
+        "hydra_key_file_not_copied",
+        "Whether the key file that was made for the fleet has no known copy.",
+        (fleet.key_storage == KeyStorage::KeyFileNotCopied).into(),
     )?;
     single(
         "hydra_alerts_waiting",

@@ -11,4 +11,5 @@ mod store;
 
 pub use connection::{Purpose, create};
 pub use copy::{Staged, free_name};
+pub use file::is_writable;
 pub use store::Sqlite;

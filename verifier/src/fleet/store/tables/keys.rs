@@ -1,6 +1,7 @@
-//! The devices' keys and the signing key, which are encrypted if there is a key file.
+//! The devices' keys and the signing key, which are encrypted unless the user has opted out.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,9 +10,9 @@ use hydra_files::typed::Address;
 use hydra_protocol::DeviceKey;
 
 use super::Tables;
-use crate::fleet::model::DeviceState;
+use crate::fleet::model::{DeviceState, KeySource};
 use crate::fleet::store::keyring::Cipher;
-use crate::fleet::store::sql::{Sql, values};
+use crate::fleet::store::sql::{Json, Sql, values};
 use crate::fleet::store::{KeyDigest, Keyring, StoreError, key_digest};
 
 /// What the signing key is bound to.
@@ -39,15 +40,28 @@ pub(super) fn damaged(whose: &str) -> StoreError {
 impl Tables<'_> {
     /// Writes the header of a new fleet.
     pub fn start(sql: &dyn Sql, keyring: &Keyring, signing_key: &[u8]) -> Result<()> {
-        let cipher = keyring.new_cipher()?;
+        let (cipher, source) = keyring.new_cipher(&Cipher::default(), None)?;
         sql.run(
-            "INSERT INTO fleet (revision, alerting, signing_key, key_check) VALUES (0, 0, $1, $2)",
-            values![cipher.seal(SIGNING, signing_key)?, &cipher.check],
+            "INSERT INTO fleet (revision, alerting, signing_key, key_check, key_source)
+             VALUES (0, 0, $1, $2, $3)",
+            values![cipher.seal(SIGNING, signing_key)?, &cipher.check, source.map(Json)],
         )
     }
 
     pub(super) fn cipher(&self) -> Result<Arc<Cipher>> {
-        self.keyring.cipher(self.header.key_check.as_deref())
+        self.keyring.cipher(self.header.key_check.as_deref(), self.header.key_source.as_ref())
+    }
+
+    /// The key file that opens the keys, or `None` if they are in the clear.
+    pub fn key_file(&self) -> Result<Option<PathBuf>> {
+        Ok(self.cipher()?.file.clone())
+    }
+
+    /// Records where the key file is, or that the user wants none.
+    pub fn set_key_source(&mut self, source: Option<KeySource>) -> Result<()> {
+        self.sql.run("UPDATE fleet SET key_source = $1", values![source.as_ref().map(Json)])?;
+        self.header.key_source = source;
+        Ok(())
     }
 
     /// The key that signs tokens, in PKCS #8.
@@ -134,12 +148,14 @@ impl Tables<'_> {
 
     /// Encrypts every key anew, under the first key of `new`. Returns how many devices have one.
     pub fn encrypt_keys(&mut self, new: &Keyring) -> Result<usize> {
-        let (cipher, mut count) = (new.new_cipher()?, 0);
+        let (cipher, source) = new.new_cipher(&*self.cipher()?, self.header.key_source.as_ref())?;
+        let mut count = 0;
         self.for_devices(&self.device_numbers()?, |devices| {
             let mut keys = self.keys(&Vec::from_iter(devices.iter().map(|d| d.number)))?;
             for DeviceState { number, id, .. } in devices {
-                if let Some(key) = keys.remove(&number) {
-                    let sealed = cipher.seal(&row_of(&id), key?.expose())?;
+                // A damaged key stays damaged, and must not keep the others from being encrypted.
+                if let Some(Ok(key)) = keys.remove(&number) {
+                    let sealed = cipher.seal(&row_of(&id), key.expose())?;
                     let statement = "UPDATE devices SET key = $1 WHERE number = $2";
                     self.sql.run(statement, values![sealed, number])?;
                     count += 1;
@@ -164,6 +180,7 @@ impl Tables<'_> {
             values![cipher.seal(SIGNING, &self.signing_key()?)?, &cipher.check],
         )?;
         self.header.key_check = cipher.check;
+        self.set_key_source(source)?;
         Ok(count)
     }
 
