@@ -1,6 +1,6 @@
 //! What a release's verdicts rest on, beyond its regions' bytes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,9 @@ pub struct Coverage {
     pub unlocked: BTreeSet<usize>,
     /// The regions that nobody declared, and that are measured by default.
     pub by_default: BTreeSet<usize>,
+    /// For each domain, the regions that it maps but that are listed under another domain.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<String, BTreeSet<usize>>,
 }
 
 impl Coverage {

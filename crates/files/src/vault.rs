@@ -1,16 +1,40 @@
 //! What a release's vault is told, and what its measurements come to.
 
 use hydra_manifest::List;
-use hydra_manifest::vault::{self as manifest, OwnBytes};
+use hydra_manifest::vault::{self as manifest, Expected, OwnBytes};
 use hydra_protocol::{PAGE, RegionSet};
+use hydra_tree::{Node, Tree};
 use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
-use crate::{Reference, Region, VaultClient};
+use crate::{Part, Reference, Region, VaultClient};
 
 impl Region {
     fn is_all_own(&self) -> bool {
         self.per_device.iter().any(|part| (part.start, part.end) == (self.start, self.end))
+    }
+
+    fn self_loaded(&self) -> impl Iterator<Item = &Part> {
+        self.per_device.iter().filter(|part| !part.placed)
+    }
+
+    fn has_self_loaded(&self) -> bool {
+        self.self_loaded().next().is_some()
+    }
+
+    /// Whether the loader puts per-device bytes into it. The vault then gets a copy of it.
+    pub fn has_placed_bytes(&self) -> bool {
+        self.per_device.iter().any(|part| part.placed)
+    }
+
+    /// Its digest with all per-device bytes left out, which is the same on every device.
+    fn common_digest(&self, tree: &Tree<Vec<Node>>) -> [u8; 32] {
+        let pages = (0..self.bytes.len() / PAGE).map(|page| self.common_page(page));
+        match self.per_device[..] {
+            [] => tree.root().digest,
+            _ if self.is_all_own() => [0; 32],
+            _ => pages.fold(Sha256::new(), Digest::chain_update).finalize().into(),
+        }
     }
 }
 
@@ -20,24 +44,29 @@ impl Reference {
         self.vault().is_some_and(|vault| !vault.clients.is_empty())
     }
 
-    /// The digest that the vault gets for these regions, on any device that runs this release.
-    pub fn released_digest(&self, regions: RegionSet) -> [u8; 32] {
-        let mut all = Sha256::new();
-        let numbered = self.regions().iter().zip(self.trees()).enumerate();
-        for (_, (region, tree)) in numbered.filter(|(number, _)| regions.0 >> number & 1 == 1) {
-            let pages = (0..region.bytes.len() / PAGE).map(|page| region.common_page(page));
-            all.update(match region.per_device[..] {
-                [] => tree.root().digest,
-                _ if region.is_all_own() => [0; 32],
-                _ => pages.fold(Sha256::new(), Digest::chain_update).finalize().into(),
-            });
-        }
-        all.finalize().into()
+    /// The measurement in the evidence of any device that runs this release, and is unchanged.
+    pub fn released_measurement(&self) -> [u8; 32] {
+        let regions = self.regions().iter().zip(self.trees());
+        let digests = regions.map(|(region, tree)| region.common_digest(tree));
+        digests.fold(Sha256::new(), Digest::chain_update).finalize().into()
     }
 
-    /// The same for all regions, as evidence has it.
-    pub fn released_measurement(&self) -> [u8; 32] {
-        self.released_digest(self.regions_where(|_| true))
+    /// The regions that must be unchanged for a domain to be clean: its own, and those that it maps.
+    pub fn regions_used_by(&self, pd: &str) -> RegionSet {
+        let shared = self.coverage().shared.get(pd).into_iter().flatten().copied();
+        RegionSet(self.regions_where(|region| region.pd == pd).0 | RegionSet::from_iter(shared).0)
+    }
+
+    /// The vault's copy of the regions that have placed per-device bytes, one after another.
+    pub fn booted_bytes(&self) -> Vec<u8> {
+        let copy = |region: &Region| {
+            let mut bytes = region.bytes.clone();
+            for part in region.self_loaded() {
+                bytes[region.offsets(part.start..part.end)].fill(0);
+            }
+            bytes
+        };
+        self.regions().iter().filter(|region| region.has_placed_bytes()).flat_map(copy).collect()
     }
 
     /// The regions that meet a condition.
@@ -52,25 +81,41 @@ impl Reference {
 
     /// For attest. `None` if there are too many.
     pub fn own_bytes(&self) -> Option<OwnBytes> {
+        let self_loaded = (0..).zip(self.regions()).flat_map(|(number, region)| {
+            region.self_loaded().map(move |part| region.span(number, part.start..part.end))
+        });
+        let is_all_self_loaded = |region: &Region| region.is_all_own() && region.has_self_loaded();
         Some(OwnBytes {
-            spans: List::new(&self.kept_in_healing())?,
-            regions: self.regions_where(|region| !region.per_device.is_empty()).0.into(),
-            whole: self.regions_where(Region::is_all_own).0.into(),
+            spans: List::new(&Vec::from_iter(self.holes().into_iter().chain(self_loaded)))?,
+            regions: self.regions_where(Region::has_self_loaded).0.into(),
+            whole: self.regions_where(is_all_self_loaded).0.into(),
+            never_written: self.regions_where(|region| !region.writes_expected).0.into(),
         })
     }
 
     /// What evidence says nothing about, a line for each domain.
     pub fn left_out_of_evidence(&self) -> Vec<String> {
         let own = self.regions().iter().flat_map(|region| {
-            let name =
-                |part: &crate::Part| part.name.rsplit('/').next().unwrap_or_default().to_owned();
-            region
-                .per_device
-                .iter()
-                .map(move |part| (&region.pd, format!("{} (per-device)", name(part))))
+            region.per_device.iter().map(|part| {
+                let name = part.name.rsplit('/').next().unwrap_or_default();
+                let limit = match part.placed {
+                    true => "per-device: compared only with what the device booted with",
+                    false => "self-loaded",
+                };
+                (&region.pd, format!("{name} ({limit})"))
+            })
+        });
+        let clients = self.vault().into_iter().flat_map(|vault| &vault.clients);
+        let unchecked = clients.filter(|client| !client.clean).map(|client| {
+            (&client.pd, "whether it is clean when it uses a key without CLEAN".to_owned())
         });
         let mut domains = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (pd, what) in self.unmeasured().iter().map(|gap| (&gap.pd, gap.what.clone())).chain(own)
+        for (pd, what) in self
+            .unmeasured()
+            .iter()
+            .map(|gap| (&gap.pd, gap.what.clone()))
+            .chain(own)
+            .chain(unchecked)
         {
             domains.entry(pd).or_default().push(what);
         }
@@ -84,22 +129,29 @@ impl Reference {
     pub fn vault_settings(&self) -> Option<manifest::Vault> {
         let offer = self.vault()?;
         let client = |client: &VaultClient| {
-            let regions = self.regions_where(|region| region.pd == client.pd);
             Some(manifest::Client {
                 name: List::new(client.pd.as_bytes())?,
                 items: client.items.into(),
                 bytes: client.bytes.into(),
                 is_always_checked: client.clean.into(),
-                regions: regions.0.into(),
-                digest: self.released_digest(regions),
+                regions: self.regions_used_by(&client.pd).0.into(),
             })
         };
+        let expected = self.regions().iter().zip(self.trees()).map(|(region, tree)| {
+            let booted_pages = if region.has_placed_bytes() { tree.shape.pages as u32 } else { 0 };
+            Expected {
+                digest: region.common_digest(tree),
+                booted_pages: booted_pages.into(),
+                has_self_loaded: region.has_self_loaded().into(),
+            }
+        });
         Some(manifest::Vault {
             release: self.release(),
             has_card: offer.has_card.into(),
             rehash_s: offer.rehash_s.into(),
             regions: self.regions_where(|_| true).0.into(),
-            never_written: self.regions_where(|region| !region.writes_expected).0.into(),
+            expected: List::new(&Vec::from_iter(expected))?,
+            measurement: self.released_measurement(),
             clients: List::new(&offer.clients.iter().map(client).collect::<Option<Vec<_>>>()?)?,
             left_out: List::new(self.left_out_of_evidence().join("\n").as_bytes())?,
             ..manifest::Vault::new_zeroed()

@@ -90,6 +90,7 @@ fn a_list_resumes_where_it_stopped_and_keeps_every_key() {
     office.provision("--csv list.csv").unwrap();
     assert_eq!(office.device("p1").1.check_in(), "203.0.113.9:7878".parse().ok());
     let mut before = office.files();
+    let key = office.device("p2").2;
 
     // As if it had died after p2's key, and before p3.
     for file in ["p2/device.toml", "p2/identity.bin"] {
@@ -100,7 +101,10 @@ fn a_list_resumes_where_it_stopped_and_keeps_every_key() {
     assert_eq!(said, "fleet/p1: exists already; unchanged\nfleet/p2: made\nfleet/p3: made\n");
     let after = office.files();
     before.retain(|name, bytes| after[name] != *bytes);
-    assert!(before.len() == 2 && before.keys().all(|name| name.contains("/p3/")));
+    // An identity that is made again has the same key, and a new seed for the vault.
+    assert_eq!(office.device("p2").2, key);
+    let changed = Vec::from_iter(before.keys().filter_map(|name| name.rsplit("fleet/").next()));
+    assert_eq!(changed, ["p2/identity.bin", "p3/device.key", "p3/identity.bin"]);
 }
 
 #[test]
@@ -152,6 +156,24 @@ fn only_a_rotation_changes_the_key_and_the_old_one_is_kept() {
     fs::remove_file(file.key).unwrap();
     assert!(office.provision("--id p --update").unwrap_err().contains("device.2.key"));
     assert!(office.provision("--id q --rotate").unwrap_err().contains("no key to rotate"));
+}
+
+#[test]
+fn the_vaults_seed_is_new_with_each_key_and_in_no_file_of_the_verifier() {
+    let office = Office::new();
+    let seed_after = |arguments: &str| {
+        office.provision(arguments).unwrap();
+        let bytes = fs::read(office.0.path().join("fleet/p/identity.bin")).unwrap();
+        let records = File::read_from_bytes(&bytes).unwrap();
+        records.secret.open::<hydra_identity::Secrets>().unwrap().vault_seed
+    };
+    let first = seed_after("--id p");
+    assert_eq!(seed_after("--id p --ip 192.0.2.7/24 --update"), first);
+    let second = seed_after("--id p --rotate");
+    assert!(first != [0; 16] && second != [0; 16] && first != second);
+    let mut holders = office.files();
+    holders.retain(|_, bytes| bytes.windows(16).any(|window| window == second));
+    assert!(holders.len() == 1 && holders.keys().all(|name| name.ends_with("identity.bin")));
 }
 
 #[test]

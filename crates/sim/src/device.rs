@@ -9,6 +9,7 @@ use hydra_attest::{Attester, Buffer, Machine, nodes_for};
 use hydra_block::Sector;
 use hydra_boot_id::{Record, Salt};
 use hydra_files::Reference;
+use hydra_manifest::vault::IdentitySecrets;
 use hydra_manifest::{List, Profile, Targets};
 use hydra_protocol::{Datagram, DeviceKey, Divergence, Platform, Remedy, Symptom};
 use hydra_tree::Node;
@@ -226,14 +227,16 @@ impl Device {
     pub fn step_vault(&mut self) -> bool {
         self.stop_sharing();
         let (root, id, now_ns) = (self.root(), self.attester.boot_id(), self.model.now_ns());
+        let key_root = self.attester.vault_root(&[0; _]);
         let Some(running) = &mut self.vault else { return false };
-        let VaultHardware { card, lacks_entropy } =
+        let VaultHardware { card, lacks_entropy, seed } =
             &mut **self.vault_hardware.get_or_insert_default();
         let boot = || {
             let mut entropy = [0; _];
             let entropy =
                 getrandom::fill(&mut entropy).ok().filter(|()| !*lacks_entropy).map(|()| entropy);
-            Some(Boot { root, id: id?, entropy, platform: Platform::Simulator })
+            let identity = IdentitySecrets { key_root, vault_seed: *seed };
+            Some(Boot { root, identity, id: id?, entropy, platform: Platform::Simulator })
         };
         let own = running.own_bytes.clone();
         let glance = &mut |glance| {

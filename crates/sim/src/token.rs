@@ -15,6 +15,7 @@ pub fn with_token(reference: Reference) -> Reference {
         pd: DOMAIN.into(),
         items: QUOTA.0,
         bytes: QUOTA.1,
+        // The simulated token has no memory that could be measured.
         clean: false,
     });
     reference.with_vault(Some(vault))

@@ -21,6 +21,8 @@ pub struct VaultHardware {
     pub card: Card,
     /// Whether the entropy source is broken, from the next boot on.
     pub lacks_entropy: bool,
+    /// What its identity has for the vault besides the device key.
+    pub seed: [u8; 16],
 }
 
 /// One boot's vault. The clones of a device share it until they boot again.
@@ -29,6 +31,7 @@ pub struct Running {
     vault: Arc<Mutex<Option<Vault>>>,
     pub mailboxes: Arc<[Mailbox]>,
     pub own_bytes: Arc<OwnBytes>,
+    booted_bytes: Arc<[u8]>,
     pub orders: VecDeque<Order>,
     pub receipts: VecDeque<Receipt>,
 }
@@ -46,7 +49,9 @@ impl Running {
     pub fn new(reference: &Reference) -> Option<Self> {
         let mailboxes = reference.vault()?.clients.iter().map(|_| Mailbox::new()).collect();
         let (vault, orders, receipts) = Default::default();
-        Some(Self { vault, mailboxes, own_bytes: reference.own_bytes()?.into(), orders, receipts })
+        let own_bytes = reference.own_bytes()?.into();
+        let booted_bytes = reference.booted_bytes().into();
+        Some(Self { vault, mailboxes, own_bytes, booted_bytes, orders, receipts })
     }
 }
 
@@ -81,6 +86,10 @@ impl hydra_vault::Machine for View<'_> {
 
     fn glance(&mut self, glance: Glance) -> Option<Sight> {
         (self.glance)(glance)
+    }
+
+    fn booted_bytes(&self) -> &[u8] {
+        &self.running.booted_bytes
     }
 
     fn read(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {

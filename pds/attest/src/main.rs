@@ -9,7 +9,7 @@ use hydra_attest::{Attester, Buffer};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Secrets};
 use hydra_manifest::Targets;
-use hydra_manifest::vault::VaultCall;
+use hydra_manifest::vault::{IdentitySecrets, VaultCall};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_protocol::{Algorithm, BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
@@ -103,6 +103,13 @@ impl Attest {
                 let root = Message::with_value(&attester.vault_root(&self.secret?.vault_root));
                 self.machine.stack.wipe();
                 root
+            }
+            VaultCall::Identity => {
+                let key_root = attester.vault_root(&[0; _]);
+                let secrets = IdentitySecrets { key_root, vault_seed: self.secret?.vault_seed };
+                let message = Message::with_value(&secrets);
+                self.machine.stack.wipe();
+                message
             }
             VaultCall::BootId => Message::with_value(&attester.boot_id()?),
             VaultCall::Glance => {

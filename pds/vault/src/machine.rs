@@ -5,7 +5,7 @@ use hydra_block::{BlockDevice, DiskError, ENTROPY, Sector};
 use hydra_manifest::vault::{
     FIRST_CLIENT_CHANNEL, Glance, MAILBOX_STRIDE, Sight, Vault as Settings, VaultCall,
 };
-use hydra_microkit::{BorrowedDisk, Channel, Clock, Message, Stack, mapping};
+use hydra_microkit::{BorrowedDisk, Channel, Clock, Mapping, Message, Stack, mapping};
 use hydra_protocol::{Order, Platform, Receipt};
 use hydra_ring::DatagramRing;
 use hydra_vault::{Boot, Machine};
@@ -21,6 +21,7 @@ pub struct Sel4 {
     receipts: DatagramRing<'static>,
     /// `None` in a system without HYDRA's driver.
     card: Option<BorrowedDisk>,
+    booted_bytes: &'static [u8],
     pub stack: Stack,
 }
 
@@ -36,6 +37,7 @@ impl Sel4 {
             orders: DatagramRing::new(mapping!("vault_orders").into_shared()),
             receipts: DatagramRing::new(mapping!("vault_answers").into_shared()),
             card,
+            booted_bytes: mapping!(optional "booted").map_or(&[], Mapping::into_constants),
             // SAFETY: `hydra-image` reads the address from the thread that it builds.
             stack: unsafe { Stack::new(settings.stack_bottom.get()) },
         }
@@ -46,6 +48,7 @@ impl Sel4 {
         let driver = self.card.as_ref().map(|card| card.channel);
         Some(Boot {
             root: ask_attest(VaultCall::Root, &())?,
+            identity: ask_attest(VaultCall::Identity, &())?,
             id: ask_attest(VaultCall::BootId, &())?,
             entropy: driver
                 .and_then(|driver| driver.call(Message::with_words(ENTROPY, [])).value()),
@@ -90,6 +93,10 @@ impl Machine for Sel4 {
 
     fn glance(&mut self, glance: Glance) -> Option<Sight> {
         ask_attest(VaultCall::Glance, &glance)
+    }
+
+    fn booted_bytes(&self) -> &[u8] {
+        self.booted_bytes
     }
 
     fn read(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {

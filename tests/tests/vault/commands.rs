@@ -140,8 +140,10 @@ fn a_certificate_request_is_vouched_for_only_if_the_vault_made_its_key() {
 
 #[test]
 fn a_secret_goes_only_to_its_domain_in_a_trusted_boot() {
-    let (desk, bytes) =
-        (Desk::of(release(0, |_| ()), Faults { loss: 10, damage: 10, replay: 10 }), [5; 8192]);
+    // With the opt-out a changed domain can still find out whether a secret is there.
+    let opted_out = release(0, |offer| offer.clients[WORKLOAD].clean = false);
+    let desk = Desk::of(opted_out, Faults { loss: 10, damage: 10, replay: 10 });
+    let bytes = [5; 8192];
     let (deliver, secret) = (
         format!("secret {DEVICE} --pd workload --name token --file bytes"),
         Request::secret("token"),

@@ -55,7 +55,7 @@ fn a_list_says_where_each_key_came_from() {
         Vec::from_iter(Entry::all(&list).map(|entry| (entry.name, entry.kind, entry.flags))),
         [
             ("a", Kind::P256, Flags::CLEAN | Flags::GENERATED),
-            ("b", Kind::P256, Flags::VOLATILE | Flags::PUBLIC),
+            ("b", Kind::P256, Flags::CLEAN | Flags::VOLATILE | Flags::PUBLIC),
             ("c", Kind::Aes128, Flags::CLEAN),
         ]
     );

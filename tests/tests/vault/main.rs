@@ -2,6 +2,8 @@
 
 mod clean;
 mod commands;
+mod entropy;
+mod fall_back;
 mod header;
 mod keys;
 mod rig;

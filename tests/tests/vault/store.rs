@@ -2,19 +2,36 @@
 
 use std::sync::Arc;
 
-use hydra_block::{BlockDevice, SECTOR};
+use hydra_block::{BlockDevice, SECTOR, Sector};
 use hydra_protocol::DeviceKey;
 use hydra_recovery::card::AREA;
 
 use crate::rig::*;
 
-const SECOND_COPY: u64 = 896;
+/// Something that can happen to the first sector of a copy.
+type Damage = fn(&mut Sector);
 
-fn spoil(device: &mut Device, copy: u64) {
-    let (card, mut sector) = (&mut device.vault_hardware().card, [[0; SECTOR]]);
-    card.read_run(AREA.start + copy, &mut sector).unwrap();
-    sector[0][40] ^= 1;
-    card.write_run(AREA.start + copy, &sector).unwrap();
+const IN_CIPHERTEXT: Damage = |sector| sector[40] ^= 1;
+
+/// These leave a copy that can be recognised as one.
+const FLIPS: [Damage; 6] = [
+    IN_CIPHERTEXT,
+    |sector| sector[0] ^= 1,
+    |sector| sector[11] ^= 2,
+    |sector| sector[15] ^= 1,
+    |sector| (sector[0], sector[40]) = (!sector[0], !sector[40]),
+    |sector| [0, 1, 2, 3, 4, 5, 6, 7, 40].into_iter().for_each(|at| sector[at] = !sector[at]),
+];
+
+/// These leave nothing of it.
+const LOSSES: [Damage; 3] = [
+    |sector| sector.fill(0),
+    |sector| sector.fill(0xff),
+    |sector| fastrand::Rng::with_seed(1).fill(sector),
+];
+
+fn first_sectors(device: &mut Device) -> [Sector; 3] {
+    COPIES.map(|copy| device.vault_hardware().card.read(AREA.start + copy).unwrap())
 }
 
 #[test]
@@ -65,8 +82,8 @@ fn two_power_cuts_in_a_row_at_any_writes_leave_the_old_data_or_the_new() {
         assert!(now == [value; 1200] || (now == old && answer.is_err()), "{write}, {bytes}");
         (device, now != old)
     };
-    // Each copy has three sectors.
-    let cuts = || (0..6).flat_map(|write| [0, 20, 300].map(|bytes| (write, bytes)));
+    // Each of the three copies has three sectors.
+    let cuts = || (0..9).flat_map(|write| [0, 20, 300].map(|bytes| (write, bytes)));
     let firsts = Vec::from_iter(cuts().map(|first| cut(&start, 1, first)));
     firsts.iter().for_each(|(device, _)| cuts().for_each(|second| drop(cut(device, 2, second))));
     assert!(firsts.iter().any(|(_, is_new)| *is_new) && !firsts.iter().all(|(_, is_new)| *is_new));
@@ -74,7 +91,7 @@ fn two_power_cuts_in_a_row_at_any_writes_leave_the_old_data_or_the_new() {
 
 #[test]
 fn cuts_of_the_very_first_writes_leave_a_store_that_works() {
-    let cuts = || (0..4).flat_map(|write| [0, 20, 100].map(|bytes| (write, bytes)));
+    let cuts = || (0..6).flat_map(|write| [0, 20, 100].map(|bytes| (write, bytes)));
     for both in cuts().flat_map(|first| cuts().map(move |second| [first, second])) {
         let mut device = device();
         for (write, bytes) in both {
@@ -89,26 +106,65 @@ fn cuts_of_the_very_first_writes_leave_a_store_that_works() {
 }
 
 #[test]
-fn one_damaged_copy_is_mended_and_two_are_never_overwritten() {
+fn any_two_damaged_copies_are_mended_and_three_are_never_overwritten() {
     let mut device = device();
     device.ok(Request::put("data", b"kept"));
-    for copy in [0, SECOND_COPY, 0] {
-        spoil(&mut device, copy);
-        device.reboot();
-        assert_eq!(device.ok(Request::get("data")), b"kept");
+    let all = || FLIPS.into_iter().chain(LOSSES);
+    for (first, second) in all().flat_map(|first| all().map(move |second| (first, second))) {
+        for [one, other] in [[0, 1], [1, 2], [2, 0]] {
+            edit_copy(&mut device, COPIES[one], first);
+            edit_copy(&mut device, COPIES[other], second);
+            device.reboot();
+            assert_eq!(device.ask(Request::get("data")), Ok(b"kept".into()));
+        }
     }
-    let spoil_both = |device: &mut Device| {
-        [0, SECOND_COPY].into_iter().for_each(|copy| spoil(device, copy));
+    let spoil_all = |device: &mut Device| {
+        COPIES.into_iter().for_each(|copy| edit_copy(device, copy, IN_CIPHERTEXT));
         device.reboot();
     };
-    spoil_both(&mut device);
+    spoil_all(&mut device);
     for request in
         [Request::get("data"), Request::list(), Request::put("new", b"x"), Request::seal(b"x", b"")]
     {
         assert_eq!(device.ask(request), Err(Error::StoreLocked));
     }
-    spoil_both(&mut device);
+    spoil_all(&mut device);
     assert_eq!(device.ok(Request::get("data")), b"kept");
+}
+
+#[test]
+fn without_a_reserve_two_differently_damaged_copies_never_start_afresh() {
+    let mut start = device();
+    start.ok(Request::put("data", b"kept"));
+    edit_copy(&mut start, COPIES[2], LOSSES[0]);
+    let mut results = Vec::new();
+    for first in FLIPS {
+        for second in FLIPS.into_iter().chain(LOSSES) {
+            for [one, other] in [[0, 1], [1, 0]] {
+                let mut device = start.clone();
+                edit_copy(&mut device, COPIES[one], first);
+                edit_copy(&mut device, COPIES[other], second);
+                device.reboot();
+                let before = first_sectors(&mut device);
+                let result = device.ask(Request::get("data"));
+                let is_locked = result == Err(Error::StoreLocked);
+                assert!(is_locked || result == Ok(b"kept".into()), "{result:?}");
+                assert!(!is_locked || first_sectors(&mut device) == before);
+                results.push(is_locked);
+            }
+        }
+    }
+    // A flip in one copy's ciphertext and one in the other's name is among those that are mended.
+    assert_eq!(results[..4], [true, true, false, false]);
+}
+
+#[test]
+fn a_card_with_other_data_where_the_store_goes_starts_one() {
+    for loss in LOSSES {
+        let mut device = device();
+        COPIES.into_iter().for_each(|copy| edit_copy(&mut device, copy, loss));
+        device.ok(Request::put("data", b"x"));
+    }
 }
 
 #[test]

@@ -53,6 +53,12 @@ impl Editor<'_> {
         for (number, target) in self.plan.targets.iter().enumerate() {
             gaps.coverage.unlocked.extend(target.unlocked.then_some(number));
             gaps.coverage.by_default.extend(target.by_default.then_some(number));
+            for map in target.memory.into_iter().flat_map(|region| self.system.maps_of(region)) {
+                let pd = map.parent().name();
+                if pd != self.system.name(target.domain) {
+                    gaps.coverage.shared.entry(pd.into()).or_default().insert(number);
+                }
+            }
         }
         Ok((gaps.unmeasured, gaps.coverage))
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use hydra_manifest::replicas::{Bulletin, Replicas};
-use hydra_manifest::vault::{FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE};
+use hydra_manifest::vault::{BOOTED_BYTES, FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
 use hydra_protocol::{Lock, MAX_VOTERS, PAGE};
 use hydra_tree::{Node, Shape};
@@ -83,6 +83,7 @@ pub fn expand(
     }
     if let Some(vault) = &plan.vault {
         expansion.connect_clients(system, vault, plan)?;
+        expansion.give_booted_bytes(system.element(vault.domain), plan)?;
     }
     expansion.equip_voters(system, plan)?;
     let nodes: usize =
@@ -224,6 +225,17 @@ impl Expansion<'_> {
                 self.regions,
                 r#"<channel><end pd="{client}" id="{id}" setvar_id="{CHANNEL_SYMBOL}"/><end pd="{vault}" id="{own}"/></channel>"#
             )?;
+        }
+        Ok(())
+    }
+
+    /// Gives the vault room for its copy of the regions that the loader puts per-device bytes into.
+    fn give_booted_bytes(&mut self, vault: Element, plan: &Plan) -> Result<()> {
+        let copied = plan.targets.iter().filter(|t| t.per_device.iter().any(|part| part.placed));
+        let pages = copied.map(|target| target.most_pages).sum();
+        if pages > 0 {
+            let region = self.declare("hydra_booted".into(), pages, true)?;
+            self.map_as(vault, &region, BOOTED_BYTES, "r", "booted");
         }
         Ok(())
     }

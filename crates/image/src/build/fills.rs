@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 use hydra_files::Reference;
 use hydra_identity::{File, Record};
+use hydra_manifest::vault::BOOTED_BYTES;
 use hydra_protocol::PAGE;
 use zerocopy::{Immutable, IntoBytes};
 
@@ -51,6 +52,20 @@ impl Fills {
             .try_for_each(|(domain, at)| image.write(domain, *at, value.as_bytes()))
     }
 
+    /// Starts the vault's copy of the regions that have per-device bytes. The loader completes it.
+    pub fn write_booted_bytes(&self, image: &mut Image, reference: &Reference) -> Result<()> {
+        let bytes = reference.booted_bytes();
+        match self.vault().filter(|_| !bytes.is_empty()) {
+            Some(vault) => image.write(vault, BOOTED_BYTES, &bytes),
+            None => Ok(()),
+        }
+    }
+
+    /// The name of the vault's domain, if there is one.
+    fn vault(&self) -> Option<&str> {
+        self.readers[Fill::Vault as usize].as_ref().map(|(domain, _)| domain.as_str())
+    }
+
     /// The finished image, whose loader moves the identity and the device's own bytes into place.
     pub fn finish(&self, image: &Image, boot: &Boot, reference: &Reference) -> Result<Vec<u8>> {
         let (mut moves, size) = (Vec::new(), size_of::<Record>());
@@ -68,8 +83,15 @@ impl Fills {
             }
         }
         let mut from = boot.data();
-        for region in reference.regions() {
+        let mut booted = BOOTED_BYTES;
+        for region in reference.regions().iter().filter(|region| region.has_placed_bytes()) {
             for part in region.per_device.iter().filter(|part| part.placed) {
+                if let Some(vault) = self.vault() {
+                    let start = booted + (part.start - region.start);
+                    let copies = moves_to(image, from, vault, start..start + part.size() as u64)?;
+                    let copies = copies.context("the vault's copy is not in the image")?;
+                    moves.extend(copies.into_iter().map(|copy| Move { wipes: false, ..copy }));
+                }
                 let needs = "so it needs page_size=\"0x1000\" and a prefill_path";
                 let found = moves_to(image, from, &region.pd, part.start..part.end)?;
                 moves.extend(
@@ -77,6 +99,7 @@ impl Fills {
                 );
                 from += part.end - part.start;
             }
+            booted += region.end - region.start;
         }
 
         let finished = capdl::with_moves(image.bytes(), boot.image, &moves)

@@ -180,6 +180,7 @@ impl Release {
         if let Some((settings, own_bytes)) = &vault {
             fills.write(&mut image, Fill::Vault, settings)?;
             fills.write(&mut image, Fill::OwnBytes, own_bytes)?;
+            fills.write_booted_bytes(&mut image, &reference)?;
         }
         recovery
             .iter()

@@ -82,7 +82,7 @@ impl VaultPlan {
             pd: name.into(),
             items: quota("items", ITEMS, |client| client.items, STORE_ITEMS)?,
             bytes: quota("bytes", BYTES, |client| client.bytes, STORE_BYTES)?,
-            clean: element.is_set("clean"),
+            clean: element.get("clean") != Some("false"),
         };
         // All of a client's items must fit in one list.
         require(client.items <= 400, "a client has at most 400 items")?;

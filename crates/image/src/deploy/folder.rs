@@ -51,7 +51,8 @@ impl Release {
             reference: "reference.bin".into(),
             data: Default::default(),
         };
-        identity::write(folder, &file, &settings, &key::load_or_create(&folder.join(&file.key))?)?;
+        let key = key::load_or_create(&folder.join(&file.key))?;
+        identity::write(folder, &file, &settings, &key, identity::random_seed()?)?;
         let counter = folder.join("counter.img");
         let Some(first) = self.board.counter_sector() else { return Ok(()) };
         if !counter.exists() {

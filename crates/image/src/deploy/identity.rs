@@ -130,22 +130,39 @@ impl Identity {
 }
 
 /// Writes `identity.bin` and then `device.toml`, whose presence says that the device is complete.
-pub fn write(folder: &Path, file: &DeviceFile, settings: &Settings, key: &DeviceKey) -> Result<()> {
-    let secrets = Secrets { key: *key.expose(), vault_root: vault_root(folder, key) };
+///
+/// `new_seed` becomes the vault's seed if the identity does not have this key yet.
+pub fn write(
+    folder: &Path,
+    file: &DeviceFile,
+    settings: &Settings,
+    key: &DeviceKey,
+    new_seed: [u8; 16],
+) -> Result<()> {
+    let secrets = secrets(folder, key, new_seed);
     let records = File { secret: Record::new(&secrets), settings: Record::new(settings) };
     hydra_files::replace(&folder.join("identity.bin"), records.as_bytes(), Visibility::Secret)?;
     Ok(file.save(&folder.join("device.toml"))?)
 }
 
-/// What keeps the vault's store open under `key`, given the identity that the device has had so far.
-fn vault_root(folder: &Path, key: &DeviceKey) -> [u8; 32] {
+/// The secrets for `key`. They keep the vault's store open, given the identity that the device has had so far.
+fn secrets(folder: &Path, key: &DeviceKey, new_seed: [u8; 16]) -> Secrets {
     let old = Zeroizing::new(std::fs::read(folder.join("identity.bin")).unwrap_or_default());
-    match File::ref_from_bytes(&old).ok().and_then(|file| file.secret.open::<Secrets>()) {
-        Some(old) if old.vault_root == [0; 32] && old.key != *key.expose() => {
-            *Keys::new(&DeviceKey::new(old.key)).vault_root()
-        }
-        old => old.map_or([0; _], |old| old.vault_root),
-    }
+    let old = File::ref_from_bytes(&old).ok().and_then(|file| file.secret.open::<Secrets>());
+    let vault_root = match old {
+        Some(old) if old.key == *key.expose() => return *old,
+        Some(old) if old.vault_root == [0; 32] => *Keys::new(&DeviceKey::new(old.key)).vault_root(),
+        Some(old) => old.vault_root,
+        None => [0; _],
+    };
+    Secrets { key: *key.expose(), vault_root, vault_seed: new_seed }
+}
+
+/// A seed for a vault, from the host's generator.
+pub fn random_seed() -> Result<[u8; 16]> {
+    let mut seed = [0; _];
+    getrandom::fill(&mut seed).ok().context("the host gave no randomness for the vault's seed")?;
+    Ok(seed)
 }
 
 pub fn read_settings(folder: &Path) -> Result<Settings, FileError> {

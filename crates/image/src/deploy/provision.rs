@@ -179,11 +179,18 @@ impl Provisioning {
         let key = match &self.fleet_secret {
             // A key that has gone missing must not be replaced by another in silence.
             _ if old.is_some_and(|old| old.file.key == device.file.key) => key::load(&path)?,
-            Some(secret) => key::load_or_save(&path, &derive(secret, &device.settings))?,
+            Some(secret) => key::load_or_save(
+                &path,
+                &DeviceKey::new(derive(secret, "device", &device.settings)),
+            )?,
             None => key::load_or_create(&path)?,
         };
+        let seed = match &self.fleet_secret {
+            Some(secret) => derive(secret, "vault", &device.settings),
+            None => identity::random_seed()?,
+        };
         let new_data = own.write(&folder)?;
-        identity::write(&folder, &device.file, &device.settings, &key)?;
+        identity::write(&folder, &device.file, &device.settings, &key, seed)?;
         Ok(old.map_or(Outcome::Made, |old| Outcome::Changed {
             identity: new_data || old.settings != device.settings,
         }))
@@ -227,9 +234,10 @@ impl Device {
     }
 }
 
-fn derive(secret: &DeviceKey, settings: &Settings) -> DeviceKey {
-    let (info, mut key) = (format!("device {} {}", settings.id(), settings.generation), [0; 32]);
+fn derive<const N: usize>(secret: &DeviceKey, purpose: &str, settings: &Settings) -> [u8; N] {
+    let info = format!("{purpose} {} {}", settings.id(), settings.generation);
+    let mut bytes = [0; N];
     let hkdf = Hkdf::<Sha256>::new(Some(b"HYDRA fleet 1"), secret.expose());
-    hkdf.expand(info.as_bytes(), &mut key).expect("HKDF can give up to 8,160 bytes");
-    DeviceKey::new(key)
+    hkdf.expand(info.as_bytes(), &mut bytes).expect("HKDF can give up to 8,160 bytes");
+    bytes
 }

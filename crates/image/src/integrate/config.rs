@@ -94,8 +94,8 @@ pub struct Vault {
 pub struct VaultClient {
     pub items: Option<u32>,
     pub bytes: Option<u32>,
-    /// Whether every request demands that the domain is clean.
-    pub clean: bool,
+    /// Whether every request demands that the domain is clean, as it does by default.
+    pub clean: Option<bool>,
 }
 
 /// With this table the vault serves a Linux on other harts, which has this quota there.

@@ -113,7 +113,8 @@ impl<'a> Job<'a> {
                 self.system.element(self.domain(name)?),
                 attributes([("items", client.items), ("bytes", client.bytes)]),
             );
-            let element = format!(r#"<hydra:vault_client{quota} clean="{}"/>"#, client.clean);
+            let clean = attributes([("clean", client.clean)]);
+            let element = format!("<hydra:vault_client{quota}{clean}/>");
             draft.append(domain, element, self.config.place(name));
             draft.tell(domain, "gets a mailbox at the vault, and a channel to it");
         }

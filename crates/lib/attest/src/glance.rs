@@ -51,8 +51,14 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
                 self.forest.update(regions, number, &mut run, max_age_s, &mut look)
             };
             digests.update(digest);
-            if self.forest.tree(regions, number).is_some_and(|tree| tree.root().written != 0) {
-                written |= bit;
+            if let Some(mut tree) = self.forest.tree(regions, number) {
+                // Tracking missed that change, and the vault cannot tell which page had it.
+                if glance.changed.get() & bit != 0 && tree.root().written == 0 {
+                    tree.invalidate(0..tree.shape.pages, look.number);
+                }
+                if tree.root().written != 0 {
+                    written |= bit & own.never_written.get();
+                }
             }
         }
         (run.finish().status == Status::Complete as u8).then_some(())?;

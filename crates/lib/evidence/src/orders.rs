@@ -73,6 +73,8 @@ hydra_layout::layouts! {
         pub input: List<u8, SUBJECT_BYTES>,
         /// How many bytes are staged.
         pub staged: U32,
+        /// One if evidence may rest on write tracking, and need not hash all memory anew.
+        pub is_incremental: u8,
     }
 
     /// The result of every command.

@@ -46,6 +46,7 @@ pub struct Claims {
     pub left_out: Vec<String>,
     pub signer_generated: bool,
     pub store_writes: u64,
+    pub boot_key: Option<[u8; 32]>,
     pub key: Option<KeyClaims>,
 }
 
@@ -112,6 +113,7 @@ impl Claims {
             entry("signer_generated", self.signer_generated),
             entry("store_writes", self.store_writes),
         ];
+        claims.extend(self.boot_key.map(|key| entry("boot_key", &key[..])));
         claims.extend(self.key.map(|key| {
             let key = vec![
                 entry("domain", key.domain),
@@ -147,6 +149,7 @@ impl Claims {
             left_out: get(map, "left_out")?.as_array()?.iter().map(text).collect::<Option<_>>()?,
             signer_generated: get(map, "signer_generated")?.as_bool()?,
             store_writes: number(get(map, "store_writes")?)?,
+            boot_key: get(map, "boot_key").map_or(Some(None), |key| fixed(key).map(Some))?,
             key: get(map, "key").map_or(Some(None), |claims| key(claims).map(Some))?,
         })
     }

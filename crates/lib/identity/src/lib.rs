@@ -46,6 +46,9 @@ hydra_layout::layouts! {
         pub key: [u8; 32],
         /// What the vault derives its keys from. Zeros, until a new device key has replaced the first.
         pub vault_root: [u8; 32],
+        /// Goes into the vault's generator, so that a board without entropy makes keys that do not follow
+        /// from the device key. It is new with each key, and zeros in an identity from before there was one.
+        pub vault_seed: [u8; 16],
     }
 
     /// For net, the driver and the console.

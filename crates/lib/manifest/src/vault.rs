@@ -1,6 +1,6 @@
 //! Whom the vault serves, and what it and attest say to each other.
 
-use hydra_protocol::ReleaseId;
+use hydra_protocol::{MAX_REGIONS, ReleaseId};
 use zerocopy::little_endian::{U32, U64, U128};
 
 use crate::{List, MAX_SPANS, Span};
@@ -16,6 +16,9 @@ pub const FIRST_CLIENT_CHANNEL: u8 = 8;
 
 /// How far apart the vault sees their mailboxes.
 pub const MAILBOX_STRIDE: u64 = 0x1_0000;
+
+/// Where the vault sees its copy of the regions that have per-device bytes.
+pub const BOOTED_BYTES: u64 = 0x4000_0000;
 
 /// The most bytes that their quotas can add up to, on top of each item's name.
 pub const STORE_BYTES: u32 = 320 << 10;
@@ -34,8 +37,10 @@ hydra_layout::layouts! {
         pub rehash_s: U32,
         /// Bit `n` is set for each region `n`.
         pub regions: U128,
-        /// Likewise, those that nothing should write.
-        pub never_written: U128,
+        /// What each region should hold.
+        pub expected: List<Expected, MAX_REGIONS>,
+        /// The measurement that evidence gives if they all do.
+        pub measurement: [u8; 32],
         /// The lowest address of its own stack.
         pub stack_bottom: U64,
         /// Where it sees the first client's mailbox.
@@ -56,26 +61,47 @@ hydra_layout::layouts! {
         pub bytes: U32,
         /// One if every request of its demands that it is clean.
         pub is_always_checked: u8,
-        /// Its regions.
+        /// Its own regions, and those of other domains that it maps.
         pub regions: U128,
-        /// The [`Sight::digest`] of those, as released.
-        pub digest: [u8; 32],
     }
 
-    /// For attest: what it leaves out for the vault, since the release does not say what is there.
+    /// What one region should hold.
+    pub struct Expected {
+        /// Its part of a [`Sight::digest`], unless `booted_pages` is set.
+        pub digest: [u8; 32],
+        /// Its length, if the loader puts per-device bytes into it. The vault then has a copy of the
+        /// region, and works the digest out from that.
+        pub booted_pages: U32,
+        /// One if it has self-loaded bytes, so that its digest is a plain hash and not a tree's root.
+        pub has_self_loaded: u8,
+    }
+
+    /// What the vault gets of the device's present identity.
+    pub struct IdentitySecrets {
+        /// Derived from the present device key, as the vault's root was from the first.
+        pub key_root: [u8; 32],
+        /// A secret that no verifier has. Zeros in an identity from before there was one.
+        pub vault_seed: [u8; 16],
+    }
+
+    /// For attest: what it leaves out for the vault, since nothing on the device says what should be there.
     pub struct OwnBytes {
-        /// The holes, and the per-device parts.
+        /// The holes, and the self-loaded parts.
         pub spans: List<Span, { 2 * MAX_SPANS }>,
-        /// The regions that have per-device parts.
+        /// The regions that have self-loaded parts.
         pub regions: U128,
         /// Those of them that have nothing else.
         pub whole: U128,
+        /// The regions that nothing should write.
+        pub never_written: U128,
     }
 
     /// The vault asks attest about some regions.
     pub struct Glance {
         /// Bit `n` selects region `n`.
         pub regions: U128,
+        /// The regions that the vault has found changed in this boot. Attest records them as written.
+        pub changed: U128,
         /// Digests of this age are made again.
         pub max_age_s: U32,
         /// One if a verifier wants it, so that it counts against the profile's rate.
@@ -84,9 +110,10 @@ hydra_layout::layouts! {
 
     /// Attest's answer. It holds for one instant.
     pub struct Sight {
-        /// The SHA-256 of a digest for each region, as `docs/evidence.md` defines it.
+        /// The SHA-256 of a digest for each region: its tree's root or, with self-loaded bytes, as
+        /// `docs/evidence.md` defines it.
         pub digest: [u8; 32],
-        /// Those that have been written since boot.
+        /// Those that were written since boot though nothing should write them, or that a voter repaired.
         pub written: U128,
     }
 }
@@ -100,11 +127,15 @@ pub enum VaultCall {
     BootId = 3,
     /// With a [`Glance`].
     Glance = 4,
+    /// For the [`IdentitySecrets`].
+    Identity = 5,
 }
 
 impl VaultCall {
     /// The call with this label.
     pub fn from_label(label: u64) -> Option<Self> {
-        [Self::Root, Self::BootId, Self::Glance].into_iter().find(|call| *call as u64 == label)
+        [Self::Root, Self::BootId, Self::Glance, Self::Identity]
+            .into_iter()
+            .find(|call| *call as u64 == label)
     }
 }

@@ -1,15 +1,15 @@
 //! What the vault says to third parties: evidence, and certificate requests.
 
 use alloc::string::{String, ToString};
-use alloc::vec::Vec;
 
 use hydra_evidence::token::{Claims, KeyClaims, NONCE_BYTES};
-use hydra_manifest::vault::{Client, Glance};
+use hydra_manifest::vault::Client;
 use hydra_vault_client::{Error, Flags};
 use x509_cert::der::asn1::BitString;
 use x509_cert::der::{self, Decode, Encode};
 use x509_cert::request::{CertReq, CertReqInfo};
 
+use crate::clean::members;
 use crate::keeper::Keeper;
 use crate::keys::{Bytes, Key};
 use crate::machine::Machine;
@@ -18,35 +18,45 @@ use crate::random::Random;
 /// Longer than any real subject, and short enough to be read quickly.
 const SUBJECT_BYTES: usize = 1024;
 
+/// How the memory is measured for evidence.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// All is hashed anew, at the rate that the profile allows verifiers. A client could keep attest
+    /// busy that way, so only a verifier can ask for it.
+    Full,
+    /// As for the check of a clean caller.
+    Incremental,
+}
+
 /// Has all memory measured, and signs the result, with what it knows of a client's key.
-///
-/// For a verifier all is hashed anew. A client could keep attest busy that way, so it gets no more
-/// than its own checks do.
 pub fn evidence(
     keeper: &mut Keeper,
     nonce: &[u8],
     key: Option<(&Client, &[u8])>,
-    is_for_verifier: bool,
+    pass: Pass,
     machine: &mut dyn Machine,
 ) -> Bytes {
     NONCE_BYTES.contains(&nonce.len()).then_some(()).ok_or(Error::BadRequest)?;
     let key = key.map(|(client, name)| describe(keeper, client, name)).transpose()?;
     let (settings, seeds) = (&keeper.settings, keeper.seeds()?);
-    let max_age_s = if is_for_verifier { 0.into() } else { settings.rehash_s };
-    let glance = Glance { regions: settings.regions, max_age_s, is_paced: is_for_verifier.into() };
-    let sight = machine.glance(glance).ok_or(Error::CannotCheck)?;
-    let written = (sight.written & settings.never_written).get();
+    let is_full = pass == Pass::Full;
+    let max_age_s = if is_full { 0 } else { settings.rehash_s.get() };
+    let comparison =
+        keeper.baseline.compare(settings.regions.get(), max_age_s, is_full, machine)?;
     let claims = Claims {
         nonce: nonce.into(),
         uptime_s: machine.now_ns() / 1_000_000_000,
         boot_id: keeper.boot.id,
         platform: keeper.boot.platform.to_string(),
         release: settings.release,
-        measurement: sight.digest,
-        written: Vec::from_iter((0..u128::BITS as u8).filter(|number| written >> number & 1 == 1)),
+        // The digest that matched has this device's own bytes in it, and an appraiser knows only the
+        // release. So a match is stated as the measurement that all devices of the release share.
+        measurement: comparison.difference.unwrap_or(settings.measurement),
+        written: members(comparison.written).collect(),
         left_out: settings.left_out.text().lines().map(String::from).collect(),
         signer_generated: seeds.is_generated != 0,
         store_writes: seeds.writes.get(),
+        boot_key: Some(keeper.boot_key.public()),
         key,
     };
     Ok(claims.sign(&keeper.signer()?))
@@ -60,7 +70,7 @@ fn describe(keeper: &mut Keeper, client: &Client, name: &[u8]) -> Result<KeyClai
         name: item.name.clone(),
         public_key: key.public_key()?,
         generated: item.flags.has(Flags::GENERATED),
-        clean: item.flags.has(Flags::CLEAN),
+        clean: item.flags.has(Flags::CLEAN) || client.is_always_checked != 0,
     })
 }
 

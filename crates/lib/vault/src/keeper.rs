@@ -5,16 +5,19 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use hydra_manifest::vault::{Client, Glance, Vault as Settings};
+use hydra_evidence::envelope::BootKey;
+use hydra_manifest::vault::{Client, Vault as Settings};
 use hydra_vault_client::{Error, Flags};
 use p256::ecdsa::SigningKey;
 use sha2::Sha256;
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
+use crate::clean::Baseline;
+use crate::format::{Item, Seeds};
 use crate::keys::{self, Key};
 use crate::machine::{Boot, Machine};
 use crate::random::Random;
-use crate::store::{Item, Seeds, Store};
+use crate::store::Store;
 
 /// How many keys are kept ready. Reading one can cost as much as using it.
 const READY_KEYS: usize = 8;
@@ -24,8 +27,11 @@ pub struct Keeper {
     pub settings: Box<Settings>,
     pub boot: Boot,
     pub random: Random,
+    pub baseline: Baseline,
+    /// The key that this boot's secrets are encrypted to.
+    pub boot_key: BootKey,
     store: Store,
-    /// Or why the card's could not be had. They are zeros in a system without a card.
+    /// Or why the card's could not be had. A system without a card has [`seeds_without_card`].
     seeds: Result<Seeds, Error>,
     items: Vec<Arc<Item>>,
     /// The latest first.
@@ -35,48 +41,68 @@ pub struct Keeper {
 impl Keeper {
     /// Reads the store, or starts one.
     pub fn new(settings: Box<Settings>, boot: Boot, machine: &mut dyn Machine) -> Self {
-        let (random, store, seeds) =
-            (Random::new(&boot), Store::new(&boot), Ok(Seeds::new_zeroed()));
-        let (items, ready) = Default::default();
-        let mut keeper = Self { settings, boot, random, store, seeds, items, ready };
+        let mut random = Random::new(&boot);
+        random.add_time(machine.now_ns());
+        let mut keeper = Self {
+            baseline: Baseline::new(&settings, machine.booted_bytes()),
+            boot_key: BootKey::new(&mut random),
+            store: Store::new(&boot),
+            seeds: Ok(seeds_without_card(&boot)),
+            items: Vec::new(),
+            ready: VecDeque::new(),
+            settings,
+            boot,
+            random,
+        };
         if keeper.settings.has_card != 0 {
-            keeper.seeds = keeper.store.load(&mut keeper.random, machine).and_then(|found| {
-                let Some((seeds, items)) = found else { return keeper.start_afresh(None, machine) };
-                keeper.items = items.into_iter().map(Arc::new).collect();
-                Ok(seeds)
-            });
+            keeper.seeds = keeper.open_store(machine);
         }
         keeper
     }
 
-    /// Saves a store without items. The key that signs evidence is the device's, and stays if it is known.
-    fn start_afresh(
-        &mut self,
-        old: Option<Seeds>,
-        machine: &mut dyn Machine,
-    ) -> Result<Seeds, Error> {
-        let is_generated = self.random.demand_entropy().is_ok().into();
-        let new = Seeds { is_generated, signer: self.random.bytes(), ..Seeds::new_zeroed() };
-        let old = old.unwrap_or(new);
-        let seeds = Seeds { writes: old.writes + 1, sealing: self.random.bytes(), ..old };
-        // Twice, because a copy that `save` could not write is the one that it must write next.
-        (0..2).try_for_each(|_| self.store.save(&seeds, [].iter(), &mut self.random, machine))?;
-        Ok(seeds)
+    fn open_store(&mut self, machine: &mut dyn Machine) -> Result<Seeds, Error> {
+        if let Some((seeds, items)) = self.store.load(&mut self.random, machine)? {
+            self.items = items.into_iter().map(Arc::new).collect();
+            return Ok(seeds);
+        }
+        let seeds = self.new_seeds();
+        self.store.create(&seeds, &mut self.random, machine).map(|()| seeds)
+    }
+
+    fn new_seeds(&mut self) -> Seeds {
+        Seeds {
+            writes: 1.into(),
+            is_generated: self.random.demand_entropy().is_ok().into(),
+            signer: self.random.bytes(),
+            sealing: self.random.bytes(),
+        }
     }
 
     /// Destroys every item, and what sealed data needs. Returns `proof` with the card's sectors in it.
+    ///
+    /// Third parties know the device by the key that signs evidence, so that key stays unless there is
+    /// cause to doubt it: the device key has been replaced, as it is after a leak, or the key was made
+    /// without the entropy that there is now.
     pub fn erase(
         &mut self,
         proof: Sha256,
         machine: &mut dyn Machine,
     ) -> Result<Option<[u8; 32]>, Error> {
-        (self.items, self.ready) = Default::default();
+        self.items.clear();
+        self.ready.clear();
         if self.settings.has_card == 0 {
             return Ok(None);
         }
-        self.seeds = self.start_afresh(self.seeds.ok(), machine);
-        self.seeds?;
-        Store::wipe(proof, machine).map(Some).map_err(|_| Error::StoreFailed)
+        let mut seeds = self.new_seeds();
+        if let Ok(old) = self.seeds {
+            seeds.writes += old.writes;
+            if !self.boot.is_rotated() && old.is_generated >= seeds.is_generated {
+                seeds = Seeds { is_generated: old.is_generated, signer: old.signer, ..seeds };
+            }
+        }
+        let erased = self.store.erase(&seeds, proof, &mut self.random, machine);
+        self.seeds = erased.map(|_| seeds);
+        erased.map(Some)
     }
 
     pub fn seeds(&self) -> Result<Seeds, Error> {
@@ -92,13 +118,15 @@ impl Keeper {
     }
 
     /// Fails unless a client's measured memory is as released, and has been ever since boot.
-    pub fn check(&self, client: &Client, machine: &mut dyn Machine) -> Result<(), Error> {
-        let glance =
-            Glance { regions: client.regions, max_age_s: self.settings.rehash_s, is_paced: 0 };
-        match machine.glance(glance).ok_or(Error::CannotCheck)? {
-            sight if sight.digest != client.digest => Err(Error::Changed),
-            sight if sight.written & self.settings.never_written != 0 => Err(Error::Written),
-            _ => Ok(()),
+    pub fn check(&mut self, client: &Client, machine: &mut dyn Machine) -> Result<(), Error> {
+        let max_age_s = self.settings.rehash_s.get();
+        let comparison = self.baseline.compare(client.regions.get(), max_age_s, false, machine)?;
+        if comparison.difference.is_some() {
+            Err(Error::Changed)
+        } else if comparison.written != 0 {
+            Err(Error::Written)
+        } else {
+            Ok(())
         }
     }
 
@@ -180,4 +208,14 @@ impl Keeper {
 
 pub fn is_lasting(item: &Arc<Item>) -> bool {
     !item.flags.has(Flags::VOLATILE)
+}
+
+/// Without a card the key that signs evidence follows the identity, so a revoked key cannot sign. An
+/// identity that has nothing but its first key keeps the evidence key that it has always had.
+fn seeds_without_card(boot: &Boot) -> Seeds {
+    let mut seeds = Seeds::new_zeroed();
+    if boot.is_rotated() || boot.identity.vault_seed != [0; 16] {
+        seeds.signer = boot.derive(boot.identity.as_bytes(), &[b"signer"]);
+    }
+    seeds
 }

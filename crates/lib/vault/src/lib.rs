@@ -9,13 +9,16 @@
 //! | `requests`, `orders` | what a client, and what a verifier, can ask for |
 //! | `attestation` | evidence, and certificate requests |
 //! | `keeper` | the items, with their owners, quotas and demands for a clean caller |
+//! | `clean` | whether memory is as it booted, and has been ever since |
 //! | `keys`, `primes`, `random` | the cryptography, all of it other crates' |
-//! | `store` | the two encrypted copies on the card |
+//! | `store`, `format` | the encrypted copies on the card, and their bytes |
 #![no_std]
 
 extern crate alloc;
 
 mod attestation;
+mod clean;
+mod format;
 mod keeper;
 mod keys;
 mod machine;

@@ -2,7 +2,7 @@
 
 use hkdf::Hkdf;
 use hydra_block::{DiskError, Sector};
-use hydra_manifest::vault::{Glance, Sight};
+use hydra_manifest::vault::{Glance, IdentitySecrets, Sight};
 use hydra_protocol::{BootId, Order, Platform, Receipt};
 use hydra_vault_client::Mailbox;
 use sha2::Sha256;
@@ -11,6 +11,8 @@ use sha2::Sha256;
 pub struct Boot {
     /// From attest, for the vault alone. It outlasts updates and new device keys.
     pub root: [u8; 32],
+    /// From attest too. These change with the device key.
+    pub identity: IdentitySecrets,
     /// This boot's id.
     pub id: BootId,
     /// From the hardware, if that has a generator which works.
@@ -20,6 +22,11 @@ pub struct Boot {
 }
 
 impl Boot {
+    /// Whether the device key has been replaced since the root was derived from it.
+    pub(crate) fn is_rotated(&self) -> bool {
+        self.identity.key_root != self.root
+    }
+
     /// The key for one purpose.
     pub(crate) fn derive(&self, salt: &[u8], purpose: &[&[u8]]) -> [u8; 32] {
         let (hkdf, mut key) = (Hkdf::<Sha256>::new(Some(salt), &self.root), [0; 32]);
@@ -47,6 +54,10 @@ pub trait Machine {
 
     /// Has attest measure. `None` if it cannot now.
     fn glance(&mut self, glance: Glance) -> Option<Sight>;
+
+    /// The regions that have per-device bytes, one after another, as the loader left them. Bytes that
+    /// attest leaves out are zeros.
+    fn booted_bytes(&self) -> &[u8];
 
     /// Reads some of the vault's own sectors, which are numbered from zero.
     fn read(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError>;

@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use hydra_evidence::envelope::{Addressee, BootKey, ENVELOPE_BYTES};
+use hydra_evidence::envelope::{Addressee, ENVELOPE_BYTES};
 use hydra_evidence::orders::{Arguments, Outcome, SECRETS_PER_DOMAIN, Status, Verb};
 use hydra_protocol::{ANSWER_PAYLOAD, Answer, Chunk, Nonce, Objection, Order, Turns, unpack};
 use hydra_vault_client::{Error, Request, is_name};
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use zerocopy::little_endian::U32;
 use zerocopy::{IntoBytes, TryFromBytes};
 
-use crate::attestation;
+use crate::attestation::{self, Pass};
 use crate::keeper::Keeper;
 use crate::keys::Bytes;
 use crate::machine::Machine;
@@ -20,7 +20,6 @@ use crate::requests::{Account, Visit};
 /// What the vault keeps of verifiers, for one boot.
 pub struct Desk {
     turns: Turns,
-    boot_key: BootKey,
     staged: Vec<u8>,
     /// The last command's session, and its bytes.
     result: (Nonce, Vec<u8>),
@@ -34,9 +33,12 @@ pub struct Holdings<'a> {
 }
 
 impl Desk {
-    pub fn new(keeper: &mut Keeper) -> Self {
-        let (boot_key, (turns, result)) = (BootKey::new(&mut keeper.random), Default::default());
-        Self { turns, boot_key, staged: vec![0; ENVELOPE_BYTES], result }
+    pub fn new() -> Self {
+        Self {
+            turns: Turns::default(),
+            staged: vec![0; ENVELOPE_BYTES],
+            result: Default::default(),
+        }
     }
 
     /// Takes an order that attest has found authentic and fresh.
@@ -56,7 +58,7 @@ impl Desk {
         holdings: Holdings,
     ) -> Result<Answer, Objection> {
         let result = match verb {
-            Verb::Status => return Ok(Answer::with(&self.status(holdings.keeper))),
+            Verb::Status => return Ok(Answer::with(&Self::status(holdings.keeper))),
             Verb::Stage => {
                 return unpack::<Chunk, _>(&order.payload)
                     .place(&mut self.staged)
@@ -73,9 +75,9 @@ impl Desk {
         Ok(Answer::with(&Outcome { error, length: (self.result.1.len() as u32).into() }))
     }
 
-    fn status(&self, keeper: &Keeper) -> Status {
+    fn status(keeper: &Keeper) -> Status {
         let mut status =
-            Status { error: 0, evidence_key: [0; _], boot_key: self.boot_key.public() };
+            Status { error: 0, evidence_key: [0; _], boot_key: keeper.boot_key.public() };
         match keeper.signer() {
             Ok(key) => status
                 .evidence_key
@@ -100,7 +102,8 @@ impl Desk {
         let envelope = self.staged.get(..arguments.staged.get() as usize);
         let envelope = envelope.filter(|_| is_name(name)).ok_or(Error::BadRequest)?;
         let addressee = Addressee { boot_id: holdings.keeper.boot.id, domain, name };
-        let secret = addressee.open(&self.boot_key, envelope).ok_or(Error::BadCiphertext)?;
+        let secret =
+            addressee.open(&holdings.keeper.boot_key, envelope).ok_or(Error::BadCiphertext)?;
         let secrets = &mut holdings.accounts[client].secrets;
         if secrets.len() == SECRETS_PER_DOMAIN && !secrets.contains_key(name) {
             return Err(Error::OverQuota);
@@ -121,7 +124,8 @@ impl Holdings<'_> {
         let name = Some(arguments.name.items()).filter(|name| !name.is_empty());
         let client = name.map(|_| self.client(arguments)).transpose()?;
         let key = client.map(|client| &self.accounts[client].client).zip(name);
-        attestation::evidence(self.keeper, arguments.input.items(), key, true, self.machine)
+        let pass = if arguments.is_incremental != 0 { Pass::Incremental } else { Pass::Full };
+        attestation::evidence(self.keeper, arguments.input.items(), key, pass, self.machine)
     }
 
     /// It is as if the key's own domain had asked, so that must be clean if the key demands it.

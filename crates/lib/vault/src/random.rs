@@ -11,21 +11,32 @@ use crate::machine::Boot;
 
 /// The generator.
 ///
-/// Its seed always has a secret of the device and the boot id in it, so it never repeats and no
-/// outsider can predict it. That will do for nonces, salts and blinding. But whoever has the first
-/// device key could, unless the hardware has added to it, and so keys need [`Self::demand_entropy`].
+/// Its seed always has the boot id and the secrets of the present identity in it, so neither an
+/// outsider nor the holder of a revoked key can predict it. That will do for nonces, salts and blinding.
+/// But whoever has the identity could, unless the hardware has added to the seed, and so keys need
+/// [`Self::demand_entropy`].
 pub struct Random {
     drbg: HmacSha256Drbg,
     has_entropy: bool,
+    /// Goes into the next output.
+    time_ns: Option<u64>,
 }
 
 impl Random {
     pub fn new(boot: &Boot) -> Self {
-        let seed = [boot.entropy.unwrap_or_default(), boot.derive(&[], &[b"generator"])];
+        let secret = boot.derive(boot.identity.as_bytes(), &[b"generator"]);
+        let seed = [boot.entropy.unwrap_or_default(), secret];
         // The standard allows 2⁴⁸ requests for one seed.
         let policy = Policy::default().with_reseed_limit(u64::MAX);
         let drbg = HmacSha256Drbg::new(seed.as_flattened(), boot.id.as_bytes(), &[], policy);
-        Self { drbg: drbg.expect("the seed is long enough"), has_entropy: boot.entropy.is_some() }
+        let drbg = drbg.expect("the seed is long enough");
+        Self { drbg, has_entropy: boot.entropy.is_some(), time_ns: None }
+    }
+
+    /// Mixes the time in. Without entropy, a boot counter that was put back repeats the seed, and the
+    /// time of each request is then all that sets the two boots apart.
+    pub fn add_time(&mut self, now_ns: u64) {
+        self.time_ns = (!self.has_entropy).then_some(now_ns);
     }
 
     pub fn demand_entropy(&self) -> Result<(), Error> {
@@ -51,7 +62,11 @@ impl TryRng for Random {
     }
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
-        self.drbg.generate(bytes).expect("no request is for over 64 KiB");
+        let generated = match self.time_ns.take() {
+            Some(time_ns) => self.drbg.generate_ctx(bytes, &time_ns.to_le_bytes()),
+            None => self.drbg.generate(bytes),
+        };
+        generated.expect("no request is for over 64 KiB");
         Ok(())
     }
 }

@@ -16,12 +16,12 @@ use hydra_vault_client::{DATA_BYTES, Entry, Error, Flags, Kind, Operation, Reque
 use rand_core::Rng;
 use sha2::Sha256;
 
-use crate::attestation;
+use crate::attestation::{self, Pass};
+use crate::format::Item;
 use crate::keeper::{Keeper, is_lasting};
 use crate::keys::{self, Bytes, Key};
 use crate::machine::Machine;
 use crate::primes::Search;
-use crate::store::Item;
 
 /// A domain may write the card this often, so that none can keep it busy or wear it out quickly.
 const WRITE_INTERVAL_NS: u64 = 1_000_000_000;
@@ -70,8 +70,10 @@ impl<'a> Visit<'a> {
         let Request { operation, number, flags, inputs: [name, first, second, third] } = *request;
         if !known_flags(operation).has(flags) {
             return Err(Error::BadRequest);
-        } else if self.account.client.is_always_checked != 0 {
-            self.demand(Flags::CLEAN)?;
+        }
+        // Evidence is there to tell of a change, so a changed domain must be able to get it.
+        if operation != Operation::Evidence {
+            self.demand(self.default_flags())?;
         }
         let kind = || Kind::from_code(number).ok_or(Error::BadRequest);
         match operation {
@@ -119,7 +121,7 @@ impl<'a> Visit<'a> {
             }
             Operation::Evidence => {
                 let key = Some((&self.account.client, name)).filter(|_| !name.is_empty());
-                attestation::evidence(self.keeper, first, key, false, self.machine)
+                attestation::evidence(self.keeper, first, key, Pass::Incremental, self.machine)
             }
             _ => Err(Error::BadRequest),
         }
@@ -130,6 +132,12 @@ impl<'a> Visit<'a> {
         let key = self.account.making.as_mut()?.0.step(&mut self.keeper.random)?;
         let (_, item) = *self.account.making.take()?;
         Some(keys::stored_form(&key).and_then(|bytes| self.add_key(Item { bytes, ..item })))
+    }
+
+    /// The flags of all that this client makes. They are stored with it, so the demand for a clean
+    /// caller outlasts a fall back to a release that checks only where the flag is set.
+    fn default_flags(&self) -> Flags {
+        if self.account.client.is_always_checked != 0 { Flags::CLEAN } else { Flags::NONE }
     }
 
     /// Checks the client, if these flags demand that.
@@ -184,6 +192,7 @@ impl<'a> Visit<'a> {
     ) -> Result<Item, Error> {
         is_name(name).then_some(()).ok_or(Error::BadRequest)?;
         self.keeper.check_room(&self.account.client, old, flags, size)?;
+        let flags = flags | self.default_flags();
         // Or malware could plant a key of its own, which the clean domain would later trust.
         self.demand(flags)?;
         let (owner, name) =
@@ -248,8 +257,7 @@ impl<'a> Visit<'a> {
         let base = self.item(name)?;
         let hkdf = Hkdf::<Sha256>::new(None, &self.keeper.key(&base)?.material(peer)?);
         hkdf.expand(info, &mut bytes).map_err(|_| Error::TooLong)?;
-        let inherited = Flags(base.flags.0 & Flags::CLEAN.0);
-        let item = self.new_item(new, kind, flags | inherited, bytes.len())?;
+        let item = self.new_item(new, kind, flags | inherited_flags(&base), bytes.len())?;
         self.add_key(Item { bytes, ..item })
     }
 
@@ -263,17 +271,19 @@ impl<'a> Visit<'a> {
         Ok(self.keeper.items_of(&self.account.client).flat_map(entry).collect())
     }
 
-    fn put(&mut self, name: &[u8], data: &[u8], flags: Flags) -> Result<(), Error> {
+    fn put(&mut self, name: &[u8], data: &[u8], mut flags: Flags) -> Result<(), Error> {
         let old = self.keeper.find(&self.account.client, name).ok();
         if let Some(old) = &old {
             (old.kind == Kind::Data).then_some(()).ok_or(Error::Exists)?;
             self.demand(old.flags)?;
+            flags = flags | inherited_flags(old);
         }
         let item = self.item_in_place_of(old.as_ref(), name, Kind::Data, flags, data.len())?;
         self.replace(old.as_ref(), Some(Item { bytes: data.into(), ..item }.into()))
     }
 
     fn seal(&mut self, msg: &[u8], context: &[u8], flags: Flags) -> Bytes {
+        let flags = flags | self.default_flags();
         self.demand(flags)?;
         let (header, nonce) = ([SEALED_VERSION, flags.0 as u8], self.keeper.random.bytes::<12>());
         let payload = Payload { msg, aad: &[&header, context].concat() };
@@ -299,6 +309,11 @@ impl<'a> Visit<'a> {
             &self.keeper.boot.derive(&self.keeper.seeds()?.sealing, &purpose).into(),
         ))
     }
+}
+
+/// What an item passes on to one that replaces it or is derived from it.
+fn inherited_flags(item: &Item) -> Flags {
+    Flags(item.flags.0 & Flags::CLEAN.0)
 }
 
 /// Any other is refused, so that a later version can give it a meaning.

@@ -33,11 +33,7 @@ impl Vault {
     /// Reads the store, or starts one.
     pub fn new(settings: &Settings, boot: Option<Boot>, machine: &mut dyn Machine) -> Self {
         let accounts = Vec::from_iter(settings.clients.items().iter().copied().map(Account::new));
-        let open = boot.map(|boot| {
-            let mut keeper = Keeper::new(Box::new(*settings), boot, machine);
-            let desk = Desk::new(&mut keeper);
-            (keeper, desk)
-        });
+        let open = boot.map(|boot| (Keeper::new(Box::new(*settings), boot, machine), Desk::new()));
         let (begun, used_ns) = (vec![0; accounts.len()], vec![0; accounts.len() + 1]);
         Self { open, accounts, begun, order: None, used_ns, floor_ns: 0, buffer: Box::new([0; _]) }
     }
@@ -55,6 +51,9 @@ impl Vault {
         let waiting = (0..self.used_ns.len()).filter(is_waiting);
         let Some(party) = waiting.min_by_key(|party| self.used_ns[*party]) else { return false };
         let start_ns = machine.now_ns();
+        if let Some((keeper, _)) = &mut self.open {
+            keeper.random.add_time(start_ns);
+        }
         if party < self.accounts.len() {
             self.serve_client(party, machine);
         } else {

@@ -1,124 +1,115 @@
-//! All that outlasts a boot, in two encrypted copies on the card. `docs/formats.md` describes them.
+//! All that outlasts a boot, in encrypted copies on the card. `docs/formats.md` describes them.
 //!
-//! Each change writes both, one after the other. So a cut leaves the old contents or the new, one
-//! damaged copy loses nothing, and no copy keeps what has been deleted.
+//! Each change writes the two main copies, one after the other. So a power cut leaves the old contents
+//! or the new, one damaged copy loses nothing, and no copy keeps what has been deleted.
+//!
+//! The main copies share an erase block, so each change then writes a reserve copy in another one.
+//! The reserve counts only if both main copies are lost, because a release that does not know of it
+//! may have changed or erased them since.
 
-use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use aes_gcm_siv::aead::{Aead, Payload};
 use aes_gcm_siv::{Aes256GcmSiv, KeyInit};
 use hydra_block::{DiskError, RUN, SECTOR};
 use hydra_evidence::orders::{COPY_SECTORS, EMPTY_SECTORS};
-use hydra_vault_client::{Error, Flags, Kind};
+use hydra_vault_client::Error;
 use sha2::{Digest, Sha256};
-use zerocopy::little_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
+use crate::format::{self, Header, Item, LABEL_BYTES, Seeds};
 use crate::machine::{Boot, Machine};
 use crate::random::Random;
 
-/// The first bytes of a copy: its name, and the version of its format.
-const NAME: &[u8; 8] = b"HYDRAVLT";
-const VERSION: [u8; 4] = [0, 0, 0, 1];
+/// The number of the reserve copy. The main copies are 0 and 1. On a card that has no room for the
+/// reserve, it reads as zeros and takes no other bytes.
+const RESERVE: usize = 2;
 
-hydra_layout::layouts! {
-    /// In front of a copy's ciphertext, and authenticated with it.
-    struct Header {
-        name: [u8; 8],
-        version: [u8; 4],
-        length: U32,
-        nonce: [u8; 12],
-    }
+/// How often a copy is read before it counts as lost, and may be overwritten from another.
+const READ_TRIES: usize = 3;
 
-    /// The start of the contents. The items follow.
-    pub struct Seeds {
-        /// Rises with each change.
-        pub writes: U64,
-        /// One if `signer` came from the hardware.
-        pub is_generated: u8,
-        /// Goes into the key that signs evidence.
-        pub signer: [u8; 32],
-        /// Goes into the keys that seal. An erase replaces it.
-        pub sealing: [u8; 32],
-    }
-
-    /// In front of an item's owner, name and bytes.
-    struct ItemHeader {
-        kind: u8,
-        flags: u8,
-        lengths: [U16; 3],
-    }
-}
-
-/// A key, or some data.
-#[derive(Clone)]
-pub struct Item {
-    /// The name of its domain, which this release may not have.
-    pub owner: String,
-    pub name: String,
-    pub kind: Kind,
-    pub flags: Flags,
-    pub bytes: Vec<u8>,
-}
-
-/// The card's two copies.
+/// The card's copies.
 pub struct Store {
     cipher: Aes256GcmSiv,
-    /// The copy to write first, because the other is at least as good.
-    spare: u64,
+    /// The main copy to write first, because the other is at least as good.
+    spare: usize,
+    /// As in [`format::Contents`]. Every change writes them back.
+    unknown_items: Vec<u8>,
 }
 
 /// What one copy holds.
 enum Copy {
+    /// Nothing shows that a store has been there.
     Blank,
-    Unreadable,
-    Whole(Seeds, Vec<Item>),
+    /// The card has failed to read it.
+    Failed,
+    /// It is damaged, or another identity's, or of another version.
+    Unreadable(Header),
+    Whole {
+        header: Header,
+        writes: u64,
+        contents: Vec<u8>,
+    },
 }
 
 impl Store {
     pub fn new(boot: &Boot) -> Self {
-        Self { cipher: Aes256GcmSiv::new(&boot.derive(&[], &[b"store"]).into()), spare: 0 }
+        let cipher = Aes256GcmSiv::new(&boot.derive(&[], &[b"store"]).into());
+        Self { cipher, spare: 0, unknown_items: Vec::new() }
     }
 
-    /// What the card holds, or `None` if it has never had a whole store. A copy that is behind is mended.
+    /// What the card holds, or `None` if it has never had a store. Copies that differ are mended.
     pub fn load(
         &mut self,
         random: &mut Random,
         machine: &mut dyn Machine,
     ) -> Result<Option<(Seeds, Vec<Item>)>, Error> {
-        let copies = [0, 1].map(|number| self.read(number, machine));
-        let rank = |copy: &Result<Copy, DiskError>| match copy {
-            Ok(Copy::Whole(seeds, _)) => Some(seeds.writes.get()),
-            _ => None,
+        let copies = [0, 1, RESERVE].map(|number| {
+            let read = (0..READ_TRIES).find_map(|_| self.read(number, machine).ok());
+            read.unwrap_or(Copy::Failed)
+        });
+        let Some((best, contents)) = best_of(&copies)? else { return Ok(None) };
+        let decoded = format::decode(contents).ok_or(Error::StoreLocked)?;
+        self.spare = usize::from(best == 0);
+        self.unknown_items = decoded.unknown_items;
+
+        let is_current = |number: &usize| {
+            matches!(&copies[*number], Copy::Whole { header, contents: own, .. }
+                if header.is_labelled() && own == contents)
         };
-        let (are_alike, best) =
-            (rank(&copies[0]) == rank(&copies[1]), rank(&copies[1]) > rank(&copies[0]));
-        self.spare = u64::from(!best);
-        let [first, second] = copies;
-        match if best { (second, first) } else { (first, second) } {
-            (Ok(Copy::Whole(seeds, items)), _) => {
-                if !are_alike {
-                    // The copy that was read stays as it is, so a failure here loses nothing.
-                    let _ = machine.write(
-                        self.spare * COPY_SECTORS,
-                        self.encode(&seeds, items.iter(), random)?.as_chunks().0,
-                    );
-                }
-                Ok(Some((seeds, items)))
-            }
-            (Err(DiskError), _) | (_, Err(DiskError)) => Err(Error::StoreFailed),
-            (Ok(Copy::Unreadable), Ok(Copy::Unreadable)) => Err(Error::StoreLocked),
-            // The very first write may have been cut. Another cut must leave one copy blank again.
-            (_, Ok(second)) => {
-                self.spare = matches!(second, Copy::Unreadable).into();
-                Ok(None)
+        // The best copy comes last, and only once another is as good, so a failure loses nothing.
+        let mut is_duplicated = false;
+        for number in [self.spare, 1 - self.spare, RESERVE] {
+            if is_current(&number) {
+                is_duplicated = true;
+            } else if number != best || is_duplicated {
+                let copy = format::encrypt(&self.cipher, random.bytes(), contents)?;
+                is_duplicated |= write(number, &copy, machine).is_ok();
             }
         }
+        Ok(Some((decoded.seeds, decoded.items)))
     }
 
-    /// Returns once one copy has the new contents, and the other has been tried.
+    /// Writes the first store of a card.
+    ///
+    /// The first round leaves the name and the version out. A power cut can therefore tear only a copy
+    /// that does not look like a store yet, or one that has a whole twin. That is why [`Self::load`]
+    /// can treat every recognisable copy as a store that must not be overwritten.
+    pub fn create(
+        &mut self,
+        seeds: &Seeds,
+        random: &mut Random,
+        machine: &mut dyn Machine,
+    ) -> Result<(), Error> {
+        let contents = format::encode(seeds, [].iter(), &[]);
+        let copy = format::encrypt(&self.cipher, random.bytes(), &contents)?;
+        let mut unlabelled = copy.clone();
+        unlabelled[..LABEL_BYTES].fill(0);
+        self.write_main(&unlabelled, machine)?;
+        self.write_all(&copy, machine)
+    }
+
+    /// Returns once one main copy has the new contents, and the other copies have been tried.
     pub fn save<'a>(
         &mut self,
         seeds: &Seeds,
@@ -126,89 +117,111 @@ impl Store {
         random: &mut Random,
         machine: &mut dyn Machine,
     ) -> Result<(), Error> {
-        let bytes = self.encode(seeds, items, random)?;
-        let mut write = |copy: u64| machine.write(copy * COPY_SECTORS, bytes.as_chunks().0);
-        write(self.spare).map_err(|_| Error::StoreFailed)?;
-        if write(1 - self.spare).is_err() {
+        let contents = format::encode(seeds, items, &self.unknown_items);
+        self.write_all(&format::encrypt(&self.cipher, random.bytes(), &contents)?, machine)
+    }
+
+    /// Replaces every copy with a store without items, and zeroes the sectors that this leaves over.
+    /// Returns `proof` with those sectors of the main copies in it, as they then read.
+    pub fn erase(
+        &mut self,
+        seeds: &Seeds,
+        mut proof: Sha256,
+        random: &mut Random,
+        machine: &mut dyn Machine,
+    ) -> Result<[u8; 32], Error> {
+        self.unknown_items.clear();
+        // The reserve goes first, so that no power cut leaves old keys in the reserve alone.
+        let mut is_blank = true;
+        zero(RESERVE, 0, machine, |bytes| is_blank &= bytes.iter().all(|byte| *byte == 0))?;
+        is_blank.then_some(()).ok_or(Error::StoreFailed)?;
+        // Twice, because a copy that `save` could not write is the one that it must write next.
+        (0..2).try_for_each(|_| self.save(seeds, [].iter(), random, machine))?;
+        for number in [0, 1] {
+            zero(number, EMPTY_SECTORS, machine, |bytes| proof.update(bytes))?;
+        }
+        Ok(proof.finalize().into())
+    }
+
+    fn write_all(&mut self, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Error> {
+        self.write_main(copy, machine)?;
+        // Not every card has room for the reserve, and the next boot mends one that is behind.
+        let _ = write(RESERVE, copy, machine);
+        Ok(())
+    }
+
+    fn write_main(&mut self, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Error> {
+        write(self.spare, copy, machine).map_err(|_| Error::StoreFailed)?;
+        if write(1 - self.spare, copy, machine).is_err() {
             self.spare = 1 - self.spare;
         }
         Ok(())
     }
 
-    /// Zeroes what a store without items leaves over, and reads that back into `proof`.
-    pub fn wipe(mut proof: Sha256, machine: &mut dyn Machine) -> Result<[u8; 32], DiskError> {
-        let mut sectors = vec![[0; SECTOR]; RUN];
-        for end in [COPY_SECTORS, 2 * COPY_SECTORS] {
-            for first in (end - COPY_SECTORS + EMPTY_SECTORS..end).step_by(RUN) {
-                let run = &mut sectors[..RUN.min((end - first) as usize)];
-                machine.write(first, &vec![[0; SECTOR]; run.len()])?;
-                machine.read(first, run)?;
-                proof.update(run.as_flattened());
-            }
-        }
-        Ok(proof.finalize().into())
-    }
-
-    fn read(&self, copy: u64, machine: &mut dyn Machine) -> Result<Copy, DiskError> {
+    fn read(&self, number: usize, machine: &mut dyn Machine) -> Result<Copy, DiskError> {
         let mut sectors = vec![[0; SECTOR]];
-        machine.read(copy * COPY_SECTORS, &mut sectors)?;
+        machine.read(first_sector(number), &mut sectors)?;
         let (header, _) = Header::read_from_prefix(&sectors[0]).map_err(|_| DiskError)?;
-        let end = size_of::<Header>() + header.length.get() as usize;
-        if header.name != *NAME {
-            return Ok(Copy::Blank);
-        } else if header.version != VERSION || end > COPY_SECTORS as usize * SECTOR {
-            return Ok(Copy::Unreadable);
+        if let Some(length) = header.copy_length() {
+            sectors.resize(length.div_ceil(SECTOR), [0; _]);
+            machine.read(first_sector(number), &mut sectors)?;
         }
-        sectors.resize(end.div_ceil(SECTOR), [0; _]);
-        machine.read(copy * COPY_SECTORS, &mut sectors)?;
-        let (aad, msg) = sectors.as_flattened()[..end].split_at(size_of::<Header>());
-        let contents = self.cipher.decrypt(&header.nonce.into(), Payload { msg, aad });
-        Ok(contents.ok().and_then(|contents| decode(&contents)).unwrap_or(Copy::Unreadable))
-    }
-
-    /// A copy, in whole sectors.
-    fn encode<'a>(
-        &self,
-        seeds: &Seeds,
-        items: impl Iterator<Item = &'a Item>,
-        random: &mut Random,
-    ) -> Result<Vec<u8>, Error> {
-        const TAG: usize = 16;
-        let mut contents = seeds.as_bytes().to_vec();
-        for Item { owner, name, kind, flags, bytes } in items {
-            let fields = [owner.as_bytes(), name.as_bytes(), bytes];
-            let lengths = fields.map(|field| (field.len() as u16).into());
-            contents
-                .extend(ItemHeader { kind: *kind as u8, flags: flags.0 as u8, lengths }.as_bytes());
-            fields.into_iter().for_each(|field| contents.extend(field));
-        }
-        let length = ((contents.len() + TAG) as u32).into();
-        let header = Header { name: *NAME, version: VERSION, length, nonce: random.bytes() };
-        let payload = Payload { msg: &contents, aad: header.as_bytes() };
-        let sealed =
-            self.cipher.encrypt(&header.nonce.into(), payload).map_err(|_| Error::OverQuota)?;
-        let mut copy = [header.as_bytes(), &sealed].concat();
-        copy.resize(copy.len().next_multiple_of(SECTOR), 0);
-        Some(copy)
-            .filter(|copy| copy.len() <= COPY_SECTORS as usize * SECTOR)
-            .ok_or(Error::OverQuota)
+        let whole = header.decrypt(&self.cipher, sectors.as_flattened()).and_then(|contents| {
+            let writes = Seeds::read_from_prefix(&contents).ok()?.0.writes.get();
+            Some(Copy::Whole { header, writes, contents })
+        });
+        Ok(whole.unwrap_or(match header.is_recognisable() {
+            true => Copy::Unreadable(header),
+            false => Copy::Blank,
+        }))
     }
 }
 
-fn decode(contents: &[u8]) -> Option<Copy> {
-    let ((seeds, mut rest), mut items) = (Seeds::read_from_prefix(contents).ok()?, Vec::new());
-    while !rest.is_empty() {
-        let header =
-            ItemHeader::read_from_bytes(rest.split_off(..size_of::<ItemHeader>())?).ok()?;
-        let [owner, name, bytes] =
-            header.lengths.map(|length| rest.split_off(..usize::from(length)));
-        items.push(Item {
-            owner: str::from_utf8(owner?).ok()?.into(),
-            name: str::from_utf8(name?).ok()?.into(),
-            kind: Kind::from_code(header.kind.into())?,
-            flags: Flags(header.flags.into()),
-            bytes: bytes?.into(),
-        });
+/// The number and the contents of the copy that counts, or `None` if every copy is blank.
+fn best_of(copies: &[Copy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
+    use Copy::{Blank, Failed, Unreadable, Whole};
+    match copies {
+        [Whole { writes: first, .. }, Whole { writes, contents, .. }, _] if writes > first => {
+            Ok(Some((1, contents)))
+        }
+        [Whole { contents, .. }, ..] => Ok(Some((0, contents))),
+        [_, Whole { contents, .. }, _] => Ok(Some((1, contents))),
+        // A later release has written both, so the reserve is out of date.
+        [Unreadable(first), Unreadable(second), _]
+            if first.other_version().is_some()
+                && first.other_version() == second.other_version() =>
+        {
+            Err(Error::StoreLocked)
+        }
+        [.., Whole { contents, .. }] => Ok(Some((RESERVE, contents))),
+        [Blank, Blank, Blank] => Ok(None),
+        _ if copies.iter().any(|copy| matches!(copy, Failed)) => Err(Error::StoreFailed),
+        _ => Err(Error::StoreLocked),
     }
-    Some(Copy::Whole(seeds, items))
+}
+
+fn first_sector(number: usize) -> u64 {
+    number as u64 * COPY_SECTORS
+}
+
+fn write(number: usize, copy: &[u8], machine: &mut dyn Machine) -> Result<(), DiskError> {
+    machine.write(first_sector(number), copy.as_chunks().0)
+}
+
+/// Zeroes a copy but for its first `kept` sectors, and gives `read_back` what the card then holds.
+fn zero(
+    number: usize,
+    kept: u64,
+    machine: &mut dyn Machine,
+    mut read_back: impl FnMut(&[u8]),
+) -> Result<(), Error> {
+    let end = first_sector(number + 1);
+    for first in (first_sector(number) + kept..end).step_by(RUN) {
+        let mut run = vec![[0; SECTOR]; RUN.min((end - first) as usize)];
+        machine.write(first, &run).map_err(|_| Error::StoreFailed)?;
+        run.fill([0xff; SECTOR]);
+        machine.read(first, &mut run).map_err(|_| Error::StoreFailed)?;
+        read_back(run.as_flattened());
+    }
+    Ok(())
 }

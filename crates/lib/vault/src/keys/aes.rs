@@ -5,7 +5,9 @@ use alloc::vec::Vec;
 use aes_gcm::KeyInit;
 use aes_gcm::aead::consts::U12;
 use aes_gcm::aead::{Aead, Payload};
+use hkdf::HkdfExtract;
 use hydra_vault_client::Error;
+use sha2::Sha256;
 
 use super::{Bytes, Key};
 use crate::random::Random;
@@ -21,13 +23,31 @@ impl<C: KeyInit> Aes<C> {
     }
 }
 
+impl<C> Aes<C> {
+    /// Random bytes or, on a board without entropy, an HMAC of the key and the message under those.
+    ///
+    /// GCM loses its authentication key if two messages share a nonce. With the message in the nonce,
+    /// they do not even if the generator repeats, as it can after a boot counter is put back.
+    fn nonce(&self, msg: &[u8], aad: &[u8], random: &mut Random) -> [u8; 12] {
+        if random.demand_entropy().is_ok() {
+            return random.bytes();
+        }
+        let mut hmac = HkdfExtract::<Sha256>::new(Some(&random.bytes::<32>()));
+        for part in [&self.key[..], &(aad.len() as u64).to_le_bytes(), aad, msg] {
+            hmac.input_ikm(part);
+        }
+        let (digest, _) = hmac.finalize();
+        core::array::from_fn(|index| digest[index])
+    }
+}
+
 impl<C: Aead<NonceSize = U12> + Send + Sync> Key for Aes<C> {
     fn is_private(&self) -> bool {
         true
     }
 
     fn encrypt(&self, msg: &[u8], aad: &[u8], random: &mut Random) -> Bytes {
-        let nonce: [u8; 12] = random.bytes();
+        let nonce = self.nonce(msg, aad, random);
         let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg, aad });
         Ok([&nonce, &sealed.map_err(|_| Error::TooLong)?[..]].concat())
     }
