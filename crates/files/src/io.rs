@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -90,6 +90,18 @@ pub enum Visibility {
 pub fn replace(path: &Path, bytes: &[u8], visibility: Visibility) -> Result<(), FileError> {
     let persisted = stage(path, bytes, visibility).and_then(|file| Ok(file.persist(path)?));
     persisted.map(drop).map_err(|error| unwritable(path, error))
+}
+
+/// Like [`replace`], for files that go together. None is replaced until all have been written in full.
+pub fn replace_all(files: &[(PathBuf, Vec<u8>)], visibility: Visibility) -> Result<(), FileError> {
+    let mut staged = Vec::new();
+    for (path, bytes) in files {
+        staged
+            .push((path, stage(path, bytes, visibility).map_err(|error| unwritable(path, error))?));
+    }
+    staged.into_iter().try_for_each(|(path, file)| {
+        file.persist(path).map(drop).map_err(|failure| unwritable(path, failure.error))
+    })
 }
 
 /// Writes a file in a single step, unless it exists already.
