@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use hydra_protocol::{Authentic, Consistency, Query, Report, Welcome};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::policy::{Evidence, Measurement};
 use crate::replicas::HardwareFaults;
-use crate::{Pages, Session};
+use crate::{Pages, Session, WriteCursor};
 
 /// What an attestation shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// Fresh, authentic, and equal to the reference.
@@ -31,6 +32,17 @@ impl Verdict {
             Self::Unreachable => 3,
             Self::Inconclusive => 4,
         }
+    }
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Trusted => "trusted",
+            Self::Compromised => "compromised",
+            Self::Unreachable => "unreachable",
+            Self::Inconclusive => "inconclusive",
+        })
     }
 }
 
@@ -65,6 +77,28 @@ pub enum Finding {
     Unsearched,
     /// It matches, but a voter has put back measured memory that had changed in one copy.
     Outvoted,
+    /// It differs only in per-device bytes, which were not given for this release.
+    MissingOwnBytes,
+}
+
+impl Finding {
+    /// The verdict that follows from it.
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Matches => Verdict::Trusted,
+            Self::Differs => Verdict::Compromised,
+            Self::Silent { .. } | Self::Unfinished => Verdict::Unreachable,
+            Self::Restored
+            | Self::Interrupted(_)
+            | Self::Refused(_)
+            | Self::WrongPlatform(_)
+            | Self::OtherRelease
+            | Self::Loading
+            | Self::Outvoted
+            | Self::MissingOwnBytes
+            | Self::Unsearched => Verdict::Inconclusive,
+        }
+    }
 }
 
 /// The outcome of challenging a device.
@@ -83,14 +117,23 @@ pub struct Attestation {
     pub unlocked: Option<Consistency>,
     /// The pages that differ from the reference, as far as they could be found.
     pub differences: Vec<Pages>,
-    /// The pages written since the last look, if incremental.
+    /// The pages with an unexpected write that has not been acknowledged. An incremental query also
+    /// lists those with an expected write since the last look.
     pub written: Vec<Pages>,
+    /// The regions, as `pd/region`, whose earlier writes in this boot were acknowledged.
+    pub acknowledged: Vec<String>,
+    /// Whether the caller chose not to read the record of writes.
+    pub ignores_writes: bool,
     /// Whether the device has rebooted since the last look, so that writes before that are unknown.
     pub rebooted: bool,
     /// Whether the search for pages was cut short, so that they are missing or given too broadly.
     pub cut_short: bool,
     /// What the voters of replicated domains have found since boot, if anything.
     pub hardware_faults: Option<HardwareFaults>,
+    /// What the policy was given. There is none without an answer.
+    pub(crate) evidence: Option<Evidence>,
+    /// Where a cursor moves to once the unexpected writes in `written` are acknowledged.
+    pub(crate) shown: WriteCursor,
 }
 
 impl Attestation {
@@ -106,6 +149,10 @@ impl Attestation {
             rebooted: false,
             cut_short: false,
             hardware_faults: None,
+            acknowledged: Vec::new(),
+            ignores_writes: false,
+            evidence: None,
+            shown: WriteCursor::default(),
         }
     }
 
@@ -121,18 +168,38 @@ impl Attestation {
 
     /// The verdict.
     pub fn verdict(&self) -> Verdict {
-        match self.finding {
-            Finding::Matches => Verdict::Trusted,
-            Finding::Differs => Verdict::Compromised,
-            Finding::Silent { .. } | Finding::Unfinished => Verdict::Unreachable,
-            Finding::Restored
-            | Finding::Interrupted(_)
-            | Finding::Refused(_)
-            | Finding::WrongPlatform(_)
-            | Finding::OtherRelease
-            | Finding::Loading
-            | Finding::Outvoted
-            | Finding::Unsearched => Verdict::Inconclusive,
+        self.finding.verdict()
+    }
+
+    /// How the measurement that was asked for compares with the reference, whatever else is known.
+    pub fn measurement(&self) -> Option<Measurement> {
+        self.evidence.map(|evidence| evidence.measurement)
+    }
+
+    /// Moves `cursor` past the writes that this attestation lists, so that they count against no
+    /// later one. Call it only once a person has seen them, or a store has them on record.
+    pub fn acknowledge(&self, cursor: &mut WriteCursor) {
+        cursor.advance_to(&self.shown);
+    }
+
+    /// The id of the boot that was measured, if a whole measurement could be compared with the reference.
+    pub(crate) fn measured_boot(&self) -> Option<String> {
+        let is_compared = !matches!(
+            self.finding,
+            Finding::Silent { .. }
+                | Finding::Unfinished
+                | Finding::Interrupted(_)
+                | Finding::Refused(_)
+                | Finding::WrongPlatform(_)
+                | Finding::OtherRelease
+        );
+        self.welcome.filter(|_| is_compared).map(|welcome| welcome.boot_id.to_string())
+    }
+
+    /// Adds to the evidence. The finding changes only when that is appraised again.
+    pub(crate) fn amend(&mut self, change: impl FnOnce(&mut Evidence)) {
+        if let Some(evidence) = &mut self.evidence {
+            change(evidence);
         }
     }
 }

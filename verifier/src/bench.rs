@@ -5,7 +5,7 @@ use std::time::Duration;
 use hydra_protocol::{RefusalCause, Report};
 use serde::Serialize;
 
-use crate::{Algorithm, Attestation, Device, Error, Finding, Lock, Query, WriteCursor, select};
+use crate::{Algorithm, Attestation, Device, Error, Finding, Lock, Query, select};
 
 /// The median of several attestations. This is the JSON output, field for field.
 #[derive(Serialize)]
@@ -33,6 +33,13 @@ pub fn queries(device: &Device, default: Query) -> Vec<Query> {
     macs.into_iter().chain(other_locks.map(|lock| (default.mac, *lock))).map(query).collect()
 }
 
+/// Whether a query can pause the workload, discard its writes or, under the `stop` policy, crash it.
+///
+/// Only `none`, `copy-lazy` and `detect` let every write go ahead.
+pub fn is_disruptive(query: Query) -> bool {
+    !matches!(query.lock, Lock::None | Lock::CopyLazy | Lock::Detect)
+}
+
 /// Attests once for each item of `runs`. The inner error is an attestation that leaves no point in going on.
 pub fn time(
     device: &Device,
@@ -42,7 +49,7 @@ pub fn time(
 ) -> Result<Result<Timing, Attestation>, Error> {
     let (mut reports, mut skipped) = (Vec::new(), None);
     for _ in runs {
-        let attestation = device.attest(query, &mut WriteCursor::default(), timeout)?;
+        let attestation = device.attest_ignoring_writes(query, timeout, Device::LOAD_TIME)?;
         match attestation.finding {
             Finding::Matches => reports.extend(attestation.report.map(|report| *report)),
             Finding::Interrupted(_) => skipped = Some("ended by a write"),
@@ -64,6 +71,11 @@ fn is_forbidden(cause: u8) -> bool {
 }
 
 impl Timing {
+    /// The row of a query that was not made.
+    pub fn skipped(query: Query, why: &'static str) -> Self {
+        Self::new(query, Vec::new(), Some(why))
+    }
+
     fn new(query: Query, mut reports: Vec<Report>, skipped: Option<&'static str>) -> Self {
         reports.sort_by_key(|report| report.device_time_ns.get());
         let median = reports.get(reports.len() / 2);

@@ -8,6 +8,7 @@ use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, FileError, OwnDigests, Reference, WriteCursor, key};
 use hydra_protocol::{Keys, Platform, Query};
 
+use crate::policy::Settings;
 use crate::recovery::{Errand, Outcome, Patience, Progress, Task};
 use crate::udp::Connection;
 use crate::vault::{Secret, Wanted};
@@ -28,7 +29,7 @@ pub struct Device {
 
 impl Device {
     /// How long after its boot a device may take to load its own bytes, unless told otherwise.
-    pub const LOAD_TIME: Duration = Duration::from_secs(60);
+    pub const LOAD_TIME: Duration = Settings::LOAD_TIME;
 
     /// Reads a device file, and the files that it names.
     pub fn load(path: &Path) -> Result<Self, Error> {
@@ -51,7 +52,8 @@ impl Device {
     /// Challenges the device, retransmitting until it answers or `timeout` has passed.
     ///
     /// It then ends any hold, and finds the pages that differ or were written since `cursor`. Only
-    /// an incremental query reads and updates `cursor`.
+    /// an incremental query moves `cursor` on, and only [`Attestation::acknowledge`] moves it past
+    /// an unexpected write.
     pub fn attest(
         &self,
         query: Query,
@@ -69,12 +71,34 @@ impl Device {
         timeout: Duration,
         load_time: Duration,
     ) -> Result<Attestation, Error> {
+        self.examine(query, Some(cursor), timeout, load_time)
+    }
+
+    /// The same without reading the record of writes, to time or compare the locks. Malware that
+    /// has come and gone is missed, and [`Attestation::ignores_writes`] says so.
+    pub fn attest_ignoring_writes(
+        &self,
+        query: Query,
+        timeout: Duration,
+        load_time: Duration,
+    ) -> Result<Attestation, Error> {
+        self.examine(query, None, timeout, load_time)
+    }
+
+    fn examine(
+        &self,
+        query: Query,
+        cursor: Option<&mut WriteCursor>,
+        timeout: Duration,
+        load_time: Duration,
+    ) -> Result<Attestation, Error> {
         query.check().map_err(|why| Error::Query(why.into()))?;
         if let Err(cause) = query.selection.extents(self.reference.regions()) {
             return Err(Error::Query(cause.to_string()));
         }
         let mut connection = Connection::open(&self.address, timeout)?;
-        pollster::block_on(self.examiner().attest(&mut connection, query, cursor, load_time))
+        let settings = Settings::new(self.platform).with_load_time(load_time);
+        pollster::block_on(self.examiner().attest(&mut connection, query, cursor, &settings))
     }
 
     /// Has the device do something, and measures whether it has.
@@ -84,8 +108,22 @@ impl Device {
         patience: Patience,
         progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Result<Outcome, Error> {
+        self.recover_with(task, patience, WriteCursor::default(), Self::LOAD_TIME, progress)
+    }
+
+    /// The same, with the cursor and the load time that [`Self::attest_with_load_time`] would get.
+    pub fn recover_with(
+        &self,
+        task: &Task,
+        patience: Patience,
+        cursor: WriteCursor,
+        load_time: Duration,
+        progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> Result<Outcome, Error> {
         let mut connection = Connection::open(&self.address, Duration::MAX)?;
-        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, progress);
+        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, progress)
+            .with_cursor(cursor)
+            .with_load_time(load_time);
         pollster::block_on(errand.run(task, Some(&self.reference.clone().into())))
     }
 

@@ -39,6 +39,9 @@ pub fn reason(enrolled: Platform, finding: &Finding) -> String {
         }
         Finding::OtherRelease => "the device runs another release than the reference's".into(),
         Finding::Loading => "the device is still loading its own bytes".into(),
+        Finding::MissingOwnBytes => {
+            "its release has per-device bytes that were not given; import its device file again".into()
+        }
         Finding::Unsearched => "the device fell silent during the search for written pages".into(),
         Finding::Silent { .. } => "no authentic answer came in time".into(),
     }

@@ -14,6 +14,8 @@
 //! [`Session`] is the same exchange without I/O, for a program with its own sockets. [`Examiner`]
 //! attests many devices at once, over any asynchronous [`Transport`].
 //!
+//! [`policy`] is the one function that turns evidence into a verdict, for all of these.
+//!
 //! [`recovery`] acts on a verdict: it resets, heals, erases and updates a device. [`vault`] fetches
 //! and appraises signed evidence, and delivers secrets.
 //!
@@ -29,6 +31,7 @@ pub mod explain;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod pages;
+pub mod policy;
 pub mod recovery;
 pub mod replicas;
 pub mod select;

@@ -109,6 +109,8 @@ fn the_json_has_these_fields() {
         ],
         "differences": [],
         "written": [],
+        "acknowledged": [],
+        "ignores_writes": false,
         "bytes": 16,
         "device_time_ns": 1000,
         "regions": [{"pd": "workload", "region": "code", "start": 0x20_0001, "end": 0x20_0011, "unlocked": false}],
@@ -147,7 +149,7 @@ fn pages_that_are_written_ahead_of_the_measurement_are_read_as_they_were() {
     let addresses = Vec::from_iter(pages.map(|page| 0x2000_0000 + page * 4096));
     for mac in ["gmac", "poly1305"] {
         bench.server.device(0).write("workload", &addresses, 1).unwrap();
-        let json = bench.json(&["--mac", mac]);
+        let json = bench.json(&["--mac", mac, "--ignore-writes"]);
         assert_eq!(json["verdict"], "trusted");
         assert_eq!(json["consistency"]["writes_trapped"], addresses.len());
         assert_eq!(bench.attest(&["--mac", mac]).code, 1);
@@ -156,22 +158,38 @@ fn pages_that_are_written_ahead_of_the_measurement_are_read_as_they_were() {
 }
 
 #[test]
-fn each_verifier_hears_of_a_restored_write_once() {
+fn a_restored_write_counts_for_each_verifier_until_that_one_acknowledges_it() {
     let bench = Bench::new();
     let other = bench.folder.path().join("other.looks");
-    let verifiers =
-        [&["--incremental"][..], &["--incremental", "--looks", other.to_str().unwrap()]];
-    assert_eq!(bench.json(verifiers[0])["bytes"], 7 * 4096);
+    assert_eq!(bench.json(&["--incremental"])["bytes"], 7 * 4096);
     bench.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
-    for verifier in verifiers {
-        let json = bench.json(verifier);
-        assert_eq!(json["verdict"], "inconclusive");
-        assert_eq!(json["written"], json!([table_pages(1..2)]));
-        let json = bench.json(verifier);
-        assert_eq!((&json["verdict"], &json["bytes"]), (&json!("trusted"), &json!(0)));
+
+    let ignoring = bench.attest(&["--ignore-writes"]);
+    assert!(ignoring.code == 0 && ignoring.out.contains("not checked"), "{}", ignoring.out);
+    assert_eq!(bench.attest(&["--range", "20001000..20001008"]).code, 4);
+    assert_eq!(bench.attest(&["--range", "20002000..20002008"]).code, 0);
+    for verifier in [&[][..], &["--looks", other.to_str().unwrap()]] {
+        let json = |how: &[&str]| bench.json(&[verifier, how].concat());
+        for how in [&[][..], &["--incremental"], &["--incremental"], &[], &["--ack"]] {
+            let json = json(how);
+            assert_eq!(json["verdict"], "inconclusive", "{how:?}");
+            assert_eq!(json["written"], json!([table_pages(1..2)]));
+        }
+        for how in [&[][..], &["--incremental"]] {
+            let json = json(how);
+            assert_eq!(json["verdict"], "trusted");
+            assert_eq!(json["acknowledged"], json!(["workload/tables"]));
+        }
+        assert_eq!(json(&["--incremental"])["bytes"], 0);
     }
+
+    // An acknowledgement covers no later write, not even one to the same page.
+    bench.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
+    assert_eq!(bench.attest(&[]).code, 4);
     bench.server.device(0).reboot();
-    assert!(bench.attest(verifiers[0]).out.contains("rebooted since the last look"));
+    let run = bench.attest(&["--incremental"]);
+    assert!(run.code == 0 && run.out.contains("rebooted since the last look"), "{}", run.out);
+    assert!(!run.out.contains("acknowledged"));
 }
 
 #[test]
@@ -184,9 +202,19 @@ fn a_change_behind_the_mmu_shows_once_the_digests_are_too_old() {
 }
 
 #[test]
+fn a_verifiers_first_incremental_verdict_reads_all_memory() {
+    let bench = Bench::new();
+    assert_eq!(bench.attest(&["--incremental"]).code, 0);
+    bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
+    let other = bench.folder.path().join("other.looks");
+    assert_eq!(bench.attest(&["--incremental", "--looks", other.to_str().unwrap()]).code, 1);
+}
+
+#[test]
 fn a_hold_is_ended_so_that_the_next_request_is_served() {
     let bench = Bench::new();
-    for sequence in [1, 2] {
+    // The request for the record of writes follows each hold.
+    for sequence in [1, 3] {
         let json = bench.json(&["--lock", "all", "--hold", "10", "--timeout", "9"]);
         assert_eq!((&json["sequence"], &json["advice"]), (&json!(sequence), &json!([])));
     }
@@ -206,13 +234,31 @@ fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
     let detect = row("hmac-sha256", "detect");
     assert_eq!((rows.len(), timed), (16, macs.iter().chain([&detect]).collect()));
 
-    let run = bench.run("bench", &["--runs", "1"]);
+    let run = bench.run("bench", &["--runs", "1", "--disruptive"]);
     assert!(
         run.code == 0 && run.out.contains("SIMULATOR") && run.out.contains("not in its profile")
     );
     bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
     let run = bench.run("bench", &[]);
     assert!(run.code == 1 && run.out.starts_with("compromised"), "{}", run.out);
+}
+
+#[test]
+fn bench_pauses_the_workload_or_discards_its_writes_only_when_asked() {
+    let bench = Bench::new();
+    let timed_locks = |arguments: &[&str]| {
+        let run = bench.run("bench", &[&["--json", "--runs", "1"], arguments].concat());
+        let json: Value = serde_json::from_str(&run.out).unwrap();
+        let timed = json["rows"].as_array().unwrap().iter().filter(|row| row["skipped"].is_null());
+        Vec::from_iter(timed.map(|row| row["lock"].as_str().unwrap().to_owned()))
+    };
+    let mut locks = timed_locks(&[]);
+    // The device has made no measurement besides those rows.
+    assert_eq!(bench.json(&[])["sequence"], locks.len() + 1);
+    locks.dedup();
+    assert_eq!(locks, ["copy-lazy", "none", "detect"]);
+    let locks = timed_locks(&["--disruptive"]);
+    assert!(locks.contains(&"copy-writeback".into()) && locks.contains(&"atomic".into()));
 }
 
 #[test]

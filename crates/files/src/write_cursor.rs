@@ -16,6 +16,10 @@ pub struct WriteCursor {
     boot_id: String,
     /// The sequence numbers, by `pd/region`.
     regions: Sequences,
+    /// The regions in which it has been moved past an unexpected write, each with the sequence
+    /// number of the measurement that first found the latest of those.
+    #[serde(default, skip_serializing_if = "Sequences::is_empty")]
+    acknowledged: Sequences,
 }
 
 /// A map in a file. In memory it is a sorted list, since a watcher has one for every device.
@@ -39,11 +43,30 @@ impl Sequences {
     fn place(&self, name: &str) -> Result<usize, usize> {
         self.0.binary_search_by(|(other, _)| (**other).cmp(name))
     }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn set(&mut self, name: &str, sequence: u64) {
+        match self.place(name) {
+            Ok(place) => self.0[place].1 = sequence,
+            Err(place) => {
+                self.0.reserve_exact(1);
+                self.0.insert(place, (name.into(), sequence));
+            }
+        }
+    }
 }
 
 impl Default for WriteCursor {
     fn default() -> Self {
-        Self { version: 1, boot_id: String::new(), regions: Sequences::default() }
+        Self {
+            version: 1,
+            boot_id: String::new(),
+            regions: Sequences::default(),
+            acknowledged: Sequences::default(),
+        }
     }
 }
 
@@ -71,18 +94,45 @@ impl WriteCursor {
         place.map_or(0, |place| self.regions.0[place].1)
     }
 
+    /// Whether it has seen any measurement of this boot.
+    pub fn is_of(&self, boot_id: &str) -> bool {
+        self.boot_id == boot_id
+    }
+
     /// Moves on to a measurement whose findings have all been seen.
     pub fn record(&mut self, boot_id: &str, region: &Region, sequence: u64) {
-        if self.boot_id != boot_id {
-            *self = Self { boot_id: boot_id.into(), ..Self::default() };
+        self.enter(boot_id);
+        self.regions.set(&region.to_string(), sequence);
+    }
+
+    /// Notes that a region had an unexpected write, which the measurement `found_by` was the first to find.
+    pub fn acknowledge(&mut self, boot_id: &str, region: &Region, found_by: u64) {
+        self.enter(boot_id);
+        self.acknowledged.set(&region.to_string(), found_by);
+    }
+
+    /// What [`Self::acknowledge`] has noted in this boot, by `pd/region`.
+    pub fn acknowledged<'a>(
+        &'a self,
+        boot_id: &str,
+    ) -> impl Iterator<Item = (&'a str, u64)> + use<'a> {
+        let all = if self.is_of(boot_id) { &self.acknowledged.0[..] } else { &[] };
+        all.iter().map(|(name, found_by)| (&**name, *found_by))
+    }
+
+    /// Takes over all that a later cursor has recorded.
+    pub fn advance_to(&mut self, later: &Self) {
+        if later.boot_id.is_empty() {
+            return;
         }
-        let name = region.to_string();
-        match self.regions.place(&name) {
-            Ok(place) => self.regions.0[place].1 = sequence,
-            Err(place) => {
-                self.regions.0.reserve_exact(1);
-                self.regions.0.insert(place, (name.into(), sequence));
-            }
+        self.enter(&later.boot_id);
+        later.regions.0.iter().for_each(|(name, sequence)| self.regions.set(name, *sequence));
+        later.acknowledged.0.iter().for_each(|(name, by)| self.acknowledged.set(name, *by));
+    }
+
+    fn enter(&mut self, boot_id: &str) {
+        if !self.is_of(boot_id) {
+            *self = Self { boot_id: boot_id.into(), ..Self::default() };
         }
     }
 }

@@ -26,7 +26,7 @@ pub fn changed_byte(device: &Device, how: &str, flip: impl FnOnce() -> Result<()
 /// `arm` puts the malware in the last page, ready to hop to the first in the next measurement.
 pub fn moving_malware(device: &Device, arm: impl Fn() -> Result<()>) -> Result<()> {
     println!(
-        "\n== The malware hops into a page that is already measured. With --lock none it ESCAPES"
+        "\n== The malware hops into a page that is already measured. With --lock none --ignore-writes it ESCAPES"
     );
     arm()?;
     expect(device, Lock::None, Verdict::Trusted)?;
@@ -39,7 +39,12 @@ pub fn moving_malware(device: &Device, arm: impl Fn() -> Result<()>) -> Result<(
 fn expect(device: &Device, lock: Lock, expected: Verdict) -> Result<()> {
     let mut query = Query::new(select::regions(&device.reference, None, None)?);
     query.lock = lock;
-    let attestation = device.attest(query, &mut WriteCursor::default(), Duration::from_secs(60))?;
+    let timeout = Duration::from_secs(60);
+    // Tracking would tell of the hop that the measurement has missed.
+    let attestation = match lock {
+        Lock::None => device.attest_ignoring_writes(query, timeout, Device::LOAD_TIME)?,
+        _ => device.attest(query, &mut WriteCursor::default(), timeout)?,
+    };
     println!("{}", Summary::new(device, &attestation));
     let verdict = attestation.verdict();
     ensure!(verdict == expected, "expected {expected:?}, got {verdict:?}");

@@ -47,6 +47,8 @@ fn a_full_pass_uses_the_quickest_mac_that_the_release_offers_unless_told_otherwi
         let (_relay, macs) = spy(&rig, |_| ());
         let watcher = rig.watch(options);
         rig.wait(A, "matches");
+        // A first verdict has the device make its trees afresh, which takes their own hash.
+        assert_eq!(std::mem::take(&mut *macs.lock().unwrap())[0], rehash);
         let before = rig.show(A)["last_full_pass"].clone();
         poll(|| Ok(rig.recheck(A)["last_full_pass"] != before)).unwrap();
         assert!(macs.lock().unwrap().iter().all(|used| *used == mac), "{macs:?}");

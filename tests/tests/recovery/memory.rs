@@ -2,9 +2,10 @@
 
 use hydra_files::Offers;
 use hydra_manifest::List;
-use hydra_protocol::{Objection, PAGE, Service};
+use hydra_protocol::{Objection, PAGE, Request, Sealed, Service};
 use hydra_recovery::orders::{CHUNK, Heal, PageNumber, Verb};
-use hydra_sim::{example_offers, example_release};
+use hydra_sim::{example_offers, example_release, example_vault};
+use hydra_verifier::Verdict;
 
 use crate::rig::*;
 
@@ -61,13 +62,70 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
     assert!(is_trusted(&mut wire) && wire.device.restarts() == 1);
     assert_eq!(wire.welcome().boot_id, boot_id);
 
+    // Its record of writes lasts as long as the boot.
+    wire.device.reboot();
     assert_ends(&wire.run(&HEAL), Effect::Shown, "nothing was done");
     assert_ends(
         &wire.run(&Task::Heal(vec!["workload".into()])),
         Effect::Shown,
         "workload restarted",
     );
-    assert_eq!(wire.device.restarts(), 2);
+    assert_eq!(wire.device.restarts(), 1);
+}
+
+#[test]
+fn healing_a_restored_write_restarts_the_writer_or_is_not_done() {
+    let restore = |wire: &mut Wire| wire.device.write("workload", &[TABLES; 2], 0).unwrap();
+    let mut wire = Wire::new(example(&[Service::Heal]));
+    restore(&mut wire);
+    let outcome = wire.run(&HEAL);
+    assert_ends(&outcome, Effect::Shown, "workload restarted");
+    assert_eq!(wire.device.restarts(), 1);
+    assert_eq!(outcome.before.unwrap().written[0].start, TABLES);
+    assert!(outcome.needs_reboot.is_empty());
+
+    let offers = Offers { healable: [].into(), ..example_offers(&[Service::Heal]) };
+    let mut wire = Wire::new(example_release(8, 0).with_offers(offers));
+    restore(&mut wire);
+    assert_ends(&wire.run(&HEAL), Effect::Refused, "use `reset`");
+}
+
+#[test]
+fn healing_a_client_of_the_vault_says_that_it_needs_a_reboot() {
+    let vault = example_vault(&["workload", "other"]);
+    let mut wire = Wire::new(example(&[Service::Heal]).with_vault(Some(vault)));
+    assert!(wire.run(&Task::Heal(vec!["workload".into()])).needs_reboot.is_empty());
+    wire.device.write("workload", &[TABLES], 0).unwrap();
+    let outcome = wire.run(&HEAL);
+    assert_ends(&outcome, Effect::Shown, "needs a reboot");
+    assert_eq!(outcome.needs_reboot, ["workload"]);
+}
+
+#[test]
+fn each_command_shows_what_it_has_destroyed() {
+    let (old, new) = (Published::example(1, Conduct::Good), Published::example(2, Conduct::Good));
+    for task in [Task::Reset, HEAL, Task::Erase, update_to(&new)] {
+        let mut wire = Wire::with_card(&old);
+        // Digests from before the flip must not hide it.
+        assert!(wire.is_trusted_as(&old.reference));
+        wire.device.flip("workload", CODE).unwrap();
+        wire.device.write("workload", &[TABLES; 2], 0).unwrap();
+        let outcome = wire.run(&task);
+        assert_eq!(outcome.effect, Effect::Shown, "{outcome:?}");
+        let before = outcome.before.unwrap();
+        assert_eq!(before.verdict, Verdict::Compromised);
+        assert_eq!([before.differences[0].start, before.written[0].start], [CODE & !0xfff, TABLES]);
+    }
+}
+
+#[test]
+fn a_device_that_does_not_report_its_state_gets_no_order() {
+    for task in [Task::Reset, HEAL, Task::Erase] {
+        let mut wire = infected();
+        wire.hook = Box::new(|_, datagram| Sealed::<Request>::peek(datagram).is_none());
+        assert_eq!(wire.run(&task).effect, Effect::Unreachable);
+        assert_eq!((wire.welcome().boot_id.count.get(), wire.device.restarts()), (1, 0));
+    }
 }
 
 #[test]

@@ -132,8 +132,9 @@ impl Wire {
         let own = &OwnDigests::NONE;
         let examiner = Examiner { keys: &KEYS, platform: Platform::Simulator, reference, own };
         // The first look also tells of writes that are over.
-        let mut look = || block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().verdict();
-        [look(), look()][1] == Verdict::Trusted
+        block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().acknowledge(&mut cursor);
+        block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().verdict()
+            == Verdict::Trusted
     }
 
     /// Sends all that was ever sent again, with any reboot that that brings about.

@@ -36,6 +36,16 @@ fn an_infected_device_gets_no_ticket_and_ends_clean() {
 }
 
 #[test]
+fn a_device_with_a_restored_write_gets_no_ticket() {
+    let mut wire = Wire::new(example(&[Service::Watchdog]));
+    wire.wait(3000);
+    wire.device.write("workload", &[TABLES; 2], 0).unwrap();
+    assert_eq!(wire.run(&Task::Feed).effect, Effect::Inconclusive);
+    wire.wait(600);
+    assert_eq!(boots(&mut wire), 2);
+}
+
+#[test]
 fn without_the_service_silence_resets_nothing() {
     let mut wire = Wire::new(example(&[Service::Reset]));
     wire.wait(80_000);

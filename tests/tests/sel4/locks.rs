@@ -39,7 +39,7 @@ fn shuffled_sliding_locks_still_catch_migratory_malware() {
     let device = boot_for_races(&INFECTED, "release");
     // Under `inc` it could erase itself unseen, but not before its copy had landed or stalled.
     for lock in ["dec", "inc", "adaptive", "copy-lazy"] {
-        assert_eq!(device.verdict(&["--lock", lock, "--shuffle"]), "trusted", "{lock}");
+        assert_eq!(device.measure(&["--lock", lock, "--shuffle"])["verdict"], "trusted", "{lock}");
         for round in 0..4 {
             let json =
                 race(&device, &migratory(TABLES + round * 4096), &["--lock", lock, "--shuffle"]);
@@ -58,7 +58,7 @@ fn when_snapshot_space_runs_out_the_writer_stalls_and_the_result_stays_right() {
     }
     // A healthy device with a busy writer must not be condemned either.
     device.malware().arm(&[(HOME - 4096, PAYLOAD), (HOME, PAYLOAD)]).unwrap();
-    let json = device.attest(&[]);
+    let json = device.measure(&[]);
     assert!(json["verdict"] == "trusted" && stall_ns(&json) > 5 * MILLISECOND, "{json}");
     device.malware().wait_until_done().unwrap();
     assert_eq!(device.verdict(&[]), "compromised");
@@ -72,7 +72,7 @@ fn the_abort_policy_lets_the_writer_go_first() {
         let json = race(&device, &migratory(TABLES), &["--lock", lock]);
         assert!(json["verdict"] == "inconclusive" && stall_ns(&json) < MILLISECOND / 10, "{json}");
         assert!(json["reason"].as_str().unwrap().contains("gave way"));
-        assert_eq!(device.verdict(&["--lock", lock]), "trusted");
+        assert_eq!(device.measure(&["--lock", lock])["verdict"], "trusted");
     }
 }
 
@@ -85,7 +85,7 @@ fn the_stop_policy_stops_the_writer_and_reports_it() {
         [&json["verdict"], &json["crashes"]["last_fault"]],
         ["compromised", "write to a locked page"]
     );
-    assert_eq!(device.verdict(&["--lock", "all"]), "trusted");
+    assert_eq!(device.measure(&["--lock", "all"])["verdict"], "trusted");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
     let ended = probe.ask::<Unlocked>(&unlock(report)).unwrap().consistency.intervals[0].until_ns;
     assert!(ended - report.consistency.intervals[0].until_ns >= 50 * MILLISECOND);
 
-    assert_eq!(device.verdict(&["--lock", "all", "--hold", "5"]), "trusted");
+    assert_eq!(device.measure(&["--lock", "all", "--hold", "5"])["verdict"], "trusted");
     assert!(
         device.attest(&["--lock", "all", "--hold", "11"])["reason"]
             .to_string()
@@ -165,7 +165,7 @@ fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
         let address = addresses.next().unwrap();
         let fault = if address == HOME + 1 { MACHINE.misaligned } else { "bad write" };
         malware.arm(&[(address, PAYLOAD)]).unwrap();
-        assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
+        assert_eq!(device.measure(&["--lock", lock.text()])["verdict"], "trusted", "{lock}");
         malware.wait_until_done().unwrap();
         malware.write(&[erase(HOME), erase(TABLES), erase(CONFIG)]).unwrap();
         let json = device.attest(&["--region", "config"]);
@@ -193,7 +193,7 @@ fn spinning_and_writing_without_end_stop_no_mechanism() {
     let scribbler = Variant::shipped().running("scribbler").boot();
     for lock in Lock::ALL {
         assert_eq!(spinner.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
-        let json = scribbler.attest(&["--lock", lock.text()]);
+        let json = scribbler.measure(&["--lock", lock.text()]);
         let expected = if *lock == Lock::Detect { "inconclusive" } else { "trusted" };
         assert!(json["verdict"] == expected && json["crashes"]["count"] == 0, "{json}");
     }
@@ -207,12 +207,12 @@ fn nor_does_writing_without_end_from_another_core() {
     // A trap across cores takes QEMU milliseconds, so the table is small.
     let device = Variant::small().on_two_cores().running("scribbler").boot();
     for lock in sample_of_locks() {
-        let json = device.attest(&["--lock", lock.text()]);
+        let json = device.measure(&["--lock", lock.text()]);
         let flagged = *lock == Lock::Detect && json["consistency"]["writes_trapped"] == 1;
         assert_eq!(json["verdict"], if flagged { "inconclusive" } else { "trusted" }, "{json}");
         assert_eq!(json["crashes"]["count"], 0);
-        // The first look clears the old writes away. A later one must find new ones.
-        device.attest(&["--incremental"]);
+        // The first look acknowledges the old writes. A later one must find new ones.
+        device.attest(&["--incremental", "--ack"]);
         device.attest_until_with(&["--incremental"], |json| json["written"] != json!([]));
     }
 }

@@ -20,10 +20,14 @@ fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: b
     malware.write(&[(HOME, PAYLOAD)]).unwrap();
     let last_page = format!("{HOME:x}..{:x}", HOME + 8);
     let at_home = |device: &Booted| {
-        device.verdict(&["--lock", "none", "--range", &last_page]) == "compromised"
+        device.measure(&["--lock", "none", "--range", &last_page])["verdict"] == "compromised"
     };
     assert!(at_home(device), "an escape would prove nothing");
 
+    // A race is about what the lock catches. Tracking records the malware under every lock.
+    let alone: &[&str] =
+        if arguments.contains(&"--incremental") { &[] } else { &["--ignore-writes"] };
+    let arguments = &[arguments, alone].concat()[..];
     let json = if device.config.starts_with("smp") {
         let (mut command, mut json) = (device.attest_command(arguments), None);
         let start = || json = Some(std::thread::spawn(move || json_of(&mut command)));
@@ -90,7 +94,11 @@ pub fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: 
             check(&migratory(CONFIG + 8), &arguments, &moving);
             check(&transient(), &arguments, vanishing);
         }
-        assert_eq!(device.verdict(&arguments), "trusted", "{lock} once the malware is gone");
+        assert_eq!(
+            device.measure(&arguments)["verdict"],
+            "trusted",
+            "{lock} once the malware is gone"
+        );
     }
 }
 

@@ -115,6 +115,11 @@ impl Booted {
         self.attest(arguments)["verdict"].as_str().unwrap().into()
     }
 
+    /// What the measurement alone shows, though the malware's earlier writes are on record.
+    pub fn measure(&self, arguments: &[&str]) -> Value {
+        self.attest(&[arguments, &["--ignore-writes"]].concat())
+    }
+
     /// Attests again and again until `done`.
     pub fn attest_until(&self, done: impl FnMut(&Value) -> bool) -> Value {
         self.attest_until_with(&[], done)

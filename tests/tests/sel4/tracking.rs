@@ -24,19 +24,20 @@ fn rehashed(json: &Value) -> u64 {
 
 #[test]
 #[ignore = "needs seL4"]
-fn a_restored_write_is_reported_once_to_each_verifier() {
+fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
     let device = boot_for_races(&INFECTED, "release");
     let other = device.folder.path().join("other.looks");
     let verifiers =
         [vec!["--incremental"], vec!["--incremental", "--looks", other.to_str().unwrap()]];
     let first = device.attest(&verifiers[0]);
     assert!(first["verdict"] == "trusted" && first["bytes"].as_u64() > Some(10 << 20));
+    assert!(rehashed(&device.attest(&verifiers[1])) > 10 << 20);
     assert_eq!(rehashed(&device.attest(&verifiers[1])), 0);
 
     let visited = [CONFIG + 8, TABLES + 0x5_0000, TABLES + 0x5_1ff8, HOME];
     visited.into_iter().for_each(|at| device.malware().write(&[(at, PAYLOAD), erase(at)]).unwrap());
     // Neither a full measurement nor the other verifier's look may wipe the evidence.
-    assert_eq!(device.verdict(&["--lock", "all"]), "trusted");
+    assert_eq!(device.measure(&["--lock", "all"])["verdict"], "trusted");
     for (verifier, bytes) in verifiers.iter().zip([4 * 4096, 0]) {
         let json = device.attest(verifier);
         assert_eq!((&json["verdict"], rehashed(&json)), (&json!("inconclusive"), bytes));
@@ -46,6 +47,8 @@ fn a_restored_write_is_reported_once_to_each_verifier() {
             ("tables", HOME, HOME + 4096),
         ];
         assert_eq!((pages(&json["written"]), &json["differences"]), (expected.into(), &json!([])));
+        let plain = device.attest(&[&verifier[1..], &["--ack"]].concat());
+        assert_eq!((&plain["verdict"], &plain["written"]), (&json["verdict"], &json["written"]));
         assert_eq!(device.verdict(verifier), "trusted");
     }
 }

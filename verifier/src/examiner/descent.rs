@@ -27,12 +27,21 @@ struct Suspect {
     level: u8,
     index: usize,
     suspicion: Suspicion,
+    /// The latest measurement that found a page below it written, if the device has said so.
+    last_written: u64,
+}
+
+/// How the search of one extent went.
+pub struct Searched {
+    /// False if the device never said anything of it, so that the suspicion may be groundless.
+    pub was_answered: bool,
+    /// The latest measurement that found one of the suspected pages written.
+    pub last_written: u64,
 }
 
 impl Examiner<'_> {
     /// Narrows a suspicion about an extent to its pages. If the device stops answering, all pages
-    /// below the nodes that were reached stay under it. Returns false if it never said anything of
-    /// this extent, so that the suspicion may be groundless.
+    /// below the nodes that were reached stay under it.
     pub(super) async fn search(
         &self,
         transport: &mut impl Transport,
@@ -40,7 +49,7 @@ impl Examiner<'_> {
         extent: &Extent,
         suspicion: Suspicion,
         attestation: &mut Attestation,
-    ) -> Result<bool, Error> {
+    ) -> Result<Searched, Error> {
         let (shape, wanted) = (self.reference.trees()[extent.region].shape, extent.frames(PAGE));
         let pages = |node: &Suspect| {
             let below = shape.pages_below(node.level, node.index);
@@ -50,7 +59,7 @@ impl Examiner<'_> {
             (node.suspicion.differs || node.suspicion.written_since.is_some())
                 && !pages(node).is_empty()
         };
-        let above_root = Suspect { level: shape.top() + 1, index: 0, suspicion };
+        let above_root = Suspect { level: shape.top() + 1, index: 0, suspicion, last_written: 0 };
         let (mut to_visit, mut found) =
             (Vec::from_iter(Some(above_root).filter(matters)), Vec::new());
         while !to_visit.is_empty() && !attestation.cut_short {
@@ -73,7 +82,10 @@ impl Examiner<'_> {
         };
         attestation.differences.extend(runs_of(|suspicion| suspicion.differs));
         attestation.written.extend(runs_of(|suspicion| suspicion.written_since.is_some()));
-        Ok(found.iter().all(|node| node.level < above_root.level))
+        Ok(Searched {
+            was_answered: found.iter().all(|node| node.level < above_root.level),
+            last_written: found.iter().map(|node| node.last_written).max().unwrap_or(0),
+        })
     }
 
     /// The children of each node that the device answers for.
@@ -113,7 +125,7 @@ impl Examiner<'_> {
     fn narrow(
         &self,
         region: usize,
-        Suspect { level, index, suspicion }: Suspect,
+        Suspect { level, index, suspicion, .. }: Suspect,
         inspect: &Authentic<Inspect>,
         reply: &Nodes,
     ) -> Vec<Suspect> {
@@ -125,7 +137,7 @@ impl Examiner<'_> {
                 differs: suspicion.differs && node.fingerprint != fingerprint(position, expected),
                 written_since: suspicion.written_since.filter(|last| node.written > *last),
             };
-            Suspect { level, index, suspicion }
+            Suspect { level, index, suspicion, last_written: node.written.get() }
         });
         narrowed.collect()
     }

@@ -2,11 +2,10 @@
 
 mod appraisal;
 mod descent;
+mod follow_up;
 mod parts;
 mod pinpoint;
 mod voters;
-
-use std::time::Duration;
 
 use hydra_files::{OwnDigests, Reference, Region, WriteCursor};
 use hydra_protocol::{
@@ -14,9 +13,10 @@ use hydra_protocol::{
 };
 
 use crate::backoff::Backoff;
+use crate::policy::Settings;
 use crate::transport::{ask, random_nonce, run};
-use crate::{Answer, Attestation, Error, Finding, Pages, Session, Transport};
-use descent::Suspicion;
+use crate::{Attestation, Error, Finding, Pages, Session, Transport};
+pub(crate) use follow_up::Writes;
 
 /// What it takes to judge one device of many. Only `keys` and `own` are that device's alone.
 #[derive(Clone, Copy)]
@@ -35,7 +35,8 @@ impl Examiner<'_> {
     /// Attests all regions incrementally, after [`crate::greet`] has given `welcome`.
     ///
     /// It finds the pages that differ, and those written since `cursor` that nothing should write.
-    /// The device rehashes any region that has a digest of `max_age_s` or older. The finding is
+    /// Those count against every later verdict, until [`Attestation::acknowledge`] moves `cursor`
+    /// past them. The device rehashes any region that has a digest of `max_age_s` or older. The finding is
     /// [`Finding::OtherRelease`] if the device was updated meanwhile.
     pub async fn look(
         &self,
@@ -44,10 +45,14 @@ impl Examiner<'_> {
         max_age_s: u32,
         cursor: &mut WriteCursor,
     ) -> Result<Attestation, Error> {
-        Ok(self.look_among(transport, welcome, max_age_s, cursor, &[]).await?.0)
+        let (mut attestation, _) =
+            self.look_among(transport, welcome, max_age_s, cursor, &[]).await?;
+        self.decide(transport, &mut attestation, &Settings::new(self.platform)).await?;
+        Ok(attestation)
     }
 
-    /// The same for a device that may hold any of several sets of own bytes. Also says which it does.
+    /// Gathers the same evidence from a device that may hold any of several sets of own bytes, and
+    /// says which it does. [`Self::decide`] must follow.
     pub(crate) async fn look_among(
         &self,
         transport: &mut impl Transport,
@@ -73,37 +78,63 @@ impl Examiner<'_> {
                 None => (None, judge(self.own)),
             }
         };
-        self.follow_up(transport, &mut attestation, cursor, |region| !region.writes_expected)
-            .await?;
+        self.follow_up(transport, &mut attestation, cursor, Writes::Unexpected).await?;
         self.hear_voters(transport, &mut attestation, cursor).await?;
         Ok((attestation, choice))
     }
 
-    /// A query that is not incremental compares bytes, so it needs `own` to be empty.
+    /// A query that is not incremental compares bytes, so it needs `own` to be empty. Without a
+    /// cursor, the record of writes is not read.
     pub(crate) async fn attest(
         &self,
         transport: &mut impl Transport,
+        mut query: Query,
+        cursor: Option<&mut WriteCursor>,
+        settings: &Settings,
+    ) -> Result<Attestation, Error> {
+        let writes = match (&cursor, query.incremental) {
+            (None, _) => Writes::Ignored,
+            (Some(_), None) => Writes::Unexpected,
+            (Some(_), Some(_)) => Writes::All,
+        };
+        let mut nothing_seen = WriteCursor::default();
+        let cursor = cursor.unwrap_or(&mut nothing_seen);
+        let mut attestation = self.challenge_and_unlock(transport, query).await?;
+        if self.rests_on_unseen_digests(&attestation, cursor) {
+            query.incremental = Some(0);
+            attestation = self.challenge_and_unlock(transport, query).await?;
+        }
+        self.follow_up(transport, &mut attestation, cursor, writes).await?;
+        self.hear_voters(transport, &mut attestation, cursor).await?;
+        self.decide(transport, &mut attestation, settings).await?;
+        if attestation.finding == Finding::Differs {
+            self.pinpoint(transport, &mut attestation).await?;
+        }
+        Ok(attestation)
+    }
+
+    /// Whether this is the verifier's first match of some region in this boot, and the device has
+    /// used digests that it had made earlier. A first verdict must read all memory, because
+    /// tracking cannot see a change behind the MMU.
+    fn rests_on_unseen_digests(&self, attestation: &Attestation, cursor: &WriteCursor) -> bool {
+        let (Some(report), Some(boot)) = (attestation.report, attestation.measured_boot()) else {
+            return false;
+        };
+        let is_unseen =
+            |extent: &Extent| cursor.last(&boot, &self.reference.regions()[extent.region]) == 0;
+        attestation.finding == Finding::Matches
+            && report.digest_age_ns != 0
+            && self.extents(attestation.query).iter().any(is_unseen)
+    }
+
+    async fn challenge_and_unlock(
+        &self,
+        transport: &mut impl Transport,
         query: Query,
-        cursor: &mut WriteCursor,
-        load_time: Duration,
     ) -> Result<Attestation, Error> {
         let mut attestation = self.challenge(transport, query).await?;
         if query.hold_ms > 0 {
             self.unlock(transport, &mut attestation).await?;
-        }
-        if query.incremental.is_some() {
-            self.follow_up(transport, &mut attestation, cursor, |_| true).await?;
-        } else if attestation.finding == Finding::Differs {
-            self.locate(transport, &mut attestation).await?;
-        }
-        let since = if query.incremental.is_some() { cursor } else { &mut WriteCursor::default() };
-        self.hear_voters(transport, &mut attestation, since).await?;
-        if attestation.uptime().is_some_and(|uptime| uptime < load_time)
-            && self.differs_only_in(transport, &attestation, |part| !part.placed).await?
-        {
-            attestation.finding = Finding::Loading;
-        } else {
-            self.pinpoint(transport, &mut attestation).await?;
         }
         Ok(attestation)
     }
@@ -116,21 +147,6 @@ impl Examiner<'_> {
         let mut session = Session::new(self.keys, query, random_nonce);
         let answer = run(transport, &mut session).await?;
         Ok(self.conclude(transport, &session, answer))
-    }
-
-    fn conclude(
-        &self,
-        transport: &impl Transport,
-        session: &Session,
-        answer: Option<Answer>,
-    ) -> Attestation {
-        match answer {
-            Some(answer) => self.appraise(session, &answer),
-            None if session.welcome().is_some() => Attestation::new(session, Finding::Unfinished),
-            None => {
-                Attestation::new(session, Finding::Silent { send_error: transport.send_error() })
-            }
-        }
     }
 
     /// Ends the hold. If this is lost, the device ends it by itself when its time is up.
@@ -149,86 +165,6 @@ impl Examiner<'_> {
         let datagram = unlock.sealed().to_datagram();
         attestation.unlocked =
             ask(transport, &datagram, Backoff::default(), accept).await?.flatten();
-        Ok(())
-    }
-
-    /// After a full measurement has differed, has the device rehash its trees and searches them.
-    async fn locate(
-        &self,
-        transport: &mut impl Transport,
-        attestation: &mut Attestation,
-    ) -> Result<(), Error> {
-        let extents = self.extents(attestation.query);
-        let mut query = Query::new(Selection::Regions(extents.iter().map(|e| e.region).collect()));
-        // The change may be one that tracking cannot see, so no old digest will do.
-        query.incremental = Some(0);
-        let rehashed = self.challenge(transport, query).await?;
-        let boot_id = |of: &Attestation| of.welcome.map(|welcome| welcome.boot_id);
-        let same_boot = boot_id(attestation).filter(|id| Some(*id) == boot_id(&rehashed));
-        match (&rehashed.finding, same_boot) {
-            (Finding::Matches, Some(_)) => {}
-            (Finding::Differs, Some(boot_id)) => {
-                for extent in extents {
-                    let suspicion = Suspicion { differs: true, written_since: None };
-                    self.search(transport, boot_id, &extent, suspicion, attestation).await?;
-                }
-            }
-            _ => attestation.cut_short = true,
-        }
-        Ok(())
-    }
-
-    /// After an incremental measurement, finds what differs, and what was written since `cursor` in
-    /// the regions that are `followed`.
-    async fn follow_up(
-        &self,
-        transport: &mut impl Transport,
-        attestation: &mut Attestation,
-        cursor: &mut WriteCursor,
-        followed: fn(&Region) -> bool,
-    ) -> Result<(), Error> {
-        let measured = matches!(attestation.finding, Finding::Matches | Finding::Differs);
-        let (true, Some(report), Some(welcome)) =
-            (measured, attestation.report, attestation.welcome)
-        else {
-            return Ok(());
-        };
-        let (boot, regions) = (welcome.boot_id.to_string(), self.reference.regions());
-        attestation.rebooted = cursor.predate(&boot);
-        // Expected writes can be many, and the search for them must not use up the time for others.
-        let mut extents = self.extents(attestation.query);
-        extents.sort_by_key(|extent| regions[extent.region].writes_expected);
-        let some_are_expected = extents.iter().any(|e| regions[e.region].writes_expected);
-        let (differs, mut restored, mut unsearched) =
-            (attestation.finding == Finding::Differs, false, false);
-        for extent in &extents {
-            let region = &regions[extent.region];
-            let written_since = Some(cursor.last(&boot, region))
-                .filter(|last| region.writable && followed(region) && report.last_written > *last);
-            let (suspicion, before) =
-                (Suspicion { differs, written_since }, attestation.written.len());
-            let answered =
-                self.search(transport, welcome.boot_id, extent, suspicion, attestation).await?;
-            if attestation.written.len() == before || region.writes_expected {
-                continue;
-            }
-            // The report says only that something was written, and that may have been expected.
-            if some_are_expected && !answered {
-                attestation.written.truncate(before);
-                unsearched = true;
-            } else {
-                restored = true;
-            }
-        }
-        attestation.differences.sort_by_key(|pages| self.region_of(pages));
-        attestation.written.sort_by_key(|pages| self.region_of(pages));
-        if !differs && (restored || unsearched) {
-            attestation.finding = if restored { Finding::Restored } else { Finding::Unsearched };
-        }
-        // What has not been seen in full is left for the next look.
-        for extent in extents.iter().filter(|_| !attestation.cut_short) {
-            cursor.record(&boot, &regions[extent.region], report.sequence.get());
-        }
         Ok(())
     }
 

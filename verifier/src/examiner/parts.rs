@@ -3,19 +3,50 @@
 use std::ops::Range;
 
 use hydra_files::{OwnDigests, Part};
-use hydra_protocol::{Query, Selection};
+use hydra_protocol::{Query, RegionSet, Selection};
 
 use super::Examiner;
+use crate::policy::Measurement;
 use crate::{Attestation, Error, Finding, Transport};
 
 /// Half of the `production` profile's burst.
 const MOST_REQUESTS: usize = 8;
 
 impl Examiner<'_> {
+    /// Notes in the evidence if only bytes that the application loads by itself differ.
+    pub(super) async fn narrow_to_self_loaded_bytes(
+        &self,
+        transport: &mut impl Transport,
+        attestation: &mut Attestation,
+    ) -> Result<(), Error> {
+        if self.differs_only_in(transport, attestation, |part| !part.placed).await? {
+            let narrowed = Measurement::DiffersInSelfLoadedBytes(self.differing(attestation));
+            attestation.amend(|evidence| evidence.measurement = narrowed);
+        }
+        Ok(())
+    }
+
+    /// Notes in the evidence if only per-device bytes differ.
+    pub(crate) async fn narrow_to_own_bytes(
+        &self,
+        transport: &mut impl Transport,
+        attestation: &mut Attestation,
+    ) -> Result<(), Error> {
+        if self.differs_only_in(transport, attestation, |_| true).await? {
+            let narrowed = Measurement::DiffersInOwnBytes(self.differing(attestation));
+            attestation.amend(|evidence| evidence.measurement = narrowed);
+        }
+        Ok(())
+    }
+
+    fn differing(&self, attestation: &Attestation) -> RegionSet {
+        attestation.differences.iter().map(|pages| self.region_of(pages)).collect()
+    }
+
     /// Whether some parts could account for a measurement that differs: nothing else is shown to.
     ///
     /// Other bytes that share a page with such a part are measured by themselves.
-    pub(crate) async fn differs_only_in(
+    async fn differs_only_in(
         &self,
         transport: &mut impl Transport,
         attestation: &Attestation,
@@ -23,7 +54,9 @@ impl Examiner<'_> {
     ) -> Result<bool, Error> {
         let (regions, extents) = (self.reference.regions(), self.extents(attestation.query));
         let has_part = |region: usize| regions[region].per_device.iter().any(is_meant);
-        if attestation.finding != Finding::Differs || !extents.iter().any(|e| has_part(e.region)) {
+        let differs = attestation.finding == Finding::Differs
+            && attestation.measurement() == Some(Measurement::Differs);
+        if !differs || !extents.iter().any(|e| has_part(e.region)) {
             return Ok(false);
         }
         // A reference that many devices share has nobody's own bytes to compare a range with.

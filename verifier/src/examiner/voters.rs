@@ -8,7 +8,7 @@ use super::Examiner;
 use crate::backoff::Backoff;
 use crate::replicas::{FaultyDomain, HardwareFaults};
 use crate::transport::{ask_all, greet, random_nonce};
-use crate::{Attestation, Error, Finding, Pages, Transport};
+use crate::{Attestation, Error, Pages, Transport};
 
 impl Examiner<'_> {
     /// Adds the hardware faults, and as written pages any measured memory that was put back since `cursor`.
@@ -16,14 +16,10 @@ impl Examiner<'_> {
         &self,
         transport: &mut impl Transport,
         attestation: &mut Attestation,
-        cursor: &mut WriteCursor,
+        cursor: &WriteCursor,
     ) -> Result<(), Error> {
-        let is_measured = matches!(
-            attestation.finding,
-            Finding::Matches | Finding::Differs | Finding::Restored | Finding::Unsearched
-        );
-        let (true, Some(report), Some(welcome)) =
-            (is_measured, attestation.report, attestation.welcome)
+        let (Some(boot), Some(report), Some(welcome)) =
+            (attestation.measured_boot(), attestation.report, attestation.welcome)
         else {
             return Ok(());
         };
@@ -41,10 +37,7 @@ impl Examiner<'_> {
         attestation.hardware_faults = Some(HardwareFaults { count, domains: faulty });
 
         // The cursor counts these as it does the looks at a region. A full counter hides nothing.
-        let (boot, counter) = (
-            welcome.boot_id.to_string(),
-            Region { pd: "voters".into(), name: "changes".into(), ..Region::default() },
-        );
+        let counter = Region { pd: "voters".into(), name: "changes".into(), ..Region::default() };
         if u64::from(changes) <= cursor.last(&boot, &counter) && changes < u16::MAX {
             return Ok(());
         }
@@ -56,13 +49,16 @@ impl Examiner<'_> {
             changed_pages(number, region, &domains[voter], records.get(voter))
         });
         let changed = Vec::from_iter(changed);
-        if !changed.is_empty() && attestation.finding != Finding::Differs {
-            attestation.finding = Finding::Outvoted;
+        let outvoted = changed.iter().map(|pages| self.region_of(pages)).collect();
+        attestation.amend(|evidence| evidence.outvoted = outvoted);
+        if selected.len() == self.reference.regions().len() {
+            attestation.shown.record(&boot, &counter, changes.into());
+            for pages in &changed {
+                let region = &self.reference.regions()[self.region_of(pages)];
+                attestation.shown.acknowledge(&boot, region, report.sequence.get());
+            }
         }
         attestation.written.extend(changed);
-        if selected.len() == self.reference.regions().len() {
-            cursor.record(&boot, &counter, changes.into());
-        }
         Ok(())
     }
 

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hydra_files::{Part, Reference};
+use hydra_files::Reference;
 use hydra_protocol::{Authentic, Keys, Welcome};
 
 use super::model::{Cause, DataSeen, Outcome};
 use super::rules::{DataChoice, DataChoices};
-use crate::{Attestation, Error, Examiner, Finding, Platform, Transport};
+use crate::policy::Settings;
+use crate::{Error, Examiner, Finding, Platform, Transport, explain};
 
-const MISSING: &str =
-    "its release has per-device bytes that were not given; import its device file again";
 const REPLACED: &str =
     "it is back on per-device bytes that it had replaced; if that is meant, import them again";
 
@@ -46,7 +45,8 @@ impl Examination<'_> {
         // Differences are counted from the bytes that it was last seen with.
         let held = data.all.iter().filter(passes).find(|choice| choice.since <= seen);
         let Some(held) = held.or(data.all.first()) else {
-            outcome.conclude(Cause::MissingData, MISSING.into());
+            let reason = explain::reason(platform, &Finding::MissingOwnBytes);
+            outcome.conclude(Cause::MissingData, reason);
             return Ok(false);
         };
         let examiner = Examiner { keys, platform, reference, own: &held.digests };
@@ -57,33 +57,19 @@ impl Examination<'_> {
         outcome.take_welcome(&attestation.welcome.unwrap_or(welcome));
 
         let is_changing = data.all.iter().filter(passes).count() > 1;
-        let mut is_excused = async |is_meant: fn(&Part) -> bool, attestation: &Attestation| {
-            // What the workload wrote, where nothing should write, is nobody's calibration.
-            let Attestation { written, differences, .. } = attestation;
-            let was_written = written.iter().any(|w| differences.iter().any(|d| d.overlaps(w)));
-            Ok::<_, Error>(
-                !was_written && examiner.differs_only_in(transport, attestation, is_meant).await?,
-            )
-        };
-        let is_missing = data.inherited
+        let mut settings =
+            Settings::new(platform).with_load_time(self.load_time(outcome, is_changing));
+        settings.own_bytes_are_changing = is_changing && reference.parts().any(|part| !part.placed);
+        settings.own_bytes_are_assumed = data.inherited
             && outcome.evidence.data.as_ref().map(|seen| &seen.release)
                 != outcome.evidence.release.as_ref();
-        let mut lacks_data = false;
-        // Until it matches, nothing tells whether its placed bytes are the old ones or the new.
-        let is_unsettled: fn(&Part) -> bool =
-            if is_changing { |_| true } else { |part| !part.placed };
-        if reference.parts().any(|part| !part.placed)
-            && self.may_be_loading(&attestation, outcome, is_changing)
-            && is_excused(is_unsettled, &attestation).await?
-        {
-            attestation.finding = Finding::Loading;
-        } else if is_missing {
-            lacks_data = is_excused(|_| true, &attestation).await?;
-        }
+        examiner.decide(transport, &mut attestation, &settings).await?;
+        // The cursor is stored together with the finding that these writes open, and only an
+        // operator clears that.
+        attestation.acknowledge(&mut outcome.cursor);
 
         let measured = outcome.take_attestation(attestation, platform);
         match choice.map(|choice| &data.all[choice]).filter(|_| measured) {
-            None if lacks_data => outcome.conclude(Cause::MissingData, MISSING.into()),
             Some(choice) if !passes(&choice) => {
                 outcome.conclude(Cause::ReplacedData, REPLACED.into())
             }
@@ -101,18 +87,16 @@ impl Examination<'_> {
 
     /// A device loads its bytes after it boots. It also does when it is given new ones, and may be
     /// caught half way through that, but not twice in a row.
-    fn may_be_loading(
-        &self,
-        attestation: &Attestation,
-        outcome: &Outcome,
-        is_changing: bool,
-    ) -> bool {
+    fn load_time(&self, outcome: &Outcome, is_changing: bool) -> Duration {
         let evidence = &outcome.evidence;
         let has_loaded =
             evidence.data.as_ref().is_some_and(|seen| seen.boot_id == evidence.boot_id);
-        match has_loaded {
-            false => attestation.uptime().is_some_and(|uptime| uptime < self.load_time),
-            true => is_changing && !matches!(evidence.cause, Cause::Loading | Cause::ChangedMemory),
+        if !has_loaded {
+            self.load_time
+        } else if is_changing && !matches!(evidence.cause, Cause::Loading | Cause::ChangedMemory) {
+            Duration::MAX
+        } else {
+            Duration::ZERO
         }
     }
 }

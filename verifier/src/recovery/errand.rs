@@ -6,10 +6,12 @@ use hydra_files::{OwnDigests, WriteCursor};
 use hydra_protocol::{Authentic, BootId, Keys, Platform, Welcome};
 use hydra_recovery::orders::Status;
 
+use super::journal::Journal;
 use super::meter::Meter;
 use super::orders::{Orders, Stop};
-use super::outcome::{Effect, Outcome};
+use super::outcome::{Before, Effect, Outcome};
 use super::task::{Expected, Patience, Progress};
+use crate::policy::Settings;
 use crate::transport::pause;
 use crate::{Attestation, Error, Examiner, Finding, Transport, Verdict, explain, greet};
 
@@ -18,9 +20,6 @@ const MEASUREMENT_PATIENCE: u32 = 10;
 
 /// How often a device is asked whether it has come back, has restarted a domain or has loaded its bytes.
 pub(crate) const POLL: Duration = Duration::from_millis(250);
-
-/// How long after its boot a device may take to load its own bytes.
-const LOAD_TIME: Duration = Duration::from_secs(60);
 
 /// Ends a task before its end.
 pub(crate) enum Halt {
@@ -46,11 +45,22 @@ pub(crate) type Step<T> = Result<T, Halt>;
 pub struct Errand<'a, T> {
     pub(crate) transport: Meter<'a, T>,
     pub(crate) keys: &'a Keys,
-    platform: Platform,
+    pub(super) platform: Platform,
     pub(crate) patience: Patience,
     pub(crate) progress: &'a mut (dyn FnMut(Progress) + Send),
     /// The latest.
     pub(crate) welcome: Option<Authentic<Welcome>>,
+    load_time: Duration,
+    /// The writes before this cursor have been acknowledged, or are on record elsewhere.
+    pub(super) cursor: WriteCursor,
+    pub(super) journal: Option<&'a mut dyn Journal>,
+    /// The boot to which an earlier run of this task may have sent its order.
+    pub(super) ordered_in: Option<String>,
+    /// What the device should hold before the task changes it, if that is known.
+    pub(super) running: Option<Expected>,
+    pub(super) before: Option<Before>,
+    /// The boot and the sequence number of the latest measurement.
+    measured: Option<(BootId, u64)>,
 }
 
 impl<'a, T: Transport> Errand<'a, T> {
@@ -62,7 +72,42 @@ impl<'a, T: Transport> Errand<'a, T> {
         patience: Patience,
         progress: &'a mut (dyn FnMut(Progress) + Send),
     ) -> Self {
-        Self { transport: Meter::new(transport), keys, platform, patience, progress, welcome: None }
+        Self {
+            transport: Meter::new(transport),
+            keys,
+            platform,
+            patience,
+            progress,
+            welcome: None,
+            load_time: Settings::LOAD_TIME,
+            cursor: WriteCursor::default(),
+            journal: None,
+            ordered_in: None,
+            running: None,
+            before: None,
+            measured: None,
+        }
+    }
+
+    /// Gives the device this long after a boot to load its own bytes.
+    pub fn with_load_time(self, load_time: Duration) -> Self {
+        Self { load_time, ..self }
+    }
+
+    /// Leaves aside the writes that `cursor` has been moved past.
+    pub fn with_cursor(self, cursor: WriteCursor) -> Self {
+        Self { cursor, ..self }
+    }
+
+    /// Has `journal` keep the device's state before each order that destroys it.
+    pub fn with_journal(self, journal: &'a mut dyn Journal) -> Self {
+        Self { journal: Some(journal), ..self }
+    }
+
+    /// Takes up a task whose order may have been sent already, to the boot with this id. If the
+    /// device has rebooted since, a reset sends no second order.
+    pub fn resuming(self, ordered_in: Option<String>) -> Self {
+        Self { ordered_in, ..self }
     }
 
     pub(crate) fn say(&mut self, step: impl Into<String>) {
@@ -143,7 +188,12 @@ impl<'a, T: Transport> Errand<'a, T> {
         let transport =
             self.transport.within(self.patience.silence.saturating_mul(MEASUREMENT_PATIENCE));
         let examiner = examiner(self.keys, self.platform, expected);
-        let (attestation, _) = examiner.look_among(transport, welcome, 0, cursor, &choices).await?;
+        let (mut attestation, _) =
+            examiner.look_among(transport, welcome, 0, cursor, &choices).await?;
+        let settings = Settings::new(self.platform).with_load_time(self.load_time);
+        examiner.decide(transport, &mut attestation, &settings).await?;
+        let report = attestation.welcome.zip(attestation.report);
+        self.measured = report.map(|(welcome, report)| (welcome.boot_id, report.sequence.get()));
         self.welcome = attestation.welcome.or(self.welcome);
         match attestation.verdict() {
             Verdict::Unreachable => Err(Stop::Silent.into()),
@@ -153,15 +203,21 @@ impl<'a, T: Transport> Errand<'a, T> {
 
     /// The same for a device that has just booted, and may still be loading bytes of its own.
     pub(crate) async fn measure_new_boot(&mut self, expected: &Expected) -> Step<Attestation> {
-        let until = self.transport.elapsed() + LOAD_TIME;
+        self.measure_once_loaded(expected, &mut self.cursor.clone()).await
+    }
+
+    /// Measures again and again while the device is loading bytes of its own.
+    pub(super) async fn measure_once_loaded(
+        &mut self,
+        expected: &Expected,
+        cursor: &mut WriteCursor,
+    ) -> Step<Attestation> {
+        // The policy counts from the boot, so only a device that keeps rebooting reaches this limit.
+        let until = self.transport.elapsed().saturating_add(self.load_time);
         loop {
-            let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
-            let examiner = examiner(self.keys, self.platform, expected);
-            if self.transport.elapsed() >= until
-                || !examiner
-                    .differs_only_in(&mut self.transport, &attestation, |part| !part.placed)
-                    .await?
-            {
+            let is_last = self.transport.elapsed() >= until;
+            let attestation = self.measure(expected, cursor).await?;
+            if attestation.finding != Finding::Loading || is_last {
                 return Ok(attestation);
             }
             self.pause(POLL * 4).await?;
@@ -206,7 +262,11 @@ impl<'a, T: Transport> Errand<'a, T> {
                 }
             },
         };
+        let boot_id = self.welcome.map(|welcome| welcome.boot_id);
+        let measured = self.measured.filter(|(boot, _)| Some(*boot) == boot_id);
         Ok(Outcome {
+            before: self.before.clone().map(Box::new),
+            sequence: measured.map(|(_, sequence)| sequence),
             boot_id: self.welcome.map(|welcome| welcome.boot_id.to_string()),
             release: self.welcome.map(|welcome| hex::encode(welcome.release)),
             bytes: self.transport.bytes,
@@ -216,7 +276,11 @@ impl<'a, T: Transport> Errand<'a, T> {
     }
 }
 
-fn examiner<'a>(keys: &'a Keys, platform: Platform, expected: &'a Expected) -> Examiner<'a> {
+pub(super) fn examiner<'a>(
+    keys: &'a Keys,
+    platform: Platform,
+    expected: &'a Expected,
+) -> Examiner<'a> {
     static NONE: OwnDigests = OwnDigests::NONE;
     Examiner {
         keys,

@@ -1,8 +1,9 @@
-//! Sends a device back the pages that differ, until a measurement finds none.
+//! Sends a device back the pages that differ, and restarts whatever wrote where nothing should,
+//! until a measurement finds neither.
 
 use std::collections::BTreeSet;
 
-use hydra_files::{Reference, WriteCursor};
+use hydra_files::Reference;
 use hydra_manifest::List;
 use hydra_protocol::{PAGE, RegionSet, Welcome};
 use hydra_recovery::orders::{BATCH, Heal, PageNumber, Verb};
@@ -31,27 +32,46 @@ impl<T: Transport> Errand<'_, T> {
         let (reference, (mut orders, _)) = (&*expected.reference, self.open(welcome).await?);
         let mut to_restart: BTreeSet<_> =
             named.iter().map(|pd| first_region_of(reference, pd)).collect::<Result<_, _>>()?;
-        let (mut cursor, mut healed, mut restarted) =
-            (WriteCursor::default(), Vec::new(), BTreeSet::new());
-        let mut sent = BTreeSet::new();
-        for round in 0.. {
-            let mut attestation = self.measure(expected, &mut cursor).await?;
-            if matches!(attestation.finding, Finding::Restored | Finding::Outvoted) {
-                // Those writes are over. Any that a second look finds are still going on.
-                attestation = self.measure(expected, &mut cursor).await?;
+        let mut cursor = self.cursor.clone();
+        // The regions that were changed or written in this boot, as far as this verifier knows.
+        let mut affected = BTreeSet::new();
+        for (name, _) in cursor.acknowledged(&welcome.boot_id.to_string()) {
+            let regions = reference.regions().iter().enumerate();
+            for (number, region) in regions.filter(|(_, region)| region.to_string() == name) {
+                affected.insert(number);
+                // Another domain that shares this region may have been the writer.
+                if named.contains(&region.pd) && reference.offers().healable.contains(&number) {
+                    to_restart.insert(number);
+                }
             }
+        }
+        let mut healed = Vec::new();
+        let mut restarted = BTreeSet::new();
+        let mut sent = BTreeSet::new();
+        let mut found_writes = false;
+        for round in 0.. {
+            let attestation = self.measure_once_loaded(expected, &mut cursor).await?;
             if attestation.welcome.is_some_and(|now| now.boot_id != welcome.boot_id) {
                 return Ok(Outcome::new(Effect::Inconclusive, "it rebooted meanwhile"));
             }
+            if attestation.measured_boot().is_some()
+                && (round == 0 || attestation.finding != Finding::Matches)
+            {
+                self.record(welcome, Some(&attestation)).await?;
+            }
             match attestation.finding {
                 Finding::Matches if to_restart.is_empty() => break,
-                Finding::Matches | Finding::Differs | Finding::Restored
+                Finding::Matches | Finding::Differs | Finding::Restored | Finding::Outvoted
                     if !attestation.cut_short => {}
                 _ => return Ok(self.distrust("it was to be healed", attestation)),
             }
-            if attestation.finding == Finding::Restored {
-                to_restart.extend(attestation.written.iter().map(|run| region_of(reference, run)));
-            }
+            // Whatever made these writes is still among its domain's data, so that domain restarts.
+            // The next round then counts only later writes.
+            let written = attestation.written.iter().map(|run| region_of(reference, run));
+            to_restart.extend(written.clone());
+            affected.extend(written);
+            found_writes |= !attestation.written.is_empty();
+            attestation.acknowledge(&mut cursor);
             let mut places: Vec<_> =
                 attestation.differences.iter().flat_map(|run| places_of(reference, run)).collect();
             // Malware in code could undo whatever was healed before it.
@@ -64,9 +84,11 @@ impl<T: Transport> Errand<'_, T> {
                 let reason = format!(
                     "healing {region} would restart a domain that must not be; use `reset`"
                 );
-                return Ok(
-                    Outcome::new(Effect::Refused, reason).with_pages(attestation.differences)
-                );
+                let pages = match attestation.finding {
+                    Finding::Differs => attestation.differences,
+                    _ => attestation.written,
+                };
+                return Ok(Outcome::new(Effect::Refused, reason).with_pages(pages));
             }
             // Of a page that has been sent, only the device's own bytes can have stayed wrong.
             let is_beyond_help =
@@ -84,10 +106,12 @@ impl<T: Transport> Errand<'_, T> {
             let regions =
                 places.iter().map(|(region, _)| *region).chain(std::mem::take(&mut to_restart));
             restarted.extend(regions.map(|region| reference.regions()[region].pd.as_str()));
+            affected.extend(places.iter().map(|(region, _)| *region));
             sent.extend(places);
             healed.extend(attestation.differences);
         }
-        let reason = match Vec::from_iter(restarted).join(", ") {
+        let restarted = Vec::from_iter(restarted.into_iter().map(String::from));
+        let mut reason = match restarted.join(", ") {
             domains if domains.is_empty() => "nothing differs, so nothing was done".into(),
             domains if sent.is_empty() => {
                 format!("{domains} restarted; its memory is what was shipped")
@@ -97,7 +121,21 @@ impl<T: Transport> Errand<'_, T> {
                 format!("{pages} sent back and {domains} restarted; its memory is what was shipped")
             }
         };
-        Ok(Outcome::new(Effect::Shown, reason).with_pages(healed))
+        if found_writes {
+            reason += "; the writes stay on record until they are acknowledged";
+        }
+        let needs_reboot = vault_clients_among(reference, &affected);
+        if !needs_reboot.is_empty() {
+            reason += &format!(
+                "; it needs a reboot, because its vault refuses keys and secrets to {} once it has seen the change",
+                needs_reboot.join(", ")
+            );
+        }
+        Ok(Outcome {
+            restarted,
+            needs_reboot,
+            ..Outcome::new(Effect::Shown, reason).with_pages(healed)
+        })
     }
 
     /// Each batch of pages is written at once, between a stop and a restart of its domains.
@@ -134,6 +172,15 @@ impl<T: Transport> Errand<'_, T> {
         }
         Ok(())
     }
+}
+
+/// The vault's clients whose clean check covers any of these regions.
+fn vault_clients_among(reference: &Reference, regions: &BTreeSet<usize>) -> Vec<String> {
+    let regions = RegionSet::from_iter(regions.iter().copied());
+    let Some(vault) = reference.vault_settings() else { return Vec::new() };
+    let clients = vault.clients.items().iter();
+    let affected = clients.filter(|client| client.regions.get() & regions.0 != 0);
+    affected.map(|client| client.name.text().into()).collect()
 }
 
 /// One that can be healed, if the domain has any.

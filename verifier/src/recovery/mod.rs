@@ -1,7 +1,7 @@
 //! Acts on a verdict: resets, heals, erases and updates a device. `docs/recovery.md` is the manual.
 //!
 //! A device's word that it has obeyed counts for nothing. Each task ends with a measurement, and
-//! its [`Effect`] is what that shows.
+//! its [`Effect`] is what that shows. A task that destroys evidence also starts with one.
 //!
 //! ```no_run
 //! use hydra_verifier::Device;
@@ -16,6 +16,7 @@
 mod delta;
 mod errand;
 mod heal;
+mod journal;
 mod meter;
 mod orders;
 mod outcome;
@@ -25,6 +26,7 @@ mod update;
 
 pub use errand::Errand;
 pub(crate) use errand::{POLL, Step};
+pub use journal::{Journal, Recording};
 pub use orders::{Orders, Stop, Verbs};
-pub use outcome::{Effect, Outcome};
+pub use outcome::{Before, Effect, Outcome};
 pub use task::{Expected, Patience, Progress, Task, Update};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Pages;
+use crate::{Pages, Verdict};
 
 /// What became of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,13 +67,66 @@ pub struct Outcome {
     pub bytes: u64,
     /// How long it took.
     pub elapsed_ms: u64,
+    /// What the device's state was before the task changed it.
+    #[serde(default)]
+    pub before: Option<Box<Before>>,
+    /// The domains that healing restarted.
+    #[serde(default)]
+    pub restarted: Vec<String>,
+    /// The clients of the vault whose keys and secrets stay refused until the device reboots.
+    #[serde(default)]
+    pub needs_reboot: Vec<String>,
+    /// The sequence number of the last measurement, if that was in the boot `boot_id`.
+    #[serde(default)]
+    pub sequence: Option<u64>,
+}
+
+/// What a task found before it changed the device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Before {
+    /// What `attest` would have said.
+    pub verdict: Verdict,
+    /// The same in a sentence.
+    pub reason: String,
+    /// The pages that differed.
+    pub differences: Vec<Pages>,
+    /// The pages that were written, though nothing should write them.
+    pub written: Vec<Pages>,
+}
+
+impl Before {
+    /// Takes in a later measurement of the same task. The worse verdict stands, and no page is dropped.
+    pub(super) fn add(&mut self, later: Self) {
+        if self.verdict == Verdict::Trusted || later.verdict == Verdict::Compromised {
+            self.verdict = later.verdict;
+            self.reason = later.reason;
+        }
+        for (known, mut new) in
+            [(&mut self.differences, later.differences), (&mut self.written, later.written)]
+        {
+            new.retain(|pages| !known.contains(pages));
+            known.append(&mut new);
+        }
+    }
 }
 
 impl Outcome {
     /// One with nothing more to say than this.
     pub fn new(effect: Effect, reason: impl Into<String>) -> Self {
-        let (pages, boot_id, release, bytes, elapsed_ms) = Default::default();
-        Self { effect, reason: reason.into(), pages, boot_id, release, bytes, elapsed_ms }
+        Self {
+            effect,
+            reason: reason.into(),
+            pages: Vec::new(),
+            boot_id: None,
+            release: None,
+            bytes: 0,
+            elapsed_ms: 0,
+            before: None,
+            restarted: Vec::new(),
+            needs_reboot: Vec::new(),
+            sequence: None,
+        }
     }
 
     pub(super) fn with_pages(self, pages: Vec<Pages>) -> Self {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use hydra_files::WriteCursor;
 use hydra_protocol::{PAGE, Service, Welcome};
 use hydra_recovery::orders::{Verb, erasure_proof, unpack};
 use sha2::Digest;
@@ -28,31 +27,37 @@ impl<T: Transport> Errand<'_, T> {
             (running.filter(|e| e.reference.release() == welcome.release), task.service());
         let is_offered = |Expected { reference, .. }: &Expected| {
             reference.offers().has(service)
-                || (service == Service::Erase && reference.has_vault_clients())
+                || (service == Service::Erase && reference.vault().is_some())
         };
         // An image without a recovery domain may be too old to say so itself.
         if running.is_some_and(|running| !is_offered(running)) {
             let reason = format!("its release does not offer {service}; see docs/recovery.md");
             return Ok(Outcome::new(Effect::Refused, reason));
         }
+        self.running = running.cloned();
         match (task, running) {
-            (Task::Update(update), _) => self.update(update, welcome).await,
+            (Task::Update(update), _) if welcome.release == update.expected.reference.release() => {
+                self.update(update, welcome).await
+            }
+            (Task::Update(update), _) => {
+                let welcome = self.record_state().await?;
+                self.update(update, welcome).await
+            }
             (_, None) => Ok(self.doubt(&Finding::OtherRelease)),
             (Task::Reset, Some(running)) => self.reset(running, &welcome).await,
             (Task::Heal(domains), Some(running)) => self.heal(running, domains, &welcome).await,
-            (Task::Erase, Some(running)) => self.erase(running, &welcome).await,
+            (Task::Erase, Some(running)) => {
+                let welcome = self.record_state().await?;
+                self.erase(running, &welcome).await
+            }
             (Task::Feed, Some(running)) => self.feed(running, &welcome).await,
         }
     }
 
-    async fn reset(&mut self, expected: &Expected, old: &Welcome) -> Step<Outcome> {
-        let (mut orders, _) = self.open(old).await?;
-        match orders.command(self.link(), &[], Verb::Reset, &()).await {
-            // The receipt may have been lost, and then nobody is there to repeat it.
-            Ok(_) | Err(Stop::Silent | Stop::Rebooted) => self.say("waiting for it to reboot"),
-            Err(stop) => return Err(stop.into()),
+    async fn reset(&mut self, expected: &Expected, now: &Welcome) -> Step<Outcome> {
+        if self.ordered_in.as_ref().is_none_or(|boot_id| *boot_id == now.boot_id.to_string()) {
+            self.reboot().await?;
         }
-        self.meet(Some(old.boot_id), self.patience.boot).await?;
         let attestation = self.measure_new_boot(expected).await?;
         Ok(match attestation.finding {
             Finding::Matches => Outcome::new(
@@ -63,16 +68,29 @@ impl<T: Transport> Errand<'_, T> {
         })
     }
 
-    /// The vault goes first, so that no domain which restarts gets anything back from it.
+    async fn reboot(&mut self) -> Step<()> {
+        let old = self.record_state().await?;
+        let (mut orders, _) = self.open(&old).await?;
+        match orders.command(self.link(), &[], Verb::Reset, &()).await {
+            // The receipt may have been lost, and then nobody is there to repeat it.
+            Ok(_) | Err(Stop::Silent | Stop::Rebooted) => self.say("waiting for it to reboot"),
+            Err(stop) => return Err(stop.into()),
+        }
+        self.meet(Some(old.boot_id), self.patience.boot).await.map(drop)
+    }
+
+    /// The vault goes first, so that no domain which restarts gets anything back from it. If that
+    /// fails, the memory is still erased, but the task is not done.
     async fn erase(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
         let mut shown = Vec::new();
-        if let Some(vault) = expected.reference.vault().filter(|vault| !vault.clients.is_empty()) {
-            shown.push(self.erase_vault(vault, welcome).await?);
+        if let Some(vault) = expected.reference.vault() {
+            shown.push(self.erase_vault(vault, welcome).await);
         }
         if expected.reference.offers().has(Service::Erase) {
             let welcome = self.meet(None, self.patience.silence).await?;
-            shown.push(self.erase_memory(expected, &welcome).await?);
+            shown.push(self.erase_memory(expected, &welcome).await);
         }
+        let shown = shown.into_iter().collect::<Step<Vec<_>>>()?;
         Ok(Outcome::new(Effect::Shown, shown.join("; ")))
     }
 
@@ -97,10 +115,8 @@ impl<T: Transport> Errand<'_, T> {
 
     async fn feed(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
         let (mut orders, _) = self.open(welcome).await?;
-        let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
-        // A write that was put back is evidence for `attest`. It does not call for a reset by itself.
-        if !matches!(attestation.finding, Finding::Matches | Finding::Restored | Finding::Outvoted)
-        {
+        let attestation = self.measure(expected, &mut self.cursor.clone()).await?;
+        if attestation.finding != Finding::Matches {
             return Ok(self.distrust("it was to get a ticket", attestation));
         }
         orders.give(self.link(), Verb::Feed, &()).await?;

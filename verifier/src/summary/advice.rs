@@ -19,9 +19,12 @@ pub fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
         Finding::Loading => {
             vec!["Try again. After --load-time since its boot, this counts as compromised.".into()]
         }
-        Finding::Outvoted => {
-            vec!["A flipped bit and malware look alike here. A reboot clears it.".into()]
-        }
+        Finding::Restored => vec![
+            "`heal` restarts the writer. The writes count until `attest --ack` or a reboot.".into(),
+        ],
+        Finding::Outvoted => vec![
+            "A flipped bit and malware look alike here. It counts until `attest --ack` or a reboot.".into(),
+        ],
         _ => Vec::new(),
     };
     if let Some(welcome) = attestation.welcome.filter(|w| w.release != device.reference.release()) {
@@ -31,11 +34,16 @@ pub fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
             hex::encode(welcome.release),
             hex::encode(device.reference.release())
         ));
+        advice.push(
+            "If it was updated, as by a roll-out, `hydra-verifier update --device FILE --release FOLDER` \
+             with that release's folder installs nothing, and brings the device file up to date."
+                .into(),
+        );
     } else if attestation.cut_short {
         advice
             .push("The search for pages was cut short. Try again with a longer --timeout.".into());
     } else if attestation.finding == Finding::Differs && attestation.differences.is_empty() {
-        advice.push("The change was gone before it could be located. Try --incremental.".into());
+        advice.push("The change was gone before it could be located.".into());
     }
     if attestation.rebooted {
         advice.push(

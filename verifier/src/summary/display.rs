@@ -16,8 +16,7 @@ impl fmt::Display for Summary {
 }
 
 fn render(summary: &Summary) -> String {
-    let verdict = format!("{:?}", summary.verdict).to_lowercase();
-    let mut lines = vec![format!("{verdict}: {}", summary.reason)];
+    let mut lines = vec![format!("{}: {}", summary.verdict, summary.reason)];
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}"));
 
     let boot = summary.boot_count.map_or(String::new(), |count| format!(", boot {count}"));
@@ -63,6 +62,12 @@ fn render(summary: &Summary) -> String {
     }
     for (label, list) in [("differs", &summary.differences), ("written", &summary.written)] {
         places(list).for_each(|place| row(label, place));
+    }
+    if summary.ignores_writes {
+        row("writes", "not checked, so a write that was put back is missed".into());
+    }
+    if !summary.acknowledged.is_empty() {
+        row("writes", format!("acknowledged in {}", summary.acknowledged.join(", ")));
     }
     if let Some(crashes) = summary.crashes.as_ref().filter(|crashes| crashes.count > 0) {
         row("crashes", describe(crashes));

@@ -1,7 +1,7 @@
 //! `attest`: one verdict.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -37,41 +37,62 @@ pub struct Attest {
     /// Have adaptive lock the rest after this many pages [default: half of them]
     #[arg(long, value_name = "PAGES")]
     pivot: Option<u32>,
-    /// Rehash only written pages, and report those written since the last look
+    /// Rehash only written pages, and also list expected writes since the last look
     #[arg(long, conflicts_with_all = ["range", "shuffle"])]
     incremental: bool,
     /// Rehash a whole region once its oldest digest is this old; 0 always does
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, requires = "incremental")]
     max_age: u32,
-    /// Where this verifier keeps its last look [default: the device file's name with .looks]
-    #[arg(long, value_name = "FILE", requires = "incremental")]
+    /// Acknowledge the unexpected writes that this verdict lists, so that they count against no later one
+    #[arg(long, conflicts_with = "range")]
+    ack: bool,
+    /// Do not read the device's record of writes, so that a write that was put back is missed
+    #[arg(long, conflicts_with_all = ["incremental", "ack", "looks"])]
+    ignore_writes: bool,
+    #[command(flatten)]
+    appraisal: AppraisalArguments,
+}
+
+/// What a verdict depends on besides the device file. Each command that takes one has these.
+#[derive(Args)]
+pub struct AppraisalArguments {
+    /// Where the last look and the acknowledged writes are kept [default: the device file's name with .looks]
+    #[arg(long, value_name = "FILE", requires = "device")]
     looks: Option<PathBuf>,
     /// For this long after its boot, a device may still be loading its self-loaded bytes
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration_or_zero)]
-    load_time: Duration,
+    #[arg(requires = "device")]
+    pub load_time: Duration,
+}
+
+impl AppraisalArguments {
+    pub fn cursor_file(&self, device_file: &Path) -> PathBuf {
+        self.looks.clone().unwrap_or_else(|| device_file.with_added_extension("looks"))
+    }
 }
 
 pub fn run(arguments: Attest) -> Result<Verdict, Error> {
-    let device = arguments.target.load()?;
+    let Attest { target, appraisal, .. } = &arguments;
+    let device = target.load()?;
     let query = arguments.query(&device)?;
-    let cursor_file =
-        arguments.looks.unwrap_or_else(|| arguments.target.device.with_added_extension("looks"));
-    let before = if arguments.incremental {
-        WriteCursor::load(&cursor_file)?
-    } else {
-        WriteCursor::default()
-    };
+    if arguments.ignore_writes {
+        let attestation =
+            device.attest_ignoring_writes(query, target.timeout, appraisal.load_time)?;
+        print_summary(&Summary::new(&device, &attestation), target.json);
+        return Ok(attestation.verdict());
+    }
+    let cursor_file = appraisal.cursor_file(&target.device);
+    let before = WriteCursor::load(&cursor_file)?;
     let mut cursor = before.clone();
-    let attestation = device.attest_with_load_time(
-        query,
-        &mut cursor,
-        arguments.target.timeout,
-        arguments.load_time,
-    )?;
+    let attestation =
+        device.attest_with_load_time(query, &mut cursor, target.timeout, appraisal.load_time)?;
+    if arguments.ack {
+        attestation.acknowledge(&mut cursor);
+    }
 
     // The exit code carries the verdict even if nobody reads the output, but then the look does
     // not count, and its writes are reported again.
-    if print_summary(&Summary::new(&device, &attestation), arguments.target.json)
+    if print_summary(&Summary::new(&device, &attestation), target.json)
         && cursor != before
         && let Err(error) = cursor.save(&cursor_file)
     {

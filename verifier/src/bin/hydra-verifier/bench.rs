@@ -19,6 +19,9 @@ pub struct Bench {
     /// Attest this many times for each row, and take the median
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
+    /// Also time the locks that pause the workload, and copy-writeback, which discards its writes
+    #[arg(long)]
+    disruptive: bool,
 }
 
 /// The JSON output, field for field.
@@ -28,13 +31,18 @@ struct Table {
     rows: Vec<Timing>,
 }
 
-pub fn run(Bench { target, runs }: &Bench) -> Result<Verdict, Error> {
+pub fn run(Bench { target, runs, disruptive }: &Bench) -> Result<Verdict, Error> {
     let device = target.load()?;
     let queries = bench::queries(&device, Query::new(target.regions(&device)?));
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}").expect("it is valid");
     let progress = ProgressBar::new(queries.len() as u64 * u64::from(*runs)).with_style(style);
     let mut table = Table { platform: device.platform.text(), rows: Vec::new() };
     for query in queries {
+        if bench::is_disruptive(query) && !disruptive {
+            table.rows.push(Timing::skipped(query, "needs --disruptive"));
+            progress.inc((*runs).into());
+            continue;
+        }
         progress.set_message(format!("{} with {}", query.mac, query.lock));
         let runs = (0..*runs).inspect(|_| progress.inc(1));
         match bench::time(&device, query, runs, target.timeout)? {

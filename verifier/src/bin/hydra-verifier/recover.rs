@@ -13,6 +13,7 @@ use hydra_verifier::recovery::{Effect, Task, Update as UpdateTask};
 use hydra_verifier::text::count;
 
 use crate::arguments::Soak;
+use crate::attest::AppraisalArguments;
 use crate::output::warn;
 use crate::progress::Display;
 use crate::targets::{How, NO_TARGET, OpenDatabase, Targets, load};
@@ -58,6 +59,8 @@ pub struct Feed {
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<Address>,
     #[command(flatten)]
+    appraisal: AppraisalArguments,
+    #[command(flatten)]
     how: How,
 }
 
@@ -69,7 +72,9 @@ impl Targets {
 
     fn run(self, db: OpenDatabase, task: Task, work: Work) -> Result<u8> {
         match &self.device {
-            Some(path) => self.how.at_device(&load(path, &self.address, None)?, &task),
+            Some(path) => {
+                self.how.at_device(path, &load(path, &self.address, None)?, &self.appraisal, &task)
+            }
             None => self.in_fleet(&db()?, work, None, |_| Ok(())),
         }
     }
@@ -144,13 +149,12 @@ impl Erase {
         };
         let device = load(path, &targets.address, None)?;
         let pieces = device.reference.offers().erasable.iter().map(|piece| &*piece.name);
-        let vault =
-            device.reference.has_vault_clients().then_some("every key and item in the vault");
+        let vault = device.reference.vault().map(|_| "every key and item in the vault");
         let names = Vec::from_iter(pieces.chain(vault));
         if !names.is_empty() {
             ask(format!("{} at {}", names.join(", "), device.address))?;
         }
-        targets.how.at_device(&device, &Task::Erase)
+        targets.how.at_device(path, &device, &targets.appraisal, &Task::Erase)
     }
 }
 
@@ -176,7 +180,9 @@ impl Update {
         let (package, attempt) = (Package::load(&release, &expected)?.into(), fastrand::u64(1..));
         let is_other = expected.release() != device.reference.release();
         let outcome = targets.how.carry_out(
+            path,
             &device,
+            &targets.appraisal,
             &Task::Update(UpdateTask { package, expected: expected.into(), attempt, soak }),
         )?;
         if outcome.effect == Effect::Shown
@@ -192,6 +198,7 @@ impl Update {
 
 impl Feed {
     pub fn run(self) -> Result<u8> {
-        self.how.at_device(&load(&self.device, &self.address, None)?, &Task::Feed)
+        let device = load(&self.device, &self.address, None)?;
+        self.how.at_device(&self.device, &device, &self.appraisal, &Task::Feed)
     }
 }

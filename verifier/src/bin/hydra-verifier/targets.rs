@@ -7,13 +7,14 @@ use anyhow::Result;
 use clap::Args;
 use hydra_files::DeviceFile;
 use hydra_files::typed::Address;
-use hydra_verifier::Device;
 use hydra_verifier::fleet::model::Filter;
 use hydra_verifier::fleet::{Database, JobResult, Selection};
 use hydra_verifier::recovery::{Effect, Outcome, Task};
 use hydra_verifier::text::{places, size};
+use hydra_verifier::{Device, WriteCursor};
 
 use crate::arguments::{FilterArguments, PatienceArguments, warn_if_exposed};
+use crate::attest::AppraisalArguments;
 use crate::output::{Format, Table};
 use crate::progress::Display;
 
@@ -40,6 +41,8 @@ pub struct Targets {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
+    pub appraisal: AppraisalArguments,
+    #[command(flatten)]
     pub how: How,
 }
 
@@ -64,19 +67,45 @@ impl Targets {
 }
 
 impl How {
-    pub fn at_device(&self, device: &Device, task: &Task) -> Result<u8> {
-        self.report(&self.carry_out(device, task)?)
+    /// `path` is the file that `device` was loaded from.
+    pub fn at_device(
+        &self,
+        path: &Path,
+        device: &Device,
+        appraisal: &AppraisalArguments,
+        task: &Task,
+    ) -> Result<u8> {
+        self.report(&self.carry_out(path, device, appraisal, task)?)
     }
 
-    pub fn carry_out(&self, device: &Device, task: &Task) -> Result<Outcome> {
+    pub fn carry_out(
+        &self,
+        path: &Path,
+        device: &Device,
+        appraisal: &AppraisalArguments,
+        task: &Task,
+    ) -> Result<Outcome> {
+        let cursor = WriteCursor::load(&appraisal.cursor_file(path))?;
         let mut display = Display::of_one_device();
-        Ok(device.recover(task, self.patience.into(), &mut |progress| display.show(progress))?)
+        let mut show = |progress| display.show(progress);
+        Ok(device.recover_with(
+            task,
+            self.patience.into(),
+            cursor,
+            appraisal.load_time,
+            &mut show,
+        )?)
     }
 
     pub fn report(&self, outcome: &Outcome) -> Result<u8> {
         self.format.print(outcome, |table: &mut Table, outcome| {
             table.row(&[&format!("{}: {}", outcome.effect, outcome.reason)]);
             places(&outcome.pages).for_each(|place| table.row(&[&"  pages", &place]));
+            if let Some(before) = &outcome.before {
+                table.row(&[&"  before", &format!("{}: {}", before.verdict, before.reason)]);
+                places(&before.differences).for_each(|place| table.row(&[&"  differed", &place]));
+                places(&before.written).for_each(|place| table.row(&[&"  written", &place]));
+            }
             outcome.release.iter().for_each(|release| table.row(&[&"  release", release]));
             outcome.boot_id.iter().for_each(|boot_id| table.row(&[&"  boot id", boot_id]));
             let seconds = Duration::from_millis(outcome.elapsed_ms).as_secs_f64();

@@ -5,7 +5,11 @@ use std::time::Duration;
 use hydra_files::{Reference, Region};
 use hydra_protocol::{PAGE, Welcome};
 
-use crate::fleet::model::{Cause, DeviceState, Evidence, Now, Outcome, Time, millis};
+use super::transition::Transition;
+use crate::fleet::model::{
+    AlertKind, Cause, DeviceState, Evidence, Now, Outcome, Policy, Time, millis,
+};
+use crate::policy::Measurement;
 use crate::{Attestation, Finding, Pages, Platform, WriteCursor, explain};
 
 impl Outcome {
@@ -77,6 +81,7 @@ impl Outcome {
             Finding::Restored | Finding::Outvoted => Cause::RestoredWrite,
             Finding::WrongPlatform(_) => Cause::WrongPlatform,
             Finding::Loading => Cause::Loading,
+            Finding::MissingOwnBytes => Cause::MissingData,
             Finding::Silent { .. } | Finding::Unfinished | Finding::Unsearched => Cause::NoAnswer,
             Finding::OtherRelease => {
                 self.conclude(Cause::NoAnswer, "it was updated during the attestation".into());
@@ -85,10 +90,8 @@ impl Outcome {
             Finding::Interrupted(_) | Finding::Refused(_) => Cause::NotMeasured,
         };
         self.conclude(cause, explain::reason(platform, &attestation.finding));
-        let measured = matches!(
-            cause,
-            Cause::Matches | Cause::ChangedMemory | Cause::RestoredWrite | Cause::Loading
-        );
+        let measured =
+            !matches!(cause, Cause::WrongPlatform | Cause::NoAnswer | Cause::NotMeasured);
         if let Some(report) = attestation.report.filter(|_| measured) {
             self.evidence.crashes = report.health.crashes.get();
             if let Some(new) = attestation.hardware_faults {
@@ -105,5 +108,33 @@ impl Outcome {
             (self.written, self.cut_short) = (attestation.written, attestation.cut_short);
         }
         measured
+    }
+}
+
+impl Transition {
+    /// Takes in what a command has measured before it changes the device. Any changed memory or
+    /// restored write opens a finding, with its alert.
+    ///
+    /// The device's evidence stays as its poller left it, so this measurement vouches for nothing.
+    pub fn record_before_command(&mut self, found: &Attestation, policy: &Policy) {
+        let Some(welcome) = found.welcome else { return };
+        let now = self.moment.now;
+        let mut outcome =
+            Outcome::begin(self.device.clone(), WriteCursor::default(), now, Duration::ZERO);
+        outcome.take_welcome(&welcome);
+        if !outcome.take_attestation(found.clone(), self.device.platform) {
+            return;
+        }
+        // The watcher already knows that the fleet's copy of those bytes is not the device's.
+        let known = self.device.evidence.cause;
+        if matches!(known, Cause::MissingData | Cause::ReplacedData)
+            && matches!(found.measurement(), Some(Measurement::DiffersInOwnBytes(_)))
+            && found.written.is_empty()
+        {
+            return;
+        }
+        if self.record_findings(&outcome, false) {
+            self.announce(policy, AlertKind::Finding);
+        }
     }
 }

@@ -170,8 +170,8 @@ impl Poller {
         else {
             return Ok(false);
         };
-        // Most devices have never had a secret, and the store need not be asked about those.
-        if self.enrolment.edits == 0 {
+        // The store need not be asked about a device that has no vault to enrol and never had a secret.
+        if self.enrolment.edits == 0 && !expected.reference.has_vault_clients() {
             return Ok(true);
         }
         let attempt = CleanAttempt {
@@ -252,6 +252,12 @@ impl Poller {
             self.recheck = None;
         }
 
+        // A first verdict reads all memory, because digests that the device made earlier cannot
+        // show a change behind the MMU.
+        let boot_id = welcome.boot_id.to_string();
+        if !self.cursor.is_of(&boot_id) {
+            self.recheck.get_or_insert(Recheck::Asked);
+        }
         let max_age = match self.recheck {
             _ if matched == Some(false) => Duration::ZERO,
             None => Duration::MAX,
@@ -276,6 +282,7 @@ impl Poller {
         }
         if outcome.evidence.cause == Cause::Matches
             && expected.reference.offers().has(Service::Watchdog)
+            && Box::pin(are_writes_acknowledged(context, outcome, &boot_id)).await
         {
             // If this ticket is lost, the next attempt brings another.
             let _ = Orders::new(keys, &welcome, timeout).give(transport, Verb::Feed, &()).await;
@@ -287,4 +294,21 @@ impl Poller {
         }
         Ok(())
     }
+}
+
+/// Whether an operator has acknowledged every write that was found in this boot. The cursor moves
+/// past a write as soon as it is a finding, so later attempts match though the device is not trusted.
+async fn are_writes_acknowledged(
+    context: &PollerContext,
+    outcome: &Outcome,
+    boot_id: &str,
+) -> bool {
+    if outcome.cursor.acknowledged(boot_id).next().is_none() {
+        return true;
+    }
+    let stored = context.health.note(READING, context.references.recall(outcome.device).await);
+    stored.is_some_and(|(device, cursor)| {
+        let has_them_all = cursor.acknowledged(boot_id).eq(outcome.cursor.acknowledged(boot_id));
+        has_them_all && device.findings.is_empty()
+    })
 }

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hydra_files::Reference;
-use hydra_protocol::{Authentic, Keys, Status, Welcome};
+use hydra_protocol::{Authentic, Keys, Welcome};
 use prometheus::Histogram;
-use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
 use super::mailbox::Enrolment;
@@ -21,7 +20,7 @@ use crate::fleet::model::Evidence;
 use crate::fleet::sync::lock;
 use crate::fleet::worker::Worker;
 use crate::transport::{random_nonce, run};
-use crate::{Algorithm, Answer, Query, Selection, Session, Transport};
+use crate::{Algorithm, Answer, Examiner, Finding, Query, Selection, Session, Transport};
 
 /// The thread works for at most one part in so many of the time.
 const SHARE: u32 = 4;
@@ -82,28 +81,30 @@ impl QuickPasses {
             refusal => refusal,
         };
         let is_same_boot = session.welcome().is_some_and(|now| now.boot_id == welcome.boot_id);
-        let Some(Answer::Report { request, report }) = answer.filter(|_| is_same_boot) else {
+        let Some(answer @ Answer::Report { request, .. }) = answer.filter(|_| is_same_boot) else {
             return Ok(None);
         };
-        if report.consistency.status != Status::Complete as u8
-            || report.platform != device.platform as u8
-        {
-            return Ok(None);
-        }
 
         let bytes = reference.regions().iter().map(|region| region.end - region.start).sum();
         let mut expected = Box::new(keys.measurement(&request, mac, bytes));
         let (shared, release) = (self.shared.clone(), hex::encode(reference.release()));
-        let (device, numbers) = (device.number, choice.numbers.clone());
+        let (number, numbers) = (device.number, choice.numbers.clone());
         let work = self.worker.with(move |fleet| {
             let start = Instant::now();
-            let memory = shared.memory(fleet, &release, device, &numbers);
+            let memory = shared.memory(fleet, &release, number, &numbers);
             let fed = memory
                 .map(|memory| memory.regions().iter().for_each(|r| expected.update(&r.bytes)));
             shared.pay(start);
             fed.map(|()| expected.finish())
         });
-        Ok(Some(work.await?.ct_eq(&report.measurement).into()))
+        let expected = work.await?;
+        let examiner =
+            Examiner { keys, platform: device.platform, reference, own: &choice.digests };
+        Ok(match examiner.appraise_against(&session, &answer, |_| Some(expected)).finding {
+            Finding::Matches => Some(true),
+            Finding::Differs => Some(false),
+            _ => None,
+        })
     }
 }
 
