@@ -201,7 +201,9 @@ fn an_outage_and_its_end_are_one_alert_each_if_the_operator_wishes() {
             fleet["alerts_waiting"] == waiting && fleet["counts"][verdict] == 40
         })
         .unwrap();
-        (0..40).for_each(|device| rig.sim.device(device).reboot());
+        if verdict == "unreachable" {
+            (0..40).for_each(|device| rig.sim.device(device).reboot());
+        }
     }
     let _watcher = rig.watch(&hook.arguments(&["--group-outages", "2s"]));
     rig.until(&["status"], |fleet| fleet["alerts_waiting"] == 0).unwrap();

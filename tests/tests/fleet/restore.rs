@@ -2,7 +2,10 @@
 
 use std::fs;
 
+use hydra_sim::{Conduct, Faults, example_vault};
 use hydra_tests::poll;
+use hydra_tests::publisher::Published;
+use hydra_vault_client::{Error, Request};
 use serde_json::json;
 
 use crate::rig::*;
@@ -47,7 +50,8 @@ fn a_restore_after_a_crash_keeps_later_revocations_retirements_and_findings() {
 }
 
 #[test]
-fn revocations_outlast_an_sqlite_file_that_is_damaged_lost_or_copied_over() {
+fn revocations_retirements_and_findings_outlast_an_sqlite_file_that_is_damaged_lost_or_copied_over()
+{
     let ways: [fn(&Rig); 3] = [
         |rig| {
             fs::write(rig.path("fleet.db"), [7; 9000]).unwrap();
@@ -63,7 +67,8 @@ fn revocations_outlast_an_sqlite_file_that_is_damaged_lost_or_copied_over() {
     for go_back in ways {
         let rig = crashed();
         go_back(&rig);
-        assert_eq!(verdicts(&rig), json!(["revoked", "trusted", "trusted"]));
+        assert_eq!(verdicts(&rig), json!(["revoked", "compromised", "trusted"]));
+        rig.refuses("reference assign v1 --group default", "is retired");
         let database = rusqlite::Connection::open(rig.path("fleet.db")).unwrap();
         assert_eq!(
             database
@@ -110,4 +115,134 @@ fn a_watcher_whose_sqlite_file_is_replaced_says_so_and_stops() {
         assert_eq!(watcher.child.wait().unwrap().code(), Some(2));
         assert_eq!(rig.events(A), ["enrolled"]);
     }
+}
+
+const D: &str = "sim-00003";
+const E: &str = "sim-00004";
+const SECRET: &str = "secret --pd workload --name token";
+
+/// `old.db` has a running roll-out, a pending reset of A, a finding on D, and a secret for each
+/// device. After that the roll-out was aborted, the reset done, B erased, C removed, D's finding
+/// acknowledged, and D's secret removed.
+fn with_much_ended() -> Rig {
+    let example = Published::example(0, Conduct::Good).reference;
+    let reference = (*example).clone().with_vault(Some(example_vault(&["workload"])));
+    let first = Published::new(reference, &[], Conduct::Good, 0);
+    let rig = Rig::of(5, vec![first.reference.clone().into()], Faults::default());
+    (0..5).for_each(|number| rig.sim.device(number).insert(first.card()));
+    let rig = rig.enrolled();
+    rig.publish(1, Conduct::Good);
+    rig.save("token", "hunter2");
+    let watcher = rig.watch(&[]);
+    rig.ok(&format!("{SECRET} --timeout 2m --file token --group default"));
+    rig.sim.device(3).write("workload", &[GAIN, GAIN], 0).unwrap();
+    rig.wait(D, "restored_write");
+
+    rig.sim.device(0).switch_off();
+    std::thread::scope(|scope| {
+        scope.spawn(|| rig.exit_code(&format!("reset {A} --timeout 2m")));
+        poll(|| Ok(rig.ok("history").contains("reset was asked for"))).unwrap();
+        drop(watcher);
+    });
+    rig.ok("rollout start --group default --release v1 --soak 0 --wait 0");
+    rig.ok("backup old.db");
+
+    rig.ok("rollout abort");
+    rig.sim.device(0).reboot();
+    let _watcher = rig.watch(&[]);
+    poll(|| Ok(rig.ok("history").contains("reset: done"))).unwrap();
+    rig.ok(&format!("erase --yes {B}"));
+    rig.ok(&format!("device remove {C}"));
+    rig.ok(&format!("ack {D} --note seen"));
+    rig.ok(&format!("{SECRET} --remove {D}"));
+    rig
+}
+
+fn secret_on(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
+    rig.sim.device(device).ask_vault(0, &Request::secret("token"))
+}
+
+/// Whatever became of the old database, nothing that was ended has come back.
+fn assert_nothing_is_revived(rig: &Rig) {
+    rig.sim.device(1).reboot();
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 4);
+    let devices = rig.json(&["device", "list"]).unwrap();
+    assert_eq!(column(&devices, "id"), json!([A, B, D, E]));
+    assert_eq!(column(&rig.outcome("secret --list").1, "id"), json!([A, E]));
+    assert_eq!(rig.outcome("rollout status").1[0]["state"], "aborted");
+    rig.refuses("rollout resume", "is aborted");
+    // A new command is refused while one is pending.
+    rig.ok(&format!("heal {A}"));
+    assert_eq!(rig.recheck(A)["boot_count"], 4, "it was reset again");
+    assert_eq!(rig.recheck(B)["target"]["name"], "v0");
+    assert_eq!(secret_on(rig, 1), Err(Error::NotFound));
+}
+
+#[test]
+fn a_restore_revives_nothing_even_if_the_old_database_is_damaged_or_missing() {
+    let rig = with_much_ended();
+    let lose: [fn(&Rig); 3] = [
+        |_| (),
+        |rig| rig.sql("DROP TABLE rollouts"),
+        |rig| match rig.server() {
+            Some(server) => drop(server.sql("DROP SCHEMA hydra CASCADE").unwrap()),
+            None => fs::remove_file(rig.path("fleet.db")).unwrap(),
+        },
+    ];
+    for lose in lose {
+        lose(&rig);
+        let said = rig.ok("restore old.db");
+        assert!(
+            said.contains("1 device left the fleet") && said.contains("secrets went out"),
+            "{said}"
+        );
+        assert_nothing_is_revived(&rig);
+    }
+}
+
+#[test]
+fn a_backup_that_is_copied_over_an_sqlite_file_revives_nothing() {
+    let rig = with_much_ended();
+    fs::copy(rig.path("old.db"), rig.path("fleet.db")).unwrap();
+    assert_nothing_is_revived(&rig);
+}
+
+#[test]
+fn without_the_old_sqlite_file_and_its_ledger_all_work_and_all_secrets_wait_for_the_operator() {
+    let rig = with_much_ended();
+    for name in ["fleet.db", "fleet.db-ledger"] {
+        fs::remove_file(rig.path(name)).unwrap();
+    }
+    // The second restore finds a database that can be read, and that knows no more than the first.
+    for _ in 0..2 {
+        let said = rig.ok("restore old.db");
+        assert!(said.contains("5 secrets may have been withdrawn"), "{said}");
+    }
+    assert_eq!(rig.outcome("rollout status").1[0]["state"], "paused");
+    rig.sim.device(1).reboot();
+    let watcher = rig.watch(&[]);
+    poll(|| Ok(rig.ok(&format!("history {B}")).contains("not delivered: it may have been")))
+        .unwrap();
+    assert_eq!(secret_on(&rig, 1), Err(Error::NotFound));
+    assert_eq!(rig.recheck(A)["boot_count"], 4, "it was reset again");
+
+    drop(watcher);
+    rig.ok("restore old.db --deliver-secrets");
+    let _watcher = rig.watch(&[]);
+    poll(|| Ok(secret_on(&rig, 1).is_ok())).unwrap();
+}
+
+#[test]
+fn an_sqlite_backup_from_before_the_ledger_is_compared_with_the_old_database() {
+    let rig = with_much_ended();
+    for name in ["old.db", "fleet.db"] {
+        rusqlite::Connection::open(rig.path(name))
+            .unwrap()
+            .execute("DELETE FROM ledger", [])
+            .unwrap();
+    }
+    fs::remove_file(rig.path("fleet.db-ledger")).unwrap();
+    rig.ok("restore old.db");
+    assert_nothing_is_revived(&rig);
 }

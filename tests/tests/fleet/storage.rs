@@ -54,10 +54,14 @@ fn history_is_bounded_and_open_findings_are_not_trimmed() {
     assert_eq!((rig.recheck(A)["boot_count"].as_u64(), &rig.events(A)), (Some(5), &events));
     drop(watcher);
 
-    for (setting, left) in [(["--keep-events", "3"], 3), (["--keep", "1ms"], 0)] {
+    let newest = Vec::from_iter(events[events.len() - 3..].iter().map(String::as_str));
+    for (setting, left) in [
+        (["--keep-events", "3"], [&["enrolled", "finding"], &newest[..]].concat()),
+        (["--keep", "1ms"], vec!["finding"]),
+    ] {
         let _watcher = rig.watch(&setting);
-        rig.until(&["history"], |events| events.as_array().unwrap().len() == left).unwrap();
-        assert_eq!(rig.events(A), events[events.len() - left..]);
+        rig.until(&["history"], |events| events.as_array().unwrap().len() == left.len()).unwrap();
+        assert_eq!(rig.events(A), left);
     }
     assert_eq!(rig.show(A)["findings"][0]["pages"][0]["start"], GAIN);
 }
@@ -118,7 +122,8 @@ fn recording_goes_on_while_a_long_history_is_trimmed() {
     let rig = Rig::new(1);
     let tables = format!(
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {OLD})
-         INSERT INTO events (device, time, kind, text, pages) SELECT 1, i, 'reboot', '', '[]' FROM n"
+         INSERT INTO events (device, time, kind, text, pages, watched_ms)
+         SELECT 1, i, 'reboot', '', '[]', -8000000000 FROM n"
     );
     // It notes in the history how many were left when the finding was stored.
     let note = "INSERT INTO events (device, time, kind, text, pages)

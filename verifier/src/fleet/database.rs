@@ -9,7 +9,7 @@ use super::handle::Fleet;
 use super::store::key_file::OwnKeyFile;
 use super::store::postgres::{self, Postgres, Server};
 use super::store::sqlite::{self, Purpose, Sqlite};
-use super::store::{Fill, Keyring, Sql, Store, Tables};
+use super::store::{Fill, Keyring, LedgerFile, Sql, Store, Tables};
 use super::token::Signer;
 
 /// All that it takes to open a fleet. It is shown without any password.
@@ -118,6 +118,17 @@ impl Database {
         Self { place: Place::File(path), ..self.clone() }
     }
 
+    /// The mirror of its ledger. A server has no folder on this host, so its key file's serves.
+    pub(super) fn ledger_file(&self) -> LedgerFile {
+        match &self.place {
+            Place::File(path) => LedgerFile::beside(path, None),
+            Place::Server(server) => {
+                let key_file = self.key_file.as_ref().expect("a server needs a key file");
+                LedgerFile::beside(key_file, Some(&server.to_string()))
+            }
+        }
+    }
+
     pub(super) fn keyring(&self) -> Keyring {
         Keyring::new(self.key_file.clone(), self.own_key_file.clone())
     }
@@ -127,7 +138,7 @@ impl Database {
             Place::File(path) => Box::new(Sqlite::open(path)?),
             Place::Server(server) => Box::new(Postgres::open(server)?),
         };
-        Fleet::new(store, keyring, self.to_string())
+        Fleet::new(store, keyring, self.to_string(), self.ledger_file())
     }
 
     /// Makes a fleet with these rows, or returns false if something is there.

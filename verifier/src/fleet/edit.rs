@@ -84,14 +84,15 @@ impl<'a, 'v> Edit<'a, 'v> {
         self.edit_policy(|policy| policy.remove_release(id, &devices))
     }
 
-    /// Takes these keys as spent, and revokes each device that has one.
-    pub(super) fn keep_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<()> {
+    /// Takes these keys as spent, and revokes each device that has one. Returns how many did.
+    pub(super) fn keep_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<usize> {
         const NOTE: &str = "it was spent after the backup that the fleet went back to";
-        for device in self.store.devices(&self.store.add_spent_keys(spent)?)? {
-            self.update(&device, |device, policy| device.revoke(policy, Some(NOTE)))?;
-            self.store.replace_key(&device, None)?;
+        let devices = self.store.devices(&self.store.add_spent_keys(spent)?)?;
+        for device in &devices {
+            self.update(device, |device, policy| device.revoke(policy, Some(NOTE)))?;
+            self.store.replace_key(device, None)?;
         }
-        Ok(())
+        Ok(devices.len())
     }
 
     /// Forgets the device with this id, and its history.

@@ -1,5 +1,6 @@
 //! An open fleet, and the transactions on it.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::clock;
 use super::edit::Edit;
-use super::model::{Moment, Now, WatcherInfo};
-use super::store::{Access, Begun, Keyring, Lease, Store, Tables, key_digest};
+use super::model::{Change, Moment, Now, WatcherInfo};
+use super::store::{Access, Begun, Keyring, Lease, LedgerFile, LedgerLine, Store, Tables};
 use super::view::{Cache, View};
 
 /// One connection to a fleet. Its calls block, so they do not belong in asynchronous code.
@@ -19,29 +20,98 @@ pub struct Fleet {
     name: String,
     /// Names the fleet itself. All its backups have the same.
     id: String,
+    ledger: LedgerFile,
     cache: Cache,
 }
 
 impl Fleet {
     /// The fleet in any store, which messages call `name`.
     ///
-    /// If the store has gone back to a backup, the keys that were spent since are revoked again.
-    pub(super) fn new(store: Box<dyn Store>, keyring: Keyring, name: String) -> Result<Self> {
+    /// If the store has gone back to a backup, what was ended or withdrawn since is so again.
+    pub(super) fn new(
+        store: Box<dyn Store>,
+        keyring: Keyring,
+        name: String,
+        ledger: LedgerFile,
+    ) -> Result<Self> {
         let (id, cache) = Default::default();
-        let mut fleet = Self { store, keyring, name, id, cache };
-        let (signing_key, stored, has_residue) = fleet.read(|View { store, .. }| {
-            Ok((store.signing_key()?, store.spent_keys()?, store.header.has_residue))
+        let mut fleet = Self { store, keyring, name, id, ledger, cache };
+        let (id, stored, has_residue) = fleet.read(|view| {
+            Ok((view.fleet_id()?, view.store.spent_keys()?, view.store.header.has_residue))
         })?;
-        fleet.id = hex::encode(&key_digest(&signing_key)[..8]);
+        fleet.id = id;
         // Whatever encrypted the keys was stopped before it could do this.
         if has_residue {
             fleet.scrub()?;
         }
+        fleet.catch_up_with_ledger()?;
         let logged = fleet.store.logged_spent_keys(&fleet.id)?;
         if !logged.is_subset(&stored) {
             fleet.change(|edit| edit.keep_revocations(&logged))?;
         }
         Ok(fleet)
+    }
+
+    /// Replays the entries that the ledger's file has and the database lacks.
+    fn catch_up_with_ledger(&mut self) -> Result<()> {
+        let last = match self.ledger.last_id() {
+            // Several users may share a server's key file, and its ledger is only a second line of defence.
+            Err(_) if self.is_shared() => return Ok(()),
+            last => last?,
+        };
+        if let Some(id) = last
+            && self.read(|view| view.store.entry_number(&id))?.is_some()
+        {
+            return Ok(());
+        }
+        let own = self.ledger.read(&self.id)?.into_iter().filter_map(|line| match line {
+            LedgerLine::Entry { entry, is_own: true } => Some(entry),
+            _ => None,
+        });
+        let entries = Vec::from_iter(own);
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let lacks_some = |view: &View| {
+            let known = view.store.entry_ids()?;
+            anyhow::Ok(entries.iter().any(|entry| !known.contains(&entry.id)))
+        };
+        if self.read(lacks_some)? {
+            // Another process may get there first.
+            self.change(|edit| lacks_some(edit)?.then(|| edit.replay(&entries, &[])).transpose())?;
+        }
+        Ok(())
+    }
+
+    /// Adds the database's new entries to the ledger's file. With `is_thorough` it compares them all.
+    pub(super) fn mirror_ledger(&mut self, is_thorough: bool) -> Result<()> {
+        let mirrored = self.try_mirror_ledger(is_thorough);
+        // A server's key file may be in a folder that cannot be written. A restore allows for that.
+        if self.is_shared() { Ok(()) } else { mirrored }
+    }
+
+    fn try_mirror_ledger(&mut self, is_thorough: bool) -> Result<()> {
+        let (file, fleet) = (self.ledger.clone(), self.id.clone());
+        if !is_thorough && file.last_id()? == self.read(|view| view.store.last_entry())? {
+            return Ok(());
+        }
+        // This fails if the file cannot be written, before any other writer is held up.
+        file.add(&fleet, &[])?;
+        // No other writer runs meanwhile, so lines keep their order and no earlier entry is still uncommitted.
+        let View { store, .. } = self.begin(Access::Write)?;
+        let last = file.last_id()?.filter(|_| !is_thorough);
+        let new = match last.map(|id| store.entry_number(&id)).transpose()?.flatten() {
+            Some(number) => store.entries_after(number)?,
+            None => {
+                let lines = file.read(&fleet)?;
+                let known: HashSet<_> =
+                    lines.iter().filter_map(LedgerLine::entry).map(|entry| &entry.id).collect();
+                let mut entries = store.entries_after(0)?;
+                entries.retain(|entry| !known.contains(&entry.id));
+                entries
+            }
+        };
+        file.add(&fleet, &new)
     }
 
     /// Asks questions of one consistent state.
@@ -52,7 +122,8 @@ impl Fleet {
     /// Makes all of these changes or none. Verdicts that they alter are announced, and the watchers learn of them.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         let result = self.edit(true, work)?;
-        self.log_spent_keys().context("the change was made, but a restore could undo it")?;
+        let logged = self.mirror_ledger(false).and_then(|()| self.log_spent_keys());
+        logged.context("the change was made, but a restore could undo it")?;
         Ok(result)
     }
 
@@ -67,6 +138,9 @@ impl Fleet {
             let result = work(&mut edit)?;
             if keep {
                 edit.review()?;
+                if view.store.last_entry()?.is_none() {
+                    view.store.note(Change::Start)?;
+                }
                 view.store.raise_revision()?;
                 view.store.commit()?;
             }
@@ -129,18 +203,25 @@ impl Fleet {
     ) -> Result<T> {
         let view = self.begin(access)?;
         let result = work(&view)?;
-        view.store.commit().map(|()| result)
+        let has_new_entries = view.commit()?;
+        self.mirror_if(has_new_entries);
+        Ok(result)
+    }
+
+    /// The change is committed, so a failure must not have it made again. A watcher's next tick
+    /// tries again, and reports the cause.
+    pub(super) fn mirror_if(&mut self, has_new_entries: bool) {
+        if has_new_entries {
+            let _ = self.mirror_ledger(false);
+        }
     }
 
     pub(super) fn begin(&mut self, access: Access) -> Result<View<'_>> {
         let Begun { sql, steady_ms, watchers, mark } = self.store.begin(access)?;
-        let store = Tables::new(sql, mark, &self.keyring)?;
+        let store = Tables::new(sql, mark, steady_ms, &self.keyring)?;
         self.cache.keep_if_at(mark.connection, store.header.revision);
         let now = Now { calendar: clock::now().calendar, steady_ms };
-        Ok(View {
-            store,
-            cache: &mut self.cache,
-            moment: Moment { now, watchers: watchers.into() },
-        })
+        let moment = Moment { now, watched_ms: store.watched_ms, watchers: watchers.into() };
+        Ok(View { store, cache: &mut self.cache, moment })
     }
 }

@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::action::{Acted, NO_WATCHER, Selection, Skipped};
 use super::edit::{Edit, ReferenceFile};
 use super::handle::Fleet;
-use super::model::{Assignee, DeviceState, Job, Origin, Remedy, Work};
+use super::model::{Assignee, Begun, DeviceState, Job, Origin, Remedy, Work};
 use super::store::Access;
 use super::view::View;
+use crate::Attestation;
 use crate::recovery::{Effect, Outcome, Patience};
 
 /// How often [`Fleet::wait_for_jobs`] looks for the watcher's results.
@@ -41,6 +42,16 @@ pub struct JobOrder<'a> {
 
 /// Jobs that have been given: to whom, and each one's device and number.
 pub struct Ordered(pub Acted, Vec<(i64, i64)>);
+
+/// What a job stores before each order that destroys something.
+#[derive(Clone)]
+pub(super) struct JobRecord {
+    pub device: i64,
+    pub job: i64,
+    pub begun: Begun,
+    /// The device's state, if it could be measured.
+    pub found: Option<Attestation>,
+}
 
 /// How one device's job has ended.
 #[derive(Serialize)]
@@ -73,6 +84,15 @@ impl View<'_> {
         work: Work,
         terms: (Origin, Patience),
     ) -> Result<Job> {
+        // A device has one row for its jobs, so a roll-out must see the old one before it is replaced.
+        if last.is_some_and(|last| last.origin == Origin::Rollout) && terms.0 != Origin::Rollout {
+            let mut rollouts = self.store.rollouts()?;
+            rollouts.retain(|rollout| rollout.busy.contains_key(&device.number));
+            for mut rollout in rollouts {
+                rollout.collect(device, last, &self.moment);
+                self.store.set_rollout(&rollout)?;
+            }
+        }
         let mut job = None;
         self.update(device, |device, policy| job = Some(device.order(last, work, terms, policy)))?;
         let job = job.expect("the rule has run");
@@ -84,13 +104,30 @@ impl View<'_> {
         self.store.set_job(device.number, &job).map(|()| job)
     }
 
+    /// Stores what a job has found, and that it has begun. Returns false if the job has ended.
+    pub(super) fn begin_job(&self, record: &JobRecord) -> Result<bool> {
+        let Some(device) = self.store.devices(&[record.device])?.pop() else { return Ok(false) };
+        if let Some(found) = &record.found {
+            self.update(&device, |device, policy| device.record_before_command(found, policy))?;
+        }
+        let job = self.job(record.device)?;
+        let Some(mut job) = job.filter(|job| job.number == record.job && job.is_pending()) else {
+            return Ok(false);
+        };
+        if job.begun.is_none() {
+            job.begun = Some(record.begun.clone());
+            self.store.set_job(record.device, &job)?;
+        }
+        Ok(true)
+    }
+
     /// Ends the job with this number, unless it has ended already.
     pub(super) fn end_job(&self, device: i64, number: i64, outcome: Outcome) -> Result<()> {
         let job = self.job(device)?.filter(|job| job.number == number && job.is_pending());
         let Some((mut job, state)) = job.zip(self.store.devices(&[device])?.pop()) else {
             return Ok(());
         };
-        self.update(&state, |state, _| state.finish(&mut job, outcome))?;
+        self.update(&state, |state, policy| state.finish(&mut job, outcome, policy))?;
         self.store.set_job(device, &job)
     }
 }
@@ -227,7 +264,7 @@ impl Fleet {
                 all.filter(|(last, device)| remedy.is_due(device, last.as_ref(), &view.moment));
             // The one that has waited longest, so that one that is infected again and again starves none.
             Ok(due
-                .min_by_key(|(last, _)| last.as_ref().and_then(|job| job.last_remedy_ms))
+                .min_by_key(|(last, _)| last.as_ref().and_then(|job| job.last_remedy_watched_ms))
                 .map(|(last, device)| (device, last)))
         };
         if self.read(find)?.is_none() {

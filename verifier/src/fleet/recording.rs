@@ -1,4 +1,4 @@
-//! What a watcher writes: its outcomes, and its claims on devices.
+//! What a watcher writes: its outcomes, the fleet's clock, and its claims on devices.
 
 use anyhow::Result;
 
@@ -35,8 +35,14 @@ impl Fleet {
                         continue;
                     }
                     for outcome in own {
-                        let done =
-                            view.update(&device, |t, policy| t.record(outcome, policy, run))?;
+                        let last_job = match outcome.shows_reboot_since(&device.evidence) {
+                            true => view.job(device.number)?,
+                            false => None,
+                        };
+                        let done = view.update(&device, |transition, policy| {
+                            transition.last_job = last_job;
+                            transition.record(outcome, policy, run)
+                        })?;
                         device = done.device;
                         news.extend(done.news);
                     }
@@ -44,11 +50,25 @@ impl Fleet {
                 Ok(())
             })?;
             if !lacks_access {
-                return view.store.commit().map(|()| news);
+                let has_new_entries = view.commit()?;
+                self.mirror_if(has_new_entries);
+                return Ok(news);
             }
             // A finding on a device that has become another's. That one must not write meanwhile.
             access = Access::Write;
         }
+    }
+
+    /// Stores the fleet's own clock if that is due, and checks the ledger's file then. Any watcher may, at any time.
+    pub(super) fn tick(&mut self) -> Result<()> {
+        let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
+        if self.read(|view| Ok(next(view)))?.is_none() {
+            return Ok(());
+        }
+        self.access(Access::Record, |view| {
+            next(view).map_or(Ok(()), |clock| view.store.set_clock(clock))
+        })?;
+        self.mirror_ledger(false)
     }
 
     /// Takes those of these devices that their own watchers do not reach.

@@ -17,6 +17,13 @@ const BATCH: usize = 500;
 
 type WithJob = (DeviceState, Option<Job>);
 
+/// What a step of a roll-out asks of devices.
+#[derive(Default)]
+struct Step {
+    to_update: Vec<WithJob>,
+    to_recheck: Vec<DeviceState>,
+}
+
 impl View<'_> {
     /// The roll-out to the group with this name or, with none, the only one that is not over.
     pub fn rollout(&self, group: Option<&str>) -> Result<StagedRollout> {
@@ -45,13 +52,17 @@ impl View<'_> {
         Ok(self.store.devices(numbers)?.into_iter().map(with_job).collect())
     }
 
-    /// Takes in what has happened, and returns the devices that are to be updated next.
-    fn review_rollout(&self, rollout: &mut StagedRollout) -> Result<Vec<WithJob>> {
-        let busy = self.with_jobs(&Vec::from_iter(rollout.busy.keys().copied()))?;
+    /// Takes in what has happened, and returns what is to be done next.
+    fn review_rollout(&self, rollout: &mut StagedRollout) -> Result<Step> {
+        let moment = &self.moment;
+        let mut busy = self.with_jobs(&Vec::from_iter(rollout.busy.keys().copied()))?;
         rollout.busy.retain(|number, _| busy.iter().any(|(device, _)| device.number == *number));
-        busy.iter().for_each(|(device, job)| rollout.collect(device, job.as_ref()));
-        let updated = self.store.devices(&Vec::from_iter(rollout.wave.updated.keys().copied()))?;
-        let unjudged = updated.iter().filter(|device| !rollout.follow(device)).count();
+        busy.iter().for_each(|(device, job)| rollout.collect(device, job.as_ref(), moment));
+        let mut updated =
+            self.store.devices(&Vec::from_iter(rollout.wave.updated.keys().copied()))?;
+        rollout.retain_updated(&updated);
+        let policy = self.policy()?;
+        let unproven = updated.iter().filter(|d| !rollout.follow(d, policy, moment)).count();
 
         let (mut next, mut lacking, room) = (Vec::new(), 0, rollout.room());
         if room > 0 {
@@ -77,10 +88,13 @@ impl View<'_> {
             }
             next.truncate(room);
         }
-        if next.is_empty() {
-            rollout.advance(unjudged == 0, lacking, self.time());
+        busy.retain(|(device, job)| rollout.can_continue(device, job.as_ref()));
+        next.append(&mut busy);
+        if next.is_empty() && rollout.advance(unproven, lacking, moment) {
+            updated.retain(|device| rollout.wave.updated.contains_key(&device.number));
+            return Ok(Step { to_recheck: updated, ..Step::default() });
         }
-        Ok(next)
+        Ok(Step { to_update: next, ..Step::default() })
     }
 
     /// Why a roll-out cannot go on, if a command has taken its release from under it.
@@ -93,7 +107,7 @@ impl View<'_> {
             .then(|| "its release is no longer the group's target; see `reference assign`".into()))
     }
 
-    fn step(&self, rollout: &mut StagedRollout) -> Result<Vec<WithJob>> {
+    fn step(&self, rollout: &mut StagedRollout) -> Result<Step> {
         if let Some(why) =
             self.obstacle(rollout)?.filter(|_| rollout.state == RolloutState::Running)
         {
@@ -173,7 +187,7 @@ impl Fleet {
         let has_news = self.read(|view| {
             for old in going_on(view)? {
                 let mut rollout = old.clone();
-                if !view.step(&mut rollout)?.is_empty() || rollout != old {
+                if !view.step(&mut rollout)?.to_update.is_empty() || rollout != old {
                     return Ok(true);
                 }
             }
@@ -184,10 +198,15 @@ impl Fleet {
         }
         self.access(Access::Write, |view| {
             for mut rollout in going_on(view)? {
-                for (device, last) in view.step(&mut rollout)? {
+                let Step { to_update, to_recheck } = view.step(&mut rollout)?;
+                for device in to_recheck {
+                    view.update(&device, |device, _| device.recheck())?;
+                }
+                for (device, last) in to_update {
                     let terms = (Origin::Rollout, rollout.plan.patience);
-                    let job = view.give_job(&device, last.as_ref(), rollout.work(), terms)?;
-                    rollout.begin(device.number, &job);
+                    let mut job = view.give_job(&device, last.as_ref(), rollout.work(), terms)?;
+                    rollout.begin(device.number, &mut job);
+                    view.store.set_job(device.number, &job)?;
                 }
                 view.store.set_rollout(&rollout)?;
             }

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, Ref, RefCell};
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hydra_files::typed::printable;
@@ -9,10 +10,10 @@ use hydra_files::{Region, key};
 
 use super::model::{
     Alert, DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
-    Policy, ReleaseStatus, StagedStatus, Time,
+    Policy, ReleaseStatus, StagedStatus, Time, millis,
 };
 use super::rules::{self, HORIZON_MS, Roll, Transition};
-use super::store::{Mark, Tables};
+use super::store::{Mark, Surplus, Tables, key_digest};
 use super::token::{Signer, TokenRequest};
 
 /// A fleet as one transaction sees it.
@@ -195,6 +196,16 @@ impl View<'_> {
         self.store.events(filter)?.into_iter().map(show).collect()
     }
 
+    /// The events and alerts that are older than `keep`.
+    pub(super) fn older_than(&self, keep: Duration) -> Surplus {
+        Surplus::Before(self.moment.watched_ms.saturating_sub(millis(keep)))
+    }
+
+    /// Names the fleet itself. All its backups have the same name.
+    pub(super) fn fleet_id(&self) -> Result<String> {
+        Ok(hex::encode(&key_digest(&self.store.signing_key()?)[..8]))
+    }
+
     /// What signs this fleet's tokens.
     pub fn signer(&self) -> Result<Signer> {
         Signer::new(&self.store.signing_key()?)
@@ -203,6 +214,12 @@ impl View<'_> {
     /// A device's verdict as a signed token.
     pub fn token(&self, device: DeviceState, request: &TokenRequest) -> Result<String> {
         self.signer()?.token(&self.device_status(device)?, request, self.time())
+    }
+
+    /// Makes the changes durable. Returns whether they have added entries to the ledger.
+    pub(super) fn commit(self) -> Result<bool> {
+        let has_new_entries = self.store.has_new_entries();
+        self.store.commit().map(|()| has_new_entries)
     }
 
     /// Applies a rule that cannot refuse.

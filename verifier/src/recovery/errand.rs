@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hydra_files::{OwnDigests, WriteCursor};
-use hydra_protocol::{Authentic, BootId, Keys, Platform, Welcome};
+use hydra_protocol::{Authentic, BootId, Keys, Nonce, Platform, Welcome};
 use hydra_recovery::orders::Status;
 
 use super::journal::Journal;
@@ -56,6 +56,8 @@ pub struct Errand<'a, T> {
     pub(super) journal: Option<&'a mut dyn Journal>,
     /// The boot to which an earlier run of this task may have sent its order.
     pub(super) ordered_in: Option<String>,
+    /// The stored session for the task's first heal or its erase, until that has been sent.
+    pub(super) session: Option<Nonce>,
     /// What the device should hold before the task changes it, if that is known.
     pub(super) running: Option<Expected>,
     pub(super) before: Option<Before>,
@@ -83,6 +85,7 @@ impl<'a, T: Transport> Errand<'a, T> {
             cursor: WriteCursor::default(),
             journal: None,
             ordered_in: None,
+            session: None,
             running: None,
             before: None,
             measured: None,
@@ -108,6 +111,11 @@ impl<'a, T: Transport> Errand<'a, T> {
     /// device has rebooted since, a reset sends no second order.
     pub fn resuming(self, ordered_in: Option<String>) -> Self {
         Self { ordered_in, ..self }
+    }
+
+    /// Names the task. A heal or an erase that a run with the same name has sent is not done again.
+    pub fn with_session(self, session: Nonce) -> Self {
+        Self { session: Some(session), ..self }
     }
 
     pub(crate) fn say(&mut self, step: impl Into<String>) {

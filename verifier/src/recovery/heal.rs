@@ -32,6 +32,10 @@ impl<T: Transport> Errand<'_, T> {
         let (reference, (mut orders, _)) = (&*expected.reference, self.open(welcome).await?);
         let mut to_restart: BTreeSet<_> =
             named.iter().map(|pd| first_region_of(reference, pd)).collect::<Result<_, _>>()?;
+        // A reboot since an earlier run of this task has restarted every domain.
+        if self.ordered_in.as_ref().is_some_and(|boot_id| *boot_id != welcome.boot_id.to_string()) {
+            to_restart.clear();
+        }
         let mut cursor = self.cursor.clone();
         // The regions that were changed or written in this boot, as far as this verifier knows.
         let mut affected = BTreeSet::new();
@@ -160,7 +164,9 @@ impl<T: Transport> Errand<'_, T> {
             };
             let numbers =
                 List::new(&Vec::from_iter(batch.iter().map(number))).expect("it is one batch");
-            orders
+            let mut once = self.session.take().map(|session| orders.once(session));
+            once.as_mut()
+                .unwrap_or(&mut *orders)
                 .command(
                     self.link(),
                     &Vec::from_iter(pages),

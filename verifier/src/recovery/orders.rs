@@ -36,6 +36,9 @@ const TRIES_PER_HELLO: u32 = 3;
 /// A verifier that has vanished costs the next one try. One that is still at work would win them all.
 const TRIES_FOR_A_TURN: u32 = 2;
 
+/// The number of a command that is to be carried out once. No order that stages its bytes gets so far.
+const ONCE: u32 = 1 << 31;
+
 /// The verbs of one service. Each service has turns of its own, so a run of orders keeps to one.
 pub trait Verbs: Copy + Into<u8> + Send + Sync {
     /// Asks how things stand.
@@ -110,6 +113,8 @@ pub struct Orders<'a> {
     /// The number of the latest order.
     pub number: u32,
     turn: u32,
+    /// Whether its command has the number [`ONCE`].
+    is_once: bool,
     /// The latest that the device has given.
     pub device_time_ns: u64,
     /// The longest that the device may stay silent.
@@ -135,10 +140,19 @@ impl<'a> Orders<'a> {
             session: random_nonce(),
             number: 0,
             turn: 0,
+            is_once: false,
             device_time_ns: welcome.now_ns.get(),
             patience,
             round_trips: HashMap::new(),
         }
+    }
+
+    /// Orders for one command, under a `session` that the caller has stored.
+    ///
+    /// A device keeps the receipt of its latest command. If an earlier run has given this command
+    /// already, the device sends that receipt again and does not repeat the work.
+    pub(crate) fn once(&self, session: Nonce) -> Self {
+        Self { session, number: 0, is_once: true, round_trips: self.round_trips.clone(), ..*self }
     }
 
     /// Asks how things stand, and whose turn it is.
@@ -168,6 +182,10 @@ impl<'a> Orders<'a> {
         let mut tries = 0..TRIES_FOR_A_TURN;
         loop {
             let result = match self.stage::<V>(transport, staged).await {
+                Ok(()) if self.is_once => {
+                    self.number = ONCE - 1;
+                    self.give(transport, verb, arguments).await
+                }
                 Ok(()) => self.give(transport, verb, arguments).await,
                 Err(stop) => Err(stop),
             };

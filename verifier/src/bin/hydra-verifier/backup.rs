@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use hydra_verifier::fleet::model::KeyStorage;
-use hydra_verifier::fleet::{Database, Migrated};
+use hydra_verifier::fleet::{Database, Migrated, Restored};
 use hydra_verifier::text::count;
 
 use crate::output::{say, warn};
@@ -45,27 +45,60 @@ pub fn migrate(from: &Database, to: &Database) -> Result<()> {
     Ok(())
 }
 
-pub fn restore(db: &Database, file: &Path) -> Result<()> {
-    let done = db.restore(file)?;
-    say(format!("Restored {} from {}.", count(done.devices as u64, "device"), file.display()))?;
+pub fn restore(db: &Database, file: &Path, deliver_secrets: bool) -> Result<()> {
+    let Restored { devices, mut kept, old, old_schema, unreadable, incomplete_ledger } =
+        db.restore(file)?;
+    if deliver_secrets {
+        db.open()?.release_held_secrets()?;
+        kept.held_secrets = 0;
+    }
+    say(format!("Restored {} from {}.", count(devices as u64, "device"), file.display()))?;
     for (number, noun, text) in [
         (
-            done.revoked,
+            kept.revoked,
             "device",
             "lost a key after the backup, which stays revoked; see `device rekey`",
         ),
-        (done.with_findings, "device", "had a finding after the backup, which stays open"),
-        (done.retired, "release", "went out of use after the backup, and cannot pass"),
+        (kept.removed, "device", "left the fleet after the backup, and did not come back"),
+        (kept.with_findings, "device", "had a finding after the backup, which stays open"),
+        (kept.retired, "release", "went out of use after the backup, and cannot pass"),
+        (
+            kept.withdrawn_secrets,
+            "secret",
+            "went out of use after the backup, and did not come back",
+        ),
+        (
+            kept.held_secrets,
+            "secret",
+            "may have been withdrawn, and will not be delivered; use `secret set`, or restore \
+             with --deliver-secrets",
+        ),
+        (
+            kept.ended_jobs,
+            "command",
+            "had not finished, and will not be carried out; see `history`",
+        ),
+        (kept.paused_rollouts, "roll-out", "had not finished, and will wait for `rollout resume`"),
     ] {
         if number > 0 {
             say(format!("  {} {text}.", count(number as u64, noun)))?;
         }
     }
-    if let Some(problem) = done.unreadable {
-        warn(format!("only revocations were kept from the old database: {problem}"));
+    if let Some(problem) = unreadable {
+        warn(format!("the old database could not be read: {problem}"));
     }
-    match done.old {
-        Some(old) => say(format!("The old database is now {}. It holds keys too.", old.display())),
-        None => Ok(()),
+    if let Some(ledger) = incomplete_ledger {
+        warn(format!(
+            "neither the old database nor {} is known to have every change since the backup; \
+             check which devices were revoked or removed since",
+            ledger.display()
+        ));
+    }
+    match (old, old_schema) {
+        (Some(old), _) => {
+            say(format!("The old database is now {}. It holds keys too.", old.display()))
+        }
+        (_, Some(schema)) => say(format!("The old database is now the schema {schema}.")),
+        _ => Ok(()),
     }
 }

@@ -122,6 +122,9 @@ enum Command {
     Restore {
         /// From `backup`. It is not changed
         file: PathBuf,
+        /// Deliver its secrets, even if nothing can tell which were withdrawn after the backup
+        #[arg(long)]
+        deliver_secrets: bool,
     },
     /// Copy the whole fleet to a new database, and check the copy
     Migrate {
@@ -178,7 +181,9 @@ fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
         Command::Ack(arguments) => arguments.run(&db()?),
         Command::Token(arguments) => arguments.run(&db()?),
         Command::Backup { file } => backup::backup(&db()?, &file),
-        Command::Restore { file } => backup::restore(&db()?, &file),
+        Command::Restore { file, deliver_secrets } => {
+            backup::restore(&db()?, &file, deliver_secrets)
+        }
         Command::Migrate { from, to } => backup::migrate(&at(&from)?, &at(&to)?),
         Command::Keys(command) => command.run(db),
         Command::Completions { shell } => {

@@ -25,6 +25,14 @@ pub enum AlertKind {
     Verdict,
     /// The copies of one of its domains have differed. It says nothing of the verdict.
     Hardware,
+    /// It has rebooted, and no command of the fleet had asked for that.
+    Reboot,
+    /// One of its domains has crashed.
+    Crash,
+    /// A new release has failed its trial on it, or it had to boot its other slot.
+    Rollback,
+    /// Another vault than the enrolled one has answered for it.
+    Vault,
 }
 
 /// What has become of an alert.
@@ -50,6 +58,8 @@ pub struct Alert {
     pub kind: AlertKind,
     /// The cause in the device's alert before this one.
     pub previous: Option<Cause>,
+    /// What happened, if it reports an incident.
+    pub reason: Option<String>,
     /// The device, as it was then.
     pub device: DeviceStatus,
 }
@@ -94,7 +104,7 @@ pub struct AlertFilter {
 
 impl AlertKind {
     /// In order.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 11] = [
         Self::Finding,
         Self::Outage,
         Self::Recovery,
@@ -102,7 +112,16 @@ impl AlertKind {
         Self::Revoked,
         Self::Verdict,
         Self::Hardware,
+        Self::Reboot,
+        Self::Crash,
+        Self::Rollback,
+        Self::Vault,
     ];
+
+    /// Whether it reports an incident. Later verdicts neither outdate nor replace such an alert.
+    pub fn is_incident(self) -> bool {
+        matches!(self, Self::Hardware | Self::Reboot | Self::Crash | Self::Rollback | Self::Vault)
+    }
 }
 
 impl AlertState {
@@ -121,7 +140,27 @@ impl Alert {
     /// What is posted, under this id.
     pub fn body(&self, id: &str) -> String {
         let device = &self.device;
+        let incident = |name: &str| {
+            json!({
+                "id": id,
+                "type": name,
+                "kind": self.kind,
+                "timestamp": self.time,
+                "reason": self.reason,
+                "device": {
+                    "id": device.id,
+                    "group": device.group,
+                    "release": device.release,
+                    "boot_count": device.boot_count,
+                    "crashes": device.crashes,
+                },
+            })
+        };
         let body = match self.kind {
+            AlertKind::Reboot => incident("device.rebooted"),
+            AlertKind::Crash => incident("domain.crashed"),
+            AlertKind::Rollback => incident("update.rolled_back"),
+            AlertKind::Vault => incident("vault.changed"),
             // It is posted however long it has waited, so it has no verdict that could have lapsed.
             AlertKind::Hardware => json!({
                 "id": id,

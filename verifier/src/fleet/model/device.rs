@@ -62,6 +62,12 @@ pub struct Evidence {
     pub reached_at: Option<SocketAddr>,
     /// Crashes in that boot.
     pub crashes: u32,
+    /// The latest of those crashes, as a phrase that names its domain, function and address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_crash: Option<Box<str>>,
+    /// Why that boot is not from the slot that the device keeps, if it is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Box<str>>,
     /// What its voters have found in that boot, if anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware_faults: Option<Box<HardwareFaults>>,
@@ -156,7 +162,7 @@ pub struct Outcome {
 }
 
 /// Changed memory or a restored write. It stays until someone acknowledges it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenFinding {
     /// Which of the two it is.
     pub cause: Cause,
@@ -199,6 +205,13 @@ impl DeviceState {
         }
     }
 
+    /// Whether its last attempt began after it had been asked for this many rechecks.
+    ///
+    /// This orders an attempt after a command without any clock.
+    pub fn has_answered_recheck(&self, rechecks: i64) -> bool {
+        self.last_attempt.is_some_and(|attempt| attempt.rechecks >= rechecks)
+    }
+
     /// Where it last reported from, or else where it is enrolled.
     pub fn shown_address(&self) -> Option<String> {
         let reached_at = self.evidence.reached_at.map(|address| address.to_string());
@@ -207,6 +220,11 @@ impl DeviceState {
 }
 
 impl Outcome {
+    /// Whether it is from a later boot than `old`.
+    pub fn shows_reboot_since(&self, old: &Evidence) -> bool {
+        old.boot_id.is_some() && old.boot_id != self.evidence.boot_id
+    }
+
     /// Whether it shows changed memory or a restored write.
     pub fn has_finding(&self) -> bool {
         self.evidence.cause == Cause::ChangedMemory || !self.written.is_empty()

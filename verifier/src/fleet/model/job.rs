@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hydra_protocol::Nonce;
 use serde::{Deserialize, Serialize};
 
 use crate::recovery::{Outcome, Patience};
@@ -17,12 +18,37 @@ pub struct Job {
     pub origin: Origin,
     /// How long to wait for the device.
     pub patience: Patience,
-    /// When it was asked for, in milliseconds. No two of a device's jobs have the same.
+    /// When it was asked for, by the calendar. No two of a device's jobs have the same.
     pub asked_ms: i64,
-    /// When and how it ended. `None` until then.
+    /// The same by the fleet's own clock.
+    #[serde(default)]
+    pub asked_watched_ms: i64,
+    /// The run of the watcher that had the device then.
+    pub asked_of: Option<i64>,
+    /// The `asked_ms` of the interrupted update that this job continues, if it continues one.
+    pub continues: Option<i64>,
+    /// What was stored before the first order was sent. `None` until then.
+    pub begun: Option<Begun>,
+    /// When it ended, by the calendar, and how. `None` until then.
     pub end: Option<(i64, Outcome)>,
-    /// When a watcher last gave the device a job by itself.
-    pub last_remedy_ms: Option<i64>,
+    /// The device's count of rechecks once the job had ended. Attempts that carry it began later.
+    #[serde(default)]
+    pub rechecks_at_end: i64,
+    /// The findings that were open when it ended, each by the second in which it was opened.
+    pub findings_at_end: Option<Vec<i64>>,
+    /// The boot that the device's latest reset or update ended in, be that this job or an earlier one.
+    pub last_ordered_boot: Option<String>,
+    /// When a watcher last gave the device a job by itself, by the fleet's own clock.
+    pub last_remedy_watched_ms: Option<i64>,
+}
+
+/// What lets another watcher take a job up without repeating its effect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Begun {
+    /// The boot that the first order went to.
+    pub boot_id: String,
+    /// The session of the job's orders. A device answers a repeated order from its stored receipt.
+    pub session: Nonce,
 }
 
 /// A [`crate::recovery::Task`], as it is stored.

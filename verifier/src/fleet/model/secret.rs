@@ -14,6 +14,8 @@ pub struct KeptSecret {
     pub secret: Option<Secret>,
     /// The last time that a vault was offered it.
     pub offer: Option<Offer>,
+    /// Whether a restore could not tell if it had been withdrawn. It is then not delivered.
+    pub is_held: bool,
 }
 
 /// What one boot's vault made of a secret.

@@ -30,6 +30,9 @@ pub struct StagedRollout {
     pub wave: Wave,
     /// The devices whose updates are under way, each with its job's number.
     pub busy: BTreeMap<i64, i64>,
+    /// The busy devices that have fallen silent during their updates.
+    #[serde(default)]
+    pub interrupted: BTreeMap<i64, Interruption>,
     /// How many it has updated.
     pub updated: usize,
     /// Those that it has failed on, and leaves alone.
@@ -80,8 +83,34 @@ pub struct Wave {
     pub started: usize,
     /// How many of them have failed.
     pub failures: usize,
-    /// The devices that it has updated, each with the time at which that ended.
+    /// The devices that it has updated, each with the fleet's own time at which its wait began.
     pub updated: BTreeMap<i64, i64>,
+    /// The boot that each of those devices is in.
+    #[serde(default)]
+    pub boots: BTreeMap<i64, LatestBoot>,
+    /// Whether the wait is over, and those devices have been asked for fresh evidence.
+    #[serde(default)]
+    pub is_rechecked: bool,
+}
+
+/// The boot that an updated device was last seen in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LatestBoot {
+    /// Its id.
+    pub id: Option<String>,
+    /// How often the device has rebooted since its update.
+    pub reboots: u32,
+}
+
+/// An update that ended because its device fell silent. The roll-out continues it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interruption {
+    /// The `asked_ms` of the first job for this update.
+    pub first_asked_ms: i64,
+    /// How often the update has been interrupted.
+    pub times: u32,
+    /// The fleet's own time at which the present silence was noted. `None` once the update goes on.
+    pub silent_since_ms: Option<i64>,
 }
 
 /// A device that a roll-out has failed on.

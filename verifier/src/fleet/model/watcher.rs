@@ -41,6 +41,8 @@ pub struct WatcherState {
 pub struct Moment {
     /// The time.
     pub now: Now,
+    /// The same by the fleet's own clock, [`WatchedTime`](super::WatchedTime).
+    pub watched_ms: i64,
     /// The watchers, from the one that joined first on.
     pub watchers: Arc<[WatcherState]>,
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::transition::Transition;
 use super::verdict::{Age, age};
 use crate::fleet::model::{
-    Cause, DeviceState, EventKind, Job, Moment, OpenFinding, Origin, Policy, Remedy, Work, millis,
+    self, AlertKind, Cause, DeviceState, EventKind, Evidence, Job, Moment, OpenFinding, Origin,
+    Policy, Remedy, Work, millis,
 };
-use crate::recovery::{Outcome, Patience};
+use crate::recovery::{Effect, Outcome, Patience};
 
 /// Nobody expects a reset or an erase to happen days after it was asked for. An update can wait.
 const SHELF_LIFE: Duration = Duration::from_hours(1);
@@ -39,23 +40,41 @@ impl Transition {
             Origin::Rollout => " by a roll-out",
         };
         self.log(EventKind::Command, format!("{what} was asked for{who}"));
+        let owner = self.moment.owner(self.device.number, self.device.claimed_by);
         Job {
             number: last.map_or(1, |last| last.number + 1),
             work,
             origin,
             patience,
             asked_ms: last.map_or(now_ms, |last| now_ms.max(last.asked_ms + 1)),
+            asked_watched_ms: self.moment.watched_ms,
+            asked_of: owner.map(|watcher| watcher.run),
+            continues: None,
+            begun: None,
             end: None,
-            last_remedy_ms: (origin == Origin::Remedy)
-                .then_some(now_ms)
-                .or(last.and_then(|j| j.last_remedy_ms)),
+            rechecks_at_end: 0,
+            findings_at_end: None,
+            last_ordered_boot: last.and_then(|job| job.last_ordered_boot.clone()),
+            last_remedy_watched_ms: (origin == Origin::Remedy)
+                .then_some(self.moment.watched_ms)
+                .or(last.and_then(|job| job.last_remedy_watched_ms)),
         }
     }
 
-    /// Ends a job. Findings stay, whatever it has cleaned.
-    pub fn finish(&mut self, job: &mut Job, outcome: Outcome) {
+    /// Ends a job, and has the device attested again. Findings stay, whatever the job has cleaned.
+    pub fn finish(&mut self, job: &mut Job, outcome: Outcome, policy: &Policy) {
         let text = format!("{}: {}: {}", job.work.name(), outcome.effect, outcome.reason);
         self.log_pages(EventKind::Command, text, outcome.pages.clone());
+        if outcome.effect == Effect::RolledBack {
+            self.alert(policy, AlertKind::Rollback).reason = Some(outcome.reason.clone());
+        }
+        self.recheck();
+        job.rechecks_at_end = self.device.rechecks;
+        let findings = self.device.findings.iter();
+        job.findings_at_end = Some(findings.map(|finding| finding.since.seconds()).collect());
+        if job.may_reboot() && outcome.boot_id.is_some() {
+            job.last_ordered_boot = outcome.boot_id.clone();
+        }
         job.end = Some((self.moment.now.calendar.0, outcome));
     }
 }
@@ -66,26 +85,55 @@ fn is_restored(device: &DeviceState, finding: &OpenFinding) -> bool {
 }
 
 impl Job {
-    /// Whether it is too old to be begun.
+    /// Whether it is too old for any order to be sent.
     pub fn has_lapsed(&self, moment: &Moment) -> bool {
-        let age_ms = moment.now.calendar.0 - self.asked_ms;
+        let mut age_ms = moment.watched_ms - self.asked_watched_ms;
+        // The fleet's clock stands still while no watcher runs. Only the calendar can tell how long
+        // that was, and to refuse the job is the safe answer if the calendar is wrong.
+        if !moment.alive().any(|watcher| Some(watcher.run) == self.asked_of) {
+            age_ms = age_ms.max((moment.now.calendar.0 - self.asked_ms).abs());
+        }
         !matches!(self.work, Work::Update { .. }) && age_ms > millis(SHELF_LIFE)
+    }
+
+    fn may_reboot(&self) -> bool {
+        self.begun.is_some() && matches!(self.work, Work::Reset | Work::Update { .. })
+    }
+
+    /// Whether a job caused the reboot between the `old` evidence and a `new` outcome.
+    pub(super) fn explains_reboot(&self, old: &Evidence, new: &model::Outcome) -> bool {
+        let is_its_own = self.end.as_ref().is_none_or(|(_, end)| {
+            let is_back_late = self.work == Work::Reset
+                && end.effect == Effect::Unreachable
+                && end.boot_id == old.boot_id;
+            new.rechecks < self.rechecks_at_end || is_back_late
+        });
+        (self.may_reboot() && is_its_own) || self.last_ordered_boot == new.evidence.boot_id
+    }
+
+    /// Whether the finding was open when this job ended.
+    fn has_dealt_with(&self, finding: &OpenFinding) -> bool {
+        match (&self.findings_at_end, &self.end) {
+            (Some(findings), _) => findings.contains(&finding.since.seconds()),
+            // An earlier release stored only the time of the end.
+            (None, end) => end.as_ref().is_none_or(|(ended_ms, _)| finding.since.0 <= *ended_ms),
+        }
     }
 }
 
 impl Remedy {
     /// Whether fresh evidence shows something that no job has dealt with, and the device has rested.
     pub fn is_due(&self, device: &DeviceState, last: Option<&Job>, moment: &Moment) -> bool {
-        let dealt_with_ms =
-            last.map_or(i64::MIN, |job| job.end.as_ref().map_or(i64::MAX, |(ms, _)| *ms));
-        let differs = device.evidence.cause == Cause::ChangedMemory
-            && device.last_attempt.is_some_and(|attempt| attempt.began.0 > dealt_with_ms);
-        let was_written =
-            device.findings.iter().any(|f| is_restored(device, f) && f.since.0 > dealt_with_ms);
-        let has_rested = |ms: i64| moment.now.calendar.0 - ms >= millis(self.rest);
+        let is_attested_since =
+            |job: &Job| !job.is_pending() && device.has_answered_recheck(job.rechecks_at_end);
+        let is_new = |finding: &OpenFinding| !last.is_some_and(|job| job.has_dealt_with(finding));
+        let differs = device.evidence.cause == Cause::ChangedMemory;
+        let was_written = device.findings.iter().any(|f| is_restored(device, f) && is_new(f));
+        let has_rested = |ms: i64| moment.watched_ms - ms >= millis(self.rest);
         (differs || was_written)
             && !device.revoked
             && age(device, moment) == Age::Fresh
-            && last.and_then(|job| job.last_remedy_ms).is_none_or(has_rested)
+            && last.is_none_or(is_attested_since)
+            && last.and_then(|job| job.last_remedy_watched_ms).is_none_or(has_rested)
     }
 }

@@ -8,7 +8,9 @@ mod backlog;
 mod commands;
 mod data;
 mod findings;
+mod gathering;
 mod jobs;
+mod ledger;
 pub mod outbox;
 mod outcome;
 mod passes;
@@ -26,6 +28,8 @@ mod verdict;
 
 pub use backlog::Backlog;
 pub use data::{DataChoice, DataChoices};
+pub use gathering::Gathering;
+pub use ledger::still_in_force;
 pub use passes::FullPasses;
 pub use record::Run;
 pub use releases::{Admitted, Running};

@@ -30,7 +30,7 @@ pub enum Fate {
 /// Whether posting an alert makes one that is still `waiting` needless.
 pub fn supersedes(posted: &StoredAlert, waiting: &StoredAlert) -> bool {
     posted.kind == AlertKind::Finding
-        && !matches!(waiting.kind, AlertKind::Finding | AlertKind::Hardware)
+        && (waiting.kind != AlertKind::Finding && !waiting.kind.is_incident())
         && (waiting.device == posted.device && waiting.number < posted.number)
 }
 
@@ -40,6 +40,8 @@ pub fn due(mut waiting: Vec<StoredAlert>, lane: Lane) -> Vec<StoredAlert> {
     let mut devices = HashSet::new();
     waiting.retain(|alert| match lane {
         Lane::Findings => is_finding(alert) && devices.insert(alert.device),
+        // Reboots wait for others to join them, and must not hold up their devices' verdicts.
+        Lane::Others if alert.kind == AlertKind::Reboot => true,
         Lane::Others => devices.insert(alert.device) && !is_finding(alert),
     });
     waiting

@@ -52,6 +52,8 @@ impl Outcome {
         let boot_id = Some(welcome.boot_id.to_string());
         if welcome.cause == 0 && evidence.boot_id != boot_id {
             (evidence.boot_id, evidence.crashes, evidence.hardware_faults) = (boot_id, 0, None);
+            evidence.last_crash = None;
+            evidence.fallback = None;
             evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
         }
     }

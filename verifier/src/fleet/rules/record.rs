@@ -37,7 +37,10 @@ impl Transition {
         }
         let evidence = &outcome.evidence;
         let has_rebooted = self.device.evidence.boot_id != evidence.boot_id;
-        self.log_changes(evidence, policy);
+        let is_unordered_reboot = self.is_unordered_reboot(outcome, policy);
+        let crash = self.log_changes(evidence, policy);
+        let is_known = !has_rebooted && self.device.evidence.fallback.is_some();
+        let fallback = evidence.fallback.as_deref().filter(|_| !is_known);
         let has_new_faults = self.log_hardware_faults(evidence);
         let has_found = self.record_findings(outcome, true);
         if self.device.evidence != *evidence || !outcome.written.is_empty() {
@@ -68,6 +71,30 @@ impl Transition {
         if has_new_faults {
             self.alert(policy, AlertKind::Hardware);
         }
+        if is_unordered_reboot {
+            self.alert(policy, AlertKind::Reboot);
+        }
+        if let Some(fallback) = fallback {
+            self.log(EventKind::Update, fallback.into());
+            self.alert(policy, AlertKind::Rollback).reason = Some(fallback.into());
+        }
+        if crash.is_some() {
+            self.alert(policy, AlertKind::Crash).reason = crash;
+        }
+    }
+
+    /// Whether the outcome shows a reboot that no operator has asked for.
+    fn is_unordered_reboot(&self, outcome: &Outcome, policy: &Policy) -> bool {
+        let (old, new) = (&self.device.evidence, &outcome.evidence);
+        let target = policy.assigned(self.device.number, &self.device.group).max();
+        let has_moved_to_target = old.release != new.release
+            && target.is_some_and(|target| Some(&target.release) == new.release.as_ref());
+        // A device boots again to take up a new key.
+        let is_rekeyed = old.cause == Cause::NotYetAttested;
+        outcome.shows_reboot_since(old)
+            && !has_moved_to_target
+            && !is_rekeyed
+            && !self.last_job.as_ref().is_some_and(|job| job.explains_reboot(old, outcome))
     }
 
     /// Returns whether there are new ones.
@@ -106,7 +133,8 @@ impl Transition {
         }
     }
 
-    fn log_changes(&mut self, new: &Evidence, policy: &Policy) {
+    /// Returns what it logged of any new crash.
+    fn log_changes(&mut self, new: &Evidence, policy: &Policy) -> Option<String> {
         let (old, mut changes) = (&self.device.evidence, Vec::new());
         let rebooted = old.boot_id.is_some() && old.boot_id != new.boot_id;
         if rebooted {
@@ -127,9 +155,13 @@ impl Transition {
                 changes.push((EventKind::Address, format!("a fresh report came from {address}")));
             }
         }
-        if new.crashes > if rebooted { 0 } else { old.crashes } {
-            changes.push((EventKind::Crash, format!("crashes in this boot: {}", new.crashes)));
-        }
+        let known_crashes = if rebooted { 0 } else { old.crashes };
+        let crash = (new.crashes > known_crashes).then(|| match &new.last_crash {
+            Some(crash) => format!("crashes in this boot: {}; the latest: {crash}", new.crashes),
+            None => format!("crashes in this boot: {}", new.crashes),
+        });
+        changes.extend(crash.clone().map(|text| (EventKind::Crash, text)));
         changes.into_iter().for_each(|(kind, text)| _ = self.log(kind, text));
+        crash
     }
 }

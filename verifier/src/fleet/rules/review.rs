@@ -47,9 +47,10 @@ impl Transition {
     }
 
     /// Has something posted, beside its verdict.
-    pub(super) fn alert(&mut self, policy: &Policy, kind: AlertKind) {
+    pub(super) fn alert(&mut self, policy: &Policy, kind: AlertKind) -> &mut Alert {
         let (device, previous) =
             (at_age(self.device.clone(), policy, Age::Fresh), self.device.announced);
-        self.alerts.push(Alert { time: self.moment.now.calendar, kind, previous, device });
+        let time = self.moment.now.calendar;
+        self.alerts.push_mut(Alert { time, kind, previous, reason: None, device })
     }
 }

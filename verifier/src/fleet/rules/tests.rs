@@ -62,7 +62,7 @@ impl World {
 
 fn moment(run: Option<i64>, steady_ms: i64, calendar: i64) -> Moment {
     let watchers = run.map(watcher).into_iter().collect();
-    Moment { now: Now { calendar: Time(calendar), steady_ms }, watchers }
+    Moment { now: Now { calendar: Time(calendar), steady_ms }, watched_ms: 0, watchers }
 }
 
 fn watcher(run: i64) -> WatcherState {

@@ -1,6 +1,6 @@
 //! One device's way from a state to the next.
 
-use crate::fleet::model::{Alert, DeviceState, DeviceStatus, EventKind, Moment, NewEvent};
+use crate::fleet::model::{Alert, DeviceState, DeviceStatus, EventKind, Job, Moment, NewEvent};
 use crate::{Pages, WriteCursor};
 
 /// A device's state as rules change it, and all else that they ask to be stored with it.
@@ -18,6 +18,8 @@ pub struct Transition {
     pub news: Option<DeviceStatus>,
     /// The operator whose token is acting, if one is.
     pub by: Option<String>,
+    /// The device's latest job. [`Self::record`] needs it for an outcome that shows a reboot.
+    pub last_job: Option<Job>,
     pub(super) moment: Moment,
 }
 
@@ -25,7 +27,7 @@ impl Transition {
     /// One that has changed nothing yet.
     pub fn new(device: DeviceState, moment: Moment) -> Self {
         let (events, alerts, cursor, news, by) = Default::default();
-        Self { device, events, alerts, cursor, news, by, moment }
+        Self { device, events, alerts, cursor, news, by, last_job: None, moment }
     }
 
     pub(super) fn log(&mut self, kind: EventKind, text: String) -> &mut NewEvent {

@@ -258,7 +258,7 @@ impl History {
         self.wait(30_000);
         (0..DEVICES).for_each(|number| self.attempt(number, usize::MAX));
         while self.deliver(Lane::Findings) || self.deliver(Lane::Others) {}
-        let must_arrive = [AlertKind::Finding, AlertKind::Hardware];
+        let must_arrive = [AlertKind::Finding, AlertKind::Hardware, AlertKind::Reboot];
         let mut alerts =
             self.world.alerts.iter().filter(|(alert, _)| must_arrive.contains(&alert.kind));
         assert!(alerts.all(|(alert, _)| alert.state == AlertState::Delivered));
@@ -284,7 +284,8 @@ fn no_verdict_is_false_and_no_finding_is_lost_or_late() {
     }
     println!("{seen:#?}");
     let causes = "Matches ChangedMemory RestoredWrite UnknownRelease RetiredRelease MissingData Loading NoAnswer Revoked Expired";
-    let alerts = AlertKind::ALL.map(|kind| format!("{kind:?} alert"));
+    let alerts = "Finding Outage Recovery Trusted Revoked Verdict Hardware Reboot";
+    let alerts = Vec::from_iter(alerts.split(' ').map(|kind| format!("{kind} alert")));
     for thing in causes.split(' ').chain(alerts.iter().map(String::as_str)) {
         assert!(seen.get(thing).is_some_and(|count| *count > 20), "too few of {thing}");
     }

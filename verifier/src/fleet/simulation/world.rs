@@ -79,7 +79,7 @@ impl World {
             is_vouching,
             ..WatcherState::default()
         };
-        Moment { now: self.now, watchers: self.watcher.iter().map(state).collect() }
+        Moment { now: self.now, watched_ms: 0, watchers: self.watcher.iter().map(state).collect() }
     }
 
     /// Each device's verdict as the page counts it, which must be the same as one by one.

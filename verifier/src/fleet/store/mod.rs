@@ -5,6 +5,7 @@
 
 pub(super) mod key_file;
 mod keyring;
+mod ledger_file;
 pub mod postgres;
 mod sql;
 pub mod sqlite;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use keyring::{KeyDigest, Keyring, key_digest};
+pub use ledger_file::{LedgerFile, LedgerLine};
 pub use sql::Sql;
 pub use tables::{Header, KeyUse, Surplus, Tables, copy};
 

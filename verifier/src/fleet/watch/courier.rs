@@ -113,8 +113,12 @@ impl Courier {
             return Ok(false);
         };
         let mut offers = Vec::new();
-        for KeptSecret { item, secret, .. } in &secrets {
+        for KeptSecret { item, secret, is_held, .. } in &secrets {
             let refusal = match secret {
+                _ if *is_held => Some(
+                    "it may have been withdrawn after the backup that was restored; set it again"
+                        .into(),
+                ),
                 None => Some("the fleet's copy is damaged; set it again".into()),
                 Some(_)
                     if !attempt.reference.vault().is_some_and(|vault| vault.serves(item.pd())) =>

@@ -14,8 +14,8 @@ use super::webhook::Webhook;
 use crate::fleet::handle::Fleet;
 use crate::fleet::health::{Health, WEBHOOK};
 use crate::fleet::model::{AlertFilter, AlertKind, AlertState, StoredAlert};
-use crate::fleet::rules::cause_at;
 use crate::fleet::rules::outbox::{self, Fate, Lane};
+use crate::fleet::rules::{Gathering, cause_at};
 use crate::fleet::view::View;
 use crate::fleet::worker::Worker;
 
@@ -43,17 +43,29 @@ struct Delivery {
     retry_at: Instant,
     /// Since when outages or recoveries have been waiting for others to join them.
     gathering: Option<Instant>,
+    reboots: Gathering,
+    started: Instant,
 }
 
 pub async fn deliver(
     webhook: Arc<Webhook>,
     lane: Lane,
     run: i64,
+    period: Duration,
     worker: Worker,
     health: Arc<Health>,
 ) -> Result<()> {
     let (failures, wait, retry_at) = (HashMap::new(), FIRST_WAIT, Instant::now());
-    let mut delivery = Delivery { webhook, lane, failures, wait, retry_at, gathering: None };
+    let mut delivery = Delivery {
+        webhook,
+        lane,
+        failures,
+        wait,
+        retry_at,
+        gathering: None,
+        reboots: Gathering::new(period),
+        started: Instant::now(),
+    };
     loop {
         let start = Instant::now();
         let (mut posting, due) =
@@ -106,6 +118,13 @@ impl Delivery {
         self.failures =
             due.iter().filter_map(|alert| Some((alert.number, failures(alert)?))).collect();
         let mut posts = Vec::new();
+        let reboots = Vec::from_iter(due.extract_if(.., |alert| alert.kind == AlertKind::Reboot));
+        let newest = reboots.last().map(|alert| alert.number);
+        let is_retry = reboots.iter().any(|alert| self.failures.contains_key(&alert.number));
+        if self.reboots.is_over(newest, self.started.elapsed()) || is_retry {
+            let chunks = reboots.chunks(LARGEST_GROUP);
+            posts.extend(chunks.map(|alerts| Post { alerts: alerts.into(), is_grouped: true }));
+        }
         if let Some(window) = self.webhook.group_outages {
             let groups = [AlertKind::Outage, AlertKind::Recovery]
                 .map(|kind| Vec::from_iter(due.extract_if(.., |alert| alert.kind == kind)));
@@ -177,7 +196,11 @@ impl Post {
             let ids: String = posted.iter().map(|alert| &*alert.id).collect();
             id = format!("evt_{}", hex::encode(&digest(&SHA256, ids.as_bytes()).as_ref()[..16]));
             let StoredAlert { kind, time, .. } = posted[0];
-            let name = if kind == AlertKind::Outage { "outage.began" } else { "outage.ended" };
+            let name = match kind {
+                AlertKind::Reboot => "devices.rebooted",
+                AlertKind::Outage => "outage.began",
+                _ => "outage.ended",
+            };
             body = json!({ "id": id, "type": name, "kind": kind, "timestamp": time, "devices": devices }).to_string();
         }
         webhook.post(&id, &body)?;

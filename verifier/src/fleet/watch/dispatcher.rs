@@ -114,6 +114,7 @@ impl Dispatcher {
     }
 
     async fn plan(&mut self) -> Result<()> {
+        self.worker.with(Fleet::tick).await?;
         self.worker.with(Fleet::advance_rollouts).await?;
         let settings = &self.context.settings;
         if let Some(remedy) = settings.remedy.clone().filter(|_| Instant::now() >= self.next_remedy)
@@ -173,6 +174,7 @@ impl Dispatcher {
 
     fn start(&mut self, id: JobId, job: ReadyJob, mailbox: Arc<Mailbox>) {
         let ((stop, stopped), context) = (oneshot::channel(), self.context.clone());
+        let worker = self.worker.clone();
         let runtime = tokio::runtime::Handle::current();
         self.running.insert(id, stop);
         self.tasks.spawn_blocking(move || {
@@ -180,7 +182,7 @@ impl Dispatcher {
                 tokio::select! {
                     biased;
                     _ = stopped => (id, None),
-                    outcome = job.carry_out(&context, &mailbox) => (id, Some(outcome)),
+                    outcome = job.carry_out(&context, &mailbox, &worker) => (id, Some(outcome)),
                 }
             })
         });

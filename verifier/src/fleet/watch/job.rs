@@ -7,19 +7,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hydra_files::{Package, Reference};
-use hydra_protocol::{Datagram, Keys};
+use hydra_protocol::{Datagram, Keys, Nonce, Welcome};
+use tokio::time::{Instant, sleep};
 
 use super::mailbox::Mailbox;
 use super::peers::Peers;
 use super::poller::PollerContext;
 use super::sockets::SharedTransport;
-use crate::fleet::model::{DeviceState, Job, Work};
+use crate::fleet::jobs::JobRecord;
+use crate::fleet::model::{Begun, DeviceState, Job, Work};
 use crate::fleet::rules::DataChoices;
-use crate::fleet::store::StoreError;
+use crate::fleet::store::{Access, StoreError};
 use crate::fleet::sync::lock;
 use crate::fleet::view::View;
-use crate::recovery::{Effect, Errand, Expected, Outcome, Patience, Task, Update};
-use crate::{Error, Transport};
+use crate::fleet::worker::Worker;
+use crate::recovery::{
+    Effect, Errand, Expected, Journal, Outcome, Patience, Recording, Task, Update,
+};
+use crate::transport::random_nonce;
+use crate::{Attestation, Error, Platform, Transport, WriteCursor};
+
+const LAPSED: &str = "no watcher took it up within an hour";
+
+/// How long a job waits before it tries again to store what it has found.
+const STORE_RETRY: Duration = Duration::from_millis(500);
 
 /// The releases that jobs are using. Each is in memory once.
 #[derive(Default)]
@@ -32,6 +43,14 @@ type Shared<T> = Mutex<HashMap<String, Weak<T>>>;
 
 /// A job with all that it needs.
 pub struct ReadyJob {
+    device: i64,
+    number: i64,
+    /// The boot to which an earlier watcher may have sent the job's order.
+    ordered_in: Option<String>,
+    session: Nonce,
+    /// Whether it may still look for the effect of an earlier order, but send no new one.
+    has_lapsed: bool,
+    cursor: WriteCursor,
     task: Task,
     running: Option<Expected>,
     patience: Patience,
@@ -49,7 +68,7 @@ impl Materials {
         let refuse = |why: &str| Err(Outcome::new(Effect::Refused, why));
         let ready = match self.ready(view, &device, &job) {
             _ if device.revoked => refuse("its key is revoked"),
-            _ if job.has_lapsed(&view.moment) => refuse("no watcher took it up within an hour"),
+            _ if job.begun.is_none() && job.has_lapsed(&view.moment) => refuse(LAPSED),
             Ok(Some(ready)) => Ok(ready),
             Ok(None) => refuse("the fleet lacks the release, or the device's own bytes for it"),
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::Damaged(_))) => {
@@ -75,13 +94,28 @@ impl Materials {
                 Task::Update(Update {
                     package,
                     expected,
-                    attempt: job.asked_ms as u64,
+                    attempt: job.continues.unwrap_or(job.asked_ms) as u64,
                     soak: *soak,
                 })
             }
         };
         let (running, reached_at) = (running.transpose()?.flatten(), device.evidence.reached_at);
-        Ok(Some(ReadyJob { task, running, patience: job.patience, reached_at }))
+        Ok(Some(ReadyJob {
+            device: device.number,
+            number: job.number,
+            ordered_in: job.begun.as_ref().map(|begun| begun.boot_id.clone()),
+            session: job.begun.as_ref().map_or_else(random_nonce, |begun| begun.session),
+            has_lapsed: job.has_lapsed(&view.moment),
+            cursor: view
+                .store
+                .cursors(&[device.number])?
+                .remove(&device.number)
+                .unwrap_or_default(),
+            task,
+            running,
+            patience: job.patience,
+            reached_at,
+        }))
     }
 
     fn expected(
@@ -120,25 +154,93 @@ fn shared<T>(
 }
 
 impl ReadyJob {
-    pub async fn carry_out(self, context: &PollerContext, mailbox: &Mailbox) -> Outcome {
+    /// What must be stored before an order goes to the boot that gave `welcome`, or why none may.
+    pub(in crate::fleet) fn record(
+        &self,
+        welcome: &Welcome,
+        found: Option<&Attestation>,
+    ) -> Result<JobRecord, String> {
+        if self.has_lapsed {
+            return Err(format!("{LAPSED}, and an earlier watcher may have done it"));
+        }
+        let begun = Begun { boot_id: welcome.boot_id.to_string(), session: self.session };
+        Ok(JobRecord { device: self.device, job: self.number, begun, found: found.cloned() })
+    }
+
+    /// Does the job over any transport.
+    pub async fn run(
+        &self,
+        transport: &mut impl Transport,
+        keys: &Keys,
+        platform: Platform,
+        load_time: Duration,
+        journal: &mut dyn Journal,
+    ) -> Outcome {
+        let mut progress = |_| ();
+        let errand = Errand::new(transport, keys, platform, self.patience, &mut progress)
+            .with_journal(journal)
+            .with_load_time(load_time)
+            .with_cursor(self.cursor.clone())
+            .with_session(self.session)
+            .resuming(self.ordered_in.clone());
+        let outcome = errand.run(&self.task, self.running.as_ref()).await;
+        outcome.unwrap_or_else(|error| Outcome::new(Effect::Refused, error.to_string()))
+    }
+
+    pub(super) async fn carry_out(
+        self,
+        context: &PollerContext,
+        mailbox: &Mailbox,
+        worker: &Worker,
+    ) -> Outcome {
         let (enrolment, mut peers) = (mailbox.enrolment(), Peers::default());
         // Without its enrolled address, it may still be where it was last heard from.
         let _ = peers.refresh(enrolment.address.as_ref(), self.patience.silence).await;
         let (shared, keys) =
             (context.sockets.transport(Vec::new(), Duration::MAX), Keys::new(&enrolment.key));
         let mut transport = Following { shared, peers, reached_at: self.reached_at, mailbox };
-        let mut progress = |_| ();
-        let errand =
-            Errand::new(&mut transport, &keys, enrolment.platform, self.patience, &mut progress);
-        let outcome = errand.run(&self.task, self.running.as_ref()).await;
-        let outcome =
-            outcome.unwrap_or_else(|error| Outcome::new(Effect::Refused, error.to_string()));
+        let journal = &mut StoreJournal { job: &self, worker };
+        let load_time = context.settings.load_time;
+        let outcome = self.run(&mut transport, &keys, enrolment.platform, load_time, journal).await;
         let (id, service) = (&enrolment.id, self.task.service());
         match outcome.effect {
             Effect::Shown => tracing::info!("{service} of {id}: done: {}", outcome.reason),
             effect => tracing::warn!("{service} of {id}: {effect}: {}", outcome.reason),
         }
         outcome
+    }
+}
+
+/// Keeps a job's records in the fleet's database.
+struct StoreJournal<'a> {
+    job: &'a ReadyJob,
+    worker: &'a Worker,
+}
+
+impl Journal for StoreJournal<'_> {
+    fn record<'a>(
+        &'a mut self,
+        welcome: &'a Welcome,
+        found: Option<&'a Attestation>,
+    ) -> Recording<'a> {
+        Box::pin(async move {
+            let record = self.job.record(welcome, found)?;
+            let start = Instant::now();
+            loop {
+                let record = record.clone();
+                let stored = self
+                    .worker
+                    .with(move |fleet| fleet.access(Access::Write, |view| view.begin_job(&record)));
+                match stored.await {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => return Err("the command has been ended".into()),
+                    Err(_) if start.elapsed() < self.job.patience.silence => {
+                        sleep(STORE_RETRY).await
+                    }
+                    Err(error) => return Err(format!("{error:#}")),
+                }
+            }
+        })
     }
 }
 

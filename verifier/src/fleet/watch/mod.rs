@@ -9,7 +9,7 @@ mod check_in;
 mod courier;
 mod delivery;
 mod dispatcher;
-mod job;
+pub(super) mod job;
 mod mailbox;
 mod peers;
 mod poller;
@@ -126,7 +126,14 @@ impl Watcher {
             health.clone(),
         ));
         for (webhook, lane, worker) in lanes {
-            tasks.spawn(delivery::deliver(webhook, lane, run, worker, health.clone()));
+            tasks.spawn(delivery::deliver(
+                webhook,
+                lane,
+                run,
+                settings.period,
+                worker,
+                health.clone(),
+            ));
         }
         let recorder = Recorder {
             worker: writer,

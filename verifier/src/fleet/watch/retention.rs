@@ -7,9 +7,7 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::settings::Settings;
-use crate::fleet::clock;
 use crate::fleet::health::{Health, TRIMMING};
-use crate::fleet::model::{Time, millis};
 use crate::fleet::store::{Access, Surplus};
 use crate::fleet::view::View;
 use crate::fleet::worker::Worker;
@@ -20,7 +18,7 @@ const ROWS_PER_STEP: usize = 1000;
 
 /// `writer` is the recorder's, so that the two take turns. Of several watchers, only the first trims.
 ///
-/// It counts from the calendar at its start, so a jump of that erases nothing.
+/// Ages go by the fleet's own clock, so a wrong calendar erases nothing.
 pub async fn trim(
     reader: Worker,
     writer: Worker,
@@ -28,19 +26,19 @@ pub async fn trim(
     settings: Settings,
     health: Arc<Health>,
 ) -> Result<()> {
-    let (Time(calendar), start) = (clock::now().calendar, Instant::now());
     loop {
-        let since = Time(calendar + millis(start.elapsed()) - millis(settings.keep));
         let trimmed = async {
-            let is_first =
-                move |view: &View| Ok(view.moment.alive().next().is_some_and(|w| w.run == run));
-            if !reader.with(move |fleet| fleet.read(is_first)).await? {
+            let Settings { keep, keep_events, .. } = settings;
+            let old = move |view: &View| {
+                let is_first = view.moment.alive().next().is_some_and(|first| first.run == run);
+                Ok(is_first.then(|| view.older_than(keep)))
+            };
+            let Some(old) = reader.with(move |fleet| fleet.read(old)).await? else {
                 return Ok(());
-            }
-            remove(&writer, vec![Surplus::Before(since)]).await?;
-            let per_device = settings.keep_events;
+            };
+            remove(&writer, vec![old]).await?;
             let surplus =
-                reader.with(move |fleet| fleet.read(|view| view.store.surplus(per_device)));
+                reader.with(move |fleet| fleet.read(|view| view.store.surplus(keep_events)));
             remove(&writer, surplus.await?).await
         };
         health.note(TRIMMING, trimmed.await);

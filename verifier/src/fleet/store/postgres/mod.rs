@@ -10,6 +10,6 @@ mod sql;
 mod store;
 mod tls;
 
-pub use schema::create;
+pub use schema::{create, set_aside};
 pub use server::Server;
 pub use store::Postgres;

@@ -34,6 +34,26 @@ pub fn create(server: &Server, fill: Fill) -> Result<bool> {
     transaction.commit().map(|()| true)
 }
 
+/// Renames the schema of a damaged fleet, so that a new fleet can be made. Returns its new name.
+pub fn set_aside(server: &Server) -> Result<String> {
+    let connection = Connection::open(server)?;
+    let transaction = Box::new(Transaction::begin(&connection, Access::Write)?);
+    let sql: &dyn Sql = &*transaction;
+    // The table of watchers may be what is damaged, but each watcher also holds a lock.
+    let query = "SELECT count(*) FROM pg_locks JOIN pg_database ON database = pg_database.oid
+                 WHERE locktype = 'advisory' AND mode = 'ShareLock' AND granted
+                     AND datname = current_database()";
+    ensure!(
+        !sql.value::<bool>(query, &[])?,
+        "{server}: a watcher is running on it; stop that first"
+    );
+    let query = "SELECT min(n)::bigint FROM generate_series(1, 10000) AS n
+                 WHERE to_regnamespace('hydra_replaced_' || n) IS NULL";
+    let name = format!("hydra_replaced_{}", sql.value::<i64>(query, &[])?);
+    transaction.script(&format!("ALTER SCHEMA hydra RENAME TO {name}"))?;
+    transaction.commit().map(|()| name)
+}
+
 /// Takes all missing steps, or none. Returns false if the database has no fleet.
 pub fn migrate(connection: &Connection, server: &Server) -> Result<bool> {
     let found = version(&Transaction::begin(connection, Access::Read)?, server)?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Tables;
-use crate::fleet::model::{Alert, AlertFilter, AlertState, StoredAlert};
+use crate::fleet::model::{Alert, AlertFilter, AlertState, Change, StoredAlert};
 use crate::fleet::store::sql::{Conditions, Word, values};
 
 impl Tables<'_> {
@@ -11,9 +11,9 @@ impl Tables<'_> {
     pub fn add_alert(&self, device: i64, id: &str, alert: &Alert) -> Result<()> {
         let Alert { time, kind, device: status, .. } = alert;
         self.sql.run(
-            "INSERT INTO alerts (id, time, device, device_id, kind, verdict, state, body)
-             VALUES ($1, $2, $3, $4, $5, $6, 'waiting', $7)",
-            values![id, time, device, &status.id, Word(kind), Word(status.verdict), alert.body(id)],
+            "INSERT INTO alerts (id, time, device, device_id, kind, verdict, state, body, watched_ms)
+             VALUES ($1, $2, $3, $4, $5, $6, 'waiting', $7, $8)",
+            values![id, time, device, &status.id, Word(kind), Word(status.verdict), alert.body(id), self.watched_ms],
         )
     }
 
@@ -50,6 +50,12 @@ impl Tables<'_> {
 
     /// Says what has become of it.
     pub fn set_alert_state(&self, number: i64, state: AlertState) -> Result<()> {
+        // Deliveries get no entry. A receiver knows a repeated alert by its id.
+        if state == AlertState::Dropped {
+            let alert =
+                self.sql.value("SELECT id FROM alerts WHERE number = $1", values![number])?;
+            self.note(Change::AlertEnded { alert, state })?;
+        }
         self.sql.run("UPDATE alerts SET state = $1 WHERE number = $2", values![Word(state), number])
     }
 

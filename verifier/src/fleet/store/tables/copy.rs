@@ -112,3 +112,10 @@ pub fn replace_all(from: &dyn Sql, to: &dyn Sql) -> Result<u64> {
     }
     Ok(rows)
 }
+
+/// Fails unless every row can be read.
+pub fn read_all(from: &dyn Sql) -> Result<()> {
+    TABLES.iter().try_for_each(|(table, columns)| {
+        from.each(&format!("SELECT {columns} FROM {table}"), &[], &mut |_| Ok(()))
+    })
+}

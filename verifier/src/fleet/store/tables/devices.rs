@@ -6,7 +6,9 @@ use anyhow::Result;
 use hydra_files::typed::Address;
 
 use super::Tables;
-use crate::fleet::model::{Attempt, Cause, DeviceState, GivenBytes, OpenFinding, Validity, word};
+use crate::fleet::model::{
+    Attempt, Cause, Change, DeviceState, GivenBytes, OpenFinding, Validity, word,
+};
 use crate::fleet::store::Mark;
 use crate::fleet::store::sql::{FromValue, Json, Row, Value, Word, malformed, values};
 use crate::{Platform, WriteCursor};
@@ -111,6 +113,7 @@ impl Tables<'_> {
     /// Writes what differs between a device as it was read, and as it is to be.
     pub fn update_device(&self, old: &DeviceState, new: &DeviceState) -> Result<()> {
         let number = new.number;
+        self.note_device(old, new)?;
         if let Some(attempt) = new.last_attempt.filter(|_| old.last_attempt != new.last_attempt) {
             self.attempts.borrow_mut().insert(number, attempt);
         }
@@ -182,6 +185,7 @@ impl Tables<'_> {
 
     /// Forgets a device, with its history and its assignments. Its alerts stay.
     pub fn remove_device(&self, device: i64) -> Result<()> {
+        self.note(Change::DeviceRemoved { device: self.device_id(device)? })?;
         self.sql.run("DELETE FROM devices WHERE number = $1", values![device])
     }
 
@@ -223,6 +227,15 @@ impl Tables<'_> {
 
     /// Adds to those, under a number that is higher than any before.
     pub fn give_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()> {
+        let query = "SELECT count(*) FROM given_bytes WHERE device = $1 AND part = $2";
+        if self.sql.value(query, values![device, part])? {
+            self.note(Change::BytesReplaced {
+                device: self.device_id(device)?,
+                release: release.into(),
+                part: part.into(),
+                bytes: bytes.into(),
+            })?;
+        }
         self.sql.run(
             "INSERT INTO given_bytes (device, release, part, bytes) VALUES ($1, $2, $3, $4)",
             values![device, release, part, bytes.to_vec()],

@@ -3,14 +3,18 @@
 use anyhow::Result;
 
 use super::Tables;
-use crate::fleet::model::{Event, HistoryFilter, NewEvent, Time};
+use crate::fleet::model::{Event, HistoryFilter, NewEvent};
 use crate::fleet::store::sql::{Conditions, Json, Value, Word, values};
+
+/// The events and the alerts that count towards a device's limit. The rest are the record of its
+/// findings and its keys, which no number of reboots may push out.
+const ROUTINE: &str = "kind NOT IN ('finding', 'ack', 'enrolled', 'revoked', 'rekeyed')";
 
 /// A part of the history, or of the alerts, that is no longer to be kept.
 #[derive(Clone, Copy)]
 pub enum Surplus {
-    /// Whatever is older than this.
-    Before(Time),
+    /// Whatever was added before this time by the fleet's own clock.
+    Before(i64),
     /// The events of a device, up to and with the one with this number.
     Events {
         /// The device.
@@ -32,9 +36,18 @@ impl Tables<'_> {
     pub fn add_event(&self, device: i64, event: &NewEvent) -> Result<()> {
         let NewEvent { time, kind, verdict, text, pages, by } = event;
         self.sql.run(
-            "INSERT INTO events (device, time, kind, verdict, text, pages, operator)
-             VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            values![device, time, Word(kind), verdict.map(Word), text, Json(pages), by],
+            "INSERT INTO events (device, time, kind, verdict, text, pages, operator, watched_ms)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            values![
+                device,
+                time,
+                Word(kind),
+                verdict.map(Word),
+                text,
+                Json(pages),
+                by,
+                self.watched_ms
+            ],
         )
     }
 
@@ -73,13 +86,13 @@ impl Tables<'_> {
         Ok(events)
     }
 
-    /// What each device has beyond its newest so many events, and as many alerts.
+    /// What each device has beyond its newest so many routine events, and as many alerts.
     pub fn surplus(&self, per_device: u32) -> Result<Vec<Surplus>> {
         let of = |table: &str, surplus: fn(i64, i64) -> Surplus| {
             let query = format!(
-                "SELECT device, (SELECT number FROM {table} WHERE device = own.device
+                "SELECT device, (SELECT number FROM {table} WHERE device = own.device AND {ROUTINE}
                                  ORDER BY number DESC LIMIT 1 OFFSET $1)
-                 FROM {table} AS own GROUP BY device HAVING count(*) > $1"
+                 FROM {table} AS own WHERE {ROUTINE} GROUP BY device HAVING count(*) > $1"
             );
             self.sql.rows(&query, values![per_device], |row| Ok(surplus(row.get()?, row.get()?)))
         };
@@ -87,11 +100,15 @@ impl Tables<'_> {
         Ok([events, of("alerts", |device, last| Surplus::Alerts { device, last })?].concat())
     }
 
-    /// Removes at most `most` rows of it, and returns how many. A finding's alert stays while it waits.
+    /// Removes at most `most` rows of it, and returns how many.
+    ///
+    /// A finding's events stay while it is open, and its alert stays while it waits.
     pub fn trim(&self, surplus: Surplus, most: usize) -> Result<usize> {
         let delete = |table: &str, condition: &str, values: &[Value], most: usize| {
-            let spared =
-                if table == "alerts" { "AND (kind, state) <> ('finding', 'waiting')" } else { "" };
+            let spared = match table {
+                "alerts" => "AND (kind, state) <> ('finding', 'waiting')",
+                _ => "AND (kind <> 'finding' OR device NOT IN (SELECT device FROM findings))",
+            };
             let statement = format!(
                 "DELETE FROM {table} WHERE number IN
                  (SELECT number FROM {table} WHERE {condition} {spared} LIMIT ${}) RETURNING number",
@@ -100,11 +117,11 @@ impl Tables<'_> {
             let values = [values, values![most as i64]].concat();
             self.sql.column::<i64>(&statement, &values).map(|deleted| deleted.len())
         };
-        let of_device = "device = $1 AND number <= $2";
+        let of_device = &format!("device = $1 AND number <= $2 AND {ROUTINE}");
         match surplus {
             Surplus::Before(time) => {
-                let events = delete("events", "time < $1", values![time], most)?;
-                Ok(events + delete("alerts", "time < $1", values![time], most - events)?)
+                let events = delete("events", "watched_ms < $1", values![time], most)?;
+                Ok(events + delete("alerts", "watched_ms < $1", values![time], most - events)?)
             }
             Surplus::Events { device, last } => {
                 delete("events", of_device, values![device, last], most)

@@ -7,7 +7,7 @@ use hydra_files::Package;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Tables;
-use crate::fleet::model::{Job, StagedRollout};
+use crate::fleet::model::{Change, Job, Origin, RolloutState, StagedRollout};
 use crate::fleet::store::sql::{Json, malformed, values};
 
 impl Tables<'_> {
@@ -30,6 +30,10 @@ impl Tables<'_> {
 
     /// Writes a device's latest job.
     pub fn set_job(&self, device: i64, job: &Job) -> Result<()> {
+        // A roll-out's jobs are many, and the entry for its end covers them.
+        if job.origin != Origin::Rollout && (job.begun.is_some() || !job.is_pending()) {
+            self.note(Change::Job { device: self.device_id(device)?, job: job.clone().into() })?;
+        }
         self.sql.run(
             "INSERT INTO jobs VALUES ($1, $2, $3) ON CONFLICT (device) DO UPDATE SET pending = $2, job = $3",
             values![device, job.is_pending(), Json(job)],
@@ -43,6 +47,11 @@ impl Tables<'_> {
 
     /// Writes one.
     pub fn set_rollout(&self, rollout: &StagedRollout) -> Result<()> {
+        let is_same =
+            |old: &StagedRollout| old.group == rollout.group && old.state == rollout.state;
+        if rollout.state != RolloutState::Running && !self.rollouts()?.iter().any(is_same) {
+            self.note(Change::RolloutStopped(rollout.clone().into()))?;
+        }
         self.sql.run(
             "INSERT INTO rollouts VALUES ($1, $2) ON CONFLICT (group_name) DO UPDATE SET rollout = $2",
             values![&rollout.group, Json(rollout)],

@@ -42,6 +42,7 @@ impl Tables<'_> {
 
     /// Writes what differs between the two. A release that is removed takes its reference with it.
     pub fn update_policy(&self, old: &Policy, new: &Policy) -> Result<()> {
+        self.note_policy(old, new)?;
         let sql = &self.sql;
         for release in new.releases.iter().filter(|release| !old.releases.contains(release)) {
             let Release { id, name, bytes, added, retired, not_measured, unmeasured_code } =

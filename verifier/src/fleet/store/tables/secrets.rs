@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Tables;
 use super::keys::damaged;
-use crate::fleet::model::{DeviceState, KeptSecret, Offer};
+use crate::fleet::model::{Change, DeviceState, KeptSecret, Offer};
 use crate::fleet::store::keyring::Cipher;
 use crate::fleet::store::sql::{malformed, values};
 use crate::vault::{Item, Secret};
@@ -25,7 +25,7 @@ impl Tables<'_> {
     /// Those of these devices. One that is damaged spoils no other.
     pub fn secrets(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<KeptSecret>>> {
         let query = format!(
-            "SELECT device, id, pd, name, secret, boot_id, refusal
+            "SELECT device, id, pd, name, secret, boot_id, refusal, held
              FROM secrets JOIN devices ON device = number WHERE device {} ORDER BY pd, name",
             self.sql.among(1)
         );
@@ -38,7 +38,12 @@ impl Tables<'_> {
             let secret = bytes.and_then(|bytes| Secret::new(item.clone(), bytes).ok());
             let (boot_id, refusal) = (row.get::<Option<String>>()?, row.get()?);
             let offer = boot_id.map(|boot_id| Offer { boot_id, refusal });
-            all.entry(device).or_default().push(KeptSecret { item, secret, offer });
+            all.entry(device).or_default().push(KeptSecret {
+                item,
+                secret,
+                offer,
+                is_held: row.get()?,
+            });
             Ok(())
         })?;
         Ok(all)
@@ -46,10 +51,16 @@ impl Tables<'_> {
 
     /// Keeps one, in place of any with its name, as yet to be offered.
     pub fn set_secret(&self, device: &DeviceState, secret: &Secret) -> Result<()> {
+        let kept = self.secrets(&[device.number])?.remove(&device.number).unwrap_or_default();
+        if let Some(old) = kept.iter().find(|old| old.item == secret.item)
+            && old.secret.as_ref().map(Secret::expose) != Some(secret.expose())
+        {
+            self.note_withdrawal(device.number, &secret.item)?;
+        }
         let sealed = self.cipher()?.seal(&row_of(&device.id, &secret.item), secret.expose())?;
         self.sql.run(
             "INSERT INTO secrets (device, pd, name, secret) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (device, pd, name) DO UPDATE SET secret = $4, boot_id = NULL, refusal = NULL",
+             ON CONFLICT (device, pd, name) DO UPDATE SET secret = $4, boot_id = NULL, refusal = NULL, held = 0",
             values![device.number, secret.item.pd(), secret.item.name(), sealed],
         )
     }
@@ -64,8 +75,25 @@ impl Tables<'_> {
 
     /// Forgets one.
     pub fn remove_secret(&self, device: i64, item: &Item) -> Result<()> {
+        self.note_withdrawal(device, item)?;
         let statement = "DELETE FROM secrets WHERE device = $1 AND pd = $2 AND name = $3";
         self.sql.run(statement, values![device, item.pd(), item.name()])
+    }
+
+    fn note_withdrawal(&self, device: i64, item: &Item) -> Result<()> {
+        let device = self.device_id(device)?;
+        self.note(Change::SecretWithdrawn {
+            device,
+            pd: item.pd().into(),
+            name: item.name().into(),
+        })
+    }
+
+    /// Holds all secrets back from delivery, or releases them. Returns how many that changed.
+    pub fn hold_secrets(&self, is_held: bool) -> Result<usize> {
+        let statement = "UPDATE secrets SET held = $1, boot_id = NULL, refusal = NULL
+                         WHERE held <> $1 RETURNING device";
+        Ok(self.sql.column::<i64>(statement, values![is_held])?.len())
     }
 
     pub(super) fn encrypt_secrets(&self, new: &Cipher) -> Result<()> {

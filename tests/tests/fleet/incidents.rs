@@ -1,0 +1,65 @@
+//! Reboots, crashes and failed trials: their alerts, and their share of the history.
+
+use hydra_tests::poll;
+use serde_json::{Value, json};
+
+use crate::hook::Hook;
+use crate::rig::*;
+
+fn accepted(hook: &Hook, kind: &str) -> Vec<Value> {
+    let of_kind = || Vec::from_iter(hook.accepted().into_iter().filter(|a| a["kind"] == kind));
+    poll(|| Ok(!of_kind().is_empty())).unwrap();
+    of_kind()
+}
+
+#[test]
+fn a_power_cut_at_a_site_is_one_alert_and_an_ordered_reboot_is_none() {
+    let rig = Rig::with_cards(20);
+    let hook = Hook::start(&rig);
+    let _watcher = rig.watch(&hook.arguments(&["--period", "1s"]));
+    rig.wait_for_count("trusted", 20);
+    rig.ok(&format!("reset {A}"));
+    rig.recheck(A);
+    (1..20).for_each(|device| rig.sim.device(device).reboot());
+
+    let alert = accepted(&hook, "reboot").remove(0);
+    let mut ids = column(&alert["devices"], "id").as_array().unwrap().clone();
+    ids.sort_by_key(Value::to_string);
+    assert_eq!(ids, Vec::from_iter((1..20).map(hydra_sim::id)));
+    assert_eq!(alert["type"], "devices.rebooted");
+    rig.until(&["status"], |fleet| fleet["alerts_waiting"] == 0).unwrap();
+    assert_eq!(hook.accepted().len(), 1);
+}
+
+#[test]
+fn reboots_do_not_push_a_finding_and_its_acknowledgement_out_of_the_history() {
+    let rig = Rig::new(1);
+    let watcher = rig.watch(&[]);
+    rig.write(0, GAIN);
+    rig.wait(A, "changed_memory");
+    rig.sim.device(0).reboot();
+    rig.recheck(A);
+    rig.ok(&format!("ack {A} --note reflashed"));
+    rig.sim.device(0).reboot();
+    rig.recheck(A);
+    drop(watcher);
+    // These are 700 copies of the last reboot's event and alert.
+    let copies = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 700)";
+    for (table, columns) in [
+        ("events", "device, time, kind, text, pages, watched_ms"),
+        ("alerts", "id, time, device, device_id, kind, verdict, state, body, watched_ms"),
+    ] {
+        rig.sql(&format!(
+            "INSERT INTO {table} ({columns}) {copies} SELECT {columns} FROM {table}, n
+             WHERE number = (SELECT max(number) FROM {table} WHERE kind = 'reboot')"
+        ));
+    }
+    rig.ok("alert drop --kind finding");
+
+    let _watcher = rig.watch(&[]);
+    poll(|| Ok(rig.events(A).len() == 503)).unwrap();
+    assert_eq!(rig.events(A)[..4], ["enrolled", "finding", "ack", "reboot"]);
+    let alerts = ["alert", "list", "--limit", "1000"];
+    let alerts = rig.until(&alerts, |all| all.as_array().unwrap().len() == 501).unwrap();
+    assert_eq!(json!([alerts[0]["kind"], alerts[1]["kind"]]), json!(["finding", "reboot"]));
+}

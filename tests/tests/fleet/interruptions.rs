@@ -1,0 +1,173 @@
+//! Jobs and roll-outs that lose their watcher or their link half way.
+
+use std::sync::{Arc, Mutex};
+
+use hydra_protocol::{Order, Sealed};
+use hydra_recovery::orders::Verb;
+use hydra_sim::Conduct;
+use hydra_tests::publisher::Published;
+use hydra_tests::{Relay, Watcher, poll};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+/// A link to the first device, which can go down right after it has carried an order.
+struct Line {
+    state: Arc<Mutex<LineState>>,
+    _relay: Relay,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum LineState {
+    Up,
+    UpUntil(u8),
+    Down,
+}
+
+impl Line {
+    fn new(rig: &Rig) -> Self {
+        let state = Arc::new(Mutex::new(LineState::Up));
+        let shared = state.clone();
+        let carry = move |datagram: &[u8]| {
+            let mut state = shared.lock().unwrap();
+            let verb = Sealed::<Order>::peek(datagram).map(|order| order.verb);
+            match *state {
+                LineState::Down => return vec![],
+                LineState::UpUntil(last) if verb == Some(last) => *state = LineState::Down,
+                _ => {}
+            }
+            vec![datagram.into()]
+        };
+        let relay = Relay::through(rig.sim.address(0), carry).unwrap();
+        rig.ok(&format!("device set {A} --address {}", relay.address()));
+        Self { state, _relay: relay }
+    }
+
+    fn set(&self, state: LineState) {
+        *self.state.lock().unwrap() = state;
+    }
+
+    fn wait_until_down(&self) {
+        poll(|| Ok(*self.state.lock().unwrap() == LineState::Down)).unwrap();
+    }
+}
+
+fn rollout_until(rig: &Rig, done: impl Fn(&Value) -> bool) -> Value {
+    rig.until(&["rollout", "status"], |all| done(&all[0])).unwrap()[0].clone()
+}
+
+fn was_written(rig: &Rig, device: usize) -> bool {
+    rig.sim.device(device).card().unwrap().writes > 0
+}
+
+#[test]
+fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
+    let rig = Rig::with_cards(1);
+    rig.publish(1, Conduct::Good);
+    let line = Line::new(&rig);
+    let watch = || rig.watch(&["--lease", "2s"]);
+    let mut watcher = watch();
+    let boots = || rig.recheck(A)["boot_count"].as_u64().unwrap();
+    for (command, verb, more_boots, restarts) in [
+        ("heal --pd workload", Verb::Heal, 0, 1),
+        ("reset", Verb::Reset, 1, 0),
+        ("update --release v1 --soak 0", Verb::Activate, 1, 0),
+    ] {
+        let before = boots();
+        line.set(LineState::UpUntil(verb as u8));
+        std::thread::scope(|scope| {
+            scope.spawn(|| rig.exit_code(&format!("{command} {A} --timeout 2m")));
+            line.wait_until_down();
+            watcher.child.kill().unwrap();
+            watcher.child.wait().unwrap();
+        });
+        line.set(LineState::Up);
+        watcher = watch();
+        let name = command.split(' ').next().unwrap();
+        let ended = format!("{name}: ");
+        poll(|| Ok(rig.ok("history --kind command").contains(&ended))).unwrap();
+        let history = rig.ok("history --kind command");
+        assert!(history.contains(&format!("{name}: done")), "{history}");
+        assert_eq!(boots() - before, more_boots, "{command}");
+        assert_eq!(rig.sim.device(0).restarts(), restarts, "{command}");
+    }
+    assert_eq!(rig.outcome("alert list --kind reboot").1, json!([]));
+}
+
+#[test]
+fn a_command_records_the_infection_that_it_destroys() {
+    let rig = Rig::with_cards(1);
+    let _watcher = rig.watch(&["--period", "30m"]);
+    rig.wait(A, "matches");
+    rig.write(0, GAIN);
+    assert_eq!(rig.outcome(&format!("reset {A}")).1[0]["result"], "done");
+    assert_eq!(rig.recheck(A)["findings"][0]["pages"][0]["start"], GAIN);
+    assert_eq!(column(&rig.outcome("alert list").1, "kind"), json!(["finding"]));
+}
+
+/// The canary has been updated, and the watcher was killed during the wait.
+fn stopped_during_the_wait() -> Rig {
+    let rig = Rig::with_cards(2);
+    rig.publish(1, Conduct::Good);
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 2);
+    rig.ok("rollout start --group default --release v1 --soak 0 --wait 1h");
+    rollout_until(&rig, |rollout| rollout["updated"] == 1);
+    rig.recheck(A);
+    rig
+}
+
+/// Starts a watcher for which the hour is over.
+fn watch_after_the_wait(rig: &Rig, options: &[&str]) -> Watcher {
+    rig.sql("UPDATE fleet SET watched_ms = watched_ms + 3600000");
+    rig.watch(options)
+}
+
+#[test]
+fn a_wave_does_not_pass_on_evidence_from_before_the_watcher_stopped() {
+    let dies: fn(&Rig) = |rig| rig.sim.device(0).switch_off();
+    let gets_its_former_card: fn(&Rig) =
+        |rig| rig.sim.device(0).insert(Published::example(0, Conduct::Good).card());
+    for (mishap, reason) in
+        [(dies, "it has stopped answering"), (gets_its_former_card, "it has gone to release v0")]
+    {
+        let rig = stopped_during_the_wait();
+        mishap(&rig);
+        let _watcher = watch_after_the_wait(&rig, &["--timeout", "1s"]);
+        let rollout = rollout_until(&rig, |rollout| rollout["state"] != "running");
+        assert!(rollout["reason"].as_str().unwrap().ends_with(reason), "{rollout}");
+        assert!(!was_written(&rig, 1));
+    }
+}
+
+#[test]
+fn a_healthy_canary_passes_under_the_next_watcher_and_a_revoked_one_passes_nothing() {
+    for (is_revoked, wave) in [(false, 1), (true, 0)] {
+        let rig = stopped_during_the_wait();
+        if is_revoked {
+            rig.ok(&format!("device revoke {A}"));
+        }
+        let _watcher = watch_after_the_wait(&rig, &[]);
+        assert_eq!(rollout_until(&rig, |rollout| rollout["updated"] == 2)["wave"], wave);
+    }
+}
+
+#[test]
+fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
+    let rig = Rig::with_cards(2);
+    rig.publish(1, Conduct::Good);
+    let line = Line::new(&rig);
+    let _watcher = rig.watch(&["--timeout", "1s"]);
+    rig.wait_for_count("trusted", 2);
+    line.set(LineState::UpUntil(Verb::Survey as u8));
+    rig.ok(
+        "rollout start --group default --release v1 --soak 0 --wait 0 --timeout 1s --boot-time 3s",
+    );
+    // The silence outlasts all the patience of the update itself.
+    rollout_until(&rig, |rollout| rollout["reason"].as_str().unwrap().ends_with("to answer again"));
+    assert!(!was_written(&rig, 1), "another device took the canary's place");
+    line.set(LineState::Up);
+    let rollout = rollout_until(&rig, |rollout| rollout["state"] != "running");
+    let end = (&rollout["state"], &rollout["updated"], &rollout["failed"]);
+    assert_eq!(end, (&json!("done"), &json!(2), &json!([])), "{rollout}");
+}
