@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hydra_tests::{files_under, in_checkout};
 
 #[test]
-fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_allocator_the_c_interface_and_where_regions_are_mapped()
+fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_allocator_the_c_interface_one_exported_word_and_where_regions_are_mapped()
  {
     let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
     for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
@@ -26,6 +26,7 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_alloca
     }
     let_off.sort();
     let expected = [
+        "crates/app/src/lib.rs",
         "crates/lib/mac/src/arch/neon.rs",
         "crates/lib/mac/src/arch/pmull.rs",
         "crates/lib/mac/src/arch/scalar_sha256.rs",

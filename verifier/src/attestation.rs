@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hydra_files::Crash;
 use hydra_protocol::{Authentic, Consistency, Query, Report, Welcome};
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +129,8 @@ pub struct Attestation {
     pub rebooted: bool,
     /// Whether the search for pages was cut short, so that they are missing or given too broadly.
     pub cut_short: bool,
+    /// The latest crash of this boot, if there was one and the device has said where.
+    pub last_crash: Option<Crash>,
     /// What the voters of replicated domains have found since boot, if anything.
     pub hardware_faults: Option<HardwareFaults>,
     /// What the policy was given. There is none without an answer.
@@ -148,6 +151,7 @@ impl Attestation {
             written: Vec::new(),
             rebooted: false,
             cut_short: false,
+            last_crash: None,
             hardware_faults: None,
             acknowledged: Vec::new(),
             ignores_writes: false,

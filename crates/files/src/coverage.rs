@@ -27,6 +27,13 @@ pub struct Coverage {
     pub unlocked: BTreeSet<usize>,
     /// The regions that nobody declared, and that are measured by default.
     pub by_default: BTreeSet<usize>,
+    /// The checks that the user has opted out of, such as `writes to trim`. Every verdict shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub opted_out: Vec<Unmeasured>,
+    /// Whether the device sees every domain's crash, and can say where the latest was. Devices of
+    /// earlier releases count only the crashes of the fault handler's children.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_crash_log: bool,
     /// For each domain, the regions that it maps but that are listed under another domain.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub shared: BTreeMap<String, BTreeSet<usize>>,

@@ -8,7 +8,7 @@ use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::replicas::Bulletin;
 use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Mapping, Message, Stack, Window, mapping};
-use hydra_protocol::{Answer, Faults, Health, Order, Platform};
+use hydra_protocol::{Answer, CrashLog, Faults, Health, Order, Platform};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -72,6 +72,11 @@ impl Machine for Sel4 {
     }
 
     fn health(&mut self) -> Health {
+        self.crash_log().health
+    }
+
+    #[inline(never)]
+    fn crash_log(&mut self) -> CrashLog {
         channels::LOCKS.call(Message::default()).value().unwrap_or_default()
     }
 

@@ -2,12 +2,18 @@
 #![allow(unsafe_code, reason = "maps regions")]
 
 use core::ops::Range;
+use core::sync::atomic::{AtomicU64, Ordering};
 
-use hydra_locking::Hardware;
-use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Locks, Span};
-use hydra_microkit::{Child, Clock, MappedFrame, PAGE, Window};
+use hydra_app::HEALTHY;
+use hydra_locking::{Hardware, StoreHardware};
+use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Locks, Span, WatchSlot};
+use hydra_microkit::{Child, Clock, MappedFrame, PAGE, Thread, Watched, Window, arch, table_slot};
 use hydra_protocol::Bounds;
 use hydra_supervisor::Step;
+
+/// This domain never runs the routine. `hydra-image` finds it here, and maps it into the children.
+#[used]
+static RESTART_ROUTINE: unsafe extern "C" fn() = arch::hydra_restart;
 
 pub struct Kernel {
     locks: &'static Locks,
@@ -106,8 +112,38 @@ impl Hardware for Kernel {
     }
 }
 
+impl StoreHardware for Kernel {
+    fn words(&self, region: usize, page: usize) -> &[AtomicU64; PAGE / 8] {
+        self.window(region).words(page)
+    }
+
+    fn resume_at(&mut self, child: u8, pc: u64) {
+        Child::new(child).thread().resume_at(pc);
+    }
+}
+
+/// The capabilities for a domain that has another parent.
+pub fn watched(id: u8) -> Watched {
+    let slot = |which: WatchSlot| table_slot(FRAME_TABLE_SLOT, which.of(id).into());
+    Watched {
+        thread: Thread(slot(WatchSlot::Thread)),
+        parent_endpoint: slot(WatchSlot::ParentEndpoint),
+        own_endpoint: slot(WatchSlot::OwnEndpoint),
+        cspace: slot(WatchSlot::CSpace),
+        vspace: slot(WatchSlot::VSpace),
+    }
+}
+
+/// Whether the domain whose word `hydra_health` is seen at this address has reported its health.
+pub fn is_healthy(address: u64) -> bool {
+    let offset = address as usize % PAGE;
+    // SAFETY: `hydra-image` maps the page of each word that it lists.
+    let page = unsafe { Window::new(address - offset as u64, 1) };
+    page.words(0)[offset / 8].load(Ordering::Relaxed) == HEALTHY
+}
+
 /// Does one step of making a crashed child ready to start afresh.
-pub fn reset(Step { child, pages, start }: &Step, kept: &[Span]) {
+pub fn reset(Step { child, pages, start, was_halted }: &Step, kept: &[Span]) {
     // SAFETY: `hydra-image` maps both windows of each child that it lists.
     let (state, initial) = unsafe {
         (
@@ -132,8 +168,13 @@ pub fn reset(Step { child, pages, start }: &Step, kept: &[Span]) {
         if child.executable != 0 && page < initial.pages() {
             state.unify_caches(page);
         }
+        // An erase counts on the domain's own copies of the erased bytes being gone from RAM too.
+        if *was_halted {
+            state.clean_to_ram(page);
+        }
     }
     if *start {
-        Child::new(child.id.get() as u8).reset(child.entry.get(), child.stack_top.get());
+        let routine = child.restart_routine.get();
+        Child::new(child.id.get() as u8).reset(routine, child.entry.get(), child.stack_top.get());
     }
 }

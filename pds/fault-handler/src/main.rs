@@ -1,15 +1,20 @@
-//! The parent of the untrusted domains. It locks their pages for attest, tracks their writes,
-//! records their crashes and restarts them.
+//! The parent of the untrusted domains. It locks their pages for attest, tracks their writes
+//! and restarts them. It records the crashes of every domain, whoever that domain's parent is.
 #![no_std]
 #![no_main]
 
 mod kernel;
 
+use core::sync::atomic::AtomicU64;
+
 use hydra_events::{Crash, Event, EventRing};
-use hydra_locking::{Call, Group, Ledger, Locker};
-use hydra_manifest::{Locks, MAX_FRAMES, Span, Supervision};
-use hydra_microkit::{Access, Channel, Child, Clock, Domain, Fault, Message, mapping};
-use hydra_protocol as protocol;
+use hydra_locking::{Call, Group, Ledger, Locker, Stores};
+use hydra_manifest::replicas::Bulletin;
+use hydra_manifest::{MAX_FRAMES, Parent, Supervision};
+use hydra_microkit::{
+    Access, Channel, Child, Clock, Domain, Fault, Mapping, Message, Thread, Trap, mapping,
+};
+use hydra_protocol::{self as protocol, CrashRecord};
 use hydra_supervisor::{self as supervisor, Condition, Supervisor};
 use static_cell::ConstStaticCell;
 
@@ -20,12 +25,16 @@ hydra_microkit::domain!(FaultHandler);
 
 struct FaultHandler {
     ledger: Ledger<&'static mut [Group]>,
-    locks: &'static Locks,
-    kept: &'static [Span],
+    settings: &'static Supervision,
+    stores: Stores<'static>,
     kernel: Kernel,
     supervisor: Supervisor<'static>,
     events: EventRing<'static>,
+    /// Where the voters leave their records. It is empty without any.
+    bulletins: &'static [AtomicU64],
     clock: Clock,
+    /// A bit for each id that is one of this domain's own children.
+    own_children: u64,
     /// The timer has been asked for its next tick.
     tick_is_coming: bool,
     /// A bit for each child that may have run, and faulted, before its regions were mapped.
@@ -36,18 +45,27 @@ impl Domain for FaultHandler {
     fn init() -> Self {
         static GROUPS: ConstStaticCell<[Group; Group::count(MAX_FRAMES)]> =
             ConstStaticCell::new([Group::NEW; _]);
-        let Supervision { children, locks, kept } = mapping!("supervision").into_constant();
+        let settings: &Supervision = mapping!("supervision").into_constant();
+        let Supervision { children, locks, shared_pages, .. } = settings;
+        let own =
+            children.items().iter().filter(|child| child.parent == Parent::FaultHandler as u8);
         let frames = locks.regions.items().last().map_or(0, |region| region.frames().end);
         let kernel = Kernel::new(locks, mapping!("snapshot").into_window());
         Self {
             may_be_early: kernel.map_regions(),
             ledger: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
-            locks,
-            kept: kept.items(),
+            settings,
+            stores: Stores::new(
+                shared_pages,
+                mapping!(optional "stores").map(Mapping::into_constants).unwrap_or_default(),
+                mapping!(optional "before_stores").map(Mapping::into_private).unwrap_or_default(),
+            ),
             kernel,
             supervisor: Supervisor::new(children.items()),
             events: EventRing::new(mapping!("events").into_shared()),
+            bulletins: mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default(),
             clock: Clock::default(),
+            own_children: own.fold(0, |set, child| set | 1 << child.id.get()),
             tick_is_coming: false,
         }
     }
@@ -56,10 +74,14 @@ impl Domain for FaultHandler {
         self.tick_is_coming = false;
         self.locker().tick();
         self.advance_restarts();
+        while let Some(id) = self.supervisor.take_back(self.clock.now_ns()) {
+            kernel::watched(id).take_back();
+        }
         self.follow_up();
     }
 
     fn called(&mut self, channel: Channel, message: Message) -> Message {
+        self.close_shared_pages();
         if channel == channels::RESTARTS {
             return self
                 .serve_recovery(message)
@@ -70,40 +92,84 @@ impl Domain for FaultHandler {
             return Message::default();
         }
         let Some(call) = Call::decode(message.label, &message.payload) else {
-            return Message::with_value(&self.supervisor.health());
+            self.read_voters();
+            return Message::with_value(&self.supervisor.log());
         };
         let (label, payload) = self.locker().call(call).encode();
         self.follow_up();
         Message { label, payload }
     }
 
-    fn faulted(&mut self, child: Child, fault: Fault) {
-        let may_be_early = self.may_be_early >> child.id() & 1 == 1;
-        self.may_be_early &= !(1 << child.id());
-        let (fault, pc, address) = match fault {
-            Fault::Memory { pc, address, access, forbidden } => match access {
-                Access::Write if forbidden && self.locker().write_trapped(child.id(), address) => {
-                    return self.follow_up();
-                }
-                // It tries again, and a real fault then comes a second time.
-                _ if may_be_early => return self.locker().restarted(child.id()),
-                Access::Write => (protocol::Fault::Write, pc, address),
-                Access::Read => (protocol::Fault::Read, pc, address),
-                Access::Execute => (protocol::Fault::Execute, pc, address),
-            },
-            Fault::Syscall { pc } => (protocol::Fault::Syscall, pc, 0),
-            Fault::Exception { pc } => (protocol::Fault::Exception, pc, 0),
-        };
-        self.locker().crashed(child.id());
-        self.record_crash(child.id(), fault, pc, address);
-        self.advance_restarts();
+    fn faulted(&mut self, child: Child, trap: Trap) {
+        let fault = trap.fault();
+        if self.own_children >> child.id() & 1 == 0 {
+            self.pass_on(child.id(), fault, trap);
+        } else if !self.serve_trap(child.id(), fault) {
+            self.close_shared_pages();
+            self.locker().crashed(child.id());
+            let mut crash = crash_record(child.id(), fault, Some(child.thread()));
+            crash.pc.set(self.stores.in_program(child.id(), crash.pc.get()));
+            self.record_crash(crash);
+            self.advance_restarts();
+        }
         self.follow_up();
     }
 }
 
 impl FaultHandler {
     fn locker(&mut self) -> Locker<'_, Kernel> {
-        self.ledger.locker(self.locks, &mut self.kernel)
+        self.ledger.locker(&self.settings.locks, &mut self.kernel)
+    }
+
+    fn close_shared_pages(&mut self) {
+        self.stores.close_all(&mut self.ledger.locker(&self.settings.locks, &mut self.kernel));
+    }
+
+    /// Deals with a child's fault that locks or tracking have caused. Returns false for a crash.
+    fn serve_trap(&mut self, id: u8, fault: Fault) -> bool {
+        let may_be_early = self.may_be_early >> id & 1 == 1;
+        self.may_be_early &= !(1 << id);
+        let locker = &mut self.ledger.locker(&self.settings.locks, &mut self.kernel);
+        match fault {
+            Fault::Memory { pc, address, access: Access::Write, forbidden: true }
+                if self.stores.trapped(locker, id, pc, address)
+                    || locker.write_trapped(id, address) =>
+            {
+                true
+            }
+            // The child tries again, and a real fault then comes a second time.
+            Fault::Memory { .. } if may_be_early => {
+                locker.restarted(id);
+                true
+            }
+            Fault::Exception { pc } => self.stores.finished(locker, id, pc),
+            _ => false,
+        }
+    }
+
+    /// Records the crash of a domain that has another parent, and lets that parent have the fault.
+    #[cold]
+    fn pass_on(&mut self, id: u8, fault: Fault, trap: Trap) {
+        let Some(domain) = self.supervisor.child(id) else { return };
+        let watched = kernel::watched(id);
+        if domain.parent == Parent::Monitor as u8 {
+            watched.tell_monitor(trap);
+        }
+        let thread = (domain.has_thread != 0).then_some(watched.thread);
+        self.record_crash(crash_record(id, fault, thread));
+        if domain.parent == Parent::Application as u8 {
+            watched.hand_to_parent();
+            self.supervisor.handed_to_parent(id, self.clock.now_ns());
+        }
+    }
+
+    /// Records the crashes of replicated domains, whose faults only their voters receive.
+    fn read_voters(&mut self) {
+        for (voter, id) in (0..).zip(self.settings.replicated.items()) {
+            if let Some(faults) = Bulletin::of(voter, self.bulletins).and_then(Bulletin::read) {
+                self.supervisor.read_voter(*id, &faults);
+            }
+        }
     }
 
     /// Stops children whose memory is to be rewritten, and starts them again. `None` if it will not.
@@ -118,27 +184,29 @@ impl FaultHandler {
                 self.follow_up();
             }
         }
-        let is_restarting = self.supervisor.is_busy().into();
-        Some(Condition {
-            crashes: self.supervisor.health().crashes,
-            is_restarting,
-            ..Condition::default()
-        })
+        self.read_voters();
+        let words = self.settings.health_words.items().iter().enumerate();
+        let silent = words.filter(|(_, address)| !kernel::is_healthy(address.get()));
+        let awaited = silent.fold(0_u64, |set, (index, _)| set | 1 << index);
+        Some(Condition { awaited: awaited.into(), ..self.supervisor.condition() })
     }
 
-    fn record_crash(&mut self, child: u8, fault: protocol::Fault, pc: u64, address: u64) {
+    fn record_crash(&mut self, crash: CrashRecord) {
         // Printing only crashes 1, 2, 4, 8 and so on keeps a crash loop from filling the console.
-        if let Some(count) = self.supervisor.crashed(child, fault)
+        if let Some(count) = self.supervisor.crashed(crash)
             && count.is_power_of_two()
+            && let Some(fault) = protocol::Fault::from_code(crash.fault)
         {
-            self.events.push(Event::Crashed(Crash { child, fault, pc, address, count }));
+            let CrashRecord { domain: child, pc, address, .. } = crash;
+            let event = Crash { child, fault, pc: pc.get(), address: address.get(), count };
+            self.events.push(Event::Crashed(event));
             channels::FAULT_HANDLER_EVENTS.notify();
         }
     }
 
     fn advance_restarts(&mut self) {
         if let Some(step) = self.supervisor.step(self.clock.now_ns()) {
-            kernel::reset(&step, self.kept);
+            kernel::reset(&step, self.settings.kept.items());
             if step.start {
                 self.locker().restarted(step.child.id.get() as u8);
             }
@@ -148,11 +216,33 @@ impl FaultHandler {
     /// Records the writers that the locker has stopped, and asks for a tick if anything waits on time.
     fn follow_up(&mut self) {
         while let Some(child) = self.kernel.take_stopped() {
-            self.record_crash(child, protocol::Fault::LockedWrite, 0, 0);
+            let pc = self.stores.in_program(child, Child::new(child).thread().pc()).into();
+            let fault = protocol::Fault::LockedWrite as u8;
+            self.record_crash(CrashRecord { domain: child, fault, pc, address: 0.into() });
         }
-        if !self.tick_is_coming && (self.supervisor.is_busy() || self.ledger.is_holding()) {
+        if !self.tick_is_coming && (self.supervisor.needs_tick() || self.ledger.is_holding()) {
             self.tick_is_coming = true;
             channels::FAULT_HANDLER_TICK.notify();
         }
     }
+}
+
+/// Describes a fault that is a crash. The kernel's message for a breakpoint on AArch64 has no
+/// address, so that comes from the `thread`, if the fault handler holds it.
+fn crash_record(domain: u8, fault: Fault, thread: Option<Thread>) -> CrashRecord {
+    let (fault, pc, address) = match fault {
+        Fault::Memory { pc, address, access: Access::Write, .. } => {
+            (protocol::Fault::Write, pc, address)
+        }
+        Fault::Memory { pc, address, access: Access::Read, .. } => {
+            (protocol::Fault::Read, pc, address)
+        }
+        Fault::Memory { pc, address, access: Access::Execute, .. } => {
+            (protocol::Fault::Execute, pc, address)
+        }
+        Fault::Syscall { pc } => (protocol::Fault::Syscall, pc, 0),
+        Fault::Exception { pc: 0 } => (protocol::Fault::Exception, thread.map_or(0, Thread::pc), 0),
+        Fault::Exception { pc } => (protocol::Fault::Exception, pc, 0),
+    };
+    CrashRecord { domain, fault: fault as u8, pc: pc.into(), address: address.into() }
 }

@@ -12,6 +12,7 @@ mod replicas;
 mod requests;
 mod rig;
 mod sizes;
+mod stores;
 mod table;
 mod vault;
 
@@ -33,13 +34,14 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 12] = [
+const STAGES: [(&str, Stage); 13] = [
     ("OpenSSL", peer::measure),
     ("the MACs", sizes::by_mac),
     ("the model of cycles", cycles::model),
     ("the cost of a request", requests::measure),
     ("the mechanisms", locks::by_mechanism),
     ("96 MiB under a busy control loop", locks::under_load),
+    ("stores beside tracked symbols", stores::measure),
     ("a busy core", integrated::busy_core),
     ("echo_server", integrated::echo_server),
     ("the vault", vault::measure),

@@ -65,7 +65,8 @@ impl Examiner<'_> {
         if let Some(evidence) = &attestation.evidence {
             attestation.finding = policy::appraise(evidence, self.reference, settings);
         }
-        Ok(())
+        // This comes last, so that no verdict waits for it.
+        self.ask_for_crash(transport, attestation).await
     }
 
     /// Appraises the answer that ended `session`, or says why there was none.

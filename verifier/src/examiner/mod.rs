@@ -5,6 +5,7 @@ mod descent;
 mod follow_up;
 mod parts;
 mod pinpoint;
+mod records;
 mod voters;
 
 use hydra_files::{OwnDigests, Reference, Region, WriteCursor};

@@ -1,13 +1,10 @@
 //! Asks the voters what they have found, so that no repair can hide a change.
 
 use hydra_files::{Region, Replicated, WriteCursor};
-use hydra_protocol::{BootId, FAULTS_VERB, Faults, Order, PAGE, Receipt, pack, unpack};
-use zerocopy::IntoBytes;
+use hydra_protocol::{FAULTS_VERB, Faults, PAGE};
 
 use super::Examiner;
-use crate::backoff::Backoff;
 use crate::replicas::{FaultyDomain, HardwareFaults};
-use crate::transport::{ask_all, greet, random_nonce};
 use crate::{Attestation, Error, Pages, Transport};
 
 impl Examiner<'_> {
@@ -27,8 +24,9 @@ impl Examiner<'_> {
         if count == 0 {
             return Ok(());
         }
-        let (domains, records) =
-            (self.reference.replicated(), self.records(transport, welcome.boot_id).await?);
+        let domains = self.reference.replicated();
+        let records: Vec<Faults> =
+            self.records(transport, welcome.boot_id, FAULTS_VERB, domains.len() as u8).await?;
         let faulty = domains.iter().zip(&records).filter(|(_, faults)| faults.count != 0);
         let faulty =
             Vec::from_iter(faulty.map(|(domain, faults)| FaultyDomain::new(domain, faults)));
@@ -60,46 +58,6 @@ impl Examiner<'_> {
         }
         attestation.written.extend(changed);
         Ok(())
-    }
-
-    /// Each voter's, or none if the device does not give them all.
-    async fn records(
-        &self,
-        transport: &mut impl Transport,
-        boot_id: BootId,
-    ) -> Result<Vec<Faults>, Error> {
-        // A long measurement leaves its own welcome stale.
-        let Some(welcome) =
-            greet(transport, self.keys).await?.filter(|welcome| welcome.boot_id == boot_id)
-        else {
-            return Ok(Vec::new());
-        };
-        let (session, timestamp_ns) = (random_nonce(), welcome.now_ns);
-        let order = |voter: u8| {
-            let (number, payload) = (u32::from(voter).into(), pack(&voter));
-            let order = Order {
-                session,
-                number,
-                verb: FAULTS_VERB,
-                reserved: [0; _],
-                turn: 0.into(),
-                timestamp_ns,
-                boot_id,
-                payload,
-            };
-            self.keys.seal(order).sealed().as_bytes().to_vec()
-        };
-        let orders = Vec::from_iter((0..self.reference.replicated().len() as u8).map(order));
-        let accept = |datagram: &[u8]| {
-            let receipt =
-                self.keys.open::<Receipt>(datagram).filter(|receipt| receipt.session == session)?;
-            let voter =
-                Some(receipt.number.get() as usize).filter(|voter| *voter < orders.len())?;
-            Some((voter, unpack(&receipt.answer.payload)))
-        };
-        let records: Option<Vec<Faults>> =
-            ask_all(transport, &orders, Backoff::default(), accept).await?.into_iter().collect();
-        Ok(records.unwrap_or_default())
     }
 }
 

@@ -1,8 +1,10 @@
 //! All that this tool knows of a processor architecture. A new one is a variant, and an arm in each `match`.
 
 mod instructions;
+mod stores;
 
 pub use instructions::INSTRUCTION;
+pub use stores::Stub;
 
 use std::fmt;
 
@@ -43,6 +45,10 @@ pub struct Addresses {
     pub rings: u64,
     /// In the vault, its clients' mailboxes, and in each of them its own.
     pub mailboxes: u64,
+    /// In a child that is restarted, the page of the routine that it runs first.
+    pub restart_routine: u64,
+    /// In a child whose tracked symbols lie among variables, the stubs for its stores.
+    pub stubs: u64,
 }
 
 /// A kind of capDL object: its tag in an image, and its name in the Microkit tool's listing.
@@ -82,6 +88,8 @@ impl Architecture {
                 sddf_queues: 0x7e_0000_0000,
                 rings: 0x7f_0000_0000,
                 mailboxes: 0x7f_0020_0000,
+                restart_routine: 0x7f_001f_e000,
+                stubs: 0x7f_1000_0000,
             },
             Self::Riscv64 => Addresses {
                 stride: 0x4000_0000,
@@ -92,6 +100,8 @@ impl Architecture {
                 sddf_queues: 0x3d_0000_0000,
                 rings: 0x3e_0000_0000,
                 mailboxes: 0x3e_0020_0000,
+                restart_routine: 0x3e_001f_e000,
+                stubs: 0x3e_1000_0000,
             },
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use hydra_identity::Record;
+use hydra_manifest::WatchSlot;
 
 use super::Claims;
 use crate::arch::TABLE_INDEX_BITS;
@@ -40,6 +41,8 @@ pub struct Thread<'a> {
     pub mappings: BTreeMap<u64, Cap>,
     /// The capabilities that it can invoke.
     pub caps: Vec<Cap>,
+    /// Of the fault handler: the endpoints through which it passes faults on, by their slots.
+    fault_routes: BTreeMap<u32, Cap>,
     /// Its TCB, CNodes, page tables and scheduling context.
     pub parts: BTreeSet<ObjectId>,
     /// The endpoint and the notification that it waits on.
@@ -60,7 +63,7 @@ impl<'a> Authority<'a> {
         for (id, _) in objects.iter().enumerate().filter(|(_, object)| object.kind == Kind::Tcb) {
             ensure!(threads.len() < MOST_THREADS, "it has over {MOST_THREADS} threads");
             let name = claims.names.get(&id).with_context(|| format!("thread {id} has no name"))?;
-            let mut thread = walk.thread(id, name)?;
+            let mut thread = walk.thread(id, name, *name == claims.fault_handler)?;
             thread.trusted =
                 [&claims.attest, &claims.fault_handler, MONITOR].iter().any(|own| thread.is(own))
                     || claims.trusted.contains(name)
@@ -98,6 +101,13 @@ impl<'a> Authority<'a> {
 
     pub fn fault_handler(&self) -> &Thread<'a> {
         &self.threads[self.fault_handler]
+    }
+
+    /// The endpoint of a thread's parent, whether its faults go there at once or by way of the fault handler.
+    pub fn parent_endpoint(&self, thread: &Thread) -> Option<ObjectId> {
+        let (handler, first) = (self.fault_handler(), thread.tcb.slots.get(&slot::FAULT_ENDPOINT)?);
+        let route = handler.fault_routes.get(&WatchSlot::ParentEndpoint.of(first.word as u8));
+        Some(route.filter(|_| handler.inputs.contains(&first.object)).unwrap_or(first).object)
     }
 
     pub fn recovery(&self) -> Option<&Thread<'a>> {
@@ -202,10 +212,19 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn thread(&mut self, id: ObjectId, name: &'a str) -> Result<Thread<'a>> {
-        let (tcb, (mappings, caps, inputs)) = (&self.objects[id], Default::default());
-        let mut thread =
-            Thread { id, name, trusted: false, tcb, mappings, caps, parts: [id].into(), inputs };
+    fn thread(&mut self, id: ObjectId, name: &'a str, is_handler: bool) -> Result<Thread<'a>> {
+        let (tcb, (mappings, caps, fault_routes, inputs)) = (&self.objects[id], Default::default());
+        let mut thread = Thread {
+            id,
+            name,
+            trusted: false,
+            tcb,
+            mappings,
+            caps,
+            fault_routes,
+            parts: [id].into(),
+            inputs,
+        };
         let bound = |slot: u32| tcb.slots.get(&slot).map(|cap| cap.object);
         thread.parts.extend(bound(slot::SCHEDULING_CONTEXT));
         thread.inputs.extend(bound(slot::NOTIFICATION));
@@ -218,8 +237,14 @@ impl<'a> Walk<'a> {
             if !thread.parts.insert(cnode) {
                 continue;
             }
-            for cap in self.slots(cnode)?.values() {
+            for (index, cap) in self.slots(cnode)? {
+                let passes_faults_on = is_handler && *index >= WatchSlot::FIRST;
                 match cap.kind {
+                    // This is another domain's root, which counts as control of that domain.
+                    Kind::CNode if passes_faults_on => thread.caps.push(*cap),
+                    Kind::Endpoint if passes_faults_on && !cap.rights.read && !cap.rights.grant => {
+                        thread.fault_routes.insert(*index, *cap);
+                    }
                     Kind::CNode => cnodes.push(cap.object),
                     _ => thread.caps.push(*cap),
                 }

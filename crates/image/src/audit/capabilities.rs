@@ -4,10 +4,7 @@ use std::collections::HashSet;
 
 use super::ReportViolation;
 use super::authority::Authority;
-use crate::capdl::Kind;
-
-/// Microkit takes a message with this bit in its badge for a child's fault.
-const FAULT_BADGE: u64 = 1 << 62;
+use crate::capdl::{FAULT_BADGE, Kind};
 
 pub fn control(authority: &Authority, violation: ReportViolation) {
     for holder in authority.threads.iter().filter(|holder| !holder.is_monitor()) {

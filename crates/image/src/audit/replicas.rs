@@ -10,7 +10,7 @@ use crate::capdl::{ObjectId, slot};
 pub const FAULTS_REGION: &str = "hydra_faults";
 
 pub fn check(authority: &Authority, violation: ReportViolation) {
-    // Each copy's frames, and who may reach them besides attest.
+    // Each copy's frames, and who may reach them besides attest and the fault handler, which only read.
     let mut owners = HashMap::<ObjectId, [&Thread; 2]>::new();
     for voter in authority.threads.iter().filter(|thread| authority.is_voter(thread)) {
         if !voter.trusted {
@@ -44,8 +44,10 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
         {
             let label = authority.label(frame);
             let measures = thread.id == authority.attest().id && measured.contains(&frame);
+            let reads_health = thread.id == authority.fault_handler().id && !writes;
             if let Some(pair @ [copy, _]) = owners.get(&frame)
                 && !measures
+                && !reads_health
                 && pair.iter().all(|owner| owner.id != thread.id)
             {
                 violation(

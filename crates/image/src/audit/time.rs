@@ -94,8 +94,8 @@ pub fn reached<'t, 'a>(
 fn check_wakers(authority: &Authority, unlimited: &Thread, violation: ReportViolation) {
     for waker in authority.threads.iter().filter(|thread| !thread.trusted) {
         let can = |by: Kind| reached(authority, waker, by).any(|other| other.id == unlimited.id);
-        let parent = waker.tcb.slots.get(&slot::FAULT_ENDPOINT);
-        let faults = parent.is_some_and(|cap| unlimited.inputs.contains(&cap.object));
+        let parent = authority.parent_endpoint(waker);
+        let faults = parent.is_some_and(|endpoint| unlimited.inputs.contains(&endpoint));
         // The fault handler paces restarts, and the monitor makes none. A passive domain has to
         // call the monitor, and itself runs on its callers' time.
         let faults =

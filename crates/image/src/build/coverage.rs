@@ -3,6 +3,7 @@
 use anyhow::Result;
 use hydra_files::{Coverage, Symbol, Unmeasured};
 
+use super::crashes::EXPECTED_FAULTS;
 use super::editor::Editor;
 use super::parts::{self, Kind};
 use crate::board::LINK;
@@ -22,6 +23,12 @@ impl Gaps {
         self.unmeasured.push(Unmeasured { pd: pd.into(), what: what.into() });
     }
 
+    /// Notes a check that the user has opted out of.
+    fn opt_out(&mut self, pd: &str, what: &str) {
+        self.add(pd, what);
+        self.coverage.opted_out.push(Unmeasured { pd: pd.into(), what: what.into() });
+    }
+
     /// A verifier of the first release knows only the one list, so that must say it too.
     fn add_code(&mut self, pd: &str, what: &str) {
         self.add(pd, &format!("{what} (executable)"));
@@ -32,6 +39,7 @@ impl Gaps {
 impl Editor<'_> {
     pub fn coverage(&self) -> Result<(Vec<Unmeasured>, Coverage)> {
         let mut gaps = Gaps::default();
+        gaps.coverage.has_crash_log = true;
         for domain in 0..self.plan.programs.len() {
             self.gaps_in_domain(domain, &mut gaps)?;
         }
@@ -74,6 +82,19 @@ impl Editor<'_> {
                 true => gaps.add_code(name, part.name),
                 false => gaps.add(name, part.name),
             }
+        }
+        for declaration in
+            element.children("hydra:part").chain(element.children("hydra:attestable"))
+        {
+            let named = ["symbol", "section", "name", "mr", "elf"].map(|key| declaration.get(key));
+            if let Some(what) = named.into_iter().flatten().next()
+                && parts::is_untracked(declaration)
+            {
+                gaps.opt_out(name, &format!("writes to {what}"));
+            }
+        }
+        if element.is_set(EXPECTED_FAULTS) {
+            gaps.opt_out(name, "crashes");
         }
         let is_declared = |section: &&Symbol| {
             let covers = |part: &parts::Declared| part.addresses == (section.start..section.end);

@@ -9,6 +9,7 @@ use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
+use super::crashes::Watched;
 use super::layout::Layout;
 use super::parts;
 use super::plan::Plan;
@@ -94,7 +95,7 @@ impl Editor<'_> {
     }
 
     /// Gives the fault handler a window on each restartable child's data, stack and IPC buffer,
-    /// and a copy of the data as it starts.
+    /// and a copy of the data as it starts. Returns the list of all domains that it looks after.
     pub fn prepare_restarts(&mut self) -> Result<List<Child, MAX_CHILDREN>> {
         let handler = self.system.domains[self.plan.fault_handler].name;
         let mut children = Vec::new();
@@ -115,6 +116,17 @@ impl Editor<'_> {
                     let mapping = self.image.mapping(domain.name, *page)?;
                     child.executable |= u8::from(mapping.cap.executable);
                 }
+                let has_fpu = domain.element.get("fpu") != Some("false");
+                let name = if has_fpu { "hydra_restart" } else { "hydra_restart_without_fpu" };
+                let routine = self.plan.programs[self.plan.fault_handler].symbol(name)?.start;
+                let window = self.plan.architecture.addresses().restart_routine;
+                let offset = routine % PAGE as u64;
+                open_window(
+                    &mut self.image,
+                    (domain.name, window),
+                    (handler, &[routine - offset]),
+                )?;
+                child.restart_routine.set(window + offset);
                 child.entry.set(thread.ip);
                 child.stack_top.set(thread.sp);
                 child.state.set(restart.state);
@@ -124,6 +136,7 @@ impl Editor<'_> {
             }
             children.push(child);
         }
+        children.extend(self.plan.watched.iter().map(Watched::entry));
         List::new(&children).context("over 62 supervised domains")
     }
 

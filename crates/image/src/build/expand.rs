@@ -11,15 +11,18 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use hydra_manifest::replicas::{Bulletin, Replicas};
 use hydra_manifest::vault::{BOOTED_BYTES, FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE};
-use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile};
+use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile, Store, WatchSlot};
 use hydra_protocol::{Lock, MAX_VOTERS, PAGE};
 use hydra_tree::{Node, Shape};
 use hydra_vault_client::MAILBOX_BYTES;
 
+use super::crashes::HANDLER_FAULTS;
+use super::health::HEALTH_WINDOWS;
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
 use super::recovery_plan::RecoveryPlan;
 use super::replicas::Window;
+use super::stores::{BEFORE_STORES, STORE_TABLE};
 use super::vault_plan::{CHANNEL_SYMBOL, MAILBOX_SYMBOL, VaultPlan, mailbox_region};
 use crate::audit::FAULTS_REGION;
 use crate::board::Board;
@@ -91,11 +94,22 @@ pub fn expand(
     let pages = (nodes * size_of::<Node>()).div_ceil(PAGE);
     let trees = expansion.declare(TREES_REGION.into(), pages, false)?;
     expansion.map_as(attest, &trees, plan.architecture.addresses().trees, "rw", "trees");
-    let entries = plan.targets.iter().map(|target| target.writers.len() * target.most_pages).sum();
+    expansion.equip_for_stores(system, plan)?;
+    if !plan.reporters.is_empty() {
+        let windows =
+            expansion.declare("hydra_health_windows".into(), plan.reporters.len(), false)?;
+        expansion.map(fault_handler, &windows, HEALTH_WINDOWS, "r");
+    }
+    let frames: usize = plan.targets.iter().map(|t| t.writers.len() * t.most_pages).sum();
+    let entries = frames + plan.watched.len() * WatchSlot::COUNT as usize;
     let children = plan.children.iter().map(|child| (child.id, system.name(child.domain)));
     expansion.give_table(fault_handler, FRAME_TABLE, entries, children)?;
 
-    for (id, restart) in plan.children.iter().filter_map(|c| Some((c.id, c.restart.as_ref()?))) {
+    for child in &plan.children {
+        let (id, Some(restart)) = (child.id, &child.restart) else { continue };
+        let routine = expansion.declare(format!("hydra_restart_routine_{id}"), 1, false)?;
+        let address = plan.architecture.addresses().restart_routine;
+        expansion.map(system.element(child.domain), &routine, address, "rx");
         let state = expansion.declare(format!("hydra_state_{id}"), restart.state_pages, false)?;
         expansion.map(fault_handler, &state, restart.state, "rw");
         let initial =
@@ -176,6 +190,32 @@ impl Expansion<'_> {
         Ok(stock)
     }
 
+    /// Gives each child with shared pages its stubs, and the fault handler its memory for those pages.
+    fn equip_for_stores(&mut self, system: &System, plan: &Plan) -> Result<()> {
+        if plan.stores.is_empty() {
+            return Ok(());
+        }
+        for child in &plan.stores {
+            let stubs =
+                self.declare(format!("hydra_stores_{}", child.id), child.stub_pages(), true)?;
+            self.map(
+                system.element(child.domain),
+                &stubs,
+                plan.architecture.addresses().stubs,
+                "rx",
+            );
+        }
+        let handler = system.element(plan.fault_handler);
+        let stores: usize = plan.stores.iter().map(|child| child.stores.len()).sum();
+        let pages = (stores * size_of::<Store>()).div_ceil(PAGE).max(1);
+        let table = self.declare("hydra_stores".into(), pages, true)?;
+        self.map_as(handler, &table, STORE_TABLE, "r", "stores");
+        let pages = plan.stores.iter().map(|child| child.shared_pages).sum();
+        let before = self.declare("hydra_before_stores".into(), pages, false)?;
+        self.map_as(handler, &before, BEFORE_STORES, "rw", "before_stores");
+        Ok(())
+    }
+
     /// Gives the recovery domain the firmware, the digests, and its windows on what is erasable.
     fn equip_recovery(
         &mut self,
@@ -240,7 +280,7 @@ impl Expansion<'_> {
         Ok(())
     }
 
-    /// Gives each voter its windows and capabilities, and attest their records.
+    /// Gives each voter its windows and capabilities, and attest and the fault handler their records.
     fn equip_voters(&mut self, system: &System, plan: &Plan) -> Result<()> {
         let address = |window: Window| window.address(plan.architecture);
         for replicas in &plan.replicas {
@@ -273,6 +313,7 @@ impl Expansion<'_> {
                 false,
             )?;
             self.map_as(system.element(plan.attest), &faults, ATTEST_FAULTS, "r", "faults");
+            self.map_as(system.element(plan.fault_handler), &faults, HANDLER_FAULTS, "r", "faults");
         }
         Ok(())
     }

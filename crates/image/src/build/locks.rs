@@ -1,9 +1,12 @@
 //! Gives the fault handler the means to lock pages, and closes every page before anything runs.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
-use hydra_manifest::{FRAME_TABLE_SLOT, List, Locks, MAX_FRAMES, Region, Writer};
+use hydra_manifest::{FRAME_TABLE_SLOT, List, Locks, MAX_FRAMES, Region, WatchSlot, Writer};
 
 use super::editor::Editor;
+use crate::capdl::Cap;
 
 /// The region whose one large frame becomes the table of frame capabilities.
 pub const FRAME_TABLE: &str = "hydra_frame_table";
@@ -13,7 +16,8 @@ pub const FRAME_TABLE: &str = "hydra_frame_table";
 const REMAPS_PER_CALL: usize = 60;
 
 impl Editor<'_> {
-    pub fn prepare_locks(&mut self) -> Result<Locks> {
+    /// The fault handler has one table of capabilities, which also gets the `other_entries`.
+    pub fn prepare_locks(&mut self, other_entries: BTreeMap<u32, Cap>) -> Result<Locks> {
         let (mut regions, mut writers, mut capabilities, mut frames) = (vec![], vec![], vec![], 0);
         let (code, mut executable) = (self.image.executable_frames(), 0_u128);
         let start_unmapped = !self.plan.architecture.remaps_by_any_capability();
@@ -56,14 +60,14 @@ impl Editor<'_> {
             frames += (size / frame_size) as usize;
         }
         ensure!(
-            frames <= MAX_FRAMES,
+            frames <= MAX_FRAMES && capabilities.len() <= WatchSlot::FIRST as usize,
             "over {MAX_FRAMES} attestable pages; use page_size=\"0x20_0000\""
         );
 
         let handler = self.system.domains[self.plan.fault_handler].name;
         self.image.make_table(
             FRAME_TABLE,
-            (0..).zip(capabilities).collect(),
+            (0..).zip(capabilities).chain(other_entries).collect(),
             (handler, FRAME_TABLE_SLOT),
         )?;
         let most_writers =

@@ -2,9 +2,12 @@
 
 mod claims;
 mod coverage;
+mod crashes;
+mod data_targets;
 mod editor;
 mod expand;
 mod fills;
+mod health;
 mod layout;
 mod locks;
 mod parts;
@@ -17,6 +20,7 @@ mod reference;
 mod release;
 mod replicas;
 mod sdk;
+mod stores;
 mod supervised;
 mod target;
 mod targets;

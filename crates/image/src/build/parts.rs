@@ -43,6 +43,13 @@ pub struct Declared<'a> {
     pub addresses: Range<u64>,
     pub kind: Kind,
     pub by_default: bool,
+    /// It is measured, but a write to it is no finding.
+    pub writes_expected: bool,
+}
+
+/// Whether the user has opted out of tracking for what an element declares.
+pub fn is_untracked(element: Element) -> bool {
+    element.get("writes") == Some("expected")
 }
 
 /// A domain's parts. Each overrides those before it: its constants, and then what is declared, the
@@ -54,6 +61,7 @@ pub fn of<'a>(domain: Element<'a>, program: &'a Program) -> Result<Vec<Declared<
         addresses: section.start..section.end,
         kind: Kind::Fixed,
         by_default: true,
+        writes_expected: false,
     });
     Ok(constants.chain(declared(domain, program)?).collect())
 }
@@ -76,12 +84,14 @@ fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'
             addresses,
             kind: Kind::Mutable,
             by_default: false,
+            writes_expected: false,
         });
     }
     for element in domain.children("hydra:part") {
         let (name, addresses) = named(element, program)?;
-        let new =
-            Declared { element, name, addresses, kind: Kind::of(element)?, by_default: false };
+        let kind = Kind::of(element)?;
+        let writes_expected = is_untracked(element) || kind == Kind::PerDevice { placed: false };
+        let new = Declared { element, name, addresses, kind, by_default: false, writes_expected };
         for old in &parts {
             // A per-device part is one file, so nothing inside it can be of another kind.
             let outer = if rank(old) < rank(&new) { old } else { &new };

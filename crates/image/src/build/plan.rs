@@ -6,9 +6,12 @@ use anyhow::{Result, ensure};
 use hydra_manifest::{MAX_CHILDREN, Policy, Services};
 use hydra_protocol::PAGE;
 
+use super::crashes::{self, Watched};
+use super::health::{self, Reporter};
 use super::programs::load_programs;
 use super::recovery_plan::RecoveryPlan;
 use super::replicas::{ReplicaPlan, own_region};
+use super::stores::StorePlan;
 use super::supervised::{Restart, Supervised};
 use super::target::{Context, Target};
 use super::targets;
@@ -26,6 +29,9 @@ pub struct Plan<'a> {
     pub fault_handler: usize,
     pub targets: Vec<Target<'a>>,
     pub children: Vec<Supervised>,
+    pub stores: Vec<StorePlan>,
+    pub watched: Vec<Watched>,
+    pub reporters: Vec<Reporter>,
     pub policy: Policy,
     pub recovery: Option<RecoveryPlan<'a>>,
     pub vault: Option<VaultPlan>,
@@ -45,6 +51,9 @@ impl<'a> Plan<'a> {
             fault_handler: system.reader_of(Fill::Supervision)?.0,
             targets: Vec::new(),
             children: Vec::new(),
+            stores: Vec::new(),
+            watched: Vec::new(),
+            reporters: Vec::new(),
             policy: Policy::Stall,
             recovery: None,
             vault: None,
@@ -74,6 +83,8 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         self.vault = VaultPlan::new(system, &self.programs, board)?;
         self.replicas = ReplicaPlan::all(system, &self.programs)?;
+        self.watched = crashes::watched(system, self)?;
+        self.reporters = health::reporters(system, self)?;
         self.programs.push(monitor);
         let Self { architecture, programs, children, attest, .. } = &*self;
         let context = Context {
@@ -84,7 +95,7 @@ impl<'a> Plan<'a> {
             attest: *attest,
             search_path,
         };
-        let mut targets = targets::list(&context)?;
+        let (mut targets, stores) = targets::list(&context)?;
         let is_copy =
             |domain: usize| self.replicas.iter().any(|plan| plan.copies.contains(&domain));
         for target in targets.iter_mut().filter(|target| is_copy(target.domain)) {
@@ -93,6 +104,7 @@ impl<'a> Plan<'a> {
             target.name = target.name.replace(&own_region("", system.name(target.domain)), "");
         }
         (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
+        self.stores = stores;
         Ok(())
     }
 

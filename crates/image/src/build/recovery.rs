@@ -39,13 +39,14 @@ impl Editor<'_> {
             name: format!("{}/{}", self.system.name(piece.domain), piece.name),
             size: piece.addresses.end - piece.addresses.start,
         });
+        let reporters = self.plan.reporters.iter().map(|reporter| reporter.domain);
         Offers {
             services: recovery.services.iter().map(|service| service.to_string()).collect(),
             healable: recovery.healable().collect(),
             erasable: erasable.collect(),
             trial_s: recovery.trial_s,
             ticket_s: recovery.ticket_s,
-            health_reports: Vec::new(),
+            health_reports: reporters.map(|domain| self.system.name(domain).into()).collect(),
         }
     }
 

@@ -14,7 +14,8 @@ impl Editor<'_> {
     /// The reference, read through each target's own page tables in the final image.
     pub fn reference(&self, profile: &Profile) -> Result<Reference> {
         let name = |domain: usize| self.system.domains[domain].name.to_owned();
-        let supervised = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
+        let children = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
+        let supervised = children.chain(self.plan.watched.iter().map(|w| (w.id, name(w.domain))));
         let regions = self.plan.targets.iter().map(|target| self.region(target));
         let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
         let (image, (unmeasured, coverage)) =

@@ -63,6 +63,7 @@ pub struct Release {
     reference: Reference,
     audit: Audit,
     ram: Vec<RamUse>,
+    shared_pages: Vec<String>,
 }
 
 impl Release {
@@ -153,13 +154,17 @@ impl Release {
         editor.take_back_rights()?;
         editor.prepare_replicas(kernel.prints)?;
         let children = editor.prepare_restarts()?;
-        let locks = editor.prepare_locks().map_err(|error| editor.system.blame_size(error))?;
-        let kept = editor.kept_in_restarts()?;
-        fills.write(
-            &mut editor.image,
-            Fill::Supervision,
-            &Supervision { children, locks, kept },
-        )?;
+        let fault_routes = editor.redirect_faults()?;
+        let locks = editor.prepare_locks(fault_routes).map_err(|e| editor.system.blame_size(e))?;
+        let supervision = Supervision {
+            children,
+            locks,
+            kept: editor.kept_in_restarts()?,
+            shared_pages: editor.prepare_stores()?,
+            replicated: editor.replicated_ids(),
+            health_words: editor.open_health_windows()?,
+        };
+        fills.write(&mut editor.image, Fill::Supervision, &supervision)?;
         fills.write(&mut editor.image, Fill::Hardware, &board.hardware())?;
         // The release's name, which goes here in the end, covers the profile too.
         fills.write(&mut editor.image, Fill::Targets, &profile)?;
@@ -176,6 +181,7 @@ impl Release {
         let targets = Targets { release, profile, regions, holes, unlocked, stack_bottom };
         let recovery = editor.prepare_recovery(&reference)?;
         let vault = editor.prepare_vault(&reference)?;
+        let shared_pages = editor.regions_with_shared_pages();
         let mut image = editor.image;
         if let Some((settings, own_bytes)) = &vault {
             fills.write(&mut image, Fill::Vault, settings)?;
@@ -192,12 +198,17 @@ impl Release {
         let ram = ram::uses(&image, finished.len() as u64, own_bytes, &board, &sdk.ram()?);
         ram::check(&ram, &board)?;
         let audit = Audit::new(finished.clone(), &claims, &board)?;
-        Ok(Self { image: finished, board, layout, claims, reference, audit, ram })
+        Ok(Self { image: finished, board, layout, claims, reference, audit, ram, shared_pages })
     }
 
     /// All the RAM that booting and running it can write, and some to spare.
     pub fn ram(&self) -> &[RamUse] {
         &self.ram
+    }
+
+    /// The regions, as `pd/name`, in which tracked symbols share a page with variables.
+    pub fn shared_pages(&self) -> &[String] {
+        &self.shared_pages
     }
 
     /// Who can touch what in it.

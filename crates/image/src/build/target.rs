@@ -35,6 +35,8 @@ pub struct Target<'a> {
     pub by_default: bool,
     /// The addresses that may change.
     pub holes: Vec<Range<u64>>,
+    /// The addresses of its pages that hold both tracked bytes and variables.
+    pub shared_pages: Vec<u64>,
     /// A part that is the whole of a memory region ends at zero here, for want of its size.
     pub per_device: Vec<Part>,
 }
@@ -65,16 +67,23 @@ impl Target<'_> {
     pub fn pages(&self) -> Range<u64> {
         self.start..self.start + (self.most_pages * PAGE) as u64
     }
+
+    /// The runs of these addresses that lie in none of its holes.
+    pub fn measured_runs(&self, addresses: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let inside = move |address: u64| address.clamp(addresses.start, addresses.end);
+        let starts = [0].into_iter().chain(self.holes.iter().map(|hole| hole.end));
+        let ends = self.holes.iter().map(|hole| hole.start).chain([u64::MAX]);
+        starts
+            .zip(ends)
+            .map(move |(start, end)| inside(start)..inside(end))
+            .filter(|run| !run.is_empty())
+    }
 }
 
 impl<'a> Context<'_, 'a> {
     /// The targets of a `<hydra:attestable>`.
     pub fn declared(&self, domain: usize, element: Element<'a>) -> Result<Vec<Target<'a>>> {
-        let writes_expected = match element.get("writes") {
-            None | Some("never") => false,
-            Some("expected") => true,
-            Some(_) => return Err(element.error("`writes` is either never or expected")),
-        };
+        let writes_expected = parts::is_untracked(element);
         let mut targets = match (element.get("elf"), element.get("mr"), Kind::of(element)?) {
             (Some("code"), None, _) => self.code(domain, element.get("name").unwrap_or("code"))?,
             (None, Some(_), Kind::Mutable) => Vec::new(),
@@ -97,36 +106,6 @@ impl<'a> Context<'_, 'a> {
         parts::runs_of_pages(&program.code).into_iter().map(target).collect()
     }
 
-    /// A target for each run of data pages that has a fixed or per-device part.
-    pub fn data(&self, domain: usize) -> Result<Vec<Target<'a>>> {
-        let (element, program) = (self.system.element(domain), &self.programs[domain]);
-        let parts = parts::of(element, program)?;
-        let data = parts::runs_of_pages(&program.data).into_iter();
-        let measured = data.flat_map(|run| parts::runs(&parts, run, Kind::Mutable, false));
-        let pages = measured
-            .map(|run| run.start - run.start % PAGE as u64..run.end.next_multiple_of(PAGE as u64));
-        let mut targets = Vec::new();
-        for pages in parts::joined(pages) {
-            let declared = parts.iter().filter(|part| {
-                !part.by_default && part.kind != Kind::Mutable && overlap(&part.addresses, &pages)
-            });
-            let mut declared = declared.map(|part| part.element).peekable();
-            let by_default = declared.peek().is_none();
-            let name = if by_default { "constants" } else { "data" };
-            let mut target = Target { by_default, ..in_program(domain, name, pages.clone()) };
-            // Locks cost the domain time, so only what is declared gets them.
-            match (self.writer(element, pages.start), declared.find(|part| needs_locks(*part))) {
-                (Ok(writer), _) if !target.by_default => target.writers.push(writer),
-                (Err(why), Some(part)) => {
-                    bail!(part.error(format!("its page cannot be locked: {why}; {UNLOCKED}")))
-                }
-                _ => target.unlocked = true,
-            }
-            targets.push(self.with_parts(target, &parts, Kind::Mutable)?);
-        }
-        Ok(targets)
-    }
-
     /// The target for a region of which [`System::is_constant`] holds.
     pub fn constant(&self, domain: usize, region: &'a str) -> Result<Target<'a>> {
         let mut maps = self.system.element(domain).children("map");
@@ -134,7 +113,8 @@ impl<'a> Context<'_, 'a> {
         self.memory_region(domain, region, Kind::Fixed, map)
     }
 
-    fn with_parts(
+    /// Gives a target its holes and its per-device parts. Undeclared bytes are of kind `default`.
+    pub fn with_parts(
         &self,
         mut target: Target<'a>,
         parts: &[Declared],
@@ -154,13 +134,14 @@ impl<'a> Context<'_, 'a> {
             }
         }
         target.per_device.sort_by_key(|part| part.start);
-        // Tracking goes by pages, so it cannot tell a write to a hole from any other.
+        let mut measured = parts.iter().filter(|part| part.kind != Kind::Mutable);
         target.writes_expected = target.is_writable()
-            && (!target.holes.is_empty() || target.per_device.iter().any(|part| !part.placed));
+            && measured.any(|part| part.writes_expected && overlap(&part.addresses, &addresses));
         Ok(target)
     }
 
-    fn writer(&self, domain: Element, start: u64) -> Result<Writer, &'static str> {
+    /// A domain as a writer of memory at `start`, or the reason why its writes cannot be trapped.
+    pub fn writer(&self, domain: Element, start: u64) -> Result<Writer, &'static str> {
         match self.children.iter().find(|c| self.system.element(c.domain).node == domain.node) {
             None => Err("this writer is not a child of the fault handler"),
             Some(child) if child.passive => Err("this writer is passive, and would never resume"),
@@ -230,13 +211,13 @@ impl<'a> Context<'_, 'a> {
     }
 }
 
-const UNLOCKED: &str = "declare the memory mutable, or give it locks=\"optional\"";
+pub const UNLOCKED: &str = "declare the memory mutable, or give it locks=\"optional\"";
 
-fn needs_locks(declaration: Element) -> bool {
+pub fn needs_locks(declaration: Element) -> bool {
     declaration.get("locks") != Some("optional")
 }
 
-fn in_program<'a>(domain: usize, name: &str, Range { start, end }: Range<u64>) -> Target<'a> {
+pub fn in_program<'a>(domain: usize, name: &str, Range { start, end }: Range<u64>) -> Target<'a> {
     let most_pages = (end - start) as usize / PAGE;
     Target { domain, name: name.into(), start, most_pages, ..Target::default() }
 }

@@ -4,11 +4,13 @@ use anyhow::{Result, ensure};
 use hydra_manifest::MAX_SPANS;
 use hydra_protocol::MAX_REGIONS;
 
+use super::stores::StorePlan;
 use super::target::{Context, Target};
 use crate::description::{Element, System};
 
 /// Declared regions come first, so that what is measured by default changes none of their numbers.
-pub fn list<'a>(context: &Context<'_, 'a>) -> Result<Vec<Target<'a>>> {
+/// Also returns the plans for the children that have stubs among those regions.
+pub fn list<'a>(context: &Context<'_, 'a>) -> Result<(Vec<Target<'a>>, Vec<StorePlan>)> {
     let system = context.system;
     let mut list = List { system, targets: Vec::new() };
     let mut constants = Vec::new();
@@ -41,6 +43,10 @@ pub fn list<'a>(context: &Context<'_, 'a>) -> Result<Vec<Target<'a>>> {
             }
         }
     }
+    let stores = context.stores(&list.targets)?;
+    for plan in &stores {
+        list.add([context.stubs_target(plan)], system.element(plan.domain))?;
+    }
     // What finds no room is named as left out. Attest's constants share their pages with its keys.
     for target in constants.into_iter().filter(|target| target.domain != context.attest) {
         let holes: usize = list.targets.iter().chain([&target]).map(|t| t.holes.len()).sum();
@@ -48,7 +54,7 @@ pub fn list<'a>(context: &Context<'_, 'a>) -> Result<Vec<Target<'a>>> {
             list.add([target], system.root)?;
         }
     }
-    Ok(list.targets)
+    Ok((list.targets, stores))
 }
 
 fn by_default<'a>(

@@ -184,16 +184,10 @@ impl<'a> Editor<'a> {
                 .context("a copy lacks its own memory")?;
             let offset =
                 |address: u64| ((first * PAGE) as u32 + (address - target.start) as u32).into();
-            let starts = [target.start].into_iter().chain(target.holes.iter().map(|hole| hole.end));
-            let ends = target
-                .holes
-                .iter()
-                .map(|hole| hole.start)
-                .chain([target.start + self.size_of(target)]);
-            let between_holes = starts.zip(ends).filter(|(start, end)| start < end);
-            measured.extend(between_holes.map(|(start, end)| Measured {
-                start: offset(start),
-                end: offset(end),
+            let runs = target.measured_runs(target.start..target.start + self.size_of(target));
+            measured.extend(runs.map(|run| Measured {
+                start: offset(run.start),
+                end: offset(run.end),
                 regions,
             }));
         }

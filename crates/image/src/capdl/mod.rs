@@ -12,7 +12,7 @@ mod loader;
 mod model;
 
 pub use loader::{Move, footprint, loaded, structure, with_moves};
-pub use model::{Cap, Extra, Kind, Mapping, Object, ObjectId, Rights, slot};
+pub use model::{Cap, Extra, FAULT_BADGE, Kind, Mapping, Object, ObjectId, Rights, slot};
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -149,6 +149,12 @@ impl Image {
     pub fn slots_mut(&mut self, domain: &str) -> Result<&mut BTreeMap<u32, Cap>> {
         let id = self.id(&format!("cnode_{domain}"))?;
         Ok(&mut self.objects[id].slots)
+    }
+
+    /// A capability to a domain's thread, and the capabilities that are bound to that thread.
+    pub fn thread_slots_mut(&mut self, domain: &str) -> Result<(Cap, &mut BTreeMap<u32, Cap>)> {
+        let id = self.id(&format!("tcb_{domain}"))?;
+        Ok((Cap::new(Kind::Tcb, id), &mut self.objects[id].slots))
     }
 
     /// How many bytes a `<memory_region>` came to.

@@ -10,6 +10,9 @@ use crate::arch::{Architecture, CapdlKind};
 /// An object's index in the spec.
 pub type ObjectId = usize;
 
+/// Microkit takes a message with this bit in its badge for a child's fault.
+pub const FAULT_BADGE: u64 = 1 << 62;
+
 /// Slots with a fixed meaning.
 pub mod slot {
     // In a TCB.

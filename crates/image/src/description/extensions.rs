@@ -45,14 +45,14 @@ pub fn check_extensions(element: Element) -> Result<()> {
         (None, "virtual_machine") => &["trusted", "driver", "own_timing"],
         (None, "memory_region") => &["fill"],
         (None, "protection_domain") => {
-            &["on_locked_write", "trusted", "driver", "steers_dma", "own_timing"]
+            &["on_locked_write", "trusted", "driver", "steers_dma", "own_timing", "expected_faults"]
         }
         (None, _) => &[],
         (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind", "locks"],
-        (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks"],
+        (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks", "writes"],
         (Some(NAMESPACE), "mac") => &["vaddr"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
-        (Some(NAMESPACE), "restart") => &[],
+        (Some(NAMESPACE), "restart" | "reports_health") => &[],
         (Some(NAMESPACE), "recovery") => {
             &["offers", "profile", "trial_seconds", "watchdog_seconds"]
         }
@@ -80,8 +80,9 @@ pub fn check_extensions(element: Element) -> Result<()> {
         }
         let [one, other] = match attribute.name() {
             "trusted" | "driver" | "steers_dma" | "own_timing" | "writable_code"
-            | "unmeasured_code" | "optional" | "clean" => ["true", "false"],
+            | "unmeasured_code" | "optional" | "clean" | "expected_faults" => ["true", "false"],
             "locks" => ["required", "optional"],
+            "writes" => ["never", "expected"],
             _ => continue,
         };
         let problem = format!("`{}` is either {one} or {other}", attribute.name());

@@ -13,7 +13,7 @@ use hydra_protocol::PAGE;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, SymbolKind};
 
-use crate::arch::Architecture;
+use crate::arch::{Architecture, Stub};
 use crate::ranges::overlap;
 use sections::Section;
 
@@ -116,6 +116,33 @@ impl Program {
             );
         }
         found
+    }
+
+    /// The addresses and the stub of each instruction that can write memory, in order.
+    pub(crate) fn stores(&self) -> Vec<(Range<u64>, Stub)> {
+        let functions = BTreeSet::from_iter(self.functions.iter().map(|function| function.start));
+        let objects = self.symbols.iter().filter(|symbol| !functions.contains(&symbol.start));
+        let objects = BTreeSet::from_iter(objects.map(|object| object.start));
+        // Decoding starts afresh at the edge of each symbol, since constants may lie among the code.
+        let edges = BTreeSet::from_iter(self.symbols.iter().flat_map(|s| [s.start, s.end]));
+        let mut stores = Vec::new();
+        for section in self.layout.iter().filter(|section| section.executable) {
+            let Some(bytes) = section.in_file.clone().map(|at| &self.file[at]) else { continue };
+            let Range { start, end } = section.addresses();
+            let inner = || edges.range(start + 1..end).copied();
+            let pieces = [start].into_iter().chain(inner()).zip(inner().chain([end]));
+            for (from, until) in pieces.filter(|(from, _)| !objects.contains(from)) {
+                let mut at = from;
+                while let Some((length, stub)) = self
+                    .architecture
+                    .store_stub(&bytes[(at - start) as usize..(until - start) as usize])
+                {
+                    stores.extend(stub.map(|stub| (at..at + length as u64, stub)));
+                    at += length as u64;
+                }
+            }
+        }
+        stores
     }
 
     /// A section's address, and where its bytes lie in [`Self::file`].

@@ -47,6 +47,9 @@ pub struct AttestConfig {
     /// Its regions that may be run though they are not measured.
     #[serde(default)]
     pub unmeasured_code: Vec<Name>,
+    /// Its children whose faults are part of their normal work, and so are no crashes.
+    #[serde(default)]
+    pub expected_faults: Vec<Name>,
     /// Where the boot loader leaves the identity, if not where the board says.
     pub identity_address: Option<Spanned<u64>>,
     pub snapshot_mib: Option<u8>,
@@ -67,7 +70,7 @@ pub struct AttestConfig {
 }
 
 /// What a holder of the device key may have the device do. Declaring memory erasable adds `erase`.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Recovery {
     pub reset: bool,
@@ -77,6 +80,8 @@ pub struct Recovery {
     pub trial_seconds: Option<u32>,
     /// How long a ticket lasts. Without this, none is needed.
     pub watchdog_seconds: Option<u32>,
+    /// The domains that must report their health before a trial is kept.
+    pub health_reports: Vec<Name>,
 }
 
 /// With this table the image has a vault, and so offers evidence.
@@ -191,6 +196,8 @@ pub struct Target {
     self_loaded: Vec<Name>,
     mutable: Vec<Name>,
     erasable: Vec<Name>,
+    /// What is measured, but may be written and put back.
+    pub untracked: Vec<Name>,
 }
 
 impl Target {
@@ -249,8 +256,8 @@ impl AttestConfig {
         (!offers.is_empty()).then(|| format!(r#"offers="{offers}"{}"#, attributes(times)))
     }
 
-    fn recovery(&self) -> Recovery {
-        self.recovery.as_ref().map(Spanned::get_ref).copied().unwrap_or_default()
+    pub fn recovery(&self) -> Recovery {
+        self.recovery.as_ref().map(Spanned::get_ref).cloned().unwrap_or_default()
     }
 
     pub fn path(&self) -> &Path {

@@ -11,6 +11,7 @@ impl<'a> Job<'a> {
     pub(super) fn declare_for_audit(&self, draft: &mut Draft) -> Result<()> {
         let config = &self.config;
         let thread = |e: Element<'a>| e.is_thread().then(|| e.name());
+        let domain = |e: Element<'a>| e.is("protection_domain").then(|| e.name());
         let map = |e: Element<'a>| e.get("mr").filter(|_| e.is("map"));
         let memory = |e: Element<'a>| e.is("program_image").then(|| e.parent().name()).or(map(e));
         for (attribute, elements) in [
@@ -21,6 +22,7 @@ impl<'a> Job<'a> {
                 self.named(&config.writable_code, "mapped region or domain", memory)?,
             ),
             ("hydra:unmeasured_code", self.named(&config.unmeasured_code, "mapped region", map)?),
+            ("hydra:expected_faults", self.named(&config.expected_faults, "domain", domain)?),
         ] {
             elements.into_iter().for_each(|element| draft.set(element, attribute, true));
         }

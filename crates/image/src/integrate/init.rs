@@ -190,6 +190,13 @@ impl Job<'_> {
                 "has every source of a boot id, so it must give one",
             );
         }
+        starter.paragraph(
+            "To update devices over the network, add this table. A release is rolled back if any domain
+            crashes in its trial, or if one that is named here does not report its health.
+            [recovery]
+            update = true
+            health-reports = []",
+        );
         self.write_targets(starter);
         Ok(())
     }
@@ -224,8 +231,8 @@ impl Job<'_> {
     fn write_targets(&self, starter: &mut Starter) {
         starter.paragraph(
             "To measure more of a domain, name its regions, sections or symbols in a table like this.
-            A top-level domain with a table becomes a child of HYDRA's fault handler, which reports
-            its crashes, and locks and tracks the memory that is named.
+            A top-level domain with a table becomes a child of HYDRA's fault handler, which locks
+            and tracks the memory that is named.
             [attest.DOMAIN]
             fixed = []        # it must stay as built
             per-device = []   # it must equal each device's own file",

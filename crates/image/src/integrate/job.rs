@@ -12,7 +12,7 @@ use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
 /// How the names of the regions start whose number or size depends on the system.
-const SIZED_REGIONS: [&str; 13] = [
+const SIZED_REGIONS: [&str; 17] = [
     "voter_",
     "stubs",
     "faults",
@@ -26,6 +26,10 @@ const SIZED_REGIONS: [&str; 13] = [
     "digests",
     "erasable_",
     "mailbox_",
+    "stores",
+    "before_stores",
+    "restart_routine",
+    "health_windows",
 ];
 
 /// Domains are named by their index in [`System::domains`].

@@ -94,6 +94,7 @@ impl Integration {
         let devices = job.share_devices(&mut draft)?;
         let schedule = job.schedule(&mut draft)?;
         let children = job.declare_targets(&mut draft, &schedule)?;
+        job.declare_reporters(&mut draft)?;
         job.declare_clients(&mut draft)?;
         job.declare_replicas(&mut draft)?;
         let (description, changes) = job.assemble(draft, &devices, &schedule, &children)?;

@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::config::{ERASABLE, Name, Target, attributes};
+use super::config::{ERASABLE, Name, Target, attributes, means};
 use super::draft::Draft;
 use super::job::Job;
 use super::schedule::Schedule;
@@ -21,6 +21,8 @@ enum Memory {
 struct Entry<'c> {
     memory: Memory,
     name: &'c str,
+    /// The name as it stands in the file.
+    written: &'c str,
     /// The list's name.
     kind: &'static str,
     /// Its file and line.
@@ -55,8 +57,12 @@ impl<'a> Job<'a> {
                 draft.append(element, "<hydra:restart/>".into(), place);
                 draft.tell(element, "is restarted after a crash");
             }
-            for Entry { memory, name, kind, place } in self.resolve(domain, target)? {
+            let entries = self.resolve(domain, target)?;
+            let untracked = self.untracked(target, &entries)?;
+            for Entry { memory, name, kind, place, .. } in entries {
                 let text = escaped(name);
+                let writes =
+                    if untracked.contains(&(memory, name)) { r#" writes="expected""# } else { "" };
                 if kind == ERASABLE {
                     let attribute = match memory {
                         Memory::Section => "section",
@@ -77,7 +83,7 @@ impl<'a> Job<'a> {
                 };
                 draft.append(
                     element,
-                    format!(r#"<{start} kind="{kind}" locks="optional"/>"#),
+                    format!(r#"<{start} kind="{kind}"{writes} locks="optional"/>"#),
                     place,
                 );
                 if memory == Memory::Region && kind != "mutable" {
@@ -104,6 +110,38 @@ impl<'a> Job<'a> {
             .children("protection_domain")
             .filter(|e| children.contains(&e.node))
             .collect())
+    }
+
+    /// The entries that `untracked` names. Each must be measured, or the opt-out would mean nothing.
+    fn untracked<'c>(
+        &self,
+        target: &Target,
+        entries: &[Entry<'c>],
+    ) -> Result<Vec<(Memory, &'c str)>> {
+        let find = |name: &Name| {
+            let mut measured =
+                entries.iter().filter(|entry| !["mutable", ERASABLE].contains(&entry.kind));
+            let entry =
+                measured.find(|entry| means(name, entry.written.trim()) || means(name, entry.name));
+            let problem = format!("{name} is not measured; list it as `fixed` or `per-device` too");
+            entry
+                .map(|entry| (entry.memory, entry.name))
+                .ok_or_else(|| self.config.error(name, problem))
+        };
+        target.untracked.iter().map(find).collect()
+    }
+
+    /// Declares the domains that must report their health in a trial.
+    pub(super) fn declare_reporters(&self, draft: &mut Draft) -> Result<()> {
+        let recovery = self.config.recovery();
+        for name in &recovery.health_reports {
+            let problem = "only a trial waits for reports of health; add `update = true`";
+            ensure!(recovery.update, self.config.error(name, problem));
+            let domain = self.system.element(self.domain(name)?);
+            draft.append(domain, "<hydra:reports_health/>".into(), self.config.place(name));
+            draft.tell(domain, "must report its health before a trial is kept");
+        }
+        Ok(())
     }
 
     /// Declares the vault's clients.
@@ -158,7 +196,7 @@ impl<'a> Job<'a> {
             };
             let exact = Some(meanings(written.get_ref())).filter(|found| !found.is_empty());
             match exact.unwrap_or_else(|| meanings(written.get_ref().trim()))[..] {
-                [(memory, name)] => Ok(Entry { memory, name, kind, place: self.config.place(written) }),
+                [(memory, name)] => Ok(Entry { memory, name, written: written.get_ref(), kind, place: self.config.place(written) }),
                 [] => {
                     let image = self.system.domains[domain].image;
                     bail!(self.config.error(written, format!(

@@ -19,9 +19,10 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Answer, Authentic, BootId, Datagram, DeviceKey, FAULTS_VERB, FIRST_VAULT_VERB, Faults, Health,
-    Hello, Inspect, Keys, MAX_VOTERS, Message, NodeSummary, Nodes, Objection, Order, Platform,
-    Receipt, Refusal, RefusalCause, Request, Sealed, Tag, Unlock, Unlocked, Welcome,
+    Answer, Authentic, BootId, CRASH_LOG_VERB, CrashLog, Datagram, DeviceKey, FAULTS_VERB,
+    FIRST_VAULT_VERB, Faults, Health, Hello, Inspect, Keys, MAX_VOTERS, Message, NodeSummary,
+    Nodes, Objection, Order, Platform, Receipt, Refusal, RefusalCause, Request, Sealed, Tag,
+    Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
@@ -40,6 +41,11 @@ pub trait Machine: Port {
 
     /// The crashes so far.
     fn health(&mut self) -> Health;
+
+    /// The same, with where the latest crash was.
+    fn crash_log(&mut self) -> CrashLog {
+        CrashLog { health: self.health(), ..CrashLog::default() }
+    }
 
     /// The record of the voter with this number, if the image has one.
     fn faults(&self, _voter: u8) -> Option<Faults> {
@@ -161,6 +167,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     fn take_order(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
         let order = self.keys.open::<Order>(datagram)?;
         let answer = match order.verb {
+            CRASH_LOG_VERB => Some(Answer::with(&machine.crash_log())),
             FAULTS_VERB => machine.faults(order.payload[0]).as_ref().map(Answer::with),
             FIRST_VAULT_VERB.. if machine.leave_for_vault(&order) => return None,
             FIRST_VAULT_VERB.. => None,

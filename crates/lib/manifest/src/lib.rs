@@ -7,15 +7,17 @@ mod list;
 mod profile;
 mod recovery;
 pub mod replicas;
+mod shared_pages;
 pub mod vault;
 
 pub use list::List;
 pub use profile::Profile;
 pub use recovery::{Area, MAX_ERASABLE, Recovery, Services};
+pub use shared_pages::{MAX_SHARED_PAGES, STUB_BYTES, SharedPage, SharedPages, Store};
 
 use core::ops::Range;
 
-use hydra_protocol::{Bounds, MAX_REGIONS, PAGE, ReleaseId};
+use hydra_protocol::{Bounds, MAX_REGIONS, MAX_VOTERS, PAGE, ReleaseId};
 use zerocopy::little_endian::{U16, U32, U64, U128};
 
 /// The most children that Microkit lets one domain have.
@@ -116,18 +118,26 @@ hydra_layout::layouts! {
 
     /// For the fault handler: the domains that it looks after.
     pub struct Supervision {
-        /// Its children.
+        /// Its children, and the other domains whose crashes it records.
         pub children: List<Child, MAX_CHILDREN>,
         /// Their attestable memory.
         pub locks: Locks,
         /// The attested bytes among their data, which a restart leaves alone.
         pub kept: List<Span, MAX_SPANS>,
+        /// The pages of their data that hold both tracked symbols and variables.
+        pub shared_pages: SharedPages,
+        /// For each voter, the id under which its domain's crashes are recorded.
+        pub replicated: List<u8, MAX_VOTERS>,
+        /// Where it sees the word `hydra_health` of each domain that must report its health.
+        pub health_words: List<U64, MAX_CHILDREN>,
     }
 
     /// A supervised domain, and how to start it afresh.
     pub struct Child {
-        /// Its Microkit id.
+        /// Its Microkit id if it is a child of the fault handler, and else one that no child has.
         pub id: U64,
+        /// Where it sees the routine that it runs before its first instruction, after a restart.
+        pub restart_routine: U64,
         /// Its first instruction.
         pub entry: U64,
         /// Its first stack pointer.
@@ -142,6 +152,10 @@ hydra_layout::layouts! {
         pub initial_pages: U64,
         /// One if it can run some of its data.
         pub executable: u8,
+        /// A [`Parent`].
+        pub parent: u8,
+        /// One if the fault handler holds its thread.
+        pub has_thread: u8,
     }
 
     /// For the driver: what it needs of `board.toml`.
@@ -211,6 +225,48 @@ impl Region {
     pub fn frames(&self) -> Range<usize> {
         let first = self.first_frame.get() as usize;
         first..first + self.size.get() as usize / self.frame_size()
+    }
+}
+
+/// Who deals with a domain's fault, once the fault handler has recorded it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Parent {
+    /// The fault handler itself does.
+    FaultHandler,
+    /// Microkit's monitor prints it.
+    Monitor,
+    /// One of the application's domains does.
+    Application,
+    /// The domain is replicated, and its voter has dealt with it already.
+    Voter,
+}
+
+/// The capabilities in the fault handler's table for a domain that has another parent.
+#[derive(Clone, Copy)]
+pub enum WatchSlot {
+    /// The domain's thread.
+    Thread,
+    /// The fault endpoint that leads to the domain's parent.
+    ParentEndpoint,
+    /// The fault endpoint that leads to the fault handler.
+    OwnEndpoint,
+    /// The domain's root CNode.
+    CSpace,
+    /// The domain's address space.
+    VSpace,
+}
+
+impl WatchSlot {
+    /// The first index that is not for a frame.
+    pub const FIRST: u32 = 0xfe00;
+
+    /// How many there are for one domain.
+    pub const COUNT: u32 = 5;
+
+    /// The index in the table of this capability for the domain with this id.
+    pub fn of(self, id: u8) -> u32 {
+        Self::FIRST + u32::from(id) * Self::COUNT + self as u32
     }
 }
 

@@ -45,9 +45,7 @@ impl Channel {
     /// Lets the interrupt fire again.
     pub fn ack_irq(self) {
         // SAFETY: The slot holds an interrupt handler or nothing.
-        unsafe {
-            syscall::invoke(syscall::IRQ_SLOTS + u64::from(self.0), label::IRQ_ACK, None, &[])
-        }
+        unsafe { syscall::invoke(syscall::IRQ_SLOTS + u64::from(self.0), label::IRQ_ACK, &[], &[]) }
     }
 
     /// Calls the other end and waits for its reply.

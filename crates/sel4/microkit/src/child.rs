@@ -30,12 +30,18 @@ impl Child {
         self.0
     }
 
-    /// Points a stopped child at `entry` and an empty stack, with every other general register zero.
-    pub fn reset(self, entry: u64, stack_top: u64) {
-        self.set_registers(&at(entry, stack_top), false);
+    /// Makes a stopped child ready to start at `entry`, with an empty stack and zeroed registers.
+    ///
+    /// No system call reaches a child's floating-point registers or another core's instruction
+    /// cache. So the child first runs its mapping of [`arch::hydra_restart`], at `routine`.
+    pub fn reset(self, routine: u64, entry: u64, stack_top: u64) {
+        let mut registers = at(routine, stack_top);
+        registers[arch::CONTEXT_RETURN] = entry;
+        self.set_registers(&registers, false);
     }
 
-    /// The same, and lets it run. It leaves any system call or fault that it was waiting in.
+    /// Runs the child from `entry`, with an empty stack and every other general register zero. It
+    /// leaves any system call or fault that it was waiting in.
     pub fn start_at(self, entry: u64, stack_top: u64) {
         self.start_with(&at(entry, stack_top));
     }
@@ -47,7 +53,7 @@ impl Child {
 
     /// Its general registers.
     pub fn registers(self) -> Registers {
-        let (slot, info) = (self.slot(), Info::new(label::TCB_READ_REGISTERS, 2));
+        let (slot, info) = (self.thread().0, Info::new(label::TCB_READ_REGISTERS, 2));
         // SAFETY: It changes nothing.
         let (_, first) = unsafe { syscall::call(slot, info, &[0, CONTEXT_WORDS as u64]) };
         let mut registers = [0; size_of::<Registers>() / 8];
@@ -63,27 +69,60 @@ impl Child {
         let [flags, count, context @ ..] = &mut words;
         (*flags, *count) = (resume.into(), CONTEXT_WORDS as u64);
         context.copy_from_slice(&registers[..CONTEXT_WORDS]);
-        self.invoke(label::TCB_WRITE_REGISTERS, &words);
+        self.thread().invoke(label::TCB_WRITE_REGISTERS, &words);
     }
 
     /// Stops it, on whatever core it runs. A system call that it was waiting in will be made again.
     pub fn suspend(self) {
-        self.invoke(label::TCB_SUSPEND, &[]);
+        self.thread().invoke(label::TCB_SUSPEND, &[]);
     }
 
     /// Lets it go on after a fault or a suspension. A faulting instruction is tried again.
     pub fn resume(self) {
+        self.thread().resume();
+    }
+
+    /// Its thread.
+    pub fn thread(self) -> Thread {
+        Thread(syscall::CHILD_TCB_SLOTS + u64::from(self.0))
+    }
+}
+
+/// Another domain's thread, by the slot that has the capability to it.
+#[derive(Clone, Copy)]
+pub struct Thread(pub u64);
+
+impl Thread {
+    /// The address of the instruction that the thread has stopped at.
+    pub fn pc(self) -> u64 {
+        let info = Info::new(label::TCB_READ_REGISTERS, 2);
+        // SAFETY: It changes nothing.
+        let (_, registers) = unsafe { syscall::call(self.0, info, &[0, 1]) };
+        registers[arch::CONTEXT_PC]
+    }
+
+    /// Lets the thread go on at another instruction. Its other registers stay as they are.
+    pub fn resume_at(self, pc: u64) {
+        const RESUME: u64 = 1;
+        const { assert!(arch::CONTEXT_PC == 0) };
+        self.invoke(label::TCB_WRITE_REGISTERS, &[RESUME, 1, pc]);
+    }
+
+    pub(crate) fn resume(self) {
         self.invoke(label::TCB_RESUME, &[]);
     }
 
+    #[inline]
     fn invoke(self, label: u64, words: &[u64]) {
         // SAFETY: The slot holds another domain's thread, or nothing.
-        unsafe { syscall::invoke(self.slot(), label, None, words) }
+        unsafe { syscall::invoke(self.0, label, &[], words) }
     }
+}
 
-    fn slot(self) -> u64 {
-        syscall::CHILD_TCB_SLOTS + u64::from(self.0)
-    }
+/// The address of an entry in the table of capabilities that `hydra-image` puts in a root slot.
+#[inline]
+pub fn table_slot(root_slot: u8, index: u64) -> u64 {
+    u64::from(root_slot) << ROOT_SLOT_SHIFT | index
 }
 
 fn at(pc: u64, sp: u64) -> Registers {
@@ -112,14 +151,14 @@ impl MappedFrame {
     pub fn map(self) {
         let (frame, vspace, words) = self.message(false);
         // SAFETY: Root slots hold only other domains' address spaces, so ours is unchanged.
-        unsafe { syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words) }
+        unsafe { syscall::invoke(frame, arch::PAGE_MAP, &[vspace], &words) }
     }
 
     /// Takes every right away.
     pub fn close(self) {
         let (frame, vspace, [address, _, attributes]) = self.message(false);
         // SAFETY: As in `map`.
-        unsafe { syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &[address, 0, attributes]) }
+        unsafe { syscall::invoke(frame, arch::PAGE_MAP, &[vspace], &[address, 0, attributes]) }
     }
 
     /// Maps the frame again in its place. The kernel flushes the old rights from every core.
@@ -132,7 +171,7 @@ impl MappedFrame {
         // SAFETY: As in `map`.
         unsafe {
             match writable {
-                true => syscall::invoke(frame, arch::PAGE_MAP, Some(vspace), &words),
+                true => syscall::invoke(frame, arch::PAGE_MAP, &[vspace], &words),
                 false => syscall::invoke_unchecked(frame, arch::PAGE_MAP, vspace, words),
             }
         }
@@ -144,7 +183,7 @@ impl MappedFrame {
         const READ: u64 = 2;
         let attributes = arch::page_attributes(self.executable);
         (
-            u64::from(self.table_slot) << ROOT_SLOT_SHIFT | self.index,
+            table_slot(self.table_slot, self.index),
             u64::from(self.vspace_slot) << ROOT_SLOT_SHIFT,
             [self.address, READ | u64::from(writable), attributes],
         )
@@ -189,13 +228,20 @@ pub enum Access {
     Execute,
 }
 
-impl Fault {
-    /// The fault that libmicrokit has just received.
-    pub(crate) fn received(info: Info) -> Self {
-        Self::decode(info, word)
-    }
+/// The fault message that libmicrokit has just received. The next system call overwrites it.
+#[derive(Clone, Copy)]
+pub struct Trap(pub(crate) Info);
 
-    /// The one whose message has these words.
+impl Trap {
+    /// What the message says.
+    #[inline]
+    pub fn fault(self) -> Fault {
+        Fault::decode(self.0, word)
+    }
+}
+
+impl Fault {
+    /// The fault whose message has these words.
     pub(crate) fn decode(info: Info, word: impl Fn(usize) -> u64) -> Self {
         match info.label() {
             arch::VM_FAULT => {

@@ -3,7 +3,7 @@
 use core::cell::RefCell;
 
 use crate::syscall::Info;
-use crate::{Channel, Child, Fault, Message};
+use crate::{Channel, Child, Message, Trap};
 
 /// A protection domain.
 pub trait Domain: Sized {
@@ -19,7 +19,7 @@ pub trait Domain: Sized {
     }
 
     /// Handles a child's fault. The child stays stopped until it is resumed.
-    fn faulted(&mut self, _child: Child, _fault: Fault) {}
+    fn faulted(&mut self, _child: Child, _trap: Trap) {}
 }
 
 /// Holds the domain between events.
@@ -49,8 +49,7 @@ impl<D: Domain> Instance<D> {
     }
 
     pub fn faulted(&self, child: u32, info: u64) -> bool {
-        let fault = Fault::received(Info(info));
-        self.with(|domain| domain.faulted(Child::new(child as u8), fault));
+        self.with(|domain| domain.faulted(Child::new(child as u8), Trap(Info(info))));
         false
     }
 

@@ -6,6 +6,7 @@ const NUMBERS: &[(&str, u64)] = include!(concat!(env!("OUT_DIR"), "/labels.rs"))
 pub const IRQ_ACK: u64 = named("IRQAckIRQ");
 pub const TCB_READ_REGISTERS: u64 = named("TCBReadRegisters");
 pub const TCB_RESUME: u64 = named("TCBResume");
+pub const TCB_SET_SPACE: u64 = named("TCBSetSpace");
 pub const TCB_SUSPEND: u64 = named("TCBSuspend");
 pub const TCB_WRITE_REGISTERS: u64 = named("TCBWriteRegisters");
 

@@ -19,15 +19,17 @@ mod memory;
 pub mod proxy;
 mod stack;
 mod syscall;
+mod watched;
 
 pub use channel::{Channel, Message, Payload};
-pub use child::{Access, Child, Fault, MappedFrame};
+pub use child::{Access, Child, Fault, MappedFrame, Thread, Trap, table_slot};
 pub use clock::Clock;
 pub use disk::BorrowedDisk;
 pub use domain::{Domain, Instance};
 pub use memory::{Mapping, PAGE, Page, Variable, Window};
 pub use stack::Stack;
 pub use syscall::{sleep_until_next_period, wait};
+pub use watched::Watched;
 
 /// Turns a panic into a fault, which the domain's parent records.
 #[panic_handler]

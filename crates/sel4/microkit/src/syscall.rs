@@ -10,6 +10,7 @@ pub const CHILD_TCB_SLOTS: u64 = 202;
 
 pub const SYS_CALL: i64 = -1;
 pub const SYS_SEND: i64 = -5;
+pub const SYS_NB_SEND: i64 = -6;
 const SYS_WAIT: i64 = -9;
 const SYS_YIELD: i64 = -11;
 
@@ -100,7 +101,7 @@ pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTE
     (Info(info), r)
 }
 
-/// Invokes a kernel object, and shows it another capability if there is one.
+/// Invokes a kernel object, and shows it up to three other capabilities.
 ///
 /// # Safety
 /// As for [`call`].
@@ -108,12 +109,12 @@ pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTE
 /// # Panics
 /// If the kernel refuses, which means that the image and this domain disagree.
 #[inline]
-pub unsafe fn invoke(slot: u64, label: u64, capability: Option<u64>, words: &[u64]) {
+pub unsafe fn invoke(slot: u64, label: u64, capabilities: &[u64], words: &[u64]) {
     let mut info = Info::new(label, words.len());
-    if let Some(capability) = capability {
+    for (index, capability) in capabilities.iter().enumerate() {
         // SAFETY: As in `word`.
-        unsafe { (*__sel4_ipc_buffer).capabilities[0] = capability }
-        info.0 |= ONE_CAPABILITY;
+        unsafe { (*__sel4_ipc_buffer).capabilities[index] = *capability }
+        info.0 += ONE_CAPABILITY;
     }
     // SAFETY: Passed on to the caller.
     let (reply, _) = unsafe { call(slot, info, words) };

@@ -35,6 +35,18 @@ pub fn stack_pointer() -> *mut u64 {
     pointer
 }
 
+/// Soils a floating-point register that no code of this domain uses, and the rounding mode.
+/// Returns zero if both were zero before.
+pub fn soil_floats() -> u64 {
+    let (register, mode): (u64, u64);
+    // SAFETY: Nothing in this domain rounds a number.
+    unsafe {
+        asm!("mov {register}, v30.d[1]", "mrs {mode}, fpcr", "mov v30.d[1], {mark}", "msr fpcr, {mark}",
+            register = out(reg) register, mode = out(reg) mode, mark = in(reg) 0x40_0000_u64, out("v30") _);
+    }
+    register | mode
+}
+
 /// Pushes until the stack has run out.
 pub fn overflow_stack() -> ! {
     // SAFETY: It does not return.

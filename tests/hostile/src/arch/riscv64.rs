@@ -43,6 +43,18 @@ pub fn stack_pointer() -> *mut u64 {
     pointer
 }
 
+/// Soils a floating-point register that no code of this domain uses, and the rounding mode.
+/// Returns zero if both were zero before.
+pub fn soil_floats() -> u64 {
+    let (register, mode): (u64, u64);
+    // SAFETY: Nothing in this domain rounds a number.
+    unsafe {
+        asm!("fmv.x.d {register}, f30", "frrm {mode}", "fmv.d.x f30, {mark}", "fsrm {mark}",
+            register = out(reg) register, mode = out(reg) mode, mark = in(reg) 1_u64, out("f30") _);
+    }
+    register | mode
+}
+
 /// Pushes until the stack has run out.
 pub fn overflow_stack() -> ! {
     // SAFETY: It does not return.

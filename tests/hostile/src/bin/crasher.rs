@@ -1,4 +1,4 @@
-//! A workload that crashes 1,000 times, in every way, and soils its memory first.
+//! A workload that crashes 1,000 times, in every way, and soils its memory and its registers first.
 //!
 //! If it ever finds its own dirt after a restart, it says so by changing `config`.
 #![no_std]
@@ -29,7 +29,8 @@ impl Domain for Crasher {
         let deep = arch::stack_pointer().wrapping_byte_sub(4096);
         // SAFETY: The stack is 8 KiB, and nothing else reaches this deep.
         let stack_dirt = unsafe { AtomicU64::from_ptr(deep) }.swap(1, SeqCst);
-        if (DATA.swap(1, SeqCst), BSS.swap(1, SeqCst), stack_dirt) != (INITIAL, 0, 0) {
+        let dirt = BSS.swap(1, SeqCst) | stack_dirt | arch::soil_floats();
+        if DATA.swap(1, SeqCst) != INITIAL || dirt != 0 {
             config[0].store(0, SeqCst);
         }
         let run = mapping!("scratch").into_shared()[0].fetch_add(1, SeqCst);

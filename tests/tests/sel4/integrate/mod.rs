@@ -1,6 +1,7 @@
 //! `hydra-image integrate`, with the real commands, in a folder outside the checkout.
 
 mod coverage;
+mod crashes;
 mod devices;
 mod init;
 mod recovery;
@@ -8,6 +9,7 @@ mod refusals;
 mod replicas;
 mod sddf;
 mod shapes;
+mod symbols;
 mod systems;
 mod third_party;
 mod timing;

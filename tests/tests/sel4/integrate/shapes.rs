@@ -101,7 +101,7 @@ fn a_child_is_measured_and_its_parent_keeps_its_faults_in_c() {
     qemu.tamper("meter", init.start..init.end, |code| code.fill(0)).unwrap();
     poll(|| qemu.variable("boss", program.symbol("faults")?, |faults| faults[0] == 1)).unwrap();
     let json = project.attest("a", &qemu, &[]);
-    assert!(json["verdict"] == "compromised" && json["crashes"]["count"] == 0, "{json}");
+    assert!(json["verdict"] == "compromised" && json["crashes"]["count"] == 1, "{json}");
 }
 
 #[test]

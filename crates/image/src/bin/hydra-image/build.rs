@@ -93,6 +93,11 @@ fn describe(release: &Release, out: &Path) {
         let note = if coverage.unlocked.contains(&number) { ", unlocked" } else { "" };
         lines.push(format!("{name:<width$} {:#x}..{:#x}{note}", region.start, region.end));
     }
+    for name in release.shared_pages() {
+        lines.push(format!(
+            "{name} shares a page with variables, so each store to those traps; see docs/integrate.md if that is too slow"
+        ));
+    }
     for part in reference.parts() {
         lines.push(format!("{} is per-device, with {} bytes", part.name, part.size()));
     }

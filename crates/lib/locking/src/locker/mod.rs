@@ -56,10 +56,20 @@ enum Phase {
     },
 }
 
+/// What a writer gets when its write may proceed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Grant {
+    /// The frame is opened, and noted as written.
+    Frame,
+    /// The frame stays closed, and [`crate::Stores`] lets one store through.
+    OneStore,
+}
+
 /// A write that waits for its frame.
 #[derive(Clone, Copy, Debug)]
 struct Stall {
     frame: usize,
+    grant: Grant,
     since_ns: u64,
 }
 
@@ -105,7 +115,7 @@ impl<S: AsMut<[Group]>> Ledger<S> {
             reopened: 0,
             snapshot_used: 0,
             outcome: Consistency::default(),
-            stalls: [Stall { frame: 0, since_ns: 0 }; _],
+            stalls: [Stall { frame: 0, grant: Grant::Frame, since_ns: 0 }; _],
             stalled: 0,
             suspended: 0,
             suspended_at_ns: 0,
@@ -134,7 +144,7 @@ pub struct Locker<'a, H> {
     state: &'a mut State,
     frames: Frames<'a>,
     locks: &'a Locks,
-    hardware: &'a mut H,
+    pub(crate) hardware: &'a mut H,
 }
 
 impl<'a, H: Hardware> Locker<'a, H> {

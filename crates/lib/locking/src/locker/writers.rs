@@ -1,9 +1,9 @@
 //! What happens to the writers: traps, stalls, suspension and restarts.
 
-use hydra_manifest::Policy;
+use hydra_manifest::{Policy, SharedPage};
 use hydra_protocol::{Bounds, Status};
 
-use super::{Hardware, Locker, Phase, Stall};
+use super::{Grant, Hardware, Locker, Phase, Stall};
 use crate::OnWrite;
 
 #[derive(PartialEq)]
@@ -19,17 +19,55 @@ impl<H: Hardware> Locker<'_, H> {
     /// Returns false, having done nothing, unless this child may write an attestable region at this
     /// address. The fault is then a real one.
     pub fn write_trapped(&mut self, child: u8, address: u64) -> bool {
-        let mappings = self.locks.writers.items().iter().filter(|writer| writer.child == child);
-        let mut frames = mappings.filter_map(|writer| {
+        let Some(frame) = self.frame_at(child, address) else { return false };
+        self.trapped(child, frame, Grant::Frame);
+        true
+    }
+
+    /// The frame that a child may write at this address, if that lies in an attestable region.
+    #[inline]
+    pub(crate) fn frame_at(&self, child: u8, address: u64) -> Option<usize> {
+        let mut mappings = self.locks.writers.items().iter().filter(|writer| writer.child == child);
+        mappings.find_map(|writer| {
             let region = &self.locks.regions.items()[usize::from(writer.region)];
             let offset = address.checked_sub(writer.start.get())?;
             region.frames().nth(offset as usize / region.frame_size())
-        });
-        let Some(frame) = frames.next() else { return false };
+        })
+    }
 
-        let stall = Stall { frame, since_ns: self.hardware.now_ns() };
+    /// The frame of a shared page.
+    pub(crate) fn frame_of(&self, page: &SharedPage) -> usize {
+        let region = &self.locks.regions.items()[usize::from(page.region)];
+        (region.first_frame.get() + page.index.get()) as usize
+    }
+
+    /// Whether one store to a shared page may go ahead now. If it may not, the child is stalled or
+    /// stopped like any other writer. A stalled child repeats the store when it is resumed.
+    pub(crate) fn admit_store(&mut self, child: u8, frame: usize) -> bool {
+        let is_locked = self.frames.has(frame, |group| group.locked);
+        // A run that would end at a write goes on, unless the store turns out to change a measured byte.
+        if !is_locked || self.ending().is_some() {
+            return true;
+        }
+        self.trapped(child, frame, Grant::OneStore);
+        false
+    }
+
+    /// Notes that a store has changed measured bytes of a shared page.
+    pub(crate) fn store_changed(&mut self, frame: usize) {
+        let (group, bit) = self.frames.at(frame);
+        group.written |= bit;
+        if group.locked & bit != 0 {
+            self.end(self.ending().unwrap_or(Status::Aborted));
+            self.wake();
+        }
+    }
+
+    #[inline]
+    fn trapped(&mut self, child: u8, frame: usize, grant: Grant) {
+        let stall = Stall { frame, grant, since_ns: self.hardware.now_ns() };
         let was_locked = self.frames.has(frame, |group| group.locked);
-        let ruling = self.rule(frame);
+        let ruling = self.rule(frame, grant);
         if was_locked || ruling == Ruling::Wait {
             let trapped = &mut self.state.outcome.trapped;
             trapped.set(trapped.get().saturating_add(1));
@@ -41,7 +79,6 @@ impl<H: Hardware> Locker<'_, H> {
             // The write may have ended the run.
             self.wake();
         }
-        true
     }
 
     /// Notes that a child has crashed, so that nothing resumes it.
@@ -67,22 +104,36 @@ impl<H: Hardware> Locker<'_, H> {
         }
     }
 
-    /// Decides on a write to a frame, and opens the frame if the write may proceed.
-    fn rule(&mut self, frame: usize) -> Ruling {
+    fn has_policy(&self, policy: Policy) -> bool {
+        self.state.mechanism.on_write == OnWrite::Policy && self.locks.policy == policy as u8
+    }
+
+    /// How the present run ends at a write to a locked frame, if it gives way to one.
+    fn ending(&self) -> Option<Status> {
+        match self.state.mechanism.on_write {
+            // Giving way now would leave memory half restored.
+            _ if self.state.phase == Phase::Restoring => None,
+            OnWrite::Flag => Some(Status::Disturbed),
+            _ => self.has_policy(Policy::Abort).then_some(Status::Aborted),
+        }
+    }
+
+    /// Decides on a write to a frame. If the write may proceed, the writer gets what `grant` says.
+    fn rule(&mut self, frame: usize, grant: Grant) -> Ruling {
         if self.frames.has(frame, |group| group.locked) {
-            let policy = Policy::ALL.get(usize::from(self.locks.policy)).map(|(policy, _)| *policy);
-            match (self.state.mechanism.on_write, policy) {
-                // Giving way now would leave memory half restored.
-                _ if self.state.phase == Phase::Restoring => return Ruling::Wait,
-                (OnWrite::Save, _) if self.save(frame).is_some() => {}
-                (OnWrite::Flag, _) => self.end(Status::Disturbed),
-                (OnWrite::Policy, Some(Policy::Abort)) => self.end(Status::Aborted),
-                (OnWrite::Policy, Some(Policy::Stop)) => return Ruling::Stop,
-                _ => return Ruling::Wait,
+            let saves = self.state.mechanism.on_write == OnWrite::Save;
+            match self.ending() {
+                Some(_) if grant == Grant::OneStore => return Ruling::Proceed,
+                Some(status) => self.end(status),
+                None if self.state.phase == Phase::Restoring => return Ruling::Wait,
+                None if saves && self.save(frame).is_some() => {}
+                None if self.has_policy(Policy::Stop) => return Ruling::Stop,
+                None => return Ruling::Wait,
             }
             let (group, bit) = self.frames.at(frame);
             group.locked &= !bit;
         } else if matches!(self.state.phase, Phase::Sweeping | Phase::Relocking)
+            && grant == Grant::Frame
             && frame < self.state.cursor
             && self.frames.has(frame, |group| group.selected & !group.open)
         {
@@ -91,7 +142,9 @@ impl<H: Hardware> Locker<'_, H> {
             }
             self.state.reopened += 1;
         }
-        self.set_open(frame, true);
+        if grant == Grant::Frame {
+            self.set_open(frame, true);
+        }
         Ruling::Proceed
     }
 
@@ -114,7 +167,8 @@ impl<H: Hardware> Locker<'_, H> {
     pub(super) fn wake(&mut self) {
         let phase = self.state.phase;
         for child in children(self.state.stalled) {
-            let ruling = self.rule(self.state.stalls[usize::from(child)].frame);
+            let Stall { frame, grant, .. } = self.state.stalls[usize::from(child)];
+            let ruling = self.rule(frame, grant);
             self.enforce(child, ruling);
         }
         if self.state.phase != phase {

@@ -3,17 +3,18 @@
 //! Another architecture needs a file beside this one, with the same items. The public ones are for
 //! drivers, and it needs only those that its boards use.
 
-use core::arch::{asm, naked_asm};
+use core::arch::{asm, global_asm, naked_asm};
 
 use crate::proxy::{SyscallRegisters, UNKNOWN};
 use crate::{label, syscall};
 
 pub(crate) const PAGE_MAP: u64 = label::named("ARMPageMap");
 
-/// The registers in a `seL4_UserContext`, and the places of two of them.
+/// The registers in a `seL4_UserContext`, and the places of three of them.
 pub(crate) const CONTEXT_WORDS: usize = 36;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 1;
+pub(crate) const CONTEXT_RETURN: usize = 16;
 
 /// The place of the capability that `seL4_NBSendRecv` sends on.
 pub(crate) const CONTEXT_DESTINATION: usize = 11;
@@ -146,6 +147,34 @@ pub unsafe extern "C" fn load_floats() {
     )
 }
 
+unsafe extern "C" {
+    /// Zeroes the floating-point registers, and returns. A restarted child runs this
+    /// first. It has a page of its own, which `hydra-image` maps into each such child.
+    ///
+    /// A child without the right to those registers starts at `hydra_restart_without_fpu`.
+    pub fn hydra_restart();
+}
+
+global_asm!(
+    ".pushsection .text.hydra_restart, \"ax\"",
+    ".balign 4096",
+    ".globl hydra_restart, hydra_restart_without_fpu",
+    ".type hydra_restart, %function",
+    ".type hydra_restart_without_fpu, %function",
+    "hydra_restart:",
+    ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+    r"movi v\n\().2d, #0",
+    ".endr",
+    "msr fpcr, xzr",
+    "msr fpsr, xzr",
+    ".size hydra_restart, . - hydra_restart",
+    "hydra_restart_without_fpu:",
+    "ret",
+    ".size hydra_restart_without_fpu, . - hydra_restart_without_fpu",
+    ".balign 4096",
+    ".popsection",
+);
+
 /// Raises a fault.
 pub(crate) fn trap() -> ! {
     // SAFETY: The instruction only traps.
@@ -186,7 +215,7 @@ pub fn reset_by_firmware() {
     const CALL: u64 = label::named("ARMSMCCall");
     const SYSTEM_RESET: u64 = 0x8400_0009;
     // SAFETY: It ends everything, or nothing.
-    unsafe { syscall::invoke(FIRMWARE_SLOT, CALL, None, &[SYSTEM_RESET, 0, 0, 0, 0, 0, 0, 0]) }
+    unsafe { syscall::invoke(FIRMWARE_SLOT, CALL, &[], &[SYSTEM_RESET, 0, 0, 0, 0, 0, 0, 0]) }
 }
 
 /// Waits until devices can see every earlier write.
@@ -218,14 +247,14 @@ const OWN_VSPACE_SLOT: u64 = 3;
 pub(crate) fn unify_caches(start: u64, end: u64) {
     const UNIFY: u64 = label::named("ARMVSpaceUnify_Instruction");
     // SAFETY: It changes no byte of memory.
-    unsafe { syscall::invoke(OWN_VSPACE_SLOT, UNIFY, None, &[start, end]) }
+    unsafe { syscall::invoke(OWN_VSPACE_SLOT, UNIFY, &[], &[start, end]) }
 }
 
 /// Writes what the data caches hold of these addresses, which must lie in one page, out to RAM.
 pub(crate) fn clean_to_ram(start: u64, end: u64) {
     const CLEAN: u64 = label::named("ARMVSpaceClean_Data");
     // SAFETY: It changes no byte of memory.
-    unsafe { syscall::invoke(OWN_VSPACE_SLOT, CLEAN, None, &[start, end]) }
+    unsafe { syscall::invoke(OWN_VSPACE_SLOT, CLEAN, &[], &[start, end]) }
 }
 
 /// Copies a page in 128 instructions. To the compiler, assembly is free to race with another

@@ -1,16 +1,17 @@
 //! All that depends on the processor, for RV64GC with Sv39. `aarch64.rs` has the same items.
 
-use core::arch::{asm, naked_asm};
+use core::arch::{asm, global_asm, naked_asm};
 
 use crate::proxy::{SyscallRegisters, UNKNOWN};
 use crate::{PAGE, label};
 
 pub(crate) const PAGE_MAP: u64 = label::named("RISCVPageMap");
 
-/// The registers in a `seL4_UserContext`, and the places of two of them.
+/// The registers in a `seL4_UserContext`, and the places of three of them.
 pub(crate) const CONTEXT_WORDS: usize = 32;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 2;
+pub(crate) const CONTEXT_RETURN: usize = 1;
 
 /// The place of the capability that `seL4_NBSendRecv` sends on.
 pub(crate) const CONTEXT_DESTINATION: usize = 24;
@@ -142,6 +143,38 @@ pub unsafe extern "C" fn load_floats() {
     )
 }
 
+unsafe extern "C" {
+    /// Zeroes the floating-point registers, has its hart fetch all instructions afresh, and returns. A restarted child runs this
+    /// first. It has a page of its own, which `hydra-image` maps into each such child.
+    ///
+    /// A child without the right to those registers starts at `hydra_restart_without_fpu`.
+    pub fn hydra_restart();
+}
+
+global_asm!(
+    ".pushsection .text.hydra_restart, \"ax\"",
+    ".balign 4096",
+    ".globl hydra_restart, hydra_restart_without_fpu",
+    ".type hydra_restart, %function",
+    ".type hydra_restart_without_fpu, %function",
+    "hydra_restart:",
+    ".option push",
+    ".option arch, +d",
+    ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+    r"fmv.d.x f\n, zero",
+    ".endr",
+    "fscsr zero",
+    ".option pop",
+    ".size hydra_restart, . - hydra_restart",
+    "hydra_restart_without_fpu:",
+    // The child's code may have been healed from another hart.
+    "fence.i",
+    "ret",
+    ".size hydra_restart_without_fpu, . - hydra_restart_without_fpu",
+    ".balign 4096",
+    ".popsection",
+);
+
 /// Raises a fault.
 pub(crate) fn trap() -> ! {
     // SAFETY: The instruction only traps.
@@ -169,7 +202,8 @@ pub fn barrier() {
     unsafe { asm!("fence iorw, iorw", options(nostack)) }
 }
 
-/// Makes this core fetch all instructions afresh. seL4 has no call that reaches the others.
+/// Makes this core fetch all instructions afresh. seL4 has no call that reaches the others, so a
+/// restarted child does the same on its own.
 pub(crate) fn unify_caches(_start: u64, _end: u64) {
     // SAFETY: It changes no byte of memory.
     unsafe { asm!("fence.i", options(nostack)) }
