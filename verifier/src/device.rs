@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, FileError, OwnDigests, Reference, WriteCursor, key};
-use hydra_protocol::{Keys, Platform, Query};
+use hydra_protocol::{Keys, Platform, Query, Service};
 
 use crate::policy::Settings;
-use crate::recovery::{Errand, Outcome, Patience, Progress, Task};
+use crate::recovery::{Errand, Outcome, Patience, Progress, Task, slot_damage};
 use crate::udp::Connection;
 use crate::vault::{Secret, Wanted};
 use crate::{Answer, Attestation, Error, Examiner, Session};
@@ -99,6 +99,20 @@ impl Device {
         let mut connection = Connection::open(&self.address, timeout)?;
         let settings = Settings::new(self.platform).with_load_time(load_time);
         pollster::block_on(self.examiner().attest(&mut connection, query, cursor, &settings))
+    }
+
+    /// Asks a device that offers updates, and has just answered, whether its kept slot is damaged.
+    ///
+    /// The answer is a sentence. It explains why a device runs an older release, and is no part of the verdict.
+    pub fn slot_damage(&self, attestation: &Attestation, timeout: Duration) -> Option<String> {
+        let welcome = attestation.welcome.filter(|welcome| welcome.cause == 0)?;
+        if !self.reference.offers().has(Service::Update) {
+            return None;
+        }
+        // A release that takes no orders never answers, and the verdict must not wait long for that.
+        let patience = timeout.min(Patience::default().silence);
+        let mut connection = Connection::open(&self.address, patience).ok()?;
+        pollster::block_on(slot_damage(&mut connection, &self.keys, &welcome, patience)).ok()?
     }
 
     /// Has the device do something, and measures whether it has.

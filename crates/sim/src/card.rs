@@ -1,15 +1,20 @@
 //! A simulated card with two slots, and the boot loader's choice between them.
 //!
-//! A simulated image is a reference's file, followed by any bytes. Its last byte says how it runs.
+//! A simulated image is its length, a byte that says how it runs, a reference's file, any bytes, and a
+//! digest of all that. The digest stands for the hashes in a FIT.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 
+use clap::ValueEnum;
+use hydra_block::backup::Backup;
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 use hydra_files::{Package, Reference};
 use hydra_recovery::card::{
-    self, ANCHOR, AREA, Anchor, Phase, Record, SLOTS, STATES, Slot, State, TRIED,
+    self, ANCHOR, AREA, Anchor, FALLBACK_MARK, FALLBACK_NOTE, Phase, Record, SLOT_BYTES, SLOTS,
+    STATES, State, TRIED,
 };
 use hydra_recovery::signed::{HEADER, Manifest, Number};
 use sha2::{Digest, Sha256};
@@ -19,7 +24,7 @@ use zerocopy::IntoBytes;
 const FILE_HEADER: &[u8] = b"HYDRASIM\0\0\0\x01";
 
 /// How a simulated release runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Conduct {
     /// As it should.
     Good,
@@ -29,6 +34,8 @@ pub enum Conduct {
     Hangs,
     /// It boots with a changed byte.
     Infected,
+    /// Its domains never report their health.
+    Unhealthy,
 }
 
 /// A simulated release's image with `padding` in it, and the manifest to sign.
@@ -39,7 +46,8 @@ pub fn image(
     version: u64,
 ) -> (Vec<u8>, Manifest) {
     let file = reference.encode();
-    let image = [&(file.len() as u64).to_le_bytes(), &file[..], padding, &[conduct as u8]].concat();
+    let body = [&[conduct as u8][..], &(file.len() as u64).to_le_bytes(), &file, padding].concat();
+    let image = [&(body.len() as u64).to_le_bytes()[..], &body, &Sha256::digest(&body)].concat();
     let manifest = Manifest {
         header: HEADER,
         board: [0; _],
@@ -60,19 +68,28 @@ pub struct Card {
     pub writes: usize,
     /// The power fails during the write with this number, of which only so many bytes arrive.
     pub cut: Option<(usize, usize)>,
+    /// The reads and writes so far, the boot loader's included.
+    pub operations: usize,
+    /// The operations with these numbers fail, and change nothing.
+    pub failing: Range<usize>,
+    /// Whether a write among those is acknowledged all the same, as on a worn card.
+    pub hides_failed_writes: bool,
+    /// How the image that was last started from it runs.
+    pub(crate) booted: Option<Conduct>,
 }
 
 impl Card {
-    /// A new card with a release in its first slot, for the key with this modulus.
+    /// A new card with a release in both slots, for the key with this modulus.
     pub fn new(Package { signed, image }: &Package, key: Number) -> Self {
         let (manifest, mut image) = (&signed.manifest, image.clone());
         image.resize(image.len().next_multiple_of(SECTOR), 0);
         let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
-        let records = STATES
-            .map(|at| (at, State::new(manifest).encode()))
-            .into_iter()
-            .chain([(ANCHOR, anchor.encode())]);
-        let all = (SLOTS[0]..).zip(image.as_chunks().0.iter().copied()).chain(records);
+        let records = STATES.map(|at| (at, State::new(manifest).encode())).into_iter().chain([
+            (ANCHOR, anchor.encode()),
+            (Backup::WITH_SLOTS.sectors().start, Backup::mark()),
+        ]);
+        let slots = SLOTS.map(|first| (first..).zip(image.as_chunks().0.iter().copied()));
+        let all = slots.into_iter().flatten().chain(records);
         Self {
             sectors: all.map(|(number, sector)| (number, sector.into())).collect(),
             ..Self::default()
@@ -107,38 +124,91 @@ impl Card {
         self.cut = self.cut.filter(|_| !self.is_cut());
     }
 
-    /// What `slots.cmd` does, again and again until an image comes up. `None` if none ever would.
+    /// Flips one bit of the image in the kept slot. `None` if the card has no state.
+    pub fn damage_kept_slot(&mut self) -> Option<()> {
+        let kept = State::load(self).ok()??.kept;
+        let number = u64::from(kept.first.get() + kept.sectors.get() / 2);
+        Arc::make_mut(self.sectors.get_mut(&number)?)[0] ^= 1;
+        Some(())
+    }
+
+    /// Runs the boot script again and again until an image comes up. `None` if none ever would.
     pub(crate) fn boot(&mut self) -> Option<(Reference, Conduct)> {
-        let state = State::load(self).ok()??;
+        /// A card that fails for longer than so many resets counts as dead.
+        const MOST_RESETS: usize = 100;
+        let booted = (0..MOST_RESETS).find_map(|_| self.run_script());
+        self.booted = booted.as_ref().map(|(_, conduct)| *conduct);
+        booted
+    }
+
+    /// What `slots.cmd` does. `None` stands for a reset.
+    fn run_script(&mut self) -> Option<(Reference, Conduct)> {
+        let state = State::load(self).ok().flatten();
+        if let Some(state) = state.filter(|state| self.start_trial(state)) {
+            return self.load(state.idle.first.get().into()).filter(comes_up);
+        }
+        let kept = state.map(|state| u64::from(state.kept.first.get()));
+        let booted = kept.and_then(|kept| self.load(kept).or_else(|| self.load(kept)));
+        let booted = booted.or_else(|| {
+            let mut note = [0; SECTOR];
+            note[..4].copy_from_slice(&FALLBACK_MARK.to_le_bytes());
+            let _ = self.write(FALLBACK_NOTE, &note);
+            SLOTS.into_iter().filter(|slot| Some(*slot) != kept).find_map(|slot| self.load(slot))
+        });
+        booted.filter(comes_up)
+    }
+
+    /// Whether a trial is due, and has been noted on the card.
+    fn start_trial(&mut self, state: &State) -> bool {
         let serial = card::HEADER + offset_of!(State, serial);
-        let is_due = state.is(Phase::Pending)
-            && !self.read(TRIED).ok()?[serial..].starts_with(state.serial.as_bytes());
-        let trial =
-            (is_due && self.write(TRIED, &state.encode()).is_ok()).then(|| self.load(&state.idle));
-        trial.flatten().or_else(|| self.load(&state.kept))
+        let is_new = |tried: Sector| !tried[serial..].starts_with(state.serial.as_bytes());
+        state.is(Phase::Pending)
+            && self.read(TRIED).is_ok_and(is_new)
+            && self.write(TRIED, &state.encode()).is_ok()
     }
 
     /// Like U-Boot, it checks the image's own digest and knows nothing of the manifest's.
-    fn load(&mut self, slot: &Slot) -> Option<(Reference, Conduct)> {
-        let mut sectors = vec![[0; SECTOR]; slot.sectors.get() as usize];
-        self.read_run(slot.first.get().into(), &mut sectors).ok()?;
-        let (length, rest) =
-            sectors.as_flattened()[..slot.size.get() as usize].split_first_chunk()?;
-        let file = rest.get(..u64::from_le_bytes(*length) as usize)?;
-        let mut all = [Conduct::Good, Conduct::Crashes, Conduct::Infected].into_iter();
-        let conduct = all.find(|conduct| rest.last() == Some(&(*conduct as u8)))?;
+    fn load(&mut self, first: u64) -> Option<(Reference, Conduct)> {
+        let length = u64::from_le_bytes(*self.read(first).ok()?.first_chunk()?);
+        let length = Some(length).filter(|length| *length < SLOT_BYTES)? as usize;
+        let mut sectors = vec![[0; SECTOR]; (8 + length + 32).div_ceil(SECTOR)];
+        self.read_run(first, &mut sectors).ok()?;
+        let (body, digest) = sectors.as_flattened()[8..].split_at(length);
+        digest.starts_with(&Sha256::digest(body)).then_some(())?;
+
+        let (code, rest) = body.split_first()?;
+        let conduct = *Conduct::value_variants().iter().find(|conduct| **conduct as u8 == *code)?;
+        let (file_length, rest) = rest.split_first_chunk()?;
+        let file = rest.get(..u64::from_le_bytes(*file_length) as usize)?;
         Some((Reference::decode(file, "slot".as_ref()).ok()?, conduct))
     }
+
+    /// Counts an operation, and returns whether it is one that fails.
+    fn next_operation_fails(&mut self) -> bool {
+        self.operations += 1;
+        self.failing.contains(&(self.operations - 1))
+    }
+
+    fn stored(&self, number: u64) -> Result<Sector, DiskError> {
+        let sector = self.sectors.get(&number).map_or([0; SECTOR], |sector| **sector);
+        Some(sector).filter(|_| AREA.contains(&number) && !self.is_cut()).ok_or(DiskError)
+    }
+}
+
+fn comes_up((_, conduct): &(Reference, Conduct)) -> bool {
+    *conduct != Conduct::Hangs
 }
 
 impl BlockDevice for Card {
     fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
-        let sector = self.sectors.get(&number).map_or([0; SECTOR], |sector| **sector);
-        Some(sector).filter(|_| AREA.contains(&number) && !self.is_cut()).ok_or(DiskError)
+        if self.next_operation_fails() { Err(DiskError) } else { self.stored(number) }
     }
 
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
-        let mut torn = self.read(number)?;
+        if self.next_operation_fails() {
+            return if self.hides_failed_writes { Ok(()) } else { Err(DiskError) };
+        }
+        let mut torn = self.stored(number)?;
         let arrived =
             self.cut.filter(|(write, _)| *write == self.writes).map_or(SECTOR, |(_, bytes)| bytes);
         torn[..arrived].copy_from_slice(&sector[..arrived]);

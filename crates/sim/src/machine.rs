@@ -9,7 +9,7 @@ use hydra_attest::Machine;
 use hydra_files::Reference;
 use hydra_locking::{Call, Group, Hardware, Ledger, Page, Port, Reply, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
-use hydra_protocol::{Faults, Health, PAGE, Platform};
+use hydra_protocol::{CrashRecord, Fault, Faults, Health, PAGE, Platform};
 
 /// What reading a page takes in the model, whatever the MAC. It is a round number, not a result.
 const NS_PER_PAGE: u64 = 1000;
@@ -94,6 +94,18 @@ impl Model {
             ledger: Ledger::new(vec![Group::NEW; Group::count(frames)]),
             writes: VecDeque::new(),
             pages_until_writes: 0,
+        }
+    }
+
+    /// The record of its crashes. Each is a write through a null pointer, early in its first region.
+    pub fn crash(&self) -> CrashRecord {
+        match self.memory.shipped.regions().first().filter(|_| self.crashes != 0) {
+            Some(code) => CrashRecord {
+                fault: Fault::Write as u8,
+                pc: (code.start + 0x24).into(),
+                ..CrashRecord::default()
+            },
+            None => CrashRecord::default(),
         }
     }
 

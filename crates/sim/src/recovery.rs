@@ -12,7 +12,7 @@ use hydra_supervisor::Condition;
 use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
-use crate::card::Card;
+use crate::card::{Card, Conduct};
 use crate::machine::Model;
 
 /// Region `n` is seen at `n` times this, and its first digest has that number divided by a page.
@@ -20,6 +20,9 @@ const STRIDE: u64 = 1 << 32;
 
 /// The erasable memory is seen where a region after the last would be.
 const ERASABLE: u64 = hydra_protocol::MAX_REGIONS as u64 * STRIDE;
+
+/// How long after the boot a healthy release's domains report that.
+const HEALTHY_AFTER_NS: u64 = 2_000_000_000;
 
 /// The service, and what only it has of the machine.
 #[derive(Clone)]
@@ -35,6 +38,7 @@ pub struct State {
     pub erasable: Vec<u8>,
     pub restarts: u32,
     pub is_reset: bool,
+    booted_ns: u64,
 }
 
 /// The machine as the service sees it.
@@ -82,6 +86,7 @@ impl Service {
         };
         let mut state = State {
             erasable: vec![0xa5; (size as usize).next_multiple_of(PAGE)],
+            booted_ns: hydra_attest::Machine::now_ns(model),
             ..State::default()
         };
         let recovery =
@@ -100,7 +105,16 @@ impl hydra_recovery::Machine for View<'_> {
     }
 
     fn condition(&mut self) -> Condition {
-        Condition { crashes: self.model.crashes.into(), ..Condition::default() }
+        let is_healthy = self.now_ns() >= self.state.booted_ns + HEALTHY_AFTER_NS
+            && self.card.as_ref().is_none_or(|card| card.booted != Some(Conduct::Unhealthy));
+        let reporters = self.model.memory.shipped.offers().health_reports.len();
+        let awaited: u64 = if is_healthy { 0 } else { (0..reporters).map(|bit| 1 << bit).sum() };
+        Condition {
+            crashes: self.model.crashes.into(),
+            first_crash: self.model.crash(),
+            awaited: awaited.into(),
+            ..Condition::default()
+        }
     }
 
     fn halt(&mut self, _: u64) -> bool {

@@ -7,6 +7,7 @@
 mod lending;
 
 use hydra_block::ENTROPY;
+use hydra_block::backup::Backup;
 use hydra_boot_id::{BootId, Salt};
 use hydra_drivers::Devices;
 use hydra_drivers::board::{self, Disk, Nic};
@@ -15,7 +16,7 @@ use hydra_identity::{Record, Settings};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_ring::{FRAME_BYTES, FrameRing};
 
-use lending::Loan;
+use lending::{RecoveryLoan, VaultLoan};
 
 hydra_microkit::channels!();
 hydra_microkit::domain!(Driver);
@@ -24,8 +25,8 @@ struct Driver {
     boot_id: Option<BootId>,
     nic: Option<Nic>,
     disk: Option<Disk>,
-    recovery_loan: Option<Loan>,
-    vault_loan: Option<Loan>,
+    recovery_loan: Option<RecoveryLoan>,
+    vault_loan: Option<VaultLoan>,
     /// Until the vault has taken it.
     seed: Option<[Salt; 2]>,
     /// The rings to and from net. `None` if the application has the card.
@@ -45,11 +46,16 @@ impl Domain for Driver {
             board::devices(hardware, settings.map(|settings| settings.mac));
         let [received, to_send] = [mapping!(optional "received"), mapping!(optional "to_send")]
             .map(|region| Some(FrameRing::new(region?.into_shared())));
+        let vault_loan = VaultLoan::new(hardware, &mut disk);
+        // A disk on which HYDRA keeps nothing is not written at all.
+        if vault_loan.is_some() || boot_id.is_some_and(|id| id.count != 0) {
+            Backup::find_or_claim(&mut disk, hardware.vault_sectors[0].get().into());
+        }
         let mut driver = Self {
             boot_id,
             nic,
-            recovery_loan: Loan::to_recovery(hardware),
-            vault_loan: Loan::to_vault(hardware, &mut disk),
+            recovery_loan: RecoveryLoan::new(hardware),
+            vault_loan,
             disk,
             seed,
             rings: received.zip(to_send),
@@ -84,13 +90,17 @@ impl Domain for Driver {
     }
 
     fn called(&mut self, channel: Channel, message: Message) -> Message {
-        let mut lend = |loan: &Option<Loan>| loan.as_ref()?.serve(self.disk.as_mut()?, message);
+        let disk = &mut self.disk;
         let reply = match channel {
-            channels::DISK => lend(&self.recovery_loan),
+            channels::DISK => {
+                self.recovery_loan.as_ref().and_then(|loan| loan.serve(disk, message))
+            }
             channels::VAULT_DEVICES if message.label == ENTROPY => {
                 self.seed.take().as_ref().map(Message::with_value)
             }
-            channels::VAULT_DEVICES => lend(&self.vault_loan),
+            channels::VAULT_DEVICES => {
+                self.vault_loan.as_mut().and_then(|loan| loan.serve(disk, message))
+            }
             _ => self.boot_id.as_ref().map(Message::with_value),
         };
         reply.unwrap_or_default()

@@ -34,6 +34,9 @@ pub struct Wire {
     pub hook: Hook,
     /// Changes each receipt, as a device that is broken inside might.
     pub garble: fn(&mut Receipt),
+    /// Takes the link down for so long after each order with this verb that gets through.
+    pub outage_after: Option<(Verb, Duration)>,
+    down_until: Duration,
     pub now: Duration,
     /// All that the verifier has sent.
     pub sent: Vec<Vec<u8>>,
@@ -49,6 +52,12 @@ pub fn example(services: &[Service]) -> Reference {
 /// The verb of an order.
 pub fn verb_of(datagram: &[u8]) -> Option<u8> {
     Sealed::<Order>::peek(datagram).map(|order| order.verb)
+}
+
+/// Cuts a status off where that of release 138bc1d ends. Any other result is spoilt, which an
+/// update survives: it then finds no block to reuse.
+pub fn as_earlier_release(receipt: &mut Receipt) {
+    receipt.answer.payload[std::mem::offset_of!(Status, card)..].fill(0);
 }
 
 pub fn update_to(release: &Published) -> Task {
@@ -83,6 +92,8 @@ impl Wire {
             link: Link::new(Faults::default(), 0),
             hook: Box::new(|_, _| true),
             garble: |_| (),
+            outage_after: None,
+            down_until: Duration::ZERO,
             now: Duration::from_millis(1),
             sent: Vec::new(),
             progress: Vec::new(),
@@ -160,6 +171,14 @@ impl Transport for Wire {
 
     fn send(&mut self, datagram: &[u8]) {
         self.sent.push(datagram.into());
+        if self.now < self.down_until {
+            return;
+        }
+        if let Some((verb, outage)) = self.outage_after
+            && verb_of(datagram) == Some(verb as u8)
+        {
+            self.down_until = self.now + outage;
+        }
         for arrival in self.link.carry(datagram) {
             if (self.hook)(&mut self.device, &arrival)
                 && let Some(reply) = self.device.handle(&arrival, self.now.as_nanos() as u64)

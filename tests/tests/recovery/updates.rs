@@ -1,14 +1,16 @@
 //! Updates that are kept, refused, cut and rolled back.
 
+use std::time::Duration;
+
 use hydra_block::BlockDevice;
-use hydra_files::Package;
-use hydra_protocol::Service;
-use hydra_recovery::card::{SLOT_BYTES, SLOTS};
+use hydra_files::{Offers, Package};
+use hydra_protocol::{Objection, Service};
+use hydra_recovery::card::{Phase, SLOT_BYTES, SLOTS, State};
 use hydra_recovery::orders::{BATCH, Verb};
 use hydra_recovery::signed::Manifest;
 use hydra_sim::{example_offers, example_release};
 use hydra_tests::publisher::Publisher;
-use hydra_verifier::recovery::Progress;
+use hydra_verifier::recovery::{Progress, Update};
 
 use crate::rig::*;
 
@@ -104,7 +106,7 @@ fn a_failed_trial_falls_back_and_says_why() {
     let first = good(1);
     let mut wire = Wire::with_card(&first);
     for (version, conduct, why) in [
-        (9, Conduct::Crashes, "one of its domains crashed"),
+        (9, Conduct::Crashes, "workload crashed in init at 0x200024: bad write to 0x0"),
         (8, Conduct::Hangs, "it never started"),
         (7, Conduct::Infected, "it booted, but"),
     ] {
@@ -190,4 +192,102 @@ fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
         wire.spoil(seed);
         assert_ends(&wire.run(&update_to(&next)), Effect::Shown, "it keeps version 2");
     }
+}
+
+#[test]
+fn a_transfer_outlasts_a_link_that_is_down_for_fifteen_seconds_again_and_again() {
+    let next = padded(2, &noise(12 * BATCH, 2));
+    let mut wire = Wire::with_card(&padded(1, &[]));
+    wire.outage_after = Some((Verb::Write, Duration::from_secs(15)));
+    let outcome = wire.run(&update_to(&next));
+    assert_ends(&outcome, Effect::Shown, "it keeps version 2");
+    // Together the outages are longer than the verifier waits for any one.
+    assert!(outcome.elapsed_ms > 12 * 15_000, "{outcome:?}");
+}
+
+/// Leaves the trial to itself: no datagram reaches the device once it has been told to start one.
+fn abandon_trial(wire: &mut Wire, task: &Task) {
+    wire.hook = Box::new(|device, _| {
+        State::load(device.card().unwrap()).unwrap().unwrap().is(Phase::Settled)
+    });
+    assert_eq!(wire.run(task).effect, Effect::Unreachable);
+    wire.mend();
+    [1, 301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
+}
+
+#[test]
+fn a_crash_that_no_verifier_saw_is_named_after_the_fall_back_and_a_power_cut() {
+    let crashing = Published::example(2, Conduct::Crashes);
+    let (mut wire, task) = (Wire::with_card(&good(1)), update_to(&crashing));
+    abandon_trial(&mut wire, &task);
+    wire.device.reboot();
+    let outcome = wire.run(&task);
+    assert_ends(&outcome, Effect::RolledBack, "workload crashed in init at 0x200024");
+    let crash = &serde_json::to_value(&outcome).unwrap()["crash"];
+    assert!(crash["domain"] == "workload" && crash["function"] == "init", "{crash}");
+    assert!(crash["pc"] == 0x20_0024 && crash["address"] == 0, "{crash}");
+
+    // Another release's reference must not lend its names to that record.
+    wire.run(&update_to(&good(3)));
+    let release = hex::encode(&crashing.reference.release()[..6]);
+    let told = format!("its last trial failed: domain 0 of release {release} crashed at 0x200024");
+    assert!(wire.progress.contains(&Progress::Step(told)), "{:?}", wire.progress);
+}
+
+#[test]
+fn a_crash_is_named_even_if_the_release_that_comes_back_is_too_old_to_report_it() {
+    let mut wire = Wire::with_card(&good(1));
+    wire.garble = |receipt| {
+        // Of the statuses here, only the trial's counts a crash.
+        if receipt.answer.payload[..4] == [0; 4] {
+            as_earlier_release(receipt);
+        }
+    };
+    wire.hook = Box::new(|device, _| {
+        let card = device.card().unwrap();
+        let state = State::load(card).unwrap().unwrap();
+        if state.is(Phase::Pending) {
+            State { revision: 0, ..state }.save(card).unwrap();
+        }
+        true
+    });
+    let outcome = wire.run(&update_to(&Published::example(2, Conduct::Crashes)));
+    assert_ends(&outcome, Effect::RolledBack, "workload crashed in init");
+    assert!(outcome.elapsed_ms > 10_000, "the trial did not wait for a verifier: {outcome:?}");
+}
+
+fn reporting_health(version: u64, conduct: Conduct) -> Published {
+    let health_reports = vec!["workload".into(), "valve".into()];
+    let offers = Offers { health_reports, ..example_offers(&[Service::Update]) };
+    Published::new(example_release(1, version).with_offers(offers), &[], conduct, version)
+}
+
+#[test]
+fn a_trial_is_kept_only_once_its_domains_have_reported_healthy() {
+    let mut wire = Wire::with_card(&good(1));
+    let unhealthy = reporting_health(3, Conduct::Unhealthy);
+    let outcome = wire.run(&update_to(&unhealthy));
+    assert_ends(&outcome, Effect::RolledBack, "workload, valve never reported healthy");
+    assert_eq!(outcome.unhealthy, ["workload", "valve"]);
+
+    // The device records who was missing by itself.
+    let task = update_to(&unhealthy);
+    abandon_trial(&mut wire, &task);
+    assert_ends(&wire.run(&task), Effect::RolledBack, "workload, valve never reported healthy");
+
+    // It also refuses a verifier that does not wait.
+    wire.withhold(Verb::Activate);
+    wire.run(&update_to(&unhealthy));
+    wire.mend();
+    let (mut orders, _) = wire.open();
+    block_on(orders.command(&mut wire, &[], Verb::Activate, &())).unwrap();
+    [1, 10].into_iter().for_each(|seconds| wire.wait(seconds));
+    let (mut orders, status) = wire.open();
+    let refusal = block_on(orders.command(&mut wire, &[], Verb::Confirm, &())).unwrap_err();
+    assert!(status.is_trial == 1 && refusal.is(Objection::NotHealthy), "{refusal}");
+    [301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
+
+    let Task::Update(healthy) = update_to(&reporting_health(2, Conduct::Good)) else { panic!() };
+    let outcome = wire.run(&Task::Update(Update { soak: Duration::ZERO, ..healthy }));
+    assert_ends(&outcome, Effect::Shown, "it keeps version 2");
 }

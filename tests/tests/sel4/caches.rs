@@ -1,8 +1,10 @@
-//! Code that the fault handler puts back must leave the instruction caches.
+//! Code that the fault handler puts back must leave the instruction caches, and what is healed or
+//! erased must reach RAM.
 //!
 //! QEMU has no caches, so these watch for the kernel's being asked, for the right page.
 
 use std::fs;
+use std::process::Stdio;
 
 use hydra_tests::programs;
 use hydra_verifier::{Lock, Query, select};
@@ -58,4 +60,21 @@ fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
         device.qemu.tamper("workload", *page..page + 0x1000, |bytes| bytes.fill(0)).unwrap();
     }
     wait_for_flush(&device, workload.data[0], || ());
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
+    const SCRATCH: u64 = 0x3000_0000;
+    let variant = Variant::small().with_scratch().in_workload(r#"<hydra:erasable mr="scratch"/>"#);
+    let device = boot(&variant.replace(r#" hydra:as="scratch""#, "").build().unwrap());
+    device.qemu.flip("workload", TABLES + 0x5000).unwrap();
+    // Neither page can be run or is reset by a restart, so nothing else asks the kernel about it.
+    for (verb, page, more) in [("heal", TABLES + 0x5000, None), ("erase", SCRATCH, Some("--yes"))] {
+        let mut command = device.qemu.verifier_command(verb);
+        command.args(more).args(["--timeout", "2m"]).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut verifier = None;
+        wait_for_flush(&device, page, || verifier = Some(command.spawn().unwrap()));
+        assert!(verifier.unwrap().wait().unwrap().success(), "{verb}");
+    }
 }

@@ -4,6 +4,7 @@ mod attestation;
 mod boards;
 mod boot;
 mod caches;
+mod cards;
 mod crashes;
 mod deploy;
 mod ethernet;

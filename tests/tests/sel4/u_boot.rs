@@ -226,3 +226,47 @@ fn signing_with_what_is_no_key_fails() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("must be an RSA-2048 private key"));
     assert!(output.status.code() == Some(2) && !factory.0.path().join("release.itb").exists());
 }
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn a_key_that_no_device_can_check_is_refused_before_anything_is_written() {
+    let factory = Factory::new();
+    for (name, kind) in [
+        ("4096", "rsa:4096"),
+        ("3072", "rsa:3072"),
+        ("2047", "rsa:2047"),
+        ("curve", "ec -pkeyopt ec_paramgen_curve:P-256"),
+        ("pss", "rsa-pss -pkeyopt rsa_keygen_bits:2048"),
+    ] {
+        let line = format!("req -x509 -nodes -subj /CN=test -newkey {kind}");
+        let files = ["-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt")];
+        run(factory.command("openssl").args(line.split(' ')).args(files));
+    }
+    // This key is of the right kind, but U-Boot would be given another's certificate.
+    fs::write(factory.0.path().join("mixed.key"), factory.read("owner.key")).unwrap();
+    fs::write(factory.0.path().join("mixed.crt"), factory.read("stranger.crt")).unwrap();
+    let updatable = Variant::small().offering("update", "").build().unwrap();
+    updatable.write(&factory.0.path().join("updatable")).unwrap();
+
+    for release in [".", "updatable"] {
+        let sign = |key: &str| {
+            let line =
+                format!("sign --release {release} --key {key}.key --control-tree control.dtb");
+            factory.command("hydra-image").args(line.split(' ')).output().unwrap()
+        };
+        let files = || {
+            [&format!("{release}/release.itb"), &format!("{release}/release.sig"), "control.dtb"]
+                .map(|name| fs::read(factory.0.path().join(name)).ok())
+        };
+        assert!(sign("owner").status.success());
+        let good = files();
+        for key in ["4096", "3072", "2047", "curve", "pss", "mixed"] {
+            let output = sign(key);
+            let cause =
+                if key == "mixed" { "is not the certificate" } else { "must be an RSA-2048" };
+            assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+            assert!(output.status.code() == Some(2) && output.stdout.is_empty(), "{output:?}");
+            assert!(files() == good, "{key} has changed a file of {release}");
+        }
+    }
+}

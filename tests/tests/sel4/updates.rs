@@ -6,6 +6,8 @@ use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use hydra_block::SECTOR;
+use hydra_block::backup::Backup;
 use hydra_files::{Package, Reference};
 use hydra_image::Release;
 use hydra_image::deploy::sign_manifest;
@@ -62,7 +64,13 @@ fn from_a_card_a_good_release_is_kept_and_a_crashing_one_rolled_back() {
     let crashing = workshop.publish(&crashing, 3).unwrap();
     let qemu = workshop.boot(Setup::default()).unwrap();
     assert_ends(&update(&qemu, &good), "done", "it keeps version 2");
-    assert_ends(&update(&qemu, &crashing), "rolled_back", "one of its domains crashed");
+    let outcome = update(&qemu, &crashing);
+    assert_ends(&outcome, "rolled_back", "workload crashed in ");
+    // The crasher's first crash is a write to its own code.
+    let (crash, crasher) = (&outcome["crash"], program("crasher"));
+    let function = crasher.symbol(crash["function"].as_str().unwrap()).unwrap();
+    assert!((function.start..function.end).contains(&crash["pc"].as_u64().unwrap()), "{crash}");
+    assert_eq!(crash["address"], crasher.symbol("crasher::crash").unwrap().start, "{crash}");
     assert_ends(&update(&qemu, &workshop.path("v1")), "refused", "older version");
     // The device file names the new release by now, and the counter has gone on.
     let json = attest(&qemu);
@@ -131,8 +139,13 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     let (next, key) = (workshop.publish(&release(2), 2).unwrap(), workshop.path("owner.key"));
     let qemu = workshop.boot_first_release(Setup::default()).unwrap();
     let (device, boot_id) = (qemu.device().unwrap(), attest(&qemu)["boot_id"].clone());
-    // The first 16 MiB have the vault's store, which it may still be setting up.
-    let card = || Sha256::digest(&fs::read(workshop.path("card.img")).unwrap()[16 << 20..]);
+    // The first 16 MiB and the backup area have the vault's store, which it may still be setting up.
+    let card = || {
+        let mut card = fs::read(workshop.path("card.img")).unwrap();
+        let store = Backup::WITH_SLOTS.store();
+        card[store.start as usize * SECTOR..store.end as usize * SECTOR].fill(0);
+        Sha256::digest(&card[16 << 20..])
+    };
     let untouched = card();
 
     for (task, why) in [

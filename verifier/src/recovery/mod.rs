@@ -21,7 +21,9 @@ mod meter;
 mod orders;
 mod outcome;
 mod run;
+mod slots;
 mod task;
+mod transfer;
 mod update;
 
 pub use errand::Errand;
@@ -29,4 +31,5 @@ pub(crate) use errand::{POLL, Step};
 pub use journal::{Journal, Recording};
 pub use orders::{Orders, Stop, Verbs};
 pub use outcome::{Before, Effect, Outcome};
+pub use slots::slot_damage;
 pub use task::{Expected, Patience, Progress, Task, Update};

@@ -1,5 +1,6 @@
 //! How a task has ended.
 
+use hydra_files::Crash;
 use serde::{Deserialize, Serialize};
 
 use crate::{Pages, Verdict};
@@ -79,6 +80,12 @@ pub struct Outcome {
     /// The sequence number of the last measurement, if that was in the boot `boot_id`.
     #[serde(default)]
     pub sequence: Option<u64>,
+    /// The crash that ended an update's trial.
+    #[serde(default)]
+    pub crash: Option<Box<Crash>>,
+    /// The domains that never reported healthy in an update's trial.
+    #[serde(default)]
+    pub unhealthy: Vec<String>,
 }
 
 /// What a task found before it changed the device.
@@ -126,6 +133,8 @@ impl Outcome {
             restarted: Vec::new(),
             needs_reboot: Vec::new(),
             sequence: None,
+            crash: None,
+            unhealthy: Vec::new(),
         }
     }
 

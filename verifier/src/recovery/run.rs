@@ -36,13 +36,7 @@ impl<T: Transport> Errand<'_, T> {
         }
         self.running = running.cloned();
         match (task, running) {
-            (Task::Update(update), _) if welcome.release == update.expected.reference.release() => {
-                self.update(update, welcome).await
-            }
-            (Task::Update(update), _) => {
-                let welcome = self.record_state().await?;
-                self.update(update, welcome).await
-            }
+            (Task::Update(update), _) => self.update(update, welcome).await,
             (_, None) => Ok(self.doubt(&Finding::OtherRelease)),
             (Task::Reset, Some(running)) => self.reset(running, &welcome).await,
             (Task::Heal(domains), Some(running)) => self.heal(running, domains, &welcome).await,

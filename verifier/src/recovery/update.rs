@@ -1,77 +1,150 @@
 //! Moves a device to another release: sends it, has it tried, and confirms it only if it is trusted.
 //!
-//! The device keeps all the state. Each round starts by asking where things stand, so a cut, a
-//! reboot and a verifier that starts again are all the same to it.
+//! The device keeps all the state. Each round starts by asking where things stand, so a silence, a
+//! power cut, a reboot and a verifier that starts again are all handled alike.
 
 use std::time::Duration;
 
 use hydra_protocol::{Authentic, Objection, Welcome};
-use hydra_recovery::card::Failure;
-use hydra_recovery::orders::{BLOCK, Begin, Fingerprint, SURVEYED, Status, Verb, pack, unpack};
+use hydra_recovery::card::{FailedTrial, Failure};
+use hydra_recovery::orders::{CardStatus, Status, Verb};
 use zerocopy::TryFromBytes;
 use zerocopy::little_endian::U32;
 
-use super::delta::Delta;
 use super::errand::{Errand, Halt, POLL, Step};
 use super::orders::{Orders, Stop};
 use super::outcome::{Effect, Outcome};
-use super::task::{Progress, Update};
-use crate::{Finding, Pages, Transport};
+use super::slots::{TrialFailure, awaited_domains, damage};
+use super::task::Update;
+use crate::{Attestation, Finding, Pages, Transport};
 
 /// An update takes one reboot, and a failed one two.
 const MOST_REBOOTS: usize = 12;
 
-/// Surveys on their way at once. Each keeps attest from other verifiers while the card is read.
-const SURVEY_WINDOW: usize = 4;
+/// How often a trial is asked whether it has crashed, or has reported its health.
+const TRIAL_POLL: Duration = Duration::from_secs(1);
 
 /// How a round has ended.
 enum Round {
-    Ended(Outcome),
+    Ended(Box<Outcome>),
     /// The device is about to reboot.
     Rebooting,
 }
 
-/// What is kept from round to round.
-#[derive(Default)]
-struct Trial {
-    /// Whether the device may be on trial, and so may fall silent until that has run out.
-    may_have_begun: bool,
-    /// What was wrong with it, if this verifier rejected it.
-    fault: Option<(String, Vec<Pages>)>,
+impl From<Outcome> for Round {
+    fn from(outcome: Outcome) -> Self {
+        Self::Ended(outcome.into())
+    }
 }
 
-impl Trial {
-    fn explains(&self, stop: &Stop) -> bool {
-        self.may_have_begun && matches!(stop, Stop::Silent)
+/// What is kept from round to round.
+#[derive(Default)]
+struct Attempt {
+    /// The bytes of the image that are on the card.
+    written: usize,
+    /// Whether the device may be on trial, and so may fall silent until that has run out.
+    may_be_on_trial: bool,
+    /// Whether the device has been seen on trial.
+    was_on_trial: bool,
+    /// Why this verifier rejected the trial, or could not confirm it.
+    fault: Option<(String, Vec<Pages>)>,
+    /// What the trial said of itself. The release that comes back may be too old to repeat that.
+    seen: Option<FailedTrial>,
+    /// The damage to the kept slot that the device has reported.
+    damage: Option<String>,
+}
+
+impl Attempt {
+    /// Whether another round may get past what has ended this one.
+    fn can_outlast(&self, halt: &Halt) -> bool {
+        match halt {
+            Halt::Ended(outcome) => outcome.effect == Effect::Unreachable,
+            Halt::Stopped(stop) => {
+                // A trial that cannot be confirmed ends by itself, and that is then the outcome.
+                let holds_up_trial =
+                    stop.is(Objection::DiskFailed) || stop.is(Objection::NotHealthy);
+                matches!(stop, Stop::Silent)
+                    || stop.is(Objection::Busy)
+                    || (self.was_on_trial && holds_up_trial)
+            }
+        }
+    }
+
+    /// Notes what a status of the new release says of its trial.
+    fn observe(&mut self, update: &Update, status: &Status) {
+        let release = update.package.signed.manifest.release;
+        if status.is_trial != 0 {
+            self.seen = Some(FailedTrial { release, awaited: status.awaited, ..status.failed });
+        } else if status.failed.release == release && status.attempt == update.attempt {
+            self.seen = Some(status.failed);
+        }
+    }
+
+    fn rolled_back(&mut self, update: &Update, failure: Failure) -> Outcome {
+        let mut described = match &self.seen {
+            Some(record) => TrialFailure::new(failure, record, &update.expected.reference),
+            None => TrialFailure::without_record(failure),
+        };
+        let mut pages = Vec::new();
+        if let Some(fault) = self.fault.take().filter(|_| described.crash.is_none()) {
+            (described.reason, pages) = fault;
+        }
+        let reason = format!(
+            "the new release failed its trial, and the old one runs again: {}",
+            described.reason
+        );
+        Outcome {
+            crash: described.crash.map(Box::new),
+            unhealthy: described.unhealthy,
+            ..Outcome::new(Effect::RolledBack, reason).with_pages(pages)
+        }
     }
 }
 
 impl<T: Transport> Errand<'_, T> {
+    /// Ends as unreachable only if the device fell silent, and then the same update can go on later.
     pub(super) async fn update(
         &mut self,
         update: &Update,
         mut welcome: Authentic<Welcome>,
     ) -> Step<Outcome> {
         let trial_time = Duration::from_secs(update.expected.reference.offers().trial_s.into());
-        let (mut trial, longest) = (Trial::default(), trial_time + self.patience.boot * 2);
-        let (mut reboots, mut stuck_since) = (0, None);
+        let trial_patience = trial_time + self.patience.boot * 2;
+        let mut attempt = Attempt::default();
+        let mut reboots = 0;
+        let mut stuck_since = None;
         while reboots < MOST_REBOOTS {
-            let old = match self.round(update, &welcome, &mut trial).await {
-                Ok(Round::Ended(outcome)) => return Ok(outcome),
-                Ok(Round::Rebooting) | Err(Halt::Stopped(Stop::Rebooted)) => Some(welcome.boot_id),
-                // If its confirmation cannot get through, a trial ends by itself, and that is the outcome.
-                Err(Halt::Stopped(stop)) if stop.is(Objection::Busy) || trial.explains(&stop) => {
-                    let now = self.transport.elapsed();
-                    if now - *stuck_since.get_or_insert(now) > longest {
-                        return Err(stop.into());
+            let written_before = attempt.written;
+            let round = self.round(update, &welcome, &mut attempt).await;
+            if attempt.written > written_before {
+                stuck_since = None;
+            }
+            let patience =
+                if attempt.may_be_on_trial { trial_patience } else { self.patience.boot };
+            let old_boot = match round {
+                Ok(Round::Ended(mut outcome)) => {
+                    if let Some(damage) = attempt.damage {
+                        let is_repaired = outcome.effect == Effect::Shown;
+                        let link = if is_repaired { "; before this update," } else { "; also," };
+                        outcome.reason += &format!("{link} it reported that {damage}");
                     }
-                    self.pause(POLL).await.map(|()| None)?
+                    return Ok(*outcome);
+                }
+                Ok(Round::Rebooting) | Err(Halt::Stopped(Stop::Rebooted)) => Some(welcome.boot_id),
+                Err(halt) if attempt.can_outlast(&halt) => {
+                    let now = self.transport.elapsed();
+                    if now - *stuck_since.get_or_insert(now) > patience {
+                        return Err(halt);
+                    }
+                    self.pause(POLL).await?;
+                    None
                 }
                 Err(halt) => return Err(halt),
             };
-            let last = std::mem::replace(&mut welcome, self.meet(old, longest).await?);
+            let last = std::mem::replace(&mut welcome, self.meet(old_boot, patience).await?);
             if welcome.boot_id != last.boot_id {
-                (reboots, stuck_since) = (reboots + 1, None);
+                reboots += 1;
+                stuck_since = None;
             }
         }
         Ok(Outcome::new(
@@ -84,104 +157,169 @@ impl<T: Transport> Errand<'_, T> {
         &mut self,
         update: &Update,
         welcome: &Welcome,
-        trial: &mut Trial,
+        attempt: &mut Attempt,
     ) -> Step<Round> {
-        let (mut orders, status) = self.open(welcome).await?;
+        let (mut orders, mut status) = self.open(welcome).await?;
+        let runs_it = welcome.release == update.package.signed.manifest.release;
+        if runs_it && attempt.may_be_on_trial {
+            status = self.wait_for_card(&mut orders, status).await?;
+        }
+        self.note_damage(&status, welcome, attempt);
+        if runs_it || status.is_trial == 0 {
+            attempt.observe(update, &status);
+        }
         let failure = Failure::try_read_from_bytes(&[status.failure]).ok();
         if status.is_resetting != 0 {
-            Ok(Round::Rebooting)
-        } else if welcome.release == update.package.signed.manifest.release {
-            self.judge(update, &mut orders, &status, trial).await
+            return Ok(Round::Rebooting);
+        } else if runs_it && status.is_trial != 0 {
+            return self.judge_trial(update, &mut orders, status, attempt).await;
         } else if let Some(failure) = failure.filter(|_| status.attempt == update.attempt) {
-            let (fault, pages) = trial.fault.take().unwrap_or((failure.text().into(), Vec::new()));
-            let reason =
-                format!("the new release failed its trial, and the old one runs again: {fault}");
-            Ok(Round::Ended(Outcome::new(Effect::RolledBack, reason).with_pages(pages)))
-        } else {
-            if let Some(failure) = failure {
-                self.say(format!("its last trial failed: {}", failure.text()));
-            }
-            self.transfer(update, &mut orders).await?;
-            self.say("checking the slot");
-            trial.may_have_begun = true;
-            while status_of(&orders.command(self.link(), &[], Verb::Activate, &()).await?)
-                .is_resetting
-                == 0
-            {}
-            self.say("waiting for it to boot the new release on trial");
-            Ok(Round::Rebooting)
+            return Ok(attempt.rolled_back(update, failure).into());
+        } else if runs_it && self.is_kept(&mut orders, &status).await? {
+            let attestation = self.attest_new_release(update, &orders).await?;
+            return Ok(match attestation.finding {
+                Finding::Matches => kept(&status, attempt).into(),
+                _ => self.distrust("it runs that release", attestation).into(),
+            });
+        } else if runs_it {
+            // The check has found the kept slot damaged, so the release is sent again.
+            let status = orders.status(self.link()).await?;
+            self.note_damage(&status, welcome, attempt);
+        }
+
+        if let Some(failure) = failure {
+            let described = TrialFailure::new(failure, &status.failed, &update.expected.reference);
+            self.say(format!("its last trial failed: {}", described.reason));
+        }
+        self.transfer(update, &mut orders, &mut attempt.written).await?;
+        self.record_state().await?;
+        self.say("checking the slot");
+        attempt.may_be_on_trial = true;
+        while self.command_for_status(&mut orders, &[], Verb::Activate, &()).await?.is_resetting
+            == 0
+        {}
+        self.say("waiting for it to boot the new release on trial");
+        Ok(Round::Rebooting)
+    }
+
+    fn note_damage(&mut self, status: &Status, welcome: &Welcome, attempt: &mut Attempt) {
+        if attempt.damage.is_none() {
+            attempt.damage = damage(status, &welcome.release);
+            attempt.damage.iter().for_each(|damage| self.say(damage));
         }
     }
 
-    /// Fills the idle slot, from wherever an earlier try has left off.
-    async fn transfer(&mut self, update: &Update, orders: &mut Orders<'_>) -> Step<()> {
-        let (signed, image) = (update.package.signed, &update.package.image);
-        let begin =
-            Begin { signed, length: (image.len() as u64).into(), attempt: update.attempt.into() };
-        let mut status = status_of(&orders.command(self.link(), &[], Verb::Begin, &begin).await?);
-        let written = |status: &Status| status.received.get() as usize;
-        (self.progress)(Progress::Written(written(&status) as u64, image.len() as u64));
-        if written(&status) >= image.len() {
-            return Ok(());
+    /// Gives a device that could not read its card at boot the time to try again.
+    async fn wait_for_card(&mut self, orders: &mut Orders<'_>, mut status: Status) -> Step<Status> {
+        let until = self.transport.elapsed() + self.patience.boot;
+        let is_trying = |status: &Status| {
+            status.card == CardStatus::Unreadable as u8 || status.card == CardStatus::Absent as u8
+        };
+        while is_trying(&status) && self.transport.elapsed() < until {
+            self.pause(TRIAL_POLL).await?;
+            status = orders.status(self.link()).await?;
         }
-        let delta =
-            Delta::new(image, &self.survey(orders, status.size.get() as usize / BLOCK).await?);
-        while written(&status) < image.len() {
-            let (write, staged) = delta.batch(written(&status));
-            status = status_of(&orders.command(self.link(), &staged, Verb::Write, &write).await?);
-            (self.progress)(Progress::Written(written(&status) as u64, image.len() as u64));
-        }
-        Ok(())
+        Ok(status)
     }
 
-    async fn survey(&mut self, orders: &mut Orders<'_>, blocks: usize) -> Step<Vec<Fingerprint>> {
-        let firsts: Vec<_> =
-            (0..blocks as u32).step_by(SURVEYED).map(|first| pack(&U32::new(first))).collect();
-        let answers = orders.give_all(self.link(), Verb::Survey, &firsts, SURVEY_WINDOW).await?;
-        let all =
-            answers.iter().flat_map(|answer| unpack::<[Fingerprint; SURVEYED], _>(&answer.payload));
-        Ok(all.take(blocks).collect())
-    }
-
-    /// Attests a device that runs the new release, and ends any trial accordingly.
-    async fn judge(
+    /// Lets a trial run until it has soaked and reported its health, attests it, and ends it accordingly.
+    async fn judge_trial(
         &mut self,
         update: &Update,
         orders: &mut Orders<'_>,
-        status: &Status,
-        trial: &mut Trial,
+        mut status: Status,
+        attempt: &mut Attempt,
     ) -> Step<Round> {
-        let is_trial = status.is_trial != 0;
-        if is_trial {
-            trial.may_have_begun = true;
-            self.say("it is on trial; attesting it");
-            self.pause(update.soak).await?;
+        attempt.may_be_on_trial = true;
+        attempt.was_on_trial = true;
+        if status.awaited != 0 {
+            let names = awaited_domains(status.awaited.get(), &update.expected.reference);
+            self.say(format!("it is on trial; waiting for {} to report healthy", names.join(", ")));
         }
+        self.say("it is on trial; attesting it");
+        let soaked = self.transport.elapsed() + update.soak;
+        // The device's own deadline ends this wait, if a domain never reports.
+        while status.is_trial != 0 && (status.awaited != 0 || self.transport.elapsed() < soaked) {
+            let left = soaked.saturating_sub(self.transport.elapsed());
+            self.pause(if left.is_zero() { TRIAL_POLL } else { left.min(TRIAL_POLL) }).await?;
+            status = orders.status(self.link()).await?;
+            attempt.observe(update, &status);
+        }
+        if status.is_resetting != 0 {
+            return Ok(Round::Rebooting);
+        }
+
+        let attestation = self.attest_new_release(update, orders).await?;
+        if attestation.finding != Finding::Matches {
+            let distrusted = self.distrust("it booted", attestation);
+            attempt.fault = Some((distrusted.reason, distrusted.pages));
+            self.say("it is not trusted; waiting for it to fall back");
+            self.command_for_status(orders, &[], Verb::Reject, &()).await?;
+            return Ok(Round::Rebooting);
+        }
+        let status = match self.command_for_status(orders, &[], Verb::Confirm, &()).await {
+            Err(stop) if stop.is(Objection::DiskFailed) => {
+                attempt.fault = Some((format!("it could not be confirmed: {stop}"), Vec::new()));
+                return Err(stop.into());
+            }
+            // Another verifier has confirmed it. The check below does not rely on that.
+            Err(stop) if stop.is(Objection::NotOnTrial) => orders.status(self.link()).await?,
+            other => other?,
+        };
+        if !self.is_kept(orders, &status).await? {
+            let reason =
+                "it passed its trial, but its slot is now damaged; `update` again repairs it";
+            return Ok(Outcome::new(Effect::Inconclusive, reason).into());
+        }
+        Ok(kept(&status, attempt).into())
+    }
+
+    async fn attest_new_release(
+        &mut self,
+        update: &Update,
+        orders: &Orders<'_>,
+    ) -> Step<Attestation> {
         let attestation = self.measure_new_boot(&update.expected).await?;
         if attestation.welcome.is_some_and(|welcome| welcome.boot_id != orders.boot_id) {
             return Err(Stop::Rebooted.into());
         }
-        let is_trusted = attestation.finding == Finding::Matches;
-        if is_trial && !is_trusted {
-            let Outcome { reason, pages, .. } = self.distrust("it booted", attestation);
-            trial.fault = Some((reason, pages));
-            self.say("it is not trusted; waiting for it to fall back");
-            orders.command(self.link(), &[], Verb::Reject, &()).await?;
-            return Ok(Round::Rebooting);
-        } else if !is_trusted {
-            return Ok(Round::Ended(self.distrust("it runs that release", attestation)));
-        }
-        let status = match is_trial {
-            true => status_of(&orders.command(self.link(), &[], Verb::Confirm, &()).await?),
-            false => *status,
+        Ok(attestation)
+    }
+
+    /// Has a device that is not on trial show that its card would start the running release again.
+    ///
+    /// Returns false if the kept slot is damaged, and ends the update if nothing can be shown.
+    async fn is_kept(&mut self, orders: &mut Orders<'_>, status: &Status) -> Step<bool> {
+        let not_shown = |why: &str| {
+            let reason = format!(
+                "it runs that release, but {why}, so a reboot may bring back another; \
+                 `reset` it, and `update` again"
+            );
+            Err(Outcome::new(Effect::Inconclusive, reason).into())
         };
-        let verb = if trial.may_have_begun { "keeps" } else { "already runs" };
-        let reason =
-            format!("it {verb} version {}, and its memory is what was shipped", status.version);
-        Ok(Round::Ended(Outcome::new(Effect::Shown, reason)))
+        match CardStatus::try_read_from_bytes(&[status.card]) {
+            Ok(CardStatus::Ready) => {}
+            // Such a release gives a size only if it has read or written a state that keeps it.
+            Ok(CardStatus::NotReported) if status.size != 0 => return Ok(true),
+            Ok(CardStatus::Unreadable) => return not_shown("it cannot read its card"),
+            _ => return not_shown("it has found no card that keeps it"),
+        }
+        let mut offset = U32::ZERO;
+        loop {
+            match self.command_for_status(orders, &[], Verb::Check, &offset).await {
+                Ok(checked) if checked.checked == checked.size => return Ok(true),
+                Ok(checked) => offset = checked.checked,
+                Err(stop) if stop.is(Objection::Damaged) => return Ok(false),
+                Err(stop) if stop.is(Objection::DiskFailed) => return not_shown(&stop.to_string()),
+                Err(stop) => return Err(stop.into()),
+            }
+        }
     }
 }
 
-fn status_of(answer: &hydra_protocol::Answer) -> Status {
-    unpack(&answer.payload)
+fn kept(status: &Status, attempt: &Attempt) -> Outcome {
+    let verb = if attempt.may_be_on_trial { "keeps" } else { "already runs" };
+    let reason =
+        format!("it {verb} version {}, and its memory is what was shipped", status.version);
+    Outcome::new(Effect::Shown, reason)
 }

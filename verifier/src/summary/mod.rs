@@ -45,6 +45,7 @@ pub struct Summary {
     pub sequence: Option<u64>,
     pub crashes: Option<Crashes>,
     pub hardware_faults: Option<HardwareFaults>,
+    pub damaged_slot: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -124,7 +125,16 @@ impl Summary {
             sequence: report.map(|report| report.sequence.get()),
             crashes: report.map(|report| Crashes::new(device, &report.health)),
             hardware_faults: attestation.hardware_faults.clone(),
+            damaged_slot: None,
         }
+    }
+
+    /// The same, with what [`Device::slot_damage`] has found as its first advice.
+    pub fn with_damaged_slot(mut self, damage: Option<String>) -> Self {
+        if let Some(damage) = &damage {
+            self.advice.insert(0, format!("The device reports that {damage}."));
+        }
+        Self { damaged_slot: damage, ..self }
     }
 }
 

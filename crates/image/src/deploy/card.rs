@@ -1,6 +1,7 @@
-//! Makes a device's first card: its files, its counter, and a release in the first of two slots.
+//! Makes a device's first card: its files, its counter, and a release in both slots.
 //!
-//! Of the first 15 MiB only the partition table is written, so a U-Boot that is there stays.
+//! Of the first 15 MiB only the partition table and any backup area of ours are written, so a U-Boot
+//! that is there stays.
 
 use std::fs::{self, File};
 use std::io::{Cursor, Seek, SeekFrom, Write};
@@ -11,14 +12,16 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use hydra_block::{PARTITION_TABLE, SECTOR, Sector};
-use hydra_evidence::orders::store_sectors;
+use hydra_block::backup::Backup;
+use hydra_block::{BlockDevice, PARTITION_TABLE, SECTOR, Sector};
+use hydra_evidence::orders::{COPY_SECTORS, store_sectors};
 use hydra_files::{Package, Reference};
 use hydra_recovery::card::{
-    ANCHOR, AREA, Anchor, COUNTER, FILES, Record, SLOTS, STATES, State, TRIED,
+    ANCHOR, AREA, Anchor, COUNTER, FALLBACK_NOTE, FILES, Record, SLOTS, STATES, State, TRIED,
 };
 use zeroize::Zeroizing;
 
+use super::card_file::CardFile;
 use super::counter::write_counter;
 use super::release_key::public_key;
 use super::scripts::SLOTS_SCRIPT;
@@ -44,45 +47,105 @@ pub struct Card {
     /// Write it even though it has a partition table or other contents
     #[arg(long)]
     pub overwrite: bool,
+    /// Destroy the keys and items that this device's vault has on the card [default: keep them]
+    #[arg(long)]
+    pub destroy_vault: bool,
+}
+
+/// What has become of the vault's store that was on a card.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OldVault {
+    /// There was none.
+    Absent,
+    /// The card was this device's, or nothing showed that it was another's.
+    Kept,
+    /// The user asked for that.
+    Destroyed,
+    /// It was destroyed because the card belonged to the device with this id.
+    OfOtherDevice(String),
 }
 
 impl Card {
     /// Writes it. Everything is read and checked first.
-    pub fn run(&self) -> Result<()> {
+    pub fn run(&self) -> Result<OldVault> {
         let reference = Reference::load(&self.release.join("reference.bin"))?;
         let Package { signed, image } = Package::load(&self.release, &reference)?;
         let (key, manifest) = (public_key(&self.certificate)?, &signed.manifest);
         let (release, certificate) = (self.release.display(), self.certificate.display());
         ensure!(signed.is_signed_by(&key), "{release} is not signed with the key of {certificate}");
+        let id = super::identity::read_settings(&self.device_folder())?.id().to_owned();
         let files = self.file_system(&reference)?;
+        let has_counter = Board::load(&self.release)?.counter_sector().is_some();
         let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
         let state = State::new(manifest).encode();
 
-        // Whatever vault was on the card is another device's.
-        let store = store_sectors(COUNTER);
-        let blank = vec![0; (store.end - store.start) as usize * SECTOR];
+        // With the release in both slots, U-Boot has one to start if the other is damaged.
         let pieces: [(u64, &[u8]); _] = [
-            (store.start, &blank),
             (FILES.start, &files),
             (SLOTS[0], &image),
+            (SLOTS[1], &image),
             (ANCHOR, &anchor.encode()),
             (STATES[0], &state),
             (STATES[1], &state),
             (TRIED, &[0; SECTOR]),
+            (FALLBACK_NOTE, &[0; SECTOR]),
         ];
-        let write = |card: File| {
+        let write = || -> Result<OldVault> {
+            let mut card = CardFile(self.open()?);
+            let old_vault = self.prepare_vault(&mut card, &id)?;
             for (sector, bytes) in pieces {
-                card.write_all_at(bytes, sector * SECTOR as u64)?;
+                card.write_at(sector, bytes)?;
             }
-            card.write_all_at(&partition_table()[PARTITION_TABLE..], PARTITION_TABLE as u64)?;
-            Ok(card.sync_all()?)
+            card.0.write_all_at(&partition_table()[PARTITION_TABLE..], PARTITION_TABLE as u64)?;
+            card.0.sync_all()?;
+            Ok(old_vault)
         };
-        let written: Result<()> = self.open().and_then(write);
-        written.with_context(|| format!("cannot write {}", self.card.display()))?;
-        match Board::load(&self.release)?.counter_sector() {
-            Some(_) => write_counter(&self.release, &self.card),
-            None => Ok(()),
+        let old_vault = write().with_context(|| format!("cannot write {}", self.card.display()))?;
+        if has_counter {
+            write_counter(&self.release, &self.card)?;
         }
+        Ok(old_vault)
+    }
+
+    /// Gives the card its backup area, and keeps or blanks all three copies of the vault's store.
+    fn prepare_vault(&self, card: &mut CardFile, id: &str) -> Result<OldVault> {
+        let store = store_sectors(COUNTER);
+        let backup = Backup::WITH_SLOTS;
+        match Backup::find(card, store.start) {
+            Some(old) if old == backup => {}
+            // A card without slots has the area elsewhere, where no erase would reach it any more.
+            Some(old) => {
+                card.write_at(backup.sectors().start, &card.read_sectors(old.sectors())?)?;
+                card.0.sync_all()?;
+                card.clear(old.sectors())?;
+            }
+            None => {
+                card.clear(backup.sectors())?;
+                card.write_at(backup.sectors().start, &Backup::mark())?;
+            }
+        }
+
+        let copies = [store.start, store.start + COPY_SECTORS, backup.store().start];
+        let has_store = copies
+            .into_iter()
+            .any(|first| card.read(first).is_ok_and(|sector| sector.starts_with(b"HYDRAVLT")));
+        let old_vault = match card.device_id() {
+            _ if !has_store => OldVault::Absent,
+            _ if self.destroy_vault => OldVault::Destroyed,
+            Some(other) if other != id => OldVault::OfOtherDevice(other),
+            _ => OldVault::Kept,
+        };
+        if old_vault != OldVault::Kept {
+            card.clear(store)?;
+            card.clear(backup.store())?;
+            // The store must be gone before the card carries the new identity.
+            card.0.sync_all()?;
+        }
+        Ok(old_vault)
+    }
+
+    fn device_folder(&self) -> PathBuf {
+        if self.device.is_dir() { self.device.clone() } else { self.device.with_file_name("") }
     }
 
     fn open(&self) -> Result<File> {
@@ -103,16 +166,14 @@ impl Card {
         card.read_exact_at(&mut first, 0)?;
         ensure!(
             self.overwrite || first == [0; SECTOR],
-            "it is not blank; if it is the right one and all on it may go, add --overwrite"
+            "it is not blank; if it is the right one and its files may go, add --overwrite"
         );
         Ok(card)
     }
 
     /// The FAT partition's bytes.
     fn file_system(&self, reference: &Reference) -> Result<Zeroizing<Vec<u8>>> {
-        let folder =
-            if self.device.is_dir() { &self.device } else { &self.device.with_file_name("") };
-        super::identity::read_settings(folder)?;
+        let folder = self.device_folder();
         let mut bytes = Zeroizing::new(vec![0; (FILES.end - FILES.start) as usize * SECTOR]);
         fatfs::format_volume(Cursor::new(&mut bytes[..]), fatfs::FormatVolumeOptions::new())?;
         let volume = fatfs::FileSystem::new(Cursor::new(&mut bytes[..]), fatfs::FsOptions::new())?;

@@ -8,21 +8,26 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hydra_block::{SECTOR, partitions};
-use hydra_boot_id::{COUNTER_SECTORS, Record};
+use hydra_block::backup::Backup;
+use hydra_block::{BlockDevice, SECTOR, partitions};
+use hydra_boot_id::{COUNTER_SECTORS, Record, Salt};
 use hydra_evidence::orders::store_sectors;
 
+use super::card_file::CardFile;
 use crate::board::Board;
 
 /// Writes a counter in a new epoch, where the release's board keeps it. `card` may be a new file.
-pub fn write_counter(release: &Path, card: &Path) -> Result<()> {
+///
+/// A count that is on the card goes on. The epoch is new even so, because the card may hold a restored image.
+/// Returns false if the card has partitions, but no room for a backup area.
+pub fn write_counter(release: &Path, card: &Path) -> Result<bool> {
     let board = Board::load(release)?;
     let first = board.counter_sector().with_context(|| {
         format!("{} keeps no counter: its boot id comes from its generator", board.microkit_board)
     })?;
     let mut epoch = [0; _];
     getrandom::fill(&mut epoch).ok().context("the host gave no randomness for an epoch")?;
-    write(card, first.into(), &Record { epoch, count: 0 })
+    write(card, first.into(), epoch)
         .with_context(|| format!("cannot write a counter to {}", card.display()))
 }
 
@@ -31,7 +36,7 @@ pub fn least_size(first: u64) -> u64 {
     (store_sectors(first).end * SECTOR as u64).next_power_of_two()
 }
 
-fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
+fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
     // A mistyped device must not become a file.
     let is_new = !card.exists() && !card.starts_with("/dev");
     let file = File::options().read(true).write(true).create_new(is_new).open(card)?;
@@ -54,19 +59,28 @@ fn write(card: &Path, first: u64, record: &Record) -> Result<()> {
             "it has no partition table and is not blank; name the whole card, not a partition"
         ),
     }
-    file.write_all_at([record.encode(); 2].as_flattened(), first * SECTOR as u64)?;
-    Ok(file.sync_all()?)
+    let mut card = CardFile(file);
+    let backup = Backup::find_or_claim(&mut card, store_sectors(first).start);
+    let places =
+        Vec::from_iter((first..first + COUNTER_SECTORS).chain(backup.map(Backup::counter)));
+    let old = places.iter().filter_map(|number| Record::decode(&card.read(*number).ok()?));
+    let record = Record { epoch, count: old.map(|record| record.count).max().unwrap_or(0) };
+    for number in places {
+        card.write_at(number, &record.encode())?;
+    }
+    card.0.sync_all()?;
+    Ok(backup.is_some() || partitions(&table).is_none())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn attempt(first_sector: &[u8]) -> Result<()> {
+    fn attempt(first_sector: &[u8]) -> Result<bool> {
         let card = tempfile::NamedTempFile::new()?;
         card.as_file().set_len(1 << 20)?;
         card.as_file().write_all_at(first_sector, 0)?;
-        write(card.path(), 100, &Record { epoch: [1; 16], count: 0 })
+        write(card.path(), 100, [1; 16])
     }
 
     fn mbr(start: u32) -> Vec<u8> {

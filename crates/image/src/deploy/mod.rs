@@ -1,6 +1,7 @@
 //! From a release to devices: its files, their identities, their counters, its signature and their cards.
 
 mod card;
+mod card_file;
 mod counter;
 mod data;
 mod folder;
@@ -10,9 +11,9 @@ mod release_key;
 mod scripts;
 mod sign;
 
-pub use card::Card;
+pub use card::{Card, OldVault};
 pub use counter::write_counter;
 pub use identity::{CheckIn, Id, Identity, MacAddress, StaticIp};
 pub use provision::{Outcome, Provisioning, Rotation};
 pub use release_key::{public_key, sign_manifest};
-pub use sign::Signing;
+pub use sign::{SignedFiles, Signing};

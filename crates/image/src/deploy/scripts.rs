@@ -4,7 +4,10 @@ use std::mem::offset_of;
 
 use hydra_block::SECTOR;
 use hydra_files::Reference;
-use hydra_recovery::card::{CRC, HEADER, Phase, SLOT_SECTORS, STATES, Slot, State, TRIED};
+use hydra_recovery::card::{
+    CRC, FALLBACK_MARK, FALLBACK_NOTE, HEADER, Phase, SLOT_SECTORS, SLOTS, STATES, Slot, State,
+    TRIED,
+};
 use sha2::{Digest, Sha256};
 
 use crate::board::{Board, Boot};
@@ -55,7 +58,8 @@ impl<'a> Scripts<'a> {
         self.script(&[self.boot_fit(&format!("load {disk} {fit:#x} release.itb")), "reset".into()])
     }
 
-    /// Starts the slot that is kept or, once, the one that is to be tried.
+    /// Starts the slot that is kept or, once, the one that is to be tried. If `bootm` refuses the
+    /// kept slot twice, it leaves a note for the recovery domain and starts the other.
     ///
     /// The state is read to where the image will go, and two sectors of scratch follow it.
     pub fn slots(&self) -> String {
@@ -81,21 +85,36 @@ impl<'a> Scripts<'a> {
             tried + (HEADER + serial) as u64,
             field(serial)
         );
+        // The state is not signed, and a raw read would go on over U-Boot itself.
+        let boot_chosen = self.boot_fit(&format!(
+            "itest $sectors <= {SLOT_SECTORS:#x} && {bus} read {fit:#x} $slot $sectors"
+        ));
+        // The state may not describe the other slot's image, so all of that slot is read.
+        let [boot_first, boot_second] = SLOTS.map(|slot| {
+            self.boot_fit(&format!(
+                "itest $slot != {slot:#x} && {bus} read {fit:#x} {slot:#x} {SLOT_SECTORS:#x}"
+            ))
+        });
+        let start_watchdog = watchdog.join("; ");
         self.script(&[
             format!("{bus} dev {number}"),
             format!("if {first} && {is_whole}; then true; else {second}; fi"),
             choose(offset_of!(State, kept)),
             format!(
                 "if itest.b {phase} == {} && {is_untried} && {bus} write {fit:#x} {TRIED:#x} 1; \
-                 then echo Trying the new release; {}; {}; fi",
+                 then echo Trying the new release; {}; {start_watchdog}; {boot_chosen}; reset; fi",
                 Phase::Pending as u8,
                 choose(offset_of!(State, idle)),
-                watchdog.join("; ")
             ),
-            // The state is not signed, and a raw read would go on over U-Boot itself.
-            self.boot_fit(&format!(
-                "itest $sectors <= {SLOT_SECTORS:#x} && {bus} read {fit:#x} $slot $sectors"
-            )),
+            boot_chosen.clone(),
+            // One bad read must not bring back an older release.
+            boot_chosen,
+            "echo The kept slot is damaged. Trying the other".into(),
+            format!("mw.l {fit:#x} {FALLBACK_MARK:#x} {:#x}", SECTOR / size_of::<u32>()),
+            format!("{bus} write {fit:#x} {FALLBACK_NOTE:#x} 1"),
+            start_watchdog,
+            boot_first,
+            boot_second,
             "reset".into(),
         ])
     }

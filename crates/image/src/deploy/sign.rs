@@ -1,7 +1,7 @@
 //! Wraps a release in a signed FIT, with U-Boot's `mkimage`, and signs that for devices to take as an update.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -9,11 +9,11 @@ use clap::Args;
 use hydra_files::{Package, Reference, Visibility};
 use hydra_protocol::Service;
 use hydra_recovery::card::SLOT_BYTES;
-use hydra_recovery::signed::{HEADER, Manifest};
+use hydra_recovery::signed::{HEADER, Manifest, Signed};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use super::release_key::sign_manifest;
+use super::release_key::{check_key, public_key, sign_manifest};
 use super::scripts::Scripts;
 use crate::arch::LINUX_HEADER;
 use crate::board::Board;
@@ -32,27 +32,77 @@ pub struct Signing {
     pub control_tree: Option<PathBuf>,
 }
 
+/// The files that [`Signing::run`] has written.
+pub struct SignedFiles {
+    /// The FIT.
+    pub image: PathBuf,
+    /// Its signature as an update, if the release offers updates.
+    pub update: Option<PathBuf>,
+}
+
+/// The name of the copy of U-Boot's device tree that `mkimage` changes.
+const CONTROL_TREE: &str = "control.dtb";
+
 impl Signing {
-    /// Signs, and returns the FIT's path.
-    pub fn run(&self) -> Result<PathBuf> {
+    /// Signs the release, and gives it `version` as an update.
+    ///
+    /// All the work is done in a scratch folder, so a failure leaves the user's files as they were.
+    pub fn run(&self, version: u64) -> Result<SignedFiles> {
         let board = Board::load(&self.release)?;
+        let reference = Reference::load(&self.release.join("reference.bin"))?;
+        self.check_key()?;
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
+        let fit = self.make_fit(&board, scratch.path())?;
+
+        let mut written = SignedFiles { image: self.release.join(Package::IMAGE), update: None };
+        let mut files = Vec::new();
+        if let Some(tree) = &self.control_tree {
+            // The user's path may be a link, which must stay one.
+            files.push((tree.canonicalize()?, fs::read(scratch.path().join(CONTROL_TREE))?));
+        }
+        if reference.offers().has(Service::Update) {
+            let signed = self.sign_update(&board, &reference, &fit, version)?;
+            let path = written.update.insert(self.release.join(Package::SIGNATURE));
+            files.push((path.clone(), signed.as_bytes().to_vec()));
+        }
+        files.push((written.image.clone(), fit));
+        hydra_files::replace_all(&files, Visibility::Public)?;
+        Ok(written)
+    }
+
+    /// `mkimage` signs with any RSA key and still names it RSA-2048, which U-Boot then refuses.
+    fn check_key(&self) -> Result<()> {
+        let key = self.key.display();
+        let modulus = check_key(&self.key)
+            .with_context(|| format!("{key} must be an RSA-2048 private key in PEM"))?;
+        if self.control_tree.is_some() {
+            let certificate = self.key.with_extension("crt");
+            ensure!(
+                public_key(&certificate)? == modulus,
+                "{} is not the certificate of {key}, so U-Boot would refuse the release",
+                certificate.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns the signed FIT, and leaves any changed control tree in `scratch`.
+    fn make_fit(&self, board: &Board, scratch: &Path) -> Result<Vec<u8>> {
         // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
         let mut inputs =
             vec![("empty.dtb", self.release.join("empty.dtb")), ("hydra.key", self.key.clone())];
         let mut command = Command::new("mkimage");
-        command.current_dir(&scratch).args(["-f", "release.its", "-k", "."]);
+        command.current_dir(scratch).args(["-f", "release.its", "-k", "."]);
         if let Some(tree) = &self.control_tree {
-            inputs.extend([
-                ("hydra.crt", self.key.with_extension("crt")),
-                ("control.dtb", tree.clone()),
-            ]);
-            command.args(["-K", "control.dtb", "-r"]);
+            let bytes = hydra_files::read(tree, 64 << 20, "name U-Boot's own device tree")?;
+            fs::write(scratch.join(CONTROL_TREE), bytes)?;
+            inputs.push(("hydra.crt", self.key.with_extension("crt")));
+            command.args(["-K", CONTROL_TREE, "-r"]);
         }
         for (name, path) in inputs {
             let target =
                 path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
-            std::os::unix::fs::symlink(target, scratch.path().join(name))?;
+            std::os::unix::fs::symlink(target, scratch.join(name))?;
         }
         let image = hydra_files::read(
             &self.release.join("loader.img"),
@@ -60,11 +110,8 @@ impl Signing {
             "name a release's folder",
         )?;
         let (address, header) = board.linux_header(image.len() as u64);
-        fs::write(scratch.path().join("loader.img"), as_linux(&image, header))?;
-        fs::write(
-            scratch.path().join("release.its"),
-            source(address, board.architecture.u_boot_name()),
-        )?;
+        fs::write(scratch.join("loader.img"), as_linux(&image, header))?;
+        fs::write(scratch.join("release.its"), source(address, board.architecture.u_boot_name()))?;
 
         let output = command.arg("release.itb").output();
         let output =
@@ -75,43 +122,38 @@ impl Signing {
             output.status.success()
                 && said.contains("Sign value:")
                 && !said.contains("Sign value:   unavailable"),
-            "mkimage could not sign with {}, which must be an RSA-2048 private key in PEM: {}",
+            "mkimage could not sign with {}: {}",
             self.key.display(),
             String::from_utf8_lossy(&output.stderr).trim()
         );
-        let (fit, path) =
-            (fs::read(scratch.path().join("release.itb"))?, self.release.join("release.itb"));
-        hydra_files::replace(&path, &fit, Visibility::Public)?;
-        Ok(path)
+        Ok(fs::read(scratch.join("release.itb"))?)
     }
 
-    /// After [`Self::run`], gives the release a version, and signs it as an update. Returns that
-    /// file's path, or `None` for a release that does not offer updates.
-    pub fn sign_update(&self, version: u64) -> Result<Option<PathBuf>> {
-        let reference = Reference::load(&self.release.join("reference.bin"))?;
-        if !reference.offers().has(Service::Update) {
-            return Ok(None);
-        }
-        let (board, fix) = (Board::load(&self.release)?, "no slot holds more; shrink the system");
-        let image = hydra_files::read(&self.release.join(Package::IMAGE), SLOT_BYTES, fix)?;
+    /// Signs a FIT for devices to take as an update.
+    fn sign_update(
+        &self,
+        board: &Board,
+        reference: &Reference,
+        image: &[u8],
+        version: u64,
+    ) -> Result<Signed> {
+        ensure!(
+            image.len() as u64 <= SLOT_BYTES,
+            "the signed image is over {} MiB, and no slot holds more; shrink the system",
+            SLOT_BYTES >> 20
+        );
         let mut name = [0; _];
         name.iter_mut().zip(board.microkit_board.bytes()).for_each(|(to, byte)| *to = byte);
         let manifest = Manifest {
             header: HEADER,
             board: name,
-            layout: Scripts::new(&board, &reference).layout(),
+            layout: Scripts::new(board, reference).layout(),
             release: reference.release(),
             version: version.into(),
             size: (image.len() as u64).into(),
-            digest: Sha256::digest(&image).into(),
+            digest: Sha256::digest(image).into(),
         };
-        let path = self.release.join(Package::SIGNATURE);
-        hydra_files::replace(
-            &path,
-            sign_manifest(manifest, &self.key)?.as_bytes(),
-            Visibility::Public,
-        )?;
-        Ok(Some(path))
+        sign_manifest(manifest, &self.key)
     }
 }
 

@@ -4,6 +4,8 @@
 //! the boot counter, is lent a [`Partition`], and cannot reach a sector outside it.
 #![no_std]
 
+pub mod backup;
+
 use core::ops::Range;
 
 /// Bytes in a sector.

@@ -3,8 +3,10 @@
 //! Requests name the boot that they are for, so a reboot voids every captured request.
 #![no_std]
 
+mod backup;
 mod record;
 
+pub use backup::next_with_backup;
 pub use record::Record;
 
 use hydra_block::BlockDevice;

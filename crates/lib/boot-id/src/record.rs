@@ -37,6 +37,14 @@ impl Layout {
 }
 
 impl Record {
+    /// The record in a sector, if that holds a whole one of this version.
+    pub fn decode(sector: &Sector) -> Option<Self> {
+        match Slot::decode(sector) {
+            Slot::Valid(record) => Some(record),
+            Slot::Blank | Slot::OtherVersion => None,
+        }
+    }
+
     /// The sector that holds this record.
     pub fn encode(&self) -> Sector {
         let mut layout = Layout {

@@ -5,8 +5,9 @@
 
 use core::ops::Range;
 
+use hydra_block::backup::SLOTS_PARTITION;
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
-use hydra_protocol::ReleaseId;
+use hydra_protocol::{CrashRecord, ReleaseId};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
@@ -20,8 +21,10 @@ pub const COUNTER: u64 = 15 * MIB;
 /// The FAT partition, with the boot script, the identity and the per-device bytes.
 pub const FILES: Range<u64> = 16 * MIB..48 * MIB;
 
-/// All that recovery can reach. The key is not in it.
-pub const AREA: Range<u64> = AREA_START..SLOTS[1] + SLOT_SECTORS;
+/// The partition with the records and the slots. Recovery can reach no other, and the key is not in it.
+pub const AREA: Range<u64> = SLOTS_PARTITION;
+
+const _: () = assert!(AREA.start == AREA_START && AREA.end == SLOTS[1] + SLOT_SECTORS);
 
 /// The [`Anchor`]. These records lie far apart, since a flash card rewrites a sector's neighbours too.
 pub const ANCHOR: u64 = AREA_START;
@@ -31,6 +34,18 @@ pub const STATES: [u64; 2] = [AREA_START + 4 * MIB, AREA_START + 8 * MIB];
 
 /// Where U-Boot copies the state before it starts a trial, so that it starts none twice.
 pub const TRIED: u64 = AREA_START + 12 * MIB;
+
+/// Where U-Boot writes [`FALLBACK_MARK`] when it cannot start the kept slot, and tries the other.
+pub const FALLBACK_NOTE: u64 = TRIED + 1;
+
+/// The first word of that sector. The recovery domain clears the sector once it has read it.
+pub const FALLBACK_MARK: u32 = u32::from_le_bytes(*b"FBK1");
+
+/// The revision of the [`State`] that this release reads.
+///
+/// A revision only adds fields at the end, in which zeros mean nothing to report. So the version in
+/// the header stays, and earlier releases and boot scripts still read the state.
+pub const REVISION: u8 = 1;
 
 /// The first sector of each slot.
 pub const SLOTS: [u64; 2] = [AREA_START + 16 * MIB, AREA_START + 16 * MIB + SLOT_SECTORS];
@@ -78,6 +93,30 @@ hydra_layout::layouts! {
         pub received: U32,
         /// The verifier's name for the latest update.
         pub attempt: U64,
+        /// The [`REVISION`] of the kept release. At zero, it reads none of the fields below.
+        pub revision: u8,
+        /// What is known of the trial that `failure` is about.
+        pub failed: FailedTrial,
+        /// The release that the card was to keep, if that has been damaged and not yet replaced.
+        pub damaged: DamagedRelease,
+    }
+
+    /// What is known of a failed trial. Only the reference of its release can name the domains.
+    pub struct FailedTrial {
+        /// The release that was tried.
+        pub release: ReleaseId,
+        /// Its first crash, if it had one.
+        pub crash: CrashRecord,
+        /// The domains that had yet to report their health, as in `Condition`.
+        pub awaited: U64,
+    }
+
+    /// A release whose slot has been damaged. All zeros means that there is none.
+    pub struct DamagedRelease {
+        /// Its id.
+        pub release: ReleaseId,
+        /// Its version. No lower one is taken, whatever release runs meanwhile.
+        pub version: U64,
     }
 
     /// A slot, and the release that is in it or on its way there.
@@ -193,13 +232,20 @@ impl Slot {
     }
 }
 
+impl DamagedRelease {
+    /// Whether this names a release.
+    pub fn exists(&self) -> bool {
+        self.release != ReleaseId::default()
+    }
+}
+
 impl State {
-    /// That of a new card, with a release in its first slot.
+    /// That of a new card, with a release in both slots.
     pub fn new(manifest: &Manifest) -> Self {
         let [first, second] = SLOTS.map(|sector| sector as u32);
         Self {
             kept: Slot::holding(first, manifest),
-            idle: Slot::empty(second),
+            idle: Slot::holding(second, manifest),
             ..Self::new_zeroed()
         }
     }
@@ -220,6 +266,24 @@ impl State {
         let [first, second] = STATES;
         let counts = card.read(first).is_ok_and(|sector| is_whole(&sector));
         let order = if counts { [second, first] } else { [first, second] };
-        order.into_iter().try_for_each(|number| card.write(number, &self.encode()))
+        let sector = self.encode();
+        for number in order {
+            card.write(number, &sector)?;
+            // A worn card may acknowledge a write and drop it.
+            if card.read(number).is_ok_and(|stored| stored != sector) {
+                return Err(DiskError);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the copies again unless both hold this state, and checks that U-Boot would read it.
+    pub fn mend(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
+        let sector = self.encode();
+        if STATES.iter().all(|number| card.read(*number) == Ok(sector)) {
+            return Ok(());
+        }
+        self.save(card)?;
+        Self::load(card)?.filter(|stored| stored.encode() == sector).map(drop).ok_or(DiskError)
     }
 }

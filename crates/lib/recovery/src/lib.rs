@@ -8,6 +8,7 @@
 //! | [`orders`] | the verbs, with their arguments and results |
 //! | [`signed`] | what `hydra-image sign` says of a release, and its signature |
 //! | [`card`] | the two slots on the card, and the state that U-Boot chooses by |
+//! | `slots` | which slot this boot came from, and how a trial starts and ends |
 //! | `memory`, `update` | the work itself |
 //! | [`Recovery`] | takes orders in turn, and keeps the deadlines |
 #![no_std]
@@ -16,8 +17,10 @@ pub mod card;
 mod machine;
 mod memory;
 pub mod orders;
+mod retry;
 mod service;
 pub mod signed;
+mod slots;
 mod update;
 
 pub use machine::{Machine, Page};

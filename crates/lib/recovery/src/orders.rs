@@ -8,6 +8,7 @@ use sha2::Digest;
 use zerocopy::TryFromBytes;
 use zerocopy::little_endian::{U32, U64, U128};
 
+use crate::card::{DamagedRelease, FailedTrial};
 use crate::signed::Signed;
 
 /// The most bytes that one order writes, to memory or to the card. It bounds attest's wait.
@@ -50,6 +51,23 @@ pub enum Verb {
     Confirm = 11,
     /// Fall back from it.
     Reject = 12,
+    /// Read back the piece of the kept slot at this `U32` offset, which is zero or
+    /// [`Status::checked`]. After the last piece, read back the state too.
+    Check = 13,
+}
+
+/// What the recovery domain has found of its card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub enum CardStatus {
+    /// The release is too old to say. It has no [`Verb::Check`], and its status ends before this field.
+    NotReported = 0,
+    /// It has read the state.
+    Ready = 1,
+    /// It has found no card with slots that holds this release, or offers no updates.
+    Absent = 2,
+    /// It has yet to read the state, and keeps trying. This boot may be a trial.
+    Unreadable = 3,
 }
 
 impl Verb {
@@ -105,6 +123,16 @@ hydra_layout::layouts! {
         pub received: U32,
         /// The time at which the device will reboot by itself, or all ones.
         pub deadline_ns: U64,
+        /// A [`CardStatus`].
+        pub card: u8,
+        /// How many bytes of the kept slot [`Verb::Check`] has passed.
+        pub checked: U32,
+        /// The domains that have yet to report their health in this boot, as in `Condition`.
+        pub awaited: U64,
+        /// What is known of the trial that `failure` is about.
+        pub failed: FailedTrial,
+        /// The release that the card was to keep, if its slot is damaged.
+        pub damaged: DamagedRelease,
     }
 
     /// Stops some domains, overwrites pages of theirs, and starts them afresh.

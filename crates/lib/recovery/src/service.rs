@@ -10,13 +10,22 @@ use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 use crate::card::{Failure, State};
 use crate::machine::Machine;
 use crate::memory;
-use crate::orders::{Chunk, STAGE, Status, Verb, erasure_proof, unpack};
+use crate::orders::{CardStatus, Chunk, STAGE, Status, Verb, erasure_proof, unpack};
+use crate::retry::Retrying;
+use crate::slots::Slots;
 use crate::update::{Batch, Updater};
 
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// How long a reboot waits, so that the receipt can leave first.
 const FAREWELL_NS: u64 = SECOND_NS / 10;
+
+/// How long a crashed trial stays up if the kept release is too old to report the crash. A verifier
+/// that waits for the trial greets the device at least every two seconds, and so reads the record.
+const LAST_WORDS_NS: u64 = 10 * SECOND_NS;
+
+/// The longest wait between two tries to read a card that has failed since the boot.
+const LONGEST_CARD_WAIT_NS: u64 = 30 * SECOND_NS;
 
 const NEVER: u64 = u64::MAX;
 
@@ -34,6 +43,9 @@ pub struct Recovery<S> {
     settings: S,
     updater: Result<Updater, Objection>,
     turns: Turns,
+    started_ns: u64,
+    /// When the card is next to be read, if that has yet to succeed.
+    card_due_ns: u64,
     /// When a reboot that has been decided on is due.
     reset_ns: u64,
     trial_ends_ns: u64,
@@ -43,30 +55,50 @@ pub struct Recovery<S> {
 impl<S: Borrow<Settings>> Recovery<S> {
     /// Starts it, and with it the time of a trial and of the first ticket.
     pub fn new(settings: S, machine: &mut impl Machine) -> Self {
-        let &Settings { release, services, trial_s, ticket_s, .. } = settings.borrow();
-        let updater = match services.has(Service::Update) {
-            true => Updater::start(release, machine),
-            false => Err(Objection::NotOffered),
-        };
-        let after = |applies: bool, seconds: U32| match applies {
-            true => machine.now_ns() + u64::from(seconds.get()) * SECOND_NS,
-            false => NEVER,
-        };
-        let recovery = Self {
-            trial_ends_ns: after(updater.as_ref().is_ok_and(|updater| updater.is_trial), trial_s),
-            ticket_ends_ns: after(services.has(Service::Watchdog), ticket_s),
+        let &Settings { services, ticket_s, .. } = settings.borrow();
+        let now_ns = machine.now_ns();
+        let mut recovery = Self {
             settings,
-            updater,
+            updater: Err(Objection::NotOffered),
             turns: Turns::default(),
+            started_ns: now_ns,
+            card_due_ns: NEVER,
             reset_ns: NEVER,
+            trial_ends_ns: NEVER,
+            ticket_ends_ns: NEVER,
         };
+        if services.has(Service::Watchdog) {
+            recovery.ticket_ends_ns = now_ns + u64::from(ticket_s.get()) * SECOND_NS;
+        }
+        if services.has(Service::Update) {
+            recovery.open_card(machine);
+        }
         machine.set_deadline(recovery.deadline_ns());
         recovery
+    }
+
+    /// Reads the state of the slots. Until that succeeds, nothing tells whether this boot is a
+    /// trial, so it is tried again at growing intervals. A trial's time counts from the boot.
+    fn open_card(&mut self, machine: &mut impl Machine) {
+        let &Settings { release, trial_s, .. } = self.settings.borrow();
+        self.updater = Slots::open(release, &mut Retrying(machine)).map(Updater::new);
+        let now_ns = machine.now_ns();
+        self.card_due_ns = match self.updater {
+            Ok(_) => NEVER,
+            Err(_) => now_ns + (now_ns - self.started_ns).min(LONGEST_CARD_WAIT_NS),
+        };
+        if self.updater.as_ref().is_ok_and(|updater| updater.slots.is_trial) {
+            self.trial_ends_ns = self.started_ns + u64::from(trial_s.get()) * SECOND_NS;
+            machine.set_deadline(self.deadline_ns());
+        }
     }
 
     /// Reboots if that is due. Call it ten times a second.
     pub fn tick(&mut self, machine: &mut impl Machine) {
         let now_ns = machine.now_ns();
+        if now_ns >= self.card_due_ns {
+            self.open_card(machine);
+        }
         if self.trial_ends_ns != NEVER && machine.condition().crashes != 0 {
             self.fall_back(Failure::Crashed, machine);
         } else if now_ns >= self.trial_ends_ns {
@@ -127,19 +159,31 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 let lasts_ns = u64::from(settings.ticket_s.get()) * SECOND_NS;
                 self.ticket_ends_ns = self.ticket_ends_ns.max(order.timestamp_ns.get() + lasts_ns);
             }
-            Verb::Begin => updater?.begin(machine, &unpack(payload))?,
+            Verb::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload))?,
             Verb::Survey => {
-                let first: U32 = unpack(payload);
-                return Ok(Answer::with(&updater?.survey(machine, first.get() as usize, batch)?));
+                let first = unpack::<U32, _>(payload).get() as usize;
+                return Ok(Answer::with(&updater?.survey(&mut Retrying(machine), first, batch)));
             }
-            Verb::Write => updater?.write(machine, &unpack(payload), staged, batch)?,
+            Verb::Write => {
+                updater?.write(&mut Retrying(machine), &unpack(payload), staged, batch)?
+            }
             Verb::Activate => {
-                if updater?.activate(machine, batch)? {
+                if updater?.activate(&mut Retrying(machine), batch)? {
                     self.reset_soon(machine);
                 }
             }
+            Verb::Check => {
+                let offset = unpack::<U32, _>(payload).get() as usize;
+                updater?.check(&mut Retrying(machine), offset, batch)?;
+            }
             Verb::Confirm => {
-                updater?.confirm(machine)?;
+                let slots = &mut updater?.slots;
+                if !slots.is_trial {
+                    return Err(Objection::NotOnTrial);
+                } else if machine.condition().awaited != 0 {
+                    return Err(Objection::NotHealthy);
+                }
+                slots.confirm(&mut Retrying(machine))?;
                 self.trial_ends_ns = NEVER;
             }
             Verb::Reject if self.trial_ends_ns == NEVER => return Err(Objection::NotOnTrial),
@@ -149,12 +193,17 @@ impl<S: Borrow<Settings>> Recovery<S> {
     }
 
     fn fall_back(&mut self, why: Failure, machine: &mut impl Machine) {
-        if let Ok(updater) = &mut self.updater {
-            // The reboot ends the trial, whether or not the reason can be written.
-            let _ = updater.give_up(machine, why);
+        let mut wait_ns = FAREWELL_NS;
+        if let Ok(Updater { slots, .. }) = &mut self.updater {
+            let condition = machine.condition();
+            slots.give_up(&mut Retrying(machine), why, &condition);
+            if why == Failure::Crashed && slots.state.revision == 0 {
+                wait_ns = LAST_WORDS_NS;
+            }
         }
         self.trial_ends_ns = NEVER;
-        self.reset_soon(machine);
+        self.reset_ns = self.reset_ns.min(machine.now_ns() + wait_ns);
+        machine.set_deadline(self.deadline_ns());
     }
 
     fn reset_soon(&mut self, machine: &impl Machine) {
@@ -166,7 +215,13 @@ impl<S: Borrow<Settings>> Recovery<S> {
     }
 
     fn status(&self, machine: &mut impl Machine) -> Status {
-        let state = self.updater.as_ref().map_or(State::new_zeroed(), |updater| updater.state);
+        let updater = self.updater.as_ref();
+        let state = updater.map_or(State::new_zeroed(), |updater| updater.slots.state);
+        let card = match updater {
+            Ok(_) => CardStatus::Ready,
+            Err(Objection::DiskFailed) => CardStatus::Unreadable,
+            Err(_) => CardStatus::Absent,
+        };
         let condition = machine.condition();
         Status {
             crashes: condition.crashes.get().into(),
@@ -179,6 +234,11 @@ impl<S: Borrow<Settings>> Recovery<S> {
             size: state.kept.size,
             received: state.received,
             deadline_ns: self.deadline_ns().into(),
+            card: card as u8,
+            checked: (updater.map_or(0, Updater::checked) as u32).into(),
+            awaited: condition.awaited.get().into(),
+            failed: state.failed,
+            damaged: state.damaged,
         }
     }
 }

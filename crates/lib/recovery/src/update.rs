@@ -1,17 +1,18 @@
-//! Takes a signed release into the idle slot, tries it, and keeps it or falls back.
+//! Takes a signed release into the idle slot, and reads slots back.
 //!
 //! Nothing here writes the kept slot. The idle one is booted only after all of it has been read back
 //! and found to be what was signed.
 
 use hydra_block::{BlockDevice, DiskError, SECTOR};
 use hydra_mac::Sha256;
-use hydra_protocol::{Objection, ReleaseId};
+use hydra_protocol::Objection;
 use miniz_oxide::inflate::decompress_slice_iter_to_slice;
 use sha2::Digest;
 use zerocopy::FromZeros;
 
-use crate::card::{ANCHOR, Anchor, Failure, Phase, Record, SLOT_BYTES, Slot, State};
+use crate::card::{ANCHOR, Anchor, FailedTrial, Phase, REVISION, Record, SLOT_BYTES, Slot, State};
 use crate::orders::{BATCH, BLOCK, Begin, Fingerprint, Reuse, SURVEYED, Write};
+use crate::slots::Slots;
 
 /// Room for the bytes on their way to or from the card.
 pub type Batch = [u8; BATCH];
@@ -19,17 +20,39 @@ pub type Batch = [u8; BATCH];
 /// The batches that one order reads back. Reading is quicker than writing.
 const CHECKED_AT_ONCE: usize = 4;
 
-/// The card that this boot came from.
+/// The updates of one boot.
 #[derive(Clone)]
 pub struct Updater {
-    anchor: Anchor,
-    /// As it is on the card.
-    pub state: State,
-    /// Whether this boot is the trial.
-    pub is_trial: bool,
-    /// How much of the idle slot has been read back, and its digest so far. `None` until a release
-    /// has been offered in this boot and has passed.
-    checked: Option<(usize, Sha256)>,
+    pub slots: Slots,
+    /// `None` until a release has been offered in this boot and has passed.
+    idle_check: Option<ReadBack>,
+    kept_check: ReadBack,
+}
+
+/// How much of a slot has been read back, and the digest of that.
+#[derive(Clone, Default)]
+struct ReadBack {
+    done: usize,
+    digest: Sha256,
+}
+
+impl ReadBack {
+    /// Reads on. At the end of the image, returns whether it is the one that the slot should hold.
+    fn advance(
+        &mut self,
+        card: &mut impl BlockDevice,
+        slot: &Slot,
+        batch: &mut Batch,
+    ) -> Result<Option<bool>, Objection> {
+        let size = slot.size.get() as usize;
+        for _ in 0..CHECKED_AT_ONCE {
+            let bytes = &mut batch[..BATCH.min(size.saturating_sub(self.done))];
+            read(card, slot, self.done, bytes)?;
+            self.digest.update(&*bytes);
+            self.done += bytes.len();
+        }
+        Ok((self.done >= size).then(|| self.digest.clone().finalize() == slot.digest))
+    }
 }
 
 fn failed(_: DiskError) -> Objection {
@@ -41,63 +64,65 @@ fn require(condition: bool, objection: Objection) -> Result<(), Objection> {
 }
 
 impl Updater {
-    /// Finds out which slot the running release came from, and records how any trial stands.
-    pub fn start(running: ReleaseId, card: &mut impl BlockDevice) -> Result<Self, Objection> {
-        let anchor = card.read(ANCHOR).ok().and_then(|sector| Anchor::decode(&sector));
-        let anchor = anchor.ok_or(Objection::NoCard)?;
-        let state = State::load(card).map_err(failed)?.ok_or(Objection::NoCard)?;
-        let is_trial = !state.is(Phase::Settled) && state.idle.release == running;
-        require(is_trial || state.kept.release == running, Objection::NoCard)?;
-
-        let mut updater = Self { anchor, state, is_trial, checked: None };
-        if is_trial {
-            // If this fails, the trial must still run out of time.
-            let _ = updater.save(card, State { phase: Phase::OnTrial as u8, ..state });
-        } else if state.is(Phase::Pending) {
-            updater.give_up(card, Failure::NeverStarted)?;
-        } else if state.is(Phase::OnTrial) {
-            updater.give_up(card, Failure::Interrupted)?;
-        }
-        Ok(updater)
+    pub fn new(slots: Slots) -> Self {
+        Self { slots, idle_check: None, kept_check: ReadBack::default() }
     }
 
     /// Checks a release before any of it is written.
     pub fn begin(&mut self, card: &mut impl BlockDevice, order: &Begin) -> Result<(), Objection> {
-        let (manifest, old) = (&order.signed.manifest, self.state);
-        require(!self.is_trial, Objection::OnTrial)?;
-        require(order.signed.is_signed_by(&self.anchor.key), Objection::WrongSignature)?;
-        require(manifest.board == self.anchor.board, Objection::WrongBoard)?;
-        require(manifest.layout == self.anchor.layout, Objection::WrongLayout)?;
-        let is_newer = manifest.version > old.kept.version && manifest.release != old.kept.release;
-        require(is_newer, Objection::OlderVersion)?;
+        let manifest = &order.signed.manifest;
+        let old = self.slots.state;
+        require(!self.slots.is_trial, Objection::OnTrial)?;
+        let anchor =
+            Anchor::decode(&card.read(ANCHOR).map_err(failed)?).ok_or(Objection::NoCard)?;
+        require(order.signed.is_signed_by(&anchor.key), Objection::WrongSignature)?;
+        require(manifest.board == anchor.board, Objection::WrongBoard)?;
+        require(manifest.layout == anchor.layout, Objection::WrongLayout)?;
+        let is_new_enough = if old.damaged.exists() {
+            // The release that was damaged may be sent again.
+            manifest.version >= old.damaged.version
+        } else {
+            manifest.version > old.kept.version && manifest.release != old.kept.release
+        };
+        require(is_new_enough, Objection::OlderVersion)?;
         require(order.length >= manifest.size, Objection::Truncated)?;
         let most = manifest.size.get().min(SLOT_BYTES);
         require(order.length.get() <= most, Objection::Oversized)?;
 
         let idle = Slot::holding(old.idle.first.get(), manifest);
-        let received = if idle.digest == old.idle.digest { old.received } else { 0.into() };
-        let (phase, attempt) = (Phase::Settled as u8, order.attempt);
-        self.save(card, State { phase, failure: 0, idle, received, attempt, ..old })?;
-        self.checked = Some((0, Sha256::new()));
+        let begun = State {
+            phase: Phase::Settled as u8,
+            failure: 0,
+            idle,
+            received: if idle.digest == old.idle.digest { old.received } else { 0.into() },
+            attempt: order.attempt,
+            revision: REVISION,
+            failed: FailedTrial::new_zeroed(),
+            ..old
+        };
+        self.slots.save(card, begun)?;
+        self.idle_check = Some(ReadBack::default());
         Ok(())
     }
 
-    /// The fingerprints of the kept slot's blocks. Those past its last whole one are zeros.
+    /// The fingerprints of the kept slot's blocks. Those past its last whole one are zeros, and so
+    /// are those that cannot be read: the verifier then sends their bytes.
     pub fn survey(
         &self,
         card: &mut impl BlockDevice,
         first: usize,
         batch: &mut Batch,
-    ) -> Result<[Fingerprint; SURVEYED], Objection> {
-        let kept = &self.state.kept;
+    ) -> [Fingerprint; SURVEYED] {
+        let kept = &self.slots.state.kept;
         let blocks = (kept.size.get() as usize / BLOCK).saturating_sub(first).min(SURVEYED);
         let bytes = &mut batch[..blocks * BLOCK];
-        read(card, kept, first * BLOCK, bytes)?;
         let mut fingerprints = [Fingerprint::new_zeroed(); _];
-        for (fingerprint, block) in fingerprints.iter_mut().zip(bytes.chunks(BLOCK)) {
-            *fingerprint = Fingerprint::of(block);
+        if read(card, kept, first * BLOCK, bytes).is_ok() {
+            for (fingerprint, block) in fingerprints.iter_mut().zip(bytes.chunks(BLOCK)) {
+                *fingerprint = Fingerprint::of(block);
+            }
         }
-        Ok(fingerprints)
+        fingerprints
     }
 
     /// Puts the next batch together and writes it.
@@ -108,10 +133,10 @@ impl Updater {
         staged: &[u8],
         batch: &mut Batch,
     ) -> Result<(), Objection> {
-        let State { kept, idle, received, .. } = self.state;
+        let state @ State { kept, idle, received, .. } = self.slots.state;
         let (offset, length) = (order.offset.get() as usize, order.length.get() as usize);
         let left = (idle.size.get() - received.get()) as usize;
-        require(self.checked.is_some() && order.offset == received, Objection::Overtaken)?;
+        require(self.idle_check.is_some() && order.offset == received, Objection::Overtaken)?;
         require(length <= left, Objection::Oversized)?;
         require(length > 0 && length == left.min(BATCH), Objection::Malformed)?;
 
@@ -133,7 +158,7 @@ impl Updater {
         }
         let first = u64::from(idle.first.get()) + (offset / SECTOR) as u64;
         card.write_run(first, &batch.as_chunks().0[..length.div_ceil(SECTOR)]).map_err(failed)?;
-        self.save(card, State { received: ((offset + length) as u32).into(), ..self.state })
+        self.slots.save(card, State { received: ((offset + length) as u32).into(), ..state })
     }
 
     /// Reads on through the idle slot. Returns true once all has passed, and U-Boot is to try it.
@@ -142,43 +167,49 @@ impl Updater {
         card: &mut impl BlockDevice,
         batch: &mut Batch,
     ) -> Result<bool, Objection> {
-        let (state, size) = (self.state, self.state.idle.size.get() as usize);
-        let (done, digest) = self.checked.as_mut().ok_or(Objection::Overtaken)?;
+        let state = self.slots.state;
+        let check = self.idle_check.as_mut().ok_or(Objection::Overtaken)?;
         require(state.received == state.idle.size, Objection::Truncated)?;
-        for _ in 0..CHECKED_AT_ONCE {
-            let bytes = &mut batch[..BATCH.min(size - *done)];
-            read(card, &state.idle, *done, bytes)?;
-            digest.update(&*bytes);
-            *done += bytes.len();
-        }
-        let Some((_, digest)) = self.checked.take_if(|(done, _)| *done == size) else {
-            return Ok(false);
-        };
-        if digest.finalize() != state.idle.digest {
-            self.save(card, State { received: 0.into(), ..state })?;
+        let Some(is_intact) = check.advance(card, &state.idle, batch)? else { return Ok(false) };
+        self.idle_check = None;
+        if !is_intact {
+            self.slots.save(card, State { received: 0.into(), ..state })?;
             return Err(Objection::Damaged);
         }
         let serial = state.serial.get().wrapping_add(1).into();
-        self.save(card, State { phase: Phase::Pending as u8, serial, ..state }).map(|()| true)
+        self.slots.save(card, State { phase: Phase::Pending as u8, serial, ..state }).map(|()| true)
     }
 
-    /// Keeps the release that is on trial. From now on, no older version is taken.
-    pub fn confirm(&mut self, card: &mut impl BlockDevice) -> Result<(), Objection> {
-        require(self.is_trial, Objection::NotOnTrial)?;
-        let (kept, idle) = (self.state.idle, Slot::empty(self.state.kept.first.get()));
-        let (phase, received) = (Phase::Settled as u8, 0.into());
-        self.save(card, State { phase, kept, idle, received, ..self.state })?;
-        self.is_trial = false;
-        Ok(())
+    /// Reads on through the kept slot from `offset`, and after its end reads the state back.
+    ///
+    /// Together these show that the card would start the running release after a power cut.
+    pub fn check(
+        &mut self,
+        card: &mut impl BlockDevice,
+        offset: usize,
+        batch: &mut Batch,
+    ) -> Result<(), Objection> {
+        let state = self.slots.state;
+        require(!self.slots.is_trial, Objection::OnTrial)?;
+        require(!state.damaged.exists(), Objection::Damaged)?;
+        if offset == 0 {
+            self.kept_check = ReadBack::default();
+        }
+        require(offset == self.kept_check.done, Objection::Overtaken)?;
+        match self.kept_check.advance(card, &state.kept, batch) {
+            Ok(None) => Ok(()),
+            Ok(Some(true)) => state.mend(card).map_err(failed),
+            // U-Boot can no more start a slot that is unreadable than one that has changed.
+            Ok(Some(false)) | Err(_) => {
+                self.slots.note_damage();
+                Err(Objection::Damaged)
+            }
+        }
     }
 
-    /// Records why a trial has failed. U-Boot falls back even if this is never written.
-    pub fn give_up(&mut self, card: &mut impl BlockDevice, why: Failure) -> Result<(), Objection> {
-        self.save(card, State { phase: Phase::Settled as u8, failure: why as u8, ..self.state })
-    }
-
-    fn save(&mut self, card: &mut impl BlockDevice, state: State) -> Result<(), Objection> {
-        state.save(card).map(|()| self.state = state).map_err(failed)
+    /// How many bytes of the kept slot [`Self::check`] has read.
+    pub fn checked(&self) -> usize {
+        self.kept_check.done
     }
 }
 

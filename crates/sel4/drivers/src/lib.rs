@@ -23,17 +23,21 @@ pub use uart::Uart;
 pub use watchdog::Watchdog;
 
 use hydra_block::BlockDevice;
+use hydra_block::backup::Backup;
 use hydra_boot_id::{BootId, COUNTER_SECTORS, Salt};
 use hydra_manifest::Hardware;
 
-/// Makes this boot's id. The counter sees only its own partition of the disk.
+/// Makes this boot's id, and keeps a copy of the counter in the disk's backup area if it has one.
 fn boot_id(
     hardware: &Hardware,
     disk: &mut impl BlockDevice,
     entropy: Option<[Salt; 2]>,
 ) -> Option<BootId> {
     let first = hardware.counter_sector.get().into();
-    hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), entropy)
+    match Backup::find(disk, hardware.vault_sectors[0].get().into()) {
+        Some(backup) => hydra_boot_id::next_with_backup(disk, first, backup.counter(), entropy),
+        None => hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), entropy),
+    }
 }
 
 /// The first release's stand-in for a watchdog. It does nothing.

@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::Args;
 use hydra_files::typed;
 use hydra_verifier::summary::Summary;
-use hydra_verifier::{Algorithm, Device, Error, Lock, Query, Verdict, WriteCursor, select};
+use hydra_verifier::{
+    Algorithm, Attestation, Device, Error, Lock, Query, Verdict, WriteCursor, select,
+};
 
 use crate::arguments::{Target, duration_or_zero, one_of, seconds};
 use crate::output::{print_summary, warn};
@@ -75,10 +77,14 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
     let Attest { target, appraisal, .. } = &arguments;
     let device = target.load()?;
     let query = arguments.query(&device)?;
+    let summary = |attestation: &Attestation| {
+        let damage = device.slot_damage(attestation, target.timeout);
+        Summary::new(&device, attestation).with_damaged_slot(damage)
+    };
     if arguments.ignore_writes {
         let attestation =
             device.attest_ignoring_writes(query, target.timeout, appraisal.load_time)?;
-        print_summary(&Summary::new(&device, &attestation), target.json);
+        print_summary(&summary(&attestation), target.json);
         return Ok(attestation.verdict());
     }
     let cursor_file = appraisal.cursor_file(&target.device);
@@ -92,7 +98,7 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
 
     // The exit code carries the verdict even if nobody reads the output, but then the look does
     // not count, and its writes are reported again.
-    if print_summary(&Summary::new(&device, &attestation), target.json)
+    if print_summary(&summary(&attestation), target.json)
         && cursor != before
         && let Err(error) = cursor.save(&cursor_file)
     {

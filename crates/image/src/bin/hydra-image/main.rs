@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 use clap::Parser;
 use hydra_files::terminal;
-use hydra_image::deploy::{Card, Signing, write_counter};
+use hydra_image::deploy::{Card, OldVault, Signing, write_counter};
 use hydra_image::integrate::{Init, Integration};
 
 /// Builds HYDRA releases, and makes devices of them.
@@ -78,23 +78,37 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Integrate { integration, out } => build::integrate(&integration, &out)?,
         Command::Provision(provision) => provision.run()?,
         Command::Counter { release, card } => {
-            write_counter(&release, &card)?;
+            let has_backup = write_counter(&release, &card)?;
             terminal::out(format_args!("{}: a new boot counter", card.display()));
+            if !has_backup {
+                terminal::out(
+                    "It has no backup: the half MiB from 11 MiB on is not free and blank",
+                );
+            }
         }
         Command::Describe => print!("{}", hydra_image::demo_system()),
         Command::Sign { signing, version } => {
-            terminal::out(format_args!("{}: signed", signing.run()?.display()));
             let version = version.unwrap_or(UNIX_EPOCH.elapsed()?.as_secs());
-            if let Some(path) = signing.sign_update(version)? {
+            let written = signing.run(version)?;
+            terminal::out(format_args!("{}: signed", written.image.display()));
+            if let Some(path) = written.update {
                 terminal::out(format_args!("{}: signed, as version {version}", path.display()));
             }
         }
         Command::Card(card) => {
-            card.run()?;
+            let old_vault = card.run()?;
             terminal::out(format_args!(
                 "{}: written. It holds the key; never copy it",
                 card.card.display()
             ));
+            match old_vault {
+                OldVault::Absent => {}
+                OldVault::Kept => terminal::out("The vault's store on it was kept"),
+                OldVault::Destroyed => terminal::out("The vault's store on it was destroyed"),
+                OldVault::OfOtherDevice(id) => terminal::out(format_args!(
+                    "It was the card of {id}, whose vault's store was destroyed"
+                )),
+            }
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -1,0 +1,106 @@
+//! The card fails reads and writes at each step of an update. `done` must still mean that it keeps the release.
+
+use hydra_protocol::Service;
+use hydra_recovery::card::{Phase, State};
+use hydra_sim::{example_offers, example_release};
+use hydra_tests::short_or_long;
+
+use crate::rig::*;
+
+fn release(version: u64, conduct: Conduct) -> Published {
+    let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
+    Published::new(reference, &[], conduct, version)
+}
+
+/// Fails `length` operations in a row, from each operation on, or in short from every fifth.
+/// Returns how often the result was `done`, and how often it was not.
+fn fail_from_each_step(conduct: Conduct, length: usize, hides_failed_writes: bool) -> [usize; 2] {
+    let (old, new) = (release(1, Conduct::Good), release(2, conduct));
+    let later = release(3, Conduct::Good);
+    let mut fresh = Wire::with_card(&old).device;
+    let mut unharmed = Wire::to(fresh.clone());
+    unharmed.run(&update_to(&new));
+    let steps = fresh.card().unwrap().operations..unharmed.device.card().unwrap().operations;
+    let mut counts = [0; 2];
+    for first in steps.step_by(short_or_long(5, 1)) {
+        let mut wire = Wire::to(fresh.clone());
+        let card = wire.device.card().unwrap();
+        card.failing = first..first.saturating_add(length);
+        card.hides_failed_writes = hides_failed_writes;
+        let outcome = wire.run(&update_to(&new));
+        let context = format!("{length} from {first}: {outcome:?}");
+        let is_done = outcome.effect == Effect::Shown;
+        counts[usize::from(!is_done)] += 1;
+
+        // The card recovers, the power is cut, and any trial that is still due runs out.
+        wire.device.card().unwrap().failing = 0..0;
+        wire.device.reboot();
+        [1, 301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
+        let is_new = wire.is_trusted_as(&new.reference);
+        assert!(is_new || (!is_done && wire.is_trusted_as(&old.reference)), "{context}");
+        assert!(!is_new || conduct == Conduct::Good, "{context}");
+        assert!(!is_new || outcome.effect != Effect::RolledBack, "{context}");
+        assert_eq!(wire.run(&update_to(&later)).effect, Effect::Shown, "{context}");
+    }
+    counts
+}
+
+#[test]
+fn a_single_error_fails_an_update_only_if_the_boot_loader_meets_it() {
+    let [done, other] = fail_from_each_step(Conduct::Good, 1, false);
+    // The boot loader reads the state, notes the trial, and reads the image with its first sector twice.
+    let boot_loader = release(2, Conduct::Good).package.image.len().div_ceil(512) + 4;
+    assert!(
+        done > 20 && other <= boot_loader.div_ceil(short_or_long(5, 1)),
+        "{done} done, {other} not"
+    );
+}
+
+#[test]
+fn no_run_of_errors_ends_in_done_unless_the_card_keeps_the_release() {
+    // Six errors use up the tries at both copies of the state.
+    for (length, hides_failed_writes) in [(3, false), (6, false), (2, true), (usize::MAX, false)] {
+        let [done, other] = fail_from_each_step(Conduct::Good, length, hides_failed_writes);
+        assert!(other > 5 && (done > 0 || length == usize::MAX), "{length}: {done}, {other}");
+    }
+}
+
+#[test]
+fn no_run_of_errors_makes_a_crashing_release_stay() {
+    assert_eq!(fail_from_each_step(Conduct::Crashes, 6, false)[0], 0);
+}
+
+/// A device whose card fails so many operations once U-Boot has started the trial.
+fn failing_in_the_trial_boot(length: usize) -> Wire {
+    let mut wire = Wire::with_card(&release(1, Conduct::Good));
+    // The boot loader reads the state, reads and writes its note, and reads the image.
+    let boot_loader = release(2, Conduct::Good).package.image.len().div_ceil(512) + 4;
+    wire.hook = Box::new(move |device, _| {
+        let card = device.card().unwrap();
+        if card.failing.is_empty() && State::load(card).unwrap().unwrap().is(Phase::Pending) {
+            let first = card.operations + boot_loader;
+            card.failing = first..first.saturating_add(length);
+            device.reboot();
+        }
+        true
+    });
+    wire
+}
+
+#[test]
+fn a_trial_that_cannot_read_the_state_at_first_is_kept_once_it_can() {
+    let (mut wire, new) = (failing_in_the_trial_boot(40), release(2, Conduct::Good));
+    assert_ends(&wire.run(&update_to(&new)), Effect::Shown, "it keeps version 2");
+    wire.device.reboot();
+    assert!(wire.is_trusted_as(&new.reference));
+}
+
+#[test]
+fn a_trial_that_never_reads_the_state_is_not_done_whichever_release_it_is() {
+    for garble in [|_: &mut _| (), as_earlier_release] {
+        let mut wire = failing_in_the_trial_boot(usize::MAX);
+        wire.garble = garble;
+        let outcome = wire.run(&update_to(&release(2, Conduct::Good)));
+        assert_ends(&outcome, Effect::Inconclusive, "a reboot may bring back another");
+    }
+}

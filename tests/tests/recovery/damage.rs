@@ -1,0 +1,120 @@
+//! A bit flips in the kept slot, or a copy of the state is lost.
+
+use std::time::Duration;
+
+use hydra_block::BlockDevice;
+use hydra_recovery::card::STATES;
+use hydra_recovery::orders::Verb;
+use hydra_verifier::recovery::slot_damage;
+
+use crate::rig::*;
+
+fn good(version: u64) -> Published {
+    Published::example(version, Conduct::Good)
+}
+
+fn damage(wire: &mut Wire) {
+    wire.device.card().unwrap().damage_kept_slot().unwrap();
+}
+
+fn report(wire: &mut Wire) -> Option<String> {
+    let welcome = wire.welcome();
+    block_on(slot_damage(wire, &KEYS, &welcome, Duration::from_secs(10))).unwrap()
+}
+
+/// A device that was updated from version 1 to version 5, and has fallen back.
+fn fallen_back() -> Wire {
+    let mut wire = Wire::with_card(&good(1));
+    assert_eq!(wire.run(&update_to(&good(5))).effect, Effect::Shown);
+    assert_eq!(report(&mut wire), None);
+    damage(&mut wire);
+    wire.device.reboot();
+    wire
+}
+
+#[track_caller]
+fn assert_has_fallen_back(wire: &mut Wire) {
+    assert!(wire.is_trusted_as(&good(1).reference));
+    let report = report(wire).unwrap();
+    assert!(report.contains("version 5, is damaged, so it has fallen back to release"), "{report}");
+}
+
+#[test]
+fn the_former_release_runs_and_says_so_until_the_damaged_one_is_sent_again() {
+    let mut wire = fallen_back();
+    assert_has_fallen_back(&mut wire);
+    // The damage lets in no version that was refused before, and the old release is not `done`.
+    for version in [1, 4] {
+        assert_ends(&wire.run(&update_to(&good(version))), Effect::Refused, "older version");
+    }
+    // A failed repair overwrites only the damaged slot, and the report outlives it.
+    let crashing = Published::example(6, Conduct::Crashes);
+    assert_ends(&wire.run(&update_to(&crashing)), Effect::RolledBack, "is damaged");
+    wire.device.reboot();
+    assert_has_fallen_back(&mut wire);
+
+    assert_ends(&wire.run(&update_to(&good(5))), Effect::Shown, "it keeps version 5");
+    wire.device.reboot();
+    assert!(wire.is_trusted_as(&good(5).reference));
+    assert_eq!(report(&mut wire), None);
+}
+
+#[test]
+fn a_new_card_starts_the_same_release_from_its_other_slot() {
+    let mut wire = Wire::with_card(&good(1));
+    damage(&mut wire);
+    wire.device.reboot();
+    assert!(wire.is_trusted_as(&good(1).reference));
+    assert!(report(&mut wire).unwrap().contains("at most one good copy"));
+    assert_ends(&wire.run(&update_to(&good(1))), Effect::Shown, "it keeps version 1");
+    // Both slots are whole again, so the device outlives the same damage once more.
+    damage(&mut wire);
+    wire.device.reboot();
+    assert!(wire.is_trusted_as(&good(1).reference));
+}
+
+#[test]
+fn damage_since_the_boot_is_found_and_repaired_by_an_update_to_the_running_release() {
+    let mut wire = Wire::with_card(&good(1));
+    wire.run(&update_to(&good(2)));
+    damage(&mut wire);
+    assert_ends(&wire.run(&update_to(&good(2))), Effect::Shown, "before this update, it reported");
+    wire.device.reboot();
+    assert!(wire.is_trusted_as(&good(2).reference));
+    assert_eq!(report(&mut wire), None);
+}
+
+#[test]
+fn an_image_that_the_state_no_longer_describes_still_runs_and_is_reported() {
+    let mut wire = Wire::with_card(&good(1));
+    wire.run(&update_to(&good(5)));
+    wire.withhold(Verb::Write);
+    assert_eq!(wire.run(&update_to(&good(6))).effect, Effect::Unreachable);
+    wire.mend();
+    damage(&mut wire);
+    wire.device.reboot();
+    assert_has_fallen_back(&mut wire);
+    assert_eq!(wire.run(&update_to(&good(6))).effect, Effect::Shown);
+}
+
+#[test]
+fn a_slot_that_reads_well_again_is_started_again() {
+    let mut wire = fallen_back();
+    assert_has_fallen_back(&mut wire);
+    // The same flip once more undoes the first.
+    damage(&mut wire);
+    wire.device.reboot();
+    assert!(wire.is_trusted_as(&good(5).reference));
+    assert_eq!(report(&mut wire), None);
+}
+
+#[test]
+fn a_lost_copy_of_the_state_is_mended_at_the_next_boot() {
+    let mut wire = Wire::with_card(&good(1));
+    wire.run(&update_to(&good(2)));
+    for lost in STATES {
+        wire.device.card().unwrap().write(lost, &[0xff; _]).unwrap();
+        wire.device.reboot();
+        assert!(wire.is_trusted_as(&good(2).reference));
+    }
+}

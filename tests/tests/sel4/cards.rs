@@ -1,0 +1,170 @@
+//! Cards that are damaged, fail to read, or are written again.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use hydra_block::SECTOR;
+use hydra_block::backup::Backup;
+use hydra_files::{Package, Reference};
+use hydra_image::Release;
+use hydra_recovery::card::{Phase, Record, SLOTS, STATES, Slot, State, TRIED};
+use hydra_tests::puppet::Puppet;
+use hydra_tests::{Qemu, Setup, Workshop, tool, verifier_command};
+use hydra_vault_client::{Kind, Request};
+use serde_json::Value;
+
+use crate::rig::*;
+
+/// A release with a vault. Each `priority` makes another.
+fn release(priority: u8) -> Release {
+    let alice = |priority: u8| format!(r#"name="alice" id="2" priority="{priority}""#);
+    let variant = Variant::small().with_puppets().offering("update", "");
+    variant.replace(&alice(20), &alice(priority)).build().unwrap()
+}
+
+fn read(workshop: &Workshop, sector: u64) -> [u8; SECTOR] {
+    let mut bytes = [0; SECTOR];
+    let card = File::open(workshop.path("card.img")).unwrap();
+    card.read_exact_at(&mut bytes, sector * SECTOR as u64).unwrap();
+    bytes
+}
+
+fn write(workshop: &Workshop, sector: u64, bytes: &[u8]) {
+    let card = File::options().write(true).open(workshop.path("card.img")).unwrap();
+    card.write_all_at(bytes, sector * SECTOR as u64).unwrap();
+}
+
+fn state(workshop: &Workshop) -> State {
+    State::decode(&read(workshop, STATES[0])).unwrap()
+}
+
+fn flip_a_bit_in_the_kept_slot(workshop: &Workshop) {
+    let kept = state(workshop).kept;
+    let number = u64::from(kept.first.get() + kept.sectors.get() / 2);
+    let mut sector = read(workshop, number);
+    sector[0] ^= 1;
+    write(workshop, number, &sector);
+}
+
+/// Updates the workshop's device, whichever folder QEMU has started it from.
+fn update(workshop: &Workshop, qemu: &Qemu, release: &Path) -> Value {
+    let line = format!("update --address {} --release {}", qemu.address(), release.display());
+    let mut command = verifier_command("update", &workshop.path("v1"));
+    outcome_through(&mut command, &format!("{line} --soak 0"))
+}
+
+fn attest(qemu: &Qemu) -> Value {
+    json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))
+}
+
+/// Runs `card` over the workshop's card, and returns what it printed.
+fn overwrite(workshop: &Workshop, device: &str, more: &[&str]) -> String {
+    let line = "card --release v2 --certificate owner.crt --card card.img --overwrite --device";
+    let mut command = tool("hydra-image");
+    command.current_dir(workshop.path("")).args(line.split(' ')).arg(device).args(more);
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite() {
+    let workshop = Workshop::with_device(&release(20)).unwrap();
+    let second = workshop.publish(&release(19), 2).unwrap();
+    // As on a card that an earlier release has made, there is no backup area at first.
+    write(&workshop, Backup::WITH_SLOTS.sectors().start, &[0; SECTOR]);
+    let qemu = workshop.boot(Setup::default()).unwrap();
+    let key = Puppet(&qemu, 0).ask(&Request::generate("key", Kind::Ed25519)).unwrap().unwrap();
+    let assert_has_key = |qemu: &Qemu| {
+        assert_eq!(Puppet(qemu, 0).ask(&Request::public_key("key")).unwrap().as_ref(), Ok(&key));
+    };
+    assert_ends(&update(&workshop, &qemu, &second), "done", "it keeps version 2");
+    drop(qemu);
+
+    // The erase block from 12 to 16 MiB has both usual copies of the counter and of the store.
+    write(&workshop, (12 << 20) / SECTOR as u64, &vec![0xff; 4 << 20]);
+    flip_a_bit_in_the_kept_slot(&workshop);
+    let qemu = workshop.boot(Setup::default()).unwrap();
+    assert!(qemu.console().contains("boot number 3"), "{}", qemu.console());
+    assert_has_key(&qemu);
+    let json = attest(&qemu);
+    let report = "version 2, is damaged, so it has fallen back";
+    assert!(json["verdict"] == "inconclusive" && json.to_string().contains(report), "{json}");
+    assert_ends(&update(&workshop, &qemu, &second), "done", report);
+    drop(qemu);
+    assert!(state(&workshop).kept.version == 2 && !state(&workshop).damaged.exists());
+
+    // On a new card both slots have the same release.
+    assert!(overwrite(&workshop, "v1/device.toml", &[]).contains("store on it was kept"));
+    flip_a_bit_in_the_kept_slot(&workshop);
+    let qemu = workshop.boot(Setup::default()).unwrap();
+    assert_has_key(&qemu);
+    let json = attest(&qemu);
+    assert!(json["verdict"] == "trusted" && json["boot_count"] == 5, "{json}");
+    assert!(json.to_string().contains("at most one good copy"), "{json}");
+    drop(qemu);
+
+    let has_store = || {
+        let card = fs::read(workshop.path("card.img")).unwrap();
+        let sectors = card[..SLOTS[0] as usize * SECTOR].chunks(SECTOR);
+        sectors.filter(|sector| sector.starts_with(b"HYDRAVLT")).count()
+    };
+    assert_eq!(has_store(), 3);
+    let third = read(&workshop, Backup::WITH_SLOTS.store().start);
+    assert!(overwrite(&workshop, "v1/device.toml", &["--destroy-vault"]).contains("destroyed"));
+    assert_eq!(has_store(), 0);
+
+    write(&workshop, Backup::WITH_SLOTS.store().start, &third);
+    let line = ["provision", "--release", "v2", "--out", "fleet", "--id", "other"];
+    assert!(
+        tool("hydra-image").current_dir(workshop.path("")).args(line).status().unwrap().success()
+    );
+    assert!(overwrite(&workshop, "fleet/other/device.toml", &[]).contains("the card of test"));
+    assert_eq!(has_store(), 0);
+}
+
+/// Puts the card in the state in which U-Boot starts a trial, and has QEMU start that release.
+/// From then on, reads of each copy of the state fail `failures` times, or for good.
+fn boot_trial(workshop: &Workshop, release: &Path, failures: Option<usize>) -> Qemu {
+    let reference = Reference::load(&release.join("reference.bin")).unwrap();
+    let Package { signed, image } = Package::load(release, &reference).unwrap();
+    let idle = Slot::holding(SLOTS[1] as u32, &signed.manifest);
+    let pending = State { serial: 1.into(), phase: Phase::Pending as u8, idle, ..state(workshop) };
+    write(workshop, SLOTS[1], &image);
+    for sector in [STATES[0], STATES[1], TRIED] {
+        write(workshop, sector, &pending.encode());
+    }
+
+    let once = if failures.is_some() { "on" } else { "off" };
+    let rule = |sector: u64| {
+        let fields = format!("errno = \"5\"\nsector = \"{sector}\"\nonce = \"{once}\"");
+        format!("[inject-error]\nevent = \"read_aio\"\niotype = \"read\"\n{fields}\n")
+    };
+    let rules = STATES.map(rule).concat().repeat(failures.unwrap_or(1));
+    fs::write(workshop.path("errors.cfg"), rules).unwrap();
+    let [config, card] = ["errors.cfg", "card.img"].map(|name| workshop.path(name));
+    let drive = format!("blkdebug:{}:{}", config.display(), card.display());
+    let environment =
+        vec![("COUNTER", drive.into()), ("IDENTITY", workshop.path("v1/identity.bin"))];
+    Qemu::boot(release, &Setup { environment, ..Setup::default() }).unwrap()
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn from_a_card_a_trial_whose_state_fails_to_read_is_done_only_if_the_card_keeps_it() {
+    let workshop = Workshop::with_device(&release(20)).unwrap();
+    let second = workshop.publish(&release(19), 2).unwrap();
+    let qemu = boot_trial(&workshop, &second, None);
+    assert_ends(&update(&workshop, &qemu, &second), "inconclusive", "cannot read its card");
+    drop(qemu);
+    assert_eq!(state(&workshop).kept.version, 1);
+
+    // This is more than the tries at boot, so the trial is found only by a later one.
+    let qemu = boot_trial(&workshop, &second, Some(4));
+    hydra_tests::poll(|| Ok(state(&workshop).is(Phase::OnTrial))).unwrap();
+    assert_ends(&update(&workshop, &qemu, &second), "done", "it keeps version 2");
+    drop(qemu);
+    assert_eq!(attest(&workshop.boot(Setup::default()).unwrap())["verdict"], "trusted");
+}
