@@ -23,3 +23,10 @@ CREATE TABLE ledger (
 
 -- Whether a restore could not tell if the secret was withdrawn. It is then not delivered.
 ALTER TABLE secrets ADD held BIGINT NOT NULL DEFAULT 0;
+
+CREATE TABLE reference_pieces (
+    release TEXT NOT NULL REFERENCES reference_files ON DELETE CASCADE,
+    number  BIGINT NOT NULL,
+    file    BYTEA NOT NULL,
+    PRIMARY KEY (release, number)
+);

@@ -25,3 +25,11 @@ CREATE TABLE ledger (
 
 -- Whether a restore could not tell if the secret was withdrawn. It is then not delivered.
 ALTER TABLE secrets ADD held INTEGER NOT NULL DEFAULT 0;
+
+-- What follows `reference_files.file`, for a reference that is too large for one value.
+CREATE TABLE reference_pieces (
+    release TEXT NOT NULL REFERENCES reference_files ON DELETE CASCADE,
+    number  INTEGER NOT NULL,
+    file    BLOB NOT NULL,
+    PRIMARY KEY (release, number)
+) STRICT;
