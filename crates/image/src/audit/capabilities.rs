@@ -3,10 +3,14 @@
 use std::collections::HashSet;
 
 use super::ReportViolation;
-use super::authority::Authority;
+use super::authority::{Authority, Thread};
 use crate::capdl::{FAULT_BADGE, Kind};
 
 pub fn control(authority: &Authority, violation: ReportViolation) {
+    let is_top_level = |thread: &Thread| {
+        let parent = authority.parent_endpoint(thread);
+        parent.is_some_and(|endpoint| authority.owners(endpoint).any(Thread::is_monitor))
+    };
     for holder in authority.threads.iter().filter(|holder| !holder.is_monitor()) {
         for (other, kind) in authority.controlled_by(holder) {
             let held = format!("holds the {kind} of {}", other.name);
@@ -14,6 +18,11 @@ pub fn control(authority: &Authority, violation: ReportViolation) {
                 violation(holder.name, held);
             } else if other.trusted && !holder.trusted {
                 violation(holder.name, format!("{held}, which is trusted; list both as trusted"));
+            } else if other.trusted
+                && holder.id == authority.fault_handler().id
+                && is_top_level(other)
+            {
+                violation(holder.name, format!("{held}, which is trusted and not its child"));
             }
         }
     }

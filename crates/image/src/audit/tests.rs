@@ -86,6 +86,16 @@ fn the_shipped_system_passes() {
 
 #[test]
 #[ignore = "needs seL4"]
+fn the_fault_handler_records_a_trusted_domains_crashes_without_its_thread() {
+    let found = complaints(&[], |editor| {
+        let (driver, _) = editor.image.thread_slots_mut("driver").unwrap();
+        give(editor, "fault-handler", driver);
+    });
+    assert_has(&found, &["Control: fault-handler holds the TCB of driver, which is trusted and"]);
+}
+
+#[test]
+#[ignore = "needs seL4"]
 fn only_attest_maps_the_key_and_its_own_memory() {
     let maps = r#"$<map mr="hydra_trees" vaddr="0x5000_0000" perms="r"/><map mr="low" vaddr="0x6000_0000"/>"#;
     let low = &format!(

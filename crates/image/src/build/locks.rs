@@ -46,8 +46,12 @@ impl Editor<'_> {
                 }
             }
             let writer_ids = target.writers.iter().fold(0, |set: u64, writer| set | 1 << writer.id);
-            let owner = self.plan.children.iter().find(|c| c.domain == target.domain && !c.passive);
-            let owner = owner.filter(|_| !target.by_default);
+            // A passive domain never runs again once it is suspended. Its writes wait for the lock instead.
+            let active = self.plan.children.iter().filter(|child| !child.passive);
+            let users = active.filter(|child| {
+                writer_ids >> child.id & 1 == 1
+                    || (child.domain == target.domain && !target.by_default)
+            });
             regions.push(Region {
                 start: target.start.into(),
                 size: size.into(),
@@ -55,7 +59,7 @@ impl Editor<'_> {
                 frame_size: (frame_size as u32).into(),
                 first_frame: (frames as u32).into(),
                 writers: writer_ids.into(),
-                users: (writer_ids | owner.map_or(0, |owner| 1 << owner.id)).into(),
+                users: users.fold(0, |set: u64, child| set | 1 << child.id).into(),
             });
             frames += (size / frame_size) as usize;
         }

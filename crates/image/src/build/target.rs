@@ -144,7 +144,6 @@ impl<'a> Context<'_, 'a> {
     pub fn writer(&self, domain: Element, start: u64) -> Result<Writer, &'static str> {
         match self.children.iter().find(|c| self.system.element(c.domain).node == domain.node) {
             None => Err("this writer is not a child of the fault handler"),
-            Some(child) if child.passive => Err("this writer is passive, and would never resume"),
             Some(child) => Ok(Writer { domain: child.domain, id: child.id, start }),
         }
     }

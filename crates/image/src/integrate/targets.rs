@@ -94,8 +94,7 @@ impl<'a> Job<'a> {
                         .filter(|map| map.is("map") && map.get("mr") == Some(name));
                     let writers: Vec<_> =
                         maps.filter(|map| map.is_writable()).map(Element::parent).collect();
-                    if writers.iter().all(|writer| can_adopt(*writer) && !writer.is_set("passive"))
-                    {
+                    if writers.iter().all(|writer| can_adopt(*writer)) {
                         children.extend(writers.iter().map(|writer| writer.node));
                     }
                 }

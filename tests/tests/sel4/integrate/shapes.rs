@@ -106,9 +106,10 @@ fn a_child_is_measured_and_its_parent_keeps_its_faults_in_c() {
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn a_passive_domains_settings_are_measured_anew_at_every_look_in_c() {
+fn a_childs_settings_are_measured_anew_at_every_look_in_c() {
     let project = Project::with_sensor();
-    let system = system(&[&sensor("meter", r#"priority="10" passive="true""#, "")]);
+    let child = sensor("meter", r#"priority="10" id="0""#, "");
+    let system = system(&[&sensor("boss", r#"priority="20""#, &child)]);
     project.integrate(&system, "[attest.meter]\nfixed = ['.sensor_settings']").unwrap();
     let (qemu, _) = project.start(Setup::default());
     assert_eq!(project.attest("a", &qemu, &["--incremental"])["verdict"], "trusted");

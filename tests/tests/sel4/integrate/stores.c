@@ -2,6 +2,8 @@
 #include <hydra_app.h>
 #include <microkit.h>
 
+extern _Bool microkit_passive;
+
 typedef uint8_t vector __attribute__((vector_size(16)));
 
 /* The assembler lays these out, so that `limit` has a variable on each side, in one word. */
@@ -76,11 +78,19 @@ static void obey(void)
     command = 0;
 }
 
+/* In the test of a passive domain, this program is both the server and the client that drives it. */
+microkit_msginfo protected(microkit_channel channel, microkit_msginfo message)
+{
+    write_variables();
+    obey();
+    return message;
+}
+
 void init(void)
 {
-    for (;;) {
-        write_variables();
-        obey();
+    while (!microkit_passive) {
+        microkit_msginfo message = microkit_msginfo_new(0, 0);
+        microkit_pps ? microkit_ppcall(0, message) : protected(0, message);
         seL4_Yield();
     }
 }

@@ -7,6 +7,11 @@ use super::*;
 const WRITER: &str = r#"<system><protection_domain name="writer" priority="20" budget="4000" period="10000">
     <program_image path="stores.elf"/></protection_domain></system>"#;
 
+const PASSIVE: &str = r#"<system>
+    <protection_domain name="writer" priority="20" passive="true"><program_image path="stores.elf"/></protection_domain>
+    <protection_domain name="client" priority="10" budget="4000" period="10000"><program_image path="stores.elf"/></protection_domain>
+    <channel><end pd="client" id="0" pp="true"/><end pd="writer" id="0"/></channel></system>"#;
+
 const ATTEST: &str = "
 [attest.writer]
 fixed = ['limit', 'alone', 'quiet']
@@ -22,9 +27,9 @@ fn project(linker: &str) -> Project {
     project
 }
 
-fn is_tracked_to_the_byte(linker: &str) {
+fn is_tracked_to_the_byte(system: &str, linker: &str) {
     let project = project(linker);
-    let said = project.integrate(WRITER, ATTEST).unwrap();
+    let said = project.integrate(system, ATTEST).unwrap();
     assert!(said.contains("writer/data shares a page with variables"), "{said}");
     project.write("trim", [9, 1, 0, 0]);
     project.write("loaded", [1, 0, 0, 0]);
@@ -46,7 +51,8 @@ fn is_tracked_to_the_byte(linker: &str) {
 
     // Neither the variables nor the symbols whose writes are expected are held against the device.
     command(1);
-    for how in [&[][..], &["--incremental"], &["--lock", "detect"], &["--lock", "all"]] {
+    let locks = ["atomic", "detect", "all", "copy-lazy"].map(|lock| vec!["--lock", lock]);
+    for how in locks.iter().chain([&vec!["--incremental"]]) {
         let rounds = word("rounds").unwrap();
         poll(|| Ok(word("rounds")? > rounds + 3)).unwrap();
         let json = project.attest("a", &qemu, how);
@@ -80,13 +86,13 @@ fn is_tracked_to_the_byte(linker: &str) {
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn a_write_that_is_put_back_is_seen_and_one_to_a_neighbour_is_not_in_c() {
-    is_tracked_to_the_byte(GNU_LD);
+    is_tracked_to_the_byte(WRITER, GNU_LD);
 }
 
 #[test]
 #[ignore = "needs seL4, a C compiler and LLD"]
-fn so_it_is_when_linked_by_lld_in_c() {
-    is_tracked_to_the_byte(r#"ld.lld -L"$SDK/lib" -Tmicrokit.ld"#);
+fn so_it_is_in_a_passive_domain_linked_by_lld_in_c() {
+    is_tracked_to_the_byte(PASSIVE, r#"ld.lld -L"$SDK/lib" -Tmicrokit.ld"#);
 }
 
 #[test]
