@@ -8,6 +8,7 @@ mod enrol;
 mod example;
 mod link;
 mod machine;
+mod publisher;
 mod recovery;
 mod server;
 mod token;
@@ -21,6 +22,7 @@ pub use example::{
     example_vault,
 };
 pub use link::{Faults, Link};
+pub use publisher::{Publisher, write_release};
 pub use server::Server;
 pub use token::with_token;
 pub use vault::VaultHardware;

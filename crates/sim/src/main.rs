@@ -1,6 +1,5 @@
 //! The `hydra-sim` command.
 
-use std::convert::identity;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
@@ -8,14 +7,26 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Parser, value_parser};
-use hydra_files::{Reference, terminal, typed};
+use clap::{Parser, ValueEnum, value_parser};
+use hydra_files::{Package, Reference, terminal, typed};
 use hydra_manifest::Profile;
 use hydra_protocol::{DEFAULT_PORT, Remedy, Service};
-use hydra_sim::{EXAMPLE_TABLE_PAGES, Faults, Link, Release, Server, example_replicas, with_token};
+use hydra_sim::{
+    Conduct, EXAMPLE_TABLE_PAGES, Faults, Link, Publisher, Release, Server, example_replicas,
+    with_token, write_release,
+};
 
 const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
-    outvote ADDRESS, disagree ADDRESS, update RELEASE, quit. In a fleet, put the device's number first.";
+    outvote ADDRESS, disagree ADDRESS, update RELEASE, damage, \
+    publish VERSION [crashes|hangs|infected|unhealthy], quit. In a fleet, put the device's number first.";
+
+const NO_CARD: &str = "no device has a card; use --recovery update";
+
+/// A device with a card holds its own copy of its release, so the example's table is cut down.
+const TABLE_PAGES_WITH_CARDS: usize = 32;
+
+/// How long a simulated trial waits to be confirmed. It is short, since a user watches it fail.
+const TRIAL_SECONDS: u32 = 30;
 
 /// Runs simulated HYDRA devices on loopback. It is a test rig, not seL4.
 #[derive(Parser)]
@@ -49,9 +60,10 @@ struct Arguments {
     )]
     #[arg(value_parser = value_parser!(u64).range(1..=64))]
     releases: u64,
-    /// Have the example offer these, as `hydra-image build` does
+    /// Have the example offer these, as `hydra-image build` does. With `update` each device has a card,
+    /// and signed releases are written to the folders v1 to v3
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "reference")]
-    #[arg(value_parser = ["reset", "heal", "erase", "watchdog"])]
+    #[arg(value_parser = ["reset", "heal", "erase", "update", "watchdog"])]
     recovery: Vec<String>,
     /// Give the example a vault, with the workload as its client
     #[arg(long, conflicts_with = "reference")]
@@ -90,28 +102,60 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+impl Arguments {
+    fn has_cards(&self) -> bool {
+        self.recovery.iter().any(|name| name == "update")
+    }
+
+    /// What the devices hold, with other code for each `variant`.
+    fn reference(&self, variant: u64) -> Result<Reference> {
+        let mut reference = match &self.reference {
+            Some(path) => Reference::load(path)?,
+            None => self.example(variant),
+        };
+        if self.replicated {
+            reference = example_replicas(reference);
+        }
+        Ok(if self.token.is_some() { with_token(reference) } else { reference })
+    }
+
+    fn example(&self, variant: u64) -> Reference {
+        let services = self.recovery.iter().filter_map(|name| Service::from_text(name));
+        let mut offers = hydra_sim::example_offers(&Vec::from_iter(services));
+        let mut table_pages = EXAMPLE_TABLE_PAGES;
+        if self.has_cards() {
+            table_pages = TABLE_PAGES_WITH_CARDS;
+            offers.trial_s = TRIAL_SECONDS;
+            offers.health_reports = vec!["workload".into()];
+        }
+        hydra_sim::example_release(table_pages, variant)
+            .with_offers(offers)
+            .with_vault(self.vault.then(|| hydra_sim::example_vault(&["workload"])))
+    }
+
+    /// Signs a version of the example, from 1 on, and writes it to its folder.
+    fn publish(&self, publisher: &Publisher, version: u64, conduct: Conduct) -> Result<Package> {
+        // A release that behaves differently must have another id, even under the same version.
+        let reference = self.reference((version - 1) ^ (conduct as u64) << 56)?;
+        let package = publisher.package(&reference, &[], conduct, version);
+        write_release(&self.out.join(format!("v{version}")), &reference, &package)?;
+        Ok(package)
+    }
+}
+
 fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { out, port, loss, damage, replay, seed, seconds, .. } = arguments;
+    let Arguments { ref out, port, loss, damage, replay, seed, seconds, .. } = arguments;
     let profile = Profile::named(&arguments.profile).context("use research or production")?;
-    let services = arguments.recovery.iter().filter_map(|name| Service::from_text(name));
-    let offers = hydra_sim::example_offers(&Vec::from_iter(services));
-    let reference = |version: u64| match &arguments.reference {
-        Some(path) => Reference::load(path),
-        None => Ok(hydra_sim::example_release(EXAMPLE_TABLE_PAGES, version)
-            .with_offers(offers.clone())
-            .with_vault(arguments.vault.then(|| hydra_sim::example_vault(&["workload"])))),
-    };
-    let reference = |version: u64| {
-        let reference =
-            reference(version).map(if arguments.replicated { example_replicas } else { identity });
-        reference.map(if arguments.token.is_some() { with_token } else { identity })
-    };
-    let releases = (0..arguments.releases).map(|version| reference(version).map(Release::shared));
-    let releases: Vec<_> = releases.collect::<Result<_, _>>()?;
+    ensure!(
+        !arguments.has_cards() || arguments.releases == 1,
+        "devices that offer update all start on v1; leave out --releases"
+    );
+    let releases = (0..arguments.releases).map(|n| arguments.reference(n).map(Release::shared));
+    let releases: Vec<_> = releases.collect::<Result<_>>()?;
     let link = Link::new(Faults { loss, damage, replay }, seed);
     let (server, next, file) = match arguments.devices {
         None => {
-            let server = Server::start(&out, port, releases[0].reference().clone(), profile, link)?;
+            let server = Server::start(out, port, releases[0].reference().clone(), profile, link)?;
             arguments
                 .token
                 .iter()
@@ -121,17 +165,29 @@ fn run(arguments: Arguments) -> Result<()> {
         Some(count) => {
             let (first, count) = (arguments.first as usize, usize::from(count));
             let server =
-                Server::part_of_fleet(&out, first..first + count, &releases, profile, link)?;
+                Server::part_of_fleet(out, first..first + count, &releases, profile, link)?;
             let step_ns = u64::from(arguments.uptime) * 1_000_000_000 / count as u64;
             (0..count).for_each(|number| server.device(number).age(step_ns * number as u64));
             (server, "device import", "devices.csv")
         }
     };
+    let publisher = arguments.has_cards().then(Publisher::with_new_key);
+    if let Some(publisher) = &publisher {
+        let card = publisher.card(&arguments.publish(publisher, 1, Conduct::Good)?);
+        (0..server.devices()).for_each(|number| server.device(number).insert(card.clone()));
+        arguments.publish(publisher, 2, Conduct::Good)?;
+        arguments.publish(publisher, 3, Conduct::Crashes)?;
+    }
     terminal::out(format_args!(
         "The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}",
         server.address(0)
     ));
     terminal::out(format_args!("  cargo run --release -- {next} {}", out.join(file).display()));
+    if publisher.is_some() {
+        let [first, good, bad] =
+            ["v1", "v2", "v3"].map(|name| out.join(name).display().to_string());
+        terminal::out(format_args!("It runs {first}. {good} is a good update, and {bad} crashes."));
+    }
 
     // `sender` lives on here, so the end of the input does not end a simulator in the background.
     let (sender, lines) = mpsc::channel();
@@ -143,12 +199,27 @@ fn run(arguments: Arguments) -> Result<()> {
     while let Ok(line) = lines.recv_timeout(end.saturating_duration_since(Instant::now()))
         && line.trim() != "quit"
     {
-        match obey(&server, &releases, &line) {
+        let obeyed = match Vec::from_iter(line.split_whitespace())[..] {
+            ["publish", ref words @ ..] => publish(&arguments, publisher.as_ref(), words),
+            _ => obey(&server, &releases, &line),
+        };
+        match obeyed {
             Ok(()) => terminal::out("ok"),
             Err(error) => terminal::out(format_args!("error: {error}")),
         }
     }
     Ok(())
+}
+
+fn publish(arguments: &Arguments, publisher: Option<&Publisher>, words: &[&str]) -> Result<()> {
+    let (version, conduct) = match words {
+        [version] => (version, Conduct::Good),
+        [version, conduct] => (version, Conduct::from_str(conduct, true).ok().context(COMMANDS)?),
+        _ => bail!("{COMMANDS}"),
+    };
+    let version = version.parse().ok().filter(|version| *version > 0);
+    let version = version.context("a version is a number from 1 on")?;
+    arguments.publish(publisher.context(NO_CARD)?, version, conduct).map(drop)
 }
 
 fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
@@ -177,6 +248,7 @@ fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
                 .context("no domain is replicated; use --replicated")?;
         }
         ["reboot"] => device.reboot(),
+        ["damage"] => device.card().and_then(|card| card.damage_kept_slot()).context(NO_CARD)?,
         ["off"] => device.switch_off(),
         ["update", release] => {
             let release = release.parse().ok().and_then(|number: usize| releases.get(number));

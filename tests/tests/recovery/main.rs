@@ -6,5 +6,6 @@ mod memory;
 mod orders;
 mod power_cuts;
 mod rig;
+mod simulator;
 mod tickets;
 mod updates;

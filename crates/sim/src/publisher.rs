@@ -1,0 +1,67 @@
+//! Signs simulated releases, and writes the folders that `update` and `rollout` read.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::rsa::{KeyPair, KeySize};
+use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
+use hydra_files::{Package, Reference, Visibility};
+use hydra_recovery::signed::{Manifest, Signed};
+use zerocopy::IntoBytes;
+
+use crate::card::{Card, Conduct, image};
+
+/// The holder of a release key, which lives only in memory.
+pub struct Publisher(KeyPair);
+
+impl Publisher {
+    /// One that no card knows.
+    pub fn with_new_key() -> Self {
+        Self(KeyPair::generate(KeySize::Rsa2048).expect("the host gives random numbers"))
+    }
+
+    /// Signs whatever it is given.
+    pub fn sign(&self, manifest: Manifest) -> Signed {
+        let mut signature = [0; _];
+        let random = SystemRandom::new();
+        let signed = self.0.sign(&RSA_PKCS1_SHA256, &random, manifest.as_bytes(), &mut signature);
+        signed.map(|()| Signed { manifest, signature }).expect("the key has 2,048 bits")
+    }
+
+    /// Makes a release's [`image`], and signs it.
+    pub fn package(
+        &self,
+        reference: &Reference,
+        padding: &[u8],
+        conduct: Conduct,
+        version: u64,
+    ) -> Package {
+        let (image, manifest) = image(reference, padding, conduct, version);
+        Package { signed: self.sign(manifest), image }
+    }
+
+    /// A new card that boots `package`, and takes updates from this publisher.
+    pub fn card(&self, package: &Package) -> Card {
+        // In DER the modulus is followed by the five bytes of the exponent.
+        let key = self.0.public_key().as_ref();
+        Card::new(package, *key[..key.len() - 5].last_chunk().expect("it is RSA-2048"))
+    }
+}
+
+/// Writes a simulated release's folder, unless that holds a real release.
+pub fn write_release(folder: &Path, reference: &Reference, package: &Package) -> Result<()> {
+    ensure!(
+        !folder.join("loader.img").exists(),
+        "{} is a real release; give the simulator another folder",
+        folder.display()
+    );
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let files = [
+        (folder.join("reference.bin"), reference.encode()),
+        (folder.join(Package::IMAGE), package.image.clone()),
+        (folder.join(Package::SIGNATURE), package.signed.as_bytes().to_vec()),
+    ];
+    Ok(hydra_files::replace_all(&files, Visibility::Public)?)
+}
