@@ -164,6 +164,7 @@ soak: tools
 	$(SEL4_TEST) --nocapture --test-threads 1 load:: no_flip_in_a_copy whenever_qemu_is_killed slowly \
 		races:: without_end_from under_locks
 	$(CARGO_TEST) --workspace --test protocol_model -- --nocapture
+	$(CARGO_TEST) --workspace --test recovery card_errors::
 	$(CARGO_TEST) --workspace --lib fleet::simulation
 	$(CARGO_TEST) --workspace --test fleet -- --ignored --nocapture chaos::
 	$(ON_POSTGRES)

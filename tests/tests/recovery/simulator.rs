@@ -73,10 +73,12 @@ fn a_simulated_fleet_is_rolled_out_and_its_history_has_each_crash_and_fall_back(
     let folder = tempfile::tempdir().unwrap();
     let mut simulator = Simulator::start(folder.path(), "--devices 3 --recovery update");
     let fleet = Fleet::new(folder.path());
-    assert_prints(&fleet, "device import devices.csv", 0, "");
+    assert_prints(&fleet, "device import devices.csv --group pumps", 0, "");
     let _watcher = Watcher::start(&mut fleet.watch_command(&["--period", "1s"])).unwrap();
     let start = |release: &str| {
-        let line = format!("rollout start --release {release} --wave 100% --wait 0 --soak 0");
+        let line = format!(
+            "rollout start --group pumps --release {release} --wave 100% --wait 0 --soak 0"
+        );
         assert_prints(&fleet, &line, 0, "");
     };
     start("v2");

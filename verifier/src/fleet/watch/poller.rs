@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use hydra_protocol::{Authentic, Keys, Service, Welcome};
+use hydra_protocol::{Authentic, BootId, Keys, Service, Welcome};
 use hydra_recovery::orders::Verb;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -22,7 +22,7 @@ use crate::fleet::examine::{Examination, ExpectedMemory};
 use crate::fleet::health::{Health, READING};
 use crate::fleet::model::{Cause, Evidence, Outcome, Time};
 use crate::fleet::rules::FullPasses;
-use crate::recovery::Orders;
+use crate::recovery::{Orders, slot_damage};
 use crate::{Transport, WriteCursor, greet};
 
 /// An attempt that ends this long after its timeout was interrupted, as by a pause of the host.
@@ -64,6 +64,8 @@ pub struct Poller {
     is_first: bool,
     /// Whether its vault has been offered every secret in this boot.
     is_supplied: bool,
+    /// The boot in which the device has said whether its kept slot is damaged.
+    slots_known_in: Option<BootId>,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +99,7 @@ impl Poller {
             passes,
             is_first: true,
             is_supplied: false,
+            slots_known_in: None,
         }))
     }
 
@@ -286,6 +289,18 @@ impl Poller {
         {
             // If this ticket is lost, the next attempt brings another.
             let _ = Orders::new(keys, &welcome, timeout).give(transport, Verb::Feed, &()).await;
+        }
+        if expected.reference.offers().has(Service::Update)
+            && self.slots_known_in != Some(welcome.boot_id)
+            && outcome.evidence.cause != Cause::NoAnswer
+        {
+            // A release that U-Boot has fallen back to may still be assigned, and so be trusted.
+            // If no answer comes, the next attempt asks again.
+            transport.allow(timeout);
+            if let Ok(damage) = Box::pin(slot_damage(transport, keys, &welcome, timeout)).await {
+                outcome.evidence.fallback = damage.map(Into::into);
+                self.slots_known_in = Some(welcome.boot_id);
+            }
         }
         if let Some(Time(oldest)) = outcome.full_pass {
             self.passes.note_digests(now_ms - (outcome.began.0 - oldest));
