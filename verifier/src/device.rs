@@ -11,7 +11,7 @@ use hydra_protocol::{Keys, Platform, Query, Service};
 use crate::policy::Settings;
 use crate::recovery::{Errand, Outcome, Patience, Progress, Task, slot_damage};
 use crate::udp::Connection;
-use crate::vault::{Secret, Wanted};
+use crate::vault::{Fingerprint, Secret, Wanted};
 use crate::{Answer, Attestation, Error, Examiner, Session};
 
 /// A device, and everything needed to judge it.
@@ -152,11 +152,21 @@ impl Device {
         pollster::block_on(errand.fetch(wanted, &self.reference))
     }
 
-    /// Attests the device and, if it is trusted, gives its vault a secret.
-    pub fn deliver(&self, secret: &Secret, patience: Patience) -> Result<Outcome, Error> {
+    /// Attests the device and, if it is trusted, gives a secret to its vault, which must be the
+    /// `enrolled` one. The cursor and the load time are as for [`Self::attest_with_load_time`].
+    pub fn deliver(
+        &self,
+        secret: &Secret,
+        enrolled: Fingerprint,
+        patience: Patience,
+        cursor: WriteCursor,
+        load_time: Duration,
+    ) -> Result<Outcome, Error> {
         let (mut connection, mut quiet) = (Connection::open(&self.address, Duration::MAX)?, |_| ());
-        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, &mut quiet);
-        pollster::block_on(errand.deliver(secret, &self.reference.clone().into()))
+        let errand = Errand::new(&mut connection, &self.keys, self.platform, patience, &mut quiet)
+            .with_cursor(cursor)
+            .with_load_time(load_time);
+        pollster::block_on(errand.deliver(secret, enrolled, &self.reference.clone().into()))
     }
 
     /// Judges the answer that ended `session`, by the measurement alone.

@@ -106,17 +106,12 @@ impl Reference {
             })
         });
         let clients = self.vault().into_iter().flat_map(|vault| &vault.clients);
-        let unchecked = clients.filter(|client| !client.clean).map(|client| {
-            (&client.pd, "whether it is clean when it uses a key without CLEAN".to_owned())
-        });
+        let unchecked = clients
+            .filter(|client| !client.clean)
+            .map(|client| (&client.pd, "the vault's check of a clean caller".to_owned()));
+        let gaps = self.unmeasured().iter().chain(&self.coverage().opted_out);
         let mut domains = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (pd, what) in self
-            .unmeasured()
-            .iter()
-            .map(|gap| (&gap.pd, gap.what.clone()))
-            .chain(own)
-            .chain(unchecked)
-        {
+        for (pd, what) in gaps.map(|gap| (&gap.pd, gap.what.clone())).chain(own).chain(unchecked) {
             domains.entry(pd).or_default().push(what);
         }
         let line = |(pd, all): (&String, Vec<String>)| {

@@ -76,10 +76,14 @@ fn symbols(region: &str, start: u64, size: u64) -> Vec<Symbol> {
     names.iter().enumerate().map(symbol).collect()
 }
 
-/// A vault with a card, for these domains.
+/// A vault with a card, for these domains. Only the workload has memory that it can check.
 pub fn example_vault(domains: &[&str]) -> VaultOffer {
-    let client =
-        |pd: &&str| VaultClient { pd: (*pd).into(), items: 32, bytes: 20 << 10, clean: false };
+    let client = |pd: &&str| VaultClient {
+        pd: (*pd).into(),
+        items: 32,
+        bytes: 20 << 10,
+        clean: *pd == "workload",
+    };
     VaultOffer { clients: domains.iter().map(client).collect(), has_card: true, rehash_s: 60 }
 }
 

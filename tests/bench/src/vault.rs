@@ -31,9 +31,11 @@ fn time(puppet: &Puppet, request: Request, times: u64) -> Result<f64> {
 }
 
 pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
-    let files = provision(
-        &Variant { programs: Some(programs.into()), ..Variant::small().with_puppets() }.build()?,
-    );
+    // With the opt-out, the check of a clean caller can be measured apart from each operation.
+    let mut variant = Variant::small().with_puppets();
+    variant.xml =
+        variant.xml.replace("<hydra:vault_client/>", r#"<hydra:vault_client clean="false"/>"#);
+    let files = provision(&Variant { programs: Some(programs.into()), ..variant }.build()?);
     let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
     let puppet = &Puppet(&qemu, 0);
     let generate = |name: &str, kind: Kind, flags: Flags| {

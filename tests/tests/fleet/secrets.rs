@@ -1,10 +1,11 @@
 //! Secrets that the watcher delivers.
 
-use hydra_sim::{Faults, Release, example_release, example_vault};
+use hydra_sim::{Card, Faults, Release, example_release, example_vault};
 use hydra_tests::poll;
 use hydra_vault_client::{Error, Request};
 use serde_json::json;
 
+use crate::hook::Hook;
 use crate::rig::*;
 
 const SET: &str = "secret --pd workload --name token --timeout 2m --file";
@@ -94,6 +95,93 @@ fn one_that_is_removed_or_erased_does_not_come_back() {
         assert_eq!(held(&rig, number), Err(Error::NotFound));
     }
     assert_eq!(rig.outcome("secret --list").1, json!([]));
+}
+
+#[test]
+fn another_vault_gets_none_and_is_an_alert_until_an_operator_accepts_it() {
+    let rig = with_vaults(1);
+    let hook = Hook::start(&rig);
+    let _watcher = rig.watch(&hook.arguments(&[]));
+    let history = || rig.ok(&format!("history {A} --limit 1000"));
+    // The vault is enrolled before there is any secret to give it.
+    poll(|| Ok(history().contains("was enrolled"))).unwrap();
+    let boot_from = |card: Card| {
+        let mut device = rig.sim.device(0);
+        let old = std::mem::replace(&mut device.vault_hardware().card, card);
+        device.reboot();
+        old
+    };
+    let alerts = || {
+        Vec::from_iter(hook.taken(A).into_iter().filter(|alert| alert["type"] == "vault.changed"))
+    };
+    let own = boot_from(Card::default());
+    poll(|| Ok(!alerts().is_empty())).unwrap();
+    let (code, results) = rig.outcome(&format!("{SET} token {A}"));
+    assert_eq!((code, column(&results, "result")), (4, json!(["refused"])), "{results}");
+    let_the_watcher_try(&rig, A);
+    assert_eq!((held(&rig, 0), alerts().len()), (Err(Error::NotFound), 1));
+    assert_eq!(history().matches("not delivered").count(), 1);
+
+    let other = boot_from(own);
+    wait_until_held(&rig, 0, "hunter2-hunter2");
+    boot_from(other);
+    poll(|| Ok(alerts().len() == 2)).unwrap();
+    let said = alerts()[1].to_string();
+    let fingerprint = &said.split("--accept-vault ").nth(1).unwrap()[..32];
+    rig.ok(&format!("secret --accept-vault {fingerprint} {A}"));
+    wait_until_held(&rig, 0, "hunter2-hunter2");
+    assert_eq!(column(&rig.outcome("secret --list").1, "vault"), json!([fingerprint]));
+}
+
+#[test]
+fn in_sqlite_an_enrolment_comes_along_from_a_device_file_and_outlasts_a_restore() {
+    const VAULT: &str = "00112233445566778899aabbccddeeff";
+    let rig = with_vaults(1);
+    let file = "version = 1\nplatform = 'simulator'\nkey = 'p.key'\nreference = 'v0.bin'";
+    rig.save("p.toml", file);
+    rig.save("p.key", "ab".repeat(32));
+    rig.ok(&format!("secret --device p.toml --accept-vault {VAULT}"));
+    rig.ok("device add p.toml --id p");
+    assert_eq!(rig.exit_code(&format!("{SET} token p")), 4);
+    assert_eq!(column(&rig.outcome("secret --list").1, "vault"), json!([VAULT]));
+
+    // A restore does not bring back a vault that was replaced.
+    let later = VAULT.replace('0', "1");
+    for line in ["backup old.db", &format!("secret p --accept-vault {later}"), "restore old.db"] {
+        rig.ok(line);
+    }
+    assert_eq!(column(&rig.outcome("secret --list").1, "vault"), json!([later]));
+}
+
+#[test]
+fn a_device_that_leaves_a_group_loses_the_groups_secrets_and_keeps_its_own() {
+    let rig = with_vaults(2);
+    let _watcher = rig.watch(&[]);
+    assert_eq!(rig.outcome(&format!("{SET} token --group default")).0, 0);
+    assert_eq!(rig.outcome(&format!("{SET} token {A}").replace("name token", "name own")).0, 0);
+    rig.ok(&format!("device set {A} --group other"));
+    rig.ok("reference assign v0 --group other");
+    (0..2).for_each(|number| rig.sim.device(number).reboot());
+    poll(|| Ok(rig.sim.device(0).ask_vault(0, &Request::secret("own")).is_ok())).unwrap();
+    wait_until_held(&rig, 1, "hunter2-hunter2");
+    let_the_watcher_try(&rig, A);
+    assert_eq!(held(&rig, 0), Err(Error::NotFound));
+    assert!(rig.ok(&format!("history {A}")).contains("was removed, as it is for default"));
+    assert_eq!(column(&rig.outcome("secret --list").1, "group"), json!([null, "default"]));
+}
+
+#[test]
+fn a_domain_that_was_written_in_this_boot_gets_none_though_that_is_acknowledged() {
+    let rig = with_vaults(1);
+    let _watcher = rig.watch(&[]);
+    rig.wait(A, "matches");
+    rig.sim.device(0).write("workload", &[GAIN, GAIN], 0).unwrap();
+    rig.wait(A, "restored_write");
+    rig.ok(&format!("ack {A} --note seen"));
+    let (code, results) = rig.outcome(&format!("{SET} token {A}"));
+    assert!(code == 4 && results.to_string().contains("needs a reboot"), "{results}");
+    rig.sim.device(0).reboot();
+    wait_until_held(&rig, 0, "hunter2-hunter2");
 }
 
 #[test]

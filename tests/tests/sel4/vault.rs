@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
+use std::os::unix::fs::FileExt;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use aws_lc_rs::encoding::{AsDer, Pkcs8V1Der};
@@ -76,7 +77,7 @@ fn a_key_works_only_for_a_clean_caller_and_again_after_a_reboot() {
     let device = boot(&PUPPETS);
     let ([alice, mallory], sign) = (puppets(&device.qemu), Request::sign("key", b"x"));
     for puppet in [&alice, &mallory] {
-        ok(puppet, Request::generate("key", Kind::P256).with(Flags::CLEAN));
+        ok(puppet, Request::generate("key", Kind::P256));
         ok(puppet, sign);
     }
     for cause in [Error::Changed, Error::Written] {
@@ -89,6 +90,99 @@ fn a_key_works_only_for_a_clean_caller_and_again_after_a_reboot() {
     assert_ends(&device.order("heal --pd mallory"), "done", "mallory");
     assert_eq!(refusal(&mallory, sign), Some(Error::Written));
     ok(&Puppet(&device.power_cycle(&Setup::default()).qemu, 1), sign);
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_change_counts_until_a_reboot_for_each_domain_that_maps_it_and_for_an_item_that_is_put_again() {
+    const SHARED: u64 = 0x1100_0000;
+    let fixed = |name: &str| format!(r#"<hydra:attestable name="fixed" mr="{name}_fixed"/>"#);
+    let map = format!(r#"<map mr="shared" vaddr="{SHARED}"/>"#);
+    let mut variant = Variant::small()
+        .with_puppets()
+        .replace("<hydra:vault ", r#"<hydra:vault rehash_seconds="0" "#)
+        .replace("</system>", r#"<memory_region name="shared" size="0x1000"/></system>"#)
+        .replace(
+            &fixed("alice"),
+            &format!(r#"{map}<hydra:attestable mr="shared"/>{}"#, fixed("alice")),
+        )
+        .replace(&fixed("mallory"), &(map + &fixed("mallory")));
+    // Mallory is the later client, and opts out.
+    let end = variant.xml.rfind("<hydra:vault_client/>").unwrap() + "<hydra:vault_client".len();
+    variant.xml.insert_str(end, r#" clean="false""#);
+    let device = boot(&variant.build().unwrap());
+    let [alice, mallory] = puppets(&device.qemu);
+    ok(&alice, Request::generate("key", Kind::P256));
+    ok(&mallory, Request::put("data", b"first").with(Flags::CLEAN));
+    ok(&mallory, Request::put("data", b"second"));
+
+    // A debugger's writes pass the MMU by, as those of DMA do.
+    for cause in [Error::Changed, Error::Written] {
+        device.qemu.flip("alice", FIXED).unwrap();
+        assert_eq!(refusal(&alice, Request::sign("key", b"x")), Some(cause));
+    }
+    let said = evidence(&device, &format!("--nonce {} --out eat", hex::encode(NONCE)));
+    let shows = ["inconclusive", "alice/fixed", "check of a clean caller"];
+    assert!(shows.iter().all(|text| said.contains(text)), "{said}");
+    let json = device.attest(&[]);
+    assert!(json["verdict"] == "inconclusive" && json.to_string().contains(shows[2]), "{json}");
+
+    ok(&mallory, Request::get("data"));
+    alice.flip(SHARED).unwrap();
+    assert_eq!(refusal(&mallory, Request::get("data")), Some(Error::Changed));
+    ok(&mallory, Request::random(1));
+}
+
+/// Switches a device off, changes its card, and boots it again.
+fn with_card(device: Booted, change: impl FnOnce(&fs::File), setup: &Setup) -> Booted {
+    drop(device.qemu);
+    let path = device.folder.path().join("counter.img");
+    change(&fs::File::options().read(true).write(true).open(path).unwrap());
+    boot_with(device.folder, setup)
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_damaged_store_is_mended_a_new_one_gets_no_secret_and_an_erase_needs_no_client() {
+    const STORE: u64 = 128 * 512;
+    const COPY: u64 = 896 * 512;
+    let device = boot(&PUPPETS);
+    let file = device.folder.path().join("device.toml");
+    let deliver = format!("secret --pd alice --name token --file {}", file.display());
+    let public = ok(&Puppet(&device.qemu, 0), Request::generate("key", Kind::P256));
+    assert_ends(&device.order(&deliver), "done", "is now enrolled");
+
+    let flip_both = |card: &fs::File| {
+        for at in [STORE + 40, STORE + COPY] {
+            let mut byte = [0];
+            card.read_exact_at(&mut byte, at).unwrap();
+            card.write_all_at(&[byte[0] ^ 1], at).unwrap();
+        }
+    };
+    let device = with_card(device, flip_both, &Setup::default());
+    assert_eq!(ok(&Puppet(&device.qemu, 0), Request::public_key("key")), public);
+
+    let install = |device: Booted, release: &Release| {
+        release.write(device.folder.path()).unwrap();
+        device.power_cycle(&Setup::default())
+    };
+    let device = install(device, &Variant::small().build().unwrap());
+    assert_ends(&device.order("erase --yes"), "done", "its vault is empty");
+    let device = install(device, &PUPPETS);
+    assert_eq!(
+        refusal(&Puppet(&device.qemu, 0), Request::public_key("key")),
+        Some(Error::NotFound)
+    );
+    assert_ends(&device.order(&deliver), "done", "its vault holds");
+
+    // This is a machine with the device's key, and a card of its own.
+    let blank = |card: &fs::File| {
+        let length = card.metadata().unwrap().len();
+        [STORE, length].into_iter().for_each(|length| card.set_len(length).unwrap());
+    };
+    let device = with_card(device, blank, &Setup::default());
+    assert_ends(&device.order(&deliver), "refused", "another vault than the enrolled one");
+    assert_eq!(refusal(&Puppet(&device.qemu, 0), Request::secret("token")), Some(Error::NotFound));
 }
 
 #[test]
@@ -182,21 +276,37 @@ fn without_entropy_or_a_card_it_says_so() {
     let device = boot_with(provision(&PUPPETS), &Setup { rng: false, ..Setup::default() });
     assert_eq!(refusal(&Puppet(&device.qemu, 0), Request::random(1)), Some(Error::NoEntropy));
     let line = format!("--nonce {} --out eat", hex::encode(NONCE));
-    assert!(evidence(&device, &line).contains("derived from its first device key alone"));
+    let said = evidence(&device, &line);
+    assert!(said.starts_with("inconclusive: its signing key was made without entropy"), "{said}");
+
+    // Two boots from the same card have the same boot id.
+    ok(&Puppet(&device.qemu, 0), Request::import("key", Kind::Aes256, &[1; 32]));
+    let backup = fs::read(device.folder.path().join("counter.img")).unwrap();
+    let (mut device, mut boot_ids, mut nonces) = (device, BTreeSet::new(), BTreeSet::new());
+    for message in [b"a", b"b"] {
+        let restore = |card: &fs::File| card.write_all_at(&backup, 0).unwrap();
+        device = with_card(device, restore, &Setup { rng: false, ..Setup::default() });
+        let sealed = ok(&Puppet(&device.qemu, 0), Request::encrypt("key", message, b""));
+        nonces.insert(sealed[..12].to_vec());
+        boot_ids.insert(device.attest(&[])["boot_id"].as_str().unwrap().to_owned());
+    }
+    assert_eq!((boot_ids.len(), nonces.len()), (1, 2));
+
     let device = device.power_cycle(&Setup { counter: false, ..Setup::default() });
     assert_eq!(
         refusal(&Puppet(&device.qemu, 0), Request::put("data", b"x")),
         Some(Error::StoreFailed)
     );
+    assert_ends(&device.order("erase --yes"), "refused", "the card could not be read");
     assert_eq!(device.verdict(&[]), "trusted");
 }
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
-fn from_a_card_the_store_outlasts_an_update_and_a_secret_does_not() {
+fn from_a_card_the_store_outlasts_a_fall_back_and_an_update_and_a_secret_does_not() {
     let variant = || Variant::small().with_puppets().offering("update", "");
     let workshop = Workshop::with_device(&variant().build().unwrap()).unwrap();
-    let qemu = workshop.boot(Setup::default()).unwrap();
+    let mut qemu = workshop.boot(Setup::default()).unwrap();
     let (alice, file) = (Puppet(&qemu, 0), workshop.path("owner.crt"));
     let public = ok(&alice, Request::generate("key", Kind::Ed25519).with(Flags::CLEAN));
     let line = format!("secret --pd alice --name token --file {}", file.display());
@@ -205,10 +315,23 @@ fn from_a_card_the_store_outlasts_an_update_and_a_secret_does_not() {
 
     let next = variant()
         .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
-    let line = format!(
-        "update --soak 0 --release {}",
-        workshop.publish(&next.build().unwrap(), 2).unwrap().display()
-    );
+    let next = workshop.publish(&next.build().unwrap(), 2).unwrap();
+
+    // The trial changes the store, and then loses power.
+    let mut update = qemu.verifier_command("update");
+    update.args(["--soak", "4m", "--timeout", "2m", "--release"]).arg(&next);
+    let mut update = update.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    qemu.wait_for("HYDRA is ready").unwrap();
+    let alice = Puppet(&qemu, 0);
+    ok(&alice, Request::put("data", b"the trial's"));
+    update.kill().and_then(|()| update.wait()).unwrap();
+    drop(qemu);
+    let qemu = workshop.boot(Setup::default()).unwrap();
+    let alice = Puppet(&qemu, 0);
+    assert_ends(&outcome_of(&qemu, &line), "done", "its vault holds token of alice");
+    assert_eq!(ok(&alice, Request::get("data")), b"the trial's");
+
+    let line = format!("update --soak 0 --release {}", next.display());
     assert_ends(&outcome_of(&qemu, &line), "done", "it keeps version 2");
     assert_eq!(ok(&alice, Request::public_key("key")), public);
     ok(&alice, Request::sign("key", b"x"));

@@ -1,13 +1,18 @@
 //! `evidence`, `appraise`, `secret` and `erase`, at one device.
 
 use std::fs;
+use std::net::UdpSocket;
 use std::sync::MutexGuard;
+use std::thread;
+use std::time::Duration;
 
 use hydra_files::Reference;
 use hydra_manifest::Profile;
-use hydra_sim::{Faults, Link, Server};
+use hydra_protocol::{DeviceKey, Keys, Order, Receipt};
+use hydra_sim::{Card, Faults, Link, Server};
 use hydra_tests::tool;
 use tempfile::TempDir;
+use zerocopy::IntoBytes;
 
 use crate::rig::*;
 
@@ -15,6 +20,9 @@ const NONCE: &str = "000102030405060708090a0b0c0d0e0f";
 const DEVICE: &str = "--device device.toml --timeout 2m";
 const APPRAISE: &str =
     "appraise --simulator --public-key key.pem --reference reference.bin --evidence eat";
+
+const DELIVER: &str =
+    "secret --device device.toml --timeout 2m --pd workload --name token --file device.toml";
 
 struct Desk(Server, TempDir);
 
@@ -58,10 +66,17 @@ impl Desk {
     }
 
     fn enrol(&self) -> String {
-        let key =
+        let said =
             self.run(&format!("evidence {DEVICE} --public-key"), 0, "-----BEGIN PUBLIC KEY-----");
+        let key = said.split_inclusive("-----END PUBLIC KEY-----\n").next().unwrap().to_owned();
         self.save("key.pem", &key);
         key
+    }
+
+    /// Has the device boot with a new key, which its device file then names.
+    fn rotate(&self) {
+        self.device().rekey(DeviceKey::new([8; _]));
+        self.save("simulator.key", hex::encode([8; 32]));
     }
 
     #[track_caller]
@@ -185,6 +200,123 @@ fn an_erase_destroys_items_secrets_and_sealed_data_and_keeps_the_evidence_key() 
         device.reboot();
     }
     assert_eq!(desk.enrol(), key);
+}
+
+#[test]
+fn a_secret_goes_to_no_other_vault_than_the_enrolled_one_until_that_is_accepted() {
+    let desk = Desk::new();
+    desk.run(DELIVER, 0, "is now enrolled");
+    // This machine has the device's key and its release, but not its card.
+    desk.device().vault_hardware().card = Card::default();
+    desk.device().reboot();
+    let said = desk.run(DELIVER, 4, "refused: another vault than the enrolled one");
+    assert_eq!(desk.device().ask(Request::secret("token")), Err(Error::NotFound));
+    let fetch = format!("evidence {DEVICE} --nonce {NONCE} --out eat");
+    desk.run(&fetch, 0, "inconclusive: another vault");
+
+    let other = &said.split("--accept-vault ").nth(1).unwrap()[..32];
+    desk.run(&format!("secret {DEVICE} --accept-vault {}", &other[1..]), 2, "32 hex digits");
+    desk.run(&format!("secret {DEVICE} --accept-vault {other}"), 0, other);
+    desk.run(DELIVER, 0, "done");
+    assert_eq!(desk.device().ok(Request::secret("token")), desk.read("device.toml"));
+
+    desk.save("device.vault", "version = 1");
+    desk.run(DELIVER, 2, "device.vault");
+}
+
+#[test]
+fn a_relay_that_has_the_device_key_cannot_put_its_own_key_in_the_vaults_place() {
+    // The status verb, and where its results have the key that secrets are encrypted to.
+    const STATUS: u8 = 33;
+    const BOOT_KEY: usize = 66;
+    let desk = Desk::new();
+    desk.enrol();
+    let keys = Keys::new(&hydra_files::key::load(&desk.1.path().join("simulator.key")).unwrap());
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+    let line = format!("{DELIVER} --address {}", socket.local_addr().unwrap());
+    thread::scope(|scope| {
+        let command = scope.spawn(|| desk.run(&line, 4, "cannot sign with it"));
+        let mut buffer = [0; 1500];
+        while !command.is_finished() {
+            let Ok((length, peer)) = socket.recv_from(&mut buffer) else { continue };
+            let Some(mut reply) = desk.device().handle(&buffer[..length], 0) else { continue };
+            if keys.open::<Order>(&buffer[..length]).is_some_and(|order| order.verb == STATUS) {
+                let mut receipt = *keys.open::<Receipt>(&reply).unwrap();
+                receipt.answer.payload[BOOT_KEY] ^= 1;
+                reply = keys.seal(receipt).sealed().to_datagram();
+            }
+            socket.send_to(reply.as_bytes(), peer).unwrap();
+        }
+    });
+}
+
+#[test]
+fn evidence_and_attest_show_a_change_that_tracking_missed_until_the_next_boot() {
+    let desk = Desk::of(release(0, |offer| offer.rehash_s = 0), Faults::default());
+    desk.enrol();
+    for cause in [Error::Changed, Error::Written] {
+        desk.device().flip("workload", TABLES).unwrap();
+        assert_eq!(desk.device().ask(Request::random(1)), Err(cause));
+    }
+    desk.fetch_and_appraise(("", ""), 4, "written  workload/tables");
+    desk.run("attest --device device.toml --timeout 120", 4, "workload");
+    desk.device().reboot();
+    desk.fetch_and_appraise(("", ""), 0, "trusted");
+}
+
+#[test]
+fn evidence_says_whether_a_key_needs_a_clean_caller() {
+    for (clean, text) in [(true, "works only while its domain"), (false, "works whatever its")] {
+        let reference = release(0, |offer| offer.clients[WORKLOAD].clean = clean);
+        let desk = Desk::of(reference, Faults::default());
+        desk.device().ok(Request::generate("key", Kind::P256));
+        let line = format!("evidence {DEVICE} --nonce {NONCE} --out eat --pd workload --key key");
+        assert_eq!(desk.run(&line, 0, text).contains("check of a clean caller"), !clean);
+    }
+}
+
+#[test]
+fn a_key_that_was_made_without_entropy_convinces_nobody_until_an_erase_replaces_it() {
+    let desk = Desk::new();
+    desk.device().vault_hardware().lacks_entropy = true;
+    desk.enrol();
+    desk.fetch_and_appraise(("", ""), 4, "inconclusive: its signing key was made without entropy");
+    desk.run(DELIVER, 0, "made without entropy");
+    desk.device().vault_hardware().lacks_entropy = false;
+    desk.device().reboot();
+    desk.run(&format!("erase {DEVICE} --yes"), 0, "done");
+    desk.enrol();
+    desk.fetch_and_appraise(("", ""), 0, "trusted");
+}
+
+#[test]
+fn a_rotation_and_an_erase_give_a_new_evidence_key() {
+    let desk = Desk::new();
+    let key = desk.enrol();
+    desk.rotate();
+    assert_eq!(desk.enrol(), key);
+    desk.run(&format!("erase {DEVICE} --yes"), 0, "done");
+    let new = desk.enrol();
+    desk.device().reboot();
+    assert!(new != key && desk.enrol() == new);
+    desk.run(DELIVER, 4, "another vault");
+}
+
+#[test]
+fn an_erase_reaches_a_vault_without_clients_and_is_not_done_without_a_card() {
+    let without_clients = release(1, |offer| offer.clients.clear());
+    let desk = Desk::of(without_clients.clone(), Faults::default());
+    let boot = |reference: Reference| desk.device().update(std::sync::Arc::new(reference).into());
+    boot(release(0, |_| ()));
+    desk.device().ok(Request::generate("key", Kind::P256));
+    boot(without_clients);
+    desk.run(&format!("erase {DEVICE} --yes"), 0, "its vault is empty");
+    boot(release(0, |_| ()));
+    assert!(desk.device().names().is_empty());
+
+    let desk = Desk::of(release(0, |offer| offer.has_card = false), Faults::default());
+    desk.run(&format!("erase {DEVICE} --yes"), 4, "sealed data still opens");
 }
 
 #[test]

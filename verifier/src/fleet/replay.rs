@@ -79,6 +79,7 @@ impl Edit<'_, '_> {
         match change {
             Change::DeviceRemoved { device }
             | Change::SecretWithdrawn { device, .. }
+            | Change::VaultEnrolled { device, .. }
             | Change::BytesReplaced { device, .. }
             | Change::Found { device, .. }
             | Change::Acknowledged { device, .. }
@@ -137,6 +138,9 @@ impl Edit<'_, '_> {
                 let had_it =
                     self.forget_secrets(device, |item| item.pd() == pd && item.name() == name)?;
                 replayed.withdrawn_secrets += usize::from(had_it);
+            }
+            Change::VaultEnrolled { vault, .. } => {
+                self.replace_vault(device, vault.parse().map_err(anyhow::Error::msg)?)?;
             }
             Change::BytesReplaced { release, part, bytes, .. } => {
                 self.store.give_bytes(device.number, part, release, bytes)?;

@@ -9,10 +9,11 @@ use super::action::{Acted, Selection};
 use super::edit::Edit;
 use super::handle::Fleet;
 use super::jobs::JobResult;
-use super::model::{DeviceState, FleetVerdict, KeptSecret, Offer, SecretStatus};
+use super::model::{DeviceState, EnrolledVault, FleetVerdict, KeptSecret, Offer, SecretStatus};
+use super::rules::Transition;
 use super::view::View;
 use crate::recovery::{Effect, Outcome};
-use crate::vault::{Item, Secret};
+use crate::vault::{Fingerprint, Item, Secret};
 
 /// How often [`Fleet::wait_for_secret`] looks for the watcher's results.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -26,7 +27,9 @@ impl View<'_> {
         };
         let mut statuses = Vec::new();
         for device in devices {
-            statuses.extend(self.secrets_of(&device)?.iter().map(|secret| secret.status(&device)));
+            let vault = self.store.enrolled_vault(device.number)?;
+            let secrets = self.secrets_of(&device)?;
+            statuses.extend(secrets.iter().map(|secret| secret.status(&device, vault.as_ref())));
         }
         Ok(statuses)
     }
@@ -49,6 +52,34 @@ impl View<'_> {
             items.iter().for_each(|item| device.change_secret(item, "removed"))
         })?;
         Ok(!items.is_empty())
+    }
+
+    /// Forgets the secrets that a device was given as a member of the group that it has just left.
+    pub(super) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
+        for kept in self.secrets_of(old)?.iter().filter(|kept| kept.is_for_group) {
+            self.store.remove_secret(old.number, &kept.item)?;
+            transition.change_secret(&kept.item, &format!("removed, as it is for {}", old.group));
+        }
+        Ok(())
+    }
+
+    /// Enrols a vault for a device in place of any other, and has its secrets offered again.
+    pub(super) fn replace_vault(&self, device: &DeviceState, vault: Fingerprint) -> Result<()> {
+        self.store.set_enrolled_vault(device.number, &EnrolledVault::new(vault))?;
+        self.store.forget_offers(device.number)?;
+        self.update(device, |device, _| device.accept_vault(vault)).map(drop)
+    }
+
+    /// Notes how a device's vault has answered, and enrols the first one. Returns false, and changes
+    /// nothing, if another vault has been enrolled meanwhile.
+    pub(super) fn note_vault(&self, device: i64, new: &EnrolledVault) -> Result<bool> {
+        let old = self.store.enrolled_vault(device)?;
+        let is_current = old.as_ref().is_none_or(|old| old.fingerprint == new.fingerprint);
+        let Some(state) = self.store.devices(&[device])?.pop().filter(|_| is_current) else {
+            return Ok(false);
+        };
+        self.update(&state, |state, policy| state.meet_vault(policy, old.as_ref(), new))?;
+        self.store.set_enrolled_vault(device, new).map(|()| true)
     }
 
     /// Notes what a vault made of some secrets, unless they have changed since the device had `edits`.
@@ -77,8 +108,13 @@ impl View<'_> {
             )));
         };
         if let Some(Offer { refusal, .. }) = kept.latest_offer(&device) {
+            let limit = self.store.enrolled_vault(device.number)?.and_then(|vault| vault.limit);
+            let limit = limit.map_or(String::new(), |limit| format!("; {limit}"));
             let done = || {
-                Outcome::new(Effect::Shown, format!("it is trusted, and its vault holds {item}"))
+                Outcome::new(
+                    Effect::Shown,
+                    format!("it is trusted, and its vault holds {item}{limit}"),
+                )
             };
             return Ok(Some(
                 refusal.as_ref().map_or_else(done, |why| Outcome::new(Effect::Refused, why)),
@@ -113,7 +149,8 @@ impl View<'_> {
 }
 
 impl Edit<'_, '_> {
-    /// Keeps a secret for each selected device. `read` gives its bytes, for the device's id.
+    /// Keeps a secret for each selected device. `read` gives its bytes, for the device's id. A device
+    /// that was selected by its group keeps the secret only while it stays in that group.
     pub fn set_secret(
         &mut self,
         selection: &Selection,
@@ -131,13 +168,23 @@ impl Edit<'_, '_> {
                 device.id,
                 item.pd()
             );
-            self.store.set_secret(device, &read(&device.id)?)?;
+            self.store.set_secret(device, &read(&device.id)?, selection.filter.group.is_some())?;
             self.update(device, |device, _| device.change_secret(item, "set"))?;
         }
         Ok(Acted {
             devices: devices.into_iter().map(|device| device.id).collect(),
             ..Acted::default()
         })
+    }
+
+    /// Enrols a vault for the one selected device, in place of any other.
+    pub fn accept_vault(&mut self, selection: &Selection, vault: Fingerprint) -> Result<Acted> {
+        let devices = self.select(selection)?;
+        let [device] = &devices[..] else {
+            bail!("a vault belongs to one device, and {} meet those conditions", devices.len());
+        };
+        self.replace_vault(device, vault)?;
+        Ok(Acted { devices: vec![device.id.clone()], ..Acted::default() })
     }
 
     /// Stops delivering one. A vault that has it keeps it until its next reboot.

@@ -242,6 +242,9 @@ impl View<'_> {
     ) -> Result<Transition> {
         let mut transition = Transition::new(old.clone(), self.moment.clone());
         rule(&mut transition, self.policy()?)?;
+        if transition.device.group != old.group {
+            self.leave_group(old, &mut transition)?;
+        }
         self.store.update_device(old, &transition.device)?;
         if let Some(cursor) = &transition.cursor {
             self.store.set_cursor(old.number, cursor)?;

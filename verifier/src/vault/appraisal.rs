@@ -1,7 +1,10 @@
 //! Judges evidence, with nothing but a public key and a reference.
 
+use std::time::Duration;
+
 use hydra_evidence::token::{Claims, Flaw};
 use hydra_files::Reference;
+use hydra_protocol::RegionSet;
 use p256::ecdsa::VerifyingKey;
 use p256::pkcs8::DecodePublicKey;
 use serde::Serialize;
@@ -9,7 +12,8 @@ use x509_cert::der::{Decode, Encode};
 use x509_cert::request::CertReq;
 
 use super::wanted::check_nonce;
-use crate::{Error, Platform, Verdict};
+use crate::policy::{self, Evidence, Measurement, Settings};
+use crate::{Error, Finding, Platform, Verdict, explain};
 
 /// Judges one device's evidence.
 pub struct Appraiser<'a> {
@@ -106,28 +110,36 @@ impl<'a> Appraiser<'a> {
     }
 
     fn judge(&self, claims: &Claims, requested: Option<&[u8]>) -> (Verdict, String) {
-        let (reference, key) = (self.reference, claims.key.as_ref());
-        let doubt = if claims.platform != self.platform.text() {
-            format!("it comes from {}, and not from {}", claims.platform, self.platform)
-        } else if claims.release != reference.release() {
-            "it runs another release than the reference's".into()
-        } else if claims.measurement != reference.released_measurement() {
-            return (Verdict::Compromised, "its memory differs from the release".into());
-        } else if !claims.written.is_empty() {
-            "its memory is what was shipped, but was written since boot".into()
-        } else if requested.is_none() {
-            return (Verdict::Trusted, "its memory is what was shipped".into());
-        } else if key.map(|key| &*key.public_key) != requested {
-            "it does not describe the key in the certificate request".into()
-        } else if key.is_some_and(|key| !key.generated) {
-            "the key in the certificate request was imported, so others may have it".into()
-        } else {
-            return (
-                Verdict::Trusted,
-                "its memory is what was shipped, and its vault made the requested key".into(),
-            );
+        let doubt = |reason: &str| (Verdict::Inconclusive, reason.to_owned());
+        let finding = finding_of(claims, self.reference, self.platform, RegionSet(u128::MAX));
+        let reason = match finding {
+            Finding::WrongPlatform(_) => {
+                format!("it comes from {}, and not from {}", claims.platform, self.platform)
+            }
+            Finding::OtherRelease => "it runs another release than the reference's".into(),
+            Finding::Differs => "its memory differs from the release".into(),
+            Finding::Restored | Finding::Outvoted => {
+                "its memory is what was shipped, but was written since boot".into()
+            }
+            Finding::Matches => "its memory is what was shipped".into(),
+            _ => explain::reason(self.platform, &finding),
         };
-        (Verdict::Inconclusive, doubt)
+        if !claims.signer_generated {
+            return doubt(&format!(
+                "its signing key was made without entropy, so others could have signed that {reason}"
+            ));
+        }
+        match (requested, &claims.key) {
+            (None, _) => (finding.verdict(), reason),
+            _ if finding != Finding::Matches => (finding.verdict(), reason),
+            (Some(requested), Some(key)) if key.public_key == requested && key.generated => {
+                (Verdict::Trusted, format!("{reason}, and its vault made the requested key"))
+            }
+            (Some(requested), Some(key)) if key.public_key == requested => {
+                doubt("the key in the certificate request was imported, so others may have it")
+            }
+            _ => doubt("it does not describe the key in the certificate request"),
+        }
     }
 
     fn state(&self, claims: Claims) -> Stated {
@@ -156,6 +168,29 @@ impl<'a> Appraiser<'a> {
             }),
         }
     }
+}
+
+/// What the policy makes of authentic, fresh claims. Only writes to the regions in `counted` count.
+pub(super) fn finding_of(
+    claims: &Claims,
+    reference: &Reference,
+    platform: Platform,
+    counted: RegionSet,
+) -> Finding {
+    let measurement = match claims.measurement == reference.released_measurement() {
+        true => Measurement::Matches,
+        false => Measurement::Differs,
+    };
+    let code = Platform::from_text(&claims.platform).map_or(0, |platform| platform as u8);
+    let uptime = Duration::from_secs(claims.uptime_s);
+    let mut evidence = Evidence::new(code, claims.release, uptime, measurement);
+    let written = RegionSet::from_iter(claims.written.iter().copied().map(usize::from));
+    evidence.written = RegionSet(written.0 & counted.0);
+    // The device leaves expected writes out. So it lists a region where writes are expected only if a
+    // voter or the vault has found that changed, which counts wherever it happens.
+    let expected = reference.regions_where(|region| region.writes_expected);
+    evidence.outvoted = RegionSet(evidence.written.0 & expected.0);
+    policy::appraise(&evidence, reference, &Settings::new(platform))
 }
 
 fn requested_key(request: &[u8]) -> Result<Vec<u8>, Error> {

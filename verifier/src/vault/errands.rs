@@ -1,11 +1,12 @@
 //! The errands that end at a vault.
 
 use hydra_evidence::orders::{Arguments, Verb};
-use hydra_files::{Reference, VaultOffer, WriteCursor};
-use hydra_protocol::{Objection, Welcome};
-use hydra_vault_client::Error as VaultError;
+use hydra_files::{Reference, VaultOffer};
+use hydra_protocol::{BootId, Platform, Welcome};
 
+use super::enrolment::Fingerprint;
 use super::orders::VaultOrders;
+use super::recipient::Recipient;
 use super::wanted::{Item, Secret, Wanted};
 use crate::recovery::{Effect, Errand, Expected, Outcome, POLL, Step, Stop};
 use crate::text::size;
@@ -24,9 +25,15 @@ impl<'a, T: Transport> Errand<'a, T> {
         }
     }
 
-    /// Delivers a secret, but only if all memory is what was shipped, and was not written since boot.
-    pub async fn deliver(mut self, secret: &Secret, expected: &Expected) -> Result<Outcome, Error> {
-        let ending = self.try_deliver(secret, expected).await;
+    /// Delivers a secret, but only to the `enrolled` vault, and only if all memory is what was shipped
+    /// and was not written since boot.
+    pub async fn deliver(
+        mut self,
+        secret: &Secret,
+        enrolled: Fingerprint,
+        expected: &Expected,
+    ) -> Result<Outcome, Error> {
+        let ending = self.try_deliver(secret, enrolled, expected).await;
         self.conclude(ending)
     }
 
@@ -50,33 +57,64 @@ impl<'a, T: Transport> Errand<'a, T> {
                     vault.ask(self.link(), Verb::CertificateRequest, arguments).await
                 }
             };
-            // Another verifier has come between, or holds locks, or has used up the profile's rate.
-            let may_pass = |stop: &Stop| {
-                stop.is(Objection::Overtaken)
-                    || matches!(stop, Stop::Declined(code) if *code == VaultError::CannotCheck as u8)
-            };
-            if !result.as_ref().is_err_and(may_pass) || self.transport.elapsed() >= until {
+            if !result.as_ref().is_err_and(VaultOrders::is_temporary)
+                || self.transport.elapsed() >= until
+            {
                 return Ok(result?);
             }
             self.pause(POLL).await?;
         }
     }
 
-    async fn try_deliver(&mut self, secret: &Secret, expected: &Expected) -> Step<Outcome> {
+    async fn try_deliver(
+        &mut self,
+        secret: &Secret,
+        enrolled: Fingerprint,
+        expected: &Expected,
+    ) -> Step<Outcome> {
         check_offer(&expected.reference, Some(&secret.item))?;
-        let attestation = self.measure(expected, &mut WriteCursor::default()).await?;
+        let attestation = self.measure_new_boot(expected).await?;
         let Some(welcome) = attestation.welcome.filter(|_| attestation.finding == Finding::Matches)
         else {
             return Ok(self.distrust("it was to get a secret", attestation));
         };
-        // A long measurement leaves that welcome stale.
-        let fresh = self.meet(None, self.patience.silence).await?;
-        if fresh.boot_id != welcome.boot_id {
-            return Err(Stop::Rebooted.into());
+        let platform = Platform::from_code(welcome.platform).expect("it is the enrolled platform");
+        let mut vault = self.authenticate(welcome.boot_id, enrolled, &expected.reference).await?;
+        if let Some(objection) = vault.objection(&expected.reference, platform, secret.item.pd()) {
+            return Ok(Outcome::new(Effect::Inconclusive, objection));
         }
-        self.open_vault(&fresh).await?.deliver(self.link(), secret).await?;
-        let reason = format!("it is trusted, and its vault holds {} until it reboots", secret.item);
+        vault.deliver(self.link(), secret).await?;
+        let limit = vault.limit().map_or(String::new(), |limit| format!("; {limit}"));
+        let reason =
+            format!("it is trusted, and its vault holds {} until it reboots{limit}", secret.item);
         Ok(Outcome::new(Effect::Shown, reason))
+    }
+
+    /// Has the vault of this boot prove that it is the `enrolled` one.
+    async fn authenticate(
+        &mut self,
+        boot_id: BootId,
+        enrolled: Fingerprint,
+        reference: &Reference,
+    ) -> Step<Recipient<'a>> {
+        let until = self.transport.elapsed() + self.patience.silence;
+        loop {
+            // A long measurement leaves its own welcome stale.
+            let welcome = self.meet(None, self.patience.silence).await?;
+            if welcome.boot_id != boot_id {
+                return Err(Stop::Rebooted.into());
+            }
+            let vault = self.open_vault(&welcome).await?;
+            let result = Recipient::authenticate(vault, self.link(), enrolled, reference).await;
+            if !result.as_ref().is_err_and(VaultOrders::is_temporary)
+                || self.transport.elapsed() >= until
+            {
+                return result?.map_err(|stranger| {
+                    Outcome::new(Effect::Refused, stranger.to_string()).into()
+                });
+            }
+            self.pause(POLL).await?;
+        }
     }
 
     /// Returns what that has shown.
@@ -87,7 +125,9 @@ impl<'a, T: Transport> Errand<'a, T> {
     ) -> Step<String> {
         match self.open_vault(welcome).await?.erase(self.link()).await? {
             _ if !offer.has_card => {
-                Ok("its vault, which has no card, has dropped every item".into())
+                let reason = "its vault has dropped every item, but it has no card to keep a new \
+                    sealing key on, so sealed data still opens; only a new identity ends that";
+                Err(Outcome::new(Effect::Inconclusive, reason).into())
             }
             Some(bytes) => {
                 Ok(format!("its vault is empty, and {} of its card read as zeros", size(bytes)))

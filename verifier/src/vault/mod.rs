@@ -17,12 +17,16 @@
 //! ```
 
 mod appraisal;
+mod enrolment;
 mod errands;
 mod orders;
+mod recipient;
 mod wanted;
 
 pub use appraisal::{Appraisal, Appraiser, KeyFacts, Stated};
+pub use enrolment::{EnrolmentFile, Fingerprint};
 pub use hydra_evidence::envelope::SECRET_BYTES;
 pub use hydra_evidence::token::NONCE_BYTES;
 pub use orders::VaultOrders;
+pub use recipient::{Recipient, Stranger};
 pub use wanted::{Item, Secret, Wanted};

@@ -5,14 +5,15 @@ use std::time::Duration;
 use getrandom::SysRng;
 use hydra_evidence::envelope::Addressee;
 use hydra_evidence::orders::{Arguments, COPY_SECTORS, EMPTY_SECTORS, Outcome, Status, Verb};
-use hydra_protocol::{ANSWER_PAYLOAD, Keys, Objection, Welcome, pack, unpack};
-use hydra_vault_client::DATA_BYTES;
+use hydra_protocol::{ANSWER_PAYLOAD, BootId, Keys, Objection, Welcome, pack, unpack};
+use hydra_vault_client::{DATA_BYTES, Error as VaultError};
 use p256::pkcs8::EncodePublicKey;
 use rand_core::UnwrapErr;
 use sha2::{Digest, Sha256};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::enrolment::Fingerprint;
 use super::wanted::Secret;
 use crate::Transport;
 use crate::recovery::{Orders, Stop};
@@ -28,7 +29,7 @@ const MALFORMED: Stop = Stop::Objected(Objection::Malformed as u8);
 /// A run of orders to one boot's vault.
 pub struct VaultOrders<'a> {
     orders: Orders<'a>,
-    status: Status,
+    pub(super) status: Status,
 }
 
 impl<'a> VaultOrders<'a> {
@@ -51,8 +52,24 @@ impl<'a> VaultOrders<'a> {
         Ok(key.and_then(|key| key.to_public_key_der().ok()).ok_or(MALFORMED)?.into_vec())
     }
 
-    /// Hands over a secret, encrypted to this boot. The caller must have found that boot trusted.
-    pub async fn deliver(
+    /// The fingerprint of that key.
+    pub fn fingerprint(&self) -> Result<Fingerprint, Stop> {
+        Ok(Fingerprint::of(&self.public_key()?))
+    }
+
+    /// Whether another try may get further. Another verifier may have come between, or hold locks, or
+    /// have used up the profile's rate.
+    pub fn is_temporary(stop: &Stop) -> bool {
+        stop.is(Objection::Overtaken)
+            || matches!(stop, Stop::Declined(code) if *code == VaultError::CannotCheck as u8)
+    }
+
+    pub(super) fn boot_id(&self) -> BootId {
+        self.orders.boot_id
+    }
+
+    /// Hands over a secret, encrypted to the key in the status.
+    pub(super) async fn deliver(
         &mut self,
         transport: &mut impl Transport,
         secret: &Secret,

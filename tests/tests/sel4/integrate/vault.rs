@@ -11,6 +11,28 @@ fn example(file: &str) -> String {
         .replace("version = 1\n", "")
 }
 
+const NONCE: &str = "0011223344556677";
+
+/// Runs the verifier in the project's folder. Returns its exit code and its output.
+fn verifier(project: &Project, line: &str) -> (i32, String) {
+    let mut command = tool("hydra-verifier");
+    let output = command.current_dir(&project.folder).args(line.split(' ')).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+/// The arguments that name a device which is running.
+fn device(id: &str, qemu: &Qemu) -> String {
+    format!("--device fleet/{id}/device.toml --address {} --timeout 2m", qemu.address())
+}
+
+fn boot_from_card(project: &Project, id: &str) -> Qemu {
+    let environment = vec![
+        ("IDENTITY", project.path(&format!("fleet/{id}/identity.bin"))),
+        ("COUNTER", project.path(&format!("{id}.card"))),
+    ];
+    Qemu::boot(&project.path("v1"), &Setup { environment, ..Setup::default() }).unwrap()
+}
+
 fn signer() -> Project {
     let project = Project::new();
     project.compile(&in_checkout("examples/signer/signer.c"));
@@ -23,15 +45,10 @@ fn the_signer_keeps_its_key_through_a_power_cut_and_a_new_device_key_in_c() {
     let project = signer();
     project.integrate(&example("signer.system"), &example("attest.toml")).unwrap();
     let program = project.program("signer.elf");
-    outcome(&mut project.hydra_image("counter --release v1 --card card")).unwrap();
+    outcome(&mut project.hydra_image("counter --release v1 --card a.card")).unwrap();
     let boot = |more: &str| {
         project.provision("a", more);
-        let environment = vec![
-            ("IDENTITY", project.path("fleet/a/identity.bin")),
-            ("COUNTER", project.path("card")),
-        ];
-        let qemu =
-            Qemu::boot(&project.path("v1"), &Setup { environment, ..Setup::default() }).unwrap();
+        let qemu = boot_from_card(&project, "a");
         let read = |name: &str| {
             let symbol = program.symbol(name).unwrap();
             qemu.tamper("signer", symbol.start..symbol.end, |bytes| bytes.to_vec()).unwrap()
@@ -44,10 +61,55 @@ fn the_signer_keeps_its_key_through_a_power_cut_and_a_new_device_key_in_c() {
             .verify(b"flow=96", &signature)
             .unwrap();
         assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
-        (key, project.read("fleet/a/device.toml"))
+        (key, project.read("fleet/a/device.toml"), qemu)
     };
-    let (first, second) = (boot(""), boot("--rotate"));
-    assert!(first.0 == second.0 && first.1 != second.1);
+    let evidence_key = |qemu: &Qemu| {
+        let (code, key) =
+            verifier(&project, &format!("evidence {} --public-key", device("a", qemu)));
+        assert_eq!(code, 0);
+        key
+    };
+    let (key, file, qemu) = boot("");
+    let old = evidence_key(&qemu);
+    drop(qemu);
+    let (same_key, other_file, qemu) = boot("--rotate");
+    assert!(key == same_key && file != other_file && evidence_key(&qemu) == old);
+    assert_eq!(verifier(&project, &format!("erase {} --yes", device("a", &qemu))).0, 0);
+    assert_ne!(evidence_key(&qemu), old);
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn attest_evidence_and_a_key_agree_on_per_device_bytes_in_c() {
+    const CHANGED: i32 = 16;
+    let project = Project::new();
+    project.compile(&source("calibrated.c"));
+    let system = example("signer.system").replace("signer", "calibrated");
+    let attest = "[attest.calibrated]\nper-device = ['trim']\n[vault.clients.calibrated]";
+    project.integrate(&system, attest).unwrap();
+    let status = project.program("calibrated.elf").symbol("status").unwrap().clone();
+    // The second device's domain changes its bytes before attest and the vault have started.
+    for (id, trim, code, answer) in [("a", [9, 1, 0, 0], 0, 0), ("b", [9, 1, 1, 0], 1, CHANGED)] {
+        project.write("trim", trim);
+        project.provision(id, "--data calibrated/trim=trim");
+        let counter = format!("counter --release v1 --card {id}.card");
+        outcome(&mut project.hydra_image(&counter)).unwrap();
+        let qemu = boot_from_card(&project, id);
+        let read = || qemu.tamper("calibrated", status.start..status.end, |bytes| bytes.to_vec());
+        poll(|| Ok(read()? != (-1_i32).to_le_bytes())).unwrap();
+        assert_eq!(read().unwrap(), answer.to_le_bytes());
+        let device = device(id, &qemu);
+        let appraise = "appraise --evidence eat --public-key key --reference v1/reference.bin";
+        for (line, code) in [
+            (format!("attest {device}"), code),
+            (format!("evidence {device} --public-key --out key"), 0),
+            (format!("evidence {device} --nonce {NONCE} --out eat"), 0),
+            (format!("{appraise} --nonce {NONCE}"), code),
+        ] {
+            let (got, said) = verifier(&project, &line);
+            assert_eq!(got, code, "{line}: {said}");
+        }
+    }
 }
 
 #[test]

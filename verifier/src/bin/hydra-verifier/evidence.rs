@@ -10,8 +10,10 @@ use hydra_files::{Reference, Visibility};
 use hydra_verifier::fleet::model::word;
 use hydra_verifier::fleet::pem;
 use hydra_verifier::recovery::Outcome;
-use hydra_verifier::vault::{Appraisal, Appraiser, Item, KeyFacts, Wanted};
-use hydra_verifier::{Device, Platform};
+use hydra_verifier::vault::{
+    Appraisal, Appraiser, EnrolmentFile, Fingerprint, Item, KeyFacts, Stranger, Wanted,
+};
+use hydra_verifier::{Device, Platform, Verdict};
 use x509_cert::der::pem::{LineEnding, encode_string};
 
 use crate::output::{self, Format, Table};
@@ -134,12 +136,17 @@ impl Evidence {
             }
         }
         let [token, request, public_key] = fetched;
+        let stranger = self.enrol(Fingerprint::of(&public_key))?;
         match (&self.nonce, &self.out) {
             (Some(Nonce(nonce)), Some(out)) => {
                 let mut appraiser = Appraiser::new(&public_key, &device.reference)?;
                 appraiser.platform = device.platform;
-                let appraisal =
+                let mut appraisal =
                     appraiser.appraise(&token, nonce, self.request.as_ref().map(|_| &*request))?;
+                if let Some(stranger) = stranger {
+                    appraisal.verdict = Verdict::Inconclusive;
+                    appraisal.reason = stranger.to_string();
+                }
                 save(out, &token)?;
                 if let Some(path) = &self.request {
                     save(path, &as_pem("CERTIFICATE REQUEST", &request)?)?;
@@ -150,6 +157,23 @@ impl Evidence {
             (_, None) => output::write(&as_pem("PUBLIC KEY", &public_key)?),
         }
         .map(Ok)
+    }
+
+    /// Enrols the vault that has answered, if the device has none yet. Warns if it has another.
+    fn enrol(&self, shown: Fingerprint) -> Result<Option<Stranger>> {
+        let file = EnrolmentFile::beside(&self.device);
+        match file.load()? {
+            Some(enrolled) if enrolled != shown => {
+                output::warn(Stranger::OtherKey(shown).to_string());
+                return Ok(Some(Stranger::OtherKey(shown)));
+            }
+            Some(_) => {}
+            // No secret is at stake here, so a folder that cannot be written stops nothing.
+            None => file.save(shown).unwrap_or_else(|error| {
+                output::warn(format!("the device's vault was not enrolled: {error}"))
+            }),
+        }
+        Ok(None)
     }
 }
 
@@ -201,7 +225,7 @@ fn show(table: &mut Table, Appraisal { verdict, reason, stated, .. }: &Appraisal
     if !stated.signer_generated {
         table.row(&[
             &"  signer",
-            &"derived from its first device key alone, so whoever has that could sign too",
+            &"made without entropy, so whoever has the device's identity could sign too",
         ]);
     }
     if let Some(KeyFacts { domain, name, generated, clean, .. }) = &stated.key {

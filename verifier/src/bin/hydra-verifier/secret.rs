@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
+use hydra_files::{DeviceFile, WriteCursor};
 use hydra_verifier::fleet::model::SecretStatus;
-use hydra_verifier::fleet::{Edit, Fleet};
-use hydra_verifier::recovery::Patience;
+use hydra_verifier::fleet::{Acted, Edit, Fleet};
+use hydra_verifier::recovery::{Outcome, Patience};
 use hydra_verifier::text::count;
-use hydra_verifier::vault::{Item, SECRET_BYTES, Secret};
+use hydra_verifier::vault::{EnrolmentFile, Fingerprint, Item, SECRET_BYTES, Secret, Wanted};
 
 use crate::targets::{NO_TARGET, OpenDatabase, Targets, load};
 
@@ -16,13 +17,13 @@ pub const EXIT_CODES: &str = "Exit codes: 0 delivered, 1 compromised, 2 bad argu
     4 refused or not trusted";
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("what").required(true).args(["file", "remove", "list"]))]
+#[command(group = ArgGroup::new("what").required(true).args(["file", "remove", "list", "accept_vault"]))]
 pub struct Arguments {
     /// The domain that is to get it
-    #[arg(long, value_name = "NAME", required_unless_present = "list")]
+    #[arg(long, value_name = "NAME", required_unless_present_any = ["list", "accept_vault"])]
     pd: Option<String>,
     /// The name by which that domain asks the vault for it
-    #[arg(long, value_name = "NAME", required_unless_present = "list")]
+    #[arg(long, value_name = "NAME", required_unless_present_any = ["list", "accept_vault"])]
     name: Option<String>,
     /// Its exact bytes, up to 8 KiB. In a fleet, {id} in the path stands for each device's id
     #[arg(long, value_name = "FILE")]
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// Show the fleet's secrets, without their bytes
     #[arg(long, conflicts_with_all = ["device", "pd", "name"])]
     list: bool,
+    /// From now on, give one device's secrets to the vault with this fingerprint, and to no other
+    #[arg(long, value_name = "FINGERPRINT", conflicts_with_all = ["pd", "name"])]
+    accept_vault: Option<Fingerprint>,
     #[command(flatten)]
     targets: Targets,
 }
@@ -40,11 +44,13 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, db: OpenDatabase) -> Result<u8> {
         let Self { pd, name, file, targets, .. } = self;
+        if let Some(vault) = self.accept_vault {
+            return accept(vault, &targets, db);
+        }
         let Some((pd, name)) = pd.zip(name) else { return list(&mut db()?.open()?, &targets) };
         let (item, patience) = (Item::new(&pd, &name)?, Patience::from(targets.how.patience));
         if let Some((device, file)) = targets.device.as_ref().zip(file.as_ref()) {
-            let device = load(device, &targets.address, None)?;
-            return targets.how.report(&device.deliver(&read(file, &item)?, patience)?);
+            return targets.how.report(&deliver(device, &targets, &read(file, &item)?)?);
         }
 
         let (selection, mut fleet) = (targets.selection().context(NO_TARGET)?, db()?.open()?);
@@ -81,6 +87,54 @@ impl Arguments {
     }
 }
 
+/// Delivers to the device with this file. The first vault that answers for it is enrolled.
+fn deliver(path: &Path, targets: &Targets, secret: &Secret) -> Result<Outcome> {
+    let device = load(path, &targets.address, None)?;
+    let patience = targets.how.patience.into();
+    let file = EnrolmentFile::beside(path);
+    let cursor = WriteCursor::load(&targets.appraisal.cursor_file(path))?;
+    let deliver =
+        |vault| device.deliver(secret, vault, patience, cursor, targets.appraisal.load_time);
+    if let Some(enrolled) = file.load()? {
+        return Ok(deliver(enrolled)?);
+    }
+    let vault = match device.fetch(&Wanted::PublicKey, patience)? {
+        Ok(key) => Fingerprint::of(&key),
+        Err(outcome) => return Ok(outcome),
+    };
+    file.save(vault).context("cannot enrol the device's vault")?;
+    let mut outcome = deliver(vault)?;
+    outcome.reason += &format!("; its vault, {vault}, is now enrolled");
+    Ok(outcome)
+}
+
+fn accept(vault: Fingerprint, targets: &Targets, db: OpenDatabase) -> Result<u8> {
+    let mut acted = match &targets.device {
+        Some(path) => {
+            let id = DeviceFile::load(path)?.id.unwrap_or_else(|| path.display().to_string());
+            EnrolmentFile::beside(path).save(vault)?;
+            let mut acted = Acted::default();
+            acted.devices.push(id);
+            acted
+        }
+        None => {
+            let selection = targets.selection().context(NO_TARGET)?;
+            let change = |edit: &mut Edit| edit.accept_vault(&selection, vault);
+            let mut fleet = db()?.open()?;
+            if targets.dry_run { fleet.rehearse(change)? } else { fleet.change(change)? }
+        }
+    };
+    acted.dry_run = targets.dry_run;
+    targets.how.format.print(&acted, |table, acted| {
+        let id = acted.devices.concat();
+        table.row(&[&match acted.dry_run {
+            true => format!("That would enrol the vault {vault} for {id}. Nothing was changed."),
+            false => format!("The secrets of {id} now go only to the vault {vault}."),
+        }]);
+    })?;
+    Ok(0)
+}
+
 fn read(path: &Path, item: &Item) -> Result<Secret> {
     let bytes = hydra_files::read(path, SECRET_BYTES as u64, "give a file with the secret alone")?;
     ensure!(!bytes.is_empty(), "{}: it is empty", path.display());
@@ -91,7 +145,7 @@ fn list(fleet: &mut Fleet, targets: &Targets) -> Result<u8> {
     let statuses = fleet.read(|view| view.secret_statuses(targets.selection().as_ref()))?;
     targets.how.format.print(&statuses, |table, statuses| {
         table.headings("DEVICE, DOMAIN, NAME, IN ITS LATEST BOOT");
-        for SecretStatus { id, pd, name, delivered, refusal } in statuses {
+        for SecretStatus { id, pd, name, delivered, refusal, .. } in statuses {
             let state = if *delivered { "delivered" } else { "not yet delivered" };
             table.row(&[id, pd, name, &refusal.as_deref().unwrap_or(state)]);
         }

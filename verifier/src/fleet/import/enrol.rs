@@ -7,8 +7,9 @@ use hydra_protocol::DeviceKey;
 
 use crate::Platform;
 use crate::fleet::edit::Edit;
-use crate::fleet::model::{DEFAULT_GROUP, DeviceState};
+use crate::fleet::model::{DEFAULT_GROUP, DeviceState, EnrolledVault};
 use crate::fleet::store::KeyUse;
+use crate::vault::Fingerprint;
 
 const SPENT: &str =
     "its key was revoked or replaced; `hydra-image provision --rotate` makes a new one";
@@ -23,6 +24,8 @@ pub struct NewDevice {
     pub key: DeviceKey,
     /// The id of a release that the fleet has, and the device's own bytes for it.
     pub release: Option<(String, OwnBytes)>,
+    /// Its vault, if one was enrolled with its device file.
+    pub vault: Option<Fingerprint>,
 }
 
 /// Adds a device, or updates the one with this id and key. Also returns whether it is new.
@@ -65,6 +68,12 @@ fn add(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
 /// What the files do not say stays as it is.
 fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<DeviceState> {
     let group = new.group.as_deref().map(|group| edit.group(group)).transpose()?;
+    // A file may be out of date, so it never replaces a vault that the fleet has enrolled.
+    if let Some(vault) = new.vault
+        && edit.store.enrolled_vault(device.number)?.is_none()
+    {
+        edit.note_vault(device.number, &EnrolledVault::new(vault))?;
+    }
     let mut edits = 0;
     if let Some((release, own)) = new.release.as_ref().filter(|(_, own)| !own.is_empty()) {
         let given =

@@ -114,6 +114,7 @@ fn new_device(
         address: overrides.address.clone().or(entry.address),
         generation: entry.generation,
         key: entry.key,
+        vault: entry.vault,
         release: found.map(|reference| (hex::encode(reference.release()), own)),
     })
 }

@@ -13,6 +13,7 @@ use hydra_protocol::DeviceKey;
 
 use crate::Platform;
 use crate::fleet::model::name;
+use crate::vault::{EnrolmentFile, Fingerprint};
 
 const DEVICE_FILE: &str = "device.toml";
 
@@ -53,6 +54,8 @@ pub struct Entry {
     pub(super) reference: Option<(PathBuf, Option<String>)>,
     /// Its device file, and the files of its own bytes.
     pub(super) data: Option<(PathBuf, BTreeMap<String, PathBuf>)>,
+    /// The vault that is enrolled beside its device file.
+    pub(super) vault: Option<Fingerprint>,
 }
 
 impl Sources {
@@ -133,6 +136,7 @@ fn from_file(path: &Path, warn: Warn) -> Result<Entry> {
         key: key::load(&key)?,
         reference: Some((reference, None)),
         data: Some((path.into(), data)),
+        vault: EnrolmentFile::beside(path).load()?,
     })
 }
 
@@ -162,6 +166,7 @@ fn from_row(row: &Row, sheet: &Path, folder: &Path, warn: Warn) -> Result<Entry>
             key: key_in(cell, sheet, warn)?,
             reference: None,
             data: None,
+            vault: None,
         },
     };
     entry.id = Some(id.into());

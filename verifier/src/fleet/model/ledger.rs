@@ -46,6 +46,8 @@ pub enum Change {
     DeviceRemoved { device: String },
     /// A secret was removed, erased or given another value.
     SecretWithdrawn { device: String, pd: String, name: String },
+    /// The vault with this fingerprint was enrolled for the device, in place of any other.
+    VaultEnrolled { device: String, vault: String },
     /// A part of the device's own bytes was given a later value.
     BytesReplaced { device: String, release: String, part: String, bytes: Vec<u8> },
     /// A finding was opened or widened. These are all that are open.

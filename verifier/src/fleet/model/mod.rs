@@ -28,7 +28,7 @@ pub use key_storage::{KeySource, KeyStorage};
 pub use ledger::{Change, LedgerEntry, NamedAssignee};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
-pub use secret::{KeptSecret, Offer, SecretStatus};
+pub use secret::{EnrolledVault, KeptSecret, Offer, SecretStatus};
 pub use staged::{
     FailedDevice, Interruption, LatestBoot, RolloutPlan, RolloutState, StagedRollout, StagedStatus,
     Wave,

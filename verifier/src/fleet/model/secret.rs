@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::device::DeviceState;
-use crate::vault::{Item, Secret};
+use crate::vault::{Fingerprint, Item, Secret};
 
 /// A secret, as it is stored.
 #[derive(Clone)]
@@ -16,6 +16,26 @@ pub struct KeptSecret {
     pub offer: Option<Offer>,
     /// Whether a restore could not tell if it had been withdrawn. It is then not delivered.
     pub is_held: bool,
+    /// Whether the device has it as a member of its group, and loses it with a move.
+    pub is_for_group: bool,
+}
+
+/// The one vault that gets a device's secrets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EnrolledVault {
+    /// Its fingerprint.
+    pub fingerprint: Fingerprint,
+    /// Why what last answered for the device is not known to be this vault.
+    pub doubt: Option<String>,
+    /// What its last proof left open.
+    pub limit: Option<String>,
+}
+
+impl EnrolledVault {
+    /// One that nothing speaks against.
+    pub fn new(fingerprint: Fingerprint) -> Self {
+        Self { fingerprint, doubt: None, limit: None }
+    }
 }
 
 /// What one boot's vault made of a secret.
@@ -36,6 +56,8 @@ pub struct SecretStatus {
     pub name: String,
     pub delivered: bool,
     pub refusal: Option<String>,
+    pub group: Option<String>,
+    pub vault: Option<String>,
 }
 
 impl KeptSecret {
@@ -45,7 +67,7 @@ impl KeptSecret {
     }
 
     /// How it stands.
-    pub fn status(&self, device: &DeviceState) -> SecretStatus {
+    pub fn status(&self, device: &DeviceState, vault: Option<&EnrolledVault>) -> SecretStatus {
         let offer = self.latest_offer(device);
         SecretStatus {
             id: device.id.clone(),
@@ -53,6 +75,8 @@ impl KeptSecret {
             name: self.item.name().into(),
             delivered: offer.is_some_and(|offer| offer.refusal.is_none()),
             refusal: offer.and_then(|offer| offer.refusal.clone()),
+            group: self.is_for_group.then(|| device.group.clone()),
+            vault: vault.map(|vault| vault.fingerprint.to_string()),
         }
     }
 }

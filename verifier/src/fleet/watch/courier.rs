@@ -1,4 +1,4 @@
-//! Gives a device's vault its secrets, once in each boot.
+//! Checks that a device's vault is the enrolled one, and gives it its secrets, once in each boot.
 //!
 //! Only the store knows of every open finding, and of what the policy allows. So a secret goes only
 //! after the attempt that found this boot clean has been stored, and has left the device trusted.
@@ -7,33 +7,38 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hydra_files::Reference;
-use hydra_protocol::Keys;
+use hydra_protocol::{Keys, Welcome};
 use tokio::time::{Instant, sleep};
 
 use super::batch::Batch;
 use super::mailbox::Enrolment;
-use crate::fleet::model::{Cause, DeviceState, KeptSecret, Offer, Time};
+use crate::fleet::View;
+use crate::fleet::model::{Cause, DeviceState, EnrolledVault, KeptSecret, Offer, Time};
 use crate::fleet::rules::cause_at;
 use crate::fleet::store::Access;
 use crate::fleet::worker::Worker;
 use crate::recovery::Stop;
-use crate::vault::VaultOrders;
+use crate::vault::{Recipient, VaultOrders};
 use crate::{Transport, greet};
 
 /// How long an attempt may take to be stored. After that, the next one tries again.
 const STORING_TIME: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// How many timeouts a vault gets for its evidence. That of an earlier release hashes all memory.
+const EVIDENCE_PATIENCE: u32 = 5;
+
 pub struct Courier {
     worker: Worker,
     stored: Batch<Stored>,
 }
 
-/// A device that has secrets, as the store has it.
+/// A device and its secrets, as the store has them.
 pub struct Stored {
     device: DeviceState,
     is_trusted: bool,
     secrets: Vec<KeptSecret>,
+    vault: Option<EnrolledVault>,
 }
 
 /// An attempt that has found a device's memory to match.
@@ -44,7 +49,7 @@ pub struct CleanAttempt<'a> {
     pub began: Time,
 }
 
-/// Whether a boot is owed any secret.
+/// Whether a boot is owed any secret, or a check of its vault.
 pub enum Owed {
     Nothing,
     /// It is not known to be trusted.
@@ -56,13 +61,14 @@ impl Courier {
     pub fn new(worker: Worker) -> Self {
         let stored = Batch::new(worker.clone(), |view, devices| {
             let (mut secrets, policy) = (view.store.secrets(devices)?, view.policy()?);
-            let devices = view.store.devices(&Vec::from_iter(secrets.keys().copied()))?;
+            let devices = view.store.devices(devices)?;
             let with_secrets = |device: DeviceState| {
                 let is_trusted = cause_at(&device, policy, &view.moment) == Cause::Matches;
                 let secrets = secrets.remove(&device.number).unwrap_or_default();
-                (device.number, Stored { device, is_trusted, secrets })
+                let vault = view.store.enrolled_vault(device.number)?;
+                Ok((device.number, Stored { device, is_trusted, secrets, vault }))
             };
-            Ok(devices.into_iter().map(with_secrets).collect())
+            devices.into_iter().map(with_secrets).collect()
         });
         Self { worker, stored }
     }
@@ -70,16 +76,19 @@ impl Courier {
     /// Asks the store, once that has the attempt.
     pub async fn owed(&self, attempt: &CleanAttempt<'_>) -> Result<Owed> {
         let (Enrolment { number, generation, .. }, start) = (attempt.enrolment, Instant::now());
-        let is_owed = |kept: &KeptSecret| {
-            kept.offer.as_ref().is_none_or(|offer| offer.boot_id != attempt.boot_id)
-        };
         while start.elapsed() < STORING_TIME {
             let Some(mut stored) = self.stored.read(*number).await? else {
                 return Ok(Owed::Nothing);
             };
-            stored.secrets.retain(is_owed);
+            // A stranger can name the device's boot, so what it was refused is still owed.
+            let is_in_doubt = stored.vault.as_ref().is_some_and(|vault| vault.doubt.is_some());
+            stored.secrets.retain(|kept| {
+                kept.offer.as_ref().is_none_or(|offer| {
+                    offer.boot_id != attempt.boot_id || (is_in_doubt && offer.refusal.is_some())
+                })
+            });
             let device = &stored.device;
-            if stored.secrets.is_empty() {
+            if stored.secrets.is_empty() && !attempt.reference.has_vault_clients() {
                 return Ok(Owed::Nothing);
             } else if !device.findings.is_empty() {
                 break;
@@ -97,12 +106,12 @@ impl Courier {
         Ok(Owed::NotYet)
     }
 
-    /// Offers each. Returns false if the vault has not answered for them all.
+    /// Checks the vault, and offers it each secret. Returns false if that must be tried again.
     pub async fn deliver(
         &self,
         transport: &mut impl Transport,
         attempt: &CleanAttempt<'_>,
-        Stored { device, secrets, .. }: Stored,
+        Stored { device, secrets, vault: enrolled, .. }: Stored,
         patience: Duration,
     ) -> Result<bool> {
         let keys = Keys::new(&attempt.enrolment.key);
@@ -112,37 +121,114 @@ impl Courier {
         else {
             return Ok(false);
         };
-        let mut offers = Vec::new();
-        for KeptSecret { item, secret, is_held, .. } in &secrets {
-            let refusal = match secret {
-                _ if *is_held => Some(
-                    "it may have been withdrawn after the backup that was restored; set it again"
-                        .into(),
-                ),
-                None => Some("the fleet's copy is damaged; set it again".into()),
-                Some(_)
-                    if !attempt.reference.vault().is_some_and(|vault| vault.serves(item.pd())) =>
-                {
-                    Some(format!("its release has no vault that serves {}", item.pd()))
-                }
-                Some(secret) => {
-                    let deliver = async {
-                        let mut vault =
-                            VaultOrders::open(transport, &keys, &welcome, patience).await?;
-                        vault.deliver(transport, secret).await
-                    };
-                    match deliver.await {
-                        Ok(()) => None,
-                        Err(stop @ Stop::Declined(_)) => Some(stop.to_string()),
-                        Err(_) => break,
-                    }
-                }
-            };
-            offers.push((item.clone(), Offer { boot_id: attempt.boot_id.into(), refusal }));
+        let link = Link { keys: &keys, welcome: &welcome, reference: attempt.reference, patience };
+        let mut vault = match link.find_vault(transport, enrolled.as_ref()).await {
+            Ok(found) => found,
+            Err(stop @ Stop::Declined(_)) if !VaultOrders::is_temporary(&stop) => {
+                Err(format!("its vault cannot prove to be the enrolled one: {stop}"))
+            }
+            Err(_) => return Ok(false),
+        };
+        let seen = match &vault {
+            Ok(recipient) => Some(EnrolledVault {
+                limit: recipient.limit().map(Into::into),
+                ..EnrolledVault::new(recipient.fingerprint())
+            }),
+            Err(_) if !attempt.reference.has_vault_clients() => None,
+            Err(why) => {
+                enrolled.clone().map(|old| EnrolledVault { doubt: Some(why.clone()), ..old })
+            }
+        };
+        let is_in_doubt = seen.as_ref().is_some_and(|seen| seen.doubt.is_some());
+        // A vault's enrolment is stored before it gets anything.
+        if let Some(seen) = seen.filter(|seen| Some(seen) != enrolled.as_ref())
+            && !self.write(move |view| view.note_vault(device.number, &seen)).await?
+        {
+            return Ok(false);
         }
-        let is_whole = offers.len() == secrets.len();
-        let note =
-            move |view: &crate::fleet::View| view.note_offers(device.number, device.edits, &offers);
-        self.worker.with(|fleet| fleet.access(Access::Write, note)).await.map(|()| is_whole)
+
+        let mut offers = Vec::new();
+        let mut is_whole = true;
+        for kept in &secrets {
+            let Ok(refusal) = offer(transport, attempt, kept, &mut vault).await else {
+                is_whole = false;
+                break;
+            };
+            let is_known = |old: &Offer| old.boot_id == attempt.boot_id && old.refusal == refusal;
+            if !kept.offer.as_ref().is_some_and(is_known) {
+                offers
+                    .push((kept.item.clone(), Offer { boot_id: attempt.boot_id.into(), refusal }));
+            }
+        }
+        if !offers.is_empty() {
+            self.write(move |view| view.note_offers(device.number, device.edits, &offers)).await?;
+        }
+        Ok(is_whole && !is_in_doubt)
     }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&View) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.worker.with(|fleet| fleet.access(Access::Write, change)).await
+    }
+}
+
+/// What it takes to reach one boot's vault.
+struct Link<'a> {
+    keys: &'a Keys,
+    welcome: &'a Welcome,
+    reference: &'a Reference,
+    patience: Duration,
+}
+
+impl<'a> Link<'a> {
+    /// The enrolled vault or, if none is enrolled yet, whichever answers. Otherwise, why there is none.
+    async fn find_vault(
+        &self,
+        transport: &mut impl Transport,
+        enrolled: Option<&EnrolledVault>,
+    ) -> Result<Result<Recipient<'a>, String>, Stop> {
+        if !self.reference.has_vault_clients() {
+            return Ok(Err("its release has no vault that serves a domain".into()));
+        }
+        // The first question is a short one, so that a silent vault costs one timeout and no more.
+        let shown = VaultOrders::open(transport, self.keys, self.welcome, self.patience)
+            .await?
+            .fingerprint()?;
+        let enrolled = enrolled.map_or(shown, |vault| vault.fingerprint);
+        let patience = self.patience * EVIDENCE_PATIENCE;
+        let orders = VaultOrders::open(transport, self.keys, self.welcome, patience).await?;
+        let proof = Recipient::authenticate(orders, transport, enrolled, self.reference).await?;
+        Ok(proof.map_err(|stranger| stranger.to_string()))
+    }
+}
+
+/// Delivers one secret, or returns why it is refused in this boot. It fails if the vault does not answer.
+async fn offer(
+    transport: &mut impl Transport,
+    CleanAttempt { reference, enrolment, .. }: &CleanAttempt<'_>,
+    KeptSecret { item, secret, is_held, .. }: &KeptSecret,
+    vault: &mut Result<Recipient<'_>, String>,
+) -> Result<Option<String>, Stop> {
+    Ok(match (secret, vault) {
+        _ if *is_held => Some(
+            "it may have been withdrawn after the backup that was restored; set it again".into(),
+        ),
+        (None, _) => Some("the fleet's copy is damaged; set it again".into()),
+        _ if !reference.vault().is_some_and(|vault| vault.serves(item.pd())) => {
+            Some(format!("its release has no vault that serves {}", item.pd()))
+        }
+        (_, Err(why)) => Some(why.clone()),
+        (Some(secret), Ok(vault)) => {
+            match vault.objection(reference, enrolment.platform, item.pd()) {
+                Some(objection) => Some(objection),
+                None => match vault.deliver(transport, secret).await {
+                    Ok(()) => None,
+                    Err(stop @ Stop::Declined(_)) => Some(stop.to_string()),
+                    Err(stop) => return Err(stop),
+                },
+            }
+        }
+    })
 }

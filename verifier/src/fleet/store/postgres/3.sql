@@ -30,3 +30,15 @@ CREATE TABLE reference_pieces (
     file    BYTEA NOT NULL,
     PRIMARY KEY (release, number)
 );
+
+-- Whether the device has the secret as a member of its group. Earlier releases did not record that,
+-- so their secrets count as the group's, and none follows a device into another group.
+ALTER TABLE secrets ADD for_group BIGINT NOT NULL DEFAULT 1;
+
+-- The one vault that gets each device's secrets.
+CREATE TABLE vaults (
+    device      BIGINT PRIMARY KEY REFERENCES devices ON DELETE CASCADE,
+    fingerprint TEXT NOT NULL,
+    doubt       TEXT, -- why what last answered is not known to be this vault
+    proof_limit TEXT -- what its last proof left open
+);

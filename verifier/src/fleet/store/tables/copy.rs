@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::fleet::store::sql::{Sql, Value};
 
 /// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
-pub const TABLES: [(&str, &str); 18] = [
+pub const TABLES: [(&str, &str); 19] = [
     ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
     (
         "releases",
@@ -30,7 +30,8 @@ pub const TABLES: [(&str, &str); 18] = [
     ("jobs", "device, pending, job"),
     ("rollouts", "group_name, rollout"),
     ("packages", "release, signed, image"),
-    ("secrets", "device, pd, name, secret, boot_id, refusal, held"),
+    ("secrets", "device, pd, name, secret, boot_id, refusal, held, for_group"),
+    ("vaults", "device, fingerprint, doubt, proof_limit"),
     ("ledger", "number, id, entry"),
 ];
 

@@ -1,4 +1,4 @@
-//! The rows of `secrets`, which are encrypted as the keys are.
+//! The rows of `secrets`, which are encrypted as the keys are, and of the `vaults` that they go to.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Tables;
 use super::keys::damaged;
-use crate::fleet::model::{Change, DeviceState, KeptSecret, Offer};
+use crate::fleet::model::{Change, DeviceState, EnrolledVault, KeptSecret, Offer};
 use crate::fleet::store::keyring::Cipher;
 use crate::fleet::store::sql::{malformed, values};
 use crate::vault::{Item, Secret};
@@ -25,7 +25,7 @@ impl Tables<'_> {
     /// Those of these devices. One that is damaged spoils no other.
     pub fn secrets(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<KeptSecret>>> {
         let query = format!(
-            "SELECT device, id, pd, name, secret, boot_id, refusal, held
+            "SELECT device, id, pd, name, secret, boot_id, refusal, held, for_group
              FROM secrets JOIN devices ON device = number WHERE device {} ORDER BY pd, name",
             self.sql.among(1)
         );
@@ -43,6 +43,7 @@ impl Tables<'_> {
                 secret,
                 offer,
                 is_held: row.get()?,
+                is_for_group: row.get()?,
             });
             Ok(())
         })?;
@@ -50,7 +51,12 @@ impl Tables<'_> {
     }
 
     /// Keeps one, in place of any with its name, as yet to be offered.
-    pub fn set_secret(&self, device: &DeviceState, secret: &Secret) -> Result<()> {
+    pub fn set_secret(
+        &self,
+        device: &DeviceState,
+        secret: &Secret,
+        is_for_group: bool,
+    ) -> Result<()> {
         let kept = self.secrets(&[device.number])?.remove(&device.number).unwrap_or_default();
         if let Some(old) = kept.iter().find(|old| old.item == secret.item)
             && old.secret.as_ref().map(Secret::expose) != Some(secret.expose())
@@ -59,9 +65,10 @@ impl Tables<'_> {
         }
         let sealed = self.cipher()?.seal(&row_of(&device.id, &secret.item), secret.expose())?;
         self.sql.run(
-            "INSERT INTO secrets (device, pd, name, secret) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (device, pd, name) DO UPDATE SET secret = $4, boot_id = NULL, refusal = NULL, held = 0",
-            values![device.number, secret.item.pd(), secret.item.name(), sealed],
+            "INSERT INTO secrets (device, pd, name, secret, for_group) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (device, pd, name) DO UPDATE
+             SET secret = $4, for_group = $5, boot_id = NULL, refusal = NULL, held = 0",
+            values![device.number, secret.item.pd(), secret.item.name(), sealed, is_for_group],
         )
     }
 
@@ -70,6 +77,42 @@ impl Tables<'_> {
         self.sql.run(
             "UPDATE secrets SET boot_id = $1, refusal = $2 WHERE device = $3 AND pd = $4 AND name = $5",
             values![&offer.boot_id, offer.refusal.clone(), device, item.pd(), item.name()],
+        )
+    }
+
+    /// Has all of a device's secrets offered again.
+    pub fn forget_offers(&self, device: i64) -> Result<()> {
+        let statement = "UPDATE secrets SET boot_id = NULL, refusal = NULL WHERE device = $1";
+        self.sql.run(statement, values![device])
+    }
+
+    /// The vault that is enrolled for a device.
+    pub fn enrolled_vault(&self, device: i64) -> Result<Option<EnrolledVault>> {
+        let query = "SELECT fingerprint, doubt, proof_limit FROM vaults WHERE device = $1";
+        let mut found = None;
+        self.sql.each(query, values![device], &mut |mut row| {
+            let fingerprint = row.get::<String>()?.parse().map_err(|_| malformed())?;
+            found = Some(EnrolledVault { fingerprint, doubt: row.get()?, limit: row.get()? });
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// Enrols a vault for a device, in place of any other.
+    pub fn set_enrolled_vault(&self, device: i64, vault: &EnrolledVault) -> Result<()> {
+        if self.enrolled_vault(device)?.is_none_or(|old| old.fingerprint != vault.fingerprint) {
+            let vault = vault.fingerprint.to_string();
+            self.note(Change::VaultEnrolled { device: self.device_id(device)?, vault })?;
+        }
+        self.sql.run(
+            "INSERT INTO vaults (device, fingerprint, doubt, proof_limit) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (device) DO UPDATE SET fingerprint = $2, doubt = $3, proof_limit = $4",
+            values![
+                device,
+                &vault.fingerprint.to_string(),
+                vault.doubt.clone(),
+                vault.limit.clone()
+            ],
         )
     }
 
