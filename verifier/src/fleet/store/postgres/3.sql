@@ -1,7 +1,7 @@
 ALTER TABLE fleet ADD key_source TEXT;
 
--- JSON: the names of the domains that the release trusts with DMA.
-ALTER TABLE releases ADD trusted_for_dma TEXT NOT NULL DEFAULT '[]';
+-- JSON: what the release's verdicts assume, such as the domains that it trusts with DMA.
+ALTER TABLE releases ADD assumptions TEXT NOT NULL DEFAULT '{}';
 
 -- For how long watchers have run on this fleet, and the store's steady clock when that was written.
 ALTER TABLE fleet ADD watched_ms BIGINT NOT NULL DEFAULT 0;

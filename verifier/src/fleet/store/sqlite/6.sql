@@ -2,8 +2,8 @@
 -- Null if the user names the key file, or if an earlier release left the keys in the clear.
 ALTER TABLE fleet ADD key_source TEXT;
 
--- JSON: the names of the domains that the release trusts with DMA.
-ALTER TABLE releases ADD trusted_for_dma TEXT NOT NULL DEFAULT '[]';
+-- JSON: what the release's verdicts assume, such as the domains that it trusts with DMA.
+ALTER TABLE releases ADD assumptions TEXT NOT NULL DEFAULT '{}';
 
 -- For how long watchers have run on this fleet, and the store's steady clock when that was written.
 ALTER TABLE fleet ADD watched_ms INTEGER NOT NULL DEFAULT 0;

@@ -10,7 +10,7 @@ pub const TABLES: [(&str, &str); 19] = [
     ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
     (
         "releases",
-        "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured, trusted_for_dma",
+        "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions",
     ),
     ("reference_files", "release, regions, file"),
     ("groups", "name"),
