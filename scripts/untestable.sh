@@ -12,7 +12,7 @@ has firefox || echo "firefox install firefox-esr"
 has systemd-analyze || echo "systemd install systemd"
 "$PYTHON" -c 'import socket; socket.socket(socket.AF_INET6).bind(("::1", 0))' 2>/dev/null ||
     echo "ipv6 loopback has no IPv6 address"
-[ -x "$CHECKERS/ear" ] || echo "veraison run make checkers"
+{ [ -x "$CHECKERS/ear" ] && [ -x "$CHECKERS/bin/ear-claims" ]; } || echo "veraison run make checkers"
 for library in standardwebhooks openapi_spec_validator pycose; do
     "$CHECKERS/python/bin/python" -c "import $library" 2>/dev/null || echo "${library%%_*} run make checkers"
 done

@@ -1,5 +1,6 @@
 //! Tokens, webhooks and the API's description, checked by other people's libraries.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hydra_tests::poll;
 use serde_json::{Value, json};
 
@@ -84,6 +85,16 @@ fn veraison_parses_and_verifies_the_tokens() {
                 (is_its_profile, !is_its_profile)
             );
         }
+        // The library of 2026 reads the default profile.
+        let token = rig.ok(&format!("token {device} --nonce c2l4dGVlbiBvZiB0aGVtIQ"));
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
+        let output =
+            checker("bin/ear-claims").arg(String::from_utf8(claims).unwrap()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let found: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(found["eat_nonce"], "c2l4dGVlbiBvZiB0aGVtIQ");
+        assert_eq!(found["submods"][device]["ear_status"], status);
+        assert_eq!(found["submods"][device]["ear_verifier_claims"]["hydra_verdict"], verdict);
     }
     let other = Rig::new(1).ok("token --public-keys");
     assert!(

@@ -1,6 +1,6 @@
 //! A verdict as an EAT Attestation Result (draft-ietf-rats-ear), signed as a JWT with ES256.
 //!
-//! Earlier drafts spell the claims with dots, and Veraison's libraries still read those. A token has both.
+//! Earlier drafts spell the claims with dots, and Veraison's libraries from before 2026 read those. A token has both.
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
@@ -39,7 +39,7 @@ pub enum Profile {
     /// The draft's.
     #[default]
     Ietf,
-    /// Veraison's.
+    /// That of Veraison's libraries from before 2026.
     Veraison,
 }
 
@@ -104,7 +104,9 @@ impl Signer {
         if !device.unmeasured_code.is_empty() {
             appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);
         }
-        appraisal["ear.veraison.policy-claims"] = appraisal.clone();
+        let own_claims = appraisal.clone();
+        appraisal["ear_verifier_claims"] = own_claims.clone();
+        appraisal["ear.veraison.policy-claims"] = own_claims;
         (appraisal["ear_status"], appraisal["ear.status"]) = (status.into(), status.into());
         if let Some(vector) = vector {
             appraisal["ear_trustworthiness_vector"] = vector.clone();
@@ -116,7 +118,7 @@ impl Signer {
             if status == "affirming" { device.expires_in_ms.unwrap_or(0) } else { DENIAL_MS };
         let mut claims = json!({
             "eat_profile": match request.profile {
-                Profile::Ietf => "tag:ietf.org,2026:rats/ear#03",
+                Profile::Ietf => "tag:ietf.org,2026:rats/ear#04",
                 Profile::Veraison => "tag:github.com,2023:veraison/ear",
             },
             "iat": now.seconds(),
