@@ -57,23 +57,53 @@ impl Postgres {
         let options = ["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"];
         let methods = ["--auth-local=trust", "--auth-host=scram-sha-256"];
         output(this.as_server(program("initdb")?).args(options).args(methods))?;
-        let folder = this.folder.path().display();
-        let own = format!("listen_addresses = '127.0.0.1'\nunix_socket_directories = '{folder}'\n");
-        this.save("postgresql.auto.conf", (own + settings).as_bytes())?;
-        // Another test may take the port first.
-        for tries_left in (0..5).rev() {
-            this.port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-            match this.start() {
-                Err(_) if tries_left > 0 => this.crash()?,
-                started => {
-                    started?;
-                    break;
-                }
-            }
-        }
+        this.start_on_a_free_port(settings)?;
         this.psql("postgres", &format!("CREATE USER hydra PASSWORD '{}'", Self::PASSWORD))?;
         this.psql("postgres", "CREATE DATABASE fleet OWNER hydra")?;
         Ok(this)
+    }
+
+    /// Makes a hot standby that follows this server, and starts it.
+    pub fn standby(&self) -> Result<Self> {
+        let mut standby = Self { port: 0, server: None, folder: tempfile::tempdir()? };
+        standby.give(standby.folder.path())?;
+        let mut copy = standby.as_server(program("pg_basebackup")?);
+        copy.args(["-D", "data", "-U", "postgres", "--checkpoint=fast", "--no-sync", "-h"]);
+        output(copy.arg(self.folder.path()).args(["-p", &self.port.to_string()]))?;
+        standby.save("standby.signal", b"")?;
+        let (socket, port) = (self.folder.path().display(), self.port);
+        standby.start_on_a_free_port(&format!(
+            "primary_conninfo = 'host={socket} port={port} user=postgres'\n"
+        ))?;
+        Ok(standby)
+    }
+
+    fn start_on_a_free_port(&mut self, settings: &str) -> Result<()> {
+        let folder = self.folder.path().display();
+        let own = format!("listen_addresses = '127.0.0.1'\nunix_socket_directories = '{folder}'\n");
+        self.save("postgresql.auto.conf", (own + settings).as_bytes())?;
+        // Another test may take the port first.
+        let mut tries_left = 4;
+        loop {
+            self.port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+            match self.start() {
+                Err(_) if tries_left > 0 => self.crash()?,
+                started => return started,
+            }
+            tries_left -= 1;
+        }
+    }
+
+    /// The folder that has its socket.
+    pub fn socket_folder(&self) -> PathBuf {
+        self.folder.path().into()
+    }
+
+    /// The rows that `psql` gets for a query, from whichever server it chooses by this URL.
+    pub fn query_at(url: &str, query: &str) -> Result<String> {
+        let mut psql = Command::new(program("psql")?);
+        psql.env_clear().env("PGPASSWORD", Self::PASSWORD).args(["-XqAt", "-d", url, "-c", query]);
+        Ok(output(&mut psql)?.trim().into())
     }
 
     /// The URL of `fleet`, without the password.

@@ -113,6 +113,16 @@ impl Database {
         Ok(arguments)
     }
 
+    /// The same database, but never through a standby. A watcher must read what it has just written.
+    pub(super) fn on_primary(&self) -> Self {
+        match &self.place {
+            Place::File(_) => self.clone(),
+            Place::Server(server) => {
+                Self { place: Place::Server(server.on_primary()), ..self.clone() }
+            }
+        }
+    }
+
     /// Another SQLite file, which goes with this database's key file.
     pub(super) fn with_file(&self, path: PathBuf) -> Self {
         Self { place: Place::File(path), ..self.clone() }
@@ -145,7 +155,7 @@ impl Database {
     pub(super) fn make(&self, fill: Fill) -> Result<bool> {
         match &self.place {
             Place::File(path) => sqlite::create(path, Purpose::Database, fill),
-            Place::Server(server) => postgres::create(server, fill),
+            Place::Server(server) => postgres::create(&server.on_primary(), fill),
         }
     }
 }

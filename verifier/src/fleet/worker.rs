@@ -24,7 +24,7 @@ impl Worker {
     /// The fleet is opened on the worker's own thread, and closed there.
     pub async fn open(database: &Database) -> Result<Self> {
         let ((sender, jobs), (opened, result)) = (mpsc::channel::<Job>(), oneshot::channel());
-        let database = database.clone();
+        let database = database.on_primary();
         std::thread::Builder::new().spawn(move || {
             let mut fleet = match database.open() {
                 Ok(fleet) => fleet,

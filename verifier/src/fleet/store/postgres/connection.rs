@@ -10,14 +10,12 @@ use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Statement};
 
+use super::hosts::{self, Failure, Session};
 use super::server::Server;
 use crate::fleet::store::StoreError;
 
 /// The longest wait for an answer. It is above the longest wait for a lock.
 const PATIENCE: Duration = Duration::from_secs(150);
-
-/// The same for the start of a session.
-const CONNECTING: Duration = Duration::from_secs(20);
 
 /// Every query here goes by an index or reads a whole table. The planner is told so, because it
 /// keeps a plan that it made for an empty table while an import fills that.
@@ -29,6 +27,8 @@ const SETTINGS: &str = "SET search_path = hydra; SET client_min_messages = error
 
 pub struct Connection {
     pub client: Arc<Client>,
+    /// Whether the server was a standby, or otherwise read-only, when the session began.
+    pub is_read_only: bool,
     statements: RefCell<HashMap<String, Statement>>,
     /// Whether an answer never came, so that the session's state is unknown.
     is_lost: Cell<bool>,
@@ -40,16 +40,19 @@ pub struct Connection {
 impl Connection {
     pub fn open(server: &Server) -> Result<Self> {
         let name = server.to_string();
-        let (config, tls) =
-            server.configure().map_err(|error| StoreError::Failed(format!("{name}: {error:#}")))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let connected = runtime.block_on(async {
-            tokio::time::timeout(CONNECTING, config.connect(tls)).await.map_err(|_| silent(&name))
-        });
-        let (client, driver) = connected?.map_err(|error| explain(&name, error))?;
-        runtime.spawn(driver);
-        let (statements, is_lost) = Default::default();
-        let connection = Self { client: Arc::new(client), statements, is_lost, name, runtime };
+        let found = runtime.block_on(hosts::connect(server));
+        let found = found.map_err(|error| StoreError::Failed(format!("{name}: {error:#}")))?;
+        let Session { client, is_read_only, .. } =
+            found.map_err(|failures| explain_all(&name, failures))?;
+        let connection = Self {
+            client: Arc::new(client),
+            is_read_only,
+            statements: RefCell::default(),
+            is_lost: Cell::default(),
+            name,
+            runtime,
+        };
         connection.wait(connection.client.batch_execute(SETTINGS))?;
         Ok(connection)
     }
@@ -89,6 +92,20 @@ fn silent(name: &str) -> Error {
     StoreError::Unreachable(format!("{name}: the server does not answer")).into()
 }
 
+/// Says why each host gave no session.
+fn explain_all(name: &str, failures: Vec<(String, Failure)>) -> Error {
+    let is_single = failures.len() == 1;
+    let reasons = failures.into_iter().map(|(host, failure)| {
+        let label = if is_single { name } else { &host };
+        match failure {
+            Failure::Driver(error) => explain(label, error).to_string(),
+            Failure::Unsuitable(reason) => format!("{label}: {reason}"),
+        }
+    });
+    let reasons = Vec::from_iter(reasons).join(". ");
+    StoreError::Unreachable(if is_single { reasons } else { format!("{name}: {reasons}") }).into()
+}
+
 fn explain(name: &str, error: tokio_postgres::Error) -> Error {
     const PASSWORD: &str = "; give the password in PGPASSWORD or ~/.pgpass";
     let Some(refusal) = error.as_db_error() else {
@@ -113,9 +130,13 @@ fn explain(name: &str, error: tokio_postgres::Error) -> Error {
         _ => "",
     };
     let message = format!("{name}: {}{fix}", refusal.message());
-    // The server ends the session after these.
+    // The server ends the session after anything worse than an error. A session that has become
+    // read-only is given up too, so that the next one seeks a primary.
+    let is_read_only = *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION;
     match refusal.parsed_severity() {
-        Some(tokio_postgres::error::Severity::Error) => StoreError::Failed(message).into(),
+        Some(tokio_postgres::error::Severity::Error) if !is_read_only => {
+            StoreError::Failed(message).into()
+        }
         _ => StoreError::Unreachable(message).into(),
     }
 }

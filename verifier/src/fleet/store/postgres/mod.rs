@@ -1,6 +1,7 @@
 //! The store on a PostgreSQL server, which any number of watchers can share.
 
 mod connection;
+mod hosts;
 mod lease;
 mod password;
 mod schema;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::settings::Settings;
+use super::settings::{Host, Settings};
 
-/// The password in the first line that fits one of the hosts.
-pub fn look_up(settings: &Settings) -> Result<Option<String>> {
+/// The password in the first line that fits the host.
+pub fn look_up(settings: &Settings, host: &Host) -> Result<Option<String>> {
     let usual = || std::env::home_dir().map(|home| home.join(".pgpass")).filter(|p| p.exists());
     let Some(path) = settings.get("passfile").map(PathBuf::from).or_else(usual) else {
         return Ok(None);
@@ -20,17 +20,16 @@ pub fn look_up(settings: &Settings) -> Result<Option<String>> {
         path.display()
     );
     let get = |name: &str| settings.get(name).map(String::as_str);
-    let (user, ports) = (get("user").unwrap_or_default(), get("port").unwrap_or_default());
-    let hosts = get("host").unwrap_or_default().split(',').zip(ports.split(',').cycle());
-    Ok({ hosts }.find_map(|(host, port)| {
-        let host = if host.starts_with('/') { "localhost" } else { host };
-        let port = if port.is_empty() { "5432" } else { port };
-        let wanted = [host, port, get("dbname").unwrap_or(user), user];
-        text.lines().filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
-            let fits = fields.iter().zip(wanted).all(|(field, own)| field == "*" || field == own);
-            fields.into_iter().nth(wanted.len()).filter(|_| fits)
-        })
-    }))
+    let user = get("user").unwrap_or_default();
+    let port = host.port.to_string();
+    let fits = |fields: &Vec<String>, name: &str| {
+        let wanted = [name, &port, get("dbname").unwrap_or(user), user];
+        fields.iter().zip(wanted).all(|(field, own)| field == "*" || field == own)
+    };
+    let lines = text.lines().filter(|line| !line.starts_with('#')).map(fields);
+    let mut fitting = lines
+        .filter(|line| fits(line, &host.name) || (host.is_socket() && fits(line, "localhost")));
+    Ok(fitting.find_map(|fields| fields.into_iter().nth(4)))
 }
 
 /// A backslash takes the next character as it is.

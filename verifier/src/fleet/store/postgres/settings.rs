@@ -1,12 +1,14 @@
 //! A connection's settings, from a URL and the environment, as `psql` reads them.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 
 /// The variables that stand in for what a URL leaves out.
-const VARIABLES: [(&str, &str); 12] = [
+const VARIABLES: [(&str, &str); 20] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
@@ -19,7 +21,62 @@ const VARIABLES: [(&str, &str); 12] = [
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
     ("channel_binding", "PGCHANNELBINDING"),
+    ("hostaddr", "PGHOSTADDR"),
+    ("options", "PGOPTIONS"),
+    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
+    ("load_balance_hosts", "PGLOADBALANCEHOSTS"),
+    // The driver refuses these four. To ignore them would drop a check that the user relies on.
+    ("sslcrl", "PGSSLCRL"),
+    ("sslcrldir", "PGSSLCRLDIR"),
+    ("require_auth", "PGREQUIREAUTH"),
+    ("requirepeer", "PGREQUIREPEER"),
 ];
+
+const SOCKET_FOLDER: &str = "/var/run/postgresql";
+const PORT: u16 = 5432;
+
+/// One entry in a list of hosts.
+#[derive(Clone, PartialEq)]
+pub struct Host {
+    /// A host's name or address, or the folder of a socket.
+    pub name: String,
+    /// From `hostaddr`. The name is then used only for TLS and the password file.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl Host {
+    pub fn is_socket(&self) -> bool {
+        self.address.is_none() && self.name.starts_with('/')
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.name, self.port)
+    }
+}
+
+/// Pairs `host`, `hostaddr` and `port`. A single port serves all hosts, and an empty item is the default.
+pub fn host_list(settings: &Settings) -> Result<Vec<Host>> {
+    let list = |name: &str| {
+        Vec::from_iter(settings.get(name).into_iter().flat_map(|list| list.split(',')))
+    };
+    let [names, addresses, ports] = ["host", "hostaddr", "port"].map(list);
+    ensure!([0, names.len()].contains(&addresses.len()), "give one hostaddr for each host");
+    ensure!([0, 1, names.len()].contains(&ports.len()), "give one port, or one for each host");
+    let host = |(index, name): (usize, &&str)| {
+        let address = addresses.get(index).filter(|text| !text.is_empty());
+        let port = ports.get(index).or(ports.first()).filter(|text| !text.is_empty());
+        Ok(Host {
+            name: if name.is_empty() { address.unwrap_or(&SOCKET_FOLDER) } else { name }
+                .to_string(),
+            address: address.map(|text| text.parse()).transpose().context("hostaddr")?,
+            port: port.map_or(Ok(PORT), |text| text.trim().parse()).context("port")?,
+        })
+    };
+    names.iter().enumerate().map(host).collect()
+}
 
 /// By the names that `psql` has for them.
 pub type Settings = BTreeMap<String, String>;
@@ -31,7 +88,8 @@ pub fn complete(settings: &mut Settings) {
             settings.entry(name.into()).or_insert(value);
         }
     }
-    settings.entry("host".into()).or_insert("/var/run/postgresql".into());
+    let host = settings.get("hostaddr").map_or(SOCKET_FOLDER, String::as_str).to_owned();
+    settings.entry("host".into()).or_insert(host);
     if !settings.contains_key("user") {
         settings.extend(std::env::var("USER").map(|user| ("user".into(), user)));
     }

@@ -29,9 +29,14 @@ impl Postgres {
         Ok(Self { server: server.clone(), connection: connect(server)?, reconnections: 0 })
     }
 
-    fn reconnect_if_broken(&mut self) -> Result<()> {
+    fn reconnect_if_unfit(&mut self, access: Access) -> Result<()> {
+        let needs_primary = access != Access::Read && self.connection.is_read_only;
+        if needs_primary {
+            self.server = self.server.on_primary();
+        }
         // A session that was idle while the server restarted is found to be dead only by using it.
-        if self.connection.wait(self.connection.client.check_connection()).is_err() {
+        if needs_primary || self.connection.wait(self.connection.client.check_connection()).is_err()
+        {
             self.connection = connect(&self.server)?;
             self.reconnections += 1;
         }
@@ -52,7 +57,7 @@ fn connect(server: &Server) -> Result<Connection> {
 
 impl Store for Postgres {
     fn begin(&mut self, access: Access) -> Result<Begun<'_>> {
-        self.reconnect_if_broken()?;
+        self.reconnect_if_unfit(access)?;
         let connection = self.reconnections;
         let sql: Box<dyn Sql> = Box::new(Transaction::begin(&self.connection, access)?);
         // A writer's own id is above those in its snapshot.

@@ -26,12 +26,21 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// How a server is reached.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Socket,
+    Loopback,
+    Network,
+}
+
 /// Whoever can pose as the server decides verdicts. So unlike `psql`, this verifies a server on
 /// another host unless it is told not to.
-pub fn configure(settings: &Settings, is_local: bool) -> Result<(SslMode, ClientConfig)> {
+pub fn configure(settings: &Settings, route: Route) -> Result<(SslMode, ClientConfig)> {
     let get = |name: &str| settings.get(name).map(String::as_str);
     let usual = std::env::home_dir().map(|home| home.join(".postgresql/root.crt"));
     let root_file = get("sslrootcert").map(Path::new).or(usual.as_deref().filter(|p| p.exists()));
+    let is_local = route != Route::Network;
     let default = if is_local && get("sslrootcert").is_none() { "prefer" } else { "verify-full" };
     let (mode, checks_issuer, checks_name) = match get("sslmode").unwrap_or(default) {
         "disable" => (SslMode::Disable, false, false),
@@ -41,6 +50,10 @@ pub fn configure(settings: &Settings, is_local: bool) -> Result<(SslMode, Client
         "verify-full" => (SslMode::Require, true, true),
         _ => bail!("sslmode is one of disable, prefer, require, verify-ca and verify-full"),
     };
+    // A server offers no TLS on its socket, so libpq ignores the mode there.
+    let is_socket = route == Route::Socket;
+    let mode = if is_socket { SslMode::Disable } else { mode };
+    let checks_issuer = checks_issuer && !is_socket;
     let root_file = root_file.filter(|path| checks_issuer && *path != "system");
     let given = root_file.map(pem::certificates).transpose()?.unwrap_or_default();
     let roots = checks_issuer.then(|| {
@@ -65,7 +78,7 @@ pub fn configure(settings: &Settings, is_local: bool) -> Result<(SslMode, Client
             checks_name,
             algorithms,
         }));
-    let Some(certificate) = get("sslcert") else {
+    let Some(certificate) = get("sslcert").filter(|_| !is_socket) else {
         return Ok((mode, builder.with_no_client_auth()));
     };
     let (chain, key) = (
