@@ -21,13 +21,38 @@ pub fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileError> {
     let size = file.metadata().map_err(unreadable)?.len();
     let mut bytes = Vec::new();
     if size <= limit {
+        check_memory(size)
+            .map_err(|problem| FileError::new(path, problem, "raise the limit on memory"))?;
+        bytes.reserve_exact(size as usize);
         // A pipe or a device has no size in advance.
         file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     }
     if size.max(bytes.len() as u64) > limit {
-        return Err(FileError::new(path, format!("it is over {} MiB", limit >> 20), fix));
+        return Err(FileError::new(path, format!("it is over {}", exact_size(limit)), fix));
     }
     Ok(bytes)
+}
+
+/// A limit in the largest unit that gives it exactly.
+fn exact_size(bytes: u64) -> String {
+    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    let fitting = units.into_iter().find(|(_, size)| bytes.is_multiple_of(*size));
+    let (unit, size) = fitting.unwrap_or(("bytes", 1));
+    format!("{} {unit}", bytes / size)
+}
+
+/// Says so if this much more memory cannot be had. A failed allocation would abort the program.
+pub fn check_memory(bytes: u64) -> Result<(), String> {
+    let mut trial = Vec::<u8>::new();
+    let reserved = trial.try_reserve_exact(bytes.try_into().unwrap_or(usize::MAX));
+    // The optimiser would otherwise remove an allocation that is never used.
+    std::hint::black_box(&mut trial);
+    reserved.map_err(|_| {
+        format!(
+            "reading it takes another {} MiB of memory, which this program cannot get",
+            bytes.div_ceil(1 << 20)
+        )
+    })
 }
 
 /// Reads text in UTF-8 or UTF-16, with any line ends. Blanks at the ends of lines are dropped, and

@@ -26,7 +26,7 @@ pub use coverage::{Coverage, Unmeasured};
 pub use crash::Crash;
 pub use device::DeviceFile;
 pub use error::FileError;
-pub use io::{Visibility, create, read, read_text, read_toml, replace, replace_all};
+pub use io::{Visibility, check_memory, create, read, read_text, read_toml, replace, replace_all};
 pub use offers::{Erasable, Offers, VaultClient, VaultOffer};
 pub use package::Package;
 pub use part::Part;

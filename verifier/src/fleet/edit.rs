@@ -36,6 +36,9 @@ impl ReferenceFile {
     /// Reads one.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let file = Reference::read(path)?;
+        // Decoding copies the regions' bytes out of the file.
+        hydra_files::check_memory(file.len() as u64)
+            .map_err(|problem| FileError::new(path, problem, "raise the limit on memory"))?;
         Ok(Self { reference: Reference::decode(&file, path)?, file })
     }
 

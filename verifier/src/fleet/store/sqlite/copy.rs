@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 use tempfile::TempDir;
 
 use super::file::{self, DatabaseFile, beside, folder_of};
@@ -51,9 +51,13 @@ impl Staged {
         );
 
         let source = connection::to_read(&real)?;
-        let report: String = source
-            .query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))
-            .unwrap_or_else(|error| error.to_string());
+        let report = match source.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0)) {
+            Ok(report) => report,
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
+                error.to_string()
+            }
+            Err(error) => return Err(explain(backup, &error)),
+        };
         ensure!(report == "ok", "{name}: it is damaged ({report}); use another backup");
         let folder = folder_of(&database).and_then(tempfile::tempdir_in);
         let folder =

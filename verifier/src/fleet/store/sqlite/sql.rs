@@ -89,7 +89,9 @@ pub fn explain(path: &Path, error: &rusqlite::Error) -> Error {
         }
         Some(ErrorCode::DatabaseBusy) => "try again when the other program has finished",
         Some(ErrorCode::NotADatabase) => "check --db",
-        _ => "if it is damaged, `restore` a backup",
+        Some(ErrorCode::OutOfMemory) => "give this program more memory. The database is unharmed",
+        Some(ErrorCode::DatabaseCorrupt) => "it is damaged, so `restore` a backup",
+        _ => "this change was not stored, and what was recorded before is safe",
     };
     StoreError::Failed(format!("{}: {error}; {fix}", path.display())).into()
 }
