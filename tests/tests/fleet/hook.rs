@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hydra_tests::poll;
@@ -24,7 +25,11 @@ pub struct Hook {
 
 struct State {
     answer: Answer,
+    /// Lines that are added to the head of each answer.
+    headers: &'static str,
     offered: Vec<Value>,
+    /// When each of those came.
+    times: Vec<Instant>,
     taken: Vec<Value>,
     /// What a request asked of it as a proxy.
     tunnels: Vec<String>,
@@ -39,7 +44,9 @@ impl Hook {
         let url = format!("http://{}/private-path", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(State {
             answer: |_| Some(204),
+            headers: "",
             offered: vec![],
+            times: vec![],
             taken: vec![],
             tunnels: vec![],
             posts: vec![],
@@ -57,6 +64,14 @@ impl Hook {
 
     pub fn answer(&self, answer: Answer) {
         self.state.lock().unwrap().answer = answer;
+    }
+
+    pub fn add_headers(&self, lines: &'static str) {
+        self.state.lock().unwrap().headers = lines;
+    }
+
+    pub fn times(&self) -> Vec<Instant> {
+        self.state.lock().unwrap().times.clone()
     }
 
     pub fn offered(&self) -> Vec<Value> {
@@ -133,7 +148,10 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
 
     let mut state = state.lock().unwrap();
     state.offered.push(alert.clone());
+    state.times.push(Instant::now());
     let status = (state.answer)(&alert)?;
     state.taken.extend((status < 300).then_some(alert));
-    write!(stream, "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n").ok()
+    let more = state.headers;
+    write!(stream, "HTTP/1.1 {status} \r\n{more}connection: close\r\ncontent-length: 0\r\n\r\n")
+        .ok()
 }

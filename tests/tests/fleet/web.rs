@@ -102,10 +102,8 @@ fn the_metrics_count_the_fleet_and_quote_its_names() {
 }
 
 #[test]
-fn listening_beyond_loopback_needs_a_token_and_then_every_route_asks_for_it() {
+fn without_a_token_the_host_must_be_loopback_and_with_one_every_route_asks_for_it() {
     let rig = Rig::new(1);
-    // It is refused before anything is bound.
-    refused(&mut rig.watching(&["--listen", "0.0.0.0:0"]), "needs --token-file");
     let watcher = rig.watch(&[]);
     let hosts = ["localhost:1", "[::1]", "rebound.example", "127.0.0.1.example"];
     assert_eq!(hosts.map(|host| status(&watcher, "/", ("host", host))), [200, 200, 403, 403]);
@@ -146,7 +144,7 @@ fn pyjwt_verifies_the_tokens() {
     let claims = verified(&keys, &token).unwrap();
     assert_eq!(
         (&claims["eat_profile"], &claims["eat_nonce"]),
-        (&json!("tag:ietf.org,2026:rats/ear#03"), &json!("0123456789"))
+        (&json!("tag:ietf.org,2026:rats/ear#04"), &json!("0123456789"))
     );
     let appraisal = &claims["submods"][A];
     assert_eq!(
@@ -170,4 +168,25 @@ fn pyjwt_verifies_the_tokens() {
         verified(&keys, &rig.ok(&format!("token {A}"))).unwrap()["submods"][A]["ear_status"],
         "none"
     );
+}
+
+#[test]
+fn every_series_is_there_at_zero_before_its_first_event() {
+    let rig = Rig::new(1);
+    rig.sim.device(0).switch_off();
+    let watcher = rig.watch(&[]);
+    let first = watcher.get("/metrics").unwrap();
+    let counters = Vec::from_iter(first.lines().filter(|line| line.contains("_total{")));
+    assert!(counters.iter().all(|line| line.ends_with(" 0")), "{first}");
+    for label in [r#"result="compromised""#, r#"result="unreachable""#, r#"task="commands""#] {
+        assert!(counters.iter().any(|line| line.contains(label)), "{label} is not in\n{first}");
+    }
+    rig.sim.device(0).reboot();
+    rig.wait(A, "matches");
+    rig.write(0, GAIN);
+    rig.wait(A, "changed_memory");
+    let series = |metrics: &str| {
+        Vec::from_iter(metrics.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned())))
+    };
+    assert_eq!(series(&watcher.get("/metrics").unwrap()), series(&first));
 }

@@ -20,6 +20,11 @@ pub const TRIMMING: &str = "trimming";
 
 const TASKS: [&str; 8] = [RECORDING, READING, WEBHOOK, LEASE, JOBS, KEYS, CERTIFICATE, TRIMMING];
 
+/// A failure after which a task is not tried again until the operator acts.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Halted(pub String);
+
 pub struct Health {
     pub registry: Registry,
     pub attestations: IntCounterVec,
@@ -76,7 +81,10 @@ impl Health {
             Ok(_) => {}
             Err(error) => {
                 self.failures.with_label_values(&[task]).inc();
-                let problem = format!("{task} fails, and is being retried: {error:#}");
+                let problem = match error.is::<Halted>() {
+                    true => format!("{task} has stopped: {error:#}"),
+                    false => format!("{task} fails, and is being retried: {error:#}"),
+                };
                 if problems.insert(task, problem.clone()).as_ref() != Some(&problem) {
                     tracing::error!("{problem}");
                 }

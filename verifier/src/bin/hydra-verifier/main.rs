@@ -29,6 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use hydra_files::terminal;
 use hydra_files::typed::printable;
 use hydra_verifier::fleet::Database;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// A watcher makes and frees millions of small objects. This packs them more tightly than the C
 /// library's allocator, and gives back what a thread has stopped using. SQLite gets it too.
@@ -143,6 +144,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // A core dump would hold the keys in the clear. Lowering a limit cannot fail.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     ExitCode::from(run(Arguments::parse()).unwrap_or_else(|error| {
         terminal::err(format_args!("error: {}", printable(&format!("{error:#}"))));
         2

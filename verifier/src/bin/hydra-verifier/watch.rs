@@ -49,7 +49,7 @@ pub struct Options {
     /// Challenge devices from here, and take their check-ins here. It can be given for IPv4 and for IPv6
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:0")]
     udp: Vec<SocketAddr>,
-    /// Serve the page, the API and the metrics here. Anywhere but loopback needs --token-file. It can be given several times
+    /// Serve the page, the API and the metrics here. Anywhere but loopback needs --token-file, and TLS or --behind-proxy. It can be given several times
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7880")]
     listen: Vec<String>,
     /// Serve those over TLS, with the certificates in this PEM file. It is read again when it changes
@@ -58,6 +58,9 @@ pub struct Options {
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Serve them without TLS beyond loopback, because only a TLS proxy can reach that address
+    #[arg(long, conflicts_with = "tls_cert")]
+    behind_proxy: bool,
     /// On PostgreSQL, let the other watchers take over this long after this one hangs [default: a period, from 2s to 15s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     lease: Option<Duration>,
@@ -74,6 +77,9 @@ pub struct Options {
     /// Sign those posts with the secret in this file
     #[arg(long, value_name = "FILE", requires = "webhook")]
     webhook_secret_file: Option<PathBuf>,
+    /// Allow a webhook on another host whose URL is http://, though the network can then read the alerts
+    #[arg(long, requires = "webhook")]
+    webhook_without_tls: bool,
     /// Post an outage only after this many attempts in a row got no answer
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     debounce: u32,
@@ -151,6 +157,11 @@ impl Options {
         let mut webhook =
             webhook.map(|(url, secret)| Webhook::new(url, secret.subscribe())).transpose()?;
         if let Some(webhook) = &mut webhook {
+            ensure!(
+                self.webhook_without_tls || !webhook.is_in_the_clear(),
+                "alerts would cross the network in the clear; give --webhook an https:// URL, or add \
+                 --webhook-without-tls. For a webhook on loopback, put its host in no_proxy"
+            );
             webhook.group_outages =
                 self.group_outages.map(|time| time.unwrap_or(self.period + self.timeout));
         }
@@ -229,6 +240,7 @@ impl Options {
             listen,
             tokens,
             tls,
+            is_behind_proxy: self.behind_proxy,
             lease,
             debounce,
             keep,

@@ -108,6 +108,7 @@ pub struct WatcherStatus {
     pub state: WatcherCondition,
     pub devices: usize,
     pub posts_alerts: bool,
+    pub without_tls: Vec<String>,
 }
 
 /// How a watcher is doing.

@@ -19,6 +19,9 @@ pub struct WatcherInfo {
     pub since: Time,
     /// Whether it can post alerts.
     pub has_webhook: bool,
+    /// The options by which the user has allowed it to do without TLS.
+    #[serde(default)]
+    pub without_tls: Vec<String>,
 }
 
 /// A watcher that has a lease.

@@ -249,6 +249,7 @@ fn watcher_status(watcher: &WatcherState, devices: usize, moment: &Moment) -> Wa
         },
         devices,
         posts_alerts: moment.poster() == Some(watcher),
+        without_tls: info.without_tls,
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::settings::STORE_POLL_INTERVAL;
-use super::webhook::Webhook;
+use super::webhook::{Webhook, backoff};
 use crate::fleet::handle::Fleet;
 use crate::fleet::health::{Health, WEBHOOK};
 use crate::fleet::model::{AlertFilter, AlertKind, AlertState, StoredAlert};
@@ -19,7 +19,13 @@ use crate::fleet::rules::{Gathering, cause_at};
 use crate::fleet::view::View;
 use crate::fleet::worker::Worker;
 
-/// The wait after a failure doubles from the first of these to the lane's longest.
+/// An alert's wait after a failure doubles from the first of these to the longest for its lane.
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY_FOR_FINDINGS: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
+
+/// The lane waits after a failure too, so that a receiver that is down is not offered a thousand
+/// alerts in a row. That wait stays short, because it holds up every device's alerts.
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT_FOR_FINDINGS: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
@@ -33,14 +39,31 @@ struct Post {
     is_grouped: bool,
 }
 
+/// The failures in a row of an alert or of a lane, and when it may be tried again.
+#[derive(Clone, Copy, Default)]
+struct Retry {
+    failures: u32,
+    due: Option<Instant>,
+}
+
+impl Retry {
+    fn fail(&mut self, first: Duration, longest: Duration) {
+        self.failures = self.failures.saturating_add(1);
+        self.due = Some(Instant::now() + backoff(self.failures, first, longest));
+    }
+
+    fn is_due(&self) -> bool {
+        self.due.is_none_or(|due| Instant::now() >= due)
+    }
+}
+
 struct Delivery {
     webhook: Arc<Webhook>,
     lane: Lane,
     /// How often each waiting alert has failed. The least go first, so that one which is always
     /// refused holds up only its own device.
-    failures: HashMap<i64, u32>,
-    wait: Duration,
-    retry_at: Instant,
+    failures: HashMap<i64, Retry>,
+    lane_retry: Retry,
     /// Since when outages or recoveries have been waiting for others to join them.
     gathering: Option<Instant>,
     reboots: Gathering,
@@ -55,13 +78,11 @@ pub async fn deliver(
     worker: Worker,
     health: Arc<Health>,
 ) -> Result<()> {
-    let (failures, wait, retry_at) = (HashMap::new(), FIRST_WAIT, Instant::now());
     let mut delivery = Delivery {
         webhook,
         lane,
-        failures,
-        wait,
-        retry_at,
+        failures: HashMap::new(),
+        lane_retry: Retry::default(),
         gathering: None,
         reboots: Gathering::new(period),
         started: Instant::now(),
@@ -73,17 +94,20 @@ pub async fn deliver(
         let had_failures = !delivery.failures.is_empty();
         // If the store cannot be read, the roster says so.
         let posts = delivery.plan(due.await.unwrap_or_default());
-        if had_failures && delivery.failures.is_empty() {
+        if had_failures && delivery.failures.is_empty() && !delivery.webhook.is_paused() {
             health.note(WEBHOOK, Ok(()));
         }
         for post in posts {
             let (first, webhook, began) =
                 (post.alerts[0].number, delivery.webhook.clone(), Instant::now());
-            // A finding's first try waits for nothing.
-            if began < delivery.retry_at
-                && (lane == Lane::Others || delivery.failures.contains_key(&first))
-            {
+            let retry = delivery.failures.get(&first);
+            // A finding's first try waits for nothing but the receiver's own request.
+            let is_urgent = lane == Lane::Findings && retry.is_none();
+            if webhook.is_paused() || !(is_urgent || delivery.lane_retry.is_due()) {
                 break;
+            }
+            if retry.is_some_and(|retry| !retry.is_due()) {
+                continue;
             }
             let sent = worker.with(move |fleet| post.send(fleet, &webhook, run)).await;
             if !matches!(sent, Ok(false)) {
@@ -138,20 +162,22 @@ impl Delivery {
             }
         }
         posts.extend(due.into_iter().map(|alert| Post { alerts: vec![alert], is_grouped: false }));
-        posts.sort_by_key(|post| self.failures.get(&post.alerts[0].number).copied());
+        posts.sort_by_key(|post| self.failures.get(&post.alerts[0].number).map(|r| r.failures));
         posts
     }
 
     fn note(&mut self, number: i64, has_worked: bool) {
         if has_worked {
             self.failures.remove(&number);
-            (self.wait, self.retry_at) = (FIRST_WAIT, Instant::now());
-        } else {
-            let longest =
-                if self.lane == Lane::Findings { LONGEST_WAIT_FOR_FINDINGS } else { LONGEST_WAIT };
-            *self.failures.entry(number).or_default() += 1;
-            (self.wait, self.retry_at) = (longest.min(self.wait * 2), Instant::now() + self.wait);
+            self.lane_retry = Retry::default();
+            return;
         }
+        let (longest_retry, longest_wait) = match self.lane {
+            Lane::Findings => (LONGEST_RETRY_FOR_FINDINGS, LONGEST_WAIT_FOR_FINDINGS),
+            Lane::Others => (LONGEST_RETRY, LONGEST_WAIT),
+        };
+        self.failures.entry(number).or_default().fail(FIRST_RETRY, longest_retry);
+        self.lane_retry.fail(FIRST_WAIT, longest_wait);
     }
 }
 

@@ -84,7 +84,11 @@ impl Watcher {
         let writer = worker().await?;
         writer.with(Fleet::check_room_for_watcher).await?;
         let (health, sockets) = (Arc::new(Health::new()?), Arc::new(Sockets::bind(&settings.udp)?));
-        let listeners = web::bind(&settings.listen, settings.tokens.borrow().guard_reading())?;
+        let protection = web::Protection {
+            has_token: settings.tokens.borrow().guard_reading(),
+            has_tls: settings.tls.is_some() || settings.is_behind_proxy,
+        };
+        let listeners = web::bind(&settings.listen, protection)?;
         let tls =
             settings.tls.clone().map(|files| web::Tls::load(files, health.clone())).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
@@ -105,7 +109,7 @@ impl Watcher {
                 lanes.push((webhook.clone(), lane, worker().await?));
             }
         }
-        let (info, time) = (introduce(&pages, webhook.is_some()), settings.lease);
+        let (info, time) = (introduce(&pages, &settings, webhook.as_deref()), settings.lease);
         let lease =
             Arc::<dyn Lease>::from(writer.with(move |fleet| fleet.lease(&info, time)).await?);
 
@@ -179,13 +183,18 @@ impl Watcher {
     }
 }
 
-fn introduce(pages: &[String], has_webhook: bool) -> WatcherInfo {
+fn introduce(pages: &[String], settings: &Settings, webhook: Option<&Webhook>) -> WatcherInfo {
+    let opt_outs = [
+        settings.is_behind_proxy.then_some("--behind-proxy"),
+        webhook.is_some_and(Webhook::is_in_the_clear).then_some("--webhook-without-tls"),
+    ];
     WatcherInfo {
         host: rustix::system::uname().nodename().to_string_lossy().into(),
         process: std::process::id(),
         page: pages.first().cloned().unwrap_or_default(),
         since: clock::now().calendar,
-        has_webhook,
+        has_webhook: webhook.is_some(),
+        without_tls: opt_outs.into_iter().flatten().map(String::from).collect(),
     }
 }
 

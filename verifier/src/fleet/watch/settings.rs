@@ -36,6 +36,8 @@ pub struct Settings {
     pub tokens: watch::Receiver<Tokens>,
     /// The certificate and the key with which those are served over TLS, if they are.
     pub tls: Option<(PathBuf, PathBuf)>,
+    /// Whether a proxy in front of the watcher serves TLS, so that the watcher need not.
+    pub is_behind_proxy: bool,
     /// In a shared database, the others take over this long after the watcher has hung.
     pub lease: Duration,
     /// The misses in a row that make an outage worth an alert.

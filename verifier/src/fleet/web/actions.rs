@@ -1,20 +1,43 @@
 //! The routes with which an operator's token acknowledges, rechecks and revokes.
 
-use axum::body::Bytes;
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::errors::{failure, failure_for};
 use super::layout::Visitor;
 use super::site::Site;
+use super::turns::busy;
 use crate::fleet::action::{Action, Command, Selection};
 use crate::fleet::model::{Filter, FleetVerdict};
+
+/// Room for the ids of 100,000 devices.
+const LARGEST_BODY: usize = 4 << 20;
+
+/// A body up to this size is small. One whose size is not announced counts as large.
+const LARGEST_SMALL_BODY: u64 = 64 << 10;
+
+/// A sender that takes longer over its body loses its turn.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A search is compared with every device, so its length is bounded too.
+const LONGEST_SEARCH: usize = 1000;
+
+/// After an action, the next one waits as long as that one took, but no longer than this.
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// The name of the operator who is asking. Anyone else is refused before their body is read.
 struct Operator(String);
@@ -62,7 +85,7 @@ async fn act(
     Operator(name): Operator,
     id: Option<Path<String>>,
     headers: HeaderMap,
-    body: Bytes,
+    body: Body,
 ) -> Response {
     // Another site's form cannot send this type, and its script would have to ask first.
     let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
@@ -72,21 +95,81 @@ async fn act(
             "send JSON, with the type application/json",
         );
     }
-    let work = site.writer.with(move |fleet| {
-        let order = if body.is_empty() { Order::default() } else { serde_json::from_slice(&body)? };
-        let Order {
-            devices, search, verdict, group, target, stragglers, findings, hardware, ..
-        } = order;
-        anyhow::ensure!(id.is_none() || devices.is_none(), "this route names its device already");
-        anyhow::ensure!(devices.as_ref().is_none_or(|ids| !ids.is_empty()), "`devices` is empty");
-        let ids = id.map(|Path(id)| vec![id]).or(devices).unwrap_or_default();
-        let filter = Filter { search, verdict, group, target, stragglers, findings, hardware };
-        let selection = Selection { ids, filter, skip_unfit: order.skip_unfit };
-        let command =
-            Command { action: make(order.note), selection, by: Some(name), dry_run: order.dry_run };
-        Ok(Json(fleet.act(&command)?).into_response())
+    let is_small = body.size_hint().upper().is_some_and(|size| size <= LARGEST_SMALL_BODY);
+    let turns = if is_small { &site.small_actions } else { &site.large_actions };
+    let Some(turn) = turns.take().await else {
+        // A client that is still sending would see a broken connection, and not the refusal.
+        let _ = read(body, |_| {}).await;
+        return busy("too many actions are waiting; nothing was changed, so try again");
+    };
+    let mut bytes = Vec::new();
+    if let Err(refusal) = read(body, |chunk| bytes.extend_from_slice(chunk)).await {
+        return refusal;
+    }
+    // The turn goes with the bytes, which stay in the writer's queue even if the client leaves.
+    let (sender, done) = oneshot::channel();
+    site.writer.queue(move |fleet| {
+        if sender.is_closed() {
+            return;
+        }
+        let began = Instant::now();
+        let acted = command(make, name, id.map(|Path(id)| id), &bytes).and_then(|c| fleet.act(&c));
+        let answer = acted.map_or_else(|error| failure_for(&error), |a| Json(a).into_response());
+        let _ = sender.send((answer, turn));
+        // An action locks the database, so a queue of them must leave time to record verdicts.
+        std::thread::sleep(began.elapsed().min(LONGEST_REST));
     });
-    work.await.unwrap_or_else(|error| failure_for(&error))
+    match done.await {
+        Ok((answer, turn)) => turn.hold_for(answer).await,
+        Err(_) => failure(StatusCode::INTERNAL_SERVER_ERROR, "the action has panicked"),
+    }
+}
+
+/// Hands over the body as it arrives, within the limits on its size and time.
+async fn read(body: Body, mut take: impl FnMut(&[u8])) -> Result<(), Response> {
+    let reading = async {
+        let (mut chunks, mut size) = (body.into_data_stream(), 0);
+        while let Some(chunk) = chunks.next().await {
+            let chunk =
+                chunk.map_err(|_| failure(StatusCode::BAD_REQUEST, "the body was cut short"))?;
+            size += chunk.len();
+            if size > LARGEST_BODY {
+                let message = format!("a request's body has at most {} MiB", LARGEST_BODY >> 20);
+                return Err(failure(StatusCode::PAYLOAD_TOO_LARGE, &message));
+            }
+            take(&chunk);
+        }
+        Ok(())
+    };
+    timeout(BODY_TIMEOUT, reading).await.unwrap_or_else(|_| {
+        let message = format!("a request's body must arrive within {} s", BODY_TIMEOUT.as_secs());
+        Err(failure(StatusCode::REQUEST_TIMEOUT, &message))
+    })
+}
+
+/// `id` is the device that the route names, if it names one.
+fn command(
+    make: MakeAction,
+    operator: String,
+    id: Option<String>,
+    body: &[u8],
+) -> anyhow::Result<Command> {
+    let order = if body.is_empty() { Order::default() } else { serde_json::from_slice(body)? };
+    let Order { devices, search, verdict, group, target, stragglers, findings, hardware, .. } =
+        order;
+    ensure!(id.is_none() || devices.is_none(), "this route names its device already");
+    ensure!(devices.as_ref().is_none_or(|ids| !ids.is_empty()), "`devices` is empty");
+    ensure!(
+        [&search, &group, &target].into_iter().flatten().all(|text| text.len() <= LONGEST_SEARCH),
+        "`search`, `group` and `target` have at most {LONGEST_SEARCH} bytes"
+    );
+    let mut ids = id.map(|id| vec![id]).or(devices).unwrap_or_default();
+    // Each id costs a device's whole state, so a list that repeats one must not load it again.
+    let mut seen = HashSet::new();
+    ids.retain(|id| seen.insert(id.trim().to_ascii_lowercase()));
+    let filter = Filter { search, verdict, group, target, stragglers, findings, hardware };
+    let selection = Selection { ids, filter, skip_unfit: order.skip_unfit };
+    Ok(Command { action: make(order.note), selection, by: Some(operator), dry_run: order.dry_run })
 }
 
 impl FromRequestParts<Site> for Operator {

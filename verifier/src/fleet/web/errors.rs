@@ -13,8 +13,11 @@ use super::layout;
 use crate::fleet::store::StoreError;
 use crate::fleet::view::UnknownDevice;
 
+/// A message may quote the request, which can have megabytes. It is cut after so many characters.
+const LONGEST_MESSAGE: usize = 2000;
+
 pub fn failure(status: StatusCode, message: &str) -> Response {
-    (status, message.to_owned()).into_response()
+    (status, String::from_iter(message.chars().take(LONGEST_MESSAGE))).into_response()
 }
 
 /// Any error that is not the store's lies in what was asked.

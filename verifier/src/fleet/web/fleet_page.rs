@@ -241,7 +241,7 @@ fn watchers(watchers: &[WatcherStatus]) -> Markup {
                             td.name { (watcher.host) span.quiet { " process " (watcher.process) } }
                             td data-label="State" { (word(watcher.state)) @if watcher.posts_alerts { ", posts alerts" } }
                             td data-label="Devices" { (watcher.devices) }
-                            td data-label="Page" { (watcher.page) }
+                            td data-label="Page" { (watcher.page) @for option in &watcher.without_tls { span.quiet { " " (option) } } }
                             td.time.quiet data-label="Since" { (watcher.since) }
                         }
                     }

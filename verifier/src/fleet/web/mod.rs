@@ -4,6 +4,7 @@ mod actions;
 mod api;
 mod device_page;
 mod errors;
+mod exposure;
 mod filters;
 mod fleet_page;
 mod guard;
@@ -14,11 +15,11 @@ mod paging;
 mod server;
 mod site;
 mod tls;
+mod turns;
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, ensure};
-use axum::extract::DefaultBodyLimit;
+use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
@@ -27,18 +28,13 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use errors::failure;
+pub use exposure::Protection;
 pub use site::Site;
 pub use tls::Tls;
 
-/// Room for the ids of 100,000 devices.
-const LARGEST_BODY: usize = 4 << 20;
-
-pub fn bind(addresses: &[SocketAddr], has_token: bool) -> Result<Vec<TcpListener>> {
+pub fn bind(addresses: &[SocketAddr], protection: Protection) -> Result<Vec<TcpListener>> {
+    addresses.iter().try_for_each(|address| protection.check(*address))?;
     let bind = |address: &SocketAddr| {
-        ensure!(
-            has_token || address.ip().to_canonical().is_loopback(),
-            "others can reach --listen {address}, so it needs --token-file"
-        );
         let only_v6 =
             addresses.iter().any(|other| other.is_ipv4() && other.port() == address.port());
         server::listen(*address, only_v6).with_context(|| format!("cannot use --listen {address}"))
@@ -64,7 +60,6 @@ pub fn serve(
         .route("/api/v1/openapi.json", file("application/json", include_str!("openapi.json")))
         .nest("/api/v1", api::routes().merge(actions::routes()))
         .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such page"))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
         // These say nothing of the fleet, and the page that refuses a visitor needs them.
         .route("/style.css", file("text/css", include_str!("style.css")))

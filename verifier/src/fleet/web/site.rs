@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::body::{Body, Bytes, to_bytes};
-use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio::time::timeout;
+use tokio::sync::watch;
 
-use super::errors::{failure, failure_for};
+use super::errors::failure_for;
+use super::turns::{Turns, busy};
 use crate::fleet::health::Health;
 use crate::fleet::model::DeviceState;
 use crate::fleet::secrets::Tokens;
@@ -21,6 +19,12 @@ use crate::fleet::worker::Worker;
 const LONGEST_SHORT_LIST: usize = 200;
 const MOST_LONG_LISTS: usize = 4;
 const LONG_LIST_WAIT: Duration = Duration::from_secs(2);
+
+/// The actions that are read or worked on at once. Those with a large body have a queue of their
+/// own, so that they cannot hold up an urgent revocation.
+const MOST_SMALL_ACTIONS: usize = 8;
+const MOST_LARGE_ACTIONS: usize = 2;
+const ACTION_WAIT: Duration = Duration::from_secs(10);
 
 const KEEP_UP: Duration = Duration::from_millis(500);
 
@@ -33,19 +37,9 @@ pub struct Site {
     pub(super) tokens: watch::Receiver<Tokens>,
     /// The arguments that name the database, as a shell wants them.
     pub(super) database: Arc<str>,
-    long_lists: Arc<Semaphore>,
-}
-
-/// An answer's bytes, and its turn among the long lists.
-struct Held(
-    Bytes,
-    #[expect(dead_code, reason = "it is given back when dropped")] OwnedSemaphorePermit,
-);
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
+    long_lists: Turns,
+    pub(super) small_actions: Turns,
+    pub(super) large_actions: Turns,
 }
 
 impl Site {
@@ -64,7 +58,9 @@ impl Site {
             health,
             tokens,
             database,
-            long_lists: Semaphore::new(MOST_LONG_LISTS).into(),
+            long_lists: Turns::new(MOST_LONG_LISTS, LONG_LIST_WAIT),
+            small_actions: Turns::new(MOST_SMALL_ACTIONS, ACTION_WAIT),
+            large_actions: Turns::new(MOST_LARGE_ACTIONS, ACTION_WAIT),
         }
     }
 
@@ -111,20 +107,12 @@ impl Site {
         if items <= LONGEST_SHORT_LIST {
             return self.answer(work).await;
         }
-        let Ok(Ok(turn)) = timeout(LONG_LIST_WAIT, self.long_lists.clone().acquire_owned()).await
-        else {
-            let message = format!(
+        let Some(turn) = self.long_lists.take().await else {
+            return busy(&format!(
                 "{MOST_LONG_LISTS} long lists are being read already; try again, or ask for at most \
                  {LONGEST_SHORT_LIST} items with `per_page` or `limit`"
-            );
-            return (
-                [(header::RETRY_AFTER, "1")],
-                failure(StatusCode::SERVICE_UNAVAILABLE, &message),
-            )
-                .into_response();
+            ));
         };
-        let (head, body) = self.answer(work).await.into_parts();
-        let bytes = to_bytes(body, usize::MAX).await.expect("it was made in memory");
-        Response::from_parts(head, Body::from(Bytes::from_owner(Held(bytes, turn))))
+        turn.hold_for(self.answer(work).await).await
     }
 }
