@@ -1,5 +1,9 @@
 //! Large requests and large files: the memory that they take, and the limits that messages name.
 
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use hydra_files::{Reference, Region};
 use hydra_tests::{Watcher, http, short_or_long};
 use serde_json::json;
 
@@ -46,6 +50,52 @@ fn a_hundred_large_actions_at_once_take_bounded_memory_and_verdicts_go_on() {
     println!("the watcher's peak grew from {before} MiB by {growth} MiB");
     assert!(growth < 100, "{growth} MiB");
     rig.wait_for_count("trusted", devices - 1);
+}
+
+/// Runs a command with its data limited to so many MiB.
+fn capped(rig: &Rig, mebibytes: u64, line: &str) -> Command {
+    let mut command = Command::new("sh");
+    let script = format!(r#"ulimit -v {} && exec "$@""#, mebibytes << 10);
+    command.args(["-c", &script, "sh"]).arg(rig.command(&[]).get_program()).args(line.split(' '));
+    command.env_clear().envs(rig.environment.clone()).current_dir(&rig.folder);
+    command
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_reference_of_100_mib_is_enrolled_under_a_cap_of_512_and_a_lower_cap_is_named() {
+    const SIZE: usize = 100 << 20;
+    let rig = Rig::new(1);
+    let mut bytes = vec![0; SIZE];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    let region = Region {
+        pd: "workload".into(),
+        name: "table".into(),
+        end: SIZE as u64,
+        page_size: 4096,
+        bytes,
+        ..Region::default()
+    };
+    Reference::new(BTreeMap::new(), vec![region]).save(&rig.path("large.bin")).unwrap();
+    rig.save("large.key", "5e".repeat(32));
+    rig.save(
+        "device.toml",
+        "version = 1\nid = \"large\"\nplatform = \"sel4\"\nkey = \"large.key\"\nreference = \"large.bin\"\n",
+    );
+    let message = refused(&mut capped(&rig, 200, "device add device.toml"), "of memory");
+    assert!(!message.contains("damaged"), "{message}");
+    let works = |line: &str| {
+        let output = capped(&rig, 512, line).output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    works("device add device.toml");
+    works("backup backup.db");
+    // This compares every stored byte with the file, and would speak of a repair.
+    assert!(!works("reference add large.bin --name large --db backup.db").contains("Repaired"));
+    // This reads the stored reference back, and checks its digest.
+    rig.save("more.csv", format!("id,key,reference\nmore,{},large\n", "6f".repeat(32)));
+    works("device import more.csv --db backup.db");
 }
 
 #[test]

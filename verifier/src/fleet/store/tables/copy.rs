@@ -6,13 +6,14 @@ use aws_lc_rs::digest::{Context, SHA256};
 use crate::fleet::store::sql::{Sql, Value};
 
 /// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
-pub const TABLES: [(&str, &str); 19] = [
+pub const TABLES: [(&str, &str); 20] = [
     ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
     (
         "releases",
         "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions",
     ),
     ("reference_files", "release, regions, file"),
+    ("reference_pieces", "release, number, file"),
     ("groups", "name"),
     (
         "devices",

@@ -7,32 +7,70 @@ use super::Tables;
 use crate::fleet::store::StoreError;
 use crate::fleet::store::sql::{Json, values};
 
+/// A reference is stored in pieces of this size, because a database copies each value several times
+/// on its way. The first piece is in `reference_files`, where earlier releases put the whole file.
+const PIECE_BYTES: usize = 1 << 20;
+
 impl Tables<'_> {
     /// Keeps the reference of a release in the policy. `file` is its very bytes. Returns whether
     /// it took the place of something else.
     pub fn set_reference(&self, release: &str, regions: &[Region], file: &[u8]) -> Result<bool> {
-        let values = values![release, Json(regions), file.to_vec()];
-        let query = "WITH stored AS (SELECT * FROM reference_files WHERE release = $1)
-                     SELECT regions <> $2 OR file <> $3 FROM stored";
-        let differs = self.sql.column(query, values)?.pop();
-        if differs != Some(false) {
-            let statement = "INSERT INTO reference_files VALUES ($1, $2, $3)
-                             ON CONFLICT (release) DO UPDATE SET regions = $2, file = $3";
-            self.sql.run(statement, values)?;
+        let query = "SELECT count(*) FROM reference_files WHERE release = $1";
+        let is_stored = self.sql.value(query, values![release])?;
+        if is_stored {
+            let mut rest = Some(file);
+            self.for_pieces(release, |piece| {
+                rest = rest.and_then(|rest| rest.strip_prefix(piece))
+            })?;
+            let query = "SELECT regions = $1 FROM reference_files WHERE release = $2";
+            if rest == Some(&[]) && self.sql.value(query, values![Json(regions), release])? {
+                return Ok(false);
+            }
+            self.sql.run("DELETE FROM reference_files WHERE release = $1", values![release])?;
         }
-        Ok(differs == Some(true))
+        let mut pieces = file.chunks(PIECE_BYTES);
+        self.sql.run(
+            "INSERT INTO reference_files VALUES ($1, $2, $3)",
+            values![release, Json(regions), pieces.next().unwrap_or_default().to_vec()],
+        )?;
+        for (number, piece) in (1_i64..).zip(pieces) {
+            let statement = "INSERT INTO reference_pieces VALUES ($1, $2, $3)";
+            self.sql.run(statement, values![release, number, piece.to_vec()])?;
+        }
+        Ok(is_stored)
     }
 
     /// Reads it back. One that has changed is [`StoreError::Damaged`].
     pub fn reference(&self, release: &str) -> Result<Option<Reference>> {
         let query =
-            "SELECT file FROM releases LEFT JOIN reference_files ON release = id WHERE id = $1";
-        let Some(file) = self.sql.column::<Option<Vec<u8>>>(query, values![release])?.pop() else {
-            return Ok(None);
-        };
-        let reference = Reference::decode(&file.unwrap_or_default(), release.as_ref()).ok();
+            "SELECT (SELECT CAST(length(file) AS BIGINT) FROM reference_files WHERE release = id),
+                            (SELECT count(*) FROM reference_pieces WHERE release = id)
+                     FROM releases WHERE id = $1";
+        let mut sizes = self.sql.rows(query, values![release], |row| {
+            let first = row.get::<Option<i64>>()?.unwrap_or(0) as usize;
+            Ok(first + row.get::<i64>()? as usize * PIECE_BYTES)
+        })?;
+        let Some(size) = sizes.pop() else { return Ok(None) };
+        // The file and the reference that is decoded from it are in memory together.
+        hydra_files::check_memory(2 * size as u64)
+            .map_err(|problem| StoreError::Failed(format!("release {release}: {problem}")))?;
+        let mut file = Vec::with_capacity(size);
+        self.for_pieces(release, |piece| file.extend_from_slice(piece))?;
+        let reference = Reference::decode(&file, release.as_ref()).ok();
         let whole = reference.filter(|reference| hex::encode(reference.release()) == release);
         Ok(Some(whole.ok_or_else(|| damaged(release))?))
+    }
+
+    fn for_pieces(&self, release: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
+        for query in [
+            "SELECT file FROM reference_files WHERE release = $1",
+            "SELECT file FROM reference_pieces WHERE release = $1 ORDER BY number",
+        ] {
+            self.sql.each(query, values![release], &mut |mut row| {
+                row.get::<Vec<u8>>().map(|piece| take(&piece))
+            })?;
+        }
+        Ok(())
     }
 
     /// Reads only its regions, without their bytes. An unknown release has none.
