@@ -11,7 +11,7 @@ __attribute__((weak)) volatile uint64_t hydra_health;
 
 /*
  * Reports that this domain does its job. A release on trial is kept only once every domain that attest.toml
- * names in `health-reports` has called this. It never blocks. See docs/updates.md.
+ * names in `health-reports` has called this. It never blocks. See docs/integrate.md.
  */
 static inline void hydra_report_healthy(void)
 {

@@ -45,7 +45,7 @@ pub fn reporters(system: &System, plan: &Plan) -> Result<Vec<Reporter>> {
         let word = word.ok_or_else(|| {
             element.error(format!(
                 "{name}'s program has no word {SYMBOL}; call `hydra_report_healthy` of hydra_app.h, \
-                 or `report_healthy` of the crate hydra-app, as in docs/updates.md"
+                 or `report_healthy` of the crate hydra-app, as in docs/integrate.md"
             ))
         })?;
         reporters.push(Reporter { domain, word: word.start });
