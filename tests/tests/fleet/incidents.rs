@@ -1,5 +1,6 @@
 //! Reboots, crashes and failed trials: their alerts, and their share of the history.
 
+use hydra_sim::Conduct;
 use hydra_tests::poll;
 use serde_json::{Value, json};
 
@@ -29,6 +30,25 @@ fn a_power_cut_at_a_site_is_one_alert_and_an_ordered_reboot_is_none() {
     assert_eq!(alert["type"], "devices.rebooted");
     rig.until(&["status"], |fleet| fleet["alerts_waiting"] == 0).unwrap();
     assert_eq!(hook.accepted().len(), 1);
+}
+
+#[test]
+fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
+    let rig = Rig::with_cards(1);
+    let hook = Hook::start(&rig);
+    let _watcher = rig.watch(&hook.arguments(&[]));
+    rig.wait(A, "matches");
+    rig.publish(1, Conduct::Crashes);
+    rig.ok("rollout start --group default --release v1 --soak 0 --wait 0");
+    let all = rig.until(&["rollout", "status"], |all| all[0]["state"] == "halted").unwrap();
+    let texts = [
+        all[0]["failed"][0]["reason"].to_string(),
+        rig.ok("history --kind command"),
+        accepted(&hook, "rollback")[0]["reason"].to_string(),
+    ];
+    for text in texts {
+        assert!(text.contains("workload crashed in init at 0x200024"), "{text}");
+    }
 }
 
 #[test]

@@ -70,6 +70,7 @@ fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
     let boots = || rig.recheck(A)["boot_count"].as_u64().unwrap();
     for (command, verb, more_boots, restarts) in [
         ("heal --pd workload", Verb::Heal, 0, 1),
+        ("erase --yes", Verb::Erase, 0, 2),
         ("reset", Verb::Reset, 1, 0),
         ("update --release v1 --soak 0", Verb::Activate, 1, 0),
     ] {

@@ -57,7 +57,7 @@ fn a_bad_release_stops_at_the_canaries_and_a_good_one_can_follow() {
     rig.ok(&format!("{START} --release v1 --canaries 2 --wait 0"));
     let (code, status) = end(&rig);
     assert_eq!((code, &status["state"], touched(&rig)), (4, &json!("halted"), 2), "{status}");
-    assert!(watcher.get("/").unwrap().contains("one of its domains crashed"));
+    assert!(watcher.get("/").unwrap().contains("workload crashed in init"));
     rig.wait_for_count("trusted", 6);
 
     rig.publish(2, Conduct::Good);

@@ -6,7 +6,17 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::model::{Now, Time, millis};
 
+#[cfg(test)]
+thread_local! {
+    /// The clocks of the host that the simulation on this thread plays.
+    pub static SIMULATED: std::cell::Cell<Option<Now>> = const { std::cell::Cell::new(None) };
+}
+
 pub fn now() -> Now {
+    #[cfg(test)]
+    if let Some(now) = SIMULATED.get() {
+        return now;
+    }
     #[cfg(target_os = "linux")]
     let uptime = clock_gettime(ClockId::Boottime);
     #[cfg(not(target_os = "linux"))]

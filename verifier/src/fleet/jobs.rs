@@ -95,7 +95,9 @@ impl View<'_> {
         }
         let mut job = None;
         self.update(device, |device, policy| job = Some(device.order(last, work, terms, policy)))?;
-        let job = job.expect("the rule has run");
+        let mut job = job.expect("the rule has run");
+        // A time could repeat, after a restore or a step of the calendar.
+        job.name = Some(fastrand::u64(1..));
         if job.work == Work::Erase {
             // Or its next boot would get them back.
             let mut again = self.store.devices(&[device.number])?.into_iter();

@@ -78,7 +78,7 @@ impl<T: Transport> Errand<'_, T> {
     async fn erase(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
         let mut shown = Vec::new();
         if let Some(vault) = expected.reference.vault() {
-            shown.push(self.erase_vault(vault, welcome).await);
+            shown.push(self.erase_vault(vault, welcome, self.session).await);
         }
         if expected.reference.offers().has(Service::Erase) {
             let welcome = self.meet(None, self.patience.silence).await?;
@@ -90,10 +90,12 @@ impl<T: Transport> Errand<'_, T> {
 
     async fn erase_memory(&mut self, expected: &Expected, welcome: &Welcome) -> Step<String> {
         let (mut orders, _) = self.open(welcome).await?;
-        let answer = orders.command(self.link(), &[], Verb::Erase, &()).await?;
+        let mut once = self.session.map(|session| orders.once(session));
+        let erasing = once.as_mut().unwrap_or(&mut orders);
+        let answer = erasing.command(self.link(), &[], Verb::Erase, &()).await?;
         let erasable = &expected.reference.offers().erasable;
         let bytes: u64 = erasable.iter().map(|piece| piece.size).sum();
-        let mut zeros = erasure_proof(&orders.session, orders.number);
+        let mut zeros = erasure_proof(&erasing.session, erasing.number);
         (0..bytes)
             .step_by(PAGE)
             .for_each(|at| zeros.update(&[0; PAGE][..PAGE.min((bytes - at) as usize)]));

@@ -122,8 +122,9 @@ impl<'a, T: Transport> Errand<'a, T> {
         &mut self,
         offer: &VaultOffer,
         welcome: &Welcome,
+        once: Option<hydra_protocol::Nonce>,
     ) -> Step<String> {
-        match self.open_vault(welcome).await?.erase(self.link()).await? {
+        match self.open_vault(welcome).await?.erase(self.link(), once).await? {
             _ if !offer.has_card => {
                 let reason = "its vault has dropped every item, but it has no card to keep a new \
                     sealing key on, so sealed data still opens; only a new identity ends that";

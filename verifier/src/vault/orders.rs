@@ -5,7 +5,7 @@ use std::time::Duration;
 use getrandom::SysRng;
 use hydra_evidence::envelope::Addressee;
 use hydra_evidence::orders::{Arguments, COPY_SECTORS, EMPTY_SECTORS, Outcome, Status, Verb};
-use hydra_protocol::{ANSWER_PAYLOAD, BootId, Keys, Objection, Welcome, pack, unpack};
+use hydra_protocol::{ANSWER_PAYLOAD, BootId, Keys, Nonce, Objection, Welcome, pack, unpack};
 use hydra_vault_client::{DATA_BYTES, Error as VaultError};
 use p256::pkcs8::EncodePublicKey;
 use rand_core::UnwrapErr;
@@ -88,7 +88,11 @@ impl<'a> VaultOrders<'a> {
     pub(super) async fn erase(
         &mut self,
         transport: &mut impl Transport,
+        once: Option<Nonce>,
     ) -> Result<Option<u64>, Stop> {
+        if let Some(session) = once {
+            self.orders = self.orders.once(session);
+        }
         let length = self.command(transport, &[], Verb::Erase, &Arguments::new_zeroed()).await?;
         let Orders { session, number, .. } = self.orders;
         let bytes = 2 * (COPY_SECTORS - EMPTY_SECTORS) * 512;

@@ -18,15 +18,15 @@ pub struct Job {
     pub origin: Origin,
     /// How long to wait for the device.
     pub patience: Patience,
-    /// When it was asked for, by the calendar. No two of a device's jobs have the same.
+    /// When it was asked for, by the calendar.
     pub asked_ms: i64,
     /// The same by the fleet's own clock.
     #[serde(default)]
     pub asked_watched_ms: i64,
     /// The run of the watcher that had the device then.
     pub asked_of: Option<i64>,
-    /// The `asked_ms` of the interrupted update that this job continues, if it continues one.
-    pub continues: Option<i64>,
+    /// A random name, which the device stores with a trial. An update that is continued keeps its name.
+    pub name: Option<u64>,
     /// What was stored before the first order was sent. `None` until then.
     pub begun: Option<Begun>,
     /// When it ended, by the calendar, and how. `None` until then.
@@ -94,6 +94,11 @@ pub struct Remedy {
 }
 
 impl Job {
+    /// Its name. An earlier release named each job by its time.
+    pub fn attempt(&self) -> u64 {
+        self.name.unwrap_or(self.asked_ms as u64)
+    }
+
     /// Whether it has yet to end.
     pub fn is_pending(&self) -> bool {
         self.end.is_none()

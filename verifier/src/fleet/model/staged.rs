@@ -105,8 +105,8 @@ pub struct LatestBoot {
 /// An update that ended because its device fell silent. The roll-out continues it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interruption {
-    /// The `asked_ms` of the first job for this update.
-    pub first_asked_ms: i64,
+    /// The name of the first job for this update.
+    pub attempt: u64,
     /// How often the update has been interrupted.
     pub times: u32,
     /// The fleet's own time at which the present silence was noted. `None` once the update goes on.

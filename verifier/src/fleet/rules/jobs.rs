@@ -22,7 +22,6 @@ impl Transition {
         (origin, patience): (Origin, Patience),
         policy: &Policy,
     ) -> Job {
-        let now_ms = self.moment.now.calendar.0;
         if let Work::Heal(domains) = &mut work {
             // Whatever put its writes back is still among that domain's data.
             let findings =
@@ -46,10 +45,10 @@ impl Transition {
             work,
             origin,
             patience,
-            asked_ms: last.map_or(now_ms, |last| now_ms.max(last.asked_ms + 1)),
+            asked_ms: self.moment.now.calendar.0,
             asked_watched_ms: self.moment.watched_ms,
             asked_of: owner.map(|watcher| watcher.run),
-            continues: None,
+            name: None,
             begun: None,
             end: None,
             rechecks_at_end: 0,

@@ -90,7 +90,7 @@ impl StagedRollout {
 
     /// Notes an interruption. Returns whether the update is to be continued.
     fn interrupt(&mut self, device: i64, job: &Job, moment: &Moment) -> bool {
-        let first = Interruption { first_asked_ms: job.asked_ms, times: 0, silent_since_ms: None };
+        let first = Interruption { attempt: job.attempt(), times: 0, silent_since_ms: None };
         let interruption = self.interrupted.entry(device).or_insert(first);
         interruption.times += 1;
         interruption.silent_since_ms = Some(moment.watched_ms);
@@ -236,7 +236,7 @@ impl StagedRollout {
         match self.interrupted.get_mut(&device) {
             Some(interruption) => {
                 interruption.silent_since_ms = None;
-                job.continues = Some(interruption.first_asked_ms);
+                job.name = Some(interruption.attempt);
             }
             None => self.wave.started += 1,
         }

@@ -2,8 +2,10 @@
 //!
 //! They mix infections, hardware faults, reboots, roll-outs, recalibrations, commands, a full disk,
 //! clock jumps and crashes. After each step the verdicts and the alerts are compared with what really happened.
+//! These histories leave out the database, so that they can be long. Those in [`operations`] include it.
 
 mod device;
+mod operations;
 mod world;
 
 use std::collections::BTreeMap;

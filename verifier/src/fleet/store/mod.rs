@@ -20,6 +20,8 @@ use anyhow::Result;
 pub use keyring::{KeyDigest, Keyring, key_digest};
 pub use ledger_file::{LedgerFile, LedgerLine};
 pub use sql::Sql;
+#[cfg(test)]
+pub(super) use sql::{Row, Value};
 pub use tables::{Header, KeyUse, Surplus, Tables, copy};
 
 use super::model::{WatcherInfo, WatcherState};

@@ -91,12 +91,7 @@ impl Materials {
                 else {
                     return Ok(None);
                 };
-                Task::Update(Update {
-                    package,
-                    expected,
-                    attempt: job.continues.unwrap_or(job.asked_ms) as u64,
-                    soak: *soak,
-                })
+                Task::Update(Update { package, expected, attempt: job.attempt(), soak: *soak })
             }
         };
         let (running, reached_at) = (running.transpose()?.flatten(), device.evidence.reached_at);
