@@ -6,7 +6,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use hydra_tests::programs;
+use hydra_tests::{Setup, programs};
 use hydra_verifier::{Lock, Query, select};
 use object::{Object, ObjectSymbol};
 
@@ -14,11 +14,15 @@ use crate::rig::*;
 
 /// Calls `start`, and waits until the kernel does cache maintenance on a page of the workload.
 fn wait_for_flush(device: &Booted, page: u64, start: impl FnOnce()) {
+    wait_for_flush_of(device, device.qemu.layout().physical("workload", page).unwrap(), start);
+}
+
+/// The same for the page at a physical address.
+fn wait_for_flush_of(device: &Booted, physical: u64, start: impl FnOnce()) {
     let sdk = std::env::var("MICROKIT_SDK").unwrap();
     let kernel = fs::read(format!("{sdk}/board/{}/release/elf/sel4.elf", MACHINE.board)).unwrap();
     let kernel = object::File::parse(&*kernel).unwrap();
     let entry = kernel.symbol_by_name("doFlush").unwrap().address();
-    let physical = device.qemu.layout().physical("workload", page).unwrap();
     device.qemu.wait_for_call(entry, physical, start).unwrap();
 }
 
@@ -67,14 +71,18 @@ fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
 fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
     const SCRATCH: u64 = 0x3000_0000;
     let variant = Variant::small().with_scratch().in_workload(r#"<hydra:erasable mr="scratch"/>"#);
-    let device = boot(&variant.replace(r#" hydra:as="scratch""#, "").build().unwrap());
-    device.qemu.flip("workload", TABLES + 0x5000).unwrap();
+    let release = variant.replace(r#" hydra:as="scratch""#, "").build().unwrap();
+    let ram = tempfile::NamedTempFile::new().unwrap();
+    let device = boot_with(provision(&release), &Setup::default().with_ram_in(ram.path()));
+    let dump = device.qemu.dump(ram.path()).unwrap();
+    device.qemu.flip("workload", CONFIG + 100).unwrap();
     // Neither page can be run or is reset by a restart, so nothing else asks the kernel about it.
-    for (verb, page, more) in [("heal", TABLES + 0x5000, None), ("erase", SCRATCH, Some("--yes"))] {
+    for (verb, page, more) in [("heal", CONFIG, None), ("erase", SCRATCH, Some("--yes"))] {
         let mut command = device.qemu.verifier_command(verb);
         command.args(more).args(["--timeout", "2m"]).stdout(Stdio::null()).stderr(Stdio::null());
         let mut verifier = None;
-        wait_for_flush(&device, page, || verifier = Some(command.spawn().unwrap()));
+        let physical = dump.spaces["workload"][&page];
+        wait_for_flush_of(&device, physical, || verifier = Some(command.spawn().unwrap()));
         assert!(verifier.unwrap().wait().unwrap().success(), "{verb}");
     }
 }

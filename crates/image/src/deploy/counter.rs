@@ -96,6 +96,28 @@ mod tests {
     }
 
     #[test]
+    fn a_new_epoch_keeps_the_count_and_has_a_backup_unless_that_room_is_used() {
+        const FIRST: u64 = 30720;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut card = CardFile(file.reopen().unwrap());
+        card.0.set_len(17 << 20).unwrap();
+        card.write_at(0, &mbr(32768)).unwrap();
+        assert!(write(file.path(), FIRST, [1; 16]).unwrap());
+
+        let backup = Backup::find(&mut card, store_sectors(FIRST).start).unwrap();
+        card.write_at(backup.counter(), &Record { epoch: [1; 16], count: 7 }.encode()).unwrap();
+        assert!(write(file.path(), FIRST, [2; 16]).unwrap());
+        for number in [FIRST, FIRST + 1, backup.counter()] {
+            let record = Record::decode(&card.read(number).unwrap());
+            assert_eq!(record, Some(Record { epoch: [2; 16], count: 7 }));
+        }
+
+        card.write_at(backup.sectors().start, b"a boot loader").unwrap();
+        assert!(!write(file.path(), FIRST, [3; 16]).unwrap());
+        assert!(card.read(backup.sectors().start).unwrap().starts_with(b"a boot loader"));
+    }
+
+    #[test]
     fn only_space_that_nothing_else_uses_is_written() {
         assert!(attempt(&[]).is_ok() && attempt(&mbr(102)).is_ok());
         assert!(attempt(&mbr(101)).unwrap_err().to_string().contains("a partition covers"));
