@@ -136,7 +136,8 @@ fn a_full_disk_under_sqlite_is_reported_trusts_nobody_and_loses_nothing() {
 
     room(Some(0));
     logged(&watcher, "check that its disk has room");
-    assert!(watcher.get("/").unwrap().contains("recording fails"));
+    // Another of the watcher's tasks may be the first to meet the full disk.
+    poll(|| Ok(watcher.get("/")?.contains("recording fails"))).unwrap();
     // Malware that comes and goes meanwhile, and leaves no trace on the device.
     rig.write(1, GAIN);
     more_attempts(&watcher, 8);

@@ -171,9 +171,12 @@ fn slow_readers_and_huge_requests_are_refused_and_the_page_goes_on() {
     ));
     let watcher = rig.watch(&rig.with_operators(&["--keep-events", "9000"]));
     let get = |path: &str| format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n");
-    let slow: Vec<_> = (0..6).map(|_| connect(&watcher)).collect();
-    let statuses: Vec<_> =
-        slow.iter().map(|stream| status_of(stream, &get("/api/v1/history?limit=5000"))).collect();
+    // Each connects just before it asks, because the watcher closes a connection that stays silent.
+    let ask = |_| {
+        let stream = connect(&watcher);
+        (status_of(&stream, &get("/api/v1/history?limit=5000")), stream)
+    };
+    let (statuses, slow): (Vec<_>, Vec<_>) = (0..6).map(ask).unzip();
     assert_eq!(statuses, ["200", "200", "200", "200", "503", "503"]);
     assert_eq!(status_of(&connect(&watcher), &get("/")), "200");
     drop(slow);

@@ -87,14 +87,6 @@ async fn act(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    // Another site's form cannot send this type, and its script would have to ask first.
-    let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-    if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
-        return failure(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "send JSON, with the type application/json",
-        );
-    }
     let is_small = body.size_hint().upper().is_some_and(|size| size <= LARGEST_SMALL_BODY);
     let turns = if is_small { &site.small_actions } else { &site.large_actions };
     let Some(turn) = turns.take().await else {
@@ -105,6 +97,14 @@ async fn act(
     let mut bytes = Vec::new();
     if let Err(refusal) = read(body, |chunk| bytes.extend_from_slice(chunk)).await {
         return refusal;
+    }
+    // Another site's form cannot send this type, and its script would have to ask first.
+    let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+    if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
+        return failure(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "send JSON, with the type application/json",
+        );
     }
     // The turn goes with the bytes, which stay in the writer's queue even if the client leaves.
     let (sender, done) = oneshot::channel();
