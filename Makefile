@@ -11,7 +11,7 @@
 # make test         format, lints, and the unit, simulator and seL4 tests
 # make test-board   only the seL4 tests, on the architecture of BOARD
 # make check        format, lints, and the tests that take seconds and need only cargo
-# make checkers     install the libraries and linters that some of those need, from PyPI, Go and npm
+# make checkers     install the libraries and linters that some of those need, from PyPI, crates.io, Go and npm
 # make run          build the image and boot it in QEMU
 # make image        build the image
 # make system       write system.xml again, after a change to a domain.toml in pds
