@@ -7,6 +7,7 @@ mod dump;
 mod fleet;
 pub mod gateway;
 mod gdb;
+pub mod interfaces;
 pub mod intruder;
 mod latency;
 pub mod malware;

@@ -21,6 +21,7 @@
 //!
 //! With the feature `fleet`, the module of that name watches many devices and keeps their history.
 
+mod assumptions;
 mod attestation;
 mod backoff;
 pub mod bench;
@@ -42,6 +43,7 @@ mod transport;
 mod udp;
 pub mod vault;
 
+pub use assumptions::Assumptions;
 pub use attestation::{Attestation, Finding, Verdict};
 pub use device::Device;
 pub use error::Error;

@@ -29,7 +29,7 @@ pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
 }
 
 /// A line for each list of things, with the domains that have that list.
-pub(crate) fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
     let mut lists = BTreeMap::<&str, Vec<&str>>::new();
     things.for_each(|(domain, what)| lists.entry(domain).or_default().push(what));
     let mut domains = BTreeMap::<String, Vec<&str>>::new();

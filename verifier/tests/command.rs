@@ -115,9 +115,10 @@ fn the_json_has_these_fields() {
         "device_time_ns": 1000,
         "regions": [{"pd": "workload", "region": "code", "start": 0x20_0001, "end": 0x20_0011, "unlocked": false}],
         "unmeasured_code": [],
+        "assumptions": {"kernel_measured": false, "trusted_for_dma": [], "untracked": [], "opted_out": []},
         "boot_count": 1,
         "sequence": 1,
-        "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null},
+        "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null, "last": null},
         "hardware_faults": null,
     });
     assert_eq!(json, expected);

@@ -27,6 +27,10 @@ pub struct Coverage {
     pub unlocked: BTreeSet<usize>,
     /// The regions that nobody declared, and that are measured by default.
     pub by_default: BTreeSet<usize>,
+    /// The domains that drive or steer DMA, and so can change any memory unseen. References of
+    /// earlier releases name none.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub trusted_for_dma: BTreeSet<String>,
     /// The checks that the user has opted out of, such as `writes to trim`. Every verdict shows them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub opted_out: Vec<Unmeasured>,

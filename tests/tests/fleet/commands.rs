@@ -23,7 +23,7 @@ fn a_thousand_findings_are_acknowledged_by_one_command_or_not_at_all() {
         "nothing was changed: sim-00000 has no open finding",
     );
     assert_eq!(
-        rig.ok("ack --group spare --dry-run"),
+        rig.ok("ack --group spare --verdict inconclusive --dry-run"),
         format!("{B}\n{C}\nThat would acknowledge 2 devices. Nothing was changed.\n")
     );
     assert_eq!(open(), 1001);

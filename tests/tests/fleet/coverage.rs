@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hydra_files::{Coverage, Unmeasured};
-use hydra_sim::{Faults, Release, example_release};
+use hydra_sim::{Faults, Release, example_release, example_vault};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -49,4 +49,53 @@ fn every_form_of_the_verdict_says_what_was_left_out() {
         );
         assert_eq!(appraisal["ear_trustworthiness_vector"]["executables"], executables);
     }
+}
+
+#[test]
+fn a_long_list_is_summed_up_with_the_kernel_and_dma_and_given_whole_on_request() {
+    let item = |domain: usize, what: String| Unmeasured { pd: format!("pd{domain}"), what };
+    let of_domain =
+        |n| ["data".into(), "stack".into(), format!("ring{n}")].map(|what| item(n, what));
+    let mut coverage = Coverage::default();
+    coverage.trusted_for_dma.extend(["ethernet".into(), "virt_rx".into()]);
+    coverage.unlocked.insert(1);
+    let mut vault = example_vault(&["workload"]);
+    vault.clients[0].clean = false;
+    let reference = example_release(32, 0)
+        .taken_from("image".into(), (0..20).flat_map(of_domain).collect())
+        .with_coverage(coverage)
+        .with_vault(Some(vault));
+    let rig = Rig::of(1, vec![Release::shared(reference)], Faults::default()).enrolled();
+    rig.save("key", rig.key(0));
+    let file = "version = 1\nplatform = 'simulator'\nkey = 'key'\nreference = 'v0.bin'";
+    rig.save("device.toml", format!("{file}\naddress = '{}'", rig.sim.address(0)));
+    let watcher = rig.watch(&[]);
+    let status = rig.wait(A, "matches");
+
+    let attest = "attest --device device.toml --timeout 120";
+    let short = [rig.ok(attest), rig.ok("status"), rig.ok(&format!("device show {A}"))];
+    assert!(short.iter().all(|text| !text.contains("ring7")), "{short:?}");
+    let page = watcher.get(&format!("/devices/{A}")).unwrap();
+    let long = [rig.ok(&format!("{attest} --details")), rig.ok("status --details"), page];
+    assert!(long.iter().all(|text| text.contains("ring7 of pd7")), "{long:?}");
+    for text in short.iter().chain(&long) {
+        for fact in [
+            "the kernel; data and stacks of 20 domains; 20 regions or sections of 20 domains",
+            "by DMA: ethernet, virt_rx",
+            "config of workload",
+            "clean check of workload",
+        ] {
+            assert!(text.contains(fact), "{fact}: {text}");
+        }
+    }
+
+    let assumptions = json!({
+        "kernel_measured": false,
+        "trusted_for_dma": ["ethernet", "virt_rx"],
+        "untracked": [{"pd": "workload", "what": "config"}],
+        "opted_out": [{"pd": "workload", "what": "the vault's clean check"}],
+    });
+    assert_eq!(rig.outcome(attest).1["assumptions"], assumptions);
+    assert_eq!(status["assumptions"], assumptions);
+    assert_eq!(appraisal(&rig, A)["hydra_assumptions"], assumptions);
 }

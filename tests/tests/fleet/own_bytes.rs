@@ -1,7 +1,14 @@
 //! Devices whose own bytes change, or take time to load.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
 use hydra_files::{Part, Reference};
-use hydra_sim::{Faults, Release, example_release};
+use hydra_protocol::{Report, Sealed, Service};
+use hydra_sim::{Conduct, Faults, Release, example_offers, example_release};
+use hydra_tests::publisher::Published;
+use hydra_tests::{Relay, poll};
 use serde_json::json;
 
 use crate::rig::*;
@@ -103,4 +110,51 @@ fn loading_has_a_cause_of_its_own_for_a_while_and_hides_nothing_else() {
     drop(watcher);
     let _watcher = rig.watch(&["--load-time", "1ms"]);
     rig.wait(A, "changed_memory");
+}
+
+#[test]
+fn a_trial_gets_the_watchers_load_time_and_attest_then_says_how_to_update_the_device_file() {
+    let published = [0, 1].map(|version| {
+        let reference = with_trim(version, false).with_offers(example_offers(&[Service::Update]));
+        Published::new(reference, &[], Conduct::Good, version)
+    });
+    let rig = Rig::of(1, vec![published[0].reference.clone().into()], Faults::default());
+    published[1].write(&rig.path("v1")).unwrap();
+    rig.sim.device(0).insert(published[0].card());
+    rig.write(0, TRIM);
+    let trim = published[0].reference.regions()[2].bytes[0x1008] ^ 1;
+    import(&rig, 0, trim);
+
+    // Counts the device's measurements of all its memory.
+    let passes = Arc::new(AtomicUsize::new(0));
+    let counted = passes.clone();
+    let relay = Relay::through(rig.sim.address(0), move |datagram| {
+        let report = Sealed::<Report>::peek(datagram);
+        counted.fetch_add(report.is_some_and(|report| report.bytes >= 35 * 4096).into(), SeqCst);
+        vec![datagram.to_vec()]
+    });
+    let relay = relay.unwrap();
+    rig.ok(&format!("device set {A} --address {}", relay.address()));
+    let _watcher = rig.watch(&["--load-time", "5m", "--period", "30m"]);
+    rig.wait(A, "matches");
+    std::thread::scope(|scope| {
+        let update = scope.spawn(|| rig.outcome(&format!("update {A} --release v1 --soak 0")));
+        let new = published[1].reference.release();
+        poll(|| Ok(rig.sim.device(0).reference().release() == new)).unwrap();
+        rig.sim.device(0).age(80 * 1_000_000_000);
+        let enough = passes.load(SeqCst) + 3;
+        poll(|| Ok(passes.load(SeqCst) >= enough || update.is_finished())).unwrap();
+        rig.write(0, TRIM);
+        let (code, results) = update.join().unwrap();
+        assert_eq!(code, 0, "{results}");
+    });
+
+    let attest = "attest --device device.toml --timeout 120";
+    let (code, stale) = rig.outcome(attest);
+    let command = "update --device FILE --release FOLDER";
+    assert!(code == 4 && stale["advice"].to_string().contains(command), "{stale}");
+    let (code, updated) =
+        rig.outcome(&command.replace("FILE", "device.toml").replace("FOLDER", "v1"));
+    assert_eq!((code, &updated["boot_id"]), (0, &stale["boot_id"]), "{updated}");
+    assert_eq!(rig.exit_code(attest), 0);
 }

@@ -9,6 +9,7 @@ use hydra_sim::{Conduct, Faults, Release, example_offers, example_release};
 use hydra_tests::poll;
 use serde_json::json;
 
+use crate::hook::Hook;
 use crate::rig::*;
 
 /// What the history says of commands, oldest first.
@@ -58,6 +59,40 @@ fn a_selection_is_healed_and_each_finding_stays_until_it_is_acknowledged() {
     assert_eq!(rig.recheck(A)["verdict"], "compromised");
     rig.ok(&format!("ack {A} --note healed"));
     assert_eq!(rig.recheck(A)["verdict"], "trusted");
+}
+
+#[test]
+fn acknowledging_all_findings_clears_only_what_was_healed() {
+    let rig = Rig::with_cards(2);
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("trusted", 2);
+    let restore = || rig.sim.device(1).write("workload", &[GAIN; 2], 0).unwrap();
+    infect(&rig, 0);
+    restore();
+    rig.wait(A, "changed_memory");
+    rig.wait(B, "restored_write");
+    let acknowledge = || {
+        // A full pass has seen all that was done before.
+        [A, B].into_iter().for_each(|device| drop(rig.recheck(device)));
+        rig.ok("ack --findings --note healed")
+    };
+
+    rig.ok("heal --verdict compromised");
+    let said = acknowledge();
+    assert!(
+        said.contains(&format!("{B} has a restored write in workload that was not healed")),
+        "{said}"
+    );
+    assert_eq!([A, B].map(|id| rig.show(id)["verdict"].clone()), ["trusted", "inconclusive"]);
+
+    // Nor does a healing cover a later write to the same page.
+    rig.ok("heal --findings");
+    assert_eq!(rig.sim.device(1).restarts(), 1);
+    restore();
+    assert!(acknowledge().contains("was not healed"));
+    rig.ok("heal --findings");
+    acknowledge();
+    assert_eq!(rig.show(B)["verdict"], "trusted");
 }
 
 #[test]
@@ -144,4 +179,49 @@ fn the_watcher_gives_tickets_only_to_devices_that_match() {
         [A, A, B].into_iter().for_each(|device| drop(boots(device)));
     }
     assert_eq!([A, B].map(boots), [1, 2]);
+}
+
+#[test]
+fn a_restored_write_stops_the_tickets_until_it_is_acknowledged() {
+    let offers = Offers { ticket_s: 3600, ..example_offers(&[Service::Watchdog]) };
+    let release = Release::shared(example_release(32, 0).with_offers(offers));
+    let rig = Rig::of(2, vec![release], Faults::default()).enrolled();
+    (0..2).for_each(|device| rig.sim.device(device).write("workload", &[GAIN; 2], 0).unwrap());
+    let _watcher = rig.watch(&[]);
+    rig.wait_for_count("inconclusive", 2);
+    rig.ok(&format!("ack {A} --note known"));
+    let boots = |device| rig.recheck(device)["boot_count"].clone();
+    let pass_time = || {
+        (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
+        // An attempt that the jump has made stale brings no ticket.
+        [A, A, B, B].into_iter().for_each(|device| drop(boots(device)));
+    };
+    (0..2).for_each(|_| pass_time());
+    assert_eq!([A, B].map(boots), [1, 2]);
+    // The new boot is clean, so the finding that stays open causes no further reboot.
+    (0..2).for_each(|_| pass_time());
+    assert_eq!([A, B].map(boots), [1, 2]);
+}
+
+#[test]
+fn a_command_opens_a_finding_for_what_it_is_about_to_destroy() {
+    let rig = Rig::with_cards(4);
+    rig.publish(1, Conduct::Good);
+    let hook = Hook::start(&rig);
+    let _watcher = rig.watch(&hook.arguments(&["--period", "30m"]));
+    rig.wait_for_count("trusted", 4);
+    for (device, line) in
+        ["reset", "heal", "erase --yes", "update --release v1 --soak 0"].iter().enumerate()
+    {
+        let id = hydra_sim::id(device);
+        rig.sim.device(device).flip("workload", CODE).unwrap();
+        assert_eq!(rig.outcome(&format!("{line} {id}")).0, 0, "{line}");
+        let status = rig.show(&id);
+        assert_eq!(status["verdict"], "compromised", "{line}");
+        assert_eq!(status["findings"][0]["pages"][0]["start"], CODE & !0xfff);
+        let events = rig.events(&id);
+        let place = |kind: &str| events.iter().rposition(|event| event == kind).unwrap();
+        assert!(place("finding") < place("command"), "{events:?}");
+        hook.wait(&id, "changed_memory");
+    }
 }

@@ -79,7 +79,7 @@ fn on_postgres_looks_survive_a_handover_from_a_watcher_that_hangs_and_back() {
         for findings in column(&fleet["devices"], "findings").as_array().unwrap() {
             assert_eq!(column(&findings[0]["pages"], "start"), json!([address]));
         }
-        rig.ok("ack --findings --note seen");
+        rig.ok("ack --verdict inconclusive --note seen");
     };
     let sleeper = rig.watch(&[&SHORT_LEASE[..], &IMPATIENT].concat());
     restore_a_write(GAIN);

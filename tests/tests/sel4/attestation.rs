@@ -13,7 +13,10 @@ use crate::rig::*;
 fn bench_gives_a_time_for_every_mac_and_lock() {
     let device = Variant::small().boot();
     let mut command = device.qemu.verifier_command("bench");
-    let output = command.args(["--json", "--runs", "1", "--timeout", "120"]).output().unwrap();
+    let output = command
+        .args(["--json", "--runs", "1", "--timeout", "120", "--disruptive"])
+        .output()
+        .unwrap();
     let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = json["rows"].as_array().unwrap();
     let timed = rows.iter().filter(|row| row["device_time_ns"].is_u64()).count();

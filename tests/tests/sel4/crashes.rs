@@ -30,7 +30,9 @@ fn a_thousand_crashes_each_get_fresh_state_and_do_not_stop_attestation() {
         "domains": ["workload"],
         "last_domain": "workload",
         "last_fault": "panic or bad instruction",
+        "last": last["crashes"]["last"],
     });
+    assert_eq!(last["crashes"]["last"]["domain"], "workload");
     assert_eq!(last["crashes"], expected);
     device.qemu.wait_for("workload crash 512: ").unwrap();
     assert!(device.qemu.console().contains("workload crash 1: bad write"));

@@ -9,9 +9,10 @@ use serde::Serialize;
 
 use super::edit::Edit;
 use super::handle::Fleet;
-use super::model::{Attempt, DeviceState, DeviceStatus, Filter, Policy, note};
+use super::model::{Attempt, Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
 use super::rules::Transition;
 use super::view::View;
+use crate::recovery::Effect;
 use crate::text::count;
 
 /// How often [`Fleet::wait_for_rechecks`] looks for the watcher's results.
@@ -147,7 +148,11 @@ impl Edit<'_, '_> {
         let may_skip =
             selection.skip_unfit || selection.ids.is_empty() || matches!(action, Action::Revoke(_));
         for old in devices {
-            match action.objection(&old) {
+            let objection = match (action.objection(&old), &action) {
+                (None, Action::Acknowledge(_)) => self.unhealed_write(selection, &old)?,
+                (objection, _) => objection,
+            };
+            match objection {
                 Some(reason) if may_skip => acted.skipped.push(Skipped { id: old.id, reason }),
                 Some(reason) => bail!("nothing was changed: {reason}"),
                 None => {
@@ -173,6 +178,47 @@ impl Edit<'_, '_> {
             ));
         }
         Ok(acted)
+    }
+
+    /// Why an acknowledgement must pass this device over, if it must.
+    ///
+    /// Changed memory opens a new finding for as long as it differs, but a restored write does not.
+    /// So while its writer may still run, only an operator who names the device or its verdict clears it.
+    fn unhealed_write(
+        &self,
+        selection: &Selection,
+        device: &DeviceState,
+    ) -> Result<Option<String>> {
+        if !selection.ids.is_empty() || selection.filter.verdict == Some(FleetVerdict::Inconclusive)
+        {
+            return Ok(None);
+        }
+        let boot_id = device.evidence.boot_id.as_deref().unwrap_or_default();
+        let cursor =
+            self.store.cursors(&[device.number])?.remove(&device.number).unwrap_or_default();
+        let outcome = self.job(device.number)?.and_then(|job| job.end).map(|(_, outcome)| outcome);
+        let healing = outcome.filter(|outcome| {
+            outcome.effect == Effect::Shown && outcome.boot_id == device.evidence.boot_id
+        });
+        let is_healed = |pd: &String, found_by: u64| {
+            healing.as_ref().is_some_and(|healing| {
+                healing.restarted.contains(pd) && healing.sequence >= Some(found_by)
+            })
+        };
+        let restored =
+            device.findings.iter().filter(|finding| finding.cause == Cause::RestoredWrite);
+        // The cursor lists the writes of this boot alone. A reboot has ended the writers of all others.
+        let unhealed = restored.flat_map(|finding| &finding.pages).find(|pages| {
+            let region = format!("{}/{}", pages.pd, pages.region);
+            let mut writes = cursor.acknowledged(boot_id);
+            writes.any(|(name, found_by)| name == region && !is_healed(&pages.pd, found_by))
+        });
+        Ok(unhealed.map(|pages| {
+            format!(
+                "{} has a restored write in {} that was not healed; `heal` it, or name the device",
+                device.id, pages.pd
+            )
+        }))
     }
 
     /// Checks what holds for all devices, and returns the action as it is to be stored.

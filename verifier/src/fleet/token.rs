@@ -100,6 +100,7 @@ impl Signer {
             "hydra_platform": device.platform,
             "hydra_release": device.release.as_ref().map(|release| &release.id),
             "hydra_not_measured": device.not_measured,
+            "hydra_assumptions": device.assumptions,
         });
         if !device.unmeasured_code.is_empty() {
             appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);

@@ -222,11 +222,15 @@ impl<'a, T: Transport> Errand<'a, T> {
     ) -> Step<Attestation> {
         // The policy counts from the boot, so only a device that keeps rebooting reaches this limit.
         let until = self.transport.elapsed().saturating_add(self.load_time);
+        let mut has_said = false;
         loop {
             let is_last = self.transport.elapsed() >= until;
             let attestation = self.measure(expected, cursor).await?;
             if attestation.finding != Finding::Loading || is_last {
                 return Ok(attestation);
+            }
+            if !std::mem::replace(&mut has_said, true) {
+                self.say("waiting for it to load its own bytes");
             }
             self.pause(POLL * 4).await?;
         }

@@ -5,17 +5,22 @@ use std::fmt;
 use hydra_files::Unmeasured;
 use hydra_files::typed::printable;
 
-use super::{Crashes, Guarantee, Interval, Selected, Summary};
+use super::{Crashes, Guarantee, Interval, Summary};
 use crate::Platform;
-use crate::text::{by_domain, count, duration, places, size, unmeasured_code};
+use crate::assumptions::briefly;
+use crate::text::{count, duration, left_out, places, size, unmeasured_code};
 
+/// The most declared regions that get a line each in the short form.
+const MOST_LISTED: usize = 6;
+
+/// With `{:#}`, it names all that the short form only counts.
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&render(self))
+        f.write_str(&render(self, f.alternate()))
     }
 }
 
-fn render(summary: &Summary) -> String {
+fn render(summary: &Summary, is_detailed: bool) -> String {
     let mut lines = vec![format!("{}: {}", summary.verdict, summary.reason)];
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}"));
 
@@ -36,21 +41,28 @@ fn render(summary: &Summary) -> String {
                 }
             },
         );
-        for selected in summary.regions.iter().filter(|selected| !selected.by_default) {
-            let name = format!("{}/{}", selected.pd, selected.region);
-            row("", format!("{name:<16} {:#x}..{:#x}", selected.start, selected.end));
+        let declared = summary.regions.iter().filter(|selected| !selected.by_default);
+        let has_room = is_detailed || declared.count() <= MOST_LISTED;
+        let mut others = Vec::new();
+        for selected in &summary.regions {
+            if has_room && !selected.by_default {
+                let name = format!("{}/{}", selected.pd, selected.region);
+                row("", format!("{name:<16} {:#x}..{:#x}", selected.start, selected.end));
+            } else {
+                others.push(Unmeasured { pd: selected.pd.clone(), what: selected.region.clone() });
+            }
         }
-        let regions = |wanted: fn(&Selected) -> bool| {
-            let chosen = summary.regions.iter().filter(|selected| wanted(selected));
-            by_domain(chosen.map(|selected| (&*selected.pd, &*selected.region)))
-        };
-        for (label, lines) in [
-            ("", regions(|selected| selected.by_default)),
-            ("unlocked", regions(|selected| selected.unlocked)),
-            ("left out", by_domain(left_out(summary))),
-        ] {
-            for (index, line) in lines.into_iter().enumerate() {
-                row(if index == 0 { label } else { "" }, line);
+        let others = if is_detailed { left_out(&others) } else { briefly(&others) };
+        others.into_iter().for_each(|line| row("", line));
+        for (label, text) in summary.assumptions.summary(&summary.not_measured) {
+            row(label, text);
+            let details = match label {
+                "left out" => &summary.not_measured[..],
+                "untracked" => &summary.assumptions.untracked,
+                _ => &[],
+            };
+            if is_detailed {
+                left_out(details).into_iter().for_each(|line| row("", line));
             }
         }
     }
@@ -81,17 +93,6 @@ fn render(summary: &Summary) -> String {
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// What is left out of each domain. A long list of memory regions is for the JSON alone.
-fn left_out(summary: &Summary) -> impl Iterator<Item = (&str, &str)> {
-    summary.not_measured.chunk_by(|a, b| a.pd == b.pd).flat_map(|own| {
-        let is_region = |item: &&Unmeasured| summary.unmeasured_regions.contains(&item.what);
-        let are_many = own.iter().filter(is_region).count() > 1;
-        let shown = own.iter().filter(move |item| !(are_many && is_region(item)));
-        let names = shown.map(|item| &*item.what).chain(are_many.then_some("memory regions"));
-        names.map(|what| (&*own[0].pd, what))
-    })
-}
-
 fn promise(guarantee: &Guarantee) -> String {
     let when = |Interval { from_ns, until_ns }: &Interval| {
         let uptime = format!("uptime {:.3} s", *from_ns as f64 / 1e9);
@@ -113,12 +114,14 @@ fn promise(guarantee: &Guarantee) -> String {
 }
 
 fn describe(crashes: &Crashes) -> String {
-    format!(
-        "{} since boot, in {}; {} restarted; the last was a {} in {}",
-        crashes.count,
-        crashes.domains.join(" and "),
-        crashes.restarts,
-        crashes.last_fault.unwrap_or("fault"),
-        crashes.last_domain.as_deref().unwrap_or_default(),
-    )
+    let last = match &crashes.last {
+        Some(crash) => format!("most recently, {crash}"),
+        None => format!(
+            "the last was a {} in {}",
+            crashes.last_fault.unwrap_or("fault"),
+            crashes.last_domain.as_deref().unwrap_or_default()
+        ),
+    };
+    let domains = crashes.domains.join(" and ");
+    format!("{} since boot, in {domains}; {} restarted; {last}", crashes.count, crashes.restarts)
 }

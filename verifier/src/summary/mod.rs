@@ -4,16 +4,14 @@
 mod advice;
 mod display;
 
-use std::collections::BTreeSet;
-
-use hydra_files::Unmeasured;
+use hydra_files::{Crash, Unmeasured};
 use hydra_protocol::{Consistency, Fault, Health};
 use serde::Serialize;
 
 use self::advice::advice;
 use crate::explain::{platform, reason};
 use crate::replicas::HardwareFaults;
-use crate::{Attestation, Device, Pages, Verdict, select};
+use crate::{Assumptions, Attestation, Device, Pages, Verdict, select};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -31,8 +29,7 @@ pub struct Summary {
     pub regions: Vec<Selected>,
     pub not_measured: Vec<Unmeasured>,
     pub unmeasured_code: Vec<Unmeasured>,
-    #[serde(skip)]
-    pub unmeasured_regions: BTreeSet<String>,
+    pub assumptions: Assumptions,
     pub consistency: Option<Guarantee>,
     pub digest_age_ns: Option<u64>,
     pub differences: Vec<Pages>,
@@ -79,6 +76,7 @@ pub struct Crashes {
     pub domains: Vec<String>,
     pub last_domain: Option<String>,
     pub last_fault: Option<&'static str>,
+    pub last: Option<Crash>,
 }
 
 impl Summary {
@@ -112,7 +110,7 @@ impl Summary {
             regions: selected.collect(),
             not_measured: select::left_out(&device.reference, query.selection),
             unmeasured_code: coverage.unmeasured_code.clone(),
-            unmeasured_regions: coverage.unmeasured_regions.clone(),
+            assumptions: Assumptions::of(&device.reference),
             consistency: attestation.consistency().map(Guarantee::from),
             digest_age_ns: query.incremental.and(report.map(|report| report.digest_age_ns.get())),
             differences: attestation.differences.clone(),
@@ -123,7 +121,8 @@ impl Summary {
             boot_id: boot_id.map(|id| id.to_string()),
             boot_count: boot_id.map(|id| id.count.get()).filter(|count| *count > 0),
             sequence: report.map(|report| report.sequence.get()),
-            crashes: report.map(|report| Crashes::new(device, &report.health)),
+            crashes: report
+                .map(|report| Crashes::new(device, &report.health, attestation.last_crash.clone())),
             hardware_faults: attestation.hardware_faults.clone(),
             damaged_slot: None,
         }
@@ -152,7 +151,7 @@ impl From<Consistency> for Guarantee {
 }
 
 impl Crashes {
-    fn new(device: &Device, health: &Health) -> Self {
+    fn new(device: &Device, health: &Health, last: Option<Crash>) -> Self {
         let name =
             |id: u8| device.reference.supervised(id).map_or(format!("domain {id}"), Into::into);
         let ids = (0..u64::BITS as u8).filter(|id| health.crashed.get() >> id & 1 == 1);
@@ -162,6 +161,7 @@ impl Crashes {
             domains: ids.map(name).collect(),
             last_domain: (health.crashes > 0).then(|| name(health.last_domain)),
             last_fault: Fault::from_code(health.last_fault).map(Fault::text),
+            last,
         }
     }
 }

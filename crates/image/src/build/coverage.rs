@@ -1,12 +1,14 @@
 //! Names all that an image does not measure, and what of that can be run.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use hydra_files::{Coverage, Symbol, Unmeasured};
 
 use super::crashes::EXPECTED_FAULTS;
 use super::editor::Editor;
 use super::parts::{self, Kind};
-use crate::board::LINK;
+use crate::board::{Board, LINK};
 use crate::description::Element;
 use crate::elf::pages_of;
 use crate::ranges::overlap;
@@ -37,7 +39,7 @@ impl Gaps {
 }
 
 impl Editor<'_> {
-    pub fn coverage(&self) -> Result<(Vec<Unmeasured>, Coverage)> {
+    pub fn coverage(&self, board: &Board) -> Result<(Vec<Unmeasured>, Coverage)> {
         let mut gaps = Gaps::default();
         gaps.coverage.has_crash_log = true;
         for domain in 0..self.plan.programs.len() {
@@ -68,7 +70,30 @@ impl Editor<'_> {
                 }
             }
         }
+        gaps.coverage.trusted_for_dma = self.trusted_for_dma(board);
         Ok((gaps.unmeasured, gaps.coverage))
+    }
+
+    /// The audit lets only trusted domains drive or steer DMA. Any of the user's may do so, while
+    /// HYDRA's own do only if they are given a device that can.
+    fn trusted_for_dma(&self, board: &Board) -> BTreeSet<String> {
+        let services = self.plan.recovery.iter().map(|recovery| recovery.domain);
+        let services = services.chain(self.plan.vault.iter().map(|vault| vault.domain));
+        let services = services.chain(self.plan.replicas.iter().map(|replicas| replicas.voter));
+        let services = Vec::from_iter(services.map(|domain| self.system.name(domain)));
+        let can_do_dma = |device: Element| {
+            board.devices.get(device.name()).is_some_and(|own| own.dma || own.memory.is_some())
+        };
+        let may_do_dma = |domain: &Element| {
+            let mut devices = domain.children("hydra:device").peekable();
+            let is_hydras = devices.peek().is_some() || services.contains(&domain.name());
+            domain.is_set("hydra:driver") || !is_hydras || devices.any(can_do_dma)
+        };
+        let all = self.system.root.descendants().filter(|domain| {
+            domain.is_set("hydra:steers_dma")
+                || (domain.is_set("hydra:trusted") && may_do_dma(domain))
+        });
+        all.map(|domain| domain.name().into()).collect()
     }
 
     fn gaps_in_domain(&self, domain: usize, gaps: &mut Gaps) -> Result<()> {

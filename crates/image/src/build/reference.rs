@@ -8,18 +8,19 @@ use sha2::{Digest, Sha256};
 
 use super::editor::Editor;
 use super::target::Target;
+use crate::board::Board;
 use crate::ranges::covered;
 
 impl Editor<'_> {
     /// The reference, read through each target's own page tables in the final image.
-    pub fn reference(&self, profile: &Profile) -> Result<Reference> {
+    pub fn reference(&self, profile: &Profile, board: &Board) -> Result<Reference> {
         let name = |domain: usize| self.system.domains[domain].name.to_owned();
         let children = self.plan.children.iter().map(|child| (child.id, name(child.domain)));
         let supervised = children.chain(self.plan.watched.iter().map(|w| (w.id, name(w.domain))));
         let regions = self.plan.targets.iter().map(|target| self.region(target));
         let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
         let (image, (unmeasured, coverage)) =
-            (Sha256::digest(self.image.bytes()), self.coverage()?);
+            (Sha256::digest(self.image.bytes()), self.coverage(board)?);
         let macs = self.macs()?.into_iter().filter(|mac| profile.allows_mac(*mac));
         Ok(reference
             .taken_from(hex::encode(image), unmeasured)

@@ -172,7 +172,7 @@ impl Release {
         spoil(&mut editor);
         editor.image.commit().map_err(|error| editor.system.blame_size(error))?;
 
-        let (reference, claims) = (editor.reference(&profile)?, editor.claims(sdk.ram()?)?);
+        let (reference, claims) = (editor.reference(&profile, &board)?, editor.claims(sdk.ram()?)?);
         let layout = editor.layout(&reference)?;
         let holes = List::new(&reference.holes()).context(TOO_MANY_PARTS)?;
         let (release, stack_bottom) =

@@ -1,5 +1,6 @@
 //! `hydra-image integrate`, with the real commands, in a folder outside the checkout.
 
+mod appraisal;
 mod coverage;
 mod crashes;
 mod devices;

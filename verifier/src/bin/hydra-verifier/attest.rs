@@ -51,6 +51,9 @@ pub struct Attest {
     /// Do not read the device's record of writes, so that a write that was put back is missed
     #[arg(long, conflicts_with_all = ["incremental", "ack", "looks"])]
     ignore_writes: bool,
+    /// Name each region that was measured or left out, and do not just count them
+    #[arg(long)]
+    details: bool,
     #[command(flatten)]
     appraisal: AppraisalArguments,
 }
@@ -84,7 +87,7 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
     if arguments.ignore_writes {
         let attestation =
             device.attest_ignoring_writes(query, target.timeout, appraisal.load_time)?;
-        print_summary(&summary(&attestation), target.json);
+        print_summary(&summary(&attestation), target.json, arguments.details);
         return Ok(attestation.verdict());
     }
     let cursor_file = appraisal.cursor_file(&target.device);
@@ -98,7 +101,7 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
 
     // The exit code carries the verdict even if nobody reads the output, but then the look does
     // not count, and its writes are reported again.
-    if print_summary(&summary(&attestation), target.json)
+    if print_summary(&summary(&attestation), target.json, arguments.details)
         && cursor != before
         && let Err(error) = cursor.save(&cursor_file)
     {

@@ -49,7 +49,7 @@ pub fn run(Bench { target, runs, disruptive }: &Bench) -> Result<Verdict, Error>
             Ok(timing) => table.rows.push(timing),
             Err(attestation) => {
                 progress.finish_and_clear();
-                print_summary(&Summary::new(&device, &attestation), target.json);
+                print_summary(&Summary::new(&device, &attestation), target.json, false);
                 return Ok(attestation.verdict());
             }
         }

@@ -8,7 +8,7 @@ use hydra_files::terminal;
 use hydra_files::typed::printable;
 use hydra_verifier::fleet::model::{DeviceStatus, word};
 use hydra_verifier::summary::Summary;
-use hydra_verifier::text::{left_out, places};
+use hydra_verifier::text::places;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -38,7 +38,9 @@ impl Table {
         for (label, value) in device.facts() {
             self.row(&[&format!("  {}", label.to_lowercase()), &value]);
         }
-        left_out(&device.not_measured).iter().for_each(|line| self.row(&[&"  left out", line]));
+        for (label, text) in device.assumed() {
+            self.row(&[&format!("  {label}"), &text]);
+        }
         places(&device.differences).for_each(|place| self.row(&[&"  differs", &place]));
         for finding in &device.findings {
             let what = word(finding.cause).replace('_', " ");
@@ -61,9 +63,10 @@ impl Format {
 }
 
 /// Returns whether anyone was there to read it.
-pub fn print_summary(summary: &Summary, json: bool) -> bool {
+pub fn print_summary(summary: &Summary, json: bool, details: bool) -> bool {
     let output = match json {
         true => serde_json::to_string(summary).expect("a summary is valid JSON"),
+        false if details => format!("{summary:#}"),
         false => summary.to_string(),
     };
     writeln!(std::io::stdout(), "{output}").is_ok()

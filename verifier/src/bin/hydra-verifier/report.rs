@@ -19,6 +19,9 @@ pub struct Status {
     /// Exit with 1 unless some devices are listed, and each is trusted
     #[arg(long)]
     check: bool,
+    /// Name all that each release leaves out, and do not just count it
+    #[arg(long)]
+    details: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -41,15 +44,22 @@ impl Status {
                     &device.reason,
                 ]);
             }
-            let running =
-                fleet.devices.iter().filter_map(|d| Some((d.release.as_ref()?, &d.not_measured)));
-            let mut gaps: BTreeMap<_, _> = running.collect();
-            gaps.retain(|_, memory| !memory.is_empty());
-            if !gaps.is_empty() {
-                table.headings("\nRELEASE, LEFT OUT");
+            let running = fleet.devices.iter().filter(|device| device.assumptions.is_some());
+            let releases: BTreeMap<_, _> =
+                running.filter_map(|device| Some((device.release.as_ref()?, device))).collect();
+            if !releases.is_empty() {
+                table.headings("\nRELEASE, NOT CHECKED");
             }
-            for (release, memory) in gaps {
-                left_out(memory).iter().for_each(|line| table.row(&[release, line]));
+            for (release, device) in releases {
+                for (label, text) in device.assumed() {
+                    table.row(&[release, &format!("{label}: {text}")]);
+                }
+                if self.details {
+                    let untracked = device.assumptions.iter().flat_map(|a| left_out(&a.untracked));
+                    let left_out = left_out(&device.not_measured).into_iter();
+                    left_out.for_each(|line| table.row(&[release, &format!("  left out: {line}")]));
+                    untracked.for_each(|line| table.row(&[release, &format!("  untracked: {line}")]));
+                }
             }
             table.headings("\nGROUP, TARGET, ROLL-OUT");
             for rollout in &fleet.rollouts {

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::names::folded;
 use super::time::Time;
+use crate::Assumptions;
 
 /// The fewest digits that will do for a release's id.
 const SHORTEST_PREFIX: usize = 6;
@@ -31,6 +32,8 @@ pub struct Release {
     pub not_measured: Arc<[Unmeasured]>,
     /// The memory that it can run and does not measure.
     pub unmeasured_code: Vec<Unmeasured>,
+    /// What else its verdicts take on trust.
+    pub assumptions: Arc<Assumptions>,
 }
 
 /// A release as a verdict names it.

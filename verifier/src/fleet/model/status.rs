@@ -13,9 +13,9 @@ use super::policy::{Release, ReleaseName};
 use super::staged::StagedStatus;
 use super::time::Time;
 use super::verdict::{Cause, FleetVerdict};
-use crate::Pages;
 use crate::replicas::HardwareFaults;
 use crate::text::or_dash;
+use crate::{Assumptions, Pages};
 
 /// A device and its verdict, at one instant.
 #[derive(Clone, Debug, Serialize)]
@@ -42,6 +42,7 @@ pub struct DeviceStatus {
     pub findings: Vec<OpenFinding>,
     pub not_measured: Arc<[Unmeasured]>,
     pub unmeasured_code: Vec<Unmeasured>,
+    pub assumptions: Option<Arc<Assumptions>>,
 }
 
 impl DeviceStatus {
@@ -58,6 +59,11 @@ impl DeviceStatus {
     pub fn is_straggler(&self) -> bool {
         let is_done = self.verdict == FleetVerdict::Trusted && self.release == self.target;
         self.target.is_some() && !self.revoked && !is_done
+    }
+
+    /// What its verdict takes on trust, in a few labelled lines. There are none for an unknown release.
+    pub fn assumed(&self) -> Vec<(&'static str, String)> {
+        self.assumptions.iter().flat_map(|all| all.summary(&self.not_measured)).collect()
     }
 
     /// Labels and values, for people.

@@ -5,6 +5,7 @@
 //! never stored. The rules about releases are methods of [`Policy`](super::model::Policy).
 
 mod backlog;
+mod before_command;
 mod commands;
 mod data;
 mod findings;

@@ -5,11 +5,7 @@ use std::time::Duration;
 use hydra_files::{Reference, Region};
 use hydra_protocol::{PAGE, Welcome};
 
-use super::transition::Transition;
-use crate::fleet::model::{
-    AlertKind, Cause, DeviceState, Evidence, Now, Outcome, Policy, Time, millis,
-};
-use crate::policy::Measurement;
+use crate::fleet::model::{Cause, DeviceState, Evidence, Now, Outcome, Time, millis};
 use crate::{Attestation, Finding, Pages, Platform, WriteCursor, explain};
 
 impl Outcome {
@@ -96,6 +92,9 @@ impl Outcome {
             !matches!(cause, Cause::WrongPlatform | Cause::NoAnswer | Cause::NotMeasured);
         if let Some(report) = attestation.report.filter(|_| measured) {
             self.evidence.crashes = report.health.crashes.get();
+            if let Some(crash) = &attestation.last_crash {
+                self.evidence.last_crash = Some(crash.to_string().into());
+            }
             if let Some(new) = attestation.hardware_faults {
                 // Details that did not arrive this time are not forgotten.
                 let known = self.evidence.hardware_faults.get_or_insert_default();
@@ -110,33 +109,5 @@ impl Outcome {
             (self.written, self.cut_short) = (attestation.written, attestation.cut_short);
         }
         measured
-    }
-}
-
-impl Transition {
-    /// Takes in what a command has measured before it changes the device. Any changed memory or
-    /// restored write opens a finding, with its alert.
-    ///
-    /// The device's evidence stays as its poller left it, so this measurement vouches for nothing.
-    pub fn record_before_command(&mut self, found: &Attestation, policy: &Policy) {
-        let Some(welcome) = found.welcome else { return };
-        let now = self.moment.now;
-        let mut outcome =
-            Outcome::begin(self.device.clone(), WriteCursor::default(), now, Duration::ZERO);
-        outcome.take_welcome(&welcome);
-        if !outcome.take_attestation(found.clone(), self.device.platform) {
-            return;
-        }
-        // The watcher already knows that the fleet's copy of those bytes is not the device's.
-        let known = self.device.evidence.cause;
-        if matches!(known, Cause::MissingData | Cause::ReplacedData)
-            && matches!(found.measurement(), Some(Measurement::DiffersInOwnBytes(_)))
-            && found.written.is_empty()
-        {
-            return;
-        }
-        if self.record_findings(&outcome, false) {
-            self.announce(policy, AlertKind::Finding);
-        }
     }
 }

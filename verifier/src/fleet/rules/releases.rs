@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail, ensure};
 use hydra_files::Reference;
 
+use crate::Assumptions;
 use crate::fleet::model::{Assignee, Assignment, DeviceState, Policy, Release, Time, folded};
 
 /// The digits of its id that a release is called by, unless it is given a name.
@@ -45,6 +46,7 @@ impl Policy {
             retired: None,
             not_measured: reference.unmeasured().into(),
             unmeasured_code: reference.coverage().unmeasured_code.clone(),
+            assumptions: Assumptions::of(reference).into(),
         };
         match self.release_mut(&new.id) {
             Ok(old) => {

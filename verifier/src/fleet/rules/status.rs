@@ -47,5 +47,6 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
         findings: device.findings,
         not_measured: running.map(|release| release.not_measured.clone()).unwrap_or_default(),
         unmeasured_code,
+        assumptions: running.map(|release| release.assumptions.clone()),
     }
 }

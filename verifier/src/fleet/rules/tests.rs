@@ -25,6 +25,7 @@ impl World {
             retired: None,
             not_measured,
             unmeasured_code,
+            assumptions: Default::default(),
         };
         let mut policy = Policy { releases: vec![release], ..Policy::default() };
         policy.assign("r1", &Assignee::Group("pumps".into())).unwrap();

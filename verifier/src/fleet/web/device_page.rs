@@ -87,6 +87,9 @@ fn summary(device: &DeviceStatus, frame: &Frame, database: &str) -> Markup {
                 @if let Some(faults) = &device.hardware_faults {
                     div.wide #hardware { dt { "Hardware" } @for line in faults.lines() { dd { (line) } } }
                 }
+                @if device.assumptions.is_some() {
+                    div.wide { dt { "Not checked" } @for (label, text) in device.assumed() { dd { (label) ": " (text) } } }
+                }
                 @if !device.not_measured.is_empty() {
                     div.wide { dt { "Left out" } @for line in text::left_out(&device.not_measured) { dd { (line) } } }
                 }

@@ -11,7 +11,8 @@ use crate::fleet::store::sql::{Json, Row, values};
 impl Tables<'_> {
     /// Reads the policy.
     pub fn policy(&self) -> Result<Policy> {
-        let query = "SELECT id, name, bytes, added, retired, not_measured, unmeasured_code
+        let query =
+            "SELECT id, name, bytes, added, retired, not_measured, unmeasured_code, assumptions
                      FROM releases ORDER BY rowid";
         let releases = self.sql.rows(query, &[], |row| {
             Ok(Release {
@@ -22,6 +23,7 @@ impl Tables<'_> {
                 retired: row.get()?,
                 not_measured: row.json()?,
                 unmeasured_code: row.json()?,
+                assumptions: row.json()?,
             })
         })?;
         let groups = self.sql.column("SELECT name FROM groups", &[])?;
@@ -45,13 +47,21 @@ impl Tables<'_> {
         self.note_policy(old, new)?;
         let sql = &self.sql;
         for release in new.releases.iter().filter(|release| !old.releases.contains(release)) {
-            let Release { id, name, bytes, added, retired, not_measured, unmeasured_code } =
-                release;
+            let Release {
+                id,
+                name,
+                bytes,
+                added,
+                retired,
+                not_measured,
+                unmeasured_code,
+                assumptions,
+            } = release;
             sql.run(
-                "INSERT INTO releases (id, name, bytes, added, retired, unmeasured_code, not_measured)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE
-                 SET name = $2, bytes = $3, retired = $5, unmeasured_code = $6, not_measured = $7",
-                values![id, name, bytes, added, retired, Json(unmeasured_code), Json(not_measured)],
+                "INSERT INTO releases (id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE
+                 SET name = $2, bytes = $3, retired = $5, unmeasured_code = $6, not_measured = $7, assumptions = $8",
+                values![id, name, bytes, added, retired, Json(unmeasured_code), Json(not_measured), Json(assumptions)],
             )?;
         }
         let known: HashSet<_> = old.groups.iter().collect();

@@ -1,0 +1,143 @@
+//! The pump with a vault gets the same answer through every interface, in each state.
+
+use hydra_tests::interfaces::{Interface, Subject};
+use hydra_tests::poll;
+use hydra_vault_client::Error;
+
+use super::*;
+
+/// Added to the example's own file.
+const SERVICES: &str = "
+[recovery]
+reset = true
+watchdog-seconds = 3600
+
+[vault.clients.pump]
+";
+
+/// Lets the test have the pump flip a bit of its own memory, and use a key.
+const PUPPET: &str = r#"
+#include <hydra_vault.h>
+
+volatile uint8_t *volatile to_flip;
+volatile uint64_t request;
+volatile uint64_t status;
+
+void obey(void)
+{
+    static uint8_t answer[128];
+    size_t length;
+    int result;
+
+    if (to_flip) {
+        *to_flip ^= 1;
+        to_flip = 0;
+    }
+    if (!request) {
+        return;
+    }
+    if (request == 1) {
+        hydra_vault_generate("key", HYDRA_P256, 0);
+    } else {
+        hydra_vault_sign("key", 0, "x", 1);
+    }
+    while ((result = hydra_vault_answer(answer, sizeof answer, &length)) == HYDRA_NO_ANSWER) {
+        seL4_Yield();
+    }
+    status = result;
+    request = 0;
+}
+"#;
+
+const GENERATE: u64 = 1;
+const SIGN: u64 = 2;
+
+struct Pump {
+    qemu: Qemu,
+    program: Program,
+}
+
+impl Pump {
+    fn word(&self, name: &str) -> u64 {
+        self.qemu.variable("pump", self.program.symbol(name).unwrap(), |words| words[0]).unwrap()
+    }
+
+    /// Sets one of the puppet's words, and waits until the pump has acted on it.
+    fn tell(&self, name: &str, value: u64) {
+        let symbol = self.program.symbol(name).unwrap();
+        self.qemu.variable("pump", symbol, |words| words[0] = value).unwrap();
+        poll(|| Ok(self.word(name) == 0)).unwrap();
+    }
+
+    fn address_of(&self, name: &str) -> u64 {
+        self.program.symbol(name).unwrap().start
+    }
+
+    fn write(&self, name: &str, times: usize) {
+        (0..times).for_each(|_| self.tell("to_flip", self.address_of(name)));
+    }
+
+    fn ask_vault(&self, request: u64) -> Option<Error> {
+        self.tell("request", request);
+        Error::from_code(self.word("status"))
+    }
+}
+
+fn example(file: &str) -> String {
+    fs::read_to_string(in_checkout("examples/pump").join(file)).unwrap()
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
+    let project = Project::new();
+    let source = example("pump.c").replace("        dose();", "dose(); obey();");
+    project.write("pump.c", format!("void obey(void);\n{source}{PUPPET}"));
+    project.compile(&project.path("pump.c"));
+    let attest = example("attest.toml").replace("version = 1\n", "") + SERVICES;
+    project.integrate(&example("pump.system"), &attest).unwrap();
+    project.write("trim", [9, 1, 0, 0]);
+    project.provision("a", "--data pump/trim=trim");
+    outcome(&mut project.hydra_image("counter --release v1 --card card")).unwrap();
+    let environment =
+        vec![("IDENTITY", project.path("fleet/a/identity.bin")), ("COUNTER", project.path("card"))];
+    let qemu = Qemu::boot(&project.path("v1"), &Setup { environment, ..Setup::default() }).unwrap();
+    let pump = Pump { qemu, program: project.program("pump.elf") };
+    let subject = Subject {
+        folder: &project.path("fleet/a"),
+        reference: &project.path("v1/reference.bin"),
+        id: "a",
+        address: pump.qemu.address(),
+        client: "pump",
+        is_simulator: false,
+        load_time: "60s",
+    };
+    assert_eq!(pump.ask_vault(GENERATE), None);
+
+    type Enter = fn(&Pump);
+    let states: [(&str, &str, Option<Error>, Enter); 4] = [
+        ("changed per-device bytes", "compromised", Some(Error::Changed), |pump| {
+            pump.write("trim", 1)
+        }),
+        ("a restored write", "inconclusive", Some(Error::Written), |pump| {
+            pump.write("max_flow", 2)
+        }),
+        ("a flip behind the MMU", "compromised", Some(Error::Changed), |pump| {
+            pump.qemu.flip("pump", pump.address_of("flow")).unwrap()
+        }),
+        ("clean", "trusted", None, |_| ()),
+    ];
+    for (name, expected, refusal, enter) in states {
+        // This leaves the device with digests from before the change.
+        assert_eq!(pump.ask_vault(SIGN), None, "before {name}");
+        enter(&pump);
+        let agrees = |interface: Interface| {
+            let (verdict, json) = interface.verdict(&subject).unwrap();
+            assert_eq!(verdict, expected, "{name}, through {interface:?}: {json}");
+            json
+        };
+        Interface::READING.into_iter().for_each(|interface| drop(agrees(interface)));
+        assert_eq!(pump.ask_vault(SIGN), refusal, "{name}");
+        assert_eq!(agrees(Interface::Reset)["result"], "done");
+    }
+}

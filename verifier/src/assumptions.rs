@@ -1,0 +1,99 @@
+//! What a verdict takes on trust. Every form of a verdict shows these same facts.
+
+use std::collections::BTreeSet;
+
+use hydra_files::{Reference, Unmeasured};
+use serde::{Deserialize, Serialize};
+
+use crate::text::{count, left_out};
+
+/// A list that takes more characters than this is shortened to counts.
+const LONGEST_LIST: usize = 100;
+
+/// More domains than this are counted, and not named.
+const MOST_NAMED: usize = 3;
+
+/// What the verdicts on one release take on trust, besides the memory that they leave out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Assumptions {
+    /// False in every release so far: no domain can read the kernel, so only verified boot vouches for it.
+    pub kernel_measured: bool,
+    /// The domains that can change any memory by DMA. References of earlier releases name none.
+    pub trusted_for_dma: BTreeSet<String>,
+    /// The measured regions in which a write that was put back is not seen.
+    pub untracked: Vec<Unmeasured>,
+    /// The checks that the release has turned off.
+    pub opted_out: Vec<Unmeasured>,
+}
+
+impl Assumptions {
+    /// Those of a release.
+    pub fn of(reference: &Reference) -> Self {
+        let coverage = reference.coverage();
+        let item = |pd: &str, what: &str| Unmeasured { pd: pd.into(), what: what.into() };
+        let untracked = coverage.unlocked.iter().filter_map(|n| reference.regions().get(*n));
+        let clients = reference.vault().into_iter().flat_map(|vault| &vault.clients);
+        let unchecked = clients.filter(|client| !client.clean);
+        let unchecked = unchecked.map(|client| item(&client.pd, "the vault's clean check"));
+        Self {
+            kernel_measured: false,
+            trusted_for_dma: coverage.trusted_for_dma.clone(),
+            untracked: untracked.map(|region| item(&region.pd, &region.name)).collect(),
+            opted_out: coverage.opted_out.iter().cloned().chain(unchecked).collect(),
+        }
+    }
+
+    /// Two to four labelled lines, which account for these and for all of `not_measured`.
+    pub fn summary(&self, not_measured: &[Unmeasured]) -> Vec<(&'static str, String)> {
+        // An opt-out has a line of its own.
+        let memory = not_measured.iter().filter(|item| !self.opted_out.contains(item));
+        let mut left_out = briefly(&Vec::from_iter(memory.cloned()));
+        if !self.kernel_measured {
+            left_out.insert(0, "the kernel".into());
+        }
+        let dma = match Vec::from_iter(self.trusted_for_dma.iter().map(String::as_str)).join(", ") {
+            names if names.is_empty() => "its reference does not say who is trusted for DMA".into(),
+            names => format!("trusted not to change memory by DMA: {names}"),
+        };
+        let lines = [
+            ("left out", left_out.join("; ")),
+            ("DMA", dma),
+            ("untracked", briefly(&self.untracked).join("; ")),
+            ("opted out", crate::text::left_out(&self.opted_out).join("; ")),
+        ];
+        lines.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+    }
+}
+
+/// The list as it is, if that is short. Otherwise its items are counted, kind by kind.
+pub(crate) fn briefly(all: &[Unmeasured]) -> Vec<String> {
+    let whole = left_out(all);
+    if whole.iter().map(String::len).sum::<usize>() <= LONGEST_LIST {
+        return whole;
+    }
+    let is_variables = |item: &&Unmeasured| ["data", "other data", "stack"].contains(&&*item.what);
+    let (variables, rest): (Vec<_>, Vec<_>) = all.iter().partition(is_variables);
+    // A whole guest is too much to hide in a count.
+    let (guests, rest): (Vec<_>, Vec<_>) =
+        rest.into_iter().partition(|item| item.what == "everything");
+    let mut parts = Vec::from_iter(guests.iter().map(ToString::to_string));
+    if !variables.is_empty() {
+        parts.push(format!("data and stacks of {}", domains(&variables)));
+    }
+    match rest[..] {
+        [] => {}
+        [one] => parts.push(one.to_string()),
+        _ => parts.push(format!("{} regions or sections of {}", rest.len(), domains(&rest))),
+    }
+    parts
+}
+
+fn domains(items: &[&Unmeasured]) -> String {
+    let names = BTreeSet::from_iter(items.iter().map(|item| item.pd.as_str()));
+    match names.len() {
+        ..=MOST_NAMED => Vec::from_iter(names).join(", "),
+        many => count(many as u64, "domain"),
+    }
+}
