@@ -29,6 +29,7 @@ mod device;
 mod error;
 mod examiner;
 pub mod explain;
+mod finding;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod pages;
@@ -44,10 +45,11 @@ mod udp;
 pub mod vault;
 
 pub use assumptions::Assumptions;
-pub use attestation::{Attestation, Finding, Verdict};
+pub use attestation::Attestation;
 pub use device::Device;
 pub use error::Error;
 pub use examiner::Examiner;
+pub use finding::{Finding, Verdict};
 pub use hydra_files::{OwnDigests, WriteCursor};
 pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
 pub use pages::Pages;

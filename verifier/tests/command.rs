@@ -120,6 +120,7 @@ fn the_json_has_these_fields() {
         "sequence": 1,
         "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null, "last": null},
         "hardware_faults": null,
+        "damaged_slot": null,
     });
     assert_eq!(json, expected);
 }

@@ -15,6 +15,7 @@
 
 mod delta;
 mod errand;
+mod first_measurement;
 mod heal;
 mod journal;
 mod meter;
