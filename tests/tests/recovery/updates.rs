@@ -195,14 +195,16 @@ fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
 }
 
 #[test]
-fn a_transfer_outlasts_a_link_that_is_down_for_fifteen_seconds_again_and_again() {
-    let next = padded(2, &noise(12 * BATCH, 2));
-    let mut wire = Wire::with_card(&padded(1, &[]));
-    wire.outage_after = Some((Verb::Write, Duration::from_secs(15)));
-    let outcome = wire.run(&update_to(&next));
-    assert_ends(&outcome, Effect::Shown, "it keeps version 2");
-    // Together the outages are longer than the verifier waits for any one.
-    assert!(outcome.elapsed_ms > 12 * 15_000, "{outcome:?}");
+fn a_transfer_outlasts_a_link_that_goes_down_after_each_batch() {
+    let next = padded(2, &noise(2 * BATCH, 2));
+    // Together, three of the longer outages last longer than the verifier waits for any one.
+    for seconds in [15, 50] {
+        let mut wire = Wire::with_card(&padded(1, &[]));
+        wire.outage_after = Some((Verb::Write, Duration::from_secs(seconds)));
+        let outcome = wire.run(&update_to(&next));
+        assert_ends(&outcome, Effect::Shown, "it keeps version 2");
+        assert!(outcome.elapsed_ms > 3 * seconds * 1000, "{outcome:?}");
+    }
 }
 
 /// Leaves the trial to itself: no datagram reaches the device once it has been told to start one.
