@@ -108,7 +108,7 @@ impl Reference {
         let clients = self.vault().into_iter().flat_map(|vault| &vault.clients);
         let unchecked = clients
             .filter(|client| !client.clean)
-            .map(|client| (&client.pd, "the vault's check of a clean caller".to_owned()));
+            .map(|client| (&client.pd, "the vault's clean check".to_owned()));
         let gaps = self.unmeasured().iter().chain(&self.coverage().opted_out);
         let mut domains = std::collections::BTreeMap::<_, Vec<_>>::new();
         for (pd, what) in gaps.map(|gap| (&gap.pd, gap.what.clone())).chain(own).chain(unchecked) {

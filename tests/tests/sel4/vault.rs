@@ -118,11 +118,11 @@ fn a_change_counts_until_a_reboot_for_each_domain_that_maps_it_and_for_an_item_t
 
     // A debugger's writes pass the MMU by, as those of DMA do.
     for cause in [Error::Changed, Error::Written] {
-        device.qemu.flip("alice", FIXED).unwrap();
+        device.qemu.flip("alice", CODE).unwrap();
         assert_eq!(refusal(&alice, Request::sign("key", b"x")), Some(cause));
     }
     let said = evidence(&device, &format!("--nonce {} --out eat", hex::encode(NONCE)));
-    let shows = ["inconclusive", "alice/fixed", "check of a clean caller"];
+    let shows = ["inconclusive", "alice/code", "clean check"];
     assert!(shows.iter().all(|text| said.contains(text)), "{said}");
     let json = device.attest(&[]);
     assert!(json["verdict"] == "inconclusive" && json.to_string().contains(shows[2]), "{json}");

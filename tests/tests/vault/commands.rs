@@ -272,7 +272,7 @@ fn evidence_says_whether_a_key_needs_a_clean_caller() {
         let desk = Desk::of(reference, Faults::default());
         desk.device().ok(Request::generate("key", Kind::P256));
         let line = format!("evidence {DEVICE} --nonce {NONCE} --out eat --pd workload --key key");
-        assert_eq!(desk.run(&line, 0, text).contains("check of a clean caller"), !clean);
+        assert_eq!(desk.run(&line, 0, text).contains("clean check"), !clean);
     }
 }
 

@@ -22,7 +22,7 @@ fn verifier(project: &Project, line: &str) -> (i32, String) {
 
 /// The arguments that name a device which is running.
 fn device(id: &str, qemu: &Qemu) -> String {
-    format!("--device fleet/{id}/device.toml --address {} --timeout 2m", qemu.address())
+    format!("--device fleet/{id}/device.toml --address {} --timeout 120", qemu.address())
 }
 
 fn boot_from_card(project: &Project, id: &str) -> Qemu {
