@@ -255,14 +255,18 @@ fn a_relay_that_has_the_device_key_cannot_put_its_own_key_in_the_vaults_place() 
 fn evidence_and_attest_show_a_change_that_tracking_missed_until_the_next_boot() {
     let desk = Desk::of(release(0, |offer| offer.rehash_s = 0), Faults::default());
     desk.enrol();
-    for cause in [Error::Changed, Error::Written] {
-        desk.device().flip("workload", TABLES).unwrap();
-        assert_eq!(desk.device().ask(Request::random(1)), Err(cause));
+    for (region, address) in [("tables", TABLES), ("code", 0x20_0000)] {
+        for cause in [Error::Changed, Error::Written] {
+            desk.device().flip("workload", address).unwrap();
+            assert_eq!(desk.device().ask(Request::random(1)), Err(cause));
+        }
+        desk.fetch_and_appraise(("", ""), 4, &format!("written  workload/{region}"));
+        for how in ["", " --incremental"] {
+            desk.run(&format!("attest --device device.toml --timeout 120{how}"), 4, region);
+        }
+        desk.device().reboot();
+        desk.fetch_and_appraise(("", ""), 0, "trusted");
     }
-    desk.fetch_and_appraise(("", ""), 4, "written  workload/tables");
-    desk.run("attest --device device.toml --timeout 120", 4, "workload");
-    desk.device().reboot();
-    desk.fetch_and_appraise(("", ""), 0, "trusted");
 }
 
 #[test]

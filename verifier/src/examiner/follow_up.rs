@@ -30,8 +30,8 @@ impl Writes {
     fn includes(self, region: &Region) -> bool {
         match self {
             Self::Ignored => false,
-            Self::Unexpected => region.writable && !region.writes_expected,
-            Self::All => region.writable,
+            Self::Unexpected => !region.writes_expected,
+            Self::All => true,
         }
     }
 }
@@ -80,12 +80,15 @@ impl Examiner<'_> {
         writes: Writes,
     ) -> Result<(), Error> {
         let differs = attestation.finding == Finding::Differs;
-        let is_tracked = |number: usize| {
-            writes.includes(&self.reference.regions()[number])
-                && !self.reference.coverage().unlocked.contains(&number)
+        let has_record = |number: usize| {
+            let region = &self.reference.regions()[number];
+            let is_tracked =
+                region.writable && !self.reference.coverage().unlocked.contains(&number);
+            // A change that the vault has found counts as a write, even in code.
+            writes.includes(region) && (is_tracked || self.reference.vault().is_some())
         };
         let mut extents = self.extents(attestation.query);
-        extents.retain(|extent| differs || is_tracked(extent.region));
+        extents.retain(|extent| differs || has_record(extent.region));
         if extents.is_empty() {
             return Ok(());
         }
