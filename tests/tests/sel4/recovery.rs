@@ -50,7 +50,8 @@ fn the_default_image_is_healed_and_reset_and_ignores_replays() {
     replay(&reset["boot_id"]);
 
     assert_ends(&device.order("heal --pd net"), "done", "net, workload restarted");
-    assert_ends(&device.order("erase --yes"), "refused", "does not offer erase");
+    assert_ends(&device.order("feed"), "refused", "does not offer watchdog");
+    assert_ends(&device.order("erase --yes"), "done", "its vault is empty");
     let console = program("console").symbol("init").unwrap().start;
     device.qemu.flip("console", console).unwrap();
     assert_ends(&device.order("heal"), "refused", "must not be; use `reset`");
