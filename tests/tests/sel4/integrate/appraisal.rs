@@ -113,6 +113,9 @@ fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
         load_time: "60s",
     };
     assert_eq!(pump.ask_vault(GENERATE), None);
+    let assumptions = &project.attest("a", &pump.qemu, &[])["assumptions"];
+    assert_eq!(assumptions["trusted_for_dma"], json!(["hydra-driver"]));
+    assert!(!assumptions["untracked"].to_string().contains("pump"), "{assumptions}");
 
     type Enter = fn(&Pump);
     let states: [(&str, &str, Option<Error>, Enter); 4] = [
