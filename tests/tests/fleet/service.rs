@@ -221,5 +221,6 @@ fn a_watcher_dumps_no_core_and_the_status_shows_that_it_is_behind_a_proxy() {
     let limits = std::fs::read_to_string(format!("/proc/{}/limits", watcher.child.id())).unwrap();
     let core = limits.lines().find_map(|line| line.strip_prefix("Max core file size")).unwrap();
     assert_eq!(Vec::from_iter(core.split_whitespace()), ["0", "0", "bytes"]);
+    assert!(rig.ok("status").contains("does without TLS, as --behind-proxy allows"));
     assert_eq!(rig.json(&["status"]).unwrap()["watchers"][0]["without_tls"][0], "--behind-proxy");
 }

@@ -89,6 +89,11 @@ impl Status {
                 counts.map(|(verdict, count)| format!("{count} {verdict}")).collect();
             table.row(&[]);
             table.row(&[&if counts.is_empty() { "no devices".into() } else { counts.join(", ") }]);
+            for WatcherStatus { host, without_tls, .. } in &fleet.watchers {
+                for option in without_tls {
+                    table.row(&[&format!("The watcher on {host} does without TLS, as {option} allows.")]);
+                }
+            }
             if let Some(caution) = fleet.key_storage.caution() {
                 table.row(&[&caution]);
             }
