@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use hydra_files::{Coverage, Symbol, Unmeasured};
 
-use super::crashes::EXPECTED_FAULTS;
+use super::crash_plan::EXPECTED_FAULTS;
 use super::editor::Editor;
 use super::parts::{self, Kind};
 use crate::board::{Board, LINK};

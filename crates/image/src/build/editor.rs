@@ -9,7 +9,7 @@ use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
 
-use super::crashes::Watched;
+use super::crash_plan::Watched;
 use super::layout::Layout;
 use super::parts;
 use super::plan::Plan;

@@ -16,13 +16,13 @@ use hydra_protocol::{Lock, MAX_VOTERS, PAGE};
 use hydra_tree::{Node, Shape};
 use hydra_vault_client::MAILBOX_BYTES;
 
-use super::crashes::HANDLER_FAULTS;
-use super::health::HEALTH_WINDOWS;
+use super::crash_plan::HANDLER_FAULTS;
+use super::health_plan::HEALTH_WINDOWS;
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
 use super::recovery_plan::RecoveryPlan;
 use super::replicas::Window;
-use super::stores::{BEFORE_STORES, STORE_TABLE};
+use super::store_plan::{BEFORE_STORES, STORE_TABLE};
 use super::vault_plan::{CHANNEL_SYMBOL, MAILBOX_SYMBOL, VaultPlan, mailbox_region};
 use crate::audit::FAULTS_REGION;
 use crate::board::Board;

@@ -2,12 +2,14 @@
 
 mod claims;
 mod coverage;
+mod crash_plan;
 mod crashes;
 mod data_targets;
 mod editor;
 mod expand;
 mod fills;
 mod health;
+mod health_plan;
 mod layout;
 mod locks;
 mod parts;
@@ -20,6 +22,7 @@ mod reference;
 mod release;
 mod replicas;
 mod sdk;
+mod store_plan;
 mod stores;
 mod supervised;
 mod target;

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use hydra_manifest::{MAX_CHILDREN, Policy, Services};
 use hydra_protocol::PAGE;
 
-use super::crashes::{self, Watched};
-use super::health::{self, Reporter};
+use super::crash_plan::Watched;
+use super::health_plan::Reporter;
 use super::programs::load_programs;
 use super::recovery_plan::RecoveryPlan;
 use super::replicas::{ReplicaPlan, own_region};
-use super::stores::StorePlan;
+use super::store_plan::StorePlan;
 use super::supervised::{Restart, Supervised};
 use super::target::{Context, Target};
 use super::targets;
@@ -83,8 +83,6 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         self.vault = VaultPlan::new(system, &self.programs, board)?;
         self.replicas = ReplicaPlan::all(system, &self.programs)?;
-        self.watched = crashes::watched(system, self)?;
-        self.reporters = health::reporters(system, self)?;
         self.programs.push(monitor);
         let Self { architecture, programs, children, attest, .. } = &*self;
         let context = Context {
@@ -95,6 +93,8 @@ impl<'a> Plan<'a> {
             attest: *attest,
             search_path,
         };
+        let watched = context.watched(self.fault_handler, &self.replicas)?;
+        let reporters = context.reporters(&self.replicas)?;
         let (mut targets, stores) = targets::list(&context)?;
         let is_copy =
             |domain: usize| self.replicas.iter().any(|plan| plan.copies.contains(&domain));
@@ -105,6 +105,8 @@ impl<'a> Plan<'a> {
         }
         (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
         self.stores = stores;
+        self.watched = watched;
+        self.reporters = reporters;
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use hydra_manifest::MAX_SPANS;
 use hydra_protocol::MAX_REGIONS;
 
-use super::stores::StorePlan;
+use super::store_plan::StorePlan;
 use super::target::{Context, Target};
 use crate::description::{Element, System};
 

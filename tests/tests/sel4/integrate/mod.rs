@@ -14,6 +14,7 @@ mod symbols;
 mod systems;
 mod third_party;
 mod timing;
+mod trials;
 mod vault;
 
 use std::fs;

@@ -4,7 +4,9 @@
 
 use hydra_tests::third_party::{self, HYDRA_IP};
 
+use super::trials::Trials;
 use super::*;
+use crate::rig::assert_ends;
 
 /// What BusyBox prints just before its first prompt.
 const GUEST_SHELL: &str = "built-in shell";
@@ -54,6 +56,46 @@ fn echo_server_echoes_on_the_network_that_it_shares() {
     let json = is_attested("echo_server", &device, ["client0", "echo0.elf", "init"]);
     assert!(!json["not_measured"].to_string().contains(".net_client_config"), "{json}");
     third_party::echo(&socket, b"still here").unwrap();
+}
+
+/// Changes the first instruction of a program's `init` into one that is undefined.
+fn break_init(project: &Project, file: &str) {
+    use object::{Object, ObjectSegment};
+    let init = project.program(file).symbol("init").unwrap().start;
+    let mut bytes = fs::read(project.path(file)).unwrap();
+    let elf = object::File::parse(&*bytes).unwrap();
+    let code = elf.segments().find(|s| (s.address()..s.address() + s.size()).contains(&init));
+    let offset = code.map(|code| code.file_range().0 + init - code.address()).unwrap() as usize;
+    bytes[offset..offset + 4].fill(0);
+    project.write(file, bytes);
+}
+
+#[test]
+#[ignore = "needs seL4, U-Boot and HYDRA_THIRD_PARTY"]
+fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
+    let mut trials = Trials::new(Project { config: "debug", ..Project::new() });
+    let built = third_party::description("echo_server").unwrap().with_file_name("");
+    let copy = format!("cp '{0}'/*.elf '{0}'/*.system .", built.display());
+    trials.project.run(&copy);
+    trials.integrate("echo_server.system", "");
+    let setup = Setup { ready: "DHCP request finished", ..Setup::default() };
+    let mut qemu = trials.boot(&format!("--ip {HYDRA_IP}"), setup);
+    third_party::reach_hydra(&qemu).unwrap();
+
+    ["echo0.elf", "echo1.elf"].iter().for_each(|file| break_init(&trials.project, file));
+    trials.integrate("echo_server.system", "");
+    let outcome = trials.update(&qemu);
+    assert_ends(&outcome, "rolled_back", "crashed in init at 0x");
+    assert!(["client0", "client1"].contains(&outcome["crash"]["domain"].as_str().unwrap()));
+
+    // The longer trial makes this another release than the first.
+    trials.project.run(&copy);
+    trials.integrate("echo_server.system", "trial-seconds = 600");
+    assert_ends(&trials.update(&qemu), "done", "it keeps version 3");
+    let json = trials.project.attest("a", &qemu, &[]);
+    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+    qemu.catch_up();
+    third_party::echo(&third_party::reach_echo(&mut qemu).unwrap(), b"still here").unwrap();
 }
 
 #[test]

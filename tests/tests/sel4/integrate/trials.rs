@@ -1,0 +1,109 @@
+//! A trial knows whether the application works, with the declarations that `init` writes.
+
+use hydra_tests::Workshop;
+
+use super::*;
+use crate::rig::{assert_ends, outcome_through};
+
+/// A device that U-Boot starts from its card, and the releases that are made for it.
+pub struct Trials {
+    pub project: Project,
+    workshop: Workshop,
+    version: u64,
+}
+
+impl Trials {
+    pub fn new(project: Project) -> Self {
+        Self { project, workshop: Workshop::new().unwrap(), version: 0 }
+    }
+
+    /// Integrates a system into the folder `v1`, with the file that `init` writes and its advice on
+    /// updates taken. `more` follows that advice.
+    pub fn integrate(&self, system: &str, more: &str) {
+        let (project, board) = (&self.project, MACHINE.board);
+        fs::remove_file(project.path("attest.toml")).ok();
+        outcome(&mut project.hydra_image(&format!("init --board {board} --system {system}")))
+            .unwrap();
+        let written = project.read("attest.toml");
+        assert!(written.contains("# [recovery]\n# update = true\n"), "{written}");
+        project.write("attest.toml", format!("{written}[recovery]\nupdate = true\n{more}"));
+        let config = project.config;
+        let line = format!("integrate --board {board} --config {config} --system {system}");
+        outcome(project.hydra_image(&line).args(["--attest", "attest.toml", "--out", "v1"]))
+            .unwrap();
+    }
+
+    /// Signs what was integrated last as the next version, and returns its folder.
+    fn publish(&mut self) -> PathBuf {
+        self.version += 1;
+        let name = format!("v{}", self.version);
+        fs::rename(self.project.path("v1"), self.workshop.path(&name)).unwrap();
+        self.workshop.sign(&name, "owner", self.version).unwrap();
+        self.workshop.path(&name)
+    }
+
+    /// Puts what was integrated last on the card of the device `a`, and boots that.
+    pub fn boot(&mut self, provision: &str, setup: Setup) -> Qemu {
+        self.project.provision("a", provision);
+        self.publish();
+        self.workshop.make_card("v1", self.project.path("fleet/a").to_str().unwrap()).unwrap();
+        self.workshop.boot(Setup { config: self.project.config, ..setup }).unwrap()
+    }
+
+    /// Updates the device to what was integrated last, with the default settings.
+    pub fn update(&mut self, qemu: &Qemu) -> Value {
+        let line = format!("update --release {}", self.publish().display());
+        let mut command = verifier_command("update", &self.project.path("fleet/a"));
+        outcome_through(command.args(["--address", &qemu.address().to_string()]), &line)
+    }
+}
+
+/// Builds a domain of an example, with a statement put first in its `init`.
+fn build(project: &Project, name: &str, statement: &str) {
+    let source = project.read(&format!("{name}.c"));
+    let body = source.find("void init(void)").and_then(|at| Some(at + source[at..].find('{')? + 1));
+    let (before, after) = source.split_at(body.unwrap());
+    project.write("changed.c", format!("#include <hydra_app.h>\n{before}{statement}{after}"));
+    project.compile_as(&project.path("changed.c"), name, "", GNU_LD);
+}
+
+#[test]
+#[ignore = "needs seL4, U-Boot and a C compiler"]
+fn from_a_card_a_release_is_kept_only_if_nothing_crashes_and_it_reports_healthy_in_c() {
+    const CRASH: &str = "volatile uintptr_t nowhere = 8; *(volatile int *)nowhere = 1;";
+    const REPORTS: &str = "health-reports = ['pump']\n";
+    let mut trials = Trials::new(Project::new());
+    let examples = in_checkout("examples");
+    trials
+        .project
+        .run(&format!("cp '{0}'/pump/pump.* '{0}'/gateway/*.[chs]* .", examples.display()));
+    build(&trials.project, "pump", "");
+    trials.integrate("pump.system", "");
+    let qemu = trials.boot("", Setup::default());
+
+    build(&trials.project, "pump", CRASH);
+    trials.integrate("pump.system", "");
+    let outcome = trials.update(&qemu);
+    assert_ends(&outcome, "rolled_back", "pump crashed in init at 0x");
+    assert_eq!(outcome["crash"]["address"], 8);
+
+    for name in ["inside.c", "outside.c"] {
+        trials.project.compile(&trials.project.path(name));
+    }
+    build(&trials.project, "gateway", CRASH);
+    trials.integrate("gateway.system", "[replicate.gateway]\ncopies = 3");
+    assert_ends(&trials.update(&qemu), "rolled_back", "gateway crashed in init at 0x");
+
+    build(&trials.project, "pump", "");
+    trials.integrate("pump.system", &format!("{REPORTS}trial-seconds = 5"));
+    let outcome = trials.update(&qemu);
+    assert!(
+        outcome["result"] == "rolled_back" && outcome["unhealthy"] == json!(["pump"]),
+        "{outcome}"
+    );
+
+    build(&trials.project, "pump", "hydra_report_healthy();");
+    trials.integrate("pump.system", REPORTS);
+    assert_ends(&trials.update(&qemu), "done", "it keeps version 5");
+    assert_eq!(trials.project.attest("a", &qemu, &[])["verdict"], "trusted");
+}
