@@ -6,7 +6,7 @@ use hydra_block::{BlockDevice, DiskError, Sector};
 use hydra_files::Reference;
 use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::{Area, List, Recovery as Settings};
-use hydra_protocol::{Answer, Health, Order, PAGE, Platform};
+use hydra_protocol::{Answer, CrashLog, Health, Order, PAGE, Platform};
 use hydra_recovery::{Buffers, Recovery};
 use hydra_supervisor::Condition;
 use sha2::{Digest, Sha256};
@@ -186,6 +186,10 @@ impl hydra_attest::Machine for WithService<'_> {
 
     fn health(&mut self) -> Health {
         self.model.health()
+    }
+
+    fn crash_log(&mut self) -> CrashLog {
+        CrashLog { health: self.model.health(), latest: self.model.crash() }
     }
 
     fn faults(&self, voter: u8) -> Option<hydra_protocol::Faults> {

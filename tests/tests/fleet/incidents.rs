@@ -2,6 +2,7 @@
 
 use hydra_sim::Conduct;
 use hydra_tests::poll;
+use hydra_tests::publisher::Published;
 use serde_json::{Value, json};
 
 use crate::hook::Hook;
@@ -49,6 +50,19 @@ fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
     for text in texts {
         assert!(text.contains("workload crashed in init at 0x200024"), "{text}");
     }
+}
+
+#[test]
+fn a_crash_that_nobody_ordered_is_an_alert_that_names_it() {
+    let rig = Rig::with_cards(1);
+    let hook = Hook::start(&rig);
+    let _watcher = rig.watch(&hook.arguments(&[]));
+    rig.wait(A, "matches");
+    rig.sim.device(0).insert(Published::example(0, Conduct::Crashes).card());
+    let alert = accepted(&hook, "crash").remove(0);
+    assert_eq!(alert["type"], "domain.crashed");
+    assert_eq!(alert["device"]["crashes"], 1);
+    assert!(alert["reason"].as_str().unwrap().contains("workload crashed in init"), "{alert}");
 }
 
 #[test]

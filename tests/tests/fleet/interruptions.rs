@@ -1,8 +1,5 @@
 //! Jobs and roll-outs that lose their watcher or their link half way.
 
-use std::sync::{Arc, Mutex};
-
-use hydra_protocol::{Order, Sealed};
 use hydra_recovery::orders::Verb;
 use hydra_sim::Conduct;
 use hydra_tests::publisher::Published;
@@ -10,47 +7,6 @@ use hydra_tests::{Relay, Watcher, poll};
 use serde_json::{Value, json};
 
 use crate::rig::*;
-
-/// A link to the first device, which can go down right after it has carried an order.
-struct Line {
-    state: Arc<Mutex<LineState>>,
-    _relay: Relay,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum LineState {
-    Up,
-    UpUntil(u8),
-    Down,
-}
-
-impl Line {
-    fn new(rig: &Rig) -> Self {
-        let state = Arc::new(Mutex::new(LineState::Up));
-        let shared = state.clone();
-        let carry = move |datagram: &[u8]| {
-            let mut state = shared.lock().unwrap();
-            let verb = Sealed::<Order>::peek(datagram).map(|order| order.verb);
-            match *state {
-                LineState::Down => return vec![],
-                LineState::UpUntil(last) if verb == Some(last) => *state = LineState::Down,
-                _ => {}
-            }
-            vec![datagram.into()]
-        };
-        let relay = Relay::through(rig.sim.address(0), carry).unwrap();
-        rig.ok(&format!("device set {A} --address {}", relay.address()));
-        Self { state, _relay: relay }
-    }
-
-    fn set(&self, state: LineState) {
-        *self.state.lock().unwrap() = state;
-    }
-
-    fn wait_until_down(&self) {
-        poll(|| Ok(*self.state.lock().unwrap() == LineState::Down)).unwrap();
-    }
-}
 
 fn rollout_until(rig: &Rig, done: impl Fn(&Value) -> bool) -> Value {
     rig.until(&["rollout", "status"], |all| done(&all[0])).unwrap()[0].clone()
@@ -64,7 +20,8 @@ fn was_written(rig: &Rig, device: usize) -> bool {
 fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
     let rig = Rig::with_cards(1);
     rig.publish(1, Conduct::Good);
-    let line = Line::new(&rig);
+    let line = Relay::cuttable(rig.sim.address(0)).unwrap();
+    rig.ok(&format!("device set {A} --address {}", line.address()));
     let watch = || rig.watch(&["--lease", "2s"]);
     let mut watcher = watch();
     let boots = || rig.recheck(A)["boot_count"].as_u64().unwrap();
@@ -75,14 +32,7 @@ fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
         ("update --release v1 --soak 0", Verb::Activate, 1, 0),
     ] {
         let before = boots();
-        line.set(LineState::UpUntil(verb as u8));
-        std::thread::scope(|scope| {
-            scope.spawn(|| rig.exit_code(&format!("{command} {A} --timeout 2m")));
-            line.wait_until_down();
-            watcher.child.kill().unwrap();
-            watcher.child.wait().unwrap();
-        });
-        line.set(LineState::Up);
+        line.interrupt(&rig, &format!("{command} {A}"), verb, watcher).unwrap();
         watcher = watch();
         let name = command.split(' ').next().unwrap();
         let ended = format!("{name}: ");
@@ -157,17 +107,18 @@ fn a_healthy_canary_passes_under_the_next_watcher_and_a_revoked_one_passes_nothi
 fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
     let rig = Rig::with_cards(2);
     rig.publish(1, Conduct::Good);
-    let line = Line::new(&rig);
+    let line = Relay::cuttable(rig.sim.address(0)).unwrap();
+    rig.ok(&format!("device set {A} --address {}", line.address()));
     let _watcher = rig.watch(&["--timeout", "1s"]);
     rig.wait_for_count("trusted", 2);
-    line.set(LineState::UpUntil(Verb::Survey as u8));
+    line.cut_after(Verb::Survey);
     rig.ok(
         "rollout start --group default --release v1 --soak 0 --wait 0 --timeout 1s --boot-time 3s",
     );
     // The silence outlasts all the patience of the update itself.
     rollout_until(&rig, |rollout| rollout["reason"].as_str().unwrap().ends_with("to answer again"));
     assert!(!was_written(&rig, 1), "another device took the canary's place");
-    line.set(LineState::Up);
+    line.mend();
     let rollout = rollout_until(&rig, |rollout| rollout["state"] != "running");
     let end = (&rollout["state"], &rollout["updated"], &rollout["failed"]);
     assert_eq!(end, (&json!("done"), &json!(2), &json!([])), "{rollout}");

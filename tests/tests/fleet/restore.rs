@@ -151,7 +151,7 @@ fn with_much_ended() -> Rig {
     rig.sim.device(0).reboot();
     let _watcher = rig.watch(&[]);
     poll(|| Ok(rig.ok("history").contains("reset: done"))).unwrap();
-    rig.ok(&format!("erase --yes {B}"));
+    rig.ok(&format!("erase --yes {B} --timeout 2m"));
     rig.ok(&format!("device remove {C}"));
     rig.ok(&format!("ack {D} --note seen"));
     rig.ok(&format!("{SECRET} --remove {D}"));
@@ -245,4 +245,17 @@ fn an_sqlite_backup_from_before_the_ledger_is_compared_with_the_old_database() {
     fs::remove_file(rig.path("fleet.db-ledger")).unwrap();
     rig.ok("restore old.db");
     assert_nothing_is_revived(&rig);
+}
+
+#[test]
+fn a_release_that_was_added_and_retired_after_the_backup_stays_retired_when_it_is_added_again() {
+    let rig = Rig::new(1);
+    rig.ok("backup old.db");
+    rig.ok("reference add v1.bin --name v1");
+    rig.ok("reference retire v1");
+    rig.ok("restore old.db");
+    rig.ok("reference add v1.bin --name v1");
+    rig.refuses("reference assign v1 --group default", "is retired");
+    rig.ok("reference remove v1");
+    rig.ok("reference add v1.bin --name v1 --group default");
 }

@@ -2,9 +2,10 @@
 
 use std::net::UdpSocket;
 
+use hydra_recovery::orders::Verb;
 use hydra_tests::browser::{Browser, ENTER};
 use hydra_tests::puppet::{FIXED, Puppet};
-use hydra_tests::{Fleet, Qemu, Setup, Watcher, Workshop, poll, tool};
+use hydra_tests::{Fleet, Qemu, Relay, Setup, Watcher, Workshop, poll, tool};
 use hydra_vault_client::{Error, Request};
 use serde_json::json;
 
@@ -197,4 +198,51 @@ fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() 
     poll(|| Ok(secret()? == Ok("hunter2".into()))).unwrap();
     let status = fleet.wait_for(PUMP, "matches").unwrap();
     assert_eq!(status["release"]["id"], hex::encode(next.reference().release()));
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_command_whose_watcher_is_killed_after_the_order_has_its_effect_once() -> anyhow::Result<()> {
+    const MARK: u64 = 1 << 60;
+    let variant = Variant::small().in_workload(r#"<hydra:erasable symbol="workload::TELEMETRY"/>"#);
+    let device = boot(&variant.build()?);
+    let folder = tempfile::tempdir()?;
+    let fleet = Fleet::new(folder.path());
+    let line = Relay::cuttable(device.qemu.address())?;
+    let files = device.folder.path().to_str().unwrap();
+    fleet.run(&["device", "add", files, "--id", PUMP, "--address", &line.address().to_string()])?;
+    let watch =
+        || Watcher::start(&mut fleet.watch_command(&["--period", "30m", "--timeout", "2m"]));
+    let wait_until_done = |name: &str| {
+        let history = || fleet.run(&["history", "--kind", "command"]);
+        poll(|| Ok(history()?.contains(&format!("{name}: "))))?;
+        assert!(history()?.contains(&format!("{name}: done")), "{}", history()?);
+        anyhow::Ok(())
+    };
+    let mut watcher = watch()?;
+    fleet.wait_for(PUMP, "matches")?;
+
+    // A restart of the workload takes this mark off its count of missed ticks.
+    let telemetry = program("workload").symbol("workload::TELEMETRY").unwrap().clone();
+    let mark = || device.qemu.variable("workload", &telemetry, |words| words[1] = MARK);
+    for (name, options, verb) in
+        [("heal", "--pd workload", Verb::Heal), ("erase", "--yes", Verb::Erase)]
+    {
+        mark()?;
+        line.interrupt(&fleet, &format!("{name} {options} {PUMP}"), verb, watcher)?;
+        poll(|| Ok(device.telemetry()[0] > 100 && device.telemetry()[1] < MARK))?;
+        mark()?;
+        watcher = watch()?;
+        wait_until_done(name)?;
+        assert!(device.telemetry()[1] >= MARK, "{name} has restarted the workload twice");
+    }
+
+    let boots = || anyhow::Ok(fleet.json(&["recheck", PUMP])?["boot_count"].as_u64().unwrap());
+    let before = boots()?;
+    line.interrupt(&fleet, &format!("reset {PUMP}"), Verb::Reset, watcher)?;
+    let _watcher = watch()?;
+    wait_until_done("reset")?;
+    assert_eq!(boots()?, before + 1);
+    assert_eq!(fleet.json(&["alert", "list"])?, json!([]));
+    Ok(())
 }

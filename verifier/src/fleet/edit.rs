@@ -74,11 +74,15 @@ impl<'a, 'v> Edit<'a, 'v> {
     /// Adding it again changes nothing, unless the fleet's copy is damaged. Returns whether it was.
     pub fn add_release(&mut self, added: &ReferenceFile) -> Result<bool> {
         let now = self.time();
+        let id = added.id();
+        // After a restore, the fleet may lack a release that it had retired.
+        let is_new = self.policy()?.release(&id).is_none();
+        let retired = if is_new { self.store.logged_retirement(&id)? } else { None };
         self.edit_policy(|policy| {
             policy.add_release(&added.reference, now);
-            Ok(())
+            retired.map_or(Ok(()), |since| policy.retire(&id, since))
         })?;
-        self.store.set_reference(&added.id(), added.reference.regions(), &added.file)
+        self.store.set_reference(&id, added.reference.regions(), &added.file)
     }
 
     /// Forgets the release with this id, if nothing needs it any more.

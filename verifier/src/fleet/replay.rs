@@ -20,6 +20,8 @@ pub struct Replayed {
     pub removed: usize,
     /// The devices that have later findings.
     pub with_findings: usize,
+    /// The ids of the devices that have open findings, and that the backup lacks.
+    pub missing_with_findings: BTreeSet<String>,
     /// The releases that were retired.
     pub retired: usize,
     /// The secrets that were removed, erased or replaced.
@@ -85,7 +87,12 @@ impl Edit<'_, '_> {
             | Change::Acknowledged { device, .. }
             | Change::Job { device, .. } => match self.find_device(device)? {
                 Some(device) => self.change_device_again(&device, change, replayed),
-                None => Ok(()),
+                None => {
+                    if matches!(change, Change::Found { .. }) {
+                        replayed.missing_with_findings.insert(device.clone());
+                    }
+                    Ok(())
+                }
             },
             Change::Retirement { release, since: Some(since) } => {
                 if self.policy()?.release(release).is_some_and(|old| old.retired.is_none()) {

@@ -84,6 +84,11 @@ pub fn restore(db: &Database, file: &Path, deliver_secrets: bool) -> Result<()> 
             say(format!("  {} {text}.", count(number as u64, noun)))?;
         }
     }
+    for id in &kept.missing_with_findings {
+        warn(format!(
+            "{id} had an open finding, and is not in the backup; check it before you add it again"
+        ));
+    }
     if let Some(problem) = unreadable {
         warn(format!("the old database could not be read: {problem}"));
     }

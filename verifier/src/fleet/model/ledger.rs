@@ -60,6 +60,8 @@ pub enum Change {
     RolloutStopped(Box<StagedRollout>),
     /// A release was retired or removed at this time. With `None`, it is in use again.
     Retirement { release: String, since: Option<Time> },
+    /// A release was removed, so that adding it again starts afresh. It follows a retirement.
+    ReleaseForgotten { release: String },
     /// An assignment was taken back, or was made again after that.
     Assignment { release: String, assignee: NamedAssignee, is_withdrawn: bool },
     /// The alert with this id is no longer waiting.

@@ -59,6 +59,18 @@ impl Tables<'_> {
         })
     }
 
+    /// When a release was retired, if that is the last that the ledger says of it.
+    pub fn logged_retirement(&self, release: &str) -> Result<Option<Time>> {
+        let query = "SELECT entry FROM ledger WHERE entry LIKE $1 OR entry LIKE $2
+                     ORDER BY number DESC LIMIT 1";
+        let pattern = |kind: &str| format!(r#"{{"{kind}":{{"release":"{release}"%"#);
+        let patterns = values![pattern("retirement"), pattern("release_forgotten")];
+        Ok(match self.sql.rows(query, patterns, |row| row.json())?.pop() {
+            Some(Change::Retirement { since, .. }) => since,
+            _ => None,
+        })
+    }
+
     pub(super) fn device_id(&self, number: i64) -> Result<String> {
         self.sql.value("SELECT id FROM devices WHERE number = $1", values![number])
     }
@@ -102,6 +114,7 @@ impl Tables<'_> {
         for release in old.releases.iter().filter(|release| new.release(&release.id).is_none()) {
             let since: Time = release.retired.unwrap_or(release.added);
             self.note(Change::Retirement { release: release.id.clone(), since: Some(since) })?;
+            self.note(Change::ReleaseForgotten { release: release.id.clone() })?;
         }
         for pair @ (assignee, release) in old.withdrawn.symmetric_difference(&new.withdrawn) {
             self.note(Change::Assignment {

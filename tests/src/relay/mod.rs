@@ -1,5 +1,7 @@
 //! A bad network between verifiers and a device, on loopback.
 
+mod line;
+
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
 use std::process::Command;
