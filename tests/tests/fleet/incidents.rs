@@ -1,6 +1,6 @@
 //! Reboots, crashes and failed trials: their alerts, and their share of the history.
 
-use hydra_sim::Conduct;
+use hydra_sim::{Conduct, Faults};
 use hydra_tests::poll;
 use hydra_tests::publisher::Published;
 use serde_json::{Value, json};
@@ -54,11 +54,15 @@ fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
 
 #[test]
 fn a_crash_that_nobody_ordered_is_an_alert_that_names_it() {
-    let rig = Rig::with_cards(1);
+    let reference = (*Published::example(0, Conduct::Crashes).reference).clone();
+    let mut coverage = reference.coverage().clone();
+    coverage.has_crash_log = true;
+    let crashing = Published::new(reference.with_coverage(coverage), &[], Conduct::Crashes, 0);
+    let rig = Rig::of(1, vec![crashing.reference.clone().into()], Faults::default()).enrolled();
     let hook = Hook::start(&rig);
     let _watcher = rig.watch(&hook.arguments(&[]));
     rig.wait(A, "matches");
-    rig.sim.device(0).insert(Published::example(0, Conduct::Crashes).card());
+    rig.sim.device(0).insert(crashing.card());
     let alert = accepted(&hook, "crash").remove(0);
     assert_eq!(alert["type"], "domain.crashed");
     assert_eq!(alert["device"]["crashes"], 1);

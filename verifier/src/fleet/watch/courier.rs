@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::batch::Batch;
 use super::mailbox::Enrolment;
 use crate::fleet::View;
-use crate::fleet::model::{Cause, DeviceState, EnrolledVault, KeptSecret, Offer, Time};
+use crate::fleet::model::{Cause, DeviceState, EnrolledVault, KeptSecret, Offer, Time, Work};
 use crate::fleet::rules::cause_at;
 use crate::fleet::store::Access;
 use crate::fleet::worker::Worker;
@@ -36,7 +36,8 @@ pub struct Courier {
 /// A device and its secrets, as the store has them.
 pub struct Stored {
     device: DeviceState,
-    is_trusted: bool,
+    /// Whether it is trusted, and its vault is not being erased.
+    is_ready: bool,
     secrets: Vec<KeptSecret>,
     vault: Option<EnrolledVault>,
 }
@@ -62,11 +63,18 @@ impl Courier {
         let stored = Batch::new(worker.clone(), |view, devices| {
             let (mut secrets, policy) = (view.store.secrets(devices)?, view.policy()?);
             let devices = view.store.devices(devices)?;
+            let jobs =
+                view.store.jobs(&Vec::from_iter(devices.iter().map(|device| device.number)))?;
             let with_secrets = |device: DeviceState| {
-                let is_trusted = cause_at(&device, policy, &view.moment) == Cause::Matches;
+                // A vault keeps one result, so another command would replace the proof of an erase.
+                let is_erasing = jobs
+                    .get(&device.number)
+                    .is_some_and(|job| job.is_pending() && job.work == Work::Erase);
+                let is_ready =
+                    !is_erasing && cause_at(&device, policy, &view.moment) == Cause::Matches;
                 let secrets = secrets.remove(&device.number).unwrap_or_default();
                 let vault = view.store.enrolled_vault(device.number)?;
-                Ok((device.number, Stored { device, is_trusted, secrets, vault }))
+                Ok((device.number, Stored { device, is_ready, secrets, vault }))
             };
             devices.into_iter().map(with_secrets).collect()
         });
@@ -95,7 +103,7 @@ impl Courier {
             } else if device.last_attempt.is_some_and(|last| last.began == attempt.began) {
                 let is_same = device.generation == *generation
                     && device.evidence.boot_id.as_deref() == Some(attempt.boot_id);
-                return Ok(if is_same && stored.is_trusted {
+                return Ok(if is_same && stored.is_ready {
                     Owed::Now(stored.into())
                 } else {
                     Owed::NotYet

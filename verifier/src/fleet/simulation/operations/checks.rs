@@ -50,6 +50,8 @@ pub struct DeviceTruth {
     pub updated_at_ms: Option<i64>,
     /// Whether an attestation or a command has found something that nobody has acknowledged.
     pub has_finding: bool,
+    /// Whether it had one when a restore dropped it. A later restore may rightly bring that back.
+    pub had_finding_when_dropped: bool,
     pub is_removed: bool,
     /// Whether its power was cut since its last stored attestation.
     pub was_power_cycled: bool,
@@ -114,6 +116,11 @@ impl History {
             self.note_endings(&before);
         }
         for place in 0..DEVICES {
+            let truth = &mut self.truths[place];
+            let has_findings = |row: &Row| !row.state.findings.is_empty();
+            truth.has_finding |= was_restore
+                && truth.had_finding_when_dropped
+                && self.stored.rows[place].as_ref().is_some_and(has_findings);
             self.check_device(place);
         }
         let Some(rollout) = &self.stored.rollout else { return };

@@ -51,7 +51,11 @@ impl History {
         truth.may_have_rebooted = true;
         truth.passed = None;
         if stored.is_none() {
-            *truth = DeviceTruth { may_have_rebooted: true, ..DeviceTruth::default() };
+            *truth = DeviceTruth {
+                may_have_rebooted: true,
+                had_finding_when_dropped: truth.has_finding || truth.had_finding_when_dropped,
+                ..DeviceTruth::default()
+            };
         }
         let enrol = |edit: &mut Edit| match stored {
             Some(old) => {
