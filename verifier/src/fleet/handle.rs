@@ -122,9 +122,14 @@ impl Fleet {
     /// Makes all of these changes or none. Verdicts that they alter are announced, and the watchers learn of them.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         let result = self.edit(true, work)?;
-        let logged = self.mirror_ledger(false).and_then(|()| self.log_spent_keys());
-        logged.context("the change was made, but a restore could undo it")?;
+        self.update_logs().context("the change was made, but a restore could undo it")?;
         Ok(result)
+    }
+
+    /// Brings the ledger's file and the log of spent keys up to date with the database.
+    pub(super) fn update_logs(&mut self) -> Result<()> {
+        self.mirror_ledger(false)?;
+        self.log_spent_keys()
     }
 
     /// Goes through the same changes, and keeps none.

@@ -59,7 +59,7 @@ impl Fleet {
         }
     }
 
-    /// Stores the fleet's own clock if that is due, and checks the ledger's file then. Any watcher may, at any time.
+    /// Stores the fleet's own clock if that is due, and repairs the logs that a failed command left behind. Any watcher may, at any time.
     pub(super) fn tick(&mut self) -> Result<()> {
         let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
         if self.read(|view| Ok(next(view)))?.is_none() {
@@ -68,7 +68,7 @@ impl Fleet {
         self.access(Access::Record, |view| {
             next(view).map_or(Ok(()), |clock| view.store.set_clock(clock))
         })?;
-        self.mirror_ledger(false)
+        self.update_logs()
     }
 
     /// Takes those of these devices that their own watchers do not reach.

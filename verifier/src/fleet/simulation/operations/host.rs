@@ -61,7 +61,7 @@ impl Host {
         let has_failed = self.countdown.swap(0, Relaxed) <= 0 && failing > 0;
         if has_failed {
             // The watcher's next tick does this.
-            self.fleet().mirror_ledger(false).unwrap();
+            self.fleet().update_logs().unwrap();
         } else if let Err(error) = &result {
             assert!(!error.is::<StoreError>(), "{error:#}");
         }
