@@ -41,10 +41,11 @@ fn a_file_past_its_limit_is_refused() {
         (2048, &|| error(Reference::load(path))),
     ];
     for (mib, read) in readers {
+        let limit = if mib < 1024 { format!("{mib} MiB") } else { format!("{} GiB", mib / 1024) };
         // No memory would hold the second, so it cannot have been read.
         for size in [(mib << 20) + 1, 1 << 40] {
             File::create(path).unwrap().set_len(size).unwrap();
-            assert!(read().contains(&format!("loader.img: it is over {mib} MiB")), "{}", read());
+            assert!(read().contains(&format!("loader.img: it is over {limit}")), "{}", read());
         }
     }
     assert!(error(key::load("/dev/zero".as_ref())).contains("it is over 1 MiB"));

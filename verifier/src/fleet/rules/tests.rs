@@ -193,10 +193,13 @@ fn loading_is_announced_only_if_boot_after_boot_gets_no_further() {
     let mut world = World::new();
     world.attest(Cause::Matches, &[]);
     world.boot += 1;
+    let kinds = |transition: &Transition| Vec::from_iter(transition.alerts.iter().map(|a| a.kind));
+    assert_eq!(kinds(&world.attest(Cause::Loading, &[page(0)])), [AlertKind::Reboot]);
     assert!((0..5).all(|_| world.attest(Cause::Loading, &[page(0)]).alerts.is_empty()));
     world.boot += 1;
     let stuck = world.attest(Cause::Loading, &[page(0)]);
-    assert_eq!(alerts(&stuck), [(Some(Cause::Matches), Cause::Loading)]);
+    assert_eq!(kinds(&stuck), [AlertKind::Verdict, AlertKind::Reboot]);
+    assert_eq!(alerts(&stuck)[0], (Some(Cause::Matches), Cause::Loading));
 }
 
 #[test]
