@@ -66,8 +66,15 @@ impl Fills {
         self.readers[Fill::Vault as usize].as_ref().map(|(domain, _)| domain.as_str())
     }
 
-    /// The finished image, whose loader moves the identity and the device's own bytes into place.
-    pub fn finish(&self, image: &Image, boot: &Boot, reference: &Reference) -> Result<Vec<u8>> {
+    /// The finished image, whose loader moves the identity and the device's own bytes into place,
+    /// and then fills the RAM in `cleared` with zeros.
+    pub fn finish(
+        &self,
+        image: &Image,
+        boot: &Boot,
+        reference: &Reference,
+        cleared: Vec<Range<u64>>,
+    ) -> Result<Vec<u8>> {
         let (mut moves, size) = (Vec::new(), size_of::<Record>());
         for (domain, address) in &self.macs {
             let from = boot.identity + File::MAC_OFFSET as u64;
@@ -101,6 +108,7 @@ impl Fills {
             }
             booted += region.end - region.start;
         }
+        moves.extend(cleared.into_iter().flat_map(Move::clearing));
 
         let finished = capdl::with_moves(image.bytes(), boot.image, &moves)
             .context("the image has no table")?;

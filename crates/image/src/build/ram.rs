@@ -11,7 +11,8 @@ use hydra_protocol::PAGE;
 use crate::arch::LINUX_HEADER;
 use crate::board::Board;
 use crate::capdl::{self, Image, Kind, LARGE_FRAME, Object};
-use crate::ranges::{overlap, without};
+use crate::description::System;
+use crate::ranges::{covered, overlap, without};
 
 /// More than a FIT adds to an image.
 const FIT_EXTRA: u64 = 64 << 10;
@@ -78,6 +79,31 @@ pub fn uses(
         }
     }
     uses
+}
+
+/// The application's regions that would keep the last boot's bytes through a reset.
+///
+/// seL4 clears only the RAM that it was built for. The Microkit tool may put a driver's rings
+/// outside that, and a driver that finds its old indices there does not work. A region that nothing
+/// writes is the boot loader's to fill, and a guest's RAM is the guest's.
+pub fn kept_through_reset(
+    system: &System,
+    board: &Board,
+    kernel_ram: &[Range<u64>],
+) -> Result<Vec<Range<u64>>> {
+    let mut places = Vec::new();
+    for region in system.root.children("memory_region") {
+        let Some(place) = region.physical()? else { continue };
+        let maps = || system.maps_of(region.name());
+        if covered(&place, board.memory.ram.iter().cloned())
+            && !kernel_ram.iter().any(|cleared| overlap(cleared, &place))
+            && maps().any(|map| map.is_writable())
+            && maps().all(|map| map.parent().is("protection_domain"))
+        {
+            places.push(place);
+        }
+    }
+    Ok(places)
 }
 
 /// Refuses any use of RAM that the board reserves.

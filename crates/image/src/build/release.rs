@@ -15,6 +15,7 @@ use super::layout::Layout;
 use super::plan::Plan;
 use super::programs::search_path;
 use super::ram::{self, RamUse};
+use super::recovery_plan::RecoveryPlan;
 use super::replicas::{check_cores, with_copies};
 use super::sdk::Sdk;
 use crate::audit::{Audit, Claims};
@@ -182,6 +183,10 @@ impl Release {
         let recovery = editor.prepare_recovery(&reference)?;
         let vault = editor.prepare_vault(&reference)?;
         let shared_pages = editor.regions_with_shared_pages();
+        let cleared = match editor.plan.recovery.as_ref().is_some_and(RecoveryPlan::reboots) {
+            true => ram::kept_through_reset(&editor.system, &board, &sdk.ram()?)?,
+            false => Vec::new(),
+        };
         let mut image = editor.image;
         if let Some((settings, own_bytes)) = &vault {
             fills.write(&mut image, Fill::Vault, settings)?;
@@ -193,7 +198,7 @@ impl Release {
             .try_for_each(|settings| fills.write(&mut image, Fill::Recovery, settings))?;
         fills.write(&mut image, Fill::Targets, &targets)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
-        let finished = fills.finish(&image, &board.boot, &reference)?;
+        let finished = fills.finish(&image, &board.boot, &reference, cleared)?;
         let own_bytes = reference.placed_file().map_or(0, |(_, size)| size as u64);
         let ram = ram::uses(&image, finished.len() as u64, own_bytes, &board, &sdk.ram()?);
         ram::check(&ram, &board)?;

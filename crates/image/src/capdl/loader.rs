@@ -44,6 +44,22 @@ pub struct Move {
     pub wipes: bool,
 }
 
+impl Move {
+    /// The moves that fill whole pages with zeros. The image carries one page of zeros, and each
+    /// further move doubles what is done.
+    pub fn clearing(Range { start, end }: Range<u64>) -> impl Iterator<Item = Self> {
+        let size = (end - start) as usize;
+        let done = std::iter::successors(Some(PAGE), |done| Some(2 * done));
+        let doublings = done.take_while(move |done| *done < size).map(move |done| Self {
+            from: start,
+            to: start + done as u64,
+            size: done.min(size - done),
+            wipes: false,
+        });
+        [Self { from: start, to: start, size: PAGE, wipes: true }].into_iter().chain(doublings)
+    }
+}
+
 /// The header's offset, the header, the table and the bytes that follow it.
 fn split(image: &[u8]) -> Option<(usize, Header, &[Region], &[u8])> {
     // The loader's code has the magic number too, but not followed by this size.
@@ -88,7 +104,9 @@ pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>>
             let (physical, size) = (to.into(), (size as u64).into());
             table.push(Region { physical, size, offset: offset.into(), kind });
         }
-        zeros = zeros.max(size);
+        if wipes {
+            zeros = zeros.max(size);
+        }
     }
     header.regions.set(table.len() as u64);
     header.size.set((size_of::<Header>() + size_of_val(&*table) + data.len() + zeros) as u64);

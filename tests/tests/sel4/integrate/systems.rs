@@ -57,7 +57,7 @@ fn the_guide_works_as_written_in_c() {
         2,
         "{said}"
     );
-    assert!(said.contains("other data, stack of pump\n"), "{said}");
+    assert!(said.contains("left out  the kernel; data and stacks of"), "{said}");
 }
 
 #[test]
