@@ -26,6 +26,29 @@ fn a_replayed_command_does_nothing() {
 }
 
 #[test]
+fn a_reset_that_is_taken_up_again_reboots_once_whenever_its_first_order_takes_effect() {
+    for datagram in 0.. {
+        let mut wire = Wire::new(example(&[Service::Reset]));
+        let first = wire.welcome().boot_id;
+        let mut count = 0..;
+        wire.hook = Box::new(move |device, _| {
+            if count.next() == Some(datagram) {
+                device.reboot();
+            }
+            true
+        });
+        wire.sent.clear();
+        let outcome = wire.resume(&Task::Reset, Some(first.to_string()));
+        let order = wire.sent.iter().position(|sent| verb_of(sent) == Some(Verb::Reset as u8));
+        if order.is_some_and(|order| order < datagram) {
+            return assert!(datagram > 3, "the order came before the device's state was read");
+        }
+        assert_ends(&outcome, Effect::Shown, "new boot id");
+        assert_eq!(wire.welcome().boot_id.count, first.count + 1, "at datagram {datagram}");
+    }
+}
+
+#[test]
 fn a_command_that_was_held_back_is_void_after_the_next() {
     let mut wire = Wire::new(example(&[Service::Reset, Service::Heal]));
     let boot_id = wire.welcome().boot_id;

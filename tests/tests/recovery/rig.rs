@@ -118,10 +118,15 @@ impl Wire {
     }
 
     pub fn run(&mut self, task: &Task) -> Outcome {
+        self.resume(task, None)
+    }
+
+    /// Takes up a task whose order an earlier run may have sent to the boot `ordered_in`.
+    pub fn resume(&mut self, task: &Task, ordered_in: Option<String>) -> Outcome {
         let (running, mut said) = (Arc::new(self.device.reference().clone()).into(), Vec::new());
         let (mut listen, patience) = (|progress| said.push(progress), Patience::default());
         let errand = Errand::new(self, &KEYS, Platform::Simulator, patience, &mut listen);
-        let outcome = block_on(errand.run(task, Some(&running))).unwrap();
+        let outcome = block_on(errand.resuming(ordered_in).run(task, Some(&running))).unwrap();
         self.progress = said;
         outcome
     }

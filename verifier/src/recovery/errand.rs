@@ -113,6 +113,11 @@ impl<'a, T: Transport> Errand<'a, T> {
         Self { ordered_in, ..self }
     }
 
+    /// Whether an earlier run of this task may have sent its order, to another boot than this one.
+    pub(super) fn has_rebooted_since_order(&self, welcome: &Welcome) -> bool {
+        self.ordered_in.as_ref().is_some_and(|boot_id| *boot_id != welcome.boot_id.to_string())
+    }
+
     /// Names the task. A heal or an erase that a run with the same name has sent is not done again.
     pub fn with_session(self, session: Nonce) -> Self {
         Self { session: Some(session), ..self }

@@ -33,7 +33,7 @@ impl<T: Transport> Errand<'_, T> {
         let mut to_restart: BTreeSet<_> =
             named.iter().map(|pd| first_region_of(reference, pd)).collect::<Result<_, _>>()?;
         // A reboot since an earlier run of this task has restarted every domain.
-        if self.ordered_in.as_ref().is_some_and(|boot_id| *boot_id != welcome.boot_id.to_string()) {
+        if self.has_rebooted_since_order(welcome) {
             to_restart.clear();
         }
         let mut cursor = self.cursor.clone();

@@ -6,7 +6,7 @@ use hydra_protocol::{PAGE, Service, Welcome};
 use hydra_recovery::orders::{Verb, erasure_proof, unpack};
 use sha2::Digest;
 
-use super::errand::{Errand, Step};
+use super::errand::{Errand, Halt, Step};
 use super::orders::Stop;
 use super::outcome::{Effect, Outcome};
 use super::task::{Expected, Task};
@@ -49,8 +49,12 @@ impl<T: Transport> Errand<'_, T> {
     }
 
     async fn reset(&mut self, expected: &Expected, now: &Welcome) -> Step<Outcome> {
-        if self.ordered_in.as_ref().is_none_or(|boot_id| *boot_id == now.boot_id.to_string()) {
-            self.reboot().await?;
+        if !self.has_rebooted_since_order(now) {
+            match self.reboot().await {
+                // An earlier run's order has taken effect while this run was preparing its own.
+                Err(Halt::Stopped(Stop::Rebooted)) if self.ordered_in.is_some() => {}
+                other => other?,
+            }
         }
         let attestation = self.measure_new_boot(expected).await?;
         Ok(match attestation.finding {
@@ -64,12 +68,18 @@ impl<T: Transport> Errand<'_, T> {
 
     async fn reboot(&mut self) -> Step<()> {
         let old = self.record_state().await?;
-        let (mut orders, _) = self.open(&old).await?;
-        match orders.command(self.link(), &[], Verb::Reset, &()).await {
-            // The receipt may have been lost, and then nobody is there to repeat it.
-            Ok(_) | Err(Stop::Silent | Stop::Rebooted) => self.say("waiting for it to reboot"),
-            Err(stop) => return Err(stop.into()),
+        if self.has_rebooted_since_order(&old) {
+            return Ok(());
         }
+        let (mut orders, status) = self.open(&old).await?;
+        if status.is_resetting == 0 {
+            match orders.command(self.link(), &[], Verb::Reset, &()).await {
+                // The receipt may have been lost, and then nobody is there to repeat it.
+                Ok(_) | Err(Stop::Silent | Stop::Rebooted) => {}
+                Err(stop) => return Err(stop.into()),
+            }
+        }
+        self.say("waiting for it to reboot");
         self.meet(Some(old.boot_id), self.patience.boot).await.map(drop)
     }
 
