@@ -1,15 +1,18 @@
 //! The pump with a vault gets the same answer through every interface, in each state.
 
 use hydra_tests::interfaces::{Interface, Subject};
-use hydra_tests::poll;
+use hydra_tests::{Fleet, Watcher, poll};
 use hydra_vault_client::Error;
 
 use super::*;
+use crate::rig::{assert_ends, outcome_through};
 
 /// Added to the example's own file.
-const SERVICES: &str = "
+const SERVICES: &str = "restart = true
+
 [recovery]
 reset = true
+heal = true
 watchdog-seconds = 3600
 
 [vault.clients.pump]
@@ -87,9 +90,7 @@ fn example(file: &str) -> String {
     fs::read_to_string(in_checkout("examples/pump").join(file)).unwrap()
 }
 
-#[test]
-#[ignore = "needs seL4 and a C compiler"]
-fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
+fn boot() -> (Project, Pump) {
     let project = Project::new();
     let source = example("pump.c").replace("        dose();", "dose(); obey();");
     project.write("pump.c", format!("void obey(void);\n{source}{PUPPET}"));
@@ -102,7 +103,14 @@ fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
     let environment =
         vec![("IDENTITY", project.path("fleet/a/identity.bin")), ("COUNTER", project.path("card"))];
     let qemu = Qemu::boot(&project.path("v1"), &Setup { environment, ..Setup::default() }).unwrap();
-    let pump = Pump { qemu, program: project.program("pump.elf") };
+    let program = project.program("pump.elf");
+    (project, Pump { qemu, program })
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
+    let (project, pump) = boot();
     let subject = Subject {
         folder: &project.path("fleet/a"),
         reference: &project.path("v1/reference.bin"),
@@ -143,4 +151,37 @@ fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
         assert_eq!(pump.ask_vault(SIGN), refusal, "{name}");
         assert_eq!(agrees(Interface::Reset)["result"], "done");
     }
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
+fn healing_a_restored_write_restarts_the_pump_and_only_then_is_it_acknowledged_in_c() {
+    const MARK: u64 = 1 << 60;
+    let (project, pump) = boot();
+    let (device, address) = (project.path("fleet/a"), pump.qemu.address().to_string());
+    let fleet = Fleet::new(project.folder.path());
+    fleet.run(&["device", "add", device.to_str().unwrap(), "--address", &address]).unwrap();
+    let _watcher =
+        Watcher::start(&mut fleet.watch_command(&["--period", "30m", "--timeout", "2m"])).unwrap();
+    fleet.wait_for("a", "matches").unwrap();
+    assert_eq!(pump.ask_vault(GENERATE), None);
+
+    pump.write("max_flow", 2);
+    fleet.command(&["recheck", "a"]).output().unwrap();
+    fleet.wait_for("a", "restored_write").unwrap();
+    fleet.command(&["ack", "--findings", "--note", "healed"]).output().unwrap();
+    assert_eq!(fleet.json(&["device", "show", "a"]).unwrap()["cause"], "restored_write");
+    fleet.run(&["heal", "--findings", "--timeout", "2m"]).unwrap();
+    fleet.command(&["recheck", "a"]).output().unwrap();
+    fleet.run(&["ack", "--findings", "--note", "healed"]).unwrap();
+    fleet.wait_for("a", "matches").unwrap();
+
+    // The pump never writes `status` by itself, so only a restart takes this mark off.
+    let status = pump.program.symbol("status").unwrap();
+    pump.qemu.variable("pump", status, |words| words[0] = MARK).unwrap();
+    let mut heal = verifier_command("heal", &device);
+    let outcome = outcome_through(heal.args(["--address", &address]), "heal");
+    assert_ends(&outcome, "done", "pump restarted");
+    assert!(pump.word("status") == 0 && outcome["needs_reboot"] == json!(["pump"]), "{outcome}");
+    assert_eq!(pump.ask_vault(SIGN), Some(Error::Written));
 }
