@@ -54,7 +54,7 @@ pub fn verb_of(datagram: &[u8]) -> Option<u8> {
     Sealed::<Order>::peek(datagram).map(|order| order.verb)
 }
 
-/// Cuts a status off where that of release 138bc1d ends. Any other result is spoilt, which an
+/// Cuts a status off where that of release 0.1.1 ends. Any other result is spoilt, which an
 /// update survives: it then finds no block to reuse.
 pub fn as_earlier_release(receipt: &mut Receipt) {
     receipt.answer.payload[std::mem::offset_of!(Status, card)..].fill(0);

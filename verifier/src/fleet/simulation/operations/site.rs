@@ -111,6 +111,14 @@ impl Device {
         RELEASES.iter().find(|release| release.reference.release() == id).unwrap()
     }
 
+    /// The release that it would run after a power cut. It differs from the present one in a trial.
+    pub fn kept_release(&self) -> &'static Release {
+        let mut after_power_cut = self.clone();
+        after_power_cut.hardware.card().unwrap().failing = 0..0;
+        after_power_cut.hardware.reboot();
+        after_power_cut.release()
+    }
+
     /// The id of its present boot, or `None` if it is off.
     pub fn boot_id(&mut self) -> Option<String> {
         let keys = Keys::new(&self.key);

@@ -134,12 +134,14 @@ impl History {
             }
             truth.was_power_cycled = false;
             truth.has_had_job = false;
-            // A job that is half done may reboot the device later, as a trial does when it runs out.
+            // A job that is half done may reboot the device later.
             let job = self.stored.rows[place].as_ref().and_then(|row| row.job.as_ref());
             truth.may_have_rebooted = job.is_some_and(|job| {
                 job.begun.is_some()
                     && job.end.as_ref().is_none_or(|(_, end)| end.effect != Effect::Shown)
             });
+            // So does a trial when it runs out, although another job may be waiting by then.
+            truth.may_have_rebooted |= self.devices[place].kept_release().id != release.id;
         }
         if has_alerted {
             self.count("reboot alert");
@@ -268,10 +270,7 @@ impl History {
                 Work::Heal(_) => device.attest(cursor) != Some(Finding::Differs),
                 Work::Erase => device.hardware.erasable()[0] == 0,
                 Work::Update { release, .. } => {
-                    let mut after_power_cut = device.clone();
-                    after_power_cut.hardware.card().unwrap().failing = 0..0;
-                    after_power_cut.hardware.reboot();
-                    let kept = after_power_cut.release();
+                    let kept = device.kept_release();
                     kept.id == *release && kept.conduct == Conduct::Good
                 }
             };
