@@ -3,7 +3,6 @@
 use core::fmt;
 use core::ops::Deref;
 
-use hkdf::Hkdf;
 use hmac::{Hmac, Mac as _};
 use hydra_mac::Sha256;
 use subtle::ConstantTimeEq;
@@ -41,7 +40,8 @@ impl fmt::Debug for DeviceKey {
 /// The keys derived from a device key: one per message type, and one per measurement.
 #[derive(Clone)]
 pub struct Keys {
-    root: Hkdf<Sha256>,
+    /// The HMAC under HKDF's pseudorandom key.
+    root: Hmac<Sha256>,
     tags: [Hmac<Sha256>; KEY_LABELS.len()],
 }
 
@@ -67,9 +67,9 @@ impl<M: Message> Deref for Authentic<M> {
 impl Keys {
     /// Derives the keys.
     pub fn new(key: &DeviceKey) -> Self {
-        // This is HKDF's first step. `Hkdf::new` would put more copies of SHA-256 into attest.
+        // This is HKDF-Extract. The `hkdf` crate would put more copies of SHA-256 into attest.
         let extracted = Zeroizing::new(tag_of(&hydra_mac::hmac_sha256(&SALT), &[key.expose()]));
-        let root = Hkdf::from_prk(&*extracted).expect("it is as long as a digest");
+        let root = hydra_mac::hmac_sha256(&extracted);
         let tags = KEY_LABELS
             .map(|label| hydra_mac::hmac_sha256(&expand(&root, &[b"tag ", label.as_bytes()])));
         Self { root, tags }
@@ -140,8 +140,28 @@ fn tag_of(keyed: &Hmac<Sha256>, parts: &[&[u8]]) -> Tag {
     mac.finalize().into_bytes().into()
 }
 
-fn expand(root: &Hkdf<Sha256>, info: &[&[u8]]) -> Zeroizing<hydra_mac::Key> {
-    let mut key = Zeroizing::new([0; 32]);
-    root.expand_multi_info(info, &mut *key).expect("HKDF can give up to 8,160 bytes");
-    key
+/// HKDF-Expand (RFC 5869) for one block, which is the HMAC of `info` and the block's number.
+#[inline(never)]
+fn expand(root: &Hmac<Sha256>, info: &[&[u8]]) -> Zeroizing<hydra_mac::Key> {
+    let mut mac = root.clone();
+    info.iter().for_each(|part| mac.update(part));
+    Zeroizing::new(tag_of(&mac, &[&[1]]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_derived_as_the_hkdf_crate_derives_them() {
+        let secret = [0x5a; 32];
+        let root = Keys::new(&DeviceKey::new(secret)).root;
+        let reference = hkdf::Hkdf::<Sha256>::new(Some(b"HYDRA 1"), &secret);
+        for length in 0..200 {
+            let info: &[&[u8]] = &[b"measure ", &[7; 200][..length]];
+            let mut expected = [0; 32];
+            reference.expand_multi_info(info, &mut expected).unwrap();
+            assert_eq!(*expand(&root, info), expected, "{length}");
+        }
+    }
 }
