@@ -17,7 +17,7 @@ use hydra_files::Reference;
 use super::model::*;
 use super::rules::outbox::Lane;
 use device::TABLE_PAGES;
-use world::{EXPIRY_MS, FULL_PASS_MS, World};
+use world::{DEBOUNCE, EXPIRY_MS, FULL_PASS_MS, World};
 
 /// The first two are never attacked.
 const DEVICES: usize = 4;
@@ -258,7 +258,10 @@ impl History {
             self.world.give(number, self.world.devices[number].calibration);
         }
         self.wait(30_000);
-        (0..DEVICES).for_each(|number| self.attempt(number, usize::MAX));
+        // A silent device's alerts keep their order, so they wait until its outage is certain.
+        for _ in 0..DEBOUNCE {
+            (0..DEVICES).for_each(|number| self.attempt(number, usize::MAX));
+        }
         while self.deliver(Lane::Findings) || self.deliver(Lane::Others) {}
         let must_arrive = [AlertKind::Finding, AlertKind::Hardware, AlertKind::Reboot];
         let mut alerts =

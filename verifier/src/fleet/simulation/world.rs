@@ -15,6 +15,7 @@ use crate::{Platform, WriteCursor, greet};
 
 pub const EXPIRY_MS: i64 = 130_000;
 pub const FULL_PASS_MS: i64 = 300_000;
+pub const DEBOUNCE: u32 = 2;
 
 pub struct Row {
     pub state: DeviceState,
@@ -211,7 +212,7 @@ impl World {
         };
         watcher.is_vouching = !self.disk_is_full;
         if watcher.is_vouching {
-            let run = Run { id: watcher.run, debounce: 2, clock_offset_ms: 0 };
+            let run = Run { id: watcher.run, debounce: DEBOUNCE, clock_offset_ms: 0 };
             for outcome in std::mem::take(&mut watcher.backlog).iter() {
                 self.apply(outcome.device as usize, self.moment(), |t, policy| {
                     t.record(outcome, policy, run)
