@@ -262,7 +262,11 @@ impl History {
         for _ in 0..DEBOUNCE {
             (0..DEVICES).for_each(|number| self.attempt(number, usize::MAX));
         }
-        while self.deliver(Lane::Findings) || self.deliver(Lane::Others) {}
+        // A turn may supersede an alert and post none, which lets the next one through.
+        for _ in 0..self.world.alerts.len() {
+            self.deliver(Lane::Findings);
+            self.deliver(Lane::Others);
+        }
         let must_arrive = [AlertKind::Finding, AlertKind::Hardware, AlertKind::Reboot];
         let mut alerts =
             self.world.alerts.iter().filter(|(alert, _)| must_arrive.contains(&alert.kind));

@@ -61,6 +61,17 @@ impl History {
         self.host.fleet().read(|view| view.alerts(&filter)).unwrap().len()
     }
 
+    /// The run of the watcher whose attempt at the device is on record.
+    fn last_run(&mut self, device: i64) -> Option<i64> {
+        let mut run = None;
+        let note = |devices: Vec<DeviceState>| {
+            run = devices[0].last_attempt.map(|attempt| attempt.validity.run);
+            Ok(())
+        };
+        self.host.fleet().read(|view| view.store.for_devices(&[device], note)).unwrap();
+        run
+    }
+
     /// The device's stored state, if the watcher is running and has the device's present key.
     fn watched(&self, place: usize) -> Option<DeviceState> {
         self.host.run()?;
@@ -124,10 +135,12 @@ impl History {
             self.host.fleet().record(&backlog, run, 2).unwrap();
         }
         let has_alerted = self.count_alerts(state.number, AlertKind::Reboot) > reboot_alerts;
+        // An outcome is set aside if another run's attempt seems later, as one in a backup may.
+        let is_recorded = self.last_run(state.number) == Some(run);
         let truth = &mut self.truths[place];
         truth.has_finding |= outcome.has_finding();
         truth.passed = (is_measured && second_opinion == Some(Finding::Matches)).then_some(passed);
-        if outcome.evidence.boot_id == self.devices[place].boot_id() {
+        if is_recorded && outcome.evidence.boot_id == self.devices[place].boot_id() {
             let is_comparable = state.evidence.boot_id.is_some() && !truth.may_have_rebooted;
             if is_comparable && !(truth.was_power_cycled && truth.has_had_job) {
                 assert_eq!(has_alerted, truth.was_power_cycled, "3: the alert for a reboot");
