@@ -87,7 +87,9 @@ fn a_key_works_only_for_a_clean_caller_and_again_after_a_reboot() {
     // The vault's own looks hide nothing from a verifier.
     let json = device.attest(&["--incremental"]);
     assert!(json["verdict"] == "inconclusive" && json["written"][0]["pd"] == "mallory", "{json}");
-    assert_ends(&device.order("heal --pd mallory"), "done", "mallory");
+    let healed = device.order("heal --pd mallory");
+    assert_ends(&healed, "done", "needs a reboot");
+    assert_eq!(healed["needs_reboot"], serde_json::json!(["mallory"]));
     assert_eq!(refusal(&mallory, sign), Some(Error::Written));
     ok(&Puppet(&device.power_cycle(&Setup::default()).qemu, 1), sign);
 }
