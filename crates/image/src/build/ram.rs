@@ -85,7 +85,8 @@ pub fn uses(
 ///
 /// seL4 clears only the RAM that it was built for. The Microkit tool may put a driver's rings
 /// outside that, and a driver that finds its old indices there does not work. A region that nothing
-/// writes is the boot loader's to fill, and a guest's RAM is the guest's.
+/// writes is the boot loader's to fill, and a guest's RAM is the guest's. A region at the identity's
+/// address is left for the audit to refuse.
 pub fn kept_through_reset(
     system: &System,
     board: &Board,
@@ -97,6 +98,7 @@ pub fn kept_through_reset(
         let maps = || system.maps_of(region.name());
         if covered(&place, board.memory.ram.iter().cloned())
             && !kernel_ram.iter().any(|cleared| overlap(cleared, &place))
+            && !overlap(&place, &(board.boot.identity..board.boot.data()))
             && maps().any(|map| map.is_writable())
             && maps().all(|map| map.parent().is("protection_domain"))
         {
