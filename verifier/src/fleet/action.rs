@@ -194,8 +194,7 @@ impl Edit<'_, '_> {
             return Ok(None);
         }
         let boot_id = device.evidence.boot_id.as_deref().unwrap_or_default();
-        let cursor =
-            self.store.cursors(&[device.number])?.remove(&device.number).unwrap_or_default();
+        let cursor = self.store.cursor(device.number)?.unwrap_or_default();
         let outcome = self.job(device.number)?.and_then(|job| job.end).map(|(_, outcome)| outcome);
         let healing = outcome.filter(|outcome| {
             outcome.effect == Effect::Shown && outcome.boot_id == device.evidence.boot_id

@@ -59,7 +59,8 @@ impl Fleet {
         }
     }
 
-    /// Stores the fleet's own clock if that is due, and repairs the logs that a failed command left behind. Any watcher may, at any time.
+    /// Stores the fleet's own clock if that is due, and repairs the logs that a failed command left
+    /// behind. Any watcher may call this at any time.
     pub(super) fn tick(&mut self) -> Result<()> {
         let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
         if self.read(|view| Ok(next(view)))?.is_none() {

@@ -243,9 +243,6 @@ fn withdrawals(old: &View, backup: &View) -> Result<Vec<Change>> {
     let stopped = old.store.rollouts()?.into_iter().filter(|r| r.state != RolloutState::Running);
     changes.extend(stopped.map(|rollout| Change::RolloutStopped(rollout.into())));
 
-    let secrets = |view: &View, device: i64| {
-        anyhow::Ok(view.store.secrets(&[device])?.remove(&device).unwrap_or_default())
-    };
     let value = |kept: &KeptSecret| kept.secret.as_ref().map(|secret| secret.expose().to_vec());
     for then in backup.store.devices(&backup.store.device_numbers()?)? {
         let Some(now) = old.find_device(&then.id)? else {
@@ -253,11 +250,11 @@ fn withdrawals(old: &View, backup: &View) -> Result<Vec<Change>> {
             continue;
         };
         if now.findings.is_empty() && !then.findings.is_empty() {
-            let cursor = old.store.cursors(&[now.number])?.remove(&now.number);
+            let cursor = old.store.cursor(now.number)?;
             changes.push(Change::Acknowledged { device: now.id.clone(), cursor });
         }
-        let current = secrets(old, now.number)?;
-        for kept in secrets(backup, then.number)? {
+        let current = old.store.secrets_of(&now)?;
+        for kept in backup.store.secrets_of(&then)? {
             if !current.iter().any(|now| now.item == kept.item && value(now) == value(&kept)) {
                 changes.push(Change::SecretWithdrawn {
                     device: then.id.clone(),

@@ -28,14 +28,10 @@ impl View<'_> {
         let mut statuses = Vec::new();
         for device in devices {
             let vault = self.store.enrolled_vault(device.number)?;
-            let secrets = self.secrets_of(&device)?;
+            let secrets = self.store.secrets_of(&device)?;
             statuses.extend(secrets.iter().map(|secret| secret.status(&device, vault.as_ref())));
         }
         Ok(statuses)
-    }
-
-    fn secrets_of(&self, device: &DeviceState) -> Result<Vec<KeptSecret>> {
-        Ok(self.store.secrets(&[device.number])?.remove(&device.number).unwrap_or_default())
     }
 
     /// Forgets those of a device's secrets that `is_meant`. Returns whether there were any.
@@ -45,7 +41,7 @@ impl View<'_> {
         is_meant: impl Fn(&Item) -> bool,
     ) -> Result<bool> {
         let items = Vec::from_iter(
-            self.secrets_of(device)?.into_iter().map(|kept| kept.item).filter(is_meant),
+            self.store.secrets_of(device)?.into_iter().map(|kept| kept.item).filter(is_meant),
         );
         items.iter().try_for_each(|item| self.store.remove_secret(device.number, item))?;
         self.update(device, |device, _| {
@@ -56,7 +52,7 @@ impl View<'_> {
 
     /// Forgets the secrets that a device was given as a member of the group that it has just left.
     pub(super) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
-        for kept in self.secrets_of(old)?.iter().filter(|kept| kept.is_for_group) {
+        for kept in self.store.secrets_of(old)?.iter().filter(|kept| kept.is_for_group) {
             self.store.remove_secret(old.number, &kept.item)?;
             transition.change_secret(&kept.item, &format!("removed, as it is for {}", old.group));
         }
@@ -100,7 +96,7 @@ impl View<'_> {
     /// How the delivery has ended, or why it is waiting. `None` while it may still come.
     fn delivery(&self, id: &str, item: &Item, is_late: bool) -> Result<Option<Outcome>> {
         let device = self.device(id)?;
-        let kept = self.secrets_of(&device)?.into_iter().find(|kept| kept.item == *item);
+        let kept = self.store.secrets_of(&device)?.into_iter().find(|kept| kept.item == *item);
         let Some(kept) = kept else {
             return Ok(Some(Outcome::new(
                 Effect::Inconclusive,
@@ -163,7 +159,7 @@ impl Edit<'_, '_> {
         for device in &devices {
             let is_rival = |kept: &&KeptSecret| kept.item.pd() == item.pd() && kept.item != *item;
             ensure!(
-                self.secrets_of(device)?.iter().filter(is_rival).count() < SECRETS_PER_DOMAIN,
+                self.store.secrets_of(device)?.iter().filter(is_rival).count() < SECRETS_PER_DOMAIN,
                 "nothing was changed: {} has {SECRETS_PER_DOMAIN} secrets for {}, which is all that a vault holds",
                 device.id,
                 item.pd()

@@ -101,11 +101,7 @@ impl Materials {
             ordered_in: job.begun.as_ref().map(|begun| begun.boot_id.clone()),
             session: job.begun.as_ref().map_or_else(random_nonce, |begun| begun.session),
             has_lapsed: job.has_lapsed(&view.moment),
-            cursor: view
-                .store
-                .cursors(&[device.number])?
-                .remove(&device.number)
-                .unwrap_or_default(),
+            cursor: view.store.cursor(device.number)?.unwrap_or_default(),
             task,
             running,
             patience: job.patience,

@@ -51,8 +51,7 @@ impl Journal for HostJournal<'_> {
 
 impl History {
     fn cursor(&mut self, device: i64) -> WriteCursor {
-        let mut cursors = self.host.fleet().read(|view| view.store.cursors(&[device])).unwrap();
-        cursors.remove(&device).unwrap_or_default()
+        self.host.fleet().read(|view| view.store.cursor(device)).unwrap().unwrap_or_default()
     }
 
     fn count_alerts(&mut self, device: i64, kind: AlertKind) -> usize {

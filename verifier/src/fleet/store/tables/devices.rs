@@ -199,7 +199,12 @@ impl Tables<'_> {
         Ok(rows?.into_iter().collect())
     }
 
-    /// Writes one.
+    /// The write cursor of one device, if it has one.
+    pub fn cursor(&self, device: i64) -> Result<Option<WriteCursor>> {
+        Ok(self.cursors(&[device])?.remove(&device))
+    }
+
+    /// Stores a device's write cursor.
     pub fn set_cursor(&self, device: i64, cursor: &WriteCursor) -> Result<()> {
         self.sql
             .run("UPDATE devices SET looks = $1 WHERE number = $2", values![Json(cursor), device])

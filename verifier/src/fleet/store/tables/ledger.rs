@@ -94,10 +94,7 @@ impl Tables<'_> {
         }
         let device = new.id.clone();
         self.note(if new.findings.is_empty() {
-            Change::Acknowledged {
-                device,
-                cursor: self.cursors(&[new.number])?.remove(&new.number),
-            }
+            Change::Acknowledged { device, cursor: self.cursor(new.number)? }
         } else {
             Change::Found { device, findings: new.findings.clone() }
         })

@@ -50,6 +50,11 @@ impl Tables<'_> {
         Ok(all)
     }
 
+    /// The secrets that are kept for one device.
+    pub fn secrets_of(&self, device: &DeviceState) -> Result<Vec<KeptSecret>> {
+        Ok(self.secrets(&[device.number])?.remove(&device.number).unwrap_or_default())
+    }
+
     /// Keeps one, in place of any with its name, as yet to be offered.
     pub fn set_secret(
         &self,
@@ -57,7 +62,7 @@ impl Tables<'_> {
         secret: &Secret,
         is_for_group: bool,
     ) -> Result<()> {
-        let kept = self.secrets(&[device.number])?.remove(&device.number).unwrap_or_default();
+        let kept = self.secrets_of(device)?;
         if let Some(old) = kept.iter().find(|old| old.item == secret.item)
             && old.secret.as_ref().map(Secret::expose) != Some(secret.expose())
         {
