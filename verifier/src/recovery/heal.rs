@@ -183,10 +183,10 @@ impl<T: Transport> Errand<'_, T> {
 /// The vault's clients whose clean check covers any of these regions.
 fn vault_clients_among(reference: &Reference, regions: &BTreeSet<usize>) -> Vec<String> {
     let regions = RegionSet::from_iter(regions.iter().copied());
-    let Some(vault) = reference.vault_settings() else { return Vec::new() };
-    let clients = vault.clients.items().iter();
-    let affected = clients.filter(|client| client.regions.get() & regions.0 != 0);
-    affected.map(|client| client.name.text().into()).collect()
+    let clients = reference.vault().into_iter().flat_map(|vault| &vault.clients);
+    let affected =
+        clients.filter(|client| reference.regions_used_by(&client.pd).0 & regions.0 != 0);
+    affected.map(|client| client.pd.clone()).collect()
 }
 
 /// One that can be healed, if the domain has any.
