@@ -67,6 +67,17 @@ fn a_new_sqlite_fleet_and_its_backups_are_encrypted_and_say_so_until_the_key_is_
 }
 
 #[test]
+fn an_sqlite_backup_to_another_disk_is_written_but_fails_until_the_key_file_has_a_copy() {
+    let rig = Rig::new(1);
+    let disk = tempfile::tempdir_in("/dev/shm").unwrap();
+    let back_up = |name| rig.command(&["backup", disk.path().join(name).to_str().unwrap()]);
+    refused(&mut back_up("monday.db"), "has no copy");
+    rig.ok("keys copy saved.key");
+    assert!(back_up("tuesday.db").output().unwrap().status.success());
+    rig.ok(&format!("restore {}/monday.db", disk.path().display()));
+}
+
+#[test]
 fn an_sqlite_backup_on_another_host_names_the_key_file_and_is_restored_with_its_copy() {
     let rig = Rig::new(2);
     let public = rig.ok("token --public-keys");

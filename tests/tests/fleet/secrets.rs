@@ -171,6 +171,31 @@ fn a_device_that_leaves_a_group_loses_the_groups_secrets_and_keeps_its_own() {
 }
 
 #[test]
+fn a_secret_of_an_earlier_release_is_held_back_by_a_move_and_not_lost() {
+    let rig = with_vaults(1);
+    let _watcher = rig.watch(&[]);
+    assert_eq!(rig.outcome(&format!("{SET} token {A}")).0, 0);
+    rig.sql("UPDATE secrets SET only_in_group = 'default'");
+    let move_away = || {
+        rig.ok(&format!("device set {A} --group other"));
+        rig.ok("reference assign v0 --group other");
+        rig.sim.device(0).reboot();
+        let_the_watcher_try(&rig, A);
+        assert_eq!(held(&rig, 0), Err(Error::NotFound));
+        assert!(rig.ok("secret --list").contains("may belong to the group default"));
+    };
+    move_away();
+    rig.ok(&format!("device set {A} --group default"));
+    wait_until_held(&rig, 0, "hunter2-hunter2");
+
+    move_away();
+    let resume = format!("secret --pd workload --name token --timeout 2m --resume {A}");
+    assert_eq!(rig.outcome(&resume).0, 0);
+    assert_eq!(held(&rig, 0).unwrap(), b"hunter2-hunter2");
+    rig.refuses(&resume, "is held back for none");
+}
+
+#[test]
 fn a_domain_that_was_written_in_this_boot_gets_none_though_that_is_acknowledged() {
     let rig = with_vaults(1);
     let _watcher = rig.watch(&[]);

@@ -188,5 +188,12 @@ fn an_sqlite_file_that_cannot_be_written_can_be_read() {
         assert_eq!(is_clear, file == "first.db", "{output:?}");
         refused(&mut command(&["ack", A, "--note", "x", "--db", file]), "must be able to write");
     }
+    let elsewhere = tempfile::tempdir().unwrap();
+    fs::set_permissions(&elsewhere, Permissions::from_mode(0o777)).unwrap();
+    let backup = elsewhere.path().join("backup.db");
+    let back_up = |file| command(&["backup", backup.to_str().unwrap(), "--db", file]);
+    refused(&mut back_up("first.db"), "has its keys in the clear");
+    assert!(!backup.exists());
+    assert!(back_up("fleet.db").output().unwrap().status.success() && backup.exists());
     fs::set_permissions(&rig.folder, Permissions::from_mode(0o700)).unwrap();
 }

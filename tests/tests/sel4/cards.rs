@@ -113,8 +113,17 @@ fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite
     };
     assert_eq!(has_store(), 3);
     let third = read(&workshop, Backup::WITH_SLOTS.store().start);
+
+    // The vault opens a copy whose label is damaged, so `card` must not take that for no store.
+    let mut damaged = third;
+    damaged[0] ^= 1;
     assert!(overwrite(&workshop, "v1/device.toml", &["--destroy-vault"]).contains("destroyed"));
     assert_eq!(has_store(), 0);
+    write(&workshop, Backup::WITH_SLOTS.store().start, &damaged);
+    overwrite(&workshop, "v1/device.toml", &[]);
+    assert_eq!(read(&workshop, Backup::WITH_SLOTS.store().start), damaged);
+    overwrite(&workshop, "v1/device.toml", &["--destroy-vault"]);
+    assert_eq!(read(&workshop, Backup::WITH_SLOTS.store().start), [0; SECTOR]);
 
     write(&workshop, Backup::WITH_SLOTS.store().start, &third);
     let line = ["provision", "--release", "v2", "--out", "fleet", "--id", "other"];

@@ -6,13 +6,17 @@ use std::sync::MutexGuard;
 use std::thread;
 use std::time::Duration;
 
+use hydra_evidence::orders::{Arguments, Outcome, Status, Verb};
+use hydra_evidence::token::Claims;
 use hydra_files::Reference;
 use hydra_manifest::Profile;
 use hydra_protocol::{DeviceKey, Keys, Order, Receipt};
 use hydra_sim::{Card, Faults, Link, Server};
 use hydra_tests::tool;
+use p256::ecdsa::{SigningKey, VerifyingKey};
+use p256::pkcs8::DecodePublicKey;
 use tempfile::TempDir;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::rig::*;
 
@@ -224,31 +228,77 @@ fn a_secret_goes_to_no_other_vault_than_the_enrolled_one_until_that_is_accepted(
     desk.run(DELIVER, 2, "device.vault");
 }
 
-#[test]
-fn a_relay_that_has_the_device_key_cannot_put_its_own_key_in_the_vaults_place() {
-    // The status verb, and where its results have the key that secrets are encrypted to.
-    const STATUS: u8 = 33;
-    const BOOT_KEY: usize = 66;
-    let desk = Desk::new();
-    desk.enrol();
+/// Runs a command through a relay that has the device key, and lets `change` rewrite the payload of
+/// each answer from the vault.
+fn through_relay(
+    desk: &Desk,
+    line: &str,
+    code: i32,
+    text: &str,
+    mut change: impl FnMut(&Order, &mut [u8]),
+) {
     let keys = Keys::new(&hydra_files::key::load(&desk.1.path().join("simulator.key")).unwrap());
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
-    let line = format!("{DELIVER} --address {}", socket.local_addr().unwrap());
+    let line = format!("{line} --address {}", socket.local_addr().unwrap());
     thread::scope(|scope| {
-        let command = scope.spawn(|| desk.run(&line, 4, "cannot sign with it"));
+        let command = scope.spawn(|| desk.run(&line, code, text));
         let mut buffer = [0; 1500];
         while !command.is_finished() {
             let Ok((length, peer)) = socket.recv_from(&mut buffer) else { continue };
             let Some(mut reply) = desk.device().handle(&buffer[..length], 0) else { continue };
-            if keys.open::<Order>(&buffer[..length]).is_some_and(|order| order.verb == STATUS) {
+            if let Some(order) = keys.open::<Order>(&buffer[..length]) {
                 let mut receipt = *keys.open::<Receipt>(&reply).unwrap();
-                receipt.answer.payload[BOOT_KEY] ^= 1;
+                change(&order, &mut receipt.answer.payload);
                 reply = keys.seal(receipt).sealed().to_datagram();
             }
             socket.send_to(reply.as_bytes(), peer).unwrap();
         }
     });
+}
+
+#[test]
+fn a_relay_that_has_the_device_key_cannot_put_its_own_key_in_the_vaults_place() {
+    let desk = Desk::new();
+    desk.enrol();
+    through_relay(&desk, DELIVER, 4, "cannot sign with it", |order, payload| {
+        if order.verb == Verb::Status as u8 {
+            Status::mut_from_prefix(payload).unwrap().0.boot_key[0] ^= 1;
+        }
+    });
+}
+
+#[test]
+fn a_vault_that_signs_no_boot_key_gets_a_secret_only_if_the_user_allows_that() {
+    let desk = Desk::new();
+    desk.enrol();
+    desk.run(&format!("evidence {DEVICE} --nonce {NONCE} --out eat"), 0, "");
+    let real = VerifyingKey::from_public_key_pem(str::from_utf8(&desk.read("key.pem")).unwrap());
+    let claims = Claims::verify(&desk.read("eat"), &real.unwrap()).unwrap();
+    fs::remove_file(desk.1.path().join("device.vault")).unwrap();
+
+    // The relay stands in for a vault of release 0.1.1, whose evidence lacks that one claim.
+    let key = SigningKey::from_slice(&[7; 32]).unwrap();
+    let mut token = Vec::new();
+    let mut as_earlier_vault = |order: &Order, payload: &mut [u8]| {
+        if order.verb == Verb::Status as u8 {
+            let point = key.verifying_key().to_sec1_bytes();
+            Status::mut_from_prefix(payload).unwrap().0.evidence_key.copy_from_slice(&point);
+        } else if order.verb == Verb::Evidence as u8 {
+            let nonce =
+                Arguments::read_from_prefix(&order.payload).unwrap().0.input.items().to_vec();
+            token = Claims { nonce, boot_key: None, ..claims.clone() }.sign(&key);
+            Outcome::mut_from_prefix(payload).unwrap().0.length = (token.len() as u32).into();
+        } else if order.verb == Verb::Fetch as u8 {
+            let offset = u32::from_le_bytes(*order.payload.first_chunk().unwrap()) as usize;
+            payload.iter_mut().zip(&token[offset..]).for_each(|(to, from)| *to = *from);
+        }
+    };
+    through_relay(&desk, DELIVER, 4, "--allow-unsigned-key", &mut as_earlier_vault);
+    assert_eq!(desk.device().ask(Request::secret("token")), Err(Error::NotFound));
+    let allowed = format!("{DELIVER} --allow-unsigned-key");
+    through_relay(&desk, &allowed, 0, "could read them", &mut as_earlier_vault);
+    assert_eq!(desk.device().ok(Request::secret("token")), desk.read("device.toml"));
 }
 
 #[test]

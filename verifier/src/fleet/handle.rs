@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::clock;
 use super::edit::Edit;
-use super::model::{Change, Moment, Now, WatcherInfo};
+use super::model::{Change, KeySource, Moment, Now, WatcherInfo};
 use super::store::{Access, Begun, Keyring, Lease, LedgerFile, LedgerLine, Store, Tables};
 use super::view::{Cache, View};
 
@@ -158,6 +158,16 @@ impl Fleet {
 
     /// Writes a whole copy to a new file, even while the fleet is being watched.
     pub fn backup(&mut self, to: &Path) -> Result<()> {
+        let is_clear_by_default = self.read(|view| {
+            let header = &view.store.header;
+            Ok(!header.is_encrypted() && header.key_source != Some(KeySource::OptedOut))
+        })?;
+        ensure!(
+            !is_clear_by_default,
+            "{} has its keys in the clear and cannot be written, so it cannot be encrypted for a \
+             backup; copy it to a disk that can be written, and back up that copy",
+            self.name
+        );
         self.store.backup(to)
     }
 

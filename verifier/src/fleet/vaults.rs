@@ -51,10 +51,22 @@ impl View<'_> {
     }
 
     /// Forgets the secrets that a device was given as a member of the group that it has just left.
+    /// A secret whose owner is not known is kept, and held back while the device is in another group.
     pub(super) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
-        for kept in self.store.secrets_of(old)?.iter().filter(|kept| kept.is_for_group) {
-            self.store.remove_secret(old.number, &kept.item)?;
-            transition.change_secret(&kept.item, &format!("removed, as it is for {}", old.group));
+        for kept in self.store.secrets_of(old)? {
+            if kept.is_for_group {
+                self.store.remove_secret(old.number, &kept.item)?;
+                transition
+                    .change_secret(&kept.item, &format!("removed, as it is for {}", old.group));
+            } else if kept.only_in_group.as_ref() == Some(&old.group) {
+                transition.change_secret(
+                    &kept.item,
+                    &format!("held back, as it may be for {}", old.group),
+                );
+            } else if kept.only_in_group.as_ref() == Some(&transition.device.group) {
+                self.store.forget_offers(old.number)?;
+                transition.change_secret(&kept.item, "resumed");
+            }
         }
         Ok(())
     }
@@ -181,6 +193,24 @@ impl Edit<'_, '_> {
         };
         self.replace_vault(device, vault)?;
         Ok(Acted { devices: vec![device.id.clone()], ..Acted::default() })
+    }
+
+    /// Has the watcher deliver a secret that a restore or a move to another group has held back.
+    pub fn resume_secret(&mut self, selection: &Selection, item: &Item) -> Result<Acted> {
+        let mut acted = Acted::default();
+        for device in self.select(selection)? {
+            let secrets = self.store.secrets_of(&device)?;
+            if secrets.iter().any(|kept| kept.item == *item && kept.hold(&device).is_some()) {
+                self.store.resume_secret(device.number, item)?;
+                self.update(&device, |device, _| device.change_secret(item, "resumed"))?;
+                acted.devices.push(device.id);
+            }
+        }
+        ensure!(
+            !acted.devices.is_empty(),
+            "the secret {item} is held back for none of those devices"
+        );
+        Ok(acted)
     }
 
     /// Stops delivering one. A vault that has it keeps it until its next reboot.

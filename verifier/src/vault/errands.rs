@@ -80,7 +80,7 @@ impl<'a, T: Transport> Errand<'a, T> {
         };
         let platform = Platform::from_code(welcome.platform).expect("it is the enrolled platform");
         let mut vault = self.authenticate(welcome.boot_id, enrolled, &expected.reference).await?;
-        if let Some(objection) = vault.objection(&expected.reference, platform, secret.item.pd()) {
+        if let Some(objection) = vault.objection(&expected.reference, platform, secret) {
             return Ok(Outcome::new(Effect::Inconclusive, objection));
         }
         vault.deliver(self.link(), secret).await?;

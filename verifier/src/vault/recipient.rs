@@ -85,8 +85,21 @@ impl<'a> Recipient<'a> {
         self.fingerprint
     }
 
-    /// Why this domain is to get no secret in this boot, by the vault's own evidence.
-    pub fn objection(&self, reference: &Reference, platform: Platform, pd: &str) -> Option<String> {
+    /// Why the secret must not be delivered in this boot, by the vault's own evidence.
+    pub fn objection(
+        &self,
+        reference: &Reference,
+        platform: Platform,
+        secret: &Secret,
+    ) -> Option<String> {
+        if self.claims.boot_key.is_none() && !secret.allows_unsigned_key() {
+            return Some(
+                "its release cannot sign the key that secrets are encrypted to, so whoever has the \
+                 device key and relays its traffic could read them; update the device, or give \
+                 --allow-unsigned-key".into(),
+            );
+        }
+        let pd = secret.item.pd();
         match finding_of(&self.claims, reference, platform, reference.regions_used_by(pd)) {
             Finding::Matches => None,
             Finding::Restored | Finding::Outvoted => {

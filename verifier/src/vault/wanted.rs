@@ -45,6 +45,7 @@ pub struct Secret {
     /// Its domain and its name.
     pub item: Item,
     bytes: Vec<u8>,
+    allows_unsigned_key: bool,
 }
 
 fn demand(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
@@ -153,7 +154,17 @@ impl Secret {
         demand((1..=SECRET_BYTES).contains(&bytes.len()), || {
             format!("a secret has 1 to {SECRET_BYTES} bytes, and this one has {}", bytes.len())
         })?;
-        Ok(Self { item, bytes })
+        Ok(Self { item, bytes, allows_unsigned_key: false })
+    }
+
+    /// Chooses whether the secret may go to a vault of release 0.1.1, which cannot sign the key
+    /// that secrets are encrypted to. By default it may not.
+    pub fn allowing_unsigned_key(self, allows_unsigned_key: bool) -> Self {
+        Self { allows_unsigned_key, ..self }
+    }
+
+    pub(crate) fn allows_unsigned_key(&self) -> bool {
+        self.allows_unsigned_key
     }
 
     pub(crate) fn expose(&self) -> &[u8] {

@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hydra_block::backup::Backup;
-use hydra_block::{BlockDevice, PARTITION_TABLE, SECTOR, Sector};
+use hydra_block::{PARTITION_TABLE, SECTOR, Sector};
 use hydra_evidence::orders::{COPY_SECTORS, store_sectors};
 use hydra_files::{Package, Reference};
 use hydra_recovery::card::{
@@ -55,7 +55,7 @@ pub struct Card {
 /// What has become of the vault's store that was on a card.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OldVault {
-    /// There was none.
+    /// No store was recognised.
     Absent,
     /// The card was this device's, or nothing showed that it was another's.
     Kept,
@@ -111,6 +111,8 @@ impl Card {
     fn prepare_vault(&self, card: &mut CardFile, id: &str) -> Result<OldVault> {
         let store = store_sectors(COUNTER);
         let backup = Backup::WITH_SLOTS;
+        // A read error must stop the command here, since the search below takes it for a blank sector.
+        card.read_sectors(backup.sectors())?;
         match Backup::find(card, store.start) {
             Some(old) if old == backup => {}
             // A card without slots has the area elsewhere, where no erase would reach it any more.
@@ -126,11 +128,11 @@ impl Card {
         }
 
         let copies = [store.start, store.start + COPY_SECTORS, backup.store().start];
-        let has_store = copies
-            .into_iter()
-            .any(|first| card.read(first).is_ok_and(|sector| sector.starts_with(b"HYDRAVLT")));
+        let mut has_label = false;
+        for first in copies {
+            has_label |= card.read_sectors(first..first + 1)?.starts_with(b"HYDRAVLT");
+        }
         let old_vault = match card.device_id() {
-            _ if !has_store => OldVault::Absent,
             _ if self.destroy_vault => OldVault::Destroyed,
             Some(other) if other != id => OldVault::OfOtherDevice(other),
             _ => OldVault::Kept,
@@ -141,7 +143,9 @@ impl Card {
             // The store must be gone before the card carries the new identity.
             card.0.sync_all()?;
         }
-        Ok(old_vault)
+        // The label decides only what the user is told. A copy whose label is damaged still opens,
+        // so the vault itself judges whatever is left on the card.
+        Ok(if has_label { old_vault } else { OldVault::Absent })
     }
 
     fn device_folder(&self) -> PathBuf {

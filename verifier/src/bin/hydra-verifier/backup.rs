@@ -1,8 +1,9 @@
 //! `backup`, `restore` and `migrate`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hydra_verifier::fleet::model::KeyStorage;
 use hydra_verifier::fleet::{Database, Migrated, Restored};
 use hydra_verifier::text::count;
@@ -18,15 +19,19 @@ pub fn backup(db: &Database, file: &Path) -> Result<()> {
             "Wrote {name}. It holds every key in the clear, so keep it as safe as the original."
         ));
     };
+    let is_on_same_disk = file.metadata()?.dev() == key_file.metadata()?.dev();
     let key_file = key_file.display();
     say(format!(
         "Wrote {name}. It cannot be opened without the key file {key_file}, which it does not hold."
     ))?;
     if fleet.key_storage()? == KeyStorage::KeyFileNotCopied {
-        warn(format!(
+        let problem = format!(
             "{key_file} has no copy. If its disk is lost, so are the fleet and every backup; \
              save it on another disk with `keys copy FILE`"
-        ));
+        );
+        // A backup on another disk is meant to outlast this one, so success would be a false claim.
+        ensure!(is_on_same_disk, problem);
+        warn(problem);
     }
     Ok(())
 }
@@ -70,7 +75,7 @@ pub fn restore(db: &Database, file: &Path, deliver_secrets: bool) -> Result<()> 
         (
             kept.held_secrets,
             "secret",
-            "may have been withdrawn, and will not be delivered; use `secret set`, or restore \
+            "may have been withdrawn, and will not be delivered; use `secret --resume`, or restore \
              with --deliver-secrets",
         ),
         (

@@ -17,7 +17,7 @@ pub const EXIT_CODES: &str = "Exit codes: 0 delivered, 1 compromised, 2 bad argu
     4 refused or not trusted";
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("what").required(true).args(["file", "remove", "list", "accept_vault"]))]
+#[command(group = ArgGroup::new("what").required(true).args(["file", "remove", "resume", "list", "accept_vault"]))]
 pub struct Arguments {
     /// The domain that is to get it
     #[arg(long, value_name = "NAME", required_unless_present_any = ["list", "accept_vault"])]
@@ -28,6 +28,12 @@ pub struct Arguments {
     /// Its exact bytes, up to 8 KiB. In a fleet, {id} in the path stands for each device's id
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
+    /// Deliver it even to a vault of release 0.1.1, which cannot sign the key that it is encrypted to
+    #[arg(long, conflicts_with_all = ["remove", "resume", "list", "accept_vault"])]
+    allow_unsigned_key: bool,
+    /// Deliver it again, after a restore or a move to another group has held it back
+    #[arg(long, conflicts_with = "device")]
+    resume: bool,
     /// Have the fleet forget it. A device keeps it until its next reboot
     #[arg(long, conflicts_with = "device")]
     remove: bool,
@@ -49,6 +55,9 @@ impl Arguments {
         }
         let Some((pd, name)) = pd.zip(name) else { return list(&mut db()?.open()?, &targets) };
         let (item, patience) = (Item::new(&pd, &name)?, Patience::from(targets.how.patience));
+        let read = |path: &Path, item: &Item| {
+            read(path, item).map(|secret| secret.allowing_unsigned_key(self.allow_unsigned_key))
+        };
         if let Some((device, file)) = targets.device.as_ref().zip(file.as_ref()) {
             return targets.how.report(&deliver(device, &targets, &read(file, &item)?)?);
         }
@@ -62,12 +71,13 @@ impl Arguments {
                 Some(secret) => Ok(secret.clone()),
                 None => read(file.to_string_lossy().replace("{id}", id).as_ref(), &item),
             }),
+            None if self.resume => edit.resume_secret(&selection, &item),
             None => edit.remove_secret(&selection, &item),
         };
         let mut acted =
             if targets.dry_run { fleet.rehearse(change)? } else { fleet.change(change)? };
         acted.dry_run = targets.dry_run;
-        if file.is_some() && !targets.dry_run {
+        if !self.remove && !targets.dry_run {
             return targets.how.report_all(
                 &fleet.wait_for_secret(&acted.devices, &item, patience.silence)?,
                 None,

@@ -18,6 +18,9 @@ pub struct KeptSecret {
     pub is_held: bool,
     /// Whether the device has it as a member of its group, and loses it with a move.
     pub is_for_group: bool,
+    /// For a secret that an earlier release stored, the group that the device was in at the upgrade.
+    /// The secret may be that group's, so it is held back while the device is in another.
+    pub only_in_group: Option<String>,
 }
 
 /// The one vault that gets a device's secrets.
@@ -66,6 +69,20 @@ impl KeptSecret {
         self.offer.as_ref().filter(|offer| Some(&offer.boot_id) == device.evidence.boot_id.as_ref())
     }
 
+    /// Why the secret is held back until an operator decides about it, if it is.
+    pub fn hold(&self, device: &DeviceState) -> Option<String> {
+        let cause = match &self.only_in_group {
+            _ if self.is_held => {
+                "it may have been withdrawn after the backup that was restored".into()
+            }
+            Some(group) if *group != device.group => {
+                format!("it may belong to the group {group}, which the device has left")
+            }
+            _ => return None,
+        };
+        Some(format!("{cause}; use `secret --resume` or `--remove`, or set it again"))
+    }
+
     /// How it stands.
     pub fn status(&self, device: &DeviceState, vault: Option<&EnrolledVault>) -> SecretStatus {
         let offer = self.latest_offer(device);
@@ -74,7 +91,7 @@ impl KeptSecret {
             pd: self.item.pd().into(),
             name: self.item.name().into(),
             delivered: offer.is_some_and(|offer| offer.refusal.is_none()),
-            refusal: offer.and_then(|offer| offer.refusal.clone()),
+            refusal: self.hold(device).or_else(|| offer?.refusal.clone()),
             group: self.is_for_group.then(|| device.group.clone()),
             vault: vault.map(|vault| vault.fingerprint.to_string()),
         }

@@ -158,7 +158,7 @@ impl Courier {
         let mut offers = Vec::new();
         let mut is_whole = true;
         for kept in &secrets {
-            let Ok(refusal) = offer(transport, attempt, kept, &mut vault).await else {
+            let Ok(refusal) = offer(transport, attempt, &device, kept, &mut vault).await else {
                 is_whole = false;
                 break;
             };
@@ -216,27 +216,27 @@ impl<'a> Link<'a> {
 async fn offer(
     transport: &mut impl Transport,
     CleanAttempt { reference, enrolment, .. }: &CleanAttempt<'_>,
-    KeptSecret { item, secret, is_held, .. }: &KeptSecret,
+    device: &DeviceState,
+    kept: &KeptSecret,
     vault: &mut Result<Recipient<'_>, String>,
 ) -> Result<Option<String>, Stop> {
-    Ok(match (secret, vault) {
-        _ if *is_held => Some(
-            "it may have been withdrawn after the backup that was restored; set it again".into(),
-        ),
+    if let Some(cause) = kept.hold(device) {
+        return Ok(Some(cause));
+    }
+    let item = &kept.item;
+    Ok(match (&kept.secret, vault) {
         (None, _) => Some("the fleet's copy is damaged; set it again".into()),
         _ if !reference.vault().is_some_and(|vault| vault.serves(item.pd())) => {
             Some(format!("its release has no vault that serves {}", item.pd()))
         }
         (_, Err(why)) => Some(why.clone()),
-        (Some(secret), Ok(vault)) => {
-            match vault.objection(reference, enrolment.platform, item.pd()) {
-                Some(objection) => Some(objection),
-                None => match vault.deliver(transport, secret).await {
-                    Ok(()) => None,
-                    Err(stop @ Stop::Declined(_)) => Some(stop.to_string()),
-                    Err(stop) => return Err(stop),
-                },
-            }
-        }
+        (Some(secret), Ok(vault)) => match vault.objection(reference, enrolment.platform, secret) {
+            Some(objection) => Some(objection),
+            None => match vault.deliver(transport, secret).await {
+                Ok(()) => None,
+                Err(stop @ Stop::Declined(_)) => Some(stop.to_string()),
+                Err(stop) => return Err(stop),
+            },
+        },
     })
 }

@@ -31,9 +31,17 @@ CREATE TABLE reference_pieces (
     PRIMARY KEY (release, number)
 );
 
--- Whether the device has the secret as a member of its group. Earlier releases did not record that,
--- so their secrets count as the group's, and none follows a device into another group.
-ALTER TABLE secrets ADD for_group BIGINT NOT NULL DEFAULT 1;
+-- Whether the device has the secret as a member of its group.
+ALTER TABLE secrets ADD for_group BIGINT NOT NULL DEFAULT 0;
+
+-- Earlier releases did not record whether a secret is the group's or the device's. Such a secret is
+-- delivered only while the device is in this group, and is held back while it is in another.
+ALTER TABLE secrets ADD only_in_group TEXT;
+UPDATE secrets SET only_in_group = (SELECT group_name FROM devices WHERE number = secrets.device);
+
+-- Whether the secret may go to a vault that cannot sign the key that it is encrypted to. Secrets of
+-- earlier releases already go to such vaults, and the devices in the field depend on them.
+ALTER TABLE secrets ADD allows_unsigned_key BIGINT NOT NULL DEFAULT 1;
 
 -- The one vault that gets each device's secrets.
 CREATE TABLE vaults (

@@ -94,6 +94,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_secret_stored_by_version_5_is_tied_to_the_group_that_its_device_is_in() {
+        let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
+        connection
+            .execute_batch(include_str!("../../../../../tests/tests/fleet/version-1.sql"))
+            .unwrap();
+        migrate(&mut connection, path, &MIGRATIONS[..5]).unwrap();
+        let insert = "INSERT INTO secrets (device, pd, name, secret) SELECT number, 'a', 'b', x'01' FROM devices";
+        connection.execute(insert, []).unwrap();
+
+        migrate(&mut connection, path, MIGRATIONS).unwrap();
+        let query = "SELECT for_group, only_in_group = group_name, allows_unsigned_key
+                     FROM secrets JOIN devices ON device = number";
+        let row: (bool, bool, bool) =
+            connection.query_row(query, [], |row| row.try_into()).unwrap();
+        assert_eq!(row, (false, true, true));
+    }
+
+    #[test]
     fn a_release_stored_by_version_1_learns_what_it_leaves_out() {
         let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
         migrate(&mut connection, path, &MIGRATIONS[..1]).unwrap();

@@ -31,7 +31,10 @@ pub const TABLES: [(&str, &str); 20] = [
     ("jobs", "device, pending, job"),
     ("rollouts", "group_name, rollout"),
     ("packages", "release, signed, image"),
-    ("secrets", "device, pd, name, secret, boot_id, refusal, held, for_group"),
+    (
+        "secrets",
+        "device, pd, name, secret, boot_id, refusal, held, for_group, only_in_group, allows_unsigned_key",
+    ),
     ("vaults", "device, fingerprint, doubt, proof_limit"),
     ("ledger", "number, id, entry"),
 ];

@@ -25,7 +25,8 @@ impl Tables<'_> {
     /// Those of these devices. One that is damaged spoils no other.
     pub fn secrets(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<KeptSecret>>> {
         let query = format!(
-            "SELECT device, id, pd, name, secret, boot_id, refusal, held, for_group
+            "SELECT device, id, pd, name, secret, allows_unsigned_key, boot_id, refusal, held,
+                    for_group, only_in_group
              FROM secrets JOIN devices ON device = number WHERE device {} ORDER BY pd, name",
             self.sql.among(1)
         );
@@ -35,7 +36,10 @@ impl Tables<'_> {
             let item =
                 Item::new(&row.get::<String>()?, &row.get::<String>()?).map_err(|_| malformed())?;
             let bytes = cipher.open(&row_of(&id, &item), row.get()?);
-            let secret = bytes.and_then(|bytes| Secret::new(item.clone(), bytes).ok());
+            let allows_unsigned_key = row.get()?;
+            let secret = bytes
+                .and_then(|bytes| Secret::new(item.clone(), bytes).ok())
+                .map(|secret| secret.allowing_unsigned_key(allows_unsigned_key));
             let (boot_id, refusal) = (row.get::<Option<String>>()?, row.get()?);
             let offer = boot_id.map(|boot_id| Offer { boot_id, refusal });
             all.entry(device).or_default().push(KeptSecret {
@@ -44,6 +48,7 @@ impl Tables<'_> {
                 offer,
                 is_held: row.get()?,
                 is_for_group: row.get()?,
+                only_in_group: row.get()?,
             });
             Ok(())
         })?;
@@ -70,10 +75,28 @@ impl Tables<'_> {
         }
         let sealed = self.cipher()?.seal(&row_of(&device.id, &secret.item), secret.expose())?;
         self.sql.run(
-            "INSERT INTO secrets (device, pd, name, secret, for_group) VALUES ($1, $2, $3, $4, $5)
+            "INSERT INTO secrets (device, pd, name, secret, for_group, allows_unsigned_key)
+             VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (device, pd, name) DO UPDATE
-             SET secret = $4, for_group = $5, boot_id = NULL, refusal = NULL, held = 0",
-            values![device.number, secret.item.pd(), secret.item.name(), sealed, is_for_group],
+             SET secret = $4, for_group = $5, allows_unsigned_key = $6, only_in_group = NULL,
+                 boot_id = NULL, refusal = NULL, held = 0",
+            values![
+                device.number,
+                secret.item.pd(),
+                secret.item.name(),
+                sealed,
+                is_for_group,
+                secret.allows_unsigned_key()
+            ],
+        )
+    }
+
+    /// Lets a secret that is held back be delivered again, whichever group the device is in.
+    pub fn resume_secret(&self, device: i64, item: &Item) -> Result<()> {
+        self.sql.run(
+            "UPDATE secrets SET only_in_group = NULL, held = 0, boot_id = NULL, refusal = NULL
+             WHERE device = $1 AND pd = $2 AND name = $3",
+            values![device, item.pd(), item.name()],
         )
     }
 
