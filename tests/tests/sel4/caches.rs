@@ -86,3 +86,27 @@ fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
         assert!(verifier.unwrap().wait().unwrap().success(), "{verb}");
     }
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn a_healed_domain_on_another_core_runs_fence_i_there_on_riscv64() {
+    const RESTART_ROUTINE: u64 = 0x3e_001f_e000;
+    const FENCE_I: [u8; 4] = 0x100f_u32.to_le_bytes();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let filter = format!("{RESTART_ROUTINE:#x}+0x1000");
+    let tracing = ["-d", "exec", "-dfilter", &filter, "-D", log.path().to_str().unwrap()];
+    let setup = Setup { config: "smp-release", ..Setup::default() }.with(&tracing);
+    let device = boot_with(provision(&Variant::small().on_two_cores().build().unwrap()), &setup);
+    device.qemu.flip("workload", CONFIG + 100).unwrap();
+    assert_eq!(fs::read_to_string(&log).unwrap(), "");
+    assert_ends(&device.order("heal"), "done", "restarted");
+
+    // QEMU logs each block of code as `Trace HART: HOST [BASE/ADDRESS/...]`, and `fence.i` ends a block.
+    let follows_fence = |line: &str| {
+        let address = u64::from_str_radix(line.split('/').nth(1).unwrap(), 16).unwrap();
+        address >= RESTART_ROUTINE + 4
+            && device.qemu.tamper("workload", address - 4..address, |code| code == FENCE_I).unwrap()
+    };
+    // Only the workload maps that page at that address, so whatever ran there ran on its hart.
+    hydra_tests::poll(|| Ok(fs::read_to_string(&log)?.lines().any(follows_fence))).unwrap();
+}

@@ -4,8 +4,12 @@ use std::fs;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::path::Path;
 
+use hydra_manifest::vault::IdentitySecrets;
 use hydra_protocol::{Hello, Welcome, checked_in};
+use hydra_tests::puppet::Puppet;
 use hydra_tests::{PATIENCE, Qemu, Setup, tool, verifier_command};
+use hydra_vault_client::{Error, Request};
+use zerocopy::FromBytes;
 
 use crate::rig::*;
 
@@ -59,6 +63,41 @@ fn an_identity_survives_an_update_and_a_roll_back_and_a_rotation_ends_the_old_ke
     assert_eq!(verdict(old.path(), "1"), "unreachable");
     fs::copy(device.join("identity.bin"), &on_card).unwrap();
     assert_eq!(verdict(old.path(), "120"), "trusted");
+}
+
+#[test]
+#[ignore = "needs seL4"]
+fn without_entropy_the_vaults_generator_gets_secrets_that_a_revoked_key_does_not_give() {
+    let (release, fleet) = (release(Variant::small().with_puppets()), tempfile::tempdir().unwrap());
+    let path = fleet.path().join("pump-7/identity.bin");
+    // The clock also enters the generator, so its outputs differ in any two boots and show nothing.
+    // This reads the generator's secret input from the vault's memory.
+    let boot = |arguments: &[&str]| {
+        run_provision(release.path(), fleet.path(), arguments);
+        let identity = hydra_identity::File::read_from_bytes(&fs::read(&path).unwrap()).unwrap();
+        let secrets = *identity.secret.open::<hydra_identity::Secrets>().unwrap();
+        let card = release.path().join("counter.img");
+        let mut counter = tool("hydra-image");
+        counter.arg("counter").arg("--release").arg(release.path()).arg("--card").arg(&card);
+        assert!(counter.status().unwrap().success());
+        let ram = tempfile::NamedTempFile::new().unwrap();
+        let setup = Setup { rng: false, counter: true, ..setup(&path) }.with_ram_in(ram.path());
+        let qemu = Qemu::boot(release.path(), &setup).unwrap();
+        assert_eq!(Puppet(&qemu, 0).ask(&Request::random(1)).unwrap(), Err(Error::NoEntropy));
+        let dump = qemu.dump(ram.path()).unwrap();
+        let memory = Vec::from_iter(dump.spaces["vault"].values().flat_map(|at| *dump.page(*at)));
+        let mut inputs = memory.windows(size_of::<IdentitySecrets>());
+        let input = inputs.find(|bytes| bytes.ends_with(&secrets.vault_seed));
+        (
+            secrets,
+            IdentitySecrets::read_from_bytes(input.expect("the vault lacks the seed")).unwrap(),
+        )
+    };
+    let (_, first) = boot(&[]);
+    let (rotated, second) = boot(&["--rotate"]);
+    assert_eq!(first.key_root, rotated.vault_root, "this follows from the revoked key");
+    assert_ne!(second.key_root, first.key_root);
+    assert_ne!(second.vault_seed, first.vault_seed);
 }
 
 #[test]
