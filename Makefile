@@ -21,7 +21,7 @@
 # make fuzz         libFuzzer on each of TARGETS, for DURATION seconds
 # make clean        remove what was built, but keep keys and boot counters
 #
-# docs/images.md describes the variables.
+# docs/reference/images.md describes the variables.
 BOARD ?= qemu_virt_aarch64
 CONFIG ?= release
 SYSTEM ?= system.xml
@@ -72,7 +72,7 @@ test-programs = $(MAKE) programs BOARD=$1 CONFIG=$2 BUILD=build/test/$1/$2 EXTRA
 OTHER_MAKE := env -u CROSS -u U_BOOT $(MAKE)
 CLIPPY := cargo clippy --quiet --release --locked --workspace
 NODE_TOOLS := $(CHECKERS)/node_modules/.bin
-PAGE_SCRIPT := verifier/src/fleet/web/desk.js
+PAGE_SCRIPT := verifier/fleet/src/web/desk.js
 RUSTDOC := RUSTDOCFLAGS="-D warnings" cargo doc --quiet --release --locked --workspace --no-deps --document-private-items
 
 define HINT
@@ -92,7 +92,7 @@ demo fleet-demo test:
 	+@scripts/sel4-or-simulator.sh $@
 
 run:
-	$(if $(wildcard board/$(BOARD)/qemu.sh),,$(error QEMU has no model of $(BOARD); docs/boards.md says how to boot it))
+	$(if $(wildcard board/$(BOARD)/qemu.sh),,$(error QEMU has no model of $(BOARD); docs/guides/boards.md says how to boot it))
 	@scripts/setup.sh run >&2
 ifdef CARD
 	COUNTER="$(CARD)" FIRMWARE="$(STOCK_U_BOOT)" IDENTITY= board/$(BOARD)/qemu.sh none $(PORT) $(QEMU_ARGS)

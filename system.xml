@@ -2,7 +2,7 @@
 <!--
   All authority in the system: who maps what, and who can reach whom.
 
-  This is a Microkit system description plus the hydra: elements and attributes of docs/images.md.
+  This is a Microkit system description plus the hydra: elements and attributes of docs/reference/images.md.
   `make system` writes it from each domain's pds/NAME/domain.toml.
 
   An element with hydra:for is left out unless the image offers one of those services.

@@ -4,7 +4,7 @@ export QEMU := qemu-system-riscv64
 export QEMU_PACKAGE := qemu-system-misc
 export CROSS ?= riscv64-linux-gnu-
 export STOCK_U_BOOT := /usr/lib/u-boot/qemu-riscv64_smode/u-boot.bin
-# Debian's has no RSA. docs/verified-boot.md says how to build one that has.
+# Debian's has no RSA. docs/guides/verified-boot.md says how to build one that has.
 export U_BOOT ?= $(HOME)/.cache/hydra/u-boot-riscv64.bin
 export OPENSSL_FROM := sid riscv64
 export TESTED_EXTENSIONS := zbb zknh

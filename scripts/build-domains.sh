@@ -4,7 +4,7 @@
 #
 #   build-domains.sh FOLDER [hostile | bench]
 #
-# "hostile" adds the domains of tests/hostile, and "bench" those of tests/bench as well.
+# "hostile" adds the domains of tests/hostile, and "bench" those of bench as well.
 set -eu
 
 mkdir -p "$1"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fills FOLDER with all that runs beside seL4 in docs/linux.md: Debian's OpenSBI and kernel, both
+# Fills FOLDER with all that runs beside seL4 in docs/guides/linux.md: Debian's OpenSBI and kernel, both
 # device trees, and an initramfs with the PKCS #11 module, hydra-tee, OpenSSL and OpenSC.
 #
 #   build-linux.sh FOLDER [tests]

@@ -15,11 +15,11 @@ done
 cp "$1/hydra-voter.elf" "$domains"
 cp -R board docs examples "$2"
 cp scripts/qemu-common.sh scripts/qemu-virt.sh scripts/qemu10.sh scripts/unpack-debian.sh "$2/scripts"
-cp crates/app/hydra_app.h crates/channel/hydra.h crates/vault-client/hydra_vault.h "$2/include"
+cp crates/client/app/hydra_app.h crates/client/channel/hydra.h crates/client/vault-client/hydra_vault.h "$2/include"
 sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml >"$2/VERSION"
 
 # In the checkout, these crates take their settings from the workspace. In the kit they stand alone.
-for crate in crates/app crates/channel crates/lib/ring crates/vault-client; do
+for crate in crates/client/app crates/client/channel crates/platform/ring crates/client/vault-client; do
     name=$(basename "$crate")
     mkdir -p "$2/rust/hydra-$name"
     cp -R "$crate/src" "$2/rust/hydra-$name"

@@ -13,7 +13,7 @@ run_on() {
 not_run() {
     [ "$goal" = test ] || return 0
     [ -n "${HYDRA_VECTORS:-}" ] ||
-        echo "NOT RUN: the published known-answer tests. Set HYDRA_VECTORS (see docs/testing.md)."
+        echo "NOT RUN: the published known-answer tests. Set HYDRA_VECTORS (see docs/design/testing.md)."
     command -v shellcheck >/dev/null || echo "NOT RUN: shellcheck, which is not installed."
     [ -x "$CHECKERS/node_modules/.bin/tsc" ] || echo "NOT RUN: ESLint and TypeScript. Run make checkers."
     HYDRA_OFFLINE=1 scripts/setup.sh target >/dev/null ||

@@ -47,7 +47,7 @@ has ld.lld || echo "by_lld install lld"
 for system in $THIRD_PARTY_SYSTEMS; do
     name=${system##*/}
     [ -f "${HYDRA_THIRD_PARTY:-}/$system/$name.system" ] ||
-        echo "third_party::$name HYDRA_THIRD_PARTY names no folder with a build of $system (see docs/testing.md)"
+        echo "third_party::$name HYDRA_THIRD_PARTY names no folder with a build of $system (see docs/design/testing.md)"
 done
 
 for example in passive_server mr_prefill; do

@@ -8,7 +8,7 @@ use aws_lc_rs::{aead, agreement, hkdf, rsa};
 use hydra_vault_client::{Error, Flags, Kind, Request};
 use sha2::{Digest, Sha256};
 
-use crate::puppet::Answer;
+use crate::scripted_client::Answer;
 
 const MESSAGE: &[u8] = b"open valve 7";
 const CONTEXT: &[u8] = b"pump";

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{PATIENCE, guarded, http, poll};
+use crate::{TIMEOUT, guarded, http, poll};
 
 /// WebDriver's codes for keys.
 pub const TAB: &str = "\u{e004}";
@@ -87,7 +87,7 @@ impl Browser {
         };
         poll(|| Ok(port().is_some()))?;
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port().unwrap_or_default()))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         receive(&stream).context("no greeting")?;
         let browser = Self { process, remote: Remote::Marionette(stream, profile) };
         browser.call("", "NewSession", json!({})).map(|_| browser)

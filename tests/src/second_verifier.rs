@@ -1,4 +1,4 @@
-//! A verifier that follows `docs/protocol.md` and `docs/formats.md` by their offsets.
+//! A verifier that follows `docs/reference/protocol.md` and `docs/reference/formats.md` by their offsets.
 //!
 //! It shares no code with the product, not even a cipher. If the product and the documents part
 //! ways, or two implementations of a MAC do, it stops agreeing with the device.
@@ -44,7 +44,7 @@ impl SecondVerifier {
         }
         let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.connect(address)?;
-        socket.set_read_timeout(Some(crate::PATIENCE))?;
+        socket.set_read_timeout(Some(crate::TIMEOUT))?;
         Ok(Self { key, regions, socket })
     }
 

@@ -1,4 +1,4 @@
-//! A device's keys, derived from `docs/protocol.md` alone, and a search for them in any form.
+//! A device's keys, derived from `docs/reference/protocol.md` alone, and a search for them in any form.
 
 use std::collections::{BTreeSet, HashMap};
 

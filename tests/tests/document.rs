@@ -1,4 +1,4 @@
-//! Keeps the documents true. `UPDATE_DOCS=1` rewrites the worked exchange in `docs/protocol.md`.
+//! Keeps the documents true. `UPDATE_DOCS=1` rewrites the worked exchange in `docs/reference/protocol.md`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const BEGIN: &str = "<!-- worked exchange -->\n";
 const END: &str = "<!-- end of worked exchange -->";
 
 fn document() -> String {
-    std::fs::read_to_string(in_checkout("docs/protocol.md")).unwrap()
+    std::fs::read_to_string(in_checkout("docs/reference/protocol.md")).unwrap()
 }
 
 /// Cuts a message up by the offsets and sizes in the document's own table for it.
@@ -161,8 +161,8 @@ fn the_table_of_each_message_covers_its_bytes() {
         ("Unlocked", size_of::<Sealed<Unlocked>>()),
         ("Inspect", size_of::<Sealed<Inspect>>()),
         ("Nodes", size_of::<Sealed<Nodes>>()),
-        ("Order", size_of::<Sealed<Order>>()),
-        ("Receipt", size_of::<Sealed<Receipt>>()),
+        ("Order", size_of::<Sealed<Command>>()),
+        ("Receipt", size_of::<Sealed<Response>>()),
     ] {
         // This asserts that the fields have no gap and end where the message does.
         annotate(&document(), name, &vec![0; size]);
@@ -176,7 +176,7 @@ fn the_worked_exchange_is_what_the_code_does() {
     let actual = worked_exchange(&document);
     if std::env::var_os("UPDATE_DOCS").is_some() {
         let updated = [&document[..place.start], &actual, &document[place.end..]].concat();
-        std::fs::write(in_checkout("docs/protocol.md"), updated).unwrap();
+        std::fs::write(in_checkout("docs/reference/protocol.md"), updated).unwrap();
     }
     assert_eq!(document[place], actual);
 }
@@ -185,7 +185,7 @@ fn the_worked_exchange_is_what_the_code_does() {
 fn every_cause_and_objection_is_documented_with_its_code() {
     let document = document().to_lowercase();
     let causes = RefusalCause::ALL.iter().map(|cause| (*cause as u8, cause.text()));
-    for (code, text) in causes.chain(Objection::ALL.iter().map(|why| (*why as u8, why.text()))) {
+    for (code, text) in causes.chain(CommandError::ALL.iter().map(|why| (*why as u8, why.text()))) {
         let row = format!("| {code} | {text}").to_lowercase();
         assert!(document.contains(&row), "{row}");
     }
@@ -194,7 +194,7 @@ fn every_cause_and_objection_is_documented_with_its_code() {
 /// A link has a test's name, and leads to its file.
 #[test]
 fn every_test_that_the_security_page_names_exists() {
-    let page = std::fs::read_to_string(in_checkout("docs/security.md")).unwrap();
+    let page = std::fs::read_to_string(in_checkout("docs/design/security.md")).unwrap();
     let cells = page.lines().filter_map(|row| row.split('|').nth(3));
     let links: Vec<_> = cells.flat_map(|cell| cell.split("[`").skip(1)).collect();
     assert!(links.len() > 20);

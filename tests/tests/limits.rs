@@ -1,27 +1,18 @@
-//! Each file has the limit that docs/formats.md gives, and one past it is refused unread.
+//! Each file has the limit that docs/reference/formats.md gives, and one past it is refused unread.
 
 use std::fs::File;
 use std::path::Path;
 
+use hydra_builder::audit::Audit;
+use hydra_builder::{Inputs, Program, Release};
 use hydra_files::{DeviceFile, Part, Reference, WriteCursor, key, sheet};
-use hydra_image::audit::Audit;
-use hydra_image::{Inputs, Program, Release};
 
 fn error<T, E: std::fmt::Display>(result: Result<T, E>) -> String {
     format!("{:#}", result.err().unwrap())
 }
 
 fn description(path: &Path) -> String {
-    let (board, sdk, config, search_path, profile, hint) = Default::default();
-    error(Release::build(&Inputs {
-        system: path.into(),
-        board,
-        sdk,
-        config,
-        search_path,
-        profile,
-        hint,
-    }))
+    error(Release::build(&Inputs { system: path.into(), ..Inputs::default() }))
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn cycles(root: &Path) -> BTreeSet<(String, String)> {
 
 #[test]
 fn no_crate_has_a_cycle() {
-    let folders = ["crates", "crates/lib", "crates/sel4", "pds"].map(in_checkout);
+    let folders = ["crates", "crates/attest", "crates/client", "crates/host", "crates/net", "crates/platform", "crates/recovery", "crates/replicas", "crates/vault", "pds", "verifier"].map(in_checkout);
     let crates = folders.iter().flat_map(|folder| folder.read_dir().unwrap());
     let crates = crates.map(|entry| entry.unwrap().path()).chain([in_checkout("verifier")]);
     let roots = ["lib.rs", "main.rs", "bin/hydra-image/main.rs", "bin/hydra-verifier/main.rs"];

@@ -26,13 +26,13 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_alloca
     }
     let_off.sort();
     let expected = [
-        "crates/app/src/lib.rs",
-        "crates/lib/mac/src/arch/neon.rs",
-        "crates/lib/mac/src/arch/pmull.rs",
-        "crates/lib/mac/src/arch/scalar_sha256.rs",
-        "crates/sel4/drivers/src/lib.rs",
-        "crates/sel4/microkit/src/lib.rs",
-        "crates/vault-client/src/mailbox.rs",
+        "crates/client/app/src/lib.rs",
+        "crates/attest/mac/src/arch/neon.rs",
+        "crates/attest/mac/src/arch/pmull.rs",
+        "crates/attest/mac/src/arch/scalar_sha256.rs",
+        "crates/platform/drivers/src/lib.rs",
+        "crates/platform/microkit/src/lib.rs",
+        "crates/client/vault-client/src/mailbox.rs",
         "linux/pkcs11/src/bin/hydra-tee/link.rs",
         "linux/pkcs11/src/ffi/mod.rs",
         "linux/pkcs11/tests/module/raw.rs",

@@ -21,42 +21,8 @@
 //!
 //! With the feature `fleet`, the module of that name watches many devices and keeps their history.
 
-mod assumptions;
-mod attestation;
-mod backoff;
-pub mod bench;
-mod device;
-mod error;
-mod examiner;
-pub mod explain;
-mod finding;
 #[cfg(feature = "fleet")]
-pub mod fleet;
-mod pages;
-pub mod policy;
-pub mod recovery;
-pub mod replicas;
-pub mod select;
-mod session;
-pub mod summary;
-pub mod text;
-mod transport;
-mod udp;
-pub mod vault;
-
-pub use assumptions::Assumptions;
-pub use attestation::Attestation;
-pub use device::Device;
-pub use error::Error;
-pub use examiner::Examiner;
-pub use finding::{Finding, Verdict};
-pub use hydra_files::{OwnDigests, WriteCursor};
-pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
-pub use pages::Pages;
-pub use session::{Answer, Session};
-pub use transport::{Transport, exchange_id, greet};
-pub use udp::resolve;
-
-/// The first release's name for [`WriteCursor`].
-#[deprecated(note = "renamed to `WriteCursor`")]
-pub type Looks = WriteCursor;
+#[doc(inline)]
+pub use hydra_fleet as fleet;
+#[doc(inline)]
+pub use hydra_verifier_core::*;

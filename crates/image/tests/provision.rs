@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use hydra_files::{DeviceFile, key};
-use hydra_identity::{File, Secret, Settings};
+use hydra_identity::{File, Secrets, Settings};
 use zerocopy::FromBytes;
 
 struct Office(tempfile::TempDir);
@@ -49,7 +49,7 @@ impl Office {
         let file = DeviceFile::load(&folder.join("device.toml")).unwrap();
         let records =
             File::read_from_bytes(&fs::read(folder.join("identity.bin")).unwrap()).unwrap();
-        let key = records.secret.open::<Secret>().unwrap().key;
+        let key = records.secret.open::<Secrets>().unwrap().key;
         assert!(key == *key::load(&file.key).unwrap().expose() && file.reference.exists());
         assert_eq!(folder.join("identity.bin").metadata().unwrap().permissions().mode() & 0o77, 0);
         (file, *records.settings.open().unwrap(), hex::encode(key))

@@ -1,4 +1,4 @@
-//! `libhydra_pkcs11.so`: a PKCS #11 2.40 module whose token is in the TEE. `docs/linux.md` is the manual.
+//! `libhydra_pkcs11.so`: a PKCS #11 2.40 module whose token is in the TEE. `docs/guides/linux.md` is the manual.
 //!
 //! It holds no private key and enforces no PIN, since nothing in Linux could be relied on to.
 //!

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
-use hydra_token::messages::{EVERYONE, Header, Verb};
+use hydra_token::messages::{EVERYONE, Header, Opcode};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The most processes that can be connected at once.
@@ -80,5 +80,5 @@ fn take_turn(
 }
 
 fn leave(client: u64) -> Vec<u8> {
-    Header { client: client.into(), ..Header::new(Verb::Leave) }.as_bytes().into()
+    Header { client: client.into(), ..Header::new(Opcode::Leave) }.as_bytes().into()
 }

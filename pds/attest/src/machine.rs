@@ -8,7 +8,7 @@ use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::replicas::Bulletin;
 use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Mapping, Message, Stack, Window, mapping};
-use hydra_protocol::{Answer, CrashLog, Faults, Health, Order, Platform};
+use hydra_protocol::{Answer, Command, CrashLog, Faults, Health, Platform};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -84,14 +84,14 @@ impl Machine for Sel4 {
         Bulletin::of(voter, self.faults)?.read()
     }
 
-    fn pass_on(&mut self, order: &Order) -> Option<Answer> {
+    fn pass_on(&mut self, order: &Command) -> Option<Answer> {
         let ring = self.orders?;
         ring.push(0, order.as_bytes());
         channels::ORDERS.call(Message::default());
         Answer::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
     }
 
-    fn leave_for_vault(&mut self, order: &Order) -> bool {
+    fn leave_for_vault(&mut self, order: &Command) -> bool {
         self.vault.inspect(|vault| vault.leave(self.peer, order)).is_some()
     }
 }

@@ -71,10 +71,10 @@ impl Domain for Attest {
     fn notified(&mut self, channel: Channel) {
         let Some(attester) = &mut self.attester else { return };
         if channel == channels::VAULT {
-            while let Some((peer, receipt)) =
-                self.machine.vault.and_then(|vault| vault.take_receipt())
+            while let Some((peer, response)) =
+                self.machine.vault.and_then(|vault| vault.take_response())
             {
-                self.replies.push(peer, &attester.seal_receipt(receipt));
+                self.replies.push(peer, &attester.seal_response(response));
                 self.machine.stack.wipe();
                 channels::DATAGRAMS.notify();
             }
@@ -112,10 +112,11 @@ impl Attest {
                 message
             }
             VaultCall::BootId => Message::with_value(&attester.boot_id()?),
-            VaultCall::Glance => {
-                let (glance, _) = zerocopy::FromBytes::read_from_prefix(&message.payload).ok()?;
-                Message::with_value(&attester.glance(
-                    &glance,
+            VaultCall::CheckRegions => {
+                let (check_request, _) =
+                    zerocopy::FromBytes::read_from_prefix(&message.payload).ok()?;
+                Message::with_value(&attester.check_regions(
+                    &check_request,
                     own,
                     &mut self.machine,
                     self.buffer,

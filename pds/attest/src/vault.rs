@@ -2,7 +2,7 @@
 
 use hydra_manifest::vault::OwnBytes;
 use hydra_microkit::mapping;
-use hydra_protocol::{Order, Receipt};
+use hydra_protocol::{Command, Response};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -12,7 +12,7 @@ use crate::channels;
 pub struct VaultLink {
     pub own_bytes: &'static OwnBytes,
     orders: DatagramRing<'static>,
-    receipts: DatagramRing<'static>,
+    responses: DatagramRing<'static>,
 }
 
 impl VaultLink {
@@ -21,19 +21,19 @@ impl VaultLink {
         Some(Self {
             own_bytes: mapping!(optional "own_bytes")?.into_constant(),
             orders: DatagramRing::new(mapping!("vault_orders").into_shared()),
-            receipts: DatagramRing::new(mapping!("vault_answers").into_shared()),
+            responses: DatagramRing::new(mapping!("vault_answers").into_shared()),
         })
     }
 
     /// If there is no room, the verifier sends it again.
-    pub fn leave(&self, peer: u64, order: &Order) {
+    pub fn leave(&self, peer: u64, order: &Command) {
         self.orders.push(peer, order.as_bytes());
         channels::VAULT.notify();
     }
 
-    pub fn take_receipt(&self) -> Option<(u64, Receipt)> {
+    pub fn take_response(&self) -> Option<(u64, Response)> {
         let mut buffer = [0; _];
-        let (peer, bytes) = self.receipts.pop(&mut buffer)?;
-        Some((peer, Receipt::read_from_bytes(bytes).ok()?))
+        let (peer, bytes) = self.responses.pop(&mut buffer)?;
+        Some((peer, Response::read_from_bytes(bytes).ok()?))
     }
 }

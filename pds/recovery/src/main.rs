@@ -6,7 +6,7 @@ mod machine;
 
 use hydra_manifest::Recovery as Settings;
 use hydra_microkit::{Channel, Domain, Message, mapping};
-use hydra_protocol::Order;
+use hydra_protocol::Command;
 use hydra_recovery::{Buffers, Recovery};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
@@ -40,7 +40,7 @@ impl Domain for RecoveryDomain {
 
     fn called(&mut self, _attest: Channel, _: Message) -> Message {
         if let Some((_, bytes)) = self.orders.pop(&mut [0; _])
-            && let Ok(order) = Order::ref_from_bytes(bytes)
+            && let Ok(order) = Command::ref_from_bytes(bytes)
         {
             let answer = self.recovery.serve(order, self.buffers, &mut self.machine);
             self.orders.push(0, answer.as_bytes());

@@ -3,10 +3,10 @@
 
 use hydra_block::{BlockDevice, DiskError, ENTROPY, Sector};
 use hydra_manifest::vault::{
-    FIRST_CLIENT_CHANNEL, Glance, MAILBOX_STRIDE, Sight, Vault as Settings, VaultCall,
+    CheckRequest, CheckResult, FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE, Vault as Settings, VaultCall,
 };
 use hydra_microkit::{BorrowedDisk, Channel, Clock, Mapping, Message, Stack, mapping};
-use hydra_protocol::{Order, Platform, Receipt};
+use hydra_protocol::{Command, Platform, Response};
 use hydra_ring::DatagramRing;
 use hydra_vault::{Boot, Machine};
 use hydra_vault_client::Mailbox;
@@ -18,7 +18,7 @@ pub struct Sel4 {
     settings: &'static Settings,
     clock: Clock,
     orders: DatagramRing<'static>,
-    receipts: DatagramRing<'static>,
+    responses: DatagramRing<'static>,
     /// `None` in a system without HYDRA's driver.
     card: Option<BorrowedDisk>,
     booted_bytes: &'static [u8],
@@ -35,7 +35,7 @@ impl Sel4 {
             settings,
             clock: Clock::default(),
             orders: DatagramRing::new(mapping!("vault_orders").into_shared()),
-            receipts: DatagramRing::new(mapping!("vault_answers").into_shared()),
+            responses: DatagramRing::new(mapping!("vault_answers").into_shared()),
             card,
             booted_bytes: mapping!(optional "booted").map_or(&[], Mapping::into_constants),
             // SAFETY: `hydra-image` reads the address from the thread that it builds.
@@ -80,19 +80,19 @@ impl Machine for Sel4 {
         Channel::new(FIRST_CLIENT_CHANNEL + client as u8).notify();
     }
 
-    fn take_order(&mut self) -> Option<(u64, Order)> {
+    fn take_command(&mut self) -> Option<(u64, Command)> {
         let mut buffer = [0; _];
         let (sender, bytes) = self.orders.pop(&mut buffer)?;
-        Some((sender, Order::read_from_bytes(bytes).ok()?))
+        Some((sender, Command::read_from_bytes(bytes).ok()?))
     }
 
-    fn give_receipt(&mut self, sender: u64, receipt: Receipt) {
-        self.receipts.push(sender, receipt.as_bytes());
+    fn give_response(&mut self, sender: u64, response: Response) {
+        self.responses.push(sender, response.as_bytes());
         channels::VAULT.notify();
     }
 
-    fn glance(&mut self, glance: Glance) -> Option<Sight> {
-        ask_attest(VaultCall::Glance, &glance)
+    fn check_regions(&mut self, check_request: CheckRequest) -> Option<CheckResult> {
+        ask_attest(VaultCall::CheckRegions, &check_request)
     }
 
     fn booted_bytes(&self) -> &[u8] {

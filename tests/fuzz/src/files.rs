@@ -7,7 +7,7 @@ use hydra_boot_id::Record as Counter;
 use hydra_files::{
     DeviceFile, FileError, OwnBytes, Part, Reference, WriteCursor, key, sheet, typed,
 };
-use hydra_identity::{Record, Secret, Settings};
+use hydra_identity::{Record, Secrets, Settings};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -21,7 +21,7 @@ pub fn records(mut input: &[u8]) -> bool {
     let (body, checksum) = record.as_mut_bytes().split_at_mut(240);
     checksum.copy_from_slice(&Sha256::digest(body)[..16]);
     let settings = record.open::<Settings>();
-    assert!(settings.is_none() || record.open::<Secret>().is_none());
+    assert!(settings.is_none() || record.open::<Secrets>().is_none());
     assert!(
         settings.is_none_or(|settings| settings.id().bytes().all(|byte| byte.is_ascii_graphic()))
     );

@@ -5,8 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use hydra_image::audit::Audit;
-use hydra_image::{Inputs, Program, Release};
+use hydra_builder::audit::Audit;
+use hydra_builder::{Inputs, Program, Release};
 use tempfile::TempDir;
 
 use crate::patches;
@@ -37,8 +37,7 @@ fn inputs(folder: &Path, description: &[u8], sdk: PathBuf) -> Inputs {
         sdk,
         config: "release".into(),
         search_path: vec![in_checkout("build/test").join(&board).join("release")],
-        profile: None,
-        hint: String::new(),
+        ..Inputs::default()
     }
 }
 
@@ -68,7 +67,7 @@ fn original(name: &str) -> Vec<u8> {
 pub fn image(input: &[u8]) -> bool {
     static PLACES: LazyLock<Vec<usize>> = LazyLock::new(|| {
         let [table, spec] =
-            hydra_image::structure(&original("loader.img")).expect("it is an image");
+            hydra_builder::structure(&original("loader.img")).expect("it is an image");
         table.chain(spec).collect()
     });
     patched("loader.img", &PLACES, input, |folder| {

@@ -11,7 +11,9 @@ use hydra_protocol::{
     Algorithm, BootId, Datagram, DeviceKey, Hello, Inspect, Keys, Lock, Message, Nodes, Platform,
     Query, Refusal, Report, Request, Selection, Unlock, Unlocked, Welcome, checked_in,
 };
-use hydra_verifier::{Answer, Error, Examiner, Finding, Session, Transport, exchange_id, greet};
+use hydra_verifier_core::{
+    Answer, Diagnosis, Error, Examiner, Session, Transport, exchange_id, greet,
+};
 use zerocopy::IntoBytes;
 
 use crate::{patches, take};
@@ -23,12 +25,13 @@ const TABLE_PAGES: u64 = 17;
 
 static KEY: LazyLock<DeviceKey> = LazyLock::new(|| DeviceKey::new([4; 32]));
 
-static ENROLLED: LazyLock<hydra_verifier::Device> = LazyLock::new(|| hydra_verifier::Device {
-    address: "unused".parse().expect("it is a name"),
-    platform: Platform::Simulator,
-    keys: Keys::new(&KEY),
-    reference: Arc::new(hydra_sim::example_reference(TABLE_PAGES as usize)),
-});
+static ENROLLED: LazyLock<hydra_verifier_core::Device> =
+    LazyLock::new(|| hydra_verifier_core::Device {
+        address: "unused".parse().expect("it is a name"),
+        platform: Platform::Simulator,
+        keys: Keys::new(&KEY),
+        reference: Arc::new(hydra_sim::example_reference(TABLE_PAGES as usize)),
+    });
 
 fn boot() -> hydra_sim::Device {
     hydra_sim::Device::new(KEY.clone(), ENROLLED.reference.clone(), Profile::RESEARCH, [5; 16])
@@ -71,8 +74,8 @@ pub fn requests(mut input: &[u8]) -> bool {
                 let session =
                     Session::new(keys, request.query().expect("it was understood"), || [0; _]);
                 let finding =
-                    ENROLLED.appraise(&session, &Answer::Report { request, report }).finding;
-                assert!(was_written || finding == Finding::Matches, "{finding:?}");
+                    ENROLLED.appraise(&session, &Answer::Report { request, report }).diagnosis;
+                assert!(was_written || finding == Diagnosis::Matches, "{finding:?}");
                 measured = true;
             }
             1 => {
@@ -201,14 +204,14 @@ impl Transport for Liar<'_> {
 pub fn replies(input: &[u8]) -> bool {
     let mut liar = Liar { device: boot(), input, sent: 0, arrivals: VecDeque::new(), waits: 0 };
     liar.device.write("workload", &[TABLES, TABLES + 16 * 4096], 0);
-    let hydra_verifier::Device { keys, platform, reference, .. } = &*ENROLLED;
+    let hydra_verifier_core::Device { keys, platform, reference, .. } = &*ENROLLED;
     let examiner = Examiner { keys, platform: *platform, reference, own: &OwnDigests::NONE };
     let attestation = pollster::block_on(async {
         let welcome = greet(&mut liar, keys).await.ok()??;
         examiner.look(&mut liar, welcome, 9, &mut WriteCursor::default()).await.ok()
     });
     let Some(attestation) = attestation else { return false };
-    assert!(!matches!(attestation.finding, Finding::Matches | Finding::Restored));
+    assert!(!matches!(attestation.diagnosis, Diagnosis::Matches | Diagnosis::Restored));
     for pages in attestation.differences.iter().chain(&attestation.written) {
         assert!(
             reference

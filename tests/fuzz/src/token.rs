@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use hydra_manifest::Profile;
 use hydra_protocol::DeviceKey;
 use hydra_sim::{Device, example_reference, with_token};
-use hydra_token::messages::{Header, MESSAGE_BYTES, Pass, Refusal, Role, Verb, traits};
+use hydra_token::messages::{Header, MESSAGE_BYTES, Opcode, Pass, Refusal, Role, traits};
 use hydra_vault_client::{Kind, Operation};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -19,17 +19,18 @@ static DEVICE: LazyLock<(Device, Pass, u32)> = LazyLock::new(|| {
     let mut ok = |header: Header, first: &[u8], second: &[u8]| {
         ask(&mut device, &message(header, first, second)).expect("it is a good message")
     };
-    let as_role = |role: Role| Header { number: (role as u32).into(), ..Header::new(Verb::Login) };
+    let as_role =
+        |role: Role| Header { number: (role as u32).into(), ..Header::new(Opcode::Login) };
     let pass = |bytes: Vec<u8>| bytes.try_into().expect("it is a pass");
-    ok(Header::new(Verb::InitToken), PIN, &[b' '; 32]);
+    ok(Header::new(Opcode::InitToken), PIN, &[b' '; 32]);
     let officer = pass(ok(as_role(Role::Officer), PIN, &[]));
-    ok(Header { pass: officer, ..Header::new(Verb::InitPin) }, PIN, &[]);
+    ok(Header { pass: officer, ..Header::new(Opcode::InitPin) }, PIN, &[]);
     let pass = pass(ok(as_role(Role::User), PIN, &[]));
     let key = Header {
         pass,
         kind: Kind::Ed25519 as u8,
         traits: traits::LASTING | traits::SIGN,
-        ..Header::new(Verb::Create)
+        ..Header::new(Opcode::Create)
     };
     let id = u32::read_from_bytes(&ok(key, SECRET, SECRET)).expect("it is an id");
     (device, pass, id)
@@ -52,7 +53,7 @@ pub fn check(input: &[u8]) -> bool {
     let mut is_using = false;
     if let Ok((header, _)) = Header::mut_from_prefix(&mut input) {
         header.object ^= key;
-        is_using = header.verb == Verb::Use as u8;
+        is_using = header.opcode == Opcode::Use as u8;
     }
     let answer = ask(&mut device, &input);
     let has_secret = |bytes: &[u8]| bytes.windows(SECRET.len()).any(|window| window == SECRET);
@@ -61,20 +62,31 @@ pub fn check(input: &[u8]) -> bool {
         pass,
         object: key.into(),
         operation: Operation::Sign as u8,
-        ..Header::new(Verb::Use)
+        ..Header::new(Opcode::Use)
     };
     assert!(ask(&mut device, &message(sign, b"x", &[])).is_ok());
-    let read = ask(&mut device, &message(Header { verb: Verb::Read as u8, ..sign }, &[], &[]));
+    let read = ask(&mut device, &message(Header { opcode: Opcode::Read as u8, ..sign }, &[], &[]));
     assert!(read.is_ok_and(|object| object.ends_with(SECRET)));
     answer.is_ok()
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let plain = [Verb::Ping, Verb::Describe, Verb::List, Verb::Leave, Verb::Random, Verb::Create];
+    let plain = [
+        Opcode::Ping,
+        Opcode::Describe,
+        Opcode::List,
+        Opcode::Leave,
+        Opcode::Random,
+        Opcode::Create,
+    ];
     plain
-        .map(|verb| {
+        .map(|opcode| {
             message(
-                Header { number: 1.into(), operation: Operation::Sign as u8, ..Header::new(verb) },
+                Header {
+                    number: 1.into(),
+                    operation: Operation::Sign as u8,
+                    ..Header::new(opcode)
+                },
                 b"1234",
                 &[b'x'; 32],
             )

@@ -4,7 +4,7 @@ use std::fs;
 
 use hydra_block::Sector;
 use hydra_files::{DeviceFile, WriteCursor};
-use hydra_identity::{File, Secret, Settings};
+use hydra_identity::{File, Secrets, Settings};
 use hydra_protocol::Platform;
 use zerocopy::FromBytes;
 
@@ -34,7 +34,7 @@ fn the_device_file_and_the_identity_agree_on_one_device() {
     let identity = fs::read(stored("devices/pump-1/identity.bin")).unwrap();
     let identity = File::read_from_bytes(&identity).unwrap();
     assert!(
-        identity.secret.open::<Secret>().unwrap().key == *key::load(&file.key).unwrap().expose()
+        identity.secret.open::<Secrets>().unwrap().key == *key::load(&file.key).unwrap().expose()
     );
     let settings: &Settings = identity.settings.open().unwrap();
     assert_eq!(

@@ -4,7 +4,6 @@
 
 mod files;
 mod fleet;
-mod library;
 mod wire;
 
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
 //! Jobs and roll-outs that lose their watcher or their link half way.
 
-use hydra_recovery::orders::Verb;
+use hydra_recovery::commands::Opcode;
 use hydra_sim::Conduct;
 use hydra_tests::publisher::Published;
 use hydra_tests::{Relay, Watcher, poll};
@@ -25,14 +25,14 @@ fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
     let watch = || rig.watch(&["--lease", "2s"]);
     let mut watcher = watch();
     let boots = || rig.recheck(A)["boot_count"].as_u64().unwrap();
-    for (command, verb, more_boots, restarts) in [
-        ("heal --pd workload", Verb::Heal, 0, 1),
-        ("erase --yes", Verb::Erase, 0, 2),
-        ("reset", Verb::Reset, 1, 0),
-        ("update --release v1 --soak 0", Verb::Activate, 1, 0),
+    for (command, opcode, more_boots, restarts) in [
+        ("heal --pd workload", Opcode::Heal, 0, 1),
+        ("erase --yes", Opcode::Erase, 0, 2),
+        ("reset", Opcode::Reset, 1, 0),
+        ("update --release v1 --soak 0", Opcode::Activate, 1, 0),
     ] {
         let before = boots();
-        line.interrupt(&rig, &format!("{command} {A}"), verb, watcher).unwrap();
+        line.interrupt(&rig, &format!("{command} {A}"), opcode, watcher).unwrap();
         watcher = watch();
         let name = command.split(' ').next().unwrap();
         let ended = format!("{name}: ");
@@ -111,7 +111,7 @@ fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
     rig.ok(&format!("device set {A} --address {}", line.address()));
     let _watcher = rig.watch(&["--timeout", "1s"]);
     rig.wait_for_count("trusted", 2);
-    line.cut_after(Verb::Survey);
+    line.cut_after(Opcode::Survey);
     rig.ok(
         "rollout start --group default --release v1 --soak 0 --wait 0 --timeout 1s --boot-time 3s",
     );

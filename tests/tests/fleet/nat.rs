@@ -4,13 +4,13 @@ use std::net::UdpSocket;
 
 use hydra_identity::id_field;
 use hydra_protocol::{Hello, Request, Sealed, check_in};
-use hydra_tests::{PATIENCE, poll};
+use hydra_tests::{TIMEOUT, poll};
 
 use crate::rig::*;
 
 fn socket() -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket
 }
 

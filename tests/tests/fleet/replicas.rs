@@ -1,6 +1,6 @@
 //! Hardware faults that a device's voters report.
 
-use hydra_protocol::{Order, Remedy, Sealed};
+use hydra_protocol::{Command, Remedy, Sealed};
 use hydra_sim::{Faults, Release, example_release, example_replicas};
 use hydra_tests::{Relay, poll};
 use serde_json::{Value, json};
@@ -111,7 +111,7 @@ fn a_network_that_drops_the_question_to_the_voter_hides_nothing() {
     let rig = replicated(1);
     diverge(&rig, 0, CODE, Remedy::Repaired);
     let carry = |datagram: &[u8]| {
-        Vec::from_iter(Sealed::<Order>::peek(datagram).is_none().then(|| datagram.to_vec()))
+        Vec::from_iter(Sealed::<Command>::peek(datagram).is_none().then(|| datagram.to_vec()))
     };
     let relay = Relay::through(rig.sim.address(0), carry).unwrap();
     rig.ok(&format!("device set {A} --address {}", relay.address()));

@@ -5,7 +5,7 @@ use std::net::{TcpStream, UdpSocket};
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use hydra_tests::{PATIENCE, Watcher, http, in_checkout, poll};
+use hydra_tests::{TIMEOUT, Watcher, http, in_checkout, poll};
 use rustix::process::Signal;
 
 use crate::hook::Hook;
@@ -13,7 +13,7 @@ use crate::rig::*;
 
 fn connect(watcher: &Watcher) -> TcpStream {
     let stream = TcpStream::connect(watcher.page.trim_start_matches("http://")).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -29,7 +29,7 @@ fn status_of(mut stream: &TcpStream, request: &str) -> String {
 fn it_tells_its_manager_that_it_is_ready_and_stops_cleanly_when_told() {
     let rig = Rig::new(1);
     let manager = UnixDatagram::bind(rig.path("manager")).unwrap();
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hears = |text: &str| {
         let mut buffer = [0; 64];
         while manager
@@ -125,7 +125,7 @@ fn devices_and_visitors_may_use_ipv4_and_ipv6_at_once() {
         (UdpSocket::bind("[::1]:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
     rig.ok(&format!("device set {B} --address {}", front.local_addr().unwrap()));
     back.connect(rig.sim.address(1)).unwrap();
-    [&front, &back].into_iter().for_each(|socket| socket.set_read_timeout(Some(PATIENCE)).unwrap());
+    [&front, &back].into_iter().for_each(|socket| socket.set_read_timeout(Some(TIMEOUT)).unwrap());
     std::thread::spawn(move || -> std::io::Result<()> {
         let mut buffer = [0; 2048];
         loop {

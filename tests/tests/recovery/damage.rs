@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hydra_block::BlockDevice;
 use hydra_recovery::card::STATES;
-use hydra_recovery::orders::Verb;
+use hydra_recovery::commands::Opcode;
 use hydra_verifier::recovery::slot_damage;
 
 use crate::rig::*;
@@ -14,7 +14,7 @@ fn good(version: u64) -> Published {
 }
 
 fn damage(wire: &mut Wire) {
-    wire.device.card().unwrap().damage_kept_slot().unwrap();
+    wire.device.card().unwrap().damage_active_slot().unwrap();
 }
 
 fn report(wire: &mut Wire) -> Option<String> {
@@ -88,7 +88,7 @@ fn damage_since_the_boot_is_found_and_repaired_by_an_update_to_the_running_relea
 fn an_image_that_the_state_no_longer_describes_still_runs_and_is_reported() {
     let mut wire = Wire::with_card(&good(1));
     wire.run(&update_to(&good(5)));
-    wire.withhold(Verb::Write);
+    wire.withhold(Opcode::Write);
     assert_eq!(wire.run(&update_to(&good(6))).effect, Effect::Unreachable);
     wire.mend();
     damage(&mut wire);

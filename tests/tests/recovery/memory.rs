@@ -2,14 +2,14 @@
 
 use hydra_files::Offers;
 use hydra_manifest::List;
-use hydra_protocol::{Objection, PAGE, Request, Sealed, Service};
-use hydra_recovery::orders::{CHUNK, Heal, PageNumber, Verb};
+use hydra_protocol::{CommandError, PAGE, Request, Sealed, Service};
+use hydra_recovery::commands::{CHUNK, Heal, Opcode, PageNumber};
 use hydra_sim::{example_offers, example_release, example_vault};
 use hydra_verifier::Verdict;
 
 use crate::rig::*;
 
-const HEAL: Task = Task::Heal(Vec::new());
+const HEAL: Operation = Operation::Heal(Vec::new());
 
 fn infected() -> Wire {
     let mut wire = Wire::new(example(&[Service::Reset, Service::Heal, Service::Erase]));
@@ -28,7 +28,7 @@ fn a_reset_shows_a_new_boot_id_and_clean_memory() {
         let mut wire = infected();
         let old = wire.welcome().boot_id;
         wire.spoil(seed);
-        let outcome = wire.run(&Task::Reset);
+        let outcome = wire.run(&Operation::Reset);
         assert_ends(&outcome, Effect::Shown, "new boot id");
         let new = wire.welcome().boot_id;
         assert_eq!(
@@ -41,11 +41,11 @@ fn a_reset_shows_a_new_boot_id_and_clean_memory() {
 #[test]
 fn a_reset_that_never_arrives_or_brings_the_malware_back_is_not_done() {
     let mut wire = infected();
-    wire.withhold(Verb::Reset);
-    assert_eq!(wire.run(&Task::Reset).effect, Effect::Unreachable);
+    wire.withhold(Opcode::Reset);
+    assert_eq!(wire.run(&Operation::Reset).effect, Effect::Unreachable);
 
     let first = Published::example(1, Conduct::Infected);
-    let outcome = Wire::with_card(&first).run(&Task::Reset);
+    let outcome = Wire::with_card(&first).run(&Operation::Reset);
     assert_ends(&outcome, Effect::Compromised, "it rebooted, but");
 }
 
@@ -57,7 +57,7 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
     assert_ends(&outcome, Effect::Shown, "2 pages sent back and workload restarted");
     let starts = Vec::from_iter(outcome.pages.iter().map(|run| run.start));
     assert_eq!(starts, [CODE & !0xfff, TABLES + 0x5000]);
-    let chunks = wire.sent.iter().filter(|sent| verb_of(sent) == Some(Verb::Stage as u8));
+    let chunks = wire.sent.iter().filter(|sent| opcode_of(sent) == Some(Opcode::Stage as u8));
     assert_eq!(chunks.count(), (2 * PAGE).div_ceil(CHUNK));
     assert!(is_trusted(&mut wire) && wire.device.restarts() == 1);
     assert_eq!(wire.welcome().boot_id, boot_id);
@@ -66,7 +66,7 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
     wire.device.reboot();
     assert_ends(&wire.run(&HEAL), Effect::Shown, "nothing was done");
     assert_ends(
-        &wire.run(&Task::Heal(vec!["workload".into()])),
+        &wire.run(&Operation::Heal(vec!["workload".into()])),
         Effect::Shown,
         "workload restarted",
     );
@@ -94,7 +94,7 @@ fn healing_a_restored_write_restarts_the_writer_or_is_not_done() {
 fn healing_a_client_of_the_vault_says_that_it_needs_a_reboot() {
     let vault = example_vault(&["workload", "other"]);
     let mut wire = Wire::new(example(&[Service::Heal]).with_vault(Some(vault)));
-    assert!(wire.run(&Task::Heal(vec!["workload".into()])).needs_reboot.is_empty());
+    assert!(wire.run(&Operation::Heal(vec!["workload".into()])).needs_reboot.is_empty());
     wire.device.write("workload", &[TABLES], 0).unwrap();
     let outcome = wire.run(&HEAL);
     assert_ends(&outcome, Effect::Shown, "needs a reboot");
@@ -104,7 +104,7 @@ fn healing_a_client_of_the_vault_says_that_it_needs_a_reboot() {
 #[test]
 fn each_command_shows_what_it_has_destroyed() {
     let (old, new) = (Published::example(1, Conduct::Good), Published::example(2, Conduct::Good));
-    for task in [Task::Reset, HEAL, Task::Erase, update_to(&new)] {
+    for task in [Operation::Reset, HEAL, Operation::Erase, update_to(&new)] {
         let mut wire = Wire::with_card(&old);
         // Digests from before the flip must not hide it.
         assert!(wire.is_trusted_as(&old.reference));
@@ -120,7 +120,7 @@ fn each_command_shows_what_it_has_destroyed() {
 
 #[test]
 fn a_device_that_does_not_report_its_state_gets_no_order() {
-    for task in [Task::Reset, HEAL, Task::Erase] {
+    for task in [Operation::Reset, HEAL, Operation::Erase] {
         let mut wire = infected();
         wire.hook = Box::new(|_, datagram| Sealed::<Request>::peek(datagram).is_none());
         assert_eq!(wire.run(&task).effect, Effect::Unreachable);
@@ -153,12 +153,12 @@ fn malware_that_comes_back_after_each_healing_is_reported() {
 }
 
 /// Gives a heal order with the key, as no honest verifier would.
-fn plant(wire: &mut Wire, staged: &[u8], places: &[(u8, u32)]) -> Option<Objection> {
+fn plant(wire: &mut Wire, staged: &[u8], places: &[(u8, u32)]) -> Option<CommandError> {
     let place = |&(region, page): &(u8, u32)| PageNumber { region, page: page.into() };
     let pages = List::new(&Vec::from_iter(places.iter().map(place))).unwrap();
     let (mut orders, heal) = (wire.open().0, Heal { regions: 0.into(), pages });
-    let stop = block_on(orders.command(wire, staged, Verb::Heal, &heal)).err()?;
-    Objection::ALL.iter().copied().find(|objection| stop.is(*objection))
+    let stop = block_on(orders.command(wire, staged, Opcode::Heal, &heal)).err()?;
+    CommandError::ALL.iter().copied().find(|objection| stop.is(*objection))
 }
 
 #[test]
@@ -168,12 +168,12 @@ fn the_device_key_plants_no_page() {
     let mut changed = code.clone();
     changed[2 * PAGE - 1] ^= 1;
     for (staged, places, objection) in [
-        (&changed, &[(0, 0), (0, 1)][..], Objection::WrongPage),
-        (&code, &[(0, 1), (0, 0)], Objection::WrongPage),
-        (&code, &[(2, 0)], Objection::WrongPage),
-        (&code, &[(0, 2)], Objection::Malformed),
-        (&code, &[(0, u32::MAX)], Objection::Malformed),
-        (&code, &[(3, 0)], Objection::Malformed),
+        (&changed, &[(0, 0), (0, 1)][..], CommandError::WrongPage),
+        (&code, &[(0, 1), (0, 0)], CommandError::WrongPage),
+        (&code, &[(2, 0)], CommandError::WrongPage),
+        (&code, &[(0, 2)], CommandError::Malformed),
+        (&code, &[(0, u32::MAX)], CommandError::Malformed),
+        (&code, &[(3, 0)], CommandError::Malformed),
     ] {
         assert_eq!(plant(&mut wire, staged, places), Some(objection), "{places:?}");
     }
@@ -188,7 +188,7 @@ fn a_domain_that_must_not_be_restarted_is_refused_at_both_ends() {
     wire.device.flip("workload", CODE).unwrap();
     assert_ends(&wire.run(&HEAL), Effect::Refused, "must not be; use `reset`");
     let code = wire.device.reference().regions()[0].bytes.clone();
-    assert_eq!(plant(&mut wire, &code, &[(0, 0), (0, 1)]), Some(Objection::NotRestartable));
+    assert_eq!(plant(&mut wire, &code, &[(0, 0), (0, 1)]), Some(CommandError::NotRestartable));
     assert_eq!(wire.device.restarts(), 0);
 }
 
@@ -196,7 +196,7 @@ fn a_domain_that_must_not_be_restarted_is_refused_at_both_ends() {
 fn an_erase_wipes_what_is_declared_and_no_more() {
     let mut wire = infected();
     wire.spoil(2);
-    assert_ends(&wire.run(&Task::Erase), Effect::Shown, "measured as zeros: workload/log");
+    assert_ends(&wire.run(&Operation::Erase), Effect::Shown, "measured as zeros: workload/log");
     let (log, beyond) = wire.device.erasable().split_at(6000);
     assert!(log.iter().all(|byte| *byte == 0) && !beyond.is_empty() && !beyond.contains(&0));
     assert_eq!(wire.device.restarts(), 1);
@@ -205,6 +205,6 @@ fn an_erase_wipes_what_is_declared_and_no_more() {
 #[test]
 fn an_erase_that_leaves_anything_but_zeros_is_not_believed() {
     let mut wire = infected();
-    wire.garble = |receipt| receipt.answer.payload[31] ^= 1;
-    assert_ends(&wire.run(&Task::Erase), Effect::Compromised, "did not measure as zeros");
+    wire.garble = |response| response.answer.payload[31] ^= 1;
+    assert_ends(&wire.run(&Operation::Erase), Effect::Compromised, "did not measure as zeros");
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use hydra_block::SECTOR;
 use hydra_protocol::Service;
-use hydra_recovery::orders::BATCH;
+use hydra_recovery::commands::BATCH;
 use hydra_sim::{example_offers, example_release};
 
 use crate::rig::*;

@@ -7,14 +7,14 @@ use std::time::Duration;
 use hydra_files::Reference;
 use hydra_manifest::Profile;
 use hydra_protocol::{
-    Datagram, DeviceKey, Keys, Order, Platform, Receipt, Sealed, Service, Welcome,
+    Command, Datagram, DeviceKey, Keys, Platform, Response, Sealed, Service, Welcome,
 };
-use hydra_recovery::orders::{Status, Verb};
+use hydra_recovery::commands::{Opcode, Status};
 pub use hydra_sim::Conduct;
 use hydra_sim::{Device, Faults, Link, example_offers, example_release};
 pub use hydra_tests::publisher::{OWNER, Published, noise};
-pub use hydra_verifier::recovery::{Effect, Outcome, Task};
-use hydra_verifier::recovery::{Errand, Orders, Patience, Progress, Update};
+use hydra_verifier::recovery::{CommandSession, OperationRun, Progress, Timeouts, Update};
+pub use hydra_verifier::recovery::{Effect, Operation, Outcome};
 use hydra_verifier::{Error, Examiner, OwnDigests, Transport, Verdict, WriteCursor, greet};
 pub use pollster::block_on;
 
@@ -33,9 +33,9 @@ pub struct Wire {
     pub link: Link,
     pub hook: Hook,
     /// Changes each receipt, as a device that is broken inside might.
-    pub garble: fn(&mut Receipt),
+    pub garble: fn(&mut Response),
     /// Takes the link down for so long after each order with this verb that gets through.
-    pub outage_after: Option<(Verb, Duration)>,
+    pub outage_after: Option<(Opcode, Duration)>,
     down_until: Duration,
     pub now: Duration,
     /// All that the verifier has sent.
@@ -50,18 +50,18 @@ pub fn example(services: &[Service]) -> Reference {
 }
 
 /// The verb of an order.
-pub fn verb_of(datagram: &[u8]) -> Option<u8> {
-    Sealed::<Order>::peek(datagram).map(|order| order.verb)
+pub fn opcode_of(datagram: &[u8]) -> Option<u8> {
+    Sealed::<Command>::peek(datagram).map(|order| order.opcode)
 }
 
 /// Cuts a status off where that of release 0.1.1 ends. Any other result is spoilt, which an
 /// update survives: it then finds no block to reuse.
-pub fn as_earlier_release(receipt: &mut Receipt) {
-    receipt.answer.payload[std::mem::offset_of!(Status, card)..].fill(0);
+pub fn as_earlier_release(response: &mut Response) {
+    response.answer.payload[std::mem::offset_of!(Status, card)..].fill(0);
 }
 
-pub fn update_to(release: &Published) -> Task {
-    Task::Update(Update {
+pub fn update_to(release: &Published) -> Operation {
+    Operation::Update(Update {
         package: release.package.clone().into(),
         expected: release.reference.clone().into(),
         attempt: fastrand::u64(1..),
@@ -109,24 +109,24 @@ impl Wire {
     }
 
     /// Drops each order with this verb.
-    pub fn withhold(&mut self, verb: Verb) {
-        self.hook = Box::new(move |_, datagram| verb_of(datagram) != Some(verb as u8));
+    pub fn withhold(&mut self, opcode: Opcode) {
+        self.hook = Box::new(move |_, datagram| opcode_of(datagram) != Some(opcode as u8));
     }
 
     pub fn mend(&mut self) {
         self.hook = Box::new(|_, _| true);
     }
 
-    pub fn run(&mut self, task: &Task) -> Outcome {
+    pub fn run(&mut self, task: &Operation) -> Outcome {
         self.resume(task, None)
     }
 
     /// Takes up a task whose order an earlier run may have sent to the boot `ordered_in`.
-    pub fn resume(&mut self, task: &Task, ordered_in: Option<String>) -> Outcome {
+    pub fn resume(&mut self, task: &Operation, ordered_in: Option<String>) -> Outcome {
         let (running, mut said) = (Arc::new(self.device.reference().clone()).into(), Vec::new());
-        let (mut listen, patience) = (|progress| said.push(progress), Patience::default());
-        let errand = Errand::new(self, &KEYS, Platform::Simulator, patience, &mut listen);
-        let outcome = block_on(errand.resuming(ordered_in).run(task, Some(&running))).unwrap();
+        let (mut listen, patience) = (|progress| said.push(progress), Timeouts::default());
+        let run = OperationRun::new(self, &KEYS, Platform::Simulator, patience, &mut listen);
+        let outcome = block_on(run.resuming(ordered_in).run(task, Some(&running))).unwrap();
         self.progress = said;
         outcome
     }
@@ -136,8 +136,8 @@ impl Wire {
     }
 
     /// Starts a run of orders.
-    pub fn open(&mut self) -> (Orders<'static>, Status) {
-        let mut orders = Orders::new(&KEYS, &self.welcome(), Duration::from_secs(10));
+    pub fn open(&mut self) -> (CommandSession<'static>, Status) {
+        let mut orders = CommandSession::new(&KEYS, &self.welcome(), Duration::from_secs(10));
         let status = block_on(orders.status(self)).unwrap();
         (orders, status)
     }
@@ -179,8 +179,8 @@ impl Transport for Wire {
         if self.now < self.down_until {
             return;
         }
-        if let Some((verb, outage)) = self.outage_after
-            && verb_of(datagram) == Some(verb as u8)
+        if let Some((opcode, outage)) = self.outage_after
+            && opcode_of(datagram) == Some(opcode as u8)
         {
             self.down_until = self.now + outage;
         }
@@ -188,10 +188,10 @@ impl Transport for Wire {
             if (self.hook)(&mut self.device, &arrival)
                 && let Some(reply) = self.device.handle(&arrival, self.now.as_nanos() as u64)
             {
-                let reply = KEYS.open::<Receipt>(&reply).map_or(reply, |receipt| {
-                    let mut receipt = *receipt;
-                    (self.garble)(&mut receipt);
-                    KEYS.seal(receipt).sealed().to_datagram()
+                let reply = KEYS.open::<Response>(&reply).map_or(reply, |response| {
+                    let mut response = *response;
+                    (self.garble)(&mut response);
+                    KEYS.seal(response).sealed().to_datagram()
                 });
                 let due = self.now + self.round_trip;
                 self.replies.extend(self.link.carry(&reply).into_iter().map(|reply| (due, reply)));

@@ -1,4 +1,4 @@
-//! The steps of docs/testing.md: updates and a roll-out, with only `hydra-sim` and the verifier.
+//! The steps of docs/design/testing.md: updates and a roll-out, with only `hydra-sim` and the verifier.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;

@@ -13,7 +13,7 @@ fn tickets_put_the_reset_off_and_replayed_ones_do_not() {
     let mut wire = Wire::new(example(&[Service::Watchdog]));
     for _ in 0..3 {
         wire.wait(3000);
-        assert_ends(&wire.run(&Task::Feed), Effect::Shown, "runs for 3599 seconds more");
+        assert_ends(&wire.run(&Operation::Feed), Effect::Shown, "runs for 3599 seconds more");
     }
     for _ in 0..7 {
         wire.replay();
@@ -30,7 +30,7 @@ fn an_infected_device_gets_no_ticket_and_ends_clean() {
     let mut wire = Wire::new(reference.clone());
     wire.wait(3000);
     wire.device.flip("workload", CODE).unwrap();
-    assert_eq!(wire.run(&Task::Feed).effect, Effect::Compromised);
+    assert_eq!(wire.run(&Operation::Feed).effect, Effect::Compromised);
     wire.wait(600);
     assert!(boots(&mut wire) == 2 && wire.is_trusted_as(&reference));
 }
@@ -40,7 +40,7 @@ fn a_device_with_a_restored_write_gets_no_ticket() {
     let mut wire = Wire::new(example(&[Service::Watchdog]));
     wire.wait(3000);
     wire.device.write("workload", &[TABLES; 2], 0).unwrap();
-    assert_eq!(wire.run(&Task::Feed).effect, Effect::Inconclusive);
+    assert_eq!(wire.run(&Operation::Feed).effect, Effect::Inconclusive);
     wire.wait(600);
     assert_eq!(boots(&mut wire), 2);
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hydra_block::BlockDevice;
 use hydra_files::{Offers, Package};
-use hydra_protocol::{Objection, Service};
+use hydra_protocol::{CommandError, Service};
 use hydra_recovery::card::{Phase, SLOT_BYTES, SLOTS, State};
-use hydra_recovery::orders::{BATCH, Verb};
+use hydra_recovery::commands::{BATCH, Opcode};
 use hydra_recovery::signed::Manifest;
 use hydra_sim::{example_offers, example_release};
 use hydra_tests::publisher::Publisher;
@@ -85,7 +85,7 @@ fn a_bad_release_is_refused_by_name_before_anything_is_written() {
 fn a_slot_that_the_card_has_spoilt_is_never_tried() {
     let (mut wire, next) = (Wire::with_card(&good(1)), good(2));
     wire.hook = Box::new(|device, datagram| {
-        if verb_of(datagram) == Some(Verb::Activate as u8) {
+        if opcode_of(datagram) == Some(Opcode::Activate as u8) {
             device.card().unwrap().write(SLOTS[1] + 9, &[0xff; _]).unwrap();
         }
         true
@@ -121,7 +121,7 @@ fn a_failed_trial_falls_back_and_says_why() {
         assert_eq!(wire.run(&task).effect, Effect::RolledBack);
         assert_eq!(wire.welcome().boot_id, boot_id);
     }
-    wire.withhold(Verb::Confirm);
+    wire.withhold(Opcode::Confirm);
     assert_ends(&wire.run(&update_to(&good(6))), Effect::RolledBack, "no verifier confirmed it");
     wire.mend();
     // No failed trial has raised the version.
@@ -153,7 +153,7 @@ fn a_cut_transfer_goes_on_from_where_it_was_even_after_a_reboot() {
     let next = padded(2, &noise(4 * BATCH, 2));
     let (mut wire, mut writes) = (Wire::with_card(&padded(1, &[])), 0);
     wire.hook = Box::new(move |_, datagram| {
-        writes += usize::from(verb_of(datagram) == Some(Verb::Write as u8));
+        writes += usize::from(opcode_of(datagram) == Some(Opcode::Write as u8));
         writes <= 3
     });
     let cut = wire.run(&update_to(&next));
@@ -200,7 +200,7 @@ fn a_transfer_outlasts_a_link_that_goes_down_after_each_batch() {
     // Together, three of the longer outages last longer than the verifier waits for any one.
     for seconds in [15, 50] {
         let mut wire = Wire::with_card(&padded(1, &[]));
-        wire.outage_after = Some((Verb::Write, Duration::from_secs(seconds)));
+        wire.outage_after = Some((Opcode::Write, Duration::from_secs(seconds)));
         let outcome = wire.run(&update_to(&next));
         assert_ends(&outcome, Effect::Shown, "it keeps version 2");
         assert!(outcome.elapsed_ms > 3 * seconds * 1000, "{outcome:?}");
@@ -208,7 +208,7 @@ fn a_transfer_outlasts_a_link_that_goes_down_after_each_batch() {
 }
 
 /// Leaves the trial to itself: no datagram reaches the device once it has been told to start one.
-fn abandon_trial(wire: &mut Wire, task: &Task) {
+fn abandon_trial(wire: &mut Wire, task: &Operation) {
     wire.hook = Box::new(|device, _| {
         State::load(device.card().unwrap()).unwrap().unwrap().is(Phase::Settled)
     });
@@ -239,10 +239,10 @@ fn a_crash_that_no_verifier_saw_is_named_after_the_fall_back_and_a_power_cut() {
 #[test]
 fn a_crash_is_named_even_if_the_release_that_comes_back_is_too_old_to_report_it() {
     let mut wire = Wire::with_card(&good(1));
-    wire.garble = |receipt| {
+    wire.garble = |response| {
         // Of the statuses here, only the trial's counts a crash.
-        if receipt.answer.payload[..4] == [0; 4] {
-            as_earlier_release(receipt);
+        if response.answer.payload[..4] == [0; 4] {
+            as_earlier_release(response);
         }
     };
     wire.hook = Box::new(|device, _| {
@@ -278,18 +278,20 @@ fn a_trial_is_kept_only_once_its_domains_have_reported_healthy() {
     assert_ends(&wire.run(&task), Effect::RolledBack, "workload, valve never reported healthy");
 
     // It also refuses a verifier that does not wait.
-    wire.withhold(Verb::Activate);
+    wire.withhold(Opcode::Activate);
     wire.run(&update_to(&unhealthy));
     wire.mend();
     let (mut orders, _) = wire.open();
-    block_on(orders.command(&mut wire, &[], Verb::Activate, &())).unwrap();
+    block_on(orders.command(&mut wire, &[], Opcode::Activate, &())).unwrap();
     [1, 10].into_iter().for_each(|seconds| wire.wait(seconds));
     let (mut orders, status) = wire.open();
-    let refusal = block_on(orders.command(&mut wire, &[], Verb::Confirm, &())).unwrap_err();
-    assert!(status.is_trial == 1 && refusal.is(Objection::NotHealthy), "{refusal}");
+    let refusal = block_on(orders.command(&mut wire, &[], Opcode::Confirm, &())).unwrap_err();
+    assert!(status.is_trial == 1 && refusal.is(CommandError::NotHealthy), "{refusal}");
     [301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
 
-    let Task::Update(healthy) = update_to(&reporting_health(2, Conduct::Good)) else { panic!() };
-    let outcome = wire.run(&Task::Update(Update { soak: Duration::ZERO, ..healthy }));
+    let Operation::Update(healthy) = update_to(&reporting_health(2, Conduct::Good)) else {
+        panic!()
+    };
+    let outcome = wire.run(&Operation::Update(Update { soak: Duration::ZERO, ..healthy }));
     assert_ends(&outcome, Effect::Shown, "it keeps version 2");
 }

@@ -77,13 +77,13 @@ fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
     let dump = device.qemu.dump(ram.path()).unwrap();
     device.qemu.flip("workload", CONFIG + 100).unwrap();
     // Neither page can be run or is reset by a restart, so nothing else asks the kernel about it.
-    for (verb, page, more) in [("heal", CONFIG, None), ("erase", SCRATCH, Some("--yes"))] {
-        let mut command = device.qemu.verifier_command(verb);
+    for (opcode, page, more) in [("heal", CONFIG, None), ("erase", SCRATCH, Some("--yes"))] {
+        let mut command = device.qemu.verifier_command(opcode);
         command.args(more).args(["--timeout", "2m"]).stdout(Stdio::null()).stderr(Stdio::null());
         let mut verifier = None;
         let physical = dump.spaces["workload"][&page];
         wait_for_flush_of(&device, physical, || verifier = Some(command.spawn().unwrap()));
-        assert!(verifier.unwrap().wait().unwrap().success(), "{verb}");
+        assert!(verifier.unwrap().wait().unwrap().success(), "{opcode}");
     }
 }
 

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use hydra_block::SECTOR;
 use hydra_block::backup::Backup;
+use hydra_builder::Release;
 use hydra_files::{Package, Reference};
-use hydra_image::Release;
 use hydra_recovery::card::{Phase, Record, SLOTS, STATES, Slot, State, TRIED};
-use hydra_tests::puppet::Puppet;
-use hydra_tests::{Qemu, Setup, Workshop, tool, verifier_command};
+use hydra_tests::scripted_client::ScriptedClient;
+use hydra_tests::{Qemu, Setup, UpdateRig, tool, verifier_command};
 use hydra_vault_client::{Kind, Request};
 use serde_json::Value;
 
@@ -19,38 +19,38 @@ use crate::rig::*;
 /// A release with a vault. Each `priority` makes another.
 fn release(priority: u8) -> Release {
     let alice = |priority: u8| format!(r#"name="alice" id="2" priority="{priority}""#);
-    let variant = Variant::small().with_puppets().offering("update", "");
+    let variant = Variant::small().with_vault_clients().offering("update", "");
     variant.replace(&alice(20), &alice(priority)).build().unwrap()
 }
 
-fn read(workshop: &Workshop, sector: u64) -> [u8; SECTOR] {
+fn read(update_rig: &UpdateRig, sector: u64) -> [u8; SECTOR] {
     let mut bytes = [0; SECTOR];
-    let card = File::open(workshop.path("card.img")).unwrap();
+    let card = File::open(update_rig.path("card.img")).unwrap();
     card.read_exact_at(&mut bytes, sector * SECTOR as u64).unwrap();
     bytes
 }
 
-fn write(workshop: &Workshop, sector: u64, bytes: &[u8]) {
-    let card = File::options().write(true).open(workshop.path("card.img")).unwrap();
+fn write(update_rig: &UpdateRig, sector: u64, bytes: &[u8]) {
+    let card = File::options().write(true).open(update_rig.path("card.img")).unwrap();
     card.write_all_at(bytes, sector * SECTOR as u64).unwrap();
 }
 
-fn state(workshop: &Workshop) -> State {
-    State::decode(&read(workshop, STATES[0])).unwrap()
+fn state(update_rig: &UpdateRig) -> State {
+    State::decode(&read(update_rig, STATES[0])).unwrap()
 }
 
-fn flip_a_bit_in_the_kept_slot(workshop: &Workshop) {
-    let kept = state(workshop).kept;
+fn flip_a_bit_in_the_kept_slot(update_rig: &UpdateRig) {
+    let kept = state(update_rig).active;
     let number = u64::from(kept.first.get() + kept.sectors.get() / 2);
-    let mut sector = read(workshop, number);
+    let mut sector = read(update_rig, number);
     sector[0] ^= 1;
-    write(workshop, number, &sector);
+    write(update_rig, number, &sector);
 }
 
 /// Updates the workshop's device, whichever folder QEMU has started it from.
-fn update(workshop: &Workshop, qemu: &Qemu, release: &Path) -> Value {
+fn update(update_rig: &UpdateRig, qemu: &Qemu, release: &Path) -> Value {
     let line = format!("update --address {} --release {}", qemu.address(), release.display());
-    let mut command = verifier_command("update", &workshop.path("v1"));
+    let mut command = verifier_command("update", &update_rig.path("v1"));
     outcome_through(&mut command, &format!("{line} --soak 0"))
 }
 
@@ -59,10 +59,10 @@ fn attest(qemu: &Qemu) -> Value {
 }
 
 /// Runs `card` over the workshop's card, and returns what it printed.
-fn overwrite(workshop: &Workshop, device: &str, more: &[&str]) -> String {
+fn overwrite(update_rig: &UpdateRig, device: &str, more: &[&str]) -> String {
     let line = "card --release v2 --certificate owner.crt --card card.img --overwrite --device";
     let mut command = tool("hydra-image");
-    command.current_dir(workshop.path("")).args(line.split(' ')).arg(device).args(more);
+    command.current_dir(update_rig.path("")).args(line.split(' ')).arg(device).args(more);
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
@@ -71,35 +71,39 @@ fn overwrite(workshop: &Workshop, device: &str, more: &[&str]) -> String {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite() {
-    let workshop = Workshop::with_device(&release(20)).unwrap();
-    let second = workshop.publish(&release(19), 2).unwrap();
+    let update_rig = UpdateRig::with_device(&release(20)).unwrap();
+    let second = update_rig.publish(&release(19), 2).unwrap();
     // As on a card that an earlier release has made, there is no backup area at first.
-    write(&workshop, Backup::WITH_SLOTS.sectors().start, &[0; SECTOR]);
-    let qemu = workshop.boot(Setup::default()).unwrap();
-    let key = Puppet(&qemu, 0).ask(&Request::generate("key", Kind::Ed25519)).unwrap().unwrap();
+    write(&update_rig, Backup::WITH_SLOTS.sectors().start, &[0; SECTOR]);
+    let qemu = update_rig.boot(Setup::default()).unwrap();
+    let key =
+        ScriptedClient(&qemu, 0).ask(&Request::generate("key", Kind::Ed25519)).unwrap().unwrap();
     let assert_has_key = |qemu: &Qemu| {
-        assert_eq!(Puppet(qemu, 0).ask(&Request::public_key("key")).unwrap().as_ref(), Ok(&key));
+        assert_eq!(
+            ScriptedClient(qemu, 0).ask(&Request::public_key("key")).unwrap().as_ref(),
+            Ok(&key)
+        );
     };
-    assert_ends(&update(&workshop, &qemu, &second), "done", "it keeps version 2");
+    assert_ends(&update(&update_rig, &qemu, &second), "done", "it keeps version 2");
     drop(qemu);
 
     // The erase block from 12 to 16 MiB has both usual copies of the counter and of the store.
-    write(&workshop, (12 << 20) / SECTOR as u64, &vec![0xff; 4 << 20]);
-    flip_a_bit_in_the_kept_slot(&workshop);
-    let qemu = workshop.boot(Setup::default()).unwrap();
+    write(&update_rig, (12 << 20) / SECTOR as u64, &vec![0xff; 4 << 20]);
+    flip_a_bit_in_the_kept_slot(&update_rig);
+    let qemu = update_rig.boot(Setup::default()).unwrap();
     assert!(qemu.console().contains("boot number 3"), "{}", qemu.console());
     assert_has_key(&qemu);
     let json = attest(&qemu);
     let report = "version 2, is damaged, so it has fallen back";
     assert!(json["verdict"] == "inconclusive" && json.to_string().contains(report), "{json}");
-    assert_ends(&update(&workshop, &qemu, &second), "done", report);
+    assert_ends(&update(&update_rig, &qemu, &second), "done", report);
     drop(qemu);
-    assert!(state(&workshop).kept.version == 2 && !state(&workshop).damaged.exists());
+    assert!(state(&update_rig).active.version == 2 && !state(&update_rig).damaged.exists());
 
     // On a new card both slots have the same release.
-    assert!(overwrite(&workshop, "v1/device.toml", &[]).contains("store on it was kept"));
-    flip_a_bit_in_the_kept_slot(&workshop);
-    let qemu = workshop.boot(Setup::default()).unwrap();
+    assert!(overwrite(&update_rig, "v1/device.toml", &[]).contains("store on it was kept"));
+    flip_a_bit_in_the_kept_slot(&update_rig);
+    let qemu = update_rig.boot(Setup::default()).unwrap();
     assert_has_key(&qemu);
     let json = attest(&qemu);
     assert!(json["verdict"] == "trusted" && json["boot_count"] == 5, "{json}");
@@ -107,43 +111,48 @@ fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite
     drop(qemu);
 
     let has_store = || {
-        let card = fs::read(workshop.path("card.img")).unwrap();
+        let card = fs::read(update_rig.path("card.img")).unwrap();
         let sectors = card[..SLOTS[0] as usize * SECTOR].chunks(SECTOR);
         sectors.filter(|sector| sector.starts_with(b"HYDRAVLT")).count()
     };
     assert_eq!(has_store(), 3);
-    let third = read(&workshop, Backup::WITH_SLOTS.store().start);
+    let third = read(&update_rig, Backup::WITH_SLOTS.store().start);
 
     // The vault opens a copy whose label is damaged, so `card` must not take that for no store.
     let mut damaged = third;
     damaged[0] ^= 1;
-    assert!(overwrite(&workshop, "v1/device.toml", &["--destroy-vault"]).contains("destroyed"));
+    assert!(overwrite(&update_rig, "v1/device.toml", &["--destroy-vault"]).contains("destroyed"));
     assert_eq!(has_store(), 0);
-    write(&workshop, Backup::WITH_SLOTS.store().start, &damaged);
-    overwrite(&workshop, "v1/device.toml", &[]);
-    assert_eq!(read(&workshop, Backup::WITH_SLOTS.store().start), damaged);
-    overwrite(&workshop, "v1/device.toml", &["--destroy-vault"]);
-    assert_eq!(read(&workshop, Backup::WITH_SLOTS.store().start), [0; SECTOR]);
+    write(&update_rig, Backup::WITH_SLOTS.store().start, &damaged);
+    overwrite(&update_rig, "v1/device.toml", &[]);
+    assert_eq!(read(&update_rig, Backup::WITH_SLOTS.store().start), damaged);
+    overwrite(&update_rig, "v1/device.toml", &["--destroy-vault"]);
+    assert_eq!(read(&update_rig, Backup::WITH_SLOTS.store().start), [0; SECTOR]);
 
-    write(&workshop, Backup::WITH_SLOTS.store().start, &third);
+    write(&update_rig, Backup::WITH_SLOTS.store().start, &third);
     let line = ["provision", "--release", "v2", "--out", "fleet", "--id", "other"];
     assert!(
-        tool("hydra-image").current_dir(workshop.path("")).args(line).status().unwrap().success()
+        tool("hydra-image").current_dir(update_rig.path("")).args(line).status().unwrap().success()
     );
-    assert!(overwrite(&workshop, "fleet/other/device.toml", &[]).contains("the card of test"));
+    assert!(overwrite(&update_rig, "fleet/other/device.toml", &[]).contains("the card of test"));
     assert_eq!(has_store(), 0);
 }
 
 /// Puts the card in the state in which U-Boot starts a trial, and has QEMU start that release.
 /// From then on, reads of each copy of the state fail `failures` times, or for good.
-fn boot_trial(workshop: &Workshop, release: &Path, failures: Option<usize>) -> Qemu {
+fn boot_trial(update_rig: &UpdateRig, release: &Path, failures: Option<usize>) -> Qemu {
     let reference = Reference::load(&release.join("reference.bin")).unwrap();
     let Package { signed, image } = Package::load(release, &reference).unwrap();
     let idle = Slot::holding(SLOTS[1] as u32, &signed.manifest);
-    let pending = State { serial: 1.into(), phase: Phase::Pending as u8, idle, ..state(workshop) };
-    write(workshop, SLOTS[1], &image);
+    let pending = State {
+        serial: 1.into(),
+        phase: Phase::Pending as u8,
+        inactive: idle,
+        ..state(update_rig)
+    };
+    write(update_rig, SLOTS[1], &image);
     for sector in [STATES[0], STATES[1], TRIED] {
-        write(workshop, sector, &pending.encode());
+        write(update_rig, sector, &pending.encode());
     }
 
     let once = if failures.is_some() { "on" } else { "off" };
@@ -152,28 +161,28 @@ fn boot_trial(workshop: &Workshop, release: &Path, failures: Option<usize>) -> Q
         format!("[inject-error]\nevent = \"read_aio\"\niotype = \"read\"\n{fields}\n")
     };
     let rules = STATES.map(rule).concat().repeat(failures.unwrap_or(1));
-    fs::write(workshop.path("errors.cfg"), rules).unwrap();
-    let [config, card] = ["errors.cfg", "card.img"].map(|name| workshop.path(name));
+    fs::write(update_rig.path("errors.cfg"), rules).unwrap();
+    let [config, card] = ["errors.cfg", "card.img"].map(|name| update_rig.path(name));
     let drive = format!("blkdebug:{}:{}", config.display(), card.display());
     let environment =
-        vec![("COUNTER", drive.into()), ("IDENTITY", workshop.path("v1/identity.bin"))];
+        vec![("COUNTER", drive.into()), ("IDENTITY", update_rig.path("v1/identity.bin"))];
     Qemu::boot(release, &Setup { environment, ..Setup::default() }).unwrap()
 }
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_trial_whose_state_fails_to_read_is_done_only_if_the_card_keeps_it() {
-    let workshop = Workshop::with_device(&release(20)).unwrap();
-    let second = workshop.publish(&release(19), 2).unwrap();
-    let qemu = boot_trial(&workshop, &second, None);
-    assert_ends(&update(&workshop, &qemu, &second), "inconclusive", "cannot read its card");
+    let update_rig = UpdateRig::with_device(&release(20)).unwrap();
+    let second = update_rig.publish(&release(19), 2).unwrap();
+    let qemu = boot_trial(&update_rig, &second, None);
+    assert_ends(&update(&update_rig, &qemu, &second), "inconclusive", "cannot read its card");
     drop(qemu);
-    assert_eq!(state(&workshop).kept.version, 1);
+    assert_eq!(state(&update_rig).active.version, 1);
 
     // This is more than the tries at boot, so the trial is found only by a later one.
-    let qemu = boot_trial(&workshop, &second, Some(4));
-    hydra_tests::poll(|| Ok(state(&workshop).is(Phase::OnTrial))).unwrap();
-    assert_ends(&update(&workshop, &qemu, &second), "done", "it keeps version 2");
+    let qemu = boot_trial(&update_rig, &second, Some(4));
+    hydra_tests::poll(|| Ok(state(&update_rig).is(Phase::OnTrial))).unwrap();
+    assert_ends(&update(&update_rig, &qemu, &second), "done", "it keeps version 2");
     drop(qemu);
-    assert_eq!(attest(&workshop.boot(Setup::default()).unwrap())["verdict"], "trusted");
+    assert_eq!(attest(&update_rig.boot(Setup::default()).unwrap())["verdict"], "trusted");
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use hydra_manifest::vault::IdentitySecrets;
 use hydra_protocol::{Hello, Welcome, checked_in};
-use hydra_tests::puppet::Puppet;
-use hydra_tests::{PATIENCE, Qemu, Setup, tool, verifier_command};
+use hydra_tests::scripted_client::ScriptedClient;
+use hydra_tests::{Qemu, Setup, TIMEOUT, tool, verifier_command};
 use hydra_vault_client::{Error, Request};
 use zerocopy::FromBytes;
 
@@ -68,7 +68,8 @@ fn an_identity_survives_an_update_and_a_roll_back_and_a_rotation_ends_the_old_ke
 #[test]
 #[ignore = "needs seL4"]
 fn without_entropy_the_vaults_generator_gets_secrets_that_a_revoked_key_does_not_give() {
-    let (release, fleet) = (release(Variant::small().with_puppets()), tempfile::tempdir().unwrap());
+    let (release, fleet) =
+        (release(Variant::small().with_vault_clients()), tempfile::tempdir().unwrap());
     let path = fleet.path().join("pump-7/identity.bin");
     // The clock also enters the generator, so its outputs differ in any two boots and show nothing.
     // This reads the generator's secret input from the vault's memory.
@@ -83,7 +84,10 @@ fn without_entropy_the_vaults_generator_gets_secrets_that_a_revoked_key_does_not
         let ram = tempfile::NamedTempFile::new().unwrap();
         let setup = Setup { rng: false, counter: true, ..setup(&path) }.with_ram_in(ram.path());
         let qemu = Qemu::boot(release.path(), &setup).unwrap();
-        assert_eq!(Puppet(&qemu, 0).ask(&Request::random(1)).unwrap(), Err(Error::NoEntropy));
+        assert_eq!(
+            ScriptedClient(&qemu, 0).ask(&Request::random(1)).unwrap(),
+            Err(Error::NoEntropy)
+        );
         let dump = qemu.dump(ram.path()).unwrap();
         let memory = Vec::from_iter(dump.spaces["vault"].values().flat_map(|at| *dump.page(*at)));
         let mut inputs = memory.windows(size_of::<IdentitySecrets>());
@@ -119,7 +123,7 @@ fn without_a_whole_identity_it_refuses_and_says_so() {
 fn a_device_behind_nat_checks_in_and_answers_over_the_same_flow() {
     let (release, fleet) = (release(Variant::small()), tempfile::tempdir().unwrap());
     let verifier = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    verifier.set_read_timeout(Some(PATIENCE)).unwrap();
+    verifier.set_read_timeout(Some(TIMEOUT)).unwrap();
     // QEMU's NAT shows the host's loopback at this address.
     let check_in = format!("10.0.2.2:{}", verifier.local_addr().unwrap().port());
     run_provision(release.path(), fleet.path(), &["--check-in", &check_in]);

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use hydra_peripherals::Registers;
 use hydra_peripherals::ethernet::{BUFFER, Controller, Fec, Gmac, Link, Memory, Nic, RING};
-use hydra_tests::{PATIENCE, guarded, in_checkout, monitor, poll};
+use hydra_tests::{TIMEOUT, guarded, in_checkout, monitor, poll};
 
 const MAC: [u8; 6] = [2, 1, 2, 3, 4, 5];
 
@@ -77,8 +77,8 @@ impl Machine {
             .unwrap();
         let stream = stream.take().unwrap();
         stream.set_nonblocking(false).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        wire.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        wire.set_read_timeout(Some(TIMEOUT)).unwrap();
         wire.connect(far_end).unwrap();
         Self {
             model,

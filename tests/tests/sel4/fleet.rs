@@ -2,10 +2,10 @@
 
 use std::net::UdpSocket;
 
-use hydra_recovery::orders::Verb;
+use hydra_recovery::commands::Opcode;
 use hydra_tests::browser::{Browser, ENTER};
-use hydra_tests::puppet::{FIXED, Puppet};
-use hydra_tests::{Fleet, Qemu, Relay, Setup, Watcher, Workshop, poll, tool};
+use hydra_tests::scripted_client::{FIXED, ScriptedClient};
+use hydra_tests::{Fleet, Qemu, Relay, Setup, UpdateRig, Watcher, poll, tool};
 use hydra_vault_client::{Error, Request};
 use serde_json::json;
 
@@ -164,23 +164,24 @@ fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() {
-    let variant = || Variant::small().with_puppets().offering("reset heal update", "");
-    let workshop = Workshop::with_device(&variant().build().unwrap()).unwrap();
+    let variant = || Variant::small().with_vault_clients().offering("reset heal update", "");
+    let update_rig = UpdateRig::with_device(&variant().build().unwrap()).unwrap();
     let next = variant()
         .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
     let next = next.build().unwrap();
-    workshop.publish(&next, 2).unwrap();
-    let (qemu, fleet) = (workshop.boot(Setup::default()).unwrap(), Fleet::new(&workshop.path("")));
+    update_rig.publish(&next, 2).unwrap();
+    let (qemu, fleet) =
+        (update_rig.boot(Setup::default()).unwrap(), Fleet::new(&update_rig.path("")));
     let run = |line: &str| fleet.run(&Vec::from_iter(line.split(' '))).unwrap();
     run(&format!("device add v1 --id {PUMP} --address {}", qemu.address()));
     let options = ["--period", "500ms", "--expiry", "5m", "--on-finding", "heal"];
     let _watcher = Watcher::start(&mut fleet.watch_command(&options)).unwrap();
     fleet.wait_for(PUMP, "matches").unwrap();
-    let secret = || Puppet(&qemu, 0).ask(&Request::secret("token"));
+    let secret = || ScriptedClient(&qemu, 0).ask(&Request::secret("token"));
     std::fs::write(fleet.path("token"), "hunter2").unwrap();
     run(&format!("secret --pd alice --name token --timeout 2m --file token {PUMP}"));
 
-    Puppet(&qemu, 1).flip(FIXED).unwrap();
+    ScriptedClient(&qemu, 1).flip(FIXED).unwrap();
     let history = || run("history --limit 1000");
     poll(|| Ok(history().contains("1 page sent back and mallory restarted"))).unwrap();
     assert_eq!(fleet.json(&["device", "show", PUMP]).unwrap()["verdict"], "compromised");
@@ -225,11 +226,11 @@ fn a_command_whose_watcher_is_killed_after_the_order_has_its_effect_once() -> an
     // A restart of the workload takes this mark off its count of missed ticks.
     let telemetry = program("workload").symbol("workload::TELEMETRY").unwrap().clone();
     let mark = || device.qemu.variable("workload", &telemetry, |words| words[1] = MARK);
-    for (name, options, verb) in
-        [("heal", "--pd workload", Verb::Heal), ("erase", "--yes", Verb::Erase)]
+    for (name, options, opcode) in
+        [("heal", "--pd workload", Opcode::Heal), ("erase", "--yes", Opcode::Erase)]
     {
         mark()?;
-        line.interrupt(&fleet, &format!("{name} {options} {PUMP}"), verb, watcher)?;
+        line.interrupt(&fleet, &format!("{name} {options} {PUMP}"), opcode, watcher)?;
         poll(|| Ok(device.telemetry()[0] > 100 && device.telemetry()[1] < MARK))?;
         mark()?;
         watcher = watch()?;
@@ -239,7 +240,7 @@ fn a_command_whose_watcher_is_killed_after_the_order_has_its_effect_once() -> an
 
     let boots = || anyhow::Ok(fleet.json(&["recheck", PUMP])?["boot_count"].as_u64().unwrap());
     let before = boots()?;
-    line.interrupt(&fleet, &format!("reset {PUMP}"), Verb::Reset, watcher)?;
+    line.interrupt(&fleet, &format!("reset {PUMP}"), Opcode::Reset, watcher)?;
     let _watcher = watch()?;
     wait_until_done("reset")?;
     assert_eq!(boots()?, before + 1);

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use hydra_protocol::{DeviceKey, Keys, Receipt, Report};
-use hydra_recovery::orders::Verb;
+use hydra_protocol::{DeviceKey, Keys, Report, Response};
+use hydra_recovery::commands::Opcode;
 use hydra_tests::intruder::{Attack, Intruder, Seat};
-use hydra_tests::{COUNTING, PATIENCE, Setup};
+use hydra_tests::{COUNTING, Setup, TIMEOUT};
 use hydra_verifier::{Algorithm, Session, Verdict};
 use serde_json::json;
 use zerocopy::IntoBytes;
@@ -61,10 +61,10 @@ impl Invaded {
         let (keys, mut probe) = (self.device.qemu.device().unwrap().keys, self.device.probe());
         // Its clock runs fast, so an order can be stale by the time that it arrives.
         let mut ask = || {
-            let order = probe.order(Verb::Status, 0).unwrap();
-            probe.ask::<Receipt>(&keys.seal(order)).ok()
+            let order = probe.order(Opcode::Status, 0).unwrap();
+            probe.ask::<Response>(&keys.seal(order)).ok()
         };
-        (0..10).find_map(|_| ask()).unwrap().answer.turn.get()
+        (0..10).find_map(|_| ask()).unwrap().answer.sequence.get()
     }
 
     /// A verdict needs attest, the fault handler and the driver, and an order needs the timer. None
@@ -158,7 +158,7 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
         while !intruders.iter().all(|intruder| intruder.has_preempted().unwrap()) {
             let request = probe.request(whole_query(mac), |_| ()).unwrap();
             probe.ask::<Report>(&request).unwrap();
-            assert!(start.elapsed() < PATIENCE, "{mac} is never preempted");
+            assert!(start.elapsed() < TIMEOUT, "{mac} is never preempted");
         }
         for intruder in intruders {
             let loot = intruder.stop().and_then(|()| intruder.loot()).unwrap();
@@ -180,8 +180,10 @@ fn junk_in_every_ring_harms_nobody() {
     invaded.attack(Seat::Net, Attack::Rings, 300, &[]);
     // Net sees all that an order needs but the key.
     let (guess, mut probe) = (Keys::new(&DeviceKey::new([0; _])), invaded.device.probe());
-    for verb in [Verb::Reset, Verb::Heal, Verb::Erase, Verb::Begin, Verb::Confirm, Verb::Reject] {
-        let forged = guess.seal(probe.order(verb, 1).unwrap());
+    for opcode in
+        [Opcode::Reset, Opcode::Heal, Opcode::Erase, Opcode::Begin, Opcode::Confirm, Opcode::Reject]
+    {
+        let forged = guess.seal(probe.order(opcode, 1).unwrap());
         assert!(probe.replies_to(forged.sealed().as_bytes()).unwrap().is_empty());
     }
     invaded.assert_unharmed(&[]);

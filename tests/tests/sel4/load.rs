@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hydra_protocol::{Hello, Report};
-use hydra_tests::{COUNTING, PATIENCE, Setup};
+use hydra_tests::{COUNTING, Setup, TIMEOUT};
 use hydra_verifier::{Algorithm, Lock, Verdict, WriteCursor};
 
 use crate::rig::*;
@@ -17,7 +17,7 @@ const DATAGRAMS_A_SECOND: f64 = 10_000.0;
 /// Sends junk, forgeries and replays in turn until `stop`, and returns how many.
 fn flood(socket: &UdpSocket, captured: &[Vec<u8>], stop: &AtomicBool) -> usize {
     let (start, mut rng, mut sent) = (Instant::now(), fastrand::Rng::with_seed(0), 0);
-    while !stop.load(Relaxed) && start.elapsed() < 15 * PATIENCE {
+    while !stop.load(Relaxed) && start.elapsed() < 15 * TIMEOUT {
         while (sent as f64) < start.elapsed().as_secs_f64() * DATAGRAMS_A_SECOND {
             let mut datagram = rng.choice(captured).unwrap().clone();
             match sent % 3 {
@@ -63,7 +63,7 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
                 let attestation = verifier.attest(
                     whole_query(Algorithm::HmacSha256),
                     &mut WriteCursor::default(),
-                    PATIENCE,
+                    TIMEOUT,
                 );
                 slowest = slowest.max(start.elapsed());
                 attestation.map(|attestation| attestation.verdict()).ok()
@@ -112,7 +112,7 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
         // The debugger's writes are not tracked, so an incremental run must trust no old digest.
         query.incremental = rng.bool().then_some(0);
         query.incremental = query.incremental.filter(|_| query.check().is_ok());
-        let verdict = verifier.attest(query, &mut cursor, PATIENCE).unwrap().verdict();
+        let verdict = verifier.attest(query, &mut cursor, TIMEOUT).unwrap().verdict();
         assert_eq!(
             verdict,
             changed.map_or(Verdict::Trusted, |_| Verdict::Compromised),

@@ -2,10 +2,10 @@
 
 use std::net::{Ipv4Addr, UdpSocket};
 
-use hydra_image::deploy::Identity;
+use hydra_builder::deploy::Identity;
 use hydra_protocol::{Hello, Report, Request};
 use hydra_sim::{Faults, Link};
-use hydra_tests::{PATIENCE, Relay, Setup, verifier_command};
+use hydra_tests::{Relay, Setup, TIMEOUT, verifier_command};
 use smoltcp::wire::{Icmpv4Packet, Ipv4Packet};
 
 use crate::rig::*;
@@ -91,7 +91,7 @@ fn a_static_address_answers_arp_and_ping() {
     let netdev = Some(format!("socket,udp={},localaddr={qemu_end}", wire.local_addr().unwrap()));
     let device = boot_with(folder, &Setup { netdev, ..Setup::default() });
     assert!(device.qemu.console().contains("listening on UDP 192.0.2.7:7878"));
-    wire.set_read_timeout(Some(PATIENCE)).unwrap();
+    wire.set_read_timeout(Some(TIMEOUT)).unwrap();
     let exchange = |frame: &[u8]| {
         let mut reply = [0; 1600];
         wire.send_to(frame, qemu_end).unwrap();

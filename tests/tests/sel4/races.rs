@@ -1,4 +1,4 @@
-//! Malware races each mechanism, and the outcomes are those of `docs/consistency.md`.
+//! Malware races each mechanism, and the outcomes are those of `docs/design/consistency.md`.
 
 use std::fs;
 
@@ -55,7 +55,7 @@ pub fn migratory(to: u64) -> Vec<Write> {
 
 /// The migratory and the transient cell of a mechanism's row in the document.
 fn documented(lock: Lock) -> [String; 2] {
-    let document = fs::read_to_string(in_checkout("docs/consistency.md")).unwrap();
+    let document = fs::read_to_string(in_checkout("docs/design/consistency.md")).unwrap();
     let row = document.lines().find(|line| line.starts_with(&format!("| `{lock}` |"))).unwrap();
     let cells: Vec<_> = row.split('|').map(str::trim).collect();
     [cells[4].into(), cells[5].into()]

@@ -1,7 +1,7 @@
 //! Reset, heal, erase and the watchdog's tickets.
 
-use hydra_protocol::{Objection, Order, Receipt};
-use hydra_recovery::orders::Verb;
+use hydra_protocol::{Command, CommandError, Response};
+use hydra_recovery::commands::Opcode;
 use hydra_tests::{Relay, Setup, poll};
 use serde_json::json;
 
@@ -77,9 +77,9 @@ fn a_production_image_has_no_recovery_domain_and_takes_no_order() {
     let device = boot(&release);
     assert_ends(&device.order("reset"), "refused", "does not offer reset");
     let (keys, mut probe) = (device.qemu.device().unwrap().keys, device.probe());
-    let order: Order = probe.order(Verb::Reset, 1).unwrap();
-    let receipt: Receipt = probe.ask(&keys.seal(order)).unwrap();
-    assert_eq!(receipt.answer.objection, Objection::NotOffered as u8);
+    let order: Command = probe.order(Opcode::Reset, 1).unwrap();
+    let response: Response = probe.ask(&keys.seal(order)).unwrap();
+    assert_eq!(response.answer.error, CommandError::NotOffered as u8);
 }
 
 #[test]

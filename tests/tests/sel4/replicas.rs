@@ -1,11 +1,11 @@
 //! The gateway example, with bits flipped in its copies.
 
-use hydra_image::Program;
+use hydra_builder::Program;
 use hydra_tests::gateway::campaign::{self, Effect, Target};
 use hydra_tests::gateway::{Gateway, Recipe, Running, copy_name};
 use hydra_tests::{MACHINE, poll, short_or_long};
 use hydra_verifier::replicas::FaultyDomain;
-use hydra_verifier::{Finding, Verdict};
+use hydra_verifier::{Diagnosis, Verdict};
 
 const KIT: &str = "build/test/kit";
 
@@ -77,8 +77,8 @@ fn three_copies_mask_a_leak_a_crash_and_a_hang_in_turn_in_c() {
         attestation.written.iter().map(|pages| format!("{} {:?}", pages.pd, pages.changed)),
     );
     assert_eq!(
-        (attestation.finding, written.join(", ")),
-        (Finding::Outvoted, r#"gateway ["protected"], gateway#3 ["protected"]"#.into())
+        (attestation.diagnosis, written.join(", ")),
+        (Diagnosis::Outvoted, r#"gateway ["protected"], gateway#3 ["protected"]"#.into())
     );
 }
 

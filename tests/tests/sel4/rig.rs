@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use hydra_image::{Program, Release};
+use hydra_builder::{Program, Release};
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
 pub use hydra_tests::{MACHINE, Variant, identity, provision, short_or_long};
-use hydra_tests::{PATIENCE, Probe, Qemu, Secrets, Setup, programs};
+use hydra_tests::{Probe, Qemu, Secrets, Setup, TIMEOUT, programs};
 use hydra_verifier::{Algorithm, Lock, Query, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -102,7 +102,7 @@ impl Booted {
 
     pub fn attest_command(&self, arguments: &[&str]) -> std::process::Command {
         let mut command = self.qemu.attest_command();
-        command.args(["--json", "--timeout", &PATIENCE.as_secs().to_string()]).args(arguments);
+        command.args(["--json", "--timeout", &TIMEOUT.as_secs().to_string()]).args(arguments);
         command
     }
 
@@ -132,7 +132,7 @@ impl Booted {
             if done(&json) {
                 return json;
             }
-            assert!(start.elapsed() < PATIENCE, "it never came to that: {json}");
+            assert!(start.elapsed() < TIMEOUT, "it never came to that: {json}");
         }
     }
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use hydra_block::SECTOR;
 use hydra_block::backup::Backup;
+use hydra_builder::Release;
+use hydra_builder::deploy::sign_manifest;
 use hydra_files::{Package, Reference};
-use hydra_image::Release;
-use hydra_image::deploy::sign_manifest;
-use hydra_protocol::{Order, Receipt, Sealed};
-use hydra_recovery::orders::Verb;
+use hydra_protocol::{Command, Response, Sealed};
+use hydra_recovery::commands::Opcode;
 use hydra_tests::publisher::noise;
-use hydra_tests::{COUNTING, PATIENCE, Qemu, Relay, Setup, Workshop};
-use hydra_verifier::recovery::{Effect, Patience, Progress, Task, Update};
+use hydra_tests::{COUNTING, Qemu, Relay, Setup, TIMEOUT, UpdateRig};
+use hydra_verifier::recovery::{Effect, Operation, Progress, Timeouts, Update};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
@@ -40,29 +40,34 @@ fn attest(qemu: &Qemu) -> Value {
     json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))
 }
 
-fn verb_of(datagram: &[u8]) -> Option<u8> {
-    Sealed::<Order>::peek(datagram).map(|order| order.verb)
+fn opcode_of(datagram: &[u8]) -> Option<u8> {
+    Sealed::<Command>::peek(datagram).map(|order| order.opcode)
 }
 
 /// The release in a folder, for the library. That, unlike the command, leaves all checks to the device.
-fn task(folder: &Path, change: impl FnOnce(&mut Package)) -> Task {
+fn task(folder: &Path, change: impl FnOnce(&mut Package)) -> Operation {
     let reference = Reference::load(&folder.join("reference.bin")).unwrap();
     let mut package = Package::load(folder, &reference).unwrap();
     change(&mut package);
     let (package, expected) = (package.into(), std::sync::Arc::new(reference).into());
-    Task::Update(Update { package, expected, attempt: fastrand::u64(1..), soak: Duration::ZERO })
+    Operation::Update(Update {
+        package,
+        expected,
+        attempt: fastrand::u64(1..),
+        soak: Duration::ZERO,
+    })
 }
 
-const PATIENT: Patience = Patience { silence: PATIENCE, boot: PATIENCE };
+const PATIENT: Timeouts = Timeouts { silence: TIMEOUT, boot: TIMEOUT };
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_good_release_is_kept_and_a_crashing_one_rolled_back() {
-    let workshop = Workshop::with_device(&release(1)).unwrap();
-    let good = workshop.publish(&release(2), 2).unwrap();
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let good = update_rig.publish(&release(2), 2).unwrap();
     let crashing = updatable(3).running("crasher").with_scratch().build().unwrap();
-    let crashing = workshop.publish(&crashing, 3).unwrap();
-    let qemu = workshop.boot(Setup::default()).unwrap();
+    let crashing = update_rig.publish(&crashing, 3).unwrap();
+    let qemu = update_rig.boot(Setup::default()).unwrap();
     assert_ends(&update(&qemu, &good), "done", "it keeps version 2");
     let outcome = update(&qemu, &crashing);
     assert_ends(&outcome, "rolled_back", "workload crashed in ");
@@ -71,7 +76,7 @@ fn from_a_card_a_good_release_is_kept_and_a_crashing_one_rolled_back() {
     let function = crasher.symbol(crash["function"].as_str().unwrap()).unwrap();
     assert!((function.start..function.end).contains(&crash["pc"].as_u64().unwrap()), "{crash}");
     assert_eq!(crash["address"], crasher.symbol("crasher::crash").unwrap().start, "{crash}");
-    assert_ends(&update(&qemu, &workshop.path("v1")), "refused", "older version");
+    assert_ends(&update(&qemu, &update_rig.path("v1")), "refused", "older version");
     // The device file names the new release by now, and the counter has gone on.
     let json = attest(&qemu);
     assert!(json["verdict"] == "trusted" && json["boot_count"] == 4, "{json}");
@@ -80,14 +85,14 @@ fn from_a_card_a_good_release_is_kept_and_a_crashing_one_rolled_back() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_trial_that_hangs_is_ended_by_the_watchdog() {
-    let workshop = Workshop::with_device(&release(1)).unwrap();
-    let hanging = workshop.publish(&release(2), 2).unwrap();
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let hanging = update_rig.publish(&release(2), 2).unwrap();
     let mut loader = fs::read(hanging.join("loader.img")).unwrap();
     loader[..MACHINE.branch_to_self.len()].copy_from_slice(MACHINE.branch_to_self);
     fs::write(hanging.join("loader.img"), loader).unwrap();
-    workshop.sign("v2", "owner", 2).unwrap();
+    update_rig.sign("v2", "owner", 2).unwrap();
 
-    let mut qemu = workshop.boot(Setup::default()).unwrap();
+    let mut qemu = update_rig.boot(Setup::default()).unwrap();
     let mut command = qemu.verifier_command("update");
     let line = format!("update --release {}", hanging.display());
     let outcome = std::thread::spawn(move || outcome_through(&mut command, &line));
@@ -102,30 +107,30 @@ fn from_a_card_a_trial_that_hangs_is_ended_by_the_watchdog() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_hostile_network_can_neither_confirm_a_trial_nor_fake_that() {
-    let workshop = Workshop::with_device(&release(1)).unwrap();
-    let second = workshop.publish(&release(2), 2).unwrap();
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let second = update_rig.publish(&release(2), 2).unwrap();
     let third = updatable(3).replace("hydra:recovery ", r#"hydra:recovery trial_seconds="8" "#);
-    let third = workshop.publish(&third.with_intruders().build().unwrap(), 3).unwrap();
-    let qemu = workshop.boot(Setup::default()).unwrap();
+    let third = update_rig.publish(&third.with_intruders().build().unwrap(), 3).unwrap();
+    let qemu = update_rig.boot(Setup::default()).unwrap();
 
     // It lets one confirmation through, and then passes that on in place of any other. Whatever
     // the device answers is followed by the receipt that it gave for the first.
-    let (mut confirmation, mut receipt): (Option<Vec<u8>>, Option<Vec<u8>>) = (None, None);
+    let (mut confirmation, mut response): (Option<Vec<u8>>, Option<Vec<u8>>) = (None, None);
     let relay = Relay::through(qemu.address(), move |datagram| {
-        let name = |order: &[u8]| Sealed::<Order>::peek(order).map(|o| (o.session, o.number));
-        if verb_of(datagram) == Some(Verb::Confirm as u8) {
+        let name = |order: &[u8]| Sealed::<Command>::peek(order).map(|o| (o.session, o.number));
+        if opcode_of(datagram) == Some(Opcode::Confirm as u8) {
             return vec![confirmation.get_or_insert(datagram.into()).clone()];
         }
-        let answered = Sealed::<Receipt>::peek(datagram).map(|r| (r.session, r.number));
+        let answered = Sealed::<Response>::peek(datagram).map(|r| (r.session, r.number));
         if answered.is_some() && answered == confirmation.as_deref().and_then(name) {
-            receipt = Some(datagram.into());
+            response = Some(datagram.into());
         }
-        [datagram.into()].into_iter().chain(receipt.clone()).collect()
+        [datagram.into()].into_iter().chain(response.clone()).collect()
     })
     .unwrap();
     let update = |folder: &Path| {
         let line = format!("update --soak 0 --release {}", folder.display());
-        outcome_through(&mut relay.verifier_command("update", &workshop.path("v1")), &line)
+        outcome_through(&mut relay.verifier_command("update", &update_rig.path("v1")), &line)
     };
     assert_ends(&update(&second), "done", "it keeps version 2");
     assert_ends(&update(&third), "rolled_back", "no verifier confirmed it in time");
@@ -135,13 +140,13 @@ fn from_a_card_a_hostile_network_can_neither_confirm_a_trial_nor_fake_that() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
-    let workshop = Workshop::with_device(&release(1)).unwrap();
-    let (next, key) = (workshop.publish(&release(2), 2).unwrap(), workshop.path("owner.key"));
-    let qemu = workshop.boot_first_release(Setup::default()).unwrap();
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let (next, key) = (update_rig.publish(&release(2), 2).unwrap(), update_rig.path("owner.key"));
+    let qemu = update_rig.boot_first_release(Setup::default()).unwrap();
     let (device, boot_id) = (qemu.device().unwrap(), attest(&qemu)["boot_id"].clone());
     // The first 16 MiB and the backup area have the vault's store, which it may still be setting up.
     let card = || {
-        let mut card = fs::read(workshop.path("card.img")).unwrap();
+        let mut card = fs::read(update_rig.path("card.img")).unwrap();
         let store = Backup::WITH_SLOTS.store();
         card[store.start as usize * SECTOR..store.end as usize * SECTOR].fill(0);
         Sha256::digest(&card[16 << 20..])
@@ -155,14 +160,14 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
         let outcome = device.recover(&task, PATIENT, &mut |_| ()).unwrap();
         assert!(outcome.effect == Effect::Refused && outcome.reason.contains(why), "{outcome:?}");
     }
-    let Task::Update(Update { package, .. }) = task(&next, |_| ()) else { unreachable!() };
+    let Operation::Update(Update { package, .. }) = task(&next, |_| ()) else { unreachable!() };
     let mut manifest = package.signed.manifest;
     manifest.board = *b"odroidc4\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
     fs::write(next.join("release.sig"), sign_manifest(manifest, &key).unwrap().as_bytes()).unwrap();
     assert_ends(&update(&qemu, &next), "refused", "wrong board");
-    workshop.make_key("stranger").unwrap();
+    update_rig.make_key("stranger").unwrap();
     for (key, version, why) in [("stranger", 2, "wrong signature"), ("owner", 1, "older version")] {
-        workshop.sign("v2", key, version).unwrap();
+        update_rig.sign("v2", key, version).unwrap();
         assert_ends(&update(&qemu, &next), "refused", why);
     }
     let json = attest(&qemu);
@@ -173,14 +178,14 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_the_workload_misses_no_deadline_while_a_release_is_written() {
-    let workshop = Workshop::with_device(&release(1)).unwrap();
-    let table = workshop.path("noise.bin");
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let table = update_rig.path("noise.bin");
     fs::write(&table, noise(1 << 20, 0)).unwrap();
     let next = Variant::shipped().replace("tables.bin", table.to_str().unwrap());
-    let next = workshop.publish(&next.offering("update", "").build().unwrap(), 2).unwrap();
+    let next = update_rig.publish(&next.offering("update", "").build().unwrap(), 2).unwrap();
     // Its clock counts instructions, and the machine stops where it would reboot.
     let setup = Setup::default().with(COUNTING).with(&["-no-reboot", "-no-shutdown"]);
-    let qemu = workshop.boot_first_release(setup).unwrap();
+    let qemu = update_rig.boot_first_release(setup).unwrap();
     let (device, task, [first_tick, missed, _]) =
         (qemu.device().unwrap(), task(&next, |_| ()), telemetry(&qemu));
 
@@ -197,24 +202,24 @@ fn from_a_card_the_workload_misses_no_deadline_while_a_release_is_written() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
-    let workshop = Workshop::with_device(&release(1)).unwrap();
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
     let rounds = short_or_long(1, 8);
-    let (mut qemu, mut version) = (workshop.boot(Setup::default()).unwrap(), 1);
-    for verb in [Verb::Write, Verb::Activate, Verb::Confirm].repeat(rounds) {
+    let (mut qemu, mut version) = (update_rig.boot(Setup::default()).unwrap(), 1);
+    for opcode in [Opcode::Write, Opcode::Activate, Opcode::Confirm].repeat(rounds) {
         let running = qemu.device().unwrap().reference;
         let next = release(version + 1);
-        let folder = workshop.publish(&next, version + 1).unwrap();
+        let folder = update_rig.publish(&next, version + 1).unwrap();
         let (relay, passed) = Relay::recording(qemu.address()).unwrap();
-        let mut command = relay.verifier_command("update", &workshop.path("v1"));
+        let mut command = relay.verifier_command("update", &update_rig.path("v1"));
         command.args(["--soak", "0", "--timeout", "2m", "--release"]).arg(&folder);
         let mut verifier = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        while verb_of(&passed.recv_timeout(PATIENCE).unwrap()) != Some(verb as u8) {}
+        while opcode_of(&passed.recv_timeout(TIMEOUT).unwrap()) != Some(opcode as u8) {}
         // The verifier goes first, so that the device file stays as it is.
         verifier.kill().and_then(|()| verifier.wait()).unwrap();
         std::thread::sleep(Duration::from_micros(fastrand::u64(..20_000)));
         drop(qemu);
 
-        qemu = workshop.boot(Setup::default()).unwrap();
+        qemu = update_rig.boot(Setup::default()).unwrap();
         let mut device = qemu.device().unwrap();
         let is_new = hydra_tests::Probe::new(qemu.address(), &device.keys)
             .unwrap()
@@ -228,13 +233,13 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
         }
         let all = hydra_verifier::select::regions(&device.reference, None, None).unwrap();
         let attestation =
-            device.attest(hydra_verifier::Query::new(all), &mut Default::default(), PATIENCE);
-        assert_eq!(attestation.unwrap().verdict(), hydra_verifier::Verdict::Trusted, "{verb:?}");
+            device.attest(hydra_verifier::Query::new(all), &mut Default::default(), TIMEOUT);
+        assert_eq!(attestation.unwrap().verdict(), hydra_verifier::Verdict::Trusted, "{opcode:?}");
         println!(
-            "killed after {verb:?}: it runs the {} release",
+            "killed after {opcode:?}: it runs the {} release",
             if is_new { "new" } else { "old" }
         );
-        if is_new || verb == Verb::Confirm {
+        if is_new || opcode == Opcode::Confirm {
             assert_eq!(update(&qemu, &folder)["result"], "done");
             version += 1;
         }
@@ -246,10 +251,10 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
 fn from_a_card_qemu10_imx_slowly_writes_its_sd_card_resets_and_finds_that_no_trial_started() {
     let [first, second] =
         [1, 2].map(|pages| Variant { board: "imx8mp_evk", ..updatable(pages) }.build().unwrap());
-    let workshop = Workshop::with_device(&first).unwrap();
-    let second = workshop.publish(&second, 2).unwrap();
+    let update_rig = UpdateRig::with_device(&first).unwrap();
+    let second = update_rig.publish(&second, 2).unwrap();
     // There is no U-Boot for this model, so QEMU starts the first release again.
     let qemu =
-        workshop.boot_first_release(Setup { board: "imx8mp_evk", ..Setup::default() }).unwrap();
+        update_rig.boot_first_release(Setup { board: "imx8mp_evk", ..Setup::default() }).unwrap();
     assert_ends(&update(&qemu, &second), "rolled_back", "it never started");
 }

@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use aws_lc_rs::encoding::{AsDer, Pkcs8V1Der};
-use hydra_image::Release;
+use hydra_builder::Release;
 use hydra_tests::algorithms::Checker;
-use hydra_tests::puppet::{FIXED, Puppet};
-use hydra_tests::{COUNTING, Qemu, Secrets, Setup, Workshop, in_checkout, tool};
+use hydra_tests::scripted_client::{FIXED, ScriptedClient};
+use hydra_tests::{COUNTING, Qemu, Secrets, Setup, UpdateRig, in_checkout, tool};
 use hydra_vault_client::{Error, Flags, Kind, Request};
 use sha2::{Digest, Sha256};
 
@@ -19,18 +19,18 @@ use crate::rig::*;
 const NONCE: [u8; 32] = [0xab; _];
 
 static PUPPETS: LazyLock<Release> =
-    LazyLock::new(|| Variant::small().with_puppets().build().unwrap());
+    LazyLock::new(|| Variant::small().with_vault_clients().build().unwrap());
 
-fn puppets(qemu: &Qemu) -> [Puppet<'_>; 2] {
-    [0, 1].map(|number| Puppet(qemu, number))
+fn puppets(qemu: &Qemu) -> [ScriptedClient<'_>; 2] {
+    [0, 1].map(|number| ScriptedClient(qemu, number))
 }
 
 #[track_caller]
-fn ok(puppet: &Puppet, request: Request) -> Vec<u8> {
+fn ok(puppet: &ScriptedClient, request: Request) -> Vec<u8> {
     puppet.ask(&request).unwrap().unwrap()
 }
 
-fn refusal(puppet: &Puppet, request: Request) -> Option<Error> {
+fn refusal(puppet: &ScriptedClient, request: Request) -> Option<Error> {
     puppet.ask(&request).unwrap().err()
 }
 
@@ -50,7 +50,9 @@ fn evidence(device: &Booted, line: &str) -> String {
 fn check_algorithms(kinds: &[Kind]) {
     let device = boot(&PUPPETS);
     for kind in kinds {
-        Checker(&mut |request| Puppet(&device.qemu, 0).ask(request).unwrap()).check(*kind).unwrap();
+        Checker(&mut |request| ScriptedClient(&device.qemu, 0).ask(request).unwrap())
+            .check(*kind)
+            .unwrap();
     }
 }
 
@@ -91,7 +93,7 @@ fn a_key_works_only_for_a_clean_caller_and_again_after_a_reboot() {
     assert_ends(&healed, "done", "needs a reboot");
     assert_eq!(healed["needs_reboot"], serde_json::json!(["mallory"]));
     assert_eq!(refusal(&mallory, sign), Some(Error::Written));
-    ok(&Puppet(&device.power_cycle(&Setup::default()).qemu, 1), sign);
+    ok(&ScriptedClient(&device.power_cycle(&Setup::default()).qemu, 1), sign);
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn a_change_counts_until_a_reboot_for_each_domain_that_maps_it_and_for_an_item_t
     let fixed = |name: &str| format!(r#"<hydra:attestable name="fixed" mr="{name}_fixed"/>"#);
     let map = format!(r#"<map mr="shared" vaddr="{SHARED}"/>"#);
     let mut variant = Variant::small()
-        .with_puppets()
+        .with_vault_clients()
         .replace("<hydra:vault ", r#"<hydra:vault rehash_seconds="0" "#)
         .replace("</system>", r#"<memory_region name="shared" size="0x1000"/></system>"#)
         .replace(
@@ -151,7 +153,7 @@ fn a_damaged_store_is_mended_a_new_one_gets_no_secret_and_an_erase_needs_no_clie
     let device = boot(&PUPPETS);
     let file = device.folder.path().join("device.toml");
     let deliver = format!("secret --pd alice --name token --file {}", file.display());
-    let public = ok(&Puppet(&device.qemu, 0), Request::generate("key", Kind::P256));
+    let public = ok(&ScriptedClient(&device.qemu, 0), Request::generate("key", Kind::P256));
     assert_ends(&device.order(&deliver), "done", "is now enrolled");
 
     let flip_both = |card: &fs::File| {
@@ -162,7 +164,7 @@ fn a_damaged_store_is_mended_a_new_one_gets_no_secret_and_an_erase_needs_no_clie
         }
     };
     let device = with_card(device, flip_both, &Setup::default());
-    assert_eq!(ok(&Puppet(&device.qemu, 0), Request::public_key("key")), public);
+    assert_eq!(ok(&ScriptedClient(&device.qemu, 0), Request::public_key("key")), public);
 
     let install = |device: Booted, release: &Release| {
         release.write(device.folder.path()).unwrap();
@@ -172,7 +174,7 @@ fn a_damaged_store_is_mended_a_new_one_gets_no_secret_and_an_erase_needs_no_clie
     assert_ends(&device.order("erase --yes"), "done", "its vault is empty");
     let device = install(device, &PUPPETS);
     assert_eq!(
-        refusal(&Puppet(&device.qemu, 0), Request::public_key("key")),
+        refusal(&ScriptedClient(&device.qemu, 0), Request::public_key("key")),
         Some(Error::NotFound)
     );
     assert_ends(&device.order(&deliver), "done", "its vault holds");
@@ -184,7 +186,10 @@ fn a_damaged_store_is_mended_a_new_one_gets_no_secret_and_an_erase_needs_no_clie
     };
     let device = with_card(device, blank, &Setup::default());
     assert_ends(&device.order(&deliver), "refused", "another vault than the enrolled one");
-    assert_eq!(refusal(&Puppet(&device.qemu, 0), Request::secret("token")), Some(Error::NotFound));
+    assert_eq!(
+        refusal(&ScriptedClient(&device.qemu, 0), Request::secret("token")),
+        Some(Error::NotFound)
+    );
 }
 
 #[test]
@@ -276,19 +281,22 @@ fn while_a_long_key_is_made_no_deadline_is_missed_and_others_are_served() {
 #[ignore = "needs seL4"]
 fn without_entropy_or_a_card_it_says_so() {
     let device = boot_with(provision(&PUPPETS), &Setup { rng: false, ..Setup::default() });
-    assert_eq!(refusal(&Puppet(&device.qemu, 0), Request::random(1)), Some(Error::NoEntropy));
+    assert_eq!(
+        refusal(&ScriptedClient(&device.qemu, 0), Request::random(1)),
+        Some(Error::NoEntropy)
+    );
     let line = format!("--nonce {} --out eat", hex::encode(NONCE));
     let said = evidence(&device, &line);
     assert!(said.starts_with("inconclusive: its signing key was made without entropy"), "{said}");
 
     // Two boots from the same card have the same boot id.
-    ok(&Puppet(&device.qemu, 0), Request::import("key", Kind::Aes256, &[1; 32]));
+    ok(&ScriptedClient(&device.qemu, 0), Request::import("key", Kind::Aes256, &[1; 32]));
     let backup = fs::read(device.folder.path().join("counter.img")).unwrap();
     let (mut device, mut boot_ids, mut nonces) = (device, BTreeSet::new(), BTreeSet::new());
     for message in [b"a", b"b"] {
         let restore = |card: &fs::File| card.write_all_at(&backup, 0).unwrap();
         device = with_card(device, restore, &Setup { rng: false, ..Setup::default() });
-        let sealed = ok(&Puppet(&device.qemu, 0), Request::encrypt("key", message, b""));
+        let sealed = ok(&ScriptedClient(&device.qemu, 0), Request::encrypt("key", message, b""));
         nonces.insert(sealed[..12].to_vec());
         boot_ids.insert(device.attest(&[])["boot_id"].as_str().unwrap().to_owned());
     }
@@ -296,7 +304,7 @@ fn without_entropy_or_a_card_it_says_so() {
 
     let device = device.power_cycle(&Setup { counter: false, ..Setup::default() });
     assert_eq!(
-        refusal(&Puppet(&device.qemu, 0), Request::put("data", b"x")),
+        refusal(&ScriptedClient(&device.qemu, 0), Request::put("data", b"x")),
         Some(Error::StoreFailed)
     );
     assert_ends(&device.order("erase --yes"), "refused", "the card could not be read");
@@ -306,10 +314,10 @@ fn without_entropy_or_a_card_it_says_so() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_the_store_outlasts_a_fall_back_and_an_update_and_a_secret_does_not() {
-    let variant = || Variant::small().with_puppets().offering("update", "");
-    let workshop = Workshop::with_device(&variant().build().unwrap()).unwrap();
-    let mut qemu = workshop.boot(Setup::default()).unwrap();
-    let (alice, file) = (Puppet(&qemu, 0), workshop.path("owner.crt"));
+    let variant = || Variant::small().with_vault_clients().offering("update", "");
+    let update_rig = UpdateRig::with_device(&variant().build().unwrap()).unwrap();
+    let mut qemu = update_rig.boot(Setup::default()).unwrap();
+    let (alice, file) = (ScriptedClient(&qemu, 0), update_rig.path("owner.crt"));
     let public = ok(&alice, Request::generate("key", Kind::Ed25519).with(Flags::CLEAN));
     let line = format!("secret --pd alice --name token --file {}", file.display());
     assert_ends(&outcome_of(&qemu, &line), "done", "its vault holds token of alice");
@@ -317,19 +325,19 @@ fn from_a_card_the_store_outlasts_a_fall_back_and_an_update_and_a_secret_does_no
 
     let next = variant()
         .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
-    let next = workshop.publish(&next.build().unwrap(), 2).unwrap();
+    let next = update_rig.publish(&next.build().unwrap(), 2).unwrap();
 
     // The trial changes the store, and then loses power.
     let mut update = qemu.verifier_command("update");
     update.args(["--soak", "4m", "--timeout", "2m", "--release"]).arg(&next);
     let mut update = update.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     qemu.wait_for("HYDRA is ready").unwrap();
-    let alice = Puppet(&qemu, 0);
+    let alice = ScriptedClient(&qemu, 0);
     ok(&alice, Request::put("data", b"the trial's"));
     update.kill().and_then(|()| update.wait()).unwrap();
     drop(qemu);
-    let qemu = workshop.boot(Setup::default()).unwrap();
-    let alice = Puppet(&qemu, 0);
+    let qemu = update_rig.boot(Setup::default()).unwrap();
+    let alice = ScriptedClient(&qemu, 0);
     assert_ends(&outcome_of(&qemu, &line), "done", "its vault holds token of alice");
     assert_eq!(ok(&alice, Request::get("data")), b"the trial's");
 
@@ -346,7 +354,7 @@ fn openssl_accepts_each_certificate_request_and_the_evidence_vouches_for_it() {
     let (device, nonce) = (boot(&PUPPETS), hex::encode(NONCE));
     evidence(&device, "--public-key --out key.pem");
     for kind in [Kind::P256, Kind::Ed25519, Kind::Rsa2048] {
-        ok(&Puppet(&device.qemu, 0), Request::generate(&kind.to_string(), kind));
+        ok(&ScriptedClient(&device.qemu, 0), Request::generate(&kind.to_string(), kind));
         evidence(
             &device,
             &format!(
@@ -373,7 +381,7 @@ fn openssl_accepts_each_certificate_request_and_the_evidence_vouches_for_it() {
 #[ignore = "needs seL4 and pycose"]
 fn pycose_verifies_the_evidence_of_the_shipped_image_as_the_manual_shows() {
     let (device, nonce) = (boot(&SHIPPED), hex::encode(NONCE));
-    let manual = fs::read_to_string(in_checkout("docs/evidence.md")).unwrap();
+    let manual = fs::read_to_string(in_checkout("docs/guides/evidence.md")).unwrap();
     let script = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
     fs::write(device.folder.path().join("check.py"), script).unwrap();
     let expected = run(

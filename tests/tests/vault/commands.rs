@@ -6,11 +6,11 @@ use std::sync::MutexGuard;
 use std::thread;
 use std::time::Duration;
 
-use hydra_evidence::orders::{Arguments, Outcome, Status, Verb};
+use hydra_evidence::commands::{Arguments, Opcode, Outcome, Status};
 use hydra_evidence::token::Claims;
 use hydra_files::Reference;
 use hydra_manifest::Profile;
-use hydra_protocol::{DeviceKey, Keys, Order, Receipt};
+use hydra_protocol::{Command, DeviceKey, Keys, Response};
 use hydra_sim::{Card, Faults, Link, Server};
 use hydra_tests::tool;
 use p256::ecdsa::{SigningKey, VerifyingKey};
@@ -235,7 +235,7 @@ fn through_relay(
     line: &str,
     code: i32,
     text: &str,
-    mut change: impl FnMut(&Order, &mut [u8]),
+    mut change: impl FnMut(&Command, &mut [u8]),
 ) {
     let keys = Keys::new(&hydra_files::key::load(&desk.1.path().join("simulator.key")).unwrap());
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -247,10 +247,10 @@ fn through_relay(
         while !command.is_finished() {
             let Ok((length, peer)) = socket.recv_from(&mut buffer) else { continue };
             let Some(mut reply) = desk.device().handle(&buffer[..length], 0) else { continue };
-            if let Some(order) = keys.open::<Order>(&buffer[..length]) {
-                let mut receipt = *keys.open::<Receipt>(&reply).unwrap();
-                change(&order, &mut receipt.answer.payload);
-                reply = keys.seal(receipt).sealed().to_datagram();
+            if let Some(order) = keys.open::<Command>(&buffer[..length]) {
+                let mut response = *keys.open::<Response>(&reply).unwrap();
+                change(&order, &mut response.answer.payload);
+                reply = keys.seal(response).sealed().to_datagram();
             }
             socket.send_to(reply.as_bytes(), peer).unwrap();
         }
@@ -262,7 +262,7 @@ fn a_relay_that_has_the_device_key_cannot_put_its_own_key_in_the_vaults_place() 
     let desk = Desk::new();
     desk.enrol();
     through_relay(&desk, DELIVER, 4, "cannot sign with it", |order, payload| {
-        if order.verb == Verb::Status as u8 {
+        if order.opcode == Opcode::Status as u8 {
             Status::mut_from_prefix(payload).unwrap().0.boot_key[0] ^= 1;
         }
     });
@@ -280,16 +280,16 @@ fn a_vault_that_signs_no_boot_key_gets_a_secret_only_if_the_user_allows_that() {
     // The relay stands in for a vault of release 0.1.1, whose evidence lacks that one claim.
     let key = SigningKey::from_slice(&[7; 32]).unwrap();
     let mut token = Vec::new();
-    let mut as_earlier_vault = |order: &Order, payload: &mut [u8]| {
-        if order.verb == Verb::Status as u8 {
+    let mut as_earlier_vault = |order: &Command, payload: &mut [u8]| {
+        if order.opcode == Opcode::Status as u8 {
             let point = key.verifying_key().to_sec1_bytes();
             Status::mut_from_prefix(payload).unwrap().0.evidence_key.copy_from_slice(&point);
-        } else if order.verb == Verb::Evidence as u8 {
+        } else if order.opcode == Opcode::Evidence as u8 {
             let nonce =
                 Arguments::read_from_prefix(&order.payload).unwrap().0.input.items().to_vec();
             token = Claims { nonce, boot_key: None, ..claims.clone() }.sign(&key);
             Outcome::mut_from_prefix(payload).unwrap().0.length = (token.len() as u32).into();
-        } else if order.verb == Verb::Fetch as u8 {
+        } else if order.opcode == Opcode::Fetch as u8 {
             let offset = u32::from_le_bytes(*order.payload.first_chunk().unwrap()) as usize;
             payload.iter_mut().zip(&token[offset..]).for_each(|(to, from)| *to = *from);
         }

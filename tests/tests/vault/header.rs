@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use hydra_vault_client::{Error, Kind, Operation};
 
-const HEADER: &str = include_str!("../../../crates/vault-client/hydra_vault.h");
+const HEADER: &str = include_str!("../../../crates/client/vault-client/hydra_vault.h");
 
 fn assert_same<T: Copy + Debug>(name: &str, all: &[T], code: fn(T) -> i64) {
     let body = HEADER.split(&format!("enum {name} {{")).nth(1).unwrap().split("};").next().unwrap();

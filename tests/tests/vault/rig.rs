@@ -7,7 +7,7 @@ use hydra_protocol::DeviceKey;
 use hydra_recovery::card::AREA;
 pub use hydra_sim::Device;
 use hydra_sim::{example_release, example_vault};
-pub use hydra_tests::puppet::Answer;
+pub use hydra_tests::scripted_client::Answer;
 use hydra_vault_client::Entry;
 pub use hydra_vault_client::{Error, Flags, Kind, Request};
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use cryptoki_sys::CKR_DATA_LEN_RANGE;
 use hydra_token::messages::{
-    Description, Header, INPUT_BYTES, MESSAGE_BYTES, PIN_BYTES, Pass, Refusal, Role, Verb,
+    Description, Header, INPUT_BYTES, MESSAGE_BYTES, Opcode, PIN_BYTES, Pass, Refusal, Role,
 };
 use hydra_token_socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, receive, send};
 use rustix::process::{getegid, geteuid, getgid, getuid};
@@ -41,27 +41,27 @@ impl Token {
 
     /// An empty call.
     pub fn ping(&mut self) -> Result<()> {
-        self.call(Header::new(Verb::Ping), [&[]; _]).map(drop)
+        self.call(Header::new(Opcode::Ping), [&[]; _]).map(drop)
     }
 
     /// Its label, and the state of its PINs.
     pub fn describe(&mut self) -> Result<Description> {
-        self.call_for(Header::new(Verb::Describe), [&[]; _])
+        self.call_for(Header::new(Opcode::Describe), [&[]; _])
     }
 
     /// Sets it up, and destroys all that it holds. The label is padded with blanks.
     pub fn init(&mut self, officer_pin: &[u8], label: &[u8; 32]) -> Result<()> {
-        self.call(Header::new(Verb::InitToken), [new_pin(officer_pin)?, label, &[]]).map(drop)
+        self.call(Header::new(Opcode::InitToken), [new_pin(officer_pin)?, label, &[]]).map(drop)
     }
 
     /// For the officer: gives the user a PIN.
     pub fn init_pin(&mut self, pin: &[u8]) -> Result<()> {
-        self.call(Header::new(Verb::InitPin), [new_pin(pin)?, &[], &[]]).map(drop)
+        self.call(Header::new(Opcode::InitPin), [new_pin(pin)?, &[], &[]]).map(drop)
     }
 
     /// Changes the PIN of whoever is logged in, or else the user's.
     pub fn set_pin(&mut self, old: &[u8], new: &[u8]) -> Result<()> {
-        let header = as_role(Verb::SetPin, self.role().unwrap_or(Role::User));
+        let header = as_role(Opcode::SetPin, self.role().unwrap_or(Role::User));
         let pass = self.call_for(header, [old_pin(old)?, new_pin(new)?, &[]])?;
         self.login = self.login.map(|(role, _)| (role, pass));
         Ok(())
@@ -70,7 +70,7 @@ impl Token {
     /// Logs in.
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
         self.login =
-            Some((role, self.call_for(as_role(Verb::Login, role), [old_pin(pin)?, &[], &[]])?));
+            Some((role, self.call_for(as_role(Opcode::Login, role), [old_pin(pin)?, &[], &[]])?));
         Ok(())
     }
 
@@ -85,7 +85,8 @@ impl Token {
     /// Fills a buffer from the vault's generator.
     pub fn random(&mut self, buffer: &mut [u8]) -> Result<()> {
         buffer.chunks_mut(INPUT_BYTES).try_for_each(|part| {
-            let header = Header { number: (part.len() as u32).into(), ..Header::new(Verb::Random) };
+            let header =
+                Header { number: (part.len() as u32).into(), ..Header::new(Opcode::Random) };
             let bytes = self.call(header, [&[]; _])?;
             (bytes.len() == part.len())
                 .then(|| part.copy_from_slice(&bytes))
@@ -108,7 +109,7 @@ impl Token {
         let answer = Refusal::check(&reply);
         // A new PIN, or a restart of the token, ends every login.
         let is_for_role =
-            (self.role() == Some(Role::Officer)) == (header.verb == Verb::InitPin as u8);
+            (self.role() == Some(Role::Officer)) == (header.opcode == Opcode::InitPin as u8);
         if answer == Err(Refusal::NotLoggedIn) && is_for_role {
             self.logout();
         }
@@ -126,8 +127,8 @@ impl Token {
     }
 }
 
-fn as_role(verb: Verb, role: Role) -> Header {
-    Header { number: (role as u32).into(), ..Header::new(verb) }
+fn as_role(opcode: Opcode, role: Role) -> Header {
+    Header { number: (role as u32).into(), ..Header::new(opcode) }
 }
 
 fn new_pin(pin: &[u8]) -> Result<&[u8]> {

@@ -1,7 +1,7 @@
 //! Makes, finds, changes and uses the token's objects.
 
 use cryptoki_sys::*;
-use hydra_token::messages::{self, Header, INPUT_BYTES, Refusal, Verb, traits};
+use hydra_token::messages::{self, Header, INPUT_BYTES, Opcode, Refusal, traits};
 use hydra_vault_client::{Flags, Kind, Operation};
 
 use super::Token;
@@ -115,13 +115,13 @@ impl Token {
         let traits =
             TRAITS.into_iter().filter(|(which, _)| attributes.is(*which)).map(|(_, bit)| bit).sum();
         let (kind, key) = key.map_or((0, &[][..]), |(kind, key)| (kind as u8, key));
-        let header = Header { traits, kind, ..Header::new(Verb::Create) };
+        let header = Header { traits, kind, ..Header::new(Opcode::Create) };
         self.call_for(header, [&encoded(attributes)?, key, &[]]).map(u32::from_le_bytes)
     }
 
     /// The object with this id.
     pub fn read(&mut self, id: u32) -> Result<Object> {
-        let bytes = self.call(about(Verb::Read, id), [&[]; _])?;
+        let bytes = self.call(about(Opcode::Read, id), [&[]; _])?;
         let object = messages::Object::parse(&bytes).ok_or(Refusal::Malformed)?;
         let stored = Attributes::decode(object.attributes);
         let mut attributes = stored.clone();
@@ -136,7 +136,7 @@ impl Token {
 
     /// Every object that can be seen now, and has all that a template has.
     pub fn find(&mut self, template: &Attributes) -> Result<Vec<Object>> {
-        let (ids, mut found) = (self.call(Header::new(Verb::List), [&[]; _])?, Vec::new());
+        let (ids, mut found) = (self.call(Header::new(Opcode::List), [&[]; _])?, Vec::new());
         for id in ids.as_chunks().0 {
             match self.read(u32::from_le_bytes(*id)) {
                 Err(Error::Token(Refusal::NoObject | Refusal::NotLoggedIn)) => {}
@@ -154,12 +154,12 @@ impl Token {
         let changed = changes.iter().filter(|(which, _)| object.stored.get(*which).is_some());
         let stored =
             changed.fold(object.stored.clone(), |all, (which, value)| all.with(which, value));
-        self.call(about(Verb::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
+        self.call(about(Opcode::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
     }
 
     /// Destroys an object, whatever its attributes say.
     pub fn discard(&mut self, id: u32) -> Result<()> {
-        self.call(about(Verb::Destroy, id), [&[]; _]).map(drop)
+        self.call(about(Opcode::Destroy, id), [&[]; _]).map(drop)
     }
 
     /// The device's signed evidence, which describes this private key too.
@@ -177,7 +177,7 @@ impl Token {
         let header = Header {
             operation: operation as u8,
             number: (flags.0 as u32).into(),
-            ..about(Verb::Use, key.id)
+            ..about(Opcode::Use, key.id)
         };
         self.call(header, [first, second, &[]])
             .map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
@@ -195,7 +195,7 @@ impl Token {
             operation,
             number,
             kind: keys::kind(&key.attributes)? as u8,
-            ..Header::new(Verb::UsePublic)
+            ..Header::new(Opcode::UsePublic)
         };
         self.call(
             header,
@@ -204,8 +204,8 @@ impl Token {
     }
 }
 
-fn about(verb: Verb, id: u32) -> Header {
-    Header { object: id.into(), ..Header::new(verb) }
+fn about(opcode: Opcode, id: u32) -> Header {
+    Header { object: id.into(), ..Header::new(opcode) }
 }
 
 fn encoded(attributes: &Attributes) -> Result<Vec<u8>> {

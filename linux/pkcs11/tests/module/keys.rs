@@ -290,7 +290,7 @@ fn imported_keys_work_and_no_private_key_can_be_read() {
 
 #[test]
 fn the_token_itself_refuses_a_use_that_a_key_was_not_made_for() {
-    use hydra_token::messages::{Header, Refusal, Verb};
+    use hydra_token::messages::{Header, Opcode, Refusal};
     let rig = Rig::new();
     let session = &rig.user();
     let (_, key) = generate(session, P256, &[Attribute::Token(true), Attribute::Derive(true)]);
@@ -314,7 +314,7 @@ fn the_token_itself_refuses_a_use_that_a_key_was_not_made_for() {
         .map(Vec::from)
     };
     let login = |role: u32, pin: &str| {
-        ask(Header { number: role.into(), ..Header::new(Verb::Login) }, pin.as_bytes()).unwrap()
+        ask(Header { number: role.into(), ..Header::new(Opcode::Login) }, pin.as_bytes()).unwrap()
     };
     let operation = hydra_vault_client::Operation::Sign as u8;
     for (pass, expected) in [
@@ -326,7 +326,7 @@ fn the_token_itself_refuses_a_use_that_a_key_was_not_made_for() {
             pass: pass.try_into().unwrap(),
             object: (key.handle() as u32).into(),
             operation,
-            ..Header::new(Verb::Use)
+            ..Header::new(Opcode::Use)
         };
         assert_eq!(ask(header, MESSAGE), Err(expected));
     }

@@ -83,9 +83,12 @@ fn a_card_that_cannot_count_a_try_does_not_tell_a_right_pin_from_a_wrong_one() {
     let mut device = rig.device().clone();
     device.vault_hardware().card.cut = Some((writes, 0));
     let login = |device: &mut hydra_sim::Device, pin: &[u8]| {
-        use hydra_token::messages::{Header, Verb};
-        let header =
-            Header { number: 1.into(), lengths: [4.into(), 0.into()], ..Header::new(Verb::Login) };
+        use hydra_token::messages::{Header, Opcode};
+        let header = Header {
+            number: 1.into(),
+            lengths: [4.into(), 0.into()],
+            ..Header::new(Opcode::Login)
+        };
         device.ask_token(&[zerocopy::IntoBytes::as_bytes(&header), pin].concat()).unwrap()
     };
     let store_failed = [hydra_vault_client::Error::StoreFailed as u8];

@@ -23,9 +23,9 @@ struct Panel {
     mailbox: Mailbox,
 }
 
-hydra_microkit::domain!(Puppet);
+hydra_microkit::domain!(ScriptedClient);
 
-struct Puppet {
+struct ScriptedClient {
     panel: &'static Panel,
     vault: Vault,
     clock: Clock,
@@ -34,7 +34,7 @@ struct Puppet {
     rng: fastrand::Rng,
 }
 
-impl Domain for Puppet {
+impl Domain for ScriptedClient {
     fn init() -> Self {
         // SAFETY: The test maps enough, and a panel is all atomics.
         let panel = unsafe { mapping!("panel").into_raw().cast().as_ref() };
@@ -66,7 +66,7 @@ impl Domain for Puppet {
     }
 }
 
-impl Puppet {
+impl ScriptedClient {
     fn relay(&mut self, number: u64) {
         let (panel, mut buffer) = (self.panel, [0; DATA_BYTES]);
         if let Some(start_ns) = self.start_ns {

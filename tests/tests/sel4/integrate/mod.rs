@@ -21,7 +21,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hydra_image::Program;
+use hydra_builder::Program;
 use hydra_tests::{MACHINE, Qemu, Setup, in_checkout, programs, tool, verifier_command};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Recovery for a system in C, from a few lines of `attest.toml`.
 
-use hydra_tests::Workshop;
+use hydra_tests::UpdateRig;
 
 use super::*;
 use crate::rig::{assert_ends, outcome_through};
@@ -30,15 +30,16 @@ fn example(file: &str) -> String {
 #[test]
 #[ignore = "needs seL4, U-Boot and a C compiler"]
 fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_c() {
-    let (project, workshop, source) = (Project::new(), Workshop::new().unwrap(), example("pump.c"));
+    let (project, update_rig, source) =
+        (Project::new(), UpdateRig::new().unwrap(), example("pump.c"));
     integrate(&project, &source, ATTEST).unwrap();
     project.write("trim", [9, 1, 0, 0]);
     project.provision("a", "--data pump/trim=trim");
     let (program, device) = (project.program("pump.elf"), project.path("fleet/a"));
-    fs::rename(project.path("v1"), workshop.path("v1")).unwrap();
-    workshop.sign("v1", "owner", 1).unwrap();
-    workshop.make_card("v1", device.to_str().unwrap()).unwrap();
-    let qemu = workshop.boot(Setup::default()).unwrap();
+    fs::rename(project.path("v1"), update_rig.path("v1")).unwrap();
+    update_rig.sign("v1", "owner", 1).unwrap();
+    update_rig.make_card("v1", device.to_str().unwrap()).unwrap();
+    let qemu = update_rig.boot(Setup::default()).unwrap();
     let order = |line: &str| {
         let mut command = verifier_command(line.split(' ').next().unwrap(), &device);
         outcome_through(command.args(["--address", &qemu.address().to_string()]), line)
@@ -56,9 +57,9 @@ fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_
     let longer = source + "const char table[5000] = {1};";
     integrate(&project, &longer, ATTEST).unwrap();
     assert_ne!(project.program("pump.elf").symbol("trim").unwrap().start, trim);
-    fs::rename(project.path("v1"), workshop.path("v2")).unwrap();
-    workshop.sign("v2", "owner", 2).unwrap();
-    let line = format!("update --soak 0 --release {}", workshop.path("v2").display());
+    fs::rename(project.path("v1"), update_rig.path("v2")).unwrap();
+    update_rig.sign("v2", "owner", 2).unwrap();
+    let line = format!("update --soak 0 --release {}", update_rig.path("v2").display());
     assert_ends(&order(&line), "done", "it keeps version 2");
     assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
 }

@@ -31,7 +31,7 @@ fn keeps_ticking(qemu: &Qemu, program: &Program) {
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn the_guide_works_as_written_in_c() {
-    let guide = fs::read_to_string(in_checkout("docs/integrate.md")).unwrap();
+    let guide = fs::read_to_string(in_checkout("docs/guides/integrate.md")).unwrap();
     assert!(guide.contains(&fs::read_to_string(in_checkout("examples/pump/attest.toml")).unwrap()));
     let blocks = guide.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
     let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();

@@ -1,4 +1,4 @@
-//! Systems that others wrote and built. `docs/testing.md` says what each folder holds.
+//! Systems that others wrote and built. `docs/design/testing.md` says what each folder holds.
 //!
 //! Each goes through `init` and `integrate` untouched, does its own job, and is attested.
 

@@ -1,6 +1,6 @@
 //! A trial knows whether the application works, with the declarations that `init` writes.
 
-use hydra_tests::Workshop;
+use hydra_tests::UpdateRig;
 
 use super::*;
 use crate::rig::{assert_ends, outcome_through};
@@ -8,13 +8,13 @@ use crate::rig::{assert_ends, outcome_through};
 /// A device that U-Boot starts from its card, and the releases that are made for it.
 pub struct Trials {
     pub project: Project,
-    workshop: Workshop,
+    update_rig: UpdateRig,
     version: u64,
 }
 
 impl Trials {
     pub fn new(project: Project) -> Self {
-        Self { project, workshop: Workshop::new().unwrap(), version: 0 }
+        Self { project, update_rig: UpdateRig::new().unwrap(), version: 0 }
     }
 
     /// Integrates a system into the folder `v1`, with the file that `init` writes and its advice on
@@ -37,17 +37,17 @@ impl Trials {
     fn publish(&mut self) -> PathBuf {
         self.version += 1;
         let name = format!("v{}", self.version);
-        fs::rename(self.project.path("v1"), self.workshop.path(&name)).unwrap();
-        self.workshop.sign(&name, "owner", self.version).unwrap();
-        self.workshop.path(&name)
+        fs::rename(self.project.path("v1"), self.update_rig.path(&name)).unwrap();
+        self.update_rig.sign(&name, "owner", self.version).unwrap();
+        self.update_rig.path(&name)
     }
 
     /// Puts what was integrated last on the card of the device `a`, and boots that.
     pub fn boot(&mut self, provision: &str, setup: Setup) -> Qemu {
         self.project.provision("a", provision);
         self.publish();
-        self.workshop.make_card("v1", self.project.path("fleet/a").to_str().unwrap()).unwrap();
-        self.workshop.boot(Setup { config: self.project.config, ..setup }).unwrap()
+        self.update_rig.make_card("v1", self.project.path("fleet/a").to_str().unwrap()).unwrap();
+        self.update_rig.boot(Setup { config: self.project.config, ..setup }).unwrap()
     }
 
     /// Updates the device to what was integrated last, with the default settings.

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, key};
 use hydra_verifier::fleet::model::{Filter, FleetVerdict, word};
-use hydra_verifier::recovery::Patience;
+use hydra_verifier::recovery::Timeouts;
 use hydra_verifier::{Device, Error, Selection, select};
 use serde::Serialize;
 
@@ -87,7 +87,7 @@ impl From<FilterArguments> for Filter {
 
 /// How long to wait for a device that has been told to do something.
 #[derive(Args, Clone, Copy)]
-pub struct PatienceArguments {
+pub struct TimeoutArguments {
     /// Give up on a device that is silent for this long
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     timeout: Duration,
@@ -96,8 +96,8 @@ pub struct PatienceArguments {
     boot_time: Duration,
 }
 
-impl From<PatienceArguments> for Patience {
-    fn from(PatienceArguments { timeout, boot_time }: PatienceArguments) -> Self {
+impl From<TimeoutArguments> for Timeouts {
+    fn from(TimeoutArguments { timeout, boot_time }: TimeoutArguments) -> Self {
         Self { silence: timeout, boot: boot_time }
     }
 }

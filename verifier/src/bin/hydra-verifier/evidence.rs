@@ -11,7 +11,7 @@ use hydra_verifier::fleet::model::word;
 use hydra_verifier::fleet::pem;
 use hydra_verifier::recovery::Outcome;
 use hydra_verifier::vault::{
-    Appraisal, Appraiser, EnrolmentFile, Fingerprint, Item, KeyFacts, Stranger, Wanted,
+    Appraisal, Appraiser, EnrolmentFile, Fingerprint, Item, KeyFacts, VaultMismatch, Wanted,
 };
 use hydra_verifier::{Device, Platform, Verdict};
 use x509_cert::der::pem::{LineEnding, encode_string};
@@ -128,7 +128,7 @@ impl Evidence {
         let mut fetched = <[Vec<u8>; 3]>::default();
         for (wanted, bytes) in wanted.iter().zip(&mut fetched) {
             match wanted
-                .map(|wanted| device.fetch(&wanted, self.how.patience.into()))
+                .map(|wanted| device.fetch(&wanted, self.how.timeouts.into()))
                 .transpose()?
             {
                 Some(Err(outcome)) => return Ok(Err(outcome)),
@@ -160,12 +160,12 @@ impl Evidence {
     }
 
     /// Enrols the vault that has answered, if the device has none yet. Warns if it has another.
-    fn enrol(&self, shown: Fingerprint) -> Result<Option<Stranger>> {
+    fn enrol(&self, shown: Fingerprint) -> Result<Option<VaultMismatch>> {
         let file = EnrolmentFile::beside(&self.device);
         match file.load()? {
             Some(enrolled) if enrolled != shown => {
-                output::warn(Stranger::OtherKey(shown).to_string());
-                return Ok(Some(Stranger::OtherKey(shown)));
+                output::warn(VaultMismatch::OtherKey(shown).to_string());
+                return Ok(Some(VaultMismatch::OtherKey(shown)));
             }
             Some(_) => {}
             // No secret is at stake here, so a folder that cannot be written stops nothing.

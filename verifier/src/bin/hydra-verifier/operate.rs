@@ -51,8 +51,8 @@ impl Devices {
 }
 
 impl Done {
-    /// `verb` is what a dry run would do, and `past` starts the sentence about a real one.
-    pub fn report(&self, verb: &str, past: &str, advice: &str) -> Result<()> {
+    /// `opcode` is what a dry run would do, and `past` starts the sentence about a real one.
+    pub fn report(&self, opcode: &str, past: &str, advice: &str) -> Result<()> {
         self.format.print(&self.acted, |table, Acted { dry_run, devices, skipped, .. }| {
             let whom = match &devices[..] {
                 [id] => id.clone(),
@@ -60,7 +60,7 @@ impl Done {
             };
             if *dry_run {
                 devices.iter().for_each(|id| table.row(&[id]));
-                table.row(&[&format!("That would {verb} {whom}. Nothing was changed.")]);
+                table.row(&[&format!("That would {opcode} {whom}. Nothing was changed.")]);
             } else {
                 table.row(&[&format!(
                     "{past} {whom}.{}",

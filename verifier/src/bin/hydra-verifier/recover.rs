@@ -8,8 +8,8 @@ use clap::Args;
 use hydra_files::typed::{Address, printable};
 use hydra_files::{DeviceFile, Package, terminal};
 use hydra_verifier::fleet::model::Work;
-use hydra_verifier::fleet::{Database, JobOrder, Selection, SignedRelease};
-use hydra_verifier::recovery::{Effect, Task, Update as UpdateTask};
+use hydra_verifier::fleet::{Database, JobRequest, Selection, SignedRelease};
+use hydra_verifier::recovery::{Effect, Operation, Update as UpdateOperation};
 use hydra_verifier::text::count;
 
 use crate::arguments::Soak;
@@ -67,10 +67,10 @@ pub struct Feed {
 impl Targets {
     /// Like each `run` here, it returns the exit code.
     pub fn reset(self, db: OpenDatabase) -> Result<u8> {
-        self.run(db, Task::Reset, Work::Reset)
+        self.run(db, Operation::Reset, Work::Reset)
     }
 
-    fn run(self, db: OpenDatabase, task: Task, work: Work) -> Result<u8> {
+    fn run(self, db: OpenDatabase, task: Operation, work: Work) -> Result<u8> {
         match &self.device {
             Some(path) => {
                 self.how.at_device(path, &load(path, &self.address, None)?, &self.appraisal, &task)
@@ -88,9 +88,11 @@ impl Targets {
         confirm: impl FnOnce(&[String]) -> Result<()>,
     ) -> Result<u8> {
         let (selection, patience, format) =
-            (self.selection().context(NO_TARGET)?, self.how.patience.into(), &self.how.format);
-        let (mut order, mut fleet) =
-            (JobOrder { work, release, selection, patience, dry_run: true }, db.open()?);
+            (self.selection().context(NO_TARGET)?, self.how.timeouts.into(), &self.how.format);
+        let (mut order, mut fleet) = (
+            JobRequest { work, release, selection, timeouts: patience, dry_run: true },
+            db.open()?,
+        );
         let planned = fleet.order(&order)?.0;
         planned
             .skipped
@@ -128,7 +130,7 @@ impl Targets {
 
 impl Heal {
     pub fn run(self, db: OpenDatabase) -> Result<u8> {
-        self.targets.run(db, Task::Heal(self.pd.clone()), Work::Heal(self.pd))
+        self.targets.run(db, Operation::Heal(self.pd.clone()), Work::Heal(self.pd))
     }
 }
 
@@ -154,7 +156,7 @@ impl Erase {
         if !names.is_empty() {
             ask(format!("{} at {}", names.join(", "), device.address))?;
         }
-        targets.how.at_device(path, &device, &targets.appraisal, &Task::Erase)
+        targets.how.at_device(path, &device, &targets.appraisal, &Operation::Erase)
     }
 }
 
@@ -183,7 +185,12 @@ impl Update {
             path,
             &device,
             &targets.appraisal,
-            &Task::Update(UpdateTask { package, expected: expected.into(), attempt, soak }),
+            &Operation::Update(UpdateOperation {
+                package,
+                expected: expected.into(),
+                attempt,
+                soak,
+            }),
         )?;
         if outcome.effect == Effect::Shown
             && is_other
@@ -199,6 +206,6 @@ impl Update {
 impl Feed {
     pub fn run(self) -> Result<u8> {
         let device = load(&self.device, &self.address, None)?;
-        self.how.at_device(&self.device, &device, &self.appraisal, &Task::Feed)
+        self.how.at_device(&self.device, &device, &self.appraisal, &Operation::Feed)
     }
 }

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use hydra_verifier::fleet::model::{RolloutPlan, RolloutState, StagedRollout, StagedStatus, word};
 use hydra_verifier::fleet::{Database, Edit, SignedRelease};
 
-use crate::arguments::{PatienceArguments, Soak, duration_or_zero};
+use crate::arguments::{Soak, TimeoutArguments, duration_or_zero};
 use crate::output::{Format, Table, warn};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -74,7 +74,7 @@ pub struct Start {
     #[command(flatten)]
     soak: Soak,
     #[command(flatten)]
-    patience: PatienceArguments,
+    patience: TimeoutArguments,
     #[command(flatten)]
     format: Format,
 }
@@ -144,7 +144,7 @@ impl Start {
                 most_failures_percent,
                 wait,
                 soak,
-                patience: self.patience.into(),
+                timeouts: self.patience.into(),
             };
             edit.start_rollout(&self.group, &release, plan)
         })

@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args};
 use hydra_files::{DeviceFile, WriteCursor};
 use hydra_verifier::fleet::model::SecretStatus;
 use hydra_verifier::fleet::{Acted, Edit, Fleet};
-use hydra_verifier::recovery::{Outcome, Patience};
+use hydra_verifier::recovery::{Outcome, Timeouts};
 use hydra_verifier::text::count;
 use hydra_verifier::vault::{EnrolmentFile, Fingerprint, Item, SECRET_BYTES, Secret, Wanted};
 
@@ -54,7 +54,7 @@ impl Arguments {
             return accept(vault, &targets, db);
         }
         let Some((pd, name)) = pd.zip(name) else { return list(&mut db()?.open()?, &targets) };
-        let (item, patience) = (Item::new(&pd, &name)?, Patience::from(targets.how.patience));
+        let (item, patience) = (Item::new(&pd, &name)?, Timeouts::from(targets.how.timeouts));
         let read = |path: &Path, item: &Item| {
             read(path, item).map(|secret| secret.allowing_unsigned_key(self.allow_unsigned_key))
         };
@@ -100,7 +100,7 @@ impl Arguments {
 /// Delivers to the device with this file. The first vault that answers for it is enrolled.
 fn deliver(path: &Path, targets: &Targets, secret: &Secret) -> Result<Outcome> {
     let device = load(path, &targets.address, None)?;
-    let patience = targets.how.patience.into();
+    let patience = targets.how.timeouts.into();
     let file = EnrolmentFile::beside(path);
     let cursor = WriteCursor::load(&targets.appraisal.cursor_file(path))?;
     let deliver =

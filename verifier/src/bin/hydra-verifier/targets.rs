@@ -9,11 +9,11 @@ use hydra_files::DeviceFile;
 use hydra_files::typed::Address;
 use hydra_verifier::fleet::model::Filter;
 use hydra_verifier::fleet::{Database, JobResult, Selection};
-use hydra_verifier::recovery::{Effect, Outcome, Task};
+use hydra_verifier::recovery::{Effect, Operation, Outcome};
 use hydra_verifier::text::{places, size};
 use hydra_verifier::{Device, WriteCursor};
 
-use crate::arguments::{FilterArguments, PatienceArguments, warn_if_exposed};
+use crate::arguments::{FilterArguments, TimeoutArguments, warn_if_exposed};
 use crate::attest::AppraisalArguments;
 use crate::output::{Format, Table};
 use crate::progress::Display;
@@ -49,7 +49,7 @@ pub struct Targets {
 #[derive(Args)]
 pub struct How {
     #[command(flatten)]
-    pub patience: PatienceArguments,
+    pub timeouts: TimeoutArguments,
     #[command(flatten)]
     pub format: Format,
 }
@@ -73,7 +73,7 @@ impl How {
         path: &Path,
         device: &Device,
         appraisal: &AppraisalArguments,
-        task: &Task,
+        task: &Operation,
     ) -> Result<u8> {
         self.report(&self.carry_out(path, device, appraisal, task)?)
     }
@@ -83,14 +83,14 @@ impl How {
         path: &Path,
         device: &Device,
         appraisal: &AppraisalArguments,
-        task: &Task,
+        task: &Operation,
     ) -> Result<Outcome> {
         let cursor = WriteCursor::load(&appraisal.cursor_file(path))?;
         let mut display = Display::of_one_device();
         let mut show = |progress| display.show(progress);
         Ok(device.recover_with(
             task,
-            self.patience.into(),
+            self.timeouts.into(),
             cursor,
             appraisal.load_time,
             &mut show,

@@ -10,7 +10,7 @@ use hydra_files::terminal;
 use hydra_verifier::Algorithm;
 use hydra_verifier::fleet::Database;
 use hydra_verifier::fleet::model::{Remedy, Work};
-use hydra_verifier::fleet::secrets::{Tokens, WebhookSecret};
+use hydra_verifier::fleet::secrets::{ApiTokens, WebhookSecret};
 use hydra_verifier::fleet::watch::{Settings, Watcher, Webhook};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -194,8 +194,8 @@ impl Options {
         watcher.run_until(stop).await
     }
 
-    fn secrets(&self, had_first_webhook: bool) -> Result<(Tokens, Option<WebhookSecret>)> {
-        let tokens = Tokens::load(self.token_file.as_deref(), &self.operator_token_file)?;
+    fn secrets(&self, had_first_webhook: bool) -> Result<(ApiTokens, Option<WebhookSecret>)> {
+        let tokens = ApiTokens::load(self.token_file.as_deref(), &self.operator_token_file)?;
         let secret = self.webhook_secret_file.as_deref().map(WebhookSecret::load).transpose()?;
         if let Some(flaw) = secret.as_ref().and_then(|secret| secret.flaw.as_ref()) {
             // A receiver that was set up for the first release must not lose its alerts.
@@ -212,7 +212,7 @@ impl Options {
         Ok((tokens, secret))
     }
 
-    fn settings(&self, tokens: watch::Receiver<Tokens>) -> Result<Settings> {
+    fn settings(&self, tokens: watch::Receiver<ApiTokens>) -> Result<Settings> {
         let Self { period, full_pass, timeout, load_time, debounce, keep, keep_events, .. } = *self;
         let expiry = self.expiry.unwrap_or(2 * period + timeout);
         ensure!(

@@ -14,7 +14,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 const PLACE: &str = "/sys/firmware/devicetree/base/hydra-link/reg";
 
 /// Making an RSA key takes longest, and never nearly this long.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The bounds of a pause between two looks. The TEE cannot interrupt Linux.
 const PAUSES: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(50)];
@@ -28,7 +28,7 @@ pub struct Link {
 impl Link {
     pub fn open() -> Result<Self> {
         let place = fs::read(PLACE).with_context(|| {
-            format!("this machine has no link to a TEE at {PLACE}; see docs/linux.md")
+            format!("this machine has no link to a TEE at {PLACE}; see docs/guides/linux.md")
         })?;
         let numbers = Vec::from_iter(place.as_chunks().0.iter().copied().map(u64::from_be_bytes));
         ensure!(
@@ -70,7 +70,7 @@ impl Link {
     fn wait(&self) -> io::Result<()> {
         let start = Instant::now();
         while self.mailbox.waiting().is_some() {
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > TIMEOUT {
                 return Err(io::Error::other(
                     "the TEE does not answer; was its image built with [linux]?",
                 ));

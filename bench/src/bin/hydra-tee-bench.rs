@@ -1,0 +1,72 @@
+//! `make tee-bench`: what the vault costs Linux, by the host's clock. `docs/reference/performance.md` says what that can show.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use hydra_rig::tee::{MODULE, PIN, Pair, Tee};
+
+const SOFTHSM: &str = "/usr/lib/riscv64-linux-gnu/softhsm/libsofthsm2.so";
+
+/// How often the TEE is made busy and idle in turn.
+const ROUNDS: usize = 225;
+
+fn main() -> Result<()> {
+    let built = std::env::args().nth(1).context("usage: hydra-tee-bench FOLDER")?;
+    let tee = Tee::new(built.as_ref())?;
+    let mut pair = tee.boot()?;
+    pair.ok("hydra-tee init")?;
+    operations(&mut pair)?;
+    throughput(&mut pair)
+}
+
+/// Runs `hydra-guest`, which prints `NAME=NUMBER` on each line.
+fn figures(pair: &mut Pair, arguments: &str) -> Result<Vec<(String, f64)>> {
+    let figure = |line: &str| {
+        line.split_once('=').and_then(|(name, number)| Some((name.into(), number.parse().ok()?)))
+    };
+    Ok(pair.ok(&format!("hydra-guest {arguments}"))?.lines().filter_map(figure).collect())
+}
+
+fn operations(pair: &mut Pair) -> Result<()> {
+    pair.ok("mkdir tokens && echo directories.tokendir = /tmp/tokens >softhsm.conf && export SOFTHSM2_CONF=/tmp/softhsm.conf")?;
+    let tool = format!("pkcs11-tool --module {SOFTHSM} --so-pin 12345678");
+    pair.ok(&format!("{tool} --init-token --label soft && {tool} --token-label soft --login --init-pin --pin {PIN}"))?;
+    let theirs = BTreeMap::from_iter(figures(pair, &format!("operations {SOFTHSM} {PIN}"))?);
+    println!("| From Linux, in ms | HYDRA | SoftHSM |\n|---|--:|--:|");
+    for (name, ours) in
+        [figures(pair, "empty")?, figures(pair, &format!("operations {MODULE} {PIN}"))?].concat()
+    {
+        let theirs =
+            theirs.get(&name).map_or(String::new(), |time| format!("{:.1}", time / 1000.0));
+        println!("| {name} | {:.1} | {theirs} |", ours / 1000.0);
+    }
+    Ok(())
+}
+
+/// Each busy round is compared with the idle ones on either side, since the host's speed drifts.
+fn throughput(pair: &mut Pair) -> Result<()> {
+    let (mut idle, mut losses) = (figures(pair, "loads")?, BTreeMap::<String, Vec<f64>>::new());
+    for _ in 0..ROUNDS {
+        pair.type_line(&format!("hydra-guest busy {MODULE} {PIN} &"))?;
+        pair.read_until(|line| line.trim() == "busy")?;
+        let busy = figures(pair, "loads")?;
+        // The answer to this comes once the last key has been made.
+        pair.ok("kill $! && hydra-tee random 1")?;
+        let before = std::mem::replace(&mut idle, figures(pair, "loads")?);
+        for (((name, busy), (_, before)), (_, after)) in busy.into_iter().zip(before).zip(&idle) {
+            losses.entry(name).or_default().push(100.0 - 200.0 * busy / (before + after));
+        }
+    }
+    println!(
+        "\n| Linux's work | KiB/s, with the TEE idle | Lost with it busy: median | Its 95% interval |\n|---|--:|--:|--:|"
+    );
+    for (name, rate) in idle {
+        let lost = losses.get_mut(&name).context("a load was not measured")?;
+        lost.sort_by(f64::total_cmp);
+        // The true median lies within the square root of the count, in ranks, 95 times in 100.
+        let (middle, spread) = (ROUNDS / 2, ROUNDS.isqrt());
+        let [low, median, high] = [middle - spread, middle, middle + spread].map(|rank| lost[rank]);
+        println!("| {name} | {rate:.0} | {median:.1}% | {low:.1} to {high:.1}% |");
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! From an authentic, fresh request to its report.
+
+use core::borrow::Borrow;
+
+use hydra_locking::{BATCH, Mechanism, Page, Run};
+use hydra_manifest::Targets;
+use hydra_protocol::{
+    Authentic, Extent, Output, PAGE, RefusalCause, Report, Request, Shuffle, Status,
+};
+use hydra_tree::{Digest, Node};
+
+use crate::forest::IncrementalAttestation;
+use crate::{Attester, Machine, all_faults};
+
+/// Room for the private copy of the pages being measured. It holds nothing between requests.
+#[repr(align(64))]
+pub struct Buffer(pub(crate) [Page; BATCH]);
+
+impl Buffer {
+    /// A blank one.
+    pub const NEW: Self = Self([[0; PAGE]; BATCH]);
+}
+
+impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
+    pub(crate) fn measure<M: Machine>(
+        &mut self,
+        request: &Authentic<Request>,
+        taken_ns: u64,
+        machine: &mut M,
+        Buffer(buffer): &mut Buffer,
+    ) -> Result<Report, RefusalCause> {
+        let query = request
+            .query()
+            .filter(|query| query.mac.is_offered())
+            .ok_or(RefusalCause::Unsupported)?;
+        let targets = self.targets.borrow();
+        targets.profile.permits(&query)?;
+        let regions = targets.regions.items();
+        let extents = query.selection.extents(regions)?;
+        if !self.rate.admit(taken_ns) {
+            return Err(RefusalCause::RateLimited);
+        }
+
+        let mechanism = Mechanism::of(query.lock);
+        let mut run = Run::begin(machine, regions, buffer, mechanism, &query)?
+            .leaving_out(targets.holes.items());
+        self.measurements += 1;
+        if mechanism.is_some() {
+            self.holder = (query.hold_ms > 0).then_some(*request.sealed().tag());
+        }
+
+        let mut look = IncrementalAttestation::new(self.measurements, taken_ns);
+        let length = |extent: Extent| match query.incremental {
+            Some(_) => size_of::<Digest>() as u64,
+            None => extent.offsets.len() as u64,
+        };
+        let length = extents.clone().map(length).sum();
+        let mut mac = self.keys.measurement(request, query.mac, length);
+        if let Some(max_age_s) = query.incremental {
+            self.forest.note_writes(regions, &mut run, look.number);
+            for number in extents.map(|extent| extent.region) {
+                // Nothing records the writes to an unlocked region, so none of its digests lasts.
+                let max_age_s =
+                    if targets.unlocked.get() >> number & 1 == 1 { 0 } else { max_age_s };
+                mac.update(&self.forest.update(regions, number, &mut run, max_age_s, &mut look));
+            }
+        } else {
+            look.bytes = length;
+            let shuffle = query.shuffle.then(|| self.keys.shuffle(request));
+            for extent in Shuffle::order(shuffle.as_ref(), extents, regions) {
+                run.read(&extent, |bytes| mac.update(bytes));
+            }
+        }
+
+        let consistency = run.finish();
+        let complete = consistency.status == Status::Complete as u8;
+        let health = machine.health();
+        Ok(Report {
+            platform: M::PLATFORM as u8,
+            mac: request.mac,
+            lock: request.lock,
+            reserved: 0,
+            request: *request.sealed().tag(),
+            // A CBC-MAC that was cut short is not one of the length that it announced.
+            measurement: if complete { mac.finish() } else { Output::default() },
+            sequence: self.measurements.into(),
+            bytes: look.bytes.into(),
+            health: all_faults(machine).fold(health, |health, faults| health.adding(&faults)),
+            consistency,
+            digest_age_ns: look.digest_age_ns.into(),
+            last_written: look.last_written.into(),
+            device_time_ns: machine.now_ns().saturating_sub(taken_ns).into(),
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! The messages, keys and measurement that device and verifier share.
+//!
+//! `docs/reference/protocol.md` is the specification.
+#![no_std]
+
+mod check_in;
+#[macro_use]
+mod codes;
+mod command;
+mod crash;
+mod faults;
+mod keys;
+mod messages;
+mod query;
+mod sealed;
+mod selection;
+mod sequencer;
+mod shuffle;
+mod types;
+
+pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
+pub use codes::{Fault, Lock, Platform, RefusalCause, Status};
+pub use command::{
+    ANSWER_PAYLOAD, Answer, CHUNK, COMMAND_PAYLOAD, Chunk, Command, CommandError,
+    FIRST_VAULT_OPCODE, Response, Service, pack, unpack,
+};
+pub use crash::{CRASH_LOG_OPCODE, CrashLog, CrashRecord};
+pub use faults::{Divergence, FAULTS_OPCODE, Faults, MAX_COPIES, MAX_VOTERS, Remedy, Symptom};
+pub use hydra_boot_id::BootId;
+pub use hydra_mac::{Algorithm, Mac, Output};
+pub use keys::{Authentic, DeviceKey, Keys};
+pub use messages::{
+    ARITY, Consistency, Health, Hello, Inspect, Interval, NodeSummary, Nodes, Nonce, Refusal,
+    ReleaseId, Report, Request, Unlock, Unlocked, Welcome,
+};
+pub use query::Query;
+pub use sealed::{Datagram, MAX_DATAGRAM, Message, Sealed, Tag};
+pub use selection::{Bounds, Extent, MAX_REGIONS, RegionSet, Selection};
+pub use sequencer::{CommandClass, Sequencer};
+pub use shuffle::Shuffle;
+
+/// The UDP port that a device listens on unless its image says otherwise.
+pub const DEFAULT_PORT: u16 = 7878;
+
+/// Bytes in a page, the unit in which regions are laid out and read.
+pub const PAGE: usize = 4096;

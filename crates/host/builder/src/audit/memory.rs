@@ -1,0 +1,130 @@
+//! The rules about mappings.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use super::ReportViolation;
+use super::authority::Authority;
+use crate::capdl::{Cap, ObjectId};
+use crate::ranges::overlap;
+
+pub fn private(authority: &Authority, violation: ReportViolation) {
+    let (attest, claims, key) = (authority.attest(), authority.claims, &authority.key);
+    let own = &frames_at(authority, &claims.code) | &frames_at(authority, &claims.state);
+    let boot = &authority.board.boot;
+    for thread in authority.besides(attest) {
+        for Cap { object: frame, .. } in thread.frames() {
+            let label = authority.label(*frame);
+            if key.contains(frame) {
+                violation(thread.name, format!("can reach the key, in {label}"));
+            } else if own.contains(frame) {
+                violation(
+                    thread.name,
+                    format!("can reach {label}, which is {}'s alone", attest.name),
+                );
+            } else if authority
+                .place(*frame)
+                .is_some_and(|at| overlap(&at, &(boot.identity..boot.data())))
+            {
+                violation(
+                    thread.name,
+                    format!("can reach {label}, where the key is loaded; move it"),
+                );
+            }
+        }
+    }
+    let mapped: Vec<_> = attest.frames().filter(|cap| key.contains(&cap.object)).collect();
+    if mapped.is_empty() {
+        violation(attest.name, "does not map the page that the loader puts the key in".into());
+    }
+    if mapped.iter().any(|cap| cap.rights.write) {
+        violation(attest.name, "can write the key".into());
+    }
+}
+
+pub fn code(authority: &Authority, violation: ReportViolation) {
+    let mut code = frames_at(authority, &authority.claims.code);
+    code.extend(authority.attest().frames().filter(|cap| cap.executable).map(|cap| cap.object));
+    for thread in &authority.threads {
+        for cap in thread.frames().filter(|cap| cap.rights.write && code.contains(&cap.object)) {
+            let (attest, label) = (authority.attest().name, authority.label(cap.object));
+            violation(thread.name, format!("can write {attest}'s code, in {label}"));
+        }
+    }
+}
+
+pub fn windows(authority: &Authority, violation: ReportViolation) {
+    let (attest, targets) = (authority.attest(), &authority.claims.targets);
+    let window = |number: usize| authority.board.architecture.window(number);
+    for (number, (domain, addresses)) in targets.iter().enumerate() {
+        let (start, used) = (window(number), authority.target(number));
+        let shown = attest.within(start..window(number + 1));
+        let shown: BTreeMap<_, _> = shown.map(|(at, cap)| (at - start, cap.object)).collect();
+        let covered: u64 = used.values().map(|frame| authority.objects[*frame].size()).sum();
+        if shown != used || Some(covered) != addresses.end.checked_sub(addresses.start) {
+            let start = addresses.start;
+            violation(
+                attest.name,
+                format!("has a window that is not exactly {domain}'s memory at {start:#x}"),
+            );
+        }
+    }
+    for (at, cap) in attest.within(window(targets.len())..u64::MAX) {
+        if !authority.claims.state.iter().any(|own| own.contains(&at)) {
+            let label = authority.label(cap.object);
+            violation(attest.name, format!("has a window on {label}, which is not attestable"));
+        }
+    }
+    let (attestable, own) = (authority.attestable(), frames_at(authority, &authority.claims.code));
+    for cap in attest.frames().filter(|cap| attestable.contains(&cap.object)) {
+        if cap.rights.write || (cap.executable && !own.contains(&cap.object)) {
+            let opcode = if cap.rights.write { "write" } else { "run" };
+            violation(
+                attest.name,
+                format!("can {opcode} {}, which it measures", authority.label(cap.object)),
+            );
+        }
+    }
+}
+
+pub fn writable_code(authority: &Authority, violation: ReportViolation) {
+    // An attestable page starts write-protected, and gets the right back on its first write.
+    let unlockable =
+        authority.fault_handler().caps.iter().filter(|cap| cap.executable && cap.rights.write);
+    let unlockable: HashSet<_> = unlockable.map(|cap| cap.object).collect();
+    for thread in &authority.threads {
+        let written = thread.mappings.values().filter(|cap| cap.rights.write);
+        let written: HashSet<_> = written.map(|cap| cap.object).collect();
+        for Cap { object: frame, .. } in thread.mappings.values().filter(|cap| cap.executable) {
+            let label = authority.label(*frame);
+            let declared =
+                || authority.claims.writable_code.contains(&(thread.name.into(), label.into()));
+            if (written.contains(frame) || unlockable.contains(frame)) && !declared() {
+                let fix = "take one right away, or declare it as writable code";
+                violation(thread.name, format!("can both write and run {label}; {fix}"));
+            }
+        }
+    }
+}
+
+pub fn unmeasured_code(authority: &Authority, violation: ReportViolation) {
+    let (claims, attestable) = (authority.claims, authority.attestable());
+    for thread in authority.threads.iter().filter(|_| claims.measures_all_code()) {
+        let code = thread.mappings.values().filter(|cap| cap.executable);
+        let unmeasured = code.filter(|cap| !attestable.contains(&cap.object));
+        for label in unmeasured.map(|cap| authority.label(cap.object)).collect::<HashSet<_>>() {
+            let pair = (thread.name.into(), label.into());
+            if !claims.unmeasured_code.contains(&pair) && !claims.writable_code.contains(&pair) {
+                let fix = "measure it, or declare it as unmeasured code";
+                violation(thread.name, format!("can run {label}, which is not measured; {fix}"));
+            }
+        }
+    }
+}
+
+/// The frames at these addresses of attest.
+fn frames_at(authority: &Authority, addresses: &[Range<u64>]) -> HashSet<ObjectId> {
+    let mappings = authority.attest().mappings.iter();
+    let inside = mappings.filter(|(at, _)| addresses.iter().any(|range| range.contains(at)));
+    inside.map(|(_, cap)| cap.object).collect()
+}

@@ -1,0 +1,150 @@
+//! Checks who can touch what in a finished image. `docs/reference/audit.md` lists the rules.
+//!
+//! Capabilities, mappings and budgets are read from the image's bytes, after every edit. The
+//! `Claims` only name things and say what was declared.
+
+mod authority;
+mod capabilities;
+mod claims;
+mod devices;
+mod linux;
+mod memory;
+mod recovery;
+mod replicas;
+mod report;
+#[cfg(test)]
+mod tests;
+mod time;
+mod vault;
+
+pub(crate) use claims::{Claims, RecoveryClaims, VaultClaims, VoterClaims};
+pub(crate) use replicas::FAULTS_REGION;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use hydra_files::typed::printable;
+
+use crate::board::Board;
+use crate::capdl::Image;
+use authority::Authority;
+
+/// What the audit demands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Only attest maps the key, and its own code, data and stack.
+    Private,
+    /// Only the monitor controls attest, and no untrusted domain controls a trusted one.
+    Control,
+    /// Attest's code is not writable.
+    Code,
+    /// Attest's windows are read-only, and show exactly the frames that the targets use.
+    Windows,
+    /// Only the fault handler holds frames, and only attestable ones, which start write-protected.
+    Frames,
+    /// Only the owner of an endpoint or a notification receives on it.
+    Receive,
+    /// Only declared drivers hold registers, and those that can do DMA are trusted.
+    Devices,
+    /// No undeclared memory is both writable and executable.
+    WritableCode,
+    /// No untrusted domain can starve attest, unless it keeps its own timing.
+    Time,
+    /// No undeclared memory is executable without being measured.
+    UnmeasuredCode,
+    /// Only attest gives the recovery domain orders, and that writes only what can be healed or erased.
+    Recovery,
+    /// Only the vault calls attest. Its memory is its own, and each mailbox is one client's.
+    Vault,
+    /// Whoever reads what Linux writes is not trusted, and runs below attest.
+    Linux,
+    /// A copy holds no capability, and shares its memory only with its voter.
+    Replicas,
+}
+
+/// A right that a domain should not have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Violation {
+    /// The rule that it breaks.
+    pub rule: Rule,
+    /// The domain.
+    pub domain: String,
+    /// The rest of a sentence about the domain.
+    pub right: String,
+}
+
+/// The findings. It prints as a table of who can touch what.
+pub struct Audit {
+    /// Every breach of a rule.
+    pub violations: BTreeSet<Violation>,
+    /// The domains that the verdict rests on.
+    pub trusted: Vec<String>,
+    /// The domains that keep their own timing, and with it could make the device unreachable.
+    pub can_starve_attest: BTreeSet<String>,
+    table: String,
+}
+
+impl Audit {
+    /// Audits the release in a folder.
+    pub fn of_folder(release: &Path) -> Result<Self> {
+        let path = release.join("loader.img");
+        let image = hydra_files::read(&path, Image::LIMIT, "name the folder of a release")?;
+        Self::new(image, &Claims::load(release)?, &Board::load(release)?)
+            .with_context(|| format!("cannot audit {}", path.display()))
+    }
+
+    pub(crate) fn new(image: Vec<u8>, claims: &Claims, board: &Board) -> Result<Self> {
+        let image = Image::parse(image, board.architecture)?;
+        let authority = Authority::new(&image, claims, board)?;
+        let mut violations = BTreeSet::new();
+        let checks: [(Rule, Check); 14] = [
+            (Rule::Private, memory::private),
+            (Rule::Control, capabilities::control),
+            (Rule::Code, memory::code),
+            (Rule::Windows, memory::windows),
+            (Rule::Frames, capabilities::frames),
+            (Rule::Receive, capabilities::receive),
+            (Rule::Devices, devices::check),
+            (Rule::WritableCode, memory::writable_code),
+            (Rule::Time, time::check),
+            (Rule::UnmeasuredCode, memory::unmeasured_code),
+            (Rule::Recovery, recovery::check),
+            (Rule::Vault, vault::check),
+            (Rule::Linux, linux::check),
+            (Rule::Replicas, replicas::check),
+        ];
+        for (rule, check) in checks {
+            check(&authority, &mut |domain, right| {
+                violations.insert(Violation { rule, domain: domain.into(), right });
+            });
+        }
+        let is_allowed =
+            |v: &Violation| v.rule == Rule::Time && claims.own_timing.contains(&v.domain);
+        let can_starve_attest = violations.extract_if(.., is_allowed).map(|v| v.domain).collect();
+        let trusted = authority.threads.iter().filter(|thread| thread.trusted);
+        let mut trusted: Vec<_> = trusted.map(|thread| thread.name.to_owned()).collect();
+        trusted.dedup();
+        let table = report::table(&authority, &can_starve_attest)?;
+        Ok(Self { violations, trusted, can_starve_attest, table })
+    }
+}
+
+/// Takes a domain's name, and the right that it should not have.
+type ReportViolation<'a> = &'a mut dyn FnMut(&str, String);
+
+type Check = fn(&Authority, ReportViolation);
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.table)
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", printable(&self.domain), printable(&self.right))
+    }
+}

@@ -1,0 +1,52 @@
+//! The domains that must report their health before a trial is kept.
+
+use anyhow::{Result, ensure};
+use hydra_protocol::PAGE;
+
+use super::replicas::ReplicaPlan;
+use super::target::Context;
+
+/// What such a domain's program must define. The kit's header and crate do.
+const SYMBOL: &str = "hydra_health";
+
+/// Where the fault handler sees the page of the first domain's word.
+pub const HEALTH_WINDOWS: u64 = 0x1200_0000;
+
+/// A domain that must report its health before a trial is kept.
+pub struct Reporter {
+    pub domain: usize,
+    /// The address of its word.
+    pub word: u64,
+}
+
+impl Context<'_, '_> {
+    /// Lists those domains.
+    pub fn reporters(&self, replicas: &[ReplicaPlan]) -> Result<Vec<Reporter>> {
+        let system = self.system;
+        let mut reporters = Vec::new();
+        for domain in 0..system.domains.len() {
+            let Some(element) = system.element(domain).children("hydra:reports_health").next()
+            else {
+                continue;
+            };
+            // The voter keeps all copies alike, so the first speaks for them.
+            if replicas.iter().any(|plan| plan.copies[1..].contains(&domain)) {
+                continue;
+            }
+            let (name, program) = (system.name(domain), &self.programs[domain]);
+            ensure!(domain != self.attest, element.error("attest cannot report its health"));
+            let word = program.symbol(SYMBOL).ok().filter(|word| {
+                let is_data = program.data.contains(&(word.start - word.start % PAGE as u64));
+                is_data && word.start % 8 == 0 && word.end == word.start + 8
+            });
+            let word = word.ok_or_else(|| {
+            element.error(format!(
+                "{name}'s program has no word {SYMBOL}; call `hydra_report_healthy` of hydra_app.h, \
+                 or `report_healthy` of the crate hydra-app, as in docs/guides/integrate.md"
+            ))
+        })?;
+            reporters.push(Reporter { domain, word: word.start });
+        }
+        Ok(reporters)
+    }
+}

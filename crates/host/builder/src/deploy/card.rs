@@ -1,0 +1,225 @@
+//! Makes a device's first card: its files, its counter, and a release in both slots.
+//!
+//! Of the first 15 MiB only the partition table and any backup area of ours are written, so a U-Boot
+//! that is there stays.
+
+use std::fs::{self, File};
+use std::io::{Cursor, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use hydra_block::backup::Backup;
+use hydra_block::{PARTITION_TABLE, SECTOR, Sector};
+use hydra_evidence::commands::{COPY_SECTORS, store_sectors};
+use hydra_files::{Package, Reference};
+use hydra_recovery::card::{
+    ANCHOR, AREA, Anchor, COUNTER, FALLBACK_NOTE, FILES, Record, SLOTS, STATES, State, TRIED,
+};
+use zeroize::Zeroizing;
+
+use super::card_file::CardFile;
+use super::counter::write_counter;
+use super::release_key::public_key;
+use super::scripts::SLOTS_SCRIPT;
+use crate::board::Board;
+
+const BYTES: u64 = AREA.end * SECTOR as u64;
+
+/// What goes on a card.
+#[derive(Args)]
+pub struct Card {
+    /// The folder of a signed release that offers updates
+    #[arg(long, value_name = "FOLDER")]
+    pub release: PathBuf,
+    /// The device's device.toml, which has its identity.bin beside it
+    #[arg(long, value_name = "FILE")]
+    pub device: PathBuf,
+    /// The release key's certificate. The device will take only what that key signs
+    #[arg(long, value_name = "FILE")]
+    pub certificate: PathBuf,
+    /// The whole card, such as /dev/sdb, or a file for QEMU
+    #[arg(long, value_name = "FILE")]
+    pub card: PathBuf,
+    /// Write it even though it has a partition table or other contents
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Destroy the keys and items that this device's vault has on the card [default: keep them]
+    #[arg(long)]
+    pub destroy_vault: bool,
+}
+
+/// What has become of the vault's store that was on a card.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OldVault {
+    /// No store was recognised.
+    Absent,
+    /// The card was this device's, or nothing showed that it was another's.
+    Kept,
+    /// The user asked for that.
+    Destroyed,
+    /// It was destroyed because the card belonged to the device with this id.
+    OfOtherDevice(String),
+}
+
+impl Card {
+    /// Writes it. Everything is read and checked first.
+    pub fn run(&self) -> Result<OldVault> {
+        let reference = Reference::load(&self.release.join("reference.bin"))?;
+        let Package { signed, image } = Package::load(&self.release, &reference)?;
+        let (key, manifest) = (public_key(&self.certificate)?, &signed.manifest);
+        let (release, certificate) = (self.release.display(), self.certificate.display());
+        ensure!(signed.is_signed_by(&key), "{release} is not signed with the key of {certificate}");
+        let id = super::identity::read_settings(&self.device_folder())?.id().to_owned();
+        let files = self.file_system(&reference)?;
+        let has_counter = Board::load(&self.release)?.counter_sector().is_some();
+        let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
+        let state = State::new(manifest).encode();
+
+        // With the release in both slots, U-Boot has one to start if the other is damaged.
+        let pieces: [(u64, &[u8]); _] = [
+            (FILES.start, &files),
+            (SLOTS[0], &image),
+            (SLOTS[1], &image),
+            (ANCHOR, &anchor.encode()),
+            (STATES[0], &state),
+            (STATES[1], &state),
+            (TRIED, &[0; SECTOR]),
+            (FALLBACK_NOTE, &[0; SECTOR]),
+        ];
+        let write = || -> Result<OldVault> {
+            let mut card = CardFile(self.open()?);
+            let old_vault = self.prepare_vault(&mut card, &id)?;
+            for (sector, bytes) in pieces {
+                card.write_at(sector, bytes)?;
+            }
+            card.0.write_all_at(&partition_table()[PARTITION_TABLE..], PARTITION_TABLE as u64)?;
+            card.0.sync_all()?;
+            Ok(old_vault)
+        };
+        let old_vault = write().with_context(|| format!("cannot write {}", self.card.display()))?;
+        if has_counter {
+            write_counter(&self.release, &self.card)?;
+        }
+        Ok(old_vault)
+    }
+
+    /// Gives the card its backup area, and keeps or blanks all three copies of the vault's store.
+    fn prepare_vault(&self, card: &mut CardFile, id: &str) -> Result<OldVault> {
+        let store = store_sectors(COUNTER);
+        let backup = Backup::WITH_SLOTS;
+        // A read error must stop the command here, since the search below takes it for a blank sector.
+        card.read_sectors(backup.sectors())?;
+        match Backup::find(card, store.start) {
+            Some(old) if old == backup => {}
+            // A card without slots has the area elsewhere, where no erase would reach it any more.
+            Some(old) => {
+                card.write_at(backup.sectors().start, &card.read_sectors(old.sectors())?)?;
+                card.0.sync_all()?;
+                card.clear(old.sectors())?;
+            }
+            None => {
+                card.clear(backup.sectors())?;
+                card.write_at(backup.sectors().start, &Backup::mark())?;
+            }
+        }
+
+        let copies = [store.start, store.start + COPY_SECTORS, backup.store().start];
+        let mut has_label = false;
+        for first in copies {
+            has_label |= card.read_sectors(first..first + 1)?.starts_with(b"HYDRAVLT");
+        }
+        let old_vault = match card.device_id() {
+            _ if self.destroy_vault => OldVault::Destroyed,
+            Some(other) if other != id => OldVault::OfOtherDevice(other),
+            _ => OldVault::Kept,
+        };
+        if old_vault != OldVault::Kept {
+            card.clear(store)?;
+            card.clear(backup.store())?;
+            // The store must be gone before the card carries the new identity.
+            card.0.sync_all()?;
+        }
+        // The label decides only what the user is told. A copy whose label is damaged still opens,
+        // so the vault itself judges whatever is left on the card.
+        Ok(if has_label { old_vault } else { OldVault::Absent })
+    }
+
+    fn device_folder(&self) -> PathBuf {
+        if self.device.is_dir() { self.device.clone() } else { self.device.with_file_name("") }
+    }
+
+    fn open(&self) -> Result<File> {
+        // A mistyped device must not become a file. One that is made will hold the key.
+        let is_new = !self.card.exists() && !self.card.starts_with("/dev");
+        let mut card = File::options()
+            .read(true)
+            .write(true)
+            .create_new(is_new)
+            .mode(0o600)
+            .open(&self.card)?;
+        if is_new {
+            // QEMU wants a card's size to be a power of two.
+            card.set_len(BYTES.next_power_of_two())?;
+        }
+        ensure!(card.seek(SeekFrom::End(0))? >= BYTES, "it has under {} MiB", BYTES >> 20);
+        let mut first = [0; SECTOR];
+        card.read_exact_at(&mut first, 0)?;
+        ensure!(
+            self.overwrite || first == [0; SECTOR],
+            "it is not blank; if it is the right one and its files may go, add --overwrite"
+        );
+        Ok(card)
+    }
+
+    /// The FAT partition's bytes.
+    fn file_system(&self, reference: &Reference) -> Result<Zeroizing<Vec<u8>>> {
+        let folder = self.device_folder();
+        let mut bytes = Zeroizing::new(vec![0; (FILES.end - FILES.start) as usize * SECTOR]);
+        fatfs::format_volume(Cursor::new(&mut bytes[..]), fatfs::FormatVolumeOptions::new())?;
+        let volume = fatfs::FileSystem::new(Cursor::new(&mut bytes[..]), fatfs::FsOptions::new())?;
+        volume.root_dir().create_file("boot.scr")?.write_all(&boot_script(&self.release)?)?;
+        let own = reference.placed_file().map(|(name, _)| name);
+        for name in own.as_deref().into_iter().chain(["identity.bin"]) {
+            let fix = "provision the device for this release; a card has 31 MiB for its files";
+            let file = Zeroizing::new(hydra_files::read(&folder.join(name), 31 << 20, fix)?);
+            volume.root_dir().create_file(name)?.write_all(&file)?;
+        }
+        volume.unmount()?;
+        Ok(bytes)
+    }
+}
+
+/// The release's commands, as the file that stock U-Boot looks for.
+fn boot_script(release: &Path) -> Result<Vec<u8>> {
+    let scratch = tempfile::tempdir()?;
+    let commands = hydra_files::read_text(&release.join(SLOTS_SCRIPT), "build the release again")?;
+    fs::write(scratch.path().join("boot.cmd"), &*commands)?;
+    let mut mkimage = Command::new("mkimage");
+    mkimage
+        .current_dir(&scratch)
+        .args(["-T", "script", "-C", "none", "-d", "boot.cmd", "boot.scr"]);
+    let output = mkimage.output().context("cannot run mkimage; install u-boot-tools")?;
+    ensure!(output.status.success(), "mkimage failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(fs::read(scratch.path().join("boot.scr"))?)
+}
+
+/// An MBR with the FAT partition, and one that keeps other tools off the slots.
+fn partition_table() -> Sector {
+    const BOOTABLE: u8 = 0x80;
+    const FAT16: u8 = 0x0e;
+    const RAW_DATA: u8 = 0xda;
+    let entry = |flags: u8, kind: u8, sectors: Range<u64>| {
+        let [first, length] = [sectors.start, sectors.end - sectors.start].map(|n| n as u32);
+        [[flags, 0, 0, 0], [kind, 0, 0, 0], first.to_le_bytes(), length.to_le_bytes()]
+    };
+    let (mut table, entries) =
+        ([0; SECTOR], [entry(BOOTABLE, FAT16, FILES), entry(0, RAW_DATA, AREA)]);
+    table[PARTITION_TABLE..][..size_of_val(&entries)]
+        .copy_from_slice(entries.as_flattened().as_flattened());
+    table[SECTOR - 2..].copy_from_slice(&[0x55, 0xaa]);
+    table
+}

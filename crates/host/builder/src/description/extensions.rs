@@ -1,0 +1,92 @@
+//! The `hydra:` elements and attributes. `docs/reference/images.md` says what each means.
+
+use anyhow::{Result, ensure};
+use hydra_identity::Record;
+use hydra_manifest::vault::{OwnBytes, Vault};
+use hydra_manifest::{Hardware, Labels, Recovery, Supervision, Targets};
+
+use super::element::{Element, NAMESPACE};
+
+/// What a `hydra:fill` region holds.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Fill {
+    Secret,
+    Targets,
+    Supervision,
+    Network,
+    Labels,
+    Hardware,
+    Recovery,
+    Vault,
+    OwnBytes,
+}
+
+impl Fill {
+    /// Each one's name and size.
+    pub const ALL: [(Self, &str, usize); 9] = [
+        (Self::Secret, "secret", size_of::<Record>()),
+        (Self::Targets, "targets", size_of::<Targets>()),
+        (Self::Supervision, "supervision", size_of::<Supervision>()),
+        (Self::Network, "network", size_of::<Record>()),
+        (Self::Labels, "labels", size_of::<Labels>()),
+        (Self::Hardware, "hardware", size_of::<Hardware>()),
+        (Self::Recovery, "recovery", size_of::<Recovery>()),
+        (Self::Vault, "vault", size_of::<Vault>()),
+        (Self::OwnBytes, "own_bytes", size_of::<OwnBytes>()),
+    ];
+}
+
+/// Refuses a misspelt or misplaced extension, which would otherwise be dropped without a word.
+pub fn check_extensions(element: Element) -> Result<()> {
+    let tag = element.node.tag_name();
+    let allowed: &[&str] = match (tag.namespace(), tag.name()) {
+        (None, "map") => &["as", "writable_code", "unmeasured_code"],
+        (None, "program_image") => &["writable_code"],
+        (None, "virtual_machine") => &["trusted", "driver", "own_timing"],
+        (None, "memory_region") => &["fill"],
+        (None, "protection_domain") => {
+            &["on_locked_write", "trusted", "driver", "steers_dma", "own_timing", "expected_faults"]
+        }
+        (None, _) => &[],
+        (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind", "locks"],
+        (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks", "writes"],
+        (Some(NAMESPACE), "mac") => &["vaddr"],
+        (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
+        (Some(NAMESPACE), "restart" | "reports_health") => &[],
+        (Some(NAMESPACE), "recovery") => {
+            &["offers", "profile", "trial_seconds", "watchdog_seconds"]
+        }
+        (Some(NAMESPACE), "vault") => &["profile", "rehash_seconds"],
+        (Some(NAMESPACE), "vault_client") => &["items", "bytes", "clean"],
+        (Some(NAMESPACE), "replicate") => {
+            &["copies", "cores", "on_difference", "timeout_ms", "check_ms", "ticker", "tick"]
+        }
+        (Some(NAMESPACE), "erasable") => &["mr", "symbol", "section"],
+        (Some(namespace), name) => {
+            return Err(element.error(format!("<{name}> of {namespace} is unknown")));
+        }
+    };
+    let ours = tag.namespace().is_some();
+    if ours && !element.node.parent().is_some_and(|p| p.has_tag_name("protection_domain")) {
+        return Err(element.error(format!("<hydra:{}> belongs in a domain", tag.name())));
+    }
+    for attribute in element.node.attributes().filter(|a| ours || a.namespace().is_some()) {
+        if (attribute.namespace(), attribute.name()) == (Some(NAMESPACE), "for") {
+            continue;
+        }
+        let namespace = if ours { None } else { Some(NAMESPACE) };
+        if attribute.namespace() != namespace || !allowed.contains(&attribute.name()) {
+            return Err(element.error(format!("<{}> has no `{}`", tag.name(), attribute.name())));
+        }
+        let [one, other] = match attribute.name() {
+            "trusted" | "driver" | "steers_dma" | "own_timing" | "writable_code"
+            | "unmeasured_code" | "optional" | "clean" | "expected_faults" => ["true", "false"],
+            "locks" => ["required", "optional"],
+            "writes" => ["never", "expected"],
+            _ => continue,
+        };
+        let problem = format!("`{}` is either {one} or {other}", attribute.name());
+        ensure!([one, other].contains(&attribute.value()), element.error(problem));
+    }
+    Ok(())
+}

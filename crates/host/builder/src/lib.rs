@@ -1,0 +1,30 @@
+//! Builds a bootable image and its reference. `docs/reference/images.md` explains the steps.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `arch`, `board` | what differs between architectures, and between boards |
+//! | `description`, `elf`, `capdl` | read a system description, a program, and a finished image |
+//! | `domains` | HYDRA's own domains, from their `domain.toml` files |
+//! | [`audit`] | who can touch what in an image |
+//! | `build` | from a description to a [`Release`] |
+//! | [`integrate`] | from the user's own system to such a description |
+//! | [`deploy`] | from a release to devices |
+
+mod arch;
+pub mod audit;
+mod board;
+mod build;
+mod capdl;
+pub mod deploy;
+mod description;
+mod domains;
+mod elf;
+pub mod integrate;
+mod ranges;
+
+pub use arch::{Architecture, window};
+pub use build::{Inputs, Layout, RamUse, Release};
+#[doc(hidden)]
+pub use capdl::structure;
+pub use domains::demo_system;
+pub use elf::Program;

@@ -1,0 +1,59 @@
+//! A signed release, as it is put on a card or sent to a device.
+
+use std::path::Path;
+
+use hydra_protocol::Service;
+use hydra_recovery::card::SLOT_BYTES;
+use hydra_recovery::signed::{HEADER, Signed};
+use sha2::{Digest, Sha256};
+use zerocopy::FromBytes;
+
+use crate::{FileError, Reference};
+
+const SIGN: &str = "run `hydra-image sign` on the release, and copy its folder whole";
+
+/// A signed release.
+#[derive(Clone)]
+pub struct Package {
+    /// What was signed, and the signature. Only a device can check that.
+    pub signed: Signed,
+    /// The FIT that U-Boot starts.
+    pub image: Vec<u8>,
+}
+
+impl Package {
+    /// The image's file in a release's folder.
+    pub const IMAGE: &str = "release.itb";
+
+    /// The signature's.
+    pub const SIGNATURE: &str = "release.sig";
+
+    /// Reads it from the folder that `reference` came from, and checks that the three files go together.
+    pub fn load(folder: &Path, reference: &Reference) -> Result<Self, FileError> {
+        if !reference.offers().has(Service::Update) {
+            let problem = "this release does not offer updates, so it could never be confirmed";
+            return Err(FileError::new(folder, problem, "build it as docs/guides/updates.md says"));
+        }
+        let path = folder.join(Self::SIGNATURE);
+        let bytes = crate::read(&path, 1 << 20, SIGN)?;
+        let signed = Signed::read_from_bytes(&bytes).ok().filter(|s| s.manifest.header == HEADER);
+        let signed = signed
+            .ok_or_else(|| FileError::new(&path, "it is damaged, or of a later version", SIGN))?;
+        if signed.manifest.release != reference.release() {
+            return Err(FileError::new(&path, "it is of another build than reference.bin", SIGN));
+        }
+
+        let (path, size) = (folder.join(Self::IMAGE), signed.manifest.size.get());
+        let length = path.metadata().map_or(size, |file| file.len());
+        let refuse = |problem: String| Err(FileError::new(&path, problem, SIGN));
+        if length != size {
+            let what = if length < size { "truncated" } else { "oversized" };
+            return refuse(format!("{what} image: it has {length} bytes, and {size} were signed"));
+        }
+        let image = crate::read(&path, SLOT_BYTES, "oversized image: no slot holds more")?;
+        if Sha256::digest(&image) != signed.manifest.digest {
+            return refuse("damaged image: it is not what was signed".into());
+        }
+        Ok(Self { signed, image })
+    }
+}

@@ -1,0 +1,207 @@
+//! Watches and changes a guest from outside, through QEMU's debugger port.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::MACHINE;
+
+/// Bytes per command, well within QEMU's packet size.
+const CHUNK: usize = 1024;
+
+/// The guest stands still for as long as this exists.
+pub struct Gdb(BufReader<UnixStream>);
+
+impl Gdb {
+    pub fn attach(socket: &Path) -> Result<Self> {
+        let stream = UnixStream::connect(socket).context("cannot reach QEMU's debugger port")?;
+        stream.set_read_timeout(Some(crate::TIMEOUT))?;
+        let mut gdb = Self(BufReader::new(stream));
+        gdb.order("Qqemu.PhyMemMode:1")?;
+        Ok(gdb)
+    }
+
+    pub fn read(&mut self, physical: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            let (at, count) = (physical + bytes.len() as u64, CHUNK.min(length - bytes.len()));
+            bytes.extend(hex::decode(self.ask(&format!("m{at:x},{count:x}"))?)?);
+        }
+        Ok(bytes)
+    }
+
+    pub fn write(&mut self, physical: u64, bytes: &[u8]) -> Result<()> {
+        (physical..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).try_for_each(|(at, chunk)| {
+            self.order(&format!("M{at:x},{:x}:{}", chunk.len(), hex::encode(chunk)))
+        })
+    }
+
+    /// Reads through the page tables that the first core is using.
+    pub fn read_virtual(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.order("Qqemu.PhyMemMode:0")?;
+        let bytes = self.read(address, length);
+        self.order("Qqemu.PhyMemMode:1").and(bytes)
+    }
+
+    /// Runs the guest until it reads a virtual address, and returns the first core's next
+    /// instruction. `started` is called once the guest runs.
+    pub fn run_until_read(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
+        self.run_until(&format!("3,{address:x},1"), started)
+    }
+
+    /// Runs the guest until it is about to write a virtual address, and returns that instruction.
+    pub fn run_until_write(&mut self, address: u64) -> Result<u64> {
+        self.run_until(&format!("2,{address:x},1"), || ())
+    }
+
+    /// The same for the instruction at a virtual address, in any domain.
+    pub fn run_until_instruction(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
+        self.run_until(&format!("1,{address:x},4"), started)
+    }
+
+    /// The same, in the one domain that has it at this physical address.
+    pub fn run_until_physical(&mut self, address: u64, physical: u64) -> Result<()> {
+        let point = format!("1,{address:x},4");
+        self.order(&format!("Z{point}"))?;
+        loop {
+            // A guest that stands at the breakpoint would stay there.
+            if self.next_instruction()? == address {
+                self.step()?;
+            }
+            self.send("c")?;
+            self.receive()?;
+            if self.translate(address)? == Some(physical) {
+                return self.order(&format!("z{point}"));
+            }
+        }
+    }
+
+    /// Asks QEMU's monitor what an address means to the first core.
+    fn translate(&mut self, address: u64) -> Result<Option<u64>> {
+        let (mut reply, mut text) = (
+            self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?,
+            Vec::new(),
+        );
+        while reply != "OK" {
+            text.extend(hex::decode(reply.trim_start_matches('O'))?);
+            reply = self.receive()?;
+        }
+        Ok(String::from_utf8(text)?
+            .trim()
+            .strip_prefix("gpa: 0x")
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok()))
+    }
+
+    /// Flips a bit of the byte that the first core sees at an address.
+    pub fn flip_virtual(&mut self, address: u64, bit: u8) -> Result<()> {
+        let byte = self.read_virtual(address, 1)?[0];
+        self.write_virtual(address, &[byte ^ 1 << bit])
+    }
+
+    /// Flips a bit of one of its general registers.
+    pub fn flip_register(&mut self, number: usize, bit: u8) -> Result<()> {
+        let mut registers = hex::decode(self.ask("g")?)?;
+        registers[number * 8 + usize::from(bit / 8)] ^= 1 << (bit % 8);
+        self.order(&format!("G{}", hex::encode(registers)))
+    }
+
+    /// Runs one instruction, with interrupts held back, and returns the next.
+    pub fn step(&mut self) -> Result<u64> {
+        self.send("s")?;
+        self.receive()?;
+        self.next_instruction()
+    }
+
+    /// A general register of the first core.
+    pub fn register(&mut self, number: usize) -> Result<u64> {
+        Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[number]))
+    }
+
+    /// The address of the first core's next instruction.
+    pub fn next_instruction(&mut self) -> Result<u64> {
+        self.register(MACHINE.registers[0])
+    }
+
+    /// Where the function that it has just entered will return to.
+    pub fn return_address(&mut self) -> Result<u64> {
+        self.register(MACHINE.registers[1])
+    }
+
+    /// An argument of that function.
+    pub fn argument(&mut self, number: usize) -> Result<u64> {
+        self.register(MACHINE.registers[2] + number)
+    }
+
+    /// The guest's own counter. QEMU does not show it, so the first core is made to read it in place
+    /// of its next instruction, and all is then put back. An idle core first waits for an interrupt.
+    pub fn counter(&mut self) -> Result<u64> {
+        let (registers, pc) = (self.ask("g")?, self.next_instruction()?);
+        let instruction = self.read_virtual(pc, 4)?;
+        self.write_virtual(pc, &MACHINE.read_counter.to_le_bytes())?;
+        ensure!(self.step()? == pc + 4, "the guest may not read its counter at {pc:#x}");
+        let count = self.argument(0)?;
+        self.write_virtual(pc, &instruction)?;
+        self.order(&format!("G{registers}")).map(|()| count)
+    }
+
+    fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.order("Qqemu.PhyMemMode:0")?;
+        let written = self.write(address, bytes);
+        self.order("Qqemu.PhyMemMode:1").and(written)
+    }
+
+    fn run_until(&mut self, point: &str, started: impl FnOnce()) -> Result<u64> {
+        self.order(&format!("Z{point}"))?;
+        self.send("c")?;
+        started();
+        self.receive()?;
+        self.order(&format!("z{point}"))?;
+        self.next_instruction()
+    }
+
+    /// Whether a core has nothing to run.
+    pub fn is_idle(&mut self, core: u8) -> Result<bool> {
+        let state = hex::decode(self.ask(&format!("qThreadExtraInfo,{:x}", core + 1))?)?;
+        Ok(String::from_utf8(state)?.contains("halted"))
+    }
+
+    fn order(&mut self, command: &str) -> Result<()> {
+        let reply = self.ask(command)?;
+        ensure!(reply == "OK", "QEMU answered {reply:?}");
+        Ok(())
+    }
+
+    fn ask(&mut self, command: &str) -> Result<String> {
+        self.send(command)?;
+        loop {
+            let reply = self.receive()?;
+            // QEMU announces by itself that attaching has stopped the guest.
+            if !reply.starts_with('T') {
+                return Ok(reply);
+            }
+        }
+    }
+
+    fn send(&mut self, command: &str) -> Result<()> {
+        let sum = command.bytes().fold(0, u8::wrapping_add);
+        Ok(self.0.get_mut().write_all(format!("${command}#{sum:02x}").as_bytes())?)
+    }
+
+    fn receive(&mut self) -> Result<String> {
+        let mut reply = Vec::new();
+        self.0.skip_until(b'$')?;
+        self.0.read_until(b'#', &mut reply)?;
+        self.0.read_exact(&mut [0; 2])?;
+        reply.pop();
+        Ok(String::from_utf8(reply)?)
+    }
+}
+
+impl Drop for Gdb {
+    fn drop(&mut self) {
+        // If this fails QEMU has gone, and there is nothing to resume.
+        let _ = self.order("D");
+    }
+}

@@ -1,0 +1,109 @@
+//! Starts and drives devices in QEMU, and watchers, for the tests, the demos and the benchmarks.
+
+mod arch;
+mod dump;
+#[cfg(feature = "fleet")]
+mod fleet;
+pub mod gateway;
+mod gdb;
+pub mod intruder;
+mod latency;
+#[cfg(feature = "fleet")]
+mod line;
+pub mod malware;
+mod park;
+#[cfg(feature = "fleet")]
+mod postgres;
+mod probe;
+pub mod publisher;
+mod qemu;
+mod relay;
+pub mod scripted_client;
+pub mod tee;
+pub mod third_party;
+mod trace;
+mod update_rig;
+mod variant;
+
+pub use arch::MACHINE;
+pub use dump::Dump;
+#[cfg(feature = "fleet")]
+pub use fleet::{Fleet, Watcher, http};
+pub use park::Parked;
+#[cfg(feature = "fleet")]
+pub use postgres::Postgres;
+pub use probe::Probe;
+pub use qemu::{COUNTING, Qemu, Setup, guarded};
+pub use relay::Relay;
+pub use update_rig::UpdateRig;
+pub use variant::{Variant, identity, programs, provision};
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// How long to wait for an event that must come. Only a failure takes this long.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Chooses between the short form of a test, for `make test`, and the long one, for `make soak`.
+pub fn short_or_long<T>(short: T, long: T) -> T {
+    if std::env::var_os("HYDRA_SOAK").is_some() { long } else { short }
+}
+
+/// Looks at a guest or a program again and again, until `done`.
+pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
+    let start = Instant::now();
+    while !done()? {
+        anyhow::ensure!(start.elapsed() < TIMEOUT, "what was waited for never came");
+        // The guest runs only between two looks.
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}
+
+/// Gives the QEMU monitor at `socket` a command, and waits until it is done.
+pub fn monitor(socket: &Path, command: &str) -> anyhow::Result<()> {
+    let mut stream = BufReader::new(UnixStream::connect(socket)?);
+    stream.get_ref().set_read_timeout(Some(TIMEOUT))?;
+    writeln!(stream.get_mut(), "{command}")?;
+    // One prompt comes on connecting, and the next after the command.
+    let mut said = Vec::new();
+    while String::from_utf8_lossy(&said).matches("(qemu)").count() < 2 {
+        anyhow::ensure!(stream.read_until(b')', &mut said)? > 0, "QEMU has gone");
+    }
+    Ok(())
+}
+
+/// A path in the checkout.
+pub fn in_checkout(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(3)
+        .expect("this crate is three folders down")
+        .join(path)
+}
+
+/// Every file in a folder of the checkout, at any depth, but for what cargo has built.
+pub fn files_under(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = in_checkout(&folder).read_dir().expect("the folder is there").flatten();
+    let paths = entries.map(|entry| folder.as_ref().join(entry.file_name()));
+    let within =
+        |path: PathBuf| if in_checkout(&path).is_dir() { files_under(path) } else { vec![path] };
+    paths.filter(|path| !path.ends_with("target")).flat_map(within).collect()
+}
+
+/// One of the workspace's programs.
+pub fn tool(name: &str) -> Command {
+    let this = std::env::current_exe().expect("a program knows its own path");
+    let mut built = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    Command::new(built.find(|path| path.exists()).expect("run `cargo build --workspace` first"))
+}
+
+/// A command of `hydra-verifier`, for the device whose files are in `folder`.
+pub fn verifier_command(name: &str, folder: &Path) -> Command {
+    let mut command = tool("hydra-verifier");
+    command.arg(name).arg("--device").arg(folder.join("device.toml"));
+    command
+}

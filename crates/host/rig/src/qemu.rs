@@ -1,0 +1,285 @@
+//! A device in QEMU, started by the script that `make run` uses.
+
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use hydra_builder::Layout;
+use hydra_files::Symbol;
+use hydra_protocol::PAGE;
+use hydra_verifier_core::Device;
+use tempfile::TempDir;
+
+use crate::gdb::Gdb;
+use crate::{TIMEOUT, in_checkout};
+
+/// Runs QEMU until its own input closes, which also happens if this process is killed. Once QEMU
+/// has ended, for any reason, nothing holds the console open.
+const WATCHDOG: &str = r#""$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill $!; wait"#;
+
+/// QEMU arguments under which the device's time is its instruction count, and waiting takes none.
+/// Without `sleep=off` an idle guest's clock follows the host's, and the host's delays look like stalls.
+pub const COUNTING: &[&str] = &["-icount", "shift=0,sleep=off"];
+
+/// A command for `program` that ends it once its standard input, which must be piped, is closed.
+pub fn guarded(program: &Path) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", WATCHDOG, "sh"]).arg(program).stdin(Stdio::piped());
+    command
+}
+
+/// How to boot.
+#[derive(Clone)]
+pub struct Setup {
+    /// The board that the image was built for.
+    pub board: &'static str,
+    /// The Microkit configuration that the image was built for.
+    pub config: &'static str,
+    /// Whether to attach the folder's `counter.img`.
+    pub counter: bool,
+    /// Whether to attach an entropy source.
+    pub rng: bool,
+    /// A network back end in place of the forwarded port.
+    pub netdev: Option<String>,
+    /// More arguments for QEMU.
+    pub arguments: Vec<String>,
+    /// More variables for the board's `qemu.sh`.
+    pub environment: Vec<(&'static str, PathBuf)>,
+    /// What the console says when the boot is done. Empty, if it says nothing.
+    pub ready: &'static str,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            board: crate::MACHINE.board,
+            config: "release",
+            counter: true,
+            rng: true,
+            netdev: None,
+            arguments: Vec::new(),
+            environment: Vec::new(),
+            ready: "HYDRA is ready",
+        }
+    }
+}
+
+impl Setup {
+    /// With more arguments for QEMU.
+    pub fn with(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(ToString::to_string));
+        self
+    }
+}
+
+/// A running device. Dropping it cuts the power.
+pub struct Qemu {
+    watchdog: Child,
+    console: Receiver<String>,
+    seen: Vec<String>,
+    address: SocketAddr,
+    folder: PathBuf,
+    layout: Layout,
+    sockets: TempDir,
+}
+
+impl Qemu {
+    /// Boots the image in `folder` on a free port, and waits until it is ready.
+    pub fn boot(folder: &Path, setup: &Setup) -> Result<Self> {
+        // Someone else may take the port between our finding it and QEMU's binding it.
+        for _ in 0..5 {
+            let mut qemu = Self::start(folder, setup)?;
+            match qemu.wait_until_ready(setup) {
+                Err(_) if qemu.console().contains("host forwarding") => {}
+                result => return result.map(|()| qemu),
+            }
+        }
+        bail!("QEMU could not bind any of five free ports")
+    }
+
+    fn wait_until_ready(&mut self, setup: &Setup) -> Result<()> {
+        if !setup.ready.is_empty() {
+            return self.wait_for(setup.ready);
+        }
+        crate::poll(|| Ok(self.sockets.path().join("monitor").exists()))
+    }
+
+    fn start(folder: &Path, setup: &Setup) -> Result<Self> {
+        let layout = serde_json::from_slice(&std::fs::read(folder.join("layout.json"))?)?;
+        let address = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let sockets = tempfile::tempdir()?;
+        let (output, console_end) = std::io::pipe()?;
+        let watchdog = guarded(&in_checkout("board").join(setup.board).join("qemu.sh"))
+            .arg(folder.join("loader.img"))
+            .args([&address.port().to_string(), "-gdb"])
+            .arg(format!("unix:{},server=on,wait=off", sockets.path().join("gdb").display()))
+            .arg("-monitor")
+            .arg(format!("unix:{},server=on,wait=off", sockets.path().join("monitor").display()))
+            .args(&setup.arguments)
+            .env("CONFIG", setup.config)
+            .env("COUNTER", if setup.counter { folder.join("counter.img") } else { "".into() })
+            .env("RNG", if setup.rng { "on" } else { "off" })
+            .env("NETDEV", setup.netdev.as_deref().unwrap_or_default())
+            .envs(setup.environment.iter().cloned())
+            .stdout(console_end.try_clone()?)
+            .stderr(console_end)
+            .spawn()?;
+        let (sender, console) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim_end().into()))
+        });
+        let folder = folder.into();
+        Ok(Self { watchdog, console, seen: Vec::new(), address, folder, layout, sockets })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The device as the verifier's library sees it.
+    pub fn device(&self) -> Result<Device> {
+        let address = self.address.to_string().parse()?;
+        Ok(Device { address, ..Device::load(&self.folder.join("device.toml"))? })
+    }
+
+    /// `hydra-verifier attest`, aimed at this device.
+    pub fn attest_command(&self) -> Command {
+        self.verifier_command("attest")
+    }
+
+    /// Any of the verifier's commands that takes one device.
+    pub fn verifier_command(&self, name: &str) -> Command {
+        let mut command = crate::verifier_command(name, &self.folder);
+        command.args(["--address", &self.address.to_string()]);
+        command
+    }
+
+    /// Reads the console on, until a line has `text`.
+    pub fn wait_for(&mut self, text: &str) -> Result<()> {
+        let deadline = Instant::now() + TIMEOUT;
+        while let Ok(line) =
+            self.console.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            let found = line.contains(text);
+            self.seen.push(line);
+            if found {
+                return Ok(());
+            }
+        }
+        bail!("the console never said {text:?}. It said:\n{}", self.console())
+    }
+
+    /// Reads the console up to now, so that only a later line can end a wait.
+    pub fn catch_up(&mut self) {
+        self.seen.extend(self.console.try_iter());
+    }
+
+    /// The console, as far as it has been read.
+    pub fn console(&self) -> String {
+        self.seen.join("\n")
+    }
+
+    /// Lets `change` see and alter some of a domain's memory, while the machine stands still.
+    pub fn tamper<R>(
+        &self,
+        domain: &str,
+        addresses: std::ops::Range<u64>,
+        change: impl FnOnce(&mut [u8]) -> R,
+    ) -> Result<R> {
+        let mut gdb = self.gdb()?;
+        let (mut pieces, mut bytes) = (Vec::new(), Vec::new());
+        while let at = addresses.start + bytes.len() as u64
+            && at < addresses.end
+        {
+            let length = (PAGE as u64 - at % PAGE as u64).min(addresses.end - at) as usize;
+            let physical = self.layout.physical(domain, at);
+            let physical = physical.with_context(|| format!("{domain} has nothing at {at:#x}"))?;
+            pieces.push((physical, bytes.len()..bytes.len() + length));
+            bytes.extend(gdb.read(physical, length)?);
+        }
+        let result = change(&mut bytes);
+        pieces.into_iter().try_for_each(|(physical, range)| gdb.write(physical, &bytes[range]))?;
+        Ok(result)
+    }
+
+    /// Gives QEMU's monitor a command, and waits until it is done.
+    pub fn monitor(&self, command: &str) -> Result<()> {
+        crate::monitor(&self.sockets.path().join("monitor"), command)
+    }
+
+    /// Writes a device's register, or RAM.
+    pub fn poke(&self, physical: u64, bytes: &[u8]) -> Result<()> {
+        self.gdb()?.write(physical, bytes)
+    }
+
+    /// Makes the watchdog's time-out two seconds, and not a minute. This does not start it.
+    pub fn hurry_watchdog(&self) -> Result<()> {
+        const RELOAD: u64 = 0xc;
+        let (mut gdb, stage_ms) = (self.gdb()?, 1000_u32.to_le_bytes());
+        for (offset, bytes) in [(0, &stage_ms[..]), (4, &stage_ms), (RELOAD, &[0, 1])] {
+            // Two keys unlock the registers for one write.
+            for (offset, bytes) in [(RELOAD, &[0x80, 0][..]), (RELOAD, &[0x86, 0]), (offset, bytes)]
+            {
+                gdb.write(crate::MACHINE.watchdog + offset, bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where its domains' pages lie.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Waits until the first core has nothing to run.
+    pub fn settle(&self) -> Result<()> {
+        crate::poll(|| self.gdb()?.is_idle(0))
+    }
+
+    pub(crate) fn gdb(&self) -> Result<Gdb> {
+        Gdb::attach(&self.sockets.path().join("gdb"))
+    }
+
+    /// The physical address of `pc`, if the first core is running that page of `domain`.
+    pub(crate) fn running(&self, gdb: &mut Gdb, domain: &str, pc: u64) -> Result<Option<u64>> {
+        let Some(physical) = self.layout.physical(domain, pc) else { return Ok(None) };
+        let within = pc % PAGE as u64;
+        let same = gdb.read_virtual(pc - within, PAGE)? == gdb.read(physical - within, PAGE)?;
+        Ok(same.then_some(physical))
+    }
+
+    /// Lets `change` see and alter the words of a static variable in a domain's program.
+    pub fn variable<R>(
+        &self,
+        domain: &str,
+        symbol: &Symbol,
+        change: impl FnOnce(&mut [u64]) -> R,
+    ) -> Result<R> {
+        self.tamper(domain, symbol.start..symbol.end, |bytes| {
+            let chunks = bytes.as_chunks_mut().0;
+            let mut words: Vec<_> = chunks.iter().copied().map(u64::from_le_bytes).collect();
+            let result = change(&mut words);
+            chunks.iter_mut().zip(words).for_each(|(chunk, word)| *chunk = word.to_le_bytes());
+            result
+        })
+    }
+
+    /// Flips the lowest bit of one byte of a domain's memory.
+    pub fn flip(&self, domain: &str, address: u64) -> Result<()> {
+        self.tamper(domain, address..address + 1, |bytes| bytes[0] ^= 1)
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        // Waiting closes the watchdog's input.
+        let _ = self.watchdog.wait();
+    }
+}

@@ -1,0 +1,219 @@
+//! A simulated card with two slots, and the boot loader's choice between them.
+//!
+//! A simulated image is its length, a byte that says how it runs, a reference's file, any bytes, and a
+//! digest of all that. The digest stands for the hashes in a FIT.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use hydra_block::backup::Backup;
+use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
+use hydra_files::{Package, Reference};
+use hydra_recovery::card::{
+    self, ANCHOR, AREA, Anchor, FALLBACK_MARK, FALLBACK_NOTE, Phase, Record, SLOT_BYTES, SLOTS,
+    STATES, State, TRIED,
+};
+use hydra_recovery::signed::{HEADER, Manifest, Number};
+use sha2::{Digest, Sha256};
+use zerocopy::IntoBytes;
+
+/// The name and the version of a card's file.
+const FILE_HEADER: &[u8] = b"HYDRASIM\0\0\0\x01";
+
+/// How a simulated release runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Conduct {
+    /// As it should.
+    Good,
+    /// Its workload crashes at once.
+    Crashes,
+    /// It never comes up, and the watchdog resets it.
+    Hangs,
+    /// It boots with a changed byte.
+    Infected,
+    /// Its domains never report their health.
+    Unhealthy,
+}
+
+/// A simulated release's image with `padding` in it, and the manifest to sign.
+pub fn image(
+    reference: &Reference,
+    padding: &[u8],
+    conduct: Conduct,
+    version: u64,
+) -> (Vec<u8>, Manifest) {
+    let file = reference.encode();
+    let body = [&[conduct as u8][..], &(file.len() as u64).to_le_bytes(), &file, padding].concat();
+    let image = [&(body.len() as u64).to_le_bytes()[..], &body, &Sha256::digest(&body)].concat();
+    let manifest = Manifest {
+        header: HEADER,
+        board: [0; _],
+        layout: [0; _],
+        release: reference.release(),
+        version: version.into(),
+        size: (image.len() as u64).into(),
+        digest: Sha256::digest(&image).into(),
+    };
+    (image, manifest)
+}
+
+/// A card. Its sectors are shared with its clones until they are written.
+#[derive(Clone, Default)]
+pub struct Card {
+    sectors: BTreeMap<u64, Arc<Sector>>,
+    /// The sectors written so far.
+    pub writes: usize,
+    /// The power fails during the write with this number, of which only so many bytes arrive.
+    pub cut: Option<(usize, usize)>,
+    /// The reads and writes so far, the boot loader's included.
+    pub operations: usize,
+    /// The operations with these numbers fail, and change nothing.
+    pub failing: Range<usize>,
+    /// Whether a write among those is acknowledged all the same, as on a worn card.
+    pub hides_failed_writes: bool,
+    /// How the image that was last started from it runs.
+    pub(crate) booted: Option<Conduct>,
+}
+
+impl Card {
+    /// A new card with a release in both slots, for the key with this modulus.
+    pub fn new(Package { signed, image }: &Package, key: Number) -> Self {
+        let (manifest, mut image) = (&signed.manifest, image.clone());
+        image.resize(image.len().next_multiple_of(SECTOR), 0);
+        let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
+        let records = STATES.map(|at| (at, State::new(manifest).encode())).into_iter().chain([
+            (ANCHOR, anchor.encode()),
+            (Backup::WITH_SLOTS.sectors().start, Backup::mark()),
+        ]);
+        let slots = SLOTS.map(|first| (first..).zip(image.as_chunks().0.iter().copied()));
+        let all = slots.into_iter().flatten().chain(records);
+        Self {
+            sectors: all.map(|(number, sector)| (number, sector.into())).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// As a file: [`FILE_HEADER`], and each sector that has been written, after its number.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let sectors = self
+            .sectors
+            .iter()
+            .flat_map(|(number, sector)| [&number.to_le_bytes()[..], &**sector].concat());
+        FILE_HEADER.iter().copied().chain(sectors).collect()
+    }
+
+    pub(crate) fn decode(file: &[u8]) -> Option<Self> {
+        let (entries, []) = file.strip_prefix(FILE_HEADER)?.as_chunks::<{ 8 + SECTOR }>() else {
+            return None;
+        };
+        let entry = |entry: &[u8; _]| {
+            Some((u64::from_le_bytes(*entry.first_chunk()?), Arc::new(*entry.last_chunk()?)))
+        };
+        Some(Self { sectors: entries.iter().map(entry).collect::<Option<_>>()?, ..Self::default() })
+    }
+
+    /// Whether the power has failed.
+    pub fn is_cut(&self) -> bool {
+        self.cut.is_some_and(|(write, _)| self.writes > write)
+    }
+
+    pub(crate) fn restore_power(&mut self) {
+        self.cut = self.cut.filter(|_| !self.is_cut());
+    }
+
+    /// Flips one bit of the image in the kept slot. `None` if the card has no state.
+    pub fn damage_active_slot(&mut self) -> Option<()> {
+        let kept = State::load(self).ok()??.active;
+        let number = u64::from(kept.first.get() + kept.sectors.get() / 2);
+        Arc::make_mut(self.sectors.get_mut(&number)?)[0] ^= 1;
+        Some(())
+    }
+
+    /// Runs the boot script again and again until an image comes up. `None` if none ever would.
+    pub(crate) fn boot(&mut self) -> Option<(Reference, Conduct)> {
+        /// A card that fails for longer than so many resets counts as dead.
+        const MOST_RESETS: usize = 100;
+        let booted = (0..MOST_RESETS).find_map(|_| self.run_script());
+        self.booted = booted.as_ref().map(|(_, conduct)| *conduct);
+        booted
+    }
+
+    /// What `slots.cmd` does. `None` stands for a reset.
+    fn run_script(&mut self) -> Option<(Reference, Conduct)> {
+        let state = State::load(self).ok().flatten();
+        if let Some(state) = state.filter(|state| self.start_trial(state)) {
+            return self.load(state.inactive.first.get().into()).filter(comes_up);
+        }
+        let kept = state.map(|state| u64::from(state.active.first.get()));
+        let booted = kept.and_then(|kept| self.load(kept).or_else(|| self.load(kept)));
+        let booted = booted.or_else(|| {
+            let mut note = [0; SECTOR];
+            note[..4].copy_from_slice(&FALLBACK_MARK.to_le_bytes());
+            let _ = self.write(FALLBACK_NOTE, &note);
+            SLOTS.into_iter().filter(|slot| Some(*slot) != kept).find_map(|slot| self.load(slot))
+        });
+        booted.filter(comes_up)
+    }
+
+    /// Whether a trial is due, and has been noted on the card.
+    fn start_trial(&mut self, state: &State) -> bool {
+        let serial = card::HEADER + offset_of!(State, serial);
+        let is_new = |tried: Sector| !tried[serial..].starts_with(state.serial.as_bytes());
+        state.is(Phase::Pending)
+            && self.read(TRIED).is_ok_and(is_new)
+            && self.write(TRIED, &state.encode()).is_ok()
+    }
+
+    /// Like U-Boot, it checks the image's own digest and knows nothing of the manifest's.
+    fn load(&mut self, first: u64) -> Option<(Reference, Conduct)> {
+        let length = u64::from_le_bytes(*self.read(first).ok()?.first_chunk()?);
+        let length = Some(length).filter(|length| *length < SLOT_BYTES)? as usize;
+        let mut sectors = vec![[0; SECTOR]; (8 + length + 32).div_ceil(SECTOR)];
+        self.read_run(first, &mut sectors).ok()?;
+        let (body, digest) = sectors.as_flattened()[8..].split_at(length);
+        digest.starts_with(&Sha256::digest(body)).then_some(())?;
+
+        let (code, rest) = body.split_first()?;
+        let conduct = *Conduct::value_variants().iter().find(|conduct| **conduct as u8 == *code)?;
+        let (file_length, rest) = rest.split_first_chunk()?;
+        let file = rest.get(..u64::from_le_bytes(*file_length) as usize)?;
+        Some((Reference::decode(file, "slot".as_ref()).ok()?, conduct))
+    }
+
+    /// Counts an operation, and returns whether it is one that fails.
+    fn next_operation_fails(&mut self) -> bool {
+        self.operations += 1;
+        self.failing.contains(&(self.operations - 1))
+    }
+
+    fn stored(&self, number: u64) -> Result<Sector, DiskError> {
+        let sector = self.sectors.get(&number).map_or([0; SECTOR], |sector| **sector);
+        Some(sector).filter(|_| AREA.contains(&number) && !self.is_cut()).ok_or(DiskError)
+    }
+}
+
+fn comes_up((_, conduct): &(Reference, Conduct)) -> bool {
+    *conduct != Conduct::Hangs
+}
+
+impl BlockDevice for Card {
+    fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
+        if self.next_operation_fails() { Err(DiskError) } else { self.stored(number) }
+    }
+
+    fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
+        if self.next_operation_fails() {
+            return if self.hides_failed_writes { Ok(()) } else { Err(DiskError) };
+        }
+        let mut torn = self.stored(number)?;
+        let arrived =
+            self.cut.filter(|(write, _)| *write == self.writes).map_or(SECTOR, |(_, bytes)| bytes);
+        torn[..arrived].copy_from_slice(&sector[..arrived]);
+        self.sectors.insert(number, torn.into());
+        self.writes += 1;
+        if self.is_cut() { Err(DiskError) } else { Ok(()) }
+    }
+}

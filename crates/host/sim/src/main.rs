@@ -1,0 +1,260 @@
+//! The `hydra-sim` command.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Parser, ValueEnum, value_parser};
+use hydra_files::{Package, Reference, terminal, typed};
+use hydra_manifest::Profile;
+use hydra_protocol::{DEFAULT_PORT, Remedy, Service};
+use hydra_sim::{
+    Conduct, EXAMPLE_TABLE_PAGES, Faults, Link, Publisher, Release, Server, example_replicas,
+    with_token, write_release,
+};
+
+const COMMANDS: &str = "Commands on standard input: flip PD ADDRESS, write PD ADDRESS, reboot, off, \
+    outvote ADDRESS, disagree ADDRESS, update RELEASE, damage, \
+    publish VERSION [crashes|hangs|infected|unhealthy], quit. In a fleet, put the device's number first.";
+
+const NO_CARD: &str = "no device has a card; use --recovery update";
+
+/// A device with a card holds its own copy of its release, so the example's table is cut down.
+const TABLE_PAGES_WITH_CARDS: usize = 32;
+
+/// How long a simulated trial waits to be confirmed. It is short, since a user watches it fail.
+const TRIAL_SECONDS: u32 = 30;
+
+/// Runs simulated HYDRA devices on loopback. It is a test rig, not seL4.
+#[derive(Parser)]
+#[command(name = "hydra-sim", version, after_help = COMMANDS)]
+struct Arguments {
+    /// Where to write its key, reference and device.toml
+    #[arg(long, value_name = "FOLDER", default_value = "build/simulator")]
+    out: PathBuf,
+    /// The UDP port on 127.0.0.1; 0 takes any free one
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// Hold the memory that this reference describes [default: the example workload's]
+    #[arg(long, value_name = "FILE")]
+    reference: Option<PathBuf>,
+    /// Run a fleet of this many, on free ports, and list it in devices.csv
+    #[arg(long, value_name = "N", conflicts_with = "port", value_parser = value_parser!(u16).range(1..))]
+    devices: Option<u16>,
+    /// Number their ids from here, so that several simulators can make one fleet
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "devices")]
+    first: u32,
+    /// Have them booted evenly over this long a past, so that their full passes come in turn
+    #[arg(long, value_name = "SECONDS", default_value_t = 0, requires = "devices")]
+    uptime: u32,
+    /// Spread the fleet over this many releases of the example workload
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        requires = "devices",
+        conflicts_with = "reference"
+    )]
+    #[arg(value_parser = value_parser!(u64).range(1..=64))]
+    releases: u64,
+    /// Have the example offer these, as `hydra-image build` does. With `update` each device has a card,
+    /// and signed releases are written to the folders v1 to v3
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "reference")]
+    #[arg(value_parser = ["reset", "heal", "erase", "update", "watchdog"])]
+    recovery: Vec<String>,
+    /// Give the example a vault, with the workload as its client
+    #[arg(long, conflicts_with = "reference")]
+    vault: bool,
+    /// Give it a PKCS #11 token too, at this socket. Its keys are kept in token.card, and are not safe there
+    #[arg(long, value_name = "SOCKET", conflicts_with_all = ["reference", "devices"])]
+    token: Option<PathBuf>,
+    /// Have the example's workload count as replicated, for `outvote` and `disagree`
+    #[arg(long, conflicts_with = "reference")]
+    replicated: bool,
+    /// `research` or `production`
+    #[arg(long, default_value = "research")]
+    profile: String,
+    /// Drop this share of datagrams
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
+    loss: u8,
+    /// Damage this share of datagrams
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
+    damage: u8,
+    /// Follow this share of datagrams with an old one
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
+    replay: u8,
+    /// Makes those faults repeatable
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Stop after this long
+    #[arg(long, default_value_t = 3600)]
+    seconds: u32,
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(Arguments::parse()) {
+        terminal::err(format_args!("error: {error:#}"));
+        return ExitCode::from(2);
+    }
+    ExitCode::SUCCESS
+}
+
+impl Arguments {
+    fn has_cards(&self) -> bool {
+        self.recovery.iter().any(|name| name == "update")
+    }
+
+    /// What the devices hold, with other code for each `variant`.
+    fn reference(&self, variant: u64) -> Result<Reference> {
+        let mut reference = match &self.reference {
+            Some(path) => Reference::load(path)?,
+            None => self.example(variant),
+        };
+        if self.replicated {
+            reference = example_replicas(reference);
+        }
+        Ok(if self.token.is_some() { with_token(reference) } else { reference })
+    }
+
+    fn example(&self, variant: u64) -> Reference {
+        let services = self.recovery.iter().filter_map(|name| Service::from_text(name));
+        let mut offers = hydra_sim::example_offers(&Vec::from_iter(services));
+        let mut table_pages = EXAMPLE_TABLE_PAGES;
+        if self.has_cards() {
+            table_pages = TABLE_PAGES_WITH_CARDS;
+            offers.trial_s = TRIAL_SECONDS;
+            offers.health_reports = vec!["workload".into()];
+        }
+        hydra_sim::example_release(table_pages, variant)
+            .with_offers(offers)
+            .with_vault(self.vault.then(|| hydra_sim::example_vault(&["workload"])))
+    }
+
+    /// Signs a version of the example, from 1 on, and writes it to its folder.
+    fn publish(&self, publisher: &Publisher, version: u64, conduct: Conduct) -> Result<Package> {
+        // A release that behaves differently must have another id, even under the same version.
+        let reference = self.reference((version - 1) ^ (conduct as u64) << 56)?;
+        let package = publisher.package(&reference, &[], conduct, version);
+        write_release(&self.out.join(format!("v{version}")), &reference, &package)?;
+        Ok(package)
+    }
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { ref out, port, loss, damage, replay, seed, seconds, .. } = arguments;
+    let profile = Profile::named(&arguments.profile).context("use research or production")?;
+    ensure!(
+        !arguments.has_cards() || arguments.releases == 1,
+        "devices that offer update all start on v1; leave out --releases"
+    );
+    let releases = (0..arguments.releases).map(|n| arguments.reference(n).map(Release::shared));
+    let releases: Vec<_> = releases.collect::<Result<_>>()?;
+    let link = Link::new(Faults { loss, damage, replay }, seed);
+    let (server, next, file) = match arguments.devices {
+        None => {
+            let server = Server::start(out, port, releases[0].reference().clone(), profile, link)?;
+            arguments
+                .token
+                .iter()
+                .try_for_each(|socket| server.serve_token(socket, &out.join("token.card")))?;
+            (server, "attest --device", "device.toml")
+        }
+        Some(count) => {
+            let (first, count) = (arguments.first as usize, usize::from(count));
+            let server =
+                Server::part_of_fleet(out, first..first + count, &releases, profile, link)?;
+            let step_ns = u64::from(arguments.uptime) * 1_000_000_000 / count as u64;
+            (0..count).for_each(|number| server.device(number).age(step_ns * number as u64));
+            (server, "device import", "devices.csv")
+        }
+    };
+    let publisher = arguments.has_cards().then(Publisher::with_new_key);
+    if let Some(publisher) = &publisher {
+        let card = publisher.card(&arguments.publish(publisher, 1, Conduct::Good)?);
+        (0..server.devices()).for_each(|number| server.device(number).insert(card.clone()));
+        arguments.publish(publisher, 2, Conduct::Good)?;
+        arguments.publish(publisher, 3, Conduct::Crashes)?;
+    }
+    terminal::out(format_args!(
+        "The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}",
+        server.address(0)
+    ));
+    terminal::out(format_args!("  cargo run --release -- {next} {}", out.join(file).display()));
+    if publisher.is_some() {
+        let [first, good, bad] =
+            ["v1", "v2", "v3"].map(|name| out.join(name).display().to_string());
+        terminal::out(format_args!("It runs {first}. {good} is a good update, and {bad} crashes."));
+    }
+
+    // `sender` lives on here, so the end of the input does not end a simulator in the background.
+    let (sender, lines) = mpsc::channel();
+    let reader = sender.clone();
+    thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).try_for_each(|l| reader.send(l))
+    });
+    let end = Instant::now() + Duration::from_secs(seconds.into());
+    while let Ok(line) = lines.recv_timeout(end.saturating_duration_since(Instant::now()))
+        && line.trim() != "quit"
+    {
+        let obeyed = match Vec::from_iter(line.split_whitespace())[..] {
+            ["publish", ref words @ ..] => publish(&arguments, publisher.as_ref(), words),
+            _ => obey(&server, &releases, &line),
+        };
+        match obeyed {
+            Ok(()) => terminal::out("ok"),
+            Err(error) => terminal::out(format_args!("error: {error}")),
+        }
+    }
+    Ok(())
+}
+
+fn publish(arguments: &Arguments, publisher: Option<&Publisher>, words: &[&str]) -> Result<()> {
+    let (version, conduct) = match words {
+        [version] => (version, Conduct::Good),
+        [version, conduct] => (version, Conduct::from_str(conduct, true).ok().context(COMMANDS)?),
+        _ => bail!("{COMMANDS}"),
+    };
+    let version = version.parse().ok().filter(|version| *version > 0);
+    let version = version.context("a version is a number from 1 on")?;
+    arguments.publish(publisher.context(NO_CARD)?, version, conduct).map(drop)
+}
+
+fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
+    let mut words = line.split_whitespace().peekable();
+    let number = words.peek().and_then(|word| word.trim_start_matches("sim-").parse().ok());
+    let number = number.inspect(|_| _ = words.next()).unwrap_or(0);
+    ensure!(
+        number < server.devices(),
+        "the devices are numbered from 0 to {}",
+        server.devices() - 1
+    );
+    let mut device = server.device(number);
+    match words.collect::<Vec<_>>()[..] {
+        ["flip", pd, address] => {
+            let address = typed::memory_address(address)?;
+            device.flip(pd, address).context("no attestable region has that byte")?;
+        }
+        ["write", pd, address] => {
+            let address = typed::memory_address(address)?;
+            device.write(pd, &[address], 0).context("no writable region has that byte")?;
+        }
+        [opcode @ ("outvote" | "disagree"), address] => {
+            let remedy = if opcode == "outvote" { Remedy::Repaired } else { Remedy::Stopped };
+            device
+                .diverge(typed::memory_address(address)?, remedy)
+                .context("no domain is replicated; use --replicated")?;
+        }
+        ["reboot"] => device.reboot(),
+        ["damage"] => device.card().and_then(|card| card.damage_active_slot()).context(NO_CARD)?,
+        ["off"] => device.switch_off(),
+        ["update", release] => {
+            let release = release.parse().ok().and_then(|number: usize| releases.get(number));
+            device.update(release.context("releases are numbered from 0")?.clone());
+        }
+        _ => bail!("{COMMANDS}"),
+    }
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! Resets, heals, erases and updates a device. `docs/guides/recovery.md` and `docs/guides/updates.md` are the manuals.
+//!
+//! Attest passes on only authentic, fresh orders, and waits for each answer. So every order is a
+//! bounded piece of work, and nothing here needs a key.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`commands`] | the verbs, with their arguments and results |
+//! | [`signed`] | what `hydra-image sign` says of a release, and its signature |
+//! | [`card`] | the two slots on the card, and the state that U-Boot chooses by |
+//! | `slots` | which slot this boot came from, and how a trial starts and ends |
+//! | `memory`, `update` | the work itself |
+//! | [`Recovery`] | takes orders in turn, and keeps the deadlines |
+#![no_std]
+
+pub mod card;
+pub mod commands;
+mod machine;
+mod memory;
+mod retry;
+mod service;
+pub mod signed;
+mod slots;
+mod update;
+
+pub use machine::{Machine, Page};
+pub use service::{Buffers, Recovery};

@@ -1,0 +1,249 @@
+//! Takes orders in turn, and keeps the deadlines that end in a reset.
+
+use core::borrow::Borrow;
+
+use hydra_manifest::Recovery as Settings;
+use hydra_protocol::{Answer, Command, CommandClass, CommandError, Sequencer, Service};
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, FromZeros, TryFromBytes};
+
+use crate::card::{Failure, State};
+use crate::commands::{CardStatus, Chunk, Opcode, STAGE, Status, erasure_proof, unpack};
+use crate::machine::Machine;
+use crate::memory;
+use crate::retry::Retrying;
+use crate::slots::Slots;
+use crate::update::{Batch, Updater};
+
+const SECOND_NS: u64 = 1_000_000_000;
+
+/// How long a reboot waits, so that the receipt can leave first.
+const FAREWELL_NS: u64 = SECOND_NS / 10;
+
+/// How long a crashed trial stays up if the kept release is too old to report the crash. A verifier
+/// that waits for the trial greets the device at least every two seconds, and so reads the record.
+const RESET_DELAY_NS: u64 = 10 * SECOND_NS;
+
+/// The longest wait between two tries to read a card that has failed since the boot.
+const LONGEST_CARD_WAIT_NS: u64 = 30 * SECOND_NS;
+
+const NEVER: u64 = u64::MAX;
+
+/// The large buffers.
+#[derive(Clone, FromBytes)]
+#[repr(C)]
+pub struct Buffers {
+    staged: [u8; STAGE],
+    batch: Batch,
+}
+
+/// The recovery service, for one boot. `S` owns or borrows its settings.
+#[derive(Clone)]
+pub struct Recovery<S> {
+    settings: S,
+    updater: Result<Updater, CommandError>,
+    turns: Sequencer,
+    started_ns: u64,
+    /// When the card is next to be read, if that has yet to succeed.
+    card_due_ns: u64,
+    /// When a reboot that has been decided on is due.
+    reset_ns: u64,
+    trial_ends_ns: u64,
+    ticket_ends_ns: u64,
+}
+
+impl<S: Borrow<Settings>> Recovery<S> {
+    /// Starts it, and with it the time of a trial and of the first ticket.
+    pub fn new(settings: S, machine: &mut impl Machine) -> Self {
+        let &Settings { services, ticket_s, .. } = settings.borrow();
+        let now_ns = machine.now_ns();
+        let mut recovery = Self {
+            settings,
+            updater: Err(CommandError::NotOffered),
+            turns: Sequencer::default(),
+            started_ns: now_ns,
+            card_due_ns: NEVER,
+            reset_ns: NEVER,
+            trial_ends_ns: NEVER,
+            ticket_ends_ns: NEVER,
+        };
+        if services.has(Service::Watchdog) {
+            recovery.ticket_ends_ns = now_ns + u64::from(ticket_s.get()) * SECOND_NS;
+        }
+        if services.has(Service::Update) {
+            recovery.open_card(machine);
+        }
+        machine.set_deadline(recovery.deadline_ns());
+        recovery
+    }
+
+    /// Reads the state of the slots. Until that succeeds, nothing tells whether this boot is a
+    /// trial, so it is tried again at growing intervals. A trial's time counts from the boot.
+    fn open_card(&mut self, machine: &mut impl Machine) {
+        let &Settings { release, trial_s, .. } = self.settings.borrow();
+        self.updater = Slots::open(release, &mut Retrying(machine)).map(Updater::new);
+        let now_ns = machine.now_ns();
+        self.card_due_ns = match self.updater {
+            Ok(_) => NEVER,
+            Err(_) => now_ns + (now_ns - self.started_ns).min(LONGEST_CARD_WAIT_NS),
+        };
+        if self.updater.as_ref().is_ok_and(|updater| updater.slots.is_trial) {
+            self.trial_ends_ns = self.started_ns + u64::from(trial_s.get()) * SECOND_NS;
+            machine.set_deadline(self.deadline_ns());
+        }
+    }
+
+    /// Reboots if that is due. Call it ten times a second.
+    pub fn tick(&mut self, machine: &mut impl Machine) {
+        let now_ns = machine.now_ns();
+        if now_ns >= self.card_due_ns {
+            self.open_card(machine);
+        }
+        if self.trial_ends_ns != NEVER && machine.condition().crashes != 0 {
+            self.fall_back(Failure::Crashed, machine);
+        } else if now_ns >= self.trial_ends_ns {
+            self.fall_back(Failure::Unconfirmed, machine);
+        }
+        if now_ns >= self.deadline_ns() {
+            machine.reset();
+        }
+    }
+
+    /// Takes an order that attest has found authentic and fresh.
+    pub fn serve(
+        &mut self,
+        order: &Command,
+        buffers: &mut Buffers,
+        machine: &mut impl Machine,
+    ) -> Answer {
+        // No trial is confirmed between its crash and the next tick.
+        self.tick(machine);
+        let (offered, mut turns) = (self.settings.borrow().services, self.turns);
+        let is_offered =
+            |opcode: &Opcode| opcode.services().iter().any(|service| offered.has(*service));
+        let opcode =
+            Opcode::try_read_from_bytes(&[order.opcode]).map_err(|_| CommandError::Malformed);
+        let opcode = opcode
+            .and_then(|opcode| Some(opcode).filter(is_offered).ok_or(CommandError::NotOffered));
+        let answer = turns.serve(order, opcode.map(Opcode::sort), || {
+            if opcode?.sort() != CommandClass::Question && self.reset_ns != NEVER {
+                return Err(CommandError::Busy);
+            }
+            let answer = self.carry_out(opcode?, order, buffers, machine)?;
+            Ok(Answer { wrote_memory: (opcode == Ok(Opcode::Heal)).into(), ..answer })
+        });
+        self.turns = turns;
+        machine.set_deadline(self.deadline_ns());
+        answer
+    }
+
+    fn carry_out(
+        &mut self,
+        opcode: Opcode,
+        order: &Command,
+        Buffers { staged, batch }: &mut Buffers,
+        machine: &mut impl Machine,
+    ) -> Result<Answer, CommandError> {
+        let (settings, payload) = (self.settings.borrow(), &order.payload);
+        let updater = self.updater.as_mut().map_err(|objection| *objection);
+        match opcode {
+            Opcode::Status => {}
+            Opcode::Stage => {
+                return unpack::<Chunk, _>(payload).place(staged).map(|()| Answer::with(&()));
+            }
+            Opcode::Reset => self.reset_soon(machine),
+            Opcode::Heal => {
+                memory::heal(settings, &unpack(payload), staged.as_chunks().0, machine)?
+            }
+            Opcode::Erase => {
+                let proof = erasure_proof(&order.session, order.number.get());
+                return Ok(Answer::with(&memory::erase(settings, proof, machine)?));
+            }
+            Opcode::Feed => {
+                // It counts from when the ticket was made, so one that is held back or replayed adds nothing.
+                let lasts_ns = u64::from(settings.ticket_s.get()) * SECOND_NS;
+                self.ticket_ends_ns = self.ticket_ends_ns.max(order.timestamp_ns.get() + lasts_ns);
+            }
+            Opcode::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload))?,
+            Opcode::Survey => {
+                let first = unpack::<U32, _>(payload).get() as usize;
+                return Ok(Answer::with(&updater?.survey(&mut Retrying(machine), first, batch)));
+            }
+            Opcode::Write => {
+                updater?.write(&mut Retrying(machine), &unpack(payload), staged, batch)?
+            }
+            Opcode::Activate => {
+                if updater?.activate(&mut Retrying(machine), batch)? {
+                    self.reset_soon(machine);
+                }
+            }
+            Opcode::Check => {
+                let offset = unpack::<U32, _>(payload).get() as usize;
+                updater?.check(&mut Retrying(machine), offset, batch)?;
+            }
+            Opcode::Confirm => {
+                let slots = &mut updater?.slots;
+                if !slots.is_trial {
+                    return Err(CommandError::NotOnTrial);
+                } else if machine.condition().awaited != 0 {
+                    return Err(CommandError::NotHealthy);
+                }
+                slots.confirm(&mut Retrying(machine))?;
+                self.trial_ends_ns = NEVER;
+            }
+            Opcode::Reject if self.trial_ends_ns == NEVER => return Err(CommandError::NotOnTrial),
+            Opcode::Reject => self.fall_back(Failure::Rejected, machine),
+        }
+        Ok(Answer::with(&self.status(machine)))
+    }
+
+    fn fall_back(&mut self, why: Failure, machine: &mut impl Machine) {
+        let mut wait_ns = FAREWELL_NS;
+        if let Ok(Updater { slots, .. }) = &mut self.updater {
+            let condition = machine.condition();
+            slots.give_up(&mut Retrying(machine), why, &condition);
+            if why == Failure::Crashed && slots.state.revision == 0 {
+                wait_ns = RESET_DELAY_NS;
+            }
+        }
+        self.trial_ends_ns = NEVER;
+        self.reset_ns = self.reset_ns.min(machine.now_ns() + wait_ns);
+        machine.set_deadline(self.deadline_ns());
+    }
+
+    fn reset_soon(&mut self, machine: &impl Machine) {
+        self.reset_ns = self.reset_ns.min(machine.now_ns() + FAREWELL_NS);
+    }
+
+    fn deadline_ns(&self) -> u64 {
+        self.reset_ns.min(self.trial_ends_ns).min(self.ticket_ends_ns)
+    }
+
+    fn status(&self, machine: &mut impl Machine) -> Status {
+        let updater = self.updater.as_ref();
+        let state = updater.map_or(State::new_zeroed(), |updater| updater.slots.state);
+        let card = match updater {
+            Ok(_) => CardStatus::Ready,
+            Err(CommandError::DiskFailed) => CardStatus::Unreadable,
+            Err(_) => CardStatus::Absent,
+        };
+        let condition = machine.condition();
+        Status {
+            crashes: condition.crashes.get().into(),
+            is_restarting: condition.is_restarting,
+            is_resetting: (self.reset_ns != NEVER).into(),
+            is_trial: (self.trial_ends_ns != NEVER).into(),
+            failure: state.failure,
+            attempt: state.attempt,
+            version: state.active.version,
+            size: state.active.size,
+            received: state.received,
+            deadline_ns: self.deadline_ns().into(),
+            card: card as u8,
+            checked: (updater.map_or(0, Updater::checked) as u32).into(),
+            awaited: condition.awaited.get().into(),
+            failed: state.failed,
+            damaged: state.damaged,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Works out which slot this boot came from, and records how a trial starts and ends.
+
+use hydra_block::backup::Backup;
+use hydra_block::{BlockDevice, SECTOR};
+use hydra_protocol::{CommandError, ReleaseId};
+use hydra_supervisor::Condition;
+use zerocopy::FromZeros;
+
+use crate::card::{
+    ANCHOR, Anchor, DamagedRelease, FALLBACK_MARK, FALLBACK_NOTE, FailedTrial, Failure, Phase,
+    REVISION, Record, SLOT_SECTORS, Slot, State,
+};
+
+/// The slots of the card that this boot came from.
+#[derive(Clone)]
+pub struct Slots {
+    /// As it is on the card, except that damage is written there only when an update begins.
+    pub state: State,
+    /// Whether this boot is the trial.
+    pub is_trial: bool,
+}
+
+impl Slots {
+    /// Finds out which slot the running release came from, and records how any trial stands.
+    ///
+    /// Only a state that cannot be read makes this fail. A trial must run out of time, and a failed
+    /// one must be reported, even on a card that takes no writes.
+    pub fn open(running: ReleaseId, card: &mut impl BlockDevice) -> Result<Self, CommandError> {
+        let Ok(Some(state)) = State::load(card) else {
+            let anchor = card.read(ANCHOR).ok().and_then(|sector| Anchor::decode(&sector));
+            return Err(anchor.map_or(CommandError::NoCard, |_| CommandError::DiskFailed));
+        };
+        let note = card.read(FALLBACK_NOTE);
+        let has_note = note.is_ok_and(|sector| sector.starts_with(&FALLBACK_MARK.to_le_bytes()));
+        let is_kept = state.active.release == running;
+        let is_idle = state.inactive.release == running;
+        if !(is_kept || is_idle || has_note) {
+            return Err(if note.is_ok() { CommandError::NoCard } else { CommandError::DiskFailed });
+        }
+
+        let mut slots = Self { state, is_trial: is_idle && !state.is(Phase::Settled) };
+        if slots.is_trial {
+            let _ = slots.save(card, State { phase: Phase::OnTrial as u8, ..state });
+        } else if state.is(Phase::Pending) {
+            slots.give_up(card, Failure::NeverStarted, &Condition::default());
+        } else if state.is(Phase::OnTrial) {
+            slots.give_up(card, Failure::Interrupted, &Condition::default());
+        } else {
+            let _ = state.mend(card);
+        }
+        if has_note {
+            let _ = card.write(FALLBACK_NOTE, &[0; SECTOR]);
+        }
+        if !slots.is_trial {
+            // Where both slots hold the running release, only U-Boot's note tells them apart.
+            if is_kept && !(is_idle && has_note) {
+                let _ = Backup::WITH_SLOTS.claim(card);
+            } else {
+                slots.adopt_inactive_slot(running);
+            }
+        }
+        Ok(slots)
+    }
+
+    /// U-Boot could not start the kept slot, and has started the other. The two change roles, so
+    /// that an update overwrites the damaged slot and not the only one that boots.
+    ///
+    /// The card keeps the old roles until an update begins. If the failure was only a bad read,
+    /// the next boot therefore runs the kept release again.
+    fn adopt_inactive_slot(&mut self, running: ReleaseId) {
+        self.note_damage();
+        let State { active, inactive, .. } = self.state;
+        self.state.active = if inactive.release == running {
+            inactive
+        } else {
+            // The state no longer describes this image, so U-Boot is to read the whole slot.
+            let sectors = (SLOT_SECTORS as u32).into();
+            Slot { sectors, release: running, ..Slot::empty(inactive.first.get()) }
+        };
+        self.state.inactive = Slot::empty(active.first.get());
+        self.state.received = 0.into();
+    }
+
+    /// Notes that the kept slot no longer holds its release. Earlier damage stays on record.
+    pub fn note_damage(&mut self) {
+        if !self.state.damaged.exists() {
+            let Slot { release, version, .. } = self.state.active;
+            self.state.damaged = DamagedRelease { release, version };
+        }
+    }
+
+    /// Keeps the release that is on trial. From now on, no older version is taken.
+    ///
+    /// The former release stays in the idle slot, for U-Boot to start if the kept one is damaged.
+    pub fn confirm(&mut self, card: &mut impl BlockDevice) -> Result<(), CommandError> {
+        let confirmed = State {
+            phase: Phase::Settled as u8,
+            active: self.state.inactive,
+            inactive: self.state.active,
+            received: 0.into(),
+            revision: REVISION,
+            damaged: DamagedRelease::new_zeroed(),
+            ..self.state
+        };
+        self.save(card, confirmed)?;
+        self.is_trial = false;
+        // No release that ignores the backup area can come back now, and leave erased keys in it.
+        // If this write fails, the next boot repeats it.
+        let _ = Backup::WITH_SLOTS.claim(card);
+        Ok(())
+    }
+
+    /// Records why a trial has failed. U-Boot falls back even if this never reaches the card.
+    pub fn give_up(&mut self, card: &mut impl BlockDevice, why: Failure, condition: &Condition) {
+        self.state.phase = Phase::Settled as u8;
+        self.state.failure = why as u8;
+        self.state.failed = FailedTrial {
+            release: self.state.inactive.release,
+            crash: condition.first_crash,
+            awaited: condition.awaited.get().into(),
+        };
+        let _ = self.state.save(card);
+    }
+
+    /// Writes a new state, and takes it on only once the card has it.
+    pub fn save(&mut self, card: &mut impl BlockDevice, state: State) -> Result<(), CommandError> {
+        state.save(card).map_err(|_| CommandError::DiskFailed)?;
+        self.state = state;
+        Ok(())
+    }
+}

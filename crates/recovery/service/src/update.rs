@@ -1,0 +1,248 @@
+//! Takes a signed release into the idle slot, and reads slots back.
+//!
+//! Nothing here writes the kept slot. The idle one is booted only after all of it has been read back
+//! and found to be what was signed.
+
+use hydra_block::{BlockDevice, DiskError, SECTOR};
+use hydra_mac::Sha256;
+use hydra_protocol::CommandError;
+use miniz_oxide::inflate::decompress_slice_iter_to_slice;
+use sha2::Digest;
+use zerocopy::FromZeros;
+
+use crate::card::{ANCHOR, Anchor, FailedTrial, Phase, REVISION, Record, SLOT_BYTES, Slot, State};
+use crate::commands::{BATCH, BLOCK, Begin, Fingerprint, Reuse, SURVEYED, Write};
+use crate::slots::Slots;
+
+/// Room for the bytes on their way to or from the card.
+pub type Batch = [u8; BATCH];
+
+/// The batches that one order reads back. Reading is quicker than writing.
+const CHECKED_AT_ONCE: usize = 4;
+
+/// The updates of one boot.
+#[derive(Clone)]
+pub struct Updater {
+    pub slots: Slots,
+    /// `None` until a release has been offered in this boot and has passed.
+    idle_check: Option<ReadBack>,
+    kept_check: ReadBack,
+}
+
+/// How much of a slot has been read back, and the digest of that.
+#[derive(Clone, Default)]
+struct ReadBack {
+    done: usize,
+    digest: Sha256,
+}
+
+impl ReadBack {
+    /// Reads on. At the end of the image, returns whether it is the one that the slot should hold.
+    fn advance(
+        &mut self,
+        card: &mut impl BlockDevice,
+        slot: &Slot,
+        batch: &mut Batch,
+    ) -> Result<Option<bool>, CommandError> {
+        let size = slot.size.get() as usize;
+        for _ in 0..CHECKED_AT_ONCE {
+            let bytes = &mut batch[..BATCH.min(size.saturating_sub(self.done))];
+            read(card, slot, self.done, bytes)?;
+            self.digest.update(&*bytes);
+            self.done += bytes.len();
+        }
+        Ok((self.done >= size).then(|| self.digest.clone().finalize() == slot.digest))
+    }
+}
+
+fn failed(_: DiskError) -> CommandError {
+    CommandError::DiskFailed
+}
+
+fn require(condition: bool, objection: CommandError) -> Result<(), CommandError> {
+    if condition { Ok(()) } else { Err(objection) }
+}
+
+impl Updater {
+    pub fn new(slots: Slots) -> Self {
+        Self { slots, idle_check: None, kept_check: ReadBack::default() }
+    }
+
+    /// Checks a release before any of it is written.
+    pub fn begin(
+        &mut self,
+        card: &mut impl BlockDevice,
+        order: &Begin,
+    ) -> Result<(), CommandError> {
+        let manifest = &order.signed.manifest;
+        let old = self.slots.state;
+        require(!self.slots.is_trial, CommandError::OnTrial)?;
+        let anchor =
+            Anchor::decode(&card.read(ANCHOR).map_err(failed)?).ok_or(CommandError::NoCard)?;
+        require(order.signed.is_signed_by(&anchor.key), CommandError::WrongSignature)?;
+        require(manifest.board == anchor.board, CommandError::WrongBoard)?;
+        require(manifest.layout == anchor.layout, CommandError::WrongLayout)?;
+        let is_new_enough = if old.damaged.exists() {
+            // The release that was damaged may be sent again.
+            manifest.version >= old.damaged.version
+        } else {
+            manifest.version > old.active.version && manifest.release != old.active.release
+        };
+        require(is_new_enough, CommandError::OlderVersion)?;
+        require(order.length >= manifest.size, CommandError::Truncated)?;
+        let most = manifest.size.get().min(SLOT_BYTES);
+        require(order.length.get() <= most, CommandError::Oversized)?;
+
+        let inactive = Slot::holding(old.inactive.first.get(), manifest);
+        let begun = State {
+            phase: Phase::Settled as u8,
+            failure: 0,
+            inactive,
+            received: if inactive.digest == old.inactive.digest { old.received } else { 0.into() },
+            attempt: order.attempt,
+            revision: REVISION,
+            failed: FailedTrial::new_zeroed(),
+            ..old
+        };
+        self.slots.save(card, begun)?;
+        self.idle_check = Some(ReadBack::default());
+        Ok(())
+    }
+
+    /// The fingerprints of the kept slot's blocks. Those past its last whole one are zeros, and so
+    /// are those that cannot be read: the verifier then sends their bytes.
+    pub fn survey(
+        &self,
+        card: &mut impl BlockDevice,
+        first: usize,
+        batch: &mut Batch,
+    ) -> [Fingerprint; SURVEYED] {
+        let active = &self.slots.state.active;
+        let blocks = (active.size.get() as usize / BLOCK).saturating_sub(first).min(SURVEYED);
+        let bytes = &mut batch[..blocks * BLOCK];
+        let mut fingerprints = [Fingerprint::new_zeroed(); _];
+        if read(card, active, first * BLOCK, bytes).is_ok() {
+            for (fingerprint, block) in fingerprints.iter_mut().zip(bytes.chunks(BLOCK)) {
+                *fingerprint = Fingerprint::of(block);
+            }
+        }
+        fingerprints
+    }
+
+    /// Puts the next batch together and writes it.
+    pub fn write(
+        &mut self,
+        card: &mut impl BlockDevice,
+        order: &Write,
+        staged: &[u8],
+        batch: &mut Batch,
+    ) -> Result<(), CommandError> {
+        let state @ State { active, inactive, received, .. } = self.slots.state;
+        let (offset, length) = (order.offset.get() as usize, order.length.get() as usize);
+        let left = (inactive.size.get() - received.get()) as usize;
+        require(self.idle_check.is_some() && order.offset == received, CommandError::Overtaken)?;
+        require(length <= left, CommandError::Oversized)?;
+        require(length > 0 && length == left.min(BATCH), CommandError::Malformed)?;
+
+        batch.fill(0);
+        let deflated = staged.get(..order.staged.get() as usize).ok_or(CommandError::Malformed)?;
+        if !deflated.is_empty() {
+            let to = &mut batch[..length];
+            let inflated = decompress_slice_iter_to_slice(to, [deflated].into_iter(), true, false);
+            require(inflated == Ok(length), CommandError::Malformed)?;
+        }
+        let stride = usize::from(order.stride);
+        for at in (stride..length).take_while(|_| stride != 0) {
+            batch[at] = batch[at].wrapping_add(batch[at - stride]);
+        }
+        for Reuse { from, to, length: copied } in order.copies.items() {
+            let to = batch[..length].get_mut(to.get() as usize..);
+            let to = to.and_then(|rest| rest.get_mut(..copied.get() as usize));
+            read(card, &active, from.get() as usize, to.ok_or(CommandError::Malformed)?)?;
+        }
+        let first = u64::from(inactive.first.get()) + (offset / SECTOR) as u64;
+        card.write_run(first, &batch.as_chunks().0[..length.div_ceil(SECTOR)]).map_err(failed)?;
+        self.slots.save(card, State { received: ((offset + length) as u32).into(), ..state })
+    }
+
+    /// Reads on through the idle slot. Returns true once all has passed, and U-Boot is to try it.
+    pub fn activate(
+        &mut self,
+        card: &mut impl BlockDevice,
+        batch: &mut Batch,
+    ) -> Result<bool, CommandError> {
+        let state = self.slots.state;
+        let check = self.idle_check.as_mut().ok_or(CommandError::Overtaken)?;
+        require(state.received == state.inactive.size, CommandError::Truncated)?;
+        let Some(is_intact) = check.advance(card, &state.inactive, batch)? else {
+            return Ok(false);
+        };
+        self.idle_check = None;
+        if !is_intact {
+            self.slots.save(card, State { received: 0.into(), ..state })?;
+            return Err(CommandError::Damaged);
+        }
+        let serial = state.serial.get().wrapping_add(1).into();
+        self.slots.save(card, State { phase: Phase::Pending as u8, serial, ..state }).map(|()| true)
+    }
+
+    /// Reads on through the kept slot from `offset`, and after its end reads the state back.
+    ///
+    /// Together these show that the card would start the running release after a power cut.
+    pub fn check(
+        &mut self,
+        card: &mut impl BlockDevice,
+        offset: usize,
+        batch: &mut Batch,
+    ) -> Result<(), CommandError> {
+        let state = self.slots.state;
+        require(!self.slots.is_trial, CommandError::OnTrial)?;
+        require(!state.damaged.exists(), CommandError::Damaged)?;
+        if offset == 0 {
+            self.kept_check = ReadBack::default();
+        }
+        require(offset == self.kept_check.done, CommandError::Overtaken)?;
+        match self.kept_check.advance(card, &state.active, batch) {
+            Ok(None) => Ok(()),
+            Ok(Some(true)) => state.mend(card).map_err(failed),
+            // U-Boot can no more start a slot that is unreadable than one that has changed.
+            Ok(Some(false)) | Err(_) => {
+                self.slots.note_damage();
+                Err(CommandError::Damaged)
+            }
+        }
+    }
+
+    /// How many bytes of the kept slot [`Self::check`] has read.
+    pub fn checked(&self) -> usize {
+        self.kept_check.done
+    }
+}
+
+/// Reads bytes of a slot's image, from any offset.
+fn read(
+    card: &mut impl BlockDevice,
+    slot: &Slot,
+    mut offset: usize,
+    mut to: &mut [u8],
+) -> Result<(), CommandError> {
+    require(
+        to.is_empty() || offset + to.len() <= slot.size.get() as usize,
+        CommandError::Malformed,
+    )?;
+    while !to.is_empty() {
+        let (number, within) =
+            (u64::from(slot.first.get()) + (offset / SECTOR) as u64, offset % SECTOR);
+        let length = if within == 0 && to.len() >= SECTOR {
+            let sectors = to.as_chunks_mut().0;
+            card.read_run(number, sectors).map_err(failed)?;
+            size_of_val(sectors)
+        } else {
+            let length = to.len().min(SECTOR - within);
+            to[..length].copy_from_slice(&card.read(number).map_err(failed)?[within..][..length]);
+            length
+        };
+        (offset, to) = (offset + length, &mut to[length..]);
+    }
+    Ok(())
+}

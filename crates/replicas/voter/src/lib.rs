@@ -1,0 +1,153 @@
+//! Runs two or three copies of a domain in step, and lets out only what they agree on.
+//!
+//! A copy holds no capability and shares no memory, so by itself it can do nothing. It runs until it
+//! makes a system call, touches a page that is closed to it, or crashes. Each of those is an
+//! [`Exit`], and stops it. Once all have stopped, the voter compares their exits, carries out the one
+//! that a majority made, and gives each the same result.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `rounds` | runs the copies to their next exit, and votes on it |
+//! | `syscalls` | does for the copies what the domain would have had the kernel do |
+//! | `pages` | opens pages, and carries shared memory in and out |
+//! | `upkeep` | finds damage early, and rebuilds a copy that was outvoted |
+//! | `record` | says what happened |
+#![no_std]
+
+mod machine;
+mod pages;
+mod record;
+mod rounds;
+mod sets;
+mod syscalls;
+mod upkeep;
+mod words;
+
+pub use machine::{Arrival, Exit, Machine, Message, Place, Registers, Resume, Rights, Syscall};
+pub use words::Page;
+
+use core::convert::Infallible;
+
+use hydra_manifest::replicas::Replicas;
+use hydra_protocol::{MAX_COPIES, Remedy, Symptom};
+
+use record::Record;
+use sets::{Copies, PageSet};
+use upkeep::Upkeep;
+
+/// A domain that fails this often on its way to the next event is not started again.
+const RESTARTS_IN_A_ROW: u8 = 3;
+
+/// Stands in for one domain.
+pub struct Voter<'a, M> {
+    machine: M,
+    settings: &'a Replicas,
+    /// The copies that vote. Any other is being rebuilt.
+    live: Copies,
+    exits: [Exit; MAX_COPIES],
+    /// Notifications that the copies have yet to get.
+    pending: u64,
+    /// The badge of the event that they are handling.
+    event: Option<u64>,
+    /// That event's message.
+    incoming: Message,
+    /// What they are sending.
+    outgoing: Message,
+    /// The pages that they can write now.
+    writable: PageSet,
+    /// The shared pages that they can read now.
+    open: PageSet,
+    /// The instruction and the page of their latest write to a shared page that was closed to it.
+    last_write: (u64, usize),
+    /// Room for a page of each copy, and for one to compare those with.
+    buffers: [Page; MAX_COPIES + 1],
+    upkeep: Upkeep,
+    record: Record,
+    restarts_in_a_row: u8,
+}
+
+/// Why the copies cannot go on.
+#[derive(Clone, Copy)]
+struct NoMajority {
+    symptom: Symptom,
+    /// The copy that is known to be at fault.
+    copy: Option<usize>,
+    address: u64,
+}
+
+impl NoMajority {
+    fn at(address: u64, symptom: Symptom) -> Self {
+        Self { symptom, copy: None, address }
+    }
+}
+
+impl<'a, M: Machine> Voter<'a, M> {
+    /// A voter whose copies have been started, with all their writable pages closed.
+    pub fn new(machine: M, settings: &'a Replicas) -> Self {
+        Self {
+            machine,
+            settings,
+            live: Copies::first(settings.copies),
+            exits: [Exit::Hang { pc: 0 }; _],
+            pending: 0,
+            event: None,
+            incoming: Message::EMPTY,
+            outgoing: Message::EMPTY,
+            writable: PageSet::EMPTY,
+            open: PageSet::EMPTY,
+            last_write: (0, 0),
+            buffers: [const { Page([0; _]) }; _],
+            upkeep: Upkeep::default(),
+            record: Record::default(),
+            restarts_in_a_row: 0,
+        }
+    }
+
+    /// Serves until the domain must stop.
+    pub fn run(&mut self) {
+        self.post();
+        // Each stops at its first use of its stack. Only then is the boot code known to be done with it.
+        let _ = self.round(&Resume::Running);
+        self.data_pages().for_each(|page| self.set_rights(page, Rights::Read));
+        loop {
+            let Err(deadlock) = self.serve();
+            self.all().for_each(|copy| self.machine.suspend(copy));
+            self.restarts_in_a_row += 1;
+            let restarts = self.settings.restarts != 0
+                && deadlock.symptom != Symptom::Voter
+                && self.restarts_in_a_row <= RESTARTS_IN_A_ROW;
+            self.give_up(deadlock, if restarts { Remedy::Restarted } else { Remedy::Stopped });
+            if !restarts {
+                return;
+            }
+            self.reset_memory();
+        }
+    }
+
+    /// Runs the domain from its first instruction.
+    fn serve(&mut self) -> Result<Infallible, NoMajority> {
+        self.run_routine(self.settings.load.get())?;
+        let (pc, sp) = (self.settings.entry.get(), self.settings.stack_top.get());
+        let (mut exit, mut owed) = (self.round(&Resume::At { pc, sp })?, self.event);
+        loop {
+            exit = match exit {
+                Exit::Syscall(mut syscall) => {
+                    self.carry_out(&mut syscall, &mut owed)?;
+                    self.round(&Resume::Returning(&syscall))?
+                }
+                Exit::Touch { pc, address, is_write } => {
+                    self.open_page(pc, address, is_write)?;
+                    self.round(&Resume::Retrying)?
+                }
+                Exit::Crash { pc } | Exit::Hang { pc } => {
+                    return Err(NoMajority::at(pc, Symptom::CommonCrash));
+                }
+            }
+        }
+    }
+
+    /// Every copy, live or not.
+    fn all(&self) -> Copies {
+        Copies::first(self.settings.copies)
+    }
+}

@@ -1,0 +1,248 @@
+//! Finds damage before it has any effect, and rebuilds a copy that was outvoted.
+//!
+//! All of it happens between events, a little at a time.
+
+use core::mem::take;
+use core::ops::Range;
+
+use hydra_protocol::{PAGE, Remedy, Symptom};
+use zerocopy::IntoBytes;
+
+use crate::pages::SPARE;
+use crate::sets::Copies;
+use crate::words::same;
+use crate::{Machine, NoMajority, Place, Registers, Resume, Rights, Voter};
+
+/// The pages that are compared at each tick, whether they were written or not.
+const SCRUB_PAGES: usize = 4;
+
+/// The pages that are rebuilt at each tick, and after each event.
+const REBUILD_PAGES: usize = 32;
+
+/// How far the work has got.
+#[derive(Default)]
+pub struct Upkeep {
+    /// Those since the last step.
+    pub ticks: u32,
+    ticks_to_check: u32,
+    next_to_scrub: usize,
+    unbuilt: Range<usize>,
+}
+
+impl<M: Machine> Voter<'_, M> {
+    #[inline]
+    pub(crate) fn is_upkeep_due(&self) -> bool {
+        self.upkeep.ticks > 0 || self.live != self.all()
+    }
+
+    /// Does whatever is due.
+    pub(crate) fn keep_up(&mut self) -> Result<(), NoMajority> {
+        let ticks = take(&mut self.upkeep.ticks);
+        self.upkeep.ticks_to_check = self.upkeep.ticks_to_check.saturating_sub(ticks);
+        if ticks > 0 && self.live == self.all() {
+            for _ in 0..SCRUB_PAGES {
+                self.upkeep.next_to_scrub = (self.upkeep.next_to_scrub + 1) % self.ipc_page();
+                self.mend(self.upkeep.next_to_scrub, Copies::NONE)?;
+            }
+            if self.upkeep.ticks_to_check == 0 {
+                self.check()?;
+            }
+        }
+        if self.live != self.all() { self.rebuild() } else { Ok(()) }
+    }
+
+    /// The part that is quick enough to come before every output.
+    #[inline]
+    pub(crate) fn check_own_state(&self) -> Result<(), NoMajority> {
+        let pages = self.shared_pages();
+        let is_intact = self.live.is_intact()
+            && (pages.is_empty()
+                || self.writable.is_intact(pages.clone()) && self.open.is_intact(pages));
+        is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))
+    }
+
+    /// Notes where a copy differs while it is still in step with the others.
+    pub(crate) fn start_rebuilding(&mut self, copy: usize, cause: NoMajority) {
+        let pair = Copies::NONE.with(copy).with(self.live.lowest());
+        let in_data = self.find_difference(pair, REBUILD_PAGES);
+        self.note_divergence(
+            NoMajority { copy: Some(copy), address: in_data.unwrap_or(cause.address), ..cause },
+            Remedy::Rebuilding,
+        );
+        self.upkeep.unbuilt = 0..self.ipc_page();
+    }
+
+    fn rebuild(&mut self) -> Result<(), NoMajority> {
+        for _ in 0..REBUILD_PAGES {
+            match self.upkeep.unbuilt.next() {
+                Some(page) => self.mend(page, self.all().except(self.live))?,
+                None => return self.check(),
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares the registers, and each page that was written since the last time. A copy whose other
+    /// pages have been rebuilt gets both, and so rejoins.
+    fn check(&mut self) -> Result<(), NoMajority> {
+        let is_intact = self.settings.sum() == 0 && self.writable.is_intact(self.data_pages());
+        is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))?;
+        let (joining, registers) = (self.all().except(self.live), self.agree_on_registers()?);
+        self.run_routine(self.settings.save.get())?;
+        let mut pages = self.data_pages();
+        while let Some(page) = self.writable.take_last(&mut pages) {
+            self.mend(page, joining)?;
+        }
+        self.mend(self.ipc_page(), joining)?;
+        self.close_shared_pages();
+        self.live = joining.fold(self.live, Copies::with);
+        self.run_routine(self.settings.load.get())?;
+        // Each makes the system call again that it was stopped in.
+        self.round(&Resume::From(&registers))?;
+
+        if self.live == self.all() {
+            let mut pages = self.data_pages();
+            while let Some(page) = self.writable.take_last(&mut pages) {
+                self.set_rights(page, Rights::Read);
+            }
+            self.upkeep.ticks_to_check = self.settings.check_ticks.get();
+            self.settle(Remedy::Repaired);
+        }
+        Ok(())
+    }
+
+    fn agree_on_registers(&mut self) -> Result<Registers, NoMajority> {
+        let (mut all, cause) = ([[0; _]; SPARE], NoMajority::at(0, Symptom::Registers));
+        self.live.for_each(|copy| all[copy] = self.machine.registers(copy));
+        let majority = self.live.majority(|a, b| same(&all[a], &all[b])).ok_or(cause)?;
+        for copy in self.live.except(majority) {
+            self.note_divergence(NoMajority { copy: Some(copy), ..cause }, Remedy::Repaired);
+        }
+        Ok(all[majority.lowest()])
+    }
+
+    /// Makes a page the same in the live copies, and in any that is `behind`.
+    fn mend(&mut self, page: usize, behind: Copies) -> Result<(), NoMajority> {
+        let copies = behind.fold(self.live, Copies::with);
+        if self.vote_on_page(copies, page) == Some(copies) {
+            return Ok(());
+        }
+        self.put_back_released_bytes(copies, page);
+        // In a page that nothing has written, a copy that is behind is as good a witness as any.
+        let is_written = page == self.ipc_page() || self.writable.has(page);
+        let witnesses = if is_written { self.live } else { copies };
+        let majority = self.vote_on_page(witnesses, page);
+        let cause = NoMajority::at(self.difference(witnesses, page), Symptom::Memory);
+        let majority = majority.ok_or(cause)?;
+        for copy in copies.except(majority) {
+            self.machine.write(Place::Copy(copy, page), &self.buffers[majority.lowest()]);
+        }
+        witnesses.except(majority).for_each(|copy| self.note_damage(copy, cause.address, None));
+        Ok(())
+    }
+
+    /// Code and measured bytes need no majority: one copy that agrees with the release will do. If
+    /// none does, the release itself may be damaged, and attest is left to tell.
+    fn put_back_released_bytes(&mut self, copies: Copies, page: usize) {
+        self.read_copies(copies, page);
+        self.read_release(page);
+        let (settings, is_constant) = (self.settings, page < self.data_pages().start);
+        let measured = measured_in(settings, page).map(|(bytes, regions)| (bytes, Some(regions)));
+        for (bytes, regions) in measured.chain(is_constant.then_some((0..PAGE, None))) {
+            let (buffers, [release]) = self.buffers.split_at_mut(SPARE) else { return };
+            let release = &release.as_bytes()[bytes.clone()];
+            let mut offsets = [None; SPARE];
+            for copy in copies {
+                offsets[copy] = buffers[copy].as_bytes()[bytes.clone()]
+                    .iter()
+                    .zip(release)
+                    .position(|(a, b)| a != b);
+            }
+            if copies.into_iter().all(|copy| offsets[copy].is_some()) {
+                continue;
+            }
+            let odd = copies.filter_map(|copy| Some((copy, bytes.start + offsets[copy]?)));
+            for (copy, _) in odd.clone() {
+                buffers[copy].as_mut_bytes()[bytes.clone()].copy_from_slice(release);
+            }
+            for (copy, offset) in odd {
+                // The record comes first, so no report can find the bytes right and the record clean.
+                self.note_damage(
+                    copy,
+                    settings.address_of(page) + offset as u64,
+                    regions.map(|regions| regions[copy]),
+                );
+                self.machine.write(Place::Copy(copy, page), &self.buffers[copy]);
+                // On RISC-V, only the copy itself can have its core fetch code afresh.
+                self.upkeep.ticks_to_check = 0;
+            }
+        }
+    }
+
+    fn read_release(&mut self, page: usize) {
+        match page < self.settings.first_blank.get() as usize {
+            true => self.machine.read(Place::Release(page), &mut self.buffers[SPARE]),
+            false => self.buffers[SPARE].0.fill(0),
+        }
+    }
+
+    /// The first address at which some copies' data differs, in what was written and in so many pages
+    /// from its start. Their stacks differ after almost any fault, and so tell nothing.
+    fn find_difference(&mut self, copies: Copies, unwritten: usize) -> Option<u64> {
+        let stack = self.settings.area(self.ipc_page() - 1).map_or(0, |area| area.numbers().start);
+        (self.data_pages().start..stack).find_map(|page| {
+            let is_wanted = page - self.data_pages().start < unwritten || self.writable.has(page);
+            (is_wanted && self.vote_on_page(copies, page) != Some(copies))
+                .then(|| self.difference(copies, page))
+        })
+    }
+
+    /// With no majority left, finds out what it can, and records that.
+    pub(crate) fn give_up(&mut self, mut cause: NoMajority, remedy: Remedy) {
+        let (live, is_sound) = (self.live, cause.symptom != Symptom::Voter);
+        if is_sound && cause.symptom != Symptom::Memory {
+            cause.address = self.find_difference(live, usize::MAX).unwrap_or(cause.address);
+        }
+        self.live = Copies::NONE;
+        self.note_divergence(cause, Remedy::Rebuilding);
+        for page in (0..self.ipc_page()).filter(|_| is_sound) {
+            if self.vote_on_page(self.all(), page) != Some(self.all()) {
+                self.put_back_released_bytes(self.all(), page);
+            }
+        }
+        if remedy == Remedy::Restarted {
+            self.live = self.all();
+        }
+        self.settle(remedy);
+    }
+
+    /// Gives every copy its first data again. Measured bytes stay, as in any restart: if all copies
+    /// have changed them, that is evidence.
+    pub(crate) fn reset_memory(&mut self) {
+        self.close_shared_pages();
+        for page in self.data_pages().start..=self.ipc_page() {
+            self.read_copies(self.live, page);
+            for copy in self.live {
+                self.read_release(page);
+                let (buffers, [fresh]) = self.buffers.split_at_mut(SPARE) else { return };
+                for (bytes, _) in measured_in(self.settings, page) {
+                    fresh.as_mut_bytes()[bytes.clone()]
+                        .copy_from_slice(&buffers[copy].as_bytes()[bytes]);
+                }
+                self.machine.write(Place::Copy(copy, page), fresh);
+            }
+        }
+    }
+}
+
+/// The measured bytes of a page, with the region that they lie in for each copy.
+fn measured_in(
+    settings: &hydra_manifest::replicas::Replicas,
+    page: usize,
+) -> impl Iterator<Item = (Range<usize>, [u8; SPARE])> {
+    let inside =
+        move |offset: u32| (offset as usize).clamp(page * PAGE, (page + 1) * PAGE) - page * PAGE;
+    let all = settings.measured.items().iter();
+    all.map(move |bytes| (inside(bytes.start.get())..inside(bytes.end.get()), bytes.regions))
+        .filter(|(bytes, _)| !bytes.is_empty())
+}

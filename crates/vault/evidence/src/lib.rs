@@ -1,0 +1,14 @@
+//! What the vault and those who rely on it exchange. `docs/guides/evidence.md` is the specification.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`token`] | the signed evidence, which anyone can check |
+//! | [`envelope`] | a secret on its way to one boot |
+//! | [`commands`] | the verbs with which a verifier asks for the one, and delivers the other |
+#![no_std]
+
+extern crate alloc;
+
+pub mod commands;
+pub mod envelope;
+pub mod token;

@@ -1,0 +1,90 @@
+//! What the vault says to third parties: evidence, and certificate requests.
+
+use alloc::string::{String, ToString};
+
+use hydra_evidence::token::{Claims, KeyClaims, NONCE_BYTES};
+use hydra_manifest::vault::Client;
+use hydra_vault_client::{Error, Flags};
+use x509_cert::der::asn1::BitString;
+use x509_cert::der::{self, Decode, Encode};
+use x509_cert::request::{CertReq, CertReqInfo};
+
+use crate::clean::members;
+use crate::key_store::KeyStore;
+use crate::keys::{Bytes, Key};
+use crate::machine::Machine;
+use crate::random::Random;
+
+/// Longer than any real subject, and short enough to be read quickly.
+const SUBJECT_BYTES: usize = 1024;
+
+/// How the memory is measured for evidence.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    /// All is hashed anew, at the rate that the profile allows verifiers. A client could keep attest
+    /// busy that way, so only a verifier can ask for it.
+    Full,
+    /// As for the check of a clean caller.
+    Incremental,
+}
+
+/// Has all memory measured, and signs the result, with what it knows of a client's key.
+pub fn evidence(
+    key_store: &mut KeyStore,
+    nonce: &[u8],
+    key: Option<(&Client, &[u8])>,
+    pass: Pass,
+    machine: &mut dyn Machine,
+) -> Bytes {
+    NONCE_BYTES.contains(&nonce.len()).then_some(()).ok_or(Error::BadRequest)?;
+    let key = key.map(|(client, name)| describe(key_store, client, name)).transpose()?;
+    let (settings, seeds) = (&key_store.settings, key_store.seeds()?);
+    let is_full = pass == Pass::Full;
+    let max_age_s = if is_full { 0 } else { settings.rehash_s.get() };
+    let comparison =
+        key_store.baseline.compare(settings.regions.get(), max_age_s, is_full, machine)?;
+    let claims = Claims {
+        nonce: nonce.into(),
+        uptime_s: machine.now_ns() / 1_000_000_000,
+        boot_id: key_store.boot.id,
+        platform: key_store.boot.platform.to_string(),
+        release: settings.release,
+        // The digest that matched has this device's own bytes in it, and an appraiser knows only the
+        // release. So a match is stated as the measurement that all devices of the release share.
+        measurement: comparison.difference.unwrap_or(settings.measurement),
+        written: members(comparison.written).collect(),
+        left_out: settings.left_out.text().lines().map(String::from).collect(),
+        signer_generated: seeds.is_generated != 0,
+        store_writes: seeds.writes.get(),
+        boot_key: Some(key_store.boot_key.public()),
+        key,
+    };
+    Ok(claims.sign(&key_store.signer()?))
+}
+
+fn describe(key_store: &mut KeyStore, client: &Client, name: &[u8]) -> Result<KeyClaims, Error> {
+    let item = key_store.find(client, name)?;
+    let key = Some(key_store.key(&item)?).filter(|key| key.is_private()).ok_or(Error::WrongKind)?;
+    Ok(KeyClaims {
+        domain: item.owner.clone(),
+        name: item.name.clone(),
+        public_key: key.public_key()?,
+        generated: item.flags.has(Flags::GENERATED),
+        clean: item.flags.has(Flags::CLEAN) || client.is_always_checked != 0,
+    })
+}
+
+/// PKCS #10, for a subject as RFC 4514 writes it.
+pub fn certificate_request(key: &dyn Key, subject: &[u8], random: &mut Random) -> Bytes {
+    let malformed = |_: der::Error| Error::BadRequest;
+    let subject = str::from_utf8(subject).ok().filter(|subject| subject.len() <= SUBJECT_BYTES);
+    let info = CertReqInfo {
+        version: Default::default(),
+        public_key: Decode::from_der(&key.public_key()?).map_err(malformed)?,
+        subject: subject.ok_or(Error::BadRequest)?.parse().map_err(malformed)?,
+        attributes: Default::default(),
+    };
+    let signature = key.sign(&info.to_der().map_err(malformed)?, Flags::NONE, random)?;
+    let signature = BitString::from_bytes(&signature).map_err(malformed)?;
+    CertReq { info, algorithm: key.signature_algorithm()?, signature }.to_der().map_err(malformed)
+}

@@ -1,0 +1,108 @@
+//! Compares measured memory with what the device booted with, and remembers each change until the
+//! next boot. The check of a clean caller and signed evidence both rest on this.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use hydra_manifest::vault::{CheckRequest, Expected, Vault as Settings};
+use hydra_protocol::PAGE;
+use hydra_tree::{Digest, Node, Shape, Tree};
+use hydra_vault_client::Error;
+use sha2::{Digest as _, Sha256};
+
+use crate::machine::Machine;
+
+/// What memory should hold in this boot, and where it has been found not to.
+pub struct Baseline {
+    /// The digest that attest should give for each region.
+    digests: Vec<Digest>,
+    /// Bit `n` is set once region `n` has been found to differ.
+    changed: u128,
+}
+
+/// How some regions stand.
+pub struct Comparison {
+    /// Attest's digest of them, if that is not what it should be.
+    pub difference: Option<Digest>,
+    /// Those that were written where nothing should write, or were found changed, since the boot.
+    pub written: u128,
+}
+
+impl Baseline {
+    /// `booted` is the vault's own copy of the regions that have per-device bytes. A domain may have
+    /// changed those bytes before the vault starts, so a first measurement could not stand in for it.
+    pub fn new(settings: &Settings, mut booted: &[u8]) -> Self {
+        let digest = |region: &Expected| match booted
+            .split_off(..region.booted_pages.get() as usize * PAGE)
+        {
+            None | Some([]) => region.digest,
+            Some(bytes) if region.has_self_loaded != 0 => Sha256::digest(bytes).into(),
+            Some(bytes) => root_of(bytes),
+        };
+        Self { digests: settings.expected.items().iter().map(digest).collect(), changed: 0 }
+    }
+
+    /// Has attest measure these regions. Digests that are `max_age_s` old are made again.
+    pub fn compare(
+        &mut self,
+        regions: u128,
+        max_age_s: u32,
+        is_paced: bool,
+        machine: &mut dyn Machine,
+    ) -> Result<Comparison, Error> {
+        let check_request =
+            CheckRequest { is_paced: is_paced.into(), ..self.check_regions(regions, max_age_s) };
+        let check_result = machine.check_regions(check_request).ok_or(Error::CannotCheck)?;
+        let difference =
+            Some(check_result.digest).filter(|digest| *digest != self.digest_of(regions));
+        if difference.is_some() {
+            self.record_change(regions, check_result.written.get(), machine);
+        }
+        Ok(Comparison { difference, written: check_result.written.get() | self.changed & regions })
+    }
+
+    /// Finds which of `regions` differ, so that one domain's change stops no other domain's keys.
+    fn record_change(&mut self, regions: u128, written: u128, machine: &mut dyn Machine) {
+        for region in members(regions & !self.changed).map(|number| 1 << number) {
+            let check_result = machine.check_regions(self.check_regions(region, u32::MAX));
+            if check_result
+                .is_some_and(|check_result| check_result.digest != self.digest_of(region))
+            {
+                self.changed |= region;
+            }
+        }
+        if self.changed & regions == 0 {
+            // The bytes were put back meanwhile, so the change is laid to whatever may have had it.
+            self.changed |= if written != 0 { written } else { regions };
+        }
+        // Attest then records the change too, and its reports agree with the vault.
+        machine.check_regions(self.check_regions(self.changed & regions, u32::MAX));
+    }
+
+    fn check_regions(&self, regions: u128, max_age_s: u32) -> CheckRequest {
+        CheckRequest {
+            regions: regions.into(),
+            changed: self.changed.into(),
+            max_age_s: max_age_s.into(),
+            is_paced: 0,
+        }
+    }
+
+    fn digest_of(&self, regions: u128) -> Digest {
+        let digests = members(regions).filter_map(|number| self.digests.get(usize::from(number)));
+        digests.fold(Sha256::new(), Sha256::chain_update).finalize().into()
+    }
+}
+
+/// The numbers of the regions in a set.
+pub fn members(regions: u128) -> impl Iterator<Item = u8> {
+    (0..u128::BITS as u8).filter(move |number| regions >> number & 1 == 1)
+}
+
+fn root_of(bytes: &[u8]) -> Digest {
+    let shape = Shape { pages: bytes.len() / PAGE };
+    let mut tree = Tree { shape, nodes: vec![Node::default(); shape.nodes()] };
+    tree.hash_pages(0, bytes);
+    tree.settle();
+    tree.root().digest
+}

@@ -1,0 +1,150 @@
+//! What a verifier can ask for. It can use no client's key but for a certificate request.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use hydra_evidence::commands::{Arguments, Opcode, Outcome, SECRETS_PER_DOMAIN, Status};
+use hydra_evidence::envelope::{Addressee, ENVELOPE_BYTES};
+use hydra_protocol::{
+    ANSWER_PAYLOAD, Answer, Chunk, Command, CommandError, Nonce, Sequencer, unpack,
+};
+use hydra_vault_client::{Error, Request, is_name};
+use sha2::{Digest, Sha256};
+use zerocopy::little_endian::U32;
+use zerocopy::{IntoBytes, TryFromBytes};
+
+use crate::attestation::{self, Pass};
+use crate::key_store::KeyStore;
+use crate::keys::Bytes;
+use crate::machine::Machine;
+use crate::requests::{Account, Visit};
+
+/// What the vault keeps of verifiers, for one boot.
+pub struct CommandHandler {
+    turns: Sequencer,
+    staged: Vec<u8>,
+    /// The last command's session, and its bytes.
+    result: (Nonce, Vec<u8>),
+}
+
+/// What an order works on.
+pub struct Holdings<'a> {
+    pub key_store: &'a mut KeyStore,
+    pub accounts: &'a mut [Account],
+    pub machine: &'a mut dyn Machine,
+}
+
+impl CommandHandler {
+    pub fn new() -> Self {
+        Self {
+            turns: Sequencer::default(),
+            staged: vec![0; ENVELOPE_BYTES],
+            result: Default::default(),
+        }
+    }
+
+    /// Takes an order that attest has found authentic and fresh.
+    pub fn serve(&mut self, order: &Command, holdings: Holdings) -> Answer {
+        let opcode =
+            Opcode::try_read_from_bytes(&[order.opcode]).map_err(|_| CommandError::Malformed);
+        let mut turns = self.turns;
+        let answer = turns
+            .serve(order, opcode.map(Opcode::sort), || self.carry_out(opcode?, order, holdings));
+        self.turns = turns;
+        answer
+    }
+
+    fn carry_out(
+        &mut self,
+        opcode: Opcode,
+        order: &Command,
+        holdings: Holdings,
+    ) -> Result<Answer, CommandError> {
+        let result = match opcode {
+            Opcode::Status => return Ok(Answer::with(&Self::status(holdings.key_store))),
+            Opcode::Stage => {
+                return unpack::<Chunk, _>(&order.payload)
+                    .place(&mut self.staged)
+                    .map(|()| Answer::with(&()));
+            }
+            Opcode::Fetch => return self.fetch(order),
+            Opcode::Evidence => holdings.evidence(&unpack(&order.payload)),
+            Opcode::CertificateRequest => holdings.certificate_request(&unpack(&order.payload)),
+            Opcode::Deliver => self.deliver(&unpack(&order.payload), holdings).map(|()| Vec::new()),
+            Opcode::Erase => holdings.erase(order),
+        };
+        let error = result.as_ref().err().map_or(0, |error| *error as u8);
+        self.result = (order.session, result.unwrap_or_default());
+        Ok(Answer::with(&Outcome { error, length: (self.result.1.len() as u32).into() }))
+    }
+
+    fn status(key_store: &KeyStore) -> Status {
+        let mut status =
+            Status { error: 0, evidence_key: [0; _], boot_key: key_store.boot_key.public() };
+        match key_store.signer() {
+            Ok(key) => status
+                .evidence_key
+                .copy_from_slice(key.verifying_key().to_sec1_point(false).as_bytes()),
+            Err(error) => status.error = error as u8,
+        }
+        status
+    }
+
+    fn fetch(&self, order: &Command) -> Result<Answer, CommandError> {
+        let (offset, (session, bytes)) = (unpack::<U32, _>(&order.payload).get(), &self.result);
+        (*session == order.session).then_some(()).ok_or(CommandError::Overtaken)?;
+        let (rest, mut piece) =
+            (bytes.get(offset as usize..).ok_or(CommandError::Malformed)?, [0; ANSWER_PAYLOAD]);
+        piece.iter_mut().zip(rest).for_each(|(to, byte)| *to = *byte);
+        Ok(Answer::with(&piece))
+    }
+
+    fn deliver(&self, arguments: &Arguments, holdings: Holdings) -> Result<(), Error> {
+        let (domain, name) = (arguments.domain.items(), arguments.name.items());
+        let client = holdings.client(arguments)?;
+        let envelope = self.staged.get(..arguments.staged.get() as usize);
+        let envelope = envelope.filter(|_| is_name(name)).ok_or(Error::BadRequest)?;
+        let addressee = Addressee { boot_id: holdings.key_store.boot.id, domain, name };
+        let secret =
+            addressee.open(&holdings.key_store.boot_key, envelope).ok_or(Error::BadCiphertext)?;
+        let secrets = &mut holdings.accounts[client].secrets;
+        if secrets.len() == SECRETS_PER_DOMAIN && !secrets.contains_key(name) {
+            return Err(Error::OverQuota);
+        }
+        secrets.insert(name.into(), secret);
+        holdings.machine.notify(client);
+        Ok(())
+    }
+}
+
+impl Holdings<'_> {
+    fn client(&self, arguments: &Arguments) -> Result<usize, Error> {
+        let is_meant = |account: &Account| account.client.name.items() == arguments.domain.items();
+        self.accounts.iter().position(is_meant).ok_or(Error::NotFound)
+    }
+
+    fn evidence(self, arguments: &Arguments) -> Bytes {
+        let name = Some(arguments.name.items()).filter(|name| !name.is_empty());
+        let client = name.map(|_| self.client(arguments)).transpose()?;
+        let key = client.map(|client| &self.accounts[client].client).zip(name);
+        let pass = if arguments.is_incremental != 0 { Pass::Incremental } else { Pass::Full };
+        attestation::evidence(self.key_store, arguments.input.items(), key, pass, self.machine)
+    }
+
+    /// It is as if the key's own domain had asked, so that must be clean if the key demands it.
+    fn certificate_request(self, arguments: &Arguments) -> Bytes {
+        let request = Request::certificate_request(arguments.name.text(), arguments.input.text());
+        let client = self.client(arguments)?;
+        Visit::new(self.key_store, &mut self.accounts[client], self.machine).serve(&request)
+    }
+
+    /// Its bytes are empty in a system without a card.
+    fn erase(self, order: &Command) -> Bytes {
+        for (client, account) in self.accounts.iter_mut().enumerate() {
+            account.secrets.clear();
+            self.machine.mailbox(client).wipe();
+        }
+        let proof = Sha256::new().chain_update(order.session).chain_update(order.number.as_bytes());
+        Ok(self.key_store.erase(proof, self.machine)?.map(Vec::from).unwrap_or_default())
+    }
+}

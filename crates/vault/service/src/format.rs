@@ -1,0 +1,162 @@
+//! The bytes of one copy of the store. `docs/reference/formats.md` describes them.
+//!
+//! A trial release can change the store and then fall back. Every release must therefore write what
+//! the releases before it can read, and keep the items that it does not understand.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use aes_gcm_siv::Aes256GcmSiv;
+use aes_gcm_siv::aead::{Aead, Payload};
+use hydra_block::SECTOR;
+use hydra_evidence::commands::COPY_SECTORS;
+use hydra_vault_client::{Error, Flags, Kind};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The first bytes of a copy: its name, and the version of its format.
+const NAME: [u8; 8] = *b"HYDRAVLT";
+const VERSION: [u8; 4] = [0, 0, 0, 1];
+
+/// The length of those two fields together.
+pub const LABEL_BYTES: usize = NAME.len() + VERSION.len();
+
+/// A name with at most this many wrong bits counts as damaged, and not as unrelated data. A blank
+/// sector differs in 23 bits or more, and random bytes come this close once in 3 billion times.
+const MOST_WRONG_BITS: u32 = 8;
+
+const TAG_BYTES: usize = 16;
+const COPY_BYTES: usize = COPY_SECTORS as usize * SECTOR;
+
+hydra_layout::layouts! {
+    /// In front of a copy's ciphertext, and authenticated with it.
+    pub struct Header {
+        name: [u8; 8],
+        version: [u8; 4],
+        length: U32,
+        nonce: [u8; 12],
+    }
+
+    /// The start of the contents. The items follow.
+    pub struct Seeds {
+        /// Rises with each change.
+        pub writes: U64,
+        /// One if `signer` came from the hardware.
+        pub is_generated: u8,
+        /// Goes into the key that signs evidence.
+        pub signer: [u8; 32],
+        /// Goes into the keys that seal. An erase replaces it.
+        pub sealing: [u8; 32],
+    }
+
+    /// In front of an item's owner, name and bytes.
+    struct ItemHeader {
+        kind: u8,
+        flags: u8,
+        lengths: [U16; 3],
+    }
+}
+
+/// A key, or some data.
+#[derive(Clone)]
+pub struct Item {
+    /// The name of its domain, which this release may not have.
+    pub owner: String,
+    pub name: String,
+    pub kind: Kind,
+    pub flags: Flags,
+    pub bytes: Vec<u8>,
+}
+
+/// What a copy holds, once it is decrypted.
+pub struct Contents {
+    pub seeds: Seeds,
+    pub items: Vec<Item>,
+    /// The items whose kinds only a later release knows, still encoded.
+    pub unknown_items: Vec<u8>,
+}
+
+impl Header {
+    /// The length of the copy in bytes, unless no copy can have that length.
+    pub fn copy_length(&self) -> Option<usize> {
+        let shortest = size_of::<Seeds>() + TAG_BYTES;
+        let length = self.length.get() as usize;
+        let fits = (shortest..=COPY_BYTES - size_of::<Self>()).contains(&length);
+        fits.then_some(size_of::<Self>() + length)
+    }
+
+    /// Whether the name and the version are exactly this format's.
+    pub fn is_labelled(&self) -> bool {
+        self.name == NAME && self.version == VERSION
+    }
+
+    /// The version, if the header has the right name and another version than this format's.
+    pub fn other_version(&self) -> Option<[u8; 4]> {
+        (self.name == NAME && self.version != VERSION).then_some(self.version)
+    }
+
+    /// Whether these bytes have been a copy's header, though they may be damaged now.
+    pub fn is_recognisable(&self) -> bool {
+        let wrong_bits = (u64::from_le_bytes(self.name) ^ u64::from_le_bytes(NAME)).count_ones();
+        wrong_bits <= MOST_WRONG_BITS || (self.version == VERSION && self.copy_length().is_some())
+    }
+
+    /// Decrypts the copy that starts with this header. The tag decides whether a copy is whole, so a
+    /// copy still opens if only its name or its version is damaged.
+    pub fn decrypt(&self, cipher: &Aes256GcmSiv, copy: &[u8]) -> Option<Vec<u8>> {
+        let labelled = Self { name: NAME, version: VERSION, ..*self };
+        let msg = copy.get(size_of::<Self>()..self.copy_length()?)?;
+        cipher.decrypt(&self.nonce.into(), Payload { msg, aad: labelled.as_bytes() }).ok()
+    }
+}
+
+/// A copy with these encoded contents, in whole sectors.
+pub fn encrypt(cipher: &Aes256GcmSiv, nonce: [u8; 12], contents: &[u8]) -> Result<Vec<u8>, Error> {
+    let length = ((contents.len() + TAG_BYTES) as u32).into();
+    let header = Header { name: NAME, version: VERSION, length, nonce };
+    let copy_length = header.copy_length().ok_or(Error::OverQuota)?;
+    let payload = Payload { msg: contents, aad: header.as_bytes() };
+    let sealed = cipher.encrypt(&nonce.into(), payload).map_err(|_| Error::OverQuota)?;
+    let mut copy = [header.as_bytes(), &sealed].concat();
+    copy.resize(copy_length.next_multiple_of(SECTOR), 0);
+    Ok(copy)
+}
+
+/// The contents of a copy, before they are encrypted.
+pub fn encode<'a>(
+    seeds: &Seeds,
+    items: impl Iterator<Item = &'a Item>,
+    unknown_items: &[u8],
+) -> Vec<u8> {
+    let mut contents = seeds.as_bytes().to_vec();
+    for Item { owner, name, kind, flags, bytes } in items {
+        let fields = [owner.as_bytes(), name.as_bytes(), bytes];
+        let lengths = fields.map(|field| (field.len() as u16).into());
+        contents.extend(ItemHeader { kind: *kind as u8, flags: flags.0 as u8, lengths }.as_bytes());
+        fields.into_iter().for_each(|field| contents.extend(field));
+    }
+    contents.extend(unknown_items);
+    contents
+}
+
+/// Undoes [`encode`].
+pub fn decode(encoded: &[u8]) -> Option<Contents> {
+    let (seeds, mut rest) = Seeds::read_from_prefix(encoded).ok()?;
+    let mut contents = Contents { seeds, items: Vec::new(), unknown_items: Vec::new() };
+    while !rest.is_empty() {
+        let from_here = rest;
+        let header =
+            ItemHeader::read_from_bytes(rest.split_off(..size_of::<ItemHeader>())?).ok()?;
+        let [owner, name, bytes] =
+            header.lengths.map(|length| rest.split_off(..usize::from(length)));
+        let owner = str::from_utf8(owner?).ok()?.into();
+        let name = str::from_utf8(name?).ok()?.into();
+        let bytes = bytes?.into();
+        let flags = Flags(header.flags.into());
+        match Kind::from_code(header.kind.into()) {
+            Some(kind) => contents.items.push(Item { owner, name, kind, flags, bytes }),
+            None => contents.unknown_items.extend(&from_here[..from_here.len() - rest.len()]),
+        }
+    }
+    Some(contents)
+}

@@ -1,0 +1,221 @@
+//! The items, and the rules for them: whose each is, how many a domain may have, and who must be clean.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use hydra_evidence::envelope::BootKey;
+use hydra_manifest::vault::{Client, Vault as Settings};
+use hydra_vault_client::{Error, Flags};
+use p256::ecdsa::SigningKey;
+use sha2::Sha256;
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::clean::Baseline;
+use crate::format::{Item, Seeds};
+use crate::keys::{self, Key};
+use crate::machine::{Boot, Machine};
+use crate::random::Random;
+use crate::store::Store;
+
+/// How many keys are kept ready. Reading one can cost as much as using it.
+const READY_KEYS: usize = 8;
+
+/// Everything that the vault holds.
+pub struct KeyStore {
+    pub settings: Box<Settings>,
+    pub boot: Boot,
+    pub random: Random,
+    pub baseline: Baseline,
+    /// The key that this boot's secrets are encrypted to.
+    pub boot_key: BootKey,
+    store: Store,
+    /// Or why the card's could not be had. A system without a card has [`seeds_without_card`].
+    seeds: Result<Seeds, Error>,
+    items: Vec<Arc<Item>>,
+    /// The latest first.
+    ready: VecDeque<(Arc<Item>, Arc<dyn Key>)>,
+}
+
+impl KeyStore {
+    /// Reads the store, or starts one.
+    pub fn new(settings: Box<Settings>, boot: Boot, machine: &mut dyn Machine) -> Self {
+        let mut random = Random::new(&boot);
+        random.add_time(machine.now_ns());
+        let mut key_store = Self {
+            baseline: Baseline::new(&settings, machine.booted_bytes()),
+            boot_key: BootKey::new(&mut random),
+            store: Store::new(&boot),
+            seeds: Ok(seeds_without_card(&boot)),
+            items: Vec::new(),
+            ready: VecDeque::new(),
+            settings,
+            boot,
+            random,
+        };
+        if key_store.settings.has_card != 0 {
+            key_store.seeds = key_store.open_store(machine);
+        }
+        key_store
+    }
+
+    fn open_store(&mut self, machine: &mut dyn Machine) -> Result<Seeds, Error> {
+        if let Some((seeds, items)) = self.store.load(&mut self.random, machine)? {
+            self.items = items.into_iter().map(Arc::new).collect();
+            return Ok(seeds);
+        }
+        let seeds = self.new_seeds();
+        self.store.create(&seeds, &mut self.random, machine).map(|()| seeds)
+    }
+
+    fn new_seeds(&mut self) -> Seeds {
+        Seeds {
+            writes: 1.into(),
+            is_generated: self.random.demand_entropy().is_ok().into(),
+            signer: self.random.bytes(),
+            sealing: self.random.bytes(),
+        }
+    }
+
+    /// Destroys every item, and what sealed data needs. Returns `proof` with the card's sectors in it.
+    ///
+    /// Third parties know the device by the key that signs evidence, so that key stays unless there is
+    /// cause to doubt it: the device key has been replaced, as it is after a leak, or the key was made
+    /// without the entropy that there is now.
+    pub fn erase(
+        &mut self,
+        proof: Sha256,
+        machine: &mut dyn Machine,
+    ) -> Result<Option<[u8; 32]>, Error> {
+        self.items.clear();
+        self.ready.clear();
+        if self.settings.has_card == 0 {
+            return Ok(None);
+        }
+        let mut seeds = self.new_seeds();
+        if let Ok(old) = self.seeds {
+            seeds.writes += old.writes;
+            if !self.boot.is_rotated() && old.is_generated >= seeds.is_generated {
+                seeds = Seeds { is_generated: old.is_generated, signer: old.signer, ..seeds };
+            }
+        }
+        let erased = self.store.erase(&seeds, proof, &mut self.random, machine);
+        self.seeds = erased.map(|_| seeds);
+        erased.map(Some)
+    }
+
+    pub fn seeds(&self) -> Result<Seeds, Error> {
+        self.seeds
+    }
+
+    /// The key that signs evidence.
+    pub fn signer(&self) -> Result<SigningKey, Error> {
+        let scalar = self.boot.derive(&self.seeds?.signer, &[b"evidence"]);
+        // About one scalar in 2³² is out of range, and none that is a bit shorter.
+        let shorter = || SigningKey::from_slice(&scalar[1..]).map_err(|_| Error::BadKey);
+        SigningKey::from_slice(&scalar).or_else(|_| shorter())
+    }
+
+    /// Fails unless a client's measured memory is as released, and has been ever since boot.
+    pub fn check(&mut self, client: &Client, machine: &mut dyn Machine) -> Result<(), Error> {
+        let max_age_s = self.settings.rehash_s.get();
+        let comparison = self.baseline.compare(client.regions.get(), max_age_s, false, machine)?;
+        if comparison.difference.is_some() {
+            Err(Error::Changed)
+        } else if comparison.written != 0 {
+            Err(Error::Written)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn items_of<'a>(&'a self, client: &'a Client) -> impl Iterator<Item = &'a Arc<Item>> {
+        self.items.iter().filter(|item| item.owner == client.name.text())
+    }
+
+    /// If the card could not be read, the item may well be there, so that is the error.
+    pub fn find(&self, client: &Client, name: &[u8]) -> Result<Arc<Item>, Error> {
+        let found = self.items_of(client).find(|item| item.name.as_bytes() == name);
+        found.cloned().ok_or(self.seeds.err().unwrap_or(Error::NotFound))
+    }
+
+    /// An item as a key.
+    pub fn key(&mut self, item: &Arc<Item>) -> Result<Arc<dyn Key>, Error> {
+        let place = self.ready.iter().position(|(other, _)| Arc::ptr_eq(item, other));
+        let key = match place.and_then(|place| self.ready.remove(place)) {
+            Some((_, key)) => key,
+            None => keys::parse(item.kind, &item.bytes)?.into(),
+        };
+        self.keep_ready(item, &key);
+        Ok(key)
+    }
+
+    pub fn keep_ready(&mut self, item: &Arc<Item>, key: &Arc<dyn Key>) {
+        self.ready.push_front((item.clone(), key.clone()));
+        self.ready.truncate(READY_KEYS);
+    }
+
+    /// Fails if a new item could not be kept, with `old` gone.
+    pub fn check_room(
+        &self,
+        client: &Client,
+        old: Option<&Arc<Item>>,
+        flags: Flags,
+        size: usize,
+    ) -> Result<(), Error> {
+        let others =
+            self.items_of(client).filter(|item| old.is_none_or(|old| !Arc::ptr_eq(item, old)));
+        let (count, bytes) =
+            others.fold((1, size), |(count, bytes), item| (count + 1, bytes + item.bytes.len()));
+        if count > client.items.get() || bytes > client.bytes.get() as usize {
+            Err(Error::OverQuota)
+        } else if flags.has(Flags::VOLATILE) {
+            Ok(())
+        } else if self.settings.has_card == 0 {
+            Err(Error::NoStore)
+        } else {
+            self.seeds.map(drop)
+        }
+    }
+
+    /// Takes one item out and puts one in, on the card first.
+    pub fn replace(
+        &mut self,
+        old: Option<&Arc<Item>>,
+        new: Option<Arc<Item>>,
+        machine: &mut dyn Machine,
+    ) -> Result<(), Error> {
+        let stays = |item: &Arc<Item>| old.is_none_or(|old| !Arc::ptr_eq(item, old));
+        if old.into_iter().chain(&new).any(is_lasting) {
+            // It rises even if the write fails, since one copy may have got it.
+            let seeds = self.seeds.as_mut().map_err(|error| *error)?;
+            seeds.writes += 1;
+            let items = self
+                .items
+                .iter()
+                .filter(|item| stays(item))
+                .chain(&new)
+                .filter(|item| is_lasting(item));
+            self.store.save(seeds, items.map(|item| &**item), &mut self.random, machine)?;
+        }
+        self.ready.retain(|(item, _)| stays(item));
+        self.items.retain(stays);
+        self.items.extend(new);
+        Ok(())
+    }
+}
+
+pub fn is_lasting(item: &Arc<Item>) -> bool {
+    !item.flags.has(Flags::VOLATILE)
+}
+
+/// Without a card the key that signs evidence follows the identity, so a revoked key cannot sign. An
+/// identity that has nothing but its first key keeps the evidence key that it has always had.
+fn seeds_without_card(boot: &Boot) -> Seeds {
+    let mut seeds = Seeds::new_zeroed();
+    if boot.is_rotated() || boot.identity.vault_seed != [0; 16] {
+        seeds.signer = boot.derive(boot.identity.as_bytes(), &[b"signer"]);
+    }
+    seeds
+}

@@ -1,0 +1,336 @@
+//! What a client can ask for.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use aes_gcm_siv::aead::{Aead, Payload};
+use aes_gcm_siv::{Aes256GcmSiv, KeyInit};
+use hkdf::Hkdf;
+use hydra_manifest::vault::Client;
+use hydra_rate::RateLimit;
+use hydra_vault_client::{DATA_BYTES, Entry, Error, Flags, Kind, Operation, Request, is_name};
+use rand_core::Rng;
+use sha2::Sha256;
+
+use crate::attestation::{self, Pass};
+use crate::format::Item;
+use crate::key_store::{KeyStore, is_lasting};
+use crate::keys::{self, Bytes, Key};
+use crate::machine::Machine;
+use crate::primes::Search;
+
+/// A domain may write the card this often, so that none can keep it busy or wear it out quickly.
+const WRITE_INTERVAL_NS: u64 = 1_000_000_000;
+const WRITE_BURST: u32 = 1024;
+
+/// The first byte of sealed data. The second has its flags.
+const SEALED_VERSION: u8 = 1;
+
+/// What the vault keeps of one client, for one boot.
+pub struct Account {
+    pub client: Client,
+    /// What verifiers have delivered, by name.
+    pub secrets: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// The RSA key that is being made, and the item that it is to go into.
+    pub making: Option<Box<(Search, Item)>>,
+    writes: RateLimit,
+}
+
+impl Account {
+    pub fn new(client: Client) -> Self {
+        let writes = RateLimit::new(WRITE_INTERVAL_NS, WRITE_BURST);
+        Self { client, secrets: BTreeMap::new(), making: None, writes }
+    }
+}
+
+/// One step of one client's request.
+pub struct Visit<'a> {
+    key_store: &'a mut KeyStore,
+    account: &'a mut Account,
+    machine: &'a mut dyn Machine,
+    /// Whether the client has been found clean for it.
+    is_clean: bool,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(
+        key_store: &'a mut KeyStore,
+        account: &'a mut Account,
+        machine: &'a mut dyn Machine,
+    ) -> Self {
+        Self { key_store, account, machine, is_clean: false }
+    }
+
+    /// Answers a request. If that leaves the account making a key, [`Self::go_on`] has the real answer.
+    pub fn serve(&mut self, request: &Request) -> Bytes {
+        let Request { operation, number, flags, inputs: [name, first, second, third] } = *request;
+        if !known_flags(operation).has(flags) {
+            return Err(Error::BadRequest);
+        }
+        // Evidence is there to tell of a change, so a changed domain must be able to get it.
+        if operation != Operation::Evidence {
+            self.demand(self.default_flags())?;
+        }
+        let kind = || Kind::from_code(number).ok_or(Error::BadRequest);
+        match operation {
+            Operation::Random => self.random(number),
+            Operation::Generate => self.generate(name, kind()?, flags),
+            Operation::Import => {
+                let item = self.new_item(name, kind()?, flags, first.len())?;
+                self.add_key(Item { bytes: first.into(), ..item })
+            }
+            Operation::PublicKey => {
+                let item = self.key_store.find(&self.account.client, name)?;
+                self.key_store.key(&item)?.public_key()
+            }
+            Operation::List => self.list(),
+            Operation::Delete => {
+                let item = self.item(name)?;
+                self.replace(Some(&item), None).map(|()| Vec::new())
+            }
+            Operation::Sign => self.key(name)?.sign(first, flags, &mut self.key_store.random),
+            Operation::Verify => {
+                match self.named_or_given(request)?.verify(first, second, flags)? {
+                    true => Ok(Vec::new()),
+                    false => Err(Error::BadSignature),
+                }
+            }
+            Operation::Encrypt => {
+                self.named_or_given(request)?.encrypt(first, second, &mut self.key_store.random)
+            }
+            Operation::Decrypt => {
+                self.key(name)?.decrypt(first, second, &mut self.key_store.random)
+            }
+            Operation::Agree => self.key(name)?.agree(first),
+            Operation::Derive => self.derive([name, first, second, third], kind()?, flags),
+            Operation::Seal => self.seal(first, second, flags),
+            Operation::Unseal => self.unseal(first, second),
+            Operation::Put => self.put(name, first, flags).map(|()| Vec::new()),
+            Operation::Get => Some(self.item(name)?)
+                .filter(|item| item.kind == Kind::Data)
+                .map(|item| item.bytes.clone())
+                .ok_or(Error::WrongKind),
+            Operation::Secret => {
+                let secret = self.account.secrets.get(name).cloned().ok_or(Error::NotFound)?;
+                self.demand(Flags::CLEAN).map(|()| secret)
+            }
+            Operation::CertificateRequest => attestation::certificate_request(
+                &*self.key(name)?,
+                first,
+                &mut self.key_store.random,
+            ),
+            Operation::Evidence => {
+                let key = Some((&self.account.client, name)).filter(|_| !name.is_empty());
+                attestation::evidence(self.key_store, first, key, Pass::Incremental, self.machine)
+            }
+            _ => Err(Error::BadRequest),
+        }
+    }
+
+    /// Does a little more for the key that the account is making.
+    pub fn go_on(&mut self) -> Option<Bytes> {
+        let key = self.account.making.as_mut()?.0.step(&mut self.key_store.random)?;
+        let (_, item) = *self.account.making.take()?;
+        Some(keys::stored_form(&key).and_then(|bytes| self.add_key(Item { bytes, ..item })))
+    }
+
+    /// The flags of all that this client makes. They are stored with it, so the demand for a clean
+    /// caller outlasts a fall back to a release that checks only where the flag is set.
+    fn default_flags(&self) -> Flags {
+        if self.account.client.is_always_checked != 0 { Flags::CLEAN } else { Flags::NONE }
+    }
+
+    /// Checks the client, if these flags demand that.
+    fn demand(&mut self, flags: Flags) -> Result<(), Error> {
+        if flags.has(Flags::CLEAN) && !self.is_clean {
+            self.key_store.check(&self.account.client, self.machine)?;
+            self.is_clean = true;
+        }
+        Ok(())
+    }
+
+    /// An item of the client's that it may use now.
+    fn item(&mut self, name: &[u8]) -> Result<Arc<Item>, Error> {
+        let item = self.key_store.find(&self.account.client, name)?;
+        self.demand(item.flags).map(|()| item)
+    }
+
+    fn key(&mut self, name: &[u8]) -> Result<Arc<dyn Key>, Error> {
+        let item = self.item(name)?;
+        self.key_store.key(&item)
+    }
+
+    /// The key that a request names, or else the public one that it brings.
+    fn named_or_given(&mut self, request: &Request) -> Result<Arc<dyn Key>, Error> {
+        match (request.inputs, Kind::from_code(request.number)) {
+            ([[], .., given], Some(kind)) => Ok(keys::parse(kind, given)?.into()),
+            ([name, ..], _) => self.key(name),
+        }
+    }
+
+    /// An item that has yet to get its bytes, if the name is free and there is room.
+    fn new_item(
+        &mut self,
+        name: &[u8],
+        kind: Kind,
+        flags: Flags,
+        size: usize,
+    ) -> Result<Item, Error> {
+        match self.key_store.find(&self.account.client, name) {
+            Ok(_) => Err(Error::Exists),
+            Err(_) => self.item_in_place_of(None, name, kind, flags, size),
+        }
+    }
+
+    fn item_in_place_of(
+        &mut self,
+        old: Option<&Arc<Item>>,
+        name: &[u8],
+        kind: Kind,
+        flags: Flags,
+        size: usize,
+    ) -> Result<Item, Error> {
+        is_name(name).then_some(()).ok_or(Error::BadRequest)?;
+        self.key_store.check_room(&self.account.client, old, flags, size)?;
+        let flags = flags | self.default_flags();
+        // Or malware could plant a key of its own, which the clean domain would later trust.
+        self.demand(flags)?;
+        let (owner, name) =
+            (self.account.client.name.text().into(), String::from_utf8_lossy(name).into());
+        Ok(Item { owner, name, kind, flags, bytes: Vec::new() })
+    }
+
+    /// Returns its public half, if it has one.
+    fn add_key(&mut self, mut item: Item) -> Bytes {
+        let key: Arc<dyn Key> = keys::parse(item.kind, &item.bytes)?.into();
+        self.key_store.check_room(&self.account.client, None, item.flags, item.bytes.len())?;
+        if !key.is_private() {
+            item.flags = item.flags | Flags::PUBLIC;
+        }
+        let item = Arc::new(item);
+        self.replace(None, Some(item.clone()))?;
+        self.key_store.keep_ready(&item, &key);
+        Ok(key.public_key().unwrap_or_default())
+    }
+
+    fn replace(&mut self, old: Option<&Arc<Item>>, new: Option<Arc<Item>>) -> Result<(), Error> {
+        if old.into_iter().chain(&new).any(is_lasting)
+            && !self.account.writes.admit(self.machine.now_ns())
+        {
+            return Err(Error::TooOften);
+        }
+        self.key_store.replace(old, new, self.machine)
+    }
+
+    fn random(&mut self, length: u64) -> Bytes {
+        self.key_store.random.demand_entropy()?;
+        let mut bytes = vec![
+            0;
+            Some(length as usize)
+                .filter(|length| *length <= DATA_BYTES)
+                .ok_or(Error::TooLong)?
+        ];
+        self.key_store.random.fill_bytes(&mut bytes);
+        Ok(bytes)
+    }
+
+    fn generate(&mut self, name: &[u8], kind: Kind, flags: Flags) -> Bytes {
+        self.key_store.random.demand_entropy()?;
+        let (flags, bits) = (flags | Flags::GENERATED, keys::modulus_bits(kind));
+        if let Some(bits) = bits {
+            let item = self.new_item(name, kind, flags, bits as usize / 2)?;
+            self.account.making = Some(Box::new((Search::new(bits), item)));
+            return Ok(Vec::new());
+        }
+        let seed: [u8; 32] = self.key_store.random.bytes();
+        let seed = if kind == Kind::Aes128 { &seed[..16] } else { &seed };
+        let item = self.new_item(name, kind, flags, seed.len())?;
+        self.add_key(Item { bytes: seed.into(), ..item })
+    }
+
+    fn derive(&mut self, [name, peer, info, new]: [&[u8]; 4], kind: Kind, flags: Flags) -> Bytes {
+        let mut bytes = match kind {
+            Kind::Aes128 => vec![0; 16],
+            Kind::Aes256 => vec![0; 32],
+            _ => return Err(Error::WrongKind),
+        };
+        let base = self.item(name)?;
+        let hkdf = Hkdf::<Sha256>::new(None, &self.key_store.key(&base)?.material(peer)?);
+        hkdf.expand(info, &mut bytes).map_err(|_| Error::TooLong)?;
+        let item = self.new_item(new, kind, flags | inherited_flags(&base), bytes.len())?;
+        self.add_key(Item { bytes, ..item })
+    }
+
+    fn list(&self) -> Bytes {
+        // A list that lacks what is on the card would be a lie.
+        self.key_store.seeds()?;
+        let entry = |item: &Arc<Item>| {
+            let Item { name, kind, flags, bytes, .. } = &**item;
+            Entry { name, kind: *kind, flags: *flags, bytes: bytes.len() as u16 }.encode()
+        };
+        Ok(self.key_store.items_of(&self.account.client).flat_map(entry).collect())
+    }
+
+    fn put(&mut self, name: &[u8], data: &[u8], mut flags: Flags) -> Result<(), Error> {
+        let old = self.key_store.find(&self.account.client, name).ok();
+        if let Some(old) = &old {
+            (old.kind == Kind::Data).then_some(()).ok_or(Error::Exists)?;
+            self.demand(old.flags)?;
+            flags = flags | inherited_flags(old);
+        }
+        let item = self.item_in_place_of(old.as_ref(), name, Kind::Data, flags, data.len())?;
+        self.replace(old.as_ref(), Some(Item { bytes: data.into(), ..item }.into()))
+    }
+
+    fn seal(&mut self, msg: &[u8], context: &[u8], flags: Flags) -> Bytes {
+        let flags = flags | self.default_flags();
+        self.demand(flags)?;
+        let (header, nonce) =
+            ([SEALED_VERSION, flags.0 as u8], self.key_store.random.bytes::<12>());
+        let payload = Payload { msg, aad: &[&header, context].concat() };
+        let sealed = self.sealer()?.encrypt(&nonce.into(), payload).map_err(|_| Error::TooLong)?;
+        // It must fit in a request again, beside its context.
+        Some([&header, &nonce[..], &sealed].concat())
+            .filter(|all| all.len() + context.len() <= DATA_BYTES)
+            .ok_or(Error::TooLong)
+    }
+
+    fn unseal(&mut self, sealed: &[u8], context: &[u8]) -> Bytes {
+        let ([version, flags, nonce @ ..], msg) =
+            sealed.split_first_chunk::<14>().ok_or(Error::BadCiphertext)?;
+        let payload = Payload { msg, aad: &[&[*version, *flags], context].concat() };
+        let data =
+            self.sealer()?.decrypt(nonce.into(), payload).map_err(|_| Error::BadCiphertext)?;
+        self.demand(Flags((*flags).into())).map(|()| data)
+    }
+
+    fn sealer(&self) -> Result<Aes256GcmSiv, Error> {
+        let purpose = [b"seal ", self.account.client.name.items()];
+        Ok(Aes256GcmSiv::new(
+            &self.key_store.boot.derive(&self.key_store.seeds()?.sealing, &purpose).into(),
+        ))
+    }
+}
+
+/// What an item passes on to one that replaces it or is derived from it.
+fn inherited_flags(item: &Item) -> Flags {
+    Flags(item.flags.0 & Flags::CLEAN.0)
+}
+
+/// Any other is refused, so that a later version can give it a meaning.
+fn known_flags(operation: Operation) -> Flags {
+    match operation {
+        Operation::Generate | Operation::Import | Operation::Derive | Operation::Put => {
+            Flags::CLEAN | Flags::VOLATILE
+        }
+        Operation::Sign | Operation::Verify => {
+            Flags::DIGEST | Flags::DIGEST_INFO | Flags::PSS | Flags::FIXED
+        }
+        Operation::Seal => Flags::CLEAN,
+        _ => Flags::NONE,
+    }
+}

@@ -1,0 +1,227 @@
+//! All that outlasts a boot, in encrypted copies on the card. `docs/reference/formats.md` describes them.
+//!
+//! Each change writes the two main copies, one after the other. So a power cut leaves the old contents
+//! or the new, one damaged copy loses nothing, and no copy keeps what has been deleted.
+//!
+//! The main copies share an erase block, so each change then writes a reserve copy in another one.
+//! The reserve counts only if both main copies are lost, because a release that does not know of it
+//! may have changed or erased them since.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use aes_gcm_siv::{Aes256GcmSiv, KeyInit};
+use hydra_block::{DiskError, RUN, SECTOR};
+use hydra_evidence::commands::{COPY_SECTORS, EMPTY_SECTORS};
+use hydra_vault_client::Error;
+use sha2::{Digest, Sha256};
+use zerocopy::FromBytes;
+
+use crate::format::{self, Header, Item, LABEL_BYTES, Seeds};
+use crate::machine::{Boot, Machine};
+use crate::random::Random;
+
+/// The number of the reserve copy. The main copies are 0 and 1. On a card that has no room for the
+/// reserve, it reads as zeros and takes no other bytes.
+const RESERVE: usize = 2;
+
+/// How often a copy is read before it counts as lost, and may be overwritten from another.
+const READ_TRIES: usize = 3;
+
+/// The card's copies.
+pub struct Store {
+    cipher: Aes256GcmSiv,
+    /// The main copy to write first, because the other is at least as good.
+    spare: usize,
+    /// As in [`format::Contents`]. Every change writes them back.
+    unknown_items: Vec<u8>,
+}
+
+/// What one copy holds.
+enum Copy {
+    /// Nothing shows that a store has been there.
+    Blank,
+    /// The card has failed to read it.
+    Failed,
+    /// It is damaged, or another identity's, or of another version.
+    Unreadable(Header),
+    Whole {
+        header: Header,
+        writes: u64,
+        contents: Vec<u8>,
+    },
+}
+
+impl Store {
+    pub fn new(boot: &Boot) -> Self {
+        let cipher = Aes256GcmSiv::new(&boot.derive(&[], &[b"store"]).into());
+        Self { cipher, spare: 0, unknown_items: Vec::new() }
+    }
+
+    /// What the card holds, or `None` if it has never had a store. Copies that differ are mended.
+    pub fn load(
+        &mut self,
+        random: &mut Random,
+        machine: &mut dyn Machine,
+    ) -> Result<Option<(Seeds, Vec<Item>)>, Error> {
+        let copies = [0, 1, RESERVE].map(|number| {
+            let read = (0..READ_TRIES).find_map(|_| self.read(number, machine).ok());
+            read.unwrap_or(Copy::Failed)
+        });
+        let Some((best, contents)) = best_of(&copies)? else { return Ok(None) };
+        let decoded = format::decode(contents).ok_or(Error::StoreLocked)?;
+        self.spare = usize::from(best == 0);
+        self.unknown_items = decoded.unknown_items;
+
+        let is_current = |number: &usize| {
+            matches!(&copies[*number], Copy::Whole { header, contents: own, .. }
+                if header.is_labelled() && own == contents)
+        };
+        // The best copy comes last, and only once another is as good, so a failure loses nothing.
+        let mut is_duplicated = false;
+        for number in [self.spare, 1 - self.spare, RESERVE] {
+            if is_current(&number) {
+                is_duplicated = true;
+            } else if number != best || is_duplicated {
+                let copy = format::encrypt(&self.cipher, random.bytes(), contents)?;
+                is_duplicated |= write(number, &copy, machine).is_ok();
+            }
+        }
+        Ok(Some((decoded.seeds, decoded.items)))
+    }
+
+    /// Writes the first store of a card.
+    ///
+    /// The first round leaves the name and the version out. A power cut can therefore tear only a copy
+    /// that does not look like a store yet, or one that has a whole twin. That is why [`Self::load`]
+    /// can treat every recognisable copy as a store that must not be overwritten.
+    pub fn create(
+        &mut self,
+        seeds: &Seeds,
+        random: &mut Random,
+        machine: &mut dyn Machine,
+    ) -> Result<(), Error> {
+        let contents = format::encode(seeds, [].iter(), &[]);
+        let copy = format::encrypt(&self.cipher, random.bytes(), &contents)?;
+        let mut unlabelled = copy.clone();
+        unlabelled[..LABEL_BYTES].fill(0);
+        self.write_main(&unlabelled, machine)?;
+        self.write_all(&copy, machine)
+    }
+
+    /// Returns once one main copy has the new contents, and the other copies have been tried.
+    pub fn save<'a>(
+        &mut self,
+        seeds: &Seeds,
+        items: impl Iterator<Item = &'a Item>,
+        random: &mut Random,
+        machine: &mut dyn Machine,
+    ) -> Result<(), Error> {
+        let contents = format::encode(seeds, items, &self.unknown_items);
+        self.write_all(&format::encrypt(&self.cipher, random.bytes(), &contents)?, machine)
+    }
+
+    /// Replaces every copy with a store without items, and zeroes the sectors that this leaves over.
+    /// Returns `proof` with those sectors of the main copies in it, as they then read.
+    pub fn erase(
+        &mut self,
+        seeds: &Seeds,
+        mut proof: Sha256,
+        random: &mut Random,
+        machine: &mut dyn Machine,
+    ) -> Result<[u8; 32], Error> {
+        self.unknown_items.clear();
+        // The reserve goes first, so that no power cut leaves old keys in the reserve alone.
+        let mut is_blank = true;
+        zero(RESERVE, 0, machine, |bytes| is_blank &= bytes.iter().all(|byte| *byte == 0))?;
+        is_blank.then_some(()).ok_or(Error::StoreFailed)?;
+        // Twice, because a copy that `save` could not write is the one that it must write next.
+        (0..2).try_for_each(|_| self.save(seeds, [].iter(), random, machine))?;
+        for number in [0, 1] {
+            zero(number, EMPTY_SECTORS, machine, |bytes| proof.update(bytes))?;
+        }
+        Ok(proof.finalize().into())
+    }
+
+    fn write_all(&mut self, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Error> {
+        self.write_main(copy, machine)?;
+        // Not every card has room for the reserve, and the next boot mends one that is behind.
+        let _ = write(RESERVE, copy, machine);
+        Ok(())
+    }
+
+    fn write_main(&mut self, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Error> {
+        write(self.spare, copy, machine).map_err(|_| Error::StoreFailed)?;
+        if write(1 - self.spare, copy, machine).is_err() {
+            self.spare = 1 - self.spare;
+        }
+        Ok(())
+    }
+
+    fn read(&self, number: usize, machine: &mut dyn Machine) -> Result<Copy, DiskError> {
+        let mut sectors = vec![[0; SECTOR]];
+        machine.read(first_sector(number), &mut sectors)?;
+        let (header, _) = Header::read_from_prefix(&sectors[0]).map_err(|_| DiskError)?;
+        if let Some(length) = header.copy_length() {
+            sectors.resize(length.div_ceil(SECTOR), [0; _]);
+            machine.read(first_sector(number), &mut sectors)?;
+        }
+        let whole = header.decrypt(&self.cipher, sectors.as_flattened()).and_then(|contents| {
+            let writes = Seeds::read_from_prefix(&contents).ok()?.0.writes.get();
+            Some(Copy::Whole { header, writes, contents })
+        });
+        Ok(whole.unwrap_or(match header.is_recognisable() {
+            true => Copy::Unreadable(header),
+            false => Copy::Blank,
+        }))
+    }
+}
+
+/// The number and the contents of the copy that counts, or `None` if every copy is blank.
+fn best_of(copies: &[Copy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
+    use Copy::{Blank, Failed, Unreadable, Whole};
+    match copies {
+        [Whole { writes: first, .. }, Whole { writes, contents, .. }, _] if writes > first => {
+            Ok(Some((1, contents)))
+        }
+        [Whole { contents, .. }, ..] => Ok(Some((0, contents))),
+        [_, Whole { contents, .. }, _] => Ok(Some((1, contents))),
+        // A later release has written both, so the reserve is out of date.
+        [Unreadable(first), Unreadable(second), _]
+            if first.other_version().is_some()
+                && first.other_version() == second.other_version() =>
+        {
+            Err(Error::StoreLocked)
+        }
+        [.., Whole { contents, .. }] => Ok(Some((RESERVE, contents))),
+        [Blank, Blank, Blank] => Ok(None),
+        _ if copies.iter().any(|copy| matches!(copy, Failed)) => Err(Error::StoreFailed),
+        _ => Err(Error::StoreLocked),
+    }
+}
+
+fn first_sector(number: usize) -> u64 {
+    number as u64 * COPY_SECTORS
+}
+
+fn write(number: usize, copy: &[u8], machine: &mut dyn Machine) -> Result<(), DiskError> {
+    machine.write(first_sector(number), copy.as_chunks().0)
+}
+
+/// Zeroes a copy but for its first `kept` sectors, and gives `read_back` what the card then holds.
+fn zero(
+    number: usize,
+    kept: u64,
+    machine: &mut dyn Machine,
+    mut read_back: impl FnMut(&[u8]),
+) -> Result<(), Error> {
+    let end = first_sector(number + 1);
+    for first in (first_sector(number) + kept..end).step_by(RUN) {
+        let mut run = vec![[0; SECTOR]; RUN.min((end - first) as usize)];
+        machine.write(first, &run).map_err(|_| Error::StoreFailed)?;
+        run.fill([0xff; SECTOR]);
+        machine.read(first, &mut run).map_err(|_| Error::StoreFailed)?;
+        read_back(run.as_flattened());
+    }
+    Ok(())
+}

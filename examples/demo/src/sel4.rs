@@ -1,0 +1,30 @@
+//! The demo on seL4, in QEMU.
+
+use std::path::Path;
+
+use anyhow::Result;
+use hydra_rig::malware::{DETERMINISTIC, Malware, PAYLOAD, erase};
+use hydra_rig::{Qemu, Setup, Variant};
+
+use crate::story::{FIRST, LAST, VICTIM, changed_byte, moving_malware};
+
+/// `folder` holds an image, and the hostile programs.
+pub fn run(folder: &Path) -> Result<()> {
+    println!("\n== Booting seL4 in QEMU");
+    let qemu = Qemu::boot(folder, &Setup::default())?;
+    println!("{}", qemu.console());
+    changed_byte(&qemu.device()?, "through QEMU", || qemu.flip("workload", VICTIM))?;
+    drop(qemu);
+
+    println!("\n== Booting an image whose workload is malware");
+    let infected = Variant { programs: Some(folder.into()), ..Variant::infected() }.build()?;
+    let files = hydra_rig::provision(&infected);
+    let qemu = Qemu::boot(files.path(), &Setup::default().with(DETERMINISTIC))?;
+    let malware = Malware::new(&qemu, folder)?;
+    let erase = |address| erase(infected.reference(), address);
+    moving_malware(&qemu.device()?, || {
+        malware.wait_until_done()?;
+        malware.write(&[erase(FIRST), (LAST, PAYLOAD)])?;
+        malware.arm(&[(FIRST, PAYLOAD), erase(LAST)])
+    })
+}

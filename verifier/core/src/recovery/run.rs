@@ -1,0 +1,148 @@
+//! Chooses what a task takes, and has the three short ones: reset, erase and feed.
+
+use std::time::Duration;
+
+use hydra_protocol::{PAGE, Service, Welcome};
+use hydra_recovery::commands::{Opcode, erasure_proof, unpack};
+use sha2::Digest;
+
+use super::commands::Stop;
+use super::operation::{Expected, Operation};
+use super::outcome::{Effect, Outcome};
+use super::steps::{Halt, OperationRun, Step};
+use crate::text::{count, size};
+use crate::{Diagnosis, Error, Transport};
+
+impl<T: Transport> OperationRun<'_, T> {
+    /// Carries out a task at a device that should be running `running`. Only an update can do
+    /// without knowing that.
+    pub async fn run(
+        mut self,
+        task: &Operation,
+        running: Option<&Expected>,
+    ) -> Result<Outcome, Error> {
+        let ending = self.dispatch(task, running).await;
+        self.conclude(ending)
+    }
+
+    async fn dispatch(&mut self, task: &Operation, running: Option<&Expected>) -> Step<Outcome> {
+        let welcome = self.meet(None, self.patience.silence).await?;
+        let (running, service) =
+            (running.filter(|e| e.reference.release() == welcome.release), task.service());
+        let is_offered = |Expected { reference, .. }: &Expected| {
+            reference.offers().has(service)
+                || (service == Service::Erase && reference.vault().is_some())
+        };
+        // An image without a recovery domain may be too old to say so itself.
+        if running.is_some_and(|running| !is_offered(running)) {
+            let reason =
+                format!("its release does not offer {service}; see docs/guides/recovery.md");
+            return Ok(Outcome::new(Effect::Refused, reason));
+        }
+        self.running = running.cloned();
+        match (task, running) {
+            (Operation::Update(update), _) => self.update(update, welcome).await,
+            (_, None) => Ok(self.doubt(&Diagnosis::OtherRelease)),
+            (Operation::Reset, Some(running)) => self.reset(running, &welcome).await,
+            (Operation::Heal(domains), Some(running)) => {
+                self.heal(running, domains, &welcome).await
+            }
+            (Operation::Erase, Some(running)) => {
+                let welcome = self.record_state().await?;
+                self.erase(running, &welcome).await
+            }
+            (Operation::Feed, Some(running)) => self.feed(running, &welcome).await,
+        }
+    }
+
+    async fn reset(&mut self, expected: &Expected, now: &Welcome) -> Step<Outcome> {
+        if !self.has_rebooted_since_order(now) {
+            match self.reboot().await {
+                // An earlier run's order has taken effect while this run was preparing its own.
+                Err(Halt::Stopped(Stop::Rebooted)) if self.ordered_in.is_some() => {}
+                other => other?,
+            }
+        }
+        let attestation = self.measure_new_boot(expected).await?;
+        Ok(match attestation.diagnosis {
+            Diagnosis::Matches => Outcome::new(
+                Effect::Shown,
+                "it has a new boot id, and its memory is what was shipped",
+            ),
+            _ => self.distrust("it rebooted", attestation),
+        })
+    }
+
+    async fn reboot(&mut self) -> Step<()> {
+        let old = self.record_state().await?;
+        if self.has_rebooted_since_order(&old) {
+            return Ok(());
+        }
+        let (mut orders, status) = self.open(&old).await?;
+        if status.is_resetting == 0 {
+            match orders.command(self.link(), &[], Opcode::Reset, &()).await {
+                // The receipt may have been lost, and then nobody is there to repeat it.
+                Ok(_) | Err(Stop::Silent | Stop::Rebooted) => {}
+                Err(stop) => return Err(stop.into()),
+            }
+        }
+        self.say("waiting for it to reboot");
+        self.meet(Some(old.boot_id), self.patience.boot).await.map(drop)
+    }
+
+    /// The vault goes first, so that no domain which restarts gets anything back from it. If that
+    /// fails, the memory is still erased, but the task is not done.
+    async fn erase(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
+        let mut shown = Vec::new();
+        if let Some(vault) = expected.reference.vault() {
+            shown.push(self.erase_vault(vault, welcome, self.session).await);
+        }
+        if expected.reference.offers().has(Service::Erase) {
+            let welcome = self.meet(None, self.patience.silence).await?;
+            shown.push(self.erase_memory(expected, &welcome).await);
+        }
+        let shown = shown.into_iter().collect::<Step<Vec<_>>>()?;
+        Ok(Outcome::new(Effect::Shown, shown.join("; ")))
+    }
+
+    async fn erase_memory(&mut self, expected: &Expected, welcome: &Welcome) -> Step<String> {
+        let (mut orders, _) = self.open(welcome).await?;
+        let mut once = self.session.map(|session| orders.once(session));
+        let erasing = once.as_mut().unwrap_or(&mut orders);
+        let answer = erasing.command(self.link(), &[], Opcode::Erase, &()).await?;
+        let erasable = &expected.reference.offers().erasable;
+        let bytes: u64 = erasable.iter().map(|piece| piece.size).sum();
+        let mut zeros = erasure_proof(&erasing.session, erasing.number);
+        (0..bytes)
+            .step_by(PAGE)
+            .for_each(|at| zeros.update(&[0; PAGE][..PAGE.min((bytes - at) as usize)]));
+        if zeros.finalize() != unpack::<[u8; 32], _>(&answer.payload) {
+            let reason = "after the erase, that memory did not measure as zeros";
+            return Err(Outcome::new(Effect::Compromised, reason).into());
+        }
+        // Any copies among its domains' data and stacks go with their restart.
+        self.wait_for_restarts(&mut orders).await?;
+        let names = Vec::from_iter(erasable.iter().map(|piece| piece.name.as_str())).join(", ");
+        Ok(format!("{} measured as zeros: {names}", size(bytes)))
+    }
+
+    async fn feed(&mut self, expected: &Expected, welcome: &Welcome) -> Step<Outcome> {
+        let (mut orders, _) = self.open(welcome).await?;
+        let attestation = self.measure(expected, &mut self.cursor.clone()).await?;
+        if attestation.diagnosis != Diagnosis::Matches {
+            return Ok(self.distrust("it was to get a ticket", attestation));
+        }
+        orders.give(self.link(), Opcode::Feed, &()).await?;
+        let left = orders
+            .status(self.link())
+            .await?
+            .deadline_ns
+            .get()
+            .saturating_sub(orders.device_time_ns);
+        let left = count(Duration::from_nanos(left).as_secs(), "second");
+        Ok(Outcome::new(
+            Effect::Shown,
+            format!("its memory is what was shipped, and it runs for {left} more"),
+        ))
+    }
+}

@@ -1,0 +1,89 @@
+//! Puts into words what a device says of its slots: why a trial failed, and whether a slot is damaged.
+
+use std::time::Duration;
+
+use hydra_files::{Crash, Reference};
+use hydra_protocol::{Keys, ReleaseId, Welcome};
+use hydra_recovery::card::{FailedTrial, Failure};
+use hydra_recovery::commands::Status;
+
+use super::commands::{CommandSession, Stop};
+use crate::Transport;
+
+/// Why a trial failed.
+pub(super) struct TrialFailure {
+    /// The end of a sentence about the new release.
+    pub reason: String,
+    pub crash: Option<Crash>,
+    /// The domains that never reported their health.
+    pub unhealthy: Vec<String>,
+}
+
+impl TrialFailure {
+    /// For a device that has said no more than this.
+    pub fn without_record(failure: Failure) -> Self {
+        Self { reason: failure.text().into(), crash: None, unhealthy: Vec::new() }
+    }
+
+    /// Names what the device has recorded, if `reference` is that of the release that was tried.
+    pub fn new(failure: Failure, record: &FailedTrial, reference: &Reference) -> Self {
+        let mut described = Self::without_record(failure);
+        let awaited = record.awaited.get();
+        let timed_out_waiting = failure == Failure::Unconfirmed && awaited != 0;
+        if record.release != reference.release() {
+            let release = short(&record.release);
+            if record.crash.fault != 0 {
+                let (domain, pc) = (record.crash.domain, record.crash.pc.get());
+                described.reason =
+                    format!("domain {domain} of release {release} crashed at {pc:#x}");
+            } else if timed_out_waiting {
+                described.reason = format!("a domain of release {release} never reported healthy");
+            }
+        } else if let Some(crash) = reference.crash(&record.crash) {
+            described.reason = crash.to_string();
+            described.crash = Some(crash);
+        } else if timed_out_waiting {
+            described.unhealthy = awaited_domains(awaited, reference);
+            described.reason = format!("{} never reported healthy", described.unhealthy.join(", "));
+        }
+        described
+    }
+}
+
+/// The names in a device's set of domains that have yet to report their health.
+pub(super) fn awaited_domains(awaited: u64, reference: &Reference) -> Vec<String> {
+    let names = (0..u64::BITS).zip(&reference.offers().health_reports);
+    names.filter(|(bit, _)| awaited >> bit & 1 == 1).map(|(_, name)| name.clone()).collect()
+}
+
+/// A sentence about the kept slot of a device that runs `running`, if that slot is damaged.
+pub(super) fn damage(status: &Status, running: &ReleaseId) -> Option<String> {
+    let damaged = Some(status.damaged).filter(|damaged| damaged.exists())?;
+    let (release, version) = (short(&damaged.release), damaged.version);
+    let consequence = if damaged.release == *running {
+        "its card has at most one good copy of it".into()
+    } else {
+        format!("it has fallen back to release {} in the other slot", short(running))
+    };
+    Some(format!(
+        "the slot with release {release}, version {version}, is damaged, so {consequence}"
+    ))
+}
+
+/// Asks a device that offers updates whether its kept slot is damaged. The answer is a sentence
+/// that says so, and how to repair it.
+pub async fn slot_damage(
+    transport: &mut impl Transport,
+    keys: &Keys,
+    welcome: &Welcome,
+    patience: Duration,
+) -> Result<Option<String>, Stop> {
+    let status = CommandSession::new(keys, welcome, patience).status(transport).await?;
+    let repair = "`update` with that release or a later one repairs the card";
+    Ok(damage(&status, &welcome.release).map(|damage| format!("{damage}; {repair}")))
+}
+
+/// The digits by which the fleet calls a release that has no name.
+fn short(release: &ReleaseId) -> String {
+    hex::encode(&release[..6])
+}

@@ -1,0 +1,314 @@
+//! What an operator does to many devices at once, from a command, the page or the API.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use hydra_files::typed::Address;
+use serde::Serialize;
+
+use super::edit::Edit;
+use super::handle::Fleet;
+use super::model::{Attempt, Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
+use super::rules::Transition;
+use super::view::View;
+use hydra_verifier_core::recovery::Effect;
+use hydra_verifier_core::text::count;
+
+/// How often [`Fleet::wait_for_rechecks`] looks for the watcher's results.
+const RECHECK_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Which devices to act on: those with these ids, or else all, that the filter admits.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// Case does not matter, and nor does naming one twice.
+    pub ids: Vec<String>,
+    /// It must not be empty if there are no ids.
+    pub filter: Filter,
+    /// Whether a named device that the action does not fit is passed over. If not, nothing is done.
+    pub skip_unfit: bool,
+}
+
+/// What is done to each.
+#[derive(Clone)]
+pub enum Action {
+    /// Clears its findings. The text goes into the history.
+    Acknowledge(String),
+    /// Asks the watcher for a full pass.
+    Recheck,
+    /// Erases its key and refuses that for good, with any note.
+    Revoke(Option<String>),
+    /// Changes its enrolment.
+    Set {
+        /// Its new group, which is made if it is new.
+        group: Option<String>,
+        /// Its new address, or that it is to have none.
+        address: Option<Option<Address>>,
+    },
+}
+
+/// One action on a selection. It happens to all of them, or to none.
+pub struct Command {
+    /// What.
+    pub action: Action,
+    /// To whom.
+    pub selection: Selection,
+    /// The operator whose token asked for it.
+    pub by: Option<String>,
+    /// Whether only to say what it would do.
+    pub dry_run: bool,
+}
+
+/// What a command did, or would do.
+#[derive(Default, Serialize)]
+pub struct Acted {
+    /// Whether nothing was kept.
+    pub dry_run: bool,
+    /// The ids of the devices that it acted on.
+    pub devices: Vec<String>,
+    /// Those that it passed over.
+    pub skipped: Vec<Skipped>,
+    /// What the operator may not have meant.
+    pub warnings: Vec<String>,
+    /// Each device's number, and how many rechecks have now been asked of it.
+    #[serde(skip)]
+    pub(super) rechecks: Vec<(i64, i64)>,
+}
+
+/// A device that an action does not fit.
+#[derive(Serialize)]
+pub struct Skipped {
+    /// Its id.
+    pub id: String,
+    /// A sentence that says why.
+    pub reason: String,
+}
+
+impl Action {
+    fn objection(&self, device: &DeviceState) -> Option<String> {
+        let id = &device.id;
+        match self {
+            Self::Acknowledge(_) if device.findings.is_empty() => {
+                Some(format!("{id} has no open finding"))
+            }
+            Self::Recheck if device.revoked => {
+                Some(format!("the key of {id} is revoked; see `device rekey`"))
+            }
+            Self::Revoke(_) if device.revoked => {
+                Some(format!("the key of {id} is revoked already"))
+            }
+            _ => None,
+        }
+    }
+
+    fn apply(&self, device: &mut Transition, policy: &Policy) {
+        match self {
+            Self::Acknowledge(note) => device.acknowledge(note),
+            Self::Recheck => device.recheck(),
+            Self::Revoke(note) => device.revoke(policy, note.as_deref()),
+            Self::Set { group, address } => {
+                address.iter().for_each(|address| device.set_address(address.as_ref()));
+                group.iter().for_each(|group| device.set_group(group));
+            }
+        }
+    }
+}
+
+impl View<'_> {
+    pub(super) fn select(
+        &self,
+        Selection { ids, filter, .. }: &Selection,
+    ) -> Result<Vec<DeviceState>> {
+        ensure!(!ids.is_empty() || !filter.is_empty(), "say which devices");
+        let is_blank = |text: &String| text.trim().is_empty();
+        ensure!(!filter.search.as_ref().is_some_and(is_blank), "the text to search for is empty");
+        // A typing slip must not pass for a group that has nothing to do.
+        filter.group.iter().try_for_each(|name| self.policy()?.group_called(name).map(drop))?;
+        let candidates = match ids.is_empty() {
+            true => self.store.devices(&self.survey(filter)?.1)?,
+            false => ids.iter().map(|id| self.device(id)).collect::<Result<_>>()?,
+        };
+        let (mut selected, mut numbers) = (Vec::new(), HashSet::new());
+        for device in candidates.into_iter().filter(|device| numbers.insert(device.number)) {
+            if filter.is_empty() || filter.admits(&self.device_status(device.clone())?) {
+                selected.push(device);
+            }
+        }
+        Ok(selected)
+    }
+}
+
+impl Edit<'_, '_> {
+    fn act(&mut self, command: &Command) -> Result<Acted> {
+        let Command { selection, by, dry_run, .. } = command;
+        let (devices, mut acted) =
+            (self.select(selection)?, Acted { dry_run: *dry_run, ..Acted::default() });
+        let (action, mut stranded) = (self.prepare(&command.action, &devices, &mut acted)?, 0);
+        // Revoking twice is no mistake.
+        let may_skip =
+            selection.skip_unfit || selection.ids.is_empty() || matches!(action, Action::Revoke(_));
+        for old in devices {
+            let objection = match (action.objection(&old), &action) {
+                (None, Action::Acknowledge(_)) => self.unhealed_write(selection, &old)?,
+                (objection, _) => objection,
+            };
+            match objection {
+                Some(reason) if may_skip => acted.skipped.push(Skipped { id: old.id, reason }),
+                Some(reason) => bail!("nothing was changed: {reason}"),
+                None => {
+                    let Transition { device, .. } = self.update(&old, |device, policy| {
+                        device.by = by.clone();
+                        action.apply(device, policy);
+                    })?;
+                    if device.revoked {
+                        self.store.replace_key(&device, None)?;
+                    } else if device.group != old.group && !may_go_on(&device, self.policy()?) {
+                        stranded += 1;
+                    }
+                    acted.rechecks.push((device.number, device.rechecks));
+                    acted.devices.push(device.id);
+                }
+            }
+        }
+        if let (1.., Action::Set { group: Some(group), .. }) = (stranded, action) {
+            acted.warnings.push(format!(
+                "{} will be inconclusive, because group {group} is assigned no release that fits; \
+                 see `reference assign`",
+                count(stranded, "device")
+            ));
+        }
+        Ok(acted)
+    }
+
+    /// Why an acknowledgement must pass this device over, if it must.
+    ///
+    /// Changed memory opens a new finding for as long as it differs, but a restored write does not.
+    /// So while its writer may still run, only an operator who names the device or its verdict clears it.
+    fn unhealed_write(
+        &self,
+        selection: &Selection,
+        device: &DeviceState,
+    ) -> Result<Option<String>> {
+        if !selection.ids.is_empty() || selection.filter.verdict == Some(FleetVerdict::Inconclusive)
+        {
+            return Ok(None);
+        }
+        let boot_id = device.observations.boot_id.as_deref().unwrap_or_default();
+        let cursor = self.store.cursor(device.number)?.unwrap_or_default();
+        let outcome = self.job(device.number)?.and_then(|job| job.end).map(|(_, outcome)| outcome);
+        let healing = outcome.filter(|outcome| {
+            outcome.effect == Effect::Shown && outcome.boot_id == device.observations.boot_id
+        });
+        let is_healed = |pd: &String, found_by: u64| {
+            healing.as_ref().is_some_and(|healing| {
+                healing.restarted.contains(pd) && healing.sequence >= Some(found_by)
+            })
+        };
+        let restored =
+            device.findings.iter().filter(|finding| finding.cause == Cause::RestoredWrite);
+        // The cursor lists the writes of this boot alone. A reboot has ended the writers of all others.
+        let unhealed = restored.flat_map(|finding| &finding.pages).find(|pages| {
+            let region = format!("{}/{}", pages.pd, pages.region);
+            let mut writes = cursor.acknowledged(boot_id);
+            writes.any(|(name, found_by)| name == region && !is_healed(&pages.pd, found_by))
+        });
+        Ok(unhealed.map(|pages| {
+            format!(
+                "{} has a restored write in {} that was not healed; `heal` it, or name the device",
+                device.id, pages.pd
+            )
+        }))
+    }
+
+    /// Checks what holds for all devices, and returns the action as it is to be stored.
+    fn prepare(
+        &mut self,
+        action: &Action,
+        devices: &[DeviceState],
+        acted: &mut Acted,
+    ) -> Result<Action> {
+        let mut checked = |typed: &String| {
+            let typed = note(typed)?;
+            let shown = self.store.hide_keys(&typed)?;
+            acted
+                .warnings
+                .extend((shown != typed).then(|| "a key was removed from the note".into()));
+            anyhow::Ok(shown)
+        };
+        Ok(match action {
+            Action::Acknowledge(note) => Action::Acknowledge(checked(note)?),
+            Action::Revoke(note) => Action::Revoke(note.as_ref().map(checked).transpose()?),
+            Action::Recheck => {
+                ensure!(self.moment.is_watched(), NO_WATCHER);
+                Action::Recheck
+            }
+            Action::Set { group, address } => {
+                let is_shared = devices.len() > 1 && matches!(address, Some(Some(_)));
+                ensure!(!is_shared, "{} devices cannot have one address", devices.len());
+                let group = group.as_ref().filter(|_| !devices.is_empty());
+                let group = group.map(|name| self.group(name)).transpose()?;
+                Action::Set { group, address: address.clone() }
+            }
+        })
+    }
+}
+
+pub(super) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
+
+/// Whether a device may run what it runs or, if that is not known yet, anything at all.
+fn may_go_on(device: &DeviceState, policy: &Policy) -> bool {
+    let running = device.observations.release.as_ref();
+    policy
+        .assigned(device.number, &device.group)
+        .any(|one| running.is_none_or(|id| *id == one.release))
+}
+
+impl Fleet {
+    /// Carries out a command, in one transaction.
+    pub fn act(&mut self, command: &Command) -> Result<Acted> {
+        match command.dry_run {
+            true => self.rehearse(|edit| edit.act(command)),
+            false => self.change(|edit| edit.act(command)),
+        }
+    }
+
+    /// Waits until the watcher has answered each recheck that was `asked`, and returns the verdicts.
+    pub fn wait_for_rechecks(
+        &mut self,
+        asked: &Acted,
+        timeout: Duration,
+    ) -> Result<Vec<DeviceStatus>> {
+        let (start, mut pending) = (Instant::now(), asked.rechecks.clone());
+        loop {
+            self.read(|view| {
+                ensure!(view.moment.is_watched(), NO_WATCHER);
+                // A few at a time, so that waiting for many costs the database little.
+                while !pending.is_empty() {
+                    let few: HashMap<_, _> =
+                        pending.split_off(pending.len().saturating_sub(100)).into_iter().collect();
+                    let mut devices = view.store.devices(&Vec::from_iter(few.keys().copied()))?;
+                    devices.retain(|device| {
+                        let is_old = |last: Attempt| last.rechecks < few[&device.number];
+                        !device.revoked && device.last_attempt.is_none_or(is_old)
+                    });
+                    pending
+                        .extend(devices.iter().map(|device| (device.number, few[&device.number])));
+                    if !devices.is_empty() {
+                        break;
+                    }
+                }
+                Ok(())
+            })?;
+            if pending.is_empty() {
+                return self.read(|view| {
+                    asked.devices.iter().map(|id| view.device_status(view.device(id)?)).collect()
+                });
+            }
+            ensure!(
+                start.elapsed() < timeout,
+                "the watcher has not recorded the pass yet; see its log"
+            );
+            std::thread::sleep(RECHECK_POLL_INTERVAL);
+        }
+    }
+}

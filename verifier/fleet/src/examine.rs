@@ -1,0 +1,102 @@
+//! Measures a device that has answered a hello, over any transport, and says what that shows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hydra_files::Reference;
+use hydra_protocol::{Authentic, Keys, Welcome};
+
+use super::model::{Cause, DataSeen, Outcome};
+use super::rules::{DataChoice, DataChoices};
+use hydra_verifier_core::policy::Settings;
+use hydra_verifier_core::{Diagnosis, Error, Examiner, Platform, Transport, explain};
+
+const REPLACED: &str =
+    "it is back on per-device bytes that it had replaced; if that is meant, import them again";
+
+/// What a device on one release is compared with.
+pub struct ExpectedMemory {
+    pub reference: Arc<Reference>,
+    pub data: DataChoices,
+}
+
+/// One attempt at one device.
+pub struct Examination<'a> {
+    pub keys: &'a Keys,
+    pub platform: Platform,
+    pub expected: &'a ExpectedMemory,
+    /// Any digest of this age is made again.
+    pub max_age_s: u32,
+    /// How long after its boot a device may take to load its own bytes.
+    pub load_time: Duration,
+}
+
+impl Examination<'_> {
+    /// Concludes `outcome`, which has the evidence so far. Returns whether the device was measured.
+    pub async fn run(
+        &self,
+        transport: &mut impl Transport,
+        welcome: Authentic<Welcome>,
+        outcome: &mut Outcome,
+    ) -> Result<bool, Error> {
+        let Self { keys, platform, expected: ExpectedMemory { reference, data }, .. } = *self;
+        let seen = outcome.observations.data.as_ref().map_or(0, |seen| seen.number);
+        let passes = |choice: &&DataChoice| seen < choice.until;
+        // Differences are counted from the bytes that it was last seen with.
+        let held = data.all.iter().filter(passes).find(|choice| choice.since <= seen);
+        let Some(held) = held.or(data.all.first()) else {
+            let reason = explain::reason(platform, &Diagnosis::MissingOwnBytes);
+            outcome.conclude(Cause::MissingData, reason);
+            return Ok(false);
+        };
+        let examiner = Examiner { keys, platform, reference, own: &held.digests };
+        let choices: Vec<_> = data.all.iter().map(|choice| &choice.digests).collect();
+        let (mut attestation, choice) = examiner
+            .gather_among(transport, welcome, self.max_age_s, &mut outcome.cursor, &choices)
+            .await?;
+        outcome.take_welcome(&attestation.welcome.unwrap_or(welcome));
+
+        let is_changing = data.all.iter().filter(passes).count() > 1;
+        let mut settings =
+            Settings::new(platform).with_load_time(self.load_time(outcome, is_changing));
+        settings.own_bytes_are_changing = is_changing && reference.parts().any(|part| !part.placed);
+        settings.own_bytes_are_assumed = data.inherited
+            && outcome.observations.data.as_ref().map(|seen| &seen.release)
+                != outcome.observations.release.as_ref();
+        examiner.decide(transport, &mut attestation, &settings).await?;
+        // The cursor is stored together with the finding that these writes open, and only an
+        // operator clears that.
+        attestation.acknowledge(&mut outcome.cursor);
+
+        let measured = outcome.take_attestation(attestation, platform);
+        match choice.map(|choice| &data.all[choice]).filter(|_| measured) {
+            Some(choice) if !passes(&choice) => {
+                outcome.conclude(Cause::ReplacedData, REPLACED.into())
+            }
+            Some(choice) if reference.parts().next().is_some() => {
+                outcome.observations.data = Some(Box::new(DataSeen {
+                    release: hex::encode(reference.release()),
+                    boot_id: outcome.observations.boot_id.clone(),
+                    number: if choice.is_whole() { seen.max(choice.since) } else { seen },
+                }));
+            }
+            _ => {}
+        }
+        Ok(measured)
+    }
+
+    /// A device loads its bytes after it boots. It also does when it is given new ones, and may be
+    /// caught half way through that, but not twice in a row.
+    fn load_time(&self, outcome: &Outcome, is_changing: bool) -> Duration {
+        let evidence = &outcome.observations;
+        let has_loaded =
+            evidence.data.as_ref().is_some_and(|seen| seen.boot_id == evidence.boot_id);
+        if !has_loaded {
+            self.load_time
+        } else if is_changing && !matches!(evidence.cause, Cause::Loading | Cause::ChangedMemory) {
+            Duration::MAX
+        } else {
+            Duration::ZERO
+        }
+    }
+}

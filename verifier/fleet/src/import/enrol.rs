@@ -1,0 +1,108 @@
+//! Adds one device to the store, or brings it up to date.
+
+use anyhow::{Result, bail, ensure};
+use hydra_files::OwnBytes;
+use hydra_files::typed::Address;
+use hydra_protocol::DeviceKey;
+
+use crate::edit::Edit;
+use crate::model::{DEFAULT_GROUP, DeviceState, EnrolledVault};
+use crate::store::KeyUse;
+use hydra_verifier_core::Platform;
+use hydra_verifier_core::vault::Fingerprint;
+
+const SPENT: &str =
+    "its key was revoked or replaced; `hydra-image provision --rotate` makes a new one";
+
+/// A device as its files describe it.
+pub struct NewDevice {
+    pub id: String,
+    pub group: Option<String>,
+    pub platform: Platform,
+    pub address: Option<Address>,
+    pub generation: u32,
+    pub key: DeviceKey,
+    /// The id of a release that the fleet has, and the device's own bytes for it.
+    pub release: Option<(String, OwnBytes)>,
+    /// Its vault, if one was enrolled with its device file.
+    pub vault: Option<Fingerprint>,
+}
+
+/// Adds a device, or updates the one with this id and key. Also returns whether it is new.
+pub fn enrol(edit: &mut Edit, new: &NewDevice) -> Result<(DeviceState, bool)> {
+    let id = &new.id;
+    let Some(known) = edit.find_device(id)? else {
+        let added = add(edit, new)?;
+        return Ok((update(edit, &added, new)?, true));
+    };
+    let key_use = edit.store.key_use(&new.key)?;
+    ensure!(!matches!(key_use, KeyUse::Spent), SPENT);
+    let is_same = matches!(key_use, KeyUse::Held(holder) if holder == known.id);
+    ensure!(is_same, "{id} is enrolled with another key; use `device rekey` for its next one");
+    ensure!(
+        known.platform == new.platform,
+        "{id} is enrolled as {}; remove it first",
+        known.platform
+    );
+    Ok((update(edit, &known, new)?, false))
+}
+
+/// Accepts a later generation of a device's key, and no longer the present one.
+pub fn rekey(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
+    let device =
+        edit.apply(&edit.device(&new.id)?, |device, _| device.rekey(new.generation))?.device;
+    refuse_known(edit, &new.key)?;
+    edit.store.replace_key(&device, Some(&new.key))?;
+    update(edit, &device, new)
+}
+
+fn add(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
+    refuse_known(edit, &new.key)?;
+    let group = edit.group(new.group.as_deref().unwrap_or(DEFAULT_GROUP))?;
+    let mut device = DeviceState::new(new.id.clone(), group, new.platform, new.generation);
+    device.address = new.address.clone();
+    device.number = edit.store.add_device(&device, &new.key)?;
+    Ok(edit.update(&device, |device, _| device.enrol())?.device)
+}
+
+/// What the files do not say stays as it is.
+fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<DeviceState> {
+    let group = new.group.as_deref().map(|group| edit.group(group)).transpose()?;
+    // A file may be out of date, so it never replaces a vault that the fleet has enrolled.
+    if let Some(vault) = new.vault
+        && edit.store.enrolled_vault(device.number)?.is_none()
+    {
+        edit.note_vault(device.number, &EnrolledVault::new(vault))?;
+    }
+    let mut edits = 0;
+    if let Some((release, own)) = new.release.as_ref().filter(|(_, own)| !own.is_empty()) {
+        let given =
+            edit.store.given_bytes(&[device.number])?.remove(&device.number).unwrap_or_default();
+        for (part, bytes) in own {
+            let latest = given.iter().rev().filter(|old| old.part == *part);
+            if !latest.take_while(|old| old.bytes == *bytes).any(|old| old.release == *release) {
+                edit.store.give_bytes(device.number, part, release, bytes)?;
+                edits += 1;
+            }
+        }
+    }
+    let updated = edit.update(device, |transition, _| {
+        if let Some(group) = &group {
+            transition.set_group(group);
+        }
+        if new.address.is_some() {
+            transition.set_address(new.address.as_ref());
+        }
+        transition.device.edits += edits;
+    });
+    Ok(updated?.device)
+}
+
+/// Two devices with one key could answer for each other.
+fn refuse_known(edit: &Edit, key: &DeviceKey) -> Result<()> {
+    match edit.store.key_use(key)? {
+        KeyUse::Unknown => Ok(()),
+        KeyUse::Held(other) => bail!("{other} has that key already; each device needs its own"),
+        KeyUse::Spent => bail!(SPENT),
+    }
+}

@@ -1,0 +1,42 @@
+//! What is known of a fleet, as plain data.
+
+mod alert;
+mod device;
+mod filter;
+mod history;
+mod job;
+mod key_storage;
+mod ledger;
+mod names;
+mod policy;
+mod secret;
+mod staged;
+mod status;
+mod time;
+mod verdict;
+mod watched_time;
+mod watcher;
+
+pub use alert::{Alert, AlertFilter, AlertKind, AlertState, StoredAlert};
+pub use device::{
+    Attempt, DataSeen, DeviceState, GivenBytes, Observations, OpenFinding, Outcome, Validity,
+};
+pub use filter::{Filter, blank_as_none};
+pub use history::{Event, EventKind, HistoryFilter, NewEvent};
+pub use job::{Begun, Job, Origin, Remedy, Work};
+pub use key_storage::{KeySource, KeyStorage};
+pub use ledger::{Change, LedgerEntry, NamedAssignee};
+pub use names::{DEFAULT_GROUP, folded, name, note, word};
+pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
+pub use secret::{EnrolledVault, Offer, SecretStatus, StoredSecret};
+pub use staged::{
+    FailedDevice, Interruption, LatestBoot, RolloutPlan, RolloutState, StagedRollout, StagedStatus,
+    Wave,
+};
+pub use status::{
+    DeviceStatus, FleetStatus, ReleaseStatus, Rollout, WatcherCondition, WatcherStatus,
+};
+pub use time::{Now, Time, millis};
+pub use verdict::{Cause, FleetVerdict};
+pub use watched_time::{LONGEST_TICK_MS, WatchedTime};
+pub use watcher::{Moment, WatcherInfo, WatcherState};

@@ -1,0 +1,109 @@
+//! What a watcher writes: its outcomes, the fleet's clock, and its claims on devices.
+
+use anyhow::Result;
+
+use super::clock;
+use super::handle::Fleet;
+use super::model::{DeviceState, DeviceStatus, Outcome, WatcherState};
+use super::rules::{Backlog, Run, Transition};
+use super::store::Access;
+use super::view::View;
+
+impl Fleet {
+    /// Takes in outcomes, and returns the status of each device whose verdict is news.
+    pub(super) fn record(
+        &mut self,
+        outcomes: &Backlog,
+        run: i64,
+        debounce: u32,
+    ) -> Result<Vec<DeviceStatus>> {
+        let (numbers, mut access) = (outcomes.devices(), Access::Record);
+        loop {
+            let (mut view, mut news) = (self.begin(access)?, Vec::new());
+            // The host's clock is read last, so that a pause in between makes evidence look older.
+            let clock_offset_ms = view.moment.now.steady_ms - clock::now().steady_ms;
+            let run = Run { id: run, debounce, clock_offset_ms };
+            view.take_as_recording(run.id);
+            let mut lacks_access = false;
+            view.store.for_devices(&numbers, |devices| {
+                for mut device in devices {
+                    let own = outcomes.of(device.number);
+                    if access == Access::Record
+                        && !view.moment.is_owner(run.id, device.number, device.claimed_by)
+                    {
+                        lacks_access |= own.iter().any(Outcome::has_finding);
+                        continue;
+                    }
+                    for outcome in own {
+                        let last_job = match outcome.shows_reboot_since(&device.observations) {
+                            true => view.job(device.number)?,
+                            false => None,
+                        };
+                        let done = view.update(&device, |transition, policy| {
+                            transition.last_job = last_job;
+                            transition.record(outcome, policy, run)
+                        })?;
+                        device = done.device;
+                        news.extend(done.news);
+                    }
+                }
+                Ok(())
+            })?;
+            if !lacks_access {
+                let has_new_entries = view.commit()?;
+                self.mirror_if(has_new_entries);
+                return Ok(news);
+            }
+            // A finding on a device that has become another's. That one must not write meanwhile.
+            access = Access::Write;
+        }
+    }
+
+    /// Stores the fleet's own clock if that is due, and repairs the logs that a failed command left
+    /// behind. Any watcher may call this at any time.
+    pub(super) fn tick(&mut self) -> Result<()> {
+        let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
+        if self.read(|view| Ok(next(view)))?.is_none() {
+            return Ok(());
+        }
+        self.access(Access::Record, |view| {
+            next(view).map_or(Ok(()), |clock| view.store.set_clock(clock))
+        })?;
+        self.update_logs()
+    }
+
+    /// Takes those of these devices that their own watchers do not reach.
+    pub(super) fn claim(&mut self, devices: &[i64], run: i64) -> Result<()> {
+        let claims = |view: &View| -> Result<Vec<DeviceState>> {
+            let is_claimed = |device: &DeviceState| {
+                let mut transition = Transition::new(device.clone(), view.moment.clone());
+                transition.claim(run);
+                transition.device != *device
+            };
+            Ok(view.store.devices(devices)?.into_iter().filter(is_claimed).collect())
+        };
+        // Most check-ins change nothing, and should hold up no other writer.
+        if self.read(claims)?.is_empty() {
+            return Ok(());
+        }
+        self.access(Access::Write, |view| {
+            for device in claims(view)? {
+                view.update(&device, |device, _| device.claim(run))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl View<'_> {
+    /// A watcher that is behind catches up by recording.
+    fn take_as_recording(&mut self, run: i64) {
+        let recording = |mut watcher: WatcherState| {
+            if watcher.run == run {
+                (watcher.is_alive, watcher.is_vouching) = (true, true);
+            }
+            watcher
+        };
+        self.moment.watchers = self.moment.watchers.iter().cloned().map(recording).collect();
+    }
+}

@@ -1,0 +1,188 @@
+//! Makes the ledger's changes again, in a database that has gone back to a backup.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::Result;
+
+use super::edit::Edit;
+use super::model::{
+    AlertFilter, Assignee, Change, DeviceState, LedgerEntry, NamedAssignee, StagedRollout,
+};
+use super::rules::still_in_force;
+use hydra_verifier_core::recovery::{Effect, Outcome};
+
+/// What a return to a backup has kept from after that backup, and what it has stopped.
+#[derive(Default)]
+pub struct Replayed {
+    /// The devices whose keys were revoked or replaced.
+    pub revoked: usize,
+    /// The devices that were removed.
+    pub removed: usize,
+    /// The devices that have later findings.
+    pub with_findings: usize,
+    /// The ids of the devices that have open findings, and that the backup lacks.
+    pub missing_with_findings: BTreeSet<String>,
+    /// The releases that were retired.
+    pub retired: usize,
+    /// The secrets that were removed, erased or replaced.
+    pub withdrawn_secrets: usize,
+    /// The secrets of which that is not known, and which are not delivered.
+    pub held_secrets: usize,
+    /// Whether some of the changes since the backup may be unknown.
+    pub has_gap: bool,
+    /// The jobs that were pending, and have been ended.
+    pub ended_jobs: usize,
+    /// The roll-outs that were running, and have been paused.
+    pub paused_rollouts: usize,
+}
+
+impl Edit<'_, '_> {
+    /// Adds those `entries` that the ledger lacks, and makes their changes and then the `others`.
+    /// It also stops all work that the backup has as under way.
+    pub(super) fn replay(
+        &mut self,
+        entries: &[LedgerEntry],
+        others: &[Change],
+    ) -> Result<Replayed> {
+        let mut known = self.store.entry_ids()?;
+        let mut changes = Vec::new();
+        for entry in entries.iter().filter(|entry| known.insert(entry.id.clone())) {
+            self.store.add_entry(entry)?;
+            changes.push(&entry.change);
+        }
+        changes.extend(others);
+
+        let mut replayed = Replayed::default();
+        let mut spent = BTreeSet::new();
+        let mut alert_states = HashMap::new();
+        self.store.set_replaying(true);
+        for change in still_in_force(changes.clone()) {
+            match change {
+                Change::KeySpent(digest) => _ = spent.insert(*digest),
+                Change::AlertEnded { alert, state } => _ = alert_states.insert(alert, *state),
+                _ => self.change_again(change, &mut replayed)?,
+            }
+        }
+        replayed.revoked = self.keep_revocations(&spent)?;
+        for alert in self.alerts(&AlertFilter::waiting())? {
+            if let Some(state) = alert_states.get(&alert.id) {
+                self.store.set_alert_state(alert.number, *state)?;
+            }
+        }
+        replayed.has_gap = changes.iter().any(|change| matches!(change, Change::Gap));
+        if replayed.has_gap {
+            replayed.held_secrets = self.store.hold_secrets(true)?;
+        }
+        self.store.set_replaying(false);
+        self.stop_work(&mut replayed).map(|()| replayed)
+    }
+
+    fn change_again(&mut self, change: &Change, replayed: &mut Replayed) -> Result<()> {
+        match change {
+            Change::DeviceRemoved { device }
+            | Change::SecretWithdrawn { device, .. }
+            | Change::VaultEnrolled { device, .. }
+            | Change::BytesReplaced { device, .. }
+            | Change::Found { device, .. }
+            | Change::Acknowledged { device, .. }
+            | Change::Job { device, .. } => match self.find_device(device)? {
+                Some(device) => self.change_device_again(&device, change, replayed),
+                None => {
+                    if matches!(change, Change::Found { .. }) {
+                        replayed.missing_with_findings.insert(device.clone());
+                    }
+                    Ok(())
+                }
+            },
+            Change::Retirement { release, since: Some(since) } => {
+                if self.policy()?.release(release).is_some_and(|old| old.retired.is_none()) {
+                    self.edit_policy(|policy| policy.retire(release, *since))?;
+                    replayed.retired += 1;
+                }
+                Ok(())
+            }
+            Change::Assignment { release, assignee, is_withdrawn: true } => {
+                let assignee = match assignee {
+                    NamedAssignee::Group(name) => Some(Assignee::Group(name.clone())),
+                    NamedAssignee::Device(id) => {
+                        self.find_device(id)?.map(|device| Assignee::Device(device.number))
+                    }
+                };
+                let Some(assignee) = assignee else { return Ok(()) };
+                self.edit_policy(|policy| Ok(policy.unassign(release, &assignee))).map(drop)
+            }
+            Change::RolloutStopped(later) => {
+                let is_same = |old: &StagedRollout| {
+                    old.group == later.group
+                        && old.release == later.release
+                        && old.started.seconds() == later.started.seconds()
+                };
+                match self.store.rollouts()?.iter().any(is_same) {
+                    true => self.store.set_rollout(later),
+                    false => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn change_device_again(
+        &mut self,
+        device: &DeviceState,
+        change: &Change,
+        replayed: &mut Replayed,
+    ) -> Result<()> {
+        match change {
+            Change::DeviceRemoved { .. } => {
+                // Only a device without findings can have been removed.
+                self.update(device, |device, _| device.keep_acknowledgement(None))?;
+                self.store.remove_device(device.number)?;
+                // Its assignments have gone with it.
+                self.view.cache.policy.take();
+                replayed.removed += 1;
+            }
+            Change::SecretWithdrawn { pd, name, .. } => {
+                let had_it =
+                    self.forget_secrets(device, |item| item.pd() == pd && item.name() == name)?;
+                replayed.withdrawn_secrets += usize::from(had_it);
+            }
+            Change::VaultEnrolled { vault, .. } => {
+                self.replace_vault(device, vault.parse().map_err(anyhow::Error::msg)?)?;
+            }
+            Change::BytesReplaced { release, part, bytes, .. } => {
+                self.store.give_bytes(device.number, part, release, bytes)?;
+                self.update(device, |transition, _| transition.device.edits += 1)?;
+            }
+            Change::Found { findings, .. } => {
+                let kept = self.update(device, |device, policy| {
+                    device.keep_findings(policy, findings.clone())
+                })?;
+                replayed.with_findings += kept.alerts.len();
+            }
+            Change::Acknowledged { cursor, .. } => {
+                self.update(device, |device, _| device.keep_acknowledgement(cursor.as_ref()))?;
+            }
+            Change::Job { job, .. } => {
+                let mut job = job.clone();
+                self.update(device, |device, _| device.keep_job(&mut job))?;
+                self.store.set_job(device.number, &job)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Devices have moved on since the backup, so an operator must decide whether its work is still wanted.
+    fn stop_work(&self, replayed: &mut Replayed) -> Result<()> {
+        for (device, job) in self.store.jobs(&self.store.devices_with_jobs()?)? {
+            let reason = "the fleet went back to a backup; it may have been done since";
+            self.end_job(device, job.number, Outcome::new(Effect::Inconclusive, reason))?;
+            replayed.ended_jobs += 1;
+        }
+        for mut rollout in self.store.rollouts()? {
+            replayed.paused_rollouts += usize::from(rollout.suspend_for_restore());
+            self.store.set_rollout(&rollout)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,268 @@
+//! Goes back to a backup, without reviving anything that was ended or withdrawn since.
+//!
+//! The ledger says what that is. It is read from the database that is being replaced, and from its
+//! mirror in a file, so that either may be lost.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::database::{Database, Place};
+use super::handle::Fleet;
+use super::model::{AlertFilter, AlertState, Change, LedgerEntry, RolloutState, StoredSecret};
+use super::replay::Replayed;
+use super::store::sqlite::{self, Purpose, Staged};
+use super::store::{LedgerLine, Sql, StoreError, copy, postgres};
+use super::view::View;
+
+/// What a restore did.
+#[derive(Default)]
+pub struct Restored {
+    /// The devices that the fleet now has.
+    pub devices: usize,
+    /// What it has kept from after the backup.
+    pub kept: Replayed,
+    /// Where the database that it replaced is kept.
+    pub old: Option<PathBuf>,
+    /// The schema in which a server keeps the old database, if that was too damaged to be copied.
+    pub old_schema: Option<String>,
+    /// Why the old database could not be read, if it could not.
+    pub unreadable: Option<String>,
+    /// The ledger's file, if neither that nor the old database tells all that has happened since the backup.
+    pub incomplete_ledger: Option<PathBuf>,
+}
+
+/// What the database that is being replaced knows of the time since the backup.
+#[derive(Default)]
+struct Later {
+    entries: Vec<LedgerEntry>,
+    /// The changes that a comparison shows, which need not have entries.
+    others: Vec<Change>,
+    /// Whether that database descends from the backup, so that these are all the changes.
+    is_complete: bool,
+}
+
+impl Database {
+    /// Replaces the fleet, which may be damaged or missing, with a copy of `backup`.
+    ///
+    /// If there is a key file, the keys end up encrypted under its first key.
+    pub fn restore(&self, backup: &Path) -> Result<Restored> {
+        let mut restored = Restored::default();
+        match &self.place {
+            Place::File(path) => self.restore_file(backup, path, &mut restored)?,
+            Place::Server(server) => self.restore_on_server(backup, server, &mut restored)?,
+        }
+        // This also takes in the revocations that were logged beside the database.
+        let mut fleet = self.open()?;
+        fleet.mirror_ledger(true)?;
+        fleet.log_spent_keys()?;
+        restored.devices = fleet.read(|view| view.store.device_numbers())?.len();
+        Ok(restored)
+    }
+
+    fn restore_file(&self, backup: &Path, path: &Path, restored: &mut Restored) -> Result<()> {
+        let staged = Staged::new(backup, path)?;
+        let mut copy = self.open_staged(&staged, backup)?;
+        let mut later = Later::default();
+        if path.exists() {
+            let old = self.open_with(self.keyring().taking_clear());
+            match old.and_then(|mut old| old.read(|old| Later::read(old, &mut copy))) {
+                Ok(read) => later = read,
+                Err(error) => restored.unreadable = Some(as_damage(error)?),
+            }
+        }
+        self.prepare(copy, later, restored)?;
+        restored.old = staged.install("replaced")?;
+        Ok(())
+    }
+
+    /// Nothing else can write from when the old fleet is read until the new one is in its place.
+    fn restore_on_server(
+        &self,
+        backup: &Path,
+        server: &postgres::Server,
+        restored: &mut Restored,
+    ) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let staged = Staged::new(backup, &folder.path().join("fleet.db"))?;
+        let install = |later: Later, restored: &mut Restored, to: &dyn Sql| {
+            self.prepare(self.open_staged(&staged, backup)?, later, restored)?;
+            self.at(&staged).open()?.read(|from| copy::replace_all(from.store.sql()?, to).map(drop))
+        };
+        let install_anew =
+            |restored: &mut Restored| self.make(&mut |to| install(Later::default(), restored, to));
+        if install_anew(restored)? {
+            return Ok(());
+        }
+        // A backup that cannot be opened must not pass for damage to the old database.
+        let mut copy = self.open_staged(&staged, backup)?;
+        let read_all = |old: &View| {
+            Later::read(old, &mut copy)?;
+            copy::read_all(old.store.sql()?)
+        };
+        let readable = self.open().and_then(|mut old| old.read(read_all).map(|()| old));
+        let mut old = match readable {
+            Ok(old) => old,
+            Err(error) => {
+                drop(copy);
+                restored.unreadable = Some(as_damage(error)?);
+                restored.old_schema = Some(postgres::set_aside(server)?);
+                ensure!(install_anew(restored)?, "{self}: another fleet was made there meanwhile");
+                return Ok(());
+            }
+        };
+        old.change(|edit| {
+            ensure!(
+                !edit.moment.is_watched(),
+                "{self}: a watcher is running on it; stop that first"
+            );
+            let later = Later::read(edit, &mut copy)?;
+            drop(copy);
+            let sql = edit.store.sql()?;
+            let old = sqlite::free_name("fleet.db".as_ref(), "replaced");
+            sqlite::create(&old, Purpose::Backup, &mut |to| copy::replace_all(sql, to).map(drop))?;
+            install(later, restored, sql).inspect_err(|_| _ = std::fs::remove_file(&old))?;
+            restored.old = Some(old);
+            // The rows are the backup's now.
+            edit.view.cache.policy.take();
+            Ok(())
+        })
+    }
+
+    fn at(&self, staged: &Staged) -> Self {
+        self.with_file(staged.path())
+    }
+
+    fn open_staged(&self, staged: &Staged, backup: &Path) -> Result<Fleet> {
+        let fleet = self.at(staged).open_with(self.keyring().taking_clear());
+        fleet.with_context(|| backup.display().to_string())
+    }
+
+    /// Makes the staged copy fit to be installed.
+    fn prepare(&self, mut copy: Fleet, later: Later, restored: &mut Restored) -> Result<()> {
+        let file = self.ledger_file();
+        copy.change(|edit| {
+            let lines = file.read(&edit.fleet_id()?)?;
+            // Commands on other hosts can change a server's database, and this host's file may lack those.
+            let is_complete = later.is_complete
+                || (matches!(self.place, Place::File(_))
+                    && covers(&lines, edit.store.last_entry()?));
+            let mirrored = lines.iter().filter_map(LedgerLine::entry).cloned();
+            let mut entries = Vec::from_iter(mirrored.chain(later.entries));
+            if !is_complete {
+                entries.push(LedgerEntry::new(Change::Gap)?);
+            }
+            restored.kept = edit.replay(&entries, &later.others)?;
+            restored.incomplete_ledger = restored.kept.has_gap.then(|| file.path().into());
+            self.encrypt_restored(edit)
+        })?;
+        copy.scrub()
+    }
+}
+
+impl Fleet {
+    /// Has the secrets delivered that a restore has held back. Returns how many there were.
+    pub fn release_held_secrets(&mut self) -> Result<usize> {
+        self.change(|edit| edit.store.hold_secrets(false))
+    }
+}
+
+/// The text of an error that means damage. Any other error stops the restore.
+fn as_damage(error: anyhow::Error) -> Result<String> {
+    use StoreError::{TooNew, Unreachable, WrongKey};
+    match error.downcast_ref() {
+        Some(TooNew(_) | WrongKey(_) | Unreachable(_)) => Err(error),
+        _ => Ok(format!("{error:#}")),
+    }
+}
+
+/// Whether the file has the backup's `last` entry, and only whole lines after it.
+fn covers(lines: &[LedgerLine], last: Option<String>) -> bool {
+    let mut whole = lines.iter().rev().map_while(LedgerLine::entry);
+    last.is_some_and(|last| whole.any(|entry| entry.id == last))
+}
+
+impl Later {
+    fn read(old: &View, backup: &mut Fleet) -> Result<Self> {
+        backup.read(|backup| {
+            let mut later = Self { others: distrust(old)?, ..Self::default() };
+            if old.fleet_id()? != backup.fleet_id()? {
+                return Ok(later);
+            }
+            later.entries = old.store.entries_after(0)?;
+            later.others.extend(ended_alerts(old, backup)?);
+            match backup.store.last_entry()? {
+                Some(last) => later.is_complete = old.store.entry_number(&last)?.is_some(),
+                // The backup is from an earlier release, which kept no ledger.
+                None if old.store.header.revision >= backup.store.header.revision => {
+                    later.others.extend(withdrawals(old, backup)?);
+                    later.is_complete = true;
+                }
+                None => {}
+            }
+            Ok(later)
+        })
+    }
+}
+
+/// What a database has against keys, releases and devices.
+fn distrust(old: &View) -> Result<Vec<Change>> {
+    let mut changes = Vec::from_iter(old.store.spent_keys()?.into_iter().map(Change::KeySpent));
+    for release in old.policy()?.releases.iter().filter(|release| release.retired.is_some()) {
+        changes.push(Change::Retirement { release: release.id.clone(), since: release.retired });
+    }
+    for device in old.store.devices(&old.store.devices_with_findings()?)? {
+        changes.push(Change::Found { device: device.id, findings: device.findings });
+    }
+    Ok(changes)
+}
+
+/// The alerts that wait in the backup, and have been delivered or given up since.
+fn ended_alerts(old: &View, backup: &View) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    let waiting = backup.alerts(&AlertFilter::waiting())?;
+    let ids: HashSet<_> = waiting.iter().map(|alert| &alert.id).collect();
+    if let Some(since) = waiting.iter().map(|alert| alert.time).min() {
+        for alert in old.alerts(&AlertFilter { since: Some(since), ..AlertFilter::default() })? {
+            if alert.state != AlertState::Waiting && ids.contains(&alert.id) {
+                changes.push(Change::AlertEnded { alert: alert.id, state: alert.state });
+            }
+        }
+    }
+    Ok(changes)
+}
+
+/// What the backup has, and the database that descends from it has withdrawn.
+fn withdrawals(old: &View, backup: &View) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for (assignee, release) in &old.policy()?.withdrawn {
+        let assignee = old.store.named(assignee)?;
+        changes.push(Change::Assignment { release: release.clone(), assignee, is_withdrawn: true });
+    }
+    let stopped = old.store.rollouts()?.into_iter().filter(|r| r.state != RolloutState::Running);
+    changes.extend(stopped.map(|rollout| Change::RolloutStopped(rollout.into())));
+
+    let value = |kept: &StoredSecret| kept.secret.as_ref().map(|secret| secret.expose().to_vec());
+    for then in backup.store.devices(&backup.store.device_numbers()?)? {
+        let Some(now) = old.find_device(&then.id)? else {
+            changes.push(Change::DeviceRemoved { device: then.id });
+            continue;
+        };
+        if now.findings.is_empty() && !then.findings.is_empty() {
+            let cursor = old.store.cursor(now.number)?;
+            changes.push(Change::Acknowledged { device: now.id.clone(), cursor });
+        }
+        let current = old.store.secrets_of(&now)?;
+        for kept in backup.store.secrets_of(&then)? {
+            if !current.iter().any(|now| now.item == kept.item && value(now) == value(&kept)) {
+                changes.push(Change::SecretWithdrawn {
+                    device: then.id.clone(),
+                    pd: kept.item.pd().into(),
+                    name: kept.item.name().into(),
+                });
+            }
+        }
+    }
+    Ok(changes)
+}

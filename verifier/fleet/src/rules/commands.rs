@@ -1,0 +1,94 @@
+//! What an operator's commands do to a device.
+
+use anyhow::{Result, ensure};
+use hydra_files::typed::Address;
+
+use super::transition::Transition;
+use crate::model::{AlertKind, Cause, EventKind, OpenFinding, Policy};
+use hydra_verifier_core::WriteCursor;
+
+impl Transition {
+    /// Starts a new device's history.
+    pub fn enrol(&mut self) {
+        let (group, generation) = (&self.device.group, self.device.generation);
+        self.log(
+            EventKind::Enrolled,
+            format!("enrolled in {group}, with key generation {generation}"),
+        );
+    }
+
+    /// Moves on to a later generation of the key. Nothing that the old one vouched for counts any more.
+    pub fn rekey(&mut self, generation: u32) -> Result<()> {
+        let device = &mut self.device;
+        ensure!(
+            generation > device.generation,
+            "{} is at key generation {} already, and this is generation {generation}; \
+             `hydra-image provision --rotate` makes the next",
+            device.id,
+            device.generation
+        );
+        (device.generation, device.revoked) = (generation, false);
+        (device.observations.cause, device.observations.differences) =
+            (Cause::NotYetAttested, Vec::new());
+        self.cursor = Some(WriteCursor::default());
+        self.log(EventKind::Rekeyed, format!("key generation {generation} was accepted"));
+        Ok(())
+    }
+
+    /// Stops trusting the key.
+    pub fn revoke(&mut self, policy: &Policy, note: Option<&str>) {
+        if !std::mem::replace(&mut self.device.revoked, true) {
+            let note = note.map_or(String::new(), |note| format!(": {note}"));
+            self.log(EventKind::Revoked, format!("its key was revoked{note}"));
+            self.announce(policy, AlertKind::Revoked);
+        }
+    }
+
+    /// Asks the watcher for a full pass.
+    pub fn recheck(&mut self) {
+        self.device.rechecks += 1;
+        if self.by.is_some() {
+            self.log(EventKind::Recheck, "a full pass was asked for".into());
+        }
+    }
+
+    /// Opens findings again that a return to a backup would lose.
+    pub fn keep_findings(&mut self, policy: &Policy, findings: Vec<OpenFinding>) {
+        let mut lacked = false;
+        for finding in findings {
+            lacked |= self.add_finding(finding, None);
+        }
+        if lacked {
+            self.announce(policy, AlertKind::Finding);
+        }
+    }
+
+    /// Clears its findings. If its memory still differs, the next attestation opens another.
+    pub fn acknowledge(&mut self, note: &str) {
+        let pages = self.device.findings.drain(..).flat_map(|finding| finding.pages).collect();
+        self.log_pages(EventKind::Ack, note.into(), pages);
+    }
+
+    /// Refuses to let a device be forgotten together with a finding.
+    pub fn check_removable(&self) -> Result<()> {
+        let device = &self.device;
+        ensure!(device.findings.is_empty(), "{} has an open finding; `ack` it first", device.id);
+        Ok(())
+    }
+
+    /// Moves it to one of the policy's groups.
+    pub fn set_group(&mut self, group: &str) {
+        if std::mem::replace(&mut self.device.group, group.into()) != group {
+            self.log(EventKind::Edited, format!("moved to {group}"));
+        }
+    }
+
+    /// Has it tried at this address from now on, or only where it checks in.
+    pub fn set_address(&mut self, address: Option<&Address>) {
+        if self.device.address.as_ref() != address {
+            (self.device.address, self.device.observations.reached_at) = (address.cloned(), None);
+            let address = address.map_or("none".into(), Address::to_string);
+            self.log(EventKind::Edited, format!("its address was set to {address}"));
+        }
+    }
+}

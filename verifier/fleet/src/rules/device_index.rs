@@ -1,0 +1,279 @@
+//! A short line for every device, from which a large fleet is counted and searched at once.
+//!
+//! Most devices of a fleet are alike but for their ids. So a verdict is worked out once for each
+//! kind of device, by the same rules as for a single one.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::status::at_age;
+use super::verdict::{Age, age_under, own_age};
+use crate::model::{
+    Assignee, Cause, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, KeyStorage,
+    Moment, OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity, WatcherCondition,
+    WatcherState, WatcherStatus,
+};
+use hydra_verifier_core::Platform;
+use hydra_verifier_core::text::or_dash;
+
+/// How far ahead a survey knows that no trusted device expires.
+pub const HORIZON_MS: i64 = 15_000;
+
+/// All devices, as they were when each was last put in.
+#[derive(Default)]
+pub struct DeviceIndex {
+    by_id: BTreeMap<Box<str>, Line>,
+    kinds: HashSet<Arc<Kind>>,
+}
+
+struct Line {
+    number: i64,
+    claimed_by: Option<i64>,
+    has_attempt: bool,
+    newest_finding: Time,
+    has_stopped_domain: bool,
+    own_text: Box<str>,
+    kind: Arc<Kind>,
+}
+
+/// What a verdict and its reason depend on, besides the policy and the age of the evidence.
+#[derive(PartialEq, Eq, Hash)]
+struct Kind {
+    group: String,
+    revoked: bool,
+    cause: Cause,
+    reason: String,
+    release: Option<String>,
+    findings: Vec<Cause>,
+    has_hardware_faults: bool,
+}
+
+/// The devices of one kind that have the same age and the same releases assigned.
+struct Class {
+    status: DeviceStatus,
+    devices: usize,
+    is_admitted: bool,
+    is_found: bool,
+}
+
+impl Kind {
+    /// A device of this kind.
+    fn example(&self, number: i64) -> DeviceState {
+        let mut device = DeviceState::new(String::new(), self.group.clone(), Platform::Sel4, 1);
+        (device.number, device.revoked) = (number, self.revoked);
+        let evidence = &mut device.observations;
+        (evidence.cause, evidence.reason, evidence.release) =
+            (self.cause, self.reason.clone(), self.release.clone());
+        evidence.hardware_faults = self.has_hardware_faults.then(Box::default);
+        let (release, since, pages, approximate, approximate_in) = Default::default();
+        let finding =
+            OpenFinding { cause: self.cause, release, since, pages, approximate, approximate_in };
+        device
+            .findings
+            .extend(self.findings.iter().map(|&cause| OpenFinding { cause, ..finding.clone() }));
+        device
+    }
+}
+
+impl DeviceIndex {
+    /// Adds a device, or brings its line up to date.
+    pub fn put(&mut self, device: DeviceState) {
+        let own_text = Filter::own_text(&device.id, &or_dash(&device.shown_address())).into();
+        let DeviceState {
+            number,
+            id,
+            group,
+            revoked,
+            claimed_by,
+            observations: evidence,
+            findings,
+            ..
+        } = device;
+        let newest_finding = findings.last().map(|finding| finding.since).unwrap_or_default();
+        let (cause, reason, release) = (evidence.cause, evidence.reason, evidence.release);
+        let findings = findings.iter().map(|finding| finding.cause).collect();
+        let kind = Kind {
+            group,
+            revoked,
+            cause,
+            reason,
+            release,
+            findings,
+            has_hardware_faults: evidence.hardware_faults.is_some(),
+        };
+        let kind = self.kinds.get(&kind).cloned().unwrap_or_else(|| Arc::new(kind));
+        self.kinds.insert(kind.clone());
+        let has_attempt = device.last_attempt.is_some();
+        let has_stopped_domain =
+            evidence.hardware_faults.is_some_and(|faults| faults.has_stopped());
+        let line = Line {
+            number,
+            claimed_by,
+            has_attempt,
+            newest_finding,
+            has_stopped_domain,
+            own_text,
+            kind,
+        };
+        self.by_id.insert(id.into(), line);
+    }
+
+    /// Keeps only the devices with these numbers, which are in order.
+    pub fn retain(&mut self, numbers: &[i64]) {
+        self.by_id.retain(|_, line| numbers.binary_search(&line.number).is_ok());
+    }
+
+    /// Forgets the kinds that no device has any more.
+    pub fn tidy(&mut self) {
+        self.kinds.retain(|kind| Arc::strong_count(kind) > 1);
+    }
+
+    /// The fleet's status, without its list of devices, and the numbers of those that `filter` admits.
+    ///
+    /// One whose id is the very text sought comes first, then those with findings, then the most
+    /// pressing. A device's last attempt is fresh until the horizon, unless it is among the `doubtful`.
+    pub fn survey(
+        &self,
+        policy: &Policy,
+        moment: &Moment,
+        doubtful: &HashMap<i64, Validity>,
+        filter: &Filter,
+    ) -> (FleetStatus, Vec<i64>) {
+        let (sought, mut classes, mut shares) =
+            (filter.sought(), HashMap::default(), BTreeMap::new());
+        let (mut matching, mut newest_findings, mut lasts_ms) =
+            (Vec::new(), Vec::new(), HORIZON_MS);
+        for (id, line) in &self.by_id {
+            let (owner, validity) =
+                (moment.owner(line.number, line.claimed_by), doubtful.get(&line.number));
+            let unless_doubtful = if line.has_attempt { Age::Fresh } else { Age::Inherited };
+            let age = age_under(owner, validity.map_or(unless_doubtful, |v| own_age(v, moment)));
+            let key = (Arc::as_ptr(&line.kind), age, line.own_releases(policy));
+            let class = classes.entry(key).or_insert_with(|| {
+                let status = at_age(line.kind.example(line.number), policy, age);
+                let (is_admitted, is_found) =
+                    (filter.admits_unsought(&status), filter.finds_in_shared_text(&status));
+                Class { status, devices: 0, is_admitted, is_found }
+            });
+            class.devices += 1;
+            *shares.entry(owner.map(|owner| owner.run)).or_default() +=
+                usize::from(!line.kind.revoked);
+            let (verdict, is_clear) = (class.status.verdict, line.kind.findings.is_empty());
+            if let Some(validity) = validity.filter(|_| verdict == FleetVerdict::Trusted) {
+                lasts_ms = lasts_ms.min(validity.expires_ms - moment.now.steady_ms);
+            }
+            if class.is_admitted && (class.is_found || line.own_text.contains(&sought)) {
+                matching
+                    .push(((!id.eq_ignore_ascii_case(&sought), is_clear, verdict), line.number));
+                newest_findings.extend((!is_clear).then_some((line.newest_finding, line.number)));
+            }
+        }
+        matching.sort_by_key(|(rank, _)| *rank);
+        newest_findings.sort_by_key(|(since, _)| Reverse(*since));
+
+        let sum = |each: &dyn Fn(&DeviceStatus) -> usize| -> usize {
+            classes.values().map(|class| class.devices * each(&class.status)).sum()
+        };
+        let counts: BTreeMap<_, _> = FleetVerdict::ALL
+            .map(|verdict| (verdict, sum(&|d| (d.verdict == verdict).into())))
+            .into();
+        let share = |watcher: &WatcherState| shares.get(&Some(watcher.run)).copied().unwrap_or(0);
+        // With none left to take over, those that are gone are of no interest.
+        let watchers = moment.watchers.iter().filter(|_| moment.is_watched());
+        let fleet = FleetStatus {
+            time: moment.now.calendar,
+            watching: moment.is_watched(),
+            recording: moment.is_watched() && moment.alive().all(WatcherState::is_recording),
+            watchers: watchers.map(|w| watcher_status(w, share(w), moment)).collect(),
+            trust_lasts_ms: (counts[&FleetVerdict::Trusted] > 0).then_some(lasts_ms),
+            counts,
+            rollouts: rollouts(classes.values()),
+            staged_rollouts: Vec::new(),
+            alerts_waiting: 0,
+            key_storage: KeyStorage::Clear,
+            with_findings: sum(&|device| (!device.findings.is_empty()).into()),
+            with_hardware_faults: sum(&|device| device.hardware_faults.is_some().into()),
+            with_stopped_domains: self
+                .by_id
+                .values()
+                .filter(|line| line.has_stopped_domain)
+                .count(),
+            open_findings: sum(&|device| device.findings.len()),
+            newest_findings: newest_findings.into_iter().map(|(_, number)| number).collect(),
+            matching: matching.len(),
+            devices: Vec::new(),
+        };
+        (fleet, matching.into_iter().map(|(_, number)| number).collect())
+    }
+
+    /// Whom a release is assigned to, and how many devices run it.
+    pub fn release_status(&self, release: &Release, policy: &Policy) -> ReleaseStatus {
+        let has_it = |assignee: Assignee| {
+            let all = policy.assignments.get(&assignee);
+            all.is_some_and(|all| all.iter().any(|one| one.release == release.id))
+        };
+        let groups =
+            policy.groups.iter().filter(|group| has_it(Assignee::Group(group.to_string())));
+        let assigned = self.by_id.iter().filter(|(_, line)| has_it(Assignee::Device(line.number)));
+        let runs_it = |line: &&Line| line.kind.release.as_ref() == Some(&release.id);
+        let mut status = ReleaseStatus {
+            release: release.clone(),
+            groups: groups.cloned().collect(),
+            devices: assigned.map(|(id, _)| id.to_string()).collect(),
+            running: self.by_id.values().filter(runs_it).count() as i64,
+        };
+        status.groups.sort();
+        status.devices.sort_by_cached_key(|id| id.to_ascii_lowercase());
+        status
+    }
+}
+
+impl Line {
+    /// If it has assignments of its own: its target, and whether it may run what it does.
+    fn own_releases<'a>(&self, policy: &'a Policy) -> Option<(Option<&'a str>, bool)> {
+        policy.assignments.get(&Assignee::Device(self.number))?;
+        let (mut target, mut is_allowed) = (None, false);
+        for assignment in policy.assigned(self.number, &self.kind.group) {
+            target = target.max(Some(assignment));
+            is_allowed |= self.kind.release.as_ref() == Some(&assignment.release);
+        }
+        Some((target.map(|target| target.release.as_str()), is_allowed))
+    }
+}
+
+fn watcher_status(watcher: &WatcherState, devices: usize, moment: &Moment) -> WatcherStatus {
+    let info = watcher.info.clone();
+    WatcherStatus {
+        host: info.host,
+        process: info.process,
+        page: info.page,
+        since: info.since,
+        state: match (watcher.is_alive, watcher.is_vouching) {
+            (true, true) => WatcherCondition::Recording,
+            (true, false) => WatcherCondition::Behind,
+            (false, _) => WatcherCondition::Gone,
+        },
+        devices,
+        posts_alerts: moment.poster() == Some(watcher),
+        without_tls: info.without_tls,
+    }
+}
+
+fn rollouts<'a>(classes: impl Iterator<Item = &'a Class>) -> Vec<Rollout> {
+    let mut rollouts = BTreeMap::new();
+    for Class { status, devices, .. } in classes.filter(|class| !class.status.revoked) {
+        let Some(target) = &status.target else { continue };
+        let rollout = rollouts.entry((&status.group, target)).or_insert_with(|| Rollout {
+            group: status.group.clone(),
+            release: target.clone(),
+            devices: 0,
+            done: 0,
+        });
+        rollout.devices += devices;
+        rollout.done += if status.is_straggler() { 0 } else { *devices };
+    }
+    rollouts.into_values().collect()
+}

@@ -1,0 +1,108 @@
+//! Opens findings and widens them. A page that is known to be affected is never dropped.
+
+use super::transition::Transition;
+use crate::model::{Cause, EventKind, OpenFinding, Outcome};
+use hydra_verifier_core::Pages;
+
+impl Transition {
+    /// Takes in what an outcome found. Returns whether that is worth an alert.
+    ///
+    /// Only an outcome that `is_latest` can narrow a rough finding down.
+    pub(super) fn record_findings(&mut self, outcome: &Outcome, is_latest: bool) -> bool {
+        let Outcome { observations: evidence, written, .. } = outcome;
+        let found = |cause: Cause, pages: Vec<Pages>| {
+            let approximate = pages.iter().any(|run| run.approximate);
+            OpenFinding {
+                cause,
+                release: evidence.release.clone().unwrap_or_default(),
+                since: outcome.began,
+                pages,
+                approximate,
+                approximate_in: evidence.boot_id.clone().filter(|_| approximate),
+            }
+        };
+        let has_changed = evidence.cause == Cause::ChangedMemory;
+        // A page that was put back must not hide behind another that still differs.
+        let still_differs = |run: &&Pages| {
+            let accounts_for = |differing: &Pages| match run.approximate {
+                true => differing.overlaps(run),
+                false => differing.contains(run),
+            };
+            has_changed && evidence.differences.iter().any(accounts_for)
+        };
+        let restored: Vec<_> = written.iter().filter(|run| !still_differs(run)).cloned().collect();
+        let all = [
+            has_changed.then(|| found(Cause::ChangedMemory, evidence.differences.clone())),
+            (!restored.is_empty()).then(|| found(Cause::RestoredWrite, restored)),
+        ];
+        let searched_boot = evidence.boot_id.as_ref().filter(|_| is_latest && !outcome.cut_short);
+        let mut is_news = false;
+        for finding in all.into_iter().flatten() {
+            is_news |= self.add_finding(finding, searched_boot);
+        }
+        is_news
+    }
+
+    /// Opens a finding, or widens the one that is open for its cause and release. Returns whether
+    /// it is new, or is known to have more pages.
+    ///
+    /// `searched_boot` is the boot in which its pages were found, if that search came to its end.
+    pub(super) fn add_finding(&mut self, new: OpenFinding, searched_boot: Option<&String>) -> bool {
+        let findings = &mut self.device.findings;
+        let open = findings.iter_mut().find(|f| (f.cause, &f.release) == (new.cause, &new.release));
+        let (has_changed, is_news) = match open {
+            None => {
+                findings.push(new.clone());
+                (true, true)
+            }
+            Some(open) => {
+                let is_unknown = |run: &Pages| {
+                    !open
+                        .pages
+                        .iter()
+                        .any(|old| old.approximate == run.approximate && old.contains(run))
+                };
+                let unknown: Vec<_> = new.pages.iter().filter(|run| is_unknown(run)).collect();
+                let changes = (!unknown.is_empty(), unknown.iter().any(|run| !run.approximate));
+                widen(open, &new, searched_boot);
+                changes
+            }
+        };
+        if has_changed {
+            let text = match new.cause {
+                Cause::ChangedMemory => "these pages differ from the release",
+                _ => "these pages were written, though nothing should write them",
+            };
+            self.log_pages(EventKind::Finding, text.into(), new.pages);
+        }
+        is_news
+    }
+}
+
+fn widen(open: &mut OpenFinding, new: &OpenFinding, searched_boot: Option<&String>) {
+    // A search that is cut short leaves the write cursor where it was. So the next whole one in
+    // that boot finds each page again: as one that differs, or as a restored write.
+    if searched_boot.is_some() && open.approximate_in.as_ref() == searched_boot {
+        open.pages.retain(|run| !run.approximate);
+        (open.approximate, open.approximate_in) = (false, None);
+    }
+    if new.approximate {
+        let is_one_boot = !open.approximate || open.approximate_in == new.approximate_in;
+        open.approximate_in = new.approximate_in.clone().filter(|_| is_one_boot);
+        open.approximate = true;
+    }
+    open.pages.extend_from_slice(&new.pages);
+    open.pages
+        .sort_by(|a, b| (a.approximate, &a.pd, a.start).cmp(&(b.approximate, &b.pd, b.start)));
+    open.pages.dedup_by(|next, run| {
+        let joins = (run.approximate, &run.pd, &run.region)
+            == (next.approximate, &next.pd, &next.region)
+            && next.start <= run.end;
+        if joins {
+            run.end = run.end.max(next.end);
+            next.symbols.retain(|symbol| !run.symbols.contains(symbol));
+            run.symbols.append(&mut next.symbols);
+        }
+        joins
+    });
+}

@@ -1,0 +1,118 @@
+//! From what a device said to an outcome.
+
+use std::time::Duration;
+
+use hydra_files::{Reference, Region};
+use hydra_protocol::{PAGE, Welcome};
+
+use crate::model::{Cause, DeviceState, Now, Observations, Outcome, Time, millis};
+use hydra_verifier_core::{Attestation, Diagnosis, Pages, Platform, WriteCursor, explain};
+
+impl Outcome {
+    /// The start of an attempt at `device`, whose last one left this evidence and cursor.
+    pub fn begin(device: DeviceState, cursor: WriteCursor, now: Now, expiry: Duration) -> Self {
+        Self {
+            device: device.number,
+            id: device.id,
+            generation: device.generation,
+            observations: Observations { differences: Vec::new(), ..device.observations },
+            written: Vec::new(),
+            cut_short: false,
+            is_news: false,
+            cursor,
+            began: now.calendar,
+            began_ms: now.steady_ms,
+            expires_ms: now.steady_ms.saturating_add(millis(expiry)),
+            full_pass: None,
+            rechecks: device.rechecks,
+        }
+    }
+
+    /// Its end. `last` takes its evidence, as the start of the next.
+    pub fn finish(&mut self, last: &mut Observations) {
+        self.is_news |= !self.written.is_empty();
+        if self.observations != *last {
+            (self.is_news, *last) = (true, self.observations.clone());
+        }
+    }
+
+    /// Says how the attempt ended.
+    pub fn conclude(&mut self, cause: Cause, reason: String) {
+        (self.observations.cause, self.observations.reason) = (cause, reason);
+    }
+
+    /// Takes the release and the boot from a fresh welcome.
+    pub fn take_welcome(&mut self, welcome: &Welcome) {
+        let evidence = &mut self.observations;
+        evidence.release = Some(hex::encode(welcome.release));
+        let boot_id = Some(welcome.boot_id.to_string());
+        if welcome.cause == 0 && evidence.boot_id != boot_id {
+            (evidence.boot_id, evidence.crashes, evidence.hardware_faults) = (boot_id, 0, None);
+            evidence.last_crash = None;
+            evidence.fallback = None;
+            evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
+        }
+    }
+
+    /// A whole measurement against `reference` has differed. That stands, even if the search that
+    /// followed found nothing or was not answered.
+    pub fn insist_on_difference(&mut self, reference: &Reference) {
+        // These say what it was: a write that is known, or own bytes that it once had.
+        let is_explained = [Cause::ChangedMemory, Cause::RestoredWrite, Cause::ReplacedData];
+        if !is_explained.contains(&self.observations.cause) {
+            let whole = |region: &Region| Pages {
+                approximate: true,
+                symbols: Vec::new(),
+                ..Pages::new(region, &(0..(region.end - region.start) as usize / PAGE))
+            };
+            self.observations.differences = reference.regions().iter().map(whole).collect();
+            self.cut_short = true;
+            self.conclude(
+                Cause::ChangedMemory,
+                explain::reason(Platform::Sel4, &Diagnosis::Differs),
+            );
+        }
+    }
+
+    /// Concludes from an attestation of a device enrolled as `platform`. Returns whether that measured it.
+    pub fn take_attestation(&mut self, attestation: Attestation, platform: Platform) -> bool {
+        let cause = match attestation.diagnosis {
+            Diagnosis::Matches => Cause::Matches,
+            Diagnosis::Differs => Cause::ChangedMemory,
+            Diagnosis::Restored | Diagnosis::Outvoted => Cause::RestoredWrite,
+            Diagnosis::WrongPlatform(_) => Cause::WrongPlatform,
+            Diagnosis::Loading => Cause::Loading,
+            Diagnosis::MissingOwnBytes => Cause::MissingData,
+            Diagnosis::Silent { .. } | Diagnosis::Unfinished | Diagnosis::Unsearched => {
+                Cause::NoAnswer
+            }
+            Diagnosis::OtherRelease => {
+                self.conclude(Cause::NoAnswer, "it was updated during the attestation".into());
+                return false;
+            }
+            Diagnosis::Interrupted(_) | Diagnosis::Refused(_) => Cause::NotMeasured,
+        };
+        self.conclude(cause, explain::reason(platform, &attestation.diagnosis));
+        let measured =
+            !matches!(cause, Cause::WrongPlatform | Cause::NoAnswer | Cause::NotMeasured);
+        if let Some(report) = attestation.report.filter(|_| measured) {
+            self.observations.crashes = report.health.crashes.get();
+            if let Some(crash) = &attestation.last_crash {
+                self.observations.last_crash = Some(crash.to_string().into());
+            }
+            if let Some(new) = attestation.hardware_faults {
+                // Details that did not arrive this time are not forgotten.
+                let known = self.observations.hardware_faults.get_or_insert_default();
+                known.count = new.count.max(known.count);
+                if !new.domains.is_empty() {
+                    known.domains = new.domains;
+                }
+            }
+            let age = Duration::from_nanos(report.digest_age_ns.get());
+            self.full_pass = Some(Time(self.began.0 - millis(age)));
+            self.observations.differences = attestation.differences;
+            (self.written, self.cut_short) = (attestation.written, attestation.cut_short);
+        }
+        measured
+    }
+}

@@ -1,0 +1,166 @@
+//! What an attestation's outcome does to a device: its evidence, its findings and its history.
+
+use super::transition::Transition;
+use super::verdict::{Age, age, cause};
+use crate::model::{AlertKind, Attempt, Cause, EventKind, Observations, Outcome, Policy, Validity};
+
+/// One run of a watcher, from its start to its end.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    /// Names it. Evidence counts only while the run that gathered it goes on.
+    pub id: i64,
+    /// The misses in a row that make an outage worth an alert.
+    pub debounce: u32,
+    /// What is added to its host's uptime to get the store's steady clock. It errs on the early side.
+    pub clock_offset_ms: i64,
+}
+
+impl Transition {
+    /// Takes in an outcome.
+    pub fn record(&mut self, outcome: &Outcome, policy: &Policy, run: Run) {
+        let validity = Validity {
+            run: run.id,
+            began_ms: outcome.began_ms.saturating_add(run.clock_offset_ms),
+            expires_ms: outcome.expires_ms.saturating_add(run.clock_offset_ms),
+        };
+        // Such an outcome vouches for nothing, but what it found counts.
+        if self.device.revoked
+            || self.device.generation != outcome.generation
+            || self.is_late(validity)
+        {
+            if self.record_findings(outcome, false) {
+                self.announce(policy, AlertKind::Finding);
+            }
+            return;
+        }
+        let evidence = &outcome.observations;
+        let has_rebooted = self.device.observations.boot_id != evidence.boot_id;
+        let is_unordered_reboot = self.is_unordered_reboot(outcome, policy);
+        let crash = self.log_changes(evidence, policy);
+        let is_known = !has_rebooted && self.device.observations.fallback.is_some();
+        let fallback = evidence.fallback.as_deref().filter(|_| !is_known);
+        let has_new_faults = self.log_hardware_faults(evidence);
+        let has_found = self.record_findings(outcome, true);
+        if self.device.observations != *evidence || !outcome.written.is_empty() {
+            (self.device.observations, self.cursor) =
+                (evidence.clone(), Some(outcome.cursor.clone()));
+        }
+
+        let old = self.device.last_attempt;
+        let is_trusted = cause(&self.device, policy, Age::Fresh) == Cause::Matches;
+        let misses = old.map_or(0, |old| old.misses);
+        let misses = match evidence.cause {
+            Cause::NoAnswer => misses.saturating_add(1),
+            // Loading ends by itself, unless the device keeps on rebooting.
+            Cause::Loading => misses.saturating_add(has_rebooted.into()),
+            _ => 0,
+        };
+        self.device.last_attempt = Some(Attempt {
+            validity,
+            began: outcome.began,
+            trusted: is_trusted.then_some(outcome.began).or(old.and_then(|old| old.trusted)),
+            full_pass: outcome.full_pass.or(old.and_then(|old| old.full_pass)),
+            misses,
+            rechecks: outcome.rechecks,
+        });
+        if has_found {
+            self.announce(policy, AlertKind::Finding);
+        }
+        self.review_with(policy, misses >= run.debounce);
+        if has_new_faults {
+            self.alert(policy, AlertKind::Hardware);
+        }
+        if is_unordered_reboot {
+            self.alert(policy, AlertKind::Reboot);
+        }
+        if let Some(fallback) = fallback {
+            self.log(EventKind::Update, fallback.into());
+            self.alert(policy, AlertKind::Rollback).reason = Some(fallback.into());
+        }
+        if crash.is_some() {
+            self.alert(policy, AlertKind::Crash).reason = crash;
+        }
+    }
+
+    /// Whether the outcome shows a reboot that no operator has asked for.
+    fn is_unordered_reboot(&self, outcome: &Outcome, policy: &Policy) -> bool {
+        let (old, new) = (&self.device.observations, &outcome.observations);
+        let target = policy.assigned(self.device.number, &self.device.group).max();
+        let has_moved_to_target = old.release != new.release
+            && target.is_some_and(|target| Some(&target.release) == new.release.as_ref());
+        // A device boots again to take up a new key.
+        let is_rekeyed = old.cause == Cause::NotYetAttested;
+        outcome.shows_reboot_since(old)
+            && !has_moved_to_target
+            && !is_rekeyed
+            && !self.last_job.as_ref().is_some_and(|job| job.explains_reboot(old, outcome))
+    }
+
+    /// Returns whether there are new ones.
+    fn log_hardware_faults(&mut self, new: &Observations) -> bool {
+        let (old, Some(faults)) = (&self.device.observations, &new.hardware_faults) else {
+            return false;
+        };
+        let known =
+            old.hardware_faults.clone().filter(|_| old.boot_id == new.boot_id).unwrap_or_default();
+        let is_news = faults.count > known.count || faults.has_stopped() != known.has_stopped();
+        if is_news {
+            let since = if faults.count > known.count { *known } else { Default::default() };
+            self.log(EventKind::Hardware, faults.lines_since(&since).join("; "));
+        }
+        is_news
+    }
+
+    /// Whether the device has become another watcher's, or another has tried it since.
+    fn is_late(&self, new: Validity) -> bool {
+        let (device, now_ms) = (&self.device, self.moment.now.steady_ms);
+        let is_later = |old: Validity| (new.began_ms..=now_ms).contains(&(old.began_ms - 1));
+        !self.moment.is_owner(new.run, device.number, device.claimed_by)
+            || device
+                .last_attempt
+                .is_some_and(|old| old.validity.run != new.run && is_later(old.validity))
+    }
+
+    /// Gives the device to the watcher that it has checked in at, unless its own is reaching it.
+    /// A NAT lets in only that one.
+    pub fn claim(&mut self, run: i64) {
+        let device = &self.device;
+        let is_reached = age(device, &self.moment) == Age::Fresh
+            && ![Cause::NoAnswer, Cause::NotYetAttested].contains(&device.observations.cause);
+        if !is_reached && !self.moment.is_owner(run, device.number, device.claimed_by) {
+            self.device.claimed_by = Some(run);
+        }
+    }
+
+    /// Returns what it logged of any new crash.
+    fn log_changes(&mut self, new: &Observations, policy: &Policy) -> Option<String> {
+        let (old, mut changes) = (&self.device.observations, Vec::new());
+        let rebooted = old.boot_id.is_some() && old.boot_id != new.boot_id;
+        if rebooted {
+            let count =
+                new.boot_count.map_or(String::new(), |count| format!(", into boot {count}"));
+            changes.push((EventKind::Reboot, format!("it rebooted{count}")));
+        }
+        if let (Some(old), Some(new)) = (&old.release, &new.release)
+            && old != new
+        {
+            let [old, new] = [old, new].map(|id| policy.name_of(id));
+            changes.push((EventKind::Update, format!("it went from release {old} to {new}")));
+        }
+        if let Some(address) = new.reached_at.filter(|_| old.reached_at != new.reached_at) {
+            // A first report from the enrolled address is what everyone expects.
+            let enrolled = self.device.address.as_ref().map(ToString::to_string);
+            if old.reached_at.is_some() || enrolled != Some(address.to_string()) {
+                changes.push((EventKind::Address, format!("a fresh report came from {address}")));
+            }
+        }
+        let known_crashes = if rebooted { 0 } else { old.crashes };
+        let crash = (new.crashes > known_crashes).then(|| match &new.last_crash {
+            Some(crash) => format!("crashes in this boot: {}; the latest: {crash}", new.crashes),
+            None => format!("crashes in this boot: {}", new.crashes),
+        });
+        changes.extend(crash.clone().map(|text| (EventKind::Crash, text)));
+        changes.into_iter().for_each(|(kind, text)| _ = self.log(kind, text));
+        crash
+    }
+}

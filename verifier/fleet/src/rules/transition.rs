@@ -1,0 +1,41 @@
+//! One device's way from a state to the next.
+
+use crate::model::{Alert, DeviceState, DeviceStatus, EventKind, Job, Moment, NewEvent};
+use hydra_verifier_core::{Pages, WriteCursor};
+
+/// A device's state as rules change it, and all else that they ask to be stored with it.
+#[derive(Clone, Debug)]
+pub struct Transition {
+    /// The state so far.
+    pub device: DeviceState,
+    /// For its history, in order.
+    pub events: Vec<NewEvent>,
+    /// For the webhook, in order.
+    pub alerts: Vec<Alert>,
+    /// Its new write cursor, if that must be stored.
+    pub cursor: Option<WriteCursor>,
+    /// Its status, if its verdict has entered the history.
+    pub news: Option<DeviceStatus>,
+    /// The operator whose token is acting, if one is.
+    pub by: Option<String>,
+    /// The device's latest job. [`Self::record`] needs it for an outcome that shows a reboot.
+    pub last_job: Option<Job>,
+    pub(super) moment: Moment,
+}
+
+impl Transition {
+    /// One that has changed nothing yet.
+    pub fn new(device: DeviceState, moment: Moment) -> Self {
+        let (events, alerts, cursor, news, by) = Default::default();
+        Self { device, events, alerts, cursor, news, by, last_job: None, moment }
+    }
+
+    pub(super) fn log(&mut self, kind: EventKind, text: String) -> &mut NewEvent {
+        let (time, by) = (self.moment.now.calendar, self.by.clone());
+        self.events.push_mut(NewEvent { time, kind, verdict: None, text, pages: Vec::new(), by })
+    }
+
+    pub(super) fn log_pages(&mut self, kind: EventKind, text: String, pages: Vec<Pages>) {
+        self.log(kind, text).pages = pages;
+    }
+}

@@ -1,0 +1,103 @@
+//! From a device's state to the cause of its verdict.
+
+use crate::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
+
+/// How far a device's latest attestation can be relied on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Age {
+    Fresh,
+    Expired,
+    /// The device's watcher is not running.
+    Unwatched,
+    /// No watcher that is recording made it.
+    Inherited,
+    /// The device's watcher may know of a later one that it cannot store.
+    Unrecorded,
+}
+
+pub fn age(device: &DeviceState, moment: &Moment) -> Age {
+    let own = device.last_attempt.map_or(Age::Inherited, |last| own_age(&last.validity, moment));
+    age_under(moment.owner(device.number, device.claimed_by), own)
+}
+
+/// An attempt's age, whoever has the device now. One from the future means that a clock was set back.
+pub fn own_age(&Validity { run, began_ms, expires_ms }: &Validity, moment: &Moment) -> Age {
+    match moment.watcher(run).is_some_and(WatcherState::is_recording) {
+        true if (began_ms..expires_ms).contains(&moment.now.steady_ms) => Age::Fresh,
+        true => Age::Expired,
+        false => Age::Inherited,
+    }
+}
+
+pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
+    match owner.filter(|owner| owner.is_alive) {
+        None => Age::Unwatched,
+        Some(owner) if owner.is_vouching => own,
+        Some(_) => Age::Unrecorded,
+    }
+}
+
+/// The cause of a device's verdict at some moment.
+pub fn cause_at(device: &DeviceState, policy: &Policy, moment: &Moment) -> Cause {
+    cause(device, policy, age(device, moment))
+}
+
+pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
+    let latest = cause_of_evidence(device, policy, age);
+    let is_open = |cause: Cause| device.findings.iter().any(|finding| finding.cause == cause);
+    match latest {
+        _ if is_open(Cause::ChangedMemory) => Cause::ChangedMemory,
+        Cause::ChangedMemory | Cause::Revoked => latest,
+        _ if is_open(Cause::RestoredWrite) => Cause::RestoredWrite,
+        _ => latest,
+    }
+}
+
+/// The same, leaving open findings aside.
+fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
+    let id = device.observations.release.as_deref().unwrap_or_default();
+    match (device.observations.cause, age) {
+        _ if device.revoked => Cause::Revoked,
+        (Cause::Matches, Age::Fresh) => match policy.release(id) {
+            None => Cause::UnknownRelease,
+            Some(release) if release.retired.is_some() => Cause::RetiredRelease,
+            Some(_) if policy.allows(device.number, &device.group, id) => Cause::Matches,
+            Some(_) => Cause::UnassignedRelease,
+        },
+        // Silence lasts until a watcher hears otherwise.
+        (Cause::NoAnswer, Age::Expired | Age::Inherited) => Cause::NoAnswer,
+        (cause @ (Cause::ChangedMemory | Cause::NotYetAttested), _) | (cause, Age::Fresh) => cause,
+        _ => Cause::Expired,
+    }
+}
+
+/// The cause as a sentence.
+pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
+    let id = device.observations.release.as_deref().unwrap_or_default();
+    let (release, latest) = (policy.name_of(id), cause_of_evidence(device, policy, age));
+    let now = match (latest, age) {
+        (Cause::Matches, _) => format!("its memory matches release {release}"),
+        (Cause::ChangedMemory, _) => format!("its memory differs from release {release}"),
+        (Cause::UnknownRelease, _) => {
+            format!("it runs release {id}, which the fleet had not been given")
+        }
+        (Cause::RetiredRelease, _) => format!("it runs release {release}, which is retired"),
+        (Cause::UnassignedRelease, _) => {
+            format!("it runs release {release}, which is not assigned to it")
+        }
+        (Cause::DamagedRelease, _) => {
+            format!("the fleet's copy of release {release} is damaged; `reference add` repairs it")
+        }
+        (Cause::Revoked, _) => "its key is revoked".into(),
+        (Cause::NotYetAttested, _) => "it has not been attested with this key yet".into(),
+        (Cause::Expired, Age::Expired) => "its last verdict has expired".into(),
+        (Cause::Expired, Age::Unrecorded) => "the watcher cannot record what it finds".into(),
+        (Cause::Expired, _) => "its last verdict is from a watcher that has stopped".into(),
+        _ => device.observations.reason.clone(),
+    };
+    match cause(device, policy, age) {
+        cause if cause == latest => now,
+        Cause::ChangedMemory => format!("changed memory is not yet acknowledged; now {now}"),
+        _ => format!("a restored write is not yet acknowledged; now {now}"),
+    }
+}

@@ -1,0 +1,218 @@
+//! A watcher's lease: a row that it keeps renewing, and two advisory locks.
+//!
+//! The server drops the locks when the watcher dies, and the row runs out when it hangs. Letting go
+//! of the second lock says that it cannot record, and needs no room on the disk.
+//!
+//! Rows come and go only under [`Access::Write`]. So while a watcher records, every watcher agrees
+//! on whose each device is.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::connection::Connection;
+use super::server::Server;
+use super::sql::Transaction;
+use crate::model::{WatcherInfo, WatcherState, millis};
+use crate::store::sql::{Json, Sql, values};
+use crate::store::{Access, Lease};
+use crate::sync::lock;
+
+/// The server's clock, in milliseconds.
+pub const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+
+/// The longest time between renewals, at each of which the others' leases are looked at.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the watcher holds. Its thread ends when this is dropped.
+pub struct Handle {
+    run: i64,
+    shared: Arc<Shared>,
+    wake: mpsc::SyncSender<()>,
+}
+
+struct Shared {
+    wants_to_vouch: AtomicBool,
+    problem: Mutex<Option<String>>,
+}
+
+struct KeyStore {
+    server: Server,
+    watcher: WatcherInfo,
+    time: Duration,
+    shared: Arc<Shared>,
+    connection: Connection,
+    is_vouching: bool,
+    /// After the server was away, the others get this long to come back as well.
+    patient_until: Instant,
+}
+
+/// The keys of a run's two locks.
+fn keys(run: i64) -> [i64; 2] {
+    [2 * run, 2 * run + 1]
+}
+
+/// Every watcher that has a row.
+pub fn watchers(sql: &dyn Sql) -> Result<Vec<WatcherState>> {
+    let query = format!(
+        "WITH held AS MATERIALIZED (
+             SELECT pid, classid::bigint << 32 | objid::bigint AS key FROM pg_locks
+             WHERE locktype = 'advisory' AND granted)
+         SELECT run, info, joined_ms,
+             {NOW} BETWEEN renewed_ms AND expires_ms AND (backend, 2 * run) IN (TABLE held),
+             (backend, 2 * run + 1) IN (TABLE held)
+         FROM watchers ORDER BY joined_ms, run"
+    );
+    sql.rows(&query, &[], |row| {
+        Ok(WatcherState {
+            run: row.get()?,
+            info: row.json()?,
+            joined_ms: row.get()?,
+            is_alive: row.get()?,
+            is_vouching: row.get()?,
+        })
+    })
+}
+
+/// Joins the watchers, and starts the thread that stays among them.
+pub fn take(server: &Server, watcher: &WatcherInfo, time: Duration) -> Result<Handle> {
+    let shared = Arc::new(Shared { wants_to_vouch: true.into(), problem: Mutex::default() });
+    let mut key_store = KeyStore {
+        server: server.clone(),
+        watcher: watcher.clone(),
+        time,
+        shared: shared.clone(),
+        connection: connect(server)?,
+        is_vouching: false,
+        patient_until: Instant::now(),
+    };
+    key_store.tell_vouching()?;
+    key_store.renew()?;
+    key_store.limit_waits()?;
+    let (wake, woken) = mpsc::sync_channel(1);
+    std::thread::Builder::new().spawn(move || key_store.keep(&woken))?;
+    Ok(Handle { run: server.run, shared, wake })
+}
+
+fn connect(server: &Server) -> Result<Connection> {
+    let (connection, [alive, _]) = (Connection::open(server)?, keys(server.run));
+    Transaction::none(&connection).script(&format!("SELECT pg_advisory_lock_shared({alive})"))?;
+    Ok(connection)
+}
+
+impl KeyStore {
+    fn interval(&self) -> Duration {
+        LONGEST_INTERVAL.min(self.time / 5)
+    }
+
+    /// It does nothing unless it is woken, so the lease runs out if the rest of the watcher hangs.
+    fn keep(mut self, woken: &mpsc::Receiver<()>) {
+        let mut due = Instant::now();
+        for () in woken {
+            let mut kept = self.tell_vouching();
+            if Instant::now() >= due {
+                due = Instant::now() + self.interval();
+                kept = self.reconnect_if_broken().and_then(|()| self.renew());
+                *lock(&self.shared.problem) = None;
+            }
+            if let Err(error) = kept {
+                lock(&self.shared.problem).get_or_insert(format!("{error:#}"));
+            }
+        }
+    }
+
+    fn reconnect_if_broken(&mut self) -> Result<()> {
+        if self.connection.is_broken() {
+            (self.connection, self.is_vouching) = (connect(&self.server)?, false);
+            self.patient_until = Instant::now() + self.time;
+            self.limit_waits()?;
+        }
+        self.tell_vouching()
+    }
+
+    /// A long command must not keep the lease from being renewed.
+    fn limit_waits(&self) -> Result<()> {
+        let statement = format!("SET lock_timeout = {}", millis(self.interval()).max(1));
+        Transaction::none(&self.connection).script(&statement)
+    }
+
+    fn tell_vouching(&mut self) -> Result<()> {
+        let (wanted, [_, key]) = (self.shared.wants_to_vouch.load(SeqCst), keys(self.server.run));
+        if wanted != self.is_vouching {
+            let opcode = if wanted { "lock" } else { "unlock" };
+            let statement = format!("SELECT pg_advisory_{opcode}_shared({key})");
+            Transaction::none(&self.connection).script(&statement)?;
+            self.is_vouching = wanted;
+        }
+        Ok(())
+    }
+
+    /// Also joins again if the others have taken over, and takes over from any that has lapsed.
+    fn renew(&self) -> Result<()> {
+        let (run, time_ms) = (self.server.run, millis(self.time));
+        let sql: &dyn Sql = &Transaction::none(&self.connection);
+        let statement = format!(
+            "UPDATE watchers SET backend = pg_backend_pid(), renewed_ms = {NOW}, expires_ms = {NOW} + $1
+             WHERE run = $2 RETURNING run"
+        );
+        let is_member = !sql.column::<i64>(&statement, values![time_ms, run])?.is_empty();
+        let lapsed = |sql: &dyn Sql| -> Result<Vec<i64>> {
+            let has_lapsed = |other: &WatcherState| {
+                other.run != run && !other.is_alive && Instant::now() >= self.patient_until
+            };
+            Ok(watchers(sql)?.into_iter().filter(has_lapsed).map(|other| other.run).collect())
+        };
+        let others = lapsed(sql)?;
+        if is_member && others.is_empty() {
+            return Ok(());
+        }
+        for other in others {
+            // It may have hung while it held a lock. If it is another user's, that times out.
+            let query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                         WHERE application_name = $1 AND usename = current_user";
+            sql.column::<bool>(query, values![format!("{}{other}", Server::APPLICATION)])?;
+        }
+        let change: Box<dyn Sql> = Box::new(Transaction::begin(&self.connection, Access::Write)?);
+        change.run("DELETE FROM watchers WHERE run = ANY($1)", values![&lapsed(&*change)?[..]])?;
+        let statement = format!(
+            "INSERT INTO watchers VALUES ($1, $2, pg_backend_pid(), {NOW}, {NOW}, {NOW} + $3)
+             ON CONFLICT DO NOTHING"
+        );
+        change.run(&statement, values![run, Json(&self.watcher), time_ms])?;
+        change.commit()
+    }
+}
+
+impl Handle {
+    fn set_vouching(&self, wanted: bool) {
+        if self.shared.wants_to_vouch.swap(wanted, SeqCst) != wanted {
+            self.renew();
+        }
+    }
+}
+
+impl Lease for Handle {
+    fn run(&self) -> i64 {
+        self.run
+    }
+
+    fn renew(&self) {
+        // If there is no room, it has been woken already.
+        let _ = self.wake.try_send(());
+    }
+
+    fn problem(&self) -> Option<String> {
+        lock(&self.shared.problem).clone()
+    }
+
+    fn stop_vouching(&self) {
+        self.set_vouching(false);
+    }
+
+    fn vouch(&self) -> bool {
+        self.set_vouching(true);
+        true
+    }
+}

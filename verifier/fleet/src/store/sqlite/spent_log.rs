@@ -1,0 +1,39 @@
+//! A list of spent keys beside the database, which outlasts both its loss and a return to a backup.
+//!
+//! Each line has a version, the name of a fleet and a key's digest. Lines are only ever added.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use hex::FromHex;
+
+use crate::store::KeyDigest;
+
+/// The end of its name.
+pub const SUFFIX: &str = "-revoked";
+
+fn start_of_line(fleet: &str) -> String {
+    format!("v1 {fleet} ")
+}
+
+/// A line that a crash cut short is passed over.
+pub fn read(path: &Path, fleet: &str) -> io::Result<BTreeSet<KeyDigest>> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read?,
+    };
+    let (text, start) = (String::from_utf8_lossy(&bytes), start_of_line(fleet));
+    let digests = text.lines().filter_map(|line| line.strip_prefix(&start));
+    Ok(digests.filter_map(|digits| KeyDigest::from_hex(digits).ok()).collect())
+}
+
+pub fn add(path: &Path, fleet: &str, keys: &BTreeSet<KeyDigest>) -> io::Result<()> {
+    let start = start_of_line(fleet);
+    let lines = keys.iter().map(|key| format!("\n{start}{}", hex::encode(key)));
+    let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    file.write_all(lines.collect::<String>().as_bytes())?;
+    file.sync_all()
+}

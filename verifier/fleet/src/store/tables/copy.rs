@@ -1,0 +1,126 @@
+//! Copies a whole fleet from one store to another, and checks the copy.
+
+use anyhow::{Result, ensure};
+use aws_lc_rs::digest::{Context, SHA256};
+
+use crate::store::sql::{Sql, Value};
+
+/// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
+pub const TABLES: [(&str, &str); 20] = [
+    ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
+    (
+        "releases",
+        "rowid, id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions",
+    ),
+    ("reference_files", "release, regions, file"),
+    ("reference_pieces", "release, number, file"),
+    ("groups", "name"),
+    (
+        "devices",
+        "number, id, group_name, platform, address, generation, key, key_digest, edited, rechecks, \
+         seen, looks, logged, announced",
+    ),
+    ("pulses", "device, run, began_ms, expires_ms, attested, trusted, full_pass, misses, rechecks"),
+    ("spent_keys", "digest"),
+    ("given_bytes", "number, device, release, part, bytes"),
+    ("assignments", "number, release, device, group_name"),
+    ("withdrawals", "release, device, group_name"),
+    ("findings", "device, cause, release, since, pages, rough, rough_in"),
+    ("events", "number, device, time, kind, verdict, text, pages, operator, watched_ms"),
+    ("alerts", "number, id, time, device, device_id, kind, verdict, state, body, watched_ms"),
+    ("jobs", "device, pending, job"),
+    ("rollouts", "group_name, rollout"),
+    ("packages", "release, signed, image"),
+    (
+        "secrets",
+        "device, pd, name, secret, boot_id, refusal, held, for_group, only_in_group, allows_unsigned_key",
+    ),
+    ("vaults", "device, fingerprint, doubt, proof_limit"),
+    ("ledger", "number, id, entry"),
+];
+
+/// The columns that the store numbers by itself. A removed device's alerts keep its number taken.
+const NUMBERED: [(&str, &str); 6] = [
+    ("releases", "SELECT rowid FROM releases"),
+    ("devices", "SELECT number FROM devices UNION ALL SELECT device FROM alerts"),
+    ("given_bytes", "SELECT number FROM given_bytes"),
+    ("events", "SELECT number FROM events"),
+    ("alerts", "SELECT number FROM alerts"),
+    ("ledger", "SELECT number FROM ledger"),
+];
+
+/// Rows are written once so many of their bytes have been read.
+const BATCH_BYTES: usize = 1 << 18;
+
+/// A table's rows, whatever their order.
+#[derive(Default, PartialEq)]
+struct Summary {
+    rows: u64,
+    sum_of_digests: u128,
+}
+
+impl Summary {
+    /// Returns the row's size.
+    fn add(&mut self, row: &[Value]) -> usize {
+        let (mut digest, mut size) = (Context::new(&SHA256), 0);
+        for value in row {
+            let (kind, bytes) = match value {
+                Value::Null | Value::List(_) => (0, &[][..]),
+                Value::Integer(number) => (1, &number.to_be_bytes()[..]),
+                Value::Text(text) => (2, text.as_bytes()),
+                Value::Blob(bytes) => (3, &bytes[..]),
+            };
+            [&[kind][..], &bytes.len().to_be_bytes(), bytes].iter().for_each(|b| digest.update(b));
+            size += bytes.len();
+        }
+        let digest = *digest.finish().as_ref().first_chunk().expect("it has 32 bytes");
+        self.sum_of_digests = self.sum_of_digests.wrapping_add(u128::from_be_bytes(digest));
+        self.rows += 1;
+        size
+    }
+}
+
+/// Puts all rows of `from` in the place of those in `to`, and reads them back. Returns how many.
+pub fn replace_all(from: &dyn Sql, to: &dyn Sql) -> Result<u64> {
+    TABLES.iter().rev().try_for_each(|(table, _)| to.run(&format!("DELETE FROM {table}"), &[]))?;
+    let mut rows = 0;
+    for (table, columns) in TABLES {
+        let select = format!("SELECT {columns} FROM {table}");
+        let (head, width) =
+            (format!("INSERT INTO {table} ({columns})"), columns.split(',').count());
+        let (mut read, mut batch, mut size) = (Summary::default(), Vec::new(), 0);
+        from.each(&select, &[], &mut |row| {
+            size += read.add(row.0.as_slice());
+            batch.extend(row.0);
+            if size >= BATCH_BYTES {
+                size = 0;
+                to.insert((&head, ""), width, &std::mem::take(&mut batch))?;
+            }
+            Ok(())
+        })?;
+        to.insert((&head, ""), width, &batch)?;
+
+        let mut written = Summary::default();
+        to.each(&select, &[], &mut |row| {
+            written.add(row.0.as_slice());
+            Ok(())
+        })?;
+        ensure!(
+            written == read,
+            "the copy of `{table}` differs from the original, and was not kept"
+        );
+        rows += read.rows;
+    }
+    for (table, numbers) in NUMBERED {
+        let query = format!("WITH used (n) AS ({numbers}) SELECT coalesce(max(n), 0) FROM used");
+        to.resume_numbers(table, to.value(&query, &[])?)?;
+    }
+    Ok(rows)
+}
+
+/// Fails unless every row can be read.
+pub fn read_all(from: &dyn Sql) -> Result<()> {
+    TABLES.iter().try_for_each(|(table, columns)| {
+        from.each(&format!("SELECT {columns} FROM {table}"), &[], &mut |_| Ok(()))
+    })
+}

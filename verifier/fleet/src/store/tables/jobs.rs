@@ -1,0 +1,79 @@
+//! The rows of `jobs`, `rollouts` and `packages`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use hydra_files::Package;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Tables;
+use crate::model::{Change, Job, Origin, RolloutState, StagedRollout};
+use crate::store::sql::{Json, malformed, values};
+
+impl Tables<'_> {
+    /// The latest jobs of those of these devices that have had one.
+    pub fn jobs(&self, devices: &[i64]) -> Result<HashMap<i64, Job>> {
+        let query = format!("SELECT device, job FROM jobs WHERE device {}", self.sql.among(1));
+        let rows = self.sql.rows(&query, values![devices], |row| Ok((row.get()?, row.json()?)));
+        Ok(rows?.into_iter().collect())
+    }
+
+    /// The devices whose job has yet to end.
+    pub fn devices_with_jobs(&self) -> Result<Vec<i64>> {
+        self.sql.column("SELECT device FROM jobs WHERE pending = 1 ORDER BY device", &[])
+    }
+
+    /// The devices that have an open finding.
+    pub fn devices_with_findings(&self) -> Result<Vec<i64>> {
+        self.sql.column("SELECT DISTINCT device FROM findings ORDER BY device", &[])
+    }
+
+    /// Writes a device's latest job.
+    pub fn set_job(&self, device: i64, job: &Job) -> Result<()> {
+        // A roll-out's jobs are many, and the entry for its end covers them.
+        if job.origin != Origin::Rollout && (job.begun.is_some() || !job.is_pending()) {
+            self.note(Change::Job { device: self.device_id(device)?, job: job.clone().into() })?;
+        }
+        self.sql.run(
+            "INSERT INTO jobs VALUES ($1, $2, $3) ON CONFLICT (device) DO UPDATE SET pending = $2, job = $3",
+            values![device, job.is_pending(), Json(job)],
+        )
+    }
+
+    /// Each group's latest staged roll-out.
+    pub fn rollouts(&self) -> Result<Vec<StagedRollout>> {
+        self.sql.rows("SELECT rollout FROM rollouts ORDER BY group_name", &[], |row| row.json())
+    }
+
+    /// Writes one.
+    pub fn set_rollout(&self, rollout: &StagedRollout) -> Result<()> {
+        let is_same =
+            |old: &StagedRollout| old.group == rollout.group && old.state == rollout.state;
+        if rollout.state != RolloutState::Running && !self.rollouts()?.iter().any(is_same) {
+            self.note(Change::RolloutStopped(rollout.clone().into()))?;
+        }
+        self.sql.run(
+            "INSERT INTO rollouts VALUES ($1, $2) ON CONFLICT (group_name) DO UPDATE SET rollout = $2",
+            values![&rollout.group, Json(rollout)],
+        )
+    }
+
+    /// The signed image of a release, if the fleet has been given it.
+    pub fn package(&self, release: &str) -> Result<Option<Package>> {
+        let query = "SELECT signed, image FROM packages WHERE release = $1";
+        let packages = self.sql.rows(query, values![release], |row| {
+            let signed =
+                FromBytes::read_from_bytes(&row.get::<Vec<u8>>()?).map_err(|_| malformed())?;
+            Ok(Package { signed, image: row.get()? })
+        });
+        Ok(packages?.pop())
+    }
+
+    /// Keeps that for a release in the policy, in place of any that was signed before.
+    pub fn set_package(&self, release: &str, Package { signed, image }: &Package) -> Result<()> {
+        self.sql.run(
+            "INSERT INTO packages VALUES ($1, $2, $3) ON CONFLICT (release) DO UPDATE SET signed = $2, image = $3",
+            values![release, signed.as_bytes().to_vec(), image.clone()],
+        )
+    }
+}

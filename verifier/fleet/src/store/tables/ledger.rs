@@ -1,0 +1,123 @@
+//! The rows of `ledger`. The statements that end or withdraw something add them, in the same transaction.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use super::Tables;
+use crate::model::{Assignee, Change, DeviceState, LedgerEntry, NamedAssignee, Policy, Time};
+use crate::store::sql::{Json, values};
+
+impl Tables<'_> {
+    /// Adds an entry for a change that is being made.
+    pub fn note(&self, change: Change) -> Result<()> {
+        if self.is_replaying.get() {
+            return Ok(());
+        }
+        self.add_entry(&LedgerEntry::new(change)?)
+    }
+
+    /// Adds an entry under the id that it has.
+    pub fn add_entry(&self, entry: &LedgerEntry) -> Result<()> {
+        self.has_new_entries.set(true);
+        let statement = "INSERT INTO ledger (id, entry) VALUES ($1, $2)";
+        self.sql.run(statement, values![&entry.id, Json(&entry.change)])
+    }
+
+    /// Whether this transaction has added an entry.
+    pub fn has_new_entries(&self) -> bool {
+        self.has_new_entries.get()
+    }
+
+    /// While this is set, changes get no entries, because they have theirs already.
+    pub fn set_replaying(&self, is_replaying: bool) {
+        self.is_replaying.set(is_replaying);
+    }
+
+    /// The id of the latest entry.
+    pub fn last_entry(&self) -> Result<Option<String>> {
+        Ok(self.sql.column("SELECT id FROM ledger ORDER BY number DESC LIMIT 1", &[])?.pop())
+    }
+
+    /// The number of the entry with this id. Later entries have higher numbers.
+    pub fn entry_number(&self, id: &str) -> Result<Option<i64>> {
+        Ok(self.sql.column("SELECT number FROM ledger WHERE id = $1", values![id])?.pop())
+    }
+
+    /// The ids of all entries.
+    pub fn entry_ids(&self) -> Result<HashSet<String>> {
+        Ok(self.sql.column("SELECT id FROM ledger", &[])?.into_iter().collect())
+    }
+
+    /// The entries after the one with this number, in order. Zero gives all.
+    pub fn entries_after(&self, number: i64) -> Result<Vec<LedgerEntry>> {
+        let query = "SELECT id, entry FROM ledger WHERE number > $1 ORDER BY number";
+        self.sql.rows(query, values![number], |row| {
+            Ok(LedgerEntry { id: row.get()?, change: row.json()? })
+        })
+    }
+
+    /// When a release was retired, if that is the last that the ledger says of it.
+    pub fn logged_retirement(&self, release: &str) -> Result<Option<Time>> {
+        let query = "SELECT entry FROM ledger WHERE entry LIKE $1 OR entry LIKE $2
+                     ORDER BY number DESC LIMIT 1";
+        let pattern = |kind: &str| format!(r#"{{"{kind}":{{"release":"{release}"%"#);
+        let patterns = values![pattern("retirement"), pattern("release_forgotten")];
+        Ok(match self.sql.rows(query, patterns, |row| row.json())?.pop() {
+            Some(Change::Retirement { since, .. }) => since,
+            _ => None,
+        })
+    }
+
+    pub(super) fn device_id(&self, number: i64) -> Result<String> {
+        self.sql.value("SELECT id FROM devices WHERE number = $1", values![number])
+    }
+
+    /// An assignee as the ledger names it.
+    pub fn named(&self, assignee: &Assignee) -> Result<NamedAssignee> {
+        Ok(match assignee {
+            Assignee::Device(number) => NamedAssignee::Device(self.device_id(*number)?),
+            Assignee::Group(name) => NamedAssignee::Group(name.clone()),
+        })
+    }
+
+    /// Notes changes to a device's key and its findings. The row must still have the old key.
+    pub(super) fn note_device(&self, old: &DeviceState, new: &DeviceState) -> Result<()> {
+        if !old.revoked && (new.revoked || new.generation != old.generation) {
+            let query = "SELECT key_digest FROM devices WHERE number = $1";
+            self.note(Change::KeySpent(self.sql.value(query, values![old.number])?))?;
+        }
+        if old.findings == new.findings {
+            return Ok(());
+        }
+        let device = new.id.clone();
+        self.note(if new.findings.is_empty() {
+            Change::Acknowledged { device, cursor: self.cursor(new.number)? }
+        } else {
+            Change::Found { device, findings: new.findings.clone() }
+        })
+    }
+
+    /// Notes the releases and the assignments that have gone out of use, or have come back.
+    pub(super) fn note_policy(&self, old: &Policy, new: &Policy) -> Result<()> {
+        for release in &new.releases {
+            if old.release(&release.id).map(|old| old.retired) != Some(release.retired) {
+                let since = release.retired;
+                self.note(Change::Retirement { release: release.id.clone(), since })?;
+            }
+        }
+        for release in old.releases.iter().filter(|release| new.release(&release.id).is_none()) {
+            let since: Time = release.retired.unwrap_or(release.added);
+            self.note(Change::Retirement { release: release.id.clone(), since: Some(since) })?;
+            self.note(Change::ReleaseForgotten { release: release.id.clone() })?;
+        }
+        for pair @ (assignee, release) in old.withdrawn.symmetric_difference(&new.withdrawn) {
+            self.note(Change::Assignment {
+                release: release.clone(),
+                assignee: self.named(assignee)?,
+                is_withdrawn: new.withdrawn.contains(pair),
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,260 @@
+//! The secrets that the fleet keeps for its devices' vaults. A watcher delivers them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use hydra_evidence::commands::SECRETS_PER_DOMAIN;
+
+use super::action::{Acted, Selection};
+use super::edit::Edit;
+use super::handle::Fleet;
+use super::jobs::JobResult;
+use super::model::{DeviceState, EnrolledVault, FleetVerdict, Offer, SecretStatus, StoredSecret};
+use super::rules::Transition;
+use super::view::View;
+use hydra_verifier_core::recovery::{Effect, Outcome};
+use hydra_verifier_core::vault::{Fingerprint, Item, Secret};
+
+/// How often [`Fleet::wait_for_secret`] looks for the watcher's results.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+impl View<'_> {
+    /// The secrets of these devices, or of all.
+    pub fn secret_statuses(&self, selection: Option<&Selection>) -> Result<Vec<SecretStatus>> {
+        let devices = match selection {
+            Some(selection) => self.select(selection)?,
+            None => self.store.devices(&self.store.devices_with_secrets()?)?,
+        };
+        let mut statuses = Vec::new();
+        for device in devices {
+            let vault = self.store.enrolled_vault(device.number)?;
+            let secrets = self.store.secrets_of(&device)?;
+            statuses.extend(secrets.iter().map(|secret| secret.status(&device, vault.as_ref())));
+        }
+        Ok(statuses)
+    }
+
+    /// Forgets those of a device's secrets that `is_meant`. Returns whether there were any.
+    pub(super) fn forget_secrets(
+        &self,
+        device: &DeviceState,
+        is_meant: impl Fn(&Item) -> bool,
+    ) -> Result<bool> {
+        let items = Vec::from_iter(
+            self.store.secrets_of(device)?.into_iter().map(|kept| kept.item).filter(is_meant),
+        );
+        items.iter().try_for_each(|item| self.store.remove_secret(device.number, item))?;
+        self.update(device, |device, _| {
+            items.iter().for_each(|item| device.change_secret(item, "removed"))
+        })?;
+        Ok(!items.is_empty())
+    }
+
+    /// Forgets the secrets that a device was given as a member of the group that it has just left.
+    /// A secret whose owner is not known is kept, and held back while the device is in another group.
+    pub(super) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
+        for kept in self.store.secrets_of(old)? {
+            if kept.is_for_group {
+                self.store.remove_secret(old.number, &kept.item)?;
+                transition
+                    .change_secret(&kept.item, &format!("removed, as it is for {}", old.group));
+            } else if kept.only_in_group.as_ref() == Some(&old.group) {
+                transition.change_secret(
+                    &kept.item,
+                    &format!("held back, as it may be for {}", old.group),
+                );
+            } else if kept.only_in_group.as_ref() == Some(&transition.device.group) {
+                self.store.forget_offers(old.number)?;
+                transition.change_secret(&kept.item, "resumed");
+            }
+        }
+        Ok(())
+    }
+
+    /// Enrols a vault for a device in place of any other, and has its secrets offered again.
+    pub(super) fn replace_vault(&self, device: &DeviceState, vault: Fingerprint) -> Result<()> {
+        self.store.set_enrolled_vault(device.number, &EnrolledVault::new(vault))?;
+        self.store.forget_offers(device.number)?;
+        self.update(device, |device, _| device.accept_vault(vault)).map(drop)
+    }
+
+    /// Notes how a device's vault has answered, and enrols the first one. Returns false, and changes
+    /// nothing, if another vault has been enrolled meanwhile.
+    pub(super) fn note_vault(&self, device: i64, new: &EnrolledVault) -> Result<bool> {
+        let old = self.store.enrolled_vault(device)?;
+        let is_current = old.as_ref().is_none_or(|old| old.fingerprint == new.fingerprint);
+        let Some(state) = self.store.devices(&[device])?.pop().filter(|_| is_current) else {
+            return Ok(false);
+        };
+        self.update(&state, |state, policy| state.meet_vault(policy, old.as_ref(), new))?;
+        self.store.set_enrolled_vault(device, new).map(|()| true)
+    }
+
+    /// Notes what a vault made of some secrets, unless they have changed since the device had `edits`.
+    pub(super) fn note_offers(
+        &self,
+        device: i64,
+        edits: i64,
+        offers: &[(Item, Offer)],
+    ) -> Result<()> {
+        let Some(state) = self.store.devices(&[device])?.pop() else { return Ok(()) };
+        self.update(&state, |state, _| {
+            offers.iter().for_each(|(item, offer)| state.offer_secret(item, offer))
+        })?;
+        let mut current = offers.iter().filter(|_| state.edits == edits);
+        current.try_for_each(|(item, offer)| self.store.set_offer(device, item, offer))
+    }
+
+    /// How the delivery has ended, or why it is waiting. `None` while it may still come.
+    fn delivery(&self, id: &str, item: &Item, is_late: bool) -> Result<Option<Outcome>> {
+        let device = self.device(id)?;
+        let kept = self.store.secrets_of(&device)?.into_iter().find(|kept| kept.item == *item);
+        let Some(kept) = kept else {
+            return Ok(Some(Outcome::new(
+                Effect::Inconclusive,
+                "the secret was removed meanwhile",
+            )));
+        };
+        if let Some(Offer { refusal, .. }) = kept.latest_offer(&device) {
+            let limit = self.store.enrolled_vault(device.number)?.and_then(|vault| vault.limit);
+            let limit = limit.map_or(String::new(), |limit| format!("; {limit}"));
+            let done = || {
+                Outcome::new(
+                    Effect::Shown,
+                    format!("it is trusted, and its vault holds {item}{limit}"),
+                )
+            };
+            return Ok(Some(
+                refusal.as_ref().map_or_else(done, |why| Outcome::new(Effect::Refused, why)),
+            ));
+        }
+        let status = self.device_status(device)?;
+        let effect = match status.verdict {
+            FleetVerdict::Compromised => Effect::Compromised,
+            _ if !is_late && status.findings.is_empty() => return Ok(None),
+            FleetVerdict::Unreachable => Effect::Unreachable,
+            _ => Effect::Inconclusive,
+        };
+        let reason = format!(
+            "{}; `watch` delivers the secret once it is trusted and its vault answers",
+            status.reason
+        );
+        Ok(Some(Outcome::new(effect, reason)))
+    }
+
+    /// A typing slip must not leave a secret that no device will ever get.
+    fn check_served(&self, pd: &str) -> Result<()> {
+        for release in self.policy()?.releases.iter().rev() {
+            let reference = self.store.reference(&release.id)?;
+            if reference
+                .is_some_and(|reference| reference.vault().is_some_and(|vault| vault.serves(pd)))
+            {
+                return Ok(());
+            }
+        }
+        bail!("no release of the fleet has a vault that serves {pd}; see docs/guides/vault.md")
+    }
+}
+
+impl Edit<'_, '_> {
+    /// Keeps a secret for each selected device. `read` gives its bytes, for the device's id. A device
+    /// that was selected by its group keeps the secret only while it stays in that group.
+    pub fn set_secret(
+        &mut self,
+        selection: &Selection,
+        item: &Item,
+        read: impl Fn(&str) -> Result<Secret>,
+    ) -> Result<Acted> {
+        let devices = self.select(selection)?;
+        ensure!(!devices.is_empty(), "no device meets those conditions");
+        self.check_served(item.pd())?;
+        for device in &devices {
+            let is_rival = |kept: &&StoredSecret| kept.item.pd() == item.pd() && kept.item != *item;
+            ensure!(
+                self.store.secrets_of(device)?.iter().filter(is_rival).count() < SECRETS_PER_DOMAIN,
+                "nothing was changed: {} has {SECRETS_PER_DOMAIN} secrets for {}, which is all that a vault holds",
+                device.id,
+                item.pd()
+            );
+            self.store.set_secret(device, &read(&device.id)?, selection.filter.group.is_some())?;
+            self.update(device, |device, _| device.change_secret(item, "set"))?;
+        }
+        Ok(Acted {
+            devices: devices.into_iter().map(|device| device.id).collect(),
+            ..Acted::default()
+        })
+    }
+
+    /// Enrols a vault for the one selected device, in place of any other.
+    pub fn accept_vault(&mut self, selection: &Selection, vault: Fingerprint) -> Result<Acted> {
+        let devices = self.select(selection)?;
+        let [device] = &devices[..] else {
+            bail!("a vault belongs to one device, and {} meet those conditions", devices.len());
+        };
+        self.replace_vault(device, vault)?;
+        Ok(Acted { devices: vec![device.id.clone()], ..Acted::default() })
+    }
+
+    /// Has the watcher deliver a secret that a restore or a move to another group has held back.
+    pub fn resume_secret(&mut self, selection: &Selection, item: &Item) -> Result<Acted> {
+        let mut acted = Acted::default();
+        for device in self.select(selection)? {
+            let secrets = self.store.secrets_of(&device)?;
+            if secrets.iter().any(|kept| kept.item == *item && kept.hold(&device).is_some()) {
+                self.store.resume_secret(device.number, item)?;
+                self.update(&device, |device, _| device.change_secret(item, "resumed"))?;
+                acted.devices.push(device.id);
+            }
+        }
+        ensure!(
+            !acted.devices.is_empty(),
+            "the secret {item} is held back for none of those devices"
+        );
+        Ok(acted)
+    }
+
+    /// Stops delivering one. A vault that has it keeps it until its next reboot.
+    pub fn remove_secret(&mut self, selection: &Selection, item: &Item) -> Result<Acted> {
+        let mut acted = Acted::default();
+        for device in self.select(selection)? {
+            if self.forget_secrets(&device, |other| other == item)? {
+                acted.devices.push(device.id);
+            }
+        }
+        ensure!(!acted.devices.is_empty(), "none of those devices has the secret {item}");
+        Ok(acted)
+    }
+}
+
+impl Fleet {
+    /// Waits up to `patience` for a watcher to deliver a secret to each of these devices.
+    pub fn wait_for_secret(
+        &mut self,
+        ids: &[String],
+        item: &Item,
+        patience: Duration,
+    ) -> Result<Vec<JobResult>> {
+        let (mut pending, mut results, mut progressed) =
+            (Vec::from(ids), Vec::new(), Instant::now());
+        while !pending.is_empty() {
+            std::thread::sleep(POLL_INTERVAL);
+            let before = results.len();
+            self.read(|view| {
+                let is_late = progressed.elapsed() > patience || !view.moment.is_watched();
+                for id in std::mem::take(&mut pending) {
+                    match view.delivery(&id, item, is_late)? {
+                        Some(outcome) => results.push(JobResult { id, outcome }),
+                        None => pending.push(id),
+                    }
+                }
+                Ok(())
+            })?;
+            // A large fleet takes a while, so only a silence counts.
+            if results.len() > before {
+                progressed = Instant::now();
+            }
+        }
+        results.sort_by(|a, b| (a.outcome.effect, &a.id).cmp(&(b.outcome.effect, &b.id)));
+        Ok(results)
+    }
+}

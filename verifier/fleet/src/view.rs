@@ -1,0 +1,265 @@
+//! Questions about a fleet, all answered from one state and for one instant.
+
+use std::cell::{OnceCell, Ref, RefCell};
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use hydra_files::typed::printable;
+use hydra_files::{Region, key};
+
+use super::model::{
+    Alert, DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
+    Policy, ReleaseStatus, StagedStatus, Time, millis,
+};
+use super::rules::{self, DeviceIndex, HORIZON_MS, Transition};
+use super::store::{Mark, Surplus, Tables, key_digest};
+use super::token::{Signer, TokenRequest};
+
+/// A fleet as one transaction sees it.
+pub struct View<'a> {
+    pub(super) store: Tables<'a>,
+    pub(super) cache: &'a mut Cache,
+    /// When the transaction began.
+    pub moment: Moment,
+}
+
+/// What a connection keeps from one transaction to the next. Each part is filled when first needed.
+#[derive(Default)]
+pub struct Cache {
+    /// The connection and the revision at which the policy was read.
+    version: Option<(u64, i64)>,
+    pub policy: OnceCell<Policy>,
+    roll: RefCell<CachedDeviceIndex>,
+}
+
+#[derive(Default)]
+struct CachedDeviceIndex {
+    roll: DeviceIndex,
+    mark: Option<Mark>,
+    /// Only a command removes a device, so that is looked for only when this has changed.
+    version: Option<(u64, i64)>,
+}
+
+impl Cache {
+    /// Drops the policy, unless it was read at this revision and on this connection.
+    pub fn keep_if_at(&mut self, connection: u64, revision: i64) {
+        if self.version.replace((connection, revision)) != self.version {
+            self.policy.take();
+        }
+    }
+}
+
+/// No device has this id.
+#[derive(Debug, thiserror::Error)]
+#[error("no device has the id {0:?}; see `device list`")]
+pub struct UnknownDevice(String);
+
+/// A [`HistoryFilter`] as an operator types it.
+#[derive(Clone, Default)]
+#[expect(missing_docs, reason = "each is as in `HistoryFilter`")]
+pub struct HistoryQuery {
+    pub device: Option<String>,
+    pub group: Option<String>,
+    pub kinds: Vec<EventKind>,
+    pub since: Option<String>,
+    pub until: Option<String>,
+}
+
+impl View<'_> {
+    /// When the transaction began, by the calendar.
+    pub fn time(&self) -> Time {
+        self.moment.now.calendar
+    }
+
+    /// The releases and groups, and who may run what.
+    pub fn policy(&self) -> Result<&Policy> {
+        match self.cache.policy.get() {
+            Some(policy) => Ok(policy),
+            None => self.store.policy().map(|policy| self.cache.policy.get_or_init(|| policy)),
+        }
+    }
+
+    /// The device with this id.
+    pub fn find_device(&self, id: &str) -> Result<Option<DeviceState>> {
+        self.store.find_device(id.trim())
+    }
+
+    /// The same, or an error for whoever typed it.
+    pub fn device(&self, id: &str) -> Result<DeviceState> {
+        ensure!(!key::could_be_in(id), "that looks like a key; give the device's id");
+        Ok(self.find_device(id)?.ok_or_else(|| UnknownDevice(id.into()))?)
+    }
+
+    /// A device's verdict, and all that goes with it.
+    pub fn device_status(&self, device: DeviceState) -> Result<DeviceStatus> {
+        Ok(rules::device_status(device, self.policy()?, &self.moment))
+    }
+
+    /// The same for those that a filter admits, and a summary of the whole fleet.
+    pub fn fleet_status(&self, filter: &Filter) -> Result<FleetStatus> {
+        self.fleet_page(filter, |matching| 0..matching)
+    }
+
+    /// The same, but it lists only some of them. `part` chooses those, given how many there are.
+    pub fn fleet_page(
+        &self,
+        filter: &Filter,
+        part: impl FnOnce(usize) -> Range<usize>,
+    ) -> Result<FleetStatus> {
+        let (mut fleet, numbers) = self.survey(filter)?;
+        fleet.devices = self.device_statuses(&numbers[part(numbers.len())])?;
+        fleet.staged_rollouts = self.staged_rollouts()?;
+        fleet.alerts_waiting = self.store.count_waiting_alerts()?;
+        Ok(fleet)
+    }
+
+    /// Each group's latest staged roll-out.
+    pub fn staged_rollouts(&self) -> Result<Vec<StagedStatus>> {
+        let policy = self.policy()?;
+        Ok(self.store.rollouts()?.into_iter().map(|rollout| rollout.status(policy)).collect())
+    }
+
+    pub(super) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {
+        let (moment, now_ms) = (&self.moment, self.moment.now.steady_ms);
+        let runs = Vec::from_iter(moment.alive().filter(|w| w.is_vouching).map(|w| w.run));
+        let doubtful = self.store.doubtful_attempts(&runs, now_ms, now_ms + HORIZON_MS)?;
+        let (mut fleet, numbers) = self.roll()?.survey(self.policy()?, moment, &doubtful, filter);
+        fleet.key_storage = self.store.header.key_storage();
+        Ok((fleet, numbers))
+    }
+
+    pub(super) fn device_statuses(&self, numbers: &[i64]) -> Result<Vec<DeviceStatus>> {
+        let (policy, mut statuses) = (self.policy()?, Vec::with_capacity(numbers.len()));
+        self.store.for_devices(numbers, |devices| {
+            statuses
+                .extend(devices.into_iter().map(|d| rules::device_status(d, policy, &self.moment)));
+            Ok(())
+        })?;
+        Ok(statuses)
+    }
+
+    /// Every device. Only those that have changed since the last call are read.
+    pub(super) fn roll(&self) -> Result<Ref<'_, DeviceIndex>> {
+        let mut kept = self.cache.roll.borrow_mut();
+        if kept.mark.is_some() && kept.version != self.cache.version {
+            kept.roll.retain(&self.store.device_numbers()?);
+        }
+        self.store.for_devices(&self.store.changed_devices(kept.mark)?, |devices| {
+            devices.into_iter().for_each(|device| kept.roll.put(device));
+            Ok(())
+        })?;
+        kept.roll.tidy();
+        (kept.mark, kept.version) = (Some(self.store.mark), self.cache.version);
+        drop(kept);
+        Ok(Ref::map(self.cache.roll.borrow(), |kept| &kept.roll))
+    }
+
+    /// Every release, in the order in which they were added.
+    pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
+        let (policy, roll) = (self.policy()?, self.roll()?);
+        Ok(policy.releases.iter().map(|release| roll.release_status(release, policy)).collect())
+    }
+
+    /// The release with this name, or whose id starts so.
+    pub fn release_status(&self, typed: &str) -> Result<ReleaseStatus> {
+        let policy = self.policy()?;
+        Ok(self.roll()?.release_status(policy.release_called(typed)?, policy))
+    }
+
+    /// The regions of the release with this id, without their bytes. An unknown release has none.
+    pub fn regions(&self, release: &str) -> Result<Vec<Region>> {
+        self.store.regions(release)
+    }
+
+    /// Looks up what was typed.
+    pub fn history_filter(&self, query: &HistoryQuery) -> Result<HistoryFilter> {
+        let time =
+            |text: &Option<String>| text.as_ref().map(|t| Time::parse(t, self.time())).transpose();
+        let group = query.group.as_ref().map(|name| self.policy()?.group_called(name));
+        Ok(HistoryFilter {
+            device: query.device.as_ref().map(|id| self.device(id)).transpose()?.map(|d| d.number),
+            group: group.transpose()?.map(Into::into),
+            kinds: query.kinds.clone(),
+            since: time(&query.since)?,
+            until: time(&query.until)?,
+            ..HistoryFilter::default()
+        })
+    }
+
+    /// Events, from the newest back.
+    pub fn history(&self, filter: &HistoryFilter) -> Result<Vec<Event>> {
+        // The first release stored notes as they were typed.
+        let show = |event: Event| {
+            Ok(Event { text: printable(&self.store.hide_keys(&event.text)?), ..event })
+        };
+        self.store.events(filter)?.into_iter().map(show).collect()
+    }
+
+    /// The events and alerts that are older than `keep`.
+    pub(super) fn older_than(&self, keep: Duration) -> Surplus {
+        Surplus::Before(self.moment.watched_ms.saturating_sub(millis(keep)))
+    }
+
+    /// Names the fleet itself. All its backups have the same name.
+    pub(super) fn fleet_id(&self) -> Result<String> {
+        Ok(hex::encode(&key_digest(&self.store.signing_key()?)[..8]))
+    }
+
+    /// What signs this fleet's tokens.
+    pub fn signer(&self) -> Result<Signer> {
+        Signer::new(&self.store.signing_key()?)
+    }
+
+    /// A device's verdict as a signed token.
+    pub fn token(&self, device: DeviceState, request: &TokenRequest) -> Result<String> {
+        self.signer()?.token(&self.device_status(device)?, request, self.time())
+    }
+
+    /// Makes the changes durable. Returns whether they have added entries to the ledger.
+    pub(super) fn commit(self) -> Result<bool> {
+        let has_new_entries = self.store.has_new_entries();
+        self.store.commit().map(|()| has_new_entries)
+    }
+
+    /// Applies a rule that cannot refuse.
+    pub(super) fn update(
+        &self,
+        old: &DeviceState,
+        rule: impl FnOnce(&mut Transition, &Policy),
+    ) -> Result<Transition> {
+        self.apply(old, |transition, policy| {
+            rule(transition, policy);
+            Ok(())
+        })
+    }
+
+    /// Applies a rule to a device, and stores all that comes of it. The transaction must be able to write.
+    pub(super) fn apply(
+        &self,
+        old: &DeviceState,
+        rule: impl FnOnce(&mut Transition, &Policy) -> Result<()>,
+    ) -> Result<Transition> {
+        let mut transition = Transition::new(old.clone(), self.moment.clone());
+        rule(&mut transition, self.policy()?)?;
+        if transition.device.group != old.group {
+            self.leave_group(old, &mut transition)?;
+        }
+        self.store.update_device(old, &transition.device)?;
+        if let Some(cursor) = &transition.cursor {
+            self.store.set_cursor(old.number, cursor)?;
+        }
+        for event in &transition.events {
+            self.store.add_event(old.number, event)?;
+        }
+        transition.alerts.iter().try_for_each(|alert| self.queue(old.number, alert))?;
+        Ok(transition)
+    }
+
+    fn queue(&self, device: i64, alert: &Alert) -> Result<()> {
+        // Random, so that a restored backup never gives an old id to a new alert.
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).ok().context("the host gave no randomness for an id")?;
+        self.store.add_alert(device, &format!("evt_{}", hex::encode(random)), alert)
+    }
+}

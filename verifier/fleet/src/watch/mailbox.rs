@@ -1,0 +1,157 @@
+//! How other tasks reach a device's poller.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use hydra_files::typed::Address;
+use hydra_protocol::DeviceKey;
+
+use crate::model::{DeviceState, Observations};
+use crate::sync::lock;
+use hydra_verifier_core::Platform;
+
+/// What a poller needs of a device, as commands last left it.
+#[derive(Clone)]
+pub struct Enrolment {
+    pub number: i64,
+    pub id: String,
+    pub platform: Platform,
+    pub address: Option<Address>,
+    pub generation: u32,
+    pub key: DeviceKey,
+    pub edits: i64,
+    pub rechecks: i64,
+}
+
+impl Enrolment {
+    pub fn new(device: DeviceState, key: DeviceKey) -> Self {
+        let DeviceState { number, id, platform, address, generation, edits, rechecks, .. } = device;
+        Self { number, id, platform, address, generation, key, edits, rechecks }
+    }
+
+    /// As much of the device as an attempt begins with.
+    ///
+    /// The store may have a later generation by now, but this is the key's that will be used.
+    pub fn with(&self, evidence: Observations) -> DeviceState {
+        let new = DeviceState::new(self.id.clone(), String::new(), self.platform, self.generation);
+        DeviceState { number: self.number, rechecks: self.rechecks, observations: evidence, ..new }
+    }
+
+    /// Whether a command has changed something since `old` that calls for an attempt.
+    pub fn is_due_after(&self, old: &Self) -> bool {
+        (&old.address, old.edits, old.rechecks) != (&self.address, self.edits, self.rechecks)
+    }
+}
+
+/// Where a device answered its latest attestation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Nowhere,
+    Enrolled,
+    CheckedIn(SocketAddr),
+}
+
+/// What one poller shares with the other tasks.
+pub struct Mailbox(Mutex<Contents>);
+
+struct Contents {
+    enrolment: Arc<Enrolment>,
+    /// Where its latest check-in has led, and whether an attempt has yet to be told.
+    hint: Option<SocketAddr>,
+    is_hint_new: bool,
+    reach: Reach,
+}
+
+impl Mailbox {
+    pub fn new(enrolment: Arc<Enrolment>) -> Self {
+        Self(Mutex::new(Contents {
+            enrolment,
+            hint: None,
+            is_hint_new: false,
+            reach: Reach::Nowhere,
+        }))
+    }
+
+    pub fn enrolment(&self) -> Arc<Enrolment> {
+        lock(&self.0).enrolment.clone()
+    }
+
+    /// Returns whether that calls for an attempt.
+    pub fn set_enrolment(&self, new: Arc<Enrolment>) -> bool {
+        let enrolment = &mut lock(&self.0).enrolment;
+        let is_due = new.is_due_after(enrolment);
+        // One copy serves both the mailbox and the poller, unless it has changed.
+        if is_due || (&new.id, new.platform) != (&enrolment.id, enrolment.platform) {
+            *enrolment = new;
+        }
+        is_due
+    }
+
+    /// Whether a check-in from there could tell us anything.
+    pub fn is_news(&self, from: SocketAddr) -> bool {
+        ![Reach::Enrolled, Reach::CheckedIn(from)].contains(&lock(&self.0).reach)
+    }
+
+    pub fn set_reach(&self, reach: Reach) {
+        lock(&self.0).reach = reach;
+    }
+
+    /// The next attempt is to try this address too.
+    pub fn hint(&self, address: SocketAddr) {
+        let contents = &mut *lock(&self.0);
+        (contents.hint, contents.is_hint_new) = (Some(address), true);
+    }
+
+    pub fn take_hint(&self) -> Option<SocketAddr> {
+        let contents = &mut *lock(&self.0);
+        contents.hint.filter(|_| std::mem::take(&mut contents.is_hint_new))
+    }
+
+    pub fn latest_hint(&self) -> Option<SocketAddr> {
+        lock(&self.0).hint
+    }
+}
+
+/// The mailbox of each device that has a key, whichever watcher's it is.
+#[derive(Default)]
+pub struct Mailboxes(Mutex<Index>);
+
+#[derive(Default)]
+struct Index {
+    by_number: HashMap<i64, Arc<Mailbox>>,
+    /// In lower case.
+    by_id: HashMap<Box<str>, Arc<Mailbox>>,
+    /// The devices that have checked in since the roster last looked.
+    checked_in: BTreeSet<i64>,
+}
+
+impl Mailboxes {
+    pub fn by_id(&self, id: &str) -> Option<Arc<Mailbox>> {
+        lock(&self.0).by_id.get(&*id.to_ascii_lowercase()).cloned()
+    }
+
+    pub fn by_number(&self, number: i64) -> Option<Arc<Mailbox>> {
+        lock(&self.0).by_number.get(&number).cloned()
+    }
+
+    pub fn insert(&self, mailbox: &Arc<Mailbox>) {
+        let (Enrolment { number, id, .. }, mut index) = (&*mailbox.enrolment(), lock(&self.0));
+        index.by_number.insert(*number, mailbox.clone());
+        index.by_id.insert(id.to_ascii_lowercase().into(), mailbox.clone());
+    }
+
+    pub fn remove(&self, mailbox: &Mailbox) {
+        let (Enrolment { number, id, .. }, mut index) = (&*mailbox.enrolment(), lock(&self.0));
+        index.by_number.remove(number);
+        index.by_id.remove(&*id.to_ascii_lowercase());
+    }
+
+    pub fn note_check_in(&self, number: i64) {
+        lock(&self.0).checked_in.insert(number);
+    }
+
+    pub fn take_check_ins(&self) -> BTreeSet<i64> {
+        std::mem::take(&mut lock(&self.0).checked_in)
+    }
+}

@@ -1,0 +1,218 @@
+//! Posts to the webhook, signed as Standard Webhooks describes.
+
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::sync::watch;
+use ureq::http::{HeaderMap, StatusCode, Uri, header};
+use ureq::tls::{RootCerts, TlsConfig};
+
+use super::proxy;
+use crate::clock;
+use crate::health::Halted;
+use crate::secrets::WebhookSecret;
+use crate::sync::lock;
+
+/// The standard recommends 15 to 30 seconds.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The first wait after a receiver has said that it is overloaded, and the longest.
+const FIRST_THROTTLE: Duration = Duration::from_secs(2);
+const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
+
+/// A receiver's mistake in `Retry-After` must not silence the alerts for longer than this.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// Where alerts are posted.
+pub struct Webhook {
+    agent: ureq::Agent,
+    /// Its path may be a secret, so no message has more than its host.
+    url: Uri,
+    secret: watch::Receiver<WebhookSecret>,
+    pause: Mutex<Pause>,
+    /// If set, outages and recoveries are gathered for this long, and each kind is posted as one alert.
+    pub group_outages: Option<Duration>,
+}
+
+/// What the receiver has asked of every post, whichever alert it is for.
+#[derive(Default)]
+struct Pause {
+    until: Option<Instant>,
+    /// How often in a row the receiver has said that it is overloaded.
+    overloads: u32,
+    /// Set after 410. The pause ends when the secret is read again, which is what `HUP` does.
+    gone: Option<watch::Receiver<WebhookSecret>>,
+}
+
+/// The wait after so many failures in a row. It doubles from `first` up to `longest`, and a random
+/// part of up to a half is taken off, so that the retries of many alerts do not come together.
+pub(super) fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
+    let full = first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest);
+    full.mul_f64(1.0 - fastrand::f64() / 2.0)
+}
+
+/// `Retry-After` is a number of seconds or a date. A date is by the receiver's clock, if it gives that.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    let wait = match text(header::RETRY_AFTER)?.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => {
+            let now = date(header::DATE).unwrap_or_else(SystemTime::now);
+            date(header::RETRY_AFTER)?.duration_since(now).ok()?
+        }
+    };
+    Some(wait.min(LONGEST_RETRY_AFTER))
+}
+
+/// Whether a post to `url`, through the host `proxy` if there is one, leaves this host unencrypted.
+fn is_in_the_clear(url: &Uri, proxy: Option<&str>) -> bool {
+    let is_loopback = |host: &str| {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host.eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+    };
+    url.scheme_str() != Some("https") && !url.host().into_iter().chain(proxy).all(is_loopback)
+}
+
+impl Webhook {
+    /// One whose posts are signed with the latest `secret`, and go through any proxy that the environment names.
+    pub fn new(url: &str, secret: watch::Receiver<WebhookSecret>) -> Result<Self> {
+        let is_web =
+            |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some();
+        let url = url
+            .trim()
+            .parse()
+            .ok()
+            .filter(is_web)
+            .context("--webhook is not an http or https URL")?;
+        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .timeout_global(Some(TIMEOUT))
+            .proxy(proxy::for_url(&url, |name| std::env::var(name).ok())?)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .user_agent(concat!("hydra-verifier/", env!("CARGO_PKG_VERSION")));
+        Ok(Self {
+            agent: config.build().into(),
+            url,
+            secret,
+            pause: Mutex::default(),
+            group_outages: None,
+        })
+    }
+
+    /// Whether the network can read the alerts, and the URL's path.
+    pub fn is_in_the_clear(&self) -> bool {
+        is_in_the_clear(&self.url, self.agent.config().proxy().map(ureq::Proxy::host))
+    }
+
+    /// Whether the receiver has asked for no posts for now.
+    pub(super) fn is_paused(&self) -> bool {
+        let mut pause = lock(&self.pause);
+        pause.gone.take_if(|secret| secret.has_changed().unwrap_or(false));
+        pause.gone.is_some() || pause.until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Blocks until the receiver has answered.
+    pub(super) fn post(&self, id: &str, body: &str) -> Result<()> {
+        let timestamp = clock::now().calendar.seconds();
+        let signature = self.secret.borrow().sign(id, timestamp, body);
+        let host = self.url.host().unwrap_or_default();
+        let mut response = self
+            .agent
+            .post(&self.url)
+            .content_type("application/json")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", timestamp)
+            .header("webhook-signature", signature)
+            .send(body)
+            .map_err(|error| anyhow!("cannot post to {host}: {error}"))?;
+        self.heed(response.status(), response.headers())?;
+        // A connection can be used again only once its answer has been read.
+        let _ = response.body_mut().with_config().limit(1 << 16).read_to_vec();
+        Ok(())
+    }
+
+    /// Fails unless the answer is a success, and pauses the posts if the answer asks for that.
+    fn heed(&self, status: StatusCode, headers: &HeaderMap) -> Result<()> {
+        const OVERLOADED: [StatusCode; 3] =
+            [StatusCode::TOO_MANY_REQUESTS, StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT];
+        let host = self.url.host().unwrap_or_default();
+        let mut pause = lock(&self.pause);
+        if status.is_success() {
+            pause.overloads = 0;
+            return Ok(());
+        }
+        if status == StatusCode::GONE {
+            let mut secret = self.secret.clone();
+            secret.mark_unchanged();
+            pause.gone = Some(secret);
+            bail!(Halted(format!(
+                "{host} answered {status}, so alerts wait until the watcher is restarted or gets HUP"
+            )));
+        }
+        let throttle = OVERLOADED.contains(&status).then(|| {
+            pause.overloads += 1;
+            backoff(pause.overloads, FIRST_THROTTLE, LONGEST_THROTTLE)
+        });
+        if let Some(wait) = retry_after(headers).or(throttle) {
+            pause.until = pause.until.max(Some(Instant::now() + wait));
+        }
+        bail!("{host} answered {status}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn plain_http_is_in_the_clear_unless_it_stays_on_loopback() {
+        for (url, proxy, is_clear) in [
+            ("http://alerts.example/a", None, true),
+            ("http://192.0.2.1/a", None, true),
+            ("http://localhost.example/a", None, true),
+            ("http://alerts.example/a", Some("127.0.0.1"), true),
+            ("http://127.0.0.1/a", Some("proxy.example"), true),
+            ("http://127.0.0.1/a", Some("localhost"), false),
+            ("http://[::1]:8/a", None, false),
+            ("https://alerts.example/a", Some("proxy.example"), false),
+        ] {
+            assert_eq!(is_in_the_clear(&url.parse().unwrap(), proxy), is_clear, "{url} {proxy:?}");
+        }
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_by_the_receivers_clock() {
+        for (value, seconds) in [
+            ("120", Some(120)),
+            ("99999999999", Some(3600)),
+            ("Sun, 06 Nov 1994 08:50:07 GMT", Some(30)),
+            ("Sun, 06 Nov 1994 08:00:00 GMT", None),
+            ("soon", None),
+        ] {
+            let headers = HeaderMap::from_iter([
+                (header::DATE, "Sun, 06 Nov 1994 08:49:37 GMT".parse().unwrap()),
+                (header::RETRY_AFTER, value.parse().unwrap()),
+            ]);
+            assert_eq!(retry_after(&headers), seconds.map(Duration::from_secs), "{value}");
+        }
+    }
+
+    #[test]
+    fn waits_double_up_to_a_limit_and_have_jitter() {
+        let seconds = Duration::from_secs;
+        for (failures, full) in [(1, 2), (2, 4), (5, 32), (6, 60), (u32::MAX, 60)] {
+            let waits =
+                BTreeSet::from_iter((0..50).map(|_| backoff(failures, seconds(2), seconds(60))));
+            assert!(waits.iter().all(|wait| (seconds(full / 2)..=seconds(full)).contains(wait)));
+            assert!(waits.len() > 25, "{waits:?}");
+        }
+    }
+}

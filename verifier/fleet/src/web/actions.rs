@@ -1,0 +1,196 @@
+//! The routes with which an operator's token acknowledges, rechecks and revokes.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::errors::{failure, failure_for};
+use super::layout::Visitor;
+use super::site::Site;
+use super::turns::busy;
+use crate::action::{Action, Command, Selection};
+use crate::model::{Filter, FleetVerdict};
+
+/// Room for the ids of 100,000 devices.
+const LARGEST_BODY: usize = 4 << 20;
+
+/// A body up to this size is small. One whose size is not announced counts as large.
+const LARGEST_SMALL_BODY: u64 = 64 << 10;
+
+/// A sender that takes longer over its body loses its turn.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A search is compared with every device, so its length is bounded too.
+const LONGEST_SEARCH: usize = 1000;
+
+/// After an action, the next one waits as long as that one took, but no longer than this.
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+/// The name of the operator who is asking. Anyone else is refused before their body is read.
+struct Operator(String);
+
+/// A misspelt condition must not widen a selection, so unknown fields are refused.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ActionRequest {
+    devices: Option<Vec<String>>,
+    search: Option<String>,
+    verdict: Option<FleetVerdict>,
+    group: Option<String>,
+    target: Option<String>,
+    stragglers: bool,
+    findings: bool,
+    hardware: bool,
+    note: Option<String>,
+    skip_unfit: bool,
+    dry_run: bool,
+}
+
+/// Makes an action from any note.
+type MakeAction = fn(Option<String>) -> Action;
+
+pub(super) fn routes() -> Router<Site> {
+    let actions: [(&str, MakeAction); 3] = [
+        ("ack", |note| Action::Acknowledge(note.unwrap_or_default())),
+        ("recheck", |_| Action::Recheck),
+        ("revoke", Action::Revoke),
+    ];
+    let whoami = get(async |Operator(name): Operator| Json(json!({ "name": name })));
+    actions.into_iter().fold(Router::new().route("/operator", whoami), |routes, (name, make)| {
+        let handler = post(move |site, operator, id, headers, body| {
+            act(make, site, operator, id, headers, body)
+        });
+        routes
+            .route(&format!("/{name}"), handler.clone())
+            .route(&format!("/devices/{{id}}/{name}"), handler)
+    })
+}
+
+async fn act(
+    make: MakeAction,
+    State(site): State<Site>,
+    Operator(name): Operator,
+    id: Option<Path<String>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let is_small = body.size_hint().upper().is_some_and(|size| size <= LARGEST_SMALL_BODY);
+    let turns = if is_small { &site.small_actions } else { &site.large_actions };
+    let Some(turn) = turns.take().await else {
+        // A client that is still sending would see a broken connection, and not the refusal.
+        let _ = read(body, |_| {}).await;
+        return busy("too many actions are waiting; nothing was changed, so try again");
+    };
+    let mut bytes = Vec::new();
+    if let Err(refusal) = read(body, |chunk| bytes.extend_from_slice(chunk)).await {
+        return refusal;
+    }
+    // Another site's form cannot send this type, and its script would have to ask first.
+    let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+    if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
+        return failure(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "send JSON, with the type application/json",
+        );
+    }
+    // The turn goes with the bytes, which stay in the writer's queue even if the client leaves.
+    let (sender, done) = oneshot::channel();
+    site.writer.queue(move |fleet| {
+        if sender.is_closed() {
+            return;
+        }
+        let began = Instant::now();
+        let acted = command(make, name, id.map(|Path(id)| id), &bytes).and_then(|c| fleet.act(&c));
+        let answer = acted.map_or_else(|error| failure_for(&error), |a| Json(a).into_response());
+        let _ = sender.send((answer, turn));
+        // An action locks the database, so a queue of them must leave time to record verdicts.
+        std::thread::sleep(began.elapsed().min(LONGEST_REST));
+    });
+    match done.await {
+        Ok((answer, turn)) => turn.hold_for(answer).await,
+        Err(_) => failure(StatusCode::INTERNAL_SERVER_ERROR, "the action has panicked"),
+    }
+}
+
+/// Hands over the body as it arrives, within the limits on its size and time.
+async fn read(body: Body, mut take: impl FnMut(&[u8])) -> Result<(), Response> {
+    let reading = async {
+        let (mut chunks, mut size) = (body.into_data_stream(), 0);
+        while let Some(chunk) = chunks.next().await {
+            let chunk =
+                chunk.map_err(|_| failure(StatusCode::BAD_REQUEST, "the body was cut short"))?;
+            size += chunk.len();
+            if size > LARGEST_BODY {
+                let message = format!("a request's body has at most {} MiB", LARGEST_BODY >> 20);
+                return Err(failure(StatusCode::PAYLOAD_TOO_LARGE, &message));
+            }
+            take(&chunk);
+        }
+        Ok(())
+    };
+    timeout(BODY_TIMEOUT, reading).await.unwrap_or_else(|_| {
+        let message = format!("a request's body must arrive within {} s", BODY_TIMEOUT.as_secs());
+        Err(failure(StatusCode::REQUEST_TIMEOUT, &message))
+    })
+}
+
+/// `id` is the device that the route names, if it names one.
+fn command(
+    make: MakeAction,
+    operator: String,
+    id: Option<String>,
+    body: &[u8],
+) -> anyhow::Result<Command> {
+    let order =
+        if body.is_empty() { ActionRequest::default() } else { serde_json::from_slice(body)? };
+    let ActionRequest {
+        devices,
+        search,
+        verdict,
+        group,
+        target,
+        stragglers,
+        findings,
+        hardware,
+        ..
+    } = order;
+    ensure!(id.is_none() || devices.is_none(), "this route names its device already");
+    ensure!(devices.as_ref().is_none_or(|ids| !ids.is_empty()), "`devices` is empty");
+    ensure!(
+        [&search, &group, &target].into_iter().flatten().all(|text| text.len() <= LONGEST_SEARCH),
+        "`search`, `group` and `target` have at most {LONGEST_SEARCH} bytes"
+    );
+    let mut ids = id.map(|id| vec![id]).or(devices).unwrap_or_default();
+    // Each id costs a device's whole state, so a list that repeats one must not load it again.
+    let mut seen = HashSet::new();
+    ids.retain(|id| seen.insert(id.trim().to_ascii_lowercase()));
+    let filter = Filter { search, verdict, group, target, stragglers, findings, hardware };
+    let selection = Selection { ids, filter, skip_unfit: order.skip_unfit };
+    Ok(Command { action: make(order.note), selection, by: Some(operator), dry_run: order.dry_run })
+}
+
+impl FromRequestParts<Site> for Operator {
+    type Rejection = Response;
+
+    async fn from_request_parts(request: &mut Parts, _: &Site) -> Result<Self, Response> {
+        let message = match request.extensions.get() {
+            Some(Visitor { operator: Some(name), .. }) => return Ok(Self(name.clone())),
+            Some(Visitor { can_sign_in: true, .. }) => "that needs an operator's token",
+            _ => "this watcher is read-only; start it with --operator-token-file",
+        };
+        Err(failure(StatusCode::FORBIDDEN, message))
+    }
+}
