@@ -57,7 +57,8 @@ impl Scale {
 
     /// Bounds for these places, and how many labels fit them.
     fn span(self, places: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
-        let (low, high) = (places.clone().fold(f64::MAX, f64::min), places.fold(0.0, f64::max));
+        let low = places.clone().fold(f64::MAX, f64::min);
+        let high = places.fold(0.0, f64::max);
         match self {
             Self::Linear => (0.0..high * 1.1, 10),
             Self::Log => {

@@ -67,7 +67,8 @@ fn inner_loop(program: &Path, mark: &str) -> Result<Vec<String>> {
     let path = program.to_str().context("the path is not UTF-8")?;
     let listing = output("llvm-objdump", &["-d", "--no-show-raw-insn", "--mattr=+crypto", path])?;
     let hex = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok();
-    let (mut straight, mut loops) = (Vec::new(), Vec::new());
+    let mut straight = Vec::new();
+    let mut loops = Vec::new();
     for (address, text) in listing.lines().filter_map(|line| line.split_once(':')) {
         let (Some(address), text) = (hex(address), text.trim()) else { continue };
         // A branch ends in its target and that one's symbol.

@@ -39,14 +39,16 @@ pub fn busy_core(programs: &Path, Results { table, .. }: &mut Results) -> Result
     )?;
     let files = integrate(programs, &system, hydra_rig::identity())?;
     let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
-    let (mut per_kib, mut spent_ns) = (Vec::new(), 0);
+    let mut per_kib = Vec::new();
+    let mut spent_ns = 0;
     while spent_ns < 2_500_000_000 {
         let report = attest(&qemu.device()?, everything(&qemu)?)?;
         spent_ns += report.device_time_ns.get();
         per_kib.push(1024.0 * report.device_time_ns.get() as f64 / report.bytes.get() as f64);
     }
     per_kib.sort_by(f64::total_cmp);
-    let (median, limit) = (per_kib[per_kib.len() / 2], crate::arch::limits().busy_core);
+    let median = per_kib[per_kib.len() / 2];
+    let limit = crate::arch::limits().busy_core;
     let measure =
         "A verdict on a core that is never idle, with the default budget, instructions per KiB";
     table.add(measure, median, Unit::Count, Some(limit));
@@ -72,7 +74,8 @@ pub fn echo_server(programs: &Path, Results { table, .. }: &mut Results) -> Resu
     let files = integrate(programs, &system, identity)?;
     let echo = Echo::boot(files.path(), &setup, &system)?;
     third_party::reach_hydra(&echo.qemu)?;
-    let (device, query) = (echo.qemu.device()?, everything(&echo.qemu)?);
+    let device = echo.qemu.device()?;
+    let query = everything(&echo.qemu)?;
     attest(&device, query)?;
     let idle = echo.round_trip(None)?;
     let is_done = AtomicBool::new(false);

@@ -29,15 +29,19 @@ fn query(bytes: u64, page_size: u64, mac: Algorithm, lock: Lock) -> Query {
 
 pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
     const BYTES: u64 = 16 * MIB;
-    let (quickest, [default, small, large]) = (MACHINE.macs_by_speed[0], limits().locks);
-    let (locks, mut overheads, mut primitives) = (&Lock::ALL[1..], Vec::new(), Vec::new());
+    let quickest = MACHINE.macs_by_speed[0];
+    let [default, small, large] = limits().locks;
+    let locks = &Lock::ALL[1..];
+    let mut overheads = Vec::new();
+    let mut primitives = Vec::new();
     for (pages, size) in [("4 KiB", SMALL), ("2 MiB", LARGE)] {
         let roomy = paced(BYTES, size).replace(r#"size="0xc0_0000""#, r#"size="0x100_0000""#);
         let rig = Rig::boot(programs, roomy)?;
         let write_all = || rig.write(BYTES / size, size);
         let time = |mac, lock| rig.time(query(BYTES, size, mac, lock));
 
-        let (none, mut points) = (time(quickest, Lock::None)?, Vec::new());
+        let none = time(quickest, Lock::None)?;
+        let mut points = Vec::new();
         for (index, lock) in (0..).zip(locks) {
             write_all()?;
             let overhead = (time(quickest, *lock)? - none) / (BYTES / 1024) as f64;
@@ -61,9 +65,11 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
                 anyhow::Ok(time(Algorithm::HmacSha256, lock)?.min(least))
             })
         };
-        let (unlock, locked, clean) =
-            (write_all()?, least(Lock::All, true)?, least(Lock::All, false)?);
-        let (copied, hmac) = (least(Lock::Copy, false)?, least(Lock::None, false)?);
+        let unlock = write_all()?;
+        let locked = least(Lock::All, true)?;
+        let clean = least(Lock::All, false)?;
+        let copied = least(Lock::Copy, false)?;
+        let hmac = least(Lock::None, false)?;
         let costs = [locked - clean, unlock, copied - clean, hmac, none];
         primitives.push((format!("{pages} pages"), (0..).map(f64::from).zip(costs).collect()));
         if size == SMALL {
@@ -111,7 +117,10 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     let measure = "`--incremental`, 96 MiB with 16 pages written, share of a full pass";
     table.add(measure, share, Unit::Percent, Some(0.25));
 
-    let (mut points, mut missed, mut longest, mut saved) = (Vec::new(), 0, 0, 0);
+    let mut points = Vec::new();
+    let mut missed = 0;
+    let mut longest = 0;
+    let mut saved = 0;
     let quick = Lock::ALL.iter().map(|lock| query(BYTES, SMALL, quickest, *lock));
     let queries = quick.chain([incremental, full(Lock::CopyLazy)]);
     for (index, query) in (0..).zip(queries) {

@@ -30,7 +30,8 @@ pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
     let rig = Rig::boot(programs, Variant::small().replace("</system>", &domain))?;
     let program = Program::load(&program)?;
     let times = || rig.qemu.variable("openssl", program.symbol("openssl::TIMES")?, |t| t.to_vec());
-    let (peers, rsa_bits) = (limits().peers.len(), limits().peer_rsa_bits);
+    let peers = limits().peers.len();
+    let rsa_bits = limits().peer_rsa_bits;
     poll(|| Ok(!times()?[..peers + rsa_bits.len()].contains(&0)))?;
     for (bits, time) in rsa_bits.iter().zip(&times()?[peers..]) {
         let measure =

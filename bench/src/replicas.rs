@@ -64,8 +64,8 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
     }
 
     let gateway = build(3, DEAF)?;
-    let ((usual, longest), routes) =
-        (time(&gateway, |_| Ok(()))?, gateway.program.symbol("routes")?.start);
+    let (usual, longest) = time(&gateway, |_| Ok(()))?;
+    let routes = gateway.program.symbol("routes")?.start;
     table.add(
         "The longest packet through 3 copies, with a periodic check in it",
         longest,
@@ -86,18 +86,20 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
 
 /// The instructions of the mean call and of the longest, with `disturb` before each batch.
 fn time(gateway: &Gateway, disturb: impl Fn(&mut Held) -> Result<()>) -> Result<(f64, f64)> {
-    let (running, caller) = (gateway.boot()?, Program::load(&gateway.path("inside.elf"))?);
-    let (times, pause) = (caller.symbol("times")?.start, caller.symbol("between_batches")?.start);
-    let (mut held, mut total, mut longest) = (running.hold()?, 0, 0);
+    let running = gateway.boot()?;
+    let caller = Program::load(&gateway.path("inside.elf"))?;
+    let times = caller.symbol("times")?.start;
+    let pause = caller.symbol("between_batches")?.start;
+    let mut held = running.hold()?;
+    let mut total = 0;
+    let mut longest = 0;
     held.flip("inside", times)?;
     held.run_to("inside", pause)?;
     for _ in 0..BATCHES {
         disturb(&mut held)?;
         held.run_to("inside", pause)?;
-        (total, longest) = (
-            total + held.word("inside", times + 8)?,
-            held.word("inside", times + 16)?.max(longest),
-        );
+        total = total + held.word("inside", times + 8)?;
+        longest = held.word("inside", times + 16)?.max(longest);
     }
     Ok((
         (total * MACHINE.ns_per_count) as f64 / (BATCHES * BATCH) as f64,

@@ -45,7 +45,8 @@ pub fn paced(bytes: u64, page_size: u64) -> Variant {
 pub fn head(bytes: u64, mac: Algorithm, lock: Lock) -> Query {
     let start = 0x2000_0000;
     let mut query = Query::new(Selection::Range { region: 2, start, end: start + bytes });
-    (query.mac, query.lock) = (mac, lock);
+    query.mac = mac;
+    query.lock = lock;
     query
 }
 

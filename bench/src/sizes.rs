@@ -13,7 +13,8 @@ use crate::rig::{LARGE, MIB, Rig, head, paced};
 use crate::table::Unit;
 
 pub fn by_mac(programs: &Path, results: &mut Results) -> Result<()> {
-    let (rig, mut points) = (Rig::boot(programs, Variant::shipped())?, Vec::new());
+    let rig = Rig::boot(programs, Variant::shipped())?;
+    let mut points = Vec::new();
     for (index, &(mac, limit)) in (0..).zip(limits().macs) {
         let per_kib = rig.worst_time(head(10 * MIB, mac, Lock::None))? / 10_240.0;
         let measure = format!("`{mac}`, 10 MiB, instructions per KiB");
@@ -63,7 +64,8 @@ pub fn by_domains(programs: &Path, results: &mut Results) -> Result<()> {
     let rig = Rig::boot(programs, variant)?;
     let series = each_mac(&[2, 4, 6, 8, 10, 12, 14, 16, 18, 20], |domains, mac| {
         let mut query = Query::new(Selection::Regions((3..).take(domains as usize).collect()));
-        (query.mac, query.lock) = (mac, Lock::None);
+        query.mac = mac;
+        query.lock = Lock::None;
         rig.time(query)
     })?;
     results.charts.push(Chart {

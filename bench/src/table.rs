@@ -34,8 +34,8 @@ impl Table {
 
     pub fn csv(&self) -> String {
         let rows = self.0.iter().map(|Row { measure, value, unit, limit }| {
-            let (limit, measure) =
-                (limit.map_or(String::new(), |l| l.to_string()), measure.replace('`', ""));
+            let limit = limit.map_or(String::new(), |l| l.to_string());
+            let measure = measure.replace('`', "");
             let unit = ["count", "percent", "ratio"][*unit as usize];
             format!("\"{measure}\",{value:.4},{unit},{limit}\n")
         });

@@ -73,7 +73,8 @@ impl Checker<'_> {
     }
 
     fn oaep(&mut self, made: &[u8], given: &[u8]) -> Result<()> {
-        let (scheme, mut buffer) = (&rsa::OAEP_SHA256_MGF1SHA256, [0; 512]);
+        let scheme = &rsa::OAEP_SHA256_MGF1SHA256;
+        let mut buffer = [0; 512];
         let public = rsa::OaepPublicEncryptingKey::new(rsa::PublicEncryptingKey::from_der(made)?)?;
         let ciphertext = public.encrypt(scheme, MESSAGE, &mut buffer, Some(CONTEXT))?;
         ensure!(
@@ -94,10 +95,8 @@ impl Checker<'_> {
 
     fn ecdh(&mut self, made: &[u8]) -> Result<()> {
         let own = agreement::PrivateKey::generate(&agreement::ECDH_P256)?;
-        let (point, made) = (
-            own.compute_public_key()?,
-            agreement::UnparsedPublicKey::new(&agreement::ECDH_P256, made),
-        );
+        let point = own.compute_public_key()?;
+        let made = agreement::UnparsedPublicKey::new(&agreement::ECDH_P256, made);
         let shared =
             agreement::agree(&own, made, anyhow::anyhow!("AWS-LC refuses the key"), |bytes| {
                 Ok(bytes.to_vec())
@@ -133,8 +132,8 @@ impl Checker<'_> {
     }
 
     fn gcm(&mut self, name: &str, key: aead::UnboundKey) -> Result<()> {
-        let (key, mut sealed) =
-            (aead::LessSafeKey::new(key), self.ok(Request::encrypt(name, MESSAGE, CONTEXT))?);
+        let key = aead::LessSafeKey::new(key);
+        let mut sealed = self.ok(Request::encrypt(name, MESSAGE, CONTEXT))?;
         let (nonce, rest) = sealed.split_first_chunk_mut().context("it has no nonce")?;
         let opened = key.open_in_place(
             aead::Nonce::assume_unique_for_key(*nonce),
@@ -143,7 +142,8 @@ impl Checker<'_> {
         )?;
         ensure!(opened == MESSAGE, "it encrypts wrongly");
 
-        let (nonce, mut sealed) = ([7; 12], MESSAGE.to_vec());
+        let nonce = [7; 12];
+        let mut sealed = MESSAGE.to_vec();
         key.seal_in_place_append_tag(
             aead::Nonce::assume_unique_for_key(nonce),
             aead::Aad::from(CONTEXT),
@@ -196,8 +196,8 @@ fn foreign(kind: Kind) -> Result<Foreign> {
         of(private.as_ref(), pair.public_key(), &signature)
     };
     let lattice = |algorithm: &'static sig::PqdsaSigningAlgorithm| {
-        let (pair, mut signature) =
-            (sig::PqdsaKeyPair::generate(algorithm)?, vec![0; algorithm.signature_len()]);
+        let pair = sig::PqdsaKeyPair::generate(algorithm)?;
+        let mut signature = vec![0; algorithm.signature_len()];
         pair.sign(MESSAGE, &mut signature)?;
         of(pair.to_pkcs8v1()?.as_ref(), pair.public_key(), &signature)
     };

@@ -68,7 +68,8 @@ impl SecondVerifier {
     /// As [`Self::trusts_all`], in shuffled order. Every region must have small pages.
     pub fn trusts_shuffled(&self) -> Result<bool> {
         self.trusts(MACS[0], [1, 0], self.all(), 1, |tag| {
-            let (key, memory) = (derive(&self.key, &[b"shuffle ", tag].concat()), self.memory());
+            let key = derive(&self.key, &[b"shuffle ", tag].concat());
+            let memory = self.memory();
             let pages: Vec<_> = memory.chunks(4096).collect();
             (0..pages.len())
                 .flat_map(|index| pages[permute(&key, index, pages.len())])
@@ -123,8 +124,9 @@ impl SecondVerifier {
         ensure!(welcome.len() == 112 && welcome[8..24] == nonce);
 
         let code = MACS.iter().position(|name| *name == mac).context("unknown MAC")? as u8 + 1;
-        let (now, boot_id, selection) =
-            (&welcome[48..56], &welcome[24..48], selection.to_be_bytes());
+        let now = &welcome[48..56];
+        let boot_id = &welcome[24..48];
+        let selection = selection.to_be_bytes();
         let body = [
             &[code, 8][..],
             &scope,
@@ -185,7 +187,8 @@ fn permute(key: &[u8; 32], index: usize, count: usize) -> usize {
     cipher.set_auto_padding(false);
     let feistel = |x: &usize| {
         Some((0..8_u64).fold(*x, |x, round| {
-            let (left, right) = (x >> h, x % (1 << h));
+            let left = x >> h;
+            let right = x % (1 << h);
             let block =
                 cipher.cbc_encrypt(&[0; 16], &[round.to_be_bytes(), right.to_be_bytes()].concat());
             let f = usize::from_be_bytes(block.as_chunks().0[1]) % (1 << h);
@@ -220,7 +223,8 @@ pub fn polynomial_key(key: &[u8; 32]) -> [u8; 32] {
 
 /// The measurement of `memory` for a request.
 pub fn measure(mac: &str, key: &[u8; 32], request: &[u8], memory: &[u8]) -> Result<[u8; 32]> {
-    let (message, inner) = (&[request, memory].concat(), polynomial_key(key));
+    let message = &[request, memory].concat();
+    let inner = polynomial_key(key);
     let hidden = |value: &[u8]| {
         HMAC::mac([&[2], request, &(memory.len() as u64).to_be_bytes(), value].concat(), key)
             .to_vec()

@@ -61,10 +61,8 @@ impl Secrets {
         self.add(name.trim(), key);
         // A polynomial's key: as it is derived, as Poly1305 clamps it, and as GHASH's vectors hold it.
         let inner = polynomial_key(&key);
-        let (r, h) = (
-            u128::from_le_bytes(inner.as_chunks().0[0]),
-            u128::from_be_bytes(inner.as_chunks().0[0]),
-        );
+        let r = u128::from_le_bytes(inner.as_chunks().0[0]);
+        let h = u128::from_be_bytes(inner.as_chunks().0[0]);
         let twisted = (h << 1) ^ ((h >> 127) * (0xc2 << 120 | 1));
         let held = [r & 0x0fff_fffc_0fff_fffc_0fff_fffc_0fff_ffff, twisted].map(u128::to_le_bytes);
         for form in [inner, held.concat().try_into().expect("two halves")] {
@@ -77,7 +75,8 @@ impl Secrets {
     fn add(&mut self, name: &str, key: [u8; 32]) {
         let mut forms = vec![key.to_vec()];
         for pad in [0x36, 0x5c] {
-            let (mut block, mut state) = ([pad; 64], FIRST_STATE);
+            let mut block = [pad; 64];
+            let mut state = FIRST_STATE;
             block.iter_mut().zip(key).for_each(|(byte, key)| *byte ^= key);
             sha2::block_api::compress256(&mut state, &[block]);
             forms.extend([block[..32].to_vec(), state.map(u32::to_be_bytes).concat()]);
@@ -112,8 +111,10 @@ impl Secrets {
     /// Every copy that a domain other than attest can read: plain, or in a deflate stream that
     /// starts at any byte.
     pub fn leaks(&self, dump: &Dump) -> Copies {
-        let (mut copies, mut searched) = (Copies::new(), BTreeSet::new());
-        let (mut inflater, mut inflated) = (Box::<DecompressorOxide>::default(), vec![0; 4 * PAGE]);
+        let mut copies = Copies::new();
+        let mut searched = BTreeSet::new();
+        let mut inflater = Box::<DecompressorOxide>::default();
+        let mut inflated = vec![0; 4 * PAGE];
         for (_, space) in dump.spaces.iter().filter(|(name, _)| *name != "attest") {
             for (address, page) in space.iter().filter(|(_, page)| dump.pages.contains_key(page)) {
                 let next = space.get(&(address + PAGE as u64)).copied().unwrap_or(0);

@@ -31,7 +31,8 @@ fn annotate(document: &str, name: &str, message: &[u8]) -> String {
             cells[3].to_owned(),
         ))
     });
-    let (mut text, mut end) = (format!("\n{name}\n"), 0);
+    let mut text = format!("\n{name}\n");
+    let mut end = 0;
     for (offset, size, field) in rows {
         assert_eq!(offset, end, "{name}: {field}");
         end += size;
@@ -70,7 +71,8 @@ fn regions() -> Vec<Region> {
 /// from the second verifier, and must agree with them.
 fn worked_exchange(document: &str) -> String {
     let key = DeviceKey::new(std::array::from_fn(|index| index as u8));
-    let (keys, regions) = (Keys::new(&key), regions());
+    let keys = Keys::new(&key);
+    let regions = regions();
     let derive = |info: &[&[u8]]| derive(key.expose(), &info.concat());
     let reference = Arc::new(Reference::new([].into(), regions.clone()));
     let mut device = hydra_sim::Device::new(key.clone(), reference, Profile::RESEARCH, [0xee; 16]);
@@ -97,7 +99,8 @@ fn worked_exchange(document: &str) -> String {
     for (name, message) in ["Hello", "Welcome", "Request", "Report"].iter().zip(&messages) {
         text += &annotate(document, name, message);
     }
-    let (request, memory) = (&messages[2], &regions[0].bytes[0x10..0x25]);
+    let request = &messages[2];
+    let memory = &regions[0].bytes[0x10..0x25];
     text +=
         "\nEach algorithm's key for this request, and below it its measurement of the same bytes\n";
     for (name, algorithm) in MACS.into_iter().zip(Algorithm::ALL) {

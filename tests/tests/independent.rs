@@ -9,7 +9,8 @@ fn both_agree_at_every_length() {
     for length in (0..300)
         .chain([512, 1024, 4096, 8192, 16_384].into_iter().flat_map(|edge| edge - 33..edge + 34))
     {
-        let (mut key, mut message) = ([0; 32], vec![0; length]);
+        let mut key = [0; 32];
+        let mut message = vec![0; length];
         rng.fill(&mut key);
         rng.fill(&mut message);
         for algorithm in Algorithm::ALL {

@@ -62,7 +62,8 @@ impl Crate {
             _ => None,
         });
         let children: Vec<_> = children.filter(|name| name != "tests").collect();
-        let (mut paths, mut absolute) = (Paths::default(), Vec::new());
+        let mut paths = Paths::default();
+        let mut absolute = Vec::new();
         paths.visit_file(&source);
         for path in paths.0.into_iter().filter(|path| path.len() > 1) {
             let up = path.iter().take_while(|step| *step == "super").count();
@@ -121,7 +122,20 @@ fn cycles(root: &Path) -> BTreeSet<(String, String)> {
 
 #[test]
 fn no_crate_has_a_cycle() {
-    let folders = ["crates", "crates/attest", "crates/client", "crates/host", "crates/net", "crates/platform", "crates/recovery", "crates/replicas", "crates/vault", "pds", "verifier"].map(in_checkout);
+    let folders = [
+        "crates",
+        "crates/attest",
+        "crates/client",
+        "crates/host",
+        "crates/net",
+        "crates/platform",
+        "crates/recovery",
+        "crates/replicas",
+        "crates/vault",
+        "pds",
+        "verifier",
+    ]
+    .map(in_checkout);
     let crates = folders.iter().flat_map(|folder| folder.read_dir().unwrap());
     let crates = crates.map(|entry| entry.unwrap().path()).chain([in_checkout("verifier")]);
     let roots = ["lib.rs", "main.rs", "bin/hydra-image/main.rs", "bin/hydra-verifier/main.rs"];

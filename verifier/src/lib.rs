@@ -21,6 +21,8 @@
 //!
 //! With the feature `fleet`, the module of that name watches many devices and keeps their history.
 
+#![warn(missing_docs)]
+
 #[cfg(feature = "fleet")]
 #[doc(inline)]
 pub use hydra_fleet as fleet;

@@ -25,7 +25,8 @@ impl Bench {
     }
 
     fn with(profile: Profile, faults: Faults) -> Self {
-        let (folder, reference) = (tempfile::tempdir().unwrap(), hydra_sim::example_reference(4));
+        let folder = tempfile::tempdir().unwrap();
+        let reference = hydra_sim::example_reference(4);
         let server =
             Server::start(folder.path(), 0, reference, profile, Link::new(faults, 0)).unwrap();
         Self { server, folder }
@@ -142,7 +143,8 @@ fn the_pages_that_differ_are_named_through_a_bad_network() {
 
 #[test]
 fn pages_that_are_written_ahead_of_the_measurement_are_read_as_they_were() {
-    let (folder, link) = (tempfile::tempdir().unwrap(), Link::new(Faults::default(), 0));
+    let folder = tempfile::tempdir().unwrap();
+    let link = Link::new(Faults::default(), 0);
     let reference = hydra_sim::example_reference(200);
     let server = Server::start(folder.path(), 0, reference, Profile::RESEARCH, link).unwrap();
     let bench = Bench { server, folder };

@@ -45,7 +45,8 @@ fn operations(pair: &mut Pair) -> Result<()> {
 
 /// Each busy round is compared with the idle ones on either side, since the host's speed drifts.
 fn throughput(pair: &mut Pair) -> Result<()> {
-    let (mut idle, mut losses) = (figures(pair, "loads")?, BTreeMap::<String, Vec<f64>>::new());
+    let mut idle = figures(pair, "loads")?;
+    let mut losses = BTreeMap::<String, Vec<f64>>::new();
     for _ in 0..ROUNDS {
         pair.type_line(&format!("hydra-guest busy {MODULE} {PIN} &"))?;
         pair.read_until(|line| line.trim() == "busy")?;
@@ -64,7 +65,8 @@ fn throughput(pair: &mut Pair) -> Result<()> {
         let lost = losses.get_mut(&name).context("a load was not measured")?;
         lost.sort_by(f64::total_cmp);
         // The true median lies within the square root of the count, in ranks, 95 times in 100.
-        let (middle, spread) = (ROUNDS / 2, ROUNDS.isqrt());
+        let middle = ROUNDS / 2;
+        let spread = ROUNDS.isqrt();
         let [low, median, high] = [middle - spread, middle, middle + spread].map(|rank| lost[rank]);
         println!("| {name} | {rate:.0} | {median:.1}% | {low:.1} to {high:.1}% |");
     }

@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut entries = Vec::new();
     for folder in Path::new("../../../pds").canonicalize()?.read_dir()? {
         let folder = folder?;
-        let (name, path) = (folder.file_name(), folder.path().join("domain.toml"));
+        let name = folder.file_name();
+        let path = folder.path().join("domain.toml");
         if path.exists() {
             entries.push(format!("({name:?}, include_str!({path:?}))"));
         }

@@ -72,13 +72,16 @@ pub fn audit(release: &Path) -> Result<ExitCode> {
 }
 
 fn describe(release: &Release, out: &Path) {
-    let (image, reference) = (out.join("loader.img"), release.reference());
+    let image = out.join("loader.img");
+    let reference = release.reference();
     terminal::out(format_args!(
         "{}: release {}",
         image.display(),
         hex::encode(reference.release())
     ));
-    let (mut lines, coverage, audit) = (Vec::new(), reference.coverage(), release.audit());
+    let mut lines = Vec::new();
+    let coverage = reference.coverage();
+    let audit = release.audit();
     let names: Vec<_> = reference.regions().iter().map(ToString::to_string).collect();
     let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
     for (number, (region, name)) in reference.regions().iter().zip(names).enumerate() {

@@ -178,7 +178,8 @@ fn the_vaults_seed_is_new_with_each_key_and_in_no_file_of_the_verifier() {
 
 #[test]
 fn a_fleet_secret_gives_the_documented_keys_and_stays_behind() {
-    let (office, secret) = (Office::new(), [0x5a; 32]);
+    let office = Office::new();
+    let secret = [0x5a; 32];
     office.write("fleet.key", &hex::encode(secret));
     for (arguments, info) in [("", "device p 1"), (" --rotate", "device p 2")] {
         office.provision(&format!("--id p --fleet-secret fleet.key{arguments}")).unwrap();

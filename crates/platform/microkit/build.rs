@@ -13,7 +13,8 @@ use serde_json::Value;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=MICROKIT_BOARD_DIR");
     println!("cargo::rustc-link-lib=static:-bundle=microkit");
-    let (mut numbers, mut config) = (BTreeMap::<String, u64>::new(), Value::Null);
+    let mut numbers = BTreeMap::<String, u64>::new();
+    let mut config = Value::Null;
     if let Some(folder) = env::var_os("MICROKIT_BOARD_DIR").map(PathBuf::from) {
         println!("cargo::rustc-link-search={}", folder.join("lib").display());
         numbers = serde_json::from_slice(&read(&folder.join("invocations_all.json"))?)?;

@@ -18,7 +18,8 @@ pub fn run(programs: &Path) -> Result<()> {
             .build()?,
     );
     let qemu = Qemu::boot(folder.path(), &Setup::default())?;
-    let (alice, sign) = (ScriptedClient(&qemu, 0), Request::sign("identity", READING));
+    let alice = ScriptedClient(&qemu, 0);
+    let sign = Request::sign("identity", READING);
     let expect = |mut command: Command, shown: &str, line: &str, code: i32| {
         println!("$ {shown} {line}");
         let status = command

@@ -113,9 +113,10 @@ fn main() -> Result<()> {
 
 fn add_real_device(fleet: &Fleet, image: &Path) -> Result<Qemu> {
     println!("\n== Booting one real device: seL4, in QEMU");
-    let (qemu, image) = (Qemu::boot(image, &Setup::default())?, image.canonicalize()?);
-    let (image, address) =
-        (image.to_str().context("the path is not UTF-8")?, qemu.address().to_string());
+    let qemu = Qemu::boot(image, &Setup::default())?;
+    let image = image.canonicalize()?;
+    let image = image.to_str().context("the path is not UTF-8")?;
+    let address = qemu.address().to_string();
     fleet.run(&["reference", "add", image, "--name", "motor-1.0"])?;
     print!(
         "{}",

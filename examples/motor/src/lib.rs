@@ -87,7 +87,8 @@ mod tests {
     use super::*;
 
     fn speed_after_five_seconds(config: Config, entry: impl Fn(usize) -> u32) -> u16 {
-        let (mut controller, mut motor) = (Controller::default(), Motor::default());
+        let mut controller = Controller::default();
+        let mut motor = Motor::default();
         for _ in 0..5000 {
             motor.step(controller.step(config, motor.sensors(), &entry));
         }

@@ -20,7 +20,8 @@ impl Motor {
 
     /// Drives it for one period.
     pub fn step(&mut self, currents: Currents) {
-        let (direct, quadrature) = (i64::from(currents.direct), i64::from(currents.quadrature));
+        let direct = i64::from(currents.direct);
+        let quadrature = i64::from(currents.quadrature);
         let drag = (self.rpm >> 16).pow(2) / 32;
         self.rpm = (self.rpm + quadrature * 40 - drag).max(0);
         let heat = (direct * direct + quadrature * quadrature) >> 20;

@@ -70,7 +70,8 @@ impl Attributes {
     pub(crate) fn decode(mut bytes: &[u8]) -> Self {
         let one = || {
             let mut number = || Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?));
-            let (which, length) = (number()?, number()?);
+            let which = number()?;
+            let length = number()?;
             Some((which.into(), bytes.split_off(..length as usize)?.into()))
         };
         Self(std::iter::from_fn(one).collect())

@@ -105,13 +105,13 @@ pub fn public_key_info(template: &Attributes) -> Result<Vec<u8>> {
         ),
         Kind::Ed25519 => (ED25519, None, point(part(template, CKA_EC_POINT)?, &[32])?.into()),
         _ => {
-            let (modulus, public_exponent) =
-                (integer(template, CKA_MODULUS)?, integer(template, CKA_PUBLIC_EXPONENT)?);
+            let modulus = integer(template, CKA_MODULUS)?;
+            let public_exponent = integer(template, CKA_PUBLIC_EXPONENT)?;
             (RSA, Some(AnyRef::NULL), RsaPublicKeyRef { modulus, public_exponent }.to_der()?)
         }
     };
-    let (algorithm, subject_public_key) =
-        (AlgorithmIdentifierRef { oid, parameters }, BitStringRef::from_bytes(&key)?);
+    let algorithm = AlgorithmIdentifierRef { oid, parameters };
+    let subject_public_key = BitStringRef::from_bytes(&key)?;
     Ok(SubjectPublicKeyInfoRef { algorithm, subject_public_key }.to_der()?)
 }
 

@@ -73,7 +73,8 @@ impl Operation {
 
     /// Its result, if `last` ends the input. It can be asked again, for a caller whose buffer was too small.
     pub fn result(&self, last: &[u8], token: &mut Token) -> Result<Vec<u8>> {
-        let (input, label) = (self.input_with(last)?, &self.mechanism.parameter[..]);
+        let input = self.input_with(last)?;
+        let label = &self.mechanism.parameter[..];
         let Some(key) = &self.key else { return Ok(input) };
         match self.function {
             Function::Encrypt => {
@@ -91,8 +92,8 @@ impl Operation {
     }
 
     pub fn verify(&self, last: &[u8], signature: &[u8], token: &mut Token) -> Result<()> {
-        let (key, (signed, flags)) =
-            (self.key.as_ref().ok_or(CKR_GENERAL_ERROR)?, self.signed(self.input_with(last)?)?);
+        let key = self.key.as_ref().ok_or(CKR_GENERAL_ERROR)?;
+        let (signed, flags) = self.signed(self.input_with(last)?)?;
         require(signature.len() == self.most_bytes(), CKR_SIGNATURE_LEN_RANGE)?;
         token.use_public(key, VaultOperation::Verify, flags, [&signed, signature]).map(drop)
     }

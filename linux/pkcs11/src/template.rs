@@ -112,7 +112,8 @@ pub fn complete(
     kind: Option<Kind>,
     template: &Attributes,
 ) -> Result<Attributes> {
-    let (rules, mut given) = (rules(class)?, template.clone());
+    let rules = rules(class)?;
+    let mut given = template.clone();
     require(
         given.take(CKA_CLASS).is_none_or(|own| own == class.to_ne_bytes()),
         CKR_TEMPLATE_INCONSISTENT,

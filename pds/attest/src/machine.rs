@@ -37,7 +37,8 @@ impl Sel4 {
     ) -> Self {
         // SAFETY: `hydra-image` reads the address from the thread that it builds.
         let stack = unsafe { Stack::new(targets.stack_bottom.get()) };
-        let (clock, regions) = (Clock::default(), targets.regions.items());
+        let clock = Clock::default();
+        let regions = targets.regions.items();
         let faults = mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default();
         Self { clock, regions, snapshot, orders, vault: VaultLink::take(), faults, peer: 0, stack }
     }

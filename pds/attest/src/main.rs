@@ -97,7 +97,8 @@ impl Domain for Attest {
 
 impl Attest {
     fn serve_vault(&mut self, message: Message) -> Option<Message> {
-        let (attester, own) = (self.attester.as_mut()?, self.machine.vault?.own_bytes);
+        let attester = self.attester.as_mut()?;
+        let own = self.machine.vault?.own_bytes;
         Some(match VaultCall::from_label(message.label)? {
             VaultCall::Root => {
                 let root = Message::with_value(&attester.vault_root(&self.secret?.vault_root));

@@ -52,7 +52,8 @@ impl Kernel {
                 executable: writer.executable != 0,
             };
             for frame in frames.start as u64..frames.end as u64 {
-                let (index, address) = (first.index + frame, first.address + frame * size);
+                let index = first.index + frame;
+                let address = first.address + frame * size;
                 visit(MappedFrame { index, address, ..first });
             }
         }
@@ -155,7 +156,8 @@ pub fn reset(Step { child, pages, start, was_halted }: &Step, kept: &[Span]) {
         let id = child.id.get() as usize;
         let mut kept = Span::within(kept, id, page * PAGE..(page + 1) * PAGE).peekable();
         if kept.peek().is_some() {
-            let (mut old, mut new) = ([[0; PAGE]], [[0; PAGE]]);
+            let mut old = [[0; PAGE]];
+            let mut new = [[0; PAGE]];
             state.read(page, &mut old);
             initial.read(page, &mut new);
             kept.for_each(|bytes| new[0][bytes.clone()].copy_from_slice(&old[0][bytes]));

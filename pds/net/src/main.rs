@@ -33,8 +33,8 @@ impl Domain for Net {
             mapping!("requests").into_shared(),
             mapping!("replies").into_shared(),
         );
-        let (settings, clock) =
-            (mapping!("network").into_constant::<Record>().open(), Clock::default());
+        let settings = mapping!("network").into_constant::<Record>().open();
+        let clock = Clock::default();
         let stack = settings.map(|settings| {
             Stack::new(settings, STORAGE.init(Storage::EMPTY), link, attest, clock.now_ns())
         });

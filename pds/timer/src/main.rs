@@ -26,7 +26,8 @@ struct Timer {
 
 impl Domain for Timer {
     fn init() -> Self {
-        let (clock, watchdog) = (Clock::default(), Watchdog::take());
+        let clock = Clock::default();
+        let watchdog = Watchdog::take();
         let ticker = Ticker::start(board::alarm(), PERIOD_NS, clock.now_ns());
         Self { ticker, watchdog, clock, ticks: 0, wake_fault_handler: false }
     }

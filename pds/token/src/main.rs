@@ -13,7 +13,8 @@ struct TokenDomain;
 impl Domain for TokenDomain {
     fn init() -> Self {
         let vault = hydra_vault_client::attach!(|id| Channel::new(id).notify());
-        let (mut vault, mut token) = (Vault(vault.expect("it is a client")), Token::default());
+        let mut vault = Vault(vault.expect("it is a client"));
+        let mut token = Token::default();
         let link = Mailbox::in_words(mapping!("link").into_shared()).expect("the link has room");
         loop {
             token.serve(link, &mut vault);

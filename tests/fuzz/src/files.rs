@@ -57,7 +57,8 @@ pub fn reference(index: &[u8]) -> bool {
     let _ = (reference.holes(), reference.placed_file());
     let own: OwnBytes =
         reference.parts().map(|part| (part.name.clone(), vec![9; part.size()])).collect();
-    let (digests, whole) = (reference.own_digests(&own), reference.personalised(&own));
+    let digests = reference.own_digests(&own);
+    let whole = reference.personalised(&own);
     assert_eq!(digests.is_some(), whole.is_some());
     for (digests, whole) in digests.zip(whole).iter() {
         for (number, tree) in whole.trees().iter().enumerate() {

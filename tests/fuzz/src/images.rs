@@ -47,7 +47,8 @@ fn patched(name: &str, places: &[usize], input: &[u8], read: impl FnOnce(&Path) 
         let flip = || -> std::io::Result<()> {
             let file = File::options().read(true).write(true).open(folder.path().join(name))?;
             for (index, bits) in patches(input, places.len()) {
-                let (mut byte, offset) = ([0], places[index] as u64);
+                let mut byte = [0];
+                let offset = places[index] as u64;
                 file.read_exact_at(&mut byte, offset)?;
                 file.write_all_at(&[byte[0] ^ bits], offset)?;
             }

@@ -43,8 +43,12 @@ fn seal(message: impl Message) -> Datagram {
 
 /// A stranger gets no answer. A key holder always gets one, and a healthy device is never condemned.
 pub fn requests(mut input: &[u8]) -> bool {
-    let (keys, mut device, mut now_ns) = (&ENROLLED.keys, boot(), 0);
-    let (mut was_written, mut measured, mut last) = (false, false, [0; 32]);
+    let keys = &ENROLLED.keys;
+    let mut device = boot();
+    let mut now_ns = 0;
+    let mut was_written = false;
+    let mut measured = false;
+    let mut last = [0; 32];
     for nonce in 0..8 {
         let Some(operation) = input.split_off_first() else { break };
         match operation % 6 {
@@ -53,7 +57,8 @@ pub fn requests(mut input: &[u8]) -> bool {
                 let welcome = keys
                     .open::<Welcome>(&welcome.expect("a hello is answered"))
                     .expect("with a welcome");
-                let (boot_id, timestamp_ns) = (welcome.boot_id, welcome.now_ns);
+                let boot_id = welcome.boot_id;
+                let timestamp_ns = welcome.now_ns;
                 let request = keys.seal(Request {
                     boot_id,
                     timestamp_ns,
@@ -79,8 +84,9 @@ pub fn requests(mut input: &[u8]) -> bool {
                 measured = true;
             }
             1 => {
-                let (region, level, parent) =
-                    (take(&mut input), take(&mut input), take(&mut input));
+                let region = take(&mut input);
+                let level = take(&mut input);
+                let parent = take(&mut input);
                 let inspect = Inspect { region, level, parent, ..take(&mut &[][..]) };
                 assert!(
                     device
@@ -125,10 +131,12 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
     for (number, lock) in Lock::ALL.iter().enumerate() {
         for selection in selections {
             let mut query = Query::new(selection);
-            (query.lock, query.mac, query.incremental) =
-                (*lock, Algorithm::ALL[number % Algorithm::ALL.len()], Some(9));
+            query.lock = *lock;
+            query.mac = Algorithm::ALL[number % Algorithm::ALL.len()];
+            query.incremental = Some(9);
             if query.check().is_err() {
-                (query.incremental, query.shuffle) = (None, number % 2 == 0);
+                query.incremental = None;
+                query.shuffle = number % 2 == 0;
             }
             query.hold_ms = if *lock == Lock::CopyWriteback { 5 } else { 0 };
             let request = Request::new(query, BootId::default(), 0, [0; _]);

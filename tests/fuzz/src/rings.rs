@@ -18,9 +18,11 @@ const SLOTS: usize = 3;
 /// Left alone it is a queue. After any junk it is one again, once the reader has emptied it.
 pub fn check(mut input: &[u8]) -> bool {
     let memory: [AtomicU64; 2 + SLOTS * (2 + BYTES / 8)] = Default::default();
-    let (ring, labels, mut buffer) =
-        (Ring::<BYTES>::new(&memory), Labels::new_zeroed(), [0; BYTES]);
-    let (mut expected, mut delivered) = (Some(VecDeque::new()), false);
+    let ring = Ring::<BYTES>::new(&memory);
+    let labels = Labels::new_zeroed();
+    let mut buffer = [0; BYTES];
+    let mut expected = Some(VecDeque::new());
+    let mut delivered = false;
     while let Some(operation) = input.split_off_first() {
         match operation % 5 {
             0 => {

@@ -48,8 +48,8 @@ fn ask(device: &mut Device, message: &[u8]) -> Result<Vec<u8>, Refusal> {
 /// An input is a message, about the key unless it names another object. It gets neither the secret
 /// nor a signature, and the key stays as it was.
 pub fn check(input: &[u8]) -> bool {
-    let ((mut device, pass, key), mut input) =
-        (DEVICE.clone(), input[..input.len().min(MESSAGE_BYTES)].to_vec());
+    let (mut device, pass, key) = DEVICE.clone();
+    let mut input = input[..input.len().min(MESSAGE_BYTES)].to_vec();
     let mut is_using = false;
     if let Ok((header, _)) = Header::mut_from_prefix(&mut input) {
         header.object ^= key;

@@ -34,7 +34,8 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| {
 /// An input is an operation, a number, flags and four lengths, and then the data. Every request is
 /// answered, no answer has the secret, and the victim is none the worse.
 pub fn check(mut input: &[u8]) -> bool {
-    let (mut device, mut answer) = (DEVICE.clone(), vec![0; DATA_BYTES]);
+    let mut device = DEVICE.clone();
+    let mut answer = vec![0; DATA_BYTES];
     device.reboot();
     let [operation, number, flags, lengths @ ..] = take::<[u16; 7]>(&mut input);
     // Mutations seldom give a huge length.
@@ -70,9 +71,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
     device.reboot();
     let mut ok =
         |request: Request| device.ask_vault(HOSTILE, &request).expect("it is a good request");
-    let (curve, edwards, signature) =
-        (ok(Request::public_key("p")), ok(Request::public_key("e")), ok(Request::sign("p", b"x")));
-    let (sealed, encrypted) = (ok(Request::seal(b"x", b"")), ok(Request::encrypt("a", b"x", b"")));
+    let curve = ok(Request::public_key("p"));
+    let edwards = ok(Request::public_key("e"));
+    let signature = ok(Request::sign("p", b"x"));
+    let sealed = ok(Request::seal(b"x", b""));
+    let encrypted = ok(Request::encrypt("a", b"x", b""));
     let lattice = ok(Request::generate("m", Kind::MlDsa44).with(Flags::VOLATILE));
     let rsa = ok(Request::generate("r", Kind::Rsa2048).with(Flags::VOLATILE));
     let requests = [

@@ -21,7 +21,8 @@ fn mutate(input: &mut Vec<u8>, other: &[u8], rng: &mut Rng) {
 /// Some mutations must be accepted and some refused, or they would be testing little.
 fn survives(name: &str, runs: u64) {
     let target = hydra_fuzz::target(name);
-    let (seeds, mut accepted) = ((target.seeds)(), 0);
+    let seeds = (target.seeds)();
+    let mut accepted = 0;
     assert!(seeds.iter().all(|seed| (target.check)(seed)), "a seed is refused");
     for run in 0..runs {
         let mut rng = Rng::with_seed(run);
@@ -65,7 +66,8 @@ targets! {
 fn each_number_in_a_description_at_each_extreme() {
     let target = hydra_fuzz::target("description");
     let seed = String::from_utf8((target.seeds)().remove(0)).unwrap();
-    let (pieces, mut refused) = (seed.split('"').collect::<Vec<_>>(), 0);
+    let pieces = seed.split('"').collect::<Vec<_>>();
+    let mut refused = 0;
     for index in
         (1..pieces.len()).filter(|index| pieces[*index].starts_with(|c: char| c.is_ascii_digit()))
     {

@@ -12,18 +12,17 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 /// Sends messages that are nearly right, and changes words of the link while the token reads them.
 pub fn flood(address: u64, seconds: u64) -> Result<()> {
-    let (memory, rights) = (
-        File::options().read(true).write(true).open("/dev/mem")?,
-        ProtFlags::READ | ProtFlags::WRITE,
-    );
+    let memory = File::options().read(true).write(true).open("/dev/mem")?;
+    let rights = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: The mapping is new and is never undone, and it is reached only as atomics.
     let words: &[AtomicU64] = unsafe {
         let start =
             mmap(ptr::null_mut(), MAILBOX_BYTES, rights, MapFlags::SHARED, &memory, address)?;
         slice::from_raw_parts(start.cast(), MAILBOX_BYTES / 8)
     };
-    let (link, start, mut sent) =
-        (Mailbox::in_words(words).expect("it is large enough"), Instant::now(), 0_u64);
+    let link = Mailbox::in_words(words).expect("it is large enough");
+    let start = Instant::now();
+    let mut sent = 0_u64;
     let mut random = fastrand::Rng::with_seed(1);
     while start.elapsed() < Duration::from_secs(seconds) {
         let mut message = Vec::from_iter(

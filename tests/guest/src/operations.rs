@@ -18,9 +18,11 @@ const MESSAGE: &[u8] = &[7; 32];
 
 /// Prints a name, and the median of as many runs as fit in a second, but of five at least, in microseconds.
 fn report<T, E>(name: &str, mut run: impl FnMut() -> Result<T, E>) -> Result<T, E> {
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     loop {
-        let (begun, result) = (Instant::now(), run()?);
+        let begun = Instant::now();
+        let result = run()?;
         times.push(begun.elapsed());
         if times.len() >= 5 && (start.elapsed() > Duration::from_secs(1) || times.len() == 25) {
             times.sort();
@@ -58,7 +60,8 @@ fn generate(
 
 /// Has RSA keys made for a quarter of an hour.
 pub fn keep_busy(module: &str, pin: &str) -> Result<()> {
-    let (session, start) = (login(module, pin)?, Instant::now());
+    let session = login(module, pin)?;
+    let start = Instant::now();
     println!("busy");
     while start.elapsed() < Duration::from_secs(900) {
         let (public, private) =

@@ -12,7 +12,8 @@ use crate::*;
 
 #[test]
 fn the_reference_keeps_its_release_id_and_saves_to_the_same_bytes() {
-    let (reference, folder) = (reference(), tempfile::tempdir().unwrap());
+    let reference = reference();
+    let folder = tempfile::tempdir().unwrap();
     assert_eq!(hex::encode(reference.release()), "fcf06fb25b735fc1f7570a5d9d60a9d9");
     let regions: Vec<_> = reference.regions().iter().map(|r| (r.to_string(), r.end)).collect();
     let expected = [("code", 0x20_2000), ("config", 0x1000_1000), ("tables", 0x2000_2000)];
@@ -66,7 +67,8 @@ fn provisioning_the_device_again_changes_nothing() {
 #[test]
 fn the_last_look_is_remembered() {
     let path = stored("devices/pump-1/device.toml.looks");
-    let (looks, text) = (WriteCursor::load(&path).unwrap(), fs::read_to_string(&path).unwrap());
+    let looks = WriteCursor::load(&path).unwrap();
+    let text = fs::read_to_string(&path).unwrap();
     let boot_id = text.split('"').nth(1).unwrap();
     assert_eq!(looks.last(boot_id, &reference().regions()[2]), 1);
     assert!(!looks.predate(boot_id) && looks.predate("another boot"));

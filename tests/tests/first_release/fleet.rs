@@ -63,13 +63,15 @@ fn prints_all_that_it_printed(fleet: &Fleet) {
 
 fn is_watched(fleet: &Fleet) {
     let elsewhere = tempfile::tempdir().unwrap();
-    let (releases, link) = ([Release::shared(reference())], Link::new(Faults::default(), 1));
+    let releases = [Release::shared(reference())];
+    let link = Link::new(Faults::default(), 1);
     let sim = Server::fleet(elsewhere.path(), 4, &releases, Profile::RESEARCH, link).unwrap();
     let sheet = fs::read_to_string(fleet.path("devices.csv")).unwrap();
     for (number, row) in sheet.lines().skip(1).enumerate() {
         let key = hex::decode(row.rsplit(',').next().unwrap()).unwrap();
         sim.device(number).rekey(DeviceKey::new(key.try_into().unwrap()));
-        let (id, address) = (hydra_sim::id(number), sim.address(number).to_string());
+        let id = hydra_sim::id(number);
+        let address = sim.address(number).to_string();
         fleet.run(&["device", "set", &id, "--address", &address]).unwrap();
     }
 

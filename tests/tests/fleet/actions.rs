@@ -21,7 +21,8 @@ pub fn post(watcher: &Watcher, path: &str, body: Value, headers: &[(&str, &str)]
 #[test]
 fn only_an_operators_token_acts_and_never_for_another_site() {
     let rig = Rig::new(1);
-    let (route, reader) = (format!("devices/{A}/revoke"), format!("Bearer {READER}"));
+    let route = format!("devices/{A}/revoke");
+    let reader = format!("Bearer {READER}");
     let (status, answer) = post(&rig.watch(&[]), &route, json!({}), &[]);
     assert!(status == 403 && answer["error"].as_str().unwrap().contains("read-only"));
 

@@ -87,7 +87,8 @@ fn a_dead_webhook_is_reported_and_gets_everything_later_under_the_same_ids() {
 fn kill_9_at_any_moment_loses_no_device_verdict_or_alert() {
     const DEVICES: usize = 60;
     let rig = Rig::new(DEVICES);
-    let (hook, mut rng) = (Hook::start(&rig), fastrand::Rng::with_seed(9));
+    let hook = Hook::start(&rig);
+    let mut rng = fastrand::Rng::with_seed(9);
     let mut recorded = Vec::new();
     for pair in 0..DEVICES / 2 {
         // A restored write can be seen only once, so a look stored without its finding loses it.
@@ -103,7 +104,8 @@ fn kill_9_at_any_moment_loses_no_device_verdict_or_alert() {
 
     let _watcher = rig.watch(&hook.arguments(&[]));
     for device in 0..DEVICES {
-        let (id, cause) = (hydra_sim::id(device), ["changed_memory", "restored_write"][device % 2]);
+        let id = hydra_sim::id(device);
+        let cause = ["changed_memory", "restored_write"][device % 2];
         hook.wait(&id, cause);
         assert_eq!(
             (hook.causes(&id), &rig.show(&id)["cause"]),
@@ -236,7 +238,8 @@ fn more_pages_a_finding_after_an_ack_and_a_revocation_are_each_posted() {
 #[test]
 fn trust_is_never_posted_on_old_evidence() {
     let rig = Rig::new(2);
-    let (hook, watcher) = (Hook::start(&rig), rig.watch(&[]));
+    let hook = Hook::start(&rig);
+    let watcher = rig.watch(&[]);
     (0..2).for_each(|device| rig.sim.device(device).write("workload", &[GAIN, GAIN], 0).unwrap());
     rig.wait_for_count("inconclusive", 2);
     rig.exit_code("recheck --group default");

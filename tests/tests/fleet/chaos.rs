@@ -51,7 +51,8 @@ fn check(fleet: &Value, asked: Instant, attacks: &mut BTreeMap<String, Attack>) 
 }
 
 fn run(seed: u64) -> BTreeMap<&'static str, usize> {
-    let (rig, mut rng) = (Rig::postgres(DEVICES), fastrand::Rng::with_seed(seed));
+    let rig = Rig::postgres(DEVICES);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let hook = Hook::start(&rig);
     let options = hook.arguments(&[
         "--period",
@@ -64,7 +65,9 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
         "1s",
     ]);
     let mut watchers: Vec<(Watcher, bool)> = Vec::new();
-    let (mut attacks, mut seen, mut is_up) = (BTreeMap::new(), BTreeMap::new(), true);
+    let mut attacks = BTreeMap::new();
+    let mut seen = BTreeMap::new();
+    let mut is_up = true;
     for _ in 0..STEPS {
         let one = rng.usize(..watchers.len().max(1));
         let step = match rng.u8(..20) {
@@ -93,8 +96,8 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
             }
             _ => {
                 // Half of the writes are put back at once.
-                let (device, page) =
-                    (rng.usize(DEVICES / 2..DEVICES), 0x2000_0000 + 4096 * rng.u64(..32));
+                let device = rng.usize(DEVICES / 2..DEVICES);
+                let page = 0x2000_0000 + 4096 * rng.u64(..32);
                 rig.sim.device(device).write("workload", &vec![page; rng.usize(1..=2)], 0).unwrap();
                 let attack =
                     Attack { since: Instant::now(), pages: BTreeSet::new(), was_shown: false };

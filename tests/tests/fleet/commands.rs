@@ -82,7 +82,9 @@ fn names_and_notes_are_what_they_seem() {
     assert_eq!(column(&found, "group"), json!(["Z\u{fc}rich", "Z\u{fc}rich"]));
     rig.refuses(&format!("device set {A} --group a\u{202e}b"), "printable");
 
-    let (key, digest, other) = (rig.key(1), "ab".repeat(32), "cd".repeat(32));
+    let key = rig.key(1);
+    let digest = "ab".repeat(32);
+    let other = "cd".repeat(32);
     let note = format!("a\u{202e}b {} sample {digest} hydra-key-v1:{other}", key.to_uppercase());
     rig.run(&["device", "revoke", A, "--note", &note]).unwrap();
     let kept =

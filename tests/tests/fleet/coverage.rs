@@ -22,13 +22,14 @@ fn every_form_of_the_verdict_says_what_was_left_out() {
     for (what, can_be_run, executables) in
         [("stack", false, 2), ("plugin", true, 3), ("everything", false, 3)]
     {
-        let (memory, mut coverage) =
-            (Unmeasured { pd: "workload".into(), what: what.into() }, Coverage::default());
+        let memory = Unmeasured { pd: "workload".into(), what: what.into() };
+        let mut coverage = Coverage::default();
         coverage.unmeasured_code.extend(can_be_run.then(|| memory.clone()));
         let reference =
             example_release(32, 0).taken_from("image".into(), vec![memory]).with_coverage(coverage);
         let rig = Rig::of(1, vec![Release::shared(reference)], Faults::default()).enrolled();
-        let (watcher, listed) = (rig.watch(&[]), json!([{"pd": "workload", "what": what}]));
+        let watcher = rig.watch(&[]);
+        let listed = json!([{"pd": "workload", "what": what}]);
         let status = rig.wait(A, "matches");
         assert_eq!(
             (&status["not_measured"], status["unmeasured_code"] == listed),

@@ -10,7 +10,8 @@ use serde_json::json;
 use crate::rig::*;
 
 fn device_file(rig: &Rig, name: &str, device: usize, key: &str, more: &str) {
-    let (id, address) = (hydra_sim::id(device), rig.sim.address(device));
+    let id = hydra_sim::id(device);
+    let address = rig.sim.address(device);
     rig.save(&format!("{name}.key"), key);
     let fields =
         format!("id = '{id}'\nplatform = 'simulator'\naddress = '{address}'\nkey = '{name}.key'");

@@ -262,7 +262,8 @@ fn silent_and_slow_devices_do_not_delay_the_rest() {
 #[ignore = "needs libfaketime"]
 fn a_jump_of_the_hosts_clock_by_faketime_changes_no_verdict() {
     let rig = Rig::new(2);
-    let (hook, offset) = (Hook::start(&rig), rig.path("offset"));
+    let hook = Hook::start(&rig);
+    let offset = rig.path("offset");
     let library = std::process::Command::new("faketime")
         .args(["-m", "now", "printenv", "LD_PRELOAD"])
         .output()
@@ -334,7 +335,8 @@ fn a_restored_write_is_found_among_160_expected_ones_on_a_slow_link() {
 fn a_recheck_whose_pass_outlasts_the_timeout_still_ends_in_a_verdict() {
     let rig = Rig::new(1);
     // It drops the report of each pass that starts from nothing, as if that took too long.
-    let (patient, mut held) = (Arc::new(AtomicBool::new(true)), 0);
+    let patient = Arc::new(AtomicBool::new(true));
+    let mut held = 0;
     let is_patient = patient.clone();
     let relay = Relay::through(rig.sim.address(0), move |datagram| {
         let is_slow = Sealed::<Report>::peek(datagram).is_some_and(|report| report.bytes > 0);

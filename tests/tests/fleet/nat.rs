@@ -53,7 +53,8 @@ fn an_address_changes_only_after_a_fresh_report_from_it() {
     let address = rig.wait(A, "matches")["address"].clone();
 
     // The forger gets one hello for its check-in, and has the real device answer it.
-    let (forger, other) = (socket(), socket());
+    let forger = socket();
+    let other = socket();
     forger.send_to(&forged("nobody"), watcher.udp).unwrap();
     forger.send_to(&forged(A), watcher.udp).unwrap();
     let hello = receive(&forger);

@@ -44,7 +44,8 @@ fn boot(rig: &Rig, release: usize, trim: u8) {
 fn import(rig: &Rig, release: usize, trim: u8) {
     rig.save("key", rig.key(0));
     rig.save("trim", [trim]);
-    let (address, data) = (rig.sim.address(0), "[data]\n'workload/trim' = 'trim'");
+    let address = rig.sim.address(0);
+    let data = "[data]\n'workload/trim' = 'trim'";
     let head = format!(
         "version = 1\nid = '{A}'\nplatform = 'simulator'\naddress = '{address}'\nkey = 'key'"
     );

@@ -34,7 +34,8 @@ fn spy(
 
 #[test]
 fn a_full_pass_uses_the_quickest_mac_that_the_release_offers_unless_told_otherwise() {
-    let (usual, rehash) = (example_release(32, 0), Algorithm::HmacSha256);
+    let usual = example_release(32, 0);
+    let rehash = Algorithm::HmacSha256;
     let first_release = Reference::new(Default::default(), usual.regions().into());
     for (reference, options, mac) in [
         (usual.clone(), &[][..], Algorithm::Gmac),

@@ -122,8 +122,8 @@ print(len(answers))";
     let spec: Value = serde_json::from_str(&watcher.get("/api/v1/openapi.json").unwrap()).unwrap();
     let mut answers = Vec::new();
     for (path, methods) in spec["paths"].as_object().unwrap() {
-        let (route, (method, operation)) =
-            (path[1..].replace("{id}", B), methods.as_object().unwrap().iter().next().unwrap());
+        let route = path[1..].replace("{id}", B);
+        let (method, operation) = methods.as_object().unwrap().iter().next().unwrap();
         let (kind, content) =
             operation["responses"]["200"]["content"].as_object().unwrap().iter().next().unwrap();
         let answer = if method == "post" {

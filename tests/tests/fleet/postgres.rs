@@ -88,8 +88,8 @@ fn postgres_is_reached_over_tls_with_certificates_from_openssl() {
         certify(&rig, name, host, issuer);
     }
     let serve = |name: &str, method: &str| {
-        let (mut server, read) =
-            (rig.server().unwrap(), |file: String| fs::read(rig.path(file)).unwrap());
+        let mut server = rig.server().unwrap();
+        let read = |file: String| fs::read(rig.path(file)).unwrap();
         server.save("server.crt", &read(format!("{name}.pem"))).unwrap();
         server.save("server.key", &read(format!("{name}.key"))).unwrap();
         server.save("root.crt", &read("authority.pem".into())).unwrap();
@@ -144,7 +144,8 @@ fn shown(fleet: &Fleet, options: &[&str]) -> Vec<Value> {
 #[ignore = "needs PostgreSQL"]
 fn a_fleet_moves_to_postgres_and_back_whole_and_no_key_arrives_in_the_clear() {
     let rig = Rig::new(200);
-    let (watcher, there) = (rig.watch(&[]), Fleet::on_postgres(&rig.folder, "").unwrap());
+    let watcher = rig.watch(&[]);
+    let there = Fleet::on_postgres(&rig.folder, "").unwrap();
     let url = there.server().unwrap().url();
     let migrate = |from: &str, to: &str| there.command(&["migrate", "--from", from, "--to", to]);
     rig.sim.device(0).write("workload", &[GAIN; 2], 0).unwrap();

@@ -35,8 +35,8 @@ fn each_command_shows_its_effect_and_is_in_the_history() {
         assert_eq!((code, column(&results, "result")), (0, json!(["done"])), "{results}");
     }
     let starts = ["heal was", "heal: done", "erase was", "erase: done", "reset was", "reset: done"];
-    let (said, starts) =
-        (commands(&rig, A), [&starts[..], &["update to", "update: done"]].concat());
+    let said = commands(&rig, A);
+    let starts = [&starts[..], &["update to", "update: done"]].concat();
     assert!(said.len() == 8 && said.iter().zip(starts).all(|(a, b)| a.starts_with(b)), "{said:?}");
     assert_eq!(rig.recheck(A)["verdict"], "trusted");
     assert!(!rig.events(A).contains(&"compromised".into()) && commands(&rig, B).is_empty());

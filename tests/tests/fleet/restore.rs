@@ -108,7 +108,8 @@ fn a_watcher_whose_sqlite_file_is_replaced_says_so_and_stops() {
         rig.ok("backup old.db");
         let mut watcher = rig.watch(&["--period", "30m"]);
         rig.wait(A, "matches");
-        let (old, database) = (rig.path("old.db"), rig.path("fleet.db"));
+        let old = rig.path("old.db");
+        let database = rig.path("fleet.db");
         if is_moved { fs::rename(old, database) } else { fs::copy(old, database).map(drop) }
             .unwrap();
         poll(|| Ok(watcher.log().contains("it was replaced while in use"))).unwrap();

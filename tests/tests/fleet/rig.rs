@@ -84,7 +84,8 @@ impl Rig {
     }
 
     fn on(store: &str, devices: usize, releases: Vec<Release>, faults: Faults) -> Self {
-        let (folder, link) = (tempfile::tempdir().unwrap(), Link::new(faults, 1));
+        let folder = tempfile::tempdir().unwrap();
+        let link = Link::new(faults, 1);
         let sim =
             Server::fleet(folder.path(), devices, &releases[..1], Profile::RESEARCH, link).unwrap();
         for (number, release) in releases.iter().enumerate() {

@@ -165,7 +165,8 @@ fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
 fn a_folder_that_is_not_a_whole_signed_release_starts_nothing() {
     let rig = Rig::with_cards(1);
     rig.publish(1, Conduct::Good);
-    let (start, image) = (format!("{START} --release v1"), rig.path("v1/release.itb"));
+    let start = format!("{START} --release v1");
+    let image = rig.path("v1/release.itb");
     rig.refuses("rollout start --group nowhere --release v1", "nowhere");
     let whole = std::fs::read(&image).unwrap();
     for (bytes, why) in [

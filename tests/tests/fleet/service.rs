@@ -121,8 +121,8 @@ fn the_webhook_goes_through_the_proxy_for_its_scheme_unless_excepted() {
 #[ignore = "needs IPv6 on loopback"]
 fn devices_and_visitors_may_use_ipv4_and_ipv6_at_once() {
     let rig = Rig::new(2);
-    let (front, back) =
-        (UdpSocket::bind("[::1]:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let front = UdpSocket::bind("[::1]:0").unwrap();
+    let back = UdpSocket::bind("127.0.0.1:0").unwrap();
     rig.ok(&format!("device set {B} --address {}", front.local_addr().unwrap()));
     back.connect(rig.sim.address(1)).unwrap();
     [&front, &back].into_iter().for_each(|socket| socket.set_read_timeout(Some(TIMEOUT)).unwrap());

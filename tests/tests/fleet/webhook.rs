@@ -35,7 +35,8 @@ fn retry_after_and_overload_hold_back_every_alert() {
         (|_| Some(502), "", 1),
     ];
     for (device, (answer, header, seconds)) in cases.into_iter().enumerate() {
-        let (id, first) = (hydra_sim::id(device), hook.offered().len());
+        let id = hydra_sim::id(device);
+        let first = hook.offered().len();
         hook.answer(answer);
         hook.add_headers(header);
         rig.write(device, GAIN);

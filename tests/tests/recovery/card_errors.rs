@@ -15,7 +15,8 @@ fn release(version: u64, conduct: Conduct) -> Published {
 /// Fails `length` operations in a row, from each operation on, or in short from every fifth.
 /// Returns how often the result was `done`, and how often it was not.
 fn fail_from_each_step(conduct: Conduct, length: usize, hides_failed_writes: bool) -> [usize; 2] {
-    let (old, new) = (release(1, Conduct::Good), release(2, conduct));
+    let old = release(1, Conduct::Good);
+    let new = release(2, conduct);
     let later = release(3, Conduct::Good);
     let mut fresh = Wire::with_card(&old).device;
     let mut unharmed = Wire::to(fresh.clone());
@@ -89,7 +90,8 @@ fn failing_in_the_trial_boot(length: usize) -> Wire {
 
 #[test]
 fn a_trial_that_cannot_read_the_state_at_first_is_kept_once_it_can() {
-    let (mut wire, new) = (failing_in_the_trial_boot(40), release(2, Conduct::Good));
+    let mut wire = failing_in_the_trial_boot(40);
+    let new = release(2, Conduct::Good);
     assert_ends(&wire.run(&update_to(&new)), Effect::Shown, "it keeps version 2");
     wire.device.reboot();
     assert!(wire.is_trusted_as(&new.reference));

@@ -103,7 +103,8 @@ fn healing_a_client_of_the_vault_says_that_it_needs_a_reboot() {
 
 #[test]
 fn each_command_shows_what_it_has_destroyed() {
-    let (old, new) = (Published::example(1, Conduct::Good), Published::example(2, Conduct::Good));
+    let old = Published::example(1, Conduct::Good);
+    let new = Published::example(2, Conduct::Good);
     for task in [Operation::Reset, HEAL, Operation::Erase, update_to(&new)] {
         let mut wire = Wire::with_card(&old);
         // Digests from before the flip must not hide it.
@@ -156,7 +157,8 @@ fn malware_that_comes_back_after_each_healing_is_reported() {
 fn plant(wire: &mut Wire, staged: &[u8], places: &[(u8, u32)]) -> Option<CommandError> {
     let place = |&(region, page): &(u8, u32)| PageNumber { region, page: page.into() };
     let pages = List::new(&Vec::from_iter(places.iter().map(place))).unwrap();
-    let (mut orders, heal) = (wire.open().0, Heal { regions: 0.into(), pages });
+    let mut orders = wire.open().0;
+    let heal = Heal { regions: 0.into(), pages };
     let stop = block_on(orders.command(wire, staged, Opcode::Heal, &heal)).err()?;
     CommandError::ALL.iter().copied().find(|objection| stop.is(*objection))
 }

@@ -126,14 +126,16 @@ fn two_verifiers_bytes_never_mix() {
 #[test]
 fn no_order_that_the_key_can_make_changes_what_runs() {
     let [first, second] = [1, 2].map(|version| Published::example(version, Conduct::Good));
-    let (mut wire, mut rng) = (Wire::with_card(&first), fastrand::Rng::with_seed(1));
+    let mut wire = Wire::with_card(&first);
+    let mut rng = fastrand::Rng::with_seed(1);
     // Orders of a real update are changed a little, so that most get past the first check.
     wire.withhold(Opcode::Activate);
     wire.run(&update_to(&second));
     wire.mend();
     let real: Vec<Command> =
         wire.sent.iter().filter_map(|d| Some(*KEYS.open::<Command>(d)?)).collect();
-    let (mut turn, mut objections) = (1.into(), std::collections::BTreeSet::new());
+    let mut turn = 1.into();
+    let mut objections = std::collections::BTreeSet::new();
     for _ in 0..20_000 {
         let opcode = rng.u8(..14);
         let model = rng.choice(Vec::from_iter(real.iter().filter(|order| order.opcode == opcode)));
@@ -146,7 +148,8 @@ fn no_order_that_the_key_can_make_changes_what_runs() {
             // A confirmation is the key holder's to give, once the signed release is on trial.
             let opcode =
                 if opcode == Opcode::Confirm as u8 { Opcode::Reject as u8 } else { opcode };
-            (order.opcode, order.sequence) = (opcode, turn);
+            order.opcode = opcode;
+            order.sequence = turn;
         });
         if let Some(response) = response {
             turn = response.answer.sequence;

@@ -17,14 +17,18 @@ fn release(version: u64, conduct: Conduct) -> Published {
 
 /// Returns how many cuts there were, and after how many the new release ran for good.
 fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
-    let (old, new) = (release(1, Conduct::Good), release(2, conduct));
-    let (fresh, later) = (Wire::with_card(&old).device, release(3, Conduct::Good));
+    let old = release(1, Conduct::Good);
+    let new = release(2, conduct);
+    let fresh = Wire::with_card(&old).device;
+    let later = release(3, Conduct::Good);
     let mut uncut = Wire::to(fresh.clone());
     let usual = uncut.run(&update_to(&new)).effect;
-    let (writes, mut counts) = (uncut.device.card().unwrap().writes, (0, 0));
+    let writes = uncut.device.card().unwrap().writes;
+    let mut counts = (0, 0);
     // The second length tears a record in the middle of its fields.
     for cut in (skipped..writes).flat_map(|write| [0, 24, SECTOR].map(|bytes| (write, bytes))) {
-        let (mut wire, (keep, kept)) = (Wire::to(fresh.clone()), mpsc::channel());
+        let mut wire = Wire::to(fresh.clone());
+        let (keep, kept) = mpsc::channel();
         wire.device.card().unwrap().cut = Some(cut);
         let mut keep = Some(keep);
         wire.hook = Box::new(move |device, _| {

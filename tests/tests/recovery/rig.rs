@@ -123,8 +123,10 @@ impl Wire {
 
     /// Takes up a task whose order an earlier run may have sent to the boot `ordered_in`.
     pub fn resume(&mut self, task: &Operation, ordered_in: Option<String>) -> Outcome {
-        let (running, mut said) = (Arc::new(self.device.reference().clone()).into(), Vec::new());
-        let (mut listen, patience) = (|progress| said.push(progress), Timeouts::default());
+        let running = Arc::new(self.device.reference().clone()).into();
+        let mut said = Vec::new();
+        let mut listen = |progress| said.push(progress);
+        let patience = Timeouts::default();
         let run = OperationRun::new(self, &KEYS, Platform::Simulator, patience, &mut listen);
         let outcome = block_on(run.resuming(ordered_in).run(task, Some(&running))).unwrap();
         self.progress = said;
@@ -144,7 +146,8 @@ impl Wire {
 
     /// Whether it says that it runs this release, and all its memory agrees.
     pub fn is_trusted_as(&mut self, reference: &Reference) -> bool {
-        let (welcome, mut cursor) = (KEYS.seal(self.welcome()), WriteCursor::default());
+        let welcome = KEYS.seal(self.welcome());
+        let mut cursor = WriteCursor::default();
         let own = &OwnDigests::NONE;
         let examiner = Examiner { keys: &KEYS, platform: Platform::Simulator, reference, own };
         // The first look also tells of writes that are over.

@@ -27,7 +27,8 @@ fn padded(version: u64, padding: &[u8]) -> Published {
 fn each_good_release_is_kept_and_outlives_a_power_cut() {
     let mut wire = Wire::with_card(&good(1));
     for version in [2, 3, u64::MAX] {
-        let (release, boots) = (good(version), wire.welcome().boot_id.count.get());
+        let release = good(version);
+        let boots = wire.welcome().boot_id.count.get();
         let keeps = format!("it keeps version {version}");
         assert_ends(&wire.run(&update_to(&release)), Effect::Shown, &keeps);
         wire.wait(1000);
@@ -40,7 +41,8 @@ fn each_good_release_is_kept_and_outlives_a_power_cut() {
 
 #[test]
 fn a_bad_release_is_refused_by_name_before_anything_is_written() {
-    let (running, next) = (good(5), good(6));
+    let running = good(5);
+    let next = good(6);
     let Package { signed, image } = next.package.clone();
     let with = |signed, image: &[u8]| Published {
         package: Package { signed, image: image.into() },
@@ -83,7 +85,8 @@ fn a_bad_release_is_refused_by_name_before_anything_is_written() {
 
 #[test]
 fn a_slot_that_the_card_has_spoilt_is_never_tried() {
-    let (mut wire, next) = (Wire::with_card(&good(1)), good(2));
+    let mut wire = Wire::with_card(&good(1));
+    let next = good(2);
     wire.hook = Box::new(|device, datagram| {
         if opcode_of(datagram) == Some(Opcode::Activate as u8) {
             device.card().unwrap().write(SLOTS[1] + 9, &[0xff; _]).unwrap();
@@ -130,8 +133,10 @@ fn a_failed_trial_falls_back_and_says_why() {
 
 #[test]
 fn a_trial_that_hears_from_nobody_ends_by_itself() {
-    let (first, second) = (good(1), good(2));
-    let (mut wire, old) = (Wire::with_card(&first), first.reference.release());
+    let first = good(1);
+    let second = good(2);
+    let mut wire = Wire::with_card(&first);
+    let old = first.reference.release();
     let mut has_tried = false;
     wire.hook = Box::new(move |device, _| {
         device.handle(&[], 0);
@@ -151,7 +156,8 @@ fn a_trial_that_hears_from_nobody_ends_by_itself() {
 #[test]
 fn a_cut_transfer_goes_on_from_where_it_was_even_after_a_reboot() {
     let next = padded(2, &noise(4 * BATCH, 2));
-    let (mut wire, mut writes) = (Wire::with_card(&padded(1, &[])), 0);
+    let mut wire = Wire::with_card(&padded(1, &[]));
+    let mut writes = 0;
     wire.hook = Box::new(move |_, datagram| {
         writes += usize::from(opcode_of(datagram) == Some(Opcode::Write as u8));
         writes <= 3
@@ -188,7 +194,8 @@ fn a_table_whose_entries_are_all_renumbered_costs_little() {
 #[test]
 fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
     for seed in 0..40 {
-        let (mut wire, next) = (Wire::with_card(&padded(1, &[])), padded(2, &noise(BATCH, seed)));
+        let mut wire = Wire::with_card(&padded(1, &[]));
+        let next = padded(2, &noise(BATCH, seed));
         wire.spoil(seed);
         assert_ends(&wire.run(&update_to(&next)), Effect::Shown, "it keeps version 2");
     }
@@ -220,7 +227,8 @@ fn abandon_trial(wire: &mut Wire, task: &Operation) {
 #[test]
 fn a_crash_that_no_verifier_saw_is_named_after_the_fall_back_and_a_power_cut() {
     let crashing = Published::example(2, Conduct::Crashes);
-    let (mut wire, task) = (Wire::with_card(&good(1)), update_to(&crashing));
+    let mut wire = Wire::with_card(&good(1));
+    let task = update_to(&crashing);
     abandon_trial(&mut wire, &task);
     wire.device.reboot();
     let outcome = wire.run(&task);

@@ -122,7 +122,8 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
     let mut variant = Variant::small();
     variant.profile = Some("production".into());
     let release = variant.build().unwrap();
-    let (device, regions) = (boot(&release), release.reference().regions().len() as u8);
+    let device = boot(&release);
+    let regions = release.reference().regions().len() as u8;
     assert_eq!(device.verdict(&[]), "trusted");
     let json = device.attest(&["--mac", "speck"]);
     assert_eq!(json["verdict"], "inconclusive");

@@ -75,8 +75,8 @@ fn qemu10_imx_repeats_no_boot_id_after_a_reboot_or_a_reimaged_card() {
     assert!(ignores_it(&device) && device.attest(&[])["boot_count"] == 2);
 
     // A blank card, and one so large that it counts in sectors where the first counted in bytes.
-    let (folder, card) =
-        (device.folder.path().to_owned(), device.folder.path().join("counter.img"));
+    let folder = device.folder.path().to_owned();
+    let card = device.folder.path().join("counter.img");
     fs::remove_file(&card).unwrap();
     fs::File::create(&card).unwrap().set_len(4 << 30).unwrap();
     let device = device.power_cycle(&Setup { ready: "listening", ..setup() });
@@ -118,7 +118,8 @@ fn qemu10_imx_comes_back_after_losing_its_link() {
 #[test]
 #[ignore = "needs seL4 and QEMU 10"]
 fn qemu10_imx_feeds_a_watchdog_that_was_left_running() {
-    let (watchdog, timer) = (0x3028_0000, 0x302d_0000);
+    let watchdog = 0x3028_0000;
+    let timer = 0x302d_0000;
     let mut device = small();
     // Enabled, with a time-out of two seconds.
     device.qemu.poke(watchdog, &0x0334_u16.to_le_bytes()).unwrap();

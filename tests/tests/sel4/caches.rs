@@ -29,10 +29,8 @@ fn wait_for_flush_of(device: &Booted, physical: u64, start: impl FnOnce()) {
 #[test]
 #[ignore = "needs seL4"]
 fn writable_code_that_copy_writeback_restores_is_fetched_afresh_on_aarch64() {
-    let (data, code) = (
-        r#"vaddr="0x1000_0000" perms="rw" hydra:as="config""#,
-        r#"vaddr="0x1000_0000" perms="rwx" hydra:writable_code="true" hydra:as="config""#,
-    );
+    let data = r#"vaddr="0x1000_0000" perms="rw" hydra:as="config""#;
+    let code = r#"vaddr="0x1000_0000" perms="rwx" hydra:writable_code="true" hydra:as="config""#;
     let device = boot(&Variant::small().replace(data, code).build().unwrap());
     let reference = device.qemu.device().unwrap().reference;
     let mut query = Query::new(select::regions(&reference, None, Some("config")).unwrap());
@@ -48,7 +46,8 @@ fn writable_code_that_copy_writeback_restores_is_fetched_afresh_on_aarch64() {
 fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
     // The workload, as if linked with its data executable.
     let mut elf = fs::read(programs(MACHINE.board, "release").join("workload.elf")).unwrap();
-    let (table, count) = (u64::from_le_bytes(elf[32..40].try_into().unwrap()), elf[56]);
+    let table = u64::from_le_bytes(elf[32..40].try_into().unwrap());
+    let count = elf[56];
     let headers = elf[table as usize..].chunks_mut(56).take(count.into());
     headers.filter(|header| header[..5] == [1, 0, 0, 0, 6]).for_each(|header| header[4] = 7);
     let folder = tempfile::tempdir().unwrap();

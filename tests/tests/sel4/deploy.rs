@@ -32,9 +32,11 @@ fn setup(identity: &Path) -> Setup {
 #[test]
 #[ignore = "needs seL4"]
 fn an_identity_survives_an_update_and_a_roll_back_and_a_rotation_ends_the_old_key() {
-    let (old, new) = (release(Variant::small()), release(Variant::small().running("spinner")));
+    let old = release(Variant::small());
+    let new = release(Variant::small().running("spinner"));
     let fleet = tempfile::tempdir().unwrap();
-    let (device, on_card) = (fleet.path().join("pump-7"), old.path().join("on-card.bin"));
+    let device = fleet.path().join("pump-7");
+    let on_card = old.path().join("on-card.bin");
     let verdict = |booted: &Path, timeout: &str| {
         let qemu = Qemu::boot(booted, &setup(&on_card)).unwrap();
         assert!(qemu.console().contains("this is pump-7"));
@@ -68,8 +70,8 @@ fn an_identity_survives_an_update_and_a_roll_back_and_a_rotation_ends_the_old_ke
 #[test]
 #[ignore = "needs seL4"]
 fn without_entropy_the_vaults_generator_gets_secrets_that_a_revoked_key_does_not_give() {
-    let (release, fleet) =
-        (release(Variant::small().with_vault_clients()), tempfile::tempdir().unwrap());
+    let release = release(Variant::small().with_vault_clients());
+    let fleet = tempfile::tempdir().unwrap();
     let path = fleet.path().join("pump-7/identity.bin");
     // The clock also enters the generator, so its outputs differ in any two boots and show nothing.
     // This reads the generator's secret input from the vault's memory.
@@ -108,7 +110,8 @@ fn without_entropy_the_vaults_generator_gets_secrets_that_a_revoked_key_does_not
 #[ignore = "needs seL4"]
 fn without_a_whole_identity_it_refuses_and_says_so() {
     let folder = provision(&Variant::small().build().unwrap());
-    let (path, ready) = (folder.path().join("identity.bin"), "refusing to attest: no identity");
+    let path = folder.path().join("identity.bin");
+    let ready = "refusing to attest: no identity";
     let mut damaged = fs::read(&path).unwrap();
     damaged[20] ^= 1;
     fs::write(&path, damaged).unwrap();
@@ -121,7 +124,8 @@ fn without_a_whole_identity_it_refuses_and_says_so() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_device_behind_nat_checks_in_and_answers_over_the_same_flow() {
-    let (release, fleet) = (release(Variant::small()), tempfile::tempdir().unwrap());
+    let release = release(Variant::small());
+    let fleet = tempfile::tempdir().unwrap();
     let verifier = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     verifier.set_read_timeout(Some(TIMEOUT)).unwrap();
     // QEMU's NAT shows the host's loopback at this address.

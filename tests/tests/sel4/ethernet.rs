@@ -43,8 +43,8 @@ struct Machine {
 
 impl Machine {
     fn start(model: &'static Model) -> Self {
-        let (folder, wire) =
-            (tempfile::tempdir().unwrap(), UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let wire = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let far_end = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
         let listener = UnixListener::bind(folder.path().join("qtest")).unwrap();
         let socket = |name: &str| format!("unix:{}", folder.path().join(name).display());
@@ -91,7 +91,8 @@ impl Machine {
     }
 
     fn ask(&self, command: String) -> String {
-        let (mut qtest, mut reply) = (self.qtest.borrow_mut(), String::new());
+        let mut qtest = self.qtest.borrow_mut();
+        let mut reply = String::new();
         qtest.get_mut().write_all((command + "\n").as_bytes()).unwrap();
         qtest.read_line(&mut reply).unwrap();
         reply.strip_prefix("OK").expect(&reply).trim().trim_start_matches("0x").into()
@@ -213,7 +214,8 @@ fn exercise<C: Controller>(model: &'static Model) {
     // A wrong checksum, frames that are too long by a byte and by a buffer, and bad ones to send.
     machine.wire.send(&frame(1, 100)).unwrap();
     filled(0);
-    let (mut memory, status) = (machine, machine.descriptor(0));
+    let mut memory = machine;
+    let status = machine.descriptor(0);
     memory.set_descriptor(0, status | model.bad_checksum);
     for length in [1515, 2000, 300] {
         machine.wire.send(&frame(2, length)).unwrap();

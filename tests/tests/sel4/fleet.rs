@@ -122,8 +122,10 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
 #[ignore = "needs seL4 and Chromium"]
 fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> anyhow::Result<()> {
     const TOKEN: &str = "a-token-of-some-length";
-    let (device, folder) = (boot(&Variant::small().build()?), tempfile::tempdir()?);
-    let (fleet, address) = (Fleet::new(folder.path()), device.qemu.address().to_string());
+    let device = boot(&Variant::small().build()?);
+    let folder = tempfile::tempdir()?;
+    let fleet = Fleet::new(folder.path());
+    let address = device.qemu.address().to_string();
     fleet.run(&[
         "device",
         "add",
@@ -135,8 +137,8 @@ fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> 
     ])?;
     std::fs::write(fleet.path("ada"), TOKEN)?;
     let options = ["--period", "30m", "--timeout", "2m", "--operator-token-file", "ada"];
-    let (watcher, browser) =
-        (Watcher::start(&mut fleet.watch_command(&options))?, Browser::chromium()?);
+    let watcher = Watcher::start(&mut fleet.watch_command(&options))?;
+    let browser = Browser::chromium()?;
     browser.open(&format!("{}/devices/{PUMP}", watcher.page))?;
     browser.click("#session")?;
     browser.press(&format!("{TOKEN}{ENTER}"))?;
@@ -170,8 +172,8 @@ fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() 
         .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
     let next = next.build().unwrap();
     update_rig.publish(&next, 2).unwrap();
-    let (qemu, fleet) =
-        (update_rig.boot(Setup::default()).unwrap(), Fleet::new(&update_rig.path("")));
+    let qemu = update_rig.boot(Setup::default()).unwrap();
+    let fleet = Fleet::new(&update_rig.path(""));
     let run = |line: &str| fleet.run(&Vec::from_iter(line.split(' '))).unwrap();
     run(&format!("device add v1 --id {PUMP} --address {}", qemu.address()));
     let options = ["--period", "500ms", "--expiry", "5m", "--on-finding", "heal"];

@@ -20,8 +20,8 @@ fn the_key_is_in_two_private_files_and_outlives_a_rebuild() {
     let key = *key::load(&folder.path().join("device.key")).unwrap().expose();
     let mut holders = Vec::new();
     for entry in fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
-        let (name, bytes) =
-            (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
+        let name = entry.file_name().into_string().unwrap();
+        let bytes = fs::read(entry.path()).unwrap();
         let has = |secret: &[u8]| bytes.windows(secret.len()).any(|window| window == secret);
         if has(&key) || has(hex::encode(key).as_bytes()) {
             holders.push((name, entry.metadata().unwrap().permissions().mode() & 0o777));
@@ -52,8 +52,8 @@ fn a_bad_description_is_refused_at_its_line() {
     let secret_in_net =
         r#"<map mr="secret" vaddr="0x5000_0000" perms="r"/><program_image path="net.elf"/>"#;
     let tables = r#"<map mr="tables" vaddr="0x5000_0000"/>"#;
-    let (timer, net) =
-        (r#"<program_image path="timer.elf"/>"#, r#"<program_image path="net.elf"/>"#);
+    let timer = r#"<program_image path="timer.elf"/>"#;
+    let net = r#"<program_image path="net.elf"/>"#;
     for (from, to, at, expected) in [
         (
             timer,
@@ -153,8 +153,8 @@ fn the_audit_reads_the_image_and_no_bad_one_is_built() {
     }
 
     // The workload's period and budget, as they stand in its scheduling context.
-    let (path, context) =
-        (folder.path().join("loader.img"), [1000_u64, 400].map(u64::to_le_bytes).concat());
+    let path = folder.path().join("loader.img");
+    let context = [1000_u64, 400].map(u64::to_le_bytes).concat();
     let mut image = fs::read(&path).unwrap();
     let at = image.windows(16).position(|bytes| bytes == context).unwrap();
     image.copy_within(at..at + 8, at + 8);

@@ -42,7 +42,8 @@ impl Invaded {
         steps: usize,
         arguments: &[u64],
     ) -> Vec<(usize, Vec<u64>)> {
-        let (intruder, mut probe) = (Intruder(&self.device.qemu, seat), self.device.probe());
+        let intruder = Intruder(&self.device.qemu, seat);
+        let mut probe = self.device.probe();
         // A net domain that is attacking carries nothing, so attest gets a long job first.
         let long = probe.request(whole_query(Algorithm::Simon), |_| ()).unwrap();
         let started =
@@ -58,7 +59,8 @@ impl Invaded {
     }
 
     fn turn(&self) -> u32 {
-        let (keys, mut probe) = (self.device.qemu.device().unwrap().keys, self.device.probe());
+        let keys = self.device.qemu.device().unwrap().keys;
+        let mut probe = self.device.probe();
         // Its clock runs fast, so an order can be stale by the time that it arrives.
         let mut ask = || {
             let order = probe.order(Opcode::Status, 0).unwrap();
@@ -179,7 +181,8 @@ fn junk_in_every_ring_harms_nobody() {
     let invaded = Invaded::new();
     invaded.attack(Seat::Net, Attack::Rings, 300, &[]);
     // Net sees all that an order needs but the key.
-    let (guess, mut probe) = (Keys::new(&DeviceKey::new([0; _])), invaded.device.probe());
+    let guess = Keys::new(&DeviceKey::new([0; _]));
+    let mut probe = invaded.device.probe();
     for opcode in
         [Opcode::Reset, Opcode::Heal, Opcode::Erase, Opcode::Begin, Opcode::Confirm, Opcode::Reject]
     {
@@ -196,11 +199,13 @@ fn a_request_changed_from_another_core_is_dropped_or_served_as_sent() {
         .with_intruders()
         .replace(r#"domain name="net""#, r#"domain name="net" cpu="1""#);
     let device = Variant { config: "smp-release", ..variant }.boot();
-    let (verifier, mut probe) = (device.qemu.device().unwrap(), device.probe());
+    let verifier = device.qemu.device().unwrap();
+    let mut probe = device.probe();
     Intruder(&device.qemu, Seat::Net).start(Attack::Race, 0, &[]).unwrap();
     // The changed request would leave this byte out.
     for expected in [Verdict::Trusted, Verdict::Compromised] {
-        let (mut dropped, mut served) = (0, 0);
+        let mut dropped = 0;
+        let mut served = 0;
         while dropped.min(served) < 20 {
             assert!(dropped + served < 2000, "no race: {dropped} dropped, {served} served");
             let query = whole_query(Algorithm::HmacSha256);

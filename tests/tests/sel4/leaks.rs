@@ -26,8 +26,9 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
         provision(&Variant::small().build().unwrap()),
         &Setup::default().with_ram_in(ram.path()),
     );
-    let (mut secrets, mut probe, keys) =
-        (device.secrets(), device.probe(), device.qemu.device().unwrap().keys);
+    let mut secrets = device.secrets();
+    let mut probe = device.probe();
+    let keys = device.qemu.device().unwrap().keys;
     let dump = || device.qemu.settle().and_then(|()| device.qemu.dump(ram.path())).unwrap();
     // Each is looked for before another datagram can overwrite it.
     let assert_wiped = |secrets: &Secrets| {

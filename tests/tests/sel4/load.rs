@@ -16,7 +16,9 @@ const DATAGRAMS_A_SECOND: f64 = 10_000.0;
 
 /// Sends junk, forgeries and replays in turn until `stop`, and returns how many.
 fn flood(socket: &UdpSocket, captured: &[Vec<u8>], stop: &AtomicBool) -> usize {
-    let (start, mut rng, mut sent) = (Instant::now(), fastrand::Rng::with_seed(0), 0);
+    let start = Instant::now();
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut sent = 0;
     while !stop.load(Relaxed) && start.elapsed() < 15 * TIMEOUT {
         while (sent as f64) < start.elapsed().as_secs_f64() * DATAGRAMS_A_SECOND {
             let mut datagram = rng.choice(captured).unwrap().clone();
@@ -40,13 +42,17 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     let ram = tempfile::NamedTempFile::new().unwrap();
     let device =
         boot_with(provision(&SHIPPED), &Setup::default().with(COUNTING).with_ram_in(ram.path()));
-    let (verifier, mut probe) = (device.qemu.device().unwrap(), device.probe());
+    let verifier = device.qemu.device().unwrap();
+    let mut probe = device.probe();
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     socket.connect(device.qemu.address()).unwrap();
-    let (mut sent, mut flooded, mut slowest) = (0, Duration::ZERO, Duration::ZERO);
+    let mut sent = 0;
+    let mut flooded = Duration::ZERO;
+    let mut slowest = Duration::ZERO;
     let [first_tick, missed_before, _] = device.telemetry();
 
-    let (rounds, verdicts) = (short_or_long(2, 20), short_or_long(4, 20));
+    let rounds = short_or_long(2, 20);
+    let verdicts = short_or_long(4, 20);
     for expected in [Verdict::Trusted, Verdict::Compromised].into_iter().cycle().take(rounds) {
         // A request that is still fresh costs attest the most: its tag is checked.
         let request = probe.request(config_query(), |_| ()).unwrap();
@@ -55,7 +61,8 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
         let captured =
             [request.sealed().to_datagram(), hello.sealed().to_datagram()].map(|d| d.to_vec());
 
-        let (stop, start) = (AtomicBool::new(false), Instant::now());
+        let stop = AtomicBool::new(false);
+        let start = Instant::now();
         let found: Vec<_> = thread::scope(|scope| {
             let flood = scope.spawn(|| flood(&socket, &captured, &stop));
             let attest = |_| {
@@ -81,7 +88,8 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     }
 
     let [last_tick, missed, _] = device.telemetry();
-    let (ticks, all) = (last_tick - first_tick, rounds * verdicts);
+    let ticks = last_tick - first_tick;
+    let all = rounds * verdicts;
     println!(
         "{sent} datagrams in {flooded:.1?}, {ticks} ticks, {all} verdicts, the slowest in {slowest:.1?}"
     );
@@ -97,10 +105,13 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
 #[ignore = "needs seL4"]
 fn attestations_in_a_row_give_no_wrong_verdict() {
     let device = boot(&Variant::small().build().unwrap());
-    let (verifier, mut rng, mut cursor) =
-        (device.qemu.device().unwrap(), fastrand::Rng::with_seed(0), WriteCursor::default());
-    let (count, mut changed, mut caught, start) =
-        (short_or_long(300, 10_000), None, 0, Instant::now());
+    let verifier = device.qemu.device().unwrap();
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut cursor = WriteCursor::default();
+    let count = short_or_long(300, 10_000);
+    let mut changed = None;
+    let mut caught = 0;
+    let start = Instant::now();
     for number in 0..count {
         if rng.u8(..10) == 0 {
             let address = changed.unwrap_or(CONFIG + rng.u64(8..4096));
@@ -108,7 +119,8 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
             changed = changed.xor(Some(address));
         }
         let mut query = whole_query(rng.choice(MACHINE.macs()).unwrap());
-        (query.lock, query.shuffle) = (*rng.choice(Lock::ALL).unwrap(), rng.bool());
+        query.lock = *rng.choice(Lock::ALL).unwrap();
+        query.shuffle = rng.bool();
         // The debugger's writes are not tracked, so an incremental run must trust no old digest.
         query.incremental = rng.bool().then_some(0);
         query.incremental = query.incremental.filter(|_| query.check().is_ok());

@@ -21,7 +21,8 @@ fn the_report_gives_the_interval_and_what_the_writer_paid() {
     let all = race(&device, &transient(), &["--lock", "all"]);
     let [from, until] = ["from_ns", "until_ns"]
         .map(|end| all["consistency"]["intervals"][0][end].as_u64().unwrap());
-    let (length, total) = (until - from, all["device_time_ns"].as_u64().unwrap());
+    let length = until - from;
+    let total = all["device_time_ns"].as_u64().unwrap();
     assert!(total * 9 / 10 < length && length < total, "{all}");
     assert!(length / 2 < stall_ns(&all) && stall_ns(&all) < length, "{all}");
 
@@ -92,15 +93,17 @@ fn the_stop_policy_stops_the_writer_and_reports_it() {
 #[ignore = "needs seL4"]
 fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
     let device = boot_for_races(&INFECTED, "release");
-    let (malware, mut probe, verifier) =
-        (device.malware(), device.probe(), device.qemu.device().unwrap());
+    let malware = device.malware();
+    let mut probe = device.probe();
+    let verifier = device.qemu.device().unwrap();
     let mut query = Query::new(select::regions(&verifier.reference, None, None).unwrap());
     let unlock =
         |report: Report| verifier.keys.seal(Unlock { request: report.request, padding: [0; _] });
 
     for lock in [Lock::All, Lock::Inc, Lock::CopyWriteback] {
         // The verifier vanishes. The stalled write goes through when the hold's time is up.
-        (query.lock, query.hold_ms) = (lock, 300);
+        query.lock = lock;
+        query.hold_ms = 300;
         let request = probe.request(query, |_| ()).unwrap();
         let report: Report = probe.ask(&request).unwrap();
         malware.write(&[erase(TABLES)]).unwrap();
@@ -138,7 +141,8 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
     }
 
     // With no call at all from attest, the fault handler's own clock ends it.
-    (query.lock, query.hold_ms) = (Lock::All, 50);
+    query.lock = Lock::All;
+    query.hold_ms = 50;
     malware.arm(&[erase(TABLES)]).unwrap();
     let request = probe.request(query, |_| ()).unwrap();
     let report: Report = probe.ask(&request).unwrap();

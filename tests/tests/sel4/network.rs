@@ -80,7 +80,9 @@ fn no_bad_datagram_gets_a_reply_or_starts_a_measurement() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_static_address_answers_arp_and_ping() {
-    let (device_ip, our_ip, our_mac) = ([192, 0, 2, 7], [192, 0, 2, 1], [2, 0, 0, 0, 0, 1]);
+    let device_ip = [192, 0, 2, 7];
+    let our_ip = [192, 0, 2, 1];
+    let our_mac = [2, 0, 0, 0, 0, 1];
     let folder = tempfile::tempdir().unwrap();
     let identity = Identity { ip: Some("192.0.2.7/24".parse().unwrap()), ..identity() };
     SHIPPED.write_device(&identity, folder.path()).unwrap();

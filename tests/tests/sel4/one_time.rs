@@ -56,8 +56,10 @@ fn the_watcher_rechecks_a_production_device_with_its_quickest_mac() {
     let release =
         Variant { profile: Some("production".into()), ..Variant::small() }.build().unwrap();
     assert_eq!(Vec::from_iter(release.reference().macs()), MACHINE.macs_by_speed);
-    let (device, folder) = (boot(&release), tempfile::tempdir().unwrap());
-    let (fleet, address) = (Fleet::new(folder.path()), device.qemu.address().to_string());
+    let device = boot(&release);
+    let folder = tempfile::tempdir().unwrap();
+    let fleet = Fleet::new(folder.path());
+    let address = device.qemu.address().to_string();
     let files = device.folder.path().to_str().unwrap();
     fleet.run(&["device", "add", files, "--id", "pump", "--address", &address]).unwrap();
     let options = ["--period", "30m", "--timeout", "2m"];

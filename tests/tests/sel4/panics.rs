@@ -20,14 +20,13 @@ const BEHIND_THE_TAG: [&str; 2] =
 /// The functions of the shipped program that can be reached from its loop without entering `stops`,
 /// and those of them that trap or jump where this cannot follow.
 fn reach(stops: &[&str]) -> [BTreeSet<String>; 2] {
-    let (program, file) = (
-        program("attest"),
-        fs::read(programs(MACHINE.board, "release").join("attest.elf")).unwrap(),
-    );
+    let program = program("attest");
+    let file = fs::read(programs(MACHINE.board, "release").join("attest.elf")).unwrap();
     let elf = object::File::parse(&*file).unwrap();
     let text = elf.section_by_name(".text").unwrap();
-    let (mut to_visit, mut seen, mut doubtful) =
-        (vec![program.symbol(LOOP).unwrap()], BTreeSet::new(), BTreeSet::new());
+    let mut to_visit = vec![program.symbol(LOOP).unwrap()];
+    let mut seen = BTreeSet::new();
+    let mut doubtful = BTreeSet::new();
     while let Some(function) = to_visit.pop() {
         if stops.contains(&&*function.name) || !seen.insert((function.start, function.name.clone()))
         {
@@ -59,23 +58,26 @@ fn the_code_that_runs_without_the_key_has_no_path_to_a_panic() {
 #[ignore = "needs seL4"]
 fn a_key_holder_gets_an_answer_to_any_request() {
     let device = boot(&Variant::small().build().unwrap());
-    let (keys, mut probe, mut rng) =
-        (device.qemu.device().unwrap().keys, device.probe(), fastrand::Rng::with_seed(1));
-    let (mut reports, mut refusals) = (0, 0);
+    let keys = device.qemu.device().unwrap().keys;
+    let mut probe = device.probe();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut reports = 0;
+    let mut refusals = 0;
     for _ in 0..1000 {
         let mut edge = || {
             let near =
                 rng.choice([0, CONFIG, TABLES, TABLES, TABLES + 4096, TABLES + 0x1_0000]).unwrap();
             near.wrapping_add_signed(rng.i64(-1..=1))
         };
-        let (start, end) = (edge(), edge());
+        let start = edge();
+        let end = edge();
         let range = Selection::Range { region: rng.u8(1..4), start, end };
         let set = Selection::Regions(hydra_protocol::RegionSet(rng.u128(..9)));
         let mut query = Query::new(if rng.bool() { range } else { set });
-        (query.mac, query.lock) =
-            (rng.choice(MACHINE.macs()).unwrap(), *rng.choice(Lock::ALL).unwrap());
-        (query.shuffle, query.incremental) =
-            (rng.bool(), (rng.u8(..4) == 0).then(|| rng.u32(..) >> rng.u32(..32)));
+        query.mac = rng.choice(MACHINE.macs()).unwrap();
+        query.lock = *rng.choice(Lock::ALL).unwrap();
+        query.shuffle = rng.bool();
+        query.incremental = (rng.u8(..4) == 0).then(|| rng.u32(..) >> rng.u32(..32));
         query.pivot = if query.lock == Lock::Adaptive { rng.u32(..) >> rng.u32(..32) } else { 0 };
         query.hold_ms = rng.choice([0, 0, 0, 0, 1, u32::MAX]).unwrap();
         let request = probe.request(query, |_| ()).unwrap();

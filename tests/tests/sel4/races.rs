@@ -29,7 +29,8 @@ fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: b
         if arguments.contains(&"--incremental") { &[] } else { &["--ignore-writes"] };
     let arguments = &[arguments, alone].concat()[..];
     let json = if device.config.starts_with("smp") {
-        let (mut command, mut json) = (device.attest_command(arguments), None);
+        let mut command = device.attest_command(arguments);
+        let mut json = None;
         let start = || json = Some(std::thread::spawn(move || json_of(&mut command)));
         malware.race_from_second_core(writes, may_stall, start).unwrap();
         json.unwrap().join().unwrap()

@@ -51,7 +51,8 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
         let changed: Vec<_> = marks().filter(is_changed).collect();
         let missed: Vec<_> = changed.iter().filter(|at| !is_counted(at)).collect();
         assert!(missed.is_empty(), "{missed:x?} are outside {:x?}", release.ram());
-        let (changed, counted) = (changed.len(), marks().filter(is_counted).count());
+        let changed = changed.len();
+        let counted = marks().filter(is_counted).count();
         println!("{changed} marks changed, and {counted} are counted on");
         assert!(changed > counted * 9 / 10, "{changed} marks changed, of {counted} counted on");
     }
@@ -60,7 +61,8 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
 #[test]
 #[ignore = "needs seL4"]
 fn boards_refuse_an_image_that_reaches_their_firmware_on_aarch64() {
-    let (small, same) = (Variant::small, ("", ""));
+    let small = Variant::small;
+    let same = ("", "");
     let top = |start: u64| {
         format!("reserved = [{{ start = {start:#x}, end = {:#x} }}]", start + (32 << 20))
     };

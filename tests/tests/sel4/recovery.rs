@@ -76,7 +76,8 @@ fn a_production_image_has_no_recovery_domain_and_takes_no_order() {
     assert!(release.reference().regions().iter().all(|region| region.pd != "recovery"));
     let device = boot(&release);
     assert_ends(&device.order("reset"), "refused", "does not offer reset");
-    let (keys, mut probe) = (device.qemu.device().unwrap().keys, device.probe());
+    let keys = device.qemu.device().unwrap().keys;
+    let mut probe = device.probe();
     let order: Command = probe.order(Opcode::Reset, 1).unwrap();
     let response: Response = probe.ask(&keys.seal(order)).unwrap();
     assert_eq!(response.answer.error, CommandError::NotOffered as u8);
@@ -136,8 +137,8 @@ fn a_device_lives_on_tickets_and_resets_without_them() {
 #[ignore = "needs seL4"]
 fn the_hardware_resets_a_device_whose_recovery_domain_never_runs() {
     let mut device = with_tickets();
-    let (notified, hang) =
-        (program("recovery").symbol("notified").unwrap().start, MACHINE.branch_to_self);
+    let notified = program("recovery").symbol("notified").unwrap().start;
+    let hang = MACHINE.branch_to_self;
     let addresses = notified..notified + hang.len() as u64;
     device.qemu.tamper("recovery", addresses, |code| code.copy_from_slice(hang)).unwrap();
     device.qemu.hurry_watchdog().unwrap();

@@ -71,7 +71,8 @@ fn three_copies_mask_a_leak_a_crash_and_a_hang_in_turn_in_c() {
         let found = latest(&settled(&running, count)).replace("memory", symptom);
         assert_eq!(found, format!("{} {symptom} repaired protected", copy + 1));
     }
-    let (counts, attestation) = (running.serves(50).unwrap(), running.attest().unwrap());
+    let counts = running.serves(50).unwrap();
+    let attestation = running.attest().unwrap();
     assert!(counts.wrong == 0, "{counts:?}");
     let written = Vec::from_iter(
         attestation.written.iter().map(|pages| format!("{} {:?}", pages.pd, pages.changed)),
@@ -93,7 +94,8 @@ fn two_copies_repair_code_and_stop_or_restart_on_any_other_difference_in_c() {
         running.serves(5).unwrap();
         running.flip_route(0).unwrap();
         assert_eq!(latest(&settled(&running, 2)), format!("0 output {remedy} routes"));
-        let (before, after) = (running.counts().unwrap(), running.after(50).unwrap());
+        let before = running.counts().unwrap();
+        let after = running.after(50).unwrap();
         assert_eq!((after.wrong, after.encrypted > before.encrypted), (0, remedy == "restarted"));
     }
 }
@@ -162,7 +164,8 @@ fn a_copy_on_another_core_is_outvoted_and_rebuilt_in_c() {
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn no_flip_in_a_copy_gets_a_wrong_output_past_the_voter_in_c() {
-    let (copies, beyond) = (&Target::IN_COPIES[..], &[Target::Voter, Target::Kernel][..]);
+    let copies = &Target::IN_COPIES[..];
+    let beyond = &[Target::Voter, Target::Kernel][..];
     let plan = short_or_long(
         vec![(1, &[Target::Stack][..], 5), (2, copies, 3), (3, copies, 5)],
         vec![(1, copies, 50), (2, copies, 100), (3, copies, 125), (3, beyond, 50)],

@@ -88,8 +88,8 @@ impl Factory {
         let drive = format!("if=none,id=card,format=raw,readonly=on,file=fat:{}", card.display());
         let tree = self.0.path().join("control.dtb");
         let environment = vec![("FIRMWARE", u_boot().into()), ("IDENTITY", "".into())];
-        let (setup, ram) =
-            (Setup { environment, ready, counter: false, ..Setup::default() }, self.ram());
+        let setup = Setup { environment, ready, counter: false, ..Setup::default() };
+        let ram = self.ram();
         let setup = setup.with_ram_in(&ram).with(&[
             "-dtb",
             tree.to_str().unwrap(),
@@ -163,7 +163,8 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
         .boot(&factory.sign("owner.key", &["--control-tree", "control.dtb"]), "HYDRA is ready");
     assert!(is_trusted(&qemu));
     let key = hydra_files::key::load(&factory.0.path().join("device.key")).unwrap();
-    let (secrets, dump) = (Secrets::new(key.expose()), qemu.dump(&factory.ram()).unwrap());
+    let secrets = Secrets::new(key.expose());
+    let dump = qemu.dump(&factory.ram()).unwrap();
     assert_eq!(secrets.leaks(&dump), [].into());
     let copies = secrets.plain_copies(&dump);
     let unmapped: Vec<_> = copies.iter().filter(|(_, at)| dump.users(*at).is_empty()).collect();
@@ -191,7 +192,8 @@ fn only_the_signed_image_boots() {
     let good = factory.sign("owner.key", &["--control-tree", "control.dtb"]);
     assert!(is_trusted(&factory.boot(&good, "HYDRA is ready")));
 
-    let (legacy, truncated) = (factory.legacy_image(), good[..good.len() / 2].to_vec());
+    let legacy = factory.legacy_image();
+    let truncated = good[..good.len() / 2].to_vec();
     run(factory.command("fdtput").args(["-r", "release.itb", "/configurations/release/signature"]));
     let sdk = std::env::var("MICROKIT_SDK").unwrap();
     let kernel = Path::new(&sdk).join("board").join(MACHINE.board).join("release/elf/sel4.elf");

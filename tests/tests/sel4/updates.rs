@@ -49,7 +49,8 @@ fn task(folder: &Path, change: impl FnOnce(&mut Package)) -> Operation {
     let reference = Reference::load(&folder.join("reference.bin")).unwrap();
     let mut package = Package::load(folder, &reference).unwrap();
     change(&mut package);
-    let (package, expected) = (package.into(), std::sync::Arc::new(reference).into());
+    let package = package.into();
+    let expected = std::sync::Arc::new(reference).into();
     Operation::Update(Update {
         package,
         expected,
@@ -72,7 +73,8 @@ fn from_a_card_a_good_release_is_kept_and_a_crashing_one_rolled_back() {
     let outcome = update(&qemu, &crashing);
     assert_ends(&outcome, "rolled_back", "workload crashed in ");
     // The crasher's first crash is a write to its own code.
-    let (crash, crasher) = (&outcome["crash"], program("crasher"));
+    let crash = &outcome["crash"];
+    let crasher = program("crasher");
     let function = crasher.symbol(crash["function"].as_str().unwrap()).unwrap();
     assert!((function.start..function.end).contains(&crash["pc"].as_u64().unwrap()), "{crash}");
     assert_eq!(crash["address"], crasher.symbol("crasher::crash").unwrap().start, "{crash}");
@@ -141,9 +143,11 @@ fn from_a_card_a_hostile_network_can_neither_confirm_a_trial_nor_fake_that() {
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     let update_rig = UpdateRig::with_device(&release(1)).unwrap();
-    let (next, key) = (update_rig.publish(&release(2), 2).unwrap(), update_rig.path("owner.key"));
+    let next = update_rig.publish(&release(2), 2).unwrap();
+    let key = update_rig.path("owner.key");
     let qemu = update_rig.boot_first_release(Setup::default()).unwrap();
-    let (device, boot_id) = (qemu.device().unwrap(), attest(&qemu)["boot_id"].clone());
+    let device = qemu.device().unwrap();
+    let boot_id = attest(&qemu)["boot_id"].clone();
     // The first 16 MiB and the backup area have the vault's store, which it may still be setting up.
     let card = || {
         let mut card = fs::read(update_rig.path("card.img")).unwrap();
@@ -186,8 +190,9 @@ fn from_a_card_the_workload_misses_no_deadline_while_a_release_is_written() {
     // Its clock counts instructions, and the machine stops where it would reboot.
     let setup = Setup::default().with(COUNTING).with(&["-no-reboot", "-no-shutdown"]);
     let qemu = update_rig.boot_first_release(setup).unwrap();
-    let (device, task, [first_tick, missed, _]) =
-        (qemu.device().unwrap(), task(&next, |_| ()), telemetry(&qemu));
+    let device = qemu.device().unwrap();
+    let task = task(&next, |_| ());
+    let [first_tick, missed, _] = telemetry(&qemu);
 
     let (say, said) = mpsc::channel();
     std::thread::spawn(move || device.recover(&task, PATIENT, &mut |step| drop(say.send(step))));
@@ -204,7 +209,8 @@ fn from_a_card_the_workload_misses_no_deadline_while_a_release_is_written() {
 fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
     let update_rig = UpdateRig::with_device(&release(1)).unwrap();
     let rounds = short_or_long(1, 8);
-    let (mut qemu, mut version) = (update_rig.boot(Setup::default()).unwrap(), 1);
+    let mut qemu = update_rig.boot(Setup::default()).unwrap();
+    let mut version = 1;
     for opcode in [Opcode::Write, Opcode::Activate, Opcode::Confirm].repeat(rounds) {
         let running = qemu.device().unwrap().reference;
         let next = release(version + 1);

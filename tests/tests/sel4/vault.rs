@@ -77,7 +77,8 @@ fn aws_lc_agrees_with_the_longer_rsa_keys_slowly() {
 #[ignore = "needs seL4"]
 fn a_key_works_only_for_a_clean_caller_and_again_after_a_reboot() {
     let device = boot(&PUPPETS);
-    let ([alice, mallory], sign) = (puppets(&device.qemu), Request::sign("key", b"x"));
+    let [alice, mallory] = puppets(&device.qemu);
+    let sign = Request::sign("key", b"x");
     for puppet in [&alice, &mallory] {
         ok(puppet, Request::generate("key", Kind::P256));
         ok(puppet, sign);
@@ -292,7 +293,9 @@ fn without_entropy_or_a_card_it_says_so() {
     // Two boots from the same card have the same boot id.
     ok(&ScriptedClient(&device.qemu, 0), Request::import("key", Kind::Aes256, &[1; 32]));
     let backup = fs::read(device.folder.path().join("counter.img")).unwrap();
-    let (mut device, mut boot_ids, mut nonces) = (device, BTreeSet::new(), BTreeSet::new());
+    let mut device = device;
+    let mut boot_ids = BTreeSet::new();
+    let mut nonces = BTreeSet::new();
     for message in [b"a", b"b"] {
         let restore = |card: &fs::File| card.write_all_at(&backup, 0).unwrap();
         device = with_card(device, restore, &Setup { rng: false, ..Setup::default() });
@@ -317,7 +320,8 @@ fn from_a_card_the_store_outlasts_a_fall_back_and_an_update_and_a_secret_does_no
     let variant = || Variant::small().with_vault_clients().offering("update", "");
     let update_rig = UpdateRig::with_device(&variant().build().unwrap()).unwrap();
     let mut qemu = update_rig.boot(Setup::default()).unwrap();
-    let (alice, file) = (ScriptedClient(&qemu, 0), update_rig.path("owner.crt"));
+    let alice = ScriptedClient(&qemu, 0);
+    let file = update_rig.path("owner.crt");
     let public = ok(&alice, Request::generate("key", Kind::Ed25519).with(Flags::CLEAN));
     let line = format!("secret --pd alice --name token --file {}", file.display());
     assert_ends(&outcome_of(&qemu, &line), "done", "its vault holds token of alice");
@@ -351,7 +355,8 @@ fn from_a_card_the_store_outlasts_a_fall_back_and_an_update_and_a_secret_does_no
 #[test]
 #[ignore = "needs seL4 and OpenSSL"]
 fn openssl_accepts_each_certificate_request_and_the_evidence_vouches_for_it() {
-    let (device, nonce) = (boot(&PUPPETS), hex::encode(NONCE));
+    let device = boot(&PUPPETS);
+    let nonce = hex::encode(NONCE);
     evidence(&device, "--public-key --out key.pem");
     for kind in [Kind::P256, Kind::Ed25519, Kind::Rsa2048] {
         ok(&ScriptedClient(&device.qemu, 0), Request::generate(&kind.to_string(), kind));
@@ -380,7 +385,8 @@ fn openssl_accepts_each_certificate_request_and_the_evidence_vouches_for_it() {
 #[test]
 #[ignore = "needs seL4 and pycose"]
 fn pycose_verifies_the_evidence_of_the_shipped_image_as_the_manual_shows() {
-    let (device, nonce) = (boot(&SHIPPED), hex::encode(NONCE));
+    let device = boot(&SHIPPED);
+    let nonce = hex::encode(NONCE);
     let manual = fs::read_to_string(in_checkout("docs/guides/evidence.md")).unwrap();
     let script = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
     fs::write(device.folder.path().join("check.py"), script).unwrap();

@@ -108,7 +108,8 @@ fn evidence_follows_memory_and_its_key_stays() {
 
 #[test]
 fn no_old_changed_or_foreign_evidence_is_trusted() {
-    let (desk, appraise) = (Desk::new(), format!("{APPRAISE} --nonce {NONCE}"));
+    let desk = Desk::new();
+    let appraise = format!("{APPRAISE} --nonce {NONCE}");
     let key = desk.enrol();
     desk.fetch_and_appraise(("", ""), 0, "trusted");
     desk.run(&format!("{appraise}00"), 4, "another nonce");
@@ -118,7 +119,8 @@ fn no_old_changed_or_foreign_evidence_is_trusted() {
     desk.save("key.pem", format!("\u{feff}The pump's key\r\n{}\r\n", key.replace('\n', " \r\n")));
     desk.run(&format!("{APPRAISE} --nonce 0x{}", NONCE.to_uppercase()), 0, "trusted");
 
-    let (token, reference) = (desk.read("eat"), release(0, |_| ()));
+    let token = desk.read("eat");
+    let reference = release(0, |_| ());
     let der = hydra_verifier::fleet::pem::public_key(&desk.1.path().join("key.pem")).unwrap();
     let mut appraiser = hydra_verifier::vault::Appraiser::new(&der, &reference).unwrap();
     appraiser.platform = hydra_verifier::Platform::Simulator;
@@ -163,10 +165,8 @@ fn a_secret_goes_only_to_its_domain_in_a_trusted_boot() {
     let opted_out = release(0, |offer| offer.clients[WORKLOAD].clean = false);
     let desk = Desk::of(opted_out, Faults { loss: 10, damage: 10, replay: 10 });
     let bytes = [5; 8192];
-    let (deliver, secret) = (
-        format!("secret {DEVICE} --pd workload --name token --file bytes"),
-        Request::secret("token"),
-    );
+    let deliver = format!("secret {DEVICE} --pd workload --name token --file bytes");
+    let secret = Request::secret("token");
     desk.save("bytes", bytes);
     for (code, text) in [(1, "compromised: it was to get a secret"), (4, "inconclusive")] {
         desk.device().write("workload", &[TABLES], 0).unwrap();
@@ -186,7 +186,8 @@ fn a_secret_goes_only_to_its_domain_in_a_trusted_boot() {
 #[test]
 fn an_erase_destroys_items_secrets_and_sealed_data_and_keeps_the_evidence_key() {
     let desk = Desk::new();
-    let (key, sealed) = (desk.enrol(), desk.device().ok(Request::seal(b"x", b"")));
+    let key = desk.enrol();
+    let sealed = desk.device().ok(Request::seal(b"x", b""));
     desk.device().ok(Request::put("data", &[1; 5000]));
     desk.run(&format!("secret {DEVICE} --pd workload --name token --file key.pem"), 0, "done");
     desk.run(&format!("erase {DEVICE}"), 2, "every key and item in the vault");
@@ -375,7 +376,8 @@ fn an_erase_reaches_a_vault_without_clients_and_is_not_done_without_a_card() {
 
 #[test]
 fn each_mistake_is_named() {
-    let (desk, fetch) = (Desk::new(), format!("evidence {DEVICE} --out eat --nonce"));
+    let desk = Desk::new();
+    let fetch = format!("evidence {DEVICE} --out eat --nonce");
     let secret = format!("secret {DEVICE} --pd workload --name token --file");
     desk.enrol();
     desk.save("empty", "");

@@ -18,7 +18,8 @@ fn aws_lc_agrees_with_every_algorithm() {
 
 #[test]
 fn random_bytes_repeat_in_no_request_and_no_boot() {
-    let (mut device, mut seen) = (device(), HashSet::new());
+    let mut device = device();
+    let mut seen = HashSet::new();
     for _ in 0..3 {
         let bytes = [(); 2].map(|()| device.ok(Request::random(DATA_BYTES))).concat();
         assert!(bytes.chunks(16).all(|block| seen.insert(block.to_vec())));
@@ -63,7 +64,8 @@ fn a_list_says_where_each_key_came_from() {
 
 #[test]
 fn a_bad_request_is_refused_with_its_cause_and_changes_nothing() {
-    let (mut device, long) = (device(), "n".repeat(33));
+    let mut device = device();
+    let long = "n".repeat(33);
     let public = device.ok(Request::generate("key", Kind::Ed25519));
     for (request, error) in [
         (Request::generate("key", Kind::P256), Error::Exists),

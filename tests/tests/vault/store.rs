@@ -169,7 +169,8 @@ fn a_card_with_other_data_where_the_store_goes_starts_one() {
 
 #[test]
 fn the_card_has_nothing_in_the_clear_and_opens_on_no_other_device() {
-    let (mut device, mut sectors) = (device(), [[0; SECTOR]; 2]);
+    let mut device = device();
+    let mut sectors = [[0; SECTOR]; 2];
     device.ok(Request::put("calibration", b"in the clear"));
     let mut card = device.vault_hardware().card.clone();
     card.read_run(AREA.start, &mut sectors).unwrap();

@@ -34,7 +34,8 @@ impl Backoff {
         if now < self.due {
             return false;
         }
-        (self.due, self.tries) = (now + self.wait, self.tries + 1);
+        self.due = now + self.wait;
+        self.tries = self.tries + 1;
         self.wait = (self.wait * 3 / 2).min(self.longest);
         true
     }

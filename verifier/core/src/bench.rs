@@ -26,7 +26,8 @@ pub fn queries(device: &Device, default: Query) -> Vec<Query> {
     let other_locks = Lock::ALL.iter().filter(|lock| **lock != default.lock);
     let query = |(mac, lock): (Algorithm, Lock)| {
         let mut query = default;
-        (query.mac, query.lock) = (mac, lock);
+        query.mac = mac;
+        query.lock = lock;
         query.pivot = select::default_pivot(&device.reference, query);
         query
     };
@@ -47,7 +48,8 @@ pub fn time(
     runs: impl IntoIterator,
     timeout: Duration,
 ) -> Result<Result<Timing, Attestation>, Error> {
-    let (mut reports, mut skipped) = (Vec::new(), None);
+    let mut reports = Vec::new();
+    let mut skipped = None;
     for _ in runs {
         let attestation = device.attest_ignoring_writes(query, timeout, Device::LOAD_TIME)?;
         match attestation.diagnosis {

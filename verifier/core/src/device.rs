@@ -39,8 +39,8 @@ impl Device {
     /// Reads the files that are named by the device file from `path`.
     pub fn from_file(file: &DeviceFile, path: &Path) -> Result<Self, Error> {
         let unknown = || FileError::new(path, "it has no `address`", "add one, or use --address");
-        let (keys, mut reference) =
-            (Keys::new(&key::load(&file.key)?), Reference::load(&file.reference)?);
+        let keys = Keys::new(&key::load(&file.key)?);
+        let mut reference = Reference::load(&file.reference)?;
         let own = reference.read_own_bytes(&file.data, path)?;
         if !own.is_empty() {
             reference = reference.personalised(&own).expect("each part was read in its size");
@@ -147,7 +147,8 @@ impl Device {
         wanted: &Wanted,
         patience: Timeouts,
     ) -> Result<Result<Vec<u8>, Outcome>, Error> {
-        let (mut connection, mut quiet) = (Connection::open(&self.address, Duration::MAX)?, |_| ());
+        let mut connection = Connection::open(&self.address, Duration::MAX)?;
+        let mut quiet = |_| ();
         let run =
             OperationRun::new(&mut connection, &self.keys, self.platform, patience, &mut quiet);
         pollster::block_on(run.fetch(wanted, &self.reference))
@@ -163,7 +164,8 @@ impl Device {
         cursor: WriteCursor,
         load_time: Duration,
     ) -> Result<Outcome, Error> {
-        let (mut connection, mut quiet) = (Connection::open(&self.address, Duration::MAX)?, |_| ());
+        let mut connection = Connection::open(&self.address, Duration::MAX)?;
+        let mut quiet = |_| ();
         let run =
             OperationRun::new(&mut connection, &self.keys, self.platform, patience, &mut quiet)
                 .with_cursor(cursor)

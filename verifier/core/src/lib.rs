@@ -2,6 +2,8 @@
 //!
 //! Programs use this crate through `hydra-verifier`, which re-exports all of it and has an example.
 
+#![warn(missing_docs)]
+
 mod assumptions;
 mod attestation;
 mod backoff;

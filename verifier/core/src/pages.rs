@@ -34,7 +34,8 @@ impl Pages {
         let inside =
             region.symbols.iter().filter(|symbol| symbol.start < end && start < symbol.end);
         let symbols = inside.map(|symbol| symbol.name.clone()).collect();
-        let (pd, region) = (region.pd.clone(), region.name.clone());
+        let pd = region.pd.clone();
+        let region = region.name.clone();
         Self { pd, region, start, end, symbols, changed: Vec::new(), approximate: false }
     }
 

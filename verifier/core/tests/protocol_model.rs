@@ -84,7 +84,8 @@ fn digest(value: impl Hash) -> u64 {
 
 impl Search {
     fn run(bounds: Bounds) -> Result<Self, String> {
-        let (key, reference) = (DeviceKey::new([4; 32]), Arc::new(hydra_sim::example_reference(1)));
+        let key = DeviceKey::new([4; 32]);
+        let reference = Arc::new(hydra_sim::example_reference(1));
         let query = Query::new(select::regions(&reference, None, Some("config")).unwrap());
         let device = Rc::new(hydra_sim::Device::new(
             key.clone(),
@@ -92,7 +93,8 @@ impl Search {
             bounds.profile,
             [5; 16],
         ));
-        let (address, keys) = ("unused".parse().unwrap(), Keys::new(&key));
+        let address = "unused".parse().unwrap();
+        let keys = Keys::new(&key);
         let enrolled = Device { address, platform: Platform::Simulator, keys, reference };
         let (seen, reached, network, served, reports, verifiers, upsets, story) =
             Default::default();
@@ -168,8 +170,9 @@ impl Search {
 
     /// Adds the replies that change nothing to the network, and returns the deliveries that do.
     fn deliver_to_device(&mut self, world: &mut World) -> Result<Vec<Serving>, &'static str> {
-        let (before, mut device, mut servings) =
-            (digest(&world.device), (*world.device).clone(), Vec::new());
+        let before = digest(&world.device);
+        let mut device = (*world.device).clone();
+        let mut servings = Vec::new();
         for datagram in world.network.clone() {
             let reply =
                 device.handle(&datagram, world.now_ns).map(|reply| Datagram::from(&reply[..]));
@@ -203,7 +206,9 @@ impl Search {
         world: &World,
         number: usize,
     ) -> Result<Vec<World>, &'static str> {
-        let (verifier, mut next, mut reached) = (&world.verifiers[number], Vec::new(), Vec::new());
+        let verifier = &world.verifiers[number];
+        let mut next = Vec::new();
+        let mut reached = Vec::new();
         let turns: usize = world.verifiers.iter().map(|verifier| verifier.taken.len()).sum();
         let mut session = self.session(number, verifier);
         let before = digest(&session);
@@ -275,7 +280,8 @@ impl Search {
             }
         }
         if upset == Upset::Reboot {
-            (world.now_ns, world.infected) = (1, false);
+            world.now_ns = 1;
+            world.infected = false;
         }
         // Moves its clock on.
         device.handle(&[], world.now_ns);

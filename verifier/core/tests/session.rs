@@ -15,11 +15,13 @@ fn nonce() -> Nonce {
 }
 
 fn pair() -> (Device, hydra_sim::Device, Query) {
-    let (key, reference) = (DeviceKey::new([4; 32]), Arc::new(hydra_sim::example_reference(1)));
+    let key = DeviceKey::new([4; 32]);
+    let reference = Arc::new(hydra_sim::example_reference(1));
     let selection = select::regions(&reference, None, None).unwrap();
     let simulated =
         hydra_sim::Device::new(key.clone(), reference.clone(), Profile::RESEARCH, [5; 16]);
-    let (address, keys) = ("unused".parse().unwrap(), Keys::new(&key));
+    let address = "unused".parse().unwrap();
+    let keys = Keys::new(&key);
     let device = Device { address, platform: Platform::Simulator, keys, reference };
     (device, simulated, Query::new(selection))
 }
@@ -106,7 +108,8 @@ fn lost_reports_cause_no_second_measurement() {
             }
         }
     }
-    let (mut link, now) = (Link::new(Faults::default(), 0), session.due());
+    let mut link = Link::new(Faults::default(), 0);
+    let now = session.due();
     assert_eq!(
         finish(&device, &mut session, &mut simulated, &mut link, now),
         (Verdict::Trusted, 1)

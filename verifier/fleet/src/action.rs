@@ -128,7 +128,8 @@ impl View<'_> {
             true => self.store.devices(&self.survey(filter)?.1)?,
             false => ids.iter().map(|id| self.device(id)).collect::<Result<_>>()?,
         };
-        let (mut selected, mut numbers) = (Vec::new(), HashSet::new());
+        let mut selected = Vec::new();
+        let mut numbers = HashSet::new();
         for device in candidates.into_iter().filter(|device| numbers.insert(device.number)) {
             if filter.is_empty() || filter.admits(&self.device_status(device.clone())?) {
                 selected.push(device);
@@ -141,9 +142,10 @@ impl View<'_> {
 impl Edit<'_, '_> {
     fn act(&mut self, command: &Command) -> Result<Acted> {
         let Command { selection, by, dry_run, .. } = command;
-        let (devices, mut acted) =
-            (self.select(selection)?, Acted { dry_run: *dry_run, ..Acted::default() });
-        let (action, mut stranded) = (self.prepare(&command.action, &devices, &mut acted)?, 0);
+        let devices = self.select(selection)?;
+        let mut acted = Acted { dry_run: *dry_run, ..Acted::default() };
+        let action = self.prepare(&command.action, &devices, &mut acted)?;
+        let mut stranded = 0;
         // Revoking twice is no mistake.
         let may_skip =
             selection.skip_unfit || selection.ids.is_empty() || matches!(action, Action::Revoke(_));
@@ -278,7 +280,8 @@ impl Fleet {
         asked: &Acted,
         timeout: Duration,
     ) -> Result<Vec<DeviceStatus>> {
-        let (start, mut pending) = (Instant::now(), asked.rechecks.clone());
+        let start = Instant::now();
+        let mut pending = asked.rechecks.clone();
         loop {
             self.read(|view| {
                 ensure!(view.moment.is_watched(), NO_WATCHER);

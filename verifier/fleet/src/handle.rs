@@ -91,7 +91,8 @@ impl Fleet {
     }
 
     fn try_mirror_ledger(&mut self, is_thorough: bool) -> Result<()> {
-        let (file, fleet) = (self.ledger.clone(), self.id.clone());
+        let file = self.ledger.clone();
+        let fleet = self.id.clone();
         if !is_thorough && file.last_id()? == self.read(|view| view.store.last_entry())? {
             return Ok(());
         }

@@ -38,7 +38,8 @@ impl Database {
             if encrypts {
                 edit.view.store.encrypt_keys(&to.keyring())?;
             }
-            let (source, mut rows) = (edit.store.sql()?, 0);
+            let source = edit.store.sql()?;
+            let mut rows = 0;
             let mut fill = |sql: &dyn Sql| copy::replace_all(source, sql).map(|all| rows = all);
             ensure!(to.make(&mut fill)?, is_taken());
             if encrypts {

@@ -17,9 +17,11 @@ impl Fleet {
         run: i64,
         debounce: u32,
     ) -> Result<Vec<DeviceStatus>> {
-        let (numbers, mut access) = (outcomes.devices(), Access::Record);
+        let numbers = outcomes.devices();
+        let mut access = Access::Record;
         loop {
-            let (mut view, mut news) = (self.begin(access)?, Vec::new());
+            let mut view = self.begin(access)?;
+            let mut news = Vec::new();
             // The host's clock is read last, so that a pause in between makes evidence look older.
             let clock_offset_ms = view.moment.now.steady_ms - clock::now().steady_ms;
             let run = Run { id: run, debounce, clock_offset_ms };
@@ -100,7 +102,8 @@ impl View<'_> {
     fn take_as_recording(&mut self, run: i64) {
         let recording = |mut watcher: WatcherState| {
             if watcher.run == run {
-                (watcher.is_alive, watcher.is_vouching) = (true, true);
+                watcher.is_alive = true;
+                watcher.is_vouching = true;
             }
             watcher
         };

@@ -64,7 +64,9 @@ impl View<'_> {
         let policy = self.policy()?;
         let unproven = updated.iter().filter(|d| !rollout.follow(d, policy, moment)).count();
 
-        let (mut next, mut lacking, room) = (Vec::new(), 0, rollout.room());
+        let mut next = Vec::new();
+        let mut lacking = 0;
+        let room = rollout.room();
         if room > 0 {
             let filter = Filter {
                 group: Some(rollout.group.clone()),
@@ -111,7 +113,8 @@ impl View<'_> {
         if let Some(why) =
             self.obstacle(rollout)?.filter(|_| rollout.state == RolloutState::Running)
         {
-            (rollout.state, rollout.reason) = (RolloutState::Halted, why);
+            rollout.state = RolloutState::Halted;
+            rollout.reason = why;
         }
         self.review_rollout(rollout)
     }
@@ -131,7 +134,8 @@ impl Edit<'_, '_> {
             !self.store.rollouts()?.iter().any(is_in_the_way),
             "{group} has a roll-out that is not over; `rollout abort` it first"
         );
-        let (id, assignee) = (self.add_signed(release)?, Assignee::Group(group.clone()));
+        let id = self.add_signed(release)?;
+        let assignee = Assignee::Group(group.clone());
         let was_assigned = self.edit_policy(|policy| {
             let was_assigned = policy.unassign(&id, &assignee);
             policy.assign(&id, &assignee).map(|()| was_assigned)

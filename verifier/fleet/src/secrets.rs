@@ -103,7 +103,8 @@ impl WebhookSecret {
     /// The standard's libraries take any secret for Base64, with or without `whsec_` before it. The
     /// first release took one without as plain bytes. So such a secret signs in both ways.
     pub fn load(path: &Path) -> Result<Self> {
-        let (secret, name) = (read_secret(path)?, path.display());
+        let secret = read_secret(path)?;
+        let name = path.display();
         let key = |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes);
         if let Some(encoded) = secret.strip_prefix("whsec_") {
             let decoded =

@@ -234,8 +234,9 @@ impl Fleet {
         item: &Item,
         patience: Duration,
     ) -> Result<Vec<JobResult>> {
-        let (mut pending, mut results, mut progressed) =
-            (Vec::from(ids), Vec::new(), Instant::now());
+        let mut pending = Vec::from(ids);
+        let mut results = Vec::new();
+        let mut progressed = Instant::now();
         while !pending.is_empty() {
             std::thread::sleep(POLL_INTERVAL);
             let before = results.len();

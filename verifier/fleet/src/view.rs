@@ -121,7 +121,8 @@ impl View<'_> {
     }
 
     pub(super) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {
-        let (moment, now_ms) = (&self.moment, self.moment.now.steady_ms);
+        let moment = &self.moment;
+        let now_ms = self.moment.now.steady_ms;
         let runs = Vec::from_iter(moment.alive().filter(|w| w.is_vouching).map(|w| w.run));
         let doubtful = self.store.doubtful_attempts(&runs, now_ms, now_ms + HORIZON_MS)?;
         let (mut fleet, numbers) = self.roll()?.survey(self.policy()?, moment, &doubtful, filter);
@@ -130,7 +131,8 @@ impl View<'_> {
     }
 
     pub(super) fn device_statuses(&self, numbers: &[i64]) -> Result<Vec<DeviceStatus>> {
-        let (policy, mut statuses) = (self.policy()?, Vec::with_capacity(numbers.len()));
+        let policy = self.policy()?;
+        let mut statuses = Vec::with_capacity(numbers.len());
         self.store.for_devices(numbers, |devices| {
             statuses
                 .extend(devices.into_iter().map(|d| rules::device_status(d, policy, &self.moment)));
@@ -150,14 +152,16 @@ impl View<'_> {
             Ok(())
         })?;
         kept.roll.tidy();
-        (kept.mark, kept.version) = (Some(self.store.mark), self.cache.version);
+        kept.mark = Some(self.store.mark);
+        kept.version = self.cache.version;
         drop(kept);
         Ok(Ref::map(self.cache.roll.borrow(), |kept| &kept.roll))
     }
 
     /// Every release, in the order in which they were added.
     pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
-        let (policy, roll) = (self.policy()?, self.roll()?);
+        let policy = self.policy()?;
+        let roll = self.roll()?;
         Ok(policy.releases.iter().map(|release| roll.release_status(release, policy)).collect())
     }
 

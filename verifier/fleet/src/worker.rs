@@ -23,7 +23,8 @@ pub struct Worker(mpsc::Sender<Job>);
 impl Worker {
     /// The fleet is opened on the worker's own thread, and closed there.
     pub async fn open(database: &Database) -> Result<Self> {
-        let ((sender, jobs), (opened, result)) = (mpsc::channel::<Job>(), oneshot::channel());
+        let (sender, jobs) = mpsc::channel::<Job>();
+        let (opened, result) = oneshot::channel();
         let database = database.on_primary();
         std::thread::Builder::new().spawn(move || {
             let mut fleet = match database.open() {

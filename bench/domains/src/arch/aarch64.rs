@@ -50,7 +50,10 @@ static RSA_USES_NEON: u32 = 0;
 /// # Safety
 /// The bytes must be whole pages that nothing else uses.
 pub unsafe fn each_routine(bytes: *mut u8, length: usize, mut time: impl FnMut(&mut dyn FnMut())) {
-    let (mut schedule, mut table, mut state, mut routines) = ([0; _], [0; _], [0; _], [None; _]);
+    let mut schedule = [0; _];
+    let mut table = [0; _];
+    let mut state = [0; _];
+    let mut routines = [None; _];
     // SAFETY: Passed on to the caller. CBC may work in place.
     unsafe {
         aes_v8_set_encrypt_key(&[1; _], 256, &mut schedule);
@@ -67,7 +70,8 @@ pub unsafe fn each_routine(bytes: *mut u8, length: usize, mut time: impl FnMut(&
 
 /// For each of two primes: a squaring for each bit, and a multiplication for each window of five.
 fn multiply_for_rsa(words: i32) {
-    let (mut power, base) = ([3; 32], [5; 32]);
+    let mut power = [3; 32];
+    let base = [5; 32];
     let power = power.as_mut_ptr();
     for bit in 0..2 * 64 * words {
         for factor in

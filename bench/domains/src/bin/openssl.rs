@@ -22,7 +22,8 @@ struct OpenSsl;
 
 impl Domain for OpenSsl {
     fn init() -> Self {
-        let (input, clock) = (mapping!("input").into_raw(), Clock::default());
+        let input = mapping!("input").into_raw();
+        let clock = Clock::default();
         let mut times = TIMES.iter();
         let time = |work: &mut dyn FnMut()| {
             let start = clock.now_ns();

@@ -55,7 +55,8 @@ impl Domain for Pacer {
     }
 
     fn notified(&mut self, _timer: Channel) {
-        let (burst, start_ns) = (PANEL.writes_left.load(SeqCst).min(BURST), self.clock.now_ns());
+        let burst = PANEL.writes_left.load(SeqCst).min(BURST);
+        let start_ns = self.clock.now_ns();
         for _ in 0..burst + PANEL.roaming.load(SeqCst).min(1) {
             self.page = (self.page + PANEL.stride.load(SeqCst) as usize) % self.tables.len();
             let word = &self.tables[self.page][0];

@@ -48,7 +48,8 @@ struct Bench {
 
 fn main() -> Result<()> {
     let only = Vec::from_iter(std::env::args().skip(1)).join(" ");
-    let (mut columns, mut is_within_limits) = (Vec::new(), true);
+    let mut columns = Vec::new();
+    let mut is_within_limits = true;
     for (heading, store, devices, releases, watchers) in COLUMNS {
         if heading.contains(&only) {
             eprintln!("{heading}");
@@ -94,7 +95,8 @@ impl Bench {
     }
 
     fn measure(&mut self, watchers: usize, most_mib: f64) -> Result<()> {
-        let (start, sheets) = (Instant::now(), self.devices.sheets.iter().map(String::as_str));
+        let start = Instant::now();
+        let sheets = self.devices.sheets.iter().map(String::as_str);
         self.fleet.run(&Vec::from_iter(["device", "import"].into_iter().chain(sheets)))?;
         self.note("Import", format!("{:.1?}", start.elapsed()), true);
         // The oldest devices' passes are to come due once all are being watched, and no sooner.
@@ -131,7 +133,8 @@ impl Bench {
     }
 
     fn wait_until_trusted(&self, devices: usize) -> Result<()> {
-        let (start, watcher) = (Instant::now(), &self.watchers[0]);
+        let start = Instant::now();
+        let watcher = &self.watchers[0];
         while watcher.metric(TRUSTED)? < devices as f64 {
             ensure!(start.elapsed() < 12 * PERIOD, "not all became trusted: {}", watcher.log());
             sleep(Duration::from_millis(500));
@@ -165,17 +168,21 @@ impl Bench {
                 serde_json::from_str(&watcher.get("/api/v1/status?per_page=1")?)?;
             Ok(status["time"].clone())
         };
-        let (from, before, start) = (time(&self.watchers[0])?, self.counters()?, Instant::now());
+        let from = time(&self.watchers[0])?;
+        let before = self.counters()?;
+        let start = Instant::now();
         let mut fewest = f64::MAX;
         while start.elapsed() < WINDOW {
             fewest = fewest.min(self.watchers[0].metric(TRUSTED)?);
             sleep(Duration::from_secs(2));
         }
-        let (after, seconds, until) =
-            (self.counters()?, start.elapsed().as_secs_f64(), time(&self.watchers[0])?);
+        let after = self.counters()?;
+        let seconds = start.elapsed().as_secs_f64();
+        let until = time(&self.watchers[0])?;
         let [rate, cores, server, rows, bytes] =
             std::array::from_fn(|n| (after[n] - before[n]) / seconds);
-        let (all, status) = (self.devices.count as f64, self.fleet.json(&["status"])?);
+        let all = self.devices.count as f64;
+        let status = self.fleet.json(&["status"])?;
         let devices = status["devices"].as_array().context("no devices")?.iter();
         let window = from.as_str()..=until.as_str();
         let passes =
@@ -214,7 +221,8 @@ impl Bench {
             sleep(Duration::from_millis(130));
         }
         times.sort();
-        let (median, slowest) = (times[times.len() / 2], times[times.len() - 1]);
+        let median = times[times.len() / 2];
+        let slowest = times[times.len() - 1];
         let figure = format!("{} and {} ms", median.as_millis(), slowest.as_millis());
         self.note(
             "A page or search: median and slowest",
@@ -226,7 +234,8 @@ impl Bench {
 
     /// Infects devices at one instant, and waits until the API shows them all.
     fn changes(&mut self) -> Result<()> {
-        let (all, start) = (self.devices.count, Instant::now());
+        let all = self.devices.count;
+        let start = Instant::now();
         let victims = (0..all).step_by(all / INFECTIONS);
         victims.clone().try_for_each(|victim| self.devices.infect(victim))?;
         for path in victims.map(|victim| format!("/api/v1/devices/{}", hydra_sim::id(victim))) {
@@ -246,7 +255,8 @@ impl Bench {
 
     /// From the signal until the first watcher is the only one, and has attested every device.
     fn take_over(&mut self, name: &'static str, signal: Signal) -> Result<()> {
-        let (other, start) = (self.watchers.pop().context("no second watcher")?, Instant::now());
+        let other = self.watchers.pop().context("no second watcher")?;
+        let start = Instant::now();
         other.signal(signal)?;
         while self.watchers[0].metric("hydra_watchers")? > 1.0 {
             ensure!(start.elapsed() < 6 * PERIOD, "its lease never ran out");

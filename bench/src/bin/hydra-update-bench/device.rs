@@ -49,7 +49,8 @@ pub fn run(programs: &Path) -> Result<()> {
         ensure!(share < 2.0, "a change to one function must move under 2% of the image");
     }
 
-    let (mut table, file) = (fs::read(programs.join("tables.bin"))?, update_rig.path("new.bin"));
+    let mut table = fs::read(programs.join("tables.bin"))?;
+    let file = update_rig.path("new.bin");
     let mut rates = Vec::new();
     for (version, loss, name) in
         [(4, 0, "over loopback"), (5, 10, "with 10% loss each way and a 200 ms round trip")]
@@ -101,18 +102,22 @@ fn update(qemu: &Qemu, relay: Option<&Relay>, folder: &Path, name: &str) -> Resu
     device.address = relay.map_or(qemu.address(), Relay::address).into();
     let reference = Reference::load(&folder.join("reference.bin"))?;
     let package = Package::load(folder, &reference)?;
-    let (size, expected) = (package.image.len() as u64, std::sync::Arc::new(reference).into());
-    let (attempt, soak) = (fastrand::u64(1..), Duration::from_secs(3));
+    let size = package.image.len() as u64;
+    let expected = std::sync::Arc::new(reference).into();
+    let attempt = fastrand::u64(1..);
+    let soak = Duration::from_secs(3);
     let task = Operation::Update(Update { package: package.into(), expected, attempt, soak });
 
-    let (start, mut transfer) = (Instant::now(), None);
+    let start = Instant::now();
+    let mut transfer = None;
     let outcome = device.recover(&task, Timeouts::default(), &mut |progress| {
         transfer =
             (progress == Progress::Written(size, size)).then(|| start.elapsed()).or(transfer);
     })?;
     ensure!(outcome.effect == Effect::Shown, "{outcome:?}");
     let transfer = transfer.context("nothing was written")?.as_secs_f64();
-    let (share, all) = (100.0 * outcome.bytes as f64 / size as f64, start.elapsed().as_secs_f64());
+    let share = 100.0 * outcome.bytes as f64 / size as f64;
+    let all = start.elapsed().as_secs_f64();
     println!(
         "| {name} | {} | {} | {share:.2}% | {transfer:.1} | {all:.1} |",
         size >> 10,

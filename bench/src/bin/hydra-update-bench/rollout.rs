@@ -13,8 +13,10 @@ const DEVICES: usize = 1000;
 const CANARIES: usize = 10;
 
 pub fn run() -> Result<()> {
-    let (folder, first) = (tempfile::tempdir()?, Published::example(0, Conduct::Good));
-    let (link, card) = (Link::new(Faults::default(), 0), first.card());
+    let folder = tempfile::tempdir()?;
+    let first = Published::example(0, Conduct::Good);
+    let link = Link::new(Faults::default(), 0);
+    let card = first.card();
     let sim =
         Server::fleet(folder.path(), DEVICES, &[first.reference.into()], Profile::RESEARCH, link)?;
     (0..DEVICES).for_each(|number| sim.device(number).insert(card.clone()));
@@ -41,8 +43,8 @@ pub fn run() -> Result<()> {
         );
         fleet.run(&Vec::from_iter(line.split(' ')))?;
         let output = fleet.command(&["rollout", "status", "--wait", "--json"]).output()?;
-        let (status, seconds) =
-            (&serde_json::from_slice::<Value>(&output.stdout)?[0], start.elapsed().as_secs());
+        let status = &serde_json::from_slice::<Value>(&output.stdout)?[0];
+        let seconds = start.elapsed().as_secs();
         let is_written =
             |number: &usize| sim.device(*number).card().is_some_and(|card| card.writes > 0);
         let counts @ [written, updated, failed] = [

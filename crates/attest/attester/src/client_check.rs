@@ -22,8 +22,10 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         machine: &mut impl Machine,
         Buffer(buffer): &mut Buffer,
     ) -> Option<CheckResult> {
-        let (targets, now_ns) = (self.targets.borrow(), machine.now_ns());
-        let (regions, holes) = (targets.regions.items(), targets.holes.items());
+        let targets = self.targets.borrow();
+        let now_ns = machine.now_ns();
+        let regions = targets.regions.items();
+        let holes = targets.holes.items();
         let query = Query::new(Selection::Regions(RegionSet(check_request.regions.get())));
         let extents = query.selection.extents(regions).ok()?;
         (check_request.is_paced == 0 || self.rate.admit(now_ns)).then_some(())?;
@@ -34,9 +36,11 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         // The writes that it finds are laid to the verifiers' next look, so none misses them.
         let mut look = IncrementalAttestation::new(self.measurements + 1, now_ns);
         self.forest.note_writes(regions, &mut run, look.number);
-        let (mut digests, mut written) = (Sha256::new(), 0);
+        let mut digests = Sha256::new();
+        let mut written = 0;
         for extent in extents {
-            let (number, bit) = (extent.region, 1 << extent.region);
+            let number = extent.region;
+            let bit = 1 << extent.region;
             let digest: Digest = if own.whole.get() & bit != 0 {
                 Digest::default()
             } else if own.regions.get() & bit != 0 {

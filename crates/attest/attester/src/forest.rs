@@ -76,7 +76,8 @@ impl<N: AsMut<[Node]>> Forest<N> {
             tree.invalidate(0..tree.shape.pages, 0);
         }
 
-        let (size, mut page) = (regions[number].frame_size(), 0);
+        let size = regions[number].frame_size();
+        let mut page = 0;
         while let Some(stale) = tree.next_stale(page) {
             // Whole frames, because a frame may be unlocked once any of it has been read.
             let offsets =

@@ -177,7 +177,9 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         if answer.wrote_memory != 0 {
             self.forest.renewed_ns.fill(forest::NEVER);
         }
-        let (session, number, now_ns) = (order.session, order.number, machine.now_ns().into());
+        let session = order.session;
+        let number = order.number;
+        let now_ns = machine.now_ns().into();
         Some(self.seal(Response { session, number, now_ns, answer }))
     }
 
@@ -239,7 +241,8 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
                 summary.written.set(node.written);
             }
         }
-        let (inspect, boot_id) = (*inspect.sealed().tag(), self.boot_id.unwrap_or_default());
+        let inspect = *inspect.sealed().tag();
+        let boot_id = self.boot_id.unwrap_or_default();
         self.seal(Nodes { inspect, boot_id, now_ns: now_ns.into(), nodes })
     }
 

@@ -192,7 +192,8 @@ fn a_retransmission_gets_the_stored_reply_until_it_is_forgotten_and_then_nothing
 #[test]
 fn two_verifiers_may_overtake_each_other() {
     let mut bench = Bench::research();
-    let (early, late) = (bench.request(|_| ()), bench.request(|_| ()));
+    let early = bench.request(|_| ());
+    let late = bench.request(|_| ());
     assert_eq!([late, early].map(|r| bench.ask::<_, Report>(&r).sequence.get()), [1, 2]);
 }
 

@@ -69,13 +69,14 @@ fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String>
     let cuts: Vec<_> = (0..=STEPS).flat_map(at_step).collect();
     let mut first = [Record { epoch: [7; 16], count: 0 }.encode(); 2];
     let used = next(&mut first, None).map(|id| (id.count.get(), id.salt)).unwrap();
-    let (mut states, mut total) = (HashSet::from([(first, BTreeSet::from([used]))]), 0);
+    let mut states = HashSet::from([(first, BTreeSet::from([used]))]);
+    let mut total = 0;
     for _ in 0..boots {
         let mut after = HashSet::new();
         for (sectors, used) in &states {
             for &(steps_left, tear) in &cuts {
-                let (mut store, mut used) =
-                    (Doomed { sectors: *sectors, steps_left, tear }, used.clone());
+                let mut store = Doomed { sectors: *sectors, steps_left, tear };
+                let mut used = used.clone();
                 let id = next(&mut store, None);
                 assert_eq!(
                     id.is_some(),

@@ -97,7 +97,8 @@ mod tests {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut history = History::<usize, (), 3>::default();
-            let (mut now, mut sent) = (0, std::vec![(0, false)]);
+            let mut now = 0;
+            let mut sent = std::vec![(0, false)];
             for _ in 0..300 {
                 now += rng.u64(0..3) * WINDOW_NS / 16;
                 sent.push((now, false));

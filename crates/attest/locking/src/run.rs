@@ -53,7 +53,8 @@ impl<'a, P: Port> Run<'a, P> {
         query: &Query,
     ) -> Result<Self, RefusalCause> {
         assert!((1..=BATCH).contains(&buffer.len()));
-        let (mut set, mut frames) = (0, [u32::MAX, 0]);
+        let mut set = 0;
+        let mut frames = [u32::MAX, 0];
         for extent in query.selection.extents(regions)? {
             let Range { start, end } = numbers(&regions[extent.region], &extent);
             set |= 1 << extent.region;
@@ -127,7 +128,8 @@ impl<'a, P: Port> Run<'a, P> {
     /// Reads a few small frames in one go, or one large frame in several.
     fn read_frames(&mut self, extent: &Extent, sink: &mut impl FnMut(&[u8])) {
         let region = &self.regions[extent.region];
-        let (frames, offsets) = (numbers(region, extent), &extent.offsets);
+        let frames = numbers(region, extent);
+        let offsets = &extent.offsets;
         let frozen = self.until_freeze.is_none();
         if !frozen {
             self.call(Call::Lock(frames.clone()));
@@ -146,7 +148,8 @@ impl<'a, P: Port> Run<'a, P> {
             if self.broken {
                 return;
             }
-            let (bytes, base) = (self.buffer[..pages.len()].as_flattened_mut(), page * PAGE);
+            let bytes = self.buffer[..pages.len()].as_flattened_mut();
+            let base = page * PAGE;
             for hole in Span::within(self.holes, extent.region, base..base + bytes.len()) {
                 bytes[hole].fill(0);
             }
@@ -173,7 +176,8 @@ impl<'a, P: Port> Run<'a, P> {
                 (first - region.frames().start..).zip(slots).filter(|(_, slot)| *slot > 0)
             {
                 let own = frame * per_frame..(frame + 1) * per_frame;
-                let (start, end) = (own.start.max(pages.start), own.end.min(pages.end));
+                let start = own.start.max(pages.start);
+                let end = own.end.min(pages.end);
                 let copy = &mut self.buffer[start - pages.start..end - pages.start];
                 self.port.read(Source::Snapshot, usize::from(slot - 1) + start - own.start, copy);
             }
@@ -208,6 +212,7 @@ impl<'a, P: Port> Run<'a, P> {
 
 /// The numbers of the frames that an extent touches.
 fn numbers(region: &Region, extent: &Extent) -> Range<usize> {
-    let (first, frames) = (region.frames().start, extent.frames(region.frame_size()));
+    let first = region.frames().start;
+    let frames = extent.frames(region.frame_size());
     first + frames.start..first + frames.end
 }

@@ -25,8 +25,8 @@ pub trait Polynomial: Sized {
 
     /// The value for a whole message.
     fn of(key: &Key, message: &[u8]) -> Block {
-        let (mut polynomial, (blocks, rest)) =
-            (Self::new(key, message.len() as u64), message.as_chunks());
+        let mut polynomial = Self::new(key, message.len() as u64);
+        let (blocks, rest) = message.as_chunks();
         polynomial.absorb(blocks);
         polynomial.finish(rest)
     }

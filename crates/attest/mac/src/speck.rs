@@ -21,7 +21,8 @@ fn round(x: u32, y: u32, key: u32) -> (u32, u32) {
 
 impl Rounds for RoundKeys {
     fn schedule([first, rest @ ..]: [u32; 4]) -> Self {
-        let (mut k, mut l) = (Zeroizing::new([first; ROUNDS]), Zeroizing::new(rest));
+        let mut k = Zeroizing::new([first; ROUNDS]);
+        let mut l = Zeroizing::new(rest);
         for i in 0..ROUNDS - 1 {
             (l[i % 3], k[i + 1]) = round(l[i % 3], k[i], i as u32);
         }

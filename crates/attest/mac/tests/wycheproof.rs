@@ -37,7 +37,8 @@ fn poly1305() {
     let groups = set.test_groups.iter().filter(|group| group.nonce_size == 96);
     let mut matched = 0;
     for test in groups.flat_map(|group| &group.tests) {
-        let (mut key, mut message) = ([0; 32], Vec::new());
+        let mut key = [0; 32];
+        let mut message = Vec::new();
         ChaCha20::new_from_slices(&test.key, &test.nonce).unwrap().apply_keystream(&mut key);
         for part in [&test.aad, &test.ct] {
             message.extend(part.iter());

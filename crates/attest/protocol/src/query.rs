@@ -31,7 +31,8 @@ pub struct Query {
 impl Query {
     /// A full measurement with the defaults, which every profile allows.
     pub const fn new(selection: Selection) -> Self {
-        let (mac, lock) = (Algorithm::HmacSha256, Lock::CopyLazy);
+        let mac = Algorithm::HmacSha256;
+        let lock = Lock::CopyLazy;
         Self { selection, mac, lock, shuffle: false, hold_ms: 0, pivot: 0, incremental: None }
     }
 

@@ -70,6 +70,7 @@ impl Sequencer {
     }
 
     fn advance(&mut self) {
-        (self.sequence, self.stager) = (self.sequence.wrapping_add(1), None);
+        self.sequence = self.sequence.wrapping_add(1);
+        self.stager = None;
     }
 }

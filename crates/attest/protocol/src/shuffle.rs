@@ -44,7 +44,8 @@ impl Shuffle {
         let mut value = index as u64;
         loop {
             for round in 0..ROUNDS {
-                let (left, right) = (value >> half, value & mask);
+                let left = value >> half;
+                let right = value & mask;
                 let mut block = (u128::from(round) << 64 | u128::from(right)).to_be_bytes().into();
                 self.0.encrypt_block(&mut block);
                 value = right << half | left ^ (u128::from_be_bytes(block.into()) as u64 & mask);

@@ -55,8 +55,10 @@ fn a_request_means_the_query_that_made_it() {
     let range = Selection::Range { region: 3, start: 1, end: u64::MAX };
     for selection in [range, Selection::Regions([0, 64, 127].into_iter().collect())] {
         let mut query = Query::new(selection);
-        (query.mac, query.lock, query.hold_ms, query.shuffle) =
-            (Algorithm::Simon, Lock::Inc, 9, true);
+        query.mac = Algorithm::Simon;
+        query.lock = Lock::Inc;
+        query.hold_ms = 9;
+        query.shuffle = true;
         assert_eq!(Request::new(query, BootId::default(), 0, [0; 16]).query(), Some(query));
     }
 }

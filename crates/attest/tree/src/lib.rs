@@ -129,7 +129,8 @@ impl<S: AsRef<[Node]> + AsMut<[Node]>> Tree<S> {
         for level in 0..=self.shape.top() {
             let above = pages.start / span(level)..pages.end.div_ceil(span(level));
             for node in &mut self.nodes.as_mut()[self.shape.start(level)..][above] {
-                (node.current, node.written) = (0, node.written.max(written));
+                node.current = 0;
+                node.written = node.written.max(written);
             }
         }
     }
@@ -138,7 +139,8 @@ impl<S: AsRef<[Node]> + AsMut<[Node]>> Tree<S> {
     pub fn hash_pages(&mut self, first: usize, bytes: &[u8]) {
         let leaves = &mut self.nodes.as_mut()[first..self.shape.pages];
         for (leaf, page) in leaves.iter_mut().zip(bytes.as_chunks::<PAGE>().0) {
-            (leaf.digest, leaf.current) = (Sha256::digest(page).into(), 1);
+            leaf.digest = Sha256::digest(page).into();
+            leaf.current = 1;
         }
     }
 
@@ -163,7 +165,8 @@ impl<S: AsRef<[Node]> + AsMut<[Node]>> Tree<S> {
         digests.iter_mut().zip(children).for_each(|(digest, child)| *digest = child.digest);
         let digest = Sha256::digest(digests[..children.len()].as_flattened());
         let node = &mut self.nodes.as_mut()[at];
-        (node.digest, node.current) = (digest.into(), current.into());
+        node.digest = digest.into();
+        node.current = current.into();
     }
 }
 
@@ -201,7 +204,8 @@ mod tests {
     fn only_written_pages_are_hashed_again_and_the_root_stays_right() {
         let mut rng = fastrand::Rng::with_seed(0);
         for pages in [1, 2, 15, 16, 17, 255, 256, 257, 600] {
-            let (shape, mut memory) = (Shape { pages }, vec![0; pages * PAGE]);
+            let shape = Shape { pages };
+            let mut memory = vec![0; pages * PAGE];
             let mut tree = Tree { shape, nodes: vec![Node::default(); shape.nodes()] };
             assert_eq!(update(&mut tree, &memory).len(), pages);
             for look in 1..6 {
@@ -221,7 +225,8 @@ mod tests {
 
     #[test]
     fn an_update_that_was_cut_short_goes_on_where_it_stopped() {
-        let (shape, memory) = (Shape { pages: 40 }, vec![3; 40 * PAGE]);
+        let shape = Shape { pages: 40 };
+        let memory = vec![3; 40 * PAGE];
         let mut tree = Tree { shape, nodes: vec![Node::default(); shape.nodes()] };
         tree.hash_pages(0, &memory[..20 * PAGE]);
         tree.settle();

@@ -1,6 +1,7 @@
 //! What an application can tell HYDRA. The crate has no dependencies, and works with any Microkit
 //! binding. `hydra_app.h` has the same for C.
 #![no_std]
+#![warn(missing_docs)]
 
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU64, Ordering};

@@ -15,6 +15,7 @@
 //! assert_eq!(attest.take_reply(&mut [0; DATAGRAM_BYTES]), None);
 //! ```
 #![no_std]
+#![warn(missing_docs)]
 
 use core::sync::atomic::AtomicU64;
 

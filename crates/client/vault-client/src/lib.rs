@@ -17,6 +17,7 @@
 //! # Ok::<(), hydra_vault_client::Error>(())
 //! ```
 #![no_std]
+#![warn(missing_docs)]
 
 mod codes;
 mod mailbox;

@@ -162,7 +162,8 @@ impl<'a> Entry<'a> {
 
     /// As it stands in an answer.
     pub fn encode(&self) -> [u8; Entry::BYTES] {
-        let (mut entry, [low, high]) = ([0; _], self.bytes.to_le_bytes());
+        let mut entry = [0; _];
+        let [low, high] = self.bytes.to_le_bytes();
         entry.iter_mut().zip(self.name.bytes()).for_each(|(to, byte)| *to = byte);
         entry[Self::BYTES - 4..].copy_from_slice(&[self.kind as u8, self.flags.0 as u8, low, high]);
         entry

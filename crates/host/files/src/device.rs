@@ -76,8 +76,8 @@ impl DeviceFile {
             }
             name => Ok(path.with_file_name(name)),
         };
-        let (key, reference) =
-            (beside("key", &fields.key)?, beside("reference", &fields.reference)?);
+        let key = beside("key", &fields.key)?;
+        let reference = beside("reference", &fields.reference)?;
         let data = fields.data.iter().map(|(part, name)| Ok((part.clone(), beside(part, name)?)));
         let data = data.collect::<Result<_, FileError>>()?;
         Ok(Self { id, generation, platform, address, key, reference, data })

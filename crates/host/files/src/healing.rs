@@ -9,8 +9,8 @@ use crate::{Reference, Region};
 impl Region {
     /// A page as every device of the release has it: with zeros where a device has bytes of its own.
     pub fn common_page(&self, number: usize) -> [u8; PAGE] {
-        let (mut page, start) =
-            (self.bytes.as_chunks().0[number], self.start + (number * PAGE) as u64);
+        let mut page = self.bytes.as_chunks().0[number];
+        let start = self.start + (number * PAGE) as u64;
         let within = |address: u64| (address.clamp(start, start + PAGE as u64) - start) as usize;
         self.per_device.iter().for_each(|part| page[within(part.start)..within(part.end)].fill(0));
         page

@@ -27,7 +27,8 @@ pub fn hide<E>(
     mut is_key: impl FnMut(&DeviceKey) -> Result<bool, E>,
 ) -> Result<String, E> {
     const HIDDEN: &str = "[key removed]";
-    let (mut shown, mut rest) = (String::new(), text);
+    let mut shown = String::new();
+    let mut rest = text;
     while !rest.is_empty() {
         let mut bytes = Zeroizing::new([0; 32]);
         let digits = rest.get(..64).is_some_and(|d| hex::decode_to_slice(d, &mut *bytes).is_ok());

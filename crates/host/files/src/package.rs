@@ -43,7 +43,8 @@ impl Package {
             return Err(FileError::new(&path, "it is of another build than reference.bin", SIGN));
         }
 
-        let (path, size) = (folder.join(Self::IMAGE), signed.manifest.size.get());
+        let path = folder.join(Self::IMAGE);
+        let size = signed.manifest.size.get();
         let length = path.metadata().map_or(size, |file| file.len());
         let refuse = |problem: String| Err(FileError::new(&path, problem, SIGN));
         if length != size {

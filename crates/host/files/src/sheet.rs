@@ -94,7 +94,8 @@ pub fn read(path: &Path, columns: &[&'static str]) -> Result<(Vec<Row>, Vec<Stri
         ));
     }
 
-    let (mut rows, shared) = (Vec::new(), Arc::<Path>::from(path));
+    let mut rows = Vec::new();
+    let shared = Arc::<Path>::from(path);
     for (record, source) in records {
         let cells =
             names.iter().zip(&record).filter_map(|(name, cell)| Some(((*name)?, cell.into())));
@@ -130,7 +131,8 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (StringRecord, &st
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
     let mut reader = builder.from_reader(text.as_bytes());
     std::iter::from_fn(move || {
-        let (start, mut record) = (reader.position().byte() as usize, StringRecord::new());
+        let start = reader.position().byte() as usize;
+        let mut record = StringRecord::new();
         reader.read_record(&mut record).ok()?.then_some(())?;
         Some((record, &text[start..reader.position().byte() as usize]))
     })

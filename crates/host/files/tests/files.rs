@@ -116,7 +116,9 @@ const INDEX: &str = r#"{"supervised":{"1":"w"},"regions":[{"pd":"w","name":"code
 #[test]
 fn version_1_of_the_reference_has_these_bytes() {
     let symbols = vec![Symbol { name: "f".into(), start: 4096, end: 4100 }];
-    let (pd, name, bytes) = ("w".into(), "code".into(), vec![7; 4096]);
+    let pd = "w".into();
+    let name = "code".into();
+    let bytes = vec![7; 4096];
     let region = Region {
         pd,
         name,

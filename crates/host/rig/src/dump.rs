@@ -37,7 +37,8 @@ impl Setup {
 impl Qemu {
     /// Reads the file that holds the guest's RAM, while the guest stands still.
     pub fn dump(&self, file: &Path) -> Result<Dump> {
-        let (still, mut page) = (self.gdb()?, BLANK);
+        let still = self.gdb()?;
+        let mut page = BLANK;
         let mut file = BufReader::with_capacity(1 << 20, File::open(file)?);
         let mut dump = Dump { pages: BTreeMap::new(), spaces: BTreeMap::new() };
         for physical in MACHINE.ram.clone().step_by(PAGE) {
@@ -85,7 +86,8 @@ impl Dump {
 
     /// An entry of a table whose slots each span so many bits.
     fn entry(&self, table: u64, index: u64, bits: u32) -> Option<Entry> {
-        let (page, index) = (table + index / 512 * PAGE as u64, index as usize % 512);
+        let page = table + index / 512 * PAGE as u64;
+        let index = index as usize % 512;
         (MACHINE.entry)(u64::from_le_bytes(self.page(page).as_chunks().0[index]), bits)
     }
 

@@ -51,7 +51,8 @@ impl Fleet {
 
     /// One on a new server with these settings, and with its key in `fleet.key`.
     pub fn on_postgres(folder: &Path, settings: &str) -> Result<Self> {
-        let (mut fleet, server) = (Self::new(folder), Postgres::new(settings)?);
+        let mut fleet = Self::new(folder);
+        let server = Postgres::new(settings)?;
         fleet.run(&["keys", "new", "fleet.key"])?;
         fleet.environment = vec![
             ("HYDRA_DB", server.url()),

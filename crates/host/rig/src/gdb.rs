@@ -26,7 +26,8 @@ impl Gdb {
     pub fn read(&mut self, physical: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < length {
-            let (at, count) = (physical + bytes.len() as u64, CHUNK.min(length - bytes.len()));
+            let at = physical + bytes.len() as u64;
+            let count = CHUNK.min(length - bytes.len());
             bytes.extend(hex::decode(self.ask(&format!("m{at:x},{count:x}"))?)?);
         }
         Ok(bytes)
@@ -80,10 +81,9 @@ impl Gdb {
 
     /// Asks QEMU's monitor what an address means to the first core.
     fn translate(&mut self, address: u64) -> Result<Option<u64>> {
-        let (mut reply, mut text) = (
-            self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?,
-            Vec::new(),
-        );
+        let mut reply =
+            self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?;
+        let mut text = Vec::new();
         while reply != "OK" {
             text.extend(hex::decode(reply.trim_start_matches('O'))?);
             reply = self.receive()?;
@@ -137,7 +137,8 @@ impl Gdb {
     /// The guest's own counter. QEMU does not show it, so the first core is made to read it in place
     /// of its next instruction, and all is then put back. An idle core first waits for an interrupt.
     pub fn counter(&mut self) -> Result<u64> {
-        let (registers, pc) = (self.ask("g")?, self.next_instruction()?);
+        let registers = self.ask("g")?;
+        let pc = self.next_instruction()?;
         let instruction = self.read_virtual(pc, 4)?;
         self.write_virtual(pc, &MACHINE.read_counter.to_le_bytes())?;
         ensure!(self.step()? == pc + 4, "the guest may not read its counter at {pc:#x}");

@@ -16,7 +16,8 @@ pub struct Parked<'a> {
 impl Qemu {
     /// Calls `start`, and parks attest when it next reads about `offset` bytes into a region.
     pub fn park(&self, region: usize, offset: u64, start: impl FnOnce()) -> Result<Parked<'_>> {
-        let (mut gdb, mut start) = (self.gdb()?, Some(start));
+        let mut gdb = self.gdb()?;
+        let mut start = Some(start);
         let mut watched = MACHINE.architecture.window(region) + offset;
         loop {
             let pc = gdb.run_until_read(watched, || start.take().map_or((), |start| start()))?;

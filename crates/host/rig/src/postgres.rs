@@ -71,7 +71,8 @@ impl Postgres {
         copy.args(["-D", "data", "-U", "postgres", "--checkpoint=fast", "--no-sync", "-h"]);
         output(copy.arg(self.folder.path()).args(["-p", &self.port.to_string()]))?;
         standby.save("standby.signal", b"")?;
-        let (socket, port) = (self.folder.path().display(), self.port);
+        let socket = self.folder.path().display();
+        let port = self.port;
         standby.start_on_a_free_port(&format!(
             "primary_conninfo = 'host={socket} port={port} user=postgres'\n"
         ))?;

@@ -65,7 +65,9 @@ impl Probe {
     /// A fresh order without arguments, for this turn.
     pub fn order(&mut self, opcode: Opcode, turn: u32) -> Result<Command> {
         let (_, Welcome { now_ns: timestamp_ns, boot_id, .. }) = self.greet()?;
-        let (session, opcode, turn) = (self.nonce(), opcode as u8, turn.into());
+        let session = self.nonce();
+        let opcode = opcode as u8;
+        let turn = turn.into();
         Ok(Command {
             session,
             opcode,

@@ -194,7 +194,8 @@ impl Qemu {
         change: impl FnOnce(&mut [u8]) -> R,
     ) -> Result<R> {
         let mut gdb = self.gdb()?;
-        let (mut pieces, mut bytes) = (Vec::new(), Vec::new());
+        let mut pieces = Vec::new();
+        let mut bytes = Vec::new();
         while let at = addresses.start + bytes.len() as u64
             && at < addresses.end
         {
@@ -222,7 +223,8 @@ impl Qemu {
     /// Makes the watchdog's time-out two seconds, and not a minute. This does not start it.
     pub fn hurry_watchdog(&self) -> Result<()> {
         const RELOAD: u64 = 0xc;
-        let (mut gdb, stage_ms) = (self.gdb()?, 1000_u32.to_le_bytes());
+        let mut gdb = self.gdb()?;
+        let stage_ms = 1000_u32.to_le_bytes();
         for (offset, bytes) in [(0, &stage_ms[..]), (4, &stage_ms), (RELOAD, &[0, 1])] {
             // Two keys unlock the registers for one write.
             for (offset, bytes) in [(RELOAD, &[0x80, 0][..]), (RELOAD, &[0x86, 0]), (offset, bytes)]

@@ -43,7 +43,8 @@ impl Relay {
         socket.set_read_timeout(Some(Duration::from_millis(100)))?;
         let relay = Self { address: socket.local_addr()?, lost: Arc::default() };
         let lost = Arc::downgrade(&relay.lost);
-        let (exit, (line, in_flight)) = (socket.try_clone()?, mpsc::channel());
+        let exit = socket.try_clone()?;
+        let (line, in_flight) = mpsc::channel();
         thread::spawn(move || {
             for (due, datagram, to) in in_flight as Receiver<(Instant, Vec<u8>, SocketAddr)> {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
@@ -51,7 +52,8 @@ impl Relay {
             }
         });
         thread::spawn(move || {
-            let (mut verifier, mut buffer) = (None, [0; 2048]);
+            let mut verifier = None;
+            let mut buffer = [0; 2048];
             while let Some(lost) = lost.upgrade() {
                 let Ok((length, from)) = socket.recv_from(&mut buffer) else { continue };
                 let to = if from == device { verifier } else { Some(device) };

@@ -38,7 +38,8 @@ fn panel(number: usize) -> u64 {
 impl Variant {
     /// With both puppets beside the workload, as clients of the vault.
     pub fn with_vault_clients(self) -> Self {
-        let (mut domains, mut rest) = (String::new(), String::new());
+        let mut domains = String::new();
+        let mut rest = String::new();
         for (number, name) in PUPPETS.into_iter().enumerate() {
             domains += &format!(
                 r#"<protection_domain name="{name}" id="{}" priority="20" stack_size="0x1_0000">
@@ -76,7 +77,8 @@ impl ScriptedClient<'_> {
         let head = [operation as u64, number, flags.0]
             .into_iter()
             .chain(inputs.map(|input| input.len() as u64));
-        let (asked, mut gdb) = (self.word(ASKED)?, self.0.gdb()?);
+        let asked = self.word(ASKED)?;
+        let mut gdb = self.0.gdb()?;
         gdb.write(self.address(OPERATION), &Vec::from_iter(head.flat_map(u64::to_le_bytes)))?;
         gdb.write(self.address(DATA), &inputs.concat())?;
         gdb.write(self.address(REPEATS), &(times - 1).to_le_bytes())?;

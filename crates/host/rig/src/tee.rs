@@ -68,7 +68,8 @@ impl Tee {
         ];
         let setup =
             Setup { board: "qemu_virt_riscv64", environment, ready: "", ..Setup::default() };
-        let (qemu, (console, _)) = (Qemu::boot(&self.path("v1"), &setup)?, listener.accept()?);
+        let qemu = Qemu::boot(&self.path("v1"), &setup)?;
+        let (console, _) = listener.accept()?;
         console.set_read_timeout(Some(TIMEOUT))?;
         let mut pair = Pair { qemu, console: BufReader::new(console) };
         pair.read_until(|line| line.starts_with("Linux is ready"))?;

@@ -19,7 +19,8 @@ pub fn description(name: &str) -> Option<PathBuf> {
 
 /// Forwards HYDRA's port to [`HYDRA_IP`].
 pub fn reach_hydra(qemu: &Qemu) -> Result<()> {
-    let (address, ip) = (qemu.address(), HYDRA_IP.trim_end_matches("/24"));
+    let address = qemu.address();
+    let ip = HYDRA_IP.trim_end_matches("/24");
     qemu.monitor(&format!("hostfwd_remove net udp:{address}"))?;
     qemu.monitor(&format!("hostfwd_add net udp:{address}-{ip}:7878"))
 }

@@ -14,7 +14,8 @@ impl Qemu {
     /// Calls `start`, and waits until the kernel enters the function at `entry` with `wanted` as
     /// one of its first four arguments.
     pub fn wait_for_call(&self, entry: u64, wanted: u64, start: impl FnOnce()) -> Result<()> {
-        let (mut gdb, mut start) = (self.gdb()?, Some(start));
+        let mut gdb = self.gdb()?;
+        let mut start = Some(start);
         loop {
             gdb.run_until_instruction(entry, || start.take().map_or((), |start| start()))?;
             for number in 0..4 {
@@ -37,7 +38,8 @@ impl Qemu {
     ) -> Result<BTreeMap<String, u64>> {
         // Attest must not still be busy with the datagram before.
         self.settle()?;
-        let (mut gdb, entry) = (self.gdb()?, attest.symbol("notified")?.start);
+        let mut gdb = self.gdb()?;
+        let entry = attest.symbol("notified")?.start;
         let mut sent = Ok(());
         let mut pc = gdb.run_until_instruction(entry, || sent = probe.send(datagram))?;
         sent?;
@@ -46,7 +48,8 @@ impl Qemu {
             pc = gdb.run_until_instruction(entry, || ())?;
         }
 
-        let (end, mut counts) = (gdb.return_address()?, BTreeMap::<String, u64>::new());
+        let end = gdb.return_address()?;
+        let mut counts = BTreeMap::<String, u64>::new();
         let mut place = "attest";
         while (place, pc) != ("attest", end) {
             let function = attest.symbols.iter().find(|s| (s.start..s.end).contains(&pc));

@@ -81,7 +81,8 @@ pub struct Card {
 impl Card {
     /// A new card with a release in both slots, for the key with this modulus.
     pub fn new(Package { signed, image }: &Package, key: Number) -> Self {
-        let (manifest, mut image) = (&signed.manifest, image.clone());
+        let manifest = &signed.manifest;
+        let mut image = image.clone();
         image.resize(image.len().next_multiple_of(SECTOR), 0);
         let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
         let records = STATES.map(|at| (at, State::new(manifest).encode())).into_iter().chain([

@@ -100,7 +100,8 @@ impl Device {
         mut card: Option<Card>,
         now_ns: u64,
     ) -> Self {
-        let (reference, borrowed) = (&release.reference, release.shared.clone());
+        let reference = &release.reference;
+        let borrowed = release.shared.clone();
         let mut model = Model::new(reference.clone());
         // A deadline counts from the boot, and the caller's clock goes on through that.
         model.advance_to(if reference.offers().is_empty() { 0 } else { now_ns });
@@ -158,8 +159,10 @@ impl Device {
 
     /// Boots another release.
     pub fn update(&mut self, release: Release) {
-        let (key, card) = (self.key.clone(), self.card.take());
-        let (mut vault_hardware, vault_root) = (self.vault_hardware.take(), self.vault_root.take());
+        let key = self.key.clone();
+        let card = self.card.take();
+        let mut vault_hardware = self.vault_hardware.take();
+        let vault_root = self.vault_root.take();
         vault_hardware.iter_mut().for_each(|hardware| hardware.card.restore_power());
         *self = Self {
             vault_hardware,
@@ -226,7 +229,9 @@ impl Device {
     /// Lets the vault take one step. Returns false if nobody is waiting for it.
     pub fn step_vault(&mut self) -> bool {
         self.stop_sharing();
-        let (root, id, now_ns) = (self.root(), self.attester.boot_id(), self.model.now_ns());
+        let root = self.root();
+        let id = self.attester.boot_id();
+        let now_ns = self.model.now_ns();
         let key_root = self.attester.vault_root(&[0; _]);
         let Some(running) = &mut self.vault else { return false };
         let VaultHardware { card, lacks_entropy, seed } =
@@ -266,7 +271,9 @@ impl Device {
             lent.iter_mut().for_each(|lent| swap(&mut **lent, &mut attester.forest().nodes));
         };
         exchange(&mut self.attester);
-        let (model, card, service) = (&mut self.model, &mut self.card, self.service.as_deref_mut());
+        let model = &mut self.model;
+        let card = &mut self.card;
+        let service = self.service.as_deref_mut();
         let for_vault = self.vault.as_mut().map(|vault| &mut vault.orders);
         let mut machine = WithService { model, card, service, for_vault };
         let reply =
@@ -319,11 +326,14 @@ impl Device {
     pub fn diverge(&mut self, address: u64, remedy: Remedy) -> Option<()> {
         let domain = self.release.reference.replicated().first()?;
         let serving = if remedy == Remedy::Stopped { 0 } else { domain.copies.len() as u8 };
-        let (byte, time_ns) = (self.byte(domain.name(), address), self.model.now_ns().into());
+        let byte = self.byte(domain.name(), address);
+        let time_ns = self.model.now_ns().into();
         let faults = self.model.faults.get_or_insert_default();
-        (faults.count, faults.serving) = (faults.count + 1, serving);
-        let (symptom, remedy, is_measured) =
-            (Symptom::Memory as u8, remedy as u8, byte.is_some().into());
+        faults.count = faults.count + 1;
+        faults.serving = serving;
+        let symptom = Symptom::Memory as u8;
+        let remedy = remedy as u8;
+        let is_measured = byte.is_some().into();
         let found = Divergence {
             number: faults.count,
             copy: 1,
@@ -336,7 +346,8 @@ impl Device {
         faults.latest.rotate_right(1);
         faults.latest[0] = found;
         if let Some(Byte { region, .. }) = byte {
-            (faults.changes, faults.changed[0]) = (faults.changes + 1, found);
+            faults.changes = faults.changes + 1;
+            faults.changed[0] = found;
             faults.changed_regions |= 1 << region;
         }
         Some(())

@@ -73,7 +73,8 @@ pub fn enrol_fleet(
     }
     let keys: Vec<_> = addresses.iter().map(|_| key::random(&path)).collect::<Result<_, _>>()?;
     let rows = addresses.iter().zip(&keys).enumerate().map(|(number, (address, key))| {
-        let (reference, key) = (file(number % releases.len()), hex::encode(key.expose()));
+        let reference = file(number % releases.len());
+        let key = hex::encode(key.expose());
         format!("{},simulator,{address},{reference},{key}\n", id(first + number))
     });
     let text: String = [HEADING.into()].into_iter().chain(rows).collect();

@@ -49,7 +49,9 @@ pub struct Memory {
 
 impl Model {
     pub fn new(shipped: Arc<Reference>) -> Self {
-        let (mut regions, mut writers, mut frames) = (Vec::new(), Vec::new(), 0);
+        let mut regions = Vec::new();
+        let mut writers = Vec::new();
+        let mut frames = 0;
         for (number, region) in shipped.regions().iter().enumerate() {
             regions.push(Region {
                 start: region.start.into(),
@@ -61,7 +63,8 @@ impl Model {
                 users: 1.into(),
             });
             frames += region.bytes.len() / region.page_size;
-            let (region, start) = (number as u8, (number as u64 * REGION_STRIDE).into());
+            let region = number as u8;
+            let start = (number as u64 * REGION_STRIDE).into();
             writers.push(Writer {
                 child: 0,
                 region,

@@ -163,7 +163,8 @@ fn run(arguments: Arguments) -> Result<()> {
             (server, "attest --device", "device.toml")
         }
         Some(count) => {
-            let (first, count) = (arguments.first as usize, usize::from(count));
+            let first = arguments.first as usize;
+            let count = usize::from(count);
             let server =
                 Server::part_of_fleet(out, first..first + count, &releases, profile, link)?;
             let step_ns = u64::from(arguments.uptime) * 1_000_000_000 / count as u64;

@@ -100,8 +100,10 @@ impl Server {
         }
         let relay = Relay::bind(socket)
             .with_context(|| format!("cannot listen at {}", socket.display()))?;
-        let (sites, file, start, mut saved) =
-            (Arc::downgrade(&self.sites), file.to_owned(), Instant::now(), 0);
+        let sites = Arc::downgrade(&self.sites);
+        let file = file.to_owned();
+        let start = Instant::now();
+        let mut saved = 0;
         let exchange = move |message: &[u8]| {
             let sites = sites.upgrade().ok_or(io::ErrorKind::NotConnected)?;
             let mut device = lock(&sites[0].device);
@@ -180,7 +182,9 @@ fn bind(host: Ipv4Addr, port: u16) -> Result<UdpSocket> {
 }
 
 fn answer(mut poll: Poll, sites: &Weak<Vec<Site>>, mut link: Link) {
-    let (start, mut events, mut buffer) = (Instant::now(), Events::with_capacity(256), [0; 2048]);
+    let start = Instant::now();
+    let mut events = Events::with_capacity(256);
+    let mut buffer = [0; 2048];
     loop {
         // An interrupted wait has no events, and is tried again.
         let _ = poll.poll(&mut events, Some(POLL));

@@ -29,7 +29,8 @@ impl Device {
             .map(|client| &client.pd)
             .position(|name| name == DOMAIN)
             .ok_or(Error::NotFound)?;
-        let (link, mut token) = (Mailbox::new(), self.token.take().unwrap_or_default());
+        let link = Mailbox::new();
+        let mut token = self.token.take().unwrap_or_default();
         link.send(message).map(|()| token.serve(&link, &mut AsClient(self, client)))?;
         self.token = Some(token);
         link.collect(&mut [0; MESSAGE_BYTES]).unwrap_or(Err(Error::Busy)).map(Vec::from)

@@ -60,14 +60,17 @@ impl<'a> Copier<'a> {
         (receive, received): (Port<'a>, FrameRing<'a>),
         (to_send, transmit): (FrameRing<'a>, Port<'a>),
     ) -> Self {
-        let (unused, spare, frame) = (0..SEND_BUFFERS, None, [0; _]);
+        let unused = 0..SEND_BUFFERS;
+        let spare = None;
+        let frame = [0; _];
         Self { receive, transmit, received, to_send, unused, spare, frame }
     }
 
     /// Moves a frame each way, so that a flood in one direction cannot block the other. `None` if
     /// nothing can move until the next notification.
     pub fn step(&mut self) -> Option<Wake> {
-        let (received, sent) = (self.receive(), self.send());
+        let received = self.receive();
+        let sent = self.send();
         (received.is_some() || sent.is_some()).then(|| Wake {
             net: received == Some(true),
             receive: received.is_some() && self.receive.free.take_signal_request(),

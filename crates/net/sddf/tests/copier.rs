@@ -26,8 +26,9 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let net_memory = [memory(0x2000), memory(0x2_0000)];
-        let ([received, to_send], receive, transmit) =
-            (net_memory.map(FrameRing::new), port(16), port(SEND_BUFFERS));
+        let [received, to_send] = net_memory.map(FrameRing::new);
+        let receive = port(16);
+        let transmit = port(SEND_BUFFERS);
         let copier = Copier::new((receive, received), (to_send, transmit));
         Self { copier, receive, transmit, received, to_send, net_memory }
     }
@@ -46,7 +47,8 @@ fn bytes(port: Port, Buffer { offset, length }: Buffer) -> Vec<u8> {
 fn a_queue_has_sddfs_layout_and_asks_for_a_signal_only_when_empty() {
     let memory = memory(Queue::bytes_for(2));
     let words = || Vec::from_iter(memory.iter().map(|word| word.load(Relaxed)));
-    let (queue, buffer) = (Queue::new(memory, 2).unwrap(), Buffer { offset: 0x800, length: 60 });
+    let queue = Queue::new(memory, 2).unwrap();
+    let buffer = Buffer { offset: 0x800, length: 60 };
     // Both counts are about to wrap.
     memory[0].store(0xffff_ffff, Relaxed);
     assert_eq!([(); 3].map(|()| queue.push(buffer)), [true, true, false]);
@@ -60,7 +62,8 @@ fn a_queue_has_sddfs_layout_and_asks_for_a_signal_only_when_empty() {
 
 #[test]
 fn frames_of_every_length_pass_both_ways_whole() {
-    let (mut rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    let mut rig = Rig::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     for length in 14..=1514 {
         rig.receive.data.iter().for_each(|word| word.store(rng.u64(..), Relaxed));
         let buffer = Buffer { offset: u64::from(length % 16) * 2048, length };
@@ -100,7 +103,9 @@ fn frames_wait_for_a_transmit_buffer_and_the_copier_asks_to_be_told() {
 
 #[test]
 fn whatever_net_writes_the_virtualisers_get_only_proper_buffers() {
-    let (mut rig, mut rng, mut sent) = (Rig::new(), fastrand::Rng::with_seed(2), 0);
+    let mut rig = Rig::new();
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut sent = 0;
     for _ in 0..300 {
         for word in rig.net_memory.into_iter().flatten() {
             word.store([rng.u64(..), rng.u64(..20), rng.u64(..1600)][rng.usize(..3)], Relaxed);

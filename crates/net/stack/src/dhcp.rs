@@ -25,7 +25,9 @@ pub fn name_the_sender(frame: &mut [u8]) -> Option<()> {
     (frame.ethertype() == EthernetProtocol::Ipv4).then_some(())?;
     let mut ip = Ipv4Packet::new_checked(frame.payload_mut()).ok()?;
     (ip.src_addr().is_unspecified() && ip.next_header() == IpProtocol::Udp).then_some(())?;
-    let (from, to, is_whole) = (ip.src_addr().into(), ip.dst_addr().into(), ip.verify_checksum());
+    let from = ip.src_addr().into();
+    let to = ip.dst_addr().into();
+    let is_whole = ip.verify_checksum();
     let mut udp = UdpPacket::new_checked(ip.payload_mut()).ok()?;
     ((udp.src_port(), udp.dst_port()) == (DHCP_SERVER_PORT, DHCP_CLIENT_PORT)).then_some(())?;
     let is_whole = is_whole && udp.verify_checksum(&from, &to);

@@ -87,7 +87,8 @@ impl<'a> Stack<'a> {
         config.random_seed = settings.mac.iter().fold(now_ns, |seed, b| seed << 8 ^ u64::from(*b));
         let interface = Interface::new(config, &mut link, instant(now_ns));
 
-        let ([rx, tx], [rx_bytes, tx_bytes]) = (&mut storage.metadata, &mut storage.payloads);
+        let [rx, tx] = &mut storage.metadata;
+        let [rx_bytes, tx_bytes] = &mut storage.payloads;
         let mut sockets = SocketSet::new(&mut storage.sockets[..]);
         let udp = sockets.add(udp::Socket::new(
             udp::PacketBuffer::new(&mut rx[..], &mut rx_bytes[..]),
@@ -149,7 +150,8 @@ impl<'a> Stack<'a> {
     fn follow_dhcp(&mut self) {
         match self.dhcp.and_then(|dhcp| self.sockets.get_mut::<dhcpv4::Socket>(dhcp).poll()) {
             Some(dhcpv4::Event::Configured(lease)) => {
-                let (address, gateway) = (lease.address, lease.router);
+                let address = lease.address;
+                let gateway = lease.router;
                 let wider = dhcp::subnet_with_server(&lease);
                 self.configure(Some(address), gateway);
                 self.interface.update_ip_addrs(|subnets| subnets.extend(wider.map(Into::into)));

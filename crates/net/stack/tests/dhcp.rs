@@ -80,8 +80,8 @@ impl Server {
             lease_duration: Some(LEASE_S as u32),
             ..request
         };
-        let (ports, checksums) =
-            (UdpRepr { src_port: 67, dst_port: 68 }, ChecksumCapabilities::default());
+        let ports = UdpRepr { src_port: 67, dst_port: 68 };
+        let checksums = ChecksumCapabilities::default();
         let header = Ipv4Repr {
             src_addr: self.source,
             dst_addr: DEVICE,
@@ -108,14 +108,15 @@ impl Server {
         let settings =
             Settings { mac: DEVICE_MAC, port: 7878.into(), ..zerocopy::FromZeros::new_zeroed() };
         let [to_device, from_device]: [FrameRing; 2] = [memory(), memory()].map(Ring::new);
-        let (link, attest) =
-            (Link::new(to_device, from_device), hydra_channel::Channel::new(memory(), memory()));
+        let link = Link::new(to_device, from_device);
+        let attest = hydra_channel::Channel::new(memory(), memory());
         let mut stack = Stack::new(&settings, Box::leak(Box::new(Storage::EMPTY)), link, attest, 0);
         let mut history = History::default();
         for tenth in 0..3 * LEASE_S * 10 {
             history.events.extend(stack.poll(tenth * 100_000_000).event);
             while let Some((_, frame)) = from_device.pop(&mut [0; _]) {
-                let (kind, packet) = (&frame[12..14], &frame[14..]);
+                let kind = &frame[12..14];
+                let packet = &frame[14..];
                 let reply = match kind {
                     _ if tenth >= until_s * 10 => None,
                     [8, 6] => self.answer_arp(packet),

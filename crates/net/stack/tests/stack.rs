@@ -48,7 +48,8 @@ impl Bench {
     }
 
     fn with_card(fills_checksums: bool) -> Self {
-        let (address, port) = (ip(DEVICE), 7878.into());
+        let address = ip(DEVICE);
+        let port = 7878.into();
         let settings = Settings {
             mac: mac(DEVICE),
             port,
@@ -56,9 +57,10 @@ impl Bench {
             prefix: 24,
             ..zerocopy::FromZeros::new_zeroed()
         };
-        let (wire, shared) = ([memory(), memory()].map(Ring::new), [memory(), memory()]);
-        let (service, attest) =
-            (hydra_channel::Channel::new(shared[0], shared[1]), shared.map(Ring::new));
+        let wire = [memory(), memory()].map(Ring::new);
+        let shared = [memory(), memory()];
+        let service = hydra_channel::Channel::new(shared[0], shared[1]);
+        let attest = shared.map(Ring::new);
         let storage = Box::leak(Box::new(Storage::EMPTY));
         let mut link = Link::new(wire[0], wire[1]);
         link.card_fills_checksums = fills_checksums;

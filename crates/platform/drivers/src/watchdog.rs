@@ -25,7 +25,8 @@ pub struct Watchdog {
 impl Watchdog {
     /// Takes it, and starts it if there is a deadline to keep.
     pub fn take() -> Self {
-        let (hardware, clock) = (board::Watchdog::take(), Clock::default());
+        let hardware = board::Watchdog::take();
+        let clock = Clock::default();
         let deadline_ns = mapping!(optional "deadline").map(|page| &page.into_shared()[0]);
         if deadline_ns.is_some() {
             hardware.start();

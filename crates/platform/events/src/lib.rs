@@ -202,7 +202,8 @@ mod tests {
         let listening = Event::Listening("10.0.2.15:7878".parse().unwrap());
         let crash = Crash { child: 1, fault: Fault::Write, pc: 0x20, address: 8, count: 3 };
 
-        let (mut printer, mut text) = (Printer::new(&labels, None), std::string::String::new());
+        let mut printer = Printer::new(&labels, None);
+        let mut text = std::string::String::new();
         for event in [listening, Event::Attesting { boot: 2 }, Event::Crashed(crash), listening] {
             ring.push(event);
             printer.print(&mut text, "pd", ring.pop().unwrap()).unwrap();

@@ -173,7 +173,8 @@ impl<'a> Bulletin<'a> {
 
     /// Replaces the record.
     pub fn post(self, faults: &Faults) {
-        let (edition, words) = (self.0[0].load(Ordering::Relaxed) + 1, faults.as_bytes());
+        let edition = self.0[0].load(Ordering::Relaxed) + 1;
+        let words = faults.as_bytes();
         for (to, word) in self.words(edition).zip(words.as_chunks().0) {
             to.store(u64::from_ne_bytes(*word), Ordering::Release);
         }

@@ -53,7 +53,8 @@ impl Child {
 
     /// Its general registers.
     pub fn registers(self) -> Registers {
-        let (slot, info) = (self.thread().0, Info::new(label::TCB_READ_REGISTERS, 2));
+        let slot = self.thread().0;
+        let info = Info::new(label::TCB_READ_REGISTERS, 2);
         // SAFETY: It changes nothing.
         let (_, first) = unsafe { syscall::call(slot, info, &[0, CONTEXT_WORDS as u64]) };
         let mut registers = [0; size_of::<Registers>() / 8];
@@ -67,7 +68,8 @@ impl Child {
     fn set_registers(self, registers: &Registers, resume: bool) {
         let mut words = [0; 2 + CONTEXT_WORDS];
         let [flags, count, context @ ..] = &mut words;
-        (*flags, *count) = (resume.into(), CONTEXT_WORDS as u64);
+        *flags = resume.into();
+        *count = CONTEXT_WORDS as u64;
         context.copy_from_slice(&registers[..CONTEXT_WORDS]);
         self.thread().invoke(label::TCB_WRITE_REGISTERS, &words);
     }
@@ -245,7 +247,10 @@ impl Fault {
     pub(crate) fn decode(info: Info, word: impl Fn(usize) -> u64) -> Self {
         match info.label() {
             arch::VM_FAULT => {
-                let (pc, address, is_fetch, status) = (word(0), word(1), word(2) != 0, word(3));
+                let pc = word(0);
+                let address = word(1);
+                let is_fetch = word(2) != 0;
+                let status = word(3);
                 let access = match (is_fetch, arch::is_write(status)) {
                     (true, _) => Access::Execute,
                     (false, true) => Access::Write,

@@ -162,7 +162,8 @@ impl Window {
     /// Overwrites page `index` with page `source_index` of `source`.
     #[inline]
     pub fn copy_from(self, index: usize, source: Self, source_index: usize) {
-        let (from, to) = (source.0[source_index].as_ptr(), self.0[index].as_ptr());
+        let from = source.0[source_index].as_ptr();
+        let to = self.0[index].as_ptr();
         // SAFETY: Each is one page, and atomics may change behind a shared reference.
         unsafe { copy_page(from.cast(), to.cast_mut().cast()) }
     }

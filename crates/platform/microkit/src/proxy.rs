@@ -95,7 +95,8 @@ impl Ipc {
     #[inline]
     pub fn returning(call: &Trapped) -> Self {
         const INSTRUCTION: u64 = 4;
-        let (mut words, places) = ([0; 9], SYSCALL_REGISTERS);
+        let mut words = [0; 9];
+        let places = SYSCALL_REGISTERS;
         words[places.arguments..][..call.arguments.len()].copy_from_slice(&call.arguments);
         words[places.kept..][..call.kept.len()].copy_from_slice(&call.kept);
         words[arch::UNKNOWN_SYSCALL_PC] = call.pc + INSTRUCTION;
@@ -116,7 +117,8 @@ impl Ipc {
     /// Takes it for a child's fault.
     #[inline]
     pub fn as_fault(&self) -> Result<Trapped, Fault> {
-        let (info, places) = (Info(self.info), SYSCALL_REGISTERS);
+        let info = Info(self.info);
+        let places = SYSCALL_REGISTERS;
         if info.label() != UNKNOWN_SYSCALL {
             return Err(Fault::decode(info, |index| self.word(index)));
         }

@@ -127,8 +127,8 @@ pub unsafe fn invoke(slot: u64, label: u64, capabilities: &[u64], words: &[u64])
 /// As for [`call`].
 #[inline]
 pub unsafe fn invoke_unchecked(slot: u64, label: u64, capability: u64, words: [u64; 3]) {
-    let (info, mut r) =
-        (Info::new(label, words.len()).0 | ONE_CAPABILITY, [words[0], words[1], words[2], 0]);
+    let info = Info::new(label, words.len()).0 | ONE_CAPABILITY;
+    let mut r = [words[0], words[1], words[2], 0];
     // SAFETY: As in `word`, and passed on to the caller.
     unsafe {
         (*__sel4_ipc_buffer).capabilities[0] = capability;

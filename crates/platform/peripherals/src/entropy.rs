@@ -105,7 +105,8 @@ mod tests {
     }
 
     fn from(word: impl Fn(u32, u32) -> u32) -> Option<[Salt; 2]> {
-        let (mut rng, mut index) = (fastrand::Rng::with_seed(1), 0..);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut index = 0..;
         salts(|| word(index.next().unwrap(), rng.u32(..)))
     }
 

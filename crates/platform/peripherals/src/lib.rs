@@ -24,7 +24,8 @@ pub trait Registers {
         let deadline_ns = self.now_ns() + limit_ms * 1_000_000;
         loop {
             // The clock comes first, so that being preempted cannot look like a time-out.
-            let (late, value) = (self.now_ns() > deadline_ns, self.read(offset));
+            let late = self.now_ns() > deadline_ns;
+            let value = self.read(offset);
             if done(value) {
                 return Some(value);
             } else if late {

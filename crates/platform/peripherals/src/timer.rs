@@ -64,7 +64,8 @@ impl<R: Registers> Gpt<R> {
             ] {
                 registers.write(offset, value);
             }
-            let (start, start_ns) = (registers.read(Self::COUNT), registers.now_ns());
+            let start = registers.read(Self::COUNT);
+            let start_ns = registers.now_ns();
             registers.pause(Self::CALIBRATION_NS);
             let counts = u64::from(registers.read(Self::COUNT).wrapping_sub(start));
             Some(counts * Self::CALIBRATION_NS / (registers.now_ns() - start_ns)).filter(|n| *n > 0)

@@ -21,7 +21,8 @@ struct Watchdog {
 impl Watchdog {
     /// Whether it has reset the board after so much more time.
     fn bites_after(&self, ms: u64) -> bool {
-        let (control, needed) = (self.control.get(), 1 << 25 | 1 << 24 | 1 << 21 | 1 << 18);
+        let control = self.control.get();
+        let needed = 1 << 25 | 1 << 24 | 1 << 21 | 1 << 18;
         self.cycles.set(self.cycles.get() + ms * 24_000);
         control & needed == needed
             && self.cycles.get() / u64::from(control & 0x3_ffff) >= self.limit.get().into()
@@ -73,8 +74,10 @@ struct Controller {
 
 impl Controller {
     fn start(&self, argument: u32) {
-        let (command, registers) = (self.read(0x50), &mut *self.registers.borrow_mut());
-        let (index, hertz) = (command >> 24 & 0x3f, 24_000_000 / (registers[&0] & 0x3f));
+        let command = self.read(0x50);
+        let registers = &mut *self.registers.borrow_mut();
+        let index = command >> 24 & 0x3f;
+        let hertz = 24_000_000 / (registers[&0] & 0x3f);
         assert!(command >> 31 == 1 && registers[&0x44] & 3 == 0, "it is not its, or not one line");
         assert!(hertz <= if [17, 24, 13].contains(&index) { 25_000_000 } else { 400_000 });
         assert_eq!(

@@ -90,7 +90,8 @@ impl Model {
     }
 
     fn command(&mut self, index: u32) {
-        let (vendor, argument) = (*self.at(VEND_SPEC), *self.at(CMD_ARG));
+        let vendor = *self.at(VEND_SPEC);
+        let argument = *self.at(CMD_ARG);
         if LEFTOVERS.iter().any(|(offset, bits)| *self.at(*offset) & bits != 0)
             || vendor & CKEN == 0
             || (vendor & VSELECT != 0) != self.card_is_at_low_voltage

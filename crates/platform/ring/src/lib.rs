@@ -86,7 +86,8 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
     /// Only in line does the compiler see that a buffer is aligned. RISC-V stores single bytes otherwise.
     #[inline(always)]
     pub fn pop<'b>(&self, buffer: &'b mut [u8; BYTES]) -> Option<(u64, &'b [u8])> {
-        let (pushed, popped) = (self.pushed.load(Acquire), self.popped.load(Relaxed));
+        let pushed = self.pushed.load(Acquire);
+        let popped = self.popped.load(Relaxed);
         if pushed == popped {
             return None;
         }

@@ -44,7 +44,8 @@ pub fn heal(
         for (number, page, bytes) in pages {
             let area = &settings.regions.items()[number];
             let address = area.window.get() + (page * PAGE) as u64;
-            let (old, mut new) = (machine.read_page(address), *bytes);
+            let old = machine.read_page(address);
+            let mut new = *bytes;
             for kept in Span::within(settings.kept.items(), number, page * PAGE..(page + 1) * PAGE)
             {
                 new[kept.clone()].copy_from_slice(&old[kept]);
@@ -92,7 +93,8 @@ fn while_halted<M: Machine, T>(
 
 /// The address of each page that an area touches, and its bytes there.
 fn pages_of(area: &Area) -> impl Iterator<Item = (u64, Range<usize>)> {
-    let (start, end) = (area.window.get(), area.window.get() + area.size.get());
+    let start = area.window.get();
+    let end = area.window.get() + area.size.get();
     let within = move |page: u64, at: u64| (at.clamp(page, page + PAGE as u64) - page) as usize;
     let pages = (start - start % PAGE as u64..end).step_by(PAGE);
     pages.map(move |page| (page, within(page, start)..within(page, end)))

@@ -118,7 +118,8 @@ impl<S: Borrow<Settings>> Recovery<S> {
     ) -> Answer {
         // No trial is confirmed between its crash and the next tick.
         self.tick(machine);
-        let (offered, mut turns) = (self.settings.borrow().services, self.turns);
+        let offered = self.settings.borrow().services;
+        let mut turns = self.turns;
         let is_offered =
             |opcode: &Opcode| opcode.services().iter().any(|service| offered.has(*service));
         let opcode =
@@ -144,7 +145,8 @@ impl<S: Borrow<Settings>> Recovery<S> {
         Buffers { staged, batch }: &mut Buffers,
         machine: &mut impl Machine,
     ) -> Result<Answer, CommandError> {
-        let (settings, payload) = (self.settings.borrow(), &order.payload);
+        let settings = self.settings.borrow();
+        let payload = &order.payload;
         let updater = self.updater.as_mut().map_err(|objection| *objection);
         match opcode {
             Opcode::Status => {}

@@ -138,7 +138,8 @@ impl Updater {
         batch: &mut Batch,
     ) -> Result<(), CommandError> {
         let state @ State { active, inactive, received, .. } = self.slots.state;
-        let (offset, length) = (order.offset.get() as usize, order.length.get() as usize);
+        let offset = order.offset.get() as usize;
+        let length = order.length.get() as usize;
         let left = (inactive.size.get() - received.get()) as usize;
         require(self.idle_check.is_some() && order.offset == received, CommandError::Overtaken)?;
         require(length <= left, CommandError::Oversized)?;
@@ -231,8 +232,8 @@ fn read(
         CommandError::Malformed,
     )?;
     while !to.is_empty() {
-        let (number, within) =
-            (u64::from(slot.first.get()) + (offset / SECTOR) as u64, offset % SECTOR);
+        let number = u64::from(slot.first.get()) + (offset / SECTOR) as u64;
+        let within = offset % SECTOR;
         let length = if within == 0 && to.len() >= SECTOR {
             let sectors = to.as_chunks_mut().0;
             card.read_run(number, sectors).map_err(failed)?;
@@ -242,7 +243,8 @@ fn read(
             to[..length].copy_from_slice(&card.read(number).map_err(failed)?[within..][..length]);
             length
         };
-        (offset, to) = (offset + length, &mut to[length..]);
+        offset = offset + length;
+        to = &mut to[length..];
     }
     Ok(())
 }

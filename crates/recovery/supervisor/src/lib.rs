@@ -234,7 +234,8 @@ impl<'a> Supervisor<'a> {
     pub fn step(&mut self, now_ns: u64) -> Option<Step<'a>> {
         for _ in 0..self.restarted {
             self.turn = (self.turn + 1) % self.restarted;
-            let (child, watch) = (&self.children[self.turn], &mut self.watches[self.turn]);
+            let child = &self.children[self.turn];
+            let watch = &mut self.watches[self.turn];
             let done = match watch.state {
                 State::Waiting if watch.limit.admit(now_ns) => 0,
                 State::Resetting(done) => done,

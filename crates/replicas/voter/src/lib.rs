@@ -127,8 +127,10 @@ impl<'a, M: Machine> Voter<'a, M> {
     /// Runs the domain from its first instruction.
     fn serve(&mut self) -> Result<Infallible, NoMajority> {
         self.run_routine(self.settings.load.get())?;
-        let (pc, sp) = (self.settings.entry.get(), self.settings.stack_top.get());
-        let (mut exit, mut owed) = (self.round(&Resume::At { pc, sp })?, self.event);
+        let pc = self.settings.entry.get();
+        let sp = self.settings.stack_top.get();
+        let mut exit = self.round(&Resume::At { pc, sp })?;
+        let mut owed = self.event;
         loop {
             exit = match exit {
                 Exit::Syscall(mut syscall) => {

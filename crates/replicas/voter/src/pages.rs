@@ -82,7 +82,8 @@ impl<M: Machine> Voter<'_, M> {
     /// Leaves one shared page writable at a time, so that peers see pages change in the program's
     /// order. One store may lie across two pages, and needs both.
     fn keep_writes_in_order(&mut self, pc: u64, page: usize) {
-        let ((last_pc, last), mut pages) = (self.last_write, self.shared_pages());
+        let (last_pc, last) = self.last_write;
+        let mut pages = self.shared_pages();
         while let Some(other) = self.writable.take_last(&mut pages) {
             if (pc, other, other.abs_diff(page)) != (last_pc, last, 1) {
                 self.set_rights(other, Rights::Read);
@@ -147,7 +148,8 @@ impl<M: Machine> Voter<'_, M> {
     /// A pass that finds no change shows that the open pages are as they were at one instant.
     fn refresh(&mut self) {
         for _ in 0..MOST_PASSES {
-            let (mut pages, mut has_changed) = (self.shared_pages(), false);
+            let mut pages = self.shared_pages();
+            let mut has_changed = false;
             while let Some(page) = self.open.take_last(&mut pages) {
                 fence(Ordering::SeqCst);
                 self.machine.read(Place::Shared(page), &mut self.buffers[SPARE]);

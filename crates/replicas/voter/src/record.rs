@@ -34,9 +34,11 @@ impl<M: Machine> Voter<'_, M> {
             self.add(NoMajority::at(0, Symptom::Memory), Remedy::Repaired);
         }
         let found = self.record.latest();
-        (found.copy, found.address, found.is_measured) =
-            (number, address.into(), region.is_some().into());
-        let (found, Record { faults, is_unexplained }) = (*found, &mut self.record);
+        found.copy = number;
+        found.address = address.into();
+        found.is_measured = region.is_some().into();
+        let found = *found;
+        let Record { faults, is_unexplained } = &mut self.record;
         if let Some(region) = region {
             faults.changes = faults.changes.get().saturating_add(1).into();
             faults.changed_regions |= 1 << region;
@@ -66,8 +68,8 @@ impl<M: Machine> Voter<'_, M> {
     #[cold]
     fn add(&mut self, NoMajority { symptom, copy, address }: NoMajority, remedy: Remedy) {
         let number = self.record.faults.count.get().saturating_add(1).into();
-        (self.record.faults.count, self.record.is_unexplained) =
-            (number, remedy == Remedy::Rebuilding);
+        self.record.faults.count = number;
+        self.record.is_unexplained = remedy == Remedy::Rebuilding;
         *self.record.latest() = Divergence {
             number,
             copy: copy.map_or(0, |copy| copy as u8 + 1),

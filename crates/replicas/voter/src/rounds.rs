@@ -32,8 +32,10 @@ impl<M: Machine> Voter<'_, M> {
     /// so an event may take as long as it likes.
     #[inline(always)]
     fn gather(&mut self, how: &Resume) {
-        let (mut unstarted, mut unfinished) = (self.live, self.live);
-        let (mut are_started_together, mut lag) = (self.settings.is_spread != 0, 0);
+        let mut unstarted = self.live;
+        let mut unfinished = self.live;
+        let mut are_started_together = self.settings.is_spread != 0;
+        let mut lag = 0;
         while !unfinished.is_empty() {
             if are_started_together {
                 unstarted.by_ref().for_each(|copy| self.machine.resume(copy, how));

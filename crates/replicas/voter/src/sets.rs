@@ -45,7 +45,9 @@ impl Copies {
     /// Those of these two or three that are the same as another.
     #[inline]
     pub fn majority(mut self, same: impl Fn(usize, usize) -> bool) -> Option<Self> {
-        let (all, a, b) = (self, self.next()?, self.next()?);
+        let all = self;
+        let a = self.next()?;
+        let b = self.next()?;
         match (same(a, b), self.next()) {
             (true, Some(c)) if !same(a, c) => Some(all.without(c)),
             (true, _) => Some(all),
@@ -81,7 +83,8 @@ impl PageSet {
     }
 
     pub fn set(&mut self, page: usize, is_in: bool) {
-        let (word, bit) = (page / 64, 1 << (page % 64));
+        let word = page / 64;
+        let bit = 1 << (page % 64);
         let (into, out_of) = match is_in {
             true => (&mut self.bits, &mut self.inverse),
             false => (&mut self.inverse, &mut self.bits),
@@ -132,7 +135,8 @@ mod tests {
 
     #[test]
     fn pages_come_from_the_last_down_in_any_range() {
-        let (members, mut set) = ([0, 5, 63, 64, 65, 127, 200], PageSet::EMPTY);
+        let members = [0, 5, 63, 64, 65, 127, 200];
+        let mut set = PageSet::EMPTY;
         members.into_iter().chain([6]).for_each(|page| set.set(page, true));
         set.set(6, false);
         for (start, end) in (0..210).flat_map(|start| (start..210).map(move |end| (start, end))) {

@@ -95,7 +95,8 @@ impl<M: Machine> Voter<'_, M> {
             }
             self.restarts_in_a_row = 0;
             if self.pending != 0 {
-                (self.event, self.incoming.info) = (Some(take(&mut self.pending)), 0);
+                self.event = Some(take(&mut self.pending));
+                self.incoming.info = 0;
                 break;
             }
             match self
@@ -123,7 +124,8 @@ impl<M: Machine> Voter<'_, M> {
 
     fn take_long_message(&mut self, length: usize) -> Result<(), NoMajority> {
         // An IPC buffer has the info word first.
-        let (page, rest) = (self.ipc_page(), 1 + IN_REGISTERS..1 + length);
+        let page = self.ipc_page();
+        let rest = 1 + IN_REGISTERS..1 + length;
         self.read_copies(self.live, page);
         let words = |copy: usize| &self.buffers[copy].0[rest.clone()];
         let majority = self.live.majority(|a, b| crate::words::same(words(a), words(b)));
@@ -138,7 +140,8 @@ impl<M: Machine> Voter<'_, M> {
     /// Hands the copies a message, as the kernel would.
     #[inline]
     fn give(&self, message: &Message, badge: u64, syscall: &mut Syscall) {
-        (syscall.slot, syscall.info) = (badge, message.info);
+        syscall.slot = badge;
+        syscall.info = message.info;
         for (index, word) in message.words[..Message::length(message.info)].iter().enumerate() {
             match syscall.words.get_mut(index) {
                 Some(register) => *register = *word,

@@ -87,7 +87,8 @@ impl<M: Machine> Voter<'_, M> {
     fn check(&mut self) -> Result<(), NoMajority> {
         let is_intact = self.settings.sum() == 0 && self.writable.is_intact(self.data_pages());
         is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))?;
-        let (joining, registers) = (self.all().except(self.live), self.agree_on_registers()?);
+        let joining = self.all().except(self.live);
+        let registers = self.agree_on_registers()?;
         self.run_routine(self.settings.save.get())?;
         let mut pages = self.data_pages();
         while let Some(page) = self.writable.take_last(&mut pages) {
@@ -112,7 +113,8 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     fn agree_on_registers(&mut self) -> Result<Registers, NoMajority> {
-        let (mut all, cause) = ([[0; _]; SPARE], NoMajority::at(0, Symptom::Registers));
+        let mut all = [[0; _]; SPARE];
+        let cause = NoMajority::at(0, Symptom::Registers);
         self.live.for_each(|copy| all[copy] = self.machine.registers(copy));
         let majority = self.live.majority(|a, b| same(&all[a], &all[b])).ok_or(cause)?;
         for copy in self.live.except(majority) {
@@ -146,7 +148,8 @@ impl<M: Machine> Voter<'_, M> {
     fn put_back_released_bytes(&mut self, copies: Copies, page: usize) {
         self.read_copies(copies, page);
         self.read_release(page);
-        let (settings, is_constant) = (self.settings, page < self.data_pages().start);
+        let settings = self.settings;
+        let is_constant = page < self.data_pages().start;
         let measured = measured_in(settings, page).map(|(bytes, regions)| (bytes, Some(regions)));
         for (bytes, regions) in measured.chain(is_constant.then_some((0..PAGE, None))) {
             let (buffers, [release]) = self.buffers.split_at_mut(SPARE) else { return };
@@ -199,7 +202,8 @@ impl<M: Machine> Voter<'_, M> {
 
     /// With no majority left, finds out what it can, and records that.
     pub(crate) fn give_up(&mut self, mut cause: NoMajority, remedy: Remedy) {
-        let (live, is_sound) = (self.live, cause.symptom != Symptom::Voter);
+        let live = self.live;
+        let is_sound = cause.symptom != Symptom::Voter;
         if is_sound && cause.symptom != Symptom::Memory {
             cause.address = self.find_difference(live, usize::MAX).unwrap_or(cause.address);
         }

@@ -59,9 +59,11 @@ mod tests {
 
     #[test]
     fn a_merge_keeps_what_a_peer_wrote_beside_it() {
-        let (old, mut new) = ([0x1111_1111_0000_00ff; _], [0x1111_1111_0000_00ff; _]);
+        let old = [0x1111_1111_0000_00ff; _];
+        let mut new = [0x1111_1111_0000_00ff; _];
         (new[0], new[511]) = (0x1111_1111_0000_0100, 0x9111_1111_0000_00ff);
-        let (old, new) = (Page(old), Page(new));
+        let old = Page(old);
+        let new = Page(new);
         let shared = [const { AtomicU64::new(0x2222_2222_0000_00ff) }; _];
         merge(&shared, &old, &new);
         let [first, second, .., last] = shared.map(AtomicU64::into_inner);

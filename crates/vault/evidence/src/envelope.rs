@@ -32,7 +32,8 @@ pub struct BootKey(<Suite as Kem>::PrivateKey, [u8; 32]);
 impl Addressee<'_> {
     /// The envelope, or `None` if `key` is no key.
     pub fn seal(&self, key: &[u8; 32], secret: &[u8], rng: &mut impl CryptoRng) -> Option<Vec<u8>> {
-        let (key, mode) = (Deserializable::from_bytes(key).ok()?, OpModeS::Base);
+        let key = Deserializable::from_bytes(key).ok()?;
+        let mode = OpModeS::Base;
         let (sender, sealed) = hpke::single_shot_seal_with_rng::<AesGcm256, HkdfSha256, Suite>(
             &mode,
             &key,
@@ -48,7 +49,8 @@ impl Addressee<'_> {
     /// Undoes that.
     pub fn open(&self, BootKey(key, _): &BootKey, envelope: &[u8]) -> Option<Vec<u8>> {
         let (sender, sealed) = envelope.split_at_checked(32)?;
-        let (sender, mode) = (Deserializable::from_bytes(sender).ok()?, OpModeR::Base);
+        let sender = Deserializable::from_bytes(sender).ok()?;
+        let mode = OpModeR::Base;
         hpke::single_shot_open::<AesGcm256, HkdfSha256, Suite>(
             &mode,
             key,

@@ -38,7 +38,8 @@ pub fn evidence(
 ) -> Bytes {
     NONCE_BYTES.contains(&nonce.len()).then_some(()).ok_or(Error::BadRequest)?;
     let key = key.map(|(client, name)| describe(key_store, client, name)).transpose()?;
-    let (settings, seeds) = (&key_store.settings, key_store.seeds()?);
+    let settings = &key_store.settings;
+    let seeds = key_store.seeds()?;
     let is_full = pass == Pass::Full;
     let max_age_s = if is_full { 0 } else { settings.rehash_s.get() };
     let comparison =

@@ -91,16 +91,18 @@ impl CommandHandler {
     }
 
     fn fetch(&self, order: &Command) -> Result<Answer, CommandError> {
-        let (offset, (session, bytes)) = (unpack::<U32, _>(&order.payload).get(), &self.result);
+        let offset = unpack::<U32, _>(&order.payload).get();
+        let (session, bytes) = &self.result;
         (*session == order.session).then_some(()).ok_or(CommandError::Overtaken)?;
-        let (rest, mut piece) =
-            (bytes.get(offset as usize..).ok_or(CommandError::Malformed)?, [0; ANSWER_PAYLOAD]);
+        let rest = bytes.get(offset as usize..).ok_or(CommandError::Malformed)?;
+        let mut piece = [0; ANSWER_PAYLOAD];
         piece.iter_mut().zip(rest).for_each(|(to, byte)| *to = *byte);
         Ok(Answer::with(&piece))
     }
 
     fn deliver(&self, arguments: &Arguments, holdings: Holdings) -> Result<(), Error> {
-        let (domain, name) = (arguments.domain.items(), arguments.name.items());
+        let domain = arguments.domain.items();
+        let name = arguments.name.items();
         let client = holdings.client(arguments)?;
         let envelope = self.staged.get(..arguments.staged.get() as usize);
         let envelope = envelope.filter(|_| is_name(name)).ok_or(Error::BadRequest)?;

@@ -29,7 +29,8 @@ impl Boot {
 
     /// The key for one purpose.
     pub(crate) fn derive(&self, salt: &[u8], purpose: &[&[u8]]) -> [u8; 32] {
-        let (hkdf, mut key) = (Hkdf::<Sha256>::new(Some(salt), &self.root), [0; 32]);
+        let hkdf = Hkdf::<Sha256>::new(Some(salt), &self.root);
+        let mut key = [0; 32];
         hkdf.expand_multi_info(purpose, &mut key).expect("HKDF can give up to 8,160 bytes");
         key
     }

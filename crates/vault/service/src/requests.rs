@@ -199,8 +199,8 @@ impl<'a> Visit<'a> {
         let flags = flags | self.default_flags();
         // Or malware could plant a key of its own, which the clean domain would later trust.
         self.demand(flags)?;
-        let (owner, name) =
-            (self.account.client.name.text().into(), String::from_utf8_lossy(name).into());
+        let owner = self.account.client.name.text().into();
+        let name = String::from_utf8_lossy(name).into();
         Ok(Item { owner, name, kind, flags, bytes: Vec::new() })
     }
 
@@ -240,7 +240,8 @@ impl<'a> Visit<'a> {
 
     fn generate(&mut self, name: &[u8], kind: Kind, flags: Flags) -> Bytes {
         self.key_store.random.demand_entropy()?;
-        let (flags, bits) = (flags | Flags::GENERATED, keys::modulus_bits(kind));
+        let flags = flags | Flags::GENERATED;
+        let bits = keys::modulus_bits(kind);
         if let Some(bits) = bits {
             let item = self.new_item(name, kind, flags, bits as usize / 2)?;
             self.account.making = Some(Box::new((Search::new(bits), item)));
@@ -289,8 +290,8 @@ impl<'a> Visit<'a> {
     fn seal(&mut self, msg: &[u8], context: &[u8], flags: Flags) -> Bytes {
         let flags = flags | self.default_flags();
         self.demand(flags)?;
-        let (header, nonce) =
-            ([SEALED_VERSION, flags.0 as u8], self.key_store.random.bytes::<12>());
+        let header = [SEALED_VERSION, flags.0 as u8];
+        let nonce = self.key_store.random.bytes::<12>();
         let payload = Payload { msg, aad: &[&header, context].concat() };
         let sealed = self.sealer()?.encrypt(&nonce.into(), payload).map_err(|_| Error::TooLong)?;
         // It must fit in a request again, beside its context.

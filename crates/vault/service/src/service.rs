@@ -35,7 +35,8 @@ impl Vault {
         let accounts = Vec::from_iter(settings.clients.items().iter().copied().map(Account::new));
         let open = boot
             .map(|boot| (KeyStore::new(Box::new(*settings), boot, machine), CommandHandler::new()));
-        let (begun, used_ns) = (vec![0; accounts.len()], vec![0; accounts.len() + 1]);
+        let begun = vec![0; accounts.len()];
+        let used_ns = vec![0; accounts.len() + 1];
         Self { open, accounts, begun, order: None, used_ns, floor_ns: 0, buffer: Box::new([0; _]) }
     }
 
@@ -100,7 +101,8 @@ impl Vault {
         {
             let answer = command_handler
                 .serve(&order, Holdings { key_store, accounts: &mut self.accounts, machine });
-            let (Command { session, number, .. }, now_ns) = (order, machine.now_ns().into());
+            let Command { session, number, .. } = order;
+            let now_ns = machine.now_ns().into();
             machine.give_response(sender, Response { session, number, now_ns, answer });
         }
     }

@@ -53,7 +53,8 @@ impl Pins {
     pub fn describe(&self, vault: &mut dyn Vault) -> Result<Description, Refusal> {
         let Record { label, serial, pins, .. } = Record::load(vault)?;
         let state = |role: usize| {
-            let (Pin { is_set, tries, .. }, was_right) = (pins[role], self.0[role].was_right);
+            let Pin { is_set, tries, .. } = pins[role];
+            let was_right = self.0[role].was_right;
             let spent = tries.saturating_sub((was_right == Some(true)).into());
             let was_missed = (tries > 1 || was_right == Some(false)).into();
             PinState { is_set, was_missed, tries_left: PIN_TRIES.saturating_sub(spent) }
@@ -72,7 +73,8 @@ impl Pins {
         pin: &[u8],
         vault: &mut dyn Vault,
     ) -> Result<Pass, Refusal> {
-        let (mut record, seen) = (Record::load(vault)?, &mut self.0[role as usize]);
+        let mut record = Record::load(vault)?;
+        let seen = &mut self.0[role as usize];
         let stored = record.pin(role)?;
         if seen.was_right != Some(true) {
             (stored.tries < PIN_TRIES).then_some(()).ok_or(Refusal::PinLocked)?;
@@ -114,7 +116,8 @@ impl Pins {
         pin: &[u8],
         vault: &mut dyn Vault,
     ) -> Result<Pass, Refusal> {
-        let (salt, pass) = (vault.random()?, vault.random()?);
+        let salt = vault.random()?;
+        let pass = vault.random()?;
         record.pins[role as usize] = Pin { is_set: 1, tries: 1, salt, digest: digest(&salt, pin) };
         record.save(vault)?;
         self.0[role as usize] = Seen { pass: Some(pass), was_right: Some(true) };

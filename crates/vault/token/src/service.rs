@@ -39,7 +39,8 @@ impl Token {
 
     fn answer(&mut self, message: &[u8], vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
         let (opcode, header, inputs) = parse(message).ok_or(Refusal::Malformed)?;
-        let ([first, second, _], id) = (inputs, Id(header.object.get()));
+        let [first, second, _] = inputs;
+        let id = Id(header.object.get());
         let role = || [Role::Officer, Role::User].get(header.number.get() as usize).copied();
         let role = || role().ok_or(Refusal::Malformed);
         match opcode {
@@ -131,7 +132,8 @@ impl Token {
         vault: &mut dyn Vault,
     ) -> Result<Bytes, Refusal> {
         let id = Id(header.object.get());
-        let (bytes, name) = (id.load(vault)?, id.key());
+        let bytes = id.load(vault)?;
+        let name = id.key();
         let object = self.to_read(header, &bytes)?;
         let (is_permitted, request) = match Operation::from_code(header.operation.into()) {
             Some(Operation::Sign) => (object.is(traits::SIGN), Request::sign(&name, first)),

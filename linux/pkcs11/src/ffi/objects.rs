@@ -45,8 +45,8 @@ pub unsafe extern "C" fn generate_pair(
             return Err(CKR_MECHANISM_INVALID.into());
         };
         require(!public_place.is_null() && !private_place.is_null(), CKR_ARGUMENTS_BAD)?;
-        let (public, private) =
-            (memory::template(public, public_count)?, memory::template(private, private_count)?);
+        let public = memory::template(public, public_count)?;
+        let private = memory::template(private, private_count)?;
         for half in [&public, &private] {
             session.check_writing(half)?;
             require(
@@ -70,8 +70,8 @@ pub unsafe extern "C" fn derive(
     place: *mut Handle,
 ) -> CK_RV {
     with_session(session, |session, token| {
-        let (mechanism, template) =
-            (parameters::mechanism(mechanism)?, memory::template(template, count)?);
+        let mechanism = parameters::mechanism(mechanism)?;
+        let template = memory::template(template, count)?;
         let key = Function::Derive.key(&mechanism, base, token)?.ok_or(CKR_MECHANISM_INVALID)?;
         session.check_writing(&template)?;
         put(place, || {
@@ -98,7 +98,8 @@ pub unsafe extern "C" fn get(
     count: Length,
 ) -> CK_RV {
     with_session(session, |_, token| {
-        let (object, mut result) = (read(object, token)?, Ok(()));
+        let object = read(object, token)?;
+        let mut result = Ok(());
         for wanted in array_mut(template, count)? {
             let outcome = match object.attributes.get(wanted.type_) {
                 Some(value) => put_all(wanted.pValue.cast(), &raw mut wanted.ulValueLen, value),
@@ -108,7 +109,8 @@ pub unsafe extern "C" fn get(
                 None => Err(CKR_ATTRIBUTE_TYPE_INVALID.into()),
             };
             if outcome.is_err() {
-                (wanted.ulValueLen, result) = (CK_UNAVAILABLE_INFORMATION, outcome);
+                wanted.ulValueLen = CK_UNAVAILABLE_INFORMATION;
+                result = outcome;
             }
         }
         result
@@ -144,10 +146,8 @@ pub unsafe extern "C" fn search(
     count: *mut Length,
 ) -> CK_RV {
     with_session(session, |session, _| {
-        let (found, handles) = (
-            session.found.as_mut().ok_or(CKR_OPERATION_NOT_INITIALIZED)?,
-            array_mut(handles, room)?,
-        );
+        let found = session.found.as_mut().ok_or(CKR_OPERATION_NOT_INITIALIZED)?;
+        let handles = array_mut(handles, room)?;
         let given = found.len().min(handles.len());
         put(count, || Ok(given as Length))?;
         handles[..given].copy_from_slice(found.drain(..given).as_slice());

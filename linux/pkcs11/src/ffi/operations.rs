@@ -31,7 +31,8 @@ pub unsafe extern "C" fn begin<const F: usize>(
         }
         require(!session.operations.contains_key(&function), CKR_OPERATION_ACTIVE)?;
         let mechanism = parameters::mechanism(mechanism)?;
-        let (key, input) = (function.key(&mechanism, key, token)?, Input::new(mechanism.hash));
+        let key = function.key(&mechanism, key, token)?;
+        let input = Input::new(mechanism.hash);
         session.operations.insert(function, Operation { function, mechanism, key, input });
         Ok(())
     })

@@ -78,7 +78,8 @@ impl Token {
             let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
             Result::Ok(template::with_history(attributes, Some(mechanism)))
         };
-        let (public, private) = (half(CKO_PUBLIC_KEY, public)?, half(CKO_PRIVATE_KEY, private)?);
+        let public = half(CKO_PUBLIC_KEY, public)?;
+        let private = half(CKO_PRIVATE_KEY, private)?;
         let private = self.store(&private, Some((kind, &[])))?;
         let public = self.read(private).and_then(|made| {
             let info = made.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
@@ -136,7 +137,8 @@ impl Token {
 
     /// Every object that can be seen now, and has all that a template has.
     pub fn find(&mut self, template: &Attributes) -> Result<Vec<Object>> {
-        let (ids, mut found) = (self.call(Header::new(Opcode::List), [&[]; _])?, Vec::new());
+        let ids = self.call(Header::new(Opcode::List), [&[]; _])?;
+        let mut found = Vec::new();
         for id in ids.as_chunks().0 {
             match self.read(u32::from_le_bytes(*id)) {
                 Err(Error::Token(Refusal::NoObject | Refusal::NotLoggedIn)) => {}
@@ -190,7 +192,8 @@ impl Token {
         flags: Flags,
         [first, second]: [&[u8]; 2],
     ) -> Result<Vec<u8>> {
-        let (operation, number) = (operation as u8, (flags.0 as u32).into());
+        let operation = operation as u8;
+        let number = (flags.0 as u32).into();
         let header = Header {
             operation,
             number,

@@ -12,7 +12,9 @@ use crate::rig::*;
 #[test]
 fn threads_and_processes_each_get_their_own_answers() {
     let rig = Rig::new();
-    let (logged_in, module, slot) = (rig.user(), &rig.module, rig.slot());
+    let logged_in = rig.user();
+    let module = &rig.module;
+    let slot = rig.slot();
     thread::scope(|scope| {
         for number in 0..8 {
             scope.spawn(move || {
@@ -39,7 +41,8 @@ fn threads_and_processes_each_get_their_own_answers() {
 #[test]
 fn a_process_that_goes_takes_its_session_objects_along() {
     let rig = Rig::new();
-    let (session, mut other) = (rig.session(), Token::at(rig.socket.clone()));
+    let session = rig.session();
+    let mut other = Token::at(rig.socket.clone());
     session.create_object(&data("ours", &[])).unwrap();
     other.login(hydra_token::messages::Role::User, PIN.as_bytes()).unwrap();
     other

@@ -153,12 +153,13 @@ fn rsa_signs_and_decrypts() {
 fn the_curves_sign() {
     let rig = Rig::new();
     let session = &rig.user();
-    let (nist, edwards) = (generate(session, P256, &[]), generate(session, ED25519, &[]));
+    let nist = generate(session, P256, &[]);
+    let edwards = generate(session, ED25519, &[]);
     assert_signs(session, nist, Mechanism::EcdsaSha256, MESSAGE, &checker::ECDSA_P256_SHA256_FIXED);
     assert_signs(session, edwards, eddsa(), MESSAGE, &checker::ED25519);
     // A longer digest counts by its first 256 bits.
-    let (short, long) =
-        (digest::digest(&digest::SHA256, MESSAGE), digest::digest(&digest::SHA384, MESSAGE));
+    let short = digest::digest(&digest::SHA256, MESSAGE);
+    let long = digest::digest(&digest::SHA384, MESSAGE);
     assert_signs(
         session,
         nist,
@@ -184,10 +185,8 @@ fn the_curves_sign() {
 fn ecdh_agrees_and_refuses_a_point_off_the_curve() {
     let rig = Rig::new();
     let session = &rig.user();
-    let ((public, private), theirs) = (
-        generate(session, P256, &[]),
-        agreement::PrivateKey::generate(&agreement::ECDH_P256).unwrap(),
-    );
+    let (public, private) = generate(session, P256, &[]);
+    let theirs = agreement::PrivateKey::generate(&agreement::ECDH_P256).unwrap();
     let ours = agreement::UnparsedPublicKey::new(
         &agreement::ECDH_P256,
         bytes(session, public, AttributeType::EcPoint)[2..].to_vec(),

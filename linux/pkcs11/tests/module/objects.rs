@@ -10,7 +10,8 @@ const PRIVATE: Attribute = Attribute::Private(true);
 #[test]
 fn each_lasts_and_shows_as_its_attributes_say() {
     let mut rig = Rig::new();
-    let (first, second) = (rig.user(), rig.session());
+    let first = rig.user();
+    let second = rig.session();
     for (label, more) in [
         ("public", &[LASTING][..]),
         ("private", &[LASTING, PRIVATE]),

@@ -19,11 +19,15 @@ fn functions() -> &'static CK_FUNCTION_LIST {
 #[test]
 fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes() {
     let rig = Rig::new();
-    let (user, c) = (rig.user(), functions());
-    let (session, key) = (user.handle(), generate(&user, P256, &[]).1.handle());
+    let user = rig.user();
+    let c = functions();
+    let session = user.handle();
+    let key = generate(&user, P256, &[]).1.handle();
     let mut ecdsa =
         CK_MECHANISM { mechanism: CKM_ECDSA_SHA256, pParameter: null_mut(), ulParameterLen: 0 };
-    let (mut signature, mut room, mut short) = ([0; 64], 0, 63);
+    let mut signature = [0; 64];
+    let mut room = 0;
+    let mut short = 63;
     // SAFETY: Each pointer is null or right.
     let codes = unsafe {
         [
@@ -70,9 +74,11 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
         fn waitpid(child: i32, status: &mut i32, options: i32) -> i32;
     }
     let rig = Rig::new();
-    let (session, c, is_done) =
-        (rig.user(), functions(), std::sync::atomic::AtomicBool::new(false));
-    let (handle, seen) = (session.handle(), std::sync::atomic::Ordering::Relaxed);
+    let session = rig.user();
+    let c = functions();
+    let is_done = std::sync::atomic::AtomicBool::new(false);
+    let handle = session.handle();
+    let seen = std::sync::atomic::Ordering::Relaxed;
     // SAFETY: The pointer is right.
     let random = || unsafe { c.C_GenerateRandom.unwrap()(handle, [0; 4096].as_mut_ptr(), 4096) };
     let statuses = std::thread::scope(|scope| {
@@ -83,7 +89,9 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
         });
         // SAFETY: The child only calls the module, whose allocator survives a fork, and then ends.
         let statuses = [(); 20].map(|()| unsafe {
-            let (child, mut status, mut own) = (fork(), -1, 0);
+            let child = fork();
+            let mut status = -1;
+            let mut own = 0;
             if child == 0 {
                 let codes = [
                     random(),

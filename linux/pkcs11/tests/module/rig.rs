@@ -80,7 +80,8 @@ impl Rig {
     /// Starts a simulator from the folder's key and card. Any other is gone first.
     pub fn start(&mut self) {
         self.stop();
-        let (folder, link) = (self.folder.path(), Link::new(Faults::default(), 0));
+        let folder = self.folder.path();
+        let link = Link::new(Faults::default(), 0);
         let server =
             Server::start(folder, 0, with_token(example_reference(1)), Profile::RESEARCH, link)
                 .unwrap();

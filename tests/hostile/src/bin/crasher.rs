@@ -25,7 +25,8 @@ struct Crasher;
 
 impl Domain for Crasher {
     fn init() -> Self {
-        let (config, _) = (mapping!("config").into_shared(), mapping!("tables"));
+        let config = mapping!("config").into_shared();
+        let _ = mapping!("tables");
         let deep = arch::stack_pointer().wrapping_byte_sub(4096);
         // SAFETY: The stack is 8 KiB, and nothing else reaches this deep.
         let stack_dirt = unsafe { AtomicU64::from_ptr(deep) }.swap(1, SeqCst);

@@ -25,7 +25,8 @@ struct Forger;
 
 impl Domain for Forger {
     fn init() -> Self {
-        let (config, tables) = (mapping!("config").into_shared(), mapping!("tables").into_shared());
+        let config = mapping!("config").into_shared();
+        let tables = mapping!("tables").into_shared();
         let run = mapping!("scratch").into_shared()[0].fetch_add(1, SeqCst);
 
         // Label 1 would start a run that locks region 2 for good.
@@ -34,7 +35,8 @@ impl Domain for Forger {
         FAULT_HANDLER.call(begin);
 
         // A write to `tables` that the MMU refused, in a send that does not wait or fault.
-        let (vm_fault, address) = (6 << 12 | 4, tables.as_ptr() as u64);
+        let vm_fault = 6 << 12 | 4;
+        let address = tables.as_ptr() as u64;
         for slot in 2..512 {
             // SAFETY: None needed.
             unsafe { syscall(SYS_NB_SEND, [slot, vm_fault, 0, address, 0, WRITE_FORBIDDEN]) };

@@ -59,15 +59,13 @@ impl Domain for Intruder {
     fn init() -> Self {
         static STORAGE: StaticCell<Storage> = StaticCell::new();
         let _ = (mapping!(optional "config"), mapping!(optional "tables"));
-        let (requests, replies) =
-            (mapping!("requests").into_shared(), mapping!("replies").into_shared());
+        let requests = mapping!("requests").into_shared();
+        let replies = mapping!("replies").into_shared();
         let net = mapping!(optional "network").map(|network| {
             let rings = [mapping!("received"), mapping!("to_send"), mapping!("events")]
                 .map(|m| m.into_shared());
-            let (link, attest) = (
-                Link::new(Ring::new(rings[0]), Ring::new(rings[1])),
-                hydra_channel::Channel::new(requests, replies),
-            );
+            let link = Link::new(Ring::new(rings[0]), Ring::new(rings[1]));
+            let attest = hydra_channel::Channel::new(requests, replies);
             let settings = network.into_constant::<Record>().open().unwrap();
             (
                 Stack::new(
@@ -144,7 +142,8 @@ impl Intruder {
 
     /// Two steps for each address: a read and a write.
     fn try_address(&self, step: u64) {
-        let (address, mut value) = (self.panel[ARGUMENTS + step as usize / 2].load(SeqCst), 0);
+        let address = self.panel[ARGUMENTS + step as usize / 2].load(SeqCst);
+        let mut value = 0;
         // SAFETY: None.
         unsafe {
             match step % 2 {
@@ -184,7 +183,8 @@ impl Intruder {
 
     /// Switches each new request between what was asked and less, until well after attest has it.
     fn change_requests_from(&self, first: u64) {
-        let (slots, pushed) = (slots(self.requests), self.requests[0].load(SeqCst));
+        let slots = slots(self.requests);
+        let pushed = self.requests[0].load(SeqCst);
         let mut new = (first..pushed).map(|count| &slots[count as usize % slots.len()]);
         let Some(request) = new.find(|slot| slot[2].load(SeqCst).to_le_bytes()[3] == Request::TYPE)
         else {

@@ -68,7 +68,8 @@ impl Domain for ScriptedClient {
 
 impl ScriptedClient {
     fn relay(&mut self, number: u64) {
-        let (panel, mut buffer) = (self.panel, [0; DATA_BYTES]);
+        let panel = self.panel;
+        let mut buffer = [0; DATA_BYTES];
         if let Some(start_ns) = self.start_ns {
             let Some(answer) = self.vault.answer(&mut buffer) else { return };
             if answer.is_err() || panel.repeats.load(SeqCst) == 0 {

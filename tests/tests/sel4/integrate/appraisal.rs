@@ -158,7 +158,8 @@ fn the_pump_gets_the_same_answer_through_every_interface_in_c() {
 fn healing_a_restored_write_restarts_the_pump_and_only_then_is_it_acknowledged_in_c() {
     const MARK: u64 = 1 << 60;
     let (project, pump) = boot();
-    let (device, address) = (project.path("fleet/a"), pump.qemu.address().to_string());
+    let device = project.path("fleet/a");
+    let address = pump.qemu.address().to_string();
     let fleet = Fleet::new(project.folder.path());
     fleet.run(&["device", "add", device.to_str().unwrap(), "--address", &address]).unwrap();
     let _watcher =

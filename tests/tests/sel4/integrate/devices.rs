@@ -131,7 +131,8 @@ fn on_the_boards_an_application_keeps_its_timer_and_watchdog_qemu10() {
         <map mr="gpt" vaddr="0x800_0000" cached="false" setvar_vaddr="timer_vaddr" setvar_size="timer_size"/>
         <map mr="wdog" vaddr="0x900_0000" cached="false" setvar_vaddr="watchdog_vaddr" setvar_size="watchdog_size"/>
         </protection_domain></system>"#;
-    let (project, board) = (Project::new(), "imx8mp_evk");
+    let project = Project::new();
+    let board = "imx8mp_evk";
     let error = project.integrate_for(board, system, "[attest.tick]").unwrap_err();
     assert!(error.contains("app.system:3: your system drives the watchdog"), "{error}");
     project

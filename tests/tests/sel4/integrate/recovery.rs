@@ -30,12 +30,14 @@ fn example(file: &str) -> String {
 #[test]
 #[ignore = "needs seL4, U-Boot and a C compiler"]
 fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_c() {
-    let (project, update_rig, source) =
-        (Project::new(), UpdateRig::new().unwrap(), example("pump.c"));
+    let project = Project::new();
+    let update_rig = UpdateRig::new().unwrap();
+    let source = example("pump.c");
     integrate(&project, &source, ATTEST).unwrap();
     project.write("trim", [9, 1, 0, 0]);
     project.provision("a", "--data pump/trim=trim");
-    let (program, device) = (project.program("pump.elf"), project.path("fleet/a"));
+    let program = project.program("pump.elf");
+    let device = project.path("fleet/a");
     fs::rename(project.path("v1"), update_rig.path("v1")).unwrap();
     update_rig.sign("v1", "owner", 1).unwrap();
     update_rig.make_card("v1", device.to_str().unwrap()).unwrap();
@@ -67,7 +69,8 @@ fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn what_recovery_cannot_do_is_refused_at_its_line_in_c() {
-    let (project, source) = (Project::new(), example("pump.c"));
+    let project = Project::new();
+    let source = example("pump.c");
     for (from, to, line, why) in [
         ("restart = true\n", "", 11, "restart = true"),
         ("['dosed']", "['max_flow']", 12, "max_flow"),

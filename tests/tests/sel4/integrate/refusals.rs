@@ -17,7 +17,8 @@ const SYSTEM: &str = r#"<system>
 #[test]
 #[ignore = "needs seL4"]
 fn each_clash_names_its_line_and_its_fix() {
-    let (project, target) = (Project::new(), "[attest.app]\nfixed = ['table']");
+    let project = Project::new();
+    let target = "[attest.app]\nfixed = ['table']";
     project.integrate(SYSTEM, target).unwrap();
     let refused = |system: &str, attest: &str, expected: &[&str]| {
         let error = project.integrate(system, attest).expect_err(expected[1]);

@@ -60,8 +60,8 @@ fn symbols_may_stand_in_another_file_in_c() {
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn any_name_that_microkit_takes_will_do_in_c() {
-    let (domain, region) =
-        ("Zähler 2/<b>&'1'", "plant/line two/calibration_table_of_the_flow_meter.v2");
+    let domain = "Zähler 2/<b>&'1'";
+    let region = "plant/line two/calibration_table_of_the_flow_meter.v2";
     let project = Project::with_sensor();
     project.write("table.bin", [7; 5000]);
     let system = system(&[

@@ -40,8 +40,8 @@ fn the_guide_works_as_written_in_c() {
         String::from_iter(blocks).replace("7878", &port.to_string())
     );
 
-    let (project, tools) =
-        (Project::new(), Path::new(tool("hydra-image").get_program()).with_file_name(""));
+    let project = Project::new();
+    let tools = Path::new(tool("hydra-image").get_program()).with_file_name("");
     let mut shell = Command::new("sh");
     shell
         .args(["-ec", &script])
@@ -160,7 +160,8 @@ fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
 #[ignore = "needs seL4"]
 fn twenty_spinning_targets_are_attested_and_told_apart() {
     let project = Project::new();
-    let (mut system, mut attest) = (String::new(), String::new());
+    let mut system = String::new();
+    let mut attest = String::new();
     for n in 0..20 {
         system += &format!(
             r#"<memory_region name="table{n}" size="0x2000"/>

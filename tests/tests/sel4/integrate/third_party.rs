@@ -13,7 +13,8 @@ const GUEST_SHELL: &str = "built-in shell";
 
 /// Boots it as the device `a`, and waits for a line that shows it at work.
 fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qemu) {
-    let (project, system) = (Project::new(), third_party::description(name).unwrap());
+    let project = Project::new();
+    let system = third_party::description(name).unwrap();
     let integrate = "integrate --attest attest.toml --config debug --out v1";
     for command in ["init", integrate] {
         outcome(

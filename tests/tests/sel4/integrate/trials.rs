@@ -20,7 +20,8 @@ impl Trials {
     /// Integrates a system into the folder `v1`, with the file that `init` writes and its advice on
     /// updates taken. `more` follows that advice.
     pub fn integrate(&self, system: &str, more: &str) {
-        let (project, board) = (&self.project, MACHINE.board);
+        let project = &self.project;
+        let board = MACHINE.board;
         fs::remove_file(project.path("attest.toml")).ok();
         outcome(&mut project.hydra_image(&format!("init --board {board} --system {system}")))
             .unwrap();

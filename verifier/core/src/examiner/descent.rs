@@ -50,7 +50,8 @@ impl Examiner<'_> {
         suspicion: Suspicion,
         attestation: &mut Attestation,
     ) -> Result<Searched, Error> {
-        let (shape, wanted) = (self.reference.trees()[extent.region].shape, extent.frames(PAGE));
+        let shape = self.reference.trees()[extent.region].shape;
+        let wanted = extent.frames(PAGE);
         let pages = |node: &Suspect| {
             let below = shape.pages_below(node.level, node.index);
             below.start.max(wanted.start)..below.end.min(wanted.end)
@@ -60,8 +61,8 @@ impl Examiner<'_> {
                 && !pages(node).is_empty()
         };
         let above_root = Suspect { level: shape.top() + 1, index: 0, suspicion, last_written: 0 };
-        let (mut to_visit, mut found) =
-            (Vec::from_iter(Some(above_root).filter(matters)), Vec::new());
+        let mut to_visit = Vec::from_iter(Some(above_root).filter(matters));
+        let mut found = Vec::new();
         while !to_visit.is_empty() && !attestation.cut_short {
             let parents = to_visit.split_off(to_visit.len().saturating_sub(WINDOW));
             let answers = self.inspect(transport, boot_id, extent.region, &parents).await?;
@@ -129,7 +130,8 @@ impl Examiner<'_> {
         inspect: &Authentic<Inspect>,
         reply: &Nodes,
     ) -> Vec<Suspect> {
-        let (level, fingerprint) = (level - 1, self.keys.fingerprints(inspect, reply.now_ns.get()));
+        let level = level - 1;
+        let fingerprint = self.keys.fingerprints(inspect, reply.now_ns.get());
         let children = self.reference.trees()[region].shape.children(level, index);
         let narrowed = children.zip(reply.nodes).enumerate().map(|(position, (index, node))| {
             let expected = self.reference.digest(self.own, region, level, index);

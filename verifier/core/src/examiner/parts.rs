@@ -52,7 +52,8 @@ impl Examiner<'_> {
         attestation: &Attestation,
         is_meant: fn(&Part) -> bool,
     ) -> Result<bool, Error> {
-        let (regions, extents) = (self.reference.regions(), self.extents(attestation.query));
+        let regions = self.reference.regions();
+        let extents = self.extents(attestation.query);
         let has_part = |region: usize| regions[region].per_device.iter().any(is_meant);
         let differs = attestation.diagnosis == Diagnosis::Differs
             && attestation.measurement() == Some(Measurement::Differs);
@@ -63,7 +64,8 @@ impl Examiner<'_> {
         let is_left_out = |part: &&Part| is_meant(part) || *self.own != OwnDigests::NONE;
         let mut others = Vec::new();
         for pages in attestation.differences.iter().filter(|pages| !pages.approximate) {
-            let (number, run) = (self.region_of(pages), pages.start..pages.end);
+            let number = self.region_of(pages);
+            let run = pages.start..pages.end;
             let parts = regions[number].per_device.iter();
             let inside = parts.filter(|part| part.start < run.end && run.start < part.end);
             if !inside.clone().any(is_meant) {
@@ -84,7 +86,8 @@ impl Examiner<'_> {
 
 /// The addresses of `run` that none of the sorted `parts` has.
 fn gaps<'a>(run: Range<u64>, parts: impl Iterator<Item = &'a Part>) -> Vec<Range<u64>> {
-    let (mut gaps, mut start) = (Vec::new(), run.start);
+    let mut gaps = Vec::new();
+    let mut start = run.start;
     for part in parts {
         gaps.push(start..part.start);
         start = part.end;

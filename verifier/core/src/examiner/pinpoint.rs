@@ -31,7 +31,8 @@ impl Examiner<'_> {
             let mut to_visit = halves(&edges);
             let mut last_matched = false;
             while let Some((stretch, is_second_half)) = to_visit.pop() {
-                let (start, end) = (stretch[0], stretch[stretch.len() - 1]);
+                let start = stretch[0];
+                let end = stretch[stretch.len() - 1];
                 // Memory may change meanwhile, so no symbol is named by inference alone.
                 let must_differ = is_second_half && last_matched && stretch.len() > 2;
                 if !must_differ {

@@ -20,7 +20,8 @@ impl Examiner<'_> {
         else {
             return Ok(());
         };
-        let (count, changes) = (report.health.divergences(), report.health.changes());
+        let count = report.health.divergences();
+        let changes = report.health.changes();
         if count == 0 {
             return Ok(());
         }
@@ -80,7 +81,7 @@ fn changed_pages(
     else {
         return Some(whole);
     };
-    let (page, changed) =
-        ((address - region.start) as usize / PAGE, domain.symbol_at(address).map(Into::into));
+    let page = (address - region.start) as usize / PAGE;
+    let changed = domain.symbol_at(address).map(Into::into);
     Some(Pages { changed: Vec::from_iter(changed), ..Pages::new(region, &(page..page + 1)) })
 }

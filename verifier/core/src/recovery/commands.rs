@@ -220,11 +220,14 @@ impl<'a> CommandSession<'a> {
         window: usize,
     ) -> Result<Vec<Answer>, Stop> {
         // A retransmission keeps its turn, or a command whose receipt was lost would be done twice.
-        let (first, turn) = (self.number + 1, self.turn);
+        let first = self.number + 1;
+        let turn = self.turn;
         self.number += payloads.len() as u32;
         let hello = self.keys.seal(Hello::new(random_nonce()));
-        let (mut answers, mut unsent) = (vec![None; payloads.len()], 0..payloads.len());
-        let (mut flights, mut heard) = (Vec::new(), transport.now().ok_or(Stop::Silent)?);
+        let mut answers = vec![None; payloads.len()];
+        let mut unsent = 0..payloads.len();
+        let mut flights = Vec::new();
+        let mut heard = transport.now().ok_or(Stop::Silent)?;
         loop {
             let now =
                 transport.now().filter(|now| *now - heard < self.patience).ok_or(Stop::Silent)?;
@@ -235,8 +238,8 @@ impl<'a> CommandSession<'a> {
                 let order =
                     self.order(opcode, first + flight.index as u32, turn, payloads[flight.index]);
                 transport.send(self.keys.seal(order).sealed().as_bytes());
-                (flight.due, flight.tries) =
-                    (now + self.wait(opcode, flight.tries), flight.tries + 1);
+                flight.due = now + self.wait(opcode, flight.tries);
+                flight.tries = flight.tries + 1;
                 greets |= flight.tries.is_multiple_of(TRIES_PER_HELLO);
             }
             if greets {

@@ -26,7 +26,9 @@ impl<'a> Delta<'a> {
         for (number, fingerprint) in old.iter().enumerate() {
             by_sum.entry(fingerprint.sum.get()).or_default().push(number);
         }
-        let (mut found, mut at, mut rolled) = (Vec::new(), 0, None);
+        let mut found = Vec::new();
+        let mut at = 0;
+        let mut rolled = None;
         while let Some(block) = image.get(at..at + BLOCK) {
             let sum = rolled.take().unwrap_or_else(|| RollingSum::of(block));
             let same = by_sum.get(&sum.0).and_then(|numbers| {
@@ -47,10 +49,12 @@ impl<'a> Delta<'a> {
     /// The order that writes the batch at `offset`, and the bytes to stage for it.
     pub fn batch(&self, offset: usize) -> (Write, Vec<u8>) {
         let end = self.image.len().min(offset + BATCH);
-        let (mut lacking, mut copies) = (self.image[offset..end].to_vec(), Vec::new());
+        let mut lacking = self.image[offset..end].to_vec();
+        let mut copies = Vec::new();
         let first = self.found.partition_point(|(at, _)| at + BLOCK <= offset);
         for &(at, from) in self.found[first..].iter().take_while(|(at, _)| *at < end) {
-            let (start, end) = (at.max(offset), end.min(at + BLOCK));
+            let start = at.max(offset);
+            let end = end.min(at + BLOCK);
             // Zeros deflate to almost nothing.
             lacking[start - offset..end - offset].fill(0);
             let [from, to, length] =

@@ -29,7 +29,8 @@ impl<T: Transport> OperationRun<'_, T> {
         named: &[String],
         welcome: &Welcome,
     ) -> Step<Outcome> {
-        let (reference, (mut orders, _)) = (&*expected.reference, self.open(welcome).await?);
+        let reference = &*expected.reference;
+        let (mut orders, _) = self.open(welcome).await?;
         let mut to_restart: BTreeSet<_> =
             named.iter().map(|pd| first_region_of(reference, pd)).collect::<Result<_, _>>()?;
         // A reboot since an earlier run of this task has restarted every domain.

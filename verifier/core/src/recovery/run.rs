@@ -27,8 +27,8 @@ impl<T: Transport> OperationRun<'_, T> {
 
     async fn dispatch(&mut self, task: &Operation, running: Option<&Expected>) -> Step<Outcome> {
         let welcome = self.meet(None, self.patience.silence).await?;
-        let (running, service) =
-            (running.filter(|e| e.reference.release() == welcome.release), task.service());
+        let running = running.filter(|e| e.reference.release() == welcome.release);
+        let service = task.service();
         let is_offered = |Expected { reference, .. }: &Expected| {
             reference.offers().has(service)
                 || (service == Service::Erase && reference.vault().is_some())

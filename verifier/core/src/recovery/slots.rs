@@ -33,7 +33,8 @@ impl TrialFailure {
         if record.release != reference.release() {
             let release = short(&record.release);
             if record.crash.fault != 0 {
-                let (domain, pc) = (record.crash.domain, record.crash.pc.get());
+                let domain = record.crash.domain;
+                let pc = record.crash.pc.get();
                 described.reason =
                     format!("domain {domain} of release {release} crashed at {pc:#x}");
             } else if timed_out_waiting {
@@ -59,7 +60,8 @@ pub(super) fn awaited_domains(awaited: u64, reference: &Reference) -> Vec<String
 /// A sentence about the kept slot of a device that runs `running`, if that slot is damaged.
 pub(super) fn damage(status: &Status, running: &ReleaseId) -> Option<String> {
     let damaged = Some(status.damaged).filter(|damaged| damaged.exists())?;
-    let (release, version) = (short(&damaged.release), damaged.version);
+    let release = short(&damaged.release);
+    let version = damaged.version;
     let consequence = if damaged.release == *running {
         "its card has at most one good copy of it".into()
     } else {

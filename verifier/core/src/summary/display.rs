@@ -31,7 +31,8 @@ fn render(summary: &Summary, is_detailed: bool) -> String {
     };
     row("device", format!("{} ({platform}{boot})", summary.address));
     if let Some(time_ns) = summary.device_time_ns {
-        let (size, time) = (size(summary.bytes), duration(time_ns));
+        let size = size(summary.bytes);
+        let time = duration(time_ns);
         row(
             "measured",
             match summary.digest_age_ns.map(duration) {

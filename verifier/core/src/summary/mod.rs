@@ -82,7 +82,8 @@ pub struct Crashes {
 impl Summary {
     pub fn new(device: &Device, attestation: &Attestation) -> Self {
         let Attestation { diagnosis: finding, query, welcome, report, .. } = attestation;
-        let (regions, coverage) = (device.reference.regions(), device.reference.coverage());
+        let regions = device.reference.regions();
+        let coverage = device.reference.coverage();
         let selected = query.selection.extents(regions).into_iter().flatten().map(|extent| {
             let region = &regions[extent.region];
             Selected {

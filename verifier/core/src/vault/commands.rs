@@ -74,7 +74,8 @@ impl<'a> VaultSession<'a> {
         transport: &mut impl Transport,
         secret: &Secret,
     ) -> Result<(), Stop> {
-        let (domain, name) = (secret.item.pd().as_bytes(), secret.item.name().as_bytes());
+        let domain = secret.item.pd().as_bytes();
+        let name = secret.item.name().as_bytes();
         let addressee = Addressee { boot_id: self.orders.boot_id, domain, name };
         let envelope =
             addressee.seal(&self.status.boot_key, secret.expose(), &mut UnwrapErr(SysRng));

@@ -144,7 +144,8 @@ impl<'a, T: Transport> OperationRun<'a, T> {
     }
 
     async fn open_vault(&mut self, welcome: &Welcome) -> Result<VaultSession<'a>, Stop> {
-        let (keys, patience) = (self.keys, self.patience.silence);
+        let keys = self.keys;
+        let patience = self.patience.silence;
         VaultSession::open(self.link(), keys, welcome, patience).await
     }
 }

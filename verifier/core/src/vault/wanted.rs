@@ -77,7 +77,8 @@ impl Item {
     }
 
     pub(super) fn arguments(&self) -> Arguments {
-        let (domain, name) = (List::new(self.pd.as_bytes()), List::new(self.name.as_bytes()));
+        let domain = List::new(self.pd.as_bytes());
+        let name = List::new(self.name.as_bytes());
         let (domain, name) = domain.zip(name).expect("`new` has checked their lengths");
         Arguments { domain, name, ..Arguments::new_zeroed() }
     }
@@ -120,14 +121,17 @@ impl<'a> Wanted<'a> {
 
 /// People and OpenSSL write `CN = pump 7, O = Acme`, which RFC 4514 does not allow.
 fn without_spacing(subject: &str) -> String {
-    let (mut tidy, mut characters) = (String::new(), subject.trim_start().chars());
+    let mut tidy = String::new();
+    let mut characters = subject.trim_start().chars();
     // The spaces that count only if more of the same value follows.
-    let (mut spaces, mut is_inside) = (0, false);
+    let mut spaces = 0;
+    let mut is_inside = false;
     while let Some(character) = characters.next() {
         match character {
             ' ' => spaces += usize::from(is_inside),
             ',' | '+' | '=' => {
-                (spaces, is_inside) = (0, false);
+                spaces = 0;
+                is_inside = false;
                 tidy.push(character);
             }
             _ => {

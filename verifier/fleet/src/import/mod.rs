@@ -56,7 +56,8 @@ impl Edit<'_, '_> {
         overrides: &Overrides,
         mode: Mode,
     ) -> Result<Imported> {
-        let (mut references, mut origins) = (References::default(), HashMap::new());
+        let mut references = References::default();
+        let mut origins = HashMap::new();
         let (devices, mut new, mut running) = (entries.len() as u64, 0, Vec::new());
         for entry in entries {
             let origin = entry.origin.clone();

@@ -61,7 +61,8 @@ impl Filter {
     /// The same, leaving the search aside.
     pub fn admits_unsought(&self, device: &DeviceStatus) -> bool {
         let is_target = |wanted: &String| {
-            let (wanted, target) = (folded(wanted), device.target.as_ref());
+            let wanted = folded(wanted);
+            let target = device.target.as_ref();
             target.is_some_and(|t| t.id == wanted || folded(&t.to_string()) == wanted)
         };
         self.verdict.is_none_or(|verdict| verdict == device.verdict)

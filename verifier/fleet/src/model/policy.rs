@@ -87,7 +87,8 @@ impl Policy {
     /// The release with this name, or the only one whose id starts so.
     pub fn find_release(&self, typed: &str) -> Option<&Release> {
         let named = called(&self.releases, typed, |release| &release.name);
-        let (typed, releases) = (folded(typed), &self.releases);
+        let typed = folded(typed);
+        let releases = &self.releases;
         let mut by_id =
             releases.iter().filter(|r| typed.len() >= SHORTEST_PREFIX && r.id.starts_with(&typed));
         named.or_else(|| by_id.next().filter(|_| by_id.next().is_none()))

@@ -10,7 +10,8 @@ use hydra_verifier_core::WriteCursor;
 impl Transition {
     /// Starts a new device's history.
     pub fn enrol(&mut self) {
-        let (group, generation) = (&self.device.group, self.device.generation);
+        let group = &self.device.group;
+        let generation = self.device.generation;
         self.log(
             EventKind::Enrolled,
             format!("enrolled in {group}, with key generation {generation}"),
@@ -27,9 +28,10 @@ impl Transition {
             device.id,
             device.generation
         );
-        (device.generation, device.revoked) = (generation, false);
-        (device.observations.cause, device.observations.differences) =
-            (Cause::NotYetAttested, Vec::new());
+        device.generation = generation;
+        device.revoked = false;
+        device.observations.cause = Cause::NotYetAttested;
+        device.observations.differences = Vec::new();
         self.cursor = Some(WriteCursor::default());
         self.log(EventKind::Rekeyed, format!("key generation {generation} was accepted"));
         Ok(())
@@ -86,7 +88,8 @@ impl Transition {
     /// Has it tried at this address from now on, or only where it checks in.
     pub fn set_address(&mut self, address: Option<&Address>) {
         if self.device.address.as_ref() != address {
-            (self.device.address, self.device.observations.reached_at) = (address.cloned(), None);
+            self.device.address = address.cloned();
+            self.device.observations.reached_at = None;
             let address = address.map_or("none".into(), Address::to_string);
             self.log(EventKind::Edited, format!("its address was set to {address}"));
         }

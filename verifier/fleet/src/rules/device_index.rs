@@ -63,10 +63,12 @@ impl Kind {
     /// A device of this kind.
     fn example(&self, number: i64) -> DeviceState {
         let mut device = DeviceState::new(String::new(), self.group.clone(), Platform::Sel4, 1);
-        (device.number, device.revoked) = (number, self.revoked);
+        device.number = number;
+        device.revoked = self.revoked;
         let evidence = &mut device.observations;
-        (evidence.cause, evidence.reason, evidence.release) =
-            (self.cause, self.reason.clone(), self.release.clone());
+        evidence.cause = self.cause;
+        evidence.reason = self.reason.clone();
+        evidence.release = self.release.clone();
         evidence.hardware_faults = self.has_hardware_faults.then(Box::default);
         let (release, since, pages, approximate, approximate_in) = Default::default();
         let finding =
@@ -93,7 +95,9 @@ impl DeviceIndex {
             ..
         } = device;
         let newest_finding = findings.last().map(|finding| finding.since).unwrap_or_default();
-        let (cause, reason, release) = (evidence.cause, evidence.reason, evidence.release);
+        let cause = evidence.cause;
+        let reason = evidence.reason;
+        let release = evidence.release;
         let findings = findings.iter().map(|finding| finding.cause).collect();
         let kind = Kind {
             group,
@@ -142,26 +146,29 @@ impl DeviceIndex {
         doubtful: &HashMap<i64, Validity>,
         filter: &Filter,
     ) -> (FleetStatus, Vec<i64>) {
-        let (sought, mut classes, mut shares) =
-            (filter.sought(), HashMap::default(), BTreeMap::new());
-        let (mut matching, mut newest_findings, mut lasts_ms) =
-            (Vec::new(), Vec::new(), HORIZON_MS);
+        let sought = filter.sought();
+        let mut classes = HashMap::default();
+        let mut shares = BTreeMap::new();
+        let mut matching = Vec::new();
+        let mut newest_findings = Vec::new();
+        let mut lasts_ms = HORIZON_MS;
         for (id, line) in &self.by_id {
-            let (owner, validity) =
-                (moment.owner(line.number, line.claimed_by), doubtful.get(&line.number));
+            let owner = moment.owner(line.number, line.claimed_by);
+            let validity = doubtful.get(&line.number);
             let unless_doubtful = if line.has_attempt { Age::Fresh } else { Age::Inherited };
             let age = age_under(owner, validity.map_or(unless_doubtful, |v| own_age(v, moment)));
             let key = (Arc::as_ptr(&line.kind), age, line.own_releases(policy));
             let class = classes.entry(key).or_insert_with(|| {
                 let status = at_age(line.kind.example(line.number), policy, age);
-                let (is_admitted, is_found) =
-                    (filter.admits_unsought(&status), filter.finds_in_shared_text(&status));
+                let is_admitted = filter.admits_unsought(&status);
+                let is_found = filter.finds_in_shared_text(&status);
                 Class { status, devices: 0, is_admitted, is_found }
             });
             class.devices += 1;
             *shares.entry(owner.map(|owner| owner.run)).or_default() +=
                 usize::from(!line.kind.revoked);
-            let (verdict, is_clear) = (class.status.verdict, line.kind.findings.is_empty());
+            let verdict = class.status.verdict;
+            let is_clear = line.kind.findings.is_empty();
             if let Some(validity) = validity.filter(|_| verdict == FleetVerdict::Trusted) {
                 lasts_ms = lasts_ms.min(validity.expires_ms - moment.now.steady_ms);
             }
@@ -235,7 +242,8 @@ impl Line {
     /// If it has assignments of its own: its target, and whether it may run what it does.
     fn own_releases<'a>(&self, policy: &'a Policy) -> Option<(Option<&'a str>, bool)> {
         policy.assignments.get(&Assignee::Device(self.number))?;
-        let (mut target, mut is_allowed) = (None, false);
+        let mut target = None;
+        let mut is_allowed = false;
         for assignment in policy.assigned(self.number, &self.kind.group) {
             target = target.max(Some(assignment));
             is_allowed |= self.kind.release.as_ref() == Some(&assignment.release);

@@ -84,7 +84,8 @@ fn widen(open: &mut OpenFinding, new: &OpenFinding, searched_boot: Option<&Strin
     // that boot finds each page again: as one that differs, or as a restored write.
     if searched_boot.is_some() && open.approximate_in.as_ref() == searched_boot {
         open.pages.retain(|run| !run.approximate);
-        (open.approximate, open.approximate_in) = (false, None);
+        open.approximate = false;
+        open.approximate_in = None;
     }
     if new.approximate {
         let is_one_boot = !open.approximate || open.approximate_in == new.approximate_in;

@@ -43,7 +43,9 @@ impl Transition {
         self.recheck();
         job.rechecks_at_end = self.device.rechecks;
         if let Some((_, outcome)) = &job.end {
-            let (name, effect, reason) = (job.work.name(), outcome.effect, &outcome.reason);
+            let name = job.work.name();
+            let effect = outcome.effect;
+            let reason = &outcome.reason;
             self.log(EventKind::Command, format!("{name}: {effect}, after the backup: {reason}"));
         }
     }

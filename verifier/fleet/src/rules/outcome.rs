@@ -32,13 +32,15 @@ impl Outcome {
     pub fn finish(&mut self, last: &mut Observations) {
         self.is_news |= !self.written.is_empty();
         if self.observations != *last {
-            (self.is_news, *last) = (true, self.observations.clone());
+            self.is_news = true;
+            *last = self.observations.clone();
         }
     }
 
     /// Says how the attempt ended.
     pub fn conclude(&mut self, cause: Cause, reason: String) {
-        (self.observations.cause, self.observations.reason) = (cause, reason);
+        self.observations.cause = cause;
+        self.observations.reason = reason;
     }
 
     /// Takes the release and the boot from a fresh welcome.
@@ -47,7 +49,9 @@ impl Outcome {
         evidence.release = Some(hex::encode(welcome.release));
         let boot_id = Some(welcome.boot_id.to_string());
         if welcome.cause == 0 && evidence.boot_id != boot_id {
-            (evidence.boot_id, evidence.crashes, evidence.hardware_faults) = (boot_id, 0, None);
+            evidence.boot_id = boot_id;
+            evidence.crashes = 0;
+            evidence.hardware_faults = None;
             evidence.last_crash = None;
             evidence.fallback = None;
             evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
@@ -111,7 +115,8 @@ impl Outcome {
             let age = Duration::from_nanos(report.digest_age_ns.get());
             self.full_pass = Some(Time(self.began.0 - millis(age)));
             self.observations.differences = attestation.differences;
-            (self.written, self.cut_short) = (attestation.written, attestation.cut_short);
+            self.written = attestation.written;
+            self.cut_short = attestation.cut_short;
         }
         measured
     }

@@ -42,8 +42,8 @@ impl Transition {
         let has_new_faults = self.log_hardware_faults(evidence);
         let has_found = self.record_findings(outcome, true);
         if self.device.observations != *evidence || !outcome.written.is_empty() {
-            (self.device.observations, self.cursor) =
-                (evidence.clone(), Some(outcome.cursor.clone()));
+            self.device.observations = evidence.clone();
+            self.cursor = Some(outcome.cursor.clone());
         }
 
         let old = self.device.last_attempt;
@@ -84,7 +84,8 @@ impl Transition {
 
     /// Whether the outcome shows a reboot that no operator has asked for.
     fn is_unordered_reboot(&self, outcome: &Outcome, policy: &Policy) -> bool {
-        let (old, new) = (&self.device.observations, &outcome.observations);
+        let old = &self.device.observations;
+        let new = &outcome.observations;
         let target = policy.assigned(self.device.number, &self.device.group).max();
         let has_moved_to_target = old.release != new.release
             && target.is_some_and(|target| Some(&target.release) == new.release.as_ref());
@@ -113,7 +114,8 @@ impl Transition {
 
     /// Whether the device has become another watcher's, or another has tried it since.
     fn is_late(&self, new: Validity) -> bool {
-        let (device, now_ms) = (&self.device, self.moment.now.steady_ms);
+        let device = &self.device;
+        let now_ms = self.moment.now.steady_ms;
         let is_later = |old: Validity| (new.began_ms..=now_ms).contains(&(old.began_ms - 1));
         !self.moment.is_owner(new.run, device.number, device.claimed_by)
             || device
@@ -134,7 +136,8 @@ impl Transition {
 
     /// Returns what it logged of any new crash.
     fn log_changes(&mut self, new: &Observations, policy: &Policy) -> Option<String> {
-        let (old, mut changes) = (&self.device.observations, Vec::new());
+        let old = &self.device.observations;
+        let mut changes = Vec::new();
         let rebooted = old.boot_id.is_some() && old.boot_id != new.boot_id;
         if rebooted {
             let count =

@@ -128,7 +128,9 @@ impl Policy {
     /// The release goes to the device's group if that had none before the import. Otherwise it goes
     /// to the device alone, so that one new device changes nothing for the rest.
     pub fn admit(&mut self, running: &[Running]) -> Result<Admitted> {
-        let (before, mut made, mut admitted) = (self.clone(), HashSet::new(), Admitted::default());
+        let before = self.clone();
+        let mut made = HashSet::new();
+        let mut admitted = Admitted::default();
         for one @ Running { device, release: id, .. } in running {
             let group = Assignee::Group(device.group.clone());
             let (assignee, count) = match before.assignments.contains_key(&group) {

@@ -14,7 +14,8 @@ impl Transition {
     /// An outage is announced only once enough misses in a row have confirmed it.
     pub(super) fn review_with(&mut self, policy: &Policy, is_confirmed: bool) {
         // An expiry is no news, since it says nothing of the device. But trust must wait for evidence.
-        let (cause, previous) = (cause(&self.device, policy, Age::Fresh), self.device.announced);
+        let cause = cause(&self.device, policy, Age::Fresh);
+        let previous = self.device.announced;
         let is_old = age(&self.device, &self.moment) != Age::Fresh;
         if cause == Cause::NotYetAttested || (cause == Cause::Matches && is_old) {
             return;
@@ -48,8 +49,8 @@ impl Transition {
 
     /// Has something posted, beside its verdict.
     pub(super) fn alert(&mut self, policy: &Policy, kind: AlertKind) -> &mut Alert {
-        let (device, previous) =
-            (at_age(self.device.clone(), policy, Age::Fresh), self.device.announced);
+        let device = at_age(self.device.clone(), policy, Age::Fresh);
+        let previous = self.device.announced;
         let time = self.moment.now.calendar;
         self.alerts.push_mut(Alert { time, kind, previous, reason: None, device })
     }

@@ -34,7 +34,9 @@ impl StagedRollout {
         now: Time,
     ) -> Self {
         let (wave, busy, updated, failed) = Default::default();
-        let (state, reason, started) = (RolloutState::Running, "waiting for a watcher".into(), now);
+        let state = RolloutState::Running;
+        let reason = "waiting for a watcher".into();
+        let started = now;
         Self {
             group,
             release,
@@ -177,8 +179,8 @@ impl StagedRollout {
             } else {
                 format!("{failures} of wave {number}")
             };
-            (self.state, self.reason) =
-                (RolloutState::Halted, format!("{which} failed; {}: {reason}", device.id));
+            self.state = RolloutState::Halted;
+            self.reason = format!("{which} failed; {}: {reason}", device.id);
         }
         self.failed.insert(device.number, FailedDevice { id: device.id.clone(), reason });
     }
@@ -338,7 +340,8 @@ impl StagedRollout {
             self.group,
             word(self.state)
         );
-        (self.state, self.reason) = (to, reason.into());
+        self.state = to;
+        self.reason = reason.into();
         Ok(())
     }
 

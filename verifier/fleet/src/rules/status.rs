@@ -13,7 +13,8 @@ pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> D
 }
 
 pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceStatus {
-    let (cause, reason) = (cause(&device, policy, age), reason(&device, policy, age));
+    let cause = cause(&device, policy, age);
+    let reason = reason(&device, policy, age);
     // The release that was assigned last is the one being rolled out.
     let target = policy.assigned(device.number, &device.group).max();
     let target = target.map(|assignment| policy.name_of(&assignment.release));

@@ -15,7 +15,8 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let (id, name) = ("r1".into(), "1.0".into());
+        let id = "r1".into();
+        let name = "1.0".into();
         let (not_measured, unmeasured_code) = Default::default();
         let release = Release {
             id,
@@ -42,12 +43,14 @@ impl World {
 
     /// Records an attempt under the first key, which counts until the host's uptime is 1,000 ms.
     fn attest(&mut self, cause: Cause, differences: &[Pages]) -> Transition {
-        let (now, expiry) = (moment(None, 0, 0).now, std::time::Duration::from_secs(1));
+        let now = moment(None, 0, 0).now;
+        let expiry = std::time::Duration::from_secs(1);
         let mut outcome = Outcome::begin(self.device.clone(), WriteCursor::default(), now, expiry);
-        (outcome.generation, outcome.cut_short) =
-            (1, differences.iter().any(|run| run.approximate));
-        let (release, boot_id, differences) =
-            (Some("r1".into()), Some(self.boot.to_string()), differences.into());
+        outcome.generation = 1;
+        outcome.cut_short = differences.iter().any(|run| run.approximate);
+        let release = Some("r1".into());
+        let boot_id = Some(self.boot.to_string());
+        let differences = differences.into();
         outcome.observations =
             Observations { cause, release, boot_id, differences, ..Observations::default() };
         self.apply(|transition, policy| transition.record(&outcome, policy, RUN))
@@ -76,7 +79,9 @@ fn among(runs: &[i64], steady_ms: i64) -> Moment {
 }
 
 fn page(start: u64) -> Pages {
-    let (pd, region, (symbols, changed)) = ("pump".into(), "code".into(), Default::default());
+    let pd = "pump".into();
+    let region = "code".into();
+    let (symbols, changed) = Default::default();
     Pages { pd, region, start, end: start + 4096, symbols, changed, approximate: false }
 }
 
@@ -224,7 +229,8 @@ fn watchers_get_even_shares_and_only_a_leavers_devices_move() {
         let moment = among(runs, 0);
         Vec::from_iter((1..=30_000).map(|device| moment.owner(device, None).unwrap().run))
     };
-    let (three, two) = (owners(&[7, 8, 1 << 46]), owners(&[7, 8]));
+    let three = owners(&[7, 8, 1 << 46]);
+    let two = owners(&[7, 8]);
     for run in [7, 8, 1 << 46] {
         let share = three.iter().filter(|owner| **owner == run).count();
         assert!((9_700..10_300).contains(&share), "{share}");
@@ -242,9 +248,11 @@ fn a_watcher_that_wakes_late_overwrites_nothing_and_loses_no_finding() {
         world.attest(Cause::Matches, &[]);
         let validity = Validity { run: 2, began_ms: 500, expires_ms: 9000 };
         world.device.last_attempt.as_mut().unwrap().validity = validity;
-        let (now, expiry) = (moment(None, 100, 0).now, std::time::Duration::from_secs(60));
+        let now = moment(None, 100, 0).now;
+        let expiry = std::time::Duration::from_secs(60);
         let mut outcome = Outcome::begin(world.device.clone(), WriteCursor::default(), now, expiry);
-        (outcome.observations.cause, outcome.written) = (Cause::NoAnswer, vec![page(0)]);
+        outcome.observations.cause = Cause::NoAnswer;
+        outcome.written = vec![page(0)];
 
         let mut late = Transition::new(world.device.clone(), among(runs, 600));
         late.record(&outcome, &world.policy, RUN);
@@ -288,8 +296,9 @@ fn a_check_in_moves_only_a_device_that_its_watcher_does_not_reach() {
 #[test]
 fn a_device_is_spared_its_rehash_only_while_a_quick_pass_is_younger_than_the_limit() {
     use std::time::Duration;
-    let (limit, period, mut passes) =
-        (Duration::from_secs(100), Duration::from_secs(5), FullPasses::default());
+    let limit = Duration::from_secs(100);
+    let period = Duration::from_secs(5);
+    let mut passes = FullPasses::default();
     passes.note_digests(0);
     assert_eq!([79_999, 80_000].map(|now| passes.is_due(now, limit, period)), [false, true]);
     assert_eq!(passes.max_age(80_000, limit), limit);

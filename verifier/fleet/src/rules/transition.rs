@@ -31,7 +31,8 @@ impl Transition {
     }
 
     pub(super) fn log(&mut self, kind: EventKind, text: String) -> &mut NewEvent {
-        let (time, by) = (self.moment.now.calendar, self.by.clone());
+        let time = self.moment.now.calendar;
+        let by = self.by.clone();
         self.events.push_mut(NewEvent { time, kind, verdict: None, text, pages: Vec::new(), by })
     }
 

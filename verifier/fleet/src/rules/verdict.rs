@@ -74,7 +74,8 @@ fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
 /// The cause as a sentence.
 pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
     let id = device.observations.release.as_deref().unwrap_or_default();
-    let (release, latest) = (policy.name_of(id), cause_of_evidence(device, policy, age));
+    let release = policy.name_of(id);
+    let latest = cause_of_evidence(device, policy, age);
     let now = match (latest, age) {
         (Cause::Matches, _) => format!("its memory matches release {release}"),
         (Cause::ChangedMemory, _) => format!("its memory differs from release {release}"),

@@ -86,7 +86,8 @@ impl Device {
     pub fn boot(&mut self, reference: &Reference, now_ms: i64) {
         let image = reference.personalised(&own_bytes(self.calibration, 0)).unwrap();
         self.hardware.update(Arc::new(image).into());
-        (self.boots, self.booted_ms) = (self.boots + 1, now_ms);
+        self.boots = self.boots + 1;
+        self.booted_ms = now_ms;
         (self.has_loaded, self.changed, self.flipped_ms) = Default::default();
     }
 

@@ -56,8 +56,10 @@ struct History {
 
 impl History {
     fn step(&mut self) {
-        let (number, world) = (self.rng.usize(..DEVICES), &mut self.world);
-        let (now_ms, attacked) = (world.now.steady_ms, self.rng.usize(HONEST..DEVICES));
+        let number = self.rng.usize(..DEVICES);
+        let world = &mut self.world;
+        let now_ms = world.now.steady_ms;
+        let attacked = self.rng.usize(HONEST..DEVICES);
         match self.rng.u8(..100) {
             0..35 => {
                 let datagrams =
@@ -98,12 +100,14 @@ impl History {
 
     fn wait(&mut self, ms: i64) {
         let World { now, devices, .. } = &mut self.world;
-        (now.steady_ms, now.calendar.0) = (now.steady_ms + ms, now.calendar.0 + ms);
+        now.steady_ms = now.steady_ms + ms;
+        now.calendar.0 = now.calendar.0 + ms;
         devices.iter_mut().for_each(|device| device.advance_to(now.steady_ms));
     }
 
     fn reboot(&mut self, number: usize) {
-        let (device, truth) = (&mut self.world.devices[number], &mut self.truths[number]);
+        let device = &mut self.world.devices[number];
+        let truth = &mut self.truths[number];
         device.calibration = truth.next_calibration.take().unwrap_or(device.calibration);
         device.boot(&RELEASES[device.release], self.world.now.steady_ms);
         // What nobody has looked at leaves no trace.
@@ -112,7 +116,8 @@ impl History {
 
     /// A new release may come with a new calibration, and be booted before that is imported.
     fn update(&mut self, number: usize) {
-        let (device, truth) = (&mut self.world.devices[number], &mut self.truths[number]);
+        let device = &mut self.world.devices[number];
+        let truth = &mut self.truths[number];
         if !truth.awaits_import {
             truth.releases_run.push(device.release);
             device.release = self.rng.usize(..RELEASES.len());
@@ -120,7 +125,8 @@ impl History {
                 && truth.next_calibration.is_none()
                 && self.rng.bool()
             {
-                (device.calibration, truth.awaits_import) = (self.rng.u8(..), true);
+                device.calibration = self.rng.u8(..);
+                truth.awaits_import = true;
             }
             self.reboot(number);
         }
@@ -136,9 +142,11 @@ impl History {
     }
 
     fn command(&mut self, number: usize) {
-        let (world, truth, release) =
-            (&mut self.world, &mut self.truths[number], self.rng.usize(..RELEASES.len()));
-        let (moment, state) = (world.moment(), world.rows[number].state.clone());
+        let world = &mut self.world;
+        let truth = &mut self.truths[number];
+        let release = self.rng.usize(..RELEASES.len());
+        let moment = world.moment();
+        let state = world.rows[number].state.clone();
         match self.rng.u8(..12) {
             0..3 => world.roll_out(release),
             3 => _ = world.policy.retire(&world.release_id(release), moment.now.calendar),
@@ -156,8 +164,8 @@ impl History {
             }
             _ => {
                 world.apply(number, moment, |device, _| device.acknowledge("seen"));
-                (truth.has_unacknowledged_finding, truth.alerts_before_ack) =
-                    (false, world.alerts.len());
+                truth.has_unacknowledged_finding = false;
+                truth.alerts_before_ack = world.alerts.len();
             }
         }
         world.review();
@@ -165,8 +173,10 @@ impl History {
 
     fn attempt(&mut self, number: usize, datagrams: usize) {
         let Some((outcome, measured)) = self.world.attempt(number, datagrams) else { return };
-        let (world, truth) = (&self.world, &mut self.truths[number]);
-        let (run, now_ms) = (world.watcher.as_ref().unwrap().run, world.now.steady_ms);
+        let world = &self.world;
+        let truth = &mut self.truths[number];
+        let run = world.watcher.as_ref().unwrap().run;
+        let now_ms = world.now.steady_ms;
         truth.passed = (measured && world.devices[number].may_pass(now_ms, FULL_PASS_MS))
             .then_some((run, now_ms));
         truth.has_unstored_finding |= outcome.has_finding();
@@ -220,7 +230,8 @@ impl History {
     }
 
     fn check(&mut self, number: usize) {
-        let (cause, state) = (self.world.cause(number), &self.world.rows[number].state);
+        let cause = self.world.cause(number);
+        let state = &self.world.rows[number].state;
         assert!(
             number >= HONEST || (cause != Cause::ChangedMemory && state.findings.is_empty()),
             "{state:#?}"
@@ -233,8 +244,9 @@ impl History {
     }
 
     fn assert_deserves_trust(&self, number: usize) {
-        let (world, truth, state) =
-            (&self.world, &self.truths[number], &self.world.rows[number].state);
+        let world = &self.world;
+        let truth = &self.truths[number];
+        let state = &self.world.rows[number].state;
         let (run, at_ms) = truth.passed.expect("its last attempt could not pass it");
         assert_eq!(world.watcher.as_ref().map(|watcher| watcher.run), Some(run));
         assert!(world.now.steady_ms - at_ms < EXPIRY_MS && !state.revoked);
@@ -281,14 +293,12 @@ impl History {
 
 #[test]
 fn no_verdict_is_false_and_no_finding_is_lost_or_late() {
-    let (mut seen, seeds) =
-        (BTreeMap::new(), if std::env::var_os("HYDRA_SOAK").is_some() { 10_000 } else { 200 });
+    let mut seen = BTreeMap::new();
+    let seeds = if std::env::var_os("HYDRA_SOAK").is_some() { 10_000 } else { 200 };
     for seed in 0..seeds {
         println!("seed {seed}");
-        let (world, truths) = (
-            World::new(&RELEASES, DEVICES as u8),
-            (0..DEVICES).map(|_| Truth::default()).collect(),
-        );
+        let world = World::new(&RELEASES, DEVICES as u8);
+        let truths = (0..DEVICES).map(|_| Truth::default()).collect();
         let mut history = History { world, truths, rng: Rng::with_seed(seed), seen };
         history.world.start_watcher();
         (0..STEPS).for_each(|_| history.step());

@@ -85,7 +85,8 @@ impl World {
 
     /// Each device's verdict as the page counts it, which must be the same as one by one.
     pub fn surveyed(&self, verdict: FleetVerdict) -> Vec<i64> {
-        let (mut roll, moment) = (DeviceIndex::default(), self.moment());
+        let mut roll = DeviceIndex::default();
+        let moment = self.moment();
         self.rows.iter().for_each(|row| roll.put(row.state.clone()));
         let last = |row: &Row| Some((row.state.number, row.state.last_attempt?.validity));
         let filter = Filter { verdict: Some(verdict), ..Filter::default() };
@@ -105,8 +106,8 @@ impl World {
         let row = &mut self.rows[number];
         let mut transition = Transition::new(row.state.clone(), moment);
         rule(&mut transition, &self.policy);
-        (row.state, row.cursor) =
-            (transition.device, transition.cursor.unwrap_or(row.cursor.clone()));
+        row.state = transition.device;
+        row.cursor = transition.cursor.unwrap_or(row.cursor.clone());
         for alert in transition.alerts {
             let stored = StoredAlert {
                 number: self.alerts.len() as i64,
@@ -162,12 +163,14 @@ impl World {
 
     /// Makes an attempt, if the watcher would. Returns its outcome, and whether it measured the device.
     pub fn attempt(&mut self, number: usize, datagrams: usize) -> Option<(Outcome, bool)> {
-        let (row, device) = (&self.rows[number], &mut self.devices[number]);
+        let row = &self.rows[number];
+        let device = &mut self.devices[number];
         let watcher = self
             .watcher
             .as_mut()
             .filter(|w| !row.state.revoked && !w.backlog.is_full(number as i64))?;
-        let ((state, cursor), keys) = (&mut watcher.pollers[number], Keys::new(&device.key));
+        let (state, cursor) = &mut watcher.pollers[number];
+        let keys = Keys::new(&device.key);
         state.generation = row.state.generation;
         let mut outcome = Outcome::begin(
             state.clone(),
@@ -175,7 +178,8 @@ impl World {
             self.now,
             Duration::from_millis(EXPIRY_MS as u64),
         );
-        let (reference, mut measured) = (self.releases[device.release].clone(), false);
+        let reference = self.releases[device.release].clone();
+        let mut measured = false;
         let mut link = device.link(self.now.steady_ms, datagrams);
         match pollster::block_on(greet(&mut link, &keys)).unwrap() {
             None => outcome.conclude(Cause::NoAnswer, String::new()),

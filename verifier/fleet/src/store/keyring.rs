@@ -177,7 +177,8 @@ impl Cipher {
 
     /// What is stored for a secret. It opens only for the same `row`.
     pub fn seal(&self, row: &str, secret: &[u8]) -> Result<Vec<u8>> {
-        let (mut bytes, mut nonce) = (secret.to_vec(), [0; NONCE_LEN]);
+        let mut bytes = secret.to_vec();
+        let mut nonce = [0; NONCE_LEN];
         let Some(key) = &self.key else { return Ok(bytes) };
         getrandom::fill(&mut nonce).ok().context("the host gave no randomness")?;
         key.seal_in_place_append_tag(

@@ -170,7 +170,8 @@ impl Conditions {
         read: impl FnMut(&mut Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         self.values.push(limit.map_or(i64::MAX, i64::from).into());
-        let (clauses, last) = (self.clauses, self.values.len());
+        let clauses = self.clauses;
+        let last = self.values.len();
         let query = format!("{select} WHERE true{clauses} ORDER BY {order} LIMIT ${last}");
         sql.rows(&query, &self.values, read)
     }

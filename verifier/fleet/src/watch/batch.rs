@@ -30,7 +30,8 @@ impl<T: Send + 'static> Batch<T> {
 
     pub async fn read(&self, device: i64) -> Result<Option<T>> {
         let (answer, result) = oneshot::channel();
-        let (waiting, query) = (self.waiting.clone(), self.query);
+        let waiting = self.waiting.clone();
+        let query = self.query;
         lock(&waiting).push((device, answer));
         // Each asker adds a turn, and whichever turn comes first serves all who are waiting.
         self.worker.queue(move |fleet| {

@@ -89,8 +89,8 @@ pub async fn deliver(
     };
     loop {
         let start = Instant::now();
-        let (mut posting, due) =
-            (Duration::ZERO, worker.with(move |fleet| fleet.read(|view| due(view, lane, run))));
+        let mut posting = Duration::ZERO;
+        let due = worker.with(move |fleet| fleet.read(|view| due(view, lane, run)));
         let had_failures = !delivery.failures.is_empty();
         // If the store cannot be read, the roster says so.
         let posts = delivery.plan(due.await.unwrap_or_default());
@@ -98,8 +98,9 @@ pub async fn deliver(
             health.note(WEBHOOK, Ok(()));
         }
         for post in posts {
-            let (first, webhook, began) =
-                (post.alerts[0].number, delivery.webhook.clone(), Instant::now());
+            let first = post.alerts[0].number;
+            let webhook = delivery.webhook.clone();
+            let began = Instant::now();
             let retry = delivery.failures.get(&first);
             // A finding's first try waits for nothing but the receiver's own request.
             let is_urgent = lane == Lane::Findings && retry.is_none();
@@ -184,11 +185,14 @@ impl Delivery {
 impl Post {
     /// Decides each alert's fate at the last moment. Returns whether anything was posted.
     fn send(self, fleet: &mut Fleet, webhook: &Webhook, run: i64) -> Result<bool> {
-        let (mut posted, mut superseded, mut devices) = (Vec::new(), Vec::new(), Vec::new());
+        let mut posted = Vec::new();
+        let mut superseded = Vec::new();
+        let mut devices = Vec::new();
         let message = fleet.read(|view| {
             let findings_wait =
                 !view.alerts(&AlertFilter { limit: Some(1), ..waiting_findings() })?.is_empty();
-            let (policy, mut message) = (view.policy()?, None);
+            let policy = view.policy()?;
+            let mut message = None;
             for alert in self.alerts.into_iter().filter(|_| is_poster(view, run)) {
                 let Some(body) = view.store.waiting_body(alert.number)? else { continue };
                 let device = view.store.devices(&[alert.device])?.pop();

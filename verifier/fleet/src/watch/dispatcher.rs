@@ -54,7 +54,8 @@ impl Dispatcher {
         schedule: Arc<Schedule>,
         context: Arc<PollerContext>,
     ) -> Self {
-        let ((materials, running, tasks, ended), now) = (Default::default(), Instant::now());
+        let (materials, running, tasks, ended) = Default::default();
+        let now = Instant::now();
         Self {
             worker,
             mailboxes,
@@ -119,7 +120,8 @@ impl Dispatcher {
         let settings = &self.context.settings;
         if let Some(remedy) = settings.remedy.clone().filter(|_| Instant::now() >= self.next_remedy)
         {
-            let (schedule, spacing) = (self.schedule.clone(), remedy.spacing);
+            let schedule = self.schedule.clone();
+            let spacing = remedy.spacing;
             let patience = Timeouts { silence: settings.timeout, ..Timeouts::default() };
             if self
                 .worker
@@ -135,8 +137,9 @@ impl Dispatcher {
     /// Stops the jobs that have been cancelled or have become another watcher's, and starts new ones.
     async fn follow_store(&mut self) -> Result<()> {
         let running: HashSet<JobId> = self.running.keys().copied().collect();
-        let (schedule, materials, mailboxes) =
-            (self.schedule.clone(), self.materials.clone(), self.mailboxes.clone());
+        let schedule = self.schedule.clone();
+        let materials = self.materials.clone();
+        let mailboxes = self.mailboxes.clone();
         let read = move |fleet: &mut Fleet| {
             fleet.read(|view| {
                 let is_running = |device: &i64| running.iter().any(|(other, _)| other == device);
@@ -173,7 +176,8 @@ impl Dispatcher {
     }
 
     fn start(&mut self, id: JobId, job: ReadyJob, mailbox: Arc<Mailbox>) {
-        let ((stop, stopped), context) = (oneshot::channel(), self.context.clone());
+        let (stop, stopped) = oneshot::channel();
+        let context = self.context.clone();
         let worker = self.worker.clone();
         let runtime = tokio::runtime::Handle::current();
         self.running.insert(id, stop);

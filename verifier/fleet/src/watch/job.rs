@@ -95,8 +95,8 @@ impl Materials {
                 Operation::Update(Update { package, expected, attempt: job.attempt(), soak: *soak })
             }
         };
-        let (running, reached_at) =
-            (running.transpose()?.flatten(), device.observations.reached_at);
+        let running = running.transpose()?.flatten();
+        let reached_at = device.observations.reached_at;
         Ok(Some(ReadyJob {
             device: device.number,
             number: job.number,
@@ -186,16 +186,18 @@ impl ReadyJob {
         mailbox: &Mailbox,
         worker: &Worker,
     ) -> Outcome {
-        let (enrolment, mut peers) = (mailbox.enrolment(), Peers::default());
+        let enrolment = mailbox.enrolment();
+        let mut peers = Peers::default();
         // Without its enrolled address, it may still be where it was last heard from.
         let _ = peers.refresh(enrolment.address.as_ref(), self.patience.silence).await;
-        let (shared, keys) =
-            (context.sockets.transport(Vec::new(), Duration::MAX), Keys::new(&enrolment.key));
+        let shared = context.sockets.transport(Vec::new(), Duration::MAX);
+        let keys = Keys::new(&enrolment.key);
         let mut transport = Following { shared, peers, reached_at: self.reached_at, mailbox };
         let journal = &mut StoreJournal { job: &self, worker };
         let load_time = context.settings.load_time;
         let outcome = self.run(&mut transport, &keys, enrolment.platform, load_time, journal).await;
-        let (id, service) = (&enrolment.id, self.task.service());
+        let id = &enrolment.id;
+        let service = self.task.service();
         match outcome.effect {
             Effect::Shown => tracing::info!("{service} of {id}: done: {}", outcome.reason),
             effect => tracing::warn!("{service} of {id}: {effect}: {}", outcome.reason),

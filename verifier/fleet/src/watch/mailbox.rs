@@ -100,7 +100,8 @@ impl Mailbox {
     /// The next attempt is to try this address too.
     pub fn hint(&self, address: SocketAddr) {
         let contents = &mut *lock(&self.0);
-        (contents.hint, contents.is_hint_new) = (Some(address), true);
+        contents.hint = Some(address);
+        contents.is_hint_new = true;
     }
 
     pub fn take_hint(&self) -> Option<SocketAddr> {
@@ -136,13 +137,15 @@ impl Mailboxes {
     }
 
     pub fn insert(&self, mailbox: &Arc<Mailbox>) {
-        let (Enrolment { number, id, .. }, mut index) = (&*mailbox.enrolment(), lock(&self.0));
+        let Enrolment { number, id, .. } = &*mailbox.enrolment();
+        let mut index = lock(&self.0);
         index.by_number.insert(*number, mailbox.clone());
         index.by_id.insert(id.to_ascii_lowercase().into(), mailbox.clone());
     }
 
     pub fn remove(&self, mailbox: &Mailbox) {
-        let (Enrolment { number, id, .. }, mut index) = (&*mailbox.enrolment(), lock(&self.0));
+        let Enrolment { number, id, .. } = &*mailbox.enrolment();
+        let mut index = lock(&self.0);
         index.by_number.remove(number);
         index.by_id.remove(&*id.to_ascii_lowercase());
     }

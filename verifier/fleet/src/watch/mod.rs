@@ -83,7 +83,8 @@ impl Watcher {
         // A second watcher is told so, and not that its ports are taken.
         let writer = worker().await?;
         writer.with(Fleet::check_room_for_watcher).await?;
-        let (health, sockets) = (Arc::new(Health::new()?), Arc::new(Sockets::bind(&settings.udp)?));
+        let health = Arc::new(Health::new()?);
+        let sockets = Arc::new(Sockets::bind(&settings.udp)?);
         let protection = web::Protection {
             has_token: settings.tokens.borrow().guard_reading(),
             has_tls: settings.tls.is_some() || settings.is_behind_proxy,
@@ -97,24 +98,31 @@ impl Watcher {
             addresses.map(|a| Ok(format!("{scheme}://{}/", a?))).collect::<Result<_>>()?;
 
         // All that can be slow comes before the lease, which must be renewed from then on.
-        let (tokens, arguments) = (settings.tokens.clone(), database.arguments()?);
+        let tokens = settings.tokens.clone();
+        let arguments = database.arguments()?;
         let site =
             web::Site::new(worker().await?, worker().await?, health.clone(), tokens, &arguments);
-        let (trimmer, follower, references) = (worker().await?, worker().await?, worker().await?);
+        let trimmer = worker().await?;
+        let follower = worker().await?;
+        let references = worker().await?;
         let dispatcher = worker().await?;
         let secret_delivery = SecretDelivery::new(dispatcher.clone());
-        let (webhook, mut lanes) = (webhook.map(Arc::new), Vec::new());
+        let webhook = webhook.map(Arc::new);
+        let mut lanes = Vec::new();
         if let Some(webhook) = &webhook {
             for lane in [Lane::Findings, Lane::Others] {
                 lanes.push((webhook.clone(), lane, worker().await?));
             }
         }
-        let (info, time) = (introduce(&pages, &settings, webhook.as_deref()), settings.lease);
+        let info = introduce(&pages, &settings, webhook.as_deref());
+        let time = settings.lease;
         let lease =
             Arc::<dyn Lease>::from(writer.with(move |fleet| fleet.lease(&info, time)).await?);
 
-        let (mut tasks, run) = (JoinSet::new(), lease.run());
-        let (inbox, mailboxes) = (Arc::new(Inbox::default()), Arc::new(Mailboxes::default()));
+        let mut tasks = JoinSet::new();
+        let run = lease.run();
+        let inbox = Arc::new(Inbox::default());
+        let mailboxes = Arc::new(Mailboxes::default());
         tasks.spawn(renew(lease.clone(), health.clone()));
         web::serve(listeners, tls, site, &mut tasks);
         let schedule = Arc::new(Schedule::default());
@@ -146,7 +154,8 @@ impl Watcher {
             debounce: settings.debounce,
             health: health.clone(),
         };
-        let (udp_addresses, (stop_recorder, stop)) = (sockets.addresses(), oneshot::channel());
+        let udp_addresses = sockets.addresses();
+        let (stop_recorder, stop) = oneshot::channel();
         let recorder = tokio::spawn(recorder.run(settings.period, stop));
         let references = ReferenceCache::new(references);
         let roster_looked = watch::Sender::new(Instant::now());

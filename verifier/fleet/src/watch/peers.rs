@@ -65,8 +65,8 @@ impl Peers {
 
     /// Notes how an attempt ended.
     pub fn settle(&mut self, reported_from: Option<SocketAddr>, silent: bool) -> Reach {
-        (self.silent, self.candidate) =
-            (silent, self.candidate.filter(|_| reported_from.is_none()));
+        self.silent = silent;
+        self.candidate = self.candidate.filter(|_| reported_from.is_none());
         match reported_from {
             None => Reach::Nowhere,
             Some(address) if self.enrolled.contains(&address) => Reach::Enrolled,

@@ -112,8 +112,10 @@ impl Poller {
 
     /// An error is the watcher's own, and says nothing of the device.
     async fn attempt(&mut self, context: &PollerContext, mailbox: &Mailbox) -> Result<()> {
-        let (settings, start) = (&context.settings, Instant::now());
-        let (is_asked, enrolment) = (self.catch_up(mailbox.enrolment()), self.enrolment.clone());
+        let settings = &context.settings;
+        let start = Instant::now();
+        let is_asked = self.catch_up(mailbox.enrolment());
+        let enrolment = self.enrolment.clone();
         let device = enrolment.with(self.evidence.clone());
         let mut outcome =
             Outcome::begin(device, self.cursor.clone(), clock::now(), settings.expiry);
@@ -122,7 +124,8 @@ impl Poller {
 
         let lookup = self.peers.refresh(enrolment.address.as_ref(), settings.timeout).await;
         let peers = self.peers.all(self.evidence.reached_at, mailbox.take_hint());
-        let (nowhere, keys) = (peers.is_empty(), Keys::new(&enrolment.key));
+        let nowhere = peers.is_empty();
+        let keys = Keys::new(&enrolment.key);
         let mut transport = context.sockets.transport(peers, settings.timeout);
         match if nowhere { None } else { greet(&mut transport, &keys).await? } {
             Some(welcome) => {
@@ -151,7 +154,8 @@ impl Poller {
         // After a hang, another watcher may have reported these writes long ago. If the device has
         // become that one's, the roster stops this poller before its next look is over.
         if cause == Cause::RestoredWrite {
-            let (now, mut looked) = (Instant::now(), context.roster_looked.subscribe());
+            let now = Instant::now();
+            let mut looked = context.roster_looked.subscribe();
             let _ = timeout(ROSTER_TIMEOUT, looked.wait_for(|looked| *looked > now)).await;
         }
 
@@ -188,8 +192,8 @@ impl Poller {
             Owed::Nothing => Ok(true),
             Owed::NotYet => Ok(false),
             Owed::Now(stored) => {
-                let (peers, timeout) =
-                    (self.peers.all(self.evidence.reached_at, None), context.settings.timeout);
+                let peers = self.peers.all(self.evidence.reached_at, None);
+                let timeout = context.settings.timeout;
                 let mut transport = context.sockets.transport(peers, timeout * RECHECK_TIMEOUT);
                 context.secret_delivery.deliver(&mut transport, &attempt, *stored, timeout).await
             }
@@ -202,11 +206,13 @@ impl Poller {
             (self.peers, self.evidence.reached_at) = Default::default();
         }
         if self.enrolment.edits != enrolment.edits {
-            (self.expected, self.is_supplied) = (None, false);
+            self.expected = None;
+            self.is_supplied = false;
         }
         let is_asked = self.rechecks != enrolment.rechecks;
         self.recheck = is_asked.then_some(Recheck::Asked).or(self.recheck);
-        (self.rechecks, self.enrolment) = (enrolment.rechecks, enrolment);
+        self.rechecks = enrolment.rechecks;
+        self.enrolment = enrolment;
         is_asked
     }
 
@@ -234,7 +240,8 @@ impl Poller {
         };
 
         let Settings { full_pass, period, timeout, load_time, .. } = *settings;
-        let (now_ms, is_asked) = (outcome.began_ms, matches!(self.recheck, Some(Recheck::Asked)));
+        let now_ms = outcome.began_ms;
+        let is_asked = matches!(self.recheck, Some(Recheck::Asked));
         let patience = if is_asked { timeout * RECHECK_TIMEOUT } else { timeout };
         if self.evidence.boot_id != outcome.observations.boot_id {
             self.passes = FullPasses::default();
@@ -270,13 +277,13 @@ impl Poller {
             Some(Recheck::Begun(start)) => start.elapsed() + Duration::from_secs(1),
         };
         if max_age.is_zero() {
-            (self.recheck, self.passes) =
-                (Some(Recheck::Begun(Instant::now())), FullPasses::default());
+            self.recheck = Some(Recheck::Begun(Instant::now()));
+            self.passes = FullPasses::default();
             transport.allow(timeout * RECHECK_TIMEOUT);
         }
         let max_age_s = max_age.min(self.passes.max_age(now_ms, full_pass)).as_secs();
-        let (platform, max_age_s) =
-            (self.enrolment.platform, max_age_s.try_into().unwrap_or(u32::MAX));
+        let platform = self.enrolment.platform;
+        let max_age_s = max_age_s.try_into().unwrap_or(u32::MAX);
         let examination = Examination { keys, platform, expected, max_age_s, load_time };
         if examination.run(transport, welcome, outcome).await? {
             self.recheck = None;

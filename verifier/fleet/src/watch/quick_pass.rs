@@ -89,8 +89,10 @@ impl QuickPasses {
 
         let bytes = reference.regions().iter().map(|region| region.end - region.start).sum();
         let mut expected = Box::new(keys.measurement(&request, mac, bytes));
-        let (shared, release) = (self.shared.clone(), hex::encode(reference.release()));
-        let (number, numbers) = (device.number, choice.numbers.clone());
+        let shared = self.shared.clone();
+        let release = hex::encode(reference.release());
+        let number = device.number;
+        let numbers = choice.numbers.clone();
         let work = self.worker.with(move |fleet| {
             let start = Instant::now();
             let memory = shared.memory(fleet, &release, number, &numbers);
@@ -143,7 +145,8 @@ impl Shared {
     }
 
     fn pay(&self, start: Instant) {
-        let (mut paid_until, time) = (lock(&self.paid_until), start.elapsed());
+        let mut paid_until = lock(&self.paid_until);
+        let time = start.elapsed();
         *paid_until = start.max(*paid_until) + time * SHARE;
         self.seconds.observe(time.as_secs_f64());
     }

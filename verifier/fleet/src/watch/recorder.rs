@@ -75,7 +75,8 @@ impl Recorder {
                 }
             };
             is_stopping = tokio::select! { () = gathered => false, _ = &mut stop => true };
-            let (batch, start) = (std::mem::take(&mut *lock(&self.inbox.backlog)), Instant::now());
+            let batch = std::mem::take(&mut *lock(&self.inbox.backlog));
+            let start = Instant::now();
             if !batch.is_empty() {
                 self.write(Arc::new(batch)).await;
             }
@@ -89,7 +90,9 @@ impl Recorder {
 
     /// Tries until it has worked.
     async fn write(&self, batch: Arc<Backlog>) {
-        let (run, debounce, mut logged) = (self.lease.run(), self.debounce, HashSet::new());
+        let run = self.lease.run();
+        let debounce = self.debounce;
+        let mut logged = HashSet::new();
         loop {
             let outcomes = batch.clone();
             let mut writing = pin!(self.worker.with(move |fleet| {
@@ -111,7 +114,8 @@ impl Recorder {
             for outcome in batch.iter().chain(lock(&self.inbox.backlog).iter()) {
                 if outcome.has_finding() && logged.insert(outcome.device) {
                     let Outcome { id, observations: evidence, .. } = outcome;
-                    let (verdict, reason) = (evidence.cause.verdict(), &evidence.reason);
+                    let verdict = evidence.cause.verdict();
+                    let reason = &evidence.reason;
                     tracing::error!("{id} is {verdict}, and that cannot be stored yet: {reason}");
                 }
             }

@@ -68,7 +68,9 @@ pub async fn follow(
     let (devices, seen, watchers) = Default::default();
     let mut roster = Roster { run, context, mailboxes, devices, schedule, seen, watchers };
     loop {
-        let (start, seen, mailboxes) = (Instant::now(), roster.seen, roster.mailboxes.clone());
+        let start = Instant::now();
+        let seen = roster.seen;
+        let mailboxes = roster.mailboxes.clone();
         let mut claims = Vec::from_iter(mailboxes.take_check_ins());
         claims
             .retain(|number| roster.devices.contains_key(number) && !roster.schedule.has(*number));
@@ -103,7 +105,8 @@ fn news(view: &View, seen: Option<Position>, mailboxes: &Mailboxes) -> Result<Ne
     let version = |position: Position| (position.mark.connection, position.revision);
     let may_lack_some = seen.is_some_and(|seen| version(seen) != version(now));
     let numbers = may_lack_some.then(|| view.store.device_numbers()).transpose()?;
-    let (mut position, mut devices) = (Ok(now), Vec::new());
+    let mut position = Ok(now);
+    let mut devices = Vec::new();
     view.store.for_devices(&view.store.changed_devices(seen.map(|seen| seen.mark))?, |batch| {
         // A key that is known is not read again, so a watcher goes on though its key file is out of date.
         let known = |device: &DeviceState| {
@@ -160,7 +163,8 @@ impl Roster {
             if !watchers.iter().any(|now| now.0 == self.run && self.watchers.contains(now)) {
                 self.devices.keys().for_each(|number| self.schedule.remove(*number));
             }
-            (self.watchers, changed) = (watchers, self.devices.keys().copied().collect());
+            self.watchers = watchers;
+            changed = self.devices.keys().copied().collect();
         }
         self.share_out(changed, &moment);
     }

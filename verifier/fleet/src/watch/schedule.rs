@@ -68,7 +68,8 @@ impl Schedule {
 
     /// Adds a device that it does not have. Its first attempt is made after `delay`.
     pub fn add(&self, number: i64, mailbox: Arc<Mailbox>, delay: Duration) {
-        let (mut state, now) = (lock(&self.state), Instant::now());
+        let mut state = lock(&self.state);
+        let now = Instant::now();
         let phase = Phase::Waiting { due: now + delay, rested: now, poller: None };
         state.devices.insert(number, (mailbox, phase));
         state.queue.insert((now + delay, number));
@@ -88,7 +89,8 @@ impl Schedule {
 
     /// Asks for an attempt within `delay`, or as soon after that as the device has rested.
     pub fn hasten(&self, number: i64, delay: Duration) {
-        let (State { devices, queue }, at) = (&mut *lock(&self.state), Instant::now() + delay);
+        let State { devices, queue } = &mut *lock(&self.state);
+        let at = Instant::now() + delay;
         match devices.get_mut(&number) {
             Some((_, Phase::Waiting { due, rested, .. })) => {
                 queue.remove(&(*due, number));
@@ -105,7 +107,8 @@ impl Schedule {
 
     /// It ends only if an attempt panics.
     pub async fn run(self: Arc<Self>, context: Arc<PollerContext>) -> Result<()> {
-        let (mut tasks, period) = (JoinSet::new(), context.settings.period);
+        let mut tasks = JoinSet::new();
+        let period = context.settings.period;
         loop {
             let next = lock(&self.state).start_due(&context, &mut tasks);
             yield_now().await;
@@ -143,7 +146,9 @@ impl State {
                 self.queue.insert((*due, number));
                 continue;
             }
-            let (context, mailbox, poller) = (context.clone(), mailbox.clone(), poller.take());
+            let context = context.clone();
+            let mailbox = mailbox.clone();
+            let poller = poller.take();
             let task = tasks.spawn(async move {
                 let Some(mut poller) = poller else {
                     let poller = Poller::resume(&context, &mailbox).await;
@@ -166,7 +171,8 @@ impl State {
         {
             let share = JITTER.start + (JITTER.end - JITTER.start) * fastrand::f64();
             let after = |time: Duration| began.map_or_else(Instant::now, |began| began + time);
-            let (usual, rested) = (after(period.mul_f64(share)), after(REST));
+            let usual = after(period.mul_f64(share));
+            let rested = after(REST);
             let due = wanted.map_or(usual, |wanted| wanted.max(rested).min(usual));
             *phase = Phase::Waiting { due, rested, poller };
             self.queue.insert((due, number));

@@ -61,7 +61,8 @@ pub enum Owed {
 impl SecretDelivery {
     pub fn new(worker: Worker) -> Self {
         let stored = Batch::new(worker.clone(), |view, devices| {
-            let (mut secrets, policy) = (view.store.secrets(devices)?, view.policy()?);
+            let mut secrets = view.store.secrets(devices)?;
+            let policy = view.policy()?;
             let devices = view.store.devices(devices)?;
             let jobs =
                 view.store.jobs(&Vec::from_iter(devices.iter().map(|device| device.number)))?;
@@ -83,7 +84,8 @@ impl SecretDelivery {
 
     /// Asks the store, once that has the attempt.
     pub async fn owed(&self, attempt: &CleanAttempt<'_>) -> Result<Owed> {
-        let (Enrolment { number, generation, .. }, start) = (attempt.enrolment, Instant::now());
+        let Enrolment { number, generation, .. } = attempt.enrolment;
+        let start = Instant::now();
         while start.elapsed() < STORING_TIME {
             let Some(mut stored) = self.stored.read(*number).await? else {
                 return Ok(Owed::Nothing);

@@ -69,7 +69,8 @@ impl Family {
             socket.bind(&address.into())?;
             UdpSocket::from_std(socket.into())
         };
-        let (main, mut any_port) = (bind(address)?, address);
+        let main = bind(address)?;
+        let mut any_port = address;
         any_port.set_port(0);
         Ok(Self { address: main.local_addr()?, main, spare: bind(any_port)? })
     }
@@ -111,7 +112,8 @@ impl Sockets {
     /// Hands each datagram to the attempt that waits for it, or else takes it for a check-in.
     pub fn receive(self: &Arc<Self>, check_ins: Arc<CheckIns>, tasks: &mut JoinSet<Result<()>>) {
         for index in 0..self.families.len() {
-            let (sockets, check_ins) = (self.clone(), check_ins.clone());
+            let sockets = self.clone();
+            let check_ins = check_ins.clone();
             tasks.spawn(async move {
                 let Family { main, spare, .. } = &sockets.families[index];
                 tokio::join!(

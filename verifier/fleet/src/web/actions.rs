@@ -128,7 +128,8 @@ async fn act(
 /// Hands over the body as it arrives, within the limits on its size and time.
 async fn read(body: Body, mut take: impl FnMut(&[u8])) -> Result<(), Response> {
     let reading = async {
-        let (mut chunks, mut size) = (body.into_data_stream(), 0);
+        let mut chunks = body.into_data_stream();
+        let mut size = 0;
         while let Some(chunk) = chunks.next().await {
             let chunk =
                 chunk.map_err(|_| failure(StatusCode::BAD_REQUEST, "the body was cut short"))?;

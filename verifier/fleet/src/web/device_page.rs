@@ -22,11 +22,13 @@ pub(super) async fn page(
     Path(id): Path<String>,
     Query(paging): Query<HistoryPage>,
 ) -> Response {
-    let (frame, database) =
-        (Frame { visitor, problems: site.health.problems() }, site.database.clone());
+    let frame = Frame { visitor, problems: site.health.problems() };
+    let database = site.database.clone();
     site.list(paging.limit() as usize, move |view| {
         let device = view.device(&id)?;
-        let (number, device, policy) = (device.number, view.device_status(device)?, view.policy()?);
+        let number = device.number;
+        let device = view.device_status(device)?;
+        let policy = view.policy()?;
         // A finding outlives an update, and its pages are those of the release it was found in.
         let releases = device.findings.iter().map(|finding| &finding.release);
         let releases: BTreeSet<_> =
@@ -105,8 +107,10 @@ fn timeline(view: &View, device: i64, paging: HistoryPage) -> Result<Markup> {
         let one = HistoryFilter { before, after, limit: Some(1), ..own.clone() };
         view.history(&one).map(|found| !found.is_empty())
     };
-    let (newest, oldest) = (events.first().map(|e| e.number), events.last().map(|e| e.number));
-    let (has_newer, has_older) = (any(None, newest)?, oldest.is_some() && any(oldest, None)?);
+    let newest = events.first().map(|e| e.number);
+    let oldest = events.last().map(|e| e.number);
+    let has_newer = any(None, newest)?;
+    let has_older = oldest.is_some() && any(oldest, None)?;
     let to = |side: &str, number: Option<i64>| {
         let limit = paging.limit.map(|limit| format!("&limit={limit}")).unwrap_or_default();
         format!("?{side}={}{limit}", number.unwrap_or(0))

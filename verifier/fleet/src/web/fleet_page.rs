@@ -29,7 +29,8 @@ pub(super) async fn page(
         let fleet = view.fleet_page(&filter, |all| paging.within(all).range(all))?;
         let newest = fleet.newest_findings.iter().take(MOST_FINDINGS).copied();
         let newest = view.device_statuses(&Vec::from_iter(newest))?;
-        let (findings, paging) = (findings(&fleet, &newest, &frame), paging.within(fleet.matching));
+        let findings = findings(&fleet, &newest, &frame);
+        let paging = paging.within(fleet.matching);
         let content = html! {
             (findings)
             @if let Some(caution) = fleet.key_storage.caution() { p.reason #keys { (caution) } }
@@ -216,7 +217,8 @@ fn table(devices: &[DeviceStatus], frame: &Frame) -> Markup {
 }
 
 fn pages(fleet: &FleetStatus, filter: &Filter, paging: DevicePage) -> Markup {
-    let (number, last) = (paging.number(), paging.count(fleet.matching));
+    let number = paging.number();
+    let last = paging.count(fleet.matching);
     let to = |number: usize| {
         format!("{}&page={number}&per_page={}", link(filter, |_| {}), paging.size())
     };

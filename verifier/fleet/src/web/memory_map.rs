@@ -54,7 +54,8 @@ fn grid(region: &Region, marks: &[(Mark, &Pages)]) -> Markup {
     let cells = size.div_ceil(cell);
     let mut marked = BTreeMap::new();
     for mark @ (_, pages) in marks {
-        let (start, end) = (pages.start - region.start, pages.end - region.start);
+        let start = pages.start - region.start;
+        let end = pages.end - region.start;
         marked.extend((start / cell..end.div_ceil(cell)).map(|index| (index, mark)));
     }
     let rows = cells.div_ceil(COLUMNS);

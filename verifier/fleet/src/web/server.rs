@@ -115,7 +115,8 @@ async fn welcome(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, ho
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router, holder: Arc<()>) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(|request| {
-        let (answer, holder) = (routes.call(request), holder.clone());
+        let answer = routes.call(request);
+        let holder = holder.clone();
         async move { (answer.await, holder).0 }
     });
     let mut builder = http1::Builder::new();

@@ -116,7 +116,9 @@ impl Attest {
             Some(range) => select::range(&device.reference, self.target.pd.as_deref(), range)?,
             None => self.target.regions(device)?,
         });
-        (query.mac, query.lock, query.shuffle) = (self.mac, self.lock, self.shuffle);
+        query.mac = self.mac;
+        query.lock = self.lock;
+        query.shuffle = self.shuffle;
         query.incremental = self.incremental.then_some(self.max_age);
 
         let hold =

@@ -84,7 +84,8 @@ impl History {
 fn export(view: &View, mut filter: HistoryFilter) -> Result<()> {
     write(b"number,time,device,group,kind,verdict,by,text,pages\r\n")?;
     if filter.limit.is_none() {
-        (filter.after, filter.limit) = (Some(0), Some(BATCH));
+        filter.after = Some(0);
+        filter.limit = Some(BATCH);
     }
     loop {
         let events = view.history(&filter)?;

@@ -37,13 +37,15 @@ pub struct Done {
 
 impl Devices {
     pub fn act(self, db: &Database, action: Action) -> Result<Done> {
-        let (ids, filter) = (self.ids, Filter::from(self.filter));
+        let ids = self.ids;
+        let filter = Filter::from(self.filter);
         let is_single = ids.len() == 1 && filter.is_empty();
         ensure!(
             !ids.is_empty() || !filter.is_empty(),
             "name devices, or select them with --group or --verdict"
         );
-        let (selection, mut fleet) = (Selection { ids, filter, skip_unfit: false }, db.open()?);
+        let selection = Selection { ids, filter, skip_unfit: false };
+        let mut fleet = db.open()?;
         let acted = fleet.act(&Command { action, selection, by: None, dry_run: self.dry_run })?;
         acted.warnings.iter().for_each(warn);
         Ok(Done { fleet, acted, is_single, format: self.format })

@@ -55,7 +55,8 @@ impl Format {
         if self.json {
             return say(serde_json::to_string(value)?);
         }
-        let (mut table, mut aligned) = (Table::default(), TabWriter::new(Vec::new()));
+        let mut table = Table::default();
+        let mut aligned = TabWriter::new(Vec::new());
         fill(&mut table, value);
         aligned.write_all(table.0.as_bytes())?;
         write(&aligned.into_inner().ok().context("cannot lay out the table")?)

@@ -87,12 +87,11 @@ impl Targets {
         release: Option<&SignedRelease>,
         confirm: impl FnOnce(&[String]) -> Result<()>,
     ) -> Result<u8> {
-        let (selection, patience, format) =
-            (self.selection().context(NO_TARGET)?, self.how.timeouts.into(), &self.how.format);
-        let (mut order, mut fleet) = (
-            JobRequest { work, release, selection, timeouts: patience, dry_run: true },
-            db.open()?,
-        );
+        let selection = self.selection().context(NO_TARGET)?;
+        let patience = self.how.timeouts.into();
+        let format = &self.how.format;
+        let mut order = JobRequest { work, release, selection, timeouts: patience, dry_run: true };
+        let mut fleet = db.open()?;
         let planned = fleet.order(&order)?.0;
         planned
             .skipped
@@ -116,8 +115,8 @@ impl Targets {
         );
         confirm(&planned.devices)?;
         // Exactly those that were shown, whatever has happened since.
-        (order.selection, order.dry_run) =
-            (Selection { ids: planned.devices, ..Selection::default() }, false);
+        order.selection = Selection { ids: planned.devices, ..Selection::default() };
+        order.dry_run = false;
         let ordered = fleet.order(&order)?;
         let display = Display::of_devices(ordered.0.devices.len());
         let results = fleet.wait_for_jobs(&ordered, |done| display.devices_done(done))?;
@@ -177,9 +176,11 @@ impl Update {
             let work = Work::Update { release: release.reference.id(), soak };
             return targets.in_fleet(&db()?, work, Some(&release), |_| Ok(()));
         };
-        let (device, file) = (load(path, &targets.address, None)?, release.join("reference.bin"));
+        let device = load(path, &targets.address, None)?;
+        let file = release.join("reference.bin");
         let expected = load(path, &targets.address, Some(file.clone()))?.reference;
-        let (package, attempt) = (Package::load(&release, &expected)?.into(), fastrand::u64(1..));
+        let package = Package::load(&release, &expected)?.into();
+        let attempt = fastrand::u64(1..);
         let is_other = expected.release() != device.reference.release();
         let outcome = targets.how.carry_out(
             path,

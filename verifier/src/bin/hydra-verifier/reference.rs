@@ -85,8 +85,8 @@ impl Assignees {
     }
 
     fn assign(&self, edit: &mut Edit, typed: &str) -> Result<String> {
-        let (release, assignees) =
-            (edit.policy()?.release_called(typed)?.clone(), self.find(edit)?);
+        let release = edit.policy()?.release_called(typed)?.clone();
+        let assignees = self.find(edit)?;
         edit.edit_policy(|policy| {
             assignees.iter().try_for_each(|(assignee, _)| policy.assign(&release.id, assignee))
         })?;
@@ -152,13 +152,14 @@ fn unassign(edit: &mut Edit, typed: &str, from: &Assignees) -> Result<String> {
         );
     }
     let left = edit.release_status(typed)?;
-    let (groups, devices) =
-        (count(left.groups.len() as u64, "group"), count(left.devices.len() as u64, "device"));
+    let groups = count(left.groups.len() as u64, "group");
+    let devices = count(left.devices.len() as u64, "device");
     Ok(format!("Release {} remains assigned to {groups} and {devices}.", left.release.name))
 }
 
 fn retire(edit: &mut Edit, typed: &str, undo: bool) -> Result<String> {
-    let (release, now) = (edit.policy()?.release_called(typed)?.clone(), edit.time());
+    let release = edit.policy()?.release_called(typed)?.clone();
+    let now = edit.time();
     if undo {
         edit.edit_policy(|policy| policy.reinstate(&release.id))?;
         return Ok(format!("Release {} can be assigned again.", release.name));
@@ -173,7 +174,8 @@ fn list(db: &Database, format: &Format) -> Result<()> {
     format.print(&db.open()?.read(|view| view.release_statuses())?, |table, releases| {
         table.headings("NAME, ID, SIZE, RUNNING, ASSIGNED TO");
         for status in releases {
-            let (release, mut to) = (&status.release, status.groups.clone());
+            let release = &status.release;
+            let mut to = status.groups.clone();
             to.extend(
                 (!status.devices.is_empty()).then(|| count(status.devices.len() as u64, "device")),
             );

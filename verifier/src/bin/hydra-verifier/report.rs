@@ -34,7 +34,8 @@ impl Status {
         self.format.print(&fleet, |table, fleet| {
             table.headings("DEVICE, VERDICT, GROUP, PLATFORM, LAST TRUSTED, WHY");
             for device in &fleet.devices {
-                let (verdict, trusted) = (device.verdict, or_dash(&device.last_trusted));
+let verdict = device.verdict;
+let trusted = or_dash(&device.last_trusted);
                 table.row(&[
                     &device.id,
                     &verdict,
@@ -63,7 +64,8 @@ impl Status {
             }
             table.headings("\nGROUP, TARGET, ROLL-OUT");
             for rollout in &fleet.rollouts {
-                let (done, all) = (rollout.done, rollout.devices);
+let done = rollout.done;
+let all = rollout.devices;
                 table.row(&[
                     &rollout.group,
                     &rollout.release,
@@ -74,7 +76,8 @@ impl Status {
                 table.headings("\nGROUP, UPDATING TO, STATE, DEVICES, WHY");
             }
             for staged in &fleet.staged_rollouts {
-                let (state, counts) = (word(staged.state), staged.counts());
+let state = word(staged.state);
+let counts = staged.counts();
                 table.row(&[&staged.group, &staged.release, &state, &counts, &staged.reason]);
             }
             if fleet.watching {

@@ -135,8 +135,9 @@ impl Start {
             ensure!(devices > 0, "the group {} has no device", self.group);
             let [canaries, wave, at_once] =
                 [self.canaries, self.wave, self.at_once].map(|amount| amount.of(devices));
-            let (most_failures_percent, wait, soak) =
-                (self.max_failures, self.wait, self.soak.soak);
+            let most_failures_percent = self.max_failures;
+            let wait = self.wait;
+            let soak = self.soak.soak;
             let plan = RolloutPlan {
                 canaries,
                 wave,
@@ -167,7 +168,8 @@ fn change(
 
 impl Which {
     fn status(self, db: &Database, wait: bool) -> Result<u8> {
-        let (mut fleet, group) = (db.open()?, self.group.as_deref());
+        let mut fleet = db.open()?;
+        let group = self.group.as_deref();
         let all = loop {
             let all = fleet.read(|view| match group.is_some() || wait {
                 true => Ok(vec![view.rollout(group)?.status(view.policy()?)]),

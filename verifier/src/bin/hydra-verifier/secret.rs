@@ -54,7 +54,8 @@ impl Arguments {
             return accept(vault, &targets, db);
         }
         let Some((pd, name)) = pd.zip(name) else { return list(&mut db()?.open()?, &targets) };
-        let (item, patience) = (Item::new(&pd, &name)?, Timeouts::from(targets.how.timeouts));
+        let item = Item::new(&pd, &name)?;
+        let patience = Timeouts::from(targets.how.timeouts);
         let read = |path: &Path, item: &Item| {
             read(path, item).map(|secret| secret.allowing_unsigned_key(self.allow_unsigned_key))
         };
@@ -62,7 +63,8 @@ impl Arguments {
             return targets.how.report(&deliver(device, &targets, &read(file, &item)?)?);
         }
 
-        let (selection, mut fleet) = (targets.selection().context(NO_TARGET)?, db()?.open()?);
+        let selection = targets.selection().context(NO_TARGET)?;
+        let mut fleet = db()?.open()?;
         // A pipe can be read only once.
         let is_common = |file: &&PathBuf| !file.to_string_lossy().contains("{id}");
         let common = file.as_ref().filter(is_common).map(|file| read(file, &item)).transpose()?;

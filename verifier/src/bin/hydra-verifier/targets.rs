@@ -57,7 +57,8 @@ pub struct How {
 impl Targets {
     /// `None` if no device of the fleet is named, and no condition is given.
     pub fn selection(&self) -> Option<Selection> {
-        let (ids, filter) = (self.ids.clone(), Filter::from(self.filter.clone()));
+        let ids = self.ids.clone();
+        let filter = Filter::from(self.filter.clone());
         (!ids.is_empty() || !filter.is_empty()).then_some(Selection {
             ids,
             filter,
@@ -134,8 +135,8 @@ impl How {
 /// The device in a file, as it is to be with `reference` if that is given.
 pub fn load(path: &Path, address: &Option<Address>, reference: Option<PathBuf>) -> Result<Device> {
     let file = DeviceFile::load(path)?;
-    let (address, reference) =
-        (address.clone().or(file.address), reference.unwrap_or(file.reference));
+    let address = address.clone().or(file.address);
+    let reference = reference.unwrap_or(file.reference);
     let file = DeviceFile { address, reference, ..file };
     let device = Device::from_file(&file, path)?;
     warn_if_exposed(&file.key);

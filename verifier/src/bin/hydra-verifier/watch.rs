@@ -137,8 +137,9 @@ impl Options {
 
     async fn watch(self, db: &Database) -> Result<()> {
         let listen = |number: Signal| signal(SignalKind::from_raw(number.as_raw()));
-        let (mut interrupt, mut terminate, mut quit) =
-            (listen(Signal::INT)?, listen(Signal::TERM)?, listen(Signal::QUIT)?);
+        let mut interrupt = listen(Signal::INT)?;
+        let mut terminate = listen(Signal::TERM)?;
+        let mut quit = listen(Signal::QUIT)?;
         let mut hang_up = listen(Signal::HUP)?;
         // None of these may kill. Log rotation sends the first two, and the log needs no telling.
         // The third comes past a limit on file size, where a write then fails as on a full disk.
@@ -152,7 +153,8 @@ impl Options {
         })
         .await??;
         let (tokens, secret) = self.secrets(had_first_webhook)?;
-        let (tokens, secret) = (watch::Sender::new(tokens), secret.map(watch::Sender::new));
+        let tokens = watch::Sender::new(tokens);
+        let secret = secret.map(watch::Sender::new);
         let webhook = self.webhook.as_ref().zip(secret.as_ref());
         let mut webhook =
             webhook.map(|(url, secret)| Webhook::new(url, secret.subscribe())).transpose()?;
@@ -226,7 +228,8 @@ impl Options {
                 listen.extend(Some(address).filter(|address| !listen.contains(address)));
             }
         }
-        let (udp, tls) = (self.udp.clone(), self.tls_cert.clone().zip(self.tls_key.clone()));
+        let udp = self.udp.clone();
+        let tls = self.tls_cert.clone().zip(self.tls_key.clone());
         let lease = self.lease.unwrap_or(period.clamp(2 * SECOND, 15 * SECOND));
         ensure!(lease >= SECOND, "--lease must be a second or more");
         Ok(Settings {

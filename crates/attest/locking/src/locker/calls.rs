@@ -35,8 +35,9 @@ impl<H: Hardware> Locker<'_, H> {
     }
 
     fn begin(&mut self, begin: Begin) -> Reply {
-        (self.state.mechanism, self.state.hold_ns, self.state.snapshot_used) =
-            (begin.mechanism, begin.hold_ns.get(), 0);
+        self.state.mechanism = begin.mechanism;
+        self.state.hold_ns = begin.hold_ns.get();
+        self.state.snapshot_used = 0;
         self.state.outcome = Consistency { status: Status::Complete as u8, ..Default::default() };
         self.enter(Phase::Reaching);
 
@@ -100,7 +101,8 @@ impl<H: Hardware> Locker<'_, H> {
             self.frames.change(frame..frame + row, |group, bits| group.open &= !bits);
             let first = frame - region.frames().start;
             self.hardware.set_writable(number, first..first + row, false);
-            (self.state.cursor, budget) = (frame + row, budget - row);
+            self.state.cursor = frame + row;
+            budget = budget - row;
         }
         self.state.cursor = usize::MAX;
         if self.state.reopened > budget {
@@ -139,7 +141,8 @@ impl<H: Hardware> Locker<'_, H> {
         while copied < usize::from(self.locks.slice) {
             let Some(frame) = self.frames.next(self.state.cursor, &frames) else { return true };
             let Some(pages) = copy(self, frame) else { return true };
-            (self.state.cursor, copied) = (frame + 1, copied + pages);
+            self.state.cursor = frame + 1;
+            copied = copied + pages;
         }
         false
     }
@@ -198,7 +201,9 @@ impl<H: Hardware> Locker<'_, H> {
     }
 
     fn enter(&mut self, phase: Phase) {
-        (self.state.phase, self.state.cursor, self.state.reopened) = (phase, 0, 0);
+        self.state.phase = phase;
+        self.state.cursor = 0;
+        self.state.reopened = 0;
     }
 
     fn open_interval(&mut self, index: usize) {

@@ -168,7 +168,9 @@ impl<'a, H: Hardware> Locker<'a, H> {
         }
         self.state.phase = Phase::Idle;
         for group in self.frames.0.iter_mut() {
-            (group.selected, group.locked, group.saved) = (0, 0, 0);
+            group.selected = 0;
+            group.locked = 0;
+            group.saved = 0;
         }
         self.resume_suspended();
     }
@@ -194,7 +196,8 @@ impl<'a, H: Hardware> Locker<'a, H> {
 
     /// Copies a frame to the snapshot space, and returns its length in pages. `None` if full.
     fn save(&mut self, frame: usize) -> Option<usize> {
-        let (slot, pages) = (self.state.snapshot_used, self.region_of(frame).1.frame_size() / PAGE);
+        let slot = self.state.snapshot_used;
+        let pages = self.region_of(frame).1.frame_size() / PAGE;
         if slot + pages > self.hardware.snapshot_pages().min(u16::MAX.into()) {
             return None;
         }
@@ -209,8 +212,8 @@ impl<'a, H: Hardware> Locker<'a, H> {
     fn copy(&mut self, frame: usize, copy_page: fn(&mut H, usize, usize, usize)) -> usize {
         let (number, region) = self.region_of(frame);
         let pages = region.frame_size() / PAGE;
-        let (first, slot) =
-            ((frame - region.frames().start) * pages, usize::from(*self.frames.slot(frame)));
+        let first = (frame - region.frames().start) * pages;
+        let slot = usize::from(*self.frames.slot(frame));
         (0..pages).for_each(|page| copy_page(self.hardware, number, first + page, slot + page));
         pages
     }

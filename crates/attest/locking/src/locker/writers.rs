@@ -178,7 +178,8 @@ impl<H: Hardware> Locker<'_, H> {
     }
 
     pub(super) fn suspend(&mut self, set: u64) {
-        (self.state.suspended, self.state.suspended_at_ns) = (set, self.hardware.now_ns());
+        self.state.suspended = set;
+        self.state.suspended_at_ns = self.hardware.now_ns();
         children(set & !self.state.down).for_each(|child| self.hardware.suspend(child));
     }
 

@@ -49,7 +49,9 @@ fn options(lock: Lock) -> Vec<Options> {
 
 /// The number of runs, or the first broken promise.
 fn search(options: &Options) -> Result<usize, String> {
-    let (locks, mut choices, mut runs) = (options.locks(), Choices::default(), 0);
+    let locks = options.locks();
+    let mut choices = Choices::default();
+    let mut runs = 0;
     loop {
         runs += 1;
         let verdict =

@@ -46,8 +46,8 @@ pub fn check(options: &Options, run: &Record) -> Result<(), String> {
     let [(from, until), second] = intervals;
     let read_before =
         |time: u64| run.reads.iter().filter(move |(_, at)| *at < time).map(|(frame, _)| frame);
-    let (at_ts, by_te) =
-        (from > 0 && read_before(from).count() == 0, |t| read_before(t).count() == run.reads.len());
+    let at_ts = from > 0 && read_before(from).count() == 0;
+    let by_te = |t| read_before(t).count() == run.reads.len();
     // A write that aborts a hold ends it early.
     let by_tr = |time| {
         by_te(time) && (options.hold == Hold::No || policy == Policy::Abort || time > run.hold_end)

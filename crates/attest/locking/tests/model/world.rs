@@ -81,9 +81,11 @@ impl Options {
 
     pub fn query(&self) -> Query {
         let mut query = Query::new(Selection::Regions(RegionSet(0b11)));
-        (query.lock, query.pivot, query.shuffle) = (self.lock, self.pivot, self.order.is_some());
-        (query.hold_ms, query.incremental) =
-            ((self.hold != Hold::No).into(), self.incremental.then_some(1));
+        query.lock = self.lock;
+        query.pivot = self.pivot;
+        query.shuffle = self.order.is_some();
+        query.hold_ms = (self.hold != Hold::No).into();
+        query.incremental = self.incremental.then_some(1);
         query
     }
 
@@ -111,7 +113,8 @@ impl Options {
             let start = regions[usize::from(region)].start;
             Writer { child, region, executable: 0, start, first_capability: 0.into() }
         });
-        let (regions, writers) = (List::new(&regions).unwrap(), List::new(&writers).unwrap());
+        let regions = List::new(&regions).unwrap();
+        let writers = List::new(&writers).unwrap();
         Locks {
             regions,
             writers,
@@ -239,7 +242,8 @@ impl Hardware for Machine<'_> {
     }
 
     fn stop(&mut self, child: u8) {
-        (self.threads[usize::from(child)], self.record.stopped) = (Thread::Down, true);
+        self.threads[usize::from(child)] = Thread::Down;
+        self.record.stopped = true;
     }
 }
 
@@ -267,7 +271,8 @@ impl World<'_> {
                 continue;
             }
             let find = |wanted| self.machine.threads.iter().position(|thread| *thread == wanted);
-            let (running, down) = (find(Thread::Running), find(Thread::Down));
+            let running = find(Thread::Running);
+            let down = find(Thread::Down);
             // A crash matters where the locker resumes threads that it has not trapped.
             let crashes = self.machine.options.lock == Lock::Atomic;
             let writes = running.map_or(0, |_| PAGES + usize::from(crashes));
@@ -324,7 +329,8 @@ impl World<'_> {
     /// Runs a measurement. An incremental one updates `result` only where it is told of writes.
     fn measure(&mut self, incremental: bool, result: &mut [[u8; 2]; PAGES]) -> Consistency {
         thread_local!(static BUFFER: std::cell::RefCell<[Page; 2]> = const { std::cell::RefCell::new([[0; PAGE]; 2]) });
-        let (options, regions) = (self.machine.options, self.locks.regions.items());
+        let options = self.machine.options;
+        let regions = self.locks.regions.items();
         let extent = |page: usize, pages: usize| Extent {
             region: page / 2,
             offsets: page % 2 * PAGE..(page % 2 + pages) * PAGE,

@@ -82,7 +82,8 @@ impl Engine {
             for (row, half) in self.powers[block / 4][block % 2].iter_mut().zip(halves(power)) {
                 row[block / 2 % 2] = half;
             }
-            (self.highest, power) = (power, Products::of(power, self.key).reduce());
+            self.highest = power;
+            power = Products::of(power, self.key).reduce();
         }
         self.has_powers = true;
     }
@@ -97,7 +98,8 @@ impl Drop for Engine {
 }
 
 fn halves(number: u128) -> [u64; 3] {
-    let (high, low) = ((number >> 64) as u64, number as u64);
+    let high = (number >> 64) as u64;
+    let low = number as u64;
     [high, low, high ^ low]
 }
 
@@ -121,7 +123,8 @@ impl Products {
     #[inline]
     #[target_feature(enable = "aes")]
     fn of(one: u128, other: u128) -> Self {
-        let (one, other) = (halves(one), halves(other));
+        let one = halves(one);
+        let other = halves(other);
         Self([0, 1, 2].map(|half| vreinterpretq_u64_p128(vmull_p64(one[half], other[half]))))
     }
 

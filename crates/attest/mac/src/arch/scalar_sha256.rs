@@ -85,19 +85,21 @@ fn expand(block: &[u8; 64], words: &mut [u32; 64]) {
         words[n] = u32::from_be_bytes(block.as_chunks().0[n]);
     });
     unrolled!(start in [16, 32, 48] {
-        unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
-            let n = start + step;
-            let (old, new) = (words[n - 15], words[n - 2]);
-            let old = sigma!("sha256sig0", old, (rotations(old, [7, 18]) ^ old >> 3));
-            let new = sigma!("sha256sig1", new, (rotations(new, [17, 19]) ^ new >> 10));
-            words[n] = sum([words[n - 16], old, words[n - 7], new]);
+            unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+                let n = start + step;
+    let old = words[n - 15];
+    let new = words[n - 2];
+                let old = sigma!("sha256sig0", old, (rotations(old, [7, 18]) ^ old >> 3));
+                let new = sigma!("sha256sig1", new, (rotations(new, [17, 19]) ^ new >> 10));
+                words[n] = sum([words[n - 16], old, words[n - 7], new]);
+            });
         });
-    });
 }
 
 #[inline(always)]
 fn round([a, b, c, d, e, f, g, h]: [u32; 8], constant: u32, word: u32) -> [u32; 8] {
-    let (choice, majority) = (g ^ (e & (f ^ g)), b ^ ((a ^ b) & (b ^ c)));
+    let choice = g ^ (e & (f ^ g));
+    let majority = b ^ ((a ^ b) & (b ^ c));
     let of_e = sigma!("sha256sum1", e, rotations(e, [6, 11, 25]));
     let of_a = sigma!("sha256sum0", a, rotations(a, [2, 13, 22]));
     let first = sum([h, constant, word, choice, of_e]);

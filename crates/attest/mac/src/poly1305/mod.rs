@@ -39,8 +39,10 @@ impl zeroize::DefaultIsZeroes for Number {}
 impl Number {
     /// It goes word by word, because without a carry flag the carry out of a `u128` becomes a branch.
     fn plus(self, low: u128, top: u64) -> Self {
-        let ([a0, a1], [b0, b1]) = (split(self.low), split(low));
-        let ((first, carry), (second, out)) = (a0.overflowing_add(b0), a1.overflowing_add(b1));
+        let [a0, a1] = split(self.low);
+        let [b0, b1] = split(low);
+        let (first, carry) = a0.overflowing_add(b0);
+        let (second, out) = a1.overflowing_add(b1);
         let (second, out_too) = second.overflowing_add(carry.into());
         Self {
             low: join([first, second]),
@@ -56,7 +58,8 @@ impl Number {
     /// `top` must be below 8, and `r` clamped.
     fn times(self, r: u128) -> Self {
         let times = |one: u64, other: u64| u128::from(one) * u128::from(other);
-        let ([h0, h1], [r0, r1]) = (split(self.low), split(r));
+        let [h0, h1] = split(self.low);
+        let [r0, r1] = split(r);
         // The low two bits of r1 are clear, so r1 × 2^128 is 5/4 of r1.
         let wrapped = r1 + (r1 >> 2);
         let first = times(h0, r0) + times(h1, wrapped);
@@ -85,8 +88,8 @@ impl Polynomial for Poly1305 {
     fn absorb(&mut self, mut blocks: &[Block]) {
         if let Some(weights) = self.weights.as_ref().filter(|_| HAS_VECTORS) {
             let (strides, rest) = blocks.as_chunks::<STRIDE>();
-            (self.sum, blocks) =
-                (strides.iter().fold(self.sum, |sum, s| weights.absorb(sum, s)), rest);
+            self.sum = strides.iter().fold(self.sum, |sum, s| weights.absorb(sum, s));
+            blocks = rest;
         }
         let step = |sum: Number, block: u128| sum.plus(block, 1).times(self.r);
         // Some cores load a word quickly only if it is known to be aligned.

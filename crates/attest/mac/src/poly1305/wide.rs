@@ -32,8 +32,8 @@ impl Weights {
                 let top = weight.top << 32 | (weight.low >> 96) as u64;
                 weight = Number { low: weight.low << 32, top }.folded();
             }
-            (weights.top, weights.padding) =
-                (limbs(weight), weights.padding.plus(weight.low, weight.top));
+            weights.top = limbs(weight);
+            weights.padding = weights.padding.plus(weight.low, weight.top);
         }
         weights
     }

@@ -11,7 +11,8 @@ impl Architecture {
         let mut next = 0;
         std::iter::from_fn(move || {
             loop {
-                let (at, word) = (next, u32::from_le_bytes(*code.get(next..)?.first_chunk()?));
+                let at = next;
+                let word = u32::from_le_bytes(*code.get(next..)?.first_chunk()?);
                 let is_compressed = self == Self::Riscv64 && word & 3 != 3;
                 next += if is_compressed { 2 } else { INSTRUCTION };
                 if !is_compressed {

@@ -59,7 +59,8 @@ impl<'a> Authority<'a> {
             "a capability leads to no object of its kind"
         );
 
-        let (mut threads, mut walk) = (Vec::new(), Walk { objects, steps: 0 });
+        let mut threads = Vec::new();
+        let mut walk = Walk { objects, steps: 0 };
         for (id, _) in objects.iter().enumerate().filter(|(_, object)| object.kind == Kind::Tcb) {
             ensure!(threads.len() < MOST_THREADS, "it has over {MOST_THREADS} threads");
             let name = claims.names.get(&id).with_context(|| format!("thread {id} has no name"))?;
@@ -81,7 +82,8 @@ impl<'a> Authority<'a> {
             let index = threads.iter().position(|thread| thread.is(name));
             index.with_context(|| format!("it has no domain {name:?}"))
         };
-        let (attest, fault_handler) = (find(&claims.attest)?, find(&claims.fault_handler)?);
+        let attest = find(&claims.attest)?;
+        let fault_handler = find(&claims.fault_handler)?;
         claims.targets.iter().try_for_each(|(name, _)| find(name).map(drop))?;
 
         let secret =
@@ -105,7 +107,8 @@ impl<'a> Authority<'a> {
 
     /// The endpoint of a thread's parent, whether its faults go there at once or by way of the fault handler.
     pub fn parent_endpoint(&self, thread: &Thread) -> Option<ObjectId> {
-        let (handler, first) = (self.fault_handler(), thread.tcb.slots.get(&slot::FAULT_ENDPOINT)?);
+        let handler = self.fault_handler();
+        let first = thread.tcb.slots.get(&slot::FAULT_ENDPOINT)?;
         let route = handler.fault_routes.get(&WatchSlot::ParentEndpoint.of(first.word as u8));
         Some(route.filter(|_| handler.inputs.contains(&first.object)).unwrap_or(first).object)
     }
@@ -213,7 +216,8 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn thread(&mut self, id: ObjectId, name: &'a str, is_handler: bool) -> Result<Thread<'a>> {
-        let (tcb, (mappings, caps, fault_routes, inputs)) = (&self.objects[id], Default::default());
+        let tcb = &self.objects[id];
+        let (mappings, caps, fault_routes, inputs) = Default::default();
         let mut thread = Thread {
             id,
             name,

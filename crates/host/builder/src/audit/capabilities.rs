@@ -29,7 +29,8 @@ pub fn control(authority: &Authority, violation: ReportViolation) {
 }
 
 pub fn frames(authority: &Authority, violation: ReportViolation) {
-    let (handler, guarded) = (authority.fault_handler(), authority.guarded());
+    let handler = authority.fault_handler();
+    let guarded = authority.guarded();
     for thread in &authority.threads {
         let of_copies: HashSet<_> = authority
             .copies_of(thread)

@@ -92,7 +92,8 @@ impl Claims {
         struct Versioned {
             version: u32,
         }
-        let (path, fix) = (release.join(Self::FILE), "build the release again");
+        let path = release.join(Self::FILE);
+        let fix = "build the release again";
         let text = hydra_files::read_text(&path, fix)?;
         let malformed = |error: serde_json::Error| FileError::new(&path, error, fix);
         let claims: Self = match serde_json::from_str(&text).map_err(malformed)? {

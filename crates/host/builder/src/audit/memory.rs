@@ -9,7 +9,9 @@ use crate::capdl::{Cap, ObjectId};
 use crate::ranges::overlap;
 
 pub fn private(authority: &Authority, violation: ReportViolation) {
-    let (attest, claims, key) = (authority.attest(), authority.claims, &authority.key);
+    let attest = authority.attest();
+    let claims = authority.claims;
+    let key = &authority.key;
     let own = &frames_at(authority, &claims.code) | &frames_at(authority, &claims.state);
     let boot = &authority.board.boot;
     for thread in authority.besides(attest) {
@@ -47,17 +49,20 @@ pub fn code(authority: &Authority, violation: ReportViolation) {
     code.extend(authority.attest().frames().filter(|cap| cap.executable).map(|cap| cap.object));
     for thread in &authority.threads {
         for cap in thread.frames().filter(|cap| cap.rights.write && code.contains(&cap.object)) {
-            let (attest, label) = (authority.attest().name, authority.label(cap.object));
+            let attest = authority.attest().name;
+            let label = authority.label(cap.object);
             violation(thread.name, format!("can write {attest}'s code, in {label}"));
         }
     }
 }
 
 pub fn windows(authority: &Authority, violation: ReportViolation) {
-    let (attest, targets) = (authority.attest(), &authority.claims.targets);
+    let attest = authority.attest();
+    let targets = &authority.claims.targets;
     let window = |number: usize| authority.board.architecture.window(number);
     for (number, (domain, addresses)) in targets.iter().enumerate() {
-        let (start, used) = (window(number), authority.target(number));
+        let start = window(number);
+        let used = authority.target(number);
         let shown = attest.within(start..window(number + 1));
         let shown: BTreeMap<_, _> = shown.map(|(at, cap)| (at - start, cap.object)).collect();
         let covered: u64 = used.values().map(|frame| authority.objects[*frame].size()).sum();
@@ -75,7 +80,8 @@ pub fn windows(authority: &Authority, violation: ReportViolation) {
             violation(attest.name, format!("has a window on {label}, which is not attestable"));
         }
     }
-    let (attestable, own) = (authority.attestable(), frames_at(authority, &authority.claims.code));
+    let attestable = authority.attestable();
+    let own = frames_at(authority, &authority.claims.code);
     for cap in attest.frames().filter(|cap| attestable.contains(&cap.object)) {
         if cap.rights.write || (cap.executable && !own.contains(&cap.object)) {
             let opcode = if cap.rights.write { "write" } else { "run" };
@@ -108,7 +114,8 @@ pub fn writable_code(authority: &Authority, violation: ReportViolation) {
 }
 
 pub fn unmeasured_code(authority: &Authority, violation: ReportViolation) {
-    let (claims, attestable) = (authority.claims, authority.attestable());
+    let claims = authority.claims;
+    let attestable = authority.attestable();
     for thread in authority.threads.iter().filter(|_| claims.measures_all_code()) {
         let code = thread.mappings.values().filter(|cap| cap.executable);
         let unmeasured = code.filter(|cap| !attestable.contains(&cap.object));

@@ -11,8 +11,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
     let can = |thread: &Thread, by: Kind, other: &Thread| {
         reached(authority, thread, by).any(|reached| reached.id == other.id)
     };
-    let (handler, untrusted) =
-        (authority.fault_handler(), || authority.threads.iter().filter(|t| !t.trusted));
+    let handler = authority.fault_handler();
+    let untrusted = || authority.threads.iter().filter(|t| !t.trusted);
     for thread in untrusted().filter(|thread| can(thread, Kind::Endpoint, handler)) {
         violation(thread.name, format!("can call {}, and have it stop domains", handler.name));
     }

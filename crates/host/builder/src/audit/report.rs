@@ -15,11 +15,12 @@ pub fn table(authority: &Authority, can_starve: &BTreeSet<String>) -> Result<Str
     let mut out = TabWriter::new(Vec::new());
     writeln!(out, "DOMAIN\tTRUSTED\tCORE\tPRIORITY\tBUDGET\tCAN")?;
     for thread in &authority.threads {
-        let (trusted, extra) = (if thread.trusted { "yes" } else { "no" }, thread.tcb.extra);
+        let trusted = if thread.trusted { "yes" } else { "no" };
+        let extra = thread.tcb.extra;
         let budget =
             share(authority, thread).map_or("-".into(), |share| format!("{}%", share as f64 / 1e4));
-        let (name, can) =
-            (printable(thread.name), printable(&powers(authority, thread, can_starve)));
+        let name = printable(thread.name);
+        let can = printable(&powers(authority, thread, can_starve));
         writeln!(out, "{name}\t{trusted}\t{}\t{}\t{budget}\t{can}", extra.core, extra.priority)?;
     }
 

@@ -102,10 +102,8 @@ fn only_attest_maps_the_key_and_its_own_memory() {
         description().boot.identity
     );
     let found = complaints(&[(IN_NET, maps), (END, low)], |editor| {
-        let (data, sp) = (
-            editor.plan.programs[editor.plan.attest].data[0],
-            editor.image.thread("attest").unwrap().sp,
-        );
+        let data = editor.plan.programs[editor.plan.attest].data[0];
+        let sp = editor.image.thread("attest").unwrap().sp;
         retarget(editor, ("net", 0x1000_0000), ("attest", SECRET));
         retarget(editor, ("console", 0x1000_0000), ("attest", data));
         retarget(editor, ("driver", 0x1000_0000), ("attest", 0x20_0000));

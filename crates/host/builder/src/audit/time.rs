@@ -13,7 +13,8 @@ const FOR_ATTEST: u64 = WHOLE / 5;
 
 pub fn check(authority: &Authority, violation: ReportViolation) {
     let attest = authority.attest();
-    let (name, Extra { priority, core, partition, .. }) = (attest.name, attest.tcb.extra);
+    let name = attest.name;
+    let Extra { priority, core, partition, .. } = attest.tcb.extra;
     let own_timing = &authority.claims.own_timing;
     if own_timing.is_empty() && share(authority, attest).is_some_and(|share| share < FOR_ATTEST) {
         violation(name, "has a budget of under a fifth of its core".into());

@@ -8,7 +8,8 @@ use super::time::reached;
 use crate::capdl::{Kind, ObjectId};
 
 pub fn check(authority: &Authority, violation: ReportViolation) {
-    let (attest, claims) = (authority.attest(), authority.claims.vault.as_ref());
+    let attest = authority.attest();
+    let claims = authority.claims.vault.as_ref();
     let is_vault = |thread: &Thread| claims.is_some_and(|claims| thread.is(&claims.domain));
     for thread in authority.besides(attest).filter(|thread| !is_vault(thread)) {
         if reached(authority, thread, Kind::Endpoint).any(|callee| callee.id == attest.id) {

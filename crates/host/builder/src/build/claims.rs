@@ -26,8 +26,8 @@ impl Editor<'_> {
             (owner, element.get("mr").map_or(program, Into::into))
         };
 
-        let (attest, program) =
-            (&self.system.domains[self.plan.attest], &self.plan.programs[self.plan.attest]);
+        let attest = &self.system.domains[self.plan.attest];
+        let program = &self.plan.programs[self.plan.attest];
         let thread = self.image.thread(attest.name)?;
         let trees = self.image.region_size(super::expand::TREES_REGION);
         let first_tree = self.plan.architecture.addresses().trees;
@@ -83,7 +83,8 @@ fn names(listed: BTreeMap<ObjectId, &str>, system: &System) -> BTreeMap<ObjectId
         .map(|core| (name_of(core.parent()), core.number("id").unwrap_or_default()))
         .map(|(guest, core)| (format!("{guest}_{core}"), guest))
         .collect();
-    let (mut names, mut last) = (BTreeMap::new(), String::new());
+    let mut names = BTreeMap::new();
+    let mut last = String::new();
     for (id, listed) in listed {
         let name = match listed.split_once('_') {
             Some(("tcb", thread)) => guests.get(thread).map_or(thread, String::as_str).into(),

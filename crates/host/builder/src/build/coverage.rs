@@ -97,7 +97,8 @@ impl Editor<'_> {
     }
 
     fn gaps_in_domain(&self, domain: usize, gaps: &mut Gaps) -> Result<()> {
-        let (name, element) = (self.system.name(domain), self.system.element(domain));
+        let name = self.system.name(domain);
+        let element = self.system.element(domain);
         let program = &self.plan.programs[domain];
         let own = || self.plan.targets.iter().filter(|t| t.domain == domain && t.memory.is_none());
         let parts = parts::of(element, program)?;

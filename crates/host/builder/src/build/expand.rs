@@ -163,7 +163,8 @@ impl Expansion<'_> {
         };
         let mut stock = String::new();
         if let Some(Range { start, end }) = device.place() {
-            let (region, vaddr) = (format!("hydra_device_{name}"), element.number("vaddr")?);
+            let region = format!("hydra_device_{name}");
+            let vaddr = element.number("vaddr")?;
             // No two regions may have one address, so a shared page gets a stand-in until later.
             let place = match device.shared_page(system) {
                 Some(_) => String::new(),
@@ -174,7 +175,8 @@ impl Expansion<'_> {
                 write!(self.regions, r#"<memory_region name="{region}" size="{size}"{place}/>"#)?;
             }
             let region = self.device_regions.entry(start).or_insert(region);
-            let (setvars, cached) = (setvars(name), device.memory.is_some() && !device.uncached);
+            let setvars = setvars(name);
+            let cached = device.memory.is_some() && !device.uncached;
             write!(
                 stock,
                 r#"<map mr="{region}" vaddr="{vaddr:#x}" cached="{cached}" {setvars}/>"#
@@ -284,9 +286,8 @@ impl Expansion<'_> {
     fn equip_voters(&mut self, system: &System, plan: &Plan) -> Result<()> {
         let address = |window: Window| window.address(plan.architecture);
         for replicas in &plan.replicas {
-            let (voter, name) = (system.element(replicas.voter), |what: &str| {
-                format!("hydra_voter_{what}_{}", replicas.voter)
-            });
+            let voter = system.element(replicas.voter);
+            let name = |what: &str| format!("hydra_voter_{what}_{}", replicas.voter);
             // The windows on the copies start as further mappings of this.
             let seen = self.declare(name("seen"), replicas.pages(), false)?;
             for window in (0..replicas.copies.len()).map(Window::Copy).chain([Window::Seen]) {

@@ -75,7 +75,8 @@ impl Fills {
         reference: &Reference,
         cleared: Vec<Range<u64>>,
     ) -> Result<Vec<u8>> {
-        let (mut moves, size) = (Vec::new(), size_of::<Record>());
+        let mut moves = Vec::new();
+        let size = size_of::<Record>();
         for (domain, address) in &self.macs {
             let from = boot.identity + File::MAC_OFFSET as u64;
             let copies = moves_to(image, from, domain, *address..address + MAC_BYTES)?;
@@ -132,8 +133,10 @@ fn moves_to(
     addresses: Range<u64>,
 ) -> Result<Option<Vec<Move>>> {
     let into = |page: u64| {
-        let (start, end) = (addresses.start.max(page), addresses.end.min(page + PAGE as u64));
-        let (from, size) = (from + (start - addresses.start), (end - start) as usize);
+        let start = addresses.start.max(page);
+        let end = addresses.end.min(page + PAGE as u64);
+        let from = from + (start - addresses.start);
+        let size = (end - start) as usize;
         let physical = image.physical(domain, page)?;
         Ok(physical.map(|to| Move { from, to: to + (start - page), size, wipes: true }))
     };

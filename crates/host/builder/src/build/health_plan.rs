@@ -33,7 +33,8 @@ impl Context<'_, '_> {
             if replicas.iter().any(|plan| plan.copies[1..].contains(&domain)) {
                 continue;
             }
-            let (name, program) = (system.name(domain), &self.programs[domain]);
+            let name = system.name(domain);
+            let program = &self.programs[domain];
             ensure!(domain != self.attest, element.error("attest cannot report its health"));
             let word = program.symbol(SYMBOL).ok().filter(|word| {
                 let is_data = program.data.contains(&(word.start - word.start % PAGE as u64));

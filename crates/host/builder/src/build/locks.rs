@@ -18,8 +18,12 @@ const REMAPS_PER_CALL: usize = 60;
 impl Editor<'_> {
     /// The fault handler has one table of capabilities, which also gets the `other_entries`.
     pub fn prepare_locks(&mut self, other_entries: BTreeMap<u32, Cap>) -> Result<Locks> {
-        let (mut regions, mut writers, mut capabilities, mut frames) = (vec![], vec![], vec![], 0);
-        let (code, mut executable) = (self.image.executable_frames(), 0_u128);
+        let mut regions = vec![];
+        let mut writers = vec![];
+        let mut capabilities = vec![];
+        let mut frames = 0;
+        let code = self.image.executable_frames();
+        let mut executable = 0_u128;
         let start_unmapped = !self.plan.architecture.remaps_by_any_capability();
         for (number, target) in self.plan.targets.iter().enumerate() {
             let size = self.size_of(target);

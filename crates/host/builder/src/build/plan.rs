@@ -103,7 +103,8 @@ impl<'a> Plan<'a> {
             target.unlocked = true;
             target.name = target.name.replace(&own_region("", system.name(target.domain)), "");
         }
-        (self.recovery, self.targets) = (context.recovery(services, &targets, board)?, targets);
+        self.recovery = context.recovery(services, &targets, board)?;
+        self.targets = targets;
         self.stores = stores;
         self.watched = watched;
         self.reporters = reporters;
@@ -117,7 +118,8 @@ impl<'a> Plan<'a> {
             let problem = "only a child of the fault handler can be restarted";
             return restart.map_or(Ok(()), |restart| Err(restart.error(problem)));
         }
-        let (id, passive) = (element.number("id")?, element.get("passive") == Some("true"));
+        let id = element.number("id")?;
+        let passive = element.get("passive") == Some("true");
         ensure!(id < MAX_CHILDREN as u64, element.error("`id` must be below 62"));
         ensure!(
             restart.is_none() || !passive,
@@ -141,8 +143,8 @@ impl<'a> Plan<'a> {
         let Program { code, data, .. } = &self.programs[domain];
         for map in system.domains[domain].element.children("map") {
             let region = map.get("mr").and_then(|name| system.region(name));
-            let (start, size) =
-                (map.number("vaddr")?, region.map_or(Ok(1), |r| r.number_or("size", 1))?);
+            let start = map.number("vaddr")?;
+            let size = region.map_or(Ok(1), |r| r.number_or("size", 1))?;
             let is_clear = code.iter().chain(data).all(|page| page.wrapping_sub(start) >= size);
             ensure!(
                 is_clear,

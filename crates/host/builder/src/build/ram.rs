@@ -43,8 +43,10 @@ pub fn uses(
     let mut add = |what, fix, places: &[Range<u64>]| {
         uses.extend(places.iter().map(|place| RamUse { place: place.clone(), what, fix }));
     };
-    let (boot, from) = (&board.boot, |start: u64, size| start..start.saturating_add(size));
-    let (shrink, move_firmware) = ("shrink the system, or move the firmware", "move the firmware");
+    let boot = &board.boot;
+    let from = |start: u64, size| start..start.saturating_add(size);
+    let shrink = "shrink the system, or move the firmware";
+    let move_firmware = "move the firmware";
 
     let loader = from(boot.image.saturating_sub(LINUX_HEADER), LINUX_HEADER + length);
     add("the loader", shrink, &[loader]);

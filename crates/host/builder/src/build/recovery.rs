@@ -26,7 +26,8 @@ impl Editor<'_> {
         });
         for (window, owner, addresses) in healable.chain(erasable) {
             let pages: Vec<_> = pages_of(addresses).collect();
-            let (viewer, owner) = (self.system.name(recovery.domain), self.system.name(owner));
+            let viewer = self.system.name(recovery.domain);
+            let owner = self.system.name(owner);
             open_window(&mut self.image, (viewer, window), (owner, &pages))?;
         }
         Ok(())
@@ -63,7 +64,8 @@ impl Editor<'_> {
     /// Writes the digests of the pages that it can heal, and returns its settings.
     pub fn prepare_recovery(&mut self, reference: &Reference) -> Result<Option<Recovery>> {
         let Some(recovery) = &self.plan.recovery else { return Ok(None) };
-        let (architecture, code) = (self.plan.architecture, self.image.executable_frames());
+        let architecture = self.plan.architecture;
+        let code = self.image.executable_frames();
         let area = |window: u64, owner: usize, addresses: Range<u64>, domains: u64| {
             let owner = self.system.name(owner);
             let is_code = |page: u64| {
@@ -77,9 +79,11 @@ impl Editor<'_> {
                 executable: pages_of(addresses).any(is_code).into(),
             }
         };
-        let (mut regions, mut digests) = (Vec::new(), Vec::new());
+        let mut regions = Vec::new();
+        let mut digests = Vec::new();
         for (number, region) in reference.regions().iter().enumerate() {
-            let (owner, domains) = (self.plan.targets[number].domain, recovery.healing[number]);
+            let owner = self.plan.targets[number].domain;
+            let domains = recovery.healing[number];
             regions.push(Area {
                 first_digest: (digests.len() as u32).into(),
                 ..area(architecture.window(number), owner, region.start..region.end, domains)

@@ -131,7 +131,8 @@ impl<'a> Context<'_, 'a> {
     }
 
     fn erasable(&self, element: Element<'a>, targets: &[Target]) -> Result<Erasable<'a>> {
-        let (domain, region) = (self.system.index_of(element.parent()), element.get("mr"));
+        let domain = self.system.index_of(element.parent());
+        let region = element.get("mr");
         let (name, addresses) = match region {
             Some(name) => (name, self.erasable_region(name, element)?),
             None => super::parts::named(element, &self.programs[domain])?,
@@ -144,7 +145,8 @@ impl<'a> Context<'_, 'a> {
         let measures_it = |target: &Target| match region {
             Some(_) => target.memory == region,
             None => {
-                let (pages, holes) = (target.pages(), target.holes.iter().cloned());
+                let pages = target.pages();
+                let holes = target.holes.iter().cloned();
                 let shared = addresses.start.max(pages.start)..addresses.end.min(pages.end);
                 target.domain == domain && overlap(&pages, &addresses) && !covered(&shared, holes)
             }
@@ -173,7 +175,8 @@ impl<'a> Context<'_, 'a> {
         {
             bail!(element.error(format!("{name} cannot be erased: {why}")));
         }
-        let (start, size) = (own.number("vaddr")?, region.number("size")?);
+        let start = own.number("vaddr")?;
+        let size = region.number("size")?;
         let room = self.architecture.addresses().stride;
         ensure!(
             size <= room,

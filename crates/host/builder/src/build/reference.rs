@@ -19,8 +19,8 @@ impl Editor<'_> {
         let supervised = children.chain(self.plan.watched.iter().map(|w| (w.id, name(w.domain))));
         let regions = self.plan.targets.iter().map(|target| self.region(target));
         let reference = Reference::new(supervised.collect(), regions.collect::<Result<_>>()?);
-        let (image, (unmeasured, coverage)) =
-            (Sha256::digest(self.image.bytes()), self.coverage(board)?);
+        let image = Sha256::digest(self.image.bytes());
+        let (unmeasured, coverage) = self.coverage(board)?;
         let macs = self.macs()?.into_iter().filter(|mac| profile.allows_mac(*mac));
         Ok(reference
             .taken_from(hex::encode(image), unmeasured)
@@ -42,9 +42,12 @@ impl Editor<'_> {
     }
 
     fn region(&self, target: &Target) -> Result<Region> {
-        let (pd, program) = (self.system.name(target.domain), &self.plan.programs[target.domain]);
+        let pd = self.system.name(target.domain);
+        let program = &self.plan.programs[target.domain];
         let size = self.size_of(target);
-        let (name, start, end) = (&target.name, target.start, target.start + size);
+        let name = &target.name;
+        let start = target.start;
+        let end = target.start + size;
         let bytes = self.image.read(pd, start..end);
         let mut bytes = bytes.with_context(|| format!("{pd}/{name} cannot be attested"))?;
         for hole in &target.holes {

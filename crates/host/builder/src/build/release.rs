@@ -166,12 +166,14 @@ impl Release {
         spoil(&mut editor);
         editor.image.commit().map_err(|error| editor.system.blame_size(error))?;
 
-        let (reference, claims) = (editor.reference(&profile, &board)?, editor.claims(sdk.ram()?)?);
+        let reference = editor.reference(&profile, &board)?;
+        let claims = editor.claims(sdk.ram()?)?;
         let layout = editor.layout(&reference)?;
         let holes = List::new(&reference.holes()).context(TOO_MANY_PARTS)?;
-        let (release, stack_bottom) =
-            (reference.release(), editor.stack(editor.plan.attest)?.start.into());
-        let (regions, unlocked) = (locks.regions, reference.unlocked().0.into());
+        let release = reference.release();
+        let stack_bottom = editor.stack(editor.plan.attest)?.start.into();
+        let regions = locks.regions;
+        let unlocked = reference.unlocked().0.into();
         let targets = Targets { release, profile, regions, holes, unlocked, stack_bottom };
         let recovery = editor.prepare_recovery(&reference)?;
         let vault = editor.prepare_vault(&reference)?;

@@ -55,7 +55,8 @@ impl<'a> Context<'_, 'a> {
     /// A store without a stub would count as a write to the tracked symbols, and so condemn a
     /// healthy device. A domain in which that could happen is refused.
     fn stores_of(&self, domain: usize) -> Result<Vec<(Store, Stub)>> {
-        let (element, program) = (self.system.element(domain), &self.programs[domain]);
+        let element = self.system.element(domain);
+        let program = &self.programs[domain];
         let refuse = |why: &str| {
             let part = element.children("hydra:part").next().unwrap_or(element);
             part.error(format!(

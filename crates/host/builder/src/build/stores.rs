@@ -37,7 +37,8 @@ impl Editor<'_> {
         let handler = self.system.name(self.plan.fault_handler);
         self.image.write(handler, STORE_TABLE, table.as_bytes())?;
 
-        let (mut pages, mut measured) = (Vec::new(), Vec::new());
+        let mut pages = Vec::new();
+        let mut measured = Vec::new();
         for (region, target) in (0..).zip(&self.plan.targets) {
             for &page in &target.shared_pages {
                 let first = measured.len();

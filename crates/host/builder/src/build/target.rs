@@ -167,7 +167,8 @@ impl<'a> Context<'_, 'a> {
         if let Some((at, why)) = self.system.why_unmeasurable(name) {
             bail!(at.error(format!("{name} cannot be measured: {why}; declare it mutable")));
         }
-        let (bytes, room) = (self.most_bytes(region)?, self.architecture.addresses().stride);
+        let bytes = self.most_bytes(region)?;
+        let room = self.architecture.addresses().stride;
         ensure!(
             bytes <= room,
             region.error(format!("an attested region has at most {} GiB; split it", room >> 30))
@@ -192,8 +193,8 @@ impl<'a> Context<'_, 'a> {
         // Locking it in some of its writers would cost them time, and promise nothing.
         target.writers.retain(|_| !target.unlocked);
         if let Kind::PerDevice { placed } = kind {
-            let (name, start) =
-                (format!("{}/{}", self.system.name(domain), target.name), target.start);
+            let name = format!("{}/{}", self.system.name(domain), target.name);
+            let start = target.start;
             target.per_device.push(Part { name, start, end: 0, padded: true, placed });
             target.writes_expected = !placed;
         }

@@ -52,7 +52,8 @@ impl VaultPlan {
     }
 
     fn add(&mut self, element: Element, system: &System, programs: &[Program]) -> Result<()> {
-        let (domain, name) = (system.index_of(element.parent()), element.parent().name());
+        let domain = system.index_of(element.parent());
+        let name = element.parent().name();
         let require = |condition: bool, problem: &str| {
             ensure!(condition, element.error(problem));
             Ok(())
@@ -69,10 +70,8 @@ impl VaultPlan {
             ),
         )?;
         let quota = |attribute: &str, default: u64, of: fn(&VaultClient) -> u32, most: u32| {
-            let (asked, left) = (
-                element.number_or(attribute, default)?,
-                most - self.offer.clients.iter().map(of).sum::<u32>(),
-            );
+            let asked = element.number_or(attribute, default)?;
+            let left = most - self.offer.clients.iter().map(of).sum::<u32>();
             let problem = format!(
                 "the vault has room for {left} more {attribute}, of {most} for all clients"
             );

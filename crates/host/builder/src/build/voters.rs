@@ -39,7 +39,8 @@ impl<'a> Editor<'a> {
             settings.takes_calls = table.contains_key(&slot::INPUT).into();
             settings.checksum.set(settings.sum().wrapping_neg());
 
-            let (voter, domain) = (self.system.name(plan.voter), self.system.name(plan.copies[0]));
+            let voter = self.system.name(plan.voter);
+            let domain = self.system.name(plan.copies[0]);
             self.image.make_table(&plan.table(), table, (voter, FRAME_TABLE_SLOT))?;
             self.image.redirect_notifications(domain, voter)?;
             self.image.write(
@@ -55,7 +56,8 @@ impl<'a> Editor<'a> {
     /// Gives every copy the first one's program, as the Microkit tool has filled it in, with its
     /// system calls sent to the voter. Returns the addresses of the two routines.
     fn make_alike<T: From<u64>>(&mut self, plan: &ReplicaPlan) -> Result<(T, T)> {
-        let (voter, first) = (self.system.name(plan.voter), self.system.name(plan.copies[0]));
+        let voter = self.system.name(plan.voter);
+        let first = self.system.name(plan.copies[0]);
         let routine = |name: &str| {
             let symbol =
                 self.plan.programs[plan.voter].symbol(&format!("hydra_microkit::arch::{name}"))?;
@@ -86,7 +88,8 @@ impl<'a> Editor<'a> {
 
     /// Takes every capability from the copies, and closes what they could write. Returns the voter's table.
     fn hand_over(&mut self, plan: &ReplicaPlan) -> Result<BTreeMap<u32, Cap>> {
-        let (voter, pages) = (self.system.name(plan.voter), self.pages(plan)?);
+        let voter = self.system.name(plan.voter);
+        let pages = self.pages(plan)?;
         let mut table = take(self.image.slots_mut(self.system.name(plan.copies[0]))?);
         table.remove(&slot::OWN_VSPACE);
         // A domain that takes no calls waits on its notification, whose signals now go to the voter's own.
@@ -123,13 +126,15 @@ impl<'a> Editor<'a> {
 
     /// All of them that do not depend on the steps above.
     fn settings(&self, plan: &ReplicaPlan<'a>, number: u8, prints: bool) -> Result<Replicas> {
-        let (thread, request) =
-            (self.image.thread(self.system.name(plan.copies[0]))?, &plan.request);
+        let thread = self.image.thread(self.system.name(plan.copies[0]))?;
+        let request = &plan.request;
         let window = |window: Window| window.address(self.plan.architecture).into();
         let first = |kind: Kind| (plan.first(kind) as u32).into();
-        let (mut areas, mut next) = (Vec::new(), 0);
+        let mut areas = Vec::new();
+        let mut next = 0;
         for area in &plan.areas {
-            let (start, pages) = (self.addresses(plan, area)?.start.into(), area.pages() as u32);
+            let start = self.addresses(plan, area)?.start.into();
+            let pages = area.pages() as u32;
             let shared = area.shared.map_or(Ok(0), |map| map.number("vaddr"))?.into();
             areas.push(replicas::Area {
                 start,
@@ -167,7 +172,9 @@ impl<'a> Editor<'a> {
     }
 
     fn measured(&self, plan: &ReplicaPlan) -> Result<Vec<Measured>> {
-        let (pages, targets, mut measured) = (self.pages(plan)?, &self.plan.targets, Vec::new());
+        let pages = self.pages(plan)?;
+        let targets = &self.plan.targets;
+        let mut measured = Vec::new();
         for (own, target) in
             targets.iter().enumerate().filter(|(_, target)| target.domain == plan.copies[0])
         {

@@ -82,7 +82,8 @@ impl<B: AsRef<[u8]>> Archive<B> {
             Kind::Tcb => object.extra = self.thread(self.follow(at + field!(Tcb, extra))?)?,
             Kind::SchedContext => {
                 let SchedContext { period, budget, .. } = self.value(at)?;
-                (object.extra.period, object.extra.budget) = (period.0.get(), budget.0.get());
+                object.extra.period = period.0.get();
+                object.extra.budget = budget.0.get();
             }
             Kind::PageTable => {
                 object.span_bits = self.1.span_bits(self.value::<PageTable>(at)?.level.value)
@@ -126,7 +127,9 @@ impl<B: AsRef<[u8]>> Archive<B> {
             }
             Kind::Frame => {
                 let FrameCap { object, rights, cached, executable } = self.value(at)?;
-                let (rights, cached, executable) = (rights.into(), cached != 0, executable != 0);
+                let rights = rights.into();
+                let cached = cached != 0;
+                let executable = executable != 0;
                 from_stored(Cap { rights, cached, executable, ..to(object) })
             }
             _ => to(self.value::<PlainCap>(at)?.object),
@@ -220,7 +223,8 @@ impl Archive<&mut [u8]> {
     }
 
     fn put_cap(&mut self, at: usize, cap: &Cap) {
-        let (object, word) = ((cap.object as u32).to_le_bytes(), cap.word.to_le_bytes());
+        let object = (cap.object as u32).to_le_bytes();
+        let word = cap.word.to_le_bytes();
         let rights = layout::Rights::from(cap.rights);
         let fields: &[(usize, &[u8])] = match cap.kind {
             Kind::Endpoint | Kind::Notification => &[

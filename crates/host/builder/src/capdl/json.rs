@@ -45,7 +45,8 @@ pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
             _ => {}
         }
         object.slots = fields.slots.into_iter().map(entry).collect::<Result<_>>()?;
-        (object.physical, object.extra) = (fields.paddr, fields.extra);
+        object.physical = fields.paddr;
+        object.extra = fields.extra;
         listing.ids.insert(name, id);
         listing.objects.push(object);
     }

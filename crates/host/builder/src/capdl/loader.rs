@@ -94,14 +94,16 @@ pub fn loaded(image: &[u8]) -> Vec<Range<u64>> {
 /// An entry's offset may lead out of the image, because the loader always runs at `address`.
 pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>> {
     let (start, mut header, regions, data) = split(image)?;
-    let (mut table, kind) = (regions.to_vec(), regions.first()?.kind);
+    let mut table = regions.to_vec();
+    let kind = regions.first()?.kind;
     let entries = moves.len() + moves.iter().filter(|one| one.wipes).count();
     let base = address + (image.len() - data.len() + entries * size_of::<Region>()) as u64;
     let mut zeros = 0;
     for &Move { from, to, size, wipes } in moves {
         let wipe = wipes.then_some((from, data.len() as u64));
         for (to, offset) in [(to, from.wrapping_sub(base))].into_iter().chain(wipe) {
-            let (physical, size) = (to.into(), (size as u64).into());
+            let physical = to.into();
+            let size = (size as u64).into();
             table.push(Region { physical, size, offset: offset.into(), kind });
         }
         if wipes {

@@ -176,7 +176,8 @@ impl Image {
             if cap.kind == Kind::Frame {
                 return Ok(Mapping { table, slot, cap, size: 1 << bits });
             }
-            (table, rest) = (cap.object, rest % (1 << bits));
+            table = cap.object;
+            rest = rest % (1 << bits);
         }
     }
 
@@ -281,7 +282,8 @@ impl Image {
             let room = &mut self.bytes[place][address as usize % PAGE..];
             let (chunk, rest) = bytes.split_at(room.len().min(bytes.len()));
             room[..chunk.len()].copy_from_slice(chunk);
-            (address, bytes) = (address + chunk.len() as u64, rest);
+            address = address + chunk.len() as u64;
+            bytes = rest;
         }
         Ok(())
     }

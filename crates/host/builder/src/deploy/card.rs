@@ -70,8 +70,10 @@ impl Card {
     pub fn run(&self) -> Result<OldVault> {
         let reference = Reference::load(&self.release.join("reference.bin"))?;
         let Package { signed, image } = Package::load(&self.release, &reference)?;
-        let (key, manifest) = (public_key(&self.certificate)?, &signed.manifest);
-        let (release, certificate) = (self.release.display(), self.certificate.display());
+        let key = public_key(&self.certificate)?;
+        let manifest = &signed.manifest;
+        let release = self.release.display();
+        let certificate = self.certificate.display();
         ensure!(signed.is_signed_by(&key), "{release} is not signed with the key of {certificate}");
         let id = super::identity::read_settings(&self.device_folder())?.id().to_owned();
         let files = self.file_system(&reference)?;
@@ -216,8 +218,8 @@ fn partition_table() -> Sector {
         let [first, length] = [sectors.start, sectors.end - sectors.start].map(|n| n as u32);
         [[flags, 0, 0, 0], [kind, 0, 0, 0], first.to_le_bytes(), length.to_le_bytes()]
     };
-    let (mut table, entries) =
-        ([0; SECTOR], [entry(BOOTABLE, FAT16, FILES), entry(0, RAW_DATA, AREA)]);
+    let mut table = [0; SECTOR];
+    let entries = [entry(BOOTABLE, FAT16, FILES), entry(0, RAW_DATA, AREA)];
     table[PARTITION_TABLE..][..size_of_val(&entries)]
         .copy_from_slice(entries.as_flattened().as_flattened());
     table[SECTOR - 2..].copy_from_slice(&[0x55, 0xaa]);

@@ -43,7 +43,8 @@ fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
     if is_new {
         file.set_len(least_size(first))?;
     }
-    let (mut table, mut old) = ([0; SECTOR], [0; 2 * SECTOR]);
+    let mut table = [0; SECTOR];
+    let mut old = [0; 2 * SECTOR];
     file.read_exact_at(&mut table, 0)
         .and_then(|()| file.read_exact_at(&mut old, first * SECTOR as u64))
         .context("it is too small")?;

@@ -59,10 +59,8 @@ impl Release {
             super::write_counter(folder, &counter)?;
         }
         // The first release's has no room for a vault.
-        let (disk, size) = (
-            std::fs::File::options().write(true).open(&counter)?,
-            super::counter::least_size(first.into()),
-        );
+        let disk = std::fs::File::options().write(true).open(&counter)?;
+        let size = super::counter::least_size(first.into());
         if disk.metadata()?.len() < size {
             disk.set_len(size)?;
         }

@@ -95,15 +95,16 @@ impl Identity {
     pub(super) fn applied_to(&self, mut settings: Settings) -> Result<Settings> {
         settings.mac = self.mac.map_or(settings.mac, |mac| mac.0);
         if let Some(StaticIp(address, prefix)) = self.ip {
-            (settings.address, settings.prefix) = (address.octets(), prefix);
+            settings.address = address.octets();
+            settings.prefix = prefix;
             if address.is_unspecified() {
                 settings.gateway = [0; _];
             }
         }
         settings.gateway = self.gateway.map_or(settings.gateway, |gateway| gateway.octets());
         if let Some(CheckIn(at)) = self.check_in {
-            (settings.check_in_address, settings.check_in_port) =
-                (at.ip().octets(), at.port().into());
+            settings.check_in_address = at.ip().octets();
+            settings.check_in_port = at.port().into();
         }
 
         let mask = !u32::MAX.unbounded_shr(settings.prefix.into());
@@ -166,7 +167,8 @@ pub fn random_seed() -> Result<[u8; 16]> {
 }
 
 pub fn read_settings(folder: &Path) -> Result<Settings, FileError> {
-    let (path, fix) = (folder.join("identity.bin"), "restore it from the device or a backup");
+    let path = folder.join("identity.bin");
+    let fix = "restore it from the device or a backup";
     let bytes = Zeroizing::new(hydra_files::read(&path, 1 << 20, fix)?);
     let settings = File::ref_from_bytes(&bytes).ok().and_then(|file| file.settings.open());
     settings

@@ -163,7 +163,8 @@ impl Provisioning {
             Rotation::To(generation) => generation.max(file.generation),
         };
         if generation != file.generation {
-            (file.generation, file.key) = (generation, format!("device.{generation}.key").into());
+            file.generation = generation;
+            file.key = format!("device.{generation}.key").into();
         }
         settings.generation.set(generation);
         Ok(Device { file, settings })

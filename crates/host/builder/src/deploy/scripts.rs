@@ -67,7 +67,8 @@ impl<'a> Scripts<'a> {
         // As in "mmc 1:1".
         let (bus, partition) = disk.split_once(' ').unwrap_or_default();
         let number = partition.split(':').next().unwrap_or_default();
-        let (tried, computed) = (fit + SECTOR as u64, fit + 2 * SECTOR as u64);
+        let tried = fit + SECTOR as u64;
+        let computed = fit + 2 * SECTOR as u64;
         let field = |offset: usize| format!("*{:#x}", fit + (HEADER + offset) as u64);
         let choose = |slot: usize| {
             let [first, sectors] = [offset_of!(Slot, first), offset_of!(Slot, sectors)];
@@ -75,7 +76,8 @@ impl<'a> Scripts<'a> {
             format!("setexpr.l slot {first}; setexpr.l sectors {sectors}")
         };
         let [first, second] = STATES.map(|sector| format!("{bus} read {fit:#x} {sector:#x} 1"));
-        let (phase, serial) = (field(offset_of!(State, phase)), offset_of!(State, serial));
+        let phase = field(offset_of!(State, phase));
+        let serial = offset_of!(State, serial);
         let is_whole = format!(
             "crc32 {fit:#x} {CRC:#x} {computed:#x} && itest.l *{computed:#x} == *{:#x}",
             fit + CRC as u64
@@ -121,13 +123,15 @@ impl<'a> Scripts<'a> {
 
     /// `bootm` checks no signature on an image of another format.
     fn boot_fit(&self, load: &str) -> String {
-        let (own, fit) = (self.load_own(), self.board.boot.fit);
+        let own = self.load_own();
+        let fit = self.board.boot.fit;
         format!("{own}{load} && itest.l *{fit:#x} == {FIT_MAGIC:#x} && bootm {fit:#x}#release")
     }
 
     /// It must not start with any other bytes where its calibration should be.
     fn load_own(&self) -> String {
-        let (disk, at) = (&self.board.boot.disk, self.board.boot.data());
+        let disk = &self.board.boot.disk;
+        let at = self.board.boot.data();
         self.own.as_ref().map_or(String::new(), |(name, size)| {
             format!("load {disk} {at:#x} {name} {size:#x} && itest $filesize == {size:#x} && ")
         })

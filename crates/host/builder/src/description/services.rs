@@ -129,7 +129,8 @@ impl<'a> System<'a> {
 
     /// Its text, without each element whose `hydra:for` is not needed.
     pub fn only_for(&self, services: Services, has_vault: bool) -> Result<String> {
-        let (mut splice, mut dropped_until) = (Splice::new(self.root), 0);
+        let mut splice = Splice::new(self.root);
+        let mut dropped_until = 0;
         for element in self.root.descendants() {
             let Some(words) = element.get("hydra:for") else { continue };
             let is_needed =

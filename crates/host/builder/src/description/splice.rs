@@ -67,7 +67,8 @@ impl<'a> Splice<'a> {
         let is_inside = |edit: &&Edit| (bytes.start + 1..bytes.end).contains(&edit.replaced.start);
         let mut edits: Vec<_> = self.edits.iter().filter(is_inside).collect();
         edits.sort_by_key(|edit| (edit.replaced.start, edit.replaced.end));
-        let (mut pieces, mut done) = (Vec::new(), bytes.start);
+        let mut pieces = Vec::new();
+        let mut done = bytes.start;
         for edit in edits {
             pieces.extend([Piece::Kept(done..edit.replaced.start.max(done)), Piece::Edited(edit)]);
             done = done.max(edit.replaced.end);

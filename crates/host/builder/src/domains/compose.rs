@@ -133,7 +133,8 @@ impl<'a> Composition<'a> {
                 Some(for_attribute(map.purpose.as_ref().or(spec.purpose.as_ref())))
             })
         };
-        let (mut from_files, mut blank) = (Vec::new(), Vec::new());
+        let mut from_files = Vec::new();
+        let mut blank = Vec::new();
         for region in SPECS.iter().flat_map(|spec| &spec.regions) {
             let name = region.name.as_str();
             from_files.extend(
@@ -147,7 +148,8 @@ impl<'a> Composition<'a> {
         }
         let filled = Fill::ALL.map(|(_, name, _)| (name, format!(r#"hydra:fill="{name}""#)));
         let element = |(name, attributes): &(&str, String)| {
-            let (purpose, name) = (purpose(name)?, self.naming.region(name));
+            let purpose = purpose(name)?;
+            let name = self.naming.region(name);
             Some(format!("  <memory_region name=\"{name}\"\t{attributes}{purpose}/>"))
         };
         let groups = [&from_files[..], &filled, &blank]
@@ -229,13 +231,15 @@ impl<'a> Composition<'a> {
             let irq = device.irq_id.map_or(String::new(), |id| format!(r#" irq_id="{id}""#));
             let optional = if device.optional { r#" optional="true""# } else { "" };
             let purpose = for_attribute(device.purpose.as_ref());
-            let (name, vaddr) = (&device.name, hex(device.vaddr));
+            let name = &device.name;
+            let vaddr = hex(device.vaddr);
             format!("<hydra:device name=\"{name}\"\tvaddr=\"{vaddr}\"{irq}{optional}{purpose}/>")
         });
         let maps = self.maps(spec).map(|MapSpec { region, vaddr, perms, symbol, purpose, .. }| {
             let purpose = for_attribute(purpose.as_ref());
             let borrowed = self.borrowed_regions.get(region.as_str()).map(|name| escaped(name));
-            let (symbol, vaddr) = (symbol.as_ref().unwrap_or(region), hex(*vaddr));
+let symbol = symbol.as_ref().unwrap_or(region);
+let vaddr = hex(*vaddr);
             let region = borrowed.unwrap_or_else(|| self.naming.region(region));
             format!("<map mr=\"{region}\"\tvaddr=\"{vaddr}\"\tperms=\"{perms}\"\thydra:as=\"{symbol}\"{purpose}/>")
         });

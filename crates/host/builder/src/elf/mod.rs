@@ -69,15 +69,14 @@ impl Program {
         let read =
             |path| hydra_files::read(path, LIMIT, "name a program that was built for Microkit");
         let unusable = |path: &Path| format!("{} is not a usable program", path.display());
-        let (file, other) = (read(path)?, symbols.map(read).transpose()?);
+        let file = read(path)?;
+        let other = symbols.map(read).transpose()?;
         let (elf, architecture) = parse(&file).with_context(|| unusable(path))?;
         let named = parse(other.as_ref().unwrap_or(&file));
         let (named, _) = named.with_context(|| unusable(symbols.unwrap_or(path)))?;
 
-        let (layout, symbols) = (
-            sections::read(&elf, &named),
-            symbols::read(&named, &[SymbolKind::Text, SymbolKind::Data]),
-        );
+        let layout = sections::read(&elf, &named);
+        let symbols = symbols::read(&named, &[SymbolKind::Text, SymbolKind::Data]);
         let mut program = Self {
             architecture,
             sections: layout.iter().map(|section| section.extent.clone()).collect(),

@@ -57,7 +57,8 @@ pub fn read(elf: &Elf, named: &Elf) -> Vec<Section> {
         let header = section.elf_section_header();
         let has = |flag| header.sh_flags(LittleEndian).contains(flag);
         let is_blank = header.sh_type(LittleEndian) == SHT_NOBITS;
-        let (name, start) = (section.name().unwrap_or("?"), section.address());
+        let name = section.name().unwrap_or("?");
+        let start = section.address();
         let end = start.checked_add(section.size()).filter(|end| start < *end && *end < 1 << 48)?;
         // Blank thread-local variables take no room here, and overlap what follows.
         (has(SHF_ALLOC) && !(has(SHF_TLS) && is_blank)).then(|| Section {
@@ -88,7 +89,8 @@ pub fn sort<'a>(
     data: impl Iterator<Item = &'a Section>,
     file: &[u8],
 ) -> (Vec<Symbol>, Vec<Symbol>) {
-    let (mut constants, mut possible_settings) = (Vec::<Symbol>::new(), Vec::new());
+    let mut constants = Vec::<Symbol>::new();
+    let mut possible_settings = Vec::new();
     let mut follows_a_constant = false;
     for section in data {
         let Section { extent, in_file, .. } = section;

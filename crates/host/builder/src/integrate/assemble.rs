@@ -40,7 +40,8 @@ impl Job<'_> {
         draft.changes.push(format!("new domains: {}", names.join(", ")));
 
         // The children move out of their places, and into the fault handler.
-        let (mut out, mut done) = (Description::default(), 0);
+        let mut out = Description::default();
+        let mut done = 0;
         for child in children {
             draft.copy(done..child.node.range().start, &mut out);
             done = child.node.range().end;
@@ -94,7 +95,8 @@ impl Job<'_> {
             let place = spec.integrated.as_ref().filter(|place| holds(&place.when, &facts))?;
             Some((schedule.priority(place.band, place.rank), schedule.budget(spec)))
         });
-        (domains.partition, domains.recovery) = (schedule.partition, recovery.unwrap_or_default());
+        domains.partition = schedule.partition;
+        domains.recovery = recovery.unwrap_or_default();
         domains.vault =
             attributes([("rehash_seconds", vault.and_then(|vault| vault.rehash_seconds))]);
         if let Some(linux) = self.config.linux.as_ref().map(|linux| linux.get_ref()) {

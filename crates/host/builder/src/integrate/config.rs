@@ -251,8 +251,8 @@ impl AttestConfig {
 
     /// The attributes of its `<hydra:recovery>`, if it asks for any.
     pub fn recovery_attributes(&self) -> Option<String> {
-        let (Recovery { trial_seconds, watchdog_seconds, .. }, offers) =
-            (self.recovery(), names_of(self.services()));
+        let Recovery { trial_seconds, watchdog_seconds, .. } = self.recovery();
+        let offers = names_of(self.services());
         let times = [("trial_seconds", trial_seconds), ("watchdog_seconds", watchdog_seconds)];
         (!offers.is_empty()).then(|| format!(r#"offers="{offers}"{}"#, attributes(times)))
     }

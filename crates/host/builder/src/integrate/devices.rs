@@ -125,7 +125,8 @@ impl<'a> Job<'a> {
 
     /// Whether HYDRA takes a device of the board, unless the application keeps it.
     fn is_wanted(&self, name: &str) -> bool {
-        let (services, has_vault) = (self.config.services(), self.config.vault.is_some());
+        let services = self.config.services();
+        let has_vault = self.config.vault.is_some();
         name != "timer"
             && purpose_of(name)
                 .is_none_or(|words| is_needed(words, services, has_vault).unwrap_or(false))
@@ -212,7 +213,8 @@ impl<'a> Job<'a> {
 
     fn connect_network(&self, end: &ChannelEnd, draft: &mut Draft) -> Result<()> {
         let index = self.check_end(end)?;
-        let (domain, program) = (self.system.element(index), &self.programs[index]);
+        let domain = self.system.element(index);
+        let program = &self.programs[index];
         let maps = [("hydra_requests", "rw"), ("hydra_replies", "rw"), ("hydra_network", "r")];
         let first = self.board.architecture.addresses().rings;
         for (vaddr, (name, perms)) in (first..).step_by(2 * RING_BYTES).zip(maps) {
@@ -237,10 +239,12 @@ impl<'a> Job<'a> {
 
     /// The domain, if the channel's id is free there.
     fn check_end(&self, end: &ChannelEnd) -> Result<usize> {
-        let (domain, id) = (self.domain(&end.domain)?, *end.channel.get_ref());
+        let domain = self.domain(&end.domain)?;
+        let id = *end.channel.get_ref();
         ensure!(id < 62, self.config.error(&end.channel, "choose a channel below 62"));
         if let Some(used) = self.system.user_of_channel(self.system.element(domain), id) {
-            let (name, place) = (self.system.name(domain), self.config.place(&end.channel));
+            let name = self.system.name(domain);
+            let place = self.config.place(&end.channel);
             bail!(
                 used.error(format!("this takes channel {id} of {name}; choose another at {place}"))
             );

@@ -27,7 +27,8 @@ pub struct Registers<'a> {
 
 impl<'a> Job<'a> {
     pub(super) fn registers_of(&self, thread: Element<'a>) -> Result<Vec<Registers<'a>>> {
-        let (mut all, ram) = (Vec::new(), &self.board.memory.ram);
+        let mut all = Vec::new();
+        let ram = &self.board.memory.ram;
         for map in thread.children("map") {
             let Some(region) = map.get("mr").and_then(|name| self.system.region(name)) else {
                 continue;

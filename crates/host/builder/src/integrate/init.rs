@@ -127,7 +127,8 @@ fn meaning(list: List) -> &'static str {
 
 impl Job<'_> {
     fn write_starter(&self, starter: &mut Starter) -> Result<()> {
-        let (mut needs, sddf) = (self.needs()?, self.sddf_drivers());
+        let mut needs = self.needs()?;
+        let sddf = self.sddf_drivers();
         let keeps = |needs: &[Need], device: &str| {
             needs.iter().any(|need| need.list == List::Keeps && need.name == device)
         };
@@ -203,7 +204,8 @@ impl Job<'_> {
 
     /// In a system that works, only a guest or the lowest priority can run without end.
     fn write_timing(&self, starter: &mut Starter) -> Result<()> {
-        let (threads, partition) = (self.by_priority()?, self.partition()?);
+        let threads = self.by_priority()?;
+        let partition = self.partition()?;
         if let Some(partition) = partition {
             starter.paragraph("HYDRA runs in this part of the domain schedule, and takes no time from the others.");
             starter.setting(format!("schedule-domain = {}", quoted(partition)));

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, ensure};
 use crate::board::Board;
 
 pub fn board_in_kit(kit: &Path, board: &str) -> Result<Board> {
-    let (name, folder) = (kit.display(), kit.join("board").join(board));
+    let name = kit.display();
+    let folder = kit.join("board").join(board);
     let version = std::fs::read_to_string(kit.join("VERSION"))
         .with_context(|| format!("{name} is not a kit; `make dist` packs one"))?;
-    let (version, ours) = (version.trim(), env!("CARGO_PKG_VERSION"));
+    let version = version.trim();
+    let ours = env!("CARGO_PKG_VERSION");
     ensure!(
         version == ours,
         "{name} is of HYDRA {version}, and this tool of {ours}; use one version"

@@ -81,7 +81,8 @@ impl<'a> Job<'a> {
 
 /// Whether an element of the user's has the name of one that HYDRA may add.
 fn is_reserved(element: Element) -> bool {
-    let (name, naming) = (element.name(), Naming::Prefixed);
+    let name = element.name();
+    let naming = Naming::Prefixed;
     let mut specs = SPECS.iter().filter(|spec| spec.integrated.is_some());
     if element.is("memory_region") {
         let described = specs.flat_map(|spec| &spec.regions).map(|region| region.name.as_str());

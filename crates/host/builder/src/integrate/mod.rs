@@ -78,8 +78,10 @@ impl Integration {
     pub fn run(&self) -> Result<Integrated> {
         let (board, domains) = self.open_kit()?;
         let text = read_description(&self.system)?;
-        let (document, scratch) = (System::parse_xml(&text, &self.system)?, tempfile::tempdir()?);
-        let (system, scratch) = (System::new(&document, &self.system)?, scratch.path());
+        let document = System::parse_xml(&text, &self.system)?;
+        let scratch = tempfile::tempdir()?;
+        let system = System::new(&document, &self.system)?;
+        let scratch = scratch.path();
         let search_path = [&self.search_path[..], &[domains]].concat();
         let config = AttestConfig::load(&self.attest)?;
         let mut job =
@@ -118,7 +120,8 @@ impl Integration {
 
     /// The board, and the folder of its domains.
     fn open_kit(&self) -> Result<(Board, PathBuf)> {
-        let (kit, Self { board, config, .. }) = (self.kit.display(), self);
+        let kit = self.kit.display();
+        let Self { board, config, .. } = self;
         let domains = self.kit.join("domains").join(board).join(config);
         let loaded = board_in_kit(&self.kit, board)?;
         ensure!(

@@ -102,7 +102,8 @@ impl<'a> Job<'a> {
     fn find_hardware(&self, thread: Element<'a>, needs: &mut Needs<'a>) -> Result<()> {
         let name = thread.name();
         for registers in self.registers_of(thread)? {
-            let (map, what) = (registers.map, registers.name);
+            let map = registers.map;
+            let what = registers.name;
             needs.add(List::Drivers, name, map, format!("{name} holds the device {what}"));
             if registers.can_do_dma {
                 needs.add(
@@ -121,7 +122,8 @@ impl<'a> Job<'a> {
 
     /// Whoever controls a trusted domain can make it do anything.
     fn find_controllers(&self, needs: &mut Needs<'a>) -> Result<()> {
-        let (steerers, declared) = (self.dma_steerers()?, self.config.all_trusted());
+        let steerers = self.dma_steerers()?;
+        let declared = self.config.all_trusted();
         let steers = |name: &str| steerers.iter().any(|(domain, _)| domain.name() == name);
         // Each controller, the domain or guest that it controls, and the element that says so.
         let children = self.system.threads().map(|child| (child.parent(), child.name(), child));

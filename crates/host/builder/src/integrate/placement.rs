@@ -32,7 +32,8 @@ impl<'a> Job<'a> {
     /// Moves the identity if the file says so, and the driver's memory if it must.
     pub(super) fn place_our_memory(&mut self, draft: &mut Draft) -> Result<()> {
         if let Some(chosen) = &self.config.identity_address {
-            let (address, ram) = (*chosen.get_ref(), self.board.memory.ram.iter().cloned());
+            let address = *chosen.get_ref();
+            let ram = self.board.memory.ram.iter().cloned();
             ensure!(
                 address.is_multiple_of(PAGE)
                     && covered(&(address..address.saturating_add(STEP)), ram),
@@ -62,7 +63,8 @@ impl<'a> Job<'a> {
 
     /// The start of a free [`STEP`] of RAM that DMA can reach.
     pub(super) fn free_ram_near(&self, address: u64) -> Result<u64> {
-        let (boot, memory) = (&self.board.boot, &self.board.memory);
+        let boot = &self.board.boot;
+        let memory = &self.board.memory;
         let mut taken: Vec<Range<u64>> =
             self.board.devices.values().filter_map(Device::place).collect();
         taken.extend(memory.reserved.iter().cloned().chain([

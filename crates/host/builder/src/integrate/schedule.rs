@@ -57,7 +57,8 @@ pub fn usual_attest_budget() -> Budget {
 
 impl<'a> Job<'a> {
     pub(super) fn schedule(&self, draft: &mut Draft) -> Result<Schedule<'a>> {
-        let (threads, partition) = (self.by_priority()?, self.partition()?);
+        let threads = self.by_priority()?;
+        let partition = self.partition()?;
         let boundary = self.boundary(&threads, partition)?;
         let (new, lowest) =
             spread(&threads.iter().map(|(priority, _)| *priority).collect(), boundary);
@@ -163,8 +164,8 @@ impl<'a> Job<'a> {
         for (priority, thread) in threads.iter().filter(|(_, thread)| competes(*thread, partition))
         {
             // Each copy, and their voter, has the domain's budget.
-            let ((budget, period), holders) =
-                (thread.budget()?, 1 + self.copies_of(*thread).unwrap_or(0).min(3));
+            let (budget, period) = thread.budget()?;
+            let holders = 1 + self.copies_of(*thread).unwrap_or(0).min(3);
             used += (budget * 1000).div_ceil(period.max(1)) * u64::from(holders);
             // A passive domain runs on its callers' time.
             if used > ROOM || thread.is_set("passive") {
@@ -175,7 +176,8 @@ impl<'a> Job<'a> {
     }
 
     fn attest_budget(&self, default: Budget) -> Result<Budget> {
-        let (budget, period) = (&self.config.budget, &self.config.period);
+        let budget = &self.config.budget;
+        let period = &self.config.period;
         let Some(given) = budget.as_ref().or(period.as_ref()) else { return Ok(default) };
         let budget =
             budget.as_ref().map_or(usual_attest_budget().0, |budget| (*budget.get_ref()).into());

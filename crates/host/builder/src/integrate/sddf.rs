@@ -70,12 +70,14 @@ impl<'a> Job<'a> {
 
     /// Returns its channel to the copier.
     fn add_receiver(&self, receive: &mut Configured<'a, Receive>, draft: &mut Draft) -> Result<u8> {
-        let (element, own) = (receive.element, &mut *receive.settings);
+        let element = receive.element;
+        let own = &mut *receive.settings;
         // Any number of the card's buffers may be on their way to one client.
         let connection = self.connect(element, "rx", own.driver.capacity.get(), draft)?;
         let start = own.as_bytes().as_ptr().addr();
         let client = next_client(&mut own.clients, &mut own.client_count, element)?;
-        (client.connection, client.mac_count) = (connection, 1);
+        client.connection = connection;
+        client.mac_count = 1;
 
         let (section, _) =
             self.programs[receive.domain].section(Receive::SECTION).unwrap_or_default();
@@ -87,7 +89,8 @@ impl<'a> Job<'a> {
 
     /// Returns its channel to the copier.
     fn add_sender(&self, transmit: &mut Configured<'a, Transmit>, draft: &mut Draft) -> Result<u8> {
-        let (element, own) = (transmit.element, &mut *transmit.settings);
+        let element = transmit.element;
+        let own = &mut *transmit.settings;
         let size = u64::from(SEND_BUFFERS) * BUFFER_BYTES as u64;
         let near = self.board.devices.get("dma").and_then(|dma| dma.memory);
         let physical = self.free_ram_near(near.unwrap_or(self.board.boot.identity))?;
@@ -97,12 +100,13 @@ impl<'a> Job<'a> {
         );
 
         let mut client = Sender::new_zeroed();
-        (client.connection, client.region_count) =
-            (self.connect(element, "tx", SEND_BUFFERS, draft)?, 1);
+        client.connection = self.connect(element, "tx", SEND_BUFFERS, draft)?;
+        client.region_count = 1;
         let buffers = &mut client.regions[0];
         buffers.data =
             add_map(element, "hydra_sddf_tx_data", (self.added_mapping(2), size), "r", draft);
-        (buffers.physical, buffers.count) = (physical.into(), u32::from(SEND_BUFFERS).into());
+        buffers.physical = physical.into();
+        buffers.count = u32::from(SEND_BUFFERS).into();
         *next_client(&mut own.clients, &mut own.client_count, element)? = client;
         draft.tell(element, format!("gets HYDRA as a client, with buffers at {physical:#x}"));
         Ok(client.connection.channel)
@@ -139,8 +143,8 @@ impl<'a> Job<'a> {
         transmit: &mut Configured<'a, Transmit>,
         draft: &mut Draft,
     ) -> Result<()> {
-        let (old, new) =
-            (transmit.settings.driver.capacity, transmit.settings.buffers().next_power_of_two());
+        let old = transmit.settings.driver.capacity;
+        let new = transmit.settings.buffers().next_power_of_two();
         if new <= old.get().into() {
             return Ok(());
         }
@@ -165,7 +169,8 @@ impl<'a> Job<'a> {
                 draft.set(region, "size", format!("{:#x}", moved.size));
             }
             for end in [&mut driver.settings.transmit, &mut transmit.settings.driver] {
-                (end.queues[index], end.capacity) = (moved, (new as u16).into());
+                end.queues[index] = moved;
+                end.capacity = (new as u16).into();
             }
         }
         draft.tell(driver.element, format!("its transmit queues grow from {old} entries to {new}"));
@@ -182,7 +187,8 @@ impl<'a> Job<'a> {
     }
 
     fn settings<S: Settings>(&self, domain: usize) -> Result<Configured<'a, S>> {
-        let (program, element) = (&self.programs[domain], self.system.element(domain));
+        let program = &self.programs[domain];
+        let element = self.system.element(domain);
         let Some((_, in_file)) = program.section(S::SECTION) else {
             bail!(element.error(format!(
                 "{} has no {}; name sDDF's Ethernet driver",
@@ -241,9 +247,10 @@ impl<'a> Job<'a> {
 
     /// Gives the domain a copy of its program, with the changed settings.
     fn save<S: Settings>(&self, configured: &Configured<S>, draft: &mut Draft) -> Result<()> {
-        let (domain, program) = (configured.domain, &self.programs[configured.domain]);
-        let (mut file, (_, in_file)) =
-            (program.file.clone(), program.section(S::SECTION).unwrap_or_default());
+        let domain = configured.domain;
+        let program = &self.programs[configured.domain];
+        let mut file = program.file.clone();
+        let (_, in_file) = program.section(S::SECTION).unwrap_or_default();
         file[in_file].copy_from_slice(configured.settings.as_bytes());
         let path = draft.add_file(format!("hydra_program_{domain}.elf"), &file)?;
         draft.set(self.system.domains[domain].image, "path", path);
@@ -267,7 +274,9 @@ impl<'a, S: Settings> Configured<'a, S> {
 const INSTEAD: &str = "or have a client carry the datagrams, as in docs/guides/channel.md";
 
 fn unknown_layout<S: Settings>(domain: Element, why: &str) -> anyhow::Error {
-    let (name, section, version) = (domain.name(), S::SECTION, settings::VERSION);
+    let name = domain.name();
+    let section = S::SECTION;
+    let version = settings::VERSION;
     domain.error(format!(
         "{section} of {name} is not laid out as in sDDF {version}, the one layout that HYDRA knows: {why}; \
          build the system with that version, {INSTEAD}"

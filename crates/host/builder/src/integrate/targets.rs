@@ -45,7 +45,8 @@ impl<'a> Job<'a> {
         };
         let mut children = Vec::new();
         for (name, target) in &self.config.attest {
-            let (domain, place) = (self.domain(name)?, self.config.place(name));
+            let domain = self.domain(name)?;
+            let place = self.config.place(name);
             let element = self.system.element(domain);
             children.extend(can_adopt(element).then_some(element.node));
             draft.append(element, r#"<hydra:attestable elf="code"/>"#.into(), place.clone());
@@ -146,10 +147,8 @@ impl<'a> Job<'a> {
     /// Declares the vault's clients.
     pub(super) fn declare_clients(&self, draft: &mut Draft) -> Result<()> {
         for (name, client) in self.config.vault.iter().flat_map(|vault| &vault.get_ref().clients) {
-            let (domain, quota) = (
-                self.system.element(self.domain(name)?),
-                attributes([("items", client.items), ("bytes", client.bytes)]),
-            );
+            let domain = self.system.element(self.domain(name)?);
+            let quota = attributes([("items", client.items), ("bytes", client.bytes)]);
             let clean = attributes([("clean", client.clean)]);
             let element = format!("<hydra:vault_client{quota}{clean}/>");
             draft.append(domain, element, self.config.place(name));
@@ -176,7 +175,8 @@ impl<'a> Job<'a> {
     }
 
     fn resolve<'c>(&self, domain: usize, target: &'c Target) -> Result<Vec<Entry<'c>>> {
-        let (element, program) = (self.system.element(domain), &self.programs[domain]);
+        let element = self.system.element(domain);
+        let program = &self.programs[domain];
         let has = |memory: Memory, name: &str| match memory {
             Memory::Region => element.children("map").any(|map| map.get("mr") == Some(name)),
             Memory::Section => program.sections.iter().any(|section| section.name == name),

@@ -64,7 +64,8 @@ const SHORT_BRANCH: &[u32] = &[8, 4, 3, 0, 0, 0, 7, 6, 2, 1, 5];
 const SHORT_JUMP: &[u32] = &[11, 4, 9, 8, 10, 6, 7, 3, 2, 1, 5];
 
 fn jumps(mut at: u64, mut code: &[u8]) -> Vec<Option<u64>> {
-    let (mut jumps, mut upper) = (Vec::new(), None);
+    let mut jumps = Vec::new();
+    let mut upper = None;
     while let [first, ..] = code {
         let (bytes, rest) = code.split_at(if first & 3 == 3 { 4 } else { 2 });
         let word = bytes.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte));
@@ -90,7 +91,8 @@ fn jumps(mut at: u64, mut code: &[u8]) -> Vec<Option<u64>> {
             _ => {}
         }
         upper = (word & 0x7f == 0x17).then(|| at.wrapping_add_signed(signed(word & !0xfff, 32)));
-        (at, code) = (at + bytes.len() as u64, rest);
+        at = at + bytes.len() as u64;
+        code = rest;
     }
     jumps
 }

@@ -141,9 +141,10 @@ struct Seen {
 impl Campaign {
     /// Flips a bit in the middle of a packet, and says which.
     fn flip(&mut self, running: &Running, target: Target, copies: usize) -> Result<String> {
-        let (program, mut held) = (&running.gateway.program, running.hold()?);
-        let (domain, pc) =
-            (copy_name(self.rng.usize(..copies)), self.trace[self.rng.usize(..self.trace.len())]);
+        let program = &running.gateway.program;
+        let mut held = running.hold()?;
+        let domain = copy_name(self.rng.usize(..copies));
+        let pc = self.trace[self.rng.usize(..self.trace.len())];
         held.run_to(&domain, self.trace[0])?;
         if pc != self.trace[0] {
             held.run_to(&domain, pc)?;
@@ -181,14 +182,14 @@ fn flip_here(rng: &mut Rng, gdb: &mut Gdb, program: &Program, target: Target) ->
         Target::Stack => vec![gdb.register(MACHINE.stack_pointer)?..MACHINE.ipc_buffer - 0x1000; 1],
         _ => {
             // The first of RISC-V's is always zero, and the program counter is the last of either's.
-            let (register, bit) = (
-                rng.usize(usize::from(MACHINE.stack_pointer < 31)..=MACHINE.registers[0]),
-                rng.u8(..64),
-            );
+            let register =
+                rng.usize(usize::from(MACHINE.stack_pointer < 31)..=MACHINE.registers[0]);
+            let bit = rng.u8(..64);
             return gdb.flip_register(register, bit).map(|()| format!("{register}, bit {bit}"));
         }
     };
-    let (address, bit) = (pick(rng, ranges.into_iter()), rng.u8(..8));
+    let address = pick(rng, ranges.into_iter());
+    let bit = rng.u8(..8);
     gdb.flip_virtual(address, bit).map(|()| format!("{address:#x}, bit {bit}"))
 }
 
@@ -205,7 +206,8 @@ fn watch(
     target: Target,
 ) -> Result<(Effect, Seen)> {
     let is_protected = Target::IN_COPIES.contains(&target);
-    let (late, last) = (run_for(running, WATCH_MS)?, run_for(running, SILENCE_MS)?);
+    let late = run_for(running, WATCH_MS)?;
+    let last = run_for(running, SILENCE_MS)?;
     let is_silent = last.encrypted == late.encrypted;
     let mut after = Seen::default();
     if has_voter && (is_protected || !is_silent) {
@@ -235,7 +237,8 @@ fn watch(
 
 /// Lets the guest run for so long, or until it is dead.
 fn run_for(running: &Running, milliseconds: u64) -> Result<Counts> {
-    let (mut latest, mut moved) = (running.counts()?, Instant::now());
+    let mut latest = running.counts()?;
+    let mut moved = Instant::now();
     let end = latest.milliseconds + milliseconds;
     while latest.milliseconds < end && moved.elapsed() < DEAD {
         std::thread::sleep(Duration::from_millis(5));
@@ -249,7 +252,8 @@ fn run_for(running: &Running, milliseconds: u64) -> Result<Counts> {
 
 /// Steps through one packet, up to its first system call.
 fn trace(running: &Running) -> Result<Vec<u64>> {
-    let (program, mut held) = (&running.gateway.program, running.hold()?);
+    let program = &running.gateway.program;
+    let mut held = running.hold()?;
     let mut trace = vec![program.symbol("protected")?.start];
     held.run_to("gateway", trace[0])?;
     loop {

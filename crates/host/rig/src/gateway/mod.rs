@@ -87,7 +87,8 @@ pub fn copy_name(copy: usize) -> String {
 impl Gateway {
     /// Builds it as `docs/guides/replicas.md` does.
     pub fn new(kit: &Path, Recipe { copies, settings, config, prepare }: Recipe) -> Result<Self> {
-        let (folder, example) = (tempfile::tempdir()?, in_checkout("examples/gateway"));
+        let folder = tempfile::tempdir()?;
+        let example = in_checkout("examples/gateway");
         let table = if copies > 1 {
             format!("[replicate.gateway]\ncopies = {copies}")
         } else {
@@ -203,7 +204,8 @@ impl Running<'_> {
 
     /// Flips the bit that says to encrypt, as a copy starts on a packet. Returns the counts until then.
     pub fn flip_route(&self, copy: usize) -> Result<Counts> {
-        let (program, mut held) = (&self.gateway.program, self.hold()?);
+        let program = &self.gateway.program;
+        let mut held = self.hold()?;
         held.run_to(&copy_name(copy), program.symbol("protected")?.start)?;
         held.flip(&copy_name(copy), program.symbol("routes")?.start)?;
         held.counts()
@@ -252,7 +254,8 @@ impl Held<'_> {
 
     /// Flips the lowest bit of a byte there.
     pub fn flip(&mut self, domain: &str, address: u64) -> Result<()> {
-        let (physical, byte) = (self.physical(domain, address)?, self.word(domain, address)? as u8);
+        let physical = self.physical(domain, address)?;
+        let byte = self.word(domain, address)? as u8;
         self.gdb.write(physical, &[byte ^ 1])
     }
 

@@ -105,7 +105,8 @@ impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
     /// A card that stays stopped until [`Self::follow_link`] finds a link.
     pub fn new(registers: R, memory: M, mac: [u8; 6], phy: u8) -> Self {
         C::stop(&registers);
-        let (link, controller) = (None, PhantomData);
+        let link = None;
+        let controller = PhantomData;
         Self { registers, memory, mac, phy, link, next_received: 0, next_to_send: 0, controller }
     }
 
@@ -160,7 +161,8 @@ impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
     }
 
     fn start(&mut self, link: Link) -> Option<()> {
-        (self.next_received, self.next_to_send) = (0, 0);
+        self.next_received = 0;
+        self.next_to_send = 0;
         for slot in 0..RING {
             let last = slot == RING - 1;
             self.put(slot, C::offer(self.buffer(slot), last));

@@ -67,8 +67,8 @@ impl Key for P256 {
     }
 
     fn agree(&self, peer: &[u8]) -> Bytes {
-        let (own, peer) =
-            (self.0.private()?.as_nonzero_scalar(), point(peer).ok_or(Error::BadKey)?);
+        let own = self.0.private()?.as_nonzero_scalar();
+        let peer = point(peer).ok_or(Error::BadKey)?;
         Ok(p256::ecdh::diffie_hellman(own, peer.as_affine()).raw_secret_bytes().to_vec())
     }
 }

@@ -88,7 +88,8 @@ impl Key for Rsa {
     }
 
     fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
-        let (padding, key) = (Padding::of(message, flags)?, self.0.private()?);
+        let padding = Padding::of(message, flags)?;
+        let key = self.0.private()?;
         let signature = match padding {
             Padding::Pkcs1(digest) => {
                 key.pkcs1v15_sign_prehash_with_rng::<Sha256, _>(random, &digest)

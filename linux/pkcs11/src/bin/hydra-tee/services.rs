@@ -110,7 +110,8 @@ fn pin(variable: &str) -> Result<Vec<u8>> {
 }
 
 fn init(label: &str, token: &mut Token) -> Result<()> {
-    let (officer, user) = (pin("HYDRA_SO_PIN")?, pin("HYDRA_PIN")?);
+    let officer = pin("HYDRA_SO_PIN")?;
+    let user = pin("HYDRA_PIN")?;
     ensure!(PIN_BYTES.contains(&user.len()), Refusal::PinLength);
     ensure!((1..=32).contains(&label.len()), "a token's label has 1 to 32 bytes");
     ensure!(
@@ -131,14 +132,15 @@ fn labelled(label: &str) -> Result<Attributes> {
 }
 
 fn only(class: CK_OBJECT_CLASS, label: &str, token: &mut Token) -> Result<Object> {
-    let (mut found, what) =
-        (token.find(&labelled(label)?.with_number(CKA_CLASS, class))?, name(class));
+    let mut found = token.find(&labelled(label)?.with_number(CKA_CLASS, class))?;
+    let what = name(class);
     ensure!(found.len() < 2, "more than one {what} object has the label {label:?}");
     found.pop().with_context(|| format!("no {what} has the label {label:?}"))
 }
 
 fn put(label: &str, token: &mut Token) -> Result<()> {
-    let (template, mut data) = (labelled(label)?.with_number(CKA_CLASS, CKO_DATA), Vec::new());
+    let template = labelled(label)?.with_number(CKA_CLASS, CKO_DATA);
+    let mut data = Vec::new();
     io::stdin()
         .take(DATA_BYTES as u64 + 1)
         .read_to_end(&mut data)

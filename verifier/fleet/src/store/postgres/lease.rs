@@ -97,7 +97,8 @@ pub fn take(server: &Server, watcher: &WatcherInfo, time: Duration) -> Result<Ha
 }
 
 fn connect(server: &Server) -> Result<Connection> {
-    let (connection, [alive, _]) = (Connection::open(server)?, keys(server.run));
+    let connection = Connection::open(server)?;
+    let [alive, _] = keys(server.run);
     Transaction::none(&connection).script(&format!("SELECT pg_advisory_lock_shared({alive})"))?;
     Ok(connection)
 }
@@ -125,7 +126,8 @@ impl KeyStore {
 
     fn reconnect_if_broken(&mut self) -> Result<()> {
         if self.connection.is_broken() {
-            (self.connection, self.is_vouching) = (connect(&self.server)?, false);
+            self.connection = connect(&self.server)?;
+            self.is_vouching = false;
             self.patient_until = Instant::now() + self.time;
             self.limit_waits()?;
         }
@@ -139,7 +141,8 @@ impl KeyStore {
     }
 
     fn tell_vouching(&mut self) -> Result<()> {
-        let (wanted, [_, key]) = (self.shared.wants_to_vouch.load(SeqCst), keys(self.server.run));
+        let wanted = self.shared.wants_to_vouch.load(SeqCst);
+        let [_, key] = keys(self.server.run);
         if wanted != self.is_vouching {
             let opcode = if wanted { "lock" } else { "unlock" };
             let statement = format!("SELECT pg_advisory_{opcode}_shared({key})");
@@ -151,7 +154,8 @@ impl KeyStore {
 
     /// Also joins again if the others have taken over, and takes over from any that has lapsed.
     fn renew(&self) -> Result<()> {
-        let (run, time_ms) = (self.server.run, millis(self.time));
+        let run = self.server.run;
+        let time_ms = millis(self.time);
         let sql: &dyn Sql = &Transaction::none(&self.connection);
         let statement = format!(
             "UPDATE watchers SET backend = pg_backend_pid(), renewed_ms = {NOW}, expires_ms = {NOW} + $1

@@ -34,7 +34,9 @@ pub fn look_up(settings: &Settings, host: &Host) -> Result<Option<String>> {
 
 /// A backslash takes the next character as it is.
 fn fields(line: &str) -> Vec<String> {
-    let (mut fields, mut field, mut chars) = (Vec::new(), String::new(), line.chars());
+    let mut fields = Vec::new();
+    let mut field = String::new();
+    let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match c {
             ':' => fields.push(std::mem::take(&mut field)),

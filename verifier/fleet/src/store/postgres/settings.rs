@@ -105,7 +105,8 @@ pub fn parse_url(url: &str) -> Result<Settings> {
     let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     ensure!(!dbname.contains('@'), ESCAPE);
-    let (mut names, mut ports) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut ports = Vec::new();
     for host in hosts.split(',') {
         let with_port = host.rsplit_once(':').filter(|_| !host.ends_with(']'));
         let (name, port) = with_port.unwrap_or((host, ""));
@@ -116,7 +117,8 @@ pub fn parse_url(url: &str) -> Result<Settings> {
         names.push(name.trim_matches(['[', ']']));
         ports.push(port);
     }
-    let (host, port) = (names.join(","), ports.join(","));
+    let host = names.join(",");
+    let port = ports.join(",");
     let mut pairs = vec![("user", user), ("password", password), ("dbname", dbname)];
     pairs.extend([("host", host.as_str()), ("port", port.as_str())]);
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {

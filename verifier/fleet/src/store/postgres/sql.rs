@@ -100,7 +100,8 @@ impl Sql for Transaction<'_> {
     fn run(&self, statement: &str, values: &[Value]) -> Result<()> {
         let size = |value: &Value| if let Value::Blob(bytes) = value { bytes.len() } else { 64 };
         self.unanswered_bytes.update(|bytes| bytes + values.iter().map(size).sum::<usize>());
-        let (client, statement) = (self.connection.client.clone(), self.statement(statement)?);
+        let client = self.connection.client.clone();
+        let statement = self.statement(statement)?;
         let values = values.to_vec();
         let answer = send(async move { client.execute_raw(&statement, values).await.map(drop) });
         if self.unanswered.borrow().len() >= MOST_UNANSWERED

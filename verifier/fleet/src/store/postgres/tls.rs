@@ -81,10 +81,8 @@ pub fn configure(settings: &Settings, route: Route) -> Result<(SslMode, ClientCo
     let Some(certificate) = get("sslcert").filter(|_| !is_socket) else {
         return Ok((mode, builder.with_no_client_auth()));
     };
-    let (chain, key) = (
-        pem::certificates(certificate.as_ref())?,
-        pem::private_key(get("sslkey").unwrap_or(certificate).as_ref())?,
-    );
+    let chain = pem::certificates(certificate.as_ref())?;
+    let key = pem::private_key(get("sslkey").unwrap_or(certificate).as_ref())?;
     Ok((mode, builder.with_client_auth_cert(chain, key).context("sslkey does not fit sslcert")?))
 }
 

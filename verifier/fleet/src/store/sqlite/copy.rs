@@ -35,8 +35,8 @@ pub fn write(connection: &Connection, to: &Path) -> Result<()> {
 impl Staged {
     /// Neither file is changed.
     pub fn new(backup: &Path, database: &Path) -> Result<Self> {
-        let (name, database) =
-            (backup.display(), database.canonicalize().unwrap_or(database.into()));
+        let name = backup.display();
+        let database = database.canonicalize().unwrap_or(database.into());
         let real = backup.canonicalize().with_context(|| format!("{name}: cannot open it"))?;
         ensure!(real != database, "{name} is the database itself; name a backup");
         ensure!(!lock::is_held(&beside(&database, WATCHING))?, watched(&database));

@@ -73,7 +73,8 @@ pub fn move_log(database: &Path, to: Option<&Path>) -> io::Result<()> {
 impl DatabaseFile {
     pub fn open(path: &Path) -> io::Result<Arc<Self>> {
         static OPEN: Mutex<Vec<Weak<DatabaseFile>>> = Mutex::new(Vec::new());
-        let (mut open, inode) = (lock(&OPEN), inode(path)?);
+        let mut open = lock(&OPEN);
+        let inode = inode(path)?;
         open.retain(|file| file.strong_count() > 0);
         if let Some(file) = open.iter().filter_map(Weak::upgrade).find(|file| file.inode == inode) {
             return Ok(file);

@@ -34,7 +34,8 @@ impl Locks {
     /// `None` if another watcher has them.
     pub fn take(watching: &Path, vouching: &Path) -> Result<Option<Self>> {
         let Some(_watching) = take(watching)? else { return Ok(None) };
-        let (vouching, run) = (take(vouching)?, new_run());
+        let vouching = take(vouching)?;
+        let run = new_run();
         Ok(vouching.map(|vouching| Self { run, vouching, _watching }))
     }
 }

@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn a_secret_stored_by_version_5_is_tied_to_the_group_that_its_device_is_in() {
-        let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
+        let mut connection = Connection::open_in_memory().unwrap();
+        let path = Path::new("f.db");
         connection
             .execute_batch(include_str!("../../../../../tests/tests/fleet/version-1.sql"))
             .unwrap();
@@ -113,7 +114,8 @@ mod tests {
 
     #[test]
     fn a_release_stored_by_version_1_learns_what_it_leaves_out() {
-        let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
+        let mut connection = Connection::open_in_memory().unwrap();
+        let path = Path::new("f.db");
         migrate(&mut connection, path, &MIGRATIONS[..1]).unwrap();
         let memory = |what: &str| hydra_files::Unmeasured { pd: "a".into(), what: what.into() };
         let mut coverage = hydra_files::Coverage::default();
@@ -133,7 +135,8 @@ mod tests {
 
     #[test]
     fn later_steps_keep_the_data_and_a_failed_one_changes_nothing() {
-        let (mut connection, path) = (Connection::open_in_memory().unwrap(), Path::new("f.db"));
+        let mut connection = Connection::open_in_memory().unwrap();
+        let path = Path::new("f.db");
         migrate(&mut connection, path, MIGRATIONS).unwrap();
         connection.execute("INSERT INTO groups VALUES ('pumps')", []).unwrap();
 

@@ -25,7 +25,8 @@ pub fn read(path: &Path, fleet: &str) -> io::Result<BTreeSet<KeyDigest>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read?,
     };
-    let (text, start) = (String::from_utf8_lossy(&bytes), start_of_line(fleet));
+    let text = String::from_utf8_lossy(&bytes);
+    let start = start_of_line(fleet);
     let digests = text.lines().filter_map(|line| line.strip_prefix(&start));
     Ok(digests.filter_map(|digits| KeyDigest::from_hex(digits).ok()).collect())
 }

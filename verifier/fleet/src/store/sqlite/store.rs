@@ -52,7 +52,8 @@ impl Sqlite {
         if self.is_writable {
             self.file.check_unreplaced(&self.path)?;
         }
-        let (path, writes) = (&self.path, access != Access::Read);
+        let path = &self.path;
+        let writes = access != Access::Read;
         let behavior =
             if writes { TransactionBehavior::Immediate } else { TransactionBehavior::Deferred };
         let inner = self.connection.transaction_with_behavior(behavior);

@@ -62,7 +62,8 @@ struct Summary {
 impl Summary {
     /// Returns the row's size.
     fn add(&mut self, row: &[Value]) -> usize {
-        let (mut digest, mut size) = (Context::new(&SHA256), 0);
+        let mut digest = Context::new(&SHA256);
+        let mut size = 0;
         for value in row {
             let (kind, bytes) = match value {
                 Value::Null | Value::List(_) => (0, &[][..]),
@@ -86,9 +87,11 @@ pub fn replace_all(from: &dyn Sql, to: &dyn Sql) -> Result<u64> {
     let mut rows = 0;
     for (table, columns) in TABLES {
         let select = format!("SELECT {columns} FROM {table}");
-        let (head, width) =
-            (format!("INSERT INTO {table} ({columns})"), columns.split(',').count());
-        let (mut read, mut batch, mut size) = (Summary::default(), Vec::new(), 0);
+        let head = format!("INSERT INTO {table} ({columns})");
+        let width = columns.split(',').count();
+        let mut read = Summary::default();
+        let mut batch = Vec::new();
+        let mut size = 0;
         from.each(&select, &[], &mut |row| {
             size += read.add(row.0.as_slice());
             batch.extend(row.0);

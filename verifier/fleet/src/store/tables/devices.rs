@@ -64,7 +64,8 @@ impl Tables<'_> {
 
     fn read_batch(&self, numbers: &[i64]) -> Result<Vec<DeviceState>> {
         self.write_attempts()?;
-        let (among, list) = (self.sql.among(1), values![numbers]);
+        let among = self.sql.among(1);
+        let list = values![numbers];
         let query = format!(
             "SELECT number, id, group_name, platform, address, generation, key IS NULL, edited,
                     devices.rechecks, claimed_by, seen, logged, announced,

@@ -74,8 +74,8 @@ impl Tables<'_> {
     pub fn add_device(&self, device: &DeviceState, key: &DeviceKey) -> Result<i64> {
         let DeviceState { id, group, platform, generation, .. } = device;
         let address = device.address.as_ref().map(Address::to_string);
-        let (sealed, digest) =
-            (self.cipher()?.seal(&row_of(id), key.expose())?, key_digest(key.expose()));
+        let sealed = self.cipher()?.seal(&row_of(id), key.expose())?;
+        let digest = key_digest(key.expose());
         let statement = format!(
             "INSERT INTO devices
                  (id, group_name, platform, address, generation, key, key_digest, changed)
@@ -94,7 +94,8 @@ impl Tables<'_> {
         );
         let cipher = self.cipher()?;
         let keys = self.sql.rows(&query, values![devices], |row| {
-            let (number, id) = (row.get()?, row.get::<String>()?);
+            let number = row.get()?;
+            let id = row.get::<String>()?;
             let key = cipher.open(&row_of(&id), row.get()?).and_then(|key| key.try_into().ok());
             Ok((number, key.map(DeviceKey::new).ok_or_else(|| damaged(&format!("{id}'s key")))))
         });

@@ -30,9 +30,11 @@ impl Tables<'_> {
              FROM secrets JOIN devices ON device = number WHERE device {} ORDER BY pd, name",
             self.sql.among(1)
         );
-        let (cipher, mut all) = (self.cipher()?, HashMap::<i64, Vec<_>>::new());
+        let cipher = self.cipher()?;
+        let mut all = HashMap::<i64, Vec<_>>::new();
         self.sql.each(&query, values![devices], &mut |mut row| {
-            let (device, id) = (row.get()?, row.get::<String>()?);
+            let device = row.get()?;
+            let id = row.get::<String>()?;
             let item =
                 Item::new(&row.get::<String>()?, &row.get::<String>()?).map_err(|_| malformed())?;
             let bytes = cipher.open(&row_of(&id, &item), row.get()?);
@@ -40,7 +42,8 @@ impl Tables<'_> {
             let secret = bytes
                 .and_then(|bytes| Secret::new(item.clone(), bytes).ok())
                 .map(|secret| secret.allowing_unsigned_key(allows_unsigned_key));
-            let (boot_id, refusal) = (row.get::<Option<String>>()?, row.get()?);
+            let boot_id = row.get::<Option<String>>()?;
+            let refusal = row.get()?;
             let offer = boot_id.map(|boot_id| Offer { boot_id, refusal });
             all.entry(device).or_default().push(StoredSecret {
                 item,

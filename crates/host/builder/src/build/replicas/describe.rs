@@ -33,14 +33,16 @@ pub fn with_copies(
 ) -> Result<String> {
     let requests =
         Vec::from_iter(system.root.descendants().filter(|element| element.is("hydra:replicate")));
-    let (mut splice, mut domains) = (Splice::new(system.root), system.domains.len());
+    let mut splice = Splice::new(system.root);
+    let mut domains = system.domains.len();
     let programs = if requests.is_empty() {
         Vec::new()
     } else {
         load_programs(system, search_path, architecture)?
     };
     for (number, element) in requests.into_iter().enumerate() {
-        let (domain, request) = (element.parent(), Request::read(element)?);
+        let domain = element.parent();
+        let request = Request::read(element)?;
         domains += request.cores.len();
         ensure!(number < MAX_VOTERS, element.error("at most 8 domains can be replicated"));
         ensure!(
@@ -122,7 +124,8 @@ impl<'a> Writer<'_, 'a> {
             )?;
             xml += &(self.contents(&name, &mut regions)? + "</protection_domain>");
         }
-        let (ticker, voter) = (attribute("pd", element.text("ticker")?), attribute("pd", voter));
+        let ticker = attribute("pd", element.text("ticker")?);
+        let voter = attribute("pd", voter);
         let channel = usize::from(FIRST_TICK_CHANNEL) + number;
         Ok(format!(
             r#"{xml}</protection_domain>{regions}<channel><end{ticker} id="{channel}"/><end{voter} id="{tick}" notify="false"/></channel>"#
@@ -157,7 +160,8 @@ impl<'a> Writer<'_, 'a> {
 
         let Stubs { addresses, .. } =
             Stubs::new(self.program).map_err(|problem| self.element.error(problem))?;
-        let (region, size) = (own_region(STUBS_REGION, copy), addresses.end - addresses.start);
+        let region = own_region(STUBS_REGION, copy);
+        let size = addresses.end - addresses.start;
         let file = format!("{STUBS_REGION}_{size}.bin");
         std::fs::write(self.scratch.join(&file), vec![0; size as usize])?;
         write!(

@@ -49,7 +49,8 @@ pub fn check<'a>(system: &System<'a>, domain: Element<'a>, program: &Program) ->
 }
 
 fn why_unfit<'a>(system: &System<'a>, element: Element<'a>) -> Option<String> {
-    let (tag, region) = (element.node.tag_name().name(), element.get("mr").unwrap_or_default());
+    let tag = element.node.tag_name().name();
+    let region = element.get("mr").unwrap_or_default();
     let is_own = |map: &Element| map.parent().node == element.parent().node;
     Some(match (tag, element.get("kind")) {
         ("program_image" | "replicate", _) => return None,

@@ -85,7 +85,8 @@ impl<'a> ReplicaPlan<'a> {
         let voter = element.parent();
         let copies =
             Vec::from_iter(voter.children("protection_domain").map(|copy| system.index_of(copy)));
-        let (first, program) = (&system.domains[copies[0]], &programs[copies[0]]);
+        let first = &system.domains[copies[0]];
+        let program = &programs[copies[0]];
         let area = |kind: Kind, addresses: Range<u64>, name| Area {
             kind,
             addresses,
@@ -101,9 +102,10 @@ impl<'a> ReplicaPlan<'a> {
             areas.extend(runs_of_pages(pages).into_iter().map(|run| area(kind, run, None)));
         }
         for map in first.element.children("map") {
-            let (own, start) = (map.text("mr")?, map.number("vaddr")?);
-            let (region, name) =
-                (system.region(own).unwrap_or(map), own.strip_suffix(&own_region("", first.name)));
+            let own = map.text("mr")?;
+            let start = map.number("vaddr")?;
+            let region = system.region(own).unwrap_or(map);
+            let name = own.strip_suffix(&own_region("", first.name));
             let shared = voter.children("map").find(|real| real.get("mr") == name);
             let kind = match (shared, map.is_writable(), region.get("prefill_path")) {
                 (Some(_), ..) => Kind::Shared,
@@ -160,7 +162,8 @@ impl<'a> ReplicaPlan<'a> {
     /// Whether a peer that shares its memory can run in the middle of an event.
     pub fn has_concurrent_peers(&self, system: &System<'a>) -> Result<bool> {
         let voter = self.element.parent();
-        let (core, (budget, period)) = (voter.number_or("cpu", 0)?, voter.budget()?);
+        let core = voter.number_or("cpu", 0)?;
+        let (budget, period) = voter.budget()?;
         let mut is_so = budget < period || self.is_spread()?;
         let regions = self.areas.iter().filter_map(|area| area.shared?.get("mr"));
         for peer in regions

@@ -22,7 +22,8 @@ pub struct Request {
 
 impl Request {
     pub fn read(element: Element) -> Result<Self> {
-        let (domain, copies) = (element.parent(), element.number("copies")? as usize);
+        let domain = element.parent();
+        let copies = element.number("copies")? as usize;
         ensure!((2..=MAX_COPIES).contains(&copies), element.error("`copies` is 2 or 3"));
         let cores = match element.get("cores") {
             Some(list) => list.split_whitespace().map(|core| core.parse().ok()).collect(),
