@@ -1,0 +1,144 @@
+//! Builds the protection domains for one board, and copies them to a folder as `NAME.elf`.
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::host::{Profile, cargo};
+use crate::settings::{Board, names_in};
+use crate::{rustc_wrapper, setup};
+
+/// What is built beside the domains that ship.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Extra {
+    None,
+    /// The domains of `tests/hostile`.
+    Hostile,
+    /// Those, and attest as cores with other extensions need it.
+    Tests,
+    /// Those, and the domains of `bench/domains`.
+    Bench,
+}
+
+/// Returns the names of the domains that have a description.
+pub fn described() -> Vec<String> {
+    let has_description = |name: &String| Path::new("pds").join(name).join("domain.toml").exists();
+    names_in("pds").into_iter().filter(has_description).collect()
+}
+
+/// Writes the example workload's data into `folder`, with a program that is built already.
+pub fn write_workload_data(sh: &Shell, folder: &Path, profile: Profile) -> Result<()> {
+    Ok(sh.cmd(profile.program("hydra-workload-data")).arg(folder).quiet().run()?)
+}
+
+pub fn build(board: &Board, folder: &Path, extra: Extra) -> Result<()> {
+    setup::need_sdk(board)?;
+    println!("Building the protection domains for {} ({})", board.name, board.config);
+    let builder = Builder::new(board, folder)?;
+
+    let (tuned, plain): (Vec<_>, Vec<_>) = described()
+        .into_iter()
+        .partition(|name| Path::new("pds").join(name).join("tuning.toml").exists());
+    for name in &tuned {
+        builder.build_tuned(name, &board.extensions, name)?;
+    }
+    let drivers = format!("--features=hydra-drivers/{}", board.family);
+    let packages = plain.iter().map(|name| format!("--package={name}"));
+    builder.cargo("build").args(packages).args(["--package=voter", &drivers]).run()?;
+    plain.iter().try_for_each(|name| builder.collect(name, name))?;
+    // The voter has no description, since it takes after the domain that it stands in for.
+    builder.collect("voter", "hydra-voter")?;
+
+    if extra >= Extra::Hostile {
+        builder
+            .cargo("build")
+            .args(["--package=hostile", "--package=hydra-drivers", &drivers])
+            .run()?;
+        for source in names_in("tests/hostile/src/bin") {
+            let name = source.trim_end_matches(".rs");
+            builder.collect(name, name)?;
+        }
+    }
+    if extra >= Extra::Tests {
+        builder.cargo("build").arg("--package=attest").run()?;
+        builder.collect("attest", "attest-plain")?;
+        for extension in board.arch.tested_extensions {
+            builder.build_tuned(
+                "attest",
+                &[extension.to_string()],
+                &format!("attest-{extension}"),
+            )?;
+        }
+    }
+    if extra >= Extra::Bench {
+        builder.build_for_benchmark()?;
+    }
+    Ok(())
+}
+
+struct Builder<'a> {
+    board: &'a Board,
+    /// A shell in `pds/`.
+    sh: Shell,
+    out: PathBuf,
+}
+
+impl<'a> Builder<'a> {
+    fn new(board: &'a Board, folder: &Path) -> Result<Self> {
+        let sh = board.shell()?;
+        let out = sh.create_dir(folder)?;
+        rustc_wrapper::install(&sh)?;
+        sh.set_var("MICROKIT_BOARD_DIR", path::absolute(board.sdk_folder())?);
+        sh.set_var("CARGO_BUILD_TARGET", board.arch.rust_target);
+        sh.change_dir("pds");
+        // All boards share one folder, so each library is compiled once for each set of flags.
+        sh.set_var("CARGO_TARGET_DIR", "target");
+        Ok(Self { board, sh, out })
+    }
+
+    fn cargo(&self, subcommand: &str) -> Cmd<'_> {
+        // Flags that are meant for the host would replace those in pds/.cargo/config.toml.
+        let command = cargo(&self.sh, subcommand).args(["--quiet", "--release"]);
+        command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS")
+    }
+
+    /// Builds a domain with the flags in its `tuning.toml`, for a core with these extensions.
+    fn build_tuned(&self, name: &str, extensions: &[String], file: &str) -> Result<()> {
+        let flags =
+            String::from_iter(extensions.iter().map(|name| format!("'-Ctarget-feature=+{name}',")));
+        self.cargo("build")
+            .arg(format!("--package={name}"))
+            .arg(format!("--config={name}/tuning.toml"))
+            .arg(format!("--config=target.{}.rustflags=[{flags}]", self.board.arch.rust_target))
+            .run()?;
+        self.collect(name, file)
+    }
+
+    fn build_for_benchmark(&self) -> Result<()> {
+        self.cargo("build").args(["--package=bench-domains", "--bin=pacer"]).run()?;
+        self.collect("pacer", "pacer")?;
+
+        // Without Debian's OpenSSL the benchmark leaves out that comparison, and says so.
+        let openssl = self.out.join("openssl");
+        let from = self.board.arch.openssl_from;
+        if cmd!(self.sh, "../scripts/unpack-debian.sh {openssl} {from...} libssl-dev")
+            .quiet()
+            .run()
+            .is_ok()
+        {
+            let libraries = openssl.join(format!("usr/lib/{}-linux-gnu", self.board.arch.name));
+            self.cargo("rustc")
+                .args(["--package=bench-domains", "--bin=openssl", "--", "-L"])
+                .arg(libraries)
+                .run()?;
+            self.collect("openssl", "openssl")?;
+        }
+        Ok(())
+    }
+
+    fn collect(&self, program: &str, file: &str) -> Result<()> {
+        let built = format!("target/{}/release/{program}", self.board.arch.rust_target);
+        Ok(self.sh.copy_file(built, self.out.join(format!("{file}.elf")))?)
+    }
+}
