@@ -1,5 +1,7 @@
 //! The device's side of the protocol: a datagram goes in, and at most one comes out.
 //!
+//! This crate runs beside the device key in the attest domain, and on the host in the simulator.
+//!
 //! Requests are served one at a time. Whatever arrives during a measurement waits in the caller's
 //! queue, so a retransmission gets nothing while its request runs, and the stored reply after.
 #![no_std]
@@ -27,43 +29,42 @@ use hydra_protocol::{
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
 
-/// How many requests are remembered, and so how many verifiers can have one in flight without
-/// making another's go stale.
+/// How many requests are remembered. So many verifiers can each have a request in flight without
+/// making another's request stale.
 pub const REMEMBERED: usize = 32;
 
 /// What the attester needs from the machine that it runs on.
 pub trait Machine: Port {
-    /// Goes into every reply.
+    /// The platform that replies name, so that a simulator cannot pass for a device.
     const PLATFORM: Platform;
 
-    /// A clock that never goes back within a boot.
+    /// Returns the time on a clock that never goes back within a boot.
     fn now_ns(&self) -> u64;
 
-    /// The crashes so far.
     fn health(&mut self) -> Health;
 
-    /// The same, with where the latest crash was.
+    /// Returns the crash counts, and where the latest crash happened.
     fn crash_log(&mut self) -> CrashLog {
         CrashLog { health: self.health(), ..CrashLog::default() }
     }
 
-    /// The record of the voter with this number, if the image has one.
+    /// Returns the record of the voter with this number, if the image has that voter.
     fn faults(&self, _voter: u8) -> Option<Faults> {
         None
     }
 
-    /// Hands an authentic, fresh order to the service that takes orders, if the image has one.
-    fn pass_on(&mut self, _order: &Command) -> Option<Answer> {
+    /// Has the recovery domain carry out an authentic command. Returns `None` if there is none.
+    fn pass_on(&mut self, _command: &Command) -> Option<Answer> {
         None
     }
 
-    /// Leaves such an order for the vault, which answers in its own time. False if there is no vault.
-    fn leave_for_vault(&mut self, _order: &Command) -> bool {
+    /// Queues an authentic command for the vault, which responds later. Returns false without one.
+    fn leave_for_vault(&mut self, _command: &Command) -> bool {
         false
     }
 }
 
-/// The holder of the key. `T` owns or borrows the [`Targets`], and `N` the hash trees' nodes.
+/// Holds the keys and serves requests. `T` has the [`Targets`], and `N` the hash trees' nodes.
 #[derive(Clone)]
 pub struct Attester<T, N> {
     keys: Keys,
@@ -72,22 +73,22 @@ pub struct Attester<T, N> {
     forest: Forest<N>,
     history: History<Tag, Datagram, REMEMBERED>,
     rate: RateLimit,
-    measurements: u64,
-    /// The request that the locker last ran for, if it asked for a hold.
+    attestations: u64,
+    /// The tag of the latest request that took locks, if that request asked for a hold.
     holder: Option<Tag>,
 }
 
-/// By its state in the protocol, without its keys and its trees.
+/// Hashes only the protocol state, so that a model checker can recognise a state that it has seen.
 impl<T, N> Hash for Attester<T, N> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.boot_id, &self.history, self.rate, self.measurements, self.holder).hash(state);
+        (self.boot_id, &self.history, self.rate, self.attestations, self.holder).hash(state);
     }
 }
 
 impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
-    /// An attester for one boot, with as many blank nodes as [`nodes_for`] says.
+    /// Creates the attester for one boot. `nodes` must be blank, and as many as [`nodes_for`] says.
     ///
-    /// Without a boot id it measures nothing, and says so in answer to a hello.
+    /// Without a boot id the attester measures nothing, and says so in answer to a hello.
     pub fn new(key: &DeviceKey, boot_id: Option<BootId>, targets: T, nodes: N) -> Self {
         let profile = targets.borrow().profile;
         Self {
@@ -97,32 +98,32 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             forest: Forest::new(nodes),
             history: History::default(),
             rate: RateLimit::new(profile.interval_ns.get(), profile.burst.get()),
-            measurements: 0,
+            attestations: 0,
             holder: None,
         }
     }
 
-    /// Its trees, for a simulator whose devices share theirs.
+    /// Returns the hash trees, which the simulator shares between its devices.
     pub fn forest(&mut self) -> &mut Forest<N> {
         &mut self.forest
     }
 
-    /// The vault's receipt for an order, ready to send.
     pub fn seal_response(&self, response: Response) -> Datagram {
         self.seal(response)
     }
 
-    /// What the vault derives its keys from, given what the identity has for that.
+    /// Returns the secret from which the vault derives its keys: the one that the identity has
+    /// carried over from an earlier device key or, if that is zeros, one from the present key.
     pub fn vault_root(&self, carried_over: &[u8; 32]) -> [u8; 32] {
         if *carried_over == [0; 32] { *self.keys.vault_root() } else { *carried_over }
     }
 
-    /// This boot's id.
     pub fn boot_id(&self) -> Option<BootId> {
         self.boot_id
     }
 
-    /// Takes a datagram from anyone, and returns the reply if it deserves one.
+    /// Handles an untrusted datagram, and returns the reply, if any. A stale request or command is
+    /// dropped before any cryptography.
     pub fn handle(
         &mut self,
         datagram: &[u8],
@@ -132,7 +133,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         let now_ns = machine.now_ns();
         let claimed = Sealed::<Request>::peek(datagram).map(|r| (r.timestamp_ns, &r.boot_id));
         let claimed = claimed
-            .or_else(|| Sealed::<Command>::peek(datagram).map(|o| (o.timestamp_ns, &o.boot_id)));
+            .or_else(|| Sealed::<Command>::peek(datagram).map(|c| (c.timestamp_ns, &c.boot_id)));
         let stale = claimed.is_some_and(|(timestamp_ns, boot_id)| {
             !self.history.is_fresh(timestamp_ns.get(), now_ns)
                 || Some(boot_id) != self.boot_id.as_ref()
@@ -140,7 +141,8 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         if stale { None } else { self.authenticate(datagram, now_ns, machine, buffer) }
     }
 
-    /// Out of line, as is `answer`, so that an early drop pays for no later stack frame.
+    /// Checks the tag, and serves the message. This function and the larger ones that it calls are
+    /// not inlined, so that a datagram pays only for the stack frames that it needs.
     #[inline(never)]
     fn authenticate(
         &mut self,
@@ -162,23 +164,23 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         }
     }
 
-    /// Out of line, so that a request pays for no copy of an order.
+    /// Checks a command's tag, and routes the command by its opcode.
     #[inline(never)]
     fn take_command(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
-        let order = self.keys.open::<Command>(datagram)?;
-        let answer = match order.opcode {
+        let command = self.keys.open::<Command>(datagram)?;
+        let answer = match command.opcode {
             CRASH_LOG_OPCODE => Some(Answer::with(&machine.crash_log())),
-            FAULTS_OPCODE => machine.faults(order.payload[0]).as_ref().map(Answer::with),
-            FIRST_VAULT_OPCODE.. if machine.leave_for_vault(&order) => return None,
+            FAULTS_OPCODE => machine.faults(command.payload[0]).as_ref().map(Answer::with),
+            FIRST_VAULT_OPCODE.. if machine.leave_for_vault(&command) => return None,
             FIRST_VAULT_OPCODE.. => None,
-            _ => machine.pass_on(&order),
+            _ => machine.pass_on(&command),
         };
         let answer = answer.unwrap_or(Answer::with_error(CommandError::NotOffered));
         if answer.wrote_memory != 0 {
             self.forest.renewed_ns.fill(forest::NEVER);
         }
-        let session = order.session;
-        let number = order.number;
+        let session = command.session;
+        let number = command.number;
         let now_ns = machine.now_ns().into();
         Some(self.seal(Response { session, number, now_ns, answer }))
     }
@@ -205,29 +207,29 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         machine: &mut M,
         buffer: &mut Buffer,
     ) -> Datagram {
-        let name = *request.sealed().tag();
-        if let Some(reply) = self.history.reply_to(&name) {
+        let tag = *request.sealed().tag();
+        if let Some(reply) = self.history.reply_to(&tag) {
             return reply.clone();
         }
         let reply = match self.measure(request, taken_ns, machine, buffer) {
             Ok(report) => self.seal(report),
-            Err(cause) => self.refuse::<M>(name, cause),
+            Err(cause) => self.refuse::<M>(tag, cause),
         };
         // Refusals are remembered too, or a rate-limited request could be replayed with success.
-        self.history.remember(request.timestamp_ns.get(), name, reply.clone());
+        self.history.remember(request.timestamp_ns.get(), tag, reply.clone());
         reply
     }
 
-    /// It can end only the hold that it names, so a replay does no harm.
+    /// Ends a hold. An unlock can end only the hold that it names, so a replay does no harm.
     fn unlock<M: Machine>(&self, unlock: &Authentic<Unlock>, machine: &mut M) -> Datagram {
-        let name = *unlock.sealed().tag();
+        let tag = *unlock.sealed().tag();
         match (self.holder == Some(unlock.request)).then(|| machine.call(Call::Unlock)) {
-            Some(Reply::Ended(consistency)) => self.seal(Unlocked { unlock: name, consistency }),
-            _ => self.refuse::<M>(name, RefusalCause::NotHeld),
+            Some(Reply::Ended(consistency)) => self.seal(Unlocked { unlock: tag, consistency }),
+            _ => self.refuse::<M>(tag, RefusalCause::NotHeld),
         }
     }
 
-    /// It reads the tree as the last incremental run left it, and no memory.
+    /// Reports nodes of a tree as the last incremental attestation left them. Reads no memory.
     #[inline(never)]
     fn inspect(&mut self, inspect: &Authentic<Inspect>, now_ns: u64) -> Datagram {
         let mut nodes = [NodeSummary::default(); _];
@@ -260,7 +262,6 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     }
 }
 
-/// Every voter's record.
 fn all_faults(machine: &impl Machine) -> impl Iterator<Item = Faults> {
     (0..MAX_VOTERS as u8).filter_map(|voter| machine.faults(voter))
 }

@@ -1,4 +1,4 @@
-//! From an authentic, fresh request to its report.
+//! Measures the memory that an authentic, fresh request names, and makes the report.
 
 use core::borrow::Borrow;
 
@@ -9,15 +9,14 @@ use hydra_protocol::{
 };
 use hydra_tree::{Digest, Node};
 
-use crate::forest::IncrementalAttestation;
+use crate::forest::Progress;
 use crate::{Attester, Machine, all_faults};
 
-/// Room for the private copy of the pages being measured. It holds nothing between requests.
+/// Room for attest's private copy of the pages that are being measured.
 #[repr(align(64))]
 pub struct Buffer(pub(crate) [Page; BATCH]);
 
 impl Buffer {
-    /// A blank one.
     pub const NEW: Self = Self([[0; PAGE]; BATCH]);
 }
 
@@ -29,10 +28,8 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         machine: &mut M,
         Buffer(buffer): &mut Buffer,
     ) -> Result<Report, RefusalCause> {
-        let query = request
-            .query()
-            .filter(|query| query.mac.is_offered())
-            .ok_or(RefusalCause::Unsupported)?;
+        let query = request.query().filter(|query| query.mac.is_offered());
+        let query = query.ok_or(RefusalCause::Unsupported)?;
         let targets = self.targets.borrow();
         targets.profile.permits(&query)?;
         let regions = targets.regions.items();
@@ -44,12 +41,12 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         let mechanism = Mechanism::of(query.lock);
         let mut run = Run::begin(machine, regions, buffer, mechanism, &query)?
             .leaving_out(targets.holes.items());
-        self.measurements += 1;
+        self.attestations += 1;
         if mechanism.is_some() {
             self.holder = (query.hold_ms > 0).then_some(*request.sealed().tag());
         }
 
-        let mut look = IncrementalAttestation::new(self.measurements, taken_ns);
+        let mut progress = Progress::new(self.attestations, taken_ns);
         let length = |extent: Extent| match query.incremental {
             Some(_) => size_of::<Digest>() as u64,
             None => extent.offsets.len() as u64,
@@ -57,15 +54,16 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         let length = extents.clone().map(length).sum();
         let mut mac = self.keys.measurement(request, query.mac, length);
         if let Some(max_age_s) = query.incremental {
-            self.forest.note_writes(regions, &mut run, look.number);
+            self.forest.note_writes(regions, &mut run, progress.attestation_number);
             for number in extents.map(|extent| extent.region) {
-                // Nothing records the writes to an unlocked region, so none of its digests lasts.
+                // Writes to an unlocked region are not tracked, so it always needs a full pass.
                 let max_age_s =
                     if targets.unlocked.get() >> number & 1 == 1 { 0 } else { max_age_s };
-                mac.update(&self.forest.update(regions, number, &mut run, max_age_s, &mut look));
+                let root = self.forest.update(regions, number, &mut run, max_age_s, &mut progress);
+                mac.update(&root);
             }
         } else {
-            look.bytes = length;
+            progress.bytes = length;
             let shuffle = query.shuffle.then(|| self.keys.shuffle(request));
             for extent in Shuffle::order(shuffle.as_ref(), extents, regions) {
                 run.read(&extent, |bytes| mac.update(bytes));
@@ -81,14 +79,15 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             lock: request.lock,
             reserved: 0,
             request: *request.sealed().tag(),
-            // A CBC-MAC that was cut short is not one of the length that it announced.
+            // Hide the MAC of an incomplete run. CBC-MAC is secure only if the message has the
+            // length that its first block announced.
             measurement: if complete { mac.finish() } else { Output::default() },
-            sequence: self.measurements.into(),
-            bytes: look.bytes.into(),
+            sequence: self.attestations.into(),
+            bytes: progress.bytes.into(),
             health: all_faults(machine).fold(health, |health, faults| health.adding(&faults)),
             consistency,
-            digest_age_ns: look.digest_age_ns.into(),
-            last_written: look.last_written.into(),
+            digest_age_ns: progress.digest_age_ns.into(),
+            last_written: progress.last_written.into(),
             device_time_ns: machine.now_ns().saturating_sub(taken_ns).into(),
         })
     }

@@ -1,4 +1,4 @@
-//! The protocol's rules, as the device keeps them.
+//! Tests that the device keeps the protocol's rules.
 
 use hydra_attest::{Attester, Buffer, Machine, REMEMBERED, nodes_for};
 use hydra_freshness::WINDOW_NS;
@@ -70,13 +70,9 @@ impl Bench {
         };
         let key = DeviceKey::new([1; 32]);
         let memory = (0..size).map(|n| (n % 251) as u8).collect();
+        let nodes = vec![Node::default(); nodes_for(&regions)];
         Self {
-            attester: Attester::new(
-                &key,
-                boot_id,
-                targets,
-                vec![Node::default(); nodes_for(&regions)],
-            ),
+            attester: Attester::new(&key, boot_id, targets, nodes),
             machine: Fake { now_ns: 2 * WINDOW_NS, memory, reads: 0 },
             keys: Keys::new(&key),
             nonces: 0,
@@ -87,7 +83,7 @@ impl Bench {
         Self::new(Profile::RESEARCH, Some(BOOT))
     }
 
-    /// A fresh request for the whole region, after `change`.
+    /// Returns a fresh request for the whole region, sealed after `change` has edited it.
     fn request(&mut self, change: impl FnOnce(&mut Request)) -> Authentic<Request> {
         self.nonces += 1;
         self.machine.now_ns += 1;
@@ -117,7 +113,10 @@ impl Bench {
 }
 
 fn range(start: u64, end: u64) -> impl FnOnce(&mut Request) {
-    move |request| (request.scope, request.selection) = (2, [start.into(), end.into()])
+    move |request| {
+        request.scope = 2;
+        request.selection = [start.into(), end.into()];
+    }
 }
 
 #[test]
@@ -203,10 +202,8 @@ fn the_devices_own_replies_are_ignored() {
     let requests = [bench.request(|_| ()), bench.request(|request| request.mac = 0)];
     let hello = bench.keys.seal(Hello::new([0; 16]));
     for reply in [bench.send(&requests[0]), bench.send(&requests[1]), bench.send(&hello)] {
-        assert_eq!(
-            bench.attester.handle(&reply.unwrap(), &mut bench.machine, &mut { Buffer::NEW }),
-            None
-        );
+        let reply = reply.unwrap();
+        assert_eq!(bench.attester.handle(&reply, &mut bench.machine, &mut { Buffer::NEW }), None);
     }
 }
 
@@ -254,14 +251,17 @@ fn without_a_boot_id_it_says_so_and_measures_nothing() {
 #[test]
 fn a_digest_is_used_until_it_is_as_old_as_the_request_allows() {
     let mut bench = Bench::research();
-    let mut look = |after_s: u64| {
+    let mut attest_after = |after_s: u64| {
         bench.machine.now_ns += after_s * 1_000_000_000;
-        let request = bench.request(|r| (r.options, r.max_age_s) = (2, 60.into()));
+        let request = bench.request(|request| {
+            request.options = 2;
+            request.max_age_s = 60.into();
+        });
         let report: Report = bench.ask(&request);
         (report.bytes.get() as usize / PAGE, report.digest_age_ns.get() / 1_000_000_000)
     };
     assert_eq!(
-        [0, 30, 29, 1, 5].map(&mut look),
+        [0, 30, 29, 1, 5].map(&mut attest_after),
         [(PAGES, 0), (0, 30), (0, 59), (PAGES, 0), (0, 5)]
     );
 }
@@ -275,7 +275,7 @@ fn nodes_show_no_digest_and_no_two_replies_can_be_compared() {
     let request = bench.request(|request| request.options = 2);
     bench.ask::<_, Report>(&request);
 
-    // All pages are now equal, and the inspect is a replay. Still no fingerprint comes twice.
+    // All pages are now equal and the inspect is replayed, yet no fingerprint may repeat.
     let inspect = bench.keys.seal(Inspect::new_zeroed());
     let mut seen = std::collections::HashSet::new();
     for _ in 0..2 {
@@ -286,12 +286,8 @@ fn nodes_show_no_digest_and_no_two_replies_can_be_compared() {
     assert_eq!(bench.send(&inspect).unwrap().len(), inspect.sealed().to_datagram().len());
 
     for (region, level, parent) in [(1, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, u32::MAX)] {
-        let outside = bench.keys.seal(Inspect {
-            region,
-            level,
-            parent: parent.into(),
-            ..Inspect::new_zeroed()
-        });
+        let inspect = Inspect { region, level, parent: parent.into(), ..Inspect::new_zeroed() };
+        let outside = bench.keys.seal(inspect);
         assert_eq!(bench.ask::<_, Nodes>(&outside).nodes, [NodeSummary::default(); ARITY]);
     }
 }

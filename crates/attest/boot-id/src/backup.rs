@@ -1,4 +1,4 @@
-//! A third copy of the counter in another erase block, for when both usual copies are lost.
+//! Keeps a third copy of the counter in another erase block, in case both usual copies are lost.
 //!
 //! The copy may be behind, because earlier releases do not write it and its write may fail. So a
 //! counter that is restored from it moves to the next epoch, in which no count has been used.
@@ -8,7 +8,7 @@ use hydra_block::BlockDevice;
 use crate::record::Slot;
 use crate::{BootId, COUNTER_SECTORS, Record, Salt, next};
 
-/// Like [`next`], for the counter at the sector `first` of a disk, with its copy at the sector `backup`.
+/// Calls [`next`] for the counter at sector `first`, and keeps a copy of it at sector `backup`.
 pub fn next_with_backup(
     disk: &mut impl BlockDevice,
     first: u64,
@@ -25,7 +25,7 @@ pub fn next_with_backup(
     if id.count != 0
         && let Ok(sector) = disk.read(first)
     {
-        // The id is safe without the copy, so a failure here must not stop the device from attesting.
+        // Ignore a failure: the id is safe without the copy, and the device must still attest.
         let _ = disk.write(backup, &sector);
     }
     Some(id)
@@ -35,7 +35,7 @@ fn restore(disk: &mut impl BlockDevice, first: u64, backup: u64) -> Option<()> {
     let Record { epoch, count } = Record::decode(&disk.read(backup).ok()?)?;
     let epoch = u128::from_be_bytes(epoch).wrapping_add(1).to_be_bytes();
     let sector = Record { epoch, count }.encode();
-    // The copy takes the new epoch first, so that no later restore can choose the same one.
+    // Write the new epoch to the backup first, so that no later restore can choose it again.
     for number in [backup].into_iter().chain(first..first + COUNTER_SECTORS) {
         disk.write(number, &sector).ok()?;
         (disk.read(number).ok()? == sector).then_some(())?;

@@ -1,6 +1,7 @@
-//! A boot id that never repeats, from a stored counter, from entropy, or from both.
+//! Makes a boot id that never repeats, from a stored counter, from entropy, or from both.
 //!
-//! Requests name the boot that they are for, so a reboot voids every captured request.
+//! A request names the boot that it is for, so a reboot voids every captured request. The driver
+//! domain makes the id and hands it to attest. `hydra-image` writes the first counter.
 #![no_std]
 
 mod backup;
@@ -16,7 +17,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, big_endi
 /// The length of the counter's partition. Each sector holds a copy of one [`Record`].
 pub const COUNTER_SECTORS: u64 = 2;
 
-/// Sixteen random bytes.
 pub type Salt = [u8; 16];
 
 /// Names one boot of one device.
@@ -24,23 +24,22 @@ pub type Salt = [u8; 16];
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct BootId {
-    /// The boot's number, from one. Zero if the counter could not be stored.
+    /// The boot's number, counted from one. Zero means that the counter could not be stored.
     pub count: U64,
-    /// Fresh entropy, or else the epoch stored with the counter.
+    /// Fresh entropy or, without any, the epoch that is stored with the counter.
     pub salt: Salt,
 }
 
 impl core::fmt::Display for BootId {
-    /// Its bytes in hexadecimal.
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         self.as_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 
-/// Makes this boot's id, or `None` if nothing can guarantee that it is new.
+/// Makes this boot's id. Returns `None` if nothing can guarantee that the id is new.
 ///
 /// `counter` is the boot counter's partition. `entropy` is two draws from the hardware generator.
-/// A stuck generator gives equal ones, and then counts as absent.
+/// Equal draws mean that the generator is stuck, and are ignored.
 pub fn next(counter: &mut impl BlockDevice, entropy: Option<[Salt; 2]>) -> Option<BootId> {
     let entropy = entropy.filter(|[first, second]| first != second).map(|[first, _]| first);
     match advance(counter, entropy) {

@@ -9,12 +9,11 @@ use crate::Salt;
 const MAGIC: [u8; 8] = *b"HYDRACNT";
 const VERSION: u32 = 1;
 
-/// What each sector holds.
+/// The contents of each of the counter's sectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// Drawn at random whenever a counter starts from nothing.
+    /// A random value that is drawn whenever a counter starts from nothing.
     pub epoch: Salt,
-    /// Boots so far in this epoch.
     pub count: u64,
 }
 
@@ -26,7 +25,7 @@ struct Layout {
     epoch: Salt,
     count: U64,
     padding: [u8; SECTOR - 40],
-    /// Every version ends with this, so that a later format is not mistaken for a torn write.
+    /// Every version ends with this CRC, so that a later format is not mistaken for a torn write.
     crc: U32,
 }
 
@@ -37,7 +36,7 @@ impl Layout {
 }
 
 impl Record {
-    /// The record in a sector, if that holds a whole one of this version.
+    /// Returns the record in a sector, unless the sector is blank, torn or of another version.
     pub fn decode(sector: &Sector) -> Option<Self> {
         match Slot::decode(sector) {
             Slot::Valid(record) => Some(record),
@@ -45,7 +44,6 @@ impl Record {
         }
     }
 
-    /// The sector that holds this record.
     pub fn encode(&self) -> Sector {
         let mut layout = Layout {
             magic: MAGIC,
@@ -62,9 +60,9 @@ impl Record {
 
 pub enum Slot {
     Valid(Record),
-    /// Never written, or torn.
+    /// The sector was never written, or its write was torn.
     Blank,
-    /// Written by another release, and to be left alone.
+    /// Another release wrote the sector, which must be left alone.
     OtherVersion,
 }
 

@@ -1,4 +1,4 @@
-//! The counter outlives the erase block that holds both its usual copies.
+//! Tests that the counter survives the loss of the erase block that holds both its usual copies.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,6 @@ use hydra_boot_id::{BootId, Record, next, next_with_backup};
 /// The two usual copies, and the backup.
 type Sectors = [Sector; 3];
 
-/// A disk whose power fails after so many reads and writes.
 struct Failing<'a> {
     sectors: &'a mut Sectors,
     steps_left: usize,

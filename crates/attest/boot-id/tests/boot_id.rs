@@ -1,4 +1,4 @@
-//! No boot id repeats, whatever happens to the store.
+//! Tests that no boot id repeats, whatever happens to the store.
 
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 use hydra_boot_id::{BootId, Record, next};
@@ -14,7 +14,7 @@ fn id(count: u64, salt: u8) -> Option<BootId> {
     Some(BootId { count: count.into(), salt: [salt; 16] })
 }
 
-/// A store whose power fails after so many more bytes.
+/// A store whose power fails after it has written the given number of bytes.
 struct Failing<'a>(&'a mut [Sector; 2], usize);
 
 impl BlockDevice for Failing<'_> {

@@ -1,4 +1,4 @@
-//! Cuts the power at every step of every boot, in every order: no boot id repeats.
+//! Tests that no boot id repeats, by cutting the power at every step of every boot.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -8,29 +8,28 @@ use hydra_boot_id::{Record, next};
 /// What a write leaves when the power fails during it.
 #[derive(Clone, Copy, Debug)]
 struct Tear {
-    /// So many bytes are new.
+    /// How many bytes are new.
     bytes: usize,
-    /// Those at the end, and not those at the start.
+    /// Whether the new bytes are at the end of the sector instead of at its start.
     backwards: bool,
-    /// The rest has been erased, and is not as it was.
+    /// Whether the other bytes are erased instead of keeping their old values.
     erased: bool,
 }
 
-/// A store whose power fails in one of its reads or writes.
-struct Doomed {
+struct FailingStore {
     sectors: [Sector; 2],
     steps_left: usize,
     tear: Tear,
 }
 
-impl Doomed {
+impl FailingStore {
     fn survives(&mut self) -> Result<(), DiskError> {
         self.steps_left = self.steps_left.checked_sub(1).ok_or(DiskError)?;
         Ok(())
     }
 }
 
-impl BlockDevice for Doomed {
+impl BlockDevice for FailingStore {
     fn read(&mut self, index: u64) -> Result<Sector, DiskError> {
         self.survives().map(|()| self.sectors[index as usize])
     }
@@ -52,7 +51,8 @@ impl BlockDevice for Doomed {
 const STEPS: usize = 6;
 const WRITES: [usize; 2] = [2, 4];
 
-/// Follows every run of so many boots that comes after a whole one. Returns how many states there were, or the first repeat.
+/// Explores every sequence of `boots` boots and power cuts that follows one complete boot. Returns
+/// the number of states, or the first id that repeats.
 ///
 /// A store that `lies` says that its writes are durable, and loses them.
 fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String> {
@@ -61,10 +61,8 @@ fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String>
         .iter()
         .flat_map(|&bytes| kinds.map(|(backwards, erased)| Tear { bytes, backwards, erased }));
     let at_step = |step: usize| {
-        tears
-            .clone()
-            .take(if WRITES.contains(&step) { usize::MAX } else { 1 })
-            .map(move |tear| (step, tear))
+        let count = if WRITES.contains(&step) { usize::MAX } else { 1 };
+        tears.clone().take(count).map(move |tear| (step, tear))
     };
     let cuts: Vec<_> = (0..=STEPS).flat_map(at_step).collect();
     let mut first = [Record { epoch: [7; 16], count: 0 }.encode(); 2];
@@ -75,7 +73,7 @@ fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String>
         let mut after = HashSet::new();
         for (sectors, used) in &states {
             for &(steps_left, tear) in &cuts {
-                let mut store = Doomed { sectors: *sectors, steps_left, tear };
+                let mut store = FailingStore { sectors: *sectors, steps_left, tear };
                 let mut used = used.clone();
                 let id = next(&mut store, None);
                 assert_eq!(
@@ -103,7 +101,7 @@ fn no_boot_id_repeats_after_a_tear_at_any_byte() {
 
 #[test]
 fn no_boot_id_repeats_in_any_run_of_five_boots_and_cuts() {
-    // The edges of the count and of the checksum, from either end.
+    // Tear at the edges of the count and of the checksum, from either end.
     let states = search(&[0, 2, 4, 35, 36, 476, 477, 510, SECTOR], 5, false).unwrap();
     println!("{states} states");
 }

@@ -1,4 +1,4 @@
-//! Decides whether a request is fresh, and remembers those already served.
+//! Decides, in the attest domain, whether a request is fresh, and remembers those already served.
 //!
 //! A request carries a timestamp that the verifier learned from this device during this boot.
 //! It is fresh while that timestamp is in the past, within [`WINDOW_NS`], and not below the floor.
@@ -35,17 +35,15 @@ impl<Id, Reply, const N: usize> Default for History<Id, Reply, N> {
 }
 
 impl<Id: PartialEq, Reply, const N: usize> History<Id, Reply, N> {
-    /// The oldest timestamp that is fresh at `now_ns`.
     pub fn oldest(&self, now_ns: u64) -> u64 {
         self.floor_ns.max(now_ns.saturating_sub(WINDOW_NS))
     }
 
-    /// Whether a request with this timestamp may be looked at any further.
     pub fn is_fresh(&self, timestamp_ns: u64, now_ns: u64) -> bool {
         (self.oldest(now_ns)..=now_ns).contains(&timestamp_ns)
     }
 
-    /// The reply that this request already got.
+    /// Returns the stored reply, if the request has been served already.
     pub fn reply_to(&self, id: &Id) -> Option<&Reply> {
         self.served.iter().find(|served| served.id == *id).map(|served| &served.reply)
     }

@@ -1,7 +1,9 @@
-//! A device's identity, which is kept apart from the release. `docs/reference/formats.md` describes it.
+//! The format of a device's identity: its key, id and network settings. `hydra-image` writes the
+//! identity apart from the release, and the domains read it. See `docs/reference/formats.md`.
 //!
-//! It is two records, so that the domains that need the settings never see the key. The boot loader
-//! leaves the file at a fixed address, and the image's own loader moves each record to its readers.
+//! The file has two records, so that the domains that need the settings never see the key. The boot
+//! loader leaves the file at a fixed address, and the image's own loader moves each record to the
+//! domains that read it.
 #![no_std]
 
 use core::mem::offset_of;
@@ -12,21 +14,17 @@ use sha2::Digest;
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// The longest id.
 pub const MAX_ID: usize = 64;
 
 const VERSION: u32 = 1;
 
 hydra_layout::layouts! {
-    /// The whole of `identity.bin`.
+    /// The contents of `identity.bin`: a record of [`Secrets`], and a record of [`Settings`].
     pub struct File {
-        /// A [`Secrets`].
         pub secret: Record,
-        /// [`Settings`].
         pub settings: Record,
     }
 
-    /// A [`Body`] with its name, version and checksum.
     pub struct Record {
         magic: [u8; 8],
         version: U32,
@@ -34,44 +32,39 @@ hydra_layout::layouts! {
         checksum: [u8; 16],
     }
 
-    /// For attest alone.
+    /// The secrets, which only attest maps.
     pub struct Secrets {
-        /// The device key.
         pub key: [u8; 32],
-        /// What the vault derives its keys from. Zeros, until a new device key has replaced the first.
+        /// The vault's root secret. It is zeros until the first device key is replaced.
         pub vault_root: [u8; 32],
-        /// Goes into the vault's generator, so that a board without entropy makes keys that do not follow
-        /// from the device key. It is new with each key, and zeros in an identity from before there was one.
+        /// Seeds the vault's generator, so that a board without entropy makes keys that do not
+        /// follow from the device key. The seed changes with each key, and is zeros in old
+        /// identities.
         pub vault_seed: [u8; 16],
     }
 
-    /// For net, the driver and the console.
+    /// The settings for net, the driver and the console.
     #[derive(Debug, PartialEq, Eq)]
     pub struct Settings {
         /// The device's name, padded with zeros.
         pub id: [u8; MAX_ID],
-        /// The key's generation, from one.
+        /// The number of the device key, counted from one.
         pub generation: U32,
         /// The Ethernet address.
         pub mac: [u8; 6],
-        /// The UDP port for attestation.
         pub port: U16,
         /// The static address, or zeros for DHCP.
         pub address: [u8; 4],
-        /// The length of a static address's network prefix.
         pub prefix: u8,
         /// The router for a static address, or zeros.
         pub gateway: [u8; 4],
-        /// Where to check in, or zeros.
+        /// The watcher's address, for a device that checks in, or zeros.
         pub check_in_address: [u8; 4],
-        /// The port to check in at.
         pub check_in_port: U16,
     }
 }
 
-/// What a record can hold.
 pub trait Body: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned {
-    /// The record's first bytes.
     const MAGIC: [u8; 8];
 }
 
@@ -84,13 +77,11 @@ impl Body for Settings {
 }
 
 impl File {
-    /// Where the Ethernet address lies in it.
     pub const MAC_OFFSET: usize =
         offset_of!(Self, settings) + offset_of!(Record, body) + offset_of!(Settings, mac);
 }
 
 impl Record {
-    /// The record that holds `body`.
     pub fn new<B: Body>(body: &B) -> Self {
         let mut record = Self { magic: B::MAGIC, version: VERSION.into(), ..Self::new_zeroed() };
         record.body[..size_of::<B>()].copy_from_slice(body.as_bytes());
@@ -98,14 +89,14 @@ impl Record {
         record
     }
 
-    /// Its body, unless it is missing, damaged or of another version.
+    /// Returns the body, unless the record is missing, damaged or of another version.
     pub fn open<B: Body>(&self) -> Option<&B> {
         let whole = self.magic == B::MAGIC && self.checksum == self.expected_checksum();
         let (body, _) = B::ref_from_prefix(&self.body).ok()?;
         (whole && self.version == VERSION).then_some(body)
     }
 
-    /// SHA-256 and not a CRC, whose table look-ups would depend on the key.
+    /// Computes the checksum by SHA-256, because a CRC's table look-ups would depend on the key.
     fn expected_checksum(&self) -> [u8; 16] {
         let digest = Sha256::digest(&self.as_bytes()[..size_of::<Self>() - self.checksum.len()]);
         core::array::from_fn(|index| digest[index])
@@ -113,39 +104,36 @@ impl Record {
 }
 
 impl Settings {
-    /// The id, or nothing if it is not one.
+    /// Returns the device id, or an empty string if the field holds no valid id.
     pub fn id(&self) -> &str {
         parse_id(&self.id).unwrap_or_default()
     }
 
-    /// Where to check in.
     pub fn check_in(&self) -> Option<SocketAddrV4> {
         Some(SocketAddrV4::new(specified(self.check_in_address)?, self.check_in_port.get()))
     }
 }
 
-/// The address, unless it is zeros.
+/// Returns the address, unless it is zeros.
 pub fn specified(octets: [u8; 4]) -> Option<Ipv4Addr> {
     (octets != [0; 4]).then_some(octets.into())
 }
 
-/// Whether this can be a device's id. One is safe in a file's name, a URL and a terminal.
+/// Returns whether `text` is a valid device id, which is safe in a file name, a URL and a terminal.
 pub fn is_id(text: &str) -> bool {
     text.len() <= MAX_ID
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-/// What to tell someone whose text fails [`is_id`].
 pub const ID_RULE: &str =
     "an id is 1 to 64 letters, digits, `.`, `_` and `-`, and starts with a letter or digit";
 
-/// The id in a field that is padded with zeros.
 pub fn parse_id(field: &[u8; MAX_ID]) -> Option<&str> {
     str::from_utf8(field).ok().map(|id| id.trim_end_matches('\0')).filter(|id| is_id(id))
 }
 
-/// The field for an id.
+/// Pads an id with zeros. Returns `None` if the id is not valid.
 pub fn id_field(id: &str) -> Option<[u8; MAX_ID]> {
     let mut field = [0; _];
     field.get_mut(..id.len())?.copy_from_slice(id.as_bytes());

@@ -1,8 +1,8 @@
-//! What attest and the fault handler say to each other. Each call is a bounded amount of work.
+//! The calls from attest to the fault handler's locker. Each causes a bounded amount of work.
 
 use core::ops::Range;
 
-use hydra_protocol::Consistency;
+use hydra_protocol::{Consistency, pack};
 use zerocopy::little_endian::{U32, U64, U128};
 use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
@@ -11,75 +11,60 @@ use crate::Mechanism;
 /// The most pages that attest copies between two calls. A call costs as much as `gmac` over a page.
 pub const BATCH: usize = 96;
 
-/// The most frames that one [`Call::Lock`] locks, or one [`Reply::Saved`] tells of.
-pub const FEW: usize = 16;
+/// The most frames that one [`Call::Lock`] locks, or that one [`Reply::Saved`] describes.
+pub const FRAMES_PER_CALL: usize = 16;
 
-/// The bytes that go with a message's label.
 pub type Payload = [u8; size_of::<Consistency>()];
 
-/// Starts a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Begin {
-    /// The mechanism.
     pub mechanism: Mechanism,
     /// Bit `n` selects region `n`.
     pub regions: U128,
-    /// Of their frames, only those from the first of these numbers up to the second.
+    /// The range of frame numbers, start and end, to which the selected regions are limited.
     pub frames: [U32; 2],
-    /// How long to hold the locks after the run.
     pub hold_ns: U64,
 }
 
-/// From attest. Frames go by their numbers through all regions.
+/// A call from attest. Frames are numbered consecutively through all regions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
-    /// Start a run.
+    /// Start a run, unless an earlier run still holds its locks.
     Begin(Begin),
-    /// Lock these frames.
+    /// Lock these frames, which attest is about to read before the freeze.
     Lock(Range<usize>),
-    /// Work towards having all frames locked, and copied if the mechanism copies.
+    /// Do a slice of the freeze: lock all frames, and copy them if the mechanism copies.
     Freeze,
-    /// Hand over some of the frames written before the freeze.
+    /// Report some of the frames that were written before the freeze.
     Collect,
-    /// Say which of these frames have been saved. If they are `done` with, those that the reply
-    /// covers may be unlocked.
-    Check {
-        /// The frames.
-        frames: Range<usize>,
-        /// Whether attest has read them to the end.
-        done: bool,
-    },
-    /// Work towards the end of the run.
+    /// Report which of these frames have been saved. If attest is `done` reading them, the frames
+    /// that the reply covers may be unlocked.
+    Check { frames: Range<usize>, done: bool },
+    /// Do a slice of the work that ends the run.
     Finish,
     /// End the hold.
     Unlock,
 }
 
-/// From the fault handler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// It is done.
+    /// The call has been carried out.
     Done,
-    /// Repeat the call.
+    /// A slice of the work is done, and attest must repeat the call.
     Again,
     /// A hold is in the way, or a write has ended the run.
     Refused,
-    /// No frame before `first` has been saved. The rest of the call's frames have to be asked about again.
+    /// Describes [`FRAMES_PER_CALL`] frames. Attest must ask again about any frames after those.
     Saved {
-        /// The first that has. If none has, the reply is [`Reply::Done`].
+        /// The first saved frame of the call. If none is saved, the reply is [`Reply::Done`].
         first: usize,
-        /// For each frame from there, zero or one more than its first page in the snapshot space.
-        slots: [u16; FEW],
+        /// For each frame, its first page in the snapshot space plus one, or zero if not saved.
+        slots: [u16; FRAMES_PER_CALL],
     },
     /// Frame `first + n` was written if bit `n` is set.
-    Written {
-        /// The frame of bit zero.
-        first: usize,
-        /// The bits.
-        bits: u64,
-    },
-    /// The run is over.
+    Written { first: usize, bits: u64 },
+    /// The run is over, or has begun its hold.
     Ended(Consistency),
 }
 
@@ -87,11 +72,11 @@ pub enum Reply {
 #[repr(C)]
 struct Saved {
     first: usize,
-    slots: [u16; FEW],
+    slots: [u16; FRAMES_PER_CALL],
 }
 
 impl Call {
-    /// A label above zero, and a payload.
+    /// Returns a label and a payload. Label zero is never used: it asks for the crash log.
     pub fn encode(&self) -> (u64, Payload) {
         match self {
             Self::Begin(begin) => (1, pack(begin)),
@@ -104,7 +89,6 @@ impl Call {
         }
     }
 
-    /// Undoes [`Self::encode`].
     pub fn decode(label: u64, payload: &Payload) -> Option<Self> {
         let [start, end, done]: [usize; 3] = unpack(payload)?;
         Some(match label {
@@ -121,7 +105,6 @@ impl Call {
 }
 
 impl Reply {
-    /// A label and a payload.
     pub fn encode(&self) -> (u64, Payload) {
         match self {
             Self::Refused => (0, [0; _]),
@@ -133,7 +116,7 @@ impl Reply {
         }
     }
 
-    /// Undoes [`Self::encode`]. What makes no sense is a refusal.
+    /// Undoes [`Self::encode`]. A malformed reply counts as a refusal.
     pub fn decode(label: u64, payload: &Payload) -> Self {
         let written = |[first, bits]: [u64; 2]| Self::Written { first: first as usize, bits };
         let reply = match label {
@@ -146,13 +129,6 @@ impl Reply {
         };
         reply.unwrap_or(Self::Refused)
     }
-}
-
-fn pack<T: IntoBytes + Immutable>(value: &T) -> Payload {
-    const { assert!(size_of::<T>() <= size_of::<Payload>()) };
-    let mut payload = [0; _];
-    payload[..size_of::<T>()].copy_from_slice(value.as_bytes());
-    payload
 }
 
 fn unpack<T: TryFromBytes>(payload: &Payload) -> Option<T> {

@@ -1,33 +1,32 @@
-//! The state of every frame, as bits, so that locking thousands at once is quick.
+//! Keeps the state of every frame as bits, so that locking thousands at once is quick.
 
 use core::ops::Range;
 
 const FRAMES: usize = u64::BITS as usize;
 
-/// The state of 64 frames.
+/// The state of 64 consecutive frames. Each `u64` is a set, with a bit for each frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Group {
-    /// Part of the present run, and writable by some domain.
+    /// The frames that are part of the present run, and that some domain may write.
     pub(crate) selected: u64,
-    /// Not to be opened without more ado. Never open.
+    /// The frames whose writes the run's mechanism decides on. A locked frame is never open.
     pub(crate) locked: u64,
-    /// Writable in the MMU. Always `written` too.
+    /// The frames that are writable in the MMU. An open frame is always `written` too.
     pub(crate) open: u64,
-    /// Opened since the last freeze that included it.
+    /// The frames that were opened since the last freeze that included them.
     pub(crate) written: u64,
-    /// Written before some freeze, and not yet collected by attest.
-    pub(crate) owed: u64,
-    /// In the snapshot space, from the page in `slots` on.
+    /// The frames that were written before some freeze, and that attest has not yet collected.
+    pub(crate) pending: u64,
+    /// The frames that have a copy in the snapshot space, starting at the page in `slots`.
     pub(crate) saved: u64,
     pub(crate) slots: [u16; FRAMES],
 }
 
 impl Group {
-    /// As at boot: closed, unlocked and unwritten.
+    /// The state at boot: closed, unlocked and unwritten.
     pub const NEW: Self =
-        Self { selected: 0, locked: 0, open: 0, written: 0, owed: 0, saved: 0, slots: [0; _] };
+        Self { selected: 0, locked: 0, open: 0, written: 0, pending: 0, saved: 0, slots: [0; _] };
 
-    /// How many groups so many frames need.
     pub const fn count(frames: usize) -> usize {
         frames.div_ceil(FRAMES)
     }
@@ -36,7 +35,6 @@ impl Group {
 pub struct Frames<'a>(pub &'a mut [Group]);
 
 impl Frames<'_> {
-    /// A frame's group, and its bit there.
     pub fn at(&mut self, frame: usize) -> (&mut Group, u64) {
         (&mut self.0[frame / FRAMES], 1 << (frame % FRAMES))
     }
@@ -49,17 +47,16 @@ impl Frames<'_> {
         &mut self.0[frame / FRAMES].slots[frame % FRAMES]
     }
 
-    /// The first frame, from `frame` on, whose bit is set.
+    /// Returns the first frame, from `frame` on, whose bit is set.
     pub fn next(&self, frame: usize, bits: impl Fn(&Group) -> u64) -> Option<usize> {
         self.first_in(frame..self.0.len() * FRAMES, bits)
     }
 
-    /// How many frames in a row, from `frame` on and in its group, have their bit set.
+    /// Counts the consecutive frames, from `frame` on and within its group, whose bits are set.
     pub fn row_length(&self, frame: usize, bits: impl Fn(&Group) -> u64) -> usize {
         (bits(&self.0[frame / FRAMES]) >> (frame % FRAMES)).trailing_ones() as usize
     }
 
-    /// The first of these frames whose bit is set.
     pub fn first_in(&self, frames: Range<usize>, bits: impl Fn(&Group) -> u64) -> Option<usize> {
         let mut wanted = u64::MAX << (frames.start % FRAMES);
         let found = (frames.start / FRAMES..frames.end.div_ceil(FRAMES)).find_map(|index| {
@@ -69,7 +66,7 @@ impl Frames<'_> {
         found.filter(|frame| *frame < frames.end)
     }
 
-    /// Lets `change` at each group that `frames` touches, with the bits of those frames.
+    /// Calls `change` for each group that `frames` touches, with the bits of those frames.
     pub fn change(&mut self, frames: Range<usize>, change: impl Fn(&mut Group, u64)) {
         let below = |frame: usize, first: usize| {
             !u64::MAX.unbounded_shl(frame.saturating_sub(first).min(FRAMES) as u32)
@@ -80,12 +77,13 @@ impl Frames<'_> {
         }
     }
 
-    /// Takes the selected frames that one group owes: the number of its first, and their bits.
-    pub fn take_owed(&mut self, from: usize) -> Option<(usize, u64)> {
-        let index = self.next(from, |group| group.owed & group.selected)? / FRAMES;
+    /// Takes the selected, pending frames of the next group that has any. Returns the number of
+    /// the group's first frame, and the frames' bits.
+    pub fn take_pending(&mut self, from: usize) -> Option<(usize, u64)> {
+        let index = self.next(from, |group| group.pending & group.selected)? / FRAMES;
         let group = &mut self.0[index];
-        let bits = group.owed & group.selected;
-        group.owed &= !bits;
+        let bits = group.pending & group.selected;
+        group.pending &= !bits;
         Some((index * FRAMES, bits))
     }
 }

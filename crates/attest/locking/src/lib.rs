@@ -1,8 +1,10 @@
-//! Keeps memory consistent while it is measured. `docs/design/consistency.md` explains the mechanisms.
+//! Keeps memory consistent while it is measured, as `docs/design/consistency.md` explains.
 //!
-//! A [`Mechanism`] says when to lock and unlock. The fault handler's [`Locker`] holds all lock state
-//! and acts on the MMU. Attest's [`Run`] reads the pages, and tells the locker how far it has come
-//! by [`Call`]s.
+//! A [`Mechanism`] says when to lock and unlock. The [`Locker`] runs in the fault handler, holds
+//! all lock state and acts on the MMU. A [`Run`] runs in attest, reads the pages, and tells the
+//! locker by [`Call`]s how far it has come. The simulator runs both halves on the host.
+//!
+//! Each run has one *freeze*: the instant at which all its unread frames become locked.
 //!
 //! Every attestable frame starts *closed*: write-protected in all its writers. A write to a closed
 //! frame traps, and if the frame is not *locked* the locker opens it and notes it as written. So
@@ -19,7 +21,7 @@ mod mechanism;
 mod run;
 mod stores;
 
-pub use call::{BATCH, Begin, Call, FEW, Payload, Reply};
+pub use call::{BATCH, Begin, Call, FRAMES_PER_CALL, Payload, Reply};
 pub use frames::Group;
 pub use locker::{Hardware, Ledger, Locker};
 pub use mechanism::{LockAt, Mechanism, OnWrite, UnlockAt};

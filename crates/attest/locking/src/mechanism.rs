@@ -1,32 +1,30 @@
-//! Each value of `--lock` as three choices: when to lock, when to unlock, and what a write does.
+//! Defines each `--lock` by three choices: when to lock, when to unlock, and what a write does.
 
 use hydra_protocol::Lock;
 use zerocopy::{Immutable, IntoBytes, TryFromBytes, Unaligned};
 
-/// When frames are locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(u8)]
 pub enum LockAt {
-    /// All before the first is read.
+    /// All frames are locked before the first is read.
     Start,
-    /// Each as it is reached, and the rest at the request's pivot.
+    /// Frames are locked as they are reached, and all the rest at the request's pivot.
     Pivot,
-    /// Each as it is reached.
+    /// Each frame is locked as it is reached.
     Reach,
 }
 
-/// When frames are unlocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(u8)]
 pub enum UnlockAt {
-    /// All after the last is read, or after the hold.
+    /// All frames are unlocked after the last is read, or after the hold.
     End,
-    /// Each once it has been read, but none before all have been locked.
+    /// Each frame is unlocked once it has been read, but none before the freeze.
     Read,
-    /// All once they have been copied. One that did not fit waits until it has been read.
+    /// Frames are unlocked once all are copied. A frame that did not fit waits until it is read.
     Copy,
-    /// As `Copy`, but in the end all are locked again and the copy is put back. One that did not
-    /// fit stays locked throughout.
+    /// As `Copy`, but at the end all frames are locked again and the copy is put back. A frame that
+    /// did not fit in the snapshot space stays locked throughout.
     CopyUntilRestore,
 }
 
@@ -34,13 +32,13 @@ pub enum UnlockAt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(u8)]
 pub enum OnWrite {
-    /// What the image's [`hydra_manifest::Policy`] says.
+    /// The image's [`hydra_manifest::Policy`] decides.
     Policy,
-    /// Saves the frame and proceeds. With no room to save it, the writer stalls.
+    /// The frame is saved, and the write proceeds. With no room to save it, the writer stalls.
     Save,
-    /// Unlocks everything, spoils the run and proceeds.
+    /// The run ends as disturbed, and the write proceeds.
     Flag,
-    /// There is none, because the writers are suspended.
+    /// No write can happen, because the writers are suspended.
     Suspended,
 }
 
@@ -48,16 +46,13 @@ pub enum OnWrite {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 pub struct Mechanism {
-    /// When frames are locked.
     pub lock_at: LockAt,
-    /// When they are unlocked.
     pub unlock_at: UnlockAt,
-    /// What a write does in between.
     pub on_write: OnWrite,
 }
 
 impl Mechanism {
-    /// The mechanism that a request names. `none` has none.
+    /// Returns the mechanism that a request names. `--lock none` has no mechanism.
     #[rustfmt::skip]
     pub const fn of(lock: Lock) -> Option<Self> {
         let (lock_at, unlock_at, on_write) = match lock {
@@ -79,7 +74,7 @@ impl Mechanism {
         matches!(self.unlock_at, UnlockAt::Copy | UnlockAt::CopyUntilRestore)
     }
 
-    /// Whether a frame's bytes may have to come from the snapshot space.
+    /// Returns whether a frame's bytes may have to be read from the snapshot space.
     pub(crate) fn saves(self) -> bool {
         self.copies_first() || self.on_write == OnWrite::Save
     }

@@ -1,34 +1,29 @@
-//! Attest's half: reads memory as it stood at the instant that the mechanism promises.
+//! Attest's half of a run, which reads memory as it stood at the instant that the lock promises.
 
 use core::ops::Range;
 
 use hydra_manifest::{Region, Span};
 use hydra_protocol::{Bounds, Consistency, Extent, PAGE, Query, RefusalCause, Status};
 
-use crate::{BATCH, Begin, Call, FEW, LockAt, Mechanism, Reply};
+use crate::{BATCH, Begin, Call, FRAMES_PER_CALL, LockAt, Mechanism, Reply};
 
-/// A private copy of one page.
 pub type Page = [u8; PAGE];
 
-/// Memory that attest can read.
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
-    /// The attestable region with this number.
     Region(usize),
-    /// The snapshot space.
     Snapshot,
 }
 
-/// Attest's way to the locker and to memory.
+/// Attest's access to the locker and to memory.
 pub trait Port {
-    /// Calls the locker.
     fn call(&mut self, call: Call) -> Reply;
 
     /// Copies consecutive pages. Writers may run at any point of the copy.
     fn read(&mut self, source: Source, first_page: usize, pages: &mut [Page]);
 }
 
-/// One measurement's passage through memory.
+/// One measurement's pass over memory, from taking the locks to releasing them.
 #[must_use = "only `finish` unlocks the memory"]
 pub struct Run<'a, P> {
     port: &'a mut P,
@@ -37,14 +32,14 @@ pub struct Run<'a, P> {
     /// The MAC sees only this private copy, so nothing can change under it.
     buffer: &'a mut [Page],
     mechanism: Option<Mechanism>,
-    /// The frames to reach before the freeze. `None` after it.
+    /// How many more frames to read before the freeze, or `None` after the freeze.
     until_freeze: Option<usize>,
     /// A write has ended the run, so reading on is useless.
-    broken: bool,
+    is_broken: bool,
 }
 
 impl<'a, P: Port> Run<'a, P> {
-    /// Starts a run over what `query` selects, under `mechanism`. The buffer holds 1 to [`BATCH`] pages.
+    /// Starts a run over what `query` selects. The buffer must hold 1 to [`BATCH`] pages.
     pub fn begin(
         port: &'a mut P,
         regions: &'a [Region],
@@ -56,7 +51,7 @@ impl<'a, P: Port> Run<'a, P> {
         let mut set = 0;
         let mut frames = [u32::MAX, 0];
         for extent in query.selection.extents(regions)? {
-            let Range { start, end } = numbers(&regions[extent.region], &extent);
+            let Range { start, end } = frame_numbers(&regions[extent.region], &extent);
             set |= 1 << extent.region;
             frames = [frames[0].min(start as u32), end as u32];
         }
@@ -74,17 +69,17 @@ impl<'a, P: Port> Run<'a, P> {
             LockAt::Reach => usize::MAX,
         });
         let mut run =
-            Self { port, regions, holes: &[], buffer, mechanism, until_freeze, broken: false };
+            Self { port, regions, holes: &[], buffer, mechanism, until_freeze, is_broken: false };
         run.reach(0..0);
         Ok(run)
     }
 
-    /// Has these bytes read as zeros.
+    /// Makes these byte ranges read as zeros.
     pub fn leaving_out(self, holes: &'a [Span]) -> Self {
         Self { holes, ..self }
     }
 
-    /// Tells `written` of each frame written before the freeze that no earlier run was told of.
+    /// Calls `written` for each frame that was written before the freeze and not yet collected.
     pub fn collect(&mut self, mut written: impl FnMut(Extent)) {
         while let Reply::Written { first, mut bits } = self.call(Call::Collect) {
             while bits != 0 {
@@ -103,15 +98,17 @@ impl<'a, P: Port> Run<'a, P> {
         let size = self.regions[extent.region].frame_size();
         let batch = (self.buffer.len() * PAGE / size).max(1);
         let mut left = extent.frames(size);
-        while !left.is_empty() && !self.broken {
-            let count =
-                left.len().min(batch).min(self.until_freeze.map_or(batch, |left| left.min(FEW)));
+        while !left.is_empty() && !self.is_broken {
+            let count = left
+                .len()
+                .min(batch)
+                .min(self.until_freeze.map_or(batch, |left| left.min(FRAMES_PER_CALL)));
             self.read_frames(&extent.within(left.start..left.start + count, size), &mut sink);
             left.start += count;
         }
     }
 
-    /// Ends the run. Unless it holds them, the locks are gone.
+    /// Ends the run, and releases the locks unless the request asked for a hold.
     pub fn finish(mut self) -> Consistency {
         let unlocked = Consistency { status: Status::Complete as u8, ..Default::default() };
         if self.mechanism.is_none() {
@@ -128,7 +125,7 @@ impl<'a, P: Port> Run<'a, P> {
     /// Reads a few small frames in one go, or one large frame in several.
     fn read_frames(&mut self, extent: &Extent, sink: &mut impl FnMut(&[u8])) {
         let region = &self.regions[extent.region];
-        let frames = numbers(region, extent);
+        let frames = frame_numbers(region, extent);
         let offsets = &extent.offsets;
         let frozen = self.until_freeze.is_none();
         if !frozen {
@@ -145,7 +142,7 @@ impl<'a, P: Port> Run<'a, P> {
             if frozen && region.writers != 0 && self.mechanism.is_some_and(must_check) {
                 self.use_saved_pages(region, frames.clone(), pages.clone(), done);
             }
-            if self.broken {
+            if self.is_broken {
                 return;
             }
             let bytes = self.buffer[..pages.len()].as_flattened_mut();
@@ -159,7 +156,10 @@ impl<'a, P: Port> Run<'a, P> {
         self.reach(frames);
     }
 
-    /// Asks only after the copy: a frame that is still unsaved then was locked all through it.
+    /// Replaces each page in the buffer that was saved meanwhile by its saved version.
+    ///
+    /// The locker must be asked after the pages are copied: a frame that is still unsaved then was
+    /// locked throughout the copy.
     fn use_saved_pages(
         &mut self,
         region: &Region,
@@ -181,11 +181,11 @@ impl<'a, P: Port> Run<'a, P> {
                 let copy = &mut self.buffer[start - pages.start..end - pages.start];
                 self.port.read(Source::Snapshot, usize::from(slot - 1) + start - own.start, copy);
             }
-            frames.start = first + FEW;
+            frames.start = first + FRAMES_PER_CALL;
         }
     }
 
-    /// Counts frames as reached, and freezes if it is time.
+    /// Counts frames as read, and freezes once the mechanism's point for that is reached.
     fn reach(&mut self, frames: Range<usize>) {
         self.until_freeze = self.until_freeze.map(|left| left - frames.len());
         if self.until_freeze == Some(0) {
@@ -205,13 +205,13 @@ impl<'a, P: Port> Run<'a, P> {
 
     fn call(&mut self, call: Call) -> Reply {
         let reply = self.port.call(call);
-        self.broken |= reply == Reply::Refused;
+        self.is_broken |= reply == Reply::Refused;
         reply
     }
 }
 
-/// The numbers of the frames that an extent touches.
-fn numbers(region: &Region, extent: &Extent) -> Range<usize> {
+/// Returns the numbers, through all regions, of the frames that an extent touches.
+fn frame_numbers(region: &Region, extent: &Extent) -> Range<usize> {
     let first = region.frames().start;
     let frames = extent.frames(region.frame_size());
     first + frames.start..first + frames.end

@@ -19,19 +19,17 @@ use crate::{Hardware, Locker};
 
 const WORD: usize = size_of::<u64>();
 
-/// The words of one page.
 pub type Words = [u64; PAGE / WORD];
 
-/// What carrying out stores needs besides the locker's hardware.
+/// What [`Stores`] needs from the machine, besides the locker's hardware.
 pub trait StoreHardware: Hardware {
-    /// A page of a region, as it is now.
+    /// Returns the live words of a page of a region.
     fn words(&self, region: usize, page: usize) -> &[AtomicU64; PAGE / WORD];
 
     /// Lets a trapped child go on at another instruction, with its other registers unchanged.
     fn resume_at(&mut self, child: u8, pc: u64);
 }
 
-/// The stores that are under way.
 pub struct Stores<'a> {
     shared: &'a SharedPages,
     table: &'a [Store],
@@ -39,17 +37,17 @@ pub struct Stores<'a> {
     before: &'a mut [Words],
     /// For each child, the shared pages that are writable. A store can cross into a second page.
     writable: [[Option<u8>; 2]; MAX_CHILDREN],
-    /// A bit for each child that has any.
+    /// A bit for each child that has a writable shared page.
     busy: u64,
 }
 
 impl<'a> Stores<'a> {
-    /// The state at boot. `before` has an entry for each shared page.
+    /// Returns the state at boot. `before` must have an entry for each shared page.
     pub fn new(shared: &'a SharedPages, table: &'a [Store], before: &'a mut [Words]) -> Self {
         Self { shared, table, before, writable: [[None; _]; _], busy: 0 }
     }
 
-    /// Takes a write that the MMU would not permit, and has the child carry it out.
+    /// Handles a write that the MMU did not permit, by having the child carry it out in a stub.
     ///
     /// Returns false, having done nothing, unless the write is to a shared page by an instruction
     /// that has a stub. The locker then treats it like any other write, which is on the safe side.
@@ -60,14 +58,17 @@ impl<'a> Stores<'a> {
         pc: u64,
         address: u64,
     ) -> bool {
-        if self.of(child).is_empty() {
+        if self.stores_of(child).is_empty() {
             return false;
         }
         let Some(frame) = locker.frame_at(child, address) else { return false };
-        let is_it = |page: &SharedPage| page.child == child && locker.frame_of(page) == frame;
-        let Some(number) = self.shared.pages.items().iter().position(is_it) else { return false };
-        // A store faults in its stub if it crosses into another page, or if its page was closed early.
-        let find = || self.of(child).binary_search_by_key(&pc, |store| store.pc.into()).ok();
+        let is_faulting_page =
+            |page: &SharedPage| page.child == child && locker.frame_of(page) == frame;
+        let Some(number) = self.shared.pages.items().iter().position(is_faulting_page) else {
+            return false;
+        };
+        // A store faults in its stub if it crosses a page boundary, or its page was closed early.
+        let find = || self.stores_of(child).binary_search_by_key(&pc, |store| store.pc.into()).ok();
         let Some(stub) = self.stub_at(child, pc).or_else(find) else { return false };
 
         if locker.admit_store(child, frame) {
@@ -78,7 +79,7 @@ impl<'a> Stores<'a> {
         true
     }
 
-    /// Takes a trap. Returns true if it ends a stub, and then lets the child go on after its store.
+    /// Handles a trap. If the trap ends a stub, resumes the child after its store and returns true.
     pub fn finished<H: StoreHardware>(
         &mut self,
         locker: &mut Locker<H>,
@@ -91,11 +92,11 @@ impl<'a> Stores<'a> {
             return false;
         }
         self.close(locker, child);
-        locker.hardware.resume_at(child, self.of(child)[stub].next.into());
+        locker.hardware.resume_at(child, self.stores_of(child)[stub].next.into());
         true
     }
 
-    /// Protects every shared page, and notes the changes. Call this before the locker serves a call.
+    /// Protects every shared page and notes the changes. Call this before each call to the locker.
     ///
     /// A child that has not yet run its store faults in the stub, and has the page opened again.
     #[inline]
@@ -105,9 +106,9 @@ impl<'a> Stores<'a> {
         }
     }
 
-    /// The instruction of the program that `pc` stands for. That is `pc` itself outside the stubs.
+    /// Maps an address in a stub to the address of the program's store. Other addresses are kept.
     pub fn in_program(&self, child: u8, pc: u64) -> u64 {
-        self.stub_at(child, pc).map_or(pc, |stub| self.of(child)[stub].pc.into())
+        self.stub_at(child, pc).map_or(pc, |stub| self.stores_of(child)[stub].pc.into())
     }
 
     fn open<H: StoreHardware>(&mut self, locker: &mut Locker<H>, child: u8, number: usize) {
@@ -119,7 +120,7 @@ impl<'a> Stores<'a> {
         self.busy |= 1 << child;
 
         let page = &self.shared.pages.items()[number];
-        let (region, index) = place(page);
+        let (region, index) = location(page);
         let now = locker.hardware.words(region, index);
         for words in measured(self.shared, page).map(|bytes| words_of(&bytes)) {
             for (copy, word) in self.before[number][words.clone()].iter_mut().zip(&now[words]) {
@@ -135,8 +136,8 @@ impl<'a> Stores<'a> {
         let numbers = core::mem::take(&mut self.writable[usize::from(child)]);
         for number in numbers.into_iter().flatten().map(usize::from) {
             let page = &self.shared.pages.items()[number];
-            let (region, index) = place(page);
-            // The comparison must follow this, since the child may be running on another core.
+            let (region, index) = location(page);
+            // Protect the page before comparing, since the child may be running on another core.
             locker.hardware.set_writable(region, index..index + 1, false);
             let now = locker.hardware.words(region, index);
             if measured(self.shared, page).any(|bytes| differ(now, &self.before[number], bytes)) {
@@ -145,39 +146,36 @@ impl<'a> Stores<'a> {
         }
     }
 
-    fn of(&self, child: u8) -> &'a [Store] {
+    fn stores_of(&self, child: u8) -> &'a [Store] {
         let [first, count] = self.shared.stores[usize::from(child)].map(|n| n.get() as usize);
         &self.table[first..first + count]
     }
 
-    /// The index of the child's stub that has this address.
+    /// Returns the index of the child's stub that contains this address.
     fn stub_at(&self, child: u8, pc: u64) -> Option<usize> {
         let index = (pc.checked_sub(self.shared.first_stub.get())? / STUB_BYTES) as usize;
-        (index < self.of(child).len()).then_some(index)
+        (index < self.stores_of(child).len()).then_some(index)
     }
 }
 
 /// The length of the trap that ends a stub.
 const TRAP_BYTES: u64 = 4;
 
-/// The page's region, and its index there.
-fn place(page: &SharedPage) -> (usize, usize) {
+fn location(page: &SharedPage) -> (usize, usize) {
     (page.region.into(), page.index.get() as usize)
 }
 
-/// The offsets of a page's measured bytes.
 fn measured(shared: &SharedPages, page: &SharedPage) -> impl Iterator<Item = Range<usize>> {
     let [first, end] = page.measured.map(|index| usize::from(index.get()));
     let offsets = |span: &Span| span.start.get() as usize..span.end.get() as usize;
     shared.measured.items()[first..end].iter().map(offsets)
 }
 
-/// The indices of the words that hold any of these bytes.
 fn words_of(bytes: &Range<usize>) -> Range<usize> {
     bytes.start / WORD..bytes.end.div_ceil(WORD)
 }
 
-/// Whether any of these bytes has changed. Their neighbours in the same word may have.
+/// Returns whether any of these bytes has changed, ignoring other bytes in the same words.
 fn differ(now: &[AtomicU64; PAGE / WORD], before: &Words, bytes: Range<usize>) -> bool {
     words_of(&bytes).any(|index| {
         let changed = now[index].load(Ordering::Relaxed) ^ before[index];

@@ -1,4 +1,4 @@
-//! Stores to a page that tracked bytes share with variables, against a model of one child and its MMU.
+//! Tests stores to a page that has both tracked bytes and variables, on a model of one child.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,7 +16,7 @@ const DATA: u64 = 0x20_1000;
 const FIRST_STUB: u64 = 0x7000_0000;
 const STORES: [Store; 2] = [Store { pc: 0x100, next: 0x104 }, Store { pc: 0x200, next: 0x202 }];
 
-/// The offsets of the tracked bytes. The second run starts the second page.
+/// The offsets of the tracked bytes. The second range is at the start of the second page.
 const TRACKED: [Range<usize>; 2] = [13..19, PAGE..PAGE + 2];
 
 struct Machine {
@@ -60,7 +60,7 @@ impl StoreHardware for Machine {
 
 struct Rig {
     machine: Machine,
-    ledger: Ledger<[Group; 1]>,
+    lock_state: Ledger<[Group; 1]>,
     locks: Box<Locks>,
     stores: Stores<'static>,
 }
@@ -98,14 +98,14 @@ impl Rig {
         let pages = [const { [const { AtomicU64::new(0) }; _] }; _];
         Self {
             machine: Machine { pages, writable: [false; _], saved: 0, pc: 0, is_running: true },
-            ledger: Ledger::new([Group::NEW]),
+            lock_state: Ledger::new([Group::NEW]),
             locks,
             stores: Stores::new(shared, &STORES, vec![[0; _]; 2].leak()),
         }
     }
 
     fn with<T>(&mut self, act: impl FnOnce(&mut Stores, &mut Locker<Machine>) -> T) -> T {
-        act(&mut self.stores, &mut self.ledger.locker(&self.locks, &mut self.machine))
+        act(&mut self.stores, &mut self.lock_state.locker(&self.locks, &mut self.machine))
     }
 
     /// Faults until the store's pages are writable. Returns false if the child is stalled.
@@ -113,12 +113,8 @@ impl Rig {
         while let Some(offset) = bytes.clone().find(|at| !self.machine.writable[at / PAGE]) {
             self.machine.is_running = false;
             let pc = self.machine.pc;
-            assert!(self.with(|stores, locker| stores.trapped(
-                locker,
-                0,
-                pc,
-                DATA + offset as u64
-            )));
+            let address = DATA + offset as u64;
+            assert!(self.with(|stores, locker| stores.trapped(locker, 0, pc, address)));
             if !self.machine.is_running {
                 return false;
             }
@@ -197,7 +193,7 @@ fn a_measurement_that_comes_in_the_middle_of_a_store_misses_nothing() {
     rig.trap();
     rig.finish();
 
-    // It is preempted before its store, which must then not reach the locked page unsaved.
+    // The child is preempted before its store, which must then not reach the page unsaved.
     rig.machine.pc = 0x200;
     assert!(rig.reach(&(12..14)));
     assert_eq!((rig.freeze(Lock::CopyLazy), rig.machine.writable[0]), (0, false));

@@ -8,25 +8,21 @@ use crate::arch;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Algorithm {
-    /// HMAC-SHA-256.
     #[default]
     HmacSha256 = 1,
-    /// BLAKE2s-256 in keyed mode.
     Blake2s = 2,
-    /// CBC-MAC with AES-256.
     AesCbc = 3,
     /// CBC-MAC with Speck-64/128, for comparison with the HYDRA paper.
     Speck = 4,
     /// CBC-MAC with Simon-64/128, for comparison with the HYDRA paper.
     Simon = 5,
-    /// GHASH under a one-time key, finished through HMAC-SHA-256. It needs carry-less multiplication.
+    /// GHASH under a one-time key, finished through HMAC-SHA-256. Needs carry-less multiplication.
     Gmac = 6,
-    /// Poly1305, likewise. Any 64-bit core will do.
+    /// Poly1305 under a one-time key, finished through HMAC-SHA-256. It suits any 64-bit core.
     Poly1305 = 7,
 }
 
 impl Algorithm {
-    /// Every algorithm, in order of code.
     pub const ALL: [Self; 7] = [
         Self::HmacSha256,
         Self::Blake2s,
@@ -37,7 +33,7 @@ impl Algorithm {
         Self::Poly1305,
     ];
 
-    /// Those that are worth choosing for a long measurement on this processor, the quickest first.
+    /// The algorithms that suit a long measurement on this processor, the quickest first.
     ///
     /// `docs/reference/performance.md` has the figures behind the order.
     pub const BY_SPEED: &[Self] = match Self::Gmac.is_offered() {
@@ -45,17 +41,16 @@ impl Algorithm {
         false => &[Self::Poly1305, Self::HmacSha256],
     };
 
-    /// Whether a device that is built for this processor measures with it. A host computes them all.
+    /// Returns whether a device with this processor offers the algorithm. A host offers them all.
     pub const fn is_offered(self) -> bool {
         !matches!(self, Self::Gmac) || arch::HAS_CARRY_LESS || !cfg!(target_os = "none")
     }
 
-    /// The algorithm with this wire code.
     pub fn from_code(code: u8) -> Option<Self> {
         Self::ALL.into_iter().find(|algorithm| *algorithm as u8 == code)
     }
 
-    /// The name used on the command line, in JSON and in key derivation.
+    /// Returns the name that is used on the command line, in JSON and in key derivation.
     pub const fn name(self) -> &'static str {
         match self {
             Self::HmacSha256 => "hmac-sha256",

@@ -1,9 +1,9 @@
-//! The shapes in which the one-time MACs hand data to their inner loops.
+//! The types in which the one-time MACs hand data to their inner loops.
 
-/// One coefficient.
+/// One coefficient of the polynomial.
 pub type Block = [u8; 16];
 
-/// Poly1305's blocks in one dot product.
+/// The number of Poly1305 blocks in one dot product.
 ///
 /// A word times a limb is below 2^58, so 64 such products fit in a lane. Each block adds two.
 pub const STRIDE: usize = 32;

@@ -12,13 +12,13 @@ pub struct CbcMac<C: BlockCipherEncrypt> {
     cipher: C,
     /// The latest ciphertext block.
     last: Block<C>,
-    /// Its first `filled` bytes wait for the rest of their block.
+    /// An incomplete block, of which the first `filled` bytes have arrived.
     partial: Block<C>,
     filled: usize,
 }
 
 impl<C: BlockCipherEncrypt> CbcMac<C> {
-    /// The message has `length` bytes, and begins with `start`.
+    /// Starts the MAC of a message of `length` bytes that begins with `start`.
     pub fn new(cipher: C, length: u64, start: &[u8]) -> Self {
         let zero = Block::<C>::default();
         let mut mac = Self { cipher, last: zero.clone(), partial: zero, filled: 0 };
@@ -87,7 +87,7 @@ impl<N: ArraySize> BlockCipherEncClosure for KeepLast<'_, N> {
     #[inline(always)]
     fn call<B: BlockCipherEncBackend<BlockSize = N>>(self, backend: &B) {
         let mut last = self.last.clone();
-        // The loop's own instructions would be a tenth of an AES block's, if paid for each.
+        // Unroll by four, because the loop's own instructions would add a tenth to each AES block.
         let (runs, rest) = self.blocks.as_chunks::<4>();
         for run in runs {
             unrolled!(index in [0, 1, 2, 3] chain(backend, &mut last, &run[index]));

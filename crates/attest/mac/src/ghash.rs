@@ -5,7 +5,7 @@ use crate::arch::ghash::Engine;
 use crate::blocks::Block;
 use crate::one_time::Polynomial;
 
-/// Its hash key is the first 16 bytes of the key.
+/// GHASH whose hash key is the first 16 bytes of the MAC key.
 pub struct Ghash {
     engine: Engine,
     bits: u64,

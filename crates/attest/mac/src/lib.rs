@@ -1,16 +1,17 @@
-//! Seven MACs behind one streaming interface.
+//! Seven MACs behind one streaming interface. Attest measures memory with them, and the verifier
+//! computes the expected value with the same code.
 //!
 //! ```
 //! use hydra_mac::{Algorithm, Mac};
 //!
-//! let mut mac = Mac::new(Algorithm::AesCbc, &[7; 32], 11);
+//! let mut mac = Mac::with_context(Algorithm::AesCbc, &[7; 32], b"", 11);
 //! mac.update(b"hello ");
 //! mac.update(b"world");
 //! assert_eq!(mac.finish()[16..], [0; 16]); // Short outputs are padded with zeros.
 //! ```
 #![no_std]
 
-/// A loop written out in full. Left to itself, the compiler keeps these loops and their cost.
+/// Writes a loop out in full, for hot loops that the compiler does not unroll by itself.
 macro_rules! unrolled {
     ($index:ident in [$($value:literal),+] $body:expr) => {$({
         let $index: usize = $value;
@@ -64,20 +65,14 @@ enum State {
 }
 
 impl Mac {
-    /// Starts a MAC over a message of exactly `length` bytes.
+    /// Starts a MAC over exactly `length` bytes, bound to a short `context` that describes them.
     ///
     /// CBC-MAC is secure for messages of different lengths only if the length comes first, so
-    /// every algorithm is told it in advance.
-    pub fn new(algorithm: Algorithm, key: &Key, length: u64) -> Self {
-        Self::with_context(algorithm, key, &[], length)
-    }
-
-    /// The same, bound to a short `context` that says what the message is.
-    ///
-    /// The one-time MACs give it to their HMAC. For the others it is the start of the message.
+    /// every algorithm is told it in advance. The one-time MACs give the context to their HMAC, and
+    /// the others put it before the message.
     pub fn with_context(algorithm: Algorithm, key: &Key, context: &[u8], length: u64) -> Self {
         let whole = length.saturating_add(context.len() as u64);
-        // The state is large, so it is made where it is to stay.
+        // The state is large, so it is built in place and never moved.
         Self(match algorithm {
             Algorithm::HmacSha256 => State::HmacSha256(hmac_sha256(key).chain_update(context)),
             Algorithm::Blake2s => {
@@ -91,7 +86,6 @@ impl Mac {
         })
     }
 
-    /// Takes the next bytes of the message.
     pub fn update(&mut self, bytes: &[u8]) {
         match &mut self.0 {
             State::HmacSha256(mac) => mac.update(bytes),
@@ -104,7 +98,7 @@ impl Mac {
         }
     }
 
-    /// Ends the message. It only borrows the state, which is too large to move cheaply.
+    /// Ends the message and returns its MAC. The state is borrowed, because it is costly to move.
     pub fn finish(&mut self) -> Output {
         match &mut self.0 {
             State::HmacSha256(mac) => mac.clone().finalize().into_bytes().into(),
@@ -118,7 +112,7 @@ impl Mac {
     }
 }
 
-/// HMAC-SHA-256 with its key absorbed. Cloning it is cheaper than keying it again.
+/// Returns HMAC-SHA-256 with its key absorbed. Cloning the result is cheaper than keying again.
 pub fn hmac_sha256(key: &Key) -> Hmac<Sha256> {
     // HMAC pads a short key with zeros. Doing so here gives the constructor that cannot fail.
     let mut block = zeroize::Zeroizing::new([0; 64]);
@@ -126,7 +120,7 @@ pub fn hmac_sha256(key: &Key) -> Hmac<Sha256> {
     Hmac::new((&*block).into())
 }
 
-/// A cipher keyed with as many leading bytes of `key` as it takes.
+/// Returns a cipher that is keyed with as many leading bytes of `key` as it takes.
 fn keyed<C: KeyInit>(key: &Key) -> C {
     C::new(&hmac::digest::array::Array::from_fn(|i| key[i]))
 }

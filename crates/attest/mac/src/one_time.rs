@@ -1,4 +1,4 @@
-//! A polynomial over the message, whose value is hidden behind HMAC-SHA-256.
+//! The one-time MACs: a polynomial over the message, whose value is hidden behind HMAC-SHA-256.
 //!
 //! One value of such a polynomial gives its key away, so none ever leaves this module.
 //! `docs/design/security.md` has the argument.
@@ -14,16 +14,14 @@ use crate::{Key, Output, Sha256, hmac_sha256};
 
 /// A hash that is a polynomial in its key. It runs in constant time, and wipes itself when dropped.
 pub trait Polynomial: Sized {
-    /// For a message of exactly `length` bytes.
+    /// Starts the hash of a message of exactly `length` bytes.
     fn new(key: &Key, length: u64) -> Self;
 
-    /// Takes the next whole blocks.
     fn absorb(&mut self, blocks: &[Block]);
 
-    /// Takes the bytes that fill no block, and gives the value.
+    /// Takes the last bytes, which fill no whole block, and returns the polynomial's value.
     fn finish(&mut self, rest: &[u8]) -> Block;
 
-    /// The value for a whole message.
     fn of(key: &Key, message: &[u8]) -> Block {
         let mut polynomial = Self::new(key, message.len() as u64);
         let (blocks, rest) = message.as_chunks();
@@ -35,7 +33,7 @@ pub trait Polynomial: Sized {
 pub struct OneTime<P> {
     polynomial: P,
     partial: EagerBuffer<U16>,
-    /// It has taken all but the polynomial's value.
+    /// The HMAC that hides the polynomial's value. It has absorbed everything that comes before.
     outer: Hmac<Sha256>,
 }
 
@@ -56,7 +54,7 @@ impl<P: Polynomial> OneTime<P> {
     }
 }
 
-/// The polynomial's key, and the HMAC that is to hide its value. Both MACs share this code.
+/// Returns the polynomial's key, and the HMAC that hides its value. Not inlined, to save space.
 #[inline(never)]
 fn derive(key: &Key, context: &[u8], length: u64) -> (Zeroizing<Key>, Hmac<Sha256>) {
     let keyed = hmac_sha256(key);

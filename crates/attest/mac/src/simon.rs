@@ -1,6 +1,6 @@
 //! Simon-64/128. RustCrypto has no Simon crate.
 //!
-//! It follows Beaulieu et al., "The SIMON and SPECK Families of Lightweight Block Ciphers".
+//! The source is Beaulieu et al., "The SIMON and SPECK Families of Lightweight Block Ciphers".
 
 use zeroize::Zeroizing;
 
@@ -11,7 +11,6 @@ const ROUNDS: usize = 44;
 /// The constant sequence z3, first bit lowest.
 const Z3: u64 = 0x3c2c_e512_07a6_35db;
 
-/// Simon-64/128.
 pub type Simon64_128 = Cipher64<RoundKeys>;
 
 pub struct RoundKeys(Zeroizing<[u32; ROUNDS]>);

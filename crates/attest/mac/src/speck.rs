@@ -8,7 +8,6 @@ use crate::cipher64::{Cipher64, Rounds};
 
 const ROUNDS: usize = 27;
 
-/// Speck-64/128.
 pub type Speck64_128 = Cipher64<RoundKeys>;
 
 pub struct RoundKeys(Zeroizing<[u32; ROUNDS]>);

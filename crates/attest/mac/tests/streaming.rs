@@ -1,11 +1,11 @@
-//! The streaming interface, and the designers' own vectors for the two small ciphers.
+//! Tests the streaming interface, and the designers' own vectors for the two small ciphers.
 
 use cipher::{BlockCipherEncrypt, KeyInit};
 use hydra_mac::{Algorithm, Mac, Output, Simon64_128, Speck64_128};
 
 fn mac(algorithm: Algorithm, pieces: &[&[u8]]) -> Output {
     let length = pieces.iter().map(|piece| piece.len() as u64).sum();
-    let mut mac = Mac::new(algorithm, &[9; 32], length);
+    let mut mac = Mac::with_context(algorithm, &[9; 32], &[], length);
     pieces.iter().for_each(|piece| mac.update(piece));
     mac.finish()
 }

@@ -1,4 +1,4 @@
-//! Published known answers, read from the folder in `HYDRA_VECTORS`.
+//! Tests the MACs against published known answers, read from the folder in `HYDRA_VECTORS`.
 
 use cipher::{BlockCipherEncrypt, KeyInit};
 use hydra_mac::{Algorithm, Mac, Simon64_128, Speck64_128};
@@ -17,7 +17,7 @@ fn rows<const N: usize>(file: &str) -> Vec<[Vec<u8>; N]> {
 }
 
 fn mac(algorithm: Algorithm, key: &[u8; 32], message: &[u8]) -> Vec<u8> {
-    let mut mac = Mac::new(algorithm, key, message.len() as u64);
+    let mut mac = Mac::with_context(algorithm, key, &[], message.len() as u64);
     mac.update(message);
     mac.finish().to_vec()
 }

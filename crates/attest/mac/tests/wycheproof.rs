@@ -1,4 +1,4 @@
-//! The polynomials against Project Wycheproof's known answers for the standards that use them.
+//! Tests the polynomials against Project Wycheproof's answers for the standards that use them.
 
 use chacha20::ChaCha20;
 use cipher::{BlockCipherEncrypt, KeyInit, KeyIvInit, StreamCipher};

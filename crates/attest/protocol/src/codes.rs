@@ -11,10 +11,8 @@ macro_rules! codes {
         }
 
         impl $name {
-            /// Every value, in order of code.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// The value with this wire code.
             pub const fn from_code(code: u8) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$variant),)+
@@ -22,12 +20,11 @@ macro_rules! codes {
                 }
             }
 
-            /// The value with these words, in any letter case.
+            /// Returns the value with this text, in any letter case.
             pub fn from_text(text: &str) -> Option<Self> {
                 Self::ALL.iter().copied().find(|value| value.text().eq_ignore_ascii_case(text))
             }
 
-            /// The words that people see.
             pub const fn text(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)+
@@ -44,7 +41,7 @@ macro_rules! codes {
 }
 
 codes! {
-    /// What answered.
+    /// The kind of machine that answered.
     Platform {
         Sel4 = 1, "sel4";
         /// `hydra-sim`, which proves nothing about isolation.
@@ -55,9 +52,9 @@ codes! {
 codes! {
     /// The mechanism that keeps memory consistent during a measurement.
     Lock {
-        /// The targets go on writing.
+        /// The measured domains go on writing.
         None = 1, "none";
-        /// The targets do not run.
+        /// The measured domains do not run.
         Atomic = 2, "atomic";
         /// Locks all at the start, and unlocks at the end.
         All = 3, "all";
@@ -73,13 +70,12 @@ codes! {
         CopyLazy = 8, "copy-lazy";
         /// `copy`, then puts the copy back and locks until the verifier unlocks.
         CopyWriteback = 9, "copy-writeback";
-        /// Locks all. A first write unlocks, and spoils the run.
+        /// Locks all. A first write unlocks everything, and ends the run as disturbed.
         Detect = 10, "detect";
     }
 }
 
 codes! {
-    /// How a measurement ended.
     Status {
         Complete = 1, "complete";
         /// Under `detect`, memory was written.
@@ -106,7 +102,6 @@ codes! {
 }
 
 codes! {
-    /// How a domain crashed.
     Fault {
         Read = 1, "bad read";
         Write = 2, "bad write";

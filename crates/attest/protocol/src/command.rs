@@ -1,24 +1,22 @@
-//! Orders for a device's added services, and their receipts.
+//! Commands for the recovery domain and the vault, and their responses.
 //!
-//! Attest checks an order's tag and age, and seals the answer. It never looks at what the order asks
-//! for, and the service that does has no device key. `hydra-recovery` and `hydra-evidence` give the verbs
-//! their meaning.
+//! Attest checks a command's tag and age, and seals the response. The service that carries the
+//! command out has no device key. `hydra-recovery` and `hydra-evidence` define the opcodes.
 
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, little_endian};
 
 use crate::{BootId, Nonce};
 
-/// The bytes that go with an order's verb. With them it fills a slot of the datagram rings.
+/// The size of a command's arguments. A sealed command then fills a slot of the datagram rings.
 pub const COMMAND_PAYLOAD: usize = 416;
 
-/// The bytes that come back.
 pub const ANSWER_PAYLOAD: usize = 284;
 
-/// The staged bytes in one order.
+/// How many bytes one command can stage.
 pub const CHUNK: usize = COMMAND_PAYLOAD - size_of::<U32>();
 
-/// Verbs from this one on are the vault's, and lower ones the recovery domain's.
+/// Opcodes from this one on belong to the vault, and lower ones to the recovery domain.
 pub const FIRST_VAULT_OPCODE: u8 = 32;
 
 hydra_layout::layouts! {
@@ -26,55 +24,45 @@ hydra_layout::layouts! {
 
     /// Verifier to device: asks a service to do something.
     pub struct Command {
-        /// Drawn at random for a run of orders within one boot.
+        /// A random value that the verifier draws for a series of commands within one boot.
         pub session: Nonce,
-        /// The order's number in that run. A retransmission has the same.
+        /// The command's number in its session. A retransmission has the same number.
         pub number: U32,
-        /// What to do.
         pub opcode: u8,
-        /// Zero.
         pub reserved: [u8; 3],
-        /// From the latest answer. Each command ends a turn, so none can be replayed.
+        /// The sequence number from the latest response. See [`crate::Sequencer`].
         pub sequence: U32,
-        /// From a welcome or a receipt.
+        /// The device's time, from a welcome or a response.
         pub timestamp_ns: U64,
-        /// From a welcome.
         pub boot_id: BootId,
-        /// The verb's arguments, padded with zeros.
         pub payload: [u8; COMMAND_PAYLOAD],
     }
 
-    /// The arguments of an order that stages some bytes.
+    /// The arguments of a command that stages bytes for a later command.
     pub struct Chunk {
-        /// Where they go. Any that lie past the end are dropped.
+        /// The offset in the staging buffer. Bytes that lie past the buffer's end are dropped.
         pub offset: little_endian::U32,
-        /// The bytes.
         pub bytes: [u8; CHUNK],
     }
 
-    /// What a service made of an order.
+    /// A service's result for a command. Attest wraps it in a [`Response`].
     pub struct Answer {
-        /// Zero, or the [`CommandError`] for which it was not carried out.
+        /// Zero, or the [`CommandError`] for which the command was not carried out.
         pub error: u8,
-        /// One if the service wrote to measured memory, which tracking does not see.
+        /// Set to 1 if the service wrote to measured memory, which tracking does not see.
         pub wrote_memory: u8,
-        /// Zero.
         pub reserved: [u8; 2],
-        /// The turn that the next order must name.
+        /// The sequence number that the next command must carry.
         pub sequence: U32,
-        /// The verb's results, padded with zeros.
         pub payload: [u8; ANSWER_PAYLOAD],
     }
 
-    /// Device to verifier: answers an order.
+    /// Device to verifier: answers the command with the same `session` and `number`.
     pub struct Response {
-        /// The order's.
         pub session: Nonce,
-        /// The order's.
         pub number: U32,
-        /// The device's time, for use as the next order's timestamp.
+        /// The device's time, for use as the next command's timestamp.
         pub now_ns: U64,
-        /// From the service.
         pub answer: Answer,
     }
 }
@@ -82,7 +70,6 @@ hydra_layout::layouts! {
 codes! {
     /// What a key holder may have a device do, if its image offers it.
     Service {
-        /// Reboot.
         Reset = 1, "reset";
         /// Put back pages as they booted, and restart their domain.
         Heal = 2, "heal";
@@ -96,11 +83,11 @@ codes! {
 }
 
 codes! {
-    /// Why a device does not carry out an authentic order.
+    /// Why a device does not carry out an authentic command.
     CommandError {
         NotOffered = 1, "its image does not offer this";
-        Malformed = 2, "it does not know the order, or the order's arguments make no sense";
-        Overtaken = 3, "another verifier is giving it orders";
+        Malformed = 2, "it does not know the command, or the command's arguments make no sense";
+        Overtaken = 3, "another verifier is sending it commands";
         Busy = 4, "it is holding locks, or is about to reboot";
         NotRestartable = 5, "the memory belongs to a domain that must not be restarted";
         WrongPage = 6, "a page is not the one that it booted with";
@@ -120,19 +107,16 @@ codes! {
 }
 
 impl Answer {
-    /// One with these results.
     pub fn with<T: IntoBytes + Immutable>(results: &T) -> Self {
         Self { payload: pack(results), ..Self::new_zeroed() }
     }
 
-    /// One that has nothing to say but this.
     pub fn with_error(error: CommandError) -> Self {
         Self { error: error as u8, ..Self::new_zeroed() }
     }
 }
 
 impl Chunk {
-    /// Puts it among the staged bytes.
     pub fn place(&self, staged: &mut [u8]) -> Result<(), CommandError> {
         let room = staged.get_mut(self.offset.get() as usize..).ok_or(CommandError::Malformed)?;
         room.iter_mut().zip(self.bytes).for_each(|(to, byte)| *to = byte);
@@ -140,7 +124,7 @@ impl Chunk {
     }
 }
 
-/// Arguments or results as a payload.
+/// Pads a value with zeros to make a payload.
 pub fn pack<T: IntoBytes + Immutable, const N: usize>(value: &T) -> [u8; N] {
     const { assert!(size_of::<T>() <= N) };
     let mut payload = [0; N];
@@ -148,7 +132,6 @@ pub fn pack<T: IntoBytes + Immutable, const N: usize>(value: &T) -> [u8; N] {
     payload
 }
 
-/// Undoes [`pack`].
 pub fn unpack<T: FromBytes + IntoBytes, const N: usize>(payload: &[u8; N]) -> T {
     const { assert!(size_of::<T>() <= N) };
     let mut value = T::new_zeroed();

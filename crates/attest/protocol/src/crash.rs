@@ -1,10 +1,10 @@
-//! Where a domain crashed. A report has room only for the counts, so a verifier asks for this.
+//! The crash log. A report has room only for crash counts, so a verifier asks separately for this.
 
 use zerocopy::big_endian::U64;
 
 use crate::Health;
 
-/// The verb of an order that asks for the [`CrashLog`]. Attest answers it without a recovery domain.
+/// The opcode that asks for the [`CrashLog`]. Attest answers it without a recovery domain.
 pub const CRASH_LOG_OPCODE: u8 = 30;
 
 hydra_layout::layouts! {
@@ -14,7 +14,6 @@ hydra_layout::layouts! {
     pub struct CrashRecord {
         /// The domain's id, which the reference names.
         pub domain: u8,
-        /// A [`crate::Fault`].
         pub fault: u8,
         /// The address of the instruction, or zero if it is not known.
         pub pc: U64,
@@ -22,11 +21,8 @@ hydra_layout::layouts! {
         pub address: U64,
     }
 
-    /// The crashes of this boot.
     pub struct CrashLog {
-        /// The counts, as a report has them.
         pub health: Health,
-        /// The latest crash.
         pub latest: CrashRecord,
     }
 }

@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 use crate::types::KEY_LABELS;
 use crate::{Algorithm, Inspect, Mac, Message, Request, Sealed, Shuffle, Tag};
 
-/// HMAC pads its key with zeros, so these change nothing.
+/// HKDF's salt. HMAC pads its key with zeros, so the trailing zeros change nothing.
 const SALT: hydra_mac::Key = *b"HYDRA 1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 /// A device's one secret. It prints as a placeholder and is wiped when dropped.
@@ -20,12 +20,11 @@ const SALT: hydra_mac::Key = *b"HYDRA 1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\
 pub struct DeviceKey(Zeroizing<[u8; 32]>);
 
 impl DeviceKey {
-    /// Wraps 32 random bytes.
     pub fn new(bytes: [u8; 32]) -> Self {
         Self(Zeroizing::new(bytes))
     }
 
-    /// The secret itself, for writing into a key file or an image.
+    /// Returns the secret itself, for writing into a key file or an identity.
     pub fn expose(&self) -> &[u8; 32] {
         &self.0
     }
@@ -50,7 +49,6 @@ pub struct Keys {
 pub struct Authentic<M>(Sealed<M>);
 
 impl<M> Authentic<M> {
-    /// The message as it travels.
     pub fn sealed(&self) -> &Sealed<M> {
         &self.0
     }
@@ -65,9 +63,8 @@ impl<M: Message> Deref for Authentic<M> {
 }
 
 impl Keys {
-    /// Derives the keys.
     pub fn new(key: &DeviceKey) -> Self {
-        // This is HKDF-Extract. The `hkdf` crate would put more copies of SHA-256 into attest.
+        // Do HKDF-Extract by hand: the `hkdf` crate would put more copies of SHA-256 in attest.
         let extracted = Zeroizing::new(tag_of(&hydra_mac::hmac_sha256(&SALT), &[key.expose()]));
         let root = hydra_mac::hmac_sha256(&extracted);
         let tags = KEY_LABELS
@@ -75,7 +72,6 @@ impl Keys {
         Self { root, tags }
     }
 
-    /// Adds the header and the tag.
     pub fn seal<M: Message>(&self, body: M) -> Authentic<M> {
         let mut sealed = Sealed::untagged(body);
         sealed.tag = self.tag(&sealed);
@@ -88,7 +84,6 @@ impl Keys {
         bool::from(words(self.tag(&sealed)).ct_eq(&words(sealed.tag))).then_some(Authentic(sealed))
     }
 
-    /// Parses and verifies a datagram.
     pub fn open<M: Message>(&self, datagram: &[u8]) -> Option<Authentic<M>> {
         self.verify(Sealed::parse(datagram)?)
     }
@@ -103,17 +98,18 @@ impl Keys {
         Mac::with_context(mac, &key, request.as_bytes(), bytes)
     }
 
-    /// What the vault derives its keys from, unless the identity carries that over from an earlier key.
+    /// Derives the vault's root secret from this device key.
     pub fn vault_root(&self) -> Zeroizing<[u8; 32]> {
         expand(&self.root, &[b"vault"])
     }
 
-    /// The order in which `request` has its frames visited, if it asks for them shuffled.
+    /// Returns the keyed order in which `request` visits frames, if it asks for a shuffle.
     pub fn shuffle(&self, request: &Authentic<Request>) -> Shuffle {
         Shuffle::new(&expand(&self.root, &[b"shuffle ", request.sealed().tag()]))
     }
 
-    /// Gives the fingerprints of a reply to `inspect`, each from a node's position and digest.
+    /// Returns the function that makes the fingerprints of a reply to `inspect`, each from a node's
+    /// position and digest.
     pub fn fingerprints(
         &self,
         inspect: &Authentic<Inspect>,
@@ -132,7 +128,7 @@ impl Keys {
     }
 }
 
-/// Out of line, or attest would hold a copy of SHA-256 for each use.
+/// Returns the HMAC of `parts`. Inlining would put a copy of SHA-256 into attest for each use.
 #[inline(never)]
 fn tag_of(keyed: &Hmac<Sha256>, parts: &[&[u8]]) -> Tag {
     let mut mac = keyed.clone();
@@ -140,7 +136,7 @@ fn tag_of(keyed: &Hmac<Sha256>, parts: &[&[u8]]) -> Tag {
     mac.finalize().into_bytes().into()
 }
 
-/// HKDF-Expand (RFC 5869) for one block, which is the HMAC of `info` and the block's number.
+/// Computes one block of HKDF-Expand (RFC 5869): the HMAC of `info` and the block's number.
 #[inline(never)]
 fn expand(root: &Hmac<Sha256>, info: &[&[u8]]) -> Zeroizing<hydra_mac::Key> {
     let mut mac = root.clone();

@@ -1,4 +1,4 @@
-//! The messages, keys and measurement that device and verifier share.
+//! The messages, keys and measurement that the attest domain and the verifier share.
 //!
 //! `docs/reference/protocol.md` is the specification.
 #![no_std]
@@ -39,7 +39,7 @@ pub use selection::{Bounds, Extent, MAX_REGIONS, RegionSet, Selection};
 pub use sequencer::{CommandClass, Sequencer};
 pub use shuffle::Shuffle;
 
-/// The UDP port that a device listens on unless its image says otherwise.
+/// The UDP port that a device listens on unless its identity says otherwise.
 pub const DEFAULT_PORT: u16 = 7878;
 
 /// Bytes in a page, the unit in which regions are laid out and read.

@@ -1,4 +1,4 @@
-//! What a request asks for.
+//! The parsed form of a request, and the conversions to and from its wire form.
 
 use crate::{Algorithm, BootId, Lock, Nonce, RegionSet, Request, Selection};
 
@@ -8,13 +8,13 @@ const SCOPE_RANGE: u8 = 2;
 const SHUFFLE: u8 = 1;
 const INCREMENTAL: u8 = 2;
 
-/// The meaning of a request.
+/// What a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Query {
     /// What to measure.
     pub selection: Selection,
-    /// How to measure.
+    /// The MAC to measure with.
     pub mac: Algorithm,
     /// How to keep memory consistent meanwhile.
     pub lock: Lock,
@@ -22,14 +22,15 @@ pub struct Query {
     pub shuffle: bool,
     /// How long the device may hold its locks afterwards, waiting to be unlocked.
     pub hold_ms: u32,
-    /// For [`Lock::Adaptive`], the pages to measure before locking the rest.
+    /// For [`Lock::Adaptive`], how many frames to measure before locking the rest.
     pub pivot: u32,
-    /// Rehash only written pages, and regions with a digest of at least this many seconds.
+    /// Asks for an incremental attestation, which rehashes only written pages. A region whose
+    /// digests are at least this many seconds old gets a full pass.
     pub incremental: Option<u32>,
 }
 
 impl Query {
-    /// A full measurement with the defaults, which every profile allows.
+    /// Returns a full measurement with the defaults, which every profile allows.
     pub const fn new(selection: Selection) -> Self {
         let mac = Algorithm::HmacSha256;
         let lock = Lock::CopyLazy;
@@ -56,7 +57,7 @@ impl Query {
 }
 
 impl Request {
-    /// A request for `query`, valid in one boot and shortly after one instant.
+    /// Returns a request for `query`, valid in one boot and for a short time after the timestamp.
     pub fn new(query: Query, boot_id: BootId, timestamp_ns: u64, nonce: Nonce) -> Self {
         let (scope, region, selection) = match query.selection {
             Selection::Regions(RegionSet(set)) => {
@@ -82,7 +83,7 @@ impl Request {
         }
     }
 
-    /// What the request asks for, or `None` if any part of it is unknown or out of place.
+    /// Returns what the request asks for, or `None` if any part of it is unknown or out of place.
     pub fn query(&self) -> Option<Query> {
         let [first, second] = self.selection.map(u64::from);
         let query = Query {
@@ -99,7 +100,7 @@ impl Request {
             pivot: self.pivot.get(),
             incremental: (self.options & INCREMENTAL != 0).then_some(self.max_age_s.get()),
         };
-        // Any bit that the query does not account for makes the two differ.
+        // Encode the query again. Any bit that the query does not account for makes a difference.
         let exact = Self::new(query, self.boot_id, self.timestamp_ns.get(), self.nonce) == *self;
         (exact && query.check().is_ok()).then_some(query)
     }

@@ -4,10 +4,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 const VERSION: u8 = 1;
 
-/// The length of the longest message but for an order. A reply that outgrows it does not compile.
+/// The length of the longest message other than a command. A longer reply does not compile.
 pub const MAX_DATAGRAM: usize = 356;
 
-/// Any of those messages, ready to send.
+/// Any message other than a command, ready to send.
 pub type Datagram = heapless::Vec<u8, MAX_DATAGRAM>;
 
 /// Authenticates a message. A request's tag also serves as its name.
@@ -17,13 +17,12 @@ pub type Tag = [u8; 32];
 pub trait Message:
     FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned + Copy + private::Body
 {
-    /// The type byte.
     const TYPE: u8;
 }
 
 pub(crate) mod private {
     pub trait Body {
-        /// The place of its key among the types' keys.
+        /// The index of this message type's key in [`crate::Keys`].
         const KEY: usize;
     }
 }
@@ -50,23 +49,21 @@ impl<M: Message> Sealed<M> {
         Self::read_from_bytes(datagram).ok().filter(|sealed| sealed.header == Self::HEADER)
     }
 
-    /// Like [`Self::parse`] and [`Self::unverified`], without the copy.
+    /// Returns the unverified body without copying it, if the header and the length are right.
     pub fn peek(datagram: &[u8]) -> Option<&M> {
         let sealed = Self::ref_from_bytes(datagram).ok()?;
         (sealed.header == Self::HEADER).then_some(&sealed.body)
     }
 
-    /// The body, which anyone could have written. Good only for deciding to drop the message.
+    /// Returns the body, which anyone could have written. Use it only to drop the message early.
     pub fn unverified(&self) -> &M {
         &self.body
     }
 
-    /// The tag.
     pub fn tag(&self) -> &Tag {
         &self.tag
     }
 
-    /// The bytes to send.
     pub fn to_datagram(&self) -> Datagram {
         const { assert!(size_of::<Self>() <= MAX_DATAGRAM) };
         Datagram::from_slice(self.as_bytes()).unwrap_or_default()

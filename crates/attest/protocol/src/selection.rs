@@ -1,10 +1,9 @@
-//! Which bytes a request means.
+//! Works out which bytes a request selects.
 
 use core::ops::Range;
 
 use crate::RefusalCause;
 
-/// The most attestable regions that an image can have.
 pub const MAX_REGIONS: usize = u128::BITS as usize;
 
 /// What to measure. Regions are numbered as the reference lists them.
@@ -12,15 +11,8 @@ pub const MAX_REGIONS: usize = u128::BITS as usize;
 pub enum Selection {
     /// Whole regions, in order of number.
     Regions(RegionSet),
-    /// Part of one region, by the target's own addresses.
-    Range {
-        /// The region's number.
-        region: u8,
-        /// The first address.
-        start: u64,
-        /// The address after the last.
-        end: u64,
-    },
+    /// The addresses `start..end` of one region, as the measured domain sees them.
+    Range { region: u8, start: u64, end: u64 },
 }
 
 /// A set of region numbers: bit `n` stands for region `n`.
@@ -36,29 +28,28 @@ impl FromIterator<usize> for RegionSet {
 
 /// An attestable region, as far as the protocol cares.
 pub trait Bounds {
-    /// Its addresses in the target domain.
+    /// Returns the region's addresses in the measured domain.
     fn bounds(&self) -> Range<u64>;
 
-    /// The size of its frames: the pages, small or large, that the MMU locks one by one.
+    /// Returns the size of the region's frames: the pages, small or large, that the MMU locks.
     fn frame_size(&self) -> usize;
 }
 
 /// A run of bytes inside one region.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extent {
-    /// The region's number.
     pub region: usize,
     /// Offsets from the region's start.
     pub offsets: Range<usize>,
 }
 
 impl Extent {
-    /// The frames that it touches, counted from the region's start.
+    /// Returns the frames that the extent touches, counted from the region's start.
     pub fn frames(&self, frame_size: usize) -> Range<usize> {
         self.offsets.start / frame_size..self.offsets.end.div_ceil(frame_size)
     }
 
-    /// The part of it that lies in these frames.
+    /// Returns the part of the extent that lies in these frames.
     pub fn within(&self, frames: Range<usize>, frame_size: usize) -> Self {
         let start = self.offsets.start.max(frames.start * frame_size);
         Self { region: self.region, offsets: start..self.offsets.end.min(frames.end * frame_size) }
@@ -66,7 +57,7 @@ impl Extent {
 }
 
 impl Selection {
-    /// The selected bytes in order of address, after checking them against `regions`.
+    /// Checks the selection against `regions`, and returns the selected bytes in order of address.
     pub fn extents<R: Bounds>(
         self,
         regions: &[R],

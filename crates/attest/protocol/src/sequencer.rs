@@ -1,56 +1,61 @@
-//! Takes a service's commands one at a time, and each only once.
+//! Makes a service carry out each state-changing command only once.
+//!
+//! Such a command must carry the service's present sequence number, and uses that number up. A
+//! replay then carries an old number, and is refused.
 
 use crate::{Answer, Command, CommandError, Nonce};
 
-/// How an order bears on the turn.
+/// How a command uses the sequence number.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CommandClass {
-    /// Not at all. A replay of it does no harm.
+    /// The command does no harm if it is replayed, so it may carry any sequence number.
     Question,
-    /// It stages bytes for the command that ends this turn.
+    /// The command stages bytes for a state-changing command. It must carry the present number.
     Stage,
-    /// It is taken only in its turn, and ends that.
+    /// The command must carry the present sequence number, and uses it up.
     Command,
 }
 
-/// One service's turns, in one boot.
 #[derive(Clone, Copy)]
 pub struct Sequencer {
     sequence: u32,
-    /// The session that has staged bytes in this turn.
-    stager: Option<Nonce>,
-    /// The latest command's session and number, and its answer for a retransmission.
+    /// The session that has staged bytes under the present sequence number.
+    staging_session: Option<Nonce>,
+    /// The latest state-changing command's session and number, and its result for a retransmission.
     last: Option<((Nonce, u32), Answer)>,
 }
 
 impl Default for Sequencer {
     fn default() -> Self {
-        Self { sequence: 1, stager: None, last: None }
+        Self { sequence: 1, staging_session: None, last: None }
     }
 }
 
 impl Sequencer {
-    /// Answers an order, by `work` if it is in turn.
+    /// Runs `work` if the command may be carried out now, and returns the result to send.
     pub fn serve(
         &mut self,
         command: &Command,
         class: Result<CommandClass, CommandError>,
         work: impl FnOnce() -> Result<Answer, CommandError>,
     ) -> Answer {
-        let name = (command.session, command.number.get());
-        if let Some((_, answer)) = self.last.filter(|(last, _)| *last == name) {
-            return Answer { wrote_memory: 0, ..answer };
+        let id = (command.session, command.number.get());
+        if let Some((_, result)) = self.last.filter(|(last, _)| *last == id) {
+            // A retransmission gets the stored result, but has written no memory this time.
+            return Answer { wrote_memory: 0, ..result };
         }
         let uses_sequence = class == Ok(CommandClass::Command) && command.sequence == self.sequence;
-        let result = class.and_then(|class| self.admit(command, class)).and_then(|()| work());
-        // A command that is refused ends its turn too, or it could be replayed with more success.
+        let outcome = class.and_then(|class| self.admit(command, class)).and_then(|()| work());
+        // A refused command uses up its number too, or a replay of it could succeed later.
         if uses_sequence {
             self.advance();
         }
-        let answer =
-            Answer { sequence: self.sequence.into(), ..result.unwrap_or_else(Answer::with_error) };
-        self.last = uses_sequence.then_some((name, answer)).or(self.last);
-        answer
+        let result =
+            Answer { sequence: self.sequence.into(), ..outcome.unwrap_or_else(Answer::with_error) };
+        if uses_sequence {
+            self.last = Some((id, result));
+        }
+        result
     }
 
     fn admit(&mut self, command: &Command, class: CommandClass) -> Result<(), CommandError> {
@@ -59,9 +64,10 @@ impl Sequencer {
         } else if class != CommandClass::Question && command.sequence != self.sequence {
             return Err(CommandError::Overtaken);
         }
-        // Two verifiers' bytes must not mix, and one that has vanished must not keep the turn.
+        // Two verifiers' staged bytes must not mix. Advance the number as well, so that a verifier
+        // that has vanished does not block the others.
         if class == CommandClass::Stage
-            && *self.stager.get_or_insert(command.session) != command.session
+            && *self.staging_session.get_or_insert(command.session) != command.session
         {
             self.advance();
             return Err(CommandError::Overtaken);
@@ -71,6 +77,6 @@ impl Sequencer {
 
     fn advance(&mut self) {
         self.sequence = self.sequence.wrapping_add(1);
-        self.stager = None;
+        self.staging_session = None;
     }
 }

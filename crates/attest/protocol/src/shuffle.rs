@@ -11,12 +11,11 @@ const ROUNDS: u64 = 8;
 pub struct Shuffle(Aes256Enc);
 
 impl Shuffle {
-    /// The permutations that `key` chooses.
     pub fn new(key: &hydra_mac::Key) -> Self {
         Self(Aes256Enc::new(key.into()))
     }
 
-    /// The extents in the order of measurement: frame by frame if shuffled, and else as they are.
+    /// Returns the extents in the order of measurement: frame by frame if shuffled, or unchanged.
     pub fn order<R: Bounds>(
         shuffle: Option<&Self>,
         extents: impl Iterator<Item = Extent> + Clone,

@@ -1,4 +1,6 @@
-//! Each message's type byte, and the name of its key.
+//! Each message's type byte, and the label from which its key is derived.
+//!
+//! The labels are part of the protocol, so "order" and "receipt" keep their original wording.
 
 use crate::command::{Command, Response};
 use crate::messages::{Hello, Inspect, Nodes, Refusal, Report, Request, Unlock, Unlocked, Welcome};
@@ -18,7 +20,7 @@ macro_rules! types {
                 const TYPE: u8 = $code;
             }
         )+
-        /// The name of each type's key, in order of type byte.
+        /// The label of each type's key, in order of type byte.
         pub const KEY_LABELS: [&str; 11] = [$($label),+];
     };
 }

@@ -1,4 +1,4 @@
-//! Tags cover everything, and selections are checked.
+//! Tests that tags cover every bit of a message, and that selections are checked.
 
 use hydra_protocol::*;
 use zerocopy::{FromZeros, IntoBytes};

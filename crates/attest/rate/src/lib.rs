@@ -1,4 +1,4 @@
-//! A rate limit that takes the time as an argument.
+//! A rate limit that takes the time as an argument, for the domains and for the host.
 #![no_std]
 
 /// Admits a burst of events at once, and one per interval in the long run.
@@ -6,17 +6,17 @@
 pub struct RateLimit {
     interval_ns: u64,
     burst_ns: u64,
-    /// When every admitted event will have been paid for.
+    /// When the whole burst will be available again, if no more events are admitted.
     paid_at_ns: u64,
 }
 
 impl RateLimit {
-    /// A limit with its whole burst unspent. An interval of zero admits everything.
+    /// Returns a limit with its whole burst unspent. An interval of zero admits everything.
     pub const fn new(interval_ns: u64, burst: u32) -> Self {
         Self { interval_ns, burst_ns: interval_ns.saturating_mul(burst as u64), paid_at_ns: 0 }
     }
 
-    /// Counts an event at `now_ns`, if the limit allows one.
+    /// Counts an event at `now_ns` and returns true, if the limit allows one.
     pub fn admit(&mut self, now_ns: u64) -> bool {
         let paid_at_ns = self.paid_at_ns.max(now_ns).saturating_add(self.interval_ns);
         let admitted = paid_at_ns - now_ns <= self.burst_ns;

@@ -1,4 +1,5 @@
-//! A hash tree over a region's pages that remembers which were written.
+//! A hash tree over a region's pages that remembers which were written. Attest keeps one for each
+//! region, and the verifier builds the same tree over the reference.
 //!
 //! Level 0 holds the SHA-256 of each 4 KiB page. Each node above holds the SHA-256 of up to
 //! [`ARITY`] digests below it. The shape follows from the region's size alone, so a page can never
@@ -12,18 +13,17 @@ use hydra_protocol::{ARITY, PAGE};
 use sha2::Digest as _;
 use zerocopy::FromBytes;
 
-/// A SHA-256 value.
 pub type Digest = [u8; 32];
 
-/// A node. All zeros, the default, is one that has never been hashed or written.
+/// A node of the tree. The default, all zeros, has never been hashed or written.
 #[derive(Clone, Copy, Debug, Default, FromBytes)]
 #[repr(C)]
 pub struct Node {
-    /// Its digest, as of the last time that it was brought up to date.
+    /// The digest as of the last time that the node was brought up to date.
     pub digest: Digest,
-    /// The latest look that found a page below it written, or zero.
+    /// The number of the latest attestation that found a page below the node written, or zero.
     pub written: u64,
-    /// Zero while the digest is out of date. Its ancestors' then are too.
+    /// Zero while the digest is out of date. The digests of all its ancestors then are too.
     current: u64,
 }
 
@@ -35,27 +35,24 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The root's level.
     pub fn top(self) -> u8 {
         (self.pages - 1).checked_ilog(ARITY).map_or(0, |log| log as u8 + 1)
     }
 
-    /// How many nodes there are.
     pub fn nodes(self) -> usize {
         self.start(self.top() + 1)
     }
 
-    /// The pages below a node.
     pub fn pages_below(self, level: u8, index: usize) -> Range<usize> {
         index * span(level)..self.pages.min((index + 1) * span(level))
     }
 
-    /// The index, in `level`, of the node that has `page` below it.
+    /// Returns the index, in `level`, of the node that has `page` below it.
     pub fn above(self, level: u8, page: usize) -> usize {
         page / span(level)
     }
 
-    /// The indices, in `level`, of the children of the node `parent` of the level above.
+    /// Returns the indices, in `level`, of the children of node `parent` of the level above.
     pub fn children(self, level: u8, parent: usize) -> Range<usize> {
         let width = if level <= self.top() { self.width(level) } else { 0 };
         let first = parent.saturating_mul(ARITY).min(width);
@@ -71,7 +68,7 @@ impl Shape {
     }
 }
 
-/// The pages below a full node.
+/// Returns how many pages lie below a full node of this level.
 fn span(level: u8) -> usize {
     1 << (ARITY.ilog2() * u32::from(level))
 }
@@ -79,14 +76,12 @@ fn span(level: u8) -> usize {
 /// A tree in storage `S`, which has [`Shape::nodes`] nodes.
 #[derive(Clone, Debug)]
 pub struct Tree<S> {
-    /// Its arrangement.
     pub shape: Shape,
-    /// Its nodes.
     pub nodes: S,
 }
 
 impl<S: AsRef<[Node]>> Tree<S> {
-    /// The nodes that [`Shape::children`] names. None, if there is no such parent.
+    /// Returns the nodes that [`Shape::children`] names, which are none if there is no such parent.
     pub fn children(&self, level: u8, parent: usize) -> &[Node] {
         let children = self.shape.children(level, parent);
         if children.is_empty() {
@@ -95,17 +90,15 @@ impl<S: AsRef<[Node]>> Tree<S> {
         &self.nodes.as_ref()[self.shape.start(level)..][children]
     }
 
-    /// A node, which must exist.
     pub fn node(&self, level: u8, index: usize) -> &Node {
         &self.nodes.as_ref()[self.shape.start(level) + index]
     }
 
-    /// The root.
     pub fn root(&self) -> &Node {
         self.node(self.shape.top(), 0)
     }
 
-    /// The first run of pages, from `page` on, whose digests are out of date.
+    /// Returns the first run of pages, from `page` on, whose digests are out of date.
     pub fn next_stale(&self, page: usize) -> Option<Range<usize>> {
         let start = self.first_stale(self.shape.top(), 0, page)?;
         let leaves = &self.nodes.as_ref()[start..self.shape.pages];
@@ -124,7 +117,8 @@ impl<S: AsRef<[Node]>> Tree<S> {
 }
 
 impl<S: AsRef<[Node]> + AsMut<[Node]>> Tree<S> {
-    /// Marks pages as out of date and, unless `written` is zero, as written before that look.
+    /// Marks pages as out of date. Unless `written` is zero, also records that the attestation with
+    /// that number found them written.
     pub fn invalidate(&mut self, pages: Range<usize>, written: u64) {
         for level in 0..=self.shape.top() {
             let above = pages.start / span(level)..pages.end.div_ceil(span(level));
@@ -144,7 +138,7 @@ impl<S: AsRef<[Node]> + AsMut<[Node]>> Tree<S> {
         }
     }
 
-    /// Brings up to date every node whose pages all are.
+    /// Rehashes the inner nodes. A node is up to date afterwards if all the pages below it are.
     pub fn settle(&mut self) {
         self.settle_below(self.shape.top(), 0);
     }
@@ -178,7 +172,7 @@ mod tests {
 
     use super::*;
 
-    /// The root by the definition, with no bookkeeping.
+    /// Computes the root by its definition, with no bookkeeping.
     fn root_of(memory: &[u8]) -> Digest {
         let mut level: Vec<Digest> =
             memory.chunks(PAGE).map(|page| Sha256::digest(page).into()).collect();
@@ -208,15 +202,18 @@ mod tests {
             let mut memory = vec![0; pages * PAGE];
             let mut tree = Tree { shape, nodes: vec![Node::default(); shape.nodes()] };
             assert_eq!(update(&mut tree, &memory).len(), pages);
-            for look in 1..6 {
+            for attestation in 1..6 {
                 let mut written = rng.choose_multiple(0..pages, 4);
                 for page in &written {
                     memory[page * PAGE + 9] += 1;
-                    tree.invalidate(*page..page + 1, look);
+                    tree.invalidate(*page..page + 1, attestation);
                 }
                 written.sort();
                 assert_eq!(update(&mut tree, &memory), written);
-                assert_eq!((tree.root().digest, tree.root().written), (root_of(&memory), look));
+                assert_eq!(
+                    (tree.root().digest, tree.root().written),
+                    (root_of(&memory), attestation)
+                );
             }
             tree.invalidate(0..pages, 0);
             assert_eq!((update(&mut tree, &memory).len(), tree.root().written), (pages, 5));

@@ -1,14 +1,14 @@
-//! How a run moves through its phases, one call from attest at a time.
+//! Moves a run through its phases, one call from attest at a time.
 
 use core::ops::Range;
 
 use hydra_protocol::{Consistency, Interval, Status};
 
 use super::{Hardware, Locker, Phase};
-use crate::{Begin, Call, FEW, Group, OnWrite, Reply, UnlockAt};
+use crate::{Begin, Call, FRAMES_PER_CALL, Group, OnWrite, Reply, UnlockAt};
 
 impl<H: Hardware> Locker<'_, H> {
-    /// Answers attest.
+    /// Serves one call from attest. A call that does not fit the present phase is refused.
     pub fn call(&mut self, call: Call) -> Reply {
         self.tick();
         let reply = match (call, self.state.phase) {
@@ -28,7 +28,7 @@ impl<H: Hardware> Locker<'_, H> {
         };
         self.wake();
         match reply {
-            // Waking has ended the last stalls, and they belong in the outcome.
+            // `wake` has ended the last stalls, so take the outcome again to include them.
             Reply::Ended(_) => Reply::Ended(self.state.outcome),
             _ => reply,
         }
@@ -67,7 +67,7 @@ impl<H: Hardware> Locker<'_, H> {
         if self.state.phase == Phase::Reaching {
             self.enter(Phase::Sweeping);
         }
-        // Whatever is locked so far has been read already.
+        // Any frame that is locked before the freeze has been read already.
         if !self.sweep(self.state.mechanism.unlocks_once_read()) {
             return Reply::Again;
         }
@@ -80,29 +80,26 @@ impl<H: Hardware> Locker<'_, H> {
         Reply::Done
     }
 
-    /// Closes a slice of the open frames. Once none is left, it locks all and returns true.
+    /// Closes a slice of the open frames. Once none is left, locks all frames and returns true.
     ///
     /// Until then a frame behind the cursor may be opened again, so that a control loop need not
     /// wait for the sweep. No more than a slice of them are, and the last call closes those.
-    fn sweep(&mut self, unlock_the_locked: bool) -> bool {
+    fn sweep(&mut self, unlock_read_frames: bool) -> bool {
         let to_close = |group: &Group| group.open & group.selected;
         let mut budget = usize::from(self.locks.slice);
         while let Some(frame) = self.frames.next(self.state.cursor, to_close) {
             if budget == 0 {
                 return false;
             }
-            // Open frames tend to be neighbours, and the hardware closes a row of them in one go.
+            // Open frames tend to be neighbours, and one call closes a whole row of them.
             let (number, region) = self.region_of(frame);
-            let row = self
-                .frames
-                .row_length(frame, to_close)
-                .min(budget)
-                .min(region.frames().end - frame);
+            let longest = budget.min(region.frames().end - frame);
+            let row = self.frames.row_length(frame, to_close).min(longest);
             self.frames.change(frame..frame + row, |group, bits| group.open &= !bits);
             let first = frame - region.frames().start;
             self.hardware.set_writable(number, first..first + row, false);
             self.state.cursor = frame + row;
-            budget = budget - row;
+            budget -= row;
         }
         self.state.cursor = usize::MAX;
         if self.state.reopened > budget {
@@ -114,8 +111,8 @@ impl<H: Hardware> Locker<'_, H> {
             from = frame + 1;
         }
         for group in self.frames.0.iter_mut() {
-            group.locked = group.selected & !if unlock_the_locked { group.locked } else { 0 };
-            group.owed |= group.written & group.selected;
+            group.locked = group.selected & !if unlock_read_frames { group.locked } else { 0 };
+            group.pending |= group.written & group.selected;
             group.written &= !group.selected;
         }
         true
@@ -142,13 +139,13 @@ impl<H: Hardware> Locker<'_, H> {
             let Some(frame) = self.frames.next(self.state.cursor, &frames) else { return true };
             let Some(pages) = copy(self, frame) else { return true };
             self.state.cursor = frame + 1;
-            copied = copied + pages;
+            copied += pages;
         }
         false
     }
 
     fn collect(&mut self) -> Reply {
-        let Some((first, bits)) = self.frames.take_owed(self.state.cursor) else {
+        let Some((first, bits)) = self.frames.take_pending(self.state.cursor) else {
             return Reply::Done;
         };
         self.state.cursor = first;
@@ -157,12 +154,13 @@ impl<H: Hardware> Locker<'_, H> {
 
     fn check(&mut self, frames: Range<usize>, done: bool) -> Reply {
         let first = self.frames.first_in(frames.clone(), |group| group.saved);
-        let covered = frames.start..first.map_or(frames.end, |first| frames.end.min(first + FEW));
+        let covered =
+            frames.start..first.map_or(frames.end, |first| frames.end.min(first + FRAMES_PER_CALL));
         if done && self.state.mechanism.unlocks_once_read() {
             self.frames.change(covered.clone(), |group, bits| group.locked &= !bits);
         }
         let Some(first) = first else { return Reply::Done };
-        let mut slots = [0; FEW];
+        let mut slots = [0; FRAMES_PER_CALL];
         for (slot, frame) in slots.iter_mut().zip(first..covered.end) {
             if self.frames.has(frame, |group| group.saved) {
                 *slot = *self.frames.slot(frame) + 1;

@@ -1,4 +1,4 @@
-//! The fault handler's half: all lock state, and every action on the MMU.
+//! The fault handler's half of a run, which has all lock state and makes every change to the MMU.
 
 mod calls;
 mod writers;
@@ -11,21 +11,19 @@ use hydra_protocol::{Bounds, Consistency, PAGE, Status};
 use crate::frames::Frames;
 use crate::{Group, LockAt, Mechanism, OnWrite, UnlockAt};
 
-/// What the locker acts on. Regions go by number, and their frames and pages count from zero.
+/// What the locker acts on. Frames and pages are counted from the start of their region.
 pub trait Hardware {
-    /// A clock that never goes back.
+    /// Returns the time on a clock that never goes back.
     fn now_ns(&self) -> u64;
 
-    /// How many pages the snapshot space has.
     fn snapshot_pages(&self) -> usize;
 
     /// Allows or forbids writes to frames, in every domain that may write them, on every core.
     fn set_writable(&mut self, region: usize, frames: Range<usize>, writable: bool);
 
-    /// Copies a page of a region to page `slot` of the snapshot space.
     fn save(&mut self, region: usize, page: usize, slot: usize);
 
-    /// Copies it back.
+    /// Copies page `slot` of the snapshot space back to a page of a region.
     fn restore(&mut self, region: usize, page: usize, slot: usize);
 
     /// Stops a child on whatever core it runs.
@@ -56,7 +54,6 @@ enum Phase {
     },
 }
 
-/// What a writer gets when its write may proceed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Grant {
     /// The frame is opened, and noted as written.
@@ -65,7 +62,6 @@ enum Grant {
     OneStore,
 }
 
-/// A write that waits for its frame.
 #[derive(Clone, Copy, Debug)]
 struct Stall {
     frame: usize,
@@ -73,22 +69,22 @@ struct Stall {
     since_ns: u64,
 }
 
-/// The locker's memory between events. `S` holds a [`Group`] for every 64 frames.
+/// The locker's state between events. `S` holds a [`Group`] for every 64 frames.
 #[derive(Clone, Debug)]
 pub struct Ledger<S> {
     groups: S,
-    state: State,
+    state: RunState,
 }
 
-/// Sets of children have a bit for each id.
+/// The state of the present run. Each set of children has a bit for each child's id.
 #[derive(Clone, Debug)]
-struct State {
+struct RunState {
     phase: Phase,
     mechanism: Mechanism,
     hold_ns: u64,
     /// The frame that the present phase's sliced work has come to.
     cursor: usize,
-    /// Frames that were opened again behind the sweep.
+    /// How many frames were opened again behind the sweep.
     reopened: usize,
     snapshot_used: usize,
     outcome: Consistency,
@@ -96,14 +92,13 @@ struct State {
     stalled: u64,
     suspended: u64,
     suspended_at_ns: u64,
-    /// Crashed or stopped, and not yet restarted.
+    /// The children that have crashed or been stopped, and have not yet been restarted.
     down: u64,
 }
 
 impl<S: AsMut<[Group]>> Ledger<S> {
-    /// The state at boot, given new groups.
     pub fn new(groups: S) -> Self {
-        let state = State {
+        let state = RunState {
             phase: Phase::Idle,
             mechanism: Mechanism {
                 lock_at: LockAt::Start,
@@ -124,7 +119,7 @@ impl<S: AsMut<[Group]>> Ledger<S> {
         Self { groups, state }
     }
 
-    /// The locker, for handling one event.
+    /// Joins the state to the hardware, to handle one event.
     pub fn locker<'a, H: Hardware>(
         &'a mut self,
         locks: &'a Locks,
@@ -133,15 +128,14 @@ impl<S: AsMut<[Group]>> Ledger<S> {
         Locker { state: &mut self.state, frames: Frames(self.groups.as_mut()), locks, hardware }
     }
 
-    /// Whether locks are being held, so that [`Locker::tick`] must be called soon.
+    /// Returns whether locks are being held, in which case [`Locker::tick`] must be called soon.
     pub fn is_holding(&self) -> bool {
         matches!(self.state.phase, Phase::Holding { .. })
     }
 }
 
-/// The state machine, joined to its hardware.
 pub struct Locker<'a, H> {
-    state: &'a mut State,
+    state: &'a mut RunState,
     frames: Frames<'a>,
     locks: &'a Locks,
     pub(crate) hardware: &'a mut H,
@@ -160,7 +154,7 @@ impl<'a, H: Hardware> Locker<'a, H> {
     /// Unlocks everything. This is the one way out of a run.
     fn end(&mut self, status: Status) {
         if matches!(self.state.phase, Phase::Holding { .. }) {
-            // The report is out, and stays true however the hold ends.
+            // The report has been sent, and stays true however the hold ends.
             self.extend_interval();
         } else if status != Status::Complete {
             self.state.outcome.status = status as u8;
@@ -175,7 +169,7 @@ impl<'a, H: Hardware> Locker<'a, H> {
         self.resume_suspended();
     }
 
-    /// Notes that the result has equalled memory up to now.
+    /// Records that the measurement has equalled memory up to now.
     fn extend_interval(&mut self) {
         let [first, second] = &mut self.state.outcome.intervals;
         let latest = if second.from_ns == 0 { first } else { second };
@@ -194,7 +188,7 @@ impl<'a, H: Hardware> Locker<'a, H> {
         self.hardware.set_writable(number, first..first + 1, open);
     }
 
-    /// Copies a frame to the snapshot space, and returns its length in pages. `None` if full.
+    /// Copies a frame to the snapshot space, if there is room. Returns its length in pages.
     fn save(&mut self, frame: usize) -> Option<usize> {
         let slot = self.state.snapshot_used;
         let pages = self.region_of(frame).1.frame_size() / PAGE;
@@ -208,7 +202,7 @@ impl<'a, H: Hardware> Locker<'a, H> {
         Some(self.copy(frame, H::save))
     }
 
-    /// Copies between a frame and its slot, one way or the other. Returns its length in pages.
+    /// Copies a frame to or from its slot with `copy_page`. Returns the frame's length in pages.
     fn copy(&mut self, frame: usize, copy_page: fn(&mut H, usize, usize, usize)) -> usize {
         let (number, region) = self.region_of(frame);
         let pages = region.frame_size() / PAGE;

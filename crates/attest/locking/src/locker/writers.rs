@@ -1,4 +1,4 @@
-//! What happens to the writers: traps, stalls, suspension and restarts.
+//! Decides what happens to the domains that write: traps, stalls, suspension and restarts.
 
 use hydra_manifest::{Policy, SharedPage};
 use hydra_protocol::{Bounds, Status};
@@ -7,14 +7,14 @@ use super::{Grant, Hardware, Locker, Phase, Stall};
 use crate::OnWrite;
 
 #[derive(PartialEq)]
-enum Ruling {
+enum Decision {
     Proceed,
     Wait,
     Stop,
 }
 
 impl<H: Hardware> Locker<'_, H> {
-    /// Takes a write that the MMU would not permit.
+    /// Handles a write that the MMU did not permit.
     ///
     /// Returns false, having done nothing, unless this child may write an attestable region at this
     /// address. The fault is then a real one.
@@ -24,7 +24,7 @@ impl<H: Hardware> Locker<'_, H> {
         true
     }
 
-    /// The frame that a child may write at this address, if that lies in an attestable region.
+    /// Returns the attestable frame at this address, if the child may write it.
     #[inline]
     pub(crate) fn frame_at(&self, child: u8, address: u64) -> Option<usize> {
         let mut mappings = self.locks.writers.items().iter().filter(|writer| writer.child == child);
@@ -35,18 +35,18 @@ impl<H: Hardware> Locker<'_, H> {
         })
     }
 
-    /// The frame of a shared page.
     pub(crate) fn frame_of(&self, page: &SharedPage) -> usize {
         let region = &self.locks.regions.items()[usize::from(page.region)];
         (region.first_frame.get() + page.index.get()) as usize
     }
 
-    /// Whether one store to a shared page may go ahead now. If it may not, the child is stalled or
+    /// Returns whether one store to a shared page may go ahead now. If not, the child is stalled or
     /// stopped like any other writer. A stalled child repeats the store when it is resumed.
     pub(crate) fn admit_store(&mut self, child: u8, frame: usize) -> bool {
         let is_locked = self.frames.has(frame, |group| group.locked);
-        // A run that would end at a write goes on, unless the store turns out to change a measured byte.
-        if !is_locked || self.ending().is_some() {
+        // If a write would end the run, let the store through. `store_changed` ends the run only if
+        // the store turns out to change a measured byte.
+        if !is_locked || self.status_after_write().is_some() {
             return true;
         }
         self.trapped(child, frame, Grant::OneStore);
@@ -58,7 +58,7 @@ impl<H: Hardware> Locker<'_, H> {
         let (group, bit) = self.frames.at(frame);
         group.written |= bit;
         if group.locked & bit != 0 {
-            self.end(self.ending().unwrap_or(Status::Aborted));
+            self.end(self.status_after_write().unwrap_or(Status::Aborted));
             self.wake();
         }
     }
@@ -67,14 +67,14 @@ impl<H: Hardware> Locker<'_, H> {
     fn trapped(&mut self, child: u8, frame: usize, grant: Grant) {
         let stall = Stall { frame, grant, since_ns: self.hardware.now_ns() };
         let was_locked = self.frames.has(frame, |group| group.locked);
-        let ruling = self.rule(frame, grant);
-        if was_locked || ruling == Ruling::Wait {
+        let decision = self.decide(frame, grant);
+        if was_locked || decision == Decision::Wait {
             let trapped = &mut self.state.outcome.trapped;
             trapped.set(trapped.get().saturating_add(1));
             self.state.stalls[usize::from(child)] = stall;
             self.state.stalled |= 1 << child;
         }
-        self.enforce(child, ruling);
+        self.enforce(child, decision);
         if was_locked {
             // The write may have ended the run.
             self.wake();
@@ -96,7 +96,7 @@ impl<H: Hardware> Locker<'_, H> {
         is_idle
     }
 
-    /// Runs a child that has been made ready to start afresh, as soon as `atomic` allows.
+    /// Resumes a child that is ready to start afresh, unless an `atomic` run has it suspended.
     pub fn restarted(&mut self, child: u8) {
         self.state.down &= !(1 << child);
         if self.state.suspended >> child & 1 == 0 {
@@ -108,8 +108,8 @@ impl<H: Hardware> Locker<'_, H> {
         self.state.mechanism.on_write == OnWrite::Policy && self.locks.policy == policy as u8
     }
 
-    /// How the present run ends at a write to a locked frame, if it gives way to one.
-    fn ending(&self) -> Option<Status> {
+    /// Returns the status with which a write to a locked frame ends the run, if it does.
+    fn status_after_write(&self) -> Option<Status> {
         match self.state.mechanism.on_write {
             // Giving way now would leave memory half restored.
             _ if self.state.phase == Phase::Restoring => None,
@@ -119,16 +119,16 @@ impl<H: Hardware> Locker<'_, H> {
     }
 
     /// Decides on a write to a frame. If the write may proceed, the writer gets what `grant` says.
-    fn rule(&mut self, frame: usize, grant: Grant) -> Ruling {
+    fn decide(&mut self, frame: usize, grant: Grant) -> Decision {
         if self.frames.has(frame, |group| group.locked) {
             let saves = self.state.mechanism.on_write == OnWrite::Save;
-            match self.ending() {
-                Some(_) if grant == Grant::OneStore => return Ruling::Proceed,
+            match self.status_after_write() {
+                Some(_) if grant == Grant::OneStore => return Decision::Proceed,
                 Some(status) => self.end(status),
-                None if self.state.phase == Phase::Restoring => return Ruling::Wait,
+                None if self.state.phase == Phase::Restoring => return Decision::Wait,
                 None if saves && self.save(frame).is_some() => {}
-                None if self.has_policy(Policy::Stop) => return Ruling::Stop,
-                None => return Ruling::Wait,
+                None if self.has_policy(Policy::Stop) => return Decision::Stop,
+                None => return Decision::Wait,
             }
             let (group, bit) = self.frames.at(frame);
             group.locked &= !bit;
@@ -138,21 +138,21 @@ impl<H: Hardware> Locker<'_, H> {
             && self.frames.has(frame, |group| group.selected & !group.open)
         {
             if self.state.reopened == usize::from(self.locks.slice) {
-                return Ruling::Wait;
+                return Decision::Wait;
             }
             self.state.reopened += 1;
         }
         if grant == Grant::Frame {
             self.set_open(frame, true);
         }
-        Ruling::Proceed
+        Decision::Proceed
     }
 
-    fn enforce(&mut self, child: u8, ruling: Ruling) {
-        match ruling {
-            Ruling::Wait => return,
-            Ruling::Proceed => self.hardware.resume(child),
-            Ruling::Stop => {
+    fn enforce(&mut self, child: u8, decision: Decision) {
+        match decision {
+            Decision::Wait => return,
+            Decision::Proceed => self.hardware.resume(child),
+            Decision::Stop => {
                 self.crashed(child);
                 self.hardware.stop(child);
             }
@@ -163,16 +163,16 @@ impl<H: Hardware> Locker<'_, H> {
         }
     }
 
-    /// Rules again on every stalled write.
+    /// Decides again on every stalled write.
     pub(super) fn wake(&mut self) {
         let phase = self.state.phase;
         for child in children(self.state.stalled) {
             let Stall { frame, grant, .. } = self.state.stalls[usize::from(child)];
-            let ruling = self.rule(frame, grant);
-            self.enforce(child, ruling);
+            let decision = self.decide(frame, grant);
+            self.enforce(child, decision);
         }
         if self.state.phase != phase {
-            // One of them has ended the run, which frees those that were ruled on before it.
+            // A write ended the run, which frees the writers that the loop had left waiting.
             self.wake();
         }
     }
@@ -197,7 +197,6 @@ impl<H: Hardware> Locker<'_, H> {
     }
 }
 
-/// The ids in a set.
 fn children(mut set: u64) -> impl Iterator<Item = u8> {
     core::iter::from_fn(move || {
         let child = (set != 0).then(|| set.trailing_zeros() as u8)?;

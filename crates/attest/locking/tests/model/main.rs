@@ -13,7 +13,7 @@ use hydra_protocol::Lock;
 
 use world::{Choices, Defect, Hold, Layout, Options};
 
-/// Every valid combination of options for a mechanism.
+/// Returns every valid combination of options for a mechanism.
 fn options(lock: Lock) -> Vec<Options> {
     fn vary<T: Copy>(
         all: Vec<Options>,
@@ -47,7 +47,7 @@ fn options(lock: Lock) -> Vec<Options> {
     all
 }
 
-/// The number of runs, or the first broken promise.
+/// Tries every interleaving. Returns the number of runs, or the first broken promise.
 fn search(options: &Options) -> Result<usize, String> {
     let locks = options.locks();
     let mut choices = Choices::default();

@@ -1,4 +1,4 @@
-//! What each mechanism promises, as `docs/design/consistency.md` has it.
+//! Checks a run against what `docs/design/consistency.md` promises of its mechanism.
 
 use hydra_manifest::Policy;
 use hydra_protocol::{Lock, Status};

@@ -1,4 +1,4 @@
-//! Three pages in two regions, two writers, an MMU and a clock.
+//! The model's machine: three pages in two regions, two writers, an MMU and a clock.
 //!
 //! A page holds one number, twice. Every write makes it a new one, so a page that changes between
 //! the reads of its halves comes out torn.
@@ -13,7 +13,7 @@ use hydra_protocol::{Consistency, Extent, Lock, PAGE, Query, RegionSet, Selectio
 const PAGES: usize = 3;
 const WRITERS: usize = 2;
 
-/// What the writers may do in one run, beyond trying a stalled write again.
+/// How many actions the writers may take in one run, besides retrying a stalled write.
 const ACTIONS: usize = 3;
 
 /// Region 0 has the first two pages, and region 1 the third.
@@ -142,7 +142,6 @@ impl Choices {
         self.path[self.depth - 1].0
     }
 
-    /// Moves on to the next path, if there is one.
     pub fn advance(&mut self) -> bool {
         self.depth = 0;
         while let Some((made, count)) = self.path.pop() {
@@ -155,7 +154,6 @@ impl Choices {
     }
 }
 
-/// What happened in a run.
 #[derive(Default)]
 pub struct Record {
     pub outcome: Consistency,
@@ -174,7 +172,7 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Thread {
     Running,
-    /// At a write to this page, which it tries again once resumed.
+    /// The thread has trapped on a write to this page, and retries it once resumed.
     Trapped(usize),
     Resumed(usize),
     Suspended,
@@ -249,7 +247,7 @@ impl Hardware for Machine<'_> {
 
 struct World<'a> {
     machine: Machine<'a>,
-    ledger: Ledger<[Group; 1]>,
+    lock_state: Ledger<[Group; 1]>,
     locks: &'a Locks,
     choices: &'a mut Choices,
     actions_left: usize,
@@ -286,7 +284,7 @@ impl World<'_> {
                 (Some(child), _) if action < PAGES => self.write(child, action),
                 (Some(child), _) => {
                     self.machine.threads[child] = Thread::Down;
-                    self.ledger.locker(self.locks, &mut self.machine).crashed(child as u8);
+                    self.lock_state.locker(self.locks, &mut self.machine).crashed(child as u8);
                 }
                 (None, down) => self.restart(down.unwrap()),
             }
@@ -295,7 +293,7 @@ impl World<'_> {
 
     fn restart(&mut self, child: usize) {
         self.machine.threads[child] = Thread::Suspended;
-        self.ledger.locker(self.locks, &mut self.machine).restarted(child as u8);
+        self.lock_state.locker(self.locks, &mut self.machine).restarted(child as u8);
     }
 
     fn write(&mut self, child: usize, page: usize) {
@@ -306,7 +304,7 @@ impl World<'_> {
             self.machine.threads[child] = Thread::Running;
         } else {
             self.machine.threads[child] = Thread::Trapped(page);
-            let mut locker = self.ledger.locker(self.locks, &mut self.machine);
+            let mut locker = self.lock_state.locker(self.locks, &mut self.machine);
             assert!(locker.write_trapped(child as u8, (page * PAGE) as u64));
             let stalled = self.machine.threads[child] == Thread::Trapped(page);
             self.machine.record.stalled_after_freeze |= self.frozen && stalled;
@@ -314,10 +312,10 @@ impl World<'_> {
     }
 
     fn ask(&mut self, call: Call) -> Reply {
-        self.ledger.locker(self.locks, &mut self.machine).call(call)
+        self.lock_state.locker(self.locks, &mut self.machine).call(call)
     }
 
-    /// Whether a write to every page goes through at once.
+    /// Writes to every page, and returns whether each write went through at once.
     fn write_everywhere(&mut self) -> bool {
         (0..PAGES).all(|page| {
             self.write(0, page);
@@ -367,19 +365,19 @@ impl Port for World<'_> {
     fn call(&mut self, call: Call) -> Reply {
         self.interleave();
         let (label, payload) = call.encode();
-        let (label, payload) =
-            match (self.machine.options.defect, Call::decode(label, &payload).unwrap()) {
-                (Defect::IgnoresLock, Call::Lock(_))
-                | (Defect::LosesWrittenFrames, Call::Collect) => Reply::Done,
-                (Defect::ChecksBeforeReading, call @ Call::Check { .. })
-                    if !self.saved_before_reading =>
-                {
-                    self.ask(call);
-                    Reply::Done
-                }
-                (_, call) => self.ask(call),
+        let reply = match (self.machine.options.defect, Call::decode(label, &payload).unwrap()) {
+            (Defect::IgnoresLock, Call::Lock(_)) | (Defect::LosesWrittenFrames, Call::Collect) => {
+                Reply::Done
             }
-            .encode();
+            (Defect::ChecksBeforeReading, call @ Call::Check { .. })
+                if !self.saved_before_reading =>
+            {
+                self.ask(call);
+                Reply::Done
+            }
+            (_, call) => self.ask(call),
+        };
+        let (label, payload) = reply.encode();
         let reply = Reply::decode(label, &payload);
         self.in_run = !matches!(reply, Reply::Ended(_));
         self.frozen = self.in_run && (self.frozen || (call, reply) == (Call::Freeze, Reply::Done));
@@ -393,11 +391,9 @@ impl Port for World<'_> {
                 page[byte] = match source {
                     Source::Snapshot => self.machine.snapshot[number],
                     Source::Region(region) => {
-                        let read = (
-                            self.machine.options.frame_of(2 * region + number),
-                            self.machine.now_ns(),
-                        );
-                        self.machine.record.reads.push(read);
+                        let frame = self.machine.options.frame_of(2 * region + number);
+                        let now_ns = self.machine.now_ns();
+                        self.machine.record.reads.push((frame, now_ns));
                         if byte == 0 {
                             self.saved_before_reading = self.machine.record.last_save > 0;
                         }
@@ -409,7 +405,7 @@ impl Port for World<'_> {
     }
 }
 
-/// One run along the present path of choices. It fails unless it ends with everything released.
+/// Does one run along the present path of choices. Fails unless everything ends up released.
 pub fn run(options: &Options, locks: &Locks, choices: &mut Choices) -> Result<Record, String> {
     let machine = Machine {
         options,
@@ -421,10 +417,10 @@ pub fn run(options: &Options, locks: &Locks, choices: &mut Choices) -> Result<Re
         writes: 0,
         record: Record { history: vec![(0, [0; _])], ..Record::default() },
     };
-    let ledger = Ledger::new([Group::NEW]);
+    let lock_state = Ledger::new([Group::NEW]);
     let mut world = World {
         machine,
-        ledger,
+        lock_state,
         locks,
         choices,
         actions_left: 0,
@@ -443,7 +439,7 @@ pub fn run(options: &Options, locks: &Locks, choices: &mut Choices) -> Result<Re
     if options.hold == Hold::Forgotten {
         world.machine.clock.update(|now| now + 1_000_000);
         if options.defect != Defect::NeverTicks {
-            world.ledger.locker(locks, &mut world.machine).tick();
+            world.lock_state.locker(locks, &mut world.machine).tick();
         }
     } else if options.hold == Hold::Unlocked {
         let Reply::Ended(unlocked) = world.ask(Call::Unlock) else {
@@ -467,7 +463,8 @@ pub fn run(options: &Options, locks: &Locks, choices: &mut Choices) -> Result<Re
     }
     let record = Record { outcome, result, hold_end, ..std::mem::take(&mut world.machine.record) };
 
-    // No write may escape tracking. A run that was spoilt leaves its frames to attest's own marks.
+    // No write may escape tracking. Skip an incomplete run, because attest's trees, which are not
+    // modelled here, remember its written frames.
     if options.incremental && options.hold == Hold::No && outcome.status == Status::Complete as u8 {
         world.measure(true, &mut result);
         if result != world.machine.memory.map(|value| [value; 2]) {

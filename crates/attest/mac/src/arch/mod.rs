@@ -1,4 +1,4 @@
-//! The inner loops that each processor gets. No other module asks which one it is built for.
+//! Chooses the inner loops for the processor. No other module depends on the processor.
 
 #[cfg_attr(all(target_arch = "aarch64", target_feature = "aes"), path = "pmull.rs")]
 #[cfg_attr(not(all(target_arch = "aarch64", target_feature = "aes")), path = "plain_ghash.rs")]
@@ -14,8 +14,7 @@ pub use scalar_sha256::Sha256;
 #[cfg(not(target_arch = "riscv64"))]
 pub use sha2::Sha256;
 
-/// Whether [`ghash`] has an instruction to multiply with.
+/// Whether [`ghash`] uses an instruction for carry-less multiplication.
 pub const HAS_CARRY_LESS: bool = cfg!(all(target_arch = "aarch64", target_feature = "aes"));
 
-/// Whether [`vectors`] has.
 pub const HAS_VECTORS: bool = cfg!(all(target_arch = "aarch64", target_feature = "neon"));

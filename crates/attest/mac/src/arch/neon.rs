@@ -1,6 +1,6 @@
 //! The dot product of `poly1305::wide`, at ten multiplications for each block.
 //!
-//! It is in assembly, because the compiler copies the weights to the stack, which doubles the work.
+//! The code is assembly because the compiler copies the weights to the stack, doubling the work.
 #![allow(unsafe_code, reason = "uses vector instructions")]
 
 use core::arch::aarch64::{uint64x2_t, vcombine_u64, vcreate_u64, vdupq_n_u64, vgetq_lane_u64};
@@ -17,7 +17,7 @@ macro_rules! add_block {
     ) };
 }
 
-/// The blocks' words times their weights, with `first` in the place of the first block.
+/// Sums the blocks' words times their weights, with `first` in place of the first block.
 #[inline(always)]
 pub fn dot_product(first: u128, blocks: &[Block; STRIDE], rows: &[Row; STRIDE]) -> Lanes {
     const { assert!(STRIDE == 8 * 4) };

@@ -1,4 +1,4 @@
-//! The `ghash` crate, for hosts.
+//! GHASH by the `ghash` crate, for processors without ARMv8's carry-less multiplication.
 
 use ghash::universal_hash::UniversalHash;
 use ghash::universal_hash::array::Array;

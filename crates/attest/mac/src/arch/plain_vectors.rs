@@ -2,7 +2,7 @@
 
 use crate::blocks::{Block, Lanes, Row, STRIDE};
 
-/// The blocks' words times their weights, with `first` in the place of the first block.
+/// Sums the blocks' words times their weights, with `first` in place of the first block.
 pub fn dot_product(first: u128, blocks: &[Block; STRIDE], rows: &[Row; STRIDE]) -> Lanes {
     let mut lanes = Lanes::default();
     for (block, row) in [&first.to_le_bytes()].into_iter().chain(&blocks[1..]).zip(rows) {

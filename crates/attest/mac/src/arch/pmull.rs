@@ -23,13 +23,13 @@ const MODULUS: u64 = 0xc2 << 56;
 /// For two blocks: the high halves of their powers, the low halves, and the sums of the two.
 type Pair = [[u64; 2]; 3];
 
-/// Of each four blocks, the first goes with the third and the second with the fourth.
+/// The powers for a stride. Of each four blocks, 0 is paired with 2, and 1 with 3.
 type Powers = [[Pair; 2]; STRIDE / 4];
 
 pub struct Engine {
     key: u128,
     sum: u128,
-    /// They are worked out only once a message has a whole stride.
+    /// The powers of the key, which are computed only once a message has a whole stride.
     powers: Powers,
     /// The first block's power.
     highest: u128,
@@ -103,7 +103,7 @@ fn halves(number: u128) -> [u64; 3] {
     [high, low, high ^ low]
 }
 
-/// Adds two blocks' products to v0, v1 and v2. It takes the registers with their halves, and with their [`Pair`].
+/// Adds two blocks' products to v0, v1 and v2, given the registers of their halves and [`Pair`].
 #[rustfmt::skip]
 macro_rules! add_pair {
     ($high:literal, $low:literal, $x:literal, $y:literal, $z:literal) => { concat!(
@@ -128,12 +128,12 @@ impl Products {
         Self([0, 1, 2].map(|half| vreinterpretq_u64_p128(vmull_p64(one[half], other[half]))))
     }
 
-    /// In assembly, because the compiler copies the powers to the stack, which doubles the work.
+    /// Adds a stride's products, in assembly: the compiler would copy the powers to the stack.
     #[inline]
     #[target_feature(enable = "aes")]
     fn plus(self, blocks: &[Block; STRIDE], powers: &Powers) -> Self {
         let [mut high, mut low, mut both] = self.0;
-        // SAFETY: It reads just the two arrays, and names every register that it changes.
+        // SAFETY: The assembly reads just the two arrays, and names every register that it changes.
         unsafe {
             asm!(
                 ".rept {quads}",

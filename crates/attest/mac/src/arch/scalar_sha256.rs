@@ -10,19 +10,13 @@ use hmac::digest::consts::{U32, U64};
 use hmac::digest::{HashMarker, Output, buffer_fixed};
 use zeroize::Zeroize;
 
-/// The fractions of the first primes' square roots.
+/// The initial state: the fractional parts of the square roots of the first 8 primes.
+#[rustfmt::skip]
 const START: [u32; 8] = [
-    0x6a09_e667,
-    0xbb67_ae85,
-    0x3c6e_f372,
-    0xa54f_f53a,
-    0x510e_527f,
-    0x9b05_688c,
-    0x1f83_d9ab,
-    0x5be0_cd19,
+    0x6a09_e667, 0xbb67_ae85, 0x3c6e_f372, 0xa54f_f53a, 0x510e_527f, 0x9b05_688c, 0x1f83_d9ab, 0x5be0_cd19,
 ];
 
-/// Likewise of their cube roots.
+/// The round constants: the fractional parts of the cube roots of the first 64 primes.
 #[rustfmt::skip]
 const CONSTANTS: [u32; 64] = [
     0x428a_2f98, 0x7137_4491, 0xb5c0_fbcf, 0xe9b5_dba5, 0x3956_c25b, 0x59f1_11f1, 0x923f_82a4, 0xab1c_5ed5,
@@ -36,7 +30,6 @@ const CONSTANTS: [u32; 64] = [
 ];
 
 buffer_fixed!(
-    /// SHA-256. It wipes itself when dropped.
     pub struct Sha256(Core);
     impl: BaseFixedTraits Default Clone HashMarker;
 );
@@ -47,12 +40,12 @@ pub struct Core {
     blocks: u64,
 }
 
-/// One of the standard's four sigma functions: by its own instruction, or else as written.
+/// Computes one of the four sigma functions, by its Zknh instruction if there is one.
 macro_rules! sigma {
     ($instruction:literal, $word:expr, $written:expr) => {{
         #[cfg(target_feature = "zknh")]
         #[allow(unsafe_code, reason = "the instruction's intrinsic is not stable")]
-        // SAFETY: It only computes.
+        // SAFETY: The instruction touches only its two registers.
         unsafe {
             let result: u32;
             core::arch::asm!(concat!($instruction, " {}, {}"), lateout(reg) result, in(reg) $word,
@@ -64,7 +57,7 @@ macro_rules! sigma {
     }};
 }
 
-/// The exclusive or of several rotations of a word.
+/// Returns the exclusive or of several rotations of a word.
 ///
 /// Without Zbb a rotation takes three instructions. But once the word stands twice in a register,
 /// each takes one shift.
@@ -78,22 +71,22 @@ fn rotations<const N: usize>(word: u32, by: [u32; N]) -> u32 {
     by.into_iter().fold(0, |sum, by| sum ^ twice >> by) as u32
 }
 
-/// A block's schedule. It is apart from the rounds, because both together need too many registers.
+/// Computes a block's message schedule. Inlined among the rounds, it would run out of registers.
 #[inline(never)]
 fn expand(block: &[u8; 64], words: &mut [u32; 64]) {
     unrolled!(n in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
         words[n] = u32::from_be_bytes(block.as_chunks().0[n]);
     });
     unrolled!(start in [16, 32, 48] {
-            unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
-                let n = start + step;
-    let old = words[n - 15];
-    let new = words[n - 2];
-                let old = sigma!("sha256sig0", old, (rotations(old, [7, 18]) ^ old >> 3));
-                let new = sigma!("sha256sig1", new, (rotations(new, [17, 19]) ^ new >> 10));
-                words[n] = sum([words[n - 16], old, words[n - 7], new]);
-            });
+        unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+            let n = start + step;
+            let old = words[n - 15];
+            let new = words[n - 2];
+            let old = sigma!("sha256sig0", old, (rotations(old, [7, 18]) ^ old >> 3));
+            let new = sigma!("sha256sig1", new, (rotations(new, [17, 19]) ^ new >> 10));
+            words[n] = sum([words[n - 16], old, words[n - 7], new]);
         });
+    });
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Poly1305 (RFC 8439) on 64-bit words. The `poly1305` crate has 26-bit ones, which take far longer.
+//! Poly1305 (RFC 8439) on 64-bit words. The `poly1305` crate's 26-bit words take far longer.
 
 mod wide;
 
@@ -10,16 +10,16 @@ use crate::blocks::{Block, STRIDE};
 use crate::one_time::Polynomial;
 use crate::{Key, arch};
 
-/// Whether strides are quicker than single blocks. Tests take them on any host.
+/// Whether strides are quicker than single blocks. Tests use strides on any host.
 const HAS_VECTORS: bool = cfg!(test) || arch::HAS_VECTORS;
 
-/// In a shorter message, strides would not repay the work of preparing for them.
+/// The shortest message, in bytes, for which strides repay the work of computing their weights.
 const LONG: u64 = 16 << 10;
 
 /// The bits of `r` that may be set.
 const CLAMP: u128 = 0x0fff_fffc_0fff_fffc_0fff_fffc_0fff_ffff;
 
-/// Its key is `r` and then `s`.
+/// Poly1305, whose key is `r` followed by `s`.
 pub struct Poly1305 {
     r: u128,
     s: u128,
@@ -37,7 +37,7 @@ struct Number {
 impl zeroize::DefaultIsZeroes for Number {}
 
 impl Number {
-    /// It goes word by word, because without a carry flag the carry out of a `u128` becomes a branch.
+    /// Adds word by word, because without a carry flag the carry out of a `u128` becomes a branch.
     fn plus(self, low: u128, top: u64) -> Self {
         let [a0, a1] = split(self.low);
         let [b0, b1] = split(low);
@@ -50,12 +50,12 @@ impl Number {
         }
     }
 
-    /// The same number, below 2^130 + 2^64. Each 2^130 is worth 5.
+    /// Reduces the number to below 2^130 + 2^64, using that 2^130 is congruent to 5.
     fn folded(self) -> Self {
         Self { top: self.top & 3, ..self }.plus(((self.top & !3) + (self.top >> 2)).into(), 0)
     }
 
-    /// `top` must be below 8, and `r` clamped.
+    /// Multiplies by `r`, which must be clamped. `self.top` must be below 8.
     fn times(self, r: u128) -> Self {
         let times = |one: u64, other: u64| u128::from(one) * u128::from(other);
         let [h0, h1] = split(self.low);
@@ -108,7 +108,7 @@ impl Polynomial for Poly1305 {
             last[rest.len()] = 1;
             self.sum = self.sum.plus(u128::from_le_bytes(last), 0).times(self.r);
         }
-        // It has reached the modulus if 5 more reaches 2^130.
+        // The sum has reached the modulus if adding 5 reaches 2^130.
         let excess = self.sum.plus(5, 0).top >> 2;
         self.sum.low.wrapping_add((5 * excess).into()).wrapping_add(self.s).to_le_bytes()
     }
@@ -142,7 +142,8 @@ mod tests {
                 let all = [Some(0xff), Some(0xff), Some(0), None, None][rng.usize(..5)];
                 (0..length).map(|_| all.filter(|_| rng.u8(..) > 3).unwrap_or(rng.u8(..))).collect()
             };
-            let (key, message): (Key, _) = (bytes(32).try_into().unwrap(), bytes(length));
+            let key: Key = bytes(32).try_into().unwrap();
+            let message = bytes(length);
             let theirs = poly1305::Poly1305::new(&key.into()).compute_unpadded(&message);
             assert_eq!(Poly1305::of(&key, &message), theirs.0, "{length} bytes");
             let misaligned = &[&[0], &message[..]].concat()[1..];

@@ -16,7 +16,7 @@ pub struct Weights {
     rows: [Row; STRIDE],
     /// The weight of the first block's 2^128.
     top: [u32; LIMBS],
-    /// What the 2^128 that is added to every block comes to.
+    /// The weighted sum of the 2^128 that Poly1305 adds to every block.
     padding: Number,
 }
 
@@ -38,7 +38,6 @@ impl Weights {
         weights
     }
 
-    /// What `sum` becomes after these blocks.
     #[inline]
     pub fn absorb(&self, sum: Number, blocks: &[Block; STRIDE]) -> Number {
         let first = sum.plus(u128::from_le_bytes(blocks[0]), 0);
@@ -47,7 +46,7 @@ impl Weights {
             let [one, other] = lanes[limb].map(u128::from);
             one + other + u128::from(first.top * u64::from(self.top[limb]))
         });
-        // `high` starts at bit 78, so what it has from its bit 52 on is worth 5.
+        // `high` starts at bit 78, so its bit 52 is 2^130, which is congruent to 5.
         let high = d + (e << LIMB_BITS);
         let low = a + (b << LIMB_BITS) + (c << (2 * LIMB_BITS)) + 5 * (high >> 52);
         self.padding.plus(low, 0).plus(high << 78, (high >> 50) as u64 & 3).folded()
@@ -63,7 +62,7 @@ impl Drop for Weights {
     }
 }
 
-/// Of a folded number. None is above 2^26.
+/// Splits a folded number into limbs, none of which is above 2^26.
 fn limbs(Number { low, top }: Number) -> [u32; LIMBS] {
     let mut limbs =
         core::array::from_fn(|limb| (low >> (LIMB_BITS * limb)) as u32 % (1 << LIMB_BITS));
