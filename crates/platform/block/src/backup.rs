@@ -1,8 +1,8 @@
-//! The backup area of a card, which holds a third copy of the boot counter and of the vault's store.
+//! A card's backup area, which holds a third copy of the boot counter and of the vault's store.
 //!
 //! The first two copies of both lie within one MiB, where earlier releases look for them. A flash
-//! card erases several MiB at a time, so one failure could take them all. The backup area lies in
-//! another erase block. Its first sector is a mark, and an area without the mark is never used.
+//! card erases several MiB at a time, so one failure could destroy them all. The backup area lies
+//! in another erase block. Its first sector is a mark, and an area without the mark is never used.
 
 use core::ops::Range;
 
@@ -16,35 +16,31 @@ const HEADER: &[u8] = b"HYDRABAK\0\0\0\x01";
 /// The partition by which a card with slots is recognised.
 pub const SLOTS_PARTITION: Range<u64> = 48 * MIB..320 * MIB;
 
-/// The place of the backup area on a card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backup {
     first: u64,
 }
 
 impl Backup {
-    /// On a card with slots, the area lies between the records that U-Boot reads and the first slot.
+    /// On a card with slots, the area lies between U-Boot's records and the first slot.
     pub const WITH_SLOTS: Self = Self { first: 62 * MIB };
 
-    /// On any other card, the area lies in the room that is left for U-Boot, well past its usual end.
+    /// On any other card, the area lies in the room for U-Boot, well past U-Boot's usual end.
     const WITHOUT_SLOTS: Self = Self { first: 11 * MIB };
 
-    /// All its sectors.
     pub fn sectors(self) -> Range<u64> {
         self.first..self.first + MIB / 2
     }
 
-    /// The sector with the copy of the boot counter.
     pub fn counter(self) -> u64 {
         self.first + 1
     }
 
-    /// The sectors with the copy of the vault's store.
     pub fn store(self) -> Range<u64> {
         self.first + 128..self.sectors().end
     }
 
-    /// The contents of its first sector.
+    /// Returns the contents of the area's first sector.
     pub fn mark() -> Sector {
         let mut sector = [0; SECTOR];
         sector[..HEADER.len()].copy_from_slice(HEADER);
@@ -56,7 +52,7 @@ impl Backup {
         Self::place(card, store).filter(|backup| backup.is_marked(card))
     }
 
-    /// Like [`Self::find`], but first marks the area of a card without slots if all of it is blank.
+    /// Acts like [`Self::find`], but first marks the area if it is blank and the card has no slots.
     ///
     /// Any other bytes there could be the boot loader's. The area of a card with slots is marked by
     /// the recovery domain, which knows when no earlier release can come back.
@@ -80,7 +76,7 @@ impl Backup {
         card.read(self.first).is_ok_and(|sector| sector.starts_with(HEADER))
     }
 
-    /// Where the area belongs, if the partition table and the other copies leave room for it.
+    /// Returns where the area belongs, if the partition table and the other copies leave room.
     fn place(card: &mut impl BlockDevice, store: u64) -> Option<Self> {
         if !(15 * MIB..16 * MIB).contains(&store) {
             return None;

@@ -1,4 +1,4 @@
-//! A disk as numbered sectors, and bounded partitions of it.
+//! A disk as numbered sectors, and bounded partitions of it, for the domains and the host's tools.
 //!
 //! A driver implements [`BlockDevice`] for its whole disk. Whatever stores something there, such as
 //! the boot counter, is lent a [`Partition`], and cannot reach a sector outside it.
@@ -8,28 +8,25 @@ pub mod backup;
 
 use core::ops::Range;
 
-/// Bytes in a sector.
 pub const SECTOR: usize = 512;
 
-/// The unit in which a disk is read and written.
 pub type Sector = [u8; SECTOR];
 
-/// The most sectors that one call to the driver moves. The network waits for it.
+/// The most sectors that one call to the driver moves. Network frames wait meanwhile.
 pub const RUN: usize = 32;
 
-/// The labels of such calls. The payload is the first sector and the count, and the bytes lie in
-/// shared memory.
+/// The labels of calls to the driver that read and write sectors. The payload is the first sector
+/// and the count, and the bytes lie in shared memory.
 pub const READ: u64 = 1;
-/// See [`READ`].
 pub const WRITE: u64 = 2;
 
 /// The label of the vault's one call for its share of the entropy.
 pub const ENTROPY: u64 = 3;
 
-/// Where an MBR's entries start.
+/// The offset of the partition entries in a master boot record (MBR).
 pub const PARTITION_TABLE: usize = 446;
 
-/// The sectors of each partition, if this is an MBR that has any.
+/// Returns the sectors of each partition, if `table` is an MBR that has any.
 pub fn partitions(table: &Sector) -> Option<impl Iterator<Item = Range<u64>>> {
     let entries =
         table[PARTITION_TABLE..510].as_chunks::<16>().0.iter().filter(|entry| entry[4] != 0);
@@ -47,23 +44,20 @@ pub struct DiskError;
 
 /// Sectors, numbered from zero, that survive a power cut.
 pub trait BlockDevice {
-    /// Reads a sector.
     fn read(&mut self, number: u64) -> Result<Sector, DiskError>;
 
     /// Writes a sector, and returns once it is durable. A power cut may leave it torn.
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError>;
 
-    /// Reads a run of sectors.
     fn read_run(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
         (first..).zip(sectors).try_for_each(|(number, to)| self.read(number).map(|read| *to = read))
     }
 
-    /// Writes a run of sectors, and returns once all are durable. A power cut may spoil any of them.
+    /// Writes a run of sectors, and returns once all are durable. A power cut may tear any of them.
     fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
         (first..).zip(sectors).try_for_each(|(number, sector)| self.write(number, sector))
     }
 
-    /// Lends out `length` sectors from `first` on.
     fn partition(&mut self, first: u64, length: u64) -> Partition<'_, Self> {
         Partition { disk: self, sectors: first..first.saturating_add(length) }
     }
@@ -76,7 +70,7 @@ pub struct Partition<'a, D: ?Sized> {
 }
 
 impl<D: ?Sized> Partition<'_, D> {
-    /// Where a run of so many sectors starts, if all of it lies inside.
+    /// Returns the disk's number for sector `first`, if all `length` sectors lie in the partition.
     fn on_disk(&self, first: u64, length: usize) -> Result<u64, DiskError> {
         let fits = |at: &u64| self.sectors.end.saturating_sub(*at) >= length.max(1) as u64;
         self.sectors.start.checked_add(first).filter(fits).ok_or(DiskError)

@@ -13,7 +13,7 @@ use hydra_peripherals::ethernet::{BUFFER, Memory, RING};
 
 use crate::mmio::Mmio;
 
-/// The devices named `descriptors` and `dma`.
+/// The network card's memory: the devices named `descriptors` and `dma`.
 pub struct NicMemory {
     descriptors: Mmio,
     buffers: NonNull<[[u8; BUFFER]; 2 * RING]>,
@@ -24,8 +24,8 @@ impl NicMemory {
     pub(crate) fn take(hardware: &Hardware) -> Self {
         let buffers = mapping!("dma").into_raw();
         assert!(buffers.len() >= BUFFER * 2 * RING);
-        // Lines that zeroing left dirty would be written back over frames. The kernel does the
-        // same for the descriptors when it makes their page.
+        // Cache lines that zeroing left dirty would be written back over received frames. The
+        // kernel flushes the descriptors' page itself when it makes that page.
         flush_data_cache(buffers.cast().as_ptr(), buffers.len());
         Self {
             descriptors: Mmio::new(mapping!("descriptors")),
@@ -57,13 +57,13 @@ impl Memory for NicMemory {
         let buffer = self.buffer(index, bytes.len());
         // The core may have fetched these lines ahead, before the card wrote them.
         flush_data_cache(buffer, bytes.len());
-        // SAFETY: It lies in the region, and the card has handed it back.
+        // SAFETY: The buffer lies in the region, and the card has handed it back.
         unsafe { buffer.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
     }
 
     fn write_buffer(&mut self, index: usize, bytes: &[u8]) {
         let buffer = self.buffer(index, bytes.len());
-        // SAFETY: It lies in the region, and has not been handed to the card.
+        // SAFETY: The buffer lies in the region, and has not been handed to the card.
         unsafe { buffer.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
         flush_data_cache(buffer, bytes.len());
     }

@@ -1,7 +1,7 @@
-//! The StarFive JH7110 of the Star64.
+//! The devices of the StarFive JH7110, the Star64's chip.
 //!
-//! Its network card is left to the application, so it runs only systems that `integrate` has made.
-//! Those need no timer.
+//! The network card is left to the application, so the board runs only systems that
+//! `hydra-image integrate` has made. Such systems need no timer.
 
 use hydra_block::Sector;
 use hydra_manifest::Hardware;
@@ -11,27 +11,26 @@ use hydra_peripherals::ethernet::Link;
 
 use crate::Devices;
 use crate::mmio::Mmio;
-pub use crate::start;
 use crate::uart::Layout;
 
 /// A 16550 with its registers a word apart.
 pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x14, room: (1 << 5, true) };
 
-/// Draws this boot's id.
+/// Draws this boot's id and the vault's seed from the entropy source.
 pub fn devices(hardware: &Hardware, _mac: Option<[u8; 6]>) -> Devices {
     let rng = mapping!(optional "rng").map(Mmio::new);
-    let [salts, seed] = [(); 2].map(|()| rng.as_ref().and_then(entropy::from_jh7110));
+    let salts = rng.as_ref().and_then(entropy::from_jh7110);
+    let seed = rng.as_ref().and_then(entropy::from_jh7110);
     let mut disk = None;
     Devices { boot_id: crate::boot_id(hardware, &mut disk, salts), seed, nic: None, disk }
 }
 
-/// HYDRA has no driver for its card.
+/// An empty disk, because HYDRA has no driver for this board's card.
 pub type Disk = [Sector; 0];
 
-/// Nor for its watchdog, which U-Boot leaves off.
+/// A stub, because HYDRA has no driver for this board's watchdog. U-Boot leaves the watchdog off.
 pub struct Watchdog;
 
-#[allow(missing_docs, reason = "they do nothing")]
 impl Watchdog {
     pub fn take() -> Self {
         Self
@@ -42,15 +41,14 @@ impl Watchdog {
     pub fn feed(&self) {}
 }
 
-/// Nothing calls this: `hydra-image` refuses a system that must reboot, because `board.toml` lists no `reset`.
+/// Is never called: `board.toml` lists no `reset`, so `hydra-image` refuses a system that reboots.
 pub fn reset() {
     unreachable!()
 }
 
-/// There is never one of these.
+/// A type without values, because HYDRA never drives this board's network card.
 pub enum Nic {}
 
-#[allow(missing_docs, reason = "nothing can call these")]
 impl Nic {
     pub fn acknowledge(&mut self) {}
 
@@ -67,7 +65,7 @@ impl Nic {
     }
 }
 
-/// Nor one of these: `hydra-image` refuses a system that needs a timer, because `board.toml` lists none.
+/// A stub: `board.toml` lists no timer, so `hydra-image` refuses a system that needs one.
 pub struct Alarm(());
 
 impl hydra_peripherals::timer::Alarm for Alarm {
@@ -76,7 +74,6 @@ impl hydra_peripherals::timer::Alarm for Alarm {
     }
 }
 
-/// Takes the timer, which is not there.
 pub fn alarm() -> Alarm {
     unreachable!()
 }

@@ -1,7 +1,8 @@
-//! Joins `hydra-peripherals` and `virtio-drivers` to a board's registers and memory.
+//! Joins `hydra-peripherals` and `virtio-drivers` to a board's registers and memory. The driver,
+//! timer, ticker, console and recovery domains use this crate, which builds only for seL4.
 //!
-//! One feature chooses the [`board`]'s family. No address or length from another domain ever
-//! reaches a device.
+//! One feature chooses the [`board`]'s family, and every family's module has the same items. No
+//! address or length from another domain ever reaches a device.
 #![no_std]
 #![allow(unsafe_code, reason = "these are the drivers")]
 
@@ -40,20 +41,12 @@ fn boot_id(
     }
 }
 
-/// What the driver domain has of a board.
+/// The board's devices that the driver domain takes, and what it has drawn from them at boot.
 pub struct Devices {
-    /// This boot's id.
     pub boot_id: Option<BootId>,
-    /// A second draw from the entropy source, for the vault. The boot id is no secret.
+    /// A separate draw from the entropy source for the vault, because the boot id is no secret.
     pub seed: Option<[Salt; 2]>,
-    /// The network card, if there is an address for it.
     pub nic: Option<board::Nic>,
     /// The card or disk that the board boots from.
     pub disk: Option<board::Disk>,
-}
-
-/// [`board::devices`], for a domain that has no use for the disk.
-pub fn start(hardware: &Hardware, mac: Option<[u8; 6]>) -> (Option<BootId>, Option<board::Nic>) {
-    let Devices { boot_id, nic, .. } = board::devices(hardware, mac);
-    (boot_id, nic)
 }

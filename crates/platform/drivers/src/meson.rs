@@ -1,4 +1,4 @@
-//! The Amlogic S905X3 of the ODROID-C4.
+//! The devices of the Amlogic S905X3, the ODROID-C4's chip.
 
 use hydra_block::Sector;
 use hydra_manifest::Hardware;
@@ -13,27 +13,23 @@ use hydra_peripherals::{Registers, entropy};
 use crate::Devices;
 use crate::dma::NicMemory;
 use crate::mmio::Mmio;
-pub use crate::start;
 use crate::uart::Layout;
 
 pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x0c, room: (1 << 21, false) };
 
-/// The generator's one register, within its page.
+/// The offset of the entropy source's one register within its page.
 const RANDOM: usize = 0x218;
 
-/// It has no flag that says a word is ready, so words are read this far apart.
+/// The time between two reads of the entropy source, which has no flag to say that a word is ready.
 const RANDOM_INTERVAL_NS: u64 = 10_000;
 
-/// Where the SD controller sees itself, and so its own buffer.
+/// The physical address of the SD controller's registers, which include its own buffer.
 const CARD_REGISTERS: u32 = 0xffe0_5000;
 
-/// The network card.
 pub type Nic = ethernet::Nic<Gmac, Mmio, NicMemory>;
 
-/// The SD card.
 pub type Disk = Card<MesonHost<Mmio>>;
 
-/// The timer.
 pub type Alarm = MesonTimer<Mmio>;
 
 /// Draws this boot's id, and takes the network card if there is an address for it.
@@ -43,40 +39,33 @@ pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
         rng.pause(RANDOM_INTERVAL_NS);
         rng.read(RANDOM)
     };
-    let [salts, seed] = [(); 2].map(|()| rng.as_ref().and_then(|rng| entropy::salts(|| word(rng))));
+    let draw = || rng.as_ref().and_then(|rng| entropy::salts(|| word(rng)));
+    let salts = draw();
+    let seed = draw();
     let nic =
         |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
     let mut no_disk: [Sector; 0] = [];
     let host = |registers| MesonHost::new(Mmio::new(registers), CARD_REGISTERS);
     let disk = mapping!(optional "card").and_then(|registers| Card::select(host(registers)));
-    Devices {
-        boot_id: crate::boot_id(hardware, &mut no_disk, salts),
-        seed,
-        nic: mac.map(nic),
-        disk,
-    }
+    let boot_id = crate::boot_id(hardware, &mut no_disk, salts);
+    Devices { boot_id, seed, nic: mac.map(nic), disk }
 }
 
-/// Takes the timer.
 pub fn alarm() -> Alarm {
     MesonTimer(Mmio::new(mapping!("timer")))
 }
 
-/// The watchdog, if the image has it.
 pub struct Watchdog(Option<MesonWatchdog<Mmio>>);
 
 impl Watchdog {
-    /// Takes it.
     pub fn take() -> Self {
         Self(mapping!(optional "deadline_watchdog").map(Mmio::new).map(MesonWatchdog))
     }
 
-    /// Starts it.
     pub fn start(&self) {
         self.0.iter().for_each(MesonWatchdog::start);
     }
 
-    /// Feeds it.
     pub fn feed(&self) {
         self.0.iter().for_each(MesonWatchdog::feed);
     }

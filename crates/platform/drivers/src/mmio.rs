@@ -1,4 +1,4 @@
-//! A device's registers.
+//! Bounds-checked access to a device's memory-mapped registers.
 
 use core::ptr::NonNull;
 
@@ -13,16 +13,15 @@ impl Mmio {
         Self(mapping.into_raw())
     }
 
-    /// Reads a register of any width.
     pub fn get<T: Into<u32>>(&self, offset: usize) -> T {
-        // SAFETY: `at` has checked the place, and any bits are a number.
+        // SAFETY: `at` has checked the bounds and the alignment, and any bits are a number.
         unsafe { self.at::<T>(offset).read_volatile() }
     }
 
     /// Writes a register of any width, after all earlier writes.
     pub fn put<T>(&self, offset: usize, value: T) {
         arch::barrier();
-        // SAFETY: `at` has checked the place.
+        // SAFETY: `at` has checked the bounds and the alignment.
         unsafe { self.at::<T>(offset).write_volatile(value) }
     }
 

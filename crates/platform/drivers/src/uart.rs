@@ -7,7 +7,7 @@ use hydra_microkit::mapping;
 use crate::board::UART;
 use crate::mmio::Mmio;
 
-/// Where a UART has its data and its status, in registers of the width `T`.
+/// The offsets of a UART's data and status registers, which have the width of `T`.
 pub(crate) struct Layout<T> {
     pub data: usize,
     pub status: usize,
@@ -23,11 +23,9 @@ impl<T: Copy + From<u8> + Into<u32>> Layout<T> {
     }
 }
 
-/// The board's console.
 pub struct Uart(Mmio);
 
 impl Uart {
-    /// Takes the device named `uart`.
     pub fn take() -> Self {
         Self(Mmio::new(mapping!("uart")))
     }

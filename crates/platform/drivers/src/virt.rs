@@ -1,13 +1,11 @@
-//! QEMU's `virt` machine for ARM.
+//! The devices of QEMU's `virt` machine for ARM.
 
 pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::{Clock, arch};
 
-pub use crate::start;
 use crate::uart::Layout;
 pub use crate::virtio::{Disk, Nic, devices};
 
-/// The watchdog.
 pub type Watchdog = crate::virtio::PciWatchdog<0x3e00_0000>;
 
 /// A PL011.
@@ -16,7 +14,6 @@ pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x18, room: (1
 /// The core's own timer.
 pub struct Alarm(());
 
-/// Takes the timer.
 pub fn alarm() -> Alarm {
     Alarm(())
 }

@@ -1,7 +1,8 @@
-//! Feeds the board's watchdog for as long as the recovery domain says.
+//! Feeds the board's watchdog until the deadline that the recovery domain has set.
 //!
-//! The feeder outranks every workload, and the recovery domain does not. So one that keeps it from
-//! running cannot put off the end of a trial or of a ticket.
+//! The timer or the ticker does the feeding, because it outranks every workload and the recovery
+//! domain does not. A workload that starves the recovery domain therefore cannot prolong a trial or
+//! a ticket.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -10,20 +11,19 @@ use hydra_microkit::{Clock, mapping};
 
 use crate::board;
 
-/// How long the recovery domain may take to name its first deadline.
+/// How long after boot the recovery domain may take to set its first deadline.
 const GRACE_NS: u64 = 120_000_000_000;
 
-/// The board's watchdog.
 pub struct Watchdog {
     hardware: board::Watchdog,
-    /// Zero until it is named. An image without trials or tickets has none, and starts no watchdog.
+    /// The deadline, which is zero until it is set. An image without trials or tickets has none.
     deadline_ns: Option<&'static AtomicU64>,
     grace_ends_ns: u64,
     clock: Clock,
 }
 
 impl Watchdog {
-    /// Takes it, and starts it if there is a deadline to keep.
+    /// Takes the watchdog, and starts it if the image has a deadline to keep.
     pub fn take() -> Self {
         let hardware = board::Watchdog::take();
         let clock = Clock::default();
@@ -34,7 +34,7 @@ impl Watchdog {
         Self { hardware, deadline_ns, grace_ends_ns: clock.now_ns() + GRACE_NS, clock }
     }
 
-    /// Feeds it, unless the deadline has passed.
+    /// Feeds the watchdog, unless the deadline has passed.
     pub fn feed(&self) {
         let is_due = |deadline_ns: &AtomicU64| match deadline_ns.load(Relaxed) {
             0 => self.clock.now_ns() >= self.grace_ends_ns,

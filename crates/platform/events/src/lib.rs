@@ -1,4 +1,4 @@
-//! What the domains tell the console.
+//! The events that the domains send to the console domain, and how the console prints them.
 //!
 //! Events are typed, and no variant has room for a key or for text from an untrusted domain.
 #![no_std]
@@ -16,49 +16,28 @@ use zerocopy::{FromBytes, IntoBytes};
 type Words = [u64; 5];
 const BYTES: usize = size_of::<Words>();
 
-/// Something that a person at the console should know.
+/// Something that a person at the console should know. [`Printer::print`] has the wording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// Attest serves requests.
-    Attesting {
-        /// The boot's number, or zero if the boot id rests on entropy alone.
-        boot: u64,
-    },
-    /// Attest cannot answer at all.
+    Attesting { boot: u64 },
     NoKey,
-    /// Attest answers hellos only.
     NoBootId,
-    /// The driver found no network card.
     NoNetworkCard,
-    /// The network card has no link.
     NoLink,
-    /// The network card has a link.
-    Link {
-        /// Its speed.
-        megabits: u16,
-        /// Whether both ends may send at once.
-        full_duplex: bool,
-    },
-    /// Net has no address yet, or has lost it.
+    Link { megabits: u16, full_duplex: bool },
     WaitingForDhcp,
-    /// Net has an address.
     Listening(SocketAddrV4),
-    /// A supervised domain crashed.
     Crashed(Crash),
 }
 
-/// A crash of a supervised domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Crash {
-    /// The domain's id.
     pub child: u8,
-    /// How it crashed.
     pub fault: Fault,
-    /// The instruction.
     pub pc: u64,
-    /// The address that it tried to reach, or zero.
+    /// The address that the instruction at `pc` tried to reach, or zero.
     pub address: u64,
-    /// This domain's crashes so far.
+    /// How often this domain has crashed in this boot.
     pub count: u32,
 }
 
@@ -67,7 +46,6 @@ pub struct Crash {
 pub struct EventRing<'a>(Ring<'a, BYTES>);
 
 impl<'a> EventRing<'a> {
-    /// A queue in `memory`.
     pub fn new(memory: &'a [AtomicU64]) -> Self {
         Self(Ring::new(memory))
     }
@@ -92,7 +70,7 @@ impl<'a> EventRing<'a> {
         self.0.push(kind, words.as_bytes());
     }
 
-    /// The next event. `None` if there is none, or if it is malformed.
+    /// Returns the next event, or `None` if there is none or it is malformed.
     pub fn pop(&self) -> Option<Event> {
         let mut buffer = [0; BYTES];
         let (kind, bytes) = self.0.pop(&mut buffer)?;
@@ -107,13 +85,8 @@ impl<'a> EventRing<'a> {
             }
             (7, [child, fault, pc, address, count]) => {
                 let fault = Fault::from_code(fault as u8)?;
-                Event::Crashed(Crash {
-                    child: child as u8,
-                    fault,
-                    pc,
-                    address,
-                    count: count as u32,
-                })
+                let child = child as u8;
+                Event::Crashed(Crash { child, fault, pc, address, count: count as u32 })
             }
             (8, _) => Event::NoLink,
             (9, [megabits, duplex, ..]) => {
@@ -133,17 +106,15 @@ pub struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    /// A printer for a device that is still starting.
     pub fn new(labels: &'a Labels, settings: Option<&'a Settings>) -> Self {
         Self { labels, settings, attesting: false, listening: false }
     }
 
-    /// For a system whose application has the network, so that no word from net is awaited.
+    /// Stops waiting for net to report an address, for a system whose application has the network.
     pub fn without_net(self) -> Self {
         Self { listening: true, ..self }
     }
 
-    /// Prints an event that came from the domain named `source`.
     pub fn print(&mut self, out: &mut impl fmt::Write, source: &str, event: Event) -> fmt::Result {
         let was_ready = self.attesting && self.listening;
         self.attesting |= matches!(event, Event::Attesting { .. });

@@ -1,4 +1,5 @@
-//! Declares structs whose bytes are their format, on the wire, on a card or in a shared page.
+//! Declares structs whose bytes are their format, on the wire, on a card or in a shared page. Both
+//! the domains and the host's tools use the macro.
 #![no_std]
 
 /// Gives each struct C's field order and `zerocopy`'s conversions to and from bytes.

@@ -1,6 +1,8 @@
-//! What `hydra-image` tells each domain, in read-only pages of the image.
+//! The settings that `hydra-image` writes for each domain, into read-only pages of the image.
 //!
-//! The tool and the domains are built together, so these layouts are private.
+//! The tool and the domains are built together, so these layouts may change between releases. In a
+//! set of regions or of children, bit `n` stands for the region with number `n` or the child with
+//! id `n`. A flag is a byte that is one for true.
 #![no_std]
 
 mod list;
@@ -26,13 +28,12 @@ pub const MAX_CHILDREN: usize = 62;
 /// The most frames in all attestable regions together. Microkit cannot boot this many.
 pub const MAX_FRAMES: usize = 1 << 16;
 
-/// The most writable mappings of attestable regions.
 pub const MAX_WRITERS: usize = 256;
 
-/// The most runs of bytes that are attested apart from the rest of their pages.
+/// The most byte ranges that are attested apart from the rest of their pages.
 pub const MAX_SPANS: usize = 256;
 
-/// How much of a domain's name the console prints.
+/// How many bytes of a domain's name the console prints.
 pub const LABEL_BYTES: usize = 32;
 
 /// The fault handler's root slot for its table of frame capabilities.
@@ -42,151 +43,126 @@ pub const FRAME_TABLE_SLOT: u8 = 1;
 pub const FIRST_VSPACE_SLOT: u8 = 2;
 
 hydra_layout::layouts! {
-    /// For attest: what it may measure.
+    /// Attest's settings: what it may measure.
     pub struct Targets {
-        /// Names the reference that was written with this image.
         pub release: ReleaseId,
-        /// What a key holder may ask for.
         pub profile: Profile,
-        /// The attestable regions, by number.
         pub regions: List<Region, MAX_REGIONS>,
-        /// Their bytes that may change, and are measured as zeros.
+        /// The mutable byte ranges in those regions, which are measured as zeros.
         pub holes: List<Span, MAX_SPANS>,
-        /// Bit `n` is set if region `n` can be written without the fault handler's knowing.
+        /// The regions that can be written without the fault handler's knowing.
         pub unlocked: U128,
         /// The lowest address of attest's own stack.
         pub stack_bottom: U64,
     }
 
-    /// Some bytes of a region, or of a child's state.
+    /// A byte range in a region, or in a child's state, as offsets from the start of that.
     pub struct Span {
         /// The region's number, or the child's id.
         pub of: u8,
-        /// The first byte's offset.
         pub start: U32,
-        /// The offset after the last.
         pub end: U32,
     }
 
     /// An attestable region, made of whole frames.
     pub struct Region {
-        /// Where the target domain sees it.
+        /// The region's address in the measured domain.
         pub start: U64,
-        /// Its length.
         pub size: U64,
-        /// Where the reader of this manifest sees it.
+        /// The region's address in the domain that reads these settings.
         pub window: U64,
-        /// The size of its frames.
         pub frame_size: U32,
-        /// The number of its first frame. Frames are numbered through all regions.
+        /// The number of the region's first frame. Frames are numbered through all regions.
         pub first_frame: U32,
-        /// Bit `n` is set if the child with id `n` can write it.
         pub writers: U64,
-        /// Likewise, the children that `atomic` suspends: its writers and its owner.
+        /// The children that `atomic` suspends: the region's writers and its owner.
         pub users: U64,
     }
 
-    /// For the fault handler: what it can lock.
+    /// The memory that the fault handler can lock, and the [`Policy`] for writes to it.
     pub struct Locks {
-        /// The attestable regions, by number.
         pub regions: List<Region, MAX_REGIONS>,
-        /// Every writable mapping of one.
         pub writers: List<Writer, MAX_WRITERS>,
-        /// Bit `n` is set if any domain can run some of region `n`.
+        /// The regions from which some domain can run code.
         pub executable: U128,
-        /// A [`Policy`].
         pub policy: u8,
-        /// The frames to lock, or pages to copy, in one call.
+        /// How many frames to lock, or pages to copy, in one call.
         pub slice: u8,
-        /// One if the writers' mappings start empty, and the fault handler must make them.
+        /// Whether the writers' mappings start empty, so that the fault handler must make them.
         pub start_unmapped: u8,
     }
 
-    /// A writable mapping of an attestable region.
     pub struct Writer {
-        /// The id of the child that has it.
         pub child: u8,
-        /// The region's number.
         pub region: u8,
-        /// One if the mapping is executable too.
         pub executable: u8,
-        /// Where the child sees the region.
+        /// The region's address in the child.
         pub start: U64,
         /// Where the capabilities for this mapping's frames start in the frame table.
         pub first_capability: U32,
     }
 
-    /// For the fault handler: the domains that it looks after.
+    /// The fault handler's settings: the domains that it supervises.
     pub struct Supervision {
-        /// Its children, and the other domains whose crashes it records.
+        /// The fault handler's children, and the other domains whose crashes it records.
         pub children: List<Child, MAX_CHILDREN>,
-        /// Their attestable memory.
         pub locks: Locks,
-        /// The attested bytes among their data, which a restart leaves alone.
+        /// The attested bytes among the children's data, which a restart leaves alone.
         pub kept: List<Span, MAX_SPANS>,
-        /// The pages of their data that hold both tracked symbols and variables.
+        /// The pages of the children's data that hold both tracked symbols and variables.
         pub shared_pages: SharedPages,
         /// For each voter, the id under which its domain's crashes are recorded.
         pub replicated: List<u8, MAX_VOTERS>,
-        /// Where it sees the word `hydra_health` of each domain that must report its health.
+        /// The fault handler's address for the `hydra_health` of each domain that reports health.
         pub health_words: List<U64, MAX_CHILDREN>,
     }
 
     /// A supervised domain, and how to start it afresh.
     pub struct Child {
-        /// Its Microkit id if it is a child of the fault handler, and else one that no child has.
+        /// The domain's Microkit id if it is the fault handler's child, or an id that no child has.
         pub id: U64,
-        /// Where it sees the routine that it runs before its first instruction, after a restart.
+        /// The domain's address for the routine that it runs after a restart, before `entry`.
         pub restart_routine: U64,
-        /// Its first instruction.
         pub entry: U64,
-        /// Its first stack pointer.
         pub stack_top: U64,
-        /// Where the fault handler sees its data, stack and IPC buffer, one after another.
+        /// The fault handler's address for the domain's data, stack and IPC buffer, in that order.
         pub state: U64,
-        /// Their length in pages. Zero for a domain that stays down after a crash.
+        /// The length of `state`. It is zero for a domain that stays down after a crash.
         pub state_pages: U64,
-        /// Where the fault handler sees the initial bytes of the data.
+        /// The fault handler's address for the initial bytes of the domain's data.
         pub initial: U64,
-        /// Their length in pages. The rest of the state starts as zeros.
+        /// The length of `initial`. The rest of the state starts as zeros.
         pub initial_pages: U64,
-        /// One if it can run some of its data.
         pub executable: u8,
-        /// A [`Parent`].
         pub parent: u8,
-        /// One if the fault handler holds its thread.
+        /// Whether the fault handler holds the capability to the domain's thread.
         pub has_thread: u8,
     }
 
-    /// For the driver: what it needs of `board.toml`.
+    /// The driver's settings, from `board.toml`.
     pub struct Hardware {
-        /// The physical address of the buffers that devices reach by DMA.
         pub dma: U32,
-        /// Likewise for the network card's descriptors.
         pub descriptors: U32,
-        /// The first of the boot counter's two sectors.
         pub counter_sector: U32,
         /// The first sector that the recovery domain may reach, and how many.
         pub recovery_sectors: [U32; 2],
-        /// Likewise for the vault.
+        /// The first sector that the vault may reach, and how many.
         pub vault_sectors: [U32; 2],
-        /// The PHY's address on the MDIO bus.
         pub phy: u8,
     }
 
-    /// For the copier and net, where they are a client of an sDDF system's network.
+    /// The settings of the copier and net, where they are a client of an sDDF system's network.
     pub struct SharedNic {
         /// The capacity of the queues to and from the receive virtualiser.
         pub receive_buffers: U16,
-        /// One if the card fills in checksums, and needs their fields to be zero.
+        /// Whether the card fills in checksums, and needs their fields to be zero.
         pub fills_checksums: u8,
     }
 
-    /// For the console.
+    /// The console's settings.
     pub struct Labels {
-        /// The supervised domains' names, by id.
         pub children: [List<u8, LABEL_BYTES>; MAX_CHILDREN],
-        /// Printed once the device is ready.
+        /// The text to print once the device is ready.
         pub hint: List<u8, 1024>,
     }
 }
@@ -202,7 +178,7 @@ impl Bounds for Region {
 }
 
 impl Span {
-    /// The parts of `spans` that lie in these offsets of `of`, counted from the first of them.
+    /// Clips the spans of `of` to `offsets`, and returns them relative to the start of `offsets`.
     pub fn within(
         spans: &[Self],
         of: usize,
@@ -216,12 +192,10 @@ impl Span {
 }
 
 impl Region {
-    /// Its length in small pages.
     pub fn pages(&self) -> usize {
         self.size.get() as usize / PAGE
     }
 
-    /// The numbers of its frames.
     pub fn frames(&self) -> Range<usize> {
         let first = self.first_frame.get() as usize;
         first..first + self.size.get() as usize / self.frame_size()
@@ -232,28 +206,22 @@ impl Region {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Parent {
-    /// The fault handler itself does.
     FaultHandler,
-    /// Microkit's monitor prints it.
+    /// Microkit's monitor prints the fault.
     Monitor,
-    /// One of the application's domains does.
+    /// One of the application's domains deals with the fault.
     Application,
-    /// The domain is replicated, and its voter has dealt with it already.
+    /// The domain is replicated, and its voter has dealt with the fault already.
     Voter,
 }
 
 /// The capabilities in the fault handler's table for a domain that has another parent.
 #[derive(Clone, Copy)]
 pub enum WatchSlot {
-    /// The domain's thread.
     Thread,
-    /// The fault endpoint that leads to the domain's parent.
     ParentEndpoint,
-    /// The fault endpoint that leads to the fault handler.
     OwnEndpoint,
-    /// The domain's root CNode.
     CSpace,
-    /// The domain's address space.
     VSpace,
 }
 
@@ -261,10 +229,9 @@ impl WatchSlot {
     /// The first index that is not for a frame.
     pub const FIRST: u32 = 0xfe00;
 
-    /// How many there are for one domain.
     pub const COUNT: u32 = 5;
 
-    /// The index in the table of this capability for the domain with this id.
+    /// Returns the table's index of this capability, for the domain with this id.
     pub fn of(self, id: u8) -> u32 {
         Self::FIRST + u32::from(id) * Self::COUNT + self as u32
     }
@@ -276,14 +243,13 @@ impl WatchSlot {
 pub enum Policy {
     /// The writer waits for the page.
     Stall,
-    /// The measurement gives way.
+    /// The measurement is aborted, and the write proceeds.
     Abort,
     /// The writer is stopped, as if it had crashed.
     Stop,
 }
 
 impl Policy {
-    /// Every policy with its name, in order of code.
     pub const ALL: [(Self, &str); 3] =
         [(Self::Stall, "stall"), (Self::Abort, "abort"), (Self::Stop, "stop")];
 }

@@ -3,7 +3,6 @@
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// Up to `N` items.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct List<T, const N: usize> {
@@ -12,7 +11,6 @@ pub struct List<T, const N: usize> {
 }
 
 impl<T: FromBytes + Copy, const N: usize> List<T, N> {
-    /// A list of `items`, if they fit.
     pub fn new(items: &[T]) -> Option<Self> {
         let mut list = Self::new_zeroed();
         list.items.get_mut(..items.len())?.copy_from_slice(items);
@@ -20,14 +18,13 @@ impl<T: FromBytes + Copy, const N: usize> List<T, N> {
         Some(list)
     }
 
-    /// The items.
     pub fn items(&self) -> &[T] {
         &self.items[..N.min(self.length.into())]
     }
 }
 
 impl<const N: usize> List<u8, N> {
-    /// The items as text, or nothing if they are not UTF-8.
+    /// Returns the items as text, or an empty string if they are not UTF-8.
     pub fn text(&self) -> &str {
         str::from_utf8(self.items()).unwrap_or_default()
     }

@@ -1,10 +1,9 @@
-//! The limits that an image puts on even a key holder.
+//! Profiles: the limits that an image puts on requests, even on those of a key holder.
 
 use hydra_protocol::{Algorithm, Lock, Query, RefusalCause};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// The limits that an image puts on even a key holder.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Profile {
@@ -12,16 +11,14 @@ pub struct Profile {
     macs: U32,
     /// Bit `n` allows the mechanism with code `n`.
     locks: U32,
-    /// The longest that locks may be held after a measurement.
     max_hold_ms: U32,
-    /// The average time between measurements. Zero for no limit.
+    /// The average time between measurements, or zero for no limit.
     pub interval_ns: U64,
-    /// How many measurements may come at once.
     pub burst: U32,
 }
 
 impl Profile {
-    /// Every algorithm and mechanism, as often as asked.
+    /// Allows every algorithm and mechanism, as often as asked.
     pub const RESEARCH: Self = Self {
         macs: U32::MAX_VALUE,
         locks: U32::MAX_VALUE,
@@ -30,8 +27,8 @@ impl Profile {
         burst: U32::ZERO,
     };
 
-    /// For the field: nothing that pauses a workload or rewrites its memory, and a rate that lets
-    /// a few verifiers poll every second.
+    /// Allows nothing that pauses a workload or rewrites its memory, and a rate at which a few
+    /// verifiers can poll every second.
     pub const PRODUCTION: Self = Self {
         macs: U32::new(
             1 << Algorithm::HmacSha256 as u8
@@ -44,24 +41,22 @@ impl Profile {
         burst: U32::new(16),
     };
 
-    /// The profile that a board file or a command line names.
+    /// Returns the profile that a board file or a command line names.
     pub fn named(name: &str) -> Option<Self> {
         [("research", Self::RESEARCH), ("production", Self::PRODUCTION)]
             .into_iter()
             .find_map(|(known, profile)| known.eq_ignore_ascii_case(name.trim()).then_some(profile))
     }
 
-    /// Whether it allows this mechanism.
     pub fn allows(&self, lock: Lock) -> bool {
         self.locks.get() >> lock as u8 & 1 == 1
     }
 
-    /// Whether it allows this algorithm.
     pub fn allows_mac(&self, mac: Algorithm) -> bool {
         self.macs.get() >> mac as u8 & 1 == 1
     }
 
-    /// Checks everything but the rate.
+    /// Checks a query against everything but the rate.
     pub fn permits(&self, query: &Query) -> Result<(), RefusalCause> {
         if !self.allows_mac(query.mac) {
             Err(RefusalCause::MacForbidden)

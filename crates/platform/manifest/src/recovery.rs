@@ -5,55 +5,44 @@ use zerocopy::little_endian::{U32, U64};
 
 use crate::{List, MAX_SPANS, Span};
 
-/// The most pieces of memory that can be declared erasable.
 pub const MAX_ERASABLE: usize = 32;
 
 hydra_layout::layouts! {
-    /// For the recovery domain.
+    /// The recovery domain's settings.
     pub struct Recovery {
-        /// The release that it is part of.
         pub release: ReleaseId,
-        /// What it offers.
         pub services: Services,
         /// How long this release waits on trial to be confirmed.
         pub trial_s: U32,
-        /// How long a ticket for the watchdog lasts.
         pub ticket_s: U32,
-        /// The attestable regions, by number.
         pub regions: List<Area, MAX_REGIONS>,
-        /// Their bytes that are not the release's: what may change, and what is the device's own.
+        /// The regions' mutable and per-device byte ranges, which a heal leaves alone.
         pub kept: List<Span, { 2 * MAX_SPANS }>,
-        /// What an erase wipes.
         pub erasable: List<Area, MAX_ERASABLE>,
     }
 
-    /// Memory of other domains.
+    /// A piece of another domain's memory.
     pub struct Area {
-        /// Where the recovery domain sees its first byte.
+        /// The area's address in the recovery domain.
         pub window: U64,
-        /// Its length.
         pub size: U64,
-        /// A bit for each child of the fault handler that is restarted when it is written. With
-        /// none, it cannot be written.
+        /// The children to restart when the area is written. With none, it must not be written.
         pub domains: U64,
-        /// For a region, the place of its first page in the table of digests.
+        /// For a region, the index of its first page in the table of digests.
         pub first_digest: U32,
-        /// One if any domain can run some of it.
         pub executable: u8,
     }
 
-    /// A set of services.
+    /// A set of services, with a bit for each code.
     #[derive(Debug, Default, PartialEq, Eq)]
     pub struct Services(u8);
 }
 
 impl Services {
-    /// Whether this is one of them.
     pub fn has(self, service: Service) -> bool {
         self.0 >> service as u8 & 1 == 1
     }
 
-    /// Each of them.
     pub fn iter(self) -> impl Iterator<Item = Service> {
         Service::ALL.iter().copied().filter(move |service| self.has(*service))
     }

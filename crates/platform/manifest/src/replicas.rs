@@ -1,4 +1,4 @@
-//! What a voter is told about the domain that it stands in for, and where it leaves its record.
+//! A voter's settings, and the shared memory in which the voter publishes its record of faults.
 
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
@@ -9,147 +9,128 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::List;
 
-/// The most pages of one copy, with those that it shares.
+/// The most pages of one copy, including the pages that it shares with other domains.
 pub const MAX_PAGES: usize = 1 << 14;
 
-/// The most runs of them.
 pub const MAX_AREAS: usize = 64;
 
-/// The time between two of the ticker's ticks.
 pub const TICK_MS: u32 = 10;
 
 /// The ticker's channel to the first voter. The others follow.
 pub const FIRST_TICK_CHANNEL: u8 = 8;
 
-/// In the voter's table of capabilities, the domain's own keep their Microkit slots. A reply object
-/// for each copy follows here.
+/// The slot of the first copy's reply object in the voter's table of capabilities. Below it, the
+/// replicated domain's own capabilities keep their Microkit slots.
 pub const FIRST_REPLY_SLOT: u64 = 512;
 
-/// And here, each copy's frames.
+/// The slot in the voter's table from which each copy's frames follow.
 pub const FIRST_FRAME_SLOT: u64 = 1024;
 
-/// A replicated domain.
+/// A voter's description of its replicated domain. It is aligned, since every call reads it.
 ///
-/// Its pages are numbered: first those that it cannot write, then its data, then what starts
-/// blank, then its IPC buffer, and last those that it shares. It is aligned, since the voter reads it at every call.
+/// The domain's pages are numbered: first those that it cannot write, then its data, then those
+/// that start blank, then its IPC buffer, and last those that it shares.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(8))]
 pub struct Replicas {
-    /// Bit `n` is set if it may notify channel `n`.
+    /// Bit `n` is set if the domain may notify channel `n`.
     pub notifies: U64,
-    /// Likewise, call.
+    /// Bit `n` is set if the domain may call channel `n`.
     pub calls: U64,
-    /// Its first instruction.
     pub entry: U64,
-    /// Its first stack pointer.
     pub stack_top: U64,
-    /// The routine that has a copy store its floating-point registers.
+    /// The address of the routine by which a copy stores its floating-point registers.
     pub save: U64,
-    /// The one that has it load them.
+    /// The address of the routine by which a copy loads them.
     pub load: U64,
-    /// Where they go: a part of the IPC buffer's page that seL4 does not use.
+    /// Where those registers are stored: a part of the IPC buffer's page that seL4 does not use.
     pub save_area: U64,
-    /// Where the voter sees each copy's pages.
+    /// The voter's address for each copy's pages.
     pub windows: [U64; MAX_COPIES],
-    /// Where it sees those up to `first_blank` as they were released.
+    /// The voter's address for the released contents of the pages below `first_blank`.
     pub release: U64,
-    /// Where it keeps each shared page as the copies last got it.
+    /// The voter's address for each shared page as the copies last saw it.
     pub seen: U64,
-    /// Makes all of this add up to zero.
+    /// The value that makes [`Self::sum`] zero.
     pub checksum: U32,
     /// How many ticks the last copy may lag.
     pub timeout_ticks: U32,
     /// The ticks between two comparisons of what was written.
     pub check_ticks: U32,
-    /// The first page that it can write.
+    /// The first page that the domain can write.
     pub first_data: U32,
-    /// The first page that starts blank.
     pub first_blank: U32,
-    /// The page of its IPC buffer.
     pub ipc_buffer: U32,
-    /// How many pages there are.
     pub pages: U32,
-    /// The voter's number.
     pub number: u8,
-    /// Two or three.
     pub copies: u8,
-    /// One if any copy is on another core than the voter.
+    /// Whether any copy runs on another core than the voter.
     pub is_spread: u8,
-    /// One if a peer that shares its memory can run in the middle of an event.
+    /// Whether a peer that shares the domain's memory can run in the middle of an event.
     pub has_concurrent_peers: u8,
-    /// One if it starts afresh when there is no majority.
     pub restarts: u8,
-    /// One if it has an endpoint.
     pub takes_calls: u8,
-    /// One if the kernel has a console.
+    /// Whether the kernel has a console.
     pub prints: u8,
     /// The voter's channel from the ticker, which the domain does not use.
     pub tick: u8,
-    /// All its memory, in order of page.
+    /// All the domain's memory, in order of page number.
     pub areas: List<Area, MAX_AREAS>,
-    /// The bytes of that which attest measures.
+    /// The byte ranges of that memory that attest measures.
     pub measured: List<Measured, 256>,
 }
 
 hydra_layout::layouts! {
     /// A run of a copy's pages.
     pub struct Area {
-        /// Where the copy sees it.
+        /// The area's address in a copy.
         pub start: U64,
-        /// The number of its first page.
         pub first: U32,
-        /// Its length in pages.
         pub pages: U32,
-        /// If it is shared, where the voter sees the memory that the peers have.
+        /// For a shared area, the voter's address for the memory that the peers have.
         pub shared: U64,
-        /// One if the domain may write it.
         pub writable: u8,
     }
 
-    /// Some measured bytes.
+    /// A measured byte range, as offsets from the start of page zero.
     pub struct Measured {
-        /// The first one's offset, from the start of page zero.
         pub start: U32,
-        /// The offset after the last.
         pub end: U32,
-        /// The number of the attestable region that they lie in, for each copy.
+        /// For each copy, the number of the attestable region that has these bytes.
         pub regions: [u8; MAX_COPIES],
     }
 }
 
 impl Replicas {
-    /// The sum of all its words. Any one flipped bit changes it.
+    /// Returns the sum of all words of the settings. Any one flipped bit changes the sum.
     pub fn sum(&self) -> u32 {
         let (words, rest) = self.as_bytes().as_chunks();
         let words = words.iter().map(|word| u32::from_le_bytes(*word));
         words.chain(rest.iter().map(|byte| u32::from(*byte))).fold(0, u32::wrapping_add)
     }
 
-    /// The area with this page.
     pub fn area(&self, page: usize) -> Option<&Area> {
         self.areas.items().iter().find(|area| area.numbers().contains(&page))
     }
 
-    /// The number of the page at an address.
     pub fn page_at(&self, address: u64) -> Option<usize> {
         self.areas.items().iter().find_map(|area| {
             area.numbers().nth((address.checked_sub(area.start.get())? / PAGE as u64) as usize)
         })
     }
 
-    /// Undoes that.
+    /// Returns the address of a page, or zero if there is no such page.
     pub fn address_of(&self, page: usize) -> u64 {
         self.area(page).map_or(0, |area| area.start.get() + area.offset_of(page))
     }
 }
 
 impl Area {
-    /// The numbers of its pages.
     pub fn numbers(&self) -> Range<usize> {
         self.first.get() as usize..(self.first.get() + self.pages.get()) as usize
     }
 
-    /// How far one of them is from its start.
+    /// Returns a page's offset in bytes from the start of the area.
     pub fn offset_of(&self, page: usize) -> u64 {
         ((page - self.numbers().start) * PAGE) as u64
     }
@@ -157,21 +138,19 @@ impl Area {
 
 const WORDS: usize = size_of::<Faults>() / 8;
 
-/// The words in which a voter leaves its record for attest. Either can preempt the other, so there
-/// is room for two editions, and a count says which is whole.
+/// The shared words in which a voter publishes its [`Faults`]. The voter and a reader can preempt
+/// each other, so there is room for two editions, and a count says which one is complete.
 #[derive(Clone, Copy)]
 pub struct Bulletin<'a>(&'a [AtomicU64; 1 + 2 * WORDS]);
 
 impl<'a> Bulletin<'a> {
-    /// The bytes of one.
     pub const BYTES: usize = 8 * (1 + 2 * WORDS);
 
-    /// One voter's, in the region that has them all.
+    /// Returns one voter's words, from the region that has those of all voters.
     pub fn of(voter: u8, region: &'a [AtomicU64]) -> Option<Self> {
         region.as_chunks().0.get(usize::from(voter)).map(Self)
     }
 
-    /// Replaces the record.
     pub fn post(self, faults: &Faults) {
         let edition = self.0[0].load(Ordering::Relaxed) + 1;
         let words = faults.as_bytes();
@@ -181,8 +160,10 @@ impl<'a> Bulletin<'a> {
         self.0[0].store(edition, Ordering::Release);
     }
 
-    /// The record, or `None` if no voter has posted one. Under a storm of faults it may mix two
-    /// editions, since attest must not be kept trying. Its counts only rise, so they still hold.
+    /// Returns the record, or `None` if no voter has posted one.
+    ///
+    /// Attest must not be kept retrying, so under a storm of faults the result may mix two
+    /// editions. The counts only rise, so they still hold.
     pub fn read(self) -> Option<Faults> {
         let mut words = [0; WORDS];
         for _ in 0..3 {

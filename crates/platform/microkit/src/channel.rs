@@ -9,10 +9,8 @@ const HAS_VALUE: u64 = 1;
 
 const WORDS: usize = 6;
 
-/// The contents of a message.
 pub type Payload = [u8; WORDS * size_of::<u64>()];
 
-/// Microkit's limit on channels in one domain.
 const MAX_CHANNELS: u8 = 62;
 
 /// One of this domain's channels or interrupts, by its id in the system description.
@@ -22,14 +20,12 @@ pub struct Channel(pub(crate) u8);
 /// A protected call or its reply.
 #[derive(Clone, Copy, Debug)]
 pub struct Message {
-    /// Says what the payload means. At most 52 bits.
+    /// Says what the payload means, in at most 52 bits.
     pub label: u64,
-    /// The contents.
     pub payload: Payload,
 }
 
 impl Channel {
-    /// The channel with this id.
     pub const fn new(id: u8) -> Self {
         assert!(id < MAX_CHANNELS);
         Self(id)
@@ -66,7 +62,7 @@ impl Default for Message {
 }
 
 impl Message {
-    /// A message that carries `value`. The default message carries none.
+    /// Returns a message that carries `value`. The default message carries no value.
     pub fn with_value<T: IntoBytes + Immutable>(value: &T) -> Self {
         const { assert!(size_of::<T>() <= size_of::<Payload>()) };
         let mut message = Self { label: HAS_VALUE, ..Self::default() };
@@ -74,24 +70,21 @@ impl Message {
         message
     }
 
-    /// A message with a label and a few words.
     pub fn with_words<const N: usize>(label: u64, words: [u64; N]) -> Self {
         Self { label, ..Self::with_value(&words) }
     }
 
-    /// Its first words.
     pub fn words<const N: usize>(&self) -> [u64; N] {
         let words: [u64; WORDS] = zerocopy::transmute!(self.payload);
         core::array::from_fn(|index| words[index])
     }
 
-    /// The value that [`Self::with_value`] put in.
+    /// Returns the value that [`Self::with_value`] put in, if the message carries one.
     pub fn value<T: FromBytes>(&self) -> Option<T> {
         let (value, _) = T::read_from_prefix(&self.payload).ok()?;
         (self.label == HAS_VALUE).then_some(value)
     }
 
-    /// The message that libmicrokit has just received.
     pub(crate) fn received(info: Info) -> Self {
         Self::gather(info, syscall::word)
     }
@@ -103,7 +96,7 @@ impl Message {
         Info::new(self.label, WORDS)
     }
 
-    /// Words that were not sent read as zero.
+    /// Collects a received message. Words that were not sent read as zero.
     fn gather(info: Info, word: impl Fn(usize) -> u64) -> Self {
         let words: [u64; WORDS] =
             core::array::from_fn(|i| if i < info.words() { word(i) } else { 0 });

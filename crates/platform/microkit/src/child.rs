@@ -9,9 +9,9 @@ pub const UNKNOWN_SYSCALL: u64 = 2;
 const USER_EXCEPTION: u64 = 3;
 
 /// A domain's root CNode resolves the top six bits of an address.
-pub const ROOT_SLOT_SHIFT: u32 = 58;
+const ROOT_SLOT_SHIFT: u32 = 58;
 
-/// A `seL4_UserContext`, and then zeros where that is shorter.
+/// A `seL4_UserContext`, padded with zeros on an architecture that has fewer registers.
 pub type Registers = [u64; 36];
 
 /// A child domain, by its id in the system description.
@@ -19,13 +19,11 @@ pub type Registers = [u64; 36];
 pub struct Child(u8);
 
 impl Child {
-    /// The child with this id.
     pub const fn new(id: u8) -> Self {
         assert!(id < 62);
         Self(id)
     }
 
-    /// Its id.
     pub const fn id(self) -> u8 {
         self.0
     }
@@ -35,27 +33,26 @@ impl Child {
     /// No system call reaches a child's floating-point registers or another core's instruction
     /// cache. So the child first runs its mapping of [`arch::hydra_restart`], at `routine`.
     pub fn reset(self, routine: u64, entry: u64, stack_top: u64) {
-        let mut registers = at(routine, stack_top);
+        let mut registers = initial_registers(routine, stack_top);
         registers[arch::CONTEXT_RETURN] = entry;
         self.set_registers(&registers, false);
     }
 
-    /// Runs the child from `entry`, with an empty stack and every other general register zero. It
-    /// leaves any system call or fault that it was waiting in.
+    /// Runs the child from `entry`, with an empty stack and every other general register zero. The
+    /// child leaves any system call or fault that it was waiting in.
     pub fn start_at(self, entry: u64, stack_top: u64) {
-        self.start_with(&at(entry, stack_top));
+        self.start_with(&initial_registers(entry, stack_top));
     }
 
-    /// Likewise, with these registers.
+    /// Runs the child like [`Self::start_at`], but with these registers.
     pub fn start_with(self, registers: &Registers) {
         self.set_registers(registers, true);
     }
 
-    /// Its general registers.
     pub fn registers(self) -> Registers {
         let slot = self.thread().0;
         let info = Info::new(label::TCB_READ_REGISTERS, 2);
-        // SAFETY: It changes nothing.
+        // SAFETY: Reading a thread's registers changes nothing.
         let (_, first) = unsafe { syscall::call(slot, info, &[0, CONTEXT_WORDS as u64]) };
         let mut registers = [0; size_of::<Registers>() / 8];
         for (index, register) in registers[..CONTEXT_WORDS].iter_mut().enumerate() {
@@ -74,17 +71,16 @@ impl Child {
         self.thread().invoke(label::TCB_WRITE_REGISTERS, &words);
     }
 
-    /// Stops it, on whatever core it runs. A system call that it was waiting in will be made again.
+    /// Stops the child, on whatever core it runs. A system call that it was in will be made again.
     pub fn suspend(self) {
         self.thread().invoke(label::TCB_SUSPEND, &[]);
     }
 
-    /// Lets it go on after a fault or a suspension. A faulting instruction is tried again.
+    /// Lets the child go on after a fault or a suspension. A faulting instruction is tried again.
     pub fn resume(self) {
         self.thread().resume();
     }
 
-    /// Its thread.
     pub fn thread(self) -> Thread {
         Thread(syscall::CHILD_TCB_SLOTS + u64::from(self.0))
     }
@@ -95,10 +91,10 @@ impl Child {
 pub struct Thread(pub u64);
 
 impl Thread {
-    /// The address of the instruction that the thread has stopped at.
+    /// Returns the address of the instruction that the thread has stopped at.
     pub fn pc(self) -> u64 {
         let info = Info::new(label::TCB_READ_REGISTERS, 2);
-        // SAFETY: It changes nothing.
+        // SAFETY: Reading a thread's registers changes nothing.
         let (_, registers) = unsafe { syscall::call(self.0, info, &[0, 1]) };
         registers[arch::CONTEXT_PC]
     }
@@ -121,15 +117,16 @@ impl Thread {
     }
 }
 
-/// The address of an entry in the table of capabilities that `hydra-image` puts in a root slot.
+/// Returns the address of an entry in the capability table that `hydra-image` puts in a root slot.
 #[inline]
-pub fn table_slot(root_slot: u8, index: u64) -> u64 {
-    u64::from(root_slot) << ROOT_SLOT_SHIFT | index
+pub const fn table_slot(root_slot: u8, index: u64) -> u64 {
+    (root_slot as u64) << ROOT_SLOT_SHIFT | index
 }
 
-fn at(pc: u64, sp: u64) -> Registers {
+fn initial_registers(pc: u64, sp: u64) -> Registers {
     let mut registers: Registers = [0; _];
-    (registers[arch::CONTEXT_PC], registers[arch::CONTEXT_SP]) = (pc, sp);
+    registers[arch::CONTEXT_PC] = pc;
+    registers[arch::CONTEXT_SP] = sp;
     registers
 }
 
@@ -138,13 +135,12 @@ fn at(pc: u64, sp: u64) -> Registers {
 pub struct MappedFrame {
     /// The root slot of the table of frame capabilities that `hydra-image` adds.
     pub table_slot: u8,
-    /// The frame's place in that table.
+    /// The frame's index in that table.
     pub index: u64,
     /// The root slot of the child's address space.
     pub vspace_slot: u8,
-    /// Where the child sees the frame.
+    /// The frame's address in the child.
     pub address: u64,
-    /// Whether the mapping is executable.
     pub executable: bool,
 }
 
@@ -165,8 +161,8 @@ impl MappedFrame {
 
     /// Maps the frame again in its place. The kernel flushes the old rights from every core.
     ///
-    /// Only a frame that this has made writable may be made read-only. The kernel has then agreed to
-    /// the same mapping with more rights, so its answer is not asked for again.
+    /// Only a frame that this function has made writable may be made read-only. The kernel has then
+    /// accepted the same mapping with more rights, so the call does not wait for a reply.
     #[inline]
     pub fn set_writable(self, writable: bool) {
         let (frame, vspace, words) = self.message(writable);
@@ -179,7 +175,7 @@ impl MappedFrame {
         }
     }
 
-    /// The frame's slot, the address space's, and the arguments of a mapping.
+    /// Returns the frame's slot, the address space's slot, and the arguments of the mapping call.
     #[inline]
     fn message(self, writable: bool) -> (u64, u64, [u64; 3]) {
         const READ: u64 = 2;
@@ -195,38 +191,19 @@ impl MappedFrame {
 /// What a child did that the kernel would not allow.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
-    /// It reached for memory.
-    Memory {
-        /// The instruction.
-        pc: u64,
-        /// Where it reached.
-        address: u64,
-        /// How.
-        access: Access,
-        /// Whether it may be that only the page's rights were in the way, and not a misaligned
-        /// address, say.
-        forbidden: bool,
-    },
-    /// It made an unknown system call, or used a capability that it lacks.
-    Syscall {
-        /// The instruction.
-        pc: u64,
-    },
-    /// It ran an undefined or trapping instruction.
-    Exception {
-        /// The instruction, or zero where the kernel does not say.
-        pc: u64,
-    },
+    /// The instruction at `pc` could not access `address`. `forbidden` says that the page's rights
+    /// may be the only cause, as opposed to a misaligned address, say.
+    Memory { pc: u64, address: u64, access: Access, forbidden: bool },
+    /// The child made an unknown system call, or used a capability that it lacks.
+    Syscall { pc: u64 },
+    /// The child ran an undefined or trapping instruction. `pc` is zero if the kernel omits it.
+    Exception { pc: u64 },
 }
 
-/// A kind of memory access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// A load.
     Read,
-    /// A store.
     Write,
-    /// An instruction fetch.
     Execute,
 }
 
@@ -235,7 +212,6 @@ pub enum Access {
 pub struct Trap(pub(crate) Info);
 
 impl Trap {
-    /// What the message says.
     #[inline]
     pub fn fault(self) -> Fault {
         Fault::decode(self.0, word)
@@ -243,7 +219,6 @@ impl Trap {
 }
 
 impl Fault {
-    /// The fault whose message has these words.
     pub(crate) fn decode(info: Info, word: impl Fn(usize) -> u64) -> Self {
         match info.label() {
             arch::VM_FAULT => {

@@ -16,19 +16,16 @@ impl Default for Clock {
 }
 
 impl Clock {
-    /// The time in nanoseconds.
     #[inline]
     pub fn now_ns(self) -> u64 {
         ((u128::from(Self::ticks()) * u128::from(self.scale)) >> 32) as u64
     }
 
-    /// The counter itself.
     #[inline]
     pub fn ticks() -> u64 {
         arch::ticks()
     }
 
-    /// The counter's frequency.
     pub fn ticks_per_second() -> u64 {
         arch::ticks_per_second()
     }

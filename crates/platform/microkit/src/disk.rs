@@ -1,4 +1,4 @@
-//! The borrower's end of a disk that the driver lends.
+//! A client's end of the sectors that the driver lends to it.
 
 use hydra_block::{BlockDevice, DiskError, READ, RUN, SECTOR, Sector, WRITE};
 
@@ -8,18 +8,15 @@ type Run = [Page; RUN * SECTOR / PAGE];
 
 /// Sectors that pass through shared memory, on a call to the driver.
 pub struct BorrowedDisk {
-    /// Leads to the driver.
     pub channel: Channel,
-    /// Has room for [`RUN`] sectors.
+    /// The memory shared with the driver, which has room for [`RUN`] sectors.
     pub shared: Window,
 }
 
 impl BorrowedDisk {
     fn ask(&self, label: u64, first: u64, count: usize) -> Result<(), DiskError> {
-        self.channel
-            .call(Message::with_words(label, [first, count as u64]))
-            .value()
-            .ok_or(DiskError)
+        let reply = self.channel.call(Message::with_words(label, [first, count as u64]));
+        reply.value().ok_or(DiskError)
     }
 }
 

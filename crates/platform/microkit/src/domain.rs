@@ -5,15 +5,13 @@ use core::cell::RefCell;
 use crate::syscall::Info;
 use crate::{Channel, Child, Message, Trap};
 
-/// A protection domain.
 pub trait Domain: Sized {
-    /// Starts it, at boot and after each restart.
+    /// Starts the domain, at boot and after each restart.
     fn init() -> Self;
 
     /// Handles a notification or an interrupt.
     fn notified(&mut self, channel: Channel);
 
-    /// Answers a protected call.
     fn called(&mut self, _channel: Channel, _message: Message) -> Message {
         Message::default()
     }

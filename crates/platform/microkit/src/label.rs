@@ -1,6 +1,6 @@
 //! The numbers of the kernel's invocations, which depend on how it was configured.
 
-/// Each invocation's name and number, from the SDK. It is empty if no SDK was given.
+/// Each invocation's name and number, from the SDK. The list is empty if no SDK was given.
 const NUMBERS: &[(&str, u64)] = include!(concat!(env!("OUT_DIR"), "/labels.rs"));
 
 pub const IRQ_ACK: u64 = named("IRQAckIRQ");

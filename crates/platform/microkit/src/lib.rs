@@ -1,4 +1,4 @@
-//! A small Rust binding to Microkit 2.3.0.
+//! A small Rust binding to Microkit 2.3.0, which all of HYDRA's domains use.
 //!
 //! A protection domain is a struct that implements [`Domain`] and is named in [`domain!`]. The
 //! SDK's `libmicrokit.a` runs the event loop. The rest of its API is inline C, so this crate makes

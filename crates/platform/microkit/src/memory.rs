@@ -10,7 +10,6 @@ use zerocopy::{FromBytes, Immutable};
 
 use crate::arch::{self, copy_page};
 
-/// Bytes in a small page.
 pub const PAGE: usize = 4096;
 
 /// A private copy of one page.
@@ -26,7 +25,6 @@ impl Variable {
         Self(AtomicU64::new(0))
     }
 
-    /// Its value.
     pub fn get(&self) -> u64 {
         // SAFETY: The pointer comes from a reference. The read is volatile because the compiler
         // sees no write to the word, and would otherwise take it for zero.
@@ -34,7 +32,7 @@ impl Variable {
     }
 }
 
-/// The value of the `setvar` symbol with this name.
+/// Returns the value of the `setvar` symbol with this name.
 #[macro_export]
 macro_rules! variable {
     ($name:expr) => {{
@@ -45,10 +43,10 @@ macro_rules! variable {
     }};
 }
 
-/// The region mapped with `setvar_vaddr="NAME_vaddr"` and `setvar_size="NAME_size"`.
+/// Takes the region that is mapped with `setvar_vaddr="NAME_vaddr"` and `setvar_size="NAME_size"`.
 ///
 /// A name can appear once in a program, and evaluating it twice panics, so each region has one
-/// [`Mapping`]. It also panics if the region is not mapped, unless it is marked `optional`.
+/// [`Mapping`]. The macro also panics if the region is not mapped, unless it is marked `optional`.
 #[macro_export]
 macro_rules! mapping {
     ($name:literal) => {
@@ -68,7 +66,7 @@ macro_rules! mapping {
 pub struct Mapping(NonNull<[u8]>);
 
 impl Mapping {
-    /// `None` if the address is zero, as it is when the system description lacks the mapping.
+    /// Returns `None` if the address is zero, as it is if the system description lacks the mapping.
     ///
     /// # Safety
     /// Whole pages must be mapped there for the life of the domain, and have no other handle.
@@ -76,23 +74,23 @@ impl Mapping {
         Some(Self(NonNull::slice_from_raw_parts(NonNull::new(address as *mut u8)?, size as usize)))
     }
 
-    /// The region as words that other domains may read or write at any time.
+    /// Returns the region as words that other domains may read or write at any time.
     pub fn into_shared(self) -> &'static [AtomicU64] {
-        // SAFETY: It is mapped, aligned to a page, and only ever reached as atomics.
+        // SAFETY: The region is mapped, aligned to a page, and only ever reached as atomics.
         unsafe { core::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
     }
 
-    /// The region as pages that other domains may read or write at any time.
+    /// Returns the region as pages that other domains may read or write at any time.
     pub fn into_window(self) -> Window {
         Window(self.into_shared().as_chunks().0)
     }
 
-    /// The contents of a region that `hydra-image` filled in.
+    /// Returns the contents of a region that `hydra-image` filled in.
     pub fn into_constant<T: FromBytes + Immutable>(self) -> &'static T {
         &self.into_constants()[0]
     }
 
-    /// The same, as that many `T`s as fit.
+    /// Returns the contents of a region that `hydra-image` filled in, as many `T`s as fit.
     pub fn into_constants<T: FromBytes + Immutable>(self) -> &'static [T] {
         const { assert!(align_of::<T>() <= PAGE) };
         // SAFETY: Any bytes are a `T`, and `hydra-image` refuses a writable
@@ -102,17 +100,17 @@ impl Mapping {
         }
     }
 
-    /// A region that no other domain maps, as that many `T`s as fit.
+    /// Returns a region that no other domain maps, as many `T`s as fit.
     pub fn into_private<T: FromBytes>(self) -> &'static mut [T] {
         const { assert!(align_of::<T>() <= PAGE) };
-        // SAFETY: Any bytes are a `T`, and this was the only handle. `hydra-image`'s audit
-        // refuses a second mapping of attest's, and an untrusted domain's of the recovery domain's.
+        // SAFETY: Any bytes are a `T`, and this was the only handle. `hydra-image`'s audit refuses
+        // any second mapping of attest's private regions, and an untrusted one of recovery's.
         unsafe {
             core::slice::from_raw_parts_mut(self.0.as_ptr().cast(), self.0.len() / size_of::<T>())
         }
     }
 
-    /// The region for a driver to use as registers or for DMA.
+    /// Returns the region for a driver to use as registers or for DMA.
     pub fn into_raw(self) -> NonNull<[u8]> {
         self.0
     }
@@ -129,58 +127,52 @@ impl Window {
     pub unsafe fn new(address: u64, pages: usize) -> Self {
         Self(match pages {
             0 => &[],
-            // SAFETY: Passed on to the caller.
+            // SAFETY: The caller promises that the pages are mapped.
             _ => unsafe { core::slice::from_raw_parts(address as *const _, pages) },
         })
     }
 
-    /// Its length in pages.
     pub fn pages(self) -> usize {
         self.0.len()
     }
 
-    /// The words of page `index`.
     pub fn words(self, index: usize) -> &'static [AtomicU64; PAGE / 8] {
         &self.0[index]
     }
 
-    /// Copies pages out, from `first` on.
     #[inline]
     pub fn read(self, first: usize, pages: &mut [Page]) {
         for (from, to) in self.0[first..][..pages.len()].iter().zip(pages) {
-            // SAFETY: Each is one page, and `to` is ours to write.
+            // SAFETY: Source and destination are each one page, and `to` is ours to write.
             unsafe { copy_page(from.as_ptr().cast(), to.as_mut_ptr()) }
         }
     }
 
-    /// Overwrites page `index`.
     pub fn write(self, index: usize, page: &Page) {
-        // SAFETY: Each is one page, and atomics may change behind a shared reference.
+        // SAFETY: Both are whole pages, and atomics may change behind a shared reference.
         unsafe { copy_page(page.as_ptr(), self.0[index].as_ptr().cast_mut().cast()) }
     }
 
-    /// Overwrites page `index` with page `source_index` of `source`.
     #[inline]
     pub fn copy_from(self, index: usize, source: Self, source_index: usize) {
         let from = source.0[source_index].as_ptr();
         let to = self.0[index].as_ptr();
-        // SAFETY: Each is one page, and atomics may change behind a shared reference.
+        // SAFETY: Both are whole pages, and atomics may change behind a shared reference.
         unsafe { copy_page(from.cast(), to.cast_mut().cast()) }
     }
 
-    /// Has instructions be fetched from page `index` as it is now.
+    /// Flushes the instruction caches, so that code runs from page `index` as it is now.
     pub fn unify_caches(self, index: usize) {
         let start = self.0[index].as_ptr() as u64;
         arch::unify_caches(start, start + PAGE as u64);
     }
 
-    /// Writes page `index` from the caches to RAM, so that its old bytes do not outlast a reset there.
+    /// Writes page `index` from the caches to RAM, so that its old bytes do not survive a reset.
     pub fn clean_to_ram(self, index: usize) {
         let start = self.0[index].as_ptr() as u64;
         arch::clean_to_ram(start, start + PAGE as u64);
     }
 
-    /// Fills page `index` with zeros.
     pub fn clear(self, index: usize) {
         self.0[index].iter().for_each(|word| word.store(0, Ordering::Relaxed));
     }

@@ -1,10 +1,10 @@
-//! For a parent that makes its children's system calls in their place.
+//! Lets a parent make its children's system calls in their place. The voter is such a parent.
 //!
-//! `hydra-image` sends each of a child's system calls through [`arch::trap_syscall`], which turns it
-//! into a fault. The fault's message has the call's registers, and the reply sets them.
+//! `hydra-image` sends each of a child's system calls through [`arch::trap_syscall`], which turns
+//! it into a fault. The fault's message has the call's registers, and the reply sets them.
 
 use crate::arch::{self, SYSCALL_REGISTERS};
-use crate::child::{ROOT_SLOT_SHIFT, UNKNOWN_SYSCALL};
+use crate::child::{UNKNOWN_SYSCALL, table_slot};
 use crate::syscall::{self, INPUT_SLOT, Info, REGISTER_WORDS, set_word, word};
 use crate::{Child, Fault};
 
@@ -33,13 +33,11 @@ pub struct Ipc {
 /// A system call that a child is stopped in.
 #[derive(Clone, Copy)]
 pub struct Trapped {
-    /// seL4's number for it.
     pub number: i64,
-    /// Its capability, its info word, and its message's first words.
+    /// The call's capability, its info word, and the first words of its message.
     pub arguments: [u64; 2 + REGISTER_WORDS],
-    /// The instruction.
     pub pc: u64,
-    /// Other registers that a reply sets.
+    /// Other registers that a reply overwrites, and so must give their old values.
     pub kept: [u64; 2],
 }
 
@@ -47,9 +45,9 @@ impl Capability {
     /// This domain's own endpoint, which takes its children's faults.
     pub const INPUT: Self = Self(INPUT_SLOT);
 
-    /// One in the table that `hydra-image` has put in a root slot.
+    /// Returns an entry of the table that `hydra-image` has put in a root slot.
     pub const fn in_table(root_slot: u8, index: u64) -> Self {
-        Self((root_slot as u64) << ROOT_SLOT_SHIFT | index)
+        Self(table_slot(root_slot, index))
     }
 
     /// Notifies, or replies.
@@ -59,14 +57,14 @@ impl Capability {
         unsafe { arch::exchange(syscall::SYS_SEND, self.0, message.info, &mut message.words) };
     }
 
-    /// Calls, and returns the reply.
     pub fn call(self, Ipc { info, mut words }: Ipc) -> Ipc {
         // SAFETY: As in `send`.
         let info = unsafe { arch::exchange(syscall::SYS_CALL, self.0, info, &mut words) };
         Ipc { info, words }
     }
 
-    /// Sends any `answer` through the object `reply`, and waits here. Returns the badge and the message.
+    /// Sends `answer`, if any, through the object `reply`, and waits on this capability. Returns
+    /// the badge and the message.
     #[inline]
     pub fn receive(self, reply: Self, answer: Option<Ipc>) -> (u64, Ipc) {
         let number = if answer.is_some() { REPLY_RECEIVE } else { RECEIVE };
@@ -78,7 +76,7 @@ impl Capability {
 }
 
 impl Ipc {
-    /// A message with this info word. It must be the next to be sent.
+    /// Makes a message, which must be sent next, because its later words go into the IPC buffer.
     #[inline]
     pub fn new(info: u64, words: &[u64]) -> Self {
         let mut message = Self { info, ..Self::default() };
@@ -91,7 +89,7 @@ impl Ipc {
         message
     }
 
-    /// The reply that lets a child return from its system call.
+    /// Makes the reply that lets a child return from its system call.
     #[inline]
     pub fn returning(call: &Trapped) -> Self {
         const INSTRUCTION: u64 = 4;
@@ -103,18 +101,18 @@ impl Ipc {
         Self::new(Info::new(0, words.len()).0, &words)
     }
 
-    /// Its label and length.
+    /// Returns the info word, which has the message's label and length.
     pub fn info(&self) -> u64 {
         self.info
     }
 
-    /// A word of the message that was received last.
+    /// Returns a word of the message, which must be the one that was received last.
     #[inline]
     pub fn word(&self, index: usize) -> u64 {
         self.words.get(index).copied().unwrap_or_else(|| word(index))
     }
 
-    /// Takes it for a child's fault.
+    /// Decodes a child's fault message as a trapped system call, or else as a real fault.
     #[inline]
     pub fn as_fault(&self) -> Result<Trapped, Fault> {
         let info = Info(self.info);
@@ -132,21 +130,22 @@ impl Ipc {
 }
 
 impl Trapped {
-    /// If it both sends and receives, the capability that it sends on. No fault's message has that.
+    /// Returns the capability that a combined send and receive sends on, or zero for any other
+    /// call. The fault message lacks that register, so it is read from the child.
     #[inline]
     pub fn destination(&self, child: Child) -> u64 {
         if self.number == SEND_RECEIVE { child.registers()[arch::CONTEXT_DESTINATION] } else { 0 }
     }
 }
 
-/// Where the message of an unknown system call has its registers.
+/// The indices of the registers in the fault message of an unknown system call.
 pub(crate) struct SyscallRegisters {
     pub arguments: usize,
     pub kept: usize,
     pub number: usize,
 }
 
-/// The id of the child whose fault has this badge.
+/// Returns the id of the child whose fault has this badge, if the badge is a fault's.
 #[inline]
 pub fn faulted_child(badge: u64) -> Option<u8> {
     (badge & IS_FAULT != 0).then_some(badge as u8)
@@ -154,6 +153,6 @@ pub fn faulted_child(badge: u64) -> Option<u8> {
 
 /// Prints on the console of a kernel that has one.
 pub fn put_character(byte: u8) {
-    // SAFETY: It changes no memory.
+    // SAFETY: The call changes no memory.
     unsafe { arch::send(PUT_CHARACTER, byte.into()) }
 }

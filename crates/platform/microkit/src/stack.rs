@@ -1,8 +1,7 @@
-//! Wipes what finished functions have left behind.
+//! Wipes the secrets that finished functions have left on the stack and in registers.
 
 use crate::arch;
 
-/// This domain's stack.
 #[derive(Clone, Copy)]
 pub struct Stack {
     bottom: u64,
@@ -15,7 +14,7 @@ impl Stack {
         Self { bottom }
     }
 
-    /// Zeroes all of it below the caller's frame, and every register that a call may change.
+    /// Zeroes the stack below the caller's frame, and every register that a call may change.
     ///
     /// Wiping a value on drop misses the copies that moves and spills make.
     #[inline(always)]

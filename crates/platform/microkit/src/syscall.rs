@@ -62,17 +62,17 @@ pub fn set_word(index: usize, value: u64) {
 }
 
 pub fn can_notify(channel: u8) -> bool {
-    // SAFETY: The Microkit tool sets it, and nothing writes it afterwards.
+    // SAFETY: The Microkit tool sets the variable, and nothing writes it afterwards.
     unsafe { microkit_notifications >> channel & 1 == 1 }
 }
 
 /// Gives up what is left of the budget, and so sleeps until the next period.
 pub fn sleep_until_next_period() {
-    // SAFETY: It changes no memory.
+    // SAFETY: Yielding changes no memory.
     unsafe { arch::send(SYS_YIELD, 0) }
 }
 
-/// Waits for any notification. It is for a domain that never returns from `init`, and takes no calls.
+/// Waits for any notification, in a domain that never returns from `init` and takes no calls.
 pub fn wait() {
     // SAFETY: A notification changes none of this domain's memory.
     unsafe { arch::exchange(SYS_WAIT, INPUT_SLOT, 0, &mut [0; _]) };
@@ -89,19 +89,19 @@ pub fn signal(slot: u64) {
 /// Invoking `slot` with this message must not change memory or a thread that Rust relies on.
 #[inline]
 pub unsafe fn call(slot: u64, info: Info, words: &[u64]) -> (Info, [u64; REGISTER_WORDS]) {
-    let mut r = [0; REGISTER_WORDS];
+    let mut registers = [0; REGISTER_WORDS];
     for (index, value) in words.iter().enumerate() {
-        match r.get_mut(index) {
+        match registers.get_mut(index) {
             Some(register) => *register = *value,
             None => set_word(index, *value),
         }
     }
-    // SAFETY: Passed on to the caller.
-    let info = unsafe { arch::exchange(SYS_CALL, slot, info.0, &mut r) };
-    (Info(info), r)
+    // SAFETY: The caller promises that the invocation is harmless.
+    let info = unsafe { arch::exchange(SYS_CALL, slot, info.0, &mut registers) };
+    (Info(info), registers)
 }
 
-/// Invokes a kernel object, and shows it up to three other capabilities.
+/// Invokes a kernel object, and passes it up to three other capabilities.
 ///
 /// # Safety
 /// As for [`call`].
@@ -116,22 +116,22 @@ pub unsafe fn invoke(slot: u64, label: u64, capabilities: &[u64], words: &[u64])
         unsafe { (*__sel4_ipc_buffer).capabilities[index] = *capability }
         info.0 += ONE_CAPABILITY;
     }
-    // SAFETY: Passed on to the caller.
+    // SAFETY: The caller promises that the invocation is harmless.
     let (reply, _) = unsafe { call(slot, info, words) };
     assert!(reply.label() == 0);
 }
 
-/// The same, without asking whether the kernel agreed. That spares it a reply.
+/// Invokes a kernel object like [`invoke`], but saves time by not asking for the kernel's reply.
 ///
 /// # Safety
 /// As for [`call`].
 #[inline]
 pub unsafe fn invoke_unchecked(slot: u64, label: u64, capability: u64, words: [u64; 3]) {
     let info = Info::new(label, words.len()).0 | ONE_CAPABILITY;
-    let mut r = [words[0], words[1], words[2], 0];
-    // SAFETY: As in `word`, and passed on to the caller.
+    let mut registers = [words[0], words[1], words[2], 0];
+    // SAFETY: As in `word`, and the caller promises that the invocation is harmless.
     unsafe {
         (*__sel4_ipc_buffer).capabilities[0] = capability;
-        arch::exchange(SYS_SEND, slot, info, &mut r);
+        arch::exchange(SYS_SEND, slot, info, &mut registers);
     }
 }

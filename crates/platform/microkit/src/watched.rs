@@ -1,4 +1,4 @@
-//! A domain whose faults come here first, although it has another parent.
+//! Handles a domain whose faults come to the fault handler first, although it has another parent.
 
 use crate::syscall::{self, REGISTER_WORDS, word};
 use crate::{Thread, arch, child::Trap, label};
@@ -6,15 +6,12 @@ use crate::{Thread, arch, child::Trap, label};
 /// The capabilities that `hydra-image` gives the fault handler for one such domain.
 #[derive(Clone, Copy)]
 pub struct Watched {
-    /// The domain's thread.
     pub thread: Thread,
     /// The slot of the fault endpoint that the domain's parent receives on.
     pub parent_endpoint: u64,
-    /// The slot of the fault endpoint that this domain receives on.
+    /// The slot of the fault endpoint that the fault handler receives on.
     pub own_endpoint: u64,
-    /// The slot of the domain's root CNode.
     pub cspace: u64,
-    /// The slot of its address space.
     pub vspace: u64,
 }
 
@@ -35,12 +32,12 @@ impl Watched {
         self.thread.resume();
     }
 
-    /// Has the domain's next fault come here again.
+    /// Has the domain's next fault come to the fault handler again.
     pub fn take_back(self) {
         self.send_faults_to(self.own_endpoint);
     }
 
-    /// seL4 sets a fault endpoint only together with both roots, which stay as they were.
+    /// Sets the fault endpoint. seL4 sets it only together with both roots, which stay the same.
     fn send_faults_to(self, endpoint: u64) {
         let capabilities = [endpoint, self.cspace, self.vspace];
         // SAFETY: The thread is another domain's.

@@ -12,7 +12,7 @@ const WINDOW: usize = 512;
 const REPETITION_CUTOFF: usize = 6;
 const PROPORTION_CUTOFF: usize = 62;
 
-/// Two salts hashed from 1,024 words, unless the generator is stuck, cycles or has a biased bit.
+/// Hashes 1,024 words into two salts, unless the generator is stuck, cycles or has a biased bit.
 pub fn salts(mut word: impl FnMut() -> u32) -> Option<[Salt; 2]> {
     let mut hash = Sha256::new();
     for _ in 0..2 {
@@ -25,8 +25,8 @@ pub fn salts(mut word: impl FnMut() -> u32) -> Option<[Salt; 2]> {
     hash.finalize().as_chunks().0.try_into().ok()
 }
 
-/// The same from the JH7110's generator. Its words come from a shift register, which noise only
-/// seeds, so it is seeded anew for each.
+/// Draws [`salts`] from the JH7110's generator. Its words come from a shift register, which noise
+/// only seeds, so the generator is seeded anew for each word.
 pub fn from_jh7110(generator: &impl Registers) -> Option<[Salt; 2]> {
     const COMMAND: usize = 0x00;
     const EVENTS: usize = 0x14;
@@ -63,7 +63,7 @@ mod tests {
 
     use super::*;
 
-    /// A JH7110's generator, whose noise gives so many more seeds. One seed gives one word.
+    /// A model of the JH7110's generator, whose noise gives `seeds_left` more seeds.
     #[derive(Default)]
     struct Jh7110 {
         seeds_left: Cell<u64>,

@@ -1,14 +1,13 @@
-//! A periodic tick from a one-shot alarm. It follows the generic counter, so it does not drift.
+//! Makes a periodic tick from a one-shot alarm. The tick follows the core's counter, without drift.
 
 use crate::Registers;
 
 /// A device that interrupts once.
 pub trait Alarm {
-    /// Clears its interrupt, and raises it again in about this long. It is at most 50 ms.
+    /// Clears the interrupt, and raises it again in about `ns`, which must be at most 50 ms.
     fn ring_in(&mut self, ns: u64);
 }
 
-/// A periodic interrupt.
 pub struct Ticker<A> {
     alarm: A,
     period_ns: u64,
@@ -16,13 +15,12 @@ pub struct Ticker<A> {
 }
 
 impl<A: Alarm> Ticker<A> {
-    /// Starts ticking.
     pub fn start(mut alarm: A, period_ns: u64, now_ns: u64) -> Self {
         alarm.ring_in(period_ns);
         Self { alarm, period_ns, due_ns: now_ns + period_ns }
     }
 
-    /// Takes an interrupt, and returns whether a tick is due. Ticks that were missed are skipped.
+    /// Handles an interrupt, and returns whether a tick is due. Missed ticks are skipped.
     pub fn rang(&mut self, now_ns: u64) -> bool {
         let late_ns = now_ns.checked_sub(self.due_ns);
         self.due_ns += late_ns.map_or(0, |late_ns| (late_ns / self.period_ns + 1) * self.period_ns);
@@ -34,7 +32,7 @@ impl<A: Alarm> Ticker<A> {
 /// The i.MX general purpose timer.
 pub struct Gpt<R> {
     registers: R,
-    /// What it counted in [`Self::CALIBRATION_NS`].
+    /// How far the timer counts in [`Self::CALIBRATION_NS`].
     counts: u64,
 }
 
@@ -50,8 +48,8 @@ impl<R: Registers> Gpt<R> {
     const FIRST_COMPARE: u32 = 1;
     const CALIBRATION_NS: u64 = 10_000_000;
 
-    /// Takes the first clock that ticks of the peripheral clock, the crystal and the 32 kHz clock.
-    /// Their rates depend on the boot loader, so it measures.
+    /// Starts the timer on the first source that ticks: the peripheral clock, the crystal or the 32
+    /// kHz clock. Their rates depend on the boot loader, so the rate is measured.
     pub fn start(registers: R) -> Option<Self> {
         let counts = [1, 5, 4].into_iter().find_map(|source| {
             let control = Self::FREE_RUNNING_WITH_CRYSTAL | source << 6;
@@ -79,7 +77,8 @@ impl<R: Registers> Alarm for Gpt<R> {
     fn ring_in(&mut self, ns: u64) {
         let mut counts = (ns * self.counts / Self::CALIBRATION_NS) as u32 + 2;
         self.registers.write(Self::STATUS, u32::MAX);
-        // It rings only on equality. If the count slipped past first, that would take minutes.
+        // The timer rings only on equality. If the count has passed the target already, the next
+        // match is minutes away, so try again with a later target.
         loop {
             let target = self.registers.read(Self::COUNT).wrapping_add(counts);
             self.registers.write(Self::COMPARE, target);
@@ -99,7 +98,7 @@ impl<R: Registers> Alarm for MesonTimer<R> {
         const MUX: usize = 0x140;
         const TIMER_A: usize = 0x144;
         const ENABLE: u32 = 1 << 16;
-        /// When these are clear it counts microseconds, once.
+        /// With these bits clear, the timer counts microseconds and rings once.
         const PERIODIC_AND_UNIT: u32 = 1 << 12 | 0b11;
         let stopped = self.0.read(MUX) & !(ENABLE | PERIODIC_AND_UNIT);
         self.0.write(MUX, stopped);
@@ -132,7 +131,7 @@ mod tests {
 
     use super::*;
 
-    /// Amlogic's mux, timer A, and what timer A held when it was last enabled.
+    /// A model of Amlogic's mux, timer A, and what timer A held when it was last enabled.
     impl Registers for &[Cell<u32>; 3] {
         fn read(&self, offset: usize) -> u32 {
             self[(offset - 0x140) / 4].get()

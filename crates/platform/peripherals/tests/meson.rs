@@ -1,4 +1,4 @@
-//! The ODROID-C4's watchdog and card, against models. QEMU has neither, and no board has run them.
+//! Tests the ODROID-C4's watchdog and card on models. QEMU has neither, and no board has run them.
 //!
 //! The models follow Linux's `meson_gxbb_wdt.c` and U-Boot's `meson_gx_mmc.c`.
 
@@ -19,8 +19,8 @@ struct Watchdog {
 }
 
 impl Watchdog {
-    /// Whether it has reset the board after so much more time.
-    fn bites_after(&self, ms: u64) -> bool {
+    /// Lets `ms` pass, and returns whether the watchdog has reset the board.
+    fn resets_after(&self, ms: u64) -> bool {
         let control = self.control.get();
         let needed = 1 << 25 | 1 << 24 | 1 << 21 | 1 << 18;
         self.cycles.set(self.cycles.get() + ms * 24_000);
@@ -41,7 +41,7 @@ impl Registers for &Watchdog {
             0xdc => self.cycles.set(0),
             _ => panic!("{offset:#x} is the timer's"),
         }
-        assert!(!self.bites_after(0));
+        assert!(!self.resets_after(0));
     }
 
     fn now_ns(&self) -> u64 {
@@ -54,11 +54,11 @@ fn the_watchdog_bites_a_minute_after_its_last_meal() {
     let model = Watchdog::default();
     let watchdog = MesonWatchdog(&model);
     watchdog.feed();
-    assert!(!model.bites_after(100_000));
+    assert!(!model.resets_after(100_000));
     watchdog.start();
-    assert!(!model.bites_after(59_999));
+    assert!(!model.resets_after(59_999));
     watchdog.feed();
-    assert!(!model.bites_after(59_999) && model.bites_after(1));
+    assert!(!model.resets_after(59_999) && model.resets_after(1));
 }
 
 const PHYSICAL: u32 = 0xffe0_5000;
@@ -78,22 +78,20 @@ impl Controller {
         let registers = &mut *self.registers.borrow_mut();
         let index = command >> 24 & 0x3f;
         let hertz = 24_000_000 / (registers[&0] & 0x3f);
-        assert!(command >> 31 == 1 && registers[&0x44] & 3 == 0, "it is not its, or not one line");
+        assert!(command >> 31 == 1 && registers[&0x44] & 3 == 0, "wrong owner or bus width");
         assert!(hertz <= if [17, 24, 13].contains(&index) { 25_000_000 } else { 400_000 });
         assert_eq!(
             (command >> 18 & 1 == 1, command >> 19 & 1 == 1),
             ([17, 24].contains(&index), index == 24)
         );
-        // Any other address would be in RAM, or in its registers.
+        // Any other address would be in RAM, or in the controller's registers.
         assert_eq!(registers[&0x58], PHYSICAL + 0x400);
         let buffer = (0x400..0x400 + SECTOR).step_by(4);
         match index {
             17 => registers.extend(buffer.zip(self.sectors.borrow()[&argument].clone())),
             24 => {
-                _ = self
-                    .sectors
-                    .borrow_mut()
-                    .insert(argument, buffer.map(|at| registers[&at]).collect())
+                let words = buffer.map(|at| registers[&at]).collect();
+                self.sectors.borrow_mut().insert(argument, words);
             }
             _ => {}
         }
@@ -129,7 +127,7 @@ impl Registers for &Controller {
 #[test]
 fn the_card_stores_a_run_of_sectors_and_fails_once_it_is_pulled() {
     let controller = Controller::default();
-    // U-Boot leaves it on four lines.
+    // U-Boot leaves the controller on four data lines.
     (&controller).write(0x44, 1);
     let mut card = Card::select(MesonHost::new(&controller, PHYSICAL)).unwrap();
     let sectors = [1, 2, 3].map(|n| std::array::from_fn(|index| (index * n % 251) as u8));

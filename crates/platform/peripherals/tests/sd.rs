@@ -1,4 +1,4 @@
-//! The SD driver against a model of a uSDHC that a boot loader has used.
+//! Tests the SD driver against a model of a uSDHC that a boot loader has used.
 //!
 //! The model keeps through a reset each register that U-Boot's `fsl_esdhc_imx.c` clears by hand.
 
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use hydra_block::{BlockDevice, SECTOR};
 use hydra_peripherals::Registers;
-use hydra_peripherals::sd::Card;
+use hydra_peripherals::sd::{Card, Usdhc};
 
 const CMD_ARG: usize = 0x08;
 const CMD_XFR_TYP: usize = 0x0c;
@@ -23,7 +23,7 @@ const DLL_CTRL: usize = 0x60;
 const CLK_TUNE_CTRL_STATUS: usize = 0x68;
 const VEND_SPEC: usize = 0xc0;
 const MMC_BOOT: usize = 0xc4;
-/// No register: the tuning circuit's own state, which only RSTT clears.
+/// A pretend register for the tuning circuit's own state, which only RSTT clears.
 const TUNING_CIRCUIT: usize = 0x1000;
 
 const RSTA: u32 = 1 << 24;
@@ -156,7 +156,7 @@ impl Registers for &Controller {
 
 fn stores_a_sector_after(left: &[(usize, u32)]) {
     let controller = Controller(Model::left_with(left).into());
-    let mut card = Card::probe(&controller).unwrap_or_else(|| panic!("no card: {left:x?}"));
+    let mut card = Card::select(Usdhc(&controller)).unwrap_or_else(|| panic!("no card: {left:x?}"));
     let mut card = card.partition(100, 2);
     let sector = std::array::from_fn(|index| (index % 251) as u8);
     assert_eq!((card.write(1, &sector), card.read(1)), (Ok(()), Ok(sector)));

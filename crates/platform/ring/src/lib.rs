@@ -1,4 +1,5 @@
-//! A queue in shared memory between two domains that distrust each other.
+//! A queue in shared memory between two domains that distrust each other. HYDRA's domains use it
+//! for frames, datagrams and events.
 //!
 //! The other side may write anything to any word at any time. The worst it can do is deliver
 //! messages of its choice or lose some: every index is reduced before use, and a message is copied
@@ -18,13 +19,12 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 const WORD: usize = size_of::<u64>();
 const SLOT_HEADER_WORDS: usize = 2;
 
-/// An Ethernet frame without its checksum, rounded up to whole words.
+/// The size of an Ethernet frame without its checksum, rounded up to whole words.
 pub const FRAME_BYTES: usize = 1520;
 
-/// Carries Ethernet frames between the driver and net.
 pub type FrameRing<'a> = Ring<'a, FRAME_BYTES>;
 
-/// More than any message of the protocol.
+/// The size of a datagram's slot, which fits any message of the protocol.
 pub const DATAGRAM_BYTES: usize = 512;
 
 /// Carries datagrams between net and attest. The label names the peer; only net interprets it.
@@ -42,10 +42,10 @@ pub struct Ring<'a, const BYTES: usize> {
 impl<'a, const BYTES: usize> Ring<'a, BYTES> {
     const SLOT_WORDS: usize = SLOT_HEADER_WORDS + BYTES / WORD;
 
-    /// A ring with as many slots as fit in `memory`.
+    /// Returns a ring with as many slots as fit in `memory`.
     ///
     /// # Panics
-    /// If none fits, which is a mistake in the system description.
+    /// If no slot fits, which is a mistake in the system description.
     pub fn new(memory: &'a [AtomicU64]) -> Self {
         const { assert!(BYTES.is_multiple_of(WORD)) };
         let capacity = NonZeroU64::new((memory.len().saturating_sub(2) / Self::SLOT_WORDS) as u64);
@@ -57,7 +57,6 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
         }
     }
 
-    /// Whether a push would find no room.
     pub fn is_full(&self) -> bool {
         self.pushed.load(Relaxed).wrapping_sub(self.popped.load(Acquire)) >= self.capacity.get()
     }
@@ -83,7 +82,7 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
 
     /// Copies the next message into `buffer`, and returns it with its label.
     ///
-    /// Only in line does the compiler see that a buffer is aligned. RISC-V stores single bytes otherwise.
+    /// Inlining lets the compiler see that the buffer is aligned. RISC-V would store single bytes.
     #[inline(always)]
     pub fn pop<'b>(&self, buffer: &'b mut [u8; BYTES]) -> Option<(u64, &'b [u8])> {
         let pushed = self.pushed.load(Acquire);
@@ -110,7 +109,8 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
         Some((label, &buffer[..length]))
     }
 
-    /// There always is one. Asking leaves no panic in the code that the peer can drive.
+    /// Returns the slot for a count. The slot always exists, but the `Option` keeps panics out of
+    /// code that the peer can drive.
     fn slot(&self, count: u64) -> Option<&'a [AtomicU64]> {
         self.slots
             .get((count % self.capacity) as usize * Self::SLOT_WORDS..)?
@@ -122,7 +122,7 @@ impl<'a, const BYTES: usize> Ring<'a, BYTES> {
 mod tests {
     use super::*;
 
-    /// Room for three slots of 16 bytes, and a word to spare.
+    /// Returns room for three slots of 16 bytes, and a word to spare.
     fn memory() -> [AtomicU64; 15] {
         Default::default()
     }

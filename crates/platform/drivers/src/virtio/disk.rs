@@ -1,4 +1,4 @@
-//! virtio-blk. It waits for each request, and takes no interrupt.
+//! The virtio-blk driver, which waits for each request and takes no interrupt.
 
 use hydra_block::{BlockDevice, DiskError, RUN, SECTOR, Sector};
 use hydra_microkit::Mapping;
@@ -8,14 +8,12 @@ use virtio_drivers::transport::mmio::MmioTransport;
 
 use super::{Dma, transport};
 
-/// The disk.
 pub struct Disk {
     device: VirtIOBlk<Dma, MmioTransport<'static>>,
     buffer: &'static mut [Sector; RUN],
 }
 
 impl Disk {
-    /// The disk, if one is attached.
     pub(super) fn probe(registers: Mapping, dma: &Dma) -> Option<Self> {
         let device = VirtIOBlk::new(transport(registers, DeviceType::Block)?).ok()?;
         Some(Self { device, buffer: dma.buffers() })

@@ -1,7 +1,7 @@
 //! The one region that virtio devices are told about. QEMU keeps it coherent.
 //!
-//! Its first page holds bounce slots, for the small buffers that `virtio-drivers` keeps on the
-//! stack. The rest is handed out once and never freed.
+//! The region's first page holds bounce slots, for the small buffers that `virtio-drivers` keeps on
+//! the stack. The rest is handed out once and never freed.
 
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
@@ -19,11 +19,10 @@ static PHYSICAL: AtomicU64 = AtomicU64::new(0);
 static USED: AtomicUsize = AtomicUsize::new(PAGE);
 static SLOTS_IN_USE: AtomicU8 = AtomicU8::new(0);
 
-/// Shows that the DMA region has been set up.
+/// A proof that the DMA region has been set up.
 pub struct Dma(());
 
 impl Dma {
-    /// Takes the region.
     pub fn new(region: Mapping, physical: u32) -> Self {
         let region = region.into_raw();
         assert!(START.swap(region.cast::<u8>().as_ptr() as usize, Relaxed) == 0);
@@ -32,7 +31,7 @@ impl Dma {
         Self(())
     }
 
-    /// `N` zeroed buffers that a device can reach without a bounce.
+    /// Allocates `N` zeroed buffers that a device can reach without a bounce.
     pub(super) fn buffers<const BYTES: usize, const N: usize>(
         &self,
     ) -> &'static mut [[u8; BYTES]; N] {
@@ -84,7 +83,7 @@ unsafe impl Hal for Dma {
             return;
         }
         if direction != BufferDirection::DriverToDevice {
-            // SAFETY: This is the slot that `share` gave to this writable buffer.
+            // SAFETY: `share` gave this slot to this buffer, which is writable.
             unsafe { Self::at(offset).1.copy_to_nonoverlapping(buffer.cast(), buffer.len()) };
         }
         SLOTS_IN_USE.fetch_and(!(1 << (offset / BOUNCE_SLOT)), Relaxed);

@@ -1,5 +1,4 @@
-//! The network card, disk and entropy source of QEMU's `virt` machines, by the `virtio-drivers` crate,
-//! and their watchdog.
+//! The virtio network card, disk and entropy source of QEMU's `virt` machines, and their watchdog.
 
 mod disk;
 mod dma;
@@ -23,15 +22,16 @@ use dma::Dma;
 /// Makes this boot's id, and takes the network card if there is an address for it.
 pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
     let dma = Dma::new(mapping!("dma"), hardware.dma.get());
-    let (entropy, seed) =
-        mapping!(optional "rng").and_then(|rng| entropy(rng, &dma)).map(|[a, b]| (a, b)).unzip();
+    let draws = mapping!(optional "rng").and_then(|rng| entropy(rng, &dma));
+    let salts = draws.map(|[salts, _]| salts);
+    let seed = draws.map(|[_, seed]| seed);
     let mut disk = mapping!(optional "disk").and_then(|disk| Disk::probe(disk, &dma));
-    let boot_id = crate::boot_id(hardware, &mut disk, entropy);
+    let boot_id = crate::boot_id(hardware, &mut disk, salts);
     // The card filters nothing, so it need not be told the address.
     Devices { boot_id, seed, nic: mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)), disk }
 }
 
-/// The device at the start of `registers`, if there is one of this type.
+/// Returns the device at the start of `registers`, if it has the expected type.
 fn transport(registers: Mapping, expected: DeviceType) -> Option<MmioTransport<'static>> {
     let registers = registers.into_raw();
     // SAFETY: The mapping was the only handle on these registers, and lasts for good.
@@ -39,7 +39,7 @@ fn transport(registers: Mapping, expected: DeviceType) -> Option<MmioTransport<'
     (transport.device_type() == expected).then_some(transport)
 }
 
-/// Two pairs of draws from the entropy source, if one is attached and works.
+/// Returns two pairs of draws from the entropy source, if one is attached and works.
 fn entropy(registers: Mapping, _: &Dma) -> Option<[[Salt; 2]; 2]> {
     let transport = transport(registers, DeviceType::EntropySource)?;
     let mut rng = VirtIORng::<Dma, _>::new(transport).ok()?;

@@ -1,4 +1,4 @@
-//! virtio-net. Frames are copied between the device's buffers and the caller's.
+//! The virtio-net driver, which copies frames between the device's buffers and the caller's.
 
 use hydra_microkit::Mapping;
 use hydra_peripherals::ethernet::{LENGTHS, Link};
@@ -11,23 +11,21 @@ use super::{Dma, transport};
 
 const QUEUE: usize = 32;
 
-/// The virtio header and the longest frame.
+/// The size of a buffer, which holds the virtio header and the longest frame.
 const BUFFER: usize = 1536;
 const _: () = assert!(BUFFER >= 12 + FRAME_BYTES);
 
 type Buffer = &'static mut [u8; BUFFER];
 
-/// The network card.
 pub struct Nic {
     device: VirtIONetRaw<Dma, MmioTransport<'static>, QUEUE>,
-    /// The buffers that the device holds, by its token for each.
+    /// The buffers that the device holds, indexed by the token that the virtqueue gave for each.
     receiving: [Option<Buffer>; QUEUE],
     sending: [Option<(Buffer, usize)>; QUEUE],
     spare: [Option<Buffer>; QUEUE],
 }
 
 impl Nic {
-    /// The card, if one is attached.
     pub(super) fn probe(registers: Mapping, dma: &Dma) -> Option<Self> {
         let mut nic = Self {
             device: VirtIONetRaw::new(transport(registers, DeviceType::Network)?).ok()?,
@@ -46,16 +44,16 @@ impl Nic {
         self.device.ack_interrupt();
     }
 
-    /// There is no wire to lose.
+    /// Returns the link, which is always up on a virtual card.
     pub fn follow_link(&mut self) -> Option<Link> {
         Some(Link { megabits: 1000, full_duplex: true })
     }
 
-    /// Copies the next frame into `to`. One that is bad or does not fit comes out empty.
+    /// Copies the next frame into `to`. A frame that is bad or does not fit comes out empty.
     pub fn receive<'b>(&mut self, to: &'b mut [u8]) -> Option<&'b [u8]> {
         let token = self.device.poll_receive()?;
         let buffer = self.receiving.get_mut(usize::from(token))?.take()?;
-        // SAFETY: This is the buffer that `offer` got the token for.
+        // SAFETY: `offer` got the token for this very buffer.
         let extent = unsafe { self.device.receive_complete(token, buffer) };
         let frame = extent.ok().and_then(|(header, length)| buffer.get(header..header + length));
         let frame = frame.filter(|frame| frame.len() <= to.len()).unwrap_or_default();
@@ -93,7 +91,7 @@ impl Nic {
             && let Some((buffer, length)) = self.sending[usize::from(token)].take()
             && let Some(spare) = self.spare.iter_mut().find(|spare| spare.is_none())
         {
-            // SAFETY: This is the slice that `send` got the token for.
+            // SAFETY: `send` got the token for this very slice.
             let _ = unsafe { self.device.transmit_complete(token, &buffer[..length]) };
             *spare = Some(buffer);
         }

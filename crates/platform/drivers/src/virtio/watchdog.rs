@@ -5,13 +5,13 @@ use hydra_peripherals::watchdog::TIMEOUT_MS;
 
 use crate::mmio::Mmio;
 
-// In its page of PCI's configuration space.
+// Offsets in the watchdog's page of PCI configuration space.
 const COMMAND: usize = 0x04;
 const BASE_ADDRESS: usize = 0x10;
 const CONFIGURATION: usize = 0x60;
 const CONTROL: usize = 0x68;
 
-// In its registers.
+// Offsets in the watchdog's registers.
 const STAGES: [usize; 2] = [0x00, 0x04];
 const RELOAD: usize = 0x0c;
 
@@ -19,12 +19,10 @@ const RELOAD: usize = 0x0c;
 pub struct PciWatchdog<const ADDRESS: u32>(Option<Mmio>);
 
 impl<const ADDRESS: u32> PciWatchdog<ADDRESS> {
-    /// Takes it.
     pub fn take() -> Self {
         Self(mapping!(optional "deadline_watchdog").map(Mmio::new))
     }
 
-    /// Starts it.
     pub fn start(&self) {
         const DECODE_MEMORY: u16 = 1 << 1;
         const MILLISECONDS_AND_NO_INTERRUPT: u16 = 0b11;
@@ -37,7 +35,6 @@ impl<const ADDRESS: u32> PciWatchdog<ADDRESS> {
         pci.put(CONTROL, ENABLE);
     }
 
-    /// Feeds it.
     pub fn feed(&self) {
         self.unlock_and_put(RELOAD, 1_u16 << 8);
     }

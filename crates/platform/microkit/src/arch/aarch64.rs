@@ -1,7 +1,7 @@
-//! All that depends on the processor: its instructions, and seL4's conventions for it.
+//! Everything that depends on the processor, for AArch64: instructions and seL4's conventions.
 //!
-//! Another architecture needs a file beside this one, with the same items. The public ones are for
-//! drivers, and it needs only those that its boards use.
+//! Another architecture needs a file beside this one, with the same items. Of the public items,
+//! which are for drivers, it needs only those that its boards use.
 
 use core::arch::{asm, global_asm, naked_asm};
 
@@ -10,13 +10,13 @@ use crate::{label, syscall};
 
 pub(crate) const PAGE_MAP: u64 = label::named("ARMPageMap");
 
-/// The registers in a `seL4_UserContext`, and the places of three of them.
+/// The number of registers in a `seL4_UserContext`, and the indices of three of them.
 pub(crate) const CONTEXT_WORDS: usize = 36;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 1;
 pub(crate) const CONTEXT_RETURN: usize = 16;
 
-/// The place of the capability that `seL4_NBSendRecv` sends on.
+/// The index of the register with the capability that `seL4_NBSendRecv` sends on.
 pub(crate) const CONTEXT_DESTINATION: usize = 11;
 
 /// The label of a memory fault's message.
@@ -25,27 +25,24 @@ pub(crate) const VM_FAULT: u64 = 6;
 /// The word of an unknown system call's message that has the instruction's address.
 pub(crate) const UNKNOWN_SYSCALL_PC: usize = 8;
 
-/// Where it has the others.
 pub(crate) const SYSCALL_REGISTERS: SyscallRegisters =
     SyscallRegisters { arguments: 0, kept: 6, number: 12 };
 
 /// A cache line of the Cortex-A53 and A55.
 const CACHE_LINE: usize = 64;
 
-/// Whether a data abort with this syndrome was a store.
 pub(crate) const fn is_write(syndrome: u64) -> bool {
     const WRITE_NOT_READ: u64 = 1 << 6;
     syndrome & WRITE_NOT_READ != 0
 }
 
-/// Whether the page was mapped, and only its rights were in the way.
+/// Returns whether the page was mapped, and only its rights were in the way.
 pub(crate) const fn is_forbidden(syndrome: u64) -> bool {
     const STATUS_WITHOUT_LEVEL: u64 = 0b11_1100;
     const PERMISSION_FAULT: u64 = 0b00_1100;
     syndrome & STATUS_WITHOUT_LEVEL == PERMISSION_FAULT
 }
 
-/// The attributes of a mapping of ordinary memory.
 pub(crate) const fn page_attributes(executable: bool) -> u64 {
     const CACHED: u64 = 0b011;
     const EXECUTE_NEVER: u64 = 0b100;
@@ -80,8 +77,8 @@ pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut
     info
 }
 
-/// Makes one that receives on the first slot, with the second as its reply object. Returns the badge
-/// and the info word.
+/// Makes a system call that receives on the first slot, with the second slot as its reply object.
+/// Returns the badge and the info word.
 ///
 /// # Safety
 /// As for [`send`].
@@ -104,7 +101,7 @@ pub(crate) unsafe fn receive(
 /// Takes the place of a system call in a child, and makes it as one that seL4 does not know.
 ///
 /// # Safety
-/// These three are not for calling. `hydra-image` copies their instructions.
+/// Never call this function. `hydra-image` copies its instructions into a child.
 #[unsafe(naked)]
 pub unsafe extern "C" fn trap_syscall() {
     naked_asm!("add x7, x7, #{unknown}", "svc #0", "sub x7, x7, #{unknown}", unknown = const UNKNOWN)
@@ -129,8 +126,6 @@ pub unsafe extern "C" fn save_floats() {
     )
 }
 
-/// Undoes [`save_floats`].
-///
 /// # Safety
 /// As for [`trap_syscall`].
 #[unsafe(naked)]
@@ -148,8 +143,8 @@ pub unsafe extern "C" fn load_floats() {
 }
 
 unsafe extern "C" {
-    /// Zeroes the floating-point registers, and returns. A restarted child runs this
-    /// first. It has a page of its own, which `hydra-image` maps into each such child.
+    /// Zeroes the floating-point registers, and returns. A restarted child runs this routine first.
+    /// The routine has a page of its own, which `hydra-image` maps into each such child.
     ///
     /// A child without the right to those registers starts at `hydra_restart_without_fpu`.
     pub fn hydra_restart();
@@ -175,13 +170,11 @@ global_asm!(
     ".popsection",
 );
 
-/// Raises a fault.
 pub(crate) fn trap() -> ! {
     // SAFETY: The instruction only traps.
     unsafe { asm!("udf #0", options(noreturn, nomem, nostack)) }
 }
 
-/// The generic counter.
 #[inline]
 pub(crate) fn ticks() -> u64 {
     let ticks;
@@ -197,7 +190,7 @@ pub(crate) fn ticks_per_second() -> u64 {
     frequency
 }
 
-/// Has the core's own timer interrupt after so many ticks. Microkit allows this on QEMU only.
+/// Has the core's own timer interrupt after `ticks`. Microkit allows this on QEMU only.
 #[inline]
 pub fn set_timer(ticks: u64) {
     const ENABLE: u64 = 1;
@@ -214,24 +207,25 @@ pub fn reset_by_firmware() {
     const FIRMWARE_SLOT: u64 = 7;
     const CALL: u64 = label::named("ARMSMCCall");
     const SYSTEM_RESET: u64 = 0x8400_0009;
-    // SAFETY: It ends everything, or nothing.
+    // SAFETY: The call either reboots the board or changes nothing.
     unsafe { syscall::invoke(FIRMWARE_SLOT, CALL, &[], &[SYSTEM_RESET, 0, 0, 0, 0, 0, 0, 0]) }
 }
 
 /// Waits until devices can see every earlier write.
 #[inline]
 pub fn barrier() {
-    // SAFETY: It only waits.
+    // SAFETY: The instruction only waits.
     unsafe { asm!("dsb sy", options(nostack, preserves_flags)) }
 }
 
-/// Writes these bytes' cache lines back to memory and drops them. User level may not merely drop them.
+/// Writes these bytes' cache lines back to memory and invalidates them. User level may not
+/// invalidate lines without writing them back.
 #[inline]
 pub fn flush_data_cache(start: *const u8, length: usize) {
     barrier();
     for offset in (0..length).step_by(CACHE_LINE) {
         let line = start.wrapping_add(offset);
-        // SAFETY: It changes nothing that this domain has written.
+        // SAFETY: The instruction changes nothing that this domain has written.
         unsafe { asm!("dc civac, {}", in(reg) line, options(nostack, preserves_flags)) }
     }
     barrier();
@@ -246,19 +240,19 @@ const OWN_VSPACE_SLOT: u64 = 3;
 /// the one it is rewritten at. So `ic ivau` would miss its lines, and the kernel must flush them.
 pub(crate) fn unify_caches(start: u64, end: u64) {
     const UNIFY: u64 = label::named("ARMVSpaceUnify_Instruction");
-    // SAFETY: It changes no byte of memory.
+    // SAFETY: The call changes no byte of memory.
     unsafe { syscall::invoke(OWN_VSPACE_SLOT, UNIFY, &[], &[start, end]) }
 }
 
-/// Writes what the data caches hold of these addresses, which must lie in one page, out to RAM.
+/// Writes the cached bytes at these addresses, which must lie in one page, out to RAM.
 pub(crate) fn clean_to_ram(start: u64, end: u64) {
     const CLEAN: u64 = label::named("ARMVSpaceClean_Data");
-    // SAFETY: It changes no byte of memory.
+    // SAFETY: The call changes no byte of memory.
     unsafe { syscall::invoke(OWN_VSPACE_SLOT, CLEAN, &[], &[start, end]) }
 }
 
-/// Copies a page in 128 instructions. To the compiler, assembly is free to race with another
-/// domain, as a run of relaxed atomic bytes would be.
+/// Copies a page in 128 instructions. Unlike a copy in Rust, assembly may race with another
+/// domain's writes: the compiler treats it like a run of relaxed atomic accesses.
 ///
 /// # Safety
 /// `from` must be readable, and `to` writable, for a page.
@@ -278,9 +272,9 @@ pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
     }
 }
 
-/// Zeroes the stack from `bottom` up to the stack pointer, and every register that a call may change.
+/// Zeroes the stack from `bottom` to the stack pointer, and every register that a call may change.
 ///
-/// Nothing lives below the stack pointer: AArch64 has no red zone, and the kernel keeps nothing there.
+/// Nothing lives below the stack pointer: AArch64 has no red zone, and seL4 keeps nothing there.
 ///
 /// # Safety
 /// `bottom` must be the lowest address of this domain's stack.
@@ -290,7 +284,7 @@ pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
         ".irp n, 0,1,2,3,4,5,6,7,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
         r"movi v\n\().16b, #0",
         ".endr",
-        // The low halves of these are the caller's.
+        // The low halves of these registers belong to the caller.
         ".irp n, 8,9,10,11,12,13,14,15",
         r"fmov d\n, d\n",
         ".endr",
@@ -301,7 +295,7 @@ pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
         ".endr",
         "3: cmp x0, x1",
         "b.lo 2b",
-        // The last KiB overlaps what is done.
+        // Wipe the last KiB, which may overlap what the loop has wiped.
         ".rept 16",
         "st1 {{v0.16b-v3.16b}}, [x1], #64",
         ".endr",

@@ -1,4 +1,6 @@
-//! All that depends on the processor, for RV64GC with Sv39. `aarch64.rs` has the same items.
+//! Everything that depends on the processor, for RV64GC with Sv39.
+//!
+//! `aarch64.rs` has the same items, and documents the constants.
 
 use core::arch::{asm, global_asm, naked_asm};
 
@@ -7,26 +9,20 @@ use crate::{PAGE, label};
 
 pub(crate) const PAGE_MAP: u64 = label::named("RISCVPageMap");
 
-/// The registers in a `seL4_UserContext`, and the places of three of them.
 pub(crate) const CONTEXT_WORDS: usize = 32;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 2;
 pub(crate) const CONTEXT_RETURN: usize = 1;
 
-/// The place of the capability that `seL4_NBSendRecv` sends on.
 pub(crate) const CONTEXT_DESTINATION: usize = 24;
 
-/// The label of a memory fault's message.
 pub(crate) const VM_FAULT: u64 = 6;
 
-/// The word of an unknown system call's message that has the instruction's address.
 pub(crate) const UNKNOWN_SYSCALL_PC: usize = 0;
 
-/// Where it has the others.
 pub(crate) const SYSCALL_REGISTERS: SyscallRegisters =
     SyscallRegisters { arguments: 3, kept: 1, number: 10 };
 
-/// Whether a memory fault with this cause was a store.
 pub(crate) const fn is_write(cause: u64) -> bool {
     const STORE_ACCESS_FAULT: u64 = 7;
     cause == STORE_ACCESS_FAULT
@@ -38,7 +34,6 @@ pub(crate) const fn is_forbidden(_cause: u64) -> bool {
     true
 }
 
-/// The attributes of a mapping of ordinary memory.
 pub(crate) const fn page_attributes(executable: bool) -> u64 {
     const EXECUTE_NEVER: u64 = 1;
     if executable { 0 } else { EXECUTE_NEVER }
@@ -72,8 +67,8 @@ pub(crate) unsafe fn exchange(number: i64, slot: u64, mut info: u64, words: &mut
     info
 }
 
-/// Makes one that receives on the first slot, with the second as its reply object. Returns the badge
-/// and the info word.
+/// Makes a system call that receives on the first slot, with the second slot as its reply object.
+/// Returns the badge and the info word.
 ///
 /// # Safety
 /// As for [`send`].
@@ -96,7 +91,7 @@ pub(crate) unsafe fn receive(
 /// Takes the place of a system call in a child, and makes it as one that seL4 does not know.
 ///
 /// # Safety
-/// These three are not for calling. `hydra-image` copies their instructions.
+/// Never call this function. `hydra-image` copies its instructions into a child.
 #[unsafe(naked)]
 pub unsafe extern "C" fn trap_syscall() {
     naked_asm!("addi a7, a7, {unknown}", "ecall", "addi a7, a7, -{unknown}", unknown = const UNKNOWN)
@@ -122,8 +117,6 @@ pub unsafe extern "C" fn save_floats() {
     )
 }
 
-/// Undoes [`save_floats`].
-///
 /// # Safety
 /// As for [`trap_syscall`].
 #[unsafe(naked)]
@@ -144,8 +137,9 @@ pub unsafe extern "C" fn load_floats() {
 }
 
 unsafe extern "C" {
-    /// Zeroes the floating-point registers, has its hart fetch all instructions afresh, and returns. A restarted child runs this
-    /// first. It has a page of its own, which `hydra-image` maps into each such child.
+    /// Zeroes the floating-point registers, has the hart fetch all instructions afresh, and
+    /// returns. A restarted child runs this routine first. The routine has a page of its own, which
+    /// `hydra-image` maps into each such child.
     ///
     /// A child without the right to those registers starts at `hydra_restart_without_fpu`.
     pub fn hydra_restart();
@@ -175,13 +169,11 @@ global_asm!(
     ".popsection",
 );
 
-/// Raises a fault.
 pub(crate) fn trap() -> ! {
     // SAFETY: The instruction only traps.
     unsafe { asm!("unimp", options(noreturn, nomem, nostack)) }
 }
 
-/// The platform's counter.
 #[inline]
 pub(crate) fn ticks() -> u64 {
     let ticks;
@@ -190,7 +182,7 @@ pub(crate) fn ticks() -> u64 {
     ticks
 }
 
-/// No register has the counter's rate, so this is the one that the kernel was built with.
+/// Returns the rate that the kernel was built with, because no register holds the counter's rate.
 pub(crate) fn ticks_per_second() -> u64 {
     include!(concat!(env!("OUT_DIR"), "/timer_frequency.rs"))
 }
@@ -198,14 +190,14 @@ pub(crate) fn ticks_per_second() -> u64 {
 /// Waits until devices can see every earlier write.
 #[inline]
 pub fn barrier() {
-    // SAFETY: It only waits.
+    // SAFETY: The instruction only waits.
     unsafe { asm!("fence iorw, iorw", options(nostack)) }
 }
 
 /// Makes this core fetch all instructions afresh. seL4 has no call that reaches the others, so a
 /// restarted child does the same on its own.
 pub(crate) fn unify_caches(_start: u64, _end: u64) {
-    // SAFETY: It changes no byte of memory.
+    // SAFETY: The instruction changes no byte of memory.
     unsafe { asm!("fence.i", options(nostack)) }
 }
 
@@ -215,8 +207,8 @@ pub(crate) fn clean_to_ram(_start: u64, _end: u64) {
     barrier();
 }
 
-/// Copies a page in about 1,040 instructions. To the compiler, assembly is free to race with
-/// another domain, as a run of relaxed atomic bytes would be.
+/// Copies a page in about 1,040 instructions. Unlike a copy in Rust, assembly may race with another
+/// domain's writes: the compiler treats it like a run of relaxed atomic accesses.
 ///
 /// # Safety
 /// `from` must be readable, and `to` writable, for a page.
@@ -242,7 +234,8 @@ pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
             )
         };
     }
-    // SAFETY: The steps divide a page. Many cores trap on a misaligned word, so those go by bytes.
+    // SAFETY: Each step size divides a page. Misaligned pages go by bytes, since many cores trap on
+    // a misaligned word.
     unsafe {
         match (from.addr() | to.addr()).is_multiple_of(8) {
             true => copy!("ld", "sd", 8, 64),
@@ -251,9 +244,9 @@ pub(crate) unsafe fn copy_page(from: *const u8, to: *mut u8) {
     }
 }
 
-/// Zeroes the stack from `bottom` up to the stack pointer, and every register that a call may change.
+/// Zeroes the stack from `bottom` to the stack pointer, and every register that a call may change.
 ///
-/// Nothing lives below the stack pointer: RISC-V has no red zone, and the kernel keeps nothing there.
+/// Nothing lives below the stack pointer: RISC-V has no red zone, and seL4 keeps nothing there.
 ///
 /// # Safety
 /// `bottom` must be the lowest address of this domain's stack.
@@ -274,7 +267,7 @@ pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
         "2: clear_kib a0",
         "addi a0, a0, 1024",
         "3: bltu a0, a1, 2b",
-        // The last KiB overlaps what is done.
+        // Wipe the last KiB, which may overlap what the loop has wiped.
         "clear_kib a1",
         ".purgem clear_kib",
         ".irp name, a0,a1,a2,a3,a4,a5,a6,a7,t0,t1,t2,t3,t4,t5,t6",

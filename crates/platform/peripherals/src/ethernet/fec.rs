@@ -43,10 +43,9 @@ const MSCR_SLOW: u32 = 63 << 1 | 3 << 8;
 const WRAP: u32 = 1 << 29;
 const LAST_OF_FRAME: u32 = 1 << 27;
 const APPEND_CHECKSUM: u32 = 1 << 26;
-/// Too long, not whole bytes, a wrong checksum, an overrun, and cut short.
+/// The error flags: too long, not whole bytes, a wrong checksum, an overrun, and cut short.
 const ERRORS: u32 = 0b11_0111 << 16;
 
-/// The controller.
 pub struct Fec;
 
 impl Controller for Fec {
@@ -68,7 +67,7 @@ impl Controller for Fec {
         let settings = [
             (MSCR, MSCR_SLOW),
             (PALR, u32::from_be_bytes([a, b, c, d])),
-            // The lower half is the type of a pause frame.
+            // The register's lower half is the type of a pause frame.
             (PAUR, u32::from_be_bytes([e, f, 0x88, 0x08])),
             (RCR, RCR_LONGEST_FRAME | RCR_RGMII | mode),
             (TCR, flag(link.full_duplex, TCR_FULL_DUPLEX)),
@@ -107,7 +106,7 @@ impl Controller for Fec {
         [OWNED | flag(last, WRAP), buffer, 0, 0]
     }
 
-    /// The last piece of a long frame has the length of the whole, so it is dropped for that.
+    /// The last piece of a long frame has the whole frame's length, so the length check drops it.
     fn received(status: u32) -> Received {
         match status & (OWNED | LAST_OF_FRAME | ERRORS) {
             OWNED.. => Received::Nothing,

@@ -6,7 +6,7 @@ use crate::Registers;
 const CONFIGURATION: usize = 0x000;
 const MII_ADDRESS: usize = 0x010;
 const MII_DATA: usize = 0x014;
-/// These mask the link's, power management's and the counters' interrupts, which share the line.
+/// The masks of the link, power management and counter interrupts, which share the line.
 const INTERRUPT_MASKS: [usize; 4] = [0x03c, 0x10c, 0x110, 0x200];
 const ADDRESS_HIGH: usize = 0x040;
 const ADDRESS_LOW: usize = 0x044;
@@ -34,15 +34,14 @@ const STORE_AND_FORWARD_BOTH: u32 = 1 << 21 | 1 << 25;
 const FRAME_RECEIVED: u32 = 1 << 6 | 1 << 16;
 const ALL_EVENTS: u32 = 0x1_e7ff;
 
-// A receive descriptor's first word.
+// Flags in a receive descriptor's first word.
 const WHOLE_FRAME: u32 = 1 << 8 | 1 << 9;
 const ANY_ERROR: u32 = 1 << 15;
 
-// Any descriptor's second word, which starts with the buffer's length.
+// Flags in any descriptor's second word, which starts with the buffer's length.
 const END_OF_RING: u32 = 1 << 25;
 const SEND_WHOLE_FRAME: u32 = 1 << 29 | 1 << 30;
 
-/// The controller.
 pub struct Gmac;
 
 impl Controller for Gmac {

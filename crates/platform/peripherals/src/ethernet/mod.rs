@@ -15,13 +15,13 @@ use core::marker::PhantomData;
 
 use crate::Registers;
 
-/// Descriptors in each ring.
+/// The number of descriptors in each ring.
 pub const RING: usize = 32;
 
 /// Bytes in a buffer: whole cache lines, so that no two buffers share one.
 pub const BUFFER: usize = 1536;
 
-/// An Ethernet header, and a frame with the most payload, both without the checksum.
+/// The valid lengths of a frame without its checksum: from a bare header to the largest payload.
 pub const LENGTHS: core::ops::RangeInclusive<usize> = 14..=1514;
 const CHECKSUM: usize = 4;
 
@@ -30,7 +30,7 @@ pub type Descriptor = [u32; 4];
 
 /// What a controller reaches by DMA: descriptors, and `2 * RING` buffers. Both lie below 4 GiB.
 pub trait Memory {
-    /// The bus addresses of the descriptors and of the buffers.
+    /// Returns the bus addresses of the descriptors and of the buffers.
     fn addresses(&self) -> [u32; 2];
 
     /// Reads a word of the descriptors, as the controller last wrote it.
@@ -46,9 +46,8 @@ pub trait Memory {
     fn write_buffer(&mut self, index: usize, bytes: &[u8]);
 }
 
-/// What a receive descriptor says.
 pub enum Received {
-    /// The controller still owns it.
+    /// The controller still owns the descriptor.
     Nothing,
     /// A damaged frame, or a piece of one that is too long.
     Bad,
@@ -58,31 +57,26 @@ pub enum Received {
 
 /// What sets one kind of controller apart. `last` marks the end of a ring.
 pub trait Controller {
-    /// The words in a descriptor.
     const WORDS: usize;
 
     /// Ends all DMA and interrupts, and leaves the PHY within reach.
     fn stop(registers: &impl Registers);
 
-    /// Resets it and starts it on the rings at these addresses, receive first.
+    /// Resets the controller and starts it on the rings at these addresses, receive ring first.
     fn start(registers: &impl Registers, mac: [u8; 6], link: Link, rings: [u32; 2]) -> Option<()>;
 
-    /// Reads a register of a PHY.
     fn read_phy(registers: &impl Registers, phy: u8, register: u8) -> Option<u16>;
 
-    /// Clears the interrupt.
     fn acknowledge(registers: &impl Registers);
 
-    /// Has it look at both rings again.
+    /// Has the controller poll both rings again.
     fn kick(registers: &impl Registers);
 
-    /// A receive descriptor that offers a buffer.
     fn offer(buffer: u32, last: bool) -> Descriptor;
 
-    /// Reads a receive descriptor's first word.
     fn received(status: u32) -> Received;
 
-    /// A transmit descriptor for a frame of this length, or an idle one.
+    /// Returns a transmit descriptor for a frame of this length, or an idle descriptor.
     fn transmit(buffer: u32, length: Option<usize>, last: bool) -> Descriptor;
 }
 
@@ -102,7 +96,7 @@ pub struct Nic<C, R, M> {
 }
 
 impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
-    /// A card that stays stopped until [`Self::follow_link`] finds a link.
+    /// Returns a card that stays stopped until [`Self::follow_link`] finds a link.
     pub fn new(registers: R, memory: M, mac: [u8; 6], phy: u8) -> Self {
         C::stop(&registers);
         let link = None;
@@ -128,7 +122,7 @@ impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
         C::acknowledge(&self.registers);
     }
 
-    /// Copies the next frame into `buffer`. One that is bad or does not fit comes out empty.
+    /// Copies the next frame into `buffer`. A frame that is bad or does not fit comes out empty.
     pub fn receive<'b>(&mut self, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         self.link?;
         let slot = self.next_received;
@@ -146,7 +140,7 @@ impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
         Some(frame)
     }
 
-    /// Sends a frame. `None`, having dropped it, if it is malformed or there is no link or no room.
+    /// Sends a frame. Drops it and returns `None` if it is malformed, or without a link or room.
     pub fn send(&mut self, frame: &[u8]) -> Option<()> {
         self.link?;
         let slot = RING + self.next_to_send;
@@ -179,7 +173,7 @@ impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
         self.memory.addresses()[1] + (slot * BUFFER) as u32
     }
 
-    /// The word that hands the descriptor over goes last.
+    /// Writes a descriptor. The word that hands it to the controller is written last.
     fn put(&mut self, slot: usize, descriptor: Descriptor) {
         for word in (0..C::WORDS).rev() {
             self.memory.set_descriptor(slot * C::WORDS + word, descriptor[word]);
@@ -187,7 +181,6 @@ impl<C: Controller, R: Registers, M: Memory> Nic<C, R, M> {
     }
 }
 
-/// `bits` if the condition holds.
 const fn flag(condition: bool, bits: u32) -> u32 {
     if condition { bits } else { 0 }
 }

@@ -1,4 +1,4 @@
-//! The link, from the registers that IEEE 802.3 clause 22 gives every PHY.
+//! Reads the state of the link from the registers that IEEE 802.3 clause 22 gives every PHY.
 
 const CONTROL: u8 = 0;
 const STATUS: u8 = 1;
@@ -12,16 +12,13 @@ const LINK_UP: u16 = 1 << 2;
 const NEGOTIATED: u16 = 1 << 5;
 const HAS_GIGABIT_REGISTERS: u16 = 1 << 8;
 
-/// A link that is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
-    /// 10, 100 or 1000.
     pub megabits: u16,
-    /// Whether both ends may send at once.
     pub full_duplex: bool,
 }
 
-/// The link, if there is one. After a loss, however short, the first call finds none.
+/// Returns the link, if it is up. After a loss, however short, the first call finds no link.
 pub fn link(read: impl Fn(u8) -> Option<u16>) -> Option<Link> {
     // With no PHY at that address, the line floats high.
     let status = read(STATUS).filter(|status| *status != u16::MAX && status & LINK_UP != 0)?;

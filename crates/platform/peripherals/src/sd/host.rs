@@ -1,4 +1,4 @@
-//! What a card needs of its controller.
+//! What the SD protocol needs from a host controller.
 
 use hydra_block::Sector;
 
@@ -8,14 +8,12 @@ pub const LIMIT_MS: u64 = 1000;
 /// The bits of a card's status that say something went wrong.
 pub const STATUS_ERRORS: u32 = 0xfd39_0000;
 
-/// The commands that move one sector.
 pub const READ_SECTOR: u32 = 17;
 pub const WRITE_SECTOR: u32 = 24;
 
-/// What a card says to a command.
+/// The kind of response that a card gives to a command.
 #[derive(Clone, Copy)]
 pub enum Response {
-    /// Nothing.
     None,
     /// 136 bits.
     Long,
@@ -25,9 +23,8 @@ pub enum Response {
     Short,
 }
 
-/// A controller.
 pub trait Host {
-    /// Takes it out of whatever mode it was left in, to one data line and under 400 kHz.
+    /// Takes the controller from whatever mode it was left in to one data line and under 400 kHz.
     fn reset(&self) -> Option<()>;
 
     /// Raises the clock as far as every card allows, which is 25 MHz.
@@ -36,9 +33,7 @@ pub trait Host {
     /// Gives a command, and returns the first word of any response.
     fn command(&self, index: u32, response: Response, argument: u32) -> Option<u32>;
 
-    /// Moves the sector at this address one way or the other.
     fn transfer(&self, address: u32, sector: &mut Sector, reading: bool) -> Option<()>;
 
-    /// Lets some time pass.
     fn pause(&self, ns: u64);
 }

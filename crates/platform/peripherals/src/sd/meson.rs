@@ -1,4 +1,4 @@
-//! Amlogic's controller. It moves bytes only by DMA, so it is pointed at its own buffer, and never at RAM.
+//! Amlogic's SD controller. It can only use DMA, so it is pointed at its own buffer, never at RAM.
 
 use hydra_block::Sector;
 
@@ -10,13 +10,13 @@ const CONFIGURATION: usize = 0x44;
 const STATUS: usize = 0x48;
 const INTERRUPTS: usize = 0x4c;
 const COMMAND: usize = 0x50;
-/// Writing this starts the command.
+/// Writing this register starts the command.
 const ARGUMENT: usize = 0x54;
 const DATA_ADDRESS: usize = 0x58;
 const RESPONSE: usize = 0x5c;
 const BUFFER: usize = 0x400;
 
-/// The 24 MHz crystal, three quarters of a cycle late, as U-Boot has it for this chip. The divider goes beside it.
+/// Selects the 24 MHz crystal, three quarters of a cycle late, as U-Boot does. Add the divider.
 const CRYSTAL: u32 = 3 << 8;
 /// One data line, 512-byte blocks, 256 clocks for a response, and 16 between commands.
 const SETTINGS: u32 = 9 << 4 | 8 << 8 | 4 << 12;
@@ -30,24 +30,23 @@ const WRITING: u32 = 1 << 19;
 const NO_RESPONSE: u32 = 1 << 16;
 const NO_CRC: u32 = 1 << 20;
 const LONG_RESPONSE: u32 = 1 << 21;
-/// It is the controller's, is the last of its chain, and times out after 2⁹ ms.
-const ALONE: u32 = 1 << 31 | 1 << 11 | 9 << 12;
+/// The controller owns the command, which is the last of its chain and times out after 2⁹ ms.
+const SINGLE_COMMAND: u32 = 1 << 31 | 1 << 11 | 9 << 12;
 
-/// The controller.
 pub struct MesonHost<R> {
     registers: R,
     physical: u32,
 }
 
 impl<R: Registers> MesonHost<R> {
-    /// The one whose registers are at this physical address.
+    /// Takes the controller whose registers are at this physical address.
     pub fn new(registers: R, physical: u32) -> Self {
         Self { registers, physical }
     }
 
     fn send(&self, index: u32, flags: u32, argument: u32) -> Option<u32> {
         self.registers.write(STATUS, u16::MAX.into());
-        self.registers.write(COMMAND, index << 24 | flags | ALONE);
+        self.registers.write(COMMAND, index << 24 | flags | SINGLE_COMMAND);
         self.registers.write(DATA_ADDRESS, self.physical + BUFFER as u32);
         self.registers.write(ARGUMENT, argument);
         let status =

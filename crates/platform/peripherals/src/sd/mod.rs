@@ -12,36 +12,27 @@ pub use usdhc::Usdhc;
 
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 
-use crate::Registers;
 use host::{LIMIT_MS, STATUS_ERRORS};
 
-// The card's operating conditions, and its status.
+// Bits of the card's operating conditions, and of its status.
 const VOLTAGES: u32 = 0x00ff_8000;
 const HIGH_CAPACITY: u32 = 1 << 30;
 const POWERED_UP: u32 = 1 << 31;
 const STATUS_STATE: u32 = 0x1f00;
 const READY_IN_TRANSFER_STATE: u32 = 0x0900;
 
-/// A selected card.
 pub struct Card<H> {
     host: H,
-    /// Its relative address, placed as commands want it.
+    /// The card's relative address, shifted to where commands want it.
     address: u32,
-    /// What a sector's number is multiplied by: small cards count in bytes.
+    /// The factor from a sector's number to its address. Small cards count in bytes.
     unit: u32,
-    /// Whether it has left the identification clock. The boot counter's few sectors do not need that.
+    /// Whether the clock has been raised. The boot counter's few sectors use the slow clock.
     is_fast: bool,
 }
 
-impl<R: Registers> Card<Usdhc<R>> {
-    /// The card behind an i.MX uSDHC, if there is one.
-    pub fn probe(registers: R) -> Option<Self> {
-        Self::select(Usdhc(registers))
-    }
-}
-
 impl<H: Host> Card<H> {
-    /// The card, if there is one.
+    /// Powers up and selects the card, if there is one.
     pub fn select(host: H) -> Option<Self> {
         host.reset()?;
         let mut card = Self { host, address: 0, unit: 1, is_fast: false };
@@ -66,12 +57,11 @@ impl<H: Host> Card<H> {
 
     fn power_up_sd(&self) -> Option<u32> {
         self.host.command(0, Response::None, 0)?;
-        // Only a card that answers this may be asked whether it has high capacity.
+        // Only a card that answers command 8 may be asked whether it has high capacity.
         let capacity = self.host.command(8, Response::Short, 0x1aa).map_or(0, |_| HIGH_CAPACITY);
         let ask = || {
-            self.host
-                .command(55, Response::Short, 0)
-                .and_then(|_| self.host.command(41, Response::Unchecked, VOLTAGES | capacity))
+            self.host.command(55, Response::Short, 0)?;
+            self.host.command(41, Response::Unchecked, VOLTAGES | capacity)
         };
         self.repeat(ask, |conditions| conditions & POWERED_UP != 0)
     }
@@ -82,7 +72,7 @@ impl<H: Host> Card<H> {
         self.repeat(ask, |conditions| conditions & POWERED_UP != 0)
     }
 
-    /// Once the card is back in the transfer state, what it was given is in its flash.
+    /// Waits until the card is back in the transfer state, by when its writes are in flash.
     fn wait_until_ready(&self) -> Option<()> {
         let ask = || {
             self.host.command(13, Response::Short, self.address).filter(|s| s & STATUS_ERRORS == 0)
@@ -100,7 +90,6 @@ impl<H: Host> Card<H> {
         None
     }
 
-    /// Moves a sector one way or the other.
     fn transfer(&self, number: u64, sector: &mut Sector, reading: bool) -> Result<(), DiskError> {
         let address = u32::try_from(number).ok().and_then(|number| number.checked_mul(self.unit));
         let moved = address.and_then(|address| self.host.transfer(address, sector, reading));

@@ -1,4 +1,4 @@
-//! The i.MX's uSDHC. Bytes go through its data port.
+//! The i.MX's SD controller, uSDHC. Bytes go through its data port, not by DMA.
 
 use hydra_block::{SECTOR, Sector};
 
@@ -54,7 +54,6 @@ const UNCHECKED: u32 = 2 << 16;
 const SHORT: u32 = UNCHECKED | 1 << 19 | 1 << 20;
 const WITH_DATA: u32 = SHORT | 1 << 21;
 
-/// The controller.
 pub struct Usdhc<R>(pub R);
 
 impl<R: Registers> Host for Usdhc<R> {
@@ -62,7 +61,7 @@ impl<R: Registers> Host for Usdhc<R> {
         let registers = &self.0;
         // A card that was switched to 1.8 V stays so until its power is cut, which this cannot do.
         let vendor = VENDOR_DEFAULT | registers.read(VENDOR) & LOW_VOLTAGE;
-        // One at a time, because QEMU ignores a write that asks for two.
+        // Reset one part at a time, because QEMU ignores a write that asks for two resets.
         for reset in [RESET_ALL, RESET_TUNING] {
             registers.write(SYSTEM, registers.read(SYSTEM) | reset);
             registers.wait(SYSTEM, LIMIT_MS, |system| system & reset == 0)?;
@@ -130,7 +129,7 @@ impl<R: Registers> Usdhc<R> {
         // The card must not see its clock while the divider changes.
         self.0.write(VENDOR, vendor & !CARD_CLOCK_ON);
         self.0.write(SYSTEM, divider);
-        // U-Boot goes on if this never comes. A clock that is really bad fails the first command.
+        // Ignore a timeout, as U-Boot does. A clock that is really bad fails the first command.
         self.0.wait(PRESENT_STATE, 1, |state| state & CLOCK_STABLE != 0);
         self.0.write(VENDOR, vendor);
     }
