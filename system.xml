@@ -102,7 +102,7 @@
     <map mr="vault_sectors" vaddr="0x1050_0000" perms="rw" hydra:as="vault_sectors" hydra:for="vault"/>
   </protection_domain>
 
-  <!-- Resets, heals, erases and updates, on orders that attest has found authentic. It has no key, and is trusted with all else. -->
+  <!-- Resets, heals, erases and updates, on commands that attest has found authentic. It has no key, but is trusted with everything else. -->
   <protection_domain name="recovery" priority="110" budget="1000000" period="1000000" stack_size="0x1_0000" hydra:trusted="true" hydra:for="recovery">
     <program_image path="recovery.elf"/>
     <hydra:device name="reset" vaddr="0x800_0000" optional="true" hydra:for="reset update watchdog"/>
@@ -114,7 +114,7 @@
     <hydra:recovery offers="reset heal" profile="research"/>
   </protection_domain>
 
-  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, once for the boot id, and to pass on orders. Only a vault may call it. -->
+  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, once for the boot id, and to pass on commands. Only a vault may call it. -->
   <protection_domain name="attest" priority="100" budget="1000000" period="1000000" stack_size="0x2_0000">
     <program_image path="attest.elf"/>
     <map mr="secret"        vaddr="0x1000_0000" perms="r"  hydra:as="secret"/>
@@ -129,7 +129,7 @@
     <map mr="snapshot"      vaddr="0x2000_0000" perms="r"  hydra:as="snapshot"/>
   </protection_domain>
 
-  <!-- Prints the others' events. -->
+  <!-- Prints the other domains' events. -->
   <protection_domain name="console" priority="10">
     <program_image path="console.elf"/>
     <hydra:device name="uart" vaddr="0x800_0000"/>

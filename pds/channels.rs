@@ -1,5 +1,5 @@
-//! Every domain's build script. It turns the channels and interrupts in `domain.toml` into the
-//! constants that `hydra_microkit::channels!` declares.
+//! The build script of every domain that names its channels. It turns the channels and interrupts
+//! in `domain.toml` into the constants that `hydra_microkit::channels!` declares.
 
 use std::error::Error;
 use std::path::PathBuf;

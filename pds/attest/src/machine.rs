@@ -19,28 +19,30 @@ pub struct Sel4 {
     clock: Clock,
     regions: &'static [Region],
     snapshot: Window,
-    /// An order goes in, and the answer takes its place. `None` without a recovery domain.
-    orders: Option<DatagramRing<'static>>,
+    /// The ring that carries a command to the recovery domain, if any, and the result back.
+    commands: Option<DatagramRing<'static>>,
     pub vault: Option<VaultLink>,
-    /// Where voters leave their records. It is empty without any.
+    /// The memory in which the voters publish their records. It is empty without voters.
     faults: &'static [AtomicU64],
-    /// Whom the datagram in hand is from.
+    /// Net's label for the sender of the datagram that is being handled.
     pub peer: u64,
     pub stack: Stack,
 }
 
 impl Sel4 {
-    pub fn new(
-        targets: &'static Targets,
-        snapshot: Window,
-        orders: Option<DatagramRing<'static>>,
-    ) -> Self {
+    pub fn take(targets: &'static Targets) -> Self {
         // SAFETY: `hydra-image` reads the address from the thread that it builds.
         let stack = unsafe { Stack::new(targets.stack_bottom.get()) };
-        let clock = Clock::default();
-        let regions = targets.regions.items();
-        let faults = mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default();
-        Self { clock, regions, snapshot, orders, vault: VaultLink::take(), faults, peer: 0, stack }
+        Self {
+            clock: Clock::default(),
+            regions: targets.regions.items(),
+            snapshot: mapping!("snapshot").into_window(),
+            commands: mapping!(optional "orders").map(Mapping::into_shared).map(DatagramRing::new),
+            vault: VaultLink::take(),
+            faults: mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default(),
+            peer: 0,
+            stack,
+        }
     }
 }
 
@@ -85,14 +87,14 @@ impl Machine for Sel4 {
         Bulletin::of(voter, self.faults)?.read()
     }
 
-    fn pass_on(&mut self, order: &Command) -> Option<Answer> {
-        let ring = self.orders?;
-        ring.push(0, order.as_bytes());
+    fn pass_on(&mut self, command: &Command) -> Option<Answer> {
+        let ring = self.commands?;
+        ring.push(0, command.as_bytes());
         channels::ORDERS.call(Message::default());
         Answer::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
     }
 
-    fn leave_for_vault(&mut self, order: &Command) -> bool {
-        self.vault.inspect(|vault| vault.leave(self.peer, order)).is_some()
+    fn leave_for_vault(&mut self, command: &Command) -> bool {
+        self.vault.inspect(|vault| vault.queue(self.peer, command)).is_some()
     }
 }

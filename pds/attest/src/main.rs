@@ -1,4 +1,4 @@
-//! The domain that holds the key. It reads its targets through read-only windows.
+//! The domain that holds the device key. It measures other domains through read-only windows.
 #![no_std]
 #![no_main]
 
@@ -9,27 +9,28 @@ use hydra_attest::{Attester, Buffer};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Secrets};
 use hydra_manifest::Targets;
-use hydra_manifest::vault::{IdentitySecrets, VaultCall};
+use hydra_manifest::vault::{CheckRequest, IdentitySecrets, VaultCall};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_protocol::{Algorithm, BootId, DeviceKey};
 use hydra_ring::{DATAGRAM_BYTES, DatagramRing};
 use hydra_tree::Node;
 use static_cell::ConstStaticCell;
+use zerocopy::FromBytes;
 
 use machine::Sel4;
 
 hydra_microkit::channels!();
 hydra_microkit::domain!(Attest);
 
-/// `hydra-image` reads this, and the reference then tells verifiers which MACs to prefer.
+/// `hydra-image` copies this list into the reference, which tells verifiers which MACs to prefer.
 #[used]
 static MACS_BY_SPEED: [Algorithm; Algorithm::BY_SPEED.len()] =
     *Algorithm::BY_SPEED.first_chunk().unwrap();
 
 struct Attest {
-    /// `None` on a device without an identity.
+    /// The attester, or `None` on a device without an identity.
     attester: Option<Attester<&'static Targets, &'static mut [Node]>>,
-    secret: Option<&'static Secrets>,
+    secrets: Option<&'static Secrets>,
     machine: Sel4,
     requests: DatagramRing<'static>,
     replies: DatagramRing<'static>,
@@ -41,10 +42,10 @@ impl Domain for Attest {
     fn init() -> Self {
         static BUFFER: ConstStaticCell<Buffer> = ConstStaticCell::new(Buffer::NEW);
         let targets: &Targets = mapping!("targets").into_constant();
-        let secret = mapping!("secret").into_constant::<Record>().open::<Secrets>();
+        let secrets = mapping!("secret").into_constant::<Record>().open::<Secrets>();
         let boot_id: Option<BootId> = channels::BOOT_ID.call(Message::default()).value();
         let nodes = mapping!("trees").into_private();
-        let attester = secret.map(|Secrets { key, .. }| {
+        let attester = secrets.map(|Secrets { key, .. }| {
             Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes)
         });
 
@@ -54,11 +55,10 @@ impl Domain for Attest {
             (_, Some(id)) => Event::Attesting { boot: id.count.get() },
         });
         channels::ATTEST_EVENTS.notify();
-        let orders = mapping!(optional "orders").map(|page| DatagramRing::new(page.into_shared()));
         Self {
             attester,
-            secret,
-            machine: Sel4::new(targets, mapping!("snapshot").into_window(), orders),
+            secrets,
+            machine: Sel4::take(targets),
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
             datagram: [0; _],
@@ -66,7 +66,7 @@ impl Domain for Attest {
         }
     }
 
-    /// Out of line, so that a test can find it and follow its calls.
+    /// Serves all waiting datagrams. Not inlined, so that a test can find it and follow its calls.
     #[inline(never)]
     fn notified(&mut self, channel: Channel) {
         let Some(attester) = &mut self.attester else { return };
@@ -98,30 +98,26 @@ impl Domain for Attest {
 impl Attest {
     fn serve_vault(&mut self, message: Message) -> Option<Message> {
         let attester = self.attester.as_mut()?;
-        let own = self.machine.vault?.own_bytes;
+        let excluded = self.machine.vault?.excluded_bytes;
         Some(match VaultCall::from_label(message.label)? {
             VaultCall::Root => {
-                let root = Message::with_value(&attester.vault_root(&self.secret?.vault_root));
+                let root = Message::with_value(&attester.vault_root(&self.secrets?.vault_root));
                 self.machine.stack.wipe();
                 root
             }
             VaultCall::Identity => {
                 let key_root = attester.vault_root(&[0; _]);
-                let secrets = IdentitySecrets { key_root, vault_seed: self.secret?.vault_seed };
-                let message = Message::with_value(&secrets);
+                let identity = IdentitySecrets { key_root, vault_seed: self.secrets?.vault_seed };
+                let message = Message::with_value(&identity);
                 self.machine.stack.wipe();
                 message
             }
             VaultCall::BootId => Message::with_value(&attester.boot_id()?),
             VaultCall::CheckRegions => {
-                let (check_request, _) =
-                    zerocopy::FromBytes::read_from_prefix(&message.payload).ok()?;
-                Message::with_value(&attester.check_regions(
-                    &check_request,
-                    own,
-                    &mut self.machine,
-                    self.buffer,
-                )?)
+                let (request, _) = CheckRequest::read_from_prefix(&message.payload).ok()?;
+                let result =
+                    attester.check_regions(&request, excluded, &mut self.machine, self.buffer);
+                Message::with_value(&result?)
             }
         })
     }

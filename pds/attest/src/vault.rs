@@ -1,4 +1,4 @@
-//! Attest's end of its link to the vault. Orders and receipts pass through rings, so attest never waits.
+//! Attest's link to the vault. Commands and responses pass through rings, so attest never waits.
 
 use hydra_manifest::vault::OwnBytes;
 use hydra_microkit::mapping;
@@ -10,24 +10,23 @@ use crate::channels;
 
 #[derive(Clone, Copy)]
 pub struct VaultLink {
-    pub own_bytes: &'static OwnBytes,
-    orders: DatagramRing<'static>,
+    pub excluded_bytes: &'static OwnBytes,
+    commands: DatagramRing<'static>,
     responses: DatagramRing<'static>,
 }
 
 impl VaultLink {
-    /// `None` in an image without a vault.
     pub fn take() -> Option<Self> {
         Some(Self {
-            own_bytes: mapping!(optional "own_bytes")?.into_constant(),
-            orders: DatagramRing::new(mapping!("vault_orders").into_shared()),
+            excluded_bytes: mapping!(optional "own_bytes")?.into_constant(),
+            commands: DatagramRing::new(mapping!("vault_orders").into_shared()),
             responses: DatagramRing::new(mapping!("vault_answers").into_shared()),
         })
     }
 
-    /// If there is no room, the verifier sends it again.
-    pub fn leave(&self, peer: u64, order: &Command) {
-        self.orders.push(peer, order.as_bytes());
+    /// Queues a command. If the ring is full the command is lost, and the verifier sends it again.
+    pub fn queue(&self, peer: u64, command: &Command) {
+        self.commands.push(peer, command.as_bytes());
         channels::VAULT.notify();
     }
 

@@ -1,4 +1,4 @@
-//! Prints the other domains' events. It has the lowest priority, so a slow UART delays nothing.
+//! The domain that prints the others' events. Its priority is low, so a slow UART delays nothing.
 #![no_std]
 #![no_main]
 

@@ -1,6 +1,6 @@
-//! Stands in for the driver's network card in an sDDF system, as a client of its virtualisers.
+//! The domain that stands in for the network card in an sDDF system, as the virtualisers' client.
 //!
-//! The offsets that it gives back steer DMA, so it is trusted. It never looks into a frame.
+//! The buffer offsets that the copier gives back steer DMA, so it is trusted. It parses no frame.
 #![no_std]
 #![no_main]
 
@@ -19,8 +19,8 @@ impl Domain for Client {
         let nic: &SharedNic = mapping!("sddf_nic").into_constant();
         let receive = [mapping!("rx_free"), mapping!("rx_active"), mapping!("rx_data")];
         let transmit = [mapping!("tx_free"), mapping!("tx_active"), mapping!("tx_data")];
-        let [received, to_send] = [mapping!("received"), mapping!("to_send")]
-            .map(|ring| FrameRing::new(ring.into_shared()));
+        let received = FrameRing::new(mapping!("received").into_shared());
+        let to_send = FrameRing::new(mapping!("to_send").into_shared());
         let mut client = Self(Copier::new(
             (port(receive, nic.receive_buffers.get()), received),
             (to_send, port(transmit, SEND_BUFFERS)),

@@ -8,13 +8,14 @@ use hydra_block::{BlockDevice, DiskError, READ, RUN, SECTOR, Sector, WRITE, part
 use hydra_manifest::Hardware;
 use hydra_microkit::{Message, PAGE, Window, mapping};
 
-/// The records and the slots of the card. Sectors go by their numbers on the whole card.
+/// The recovery domain's part of the card: the records and the slots, by absolute sector number.
 pub struct RecoveryLoan {
     shared: Window,
     sectors: Range<u64>,
 }
 
-/// The vault's store. Its first two copies count from sector zero, and the third follows them.
+/// The vault's part of the card. The store's first two copies count from sector zero, and the third
+/// copy follows them.
 pub struct VaultLoan {
     shared: Window,
     sectors: Range<u64>,
@@ -23,14 +24,14 @@ pub struct VaultLoan {
 }
 
 impl RecoveryLoan {
-    /// `None` unless the image offers updates.
+    /// Returns `None` unless the image offers updates.
     pub fn new(hardware: &Hardware) -> Option<Self> {
         let [first, length] = hardware.recovery_sectors.map(|number| u64::from(number.get()));
         let shared = mapping!(optional "sectors")?.into_window();
         Some(Self { shared, sectors: first..first + length })
     }
 
-    /// Reads or writes a run of sectors. `None` if that fails.
+    /// Reads or writes a run of sectors. Returns `None` if that is not allowed or fails.
     pub fn serve(&self, disk: &mut impl BlockDevice, message: Message) -> Option<Message> {
         let [first, count] = message.words();
         // Of the backup area, the recovery domain may reach only the mark.
@@ -44,7 +45,7 @@ impl RecoveryLoan {
 }
 
 impl VaultLoan {
-    /// `None` without a vault, or if the card has a partition where the store would be.
+    /// Returns `None` without a vault, or if the card has a partition where the store would be.
     pub fn new(hardware: &Hardware, disk: &mut impl BlockDevice) -> Option<Self> {
         let shared = mapping!(optional "vault_sectors")?.into_window();
         let [first, length] = hardware.vault_sectors.map(|number| u64::from(number.get()));
@@ -54,7 +55,7 @@ impl VaultLoan {
         is_free.then_some(Self { shared, sectors: first..first + length, backup: None })
     }
 
-    /// Reads or writes a run of sectors within one copy. `None` if that fails.
+    /// Reads or writes a run of sectors within one copy. Returns `None` if that fails.
     pub fn serve(&mut self, disk: &mut impl BlockDevice, message: Message) -> Option<Message> {
         let [first, _] = message.words();
         let Some(within) = first.checked_sub(self.sectors.end - self.sectors.start) else {
@@ -71,7 +72,7 @@ impl VaultLoan {
     }
 }
 
-/// Stands in for the third copy on a card without a backup area. It holds zeros, and takes nothing else.
+/// Stands in for the third copy on a card without a backup area. Only zeros can be written to it.
 struct Blank;
 
 impl BlockDevice for Blank {

@@ -1,4 +1,4 @@
-//! The devices that can do DMA: the network card, the disk and the entropy source.
+//! The domain that drives the devices that can do DMA: network card, disk and entropy source.
 //!
 //! DMA reaches all of RAM, so this domain is trusted. It copies frames and never looks into them.
 #![no_std]
@@ -13,7 +13,7 @@ use hydra_drivers::Devices;
 use hydra_drivers::board::{self, Disk, Nic};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Settings};
-use hydra_microkit::{Channel, Domain, Message, mapping};
+use hydra_microkit::{Channel, Domain, Mapping, Message, mapping};
 use hydra_ring::{FRAME_BYTES, FrameRing};
 
 use lending::{RecoveryLoan, VaultLoan};
@@ -27,14 +27,14 @@ struct Driver {
     disk: Option<Disk>,
     recovery_loan: Option<RecoveryLoan>,
     vault_loan: Option<VaultLoan>,
-    /// Until the vault has taken it.
+    /// The vault's share of the entropy, until the vault has taken it.
     seed: Option<[Salt; 2]>,
-    /// The rings to and from net. `None` if the application has the card.
+    /// The rings to and from net, or `None` if the application has the network card.
     rings: Option<(FrameRing<'static>, FrameRing<'static>)>,
     buffer: [u8; FRAME_BYTES],
     events: EventRing<'static>,
-    /// What the console was last told of the link.
-    said: Option<Event>,
+    /// What the console was last told about the link.
+    reported_link: Option<Event>,
 }
 
 impl Domain for Driver {
@@ -44,8 +44,8 @@ impl Domain for Driver {
         let hardware = mapping!("hardware").into_constant();
         let Devices { boot_id, seed, nic, mut disk } =
             board::devices(hardware, settings.map(|settings| settings.mac));
-        let [received, to_send] = [mapping!(optional "received"), mapping!(optional "to_send")]
-            .map(|region| Some(FrameRing::new(region?.into_shared())));
+        let received = mapping!(optional "received").map(Mapping::into_shared).map(FrameRing::new);
+        let to_send = mapping!(optional "to_send").map(Mapping::into_shared).map(FrameRing::new);
         let vault_loan = VaultLoan::new(hardware, &mut disk);
         // A disk on which HYDRA keeps nothing is not written at all.
         if vault_loan.is_some() || boot_id.is_some_and(|id| id.count != 0) {
@@ -61,8 +61,9 @@ impl Domain for Driver {
             rings: received.zip(to_send),
             buffer: [0; _],
             events: EventRing::new(mapping!("events").into_shared()),
-            // Either the application has the card, or attest says that there is no identity.
-            said: settings.is_none().then_some(Event::NoNetworkCard),
+            // Without settings, do not report a missing card: either the application has the card,
+            // or attest reports that there is no identity.
+            reported_link: settings.is_none().then_some(Event::NoNetworkCard),
         };
         driver.follow_link();
         driver
@@ -77,7 +78,7 @@ impl Domain for Driver {
             nic.acknowledge();
             channel.ack_irq();
         }
-        // One frame each way per turn, so that a flood in one direction cannot block the other.
+        // Move one frame each way at a time, so that a flood one way cannot block the other.
         loop {
             let received = nic.receive(&mut self.buffer).map(|frame| to_net.push(0, frame));
             let sent = from_net.pop(&mut self.buffer).map(|(_, frame)| nic.send(frame));
@@ -116,7 +117,7 @@ impl Driver {
                 Event::Link { megabits: link.megabits, full_duplex: link.full_duplex }
             }
         };
-        if self.said.replace(event) != Some(event) {
+        if self.reported_link.replace(event) != Some(event) {
             self.events.push(event);
             channels::DRIVER_EVENTS.notify();
         }

@@ -1,4 +1,4 @@
-//! Carries out what the locker and the supervisor decide.
+//! Makes the system calls and the copies that the locker and the supervisor decide on.
 #![allow(unsafe_code, reason = "maps regions")]
 
 use core::ops::Range;
@@ -11,7 +11,7 @@ use hydra_microkit::{Child, Clock, MappedFrame, PAGE, Thread, Watched, Window, a
 use hydra_protocol::Bounds;
 use hydra_supervisor::Step;
 
-/// This domain never runs the routine. `hydra-image` finds it here, and maps it into the children.
+/// Keeps the routine in this program, where `hydra-image` finds it to map it into the children.
 #[used]
 static RESTART_ROUTINE: unsafe extern "C" fn() = arch::hydra_restart;
 
@@ -19,7 +19,6 @@ pub struct Kernel {
     locks: &'static Locks,
     snapshot: Window,
     clock: Clock,
-    /// A bit for each child that the locker has stopped.
     stopped: u64,
 }
 
@@ -38,7 +37,7 @@ impl Kernel {
         })
     }
 
-    /// Visits these frames of a region, in each domain that can write it.
+    /// Visits these frames of a region, in each domain that can write the region.
     #[inline]
     fn each_mapping(&self, region: usize, frames: Range<usize>, visit: impl Fn(MappedFrame)) {
         let size = self.locks.regions.items()[region].frame_size() as u64;
@@ -93,7 +92,7 @@ impl Hardware for Kernel {
     fn restore(&mut self, region: usize, page: usize, slot: usize) {
         let window = self.window(region);
         window.copy_from(page, self.snapshot, slot);
-        // Or else the code that was overwritten could run on, from the instruction cache.
+        // Without this, the overwritten code could keep running from the instruction cache.
         if self.locks.executable.get() >> region & 1 == 1 {
             window.unify_caches(page);
         }
@@ -108,7 +107,7 @@ impl Hardware for Kernel {
     }
 
     fn stop(&mut self, child: u8) {
-        // Its fault stays unanswered.
+        // The child stays stopped, because its fault is never answered.
         self.stopped |= 1 << child;
     }
 }
@@ -123,7 +122,7 @@ impl StoreHardware for Kernel {
     }
 }
 
-/// The capabilities for a domain that has another parent.
+/// Returns the capabilities for a domain that has another parent.
 pub fn watched(id: u8) -> Watched {
     let slot = |which: WatchSlot| table_slot(FRAME_TABLE_SLOT, which.of(id).into());
     Watched {
@@ -135,7 +134,7 @@ pub fn watched(id: u8) -> Watched {
     }
 }
 
-/// Whether the domain whose word `hydra_health` is seen at this address has reported its health.
+/// Returns whether the domain whose `hydra_health` is mapped at this address reports good health.
 pub fn is_healthy(address: u64) -> bool {
     let offset = address as usize % PAGE;
     // SAFETY: `hydra-image` maps the page of each word that it lists.
@@ -170,7 +169,7 @@ pub fn reset(Step { child, pages, start, was_halted }: &Step, kept: &[Span]) {
         if child.executable != 0 && page < initial.pages() {
             state.unify_caches(page);
         }
-        // An erase counts on the domain's own copies of the erased bytes being gone from RAM too.
+        // An erase must also remove the domain's own copies of the erased bytes from RAM.
         if *was_halted {
             state.clean_to_ram(page);
         }

@@ -24,18 +24,18 @@ hydra_microkit::channels!();
 hydra_microkit::domain!(FaultHandler);
 
 struct FaultHandler {
-    ledger: Ledger<&'static mut [Group]>,
+    lock_state: Ledger<&'static mut [Group]>,
     settings: &'static Supervision,
     stores: Stores<'static>,
     kernel: Kernel,
     supervisor: Supervisor<'static>,
     events: EventRing<'static>,
-    /// Where the voters leave their records. It is empty without any.
-    bulletins: &'static [AtomicU64],
+    /// The memory in which the voters publish their records. It is empty without voters.
+    faults_region: &'static [AtomicU64],
     clock: Clock,
     /// A bit for each id that is one of this domain's own children.
     own_children: u64,
-    /// The timer has been asked for its next tick.
+    /// Whether the timer has been asked for a tick that has not yet come.
     tick_is_coming: bool,
     /// A bit for each child that may have run, and faulted, before its regions were mapped.
     may_be_early: u64,
@@ -53,7 +53,7 @@ impl Domain for FaultHandler {
         let kernel = Kernel::new(locks, mapping!("snapshot").into_window());
         Self {
             may_be_early: kernel.map_regions(),
-            ledger: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
+            lock_state: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
             settings,
             stores: Stores::new(
                 shared_pages,
@@ -63,7 +63,9 @@ impl Domain for FaultHandler {
             kernel,
             supervisor: Supervisor::new(children.items()),
             events: EventRing::new(mapping!("events").into_shared()),
-            bulletins: mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default(),
+            faults_region: mapping!(optional "faults")
+                .map(Mapping::into_shared)
+                .unwrap_or_default(),
             clock: Clock::default(),
             own_children: own.fold(0, |set, child| set | 1 << child.id.get()),
             tick_is_coming: false,
@@ -83,15 +85,13 @@ impl Domain for FaultHandler {
     fn called(&mut self, channel: Channel, message: Message) -> Message {
         self.close_shared_pages();
         if channel == channels::RESTARTS {
-            return self
-                .serve_recovery(message)
-                .as_ref()
-                .map(Message::with_value)
-                .unwrap_or_default();
+            let condition = self.serve_recovery(message);
+            return condition.as_ref().map(Message::with_value).unwrap_or_default();
         } else if channel != channels::LOCKS {
             return Message::default();
         }
         let Some(call) = Call::decode(message.label, &message.payload) else {
+            // A message that is no call to the locker asks for the crash log.
             self.read_voters();
             return Message::with_value(&self.supervisor.log());
         };
@@ -103,7 +103,7 @@ impl Domain for FaultHandler {
     fn faulted(&mut self, child: Child, trap: Trap) {
         let fault = trap.fault();
         if self.own_children >> child.id() & 1 == 0 {
-            self.pass_on(child.id(), fault, trap);
+            self.pass_to_parent(child.id(), fault, trap);
         } else if !self.serve_trap(child.id(), fault) {
             self.close_shared_pages();
             self.locker().crashed(child.id());
@@ -118,18 +118,18 @@ impl Domain for FaultHandler {
 
 impl FaultHandler {
     fn locker(&mut self) -> Locker<'_, Kernel> {
-        self.ledger.locker(&self.settings.locks, &mut self.kernel)
+        self.lock_state.locker(&self.settings.locks, &mut self.kernel)
     }
 
     fn close_shared_pages(&mut self) {
-        self.stores.close_all(&mut self.ledger.locker(&self.settings.locks, &mut self.kernel));
+        self.stores.close_all(&mut self.lock_state.locker(&self.settings.locks, &mut self.kernel));
     }
 
-    /// Deals with a child's fault that locks or tracking have caused. Returns false for a crash.
+    /// Handles a child's fault if locks or tracking caused it. Returns false for a crash.
     fn serve_trap(&mut self, id: u8, fault: Fault) -> bool {
         let may_be_early = self.may_be_early >> id & 1 == 1;
         self.may_be_early &= !(1 << id);
-        let locker = &mut self.ledger.locker(&self.settings.locks, &mut self.kernel);
+        let locker = &mut self.lock_state.locker(&self.settings.locks, &mut self.kernel);
         match fault {
             Fault::Memory { pc, address, access: Access::Write, forbidden: true }
                 if self.stores.trapped(locker, id, pc, address)
@@ -137,7 +137,7 @@ impl FaultHandler {
             {
                 true
             }
-            // The child tries again, and a real fault then comes a second time.
+            // The page may not have been mapped yet. Let the child retry: a real fault comes again.
             Fault::Memory { .. } if may_be_early => {
                 locker.restarted(id);
                 true
@@ -149,7 +149,7 @@ impl FaultHandler {
 
     /// Records the crash of a domain that has another parent, and lets that parent have the fault.
     #[cold]
-    fn pass_on(&mut self, id: u8, fault: Fault, trap: Trap) {
+    fn pass_to_parent(&mut self, id: u8, fault: Fault, trap: Trap) {
         let Some(domain) = self.supervisor.child(id) else { return };
         let watched = kernel::watched(id);
         if domain.parent == Parent::Monitor as u8 {
@@ -166,13 +166,14 @@ impl FaultHandler {
     /// Records the crashes of replicated domains, whose faults only their voters receive.
     fn read_voters(&mut self) {
         for (voter, id) in (0..).zip(self.settings.replicated.items()) {
-            if let Some(faults) = Bulletin::of(voter, self.bulletins).and_then(Bulletin::read) {
+            if let Some(faults) = Bulletin::of(voter, self.faults_region).and_then(Bulletin::read) {
                 self.supervisor.read_voter(*id, &faults);
             }
         }
     }
 
-    /// Stops children whose memory is to be rewritten, and starts them again. `None` if it will not.
+    /// Serves the recovery domain, which halts children to rewrite their memory and then releases
+    /// them. Returns the children's condition, or `None` to refuse.
     fn serve_recovery(&mut self, message: Message) -> Option<Condition> {
         let [set] = message.words().map(|set| set & self.supervisor.restartable());
         match supervisor::Call::from_label(message.label)? {
@@ -213,14 +214,14 @@ impl FaultHandler {
         }
     }
 
-    /// Records the writers that the locker has stopped, and asks for a tick if anything waits on time.
+    /// Records the writers that the locker has stopped, and asks for a tick if one is needed.
     fn follow_up(&mut self) {
         while let Some(child) = self.kernel.take_stopped() {
             let pc = self.stores.in_program(child, Child::new(child).thread().pc()).into();
             let fault = protocol::Fault::LockedWrite as u8;
             self.record_crash(CrashRecord { domain: child, fault, pc, address: 0.into() });
         }
-        if !self.tick_is_coming && (self.supervisor.needs_tick() || self.ledger.is_holding()) {
+        if !self.tick_is_coming && (self.supervisor.needs_tick() || self.lock_state.is_holding()) {
             self.tick_is_coming = true;
             channels::FAULT_HANDLER_TICK.notify();
         }
@@ -231,15 +232,11 @@ impl FaultHandler {
 /// address, so that comes from the `thread`, if the fault handler holds it.
 fn crash_record(domain: u8, fault: Fault, thread: Option<Thread>) -> CrashRecord {
     let (fault, pc, address) = match fault {
-        Fault::Memory { pc, address, access: Access::Write, .. } => {
-            (protocol::Fault::Write, pc, address)
-        }
-        Fault::Memory { pc, address, access: Access::Read, .. } => {
-            (protocol::Fault::Read, pc, address)
-        }
-        Fault::Memory { pc, address, access: Access::Execute, .. } => {
-            (protocol::Fault::Execute, pc, address)
-        }
+        Fault::Memory { pc, address, access, .. } => match access {
+            Access::Read => (protocol::Fault::Read, pc, address),
+            Access::Write => (protocol::Fault::Write, pc, address),
+            Access::Execute => (protocol::Fault::Execute, pc, address),
+        },
         Fault::Syscall { pc } => (protocol::Fault::Syscall, pc, 0),
         Fault::Exception { pc: 0 } => (protocol::Fault::Exception, thread.map_or(0, Thread::pc), 0),
         Fault::Exception { pc } => (protocol::Fault::Exception, pc, 0),

@@ -1,4 +1,4 @@
-//! The network stack. It is untrusted: taking it over denies attest and nothing more.
+//! The domain with the network stack. It is untrusted: taking it over can only deny service.
 #![no_std]
 #![no_main]
 
@@ -14,7 +14,7 @@ hydra_microkit::channels!();
 hydra_microkit::domain!(Net);
 
 struct Net {
-    /// `None` on a device without an identity, which has no address either.
+    /// The stack, or `None` on a device without an identity, which has no address either.
     stack: Option<Stack<'static>>,
     events: EventRing<'static>,
     clock: Clock,

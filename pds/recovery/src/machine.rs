@@ -11,7 +11,7 @@ use hydra_supervisor::{Call, Condition};
 
 use crate::channels;
 
-/// Each mapping is there only if a service needs it.
+/// The recovery domain's machine. Each mapping exists only if a service needs it.
 pub struct Sel4 {
     clock: Clock,
     digests: &'static [[u8; 32]],

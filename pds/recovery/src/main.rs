@@ -1,4 +1,5 @@
-//! The domain that acts on a verdict. Only attest can call it, and only with an authentic order.
+//! The domain that resets, heals, erases and updates the device. Only attest can call it, and
+//! attest passes on only authentic commands.
 #![no_std]
 #![no_main]
 
@@ -19,7 +20,7 @@ hydra_microkit::domain!(RecoveryDomain);
 struct RecoveryDomain {
     recovery: Recovery<&'static Settings>,
     machine: Sel4,
-    orders: DatagramRing<'static>,
+    commands: DatagramRing<'static>,
     buffers: &'static mut Buffers,
 }
 
@@ -29,7 +30,7 @@ impl Domain for RecoveryDomain {
         Self {
             recovery: Recovery::new(mapping!("recovery").into_constant(), &mut machine),
             machine,
-            orders: DatagramRing::new(mapping!("orders").into_shared()),
+            commands: DatagramRing::new(mapping!("orders").into_shared()),
             buffers: &mut mapping!("staging").into_private()[0],
         }
     }
@@ -39,11 +40,11 @@ impl Domain for RecoveryDomain {
     }
 
     fn called(&mut self, _attest: Channel, _: Message) -> Message {
-        if let Some((_, bytes)) = self.orders.pop(&mut [0; _])
-            && let Ok(order) = Command::ref_from_bytes(bytes)
+        if let Some((_, bytes)) = self.commands.pop(&mut [0; _])
+            && let Ok(command) = Command::ref_from_bytes(bytes)
         {
-            let answer = self.recovery.serve(order, self.buffers, &mut self.machine);
-            self.orders.push(0, answer.as_bytes());
+            let result = self.recovery.serve(command, self.buffers, &mut self.machine);
+            self.commands.push(0, result.as_bytes());
         }
         Message::default()
     }

@@ -1,5 +1,5 @@
-//! Stands in for the timer in a system that `hydra-image integrate` made, so that the application
-//! keeps every timer. It ticks once in each period of its own budget, which is 10 ms.
+//! The domain that stands in for the timer in a system that `hydra-image integrate` made, so that
+//! the application keeps every timer. It ticks once in each period of its budget, which is 10 ms.
 #![no_std]
 #![no_main]
 

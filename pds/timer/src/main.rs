@@ -1,4 +1,5 @@
-//! The 1 kHz tick, and the watchdog. No untrusted domain can reach this one, so nothing can make it run more often.
+//! The domain that gives the 1 kHz tick and feeds the watchdog. No untrusted domain can notify the
+//! timer, so none can make it run more often.
 #![no_std]
 #![no_main]
 
@@ -9,7 +10,8 @@ use hydra_peripherals::timer::Ticker;
 
 const PERIOD_NS: u64 = 1_000_000;
 
-/// DHCP, ARP and the link count in seconds, and the watchdog's shortest time-out is half of one.
+/// Ten polls a second are enough: DHCP, ARP and the link count in seconds, and the watchdog's
+/// shortest timeout is half a second.
 const TICKS_PER_POLL: u64 = 100;
 
 hydra_microkit::channels!();
@@ -20,7 +22,7 @@ struct Timer {
     watchdog: Watchdog,
     clock: Clock,
     ticks: u64,
-    /// The fault handler has asked for the next tick.
+    /// Whether the fault handler has asked for the next tick.
     wake_fault_handler: bool,
 }
 

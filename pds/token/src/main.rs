@@ -1,4 +1,5 @@
-//! The domain at seL4's end of the link to Linux.
+//! The domain that serves Linux's PKCS #11 token. It polls the memory that it shares with Linux,
+//! checks PINs, and passes requests on to the vault.
 #![no_std]
 #![no_main]
 
@@ -41,7 +42,7 @@ impl hydra_token::Vault for Vault {
         self.wait_until_answered();
         self.0.ask(request)?;
         self.wait_until_answered();
-        // An erase takes an answer back.
+        // An erase removes an answer from the mailbox, so there may be none.
         self.0.answer(answer).ok_or(Error::Busy)?.map(<[u8]>::len)
     }
 }

@@ -13,29 +13,29 @@ use zeroize::optimization_barrier;
 #[global_allocator]
 static HEAP: Heap = Heap(Mutex::new(RefCell::new(Tlsf::new())));
 
-/// Blocks of up to 2²⁹ bytes, in 16 classes for each power of two.
+/// An allocator for blocks of up to 2²⁹ bytes, in 16 classes for each power of two.
 struct Heap(Mutex<RefCell<Tlsf<'static, u32, u16, 24, 16>>>);
 
-/// Call it before anything is allocated.
+/// Gives the heap its memory. Call this before anything is allocated.
 pub fn start(region: Mapping) {
-    critical_section::with(|only| {
-        _ = HEAP.0.borrow_ref_mut(only).insert_free_block(region.into_private())
+    critical_section::with(|cs| {
+        _ = HEAP.0.borrow_ref_mut(cs).insert_free_block(region.into_private())
     });
 }
 
 // SAFETY: `Tlsf` hands out each block once, and with the layout that was asked for.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let block = critical_section::with(|only| self.0.borrow_ref_mut(only).allocate(layout));
+        let block = critical_section::with(|cs| self.0.borrow_ref_mut(cs).allocate(layout));
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: The caller gives back a block from `alloc`, with its layout.
-        critical_section::with(|only| unsafe {
+        critical_section::with(|cs| unsafe {
             block.write_bytes(0, layout.size());
             optimization_barrier(&*block);
-            self.0.borrow_ref_mut(only).deallocate(NonNull::new_unchecked(block), layout.align());
+            self.0.borrow_ref_mut(cs).deallocate(NonNull::new_unchecked(block), layout.align());
         });
     }
 }

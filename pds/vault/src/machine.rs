@@ -17,9 +17,9 @@ use crate::channels;
 pub struct Sel4 {
     settings: &'static Settings,
     clock: Clock,
-    orders: DatagramRing<'static>,
+    commands: DatagramRing<'static>,
     responses: DatagramRing<'static>,
-    /// `None` in a system without HYDRA's driver.
+    /// The card, or `None` in a system without HYDRA's driver.
     card: Option<BorrowedDisk>,
     booted_bytes: &'static [u8],
     pub stack: Stack,
@@ -34,7 +34,7 @@ impl Sel4 {
         Self {
             settings,
             clock: Clock::default(),
-            orders: DatagramRing::new(mapping!("vault_orders").into_shared()),
+            commands: DatagramRing::new(mapping!("vault_orders").into_shared()),
             responses: DatagramRing::new(mapping!("vault_answers").into_shared()),
             card,
             booted_bytes: mapping!(optional "booted").map_or(&[], Mapping::into_constants),
@@ -43,15 +43,14 @@ impl Sel4 {
         }
     }
 
-    /// `None` on a device without an identity or a boot id.
+    /// Fetches the vault's secrets. Returns `None` on a device without an identity or a boot id.
     pub fn boot(&self) -> Option<Boot> {
-        let driver = self.card.as_ref().map(|card| card.channel);
+        let ask_driver = |card: &BorrowedDisk| card.channel.call(Message::with_words(ENTROPY, []));
         Some(Boot {
             root: ask_attest(VaultCall::Root, &())?,
             identity: ask_attest(VaultCall::Identity, &())?,
             id: ask_attest(VaultCall::BootId, &())?,
-            entropy: driver
-                .and_then(|driver| driver.call(Message::with_words(ENTROPY, [])).value()),
+            entropy: self.card.as_ref().and_then(|card| ask_driver(card).value()),
             platform: Platform::Sel4,
         })
     }
@@ -82,7 +81,7 @@ impl Machine for Sel4 {
 
     fn take_command(&mut self) -> Option<(u64, Command)> {
         let mut buffer = [0; _];
-        let (sender, bytes) = self.orders.pop(&mut buffer)?;
+        let (sender, bytes) = self.commands.pop(&mut buffer)?;
         Some((sender, Command::read_from_bytes(bytes).ok()?))
     }
 
@@ -91,8 +90,8 @@ impl Machine for Sel4 {
         channels::VAULT.notify();
     }
 
-    fn check_regions(&mut self, check_request: CheckRequest) -> Option<CheckResult> {
-        ask_attest(VaultCall::CheckRegions, &check_request)
+    fn check_regions(&mut self, request: CheckRequest) -> Option<CheckResult> {
+        ask_attest(VaultCall::CheckRegions, &request)
     }
 
     fn booted_bytes(&self) -> &[u8] {

@@ -18,7 +18,7 @@ hydra_microkit::channels!();
 hydra_microkit::domain!(VaultDomain);
 
 struct VaultDomain {
-    /// Boxed, because attest has a window on any page of this program that has constants in it.
+    /// The box keeps the vault's secrets out of the program's pages, some of which attest maps.
     vault: Box<Vault>,
     machine: Sel4,
 }

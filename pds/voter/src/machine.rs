@@ -1,4 +1,4 @@
-//! Carries out what the voter decides.
+//! Makes the system calls and the copies that the voter decides on.
 #![allow(unsafe_code, reason = "maps regions")]
 
 use core::sync::atomic::AtomicU64;
@@ -14,9 +14,9 @@ use hydra_voter::{
     Arrival, Exit, Machine, Message, Page, Place, Registers, Resume, Rights, Syscall,
 };
 
-/// What were the domain's own endpoint and reply object.
-const FRONT: Capability = in_table(1);
-const FRONT_REPLY: Capability = in_table(4);
+/// The replicated domain's own endpoint and reply object, which the voter has taken over.
+const DOMAIN_ENDPOINT: Capability = in_table(1);
+const DOMAIN_REPLY: Capability = in_table(4);
 
 const fn in_table(index: u64) -> Capability {
     Capability::in_table(FRAME_TABLE_SLOT, index)
@@ -24,10 +24,9 @@ const fn in_table(index: u64) -> Capability {
 
 pub struct Sel4 {
     settings: &'static Replicas,
-    bulletin: Bulletin<'static>,
-    /// Each copy's reply object, by its place in the table. One that has stopped waits on its own.
+    shared_faults: Bulletin<'static>,
+    /// The table index of each copy's reply object. A stopped copy waits on its own object.
     replies: [u64; MAX_COPIES],
-    /// A bit for each copy that is not stopped.
     running: u8,
     windows: [u64; MAX_COPIES],
 }
@@ -36,34 +35,22 @@ impl Sel4 {
     pub fn new(settings: &'static Replicas, faults: &'static [AtomicU64]) -> Self {
         Self {
             settings,
-            bulletin: Bulletin::of(settings.number, faults).expect("the region has room"),
+            shared_faults: Bulletin::of(settings.number, faults).expect("the region has room"),
             replies: core::array::from_fn(|copy| FIRST_REPLY_SLOT + copy as u64),
             running: (1 << settings.copies) - 1,
             windows: settings.windows.map(Into::into),
         }
     }
 
-    /// Sets a copy going, or returns the reply that will.
+    /// Starts a copy, or returns the reply that the caller must send to start it.
     #[inline(always)]
     fn prepare(&mut self, copy: usize, how: &Resume) -> Option<Ipc> {
         self.running |= 1 << copy;
         match *how {
             Resume::Running => {}
-            Resume::Returning(&Syscall {
-                number,
-                slot,
-                info,
-                words: [a, b, c, d],
-                pc,
-                kept,
-                ..
-            }) => {
-                return Some(Ipc::returning(&Trapped {
-                    number,
-                    arguments: [slot, info, a, b, c, d],
-                    pc,
-                    kept,
-                }));
+            Resume::Returning(&Syscall { number, slot, info, words, pc, kept, .. }) => {
+                let arguments = [slot, info, words[0], words[1], words[2], words[3]];
+                return Some(Ipc::returning(&Trapped { number, arguments, pc, kept }));
             }
             Resume::Retrying => return Some(Ipc::default()),
             Resume::At { pc, sp } => child(copy).start_at(pc, sp),
@@ -98,7 +85,8 @@ impl Machine for Sel4 {
 
     #[inline(always)]
     fn wait(&mut self, first: Option<(usize, &Resume)>, exits: &mut [Exit]) -> Arrival {
-        // Which copy will stop first is not known, so it takes over the object of one that runs.
+        // Which copy will stop first is not known. Receive with the reply object of any running
+        // copy, and swap the two copies' objects afterwards.
         let (lender, answer) = match first {
             Some((copy, how)) => (copy, self.prepare(copy, how)),
             None => (self.running.trailing_zeros() as usize, None),
@@ -111,15 +99,8 @@ impl Machine for Sel4 {
         self.running &= !(1 << copy);
         exits[copy] = match message.as_fault() {
             Ok(call @ Trapped { number, arguments: [slot, info, words @ ..], pc, kept }) => {
-                Exit::Syscall(Syscall {
-                    number,
-                    slot,
-                    info,
-                    words,
-                    destination: call.destination(child(copy)),
-                    pc,
-                    kept,
-                })
+                let destination = call.destination(child(copy));
+                Exit::Syscall(Syscall { number, slot, info, words, destination, pc, kept })
             }
             Err(Fault::Memory { pc, address, access, .. }) if access != Access::Execute => {
                 Exit::Touch { pc, address, is_write: access == Access::Write }
@@ -142,14 +123,15 @@ impl Machine for Sel4 {
 
     #[inline]
     fn receive(&mut self, reply: Option<&Message>, message: &mut Message) -> u64 {
-        let endpoint = if self.settings.takes_calls != 0 { FRONT } else { Capability::INPUT };
-        let (badge, received) = endpoint.receive(FRONT_REPLY, reply.map(staged));
+        let endpoint =
+            if self.settings.takes_calls != 0 { DOMAIN_ENDPOINT } else { Capability::INPUT };
+        let (badge, received) = endpoint.receive(DOMAIN_REPLY, reply.map(staged));
         unpack(&received, message);
         badge
     }
 
     fn reply(&mut self, reply: &Message) {
-        FRONT_REPLY.send(staged(reply));
+        DOMAIN_REPLY.send(staged(reply));
     }
 
     fn notify(&mut self, slot: u64) {
@@ -206,7 +188,7 @@ impl Machine for Sel4 {
     }
 
     fn post(&mut self, faults: &Faults) {
-        self.bulletin.post(faults);
+        self.shared_faults.post(faults);
     }
 }
 

@@ -1,5 +1,5 @@
-//! Stands in for a replicated domain: it has that domain's channels and shared memory, and is the
-//! parent of its copies.
+//! The domain that stands in for a replicated domain. It has that domain's channels and shared
+//! memory, and is the parent of the copies.
 #![no_std]
 #![no_main]
 
@@ -12,7 +12,7 @@ use machine::Sel4;
 
 hydra_microkit::domain!(VoterDomain);
 
-/// This domain never runs them. `hydra-image` finds them here, and gives them to the copies.
+/// Keeps the routines in this program, where `hydra-image` finds them to give them to the copies.
 #[used]
 static ROUTINES: [unsafe extern "C" fn(); 3] =
     [arch::trap_syscall, arch::save_floats, arch::load_floats];

@@ -45,7 +45,7 @@ impl Domain for Workload {
 
     fn notified(&mut self, _timer: Channel) {
         let config = Config::from_word(self.config[0].load(Relaxed));
-        // Two entries to a word. Beyond the end of a short table the motor gets no current.
+        // A word holds two entries. Beyond the end of a short table the motor gets no current.
         let entry = |index: usize| {
             let word = self.tables.get(index / 2).map_or(0, |word| word.load(Relaxed));
             (word >> (index % 2 * 32)) as u32
