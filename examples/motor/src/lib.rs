@@ -1,4 +1,4 @@
-//! The example workload's logic: speed control of an electric motor.
+//! The logic of the example workload's domain: speed control of an electric motor.
 //!
 //! Each millisecond a PI controller turns the speed error into a torque, and a calibration table
 //! turns torque, speed and temperature into stator currents. Whoever changes the gains or the
@@ -31,14 +31,14 @@ impl Config {
     pub const SHIPPED: Self =
         Self { target_rpm: 3000, proportional: 96, integral: 160, torque_limit: 220 };
 
-    /// Reads the first word of the region.
+    /// Decodes the first word of the `config` region.
     pub fn from_word(word: u64) -> Self {
         let [target_rpm, proportional, integral, torque_limit] =
             [0, 16, 32, 48].map(|shift| (word >> shift) as u16);
         Self { target_rpm, proportional, integral, torque_limit }
     }
 
-    /// The first word of the region.
+    /// Encodes the first word of the `config` region.
     pub fn to_word(self) -> u64 {
         let fields = [self.torque_limit, self.integral, self.proportional, self.target_rpm];
         fields.into_iter().fold(0, |word, field| word << 16 | u64::from(field))
@@ -48,30 +48,28 @@ impl Config {
 /// What the controller measures.
 #[derive(Clone, Copy, Debug)]
 pub struct Sensors {
-    /// The rotor's speed.
     pub rpm: u16,
-    /// The windings' temperature.
     pub celsius: u8,
 }
 
 /// What the controller commands, in units of 10 mA.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Currents {
-    /// Along the magnets' field; negative to weaken it at speed.
+    /// The current along the magnets' field. A negative value weakens the field at high speed.
     pub direct: i16,
-    /// Across the field; this makes the torque.
+    /// The current across the field, which produces the torque.
     pub quadrature: i16,
 }
 
 /// The PI controller.
 #[derive(Default)]
 pub struct Controller {
-    /// In 65,536ths of a torque step.
+    /// The accumulated error, in 65,536ths of a torque step.
     integral: i64,
 }
 
 impl Controller {
-    /// One tick. `entry` reads the table by index. No configuration or table can make this panic.
+    /// Runs one period. `entry` reads the table by index. No configuration or table causes a panic.
     pub fn step(&mut self, config: Config, at: Sensors, entry: impl Fn(usize) -> u32) -> Currents {
         let error = i64::from(config.target_rpm) - i64::from(at.rpm);
         let limit = i64::from(config.torque_limit.min(u8::MAX.into())) << 16;

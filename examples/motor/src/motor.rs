@@ -1,10 +1,10 @@
-//! A model of a motor driving a fan. It stands where a product has its sensors and inverter.
+//! A model of a motor that drives a fan. A real product has sensors and an inverter in its place.
 
 use crate::{Currents, Sensors};
 
 const AMBIENT_CELSIUS: i64 = 25;
 
-/// The motor, at rest and cold by default. Both fields are in 65,536ths.
+/// The motor, which starts cold and at rest. Speed and temperature are stored in 65,536ths.
 #[derive(Default)]
 pub struct Motor {
     rpm: i64,
@@ -12,13 +12,12 @@ pub struct Motor {
 }
 
 impl Motor {
-    /// What its sensors read.
     pub fn sensors(&self) -> Sensors {
         let celsius = (AMBIENT_CELSIUS + (self.above_ambient >> 16)).min(u8::MAX.into());
         Sensors { rpm: (self.rpm >> 16).min(u16::MAX.into()) as u16, celsius: celsius as u8 }
     }
 
-    /// Drives it for one period.
+    /// Drives the motor for one period.
     pub fn step(&mut self, currents: Currents) {
         let direct = i64::from(currents.direct);
         let quadrature = i64::from(currents.quadrature);

@@ -1,6 +1,6 @@
 //! The calibration table: currents for 40 temperatures, 256 speeds and 256 torques.
 //!
-//! A real one comes from a dynamometer. This one comes from a formula with the same shape.
+//! A real table is measured on a dynamometer. This table comes from a formula of the same shape.
 
 use crate::{Currents, Sensors};
 
@@ -11,7 +11,7 @@ const RPM_PER_STEP: usize = 48;
 /// Above this speed step the field must be weakened to stay within the supply voltage.
 const BASE_SPEED: i32 = 96;
 
-/// Entries in the table, four bytes each: 10 MiB.
+/// The number of entries in the table. At four bytes each, they take 10 MiB.
 pub const ENTRIES: usize = TEMPERATURES << 16;
 
 pub(crate) fn index(at: Sensors, torque: u8) -> usize {
@@ -24,7 +24,7 @@ pub(crate) fn decode(entry: u32) -> Currents {
     Currents { direct: entry as i16, quadrature: (entry >> 16) as i16 }
 }
 
-/// The entry that ships at `index`.
+/// Returns the entry that the shipped table has at `index`.
 pub fn entry(index: usize) -> u32 {
     let [torque, speed, temperature, _] = (index as u32).to_le_bytes().map(i32::from);
     // Magnets weaken as they warm, and iron losses grow with speed.

@@ -1,47 +1,44 @@
-//! An object's attributes, and the form in which the token keeps them.
+//! An object's attributes, and the encoding in which the token stores them.
 
 use std::collections::BTreeMap;
 
 use cryptoki_sys::{CK_ATTRIBUTE_TYPE, CK_ULONG};
 use zeroize::Zeroize;
 
-/// Attributes by their type, each in the bytes that the standard gives it.
+/// Attributes by their type. Each value has the bytes that PKCS #11 gives it.
 #[derive(Clone, Default)]
 pub struct Attributes(BTreeMap<CK_ATTRIBUTE_TYPE, Vec<u8>>);
 
 impl Attributes {
-    /// With this one too.
+    /// Adds or replaces an attribute.
     pub fn with(mut self, which: CK_ATTRIBUTE_TYPE, value: impl Into<Vec<u8>>) -> Self {
         self.set(which, value);
         self
     }
 
-    /// The same for a `CK_ULONG`.
     pub fn with_number(self, which: CK_ATTRIBUTE_TYPE, value: CK_ULONG) -> Self {
         self.with(which, value.to_ne_bytes())
     }
 
-    /// The same for a `CK_BBOOL`.
     pub fn with_flag(self, which: CK_ATTRIBUTE_TYPE, value: bool) -> Self {
         self.with(which, [value.into()])
     }
 
-    /// One of them.
     pub fn get(&self, which: CK_ATTRIBUTE_TYPE) -> Option<&[u8]> {
         self.0.get(&which).map(Vec::as_slice)
     }
 
-    /// One that is a `CK_ULONG`.
+    /// Returns an attribute's value, if it is present and has the size of a `CK_ULONG`.
     pub fn number(&self, which: CK_ATTRIBUTE_TYPE) -> Option<CK_ULONG> {
         self.get(which)?.try_into().ok().map(CK_ULONG::from_ne_bytes)
     }
 
-    /// Whether one is there, and true.
+    /// Returns whether a `CK_BBOOL` attribute is present and true.
     pub fn is(&self, which: CK_ATTRIBUTE_TYPE) -> bool {
         matches!(self.get(which), Some([flag]) if *flag != 0)
     }
 
-    /// Whether it has all that a template has.
+    /// Returns whether every attribute of `template` is present with the same value.
     pub fn matches(&self, template: &Self) -> bool {
         template.iter().all(|(which, value)| self.get(which) == Some(value))
     }
@@ -58,7 +55,7 @@ impl Attributes {
         self.0.iter().map(|(which, value)| (*which, value.as_slice()))
     }
 
-    /// For each, its type and its length in four bytes each, and then its value.
+    /// Encodes each attribute as its type and its length, in four bytes each, and then its value.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let one = |(which, value): (CK_ATTRIBUTE_TYPE, &[u8])| {
             [&(which as u32).to_le_bytes(), &(value.len() as u32).to_le_bytes(), value].concat()
@@ -66,7 +63,7 @@ impl Attributes {
         self.iter().flat_map(one).collect()
     }
 
-    /// Any process can store any bytes, so it takes as many as make sense.
+    /// Decodes attributes up to the first malformed one, since any process can store any bytes.
     pub(crate) fn decode(mut bytes: &[u8]) -> Self {
         let one = || {
             let mut number = || Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?));
@@ -78,7 +75,7 @@ impl Attributes {
     }
 }
 
-/// A template may hold a key that is being imported.
+/// Wipes the values, because a template may hold a private key that is being imported.
 impl Drop for Attributes {
     fn drop(&mut self) {
         self.0.values_mut().for_each(Zeroize::zeroize);

@@ -1,4 +1,4 @@
-//! What can go wrong, and the standard's code for it.
+//! The module's errors, and the PKCS #11 code for each.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,21 +7,19 @@ use cryptoki_sys::*;
 use hydra_token::messages::Refusal;
 use hydra_vault_client::Error as VaultError;
 
-/// Why a call has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The token could not be reached.
     #[error("no token answers at {0}: {1}; is `hydra-tee serve` running?")]
     Link(PathBuf, io::Error),
-    /// It has refused.
+    /// The token has refused the message.
     #[error(transparent)]
     Token(#[from] Refusal),
-    /// The standard does not allow the call.
+    /// The module itself has refused the call, with this PKCS #11 code.
     #[error("PKCS #11 error {0:#x}")]
     Code(CK_RV),
 }
 
-/// The result of a call.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl From<CK_RV> for Error {
@@ -54,13 +52,13 @@ impl Error {
         }
     }
 
-    /// The same, unless it has the first code. Then it has the second.
+    /// Replaces the error by the code `to` if its code is `from`.
     pub(crate) fn renaming(self, from: CK_RV, to: CK_RV) -> Self {
         if self.code() == from { to.into() } else { self }
     }
 }
 
-/// Fails with this code, unless the condition holds.
+/// Fails with `code` unless `condition` holds.
 pub fn require(condition: bool, code: CK_RV) -> Result<()> {
     if condition { Ok(()) } else { Err(code.into()) }
 }

@@ -1,4 +1,4 @@
-//! Keys as the standard's attributes have them, and as the vault does, which is in DER.
+//! Converts keys between PKCS #11 attributes and the DER that the vault uses.
 
 use cryptoki_sys::*;
 use hydra_vault_client::Kind;
@@ -37,7 +37,7 @@ pub const SECRETS: [CK_ATTRIBUTE_TYPE; 7] = [
     CKA_VALUE,
 ];
 
-/// What says which public key an object has, or which kind is to be made. It is derived, and not stored.
+/// The attributes that give a public key or a key's kind. They are derived from the key's DER.
 const PUBLIC_PARTS: [CK_ATTRIBUTE_TYPE; 7] = [
     CKA_KEY_TYPE,
     CKA_MODULUS,
@@ -48,7 +48,7 @@ const PUBLIC_PARTS: [CK_ATTRIBUTE_TYPE; 7] = [
     CKA_PUBLIC_KEY_INFO,
 ];
 
-/// The attributes that ask for a kind of key.
+/// Returns the attributes that ask for a kind of key.
 pub fn template_for(kind: Kind) -> Attributes {
     let of_type = |key_type: CK_KEY_TYPE| Attributes::default().with_number(CKA_KEY_TYPE, key_type);
     match (kind, modulus_bits(kind)) {
@@ -62,7 +62,7 @@ pub fn modulus_bits(kind: Kind) -> Option<CK_ULONG> {
     RSA_SIZES.into_iter().find(|(own, _)| *own == kind).map(|(_, bits)| bits)
 }
 
-/// The kind that a template or a key has.
+/// Returns the kind of key that a template or an object describes.
 pub fn kind(attributes: &Attributes) -> Result<Kind> {
     match attributes.number(CKA_KEY_TYPE).ok_or(CKR_TEMPLATE_INCOMPLETE)? {
         CKK_RSA => {
@@ -81,13 +81,13 @@ pub fn kind(attributes: &Attributes) -> Result<Kind> {
     }
 }
 
-/// The vault makes RSA keys with one exponent only.
+/// Refuses any public exponent but 65,537, the only one with which the vault generates keys.
 pub fn check_exponent(template: &Attributes) -> Result<()> {
     let is_usual = |exponent: &[u8]| significant(exponent) == [1, 0, 1];
     require(template.get(CKA_PUBLIC_EXPONENT).is_none_or(is_usual), CKR_ATTRIBUTE_VALUE_INVALID)
 }
 
-/// A template without the key itself.
+/// Returns a template without the attributes that make up the key itself.
 pub fn without_key(template: &Attributes) -> Attributes {
     let is_key =
         |which: &CK_ATTRIBUTE_TYPE| PUBLIC_PARTS.contains(which) || SECRETS.contains(which);
@@ -95,7 +95,7 @@ pub fn without_key(template: &Attributes) -> Attributes {
     others.fold(Attributes::default(), |all, (which, value)| all.with(which, value))
 }
 
-/// The `SubjectPublicKeyInfo` of the public key in a template.
+/// Returns the `SubjectPublicKeyInfo` of the public key in a template.
 pub fn public_key_info(template: &Attributes) -> Result<Vec<u8>> {
     let (oid, parameters, key) = match kind(template)? {
         Kind::P256 => (
@@ -115,11 +115,11 @@ pub fn public_key_info(template: &Attributes) -> Result<Vec<u8>> {
     Ok(SubjectPublicKeyInfoRef { algorithm, subject_public_key }.to_der()?)
 }
 
-/// The private key in a template, as the vault imports it.
+/// Returns the private key in a template, in the form that the vault imports.
 pub fn private_key(template: &Attributes) -> Result<Zeroizing<Vec<u8>>> {
     let integer = |which: CK_ATTRIBUTE_TYPE| integer(template, which);
     let key = match kind(template)? {
-        // A number may come without its leading zeros, and a seed may not.
+        // A P-256 scalar may come without its leading zeros, but an Ed25519 seed must be whole.
         Kind::P256 => left_padded(significant(part(template, CKA_VALUE)?), 32),
         Kind::Ed25519 => part(template, CKA_VALUE)?.into(),
         _ => {
@@ -159,7 +159,7 @@ pub fn describe(key: &mut Attributes, public_key_info: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// A point of one of these lengths. Applications differ on whether it comes in an octet string.
+/// Returns a point that has one of `lengths`. Some applications wrap it in an octet string.
 pub fn point<'a>(bytes: &'a [u8], lengths: &[usize]) -> Result<&'a [u8]> {
     let inside = <&OctetStringRef>::from_der(bytes).map(OctetStringRef::as_bytes);
     let mut readings = [bytes].into_iter().chain(inside);

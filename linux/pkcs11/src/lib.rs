@@ -1,6 +1,7 @@
-//! `libhydra_pkcs11.so`: a PKCS #11 2.40 module whose token is in the TEE. `docs/guides/linux.md` is the manual.
+//! `libhydra_pkcs11.so`, the PKCS #11 2.40 module that Linux applications load. Its token is a
+//! domain in the trusted execution environment (TEE) beside Linux. See `docs/guides/linux.md`.
 //!
-//! It holds no private key and enforces no PIN, since nothing in Linux could be relied on to.
+//! The module stores no private key and enforces no PIN, because Linux is not trusted.
 //!
 //! | Module | Job |
 //! |---|---|

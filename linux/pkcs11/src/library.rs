@@ -1,4 +1,4 @@
-//! One process's sessions, and its login, which they share.
+//! Keeps one process's sessions, which share one login.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,7 +10,7 @@ use crate::error::{Result, require};
 use crate::operation::{Function, Operation};
 use crate::token::{Object, Token};
 
-/// The module between `C_Initialize` and `C_Finalize`.
+/// The module's state between `C_Initialize` and `C_Finalize`.
 pub struct Library {
     pub token: Token,
     pub sessions: BTreeMap<CK_SESSION_HANDLE, Session>,
@@ -21,9 +21,9 @@ pub struct Library {
 pub struct Session {
     pub can_write: bool,
     pub operations: HashMap<Function, Operation>,
-    /// What a search has yet to return.
+    /// The handles that the active search has yet to return.
     pub found: Option<Vec<CK_OBJECT_HANDLE>>,
-    /// The objects that go with it, and whether each is private.
+    /// The ids of the session objects that this session created, and whether each is private.
     made: Vec<(u32, bool)>,
 }
 
@@ -99,12 +99,12 @@ impl Session {
         }
     }
 
-    /// Refuses to make or change an object that lasts, unless this session can write.
+    /// Refuses to create or change a persistent object in a read-only session.
     pub fn check_writing(&self, object: &Attributes) -> Result<()> {
         require(self.can_write || !object.is(CKA_TOKEN), CKR_SESSION_READ_ONLY)
     }
 
-    /// Notes a new object, and returns its handle.
+    /// Returns a new object's handle. A session object is noted, to be destroyed with the session.
     pub fn adopt(
         &mut self,
         id: u32,
@@ -123,7 +123,7 @@ impl Session {
         token.discard(object.id).map(|()| self.made.retain(|(id, _)| *id != object.id))
     }
 
-    /// What cannot be destroyed now goes when the process disconnects.
+    /// Destroys the session objects that `is_due` selects. Any that remain go at the disconnection.
     fn discard(&mut self, is_due: impl Fn(bool) -> bool, token: &mut Token) {
         self.made
             .extract_if(.., |(_, is_private)| is_due(*is_private))

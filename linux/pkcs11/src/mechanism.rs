@@ -1,4 +1,4 @@
-//! The mechanisms that are offered.
+//! The mechanisms that the module offers, and the hashing of their input.
 
 use cryptoki_sys::*;
 use sha2::digest::const_oid::AssociatedOid;
@@ -29,7 +29,7 @@ pub enum Hash {
     Sha512,
 }
 
-/// A mechanism, and the hash that it applies to its input.
+/// Each mechanism, with its scheme and the hash that it applies to its input.
 pub const MECHANISMS: [(CK_MECHANISM_TYPE, Scheme, Option<Hash>); 21] = [
     (CKM_RSA_PKCS_KEY_PAIR_GEN, Scheme::Generate(CKK_RSA), None),
     (CKM_RSA_PKCS, Scheme::Pkcs1, None),
@@ -60,12 +60,12 @@ pub struct Mechanism {
     pub hash: Option<Hash>,
     /// For PSS, the length of the digest that its parameters name.
     pub digest_bytes: Option<usize>,
-    /// OAEP's label, or the peer's point.
+    /// OAEP's label, or the peer's point for ECDH.
     pub parameter: Vec<u8>,
 }
 
 impl Mechanism {
-    /// As yet without parameters.
+    /// Looks up a mechanism. The caller fills in its parameters.
     pub fn named(name: CK_MECHANISM_TYPE) -> Result<Self> {
         let (_, scheme, hash) =
             MECHANISMS.into_iter().find(|(own, ..)| *own == name).ok_or(CKR_MECHANISM_INVALID)?;
@@ -103,7 +103,7 @@ impl Scheme {
 }
 
 impl Hash {
-    /// The one that PSS's or OAEP's parameters name, if its mask function has the same.
+    /// Returns the hash that PSS's or OAEP's parameters name, if the mask function uses the same.
     pub fn named(hash: CK_MECHANISM_TYPE, mask: CK_RSA_PKCS_MGF_TYPE) -> Option<Self> {
         match (hash, mask) {
             (CKM_SHA256, CKG_MGF1_SHA256) => Some(Self::Sha256),
@@ -117,7 +117,7 @@ impl Hash {
         [32, 48, 64][self as usize]
     }
 
-    /// PKCS #1's `DigestInfo` for one of its digests.
+    /// Wraps a digest of this hash in PKCS #1's `DigestInfo`.
     pub fn digest_info(self, digest: &[u8]) -> Result<Vec<u8>> {
         let oid: ObjectIdentifier = [Sha256::OID, Sha384::OID, Sha512::OID][self as usize];
         let algorithm = AlgorithmIdentifierRef { oid, parameters: Some(AnyRef::NULL) };

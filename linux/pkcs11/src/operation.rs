@@ -1,4 +1,4 @@
-//! A signature, an encryption or a digest that is under way.
+//! Carries out a signature, an encryption or a digest that a session has begun.
 
 use cryptoki_sys::*;
 use hydra_vault_client::{Flags, Operation as VaultOperation};
@@ -8,7 +8,7 @@ use crate::keys;
 use crate::mechanism::{Input, Mechanism, Scheme};
 use crate::token::{Object, Token};
 
-/// What a key or a mechanism is put to. A session can have one operation of each under way.
+/// A use of a key or a mechanism. A session can have one active operation for each function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Function {
     Sign,
@@ -20,11 +20,12 @@ pub enum Function {
 }
 
 impl Function {
-    /// Each, at the place of its number.
+    /// Every function, indexed by its number.
     pub const ALL: [Self; 6] =
         [Self::Sign, Self::Verify, Self::Encrypt, Self::Decrypt, Self::Derive, Self::Digest];
 
-    /// The key, if it and the mechanism can do this.
+    /// Reads the key, and checks that it and the mechanism allow this function. A digest has no
+    /// key.
     pub fn key(
         self,
         mechanism: &Mechanism,
@@ -53,17 +54,17 @@ impl Function {
     }
 }
 
-/// One that has been begun.
+/// An operation that has been begun.
 pub struct Operation {
     pub function: Function,
     pub mechanism: Mechanism,
-    /// A digest has none.
+    /// The key, or `None` for a digest.
     pub key: Option<Object>,
     pub input: Input,
 }
 
 impl Operation {
-    /// The length of its result. A decryption's may be less.
+    /// Returns the length of the result in bytes. A decryption's result may be shorter.
     pub fn most_bytes(&self) -> usize {
         match self.key.as_ref().and_then(Object::kind) {
             None => self.mechanism.hash.map_or(0, |hash| hash.bytes()),
@@ -71,7 +72,8 @@ impl Operation {
         }
     }
 
-    /// Its result, if `last` ends the input. It can be asked again, for a caller whose buffer was too small.
+    /// Returns the result, with `last` as the end of the input. The operation is left unchanged, so
+    /// that a caller whose buffer was too small can ask again.
     pub fn result(&self, last: &[u8], token: &mut Token) -> Result<Vec<u8>> {
         let input = self.input_with(last)?;
         let label = &self.mechanism.parameter[..];
@@ -103,7 +105,7 @@ impl Operation {
         input.add(last).map(|()| input.finish())
     }
 
-    /// What the vault is to sign, and how.
+    /// Returns the bytes that the vault is to sign or verify, and the flags for that request.
     fn signed(&self, input: Vec<u8>) -> Result<(Vec<u8>, Flags)> {
         Ok(match (self.mechanism.scheme, self.mechanism.hash) {
             (Scheme::Pkcs1, Some(hash)) => (hash.digest_info(&input)?, Flags::DIGEST_INFO),

@@ -1,6 +1,7 @@
-//! Carries many processes' messages to the one link to the token, over a Unix socket.
+//! Carries many Linux processes' messages over a Unix socket to the one link to the PKCS #11 token.
+//! `hydra-tee serve` and the simulator run the [`Relay`], and the PKCS #11 module is its client.
 //!
-//! Each message and each reply has its length in front, in two bytes with the low one first.
+//! Each message and each reply follows its length, which is two bytes in little-endian order.
 
 mod relay;
 
@@ -11,10 +12,9 @@ use std::os::unix::net::UnixStream;
 
 use hydra_token::messages::MESSAGE_BYTES;
 
-/// Where the socket is, unless [`SOCKET_VARIABLE`] says otherwise.
+/// The socket's path, unless the environment variable [`SOCKET_VARIABLE`] names another.
 pub const DEFAULT_SOCKET: &str = "/run/hydra/token";
 
-/// The variable of the environment that names another.
 pub const SOCKET_VARIABLE: &str = "HYDRA_TOKEN_SOCKET";
 
 /// Sends a message or a reply.
@@ -22,7 +22,7 @@ pub fn send(mut stream: &UnixStream, bytes: &[u8]) -> io::Result<()> {
     stream.write_all(&[&checked(bytes.len())?.to_le_bytes(), bytes].concat())
 }
 
-/// Waits for one.
+/// Waits for a message or a reply.
 pub fn receive(mut stream: &UnixStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 2];
     stream.read_exact(&mut length)?;

@@ -1,4 +1,4 @@
-//! The socket's server. It numbers its clients, and tells the token when one has gone.
+//! Serves the socket: numbers the clients, and tells the token when a client disconnects.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -14,14 +14,15 @@ use zerocopy::{FromBytes, IntoBytes};
 /// The most processes that can be connected at once.
 const CLIENTS: usize = 256;
 
-/// A message, and where its reply goes.
+/// A message, and the channel for its reply.
 type Turn = (Vec<u8>, Sender<Vec<u8>>);
 
-/// A socket that is being listened on.
+/// A listening socket, and the queue of its clients' messages.
 pub struct Relay(Receiver<Turn>);
 
 impl Relay {
-    /// Listens at `path`, for its owner and its group. A socket that nobody listens on is replaced.
+    /// Listens at `path`, for the socket's owner and group. Replaces a socket that nobody listens
+    /// on.
     pub fn bind(path: &Path) -> io::Result<Self> {
         let is_socket = fs::symlink_metadata(path).is_ok_and(|old| old.file_type().is_socket());
         let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
@@ -33,16 +34,17 @@ impl Relay {
         fs::set_permissions(path, Permissions::from_mode(0o660))?;
 
         let (queue, turns) = mpsc::channel();
-        // An earlier relay may have ended with its clients still there.
+        // An earlier relay may have exited without telling the token that its clients were gone.
         take_turn(&queue, leave(EVERYONE)).ok();
         thread::spawn(move || accept(&listener, &queue));
         Ok(Self(turns))
     }
 
-    /// Has `exchange` get each message's reply, first come first served. Returns its first error.
+    /// Passes each message to `exchange` in order of arrival. Returns the first error of
+    /// `exchange`.
     pub fn serve(self, mut exchange: impl FnMut(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<()> {
         self.0.iter().try_for_each(|(message, replies)| {
-            // Its client may have gone.
+            // The client may have disconnected, and then the reply is dropped.
             exchange(&message).map(|reply| _ = replies.send(reply))
         })
     }
@@ -59,7 +61,7 @@ fn accept(listener: &UnixListener, queue: &Sender<Turn>) {
     }
 }
 
-/// A client that stalls holds up only its own thread.
+/// Relays one client's messages on its own thread, so that a stalled client blocks no other.
 fn attend(number: u64, stream: &UnixStream, queue: &Sender<Turn>) {
     let pass_on = || {
         let mut message = crate::receive(stream).ok()?;
@@ -67,7 +69,7 @@ fn attend(number: u64, stream: &UnixStream, queue: &Sender<Turn>) {
         crate::send(stream, &take_turn(queue, message).ok()?.recv().ok()?).ok()
     };
     while pass_on().is_some() {}
-    // Waiting keeps those who come and go from filling the queue.
+    // Wait for the reply, so that clients that keep reconnecting cannot fill the queue.
     take_turn(queue, leave(number)).map(|reply| reply.recv()).ok();
 }
 

@@ -1,12 +1,12 @@
-//! What an application can tell HYDRA. The crate has no dependencies, and works with any Microkit
-//! binding. `hydra_app.h` has the same for C.
+//! Lets an application's domain report its health to HYDRA, and give a static its own pages. The
+//! crate has no dependencies, and works with any Microkit binding. C programs use `hydra_app.h`.
 #![no_std]
 #![warn(missing_docs)]
 
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU64, Ordering};
 
-/// The value of `hydra_health` in a domain that has reported. No one flipped bit makes it of zero.
+/// The value of `hydra_health` after a report. A single flipped bit cannot turn zero into it.
 pub const HEALTHY: u64 = 0x600d_0001;
 
 /// HYDRA's fault handler reads this word through a read-only window.
@@ -15,15 +15,15 @@ pub const HEALTHY: u64 = 0x600d_0001;
 #[used]
 static HEALTH: AtomicU64 = AtomicU64::new(0);
 
-/// Reports that this domain does its job. It never blocks.
+/// Reports that this domain is working. The call never blocks.
 ///
-/// A release on trial is kept only once every domain that `attest.toml` names in `health-reports`
-/// has called this.
+/// A release on trial is confirmed only after every domain that `attest.toml` names in
+/// `health-reports` has called this function.
 pub fn report_healthy() {
     HEALTH.store(HEALTHY, Ordering::Relaxed);
 }
 
-/// Keeps a static out of the pages of other statics, so that tracking it costs those nothing.
+/// Gives a static its own pages, so that tracking it does not slow writes to other statics.
 ///
 /// The static's symbol then takes whole pages, and so does its file if it is `per-device`.
 ///

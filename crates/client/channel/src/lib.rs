@@ -1,5 +1,5 @@
-//! Carries attestation over an application's own network stack. `hydra.h` is the same for C, and
-//! `docs/guides/channel.md` describes both.
+//! Carries attestation over an application's own network stack. The domain that has the stack links
+//! this crate, or includes `hydra.h` if it is in C. See `docs/guides/channel.md`.
 //!
 //! ```
 //! use core::sync::atomic::AtomicU64;
@@ -22,10 +22,10 @@ use core::sync::atomic::AtomicU64;
 pub use hydra_ring::DATAGRAM_BYTES;
 use hydra_ring::DatagramRing;
 
-/// The size of each of the two regions.
+/// The size of each of the two memory regions that the domain shares with attest.
 pub const RING_BYTES: usize = 0x8000;
 
-/// One of the two regions.
+/// The memory of one ring: either the requests or the replies.
 pub type Ring = [AtomicU64; RING_BYTES / size_of::<u64>()];
 
 /// The label of the reply to attest's call for a boot id.
@@ -39,28 +39,28 @@ pub struct Channel<'a> {
 }
 
 impl<'a> Channel<'a> {
-    /// Takes the two regions.
+    /// Creates the channel from the regions at `hydra_requests` and `hydra_replies`.
     pub fn new(requests: &'a [AtomicU64], replies: &'a [AtomicU64]) -> Self {
         Self { requests: DatagramRing::new(requests), replies: DatagramRing::new(replies) }
     }
 
     /// Queues a datagram for attest. `peer` is any number, and comes back with the reply.
     ///
-    /// Returns false, having dropped it, if it is too long or there is no room.
+    /// Returns false, and drops the datagram, if it is too long or the ring is full.
     pub fn deliver(&self, peer: u64, datagram: &[u8]) -> bool {
         self.requests.push(peer, datagram)
     }
 
-    /// The next reply, and the peer that it is for.
+    /// Returns attest's next reply, and the peer to send it to.
     pub fn take_reply<'b>(&self, buffer: &'b mut [u8; DATAGRAM_BYTES]) -> Option<(u64, &'b [u8])> {
         self.replies.pop(buffer)
     }
 }
 
-/// Defines the symbols `hydra_requests` and `hydra_replies`, and gives the [`Channel`] that
-/// `hydra-image integrate` has pointed them at. That is `None` in a system built without HYDRA.
+/// Defines the symbols `hydra_requests` and `hydra_replies`, and returns the [`Channel`] that
+/// `hydra-image integrate` has pointed them at, or `None` in a system built without HYDRA.
 ///
-/// Write it once in a program.
+/// Use this macro only once in a program, because each use defines the symbols.
 ///
 /// ```
 /// assert!(hydra_channel::attach!().is_none());
@@ -73,16 +73,17 @@ macro_rules! attach {
             .map(|(requests, replies)| $crate::Channel::new(requests, replies))
     };
     ($symbol:ident) => {{
-        // The Microkit tool can set only what stands in the file, as `.bss` does not.
+        // The Microkit tool can only set symbols that have bytes in the file, which `.bss` has not.
         #[unsafe(no_mangle)]
         #[cfg_attr(target_os = "none", unsafe(link_section = ".data"))]
         static mut $symbol: *const $crate::Ring = ::core::ptr::null();
-        // SAFETY: it stays null, or is set before the program starts to a mapping of this size.
+        // SAFETY: The pointer is null, or was set before startup to a mapping of this size.
         unsafe { (&raw const $symbol).read_volatile().as_ref() }
     }};
 }
 
-/// The message words of the reply with [`BOOT_ID_LABEL`]. No two boots of a device may give the same count and salt.
+/// Returns the message words of the reply that has the label [`BOOT_ID_LABEL`]. No two boots of a
+/// device may give the same count and salt.
 pub fn boot_id_words(count: u64, salt: [u64; 2]) -> [u64; 3] {
     [count.to_be(), salt[0], salt[1]]
 }

@@ -1,6 +1,6 @@
-//! The numbers in a mailbox. `hydra_vault.h` has the same.
+//! The operations, kinds, errors and flags of a mailbox. `hydra_vault.h` has the same numbers.
 
-/// Declares an enum with, for each variant, its code and the words that people see.
+/// Declares an enum whose variants each have a numeric code and a text for display.
 macro_rules! codes {
     ($(#[$meta:meta])* $name:ident { $($variant:ident = $code:literal, $text:literal;)+ }) => {
         $(#[$meta])*
@@ -14,7 +14,7 @@ macro_rules! codes {
             /// Every value, in order of code.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// The value with this code.
+            /// Returns the value that has this code, if there is one.
             pub fn from_code(code: u64) -> Option<Self> {
                 Self::ALL.iter().copied().find(|value| *value as u64 == code)
             }
@@ -56,7 +56,7 @@ codes! {
 }
 
 codes! {
-    /// What an item is.
+    /// The kind of an item: data, or a key for some algorithm.
     Kind {
         Data = 1, "data";
         Aes128 = 2, "AES-128";
@@ -73,7 +73,7 @@ codes! {
 }
 
 codes! {
-    /// Why a request has no result.
+    /// The reason that a request failed.
     Error {
         Busy = 1, "the last request has not been answered yet";
         TooLong = 2, "the request or its answer is too long";
@@ -99,18 +99,18 @@ codes! {
 
 impl core::error::Error for Error {}
 
-/// Options of a request, and traits of an item. Join them with `|`.
+/// The options of a request, or the properties of an item. Combine flags with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flags(pub u64);
 
 impl Flags {
-    /// None.
+    /// No flags.
     pub const NONE: Self = Self(0);
-    /// The item, or the sealed bytes, serve only a domain whose memory is as released.
+    /// Only a domain whose memory matches the release can use the item or unseal the bytes.
     pub const CLEAN: Self = Self(1);
-    /// The item is not written to the card, and goes at the next reboot.
+    /// The item is not written to the card, so it is lost at the next reboot.
     pub const VOLATILE: Self = Self(2);
-    /// What is signed or verified is the message's SHA-256, for P-256 and RSA. PSS takes SHA-384 and SHA-512 too.
+    /// The input is a SHA-256 digest, for P-256 and RSA. PSS also takes SHA-384 and SHA-512.
     pub const DIGEST: Self = Self(4);
     /// RSA signs with PSS, and not with PKCS #1 v1.5.
     pub const PSS: Self = Self(8);
@@ -118,12 +118,12 @@ impl Flags {
     pub const FIXED: Self = Self(16);
     /// In a list: the key came from the vault's own generator.
     pub const GENERATED: Self = Self(32);
-    /// In a list: only the key's public half is there.
+    /// In a list: the vault has only the key's public half.
     pub const PUBLIC: Self = Self(64);
-    /// What is signed or verified is a `DigestInfo` for any hash, which RSA only pads as PKCS #1 v1.5 does.
+    /// The input is a `DigestInfo` for any hash, to which RSA only adds PKCS #1 v1.5 padding.
     pub const DIGEST_INFO: Self = Self(128);
 
-    /// Whether it has all of `other`.
+    /// Returns whether every flag of `other` is set.
     pub const fn has(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }

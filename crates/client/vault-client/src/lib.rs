@@ -1,8 +1,8 @@
-//! Uses HYDRA's vault from a Microkit domain. `hydra_vault.h` is the same for C, and `docs/guides/vault.md`
-//! describes both.
+//! Lets an application's domain use HYDRA's vault. C programs include `hydra_vault.h` instead.
+//! `docs/guides/vault.md` describes both.
 //!
-//! The vault runs below its clients, so nobody waits for it. A domain leaves a request, and collects
-//! the answer once it is notified, or whenever it next looks.
+//! The vault has a lower priority than its clients, so no client blocks on it. A domain leaves a
+//! request in its mailbox, and collects the answer when it is notified, or by polling.
 //!
 //! ```
 //! use hydra_vault_client::{Flags, Kind, Mailbox, Request, Vault};
@@ -33,39 +33,39 @@ pub const DATA_BYTES: usize = 16 << 10;
 /// The longest name of an item.
 pub const NAME_BYTES: usize = 32;
 
-/// Whether this can be an item's name: 1 to 32 letters, digits, `.`, `_` and `-`.
+/// Returns whether `name` is a valid item name: 1 to 32 letters, digits, `.`, `_` and `-`.
 pub fn is_name(name: &[u8]) -> bool {
     (1..=NAME_BYTES).contains(&name.len())
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte))
 }
 
-/// A domain's way to the vault.
+/// A domain's connection to the vault.
 #[derive(Clone, Copy)]
 pub struct Vault {
-    /// Where its requests go.
+    /// The memory that the domain shares with the vault.
     pub mailbox: &'static Mailbox,
-    /// The id of its channel to the vault.
+    /// The id of the domain's channel to the vault.
     pub channel: u8,
     /// Notifies a channel, by whichever Microkit binding the domain uses.
     pub notify: fn(u8),
 }
 
 impl Vault {
-    /// Makes a request. The last one must have been answered.
+    /// Sends a request. Fails with [`Error::Busy`] until the previous one has been answered.
     pub fn ask(&self, request: &Request) -> Result<(), Error> {
         self.mailbox.ask(request).map(|()| (self.notify)(self.channel))
     }
 
-    /// The answer, once. `None` before that, and after.
+    /// Returns the answer once. Returns `None` before it arrives, and after it has been collected.
     pub fn answer<'b>(&self, buffer: &'b mut [u8]) -> Option<Result<&'b [u8], Error>> {
         self.mailbox.collect(buffer)
     }
 }
 
-/// Defines the symbols `hydra_vault_mailbox` and `hydra_vault_channel`, and gives the [`Vault`] that
-/// `hydra-image` has pointed them at. That is `None` unless the domain is declared as a client.
+/// Defines the symbols `hydra_vault_mailbox` and `hydra_vault_channel`, and returns the [`Vault`]
+/// that `hydra-image` has pointed them at, or `None` if the domain is not declared as a client.
 ///
-/// Write it once in a program. It takes the function that notifies a channel.
+/// Use this macro only once in a program. Its argument is the function that notifies a channel.
 ///
 /// ```
 /// assert!(hydra_vault_client::attach!(|_channel| ()).is_none());
@@ -75,15 +75,15 @@ macro_rules! attach {
     ($notify:expr) => {{
         let mailbox = $crate::attach!(@ hydra_vault_mailbox) as *const $crate::Mailbox;
         let channel = $crate::attach!(@ hydra_vault_channel) as u8;
-        // SAFETY: it stays null, or is set before the program starts to a mapping of this size.
+        // SAFETY: The pointer is null, or was set before startup to a mapping of this size.
         unsafe { mailbox.as_ref() }.map(|mailbox| $crate::Vault { mailbox, channel, notify: $notify })
     }};
     (@ $symbol:ident) => {{
-        // The Microkit tool can set only what stands in the file, as `.bss` does not.
+        // The Microkit tool can only set symbols that have bytes in the file, which `.bss` has not.
         #[unsafe(no_mangle)]
         #[cfg_attr(target_os = "none", unsafe(link_section = ".data"))]
         static mut $symbol: u64 = 0;
-        // SAFETY: nothing writes it once the program runs.
+        // SAFETY: Nothing writes the symbol once the program runs.
         unsafe { (&raw const $symbol).read_volatile() }
     }};
 }

@@ -1,34 +1,34 @@
-//! The memory that one domain shares with the vault. Either side may write any word at any time,
-//! so each copies what it reads before it looks.
+//! The memory that one domain shares with the vault. Either side may write any word at any time, so
+//! each side copies a value out before it checks the value.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::{DATA_BYTES, Error, Flags, Operation, Request};
 
-/// The size of its region.
+/// The size of a mailbox's memory region.
 pub const MAILBOX_BYTES: usize = DATA_BYTES + 4096;
 
-/// A mailbox. It holds one request, and then its answer.
+/// Shared memory that holds one request, and then the answer to that request.
 #[repr(C)]
 pub struct Mailbox {
-    /// How many requests the domain has made, the vault has answered, and the domain has collected.
+    /// The counts of requests that have been made, answered by the vault, and collected.
     asked: AtomicU64,
     answered: AtomicU64,
     collected: AtomicU64,
     operation: AtomicU64,
     number: AtomicU64,
     flags: AtomicU64,
-    /// The inputs lie one after another.
+    /// The lengths of the inputs, which lie one after another in `data`.
     lengths: [AtomicU64; 4],
-    /// Zero, or an [`Error`].
+    /// Zero for success, or the code of an [`Error`].
     status: AtomicU64,
     length: AtomicU64,
     data: [AtomicU64; DATA_BYTES / 8],
 }
 
 impl Mailbox {
-    /// An empty one.
+    /// Creates an empty mailbox.
     pub const fn new() -> Self {
         const fn zero() -> AtomicU64 {
             AtomicU64::new(0)
@@ -47,19 +47,19 @@ impl Mailbox {
         }
     }
 
-    /// The one at the start of some shared memory, if that is large enough.
+    /// Returns the mailbox at the start of `words`, or `None` if they are too few to hold one.
     #[allow(unsafe_code, reason = "a mailbox is such words")]
     pub fn in_words(words: &[AtomicU64]) -> Option<&Self> {
-        // SAFETY: It is `repr(C)`, is made of such words alone, and fits.
+        // SAFETY: A mailbox is `repr(C)` and consists only of `AtomicU64`s, and it fits in `words`.
         (size_of_val(words) >= size_of::<Self>()).then(|| unsafe { &*words.as_ptr().cast() })
     }
 
-    /// For the domain: leaves a request. Any answer that it has not collected is lost.
+    /// Leaves a request, on the client's side. Any uncollected answer is lost.
     pub fn ask(&self, request: &Request) -> Result<(), Error> {
         self.post([request.operation as u64, request.number, request.flags.0], request.inputs)
     }
 
-    /// The same for bytes that are no request of the vault's. Linux reaches the token so.
+    /// Leaves raw bytes in place of a request. Linux sends messages to the PKCS #11 token this way.
     pub fn send(&self, message: &[u8]) -> Result<(), Error> {
         self.post([0; _], [message, &[], &[], &[]])
     }
@@ -81,7 +81,7 @@ impl Mailbox {
         Ok(())
     }
 
-    /// For the domain: the answer, once. If `buffer` is too short, the answer stays.
+    /// Returns the answer once, on the client's side. The answer stays if `buffer` is too short.
     pub fn collect<'b>(&self, buffer: &'b mut [u8]) -> Option<Result<&'b [u8], Error>> {
         let answered = self.answered.load(Acquire);
         if answered != self.asked.load(Relaxed) || answered == self.collected.load(Relaxed) {
@@ -98,12 +98,12 @@ impl Mailbox {
         })
     }
 
-    /// For the vault: the number of the request that waits for its answer.
+    /// Returns the number of the request that has yet to be answered, if there is one.
     pub fn waiting(&self) -> Option<u64> {
         Some(self.asked.load(Acquire)).filter(|asked| *asked != self.answered.load(Relaxed))
     }
 
-    /// For the vault: copies that request.
+    /// Copies the waiting request into `buffer`, on the vault's side.
     pub fn read<'b>(&self, buffer: &'b mut [u8; DATA_BYTES]) -> Result<Request<'b>, Error> {
         Ok(Request {
             inputs: self.inputs(buffer)?,
@@ -114,7 +114,7 @@ impl Mailbox {
         })
     }
 
-    /// For the token: copies what [`Self::send`] has left.
+    /// Copies the bytes that [`Self::send`] has left, on the PKCS #11 token's side.
     pub fn receive<'b>(&self, buffer: &'b mut [u8; DATA_BYTES]) -> Result<&'b [u8], Error> {
         self.inputs(buffer).map(|[message, ..]| message)
     }
@@ -127,7 +127,7 @@ impl Mailbox {
         Ok(lengths.map(|length| rest.split_off(..length).unwrap_or_default()))
     }
 
-    /// For the vault: answers the request with this number.
+    /// Answers the request that has this number, on the vault's side.
     pub fn answer(&self, number: u64, result: Result<&[u8], Error>) {
         let fits = |bytes: &&[u8]| bytes.len() <= DATA_BYTES;
         let result = result.and_then(|bytes| Some(bytes).filter(fits).ok_or(Error::TooLong));
@@ -138,7 +138,7 @@ impl Mailbox {
         self.answered.store(number, Release);
     }
 
-    /// For the vault: zeroes the data, unless a request waits.
+    /// Zeroes the data, on the vault's side, unless a request is waiting.
     pub fn wipe(&self) {
         if self.waiting().is_none() {
             self.collected.store(self.answered.load(Relaxed), Relaxed);

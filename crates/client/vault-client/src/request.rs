@@ -1,15 +1,15 @@
-//! What a domain can ask of the vault, and what it gets back.
+//! The requests that a domain can make of the vault, and the entries of a list of items.
 
 use crate::{Flags, Kind, NAME_BYTES, Operation};
 
-/// A request. Each function says what its answer is.
+/// A request to the vault. Each constructor describes the answer that its request gets.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
-    /// What to do.
+    /// The operation to perform.
     pub operation: Operation,
     /// A [`Kind`]'s code, or a length.
     pub number: u64,
-    /// Its options.
+    /// The options of the request.
     pub flags: Flags,
     /// An item's name, and then whatever else the operation takes.
     pub inputs: [&'a [u8]; 4],
@@ -22,38 +22,38 @@ impl<'a> Request<'a> {
         Self { operation, number: 0, flags: Flags::NONE, inputs }
     }
 
-    /// The same with these options too.
+    /// Adds `flags` to the request.
     pub fn with(self, flags: Flags) -> Self {
         Self { flags: self.flags | flags, ..self }
     }
 
-    /// For [`Self::verify`] and [`Self::encrypt`]: with this public key in DER, in place of a named one.
+    /// Makes [`Self::verify`] or [`Self::encrypt`] use a public key in DER instead of a stored key.
     pub fn by_public_key(self, kind: Kind, key: &'a [u8]) -> Self {
         let [_, first, second, _] = self.inputs;
         Self { number: kind as u64, inputs: [&[], first, second, key], ..self }
     }
 
-    /// So many random bytes.
+    /// Asks for `length` random bytes.
     pub fn random(length: usize) -> Self {
         Self { number: length as u64, ..Self::new(Operation::Random, "", []) }
     }
 
-    /// Makes a key. The answer is its public half, as for [`Self::public_key`], or empty for AES.
+    /// Generates a key. The answer is as for [`Self::public_key`], or empty for AES.
     pub fn generate(name: &'a str, kind: Kind) -> Self {
         Self { number: kind as u64, ..Self::new(Operation::Generate, name, []) }
     }
 
-    /// Takes a private or a public key in DER, or the raw bytes of any private key but RSA's.
+    /// Imports a private or a public key in DER, or the raw bytes of any private key but RSA's.
     pub fn import(name: &'a str, kind: Kind, key: &'a [u8]) -> Self {
         Self { number: kind as u64, ..Self::new(Operation::Import, name, [key]) }
     }
 
-    /// A key's public half, as a `SubjectPublicKeyInfo` in DER.
+    /// Asks for a key's public half, as a `SubjectPublicKeyInfo` in DER.
     pub fn public_key(name: &'a str) -> Self {
         Self::new(Operation::PublicKey, name, [])
     }
 
-    /// This domain's items, for [`Entry::all`].
+    /// Lists this domain's items. [`Entry::all`] parses the answer.
     pub fn list() -> Self {
         Self::new(Operation::List, "", [])
     }
@@ -63,27 +63,28 @@ impl<'a> Request<'a> {
         Self::new(Operation::Delete, name, [])
     }
 
-    /// A signature.
+    /// Signs `message`. The answer is the signature.
     pub fn sign(name: &'a str, message: &'a [u8]) -> Self {
         Self::new(Operation::Sign, name, [message])
     }
 
-    /// An empty answer, if the signature is right.
+    /// Verifies a signature. The answer is empty, or [`crate::Error::BadSignature`].
     pub fn verify(name: &'a str, message: &'a [u8], signature: &'a [u8]) -> Self {
         Self::new(Operation::Verify, name, [message, signature])
     }
 
-    /// With AES, GCM's nonce, ciphertext and tag. With RSA, OAEP's ciphertext; `context` is its label.
+    /// Encrypts `plaintext`. With AES, the answer is GCM's nonce, ciphertext and tag. With RSA, the
+    /// answer is OAEP's ciphertext, and `context` is the label.
     pub fn encrypt(name: &'a str, plaintext: &'a [u8], context: &'a [u8]) -> Self {
         Self::new(Operation::Encrypt, name, [plaintext, context])
     }
 
-    /// Undoes [`Self::encrypt`].
+    /// Decrypts the answer to [`Self::encrypt`], given the same `context`.
     pub fn decrypt(name: &'a str, ciphertext: &'a [u8], context: &'a [u8]) -> Self {
         Self::new(Operation::Decrypt, name, [ciphertext, context])
     }
 
-    /// The 32 bytes that ECDH gives for a P-256 key and a peer's, in DER or as a point.
+    /// Asks for the 32-byte ECDH secret of a P-256 key and a peer's key, in DER or as a point.
     pub fn agree(name: &'a str, peer: &'a [u8]) -> Self {
         Self::new(Operation::Agree, name, [peer])
     }
@@ -94,37 +95,38 @@ impl<'a> Request<'a> {
         Self { number: kind as u64, ..request }
     }
 
-    /// Bytes that only this domain on this device can unseal, to keep wherever it likes.
+    /// Encrypts `data` so that only this domain on this device can unseal it. The vault keeps no
+    /// copy.
     pub fn seal(data: &'a [u8], context: &'a [u8]) -> Self {
         Self::new(Operation::Seal, "", [data, context])
     }
 
-    /// Undoes [`Self::seal`].
+    /// Decrypts the answer to [`Self::seal`], given the same `context`.
     pub fn unseal(sealed: &'a [u8], context: &'a [u8]) -> Self {
         Self::new(Operation::Unseal, "", [sealed, context])
     }
 
-    /// Keeps some data, in place of any under that name.
+    /// Stores `data`, and replaces any data that has this name.
     pub fn put(name: &'a str, data: &'a [u8]) -> Self {
         Self::new(Operation::Put, name, [data])
     }
 
-    /// What [`Self::put`] has kept.
+    /// Asks for the data that [`Self::put`] has stored.
     pub fn get(name: &'a str) -> Self {
         Self::new(Operation::Get, name, [])
     }
 
-    /// A secret that the verifier has delivered in this boot.
+    /// Asks for a secret that the verifier has delivered in this boot.
     pub fn secret(name: &'a str) -> Self {
         Self::new(Operation::Secret, name, [])
     }
 
-    /// A PKCS #10 request in DER, for a subject such as `CN=pump-7,O=Acme`.
+    /// Asks for a PKCS #10 request in DER, for a subject such as `CN=pump-7,O=Acme`.
     pub fn certificate_request(name: &'a str, subject: &'a str) -> Self {
         Self::new(Operation::CertificateRequest, name, [subject.as_bytes()])
     }
 
-    /// The device's signed evidence. Unless `name` is empty, that describes the key too.
+    /// Asks for the device's signed evidence, which also describes the key unless `name` is empty.
     pub fn evidence(name: &'a str, nonce: &'a [u8]) -> Self {
         Self::new(Operation::Evidence, name, [nonce])
     }
@@ -133,21 +135,21 @@ impl<'a> Request<'a> {
 /// An item, in the answer to [`Request::list`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
-    /// Its name.
+    /// The item's name.
     pub name: &'a str,
-    /// What it is.
+    /// The item's kind.
     pub kind: Kind,
-    /// Its traits.
+    /// The item's properties.
     pub flags: Flags,
-    /// What it counts for in the domain's quota.
+    /// The number of bytes that the item takes from the domain's quota.
     pub bytes: u16,
 }
 
 impl<'a> Entry<'a> {
-    /// The length of one in an answer: the name and at least one zero, the kind, the flags and the size.
+    /// The length of an encoded entry: the name and at least one zero, the kind, flags and size.
     pub const BYTES: usize = NAME_BYTES + 6;
 
-    /// Those of an answer.
+    /// Parses the entries in the answer to [`Request::list`].
     pub fn all(answer: &'a [u8]) -> impl Iterator<Item = Self> {
         answer.as_chunks::<{ Entry::BYTES }>().0.iter().filter_map(|entry| {
             let [name @ .., kind, flags, low, high] = entry;
@@ -160,7 +162,7 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// As it stands in an answer.
+    /// Encodes the entry as the vault does in an answer.
     pub fn encode(&self) -> [u8; Entry::BYTES] {
         let mut entry = [0; _];
         let [low, high] = self.bytes.to_le_bytes();

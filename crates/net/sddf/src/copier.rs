@@ -1,7 +1,7 @@
 //! Copies frames between the virtualisers' buffers and net's rings.
 //!
-//! The receive buffers hold every client's traffic, and an offset that is given back steers the
-//! card's DMA. So net sees neither: nothing but a frame's bytes and length passes through here.
+//! The receive buffers hold every client's traffic, and a returned offset steers the network card's
+//! DMA. The net domain is untrusted, so it gets only a frame's bytes and length.
 
 use core::ops::{Range, RangeInclusive};
 use core::sync::atomic::AtomicU64;
@@ -14,7 +14,7 @@ use crate::{BUFFER_BYTES, Buffer, Queue};
 /// How many frames can wait to be sent. Attest answers one request at a time.
 pub const SEND_BUFFERS: u16 = 32;
 
-/// From a bare Ethernet header to one with 1,500 bytes.
+/// The valid frame lengths: an Ethernet header, and up to 1,500 bytes of payload.
 const LENGTHS: RangeInclusive<usize> = 14..=1514;
 
 const WORD: usize = size_of::<u64>();
@@ -24,13 +24,13 @@ const WORD: usize = size_of::<u64>();
 pub struct Port<'a> {
     /// The buffers that hold no frame.
     pub free: Queue<'a>,
-    /// The buffers that hold one.
+    /// The buffers that hold a frame.
     pub active: Queue<'a>,
-    /// The region that they lie in.
+    /// The memory region that contains the buffers.
     pub data: &'a [AtomicU64],
 }
 
-/// Who must be notified.
+/// The domains that must be notified after a step.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Wake {
     /// Net has frames to read.
@@ -66,8 +66,8 @@ impl<'a> Copier<'a> {
         Self { receive, transmit, received, to_send, unused, spare, frame }
     }
 
-    /// Moves a frame each way, so that a flood in one direction cannot block the other. `None` if
-    /// nothing can move until the next notification.
+    /// Moves one frame each way, so that a flood in one direction cannot block the other. Returns
+    /// `None` if nothing can move until the next notification.
     pub fn step(&mut self) -> Option<Wake> {
         let received = self.receive();
         let sent = self.send();
@@ -78,7 +78,8 @@ impl<'a> Copier<'a> {
         })
     }
 
-    /// Whether the next frame was passed on. Its buffer goes back either way: all clients share it.
+    /// Returns whether net got the next frame, or `None` if there is no frame. The buffer is given
+    /// back either way, because all clients share the receive buffers.
     fn receive(&mut self) -> Option<bool> {
         let buffer = self.receive.active.pop()?;
         let words = self.receive.words(buffer).filter(|_| !self.received.is_full());
@@ -92,7 +93,7 @@ impl<'a> Copier<'a> {
         Some(passed)
     }
 
-    /// Whether net's next frame was passed on.
+    /// Returns whether net's next frame was sent, or `None` if there is no frame or no free buffer.
     fn send(&mut self) -> Option<bool> {
         let offset = self.spare.or_else(|| self.free_buffer())?;
         self.spare = Some(offset);
@@ -114,7 +115,7 @@ impl<'a> Copier<'a> {
 }
 
 impl<'a> Port<'a> {
-    /// The words of a buffer's frame, if it lies in the region and fits in a ring.
+    /// Returns the words of a buffer's frame, if it lies in the region and fits in a ring.
     fn words(&self, Buffer { offset, length }: Buffer) -> Option<&'a [AtomicU64]> {
         let length = Some(usize::from(length)).filter(|length| *length <= FRAME_BYTES)?;
         self.data.get(offset as usize / WORD..)?.get(..length.div_ceil(WORD))

@@ -1,8 +1,9 @@
-//! Makes HYDRA a client of the network in a system built on sDDF, the seL4 Device Driver Framework.
+//! Makes HYDRA a network client in a system built on sDDF, the seL4 Device Driver Framework. The
+//! copier domain runs the [`Copier`], and `hydra-image` edits the [`settings`].
 //!
-//! There one driver has the card. A receive virtualiser hands each frame to the client with that
-//! MAC address, and a transmit virtualiser gathers the clients' frames. Buffers stay where they are,
-//! and travel as offsets in [`Queue`]s. `docs/guides/sddf.md` is the guide.
+//! In sDDF, one driver owns the network card. A receive virtualiser hands each frame to the client
+//! with its MAC address, and a transmit virtualiser gathers the clients' frames. Buffers never
+//! move: their offsets travel in [`Queue`]s. See `docs/guides/sddf.md`.
 #![no_std]
 
 mod copier;

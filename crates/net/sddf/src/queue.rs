@@ -9,7 +9,7 @@ use core::num::NonZeroU16;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-/// Where each field starts in the first word.
+/// The bit at which each field starts in the first word.
 const PUSHED: u32 = 0;
 const POPPED: u32 = 16;
 const SIGNALLED: u32 = 32;
@@ -17,9 +17,9 @@ const SIGNALLED: u32 = 32;
 /// A queue's entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffer {
-    /// Where it lies in its region.
+    /// The buffer's offset in its memory region.
     pub offset: u64,
-    /// How many of its bytes are a frame.
+    /// The length of the frame in the buffer.
     pub length: u16,
 }
 
@@ -32,12 +32,12 @@ pub struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    /// The memory that a queue of this capacity takes.
+    /// Returns the number of bytes that a queue of this capacity takes.
     pub const fn bytes_for(capacity: usize) -> usize {
         (1 + 2 * capacity) * size_of::<u64>()
     }
 
-    /// `None` unless the capacity is a power of two that fits in `memory`.
+    /// Returns `None` unless the capacity is a power of two and the queue fits in `memory`.
     pub fn new(memory: &'a [AtomicU64], capacity: u16) -> Option<Self> {
         let (header, entries) = memory.split_first()?;
         let entries = entries.as_chunks().0.get(..capacity.into())?;
@@ -45,7 +45,7 @@ impl<'a> Queue<'a> {
         Some(Self { header, entries, capacity })
     }
 
-    /// Returns false, having dropped it, if there is no room.
+    /// Adds a buffer. Returns false, and drops the buffer, if the queue is full.
     pub fn push(&self, buffer: Buffer) -> bool {
         let pushed = self.field(PUSHED);
         if pushed.wrapping_sub(self.field(POPPED)) >= self.capacity.get() {
@@ -58,7 +58,7 @@ impl<'a> Queue<'a> {
         true
     }
 
-    /// The next buffer. If there is none, the producer is asked to signal when it has pushed one.
+    /// Takes the next buffer. If there is none, asks the producer to signal after its next push.
     pub fn pop(&self) -> Option<Buffer> {
         let popped = self.field(POPPED);
         if popped == self.field(PUSHED) {
@@ -75,7 +75,7 @@ impl<'a> Queue<'a> {
         Some(buffer)
     }
 
-    /// Whether the consumer has asked for a signal. The caller must then send one.
+    /// Returns whether the consumer has asked for a signal. The caller must then send one.
     pub fn take_signal_request(&self) -> bool {
         self.set_field(SIGNALLED, 1) == 0
     }
@@ -84,7 +84,8 @@ impl<'a> Queue<'a> {
         (self.header.load(SeqCst) >> shift) as u16
     }
 
-    /// Returns what it was. The other side may store to its own fields in the word meanwhile.
+    /// Sets a field and returns its old value. The other end may be writing the word's other
+    /// fields.
     fn set_field(&self, shift: u32, value: u16) -> u16 {
         let change = |word: u64| word & !(0xffff << shift) | u64::from(value) << shift;
         (self.header.update(SeqCst, SeqCst, change) >> shift) as u16

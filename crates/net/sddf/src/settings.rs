@@ -1,26 +1,25 @@
 //! The settings that sDDF's build copies into ELF sections of the network's domains.
 //!
-//! These are the layouts of sDDF 0.7 on a 64-bit machine. They carry no version, so only a section's
-//! exact size tells one release's from another's.
+//! The layouts are those of sDDF 0.7 on a 64-bit machine. They carry no version, so only a
+//! section's exact size tells one release of sDDF from another.
 
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// The release that these layouts are from.
+/// The release of sDDF that these layouts come from.
 pub const VERSION: &str = "0.7";
 
-/// What all settings of sDDF start with. The next byte names the class of device.
+/// The first bytes of all sDDF settings. The next byte names the class of device.
 pub const MAGIC: &[u8] = b"sDDF";
 
-/// How the network's settings start.
+/// The first bytes of the network's settings.
 pub const NETWORK_MAGIC: &[u8] = b"sDDF\x05";
 
-/// The length of every list.
+/// The length of every array in the settings.
 const MAX_CLIENTS: usize = 64;
 
 /// The contents of one section.
 pub trait Settings: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned {
-    /// The section's name.
     const SECTION: &str;
 }
 
@@ -40,9 +39,7 @@ impl Settings for Transmit {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Mapping {
-    /// Its virtual address.
     pub address: U64,
-    /// Its length.
     pub size: U64,
 }
 
@@ -50,40 +47,36 @@ pub struct Mapping {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Connection {
-    /// The queue of free buffers, and that of active ones.
+    /// The queue of free buffers, and the queue of active buffers.
     pub queues: [Mapping; 2],
-    /// The capacity of each.
+    /// The capacity of each queue.
     pub capacity: U16,
     /// The channel to the other end.
     pub channel: u8,
     _padding: [u8; 5],
 }
 
-/// The driver's.
+/// The settings of the network driver.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Driver {
     _magic: [u8; 8],
-    /// To the receive virtualiser.
     pub receive: Connection,
-    /// To the transmit virtualiser.
     pub transmit: Connection,
 }
 
-/// The receive virtualiser's.
+/// The settings of the receive virtualiser.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Receive {
     _magic: [u8; 8],
-    /// To the driver.
     pub driver: Connection,
-    /// The buffers that the card writes.
+    /// The buffers that the network card writes.
     pub data: Mapping,
     _data_physical: U64,
     _reference_counts: Mapping,
-    /// Only the first `client_count` are in use.
+    /// Only the first `client_count` entries are in use.
     pub clients: [Receiver; MAX_CLIENTS],
-    /// How many clients it has.
     pub client_count: u8,
     _padding: [u8; 7],
 }
@@ -92,25 +85,22 @@ pub struct Receive {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Receiver {
-    /// To the client, or to its copier.
     pub connection: Connection,
-    /// The addresses whose frames it gets.
+    /// The addresses whose frames the client gets. Only the first `mac_count` are in use.
     pub macs: [[u8; 6]; MAX_CLIENTS],
-    /// How many of those are in use.
     pub mac_count: u8,
     _padding: [u8; 7],
 }
 
-/// The transmit virtualiser's.
+/// The settings of the transmit virtualiser.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Transmit {
     _magic: [u8; 8],
-    /// To the driver. Its queues must have room for every buffer of every client.
+    /// The driver's queues must have room for every buffer of every client.
     pub driver: Connection,
-    /// Only the first `client_count` are in use.
+    /// Only the first `client_count` entries are in use.
     pub clients: [Sender; MAX_CLIENTS],
-    /// How many clients it has.
     pub client_count: u8,
     _padding: [u8; 7],
 }
@@ -119,30 +109,27 @@ pub struct Transmit {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Sender {
-    /// To the client.
     pub connection: Connection,
-    /// Where its buffers lie. Only a virtual switch has several regions.
+    /// The client's buffers, in `region_count` regions. Only a virtual switch has several.
     pub regions: [Buffers; MAX_CLIENTS],
-    /// How many of those are in use.
     pub region_count: u8,
     _padding: [u8; 7],
 }
 
-/// A region of buffers that the card reads.
+/// A region of buffers that the network card reads.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Buffers {
-    /// Where the virtualiser sees it.
     pub data: Mapping,
-    /// Where the card does.
+    /// The address at which the network card sees the region.
     pub physical: U64,
-    /// How many buffers it holds.
+    /// The number of buffers in the region.
     pub count: U32,
     _padding: [u8; 4],
 }
 
 impl Transmit {
-    /// How many buffers its clients have together.
+    /// Returns the total number of buffers of all clients.
     pub fn buffers(&self) -> u64 {
         let clients = self.clients.iter().take(self.client_count.into());
         let regions = clients.flat_map(|c| c.regions.iter().take(c.region_count.into()));

@@ -1,4 +1,4 @@
-//! The copier, between virtualisers and a net that the test plays.
+//! Tests the copier. The tests play both virtualisers and the net domain.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

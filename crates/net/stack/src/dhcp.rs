@@ -1,4 +1,4 @@
-//! What smoltcp's DHCP client needs in order to reach its server again.
+//! Works around two cases in which smoltcp's DHCP client could not renew its lease.
 
 use smoltcp::socket::dhcpv4::Config;
 use smoltcp::wire::{
@@ -6,20 +6,21 @@ use smoltcp::wire::{
     IpProtocol, Ipv4Cidr, Ipv4Packet, UdpPacket,
 };
 
-/// A second subnet for the interface, if the lease gives no way to its own server.
+/// Returns a second subnet for the interface, if the lease gives no route to its own server.
 ///
-/// That server has been heard without a router, so it is on this link. But smoltcp neither sends
-/// ARP to an address outside its subnets nor takes ARP from one.
+/// The server was heard without a router, so it is on this link. But smoltcp exchanges ARP only
+/// with addresses inside its subnets.
 pub fn subnet_with_server(lease: &Config) -> Option<Ipv4Cidr> {
     let is_cut_off = lease.router.is_none() && !lease.address.contains_addr(&lease.server.address);
-    // Any narrower one might have the server, or this device, as its broadcast address.
+    // A narrower subnet might have the server or this device as its broadcast address.
     is_cut_off.then(|| Ipv4Cidr::new(lease.address.address(), 0))
 }
 
-/// Makes a server's reply from 0.0.0.0 come from the address that the server names in it, or
-/// else spoils it. smoltcp renews with the source address, and panics on that one.
+/// Rewrites a DHCP reply from 0.0.0.0 so that it comes from the server that it names. smoltcp
+/// renews a lease with the reply's source address, and would panic on 0.0.0.0.
 ///
-/// `None` if the frame has not been mended.
+/// A corrupt reply, or one that names 0.0.0.0, is made invalid so that smoltcp drops it. Returns
+/// `None` unless the source address was replaced.
 pub fn name_the_sender(frame: &mut [u8]) -> Option<()> {
     let mut frame = EthernetFrame::new_checked(frame).ok()?;
     (frame.ethertype() == EthernetProtocol::Ipv4).then_some(())?;

@@ -1,7 +1,8 @@
-//! UDP, ping and DHCP between rings of frames and rings of datagrams.
+//! The net domain's IP stack: UDP, ping and DHCP between the driver's frames and attest's
+//! datagrams.
 //!
-//! Nothing here is trusted or reads a message. A datagram's label carries its sender to attest
-//! and back.
+//! This code is untrusted, and never parses an attestation message. Each datagram is labelled with
+//! its sender's address, and attest puts the same label on the reply.
 #![no_std]
 
 mod dhcp;
@@ -23,11 +24,11 @@ use smoltcp::socket::{dhcpv4, udp};
 use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::{EthernetAddress, IpAddress, IpEndpoint, Ipv4Cidr};
 
-/// Datagrams that the socket can hold in each direction.
+/// The number of datagrams that the socket can hold in each direction.
 const QUEUE: usize = 16;
 
-/// How long replies may wait to leave. One to a neighbour that never answers ARP would otherwise
-/// block those behind it for good. smoltcp asks once a second, so this allows a second try.
+/// How long queued replies may wait. Without a limit, a reply to a host that never answers ARP
+/// would block the queue for ever. smoltcp sends ARP once a second, so this allows a second try.
 const SEND_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// The memory that a [`Stack`] borrows.
@@ -38,7 +39,6 @@ pub struct Storage<'a> {
 }
 
 impl Storage<'_> {
-    /// Unused storage.
     pub const EMPTY: Self = Self {
         sockets: [SocketStorage::EMPTY; _],
         metadata: [[udp::PacketMetadata::EMPTY; _]; _],
@@ -46,14 +46,14 @@ impl Storage<'_> {
     };
 }
 
-/// What a poll did, and so whom to wake.
+/// The results of a poll, which tell the caller whom to notify.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Activity {
     /// The driver has frames to send.
     pub frames: bool,
     /// Attest has datagrams to read.
     pub requests: bool,
-    /// The address changed.
+    /// Set if the device's address has changed.
     pub event: Option<Event>,
 }
 
@@ -66,7 +66,7 @@ pub struct Stack<'a> {
     udp: SocketHandle,
     dhcp: Option<SocketHandle>,
     settings: Settings,
-    /// When to check in next. `None` without an address.
+    /// The time of the next check-in, or `None` while the device has no address.
     check_in_at_ns: Option<u64>,
     event: Option<Event>,
     /// When the socket last sent something or had nothing to send.
@@ -74,7 +74,7 @@ pub struct Stack<'a> {
 }
 
 impl<'a> Stack<'a> {
-    /// A stack that will announce its address in a later poll.
+    /// Creates a stack. A later poll reports its address as an event.
     pub fn new(
         settings: &Settings,
         storage: &'a mut Storage<'a>,
@@ -83,7 +83,7 @@ impl<'a> Stack<'a> {
         now_ns: u64,
     ) -> Self {
         let mut config = Config::new(EthernetAddress(settings.mac).into());
-        // Only DHCP's transaction ids come from this. The address keeps twins apart.
+        // The seed only makes DHCP's transaction ids. The MAC address keeps two devices' ids apart.
         config.random_seed = settings.mac.iter().fold(now_ns, |seed, b| seed << 8 ^ u64::from(*b));
         let interface = Interface::new(config, &mut link, instant(now_ns));
 
@@ -113,7 +113,8 @@ impl<'a> Stack<'a> {
         stack
     }
 
-    /// Moves everything that can move. Call it when a ring has news, and ten times a second.
+    /// Processes all waiting frames and replies. Call it on each notification, and ten times a
+    /// second.
     pub fn poll(&mut self, now_ns: u64) -> Activity {
         let now = instant(now_ns);
         let mut requests = false;
@@ -135,14 +136,15 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// It leaves from the port that requests come to, so a NAT lets the verifier's answer back in.
+    /// Sends a check-in if one is due. It uses the port for requests, so that NAT lets those in.
     fn check_in(&mut self, now_ns: u64) {
         if let Some(to) = self.settings.check_in()
             && self.check_in_at_ns.is_some_and(|at_ns| at_ns <= now_ns)
         {
             self.check_in_at_ns = Some(now_ns + CHECK_IN_INTERVAL_NS);
             let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
-            // If it cannot be queued, the next will do.
+            // A check-in that cannot be queued is dropped, since another follows after the
+            // interval.
             let _ = socket.send_slice(&check_in(&self.settings.id), IpEndpoint::from(to));
         }
     }
@@ -202,7 +204,8 @@ impl<'a> Stack<'a> {
             {
                 let to =
                     SocketAddrV4::new(Ipv4Addr::from((label >> u16::BITS) as u32), label as u16);
-                // A reply that cannot be queued is lost like any other, and asked for again.
+                // A reply that cannot be queued is dropped, and the verifier retransmits its
+                // request.
                 let _ = socket.send_slice(reply, IpEndpoint::from(to));
             }
             let before = socket.send_queue();

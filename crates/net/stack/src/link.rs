@@ -1,4 +1,4 @@
-//! The driver's two rings, as a device for smoltcp.
+//! Presents the driver's two rings to smoltcp as a network device.
 
 use hydra_ring::{FRAME_BYTES, FrameRing};
 use smoltcp::phy::{self, Checksum, Device, DeviceCapabilities, Medium};
@@ -9,7 +9,7 @@ const LONGEST_FRAME: usize = 1514;
 
 /// The rings to and from the driver.
 pub struct Link<'a> {
-    /// Whether to send checksums as zeros, as a card that fills them in needs them.
+    /// Whether to send zeros as checksums, which a network card that computes them requires.
     pub card_fills_checksums: bool,
     received: FrameRing<'a>,
     buffer: [u8; FRAME_BYTES],
@@ -23,13 +23,13 @@ struct Outgoing<'a> {
 }
 
 impl<'a> Link<'a> {
-    /// A link that takes frames from `received` and puts frames into `to_send`.
+    /// Creates a link that takes frames from `received` and puts frames into `to_send`.
     pub fn new(received: FrameRing<'a>, to_send: FrameRing<'a>) -> Self {
         let outgoing = Outgoing { ring: to_send, buffer: [0; _], sent: false };
         Self { card_fills_checksums: false, received, buffer: [0; _], outgoing }
     }
 
-    /// Whether a frame was offered since the last call.
+    /// Returns whether smoltcp has sent a frame since the last call.
     pub(crate) fn take_sent(&mut self) -> bool {
         core::mem::take(&mut self.outgoing.sent)
     }
@@ -82,7 +82,7 @@ impl phy::TxToken for TxToken<'_, '_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, f: F) -> R {
         let Outgoing { ring, buffer, sent } = self.0;
         let result = f(&mut buffer[..length]);
-        // A full ring loses the frame, as a full wire would. The driver is woken either way.
+        // A full ring drops the frame, as a congested network would. The driver is woken anyway.
         ring.push(0, &buffer[..length]);
         *sent = true;
         result

@@ -1,4 +1,4 @@
-//! The stack against a model of a DHCP server, over several leases.
+//! Tests the stack against a model of a DHCP server, over several leases.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::AtomicU64;
@@ -23,7 +23,7 @@ const LEASE_S: u64 = 600;
 #[derive(Clone, Copy, Debug)]
 struct Server {
     address: Ipv4Addr,
-    /// The source address of its datagrams.
+    /// The source address of the server's datagrams.
     source: Ipv4Addr,
     prefix: u8,
     router: Option<Ipv4Addr>,
@@ -44,7 +44,7 @@ fn memory() -> &'static [AtomicU64] {
 }
 
 impl Server {
-    /// Only its router answers ARP, if it names one that it is behind.
+    /// Answers ARP for the router's address, or for the server's if there is no router.
     fn answer_arp(&self, packet: &[u8]) -> Option<Vec<u8>> {
         let packet = ArpPacket::new_checked(packet).unwrap();
         let asked = Ipv4Addr::from(<[u8; 4]>::try_from(packet.target_protocol_addr()).unwrap());

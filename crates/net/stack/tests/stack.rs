@@ -1,4 +1,4 @@
-//! The stack, fed with hand-built frames.
+//! Tests the stack with frames that are built byte by byte.
 
 use std::sync::atomic::AtomicU64;
 
@@ -32,7 +32,7 @@ fn arp_request(from: u8) -> Vec<u8> {
     [&[0xff; 6][..], &mac(from), &head, &mac(from), &ip(from), &[0; 6], &ip(DEVICE)].concat()
 }
 
-/// A datagram from port 0x1234 to port 7878, without a UDP checksum.
+/// Builds a datagram from port 0x1234 to port 7878, without a UDP checksum.
 fn udp(from: u8, payload: &[u8]) -> Vec<u8> {
     let length = |header: usize| ((header + payload.len()) as u16).to_be_bytes();
     let fields = [0, 0, 0, 0, 64, 17, 0, 0];

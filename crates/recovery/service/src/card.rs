@@ -1,7 +1,7 @@
-//! The two slots on the card, and the state that U-Boot chooses by. `docs/reference/formats.md` describes them.
+//! The layout of the card: two slots for releases, and the state by which U-Boot chooses one.
 //!
-//! Sectors go by their numbers on the whole card. Numbers are little-endian, as U-Boot's `setexpr`
-//! reads them.
+//! Sectors are numbered from the start of the card. Integers are little-endian, because U-Boot's
+//! `setexpr` reads them so. See `docs/reference/formats.md`.
 
 use core::ops::Range;
 
@@ -21,91 +21,87 @@ pub const COUNTER: u64 = 15 * MIB;
 /// The FAT partition, with the boot script, the identity and the per-device bytes.
 pub const FILES: Range<u64> = 16 * MIB..48 * MIB;
 
-/// The partition with the records and the slots. Recovery can reach no other, and the key is not in it.
+/// The partition with the records and slots. It is all that recovery can reach, and has no key.
 pub const AREA: Range<u64> = SLOTS_PARTITION;
 
 const _: () = assert!(AREA.start == AREA_START && AREA.end == SLOTS[1] + SLOT_SECTORS);
 
-/// The [`Anchor`]. These records lie far apart, since a flash card rewrites a sector's neighbours too.
+/// The sector of the [`Anchor`]. Records lie far apart, as flash rewrites nearby sectors too.
 pub const ANCHOR: u64 = AREA_START;
 
-/// The two copies of the [`State`]. The second counts only if the first is damaged.
+/// The sectors of the [`State`]'s two copies. The second is used only if the first is damaged.
 pub const STATES: [u64; 2] = [AREA_START + 4 * MIB, AREA_START + 8 * MIB];
 
-/// Where U-Boot copies the state before it starts a trial, so that it starts none twice.
+/// The sector to which U-Boot copies the state before a trial, so that no trial starts twice.
 pub const TRIED: u64 = AREA_START + 12 * MIB;
 
-/// Where U-Boot writes [`FALLBACK_MARK`] when it cannot start the kept slot, and tries the other.
+/// The sector in which U-Boot notes that it has fallen back from the active to the inactive slot.
 pub const FALLBACK_NOTE: u64 = TRIED + 1;
 
-/// The first word of that sector. The recovery domain clears the sector once it has read it.
+/// The first word of U-Boot's note. The recovery domain clears the note after reading it.
 pub const FALLBACK_MARK: u32 = u32::from_le_bytes(*b"FBK1");
 
 /// The revision of the [`State`] that this release reads.
 ///
-/// A revision only adds fields at the end, in which zeros mean nothing to report. So the version in
-/// the header stays, and earlier releases and boot scripts still read the state.
+/// A revision only appends fields, in which zeros mean that there is nothing to report. The
+/// header's version therefore stays, and earlier releases and boot scripts can read the state.
 pub const REVISION: u8 = 1;
 
 /// The first sector of each slot.
 pub const SLOTS: [u64; 2] = [AREA_START + 16 * MIB, AREA_START + 16 * MIB + SLOT_SECTORS];
 
-/// The length of a slot.
 pub const SLOT_SECTORS: u64 = 128 * MIB;
 
-/// The same in bytes.
 pub const SLOT_BYTES: u64 = SLOT_SECTORS * SECTOR as u64;
 
-/// The bytes of a record that come before its fields.
+/// The length of a record's header.
 pub const HEADER: usize = 12;
 
-/// Where a record's CRC-32 of all earlier bytes lies. It is big-endian, as U-Boot's `crc32` stores it.
+/// The offset of a record's CRC-32 of all earlier bytes. It is big-endian, as U-Boot stores it.
 pub const CRC: usize = SECTOR - 4;
 
 const AREA_START: u64 = FILES.end;
 
 hydra_layout::layouts! {
-    /// Which releases this card takes. It is written once, with the card.
+    /// Says which releases this card accepts. The anchor is written once, when the card is made.
     pub struct Anchor {
         /// The release key's modulus.
         pub key: Number,
-        /// As in a [`Manifest`].
+        /// The board that a release's [`Manifest`] must name.
         pub board: [u8; 32],
-        /// Likewise.
+        /// The layout digest that a release's [`Manifest`] must have.
         pub layout: [u8; 16],
     }
 
-    /// What the slots hold.
+    /// The contents of the slots, and the progress of any update.
     pub struct State {
-        /// Rises with each trial.
+        /// A counter that rises with each trial.
         pub serial: U32,
         /// A [`Phase`].
         pub phase: u8,
         /// Zero, or the [`Failure`] that ended the last trial.
         pub failure: u8,
-        /// Zero.
         pub reserved: [u8; 2],
         /// The slot that boots.
         pub active: Slot,
-        /// The other, which updates go into.
+        /// The slot that updates are written to.
         pub inactive: Slot,
-        /// How many of that one's bytes have been written.
+        /// The number of bytes that have been written to the inactive slot.
         pub received: U32,
-        /// The verifier's name for the latest update.
+        /// The number that the verifier gave the latest update.
         pub attempt: U64,
-        /// The [`REVISION`] of the kept release. At zero, it reads none of the fields below.
+        /// The active release's [`REVISION`]. A release of revision zero ignores the fields below.
         pub revision: u8,
-        /// What is known of the trial that `failure` is about.
+        /// The details of the trial that `failure` refers to.
         pub failed: FailedTrial,
-        /// The release that the card was to keep, if that has been damaged and not yet replaced.
+        /// The release that should be active, if its slot was damaged and has not been replaced.
         pub damaged: DamagedRelease,
     }
 
-    /// What is known of a failed trial. Only the reference of its release can name the domains.
+    /// The details of a failed trial. Naming its domains takes the reference of its release.
     pub struct FailedTrial {
-        /// The release that was tried.
         pub release: ReleaseId,
-        /// Its first crash, if it had one.
+        /// The trial's first crash, if it had one.
         pub crash: CrashRecord,
         /// The domains that had yet to report their health, as in `Condition`.
         pub awaited: U64,
@@ -113,58 +109,55 @@ hydra_layout::layouts! {
 
     /// A release whose slot has been damaged. All zeros means that there is none.
     pub struct DamagedRelease {
-        /// Its id.
         pub release: ReleaseId,
-        /// Its version. No lower one is taken, whatever release runs meanwhile.
+        /// The lowest version that an update may have, whichever release runs meanwhile.
         pub version: U64,
     }
 
-    /// A slot, and the release that is in it or on its way there.
+    /// A slot, and the release that it holds or is receiving.
     pub struct Slot {
-        /// Its first sector.
+        /// The slot's first sector.
         pub first: U32,
-        /// The sectors that the image takes.
+        /// The image's length in sectors.
         pub sectors: U32,
-        /// The image's length.
+        /// The image's length in bytes.
         pub size: U32,
-        /// Its version.
         pub version: U64,
-        /// Its release.
         pub release: ReleaseId,
-        /// Its SHA-256.
+        /// The image's SHA-256.
         pub digest: [u8; 32],
     }
 }
 
-/// How far the idle slot has got.
+/// The progress of the inactive slot's trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// It is not to be booted.
+    /// No trial is due, so U-Boot boots the active slot.
     Settled = 0,
-    /// U-Boot is to boot it, once.
+    /// U-Boot is to boot the inactive slot once.
     Pending = 1,
-    /// It has started, and waits to be confirmed.
+    /// The trial has started, and waits for a verifier to confirm it.
     OnTrial = 2,
 }
 
-/// Why a trial has ended in the old release.
+/// The reason that a trial ended in a return to the old release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Failure {
-    /// It never got as far as its recovery domain.
+    /// The new release never got as far as starting its recovery domain.
     NeverStarted = 1,
-    /// It started, and the next thing known is a reboot.
+    /// The new release started, and the device then rebooted for an unknown reason.
     Interrupted = 2,
-    /// One of its domains crashed.
+    /// A domain of the new release crashed.
     Crashed = 3,
-    /// Its time ran out.
+    /// No verifier confirmed the trial in time.
     Unconfirmed = 4,
-    /// A verifier ended it.
+    /// A verifier rejected the new release.
     Rejected = 5,
 }
 
 impl Failure {
-    /// The end of a sentence about the new release.
+    /// Returns the reason as a clause, in which "it" is the new release.
     pub fn text(self) -> &'static str {
         match self {
             Self::NeverStarted => {
@@ -178,12 +171,11 @@ impl Failure {
     }
 }
 
-/// What a sector can hold.
+/// A structure that is stored in one sector, between a header and a CRC.
 pub trait Record: FromBytes + IntoBytes + Immutable + Sized {
-    /// Its name, and the version of its format.
+    /// The record's name, and the version of its format.
     const HEADER: [u8; HEADER];
 
-    /// The sector that holds it.
     fn encode(&self) -> Sector {
         let mut sector = [0; SECTOR];
         sector[..HEADER].copy_from_slice(&Self::HEADER);
@@ -193,7 +185,7 @@ pub trait Record: FromBytes + IntoBytes + Immutable + Sized {
         sector
     }
 
-    /// `None` if it is torn, or is something else.
+    /// Returns `None` if the sector is torn or holds something else.
     fn decode(sector: &Sector) -> Option<Self> {
         let (record, _) = Self::read_from_prefix(sector.strip_prefix(&Self::HEADER)?).ok()?;
         is_whole(sector).then_some(record)
@@ -213,7 +205,7 @@ fn is_whole(sector: &Sector) -> bool {
 }
 
 impl Slot {
-    /// The slot at `first`, with the release that `manifest` describes. That must fit in a slot.
+    /// Returns the slot at sector `first` with the release of `manifest`, which must fit in a slot.
     pub fn holding(first: u32, manifest: &Manifest) -> Self {
         let size = manifest.size.get() as u32;
         Self {
@@ -226,21 +218,19 @@ impl Slot {
         }
     }
 
-    /// One that holds nothing.
     pub fn empty(first: u32) -> Self {
         Self { first: first.into(), ..Self::new_zeroed() }
     }
 }
 
 impl DamagedRelease {
-    /// Whether this names a release.
     pub fn exists(&self) -> bool {
         self.release != ReleaseId::default()
     }
 }
 
 impl State {
-    /// That of a new card, with a release in both slots.
+    /// Returns the state of a new card, which has the same release in both slots.
     pub fn new(manifest: &Manifest) -> Self {
         let [first, second] = SLOTS.map(|sector| sector as u32);
         Self {
@@ -250,18 +240,18 @@ impl State {
         }
     }
 
-    /// Whether it is in this phase.
     pub fn is(&self, phase: Phase) -> bool {
         self.phase == phase as u8
     }
 
-    /// Reads the copy that U-Boot goes by.
+    /// Reads the copy that U-Boot would use.
     pub fn load(card: &mut impl BlockDevice) -> Result<Option<Self>, DiskError> {
         let first = card.read(STATES[0]).ok().filter(is_whole);
         Ok(Self::decode(&first.map_or_else(|| card.read(STATES[1]), Ok)?))
     }
 
-    /// Writes both copies, and last the one that counts now. So a cut leaves the old state or the new.
+    /// Writes both copies, the one in use last, so that a power cut leaves the old state or the
+    /// new.
     pub fn save(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
         let [first, second] = STATES;
         let counts = card.read(first).is_ok_and(|sector| is_whole(&sector));
@@ -277,7 +267,7 @@ impl State {
         Ok(())
     }
 
-    /// Writes the copies again unless both hold this state, and checks that U-Boot would read it.
+    /// Rewrites the copies unless both hold this state, and checks that U-Boot would read it.
     pub fn mend(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
         let sector = self.encode();
         if STATES.iter().all(|number| card.read(*number) == Ok(sector)) {

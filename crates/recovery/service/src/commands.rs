@@ -1,4 +1,4 @@
-//! The verbs of orders, with their arguments and results. `docs/reference/protocol.md` is the specification.
+//! Recovery's opcodes, with their arguments and results. See `docs/reference/protocol.md`.
 
 use hydra_mac::Sha256;
 use hydra_manifest::List;
@@ -11,67 +11,66 @@ use zerocopy::little_endian::{U32, U64, U128};
 use crate::card::{DamagedRelease, FailedTrial};
 use crate::signed::Signed;
 
-/// The most bytes that one order writes, to memory or to the card. It bounds attest's wait.
+/// The most bytes that one command writes to memory or to the card. This bounds attest's wait.
 pub const BATCH: usize = 256 << 10;
 
-/// The room for staged bytes: a batch, even one that grows when it is deflated.
+/// The size of the staging buffer, which holds a batch even if deflating makes it longer.
 pub const STAGE: usize = BATCH + PAGE;
 
 /// The unit in which the running release is searched for bytes that the next one has too.
 pub const BLOCK: usize = 8 << 10;
 
-/// The blocks that one order surveys.
+/// The number of blocks that one [`Opcode::Survey`] covers.
 pub const SURVEYED: usize = ANSWER_PAYLOAD / size_of::<Fingerprint>();
 
-/// What an order asks for.
+/// What a command asks the recovery domain to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Opcode {
-    /// Only give the [`Status`].
+    /// Return the [`Status`], and change nothing.
     Status = 1,
-    /// Put a [`Chunk`] among the staged bytes, for the command that ends this turn.
+    /// Put a [`Chunk`] in the staging buffer, for the next state-changing command.
     Stage = 2,
-    /// Reboot.
     Reset = 3,
     /// [`Heal`] with the staged pages.
     Heal = 4,
-    /// Wipe all that is erasable, and give its digest by [`erasure_proof`].
+    /// Wipe all erasable memory, and return its digest as [`erasure_proof`] describes.
     Erase = 5,
-    /// Put the watchdog's reset off, counting from the order's timestamp.
+    /// Postpone the watchdog's reset, counting from the command's timestamp.
     Feed = 6,
-    /// [`Begin`] an update, or go on with it.
+    /// [`Begin`] an update, or resume one.
     Begin = 7,
-    /// Give the [`Fingerprint`]s of the running release's blocks, from the one with this `U32` on.
+    /// Return [`Fingerprint`]s of the running release, from the block with this `U32` number on.
     Survey = 8,
-    /// [`Write`] the next batch into the idle slot.
+    /// [`Write`] the next batch into the inactive slot.
     Write = 9,
-    /// Check the next piece of the idle slot. After the last, reboot into it on trial.
+    /// Check the next piece of the inactive slot. After the last piece, reboot into it on trial.
     Activate = 10,
-    /// Keep the release that is on trial.
+    /// Make the release that is on trial the active one.
     Confirm = 11,
-    /// Fall back from it.
+    /// End the trial, and return to the active release.
     Reject = 12,
-    /// Read back the piece of the kept slot at this `U32` offset, which is zero or
+    /// Read back the piece of the active slot at this `U32` offset, which is zero or
     /// [`Status::checked`]. After the last piece, read back the state too.
     Check = 13,
 }
 
-/// What the recovery domain has found of its card.
+/// Whether the recovery domain can use its card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum CardStatus {
-    /// The release is too old to say. It has no [`Opcode::Check`], and its status ends before this field.
+    /// The release is too old to say: its status ends before this field, and it has no `Check`.
     NotReported = 0,
-    /// It has read the state.
+    /// The state has been read from the card.
     Ready = 1,
-    /// It has found no card with slots that holds this release, or offers no updates.
+    /// No card with slots holds this release, or the image offers no updates.
     Absent = 2,
-    /// It has yet to read the state, and keeps trying. This boot may be a trial.
+    /// Reading the state has failed so far, and is being retried. This boot may be a trial.
     Unreadable = 3,
 }
 
 impl Opcode {
-    /// The services of which the image must offer one.
+    /// Returns the services that use this opcode. The image must offer at least one of them.
     pub fn services(self) -> &'static [Service] {
         match self {
             Self::Status => Service::ALL,
@@ -84,7 +83,7 @@ impl Opcode {
         }
     }
 
-    /// How it bears on the turn.
+    /// Returns how the sequencer treats commands with this opcode.
     pub fn sort(self) -> CommandClass {
         match self {
             Self::Status | Self::Feed | Self::Survey => CommandClass::Question,
@@ -101,9 +100,9 @@ impl From<Opcode> for u8 {
 }
 
 hydra_layout::layouts! {
-    /// The result of every verb that has no other.
+    /// The result of every opcode that has no result of its own.
     pub struct Status {
-        /// The crashes in this boot.
+        /// The number of crashes in this boot.
         pub crashes: U32,
         /// One while a domain waits to be started.
         pub is_restarting: u8,
@@ -115,27 +114,27 @@ hydra_layout::layouts! {
         pub failure: u8,
         /// The [`Begin::attempt`] of the latest update.
         pub attempt: U64,
-        /// The version in the slot that is kept.
+        /// The version of the release in the active slot.
         pub version: U64,
-        /// The length of its image.
+        /// The length of the active slot's image, in bytes.
         pub size: U32,
-        /// How many bytes of the next release are in the idle slot.
+        /// The number of bytes of the next release that are in the inactive slot.
         pub received: U32,
         /// The time at which the device will reboot by itself, or all ones.
         pub deadline_ns: U64,
         /// A [`CardStatus`].
         pub card: u8,
-        /// How many bytes of the kept slot [`Opcode::Check`] has passed.
+        /// The number of bytes of the active slot that [`Opcode::Check`] has read.
         pub checked: U32,
         /// The domains that have yet to report their health in this boot, as in `Condition`.
         pub awaited: U64,
-        /// What is known of the trial that `failure` is about.
+        /// The details of the trial that `failure` refers to.
         pub failed: FailedTrial,
-        /// The release that the card was to keep, if its slot is damaged.
+        /// The release that should be active, if its slot is damaged.
         pub damaged: DamagedRelease,
     }
 
-    /// Stops some domains, overwrites pages of theirs, and starts them afresh.
+    /// The arguments of a heal, which stops domains, overwrites their pages and restarts them.
     pub struct Heal {
         /// Bit `n` restarts the domains of region `n`, even if none of its pages is named.
         pub regions: U128,
@@ -145,78 +144,74 @@ hydra_layout::layouts! {
 
     /// A page of an attestable region.
     pub struct PageNumber {
-        /// The region's number.
         pub region: u8,
-        /// Counted from its start.
+        /// The page's index within the region.
         pub page: U32,
     }
 
-    /// Offers a release.
+    /// The arguments that start an update.
     pub struct Begin {
-        /// As `hydra-image sign` wrote it.
+        /// The manifest and signature that `hydra-image sign` wrote.
         pub signed: Signed,
         /// The length of the image that the verifier has.
         pub length: U64,
-        /// Any number. With it, a verifier that starts again can tell whose trial has failed.
+        /// A number of the verifier's choice, by which it later recognises its own failed trial.
         pub attempt: U64,
     }
 
-    /// The next bytes of the image.
+    /// The arguments that write the next batch of the image.
     pub struct Write {
-        /// Where they start, which is where the last ones ended.
+        /// The batch's offset in the image, which must be where the previous batch ended.
         pub offset: U32,
-        /// How many there are: a [`BATCH`], or the rest of the image.
+        /// The batch's length: a whole [`BATCH`], or the rest of the image.
         pub length: U32,
-        /// How many staged bytes inflate to them, by zlib. Zero if the copies give them all.
+        /// The length of the staged zlib stream of the batch. Zero if `copies` supply every byte.
         pub staged: U32,
-        /// If not zero, each inflated byte is only its difference from the byte this far before it.
+        /// If not zero, each inflated byte is a difference from the byte this far before it.
         pub stride: u8,
-        /// What is then laid over them.
+        /// The ranges that are then copied from the running release over the inflated bytes.
         pub copies: List<Reuse, { BATCH / BLOCK + 1 }>,
     }
 
-    /// Bytes that the running release has already.
+    /// A range of a batch that is copied from the running release, and so need not be sent.
     #[derive(Debug, PartialEq, Eq)]
     pub struct Reuse {
-        /// Their offset in its image.
+        /// The offset in the running release's image.
         pub from: U32,
-        /// Their offset in the batch.
+        /// The offset in the batch.
         pub to: U32,
-        /// Their length.
         pub length: U32,
     }
 
-    /// Tells a block from others.
+    /// Identifies a block's contents.
     #[derive(PartialEq, Eq)]
     pub struct Fingerprint {
-        /// Its [`RollingSum`], with which it can be found at any offset.
+        /// The block's [`RollingSum`], with which the verifier can find it at any offset.
         pub sum: U32,
-        /// The start of its SHA-256.
+        /// The first bytes of the block's SHA-256.
         pub digest: [u8; 8],
     }
 }
 
 impl Fingerprint {
-    /// That of a block.
     pub fn of(block: &[u8]) -> Self {
         let digest = Sha256::digest(block);
         Self { sum: RollingSum::of(block).0.into(), digest: core::array::from_fn(|at| digest[at]) }
     }
 }
 
-/// A block's bytes as the digits of a number, modulo 2³².
+/// A rolling hash, which takes a block's bytes as the digits of a number modulo 2³².
 #[derive(Clone, Copy)]
 pub struct RollingSum(pub u32);
 
 impl RollingSum {
     const BASE: u32 = 0x0100_0193;
 
-    /// That of a block.
     pub fn of(block: &[u8]) -> Self {
         block.iter().fold(Self(0), |sum, byte| sum.roll(0, *byte))
     }
 
-    /// That of the block which starts one byte later.
+    /// Returns the sum of the block that starts one byte later.
     pub fn roll(self, leaving: u8, entering: u8) -> Self {
         const TOP: u32 = RollingSum::BASE.wrapping_pow(BLOCK as u32);
         let shifted = self.0.wrapping_mul(Self::BASE).wrapping_add(entering.into());
@@ -224,7 +219,7 @@ impl RollingSum {
     }
 }
 
-/// Starts the measurement that follows an erase. All erasable bytes go in after this, in order.
+/// Starts the digest that proves an erase. The caller adds all erasable bytes to it, in order.
 pub fn erasure_proof(session: &Nonce, number: u32) -> Sha256 {
     Sha256::new().chain_update(session).chain_update(number.to_be_bytes())
 }

@@ -1,7 +1,8 @@
-//! Resets, heals, erases and updates a device. `docs/guides/recovery.md` and `docs/guides/updates.md` are the manuals.
+//! Resets, heals, erases and updates a device. The recovery domain and the simulator run this
+//! service, and the host's tools share its formats. See `docs/guides/recovery.md` and `updates.md`.
 //!
-//! Attest passes on only authentic, fresh orders, and waits for each answer. So every order is a
-//! bounded piece of work, and nothing here needs a key.
+//! Attest passes on only authentic, fresh commands, so nothing here needs a key. Attest also waits
+//! for each answer, so every command does a bounded amount of work.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -7,32 +7,32 @@ use hydra_supervisor::Condition;
 /// A private copy of one page.
 pub type Page = [u8; PAGE];
 
-/// The machine. As a disk it is the card, of which only [`crate::card::AREA`] can be reached.
+/// The machine. Its block device is the card, of which only [`crate::card::AREA`] is reachable.
 pub trait Machine: BlockDevice {
-    /// The clock that orders are stamped by.
+    /// Returns the time on the clock that commands' timestamps refer to.
     fn now_ns(&self) -> u64;
 
-    /// How the fault handler's children are doing.
+    /// Asks the fault handler about the crashes and the health of its children.
     fn condition(&mut self) -> Condition;
 
-    /// Stops a set of them. Returns false if that cannot be done now.
+    /// Stops the domains whose ids are bits of `domains`. Returns false if that is not possible
+    /// now.
     fn halt(&mut self, domains: u64) -> bool;
 
-    /// Has them start again, with their initial data and an empty stack.
+    /// Restarts stopped domains, with their initial data and an empty stack.
     fn release(&mut self, domains: u64);
 
-    /// Copies the page at this address of a window.
+    /// Copies the page at `address`, which lies in a window on another domain's memory.
     fn read_page(&self, address: u64) -> Page;
 
-    /// Overwrites it. If it is `executable`, no core may run its old bytes afterwards.
+    /// Overwrites a page. If the page is `executable`, no core may run its old bytes afterwards.
     fn write_page(&mut self, address: u64, page: &Page, executable: bool);
 
-    /// The digest in this place of the table that the image was built with.
+    /// Returns an entry of the table of page digests that the image was built with.
     fn digest(&self, index: usize) -> [u8; 32];
 
-    /// Has the hardware's watchdog fed until this time, and no longer.
+    /// Has the hardware's watchdog fed until the time `ns`, and no longer.
     fn set_deadline(&mut self, ns: u64);
 
-    /// Reboots.
     fn reset(&mut self);
 }

@@ -1,4 +1,4 @@
-//! Heals and erases other domains' memory. Whoever can write it is stopped meanwhile.
+//! Heals and erases other domains' memory. Domains that can write it are stopped meanwhile.
 
 use core::ops::Range;
 
@@ -10,7 +10,7 @@ use sha2::Digest;
 use crate::commands::{Heal, PageNumber};
 use crate::machine::{Machine, Page};
 
-/// Writes all the staged pages, or none if any is not as it booted.
+/// Writes all the staged pages, or none if any differs from the page that the release shipped.
 pub fn heal(
     settings: &Recovery,
     order: &Heal,
@@ -55,7 +55,7 @@ pub fn heal(
     })
 }
 
-/// Wipes all that is erasable, and then reads it back into `proof`.
+/// Wipes all erasable memory, reads it back into `proof`, and returns the digest.
 pub fn erase(
     settings: &Recovery,
     mut proof: Sha256,
@@ -91,7 +91,7 @@ fn while_halted<M: Machine, T>(
     Ok(result)
 }
 
-/// The address of each page that an area touches, and its bytes there.
+/// Returns the address of each page that an area touches, and the area's range within the page.
 fn pages_of(area: &Area) -> impl Iterator<Item = (u64, Range<usize>)> {
     let start = area.window.get();
     let end = area.window.get() + area.size.get();

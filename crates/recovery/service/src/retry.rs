@@ -1,8 +1,8 @@
-//! Repeats a read or a write that the card has failed.
+//! Retries reads and writes of the card.
 
 use hydra_block::{BlockDevice, DiskError, Sector};
 
-/// A card's errors are often a single bad transfer. More tries would only keep attest waiting.
+/// A card's error is often a single bad transfer. More tries would only keep attest waiting.
 const TRIES: usize = 3;
 
 /// A card on which each operation gets several tries.

@@ -1,4 +1,4 @@
-//! Takes orders in turn, and keeps the deadlines that end in a reset.
+//! Dispatches commands in sequence, and keeps the deadlines that end in a reboot.
 
 use core::borrow::Borrow;
 
@@ -17,11 +17,11 @@ use crate::update::{Batch, Updater};
 
 const SECOND_NS: u64 = 1_000_000_000;
 
-/// How long a reboot waits, so that the receipt can leave first.
+/// How long a reboot waits, so that the response can be sent first.
 const FAREWELL_NS: u64 = SECOND_NS / 10;
 
-/// How long a crashed trial stays up if the kept release is too old to report the crash. A verifier
-/// that waits for the trial greets the device at least every two seconds, and so reads the record.
+/// How long a crashed trial stays up if the active release is too old to report the crash. A
+/// waiting verifier sends a hello at least every two seconds, so it has time to read the record.
 const RESET_DELAY_NS: u64 = 10 * SECOND_NS;
 
 /// The longest wait between two tries to read a card that has failed since the boot.
@@ -29,7 +29,7 @@ const LONGEST_CARD_WAIT_NS: u64 = 30 * SECOND_NS;
 
 const NEVER: u64 = u64::MAX;
 
-/// The large buffers.
+/// The buffers that are too large for a stack, and that the caller therefore provides.
 #[derive(Clone, FromBytes)]
 #[repr(C)]
 pub struct Buffers {
@@ -44,16 +44,16 @@ pub struct Recovery<S> {
     updater: Result<Updater, CommandError>,
     turns: Sequencer,
     started_ns: u64,
-    /// When the card is next to be read, if that has yet to succeed.
+    /// The time of the next try to read the card, until one succeeds.
     card_due_ns: u64,
-    /// When a reboot that has been decided on is due.
+    /// The time of a reboot that has been scheduled.
     reset_ns: u64,
     trial_ends_ns: u64,
     ticket_ends_ns: u64,
 }
 
 impl<S: Borrow<Settings>> Recovery<S> {
-    /// Starts it, and with it the time of a trial and of the first ticket.
+    /// Starts the service. The time limits of a trial and of the first watchdog ticket start too.
     pub fn new(settings: S, machine: &mut impl Machine) -> Self {
         let &Settings { services, ticket_s, .. } = settings.borrow();
         let now_ns = machine.now_ns();
@@ -77,8 +77,8 @@ impl<S: Borrow<Settings>> Recovery<S> {
         recovery
     }
 
-    /// Reads the state of the slots. Until that succeeds, nothing tells whether this boot is a
-    /// trial, so it is tried again at growing intervals. A trial's time counts from the boot.
+    /// Reads the state of the slots. Only the state tells whether this boot is a trial, so a failed
+    /// read is retried at growing intervals. A trial's time limit still counts from the boot.
     fn open_card(&mut self, machine: &mut impl Machine) {
         let &Settings { release, trial_s, .. } = self.settings.borrow();
         self.updater = Slots::open(release, &mut Retrying(machine)).map(Updater::new);
@@ -93,7 +93,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
         }
     }
 
-    /// Reboots if that is due. Call it ten times a second.
+    /// Ends a failed trial, and reboots if a deadline has passed. Call it ten times a second.
     pub fn tick(&mut self, machine: &mut impl Machine) {
         let now_ns = machine.now_ns();
         if now_ns >= self.card_due_ns {
@@ -109,14 +109,14 @@ impl<S: Borrow<Settings>> Recovery<S> {
         }
     }
 
-    /// Takes an order that attest has found authentic and fresh.
+    /// Answers a command that attest has found authentic and fresh.
     pub fn serve(
         &mut self,
         order: &Command,
         buffers: &mut Buffers,
         machine: &mut impl Machine,
     ) -> Answer {
-        // No trial is confirmed between its crash and the next tick.
+        // Notice any crash first, so that a crashed trial cannot be confirmed before the next tick.
         self.tick(machine);
         let offered = self.settings.borrow().services;
         let mut turns = self.turns;
@@ -162,7 +162,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 return Ok(Answer::with(&memory::erase(settings, proof, machine)?));
             }
             Opcode::Feed => {
-                // It counts from when the ticket was made, so one that is held back or replayed adds nothing.
+                // Count from the timestamp, so that a delayed or replayed ticket gains no time.
                 let lasts_ns = u64::from(settings.ticket_s.get()) * SECOND_NS;
                 self.ticket_ends_ns = self.ticket_ends_ns.max(order.timestamp_ns.get() + lasts_ns);
             }

@@ -1,7 +1,7 @@
-//! What `hydra-image sign` says of a release, and its signature. `docs/reference/formats.md` describes the file.
+//! A release's signed manifest, which `hydra-image sign` writes. See `docs/reference/formats.md`.
 //!
-//! The key is the one that U-Boot's verified boot takes: RSA-2048, with PKCS #1 v1.5 and SHA-256.
-//! The `rsa` crate needs a heap, and checking such a signature is one power and one comparison.
+//! The key is the one that U-Boot's verified boot uses: RSA-2048, with PKCS #1 v1.5 and SHA-256.
+//! The `rsa` crate needs a heap, so this file does the one exponentiation and comparison itself.
 
 use crypto_bigint::modular::{FixedMontyForm, FixedMontyParams};
 use crypto_bigint::{Odd, U64 as Exponent, U2048};
@@ -17,49 +17,47 @@ pub type Number = [u8; 256];
 /// The first bytes of a [`Manifest`]: its name, and the version of its format.
 pub const HEADER: [u8; 12] = *b"HYDRAUPD\0\0\0\x01";
 
-/// The only public exponent that is taken. OpenSSL makes keys with no other, unless told to.
+/// The only public exponent that is accepted, which is also OpenSSL's default.
 const EXPONENT: Exponent = Exponent::from_u32(65_537);
 
-/// How PKCS #1 names SHA-256, in front of a digest.
+/// The prefix by which PKCS #1 marks a digest as SHA-256.
 const DIGEST_INFO: &[u8] =
     b"\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";
 
 hydra_layout::layouts! {
-    /// The whole of `release.sig`.
+    /// The contents of `release.sig`.
     pub struct Signed {
-        /// What is signed.
         pub manifest: Manifest,
-        /// The signature.
         pub signature: Number,
     }
 
     /// Describes a release's `release.itb`.
     pub struct Manifest {
-        /// [`HEADER`].
+        /// Always [`HEADER`].
         pub header: [u8; 12],
-        /// The SDK's name for its board, padded with zeros.
+        /// The Microkit SDK's name for the board, padded with zeros.
         pub board: [u8; 32],
-        /// A digest of where it expects the identity and the per-device bytes to be loaded.
+        /// A digest of the addresses at which the release expects the identity and per-device
+        /// bytes.
         pub layout: [u8; 16],
-        /// Its reference's name for it.
         pub release: ReleaseId,
-        /// A device takes only a higher one than it runs.
+        /// A device accepts only a higher version than the one that it runs.
         pub version: U64,
-        /// The file's length.
+        /// The length of `release.itb`.
         pub size: U64,
-        /// Its SHA-256.
+        /// The SHA-256 of `release.itb`.
         pub digest: [u8; 32],
     }
 }
 
 impl Signed {
-    /// Whether it is of this format, and signed by the key with this modulus.
+    /// Returns whether the manifest has this format, and is signed by the key with this modulus.
     pub fn is_signed_by(&self, modulus: &Number) -> bool {
         self.manifest.header == HEADER && verify(modulus, self.manifest.as_bytes(), &self.signature)
     }
 }
 
-/// RFC 8017, 8.2.2. The padding is built and compared whole, and never parsed.
+/// Verifies as in RFC 8017, 8.2.2. The padding is built and compared whole, and never parsed.
 fn verify(modulus: &Number, message: &[u8], signature: &Number) -> bool {
     let mut expected = [0xff; size_of::<Number>()];
     let (padding, rest) = expected.split_at_mut(size_of::<Number>() - DIGEST_INFO.len() - 32);

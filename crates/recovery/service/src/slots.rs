@@ -14,17 +14,16 @@ use crate::card::{
 /// The slots of the card that this boot came from.
 #[derive(Clone)]
 pub struct Slots {
-    /// As it is on the card, except that damage is written there only when an update begins.
+    /// The state on the card, except that damage is written there only when an update begins.
     pub state: State,
-    /// Whether this boot is the trial.
     pub is_trial: bool,
 }
 
 impl Slots {
-    /// Finds out which slot the running release came from, and records how any trial stands.
+    /// Finds out which slot the running release came from, and records the progress of any trial.
     ///
-    /// Only a state that cannot be read makes this fail. A trial must run out of time, and a failed
-    /// one must be reported, even on a card that takes no writes.
+    /// Failed writes are ignored, because a trial must time out, and a failed trial must be
+    /// reported, even on a card that accepts no writes.
     pub fn open(running: ReleaseId, card: &mut impl BlockDevice) -> Result<Self, CommandError> {
         let Ok(Some(state)) = State::load(card) else {
             let anchor = card.read(ANCHOR).ok().and_then(|sector| Anchor::decode(&sector));
@@ -62,11 +61,11 @@ impl Slots {
         Ok(slots)
     }
 
-    /// U-Boot could not start the kept slot, and has started the other. The two change roles, so
-    /// that an update overwrites the damaged slot and not the only one that boots.
+    /// Swaps the slots' roles after U-Boot has fallen back to the inactive slot, so that an update
+    /// overwrites the damaged slot and not the only one that boots.
     ///
-    /// The card keeps the old roles until an update begins. If the failure was only a bad read,
-    /// the next boot therefore runs the kept release again.
+    /// The card keeps the old roles until an update begins. If the failure was only a bad read, the
+    /// next boot therefore runs the active release again.
     fn adopt_inactive_slot(&mut self, running: ReleaseId) {
         self.note_damage();
         let State { active, inactive, .. } = self.state;
@@ -81,7 +80,7 @@ impl Slots {
         self.state.received = 0.into();
     }
 
-    /// Notes that the kept slot no longer holds its release. Earlier damage stays on record.
+    /// Notes that the active slot no longer holds its release. Earlier damage stays on record.
     pub fn note_damage(&mut self) {
         if !self.state.damaged.exists() {
             let Slot { release, version, .. } = self.state.active;
@@ -89,9 +88,10 @@ impl Slots {
         }
     }
 
-    /// Keeps the release that is on trial. From now on, no older version is taken.
+    /// Makes the release that is on trial the active one. From now on, older versions are refused.
     ///
-    /// The former release stays in the idle slot, for U-Boot to start if the kept one is damaged.
+    /// The former release stays in the inactive slot, for U-Boot to start if the new one is
+    /// damaged.
     pub fn confirm(&mut self, card: &mut impl BlockDevice) -> Result<(), CommandError> {
         let confirmed = State {
             phase: Phase::Settled as u8,
@@ -104,8 +104,8 @@ impl Slots {
         };
         self.save(card, confirmed)?;
         self.is_trial = false;
-        // No release that ignores the backup area can come back now, and leave erased keys in it.
-        // If this write fails, the next boot repeats it.
+        // The backup area is safe to use now: no older release can come back, ignore the area in an
+        // erase, and leave keys there. If this write fails, the next boot repeats it.
         let _ = Backup::WITH_SLOTS.claim(card);
         Ok(())
     }
@@ -122,7 +122,7 @@ impl Slots {
         let _ = self.state.save(card);
     }
 
-    /// Writes a new state, and takes it on only once the card has it.
+    /// Writes a new state, and adopts it in memory only if the write succeeds.
     pub fn save(&mut self, card: &mut impl BlockDevice, state: State) -> Result<(), CommandError> {
         state.save(card).map_err(|_| CommandError::DiskFailed)?;
         self.state = state;

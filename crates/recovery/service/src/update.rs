@@ -1,7 +1,7 @@
-//! Takes a signed release into the idle slot, and reads slots back.
+//! Writes a signed release into the inactive slot, and reads slots back to check them.
 //!
-//! Nothing here writes the kept slot. The idle one is booted only after all of it has been read back
-//! and found to be what was signed.
+//! Nothing here writes the active slot. The inactive slot is booted only after all of it has been
+//! read back and has matched the signed digest.
 
 use hydra_block::{BlockDevice, DiskError, SECTOR};
 use hydra_mac::Sha256;
@@ -14,22 +14,22 @@ use crate::card::{ANCHOR, Anchor, FailedTrial, Phase, REVISION, Record, SLOT_BYT
 use crate::commands::{BATCH, BLOCK, Begin, Fingerprint, Reuse, SURVEYED, Write};
 use crate::slots::Slots;
 
-/// Room for the bytes on their way to or from the card.
+/// A buffer for bytes on their way to or from the card.
 pub type Batch = [u8; BATCH];
 
-/// The batches that one order reads back. Reading is quicker than writing.
+/// The number of batches that one command reads back. Reading is quicker than writing.
 const CHECKED_AT_ONCE: usize = 4;
 
-/// The updates of one boot.
+/// The progress of updates and checks in this boot.
 #[derive(Clone)]
 pub struct Updater {
     pub slots: Slots,
-    /// `None` until a release has been offered in this boot and has passed.
+    /// `None` until [`Self::begin`] has accepted a release in this boot.
     idle_check: Option<ReadBack>,
     kept_check: ReadBack,
 }
 
-/// How much of a slot has been read back, and the digest of that.
+/// The number of bytes of a slot that have been read back, and their running digest.
 #[derive(Clone, Default)]
 struct ReadBack {
     done: usize,
@@ -37,7 +37,7 @@ struct ReadBack {
 }
 
 impl ReadBack {
-    /// Reads on. At the end of the image, returns whether it is the one that the slot should hold.
+    /// Reads the next batches. At the end of the image, returns whether its digest is the slot's.
     fn advance(
         &mut self,
         card: &mut impl BlockDevice,
@@ -68,7 +68,7 @@ impl Updater {
         Self { slots, idle_check: None, kept_check: ReadBack::default() }
     }
 
-    /// Checks a release before any of it is written.
+    /// Checks a release's manifest before any of its image is written, and starts or resumes it.
     pub fn begin(
         &mut self,
         card: &mut impl BlockDevice,
@@ -109,8 +109,8 @@ impl Updater {
         Ok(())
     }
 
-    /// The fingerprints of the kept slot's blocks. Those past its last whole one are zeros, and so
-    /// are those that cannot be read: the verifier then sends their bytes.
+    /// Returns the fingerprints of the active slot's blocks from `first` on. Blocks that are
+    /// incomplete or unreadable get zeros, so the verifier sends their bytes.
     pub fn survey(
         &self,
         card: &mut impl BlockDevice,
@@ -129,7 +129,7 @@ impl Updater {
         fingerprints
     }
 
-    /// Puts the next batch together and writes it.
+    /// Assembles the next batch from staged and reused bytes, and writes it.
     pub fn write(
         &mut self,
         card: &mut impl BlockDevice,
@@ -166,7 +166,7 @@ impl Updater {
         self.slots.save(card, State { received: ((offset + length) as u32).into(), ..state })
     }
 
-    /// Reads on through the idle slot. Returns true once all has passed, and U-Boot is to try it.
+    /// Checks more of the inactive slot. Returns true once all has passed and the trial is pending.
     pub fn activate(
         &mut self,
         card: &mut impl BlockDevice,
@@ -187,7 +187,8 @@ impl Updater {
         self.slots.save(card, State { phase: Phase::Pending as u8, serial, ..state }).map(|()| true)
     }
 
-    /// Reads on through the kept slot from `offset`, and after its end reads the state back.
+    /// Checks more of the active slot from `offset`, and after its end reads the state back.
+    /// Together these show that the card would start the running release after a power cut.
     ///
     /// Together these show that the card would start the running release after a power cut.
     pub fn check(
@@ -206,7 +207,7 @@ impl Updater {
         match self.kept_check.advance(card, &state.active, batch) {
             Ok(None) => Ok(()),
             Ok(Some(true)) => state.mend(card).map_err(failed),
-            // U-Boot can no more start a slot that is unreadable than one that has changed.
+            // An unreadable slot counts as damaged too, since U-Boot could not start it.
             Ok(Some(false)) | Err(_) => {
                 self.slots.note_damage();
                 Err(CommandError::Damaged)
@@ -214,7 +215,7 @@ impl Updater {
         }
     }
 
-    /// How many bytes of the kept slot [`Self::check`] has read.
+    /// Returns the number of bytes of the active slot that [`Self::check`] has read.
     pub fn checked(&self) -> usize {
         self.kept_check.done
     }

@@ -1,31 +1,30 @@
-//! What the recovery domain and the fault handler say to each other.
+//! The recovery domain's calls to the fault handler, and the reply.
 
 use hydra_protocol::CrashRecord;
 use zerocopy::big_endian::{U32, U64};
 
-/// From the recovery domain, as a message's label. The payload is a set of children.
+/// A call's label. The payload has a bit for the id of each child that the call is about.
 #[derive(Clone, Copy)]
 pub enum Call {
-    /// Only answer.
+    /// Return the [`Condition`], and change nothing.
     Ask,
-    /// Stop these children. Nothing is answered if that cannot be done now.
+    /// Stop the children. The reply is empty if that is not possible now.
     Halt,
-    /// Start them afresh.
+    /// Restart the children.
     Release,
 }
 
 impl Call {
-    /// The call with this label.
     pub fn from_label(label: u64) -> Option<Self> {
         [Self::Ask, Self::Halt, Self::Release].into_iter().find(|call| *call as u64 == label)
     }
 }
 
 hydra_layout::layouts! {
-    /// The answer.
+    /// The fault handler's reply, which describes its children's crashes and health.
     #[derive(Default)]
     pub struct Condition {
-        /// The crashes in this boot.
+        /// The number of crashes in this boot.
         pub crashes: U32,
         /// One while any child waits to be started.
         pub is_restarting: u8,
@@ -33,7 +32,7 @@ hydra_layout::layouts! {
         pub first_crash: CrashRecord,
         /// Bit `n` is set if the domain with id `n` has crashed.
         pub crashed: U64,
-        /// Bit `n` is set while the `n`th of the domains that must report their health has not.
+        /// Bit `n` is set while the `n`th domain that must report its health has yet to do so.
         pub awaited: U64,
     }
 }

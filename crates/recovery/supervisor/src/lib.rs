@@ -1,7 +1,7 @@
-//! Records crashes and paces restarts.
+//! Records crashes and paces restarts. The fault handler and the simulator run this logic.
 //!
-//! The fault handler outranks the control loop, so a restart is done in small steps, and a domain
-//! that keeps crashing is restarted only so often.
+//! The fault handler has a higher priority than the control loop. A restart is therefore done in
+//! small steps, and the restarts of a domain that keeps crashing are rate-limited.
 #![no_std]
 
 mod call;
@@ -16,27 +16,25 @@ use hydra_manifest::{Child, MAX_CHILDREN};
 use hydra_protocol::{CrashLog, CrashRecord, Fault, Faults, Health, Remedy, Symptom};
 use hydra_rate::RateLimit;
 
-/// The long-run time between restarts of one domain. Crashing can then cost about a thousandth of
-/// the core.
+/// The average time between restarts of one domain. A crash loop then costs about 0.1% of a core.
 pub const RESTART_INTERVAL_NS: u64 = 10_000_000;
 
-/// Restarts that need not wait, so that an isolated crash costs a control loop one tick at most.
+/// The restarts that may come without a wait, so that a lone crash costs at most one tick.
 pub const RESTART_BURST: u32 = 4;
 
-/// Pages reset in one step: all of a small control loop's state.
+/// The number of pages that one step resets, which covers a small control loop's whole state.
 pub const PAGES_PER_STEP: usize = 8;
 
-/// How long a domain's faults go straight to its own parent after a crash. The domain has to run
-/// once in this time, to repeat the fault, or that crash is counted again.
+/// How long a crashed domain's faults go straight to its own parent. The domain must run and repeat
+/// the fault within this time, or the same crash is counted again.
 pub const HAND_OVER_NS: u64 = 1_000_000_000;
 
 /// A bounded piece of a restart.
 pub struct Step<'a> {
-    /// The domain.
     pub child: &'a Child,
-    /// The pages of its state to reset now.
+    /// The pages of the domain's state to reset now.
     pub pages: Range<usize>,
-    /// Whether they are the last, so that the domain is to be started.
+    /// Whether these pages are the last, so that the domain is to be started.
     pub start: bool,
     /// Whether the restart follows a heal or an erase, and not only a crash.
     pub was_halted: bool,
@@ -44,25 +42,26 @@ pub struct Step<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Running, or down for good.
+    /// The domain is running, or is down for good.
     Idle,
-    /// Stopped while its memory is rewritten.
+    /// The domain is stopped while the recovery domain rewrites its memory.
     Halted,
-    /// Crashed or rewritten, and waiting for its turn.
+    /// The domain has crashed or been rewritten, and waits for its restart to begin.
     Waiting,
-    /// This many pages have been reset.
+    /// The restart is under way, and has reset this many pages.
     Resetting(usize),
 }
 
+/// What the supervisor knows of one child.
 #[derive(Clone, Copy)]
 struct Watch {
     state: State,
     crashes: u32,
-    /// Whether its next start follows a crash, and so counts as a restart.
+    /// Whether the next start follows a crash, and so counts as a restart.
     has_crashed: bool,
-    /// Whether the recovery domain has stopped it since its last start.
+    /// Whether the recovery domain has stopped the child since its last start.
     was_halted: bool,
-    /// While its faults go to its own parent, the time at which they are taken back.
+    /// The time until which the child's faults go to its own parent.
     handed_over_until_ns: u64,
     limit: RateLimit,
 }
@@ -71,18 +70,19 @@ struct Watch {
 pub struct Supervisor<'a> {
     children: &'a [Child],
     watches: [Watch; MAX_CHILDREN],
-    /// No domain after this many can be restarted. A write trap should not pay for looking at those.
+    /// Only this many children at the start can be restartable, so write traps skip the others.
     restarted: usize,
-    /// Where the search for work starts, so that no domain's crashes keep another down.
+    /// The child that was served last. Round robin keeps one crash loop from starving other
+    /// restarts.
     turn: usize,
-    /// A bit for each id whose faults go to its own parent at present.
+    /// Bit `n` is set while the faults of the domain with id `n` go to its own parent.
     handed_over: u64,
     first_crash: CrashRecord,
     log: CrashLog,
 }
 
 impl<'a> Supervisor<'a> {
-    /// A supervisor of running children.
+    /// Creates a supervisor for children that are all running.
     pub fn new(children: &'a [Child]) -> Self {
         let limit = RateLimit::new(RESTART_INTERVAL_NS, RESTART_BURST);
         let watch = Watch {
@@ -105,17 +105,16 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// The crashes so far.
     pub fn health(&self) -> Health {
         self.log.health
     }
 
-    /// The same, with the latest crash.
+    /// Returns the counts of crashes, with the record of the latest.
     pub fn log(&self) -> CrashLog {
         self.log
     }
 
-    /// What the recovery domain is told, but for the awaited reports of health.
+    /// Returns the reply for the recovery domain. The caller fills in `awaited`.
     pub fn condition(&self) -> Condition {
         Condition {
             crashes: self.log.health.crashes,
@@ -126,18 +125,17 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// The domain with this id.
     pub fn child(&self, id: u8) -> Option<&'a Child> {
         self.children.iter().find(|child| child.id == u64::from(id))
     }
 
-    /// Records a crash, and returns how many this domain has had. `None` for an unknown id.
+    /// Records a crash. Returns the domain's count of crashes, or `None` if its id is unknown.
     pub fn crashed(&mut self, crash: CrashRecord) -> Option<u32> {
         self.record(crash, 1)
     }
 
-    /// Records what a voter's record shows anew: each time that the copies of the domain with this
-    /// id had no majority, so that the voter started them afresh or stopped them.
+    /// Records new failures of the replicated domain `id` as crashes. A failure is a time that the
+    /// copies had no majority, so that the voter restarted or stopped them.
     pub fn read_voter(&mut self, id: u8, faults: &Faults) {
         let ends = [Remedy::Restarted as u8, Remedy::Stopped as u8];
         let fatal = faults.latest.iter().filter(|found| ends.contains(&found.remedy));
@@ -148,7 +146,7 @@ impl<'a> Supervisor<'a> {
         if total <= known {
             return;
         }
-        // Under the other symptoms the address may be that of data.
+        // With any other symptom, the address may point to data and not to an instruction.
         let is_pc = latest.symptom == Symptom::CommonCrash as u8;
         let pc = if is_pc { latest.address } else { 0.into() };
         let fault = Fault::NoMajority as u8;
@@ -186,7 +184,7 @@ impl<'a> Supervisor<'a> {
         self.each_of(1 << id).for_each(|watch| watch.handed_over_until_ns = now_ns + HAND_OVER_NS);
     }
 
-    /// The id of a domain whose faults are due to come to the fault handler again.
+    /// Returns the id of a domain whose faults should now go to the fault handler again.
     pub fn take_back(&mut self, now_ns: u64) -> Option<u8> {
         let set = Some(self.handed_over).filter(|set| *set != 0)?;
         let (child, _) = self.children.iter().zip(&self.watches).find(|(child, watch)| {
@@ -196,12 +194,12 @@ impl<'a> Supervisor<'a> {
         Some(child.id.get() as u8)
     }
 
-    /// Whether [`Self::step`] or [`Self::take_back`] must be called again later.
+    /// Returns whether [`Self::step`] or [`Self::take_back`] must be called again later.
     pub fn needs_tick(&self) -> bool {
         self.handed_over != 0 || self.is_busy()
     }
 
-    /// Notes that these children have been stopped. Any restart waits for [`Self::release`].
+    /// Notes that the children in `set` have been stopped. Any restart waits for [`Self::release`].
     pub fn halt(&mut self, set: u64) {
         for watch in self.each_of(set) {
             watch.state = State::Halted;
@@ -209,12 +207,12 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Has them start afresh.
+    /// Queues the children in `set` for a restart.
     pub fn release(&mut self, set: u64) {
         self.each_of(set).for_each(|watch| watch.state = State::Waiting);
     }
 
-    /// The children that can be restarted, as a set.
+    /// Returns a bit for the id of each child that can be restarted.
     pub fn restartable(&self) -> u64 {
         let children = self.children.iter().filter(|child| child.state_pages != 0);
         children.fold(0, |set, child| set | 1 << child.id.get())
@@ -225,12 +223,12 @@ impl<'a> Supervisor<'a> {
         watches.filter(move |(child, _)| set >> child.id.get() & 1 == 1).map(|(_, watch)| watch)
     }
 
-    /// Whether a restart is unfinished.
+    /// Returns whether any restart is unfinished.
     pub fn is_busy(&self) -> bool {
         self.watches[..self.restarted].iter().any(|watch| watch.state != State::Idle)
     }
 
-    /// The next piece of work, if any is due.
+    /// Returns the next step of a restart, if one is due.
     pub fn step(&mut self, now_ns: u64) -> Option<Step<'a>> {
         for _ in 0..self.restarted {
             self.turn = (self.turn + 1) % self.restarted;

@@ -116,7 +116,7 @@ fn a_replicated_domain_crashes_when_it_restarts_or_stops_and_not_when_a_copy_is_
         assert_eq!((health.crashes.get(), health.restarts.get(), latest.pc.get()), (2, 2, 0x30));
     }
 
-    // The voter has no copy serving while it decides what to do, and that is no stop yet.
+    // While the voter decides what to do, no copy is serving, but the domain has not stopped yet.
     faults.serving = 0;
     faults.latest[4] = divergence(4, Remedy::Rebuilding, 0x40);
     supervisor.read_voter(7, &faults);

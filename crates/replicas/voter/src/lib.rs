@@ -1,9 +1,10 @@
-//! Runs two or three copies of a domain in step, and lets out only what they agree on.
+//! Runs two or three copies of a domain in step, and lets out only what they agree on. This crate
+//! is the logic of the voter domain, which is the copies' parent.
 //!
-//! A copy holds no capability and shares no memory, so by itself it can do nothing. It runs until it
-//! makes a system call, touches a page that is closed to it, or crashes. Each of those is an
-//! [`Exit`], and stops it. Once all have stopped, the voter compares their exits, carries out the one
-//! that a majority made, and gives each the same result.
+//! A copy holds no capability and shares no memory, so by itself it can affect nothing. It runs
+//! until it makes a system call, touches a page that is closed to it, or crashes. Each of those is
+//! an [`Exit`], which stops the copy. Once all copies have stopped, the voter compares their exits,
+//! carries out the one that a majority made, and gives each copy the same result.
 //!
 //! | Module | Its job |
 //! |---|---|
@@ -35,38 +36,38 @@ use record::Record;
 use sets::{Copies, PageSet};
 use upkeep::Upkeep;
 
-/// A domain that fails this often on its way to the next event is not started again.
+/// A domain is stopped for good after this many restarts that never reach the next event.
 const RESTARTS_IN_A_ROW: u8 = 3;
 
-/// Stands in for one domain.
+/// Runs the copies of one domain, and takes that domain's place towards its peers.
 pub struct Voter<'a, M> {
     machine: M,
     settings: &'a Replicas,
-    /// The copies that vote. Any other is being rebuilt.
+    /// The copies that vote. Any other copy is being rebuilt.
     live: Copies,
     exits: [Exit; MAX_COPIES],
     /// Notifications that the copies have yet to get.
     pending: u64,
-    /// The badge of the event that they are handling.
+    /// The badge of the event that the copies are handling.
     event: Option<u64>,
-    /// That event's message.
+    /// The message of the event that the copies are handling.
     incoming: Message,
-    /// What they are sending.
+    /// The message that the copies are sending.
     outgoing: Message,
-    /// The pages that they can write now.
+    /// The pages that the copies can write now.
     writable: PageSet,
-    /// The shared pages that they can read now.
+    /// The shared pages that the copies can read now.
     open: PageSet,
-    /// The instruction and the page of their latest write to a shared page that was closed to it.
+    /// The instruction and the page of the copies' latest trapped write to a shared page.
     last_write: (u64, usize),
-    /// Room for a page of each copy, and for one to compare those with.
+    /// A buffer for a page of each copy, and a spare for the page to compare those with.
     buffers: [Page; MAX_COPIES + 1],
     upkeep: Upkeep,
     record: Record,
     restarts_in_a_row: u8,
 }
 
-/// Why the copies cannot go on.
+/// A disagreement or a common crash. As an error, it means that the copies cannot continue.
 #[derive(Clone, Copy)]
 struct NoMajority {
     symptom: Symptom,
@@ -82,7 +83,7 @@ impl NoMajority {
 }
 
 impl<'a, M: Machine> Voter<'a, M> {
-    /// A voter whose copies have been started, with all their writable pages closed.
+    /// Creates a voter. The copies must have been started, with all their writable pages closed.
     pub fn new(machine: M, settings: &'a Replicas) -> Self {
         Self {
             machine,
@@ -103,10 +104,11 @@ impl<'a, M: Machine> Voter<'a, M> {
         }
     }
 
-    /// Serves until the domain must stop.
+    /// Runs the domain, and restarts it if allowed. Returns when the domain must stay stopped.
     pub fn run(&mut self) {
         self.post();
-        // Each stops at its first use of its stack. Only then is the boot code known to be done with it.
+        // Wait until each copy first uses its stack, which shows that the boot code is done with
+        // it.
         let _ = self.round(&Resume::Running);
         self.data_pages().for_each(|page| self.set_rights(page, Rights::Read));
         loop {
@@ -148,7 +150,7 @@ impl<'a, M: Machine> Voter<'a, M> {
         }
     }
 
-    /// Every copy, live or not.
+    /// Returns every copy, whether it is live or not.
     fn all(&self) -> Copies {
         Copies::first(self.settings.copies)
     }

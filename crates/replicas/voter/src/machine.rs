@@ -6,134 +6,122 @@ use hydra_protocol::{Faults, PAGE};
 
 use crate::Page;
 
-/// The words of a message that travel in registers. The rest are in the IPC buffer.
+/// The number of a message's words that travel in registers. The rest are in the IPC buffer.
 pub(crate) const IN_REGISTERS: usize = 4;
 
-/// A thread's general registers, in the kernel's order. The first is its next instruction.
+/// A thread's general registers, in the kernel's order. The first is the program counter.
 pub type Registers = [u64; 36];
 
-/// Why a copy has stopped.
+/// The reason that a copy has stopped. `pc` is the instruction at which it stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// It wants something of the kernel.
+    /// The copy made a system call.
     Syscall(Syscall),
-    /// It reached for memory in a way that is not open to it.
+    /// The copy accessed `address`, and its mapping does not allow that access.
     Touch {
-        /// The instruction.
         pc: u64,
-        /// Where it reached.
         address: u64,
-        /// Whether it was a store.
         is_write: bool,
     },
-    /// It faulted in any other way.
+    /// The copy faulted in any other way.
     Crash {
-        /// The instruction.
         pc: u64,
     },
-    /// It lagged for too long, and was suspended.
+    /// The copy lagged behind the others for too long, and was suspended.
     Hang {
-        /// Where it had got to.
         pc: u64,
     },
 }
 
-/// A system call's registers, which also take its results.
+/// A system call's registers, which are overwritten with its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Syscall {
-    /// seL4's number for it.
+    /// seL4's number for the system call.
     pub number: i64,
-    /// The capability that it names, and then the badge that it received.
+    /// The capability that the call names. On return, the badge that was received.
     pub slot: u64,
     /// The message's label and length.
     pub info: u64,
     /// The message's first words.
     pub words: [u64; IN_REGISTERS],
-    /// If it both sends and receives, the capability that it sends on.
+    /// The capability to send on, in a call that both sends and receives.
     pub destination: u64,
-    /// The instruction.
     pub pc: u64,
-    /// Other registers, which must be put back as they were.
+    /// Other registers, which must be restored unchanged.
     pub kept: [u64; 2],
 }
 
-/// How a copy is to go on.
+/// The way in which a copy is to continue.
 pub enum Resume<'a> {
-    /// It has not stopped yet.
+    /// The copy has not stopped yet, so there is nothing to do.
     Running,
-    /// After its system call, with these results.
+    /// Return from the system call, with these results.
     Returning(&'a Syscall),
-    /// With the instruction that touched a page.
+    /// Repeat the instruction that touched a page.
     Retrying,
-    /// From an instruction, with a stack pointer, and zeros in its other registers.
+    /// Start at `pc` with the stack pointer `sp`, and with zeros in the other registers.
     At {
-        /// The instruction.
         pc: u64,
-        /// The stack pointer.
         sp: u64,
     },
-    /// With these registers.
+    /// Continue with these registers.
     From(&'a Registers),
 }
 
 /// What ends a wait for the copies.
 pub enum Arrival {
-    /// This copy has stopped.
+    /// The copy with this number has stopped.
     Stopped(usize),
-    /// These channels were notified.
+    /// The channels with these bits were notified.
     Notified(u64),
 }
 
 /// A call or a reply.
 pub struct Message {
-    /// Its label and length, as in a `seL4_MessageInfo_t`.
+    /// The label and the length, as in a `seL4_MessageInfo_t`.
     pub info: u64,
-    /// Its words, up to that length.
     pub words: [u64; 120],
 }
 
 impl Message {
     pub(crate) const EMPTY: Self = Self { info: 0, words: [0; _] };
 
-    /// The length in an info word.
+    /// Returns the number of words that an info word gives, limited to what a message holds.
     pub fn length(info: u64) -> usize {
         (info as usize & 0x7f).min(Self::EMPTY.words.len())
     }
 }
 
-/// A page, by its number, as one holder has it.
+/// Names one version of a page. Pages are numbered within the domain.
 #[derive(Clone, Copy)]
 pub enum Place {
-    /// A copy, and the page.
+    /// A copy's own page: the number of the copy, and then that of the page.
     Copy(usize, usize),
-    /// As it was released.
+    /// The page as the release shipped it.
     Release(usize),
-    /// A shared one, as the peers have it.
+    /// A shared page, as the peers see it.
     Shared(usize),
-    /// A shared one, as the copies last got it.
+    /// A shared page, as it was when the copies last received or sent it.
     Seen(usize),
 }
 
 /// What a copy may do with a page.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rights {
-    /// Nothing.
     None,
-    /// Read it.
     Read,
-    /// Write it too.
     Write,
 }
 
 /// The copies, the peers and their memory. Copies are numbered from zero.
 pub trait Machine {
-    /// Lets a copy go on.
+    /// Lets a copy continue.
     fn resume(&mut self, copy: usize, how: &Resume);
-    /// Does that for `first`, if any, and waits. A copy's exit goes in its place in `exits`.
+    /// Resumes the copy `first`, if given, and waits. Stores a stopped copy's exit in `exits`.
     fn wait(&mut self, first: Option<(usize, &Resume)>, exits: &mut [Exit]) -> Arrival;
     /// Stops a copy, wherever it is.
     fn suspend(&mut self, copy: usize);
-    /// Those of a copy that has stopped.
+    /// Returns the registers of a copy that has stopped.
     fn registers(&mut self, copy: usize) -> Registers;
 
     /// Answers the latest call if there is a `reply`, and waits for the peers. Returns the badge.
@@ -142,7 +130,7 @@ pub trait Machine {
     fn reply(&mut self, reply: &Message);
     /// Notifies a peer, through one of the domain's capabilities.
     fn notify(&mut self, slot: u64);
-    /// Likewise calls one. Its reply takes the message's place.
+    /// Calls a peer. The reply overwrites `message`.
     fn call(&mut self, slot: u64, message: &mut Message);
     /// Gives up the rest of this period's budget.
     fn sleep(&mut self);
@@ -151,15 +139,13 @@ pub trait Machine {
 
     /// Changes a copy's mapping of a page.
     fn set_rights(&mut self, copy: usize, page: usize, rights: Rights);
-    /// A page's words.
+    /// Returns a page's memory.
     fn words(&self, place: Place) -> &[AtomicU64; PAGE / 8];
-    /// Copies a page out.
     fn read(&self, place: Place, to: &mut Page);
-    /// Overwrites one.
     fn write(&self, place: Place, from: &Page);
 
-    /// The time since boot.
+    /// Returns the time since boot.
     fn now_ns(&self) -> u64;
-    /// Leaves the record where attest finds it.
+    /// Publishes the record of divergences in the memory that attest reads.
     fn post(&mut self, faults: &Faults);
 }

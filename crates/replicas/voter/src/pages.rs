@@ -1,7 +1,8 @@
 //! Opens pages to the copies, and carries shared memory in and out.
 //!
-//! Their own pages start read-only, so a first write shows which must be compared. In place of each
-//! shared page, each copy has a private one, which starts closed. So the work follows the pages in use.
+//! A copy's own pages start read-only, so that first writes show which pages to compare. In place
+//! of each shared page, a copy has a private page that starts closed, which means unmapped. The
+//! voter's work therefore depends only on the pages in use.
 
 use core::ops::Range;
 use core::sync::atomic::{Ordering, fence};
@@ -12,13 +13,13 @@ use crate::sets::Copies;
 use crate::words::{first_difference, merge};
 use crate::{Machine, NoMajority, Place, Rights, Voter};
 
-/// The buffer that is no copy's.
+/// The index of the buffer that belongs to no copy.
 pub const SPARE: usize = MAX_COPIES;
 
 /// With more shared pages open than this, it is cheaper to close them all than to refresh them.
 const MOST_OPEN: usize = 32;
 
-/// A peer that never stops writing must not keep the copies from running.
+/// Limits a refresh, so that a peer that never stops writing cannot keep the copies from running.
 const MOST_PASSES: usize = 3;
 
 impl<M: Machine> Voter<'_, M> {
@@ -26,7 +27,7 @@ impl<M: Machine> Voter<'_, M> {
         self.settings.ipc_buffer.get() as usize
     }
 
-    /// A copy's own writable pages, without its IPC buffer, which is never closed.
+    /// Returns a copy's own writable pages, except its IPC buffer, which is never closed.
     pub(crate) fn data_pages(&self) -> Range<usize> {
         self.settings.first_data.get() as usize..self.ipc_page()
     }
@@ -35,7 +36,7 @@ impl<M: Machine> Voter<'_, M> {
         self.ipc_page() + 1..self.settings.pages.get() as usize
     }
 
-    /// Whether the domain itself could have made an access that has stopped a copy.
+    /// Returns whether a trapped access would have been legal in the unreplicated domain.
     pub(crate) fn can_open(&self, address: u64, is_write: bool) -> bool {
         self.settings.page_at(address).is_some_and(|page| match is_write {
             true => {
@@ -69,7 +70,7 @@ impl<M: Machine> Voter<'_, M> {
                 self.hand_in(page);
             }
             self.set_rights(page, if is_write { Rights::Write } else { Rights::Read });
-            // What it read before must be no older than this page.
+            // The pages that the copies opened earlier must not be staler than this one.
             if is_watched {
                 self.refresh();
             }
@@ -80,7 +81,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Leaves one shared page writable at a time, so that peers see pages change in the program's
-    /// order. One store may lie across two pages, and needs both.
+    /// order. The exception is a store that straddles two pages, and needs both.
     fn keep_writes_in_order(&mut self, pc: u64, page: usize) {
         let (last_pc, last) = self.last_write;
         let mut pages = self.shared_pages();
@@ -107,7 +108,7 @@ impl<M: Machine> Voter<'_, M> {
         while let Some(page) = self.writable.take_last(&mut unchecked) {
             self.vote_on_output(page)?;
         }
-        // A page leaves from the very buffer that was compared, so a later flip in a copy cannot.
+        // Send the very buffer that was compared, so that a later bit flip in a copy cannot escape.
         let mut next = Some(last);
         while let Some(page) = next {
             self.vote_on_output(page)?;
@@ -120,9 +121,9 @@ impl<M: Machine> Voter<'_, M> {
         Ok(())
     }
 
-    /// Leaves the page in each live copy's buffer.
+    /// Votes on a shared page, and leaves the agreed bytes in each live copy's buffer.
     fn vote_on_output(&mut self, page: usize) -> Result<(), NoMajority> {
-        // To set a copy aside takes the buffers, so the others then vote again.
+        // Setting a copy aside overwrites the buffers, so the remaining copies then vote again.
         loop {
             match self.vote_on_page(self.live, page) {
                 Some(all) if all == self.live => return Ok(()),
@@ -134,7 +135,7 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// Shows the copies what peers have written since.
+    /// Gives the copies what peers have written to the open shared pages.
     #[inline]
     pub(crate) fn fetch_input(&mut self) {
         if !self.shared_pages().is_empty() {
@@ -145,7 +146,8 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// A pass that finds no change shows that the open pages are as they were at one instant.
+    /// Rereads the open shared pages until a pass finds no change, which shows a consistent
+    /// snapshot.
     fn refresh(&mut self) {
         for _ in 0..MOST_PASSES {
             let mut pages = self.shared_pages();
@@ -165,14 +167,14 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// Gives the copies the spare buffer as a shared page.
+    /// Writes the spare buffer to the live copies' versions of a shared page.
     fn hand_in(&mut self, page: usize) {
         for place in self.live.map(|copy| Place::Copy(copy, page)).chain([Place::Seen(page)]) {
             self.machine.write(place, &self.buffers[SPARE]);
         }
     }
 
-    /// Each is then fetched whole at its next use, so no damage in one lasts.
+    /// Closes all shared pages. Each is fetched whole at its next use, which repairs any damage.
     pub(crate) fn close_shared_pages(&mut self) {
         let mut pages = self.shared_pages();
         while let Some(page) = self.open.take_last(&mut pages) {
@@ -180,7 +182,7 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// For every copy, so that one which rejoins has the same.
+    /// Sets a page's rights in every copy, so that a copy that rejoins has the same rights.
     #[inline(never)]
     pub(crate) fn set_rights(&mut self, page: usize, rights: Rights) {
         self.all().for_each(|copy| self.machine.set_rights(copy, page, rights));
@@ -200,7 +202,7 @@ impl<M: Machine> Voter<'_, M> {
         copies.majority(|a, b| self.buffers[a].is_same(&self.buffers[b]))
     }
 
-    /// The first address at which their buffers then differ, or zero.
+    /// Returns the first address at which the copies' buffers of `page` differ, or zero.
     pub(crate) fn difference(&self, copies: Copies, page: usize) -> u64 {
         let first = &self.buffers[copies.lowest()];
         let offset = copies.filter_map(|copy| first_difference(first, &self.buffers[copy])).min();

@@ -1,14 +1,14 @@
-//! Keeps the record that attest passes on to verifiers.
+//! Keeps the record of divergences, which attest passes on to verifiers.
 
 use hydra_protocol::{Divergence, Faults, Remedy, Symptom};
 
 use crate::{Machine, NoMajority, Voter};
 
-/// What has been found in this boot.
+/// The divergences that have been found in this boot.
 #[derive(Default)]
 pub struct Record {
     faults: Faults,
-    /// Whether the latest divergence has yet to be traced to damage that cannot be its own effect.
+    /// Whether the damage that caused the latest divergence has yet to be found.
     is_unexplained: bool,
 }
 
@@ -25,8 +25,8 @@ impl<M: Machine> Voter<'_, M> {
         self.post();
     }
 
-    /// Notes damage that is about to be put right, in a measured `region` or not. If that copy is
-    /// out of step, this is why.
+    /// Records damage that is about to be repaired. `region` is the measured region, if any. If the
+    /// copy has an unexplained divergence, the damage is recorded as the cause of that.
     #[cold]
     pub(crate) fn note_damage(&mut self, copy: usize, address: u64, region: Option<u8>) {
         let number = copy as u8 + 1;
@@ -48,7 +48,7 @@ impl<M: Machine> Voter<'_, M> {
         self.post();
     }
 
-    /// Says how the work on any divergence has ended.
+    /// Records `remedy` as the outcome of every divergence that was still being worked on.
     pub(crate) fn settle(&mut self, remedy: Remedy) {
         let Record { faults, is_unexplained } = &mut self.record;
         let all = faults.latest.iter_mut().chain(&mut faults.changed);

@@ -6,7 +6,7 @@ use crate::sets::Copies;
 use crate::{Arrival, Exit, Machine, NoMajority, Resume, Voter};
 
 impl<M: Machine> Voter<'_, M> {
-    /// Returns the exit that a majority made.
+    /// Resumes the live copies, and returns the exit that a majority of them made.
     #[inline(never)]
     pub(crate) fn round(&mut self, how: &Resume) -> Result<Exit, NoMajority> {
         self.gather(how);
@@ -27,9 +27,9 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Waits until every live copy has stopped.
     ///
-    /// Copies that share a core go one after another, which takes the fewest system calls. A tick
-    /// starts them all, so one that hangs holds no other up. Time counts only against the last one,
-    /// so an event may take as long as it likes.
+    /// Copies that share a core run one after another, which takes the fewest system calls. A tick
+    /// starts all the rest, so that a hung copy delays no other. The timeout counts only while a
+    /// single copy is unfinished, so an event may take any time if the copies agree.
     #[inline(always)]
     fn gather(&mut self, how: &Resume) {
         let mut unstarted = self.live;
@@ -55,7 +55,7 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// Keeps notifications for later. Returns whether one was a tick.
+    /// Saves notifications for the copies. Returns whether one of them was a tick.
     pub(crate) fn note(&mut self, channels: u64) -> bool {
         let tick = channels & 1 << self.settings.tick;
         self.pending |= channels ^ tick;
@@ -87,7 +87,7 @@ impl<M: Machine> Voter<'_, M> {
         self.follow(majority, cause.unwrap_or(NoMajority::at(0, Symptom::Behaviour)))
     }
 
-    /// Goes on with a majority, if there is one, and sets any other copy aside to be rebuilt.
+    /// Continues with the majority, and sets any other copy aside to be rebuilt. Fails without one.
     pub(crate) fn follow(
         &mut self,
         majority: Option<Copies>,

@@ -1,10 +1,10 @@
-//! Sets of copies and of pages. Each keeps its complement too, so that a flipped bit in it shows.
+//! Sets of copies and of pages. Each set also stores its complement, to detect a flipped bit.
 
 use core::ops::Range;
 
 use hydra_manifest::replicas::MAX_PAGES;
 
-/// Some copies, which it yields in order.
+/// A set of copies. As an iterator it yields their numbers in ascending order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Copies {
     bits: u8,
@@ -42,7 +42,7 @@ impl Copies {
         self.bits == !self.inverse
     }
 
-    /// Those of these two or three that are the same as another.
+    /// Returns the copies, out of two or three, that agree with another, or `None` if no two agree.
     #[inline]
     pub fn majority(mut self, same: impl Fn(usize, usize) -> bool) -> Option<Self> {
         let all = self;
@@ -69,7 +69,7 @@ impl Iterator for Copies {
     }
 }
 
-/// Some pages, by number.
+/// A set of page numbers.
 pub struct PageSet {
     bits: [u64; MAX_PAGES / 64],
     inverse: [u64; MAX_PAGES / 64],
@@ -93,7 +93,7 @@ impl PageSet {
         out_of[word] &= !bit;
     }
 
-    /// Takes its last member in `pages`, and narrows those to what lies before it.
+    /// Returns the last member within `pages`, and narrows `pages` to the part before that member.
     pub fn take_last(&self, pages: &mut Range<usize>) -> Option<usize> {
         while let Some(top) = pages.next_back() {
             let bits = self.bits[top / 64] << (63 - top % 64);

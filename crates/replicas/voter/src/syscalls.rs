@@ -1,4 +1,4 @@
-//! Does for the copies what the domain would have had the kernel do.
+//! Carries out the system calls that the copies have agreed on.
 
 use core::mem::take;
 use core::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use hydra_protocol::Symptom;
 use crate::machine::IN_REGISTERS;
 use crate::{Machine, Message, NoMajority, Place, Syscall, Voter};
 
-// seL4's numbers, with MCS.
+// seL4's system call numbers, in the MCS configuration.
 const CALL: i64 = -1;
 const REPLY_RECEIVE: i64 = -2;
 const SEND_RECEIVE: i64 = -3;
@@ -25,14 +25,15 @@ const REPLY: u64 = 4;
 const FIRST_NOTIFICATION: u64 = 10;
 const FIRST_ENDPOINT: u64 = 74;
 
-/// Microkit's mark in the badge of a call.
+/// The bit that Microkit sets in the badge of a call.
 const IS_CALL: u64 = 1 << 63;
 
-/// An info word's label. The bits below it are the length, and counts of capabilities.
+/// The mask of an info word's label. The lower bits are the length and counts of capabilities.
 const LABEL: u64 = !0xfff;
 
 impl<M: Machine> Voter<'_, M> {
-    /// Puts the results in `syscall`. `owed` is an event that a restart has cut short.
+    /// Carries out `syscall`, and stores the results in it. `owed` is an event that a restart cut
+    /// short.
     #[inline]
     pub(crate) fn carry_out(
         &mut self,
@@ -111,7 +112,8 @@ impl<M: Machine> Voter<'_, M> {
         Ok(())
     }
 
-    /// Gathers what the copies send. They have agreed on its registers, but not yet on the rest.
+    /// Collects the copies' message. They have voted on the words in registers, but not on the
+    /// rest.
     #[inline]
     fn take_message(&mut self, syscall: &Syscall) -> Result<(), NoMajority> {
         let has_message =
@@ -129,7 +131,7 @@ impl<M: Machine> Voter<'_, M> {
         self.read_copies(self.live, page);
         let words = |copy: usize| &self.buffers[copy].0[rest.clone()];
         let majority = self.live.majority(|a, b| crate::words::same(words(a), words(b)));
-        // To set a copy aside takes the buffers, so this comes first.
+        // Copy the message first, because setting a copy aside overwrites the buffers.
         if let Some(majority) = majority {
             self.outgoing.words[IN_REGISTERS..length]
                 .copy_from_slice(&self.buffers[majority.lowest()].0[rest]);
@@ -154,7 +156,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 }
 
-/// Whether a slot is that of one of some channels, whose slots start at `first`.
+/// Returns whether `slot` belongs to one of `channels`, given that channel 0 has the slot `first`.
 fn is_among(slot: u64, first: u64, channels: u64) -> bool {
     slot.checked_sub(first).is_some_and(|channel| channel < 64 && channels >> channel & 1 == 1)
 }

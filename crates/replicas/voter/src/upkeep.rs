@@ -1,6 +1,6 @@
 //! Finds damage before it has any effect, and rebuilds a copy that was outvoted.
 //!
-//! All of it happens between events, a little at a time.
+//! This work is done between events, a little at a time.
 
 use core::mem::take;
 use core::ops::Range;
@@ -13,16 +13,16 @@ use crate::sets::Copies;
 use crate::words::same;
 use crate::{Machine, NoMajority, Place, Registers, Resume, Rights, Voter};
 
-/// The pages that are compared at each tick, whether they were written or not.
+/// The number of pages that are compared at each tick, whether they were written or not.
 const SCRUB_PAGES: usize = 4;
 
-/// The pages that are rebuilt at each tick, and after each event.
+/// The number of pages that are rebuilt at each tick, and after each event.
 const REBUILD_PAGES: usize = 32;
 
-/// How far the work has got.
+/// The progress of scrubbing, checking and rebuilding.
 #[derive(Default)]
 pub struct Upkeep {
-    /// Those since the last step.
+    /// The number of ticks since the last step of upkeep.
     pub ticks: u32,
     ticks_to_check: u32,
     next_to_scrub: usize,
@@ -35,7 +35,7 @@ impl<M: Machine> Voter<'_, M> {
         self.upkeep.ticks > 0 || self.live != self.all()
     }
 
-    /// Does whatever is due.
+    /// Does the scrubbing, checking and rebuilding that is due.
     pub(crate) fn keep_up(&mut self) -> Result<(), NoMajority> {
         let ticks = take(&mut self.upkeep.ticks);
         self.upkeep.ticks_to_check = self.upkeep.ticks_to_check.saturating_sub(ticks);
@@ -51,7 +51,7 @@ impl<M: Machine> Voter<'_, M> {
         if self.live != self.all() { self.rebuild() } else { Ok(()) }
     }
 
-    /// The part that is quick enough to come before every output.
+    /// Checks the voter's own sets for flipped bits. This is quick enough to precede every output.
     #[inline]
     pub(crate) fn check_own_state(&self) -> Result<(), NoMajority> {
         let pages = self.shared_pages();
@@ -61,7 +61,7 @@ impl<M: Machine> Voter<'_, M> {
         is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))
     }
 
-    /// Notes where a copy differs while it is still in step with the others.
+    /// Records where an outvoted copy differs, before the others run on, and starts its rebuild.
     pub(crate) fn start_rebuilding(&mut self, copy: usize, cause: NoMajority) {
         let pair = Copies::NONE.with(copy).with(self.live.lowest());
         let in_data = self.find_difference(pair, REBUILD_PAGES);
@@ -82,8 +82,8 @@ impl<M: Machine> Voter<'_, M> {
         Ok(())
     }
 
-    /// Compares the registers, and each page that was written since the last time. A copy whose other
-    /// pages have been rebuilt gets both, and so rejoins.
+    /// Compares the registers, and each page that was written since the last comparison. A copy
+    /// whose other pages have been rebuilt receives those registers and pages, and so rejoins.
     fn check(&mut self) -> Result<(), NoMajority> {
         let is_intact = self.settings.sum() == 0 && self.writable.is_intact(self.data_pages());
         is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))?;
@@ -98,7 +98,7 @@ impl<M: Machine> Voter<'_, M> {
         self.close_shared_pages();
         self.live = joining.fold(self.live, Copies::with);
         self.run_routine(self.settings.load.get())?;
-        // Each makes the system call again that it was stopped in.
+        // Each copy now repeats the system call in which it was stopped.
         self.round(&Resume::From(&registers))?;
 
         if self.live == self.all() {
@@ -123,14 +123,15 @@ impl<M: Machine> Voter<'_, M> {
         Ok(all[majority.lowest()])
     }
 
-    /// Makes a page the same in the live copies, and in any that is `behind`.
+    /// Makes a page identical in the live copies and in the copies that are `behind`.
     fn mend(&mut self, page: usize, behind: Copies) -> Result<(), NoMajority> {
         let copies = behind.fold(self.live, Copies::with);
         if self.vote_on_page(copies, page) == Some(copies) {
             return Ok(());
         }
         self.put_back_released_bytes(copies, page);
-        // In a page that nothing has written, a copy that is behind is as good a witness as any.
+        // A copy that is behind may vote on a page that nothing has written, as its page is
+        // current.
         let is_written = page == self.ipc_page() || self.writable.has(page);
         let witnesses = if is_written { self.live } else { copies };
         let majority = self.vote_on_page(witnesses, page);
@@ -143,8 +144,9 @@ impl<M: Machine> Voter<'_, M> {
         Ok(())
     }
 
-    /// Code and measured bytes need no majority: one copy that agrees with the release will do. If
-    /// none does, the release itself may be damaged, and attest is left to tell.
+    /// Restores code and measured bytes from the release, if at least one copy still agrees with
+    /// the release. If none does, the release itself may be damaged, and that is left for attest to
+    /// report.
     fn put_back_released_bytes(&mut self, copies: Copies, page: usize) {
         self.read_copies(copies, page);
         self.read_release(page);
@@ -169,14 +171,15 @@ impl<M: Machine> Voter<'_, M> {
                 buffers[copy].as_mut_bytes()[bytes.clone()].copy_from_slice(release);
             }
             for (copy, offset) in odd {
-                // The record comes first, so no report can find the bytes right and the record clean.
+                // Record first, so that no report can show both repaired bytes and a clean record.
                 self.note_damage(
                     copy,
                     settings.address_of(page) + offset as u64,
                     regions.map(|regions| regions[copy]),
                 );
                 self.machine.write(Place::Copy(copy, page), &self.buffers[copy]);
-                // On RISC-V, only the copy itself can have its core fetch code afresh.
+                // On RISC-V only the copy can flush its instruction cache, which the next check
+                // does.
                 self.upkeep.ticks_to_check = 0;
             }
         }
@@ -189,8 +192,8 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// The first address at which some copies' data differs, in what was written and in so many pages
-    /// from its start. Their stacks differ after almost any fault, and so tell nothing.
+    /// Returns the first address at which the copies' data differs, among the written pages and the
+    /// first `unwritten` pages. Stacks are skipped, because almost any fault makes them differ.
     fn find_difference(&mut self, copies: Copies, unwritten: usize) -> Option<u64> {
         let stack = self.settings.area(self.ipc_page() - 1).map_or(0, |area| area.numbers().start);
         (self.data_pages().start..stack).find_map(|page| {
@@ -200,7 +203,7 @@ impl<M: Machine> Voter<'_, M> {
         })
     }
 
-    /// With no majority left, finds out what it can, and records that.
+    /// Records the loss of the majority, with whatever damage can still be located.
     pub(crate) fn give_up(&mut self, mut cause: NoMajority, remedy: Remedy) {
         let live = self.live;
         let is_sound = cause.symptom != Symptom::Voter;
@@ -220,8 +223,8 @@ impl<M: Machine> Voter<'_, M> {
         self.settle(remedy);
     }
 
-    /// Gives every copy its first data again. Measured bytes stay, as in any restart: if all copies
-    /// have changed them, that is evidence.
+    /// Resets every copy's data to its initial contents. Measured bytes stay, as in any restart, so
+    /// that a change that all copies made to them is still reported.
     pub(crate) fn reset_memory(&mut self) {
         self.close_shared_pages();
         for page in self.data_pages().start..=self.ipc_page() {
@@ -239,7 +242,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 }
 
-/// The measured bytes of a page, with the region that they lie in for each copy.
+/// Returns the measured byte ranges of a page, each with its region's number in every copy.
 fn measured_in(
     settings: &hydra_manifest::replicas::Replicas,
     page: usize,

@@ -1,4 +1,4 @@
-//! Comparing and merging pages.
+//! Compares and merges pages.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,20 +11,20 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Page(pub [u64; PAGE / 8]);
 
 impl Page {
-    /// Whether the two have the same bytes.
     #[inline(never)]
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         same(&self.0, &other.0)
     }
 }
 
-/// Unlike `==`, this compiles to wide loads.
+/// Returns whether two slices of the same length are equal. Unlike `==`, this compiles to wide
+/// loads.
 #[inline]
 pub fn same(a: &[u64], b: &[u64]) -> bool {
     a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }
 
-/// The offset of the first byte in which two pages differ.
+/// Returns the offset of the first byte in which two pages differ.
 pub fn first_difference(Page(a): &Page, Page(b): &Page) -> Option<usize> {
     let word = a.iter().zip(b).position(|(a, b)| a != b)?;
     let mut bytes = a[word].as_bytes().iter().zip(b[word].as_bytes());
@@ -33,8 +33,8 @@ pub fn first_difference(Page(a): &Page, Page(b): &Page) -> Option<usize> {
 
 /// Makes the change from `old` to `new` in a page that a peer may be writing too.
 ///
-/// Only bytes that changed are touched, and each word changes at once. It goes from the end down,
-/// since a queue's indices usually come before its entries, and must be written after them.
+/// Only changed bytes are touched, and each word changes atomically. The merge runs from the end
+/// down, because a queue's indices usually lie before its entries, and must be written after them.
 pub fn merge(shared: &[AtomicU64; PAGE / 8], Page(old): &Page, Page(new): &Page) {
     const LINE: usize = 32;
     let lines = shared.chunks(LINE).zip(old.as_chunks::<LINE>().0).zip(new.as_chunks::<LINE>().0);
@@ -47,7 +47,7 @@ pub fn merge(shared: &[AtomicU64; PAGE / 8], Page(old): &Page, Page(new): &Page)
     }
 }
 
-/// All ones in each byte that is not zero.
+/// Returns a mask with all ones in each byte of `word` that is not zero.
 const fn nonzero_bytes(word: u64) -> u64 {
     const LOW_SEVEN: u64 = u64::from_ne_bytes([0x7f; 8]);
     (((((word & LOW_SEVEN) + LOW_SEVEN) | word) & !LOW_SEVEN) >> 7) * 0xff

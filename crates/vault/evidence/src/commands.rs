@@ -1,4 +1,4 @@
-//! The vault's verbs, with their arguments and results. `docs/reference/protocol.md` is the specification.
+//! The vault's opcodes, with their arguments and results. See `docs/reference/protocol.md`.
 
 use core::ops::Range;
 
@@ -9,34 +9,34 @@ use hydra_vault_client::NAME_BYTES;
 use zerocopy::TryFromBytes;
 use zerocopy::little_endian::U32;
 
-/// The longest subject of a certificate request, from a verifier.
+/// The longest subject that a verifier can give a certificate request.
 pub const SUBJECT_BYTES: usize = 300;
 
 /// The most secrets that one domain holds.
 pub const SECRETS_PER_DOMAIN: usize = 8;
 
-/// What an order asks for.
+/// What a verifier's command asks the vault to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Opcode {
-    /// Give the [`Status`].
+    /// Return the [`Status`].
     Status = FIRST_VAULT_OPCODE + 1,
-    /// Put a chunk among the staged bytes.
+    /// Put a chunk in the staging buffer.
     Stage,
-    /// Give the last command's bytes, from this `U32` on.
+    /// Return the output of the last state-changing command, from this `U32` offset on.
     Fetch,
     /// Make evidence for the nonce in these [`Arguments`], about any key that they name.
     Evidence,
-    /// Make a certificate request for that key, with the subject in them.
+    /// Make a certificate request for the key and the subject in these [`Arguments`].
     CertificateRequest,
-    /// Keep the staged envelope's secret for that domain, under that name.
+    /// Decrypt the staged envelope, and keep its secret for the domain in these [`Arguments`].
     Deliver,
-    /// Destroy every domain's items. Its bytes are the digest of what the card then has.
+    /// Destroy every domain's items. The output is a digest of the erased sectors.
     Erase,
 }
 
 impl Opcode {
-    /// How it bears on the turn.
+    /// Returns how the sequencer treats commands with this opcode.
     pub fn sort(self) -> CommandClass {
         match self {
             Self::Status | Self::Fetch => CommandClass::Question,
@@ -53,9 +53,9 @@ impl From<Opcode> for u8 {
 }
 
 hydra_layout::layouts! {
-    /// How the vault stands.
+    /// The vault's public keys, and whether it can give evidence.
     pub struct Status {
-        /// Zero, or the error for which it can give no evidence.
+        /// Zero, or the code of the error that keeps the vault from giving evidence.
         pub error: u8,
         /// The key that signs evidence, as an uncompressed point.
         pub evidence_key: [u8; 65],
@@ -63,36 +63,37 @@ hydra_layout::layouts! {
         pub boot_key: [u8; 32],
     }
 
-    /// Those of every command.
+    /// The arguments of every state-changing command.
     pub struct Arguments {
-        /// A client.
+        /// The name of a client's domain.
         pub domain: List<u8, CLIENT_NAME_BYTES>,
-        /// An item of its.
+        /// The name of one of that client's items or secrets.
         pub name: List<u8, NAME_BYTES>,
-        /// A nonce or a subject.
+        /// The nonce of evidence, or the subject of a certificate request.
         pub input: List<u8, SUBJECT_BYTES>,
-        /// How many bytes are staged.
+        /// The length of the staged envelope.
         pub staged: U32,
         /// One if evidence may rest on write tracking, and need not hash all memory anew.
         pub is_incremental: u8,
     }
 
-    /// The result of every command.
+    /// The result of every state-changing command.
     pub struct Outcome {
         /// Zero, or a [`hydra_vault_client::Error`].
         pub error: u8,
-        /// How many bytes there are to fetch.
+        /// The length of the output, which [`Opcode::Fetch`] returns.
         pub length: U32,
     }
 }
 
-/// The sectors of each of the store's two copies.
+/// The number of sectors in each copy of the store.
 pub const COPY_SECTORS: u64 = 896;
 
-/// An erase leaves zeros in all of them but this many at the start, which hold a store without items.
+/// The number of sectors that an empty store takes. An erase zeroes the rest of each copy.
 pub const EMPTY_SECTORS: u64 = 1;
 
-/// Where both copies lie, on a card whose boot counter is at this sector, or would be.
+/// Returns the sectors of both main copies, given the sector that is set aside for the boot
+/// counter.
 pub fn store_sectors(counter: u64) -> Range<u64> {
     let first = counter + 128;
     first..first + 2 * COPY_SECTORS

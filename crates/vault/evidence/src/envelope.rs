@@ -1,4 +1,4 @@
-//! A secret, encrypted by HPKE (RFC 9180) to a key that the vault makes at each boot and never stores.
+//! Encrypts a secret by HPKE (RFC 9180) to a key that the vault makes at boot and never stores.
 
 use alloc::vec::Vec;
 
@@ -16,21 +16,19 @@ pub const SECRET_BYTES: usize = 8 << 10;
 /// The longest envelope: the sender's key, the secret, and a tag.
 pub const ENVELOPE_BYTES: usize = 32 + SECRET_BYTES + 16;
 
-/// Whom a secret is for. The envelope opens for nobody else.
+/// The boot, domain and name that a secret is for. Its envelope opens for no other.
 pub struct Addressee<'a> {
-    /// The boot.
     pub boot_id: BootId,
-    /// The domain's name.
     pub domain: &'a [u8],
-    /// The secret's.
     pub name: &'a [u8],
 }
 
-/// The vault's key for one boot.
+/// The vault's key pair for one boot.
 pub struct BootKey(<Suite as Kem>::PrivateKey, [u8; 32]);
 
 impl Addressee<'_> {
-    /// The envelope, or `None` if `key` is no key.
+    /// Encrypts `secret` to the vault's boot key. Returns `None` if `key` is not a valid public
+    /// key.
     pub fn seal(&self, key: &[u8; 32], secret: &[u8], rng: &mut impl CryptoRng) -> Option<Vec<u8>> {
         let key = Deserializable::from_bytes(key).ok()?;
         let mode = OpModeS::Base;
@@ -46,7 +44,7 @@ impl Addressee<'_> {
         Some([&sender.to_bytes()[..], &sealed].concat())
     }
 
-    /// Undoes that.
+    /// Decrypts an envelope. Returns `None` if it was changed, or is for another key or addressee.
     pub fn open(&self, BootKey(key, _): &BootKey, envelope: &[u8]) -> Option<Vec<u8>> {
         let (sender, sealed) = envelope.split_at_checked(32)?;
         let sender = Deserializable::from_bytes(sender).ok()?;
@@ -62,20 +60,20 @@ impl Addressee<'_> {
         .ok()
     }
 
-    /// A secret's name has no slash, so no two addressees have the same.
+    /// Returns HPKE's `info`. A secret's name has no slash, so each addressee gives different
+    /// bytes.
     fn info(&self) -> Vec<u8> {
         [b"HYDRA secret 1", self.boot_id.as_bytes(), self.name, b"/", self.domain].concat()
     }
 }
 
 impl BootKey {
-    /// A new one.
     pub fn new(rng: &mut impl CryptoRng) -> Self {
         let (private, public) = Suite::gen_keypair_with_rng(rng);
         Self(private, public.to_bytes().into())
     }
 
-    /// What [`Addressee::seal`] needs.
+    /// Returns the public key, for [`Addressee::seal`].
     pub fn public(&self) -> [u8; 32] {
         self.1
     }

@@ -1,4 +1,5 @@
-//! What the vault and those who rely on it exchange. `docs/guides/evidence.md` is the specification.
+//! The formats that the vault, on the device, shares with verifiers and relying parties.
+//! `docs/guides/evidence.md` is the specification.
 //!
 //! | Module | Job |
 //! |---|---|

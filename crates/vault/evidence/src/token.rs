@@ -1,4 +1,5 @@
-//! Evidence: an Entity Attestation Token (RFC 9711) in a `COSE_Sign1`, signed with ES256.
+//! The claims of evidence, signed by ES256 as an Entity Attestation Token (RFC 9711) in
+//! `COSE_Sign1`.
 
 use alloc::string::String;
 use alloc::vec;
@@ -15,13 +16,13 @@ use p256::ecdsa::{Signature, SigningKey, VerifyingKey};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// How long a nonce may be.
+/// The lengths that a nonce may have.
 pub const NONCE_BYTES: RangeInclusive<usize> = 8..=64;
 
-/// Names these claims, and their version.
+/// The EAT profile, which names this set of claims and its version.
 const PROFILE_NAME: &str = "urn:hydra:evidence:1";
 
-// The registered claims.
+// The keys of the claims that IANA has registered.
 const NONCE: u16 = 10;
 const UEID: u16 = 256;
 const UPTIME: u16 = 261;
@@ -32,7 +33,7 @@ const BOOT_SEED: u16 = 268;
 /// The first byte of a UEID that is a random number.
 const RANDOM_UEID: u8 = 1;
 
-/// What a device says of itself. `docs/guides/evidence.md` describes each.
+/// What a device says about itself. `docs/guides/evidence.md` describes each claim.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs)]
 pub struct Claims {
@@ -50,7 +51,7 @@ pub struct Claims {
     pub key: Option<KeyClaims>,
 }
 
-/// What it says of a key in its vault.
+/// What a device says about a key in its vault.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs)]
 pub struct KeyClaims {
@@ -61,19 +62,19 @@ pub struct KeyClaims {
     pub clean: bool,
 }
 
-/// Why some bytes are not evidence.
+/// The reason that some bytes are not valid evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    /// They are not a `COSE_Sign1`.
+    /// The bytes are not a `COSE_Sign1`.
     Malformed,
-    /// That key has not signed them.
+    /// The signature is not by the expected key.
     WrongSignature,
-    /// They have claims of another kind, or of a later version.
+    /// The claims are of another profile, or of a later version.
     OtherProfile,
 }
 
 impl Claims {
-    /// The token.
+    /// Signs the claims, and returns the encoded evidence.
     pub fn sign(self, key: &SigningKey) -> Vec<u8> {
         let mut payload = Vec::new();
         cbor::into_writer(&self.into_map(key.verifying_key()), &mut payload)
@@ -85,7 +86,7 @@ impl Claims {
         token.build().to_tagged_vec().expect("a vector takes any bytes")
     }
 
-    /// Those of a token that `key` has signed.
+    /// Returns the claims of `evidence`, if `key` has signed it.
     pub fn verify(token: &[u8], key: &VerifyingKey) -> Result<Self, Flaw> {
         let token = CoseSign1::from_tagged_slice(token).or_else(|_| CoseSign1::from_slice(token));
         let token = token.map_err(|_| Flaw::Malformed)?;

@@ -1,4 +1,4 @@
-//! What the vault says to third parties: evidence, and certificate requests.
+//! Makes the vault's statements for third parties: evidence and certificate requests.
 
 use alloc::string::{String, ToString};
 
@@ -15,20 +15,20 @@ use crate::keys::{Bytes, Key};
 use crate::machine::Machine;
 use crate::random::Random;
 
-/// Longer than any real subject, and short enough to be read quickly.
+/// The limit on a subject. It is above any real subject's length, and keeps parsing quick.
 const SUBJECT_BYTES: usize = 1024;
 
 /// How the memory is measured for evidence.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
-    /// All is hashed anew, at the rate that the profile allows verifiers. A client could keep attest
-    /// busy that way, so only a verifier can ask for it.
+    /// All memory is hashed again, at the rate that the profile allows. Only a verifier can ask for
+    /// a full pass, because a client could use it to keep attest busy.
     Full,
-    /// As for the check of a clean caller.
+    /// Only written pages and old digests are hashed again, as in the check of a clean caller.
     Incremental,
 }
 
-/// Has all memory measured, and signs the result, with what it knows of a client's key.
+/// Has attest measure all regions, and signs the result together with any claims about `key`.
 pub fn evidence(
     key_store: &mut KeyStore,
     nonce: &[u8],
@@ -50,8 +50,8 @@ pub fn evidence(
         boot_id: key_store.boot.id,
         platform: key_store.boot.platform.to_string(),
         release: settings.release,
-        // The digest that matched has this device's own bytes in it, and an appraiser knows only the
-        // release. So a match is stated as the measurement that all devices of the release share.
+        // A matching digest covers this device's per-device bytes, which an appraiser does not
+        // know. So a match is stated as the measurement that all devices of the release share.
         measurement: comparison.difference.unwrap_or(settings.measurement),
         written: members(comparison.written).collect(),
         left_out: settings.left_out.text().lines().map(String::from).collect(),
@@ -75,7 +75,7 @@ fn describe(key_store: &mut KeyStore, client: &Client, name: &[u8]) -> Result<Ke
     })
 }
 
-/// PKCS #10, for a subject as RFC 4514 writes it.
+/// Returns a PKCS #10 request in DER. `subject` has the syntax of RFC 4514.
 pub fn certificate_request(key: &dyn Key, subject: &[u8], random: &mut Random) -> Bytes {
     let malformed = |_: der::Error| Error::BadRequest;
     let subject = str::from_utf8(subject).ok().filter(|subject| subject.len() <= SUBJECT_BYTES);

@@ -20,17 +20,18 @@ pub struct Baseline {
     changed: u128,
 }
 
-/// How some regions stand.
+/// The result of comparing some regions with the baseline.
 pub struct Comparison {
-    /// Attest's digest of them, if that is not what it should be.
+    /// Attest's digest of the regions, if it differs from the expected digest.
     pub difference: Option<Digest>,
-    /// Those that were written where nothing should write, or were found changed, since the boot.
+    /// The regions that have had an unexpected write, or have been found changed, since the boot.
     pub written: u128,
 }
 
 impl Baseline {
-    /// `booted` is the vault's own copy of the regions that have per-device bytes. A domain may have
-    /// changed those bytes before the vault starts, so a first measurement could not stand in for it.
+    /// Computes the expected digests. `booted` is the vault's own copy of the regions with
+    /// per-device bytes. A first measurement would not do, as a domain may change them before the
+    /// vault starts.
     pub fn new(settings: &Settings, mut booted: &[u8]) -> Self {
         let digest = |region: &Expected| match booted
             .split_off(..region.booted_pages.get() as usize * PAGE)
@@ -42,7 +43,7 @@ impl Baseline {
         Self { digests: settings.expected.items().iter().map(digest).collect(), changed: 0 }
     }
 
-    /// Has attest measure these regions. Digests that are `max_age_s` old are made again.
+    /// Has attest measure `regions`, and hash again any page whose digest is `max_age_s` old.
     pub fn compare(
         &mut self,
         regions: u128,
@@ -72,7 +73,7 @@ impl Baseline {
             }
         }
         if self.changed & regions == 0 {
-            // The bytes were put back meanwhile, so the change is laid to whatever may have had it.
+            // The bytes were restored meanwhile, so blame every region that may have been changed.
             self.changed |= if written != 0 { written } else { regions };
         }
         // Attest then records the change too, and its reports agree with the vault.
@@ -94,7 +95,7 @@ impl Baseline {
     }
 }
 
-/// The numbers of the regions in a set.
+/// Returns the numbers of the regions in a set.
 pub fn members(regions: u128) -> impl Iterator<Item = u8> {
     (0..u128::BITS as u8).filter(move |number| regions >> number & 1 == 1)
 }

@@ -1,4 +1,4 @@
-//! What a verifier can ask for. It can use no client's key but for a certificate request.
+//! Handles verifiers' commands. A verifier can use a client's key only for a certificate request.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -19,15 +19,15 @@ use crate::keys::Bytes;
 use crate::machine::Machine;
 use crate::requests::{Account, Visit};
 
-/// What the vault keeps of verifiers, for one boot.
+/// The state of verifiers' commands in this boot.
 pub struct CommandHandler {
     turns: Sequencer,
     staged: Vec<u8>,
-    /// The last command's session, and its bytes.
+    /// The session and the output of the last state-changing command.
     result: (Nonce, Vec<u8>),
 }
 
-/// What an order works on.
+/// The parts of the vault that a command works on.
 pub struct Holdings<'a> {
     pub key_store: &'a mut KeyStore,
     pub accounts: &'a mut [Account],
@@ -43,7 +43,7 @@ impl CommandHandler {
         }
     }
 
-    /// Takes an order that attest has found authentic and fresh.
+    /// Answers a command that attest has found authentic and fresh.
     pub fn serve(&mut self, order: &Command, holdings: Holdings) -> Answer {
         let opcode =
             Opcode::try_read_from_bytes(&[order.opcode]).map_err(|_| CommandError::Malformed);
@@ -133,14 +133,15 @@ impl Holdings<'_> {
         attestation::evidence(self.key_store, arguments.input.items(), key, pass, self.machine)
     }
 
-    /// It is as if the key's own domain had asked, so that must be clean if the key demands it.
+    /// Makes the request as the key's own domain would, so that domain must be clean if the key
+    /// says so.
     fn certificate_request(self, arguments: &Arguments) -> Bytes {
         let request = Request::certificate_request(arguments.name.text(), arguments.input.text());
         let client = self.client(arguments)?;
         Visit::new(self.key_store, &mut self.accounts[client], self.machine).serve(&request)
     }
 
-    /// Its bytes are empty in a system without a card.
+    /// Destroys all secrets and items. Returns the erase's proof, or no bytes if there is no card.
     fn erase(self, order: &Command) -> Bytes {
         for (client, account) in self.accounts.iter_mut().enumerate() {
             account.secrets.clear();

@@ -1,4 +1,4 @@
-//! The bytes of one copy of the store. `docs/reference/formats.md` describes them.
+//! Encodes and encrypts one copy of the store. `docs/reference/formats.md` has the format.
 //!
 //! A trial release can change the store and then fall back. Every release must therefore write what
 //! the releases before it can read, and keep the items that it does not understand.
@@ -18,7 +18,7 @@ use zerocopy::{FromBytes, IntoBytes};
 const NAME: [u8; 8] = *b"HYDRAVLT";
 const VERSION: [u8; 4] = [0, 0, 0, 1];
 
-/// The length of those two fields together.
+/// The length of a copy's label, which is its name and its version.
 pub const LABEL_BYTES: usize = NAME.len() + VERSION.len();
 
 /// A name with at most this many wrong bits counts as damaged, and not as unrelated data. A blank
@@ -29,7 +29,7 @@ const TAG_BYTES: usize = 16;
 const COPY_BYTES: usize = COPY_SECTORS as usize * SECTOR;
 
 hydra_layout::layouts! {
-    /// In front of a copy's ciphertext, and authenticated with it.
+    /// The plaintext header of a copy, which is authenticated together with the ciphertext.
     pub struct Header {
         name: [u8; 8],
         version: [u8; 4],
@@ -37,19 +37,19 @@ hydra_layout::layouts! {
         nonce: [u8; 12],
     }
 
-    /// The start of the contents. The items follow.
+    /// The start of a copy's decrypted contents. The items follow.
     pub struct Seeds {
-        /// Rises with each change.
+        /// A counter that rises with each change to the store.
         pub writes: U64,
-        /// One if `signer` came from the hardware.
+        /// One if hardware entropy went into `signer`.
         pub is_generated: u8,
-        /// Goes into the key that signs evidence.
+        /// The salt from which the key that signs evidence is derived.
         pub signer: [u8; 32],
-        /// Goes into the keys that seal. An erase replaces it.
+        /// The salt from which the sealing keys are derived. An erase replaces it.
         pub sealing: [u8; 32],
     }
 
-    /// In front of an item's owner, name and bytes.
+    /// The header that precedes an item's owner, name and bytes.
     struct ItemHeader {
         kind: u8,
         flags: u8,
@@ -60,7 +60,7 @@ hydra_layout::layouts! {
 /// A key, or some data.
 #[derive(Clone)]
 pub struct Item {
-    /// The name of its domain, which this release may not have.
+    /// The name of the item's domain. The running release may have no such domain.
     pub owner: String,
     pub name: String,
     pub kind: Kind,
@@ -77,7 +77,8 @@ pub struct Contents {
 }
 
 impl Header {
-    /// The length of the copy in bytes, unless no copy can have that length.
+    /// Returns the length of the whole copy in bytes, or `None` if the header's length is
+    /// impossible.
     pub fn copy_length(&self) -> Option<usize> {
         let shortest = size_of::<Seeds>() + TAG_BYTES;
         let length = self.length.get() as usize;
@@ -85,24 +86,25 @@ impl Header {
         fits.then_some(size_of::<Self>() + length)
     }
 
-    /// Whether the name and the version are exactly this format's.
+    /// Returns whether the name and the version are exactly this format's.
     pub fn is_labelled(&self) -> bool {
         self.name == NAME && self.version == VERSION
     }
 
-    /// The version, if the header has the right name and another version than this format's.
+    /// Returns the version, if the header has the right name but another version than this
+    /// format's.
     pub fn other_version(&self) -> Option<[u8; 4]> {
         (self.name == NAME && self.version != VERSION).then_some(self.version)
     }
 
-    /// Whether these bytes have been a copy's header, though they may be damaged now.
+    /// Returns whether these bytes were once a copy's header, even if they are damaged now.
     pub fn is_recognisable(&self) -> bool {
         let wrong_bits = (u64::from_le_bytes(self.name) ^ u64::from_le_bytes(NAME)).count_ones();
         wrong_bits <= MOST_WRONG_BITS || (self.version == VERSION && self.copy_length().is_some())
     }
 
-    /// Decrypts the copy that starts with this header. The tag decides whether a copy is whole, so a
-    /// copy still opens if only its name or its version is damaged.
+    /// Decrypts the copy that starts with this header. The tag decides whether a copy is whole, so
+    /// a copy still opens if only its name or its version is damaged.
     pub fn decrypt(&self, cipher: &Aes256GcmSiv, copy: &[u8]) -> Option<Vec<u8>> {
         let labelled = Self { name: NAME, version: VERSION, ..*self };
         let msg = copy.get(size_of::<Self>()..self.copy_length()?)?;
@@ -110,7 +112,7 @@ impl Header {
     }
 }
 
-/// A copy with these encoded contents, in whole sectors.
+/// Encrypts encoded contents, and returns a copy that is padded to whole sectors.
 pub fn encrypt(cipher: &Aes256GcmSiv, nonce: [u8; 12], contents: &[u8]) -> Result<Vec<u8>, Error> {
     let length = ((contents.len() + TAG_BYTES) as u32).into();
     let header = Header { name: NAME, version: VERSION, length, nonce };
@@ -122,7 +124,7 @@ pub fn encrypt(cipher: &Aes256GcmSiv, nonce: [u8; 12], contents: &[u8]) -> Resul
     Ok(copy)
 }
 
-/// The contents of a copy, before they are encrypted.
+/// Encodes the contents of a copy, for [`encrypt`].
 pub fn encode<'a>(
     seeds: &Seeds,
     items: impl Iterator<Item = &'a Item>,
@@ -139,7 +141,7 @@ pub fn encode<'a>(
     contents
 }
 
-/// Undoes [`encode`].
+/// Parses decrypted contents. Returns `None` if they are malformed.
 pub fn decode(encoded: &[u8]) -> Option<Contents> {
     let (seeds, mut rest) = Seeds::read_from_prefix(encoded).ok()?;
     let mut contents = Contents { seeds, items: Vec::new(), unknown_items: Vec::new() };

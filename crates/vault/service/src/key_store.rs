@@ -1,4 +1,4 @@
-//! The items, and the rules for them: whose each is, how many a domain may have, and who must be clean.
+//! Holds the items, and enforces their owners, their quotas and the check of a clean caller.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
@@ -19,7 +19,7 @@ use crate::machine::{Boot, Machine};
 use crate::random::Random;
 use crate::store::Store;
 
-/// How many keys are kept ready. Reading one can cost as much as using it.
+/// The number of parsed keys that are cached. Parsing a key can cost as much as using it.
 const READY_KEYS: usize = 8;
 
 /// Everything that the vault holds.
@@ -31,15 +31,15 @@ pub struct KeyStore {
     /// The key that this boot's secrets are encrypted to.
     pub boot_key: BootKey,
     store: Store,
-    /// Or why the card's could not be had. A system without a card has [`seeds_without_card`].
+    /// The seeds, or the error that kept the card's store from opening. See [`seeds_without_card`].
     seeds: Result<Seeds, Error>,
     items: Vec<Arc<Item>>,
-    /// The latest first.
+    /// The parsed keys, with the most recently used first.
     ready: VecDeque<(Arc<Item>, Arc<dyn Key>)>,
 }
 
 impl KeyStore {
-    /// Reads the store, or starts one.
+    /// Reads the store from the card, or creates one on a blank card.
     pub fn new(settings: Box<Settings>, boot: Boot, machine: &mut dyn Machine) -> Self {
         let mut random = Random::new(&boot);
         random.add_time(machine.now_ns());
@@ -78,11 +78,12 @@ impl KeyStore {
         }
     }
 
-    /// Destroys every item, and what sealed data needs. Returns `proof` with the card's sectors in it.
+    /// Destroys every item, and the seed of the sealing keys. Returns the digest of `proof` and the
+    /// erased sectors, or `None` if there is no card.
     ///
-    /// Third parties know the device by the key that signs evidence, so that key stays unless there is
-    /// cause to doubt it: the device key has been replaced, as it is after a leak, or the key was made
-    /// without the entropy that there is now.
+    /// Third parties know the device by the key that signs evidence, so that key stays unless there
+    /// is cause to doubt it: the device key has been replaced, as it is after a leak, or the key
+    /// was made without the entropy that there is now.
     pub fn erase(
         &mut self,
         proof: Sha256,
@@ -109,10 +110,11 @@ impl KeyStore {
         self.seeds
     }
 
-    /// The key that signs evidence.
+    /// Derives the key that signs evidence.
     pub fn signer(&self) -> Result<SigningKey, Error> {
         let scalar = self.boot.derive(&self.seeds?.signer, &[b"evidence"]);
-        // About one scalar in 2³² is out of range, and none that is a bit shorter.
+        // About one scalar in 2³² is out of range. Without its first byte, a scalar is small
+        // enough.
         let shorter = || SigningKey::from_slice(&scalar[1..]).map_err(|_| Error::BadKey);
         SigningKey::from_slice(&scalar).or_else(|_| shorter())
     }
@@ -134,13 +136,13 @@ impl KeyStore {
         self.items.iter().filter(|item| item.owner == client.name.text())
     }
 
-    /// If the card could not be read, the item may well be there, so that is the error.
+    /// Finds a client's item. If the store did not open, returns that error, as the item may exist.
     pub fn find(&self, client: &Client, name: &[u8]) -> Result<Arc<Item>, Error> {
         let found = self.items_of(client).find(|item| item.name.as_bytes() == name);
         found.cloned().ok_or(self.seeds.err().unwrap_or(Error::NotFound))
     }
 
-    /// An item as a key.
+    /// Returns an item as a parsed key, from the cache if possible.
     pub fn key(&mut self, item: &Arc<Item>) -> Result<Arc<dyn Key>, Error> {
         let place = self.ready.iter().position(|(other, _)| Arc::ptr_eq(item, other));
         let key = match place.and_then(|place| self.ready.remove(place)) {
@@ -156,7 +158,7 @@ impl KeyStore {
         self.ready.truncate(READY_KEYS);
     }
 
-    /// Fails if a new item could not be kept, with `old` gone.
+    /// Fails unless there is room for a new item of `size` bytes, once `old` has been removed.
     pub fn check_room(
         &self,
         client: &Client,
@@ -179,7 +181,7 @@ impl KeyStore {
         }
     }
 
-    /// Takes one item out and puts one in, on the card first.
+    /// Removes `old` and adds `new`. Memory changes only after any write to the card has succeeded.
     pub fn replace(
         &mut self,
         old: Option<&Arc<Item>>,
@@ -188,7 +190,8 @@ impl KeyStore {
     ) -> Result<(), Error> {
         let stays = |item: &Arc<Item>| old.is_none_or(|old| !Arc::ptr_eq(item, old));
         if old.into_iter().chain(&new).any(is_lasting) {
-            // It rises even if the write fails, since one copy may have got it.
+            // The counter rises even if the write fails, since one copy may have received the
+            // write.
             let seeds = self.seeds.as_mut().map_err(|error| *error)?;
             seeds.writes += 1;
             let items = self
@@ -210,8 +213,8 @@ pub fn is_lasting(item: &Arc<Item>) -> bool {
     !item.flags.has(Flags::VOLATILE)
 }
 
-/// Without a card the key that signs evidence follows the identity, so a revoked key cannot sign. An
-/// identity that has nothing but its first key keeps the evidence key that it has always had.
+/// Returns the seeds of a system without a card. The evidence key is derived from the identity, so
+/// that a revoked key cannot sign. An identity with only its first key keeps its old evidence key.
 fn seeds_without_card(boot: &Boot) -> Seeds {
     let mut seeds = Seeds::new_zeroed();
     if boot.is_rotated() || boot.identity.vault_seed != [0; 16] {

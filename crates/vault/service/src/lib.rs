@@ -1,7 +1,8 @@
-//! Keeps domains' keys and data, and signs evidence. `docs/guides/vault.md` is the manual.
+//! Keeps domains' keys and data, and signs evidence. The vault domain and the simulator run this
+//! service. See `docs/guides/vault.md`.
 //!
-//! It runs below attest and its clients, and they never wait for it. Its domain's allocator zeroes
-//! whatever is freed, so nothing here wipes by hand.
+//! The vault has a lower priority than attest and its clients, which never wait for it. The
+//! domain's allocator zeroes all freed memory, so this crate does not wipe its heap buffers.
 //!
 //! | Module | Job |
 //! |---|---|

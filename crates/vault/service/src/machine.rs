@@ -7,27 +7,25 @@ use hydra_protocol::{BootId, Command, Platform, Response};
 use hydra_vault_client::Mailbox;
 use sha2::Sha256;
 
-/// What it is given once, as it starts.
+/// The inputs that the vault gets once, when it starts.
 pub struct Boot {
-    /// From attest, for the vault alone. It outlasts updates and new device keys.
+    /// The root key, which attest gives only to the vault. It survives updates and new device keys.
     pub root: [u8; 32],
-    /// From attest too. These change with the device key.
+    /// The secrets from attest that change with the device key.
     pub identity: IdentitySecrets,
-    /// This boot's id.
     pub id: BootId,
-    /// From the hardware, if that has a generator which works.
+    /// Random bytes from the hardware, if it has a working generator.
     pub entropy: Option<[u8; 32]>,
-    /// Goes into evidence.
     pub platform: Platform,
 }
 
 impl Boot {
-    /// Whether the device key has been replaced since the root was derived from it.
+    /// Returns whether the device key has been replaced since the root was derived from it.
     pub(crate) fn is_rotated(&self) -> bool {
         self.identity.key_root != self.root
     }
 
-    /// The key for one purpose.
+    /// Derives the key for one purpose from the root.
     pub(crate) fn derive(&self, salt: &[u8], purpose: &[&[u8]]) -> [u8; 32] {
         let hkdf = Hkdf::<Sha256>::new(Some(salt), &self.root);
         let mut key = [0; 32];
@@ -36,33 +34,31 @@ impl Boot {
     }
 }
 
-/// The machine. Clients go by their places in the settings.
+/// The machine. A client is named by its index in the settings.
 pub trait Machine {
-    /// The clock that orders are stamped by.
+    /// Returns the time on the clock that commands' timestamps refer to.
     fn now_ns(&self) -> u64;
 
-    /// A client's mailbox.
     fn mailbox(&self, client: usize) -> &Mailbox;
 
-    /// Wakes a client.
     fn notify(&mut self, client: usize);
 
-    /// The next order that attest has found authentic, and a number for its sender.
+    /// Returns the next command that attest has authenticated, with a number for its sender.
     fn take_command(&mut self) -> Option<(u64, Command)>;
 
-    /// Has attest seal a receipt, and send it there.
+    /// Has attest seal a response, and send it to `sender`.
     fn give_response(&mut self, sender: u64, response: Response);
 
-    /// Has attest measure. `None` if it cannot now.
+    /// Has attest measure some regions. Returns `None` if attest cannot do that now.
     fn check_regions(&mut self, check_request: CheckRequest) -> Option<CheckResult>;
 
-    /// The regions that have per-device bytes, one after another, as the loader left them. Bytes that
-    /// attest leaves out are zeros.
+    /// Returns the regions that have per-device bytes, one after another, as the loader left them.
+    /// Bytes that attest does not measure are zeros.
     fn booted_bytes(&self) -> &[u8];
 
     /// Reads some of the vault's own sectors, which are numbered from zero.
     fn read(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError>;
 
-    /// Writes some, and returns once they are durable. A power cut may spoil any of them.
+    /// Writes sectors, and returns once they are durable. A power cut may corrupt any of them.
     fn write(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError>;
 }

@@ -23,7 +23,7 @@ impl Search {
         Self { bits, candidates: None, first: None }
     }
 
-    /// Tests one more candidate.
+    /// Tests one more candidate. Returns the key once two primes have been found.
     pub fn step(&mut self, random: &mut Random) -> Option<rsa::PrivateKey> {
         let Some(candidate) = self.candidates.as_mut().and_then(Iterator::next) else {
             // With both top bits set in each prime, their product has its full length.
@@ -33,7 +33,7 @@ impl Search {
             return None;
         };
         is_prime(Flavor::Any, &candidate).then_some(())?;
-        // The next one must not be its neighbour.
+        // Start the next search elsewhere, because a modulus with close primes is easy to factor.
         self.candidates = None;
         let first = self.first.replace(candidate.clone())?;
         rsa::PrivateKey::from_p_q(first, candidate, PUBLIC_EXPONENT.into()).ok()

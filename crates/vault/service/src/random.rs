@@ -1,4 +1,4 @@
-//! HMAC_DRBG of NIST SP 800-90A, with SHA-256.
+//! The vault's random number generator: HMAC_DRBG of NIST SP 800-90A, with SHA-256.
 
 use core::convert::Infallible;
 
@@ -9,16 +9,15 @@ use zerocopy::IntoBytes;
 
 use crate::machine::Boot;
 
-/// The generator.
+/// The generator of one boot.
 ///
-/// Its seed always has the boot id and the secrets of the present identity in it, so neither an
-/// outsider nor the holder of a revoked key can predict it. That will do for nonces, salts and blinding.
-/// But whoever has the identity could, unless the hardware has added to the seed, and so keys need
-/// [`Self::demand_entropy`].
+/// The seed always includes the boot id and the current identity's secrets, so neither an outsider
+/// nor the holder of a revoked key can predict it. That is enough for nonces, salts and blinding.
+/// Without hardware entropy the identity's holder can, so keys need [`Self::demand_entropy`].
 pub struct Random {
     drbg: HmacSha256Drbg,
     has_entropy: bool,
-    /// Goes into the next output.
+    /// A time to mix into the next output.
     time_ns: Option<u64>,
 }
 
@@ -33,8 +32,8 @@ impl Random {
         Self { drbg, has_entropy: boot.entropy.is_some(), time_ns: None }
     }
 
-    /// Mixes the time in. Without entropy, a boot counter that was put back repeats the seed, and the
-    /// time of each request is then all that sets the two boots apart.
+    /// Mixes the time into the next output. Without entropy, a rolled-back boot counter repeats the
+    /// seed, and only the time of each request then sets the two boots apart.
     pub fn add_time(&mut self, now_ns: u64) {
         self.time_ns = (!self.has_entropy).then_some(now_ns);
     }

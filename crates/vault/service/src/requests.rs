@@ -1,4 +1,4 @@
-//! What a client can ask for.
+//! Handles clients' requests.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -23,19 +23,19 @@ use crate::keys::{self, Bytes, Key};
 use crate::machine::Machine;
 use crate::primes::Search;
 
-/// A domain may write the card this often, so that none can keep it busy or wear it out quickly.
+/// The rate limit on a domain's writes, so that no domain can hog the card or wear it out quickly.
 const WRITE_INTERVAL_NS: u64 = 1_000_000_000;
 const WRITE_BURST: u32 = 1024;
 
-/// The first byte of sealed data. The second has its flags.
+/// The first byte of sealed data. The second byte holds the flags.
 const SEALED_VERSION: u8 = 1;
 
-/// What the vault keeps of one client, for one boot.
+/// The state of one client in this boot.
 pub struct Account {
     pub client: Client,
-    /// What verifiers have delivered, by name.
+    /// The secrets that verifiers have delivered, by name.
     pub secrets: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// The RSA key that is being made, and the item that it is to go into.
+    /// The search for an RSA key that is under way, and the item that will hold the key.
     pub making: Option<Box<(Search, Item)>>,
     writes: RateLimit,
 }
@@ -47,12 +47,12 @@ impl Account {
     }
 }
 
-/// One step of one client's request.
+/// Performs one step of one client's request.
 pub struct Visit<'a> {
     key_store: &'a mut KeyStore,
     account: &'a mut Account,
     machine: &'a mut dyn Machine,
-    /// Whether the client has been found clean for it.
+    /// Whether the client has been found clean during this step.
     is_clean: bool,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Visit<'a> {
         Self { key_store, account, machine, is_clean: false }
     }
 
-    /// Answers a request. If that leaves the account making a key, [`Self::go_on`] has the real answer.
+    /// Answers a request. If that starts an RSA key, [`Self::go_on`] returns the real answer later.
     pub fn serve(&mut self, request: &Request) -> Bytes {
         let Request { operation, number, flags, inputs: [name, first, second, third] } = *request;
         if !known_flags(operation).has(flags) {
@@ -131,20 +131,20 @@ impl<'a> Visit<'a> {
         }
     }
 
-    /// Does a little more for the key that the account is making.
+    /// Takes one step in generating the client's RSA key. Returns the answer once the key is done.
     pub fn go_on(&mut self) -> Option<Bytes> {
         let key = self.account.making.as_mut()?.0.step(&mut self.key_store.random)?;
         let (_, item) = *self.account.making.take()?;
         Some(keys::stored_form(&key).and_then(|bytes| self.add_key(Item { bytes, ..item })))
     }
 
-    /// The flags of all that this client makes. They are stored with it, so the demand for a clean
-    /// caller outlasts a fall back to a release that checks only where the flag is set.
+    /// Returns the flags that every new item of this client gets. They are stored with the item, so
+    /// it still needs a clean caller after a fallback to a release that checks only flagged items.
     fn default_flags(&self) -> Flags {
         if self.account.client.is_always_checked != 0 { Flags::CLEAN } else { Flags::NONE }
     }
 
-    /// Checks the client, if these flags demand that.
+    /// Fails if `flags` include [`Flags::CLEAN`] and the client is not clean.
     fn demand(&mut self, flags: Flags) -> Result<(), Error> {
         if flags.has(Flags::CLEAN) && !self.is_clean {
             self.key_store.check(&self.account.client, self.machine)?;
@@ -153,7 +153,7 @@ impl<'a> Visit<'a> {
         Ok(())
     }
 
-    /// An item of the client's that it may use now.
+    /// Returns one of the client's items, if the client may use it now.
     fn item(&mut self, name: &[u8]) -> Result<Arc<Item>, Error> {
         let item = self.key_store.find(&self.account.client, name)?;
         self.demand(item.flags).map(|()| item)
@@ -164,7 +164,8 @@ impl<'a> Visit<'a> {
         self.key_store.key(&item)
     }
 
-    /// The key that a request names, or else the public one that it brings.
+    /// Returns the stored key that a request names, or else the public key that the request
+    /// carries.
     fn named_or_given(&mut self, request: &Request) -> Result<Arc<dyn Key>, Error> {
         match (request.inputs, Kind::from_code(request.number)) {
             ([[], .., given], Some(kind)) => Ok(keys::parse(kind, given)?.into()),
@@ -172,7 +173,7 @@ impl<'a> Visit<'a> {
         }
     }
 
-    /// An item that has yet to get its bytes, if the name is free and there is room.
+    /// Returns a new item without its bytes, if the name is free and the quota has room.
     fn new_item(
         &mut self,
         name: &[u8],
@@ -197,14 +198,14 @@ impl<'a> Visit<'a> {
         is_name(name).then_some(()).ok_or(Error::BadRequest)?;
         self.key_store.check_room(&self.account.client, old, flags, size)?;
         let flags = flags | self.default_flags();
-        // Or malware could plant a key of its own, which the clean domain would later trust.
+        // Without this check, malware could plant a key that the clean domain would later trust.
         self.demand(flags)?;
         let owner = self.account.client.name.text().into();
         let name = String::from_utf8_lossy(name).into();
         Ok(Item { owner, name, kind, flags, bytes: Vec::new() })
     }
 
-    /// Returns its public half, if it has one.
+    /// Stores a new key. Returns its public half, or no bytes if the key has none.
     fn add_key(&mut self, mut item: Item) -> Bytes {
         let key: Arc<dyn Key> = keys::parse(item.kind, &item.bytes)?.into();
         self.key_store.check_room(&self.account.client, None, item.flags, item.bytes.len())?;
@@ -267,7 +268,7 @@ impl<'a> Visit<'a> {
     }
 
     fn list(&self) -> Bytes {
-        // A list that lacks what is on the card would be a lie.
+        // Fail if the store did not open, because the list would then omit the items on the card.
         self.key_store.seeds()?;
         let entry = |item: &Arc<Item>| {
             let Item { name, kind, flags, bytes, .. } = &**item;
@@ -294,7 +295,8 @@ impl<'a> Visit<'a> {
         let nonce = self.key_store.random.bytes::<12>();
         let payload = Payload { msg, aad: &[&header, context].concat() };
         let sealed = self.sealer()?.encrypt(&nonce.into(), payload).map_err(|_| Error::TooLong)?;
-        // It must fit in a request again, beside its context.
+        // The sealed bytes and their context must fit in one request, or they could not be
+        // unsealed.
         Some([&header, &nonce[..], &sealed].concat())
             .filter(|all| all.len() + context.len() <= DATA_BYTES)
             .ok_or(Error::TooLong)
@@ -317,12 +319,12 @@ impl<'a> Visit<'a> {
     }
 }
 
-/// What an item passes on to one that replaces it or is derived from it.
+/// Returns the flags that an item passes on to an item that replaces it or is derived from it.
 fn inherited_flags(item: &Item) -> Flags {
     Flags(item.flags.0 & Flags::CLEAN.0)
 }
 
-/// Any other is refused, so that a later version can give it a meaning.
+/// Returns the flags that an operation accepts. Others are refused, to leave them for future use.
 fn known_flags(operation: Operation) -> Flags {
     match operation {
         Operation::Generate | Operation::Import | Operation::Derive | Operation::Put => {

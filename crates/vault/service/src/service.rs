@@ -1,4 +1,4 @@
-//! Shares the vault's time out: the next step is always for whoever has had the least.
+//! Shares the vault's time fairly: each step serves the waiting party that has used the least.
 
 use alloc::boxed::Box;
 use alloc::vec;
@@ -18,19 +18,19 @@ pub struct Vault {
     /// `None` on a device without an identity or a boot id.
     open: Option<(KeyStore, CommandHandler)>,
     accounts: Vec<Account>,
-    /// For each client, the number of the request that is being worked on.
+    /// The number of the request that is being worked on, for each client.
     begun: Vec<u64>,
-    /// The next order, and its sender.
+    /// The next verifier's command, and its sender.
     order: Option<(u64, Command)>,
-    /// The time that each client has had, and last the verifiers.
+    /// The time that each client has used. The last entry is for all verifiers together.
     used_ns: Vec<u64>,
-    /// That of whoever was served last. Nobody counts as having had less, so waiting saves up nothing.
+    /// The used time of the party served last. No party counts as lower, so idling earns no credit.
     floor_ns: u64,
     buffer: Box<[u8; DATA_BYTES]>,
 }
 
 impl Vault {
-    /// Reads the store, or starts one.
+    /// Reads the store from the card, or creates one on a blank card.
     pub fn new(settings: &Settings, boot: Option<Boot>, machine: &mut dyn Machine) -> Self {
         let accounts = Vec::from_iter(settings.clients.items().iter().copied().map(Account::new));
         let open = boot
@@ -40,8 +40,8 @@ impl Vault {
         Self { open, accounts, begun, order: None, used_ns, floor_ns: 0, buffer: Box::new([0; _]) }
     }
 
-    /// Takes one step: a whole request or order, or a piece of making an RSA key. Returns false if
-    /// nobody is waiting.
+    /// Takes one step: a whole request or command, or a piece of generating an RSA key. Returns
+    /// false if nobody is waiting.
     pub fn work(&mut self, machine: &mut dyn Machine) -> bool {
         self.order = self.order.or_else(|| machine.take_command());
         let is_waiting = |party: &usize| match self.accounts.get(*party) {
@@ -94,7 +94,7 @@ impl Vault {
         }
     }
 
-    /// Attest passes on no order unless it has an identity and a boot id.
+    /// Answers the next command. Attest forwards none without an identity and a boot id.
     fn serve_verifier(&mut self, machine: &mut dyn Machine) {
         if let Some(((sender, order), (key_store, command_handler))) =
             self.order.take().zip(self.open.as_mut())

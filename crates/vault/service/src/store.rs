@@ -1,11 +1,11 @@
-//! All that outlasts a boot, in encrypted copies on the card. `docs/reference/formats.md` describes them.
+//! Keeps the persistent items in encrypted copies on the card. See `docs/reference/formats.md`.
 //!
-//! Each change writes the two main copies, one after the other. So a power cut leaves the old contents
-//! or the new, one damaged copy loses nothing, and no copy keeps what has been deleted.
+//! Each change writes the two main copies, one after the other. So a power cut leaves the old
+//! contents or the new, one damaged copy loses nothing, and no copy keeps what has been deleted.
 //!
-//! The main copies share an erase block, so each change then writes a reserve copy in another one.
-//! The reserve counts only if both main copies are lost, because a release that does not know of it
-//! may have changed or erased them since.
+//! The main copies share an erase block, so each change also writes a third copy to the card's
+//! backup area. The backup is used only if both main copies are lost, because a release that does
+//! not know of it may have changed or erased them since.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -21,8 +21,8 @@ use crate::format::{self, Header, Item, LABEL_BYTES, Seeds};
 use crate::machine::{Boot, Machine};
 use crate::random::Random;
 
-/// The number of the reserve copy. The main copies are 0 and 1. On a card that has no room for the
-/// reserve, it reads as zeros and takes no other bytes.
+/// The number of the copy in the backup area. The main copies are 0 and 1. On a card without a
+/// backup area, this copy reads as zeros, and only zeros can be written to it.
 const RESERVE: usize = 2;
 
 /// How often a copy is read before it counts as lost, and may be overwritten from another.
@@ -33,17 +33,17 @@ pub struct Store {
     cipher: Aes256GcmSiv,
     /// The main copy to write first, because the other is at least as good.
     spare: usize,
-    /// As in [`format::Contents`]. Every change writes them back.
+    /// The items of kinds that only a later release knows. Every change writes them back.
     unknown_items: Vec<u8>,
 }
 
 /// What one copy holds.
 enum Copy {
-    /// Nothing shows that a store has been there.
+    /// The sectors show no sign of ever having held a store.
     Blank,
-    /// The card has failed to read it.
+    /// The sectors could not be read.
     Failed,
-    /// It is damaged, or another identity's, or of another version.
+    /// The copy is damaged, belongs to another identity, or has another version.
     Unreadable(Header),
     Whole {
         header: Header,
@@ -58,7 +58,7 @@ impl Store {
         Self { cipher, spare: 0, unknown_items: Vec::new() }
     }
 
-    /// What the card holds, or `None` if it has never had a store. Copies that differ are mended.
+    /// Returns the stored contents, or `None` for a blank card. Repairs any copies that differ.
     pub fn load(
         &mut self,
         random: &mut Random,
@@ -77,7 +77,7 @@ impl Store {
             matches!(&copies[*number], Copy::Whole { header, contents: own, .. }
                 if header.is_labelled() && own == contents)
         };
-        // The best copy comes last, and only once another is as good, so a failure loses nothing.
+        // Rewrite the best copy only after another is as good, so that a failure loses nothing.
         let mut is_duplicated = false;
         for number in [self.spare, 1 - self.spare, RESERVE] {
             if is_current(&number) {
@@ -92,9 +92,9 @@ impl Store {
 
     /// Writes the first store of a card.
     ///
-    /// The first round leaves the name and the version out. A power cut can therefore tear only a copy
-    /// that does not look like a store yet, or one that has a whole twin. That is why [`Self::load`]
-    /// can treat every recognisable copy as a store that must not be overwritten.
+    /// The first round leaves the name and the version out. A power cut can therefore tear only a
+    /// copy that does not look like a store yet, or one that has a whole twin. That is why
+    /// [`Self::load`] can treat every recognisable copy as a store that must not be overwritten.
     pub fn create(
         &mut self,
         seeds: &Seeds,
@@ -121,8 +121,8 @@ impl Store {
         self.write_all(&format::encrypt(&self.cipher, random.bytes(), &contents)?, machine)
     }
 
-    /// Replaces every copy with a store without items, and zeroes the sectors that this leaves over.
-    /// Returns `proof` with those sectors of the main copies in it, as they then read.
+    /// Replaces every copy with an empty store, and zeroes the remaining sectors. Returns the
+    /// digest of `proof` and of the main copies' zeroed sectors, as they read back.
     pub fn erase(
         &mut self,
         seeds: &Seeds,
@@ -131,11 +131,12 @@ impl Store {
         machine: &mut dyn Machine,
     ) -> Result<[u8; 32], Error> {
         self.unknown_items.clear();
-        // The reserve goes first, so that no power cut leaves old keys in the reserve alone.
+        // Erase the backup first, so that no power cut leaves old keys in the backup alone.
         let mut is_blank = true;
         zero(RESERVE, 0, machine, |bytes| is_blank &= bytes.iter().all(|byte| *byte == 0))?;
         is_blank.then_some(()).ok_or(Error::StoreFailed)?;
-        // Twice, because a copy that `save` could not write is the one that it must write next.
+        // Save twice: `save` succeeds even if its second copy fails, but then writes that one
+        // first.
         (0..2).try_for_each(|_| self.save(seeds, [].iter(), random, machine))?;
         for number in [0, 1] {
             zero(number, EMPTY_SECTORS, machine, |bytes| proof.update(bytes))?;
@@ -145,7 +146,7 @@ impl Store {
 
     fn write_all(&mut self, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Error> {
         self.write_main(copy, machine)?;
-        // Not every card has room for the reserve, and the next boot mends one that is behind.
+        // Not every card has a backup area, and the next boot repairs a backup that is out of date.
         let _ = write(RESERVE, copy, machine);
         Ok(())
     }
@@ -177,7 +178,7 @@ impl Store {
     }
 }
 
-/// The number and the contents of the copy that counts, or `None` if every copy is blank.
+/// Returns the number and the contents of the copy to use, or `None` if every copy is blank.
 fn best_of(copies: &[Copy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
     use Copy::{Blank, Failed, Unreadable, Whole};
     match copies {
@@ -186,7 +187,7 @@ fn best_of(copies: &[Copy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
         }
         [Whole { contents, .. }, ..] => Ok(Some((0, contents))),
         [_, Whole { contents, .. }, _] => Ok(Some((1, contents))),
-        // A later release has written both, so the reserve is out of date.
+        // A later release has written both main copies, so the backup is out of date.
         [Unreadable(first), Unreadable(second), _]
             if first.other_version().is_some()
                 && first.other_version() == second.other_version() =>
@@ -208,7 +209,7 @@ fn write(number: usize, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Di
     machine.write(first_sector(number), copy.as_chunks().0)
 }
 
-/// Zeroes a copy but for its first `kept` sectors, and gives `read_back` what the card then holds.
+/// Zeroes a copy except its first `kept` sectors, and passes what reads back to `read_back`.
 fn zero(
     number: usize,
     kept: u64,

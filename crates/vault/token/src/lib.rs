@@ -1,8 +1,9 @@
-//! The part of a PKCS #11 token that Linux must not be able to get round: the PINs, their retry
-//! limits, and who may use which object. `docs/guides/linux.md` is the manual.
+//! The part of a PKCS #11 token that Linux must not be able to bypass: the PINs, their retry
+//! limits, and who may use which object. The token domain and the simulator run this service. See
+//! `docs/guides/linux.md`.
 //!
-//! It is a client of the vault, and keeps everything there, so it never sees a key that it has had
-//! made. It has no heap, and takes every message to be hostile.
+//! The token stores everything in the vault, so it never sees a private key that was generated for
+//! it. It has no heap, and treats every message as hostile.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -21,8 +22,9 @@ mod vault;
 pub use service::Token;
 pub use vault::Vault;
 
-/// The name of its domain, by which the vault and its evidence know Linux's keys.
+/// The name of the token's domain, which the vault and its evidence give as the owner of Linux's
+/// keys.
 pub const DOMAIN: &str = "hydra-token";
 
-/// Its quota in the vault, unless `attest.toml` sets one: so many items, and bytes.
+/// The token's default quota in the vault, as a number of items and a number of bytes.
 pub const QUOTA: (u32, u32) = (256, 128 << 10);

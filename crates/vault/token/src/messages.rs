@@ -1,7 +1,7 @@
-//! What Linux and the token say to each other.
+//! The messages that Linux sends to the PKCS #11 token, and the replies.
 //!
-//! A message is a [`Header`] and two inputs. Its reply is one byte, which is zero or a [`Refusal`],
-//! and then the answer.
+//! A message is a [`Header`] and two inputs. A reply is one byte, which is zero or the code of a
+//! [`Refusal`], and then the answer.
 
 use core::fmt;
 use core::ops::RangeInclusive;
@@ -16,78 +16,79 @@ pub const VERSION: u8 = 1;
 /// The most bytes in a message, and in a reply.
 pub const MESSAGE_BYTES: usize = DATA_BYTES;
 
-/// The most bytes in an object's attributes, in what is signed whole, and in one lot of random bytes.
+/// The most bytes in an object's attributes, in an input that is signed whole, or of random data.
 pub const INPUT_BYTES: usize = 15 << 10;
 
 /// The lengths that a PIN can have.
 pub const PIN_BYTES: RangeInclusive<usize> = 4..=64;
 
-/// So many wrong PINs in a row lock it.
+/// The number of wrong tries in a row that locks a PIN.
 pub const PIN_TRIES: u8 = 10;
 
-/// In a [`Opcode::Leave`], this stands for every client.
+/// The client number that stands for every client in [`Opcode::Leave`].
 pub const EVERYONE: u64 = 0;
 
-/// What a login gives, and later messages show. No login gives zeros.
+/// The random proof of a login, which later messages carry. Zeros stand for no login.
 pub type Pass = [u8; 16];
 
 /// What a message asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, Immutable, KnownLayout)]
 #[repr(u8)]
 pub enum Opcode {
-    /// Nothing.
+    /// Does nothing, and so shows that the token is there.
     Ping = 1,
-    /// A [`Description`].
+    /// Returns a [`Description`].
     Describe,
     /// Destroys every object and the user's PIN. The inputs are the officer's PIN and a label.
     InitToken,
-    /// The officer gives the user the first input as a PIN.
+    /// Sets the user's PIN to the first input. Only the officer may do this.
     InitPin,
-    /// The [`Role`] in `number` changes its PIN from the first input to the second, and gets a new [`Pass`].
+    /// Changes the PIN of the [`Role`] in `number` from the first input to the second. Returns a
+    /// new [`Pass`].
     SetPin,
-    /// The [`Role`] in `number` gives its PIN, and gets a [`Pass`].
+    /// Checks the first input as the PIN of the [`Role`] in `number`, and returns a [`Pass`].
     Login,
-    /// `number` random bytes.
+    /// Returns `number` random bytes.
     Random,
-    /// Makes an object with `traits`, and the first input as its attributes. With a `kind` it is a
-    /// private key: the second input, or else a new one. The answer is its id.
+    /// Creates an object with `traits` and the first input as attributes, and returns its id. With
+    /// a `kind` the object is a private key, which is the second input or else is generated.
     Create,
-    /// Every object's id.
+    /// Returns every object's id.
     List,
-    /// An [`Object`].
+    /// Returns an [`Object`].
     Read,
     /// Replaces an object's attributes.
     Update,
     /// Destroys an object.
     Destroy,
-    /// The vault's `operation` with an object's private key, and the flags in `number`.
+    /// Performs the vault's `operation` with an object's private key and the flags in `number`.
     Use,
-    /// The same with a public key of some `kind`, which follows the second input.
+    /// Performs `operation` with a public key of the given `kind`, which follows the second input.
     UsePublic,
-    /// Destroys the objects of `client` that do not last.
+    /// Destroys the session objects of `client`, which has disconnected.
     Leave,
 }
 
-/// Who has a PIN.
+/// The holder of a PIN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// The security officer, who sets the token up, and cannot use its keys.
     Officer,
-    /// Whoever uses them.
+    /// The user of the token's keys.
     User,
 }
 
-/// An object's traits. They are bits, and stay as they were when it was made.
+/// The bits that describe an object's traits. They are fixed when the object is created.
 pub mod traits {
-    /// Only the user can see it. Every private key has this.
+    /// Only the user can see the object. Every private key has this trait.
     pub const PRIVATE: u8 = 1;
-    /// It is kept on the card. Any other is its client's alone, and goes when that leaves.
+    /// The object is stored on the card. Any other is a session object, seen only by its client.
     pub const LASTING: u8 = 2;
-    /// Its key may sign.
+    /// The key may sign.
     pub const SIGN: u8 = 4;
-    /// Its key may decrypt.
+    /// The key may decrypt.
     pub const DECRYPT: u8 = 8;
-    /// Its key may do ECDH.
+    /// The key may be used for ECDH.
     pub const DERIVE: u8 = 16;
 }
 
@@ -96,90 +97,86 @@ hydra_layout::layouts! {
 
     /// The start of a message. Each [`Opcode`] says which fields it reads.
     pub struct Header {
-        /// [`VERSION`].
+        /// Always [`VERSION`].
         pub version: u8,
-        /// A [`Opcode`].
+        /// An [`Opcode`].
         pub opcode: u8,
-        /// The sender's number, which Linux's end of the link fills in.
+        /// The number of the sending process, which the relay in Linux fills in.
         pub client: U64,
-        /// From a login, or zeros.
         pub pass: Pass,
         /// An object's id.
         pub object: U32,
         /// A role, a length or flags.
         pub number: U32,
-        /// One of the vault's operations.
+        /// The code of one of the vault's operations.
         pub operation: u8,
-        /// One of the vault's kinds, or zero.
+        /// The code of one of the vault's kinds, or zero.
         pub kind: u8,
-        /// Some [`traits`].
+        /// The bits of [`traits`].
         pub traits: u8,
         /// The lengths of the inputs.
         pub lengths: [U16; 2],
     }
 
-    /// The token as anyone may see it.
+    /// The public information about the token.
     pub struct Description {
-        /// Padded with blanks.
+        /// The token's label, padded with spaces.
         pub label: [u8; 32],
-        /// Random, and new with each [`Opcode::InitToken`].
+        /// A random serial number, which each [`Opcode::InitToken`] replaces.
         pub serial: [u8; 8],
         /// The PIN of each [`Role`]. Until the officer has one, the token is not set up.
         pub pins: [PinState; 2],
     }
 
-    /// One PIN.
     pub struct PinState {
-        /// One if there is any.
+        /// One if the PIN has been set.
         pub is_set: u8,
-        /// One if a wrong one has been given since the last right one.
+        /// One if a wrong PIN has been given since the last right one.
         pub was_missed: u8,
-        /// At zero it is locked.
+        /// The PIN is locked when no tries are left.
         pub tries_left: u8,
     }
 
     /// The start of an object, as it is stored and read.
     pub struct ObjectHeader {
-        /// [`VERSION`].
+        /// Always [`VERSION`].
         pub version: u8,
-        /// Its [`traits`].
+        /// The bits of [`traits`].
         pub traits: u8,
-        /// The vault's kind of its private key, or zero.
+        /// The code of the private key's kind, or zero if the object is not a private key.
         pub kind: u8,
-        /// Who made it.
+        /// The number of the client that created the object.
         pub client: U64,
-        /// The length of that key's public half, which follows. The rest is its attributes.
+        /// The length of the public key that follows this header. The attributes come after that.
         pub public_key: U16,
     }
 }
 
 impl Header {
-    /// One with nothing but its verb.
+    /// Returns a header whose fields are zero except for the version and `opcode`.
     pub fn new(opcode: Opcode) -> Self {
         Self { version: VERSION, opcode: opcode as u8, ..Self::new_zeroed() }
     }
 }
 
-/// An object.
+/// A parsed object. The token enforces the header, and does not interpret the attributes.
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
-    /// What the token enforces.
     pub header: ObjectHeader,
-    /// If it is a private key, its `SubjectPublicKeyInfo`.
+    /// The `SubjectPublicKeyInfo` of a private key. Empty for any other object.
     pub public_key: &'a [u8],
-    /// These mean nothing to the token.
     pub attributes: &'a [u8],
 }
 
 impl<'a> Object<'a> {
-    /// `None` if it is cut short, or of a later version.
+    /// Returns `None` if the bytes are truncated or have another version.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (header, rest) = ObjectHeader::read_from_prefix(bytes).ok()?;
         let (public_key, attributes) = rest.split_at_checked(header.public_key.get().into())?;
         (header.version == VERSION).then_some(Self { header, public_key, attributes })
     }
 
-    /// Whether it has this trait.
+    /// Returns whether the object has one of the [`traits`] in `wanted`.
     pub fn is(&self, wanted: u8) -> bool {
         self.header.traits & wanted != 0
     }
@@ -198,31 +195,30 @@ impl fmt::Display for KeyName {
     }
 }
 
-/// Why a message has no answer.
+/// The reason that the token has refused a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The vault has refused.
     Vault(Error),
-    /// The message makes no sense, or is of another version.
+    /// The message is invalid, or has another version.
     Malformed,
     /// The token is not set up, or the user has no PIN yet.
     NoPin,
-    /// The PIN is wrong.
     WrongPin,
-    /// It has been wrong too often.
+    /// The PIN has been wrong too often.
     PinLocked,
     /// A new PIN is too short or too long.
     PinLength,
-    /// The pass is missing, no longer valid, or the other role's.
+    /// The credential is missing, is no longer valid, or belongs to the other role.
     NotLoggedIn,
     /// There is no such object, or it is another client's.
     NoObject,
-    /// The key's traits do not allow this.
+    /// The key's traits do not allow the operation.
     NotPermitted,
 }
 
 impl Refusal {
-    /// The token's own, with their codes. Lower codes are the vault's.
+    /// The token's own refusals, with their codes. Codes below 128 are the vault's errors.
     const OWN: [(u8, Self); 8] = [
         (128, Self::Malformed),
         (129, Self::NoPin),
@@ -234,7 +230,7 @@ impl Refusal {
         (135, Self::NotPermitted),
     ];
 
-    /// The first byte of its reply.
+    /// Returns the code that is the first byte of the reply.
     pub fn code(self) -> u8 {
         match self {
             Self::Vault(error) => error as u8,
@@ -242,7 +238,7 @@ impl Refusal {
         }
     }
 
-    /// The answer in a reply.
+    /// Parses a reply, and returns its answer or its refusal.
     pub fn check(reply: &[u8]) -> Result<&[u8], Self> {
         match reply.split_first().ok_or(Self::Malformed)? {
             (0, answer) => Ok(answer),

@@ -1,7 +1,7 @@
-//! Objects, as items in the vault: one with the object itself, and one with any private key.
+//! Stores each object in the vault as one item, with a second item for any private key.
 //!
-//! The key comes first and goes last. So a power cut can leave a key that nothing leads to, which
-//! [`tidy`] destroys, but never an object without its key.
+//! The key is created first and destroyed last. A power cut can therefore leave a key without an
+//! object, which [`tidy`] cleans up, but never an object without its key.
 
 use core::fmt::Write;
 
@@ -15,7 +15,7 @@ const PREFIX: &str = "object-";
 
 type Name = heapless::String<NAME_BYTES>;
 
-/// An object's id. It is random, so it never stands for another object later.
+/// An object's id. Ids are random, so a stale handle is unlikely to name a later object.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Id(pub u32);
 
@@ -30,13 +30,13 @@ impl Id {
         name
     }
 
-    /// Those that have an item with this prefix, in one of the vault's lists.
+    /// Returns the ids of the items in the vault's `list` whose names start with `prefix`.
     fn among<'a>(list: &'a [u8], prefix: &'a str) -> impl Iterator<Item = Self> + 'a {
         let id = move |entry: Entry| u32::from_str_radix(entry.name.strip_prefix(prefix)?, 16).ok();
         Entry::all(list).filter_map(id).map(Self)
     }
 
-    /// What [`Object::parse`] reads.
+    /// Returns the object's stored bytes, for [`Object::parse`].
     pub fn load(self, vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
         vault.ask(Request::get(&self.name(PREFIX))).map_err(|error| match error {
             Error::NotFound => Refusal::NoObject,
@@ -66,7 +66,7 @@ fn flags(object: &Object) -> Flags {
     if object.is(traits::LASTING) { Flags::NONE } else { Flags::VOLATILE }
 }
 
-/// If the object has a kind, `key` is its private key, and an empty one has the vault make that.
+/// Creates an object. If it has a kind, `key` is imported, or a key is generated if `key` is empty.
 pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, Refusal> {
     let id = unused_id(vault)?;
     let Some(kind) = Kind::from_code(object.header.kind.into()) else {
@@ -82,7 +82,7 @@ pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, R
     Ok(saved.map(|()| id).inspect_err(|_| _ = id.destroy(vault))?)
 }
 
-/// It serves as a handle too, so it is not zero, and some languages need it to fit 31 bits.
+/// Picks an unused id. Ids are also handles, so they are nonzero, and fit a signed 32-bit integer.
 fn unused_id(vault: &mut dyn Vault) -> Result<Id, Refusal> {
     loop {
         let id = Id(u32::from_le_bytes(vault.random()?) >> 1 | 1);
@@ -93,13 +93,13 @@ fn unused_id(vault: &mut dyn Vault) -> Result<Id, Refusal> {
     }
 }
 
-/// Every id, in four bytes each.
+/// Returns every object's id, in four bytes each.
 pub fn list(vault: &mut dyn Vault) -> Result<Bytes, Error> {
     let list = vault.ask(Request::list())?;
     Ok(Id::among(&list, PREFIX).flat_map(|id| id.0.to_le_bytes()).collect())
 }
 
-/// Destroys a client's objects that do not last.
+/// Destroys the session objects of one client, or of all if `client` is [`EVERYONE`].
 pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
     let list = vault.ask(Request::list())?;
     let entries = list.chunks(Entry::BYTES);
@@ -114,7 +114,7 @@ pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Destroys the keys that nothing leads to.
+/// Destroys the keys that have no object.
 pub fn tidy(vault: &mut dyn Vault) -> Result<(), Error> {
     let list = vault.ask(Request::list())?;
     let is_stray = |key: &Id| Id::among(&list, PREFIX).all(|object| object != *key);

@@ -1,7 +1,7 @@
-//! The two PINs, and who has shown one.
+//! Checks the officer's and the user's PINs, and keeps track of logins.
 //!
-//! A try is on the card before its PIN is compared, so no reset can take a wrong one back. To spare
-//! the card, a right PIN leaves one try counted, and the next in the same boot uses that.
+//! A try is counted on the card before its PIN is compared, so no reset can undo a wrong try. To
+//! save writes, a right PIN leaves one try counted, which the next login in the same boot reuses.
 
 use hydra_vault_client::{Error, Request};
 use sha2::{Digest, Sha256};
@@ -15,7 +15,7 @@ use crate::vault::Vault;
 const ITEM: &str = "token";
 
 hydra_layout::layouts! {
-    /// What the card has of a token that is set up.
+    /// The record that the vault stores for a token that has been set up.
     struct Record {
         version: u8,
         label: [u8; 32],
@@ -32,19 +32,19 @@ hydra_layout::layouts! {
     }
 }
 
-/// What is known of each role in this boot.
+/// The login state of each [`Role`] in this boot.
 #[derive(Clone, Default)]
 pub struct Pins([Seen; 2]);
 
 #[derive(Clone, Copy, Default)]
 struct Seen {
     pass: Option<Pass>,
-    /// Whether the last PIN was right, if there has been one.
+    /// Whether the last PIN was right, or `None` if none has been tried in this boot.
     was_right: Option<bool>,
 }
 
 impl Pins {
-    /// Fails unless this pass is from a login in one of these roles.
+    /// Fails unless the credential comes from a login in one of `roles`.
     pub fn admit(&self, pass: &Pass, roles: &[Role]) -> Result<(), Refusal> {
         let mut passes = roles.iter().filter_map(|role| self.0[*role as usize].pass);
         passes.any(|own| own.ct_eq(pass).into()).then_some(()).ok_or(Refusal::NotLoggedIn)
@@ -89,14 +89,14 @@ impl Pins {
         Ok(*seen.pass.insert(seen.pass.map_or_else(|| vault.random(), Ok)?))
     }
 
-    /// Gives a role a new PIN, which ends its logins. Returns the pass of a new one.
+    /// Sets a role's PIN, which ends that role's logins. Returns the credential of a new login.
     pub fn set(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Pass, Refusal> {
         let record = Record::load(vault)?;
         record.pin(Role::Officer)?;
         self.save_with(record, role, pin, vault)
     }
 
-    /// Starts afresh, with only the officer's PIN.
+    /// Sets the token up with a new label and serial number, and with only the officer's PIN.
     pub fn start(
         &mut self,
         pin: &[u8],
@@ -125,12 +125,12 @@ impl Pins {
     }
 }
 
-/// Refuses what cannot become a PIN.
+/// Refuses a new PIN that is too short or too long.
 pub fn check_length(pin: &[u8]) -> Result<(), Refusal> {
     PIN_BYTES.contains(&pin.len()).then_some(()).ok_or(Refusal::PinLength)
 }
 
-/// A slow hash would add nothing: whoever can read the record can read the keys beside it.
+/// Hashes a PIN. A slow hash would add nothing: whoever can read the record can read the keys too.
 fn digest(salt: &[u8], pin: &[u8]) -> [u8; 32] {
     Sha256::new().chain_update(salt).chain_update(pin).finalize().into()
 }
@@ -140,7 +140,7 @@ impl Record {
         Self { version: VERSION, label: [b' '; _], ..Self::new_zeroed() }
     }
 
-    /// One that cannot be read is an error and not a blank, or anyone could start the token afresh.
+    /// Reads the record. An unreadable record is an error, or anyone could set the token up anew.
     fn load(vault: &mut dyn Vault) -> Result<Self, Error> {
         match vault.ask(Request::get(ITEM)) {
             Err(Error::NotFound) => Ok(Self::blank()),

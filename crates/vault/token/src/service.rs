@@ -1,4 +1,4 @@
-//! Decides who may ask for what.
+//! Handles Linux's messages, and decides which sender may do what.
 
 use hydra_vault_client::{Error, Flags, Kind, Mailbox, Operation, Request};
 use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
@@ -24,7 +24,7 @@ pub struct Token {
 type Inputs<'a> = [&'a [u8]; 3];
 
 impl Token {
-    /// Answers the message that waits on the link, from a copy of it. Returns false if none does.
+    /// Copies the message that waits on the link, and answers it. Returns false if none is waiting.
     pub fn serve(&mut self, link: &Mailbox, vault: &mut dyn Vault) -> bool {
         let Some(number) = link.waiting() else { return false };
         let mut copy = [0; MESSAGE_BYTES];
@@ -87,7 +87,7 @@ impl Token {
         Ok(Bytes::new())
     }
 
-    /// The objects go under the old record, so a power cut never leaves them to a new officer.
+    /// Destroys the objects before replacing the PINs, so no power cut hands them to a new officer.
     fn init_token(
         &mut self,
         pin: &[u8],
@@ -148,7 +148,7 @@ impl Token {
         Ok(vault.ask(request.with(Flags(header.number.into())))?)
     }
 
-    /// An object, if the sender may see it.
+    /// Parses an object, and fails unless the sender may see it.
     fn to_read<'b>(&self, header: &Header, bytes: &'b [u8]) -> Result<Object<'b>, Refusal> {
         let is_visible =
             |object: &Object| object.is(traits::LASTING) || object.header.client == header.client;
@@ -164,7 +164,7 @@ impl Token {
         self.admit_writer(header, &object).map(|()| object)
     }
 
-    /// Without a PIN, nobody changes what is on the card.
+    /// Fails unless the sender may change `object`. Private and persistent objects need a login.
     fn admit_writer(&self, header: &Header, object: &Object) -> Result<(), Refusal> {
         match (object.is(traits::PRIVATE), object.is(traits::LASTING)) {
             (true, _) => self.pins.admit(&header.pass, &[Role::User]),

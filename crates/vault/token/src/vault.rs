@@ -1,13 +1,13 @@
-//! The token's way to the vault.
+//! The token's connection to the vault.
 
 use hydra_vault_client::{DATA_BYTES, Error, Request};
 
 /// A message or an answer.
 pub type Bytes = heapless::Vec<u8, DATA_BYTES>;
 
-/// The vault, as one client has it.
+/// A blocking connection to the vault.
 pub trait Vault {
-    /// Makes a request, and waits for its answer. Returns how much of `answer` that takes.
+    /// Makes a request and waits. Returns the length of the answer, which is put in `answer`.
     fn exchange(&mut self, request: &Request, answer: &mut [u8]) -> Result<usize, Error>;
 }
 
@@ -19,7 +19,7 @@ impl dyn Vault + '_ {
         Ok(answer)
     }
 
-    /// For a request whose answer is empty.
+    /// Makes a request whose answer is empty.
     pub(crate) fn tell(&mut self, request: Request) -> Result<(), Error> {
         self.exchange(&request, &mut []).map(drop)
     }
@@ -30,7 +30,7 @@ impl dyn Vault + '_ {
     }
 }
 
-/// These, one after another.
+/// Concatenates `parts`. Fails if the result is longer than a message.
 pub fn joined(parts: &[&[u8]]) -> Result<Bytes, Error> {
     let mut all = Bytes::new();
     parts.iter().try_for_each(|part| all.extend_from_slice(part)).map_err(|_| Error::TooLong)?;

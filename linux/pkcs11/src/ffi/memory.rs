@@ -1,4 +1,4 @@
-//! The caller's memory.
+//! Reads and writes the caller's memory through the pointers that it passes.
 
 use std::{ptr, slice};
 
@@ -13,16 +13,16 @@ pub type Length = CK_ULONG;
 pub type How = *mut CK_MECHANISM;
 pub type Template = *mut CK_ATTRIBUTE;
 
-/// No caller has more than this, and no slice may.
+/// The longest array that is accepted. A longer one is a bad argument, and could overflow a slice.
 const MOST_ITEMS: Length = i32::MAX as Length;
 
-/// An array, which may be null if it is empty.
+/// Borrows the caller's array. The pointer may be null if the array is empty.
 pub unsafe fn array<'a, T>(first: *const T, count: Length) -> Result<&'a [T]> {
     require(count == 0 || (!first.is_null() && count <= MOST_ITEMS), CKR_ARGUMENTS_BAD)?;
     Ok(if count == 0 { &[] } else { slice::from_raw_parts(first, count as usize) })
 }
 
-/// The same to write to.
+/// Borrows the caller's array for writing.
 pub unsafe fn array_mut<'a, T>(first: *mut T, count: Length) -> Result<&'a mut [T]> {
     Ok(if array(first, count)?.is_empty() {
         &mut []
@@ -31,13 +31,13 @@ pub unsafe fn array_mut<'a, T>(first: *mut T, count: Length) -> Result<&'a mut [
     })
 }
 
-/// Does nothing unless there is a place for the result.
+/// Writes the result of `value` to `place`. If `place` is null, fails without calling `value`.
 pub unsafe fn put<T>(place: *mut T, value: impl FnOnce() -> Result<T>) -> Result<()> {
     require(!place.is_null(), CKR_ARGUMENTS_BAD)?;
     value().map(|value| place.write(value))
 }
 
-/// The standard's way with a result of any length: a null array only asks how long it is.
+/// Returns `items` as PKCS #11 does: `room` gets the length, and a null array asks only for that.
 pub unsafe fn put_all<T: Copy>(first: *mut T, room: *mut Length, items: &[T]) -> Result<()> {
     let room = room.as_mut().ok_or(CKR_ARGUMENTS_BAD)?;
     let fits = std::mem::replace(room, items.len() as Length) >= items.len() as Length;
@@ -48,7 +48,7 @@ pub unsafe fn put_all<T: Copy>(first: *mut T, room: *mut Length, items: &[T]) ->
     Ok(())
 }
 
-/// A copy of a template. One that gives an attribute two values is refused.
+/// Copies the caller's template. Refuses a template that gives one attribute two values.
 pub unsafe fn template(first: Template, count: Length) -> Result<Attributes> {
     array(first, count)?.iter().try_fold(Attributes::default(), |all, attribute| {
         let value = array(attribute.pValue.cast::<u8>(), attribute.ulValueLen)?;

@@ -1,8 +1,8 @@
-//! The standard's functions. Only `C_GetFunctionList` is exported.
+//! The table of PKCS #11 functions. Only `C_GetFunctionList` is exported.
 //!
 //! # Safety
-//! Each function relies on one thing: every pointer that is not null is as the standard demands,
-//! for as long as the call lasts. `memory` turns them into references.
+//! Every function requires that each non-null pointer is valid, as PKCS #11 demands, for as long as
+//! the call lasts. The `memory` module turns those pointers into references.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn, reason = "callers are in C")]
 
 mod memory;
@@ -18,7 +18,7 @@ use cryptoki_sys::*;
 use crate::operation::Function;
 use memory::{Bytes, Handle, How, Length, Template};
 
-/// A function of so many parameters that only returns a code.
+/// Defines a function with these parameter types that does nothing but return an error code.
 macro_rules! refuse {
     ($code:expr; $($parameter:ty),*) => {{
         extern "C" fn refuse($(_: $parameter),*) -> CK_RV {

@@ -1,4 +1,4 @@
-//! Making, reading, changing and finding objects.
+//! The PKCS #11 functions that create, read, change and find objects.
 
 use cryptoki_sys::*;
 
@@ -11,7 +11,7 @@ use crate::mechanism::Scheme;
 use crate::operation::Function;
 use crate::token::{Object, Token};
 
-/// A private object does not exist for whoever is not logged in.
+/// Reads an object. Without a login, the handle of a private object is reported as invalid.
 fn read(handle: Handle, token: &mut Token) -> Result<Object> {
     let object = token.read(handle.try_into().map_err(|_| CKR_OBJECT_HANDLE_INVALID)?);
     object.map_err(|error| error.renaming(CKR_USER_NOT_LOGGED_IN, CKR_OBJECT_HANDLE_INVALID))
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn size(session: Handle, object: Handle, place: *mut Lengt
     })
 }
 
-/// Every attribute is dealt with, even after one that fails.
+/// Fills in a template. As PKCS #11 requires, a failed attribute does not stop the others.
 pub unsafe extern "C" fn get(
     session: Handle,
     object: Handle,

@@ -1,6 +1,7 @@
-//! Signing, verifying, encrypting, decrypting and digesting. `F` is the number of a [`Function`].
+//! The functions that sign, verify, encrypt, decrypt and digest. `F` is a [`Function`]'s number.
 //!
-//! An operation ends with its result or with any error, but not with a question about its length.
+//! An operation ends with its result or an error. A length query or a short buffer leaves it
+//! active.
 
 use std::ptr;
 
@@ -25,7 +26,7 @@ pub unsafe extern "C" fn begin<const F: usize>(
 ) -> CK_RV {
     with_session(session, |session, token| {
         let function = Function::ALL[F];
-        // Version 3.0 of the standard cancels an operation so, and applications rely on it.
+        // In PKCS #11 3.0 a null mechanism cancels the operation, and applications rely on that.
         if mechanism.is_null() {
             return take(session, function).map(drop).map_err(|_| CKR_ARGUMENTS_BAD.into());
         }

@@ -1,4 +1,4 @@
-//! The module's state, of which each process has its own.
+//! Keeps the module's state, which is separate for each process, even after a fork.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -17,16 +17,16 @@ struct Process {
     library: Mutex<Option<Library>>,
 }
 
-/// After a fork this is the parent's, and a thread that is no longer there may hold its lock. So the
-/// child leaves it alone and makes another. None is ever freed.
+/// The current process's state. After a fork it is the parent's, whose lock may be held by a thread
+/// that the child lacks. The child therefore makes a new state, and none is ever freed.
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
-/// The link takes one message at a time, so one lock for all sessions loses little.
+/// Locks this process's state. The link carries one message at a time, so one lock is enough.
 fn lock() -> MutexGuard<'static, Option<Library>> {
     let id = std::process::id();
     loop {
         let present = PROCESS.load(Ordering::Acquire);
-        // SAFETY: It is null, or from a box that is never freed.
+        // SAFETY: The pointer is null, or comes from a box that is never freed.
         if let Some(process) = unsafe { present.as_ref() }.filter(|process| process.id == id) {
             return process.library.lock().unwrap_or_else(PoisonError::into_inner);
         }
@@ -35,7 +35,7 @@ fn lock() -> MutexGuard<'static, Option<Library>> {
     }
 }
 
-/// Turns a result into a code, and keeps a panic from ending the caller.
+/// Turns a result into a PKCS #11 code, and keeps a panic from ending the calling program.
 pub fn guard(call: impl FnOnce() -> Result<()>) -> CK_RV {
     catch_unwind(AssertUnwindSafe(call))
         .map_or(CKR_GENERAL_ERROR, |result| result.map_or_else(|error| error.code(), |()| CKR_OK))
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn initialize(arguments: CK_VOID_PTR) -> CK_RV {
     })
 }
 
-/// Closing the connection has the token destroy this process's session objects.
+/// Drops the state. That closes the connection, so the token destroys the session objects.
 pub unsafe extern "C" fn finalize(reserved: CK_VOID_PTR) -> CK_RV {
     guard(|| {
         require(reserved.is_null(), CKR_ARGUMENTS_BAD)?;

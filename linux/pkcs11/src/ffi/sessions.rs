@@ -1,4 +1,4 @@
-//! Sessions, logins and random numbers.
+//! The PKCS #11 functions for sessions, logins and random numbers.
 
 use cryptoki_sys::*;
 use hydra_token::messages::Role;

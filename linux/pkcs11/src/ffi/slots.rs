@@ -1,4 +1,4 @@
-//! The module, its one slot, and the token in that.
+//! The PKCS #11 functions that describe the module, its one slot and the token in that slot.
 
 use cryptoki_sys::*;
 use hydra_token::messages::{Description, PIN_BYTES, PinState};
@@ -9,14 +9,14 @@ use crate::error::{Result, require};
 use crate::library::Library;
 use crate::mechanism::{MECHANISMS, Mechanism};
 
-/// The version of the standard.
+/// The version of PKCS #11 that the module implements.
 pub const STANDARD: CK_VERSION = CK_VERSION { major: 2, minor: 40 };
 
 pub const SLOT: CK_SLOT_ID = 0;
 
 const MAKER: &str = "HYDRA";
 
-/// That of the token's messages.
+/// The version that the module and the token report, which is that of the token's messages.
 const VERSION: CK_VERSION = CK_VERSION { major: hydra_token::messages::VERSION, minor: 0 };
 
 pub fn with_slot(slot: CK_SLOT_ID, call: impl FnOnce(&mut Library) -> Result<()>) -> CK_RV {
@@ -109,7 +109,7 @@ pub unsafe extern "C" fn token_info(slot: CK_SLOT_ID, place: *mut CK_TOKEN_INFO)
     })
 }
 
-/// Of the flags for a PIN that is set, was missed, has one try left, and has none.
+/// Returns those of `flags` that apply. They mean: set, wrong lately, one try left, and locked.
 fn pin_flags(pin: PinState, flags: [CK_FLAGS; 4]) -> CK_FLAGS {
     let facts = [pin.is_set != 0, pin.was_missed != 0, pin.tries_left == 1, pin.tries_left == 0];
     facts.into_iter().zip(flags).filter(|(holds, _)| *holds).map(|(_, flag)| flag).sum()

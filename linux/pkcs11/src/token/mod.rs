@@ -19,7 +19,7 @@ use zeroize::Zeroizing;
 
 use crate::error::{Error, Result, require};
 
-/// The token. It connects when it is first used, and again after the relay has restarted.
+/// A connection to the token. It is opened on first use, and again after the relay restarts.
 pub struct Token {
     socket: PathBuf,
     stream: Option<UnixStream>,
@@ -27,34 +27,34 @@ pub struct Token {
 }
 
 impl Token {
-    /// The one at this socket.
     pub fn at(socket: PathBuf) -> Self {
         Self { socket, stream: None, login: None }
     }
 
-    /// The one that the environment names. Whoever starts a set-user-id program does not get to choose.
+    /// Uses the socket that the environment names. A set-user-id or set-group-id program uses the
+    /// default socket, so that its caller cannot redirect it.
     pub(crate) fn usual() -> Self {
         let is_callers = (getuid(), getgid()) == (geteuid(), getegid());
         let named = std::env::var_os(SOCKET_VARIABLE).filter(|name| is_callers && !name.is_empty());
         Self::at(named.unwrap_or(DEFAULT_SOCKET.into()).into())
     }
 
-    /// An empty call.
+    /// Checks that the token answers.
     pub fn ping(&mut self) -> Result<()> {
         self.call(Header::new(Opcode::Ping), [&[]; _]).map(drop)
     }
 
-    /// Its label, and the state of its PINs.
+    /// Returns the token's label, its serial number and the state of its PINs.
     pub fn describe(&mut self) -> Result<Description> {
         self.call_for(Header::new(Opcode::Describe), [&[]; _])
     }
 
-    /// Sets it up, and destroys all that it holds. The label is padded with blanks.
+    /// Sets the token up, and destroys all that it holds. The label must be padded with spaces.
     pub fn init(&mut self, officer_pin: &[u8], label: &[u8; 32]) -> Result<()> {
         self.call(Header::new(Opcode::InitToken), [new_pin(officer_pin)?, label, &[]]).map(drop)
     }
 
-    /// For the officer: gives the user a PIN.
+    /// Sets the user's PIN. The officer must be logged in.
     pub fn init_pin(&mut self, pin: &[u8]) -> Result<()> {
         self.call(Header::new(Opcode::InitPin), [new_pin(pin)?, &[], &[]]).map(drop)
     }
@@ -67,7 +67,6 @@ impl Token {
         Ok(())
     }
 
-    /// Logs in.
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
         self.login =
             Some((role, self.call_for(as_role(Opcode::Login, role), [old_pin(pin)?, &[], &[]])?));
@@ -107,7 +106,7 @@ impl Token {
         let reply =
             self.exchange(&message).map_err(|error| Error::Link(self.socket.clone(), error))?;
         let answer = Refusal::check(&reply);
-        // A new PIN, or a restart of the token, ends every login.
+        // A new PIN or a restart of the token has ended the login, if its role was the one needed.
         let is_for_role =
             (self.role() == Some(Role::Officer)) == (header.opcode == Opcode::InitPin as u8);
         if answer == Err(Refusal::NotLoggedIn) && is_for_role {
@@ -116,7 +115,7 @@ impl Token {
         Ok(answer?.into())
     }
 
-    /// A message is sent again only if the old relay cannot have got it.
+    /// Sends a message and returns the reply. Reconnects only if the old relay cannot have got it.
     fn exchange(&mut self, message: &[u8]) -> io::Result<Vec<u8>> {
         let stream = match self.stream.take().filter(|stream| send(stream, message).is_ok()) {
             Some(stream) => stream,
@@ -135,7 +134,7 @@ fn new_pin(pin: &[u8]) -> Result<&[u8]> {
     PIN_BYTES.contains(&pin.len()).then_some(pin).ok_or(Refusal::PinLength.into())
 }
 
-/// One that nobody could have set costs no try.
+/// Refuses a PIN of an impossible length locally, so that it does not use up a try.
 fn old_pin(pin: &[u8]) -> Result<&[u8]> {
     PIN_BYTES.contains(&pin.len()).then_some(pin).ok_or(Refusal::WrongPin.into())
 }

@@ -20,21 +20,20 @@ const TRAITS: [(CK_ATTRIBUTE_TYPE, u8); 5] = [
 
 /// An object, as it was when it was read.
 pub struct Object {
-    /// Its handle too, in every process.
+    /// The object's id, which is also its handle in every process.
     pub id: u32,
-    /// All that can be read of it.
+    /// Every attribute that can be read.
     pub attributes: Attributes,
-    /// Those of them that are not derived from its public key.
+    /// The attributes that the token stores. The others are derived from the public key.
     stored: Attributes,
 }
 
 impl Object {
-    /// Whether it has this class.
     pub fn is_a(&self, class: CK_OBJECT_CLASS) -> bool {
         self.attributes.number(CKA_CLASS) == Some(class)
     }
 
-    /// Its kind, if it is half of a key pair.
+    /// Returns the kind of key, if the object is half of a key pair.
     pub fn kind(&self) -> Option<Kind> {
         keys::kind(&self.attributes).ok()
     }
@@ -58,14 +57,14 @@ impl Token {
                     None,
                 )
             }),
-            // Nothing here could use one.
+            // No mechanism of this module could use an imported secret key.
             CKO_SECRET_KEY => Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
             _ => self.store(&template::complete(class, None, template)?, None),
         };
         made.map_err(|error| error.renaming(CKR_KEY_SIZE_RANGE, CKR_ATTRIBUTE_VALUE_INVALID))
     }
 
-    /// Has the vault make a key of the kind in the first template. Returns the public and the private half's ids.
+    /// Generates a key pair of the kind in `public`. Returns the ids of the public and private key.
     pub fn generate_pair(&mut self, public: &Attributes, private: &Attributes) -> Result<[u32; 2]> {
         let kind = keys::kind(public)?;
         keys::check_exponent(public)?;
@@ -88,7 +87,8 @@ impl Token {
         Ok([public.inspect_err(|_| _ = self.discard(private))?, private])
     }
 
-    /// Keeps what ECDH gives for a key and a peer's point, or its last bytes if the template wants fewer.
+    /// Stores the ECDH secret of a key and a peer's point, or its last bytes if the template wants
+    /// fewer.
     pub(crate) fn derive(
         &mut self,
         key: &Object,
@@ -120,7 +120,6 @@ impl Token {
         self.call_for(header, [&encoded(attributes)?, key, &[]]).map(u32::from_le_bytes)
     }
 
-    /// The object with this id.
     pub fn read(&mut self, id: u32) -> Result<Object> {
         let bytes = self.call(about(Opcode::Read, id), [&[]; _])?;
         let object = messages::Object::parse(&bytes).ok_or(Refusal::Malformed)?;
@@ -130,12 +129,12 @@ impl Token {
             Some(CKO_PUBLIC_KEY) => stored.get(CKA_PUBLIC_KEY_INFO),
             _ => Some(object.public_key),
         };
-        // Whatever has no public key that makes sense is no key, and can still be found and destroyed.
+        // Ignore a missing or invalid public key, so that the object can be found and destroyed.
         info.and_then(|info| keys::describe(&mut attributes, info).ok());
         Ok(Object { id, attributes, stored })
     }
 
-    /// Every object that can be seen now, and has all that a template has.
+    /// Returns every object that is visible now and matches `template`.
     pub fn find(&mut self, template: &Attributes) -> Result<Vec<Object>> {
         let ids = self.call(Header::new(Opcode::List), [&[]; _])?;
         let mut found = Vec::new();
@@ -164,7 +163,7 @@ impl Token {
         self.call(about(Opcode::Destroy, id), [&[]; _]).map(drop)
     }
 
-    /// The device's signed evidence, which describes this private key too.
+    /// Returns the device's signed evidence, which also describes the private key `key`.
     pub fn evidence(&mut self, key: &Object, nonce: &[u8]) -> Result<Vec<u8>> {
         self.use_private(key, Operation::Evidence, Flags::NONE, [nonce, &[]])
     }

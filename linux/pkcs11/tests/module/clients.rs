@@ -1,4 +1,4 @@
-//! Many threads, many processes, and processes that misbehave.
+//! Tests the module with many threads, many processes, and processes that misbehave.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;

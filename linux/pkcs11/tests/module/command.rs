@@ -1,4 +1,4 @@
-//! `hydra-tee`.
+//! Tests the `hydra-tee` command.
 
 use crate::rig::*;
 

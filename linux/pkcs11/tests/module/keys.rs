@@ -1,4 +1,4 @@
-//! Each mechanism, against AWS-LC.
+//! Tests each mechanism against AWS-LC.
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{self as checker, KeyPair, UnparsedPublicKey, VerificationAlgorithm};
@@ -26,7 +26,7 @@ fn pss(hash_alg: Type, mgf: Mask, salt: u64) -> PkcsPssParams {
     PkcsPssParams { hash_alg, mgf, s_len: salt.into() }
 }
 
-/// `input` is the message, or what the mechanism takes in its place.
+/// Checks a signature of `input`, which is [`MESSAGE`] or the digest that the mechanism takes.
 fn assert_signs(
     session: &Session,
     (public, private): (ObjectHandle, ObjectHandle),
@@ -302,7 +302,7 @@ fn the_token_itself_refuses_a_use_that_a_key_was_not_made_for() {
         RvError::AttributeReadOnly
     );
 
-    // A process that goes round the module gets no further.
+    // A process that bypasses the module is refused too.
     let ask = |header: Header, input: &[u8]| {
         let header = Header { lengths: [(input.len() as u16).into(), 0.into()], ..header };
         Refusal::check(

@@ -1,4 +1,4 @@
-//! The built module, loaded as an application loads it, against the simulator.
+//! Loads the built module as an application does, and tests it against the simulator.
 
 mod clients;
 mod command;

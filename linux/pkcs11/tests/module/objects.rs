@@ -1,4 +1,4 @@
-//! Who sees which object, and how long it lasts.
+//! Tests who sees which object, and how long each object lasts.
 
 use hydra_vault_client::{Entry, Request};
 

@@ -1,4 +1,4 @@
-//! PINs, and their retry limit.
+//! Tests the PINs and their retry limit.
 
 use crate::rig::*;
 
@@ -79,7 +79,7 @@ fn a_card_that_cannot_count_a_try_does_not_tell_a_right_pin_from_a_wrong_one() {
     rig.device().reboot();
     rig.module.get_token_info(rig.slot()).unwrap();
     let writes = rig.device().vault_hardware().card.writes;
-    // As if the power failed at once, but without the reboot that the server's clock would bring.
+    // Cut the power of a clone, because the server's clock would reboot the real device.
     let mut device = rig.device().clone();
     device.vault_hardware().card.cut = Some((writes, 0));
     let login = |device: &mut hydra_sim::Device, pin: &[u8]| {

@@ -1,4 +1,4 @@
-//! What only a caller in C can do.
+//! Tests the calls that only a C program can make, such as those with null pointers.
 #![allow(unsafe_code, reason = "calls the module as C does")]
 
 use std::ptr::null_mut;
@@ -9,7 +9,7 @@ use crate::rig::*;
 
 fn functions() -> &'static CK_FUNCTION_LIST {
     let mut list = null_mut();
-    // SAFETY: The rig keeps the module loaded, and it gives a list that lasts as long.
+    // SAFETY: The rig keeps the module loaded, and the function list lives as long as the module.
     unsafe {
         assert_eq!(Pkcs11::new(module_path()).unwrap().C_GetFunctionList(&mut list), CKR_OK);
         &*list
@@ -28,7 +28,7 @@ fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes()
     let mut signature = [0; 64];
     let mut room = 0;
     let mut short = 63;
-    // SAFETY: Each pointer is null or right.
+    // SAFETY: Each pointer is null or valid.
     let codes = unsafe {
         [
             (c.C_Initialize.unwrap()(null_mut()), CKR_CRYPTOKI_ALREADY_INITIALIZED),
@@ -79,7 +79,7 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
     let is_done = std::sync::atomic::AtomicBool::new(false);
     let handle = session.handle();
     let seen = std::sync::atomic::Ordering::Relaxed;
-    // SAFETY: The pointer is right.
+    // SAFETY: The pointer is valid for 4,096 bytes.
     let random = || unsafe { c.C_GenerateRandom.unwrap()(handle, [0; 4096].as_mut_ptr(), 4096) };
     let statuses = std::thread::scope(|scope| {
         scope.spawn(|| {

@@ -1,4 +1,4 @@
-//! A simulated device with a token, and the module pointed at it.
+//! Runs a simulated device with a PKCS #11 token, and points the module at it.
 
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -21,10 +21,10 @@ pub const OFFICER_PIN: &str = "12345678";
 pub const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
 pub const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
 
-/// A process has one module and one environment, so tests take turns. This holds the socket.
+/// The socket's path. A process has one module and one environment, so each test locks this.
 static TURN: LazyLock<Mutex<PathBuf>> = LazyLock::new(|| {
     let socket = std::env::temp_dir().join(format!("hydra-token-{}", std::process::id()));
-    // SAFETY: Every test gets here before it does anything else, and so waits.
+    // SAFETY: Every test waits for this initialiser before it does anything else.
     #[expect(unsafe_code, reason = "only the environment names the socket")]
     unsafe {
         std::env::set_var("HYDRA_TOKEN_SOCKET", &socket);
@@ -57,7 +57,7 @@ pub fn code<T: Debug>(result: cryptoki::error::Result<T>) -> RvError {
 }
 
 impl Rig {
-    /// With a token that has not been set up.
+    /// Creates a rig whose token has not been set up.
     pub fn blank() -> Self {
         let socket = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let module = Pkcs11::new(module_path()).unwrap();
@@ -77,7 +77,7 @@ impl Rig {
         rig
     }
 
-    /// Starts a simulator from the folder's key and card. Any other is gone first.
+    /// Stops any running simulator, and starts a new one from the folder's key and card.
     pub fn start(&mut self) {
         self.stop();
         let folder = self.folder.path();
@@ -92,7 +92,7 @@ impl Rig {
     pub fn stop(&mut self) {
         self.server = None;
         _ = std::fs::remove_file(&*self.socket);
-        // The old relay ends at a message that finds its device gone.
+        // The old relay exits only when a message finds that its device is gone.
         while !self.module.get_slots_with_token().unwrap().is_empty() {}
     }
 
@@ -114,7 +114,7 @@ impl Rig {
         session
     }
 
-    /// A line of the shell, with `$TEE` for `hydra-tee`. Returns its status, and all that it printed.
+    /// Runs a shell line, with `$TEE` for `hydra-tee`. Returns its exit status and its output.
     pub fn shell(&self, line: &str) -> (i32, String) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec 2>&1; {line}")]).current_dir(&self.folder);
@@ -156,7 +156,7 @@ pub fn data(label: &str, more: &[Attribute]) -> Vec<Attribute> {
     [&[Attribute::Class(ObjectClass::DATA), Attribute::Label(label.into())], more].concat()
 }
 
-/// An attribute that is bytes.
+/// Returns the value of an attribute that is a byte string.
 pub fn bytes(session: &Session, object: ObjectHandle, which: AttributeType) -> Vec<u8> {
     match session.get_attributes(object, &[which]).unwrap().pop().unwrap() {
         Attribute::Value(bytes)

@@ -24,10 +24,11 @@ impl<C: KeyInit> Aes<C> {
 }
 
 impl<C> Aes<C> {
-    /// Random bytes or, on a board without entropy, an HMAC of the key and the message under those.
+    /// Returns a random nonce or, without entropy, an HMAC of the key and message under random
+    /// bytes.
     ///
-    /// GCM loses its authentication key if two messages share a nonce. With the message in the nonce,
-    /// they do not even if the generator repeats, as it can after a boot counter is put back.
+    /// GCM leaks its authentication key if two messages share a nonce. The HMAC keeps their nonces
+    /// apart even if the generator repeats, as it can after the boot counter is rolled back.
     fn nonce(&self, msg: &[u8], aad: &[u8], random: &mut Random) -> [u8; 12] {
         if random.demand_entropy().is_ok() {
             return random.bytes();

@@ -26,7 +26,7 @@ impl P256 {
     }
 }
 
-/// This checks that the point is on the curve.
+/// Parses a public key in DER or as a bare point, and checks that the point is on the curve.
 fn point(bytes: &[u8]) -> Option<ecdsa::VerifyingKey> {
     let bare = || ecdsa::VerifyingKey::from_sec1_bytes(bytes).ok();
     ecdsa::VerifyingKey::from_public_key_der(bytes).ok().or_else(bare)

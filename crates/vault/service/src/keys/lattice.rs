@@ -1,4 +1,4 @@
-//! ML-DSA of FIPS 204: pure, hedged, and with an empty context. A private key is its seed.
+//! ML-DSA of FIPS 204: pure, hedged, and with an empty context. A private key is stored as a seed.
 
 use hydra_vault_client::{Error, Flags};
 use ml_dsa::pkcs8::der::AnyRef;

@@ -1,4 +1,4 @@
-//! Each kind of key, behind one trait.
+//! Puts every kind of key behind one trait.
 
 mod aes;
 mod curves;
@@ -20,17 +20,17 @@ use crate::random::Random;
 
 pub type Bytes = Result<Vec<u8>, Error>;
 
-/// A key that is ready for use. Whatever its kind cannot do is refused.
+/// A parsed key. An operation that its kind does not support fails with [`Error::WrongKind`].
 pub trait Key: Send + Sync {
-    /// False if it is only a public half.
+    /// Returns false if the vault has only the key's public half.
     fn is_private(&self) -> bool;
 
-    /// As a `SubjectPublicKeyInfo`.
+    /// Returns the public half, as a `SubjectPublicKeyInfo` in DER.
     fn public_key(&self) -> Bytes {
         Err(Error::WrongKind)
     }
 
-    /// X.509's name for its signatures without flags.
+    /// Returns X.509's identifier for the signatures that the key makes without flags.
     fn signature_algorithm(&self) -> Result<AlgorithmIdentifier, Error> {
         Err(Error::WrongKind)
     }
@@ -55,13 +55,13 @@ pub trait Key: Send + Sync {
         Err(Error::WrongKind)
     }
 
-    /// What another key is derived from. This never leaves the vault.
+    /// Returns the secret from which other keys are derived. No request returns an AES key's.
     fn material(&self, peer: &[u8]) -> Bytes {
         self.agree(peer)
     }
 }
 
-/// Reads a key as it was imported or made.
+/// Parses a key's stored bytes.
 pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Box<dyn Key>, Error> {
     fn boxed(key: Option<impl Key + 'static>) -> Result<Box<dyn Key>, Error> {
         Ok(Box::new(key.ok_or(Error::BadKey)?))
@@ -85,7 +85,7 @@ struct Pair<Private, Public> {
 }
 
 impl<Private, Public: EncodePublicKey> Pair<Private, Public> {
-    /// From a private key that could be read, or else from a public one.
+    /// Completes `private` with its public half or, if there is no private key, calls `public`.
     fn new(
         private: Option<Private>,
         half: impl Fn(&Private) -> Public,
@@ -103,7 +103,7 @@ impl<Private, Public: EncodePublicKey> Pair<Private, Public> {
     }
 }
 
-/// Refuses any flag but these.
+/// Refuses any flag that is not in `known`.
 fn allow(flags: Flags, known: Flags) -> Result<(), Error> {
     if known.has(flags) { Ok(()) } else { Err(Error::WrongKind) }
 }

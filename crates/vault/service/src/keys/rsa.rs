@@ -13,7 +13,7 @@ use x509_cert::der::oid::db::rfc5912;
 use super::{Bytes, Key, Pair, allow, digest};
 use crate::random::Random;
 
-/// `None` for any other kind.
+/// Returns the size of an RSA kind's modulus, or `None` for any other kind.
 pub fn modulus_bits(kind: Kind) -> Option<u32> {
     match kind {
         Kind::Rsa2048 => Some(2048),
@@ -23,7 +23,7 @@ pub fn modulus_bits(kind: Kind) -> Option<u32> {
     }
 }
 
-/// What [`Rsa::parse`] reads.
+/// Encodes a private key as [`Rsa::parse`] reads it.
 pub fn stored_form(key: &PrivateKey) -> Bytes {
     Ok(key.to_pkcs1_der().map_err(|_| Error::BadKey)?.as_bytes().into())
 }
@@ -32,7 +32,7 @@ pub struct Rsa(Pair<PrivateKey, PublicKey>);
 
 impl Rsa {
     pub fn parse(bits: u32, bytes: &[u8]) -> Option<Self> {
-        // A private key takes four and a half moduli. Checking a far larger one would hold up all others.
+        // A private key takes 4.5 moduli. Validating a far larger input would stall other clients.
         (bytes.len() <= 5 * bits as usize / 8).then_some(())?;
         let private = PrivateKey::from_pkcs1_der(bytes)
             .ok()
@@ -47,7 +47,7 @@ impl Rsa {
     }
 }
 
-/// How a signature is padded. Those without a SHA-256 take the message as it is.
+/// A signature's padding. Variants without a SHA-256 digest use the input without hashing it.
 enum Padding {
     Pkcs1([u8; 32]),
     Pkcs1Only,

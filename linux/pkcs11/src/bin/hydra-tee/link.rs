@@ -10,18 +10,18 @@ use hydra_token::messages::{MESSAGE_BYTES, Refusal};
 use hydra_vault_client::{MAILBOX_BYTES, Mailbox};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
-/// Its address and size, in eight bytes each.
+/// The device tree's property with the link's address and size, in eight bytes each.
 const PLACE: &str = "/sys/firmware/devicetree/base/hydra-link/reg";
 
-/// Making an RSA key takes longest, and never nearly this long.
+/// How long to wait for a reply. Generating an RSA key is slowest, and takes far less than this.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The bounds of a pause between two looks. The TEE cannot interrupt Linux.
+/// The shortest and longest pause between two polls. The TEE cannot interrupt Linux.
 const PAUSES: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(50)];
 
 pub struct Link {
     mailbox: &'static Mailbox,
-    /// Its lock keeps a second relay off the link.
+    /// `/dev/mem`, which stays locked to keep a second relay off the link.
     _memory: File,
 }
 
@@ -53,7 +53,7 @@ impl Link {
 
     /// Sends a message, and waits for its reply.
     pub fn exchange(&self, message: &[u8]) -> io::Result<Vec<u8>> {
-        // A relay that was killed may have left one.
+        // A relay that was killed may have left a message that is still being answered.
         self.wait()?;
         let mut buffer = [0; MESSAGE_BYTES];
         let reply = match self.mailbox.send(message) {
@@ -62,11 +62,11 @@ impl Link {
             }
             Err(_) => None,
         };
-        // Without one, something else has written to the link. That spoils this message only.
+        // A missing reply means that something else wrote to the link. Fail only this message.
         Ok(reply.map_or(vec![Refusal::Malformed.code()], Vec::from))
     }
 
-    /// Each pause is a sixteenth of the wait so far, so a long one costs Linux little.
+    /// Polls until no message is waiting. Pauses grow with the wait, so a long wait costs little.
     fn wait(&self) -> io::Result<()> {
         let start = Instant::now();
         while self.mailbox.waiting().is_some() {

@@ -1,4 +1,5 @@
-//! The `hydra-tee` command.
+//! The `hydra-tee` command, which runs in Linux. It serves the link, or uses the token from a
+//! shell.
 
 mod link;
 mod services;
@@ -14,12 +15,12 @@ use hydra_token_socket::{DEFAULT_SOCKET, Relay, SOCKET_VARIABLE};
 use link::Link;
 use services::Service;
 
-/// Uses HYDRA's vault from the Linux beside it. PKCS #11 applications see the same keys and data.
+/// Uses HYDRA's vault from the Linux beside it. PKCS #11 applications see the same keys.
 #[derive(Parser)]
 #[command(name = "hydra-tee", version)]
 #[command(after_help = "The PIN comes from HYDRA_PIN, and the officer's from HYDRA_SO_PIN.")]
 struct Arguments {
-    /// Where `serve` listens
+    /// The Unix socket on which `serve` listens
     #[arg(long, global = true, env = SOCKET_VARIABLE, default_value = DEFAULT_SOCKET, value_name = "FILE")]
     socket: PathBuf,
     #[command(subcommand)]
@@ -28,7 +29,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Carries every process's messages to the TEE. It needs root, and runs until it is stopped
+    /// Relays all processes' messages to the TEE. Needs root, and runs until it is stopped
     Serve,
     #[command(flatten)]
     Service(Service),

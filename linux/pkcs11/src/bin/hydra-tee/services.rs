@@ -1,4 +1,4 @@
-//! What a person can ask of the token.
+//! The subcommands of `hydra-tee` that use the PKCS #11 token.
 
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
@@ -11,16 +11,16 @@ use hydra_token::messages::{KeyName, PIN_BYTES, Refusal, Role};
 use hydra_vault_client::Kind;
 use spki::der::pem::{self, LineEnding};
 
-/// The most that `put` takes. It leaves room for the other attributes.
+/// The most bytes that `put` accepts, which leaves room for the object's other attributes.
 const DATA_BYTES: usize = 14 << 10;
 
 const LABEL_BYTES: usize = 255;
 
 #[derive(Subcommand)]
 pub enum Service {
-    /// Sets a new token up, with both PINs
+    /// Sets up a new PKCS #11 token, with the officer's and the user's PIN
     Init {
-        /// What applications know it by
+        /// The name by which applications know the token
         #[arg(long, default_value = "hydra")]
         label: String,
     },
@@ -28,13 +28,13 @@ pub enum Service {
     Random {
         #[arg(value_parser = value_parser!(u32).range(..=1 << 20))]
         bytes: u32,
-        /// Write the bytes themselves
+        /// Write raw bytes instead of hexadecimal
         #[arg(long)]
         raw: bool,
     },
-    /// Keeps standard input under a label, in place of any data there
+    /// Stores standard input under a label, and replaces any data with that label
     Put { label: String },
-    /// Writes the data with a label
+    /// Writes the data that is stored under a label
     Get { label: String },
     /// Makes a key pair, and writes its public half as PEM
     Generate {
@@ -49,7 +49,7 @@ pub enum Service {
     /// Writes the device's signed evidence, which says that a key is in its vault
     Evidence {
         label: String,
-        /// From whoever is to be convinced: 8 to 64 bytes
+        /// The nonce from the party that will check the evidence: 8 to 64 bytes
         #[arg(long, value_name = "HEX")]
         nonce: String,
     },
@@ -104,7 +104,7 @@ impl Service {
     }
 }
 
-/// Any user could read an argument.
+/// Reads a PIN from the environment, because any user could read a command-line argument.
 fn pin(variable: &str) -> Result<Vec<u8>> {
     Ok(std::env::var_os(variable).with_context(|| format!("put the PIN in {variable}"))?.into_vec())
 }
@@ -163,7 +163,7 @@ fn generate(label: &str, kind: KeyKind, token: &mut Token) -> Result<String> {
         [Kind::P256, Kind::Ed25519, Kind::Rsa2048, Kind::Rsa3072, Kind::Rsa4096][kind as usize];
     let private = labelled(label)?.with_number(CKA_CLASS, CKO_PRIVATE_KEY);
     ensure!(token.find(&private)?.is_empty(), "a key has the label {label:?} already");
-    // Applications find one half from the other by this.
+    // Applications match the two halves of a key pair by their common `CKA_ID`.
     let mut id = [0; 8];
     token.random(&mut id)?;
     let public =
