@@ -1,4 +1,5 @@
-/* Passes packets from the inside to the wire, and encrypts those on the secret route. It knows nothing of HYDRA. */
+/* Passes packets from the inside to the wire, and encrypts those on the secret route.
+ * The program needs no change to be replicated by HYDRA. */
 #include <microkit.h>
 
 #include "packet.h"

@@ -1,4 +1,4 @@
-/* Stands in for the network and the far end. It knows what each packet should be, and counts what it gets. */
+/* Plays the network and the receiver. Counts each packet as encrypted, leaked or garbled. */
 #include <microkit.h>
 
 #include "packet.h"

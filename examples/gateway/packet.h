@@ -1,4 +1,4 @@
-/* What the three domains agree on. The cipher is ChaCha20, with a key that is for this example alone. */
+/* The packet format and the ChaCha20 cipher that the domains share. The key is only an example. */
 #include <stdint.h>
 
 enum route { SECRET, PUBLIC, ROUTES };
@@ -11,7 +11,7 @@ struct packet {
 
 #define KEY { 0x03020100, 0x07060504, 0x0b0a0908, 0x0f0e0d0c, 0x13121110, 0x17161514, 0x1b1a1918, 0x1f1e1d1c }
 
-/* A byte of the secret packet with some number. */
+/* Returns the byte at `index` of the secret packet that has this number. */
 static inline uint8_t secret_byte(uint32_t number, uint32_t index)
 {
     static const char text[16] = "ATTACK AT DAWN. ";

@@ -2,16 +2,16 @@
 #include <microkit.h>
 #include <stdint.h>
 
-/* Millilitres an hour for each speed. It is a constant, so it is fixed by default. */
+/* Millilitres an hour for each speed. HYDRA attests constants such as this table by default. */
 static const uint16_t flow[8] = {0, 12, 25, 49, 96, 188, 360, 700};
 
 /* Set at the factory, for each pump: a gain in 256ths, and an offset. */
 volatile uint16_t trim[2] = {256, 0};
 
-/* Writable, but nothing should ever write it. */
+/* This limit is writable, but should never change, so attest.toml lists it as fixed. */
 volatile uint16_t max_flow = 400;
 
-/* These change all the time. */
+/* These counters change all the time, so they are not attested. */
 volatile uint64_t ticks;
 volatile uint64_t dosed;
 

@@ -2,10 +2,10 @@
 #include <hydra_vault.h>
 #include <microkit.h>
 
-/* Writable, but nothing should ever write it. */
+/* This limit is writable, but should never change, so attest.toml lists it as fixed. */
 volatile uint16_t max_flow = 400;
 
-/* What this domain would send on. */
+/* The results, which a real application would send to its server. */
 uint8_t public_key[128], signature[80];
 size_t public_key_length, signature_length;
 volatile int status = HYDRA_NO_ANSWER;

@@ -1,5 +1,6 @@
 /*
- * What an application can tell HYDRA. Both are optional, and both do no harm in a system without HYDRA.
+ * Lets an application's domain report its health to HYDRA, and give a variable its own pages.
+ * Both features are optional, and do no harm in a system without HYDRA.
  */
 #ifndef HYDRA_APP_H
 #define HYDRA_APP_H
@@ -10,8 +11,9 @@
 __attribute__((weak)) volatile uint64_t hydra_health;
 
 /*
- * Reports that this domain does its job. A release on trial is kept only once every domain that attest.toml
- * names in `health-reports` has called this. It never blocks. See docs/guides/integrate.md.
+ * Reports that this domain is working. The call never blocks. A release on trial is confirmed only
+ * after every domain that attest.toml names in `health-reports` has called this function.
+ * See docs/guides/integrate.md.
  */
 static inline void hydra_report_healthy(void)
 {
@@ -19,7 +21,8 @@ static inline void hydra_report_healthy(void)
 }
 
 /*
- * Keeps a variable out of the pages of ordinary variables, so that tracking it costs those nothing.
+ * Keeps a variable out of the pages of ordinary variables, so that tracking it does not slow
+ * writes to them.
  * Variables with this attribute may share a page with each other. See docs/guides/integrate.md.
  *
  *     HYDRA_OWN_PAGE uint16_t max_flow = 400;

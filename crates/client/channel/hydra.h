@@ -1,7 +1,7 @@
 /*
  * Carries attestation over an application's own network stack. See docs/guides/channel.md.
  *
- * Define these once in the domain. `hydra-image integrate` fills them in.
+ * Define these two pointers once in the domain. `hydra-image integrate` sets them.
  *
  *     struct hydra_ring *hydra_requests, *hydra_replies;
  */
@@ -29,7 +29,7 @@ struct hydra_ring {
 
 extern struct hydra_ring *hydra_requests, *hydra_replies;
 
-/* Queues a datagram. Returns false, having dropped it, if it is too long or there is no room. */
+/* Queues a datagram. Returns false, and drops the datagram, if it is too long or the ring is full. */
 static inline bool hydra_push(struct hydra_ring *ring, uint64_t peer, const void *datagram, size_t length)
 {
     uint64_t pushed = __atomic_load_n(&ring->pushed, __ATOMIC_RELAXED);
@@ -68,7 +68,7 @@ static inline bool hydra_pop(struct hydra_ring *ring, uint64_t *peer, uint8_t da
     return true;
 }
 
-/* The message words of the reply to attest's call for a boot id. No two boots may give the same. */
+/* Fills in the reply to attest's call for a boot id. No two boots may give the same count and salt. */
 static inline void hydra_boot_id_words(uint64_t words[3], uint64_t count, const uint64_t salt[2])
 {
     words[0] = __builtin_bswap64(count);

@@ -1,8 +1,8 @@
 /*
  * Uses HYDRA's vault from a Microkit domain. See docs/guides/vault.md.
  *
- * Each function that makes a request returns at once: with HYDRA_OK, or with why it could not. The vault
- * notifies hydra_vault_channel when it is done, and hydra_vault_answer then gives the result.
+ * Each function that makes a request returns at once: with HYDRA_OK or an error.
+ * The vault notifies hydra_vault_channel when it is done, and hydra_vault_answer then returns the result.
  */
 #ifndef HYDRA_VAULT_H
 #define HYDRA_VAULT_H
@@ -17,7 +17,7 @@
 
 enum hydra_status {
     HYDRA_NO_CLIENT = -2, /* attest.toml does not list this domain under [vault] */
-    HYDRA_NO_ANSWER = -1, /* there is none yet, or it has been collected */
+    HYDRA_NO_ANSWER = -1, /* the answer has not arrived, or has been collected */
     HYDRA_OK = 0,
     HYDRA_BUSY = 1, /* the last request has not been answered yet */
     HYDRA_TOO_LONG = 2, /* the request or its answer is too long */
@@ -77,14 +77,14 @@ enum hydra_operation {
 };
 
 enum hydra_flag {
-    HYDRA_CLEAN = 1, /* the item, or the sealed bytes, serve only a domain whose memory is as released */
-    HYDRA_VOLATILE = 2, /* the item is not written to the card, and goes at the next reboot */
-    HYDRA_DIGEST = 4, /* what is signed or verified is the message's SHA-256; PSS takes SHA-384 and SHA-512 too */
+    HYDRA_CLEAN = 1, /* only a domain whose memory matches the release can use the item or unseal the bytes */
+    HYDRA_VOLATILE = 2, /* the item is not written to the card, so it is lost at the next reboot */
+    HYDRA_DIGEST = 4, /* the input is a SHA-256 digest; PSS also takes SHA-384 and SHA-512 */
     HYDRA_PSS = 8, /* RSA signs with PSS, and not with PKCS #1 v1.5 */
     HYDRA_FIXED = 16, /* a P-256 signature is r and s in 32 bytes each, and not DER */
     HYDRA_GENERATED = 32, /* in a list: the key came from the vault's own generator */
-    HYDRA_PUBLIC = 64, /* in a list: only the key's public half is there */
-    HYDRA_DIGEST_INFO = 128, /* what is signed or verified is a DigestInfo for any hash, which RSA only pads */
+    HYDRA_PUBLIC = 64, /* in a list: the vault has only the key's public half */
+    HYDRA_DIGEST_INFO = 128, /* the input is a DigestInfo for any hash, which RSA only pads */
 };
 
 struct hydra_entry {
@@ -99,7 +99,7 @@ struct hydra_mailbox {
     volatile uint8_t data[HYDRA_VAULT_DATA_BYTES];
 };
 
-/* hydra-image sets these two. They are weak, so that any number of files can include this one. */
+/* hydra-image sets these two symbols. They are weak, so that any number of files can include this one. */
 __attribute__((weak, section(".data"))) struct hydra_mailbox *hydra_vault_mailbox;
 __attribute__((weak, section(".data"))) uint64_t hydra_vault_channel;
 
@@ -125,7 +125,7 @@ static inline struct hydra_input hydra_text(const char *text)
     return hydra_bytes(text, length);
 }
 
-/* Makes any request. The last one must have been answered. */
+/* Sends any request. Fails with HYDRA_BUSY until the previous one has been answered. */
 static inline int hydra_vault_ask(enum hydra_operation operation, uint64_t number, unsigned flags,
     struct hydra_input name, struct hydra_input first, struct hydra_input second, struct hydra_input third)
 {
@@ -156,7 +156,7 @@ static inline int hydra_vault_ask(enum hydra_operation operation, uint64_t numbe
     return HYDRA_OK;
 }
 
-/* Gives the answer's status, once, and its bytes and their length. If the buffer is too short, the answer stays. */
+/* Copies the answer and returns its status, once. The answer stays if the buffer is too short. */
 static inline int hydra_vault_answer(void *buffer, size_t size, size_t *length)
 {
     struct hydra_mailbox *box = hydra_vault_mailbox;
@@ -177,21 +177,21 @@ static inline int hydra_vault_answer(void *buffer, size_t size, size_t *length)
     return (int)box->status;
 }
 
-/* So many random bytes. */
+/* Asks for `length` random bytes. */
 static inline int hydra_vault_random(size_t length)
 {
     return hydra_vault_ask(HYDRA_RANDOM, length, 0,
                            HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* Makes a key. The answer is its public half, or empty for AES. */
+/* Generates a key. The answer is its public half, or empty for AES. */
 static inline int hydra_vault_generate(const char *name, enum hydra_kind kind, unsigned flags)
 {
     return hydra_vault_ask(HYDRA_GENERATE, kind, flags,
                            hydra_text(name), HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* Takes a private or a public key in DER, or the raw bytes of any private key but RSA's. */
+/* Imports a private or a public key in DER, or the raw bytes of any private key but RSA's. */
 static inline int hydra_vault_import(const char *name, enum hydra_kind kind, unsigned flags,
     const void *key, size_t key_length)
 {
@@ -199,14 +199,14 @@ static inline int hydra_vault_import(const char *name, enum hydra_kind kind, uns
                            hydra_text(name), hydra_bytes(key, key_length), HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* A key's public half, as a SubjectPublicKeyInfo in DER. */
+/* Asks for a key's public half, as a SubjectPublicKeyInfo in DER. */
 static inline int hydra_vault_public_key(const char *name)
 {
     return hydra_vault_ask(HYDRA_PUBLIC_KEY, 0, 0,
                            hydra_text(name), HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* This domain's items, as an array of struct hydra_entry. */
+/* Lists this domain's items, as an array of struct hydra_entry. */
 static inline int hydra_vault_list(void)
 {
     return hydra_vault_ask(HYDRA_LIST, 0, 0,
@@ -220,14 +220,14 @@ static inline int hydra_vault_delete(const char *name)
                            hydra_text(name), HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* A signature. */
+/* Signs a message. The answer is the signature. */
 static inline int hydra_vault_sign(const char *name, unsigned flags, const void *message, size_t message_length)
 {
     return hydra_vault_ask(HYDRA_SIGN, 0, flags,
                            hydra_text(name), hydra_bytes(message, message_length), HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* An empty answer, if the signature is right. */
+/* Verifies a signature. The status is HYDRA_OK or HYDRA_BAD_SIGNATURE. */
 static inline int hydra_vault_verify(const char *name, unsigned flags, const void *message, size_t message_length,
     const void *signature, size_t signature_length)
 {
@@ -235,7 +235,8 @@ static inline int hydra_vault_verify(const char *name, unsigned flags, const voi
                            hydra_text(name), hydra_bytes(message, message_length), hydra_bytes(signature, signature_length), HYDRA_NOTHING);
 }
 
-/* With AES, GCM's nonce, ciphertext and tag. With RSA, OAEP's ciphertext; the context is its label. */
+/* Encrypts. With AES, the answer is GCM's nonce, ciphertext and tag. With RSA, the answer is OAEP's
+ * ciphertext, and the context is the label. */
 static inline int hydra_vault_encrypt(const char *name, const void *plaintext, size_t plaintext_length,
     const void *context, size_t context_length)
 {
@@ -243,7 +244,7 @@ static inline int hydra_vault_encrypt(const char *name, const void *plaintext, s
                            hydra_text(name), hydra_bytes(plaintext, plaintext_length), hydra_bytes(context, context_length), HYDRA_NOTHING);
 }
 
-/* Undoes hydra_vault_encrypt. */
+/* Decrypts the answer to hydra_vault_encrypt, given the same context. */
 static inline int hydra_vault_decrypt(const char *name, const void *ciphertext, size_t ciphertext_length,
     const void *context, size_t context_length)
 {
@@ -251,7 +252,7 @@ static inline int hydra_vault_decrypt(const char *name, const void *ciphertext, 
                            hydra_text(name), hydra_bytes(ciphertext, ciphertext_length), hydra_bytes(context, context_length), HYDRA_NOTHING);
 }
 
-/* The 32 bytes that ECDH gives for a P-256 key and a peer's, in DER or as a point. */
+/* Asks for the 32-byte ECDH secret of a P-256 key and a peer's key, in DER or as a point. */
 static inline int hydra_vault_agree(const char *name, const void *peer, size_t peer_length)
 {
     return hydra_vault_ask(HYDRA_AGREE, 0, 0,
@@ -266,7 +267,7 @@ static inline int hydra_vault_derive(const char *name, const void *peer, size_t 
                            hydra_text(name), hydra_bytes(peer, peer_length), hydra_bytes(info, info_length), hydra_text(new_name));
 }
 
-/* Bytes that only this domain on this device can unseal, to keep wherever it likes. */
+/* Encrypts data so that only this domain on this device can unseal it. The vault keeps no copy. */
 static inline int hydra_vault_seal(unsigned flags, const void *data, size_t data_length,
     const void *context, size_t context_length)
 {
@@ -274,42 +275,42 @@ static inline int hydra_vault_seal(unsigned flags, const void *data, size_t data
                            HYDRA_NOTHING, hydra_bytes(data, data_length), hydra_bytes(context, context_length), HYDRA_NOTHING);
 }
 
-/* Undoes hydra_vault_seal. */
+/* Decrypts the answer to hydra_vault_seal, given the same context. */
 static inline int hydra_vault_unseal(const void *sealed, size_t sealed_length, const void *context, size_t context_length)
 {
     return hydra_vault_ask(HYDRA_UNSEAL, 0, 0,
                            HYDRA_NOTHING, hydra_bytes(sealed, sealed_length), hydra_bytes(context, context_length), HYDRA_NOTHING);
 }
 
-/* Keeps some data, in place of any under that name. */
+/* Stores data, and replaces any data that has this name. */
 static inline int hydra_vault_put(const char *name, unsigned flags, const void *data, size_t data_length)
 {
     return hydra_vault_ask(HYDRA_PUT, 0, flags,
                            hydra_text(name), hydra_bytes(data, data_length), HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* What hydra_vault_put has kept. */
+/* Asks for the data that hydra_vault_put has stored. */
 static inline int hydra_vault_get(const char *name)
 {
     return hydra_vault_ask(HYDRA_GET, 0, 0,
                            hydra_text(name), HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* A secret that the verifier has delivered in this boot. */
+/* Asks for a secret that the verifier has delivered in this boot. */
 static inline int hydra_vault_secret(const char *name)
 {
     return hydra_vault_ask(HYDRA_SECRET, 0, 0,
                            hydra_text(name), HYDRA_NOTHING, HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* A PKCS #10 request in DER, for a subject such as "CN=pump-7,O=Acme". */
+/* Asks for a PKCS #10 request in DER, for a subject such as "CN=pump-7,O=Acme". */
 static inline int hydra_vault_certificate_request(const char *name, const char *subject)
 {
     return hydra_vault_ask(HYDRA_CERTIFICATE_REQUEST, 0, 0,
                            hydra_text(name), hydra_text(subject), HYDRA_NOTHING, HYDRA_NOTHING);
 }
 
-/* The device's signed evidence. Unless the name is empty, that describes the key too. */
+/* Asks for the device's signed evidence, which also describes the key unless the name is empty. */
 static inline int hydra_vault_evidence(const char *name, const void *nonce, size_t nonce_length)
 {
     return hydra_vault_ask(HYDRA_EVIDENCE, 0, 0,

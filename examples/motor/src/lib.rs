@@ -10,13 +10,11 @@ pub mod table;
 
 pub use motor::Motor;
 
-/// The period of the loop.
 pub const PERIOD_NS: u64 = 1_000_000;
 
 /// The set point and gains, which the `config` region holds as little-endian words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// The speed to hold.
     pub target_rpm: u16,
     /// Torque steps per 256 rpm of error.
     pub proportional: u16,
@@ -27,7 +25,6 @@ pub struct Config {
 }
 
 impl Config {
-    /// The configuration that ships.
     pub const SHIPPED: Self =
         Self { target_rpm: 3000, proportional: 96, integral: 160, torque_limit: 220 };
 
@@ -45,7 +42,6 @@ impl Config {
     }
 }
 
-/// What the controller measures.
 #[derive(Clone, Copy, Debug)]
 pub struct Sensors {
     pub rpm: u16,
@@ -61,7 +57,6 @@ pub struct Currents {
     pub quadrature: i16,
 }
 
-/// The PI controller.
 #[derive(Default)]
 pub struct Controller {
     /// The accumulated error, in 65,536ths of a torque step.

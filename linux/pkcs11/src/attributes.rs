@@ -10,7 +10,6 @@ use zeroize::Zeroize;
 pub struct Attributes(BTreeMap<CK_ATTRIBUTE_TYPE, Vec<u8>>);
 
 impl Attributes {
-    /// Adds or replaces an attribute.
     pub fn with(mut self, which: CK_ATTRIBUTE_TYPE, value: impl Into<Vec<u8>>) -> Self {
         self.set(which, value);
         self

@@ -9,10 +9,8 @@ use hydra_vault_client::Error as VaultError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The token could not be reached.
     #[error("no token answers at {0}: {1}; is `hydra-tee serve` running?")]
     Link(PathBuf, io::Error),
-    /// The token has refused the message.
     #[error(transparent)]
     Token(#[from] Refusal),
     /// The module itself has refused the call, with this PKCS #11 code.
@@ -53,12 +51,11 @@ impl Error {
     }
 
     /// Replaces the error by the code `to` if its code is `from`.
-    pub(crate) fn renaming(self, from: CK_RV, to: CK_RV) -> Self {
+    pub(crate) fn recode(self, from: CK_RV, to: CK_RV) -> Self {
         if self.code() == from { to.into() } else { self }
     }
 }
 
-/// Fails with `code` unless `condition` holds.
 pub fn require(condition: bool, code: CK_RV) -> Result<()> {
     if condition { Ok(()) } else { Err(code.into()) }
 }

@@ -98,11 +98,10 @@ pub fn without_key(template: &Attributes) -> Attributes {
 /// Returns the `SubjectPublicKeyInfo` of the public key in a template.
 pub fn public_key_info(template: &Attributes) -> Result<Vec<u8>> {
     let (oid, parameters, key) = match kind(template)? {
-        Kind::P256 => (
-            EC,
-            Some(AnyRef::from_der(P256_NAME)?),
-            point(part(template, CKA_EC_POINT)?, &[33, 65])?.into(),
-        ),
+        Kind::P256 => {
+            let point = point(part(template, CKA_EC_POINT)?, &[33, 65])?;
+            (EC, Some(AnyRef::from_der(P256_NAME)?), point.into())
+        }
         Kind::Ed25519 => (ED25519, None, point(part(template, CKA_EC_POINT)?, &[32])?.into()),
         _ => {
             let modulus = integer(template, CKA_MODULUS)?;

@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `ffi` | the standard's functions, and all use of the caller's pointers |
+//! | `ffi` | the PKCS #11 functions, and all use of the caller's pointers |
 //! | `library` | one process's sessions and login |
 //! | `operation`, `mechanism` | a signature, an encryption or a digest that is under way; what is offered |
 //! | `template`, `attributes`, `keys` | what each class of object has; its stored form; keys in DER |
@@ -24,4 +24,4 @@ mod token;
 pub use attributes::Attributes;
 pub use error::{Error, Result};
 pub use keys::template_for;
-pub use token::{Object, Token};
+pub use token::{Object, Token, padded};

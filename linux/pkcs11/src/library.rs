@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use cryptoki_sys::*;
-use hydra_token::messages::Role;
+use hydra_token::messages::{Description, Role};
 
 use crate::attributes::Attributes;
 use crate::error::{Result, require};
@@ -29,22 +29,23 @@ pub struct Session {
 
 impl Library {
     pub fn new() -> Self {
-        Self { token: Token::usual(), sessions: BTreeMap::new(), last_handle: CK_INVALID_HANDLE }
+        let token = Token::from_environment();
+        Self { token, sessions: BTreeMap::new(), last_handle: CK_INVALID_HANDLE }
     }
 
     pub fn session(&mut self, handle: CK_SESSION_HANDLE) -> Result<(&mut Session, &mut Token)> {
         Ok((self.sessions.get_mut(&handle).ok_or(CKR_SESSION_HANDLE_INVALID)?, &mut self.token))
     }
 
+    /// Describes the token, and reports one that cannot be reached as absent.
+    pub fn describe_token(&mut self) -> Result<Description> {
+        self.token.describe().map_err(|error| error.recode(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT))
+    }
+
     pub fn open(&mut self, can_write: bool) -> Result<CK_SESSION_HANDLE> {
-        require(
-            can_write || self.token.role() != Some(Role::Officer),
-            CKR_SESSION_READ_WRITE_SO_EXISTS,
-        )?;
-        let description = self
-            .token
-            .describe()
-            .map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT))?;
+        let is_officer = self.token.role() == Some(Role::Officer);
+        require(can_write || !is_officer, CKR_SESSION_READ_WRITE_SO_EXISTS)?;
+        let description = self.describe_token()?;
         require(description.pins[Role::Officer as usize].is_set != 0, CKR_TOKEN_NOT_RECOGNIZED)?;
         self.last_handle += 1;
         self.sessions.insert(self.last_handle, Session { can_write, ..Session::default() });
@@ -61,9 +62,8 @@ impl Library {
     }
 
     pub fn close_all(&mut self) -> Result<()> {
-        Vec::from_iter(self.sessions.keys().copied())
-            .into_iter()
-            .try_for_each(|handle| self.close(handle))
+        let handles = Vec::from_iter(self.sessions.keys().copied());
+        handles.into_iter().try_for_each(|handle| self.close(handle))
     }
 
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
@@ -80,9 +80,9 @@ impl Library {
 
     pub fn logout(&mut self) -> Result<()> {
         self.token.role().ok_or(CKR_USER_NOT_LOGGED_IN)?;
-        self.sessions
-            .values_mut()
-            .for_each(|session| session.discard(|is_private| is_private, &mut self.token));
+        for session in self.sessions.values_mut() {
+            session.discard(|is_private| is_private, &mut self.token);
+        }
         self.token.logout();
         Ok(())
     }
@@ -105,7 +105,7 @@ impl Session {
     }
 
     /// Returns a new object's handle. A session object is noted, to be destroyed with the session.
-    pub fn adopt(
+    pub fn register(
         &mut self,
         id: u32,
         template: &Attributes,
@@ -125,8 +125,8 @@ impl Session {
 
     /// Destroys the session objects that `is_due` selects. Any that remain go at the disconnection.
     fn discard(&mut self, is_due: impl Fn(bool) -> bool, token: &mut Token) {
-        self.made
-            .extract_if(.., |(_, is_private)| is_due(*is_private))
-            .for_each(|(id, _)| _ = token.discard(id));
+        for (id, _) in self.made.extract_if(.., |(_, is_private)| is_due(*is_private)) {
+            _ = token.discard(id);
+        }
     }
 }

@@ -24,8 +24,7 @@ impl Function {
     pub const ALL: [Self; 6] =
         [Self::Sign, Self::Verify, Self::Encrypt, Self::Decrypt, Self::Derive, Self::Digest];
 
-    /// Reads the key, and checks that it and the mechanism allow this function. A digest has no
-    /// key.
+    /// Returns the key, if the function needs one. Fails unless key and mechanism allow this use.
     pub fn key(
         self,
         mechanism: &Mechanism,
@@ -44,17 +43,14 @@ impl Function {
         let Some((class, permission)) = needs else { return Ok(None) };
         let key = token.read(handle.try_into().map_err(|_| CKR_KEY_HANDLE_INVALID)?);
         let key =
-            key.map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))?;
+            key.map_err(|error| error.recode(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))?;
         let key_type = key.attributes.number(CKA_KEY_TYPE).ok_or(CKR_KEY_HANDLE_INVALID)?;
-        require(
-            key.is_a(class) && Some(key_type) == mechanism.scheme.key_type(),
-            CKR_KEY_TYPE_INCONSISTENT,
-        )?;
+        let is_suitable = key.is_a(class) && Some(key_type) == mechanism.scheme.key_type();
+        require(is_suitable, CKR_KEY_TYPE_INCONSISTENT)?;
         require(key.attributes.is(permission), CKR_KEY_FUNCTION_NOT_PERMITTED).map(|()| Some(key))
     }
 }
 
-/// An operation that has been begun.
 pub struct Operation {
     pub function: Function,
     pub mechanism: Mechanism,

@@ -10,7 +10,6 @@ use crate::error::{Result, require};
 enum Rule {
     /// A byte string that is empty by default, and can be changed later.
     Free,
-    /// A byte string that the template must give.
     Required,
     /// A number with this default.
     Number(CK_ULONG),
@@ -114,10 +113,8 @@ pub fn complete(
 ) -> Result<Attributes> {
     let rules = rules(class)?;
     let mut given = template.clone();
-    require(
-        given.take(CKA_CLASS).is_none_or(|own| own == class.to_ne_bytes()),
-        CKR_TEMPLATE_INCONSISTENT,
-    )?;
+    let is_consistent = given.take(CKA_CLASS).is_none_or(|own| own == class.to_ne_bytes());
+    require(is_consistent, CKR_TEMPLATE_INCONSISTENT)?;
     require(HISTORY.iter().all(|which| given.get(*which).is_none()), CKR_ATTRIBUTE_READ_ONLY)?;
     let names_a_use = rules.iter().any(|(which, rule)| matches!(rule, Use) && given.is(*which));
     let usual_uses = kind.filter(|_| !names_a_use).map_or(&[][..], uses);

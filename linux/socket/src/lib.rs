@@ -17,12 +17,10 @@ pub const DEFAULT_SOCKET: &str = "/run/hydra/token";
 
 pub const SOCKET_VARIABLE: &str = "HYDRA_TOKEN_SOCKET";
 
-/// Sends a message or a reply.
 pub fn send(mut stream: &UnixStream, bytes: &[u8]) -> io::Result<()> {
     stream.write_all(&[&checked(bytes.len())?.to_le_bytes(), bytes].concat())
 }
 
-/// Waits for a message or a reply.
 pub fn receive(mut stream: &UnixStream) -> io::Result<Vec<u8>> {
     let mut length = [0; 2];
     stream.read_exact(&mut length)?;

@@ -129,8 +129,10 @@ impl Mailbox {
 
     /// Answers the request that has this number, on the vault's side.
     pub fn answer(&self, number: u64, result: Result<&[u8], Error>) {
-        let fits = |bytes: &&[u8]| bytes.len() <= DATA_BYTES;
-        let result = result.and_then(|bytes| Some(bytes).filter(fits).ok_or(Error::TooLong));
+        let result = match result {
+            Ok(bytes) if bytes.len() > DATA_BYTES => Err(Error::TooLong),
+            other => other,
+        };
         let bytes = result.unwrap_or_default();
         self.store(bytes.iter());
         self.length.store(bytes.len() as u64, Relaxed);

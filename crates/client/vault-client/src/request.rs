@@ -95,8 +95,7 @@ impl<'a> Request<'a> {
         Self { number: kind as u64, ..request }
     }
 
-    /// Encrypts `data` so that only this domain on this device can unseal it. The vault keeps no
-    /// copy.
+    /// Encrypts `data` so that only this domain on this device can unseal the answer.
     pub fn seal(data: &'a [u8], context: &'a [u8]) -> Self {
         Self::new(Operation::Seal, "", [data, context])
     }

@@ -26,7 +26,6 @@ pub struct Port<'a> {
     pub free: Queue<'a>,
     /// The buffers that hold a frame.
     pub active: Queue<'a>,
-    /// The memory region that contains the buffers.
     pub data: &'a [AtomicU64],
 }
 
@@ -61,9 +60,7 @@ impl<'a> Copier<'a> {
         (to_send, transmit): (FrameRing<'a>, Port<'a>),
     ) -> Self {
         let unused = 0..SEND_BUFFERS;
-        let spare = None;
-        let frame = [0; _];
-        Self { receive, transmit, received, to_send, unused, spare, frame }
+        Self { receive, transmit, received, to_send, unused, spare: None, frame: [0; _] }
     }
 
     /// Moves one frame each way, so that a flood in one direction cannot block the other. Returns

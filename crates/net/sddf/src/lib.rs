@@ -13,5 +13,4 @@ pub mod settings;
 pub use copier::{Copier, Port, SEND_BUFFERS, Wake};
 pub use queue::{Buffer, Queue};
 
-/// The size of every buffer.
 pub const BUFFER_BYTES: usize = 2048;

@@ -14,7 +14,6 @@ const PUSHED: u32 = 0;
 const POPPED: u32 = 16;
 const SIGNALLED: u32 = 32;
 
-/// A queue's entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffer {
     /// The buffer's offset in its memory region.
@@ -84,8 +83,7 @@ impl<'a> Queue<'a> {
         (self.header.load(SeqCst) >> shift) as u16
     }
 
-    /// Sets a field and returns its old value. The other end may be writing the word's other
-    /// fields.
+    /// Sets a field and returns its old value. The other end may be writing other fields.
     fn set_field(&self, shift: u32, value: u16) -> u16 {
         let change = |word: u64| word & !(0xffff << shift) | u64::from(value) << shift;
         (self.header.update(SeqCst, SeqCst, change) >> shift) as u16

@@ -12,7 +12,6 @@ pub const VERSION: &str = "0.7";
 /// The first bytes of all sDDF settings. The next byte names the class of device.
 pub const MAGIC: &[u8] = b"sDDF";
 
-/// The first bytes of the network's settings.
 pub const NETWORK_MAGIC: &[u8] = b"sDDF\x05";
 
 /// The length of every array in the settings.
@@ -35,101 +34,82 @@ impl Settings for Transmit {
     const SECTION: &str = ".net_virt_tx_config";
 }
 
-/// A memory region, as one domain maps it.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Mapping {
-    pub address: U64,
-    pub size: U64,
-}
+hydra_layout::layouts! {
+    /// A memory region, as one domain maps it.
+    pub struct Mapping {
+        pub address: U64,
+        pub size: U64,
+    }
 
-/// One end of a pair of queues.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Connection {
-    /// The queue of free buffers, and the queue of active buffers.
-    pub queues: [Mapping; 2],
-    /// The capacity of each queue.
-    pub capacity: U16,
-    /// The channel to the other end.
-    pub channel: u8,
-    _padding: [u8; 5],
-}
+    /// One end of a pair of queues.
+    pub struct Connection {
+        /// The queue of free buffers, and the queue of active buffers.
+        pub queues: [Mapping; 2],
+        pub capacity: U16,
+        pub channel: u8,
+        _padding: [u8; 5],
+    }
 
-/// The settings of the network driver.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Driver {
-    _magic: [u8; 8],
-    pub receive: Connection,
-    pub transmit: Connection,
-}
+    pub struct Driver {
+        _magic: [u8; 8],
+        pub receive: Connection,
+        pub transmit: Connection,
+    }
 
-/// The settings of the receive virtualiser.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Receive {
-    _magic: [u8; 8],
-    pub driver: Connection,
-    /// The buffers that the network card writes.
-    pub data: Mapping,
-    _data_physical: U64,
-    _reference_counts: Mapping,
-    /// Only the first `client_count` entries are in use.
-    pub clients: [Receiver; MAX_CLIENTS],
-    pub client_count: u8,
-    _padding: [u8; 7],
-}
+    /// The settings of the receive virtualiser.
+    pub struct Receive {
+        _magic: [u8; 8],
+        pub driver: Connection,
+        /// The buffers that the network card writes.
+        pub data: Mapping,
+        _data_physical: U64,
+        _reference_counts: Mapping,
+        /// Only the first `client_count` entries are in use.
+        pub clients: [Receiver; MAX_CLIENTS],
+        pub client_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// A client of the receive virtualiser.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Receiver {
-    pub connection: Connection,
-    /// The addresses whose frames the client gets. Only the first `mac_count` are in use.
-    pub macs: [[u8; 6]; MAX_CLIENTS],
-    pub mac_count: u8,
-    _padding: [u8; 7],
-}
+    /// A client of the receive virtualiser.
+    pub struct Receiver {
+        pub connection: Connection,
+        /// The addresses whose frames the client gets. Only the first `mac_count` are in use.
+        pub macs: [[u8; 6]; MAX_CLIENTS],
+        pub mac_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// The settings of the transmit virtualiser.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Transmit {
-    _magic: [u8; 8],
-    /// The driver's queues must have room for every buffer of every client.
-    pub driver: Connection,
-    /// Only the first `client_count` entries are in use.
-    pub clients: [Sender; MAX_CLIENTS],
-    pub client_count: u8,
-    _padding: [u8; 7],
-}
+    /// The settings of the transmit virtualiser.
+    pub struct Transmit {
+        _magic: [u8; 8],
+        /// The driver's queues must have room for every buffer of every client.
+        pub driver: Connection,
+        /// Only the first `client_count` entries are in use.
+        pub clients: [Sender; MAX_CLIENTS],
+        pub client_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// A client of the transmit virtualiser.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Sender {
-    pub connection: Connection,
-    /// The client's buffers, in `region_count` regions. Only a virtual switch has several.
-    pub regions: [Buffers; MAX_CLIENTS],
-    pub region_count: u8,
-    _padding: [u8; 7],
-}
+    /// A client of the transmit virtualiser.
+    pub struct Sender {
+        pub connection: Connection,
+        /// The client's buffers, in `region_count` regions. Only a virtual switch has several.
+        pub regions: [Buffers; MAX_CLIENTS],
+        pub region_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// A region of buffers that the network card reads.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Buffers {
-    pub data: Mapping,
-    /// The address at which the network card sees the region.
-    pub physical: U64,
-    /// The number of buffers in the region.
-    pub count: U32,
-    _padding: [u8; 4],
+    /// A region of buffers that the network card reads.
+    pub struct Buffers {
+        pub data: Mapping,
+        /// The address at which the network card sees the region.
+        pub physical: U64,
+        pub count: U32,
+        _padding: [u8; 4],
+    }
 }
 
 impl Transmit {
-    /// Returns the total number of buffers of all clients.
     pub fn buffers(&self) -> u64 {
         let clients = self.clients.iter().take(self.client_count.into());
         let regions = clients.flat_map(|c| c.regions.iter().take(c.region_count.into()));

@@ -21,16 +21,22 @@ pub fn subnet_with_server(lease: &Config) -> Option<Ipv4Cidr> {
 ///
 /// A corrupt reply, or one that names 0.0.0.0, is made invalid so that smoltcp drops it. Returns
 /// `None` unless the source address was replaced.
-pub fn name_the_sender(frame: &mut [u8]) -> Option<()> {
+pub fn repair_source_address(frame: &mut [u8]) -> Option<()> {
     let mut frame = EthernetFrame::new_checked(frame).ok()?;
-    (frame.ethertype() == EthernetProtocol::Ipv4).then_some(())?;
+    if frame.ethertype() != EthernetProtocol::Ipv4 {
+        return None;
+    }
     let mut ip = Ipv4Packet::new_checked(frame.payload_mut()).ok()?;
-    (ip.src_addr().is_unspecified() && ip.next_header() == IpProtocol::Udp).then_some(())?;
+    if !ip.src_addr().is_unspecified() || ip.next_header() != IpProtocol::Udp {
+        return None;
+    }
     let from = ip.src_addr().into();
     let to = ip.dst_addr().into();
     let is_whole = ip.verify_checksum();
     let mut udp = UdpPacket::new_checked(ip.payload_mut()).ok()?;
-    ((udp.src_port(), udp.dst_port()) == (DHCP_SERVER_PORT, DHCP_CLIENT_PORT)).then_some(())?;
+    if udp.src_port() != DHCP_SERVER_PORT || udp.dst_port() != DHCP_CLIENT_PORT {
+        return None;
+    }
     let is_whole = is_whole && udp.verify_checksum(&from, &to);
 
     let packet = DhcpPacket::new_checked(&*udp.payload_mut()).ok()?;

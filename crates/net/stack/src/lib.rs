@@ -1,5 +1,4 @@
-//! The net domain's IP stack: UDP, ping and DHCP between the driver's frames and attest's
-//! datagrams.
+//! The net domain's IP stack, which carries UDP, ping and DHCP between the driver and attest.
 //!
 //! This code is untrusted, and never parses an attestation message. Each datagram is labelled with
 //! its sender's address, and attest puts the same label on the reply.
@@ -57,7 +56,6 @@ pub struct Activity {
     pub event: Option<Event>,
 }
 
-/// The network stack.
 pub struct Stack<'a> {
     link: Link<'a>,
     attest: Channel<'a>,
@@ -113,8 +111,7 @@ impl<'a> Stack<'a> {
         stack
     }
 
-    /// Processes all waiting frames and replies. Call it on each notification, and ten times a
-    /// second.
+    /// Processes waiting frames and replies. Call it on each notification, and ten times a second.
     pub fn poll(&mut self, now_ns: u64) -> Activity {
         let now = instant(now_ns);
         let mut requests = false;
@@ -127,11 +124,8 @@ impl<'a> Stack<'a> {
             self.check_in(now_ns);
             self.send_replies(now);
             if ingress == PollIngressSingleResult::None {
-                break Activity {
-                    frames: self.link.take_sent(),
-                    requests,
-                    event: self.event.take(),
-                };
+                let frames = self.link.take_sent();
+                return Activity { frames, requests, event: self.event.take() };
             }
         }
     }
@@ -143,8 +137,7 @@ impl<'a> Stack<'a> {
         {
             self.check_in_at_ns = Some(now_ns + CHECK_IN_INTERVAL_NS);
             let socket = self.sockets.get_mut::<udp::Socket>(self.udp);
-            // A check-in that cannot be queued is dropped, since another follows after the
-            // interval.
+            // If the queue is full, the next check-in will do.
             let _ = socket.send_slice(&check_in(&self.settings.id), IpEndpoint::from(to));
         }
     }
@@ -204,8 +197,7 @@ impl<'a> Stack<'a> {
             {
                 let to =
                     SocketAddrV4::new(Ipv4Addr::from((label >> u16::BITS) as u32), label as u16);
-                // A reply that cannot be queued is dropped, and the verifier retransmits its
-                // request.
+                // If the queue is full, the verifier will retransmit its request.
                 let _ = socket.send_slice(reply, IpEndpoint::from(to));
             }
             let before = socket.send_queue();

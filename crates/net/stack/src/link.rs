@@ -7,7 +7,6 @@ use smoltcp::time::Instant;
 /// An Ethernet header and 1,500 bytes.
 const LONGEST_FRAME: usize = 1514;
 
-/// The rings to and from the driver.
 pub struct Link<'a> {
     /// Whether to send zeros as checksums, which a network card that computes them requires.
     pub card_fills_checksums: bool,
@@ -52,7 +51,7 @@ impl<'a> Device for Link<'a> {
     fn receive(&mut self, _: Instant) -> Option<(RxToken<'_>, TxToken<'_, 'a>)> {
         let length = self.received.pop(&mut self.buffer)?.1.len();
         let frame = &mut self.buffer[..length];
-        crate::dhcp::name_the_sender(frame);
+        crate::dhcp::repair_source_address(frame);
         Some((RxToken(frame), TxToken(&mut self.outgoing)))
     }
 

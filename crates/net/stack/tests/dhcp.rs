@@ -23,7 +23,6 @@ const LEASE_S: u64 = 600;
 #[derive(Clone, Copy, Debug)]
 struct Server {
     address: Ipv4Addr,
-    /// The source address of the server's datagrams.
     source: Ipv4Addr,
     prefix: u8,
     router: Option<Ipv4Addr>,
@@ -121,9 +120,9 @@ impl Server {
                     _ if tenth >= until_s * 10 => None,
                     [8, 6] => self.answer_arp(packet),
                     _ => self.answer_dhcp(packet).map(|(kind, reply)| {
-                        history
-                            .acknowledged
-                            .extend((kind == DhcpMessageType::Ack).then_some(tenth / 10));
+                        if kind == DhcpMessageType::Ack {
+                            history.acknowledged.push(tenth / 10);
+                        }
                         reply
                     }),
                 };
@@ -139,10 +138,8 @@ impl Server {
         let history = self.serve(3 * LEASE_S);
         assert_eq!(history.events, [Event::WaitingForDhcp, listening()], "{self:?}");
         let gaps: Vec<_> = history.acknowledged.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        assert!(
-            gaps.len() == 5 && gaps.iter().all(|gap| gap.abs_diff(LEASE_S / 2) <= 2),
-            "{self:?}: {history:?}"
-        );
+        let is_half_time = |gap: &u64| gap.abs_diff(LEASE_S / 2) <= 2;
+        assert!(gaps.len() == 5 && gaps.iter().all(is_half_time), "{self:?}: {history:?}");
     }
 }
 

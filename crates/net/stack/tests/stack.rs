@@ -9,7 +9,7 @@ use hydra_ring::{DatagramRing, FrameRing, Ring};
 
 const DEVICE: u8 = 15;
 
-struct Bench {
+struct Rig {
     stack: Stack<'static>,
     wire: [FrameRing<'static>; 2],
     attest: [DatagramRing<'static>; 2],
@@ -42,21 +42,16 @@ fn udp(from: u8, payload: &[u8]) -> Vec<u8> {
     [&mac(DEVICE)[..], &mac(from), &[8, 0], &header, &ports, &length(8), &[0, 0], payload].concat()
 }
 
-impl Bench {
+impl Rig {
     fn new() -> Self {
         Self::with_card(false)
     }
 
     fn with_card(fills_checksums: bool) -> Self {
-        let address = ip(DEVICE);
+        let blank = zerocopy::FromZeros::new_zeroed();
         let port = 7878.into();
-        let settings = Settings {
-            mac: mac(DEVICE),
-            port,
-            address,
-            prefix: 24,
-            ..zerocopy::FromZeros::new_zeroed()
-        };
+        let settings =
+            Settings { mac: mac(DEVICE), port, address: ip(DEVICE), prefix: 24, ..blank };
         let wire = [memory(), memory()].map(Ring::new);
         let shared = [memory(), memory()];
         let service = hydra_channel::Channel::new(shared[0], shared[1]);
@@ -83,9 +78,9 @@ impl Bench {
 
 #[test]
 fn each_reply_returns_to_its_sender() {
-    let mut bench = Bench::new();
-    assert_eq!(bench.echo(0, &[arp_request(1), arp_request(2)]).len(), 2);
-    let frames = bench.echo(1, &[udp(1, b"one"), udp(2, b"two")]);
+    let mut rig = Rig::new();
+    assert_eq!(rig.echo(0, &[arp_request(1), arp_request(2)]).len(), 2);
+    let frames = rig.echo(1, &[udp(1, b"one"), udp(2, b"two")]);
     let seen: Vec<_> = frames.iter().map(|f| (f[33], &f[36..38], &f[42..])).collect();
     assert_eq!(seen, [(1, &[0x12, 0x34][..], &b"one"[..]), (2, &[0x12, 0x34], b"two")]);
 }
@@ -93,11 +88,11 @@ fn each_reply_returns_to_its_sender() {
 #[test]
 fn checksums_are_left_blank_only_for_a_card_that_fills_them_in() {
     for fills_checksums in [false, true] {
-        let mut bench = Bench::with_card(fills_checksums);
-        bench.echo(0, &[arp_request(1)]);
+        let mut rig = Rig::with_card(fills_checksums);
+        rig.echo(0, &[arp_request(1)]);
         let mut damaged = udp(1, b"damaged");
         damaged[24] ^= 1;
-        let [frame] = &bench.echo(1, &[damaged, udp(1, b"whole")])[..] else { panic!() };
+        let [frame] = &rig.echo(1, &[damaged, udp(1, b"whole")])[..] else { panic!() };
         let is_blank = [24, 40].map(|at| frame[at..at + 2] == [0, 0]);
         assert_eq!((&frame[42..], is_blank), (&b"whole"[..], [fills_checksums; 2]));
     }
@@ -105,18 +100,18 @@ fn checksums_are_left_blank_only_for_a_card_that_fills_them_in() {
 
 #[test]
 fn an_oversized_datagram_is_dropped_and_not_cut() {
-    let mut bench = Bench::new();
-    bench.echo(0, &[arp_request(1)]);
-    let frames = bench.echo(1, &[udp(1, &[7; 1400]), udp(1, b"small")]);
+    let mut rig = Rig::new();
+    rig.echo(0, &[arp_request(1)]);
+    let frames = rig.echo(1, &[udp(1, &[7; 1400]), udp(1, b"small")]);
     assert_eq!(frames.iter().map(|frame| &frame[42..]).collect::<Vec<_>>(), [b"small"]);
 }
 
 #[test]
 fn a_sender_that_vanishes_does_not_block_the_others_for_good() {
-    let mut bench = Bench::new();
-    bench.echo(0, &[arp_request(1), udp(99, b"never answers ARP")]);
+    let mut rig = Rig::new();
+    rig.echo(0, &[arp_request(1), udp(99, b"never answers ARP")]);
     let answered = (1..40).find(|tenth| {
-        bench.echo(tenth * 100, &[udp(1, b"honest")]).iter().any(|f| f.ends_with(b"honest"))
+        rig.echo(tenth * 100, &[udp(1, b"honest")]).iter().any(|f| f.ends_with(b"honest"))
     });
     assert!(matches!(answered, Some(16..=21)), "answered after {answered:?} tenths of a second");
 }

@@ -51,10 +51,8 @@ pub const REVISION: u8 = 1;
 pub const SLOTS: [u64; 2] = [AREA_START + 16 * MIB, AREA_START + 16 * MIB + SLOT_SECTORS];
 
 pub const SLOT_SECTORS: u64 = 128 * MIB;
-
 pub const SLOT_BYTES: u64 = SLOT_SECTORS * SECTOR as u64;
 
-/// The length of a record's header.
 pub const HEADER: usize = 12;
 
 /// The offset of a record's CRC-32 of all earlier bytes. It is big-endian, as U-Boot stores it.
@@ -116,9 +114,7 @@ hydra_layout::layouts! {
 
     /// A slot, and the release that it holds or is receiving.
     pub struct Slot {
-        /// The slot's first sector.
         pub first: U32,
-        /// The image's length in sectors.
         pub sectors: U32,
         /// The image's length in bytes.
         pub size: U32,
@@ -148,11 +144,9 @@ pub enum Failure {
     NeverStarted = 1,
     /// The new release started, and the device then rebooted for an unknown reason.
     Interrupted = 2,
-    /// A domain of the new release crashed.
     Crashed = 3,
     /// No verifier confirmed the trial in time.
     Unconfirmed = 4,
-    /// A verifier rejected the new release.
     Rejected = 5,
 }
 
@@ -250,14 +244,13 @@ impl State {
         Ok(Self::decode(&first.map_or_else(|| card.read(STATES[1]), Ok)?))
     }
 
-    /// Writes both copies, the one in use last, so that a power cut leaves the old state or the
-    /// new.
+    /// Writes the copy in use last, so that a power cut leaves either the old state or the new.
     pub fn save(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
         let [first, second] = STATES;
-        let counts = card.read(first).is_ok_and(|sector| is_whole(&sector));
-        let order = if counts { [second, first] } else { [first, second] };
+        let is_first_in_use = card.read(first).is_ok_and(|sector| is_whole(&sector));
+        let sectors = if is_first_in_use { [second, first] } else { [first, second] };
         let sector = self.encode();
-        for number in order {
+        for number in sectors {
             card.write(number, &sector)?;
             // A worn card may acknowledge a write and drop it.
             if card.read(number).is_ok_and(|stored| stored != sector) {
@@ -268,7 +261,7 @@ impl State {
     }
 
     /// Rewrites the copies unless both hold this state, and checks that U-Boot would read it.
-    pub fn mend(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
+    pub fn repair(&self, card: &mut impl BlockDevice) -> Result<(), DiskError> {
         let sector = self.encode();
         if STATES.iter().all(|number| card.read(*number) == Ok(sector)) {
             return Ok(());

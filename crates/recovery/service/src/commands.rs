@@ -23,7 +23,6 @@ pub const BLOCK: usize = 8 << 10;
 /// The number of blocks that one [`Opcode::Survey`] covers.
 pub const SURVEYED: usize = ANSWER_PAYLOAD / size_of::<Fingerprint>();
 
-/// What a command asks the recovery domain to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Opcode {
@@ -55,13 +54,11 @@ pub enum Opcode {
     Check = 13,
 }
 
-/// Whether the recovery domain can use its card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum CardStatus {
     /// The release is too old to say: its status ends before this field, and it has no `Check`.
     NotReported = 0,
-    /// The state has been read from the card.
     Ready = 1,
     /// No card with slots holds this release, or the image offers no updates.
     Absent = 2,
@@ -84,7 +81,7 @@ impl Opcode {
     }
 
     /// Returns how the sequencer treats commands with this opcode.
-    pub fn sort(self) -> CommandClass {
+    pub fn class(self) -> CommandClass {
         match self {
             Self::Status | Self::Feed | Self::Survey => CommandClass::Question,
             Self::Stage => CommandClass::Stage,
@@ -142,7 +139,6 @@ hydra_layout::layouts! {
         pub pages: List<PageNumber, { BATCH / PAGE }>,
     }
 
-    /// A page of an attestable region.
     pub struct PageNumber {
         pub region: u8,
         /// The page's index within the region.
@@ -183,7 +179,6 @@ hydra_layout::layouts! {
         pub length: U32,
     }
 
-    /// Identifies a block's contents.
     #[derive(PartialEq, Eq)]
     pub struct Fingerprint {
         /// The block's [`RollingSum`], with which the verifier can find it at any offset.

@@ -6,12 +6,12 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`commands`] | the verbs, with their arguments and results |
-//! | [`signed`] | what `hydra-image sign` says of a release, and its signature |
+//! | [`commands`] | the opcodes, with their arguments and results |
+//! | [`signed`] | a release's manifest, and the check of its signature |
 //! | [`card`] | the two slots on the card, and the state that U-Boot chooses by |
 //! | `slots` | which slot this boot came from, and how a trial starts and ends |
-//! | `memory`, `update` | the work itself |
-//! | [`Recovery`] | takes orders in turn, and keeps the deadlines |
+//! | `memory`, `update` | healing and erasing; writing and checking a release |
+//! | [`Recovery`] | dispatches commands in sequence, and keeps the deadlines |
 #![no_std]
 
 pub mod card;

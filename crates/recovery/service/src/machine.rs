@@ -4,7 +4,6 @@ use hydra_block::BlockDevice;
 use hydra_protocol::PAGE;
 use hydra_supervisor::Condition;
 
-/// A private copy of one page.
 pub type Page = [u8; PAGE];
 
 /// The machine. Its block device is the card, of which only [`crate::card::AREA`] is reachable.
@@ -15,8 +14,7 @@ pub trait Machine: BlockDevice {
     /// Asks the fault handler about the crashes and the health of its children.
     fn condition(&mut self) -> Condition;
 
-    /// Stops the domains whose ids are bits of `domains`. Returns false if that is not possible
-    /// now.
+    /// Stops the domains whose ids are bits of `domains`. Returns false if it cannot do so now.
     fn halt(&mut self, domains: u64) -> bool;
 
     /// Restarts stopped domains, with their initial data and an empty stack.

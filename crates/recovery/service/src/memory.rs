@@ -13,7 +13,7 @@ use crate::machine::{Machine, Page};
 /// Writes all the staged pages, or none if any differs from the page that the release shipped.
 pub fn heal(
     settings: &Recovery,
-    order: &Heal,
+    command: &Heal,
     staged: &[Page],
     machine: &mut impl Machine,
 ) -> Result<(), CommandError> {
@@ -23,10 +23,11 @@ pub fn heal(
         Some(area) => Ok(area),
     };
     let mut domains = 0;
-    for number in (0..u128::BITS as usize).filter(|number| order.regions.get() >> number & 1 == 1) {
+    let selected = command.regions.get();
+    for number in (0..u128::BITS as usize).filter(|number| selected >> number & 1 == 1) {
         domains |= region(number)?.domains.get();
     }
-    let pages = order.pages.items().iter().zip(staged);
+    let pages = command.pages.items().iter().zip(staged);
     let pages = pages.map(|(PageNumber { region, page }, bytes)| {
         (usize::from(*region), page.get() as usize, bytes)
     });

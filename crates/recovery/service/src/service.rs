@@ -18,11 +18,11 @@ use crate::update::{Batch, Updater};
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// How long a reboot waits, so that the response can be sent first.
-const FAREWELL_NS: u64 = SECOND_NS / 10;
+const REBOOT_DELAY_NS: u64 = SECOND_NS / 10;
 
 /// How long a crashed trial stays up if the active release is too old to report the crash. A
 /// waiting verifier sends a hello at least every two seconds, so it has time to read the record.
-const RESET_DELAY_NS: u64 = 10 * SECOND_NS;
+const CRASH_REPORT_DELAY_NS: u64 = 10 * SECOND_NS;
 
 /// The longest wait between two tries to read a card that has failed since the boot.
 const LONGEST_CARD_WAIT_NS: u64 = 30 * SECOND_NS;
@@ -42,7 +42,7 @@ pub struct Buffers {
 pub struct Recovery<S> {
     settings: S,
     updater: Result<Updater, CommandError>,
-    turns: Sequencer,
+    sequencer: Sequencer,
     started_ns: u64,
     /// The time of the next try to read the card, until one succeeds.
     card_due_ns: u64,
@@ -60,7 +60,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
         let mut recovery = Self {
             settings,
             updater: Err(CommandError::NotOffered),
-            turns: Sequencer::default(),
+            sequencer: Sequencer::default(),
             started_ns: now_ns,
             card_due_ns: NEVER,
             reset_ns: NEVER,
@@ -112,42 +112,45 @@ impl<S: Borrow<Settings>> Recovery<S> {
     /// Answers a command that attest has found authentic and fresh.
     pub fn serve(
         &mut self,
-        order: &Command,
+        command: &Command,
         buffers: &mut Buffers,
         machine: &mut impl Machine,
     ) -> Answer {
         // Notice any crash first, so that a crashed trial cannot be confirmed before the next tick.
         self.tick(machine);
-        let offered = self.settings.borrow().services;
-        let mut turns = self.turns;
-        let is_offered =
-            |opcode: &Opcode| opcode.services().iter().any(|service| offered.has(*service));
-        let opcode =
-            Opcode::try_read_from_bytes(&[order.opcode]).map_err(|_| CommandError::Malformed);
-        let opcode = opcode
-            .and_then(|opcode| Some(opcode).filter(is_offered).ok_or(CommandError::NotOffered));
-        let answer = turns.serve(order, opcode.map(Opcode::sort), || {
-            if opcode?.sort() != CommandClass::Question && self.reset_ns != NEVER {
+        let opcode = self.offered_opcode(command);
+        let mut sequencer = self.sequencer;
+        let answer = sequencer.serve(command, opcode.map(Opcode::class), || {
+            let opcode = opcode?;
+            if opcode.class() != CommandClass::Question && self.reset_ns != NEVER {
                 return Err(CommandError::Busy);
             }
-            let answer = self.carry_out(opcode?, order, buffers, machine)?;
-            Ok(Answer { wrote_memory: (opcode == Ok(Opcode::Heal)).into(), ..answer })
+            let answer = self.execute(opcode, command, buffers, machine)?;
+            Ok(Answer { wrote_memory: (opcode == Opcode::Heal).into(), ..answer })
         });
-        self.turns = turns;
+        self.sequencer = sequencer;
         machine.set_deadline(self.deadline_ns());
         answer
     }
 
-    fn carry_out(
+    fn offered_opcode(&self, command: &Command) -> Result<Opcode, CommandError> {
+        let opcode =
+            Opcode::try_read_from_bytes(&[command.opcode]).or(Err(CommandError::Malformed))?;
+        let offered = self.settings.borrow().services;
+        let is_offered = opcode.services().iter().any(|service| offered.has(*service));
+        if is_offered { Ok(opcode) } else { Err(CommandError::NotOffered) }
+    }
+
+    fn execute(
         &mut self,
         opcode: Opcode,
-        order: &Command,
+        command: &Command,
         Buffers { staged, batch }: &mut Buffers,
         machine: &mut impl Machine,
     ) -> Result<Answer, CommandError> {
         let settings = self.settings.borrow();
-        let payload = &order.payload;
-        let updater = self.updater.as_mut().map_err(|objection| *objection);
+        let payload = &command.payload;
+        let updater = self.updater.as_mut().map_err(|error| *error);
         match opcode {
             Opcode::Status => {}
             Opcode::Stage => {
@@ -158,13 +161,14 @@ impl<S: Borrow<Settings>> Recovery<S> {
                 memory::heal(settings, &unpack(payload), staged.as_chunks().0, machine)?
             }
             Opcode::Erase => {
-                let proof = erasure_proof(&order.session, order.number.get());
+                let proof = erasure_proof(&command.session, command.number.get());
                 return Ok(Answer::with(&memory::erase(settings, proof, machine)?));
             }
             Opcode::Feed => {
                 // Count from the timestamp, so that a delayed or replayed ticket gains no time.
                 let lasts_ns = u64::from(settings.ticket_s.get()) * SECOND_NS;
-                self.ticket_ends_ns = self.ticket_ends_ns.max(order.timestamp_ns.get() + lasts_ns);
+                self.ticket_ends_ns =
+                    self.ticket_ends_ns.max(command.timestamp_ns.get() + lasts_ns);
             }
             Opcode::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload))?,
             Opcode::Survey => {
@@ -199,13 +203,13 @@ impl<S: Borrow<Settings>> Recovery<S> {
         Ok(Answer::with(&self.status(machine)))
     }
 
-    fn fall_back(&mut self, why: Failure, machine: &mut impl Machine) {
-        let mut wait_ns = FAREWELL_NS;
+    fn fall_back(&mut self, failure: Failure, machine: &mut impl Machine) {
+        let mut wait_ns = REBOOT_DELAY_NS;
         if let Ok(Updater { slots, .. }) = &mut self.updater {
             let condition = machine.condition();
-            slots.give_up(&mut Retrying(machine), why, &condition);
-            if why == Failure::Crashed && slots.state.revision == 0 {
-                wait_ns = RESET_DELAY_NS;
+            slots.fail_trial(&mut Retrying(machine), failure, &condition);
+            if failure == Failure::Crashed && slots.state.revision == 0 {
+                wait_ns = CRASH_REPORT_DELAY_NS;
             }
         }
         self.trial_ends_ns = NEVER;
@@ -214,7 +218,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
     }
 
     fn reset_soon(&mut self, machine: &impl Machine) {
-        self.reset_ns = self.reset_ns.min(machine.now_ns() + FAREWELL_NS);
+        self.reset_ns = self.reset_ns.min(machine.now_ns() + REBOOT_DELAY_NS);
     }
 
     fn deadline_ns(&self) -> u64 {

@@ -33,12 +33,10 @@ hydra_layout::layouts! {
 
     /// Describes a release's `release.itb`.
     pub struct Manifest {
-        /// Always [`HEADER`].
         pub header: [u8; 12],
         /// The Microkit SDK's name for the board, padded with zeros.
         pub board: [u8; 32],
-        /// A digest of the addresses at which the release expects the identity and per-device
-        /// bytes.
+        /// A digest of the load addresses of the identity and the per-device bytes.
         pub layout: [u8; 16],
         pub release: ReleaseId,
         /// A device accepts only a higher version than the one that it runs.
@@ -61,7 +59,8 @@ impl Signed {
 fn verify(modulus: &Number, message: &[u8], signature: &Number) -> bool {
     let mut expected = [0xff; size_of::<Number>()];
     let (padding, rest) = expected.split_at_mut(size_of::<Number>() - DIGEST_INFO.len() - 32);
-    (padding[0], padding[1], padding[padding.len() - 1]) = (0, 1, 0);
+    padding[..2].copy_from_slice(&[0, 1]);
+    padding[padding.len() - 1] = 0;
     rest[..DIGEST_INFO.len()].copy_from_slice(DIGEST_INFO);
     rest[DIGEST_INFO.len()..].copy_from_slice(&Sha256::digest(message));
 

@@ -31,28 +31,28 @@ impl Slots {
         };
         let note = card.read(FALLBACK_NOTE);
         let has_note = note.is_ok_and(|sector| sector.starts_with(&FALLBACK_MARK.to_le_bytes()));
-        let is_kept = state.active.release == running;
-        let is_idle = state.inactive.release == running;
-        if !(is_kept || is_idle || has_note) {
+        let is_active = state.active.release == running;
+        let is_inactive = state.inactive.release == running;
+        if !(is_active || is_inactive || has_note) {
             return Err(if note.is_ok() { CommandError::NoCard } else { CommandError::DiskFailed });
         }
 
-        let mut slots = Self { state, is_trial: is_idle && !state.is(Phase::Settled) };
+        let mut slots = Self { state, is_trial: is_inactive && !state.is(Phase::Settled) };
         if slots.is_trial {
             let _ = slots.save(card, State { phase: Phase::OnTrial as u8, ..state });
         } else if state.is(Phase::Pending) {
-            slots.give_up(card, Failure::NeverStarted, &Condition::default());
+            slots.fail_trial(card, Failure::NeverStarted, &Condition::default());
         } else if state.is(Phase::OnTrial) {
-            slots.give_up(card, Failure::Interrupted, &Condition::default());
+            slots.fail_trial(card, Failure::Interrupted, &Condition::default());
         } else {
-            let _ = state.mend(card);
+            let _ = state.repair(card);
         }
         if has_note {
             let _ = card.write(FALLBACK_NOTE, &[0; SECTOR]);
         }
         if !slots.is_trial {
             // Where both slots hold the running release, only U-Boot's note tells them apart.
-            if is_kept && !(is_idle && has_note) {
+            if is_active && !(is_inactive && has_note) {
                 let _ = Backup::WITH_SLOTS.claim(card);
             } else {
                 slots.adopt_inactive_slot(running);
@@ -90,8 +90,7 @@ impl Slots {
 
     /// Makes the release that is on trial the active one. From now on, older versions are refused.
     ///
-    /// The former release stays in the inactive slot, for U-Boot to start if the new one is
-    /// damaged.
+    /// The former release stays in the inactive slot, as U-Boot's fallback.
     pub fn confirm(&mut self, card: &mut impl BlockDevice) -> Result<(), CommandError> {
         let confirmed = State {
             phase: Phase::Settled as u8,
@@ -111,7 +110,7 @@ impl Slots {
     }
 
     /// Records why a trial has failed. U-Boot falls back even if this never reaches the card.
-    pub fn give_up(&mut self, card: &mut impl BlockDevice, why: Failure, condition: &Condition) {
+    pub fn fail_trial(&mut self, card: &mut impl BlockDevice, why: Failure, condition: &Condition) {
         self.state.phase = Phase::Settled as u8;
         self.state.failure = why as u8;
         self.state.failed = FailedTrial {

@@ -14,19 +14,20 @@ use crate::card::{ANCHOR, Anchor, FailedTrial, Phase, REVISION, Record, SLOT_BYT
 use crate::commands::{BATCH, BLOCK, Begin, Fingerprint, Reuse, SURVEYED, Write};
 use crate::slots::Slots;
 
+type Result<T> = core::result::Result<T, CommandError>;
+
 /// A buffer for bytes on their way to or from the card.
 pub type Batch = [u8; BATCH];
 
 /// The number of batches that one command reads back. Reading is quicker than writing.
 const CHECKED_AT_ONCE: usize = 4;
 
-/// The progress of updates and checks in this boot.
 #[derive(Clone)]
 pub struct Updater {
     pub slots: Slots,
     /// `None` until [`Self::begin`] has accepted a release in this boot.
-    idle_check: Option<ReadBack>,
-    kept_check: ReadBack,
+    inactive_check: Option<ReadBack>,
+    active_check: ReadBack,
 }
 
 /// The number of bytes of a slot that have been read back, and their running digest.
@@ -43,7 +44,7 @@ impl ReadBack {
         card: &mut impl BlockDevice,
         slot: &Slot,
         batch: &mut Batch,
-    ) -> Result<Option<bool>, CommandError> {
+    ) -> Result<Option<bool>> {
         let size = slot.size.get() as usize;
         for _ in 0..CHECKED_AT_ONCE {
             let bytes = &mut batch[..BATCH.min(size.saturating_sub(self.done))];
@@ -59,27 +60,23 @@ fn failed(_: DiskError) -> CommandError {
     CommandError::DiskFailed
 }
 
-fn require(condition: bool, objection: CommandError) -> Result<(), CommandError> {
-    if condition { Ok(()) } else { Err(objection) }
+fn require(condition: bool, error: CommandError) -> Result<()> {
+    if condition { Ok(()) } else { Err(error) }
 }
 
 impl Updater {
     pub fn new(slots: Slots) -> Self {
-        Self { slots, idle_check: None, kept_check: ReadBack::default() }
+        Self { slots, inactive_check: None, active_check: ReadBack::default() }
     }
 
     /// Checks a release's manifest before any of its image is written, and starts or resumes it.
-    pub fn begin(
-        &mut self,
-        card: &mut impl BlockDevice,
-        order: &Begin,
-    ) -> Result<(), CommandError> {
-        let manifest = &order.signed.manifest;
+    pub fn begin(&mut self, card: &mut impl BlockDevice, command: &Begin) -> Result<()> {
+        let manifest = &command.signed.manifest;
         let old = self.slots.state;
         require(!self.slots.is_trial, CommandError::OnTrial)?;
         let anchor =
             Anchor::decode(&card.read(ANCHOR).map_err(failed)?).ok_or(CommandError::NoCard)?;
-        require(order.signed.is_signed_by(&anchor.key), CommandError::WrongSignature)?;
+        require(command.signed.is_signed_by(&anchor.key), CommandError::WrongSignature)?;
         require(manifest.board == anchor.board, CommandError::WrongBoard)?;
         require(manifest.layout == anchor.layout, CommandError::WrongLayout)?;
         let is_new_enough = if old.damaged.exists() {
@@ -89,9 +86,9 @@ impl Updater {
             manifest.version > old.active.version && manifest.release != old.active.release
         };
         require(is_new_enough, CommandError::OlderVersion)?;
-        require(order.length >= manifest.size, CommandError::Truncated)?;
+        require(command.length >= manifest.size, CommandError::Truncated)?;
         let most = manifest.size.get().min(SLOT_BYTES);
-        require(order.length.get() <= most, CommandError::Oversized)?;
+        require(command.length.get() <= most, CommandError::Oversized)?;
 
         let inactive = Slot::holding(old.inactive.first.get(), manifest);
         let begun = State {
@@ -99,13 +96,13 @@ impl Updater {
             failure: 0,
             inactive,
             received: if inactive.digest == old.inactive.digest { old.received } else { 0.into() },
-            attempt: order.attempt,
+            attempt: command.attempt,
             revision: REVISION,
             failed: FailedTrial::new_zeroed(),
             ..old
         };
         self.slots.save(card, begun)?;
-        self.idle_check = Some(ReadBack::default());
+        self.inactive_check = Some(ReadBack::default());
         Ok(())
     }
 
@@ -133,30 +130,34 @@ impl Updater {
     pub fn write(
         &mut self,
         card: &mut impl BlockDevice,
-        order: &Write,
+        command: &Write,
         staged: &[u8],
         batch: &mut Batch,
-    ) -> Result<(), CommandError> {
+    ) -> Result<()> {
         let state @ State { active, inactive, received, .. } = self.slots.state;
-        let offset = order.offset.get() as usize;
-        let length = order.length.get() as usize;
+        let offset = command.offset.get() as usize;
+        let length = command.length.get() as usize;
         let left = (inactive.size.get() - received.get()) as usize;
-        require(self.idle_check.is_some() && order.offset == received, CommandError::Overtaken)?;
+        let is_next = self.inactive_check.is_some() && command.offset == received;
+        require(is_next, CommandError::Overtaken)?;
         require(length <= left, CommandError::Oversized)?;
         require(length > 0 && length == left.min(BATCH), CommandError::Malformed)?;
 
         batch.fill(0);
-        let deflated = staged.get(..order.staged.get() as usize).ok_or(CommandError::Malformed)?;
+        let staged_bytes = command.staged.get() as usize;
+        let deflated = staged.get(..staged_bytes).ok_or(CommandError::Malformed)?;
         if !deflated.is_empty() {
             let to = &mut batch[..length];
             let inflated = decompress_slice_iter_to_slice(to, [deflated].into_iter(), true, false);
             require(inflated == Ok(length), CommandError::Malformed)?;
         }
-        let stride = usize::from(order.stride);
-        for at in (stride..length).take_while(|_| stride != 0) {
-            batch[at] = batch[at].wrapping_add(batch[at - stride]);
+        let stride = usize::from(command.stride);
+        if stride != 0 {
+            for at in stride..length {
+                batch[at] = batch[at].wrapping_add(batch[at - stride]);
+            }
         }
-        for Reuse { from, to, length: copied } in order.copies.items() {
+        for Reuse { from, to, length: copied } in command.copies.items() {
             let to = batch[..length].get_mut(to.get() as usize..);
             let to = to.and_then(|rest| rest.get_mut(..copied.get() as usize));
             read(card, &active, from.get() as usize, to.ok_or(CommandError::Malformed)?)?;
@@ -167,18 +168,14 @@ impl Updater {
     }
 
     /// Checks more of the inactive slot. Returns true once all has passed and the trial is pending.
-    pub fn activate(
-        &mut self,
-        card: &mut impl BlockDevice,
-        batch: &mut Batch,
-    ) -> Result<bool, CommandError> {
+    pub fn activate(&mut self, card: &mut impl BlockDevice, batch: &mut Batch) -> Result<bool> {
         let state = self.slots.state;
-        let check = self.idle_check.as_mut().ok_or(CommandError::Overtaken)?;
+        let check = self.inactive_check.as_mut().ok_or(CommandError::Overtaken)?;
         require(state.received == state.inactive.size, CommandError::Truncated)?;
         let Some(is_intact) = check.advance(card, &state.inactive, batch)? else {
             return Ok(false);
         };
-        self.idle_check = None;
+        self.inactive_check = None;
         if !is_intact {
             self.slots.save(card, State { received: 0.into(), ..state })?;
             return Err(CommandError::Damaged);
@@ -196,17 +193,17 @@ impl Updater {
         card: &mut impl BlockDevice,
         offset: usize,
         batch: &mut Batch,
-    ) -> Result<(), CommandError> {
+    ) -> Result<()> {
         let state = self.slots.state;
         require(!self.slots.is_trial, CommandError::OnTrial)?;
         require(!state.damaged.exists(), CommandError::Damaged)?;
         if offset == 0 {
-            self.kept_check = ReadBack::default();
+            self.active_check = ReadBack::default();
         }
-        require(offset == self.kept_check.done, CommandError::Overtaken)?;
-        match self.kept_check.advance(card, &state.active, batch) {
+        require(offset == self.active_check.done, CommandError::Overtaken)?;
+        match self.active_check.advance(card, &state.active, batch) {
             Ok(None) => Ok(()),
-            Ok(Some(true)) => state.mend(card).map_err(failed),
+            Ok(Some(true)) => state.repair(card).map_err(failed),
             // An unreadable slot counts as damaged too, since U-Boot could not start it.
             Ok(Some(false)) | Err(_) => {
                 self.slots.note_damage();
@@ -217,7 +214,7 @@ impl Updater {
 
     /// Returns the number of bytes of the active slot that [`Self::check`] has read.
     pub fn checked(&self) -> usize {
-        self.kept_check.done
+        self.active_check.done
     }
 }
 
@@ -227,11 +224,9 @@ fn read(
     slot: &Slot,
     mut offset: usize,
     mut to: &mut [u8],
-) -> Result<(), CommandError> {
-    require(
-        to.is_empty() || offset + to.len() <= slot.size.get() as usize,
-        CommandError::Malformed,
-    )?;
+) -> Result<()> {
+    let is_inside = to.is_empty() || offset + to.len() <= slot.size.get() as usize;
+    require(is_inside, CommandError::Malformed)?;
     while !to.is_empty() {
         let number = u64::from(slot.first.get()) + (offset / SECTOR) as u64;
         let within = offset % SECTOR;
@@ -244,7 +239,7 @@ fn read(
             to[..length].copy_from_slice(&card.read(number).map_err(failed)?[within..][..length]);
             length
         };
-        offset = offset + length;
+        offset += length;
         to = &mut to[length..];
     }
     Ok(())

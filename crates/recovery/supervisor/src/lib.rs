@@ -52,9 +52,8 @@ enum State {
     Resetting(usize),
 }
 
-/// What the supervisor knows of one child.
 #[derive(Clone, Copy)]
-struct Watch {
+struct ChildStatus {
     state: State,
     crashes: u32,
     /// Whether the next start follows a crash, and so counts as a restart.
@@ -69,12 +68,11 @@ struct Watch {
 /// Watches over the fault handler's children, and records the crashes of the other domains.
 pub struct Supervisor<'a> {
     children: &'a [Child],
-    watches: [Watch; MAX_CHILDREN],
+    statuses: [ChildStatus; MAX_CHILDREN],
     /// Only this many children at the start can be restartable, so write traps skip the others.
-    restarted: usize,
-    /// The child that was served last. Round robin keeps one crash loop from starving other
-    /// restarts.
-    turn: usize,
+    restartable_end: usize,
+    /// The child served last. Round robin keeps one crash loop from starving other restarts.
+    last_served: usize,
     /// Bit `n` is set while the faults of the domain with id `n` go to its own parent.
     handed_over: u64,
     first_crash: CrashRecord,
@@ -85,7 +83,7 @@ impl<'a> Supervisor<'a> {
     /// Creates a supervisor for children that are all running.
     pub fn new(children: &'a [Child]) -> Self {
         let limit = RateLimit::new(RESTART_INTERVAL_NS, RESTART_BURST);
-        let watch = Watch {
+        let status = ChildStatus {
             state: State::Idle,
             crashes: 0,
             has_crashed: false,
@@ -96,9 +94,9 @@ impl<'a> Supervisor<'a> {
         let last = children.iter().rposition(|child| child.state_pages != 0);
         Self {
             children,
-            watches: [watch; _],
-            restarted: last.map_or(0, |index| index + 1),
-            turn: 0,
+            statuses: [status; _],
+            restartable_end: last.map_or(0, |index| index + 1),
+            last_served: 0,
             handed_over: 0,
             first_crash: CrashRecord::default(),
             log: CrashLog::default(),
@@ -142,7 +140,7 @@ impl<'a> Supervisor<'a> {
         let latest = fatal.max_by_key(|found| found.number.get()).copied().unwrap_or_default();
         let has_stopped = latest.remedy == Remedy::Stopped as u8;
         let total = faults.restarts.get().saturating_add(has_stopped.into());
-        let known = self.each_of(1 << id).next().map_or(total, |watch| watch.crashes);
+        let known = self.statuses_of(1 << id).next().map_or(total, |status| status.crashes);
         if total <= known {
             return;
         }
@@ -155,12 +153,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn record(&mut self, crash: CrashRecord, count: u32) -> Option<u32> {
-        let mut watches = self.children.iter().zip(&mut self.watches);
-        let (child, watch) = watches.find(|(child, _)| child.id == u64::from(crash.domain))?;
-        watch.crashes = watch.crashes.saturating_add(count);
-        watch.has_crashed = true;
+        let mut statuses = self.children.iter().zip(&mut self.statuses);
+        let (child, status) = statuses.find(|(child, _)| child.id == u64::from(crash.domain))?;
+        status.crashes = status.crashes.saturating_add(count);
+        status.has_crashed = true;
         if child.state_pages != 0 {
-            watch.state = State::Waiting;
+            status.state = State::Waiting;
         }
         let CrashLog { health, latest } = &mut self.log;
         if health.crashes == 0 {
@@ -171,7 +169,7 @@ impl<'a> Supervisor<'a> {
         health.crashed |= 1 << crash.domain;
         health.last_domain = crash.domain;
         health.last_fault = crash.fault;
-        Some(watch.crashes)
+        Some(status.crashes)
     }
 
     fn count_restarts(&mut self, count: u32) {
@@ -181,14 +179,15 @@ impl<'a> Supervisor<'a> {
     /// Notes that a domain's faults now go to its own parent.
     pub fn handed_to_parent(&mut self, id: u8, now_ns: u64) {
         self.handed_over |= 1 << id;
-        self.each_of(1 << id).for_each(|watch| watch.handed_over_until_ns = now_ns + HAND_OVER_NS);
+        self.statuses_of(1 << id)
+            .for_each(|status| status.handed_over_until_ns = now_ns + HAND_OVER_NS);
     }
 
     /// Returns the id of a domain whose faults should now go to the fault handler again.
     pub fn take_back(&mut self, now_ns: u64) -> Option<u8> {
         let set = Some(self.handed_over).filter(|set| *set != 0)?;
-        let (child, _) = self.children.iter().zip(&self.watches).find(|(child, watch)| {
-            set >> child.id.get() & 1 == 1 && watch.handed_over_until_ns <= now_ns
+        let (child, _) = self.children.iter().zip(&self.statuses).find(|(child, status)| {
+            set >> child.id.get() & 1 == 1 && status.handed_over_until_ns <= now_ns
         })?;
         self.handed_over &= !(1 << child.id.get());
         Some(child.id.get() as u8)
@@ -201,15 +200,15 @@ impl<'a> Supervisor<'a> {
 
     /// Notes that the children in `set` have been stopped. Any restart waits for [`Self::release`].
     pub fn halt(&mut self, set: u64) {
-        for watch in self.each_of(set) {
-            watch.state = State::Halted;
-            watch.was_halted = true;
+        for status in self.statuses_of(set) {
+            status.state = State::Halted;
+            status.was_halted = true;
         }
     }
 
     /// Queues the children in `set` for a restart.
     pub fn release(&mut self, set: u64) {
-        self.each_of(set).for_each(|watch| watch.state = State::Waiting);
+        self.statuses_of(set).for_each(|status| status.state = State::Waiting);
     }
 
     /// Returns a bit for the id of each child that can be restarted.
@@ -218,34 +217,33 @@ impl<'a> Supervisor<'a> {
         children.fold(0, |set, child| set | 1 << child.id.get())
     }
 
-    fn each_of(&mut self, set: u64) -> impl Iterator<Item = &mut Watch> {
-        let watches = self.children.iter().zip(&mut self.watches);
-        watches.filter(move |(child, _)| set >> child.id.get() & 1 == 1).map(|(_, watch)| watch)
+    fn statuses_of(&mut self, set: u64) -> impl Iterator<Item = &mut ChildStatus> {
+        let statuses = self.children.iter().zip(&mut self.statuses);
+        statuses.filter(move |(child, _)| set >> child.id.get() & 1 == 1).map(|(_, status)| status)
     }
 
-    /// Returns whether any restart is unfinished.
     pub fn is_busy(&self) -> bool {
-        self.watches[..self.restarted].iter().any(|watch| watch.state != State::Idle)
+        self.statuses[..self.restartable_end].iter().any(|status| status.state != State::Idle)
     }
 
     /// Returns the next step of a restart, if one is due.
     pub fn step(&mut self, now_ns: u64) -> Option<Step<'a>> {
-        for _ in 0..self.restarted {
-            self.turn = (self.turn + 1) % self.restarted;
-            let child = &self.children[self.turn];
-            let watch = &mut self.watches[self.turn];
-            let done = match watch.state {
-                State::Waiting if watch.limit.admit(now_ns) => 0,
+        for _ in 0..self.restartable_end {
+            self.last_served = (self.last_served + 1) % self.restartable_end;
+            let child = &self.children[self.last_served];
+            let status = &mut self.statuses[self.last_served];
+            let done = match status.state {
+                State::Waiting if status.limit.admit(now_ns) => 0,
                 State::Resetting(done) => done,
                 State::Waiting | State::Halted | State::Idle => continue,
             };
             let total = child.state_pages.get() as usize;
             let pages = done..total.min(done + PAGES_PER_STEP);
             let start = pages.end == total;
-            watch.state = if start { State::Idle } else { State::Resetting(pages.end) };
-            let was_halted = watch.was_halted;
-            watch.was_halted &= !start;
-            if start && core::mem::take(&mut watch.has_crashed) {
+            status.state = if start { State::Idle } else { State::Resetting(pages.end) };
+            let was_halted = status.was_halted;
+            status.was_halted &= !start;
+            if start && core::mem::take(&mut status.has_crashed) {
                 self.count_restarts(1);
             }
             return Some(Step { child, pages, start, was_halted });

@@ -1,3 +1,5 @@
+//! Tests the counting of crashes and the pacing of restarts.
+
 use hydra_protocol::{Divergence, Symptom};
 use zerocopy::FromZeros;
 

@@ -9,10 +9,10 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `rounds` | runs the copies to their next exit, and votes on it |
-//! | `syscalls` | does for the copies what the domain would have had the kernel do |
+//! | `syscalls` | carries out the system calls that the copies agree on |
 //! | `pages` | opens pages, and carries shared memory in and out |
 //! | `upkeep` | finds damage early, and rebuilds a copy that was outvoted |
-//! | `record` | says what happened |
+//! | `record` | keeps the record of divergences for attest |
 #![no_std]
 
 mod machine;
@@ -52,7 +52,6 @@ pub struct Voter<'a, M> {
     event: Option<u64>,
     /// The message of the event that the copies are handling.
     incoming: Message,
-    /// The message that the copies are sending.
     outgoing: Message,
     /// The pages that the copies can write now.
     writable: PageSet,
@@ -107,18 +106,17 @@ impl<'a, M: Machine> Voter<'a, M> {
     /// Runs the domain, and restarts it if allowed. Returns when the domain must stay stopped.
     pub fn run(&mut self) {
         self.post();
-        // Wait until each copy first uses its stack, which shows that the boot code is done with
-        // it.
+        // Wait until each copy uses its stack, which shows that the boot code is done with it.
         let _ = self.round(&Resume::Running);
         self.data_pages().for_each(|page| self.set_rights(page, Rights::Read));
         loop {
-            let Err(deadlock) = self.serve();
+            let Err(cause) = self.serve();
             self.all().for_each(|copy| self.machine.suspend(copy));
             self.restarts_in_a_row += 1;
             let restarts = self.settings.restarts != 0
-                && deadlock.symptom != Symptom::Voter
+                && cause.symptom != Symptom::Voter
                 && self.restarts_in_a_row <= RESTARTS_IN_A_ROW;
-            self.give_up(deadlock, if restarts { Remedy::Restarted } else { Remedy::Stopped });
+            self.record_failure(cause, if restarts { Remedy::Restarted } else { Remedy::Stopped });
             if !restarts {
                 return;
             }
@@ -132,11 +130,11 @@ impl<'a, M: Machine> Voter<'a, M> {
         let pc = self.settings.entry.get();
         let sp = self.settings.stack_top.get();
         let mut exit = self.round(&Resume::At { pc, sp })?;
-        let mut owed = self.event;
+        let mut interrupted = self.event;
         loop {
             exit = match exit {
                 Exit::Syscall(mut syscall) => {
-                    self.carry_out(&mut syscall, &mut owed)?;
+                    self.execute(&mut syscall, &mut interrupted)?;
                     self.round(&Resume::Returning(&syscall))?
                 }
                 Exit::Touch { pc, address, is_write } => {

@@ -15,7 +15,6 @@ pub type Registers = [u64; 36];
 /// The reason that a copy has stopped. `pc` is the instruction at which it stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// The copy made a system call.
     Syscall(Syscall),
     /// The copy accessed `address`, and its mapping does not allow that access.
     Touch {
@@ -42,7 +41,6 @@ pub struct Syscall {
     pub slot: u64,
     /// The message's label and length.
     pub info: u64,
-    /// The message's first words.
     pub words: [u64; IN_REGISTERS],
     /// The capability to send on, in a call that both sends and receives.
     pub destination: u64,
@@ -51,7 +49,6 @@ pub struct Syscall {
     pub kept: [u64; 2],
 }
 
-/// The way in which a copy is to continue.
 pub enum Resume<'a> {
     /// The copy has not stopped yet, so there is nothing to do.
     Running,
@@ -64,7 +61,6 @@ pub enum Resume<'a> {
         pc: u64,
         sp: u64,
     },
-    /// Continue with these registers.
     From(&'a Registers),
 }
 
@@ -105,7 +101,6 @@ pub enum Place {
     Seen(usize),
 }
 
-/// What a copy may do with a page.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rights {
     None,
@@ -115,7 +110,6 @@ pub enum Rights {
 
 /// The copies, the peers and their memory. Copies are numbered from zero.
 pub trait Machine {
-    /// Lets a copy continue.
     fn resume(&mut self, copy: usize, how: &Resume);
     /// Resumes the copy `first`, if given, and waits. Stores a stopped copy's exit in `exits`.
     fn wait(&mut self, first: Option<(usize, &Resume)>, exits: &mut [Exit]) -> Arrival;
@@ -126,7 +120,6 @@ pub trait Machine {
 
     /// Answers the latest call if there is a `reply`, and waits for the peers. Returns the badge.
     fn receive(&mut self, reply: Option<&Message>, message: &mut Message) -> u64;
-    /// Answers the latest call.
     fn reply(&mut self, reply: &Message);
     /// Notifies a peer, through one of the domain's capabilities.
     fn notify(&mut self, slot: u64);
@@ -137,9 +130,7 @@ pub trait Machine {
     /// Prints on the kernel's console.
     fn print(&mut self, byte: u8);
 
-    /// Changes a copy's mapping of a page.
     fn set_rights(&mut self, copy: usize, page: usize, rights: Rights);
-    /// Returns a page's memory.
     fn words(&self, place: Place) -> &[AtomicU64; PAGE / 8];
     fn read(&self, place: Place, to: &mut Page);
     fn write(&self, place: Place, from: &Page);

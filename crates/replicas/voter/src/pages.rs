@@ -38,14 +38,13 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Returns whether a trapped access would have been legal in the unreplicated domain.
     pub(crate) fn can_open(&self, address: u64, is_write: bool) -> bool {
-        self.settings.page_at(address).is_some_and(|page| match is_write {
-            true => {
-                self.settings.area(page).is_some_and(|area| area.writable != 0)
-                    && page != self.ipc_page()
-                    && !self.writable.has(page)
-            }
-            false => self.shared_pages().contains(&page) && !self.open.has(page),
-        })
+        let Some(page) = self.settings.page_at(address) else { return false };
+        if is_write {
+            let is_writable = self.settings.area(page).is_some_and(|area| area.writable != 0);
+            is_writable && page != self.ipc_page() && !self.writable.has(page)
+        } else {
+            self.shared_pages().contains(&page) && !self.open.has(page)
+        }
     }
 
     pub(crate) fn open_page(
@@ -67,7 +66,7 @@ impl<M: Machine> Voter<'_, M> {
             }
             if !self.open.has(page) {
                 self.machine.read(Place::Shared(page), &mut self.buffers[SPARE]);
-                self.hand_in(page);
+                self.give_page(page);
             }
             self.set_rights(page, if is_write { Rights::Write } else { Rights::Read });
             // The pages that the copies opened earlier must not be staler than this one.
@@ -127,10 +126,10 @@ impl<M: Machine> Voter<'_, M> {
         loop {
             match self.vote_on_page(self.live, page) {
                 Some(all) if all == self.live => return Ok(()),
-                majority => self.follow(
-                    majority,
-                    NoMajority::at(self.difference(self.live, page), Symptom::Output),
-                )?,
+                majority => {
+                    let address = self.difference(self.live, page);
+                    self.follow_vote(majority, NoMajority::at(address, Symptom::Output))?;
+                }
             }
         }
     }
@@ -146,8 +145,7 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// Rereads the open shared pages until a pass finds no change, which shows a consistent
-    /// snapshot.
+    /// Rereads the open shared pages until a pass finds no change, so that they are consistent.
     fn refresh(&mut self) {
         for _ in 0..MOST_PASSES {
             let mut pages = self.shared_pages();
@@ -157,7 +155,7 @@ impl<M: Machine> Voter<'_, M> {
                 self.machine.read(Place::Shared(page), &mut self.buffers[SPARE]);
                 self.machine.read(Place::Seen(page), &mut self.buffers[0]);
                 if !self.buffers[SPARE].is_same(&self.buffers[0]) {
-                    self.hand_in(page);
+                    self.give_page(page);
                     has_changed = true;
                 }
             }
@@ -168,7 +166,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Writes the spare buffer to the live copies' versions of a shared page.
-    fn hand_in(&mut self, page: usize) {
+    fn give_page(&mut self, page: usize) {
         for place in self.live.map(|copy| Place::Copy(copy, page)).chain([Place::Seen(page)]) {
             self.machine.write(place, &self.buffers[SPARE]);
         }

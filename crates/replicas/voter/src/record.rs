@@ -4,7 +4,6 @@ use hydra_protocol::{Divergence, Faults, Remedy, Symptom};
 
 use crate::{Machine, NoMajority, Voter};
 
-/// The divergences that have been found in this boot.
 #[derive(Default)]
 pub struct Record {
     faults: Faults,
@@ -49,7 +48,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Records `remedy` as the outcome of every divergence that was still being worked on.
-    pub(crate) fn settle(&mut self, remedy: Remedy) {
+    pub(crate) fn record_remedy(&mut self, remedy: Remedy) {
         let Record { faults, is_unexplained } = &mut self.record;
         let all = faults.latest.iter_mut().chain(&mut faults.changed);
         all.filter(|found| found.remedy == Remedy::Rebuilding as u8)

@@ -43,7 +43,7 @@ impl<M: Machine> Voter<'_, M> {
             let next = if unstarted == unfinished { unstarted.next() } else { None };
             match self.machine.wait(next.map(|copy| (copy, how)), &mut self.exits) {
                 Arrival::Stopped(copy) => unfinished = unfinished.without(copy),
-                Arrival::Notified(channels) if self.note(channels) => {
+                Arrival::Notified(channels) if self.note_channels(channels) => {
                     are_started_together = true;
                     lag += u32::from(unfinished.count() == 1);
                     if lag >= self.settings.timeout_ticks.get() {
@@ -56,7 +56,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Saves notifications for the copies. Returns whether one of them was a tick.
-    pub(crate) fn note(&mut self, channels: u64) -> bool {
+    pub(crate) fn note_channels(&mut self, channels: u64) -> bool {
         let tick = channels & 1 << self.settings.tick;
         self.pending |= channels ^ tick;
         self.upkeep.ticks += u32::from(tick != 0);
@@ -84,20 +84,20 @@ impl<M: Machine> Voter<'_, M> {
         };
         let mut suspects = self.live.except(majority.unwrap_or(Copies::NONE)).map(blame);
         let cause = suspects.find(|cause| cause.copy.is_some());
-        self.follow(majority, cause.unwrap_or(NoMajority::at(0, Symptom::Behaviour)))
+        self.follow_vote(majority, cause.unwrap_or(NoMajority::at(0, Symptom::Behaviour)))
     }
 
     /// Continues with the majority, and sets any other copy aside to be rebuilt. Fails without one.
-    pub(crate) fn follow(
+    pub(crate) fn follow_vote(
         &mut self,
         majority: Option<Copies>,
         cause: NoMajority,
     ) -> Result<(), NoMajority> {
         let majority = majority.ok_or(cause)?;
-        if let Some(odd) = self.live.except(majority).next() {
-            self.machine.suspend(odd);
+        if let Some(outvoted) = self.live.except(majority).next() {
+            self.machine.suspend(outvoted);
             self.live = majority;
-            self.start_rebuilding(odd, cause);
+            self.start_rebuilding(outvoted, cause);
         }
         Ok(())
     }

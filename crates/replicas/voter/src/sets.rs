@@ -69,7 +69,6 @@ impl Iterator for Copies {
     }
 }
 
-/// A set of page numbers.
 pub struct PageSet {
     bits: [u64; MAX_PAGES / 64],
     inverse: [u64; MAX_PAGES / 64],
@@ -142,10 +141,8 @@ mod tests {
         for (start, end) in (0..210).flat_map(|start| (start..210).map(move |end| (start, end))) {
             let mut range = start..end;
             let expected = members.into_iter().rev().filter(|page| (start..end).contains(page));
-            assert!(
-                core::iter::from_fn(|| set.take_last(&mut range)).eq(expected),
-                "{start}..{end}"
-            );
+            let taken = core::iter::from_fn(|| set.take_last(&mut range));
+            assert!(taken.eq(expected), "{start}..{end}");
         }
     }
 

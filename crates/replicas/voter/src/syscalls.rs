@@ -32,32 +32,31 @@ const IS_CALL: u64 = 1 << 63;
 const LABEL: u64 = !0xfff;
 
 impl<M: Machine> Voter<'_, M> {
-    /// Carries out `syscall`, and stores the results in it. `owed` is an event that a restart cut
-    /// short.
+    /// Executes `syscall`, and stores its results. `interrupted` is an event cut off by a restart.
     #[inline]
-    pub(crate) fn carry_out(
+    pub(crate) fn execute(
         &mut self,
         syscall: &mut Syscall,
-        owed: &mut Option<u64>,
+        interrupted: &mut Option<u64>,
     ) -> Result<(), NoMajority> {
         self.check_own_state()?;
         self.take_message(syscall)?;
         self.send_output()?;
         let Syscall { number, slot, destination, pc, .. } = *syscall;
         match (number, slot) {
-            (REPLY_RECEIVE, INPUT) => self.next_event(true, syscall, owed)?,
-            (RECEIVE | WAIT, INPUT) => self.next_event(false, syscall, owed)?,
+            (REPLY_RECEIVE, INPUT) => self.next_event(true, syscall, interrupted)?,
+            (RECEIVE | WAIT, INPUT) => self.next_event(false, syscall, interrupted)?,
             (SEND_RECEIVE, INPUT) => {
                 self.send(destination, pc)?;
-                self.next_event(false, syscall, owed)?;
+                self.next_event(false, syscall, interrupted)?;
             }
             (SEND | TRY_SEND, _) => self.send(slot, pc)?,
             (CALL, _) if is_among(slot, FIRST_ENDPOINT, self.settings.calls.get()) => {
                 self.machine.call(slot, &mut self.outgoing);
-                self.give(&self.outgoing, 0, syscall);
+                self.give_message(&self.outgoing, 0, syscall);
             }
             (YIELD, _) => {
-                self.keep_up()?;
+                self.do_upkeep()?;
                 self.machine.sleep();
             }
             (PUT_CHARACTER, _) if self.settings.prints != 0 => self.machine.print(slot as u8),
@@ -84,15 +83,15 @@ impl<M: Machine> Voter<'_, M> {
         &mut self,
         mut replies: bool,
         syscall: &mut Syscall,
-        owed: &mut Option<u64>,
+        interrupted: &mut Option<u64>,
     ) -> Result<(), NoMajority> {
-        self.event = owed.take();
+        self.event = interrupted.take();
         while self.event.is_none() {
             if self.is_upkeep_due() || self.pending != 0 {
                 if take(&mut replies) {
                     self.machine.reply(&self.outgoing);
                 }
-                self.keep_up()?;
+                self.do_upkeep()?;
             }
             self.restarts_in_a_row = 0;
             if self.pending != 0 {
@@ -100,20 +99,17 @@ impl<M: Machine> Voter<'_, M> {
                 self.incoming.info = 0;
                 break;
             }
-            match self
-                .machine
-                .receive(take(&mut replies).then_some(&self.outgoing), &mut self.incoming)
-            {
+            let reply = take(&mut replies).then_some(&self.outgoing);
+            match self.machine.receive(reply, &mut self.incoming) {
                 badge if badge & IS_CALL != 0 => self.event = Some(badge),
-                channels => _ = self.note(channels),
+                channels => _ = self.note_channels(channels),
             }
         }
-        self.give(&self.incoming, self.event.unwrap_or(0), syscall);
+        self.give_message(&self.incoming, self.event.unwrap_or(0), syscall);
         Ok(())
     }
 
-    /// Collects the copies' message. They have voted on the words in registers, but not on the
-    /// rest.
+    /// Collects the copies' message. Only the words in registers have been voted on so far.
     #[inline]
     fn take_message(&mut self, syscall: &Syscall) -> Result<(), NoMajority> {
         let has_message =
@@ -136,12 +132,12 @@ impl<M: Machine> Voter<'_, M> {
             self.outgoing.words[IN_REGISTERS..length]
                 .copy_from_slice(&self.buffers[majority.lowest()].0[rest]);
         }
-        self.follow(majority, NoMajority::at(0, Symptom::Behaviour))
+        self.follow_vote(majority, NoMajority::at(0, Symptom::Behaviour))
     }
 
     /// Hands the copies a message, as the kernel would.
     #[inline]
-    fn give(&self, message: &Message, badge: u64, syscall: &mut Syscall) {
+    fn give_message(&self, message: &Message, badge: u64, syscall: &mut Syscall) {
         syscall.slot = badge;
         syscall.info = message.info;
         for (index, word) in message.words[..Message::length(message.info)].iter().enumerate() {

@@ -36,16 +36,16 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Does the scrubbing, checking and rebuilding that is due.
-    pub(crate) fn keep_up(&mut self) -> Result<(), NoMajority> {
+    pub(crate) fn do_upkeep(&mut self) -> Result<(), NoMajority> {
         let ticks = take(&mut self.upkeep.ticks);
         self.upkeep.ticks_to_check = self.upkeep.ticks_to_check.saturating_sub(ticks);
         if ticks > 0 && self.live == self.all() {
             for _ in 0..SCRUB_PAGES {
                 self.upkeep.next_to_scrub = (self.upkeep.next_to_scrub + 1) % self.ipc_page();
-                self.mend(self.upkeep.next_to_scrub, Copies::NONE)?;
+                self.repair_page(self.upkeep.next_to_scrub, Copies::NONE)?;
             }
             if self.upkeep.ticks_to_check == 0 {
-                self.check()?;
+                self.compare_state()?;
             }
         }
         if self.live != self.all() { self.rebuild() } else { Ok(()) }
@@ -58,25 +58,23 @@ impl<M: Machine> Voter<'_, M> {
         let is_intact = self.live.is_intact()
             && (pages.is_empty()
                 || self.writable.is_intact(pages.clone()) && self.open.is_intact(pages));
-        is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))
+        if is_intact { Ok(()) } else { Err(NoMajority::at(0, Symptom::Voter)) }
     }
 
     /// Records where an outvoted copy differs, before the others run on, and starts its rebuild.
     pub(crate) fn start_rebuilding(&mut self, copy: usize, cause: NoMajority) {
         let pair = Copies::NONE.with(copy).with(self.live.lowest());
         let in_data = self.find_difference(pair, REBUILD_PAGES);
-        self.note_divergence(
-            NoMajority { copy: Some(copy), address: in_data.unwrap_or(cause.address), ..cause },
-            Remedy::Rebuilding,
-        );
+        let address = in_data.unwrap_or(cause.address);
+        self.note_divergence(NoMajority { copy: Some(copy), address, ..cause }, Remedy::Rebuilding);
         self.upkeep.unbuilt = 0..self.ipc_page();
     }
 
     fn rebuild(&mut self) -> Result<(), NoMajority> {
         for _ in 0..REBUILD_PAGES {
             match self.upkeep.unbuilt.next() {
-                Some(page) => self.mend(page, self.all().except(self.live))?,
-                None => return self.check(),
+                Some(page) => self.repair_page(page, self.all().except(self.live))?,
+                None => return self.compare_state(),
             }
         }
         Ok(())
@@ -84,17 +82,19 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Compares the registers, and each page that was written since the last comparison. A copy
     /// whose other pages have been rebuilt receives those registers and pages, and so rejoins.
-    fn check(&mut self) -> Result<(), NoMajority> {
+    fn compare_state(&mut self) -> Result<(), NoMajority> {
         let is_intact = self.settings.sum() == 0 && self.writable.is_intact(self.data_pages());
-        is_intact.then_some(()).ok_or(NoMajority::at(0, Symptom::Voter))?;
+        if !is_intact {
+            return Err(NoMajority::at(0, Symptom::Voter));
+        }
         let joining = self.all().except(self.live);
         let registers = self.agree_on_registers()?;
         self.run_routine(self.settings.save.get())?;
         let mut pages = self.data_pages();
         while let Some(page) = self.writable.take_last(&mut pages) {
-            self.mend(page, joining)?;
+            self.repair_page(page, joining)?;
         }
-        self.mend(self.ipc_page(), joining)?;
+        self.repair_page(self.ipc_page(), joining)?;
         self.close_shared_pages();
         self.live = joining.fold(self.live, Copies::with);
         self.run_routine(self.settings.load.get())?;
@@ -107,7 +107,7 @@ impl<M: Machine> Voter<'_, M> {
                 self.set_rights(page, Rights::Read);
             }
             self.upkeep.ticks_to_check = self.settings.check_ticks.get();
-            self.settle(Remedy::Repaired);
+            self.record_remedy(Remedy::Repaired);
         }
         Ok(())
     }
@@ -124,30 +124,29 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Makes a page identical in the live copies and in the copies that are `behind`.
-    fn mend(&mut self, page: usize, behind: Copies) -> Result<(), NoMajority> {
+    fn repair_page(&mut self, page: usize, behind: Copies) -> Result<(), NoMajority> {
         let copies = behind.fold(self.live, Copies::with);
         if self.vote_on_page(copies, page) == Some(copies) {
             return Ok(());
         }
-        self.put_back_released_bytes(copies, page);
-        // A copy that is behind may vote on a page that nothing has written, as its page is
-        // current.
+        self.restore_from_release(copies, page);
+        // A page that nothing has written is current in every copy, so all of them may vote.
         let is_written = page == self.ipc_page() || self.writable.has(page);
-        let witnesses = if is_written { self.live } else { copies };
-        let majority = self.vote_on_page(witnesses, page);
-        let cause = NoMajority::at(self.difference(witnesses, page), Symptom::Memory);
+        let voters = if is_written { self.live } else { copies };
+        let majority = self.vote_on_page(voters, page);
+        let cause = NoMajority::at(self.difference(voters, page), Symptom::Memory);
         let majority = majority.ok_or(cause)?;
         for copy in copies.except(majority) {
             self.machine.write(Place::Copy(copy, page), &self.buffers[majority.lowest()]);
         }
-        witnesses.except(majority).for_each(|copy| self.note_damage(copy, cause.address, None));
+        voters.except(majority).for_each(|copy| self.note_damage(copy, cause.address, None));
         Ok(())
     }
 
     /// Restores code and measured bytes from the release, if at least one copy still agrees with
     /// the release. If none does, the release itself may be damaged, and that is left for attest to
     /// report.
-    fn put_back_released_bytes(&mut self, copies: Copies, page: usize) {
+    fn restore_from_release(&mut self, copies: Copies, page: usize) {
         self.read_copies(copies, page);
         self.read_release(page);
         let settings = self.settings;
@@ -158,28 +157,22 @@ impl<M: Machine> Voter<'_, M> {
             let release = &release.as_bytes()[bytes.clone()];
             let mut offsets = [None; SPARE];
             for copy in copies {
-                offsets[copy] = buffers[copy].as_bytes()[bytes.clone()]
-                    .iter()
-                    .zip(release)
-                    .position(|(a, b)| a != b);
+                let own = &buffers[copy].as_bytes()[bytes.clone()];
+                offsets[copy] = own.iter().zip(release).position(|(a, b)| a != b);
             }
             if copies.into_iter().all(|copy| offsets[copy].is_some()) {
                 continue;
             }
-            let odd = copies.filter_map(|copy| Some((copy, bytes.start + offsets[copy]?)));
-            for (copy, _) in odd.clone() {
+            let damaged = copies.filter_map(|copy| Some((copy, bytes.start + offsets[copy]?)));
+            for (copy, _) in damaged.clone() {
                 buffers[copy].as_mut_bytes()[bytes.clone()].copy_from_slice(release);
             }
-            for (copy, offset) in odd {
+            for (copy, offset) in damaged {
                 // Record first, so that no report can show both repaired bytes and a clean record.
-                self.note_damage(
-                    copy,
-                    settings.address_of(page) + offset as u64,
-                    regions.map(|regions| regions[copy]),
-                );
+                let address = settings.address_of(page) + offset as u64;
+                self.note_damage(copy, address, regions.map(|regions| regions[copy]));
                 self.machine.write(Place::Copy(copy, page), &self.buffers[copy]);
-                // On RISC-V only the copy can flush its instruction cache, which the next check
-                // does.
+                // On RISC-V a copy must flush its own instruction cache. A check makes it do so.
                 self.upkeep.ticks_to_check = 0;
             }
         }
@@ -204,7 +197,7 @@ impl<M: Machine> Voter<'_, M> {
     }
 
     /// Records the loss of the majority, with whatever damage can still be located.
-    pub(crate) fn give_up(&mut self, mut cause: NoMajority, remedy: Remedy) {
+    pub(crate) fn record_failure(&mut self, mut cause: NoMajority, remedy: Remedy) {
         let live = self.live;
         let is_sound = cause.symptom != Symptom::Voter;
         if is_sound && cause.symptom != Symptom::Memory {
@@ -214,13 +207,13 @@ impl<M: Machine> Voter<'_, M> {
         self.note_divergence(cause, Remedy::Rebuilding);
         for page in (0..self.ipc_page()).filter(|_| is_sound) {
             if self.vote_on_page(self.all(), page) != Some(self.all()) {
-                self.put_back_released_bytes(self.all(), page);
+                self.restore_from_release(self.all(), page);
             }
         }
         if remedy == Remedy::Restarted {
             self.live = self.all();
         }
-        self.settle(remedy);
+        self.record_remedy(remedy);
     }
 
     /// Resets every copy's data to its initial contents. Measured bytes stay, as in any restart, so

@@ -17,8 +17,7 @@ impl Page {
     }
 }
 
-/// Returns whether two slices of the same length are equal. Unlike `==`, this compiles to wide
-/// loads.
+/// Compares two slices of the same length. Unlike `==`, this compiles to wide loads.
 #[inline]
 pub fn same(a: &[u64], b: &[u64]) -> bool {
     a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
@@ -59,11 +58,10 @@ mod tests {
 
     #[test]
     fn a_merge_keeps_what_a_peer_wrote_beside_it() {
-        let old = [0x1111_1111_0000_00ff; _];
-        let mut new = [0x1111_1111_0000_00ff; _];
-        (new[0], new[511]) = (0x1111_1111_0000_0100, 0x9111_1111_0000_00ff);
-        let old = Page(old);
-        let new = Page(new);
+        let old = Page([0x1111_1111_0000_00ff; _]);
+        let mut new = Page(old.0);
+        new.0[0] = 0x1111_1111_0000_0100;
+        new.0[511] = 0x9111_1111_0000_00ff;
         let shared = [const { AtomicU64::new(0x2222_2222_0000_00ff) }; _];
         merge(&shared, &old, &new);
         let [first, second, .., last] = shared.map(AtomicU64::into_inner);

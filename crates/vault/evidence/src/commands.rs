@@ -12,14 +12,11 @@ use zerocopy::little_endian::U32;
 /// The longest subject that a verifier can give a certificate request.
 pub const SUBJECT_BYTES: usize = 300;
 
-/// The most secrets that one domain holds.
 pub const SECRETS_PER_DOMAIN: usize = 8;
 
-/// What a verifier's command asks the vault to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Opcode {
-    /// Return the [`Status`].
     Status = FIRST_VAULT_OPCODE + 1,
     /// Put a chunk in the staging buffer.
     Stage,
@@ -37,7 +34,7 @@ pub enum Opcode {
 
 impl Opcode {
     /// Returns how the sequencer treats commands with this opcode.
-    pub fn sort(self) -> CommandClass {
+    pub fn class(self) -> CommandClass {
         match self {
             Self::Status | Self::Fetch => CommandClass::Question,
             Self::Stage => CommandClass::Stage,
@@ -92,8 +89,7 @@ pub const COPY_SECTORS: u64 = 896;
 /// The number of sectors that an empty store takes. An erase zeroes the rest of each copy.
 pub const EMPTY_SECTORS: u64 = 1;
 
-/// Returns the sectors of both main copies, given the sector that is set aside for the boot
-/// counter.
+/// Returns the sectors of both main copies, given the first sector of the boot counter.
 pub fn store_sectors(counter: u64) -> Range<u64> {
     let first = counter + 128;
     first..first + 2 * COPY_SECTORS

@@ -2,15 +2,15 @@
 
 use alloc::vec::Vec;
 
-use hpke::aead::AesGcm256;
-use hpke::kdf::HkdfSha256;
+use hpke::aead::AesGcm256 as Aead;
+use hpke::kdf::HkdfSha256 as Kdf;
 use hpke::kem::X25519HkdfSha256 as Suite;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
+use hpke::{single_shot_open, single_shot_seal_with_rng};
 use hydra_protocol::BootId;
 use rand_core::CryptoRng;
 use zerocopy::IntoBytes;
 
-/// The longest secret.
 pub const SECRET_BYTES: usize = 8 << 10;
 
 /// The longest envelope: the sender's key, the secret, and a tag.
@@ -23,24 +23,17 @@ pub struct Addressee<'a> {
     pub name: &'a [u8],
 }
 
-/// The vault's key pair for one boot.
 pub struct BootKey(<Suite as Kem>::PrivateKey, [u8; 32]);
 
 impl Addressee<'_> {
-    /// Encrypts `secret` to the vault's boot key. Returns `None` if `key` is not a valid public
-    /// key.
+    /// Encrypts `secret` to the vault's boot key. Returns `None` if `key` is invalid.
     pub fn seal(&self, key: &[u8; 32], secret: &[u8], rng: &mut impl CryptoRng) -> Option<Vec<u8>> {
         let key = Deserializable::from_bytes(key).ok()?;
         let mode = OpModeS::Base;
-        let (sender, sealed) = hpke::single_shot_seal_with_rng::<AesGcm256, HkdfSha256, Suite>(
-            &mode,
-            &key,
-            &self.info(),
-            secret,
-            &[],
-            rng,
-        )
-        .ok()?;
+        let info = self.info();
+        let (sender, sealed) =
+            single_shot_seal_with_rng::<Aead, Kdf, Suite>(&mode, &key, &info, secret, &[], rng)
+                .ok()?;
         Some([&sender.to_bytes()[..], &sealed].concat())
     }
 
@@ -48,20 +41,11 @@ impl Addressee<'_> {
     pub fn open(&self, BootKey(key, _): &BootKey, envelope: &[u8]) -> Option<Vec<u8>> {
         let (sender, sealed) = envelope.split_at_checked(32)?;
         let sender = Deserializable::from_bytes(sender).ok()?;
-        let mode = OpModeR::Base;
-        hpke::single_shot_open::<AesGcm256, HkdfSha256, Suite>(
-            &mode,
-            key,
-            &sender,
-            &self.info(),
-            sealed,
-            &[],
-        )
-        .ok()
+        let info = self.info();
+        single_shot_open::<Aead, Kdf, Suite>(&OpModeR::Base, key, &sender, &info, sealed, &[]).ok()
     }
 
-    /// Returns HPKE's `info`. A secret's name has no slash, so each addressee gives different
-    /// bytes.
+    /// Returns HPKE's `info`, which is unambiguous because a secret's name has no slash.
     fn info(&self) -> Vec<u8> {
         [b"HYDRA secret 1", self.boot_id.as_bytes(), self.name, b"/", self.domain].concat()
     }
@@ -73,7 +57,6 @@ impl BootKey {
         Self(private, public.to_bytes().into())
     }
 
-    /// Returns the public key, for [`Addressee::seal`].
     pub fn public(&self) -> [u8; 32] {
         self.1
     }

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | [`token`] | the signed evidence, which anyone can check |
 //! | [`envelope`] | a secret on its way to one boot |
-//! | [`commands`] | the verbs with which a verifier asks for the one, and delivers the other |
+//! | [`commands`] | the opcodes with which a verifier asks for evidence and delivers secrets |
 #![no_std]
 
 extern crate alloc;

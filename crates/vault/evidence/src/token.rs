@@ -1,5 +1,4 @@
-//! The claims of evidence, signed by ES256 as an Entity Attestation Token (RFC 9711) in
-//! `COSE_Sign1`.
+//! The claims of evidence: an Entity Attestation Token (RFC 9711) in `COSE_Sign1`, with ES256.
 
 use alloc::string::String;
 use alloc::vec;
@@ -16,7 +15,6 @@ use p256::ecdsa::{Signature, SigningKey, VerifyingKey};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// The lengths that a nonce may have.
 pub const NONCE_BYTES: RangeInclusive<usize> = 8..=64;
 
 /// The EAT profile, which names this set of claims and its version.
@@ -35,7 +33,6 @@ const RANDOM_UEID: u8 = 1;
 
 /// What a device says about itself. `docs/guides/evidence.md` describes each claim.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(missing_docs)]
 pub struct Claims {
     pub nonce: Vec<u8>,
     pub uptime_s: u64,
@@ -53,7 +50,6 @@ pub struct Claims {
 
 /// What a device says about a key in its vault.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(missing_docs)]
 pub struct KeyClaims {
     pub domain: String,
     pub name: String,
@@ -67,7 +63,6 @@ pub struct KeyClaims {
 pub enum Flaw {
     /// The bytes are not a `COSE_Sign1`.
     Malformed,
-    /// The signature is not by the expected key.
     WrongSignature,
     /// The claims are of another profile, or of a later version.
     OtherProfile,
@@ -79,21 +74,22 @@ impl Claims {
         let mut payload = Vec::new();
         cbor::into_writer(&self.into_map(key.verifying_key()), &mut payload)
             .expect("a vector takes any bytes");
-        let token = CoseSign1Builder::new()
+        let evidence = CoseSign1Builder::new()
             .protected(HeaderBuilder::new().algorithm(iana::Algorithm::ES256).build())
             .payload(payload)
             .create_signature(&[], |bytes| Signer::<Signature>::sign(key, bytes).to_vec());
-        token.build().to_tagged_vec().expect("a vector takes any bytes")
+        evidence.build().to_tagged_vec().expect("a vector takes any bytes")
     }
 
     /// Returns the claims of `evidence`, if `key` has signed it.
-    pub fn verify(token: &[u8], key: &VerifyingKey) -> Result<Self, Flaw> {
-        let token = CoseSign1::from_tagged_slice(token).or_else(|_| CoseSign1::from_slice(token));
-        let token = token.map_err(|_| Flaw::Malformed)?;
+    pub fn verify(evidence: &[u8], key: &VerifyingKey) -> Result<Self, Flaw> {
+        let evidence =
+            CoseSign1::from_tagged_slice(evidence).or_else(|_| CoseSign1::from_slice(evidence));
+        let evidence = evidence.map_err(|_| Flaw::Malformed)?;
         let check =
             |signature: &[u8], bytes: &[u8]| key.verify(bytes, &Signature::from_slice(signature)?);
-        token.verify_signature(&[], check).map_err(|_| Flaw::WrongSignature)?;
-        let claims = cbor::from_reader(&token.payload.unwrap_or_default()[..]).ok();
+        evidence.verify_signature(&[], check).map_err(|_| Flaw::WrongSignature)?;
+        let claims = cbor::from_reader(&evidence.payload.unwrap_or_default()[..]).ok();
         claims.as_ref().and_then(Self::from_map).ok_or(Flaw::OtherProfile)
     }
 

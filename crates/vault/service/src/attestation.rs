@@ -9,7 +9,7 @@ use x509_cert::der::asn1::BitString;
 use x509_cert::der::{self, Decode, Encode};
 use x509_cert::request::{CertReq, CertReqInfo};
 
-use crate::clean::members;
+use crate::baseline::members;
 use crate::key_store::KeyStore;
 use crate::keys::{Bytes, Key};
 use crate::machine::Machine;
@@ -36,7 +36,9 @@ pub fn evidence(
     pass: Pass,
     machine: &mut dyn Machine,
 ) -> Bytes {
-    NONCE_BYTES.contains(&nonce.len()).then_some(()).ok_or(Error::BadRequest)?;
+    if !NONCE_BYTES.contains(&nonce.len()) {
+        return Err(Error::BadRequest);
+    }
     let key = key.map(|(client, name)| describe(key_store, client, name)).transpose()?;
     let settings = &key_store.settings;
     let seeds = key_store.seeds()?;

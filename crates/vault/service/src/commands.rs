@@ -17,18 +17,17 @@ use crate::attestation::{self, Pass};
 use crate::key_store::KeyStore;
 use crate::keys::Bytes;
 use crate::machine::Machine;
-use crate::requests::{Account, Visit};
+use crate::requests::{Account, RequestHandler};
 
-/// The state of verifiers' commands in this boot.
 pub struct CommandHandler {
-    turns: Sequencer,
+    sequencer: Sequencer,
     staged: Vec<u8>,
     /// The session and the output of the last state-changing command.
     result: (Nonce, Vec<u8>),
 }
 
 /// The parts of the vault that a command works on.
-pub struct Holdings<'a> {
+pub struct Resources<'a> {
     pub key_store: &'a mut KeyStore,
     pub accounts: &'a mut [Account],
     pub machine: &'a mut dyn Machine,
@@ -36,45 +35,43 @@ pub struct Holdings<'a> {
 
 impl CommandHandler {
     pub fn new() -> Self {
-        Self {
-            turns: Sequencer::default(),
-            staged: vec![0; ENVELOPE_BYTES],
-            result: Default::default(),
-        }
+        let staged = vec![0; ENVELOPE_BYTES];
+        Self { sequencer: Sequencer::default(), staged, result: Default::default() }
     }
 
     /// Answers a command that attest has found authentic and fresh.
-    pub fn serve(&mut self, order: &Command, holdings: Holdings) -> Answer {
+    pub fn serve(&mut self, command: &Command, resources: Resources) -> Answer {
         let opcode =
-            Opcode::try_read_from_bytes(&[order.opcode]).map_err(|_| CommandError::Malformed);
-        let mut turns = self.turns;
-        let answer = turns
-            .serve(order, opcode.map(Opcode::sort), || self.carry_out(opcode?, order, holdings));
-        self.turns = turns;
+            Opcode::try_read_from_bytes(&[command.opcode]).map_err(|_| CommandError::Malformed);
+        let mut sequencer = self.sequencer;
+        let class = opcode.map(Opcode::class);
+        let answer = sequencer.serve(command, class, || self.execute(opcode?, command, resources));
+        self.sequencer = sequencer;
         answer
     }
 
-    fn carry_out(
+    fn execute(
         &mut self,
         opcode: Opcode,
-        order: &Command,
-        holdings: Holdings,
+        command: &Command,
+        resources: Resources,
     ) -> Result<Answer, CommandError> {
         let result = match opcode {
-            Opcode::Status => return Ok(Answer::with(&Self::status(holdings.key_store))),
+            Opcode::Status => return Ok(Answer::with(&Self::status(resources.key_store))),
             Opcode::Stage => {
-                return unpack::<Chunk, _>(&order.payload)
-                    .place(&mut self.staged)
-                    .map(|()| Answer::with(&()));
+                unpack::<Chunk, _>(&command.payload).place(&mut self.staged)?;
+                return Ok(Answer::with(&()));
             }
-            Opcode::Fetch => return self.fetch(order),
-            Opcode::Evidence => holdings.evidence(&unpack(&order.payload)),
-            Opcode::CertificateRequest => holdings.certificate_request(&unpack(&order.payload)),
-            Opcode::Deliver => self.deliver(&unpack(&order.payload), holdings).map(|()| Vec::new()),
-            Opcode::Erase => holdings.erase(order),
+            Opcode::Fetch => return self.fetch(command),
+            Opcode::Evidence => resources.evidence(&unpack(&command.payload)),
+            Opcode::CertificateRequest => resources.certificate_request(&unpack(&command.payload)),
+            Opcode::Deliver => {
+                self.deliver(&unpack(&command.payload), resources).map(|()| Vec::new())
+            }
+            Opcode::Erase => resources.erase(command),
         };
         let error = result.as_ref().err().map_or(0, |error| *error as u8);
-        self.result = (order.session, result.unwrap_or_default());
+        self.result = (command.session, result.unwrap_or_default());
         Ok(Answer::with(&Outcome { error, length: (self.result.1.len() as u32).into() }))
     }
 
@@ -82,47 +79,50 @@ impl CommandHandler {
         let mut status =
             Status { error: 0, evidence_key: [0; _], boot_key: key_store.boot_key.public() };
         match key_store.signer() {
-            Ok(key) => status
-                .evidence_key
-                .copy_from_slice(key.verifying_key().to_sec1_point(false).as_bytes()),
+            Ok(key) => {
+                let point = key.verifying_key().to_sec1_point(false);
+                status.evidence_key.copy_from_slice(point.as_bytes());
+            }
             Err(error) => status.error = error as u8,
         }
         status
     }
 
-    fn fetch(&self, order: &Command) -> Result<Answer, CommandError> {
-        let offset = unpack::<U32, _>(&order.payload).get();
+    fn fetch(&self, command: &Command) -> Result<Answer, CommandError> {
+        let offset = unpack::<U32, _>(&command.payload).get();
         let (session, bytes) = &self.result;
-        (*session == order.session).then_some(()).ok_or(CommandError::Overtaken)?;
+        if *session != command.session {
+            return Err(CommandError::Overtaken);
+        }
         let rest = bytes.get(offset as usize..).ok_or(CommandError::Malformed)?;
         let mut piece = [0; ANSWER_PAYLOAD];
         piece.iter_mut().zip(rest).for_each(|(to, byte)| *to = *byte);
         Ok(Answer::with(&piece))
     }
 
-    fn deliver(&self, arguments: &Arguments, holdings: Holdings) -> Result<(), Error> {
+    fn deliver(&self, arguments: &Arguments, resources: Resources) -> Result<(), Error> {
         let domain = arguments.domain.items();
         let name = arguments.name.items();
-        let client = holdings.client(arguments)?;
+        let client = resources.client(arguments)?;
         let envelope = self.staged.get(..arguments.staged.get() as usize);
         let envelope = envelope.filter(|_| is_name(name)).ok_or(Error::BadRequest)?;
-        let addressee = Addressee { boot_id: holdings.key_store.boot.id, domain, name };
+        let addressee = Addressee { boot_id: resources.key_store.boot.id, domain, name };
         let secret =
-            addressee.open(&holdings.key_store.boot_key, envelope).ok_or(Error::BadCiphertext)?;
-        let secrets = &mut holdings.accounts[client].secrets;
+            addressee.open(&resources.key_store.boot_key, envelope).ok_or(Error::BadCiphertext)?;
+        let secrets = &mut resources.accounts[client].secrets;
         if secrets.len() == SECRETS_PER_DOMAIN && !secrets.contains_key(name) {
             return Err(Error::OverQuota);
         }
         secrets.insert(name.into(), secret);
-        holdings.machine.notify(client);
+        resources.machine.notify(client);
         Ok(())
     }
 }
 
-impl Holdings<'_> {
+impl Resources<'_> {
     fn client(&self, arguments: &Arguments) -> Result<usize, Error> {
-        let is_meant = |account: &Account| account.client.name.items() == arguments.domain.items();
-        self.accounts.iter().position(is_meant).ok_or(Error::NotFound)
+        let is_named = |account: &Account| account.client.name.items() == arguments.domain.items();
+        self.accounts.iter().position(is_named).ok_or(Error::NotFound)
     }
 
     fn evidence(self, arguments: &Arguments) -> Bytes {
@@ -133,21 +133,22 @@ impl Holdings<'_> {
         attestation::evidence(self.key_store, arguments.input.items(), key, pass, self.machine)
     }
 
-    /// Makes the request as the key's own domain would, so that domain must be clean if the key
-    /// says so.
+    /// Acts as the key's own domain, which must therefore be clean if the key requires that.
     fn certificate_request(self, arguments: &Arguments) -> Bytes {
         let request = Request::certificate_request(arguments.name.text(), arguments.input.text());
         let client = self.client(arguments)?;
-        Visit::new(self.key_store, &mut self.accounts[client], self.machine).serve(&request)
+        RequestHandler::new(self.key_store, &mut self.accounts[client], self.machine)
+            .serve(&request)
     }
 
     /// Destroys all secrets and items. Returns the erase's proof, or no bytes if there is no card.
-    fn erase(self, order: &Command) -> Bytes {
+    fn erase(self, command: &Command) -> Bytes {
         for (client, account) in self.accounts.iter_mut().enumerate() {
             account.secrets.clear();
             self.machine.mailbox(client).wipe();
         }
-        let proof = Sha256::new().chain_update(order.session).chain_update(order.number.as_bytes());
+        let proof =
+            Sha256::new().chain_update(command.session).chain_update(command.number.as_bytes());
         Ok(self.key_store.erase(proof, self.machine)?.map(Vec::from).unwrap_or_default())
     }
 }

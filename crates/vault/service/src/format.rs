@@ -77,8 +77,7 @@ pub struct Contents {
 }
 
 impl Header {
-    /// Returns the length of the whole copy in bytes, or `None` if the header's length is
-    /// impossible.
+    /// Returns the copy's length in bytes, or `None` if no copy can have that length.
     pub fn copy_length(&self) -> Option<usize> {
         let shortest = size_of::<Seeds>() + TAG_BYTES;
         let length = self.length.get() as usize;
@@ -91,8 +90,7 @@ impl Header {
         self.name == NAME && self.version == VERSION
     }
 
-    /// Returns the version, if the header has the right name but another version than this
-    /// format's.
+    /// Returns the version, if the header has the right name but not this format's version.
     pub fn other_version(&self) -> Option<[u8; 4]> {
         (self.name == NAME && self.version != VERSION).then_some(self.version)
     }

@@ -12,7 +12,7 @@ use p256::ecdsa::SigningKey;
 use sha2::Sha256;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::clean::Baseline;
+use crate::baseline::Baseline;
 use crate::format::{Item, Seeds};
 use crate::keys::{self, Key};
 use crate::machine::{Boot, Machine};
@@ -20,9 +20,8 @@ use crate::random::Random;
 use crate::store::Store;
 
 /// The number of parsed keys that are cached. Parsing a key can cost as much as using it.
-const READY_KEYS: usize = 8;
+const CACHED_KEYS: usize = 8;
 
-/// Everything that the vault holds.
 pub struct KeyStore {
     pub settings: Box<Settings>,
     pub boot: Boot,
@@ -35,7 +34,7 @@ pub struct KeyStore {
     seeds: Result<Seeds, Error>,
     items: Vec<Arc<Item>>,
     /// The parsed keys, with the most recently used first.
-    ready: VecDeque<(Arc<Item>, Arc<dyn Key>)>,
+    key_cache: VecDeque<(Arc<Item>, Arc<dyn Key>)>,
 }
 
 impl KeyStore {
@@ -49,7 +48,7 @@ impl KeyStore {
             store: Store::new(&boot),
             seeds: Ok(seeds_without_card(&boot)),
             items: Vec::new(),
-            ready: VecDeque::new(),
+            key_cache: VecDeque::new(),
             settings,
             boot,
             random,
@@ -72,7 +71,7 @@ impl KeyStore {
     fn new_seeds(&mut self) -> Seeds {
         Seeds {
             writes: 1.into(),
-            is_generated: self.random.demand_entropy().is_ok().into(),
+            is_generated: self.random.require_entropy().is_ok().into(),
             signer: self.random.bytes(),
             sealing: self.random.bytes(),
         }
@@ -90,7 +89,7 @@ impl KeyStore {
         machine: &mut dyn Machine,
     ) -> Result<Option<[u8; 32]>, Error> {
         self.items.clear();
-        self.ready.clear();
+        self.key_cache.clear();
         if self.settings.has_card == 0 {
             return Ok(None);
         }
@@ -113,8 +112,7 @@ impl KeyStore {
     /// Derives the key that signs evidence.
     pub fn signer(&self) -> Result<SigningKey, Error> {
         let scalar = self.boot.derive(&self.seeds?.signer, &[b"evidence"]);
-        // About one scalar in 2³² is out of range. Without its first byte, a scalar is small
-        // enough.
+        // About one scalar in 2³² is out of range. Dropping a byte makes it small enough.
         let shorter = || SigningKey::from_slice(&scalar[1..]).map_err(|_| Error::BadKey);
         SigningKey::from_slice(&scalar).or_else(|_| shorter())
     }
@@ -144,18 +142,18 @@ impl KeyStore {
 
     /// Returns an item as a parsed key, from the cache if possible.
     pub fn key(&mut self, item: &Arc<Item>) -> Result<Arc<dyn Key>, Error> {
-        let place = self.ready.iter().position(|(other, _)| Arc::ptr_eq(item, other));
-        let key = match place.and_then(|place| self.ready.remove(place)) {
+        let place = self.key_cache.iter().position(|(other, _)| Arc::ptr_eq(item, other));
+        let key = match place.and_then(|place| self.key_cache.remove(place)) {
             Some((_, key)) => key,
             None => keys::parse(item.kind, &item.bytes)?.into(),
         };
-        self.keep_ready(item, &key);
+        self.cache_key(item, &key);
         Ok(key)
     }
 
-    pub fn keep_ready(&mut self, item: &Arc<Item>, key: &Arc<dyn Key>) {
-        self.ready.push_front((item.clone(), key.clone()));
-        self.ready.truncate(READY_KEYS);
+    pub fn cache_key(&mut self, item: &Arc<Item>, key: &Arc<dyn Key>) {
+        self.key_cache.push_front((item.clone(), key.clone()));
+        self.key_cache.truncate(CACHED_KEYS);
     }
 
     /// Fails unless there is room for a new item of `size` bytes, once `old` has been removed.
@@ -166,10 +164,14 @@ impl KeyStore {
         flags: Flags,
         size: usize,
     ) -> Result<(), Error> {
-        let others =
-            self.items_of(client).filter(|item| old.is_none_or(|old| !Arc::ptr_eq(item, old)));
-        let (count, bytes) =
-            others.fold((1, size), |(count, bytes), item| (count + 1, bytes + item.bytes.len()));
+        let mut count = 1;
+        let mut bytes = size;
+        for item in self.items_of(client) {
+            if old.is_none_or(|old| !Arc::ptr_eq(item, old)) {
+                count += 1;
+                bytes += item.bytes.len();
+            }
+        }
         if count > client.items.get() || bytes > client.bytes.get() as usize {
             Err(Error::OverQuota)
         } else if flags.has(Flags::VOLATILE) {
@@ -189,27 +191,22 @@ impl KeyStore {
         machine: &mut dyn Machine,
     ) -> Result<(), Error> {
         let stays = |item: &Arc<Item>| old.is_none_or(|old| !Arc::ptr_eq(item, old));
-        if old.into_iter().chain(&new).any(is_lasting) {
-            // The counter rises even if the write fails, since one copy may have received the
-            // write.
+        if old.into_iter().chain(&new).any(is_persistent) {
+            // Count the write even if it fails, since one copy may have received it.
             let seeds = self.seeds.as_mut().map_err(|error| *error)?;
             seeds.writes += 1;
-            let items = self
-                .items
-                .iter()
-                .filter(|item| stays(item))
-                .chain(&new)
-                .filter(|item| is_lasting(item));
+            let remaining = self.items.iter().filter(|item| stays(item));
+            let items = remaining.chain(&new).filter(|item| is_persistent(item));
             self.store.save(seeds, items.map(|item| &**item), &mut self.random, machine)?;
         }
-        self.ready.retain(|(item, _)| stays(item));
+        self.key_cache.retain(|(item, _)| stays(item));
         self.items.retain(stays);
         self.items.extend(new);
         Ok(())
     }
 }
 
-pub fn is_lasting(item: &Arc<Item>) -> bool {
+pub fn is_persistent(item: &Arc<Item>) -> bool {
     !item.flags.has(Flags::VOLATILE)
 }
 

@@ -6,19 +6,19 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`Vault`] | gives each client, and the verifier, a fair share of its time |
-//! | `requests`, `orders` | what a client, and what a verifier, can ask for |
+//! | [`Vault`] | gives each client, and the verifier, a fair share of the vault's time |
+//! | `requests`, `commands` | what a client, and what a verifier, can ask for |
 //! | `attestation` | evidence, and certificate requests |
 //! | `key_store` | the items, with their owners, quotas and demands for a clean caller |
-//! | `clean` | whether memory is as it booted, and has been ever since |
-//! | `keys`, `primes`, `random` | the cryptography, all of it other crates' |
+//! | `baseline` | whether memory is as it booted, and has been ever since |
+//! | `keys`, `primes`, `random` | the cryptography, which wraps other crates |
 //! | `store`, `format` | the encrypted copies on the card, and their bytes |
 #![no_std]
 
 extern crate alloc;
 
 mod attestation;
-mod clean;
+mod baseline;
 mod commands;
 mod format;
 mod key_store;

@@ -25,7 +25,6 @@ impl Boot {
         self.identity.key_root != self.root
     }
 
-    /// Derives the key for one purpose from the root.
     pub(crate) fn derive(&self, salt: &[u8], purpose: &[&[u8]]) -> [u8; 32] {
         let hkdf = Hkdf::<Sha256>::new(Some(salt), &self.root);
         let mut key = [0; 32];

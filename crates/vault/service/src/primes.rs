@@ -32,7 +32,9 @@ impl Search {
             self.candidates = SmallFactorsSieve::new(start.get(), self.bits, false).ok();
             return None;
         };
-        is_prime(Flavor::Any, &candidate).then_some(())?;
+        if !is_prime(Flavor::Any, &candidate) {
+            return None;
+        }
         // Start the next search elsewhere, because a modulus with close primes is easy to factor.
         self.candidates = None;
         let first = self.first.replace(candidate.clone())?;

@@ -9,11 +9,9 @@ use zerocopy::IntoBytes;
 
 use crate::machine::Boot;
 
-/// The generator of one boot.
-///
 /// The seed always includes the boot id and the current identity's secrets, so neither an outsider
 /// nor the holder of a revoked key can predict it. That is enough for nonces, salts and blinding.
-/// Without hardware entropy the identity's holder can, so keys need [`Self::demand_entropy`].
+/// Without hardware entropy the identity's holder can, so keys need [`Self::require_entropy`].
 pub struct Random {
     drbg: HmacSha256Drbg,
     has_entropy: bool,
@@ -38,7 +36,7 @@ impl Random {
         self.time_ns = (!self.has_entropy).then_some(now_ns);
     }
 
-    pub fn demand_entropy(&self) -> Result<(), Error> {
+    pub fn require_entropy(&self) -> Result<(), Error> {
         if self.has_entropy { Ok(()) } else { Err(Error::NoEntropy) }
     }
 

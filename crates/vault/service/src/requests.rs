@@ -18,7 +18,7 @@ use sha2::Sha256;
 
 use crate::attestation::{self, Pass};
 use crate::format::Item;
-use crate::key_store::{KeyStore, is_lasting};
+use crate::key_store::{KeyStore, is_persistent};
 use crate::keys::{self, Bytes, Key};
 use crate::machine::Machine;
 use crate::primes::Search;
@@ -36,19 +36,19 @@ pub struct Account {
     /// The secrets that verifiers have delivered, by name.
     pub secrets: BTreeMap<Vec<u8>, Vec<u8>>,
     /// The search for an RSA key that is under way, and the item that will hold the key.
-    pub making: Option<Box<(Search, Item)>>,
+    pub keygen: Option<Box<(Search, Item)>>,
     writes: RateLimit,
 }
 
 impl Account {
     pub fn new(client: Client) -> Self {
         let writes = RateLimit::new(WRITE_INTERVAL_NS, WRITE_BURST);
-        Self { client, secrets: BTreeMap::new(), making: None, writes }
+        Self { client, secrets: BTreeMap::new(), keygen: None, writes }
     }
 }
 
 /// Performs one step of one client's request.
-pub struct Visit<'a> {
+pub struct RequestHandler<'a> {
     key_store: &'a mut KeyStore,
     account: &'a mut Account,
     machine: &'a mut dyn Machine,
@@ -56,7 +56,7 @@ pub struct Visit<'a> {
     is_clean: bool,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> RequestHandler<'a> {
     pub fn new(
         key_store: &'a mut KeyStore,
         account: &'a mut Account,
@@ -65,7 +65,7 @@ impl<'a> Visit<'a> {
         Self { key_store, account, machine, is_clean: false }
     }
 
-    /// Answers a request. If that starts an RSA key, [`Self::go_on`] returns the real answer later.
+    /// Answers a request. For a new RSA key, [`Self::continue_keygen`] gives the real answer.
     pub fn serve(&mut self, request: &Request) -> Bytes {
         let Request { operation, number, flags, inputs: [name, first, second, third] } = *request;
         if !known_flags(operation).has(flags) {
@@ -73,7 +73,7 @@ impl<'a> Visit<'a> {
         }
         // Evidence is there to tell of a change, so a changed domain must be able to get it.
         if operation != Operation::Evidence {
-            self.demand(self.default_flags())?;
+            self.require_clean(self.default_flags())?;
         }
         let kind = || Kind::from_code(number).ok_or(Error::BadRequest);
         match operation {
@@ -94,10 +94,8 @@ impl<'a> Visit<'a> {
             }
             Operation::Sign => self.key(name)?.sign(first, flags, &mut self.key_store.random),
             Operation::Verify => {
-                match self.named_or_given(request)?.verify(first, second, flags)? {
-                    true => Ok(Vec::new()),
-                    false => Err(Error::BadSignature),
-                }
+                let is_valid = self.named_or_given(request)?.verify(first, second, flags)?;
+                if is_valid { Ok(Vec::new()) } else { Err(Error::BadSignature) }
             }
             Operation::Encrypt => {
                 self.named_or_given(request)?.encrypt(first, second, &mut self.key_store.random)
@@ -110,19 +108,18 @@ impl<'a> Visit<'a> {
             Operation::Seal => self.seal(first, second, flags),
             Operation::Unseal => self.unseal(first, second),
             Operation::Put => self.put(name, first, flags).map(|()| Vec::new()),
-            Operation::Get => Some(self.item(name)?)
-                .filter(|item| item.kind == Kind::Data)
-                .map(|item| item.bytes.clone())
-                .ok_or(Error::WrongKind),
+            Operation::Get => {
+                let item = self.item(name)?;
+                if item.kind == Kind::Data { Ok(item.bytes.clone()) } else { Err(Error::WrongKind) }
+            }
             Operation::Secret => {
                 let secret = self.account.secrets.get(name).cloned().ok_or(Error::NotFound)?;
-                self.demand(Flags::CLEAN).map(|()| secret)
+                self.require_clean(Flags::CLEAN).map(|()| secret)
             }
-            Operation::CertificateRequest => attestation::certificate_request(
-                &*self.key(name)?,
-                first,
-                &mut self.key_store.random,
-            ),
+            Operation::CertificateRequest => {
+                let key = self.key(name)?;
+                attestation::certificate_request(&*key, first, &mut self.key_store.random)
+            }
             Operation::Evidence => {
                 let key = Some((&self.account.client, name)).filter(|_| !name.is_empty());
                 attestation::evidence(self.key_store, first, key, Pass::Incremental, self.machine)
@@ -132,9 +129,9 @@ impl<'a> Visit<'a> {
     }
 
     /// Takes one step in generating the client's RSA key. Returns the answer once the key is done.
-    pub fn go_on(&mut self) -> Option<Bytes> {
-        let key = self.account.making.as_mut()?.0.step(&mut self.key_store.random)?;
-        let (_, item) = *self.account.making.take()?;
+    pub fn continue_keygen(&mut self) -> Option<Bytes> {
+        let key = self.account.keygen.as_mut()?.0.step(&mut self.key_store.random)?;
+        let (_, item) = *self.account.keygen.take()?;
         Some(keys::stored_form(&key).and_then(|bytes| self.add_key(Item { bytes, ..item })))
     }
 
@@ -145,7 +142,7 @@ impl<'a> Visit<'a> {
     }
 
     /// Fails if `flags` include [`Flags::CLEAN`] and the client is not clean.
-    fn demand(&mut self, flags: Flags) -> Result<(), Error> {
+    fn require_clean(&mut self, flags: Flags) -> Result<(), Error> {
         if flags.has(Flags::CLEAN) && !self.is_clean {
             self.key_store.check(&self.account.client, self.machine)?;
             self.is_clean = true;
@@ -156,7 +153,7 @@ impl<'a> Visit<'a> {
     /// Returns one of the client's items, if the client may use it now.
     fn item(&mut self, name: &[u8]) -> Result<Arc<Item>, Error> {
         let item = self.key_store.find(&self.account.client, name)?;
-        self.demand(item.flags).map(|()| item)
+        self.require_clean(item.flags).map(|()| item)
     }
 
     fn key(&mut self, name: &[u8]) -> Result<Arc<dyn Key>, Error> {
@@ -164,8 +161,7 @@ impl<'a> Visit<'a> {
         self.key_store.key(&item)
     }
 
-    /// Returns the stored key that a request names, or else the public key that the request
-    /// carries.
+    /// Returns the stored key that a request names, or else the public key that it carries.
     fn named_or_given(&mut self, request: &Request) -> Result<Arc<dyn Key>, Error> {
         match (request.inputs, Kind::from_code(request.number)) {
             ([[], .., given], Some(kind)) => Ok(keys::parse(kind, given)?.into()),
@@ -183,11 +179,11 @@ impl<'a> Visit<'a> {
     ) -> Result<Item, Error> {
         match self.key_store.find(&self.account.client, name) {
             Ok(_) => Err(Error::Exists),
-            Err(_) => self.item_in_place_of(None, name, kind, flags, size),
+            Err(_) => self.item_replacing(None, name, kind, flags, size),
         }
     }
 
-    fn item_in_place_of(
+    fn item_replacing(
         &mut self,
         old: Option<&Arc<Item>>,
         name: &[u8],
@@ -195,11 +191,13 @@ impl<'a> Visit<'a> {
         flags: Flags,
         size: usize,
     ) -> Result<Item, Error> {
-        is_name(name).then_some(()).ok_or(Error::BadRequest)?;
+        if !is_name(name) {
+            return Err(Error::BadRequest);
+        }
         self.key_store.check_room(&self.account.client, old, flags, size)?;
         let flags = flags | self.default_flags();
         // Without this check, malware could plant a key that the clean domain would later trust.
-        self.demand(flags)?;
+        self.require_clean(flags)?;
         let owner = self.account.client.name.text().into();
         let name = String::from_utf8_lossy(name).into();
         Ok(Item { owner, name, kind, flags, bytes: Vec::new() })
@@ -214,12 +212,12 @@ impl<'a> Visit<'a> {
         }
         let item = Arc::new(item);
         self.replace(None, Some(item.clone()))?;
-        self.key_store.keep_ready(&item, &key);
+        self.key_store.cache_key(&item, &key);
         Ok(key.public_key().unwrap_or_default())
     }
 
     fn replace(&mut self, old: Option<&Arc<Item>>, new: Option<Arc<Item>>) -> Result<(), Error> {
-        if old.into_iter().chain(&new).any(is_lasting)
+        if old.into_iter().chain(&new).any(is_persistent)
             && !self.account.writes.admit(self.machine.now_ns())
         {
             return Err(Error::TooOften);
@@ -228,24 +226,21 @@ impl<'a> Visit<'a> {
     }
 
     fn random(&mut self, length: u64) -> Bytes {
-        self.key_store.random.demand_entropy()?;
-        let mut bytes = vec![
-            0;
-            Some(length as usize)
-                .filter(|length| *length <= DATA_BYTES)
-                .ok_or(Error::TooLong)?
-        ];
+        self.key_store.random.require_entropy()?;
+        if length as usize > DATA_BYTES {
+            return Err(Error::TooLong);
+        }
+        let mut bytes = vec![0; length as usize];
         self.key_store.random.fill_bytes(&mut bytes);
         Ok(bytes)
     }
 
     fn generate(&mut self, name: &[u8], kind: Kind, flags: Flags) -> Bytes {
-        self.key_store.random.demand_entropy()?;
+        self.key_store.random.require_entropy()?;
         let flags = flags | Flags::GENERATED;
-        let bits = keys::modulus_bits(kind);
-        if let Some(bits) = bits {
+        if let Some(bits) = keys::modulus_bits(kind) {
             let item = self.new_item(name, kind, flags, bits as usize / 2)?;
-            self.account.making = Some(Box::new((Search::new(bits), item)));
+            self.account.keygen = Some(Box::new((Search::new(bits), item)));
             return Ok(Vec::new());
         }
         let seed: [u8; 32] = self.key_store.random.bytes();
@@ -280,26 +275,26 @@ impl<'a> Visit<'a> {
     fn put(&mut self, name: &[u8], data: &[u8], mut flags: Flags) -> Result<(), Error> {
         let old = self.key_store.find(&self.account.client, name).ok();
         if let Some(old) = &old {
-            (old.kind == Kind::Data).then_some(()).ok_or(Error::Exists)?;
-            self.demand(old.flags)?;
+            if old.kind != Kind::Data {
+                return Err(Error::Exists);
+            }
+            self.require_clean(old.flags)?;
             flags = flags | inherited_flags(old);
         }
-        let item = self.item_in_place_of(old.as_ref(), name, Kind::Data, flags, data.len())?;
+        let item = self.item_replacing(old.as_ref(), name, Kind::Data, flags, data.len())?;
         self.replace(old.as_ref(), Some(Item { bytes: data.into(), ..item }.into()))
     }
 
     fn seal(&mut self, msg: &[u8], context: &[u8], flags: Flags) -> Bytes {
         let flags = flags | self.default_flags();
-        self.demand(flags)?;
+        self.require_clean(flags)?;
         let header = [SEALED_VERSION, flags.0 as u8];
         let nonce = self.key_store.random.bytes::<12>();
         let payload = Payload { msg, aad: &[&header, context].concat() };
         let sealed = self.sealer()?.encrypt(&nonce.into(), payload).map_err(|_| Error::TooLong)?;
-        // The sealed bytes and their context must fit in one request, or they could not be
-        // unsealed.
-        Some([&header, &nonce[..], &sealed].concat())
-            .filter(|all| all.len() + context.len() <= DATA_BYTES)
-            .ok_or(Error::TooLong)
+        // To be unsealed later, the bytes and their context must fit in one request.
+        let all = [&header, &nonce[..], &sealed].concat();
+        if all.len() + context.len() <= DATA_BYTES { Ok(all) } else { Err(Error::TooLong) }
     }
 
     fn unseal(&mut self, sealed: &[u8], context: &[u8]) -> Bytes {
@@ -308,14 +303,13 @@ impl<'a> Visit<'a> {
         let payload = Payload { msg, aad: &[&[*version, *flags], context].concat() };
         let data =
             self.sealer()?.decrypt(nonce.into(), payload).map_err(|_| Error::BadCiphertext)?;
-        self.demand(Flags((*flags).into())).map(|()| data)
+        self.require_clean(Flags((*flags).into())).map(|()| data)
     }
 
     fn sealer(&self) -> Result<Aes256GcmSiv, Error> {
         let purpose = [b"seal ", self.account.client.name.items()];
-        Ok(Aes256GcmSiv::new(
-            &self.key_store.boot.derive(&self.key_store.seeds()?.sealing, &purpose).into(),
-        ))
+        let key = self.key_store.boot.derive(&self.key_store.seeds()?.sealing, &purpose);
+        Ok(Aes256GcmSiv::new(&key.into()))
     }
 }
 

@@ -23,12 +23,11 @@ use crate::random::Random;
 
 /// The number of the copy in the backup area. The main copies are 0 and 1. On a card without a
 /// backup area, this copy reads as zeros, and only zeros can be written to it.
-const RESERVE: usize = 2;
+const BACKUP: usize = 2;
 
 /// How often a copy is read before it counts as lost, and may be overwritten from another.
 const READ_TRIES: usize = 3;
 
-/// The card's copies.
 pub struct Store {
     cipher: Aes256GcmSiv,
     /// The main copy to write first, because the other is at least as good.
@@ -37,8 +36,7 @@ pub struct Store {
     unknown_items: Vec<u8>,
 }
 
-/// What one copy holds.
-enum Copy {
+enum StoredCopy {
     /// The sectors show no sign of ever having held a store.
     Blank,
     /// The sectors could not be read.
@@ -64,9 +62,9 @@ impl Store {
         random: &mut Random,
         machine: &mut dyn Machine,
     ) -> Result<Option<(Seeds, Vec<Item>)>, Error> {
-        let copies = [0, 1, RESERVE].map(|number| {
+        let copies = [0, 1, BACKUP].map(|number| {
             let read = (0..READ_TRIES).find_map(|_| self.read(number, machine).ok());
-            read.unwrap_or(Copy::Failed)
+            read.unwrap_or(StoredCopy::Failed)
         });
         let Some((best, contents)) = best_of(&copies)? else { return Ok(None) };
         let decoded = format::decode(contents).ok_or(Error::StoreLocked)?;
@@ -74,12 +72,12 @@ impl Store {
         self.unknown_items = decoded.unknown_items;
 
         let is_current = |number: &usize| {
-            matches!(&copies[*number], Copy::Whole { header, contents: own, .. }
+            matches!(&copies[*number], StoredCopy::Whole { header, contents: own, .. }
                 if header.is_labelled() && own == contents)
         };
         // Rewrite the best copy only after another is as good, so that a failure loses nothing.
         let mut is_duplicated = false;
-        for number in [self.spare, 1 - self.spare, RESERVE] {
+        for number in [self.spare, 1 - self.spare, BACKUP] {
             if is_current(&number) {
                 is_duplicated = true;
             } else if number != best || is_duplicated {
@@ -133,10 +131,11 @@ impl Store {
         self.unknown_items.clear();
         // Erase the backup first, so that no power cut leaves old keys in the backup alone.
         let mut is_blank = true;
-        zero(RESERVE, 0, machine, |bytes| is_blank &= bytes.iter().all(|byte| *byte == 0))?;
-        is_blank.then_some(()).ok_or(Error::StoreFailed)?;
-        // Save twice: `save` succeeds even if its second copy fails, but then writes that one
-        // first.
+        zero(BACKUP, 0, machine, |bytes| is_blank &= bytes.iter().all(|byte| *byte == 0))?;
+        if !is_blank {
+            return Err(Error::StoreFailed);
+        }
+        // Save twice: `save` tolerates one failed copy, but writes that copy first next time.
         (0..2).try_for_each(|_| self.save(seeds, [].iter(), random, machine))?;
         for number in [0, 1] {
             zero(number, EMPTY_SECTORS, machine, |bytes| proof.update(bytes))?;
@@ -147,7 +146,7 @@ impl Store {
     fn write_all(&mut self, copy: &[u8], machine: &mut dyn Machine) -> Result<(), Error> {
         self.write_main(copy, machine)?;
         // Not every card has a backup area, and the next boot repairs a backup that is out of date.
-        let _ = write(RESERVE, copy, machine);
+        let _ = write(BACKUP, copy, machine);
         Ok(())
     }
 
@@ -159,7 +158,7 @@ impl Store {
         Ok(())
     }
 
-    fn read(&self, number: usize, machine: &mut dyn Machine) -> Result<Copy, DiskError> {
+    fn read(&self, number: usize, machine: &mut dyn Machine) -> Result<StoredCopy, DiskError> {
         let mut sectors = vec![[0; SECTOR]];
         machine.read(first_sector(number), &mut sectors)?;
         let (header, _) = Header::read_from_prefix(&sectors[0]).map_err(|_| DiskError)?;
@@ -169,18 +168,18 @@ impl Store {
         }
         let whole = header.decrypt(&self.cipher, sectors.as_flattened()).and_then(|contents| {
             let writes = Seeds::read_from_prefix(&contents).ok()?.0.writes.get();
-            Some(Copy::Whole { header, writes, contents })
+            Some(StoredCopy::Whole { header, writes, contents })
         });
         Ok(whole.unwrap_or(match header.is_recognisable() {
-            true => Copy::Unreadable(header),
-            false => Copy::Blank,
+            true => StoredCopy::Unreadable(header),
+            false => StoredCopy::Blank,
         }))
     }
 }
 
 /// Returns the number and the contents of the copy to use, or `None` if every copy is blank.
-fn best_of(copies: &[Copy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
-    use Copy::{Blank, Failed, Unreadable, Whole};
+fn best_of(copies: &[StoredCopy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
+    use StoredCopy::{Blank, Failed, Unreadable, Whole};
     match copies {
         [Whole { writes: first, .. }, Whole { writes, contents, .. }, _] if writes > first => {
             Ok(Some((1, contents)))
@@ -194,7 +193,7 @@ fn best_of(copies: &[Copy; 3]) -> Result<Option<(usize, &Vec<u8>)>, Error> {
         {
             Err(Error::StoreLocked)
         }
-        [.., Whole { contents, .. }] => Ok(Some((RESERVE, contents))),
+        [.., Whole { contents, .. }] => Ok(Some((BACKUP, contents))),
         [Blank, Blank, Blank] => Ok(None),
         _ if copies.iter().any(|copy| matches!(copy, Failed)) => Err(Error::StoreFailed),
         _ => Err(Error::StoreLocked),

@@ -8,7 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`messages`] | what Linux can ask for, and the answers |
-//! | [`Token`] | decides who may ask for what |
+//! | [`Token`] | handles messages, and decides who may do what |
 //! | `pins` | the two PINs, and logins |
 //! | `objects` | objects, as items in the vault |
 #![no_std]
@@ -22,8 +22,7 @@ mod vault;
 pub use service::Token;
 pub use vault::Vault;
 
-/// The name of the token's domain, which the vault and its evidence give as the owner of Linux's
-/// keys.
+/// The name of the token's domain, which owns Linux's keys in the vault and in its evidence.
 pub const DOMAIN: &str = "hydra-token";
 
 /// The token's default quota in the vault, as a number of items and a number of bytes.

@@ -19,34 +19,31 @@ pub const MESSAGE_BYTES: usize = DATA_BYTES;
 /// The most bytes in an object's attributes, in an input that is signed whole, or of random data.
 pub const INPUT_BYTES: usize = 15 << 10;
 
-/// The lengths that a PIN can have.
 pub const PIN_BYTES: RangeInclusive<usize> = 4..=64;
 
 /// The number of wrong tries in a row that locks a PIN.
 pub const PIN_TRIES: u8 = 10;
 
-/// The client number that stands for every client in [`Opcode::Leave`].
-pub const EVERYONE: u64 = 0;
+/// The client number that stands for every client in [`Opcode::Disconnect`].
+pub const ALL_CLIENTS: u64 = 0;
 
 /// The random proof of a login, which later messages carry. Zeros stand for no login.
-pub type Pass = [u8; 16];
+pub type Credential = [u8; 16];
 
-/// What a message asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, Immutable, KnownLayout)]
 #[repr(u8)]
 pub enum Opcode {
     /// Does nothing, and so shows that the token is there.
     Ping = 1,
-    /// Returns a [`Description`].
     Describe,
     /// Destroys every object and the user's PIN. The inputs are the officer's PIN and a label.
     InitToken,
     /// Sets the user's PIN to the first input. Only the officer may do this.
     InitPin,
     /// Changes the PIN of the [`Role`] in `number` from the first input to the second. Returns a
-    /// new [`Pass`].
+    /// new [`Credential`].
     SetPin,
-    /// Checks the first input as the PIN of the [`Role`] in `number`, and returns a [`Pass`].
+    /// Checks the first input as the PIN of the [`Role`] in `number`, and returns a [`Credential`].
     Login,
     /// Returns `number` random bytes.
     Random,
@@ -66,7 +63,7 @@ pub enum Opcode {
     /// Performs `operation` with a public key of the given `kind`, which follows the second input.
     UsePublic,
     /// Destroys the session objects of `client`, which has disconnected.
-    Leave,
+    Disconnect,
 }
 
 /// The holder of a PIN.
@@ -74,7 +71,6 @@ pub enum Opcode {
 pub enum Role {
     /// The security officer, who sets the token up, and cannot use its keys.
     Officer,
-    /// The user of the token's keys.
     User,
 }
 
@@ -83,10 +79,8 @@ pub mod traits {
     /// Only the user can see the object. Every private key has this trait.
     pub const PRIVATE: u8 = 1;
     /// The object is stored on the card. Any other is a session object, seen only by its client.
-    pub const LASTING: u8 = 2;
-    /// The key may sign.
+    pub const PERSISTENT: u8 = 2;
     pub const SIGN: u8 = 4;
-    /// The key may decrypt.
     pub const DECRYPT: u8 = 8;
     /// The key may be used for ECDH.
     pub const DERIVE: u8 = 16;
@@ -97,13 +91,11 @@ hydra_layout::layouts! {
 
     /// The start of a message. Each [`Opcode`] says which fields it reads.
     pub struct Header {
-        /// Always [`VERSION`].
         pub version: u8,
-        /// An [`Opcode`].
         pub opcode: u8,
         /// The number of the sending process, which the relay in Linux fills in.
         pub client: U64,
-        pub pass: Pass,
+        pub credential: Credential,
         /// An object's id.
         pub object: U32,
         /// A role, a length or flags.
@@ -114,7 +106,6 @@ hydra_layout::layouts! {
         pub kind: u8,
         /// The bits of [`traits`].
         pub traits: u8,
-        /// The lengths of the inputs.
         pub lengths: [U16; 2],
     }
 
@@ -129,17 +120,14 @@ hydra_layout::layouts! {
     }
 
     pub struct PinState {
-        /// One if the PIN has been set.
         pub is_set: u8,
         /// One if a wrong PIN has been given since the last right one.
-        pub was_missed: u8,
-        /// The PIN is locked when no tries are left.
+        pub had_wrong_try: u8,
         pub tries_left: u8,
     }
 
     /// The start of an object, as it is stored and read.
     pub struct ObjectHeader {
-        /// Always [`VERSION`].
         pub version: u8,
         /// The bits of [`traits`].
         pub traits: u8,
@@ -195,17 +183,14 @@ impl fmt::Display for KeyName {
     }
 }
 
-/// The reason that the token has refused a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The vault has refused.
     Vault(Error),
     /// The message is invalid, or has another version.
     Malformed,
     /// The token is not set up, or the user has no PIN yet.
     NoPin,
     WrongPin,
-    /// The PIN has been wrong too often.
     PinLocked,
     /// A new PIN is too short or too long.
     PinLength,
@@ -249,6 +234,8 @@ impl Refusal {
         }
     }
 }
+
+pub(crate) type Result<T, E = Refusal> = core::result::Result<T, E>;
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {

@@ -1,15 +1,17 @@
 //! Stores each object in the vault as one item, with a second item for any private key.
 //!
 //! The key is created first and destroyed last. A power cut can therefore leave a key without an
-//! object, which [`tidy`] cleans up, but never an object without its key.
+//! object, which [`destroy_orphan_keys`] cleans up, but never an object without its key.
 
 use core::fmt::Write;
 
 use hydra_vault_client::{Entry, Error, Flags, Kind, NAME_BYTES, Request};
 use zerocopy::IntoBytes;
 
-use crate::messages::{EVERYONE, INPUT_BYTES, KeyName, Object, ObjectHeader, Refusal, traits};
-use crate::vault::{Bytes, Vault, joined};
+use crate::messages::{
+    ALL_CLIENTS, INPUT_BYTES, KeyName, Object, ObjectHeader, Refusal, Result, traits,
+};
+use crate::vault::{Bytes, Vault, concat};
 
 const PREFIX: &str = "object-";
 
@@ -37,7 +39,7 @@ impl Id {
     }
 
     /// Returns the object's stored bytes, for [`Object::parse`].
-    pub fn load(self, vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
+    pub fn load(self, vault: &mut dyn Vault) -> Result<Bytes> {
         vault.ask(Request::get(&self.name(PREFIX))).map_err(|error| match error {
             Error::NotFound => Refusal::NoObject,
             _ => error.into(),
@@ -45,29 +47,32 @@ impl Id {
     }
 
     pub fn save(self, object: &Object, vault: &mut dyn Vault) -> Result<(), Error> {
-        (object.attributes.len() <= INPUT_BYTES).then_some(()).ok_or(Error::TooLong)?;
+        if object.attributes.len() > INPUT_BYTES {
+            return Err(Error::TooLong);
+        }
         let header =
             ObjectHeader { public_key: (object.public_key.len() as u16).into(), ..object.header };
-        let bytes = joined(&[header.as_bytes(), object.public_key, object.attributes])?;
-        vault.tell(Request::put(&self.name(PREFIX), &bytes).with(flags(object)))
+        let bytes = concat(&[header.as_bytes(), object.public_key, object.attributes])?;
+        vault.perform(Request::put(&self.name(PREFIX), &bytes).with(flags(object)))
     }
 
     pub fn destroy(self, vault: &mut dyn Vault) -> Result<(), Error> {
-        [PREFIX, KeyName::PREFIX].into_iter().try_for_each(|prefix| {
-            vault.tell(Request::delete(&self.name(prefix))).or_else(|error| match error {
-                Error::NotFound => Ok(()),
-                _ => Err(error),
-            })
-        })
+        for prefix in [PREFIX, KeyName::PREFIX] {
+            match vault.perform(Request::delete(&self.name(prefix))) {
+                Ok(()) | Err(Error::NotFound) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 }
 
 fn flags(object: &Object) -> Flags {
-    if object.is(traits::LASTING) { Flags::NONE } else { Flags::VOLATILE }
+    if object.is(traits::PERSISTENT) { Flags::NONE } else { Flags::VOLATILE }
 }
 
 /// Creates an object. If it has a kind, `key` is imported, or a key is generated if `key` is empty.
-pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, Refusal> {
+pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id> {
     let id = unused_id(vault)?;
     let Some(kind) = Kind::from_code(object.header.kind.into()) else {
         return Ok(id.save(&object, vault).map(|()| id)?);
@@ -83,7 +88,7 @@ pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, R
 }
 
 /// Picks an unused id. Ids are also handles, so they are nonzero, and fit a signed 32-bit integer.
-fn unused_id(vault: &mut dyn Vault) -> Result<Id, Refusal> {
+fn unused_id(vault: &mut dyn Vault) -> Result<Id> {
     loop {
         let id = Id(u32::from_le_bytes(vault.random()?) >> 1 | 1);
         match id.load(vault) {
@@ -99,15 +104,16 @@ pub fn list(vault: &mut dyn Vault) -> Result<Bytes, Error> {
     Ok(Id::among(&list, PREFIX).flat_map(|id| id.0.to_le_bytes()).collect())
 }
 
-/// Destroys the session objects of one client, or of all if `client` is [`EVERYONE`].
-pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
+/// Destroys the session objects of one client, or of all if `client` is [`ALL_CLIENTS`].
+pub fn destroy_session_objects(client: u64, vault: &mut dyn Vault) -> Result<()> {
     let list = vault.ask(Request::list())?;
     let entries = list.chunks(Entry::BYTES);
-    let passing =
+    let volatile =
         entries.filter(|entry| Entry::all(entry).any(|entry| entry.flags.has(Flags::VOLATILE)));
-    for id in passing.flat_map(|entry| Id::among(entry, PREFIX)) {
-        let is_its = |object: Object| [EVERYONE, object.header.client.get()].contains(&client);
-        if Object::parse(&id.load(vault)?).is_some_and(is_its) {
+    for id in volatile.flat_map(|entry| Id::among(entry, PREFIX)) {
+        let is_selected =
+            |object: Object| [ALL_CLIENTS, object.header.client.get()].contains(&client);
+        if Object::parse(&id.load(vault)?).is_some_and(is_selected) {
             id.destroy(vault)?;
         }
     }
@@ -115,13 +121,13 @@ pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
 }
 
 /// Destroys the keys that have no object.
-pub fn tidy(vault: &mut dyn Vault) -> Result<(), Error> {
+pub fn destroy_orphan_keys(vault: &mut dyn Vault) -> Result<(), Error> {
     let list = vault.ask(Request::list())?;
-    let is_stray = |key: &Id| Id::among(&list, PREFIX).all(|object| object != *key);
-    Id::among(&list, KeyName::PREFIX).filter(is_stray).try_for_each(|id| id.destroy(vault))
+    let is_orphan = |key: &Id| Id::among(&list, PREFIX).all(|object| object != *key);
+    Id::among(&list, KeyName::PREFIX).filter(is_orphan).try_for_each(|id| id.destroy(vault))
 }
 
 pub fn destroy_all(vault: &mut dyn Vault) -> Result<(), Error> {
     Id::among(&vault.ask(Request::list())?, PREFIX).try_for_each(|id| id.destroy(vault))?;
-    tidy(vault)
+    destroy_orphan_keys(vault)
 }

@@ -8,7 +8,9 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::messages::{Description, PIN_BYTES, PIN_TRIES, Pass, PinState, Refusal, Role, VERSION};
+use crate::messages::{
+    Credential, Description, PIN_BYTES, PIN_TRIES, PinState, Refusal, Result, Role, VERSION,
+};
 use crate::vault::Vault;
 
 /// The name of the record in the vault.
@@ -34,78 +36,73 @@ hydra_layout::layouts! {
 
 /// The login state of each [`Role`] in this boot.
 #[derive(Clone, Default)]
-pub struct Pins([Seen; 2]);
+pub struct Pins([LoginState; 2]);
 
 #[derive(Clone, Copy, Default)]
-struct Seen {
-    pass: Option<Pass>,
+struct LoginState {
+    credential: Option<Credential>,
     /// Whether the last PIN was right, or `None` if none has been tried in this boot.
     was_right: Option<bool>,
 }
 
 impl Pins {
     /// Fails unless the credential comes from a login in one of `roles`.
-    pub fn admit(&self, pass: &Pass, roles: &[Role]) -> Result<(), Refusal> {
-        let mut passes = roles.iter().filter_map(|role| self.0[*role as usize].pass);
-        passes.any(|own| own.ct_eq(pass).into()).then_some(()).ok_or(Refusal::NotLoggedIn)
+    pub fn require_login(&self, credential: &Credential, roles: &[Role]) -> Result<()> {
+        let mut credentials = roles.iter().filter_map(|role| self.0[*role as usize].credential);
+        credentials
+            .any(|own| own.ct_eq(credential).into())
+            .then_some(())
+            .ok_or(Refusal::NotLoggedIn)
     }
 
-    pub fn describe(&self, vault: &mut dyn Vault) -> Result<Description, Refusal> {
+    pub fn describe(&self, vault: &mut dyn Vault) -> Result<Description> {
         let Record { label, serial, pins, .. } = Record::load(vault)?;
         let state = |role: usize| {
             let Pin { is_set, tries, .. } = pins[role];
             let was_right = self.0[role].was_right;
             let spent = tries.saturating_sub((was_right == Some(true)).into());
-            let was_missed = (tries > 1 || was_right == Some(false)).into();
-            PinState { is_set, was_missed, tries_left: PIN_TRIES.saturating_sub(spent) }
+            let had_wrong_try = (tries > 1 || was_right == Some(false)).into();
+            PinState { is_set, had_wrong_try, tries_left: PIN_TRIES.saturating_sub(spent) }
         };
         Ok(Description { label, serial, pins: [0, 1].map(state) })
     }
 
     /// Fails if the token is not set up, as after an erase.
-    pub fn demand_set_up(vault: &mut dyn Vault) -> Result<(), Refusal> {
+    pub fn require_set_up(vault: &mut dyn Vault) -> Result<()> {
         Record::load(vault)?.pin(Role::Officer).map(drop)
     }
 
-    pub fn login(
-        &mut self,
-        role: Role,
-        pin: &[u8],
-        vault: &mut dyn Vault,
-    ) -> Result<Pass, Refusal> {
+    pub fn login(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Credential> {
         let mut record = Record::load(vault)?;
-        let seen = &mut self.0[role as usize];
+        let login = &mut self.0[role as usize];
         let stored = record.pin(role)?;
-        if seen.was_right != Some(true) {
-            (stored.tries < PIN_TRIES).then_some(()).ok_or(Refusal::PinLocked)?;
+        if login.was_right != Some(true) {
+            if stored.tries >= PIN_TRIES {
+                return Err(Refusal::PinLocked);
+            }
             record.count(role, stored.tries + 1, vault)?;
         }
-        seen.was_right = Some(false);
-        bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest))
-            .then_some(())
-            .ok_or(Refusal::WrongPin)?;
+        login.was_right = Some(false);
+        if !bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest)) {
+            return Err(Refusal::WrongPin);
+        }
         record.count(role, 1, vault)?;
-        seen.was_right = Some(true);
-        Ok(*seen.pass.insert(seen.pass.map_or_else(|| vault.random(), Ok)?))
+        login.was_right = Some(true);
+        Ok(*login.credential.insert(login.credential.map_or_else(|| vault.random(), Ok)?))
     }
 
     /// Sets a role's PIN, which ends that role's logins. Returns the credential of a new login.
-    pub fn set(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Pass, Refusal> {
+    pub fn set(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Credential> {
         let record = Record::load(vault)?;
         record.pin(Role::Officer)?;
         self.save_with(record, role, pin, vault)
     }
 
     /// Sets the token up with a new label and serial number, and with only the officer's PIN.
-    pub fn start(
-        &mut self,
-        pin: &[u8],
-        label: [u8; 32],
-        vault: &mut dyn Vault,
-    ) -> Result<(), Refusal> {
+    pub fn start(&mut self, pin: &[u8], label: [u8; 32], vault: &mut dyn Vault) -> Result<()> {
         let record = Record { label, serial: vault.random()?, ..Record::blank() };
         self.save_with(record, Role::Officer, pin, vault)?;
-        self.0[Role::User as usize] = Seen::default();
+        self.0[Role::User as usize] = LoginState::default();
         Ok(())
     }
 
@@ -115,18 +112,17 @@ impl Pins {
         role: Role,
         pin: &[u8],
         vault: &mut dyn Vault,
-    ) -> Result<Pass, Refusal> {
+    ) -> Result<Credential> {
         let salt = vault.random()?;
-        let pass = vault.random()?;
+        let credential = vault.random()?;
         record.pins[role as usize] = Pin { is_set: 1, tries: 1, salt, digest: digest(&salt, pin) };
         record.save(vault)?;
-        self.0[role as usize] = Seen { pass: Some(pass), was_right: Some(true) };
-        Ok(pass)
+        self.0[role as usize] = LoginState { credential: Some(credential), was_right: Some(true) };
+        Ok(credential)
     }
 }
 
-/// Refuses a new PIN that is too short or too long.
-pub fn check_length(pin: &[u8]) -> Result<(), Refusal> {
+pub fn check_length(pin: &[u8]) -> Result<()> {
     PIN_BYTES.contains(&pin.len()).then_some(()).ok_or(Refusal::PinLength)
 }
 
@@ -142,20 +138,18 @@ impl Record {
 
     /// Reads the record. An unreadable record is an error, or anyone could set the token up anew.
     fn load(vault: &mut dyn Vault) -> Result<Self, Error> {
-        match vault.ask(Request::get(ITEM)) {
-            Err(Error::NotFound) => Ok(Self::blank()),
-            bytes => Self::read_from_bytes(&bytes?)
-                .ok()
-                .filter(|record| record.version == VERSION)
-                .ok_or(Error::StoreLocked),
-        }
+        let record = match vault.ask(Request::get(ITEM)) {
+            Err(Error::NotFound) => return Ok(Self::blank()),
+            bytes => Self::read_from_bytes(&bytes?).ok(),
+        };
+        record.filter(|record| record.version == VERSION).ok_or(Error::StoreLocked)
     }
 
     fn save(&self, vault: &mut dyn Vault) -> Result<(), Error> {
-        vault.tell(Request::put(ITEM, self.as_bytes()))
+        vault.perform(Request::put(ITEM, self.as_bytes()))
     }
 
-    fn pin(&self, role: Role) -> Result<Pin, Refusal> {
+    fn pin(&self, role: Role) -> Result<Pin> {
         Some(self.pins[role as usize]).filter(|pin| pin.is_set != 0).ok_or(Refusal::NoPin)
     }
 

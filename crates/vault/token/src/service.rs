@@ -4,17 +4,16 @@ use hydra_vault_client::{Error, Flags, Kind, Mailbox, Operation, Request};
 use zerocopy::{FromBytes, IntoBytes, TryFromBytes};
 
 use crate::messages::{
-    EVERYONE, Header, INPUT_BYTES, MESSAGE_BYTES, Object, ObjectHeader, Opcode, Refusal, Role,
-    VERSION, traits,
+    ALL_CLIENTS, Header, INPUT_BYTES, MESSAGE_BYTES, Object, ObjectHeader, Opcode, Refusal, Result,
+    Role, VERSION, traits,
 };
 use crate::objects::{self, Id};
 use crate::pins::{self, Pins};
-use crate::vault::{Bytes, Vault, joined};
+use crate::vault::{Bytes, Vault, concat};
 
 /// The kinds of key that Linux can have.
 const KINDS: [Kind; 5] = [Kind::P256, Kind::Ed25519, Kind::Rsa2048, Kind::Rsa3072, Kind::Rsa4096];
 
-/// The token, for one boot.
 #[derive(Clone, Default)]
 pub struct Token {
     pins: Pins,
@@ -30,14 +29,14 @@ impl Token {
         let mut copy = [0; MESSAGE_BYTES];
         let message = link.receive(&mut copy).map_err(Refusal::from);
         let answer = message.and_then(|message| self.answer(message, vault));
-        match answer.and_then(|answer| Ok(joined(&[&[0], &answer])?)) {
+        match answer.and_then(|answer| Ok(concat(&[&[0], &answer])?)) {
             Ok(reply) => link.answer(number, Ok(&reply)),
             Err(refusal) => link.answer(number, Ok(&[refusal.code()])),
         }
         true
     }
 
-    fn answer(&mut self, message: &[u8], vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
+    fn answer(&mut self, message: &[u8], vault: &mut dyn Vault) -> Result<Bytes> {
         let (opcode, header, inputs) = parse(message).ok_or(Refusal::Malformed)?;
         let [first, second, _] = inputs;
         let id = Id(header.object.get());
@@ -45,10 +44,10 @@ impl Token {
         let role = || role().ok_or(Refusal::Malformed);
         match opcode {
             Opcode::Ping => {}
-            Opcode::Describe => return Ok(joined(&[self.pins.describe(vault)?.as_bytes()])?),
+            Opcode::Describe => return Ok(concat(&[self.pins.describe(vault)?.as_bytes()])?),
             Opcode::InitToken => self.init_token(first, second, vault)?,
             Opcode::InitPin => {
-                self.pins.admit(&header.pass, &[Role::Officer])?;
+                self.pins.require_login(&header.credential, &[Role::Officer])?;
                 pins::check_length(first)?;
                 self.pins.set(Role::User, first, vault)?;
             }
@@ -65,22 +64,23 @@ impl Token {
             Opcode::List => return Ok(objects::list(vault)?),
             Opcode::Read => {
                 let bytes = id.load(vault)?;
-                return self.to_read(&header, &bytes).map(drop).map(|()| bytes);
+                self.readable(&header, &bytes)?;
+                return Ok(bytes);
             }
             Opcode::Update => {
                 let bytes = id.load(vault)?;
-                id.save(&Object { attributes: first, ..self.to_change(&header, &bytes)? }, vault)?;
+                id.save(&Object { attributes: first, ..self.writable(&header, &bytes)? }, vault)?;
             }
             Opcode::Destroy => {
-                self.to_change(&header, &id.load(vault)?)?;
+                self.writable(&header, &id.load(vault)?)?;
                 id.destroy(vault)?;
             }
             Opcode::Use => return self.use_private(&header, inputs, vault),
             Opcode::UsePublic => return use_public(&header, inputs, vault),
-            Opcode::Leave => {
-                objects::leave(header.client.get(), vault)?;
-                if header.client.get() == EVERYONE {
-                    objects::tidy(vault)?;
+            Opcode::Disconnect => {
+                objects::destroy_session_objects(header.client.get(), vault)?;
+                if header.client.get() == ALL_CLIENTS {
+                    objects::destroy_orphan_keys(vault)?;
                 }
             }
         }
@@ -88,12 +88,7 @@ impl Token {
     }
 
     /// Destroys the objects before replacing the PINs, so no power cut hands them to a new officer.
-    fn init_token(
-        &mut self,
-        pin: &[u8],
-        label: &[u8],
-        vault: &mut dyn Vault,
-    ) -> Result<(), Refusal> {
+    fn init_token(&mut self, pin: &[u8], label: &[u8], vault: &mut dyn Vault) -> Result<()> {
         let label = label.try_into().map_err(|_| Refusal::Malformed)?;
         pins::check_length(pin)?;
         match self.pins.login(Role::Officer, pin, vault) {
@@ -108,20 +103,22 @@ impl Token {
         header: &Header,
         [attributes, key, _]: Inputs,
         vault: &mut dyn Vault,
-    ) -> Result<Id, Refusal> {
+    ) -> Result<Id> {
         let Header { client, kind, mut traits, .. } = *header;
         if kind != 0 {
             kind_of(header)?;
             traits |= traits::PRIVATE;
         }
-        (attributes.len() <= INPUT_BYTES).then_some(()).ok_or(Error::TooLong)?;
+        if attributes.len() > INPUT_BYTES {
+            return Err(Error::TooLong.into());
+        }
         let object = Object {
             header: ObjectHeader { version: VERSION, traits, kind, client, public_key: 0.into() },
             public_key: &[],
             attributes,
         };
-        self.admit_writer(header, &object)?;
-        Pins::demand_set_up(vault)?;
+        self.require_writer(header, &object)?;
+        Pins::require_set_up(vault)?;
         objects::create(object, key, vault)
     }
 
@@ -130,11 +127,11 @@ impl Token {
         header: &Header,
         [first, second, _]: Inputs,
         vault: &mut dyn Vault,
-    ) -> Result<Bytes, Refusal> {
+    ) -> Result<Bytes> {
         let id = Id(header.object.get());
         let bytes = id.load(vault)?;
         let name = id.key();
-        let object = self.to_read(header, &bytes)?;
+        let object = self.readable(header, &bytes)?;
         let (is_permitted, request) = match Operation::from_code(header.operation.into()) {
             Some(Operation::Sign) => (object.is(traits::SIGN), Request::sign(&name, first)),
             Some(Operation::Decrypt) => {
@@ -144,31 +141,36 @@ impl Token {
             Some(Operation::Evidence) => (true, Request::evidence(&name, first)),
             _ => return Err(Refusal::Malformed),
         };
-        (is_permitted && object.header.kind != 0).then_some(()).ok_or(Refusal::NotPermitted)?;
+        if !is_permitted || object.header.kind == 0 {
+            return Err(Refusal::NotPermitted);
+        }
         Ok(vault.ask(request.with(Flags(header.number.into())))?)
     }
 
     /// Parses an object, and fails unless the sender may see it.
-    fn to_read<'b>(&self, header: &Header, bytes: &'b [u8]) -> Result<Object<'b>, Refusal> {
-        let is_visible =
-            |object: &Object| object.is(traits::LASTING) || object.header.client == header.client;
+    fn readable<'b>(&self, header: &Header, bytes: &'b [u8]) -> Result<Object<'b>> {
+        let is_visible = |object: &Object| {
+            object.is(traits::PERSISTENT) || object.header.client == header.client
+        };
         let object = Object::parse(bytes).filter(is_visible).ok_or(Refusal::NoObject)?;
         if object.is(traits::PRIVATE) {
-            self.pins.admit(&header.pass, &[Role::User])?;
+            self.pins.require_login(&header.credential, &[Role::User])?;
         }
         Ok(object)
     }
 
-    fn to_change<'b>(&self, header: &Header, bytes: &'b [u8]) -> Result<Object<'b>, Refusal> {
-        let object = self.to_read(header, bytes)?;
-        self.admit_writer(header, &object).map(|()| object)
+    fn writable<'b>(&self, header: &Header, bytes: &'b [u8]) -> Result<Object<'b>> {
+        let object = self.readable(header, bytes)?;
+        self.require_writer(header, &object).map(|()| object)
     }
 
     /// Fails unless the sender may change `object`. Private and persistent objects need a login.
-    fn admit_writer(&self, header: &Header, object: &Object) -> Result<(), Refusal> {
-        match (object.is(traits::PRIVATE), object.is(traits::LASTING)) {
-            (true, _) => self.pins.admit(&header.pass, &[Role::User]),
-            (false, true) => self.pins.admit(&header.pass, &[Role::User, Role::Officer]),
+    fn require_writer(&self, header: &Header, object: &Object) -> Result<()> {
+        match (object.is(traits::PRIVATE), object.is(traits::PERSISTENT)) {
+            (true, _) => self.pins.require_login(&header.credential, &[Role::User]),
+            (false, true) => {
+                self.pins.require_login(&header.credential, &[Role::User, Role::Officer])
+            }
             (false, false) => Ok(()),
         }
     }
@@ -182,7 +184,7 @@ fn parse(message: &[u8]) -> Option<(Opcode, Header, Inputs<'_>)> {
     Some((opcode, header, [first?, second?, rest]))
 }
 
-fn kind_of(header: &Header) -> Result<Kind, Refusal> {
+fn kind_of(header: &Header) -> Result<Kind> {
     KINDS.into_iter().find(|kind| *kind as u8 == header.kind).ok_or(Refusal::Malformed)
 }
 
@@ -190,7 +192,7 @@ fn use_public(
     header: &Header,
     [first, second, key]: Inputs,
     vault: &mut dyn Vault,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes> {
     let request = match Operation::from_code(header.operation.into()) {
         Some(Operation::Verify) => Request::verify("", first, second),
         Some(Operation::Encrypt) => Request::encrypt("", first, second),

@@ -20,7 +20,7 @@ impl dyn Vault + '_ {
     }
 
     /// Makes a request whose answer is empty.
-    pub(crate) fn tell(&mut self, request: Request) -> Result<(), Error> {
+    pub(crate) fn perform(&mut self, request: Request) -> Result<(), Error> {
         self.exchange(&request, &mut []).map(drop)
     }
 
@@ -31,7 +31,7 @@ impl dyn Vault + '_ {
 }
 
 /// Concatenates `parts`. Fails if the result is longer than a message.
-pub fn joined(parts: &[&[u8]]) -> Result<Bytes, Error> {
+pub fn concat(parts: &[&[u8]]) -> Result<Bytes, Error> {
     let mut all = Bytes::new();
     parts.iter().try_for_each(|part| all.extend_from_slice(part)).map_err(|_| Error::TooLong)?;
     Ok(all)

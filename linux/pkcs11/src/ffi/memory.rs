@@ -10,7 +10,7 @@ use crate::error::{Result, require};
 pub type Handle = CK_ULONG;
 pub type Bytes = *mut CK_BYTE;
 pub type Length = CK_ULONG;
-pub type How = *mut CK_MECHANISM;
+pub type Mechanism = *mut CK_MECHANISM;
 pub type Template = *mut CK_ATTRIBUTE;
 
 /// The longest array that is accepted. A longer one is a bad argument, and could overflow a slice.
@@ -22,13 +22,9 @@ pub unsafe fn array<'a, T>(first: *const T, count: Length) -> Result<&'a [T]> {
     Ok(if count == 0 { &[] } else { slice::from_raw_parts(first, count as usize) })
 }
 
-/// Borrows the caller's array for writing.
 pub unsafe fn array_mut<'a, T>(first: *mut T, count: Length) -> Result<&'a mut [T]> {
-    Ok(if array(first, count)?.is_empty() {
-        &mut []
-    } else {
-        slice::from_raw_parts_mut(first, count as usize)
-    })
+    let is_empty = array(first, count)?.is_empty();
+    Ok(if is_empty { &mut [] } else { slice::from_raw_parts_mut(first, count as usize) })
 }
 
 /// Writes the result of `value` to `place`. If `place` is null, fails without calling `value`.
@@ -52,10 +48,8 @@ pub unsafe fn put_all<T: Copy>(first: *mut T, room: *mut Length, items: &[T]) ->
 pub unsafe fn template(first: Template, count: Length) -> Result<Attributes> {
     array(first, count)?.iter().try_fold(Attributes::default(), |all, attribute| {
         let value = array(attribute.pValue.cast::<u8>(), attribute.ulValueLen)?;
-        require(
-            all.get(attribute.type_).is_none_or(|earlier| earlier == value),
-            CKR_TEMPLATE_INCONSISTENT,
-        )?;
+        let is_consistent = all.get(attribute.type_).is_none_or(|earlier| earlier == value);
+        require(is_consistent, CKR_TEMPLATE_INCONSISTENT)?;
         Ok(all.with(attribute.type_, value))
     })
 }

@@ -16,7 +16,7 @@ mod slots;
 use cryptoki_sys::*;
 
 use crate::operation::Function;
-use memory::{Bytes, Handle, How, Length, Template};
+use memory::{Bytes, Handle, Length, Mechanism, Template};
 
 /// Defines a function with these parameter types that does nothing but return an error code.
 macro_rules! refuse {
@@ -90,7 +90,7 @@ static FUNCTIONS: CK_FUNCTION_LIST = CK_FUNCTION_LIST {
     C_DigestFinal: Some(operations::finish::<DIGEST>),
 
     C_SeedRandom: refuse!(CKR_RANDOM_SEED_NOT_SUPPORTED; Handle, Bytes, Length),
-    C_GenerateKey: refuse!(CKR_MECHANISM_INVALID; Handle, How, Template, Length, *mut Handle),
+    C_GenerateKey: refuse!(CKR_MECHANISM_INVALID; Handle, Mechanism, Template, Length, *mut Handle),
     C_GetFunctionStatus: refuse!(CKR_FUNCTION_NOT_PARALLEL; Handle),
     C_CancelFunction: refuse!(CKR_FUNCTION_NOT_PARALLEL; Handle),
     C_WaitForSlotEvent: refuse!(CK_FLAGS, *mut CK_SLOT_ID, CK_VOID_PTR),
@@ -102,16 +102,16 @@ static FUNCTIONS: CK_FUNCTION_LIST = CK_FUNCTION_LIST {
     C_DecryptUpdate: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
     C_DecryptFinal: refuse!(Handle, Bytes, *mut Length),
     C_DigestKey: refuse!(Handle, Handle),
-    C_SignRecoverInit: refuse!(Handle, How, Handle),
+    C_SignRecoverInit: refuse!(Handle, Mechanism, Handle),
     C_SignRecover: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
-    C_VerifyRecoverInit: refuse!(Handle, How, Handle),
+    C_VerifyRecoverInit: refuse!(Handle, Mechanism, Handle),
     C_VerifyRecover: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
     C_DigestEncryptUpdate: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
     C_DecryptDigestUpdate: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
     C_SignEncryptUpdate: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
     C_DecryptVerifyUpdate: refuse!(Handle, Bytes, Length, Bytes, *mut Length),
-    C_WrapKey: refuse!(Handle, How, Handle, Handle, Bytes, *mut Length),
-    C_UnwrapKey: refuse!(Handle, How, Handle, Bytes, Length, Template, Length, *mut Handle),
+    C_WrapKey: refuse!(Handle, Mechanism, Handle, Handle, Bytes, *mut Length),
+    C_UnwrapKey: refuse!(Handle, Mechanism, Handle, Bytes, Length, Template, Length, *mut Handle),
 };
 
 #[unsafe(no_mangle)]

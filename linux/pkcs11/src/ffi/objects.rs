@@ -2,7 +2,7 @@
 
 use cryptoki_sys::*;
 
-use super::memory::{self, Handle, How, Length, Template, array_mut, put, put_all};
+use super::memory::{self, Handle, Length, Mechanism, Template, array_mut, put, put_all};
 use super::parameters;
 use super::process::with_session;
 use crate::error::{Result, require};
@@ -14,7 +14,7 @@ use crate::token::{Object, Token};
 /// Reads an object. Without a login, the handle of a private object is reported as invalid.
 fn read(handle: Handle, token: &mut Token) -> Result<Object> {
     let object = token.read(handle.try_into().map_err(|_| CKR_OBJECT_HANDLE_INVALID)?);
-    object.map_err(|error| error.renaming(CKR_USER_NOT_LOGGED_IN, CKR_OBJECT_HANDLE_INVALID))
+    object.map_err(|error| error.recode(CKR_USER_NOT_LOGGED_IN, CKR_OBJECT_HANDLE_INVALID))
 }
 
 pub unsafe extern "C" fn create(
@@ -26,13 +26,13 @@ pub unsafe extern "C" fn create(
     with_session(session, |session, token| {
         let template = memory::template(template, count)?;
         session.check_writing(&template)?;
-        put(place, || session.adopt(token.create(&template)?, &template, token))
+        put(place, || session.register(token.create(&template)?, &template, token))
     })
 }
 
 pub unsafe extern "C" fn generate_pair(
     session: Handle,
-    mechanism: How,
+    mechanism: Mechanism,
     public: Template,
     public_count: Length,
     private: Template,
@@ -49,21 +49,19 @@ pub unsafe extern "C" fn generate_pair(
         let private = memory::template(private, private_count)?;
         for half in [&public, &private] {
             session.check_writing(half)?;
-            require(
-                half.number(CKA_KEY_TYPE).is_none_or(|own| own == key_type),
-                CKR_TEMPLATE_INCONSISTENT,
-            )?;
+            let is_consistent = half.number(CKA_KEY_TYPE).is_none_or(|own| own == key_type);
+            require(is_consistent, CKR_TEMPLATE_INCONSISTENT)?;
         }
         let public = public.with_number(CKA_KEY_TYPE, key_type);
         let [public_id, private_id] = token.generate_pair(&public, &private)?;
-        put(public_place, || session.adopt(public_id, &public, token))?;
-        put(private_place, || session.adopt(private_id, &private, token))
+        put(public_place, || session.register(public_id, &public, token))?;
+        put(private_place, || session.register(private_id, &private, token))
     })
 }
 
 pub unsafe extern "C" fn derive(
     session: Handle,
-    mechanism: How,
+    mechanism: Mechanism,
     base: Handle,
     template: Template,
     count: Length,
@@ -75,7 +73,7 @@ pub unsafe extern "C" fn derive(
         let key = Function::Derive.key(&mechanism, base, token)?.ok_or(CKR_MECHANISM_INVALID)?;
         session.check_writing(&template)?;
         put(place, || {
-            session.adopt(token.derive(&key, &mechanism.parameter, &template)?, &template, token)
+            session.register(token.derive(&key, &mechanism.parameter, &template)?, &template, token)
         })
     })
 }

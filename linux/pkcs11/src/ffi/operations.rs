@@ -1,13 +1,12 @@
 //! The functions that sign, verify, encrypt, decrypt and digest. `F` is a [`Function`]'s number.
 //!
-//! An operation ends with its result or an error. A length query or a short buffer leaves it
-//! active.
+//! A result or an error ends an operation, but a length query or a short buffer does not.
 
 use std::ptr;
 
 use cryptoki_sys::*;
 
-use super::memory::{Bytes, Handle, How, Length, array, put, put_all};
+use super::memory::{Bytes, Handle, Length, Mechanism, array, put, put_all};
 use super::parameters;
 use super::process::with_session;
 use crate::error::{Result, require};
@@ -21,7 +20,7 @@ fn take(session: &mut Session, function: Function) -> Result<Operation> {
 
 pub unsafe extern "C" fn begin<const F: usize>(
     session: Handle,
-    mechanism: How,
+    mechanism: Mechanism,
     key: Handle,
 ) -> CK_RV {
     with_session(session, |session, token| {
@@ -39,7 +38,7 @@ pub unsafe extern "C" fn begin<const F: usize>(
     })
 }
 
-pub unsafe extern "C" fn begin_digest(session: Handle, mechanism: How) -> CK_RV {
+pub unsafe extern "C" fn begin_digest(session: Handle, mechanism: Mechanism) -> CK_RV {
     begin::<{ Function::Digest as usize }>(session, mechanism, CK_INVALID_HANDLE)
 }
 
@@ -69,10 +68,11 @@ pub unsafe extern "C" fn whole<const F: usize>(
             true => put(room, || Ok(operation.most_bytes() as Length)),
             false => put_all(output, room, &operation.result(array(input, length)?, token)?),
         };
-        if outcome
-            .as_ref()
-            .map_or_else(|error| error.code() == CKR_BUFFER_TOO_SMALL, |()| output.is_null())
-        {
+        let stays_active = match &outcome {
+            Ok(()) => output.is_null(),
+            Err(error) => error.code() == CKR_BUFFER_TOO_SMALL,
+        };
+        if stays_active {
             session.operations.insert(operation.function, operation);
         }
         outcome
@@ -95,11 +95,8 @@ pub unsafe extern "C" fn verify(
     signature_length: Length,
 ) -> CK_RV {
     with_session(session, |session, token| {
-        take(session, Function::Verify)?.verify(
-            array(input, length)?,
-            array(signature, signature_length)?,
-            token,
-        )
+        let operation = take(session, Function::Verify)?;
+        operation.verify(array(input, length)?, array(signature, signature_length)?, token)
     })
 }
 

@@ -2,12 +2,12 @@
 
 use cryptoki_sys::*;
 
-use super::memory::{How, array};
+use super::memory::array;
 use crate::error::{Result, require};
 use crate::keys;
 use crate::mechanism::{Hash, Mechanism, Scheme};
 
-pub unsafe fn mechanism(given: How) -> Result<Mechanism> {
+pub unsafe fn mechanism(given: *mut CK_MECHANISM) -> Result<Mechanism> {
     let given = given.as_ref().ok_or(CKR_ARGUMENTS_BAD)?;
     let mut mechanism = Mechanism::named(given.mechanism)?;
     require(read(given, &mut mechanism).is_some(), CKR_MECHANISM_PARAM_INVALID).map(|()| mechanism)

@@ -67,8 +67,9 @@ pub unsafe extern "C" fn initialize(arguments: CK_VOID_PTR) -> CK_RV {
             require(!locks[0] || given.flags & CKF_OS_LOCKING_OK != 0, CKR_CANT_LOCK)?;
         }
         let mut library = lock();
-        require(library.is_none(), CKR_CRYPTOKI_ALREADY_INITIALIZED)
-            .map(|()| *library = Some(Library::new()))
+        require(library.is_none(), CKR_CRYPTOKI_ALREADY_INITIALIZED)?;
+        *library = Some(Library::new());
+        Ok(())
     })
 }
 

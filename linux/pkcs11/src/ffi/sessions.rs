@@ -33,14 +33,8 @@ pub extern "C" fn close_all(slot: CK_SLOT_ID) -> CK_RV {
 pub unsafe extern "C" fn info(session: Handle, place: *mut CK_SESSION_INFO) -> CK_RV {
     with_session(session, |session, token| {
         let flags = CKF_SERIAL_SESSION | if session.can_write { CKF_RW_SESSION } else { 0 };
-        put(place, || {
-            Ok(CK_SESSION_INFO {
-                slotID: SLOT,
-                state: session.state(token.role()),
-                flags,
-                ulDeviceError: 0,
-            })
-        })
+        let state = session.state(token.role());
+        put(place, || Ok(CK_SESSION_INFO { slotID: SLOT, state, flags, ulDeviceError: 0 }))
     })
 }
 

@@ -8,6 +8,7 @@ use super::process::with_library;
 use crate::error::{Result, require};
 use crate::library::Library;
 use crate::mechanism::{MECHANISMS, Mechanism};
+use crate::token::padded;
 
 /// The version of PKCS #11 that the module implements.
 pub const STANDARD: CK_VERSION = CK_VERSION { major: 2, minor: 40 };
@@ -19,12 +20,13 @@ const MAKER: &str = "HYDRA";
 /// The version that the module and the token report, which is that of the token's messages.
 const VERSION: CK_VERSION = CK_VERSION { major: hydra_token::messages::VERSION, minor: 0 };
 
+const OFFICER_PIN_FLAGS: [CK_FLAGS; 4] =
+    [CKF_TOKEN_INITIALIZED, CKF_SO_PIN_COUNT_LOW, CKF_SO_PIN_FINAL_TRY, CKF_SO_PIN_LOCKED];
+const USER_PIN_FLAGS: [CK_FLAGS; 4] =
+    [CKF_USER_PIN_INITIALIZED, CKF_USER_PIN_COUNT_LOW, CKF_USER_PIN_FINAL_TRY, CKF_USER_PIN_LOCKED];
+
 pub fn with_slot(slot: CK_SLOT_ID, call: impl FnOnce(&mut Library) -> Result<()>) -> CK_RV {
     with_library(|library| require(slot == SLOT, CKR_SLOT_ID_INVALID).and_then(|()| call(library)))
-}
-
-fn padded<const N: usize>(text: &str) -> [u8; N] {
-    std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(b' '))
 }
 
 pub unsafe extern "C" fn info(place: *mut CK_INFO) -> CK_RV {
@@ -51,12 +53,11 @@ pub unsafe extern "C" fn list(
 
 pub unsafe extern "C" fn slot_info(slot: CK_SLOT_ID, place: *mut CK_SLOT_INFO) -> CK_RV {
     with_slot(slot, |library| {
+        let presence = library.token.ping().map_or(0, |()| CKF_TOKEN_PRESENT);
         let info = CK_SLOT_INFO {
             slotDescription: padded("The link to HYDRA's vault"),
             manufacturerID: padded(MAKER),
-            flags: CKF_HW_SLOT
-                | CKF_REMOVABLE_DEVICE
-                | library.token.ping().map_or(0, |()| CKF_TOKEN_PRESENT),
+            flags: CKF_HW_SLOT | CKF_REMOVABLE_DEVICE | presence,
             hardwareVersion: VERSION,
             firmwareVersion: VERSION,
         };
@@ -66,35 +67,19 @@ pub unsafe extern "C" fn slot_info(slot: CK_SLOT_ID, place: *mut CK_SLOT_INFO) -
 
 pub unsafe extern "C" fn token_info(slot: CK_SLOT_ID, place: *mut CK_TOKEN_INFO) -> CK_RV {
     with_slot(slot, |library| {
-        let description = library
-            .token
-            .describe()
-            .map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT));
-        let Description { label, serial, pins: [officer, user] } = description?;
-        let officer = pin_flags(
-            officer,
-            [CKF_TOKEN_INITIALIZED, CKF_SO_PIN_COUNT_LOW, CKF_SO_PIN_FINAL_TRY, CKF_SO_PIN_LOCKED],
-        );
-        let user = pin_flags(
-            user,
-            [
-                CKF_USER_PIN_INITIALIZED,
-                CKF_USER_PIN_COUNT_LOW,
-                CKF_USER_PIN_FINAL_TRY,
-                CKF_USER_PIN_LOCKED,
-            ],
-        );
+        let Description { label, serial, pins: [officer, user] } = library.describe_token()?;
+        let pins = pin_flags(officer, OFFICER_PIN_FLAGS) | pin_flags(user, USER_PIN_FLAGS);
+        let writers = library.sessions.values().filter(|session| session.can_write).count();
         let info = CK_TOKEN_INFO {
             label,
             manufacturerID: padded(MAKER),
             model: padded("vault"),
             serialNumber: padded(&hex::encode(serial)),
-            flags: CKF_RNG | CKF_LOGIN_REQUIRED | officer | user,
+            flags: CKF_RNG | CKF_LOGIN_REQUIRED | pins,
             ulMaxSessionCount: CK_EFFECTIVELY_INFINITE,
             ulSessionCount: library.sessions.len() as CK_ULONG,
             ulMaxRwSessionCount: CK_EFFECTIVELY_INFINITE,
-            ulRwSessionCount: library.sessions.values().filter(|session| session.can_write).count()
-                as CK_ULONG,
+            ulRwSessionCount: writers as CK_ULONG,
             ulMaxPinLen: *PIN_BYTES.end() as CK_ULONG,
             ulMinPinLen: *PIN_BYTES.start() as CK_ULONG,
             ulTotalPublicMemory: CK_UNAVAILABLE_INFORMATION,
@@ -111,7 +96,7 @@ pub unsafe extern "C" fn token_info(slot: CK_SLOT_ID, place: *mut CK_TOKEN_INFO)
 
 /// Returns those of `flags` that apply. They mean: set, wrong lately, one try left, and locked.
 fn pin_flags(pin: PinState, flags: [CK_FLAGS; 4]) -> CK_FLAGS {
-    let facts = [pin.is_set != 0, pin.was_missed != 0, pin.tries_left == 1, pin.tries_left == 0];
+    let facts = [pin.is_set != 0, pin.had_wrong_try != 0, pin.tries_left == 1, pin.tries_left == 0];
     facts.into_iter().zip(flags).filter(|(holds, _)| *holds).map(|(_, flag)| flag).sum()
 }
 
@@ -139,9 +124,7 @@ pub unsafe extern "C" fn init_token(
 ) -> CK_RV {
     with_slot(slot, |library| {
         require(library.sessions.is_empty(), CKR_SESSION_EXISTS)?;
-        library.token.init(
-            array(pin, pin_length)?,
-            label.cast::<[u8; 32]>().as_ref().ok_or(CKR_ARGUMENTS_BAD)?,
-        )
+        let label = label.cast::<[u8; 32]>().as_ref().ok_or(CKR_ARGUMENTS_BAD)?;
+        library.token.init(array(pin, pin_length)?, label)
     })
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use cryptoki_sys::CKR_DATA_LEN_RANGE;
 use hydra_token::messages::{
-    Description, Header, INPUT_BYTES, MESSAGE_BYTES, Opcode, PIN_BYTES, Pass, Refusal, Role,
+    Credential, Description, Header, INPUT_BYTES, MESSAGE_BYTES, Opcode, PIN_BYTES, Refusal, Role,
 };
 use hydra_token_socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, receive, send};
 use rustix::process::{getegid, geteuid, getgid, getuid};
@@ -23,7 +23,7 @@ use crate::error::{Error, Result, require};
 pub struct Token {
     socket: PathBuf,
     stream: Option<UnixStream>,
-    login: Option<(Role, Pass)>,
+    login: Option<(Role, Credential)>,
 }
 
 impl Token {
@@ -33,13 +33,12 @@ impl Token {
 
     /// Uses the socket that the environment names. A set-user-id or set-group-id program uses the
     /// default socket, so that its caller cannot redirect it.
-    pub(crate) fn usual() -> Self {
-        let is_callers = (getuid(), getgid()) == (geteuid(), getegid());
-        let named = std::env::var_os(SOCKET_VARIABLE).filter(|name| is_callers && !name.is_empty());
+    pub(crate) fn from_environment() -> Self {
+        let is_setid = getuid() != geteuid() || getgid() != getegid();
+        let named = std::env::var_os(SOCKET_VARIABLE).filter(|name| !is_setid && !name.is_empty());
         Self::at(named.unwrap_or(DEFAULT_SOCKET.into()).into())
     }
 
-    /// Checks that the token answers.
     pub fn ping(&mut self) -> Result<()> {
         self.call(Header::new(Opcode::Ping), [&[]; _]).map(drop)
     }
@@ -62,14 +61,14 @@ impl Token {
     /// Changes the PIN of whoever is logged in, or else the user's.
     pub fn set_pin(&mut self, old: &[u8], new: &[u8]) -> Result<()> {
         let header = as_role(Opcode::SetPin, self.role().unwrap_or(Role::User));
-        let pass = self.call_for(header, [old_pin(old)?, new_pin(new)?, &[]])?;
-        self.login = self.login.map(|(role, _)| (role, pass));
+        let credential = self.call_for(header, [old_pin(old)?, new_pin(new)?, &[]])?;
+        self.login = self.login.map(|(role, _)| (role, credential));
         Ok(())
     }
 
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
-        self.login =
-            Some((role, self.call_for(as_role(Opcode::Login, role), [old_pin(pin)?, &[], &[]])?));
+        let credential = self.call_for(as_role(Opcode::Login, role), [old_pin(pin)?, &[], &[]])?;
+        self.login = Some((role, credential));
         Ok(())
     }
 
@@ -83,14 +82,15 @@ impl Token {
 
     /// Fills a buffer from the vault's generator.
     pub fn random(&mut self, buffer: &mut [u8]) -> Result<()> {
-        buffer.chunks_mut(INPUT_BYTES).try_for_each(|part| {
-            let header =
-                Header { number: (part.len() as u32).into(), ..Header::new(Opcode::Random) };
-            let bytes = self.call(header, [&[]; _])?;
-            (bytes.len() == part.len())
-                .then(|| part.copy_from_slice(&bytes))
-                .ok_or(Refusal::Malformed.into())
-        })
+        for part in buffer.chunks_mut(INPUT_BYTES) {
+            let number = (part.len() as u32).into();
+            let bytes = self.call(Header { number, ..Header::new(Opcode::Random) }, [&[]; _])?;
+            if bytes.len() != part.len() {
+                return Err(Refusal::Malformed.into());
+            }
+            part.copy_from_slice(&bytes);
+        }
+        Ok(())
     }
 
     fn call_for<T: FromBytes>(&mut self, header: Header, inputs: [&[u8]; 3]) -> Result<T> {
@@ -99,8 +99,8 @@ impl Token {
 
     fn call(&mut self, header: Header, [first, second, rest]: [&[u8]; 3]) -> Result<Vec<u8>> {
         let lengths = [first, second].map(|input| (input.len() as u16).into());
-        let header =
-            Header { lengths, pass: self.login.map_or([0; _], |(_, pass)| pass), ..header };
+        let credential = self.login.map_or([0; _], |(_, credential)| credential);
+        let header = Header { lengths, credential, ..header };
         let message = Zeroizing::new([header.as_bytes(), first, second, rest].concat());
         require(message.len() <= MESSAGE_BYTES, CKR_DATA_LEN_RANGE)?;
         let reply =
@@ -124,6 +124,11 @@ impl Token {
         };
         receive(&stream).inspect(|_| self.stream = Some(stream))
     }
+}
+
+/// Pads `text` with spaces, as PKCS #11 does in its fixed-length fields.
+pub fn padded<const N: usize>(text: &str) -> [u8; N] {
+    std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(b' '))
 }
 
 fn as_role(opcode: Opcode, role: Role) -> Header {

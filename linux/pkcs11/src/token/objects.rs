@@ -12,7 +12,7 @@ use crate::{keys, template};
 /// The traits that the token enforces, and the attribute that asks for each.
 const TRAITS: [(CK_ATTRIBUTE_TYPE, u8); 5] = [
     (CKA_PRIVATE, traits::PRIVATE),
-    (CKA_TOKEN, traits::LASTING),
+    (CKA_TOKEN, traits::PERSISTENT),
     (CKA_SIGN, traits::SIGN),
     (CKA_DECRYPT, traits::DECRYPT),
     (CKA_DERIVE, traits::DERIVE),
@@ -22,7 +22,6 @@ const TRAITS: [(CK_ATTRIBUTE_TYPE, u8); 5] = [
 pub struct Object {
     /// The object's id, which is also its handle in every process.
     pub id: u32,
-    /// Every attribute that can be read.
     pub attributes: Attributes,
     /// The attributes that the token stores. The others are derived from the public key.
     stored: Attributes,
@@ -43,25 +42,23 @@ impl Token {
     /// Makes an object from a template, and returns its id.
     pub fn create(&mut self, template: &Attributes) -> Result<u32> {
         let class = template.number(CKA_CLASS).ok_or(CKR_TEMPLATE_INCOMPLETE)?;
-        let half = |kind: Kind| {
-            let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
-            Result::Ok(template::with_history(attributes, None))
-        };
         let made = match class {
-            CKO_PRIVATE_KEY => keys::kind(template).and_then(|kind| {
-                self.store(&half(kind)?, Some((kind, &keys::private_key(template)?)))
-            }),
-            CKO_PUBLIC_KEY => keys::kind(template).and_then(|kind| {
-                self.store(
-                    &half(kind)?.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?),
-                    None,
-                )
-            }),
+            CKO_PRIVATE_KEY | CKO_PUBLIC_KEY => self.import(class, template),
             // No mechanism of this module could use an imported secret key.
             CKO_SECRET_KEY => Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
             _ => self.store(&template::complete(class, None, template)?, None),
         };
-        made.map_err(|error| error.renaming(CKR_KEY_SIZE_RANGE, CKR_ATTRIBUTE_VALUE_INVALID))
+        made.map_err(|error| error.recode(CKR_KEY_SIZE_RANGE, CKR_ATTRIBUTE_VALUE_INVALID))
+    }
+
+    fn import(&mut self, class: CK_OBJECT_CLASS, template: &Attributes) -> Result<u32> {
+        let kind = keys::kind(template)?;
+        let key = key_attributes(class, kind, template, None)?;
+        if class == CKO_PRIVATE_KEY {
+            self.store(&key, Some((kind, &keys::private_key(template)?)))
+        } else {
+            self.store(&key.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?), None)
+        }
     }
 
     /// Generates a key pair of the kind in `public`. Returns the ids of the public and private key.
@@ -73,12 +70,8 @@ impl Token {
             Kind::Ed25519 => CKM_EC_EDWARDS_KEY_PAIR_GEN,
             _ => CKM_RSA_PKCS_KEY_PAIR_GEN,
         };
-        let half = |class: CK_OBJECT_CLASS, template: &Attributes| {
-            let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
-            Result::Ok(template::with_history(attributes, Some(mechanism)))
-        };
-        let public = half(CKO_PUBLIC_KEY, public)?;
-        let private = half(CKO_PRIVATE_KEY, private)?;
+        let public = key_attributes(CKO_PUBLIC_KEY, kind, public, Some(mechanism))?;
+        let private = key_attributes(CKO_PRIVATE_KEY, kind, private, Some(mechanism))?;
         let private = self.store(&private, Some((kind, &[])))?;
         let public = self.read(private).and_then(|made| {
             let info = made.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
@@ -87,8 +80,7 @@ impl Token {
         Ok([public.inspect_err(|_| _ = self.discard(private))?, private])
     }
 
-    /// Stores the ECDH secret of a key and a peer's point, or its last bytes if the template wants
-    /// fewer.
+    /// Stores the ECDH secret of `key` and `peer`, or its last bytes if the template wants fewer.
     pub(crate) fn derive(
         &mut self,
         key: &Object,
@@ -97,19 +89,15 @@ impl Token {
     ) -> Result<u32> {
         let secret = self.use_private(key, Operation::Agree, Flags::NONE, [peer, &[]]);
         let secret = secret.map_err(|error| {
-            error.renaming(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID)
+            error.recode(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID)
         })?;
-        let length = template
-            .number(CKA_VALUE_LEN)
-            .filter(|length| *length != 0)
-            .unwrap_or(secret.len() as CK_ULONG);
+        let wanted = template.number(CKA_VALUE_LEN).filter(|length| *length != 0);
+        let length = wanted.unwrap_or(secret.len() as CK_ULONG);
         let skipped = secret.len().checked_sub(length as usize).ok_or(CKR_KEY_SIZE_RANGE)?;
         let template =
             template.clone().with(CKA_VALUE, &secret[skipped..]).with_number(CKA_VALUE_LEN, length);
-        self.store(
-            &template::with_history(template::complete(CKO_SECRET_KEY, None, &template)?, None),
-            None,
-        )
+        let attributes = template::complete(CKO_SECRET_KEY, None, &template)?;
+        self.store(&template::with_history(attributes, None), None)
     }
 
     fn store(&mut self, attributes: &Attributes, key: Option<(Kind, &[u8])>) -> Result<u32> {
@@ -121,7 +109,7 @@ impl Token {
     }
 
     pub fn read(&mut self, id: u32) -> Result<Object> {
-        let bytes = self.call(about(Opcode::Read, id), [&[]; _])?;
+        let bytes = self.call(header_for(Opcode::Read, id), [&[]; _])?;
         let object = messages::Object::parse(&bytes).ok_or(Refusal::Malformed)?;
         let stored = Attributes::decode(object.attributes);
         let mut attributes = stored.clone();
@@ -155,12 +143,12 @@ impl Token {
         let changed = changes.iter().filter(|(which, _)| object.stored.get(*which).is_some());
         let stored =
             changed.fold(object.stored.clone(), |all, (which, value)| all.with(which, value));
-        self.call(about(Opcode::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
+        self.call(header_for(Opcode::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
     }
 
     /// Destroys an object, whatever its attributes say.
     pub fn discard(&mut self, id: u32) -> Result<()> {
-        self.call(about(Opcode::Destroy, id), [&[]; _]).map(drop)
+        self.call(header_for(Opcode::Destroy, id), [&[]; _]).map(drop)
     }
 
     /// Returns the device's signed evidence, which also describes the private key `key`.
@@ -175,13 +163,11 @@ impl Token {
         flags: Flags,
         [first, second]: [&[u8]; 2],
     ) -> Result<Vec<u8>> {
-        let header = Header {
-            operation: operation as u8,
-            number: (flags.0 as u32).into(),
-            ..about(Opcode::Use, key.id)
-        };
+        let number = (flags.0 as u32).into();
+        let header =
+            Header { operation: operation as u8, number, ..header_for(Opcode::Use, key.id) };
         self.call(header, [first, second, &[]])
-            .map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
+            .map_err(|error| error.recode(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
     }
 
     pub(crate) fn use_public(
@@ -193,20 +179,24 @@ impl Token {
     ) -> Result<Vec<u8>> {
         let operation = operation as u8;
         let number = (flags.0 as u32).into();
-        let header = Header {
-            operation,
-            number,
-            kind: keys::kind(&key.attributes)? as u8,
-            ..Header::new(Opcode::UsePublic)
-        };
-        self.call(
-            header,
-            [first, second, key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default()],
-        )
+        let kind = keys::kind(&key.attributes)? as u8;
+        let header = Header { operation, number, kind, ..Header::new(Opcode::UsePublic) };
+        let public_key = key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
+        self.call(header, [first, second, public_key])
     }
 }
 
-fn about(opcode: Opcode, id: u32) -> Header {
+fn key_attributes(
+    class: CK_OBJECT_CLASS,
+    kind: Kind,
+    template: &Attributes,
+    made_by: Option<CK_MECHANISM_TYPE>,
+) -> Result<Attributes> {
+    let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
+    Ok(template::with_history(attributes, made_by))
+}
+
+fn header_for(opcode: Opcode, id: u32) -> Header {
     Header { object: id.into(), ..Header::new(opcode) }
 }
 

@@ -21,19 +21,16 @@ fn threads_and_processes_each_get_their_own_answers() {
                 let session = module.open_rw_session(slot).unwrap();
                 let (public, private) = generate(&session, P256, &[]);
                 for round in 0..20 {
+                    let message = [number, round];
                     let signature =
-                        session.sign(&Mechanism::EcdsaSha256, private, &[number, round]).unwrap();
-                    session
-                        .verify(&Mechanism::EcdsaSha256, public, &[number, round], &signature)
-                        .unwrap();
+                        session.sign(&Mechanism::EcdsaSha256, private, &message).unwrap();
+                    session.verify(&Mechanism::EcdsaSha256, public, &message, &signature).unwrap();
                 }
             });
         }
         let each = "for m in 1 2 3 4 5; do echo $n $m | $TEE put $n && $TEE get $n | grep -x \"$n $m\"; done";
-        assert_eq!(
-            rig.ok(&format!("for n in a b c d e f; do {each} & done; wait")).lines().count(),
-            30
-        );
+        let printed = rig.ok(&format!("for n in a b c d e f; do {each} & done; wait"));
+        assert_eq!(printed.lines().count(), 30);
     });
     assert_eq!(labels(&logged_in), ["a", "b", "c", "d", "e", "f"]);
 }
@@ -45,12 +42,8 @@ fn a_process_that_goes_takes_its_session_objects_along() {
     let mut other = Token::at(rig.socket.clone());
     session.create_object(&data("ours", &[])).unwrap();
     other.login(hydra_token::messages::Role::User, PIN.as_bytes()).unwrap();
-    other
-        .generate_pair(
-            &hydra_pkcs11::template_for(hydra_vault_client::Kind::P256),
-            &Attributes::default(),
-        )
-        .unwrap();
+    let template = hydra_pkcs11::template_for(hydra_vault_client::Kind::P256);
+    other.generate_pair(&template, &Attributes::default()).unwrap();
     assert_eq!(labels(&session), ["ours"]);
     let items = || Entry::all(&rig.device().ask_vault(0, &Request::list()).unwrap()).count();
     assert_eq!(items(), 5);
@@ -80,13 +73,9 @@ fn pkcs11_tool_sets_it_up_and_finds_no_error() {
     for (id, kind) in ["rsa:2048", "EC:prime256v1", "EC:edwards25519"].iter().enumerate() {
         tool(&format!("--pin $HYDRA_PIN --keypairgen --key-type {kind} --id 0{id}"));
     }
-    assert_eq!(
-        tool("--pin $HYDRA_PIN --list-objects").matches("never extractable, local").count(),
-        3
-    );
+    let objects = tool("--pin $HYDRA_PIN --list-objects");
+    assert_eq!(objects.matches("never extractable, local").count(), 3);
     let printed = tool("--pin $HYDRA_PIN --test");
-    assert!(
-        printed.contains("all 4 signature functions seem to work") && printed.contains("No errors"),
-        "{printed}"
-    );
+    assert!(printed.contains("all 4 signature functions seem to work"), "{printed}");
+    assert!(printed.contains("No errors"), "{printed}");
 }

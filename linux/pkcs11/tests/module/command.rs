@@ -8,10 +8,8 @@ fn it_gives_random_numbers_keeps_data_and_makes_keys_that_applications_see() {
     assert_eq!(rig.ok("$TEE random 16").trim().len(), 32);
     assert!(rig.shell("$TEE list").1.contains("run `hydra-tee init`"));
     rig.ok("$TEE init --label pümp && echo old | $TEE put 'a b' && $TEE random 14336 --raw >data && $TEE put 'a b' <data");
-    assert!(
-        rig.ok("$TEE generate tls --kind Ed25519")
-            .starts_with("-----BEGIN PUBLIC KEY-----\nMCowBQYDK2Vw")
-    );
+    let public_key = rig.ok("$TEE generate tls --kind Ed25519");
+    assert!(public_key.starts_with("-----BEGIN PUBLIC KEY-----\nMCowBQYDK2Vw"));
     rig.start();
     rig.ok("$TEE get 'a b' | cmp - data && $TEE evidence tls --nonce 0011223344556677 | grep -a hydra-token");
     assert!(rig.ok("$TEE list").contains("private key  Ed25519   key-"));

@@ -4,7 +4,7 @@ use hydra_vault_client::{Entry, Request};
 
 use crate::rig::*;
 
-const LASTING: Attribute = Attribute::Token(true);
+const PERSISTENT: Attribute = Attribute::Token(true);
 const PRIVATE: Attribute = Attribute::Private(true);
 
 #[test]
@@ -13,8 +13,8 @@ fn each_lasts_and_shows_as_its_attributes_say() {
     let first = rig.user();
     let second = rig.session();
     for (label, more) in [
-        ("public", &[LASTING][..]),
-        ("private", &[LASTING, PRIVATE]),
+        ("public", &[PERSISTENT][..]),
+        ("private", &[PERSISTENT, PRIVATE]),
         ("passing", &[]),
         ("hidden", &[PRIVATE]),
     ] {
@@ -24,20 +24,20 @@ fn each_lasts_and_shows_as_its_attributes_say() {
     assert_eq!(rig.ok("$TEE list").lines().count(), 2);
     first.logout().unwrap();
     assert_eq!(labels(&second), ["passing", "public"]);
-    let public = second.find_objects(&[LASTING]).unwrap()[0];
-    assert_eq!(code(second.destroy_object(public)), RvError::UserNotLoggedIn);
-    assert_eq!(code(second.create_object(&data("new", &[LASTING]))), RvError::UserNotLoggedIn);
+    let public = second.find_objects(&[PERSISTENT]).unwrap()[0];
+    assert_fails(second.destroy_object(public), RvError::UserNotLoggedIn);
+    assert_fails(second.create_object(&data("new", &[PERSISTENT])), RvError::UserNotLoggedIn);
 
     second.login(UserType::User, Some(&pin(PIN))).unwrap();
     drop(first);
     assert_eq!(labels(&second), ["private", "public"]);
     let reader = rig.module.open_ro_session(rig.slot()).unwrap();
-    assert_eq!(code(reader.destroy_object(public)), RvError::SessionReadOnly);
+    assert_fails(reader.destroy_object(public), RvError::SessionReadOnly);
     second.update_attributes(public, &[Attribute::Label(b"renamed".into())]).unwrap();
     drop((reader, second));
 
     rig.stop();
-    assert_eq!(code(rig.module.get_token_info(rig.slot())), RvError::TokenNotPresent);
+    assert_fails(rig.module.get_token_info(rig.slot()), RvError::TokenNotPresent);
     rig.start();
     assert_eq!(labels(&rig.user()), ["private", "renamed"]);
 }
@@ -58,14 +58,11 @@ fn a_bad_template_gets_the_standards_code_and_leaves_nothing() {
         assert_eq!(code(session.create_object(&template)), expected, "{expected:?}");
     }
     assert_eq!(labels(&session), [""; 0]);
-    let fixed = session
-        .create_object(&data("a", &[Attribute::Modifiable(false), Attribute::Destroyable(false)]))
-        .unwrap();
-    assert_eq!(code(session.destroy_object(fixed)), RvError::ActionProhibited);
-    assert_eq!(
-        code(session.update_attributes(fixed, &[Attribute::Label(vec![])])),
-        RvError::ActionProhibited
-    );
+    let frozen = [Attribute::Modifiable(false), Attribute::Destroyable(false)];
+    let fixed = session.create_object(&data("a", &frozen)).unwrap();
+    assert_fails(session.destroy_object(fixed), RvError::ActionProhibited);
+    let result = session.update_attributes(fixed, &[Attribute::Label(vec![])]);
+    assert_fails(result, RvError::ActionProhibited);
 }
 
 #[test]
@@ -78,21 +75,14 @@ fn a_full_token_keeps_no_half_of_a_pair_and_still_works() {
     // A pair takes three items.
     for object in &fill[..2] {
         session.destroy_object(*object).unwrap();
-        let pair = session.generate_key_pair(
-            &Mechanism::EccKeyPairGen,
-            &[Attribute::EcParams(P256.into())],
-            &[],
-        );
-        assert_eq!(code(pair), RvError::DeviceMemory);
+        assert_fails(try_generate(&session, P256, &[]), RvError::DeviceMemory);
     }
     (0..2).for_each(|_| _ = session.create_object(&data("", &[])).unwrap());
     session.logout().unwrap();
     session.login(UserType::User, Some(&pin(PIN))).unwrap();
-    assert_eq!(code(session.sign(&Mechanism::Ecdsa, private, &[1; 32])), RvError::KeyHandleInvalid);
-    assert_eq!(
-        code(session.verify(&Mechanism::Ecdsa, public, &[1; 32], &[1; 64])),
-        RvError::SignatureInvalid
-    );
+    assert_fails(session.sign(&Mechanism::Ecdsa, private, &[1; 32]), RvError::KeyHandleInvalid);
+    let result = session.verify(&Mechanism::Ecdsa, public, &[1; 32], &[1; 64]);
+    assert_fails(result, RvError::SignatureInvalid);
 }
 
 #[test]
@@ -103,11 +93,7 @@ fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
         let session = rig.user();
         let writes = rig.device().vault_hardware().card.writes;
         rig.device().vault_hardware().card.cut = Some((writes + cuts, 100));
-        let made = session.generate_key_pair(
-            &Mechanism::EccKeyPairGen,
-            &[Attribute::EcParams(P256.into())],
-            &[LASTING],
-        );
+        let made = try_generate(&session, P256, &[PERSISTENT]);
         let done = made.and_then(|(_, private)| session.destroy_object(private));
         drop(session);
 
@@ -115,10 +101,8 @@ fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
         let session = rig.user();
         let keys = session.find_objects(&[Attribute::Class(ObjectClass::PRIVATE_KEY)]).unwrap();
         let list = rig.device().ask_vault(0, &Request::list()).unwrap();
-        assert_eq!(
-            Entry::all(&list).filter(|entry| entry.name.starts_with("key-")).count(),
-            keys.len()
-        );
+        let stored_keys = Entry::all(&list).filter(|entry| entry.name.starts_with("key-"));
+        assert_eq!(stored_keys.count(), keys.len());
         for key in keys {
             session.sign(&Mechanism::Ecdsa, key, &[1; 32]).unwrap();
             session.destroy_object(key).unwrap();

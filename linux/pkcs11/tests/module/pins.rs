@@ -4,7 +4,7 @@ use crate::rig::*;
 
 fn wrong(session: &Session, times: usize) {
     for _ in 0..times {
-        assert_eq!(code(session.login(UserType::User, Some(&pin("0000")))), RvError::PinIncorrect);
+        assert_fails(session.login(UserType::User, Some(&pin("0000"))), RvError::PinIncorrect);
     }
 }
 
@@ -12,16 +12,13 @@ fn wrong(session: &Session, times: usize) {
 fn a_new_token_opens_no_session_until_it_is_set_up() {
     let rig = Rig::blank();
     assert!(!rig.module.get_token_info(rig.slot()).unwrap().token_initialized());
-    assert_eq!(code(rig.module.open_ro_session(rig.slot())), RvError::TokenNotRecognized);
-    assert_eq!(code(rig.module.init_token(rig.slot(), &pin("123"), "a")), RvError::PinLenRange);
+    assert_fails(rig.module.open_ro_session(rig.slot()), RvError::TokenNotRecognized);
+    assert_fails(rig.module.init_token(rig.slot(), &pin("123"), "a"), RvError::PinLenRange);
     rig.module.init_token(rig.slot(), &pin(OFFICER_PIN), "pump 7").unwrap();
     assert_eq!(rig.module.get_token_info(rig.slot()).unwrap().label(), "pump 7");
     let session = rig.session();
-    assert_eq!(
-        code(session.login(UserType::User, Some(&pin(PIN)))),
-        RvError::UserPinNotInitialized
-    );
-    assert_eq!(code(session.init_pin(&pin(PIN))), RvError::UserNotLoggedIn);
+    assert_fails(session.login(UserType::User, Some(&pin(PIN))), RvError::UserPinNotInitialized);
+    assert_fails(session.init_pin(&pin(PIN)), RvError::UserNotLoggedIn);
 }
 
 #[test]
@@ -42,8 +39,8 @@ fn ten_wrong_pins_lock_it_through_a_reboot_until_the_officer_sets_another() {
     wrong(&session, 5);
     rig.device().reboot();
     assert!(info().user_pin_locked());
-    assert_eq!(code(session.login(UserType::User, Some(&pin(PIN)))), RvError::PinLocked);
-    assert_eq!(code(session.set_pin(&pin(PIN), &pin("other"))), RvError::PinLocked);
+    assert_fails(session.login(UserType::User, Some(&pin(PIN))), RvError::PinLocked);
+    assert_fails(session.set_pin(&pin(PIN), &pin("other")), RvError::PinLocked);
 
     session.login(UserType::So, Some(&pin(OFFICER_PIN))).unwrap();
     assert_eq!(labels(&session), [""; 0]);
@@ -63,13 +60,12 @@ fn a_power_cut_at_any_write_gives_no_free_try() {
         let card = &mut device.vault_hardware().card;
         card.cut = Some((card.writes + round % 4, 100));
         drop(device);
-        match code(session.login(UserType::User, Some(&pin("0000")))) {
-            RvError::PinLocked => return,
-            code => assert!(
-                matches!(code, RvError::PinIncorrect | RvError::DeviceError) && round < 40,
-                "{code:?}"
-            ),
+        let code = code(session.login(UserType::User, Some(&pin("0000"))));
+        if code == RvError::PinLocked {
+            return;
         }
+        let is_refused = matches!(code, RvError::PinIncorrect | RvError::DeviceError);
+        assert!(is_refused && round < 40, "{code:?}");
     }
 }
 
@@ -84,11 +80,8 @@ fn a_card_that_cannot_count_a_try_does_not_tell_a_right_pin_from_a_wrong_one() {
     device.vault_hardware().card.cut = Some((writes, 0));
     let login = |device: &mut hydra_sim::Device, pin: &[u8]| {
         use hydra_token::messages::{Header, Opcode};
-        let header = Header {
-            number: 1.into(),
-            lengths: [4.into(), 0.into()],
-            ..Header::new(Opcode::Login)
-        };
+        let lengths = [4.into(), 0.into()];
+        let header = Header { number: 1.into(), lengths, ..Header::new(Opcode::Login) };
         device.ask_token(&[zerocopy::IntoBytes::as_bytes(&header), pin].concat()).unwrap()
     };
     let store_failed = [hydra_vault_client::Error::StoreFailed as u8];
@@ -112,7 +105,7 @@ fn a_new_pin_ends_other_logins() {
     session.sign(&Mechanism::EcdsaSha256, key, b"x").unwrap();
 
     hydra_pkcs11::Token::at(rig.socket.clone()).set_pin(b"second", b"third").unwrap();
-    assert_eq!(code(session.sign(&Mechanism::EcdsaSha256, key, b"x")), RvError::UserNotLoggedIn);
+    assert_fails(session.sign(&Mechanism::EcdsaSha256, key, b"x"), RvError::UserNotLoggedIn);
     session.login(UserType::User, Some(&pin("third"))).unwrap();
     session.sign(&Mechanism::EcdsaSha256, key, b"x").unwrap();
 }
@@ -121,15 +114,10 @@ fn a_new_pin_ends_other_logins() {
 fn only_the_officer_starts_it_afresh() {
     let rig = Rig::new();
     generate(&rig.user(), P256, &[Attribute::Token(true)]);
-    assert_eq!(
-        code(rig.module.init_token(rig.slot(), &pin("guess"), "new")),
-        RvError::PinIncorrect
-    );
+    assert_fails(rig.module.init_token(rig.slot(), &pin("guess"), "new"), RvError::PinIncorrect);
     assert_eq!(labels(&rig.user()).len(), 1);
     rig.module.init_token(rig.slot(), &pin(OFFICER_PIN), "new").unwrap();
     let list = rig.device().ask_vault(0, &hydra_vault_client::Request::list()).unwrap();
-    assert_eq!(
-        Vec::from_iter(hydra_vault_client::Entry::all(&list).map(|entry| entry.name)),
-        ["token"]
-    );
+    let names = hydra_vault_client::Entry::all(&list).map(|entry| entry.name);
+    assert_eq!(Vec::from_iter(names), ["token"]);
 }

@@ -26,6 +26,9 @@ fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes()
     let mut ecdsa =
         CK_MECHANISM { mechanism: CKM_ECDSA_SHA256, pParameter: null_mut(), ulParameterLen: 0 };
     let mut signature = [0; 64];
+    let open = c.C_OpenSession.unwrap();
+    let wrap = c.C_WrapKey.unwrap();
+    let sign_final = c.C_SignFinal.unwrap();
     let mut room = 0;
     let mut short = 63;
     // SAFETY: Each pointer is null or valid.
@@ -35,31 +38,22 @@ fn null_pointers_wrong_handles_and_what_is_not_offered_get_the_standards_codes()
             (c.C_GetInfo.unwrap()(null_mut()), CKR_ARGUMENTS_BAD),
             (c.C_GetSlotList.unwrap()(0, null_mut(), null_mut()), CKR_ARGUMENTS_BAD),
             (c.C_CloseAllSessions.unwrap()(7), CKR_SLOT_ID_INVALID),
-            (
-                c.C_OpenSession.unwrap()(0, 0, null_mut(), None, &mut room),
-                CKR_SESSION_PARALLEL_NOT_SUPPORTED,
-            ),
+            (open(0, 0, null_mut(), None, &mut room), CKR_SESSION_PARALLEL_NOT_SUPPORTED),
             (c.C_GenerateRandom.unwrap()(session, null_mut(), 1), CKR_ARGUMENTS_BAD),
             (c.C_GenerateRandom.unwrap()(session + 1, null_mut(), 0), CKR_SESSION_HANDLE_INVALID),
             (c.C_DestroyObject.unwrap()(session, key + (1 << 32)), CKR_OBJECT_HANDLE_INVALID),
             (c.C_FindObjectsFinal.unwrap()(session), CKR_OPERATION_NOT_INITIALIZED),
             (
-                c.C_WrapKey.unwrap()(session, &mut ecdsa, key, key, null_mut(), &mut room),
+                wrap(session, &mut ecdsa, key, key, null_mut(), &mut room),
                 CKR_FUNCTION_NOT_SUPPORTED,
             ),
             (c.C_EncryptInit.unwrap()(session, &mut ecdsa, key), CKR_MECHANISM_INVALID),
             (c.C_SignInit.unwrap()(session, &mut ecdsa, key), CKR_OK),
             (c.C_SignInit.unwrap()(session, &mut ecdsa, key), CKR_OPERATION_ACTIVE),
-            (c.C_SignFinal.unwrap()(session, null_mut(), &mut room), CKR_OK),
-            (
-                c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut short),
-                CKR_BUFFER_TOO_SMALL,
-            ),
-            (c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room), CKR_OK),
-            (
-                c.C_SignFinal.unwrap()(session, signature.as_mut_ptr(), &mut room),
-                CKR_OPERATION_NOT_INITIALIZED,
-            ),
+            (sign_final(session, null_mut(), &mut room), CKR_OK),
+            (sign_final(session, signature.as_mut_ptr(), &mut short), CKR_BUFFER_TOO_SMALL),
+            (sign_final(session, signature.as_mut_ptr(), &mut room), CKR_OK),
+            (sign_final(session, signature.as_mut_ptr(), &mut room), CKR_OPERATION_NOT_INITIALIZED),
         ]
     };
     assert_eq!(codes.map(|(code, _)| code), codes.map(|(_, expected)| expected));
@@ -78,12 +72,12 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
     let c = functions();
     let is_done = std::sync::atomic::AtomicBool::new(false);
     let handle = session.handle();
-    let seen = std::sync::atomic::Ordering::Relaxed;
+    let relaxed = std::sync::atomic::Ordering::Relaxed;
     // SAFETY: The pointer is valid for 4,096 bytes.
     let random = || unsafe { c.C_GenerateRandom.unwrap()(handle, [0; 4096].as_mut_ptr(), 4096) };
     let statuses = std::thread::scope(|scope| {
         scope.spawn(|| {
-            while !is_done.load(seen) {
+            while !is_done.load(relaxed) {
                 assert_eq!(random(), CKR_OK);
             }
         });
@@ -99,16 +93,14 @@ fn a_forked_child_starts_afresh_even_while_a_thread_is_in_the_module() {
                     c.C_OpenSession.unwrap()(0, CKF_SERIAL_SESSION, null_mut(), None, &mut own),
                     c.C_Logout.unwrap()(own),
                 ];
-                _exit(
-                    (codes
-                        != [CKR_CRYPTOKI_NOT_INITIALIZED, CKR_OK, CKR_OK, CKR_USER_NOT_LOGGED_IN])
-                    .into(),
-                );
+                let expected =
+                    [CKR_CRYPTOKI_NOT_INITIALIZED, CKR_OK, CKR_OK, CKR_USER_NOT_LOGGED_IN];
+                _exit((codes != expected).into());
             }
             waitpid(child, &mut status, 0);
             status
         });
-        is_done.store(true, seen);
+        is_done.store(true, relaxed);
         statuses
     });
     assert_eq!(statuses, [0; 20]);

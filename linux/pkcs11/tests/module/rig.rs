@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
 pub use cryptoki::error::RvError;
+use cryptoki::error::{Error, Result};
 pub use cryptoki::mechanism::Mechanism;
 pub use cryptoki::object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle};
 pub use cryptoki::session::{Session, UserType};
@@ -22,7 +23,7 @@ pub const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
 pub const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
 
 /// The socket's path. A process has one module and one environment, so each test locks this.
-static TURN: LazyLock<Mutex<PathBuf>> = LazyLock::new(|| {
+static SOCKET: LazyLock<Mutex<PathBuf>> = LazyLock::new(|| {
     let socket = std::env::temp_dir().join(format!("hydra-token-{}", std::process::id()));
     // SAFETY: Every test waits for this initialiser before it does anything else.
     #[expect(unsafe_code, reason = "only the environment names the socket")]
@@ -49,17 +50,22 @@ pub fn pin(text: &str) -> AuthPin {
 }
 
 #[track_caller]
-pub fn code<T: Debug>(result: cryptoki::error::Result<T>) -> RvError {
+pub fn code<T: Debug>(result: Result<T>) -> RvError {
     match result {
-        Err(cryptoki::error::Error::Pkcs11(code, _)) => code,
+        Err(Error::Pkcs11(code, _)) => code,
         other => panic!("{other:?}"),
     }
+}
+
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: Result<T>, expected: RvError) {
+    assert_eq!(code(result), expected);
 }
 
 impl Rig {
     /// Creates a rig whose token has not been set up.
     pub fn blank() -> Self {
-        let socket = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let socket = SOCKET.lock().unwrap_or_else(PoisonError::into_inner);
         let module = Pkcs11::new(module_path()).unwrap();
         module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)).unwrap();
         let mut rig = Self { module, server: None, folder: tempfile::tempdir().unwrap(), socket };
@@ -82,9 +88,8 @@ impl Rig {
         self.stop();
         let folder = self.folder.path();
         let link = Link::new(Faults::default(), 0);
-        let server =
-            Server::start(folder, 0, with_token(example_reference(1)), Profile::RESEARCH, link)
-                .unwrap();
+        let reference = with_token(example_reference(1));
+        let server = Server::start(folder, 0, reference, Profile::RESEARCH, link).unwrap();
         server.serve_token(&self.socket, &folder.join("token.card")).unwrap();
         self.server = Some(server);
     }
@@ -118,11 +123,8 @@ impl Rig {
     pub fn shell(&self, line: &str) -> (i32, String) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec 2>&1; {line}")]).current_dir(&self.folder);
-        shell.envs([
-            ("TEE", env!("CARGO_BIN_EXE_hydra-tee")),
-            ("HYDRA_PIN", PIN),
-            ("HYDRA_SO_PIN", OFFICER_PIN),
-        ]);
+        shell.env("TEE", env!("CARGO_BIN_EXE_hydra-tee"));
+        shell.envs([("HYDRA_PIN", PIN), ("HYDRA_SO_PIN", OFFICER_PIN)]);
         let output = shell.env("MODULE", module_path()).output().unwrap();
         (output.status.code().unwrap(), String::from_utf8_lossy(&output.stdout).into())
     }
@@ -142,14 +144,17 @@ impl Drop for Rig {
     }
 }
 
-pub fn generate(
-    session: &Session,
-    curve: &[u8],
-    private: &[Attribute],
-) -> (ObjectHandle, ObjectHandle) {
+/// The handles of a public key and its private key.
+pub type Pair = (ObjectHandle, ObjectHandle);
+
+pub fn generate(session: &Session, curve: &[u8], private: &[Attribute]) -> Pair {
+    try_generate(session, curve, private).unwrap()
+}
+
+pub fn try_generate(session: &Session, curve: &[u8], private: &[Attribute]) -> Result<Pair> {
     let mechanism =
         if curve == P256 { Mechanism::EccKeyPairGen } else { Mechanism::EccEdwardsKeyPairGen };
-    session.generate_key_pair(&mechanism, &[Attribute::EcParams(curve.into())], private).unwrap()
+    session.generate_key_pair(&mechanism, &[Attribute::EcParams(curve.into())], private)
 }
 
 pub fn data(label: &str, more: &[Attribute]) -> Vec<Attribute> {

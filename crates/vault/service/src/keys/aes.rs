@@ -24,13 +24,12 @@ impl<C: KeyInit> Aes<C> {
 }
 
 impl<C> Aes<C> {
-    /// Returns a random nonce or, without entropy, an HMAC of the key and message under random
-    /// bytes.
+    /// Returns a random nonce. Without entropy, the key and the message are hashed into it too.
     ///
     /// GCM leaks its authentication key if two messages share a nonce. The HMAC keeps their nonces
     /// apart even if the generator repeats, as it can after the boot counter is rolled back.
     fn nonce(&self, msg: &[u8], aad: &[u8], random: &mut Random) -> [u8; 12] {
-        if random.demand_entropy().is_ok() {
+        if random.require_entropy().is_ok() {
             return random.bytes();
         }
         let mut hmac = HkdfExtract::<Sha256>::new(Some(&random.bytes::<32>()));

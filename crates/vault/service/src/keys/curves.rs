@@ -49,11 +49,8 @@ impl Key for P256 {
         allow(flags, Flags::DIGEST | Flags::FIXED)?;
         let signature = self.0.private()?.sign_prehash(&digest(message, flags)?);
         let signature: Signature = signature.map_err(|_| Error::BadRequest)?;
-        Ok(if flags.has(Flags::FIXED) {
-            signature.to_vec()
-        } else {
-            signature.to_der().as_bytes().into()
-        })
+        let is_fixed = flags.has(Flags::FIXED);
+        Ok(if is_fixed { signature.to_vec() } else { signature.to_der().as_bytes().into() })
     }
 
     fn verify(&self, message: &[u8], signature: &[u8], flags: Flags) -> Result<bool, Error> {
@@ -61,9 +58,8 @@ impl Key for P256 {
         let parse =
             if flags.has(Flags::FIXED) { Signature::from_slice } else { Signature::from_der };
         let digest = digest(message, flags)?;
-        Ok(parse(signature)
-            .and_then(|parsed| self.0.public.verify_prehash(&digest, &parsed))
-            .is_ok())
+        let Ok(signature) = parse(signature) else { return Ok(false) };
+        Ok(self.0.public.verify_prehash(&digest, &signature).is_ok())
     }
 
     fn agree(&self, peer: &[u8]) -> Bytes {
@@ -105,9 +101,7 @@ impl Key for Ed25519 {
 
     fn verify(&self, message: &[u8], signature: &[u8], flags: Flags) -> Result<bool, Error> {
         allow(flags, Flags::NONE)?;
-        Ok(signature
-            .try_into()
-            .and_then(|parsed| self.0.public.verify_strict(message, &parsed))
-            .is_ok())
+        let Ok(signature) = signature.try_into() else { return Ok(false) };
+        Ok(self.0.public.verify_strict(message, &signature).is_ok())
     }
 }

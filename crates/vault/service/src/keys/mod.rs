@@ -2,7 +2,7 @@
 
 mod aes;
 mod curves;
-mod lattice;
+mod mldsa;
 mod rsa;
 
 pub use self::rsa::{modulus_bits, stored_form};
@@ -61,7 +61,6 @@ pub trait Key: Send + Sync {
     }
 }
 
-/// Parses a key's stored bytes.
 pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Box<dyn Key>, Error> {
     fn boxed(key: Option<impl Key + 'static>) -> Result<Box<dyn Key>, Error> {
         Ok(Box::new(key.ok_or(Error::BadKey)?))
@@ -71,9 +70,9 @@ pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Box<dyn Key>, Error> {
         Kind::Aes256 => boxed(aes::Aes::<aes_gcm::Aes256Gcm>::parse(bytes)),
         Kind::P256 => boxed(curves::P256::parse(bytes)),
         Kind::Ed25519 => boxed(curves::Ed25519::parse(bytes)),
-        Kind::MlDsa44 => boxed(lattice::MlDsa::<MlDsa44>::parse(bytes)),
-        Kind::MlDsa65 => boxed(lattice::MlDsa::<MlDsa65>::parse(bytes)),
-        Kind::MlDsa87 => boxed(lattice::MlDsa::<MlDsa87>::parse(bytes)),
+        Kind::MlDsa44 => boxed(mldsa::MlDsa::<MlDsa44>::parse(bytes)),
+        Kind::MlDsa65 => boxed(mldsa::MlDsa::<MlDsa65>::parse(bytes)),
+        Kind::MlDsa87 => boxed(mldsa::MlDsa::<MlDsa87>::parse(bytes)),
         _ => boxed(rsa::Rsa::parse(modulus_bits(kind).ok_or(Error::WrongKind)?, bytes)),
     }
 }
@@ -103,7 +102,6 @@ impl<Private, Public: EncodePublicKey> Pair<Private, Public> {
     }
 }
 
-/// Refuses any flag that is not in `known`.
 fn allow(flags: Flags, known: Flags) -> Result<(), Error> {
     if known.has(flags) { Ok(()) } else { Err(Error::WrongKind) }
 }

@@ -33,15 +33,13 @@ pub struct Rsa(Pair<PrivateKey, PublicKey>);
 impl Rsa {
     pub fn parse(bits: u32, bytes: &[u8]) -> Option<Self> {
         // A private key takes 4.5 moduli. Validating a far larger input would stall other clients.
-        (bytes.len() <= 5 * bits as usize / 8).then_some(())?;
-        let private = PrivateKey::from_pkcs1_der(bytes)
-            .ok()
-            .or_else(|| PrivateKey::from_pkcs8_der(bytes).ok());
-        let public = || {
-            PublicKey::from_public_key_der(bytes)
-                .ok()
-                .or_else(|| PublicKey::from_pkcs1_der(bytes).ok())
-        };
+        if bytes.len() > 5 * bits as usize / 8 {
+            return None;
+        }
+        let private = PrivateKey::from_pkcs1_der(bytes).ok();
+        let private = private.or_else(|| PrivateKey::from_pkcs8_der(bytes).ok());
+        let bare = || PublicKey::from_pkcs1_der(bytes).ok();
+        let public = || PublicKey::from_public_key_der(bytes).ok().or_else(bare);
         let pair = Pair::new(private, PrivateKey::to_public_key, public)?;
         (pair.public.n().bit_width() == bits).then_some(Self(pair))
     }
@@ -81,10 +79,8 @@ impl Key for Rsa {
     }
 
     fn signature_algorithm(&self) -> Result<AlgorithmIdentifier, Error> {
-        Ok(AlgorithmIdentifier {
-            oid: rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
-            parameters: Some(Any::null()),
-        })
+        let oid = rfc5912::SHA_256_WITH_RSA_ENCRYPTION;
+        Ok(AlgorithmIdentifier { oid, parameters: Some(Any::null()) })
     }
 
     fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
@@ -126,9 +122,7 @@ impl Key for Rsa {
 
     fn decrypt(&self, ciphertext: &[u8], label: &[u8], random: &mut Random) -> Bytes {
         let padding = Oaep::<Sha256>::new_with_label(label);
-        self.0
-            .private()?
-            .decrypt_blinded(random, padding, ciphertext)
-            .map_err(|_| Error::BadCiphertext)
+        let key = self.0.private()?;
+        key.decrypt_blinded(random, padding, ciphertext).map_err(|_| Error::BadCiphertext)
     }
 }

@@ -31,15 +31,10 @@ impl Link {
             format!("this machine has no link to a TEE at {PLACE}; see docs/guides/linux.md")
         })?;
         let numbers = Vec::from_iter(place.as_chunks().0.iter().copied().map(u64::from_be_bytes));
-        ensure!(
-            numbers.len() == 2 && numbers[1] >= MAILBOX_BYTES as u64,
-            "{PLACE} must give an address, and 20 KiB or more"
-        );
-        let memory = File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/mem")
-            .context("cannot open /dev/mem; run this as root")?;
+        let is_valid = numbers.len() == 2 && numbers[1] >= MAILBOX_BYTES as u64;
+        ensure!(is_valid, "{PLACE} must give an address, and 20 KiB or more");
+        let memory = File::options().read(true).write(true).open("/dev/mem");
+        let memory = memory.context("cannot open /dev/mem; run this as root")?;
         memory.try_lock().context("another `hydra-tee serve` has the link")?;
         // SAFETY: The mapping is new and is never undone, and it is reached only as atomics.
         let words = unsafe {
@@ -51,17 +46,15 @@ impl Link {
         Ok(Self { mailbox: Mailbox::in_words(words).expect("it is large enough"), _memory: memory })
     }
 
-    /// Sends a message, and waits for its reply.
     pub fn exchange(&self, message: &[u8]) -> io::Result<Vec<u8>> {
         // A relay that was killed may have left a message that is still being answered.
         self.wait()?;
         let mut buffer = [0; MESSAGE_BYTES];
-        let reply = match self.mailbox.send(message) {
-            Ok(()) => {
-                self.wait().map(|()| self.mailbox.collect(&mut buffer).and_then(Result::ok))?
-            }
-            Err(_) => None,
-        };
+        let mut reply = None;
+        if self.mailbox.send(message).is_ok() {
+            self.wait()?;
+            reply = self.mailbox.collect(&mut buffer).and_then(Result::ok);
+        }
         // A missing reply means that something else wrote to the link. Fail only this message.
         Ok(reply.map_or(vec![Refusal::Malformed.code()], Vec::from))
     }
@@ -71,9 +64,8 @@ impl Link {
         let start = Instant::now();
         while self.mailbox.waiting().is_some() {
             if start.elapsed() > TIMEOUT {
-                return Err(io::Error::other(
-                    "the TEE does not answer; was its image built with [linux]?",
-                ));
+                let message = "the TEE does not answer; was its image built with [linux]?";
+                return Err(io::Error::other(message));
             }
             thread::sleep((start.elapsed() / 16).clamp(PAUSES[0], PAUSES[1]));
         }

@@ -1,5 +1,4 @@
-//! The `hydra-tee` command, which runs in Linux. It serves the link, or uses the token from a
-//! shell.
+//! The `hydra-tee` command for Linux, which serves the link or uses the token from a shell.
 
 mod link;
 mod services;

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Subcommand, ValueEnum, value_parser};
 use cryptoki_sys::*;
-use hydra_pkcs11::{Attributes, Object, Token, template_for};
+use hydra_pkcs11::{Attributes, Object, Token, padded, template_for};
 use hydra_token::messages::{KeyName, PIN_BYTES, Refusal, Role};
 use hydra_vault_client::Kind;
 use spki::der::pem::{self, LineEnding};
@@ -26,6 +26,7 @@ pub enum Service {
     },
     /// Writes random bytes, in hexadecimal
     Random {
+        /// How many bytes to write
         #[arg(value_parser = value_parser!(u32).range(..=1 << 20))]
         bytes: u32,
         /// Write raw bytes instead of hexadecimal
@@ -39,6 +40,7 @@ pub enum Service {
     /// Makes a key pair, and writes its public half as PEM
     Generate {
         label: String,
+        /// The kind of key pair
         #[arg(long, default_value = "p256", ignore_case = true)]
         kind: KeyKind,
     },
@@ -93,10 +95,8 @@ impl Service {
                 let nonce =
                     hex::decode(nonce.trim()).ok().filter(|nonce| (8..=64).contains(&nonce.len()));
                 let key = only(CKO_PRIVATE_KEY, &label, token)?;
-                token.evidence(
-                    &key,
-                    &nonce.context("give a nonce of 8 to 64 bytes, in hexadecimal")?,
-                )?
+                let nonce = nonce.context("give a nonce of 8 to 64 bytes, in hexadecimal")?;
+                token.evidence(&key, &nonce)?
             }
         };
         let mut out = io::stdout();
@@ -118,10 +118,7 @@ fn init(label: &str, token: &mut Token) -> Result<()> {
         token.describe()?.pins[Role::User as usize].is_set == 0,
         "the token is set up already; `pkcs11-tool --init-token` would destroy all that it holds"
     );
-    token.init(
-        &officer,
-        &std::array::from_fn(|index| label.as_bytes().get(index).copied().unwrap_or(b' ')),
-    )?;
+    token.init(&officer, &padded(label))?;
     token.login(Role::Officer, &officer)?;
     Ok(token.init_pin(&user)?)
 }
@@ -141,10 +138,8 @@ fn only(class: CK_OBJECT_CLASS, label: &str, token: &mut Token) -> Result<Object
 fn put(label: &str, token: &mut Token) -> Result<()> {
     let template = labelled(label)?.with_number(CKA_CLASS, CKO_DATA);
     let mut data = Vec::new();
-    io::stdin()
-        .take(DATA_BYTES as u64 + 1)
-        .read_to_end(&mut data)
-        .context("cannot read the data")?;
+    let mut input = io::stdin().take(DATA_BYTES as u64 + 1);
+    input.read_to_end(&mut data).context("cannot read the data")?;
     ensure!(data.len() <= DATA_BYTES, "the data has over 14 KiB");
     match &token.find(&template)?[..] {
         [] => _ = token.create(&template.with_flag(CKA_PRIVATE, true).with(CKA_VALUE, data))?,

@@ -20,7 +20,6 @@ pub struct Baseline {
     changed: u128,
 }
 
-/// The result of comparing some regions with the baseline.
 pub struct Comparison {
     /// Attest's digest of the regions, if it differs from the expected digest.
     pub difference: Option<Digest>,
@@ -33,12 +32,13 @@ impl Baseline {
     /// per-device bytes. A first measurement would not do, as a domain may change them before the
     /// vault starts.
     pub fn new(settings: &Settings, mut booted: &[u8]) -> Self {
-        let digest = |region: &Expected| match booted
-            .split_off(..region.booted_pages.get() as usize * PAGE)
-        {
-            None | Some([]) => region.digest,
-            Some(bytes) if region.has_self_loaded != 0 => Sha256::digest(bytes).into(),
-            Some(bytes) => root_of(bytes),
+        let digest = |region: &Expected| {
+            let length = region.booted_pages.get() as usize * PAGE;
+            match booted.split_off(..length) {
+                None | Some([]) => region.digest,
+                Some(bytes) if region.has_self_loaded != 0 => Sha256::digest(bytes).into(),
+                Some(bytes) => root_of(bytes),
+            }
         };
         Self { digests: settings.expected.items().iter().map(digest).collect(), changed: 0 }
     }
@@ -51,24 +51,21 @@ impl Baseline {
         is_paced: bool,
         machine: &mut dyn Machine,
     ) -> Result<Comparison, Error> {
-        let check_request =
-            CheckRequest { is_paced: is_paced.into(), ..self.check_regions(regions, max_age_s) };
-        let check_result = machine.check_regions(check_request).ok_or(Error::CannotCheck)?;
-        let difference =
-            Some(check_result.digest).filter(|digest| *digest != self.digest_of(regions));
+        let request =
+            CheckRequest { is_paced: is_paced.into(), ..self.request(regions, max_age_s) };
+        let result = machine.check_regions(request).ok_or(Error::CannotCheck)?;
+        let difference = (result.digest != self.digest_of(regions)).then_some(result.digest);
         if difference.is_some() {
-            self.record_change(regions, check_result.written.get(), machine);
+            self.record_change(regions, result.written.get(), machine);
         }
-        Ok(Comparison { difference, written: check_result.written.get() | self.changed & regions })
+        Ok(Comparison { difference, written: result.written.get() | self.changed & regions })
     }
 
     /// Finds which of `regions` differ, so that one domain's change stops no other domain's keys.
     fn record_change(&mut self, regions: u128, written: u128, machine: &mut dyn Machine) {
         for region in members(regions & !self.changed).map(|number| 1 << number) {
-            let check_result = machine.check_regions(self.check_regions(region, u32::MAX));
-            if check_result
-                .is_some_and(|check_result| check_result.digest != self.digest_of(region))
-            {
+            let result = machine.check_regions(self.request(region, u32::MAX));
+            if result.is_some_and(|result| result.digest != self.digest_of(region)) {
                 self.changed |= region;
             }
         }
@@ -77,10 +74,10 @@ impl Baseline {
             self.changed |= if written != 0 { written } else { regions };
         }
         // Attest then records the change too, and its reports agree with the vault.
-        machine.check_regions(self.check_regions(self.changed & regions, u32::MAX));
+        machine.check_regions(self.request(self.changed & regions, u32::MAX));
     }
 
-    fn check_regions(&self, regions: u128, max_age_s: u32) -> CheckRequest {
+    fn request(&self, regions: u128, max_age_s: u32) -> CheckRequest {
         CheckRequest {
             regions: regions.into(),
             changed: self.changed.into(),
