@@ -1,10 +1,11 @@
-//! `libhydra_pkcs11.so`: a PKCS #11 2.40 module whose token is in the TEE. `docs/guides/linux.md` is the manual.
+//! `libhydra_pkcs11.so`, the PKCS #11 2.40 module that Linux applications load. Its token is a
+//! domain in the trusted execution environment (TEE) beside Linux. See `docs/guides/linux.md`.
 //!
-//! It holds no private key and enforces no PIN, since nothing in Linux could be relied on to.
+//! The module stores no private key and enforces no PIN, because Linux is not trusted.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `ffi` | the standard's functions, and all use of the caller's pointers |
+//! | `ffi` | the PKCS #11 functions, and all use of the caller's pointers |
 //! | `library` | one process's sessions and login |
 //! | `operation`, `mechanism` | a signature, an encryption or a digest that is under way; what is offered |
 //! | `template`, `attributes`, `keys` | what each class of object has; its stored form; keys in DER |
@@ -23,4 +24,4 @@ mod token;
 pub use attributes::Attributes;
 pub use error::{Error, Result};
 pub use keys::template_for;
-pub use token::{Object, Token};
+pub use token::{Object, Token, padded};

@@ -1,16 +1,16 @@
-//! One process's sessions, and its login, which they share.
+//! Keeps one process's sessions, which share one login.
 
 use std::collections::{BTreeMap, HashMap};
 
 use cryptoki_sys::*;
-use hydra_token::messages::Role;
+use hydra_token::messages::{Description, Role};
 
 use crate::attributes::Attributes;
 use crate::error::{Result, require};
 use crate::operation::{Function, Operation};
 use crate::token::{Object, Token};
 
-/// The module between `C_Initialize` and `C_Finalize`.
+/// The module's state between `C_Initialize` and `C_Finalize`.
 pub struct Library {
     pub token: Token,
     pub sessions: BTreeMap<CK_SESSION_HANDLE, Session>,
@@ -21,30 +21,31 @@ pub struct Library {
 pub struct Session {
     pub can_write: bool,
     pub operations: HashMap<Function, Operation>,
-    /// What a search has yet to return.
+    /// The handles that the active search has yet to return.
     pub found: Option<Vec<CK_OBJECT_HANDLE>>,
-    /// The objects that go with it, and whether each is private.
+    /// The ids of the session objects that this session created, and whether each is private.
     made: Vec<(u32, bool)>,
 }
 
 impl Library {
     pub fn new() -> Self {
-        Self { token: Token::usual(), sessions: BTreeMap::new(), last_handle: CK_INVALID_HANDLE }
+        let token = Token::from_environment();
+        Self { token, sessions: BTreeMap::new(), last_handle: CK_INVALID_HANDLE }
     }
 
     pub fn session(&mut self, handle: CK_SESSION_HANDLE) -> Result<(&mut Session, &mut Token)> {
         Ok((self.sessions.get_mut(&handle).ok_or(CKR_SESSION_HANDLE_INVALID)?, &mut self.token))
     }
 
+    /// Describes the token, and reports one that cannot be reached as absent.
+    pub fn describe_token(&mut self) -> Result<Description> {
+        self.token.describe().map_err(|error| error.recode(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT))
+    }
+
     pub fn open(&mut self, can_write: bool) -> Result<CK_SESSION_HANDLE> {
-        require(
-            can_write || self.token.role() != Some(Role::Officer),
-            CKR_SESSION_READ_WRITE_SO_EXISTS,
-        )?;
-        let description = self
-            .token
-            .describe()
-            .map_err(|error| error.renaming(CKR_DEVICE_ERROR, CKR_TOKEN_NOT_PRESENT))?;
+        let is_officer = self.token.role() == Some(Role::Officer);
+        require(can_write || !is_officer, CKR_SESSION_READ_WRITE_SO_EXISTS)?;
+        let description = self.describe_token()?;
         require(description.pins[Role::Officer as usize].is_set != 0, CKR_TOKEN_NOT_RECOGNIZED)?;
         self.last_handle += 1;
         self.sessions.insert(self.last_handle, Session { can_write, ..Session::default() });
@@ -61,9 +62,8 @@ impl Library {
     }
 
     pub fn close_all(&mut self) -> Result<()> {
-        Vec::from_iter(self.sessions.keys().copied())
-            .into_iter()
-            .try_for_each(|handle| self.close(handle))
+        let handles = Vec::from_iter(self.sessions.keys().copied());
+        handles.into_iter().try_for_each(|handle| self.close(handle))
     }
 
     pub fn login(&mut self, role: Role, pin: &[u8]) -> Result<()> {
@@ -80,9 +80,9 @@ impl Library {
 
     pub fn logout(&mut self) -> Result<()> {
         self.token.role().ok_or(CKR_USER_NOT_LOGGED_IN)?;
-        self.sessions
-            .values_mut()
-            .for_each(|session| session.discard(|is_private| is_private, &mut self.token));
+        for session in self.sessions.values_mut() {
+            session.discard(|is_private| is_private, &mut self.token);
+        }
         self.token.logout();
         Ok(())
     }
@@ -99,13 +99,13 @@ impl Session {
         }
     }
 
-    /// Refuses to make or change an object that lasts, unless this session can write.
+    /// Refuses to create or change a persistent object in a read-only session.
     pub fn check_writing(&self, object: &Attributes) -> Result<()> {
         require(self.can_write || !object.is(CKA_TOKEN), CKR_SESSION_READ_ONLY)
     }
 
-    /// Notes a new object, and returns its handle.
-    pub fn adopt(
+    /// Returns a new object's handle. A session object is noted, to be destroyed with the session.
+    pub fn register(
         &mut self,
         id: u32,
         template: &Attributes,
@@ -123,10 +123,10 @@ impl Session {
         token.discard(object.id).map(|()| self.made.retain(|(id, _)| *id != object.id))
     }
 
-    /// What cannot be destroyed now goes when the process disconnects.
+    /// Destroys the session objects that `is_due` selects. Any that remain go at the disconnection.
     fn discard(&mut self, is_due: impl Fn(bool) -> bool, token: &mut Token) {
-        self.made
-            .extract_if(.., |(_, is_private)| is_due(*is_private))
-            .for_each(|(id, _)| _ = token.discard(id));
+        for (id, _) in self.made.extract_if(.., |(_, is_private)| is_due(*is_private)) {
+            _ = token.discard(id);
+        }
     }
 }

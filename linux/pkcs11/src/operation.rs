@@ -1,4 +1,4 @@
-//! A signature, an encryption or a digest that is under way.
+//! Carries out a signature, an encryption or a digest that a session has begun.
 
 use cryptoki_sys::*;
 use hydra_vault_client::{Flags, Operation as VaultOperation};
@@ -8,7 +8,7 @@ use crate::keys;
 use crate::mechanism::{Input, Mechanism, Scheme};
 use crate::token::{Object, Token};
 
-/// What a key or a mechanism is put to. A session can have one operation of each under way.
+/// A use of a key or a mechanism. A session can have one active operation for each function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Function {
     Sign,
@@ -20,11 +20,11 @@ pub enum Function {
 }
 
 impl Function {
-    /// Each, at the place of its number.
+    /// Every function, indexed by its number.
     pub const ALL: [Self; 6] =
         [Self::Sign, Self::Verify, Self::Encrypt, Self::Decrypt, Self::Derive, Self::Digest];
 
-    /// The key, if it and the mechanism can do this.
+    /// Returns the key, if the function needs one. Fails unless key and mechanism allow this use.
     pub fn key(
         self,
         mechanism: &Mechanism,
@@ -43,27 +43,24 @@ impl Function {
         let Some((class, permission)) = needs else { return Ok(None) };
         let key = token.read(handle.try_into().map_err(|_| CKR_KEY_HANDLE_INVALID)?);
         let key =
-            key.map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))?;
+            key.map_err(|error| error.recode(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))?;
         let key_type = key.attributes.number(CKA_KEY_TYPE).ok_or(CKR_KEY_HANDLE_INVALID)?;
-        require(
-            key.is_a(class) && Some(key_type) == mechanism.scheme.key_type(),
-            CKR_KEY_TYPE_INCONSISTENT,
-        )?;
+        let is_suitable = key.is_a(class) && Some(key_type) == mechanism.scheme.key_type();
+        require(is_suitable, CKR_KEY_TYPE_INCONSISTENT)?;
         require(key.attributes.is(permission), CKR_KEY_FUNCTION_NOT_PERMITTED).map(|()| Some(key))
     }
 }
 
-/// One that has been begun.
 pub struct Operation {
     pub function: Function,
     pub mechanism: Mechanism,
-    /// A digest has none.
+    /// The key, or `None` for a digest.
     pub key: Option<Object>,
     pub input: Input,
 }
 
 impl Operation {
-    /// The length of its result. A decryption's may be less.
+    /// Returns the length of the result in bytes. A decryption's result may be shorter.
     pub fn most_bytes(&self) -> usize {
         match self.key.as_ref().and_then(Object::kind) {
             None => self.mechanism.hash.map_or(0, |hash| hash.bytes()),
@@ -71,7 +68,8 @@ impl Operation {
         }
     }
 
-    /// Its result, if `last` ends the input. It can be asked again, for a caller whose buffer was too small.
+    /// Returns the result, with `last` as the end of the input. The operation is left unchanged, so
+    /// that a caller whose buffer was too small can ask again.
     pub fn result(&self, last: &[u8], token: &mut Token) -> Result<Vec<u8>> {
         let input = self.input_with(last)?;
         let label = &self.mechanism.parameter[..];
@@ -103,7 +101,7 @@ impl Operation {
         input.add(last).map(|()| input.finish())
     }
 
-    /// What the vault is to sign, and how.
+    /// Returns the bytes that the vault is to sign or verify, and the flags for that request.
     fn signed(&self, input: Vec<u8>) -> Result<(Vec<u8>, Flags)> {
         Ok(match (self.mechanism.scheme, self.mechanism.hash) {
             (Scheme::Pkcs1, Some(hash)) => (hash.digest_info(&input)?, Flags::DIGEST_INFO),

@@ -1,26 +1,24 @@
 //! The settings that sDDF's build copies into ELF sections of the network's domains.
 //!
-//! These are the layouts of sDDF 0.7 on a 64-bit machine. They carry no version, so only a section's
-//! exact size tells one release's from another's.
+//! The layouts are those of sDDF 0.7 on a 64-bit machine. They carry no version, so only a
+//! section's exact size tells one release of sDDF from another.
 
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// The release that these layouts are from.
+/// The release of sDDF that these layouts come from.
 pub const VERSION: &str = "0.7";
 
-/// What all settings of sDDF start with. The next byte names the class of device.
+/// The first bytes of all sDDF settings. The next byte names the class of device.
 pub const MAGIC: &[u8] = b"sDDF";
 
-/// How the network's settings start.
 pub const NETWORK_MAGIC: &[u8] = b"sDDF\x05";
 
-/// The length of every list.
+/// The length of every array in the settings.
 const MAX_CLIENTS: usize = 64;
 
 /// The contents of one section.
 pub trait Settings: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned {
-    /// The section's name.
     const SECTION: &str;
 }
 
@@ -36,113 +34,82 @@ impl Settings for Transmit {
     const SECTION: &str = ".net_virt_tx_config";
 }
 
-/// A memory region, as one domain maps it.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Mapping {
-    /// Its virtual address.
-    pub address: U64,
-    /// Its length.
-    pub size: U64,
-}
+hydra_layout::layouts! {
+    /// A memory region, as one domain maps it.
+    pub struct Mapping {
+        pub address: U64,
+        pub size: U64,
+    }
 
-/// One end of a pair of queues.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Connection {
-    /// The queue of free buffers, and that of active ones.
-    pub queues: [Mapping; 2],
-    /// The capacity of each.
-    pub capacity: U16,
-    /// The channel to the other end.
-    pub channel: u8,
-    _padding: [u8; 5],
-}
+    /// One end of a pair of queues.
+    pub struct Connection {
+        /// The queue of free buffers, and the queue of active buffers.
+        pub queues: [Mapping; 2],
+        pub capacity: U16,
+        pub channel: u8,
+        _padding: [u8; 5],
+    }
 
-/// The driver's.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Driver {
-    _magic: [u8; 8],
-    /// To the receive virtualiser.
-    pub receive: Connection,
-    /// To the transmit virtualiser.
-    pub transmit: Connection,
-}
+    pub struct Driver {
+        _magic: [u8; 8],
+        pub receive: Connection,
+        pub transmit: Connection,
+    }
 
-/// The receive virtualiser's.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Receive {
-    _magic: [u8; 8],
-    /// To the driver.
-    pub driver: Connection,
-    /// The buffers that the card writes.
-    pub data: Mapping,
-    _data_physical: U64,
-    _reference_counts: Mapping,
-    /// Only the first `client_count` are in use.
-    pub clients: [Receiver; MAX_CLIENTS],
-    /// How many clients it has.
-    pub client_count: u8,
-    _padding: [u8; 7],
-}
+    /// The settings of the receive virtualiser.
+    pub struct Receive {
+        _magic: [u8; 8],
+        pub driver: Connection,
+        /// The buffers that the network card writes.
+        pub data: Mapping,
+        _data_physical: U64,
+        _reference_counts: Mapping,
+        /// Only the first `client_count` entries are in use.
+        pub clients: [Receiver; MAX_CLIENTS],
+        pub client_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// A client of the receive virtualiser.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Receiver {
-    /// To the client, or to its copier.
-    pub connection: Connection,
-    /// The addresses whose frames it gets.
-    pub macs: [[u8; 6]; MAX_CLIENTS],
-    /// How many of those are in use.
-    pub mac_count: u8,
-    _padding: [u8; 7],
-}
+    /// A client of the receive virtualiser.
+    pub struct Receiver {
+        pub connection: Connection,
+        /// The addresses whose frames the client gets. Only the first `mac_count` are in use.
+        pub macs: [[u8; 6]; MAX_CLIENTS],
+        pub mac_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// The transmit virtualiser's.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Transmit {
-    _magic: [u8; 8],
-    /// To the driver. Its queues must have room for every buffer of every client.
-    pub driver: Connection,
-    /// Only the first `client_count` are in use.
-    pub clients: [Sender; MAX_CLIENTS],
-    /// How many clients it has.
-    pub client_count: u8,
-    _padding: [u8; 7],
-}
+    /// The settings of the transmit virtualiser.
+    pub struct Transmit {
+        _magic: [u8; 8],
+        /// The driver's queues must have room for every buffer of every client.
+        pub driver: Connection,
+        /// Only the first `client_count` entries are in use.
+        pub clients: [Sender; MAX_CLIENTS],
+        pub client_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// A client of the transmit virtualiser.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Sender {
-    /// To the client.
-    pub connection: Connection,
-    /// Where its buffers lie. Only a virtual switch has several regions.
-    pub regions: [Buffers; MAX_CLIENTS],
-    /// How many of those are in use.
-    pub region_count: u8,
-    _padding: [u8; 7],
-}
+    /// A client of the transmit virtualiser.
+    pub struct Sender {
+        pub connection: Connection,
+        /// The client's buffers, in `region_count` regions. Only a virtual switch has several.
+        pub regions: [Buffers; MAX_CLIENTS],
+        pub region_count: u8,
+        _padding: [u8; 7],
+    }
 
-/// A region of buffers that the card reads.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Buffers {
-    /// Where the virtualiser sees it.
-    pub data: Mapping,
-    /// Where the card does.
-    pub physical: U64,
-    /// How many buffers it holds.
-    pub count: U32,
-    _padding: [u8; 4],
+    /// A region of buffers that the network card reads.
+    pub struct Buffers {
+        pub data: Mapping,
+        /// The address at which the network card sees the region.
+        pub physical: U64,
+        pub count: U32,
+        _padding: [u8; 4],
+    }
 }
 
 impl Transmit {
-    /// How many buffers its clients have together.
     pub fn buffers(&self) -> u64 {
         let clients = self.clients.iter().take(self.client_count.into());
         let regions = clients.flat_map(|c| c.regions.iter().take(c.region_count.into()));

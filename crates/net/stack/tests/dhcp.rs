@@ -1,4 +1,4 @@
-//! The stack against a model of a DHCP server, over several leases.
+//! Tests the stack against a model of a DHCP server, over several leases.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::AtomicU64;
@@ -23,7 +23,6 @@ const LEASE_S: u64 = 600;
 #[derive(Clone, Copy, Debug)]
 struct Server {
     address: Ipv4Addr,
-    /// The source address of its datagrams.
     source: Ipv4Addr,
     prefix: u8,
     router: Option<Ipv4Addr>,
@@ -44,7 +43,7 @@ fn memory() -> &'static [AtomicU64] {
 }
 
 impl Server {
-    /// Only its router answers ARP, if it names one that it is behind.
+    /// Answers ARP for the router's address, or for the server's if there is no router.
     fn answer_arp(&self, packet: &[u8]) -> Option<Vec<u8>> {
         let packet = ArpPacket::new_checked(packet).unwrap();
         let asked = Ipv4Addr::from(<[u8; 4]>::try_from(packet.target_protocol_addr()).unwrap());
@@ -121,9 +120,9 @@ impl Server {
                     _ if tenth >= until_s * 10 => None,
                     [8, 6] => self.answer_arp(packet),
                     _ => self.answer_dhcp(packet).map(|(kind, reply)| {
-                        history
-                            .acknowledged
-                            .extend((kind == DhcpMessageType::Ack).then_some(tenth / 10));
+                        if kind == DhcpMessageType::Ack {
+                            history.acknowledged.push(tenth / 10);
+                        }
                         reply
                     }),
                 };
@@ -139,10 +138,8 @@ impl Server {
         let history = self.serve(3 * LEASE_S);
         assert_eq!(history.events, [Event::WaitingForDhcp, listening()], "{self:?}");
         let gaps: Vec<_> = history.acknowledged.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        assert!(
-            gaps.len() == 5 && gaps.iter().all(|gap| gap.abs_diff(LEASE_S / 2) <= 2),
-            "{self:?}: {history:?}"
-        );
+        let is_half_time = |gap: &u64| gap.abs_diff(LEASE_S / 2) <= 2;
+        assert!(gaps.len() == 5 && gaps.iter().all(is_half_time), "{self:?}: {history:?}");
     }
 }
 

@@ -1,16 +1,17 @@
-//! Resets, heals, erases and updates a device. `docs/guides/recovery.md` and `docs/guides/updates.md` are the manuals.
+//! Resets, heals, erases and updates a device. The recovery domain and the simulator run this
+//! service, and the host's tools share its formats. See `docs/guides/recovery.md` and `updates.md`.
 //!
-//! Attest passes on only authentic, fresh orders, and waits for each answer. So every order is a
-//! bounded piece of work, and nothing here needs a key.
+//! Attest passes on only authentic, fresh commands, so nothing here needs a key. Attest also waits
+//! for each answer, so every command does a bounded amount of work.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`commands`] | the verbs, with their arguments and results |
-//! | [`signed`] | what `hydra-image sign` says of a release, and its signature |
+//! | [`commands`] | the opcodes, with their arguments and results |
+//! | [`signed`] | a release's manifest, and the check of its signature |
 //! | [`card`] | the two slots on the card, and the state that U-Boot chooses by |
 //! | `slots` | which slot this boot came from, and how a trial starts and ends |
-//! | `memory`, `update` | the work itself |
-//! | [`Recovery`] | takes orders in turn, and keeps the deadlines |
+//! | `memory`, `update` | healing and erasing; writing and checking a release |
+//! | [`Recovery`] | dispatches commands in sequence, and keeps the deadlines |
 #![no_std]
 
 pub mod card;

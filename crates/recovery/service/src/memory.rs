@@ -1,4 +1,4 @@
-//! Heals and erases other domains' memory. Whoever can write it is stopped meanwhile.
+//! Heals and erases other domains' memory. Domains that can write it are stopped meanwhile.
 
 use core::ops::Range;
 
@@ -10,10 +10,10 @@ use sha2::Digest;
 use crate::commands::{Heal, PageNumber};
 use crate::machine::{Machine, Page};
 
-/// Writes all the staged pages, or none if any is not as it booted.
+/// Writes all the staged pages, or none if any differs from the page that the release shipped.
 pub fn heal(
     settings: &Recovery,
-    order: &Heal,
+    command: &Heal,
     staged: &[Page],
     machine: &mut impl Machine,
 ) -> Result<(), CommandError> {
@@ -23,10 +23,11 @@ pub fn heal(
         Some(area) => Ok(area),
     };
     let mut domains = 0;
-    for number in (0..u128::BITS as usize).filter(|number| order.regions.get() >> number & 1 == 1) {
+    let selected = command.regions.get();
+    for number in (0..u128::BITS as usize).filter(|number| selected >> number & 1 == 1) {
         domains |= region(number)?.domains.get();
     }
-    let pages = order.pages.items().iter().zip(staged);
+    let pages = command.pages.items().iter().zip(staged);
     let pages = pages.map(|(PageNumber { region, page }, bytes)| {
         (usize::from(*region), page.get() as usize, bytes)
     });
@@ -55,7 +56,7 @@ pub fn heal(
     })
 }
 
-/// Wipes all that is erasable, and then reads it back into `proof`.
+/// Wipes all erasable memory, reads it back into `proof`, and returns the digest.
 pub fn erase(
     settings: &Recovery,
     mut proof: Sha256,
@@ -91,7 +92,7 @@ fn while_halted<M: Machine, T>(
     Ok(result)
 }
 
-/// The address of each page that an area touches, and its bytes there.
+/// Returns the address of each page that an area touches, and the area's range within the page.
 fn pages_of(area: &Area) -> impl Iterator<Item = (u64, Range<usize>)> {
     let start = area.window.get();
     let end = area.window.get() + area.size.get();

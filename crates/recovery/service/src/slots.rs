@@ -14,17 +14,16 @@ use crate::card::{
 /// The slots of the card that this boot came from.
 #[derive(Clone)]
 pub struct Slots {
-    /// As it is on the card, except that damage is written there only when an update begins.
+    /// The state on the card, except that damage is written there only when an update begins.
     pub state: State,
-    /// Whether this boot is the trial.
     pub is_trial: bool,
 }
 
 impl Slots {
-    /// Finds out which slot the running release came from, and records how any trial stands.
+    /// Finds out which slot the running release came from, and records the progress of any trial.
     ///
-    /// Only a state that cannot be read makes this fail. A trial must run out of time, and a failed
-    /// one must be reported, even on a card that takes no writes.
+    /// Failed writes are ignored, because a trial must time out, and a failed trial must be
+    /// reported, even on a card that accepts no writes.
     pub fn open(running: ReleaseId, card: &mut impl BlockDevice) -> Result<Self, CommandError> {
         let Ok(Some(state)) = State::load(card) else {
             let anchor = card.read(ANCHOR).ok().and_then(|sector| Anchor::decode(&sector));
@@ -32,28 +31,28 @@ impl Slots {
         };
         let note = card.read(FALLBACK_NOTE);
         let has_note = note.is_ok_and(|sector| sector.starts_with(&FALLBACK_MARK.to_le_bytes()));
-        let is_kept = state.active.release == running;
-        let is_idle = state.inactive.release == running;
-        if !(is_kept || is_idle || has_note) {
+        let is_active = state.active.release == running;
+        let is_inactive = state.inactive.release == running;
+        if !(is_active || is_inactive || has_note) {
             return Err(if note.is_ok() { CommandError::NoCard } else { CommandError::DiskFailed });
         }
 
-        let mut slots = Self { state, is_trial: is_idle && !state.is(Phase::Settled) };
+        let mut slots = Self { state, is_trial: is_inactive && !state.is(Phase::Settled) };
         if slots.is_trial {
             let _ = slots.save(card, State { phase: Phase::OnTrial as u8, ..state });
         } else if state.is(Phase::Pending) {
-            slots.give_up(card, Failure::NeverStarted, &Condition::default());
+            slots.fail_trial(card, Failure::NeverStarted, &Condition::default());
         } else if state.is(Phase::OnTrial) {
-            slots.give_up(card, Failure::Interrupted, &Condition::default());
+            slots.fail_trial(card, Failure::Interrupted, &Condition::default());
         } else {
-            let _ = state.mend(card);
+            let _ = state.repair(card);
         }
         if has_note {
             let _ = card.write(FALLBACK_NOTE, &[0; SECTOR]);
         }
         if !slots.is_trial {
             // Where both slots hold the running release, only U-Boot's note tells them apart.
-            if is_kept && !(is_idle && has_note) {
+            if is_active && !(is_inactive && has_note) {
                 let _ = Backup::WITH_SLOTS.claim(card);
             } else {
                 slots.adopt_inactive_slot(running);
@@ -62,11 +61,11 @@ impl Slots {
         Ok(slots)
     }
 
-    /// U-Boot could not start the kept slot, and has started the other. The two change roles, so
-    /// that an update overwrites the damaged slot and not the only one that boots.
+    /// Swaps the slots' roles after U-Boot has fallen back to the inactive slot, so that an update
+    /// overwrites the damaged slot and not the only one that boots.
     ///
-    /// The card keeps the old roles until an update begins. If the failure was only a bad read,
-    /// the next boot therefore runs the kept release again.
+    /// The card keeps the old roles until an update begins. If the failure was only a bad read, the
+    /// next boot therefore runs the active release again.
     fn adopt_inactive_slot(&mut self, running: ReleaseId) {
         self.note_damage();
         let State { active, inactive, .. } = self.state;
@@ -81,7 +80,7 @@ impl Slots {
         self.state.received = 0.into();
     }
 
-    /// Notes that the kept slot no longer holds its release. Earlier damage stays on record.
+    /// Notes that the active slot no longer holds its release. Earlier damage stays on record.
     pub fn note_damage(&mut self) {
         if !self.state.damaged.exists() {
             let Slot { release, version, .. } = self.state.active;
@@ -89,9 +88,9 @@ impl Slots {
         }
     }
 
-    /// Keeps the release that is on trial. From now on, no older version is taken.
+    /// Makes the release that is on trial the active one. From now on, older versions are refused.
     ///
-    /// The former release stays in the idle slot, for U-Boot to start if the kept one is damaged.
+    /// The former release stays in the inactive slot, as U-Boot's fallback.
     pub fn confirm(&mut self, card: &mut impl BlockDevice) -> Result<(), CommandError> {
         let confirmed = State {
             phase: Phase::Settled as u8,
@@ -104,14 +103,14 @@ impl Slots {
         };
         self.save(card, confirmed)?;
         self.is_trial = false;
-        // No release that ignores the backup area can come back now, and leave erased keys in it.
-        // If this write fails, the next boot repeats it.
+        // The backup area is safe to use now: no older release can come back, ignore the area in an
+        // erase, and leave keys there. If this write fails, the next boot repeats it.
         let _ = Backup::WITH_SLOTS.claim(card);
         Ok(())
     }
 
     /// Records why a trial has failed. U-Boot falls back even if this never reaches the card.
-    pub fn give_up(&mut self, card: &mut impl BlockDevice, why: Failure, condition: &Condition) {
+    pub fn fail_trial(&mut self, card: &mut impl BlockDevice, why: Failure, condition: &Condition) {
         self.state.phase = Phase::Settled as u8;
         self.state.failure = why as u8;
         self.state.failed = FailedTrial {
@@ -122,7 +121,7 @@ impl Slots {
         let _ = self.state.save(card);
     }
 
-    /// Writes a new state, and takes it on only once the card has it.
+    /// Writes a new state, and adopts it in memory only if the write succeeds.
     pub fn save(&mut self, card: &mut impl BlockDevice, state: State) -> Result<(), CommandError> {
         state.save(card).map_err(|_| CommandError::DiskFailed)?;
         self.state = state;

@@ -6,7 +6,7 @@ use crate::sets::Copies;
 use crate::{Arrival, Exit, Machine, NoMajority, Resume, Voter};
 
 impl<M: Machine> Voter<'_, M> {
-    /// Returns the exit that a majority made.
+    /// Resumes the live copies, and returns the exit that a majority of them made.
     #[inline(never)]
     pub(crate) fn round(&mut self, how: &Resume) -> Result<Exit, NoMajority> {
         self.gather(how);
@@ -27,9 +27,9 @@ impl<M: Machine> Voter<'_, M> {
 
     /// Waits until every live copy has stopped.
     ///
-    /// Copies that share a core go one after another, which takes the fewest system calls. A tick
-    /// starts them all, so one that hangs holds no other up. Time counts only against the last one,
-    /// so an event may take as long as it likes.
+    /// Copies that share a core run one after another, which takes the fewest system calls. A tick
+    /// starts all the rest, so that a hung copy delays no other. The timeout counts only while a
+    /// single copy is unfinished, so an event may take any time if the copies agree.
     #[inline(always)]
     fn gather(&mut self, how: &Resume) {
         let mut unstarted = self.live;
@@ -43,7 +43,7 @@ impl<M: Machine> Voter<'_, M> {
             let next = if unstarted == unfinished { unstarted.next() } else { None };
             match self.machine.wait(next.map(|copy| (copy, how)), &mut self.exits) {
                 Arrival::Stopped(copy) => unfinished = unfinished.without(copy),
-                Arrival::Notified(channels) if self.note(channels) => {
+                Arrival::Notified(channels) if self.note_channels(channels) => {
                     are_started_together = true;
                     lag += u32::from(unfinished.count() == 1);
                     if lag >= self.settings.timeout_ticks.get() {
@@ -55,8 +55,8 @@ impl<M: Machine> Voter<'_, M> {
         }
     }
 
-    /// Keeps notifications for later. Returns whether one was a tick.
-    pub(crate) fn note(&mut self, channels: u64) -> bool {
+    /// Saves notifications for the copies. Returns whether one of them was a tick.
+    pub(crate) fn note_channels(&mut self, channels: u64) -> bool {
         let tick = channels & 1 << self.settings.tick;
         self.pending |= channels ^ tick;
         self.upkeep.ticks += u32::from(tick != 0);
@@ -84,20 +84,20 @@ impl<M: Machine> Voter<'_, M> {
         };
         let mut suspects = self.live.except(majority.unwrap_or(Copies::NONE)).map(blame);
         let cause = suspects.find(|cause| cause.copy.is_some());
-        self.follow(majority, cause.unwrap_or(NoMajority::at(0, Symptom::Behaviour)))
+        self.follow_vote(majority, cause.unwrap_or(NoMajority::at(0, Symptom::Behaviour)))
     }
 
-    /// Goes on with a majority, if there is one, and sets any other copy aside to be rebuilt.
-    pub(crate) fn follow(
+    /// Continues with the majority, and sets any other copy aside to be rebuilt. Fails without one.
+    pub(crate) fn follow_vote(
         &mut self,
         majority: Option<Copies>,
         cause: NoMajority,
     ) -> Result<(), NoMajority> {
         let majority = majority.ok_or(cause)?;
-        if let Some(odd) = self.live.except(majority).next() {
-            self.machine.suspend(odd);
+        if let Some(outvoted) = self.live.except(majority).next() {
+            self.machine.suspend(outvoted);
             self.live = majority;
-            self.start_rebuilding(odd, cause);
+            self.start_rebuilding(outvoted, cause);
         }
         Ok(())
     }

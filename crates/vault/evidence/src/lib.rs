@@ -1,10 +1,11 @@
-//! What the vault and those who rely on it exchange. `docs/guides/evidence.md` is the specification.
+//! The formats that the vault, on the device, shares with verifiers and relying parties.
+//! `docs/guides/evidence.md` is the specification.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | [`token`] | the signed evidence, which anyone can check |
 //! | [`envelope`] | a secret on its way to one boot |
-//! | [`commands`] | the verbs with which a verifier asks for the one, and delivers the other |
+//! | [`commands`] | the opcodes with which a verifier asks for evidence and delivers secrets |
 #![no_std]
 
 extern crate alloc;

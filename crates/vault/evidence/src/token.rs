@@ -1,4 +1,4 @@
-//! Evidence: an Entity Attestation Token (RFC 9711) in a `COSE_Sign1`, signed with ES256.
+//! The claims of evidence: an Entity Attestation Token (RFC 9711) in `COSE_Sign1`, with ES256.
 
 use alloc::string::String;
 use alloc::vec;
@@ -15,13 +15,12 @@ use p256::ecdsa::{Signature, SigningKey, VerifyingKey};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// How long a nonce may be.
 pub const NONCE_BYTES: RangeInclusive<usize> = 8..=64;
 
-/// Names these claims, and their version.
+/// The EAT profile, which names this set of claims and its version.
 const PROFILE_NAME: &str = "urn:hydra:evidence:1";
 
-// The registered claims.
+// The keys of the claims that IANA has registered.
 const NONCE: u16 = 10;
 const UEID: u16 = 256;
 const UPTIME: u16 = 261;
@@ -32,9 +31,8 @@ const BOOT_SEED: u16 = 268;
 /// The first byte of a UEID that is a random number.
 const RANDOM_UEID: u8 = 1;
 
-/// What a device says of itself. `docs/guides/evidence.md` describes each.
+/// What a device says about itself. `docs/guides/evidence.md` describes each claim.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(missing_docs)]
 pub struct Claims {
     pub nonce: Vec<u8>,
     pub uptime_s: u64,
@@ -50,9 +48,8 @@ pub struct Claims {
     pub key: Option<KeyClaims>,
 }
 
-/// What it says of a key in its vault.
+/// What a device says about a key in its vault.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(missing_docs)]
 pub struct KeyClaims {
     pub domain: String,
     pub name: String,
@@ -61,38 +58,38 @@ pub struct KeyClaims {
     pub clean: bool,
 }
 
-/// Why some bytes are not evidence.
+/// The reason that some bytes are not valid evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    /// They are not a `COSE_Sign1`.
+    /// The bytes are not a `COSE_Sign1`.
     Malformed,
-    /// That key has not signed them.
     WrongSignature,
-    /// They have claims of another kind, or of a later version.
+    /// The claims are of another profile, or of a later version.
     OtherProfile,
 }
 
 impl Claims {
-    /// The token.
+    /// Signs the claims, and returns the encoded evidence.
     pub fn sign(self, key: &SigningKey) -> Vec<u8> {
         let mut payload = Vec::new();
         cbor::into_writer(&self.into_map(key.verifying_key()), &mut payload)
             .expect("a vector takes any bytes");
-        let token = CoseSign1Builder::new()
+        let evidence = CoseSign1Builder::new()
             .protected(HeaderBuilder::new().algorithm(iana::Algorithm::ES256).build())
             .payload(payload)
             .create_signature(&[], |bytes| Signer::<Signature>::sign(key, bytes).to_vec());
-        token.build().to_tagged_vec().expect("a vector takes any bytes")
+        evidence.build().to_tagged_vec().expect("a vector takes any bytes")
     }
 
-    /// Those of a token that `key` has signed.
-    pub fn verify(token: &[u8], key: &VerifyingKey) -> Result<Self, Flaw> {
-        let token = CoseSign1::from_tagged_slice(token).or_else(|_| CoseSign1::from_slice(token));
-        let token = token.map_err(|_| Flaw::Malformed)?;
+    /// Returns the claims of `evidence`, if `key` has signed it.
+    pub fn verify(evidence: &[u8], key: &VerifyingKey) -> Result<Self, Flaw> {
+        let evidence =
+            CoseSign1::from_tagged_slice(evidence).or_else(|_| CoseSign1::from_slice(evidence));
+        let evidence = evidence.map_err(|_| Flaw::Malformed)?;
         let check =
             |signature: &[u8], bytes: &[u8]| key.verify(bytes, &Signature::from_slice(signature)?);
-        token.verify_signature(&[], check).map_err(|_| Flaw::WrongSignature)?;
-        let claims = cbor::from_reader(&token.payload.unwrap_or_default()[..]).ok();
+        evidence.verify_signature(&[], check).map_err(|_| Flaw::WrongSignature)?;
+        let claims = cbor::from_reader(&evidence.payload.unwrap_or_default()[..]).ok();
         claims.as_ref().and_then(Self::from_map).ok_or(Flaw::OtherProfile)
     }
 

@@ -1,4 +1,4 @@
-//! The items, and the rules for them: whose each is, how many a domain may have, and who must be clean.
+//! Holds the items, and enforces their owners, their quotas and the check of a clean caller.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
@@ -12,17 +12,16 @@ use p256::ecdsa::SigningKey;
 use sha2::Sha256;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::clean::Baseline;
+use crate::baseline::Baseline;
 use crate::format::{Item, Seeds};
 use crate::keys::{self, Key};
 use crate::machine::{Boot, Machine};
 use crate::random::Random;
 use crate::store::Store;
 
-/// How many keys are kept ready. Reading one can cost as much as using it.
-const READY_KEYS: usize = 8;
+/// The number of parsed keys that are cached. Parsing a key can cost as much as using it.
+const CACHED_KEYS: usize = 8;
 
-/// Everything that the vault holds.
 pub struct KeyStore {
     pub settings: Box<Settings>,
     pub boot: Boot,
@@ -31,15 +30,15 @@ pub struct KeyStore {
     /// The key that this boot's secrets are encrypted to.
     pub boot_key: BootKey,
     store: Store,
-    /// Or why the card's could not be had. A system without a card has [`seeds_without_card`].
+    /// The seeds, or the error that kept the card's store from opening. See [`seeds_without_card`].
     seeds: Result<Seeds, Error>,
     items: Vec<Arc<Item>>,
-    /// The latest first.
-    ready: VecDeque<(Arc<Item>, Arc<dyn Key>)>,
+    /// The parsed keys, with the most recently used first.
+    key_cache: VecDeque<(Arc<Item>, Arc<dyn Key>)>,
 }
 
 impl KeyStore {
-    /// Reads the store, or starts one.
+    /// Reads the store from the card, or creates one on a blank card.
     pub fn new(settings: Box<Settings>, boot: Boot, machine: &mut dyn Machine) -> Self {
         let mut random = Random::new(&boot);
         random.add_time(machine.now_ns());
@@ -49,7 +48,7 @@ impl KeyStore {
             store: Store::new(&boot),
             seeds: Ok(seeds_without_card(&boot)),
             items: Vec::new(),
-            ready: VecDeque::new(),
+            key_cache: VecDeque::new(),
             settings,
             boot,
             random,
@@ -72,24 +71,25 @@ impl KeyStore {
     fn new_seeds(&mut self) -> Seeds {
         Seeds {
             writes: 1.into(),
-            is_generated: self.random.demand_entropy().is_ok().into(),
+            is_generated: self.random.require_entropy().is_ok().into(),
             signer: self.random.bytes(),
             sealing: self.random.bytes(),
         }
     }
 
-    /// Destroys every item, and what sealed data needs. Returns `proof` with the card's sectors in it.
+    /// Destroys every item, and the seed of the sealing keys. Returns the digest of `proof` and the
+    /// erased sectors, or `None` if there is no card.
     ///
-    /// Third parties know the device by the key that signs evidence, so that key stays unless there is
-    /// cause to doubt it: the device key has been replaced, as it is after a leak, or the key was made
-    /// without the entropy that there is now.
+    /// Third parties know the device by the key that signs evidence, so that key stays unless there
+    /// is cause to doubt it: the device key has been replaced, as it is after a leak, or the key
+    /// was made without the entropy that there is now.
     pub fn erase(
         &mut self,
         proof: Sha256,
         machine: &mut dyn Machine,
     ) -> Result<Option<[u8; 32]>, Error> {
         self.items.clear();
-        self.ready.clear();
+        self.key_cache.clear();
         if self.settings.has_card == 0 {
             return Ok(None);
         }
@@ -109,10 +109,10 @@ impl KeyStore {
         self.seeds
     }
 
-    /// The key that signs evidence.
+    /// Derives the key that signs evidence.
     pub fn signer(&self) -> Result<SigningKey, Error> {
         let scalar = self.boot.derive(&self.seeds?.signer, &[b"evidence"]);
-        // About one scalar in 2³² is out of range, and none that is a bit shorter.
+        // About one scalar in 2³² is out of range. Dropping a byte makes it small enough.
         let shorter = || SigningKey::from_slice(&scalar[1..]).map_err(|_| Error::BadKey);
         SigningKey::from_slice(&scalar).or_else(|_| shorter())
     }
@@ -134,29 +134,29 @@ impl KeyStore {
         self.items.iter().filter(|item| item.owner == client.name.text())
     }
 
-    /// If the card could not be read, the item may well be there, so that is the error.
+    /// Finds a client's item. If the store did not open, returns that error, as the item may exist.
     pub fn find(&self, client: &Client, name: &[u8]) -> Result<Arc<Item>, Error> {
         let found = self.items_of(client).find(|item| item.name.as_bytes() == name);
         found.cloned().ok_or(self.seeds.err().unwrap_or(Error::NotFound))
     }
 
-    /// An item as a key.
+    /// Returns an item as a parsed key, from the cache if possible.
     pub fn key(&mut self, item: &Arc<Item>) -> Result<Arc<dyn Key>, Error> {
-        let place = self.ready.iter().position(|(other, _)| Arc::ptr_eq(item, other));
-        let key = match place.and_then(|place| self.ready.remove(place)) {
+        let place = self.key_cache.iter().position(|(other, _)| Arc::ptr_eq(item, other));
+        let key = match place.and_then(|place| self.key_cache.remove(place)) {
             Some((_, key)) => key,
             None => keys::parse(item.kind, &item.bytes)?.into(),
         };
-        self.keep_ready(item, &key);
+        self.cache_key(item, &key);
         Ok(key)
     }
 
-    pub fn keep_ready(&mut self, item: &Arc<Item>, key: &Arc<dyn Key>) {
-        self.ready.push_front((item.clone(), key.clone()));
-        self.ready.truncate(READY_KEYS);
+    pub fn cache_key(&mut self, item: &Arc<Item>, key: &Arc<dyn Key>) {
+        self.key_cache.push_front((item.clone(), key.clone()));
+        self.key_cache.truncate(CACHED_KEYS);
     }
 
-    /// Fails if a new item could not be kept, with `old` gone.
+    /// Fails unless there is room for a new item of `size` bytes, once `old` has been removed.
     pub fn check_room(
         &self,
         client: &Client,
@@ -164,10 +164,14 @@ impl KeyStore {
         flags: Flags,
         size: usize,
     ) -> Result<(), Error> {
-        let others =
-            self.items_of(client).filter(|item| old.is_none_or(|old| !Arc::ptr_eq(item, old)));
-        let (count, bytes) =
-            others.fold((1, size), |(count, bytes), item| (count + 1, bytes + item.bytes.len()));
+        let mut count = 1;
+        let mut bytes = size;
+        for item in self.items_of(client) {
+            if old.is_none_or(|old| !Arc::ptr_eq(item, old)) {
+                count += 1;
+                bytes += item.bytes.len();
+            }
+        }
         if count > client.items.get() || bytes > client.bytes.get() as usize {
             Err(Error::OverQuota)
         } else if flags.has(Flags::VOLATILE) {
@@ -179,7 +183,7 @@ impl KeyStore {
         }
     }
 
-    /// Takes one item out and puts one in, on the card first.
+    /// Removes `old` and adds `new`. Memory changes only after any write to the card has succeeded.
     pub fn replace(
         &mut self,
         old: Option<&Arc<Item>>,
@@ -187,31 +191,27 @@ impl KeyStore {
         machine: &mut dyn Machine,
     ) -> Result<(), Error> {
         let stays = |item: &Arc<Item>| old.is_none_or(|old| !Arc::ptr_eq(item, old));
-        if old.into_iter().chain(&new).any(is_lasting) {
-            // It rises even if the write fails, since one copy may have got it.
+        if old.into_iter().chain(&new).any(is_persistent) {
+            // Count the write even if it fails, since one copy may have received it.
             let seeds = self.seeds.as_mut().map_err(|error| *error)?;
             seeds.writes += 1;
-            let items = self
-                .items
-                .iter()
-                .filter(|item| stays(item))
-                .chain(&new)
-                .filter(|item| is_lasting(item));
+            let remaining = self.items.iter().filter(|item| stays(item));
+            let items = remaining.chain(&new).filter(|item| is_persistent(item));
             self.store.save(seeds, items.map(|item| &**item), &mut self.random, machine)?;
         }
-        self.ready.retain(|(item, _)| stays(item));
+        self.key_cache.retain(|(item, _)| stays(item));
         self.items.retain(stays);
         self.items.extend(new);
         Ok(())
     }
 }
 
-pub fn is_lasting(item: &Arc<Item>) -> bool {
+pub fn is_persistent(item: &Arc<Item>) -> bool {
     !item.flags.has(Flags::VOLATILE)
 }
 
-/// Without a card the key that signs evidence follows the identity, so a revoked key cannot sign. An
-/// identity that has nothing but its first key keeps the evidence key that it has always had.
+/// Returns the seeds of a system without a card. The evidence key is derived from the identity, so
+/// that a revoked key cannot sign. An identity with only its first key keeps its old evidence key.
 fn seeds_without_card(boot: &Boot) -> Seeds {
     let mut seeds = Seeds::new_zeroed();
     if boot.is_rotated() || boot.identity.vault_seed != [0; 16] {

@@ -1,23 +1,24 @@
-//! Keeps domains' keys and data, and signs evidence. `docs/guides/vault.md` is the manual.
+//! Keeps domains' keys and data, and signs evidence. The vault domain and the simulator run this
+//! service. See `docs/guides/vault.md`.
 //!
-//! It runs below attest and its clients, and they never wait for it. Its domain's allocator zeroes
-//! whatever is freed, so nothing here wipes by hand.
+//! The vault has a lower priority than attest and its clients, which never wait for it. The
+//! domain's allocator zeroes all freed memory, so this crate does not wipe its heap buffers.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`Vault`] | gives each client, and the verifier, a fair share of its time |
-//! | `requests`, `orders` | what a client, and what a verifier, can ask for |
+//! | [`Vault`] | gives each client, and the verifier, a fair share of the vault's time |
+//! | `requests`, `commands` | what a client, and what a verifier, can ask for |
 //! | `attestation` | evidence, and certificate requests |
 //! | `key_store` | the items, with their owners, quotas and demands for a clean caller |
-//! | `clean` | whether memory is as it booted, and has been ever since |
-//! | `keys`, `primes`, `random` | the cryptography, all of it other crates' |
+//! | `baseline` | whether memory is as it booted, and has been ever since |
+//! | `keys`, `primes`, `random` | the cryptography, which wraps other crates |
 //! | `store`, `format` | the encrypted copies on the card, and their bytes |
 #![no_std]
 
 extern crate alloc;
 
 mod attestation;
-mod clean;
+mod baseline;
 mod commands;
 mod format;
 mod key_store;

@@ -1,21 +1,23 @@
-//! Objects, as items in the vault: one with the object itself, and one with any private key.
+//! Stores each object in the vault as one item, with a second item for any private key.
 //!
-//! The key comes first and goes last. So a power cut can leave a key that nothing leads to, which
-//! [`tidy`] destroys, but never an object without its key.
+//! The key is created first and destroyed last. A power cut can therefore leave a key without an
+//! object, which [`destroy_orphan_keys`] cleans up, but never an object without its key.
 
 use core::fmt::Write;
 
 use hydra_vault_client::{Entry, Error, Flags, Kind, NAME_BYTES, Request};
 use zerocopy::IntoBytes;
 
-use crate::messages::{EVERYONE, INPUT_BYTES, KeyName, Object, ObjectHeader, Refusal, traits};
-use crate::vault::{Bytes, Vault, joined};
+use crate::messages::{
+    ALL_CLIENTS, INPUT_BYTES, KeyName, Object, ObjectHeader, Refusal, Result, traits,
+};
+use crate::vault::{Bytes, Vault, concat};
 
 const PREFIX: &str = "object-";
 
 type Name = heapless::String<NAME_BYTES>;
 
-/// An object's id. It is random, so it never stands for another object later.
+/// An object's id. Ids are random, so a stale handle is unlikely to name a later object.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Id(pub u32);
 
@@ -30,14 +32,14 @@ impl Id {
         name
     }
 
-    /// Those that have an item with this prefix, in one of the vault's lists.
+    /// Returns the ids of the items in the vault's `list` whose names start with `prefix`.
     fn among<'a>(list: &'a [u8], prefix: &'a str) -> impl Iterator<Item = Self> + 'a {
         let id = move |entry: Entry| u32::from_str_radix(entry.name.strip_prefix(prefix)?, 16).ok();
         Entry::all(list).filter_map(id).map(Self)
     }
 
-    /// What [`Object::parse`] reads.
-    pub fn load(self, vault: &mut dyn Vault) -> Result<Bytes, Refusal> {
+    /// Returns the object's stored bytes, for [`Object::parse`].
+    pub fn load(self, vault: &mut dyn Vault) -> Result<Bytes> {
         vault.ask(Request::get(&self.name(PREFIX))).map_err(|error| match error {
             Error::NotFound => Refusal::NoObject,
             _ => error.into(),
@@ -45,29 +47,32 @@ impl Id {
     }
 
     pub fn save(self, object: &Object, vault: &mut dyn Vault) -> Result<(), Error> {
-        (object.attributes.len() <= INPUT_BYTES).then_some(()).ok_or(Error::TooLong)?;
+        if object.attributes.len() > INPUT_BYTES {
+            return Err(Error::TooLong);
+        }
         let header =
             ObjectHeader { public_key: (object.public_key.len() as u16).into(), ..object.header };
-        let bytes = joined(&[header.as_bytes(), object.public_key, object.attributes])?;
-        vault.tell(Request::put(&self.name(PREFIX), &bytes).with(flags(object)))
+        let bytes = concat(&[header.as_bytes(), object.public_key, object.attributes])?;
+        vault.perform(Request::put(&self.name(PREFIX), &bytes).with(flags(object)))
     }
 
     pub fn destroy(self, vault: &mut dyn Vault) -> Result<(), Error> {
-        [PREFIX, KeyName::PREFIX].into_iter().try_for_each(|prefix| {
-            vault.tell(Request::delete(&self.name(prefix))).or_else(|error| match error {
-                Error::NotFound => Ok(()),
-                _ => Err(error),
-            })
-        })
+        for prefix in [PREFIX, KeyName::PREFIX] {
+            match vault.perform(Request::delete(&self.name(prefix))) {
+                Ok(()) | Err(Error::NotFound) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 }
 
 fn flags(object: &Object) -> Flags {
-    if object.is(traits::LASTING) { Flags::NONE } else { Flags::VOLATILE }
+    if object.is(traits::PERSISTENT) { Flags::NONE } else { Flags::VOLATILE }
 }
 
-/// If the object has a kind, `key` is its private key, and an empty one has the vault make that.
-pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, Refusal> {
+/// Creates an object. If it has a kind, `key` is imported, or a key is generated if `key` is empty.
+pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id> {
     let id = unused_id(vault)?;
     let Some(kind) = Kind::from_code(object.header.kind.into()) else {
         return Ok(id.save(&object, vault).map(|()| id)?);
@@ -82,8 +87,8 @@ pub fn create(object: Object, key: &[u8], vault: &mut dyn Vault) -> Result<Id, R
     Ok(saved.map(|()| id).inspect_err(|_| _ = id.destroy(vault))?)
 }
 
-/// It serves as a handle too, so it is not zero, and some languages need it to fit 31 bits.
-fn unused_id(vault: &mut dyn Vault) -> Result<Id, Refusal> {
+/// Picks an unused id. Ids are also handles, so they are nonzero, and fit a signed 32-bit integer.
+fn unused_id(vault: &mut dyn Vault) -> Result<Id> {
     loop {
         let id = Id(u32::from_le_bytes(vault.random()?) >> 1 | 1);
         match id.load(vault) {
@@ -93,35 +98,36 @@ fn unused_id(vault: &mut dyn Vault) -> Result<Id, Refusal> {
     }
 }
 
-/// Every id, in four bytes each.
+/// Returns every object's id, in four bytes each.
 pub fn list(vault: &mut dyn Vault) -> Result<Bytes, Error> {
     let list = vault.ask(Request::list())?;
     Ok(Id::among(&list, PREFIX).flat_map(|id| id.0.to_le_bytes()).collect())
 }
 
-/// Destroys a client's objects that do not last.
-pub fn leave(client: u64, vault: &mut dyn Vault) -> Result<(), Refusal> {
+/// Destroys the session objects of one client, or of all if `client` is [`ALL_CLIENTS`].
+pub fn destroy_session_objects(client: u64, vault: &mut dyn Vault) -> Result<()> {
     let list = vault.ask(Request::list())?;
     let entries = list.chunks(Entry::BYTES);
-    let passing =
+    let volatile =
         entries.filter(|entry| Entry::all(entry).any(|entry| entry.flags.has(Flags::VOLATILE)));
-    for id in passing.flat_map(|entry| Id::among(entry, PREFIX)) {
-        let is_its = |object: Object| [EVERYONE, object.header.client.get()].contains(&client);
-        if Object::parse(&id.load(vault)?).is_some_and(is_its) {
+    for id in volatile.flat_map(|entry| Id::among(entry, PREFIX)) {
+        let is_selected =
+            |object: Object| [ALL_CLIENTS, object.header.client.get()].contains(&client);
+        if Object::parse(&id.load(vault)?).is_some_and(is_selected) {
             id.destroy(vault)?;
         }
     }
     Ok(())
 }
 
-/// Destroys the keys that nothing leads to.
-pub fn tidy(vault: &mut dyn Vault) -> Result<(), Error> {
+/// Destroys the keys that have no object.
+pub fn destroy_orphan_keys(vault: &mut dyn Vault) -> Result<(), Error> {
     let list = vault.ask(Request::list())?;
-    let is_stray = |key: &Id| Id::among(&list, PREFIX).all(|object| object != *key);
-    Id::among(&list, KeyName::PREFIX).filter(is_stray).try_for_each(|id| id.destroy(vault))
+    let is_orphan = |key: &Id| Id::among(&list, PREFIX).all(|object| object != *key);
+    Id::among(&list, KeyName::PREFIX).filter(is_orphan).try_for_each(|id| id.destroy(vault))
 }
 
 pub fn destroy_all(vault: &mut dyn Vault) -> Result<(), Error> {
     Id::among(&vault.ask(Request::list())?, PREFIX).try_for_each(|id| id.destroy(vault))?;
-    tidy(vault)
+    destroy_orphan_keys(vault)
 }

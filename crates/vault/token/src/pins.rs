@@ -1,21 +1,23 @@
-//! The two PINs, and who has shown one.
+//! Checks the officer's and the user's PINs, and keeps track of logins.
 //!
-//! A try is on the card before its PIN is compared, so no reset can take a wrong one back. To spare
-//! the card, a right PIN leaves one try counted, and the next in the same boot uses that.
+//! A try is counted on the card before its PIN is compared, so no reset can undo a wrong try. To
+//! save writes, a right PIN leaves one try counted, which the next login in the same boot reuses.
 
 use hydra_vault_client::{Error, Request};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::messages::{Description, PIN_BYTES, PIN_TRIES, Pass, PinState, Refusal, Role, VERSION};
+use crate::messages::{
+    Credential, Description, PIN_BYTES, PIN_TRIES, PinState, Refusal, Result, Role, VERSION,
+};
 use crate::vault::Vault;
 
 /// The name of the record in the vault.
 const ITEM: &str = "token";
 
 hydra_layout::layouts! {
-    /// What the card has of a token that is set up.
+    /// The record that the vault stores for a token that has been set up.
     struct Record {
         version: u8,
         label: [u8; 32],
@@ -32,80 +34,75 @@ hydra_layout::layouts! {
     }
 }
 
-/// What is known of each role in this boot.
+/// The login state of each [`Role`] in this boot.
 #[derive(Clone, Default)]
-pub struct Pins([Seen; 2]);
+pub struct Pins([LoginState; 2]);
 
 #[derive(Clone, Copy, Default)]
-struct Seen {
-    pass: Option<Pass>,
-    /// Whether the last PIN was right, if there has been one.
+struct LoginState {
+    credential: Option<Credential>,
+    /// Whether the last PIN was right, or `None` if none has been tried in this boot.
     was_right: Option<bool>,
 }
 
 impl Pins {
-    /// Fails unless this pass is from a login in one of these roles.
-    pub fn admit(&self, pass: &Pass, roles: &[Role]) -> Result<(), Refusal> {
-        let mut passes = roles.iter().filter_map(|role| self.0[*role as usize].pass);
-        passes.any(|own| own.ct_eq(pass).into()).then_some(()).ok_or(Refusal::NotLoggedIn)
+    /// Fails unless the credential comes from a login in one of `roles`.
+    pub fn require_login(&self, credential: &Credential, roles: &[Role]) -> Result<()> {
+        let mut credentials = roles.iter().filter_map(|role| self.0[*role as usize].credential);
+        credentials
+            .any(|own| own.ct_eq(credential).into())
+            .then_some(())
+            .ok_or(Refusal::NotLoggedIn)
     }
 
-    pub fn describe(&self, vault: &mut dyn Vault) -> Result<Description, Refusal> {
+    pub fn describe(&self, vault: &mut dyn Vault) -> Result<Description> {
         let Record { label, serial, pins, .. } = Record::load(vault)?;
         let state = |role: usize| {
             let Pin { is_set, tries, .. } = pins[role];
             let was_right = self.0[role].was_right;
             let spent = tries.saturating_sub((was_right == Some(true)).into());
-            let was_missed = (tries > 1 || was_right == Some(false)).into();
-            PinState { is_set, was_missed, tries_left: PIN_TRIES.saturating_sub(spent) }
+            let had_wrong_try = (tries > 1 || was_right == Some(false)).into();
+            PinState { is_set, had_wrong_try, tries_left: PIN_TRIES.saturating_sub(spent) }
         };
         Ok(Description { label, serial, pins: [0, 1].map(state) })
     }
 
     /// Fails if the token is not set up, as after an erase.
-    pub fn demand_set_up(vault: &mut dyn Vault) -> Result<(), Refusal> {
+    pub fn require_set_up(vault: &mut dyn Vault) -> Result<()> {
         Record::load(vault)?.pin(Role::Officer).map(drop)
     }
 
-    pub fn login(
-        &mut self,
-        role: Role,
-        pin: &[u8],
-        vault: &mut dyn Vault,
-    ) -> Result<Pass, Refusal> {
+    pub fn login(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Credential> {
         let mut record = Record::load(vault)?;
-        let seen = &mut self.0[role as usize];
+        let login = &mut self.0[role as usize];
         let stored = record.pin(role)?;
-        if seen.was_right != Some(true) {
-            (stored.tries < PIN_TRIES).then_some(()).ok_or(Refusal::PinLocked)?;
+        if login.was_right != Some(true) {
+            if stored.tries >= PIN_TRIES {
+                return Err(Refusal::PinLocked);
+            }
             record.count(role, stored.tries + 1, vault)?;
         }
-        seen.was_right = Some(false);
-        bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest))
-            .then_some(())
-            .ok_or(Refusal::WrongPin)?;
+        login.was_right = Some(false);
+        if !bool::from(digest(&stored.salt, pin).ct_eq(&stored.digest)) {
+            return Err(Refusal::WrongPin);
+        }
         record.count(role, 1, vault)?;
-        seen.was_right = Some(true);
-        Ok(*seen.pass.insert(seen.pass.map_or_else(|| vault.random(), Ok)?))
+        login.was_right = Some(true);
+        Ok(*login.credential.insert(login.credential.map_or_else(|| vault.random(), Ok)?))
     }
 
-    /// Gives a role a new PIN, which ends its logins. Returns the pass of a new one.
-    pub fn set(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Pass, Refusal> {
+    /// Sets a role's PIN, which ends that role's logins. Returns the credential of a new login.
+    pub fn set(&mut self, role: Role, pin: &[u8], vault: &mut dyn Vault) -> Result<Credential> {
         let record = Record::load(vault)?;
         record.pin(Role::Officer)?;
         self.save_with(record, role, pin, vault)
     }
 
-    /// Starts afresh, with only the officer's PIN.
-    pub fn start(
-        &mut self,
-        pin: &[u8],
-        label: [u8; 32],
-        vault: &mut dyn Vault,
-    ) -> Result<(), Refusal> {
+    /// Sets the token up with a new label and serial number, and with only the officer's PIN.
+    pub fn start(&mut self, pin: &[u8], label: [u8; 32], vault: &mut dyn Vault) -> Result<()> {
         let record = Record { label, serial: vault.random()?, ..Record::blank() };
         self.save_with(record, Role::Officer, pin, vault)?;
-        self.0[Role::User as usize] = Seen::default();
+        self.0[Role::User as usize] = LoginState::default();
         Ok(())
     }
 
@@ -115,22 +112,21 @@ impl Pins {
         role: Role,
         pin: &[u8],
         vault: &mut dyn Vault,
-    ) -> Result<Pass, Refusal> {
+    ) -> Result<Credential> {
         let salt = vault.random()?;
-        let pass = vault.random()?;
+        let credential = vault.random()?;
         record.pins[role as usize] = Pin { is_set: 1, tries: 1, salt, digest: digest(&salt, pin) };
         record.save(vault)?;
-        self.0[role as usize] = Seen { pass: Some(pass), was_right: Some(true) };
-        Ok(pass)
+        self.0[role as usize] = LoginState { credential: Some(credential), was_right: Some(true) };
+        Ok(credential)
     }
 }
 
-/// Refuses what cannot become a PIN.
-pub fn check_length(pin: &[u8]) -> Result<(), Refusal> {
+pub fn check_length(pin: &[u8]) -> Result<()> {
     PIN_BYTES.contains(&pin.len()).then_some(()).ok_or(Refusal::PinLength)
 }
 
-/// A slow hash would add nothing: whoever can read the record can read the keys beside it.
+/// Hashes a PIN. A slow hash would add nothing: whoever can read the record can read the keys too.
 fn digest(salt: &[u8], pin: &[u8]) -> [u8; 32] {
     Sha256::new().chain_update(salt).chain_update(pin).finalize().into()
 }
@@ -140,22 +136,20 @@ impl Record {
         Self { version: VERSION, label: [b' '; _], ..Self::new_zeroed() }
     }
 
-    /// One that cannot be read is an error and not a blank, or anyone could start the token afresh.
+    /// Reads the record. An unreadable record is an error, or anyone could set the token up anew.
     fn load(vault: &mut dyn Vault) -> Result<Self, Error> {
-        match vault.ask(Request::get(ITEM)) {
-            Err(Error::NotFound) => Ok(Self::blank()),
-            bytes => Self::read_from_bytes(&bytes?)
-                .ok()
-                .filter(|record| record.version == VERSION)
-                .ok_or(Error::StoreLocked),
-        }
+        let record = match vault.ask(Request::get(ITEM)) {
+            Err(Error::NotFound) => return Ok(Self::blank()),
+            bytes => Self::read_from_bytes(&bytes?).ok(),
+        };
+        record.filter(|record| record.version == VERSION).ok_or(Error::StoreLocked)
     }
 
     fn save(&self, vault: &mut dyn Vault) -> Result<(), Error> {
-        vault.tell(Request::put(ITEM, self.as_bytes()))
+        vault.perform(Request::put(ITEM, self.as_bytes()))
     }
 
-    fn pin(&self, role: Role) -> Result<Pin, Refusal> {
+    fn pin(&self, role: Role) -> Result<Pin> {
         Some(self.pins[role as usize]).filter(|pin| pin.is_set != 0).ok_or(Refusal::NoPin)
     }
 

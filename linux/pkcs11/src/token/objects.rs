@@ -12,7 +12,7 @@ use crate::{keys, template};
 /// The traits that the token enforces, and the attribute that asks for each.
 const TRAITS: [(CK_ATTRIBUTE_TYPE, u8); 5] = [
     (CKA_PRIVATE, traits::PRIVATE),
-    (CKA_TOKEN, traits::LASTING),
+    (CKA_TOKEN, traits::PERSISTENT),
     (CKA_SIGN, traits::SIGN),
     (CKA_DECRYPT, traits::DECRYPT),
     (CKA_DERIVE, traits::DERIVE),
@@ -20,21 +20,19 @@ const TRAITS: [(CK_ATTRIBUTE_TYPE, u8); 5] = [
 
 /// An object, as it was when it was read.
 pub struct Object {
-    /// Its handle too, in every process.
+    /// The object's id, which is also its handle in every process.
     pub id: u32,
-    /// All that can be read of it.
     pub attributes: Attributes,
-    /// Those of them that are not derived from its public key.
+    /// The attributes that the token stores. The others are derived from the public key.
     stored: Attributes,
 }
 
 impl Object {
-    /// Whether it has this class.
     pub fn is_a(&self, class: CK_OBJECT_CLASS) -> bool {
         self.attributes.number(CKA_CLASS) == Some(class)
     }
 
-    /// Its kind, if it is half of a key pair.
+    /// Returns the kind of key, if the object is half of a key pair.
     pub fn kind(&self) -> Option<Kind> {
         keys::kind(&self.attributes).ok()
     }
@@ -44,28 +42,26 @@ impl Token {
     /// Makes an object from a template, and returns its id.
     pub fn create(&mut self, template: &Attributes) -> Result<u32> {
         let class = template.number(CKA_CLASS).ok_or(CKR_TEMPLATE_INCOMPLETE)?;
-        let half = |kind: Kind| {
-            let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
-            Result::Ok(template::with_history(attributes, None))
-        };
         let made = match class {
-            CKO_PRIVATE_KEY => keys::kind(template).and_then(|kind| {
-                self.store(&half(kind)?, Some((kind, &keys::private_key(template)?)))
-            }),
-            CKO_PUBLIC_KEY => keys::kind(template).and_then(|kind| {
-                self.store(
-                    &half(kind)?.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?),
-                    None,
-                )
-            }),
-            // Nothing here could use one.
+            CKO_PRIVATE_KEY | CKO_PUBLIC_KEY => self.import(class, template),
+            // No mechanism of this module could use an imported secret key.
             CKO_SECRET_KEY => Err(CKR_ATTRIBUTE_VALUE_INVALID.into()),
             _ => self.store(&template::complete(class, None, template)?, None),
         };
-        made.map_err(|error| error.renaming(CKR_KEY_SIZE_RANGE, CKR_ATTRIBUTE_VALUE_INVALID))
+        made.map_err(|error| error.recode(CKR_KEY_SIZE_RANGE, CKR_ATTRIBUTE_VALUE_INVALID))
     }
 
-    /// Has the vault make a key of the kind in the first template. Returns the public and the private half's ids.
+    fn import(&mut self, class: CK_OBJECT_CLASS, template: &Attributes) -> Result<u32> {
+        let kind = keys::kind(template)?;
+        let key = key_attributes(class, kind, template, None)?;
+        if class == CKO_PRIVATE_KEY {
+            self.store(&key, Some((kind, &keys::private_key(template)?)))
+        } else {
+            self.store(&key.with(CKA_PUBLIC_KEY_INFO, keys::public_key_info(template)?), None)
+        }
+    }
+
+    /// Generates a key pair of the kind in `public`. Returns the ids of the public and private key.
     pub fn generate_pair(&mut self, public: &Attributes, private: &Attributes) -> Result<[u32; 2]> {
         let kind = keys::kind(public)?;
         keys::check_exponent(public)?;
@@ -74,12 +70,8 @@ impl Token {
             Kind::Ed25519 => CKM_EC_EDWARDS_KEY_PAIR_GEN,
             _ => CKM_RSA_PKCS_KEY_PAIR_GEN,
         };
-        let half = |class: CK_OBJECT_CLASS, template: &Attributes| {
-            let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
-            Result::Ok(template::with_history(attributes, Some(mechanism)))
-        };
-        let public = half(CKO_PUBLIC_KEY, public)?;
-        let private = half(CKO_PRIVATE_KEY, private)?;
+        let public = key_attributes(CKO_PUBLIC_KEY, kind, public, Some(mechanism))?;
+        let private = key_attributes(CKO_PRIVATE_KEY, kind, private, Some(mechanism))?;
         let private = self.store(&private, Some((kind, &[])))?;
         let public = self.read(private).and_then(|made| {
             let info = made.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
@@ -88,7 +80,7 @@ impl Token {
         Ok([public.inspect_err(|_| _ = self.discard(private))?, private])
     }
 
-    /// Keeps what ECDH gives for a key and a peer's point, or its last bytes if the template wants fewer.
+    /// Stores the ECDH secret of `key` and `peer`, or its last bytes if the template wants fewer.
     pub(crate) fn derive(
         &mut self,
         key: &Object,
@@ -97,19 +89,15 @@ impl Token {
     ) -> Result<u32> {
         let secret = self.use_private(key, Operation::Agree, Flags::NONE, [peer, &[]]);
         let secret = secret.map_err(|error| {
-            error.renaming(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID)
+            error.recode(CKR_ATTRIBUTE_VALUE_INVALID, CKR_MECHANISM_PARAM_INVALID)
         })?;
-        let length = template
-            .number(CKA_VALUE_LEN)
-            .filter(|length| *length != 0)
-            .unwrap_or(secret.len() as CK_ULONG);
+        let wanted = template.number(CKA_VALUE_LEN).filter(|length| *length != 0);
+        let length = wanted.unwrap_or(secret.len() as CK_ULONG);
         let skipped = secret.len().checked_sub(length as usize).ok_or(CKR_KEY_SIZE_RANGE)?;
         let template =
             template.clone().with(CKA_VALUE, &secret[skipped..]).with_number(CKA_VALUE_LEN, length);
-        self.store(
-            &template::with_history(template::complete(CKO_SECRET_KEY, None, &template)?, None),
-            None,
-        )
+        let attributes = template::complete(CKO_SECRET_KEY, None, &template)?;
+        self.store(&template::with_history(attributes, None), None)
     }
 
     fn store(&mut self, attributes: &Attributes, key: Option<(Kind, &[u8])>) -> Result<u32> {
@@ -120,9 +108,8 @@ impl Token {
         self.call_for(header, [&encoded(attributes)?, key, &[]]).map(u32::from_le_bytes)
     }
 
-    /// The object with this id.
     pub fn read(&mut self, id: u32) -> Result<Object> {
-        let bytes = self.call(about(Opcode::Read, id), [&[]; _])?;
+        let bytes = self.call(header_for(Opcode::Read, id), [&[]; _])?;
         let object = messages::Object::parse(&bytes).ok_or(Refusal::Malformed)?;
         let stored = Attributes::decode(object.attributes);
         let mut attributes = stored.clone();
@@ -130,12 +117,12 @@ impl Token {
             Some(CKO_PUBLIC_KEY) => stored.get(CKA_PUBLIC_KEY_INFO),
             _ => Some(object.public_key),
         };
-        // Whatever has no public key that makes sense is no key, and can still be found and destroyed.
+        // Ignore a missing or invalid public key, so that the object can be found and destroyed.
         info.and_then(|info| keys::describe(&mut attributes, info).ok());
         Ok(Object { id, attributes, stored })
     }
 
-    /// Every object that can be seen now, and has all that a template has.
+    /// Returns every object that is visible now and matches `template`.
     pub fn find(&mut self, template: &Attributes) -> Result<Vec<Object>> {
         let ids = self.call(Header::new(Opcode::List), [&[]; _])?;
         let mut found = Vec::new();
@@ -156,15 +143,15 @@ impl Token {
         let changed = changes.iter().filter(|(which, _)| object.stored.get(*which).is_some());
         let stored =
             changed.fold(object.stored.clone(), |all, (which, value)| all.with(which, value));
-        self.call(about(Opcode::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
+        self.call(header_for(Opcode::Update, object.id), [&encoded(&stored)?, &[], &[]]).map(drop)
     }
 
     /// Destroys an object, whatever its attributes say.
     pub fn discard(&mut self, id: u32) -> Result<()> {
-        self.call(about(Opcode::Destroy, id), [&[]; _]).map(drop)
+        self.call(header_for(Opcode::Destroy, id), [&[]; _]).map(drop)
     }
 
-    /// The device's signed evidence, which describes this private key too.
+    /// Returns the device's signed evidence, which also describes the private key `key`.
     pub fn evidence(&mut self, key: &Object, nonce: &[u8]) -> Result<Vec<u8>> {
         self.use_private(key, Operation::Evidence, Flags::NONE, [nonce, &[]])
     }
@@ -176,13 +163,11 @@ impl Token {
         flags: Flags,
         [first, second]: [&[u8]; 2],
     ) -> Result<Vec<u8>> {
-        let header = Header {
-            operation: operation as u8,
-            number: (flags.0 as u32).into(),
-            ..about(Opcode::Use, key.id)
-        };
+        let number = (flags.0 as u32).into();
+        let header =
+            Header { operation: operation as u8, number, ..header_for(Opcode::Use, key.id) };
         self.call(header, [first, second, &[]])
-            .map_err(|error| error.renaming(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
+            .map_err(|error| error.recode(CKR_OBJECT_HANDLE_INVALID, CKR_KEY_HANDLE_INVALID))
     }
 
     pub(crate) fn use_public(
@@ -194,20 +179,24 @@ impl Token {
     ) -> Result<Vec<u8>> {
         let operation = operation as u8;
         let number = (flags.0 as u32).into();
-        let header = Header {
-            operation,
-            number,
-            kind: keys::kind(&key.attributes)? as u8,
-            ..Header::new(Opcode::UsePublic)
-        };
-        self.call(
-            header,
-            [first, second, key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default()],
-        )
+        let kind = keys::kind(&key.attributes)? as u8;
+        let header = Header { operation, number, kind, ..Header::new(Opcode::UsePublic) };
+        let public_key = key.attributes.get(CKA_PUBLIC_KEY_INFO).unwrap_or_default();
+        self.call(header, [first, second, public_key])
     }
 }
 
-fn about(opcode: Opcode, id: u32) -> Header {
+fn key_attributes(
+    class: CK_OBJECT_CLASS,
+    kind: Kind,
+    template: &Attributes,
+    made_by: Option<CK_MECHANISM_TYPE>,
+) -> Result<Attributes> {
+    let attributes = template::complete(class, Some(kind), &keys::without_key(template))?;
+    Ok(template::with_history(attributes, made_by))
+}
+
+fn header_for(opcode: Opcode, id: u32) -> Header {
     Header { object: id.into(), ..Header::new(opcode) }
 }
 

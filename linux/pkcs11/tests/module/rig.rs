@@ -1,4 +1,4 @@
-//! A simulated device with a token, and the module pointed at it.
+//! Runs a simulated device with a PKCS #11 token, and points the module at it.
 
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
 pub use cryptoki::error::RvError;
+use cryptoki::error::{Error, Result};
 pub use cryptoki::mechanism::Mechanism;
 pub use cryptoki::object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle};
 pub use cryptoki::session::{Session, UserType};
@@ -21,10 +22,10 @@ pub const OFFICER_PIN: &str = "12345678";
 pub const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
 pub const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
 
-/// A process has one module and one environment, so tests take turns. This holds the socket.
-static TURN: LazyLock<Mutex<PathBuf>> = LazyLock::new(|| {
+/// The socket's path. A process has one module and one environment, so each test locks this.
+static SOCKET: LazyLock<Mutex<PathBuf>> = LazyLock::new(|| {
     let socket = std::env::temp_dir().join(format!("hydra-token-{}", std::process::id()));
-    // SAFETY: Every test gets here before it does anything else, and so waits.
+    // SAFETY: Every test waits for this initialiser before it does anything else.
     #[expect(unsafe_code, reason = "only the environment names the socket")]
     unsafe {
         std::env::set_var("HYDRA_TOKEN_SOCKET", &socket);
@@ -49,17 +50,22 @@ pub fn pin(text: &str) -> AuthPin {
 }
 
 #[track_caller]
-pub fn code<T: Debug>(result: cryptoki::error::Result<T>) -> RvError {
+pub fn code<T: Debug>(result: Result<T>) -> RvError {
     match result {
-        Err(cryptoki::error::Error::Pkcs11(code, _)) => code,
+        Err(Error::Pkcs11(code, _)) => code,
         other => panic!("{other:?}"),
     }
 }
 
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: Result<T>, expected: RvError) {
+    assert_eq!(code(result), expected);
+}
+
 impl Rig {
-    /// With a token that has not been set up.
+    /// Creates a rig whose token has not been set up.
     pub fn blank() -> Self {
-        let socket = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let socket = SOCKET.lock().unwrap_or_else(PoisonError::into_inner);
         let module = Pkcs11::new(module_path()).unwrap();
         module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)).unwrap();
         let mut rig = Self { module, server: None, folder: tempfile::tempdir().unwrap(), socket };
@@ -77,14 +83,13 @@ impl Rig {
         rig
     }
 
-    /// Starts a simulator from the folder's key and card. Any other is gone first.
+    /// Stops any running simulator, and starts a new one from the folder's key and card.
     pub fn start(&mut self) {
         self.stop();
         let folder = self.folder.path();
         let link = Link::new(Faults::default(), 0);
-        let server =
-            Server::start(folder, 0, with_token(example_reference(1)), Profile::RESEARCH, link)
-                .unwrap();
+        let reference = with_token(example_reference(1));
+        let server = Server::start(folder, 0, reference, Profile::RESEARCH, link).unwrap();
         server.serve_token(&self.socket, &folder.join("token.card")).unwrap();
         self.server = Some(server);
     }
@@ -92,7 +97,7 @@ impl Rig {
     pub fn stop(&mut self) {
         self.server = None;
         _ = std::fs::remove_file(&*self.socket);
-        // The old relay ends at a message that finds its device gone.
+        // The old relay exits only when a message finds that its device is gone.
         while !self.module.get_slots_with_token().unwrap().is_empty() {}
     }
 
@@ -114,15 +119,12 @@ impl Rig {
         session
     }
 
-    /// A line of the shell, with `$TEE` for `hydra-tee`. Returns its status, and all that it printed.
+    /// Runs a shell line, with `$TEE` for `hydra-tee`. Returns its exit status and its output.
     pub fn shell(&self, line: &str) -> (i32, String) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec 2>&1; {line}")]).current_dir(&self.folder);
-        shell.envs([
-            ("TEE", env!("CARGO_BIN_EXE_hydra-tee")),
-            ("HYDRA_PIN", PIN),
-            ("HYDRA_SO_PIN", OFFICER_PIN),
-        ]);
+        shell.env("TEE", env!("CARGO_BIN_EXE_hydra-tee"));
+        shell.envs([("HYDRA_PIN", PIN), ("HYDRA_SO_PIN", OFFICER_PIN)]);
         let output = shell.env("MODULE", module_path()).output().unwrap();
         (output.status.code().unwrap(), String::from_utf8_lossy(&output.stdout).into())
     }
@@ -142,21 +144,24 @@ impl Drop for Rig {
     }
 }
 
-pub fn generate(
-    session: &Session,
-    curve: &[u8],
-    private: &[Attribute],
-) -> (ObjectHandle, ObjectHandle) {
+/// The handles of a public key and its private key.
+pub type Pair = (ObjectHandle, ObjectHandle);
+
+pub fn generate(session: &Session, curve: &[u8], private: &[Attribute]) -> Pair {
+    try_generate(session, curve, private).unwrap()
+}
+
+pub fn try_generate(session: &Session, curve: &[u8], private: &[Attribute]) -> Result<Pair> {
     let mechanism =
         if curve == P256 { Mechanism::EccKeyPairGen } else { Mechanism::EccEdwardsKeyPairGen };
-    session.generate_key_pair(&mechanism, &[Attribute::EcParams(curve.into())], private).unwrap()
+    session.generate_key_pair(&mechanism, &[Attribute::EcParams(curve.into())], private)
 }
 
 pub fn data(label: &str, more: &[Attribute]) -> Vec<Attribute> {
     [&[Attribute::Class(ObjectClass::DATA), Attribute::Label(label.into())], more].concat()
 }
 
-/// An attribute that is bytes.
+/// Returns the value of an attribute that is a byte string.
 pub fn bytes(session: &Session, object: ObjectHandle, which: AttributeType) -> Vec<u8> {
     match session.get_attributes(object, &[which]).unwrap().pop().unwrap() {
         Attribute::Value(bytes)

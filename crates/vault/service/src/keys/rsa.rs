@@ -13,7 +13,7 @@ use x509_cert::der::oid::db::rfc5912;
 use super::{Bytes, Key, Pair, allow, digest};
 use crate::random::Random;
 
-/// `None` for any other kind.
+/// Returns the size of an RSA kind's modulus, or `None` for any other kind.
 pub fn modulus_bits(kind: Kind) -> Option<u32> {
     match kind {
         Kind::Rsa2048 => Some(2048),
@@ -23,7 +23,7 @@ pub fn modulus_bits(kind: Kind) -> Option<u32> {
     }
 }
 
-/// What [`Rsa::parse`] reads.
+/// Encodes a private key as [`Rsa::parse`] reads it.
 pub fn stored_form(key: &PrivateKey) -> Bytes {
     Ok(key.to_pkcs1_der().map_err(|_| Error::BadKey)?.as_bytes().into())
 }
@@ -32,22 +32,20 @@ pub struct Rsa(Pair<PrivateKey, PublicKey>);
 
 impl Rsa {
     pub fn parse(bits: u32, bytes: &[u8]) -> Option<Self> {
-        // A private key takes four and a half moduli. Checking a far larger one would hold up all others.
-        (bytes.len() <= 5 * bits as usize / 8).then_some(())?;
-        let private = PrivateKey::from_pkcs1_der(bytes)
-            .ok()
-            .or_else(|| PrivateKey::from_pkcs8_der(bytes).ok());
-        let public = || {
-            PublicKey::from_public_key_der(bytes)
-                .ok()
-                .or_else(|| PublicKey::from_pkcs1_der(bytes).ok())
-        };
+        // A private key takes 4.5 moduli. Validating a far larger input would stall other clients.
+        if bytes.len() > 5 * bits as usize / 8 {
+            return None;
+        }
+        let private = PrivateKey::from_pkcs1_der(bytes).ok();
+        let private = private.or_else(|| PrivateKey::from_pkcs8_der(bytes).ok());
+        let bare = || PublicKey::from_pkcs1_der(bytes).ok();
+        let public = || PublicKey::from_public_key_der(bytes).ok().or_else(bare);
         let pair = Pair::new(private, PrivateKey::to_public_key, public)?;
         (pair.public.n().bit_width() == bits).then_some(Self(pair))
     }
 }
 
-/// How a signature is padded. Those without a SHA-256 take the message as it is.
+/// A signature's padding. Variants without a SHA-256 digest use the input without hashing it.
 enum Padding {
     Pkcs1([u8; 32]),
     Pkcs1Only,
@@ -81,10 +79,8 @@ impl Key for Rsa {
     }
 
     fn signature_algorithm(&self) -> Result<AlgorithmIdentifier, Error> {
-        Ok(AlgorithmIdentifier {
-            oid: rfc5912::SHA_256_WITH_RSA_ENCRYPTION,
-            parameters: Some(Any::null()),
-        })
+        let oid = rfc5912::SHA_256_WITH_RSA_ENCRYPTION;
+        Ok(AlgorithmIdentifier { oid, parameters: Some(Any::null()) })
     }
 
     fn sign(&self, message: &[u8], flags: Flags, random: &mut Random) -> Bytes {
@@ -126,9 +122,7 @@ impl Key for Rsa {
 
     fn decrypt(&self, ciphertext: &[u8], label: &[u8], random: &mut Random) -> Bytes {
         let padding = Oaep::<Sha256>::new_with_label(label);
-        self.0
-            .private()?
-            .decrypt_blinded(random, padding, ciphertext)
-            .map_err(|_| Error::BadCiphertext)
+        let key = self.0.private()?;
+        key.decrypt_blinded(random, padding, ciphertext).map_err(|_| Error::BadCiphertext)
     }
 }

@@ -1,4 +1,4 @@
-//! What a person can ask of the token.
+//! The subcommands of `hydra-tee` that use the PKCS #11 token.
 
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
@@ -6,39 +6,41 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Subcommand, ValueEnum, value_parser};
 use cryptoki_sys::*;
-use hydra_pkcs11::{Attributes, Object, Token, template_for};
+use hydra_pkcs11::{Attributes, Object, Token, padded, template_for};
 use hydra_token::messages::{KeyName, PIN_BYTES, Refusal, Role};
 use hydra_vault_client::Kind;
 use spki::der::pem::{self, LineEnding};
 
-/// The most that `put` takes. It leaves room for the other attributes.
+/// The most bytes that `put` accepts, which leaves room for the object's other attributes.
 const DATA_BYTES: usize = 14 << 10;
 
 const LABEL_BYTES: usize = 255;
 
 #[derive(Subcommand)]
 pub enum Service {
-    /// Sets a new token up, with both PINs
+    /// Sets up a new PKCS #11 token, with the officer's and the user's PIN
     Init {
-        /// What applications know it by
+        /// The name by which applications know the token
         #[arg(long, default_value = "hydra")]
         label: String,
     },
     /// Writes random bytes, in hexadecimal
     Random {
+        /// How many bytes to write
         #[arg(value_parser = value_parser!(u32).range(..=1 << 20))]
         bytes: u32,
-        /// Write the bytes themselves
+        /// Write raw bytes instead of hexadecimal
         #[arg(long)]
         raw: bool,
     },
-    /// Keeps standard input under a label, in place of any data there
+    /// Stores standard input under a label, and replaces any data with that label
     Put { label: String },
-    /// Writes the data with a label
+    /// Writes the data that is stored under a label
     Get { label: String },
     /// Makes a key pair, and writes its public half as PEM
     Generate {
         label: String,
+        /// The kind of key pair
         #[arg(long, default_value = "p256", ignore_case = true)]
         kind: KeyKind,
     },
@@ -49,7 +51,7 @@ pub enum Service {
     /// Writes the device's signed evidence, which says that a key is in its vault
     Evidence {
         label: String,
-        /// From whoever is to be convinced: 8 to 64 bytes
+        /// The nonce from the party that will check the evidence: 8 to 64 bytes
         #[arg(long, value_name = "HEX")]
         nonce: String,
     },
@@ -93,10 +95,8 @@ impl Service {
                 let nonce =
                     hex::decode(nonce.trim()).ok().filter(|nonce| (8..=64).contains(&nonce.len()));
                 let key = only(CKO_PRIVATE_KEY, &label, token)?;
-                token.evidence(
-                    &key,
-                    &nonce.context("give a nonce of 8 to 64 bytes, in hexadecimal")?,
-                )?
+                let nonce = nonce.context("give a nonce of 8 to 64 bytes, in hexadecimal")?;
+                token.evidence(&key, &nonce)?
             }
         };
         let mut out = io::stdout();
@@ -104,7 +104,7 @@ impl Service {
     }
 }
 
-/// Any user could read an argument.
+/// Reads a PIN from the environment, because any user could read a command-line argument.
 fn pin(variable: &str) -> Result<Vec<u8>> {
     Ok(std::env::var_os(variable).with_context(|| format!("put the PIN in {variable}"))?.into_vec())
 }
@@ -118,10 +118,7 @@ fn init(label: &str, token: &mut Token) -> Result<()> {
         token.describe()?.pins[Role::User as usize].is_set == 0,
         "the token is set up already; `pkcs11-tool --init-token` would destroy all that it holds"
     );
-    token.init(
-        &officer,
-        &std::array::from_fn(|index| label.as_bytes().get(index).copied().unwrap_or(b' ')),
-    )?;
+    token.init(&officer, &padded(label))?;
     token.login(Role::Officer, &officer)?;
     Ok(token.init_pin(&user)?)
 }
@@ -141,10 +138,8 @@ fn only(class: CK_OBJECT_CLASS, label: &str, token: &mut Token) -> Result<Object
 fn put(label: &str, token: &mut Token) -> Result<()> {
     let template = labelled(label)?.with_number(CKA_CLASS, CKO_DATA);
     let mut data = Vec::new();
-    io::stdin()
-        .take(DATA_BYTES as u64 + 1)
-        .read_to_end(&mut data)
-        .context("cannot read the data")?;
+    let mut input = io::stdin().take(DATA_BYTES as u64 + 1);
+    input.read_to_end(&mut data).context("cannot read the data")?;
     ensure!(data.len() <= DATA_BYTES, "the data has over 14 KiB");
     match &token.find(&template)?[..] {
         [] => _ = token.create(&template.with_flag(CKA_PRIVATE, true).with(CKA_VALUE, data))?,
@@ -163,7 +158,7 @@ fn generate(label: &str, kind: KeyKind, token: &mut Token) -> Result<String> {
         [Kind::P256, Kind::Ed25519, Kind::Rsa2048, Kind::Rsa3072, Kind::Rsa4096][kind as usize];
     let private = labelled(label)?.with_number(CKA_CLASS, CKO_PRIVATE_KEY);
     ensure!(token.find(&private)?.is_empty(), "a key has the label {label:?} already");
-    // Applications find one half from the other by this.
+    // Applications match the two halves of a key pair by their common `CKA_ID`.
     let mut id = [0; 8];
     token.random(&mut id)?;
     let public =

@@ -20,29 +20,30 @@ pub struct Baseline {
     changed: u128,
 }
 
-/// How some regions stand.
 pub struct Comparison {
-    /// Attest's digest of them, if that is not what it should be.
+    /// Attest's digest of the regions, if it differs from the expected digest.
     pub difference: Option<Digest>,
-    /// Those that were written where nothing should write, or were found changed, since the boot.
+    /// The regions that have had an unexpected write, or have been found changed, since the boot.
     pub written: u128,
 }
 
 impl Baseline {
-    /// `booted` is the vault's own copy of the regions that have per-device bytes. A domain may have
-    /// changed those bytes before the vault starts, so a first measurement could not stand in for it.
+    /// Computes the expected digests. `booted` is the vault's own copy of the regions with
+    /// per-device bytes. A first measurement would not do, as a domain may change them before the
+    /// vault starts.
     pub fn new(settings: &Settings, mut booted: &[u8]) -> Self {
-        let digest = |region: &Expected| match booted
-            .split_off(..region.booted_pages.get() as usize * PAGE)
-        {
-            None | Some([]) => region.digest,
-            Some(bytes) if region.has_self_loaded != 0 => Sha256::digest(bytes).into(),
-            Some(bytes) => root_of(bytes),
+        let digest = |region: &Expected| {
+            let length = region.booted_pages.get() as usize * PAGE;
+            match booted.split_off(..length) {
+                None | Some([]) => region.digest,
+                Some(bytes) if region.has_self_loaded != 0 => Sha256::digest(bytes).into(),
+                Some(bytes) => root_of(bytes),
+            }
         };
         Self { digests: settings.expected.items().iter().map(digest).collect(), changed: 0 }
     }
 
-    /// Has attest measure these regions. Digests that are `max_age_s` old are made again.
+    /// Has attest measure `regions`, and hash again any page whose digest is `max_age_s` old.
     pub fn compare(
         &mut self,
         regions: u128,
@@ -50,36 +51,33 @@ impl Baseline {
         is_paced: bool,
         machine: &mut dyn Machine,
     ) -> Result<Comparison, Error> {
-        let check_request =
-            CheckRequest { is_paced: is_paced.into(), ..self.check_regions(regions, max_age_s) };
-        let check_result = machine.check_regions(check_request).ok_or(Error::CannotCheck)?;
-        let difference =
-            Some(check_result.digest).filter(|digest| *digest != self.digest_of(regions));
+        let request =
+            CheckRequest { is_paced: is_paced.into(), ..self.request(regions, max_age_s) };
+        let result = machine.check_regions(request).ok_or(Error::CannotCheck)?;
+        let difference = (result.digest != self.digest_of(regions)).then_some(result.digest);
         if difference.is_some() {
-            self.record_change(regions, check_result.written.get(), machine);
+            self.record_change(regions, result.written.get(), machine);
         }
-        Ok(Comparison { difference, written: check_result.written.get() | self.changed & regions })
+        Ok(Comparison { difference, written: result.written.get() | self.changed & regions })
     }
 
     /// Finds which of `regions` differ, so that one domain's change stops no other domain's keys.
     fn record_change(&mut self, regions: u128, written: u128, machine: &mut dyn Machine) {
         for region in members(regions & !self.changed).map(|number| 1 << number) {
-            let check_result = machine.check_regions(self.check_regions(region, u32::MAX));
-            if check_result
-                .is_some_and(|check_result| check_result.digest != self.digest_of(region))
-            {
+            let result = machine.check_regions(self.request(region, u32::MAX));
+            if result.is_some_and(|result| result.digest != self.digest_of(region)) {
                 self.changed |= region;
             }
         }
         if self.changed & regions == 0 {
-            // The bytes were put back meanwhile, so the change is laid to whatever may have had it.
+            // The bytes were restored meanwhile, so blame every region that may have been changed.
             self.changed |= if written != 0 { written } else { regions };
         }
         // Attest then records the change too, and its reports agree with the vault.
-        machine.check_regions(self.check_regions(self.changed & regions, u32::MAX));
+        machine.check_regions(self.request(self.changed & regions, u32::MAX));
     }
 
-    fn check_regions(&self, regions: u128, max_age_s: u32) -> CheckRequest {
+    fn request(&self, regions: u128, max_age_s: u32) -> CheckRequest {
         CheckRequest {
             regions: regions.into(),
             changed: self.changed.into(),
@@ -94,7 +92,7 @@ impl Baseline {
     }
 }
 
-/// The numbers of the regions in a set.
+/// Returns the numbers of the regions in a set.
 pub fn members(regions: u128) -> impl Iterator<Item = u8> {
     (0..u128::BITS as u8).filter(move |number| regions >> number & 1 == 1)
 }
