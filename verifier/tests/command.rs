@@ -1,4 +1,4 @@
-//! The command, against the simulator.
+//! Tests the `hydra-verifier` command against the simulator.
 
 use std::fs;
 use std::process::Command;
@@ -8,7 +8,7 @@ use hydra_sim::{Faults, Link, Server};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-struct Bench {
+struct Rig {
     server: Server,
     folder: TempDir,
 }
@@ -19,7 +19,7 @@ struct Run {
     err: String,
 }
 
-impl Bench {
+impl Rig {
     fn new() -> Self {
         Self::with(Profile::RESEARCH, Faults::default())
     }
@@ -60,27 +60,27 @@ impl Bench {
 
 #[test]
 fn trusted_and_then_compromised() {
-    let bench = Bench::new();
-    let run = bench.attest(&[]);
+    let rig = Rig::new();
+    let run = rig.attest(&[]);
     assert_eq!((run.code, run.err.as_str()), (0, ""));
     assert!(run.out.starts_with("trusted: ") && run.out.contains("SIMULATOR"), "{}", run.out);
 
-    bench.server.device(0).flip("workload", 0x2000_3fff).unwrap();
-    let run = bench.attest(&[]);
+    rig.server.device(0).flip("workload", 0x2000_3fff).unwrap();
+    let run = rig.attest(&[]);
     assert!(run.code == 1 && run.out.starts_with("compromised: "), "{}", run.out);
-    assert_eq!(bench.attest(&["--region", "Config"]).code, 0);
-    assert_eq!(bench.attest(&["--range", "2000_0000..0X20003FFF"]).code, 0);
+    assert_eq!(rig.attest(&["--region", "Config"]).code, 0);
+    assert_eq!(rig.attest(&["--range", "2000_0000..0X20003FFF"]).code, 0);
 
-    bench.server.device(0).reboot();
-    assert_eq!(bench.attest(&[]).code, 0);
+    rig.server.device(0).reboot();
+    assert_eq!(rig.attest(&[]).code, 0);
 }
 
 #[test]
 fn the_json_has_these_fields() {
-    let bench = Bench::new();
-    let address = format!("localhost:{}", bench.server.address(0).port());
+    let rig = Rig::new();
+    let address = format!("localhost:{}", rig.server.address(0).port());
     let mut json =
-        bench.json(&["--mac", "BLAKE2s", "--range", "200001..200011", "--address", &address]);
+        rig.json(&["--mac", "BLAKE2s", "--range", "200001..200011", "--address", &address]);
     let fields = json.as_object_mut().unwrap();
     let lengths =
         ["release", "boot_id"].map(|name| fields.remove(name).unwrap().as_str().unwrap().len());
@@ -134,11 +134,11 @@ fn table_pages(pages: std::ops::Range<u64>) -> Value {
 
 #[test]
 fn the_pages_that_differ_are_named_through_a_bad_network() {
-    let bench = Bench::with(Profile::RESEARCH, Faults { loss: 20, damage: 10, replay: 30 });
+    let rig = Rig::with(Profile::RESEARCH, Faults { loss: 20, damage: 10, replay: 30 });
     for address in [0x2000_0000, 0x2000_2fff, 0x2000_3000] {
-        bench.server.device(0).flip("workload", address).unwrap();
+        rig.server.device(0).flip("workload", address).unwrap();
     }
-    assert_eq!(bench.json(&[])["differences"], json!([table_pages(0..1), table_pages(2..4)]));
+    assert_eq!(rig.json(&[])["differences"], json!([table_pages(0..1), table_pages(2..4)]));
 }
 
 #[test]
@@ -147,33 +147,33 @@ fn pages_that_are_written_ahead_of_the_measurement_are_read_as_they_were() {
     let link = Link::new(Faults::default(), 0);
     let reference = hydra_sim::example_reference(200);
     let server = Server::start(folder.path(), 0, reference, Profile::RESEARCH, link).unwrap();
-    let bench = Bench { server, folder };
-    // Alone, at the edges of a batch, and more in a batch than one reply tells of.
+    let rig = Rig { server, folder };
+    // Pages are written alone, at a batch's edges, and in greater numbers than one reply can list.
     let pages = [0, 15, 16, 40, 63, 64, 199].into_iter().chain(90..130).chain([150, 166, 191]);
     let addresses = Vec::from_iter(pages.map(|page| 0x2000_0000 + page * 4096));
     for mac in ["gmac", "poly1305"] {
-        bench.server.device(0).write("workload", &addresses, 1).unwrap();
-        let json = bench.json(&["--mac", mac, "--ignore-writes"]);
+        rig.server.device(0).write("workload", &addresses, 1).unwrap();
+        let json = rig.json(&["--mac", mac, "--ignore-writes"]);
         assert_eq!(json["verdict"], "trusted");
         assert_eq!(json["consistency"]["writes_trapped"], addresses.len());
-        assert_eq!(bench.attest(&["--mac", mac]).code, 1);
-        bench.server.device(0).reboot();
+        assert_eq!(rig.attest(&["--mac", mac]).code, 1);
+        rig.server.device(0).reboot();
     }
 }
 
 #[test]
 fn a_restored_write_counts_for_each_verifier_until_that_one_acknowledges_it() {
-    let bench = Bench::new();
-    let other = bench.folder.path().join("other.looks");
-    assert_eq!(bench.json(&["--incremental"])["bytes"], 7 * 4096);
-    bench.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
+    let rig = Rig::new();
+    let other = rig.folder.path().join("other.looks");
+    assert_eq!(rig.json(&["--incremental"])["bytes"], 7 * 4096);
+    rig.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
 
-    let ignoring = bench.attest(&["--ignore-writes"]);
+    let ignoring = rig.attest(&["--ignore-writes"]);
     assert!(ignoring.code == 0 && ignoring.out.contains("not checked"), "{}", ignoring.out);
-    assert_eq!(bench.attest(&["--range", "20001000..20001008"]).code, 4);
-    assert_eq!(bench.attest(&["--range", "20002000..20002008"]).code, 0);
+    assert_eq!(rig.attest(&["--range", "20001000..20001008"]).code, 4);
+    assert_eq!(rig.attest(&["--range", "20002000..20002008"]).code, 0);
     for verifier in [&[][..], &["--looks", other.to_str().unwrap()]] {
-        let json = |how: &[&str]| bench.json(&[verifier, how].concat());
+        let json = |how: &[&str]| rig.json(&[verifier, how].concat());
         for how in [&[][..], &["--incremental"], &["--incremental"], &[], &["--ack"]] {
             let json = json(how);
             assert_eq!(json["verdict"], "inconclusive", "{how:?}");
@@ -188,46 +188,47 @@ fn a_restored_write_counts_for_each_verifier_until_that_one_acknowledges_it() {
     }
 
     // An acknowledgement covers no later write, not even one to the same page.
-    bench.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
-    assert_eq!(bench.attest(&[]).code, 4);
-    bench.server.device(0).reboot();
-    let run = bench.attest(&["--incremental"]);
-    assert!(run.code == 0 && run.out.contains("rebooted since the last look"), "{}", run.out);
+    rig.server.device(0).write("workload", &[0x2000_1000; 2], 0).unwrap();
+    assert_eq!(rig.attest(&[]).code, 4);
+    rig.server.device(0).reboot();
+    let run = rig.attest(&["--incremental"]);
+    let says_so = run.out.contains("rebooted since the last attestation");
+    assert!(run.code == 0 && says_so, "{}", run.out);
     assert!(!run.out.contains("acknowledged"));
 }
 
 #[test]
 fn a_change_behind_the_mmu_shows_once_the_digests_are_too_old() {
-    let bench = Bench::new();
-    assert_eq!(bench.attest(&["--incremental"]).code, 0);
-    bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
-    assert_eq!(bench.attest(&["--incremental"]).code, 0);
-    assert_eq!(bench.attest(&["--incremental", "--max-age", "0"]).code, 1);
+    let rig = Rig::new();
+    assert_eq!(rig.attest(&["--incremental"]).code, 0);
+    rig.server.device(0).flip("workload", 0x2000_0000).unwrap();
+    assert_eq!(rig.attest(&["--incremental"]).code, 0);
+    assert_eq!(rig.attest(&["--incremental", "--max-age", "0"]).code, 1);
 }
 
 #[test]
 fn a_verifiers_first_incremental_verdict_reads_all_memory() {
-    let bench = Bench::new();
-    assert_eq!(bench.attest(&["--incremental"]).code, 0);
-    bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
-    let other = bench.folder.path().join("other.looks");
-    assert_eq!(bench.attest(&["--incremental", "--looks", other.to_str().unwrap()]).code, 1);
+    let rig = Rig::new();
+    assert_eq!(rig.attest(&["--incremental"]).code, 0);
+    rig.server.device(0).flip("workload", 0x2000_0000).unwrap();
+    let other = rig.folder.path().join("other.looks");
+    assert_eq!(rig.attest(&["--incremental", "--looks", other.to_str().unwrap()]).code, 1);
 }
 
 #[test]
 fn a_hold_is_ended_so_that_the_next_request_is_served() {
-    let bench = Bench::new();
+    let rig = Rig::new();
     // The request for the record of writes follows each hold.
     for sequence in [1, 3] {
-        let json = bench.json(&["--lock", "all", "--hold", "10", "--timeout", "9"]);
+        let json = rig.json(&["--lock", "all", "--hold", "10", "--timeout", "9"]);
         assert_eq!((&json["sequence"], &json["advice"]), (&json!(sequence), &json!([])));
     }
 }
 
 #[test]
 fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
-    let bench = Bench::with(Profile::PRODUCTION, Faults::default());
-    let json: Value = serde_json::from_str(&bench.run("bench", &["--json"]).out).unwrap();
+    let rig = Rig::with(Profile::PRODUCTION, Faults::default());
+    let json: Value = serde_json::from_str(&rig.run("bench", &["--json"]).out).unwrap();
     let rows = json["rows"].as_array().unwrap();
     let timed: Vec<_> = rows.iter().filter(|row| row["skipped"].is_null()).collect();
     let row = |mac, lock| {
@@ -238,27 +239,27 @@ fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
     let detect = row("hmac-sha256", "detect");
     assert_eq!((rows.len(), timed), (16, macs.iter().chain([&detect]).collect()));
 
-    let run = bench.run("bench", &["--runs", "1", "--disruptive"]);
+    let run = rig.run("bench", &["--runs", "1", "--disruptive"]);
     assert!(
         run.code == 0 && run.out.contains("SIMULATOR") && run.out.contains("not in its profile")
     );
-    bench.server.device(0).flip("workload", 0x2000_0000).unwrap();
-    let run = bench.run("bench", &[]);
+    rig.server.device(0).flip("workload", 0x2000_0000).unwrap();
+    let run = rig.run("bench", &[]);
     assert!(run.code == 1 && run.out.starts_with("compromised"), "{}", run.out);
 }
 
 #[test]
 fn bench_pauses_the_workload_or_discards_its_writes_only_when_asked() {
-    let bench = Bench::new();
+    let rig = Rig::new();
     let timed_locks = |arguments: &[&str]| {
-        let run = bench.run("bench", &[&["--json", "--runs", "1"], arguments].concat());
+        let run = rig.run("bench", &[&["--json", "--runs", "1"], arguments].concat());
         let json: Value = serde_json::from_str(&run.out).unwrap();
         let timed = json["rows"].as_array().unwrap().iter().filter(|row| row["skipped"].is_null());
         Vec::from_iter(timed.map(|row| row["lock"].as_str().unwrap().to_owned()))
     };
     let mut locks = timed_locks(&[]);
     // The device has made no measurement besides those rows.
-    assert_eq!(bench.json(&[])["sequence"], locks.len() + 1);
+    assert_eq!(rig.json(&[])["sequence"], locks.len() + 1);
     locks.dedup();
     assert_eq!(locks, ["copy-lazy", "none", "detect"]);
     let locks = timed_locks(&["--disruptive"]);
@@ -267,39 +268,39 @@ fn bench_pauses_the_workload_or_discards_its_writes_only_when_asked() {
 
 #[test]
 fn silence_is_unreachable() {
-    let bench = Bench::with(Profile::RESEARCH, Faults { loss: 100, ..Faults::default() });
-    assert_eq!(bench.attest(&["--timeout", "0.2"]).code, 3);
-    let json = bench.json(&["--timeout", "0.2s"]);
+    let rig = Rig::with(Profile::RESEARCH, Faults { loss: 100, ..Faults::default() });
+    assert_eq!(rig.attest(&["--timeout", "0.2"]).code, 3);
+    let json = rig.json(&["--timeout", "0.2s"]);
     assert_eq!((&json["verdict"], &json["device_time_ns"]), (&json!("unreachable"), &Value::Null));
 }
 
 #[test]
 fn a_refusal_is_inconclusive() {
-    let run = Bench::with(Profile::PRODUCTION, Faults::default()).attest(&["--mac", "simon"]);
+    let run = Rig::with(Profile::PRODUCTION, Faults::default()).attest(&["--mac", "simon"]);
     assert!(run.code == 4 && run.out.contains("does not allow this MAC"), "{}", run.out);
 }
 
 #[test]
 fn a_simulator_cannot_stand_in_for_a_device_enrolled_as_sel4() {
-    let bench = Bench::new();
-    bench.edit("device.toml", "platform = \"simulator\"", "platform = \"sel4\"");
-    let json = bench.json(&[]);
+    let rig = Rig::new();
+    rig.edit("device.toml", "platform = \"simulator\"", "platform = \"sel4\"");
+    let json = rig.json(&[]);
     assert_eq!([&json["verdict"], &json["platform"]], ["inconclusive", "simulator"]);
 }
 
 #[test]
 fn a_reference_of_another_release_is_pointed_out() {
-    let bench = Bench::new();
-    hydra_sim::example_reference(5).save(&bench.folder.path().join("reference.bin")).unwrap();
-    let run = bench.attest(&[]);
+    let rig = Rig::new();
+    hydra_sim::example_reference(5).save(&rig.folder.path().join("reference.bin")).unwrap();
+    let run = rig.attest(&[]);
     assert!(run.code == 4 && run.out.contains("The device booted release"), "{}", run.out);
 }
 
 #[test]
 fn a_missing_or_malformed_file_gets_one_line_with_its_name_and_the_fix() {
     for file in ["device.toml", "simulator.key", "reference.bin"] {
-        let bench = Bench::new();
-        let path = bench.folder.path().join(file);
+        let rig = Rig::new();
+        let path = rig.folder.path().join(file);
         let harms: [&dyn Fn() -> std::io::Result<()>; 4] = [
             &|| fs::write(&path, b"\x00\xff not this\n[at all"),
             &|| fs::write(&path, b""),
@@ -308,7 +309,7 @@ fn a_missing_or_malformed_file_gets_one_line_with_its_name_and_the_fix() {
         ];
         for harm in harms {
             harm().unwrap();
-            let Run { code, out, err } = bench.attest(&["--json"]);
+            let Run { code, out, err } = rig.attest(&["--json"]);
             assert_eq!((code, out.as_str(), err.lines().count()), (2, "", 1), "{err}");
             assert!(err.contains(file) && err.contains("; "), "{err}");
         }
@@ -317,7 +318,7 @@ fn a_missing_or_malformed_file_gets_one_line_with_its_name_and_the_fix() {
 
 #[test]
 fn bad_arguments_name_the_cause() {
-    let bench = Bench::new();
+    let rig = Rig::new();
     for (arguments, expected) in [
         (&["--region", "tabels"][..], "workload/tables (0x20000000..0x20004000)"),
         (&["--pd", "net"], "no domain named \"net\""),
@@ -331,20 +332,20 @@ fn bad_arguments_name_the_cause() {
         (&["--timeout", "nan"], "above zero"),
         (&["--address", "host:port"], "HOST:PORT"),
     ] {
-        let run = bench.attest(arguments);
+        let run = rig.attest(arguments);
         assert!(run.code == 2 && run.err.contains(expected), "{}", run.err);
     }
-    assert_eq!(bench.json(&[])["sequence"], 1);
+    assert_eq!(rig.json(&[])["sequence"], 1);
 }
 
 #[test]
 fn another_release_is_inconclusive_whether_or_not_its_measured_bytes_differ() {
-    let bench = Bench::new();
+    let rig = Rig::new();
     let rebuilt = hydra_sim::example_reference(4).taken_from("another image".into(), Vec::new());
     for reference in [rebuilt, hydra_sim::example_release(4, 1), hydra_sim::example_release(8, 0)] {
-        bench.server.device(0).update(hydra_sim::Release::shared(reference));
+        rig.server.device(0).update(hydra_sim::Release::shared(reference));
         for arguments in [&[][..], &["--incremental"]] {
-            let run = bench.attest(arguments);
+            let run = rig.attest(arguments);
             assert!(run.code == 4 && run.out.contains("runs another release"), "{}", run.out);
         }
     }

@@ -1,4 +1,4 @@
-//! What a verdict takes on trust. Every form of a verdict shows these same facts.
+//! What a verdict takes on trust. The text, the JSON and the fleet's page all show these facts.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::text::{count, left_out};
 /// A list that takes more characters than this is shortened to counts.
 const LONGEST_LIST: usize = 100;
 
-/// More domains than this are counted, and not named.
+/// A list with more domains than this gives their number instead of their names.
 const MOST_NAMED: usize = 3;
 
 /// What the verdicts on one release take on trust, besides the memory that they leave out.
@@ -18,9 +18,9 @@ const MOST_NAMED: usize = 3;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Assumptions {
-    /// False in every release so far: no domain can read the kernel, so only verified boot vouches for it.
+    /// Always false so far: no domain can read the kernel, so only verified boot vouches for it.
     pub kernel_measured: bool,
-    /// The domains that can change any memory by DMA. References of earlier releases name none.
+    /// The domains that can change any memory by DMA. References up to release 0.1.1 list none.
     pub trusted_for_dma: BTreeSet<String>,
     /// The measured regions in which a write that was put back is not seen.
     pub untracked: Vec<Unmeasured>,
@@ -29,25 +29,23 @@ pub struct Assumptions {
 }
 
 impl Assumptions {
-    /// Those of a release.
+    /// Collects the assumptions from a release's reference.
     pub fn of(reference: &Reference) -> Self {
         let coverage = reference.coverage();
         let item = |pd: &str, what: &str| Unmeasured { pd: pd.into(), what: what.into() };
         let untracked = coverage.unlocked.iter().filter_map(|n| reference.regions().get(*n));
-        let clients = reference.vault().into_iter().flat_map(|vault| &vault.clients);
-        let unchecked = clients.filter(|client| !client.clean);
-        let unchecked = unchecked.map(|client| item(&client.pd, "the vault's clean check"));
+        let opted_out = coverage.opted_out.iter().cloned().chain(reference.unchecked_clients());
         Self {
             kernel_measured: false,
             trusted_for_dma: coverage.trusted_for_dma.clone(),
             untracked: untracked.map(|region| item(&region.pd, &region.name)).collect(),
-            opted_out: coverage.opted_out.iter().cloned().chain(unchecked).collect(),
+            opted_out: opted_out.collect(),
         }
     }
 
-    /// Two to four labelled lines, which account for these and for all of `not_measured`.
+    /// Returns up to four labelled lines that describe these assumptions and `not_measured`.
     pub fn summary(&self, not_measured: &[Unmeasured]) -> Vec<(&'static str, String)> {
-        // An opt-out has a line of its own.
+        // Opt-outs are skipped here, because they get a line of their own below.
         let memory = not_measured.iter().filter(|item| !self.opted_out.contains(item));
         let mut left_out = briefly(&Vec::from_iter(memory.cloned()));
         if !self.kernel_measured {
@@ -67,7 +65,7 @@ impl Assumptions {
     }
 }
 
-/// The list as it is, if that is short. Otherwise its items are counted, kind by kind.
+/// Describes a list in full if it is short, and otherwise counts its items by kind.
 pub(crate) fn briefly(all: &[Unmeasured]) -> Vec<String> {
     let whole = left_out(all);
     if whole.iter().map(String::len).sum::<usize>() <= LONGEST_LIST {
@@ -75,7 +73,7 @@ pub(crate) fn briefly(all: &[Unmeasured]) -> Vec<String> {
     }
     let is_variables = |item: &&Unmeasured| ["data", "other data", "stack"].contains(&&*item.what);
     let (variables, rest): (Vec<_>, Vec<_>) = all.iter().partition(is_variables);
-    // A whole guest is too much to hide in a count.
+    // An unmeasured guest is too important to hide in a count, so it is always named.
     let (guests, rest): (Vec<_>, Vec<_>) =
         rest.into_iter().partition(|item| item.what == "everything");
     let mut parts = Vec::from_iter(guests.iter().map(ToString::to_string));

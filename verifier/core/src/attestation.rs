@@ -1,4 +1,4 @@
-//! What an attestation shows.
+//! The result of attesting a device: the verdict's cause, and the evidence behind it.
 
 use std::time::Duration;
 
@@ -12,34 +12,34 @@ use crate::{Diagnosis, Pages, Session, Verdict, WriteCursor};
 /// The outcome of challenging a device.
 #[derive(Clone, Debug)]
 pub struct Attestation {
-    /// The grounds for the verdict.
+    /// The cause of the verdict.
     pub diagnosis: Diagnosis,
-    /// What was asked.
+    /// The query that was sent to the device.
     pub query: Query,
     /// The device's last answer to a hello.
     pub welcome: Option<Authentic<Welcome>>,
-    /// The device's report.
+    /// The device's report, unless it refused to measure or stayed silent.
     pub report: Option<Authentic<Report>>,
-    /// What the device said when its hold ended, if that arrived.
+    /// The consistency that the device reported when its hold ended, if that message arrived.
     pub unlocked: Option<Consistency>,
     /// The pages that differ from the reference, as far as they could be found.
     pub differences: Vec<Pages>,
     /// The pages with an unexpected write that has not been acknowledged. An incremental query also
-    /// lists those with an expected write since the last look.
+    /// lists the pages with an expected write since the last incremental attestation.
     pub written: Vec<Pages>,
     /// The regions, as `pd/region`, whose earlier writes in this boot were acknowledged.
     pub acknowledged: Vec<String>,
     /// Whether the caller chose not to read the record of writes.
     pub ignores_writes: bool,
-    /// Whether the device has rebooted since the last look, so that writes before that are unknown.
+    /// Whether the device has rebooted since the cursor last moved, so earlier writes are unknown.
     pub rebooted: bool,
-    /// Whether the search for pages was cut short, so that they are missing or given too broadly.
+    /// Whether the search for pages timed out, so that the lists are incomplete or too broad.
     pub cut_short: bool,
-    /// The latest crash of this boot, if there was one and the device has said where.
+    /// The latest crash of this boot, if the device has reported one with its location.
     pub last_crash: Option<Crash>,
     /// What the voters of replicated domains have found since boot, if anything.
     pub hardware_faults: Option<HardwareFaults>,
-    /// What the policy was given. There is none without an answer.
+    /// The input of the appraisal policy, or `None` if the device did not answer.
     pub(crate) evidence: Option<Evidence>,
     /// Where a cursor moves to once the unexpected writes in `written` are acknowledged.
     pub(crate) shown: WriteCursor,
@@ -66,22 +66,22 @@ impl Attestation {
         }
     }
 
-    /// When the measurement equalled memory, and what that cost the writers.
+    /// Returns when the measurement equalled memory, and how long writers were stalled.
     pub fn consistency(&self) -> Option<Consistency> {
         self.unlocked.or(self.report.map(|report| report.consistency))
     }
 
-    /// How long the device had been up when it was asked.
+    /// Returns how long the device had been up when it was asked.
     pub fn uptime(&self) -> Option<Duration> {
         self.welcome.map(|welcome| Duration::from_nanos(welcome.now_ns.get()))
     }
 
-    /// The verdict.
+    /// Returns the verdict that follows from the diagnosis.
     pub fn verdict(&self) -> Verdict {
         self.diagnosis.verdict()
     }
 
-    /// How the measurement that was asked for compares with the reference, whatever else is known.
+    /// Returns how the measurement alone compares with the reference, ignoring recorded writes.
     pub fn measurement(&self) -> Option<Measurement> {
         self.evidence.map(|evidence| evidence.measurement)
     }
@@ -92,7 +92,7 @@ impl Attestation {
         cursor.advance_to(&self.shown);
     }
 
-    /// The id of the boot that was measured, if a whole measurement could be compared with the reference.
+    /// Returns the measured boot's id, if a complete measurement was compared with the reference.
     pub(crate) fn measured_boot(&self) -> Option<String> {
         let is_compared = !matches!(
             self.diagnosis,
@@ -106,7 +106,7 @@ impl Attestation {
         self.welcome.filter(|_| is_compared).map(|welcome| welcome.boot_id.to_string())
     }
 
-    /// Adds to the evidence. The finding changes only when that is appraised again.
+    /// Changes the evidence. The diagnosis stays as it is until the evidence is appraised again.
     pub(crate) fn amend(&mut self, change: impl FnOnce(&mut Evidence)) {
         if let Some(evidence) = &mut self.evidence {
             change(evidence);

@@ -1,15 +1,15 @@
-//! When to send again.
+//! The schedule for retransmitting a datagram that has not been answered.
 
 use std::time::Duration;
 
-/// The first wait. It grows by half each time.
+/// The wait after the first try. Each later wait is half as long again.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// The longest wait: twenty tries fit in ten seconds, and none comes fast enough to fill the
 /// queue of a device that is busy measuring.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-/// By default the first try is due at once.
+/// A retransmission timer. The first try is due at once.
 pub struct Backoff {
     pub due: Duration,
     pub tries: u32,
@@ -24,18 +24,18 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    /// One whose waits go on growing, so that a fleet's silent devices cost little.
+    /// Returns a timer whose waits keep growing, so that a fleet's silent devices cost little.
     pub fn unbounded() -> Self {
         Self { longest: Duration::MAX, ..Self::default() }
     }
 
-    /// Whether it is time for a try, which is then counted.
+    /// Returns whether a try is due. If so, counts the try and schedules the next one.
     pub fn fire(&mut self, now: Duration) -> bool {
         if now < self.due {
             return false;
         }
         self.due = now + self.wait;
-        self.tries = self.tries + 1;
+        self.tries += 1;
         self.wait = (self.wait * 3 / 2).min(self.longest);
         true
     }

@@ -1,26 +1,31 @@
-//! What each MAC and each lock costs on one device, by its own clock.
+//! Times each MAC and each lock on one device, by the device's own clock.
 
 use std::time::Duration;
 
-use hydra_protocol::{RefusalCause, Report};
+use hydra_protocol::RefusalCause::{self, LockForbidden, MacForbidden, Unsupported};
+use hydra_protocol::Report;
 use serde::Serialize;
 
 use crate::{Algorithm, Attestation, Device, Diagnosis, Error, Lock, Query, select};
 
-/// The median of several attestations. This is the JSON output, field for field.
+/// The cost of one query over several attestations: one row of `bench --json`.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "docs/reference/verifier.md describes each field")]
 pub struct Timing {
+    /// The name of the measurement's algorithm.
     pub mac: &'static str,
+    /// The name of the lock.
     pub lock: &'static str,
+    /// The number of bytes that one measurement read.
     pub bytes: Option<u64>,
+    /// The median time from the device taking a request to having its report.
     pub device_time_ns: Option<u64>,
+    /// The longest time for which a writer was stalled in any of the runs.
     pub longest_stall_ns: Option<u64>,
-    /// Why there are no figures.
+    /// Why the row has no figures, if it has none.
     pub skipped: Option<&'static str>,
 }
 
-/// `default` with each MAC, and then with each other lock.
+/// Returns the queries to time: `default` with each MAC, and then with each other lock.
 pub fn queries(device: &Device, default: Query) -> Vec<Query> {
     let macs = Algorithm::ALL.map(|mac| (mac, default.lock));
     let other_locks = Lock::ALL.iter().filter(|lock| **lock != default.lock);
@@ -34,14 +39,14 @@ pub fn queries(device: &Device, default: Query) -> Vec<Query> {
     macs.into_iter().chain(other_locks.map(|lock| (default.mac, *lock))).map(query).collect()
 }
 
-/// Whether a query can pause the workload, discard its writes or, under the `stop` policy, crash it.
-///
-/// Only `none`, `copy-lazy` and `detect` let every write go ahead.
+/// Returns whether a query can pause the workload, discard its writes or, under the `stop` policy,
+/// crash it. Only `none`, `copy-lazy` and `detect` let every write go ahead.
 pub fn is_disruptive(query: Query) -> bool {
     !matches!(query.lock, Lock::None | Lock::CopyLazy | Lock::Detect)
 }
 
-/// Attests once for each item of `runs`. The inner error is an attestation that leaves no point in going on.
+/// Attests once for each item of `runs`, and returns the timing. The inner error is an attestation
+/// that makes further runs pointless, such as a mismatch or a timeout.
 pub fn time(
     device: &Device,
     query: Query,
@@ -51,29 +56,23 @@ pub fn time(
     let mut reports = Vec::new();
     let mut skipped = None;
     for _ in runs {
-        let attestation = device.attest_ignoring_writes(query, timeout, Device::LOAD_TIME)?;
+        let attestation = device.attest_with(query, None, timeout, Device::LOAD_TIME)?;
         match attestation.diagnosis {
             Diagnosis::Matches => reports.extend(attestation.report.map(|report| *report)),
             Diagnosis::Interrupted(_) => skipped = Some("ended by a write"),
-            Diagnosis::Refused(code) if is_forbidden(code) => skipped = Some("not in its profile"),
-            Diagnosis::Refused(code) if code == RefusalCause::Unsupported as u8 => {
-                skipped = Some("not in its image")
-            }
+            Diagnosis::Refused(code) => match RefusalCause::from_code(code) {
+                Some(MacForbidden | LockForbidden) => skipped = Some("not in its profile"),
+                Some(Unsupported) => skipped = Some("not in its image"),
+                _ => return Ok(Err(attestation)),
+            },
             _ => return Ok(Err(attestation)),
         }
     }
     Ok(Ok(Timing::new(query, reports, skipped)))
 }
 
-fn is_forbidden(cause: u8) -> bool {
-    matches!(
-        RefusalCause::from_code(cause),
-        Some(RefusalCause::MacForbidden | RefusalCause::LockForbidden)
-    )
-}
-
 impl Timing {
-    /// The row of a query that was not made.
+    /// Returns the row for a query that was not sent.
     pub fn skipped(query: Query, why: &'static str) -> Self {
         Self::new(query, Vec::new(), Some(why))
     }

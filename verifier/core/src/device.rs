@@ -1,4 +1,4 @@
-//! A device, and everything needed to judge it.
+//! The blocking interface to one device, over a UDP socket.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,24 +11,24 @@ use hydra_protocol::{Keys, Platform, Query, Service};
 use crate::policy::Settings;
 use crate::recovery::{Operation, OperationRun, Outcome, Progress, Timeouts, slot_damage};
 use crate::udp::Connection;
-use crate::vault::{Fingerprint, Secret, Wanted};
+use crate::vault::{Fingerprint, Secret, VaultQuery};
 use crate::{Answer, Attestation, Error, Examiner, Session};
 
-/// A device, and everything needed to judge it.
+/// One device, with the address, keys and reference that are needed to attest it.
 #[derive(Clone)]
 pub struct Device {
-    /// Where it listens.
+    /// The host and UDP port at which the device listens.
     pub address: Address,
-    /// What it is enrolled as. An answer from any other platform proves nothing.
+    /// The platform that the device is enrolled as. An answer from any other proves nothing.
     pub platform: Platform,
-    /// The keys shared with it.
+    /// The keys that are derived from the device key.
     pub keys: Keys,
-    /// What its memory should hold.
+    /// What the device's memory should hold, including its per-device bytes.
     pub reference: Arc<Reference>,
 }
 
 impl Device {
-    /// How long after its boot a device may take to load its own bytes, unless told otherwise.
+    /// The default time after its boot within which a device must load its self-loaded bytes.
     pub const LOAD_TIME: Duration = Settings::LOAD_TIME;
 
     /// Reads a device file, and the files that it names.
@@ -36,7 +36,7 @@ impl Device {
         Self::from_file(&DeviceFile::load(path)?, path)
     }
 
-    /// Reads the files that are named by the device file from `path`.
+    /// Reads the files that a device file names. `path` is that file's name, for error messages.
     pub fn from_file(file: &DeviceFile, path: &Path) -> Result<Self, Error> {
         let unknown = || FileError::new(path, "it has no `address`", "add one, or use --address");
         let keys = Keys::new(&key::load(&file.key)?);
@@ -51,41 +51,35 @@ impl Device {
 
     /// Challenges the device, retransmitting until it answers or `timeout` has passed.
     ///
-    /// It then ends any hold, and finds the pages that differ or were written since `cursor`. Only
-    /// an incremental query moves `cursor` on, and only [`Attestation::acknowledge`] moves it past
-    /// an unexpected write.
+    /// After the measurement, this ends any hold and finds the pages that differ or were written
+    /// since `cursor`. Only an incremental query moves `cursor` on, and only
+    /// [`Attestation::acknowledge`] moves it past an unexpected write.
     pub fn attest(
         &self,
         query: Query,
         cursor: &mut WriteCursor,
         timeout: Duration,
     ) -> Result<Attestation, Error> {
-        self.attest_with_load_time(query, cursor, timeout, Self::LOAD_TIME)
+        self.attest_with(query, Some(cursor), timeout, Self::LOAD_TIME)
     }
 
-    /// The same, with another limit for [`crate::Diagnosis::Loading`].
-    pub fn attest_with_load_time(
-        &self,
-        query: Query,
-        cursor: &mut WriteCursor,
-        timeout: Duration,
-        load_time: Duration,
-    ) -> Result<Attestation, Error> {
-        self.examine(query, Some(cursor), timeout, load_time)
-    }
-
-    /// The same without reading the record of writes, to time or compare the locks. Malware that
-    /// has come and gone is missed, and [`Attestation::ignores_writes`] says so.
+    /// Attests without reading the record of writes, to time or compare the locks. Malware that has
+    /// come and gone is missed, and [`Attestation::ignores_writes`] says so.
     pub fn attest_ignoring_writes(
         &self,
         query: Query,
         timeout: Duration,
         load_time: Duration,
     ) -> Result<Attestation, Error> {
-        self.examine(query, None, timeout, load_time)
+        self.attest_with(query, None, timeout, load_time)
     }
 
-    fn examine(
+    /// Works like [`Self::attest`], with `load_time` as the limit for
+    /// [`crate::Diagnosis::Loading`].
+    ///
+    /// Without a cursor the record of writes is not read, which suits timing the locks. Malware
+    /// that has come and gone is then missed, and [`Attestation::ignores_writes`] says so.
+    pub fn attest_with(
         &self,
         query: Query,
         cursor: Option<&mut WriteCursor>,
@@ -101,91 +95,87 @@ impl Device {
         pollster::block_on(self.examiner().attest(&mut connection, query, cursor, &settings))
     }
 
-    /// Asks a device that offers updates, and has just answered, whether its kept slot is damaged.
+    /// Asks a device that has just been attested whether its active slot is damaged.
     ///
-    /// The answer is a sentence. It explains why a device runs an older release, and is no part of the verdict.
+    /// Returns a sentence that explains why the device runs an older release. The damage has no
+    /// bearing on the verdict.
     pub fn slot_damage(&self, attestation: &Attestation, timeout: Duration) -> Option<String> {
         let welcome = attestation.welcome.filter(|welcome| welcome.cause == 0)?;
         if !self.reference.offers().has(Service::Update) {
             return None;
         }
-        // A release that takes no orders never answers, and the verdict must not wait long for that.
-        let patience = timeout.min(Timeouts::default().silence);
-        let mut connection = Connection::open(&self.address, patience).ok()?;
-        pollster::block_on(slot_damage(&mut connection, &self.keys, &welcome, patience)).ok()?
+        // A release that takes no commands never answers, and must not delay the verdict for long.
+        let timeout = timeout.min(Timeouts::default().silence);
+        let mut connection = Connection::open(&self.address, timeout).ok()?;
+        pollster::block_on(slot_damage(&mut connection, &self.keys, &welcome, timeout)).ok()?
     }
 
-    /// Has the device do something, and measures whether it has.
+    /// Carries out an operation, such as a reset, and measures whether it has taken effect.
     pub fn recover(
         &self,
-        task: &Operation,
-        patience: Timeouts,
+        operation: &Operation,
+        timeouts: Timeouts,
         progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Result<Outcome, Error> {
-        self.recover_with(task, patience, WriteCursor::default(), Self::LOAD_TIME, progress)
+        self.recover_with(operation, timeouts, WriteCursor::default(), Self::LOAD_TIME, progress)
     }
 
-    /// The same, with the cursor and the load time that [`Self::attest_with_load_time`] would get.
+    /// Works like [`Self::recover`], with the cursor and load time of [`Self::attest_with`].
     pub fn recover_with(
         &self,
-        task: &Operation,
-        patience: Timeouts,
+        operation: &Operation,
+        timeouts: Timeouts,
         cursor: WriteCursor,
         load_time: Duration,
         progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Result<Outcome, Error> {
         let mut connection = Connection::open(&self.address, Duration::MAX)?;
-        let run = OperationRun::new(&mut connection, &self.keys, self.platform, patience, progress)
-            .with_cursor(cursor)
-            .with_load_time(load_time);
-        pollster::block_on(run.run(task, Some(&self.reference.clone().into())))
+        let run = OperationRun::new(&mut connection, &self.keys, self.platform, timeouts, progress);
+        let run = run.with_cursor(cursor).with_load_time(load_time);
+        let expected = self.reference.clone().into();
+        pollster::block_on(run.run(operation, Some(&expected)))
     }
 
-    /// Fetches something from the device's vault, or says why it could not.
+    /// Fetches a key, evidence or a certificate request from the device's vault. The inner error
+    /// says why the device did not supply it.
     pub fn fetch(
         &self,
-        wanted: &Wanted,
-        patience: Timeouts,
+        query: &VaultQuery,
+        timeouts: Timeouts,
     ) -> Result<Result<Vec<u8>, Outcome>, Error> {
         let mut connection = Connection::open(&self.address, Duration::MAX)?;
         let mut quiet = |_| ();
         let run =
-            OperationRun::new(&mut connection, &self.keys, self.platform, patience, &mut quiet);
-        pollster::block_on(run.fetch(wanted, &self.reference))
+            OperationRun::new(&mut connection, &self.keys, self.platform, timeouts, &mut quiet);
+        pollster::block_on(run.fetch(query, &self.reference))
     }
 
     /// Attests the device and, if it is trusted, gives a secret to its vault, which must be the
-    /// `enrolled` one. The cursor and the load time are as for [`Self::attest_with_load_time`].
+    /// `enrolled` one. The cursor and the load time are as for [`Self::attest_with`].
     pub fn deliver(
         &self,
         secret: &Secret,
         enrolled: Fingerprint,
-        patience: Timeouts,
+        timeouts: Timeouts,
         cursor: WriteCursor,
         load_time: Duration,
     ) -> Result<Outcome, Error> {
         let mut connection = Connection::open(&self.address, Duration::MAX)?;
         let mut quiet = |_| ();
         let run =
-            OperationRun::new(&mut connection, &self.keys, self.platform, patience, &mut quiet)
-                .with_cursor(cursor)
-                .with_load_time(load_time);
+            OperationRun::new(&mut connection, &self.keys, self.platform, timeouts, &mut quiet);
+        let run = run.with_cursor(cursor).with_load_time(load_time);
         pollster::block_on(run.deliver(secret, enrolled, &self.reference.clone().into()))
     }
 
-    /// Judges the answer that ended `session`, by the measurement alone.
+    /// Appraises the answer that ended `session`, by the measurement alone.
     pub fn appraise(&self, session: &Session, answer: &Answer) -> Attestation {
         self.examiner().appraise(session, answer)
     }
 
-    /// Its reference has its own bytes in it already.
+    /// Needs no per-device digests, because the reference already holds this device's bytes.
     fn examiner(&self) -> Examiner<'_> {
-        static NONE: OwnDigests = OwnDigests::NONE;
-        Examiner {
-            keys: &self.keys,
-            platform: self.platform,
-            reference: &self.reference,
-            own: &NONE,
-        }
+        let own = const { &OwnDigests::NONE };
+        Examiner { keys: &self.keys, platform: self.platform, reference: &self.reference, own }
     }
 }

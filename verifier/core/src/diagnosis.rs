@@ -1,23 +1,23 @@
-//! Verdicts, and the grounds for them.
+//! The four verdicts, and the causes that lead to each.
 
 use serde::{Deserialize, Serialize};
 
-/// What an attestation shows.
+/// The overall result of an attestation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
-    /// Fresh, authentic, and equal to the reference.
+    /// The report is fresh and authentic, and its measurement equals the reference's.
     Trusted,
-    /// Fresh, authentic, and different.
+    /// The report is fresh and authentic, and its measurement differs from the reference's.
     Compromised,
     /// No authentic answer came in time.
     Unreachable,
-    /// Authentic, but it shows neither.
+    /// The answer is authentic, but shows the device neither trusted nor compromised.
     Inconclusive,
 }
 
 impl Verdict {
-    /// The command's exit code. Code 2 is for bad arguments or files.
+    /// Returns the exit code of `hydra-verifier`. Code 2 is kept for bad arguments or files.
     pub const fn exit_code(self) -> u8 {
         match self {
             Self::Trusted => 0,
@@ -39,14 +39,14 @@ impl std::fmt::Display for Verdict {
     }
 }
 
-/// The grounds for a verdict.
+/// The cause of one verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Diagnosis {
-    /// The measurement is the reference's.
+    /// The measurement equals the reference's.
     Matches,
-    /// The measurement is not the reference's.
+    /// The measurement differs from the reference's.
     Differs,
-    /// The measurement is the reference's, but pages that nothing should write were written.
+    /// The measurement matches, but pages that nothing should write were written and put back.
     Restored,
     /// A write ended the measurement, with this [`hydra_protocol::Status`].
     Interrupted(u8),
@@ -63,18 +63,18 @@ pub enum Diagnosis {
     WrongPlatform(u8),
     /// The device booted another release than the reference's, so the two cannot be compared.
     OtherRelease,
-    /// It has just booted, and differs only in bytes that its application loads by itself.
+    /// The device has just booted, and differs only in bytes that it may still be loading.
     Loading,
-    /// It matches, but the search ended before it could tell expected writes from others.
+    /// The measurement matches, but the device fell silent during the search for written pages.
     Unsearched,
-    /// It matches, but a voter has put back measured memory that had changed in one copy.
+    /// The measurement matches, but a voter has repaired measured memory in one of its copies.
     Outvoted,
-    /// It differs only in per-device bytes, which were not given for this release.
+    /// Memory differs only in per-device bytes, which the verifier lacks for this release.
     MissingOwnBytes,
 }
 
 impl Diagnosis {
-    /// The verdict that follows from it.
+    /// Returns the verdict that follows from this cause.
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Matches => Verdict::Trusted,

@@ -1,6 +1,7 @@
 //! The verifier's side of one device: attestation, appraisal, recovery and the vault.
 //!
-//! Programs use this crate through `hydra-verifier`, which re-exports all of it and has an example.
+//! This crate runs on the operator's host, under the fleet and the `hydra-verifier` command.
+//! Programs should depend on `hydra-verifier`, which re-exports all of it and has examples.
 
 #![warn(missing_docs)]
 

@@ -1,25 +1,25 @@
-//! Where in a device something was found.
+//! Runs of pages, which say where in a device a difference or a write was found.
 
 use std::ops::Range;
 
-use hydra_files::Region;
+use hydra_files::{Reference, Region};
 use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 
-/// A run of pages in a target domain.
+/// A run of adjacent pages in one region.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pages {
-    /// The domain.
+    /// The protection domain that owns the region.
     pub pd: String,
-    /// The region.
+    /// The region's name within that domain.
     pub region: String,
-    /// The first address.
+    /// The address of the first page, as the domain sees it.
     pub start: u64,
-    /// The address after the last.
+    /// The address just past the last page.
     pub end: u64,
     /// The functions and objects that lie in these pages.
     pub symbols: Vec<String>,
-    /// Those of them that were shown to differ, if there was a choice and the time to look.
+    /// The symbols that were shown to differ. Empty if there is only one, or time ran out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
     /// Whether the search was cut short here, so that only some of these pages may be affected.
@@ -31,20 +31,24 @@ impl Pages {
     /// Describes some pages of a region, which are counted from its start.
     pub fn new(region: &Region, pages: &Range<usize>) -> Self {
         let [start, end] = [pages.start, pages.end].map(|page| region.start + (page * PAGE) as u64);
-        let inside =
-            region.symbols.iter().filter(|symbol| symbol.start < end && start < symbol.end);
-        let symbols = inside.map(|symbol| symbol.name.clone()).collect();
+        let symbols = region.symbol_names(start..end).collect();
         let pd = region.pd.clone();
         let region = region.name.clone();
         Self { pd, region, start, end, symbols, changed: Vec::new(), approximate: false }
     }
 
-    /// Whether the two have a page in common.
+    /// Returns the number of the pages' region in the reference that they were found with.
+    pub(crate) fn region_number(&self, reference: &Reference) -> usize {
+        let has_them = |region: &Region| region.pd == self.pd && region.name == self.region;
+        reference.regions().iter().position(has_them).expect("the pages are from this reference")
+    }
+
+    /// Returns whether the two runs have a page in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.pd == other.pd && self.start < other.end && other.start < self.end
     }
 
-    /// Whether it has all of the other's pages.
+    /// Returns whether this run includes every page of `other`.
     pub fn contains(&self, other: &Self) -> bool {
         self.pd == other.pd && self.start <= other.start && other.end <= self.end
     }

@@ -1,4 +1,4 @@
-//! The appraisal policy: the one place where evidence becomes a finding.
+//! The appraisal policy: the one place where evidence becomes a diagnosis, and so a verdict.
 //!
 //! `attest`, the watcher, the recovery commands, secret delivery, the watchdog's tickets and signed
 //! evidence each gather [`Evidence`] in their own way, and all of them call [`appraise`].
@@ -10,7 +10,7 @@ use hydra_protocol::{Platform, RegionSet, ReleaseId};
 
 use crate::Diagnosis;
 
-/// What a device has said of itself. The caller has checked that it is authentic and fresh.
+/// What a device has reported. The caller has checked that it is authentic and fresh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Evidence {
@@ -20,11 +20,11 @@ pub struct Evidence {
     pub release: ReleaseId,
     /// How long the device had been up.
     pub uptime: Duration,
-    /// How its measurement compares with the reference.
+    /// How the device's measurement compares with the reference.
     pub measurement: Measurement,
     /// The regions that were written in this boot, less any writes that were acknowledged.
     pub written: RegionSet,
-    /// The regions in which a voter has put back changed memory, likewise.
+    /// The regions in which a voter has repaired a change that has not been acknowledged.
     pub outvoted: RegionSet,
     /// Whether the device fell silent before its record of writes had been read.
     pub writes_unknown: bool,
@@ -34,15 +34,15 @@ pub struct Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Measurement {
-    /// It is the reference's.
+    /// The measurement equals the reference's.
     Matches,
-    /// It is not the reference's.
+    /// The measurement differs from the reference's.
     Differs,
-    /// It differs only in these regions, in bytes that the application loads by itself.
+    /// Only self-loaded bytes differ, in these regions. The application loads those by itself.
     DiffersInSelfLoadedBytes(RegionSet),
-    /// It differs only in these regions, in per-device bytes of any kind.
+    /// Only per-device bytes differ, in these regions. They may be self-loaded or not.
     DiffersInOwnBytes(RegionSet),
-    /// A write ended it, with this [`hydra_protocol::Status`].
+    /// A write ended the measurement, with this [`hydra_protocol::Status`].
     Interrupted(u8),
     /// The device refused to measure, with this [`hydra_protocol::RefusalCause`].
     Refused(u8),
@@ -54,16 +54,16 @@ pub enum Measurement {
 pub struct Settings {
     /// The platform that the device is enrolled as.
     pub platform: Platform,
-    /// How long after its boot the device may take to load its own bytes.
+    /// How long after its boot the device may take to load its per-device bytes.
     pub load_time: Duration,
-    /// Whether the device has been given new per-device bytes, and may hold a mixture while it loads.
+    /// Whether the device has new per-device bytes, and may hold old and new ones while it loads.
     pub own_bytes_are_changing: bool,
-    /// Whether its per-device bytes were given only for another release, so that they may be wrong.
+    /// Whether the per-device bytes were given only for another release, and so may be wrong.
     pub own_bytes_are_assumed: bool,
 }
 
 impl Evidence {
-    /// Evidence that shows no write.
+    /// Creates evidence that shows no write.
     pub fn new(
         platform: u8,
         release: ReleaseId,
@@ -86,7 +86,7 @@ impl Settings {
     /// The default for [`Self::load_time`]. It allows for reading a calibration from a slow card.
     pub const LOAD_TIME: Duration = Duration::from_secs(60);
 
-    /// The defaults for a device that is enrolled as `platform`.
+    /// Returns the defaults for a device that is enrolled as `platform`.
     pub fn new(platform: Platform) -> Self {
         Self {
             platform,
@@ -96,7 +96,7 @@ impl Settings {
         }
     }
 
-    /// The same with another load time.
+    /// Sets the load time.
     pub fn with_load_time(self, load_time: Duration) -> Self {
         Self { load_time, ..self }
     }
@@ -117,7 +117,7 @@ pub fn appraise(evidence: &Evidence, reference: &Reference, settings: &Settings)
         Measurement::Refused(cause) => Diagnosis::Refused(cause),
         Measurement::Interrupted(status) => Diagnosis::Interrupted(status),
 
-        // What the workload wrote where nothing should write is not a calibration.
+        // An unexpected write by the workload is never excused as per-device bytes being loaded.
         Measurement::DiffersInSelfLoadedBytes(regions)
         | Measurement::DiffersInOwnBytes(regions)
             if regions.0 & unexpected != 0 =>
@@ -177,6 +177,8 @@ mod tests {
             Evidence::new(Platform::Sel4 as u8, reference.release(), uptime, measurement)
         };
         let simulator = Platform::Simulator as u8;
+        let simulated = Evidence { platform: simulator, ..of(Matches) };
+        let overwritten = Evidence { written: FIXED, ..of(DiffersInOwnBytes(FIXED)) };
         for (evidence, settings, diagnosis) in [
             (of(Matches), usual, Diagnosis::Matches),
             (of(Differs), changing, Diagnosis::Differs),
@@ -184,11 +186,7 @@ mod tests {
             (of(Refused(3)), usual, Diagnosis::Refused(3)),
             (of(Interrupted(2)), usual, Diagnosis::Interrupted(2)),
             (Evidence { release: [0; _], ..of(Differs) }, usual, Diagnosis::OtherRelease),
-            (
-                Evidence { platform: simulator, ..of(Matches) },
-                usual,
-                Diagnosis::WrongPlatform(simulator),
-            ),
+            (simulated, usual, Diagnosis::WrongPlatform(simulator)),
             (Evidence { written: FIXED, ..of(Matches) }, usual, Diagnosis::Restored),
             (Evidence { written: EXPECTED, ..of(Matches) }, usual, Diagnosis::Matches),
             (Evidence { outvoted: EXPECTED, ..of(Matches) }, usual, Diagnosis::Outvoted),
@@ -199,11 +197,7 @@ mod tests {
             (of(DiffersInOwnBytes(FIXED)), usual, Diagnosis::Differs),
             (of(DiffersInOwnBytes(FIXED)), changing, Diagnosis::Loading),
             (of(DiffersInOwnBytes(FIXED)), assumed, Diagnosis::MissingOwnBytes),
-            (
-                Evidence { written: FIXED, ..of(DiffersInOwnBytes(FIXED)) },
-                assumed,
-                Diagnosis::Differs,
-            ),
+            (overwritten, assumed, Diagnosis::Differs),
         ] {
             assert_eq!(appraise(&evidence, &reference, &settings), diagnosis, "{evidence:?}");
         }

@@ -1,5 +1,4 @@
-//! What the voters of replicated domains have found. This is the JSON too.
-#![expect(missing_docs, reason = "docs/guides/replicas.md describes each field")]
+//! The faults that the voters of replicated domains have found. These types are also the JSON.
 
 use std::fmt;
 
@@ -9,68 +8,81 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::count;
 
-/// The divergences in one boot of a device. They have no bearing on its verdict.
+/// The divergences in one boot of a device. Only one in measured memory affects the verdict.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HardwareFaults {
+    /// The number of faults in all domains since the boot.
     pub count: u32,
-    /// Those that had any. It is empty if the device gave no more than the count.
+    /// The domains that had faults. The list is empty if the device gave no more than the count.
     pub domains: Vec<FaultyDomain>,
 }
 
+/// A replicated domain whose copies have diverged in this boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FaultyDomain {
+    /// The name of the protection domain.
     pub pd: String,
+    /// The number of copies that the image has.
     pub copies: u8,
+    /// The number of copies that serve now. Zero means that the domain has been stopped.
     pub serving: u8,
+    /// The number of faults in this domain since the boot.
     pub count: u32,
+    /// How often the voter has restarted the domain.
     pub restarts: u32,
-    /// From the oldest on.
+    /// The few faults that the voter still remembers, the oldest first.
     pub latest: Vec<HardwareFault>,
 }
 
+/// One divergence among the copies of a domain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HardwareFault {
+    /// The fault's position among its domain's faults in this boot, from 1.
     pub number: u32,
+    /// The device's uptime when the voter found the fault.
     pub uptime_ns: u64,
+    /// The faulty copy, from 1, or `None` if nothing tells which copy is wrong.
     pub copy: Option<u8>,
+    /// How the fault showed, such as `output`, `memory`, `crash` or `hang`.
     pub symptom: String,
+    /// What the voter did: `rebuilding`, `repaired`, `restarted` or `stopped`.
     pub remedy: String,
+    /// Whether the address lies in measured memory.
     pub measured: bool,
+    /// Where the copy differed, or else where it crashed or hung.
     pub address: Option<u64>,
+    /// The start of the page that has the address.
     pub page: Option<u64>,
+    /// The function, object or region at the address.
     pub symbol: Option<String>,
 }
 
 impl HardwareFaults {
-    /// Whether any domain has been stopped.
+    /// Returns whether any domain has been stopped.
     pub fn has_stopped(&self) -> bool {
         self.domains.iter().any(|domain| domain.serving == 0)
     }
 
-    /// For people: a line for each domain, and then one for each of its faults that came after `known`.
+    /// Returns a line for each domain with faults that `known` lacks, and one for each such fault.
     pub fn lines_since(&self, known: &Self) -> Vec<String> {
         let mut lines = Vec::new();
         for domain in &self.domains {
             let seen =
                 known.domains.iter().find(|old| old.pd == domain.pd).map_or(0, |old| old.count);
+            if domain.count > seen {
+                lines.push(domain.to_string());
+            }
             let new = domain.latest.iter().filter(|fault| fault.number > seen);
-            lines.extend(
-                (domain.count > seen)
-                    .then(|| domain.to_string())
-                    .into_iter()
-                    .chain(new.map(ToString::to_string)),
-            );
+            lines.extend(new.map(ToString::to_string));
         }
         if lines.is_empty() {
-            lines.push(format!(
-                "{} since boot; the device did not say which",
-                count(self.count.into(), "fault")
-            ));
+            let faults = count(self.count.into(), "fault");
+            lines.push(format!("{faults} since boot; the device did not say which"));
         }
         lines
     }
 
-    /// The same for all.
+    /// Returns a line for each domain, and one for each of its faults.
     pub fn lines(&self) -> Vec<String> {
         self.lines_since(&Self::default())
     }
@@ -138,11 +150,10 @@ impl fmt::Display for HardwareFault {
                 self.symbol.as_ref().map_or(String::new(), |symbol| format!(", in {symbol}"));
             write!(f, ": {address:#x} on the page {page:#x}{symbol}")?;
         }
-        let measured = if self.measured {
-            ". That memory is measured, and the others disagreed with it"
-        } else {
-            ""
-        };
-        write!(f, " ({}){measured}", self.remedy)
+        write!(f, " ({})", self.remedy)?;
+        if self.measured {
+            f.write_str(". That memory is measured, and the others disagreed with it")?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! From the names and addresses that people use to a [`Selection`].
+//! Turns the names and addresses that people use into a [`Selection`].
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use hydra_protocol::Selection;
 
 use crate::{Error, Lock, Query};
 
-/// Every region, or those of one domain, or those with one name, which may be `DOMAIN/NAME`.
+/// Selects every region, or only those of one domain or with one name, such as `DOMAIN/NAME`.
 pub fn regions(
     reference: &Reference,
     pd: Option<&str>,
@@ -37,7 +37,7 @@ pub fn regions(
     Ok(Selection::Regions(found.into_iter().map(|(number, _)| number).collect()))
 }
 
-/// A range of a domain's addresses, which must lie in one region.
+/// Selects a range of a domain's addresses, which must lie in one region.
 pub fn range(
     reference: &Reference,
     pd: Option<&str>,
@@ -46,26 +46,26 @@ pub fn range(
     let mut found = in_domain(reference, pd)?;
     let known = list(&found);
     found.retain(|(_, region)| region.start <= range.start && range.end <= region.end);
-    // Every domain's code is measured by default, and most of it lies at the same addresses.
+    // Most domains' code lies at the same addresses, so a region that the user declared wins.
     let is_declared = |number: &usize| !reference.coverage().by_default.contains(number);
     if found.iter().any(|(number, _)| is_declared(number)) {
         found.retain(|(number, _)| is_declared(number));
     }
-    match found[..] {
-        [] => Err(Error::Query(format!(
-            "{range:#x?} is not inside one attestable region; there are {known}"
-        ))),
+    let problem = match found[..] {
+        [] => format!("is not inside one attestable region; there are {known}"),
         [(number, first), ..] if found.iter().all(|(_, region)| region.pd == first.pd) => {
-            Ok(Selection::Range { region: number as u8, start: range.start, end: range.end })
+            return Ok(Selection::Range {
+                region: number as u8,
+                start: range.start,
+                end: range.end,
+            });
         }
-        _ => Err(Error::Query(format!(
-            "{range:#x?} could be in any of {}; name the domain with --pd",
-            list(&found)
-        ))),
-    }
+        _ => format!("could be in any of {}; name the domain with --pd", list(&found)),
+    };
+    Err(Error::Query(format!("{range:#x?} {problem}")))
 }
 
-/// What a measurement of `selection` says nothing about, domain by domain.
+/// Lists the memory that a measurement of `selection` says nothing about, sorted by domain.
 pub fn left_out(reference: &Reference, selection: Selection) -> Vec<Unmeasured> {
     let extents: Vec<_> = selection.extents(reference.regions()).into_iter().flatten().collect();
     let regions = reference.regions().iter().enumerate().filter_map(|(number, region)| {
@@ -87,16 +87,15 @@ fn in_domain<'a>(reference: &'a Reference, pd: Option<&str>) -> Result<Numbered<
     let all: Numbered = reference.regions().iter().enumerate().collect();
     let Some(pd) = pd else { return Ok(all) };
     let known = list(&all);
-    Some(named(all, pd, |region| region.pd.clone())).filter(|found| !found.is_empty()).ok_or_else(
-        || {
-            Error::Query(format!(
-                "no domain named {pd:?} has attestable regions; there are {known}"
-            ))
-        },
-    )
+    let found = named(all, pd, |region| region.pd.clone());
+    if found.is_empty() {
+        let problem = format!("no domain named {pd:?} has attestable regions; there are {known}");
+        return Err(Error::Query(problem));
+    }
+    Ok(found)
 }
 
-/// Those with this name, in any letter case unless some match it exactly.
+/// Keeps the regions with this name. Letter case is ignored unless some region matches exactly.
 fn named<'a>(mut regions: Numbered<'a>, name: &str, of: fn(&Region) -> String) -> Numbered<'a> {
     let name = name.trim();
     let exact = regions.iter().any(|(_, region)| of(region) == name);
@@ -109,7 +108,7 @@ fn list(regions: &Numbered) -> String {
     items.collect::<Vec<_>>().join(", ")
 }
 
-/// Half of the selected pages, for the one mechanism that has a pivot.
+/// Returns half the number of selected pages for the `adaptive` lock, and 0 for any other.
 pub fn default_pivot(reference: &Reference, query: Query) -> u32 {
     let regions = reference.regions();
     let extents = query.selection.extents(regions).into_iter().flatten();

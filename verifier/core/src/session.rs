@@ -14,22 +14,22 @@ use crate::backoff::Backoff;
 /// the request has gone stale.
 const TRIES_PER_HELLO: u32 = 3;
 
-/// What a device said, with its tag checked, about a challenge of this session.
+/// A device's authentic answer to a request of this session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::large_enum_variant, reason = "a session makes one")]
 pub enum Answer {
-    /// It measured.
+    /// The device has measured its memory.
     Report {
-        /// The challenge.
+        /// The request that the report answers.
         request: Authentic<Request>,
-        /// The result.
+        /// The report, with the measurement.
         report: Authentic<Report>,
     },
-    /// It will not measure.
+    /// The device will not measure.
     Refusal {
-        /// A [`hydra_protocol::Platform`].
+        /// The code of the [`hydra_protocol::Platform`] that answered.
         platform: u8,
-        /// A [`hydra_protocol::RefusalCause`].
+        /// The code of the [`hydra_protocol::RefusalCause`].
         cause: u8,
     },
 }
@@ -41,14 +41,14 @@ pub struct Session<'a> {
     nonces: Box<dyn FnMut() -> Nonce + Send + 'a>,
     hello: Authentic<Hello>,
     welcome: Option<Authentic<Welcome>>,
-    /// All are this session's own, so an answer to any is fresh. The last is the one being sent.
-    /// Each has the welcome that it was made from.
+    /// Each request that was made, with the welcome that it was made from. The last is the one
+    /// being sent. All have this session's nonces, so an answer to any of them is fresh.
     requests: Vec<(Authentic<Request>, Authentic<Welcome>)>,
     backoff: Backoff,
     postponed: Option<Answer>,
 }
 
-/// By all that decides what it sends and accepts, but not when. A model checker compares states so.
+/// Hashes all that decides what a session sends and accepts, so that a model can compare states.
 impl Hash for Session<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.query, self.hello, self.welcome, &self.requests, self.postponed).hash(state);
@@ -74,27 +74,27 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// What the session asks for.
+    /// Returns the query that the session was started with.
     pub fn query(&self) -> Query {
         self.query
     }
 
-    /// When [`Self::transmit`] next has something to send.
+    /// Returns the time at which [`Self::transmit`] next has something to send.
     pub fn due(&self) -> Duration {
         self.backoff.due
     }
 
-    /// The device's latest answer to a hello or, after a report, one from the boot that made it.
+    /// Returns the latest welcome or, after a report, the one from the boot that made the report.
     pub fn welcome(&self) -> Option<&Authentic<Welcome>> {
         self.welcome.as_ref()
     }
 
-    /// The latest refusal whose cause will pass. It is the answer if time runs out first.
+    /// Returns the latest refusal with a temporary cause, which is the answer if time runs out.
     pub fn postponed(&self) -> Option<Answer> {
         self.postponed
     }
 
-    /// The datagrams to send now.
+    /// Returns the datagrams that are due to be sent at `now`.
     pub fn transmit(&mut self, now: Duration) -> Vec<Datagram> {
         if !self.backoff.fire(now) {
             return Vec::new();
@@ -113,13 +113,11 @@ impl<'a> Session<'a> {
         } else if let Some(refusal) = self.keys.open::<Refusal>(datagram) {
             self.request_named(&refusal.request)?;
             let answer = Answer::Refusal { platform: refusal.platform, cause: refusal.cause };
-            if !matches!(
-                RefusalCause::from_code(refusal.cause),
-                Some(RefusalCause::Busy | RefusalCause::RateLimited)
-            ) {
+            let cause = RefusalCause::from_code(refusal.cause);
+            if !matches!(cause, Some(RefusalCause::Busy | RefusalCause::RateLimited)) {
                 return Some(answer);
             }
-            // That request is spent. The next try starts again from a hello.
+            // The refused request cannot be used again, so the next try starts from a hello.
             self.requests.retain(|(request, _)| *request.sealed().tag() != refusal.request);
             self.postponed = Some(answer);
             None
@@ -129,7 +127,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Takes a welcome that is known to be fresh.
+    /// Takes a welcome that the caller knows to be fresh. Returns an answer if it is a refusal.
     pub fn welcomed(&mut self, welcome: Authentic<Welcome>) -> Option<Answer> {
         self.welcome = Some(welcome);
         if welcome.cause != 0 {

@@ -1,4 +1,4 @@
-//! Wording that the commands, the page and the alerts share.
+//! Formats pages, sizes and counts in the same way for the CLI, the fleet's page and its alerts.
 
 use std::collections::BTreeMap;
 
@@ -10,28 +10,17 @@ use crate::Pages;
 /// The most runs of pages, and symbols in each, to show.
 const MOST_SHOWN: usize = 8;
 
-/// A line for each of the first few runs.
+/// Returns a line for each of the first few runs, and one that counts the rest.
 pub fn places(runs: &[Pages]) -> impl Iterator<Item = String> {
     let more = runs.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
     let more = more.map(|more| format!("and {more} more; the JSON lists them all"));
     runs.iter().take(MOST_SHOWN).map(place).chain(more)
 }
 
-/// A line for each kind of memory that is not measured.
+/// Returns a line for each list of unmeasured memory, with the domains that have that list.
 pub fn left_out(all: &[Unmeasured]) -> Vec<String> {
-    by_domain(all.iter().map(|item| (&*item.pd, &*item.what)))
-}
-
-/// What a verdict must say of memory that can be run and is not measured, if there is any.
-pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
-    let places = left_out(all).join("; ");
-    (!all.is_empty()).then(|| format!("it can run code that is not measured, in {places}"))
-}
-
-/// A line for each list of things, with the domains that have that list.
-fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
     let mut lists = BTreeMap::<&str, Vec<&str>>::new();
-    things.for_each(|(domain, what)| lists.entry(domain).or_default().push(what));
+    all.iter().for_each(|item| lists.entry(&item.pd).or_default().push(&item.what));
     let mut domains = BTreeMap::<String, Vec<&str>>::new();
     for (domain, list) in lists {
         domains.entry(list.join(", ")).or_default().push(domain);
@@ -39,13 +28,17 @@ fn by_domain<'a>(things: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String
     domains.into_iter().map(|(what, domains)| format!("{what} of {}", domains.join(", "))).collect()
 }
 
-/// A run of pages, with the first few of its symbols.
+/// Returns the warning about memory that can be run but is not measured, if there is any.
+pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
+    let places = left_out(all).join("; ");
+    (!all.is_empty()).then(|| format!("it can run code that is not measured, in {places}"))
+}
+
+/// Describes a run of pages, with the first few of its symbols.
 pub fn place(Pages { pd, region, start, end, symbols, changed, approximate }: &Pages) -> String {
-    let place = format!(
-        "{pd}/{region} {start:#x}..{end:#x} ({}{})",
-        if *approximate { "perhaps some of " } else { "" },
-        count((end - start) / PAGE as u64, "page")
-    );
+    let doubt = if *approximate { "perhaps some of " } else { "" };
+    let pages = count((end - start) / PAGE as u64, "page");
+    let place = format!("{pd}/{region} {start:#x}..{end:#x} ({doubt}{pages})");
     match symbols.len() {
         _ if !changed.is_empty() => format!("{place}: changed in {}", changed.join(", ")),
         0 => place,
@@ -56,22 +49,22 @@ pub fn place(Pages { pd, region, start, end, symbols, changed, approximate }: &P
     }
 }
 
-/// A number and its noun, as in "2 pages".
+/// Formats a number with its noun, as in "1 page" or "2 pages".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Nanoseconds in a unit that suits them.
+/// Formats nanoseconds in a unit that suits them, as in "1.25ms".
 pub fn duration(ns: u64) -> String {
     format!("{:.2?}", std::time::Duration::from_nanos(ns))
 }
 
-/// A value, or a dash for none.
+/// Formats a value, or gives a dash for `None`.
 pub fn or_dash(value: &Option<impl ToString>) -> String {
     value.as_ref().map_or("-".into(), ToString::to_string)
 }
 
-/// Bytes in a unit that suits them.
+/// Formats a number of bytes in a unit that suits it, as in "4.0 KiB".
 pub fn size(bytes: u64) -> String {
     match bytes {
         0..1024 => count(bytes, "byte"),

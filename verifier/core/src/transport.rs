@@ -1,4 +1,4 @@
-//! Exchanges with one device, over whatever carries its datagrams.
+//! The [`Transport`] trait, and the loops that send and retransmit messages over one.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use crate::{Answer, Error, Session};
 
 /// Carries datagrams to and from one device, within one time limit.
 pub trait Transport: Send {
-    /// The time since it was opened, or `None` once the limit has passed.
+    /// Returns the time since the transport was opened, or `None` once its limit has passed.
     fn now(&self) -> Option<Duration>;
 
-    /// Sends a datagram, or loses it.
+    /// Sends a datagram. A failure counts as a lost datagram, and shows in [`Self::send_error`].
     fn send(&mut self, datagram: &[u8]);
 
     /// Waits for a datagram from anyone, but not past `until` or the limit.
@@ -24,14 +24,14 @@ pub trait Transport: Send {
         until: Duration,
     ) -> impl Future<Output = Result<Option<Datagram>, Error>> + Send;
 
-    /// Learns that the datagram which it gave last was a fresh and authentic report.
+    /// Tells the transport that the last datagram it received was a fresh and authentic report.
     fn reported(&mut self) {}
 
-    /// Why this host could not send, if its last try failed.
+    /// Returns why this host could not send, if its last try failed.
     fn send_error(&self) -> Option<String>;
 }
 
-/// Asks a device which release it has booted. `None` if it stays silent.
+/// Sends a hello, and returns the device's welcome, or `None` if the device stays silent.
 pub async fn greet(
     transport: &mut impl Transport,
     keys: &Keys,
@@ -42,8 +42,8 @@ pub async fn greet(
     ask(transport, &hello.sealed().to_datagram(), Backoff::unbounded(), accept).await
 }
 
-/// What a message of [`greet`], [`crate::Examiner::look`] or [`crate::recovery`] has in common with its answers, so that
-/// many devices can share one socket. Anyone who saw the message can write it.
+/// Returns the id that a message shares with its answers, so that many devices can use one socket.
+/// The id is not authenticated: anyone who saw the message can forge it.
 pub fn exchange_id(datagram: &[u8]) -> Option<Nonce> {
     fn own_tag<M: Message>(datagram: &[u8]) -> Option<Tag> {
         Sealed::<M>::parse(datagram).map(|sealed| *sealed.tag())
@@ -56,7 +56,7 @@ pub fn exchange_id(datagram: &[u8]) -> Option<Nonce> {
     tag.and_then(|tag| tag.first_chunk().copied())
         .or_else(|| Sealed::<Hello>::peek(datagram).map(|hello| hello.nonce))
         .or_else(|| Sealed::<Welcome>::peek(datagram).map(|welcome| welcome.nonce))
-        .or_else(|| Sealed::<Command>::peek(datagram).map(|order| order.session))
+        .or_else(|| Sealed::<Command>::peek(datagram).map(|command| command.session))
         .or_else(|| Sealed::<Response>::peek(datagram).map(|response| response.session))
 }
 
@@ -89,7 +89,7 @@ pub async fn ask<T>(
     Ok(ask_all(transport, &[message], backoff, accept).await?.pop().flatten())
 }
 
-/// The same for several messages at once. `accept` says which of them a datagram answers.
+/// Works like [`ask`] for several messages at once. `accept` says which one a datagram answers.
 pub async fn ask_all<T>(
     transport: &mut impl Transport,
     messages: &[impl AsRef<[u8]>],
@@ -110,7 +110,7 @@ pub async fn ask_all<T>(
     Ok(replies)
 }
 
-/// Lets some time pass. Returns false if the time is up.
+/// Waits for `time`, and drops any datagrams. Returns false if the transport's limit has passed.
 pub async fn pause(transport: &mut impl Transport, time: Duration) -> Result<bool, Error> {
     let Some(until) = transport.now().map(|now| now + time) else { return Ok(false) };
     while transport.now().is_some_and(|now| now < until) {
@@ -119,7 +119,7 @@ pub async fn pause(transport: &mut impl Transport, time: Duration) -> Result<boo
     Ok(transport.now().is_some())
 }
 
-/// A fresh nonce from the host's generator.
+/// Returns a fresh nonce from the operating system's random generator.
 pub fn random_nonce() -> Nonce {
     let mut nonce = Nonce::default();
     getrandom::fill(&mut nonce).expect("the operating system gives random numbers");

@@ -10,10 +10,10 @@ use hydra_protocol::{Datagram, MAX_DATAGRAM};
 
 use crate::{Error, Transport};
 
-/// A socket takes a time-out of zero for an error.
+/// The shortest read timeout to set, because a socket rejects a timeout of zero.
 const SHORTEST_WAIT: Duration = Duration::from_micros(1);
 
-/// A socket aimed at one device, and one time limit for all that is said over it.
+/// A socket for one device, with one time limit for the whole conversation.
 pub struct Connection {
     socket: UdpSocket,
     peers: Vec<SocketAddr>,
@@ -27,7 +27,7 @@ impl Connection {
         let mut peers = resolve_all(address)?;
         let has_ipv6 = peers.iter().any(SocketAddr::is_ipv6);
         let socket = match has_ipv6.then(|| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))) {
-            // It reaches IPv4 too, by mapped addresses.
+            // An IPv6 socket reaches IPv4 peers too, through mapped addresses.
             Some(Ok(socket)) => {
                 for peer in &mut peers {
                     if let IpAddr::V4(ip) = peer.ip() {
@@ -42,14 +42,14 @@ impl Connection {
     }
 }
 
-/// Its futures block, so they are ready when first polled.
+/// These futures block the thread, so they are ready when first polled.
 impl Transport for Connection {
     fn now(&self) -> Option<Duration> {
         Some(self.start.elapsed()).filter(|now| *now < self.timeout)
     }
 
     fn send(&mut self, datagram: &[u8]) {
-        // A route that is down may come back before the time is up.
+        // The error is only noted, since a route that is down may come back in time.
         let sent = self.peers.iter().map(|peer| self.socket.send_to(datagram, peer));
         self.send_error = sent.reduce(Result::or).and_then(Result::err).map(|e| e.to_string());
     }
@@ -57,7 +57,7 @@ impl Transport for Connection {
     async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {
         let wait = until.min(self.timeout).saturating_sub(self.start.elapsed());
         self.socket.set_read_timeout(Some(wait.max(SHORTEST_WAIT))).map_err(Error::Socket)?;
-        // One byte to spare, so that an oversized datagram is not cut down to a valid one.
+        // The spare byte keeps an oversized datagram from being cut down to a valid one.
         let mut buffer = [0; MAX_DATAGRAM + 1];
         match self.socket.recv(&mut buffer) {
             Ok(length) => Ok(Datagram::from_slice(&buffer[..length]).ok()),
@@ -84,7 +84,7 @@ pub fn resolve(address: &Address) -> Result<Vec<SocketAddr>, Error> {
     Ok(peers)
 }
 
-/// The same in both families.
+/// Looks up all addresses of a host, without duplicates and with the IPv4 ones first.
 pub fn resolve_all(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Error> {
     let found = (host.as_str(), *port).to_socket_addrs();
     let found = found.map_err(|source| Error::Lookup { host: host.clone(), source })?;

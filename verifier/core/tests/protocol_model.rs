@@ -16,18 +16,18 @@ use hydra_verifier_core::{Answer, Device, Platform, Query, Session, Verdict, sel
 
 type Datagram = Rc<[u8]>;
 
-/// Each happens at most once in a run.
+/// An event that disturbs the protocol. Each happens at most once in a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Upset {
     Infection,
     Reboot,
-    /// Longer than a request stays fresh.
+    /// More time passes than a request stays fresh for.
     Pause,
     /// Other verifiers leave room for just one more request in the device's memory.
     Crowd,
 }
 
-/// Something that the protocol relies on, taken away.
+/// A deliberately broken assumption of the protocol, to show that the search finds the harm.
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
     RepeatedNonces,
@@ -39,7 +39,7 @@ struct Bounds {
     profile: Profile,
     upsets: usize,
     /// The welcomes and refusals that the two sessions may act on, together.
-    turns: usize,
+    steps: usize,
     flaw: Option<Flaw>,
 }
 
@@ -47,7 +47,7 @@ struct Bounds {
 struct Verifier {
     /// A session cannot be copied, so it is run again from the datagrams that changed it.
     taken: Vec<Datagram>,
-    /// The reports that were made before it began.
+    /// The reports that were made before this verifier started.
     older: BTreeSet<Datagram>,
 }
 
@@ -72,7 +72,7 @@ struct Search {
     query: Query,
     first_boot: Rc<hydra_sim::Device>,
     seen: HashSet<u64>,
-    /// What came about in some run, so that an idle search cannot pass.
+    /// The situations that some run reached, so that a search which explores nothing cannot pass.
     reached: BTreeSet<&'static str>,
 }
 
@@ -87,35 +87,31 @@ impl Search {
         let key = DeviceKey::new([4; 32]);
         let reference = Arc::new(hydra_sim::example_reference(1));
         let query = Query::new(select::regions(&reference, None, Some("config")).unwrap());
-        let device = Rc::new(hydra_sim::Device::new(
-            key.clone(),
-            reference.clone(),
-            bounds.profile,
-            [5; 16],
-        ));
+        let device =
+            hydra_sim::Device::new(key.clone(), reference.clone(), bounds.profile, [5; 16]);
+        let device = Rc::new(device);
         let address = "unused".parse().unwrap();
         let keys = Keys::new(&key);
         let enrolled = Device { address, platform: Platform::Simulator, keys, reference };
-        let (seen, reached, network, served, reports, verifiers, upsets, story) =
-            Default::default();
+        let first_boot = device.clone();
+        let seen = HashSet::new();
         let mut search =
-            Self { bounds, enrolled, query, first_boot: device.clone(), seen, reached };
+            Self { bounds, enrolled, query, first_boot, seen, reached: BTreeSet::new() };
         let mut worlds = vec![World {
             device,
             now_ns: 1,
             infected: false,
-            network,
-            served,
-            reports,
-            verifiers,
-            upsets,
-            story,
+            network: BTreeSet::new(),
+            served: BTreeSet::new(),
+            reports: BTreeMap::new(),
+            verifiers: Vec::new(),
+            upsets: BTreeSet::new(),
+            story: Vec::new(),
         }];
         while let Some(world) = worlds.pop() {
             let story = world.story.join(", ");
-            worlds.extend(
-                search.successors(world).map_err(|broken| format!("{broken}, after: {story}"))?,
-            );
+            let next = search.successors(world);
+            worlds.extend(next.map_err(|broken| format!("{broken}, after: {story}"))?);
         }
         Ok(search)
     }
@@ -134,11 +130,10 @@ impl Search {
     fn successors(&mut self, mut world: World) -> Result<Vec<World>, &'static str> {
         for (number, verifier) in world.verifiers.iter().enumerate() {
             let mut session = self.session(number, verifier);
-            // It repeats its hello with every third try.
+            // A session repeats its hello with every third try.
             for _ in 0..3 {
-                world
-                    .network
-                    .extend(session.transmit(session.due()).iter().map(|d| Datagram::from(&d[..])));
+                let sent = session.transmit(session.due());
+                world.network.extend(sent.iter().map(|datagram| Datagram::from(&datagram[..])));
             }
         }
         let World { device, now_ns, network, served, reports, verifiers, upsets, .. } = &world;
@@ -154,10 +149,8 @@ impl Search {
         }
         if world.verifiers.len() < 2 {
             let mut started = world.then("a verifier starts");
-            started.verifiers.push(Verifier {
-                taken: Vec::new(),
-                older: world.reports.keys().cloned().collect(),
-            });
+            let older = world.reports.keys().cloned().collect();
+            started.verifiers.push(Verifier { taken: Vec::new(), older });
             next.push(started);
         }
         for upset in [Upset::Infection, Upset::Reboot, Upset::Pause, Upset::Crowd] {
@@ -178,29 +171,22 @@ impl Search {
                 device.handle(&datagram, world.now_ns).map(|reply| Datagram::from(&reply[..]));
             let was_served = world.served.contains(&datagram);
             if digest(&device) == before {
-                self.reached.extend(was_served.then_some(if reply.is_some() {
-                    "stored reply"
-                } else {
-                    "stale replay"
-                }));
+                let situation = if reply.is_some() { "stored reply" } else { "stale replay" };
+                self.reached.extend(was_served.then_some(situation));
                 world.network.extend(reply);
             } else if was_served {
                 return Err("a request was served twice");
             } else if Sealed::<Request>::peek(&datagram).is_none() {
                 return Err("something other than a request changed the device");
             } else {
-                let changed = std::mem::replace(&mut device, (*world.device).clone());
-                servings.push(Serving {
-                    request: datagram,
-                    reply: reply.unwrap(),
-                    device: changed,
-                });
+                let device = std::mem::replace(&mut device, (*world.device).clone());
+                servings.push(Serving { request: datagram, reply: reply.unwrap(), device });
             }
         }
         Ok(servings)
     }
 
-    /// Judges every verdict that it could come to, and returns the deliveries that it goes on from.
+    /// Checks every verdict that a verifier could reach, and returns the states that it goes on to.
     fn deliver_to_verifier(
         &mut self,
         world: &World,
@@ -209,39 +195,33 @@ impl Search {
         let verifier = &world.verifiers[number];
         let mut next = Vec::new();
         let mut reached = Vec::new();
-        let turns: usize = world.verifiers.iter().map(|verifier| verifier.taken.len()).sum();
+        let steps: usize = world.verifiers.iter().map(|verifier| verifier.taken.len()).sum();
         let mut session = self.session(number, verifier);
         let before = digest(&session);
         for datagram in &world.network {
             match session.receive(datagram) {
                 Some(answer @ Answer::Report { .. }) => {
                     let verdict = self.enrolled.appraise(&session, &answer).verdict();
-                    let expected = if world.reports[datagram] {
-                        Verdict::Compromised
-                    } else {
-                        Verdict::Trusted
+                    let (expected, situation) = match world.reports[datagram] {
+                        true => (Verdict::Compromised, "compromised"),
+                        false => (Verdict::Trusted, "trusted"),
                     };
                     if verifier.older.contains(datagram) {
                         return Err("a verdict rests on evidence older than its challenge");
                     } else if verdict != expected {
                         return Err("a verdict is wrong");
                     }
-                    reached.push(if verdict == Verdict::Trusted {
-                        "trusted"
-                    } else {
-                        "compromised"
-                    });
+                    reached.push(situation);
                 }
                 Some(Answer::Refusal { .. }) => return Err("a good request was refused for good"),
                 None if digest(&session) == before => continue,
-                None if turns < self.bounds.turns => {
+                None if steps < self.bounds.steps => {
                     reached.extend(session.postponed().map(|_| "postponed"));
-                    let mut turned = world.then(&format!(
-                        "verifier {number} takes a message of type {}",
-                        datagram[3]
-                    ));
-                    turned.verifiers[number].taken.push(datagram.clone());
-                    next.push(turned);
+                    let event =
+                        format!("verifier {number} takes a message of type {}", datagram[3]);
+                    let mut after = world.then(&event);
+                    after.verifiers[number].taken.push(datagram.clone());
+                    next.push(after);
                 }
                 None => {}
             }
@@ -269,12 +249,9 @@ impl Search {
                     let welcome =
                         device.handle(&keys.seal(Hello::new([0xff; _])).sealed().to_datagram(), 0);
                     let welcome = keys.open::<Welcome>(&welcome.unwrap()).unwrap();
-                    let request = Request::new(
-                        self.query,
-                        welcome.boot_id,
-                        welcome.now_ns.get(),
-                        [0x80 | number; _],
-                    );
+                    let nonce = [0x80 | number; _];
+                    let now_ns = welcome.now_ns.get();
+                    let request = Request::new(self.query, welcome.boot_id, now_ns, nonce);
                     device.handle(&keys.seal(request).sealed().to_datagram(), 0).unwrap();
                 }
             }
@@ -283,7 +260,7 @@ impl Search {
             world.now_ns = 1;
             world.infected = false;
         }
-        // Moves its clock on.
+        // An empty datagram only moves the device's clock on.
         device.handle(&[], world.now_ns);
         world
     }
@@ -323,9 +300,9 @@ fn no_request_is_served_twice_and_no_verdict_rests_on_old_evidence() {
     let depths = if is_soak { [(4, 3), (2, 4)] } else { [(3, 2), (1, 3)] };
     for (name, profile) in [("research", Profile::RESEARCH), ("production", Profile::PRODUCTION)] {
         let mut reached = BTreeSet::new();
-        for (upsets, turns) in depths {
-            let search = Search::run(Bounds { profile, upsets, turns, flaw: None }).unwrap();
-            println!("{name}, {upsets} upsets, {turns} turns: {} states", search.seen.len());
+        for (upsets, steps) in depths {
+            let search = Search::run(Bounds { profile, upsets, steps, flaw: None }).unwrap();
+            println!("{name}, {upsets} upsets, {steps} turns: {} states", search.seen.len());
             reached.extend(search.reached);
         }
         let mut expected =
@@ -340,7 +317,7 @@ fn the_search_finds_what_a_repeated_nonce_or_boot_id_allows() {
     for (flaw, expected) in
         [(Flaw::RepeatedNonces, "older than its challenge"), (Flaw::RepeatedBootId, "served twice")]
     {
-        let bounds = Bounds { profile: Profile::RESEARCH, upsets: 1, turns: 2, flaw: Some(flaw) };
+        let bounds = Bounds { profile: Profile::RESEARCH, upsets: 1, steps: 2, flaw: Some(flaw) };
         let broken = Search::run(bounds).err().unwrap();
         assert!(broken.contains(expected), "{broken}");
     }

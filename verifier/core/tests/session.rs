@@ -1,4 +1,4 @@
-//! The exchange against the real attester, on a seeded network and a made-up clock.
+//! Tests `Session` against the real attester, on a seeded network and a simulated clock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -54,7 +54,7 @@ fn finish(
 fn a_hostile_network_never_changes_a_verdict() {
     for seed in 0..100 {
         let (device, mut simulated, query) = pair();
-        // One link for all rounds, so that it replays the opposite verdict's datagrams.
+        // All rounds share one link, so that it replays datagrams from the opposite verdict.
         let mut link = Link::new(Faults { loss: 30, damage: 20, replay: 70 }, seed);
         for expected in [Verdict::Trusted, Verdict::Compromised].repeat(4) {
             let mut session = Session::new(&device.keys, query, nonce);
@@ -66,12 +66,8 @@ fn a_hostile_network_never_changes_a_verdict() {
     }
 }
 
-/// A session that has been welcomed at time zero and has yet to send its request.
-fn welcomed<'a>(
-    device: &'a Device,
-    simulated: &mut hydra_sim::Device,
-    query: Query,
-) -> Session<'a> {
+/// Returns a session that has been welcomed at time zero and has yet to send its request.
+fn greeted<'a>(device: &'a Device, simulated: &mut hydra_sim::Device, query: Query) -> Session<'a> {
     let mut session = Session::new(&device.keys, query, nonce);
     let welcome = simulated.handle(&session.transmit(Duration::ZERO)[0], 0).unwrap();
     assert_eq!(session.receive(&welcome), None);
@@ -82,23 +78,21 @@ fn welcomed<'a>(
 fn it_starts_over_after_a_reboot_or_an_outage() {
     for reboot in [true, false] {
         let (device, mut simulated, query) = pair();
-        let mut session = welcomed(&device, &mut simulated, query);
+        let mut session = greeted(&device, &mut simulated, query);
         let start = Duration::from_secs(if reboot { 0 } else { 60 });
         if reboot {
             simulated.reboot();
         }
         let mut link = Link::new(Faults::default(), 0);
-        assert_eq!(
-            finish(&device, &mut session, &mut simulated, &mut link, start),
-            (Verdict::Trusted, 1)
-        );
+        let result = finish(&device, &mut session, &mut simulated, &mut link, start);
+        assert_eq!(result, (Verdict::Trusted, 1));
     }
 }
 
 #[test]
 fn lost_reports_cause_no_second_measurement() {
     let (device, mut simulated, query) = pair();
-    let mut session = welcomed(&device, &mut simulated, query);
+    let mut session = greeted(&device, &mut simulated, query);
     for _ in 0..12 {
         let now = session.due();
         for datagram in session.transmit(now) {
@@ -110,16 +104,14 @@ fn lost_reports_cause_no_second_measurement() {
     }
     let mut link = Link::new(Faults::default(), 0);
     let now = session.due();
-    assert_eq!(
-        finish(&device, &mut session, &mut simulated, &mut link, now),
-        (Verdict::Trusted, 1)
-    );
+    let result = finish(&device, &mut session, &mut simulated, &mut link, now);
+    assert_eq!(result, (Verdict::Trusted, 1));
 }
 
 #[test]
 fn a_report_with_a_bad_tag_is_noise_and_the_real_one_still_counts() {
     let (device, mut simulated, query) = pair();
-    let mut session = welcomed(&device, &mut simulated, query);
+    let mut session = greeted(&device, &mut simulated, query);
     let report = simulated.handle(&session.transmit(Duration::ZERO)[0], 1).unwrap();
     for index in 0..report.len() {
         let mut forged = report.clone();

@@ -1,4 +1,4 @@
-//! What a release's verdicts rest on, beyond its regions' bytes.
+//! What a release's measurements cover, and what they leave out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,13 +8,12 @@ use serde::{Deserialize, Serialize};
 /// Memory that no request can measure.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unmeasured {
-    /// The protection domain or the guest that has it.
     pub pd: String,
-    /// What it is, in a word or two.
+    /// A word or two for the memory, such as `stack`.
     pub what: String,
 }
 
-/// How far a release's measurements reach. Regions go by their numbers.
+/// The limits of a release's measurements. Regions are given by their numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -27,15 +26,15 @@ pub struct Coverage {
     pub unlocked: BTreeSet<usize>,
     /// The regions that nobody declared, and that are measured by default.
     pub by_default: BTreeSet<usize>,
-    /// The domains that drive or steer DMA, and so can change any memory unseen. References of
-    /// earlier releases name none.
+    /// The domains that drive or steer DMA, and so can change any memory unseen. References up to
+    /// release 0.1.1 list none.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub trusted_for_dma: BTreeSet<String>,
-    /// The checks that the user has opted out of, such as `writes to trim`. Every verdict shows them.
+    /// The checks that the user has turned off, such as `writes to trim`. Verdicts show them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub opted_out: Vec<Unmeasured>,
-    /// Whether the device sees every domain's crash, and can say where the latest was. Devices of
-    /// earlier releases count only the crashes of the fault handler's children.
+    /// Whether the device sees every domain's crash, and can say where the latest was. Devices up
+    /// to release 0.1.1 count only the crashes of the fault handler's children.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_crash_log: bool,
     /// For each domain, the regions that it maps but that are listed under another domain.

@@ -5,12 +5,11 @@ use std::fmt;
 use hydra_protocol::{CrashRecord, Fault};
 use serde::{Deserialize, Serialize};
 
-use crate::Reference;
+use crate::{Reference, Symbol};
 
 /// A crash, as results and the fleet's history show it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crash {
-    /// The protection domain that crashed.
     pub domain: String,
     /// What the domain did, such as `bad write`.
     pub fault: String,
@@ -23,7 +22,7 @@ pub struct Crash {
 }
 
 impl Reference {
-    /// Names a crash of this release. Returns `None` for the record that means no crash.
+    /// Resolves a crash record of this release. Returns `None` for the record that means no crash.
     pub fn crash(&self, record: &CrashRecord) -> Option<Crash> {
         if record.fault == 0 {
             return None;
@@ -33,8 +32,10 @@ impl Reference {
         // A jump through a null pointer really has its instruction at zero.
         let pc = Some(record.pc.get()).filter(|pc| *pc != 0 || fault == Some(Fault::Execute));
         let has_address = matches!(fault, Some(Fault::Read | Fault::Write));
+        let regions = self.regions().iter().filter(|region| region.pd == domain);
+        let symbols = regions.flat_map(|region| &region.symbols);
         Some(Crash {
-            function: pc.and_then(|pc| self.symbol_at(&domain, pc)).map(String::from),
+            function: pc.and_then(|pc| Symbol::name_at(symbols, pc)).map(String::from),
             domain,
             fault: fault.map_or("unknown fault", Fault::text).into(),
             pc,
@@ -42,21 +43,13 @@ impl Reference {
         })
     }
 
-    /// The name of the domain that has this id in reports and crash records.
+    /// Returns the name of the domain that has this id in reports and crash records.
     pub fn domain_name(&self, id: u8) -> String {
         self.supervised(id).map_or(format!("domain {id}"), String::from)
     }
-
-    /// The name of the smallest symbol at an address of a domain's measured memory.
-    fn symbol_at(&self, domain: &str, address: u64) -> Option<&str> {
-        let regions = self.regions().iter().filter(|region| region.pd == domain);
-        let symbols = regions.flat_map(|region| &region.symbols);
-        let around = symbols.filter(|symbol| (symbol.start..symbol.end).contains(&address));
-        around.min_by_key(|symbol| symbol.end - symbol.start).map(|symbol| symbol.name.as_str())
-    }
 }
 
-/// For example, `pump crashed in init at 0x200124: bad write to 0x0`.
+/// Writes, for example, `pump crashed in init at 0x200124: bad write to 0x0`.
 impl fmt::Display for Crash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} crashed", self.domain)?;
@@ -78,7 +71,7 @@ impl fmt::Display for Crash {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Region, Symbol};
+    use crate::Region;
 
     #[test]
     fn a_record_gets_its_domain_and_function() {

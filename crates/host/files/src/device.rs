@@ -1,4 +1,4 @@
-//! Device files: where a device is, and what to check it with.
+//! Reads and writes device files, which give a device's address, key and reference.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -15,22 +15,19 @@ use crate::{FileError, Reference, Visibility, key};
 const FIX: &str = "a device file sets version, platform, address, key and reference, \
     and `make image` writes one as build/<board>/device.toml";
 
-/// A device as its verifier knows it.
+/// The contents of a device file. In the file, paths are relative to the file's folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceFile {
-    /// Its name in a fleet.
+    /// The device's name in a fleet.
     pub id: Option<String>,
-    /// Its key's generation, from one.
+    /// The generation of the device's key, from 1.
     pub generation: u32,
-    /// What it is enrolled as.
     pub platform: Platform,
-    /// Where it listens. One that checks in needs no address.
+    /// A device that checks in with the watcher needs no address.
     pub address: Option<Address>,
-    /// Its key file. In the file, paths are relative to the file's folder.
     pub key: PathBuf,
-    /// Its reference.
     pub reference: PathBuf,
-    /// The files with its own bytes, by the name of their [`crate::Part`].
+    /// The files with the device's per-device bytes, by the name of their [`crate::Part`].
     pub data: BTreeMap<String, PathBuf>,
 }
 
@@ -68,11 +65,8 @@ impl DeviceFile {
             // A key pasted in place of its file's name must not be echoed as a missing file.
             name if key::could_be_in(name) && !path.with_file_name(name).exists() => {
                 let problem = format!("`{field}` looks like a key, and no file has that name");
-                Err(FileError::new(
-                    path,
-                    problem,
-                    "put the key in a file and give that file's name",
-                ))
+                let fix = "put the key in a file and give that file's name";
+                Err(FileError::new(path, problem, fix))
             }
             name => Ok(path.with_file_name(name)),
         };
@@ -83,8 +77,8 @@ impl DeviceFile {
         Ok(Self { id, generation, platform, address, key, reference, data })
     }
 
-    /// Has a device file name another reference, which is saved beside its present one. All else
-    /// in the file stays as it was typed.
+    /// Saves `reference` beside the device file's present one, and makes the file name it. The rest
+    /// of the file stays as it was typed.
     pub fn point_at(path: &Path, reference: &Reference) -> Result<(), FileError> {
         #[derive(Deserialize)]
         struct Named {
@@ -96,15 +90,13 @@ impl DeviceFile {
         reference.save(&path.with_file_name(&new))?;
         let mut text = crate::read_text(path, FIX)?;
         text.replace_range(old.span(), &toml::Value::from(new.display().to_string()).to_string());
-        crate::replace(
-            &path.canonicalize().unwrap_or(path.into()),
-            text.as_bytes(),
-            Visibility::Public,
-        )
+        let target = path.canonicalize().unwrap_or(path.into());
+        crate::replace(&target, text.as_bytes(), Visibility::Public)
     }
 
     /// Writes a device file, with its paths as given.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let data = self.data.iter().map(|(part, path)| (part.clone(), path.display().to_string()));
         let fields = Fields {
             version: 1,
             id: self.id.clone(),
@@ -113,11 +105,7 @@ impl DeviceFile {
             address: self.address.as_ref().map(Address::to_string),
             key: self.key.display().to_string(),
             reference: self.reference.display().to_string(),
-            data: self
-                .data
-                .iter()
-                .map(|(part, path)| (part.clone(), path.display().to_string()))
-                .collect(),
+            data: data.collect(),
         };
         let text = toml::to_string(&fields).expect("strings and a number are valid TOML");
         crate::replace(path, text.as_bytes(), Visibility::Public)

@@ -1,4 +1,4 @@
-//! The pages that a device takes back when it is healed.
+//! The pages that are sent to a device to heal it.
 
 use hydra_manifest::Span;
 use hydra_protocol::PAGE;
@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::{Reference, Region};
 
 impl Region {
-    /// A page as every device of the release has it: with zeros where a device has bytes of its own.
+    /// Returns a page as all devices of the release share it, with zeros for per-device bytes.
     pub fn common_page(&self, number: usize) -> [u8; PAGE] {
         let mut page = self.bytes.as_chunks().0[number];
         let start = self.start + (number * PAGE) as u64;
@@ -16,14 +16,14 @@ impl Region {
         page
     }
 
-    /// The digest of each such page.
+    /// Returns the digest of each page from [`Self::common_page`].
     pub fn common_digests(&self) -> impl Iterator<Item = [u8; 32]> {
         (0..self.bytes.len() / PAGE).map(|number| Sha256::digest(self.common_page(number)).into())
     }
 }
 
 impl Reference {
-    /// The bytes that healing leaves alone: the holes, and the per-device parts.
+    /// Returns the bytes that healing leaves alone: the mutable and the per-device ranges.
     pub fn kept_in_healing(&self) -> Vec<Span> {
         let parts = (0..).zip(self.regions()).flat_map(|(number, region)| {
             region.per_device.iter().map(move |part| region.span(number, part.start..part.end))

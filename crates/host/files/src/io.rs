@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use crate::FileError;
 
-/// No text file of ours comes near this.
+/// The size limit for text files. No valid one comes near it.
 const TEXT_LIMIT: u64 = 1 << 20;
 
 /// Reads a whole file of at most `limit` bytes. `fix` goes into any error.
@@ -24,7 +24,7 @@ pub fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileError> {
         check_memory(size)
             .map_err(|problem| FileError::new(path, problem, "raise the limit on memory"))?;
         bytes.reserve_exact(size as usize);
-        // A pipe or a device has no size in advance.
+        // A pipe or a device has no size in advance, so the read itself is limited too.
         file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     }
     if size.max(bytes.len() as u64) > limit {
@@ -33,7 +33,7 @@ pub fn read(path: &Path, limit: u64, fix: &str) -> Result<Vec<u8>, FileError> {
     Ok(bytes)
 }
 
-/// A limit in the largest unit that gives it exactly.
+/// Formats a limit in the largest unit that gives it exactly.
 fn exact_size(bytes: u64) -> String {
     let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
     let fitting = units.into_iter().find(|(_, size)| bytes.is_multiple_of(*size));
@@ -41,17 +41,15 @@ fn exact_size(bytes: u64) -> String {
     format!("{} {unit}", bytes / size)
 }
 
-/// Says so if this much more memory cannot be had. A failed allocation would abort the program.
+/// Fails unless this much more memory can be allocated. A failed allocation would abort.
 pub fn check_memory(bytes: u64) -> Result<(), String> {
     let mut trial = Vec::<u8>::new();
     let reserved = trial.try_reserve_exact(bytes.try_into().unwrap_or(usize::MAX));
     // The optimiser would otherwise remove an allocation that is never used.
     std::hint::black_box(&mut trial);
+    let mib = bytes.div_ceil(1 << 20);
     reserved.map_err(|_| {
-        format!(
-            "reading it takes another {} MiB of memory, which this program cannot get",
-            bytes.div_ceil(1 << 20)
-        )
+        format!("reading it takes another {mib} MiB of memory, which this program cannot get")
     })
 }
 
@@ -93,7 +91,7 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path, fix: &str) -> Result<T, FileE
         };
         FileError::new(path, problem, fix)
     };
-    // A later version may have other fields, so its number is looked at first.
+    // A later version may have other fields, so the version is checked first.
     match text.parse::<toml::Table>().map_err(malformed)?.get("version") {
         Some(toml::Value::Integer(version)) if *version != 1 => {
             Err(FileError::version(path, version))
@@ -105,7 +103,7 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path, fix: &str) -> Result<T, FileE
 /// Who may read a new file.
 #[derive(Clone, Copy)]
 pub enum Visibility {
-    /// Its owner: it holds a key.
+    /// Only the owner, because the file holds a key.
     Secret,
     /// Whoever the umask allows.
     Public,
@@ -117,12 +115,12 @@ pub fn replace(path: &Path, bytes: &[u8], visibility: Visibility) -> Result<(), 
     persisted.map(drop).map_err(|error| unwritable(path, error))
 }
 
-/// Like [`replace`], for files that go together. None is replaced until all have been written in full.
+/// Replaces files that go together. None is replaced until all have been written in full.
 pub fn replace_all(files: &[(PathBuf, Vec<u8>)], visibility: Visibility) -> Result<(), FileError> {
     let mut staged = Vec::new();
     for (path, bytes) in files {
-        staged
-            .push((path, stage(path, bytes, visibility).map_err(|error| unwritable(path, error))?));
+        let file = stage(path, bytes, visibility).map_err(|error| unwritable(path, error))?;
+        staged.push((path, file));
     }
     staged.into_iter().try_for_each(|(path, file)| {
         file.persist(path).map(drop).map_err(|failure| unwritable(path, failure.error))

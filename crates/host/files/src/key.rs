@@ -1,4 +1,4 @@
-//! Key files. No error quotes any part of one.
+//! Reads and makes key files. No error message quotes any part of a key.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -11,17 +11,16 @@ use crate::{FileError, Visibility};
 const PREFIX: &str = "hydra-key-v";
 const FIX: &str = "restore the key file that the device was provisioned with";
 
-/// Reads a key file.
 pub fn load(path: &Path) -> Result<DeviceKey, FileError> {
     parse(&crate::read_text(path, FIX)?, path)
 }
 
-/// Whether `text` has what could be a key in it, and so must not be repeated to anyone.
+/// Returns whether `text` contains what could be a key, and so must not be shown to anyone.
 pub fn could_be_in(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() == 64)
 }
 
-/// `text` without its keys: any that has a key file's prefix, and bare digits that `is_key` knows.
+/// Removes keys from `text`: any with a key file's prefix, and bare digits that `is_key` accepts.
 pub fn hide<E>(
     text: &str,
     mut is_key: impl FnMut(&DeviceKey) -> Result<bool, E>,
@@ -44,7 +43,7 @@ pub fn hide<E>(
     Ok(shown)
 }
 
-/// Reads a key as it stands in the file at `path`.
+/// Parses the text of a key file. `path` is only for error messages.
 pub fn parse(text: &str, path: &Path) -> Result<DeviceKey, FileError> {
     let text = Zeroizing::new(text.to_ascii_lowercase());
     let digits = match text.trim().strip_prefix(PREFIX).and_then(|rest| rest.split_once(':')) {
@@ -52,7 +51,7 @@ pub fn parse(text: &str, path: &Path) -> Result<DeviceKey, FileError> {
         Some((version, _)) if version.parse::<u8>().is_ok() => {
             return Err(FileError::version(path, version));
         }
-        // Bare digits, as `openssl rand -hex 32` prints them.
+        // A key may also be bare digits, as `openssl rand -hex 32` prints them.
         _ => &text,
     };
     let mut bytes = Zeroizing::new([0; 32]);
@@ -66,12 +65,12 @@ pub fn parse(text: &str, path: &Path) -> Result<DeviceKey, FileError> {
     Ok(DeviceKey::new(*bytes))
 }
 
-/// Reads a key file, after making it with a random key if there is none. It is never overwritten.
+/// Reads a key file, after creating it with a random key if it does not exist.
 pub fn load_or_create(path: &Path) -> Result<DeviceKey, FileError> {
     load_or_save(path, &random(path)?)
 }
 
-/// A new key, which is meant for the file at `path`.
+/// Generates a key. `path` is the file that it is meant for, and is only for error messages.
 pub fn random(path: &Path) -> Result<DeviceKey, FileError> {
     let mut bytes = Zeroizing::new([0; 32]);
     getrandom::fill(&mut *bytes).map_err(|error| {
@@ -80,7 +79,7 @@ pub fn random(path: &Path) -> Result<DeviceKey, FileError> {
     Ok(DeviceKey::new(*bytes))
 }
 
-/// The same, with this key in place of a random one.
+/// Reads a key file, after creating it with `key` if it does not exist.
 pub fn load_or_save(path: &Path, key: &DeviceKey) -> Result<DeviceKey, FileError> {
     if !path.exists() {
         let digits = Zeroizing::new(hex::encode(key.expose()));
@@ -90,7 +89,7 @@ pub fn load_or_save(path: &Path, key: &DeviceKey) -> Result<DeviceKey, FileError
     load(path)
 }
 
-/// Whether anyone but its owner can read the file.
+/// Returns whether anyone but its owner can read the file.
 pub fn is_exposed(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o044 != 0)
 }

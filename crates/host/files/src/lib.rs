@@ -1,6 +1,7 @@
 //! The files that users keep: keys, references, device files and write cursors.
 //!
-//! `docs/reference/formats.md` describes them.
+//! This crate runs on the host. The image builder writes these files, and the verifier, the fleet
+//! and the simulator read them. `docs/reference/formats.md` describes their formats.
 
 mod coverage;
 mod crash;
@@ -11,7 +12,6 @@ mod io;
 pub mod key;
 mod offers;
 mod package;
-mod part;
 mod per_device;
 mod reference;
 mod replicated;
@@ -29,8 +29,7 @@ pub use error::FileError;
 pub use io::{Visibility, check_memory, create, read, read_text, read_toml, replace, replace_all};
 pub use offers::{Erasable, Offers, VaultClient, VaultOffer};
 pub use package::Package;
-pub use part::Part;
-pub use per_device::{OwnBytes, OwnDigests};
+pub use per_device::{OwnBytes, OwnDigests, Part};
 pub use reference::{Reference, Region};
 pub use replicated::Replicated;
 pub use symbol::Symbol;

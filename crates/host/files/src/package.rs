@@ -12,23 +12,22 @@ use crate::{FileError, Reference};
 
 const SIGN: &str = "run `hydra-image sign` on the release, and copy its folder whole";
 
-/// A signed release.
 #[derive(Clone)]
 pub struct Package {
-    /// What was signed, and the signature. Only a device can check that.
+    /// The manifest and its signature. Only a device has the key to check the signature.
     pub signed: Signed,
-    /// The FIT that U-Boot starts.
+    /// The FIT image that U-Boot starts.
     pub image: Vec<u8>,
 }
 
 impl Package {
-    /// The image's file in a release's folder.
+    /// The name of the image's file in a release's folder.
     pub const IMAGE: &str = "release.itb";
 
-    /// The signature's.
+    /// The name of the signature's file in that folder.
     pub const SIGNATURE: &str = "release.sig";
 
-    /// Reads it from the folder that `reference` came from, and checks that the three files go together.
+    /// Reads the package in a release's folder, and checks that it belongs to `reference`.
     pub fn load(folder: &Path, reference: &Reference) -> Result<Self, FileError> {
         if !reference.offers().has(Service::Update) {
             let problem = "this release does not offer updates, so it could never be confirmed";

@@ -1,17 +1,52 @@
-//! Completes a reference with one device's own bytes, such as its calibration.
+//! Completes a reference with one device's per-device bytes, such as its calibration.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hydra_protocol::PAGE;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{FileError, Part, Reference};
+use crate::{FileError, Reference};
 
-/// One device's bytes for each part, by name.
+/// A byte range of a region whose contents differ from device to device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// The name has the form `pd/name`.
+    pub name: String,
+    pub start: u64,
+    /// The address just past the range.
+    pub end: u64,
+    /// Whether a shorter file is padded with zeros, as it is for a whole memory region.
+    pub padded: bool,
+    /// Whether the boot loader puts the bytes in place. If not, they are self-loaded.
+    pub placed: bool,
+}
+
+impl Part {
+    pub fn size(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    /// Reads one device's bytes for this range, and checks their size.
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
+        let fix = format!("give the file with this device's {}", self.name);
+        let mut bytes = crate::read(path, 64 << 20, &fix)?;
+        let is_too_short = bytes.is_empty() || (bytes.len() < self.size() && !self.padded);
+        if is_too_short || bytes.len() > self.size() {
+            let problem =
+                format!("it has {} bytes, and {} has {}", bytes.len(), self.name, self.size());
+            return Err(FileError::new(path, problem, fix));
+        }
+        bytes.resize(self.size(), 0);
+        Ok(bytes)
+    }
+}
+
+/// One device's bytes for each per-device range, by the range's name.
 pub type OwnBytes = BTreeMap<String, Vec<u8>>;
 
-/// The digests that one device's own bytes change in its release's trees.
+/// The digests that one device's per-device bytes change in its release's hash trees.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OwnDigests(Vec<(NodeId, hydra_tree::Digest)>);
 
@@ -19,12 +54,12 @@ pub struct OwnDigests(Vec<(NodeId, hydra_tree::Digest)>);
 type NodeId = (usize, u8, usize);
 
 impl OwnDigests {
-    /// Those of a device that has no bytes of its own.
+    /// The digests of a device without per-device bytes.
     pub const NONE: Self = Self(Vec::new());
 }
 
 impl Reference {
-    /// Every per-device part, in order of region and address.
+    /// Returns every per-device range, in order of region and address.
     pub fn parts(&self) -> impl Iterator<Item = &Part> + Clone {
         self.regions().iter().flat_map(|region| &region.per_device)
     }
@@ -36,33 +71,29 @@ impl Reference {
         device_file: &Path,
     ) -> Result<OwnBytes, FileError> {
         let read = |part: &Part| {
-            let path = files.get(&part.name).ok_or_else(|| {
-                let problem = format!(
-                    "its release has the per-device bytes {}, and it names no file for them",
-                    part.name
-                );
-                FileError::new(device_file, problem, "provision it again with --update and --data")
-            })?;
-            Ok((part.name.clone(), part.read(path)?))
+            let name = &part.name;
+            let problem = format!(
+                "its release has the per-device bytes {name}, and it names no file for them"
+            );
+            let fix = "provision it again with --update and --data";
+            let path = files.get(name).ok_or_else(|| FileError::new(device_file, problem, fix))?;
+            Ok((name.clone(), part.read(path)?))
         };
         self.parts().map(read).collect()
     }
 
-    /// The reference for one device. `None` if `own` lacks a part, or has it in another size.
+    /// Returns a copy with one device's bytes, or `None` unless `own` has each range in its size.
     pub fn personalised(&self, own: &OwnBytes) -> Option<Self> {
-        self.is_completed_by(own).then(|| {
-            self.changed(|regions| {
-                for region in regions {
-                    for part in &region.per_device {
-                        let offsets = region.offsets(part.start..part.end);
-                        region.bytes[offsets].copy_from_slice(&own[&part.name]);
-                    }
-                }
-            })
-        })
+        self.is_completed_by(own).then_some(())?;
+        Some(self.changed(|region| {
+            for part in &region.per_device {
+                let offsets = region.offsets(part.start..part.end);
+                region.bytes[offsets].copy_from_slice(&own[&part.name]);
+            }
+        }))
     }
 
-    /// Like [`Self::personalised`], but for the trees alone and without a copy of the release.
+    /// Works like [`Self::personalised`], but for the trees alone and without copying the release.
     pub fn own_digests(&self, own: &OwnBytes) -> Option<OwnDigests> {
         self.is_completed_by(own).then_some(())?;
         let mut changed = Vec::new();
@@ -91,7 +122,7 @@ impl Reference {
         Some(OwnDigests(changed))
     }
 
-    /// The digest that a node of a region's tree should have on the device with `own`.
+    /// Returns the digest that a node of a region's tree should have on the device with `own`.
     pub fn digest<'a>(
         &'a self,
         OwnDigests(own): &'a OwnDigests,
@@ -105,7 +136,7 @@ impl Reference {
         }
     }
 
-    /// Likewise for the root.
+    /// Returns the digest that the root of a region's tree should have on the device with `own`.
     pub fn root<'a>(&'a self, own: &'a OwnDigests, region: usize) -> &'a hydra_tree::Digest {
         self.digest(own, region, self.trees()[region].shape.top(), 0)
     }
@@ -114,9 +145,10 @@ impl Reference {
         self.parts().all(|part| own.get(&part.name).is_some_and(|own| own.len() == part.size()))
     }
 
-    /// The name and size of the file on the card that holds the placed parts, one after another.
+    /// Returns the name and size of the card's file of per-device bytes for the boot loader.
     ///
-    /// The name follows from their names and sizes, so no release takes another's layout for its own.
+    /// The name is derived from the ranges' names and sizes, so that no release can load a file
+    /// that was laid out for another.
     pub fn placed_file(&self) -> Option<(String, usize)> {
         let placed = self.parts().filter(|part| part.placed);
         let layout: String =

@@ -43,7 +43,7 @@ struct Contents {
     unmeasured: Vec<Unmeasured>,
     #[serde(default, skip_serializing_if = "Coverage::is_empty")]
     coverage: Coverage,
-    /// By name, since a later release may offer more.
+    /// The MACs are stored by name, since a later release may offer ones that are unknown here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     macs: Vec<String>,
     #[serde(default, skip_serializing_if = "Offers::is_empty")]
@@ -56,32 +56,29 @@ struct Contents {
     regions: Vec<Region>,
 }
 
-/// An attestable region.
+/// A named run of pages in one protection domain, which a request can ask to be measured.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
-    /// The protection domain that it belongs to.
     pub pd: String,
-    /// Its name within that domain.
     pub name: String,
-    /// Its first address in that domain, at the start of a page.
+    /// The address of the first page, as the domain sees it.
     pub start: u64,
-    /// The address after its last, at the start of a page.
+    /// The address just past the last page.
     pub end: u64,
-    /// The size of the pages that it is mapped and locked in.
+    /// The size of the pages in which the region is mapped and locked.
     pub page_size: usize,
-    /// Whether any domain can write it.
+    /// Whether any domain can write the region.
     pub writable: bool,
-    /// Whether a healthy device writes it, and puts the bytes back.
+    /// Whether a healthy device writes the region, and puts the bytes back.
     pub writes_expected: bool,
-    /// The functions and objects in it, in order of address.
+    /// The functions and objects in the region, in order of address.
     pub symbols: Vec<Symbol>,
-    /// The addresses in it that may change. They are measured as zeros.
+    /// The mutable ranges, which may change and are measured as zeros.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holes: Vec<Range<u64>>,
-    /// Its parts that differ from device to device.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub per_device: Vec<Part>,
-    /// What it should hold.
+    /// What the region should hold. The file stores these bytes after its JSON index.
     #[serde(skip)]
     pub bytes: Vec<u8>,
 }
@@ -97,12 +94,18 @@ impl Bounds for Region {
 }
 
 impl Region {
-    /// The offsets in [`Self::bytes`] of some of its addresses.
+    /// Converts addresses in the region to offsets in [`Self::bytes`].
     pub fn offsets(&self, addresses: Range<u64>) -> Range<usize> {
         (addresses.start - self.start) as usize..(addresses.end - self.start) as usize
     }
 
-    /// The same as a domain is told of them, if this is the region with that number.
+    /// Returns the names of the symbols that overlap these addresses.
+    pub fn symbol_names(&self, Range { start, end }: Range<u64>) -> impl Iterator<Item = String> {
+        let inside = self.symbols.iter().filter(move |s| s.start < end && start < s.end);
+        inside.map(|symbol| symbol.name.clone())
+    }
+
+    /// Converts addresses to the form that a domain's settings use. `number` is this region's.
     pub(crate) fn span(&self, number: u8, addresses: Range<u64>) -> Span {
         let Range { start, end } = self.offsets(addresses);
         Span { of: number, start: (start as u32).into(), end: (end as u32).into() }
@@ -116,91 +119,82 @@ impl std::fmt::Display for Region {
 }
 
 impl Reference {
-    /// A reference to `regions`. `supervised` names the fault handler's children, by id.
+    /// Creates a reference to `regions`. `supervised` names the fault handler's children, by id.
     ///
     /// # Panics
     /// If a region's bytes do not fill it.
     pub fn new(supervised: BTreeMap<u8, String>, regions: Vec<Region>) -> Self {
-        assert!(
-            regions.iter().all(|region| region.start + region.bytes.len() as u64 == region.end)
-        );
+        let is_filled = |region: &Region| region.start + region.bytes.len() as u64 == region.end;
+        assert!(regions.iter().all(is_filled));
         Self::of(Contents { supervised, regions, ..Contents::default() })
     }
 
-    /// The same, as taken from the image with this digest, in which some memory is left out.
+    /// Records the digest of the image that the regions came from, and the memory left out of them.
     pub fn taken_from(self, image: String, unmeasured: Vec<Unmeasured>) -> Self {
         Self::of(Contents { image, unmeasured, ..self.contents })
     }
 
-    /// The same, with this to say of how far its measurements reach.
     pub fn with_coverage(self, coverage: Coverage) -> Self {
         Self::of(Contents { coverage, ..self.contents })
     }
 
-    /// The same, whose devices offer these MACs for long measurements, the quickest first.
+    /// Records the MACs that the release offers for long measurements, the fastest first.
     pub fn with_macs(self, macs: impl IntoIterator<Item = Algorithm>) -> Self {
-        Self::of(Contents {
-            macs: macs.into_iter().map(|mac| mac.name().into()).collect(),
-            ..self.contents
-        })
+        let macs = macs.into_iter().map(|mac| mac.name().into()).collect();
+        Self::of(Contents { macs, ..self.contents })
     }
 
-    /// Those of them that this program knows. An image of the first release names none.
+    /// Returns the offered MACs that this program knows. A reference of release 0.1.0 lists none.
     pub fn macs(&self) -> impl Iterator<Item = Algorithm> {
         let known = |name: &String| Algorithm::ALL.into_iter().find(|mac| mac.name() == name);
         self.contents.macs.iter().filter_map(known)
     }
 
-    /// The same, whose recovery domain offers this.
     pub fn with_offers(self, recovery: Offers) -> Self {
         Self::of(Contents { recovery, ..self.contents })
     }
 
-    /// The same, with this vault or none.
     pub fn with_vault(self, vault: Option<VaultOffer>) -> Self {
         Self::of(Contents { vault, ..self.contents })
     }
 
-    /// The same, with these replicated domains.
     pub fn with_replicated(self, replicated: Vec<Replicated>) -> Self {
         Self::of(Contents { replicated, ..self.contents })
     }
 
-    /// Its replicated domains, by the number of their voter.
+    /// Returns the replicated domains, indexed by the number of their voter.
     pub fn replicated(&self) -> &[Replicated] {
         &self.contents.replicated
     }
 
-    /// Its vault, if it has one.
     pub fn vault(&self) -> Option<&VaultOffer> {
         self.contents.vault.as_ref()
     }
 
-    /// What its recovery domain offers.
     pub fn offers(&self) -> &Offers {
         &self.contents.recovery
     }
 
+    /// Derives the release's id from the contents, so every `with_` method changes that id.
     fn of(contents: Contents) -> Self {
         Self { release: release_of(&contents.encode()), contents, trees: OnceLock::new() }
     }
 
-    /// The memory that no request can measure.
+    /// Returns the memory that no request can measure.
     pub fn unmeasured(&self) -> &[Unmeasured] {
         &self.contents.unmeasured
     }
 
-    /// How far its measurements reach.
     pub fn coverage(&self) -> &Coverage {
         &self.contents.coverage
     }
 
-    /// The regions that are not locked, as attest is told of them.
+    /// Returns the regions that are not locked, in the form that attest's settings use.
     pub fn unlocked(&self) -> RegionSet {
         self.coverage().unlocked.iter().copied().collect()
     }
 
-    /// The holes of all regions, as attest is told of them.
+    /// Returns the mutable ranges of all regions, in the form that attest's settings use.
     pub fn holes(&self) -> Vec<Span> {
         let holes = (0..).zip(self.regions()).flat_map(|(of, region)| {
             region.holes.iter().map(move |hole| region.span(of, hole.clone()))
@@ -208,24 +202,24 @@ impl Reference {
         holes.collect()
     }
 
-    /// The same release, after `change` has been at its regions' bytes.
-    pub(crate) fn changed(&self, change: impl FnOnce(&mut [Region])) -> Self {
+    /// Returns a copy with the same release id, after `change` has edited each region's bytes.
+    pub(crate) fn changed(&self, change: impl FnMut(&mut Region)) -> Self {
         let mut contents = self.contents.clone();
-        change(&mut contents.regions);
+        contents.regions.iter_mut().for_each(change);
         Self { contents, release: self.release, trees: OnceLock::new() }
     }
 
-    /// Names these contents. A device reports the one that its image was built with.
+    /// Returns the release's id. A device reports the id that its image was built with.
     pub fn release(&self) -> ReleaseId {
         self.release
     }
 
-    /// The regions, by the number that requests use.
+    /// Returns the regions, indexed by the number that requests use.
     pub fn regions(&self) -> &[Region] {
         &self.contents.regions
     }
 
-    /// The regions' hash trees, which are worked out on first use and kept.
+    /// Returns the regions' hash trees, which are computed on first use.
     pub fn trees(&self) -> &[Tree<Vec<Node>>] {
         let tree = |region: &Region| {
             let shape = Shape { pages: region.bytes.len() / PAGE };
@@ -237,9 +231,8 @@ impl Reference {
         self.trees.get_or_init(|| self.regions().iter().map(tree).collect())
     }
 
-    /// The same for incremental measurements alone, in about a hundredth of the memory.
-    ///
-    /// It keeps the trees. [`Region::bytes`] is empty, except in regions with per-device parts.
+    /// Shrinks the reference to about a hundredth, for incremental attestations only. The trees
+    /// stay, and [`Region::bytes`] is emptied except in regions with per-device ranges.
     pub fn into_digests(mut self) -> Self {
         self.trees();
         let regions = self.contents.regions.iter_mut();
@@ -247,17 +240,16 @@ impl Reference {
         self
     }
 
-    /// The name of the supervised domain with this id.
+    /// Returns the name of the fault handler's child with this id.
     pub fn supervised(&self, id: u8) -> Option<&str> {
         self.contents.supervised.get(&id).map(String::as_str)
     }
 
-    /// Writes the file.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         crate::replace(path, &self.encode(), Visibility::Public)
     }
 
-    /// The file's bytes.
+    /// Returns the bytes of the reference's file.
     pub fn encode(&self) -> Vec<u8> {
         self.contents.encode()
     }
@@ -272,7 +264,7 @@ impl Reference {
         crate::io::read(path, LIMIT, FIX)
     }
 
-    /// Like [`Self::load`], for the bytes that came from `path`.
+    /// Parses the bytes of a reference's file. `path` is only for error messages.
     pub fn decode(file: &[u8], path: &Path) -> Result<Self, FileError> {
         let error = |problem: &str| FileError::new(path, problem, FIX);
         let rest = file.strip_prefix(MAGIC).ok_or_else(|| error("it is not a HYDRA reference"))?;
@@ -318,14 +310,12 @@ impl Contents {
             region.bytes = rest.split_off(..usize::try_from(size).ok()?)?.to_vec();
         }
         let holes: usize = contents.regions.iter().map(|region| region.holes.len()).sum();
-        (rest.is_empty()
-            && holes <= MAX_SPANS
-            && (1..=MAX_REGIONS).contains(&contents.regions.len()))
-        .then_some(contents)
+        let fits = holes <= MAX_SPANS && (1..=MAX_REGIONS).contains(&contents.regions.len());
+        (fits && rest.is_empty()).then_some(contents)
     }
 }
 
-/// The first half of the digest that ends a file.
+/// Returns a release's id: the first half of the digest that ends its reference's file.
 fn release_of(file: &[u8]) -> ReleaseId {
     std::array::from_fn(|index| file[file.len() - 32 + index])
 }

@@ -1,4 +1,4 @@
-//! CSV as spreadsheets really save it.
+//! Reads lists of devices from CSV files, in the many forms in which spreadsheets save them.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -8,34 +8,32 @@ use csv::{Position, ReaderBuilder, StringRecord, Trim};
 
 use crate::FileError;
 
-/// Enough for the most rows, with a key and a path in each.
+/// The size limit for a file: enough for [`MOST_ROWS`] rows with a key and a path in each.
 const LIMIT: u64 = 64 << 20;
 const MOST_ROWS: usize = 250_000;
 
 /// A spreadsheet's 16,384 columns fit, even if it saves them all.
 const LONGEST_ROW: usize = 64 << 10;
 
-/// The heading is sought in so many rows from the top.
+/// The heading row must be among this many rows from the top.
 const MOST_TITLE_ROWS: usize = 1000;
 
 /// A row that is not blank.
 pub struct Row {
     path: Arc<Path>,
-    /// The line that it starts on.
+    /// The line of the file that the row starts on.
     pub line: u64,
     cells: Vec<(&'static str, String)>,
 }
 
 impl Row {
-    /// The cell in a column, unless it is empty.
+    /// Returns the cell in a column, unless it is empty.
     pub fn get(&self, column: &str) -> Option<&str> {
-        self.cells
-            .iter()
-            .find(|(name, cell)| *name == column && !cell.is_empty())
-            .map(|(_, c)| &**c)
+        let found = self.cells.iter().find(|(name, cell)| *name == column && !cell.is_empty());
+        found.map(|(_, cell)| cell.as_str())
     }
 
-    /// The same, parsed.
+    /// Parses the cell in a column, unless it is empty.
     pub fn parse<T: std::str::FromStr<Err: Display>>(
         &self,
         column: &str,
@@ -44,20 +42,17 @@ impl Row {
         parsed.map_err(|error| self.error(format!("{column}: {error}")))
     }
 
-    /// An error that names this row.
+    /// Creates an error that names this row's file and line.
     pub fn error(&self, problem: impl Display) -> FileError {
-        FileError::new(
-            &self.path,
-            format!("line {}: {problem}", self.line),
-            "fix that row, and run this again",
-        )
+        let problem = format!("line {}: {problem}", self.line);
+        FileError::new(&self.path, problem, "fix that row, and run this again")
     }
 }
 
 /// Reads the rows below the heading, which is the first row that has the first of `columns`.
 ///
-/// Commas, semicolons and tabs all do. Headings may differ in letter case, spaces and punctuation.
-/// Columns with other headings are ignored, and returned so that a misspelt one can be pointed out.
+/// Commas, semicolons and tabs may separate cells. Headings may differ in letter case, spaces and
+/// punctuation. Unknown headings are returned too, so that a misspelt one can be pointed out.
 pub fn read(path: &Path, columns: &[&'static str]) -> Result<(Vec<Row>, Vec<String>), FileError> {
     let fix =
         format!("save it as CSV, with a heading row that has some of: {}", columns.join(", "));
@@ -84,14 +79,10 @@ pub fn read(path: &Path, columns: &[&'static str]) -> Result<(Vec<Row>, Vec<Stri
         return Err(FileError::new(path, format!("no row has the heading `{}`", columns[0]), fix));
     };
     let names: Vec<_> = heading.iter().map(known).collect();
-    if let Some(twice) =
-        columns.iter().find(|c| names.iter().filter(|n| **n == Some(c)).count() > 1)
-    {
-        return Err(FileError::new(
-            path,
-            format!("two columns are headed `{twice}`"),
-            "remove one",
-        ));
+    let is_repeated = |column: &&&str| names.iter().filter(|n| **n == Some(column)).count() > 1;
+    if let Some(twice) = columns.iter().find(is_repeated) {
+        let problem = format!("two columns are headed `{twice}`");
+        return Err(FileError::new(path, problem, "remove one"));
     }
 
     let mut rows = Vec::new();
@@ -115,17 +106,14 @@ pub fn read(path: &Path, columns: &[&'static str]) -> Result<(Vec<Row>, Vec<Stri
         }
     }
     if rows.is_empty() {
-        return Err(FileError::new(
-            path,
-            "it has no row below the heading",
-            "add one for each device",
-        ));
+        let problem = "it has no row below the heading";
+        return Err(FileError::new(path, problem, "add one for each device"));
     }
     let ignored = heading.iter().filter(|cell| !cell.is_empty() && known(cell).is_none());
     Ok((rows, ignored.map(Into::into).collect()))
 }
 
-/// Each record, with the text that it was read from.
+/// Returns each record, with the text that it was read from.
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (StringRecord, &str)> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
@@ -138,7 +126,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (StringRecord, &st
     })
 }
 
-/// Whether a record took in later lines because a cell starts with a stray quotation mark.
+/// Returns whether a record swallowed later lines because a cell starts with a stray quote.
 ///
 /// The CSV reader lets such a cell run on to the next mark, or to the end of the file. A cell that
 /// is meant to have several lines ends with its closing mark.
@@ -174,10 +162,9 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
         let (rows, _) = read(file.path(), &["id", "check-in"]).map_err(|error| error.problem)?;
-        Ok(rows
-            .iter()
-            .map(|r| format!("{} {:?} {:?}", r.line, r.get("id"), r.get("check-in")))
-            .collect())
+        let line =
+            |row: &Row| format!("{} {:?} {:?}", row.line, row.get("id"), row.get("check-in"));
+        Ok(rows.iter().map(line).collect())
     }
 
     #[test]

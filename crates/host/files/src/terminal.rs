@@ -1,4 +1,4 @@
-//! Lines for a terminal. Unlike `println!`, these do not panic if nobody reads them any more.
+//! Prints lines. Unlike `println!`, these functions do not panic if the reader has gone away.
 
 use std::fmt::Display;
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! Addresses and ranges as people type them.
+//! Parses addresses and ranges as people type them, and makes untrusted text safe to print.
 
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
@@ -7,24 +7,24 @@ use std::str::FromStr;
 
 use hydra_protocol::DEFAULT_PORT;
 
-/// What was typed cannot be understood. The text says why, and what would do.
+/// Text that cannot be parsed. The message says why, and what would be valid.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct TypingError(String);
+pub struct ParseError(String);
 
 /// A host, by name or number, and a UDP port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// Not yet looked up. An IPv6 address has no brackets.
+    /// A name that has not been looked up, or an IP address. An IPv6 address has no brackets.
     pub host: String,
-    /// Never zero.
+    /// The port is never zero.
     pub port: u16,
 }
 
 impl FromStr for Address {
-    type Err = TypingError;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, TypingError> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if text.parse::<Ipv6Addr>().is_err() && !text.ends_with(']') => {
@@ -39,7 +39,7 @@ impl FromStr for Address {
             Some(port) if is_name || host.parse::<Ipv6Addr>().is_ok() => {
                 Ok(Self { host: host.into(), port })
             }
-            _ => Err(TypingError(format!(
+            _ => Err(ParseError(format!(
                 "{text:?} is not HOST or HOST:PORT with a port from 1 to 65535"
             ))),
         }
@@ -61,34 +61,34 @@ impl fmt::Display for Address {
     }
 }
 
-/// Reads a memory address. It is hexadecimal with or without `0x`, as linkers and debuggers print it.
-pub fn memory_address(text: &str) -> Result<u64, TypingError> {
+/// Parses a hexadecimal address, with or without `0x`, as linkers and debuggers print it.
+pub fn memory_address(text: &str) -> Result<u64, ParseError> {
     let text = text.trim();
     let lower = text.to_ascii_lowercase().replace('_', "");
     let digits = lower.strip_prefix("0x").unwrap_or(&lower);
     u64::from_str_radix(digits, 16)
-        .map_err(|_| TypingError(format!("{text:?} is not a 64-bit hexadecimal address")))
+        .map_err(|_| ParseError(format!("{text:?} is not a 64-bit hexadecimal address")))
 }
 
-/// Reads `START..END`, in which `END` is the address after the last byte.
-pub fn memory_range(text: &str) -> Result<Range<u64>, TypingError> {
+/// Parses `START..END`, in which `END` is the address after the last byte.
+pub fn memory_range(text: &str) -> Result<Range<u64>, ParseError> {
     let (start, end) = text.split_once("..").ok_or_else(|| {
-        TypingError(format!("{text:?} is not a range; write START..END, as in 0x200000..0x201000"))
+        ParseError(format!("{text:?} is not a range; write START..END, as in 0x200000..0x201000"))
     })?;
     let range = memory_address(start)?..memory_address(end)?;
     if range.is_empty() {
         let why = "it is empty or reversed; END is the address after the last byte";
-        return Err(TypingError(format!("{range:#x?}: {why}")));
+        return Err(ParseError(format!("{range:#x?}: {why}")));
     }
     Ok(range)
 }
 
-/// Whether a character can steer a terminal, start a line, or reverse the text after it.
+/// Returns whether a character can control a terminal, start a line, or reverse the text after it.
 pub fn is_steering(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Text from a file, made unable to do that.
+/// Replaces each such control character, so that untrusted text is safe to print.
 pub fn printable(text: &str) -> String {
     text.replace(is_steering, "\u{fffd}")
 }

@@ -1,4 +1,6 @@
-//! What a release's vault is told, and what its measurements come to.
+//! Derives from a reference the vault's settings, and the measurement that its evidence must have.
+
+use std::collections::BTreeMap;
 
 use hydra_manifest::List;
 use hydra_manifest::vault::{self as manifest, Expected, OwnBytes};
@@ -7,10 +9,11 @@ use hydra_tree::{Node, Tree};
 use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
-use crate::{Part, Reference, Region, VaultClient};
+use crate::typed::printable;
+use crate::{Part, Reference, Region, Unmeasured, VaultClient};
 
 impl Region {
-    fn is_all_own(&self) -> bool {
+    fn is_all_per_device(&self) -> bool {
         self.per_device.iter().any(|part| (part.start, part.end) == (self.start, self.end))
     }
 
@@ -22,42 +25,41 @@ impl Region {
         self.self_loaded().next().is_some()
     }
 
-    /// Whether the loader puts per-device bytes into it. The vault then gets a copy of it.
+    /// Returns whether the boot loader puts per-device bytes here. The vault then gets a copy.
     pub fn has_placed_bytes(&self) -> bool {
         self.per_device.iter().any(|part| part.placed)
     }
 
-    /// Its digest with all per-device bytes left out, which is the same on every device.
+    /// Returns the region's digest without per-device bytes, which is the same on every device.
     fn common_digest(&self, tree: &Tree<Vec<Node>>) -> [u8; 32] {
         let pages = (0..self.bytes.len() / PAGE).map(|page| self.common_page(page));
         match self.per_device[..] {
             [] => tree.root().digest,
-            _ if self.is_all_own() => [0; 32],
+            _ if self.is_all_per_device() => [0; 32],
             _ => pages.fold(Sha256::new(), Digest::chain_update).finalize().into(),
         }
     }
 }
 
 impl Reference {
-    /// Whether it has a vault that any domain uses.
     pub fn has_vault_clients(&self) -> bool {
         self.vault().is_some_and(|vault| !vault.clients.is_empty())
     }
 
-    /// The measurement in the evidence of any device that runs this release, and is unchanged.
+    /// Returns the measurement in the evidence of any unchanged device that runs this release.
     pub fn released_measurement(&self) -> [u8; 32] {
         let regions = self.regions().iter().zip(self.trees());
         let digests = regions.map(|(region, tree)| region.common_digest(tree));
         digests.fold(Sha256::new(), Digest::chain_update).finalize().into()
     }
 
-    /// The regions that must be unchanged for a domain to be clean: its own, and those that it maps.
+    /// Returns the regions that a domain owns or maps. The domain is clean if they are unchanged.
     pub fn regions_used_by(&self, pd: &str) -> RegionSet {
         let shared = self.coverage().shared.get(pd).into_iter().flatten().copied();
         RegionSet(self.regions_where(|region| region.pd == pd).0 | RegionSet::from_iter(shared).0)
     }
 
-    /// The vault's copy of the regions that have placed per-device bytes, one after another.
+    /// Returns the vault's copy of the regions that the boot loader puts per-device bytes in.
     pub fn booted_bytes(&self) -> Vec<u8> {
         let copy = |region: &Region| {
             let mut bytes = region.bytes.clone();
@@ -69,22 +71,18 @@ impl Reference {
         self.regions().iter().filter(|region| region.has_placed_bytes()).flat_map(copy).collect()
     }
 
-    /// The regions that meet a condition.
     pub fn regions_where(&self, condition: impl Fn(&Region) -> bool) -> RegionSet {
-        self.regions()
-            .iter()
-            .enumerate()
-            .filter(|(_, region)| condition(region))
-            .map(|(number, _)| number)
-            .collect()
+        let regions = self.regions().iter().enumerate();
+        regions.filter(|(_, region)| condition(region)).map(|(number, _)| number).collect()
     }
 
-    /// For attest. `None` if there are too many.
+    /// Returns attest's settings for checking the vault's clients, or `None` if they do not fit.
     pub fn own_bytes(&self) -> Option<OwnBytes> {
         let self_loaded = (0..).zip(self.regions()).flat_map(|(number, region)| {
             region.self_loaded().map(move |part| region.span(number, part.start..part.end))
         });
-        let is_all_self_loaded = |region: &Region| region.is_all_own() && region.has_self_loaded();
+        let is_all_self_loaded =
+            |region: &Region| region.is_all_per_device() && region.has_self_loaded();
         Some(OwnBytes {
             spans: List::new(&Vec::from_iter(self.holes().into_iter().chain(self_loaded)))?,
             regions: self.regions_where(Region::has_self_loaded).0.into(),
@@ -93,7 +91,14 @@ impl Reference {
         })
     }
 
-    /// What evidence says nothing about, a line for each domain.
+    /// Returns an entry for each of the vault's clients that has turned off the clean check.
+    pub fn unchecked_clients(&self) -> impl Iterator<Item = Unmeasured> {
+        let clients = self.vault().into_iter().flat_map(|vault| &vault.clients);
+        let unchecked = clients.filter(|client| !client.clean).map(|client| client.pd.clone());
+        unchecked.map(|pd| Unmeasured { pd, what: "the vault's clean check".into() })
+    }
+
+    /// Returns what signed evidence says nothing about, a line for each domain.
     pub fn left_out_of_evidence(&self) -> Vec<String> {
         let own = self.regions().iter().flat_map(|region| {
             region.per_device.iter().map(|part| {
@@ -102,25 +107,19 @@ impl Reference {
                     true => "per-device: compared only with what the device booted with",
                     false => "self-loaded",
                 };
-                (&region.pd, format!("{name} ({limit})"))
+                Unmeasured { pd: region.pd.clone(), what: format!("{name} ({limit})") }
             })
         });
-        let clients = self.vault().into_iter().flat_map(|vault| &vault.clients);
-        let unchecked = clients
-            .filter(|client| !client.clean)
-            .map(|client| (&client.pd, "the vault's clean check".to_owned()));
-        let gaps = self.unmeasured().iter().chain(&self.coverage().opted_out);
-        let mut domains = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (pd, what) in gaps.map(|gap| (&gap.pd, gap.what.clone())).chain(own).chain(unchecked) {
+        let gaps = self.unmeasured().iter().chain(&self.coverage().opted_out).cloned();
+        let mut domains = BTreeMap::<_, Vec<_>>::new();
+        for Unmeasured { pd, what } in gaps.chain(own).chain(self.unchecked_clients()) {
             domains.entry(pd).or_default().push(what);
         }
-        let line = |(pd, all): (&String, Vec<String>)| {
-            crate::typed::printable(&format!("{pd}: {}", all.join(", ")))
-        };
-        domains.into_iter().map(line).collect()
+        domains.iter().map(|(pd, all)| printable(&format!("{pd}: {}", all.join(", ")))).collect()
     }
 
-    /// For the vault, but for the addresses. `None` without one, or if something does not fit.
+    /// Returns the vault's settings, without the addresses, which the builder adds. Returns `None`
+    /// if the release has no vault, or if a list does not fit.
     pub fn vault_settings(&self) -> Option<manifest::Vault> {
         let offer = self.vault()?;
         let client = |client: &VaultClient| {

@@ -7,22 +7,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{FileError, Region, Visibility};
 
-/// One verifier's place in one device's record of writes: for each region, the sequence number of
-/// its last incremental measurement. Later writes are new to it. The default has seen nothing.
+/// One verifier's place in one device's record of writes: for each region, the number of its last
+/// incremental attestation. Later writes are new to this verifier. The default has seen nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WriteCursor {
     version: u32,
     boot_id: String,
-    /// The sequence numbers, by `pd/region`.
+    /// The attestation numbers, by `pd/region`.
     regions: Sequences,
-    /// The regions in which it has been moved past an unexpected write, each with the sequence
-    /// number of the measurement that first found the latest of those.
+    /// The regions with an acknowledged unexpected write, each with the number of the attestation
+    /// that first found the latest such write.
     #[serde(default, skip_serializing_if = "Sequences::is_empty")]
     acknowledged: Sequences,
 }
 
-/// A map in a file. In memory it is a sorted list, since a watcher has one for every device.
+/// A map of attestation numbers. A sorted list saves memory in a watcher of many devices.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<Box<str>, u64>", into = "BTreeMap<Box<str>, u64>")]
 struct Sequences(Vec<(Box<str>, u64)>);
@@ -77,41 +77,40 @@ impl WriteCursor {
         if path.exists() { crate::read_toml(path, fix) } else { Ok(Self::default()) }
     }
 
-    /// Writes the file.
     pub fn save(&self, path: &Path) -> Result<(), FileError> {
         let text = toml::to_string(self).expect("names and numbers are valid TOML");
         crate::replace(path, text.as_bytes(), Visibility::Public)
     }
 
-    /// Whether it is from some other boot than this.
+    /// Returns whether the cursor has seen a boot, and that boot is not this one.
     pub fn predate(&self, boot_id: &str) -> bool {
         !self.boot_id.is_empty() && self.boot_id != boot_id
     }
 
-    /// The sequence number for a region in this boot, or zero.
+    /// Returns the number of a region's last attestation in this boot, or zero.
     pub fn last(&self, boot_id: &str, region: &Region) -> u64 {
         let place = self.regions.place(&region.to_string()).ok().filter(|_| !self.predate(boot_id));
         place.map_or(0, |place| self.regions.0[place].1)
     }
 
-    /// Whether it has seen any measurement of this boot.
+    /// Returns whether the cursor has seen any measurement of this boot.
     pub fn is_of(&self, boot_id: &str) -> bool {
         self.boot_id == boot_id
     }
 
-    /// Moves on to a measurement whose findings have all been seen.
+    /// Moves a region on to an attestation whose writes have all been seen.
     pub fn record(&mut self, boot_id: &str, region: &Region, sequence: u64) {
         self.enter(boot_id);
         self.regions.set(&region.to_string(), sequence);
     }
 
-    /// Notes that a region had an unexpected write, which the measurement `found_by` was the first to find.
+    /// Acknowledges an unexpected write to a region, which attestation `found_by` first found.
     pub fn acknowledge(&mut self, boot_id: &str, region: &Region, found_by: u64) {
         self.enter(boot_id);
         self.acknowledged.set(&region.to_string(), found_by);
     }
 
-    /// What [`Self::acknowledge`] has noted in this boot, by `pd/region`.
+    /// Returns what [`Self::acknowledge`] has noted in this boot, by `pd/region`.
     pub fn acknowledged<'a>(
         &'a self,
         boot_id: &str,
@@ -130,6 +129,7 @@ impl WriteCursor {
         later.acknowledged.0.iter().for_each(|(name, by)| self.acknowledged.set(name, *by));
     }
 
+    /// Forgets everything if the cursor is from another boot.
     fn enter(&mut self, boot_id: &str) {
         if !self.is_of(boot_id) {
             *self = Self { boot_id: boot_id.into(), ..Self::default() };

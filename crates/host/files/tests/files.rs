@@ -1,4 +1,4 @@
-//! Files read the same however they were saved, and bad ones get one helpful line.
+//! Tests that files read the same however they were saved, and that bad ones get a helpful error.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -104,7 +104,7 @@ fn a_new_key_is_random_private_and_never_replaced() {
     assert_eq!(fs::read(&b).unwrap(), b"damaged");
 }
 
-/// A version 1 reference, put together by hand.
+/// Assembles a version 1 reference without using the encoder.
 fn reference_file(index: &str) -> Vec<u8> {
     let length = (index.len() as u32).to_be_bytes();
     let file = [b"HYDRAREF\0\0\0\x01", &length[..], index.as_bytes(), &[7; 4096]].concat();
@@ -116,19 +116,16 @@ const INDEX: &str = r#"{"supervised":{"1":"w"},"regions":[{"pd":"w","name":"code
 #[test]
 fn version_1_of_the_reference_has_these_bytes() {
     let symbols = vec![Symbol { name: "f".into(), start: 4096, end: 4100 }];
-    let pd = "w".into();
-    let name = "code".into();
-    let bytes = vec![7; 4096];
     let region = Region {
-        pd,
-        name,
+        pd: "w".into(),
+        name: "code".into(),
         start: 4096,
         end: 8192,
         page_size: 4096,
         writable: false,
         writes_expected: false,
         symbols,
-        bytes,
+        bytes: vec![7; 4096],
         ..Region::default()
     };
     let reference = Reference::new([(1, "w".into())].into(), vec![region]);

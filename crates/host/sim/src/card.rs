@@ -1,7 +1,7 @@
 //! A simulated card with two slots, and the boot loader's choice between them.
 //!
-//! A simulated image is its length, a byte that says how it runs, a reference's file, any bytes, and a
-//! digest of all that. The digest stands for the hashes in a FIT.
+//! A simulated image holds its length, a byte that says how it behaves, a reference's file, some
+//! padding, and a digest of the last three. The digest stands in for the hashes in a FIT image.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -23,30 +23,31 @@ use zerocopy::IntoBytes;
 /// The name and the version of a card's file.
 const FILE_HEADER: &[u8] = b"HYDRASIM\0\0\0\x01";
 
-/// How a simulated release runs.
+/// How a simulated release behaves once it is booted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Conduct {
-    /// As it should.
+    /// The release runs as it should.
     Good,
-    /// Its workload crashes at once.
+    /// The workload crashes at once.
     Crashes,
-    /// It never comes up, and the watchdog resets it.
+    /// The release never comes up, and the watchdog resets the device.
     Hangs,
-    /// It boots with a changed byte.
+    /// The release boots with a changed byte.
     Infected,
-    /// Its domains never report their health.
+    /// The domains never report their health.
     Unhealthy,
 }
 
-/// A simulated release's image with `padding` in it, and the manifest to sign.
+/// Builds a simulated release's image with `padding` in it, and the manifest to sign.
 pub fn image(
     reference: &Reference,
     padding: &[u8],
-    conduct: Conduct,
+    behaviour: Conduct,
     version: u64,
 ) -> (Vec<u8>, Manifest) {
     let file = reference.encode();
-    let body = [&[conduct as u8][..], &(file.len() as u64).to_le_bytes(), &file, padding].concat();
+    let body =
+        [&[behaviour as u8][..], &(file.len() as u64).to_le_bytes(), &file, padding].concat();
     let image = [&(body.len() as u64).to_le_bytes()[..], &body, &Sha256::digest(&body)].concat();
     let manifest = Manifest {
         header: HEADER,
@@ -60,26 +61,26 @@ pub fn image(
     (image, manifest)
 }
 
-/// A card. Its sectors are shared with its clones until they are written.
+/// A simulated SD card. Clones share its sectors until they are written.
 #[derive(Clone, Default)]
 pub struct Card {
     sectors: BTreeMap<u64, Arc<Sector>>,
-    /// The sectors written so far.
+    /// The number of sectors written so far.
     pub writes: usize,
-    /// The power fails during the write with this number, of which only so many bytes arrive.
+    /// A planned power cut: the number of the write that it hits, and how many bytes still arrive.
     pub cut: Option<(usize, usize)>,
-    /// The reads and writes so far, the boot loader's included.
+    /// The number of reads and writes so far, including the boot loader's.
     pub operations: usize,
     /// The operations with these numbers fail, and change nothing.
     pub failing: Range<usize>,
-    /// Whether a write among those is acknowledged all the same, as on a worn card.
+    /// Whether a failed write is reported as a success, as on a worn card.
     pub hides_failed_writes: bool,
-    /// How the image that was last started from it runs.
+    /// The behaviour of the image that was last booted from the card.
     pub(crate) booted: Option<Conduct>,
 }
 
 impl Card {
-    /// A new card with a release in both slots, for the key with this modulus.
+    /// Creates a card with a release in both slots, which trusts the RSA key with this modulus.
     pub fn new(Package { signed, image }: &Package, key: Number) -> Self {
         let manifest = &signed.manifest;
         let mut image = image.clone();
@@ -91,19 +92,16 @@ impl Card {
         ]);
         let slots = SLOTS.map(|first| (first..).zip(image.as_chunks().0.iter().copied()));
         let all = slots.into_iter().flatten().chain(records);
-        Self {
-            sectors: all.map(|(number, sector)| (number, sector.into())).collect(),
-            ..Self::default()
-        }
+        let sectors = all.map(|(number, sector)| (number, sector.into())).collect();
+        Self { sectors, ..Self::default() }
     }
 
-    /// As a file: [`FILE_HEADER`], and each sector that has been written, after its number.
+    /// Encodes the card as [`FILE_HEADER`], and then each written sector after its number.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let sectors = self
-            .sectors
-            .iter()
-            .flat_map(|(number, sector)| [&number.to_le_bytes()[..], &**sector].concat());
-        FILE_HEADER.iter().copied().chain(sectors).collect()
+        let entry = |(number, sector): (&u64, &Arc<Sector>)| {
+            [&number.to_le_bytes()[..], &**sector].concat()
+        };
+        FILE_HEADER.iter().copied().chain(self.sectors.iter().flat_map(entry)).collect()
     }
 
     pub(crate) fn decode(file: &[u8]) -> Option<Self> {
@@ -116,7 +114,7 @@ impl Card {
         Some(Self { sectors: entries.iter().map(entry).collect::<Option<_>>()?, ..Self::default() })
     }
 
-    /// Whether the power has failed.
+    /// Returns whether the planned power cut has happened.
     pub fn is_cut(&self) -> bool {
         self.cut.is_some_and(|(write, _)| self.writes > write)
     }
@@ -125,41 +123,41 @@ impl Card {
         self.cut = self.cut.filter(|_| !self.is_cut());
     }
 
-    /// Flips one bit of the image in the kept slot. `None` if the card has no state.
+    /// Flips one bit of the image in the active slot. Returns `None` if the card has no state.
     pub fn damage_active_slot(&mut self) -> Option<()> {
-        let kept = State::load(self).ok()??.active;
-        let number = u64::from(kept.first.get() + kept.sectors.get() / 2);
+        let active = State::load(self).ok()??.active;
+        let number = u64::from(active.first.get() + active.sectors.get() / 2);
         Arc::make_mut(self.sectors.get_mut(&number)?)[0] ^= 1;
         Some(())
     }
 
-    /// Runs the boot script again and again until an image comes up. `None` if none ever would.
+    /// Repeats the boot script until an image comes up. Returns `None` if none ever would.
     pub(crate) fn boot(&mut self) -> Option<(Reference, Conduct)> {
-        /// A card that fails for longer than so many resets counts as dead.
+        /// A card that fails for more resets than this counts as dead.
         const MOST_RESETS: usize = 100;
         let booted = (0..MOST_RESETS).find_map(|_| self.run_script());
-        self.booted = booted.as_ref().map(|(_, conduct)| *conduct);
+        self.booted = booted.as_ref().map(|(_, behaviour)| *behaviour);
         booted
     }
 
-    /// What `slots.cmd` does. `None` stands for a reset.
+    /// Does what the boot script `slots.cmd` does. `None` stands for a reset.
     fn run_script(&mut self) -> Option<(Reference, Conduct)> {
         let state = State::load(self).ok().flatten();
         if let Some(state) = state.filter(|state| self.start_trial(state)) {
             return self.load(state.inactive.first.get().into()).filter(comes_up);
         }
-        let kept = state.map(|state| u64::from(state.active.first.get()));
-        let booted = kept.and_then(|kept| self.load(kept).or_else(|| self.load(kept)));
+        let active = state.map(|state| u64::from(state.active.first.get()));
+        let booted = active.and_then(|active| self.load(active).or_else(|| self.load(active)));
         let booted = booted.or_else(|| {
             let mut note = [0; SECTOR];
             note[..4].copy_from_slice(&FALLBACK_MARK.to_le_bytes());
             let _ = self.write(FALLBACK_NOTE, &note);
-            SLOTS.into_iter().filter(|slot| Some(*slot) != kept).find_map(|slot| self.load(slot))
+            SLOTS.into_iter().filter(|slot| Some(*slot) != active).find_map(|slot| self.load(slot))
         });
         booted.filter(comes_up)
     }
 
-    /// Whether a trial is due, and has been noted on the card.
+    /// Returns whether a trial is due, and has now been noted on the card.
     fn start_trial(&mut self, state: &State) -> bool {
         let serial = card::HEADER + offset_of!(State, serial);
         let is_new = |tried: Sector| !tried[serial..].starts_with(state.serial.as_bytes());
@@ -168,7 +166,7 @@ impl Card {
             && self.write(TRIED, &state.encode()).is_ok()
     }
 
-    /// Like U-Boot, it checks the image's own digest and knows nothing of the manifest's.
+    /// Loads a slot's image. Like U-Boot, this checks the image's own digest, not the manifest's.
     fn load(&mut self, first: u64) -> Option<(Reference, Conduct)> {
         let length = u64::from_le_bytes(*self.read(first).ok()?.first_chunk()?);
         let length = Some(length).filter(|length| *length < SLOT_BYTES)? as usize;
@@ -178,10 +176,11 @@ impl Card {
         digest.starts_with(&Sha256::digest(body)).then_some(())?;
 
         let (code, rest) = body.split_first()?;
-        let conduct = *Conduct::value_variants().iter().find(|conduct| **conduct as u8 == *code)?;
+        let behaviour =
+            *Conduct::value_variants().iter().find(|behaviour| **behaviour as u8 == *code)?;
         let (file_length, rest) = rest.split_first_chunk()?;
         let file = rest.get(..u64::from_le_bytes(*file_length) as usize)?;
-        Some((Reference::decode(file, "slot".as_ref()).ok()?, conduct))
+        Some((Reference::decode(file, "slot".as_ref()).ok()?, behaviour))
     }
 
     /// Counts an operation, and returns whether it is one that fails.
@@ -196,8 +195,8 @@ impl Card {
     }
 }
 
-fn comes_up((_, conduct): &(Reference, Conduct)) -> bool {
-    *conduct != Conduct::Hangs
+fn comes_up((_, behaviour): &(Reference, Conduct)) -> bool {
+    *behaviour != Conduct::Hangs
 }
 
 impl BlockDevice for Card {

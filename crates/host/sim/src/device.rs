@@ -1,4 +1,4 @@
-//! A simulated device.
+//! A simulated device: the real attester, recovery service and vault on a model of the machine.
 
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
@@ -28,18 +28,17 @@ thread_local!(static BUFFER: RefCell<Buffer> = const { RefCell::new(Buffer::NEW)
 #[derive(Clone)]
 pub struct Release {
     reference: Arc<Reference>,
-    /// The trees that all its devices use, for as long as their memory is as shipped.
+    /// The hash trees that all devices of the release share while their memory is unchanged.
     shared: Option<Arc<Mutex<Vec<Node>>>>,
 }
 
 impl Release {
-    /// One whose devices share their trees, and so boot with every page hashed.
+    /// Creates a release whose devices share their trees, and so boot with every page hashed.
     pub fn shared(reference: Reference) -> Self {
         let nodes = reference.trees().iter().flat_map(|tree| tree.nodes.clone()).collect();
         Self { reference: Arc::new(reference), shared: Some(Arc::new(Mutex::new(nodes))) }
     }
 
-    /// What its devices hold.
     pub fn reference(&self) -> &Reference {
         &self.reference
     }
@@ -51,7 +50,7 @@ impl From<Arc<Reference>> for Release {
     }
 }
 
-/// A simulated device. Its clock is what the caller says, plus the model's time for measuring.
+/// A simulated device. Its clock is the caller's time, plus the model's time for measuring.
 #[derive(Clone)]
 pub struct Device {
     key: DeviceKey,
@@ -62,24 +61,24 @@ pub struct Device {
     /// The release's trees, until the device needs its own.
     borrowed: Option<Arc<Mutex<Vec<Node>>>>,
     model: Model,
-    /// With one, it boots whatever the card says.
+    /// A device that has a card boots the release that the card selects.
     card: Option<Card>,
     service: Option<Box<Service>>,
     vault: Option<Box<Running>>,
-    /// Until Linux has sent a message in this boot, none.
+    /// The PKCS #11 token, once Linux has sent it a message in this boot.
     pub(crate) token: Option<Box<hydra_token::Token>>,
-    /// Until it has had a vault, none.
+    /// The vault's card and entropy source, which are created on first use.
     vault_hardware: Option<Box<VaultHardware>>,
-    /// As its identity would carry it over.
+    /// The vault's root key from before a rekey, which a real identity would carry over.
     vault_root: Option<Box<[u8; 32]>>,
     powered: bool,
-    /// What its clock is ahead of the caller's.
+    /// How far the device's clock is ahead of the caller's.
     head_start_ns: u64,
     /// The caller's time, when it last gave one.
     now_ns: u64,
 }
 
-/// By what its answers to full measurements depend on, for a search of its states.
+/// Hashes what the answers to full measurements depend on, so that a model can compare states.
 impl Hash for Device {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.attester, &self.model.memory).hash(state);
@@ -146,13 +145,13 @@ impl Device {
     pub fn reboot(&mut self) {
         let Some(card) = &mut self.card else { return self.update(self.release.clone()) };
         card.restore_power();
-        let Some((reference, conduct)) = card.boot() else {
+        let Some((reference, behaviour)) = card.boot() else {
             return if card.is_cut() { self.reboot() } else { self.switch_off() };
         };
         let first = reference.regions().first().map(|region| (region.pd.clone(), region.start));
         self.update(Arc::new(reference).into());
-        self.model.crashes = (conduct == Conduct::Crashes).into();
-        if let Some((pd, address)) = first.filter(|_| conduct == Conduct::Infected) {
+        self.model.crashes = (behaviour == Conduct::Crashes).into();
+        if let Some((pd, address)) = first.filter(|_| behaviour == Conduct::Infected) {
             self.flip(&pd, address);
         }
     }
@@ -164,35 +163,31 @@ impl Device {
         let mut vault_hardware = self.vault_hardware.take();
         let vault_root = self.vault_root.take();
         vault_hardware.iter_mut().for_each(|hardware| hardware.card.restore_power());
-        *self = Self {
-            vault_hardware,
-            vault_root,
-            ..Self::boot(key, release, self.profile, self.counter, card, self.now_ns)
-        };
+        let booted = Self::boot(key, release, self.profile, self.counter, card, self.now_ns);
+        *self = Self { vault_hardware, vault_root, ..booted };
     }
 
-    /// Boots from a card, now and from now on.
+    /// Inserts a card, and boots from it now and at each later reboot.
     pub fn insert(&mut self, card: Card) {
         self.card = Some(card);
         self.reboot();
     }
 
-    /// Its card, if it has one.
     pub fn card(&mut self) -> Option<&mut Card> {
         self.card.as_mut()
     }
 
-    /// What it has booted.
+    /// Returns the reference of the release that the device has booted.
     pub fn reference(&self) -> &Reference {
         &self.release.reference
     }
 
-    /// How often healing or erasing has restarted its workload in this boot.
+    /// Returns how often healing or erasing has restarted the workload in this boot.
     pub fn restarts(&self) -> u32 {
         self.service.as_ref().map_or(0, |service| service.state.restarts)
     }
 
-    /// Its erasable memory, in whole pages. No byte of it starts as zero.
+    /// Returns the erasable memory, in whole pages. No byte of it starts as zero.
     pub fn erasable(&self) -> &[u8] {
         self.service.as_ref().map_or(&[], |service| &service.state.erasable)
     }
@@ -208,17 +203,15 @@ impl Device {
         self.attester.vault_root(self.vault_root.as_deref().unwrap_or(&[0; _]))
     }
 
-    /// Its vault's card and entropy source.
     pub fn vault_hardware(&mut self) -> &mut VaultHardware {
         self.vault_hardware.get_or_insert_default()
     }
 
-    /// The mailbox of the vault's client with this number.
     pub fn mailbox(&self, client: usize) -> &Mailbox {
         &self.vault.as_ref().expect("its release has a vault").mailboxes[client]
     }
 
-    /// Makes a request as that client, and lets the vault work until it is answered.
+    /// Makes a request as the client with this number, and runs the vault until it has answered.
     pub fn ask_vault(&mut self, client: usize, request: &Request) -> Result<Vec<u8>, Error> {
         self.mailbox(client).ask(request)?;
         while self.mailbox(client).waiting().is_some() && self.step_vault() {}
@@ -244,15 +237,15 @@ impl Device {
             Some(Boot { root, identity, id: id?, entropy, platform: Platform::Simulator })
         };
         let own = running.own_bytes.clone();
-        let check_request = &mut |check_request| {
+        let check = &mut |request| {
             BUFFER.with_borrow_mut(|buffer| {
-                self.attester.check_regions(&check_request, &own, &mut self.model, buffer)
+                self.attester.check_regions(&request, &own, &mut self.model, buffer)
             })
         };
-        View { running, card, now_ns, check_request }.work(&self.release.reference, boot)
+        View { running, card, now_ns, check }.work(&self.release.reference, boot)
     }
 
-    /// Makes it, and its digests, so much older.
+    /// Moves the device's clock forward, which also ages its digests.
     pub fn age(&mut self, ns: u64) {
         self.head_start_ns += ns;
     }
@@ -274,7 +267,7 @@ impl Device {
         let model = &mut self.model;
         let card = &mut self.card;
         let service = self.service.as_deref_mut();
-        let for_vault = self.vault.as_mut().map(|vault| &mut vault.orders);
+        let for_vault = self.vault.as_mut().map(|vault| &mut vault.commands);
         let mut machine = WithService { model, card, service, for_vault };
         let reply =
             BUFFER.with_borrow_mut(|buffer| self.attester.handle(datagram, &mut machine, buffer));
@@ -283,21 +276,19 @@ impl Device {
         reply.or_else(|| self.vault_response()).filter(|_| !self.is_cut())
     }
 
-    /// The vault's answer to any order that waits for it.
+    /// Runs the vault until it has answered the command that waits for it, if there is one.
     fn vault_response(&mut self) -> Option<Datagram> {
-        self.vault.as_ref()?.orders.front()?;
+        self.vault.as_ref()?.commands.front()?;
         while self.vault.as_ref()?.responses.is_empty() && self.step_vault() {}
         Some(self.attester.seal_response(self.vault.as_mut()?.responses.pop_front()?))
     }
 
     fn is_cut(&self) -> bool {
-        self.card
-            .iter()
-            .chain(self.vault_hardware.as_ref().map(|hardware| &hardware.card))
-            .any(Card::is_cut)
+        let vault_card = self.vault_hardware.as_ref().map(|hardware| &hardware.card);
+        self.card.iter().chain(vault_card).any(Card::is_cut)
     }
 
-    /// Does what would have happened since the last datagram. `None` if it is off.
+    /// Does what would have happened since the last datagram. Returns `None` if the device is off.
     fn catch_up(&mut self) -> Option<()> {
         self.powered.then_some(())?;
         self.model.advance_to(self.now_ns + self.head_start_ns);
@@ -314,47 +305,44 @@ impl Device {
 
     /// Flips the lowest bit of a byte behind the MMU's back, as DMA or a cosmic ray would.
     ///
-    /// `None` if `pd` has no attestable byte at `address`.
+    /// Returns `None` if `pd` has no attestable byte at `address`.
     pub fn flip(&mut self, pd: &str, address: u64) -> Option<()> {
         self.stop_sharing();
         self.model.memory.flip(self.byte(pd, address)?);
         Some(())
     }
 
-    /// Records that the first copy of its first replicated domain has differed at an address. No
-    /// copies run here. `None` if it has no such domain.
+    /// Records that the first copy of the first replicated domain has differed at an address. No
+    /// copies really run here. Returns `None` if the release has no such domain.
     pub fn diverge(&mut self, address: u64, remedy: Remedy) -> Option<()> {
         let domain = self.release.reference.replicated().first()?;
         let serving = if remedy == Remedy::Stopped { 0 } else { domain.copies.len() as u8 };
         let byte = self.byte(domain.name(), address);
         let time_ns = self.model.now_ns().into();
         let faults = self.model.faults.get_or_insert_default();
-        faults.count = faults.count + 1;
+        faults.count += 1;
         faults.serving = serving;
-        let symptom = Symptom::Memory as u8;
-        let remedy = remedy as u8;
-        let is_measured = byte.is_some().into();
         let found = Divergence {
             number: faults.count,
             copy: 1,
-            symptom,
-            remedy,
-            is_measured,
+            symptom: Symptom::Memory as u8,
+            remedy: remedy as u8,
+            is_measured: byte.is_some().into(),
             address: address.into(),
             time_ns,
         };
         faults.latest.rotate_right(1);
         faults.latest[0] = found;
         if let Some(Byte { region, .. }) = byte {
-            faults.changes = faults.changes + 1;
+            faults.changes += 1;
             faults.changed[0] = found;
             faults.changed_regions |= 1 << region;
         }
         Some(())
     }
 
-    /// Has the workload flip these bytes in turn, once attest has read so many more pages. It is
-    /// subject to the locks. `None` if it cannot write one of them.
+    /// Has the workload flip these bytes one by one, subject to the locks, once attest has read
+    /// `after_pages` more pages. Returns `None` if one of the bytes is not writable.
     pub fn write(&mut self, pd: &str, addresses: &[u64], after_pages: usize) -> Option<()> {
         self.stop_sharing();
         let writable = |byte: &Byte| self.release.reference.regions()[byte.region].writable;

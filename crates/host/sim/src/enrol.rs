@@ -1,4 +1,4 @@
-//! The files that a verifier needs for simulated devices.
+//! Writes the files that a verifier needs to attest simulated devices.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -9,8 +9,9 @@ use hydra_protocol::{DeviceKey, Platform};
 use crate::Release;
 
 const HEADING: &str = "id,platform,address,reference,key\n";
+const OTHER_FOLDER: &str = "give the simulator another folder";
 
-/// The id of a fleet's device.
+/// Returns the id of the fleet's device with this number.
 pub fn id(number: usize) -> String {
     format!("sim-{number:05}")
 }
@@ -26,11 +27,7 @@ pub fn enrol(
     make(folder)?;
     let path = folder.join("device.toml");
     if DeviceFile::load(&path).is_ok_and(|old| old.platform != Platform::Simulator) {
-        return Err(FileError::new(
-            &path,
-            "it is a real device's",
-            "give the simulator another folder",
-        ));
+        return Err(FileError::new(&path, "it is a real device's", OTHER_FOLDER));
     }
     let device = DeviceFile {
         id: Some("simulator".into()),
@@ -61,11 +58,7 @@ pub fn enrol_fleet(
             .is_some_and(|rows| rows.lines().all(|r| r.contains(",simulator,")))
     };
     if path.exists() && !std::fs::read_to_string(&path).is_ok_and(|old| is_ours(&old)) {
-        return Err(FileError::new(
-            &path,
-            "it is not a simulator's",
-            "give the simulator another folder",
-        ));
+        return Err(FileError::new(&path, "it is not a simulator's", OTHER_FOLDER));
     }
     let file = |release: usize| format!("release-{release}.bin");
     for (number, release) in releases.iter().enumerate() {

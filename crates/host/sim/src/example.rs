@@ -6,16 +6,16 @@ use hydra_files::{
 };
 use hydra_protocol::{Algorithm, PAGE, Service};
 
-/// The pages in the example workload's whole table.
+/// The number of pages in the example workload's whole table.
 pub const EXAMPLE_TABLE_PAGES: usize = table::ENTRIES * size_of::<u32>() / PAGE;
 
-/// The example workload's regions, with `table_pages` of its table. Its code needs the target's
-/// compiler and the SDK, so seeded bytes stand in for that.
+/// Returns a reference for the example workload, with `table_pages` of its table. Building its code
+/// would need the SDK, so seeded bytes stand in for the code.
 pub fn example_reference(table_pages: usize) -> Reference {
     example_release(table_pages, 0)
 }
 
-/// The same with other code for each `version`.
+/// Returns the example's reference with different code for each `version`.
 pub fn example_release(table_pages: usize, version: u64) -> Reference {
     let mut code = vec![0; 2 * PAGE];
     fastrand::Rng::with_seed(version).fill(&mut code);
@@ -45,7 +45,7 @@ pub fn example_release(table_pages: usize, version: u64) -> Reference {
         .with_macs(Algorithm::BY_SPEED.iter().copied())
 }
 
-/// What the example offers with these services: all its regions can be healed, and it has a log to erase.
+/// Returns the example's offers for these services. It can heal all regions, and erase a log.
 pub fn example_offers(services: &[Service]) -> Offers {
     let only_for =
         |service: Service, value: u32| if services.contains(&service) { value } else { 0 };
@@ -60,7 +60,7 @@ pub fn example_offers(services: &[Service]) -> Offers {
     }
 }
 
-/// Made-up names for equal shares of a region.
+/// Returns made-up symbols that divide a region into equal shares.
 fn symbols(region: &str, start: u64, size: u64) -> Vec<Symbol> {
     let names: &[&str] = match region {
         "code" => &["init", "read_sensor", "control_step", "drive_motor"],
@@ -76,7 +76,7 @@ fn symbols(region: &str, start: u64, size: u64) -> Vec<Symbol> {
     names.iter().enumerate().map(symbol).collect()
 }
 
-/// A vault with a card, for these domains. Only the workload has memory that it can check.
+/// Returns a vault with a card for these domains. Only the workload has memory to check.
 pub fn example_vault(domains: &[&str]) -> VaultOffer {
     let client = |pd: &&str| VaultClient {
         pd: (*pd).into(),
@@ -87,15 +87,11 @@ pub fn example_vault(domains: &[&str]) -> VaultOffer {
     VaultOffer { clients: domains.iter().map(client).collect(), has_card: true, rehash_s: 60 }
 }
 
-/// Three copies of the workload. Only the first has regions, and it has a variable at 0x30_0000.
+/// Replicates the workload three times, with a variable at 0x30_0000. Only copy 1 has regions.
 pub fn example_replicas(reference: Reference) -> Reference {
     let variable = Symbol { name: "integral".into(), start: 0x30_0000, end: 0x30_0008 };
-    let symbols = reference
-        .regions()
-        .iter()
-        .flat_map(|region| region.symbols.clone())
-        .chain([variable])
-        .collect();
+    let measured = reference.regions().iter().flat_map(|region| region.symbols.clone());
+    let symbols = measured.chain([variable]).collect();
     let copies = ["workload", "workload#2", "workload#3"].map(Into::into).into();
     reference.with_replicated(vec![Replicated { copies, bytes: 0, symbols }])
 }

@@ -1,6 +1,7 @@
 //! A test rig: the device's own logic against a model of memory, time and storage.
 //!
-//! It proves nothing about isolation. Its replies carry the authenticated platform `simulator`.
+//! The simulator runs on the host, for tests, demos and machines without the SDK. It proves nothing
+//! about isolation, so its replies carry the authenticated platform `simulator`.
 
 mod card;
 mod device;

@@ -3,11 +3,11 @@
 /// What a link does to datagrams, each as a percentage of them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
-    /// Dropped.
+    /// The share that is dropped.
     pub loss: u8,
-    /// Delivered with a bit flipped, cut short or made longer.
+    /// The share that arrives with a bit flipped, cut short or made longer.
     pub damage: u8,
-    /// Followed by a copy of some earlier datagram, which also makes them late and out of order.
+    /// The share that is followed by a copy of an earlier datagram, which is late and out of order.
     pub replay: u8,
 }
 
@@ -22,12 +22,11 @@ pub struct Link {
 }
 
 impl Link {
-    /// A link whose faults follow from `seed`.
     pub fn new(faults: Faults, seed: u64) -> Self {
         Self { faults, rng: fastrand::Rng::with_seed(seed), seen: Vec::new() }
     }
 
-    /// What arrives when `datagram` is sent.
+    /// Returns the datagrams that arrive when `datagram` is sent.
     pub fn carry(&mut self, datagram: &[u8]) -> Vec<Vec<u8>> {
         if self.seen.len() == MEMORY {
             self.seen.swap_remove(self.rng.usize(..MEMORY));

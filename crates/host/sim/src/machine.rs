@@ -11,7 +11,7 @@ use hydra_locking::{Call, Group, Hardware, Ledger, Page, Port, Reply, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
 use hydra_protocol::{CrashRecord, Fault, Faults, Health, PAGE, Platform};
 
-/// What reading a page takes in the model, whatever the MAC. It is a round number, not a result.
+/// The time to read a page in the model, with any MAC. The figure is arbitrary, not measured.
 const NS_PER_PAGE: u64 = 1000;
 
 /// The one writer is child zero, and sees region `n` at `n` times this.
@@ -28,7 +28,7 @@ pub struct Model {
     pub locks: Locks,
     pub memory: Memory,
     pub crashes: u32,
-    /// The record of its first voter, once that has one.
+    /// The first voter's record of faults, once there has been one.
     pub faults: Option<Box<Faults>>,
     ledger: Ledger<Vec<Group>>,
     /// The bytes that the writer has yet to flip, and the pages to be read before it starts.
@@ -36,7 +36,7 @@ pub struct Model {
     pages_until_writes: usize,
 }
 
-/// Pages are named by region and number.
+/// The model's memory, MMU and clock. Pages and frames are keyed by region and number.
 #[derive(Clone)]
 pub struct Memory {
     now_ns: u64,
@@ -63,13 +63,11 @@ impl Model {
                 users: 1.into(),
             });
             frames += region.bytes.len() / region.page_size;
-            let region = number as u8;
-            let start = (number as u64 * REGION_STRIDE).into();
             writers.push(Writer {
                 child: 0,
-                region,
+                region: number as u8,
                 executable: 0,
-                start,
+                start: (number as u64 * REGION_STRIDE).into(),
                 first_capability: 0.into(),
             });
         }
@@ -81,15 +79,14 @@ impl Model {
             slice: 32,
             start_unmapped: 0,
         };
-        let (changed, writable_frames, snapshot) = Default::default();
         Self {
             locks,
             memory: Memory {
                 now_ns: 1,
                 shipped,
-                changed,
-                writable_frames,
-                snapshot,
+                changed: BTreeMap::new(),
+                writable_frames: HashSet::new(),
+                snapshot: BTreeMap::new(),
                 writer_runs: true,
             },
             crashes: 0,
@@ -100,7 +97,7 @@ impl Model {
         }
     }
 
-    /// The record of its crashes. Each is a write through a null pointer, early in its first region.
+    /// Returns the crash record. Every crash is a null-pointer write, early in the first region.
     pub fn crash(&self) -> CrashRecord {
         match self.memory.shipped.regions().first().filter(|_| self.crashes != 0) {
             Some(code) => CrashRecord {

@@ -28,11 +28,11 @@ const TABLE_PAGES_WITH_CARDS: usize = 32;
 /// How long a simulated trial waits to be confirmed. It is short, since a user watches it fail.
 const TRIAL_SECONDS: u32 = 30;
 
-/// Runs simulated HYDRA devices on loopback. It is a test rig, not seL4.
+/// Runs simulated HYDRA devices on loopback. This is a test rig, not seL4.
 #[derive(Parser)]
 #[command(name = "hydra-sim", version, after_help = COMMANDS)]
 struct Arguments {
-    /// Where to write its key, reference and device.toml
+    /// Where to write the device's key, reference and device.toml
     #[arg(long, value_name = "FOLDER", default_value = "build/simulator")]
     out: PathBuf,
     /// The UDP port on 127.0.0.1; 0 takes any free one
@@ -41,40 +41,34 @@ struct Arguments {
     /// Hold the memory that this reference describes [default: the example workload's]
     #[arg(long, value_name = "FILE")]
     reference: Option<PathBuf>,
-    /// Run a fleet of this many, on free ports, and list it in devices.csv
+    /// Run this many devices, on free ports, and list them in devices.csv
     #[arg(long, value_name = "N", conflicts_with = "port", value_parser = value_parser!(u16).range(1..))]
     devices: Option<u16>,
-    /// Number their ids from here, so that several simulators can make one fleet
+    /// Number the devices from N, so that several simulators can make one fleet
     #[arg(long, value_name = "N", default_value_t = 0, requires = "devices")]
     first: u32,
-    /// Have them booted evenly over this long a past, so that their full passes come in turn
+    /// Spread the devices' uptimes over this long, so that their full passes come one by one
     #[arg(long, value_name = "SECONDS", default_value_t = 0, requires = "devices")]
     uptime: u32,
     /// Spread the fleet over this many releases of the example workload
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 1,
-        requires = "devices",
-        conflicts_with = "reference"
-    )]
-    #[arg(value_parser = value_parser!(u64).range(1..=64))]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "devices")]
+    #[arg(conflicts_with = "reference", value_parser = value_parser!(u64).range(1..=64))]
     releases: u64,
-    /// Have the example offer these, as `hydra-image build` does. With `update` each device has a card,
-    /// and signed releases are written to the folders v1 to v3
+    /// Offer these services, as `hydra-image build` does. With `update` each device has a card, and
+    /// signed releases are written to the folders v1 to v3
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "reference")]
     #[arg(value_parser = ["reset", "heal", "erase", "update", "watchdog"])]
     recovery: Vec<String>,
     /// Give the example a vault, with the workload as its client
     #[arg(long, conflicts_with = "reference")]
     vault: bool,
-    /// Give it a PKCS #11 token too, at this socket. Its keys are kept in token.card, and are not safe there
+    /// Serve a PKCS #11 token at this socket. Its keys are kept in token.card, which is not safe
     #[arg(long, value_name = "SOCKET", conflicts_with_all = ["reference", "devices"])]
     token: Option<PathBuf>,
-    /// Have the example's workload count as replicated, for `outvote` and `disagree`
+    /// Treat the example's workload as replicated, for `outvote` and `disagree`
     #[arg(long, conflicts_with = "reference")]
     replicated: bool,
-    /// `research` or `production`
+    /// The devices' profile: `research` or `production`
     #[arg(long, default_value = "research")]
     profile: String,
     /// Drop this share of datagrams
@@ -86,7 +80,7 @@ struct Arguments {
     /// Follow this share of datagrams with an old one
     #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
     replay: u8,
-    /// Makes those faults repeatable
+    /// Seed the network's faults, to make them repeatable
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Stop after this long
@@ -107,7 +101,7 @@ impl Arguments {
         self.recovery.iter().any(|name| name == "update")
     }
 
-    /// What the devices hold, with other code for each `variant`.
+    /// Returns the reference that the devices hold, with different code for each `variant`.
     fn reference(&self, variant: u64) -> Result<Reference> {
         let mut reference = match &self.reference {
             Some(path) => Reference::load(path)?,
@@ -134,10 +128,10 @@ impl Arguments {
     }
 
     /// Signs a version of the example, from 1 on, and writes it to its folder.
-    fn publish(&self, publisher: &Publisher, version: u64, conduct: Conduct) -> Result<Package> {
+    fn publish(&self, publisher: &Publisher, version: u64, behaviour: Conduct) -> Result<Package> {
         // A release that behaves differently must have another id, even under the same version.
-        let reference = self.reference((version - 1) ^ (conduct as u64) << 56)?;
-        let package = publisher.package(&reference, &[], conduct, version);
+        let reference = self.reference((version - 1) ^ (behaviour as u64) << 56)?;
+        let package = publisher.package(&reference, &[], behaviour, version);
         write_release(&self.out.join(format!("v{version}")), &reference, &package)?;
         Ok(package)
     }
@@ -146,20 +140,17 @@ impl Arguments {
 fn run(arguments: Arguments) -> Result<()> {
     let Arguments { ref out, port, loss, damage, replay, seed, seconds, .. } = arguments;
     let profile = Profile::named(&arguments.profile).context("use research or production")?;
-    ensure!(
-        !arguments.has_cards() || arguments.releases == 1,
-        "devices that offer update all start on v1; leave out --releases"
-    );
+    let is_mixed = arguments.has_cards() && arguments.releases > 1;
+    ensure!(!is_mixed, "devices that offer update all start on v1; leave out --releases");
     let releases = (0..arguments.releases).map(|n| arguments.reference(n).map(Release::shared));
     let releases: Vec<_> = releases.collect::<Result<_>>()?;
     let link = Link::new(Faults { loss, damage, replay }, seed);
     let (server, next, file) = match arguments.devices {
         None => {
             let server = Server::start(out, port, releases[0].reference().clone(), profile, link)?;
-            arguments
-                .token
-                .iter()
-                .try_for_each(|socket| server.serve_token(socket, &out.join("token.card")))?;
+            if let Some(socket) = &arguments.token {
+                server.serve_token(socket, &out.join("token.card"))?;
+            }
             (server, "attest --device", "device.toml")
         }
         Some(count) => {
@@ -179,10 +170,8 @@ fn run(arguments: Arguments) -> Result<()> {
         arguments.publish(publisher, 2, Conduct::Good)?;
         arguments.publish(publisher, 3, Conduct::Crashes)?;
     }
-    terminal::out(format_args!(
-        "The SIMULATOR is ready on {}, for {seconds} s. {COMMANDS}",
-        server.address(0)
-    ));
+    let address = server.address(0);
+    terminal::out(format_args!("The SIMULATOR is ready on {address}, for {seconds} s. {COMMANDS}"));
     terminal::out(format_args!("  cargo run --release -- {next} {}", out.join(file).display()));
     if publisher.is_some() {
         let [first, good, bad] =
@@ -190,7 +179,7 @@ fn run(arguments: Arguments) -> Result<()> {
         terminal::out(format_args!("It runs {first}. {good} is a good update, and {bad} crashes."));
     }
 
-    // `sender` lives on here, so the end of the input does not end a simulator in the background.
+    // `sender` stays alive here, so that the end of the input does not end the simulator.
     let (sender, lines) = mpsc::channel();
     let reader = sender.clone();
     thread::spawn(move || {
@@ -200,11 +189,11 @@ fn run(arguments: Arguments) -> Result<()> {
     while let Ok(line) = lines.recv_timeout(end.saturating_duration_since(Instant::now()))
         && line.trim() != "quit"
     {
-        let obeyed = match Vec::from_iter(line.split_whitespace())[..] {
+        let result = match Vec::from_iter(line.split_whitespace())[..] {
             ["publish", ref words @ ..] => publish(&arguments, publisher.as_ref(), words),
-            _ => obey(&server, &releases, &line),
+            _ => execute(&server, &releases, &line),
         };
-        match obeyed {
+        match result {
             Ok(()) => terminal::out("ok"),
             Err(error) => terminal::out(format_args!("error: {error}")),
         }
@@ -213,25 +202,24 @@ fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn publish(arguments: &Arguments, publisher: Option<&Publisher>, words: &[&str]) -> Result<()> {
-    let (version, conduct) = match words {
+    let (version, behaviour) = match words {
         [version] => (version, Conduct::Good),
-        [version, conduct] => (version, Conduct::from_str(conduct, true).ok().context(COMMANDS)?),
+        [version, behaviour] => {
+            (version, Conduct::from_str(behaviour, true).ok().context(COMMANDS)?)
+        }
         _ => bail!("{COMMANDS}"),
     };
     let version = version.parse().ok().filter(|version| *version > 0);
     let version = version.context("a version is a number from 1 on")?;
-    arguments.publish(publisher.context(NO_CARD)?, version, conduct).map(drop)
+    arguments.publish(publisher.context(NO_CARD)?, version, behaviour).map(drop)
 }
 
-fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
+fn execute(server: &Server, releases: &[Release], line: &str) -> Result<()> {
     let mut words = line.split_whitespace().peekable();
     let number = words.peek().and_then(|word| word.trim_start_matches("sim-").parse().ok());
     let number = number.inspect(|_| _ = words.next()).unwrap_or(0);
-    ensure!(
-        number < server.devices(),
-        "the devices are numbered from 0 to {}",
-        server.devices() - 1
-    );
+    let last = server.devices() - 1;
+    ensure!(number <= last, "the devices are numbered from 0 to {last}");
     let mut device = server.device(number);
     match words.collect::<Vec<_>>()[..] {
         ["flip", pd, address] => {
@@ -242,11 +230,10 @@ fn obey(server: &Server, releases: &[Release], line: &str) -> Result<()> {
             let address = typed::memory_address(address)?;
             device.write(pd, &[address], 0).context("no writable region has that byte")?;
         }
-        [opcode @ ("outvote" | "disagree"), address] => {
-            let remedy = if opcode == "outvote" { Remedy::Repaired } else { Remedy::Stopped };
-            device
-                .diverge(typed::memory_address(address)?, remedy)
-                .context("no domain is replicated; use --replicated")?;
+        [word @ ("outvote" | "disagree"), address] => {
+            let remedy = if word == "outvote" { Remedy::Repaired } else { Remedy::Stopped };
+            let address = typed::memory_address(address)?;
+            device.diverge(address, remedy).context("no domain is replicated; use --replicated")?;
         }
         ["reboot"] => device.reboot(),
         ["damage"] => device.card().and_then(|card| card.damage_active_slot()).context(NO_CARD)?,

@@ -17,12 +17,12 @@ use crate::card::{Card, Conduct, image};
 pub struct Publisher(KeyPair);
 
 impl Publisher {
-    /// One that no card knows.
+    /// Creates a publisher with a new key, which no existing card trusts.
     pub fn with_new_key() -> Self {
         Self(KeyPair::generate(KeySize::Rsa2048).expect("the host gives random numbers"))
     }
 
-    /// Signs whatever it is given.
+    /// Signs a manifest without checking it, so that tests can sign bad ones.
     pub fn sign(&self, manifest: Manifest) -> Signed {
         let mut signature = [0; _];
         let random = SystemRandom::new();
@@ -35,14 +35,14 @@ impl Publisher {
         &self,
         reference: &Reference,
         padding: &[u8],
-        conduct: Conduct,
+        behaviour: Conduct,
         version: u64,
     ) -> Package {
-        let (image, manifest) = image(reference, padding, conduct, version);
+        let (image, manifest) = image(reference, padding, behaviour, version);
         Package { signed: self.sign(manifest), image }
     }
 
-    /// A new card that boots `package`, and takes updates from this publisher.
+    /// Creates a card that boots `package`, and takes updates from this publisher.
     pub fn card(&self, package: &Package) -> Card {
         // In DER the modulus is followed by the five bytes of the exponent.
         let key = self.0.public_key().as_ref();
@@ -52,12 +52,10 @@ impl Publisher {
 
 /// Writes a simulated release's folder, unless that holds a real release.
 pub fn write_release(folder: &Path, reference: &Reference, package: &Package) -> Result<()> {
-    ensure!(
-        !folder.join("loader.img").exists(),
-        "{} is a real release; give the simulator another folder",
-        folder.display()
-    );
-    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let name = folder.display();
+    let is_real = folder.join("loader.img").exists();
+    ensure!(!is_real, "{name} is a real release; give the simulator another folder");
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {name}"))?;
     let files = [
         (folder.join("reference.bin"), reference.encode()),
         (folder.join(Package::IMAGE), package.image.clone()),

@@ -15,16 +15,16 @@ use zerocopy::FromZeros;
 use crate::card::{Card, Conduct};
 use crate::machine::Model;
 
-/// Region `n` is seen at `n` times this, and its first digest has that number divided by a page.
+/// The service sees region `n` at `n` times this address. A page's digest has its page number.
 const STRIDE: u64 = 1 << 32;
 
-/// The erasable memory is seen where a region after the last would be.
+/// The address of the erasable memory, where a region after the last would be.
 const ERASABLE: u64 = hydra_protocol::MAX_REGIONS as u64 * STRIDE;
 
-/// How long after the boot a healthy release's domains report that.
+/// How long after the boot the domains of a healthy release report their health.
 const HEALTHY_AFTER_NS: u64 = 2_000_000_000;
 
-/// The service, and what only it has of the machine.
+/// The recovery service, with its buffers and the state that only it uses.
 #[derive(Clone)]
 pub struct Service {
     recovery: Recovery<Box<Settings>>,
@@ -57,7 +57,7 @@ pub struct WithService<'a> {
 }
 
 impl Service {
-    /// `None` for a release that offers nothing.
+    /// Starts the service, or returns `None` for a release that offers no recovery.
     pub fn start(
         reference: &Reference,
         model: &mut Model,
@@ -144,10 +144,8 @@ impl hydra_recovery::Machine for View<'_> {
 
     fn digest(&self, index: usize) -> [u8; 32] {
         let pages = STRIDE as usize / PAGE;
-        Sha256::digest(
-            self.model.memory.shipped.regions()[index / pages].common_page(index % pages),
-        )
-        .into()
+        let region = &self.model.memory.shipped.regions()[index / pages];
+        Sha256::digest(region.common_page(index % pages)).into()
     }
 
     fn set_deadline(&mut self, _: u64) {}
@@ -196,16 +194,13 @@ impl hydra_attest::Machine for WithService<'_> {
         self.model.faults(voter)
     }
 
-    fn pass_on(&mut self, order: &Command) -> Option<Answer> {
+    fn pass_on(&mut self, command: &Command) -> Option<Answer> {
         let Service { recovery, buffers, state } = self.service.as_mut()?;
-        Some(recovery.serve(
-            order,
-            buffers,
-            &mut View { model: self.model, card: self.card, state },
-        ))
+        let mut view = View { model: self.model, card: self.card, state };
+        Some(recovery.serve(command, buffers, &mut view))
     }
 
-    fn leave_for_vault(&mut self, order: &Command) -> bool {
-        self.for_vault.as_mut().map(|orders| orders.push_back(*order)).is_some()
+    fn leave_for_vault(&mut self, command: &Command) -> bool {
+        self.for_vault.as_mut().map(|commands| commands.push_back(*command)).is_some()
     }
 }

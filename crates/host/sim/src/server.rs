@@ -24,17 +24,18 @@ use crate::{Card, Device, Link, Release, lock};
 /// How soon the thread notices that its server is gone.
 const POLL: Duration = Duration::from_millis(100);
 
-/// A fleet of this many answers this much later, so that one waking of its thread serves several devices.
+/// A fleet of this size delays its answers by `GATHER`, so that one wake-up serves many devices.
 const LARGE: usize = 5000;
 const GATHER: Duration = Duration::from_millis(10);
 
 /// Running simulated devices, numbered from zero. Dropping it stops them.
 pub struct Server {
-    sites: Arc<Vec<Site>>,
+    endpoints: Arc<Vec<Endpoint>>,
     registry: Registry,
 }
 
-struct Site {
+/// One device, and the socket at which it listens.
+struct Endpoint {
     device: Mutex<Device>,
     socket: Mutex<UdpSocket>,
 }
@@ -50,7 +51,7 @@ impl Server {
     ) -> Result<Self> {
         let socket = bind(Ipv4Addr::LOCALHOST, port)?;
         let key = enrol(folder, socket.local_addr()?, &reference)?;
-        Self::serve(vec![Site::new(socket, key, Arc::new(reference).into(), profile)?], link)
+        Self::serve(vec![Endpoint::new(socket, key, Arc::new(reference).into(), profile)?], link)
     }
 
     /// Serves `count` devices that take `releases` in turn, and lists them in `folder/devices.csv`.
@@ -64,9 +65,10 @@ impl Server {
         Self::part_of_fleet(folder, 0..count, releases, profile, link)
     }
 
-    /// The same for the devices whose ids have these numbers. One process cannot have a large fleet's sockets.
+    /// Serves the devices of a fleet whose ids have these numbers.
     ///
-    /// Nor has one address enough ports, so the part from 10,000 on is at 127.0.0.2, and so on.
+    /// One process has too few sockets for a large fleet, and one address too few ports. So a part
+    /// that starts at 10,000 or above listens at 127.0.0.2, and so on.
     pub fn part_of_fleet(
         folder: &Path,
         numbers: Range<usize>,
@@ -74,23 +76,23 @@ impl Server {
         profile: Profile,
         link: Link,
     ) -> Result<Self> {
-        let host = Ipv4Addr::from_bits(
-            Ipv4Addr::LOCALHOST.to_bits() + (numbers.start / 10_000 % 250) as u32,
-        );
-        // If this fails and matters, binding fails and says so.
+        let offset = (numbers.start / 10_000 % 250) as u32;
+        let host = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + offset);
+        // If raising the limit on open files fails and matters, binding fails and says so.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let sockets: Vec<_> = numbers.clone().map(|_| bind(host, 0)).collect::<Result<_>>()?;
         let addresses: Vec<_> =
             sockets.iter().map(UdpSocket::local_addr).collect::<Result<_, _>>()?;
         let keys = enrol_fleet(folder, numbers.start, &addresses, releases)?;
-        let sites = sockets.into_iter().zip(keys).zip(releases.iter().cycle());
-        let sites =
-            sites.map(|((socket, key), release)| Site::new(socket, key, release.clone(), profile));
-        Self::serve(sites.collect::<Result<_>>()?, link)
+        let endpoints = sockets.into_iter().zip(keys).zip(releases.iter().cycle());
+        let endpoints = endpoints
+            .map(|((socket, key), release)| Endpoint::new(socket, key, release.clone(), profile));
+        Self::serve(endpoints.collect::<Result<_>>()?, link)
     }
 
-    /// Serves the first device's token at `socket`, as `hydra-tee serve` would. Its vault's card is kept in `file`.
+    /// Serves the first device's PKCS #11 token at `socket`, as `hydra-tee serve` would. The
+    /// vault's card is kept in `file`.
     pub fn serve_token(&self, socket: &Path, file: &Path) -> Result<()> {
         const FIX: &str = "move it away, and the token starts afresh";
         if file.exists() {
@@ -100,14 +102,14 @@ impl Server {
         }
         let relay = Relay::bind(socket)
             .with_context(|| format!("cannot listen at {}", socket.display()))?;
-        let sites = Arc::downgrade(&self.sites);
+        let endpoints = Arc::downgrade(&self.endpoints);
         let file = file.to_owned();
         let start = Instant::now();
         let mut saved = 0;
         let exchange = move |message: &[u8]| {
-            let sites = sites.upgrade().ok_or(io::ErrorKind::NotConnected)?;
-            let mut device = lock(&sites[0].device);
-            // Only a datagram tells it the time.
+            let endpoints = endpoints.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+            let mut device = lock(&endpoints[0].device);
+            // The device learns the time only from a datagram, so it gets an empty one.
             device.handle(&[], start.elapsed().as_nanos() as u64);
             let reply = device.ask_token(message).map_err(io::Error::other)?;
             let card = &device.vault_hardware().card;
@@ -125,38 +127,37 @@ impl Server {
         Ok(())
     }
 
-    fn serve(sites: Vec<Site>, link: Link) -> Result<Self> {
+    fn serve(endpoints: Vec<Endpoint>, link: Link) -> Result<Self> {
         let poll = Poll::new()?;
-        let server = Self { sites: Arc::new(sites), registry: poll.registry().try_clone()? };
+        let server =
+            Self { endpoints: Arc::new(endpoints), registry: poll.registry().try_clone()? };
         (0..server.devices()).try_for_each(|number| server.listen(number))?;
-        let sites = Arc::downgrade(&server.sites);
-        thread::spawn(move || answer(poll, &sites, link));
+        let endpoints = Arc::downgrade(&server.endpoints);
+        thread::spawn(move || answer(poll, &endpoints, link));
         Ok(server)
     }
 
     fn listen(&self, number: usize) -> io::Result<()> {
-        let mut socket = lock(&self.sites[number].socket);
+        let mut socket = lock(&self.endpoints[number].socket);
         self.registry.register(&mut *socket, Token(number), Interest::READABLE)
     }
 
-    /// How many devices there are.
     pub fn devices(&self) -> usize {
-        self.sites.len()
+        self.endpoints.len()
     }
 
-    /// Where a device listens.
     pub fn address(&self, number: usize) -> SocketAddr {
-        lock(&self.sites[number].socket).local_addr().expect("the socket is bound")
+        lock(&self.endpoints[number].socket).local_addr().expect("the socket is bound")
     }
 
-    /// A device. None serves anything while this is held.
+    /// Locks a device. A datagram for it stalls the whole server until the guard is dropped.
     pub fn device(&self, number: usize) -> MutexGuard<'_, Device> {
-        lock(&self.sites[number].device)
+        lock(&self.endpoints[number].device)
     }
 
     /// Moves a device to another port, as a NAT might.
     pub fn relocate(&self, number: usize) -> Result<()> {
-        *lock(&self.sites[number].socket) = bind(Ipv4Addr::LOCALHOST, 0)?;
+        *lock(&self.endpoints[number].socket) = bind(Ipv4Addr::LOCALHOST, 0)?;
         Ok(self.listen(number)?)
     }
 
@@ -164,11 +165,11 @@ impl Server {
     pub fn check_in(&self, number: usize, verifier: SocketAddr) -> io::Result<()> {
         let id = id_field(&id(number)).ok_or(io::ErrorKind::InvalidInput)?;
         let datagram = hydra_protocol::check_in(&id);
-        lock(&self.sites[number].socket).send_to(&datagram, verifier).map(drop)
+        lock(&self.endpoints[number].socket).send_to(&datagram, verifier).map(drop)
     }
 }
 
-impl Site {
+impl Endpoint {
     fn new(socket: UdpSocket, key: DeviceKey, release: Release, profile: Profile) -> Result<Self> {
         let mut epoch = [0; _];
         getrandom::fill(&mut epoch).ok().context("the host gave no randomness for an epoch")?;
@@ -181,18 +182,18 @@ fn bind(host: Ipv4Addr, port: u16) -> Result<UdpSocket> {
         .with_context(|| format!("cannot listen on UDP port {port}"))
 }
 
-fn answer(mut poll: Poll, sites: &Weak<Vec<Site>>, mut link: Link) {
+fn answer(mut poll: Poll, endpoints: &Weak<Vec<Endpoint>>, mut link: Link) {
     let start = Instant::now();
     let mut events = Events::with_capacity(256);
     let mut buffer = [0; 2048];
     loop {
         // An interrupted wait has no events, and is tried again.
         let _ = poll.poll(&mut events, Some(POLL));
-        let Some(sites) = sites.upgrade() else { return };
-        if sites.len() >= LARGE && events.iter().count() < events.capacity() {
+        let Some(endpoints) = endpoints.upgrade() else { return };
+        if endpoints.len() >= LARGE && events.iter().count() < events.capacity() {
             thread::sleep(GATHER);
         }
-        for Site { device, socket } in events.iter().map(|event| &sites[event.token().0]) {
+        for Endpoint { device, socket } in events.iter().map(|event| &endpoints[event.token().0]) {
             let socket = lock(socket);
             while let Ok((length, peer)) = socket.recv_from(&mut buffer) {
                 for datagram in link.carry(&buffer[..length]) {

@@ -1,4 +1,4 @@
-//! The real token, on a simulated device's vault, for PKCS #11 applications on the host.
+//! The real PKCS #11 token on a simulated device's vault, for applications on the host.
 
 use hydra_files::{Reference, VaultClient};
 use hydra_token::messages::MESSAGE_BYTES;
@@ -8,7 +8,7 @@ use hydra_vault_client::{Error, Mailbox, Request};
 use crate::device::Device;
 use crate::example::example_vault;
 
-/// A release with a vault, and the token as its last client.
+/// Gives a release a vault, if it has none, and adds the PKCS #11 token as the last client.
 pub fn with_token(reference: Reference) -> Reference {
     let mut vault = reference.vault().cloned().unwrap_or_else(|| example_vault(&[]));
     vault.clients.push(VaultClient {
@@ -22,13 +22,10 @@ pub fn with_token(reference: Reference) -> Reference {
 }
 
 impl Device {
-    /// The token's reply to a message from Linux.
+    /// Returns the PKCS #11 token's reply to a message from Linux.
     pub fn ask_token(&mut self, message: &[u8]) -> Result<Vec<u8>, Error> {
-        let clients = self.reference().vault().into_iter().flat_map(|vault| &vault.clients);
-        let client = clients
-            .map(|client| &client.pd)
-            .position(|name| name == DOMAIN)
-            .ok_or(Error::NotFound)?;
+        let mut clients = self.reference().vault().into_iter().flat_map(|vault| &vault.clients);
+        let client = clients.position(|client| client.pd == DOMAIN).ok_or(Error::NotFound)?;
         let link = Mailbox::new();
         let mut token = self.token.take().unwrap_or_default();
         link.send(message).map(|()| token.serve(&link, &mut AsClient(self, client)))?;

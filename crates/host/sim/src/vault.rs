@@ -17,11 +17,11 @@ use crate::lock;
 /// What a device's vault has that outlasts a boot.
 #[derive(Clone, Default)]
 pub struct VaultHardware {
-    /// The store's sectors.
+    /// The card that holds the vault's store.
     pub card: Card,
     /// Whether the entropy source is broken, from the next boot on.
     pub lacks_entropy: bool,
-    /// What its identity has for the vault besides the device key.
+    /// The secret that the device's identity holds for the vault, besides the device key.
     pub seed: [u8; 16],
 }
 
@@ -32,7 +32,7 @@ pub struct Running {
     pub mailboxes: Arc<[Mailbox]>,
     pub own_bytes: Arc<OwnBytes>,
     booted_bytes: Arc<[u8]>,
-    pub orders: VecDeque<Command>,
+    pub commands: VecDeque<Command>,
     pub responses: VecDeque<Response>,
 }
 
@@ -41,17 +41,21 @@ pub struct View<'a> {
     pub running: &'a mut Running,
     pub card: &'a mut Card,
     pub now_ns: u64,
-    pub check_request: &'a mut dyn FnMut(CheckRequest) -> Option<CheckResult>,
+    pub check: &'a mut dyn FnMut(CheckRequest) -> Option<CheckResult>,
 }
 
 impl Running {
-    /// `None` for a release without a vault.
+    /// Returns `None` for a release without a vault.
     pub fn new(reference: &Reference) -> Option<Self> {
         let mailboxes = reference.vault()?.clients.iter().map(|_| Mailbox::new()).collect();
-        let (vault, orders, responses) = Default::default();
-        let own_bytes = reference.own_bytes()?.into();
-        let booted_bytes = reference.booted_bytes().into();
-        Some(Self { vault, mailboxes, own_bytes, booted_bytes, orders, responses })
+        Some(Self {
+            vault: Arc::default(),
+            mailboxes,
+            own_bytes: reference.own_bytes()?.into(),
+            booted_bytes: reference.booted_bytes().into(),
+            commands: VecDeque::new(),
+            responses: VecDeque::new(),
+        })
     }
 }
 
@@ -77,15 +81,15 @@ impl hydra_vault::Machine for View<'_> {
     fn notify(&mut self, _: usize) {}
 
     fn take_command(&mut self) -> Option<(u64, Command)> {
-        Some((0, self.running.orders.pop_front()?))
+        Some((0, self.running.commands.pop_front()?))
     }
 
     fn give_response(&mut self, _: u64, response: Response) {
         self.running.responses.push_back(response);
     }
 
-    fn check_regions(&mut self, check_request: CheckRequest) -> Option<CheckResult> {
-        (self.check_request)(check_request)
+    fn check_regions(&mut self, request: CheckRequest) -> Option<CheckResult> {
+        (self.check)(request)
     }
 
     fn booted_bytes(&self) -> &[u8] {

@@ -16,7 +16,7 @@ impl Examiner<'_> {
         self.appraise_against(session, answer, expected)
     }
 
-    /// The same for a caller that works out by itself what a healthy device measures.
+    /// Appraises an answer for a caller that computes the `expected` measurement by itself.
     pub fn appraise_against(
         &self,
         session: &Session,
@@ -45,27 +45,28 @@ impl Examiner<'_> {
         Attestation { report, evidence: Some(evidence), ..Attestation::new(session, diagnosis) }
     }
 
-    /// Appraises all that has been gathered. Until this is called, the finding is that of the
-    /// measurement alone.
+    /// Appraises all the evidence that has been gathered. Until this is called, the diagnosis
+    /// reflects the measurement alone.
     pub async fn decide(
         &self,
         transport: &mut impl Transport,
         attestation: &mut Attestation,
         settings: &Settings,
     ) -> Result<(), Error> {
-        // Telling own bytes from their neighbours takes more requests, so it is done only where
-        // the policy could make use of the answer.
+        // Telling per-device bytes from their neighbours takes more requests, so it is done only
+        // where the answer could change the verdict.
         let may_be_loading = attestation.uptime().is_some_and(|uptime| uptime < settings.load_time);
         if may_be_loading {
             self.narrow_to_self_loaded_bytes(transport, attestation).await?;
         }
-        if settings.own_bytes_are_assumed || (may_be_loading && settings.own_bytes_are_changing) {
-            self.narrow_to_own_bytes(transport, attestation).await?;
+        let may_be_changing = may_be_loading && settings.own_bytes_are_changing;
+        if settings.own_bytes_are_assumed || may_be_changing {
+            self.narrow_to_per_device_bytes(transport, attestation).await?;
         }
         if let Some(evidence) = &attestation.evidence {
             attestation.diagnosis = policy::appraise(evidence, self.reference, settings);
         }
-        // This comes last, so that no verdict waits for it.
+        // The crash record is fetched last, so that the verdict never depends on its arrival.
         self.ask_for_crash(transport, attestation).await
     }
 
@@ -76,16 +77,15 @@ impl Examiner<'_> {
         session: &Session,
         answer: Option<Answer>,
     ) -> Attestation {
-        match answer {
-            Some(answer) => self.appraise(session, &answer),
-            None if session.welcome().is_some() => Attestation::new(session, Diagnosis::Unfinished),
-            None => {
-                Attestation::new(session, Diagnosis::Silent { send_error: transport.send_error() })
-            }
-        }
+        let diagnosis = match answer {
+            Some(answer) => return self.appraise(session, &answer),
+            None if session.welcome().is_some() => Diagnosis::Unfinished,
+            None => Diagnosis::Silent { send_error: transport.send_error() },
+        };
+        Attestation::new(session, diagnosis)
     }
 
-    /// What a healthy device measures, or `None` if the reference lacks the selected memory.
+    /// Computes a healthy device's measurement, or `None` if the reference lacks the selection.
     fn expected(&self, query: Query, request: &Authentic<Request>) -> Option<Output> {
         let regions = self.reference.regions();
         let extents = query.selection.extents(regions).ok()?;

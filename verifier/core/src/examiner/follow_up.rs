@@ -1,20 +1,20 @@
-//! Follows a measurement up: finds the pages that differ, and reads the device's record of writes.
+//! After a measurement, finds the pages that differ and reads the device's record of writes.
 
 use hydra_files::{Region, WriteCursor};
 use hydra_protocol::{Extent, Query, Report, Selection};
 
 use super::Examiner;
-use super::descent::Suspicion;
+use super::tree_search::Suspicion;
 use crate::{Attestation, Diagnosis, Error, Transport};
 
 /// Which regions' writes are to be listed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Writes {
-    /// None, because the user has opted out.
+    /// No region's, because the user has opted out.
     Ignored,
-    /// Those that nothing should write. They are all that a verdict depends on.
+    /// The regions that nothing should write. A verdict depends only on these.
     Unexpected,
-    /// All.
+    /// Every region's, including the writes that a healthy device makes.
     All,
 }
 
@@ -65,13 +65,13 @@ impl Examiner<'_> {
             let search = Search { report: &report, extents, differs, writes };
             self.search_all(transport, search, attestation, cursor).await
         } else {
-            // The cursor says which digests this verifier has had made, and a full measurement makes none.
+            // The cursor records incremental attestations only, so a full measurement gets a copy.
             self.follow_full(transport, attestation, &mut cursor.clone(), writes).await
         }
     }
 
-    /// A full measurement neither updates the device's trees nor reports its writes, so an
-    /// incremental one has to follow it.
+    /// Sends an incremental query after a full measurement, which neither updates the device's hash
+    /// trees nor reports its writes.
     async fn follow_full(
         &self,
         transport: &mut impl Transport,
@@ -93,8 +93,8 @@ impl Examiner<'_> {
             return Ok(());
         }
         let mut query = Query::new(Selection::Regions(extents.iter().map(|e| e.region).collect()));
-        // A change may be one that tracking cannot see, so no old digest will do to find it. After
-        // a match only the record of writes is wanted, and the digests may be of any age.
+        // Tracking may have missed a change, so after a mismatch every page is hashed again. After
+        // a match only the record of writes is needed, and the digests may be of any age.
         query.incremental = Some(if differs { 0 } else { u32::MAX });
         let second = self.challenge(transport, query).await?;
         let is_same_boot = second.measured_boot() == attestation.measured_boot();
@@ -108,6 +108,7 @@ impl Examiner<'_> {
         self.search_all(transport, search, attestation, cursor).await
     }
 
+    /// Searches each extent, and then moves `cursor` past the regions without unexpected writes.
     async fn search_all(
         &self,
         transport: &mut impl Transport,
@@ -124,9 +125,10 @@ impl Examiner<'_> {
             let region = &regions[extent.region];
             extent.offsets.len() as u64 == region.end - region.start
         };
-        // Expected writes can be many, and the search for them must not use up the time for others.
+        // Expected writes can be many, so they are searched last and cannot use up the time.
         extents.sort_by_key(|extent| regions[extent.region].writes_expected);
-        // The report says only that something was written. That may have been expected, or lie outside a range.
+        // The report says only that something was written. The write may have been an expected one,
+        // or lie outside a selected range.
         let is_ambiguous =
             extents.iter().any(|e| regions[e.region].writes_expected || !is_whole(e));
         let mut unexpected = Vec::new();
@@ -150,10 +152,10 @@ impl Examiner<'_> {
                 unexpected.push((extent.region, searched.last_written));
             }
         }
-        attestation.differences.sort_by_key(|pages| self.region_of(pages));
-        attestation.written.sort_by_key(|pages| self.region_of(pages));
+        attestation.differences.sort_by_key(|pages| pages.region_number(self.reference));
+        attestation.written.sort_by_key(|pages| pages.region_number(self.reference));
 
-        // What has not been seen in full is left for the next attestation.
+        // After an incomplete search the cursor stays, so that the next attestation repeats it.
         if attestation.cut_short {
             return Ok(());
         }

@@ -1,14 +1,14 @@
 //! A whole attestation: the challenge, the end of any hold, and the search for pages.
 
 mod appraisal;
-mod descent;
 mod follow_up;
-mod parts;
+mod per_device;
 mod pinpoint;
 mod records;
+mod tree_search;
 mod voters;
 
-use hydra_files::{OwnDigests, Reference, Region, WriteCursor};
+use hydra_files::{OwnDigests, Reference, WriteCursor};
 use hydra_protocol::{
     Authentic, Extent, Keys, Platform, Query, Refusal, Selection, Unlock, Unlocked, Welcome,
 };
@@ -16,29 +16,29 @@ use hydra_protocol::{
 use crate::backoff::Backoff;
 use crate::policy::Settings;
 use crate::transport::{ask, random_nonce, run};
-use crate::{Attestation, Diagnosis, Error, Pages, Session, Transport};
+use crate::{Attestation, Diagnosis, Error, Session, Transport};
 pub(crate) use follow_up::Writes;
 
-/// What it takes to judge one device of many. Only `keys` and `own` are that device's alone.
+/// Attests one device over any [`Transport`]. Many devices can share one `reference`.
 #[derive(Clone, Copy)]
 pub struct Examiner<'a> {
-    /// The keys shared with it.
+    /// The keys that are derived from the device key.
     pub keys: &'a Keys,
-    /// What it is enrolled as.
+    /// The platform that the device is enrolled as.
     pub platform: Platform,
-    /// What the devices of its release should hold.
+    /// What every device of this release should hold.
     pub reference: &'a Reference,
-    /// What its own bytes change in that.
+    /// The digests that this device's per-device bytes change in the reference's hash trees.
     pub own: &'a OwnDigests,
 }
 
 impl Examiner<'_> {
     /// Attests all regions incrementally, after [`crate::greet`] has given `welcome`.
     ///
-    /// It finds the pages that differ, and those written since `cursor` that nothing should write.
-    /// Those count against every later verdict, until [`Attestation::acknowledge`] moves `cursor`
-    /// past them. The device rehashes any region that has a digest of `max_age_s` or older. The finding is
-    /// [`Diagnosis::OtherRelease`] if the device was updated meanwhile.
+    /// The result lists the pages that differ, and the unexpected writes since `cursor`. Such
+    /// writes count against every later verdict, until [`Attestation::acknowledge`] moves `cursor`
+    /// past them. The device rehashes any region that has a digest of `max_age_s` or older. The
+    /// diagnosis is [`Diagnosis::OtherRelease`] if the device was updated meanwhile.
     pub async fn look(
         &self,
         transport: &mut impl Transport,
@@ -52,8 +52,9 @@ impl Examiner<'_> {
         Ok(attestation)
     }
 
-    /// Gathers the same evidence from a device that may hold any of several sets of own bytes, and
-    /// says which it does. [`Self::decide`] must follow.
+    /// Gathers the evidence of an incremental attestation from a device that may hold any of
+    /// several sets of per-device bytes. Also returns the index of the set in `choices` that
+    /// matches. The caller must then call [`Self::decide`].
     pub async fn gather_among(
         &self,
         transport: &mut impl Transport,
@@ -70,6 +71,7 @@ impl Examiner<'_> {
             None => run(transport, &mut session).await?,
             refusal => refusal,
         };
+        // The block ends the borrow of `session` before the next await, so the future stays `Send`.
         let (choice, mut attestation) = {
             let judge =
                 |own: &OwnDigests| Examiner { own, ..*self }.conclude(transport, &session, answer);
@@ -80,12 +82,12 @@ impl Examiner<'_> {
             }
         };
         self.follow_up(transport, &mut attestation, cursor, Writes::Unexpected).await?;
-        self.hear_voters(transport, &mut attestation, cursor).await?;
+        self.ask_voters(transport, &mut attestation, cursor).await?;
         Ok((attestation, choice))
     }
 
-    /// A query that is not incremental compares bytes, so it needs `own` to be empty. Without a
-    /// cursor, the record of writes is not read.
+    /// Runs one query from the hello to the verdict. A query that is not incremental compares
+    /// bytes, so it needs `own` to be empty. Without a cursor, the record of writes is not read.
     pub(crate) async fn attest(
         &self,
         transport: &mut impl Transport,
@@ -106,7 +108,7 @@ impl Examiner<'_> {
             attestation = self.challenge_and_unlock(transport, query).await?;
         }
         self.follow_up(transport, &mut attestation, cursor, writes).await?;
-        self.hear_voters(transport, &mut attestation, cursor).await?;
+        self.ask_voters(transport, &mut attestation, cursor).await?;
         self.decide(transport, &mut attestation, settings).await?;
         if attestation.diagnosis == Diagnosis::Differs {
             self.pinpoint(transport, &mut attestation).await?;
@@ -114,9 +116,9 @@ impl Examiner<'_> {
         Ok(attestation)
     }
 
-    /// Whether this is the verifier's first match of some region in this boot, and the device has
-    /// used digests that it had made earlier. A first verdict must read all memory, because
-    /// tracking cannot see a change behind the MMU.
+    /// Returns whether this is the verifier's first match of some region in this boot, and the
+    /// device used digests that it had made earlier. A first verdict must read all memory, because
+    /// tracking cannot see a change that bypasses the MMU.
     fn rests_on_unseen_digests(&self, attestation: &Attestation, cursor: &WriteCursor) -> bool {
         let (Some(report), Some(boot)) = (attestation.report, attestation.measured_boot()) else {
             return false;
@@ -150,7 +152,7 @@ impl Examiner<'_> {
         Ok(self.conclude(transport, &session, answer))
     }
 
-    /// Ends the hold. If this is lost, the device ends it by itself when its time is up.
+    /// Ends the hold. If the message is lost, the device ends the hold when its time is up.
     async fn unlock(
         &self,
         transport: &mut impl Transport,
@@ -167,12 +169,6 @@ impl Examiner<'_> {
         attestation.unlocked =
             ask(transport, &datagram, Backoff::default(), accept).await?.flatten();
         Ok(())
-    }
-
-    /// The number of the region in which a search found these pages.
-    fn region_of(&self, pages: &Pages) -> usize {
-        let has_them = |region: &Region| (&region.pd, &region.name) == (&pages.pd, &pages.region);
-        self.reference.regions().iter().position(has_them).expect("they are named after it")
     }
 
     fn extents(&self, query: Query) -> Vec<Extent> {

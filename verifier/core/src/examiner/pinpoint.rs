@@ -1,4 +1,4 @@
-//! Narrows pages that differ to the functions and objects that do, by measuring ranges of them.
+//! Narrows differing pages to the functions and objects that differ, by bisecting with requests.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use super::Examiner;
 use crate::transport::pause;
 use crate::{Attestation, Diagnosis, Error, Pages, Transport};
 
-/// Enough to find one or two changed symbols among the hundreds that a few pages can hold.
+/// This many requests find one or two changed symbols among the hundreds in a few pages.
 const MOST_REQUESTS: usize = 16;
 
-/// The rate of the `production` profile. Asking no faster leaves its burst to other verifiers.
+/// The `production` profile's request interval. Keeping to it leaves the burst to other verifiers.
 const PAUSE: Duration = Duration::from_millis(250);
 
 impl Examiner<'_> {
@@ -24,10 +24,10 @@ impl Examiner<'_> {
     ) -> Result<(), Error> {
         let mut requests_left = MOST_REQUESTS;
         for pages in attestation.differences.iter_mut().filter(|pages| pages.symbols.len() > 1) {
-            let number = self.region_of(pages);
+            let number = pages.region_number(self.reference);
             let region = &self.reference.regions()[number];
             let edges = edges(region, pages);
-            // Stretches between edges. A second half must differ if its first half matched.
+            // The stack holds runs of edges. A second half must differ if its first half matched.
             let mut to_visit = halves(&edges);
             let mut last_matched = false;
             while let Some((stretch, is_second_half)) = to_visit.pop() {
@@ -54,8 +54,7 @@ impl Examiner<'_> {
                 if stretch.len() > 2 {
                     to_visit.extend(halves(stretch));
                 } else {
-                    let there = region.symbols.iter().filter(|s| s.start < end && start < s.end);
-                    pages.changed.extend(there.map(|symbol| symbol.name.clone()));
+                    pages.changed.extend(region.symbol_names(start..end));
                     pages.changed.dedup();
                 }
             }
@@ -64,7 +63,7 @@ impl Examiner<'_> {
     }
 }
 
-/// The addresses at which the pages, or a symbol in them, start or end.
+/// Returns the sorted addresses at which the pages, or a symbol in them, start or end.
 fn edges(region: &Region, pages: &Pages) -> Vec<u64> {
     let edges = region.symbols.iter().flat_map(|symbol| [symbol.start, symbol.end]);
     let inside = edges.filter(|edge| (pages.start..pages.end).contains(edge));
@@ -74,7 +73,8 @@ fn edges(region: &Region, pages: &Pages) -> Vec<u64> {
     edges
 }
 
-/// The second half and then the first, as a stack wants them. One piece is its own first half.
+/// Splits a run of edges for the stack: the second half, flagged true, and then the first. A run
+/// with only two edges is its own first half.
 fn halves(edges: &[u64]) -> Vec<(&[u64], bool)> {
     let middle = edges.len() / 2;
     let both = [(&edges[middle..], true), (&edges[..=middle], false)];

@@ -1,4 +1,4 @@
-//! Fetches the records that do not fit in a report. Attest answers these orders itself.
+//! Fetches the crash log and the voters' records, which do not fit in a report.
 
 use hydra_protocol::{BootId, CRASH_LOG_OPCODE, Command, CrashLog, Response, pack, unpack};
 use zerocopy::{FromBytes, IntoBytes};
@@ -9,7 +9,7 @@ use crate::transport::{ask_all, greet, random_nonce};
 use crate::{Attestation, Error, Transport};
 
 impl Examiner<'_> {
-    /// Adds the latest crash, if the report counts any and the device can say where it was.
+    /// Adds the latest crash, if the report counts any and the release keeps a crash log.
     pub(super) async fn ask_for_crash(
         &self,
         transport: &mut impl Transport,
@@ -26,8 +26,8 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    /// The answers to `opcode` for each number below `count`, or none if the device does not give them
-    /// all in this boot.
+    /// Sends `opcode` with each number below `count`, and returns the records. The list is empty
+    /// unless the device gives them all in this boot. Attest answers these commands itself.
     pub(super) async fn records<T: FromBytes + IntoBytes>(
         &self,
         transport: &mut impl Transport,
@@ -35,15 +35,12 @@ impl Examiner<'_> {
         opcode: u8,
         count: u8,
     ) -> Result<Vec<T>, Error> {
-        // A long measurement leaves its own welcome stale.
-        let Some(welcome) =
-            greet(transport, self.keys).await?.filter(|welcome| welcome.boot_id == boot_id)
-        else {
-            return Ok(Vec::new());
-        };
+        // The first welcome's timestamp may have gone stale during a long measurement.
+        let welcome = greet(transport, self.keys).await?.filter(|new| new.boot_id == boot_id);
+        let Some(welcome) = welcome else { return Ok(Vec::new()) };
         let session = random_nonce();
-        let order = |number: u8| {
-            let order = Command {
+        let seal = |number: u8| {
+            let command = Command {
                 session,
                 number: u32::from(number).into(),
                 opcode,
@@ -53,19 +50,16 @@ impl Examiner<'_> {
                 boot_id,
                 payload: pack(&number),
             };
-            self.keys.seal(order).sealed().as_bytes().to_vec()
+            self.keys.seal(command).sealed().as_bytes().to_vec()
         };
-        let orders = Vec::from_iter((0..count).map(order));
+        let commands = Vec::from_iter((0..count).map(seal));
         let accept = |datagram: &[u8]| {
-            let response = self
-                .keys
-                .open::<Response>(datagram)
-                .filter(|response| response.session == session)?;
-            let number = Some(response.number.get() as usize).filter(|n| *n < orders.len())?;
+            let response = self.keys.open::<Response>(datagram).filter(|r| r.session == session)?;
+            let number = Some(response.number.get() as usize).filter(|n| *n < commands.len())?;
             Some((number, unpack(&response.answer.payload)))
         };
         let records: Option<Vec<T>> =
-            ask_all(transport, &orders, Backoff::default(), accept).await?.into_iter().collect();
+            ask_all(transport, &commands, Backoff::default(), accept).await?.into_iter().collect();
         Ok(records.unwrap_or_default())
     }
 }

@@ -8,8 +8,8 @@ use crate::replicas::{FaultyDomain, HardwareFaults};
 use crate::{Attestation, Error, Pages, Transport};
 
 impl Examiner<'_> {
-    /// Adds the hardware faults, and as written pages any measured memory that was put back since `cursor`.
-    pub(super) async fn hear_voters(
+    /// Adds the hardware faults. Measured memory repaired since `cursor` counts as written.
+    pub(super) async fn ask_voters(
         &self,
         transport: &mut impl Transport,
         attestation: &mut Attestation,
@@ -35,7 +35,8 @@ impl Examiner<'_> {
             faulty.iter().map(|domain| domain.count).fold(0, u32::saturating_add).max(count);
         attestation.hardware_faults = Some(HardwareFaults { count, domains: faulty });
 
-        // The cursor counts these as it does the looks at a region. A full counter hides nothing.
+        // The cursor keeps the number of changes seen under a made-up region's name. A saturated
+        // counter could hide a new change, so it always counts as new.
         let counter = Region { pd: "voters".into(), name: "changes".into(), ..Region::default() };
         if u64::from(changes) <= cursor.last(&boot, &counter) && changes < u16::MAX {
             return Ok(());
@@ -48,12 +49,12 @@ impl Examiner<'_> {
             changed_pages(number, region, &domains[voter], records.get(voter))
         });
         let changed = Vec::from_iter(changed);
-        let outvoted = changed.iter().map(|pages| self.region_of(pages)).collect();
+        let outvoted = changed.iter().map(|pages| pages.region_number(self.reference)).collect();
         attestation.amend(|evidence| evidence.outvoted = outvoted);
         if selected.len() == self.reference.regions().len() {
             attestation.shown.record(&boot, &counter, changes.into());
             for pages in &changed {
-                let region = &self.reference.regions()[self.region_of(pages)];
+                let region = &self.reference.regions()[pages.region_number(self.reference)];
                 attestation.shown.acknowledge(&boot, region, report.sequence.get());
             }
         }
@@ -62,19 +63,20 @@ impl Examiner<'_> {
     }
 }
 
-/// What a voter has put back in one of a copy's regions. Without its record, it may be any of it.
+/// Returns the pages that a voter has repaired in one region of a copy. Without the voter's record,
+/// the whole region is returned as approximate.
 fn changed_pages(
     number: usize,
     region: &Region,
     domain: &Replicated,
     record: Option<&Faults>,
 ) -> Option<Pages> {
-    let whole = Pages {
-        approximate: true,
-        ..Pages::new(region, &(0..(region.end - region.start) as usize / PAGE))
-    };
+    let all_pages = 0..(region.end - region.start) as usize / PAGE;
+    let whole = Pages { approximate: true, ..Pages::new(region, &all_pages) };
     let Some(record) = record else { return Some(whole) };
-    (record.changed_regions.get() >> number & 1 == 1).then_some(())?;
+    if record.changed_regions.get() >> number & 1 == 0 {
+        return None;
+    }
     let copy = domain.copies.iter().position(|copy| *copy == region.pd)?;
     let latest = record.changed.get(copy).map(|found| found.address.get());
     let Some(address) = latest.filter(|address| (region.start..region.end).contains(address))

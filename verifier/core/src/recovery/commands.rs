@@ -1,4 +1,4 @@
-//! A run of orders to one boot of a device, over a link that loses and repeats datagrams.
+//! Sends commands to one boot of a device, over a link that loses and repeats datagrams.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,35 +15,37 @@ use crate::{Error, Transport};
 
 type Payload = [u8; COMMAND_PAYLOAD];
 
-/// The chunks that are on their way at once. The device's rings hold 42 frames.
+/// The most chunks in flight at once. The device's rings hold 42 frames.
 const WINDOW: usize = 32;
 
-/// What a round trip is taken to last, until one has.
+/// The assumed round-trip time, until one has been measured.
 const FIRST_GUESS: Duration = Duration::from_millis(200);
 
-/// Added to each wait, for the jitter of a quick link.
+/// This margin is added to each wait, to allow for the jitter of a fast link.
 const SLACK: Duration = Duration::from_millis(30);
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-/// Waits stop growing where fewer tries than this would fit in the time that a device may be silent.
+/// Waits stop growing where fewer tries than this would fit into the timeout.
 const FEWEST_TRIES: u32 = 20;
 
-/// After this many tries of an order a hello goes too, in case the device has rebooted or the
+/// After this many tries of a command a hello is sent too, in case the device has rebooted or the
 /// timestamp has gone stale.
 const TRIES_PER_HELLO: u32 = 3;
 
-/// A verifier that has vanished costs the next one try. One that is still at work would win them all.
-const TRIES_FOR_A_TURN: u32 = 2;
+/// How often to retry a command whose sequence number another verifier has used. A verifier that
+/// has vanished costs one retry. One that is still at work would defeat any number.
+const OVERTAKEN_RETRIES: u32 = 2;
 
-/// The number of a command that is to be carried out once. No order that stages its bytes gets so far.
+/// The fixed number of a command that must be carried out only once, even across runs. The chunks
+/// that are staged before it never reach this number.
 const ONCE: u32 = 1 << 31;
 
-/// The verbs of one service. Each service has turns of its own, so a run of orders keeps to one.
+/// The opcodes of one service. Each has its own sequence numbers, so a session keeps to one.
 pub trait Opcodes: Copy + Into<u8> + Send + Sync {
-    /// Asks how things stand.
+    /// The opcode that asks for the service's status.
     const STATUS: Self;
-    /// Stages a chunk.
+    /// The opcode that sends a chunk of bytes for a later command to use.
     const STAGE: Self;
 }
 
@@ -57,25 +59,25 @@ impl Opcodes for VaultOpcode {
     const STAGE: Self = Self::Stage;
 }
 
-/// Why orders were not carried out.
+/// Why a command was not carried out, or was not confirmed.
 #[derive(Debug)]
 pub enum Stop {
-    /// The device gave this [`CommandError`].
-    Objected(u8),
-    /// Its vault gave this [`hydra_vault_client::Error`].
+    /// The device answered with the code of this [`CommandError`].
+    CommandError(u8),
+    /// The vault answered with the code of this [`hydra_vault_client::Error`].
     Declined(u8),
-    /// It is in another boot now.
+    /// The device has rebooted since the session began.
     Rebooted,
-    /// It did not answer in time.
+    /// The device did not answer in time, and may or may not have acted.
     Silent,
-    /// This host has failed.
+    /// The verifier's own host has failed.
     Failed(Error),
 }
 
 impl Stop {
-    /// Whether it is this objection.
-    pub fn is(&self, objection: CommandError) -> bool {
-        matches!(self, Self::Objected(code) if *code == objection as u8)
+    /// Returns whether the device answered with this error.
+    pub fn is(&self, error: CommandError) -> bool {
+        matches!(self, Self::CommandError(code) if *code == error as u8)
     }
 }
 
@@ -83,7 +85,7 @@ impl std::fmt::Display for Stop {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const UNKNOWN: &str = "it gave a reason that this verifier does not know";
         match self {
-            Self::Objected(code) => {
+            Self::CommandError(code) => {
                 f.write_str(CommandError::from_code(*code).map_or(UNKNOWN, CommandError::text))
             }
             Self::Declined(code) => match hydra_vault_client::Error::from_code((*code).into()) {
@@ -103,28 +105,29 @@ impl From<Error> for Stop {
     }
 }
 
-/// A run of orders to one boot of a device.
+/// A series of commands to one boot of a device, with retransmission.
 pub struct CommandSession<'a> {
     keys: &'a Keys,
-    /// That boot.
+    /// The boot that the commands are for. Any other boot rejects them.
     pub boot_id: BootId,
-    /// With an order's number, it makes that order's answer fresh.
+    /// A random id. Together with a command's number, it shows that a response is fresh.
     pub session: Nonce,
-    /// The number of the latest order.
+    /// The number of the latest command in this session.
     pub number: u32,
-    turn: u32,
-    /// Whether its command has the number [`ONCE`].
+    /// The service's sequence number, which makes a state-changing command valid only once.
+    sequence: u32,
+    /// Whether this session's state-changing command has the number [`ONCE`].
     is_once: bool,
-    /// The latest that the device has given.
+    /// The latest time that the device has reported, for the timestamps of commands.
     pub device_time_ns: u64,
     /// The longest that the device may stay silent.
-    patience: Duration,
-    /// How long each verb has been taking.
+    timeout: Duration,
+    /// The smoothed round-trip time of each opcode.
     round_trips: HashMap<u8, Duration>,
 }
 
-/// An order that has yet to be answered.
-struct Flight {
+/// A command that has been sent and not yet answered.
+struct Pending {
     index: usize,
     first_sent: Duration,
     due: Duration,
@@ -132,46 +135,46 @@ struct Flight {
 }
 
 impl<'a> CommandSession<'a> {
-    /// Starts from a fresh welcome. [`Self::status`] must come before any command.
-    pub fn new(keys: &'a Keys, welcome: &Welcome, patience: Duration) -> Self {
+    /// Starts from a fresh welcome. Call [`Self::status`] before any state-changing command.
+    pub fn new(keys: &'a Keys, welcome: &Welcome, timeout: Duration) -> Self {
         Self {
             keys,
             boot_id: welcome.boot_id,
             session: random_nonce(),
             number: 0,
-            turn: 0,
+            sequence: 0,
             is_once: false,
             device_time_ns: welcome.now_ns.get(),
-            patience,
+            timeout,
             round_trips: HashMap::new(),
         }
     }
 
-    /// Orders for one command, under a `session` that the caller has stored.
+    /// Returns a session for one state-changing command, under an id that the caller has stored.
     ///
-    /// A device keeps the receipt of its latest command. If an earlier run has given this command
-    /// already, the device sends that receipt again and does not repeat the work.
+    /// A device keeps the response to its latest such command. If an earlier run has sent this
+    /// command already, the device repeats the response and not the work.
     pub(crate) fn once(&self, session: Nonce) -> Self {
         Self { session, number: 0, is_once: true, round_trips: self.round_trips.clone(), ..*self }
     }
 
-    /// Asks how things stand, and whose turn it is.
+    /// Fetches the recovery service's status, and learns its current sequence number.
     pub async fn status(&mut self, transport: &mut impl Transport) -> Result<Status, Stop> {
         self.give(transport, Opcode::Status, &()).await.map(|answer| unpack(&answer.payload))
     }
 
-    /// Gives one order.
+    /// Sends one command, and returns the device's answer.
     pub async fn give(
         &mut self,
         transport: &mut impl Transport,
         opcode: impl Opcodes,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Answer, Stop> {
-        Ok(self.give_all(transport, opcode, &[pack(arguments)], 1).await?[0])
+        Ok(self.send_all(transport, opcode, &[pack(arguments)], 1).await?[0])
     }
 
-    /// Stages some bytes, and gives the command that works on them. If another verifier has taken
-    /// the turn, the command was not carried out, and both are tried again.
+    /// Stages some bytes, and sends the state-changing command that uses them. If another verifier
+    /// has used the sequence number, the command was not carried out, and both are tried again.
     pub async fn command<V: Opcodes>(
         &mut self,
         transport: &mut impl Transport,
@@ -179,73 +182,72 @@ impl<'a> CommandSession<'a> {
         opcode: V,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Answer, Stop> {
-        let mut tries = 0..TRIES_FOR_A_TURN;
-        loop {
-            let result = match self.stage::<V>(transport, staged).await {
-                Ok(()) if self.is_once => {
-                    self.number = ONCE - 1;
-                    self.give(transport, opcode, arguments).await
-                }
-                Ok(()) => self.give(transport, opcode, arguments).await,
-                Err(stop) => Err(stop),
-            };
-            if !result.as_ref().is_err_and(|stop| stop.is(CommandError::Overtaken))
-                || tries.next().is_none()
-            {
-                return result;
+        for _ in 0..OVERTAKEN_RETRIES {
+            match self.try_execute(transport, staged, opcode, arguments).await {
+                Err(stop) if stop.is(CommandError::Overtaken) => {}
+                result => return result,
             }
         }
+        self.try_execute(transport, staged, opcode, arguments).await
     }
 
-    async fn stage<V: Opcodes>(
+    async fn try_execute<V: Opcodes>(
         &mut self,
         transport: &mut impl Transport,
         bytes: &[u8],
-    ) -> Result<(), Stop> {
+        opcode: V,
+        arguments: &(impl IntoBytes + Immutable + Sync),
+    ) -> Result<Answer, Stop> {
         let chunk = |(offset, bytes): (u32, &[u8])| {
             let mut chunk = Chunk { offset: offset.into(), bytes: [0; _] };
             chunk.bytes[..bytes.len()].copy_from_slice(bytes);
             pack(&chunk)
         };
         let chunks: Vec<_> = (0..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).map(chunk).collect();
-        self.give_all(transport, V::STAGE, &chunks, WINDOW).await.map(drop)
+        self.send_all(transport, V::STAGE, &chunks, WINDOW).await?;
+        if self.is_once {
+            self.number = ONCE - 1;
+        }
+        self.give(transport, opcode, arguments).await
     }
 
-    /// Gives orders whose sequence does not matter, up to `window` at a time.
-    pub(crate) async fn give_all(
+    /// Sends commands that may arrive in any order, up to `window` at a time.
+    pub(crate) async fn send_all(
         &mut self,
         transport: &mut impl Transport,
         opcode: impl Opcodes,
         payloads: &[Payload],
         window: usize,
     ) -> Result<Vec<Answer>, Stop> {
-        // A retransmission keeps its turn, or a command whose receipt was lost would be done twice.
+        // A retransmission keeps its sequence number. With a new one, a command whose response was
+        // lost would be carried out twice.
         let first = self.number + 1;
-        let turn = self.turn;
+        let sequence = self.sequence;
         self.number += payloads.len() as u32;
         let hello = self.keys.seal(Hello::new(random_nonce()));
         let mut answers = vec![None; payloads.len()];
         let mut unsent = 0..payloads.len();
-        let mut flights = Vec::new();
+        let mut in_flight = Vec::new();
         let mut heard = transport.now().ok_or(Stop::Silent)?;
         loop {
             let now =
-                transport.now().filter(|now| *now - heard < self.patience).ok_or(Stop::Silent)?;
-            let new = unsent.by_ref().take(window - flights.len());
-            flights.extend(new.map(|index| Flight { index, first_sent: now, due: now, tries: 0 }));
+                transport.now().filter(|now| *now - heard < self.timeout).ok_or(Stop::Silent)?;
+            let new = unsent.by_ref().take(window - in_flight.len());
+            let due_now = |index| Pending { index, first_sent: now, due: now, tries: 0 };
+            in_flight.extend(new.map(due_now));
             let mut greets = false;
-            for flight in flights.iter_mut().filter(|flight| flight.due <= now) {
-                let order =
-                    self.order(opcode, first + flight.index as u32, turn, payloads[flight.index]);
-                transport.send(self.keys.seal(order).sealed().as_bytes());
-                flight.due = now + self.wait(opcode, flight.tries);
-                flight.tries = flight.tries + 1;
-                greets |= flight.tries.is_multiple_of(TRIES_PER_HELLO);
+            for pending in in_flight.iter_mut().filter(|pending| pending.due <= now) {
+                let number = first + pending.index as u32;
+                let command = self.build(opcode, number, sequence, payloads[pending.index]);
+                transport.send(self.keys.seal(command).sealed().as_bytes());
+                pending.due = now + self.wait(opcode, pending.tries);
+                pending.tries += 1;
+                greets |= pending.tries.is_multiple_of(TRIES_PER_HELLO);
             }
             if greets {
                 transport.send(hello.sealed().as_bytes());
             }
-            let Some(due) = flights.iter().map(|flight| flight.due).min() else {
+            let Some(due) = in_flight.iter().map(|pending| pending.due).min() else {
                 return Ok(answers.into_iter().flatten().collect());
             };
 
@@ -260,40 +262,41 @@ impl<'a> CommandSession<'a> {
             } else if let Some(response) = self.keys.open::<Response>(&datagram)
                 && response.session == self.session
                 && let Some(at) =
-                    flights.iter().position(|f| first + f.index as u32 == response.number.get())
+                    in_flight.iter().position(|p| first + p.index as u32 == response.number.get())
             {
-                let flight = flights.swap_remove(at);
+                let pending = in_flight.swap_remove(at);
                 heard = transport.now().unwrap_or(now);
-                answers[flight.index] =
-                    Some(self.take(opcode, &response, heard - flight.first_sent)?);
+                answers[pending.index] =
+                    Some(self.accept(opcode, &response, heard - pending.first_sent)?);
             }
         }
     }
 
-    fn order(&self, opcode: impl Opcodes, number: u32, turn: u32, payload: Payload) -> Command {
+    fn build(&self, opcode: impl Opcodes, number: u32, sequence: u32, payload: Payload) -> Command {
         Command {
             session: self.session,
             number: number.into(),
             opcode: opcode.into(),
             reserved: [0; _],
-            sequence: turn.into(),
+            sequence: sequence.into(),
             timestamp_ns: self.device_time_ns.into(),
             boot_id: self.boot_id,
             payload,
         }
     }
 
-    /// How long to wait for the answer to an order that has been tried so often before.
+    /// Returns how long to wait for the response to a command that has been sent `tries` times.
     fn wait<V: Opcodes>(&self, opcode: V, tries: u32) -> Duration {
         let known = |opcode: V| self.round_trips.get(&(opcode.into())).copied();
         let round_trip =
             known(opcode).unwrap_or(FIRST_GUESS + known(V::STATUS).unwrap_or_default());
         let wait = (round_trip + SLACK).mul_f32(1.25_f32.powi(1 + tries.min(20) as i32));
-        wait.min(LONGEST_WAIT.min(self.patience / FEWEST_TRIES).max(round_trip + SLACK))
+        wait.min(LONGEST_WAIT.min(self.timeout / FEWEST_TRIES).max(round_trip + SLACK))
     }
 
-    /// `took` counts from the first try, so it errs on the long side.
-    fn take(
+    /// Learns from a response, and returns its answer. `took` counts from the first try, so the
+    /// estimate of the round-trip time errs on the long side.
+    fn accept(
         &mut self,
         opcode: impl Opcodes,
         response: &Response,
@@ -302,10 +305,10 @@ impl<'a> CommandSession<'a> {
         let usual = self.round_trips.entry(opcode.into()).or_insert(took.min(LONGEST_WAIT));
         *usual = (*usual * 7 + took.min(*usual * 2 + SLACK)) / 8;
         self.device_time_ns = self.device_time_ns.max(response.now_ns.get());
-        self.turn = self.turn.max(response.answer.sequence.get());
+        self.sequence = self.sequence.max(response.answer.sequence.get());
         match response.answer.error {
             0 => Ok(response.answer),
-            objection => Err(Stop::Objected(objection)),
+            code => Err(Stop::CommandError(code)),
         }
     }
 }

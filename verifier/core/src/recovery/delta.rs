@@ -1,4 +1,4 @@
-//! Finds what the running release has of the next one already, as rsync does.
+//! Finds the parts of a new image that the device already has in its running one, as rsync does.
 //!
 //! The device gives a fingerprint of each of its blocks, and the new image is searched for them at
 //! every offset. So neither side needs the other's image, and code that has moved is still found.
@@ -9,18 +9,18 @@ use hydra_manifest::List;
 use hydra_recovery::commands::{BATCH, BLOCK, Fingerprint, Reuse, RollingSum, Write};
 use miniz_oxide::deflate::compress_to_vec_zlib;
 
-/// zlib's usual trade of time for size.
+/// The compression level: zlib's default trade of time for size.
 const LEVEL: u8 = 6;
 
-/// An image, and where the old one has its bytes.
+/// A new image, and the blocks of it that the old image has too.
 pub struct Delta<'a> {
     image: &'a [u8],
-    /// In order, and without overlap: a block's offset here, and in the old image.
+    /// Each shared block's offset in the new image and in the old, sorted and without overlap.
     found: Vec<(usize, usize)>,
 }
 
 impl<'a> Delta<'a> {
-    /// `old` has the fingerprints of the old image's blocks, in order.
+    /// Searches `image` for the old image's blocks, whose fingerprints `old` has in order.
     pub fn new(image: &'a [u8], old: &[Fingerprint]) -> Self {
         let mut by_sum = HashMap::<u32, Vec<usize>>::new();
         for (number, fingerprint) in old.iter().enumerate() {
@@ -46,7 +46,7 @@ impl<'a> Delta<'a> {
         Self { image, found }
     }
 
-    /// The order that writes the batch at `offset`, and the bytes to stage for it.
+    /// Returns the arguments that write the batch at `offset`, and the bytes to stage for them.
     pub fn batch(&self, offset: usize) -> (Write, Vec<u8>) {
         let end = self.image.len().min(offset + BATCH);
         let mut lacking = self.image[offset..end].to_vec();
@@ -55,7 +55,7 @@ impl<'a> Delta<'a> {
         for &(at, from) in self.found[first..].iter().take_while(|(at, _)| *at < end) {
             let start = at.max(offset);
             let end = end.min(at + BLOCK);
-            // Zeros deflate to almost nothing.
+            // The device copies these bytes itself, and zeros deflate to almost nothing.
             lacking[start - offset..end - offset].fill(0);
             let [from, to, length] =
                 [from + start - at, start - offset, end - start].map(|n| (n as u32).into());
@@ -70,7 +70,8 @@ impl<'a> Delta<'a> {
     }
 }
 
-/// Deflates the bytes or, if that comes out shorter, their differences at the stride that it returns.
+/// Deflates the bytes or, if that is shorter, the differences between bytes a stride apart. Returns
+/// the stride, which is 0 for the plain bytes, and the result.
 ///
 /// One more page renumbers every later entry in the image's tables of kernel objects. Those deflate
 /// badly, but each differs from the one before it in the same way.

@@ -1,5 +1,5 @@
-//! Sends a device back the pages that differ, and restarts whatever wrote where nothing should,
-//! until a measurement finds neither.
+//! Heals a device: sends back the pages that differ, and restarts each domain that made an
+//! unexpected write, until a measurement finds neither.
 
 use std::collections::BTreeSet;
 
@@ -15,14 +15,14 @@ use super::steps::{OperationRun, Step};
 use crate::text::count;
 use crate::{Diagnosis, Error, Pages, Transport, select};
 
-/// Malware may move while its pages are on their way, but not for ever: each round restarts it.
+/// The most rounds of healing. Malware may move while pages are sent, so one round may not do.
 const ROUNDS: usize = 4;
 
-/// A region's number, and a page of it.
-type Place = (usize, usize);
+/// A region's number, and the number of a page within that region.
+type PageId = (usize, usize);
 
 impl<T: Transport> OperationRun<'_, T> {
-    /// `named` are domains to restart even if none of their pages differs.
+    /// Heals the device. The `named` domains restart even if none of their pages differs.
     pub(super) async fn heal(
         &mut self,
         expected: &Expected,
@@ -30,11 +30,11 @@ impl<T: Transport> OperationRun<'_, T> {
         welcome: &Welcome,
     ) -> Step<Outcome> {
         let reference = &*expected.reference;
-        let (mut orders, _) = self.open(welcome).await?;
+        let (mut commands, _) = self.open(welcome).await?;
         let mut to_restart: BTreeSet<_> =
             named.iter().map(|pd| first_region_of(reference, pd)).collect::<Result<_, _>>()?;
-        // A reboot since an earlier run of this task has restarted every domain.
-        if self.has_rebooted_since_order(welcome) {
+        // A reboot since an earlier run of this operation has restarted every domain.
+        if self.has_rebooted_since_command(welcome) {
             to_restart.clear();
         }
         let mut cursor = self.cursor.clone();
@@ -71,20 +71,20 @@ impl<T: Transport> OperationRun<'_, T> {
                 | Diagnosis::Restored
                 | Diagnosis::Outvoted
                     if !attestation.cut_short => {}
-                _ => return Ok(self.distrust("it was to be healed", attestation)),
+                _ => return Ok(self.untrusted("it was to be healed", attestation)),
             }
-            // Whatever made these writes is still among its domain's data, so that domain restarts.
+            // Whatever made these writes is still in its domain's data, so that domain restarts.
             // The next round then counts only later writes.
-            let written = attestation.written.iter().map(|run| region_of(reference, run));
+            let written = attestation.written.iter().map(|run| run.region_number(reference));
             to_restart.extend(written.clone());
             affected.extend(written);
             found_writes |= !attestation.written.is_empty();
             attestation.acknowledge(&mut cursor);
-            let mut places: Vec<_> =
-                attestation.differences.iter().flat_map(|run| places_of(reference, run)).collect();
-            // Malware in code could undo whatever was healed before it.
-            places.sort_by_key(|(region, _)| reference.regions()[*region].writable);
-            let mut regions = places.iter().map(|(region, _)| region).chain(&to_restart);
+            let runs = attestation.differences.iter();
+            let mut page_ids: Vec<_> = runs.flat_map(|run| page_ids_of(reference, run)).collect();
+            // Code is healed first, since malware in code could undo what was healed before it.
+            page_ids.sort_by_key(|(region, _)| reference.regions()[*region].writable);
+            let mut regions = page_ids.iter().map(|(region, _)| region).chain(&to_restart);
             if let Some(fixed) =
                 regions.find(|region| !reference.offers().healable.contains(region))
             {
@@ -98,11 +98,12 @@ impl<T: Transport> OperationRun<'_, T> {
                 };
                 return Ok(Outcome::new(Effect::Refused, reason).with_pages(pages));
             }
-            // Of a page that has been sent, only the device's own bytes can have stayed wrong.
-            let is_beyond_help =
-                |place: &Place| has_own_bytes(reference, *place) && sent.contains(place);
-            if round == ROUNDS || (!places.is_empty() && places.iter().all(is_beyond_help)) {
-                let mut outcome = self.distrust("it was healed", attestation);
+            // A page that has been sent can still differ only in its per-device bytes.
+            let is_unhealable = |page_id: &PageId| {
+                has_per_device_bytes(reference, *page_id) && sent.contains(page_id)
+            };
+            if round == ROUNDS || (!page_ids.is_empty() && page_ids.iter().all(is_unhealable)) {
+                let mut outcome = self.untrusted("it was healed", attestation);
                 outcome.reason += if round == ROUNDS {
                     "; use `reset`"
                 } else {
@@ -110,81 +111,78 @@ impl<T: Transport> OperationRun<'_, T> {
                 };
                 return Ok(outcome);
             }
-            self.send_pages(&mut orders, reference, &places, &to_restart).await?;
+            self.send_pages(&mut commands, reference, &page_ids, &to_restart).await?;
             let regions =
-                places.iter().map(|(region, _)| *region).chain(std::mem::take(&mut to_restart));
+                page_ids.iter().map(|(region, _)| *region).chain(std::mem::take(&mut to_restart));
             restarted.extend(regions.map(|region| reference.regions()[region].pd.as_str()));
-            affected.extend(places.iter().map(|(region, _)| *region));
-            sent.extend(places);
+            affected.extend(page_ids.iter().map(|(region, _)| *region));
+            sent.extend(page_ids);
             healed.extend(attestation.differences);
         }
         let restarted = Vec::from_iter(restarted.into_iter().map(String::from));
-        let mut reason = match restarted.join(", ") {
-            domains if domains.is_empty() => "nothing differs, so nothing was done".into(),
-            domains if sent.is_empty() => {
-                format!("{domains} restarted; its memory is what was shipped")
-            }
-            domains => {
-                let pages = count(sent.len() as u64, "page");
-                format!("{pages} sent back and {domains} restarted; its memory is what was shipped")
-            }
-        };
-        if found_writes {
-            reason += "; the writes stay on record until they are acknowledged";
-        }
         let needs_reboot = vault_clients_among(reference, &affected);
-        if !needs_reboot.is_empty() {
-            reason += &format!(
-                "; it needs a reboot, because its vault refuses keys and secrets to {} once it has seen the change",
-                needs_reboot.join(", ")
-            );
-        }
+        let reason = describe(sent.len(), &restarted, found_writes, &needs_reboot);
         Ok(Outcome {
             restarted,
             needs_reboot,
-            ..Outcome::new(Effect::Shown, reason).with_pages(healed)
+            pages: healed,
+            ..Outcome::new(Effect::Shown, reason)
         })
     }
 
-    /// Each batch of pages is written at once, between a stop and a restart of its domains.
+    /// Sends pages in batches. The device stops their domains, writes a batch and restarts them.
     async fn send_pages(
         &mut self,
-        orders: &mut CommandSession<'_>,
+        commands: &mut CommandSession<'_>,
         reference: &Reference,
-        places: &[Place],
+        page_ids: &[PageId],
         restarted: &BTreeSet<usize>,
     ) -> Step<()> {
-        if !places.is_empty() {
-            self.say(format!("sending {}", count(places.len() as u64, "page")));
+        if !page_ids.is_empty() {
+            self.announce(format!("sending {}", count(page_ids.len() as u64, "page")));
         }
         let regions = RegionSet::from_iter(restarted.iter().copied()).0.into();
-        for batch in places.chunks(BATCH / PAGE).chain(places.is_empty().then_some(places)) {
-            let pages = batch
-                .iter()
-                .flat_map(|(region, page)| reference.regions()[*region].common_page(*page));
-            let number = |(region, page): &Place| PageNumber {
+        for batch in page_ids.chunks(BATCH / PAGE).chain(page_ids.is_empty().then_some(page_ids)) {
+            let bytes = |&(region, page): &PageId| reference.regions()[region].common_page(page);
+            let number = |(region, page): &PageId| PageNumber {
                 region: *region as u8,
                 page: (*page as u32).into(),
             };
             let numbers =
                 List::new(&Vec::from_iter(batch.iter().map(number))).expect("it is one batch");
-            let mut once = self.session.take().map(|session| orders.once(session));
-            once.as_mut()
-                .unwrap_or(&mut *orders)
-                .command(
-                    self.link(),
-                    &Vec::from_iter(pages),
-                    Opcode::Heal,
-                    &Heal { regions, pages: numbers },
-                )
-                .await?;
-            self.wait_for_restarts(orders).await?;
+            let staged = Vec::from_iter(batch.iter().flat_map(bytes));
+            let arguments = Heal { regions, pages: numbers };
+            let mut once = self.session.take().map(|session| commands.once(session));
+            let healing = once.as_mut().unwrap_or(&mut *commands);
+            healing.command(self.link(), &staged, Opcode::Heal, &arguments).await?;
+            self.wait_for_restarts(commands).await?;
         }
         Ok(())
     }
 }
 
-/// The vault's clients whose clean check covers any of these regions.
+/// Returns the reason in the outcome of a successful heal.
+fn describe(pages: usize, restarted: &[String], found_writes: bool, clients: &[String]) -> String {
+    let domains = restarted.join(", ");
+    let mut reason = if restarted.is_empty() {
+        "nothing differs, so nothing was done".into()
+    } else if pages == 0 {
+        format!("{domains} restarted; its memory is what was shipped")
+    } else {
+        let pages = count(pages as u64, "page");
+        format!("{pages} sent back and {domains} restarted; its memory is what was shipped")
+    };
+    if found_writes {
+        reason += "; the writes stay on record until they are acknowledged";
+    }
+    if !clients.is_empty() {
+        reason += "; it needs a reboot, because its vault refuses keys and secrets to ";
+        reason += &format!("{} once it has seen the change", clients.join(", "));
+    }
+    reason
+}
+
+/// Returns the vault's clients whose clean check covers any of these regions.
 fn vault_clients_among(reference: &Reference, regions: &BTreeSet<usize>) -> Vec<String> {
     let regions = RegionSet::from_iter(regions.iter().copied());
     let clients = reference.vault().into_iter().flat_map(|vault| &vault.clients);
@@ -193,28 +191,20 @@ fn vault_clients_among(reference: &Reference, regions: &BTreeSet<usize>) -> Vec<
     affected.map(|client| client.pd.clone()).collect()
 }
 
-/// One that can be healed, if the domain has any.
+/// Returns the number of one of a domain's regions, and prefers one that can be healed.
 fn first_region_of(reference: &Reference, domain: &str) -> Result<usize, Error> {
     let extents = select::regions(reference, Some(domain), None)?.extents(reference.regions());
     let own = extents.into_iter().flatten().map(|extent| extent.region);
     Ok(own.min_by_key(|number| !reference.offers().healable.contains(number)).unwrap_or_default())
 }
 
-fn region_of(reference: &Reference, run: &Pages) -> usize {
-    reference
-        .regions()
-        .iter()
-        .take_while(|region| (&region.pd, &region.name) != (&run.pd, &run.region))
-        .count()
-}
-
-fn places_of(reference: &Reference, run: &Pages) -> impl Iterator<Item = Place> + use<> {
-    let number = region_of(reference, run);
+fn page_ids_of(reference: &Reference, run: &Pages) -> impl Iterator<Item = PageId> + use<> {
+    let number = run.region_number(reference);
     let offsets = reference.regions()[number].offsets(run.start..run.end);
     (offsets.start / PAGE..offsets.end / PAGE).map(move |page| (number, page))
 }
 
-fn has_own_bytes(reference: &Reference, (region, page): Place) -> bool {
+fn has_per_device_bytes(reference: &Reference, (region, page): PageId) -> bool {
     let region = &reference.regions()[region];
     let start = region.start + (page * PAGE) as u64;
     region.per_device.iter().any(|part| part.start < start + PAGE as u64 && start < part.end)

@@ -1,4 +1,4 @@
-//! Where a command keeps what it has found, before it sends an order.
+//! Lets a caller store a device's state before an operation destroys it.
 
 use std::pin::Pin;
 
@@ -9,12 +9,12 @@ use crate::Attestation;
 /// The result of [`Journal::record`]. The error says why the record could not be kept.
 pub type Recording<'a> = Pin<Box<dyn Future<Output = Result<(), String>> + Send + 'a>>;
 
-/// Keeps what a command has found, somewhere that outlasts the command.
+/// Stores what an operation has found, somewhere that outlasts the process.
 pub trait Journal: Send {
-    /// Is awaited before each order that destroys something. After an error, that order is not sent.
+    /// Stores the device's state before each destructive command. An error stops that command.
     ///
-    /// `welcome` is from the boot that the order will be for. `found` is `None` if the verifier has
-    /// no reference for the release that the device runs, which only an update accepts.
+    /// `welcome` is from the boot that the command will be for. `found` is `None` if the verifier
+    /// has no reference for the release that the device runs, which only an update accepts.
     fn record<'a>(
         &'a mut self,
         welcome: &'a Welcome,

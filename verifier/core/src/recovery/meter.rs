@@ -1,4 +1,4 @@
-//! Gives each step of a long task a time limit of its own, and counts the bytes.
+//! Wraps a transport to give each step of an operation its own time limit, and to count bytes.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ impl<'a, T: Transport> Meter<'a, T> {
         Self { transport, limit: Duration::MAX, bytes: 0 }
     }
 
-    /// The time since the transport was opened, whatever this step's limit.
+    /// Returns the time since the transport was opened, even after this step's limit.
     pub fn elapsed(&self) -> Duration {
         self.transport.now().unwrap_or(Duration::MAX)
     }

@@ -1,35 +1,38 @@
-//! What a device can be told to do, and what that takes.
+//! The operations that a device can be told to carry out, and their arguments.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::{OwnDigests, Package, Reference};
-use hydra_protocol::Service;
+use hydra_protocol::{Keys, Platform, Service};
 use serde::{Deserialize, Serialize};
 
-/// What a device can be told to do.
+use crate::Examiner;
+
+/// Something that a device can be told to do. [`crate::Device::recover`] carries it out.
 #[derive(Clone)]
 pub enum Operation {
-    /// Reboot.
+    /// Reboots the device.
     Reset,
-    /// Take back the pages that differ, and restart their domains. These domains restart in any case.
+    /// Restores the pages that differ, and restarts their domains and the domains named here.
     Heal(Vec<String>),
-    /// Wipe what is erasable.
+    /// Wipes the vault, and the memory that the image declares erasable.
     Erase,
-    /// Take a ticket for its watchdog, if it is trusted.
+    /// Gives the device a ticket that puts off its watchdog, if the device is trusted.
     Feed,
-    /// Try another release.
+    /// Installs another release, and keeps it only if its trial boot is trusted.
     Update(Update),
 }
 
 /// A release to move a device to.
 #[derive(Clone)]
 pub struct Update {
-    /// Its signed image.
+    /// The release's image and signature.
     pub package: Arc<Package>,
-    /// What the device must hold once it runs that.
+    /// What the device must hold once it runs the release.
     pub expected: Expected,
-    /// Names this attempt. With the same name, a later run reports a failed trial and starts no other.
+    /// An id for this attempt. A later run with the same id reports a failed trial, and starts no
+    /// new one.
     pub attempt: u64,
     /// How long the trial must run without a crash before it is attested and kept.
     pub soak: Duration,
@@ -38,10 +41,18 @@ pub struct Update {
 /// What a device on one release should hold.
 #[derive(Clone)]
 pub struct Expected {
-    /// With its regions' bytes.
+    /// The release's reference, which must include the bytes of its regions.
     pub reference: Arc<Reference>,
-    /// Each set of own bytes that it may have, the likeliest first. None, if the reference is its alone.
+    /// The sets of per-device bytes that the device may hold, the likeliest first. The list is
+    /// empty if `reference` already holds this device's bytes.
     pub own: Vec<OwnDigests>,
+}
+
+impl Expected {
+    pub(super) fn examiner<'a>(&'a self, keys: &'a Keys, platform: Platform) -> Examiner<'a> {
+        let own = self.own.first().unwrap_or(const { &OwnDigests::NONE });
+        Examiner { keys, platform, reference: &self.reference, own }
+    }
 }
 
 impl From<Arc<Reference>> for Expected {
@@ -53,9 +64,9 @@ impl From<Arc<Reference>> for Expected {
 /// How long to wait for a device.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timeouts {
-    /// For any answer. A measurement of all its memory gets ten times this.
+    /// The wait for any one answer. A measurement of all memory gets ten times this.
     pub silence: Duration,
-    /// For it to be back after a reboot.
+    /// The wait for the device to answer again after a reboot.
     pub boot: Duration,
 }
 
@@ -65,17 +76,17 @@ impl Default for Timeouts {
     }
 }
 
-/// How a task is getting on.
+/// A report of an operation's progress, for display.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// It has come to this step.
+    /// The operation has reached the step that this text describes.
     Step(String),
-    /// The first of these numbers of the image's bytes are on the card, out of the second.
+    /// How many of the image's bytes are on the card, and how many there are in all.
     Written(u64, u64),
 }
 
 impl Operation {
-    /// The service that the device must offer.
+    /// Returns the service that the device's release must offer for this operation.
     pub fn service(&self) -> Service {
         match self {
             Self::Reset => Service::Reset,

@@ -1,11 +1,11 @@
-//! How a task has ended.
+//! The result of an operation.
 
 use hydra_files::Crash;
 use serde::{Deserialize, Serialize};
 
 use crate::{Pages, Verdict};
 
-/// What became of a task.
+/// What an operation has achieved. The variants are ordered from the worst to the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
@@ -13,19 +13,19 @@ pub enum Effect {
     Compromised,
     /// The new release has failed its trial, and the old one runs again.
     RolledBack,
-    /// The device would not do it, or its release does not offer it.
+    /// The device refused the operation, or its release does not offer it.
     Refused,
-    /// It may have been done, but nothing shows that.
+    /// The operation may have been carried out, but no measurement shows that.
     Inconclusive,
     /// No authentic answer came in time.
     Unreachable,
-    /// A fresh measurement shows that it was done.
+    /// A fresh measurement shows that the operation was carried out.
     #[serde(rename = "done")]
     Shown,
 }
 
 impl Effect {
-    /// The command's exit code. They mean what `attest`'s do.
+    /// Returns the exit code of `hydra-verifier`. The codes mean the same as for `attest`.
     pub const fn exit_code(self) -> u8 {
         match self {
             Self::Shown => 0,
@@ -49,34 +49,34 @@ impl std::fmt::Display for Effect {
     }
 }
 
-/// How a task has ended.
+/// How a run of an operation has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// In a word.
+    /// The result, for programs to test.
     #[serde(rename = "result")]
     pub effect: Effect,
-    /// In a sentence.
+    /// The result as a sentence for people. Its wording may change.
     pub reason: String,
     /// The pages that were healed, or that differ.
     pub pages: Vec<Pages>,
     /// The boot that the device was last seen in.
     pub boot_id: Option<String>,
-    /// The release that it was running then.
+    /// The release that the device was running in that boot, in hexadecimal.
     pub release: Option<String>,
     /// The bytes of all datagrams, to and from the device.
     pub bytes: u64,
-    /// How long it took.
+    /// How long the whole run took.
     pub elapsed_ms: u64,
-    /// What the device's state was before the task changed it.
+    /// The device's state before the operation changed it.
     #[serde(default)]
-    pub before: Option<Box<Before>>,
+    pub before: Option<Box<PriorState>>,
     /// The domains that healing restarted.
     #[serde(default)]
     pub restarted: Vec<String>,
     /// The clients of the vault whose keys and secrets stay refused until the device reboots.
     #[serde(default)]
     pub needs_reboot: Vec<String>,
-    /// The sequence number of the last measurement, if that was in the boot `boot_id`.
+    /// The number of the last measurement, if that was made in the boot `boot_id`.
     #[serde(default)]
     pub sequence: Option<u64>,
     /// The crash that ended an update's trial.
@@ -87,12 +87,12 @@ pub struct Outcome {
     pub unhealthy: Vec<String>,
 }
 
-/// What a task found before it changed the device.
+/// What an operation found before it changed the device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Before {
-    /// What `attest` would have said.
+pub struct PriorState {
+    /// The verdict that `attest` would have given.
     pub verdict: Verdict,
-    /// The same in a sentence.
+    /// The verdict's cause, as a sentence.
     pub reason: String,
     /// The pages that differed.
     pub differences: Vec<Pages>,
@@ -100,8 +100,8 @@ pub struct Before {
     pub written: Vec<Pages>,
 }
 
-impl Before {
-    /// Takes in a later measurement of the same task. The worse verdict stands, and no page is dropped.
+impl PriorState {
+    /// Merges in a later measurement of this run. The worse verdict stands, and no page is lost.
     pub(super) fn add(&mut self, later: Self) {
         if self.verdict == Verdict::Trusted || later.verdict == Verdict::Compromised {
             self.verdict = later.verdict;
@@ -117,7 +117,7 @@ impl Before {
 }
 
 impl Outcome {
-    /// One with nothing more to say than this.
+    /// Creates an outcome with only an effect and a reason.
     pub fn new(effect: Effect, reason: impl Into<String>) -> Self {
         Self {
             effect,

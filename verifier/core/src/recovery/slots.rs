@@ -1,4 +1,4 @@
-//! Puts into words what a device says of its slots: why a trial failed, and whether a slot is damaged.
+//! Describes what a device reports of its slots: why a trial failed, and which slot is damaged.
 
 use std::time::Duration;
 
@@ -20,12 +20,13 @@ pub(super) struct TrialFailure {
 }
 
 impl TrialFailure {
-    /// For a device that has said no more than this.
+    /// Describes a failure for which the device has given only a code.
     pub fn without_record(failure: Failure) -> Self {
         Self { reason: failure.text().into(), crash: None, unhealthy: Vec::new() }
     }
 
-    /// Names what the device has recorded, if `reference` is that of the release that was tried.
+    /// Describes a failure from the device's record. Domains and functions are named only if
+    /// `reference` belongs to the release that was tried.
     pub fn new(failure: Failure, record: &FailedTrial, reference: &Reference) -> Self {
         let mut described = Self::without_record(failure);
         let awaited = record.awaited.get();
@@ -51,13 +52,13 @@ impl TrialFailure {
     }
 }
 
-/// The names in a device's set of domains that have yet to report their health.
+/// Returns the names for a device's bit set of domains that have yet to report their health.
 pub(super) fn awaited_domains(awaited: u64, reference: &Reference) -> Vec<String> {
     let names = (0..u64::BITS).zip(&reference.offers().health_reports);
     names.filter(|(bit, _)| awaited >> bit & 1 == 1).map(|(_, name)| name.clone()).collect()
 }
 
-/// A sentence about the kept slot of a device that runs `running`, if that slot is damaged.
+/// Describes the damage to the active slot of a device that runs `running`, if there is any.
 pub(super) fn damage(status: &Status, running: &ReleaseId) -> Option<String> {
     let damaged = Some(status.damaged).filter(|damaged| damaged.exists())?;
     let release = short(&damaged.release);
@@ -72,20 +73,20 @@ pub(super) fn damage(status: &Status, running: &ReleaseId) -> Option<String> {
     ))
 }
 
-/// Asks a device that offers updates whether its kept slot is damaged. The answer is a sentence
-/// that says so, and how to repair it.
+/// Asks a device that offers updates whether its active slot is damaged. If so, returns a sentence
+/// that describes the damage and how to repair it.
 pub async fn slot_damage(
     transport: &mut impl Transport,
     keys: &Keys,
     welcome: &Welcome,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Option<String>, Stop> {
-    let status = CommandSession::new(keys, welcome, patience).status(transport).await?;
+    let status = CommandSession::new(keys, welcome, timeout).status(transport).await?;
     let repair = "`update` with that release or a later one repairs the card";
     Ok(damage(&status, &welcome.release).map(|damage| format!("{damage}; {repair}")))
 }
 
-/// The digits by which the fleet calls a release that has no name.
+/// Returns the leading digits of a release's id, by which the fleet calls an unnamed release.
 fn short(release: &ReleaseId) -> String {
     hex::encode(&release[..6])
 }

@@ -1,8 +1,8 @@
-//! The steps that every task is made of: meeting the device, measuring it, and waiting for its reboot.
+//! The steps that all operations share: greeting the device, measuring it and awaiting restarts.
 
 use std::time::Duration;
 
-use hydra_files::{OwnDigests, WriteCursor};
+use hydra_files::WriteCursor;
 use hydra_protocol::{Authentic, BootId, Keys, Nonce, Platform, Welcome};
 use hydra_recovery::commands::Status;
 
@@ -10,18 +10,18 @@ use super::commands::{CommandSession, Stop};
 use super::journal::Journal;
 use super::meter::Meter;
 use super::operation::{Expected, Progress, Timeouts};
-use super::outcome::{Before, Effect, Outcome};
+use super::outcome::{Effect, Outcome, PriorState};
 use crate::policy::Settings;
 use crate::transport::pause;
-use crate::{Attestation, Diagnosis, Error, Examiner, Transport, Verdict, explain, greet};
+use crate::{Attestation, Diagnosis, Error, Transport, Verdict, explain, greet};
 
-/// How many silences a measurement of all memory may take.
+/// A measurement of all memory may take this many times [`Timeouts::silence`].
 const MEASUREMENT_TIMEOUTS: u32 = 10;
 
-/// How often a device is asked whether it has come back, has restarted a domain or has loaded its bytes.
+/// How often a device is asked whether it has finished a reboot.
 pub(crate) const POLL: Duration = Duration::from_millis(250);
 
-/// Ends a task before its end.
+/// Why an operation ends early: a command has failed, or a step has already found the outcome.
 pub(crate) enum Halt {
     Stopped(Stop),
     Ended(Box<Outcome>),
@@ -41,50 +41,50 @@ impl From<Outcome> for Halt {
 
 pub(crate) type Step<T> = Result<T, Halt>;
 
-/// One task at one device.
+/// One run of an operation on one device, over any [`Transport`].
 pub struct OperationRun<'a, T> {
     pub(crate) transport: Meter<'a, T>,
     pub(crate) keys: &'a Keys,
     pub(super) platform: Platform,
-    pub(crate) patience: Timeouts,
+    pub(crate) timeouts: Timeouts,
     pub(crate) progress: &'a mut (dyn FnMut(Progress) + Send),
-    /// The latest.
+    /// The latest welcome from the device.
     pub(crate) welcome: Option<Authentic<Welcome>>,
     load_time: Duration,
     /// The writes before this cursor have been acknowledged, or are on record elsewhere.
     pub(super) cursor: WriteCursor,
     pub(super) journal: Option<&'a mut dyn Journal>,
-    /// The boot to which an earlier run of this task may have sent its order.
-    pub(super) ordered_in: Option<String>,
-    /// The stored session for the task's first heal or its erase, until that has been sent.
+    /// The boot to which an earlier run of this operation may have sent its command.
+    pub(super) sent_in_boot: Option<String>,
+    /// The stored session id for the first heal command or the erase, until that has been sent.
     pub(super) session: Option<Nonce>,
-    /// What the device should hold before the task changes it, if that is known.
+    /// What the device should hold before the operation changes it, if that is known.
     pub(super) running: Option<Expected>,
-    pub(super) before: Option<Before>,
+    pub(super) before: Option<PriorState>,
     /// The boot and the sequence number of the latest measurement.
     measured: Option<(BootId, u64)>,
 }
 
 impl<'a, T: Transport> OperationRun<'a, T> {
-    /// For a device that is enrolled as `platform`. The transport needs no time limit.
+    /// Prepares a run for a device that is enrolled as `platform`. `transport` needs no time limit.
     pub fn new(
         transport: &'a mut T,
         keys: &'a Keys,
         platform: Platform,
-        patience: Timeouts,
+        timeouts: Timeouts,
         progress: &'a mut (dyn FnMut(Progress) + Send),
     ) -> Self {
         Self {
             transport: Meter::new(transport),
             keys,
             platform,
-            patience,
+            timeouts,
             progress,
             welcome: None,
             load_time: Settings::LOAD_TIME,
             cursor: WriteCursor::default(),
             journal: None,
-            ordered_in: None,
+            sent_in_boot: None,
             session: None,
             running: None,
             before: None,
@@ -92,42 +92,42 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         }
     }
 
-    /// Gives the device this long after a boot to load its own bytes.
+    /// Gives the device this long after a boot to load its self-loaded bytes.
     pub fn with_load_time(self, load_time: Duration) -> Self {
         Self { load_time, ..self }
     }
 
-    /// Leaves aside the writes that `cursor` has been moved past.
+    /// Ignores the writes that `cursor` has been moved past.
     pub fn with_cursor(self, cursor: WriteCursor) -> Self {
         Self { cursor, ..self }
     }
 
-    /// Has `journal` keep the device's state before each order that destroys it.
+    /// Has `journal` store the device's state before each command that destroys it.
     pub fn with_journal(self, journal: &'a mut dyn Journal) -> Self {
         Self { journal: Some(journal), ..self }
     }
 
-    /// Takes up a task whose order may have been sent already, to the boot with this id. If the
-    /// device has rebooted since, a reset sends no second order.
-    pub fn resuming(self, ordered_in: Option<String>) -> Self {
-        Self { ordered_in, ..self }
+    /// Resumes an operation whose command may already have been sent to the boot with this id. If
+    /// the device has rebooted since, a reset sends no second command.
+    pub fn resuming(self, sent_in_boot: Option<String>) -> Self {
+        Self { sent_in_boot, ..self }
     }
 
-    /// Whether an earlier run of this task may have sent its order, to another boot than this one.
-    pub(super) fn has_rebooted_since_order(&self, welcome: &Welcome) -> bool {
-        self.ordered_in.as_ref().is_some_and(|boot_id| *boot_id != welcome.boot_id.to_string())
+    /// Returns whether an earlier run may have sent its command to another boot than this one.
+    pub(super) fn has_rebooted_since_command(&self, welcome: &Welcome) -> bool {
+        self.sent_in_boot.as_ref().is_some_and(|boot_id| *boot_id != welcome.boot_id.to_string())
     }
 
-    /// Names the task. A heal or an erase that a run with the same name has sent is not done again.
+    /// Sets the session id. A heal or an erase that was sent under the same id is not done again.
     pub fn with_session(self, session: Nonce) -> Self {
         Self { session: Some(session), ..self }
     }
 
-    pub(crate) fn say(&mut self, step: impl Into<String>) {
+    pub(crate) fn announce(&mut self, step: impl Into<String>) {
         (self.progress)(Progress::Step(step.into()));
     }
 
-    /// The transport, for orders. They keep their own time.
+    /// Returns the transport with no time limit, for commands, which have their own timeout.
     pub(crate) fn link(&mut self) -> &mut Meter<'a, T> {
         self.transport.within(Duration::MAX)
     }
@@ -137,7 +137,7 @@ impl<'a, T: Transport> OperationRun<'a, T> {
     }
 
     /// Waits up to `limit` for a welcome from any boot but `old`.
-    pub(crate) async fn meet(
+    pub(crate) async fn await_welcome(
         &mut self,
         old: Option<BootId>,
         limit: Duration,
@@ -146,14 +146,14 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         while let Some(left) =
             until.checked_sub(self.transport.elapsed()).filter(|left| !left.is_zero())
         {
-            // Each greeting's tries thin out, so a long wait is made of several.
+            // A greeting's retries become ever rarer, so a long wait uses several greetings.
             let greeting = greet(self.transport.within(left.min(POLL * 8)), self.keys).await?;
             let Some(welcome) = greeting else { continue };
             self.welcome = Some(welcome);
             if welcome.platform != self.platform as u8 {
-                return Err(self.doubt(&Diagnosis::WrongPlatform(welcome.platform)).into());
+                return Err(self.inconclusive(&Diagnosis::WrongPlatform(welcome.platform)).into());
             } else if welcome.cause != 0 {
-                return Err(self.doubt(&Diagnosis::Refused(welcome.cause)).into());
+                return Err(self.inconclusive(&Diagnosis::Refused(welcome.cause)).into());
             } else if Some(welcome.boot_id) != old {
                 return Ok(welcome);
             }
@@ -162,30 +162,32 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         Err(Stop::Silent.into())
     }
 
-    /// Starts a run of orders to the boot that gave `welcome`.
+    /// Starts a session of commands to the boot that gave `welcome`.
     pub(crate) async fn open(
         &mut self,
         welcome: &Welcome,
     ) -> Result<(CommandSession<'a>, Status), Stop> {
-        let mut orders = CommandSession::new(self.keys, welcome, self.patience.silence);
-        let status = orders.status(self.link()).await?;
-        Ok((orders, status))
+        let mut commands = CommandSession::new(self.keys, welcome, self.timeouts.silence);
+        let status = commands.status(self.link()).await?;
+        Ok((commands, status))
     }
 
     /// Waits until every domain that was stopped runs again.
-    pub(crate) async fn wait_for_restarts(&mut self, orders: &mut CommandSession<'_>) -> Step<()> {
-        // The network's own domain may be among them, and need a new lease.
-        let until = self.transport.elapsed() + self.patience.boot;
+    pub(crate) async fn wait_for_restarts(
+        &mut self,
+        commands: &mut CommandSession<'_>,
+    ) -> Step<()> {
+        // The net domain may be among them, and may need the time to get a new DHCP lease.
+        let until = self.transport.elapsed() + self.timeouts.boot;
         loop {
-            match orders.status(self.link()).await {
+            match commands.status(self.link()).await {
                 Ok(status) if status.is_restarting == 0 => return Ok(()),
                 Ok(_) | Err(Stop::Silent) if self.transport.elapsed() < until => {
                     self.pause(POLL / 10).await?
                 }
                 Ok(_) => {
-                    return Err(
-                        Outcome::new(Effect::Inconclusive, "a domain keeps restarting").into()
-                    );
+                    let reason = "a domain keeps restarting";
+                    return Err(Outcome::new(Effect::Inconclusive, reason).into());
                 }
                 Err(stop) => return Err(stop.into()),
             }
@@ -199,11 +201,11 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         expected: &Expected,
         cursor: &mut WriteCursor,
     ) -> Step<Attestation> {
-        let welcome = self.meet(None, self.patience.silence).await?;
+        let welcome = self.await_welcome(None, self.timeouts.silence).await?;
         let choices: Vec<_> = expected.own.iter().collect();
         let transport =
-            self.transport.within(self.patience.silence.saturating_mul(MEASUREMENT_TIMEOUTS));
-        let examiner = examiner(self.keys, self.platform, expected);
+            self.transport.within(self.timeouts.silence.saturating_mul(MEASUREMENT_TIMEOUTS));
+        let examiner = expected.examiner(self.keys, self.platform);
         let (mut attestation, _) =
             examiner.gather_among(transport, welcome, 0, cursor, &choices).await?;
         let settings = Settings::new(self.platform).with_load_time(self.load_time);
@@ -217,18 +219,18 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         }
     }
 
-    /// The same for a device that has just booted, and may still be loading bytes of its own.
+    /// Measures a device that has just booted, and may still be loading its self-loaded bytes.
     pub(crate) async fn measure_new_boot(&mut self, expected: &Expected) -> Step<Attestation> {
         self.measure_once_loaded(expected, &mut self.cursor.clone()).await
     }
 
-    /// Measures again and again while the device is loading bytes of its own.
+    /// Repeats the measurement for as long as the device is loading its self-loaded bytes.
     pub(super) async fn measure_once_loaded(
         &mut self,
         expected: &Expected,
         cursor: &mut WriteCursor,
     ) -> Step<Attestation> {
-        // The policy counts from the boot, so only a device that keeps rebooting reaches this limit.
+        // The load time counts from the boot, so only a device that keeps rebooting gets this far.
         let until = self.transport.elapsed().saturating_add(self.load_time);
         let mut has_said = false;
         loop {
@@ -237,19 +239,18 @@ impl<'a, T: Transport> OperationRun<'a, T> {
             if attestation.diagnosis != Diagnosis::Loading || is_last {
                 return Ok(attestation);
             }
-            if !std::mem::replace(&mut has_said, true) {
-                self.say("waiting for it to load its own bytes");
+            if !has_said {
+                self.announce("waiting for it to load its per-device bytes");
+                has_said = true;
             }
             self.pause(POLL * 4).await?;
         }
     }
 
-    /// The outcome of a task after which a measurement was to be trusted, and was not.
-    pub(crate) fn distrust(&self, what_was_done: &str, attestation: Attestation) -> Outcome {
-        let reason = format!(
-            "{what_was_done}, but {}",
-            explain::reason(self.platform, &attestation.diagnosis)
-        );
+    /// Returns the outcome for a measurement that should have been trusted, and was not.
+    pub(crate) fn untrusted(&self, what_was_done: &str, attestation: Attestation) -> Outcome {
+        let cause = explain::reason(self.platform, &attestation.diagnosis);
+        let reason = format!("{what_was_done}, but {cause}");
         match attestation.verdict() {
             Verdict::Compromised => {
                 Outcome::new(Effect::Compromised, reason).with_pages(attestation.differences)
@@ -258,11 +259,11 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         }
     }
 
-    pub(crate) fn doubt(&self, diagnosis: &Diagnosis) -> Outcome {
+    pub(crate) fn inconclusive(&self, diagnosis: &Diagnosis) -> Outcome {
         Outcome::new(Effect::Inconclusive, explain::reason(self.platform, diagnosis))
     }
 
-    /// Turns whatever has ended a task into its outcome.
+    /// Turns whatever has ended the run into its outcome, and adds what is known of the device.
     pub(crate) fn conclude(&self, ending: Step<Outcome>) -> Result<Outcome, Error> {
         let outcome = match ending {
             Ok(outcome) => outcome,
@@ -271,14 +272,14 @@ impl<'a, T: Transport> OperationRun<'a, T> {
             Err(Halt::Stopped(stop @ Stop::Rebooted)) => {
                 Outcome::new(Effect::Inconclusive, stop.to_string())
             }
-            Err(Halt::Stopped(stop @ (Stop::Objected(_) | Stop::Declined(_)))) => {
+            Err(Halt::Stopped(stop @ (Stop::CommandError(_) | Stop::Declined(_)))) => {
                 Outcome::new(Effect::Refused, stop.to_string())
             }
             Err(Halt::Stopped(Stop::Silent)) => match self.welcome {
                 Some(_) => Outcome::new(Effect::Unreachable, Stop::Silent.to_string()),
                 None => {
                     let silence = Diagnosis::Silent { send_error: self.transport.send_error() };
-                    Outcome { effect: Effect::Unreachable, ..self.doubt(&silence) }
+                    Outcome { effect: Effect::Unreachable, ..self.inconclusive(&silence) }
                 }
             },
         };
@@ -293,19 +294,5 @@ impl<'a, T: Transport> OperationRun<'a, T> {
             elapsed_ms: self.transport.elapsed().as_millis() as u64,
             ..outcome
         })
-    }
-}
-
-pub(super) fn examiner<'a>(
-    keys: &'a Keys,
-    platform: Platform,
-    expected: &'a Expected,
-) -> Examiner<'a> {
-    static NONE: OwnDigests = OwnDigests::NONE;
-    Examiner {
-        keys,
-        platform,
-        reference: &expected.reference,
-        own: expected.own.first().unwrap_or(&NONE),
     }
 }

@@ -1,4 +1,4 @@
-//! Fills a device's idle slot with a release, and sends only the bytes that the device lacks.
+//! Fills a device's inactive slot with a release, and sends only the bytes that the device lacks.
 
 use hydra_recovery::commands::{BLOCK, Begin, Fingerprint, Opcode, SURVEYED, Status, pack, unpack};
 use zerocopy::little_endian::U32;
@@ -10,15 +10,15 @@ use super::operation::{Progress, Update};
 use super::steps::{OperationRun, Step};
 use crate::Transport;
 
-/// Surveys on their way at once. Each keeps attest from other verifiers while the card is read.
+/// The most survey commands in flight. Each keeps attest busy while the card is read.
 const SURVEY_WINDOW: usize = 4;
 
 impl<T: Transport> OperationRun<'_, T> {
-    /// Goes on from wherever an earlier try has left off. `written` follows the bytes on the card.
+    /// Sends the image, resuming any earlier transfer. `written` follows the bytes on the card.
     pub(super) async fn transfer(
         &mut self,
         update: &Update,
-        orders: &mut CommandSession<'_>,
+        commands: &mut CommandSession<'_>,
         written: &mut usize,
     ) -> Step<()> {
         let image = &update.package.image;
@@ -27,45 +27,47 @@ impl<T: Transport> OperationRun<'_, T> {
             length: (image.len() as u64).into(),
             attempt: update.attempt.into(),
         };
-        let status = self.command_for_status(orders, &[], Opcode::Begin, &begin).await?;
+        let status = self.command_for_status(commands, &[], Opcode::Begin, &begin).await?;
         *written = status.received.get() as usize;
         (self.progress)(Progress::Written(*written as u64, image.len() as u64));
         if *written >= image.len() {
             return Ok(());
         }
-        let old = self.survey(orders, status.size.get() as usize / BLOCK).await?;
+        let old = self.survey(commands, status.size.get() as usize / BLOCK).await?;
         let delta = Delta::new(image, &old);
         while *written < image.len() {
             let (write, staged) = delta.batch(*written);
-            let status = self.command_for_status(orders, &staged, Opcode::Write, &write).await?;
+            let status = self.command_for_status(commands, &staged, Opcode::Write, &write).await?;
             *written = status.received.get() as usize;
             (self.progress)(Progress::Written(*written as u64, image.len() as u64));
         }
         Ok(())
     }
 
+    /// Fetches the fingerprints of the running image's blocks.
     async fn survey(
         &mut self,
-        orders: &mut CommandSession<'_>,
+        commands: &mut CommandSession<'_>,
         blocks: usize,
     ) -> Step<Vec<Fingerprint>> {
         let firsts: Vec<_> =
             (0..blocks as u32).step_by(SURVEYED).map(|first| pack(&U32::new(first))).collect();
-        let answers = orders.give_all(self.link(), Opcode::Survey, &firsts, SURVEY_WINDOW).await?;
+        let answers =
+            commands.send_all(self.link(), Opcode::Survey, &firsts, SURVEY_WINDOW).await?;
         let all =
             answers.iter().flat_map(|answer| unpack::<[Fingerprint; SURVEYED], _>(&answer.payload));
         Ok(all.take(blocks).collect())
     }
 
-    /// Gives a command whose result is the device's status.
+    /// Sends a state-changing command whose result is the device's status.
     pub(super) async fn command_for_status(
         &mut self,
-        orders: &mut CommandSession<'_>,
+        commands: &mut CommandSession<'_>,
         staged: &[u8],
         opcode: Opcode,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Status, Stop> {
-        let answer = orders.command(self.link(), staged, opcode, arguments).await?;
+        let answer = commands.command(self.link(), staged, opcode, arguments).await?;
         Ok(unpack(&answer.payload))
     }
 }

@@ -1,4 +1,4 @@
-//! Moves a device to another release: sends it, has it tried, and confirms it only if it is trusted.
+//! Updates a device: sends a release, boots it on trial, and confirms it only if it is trusted.
 //!
 //! The device keeps all the state. Each round starts by asking where things stand, so a silence, a
 //! power cut, a reboot and a verifier that starts again are all handled alike.
@@ -18,7 +18,7 @@ use super::slots::{TrialFailure, awaited_domains, damage};
 use super::steps::{Halt, OperationRun, POLL, Step};
 use crate::{Attestation, Diagnosis, Pages, Transport};
 
-/// An update takes one reboot, and a failed one two.
+/// The most reboots before giving up. An update takes one reboot, and a failed one two.
 const MOST_REBOOTS: usize = 12;
 
 /// How often a trial is asked whether it has crashed, or has reported its health.
@@ -37,7 +37,7 @@ impl From<Outcome> for Round {
     }
 }
 
-/// What is kept from round to round.
+/// What an update remembers from one round to the next.
 #[derive(Default)]
 struct Attempt {
     /// The bytes of the image that are on the card.
@@ -48,15 +48,15 @@ struct Attempt {
     was_on_trial: bool,
     /// Why this verifier rejected the trial, or could not confirm it.
     fault: Option<(String, Vec<Pages>)>,
-    /// What the trial said of itself. The release that comes back may be too old to repeat that.
+    /// The trial's own status. The old release may be unable to report it after a roll-back.
     seen: Option<FailedTrial>,
-    /// The damage to the kept slot that the device has reported.
+    /// The damage to the active slot that the device has reported.
     damage: Option<String>,
 }
 
 impl Attempt {
-    /// Whether another round may get past what has ended this one.
-    fn can_outlast(&self, halt: &Halt) -> bool {
+    /// Returns whether another round may get past the failure that has ended this one.
+    fn can_retry(&self, halt: &Halt) -> bool {
         match halt {
             Halt::Ended(outcome) => outcome.effect == Effect::Unreachable,
             Halt::Stopped(stop) => {
@@ -81,18 +81,13 @@ impl Attempt {
     }
 
     fn rolled_back(&mut self, update: &Update, failure: Failure) -> Outcome {
-        let mut described = match &self.seen {
+        let described = match &self.seen {
             Some(record) => TrialFailure::new(failure, record, &update.expected.reference),
             None => TrialFailure::without_record(failure),
         };
-        let mut pages = Vec::new();
-        if let Some(fault) = self.fault.take().filter(|_| described.crash.is_none()) {
-            (described.reason, pages) = fault;
-        }
-        let reason = format!(
-            "the new release failed its trial, and the old one runs again: {}",
-            described.reason
-        );
+        let fault = self.fault.take().filter(|_| described.crash.is_none());
+        let (why, pages) = fault.unwrap_or((described.reason, Vec::new()));
+        let reason = format!("the new release failed its trial, and the old one runs again: {why}");
         Outcome {
             crash: described.crash.map(Box::new),
             unhealthy: described.unhealthy,
@@ -102,14 +97,14 @@ impl Attempt {
 }
 
 impl<T: Transport> OperationRun<'_, T> {
-    /// Ends as unreachable only if the device fell silent, and then the same update can go on later.
+    /// Runs rounds until the update has an outcome. After `Unreachable` it can be resumed later.
     pub(super) async fn update(
         &mut self,
         update: &Update,
         mut welcome: Authentic<Welcome>,
     ) -> Step<Outcome> {
         let trial_time = Duration::from_secs(update.expected.reference.offers().trial_s.into());
-        let trial_patience = trial_time + self.patience.boot * 2;
+        let trial_timeout = trial_time + self.timeouts.boot * 2;
         let mut attempt = Attempt::default();
         let mut reboots = 0;
         let mut stuck_since = None;
@@ -119,8 +114,7 @@ impl<T: Transport> OperationRun<'_, T> {
             if attempt.written > written_before {
                 stuck_since = None;
             }
-            let patience =
-                if attempt.may_be_on_trial { trial_patience } else { self.patience.boot };
+            let timeout = if attempt.may_be_on_trial { trial_timeout } else { self.timeouts.boot };
             let old_boot = match round {
                 Ok(Round::Ended(mut outcome)) => {
                     if let Some(damage) = attempt.damage {
@@ -131,9 +125,9 @@ impl<T: Transport> OperationRun<'_, T> {
                     return Ok(*outcome);
                 }
                 Ok(Round::Rebooting) | Err(Halt::Stopped(Stop::Rebooted)) => Some(welcome.boot_id),
-                Err(halt) if attempt.can_outlast(&halt) => {
+                Err(halt) if attempt.can_retry(&halt) => {
                     let now = self.transport.elapsed();
-                    if now - *stuck_since.get_or_insert(now) > patience {
+                    if now - *stuck_since.get_or_insert(now) > timeout {
                         return Err(halt);
                     }
                     self.pause(POLL).await?;
@@ -141,28 +135,28 @@ impl<T: Transport> OperationRun<'_, T> {
                 }
                 Err(halt) => return Err(halt),
             };
-            let last = std::mem::replace(&mut welcome, self.meet(old_boot, patience).await?);
+            let last =
+                std::mem::replace(&mut welcome, self.await_welcome(old_boot, timeout).await?);
             if welcome.boot_id != last.boot_id {
                 reboots += 1;
                 stuck_since = None;
             }
         }
-        Ok(Outcome::new(
-            Effect::Inconclusive,
-            "it keeps rebooting; what it has been sent is kept for the next try",
-        ))
+        let reason = "it keeps rebooting; what it has been sent is kept for the next try";
+        Ok(Outcome::new(Effect::Inconclusive, reason))
     }
 
+    /// Asks for the device's status, and takes the update as far as it can go in this boot.
     async fn round(
         &mut self,
         update: &Update,
         welcome: &Welcome,
         attempt: &mut Attempt,
     ) -> Step<Round> {
-        let (mut orders, mut status) = self.open(welcome).await?;
+        let (mut commands, mut status) = self.open(welcome).await?;
         let runs_it = welcome.release == update.package.signed.manifest.release;
         if runs_it && attempt.may_be_on_trial {
-            status = self.wait_for_card(&mut orders, status).await?;
+            status = self.wait_for_card(&mut commands, status).await?;
         }
         self.note_damage(&status, welcome, attempt);
         if runs_it || status.is_trial == 0 {
@@ -172,65 +166,66 @@ impl<T: Transport> OperationRun<'_, T> {
         if status.is_resetting != 0 {
             return Ok(Round::Rebooting);
         } else if runs_it && status.is_trial != 0 {
-            return self.judge_trial(update, &mut orders, status, attempt).await;
+            return self.judge_trial(update, &mut commands, status, attempt).await;
         } else if let Some(failure) = failure.filter(|_| status.attempt == update.attempt) {
             return Ok(attempt.rolled_back(update, failure).into());
-        } else if runs_it && self.is_kept(&mut orders, &status).await? {
-            let attestation = self.attest_new_release(update, &orders).await?;
+        } else if runs_it && self.check_active_slot(&mut commands, &status).await? {
+            let attestation = self.attest_new_release(update, &commands).await?;
             return Ok(match attestation.diagnosis {
-                Diagnosis::Matches => kept(&status, attempt).into(),
-                _ => self.distrust("it runs that release", attestation).into(),
+                Diagnosis::Matches => success(&status, attempt).into(),
+                _ => self.untrusted("it runs that release", attestation).into(),
             });
         } else if runs_it {
-            // The check has found the kept slot damaged, so the release is sent again.
-            let status = orders.status(self.link()).await?;
+            // The check has found the active slot damaged, so the release is sent again.
+            let status = commands.status(self.link()).await?;
             self.note_damage(&status, welcome, attempt);
         }
 
         if let Some(failure) = failure {
             let described = TrialFailure::new(failure, &status.failed, &update.expected.reference);
-            self.say(format!("its last trial failed: {}", described.reason));
+            self.announce(format!("its last trial failed: {}", described.reason));
         }
-        self.transfer(update, &mut orders, &mut attempt.written).await?;
+        self.transfer(update, &mut commands, &mut attempt.written).await?;
         self.record_state().await?;
-        self.say("checking the slot");
+        self.announce("checking the slot");
         attempt.may_be_on_trial = true;
-        while self.command_for_status(&mut orders, &[], Opcode::Activate, &()).await?.is_resetting
-            == 0
-        {}
-        self.say("waiting for it to boot the new release on trial");
+        // The device checks part of the slot for each command, and resets after the last part.
+        while status.is_resetting == 0 {
+            status = self.command_for_status(&mut commands, &[], Opcode::Activate, &()).await?;
+        }
+        self.announce("waiting for it to boot the new release on trial");
         Ok(Round::Rebooting)
     }
 
     fn note_damage(&mut self, status: &Status, welcome: &Welcome, attempt: &mut Attempt) {
         if attempt.damage.is_none() {
             attempt.damage = damage(status, &welcome.release);
-            attempt.damage.iter().for_each(|damage| self.say(damage));
+            attempt.damage.iter().for_each(|damage| self.announce(damage));
         }
     }
 
     /// Gives a device that could not read its card at boot the time to try again.
     async fn wait_for_card(
         &mut self,
-        orders: &mut CommandSession<'_>,
+        commands: &mut CommandSession<'_>,
         mut status: Status,
     ) -> Step<Status> {
-        let until = self.transport.elapsed() + self.patience.boot;
+        let until = self.transport.elapsed() + self.timeouts.boot;
         let is_trying = |status: &Status| {
             status.card == CardStatus::Unreadable as u8 || status.card == CardStatus::Absent as u8
         };
         while is_trying(&status) && self.transport.elapsed() < until {
             self.pause(TRIAL_POLL).await?;
-            status = orders.status(self.link()).await?;
+            status = commands.status(self.link()).await?;
         }
         Ok(status)
     }
 
-    /// Lets a trial run until it has soaked and reported its health, attests it, and ends it accordingly.
+    /// Waits until a trial has soaked and reported its health, and then confirms or rejects it.
     async fn judge_trial(
         &mut self,
         update: &Update,
-        orders: &mut CommandSession<'_>,
+        commands: &mut CommandSession<'_>,
         mut status: Status,
         attempt: &mut Attempt,
     ) -> Step<Round> {
@@ -238,53 +233,54 @@ impl<T: Transport> OperationRun<'_, T> {
         attempt.was_on_trial = true;
         if status.awaited != 0 {
             let names = awaited_domains(status.awaited.get(), &update.expected.reference);
-            self.say(format!("it is on trial; waiting for {} to report healthy", names.join(", ")));
+            let names = names.join(", ");
+            self.announce(format!("it is on trial; waiting for {names} to report healthy"));
         }
-        self.say("it is on trial; attesting it");
+        self.announce("it is on trial; attesting it");
         let soaked = self.transport.elapsed() + update.soak;
         // The device's own deadline ends this wait, if a domain never reports.
         while status.is_trial != 0 && (status.awaited != 0 || self.transport.elapsed() < soaked) {
             let left = soaked.saturating_sub(self.transport.elapsed());
             self.pause(if left.is_zero() { TRIAL_POLL } else { left.min(TRIAL_POLL) }).await?;
-            status = orders.status(self.link()).await?;
+            status = commands.status(self.link()).await?;
             attempt.observe(update, &status);
         }
         if status.is_resetting != 0 {
             return Ok(Round::Rebooting);
         }
 
-        let attestation = self.attest_new_release(update, orders).await?;
+        let attestation = self.attest_new_release(update, commands).await?;
         if attestation.diagnosis != Diagnosis::Matches {
-            let distrusted = self.distrust("it booted", attestation);
+            let distrusted = self.untrusted("it booted", attestation);
             attempt.fault = Some((distrusted.reason, distrusted.pages));
-            self.say("it is not trusted; waiting for it to fall back");
-            self.command_for_status(orders, &[], Opcode::Reject, &()).await?;
+            self.announce("it is not trusted; waiting for it to fall back");
+            self.command_for_status(commands, &[], Opcode::Reject, &()).await?;
             return Ok(Round::Rebooting);
         }
-        let status = match self.command_for_status(orders, &[], Opcode::Confirm, &()).await {
+        let status = match self.command_for_status(commands, &[], Opcode::Confirm, &()).await {
             Err(stop) if stop.is(CommandError::DiskFailed) => {
                 attempt.fault = Some((format!("it could not be confirmed: {stop}"), Vec::new()));
                 return Err(stop.into());
             }
-            // Another verifier has confirmed it. The check below does not rely on that.
-            Err(stop) if stop.is(CommandError::NotOnTrial) => orders.status(self.link()).await?,
+            // Another verifier has confirmed the trial. The check below does not rely on that.
+            Err(stop) if stop.is(CommandError::NotOnTrial) => commands.status(self.link()).await?,
             other => other?,
         };
-        if !self.is_kept(orders, &status).await? {
+        if !self.check_active_slot(commands, &status).await? {
             let reason =
                 "it passed its trial, but its slot is now damaged; `update` again repairs it";
             return Ok(Outcome::new(Effect::Inconclusive, reason).into());
         }
-        Ok(kept(&status, attempt).into())
+        Ok(success(&status, attempt).into())
     }
 
     async fn attest_new_release(
         &mut self,
         update: &Update,
-        orders: &CommandSession<'_>,
+        commands: &CommandSession<'_>,
     ) -> Step<Attestation> {
         let attestation = self.measure_new_boot(&update.expected).await?;
-        if attestation.welcome.is_some_and(|welcome| welcome.boot_id != orders.boot_id) {
+        if attestation.welcome.is_some_and(|welcome| welcome.boot_id != commands.boot_id) {
             return Err(Stop::Rebooted.into());
         }
         Ok(attestation)
@@ -292,8 +288,12 @@ impl<T: Transport> OperationRun<'_, T> {
 
     /// Has a device that is not on trial show that its card would start the running release again.
     ///
-    /// Returns false if the kept slot is damaged, and ends the update if nothing can be shown.
-    async fn is_kept(&mut self, orders: &mut CommandSession<'_>, status: &Status) -> Step<bool> {
+    /// Returns false if the active slot is damaged, and ends the update if nothing can be shown.
+    async fn check_active_slot(
+        &mut self,
+        commands: &mut CommandSession<'_>,
+        status: &Status,
+    ) -> Step<bool> {
         let not_shown = |why: &str| {
             let reason = format!(
                 "it runs that release, but {why}, so a reboot may bring back another; \
@@ -303,14 +303,14 @@ impl<T: Transport> OperationRun<'_, T> {
         };
         match CardStatus::try_read_from_bytes(&[status.card]) {
             Ok(CardStatus::Ready) => {}
-            // Such a release gives a size only if it has read or written a state that keeps it.
+            // A release that reports no card status gives a size only if its card keeps it.
             Ok(CardStatus::NotReported) if status.size != 0 => return Ok(true),
             Ok(CardStatus::Unreadable) => return not_shown("it cannot read its card"),
             _ => return not_shown("it has found no card that keeps it"),
         }
         let mut offset = U32::ZERO;
         loop {
-            match self.command_for_status(orders, &[], Opcode::Check, &offset).await {
+            match self.command_for_status(commands, &[], Opcode::Check, &offset).await {
                 Ok(checked) if checked.checked == checked.size => return Ok(true),
                 Ok(checked) => offset = checked.checked,
                 Err(stop) if stop.is(CommandError::Damaged) => return Ok(false),
@@ -323,9 +323,9 @@ impl<T: Transport> OperationRun<'_, T> {
     }
 }
 
-fn kept(status: &Status, attempt: &Attempt) -> Outcome {
-    let opcode = if attempt.may_be_on_trial { "keeps" } else { "already runs" };
+fn success(status: &Status, attempt: &Attempt) -> Outcome {
+    let verb = if attempt.may_be_on_trial { "keeps" } else { "already runs" };
     let reason =
-        format!("it {opcode} version {}, and its memory is what was shipped", status.version);
+        format!("it {verb} version {}, and its memory is what was shipped", status.version);
     Outcome::new(Effect::Shown, reason)
 }

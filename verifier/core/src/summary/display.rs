@@ -1,4 +1,4 @@
-//! A summary for a person to read.
+//! Lays a summary out as the text that `hydra-verifier attest` prints.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ use crate::text::{count, duration, left_out, places, size, unmeasured_code};
 /// The most declared regions that get a line each in the short form.
 const MOST_LISTED: usize = 6;
 
-/// With `{:#}`, it names all that the short form only counts.
+/// The alternate form, `{:#}`, names every region that the short form only counts.
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&render(self, f.alternate()))
@@ -33,15 +33,11 @@ fn render(summary: &Summary, is_detailed: bool) -> String {
     if let Some(time_ns) = summary.device_time_ns {
         let size = size(summary.bytes);
         let time = duration(time_ns);
-        row(
-            "measured",
-            match summary.digest_age_ns.map(duration) {
-                None => format!("{size} with {} in {time} of device time", summary.mac),
-                Some(age) => {
-                    format!("{size} rehashed in {time} of device time; no digest is over {age} old")
-                }
-            },
-        );
+        let how = match summary.digest_age_ns.map(duration) {
+            None => format!("with {} in {time} of device time", summary.mac),
+            Some(age) => format!("rehashed in {time} of device time; no digest is over {age} old"),
+        };
+        row("measured", format!("{size} {how}"));
         let declared = summary.regions.iter().filter(|selected| !selected.by_default);
         let has_room = is_detailed || declared.count() <= MOST_LISTED;
         let mut others = Vec::new();
@@ -85,9 +81,8 @@ fn render(summary: &Summary, is_detailed: bool) -> String {
     if let Some(crashes) = summary.crashes.as_ref().filter(|crashes| crashes.count > 0) {
         row("crashes", describe(crashes));
     }
-    for (index, line) in
-        summary.hardware_faults.iter().flat_map(|faults| faults.lines()).enumerate()
-    {
+    let faults = summary.hardware_faults.iter().flat_map(|faults| faults.lines());
+    for (index, line) in faults.enumerate() {
         row(if index == 0 { "hardware" } else { "" }, line);
     }
     lines.extend(summary.advice.iter().map(|advice| format!("  {advice}")));
@@ -115,13 +110,11 @@ fn promise(guarantee: &Guarantee) -> String {
 }
 
 fn describe(crashes: &Crashes) -> String {
+    let fault = crashes.last_fault.unwrap_or("fault");
+    let domain = crashes.last_domain.as_deref().unwrap_or_default();
     let last = match &crashes.last {
         Some(crash) => format!("most recently, {crash}"),
-        None => format!(
-            "the last was a {} in {}",
-            crashes.last_fault.unwrap_or("fault"),
-            crashes.last_domain.as_deref().unwrap_or_default()
-        ),
+        None => format!("the last was a {fault} in {domain}"),
     };
     let domains = crashes.domains.join(" and ");
     format!("{} since boot, in {domains}; {} restarted; {last}", crashes.count, crashes.restarts)

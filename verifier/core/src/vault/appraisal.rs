@@ -1,4 +1,4 @@
-//! Judges evidence, with nothing but a public key and a reference.
+//! Appraises a vault's signed evidence, with nothing but a public key and a reference.
 
 use std::time::Duration;
 
@@ -11,62 +11,75 @@ use serde::Serialize;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::request::CertReq;
 
-use super::wanted::check_nonce;
+use super::items::check_nonce;
 use crate::policy::{self, Evidence, Measurement, Settings};
 use crate::{Diagnosis, Error, Platform, Verdict, explain};
 
-/// Judges one device's evidence.
+/// Appraises the signed evidence of one device.
 pub struct Appraiser<'a> {
     key: VerifyingKey,
     reference: &'a Reference,
-    /// What the evidence must come from. It starts as seL4.
+    /// The platform that the evidence must come from. The default is seL4.
     pub platform: Platform,
 }
 
-/// What evidence shows.
+/// The result of appraising signed evidence.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Appraisal {
-    /// In a word.
+    /// The result, for programs to test.
     pub verdict: Verdict,
-    /// In a sentence.
+    /// The verdict's cause, as a sentence for people.
     pub reason: String,
-    /// What it says, if the device has signed it for this nonce.
+    /// The evidence's claims, if the device has signed them for this nonce.
     #[serde(flatten)]
-    pub stated: Option<Stated>,
+    pub stated: Option<StatedClaims>,
 }
 
-/// Its claims, for people and for JSON.
+/// The claims of signed evidence, in the form that people and JSON readers get.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "docs/guides/evidence.md describes each")]
-pub struct Stated {
+pub struct StatedClaims {
+    /// The platform that made the evidence: `sel4` or `simulator`.
     pub platform: String,
+    /// The id of the release that the device booted, in hexadecimal.
     pub release: String,
+    /// The id of the device's boot, in hexadecimal.
     pub boot_id: String,
+    /// How long the device had been up when it signed.
     pub uptime_s: u64,
+    /// The digest over all regions, without per-device bytes, in hexadecimal.
     pub measurement: String,
+    /// The regions, as `pd/region`, with an unexpected write or a repaired change in this boot.
     pub written: Vec<String>,
+    /// What the measurement does not cover, a line for each domain.
     pub left_out: Vec<String>,
+    /// Whether entropy went into the signing key. If not, the identity's holder can sign too.
     pub signer_generated: bool,
+    /// A counter that rises with each change to the vault's store.
     pub store_writes: u64,
+    /// The key that the evidence was asked to describe, if any.
     pub key: Option<KeyFacts>,
 }
 
-/// Those about a key in the vault.
+/// The claims about one key in the vault.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "docs/guides/evidence.md describes each")]
 pub struct KeyFacts {
+    /// The protection domain that owns the key.
     pub domain: String,
+    /// The name by which that domain uses the key.
     pub name: String,
+    /// The public half of the key, as a `SubjectPublicKeyInfo` in hexadecimal DER.
     pub public_key: String,
+    /// Whether the vault made the key itself. Others may hold a copy of an imported key.
     pub generated: bool,
+    /// Whether the key works only while its domain's memory is unchanged.
     pub clean: bool,
 }
 
 impl<'a> Appraiser<'a> {
-    /// For the device whose key this is, as a `SubjectPublicKeyInfo` in DER.
+    /// Creates an appraiser for the device with this key, a `SubjectPublicKeyInfo` in DER.
     pub fn new(public_key: &[u8], reference: &'a Reference) -> Result<Self, Error> {
         let problem = "that is no P-256 key; give the one that `evidence --public-key` prints";
         let key = VerifyingKey::from_public_key_der(public_key)
@@ -74,35 +87,34 @@ impl<'a> Appraiser<'a> {
         Ok(Self { key, reference, platform: Platform::Sel4 })
     }
 
-    /// With a certificate request in DER, the evidence must also show that its key was made in the vault.
+    /// Checks the signature and the nonce of `evidence`, and compares its claims with the
+    /// reference. Given a certificate request in DER, also checks that the vault made its key.
     pub fn appraise(
         &self,
-        token: &[u8],
+        evidence: &[u8],
         nonce: &[u8],
         request: Option<&[u8]>,
     ) -> Result<Appraisal, Error> {
         check_nonce(nonce)?;
         let requested = request.map(requested_key).transpose()?;
-        let doubt = |reason: &str| Appraisal {
+        let inconclusive = |reason: &str| Appraisal {
             verdict: Verdict::Inconclusive,
             reason: reason.into(),
             stated: None,
         };
-        let claims = match Claims::verify(token, &self.key) {
+        let claims = match Claims::verify(evidence, &self.key) {
             Ok(claims) if claims.nonce == nonce => claims,
-            Ok(_) => return Ok(doubt("it answers another nonce, so it may be old")),
+            Ok(_) => return Ok(inconclusive("it answers another nonce, so it may be old")),
             Err(Flaw::WrongSignature) => {
-                return Ok(doubt("it was changed, or that key has not signed it"));
+                return Ok(inconclusive("it was changed, or that key has not signed it"));
             }
             Err(Flaw::OtherProfile) => {
-                return Ok(doubt(
-                    "its claims are of a kind or a version that this verifier does not know",
-                ));
+                let why = "its claims are of a kind or a version that this verifier does not know";
+                return Ok(inconclusive(why));
             }
             Err(Flaw::Malformed) => {
-                return Err(Error::Query(
-                    "the evidence is no COSE_Sign1; give a file from `evidence --out`".into(),
-                ));
+                let problem = "the evidence is no COSE_Sign1; give a file from `evidence --out`";
+                return Err(Error::Query(problem.into()));
             }
         };
         let (verdict, reason) = self.judge(&claims, requested.as_deref());
@@ -110,9 +122,9 @@ impl<'a> Appraiser<'a> {
     }
 
     fn judge(&self, claims: &Claims, requested: Option<&[u8]>) -> (Verdict, String) {
-        let doubt = |reason: &str| (Verdict::Inconclusive, reason.to_owned());
-        let finding = diagnosis_of(claims, self.reference, self.platform, RegionSet(u128::MAX));
-        let reason = match finding {
+        let inconclusive = |reason: &str| (Verdict::Inconclusive, reason.to_owned());
+        let diagnosis = diagnosis_of(claims, self.reference, self.platform, RegionSet(u128::MAX));
+        let reason = match diagnosis {
             Diagnosis::WrongPlatform(_) => {
                 format!("it comes from {}, and not from {}", claims.platform, self.platform)
             }
@@ -122,34 +134,33 @@ impl<'a> Appraiser<'a> {
                 "its memory is what was shipped, but was written since boot".into()
             }
             Diagnosis::Matches => "its memory is what was shipped".into(),
-            _ => explain::reason(self.platform, &finding),
+            _ => explain::reason(self.platform, &diagnosis),
         };
         if !claims.signer_generated {
-            return doubt(&format!(
+            return inconclusive(&format!(
                 "its signing key was made without entropy, so others could have signed that {reason}"
             ));
         }
         match (requested, &claims.key) {
-            (None, _) => (finding.verdict(), reason),
-            _ if finding != Diagnosis::Matches => (finding.verdict(), reason),
+            (None, _) => (diagnosis.verdict(), reason),
+            _ if diagnosis != Diagnosis::Matches => (diagnosis.verdict(), reason),
             (Some(requested), Some(key)) if key.public_key == requested && key.generated => {
                 (Verdict::Trusted, format!("{reason}, and its vault made the requested key"))
             }
-            (Some(requested), Some(key)) if key.public_key == requested => {
-                doubt("the key in the certificate request was imported, so others may have it")
-            }
-            _ => doubt("it does not describe the key in the certificate request"),
+            (Some(requested), Some(key)) if key.public_key == requested => inconclusive(
+                "the key in the certificate request was imported, so others may have it",
+            ),
+            _ => inconclusive("it does not describe the key in the certificate request"),
         }
     }
 
-    fn state(&self, claims: Claims) -> Stated {
+    fn state(&self, claims: Claims) -> StatedClaims {
         let regions =
             if claims.release == self.reference.release() { self.reference.regions() } else { &[] };
-        let name = |number: &u8| match regions.get(usize::from(*number)) {
-            Some(region) => format!("{}/{}", region.pd, region.name),
-            None => format!("region {number}"),
+        let name = |&number: &u8| {
+            regions.get(usize::from(number)).map_or(format!("region {number}"), ToString::to_string)
         };
-        Stated {
+        StatedClaims {
             platform: claims.platform,
             release: hex::encode(claims.release),
             boot_id: claims.boot_id.to_string(),
@@ -170,7 +181,7 @@ impl<'a> Appraiser<'a> {
     }
 }
 
-/// What the policy makes of authentic, fresh claims. Only writes to the regions in `counted` count.
+/// Applies the policy to authentic, fresh claims. Only writes to the regions in `counted` count.
 pub(super) fn diagnosis_of(
     claims: &Claims,
     reference: &Reference,
@@ -186,8 +197,8 @@ pub(super) fn diagnosis_of(
     let mut evidence = Evidence::new(code, claims.release, uptime, measurement);
     let written = RegionSet::from_iter(claims.written.iter().copied().map(usize::from));
     evidence.written = RegionSet(written.0 & counted.0);
-    // The device leaves expected writes out. So it lists a region where writes are expected only if a
-    // voter or the vault has found that changed, which counts wherever it happens.
+    // The device leaves expected writes out. It lists a region with expected writes only if a voter
+    // or the vault has found it changed, and such a change counts in any region.
     let expected = reference.regions_where(|region| region.writes_expected);
     evidence.outvoted = RegionSet(evidence.written.0 & expected.0);
     policy::appraise(&evidence, reference, &Settings::new(platform))

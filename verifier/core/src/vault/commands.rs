@@ -1,4 +1,4 @@
-//! A run of orders to one boot's vault.
+//! Sends commands to a device's vault, and fetches their results.
 
 use std::time::Duration;
 
@@ -14,58 +14,58 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::enrolment::Fingerprint;
-use super::wanted::Secret;
+use super::items::Secret;
 use crate::Transport;
 use crate::recovery::{CommandSession, Stop};
 
-/// The pieces of a result that are asked for at once.
+/// The most pieces of a result that are asked for at once.
 const WINDOW: usize = 8;
 
-/// No result is longer, so a vault that has gone wrong cannot keep its verifier fetching.
+/// The longest valid result. The limit stops a faulty vault from keeping its verifier fetching.
 const LONGEST_RESULT: usize = 2 * DATA_BYTES;
 
-const MALFORMED: Stop = Stop::Objected(CommandError::Malformed as u8);
+const MALFORMED: Stop = Stop::CommandError(CommandError::Malformed as u8);
 
-/// A run of orders to one boot's vault.
+/// A series of commands to the vault of one boot.
 pub struct VaultSession<'a> {
-    orders: CommandSession<'a>,
+    commands: CommandSession<'a>,
     pub(super) status: Status,
 }
 
 impl<'a> VaultSession<'a> {
-    /// Starts from a fresh welcome.
+    /// Starts a session from a fresh welcome, and fetches the vault's status.
     pub async fn open(
         transport: &mut impl Transport,
         keys: &'a Keys,
         welcome: &Welcome,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, Stop> {
-        let mut orders = CommandSession::new(keys, welcome, patience);
-        let status = unpack(&orders.give(transport, Opcode::Status, &()).await?.payload);
-        Ok(Self { orders, status })
+        let mut commands = CommandSession::new(keys, welcome, timeout);
+        let status = unpack(&commands.give(transport, Opcode::Status, &()).await?.payload);
+        Ok(Self { commands, status })
     }
 
-    /// The key that signs evidence, in DER.
+    /// Returns the public key that signs evidence, in DER.
     pub fn public_key(&self) -> Result<Vec<u8>, Stop> {
         accept(self.status.error)?;
         let key = p256::PublicKey::from_sec1_bytes(&self.status.evidence_key).ok();
         Ok(key.and_then(|key| key.to_public_key_der().ok()).ok_or(MALFORMED)?.into_vec())
     }
 
-    /// The fingerprint of that key.
+    /// Returns the fingerprint of the key that signs evidence.
     pub fn fingerprint(&self) -> Result<Fingerprint, Stop> {
         Ok(Fingerprint::of(&self.public_key()?))
     }
 
-    /// Whether another try may get further. Another verifier may have come between, or hold locks, or
-    /// have used up the profile's rate.
+    /// Returns whether a retry may succeed. Another verifier may have used the sequence number, may
+    /// hold locks, or may have used up the profile's request rate.
     pub fn is_temporary(stop: &Stop) -> bool {
         stop.is(CommandError::Overtaken)
             || matches!(stop, Stop::Declined(code) if *code == VaultError::CannotCheck as u8)
     }
 
     pub(super) fn boot_id(&self) -> BootId {
-        self.orders.boot_id
+        self.commands.boot_id
     }
 
     /// Hands over a secret, encrypted to the key in the status.
@@ -76,52 +76,52 @@ impl<'a> VaultSession<'a> {
     ) -> Result<(), Stop> {
         let domain = secret.item.pd().as_bytes();
         let name = secret.item.name().as_bytes();
-        let addressee = Addressee { boot_id: self.orders.boot_id, domain, name };
+        let addressee = Addressee { boot_id: self.commands.boot_id, domain, name };
         let envelope =
             addressee.seal(&self.status.boot_key, secret.expose(), &mut UnwrapErr(SysRng));
         let envelope = envelope.ok_or(MALFORMED)?;
         let arguments =
             Arguments { staged: (envelope.len() as u32).into(), ..secret.item.arguments() };
-        self.command(transport, &envelope, Opcode::Deliver, &arguments).await.map(drop)
+        self.execute(transport, &envelope, Opcode::Deliver, &arguments).await.map(drop)
     }
 
-    /// Destroys every item. Returns how many of the card's bytes then read as zeros, or `None` unless all did.
+    /// Destroys every item. Returns the size of the wiped area, or `None` unless it reads as zeros.
     pub(super) async fn erase(
         &mut self,
         transport: &mut impl Transport,
         once: Option<Nonce>,
     ) -> Result<Option<u64>, Stop> {
         if let Some(session) = once {
-            self.orders = self.orders.once(session);
+            self.commands = self.commands.once(session);
         }
-        let length = self.command(transport, &[], Opcode::Erase, &Arguments::new_zeroed()).await?;
-        let CommandSession { session, number, .. } = self.orders;
+        let length = self.execute(transport, &[], Opcode::Erase, &Arguments::new_zeroed()).await?;
+        let CommandSession { session, number, .. } = self.commands;
         let bytes = 2 * (COPY_SECTORS - EMPTY_SECTORS) * 512;
         let named = Sha256::new().chain_update(session).chain_update(number.to_be_bytes());
         let zeros = named.chain_update(vec![0; bytes as usize]).finalize();
         Ok((self.fetch(transport, length).await? == zeros.as_bytes()).then_some(bytes))
     }
 
-    /// Gives a command, and fetches its result.
+    /// Sends a command, and fetches its result.
     pub(super) async fn ask(
         &mut self,
         transport: &mut impl Transport,
         opcode: Opcode,
         arguments: &Arguments,
     ) -> Result<Vec<u8>, Stop> {
-        let length = self.command(transport, &[], opcode, arguments).await?;
+        let length = self.execute(transport, &[], opcode, arguments).await?;
         self.fetch(transport, length).await
     }
 
-    /// Returns the length of its result.
-    async fn command(
+    /// Sends a command, and returns the length of the result that waits to be fetched.
+    async fn execute(
         &mut self,
         transport: &mut impl Transport,
         staged: &[u8],
         opcode: Opcode,
         arguments: &Arguments,
     ) -> Result<usize, Stop> {
-        let answer = self.orders.command(transport, staged, opcode, arguments).await?;
+        let answer = self.commands.command(transport, staged, opcode, arguments).await?;
         let Outcome { error, length } = unpack(&answer.payload);
         accept(error)?;
         Some(length.get() as usize).filter(|length| *length <= LONGEST_RESULT).ok_or(MALFORMED)
@@ -132,12 +132,9 @@ impl<'a> VaultSession<'a> {
         transport: &mut impl Transport,
         length: usize,
     ) -> Result<Vec<u8>, Stop> {
-        let offsets =
-            (0..length as u32).step_by(ANSWER_PAYLOAD).map(|offset| pack(&U32::new(offset)));
-        let pieces = self
-            .orders
-            .give_all(transport, Opcode::Fetch, &Vec::from_iter(offsets), WINDOW)
-            .await?;
+        let offsets = (0..length as u32).step_by(ANSWER_PAYLOAD);
+        let payloads = Vec::from_iter(offsets.map(|offset| pack(&U32::new(offset))));
+        let pieces = self.commands.send_all(transport, Opcode::Fetch, &payloads, WINDOW).await?;
         Ok(pieces.iter().flat_map(|piece| piece.payload).take(length).collect())
     }
 }

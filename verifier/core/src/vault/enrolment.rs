@@ -1,7 +1,7 @@
-//! Which vault is a device's own.
+//! Records which vault belongs to a device.
 //!
 //! Whoever has a device's key can answer in its place, but cannot sign with its vault's key. So a
-//! verifier enrols that key once, and gives secrets only to a vault that proves to have it.
+//! verifier enrols that key once, and gives secrets only to a vault that proves that it has it.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -20,14 +20,14 @@ pub struct Fingerprint([u8; 16]);
 /// The file beside a device file that names the device's vault.
 pub struct EnrolmentFile(PathBuf);
 
-/// `read_toml` checks the file's version.
+/// The file's fields besides `version`, which `read_toml` checks.
 #[derive(Deserialize)]
 struct Fields {
     fingerprint: String,
 }
 
 impl Fingerprint {
-    /// The fingerprint of a `SubjectPublicKeyInfo` in DER.
+    /// Computes the fingerprint of a `SubjectPublicKeyInfo` in DER.
     pub fn of(public_key: &[u8]) -> Self {
         let digest = Sha256::digest(public_key);
         Self(std::array::from_fn(|index| digest[index]))
@@ -52,14 +52,14 @@ impl FromStr for Fingerprint {
 }
 
 impl EnrolmentFile {
-    /// The one that goes with this device file: `device.vault` for `device.toml`.
+    /// Names the file that goes with a device file: `device.vault` for `device.toml`.
     pub fn beside(device_file: &Path) -> Self {
         Self(device_file.with_extension("vault"))
     }
 
-    /// The enrolled vault, or `None` if there is no such file yet.
+    /// Reads the enrolled vault's fingerprint, or returns `None` if there is no file yet.
     pub fn load(&self) -> Result<Option<Fingerprint>, FileError> {
-        // Any other error must not pass for a device that is not enrolled.
+        // Only a missing file means "not enrolled". Any other failure is reported below.
         if self.0.try_exists().is_ok_and(|exists| !exists) {
             return Ok(None);
         }

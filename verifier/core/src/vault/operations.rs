@@ -1,4 +1,6 @@
-//! The errands that end at a vault.
+//! The operations on a vault: fetching from it, delivering a secret to it, and erasing it.
+
+use std::time::Duration;
 
 use hydra_evidence::commands::{Arguments, Opcode};
 use hydra_files::{Reference, VaultOffer};
@@ -6,27 +8,28 @@ use hydra_protocol::{BootId, Platform, Welcome};
 
 use super::commands::VaultSession;
 use super::enrolment::Fingerprint;
+use super::items::{Item, Secret, VaultQuery};
 use super::recipient::Recipient;
-use super::wanted::{Item, Secret, Wanted};
 use crate::recovery::{Effect, Expected, OperationRun, Outcome, POLL, Step, Stop};
 use crate::text::size;
 use crate::{Diagnosis, Error, Transport};
 
 impl<'a, T: Transport> OperationRun<'a, T> {
-    /// Fetches something from a device that may be running `reference`, or says why it could not.
+    /// Fetches a key, evidence or a certificate request from a device that may be running
+    /// `reference`. The inner error says why the device did not supply it.
     pub async fn fetch(
         mut self,
-        wanted: &Wanted<'_>,
+        query: &VaultQuery<'_>,
         reference: &Reference,
     ) -> Result<Result<Vec<u8>, Outcome>, Error> {
-        match self.try_fetch(wanted, &wanted.arguments()?, reference).await {
+        match self.try_fetch(query, &query.arguments()?, reference).await {
             Ok(bytes) => Ok(Ok(bytes)),
             Err(halt) => self.conclude(Err(halt)).map(Err),
         }
     }
 
-    /// Delivers a secret, but only to the `enrolled` vault, and only if all memory is what was shipped
-    /// and was not written since boot.
+    /// Delivers a secret, but only to the `enrolled` vault, and only if all memory is what was
+    /// shipped and was not written since boot.
     pub async fn deliver(
         mut self,
         secret: &Secret,
@@ -39,32 +42,30 @@ impl<'a, T: Transport> OperationRun<'a, T> {
 
     async fn try_fetch(
         &mut self,
-        wanted: &Wanted<'_>,
+        query: &VaultQuery<'_>,
         arguments: &Arguments,
         reference: &Reference,
     ) -> Step<Vec<u8>> {
-        let until = self.transport.elapsed() + self.patience.silence;
+        let until = self.transport.elapsed() + self.timeouts.silence;
         loop {
-            let welcome = self.meet(None, self.patience.silence).await?;
+            let welcome = self.await_welcome(None, self.timeouts.silence).await?;
             if welcome.release == reference.release() {
-                check_offer(reference, wanted.key())?;
+                check_offer(reference, query.key())?;
             }
             let mut vault = self.open_vault(&welcome).await?;
-            let result = match wanted {
-                Wanted::PublicKey => vault.public_key(),
-                Wanted::Evidence { .. } => {
+            let result = match query {
+                VaultQuery::PublicKey => vault.public_key(),
+                VaultQuery::Evidence { .. } => {
                     vault.ask(self.link(), Opcode::Evidence, arguments).await
                 }
-                Wanted::CertificateRequest { .. } => {
+                VaultQuery::CertificateRequest { .. } => {
                     vault.ask(self.link(), Opcode::CertificateRequest, arguments).await
                 }
             };
-            if !result.as_ref().is_err_and(VaultSession::is_temporary)
-                || self.transport.elapsed() >= until
-            {
-                return Ok(result?);
+            match result {
+                Ok(bytes) => return Ok(bytes),
+                Err(stop) => self.wait_to_retry(stop, until).await?,
             }
-            self.pause(POLL).await?;
         }
     }
 
@@ -79,12 +80,12 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         let Some(welcome) =
             attestation.welcome.filter(|_| attestation.diagnosis == Diagnosis::Matches)
         else {
-            return Ok(self.distrust("it was to get a secret", attestation));
+            return Ok(self.untrusted("it was to get a secret", attestation));
         };
         let platform = Platform::from_code(welcome.platform).expect("it is the enrolled platform");
         let mut vault = self.authenticate(welcome.boot_id, enrolled, &expected.reference).await?;
-        if let Some(objection) = vault.objection(&expected.reference, platform, secret) {
-            return Ok(Outcome::new(Effect::Inconclusive, objection));
+        if let Some(reason) = vault.objection(&expected.reference, platform, secret) {
+            return Ok(Outcome::new(Effect::Inconclusive, reason));
         }
         vault.deliver(self.link(), secret).await?;
         let limit = vault.limit().map_or(String::new(), |limit| format!("; {limit}"));
@@ -100,27 +101,33 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         enrolled: Fingerprint,
         reference: &Reference,
     ) -> Step<Recipient<'a>> {
-        let until = self.transport.elapsed() + self.patience.silence;
+        let until = self.transport.elapsed() + self.timeouts.silence;
         loop {
-            // A long measurement leaves its own welcome stale.
-            let welcome = self.meet(None, self.patience.silence).await?;
+            // The first welcome's timestamp may have gone stale during a long measurement.
+            let welcome = self.await_welcome(None, self.timeouts.silence).await?;
             if welcome.boot_id != boot_id {
                 return Err(Stop::Rebooted.into());
             }
             let vault = self.open_vault(&welcome).await?;
-            let result = Recipient::authenticate(vault, self.link(), enrolled, reference).await;
-            if !result.as_ref().is_err_and(VaultSession::is_temporary)
-                || self.transport.elapsed() >= until
-            {
-                return result?.map_err(|stranger| {
-                    Outcome::new(Effect::Refused, stranger.to_string()).into()
-                });
+            match Recipient::authenticate(vault, self.link(), enrolled, reference).await {
+                Ok(Ok(recipient)) => return Ok(recipient),
+                Ok(Err(other)) => {
+                    return Err(Outcome::new(Effect::Refused, other.to_string()).into());
+                }
+                Err(stop) => self.wait_to_retry(stop, until).await?,
             }
-            self.pause(POLL).await?;
         }
     }
 
-    /// Returns what that has shown.
+    /// Pauses before a retry, or fails with `stop` if that is permanent or `until` has passed.
+    async fn wait_to_retry(&mut self, stop: Stop, until: Duration) -> Step<()> {
+        if !VaultSession::is_temporary(&stop) || self.transport.elapsed() >= until {
+            return Err(stop.into());
+        }
+        Ok(self.pause(POLL).await?)
+    }
+
+    /// Erases the vault, and returns a sentence about what the erase has shown.
     pub(crate) async fn erase_vault(
         &mut self,
         offer: &VaultOffer,
@@ -145,12 +152,12 @@ impl<'a, T: Transport> OperationRun<'a, T> {
 
     async fn open_vault(&mut self, welcome: &Welcome) -> Result<VaultSession<'a>, Stop> {
         let keys = self.keys;
-        let patience = self.patience.silence;
-        VaultSession::open(self.link(), keys, welcome, patience).await
+        let timeout = self.timeouts.silence;
+        VaultSession::open(self.link(), keys, welcome, timeout).await
     }
 }
 
-/// An image without a vault may be too old to say so itself.
+/// Refuses if the release has no vault for `item`. The image may be too old to refuse by itself.
 fn check_offer(reference: &Reference, item: Option<&Item>) -> Step<()> {
     let reason = match (reference.vault(), item) {
         (None, _) => "its release has no vault; see docs/guides/vault.md".into(),

@@ -12,24 +12,24 @@ use zerocopy::FromZeros;
 use super::appraisal::diagnosis_of;
 use super::commands::VaultSession;
 use super::enrolment::Fingerprint;
-use super::wanted::Secret;
+use super::items::Secret;
 use crate::recovery::Stop;
 use crate::transport::random_nonce;
 use crate::{Diagnosis, Platform, Transport, explain};
 
-/// The enrolled vault, in one boot.
+/// The enrolled vault of one boot, after it has proved that it holds the enrolled key.
 pub struct Recipient<'a> {
-    orders: VaultSession<'a>,
+    vault: VaultSession<'a>,
     fingerprint: Fingerprint,
     claims: Claims,
 }
 
-/// Why what answers for a device is not its enrolled vault.
+/// Why the vault that answers for a device is not accepted as the enrolled one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VaultMismatch {
-    /// It has the key with this fingerprint.
+    /// The vault has another key, with this fingerprint.
     OtherKey(Fingerprint),
-    /// It shows the enrolled key, but that key has not vouched for it.
+    /// The vault shows the enrolled key, but has not given valid evidence signed with it.
     NoProof,
 }
 
@@ -53,39 +53,38 @@ impl<'a> Recipient<'a> {
     /// Has the vault sign fresh evidence, and checks that the `enrolled` key vouches in it for this
     /// boot, this release and the key that secrets would be encrypted to.
     pub async fn authenticate(
-        mut orders: VaultSession<'a>,
+        mut vault: VaultSession<'a>,
         transport: &mut impl Transport,
         enrolled: Fingerprint,
         reference: &Reference,
     ) -> Result<Result<Self, VaultMismatch>, Stop> {
-        let shown = orders.fingerprint()?;
+        let shown = vault.fingerprint()?;
         if shown != enrolled {
             return Ok(Err(VaultMismatch::OtherKey(shown)));
         }
         let nonce = random_nonce();
         let input = List::new(&nonce).expect("a nonce is shorter than a subject");
         let arguments = Arguments { input, is_incremental: 1, ..Arguments::new_zeroed() };
-        let token = orders.ask(transport, Opcode::Evidence, &arguments).await?;
-        let key = VerifyingKey::from_sec1_bytes(&orders.status.evidence_key).ok();
-        let claims = key.and_then(|key| Claims::verify(&token, &key).ok()).filter(|claims| {
-            // A vault of an earlier release signs no boot key. Nobody can pass a later vault off as one,
-            // since the claim and the release are both under the signature.
+        let evidence = vault.ask(transport, Opcode::Evidence, &arguments).await?;
+        let key = VerifyingKey::from_sec1_bytes(&vault.status.evidence_key).ok();
+        let claims = key.and_then(|key| Claims::verify(&evidence, &key).ok()).filter(|claims| {
+            // A vault of release 0.1.1 signs no boot key. Nobody can pass a later vault off as such
+            // a one, since the claim and the release are both under the signature.
             claims.nonce == nonce
-                && claims.boot_id == orders.boot_id()
+                && claims.boot_id == vault.boot_id()
                 && claims.release == reference.release()
-                && claims.boot_key.is_none_or(|key| key == orders.status.boot_key)
+                && claims.boot_key.is_none_or(|key| key == vault.status.boot_key)
         });
-        Ok(claims
-            .map(|claims| Self { orders, fingerprint: shown, claims })
-            .ok_or(VaultMismatch::NoProof))
+        let recipient = claims.map(|claims| Self { vault, fingerprint: shown, claims });
+        Ok(recipient.ok_or(VaultMismatch::NoProof))
     }
 
-    /// Its fingerprint.
+    /// Returns the fingerprint of the key that the vault has proved to hold.
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 
-    /// Why the secret must not be delivered in this boot, by the vault's own evidence.
+    /// Returns why the vault's own evidence forbids delivering `secret` in this boot, if it does.
     pub fn objection(
         &self,
         reference: &Reference,
@@ -111,7 +110,7 @@ impl<'a> Recipient<'a> {
         }
     }
 
-    /// What the proof leaves open, if anything.
+    /// Returns a sentence about the risk that the vault's proof leaves open, if there is one.
     pub fn limit(&self) -> Option<&'static str> {
         if self.claims.boot_key.is_none() {
             Some(
@@ -131,6 +130,6 @@ impl<'a> Recipient<'a> {
         transport: &mut impl Transport,
         secret: &Secret,
     ) -> Result<(), Stop> {
-        self.orders.deliver(transport, secret).await
+        self.vault.deliver(transport, secret).await
     }
 }

@@ -1,4 +1,4 @@
-//! `alert …`.
+//! The `alert` commands, which list the fleet's alerts, send them again or drop them.
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
@@ -15,7 +15,7 @@ pub enum Command {
     List {
         #[command(flatten)]
         conditions: Conditions,
-        /// Show the newest so many
+        /// Show only the newest N alerts
         #[arg(long, value_name = "N", default_value_t = 50)]
         limit: u32,
         #[command(flatten)]
@@ -29,19 +29,19 @@ pub enum Command {
 
 #[derive(Args, Default, PartialEq)]
 pub struct Conditions {
-    /// Their numbers or ids
+    /// The alerts' numbers or ids
     #[arg(value_name = "ALERT")]
     names: Vec<String>,
-    /// Only this device's
+    /// Only this device's alerts
     #[arg(long, value_name = "ID")]
     device: Option<String>,
-    /// Only those of this kind
+    /// Only alerts of this kind
     #[arg(long, ignore_case = true, value_parser = word_of(&AlertKind::ALL))]
     kind: Option<AlertKind>,
-    /// Only those in this state
+    /// Only alerts in this state
     #[arg(long, ignore_case = true, value_parser = word_of(&AlertState::ALL))]
     state: Option<AlertState>,
-    /// None that is older: a date, a time, or how long ago
+    /// Only alerts since this date or time, or since this long ago
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
 }

@@ -9,26 +9,53 @@ use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, key};
 use hydra_verifier::fleet::model::{Filter, FleetVerdict, word};
 use hydra_verifier::recovery::Timeouts;
-use hydra_verifier::{Device, Error, Selection, select};
+use hydra_verifier::{Device, Error, Selection, fleet, select};
 use serde::Serialize;
 
 use crate::output::warn;
 
-/// One device, and what to measure in it.
+/// One device, as its file describes it.
+#[derive(Args)]
+pub struct DeviceArguments {
+    /// The device file, such as build/qemu_virt_aarch64/device.toml
+    #[arg(long = "device", id = "device", value_name = "FILE")]
+    pub file: PathBuf,
+    /// Reach the device at this address instead of the one in its file
+    #[arg(long, value_name = "HOST:PORT")]
+    address: Option<Address>,
+}
+
+impl DeviceArguments {
+    pub fn load(&self) -> Result<Device, Error> {
+        load(&self.file, &self.address, None)
+    }
+}
+
+/// Loads the device in a file. `address` and `reference`, if given, replace those in the file.
+pub fn load(
+    path: &Path,
+    address: &Option<Address>,
+    reference: Option<PathBuf>,
+) -> Result<Device, Error> {
+    let mut file = DeviceFile::load(path)?;
+    file.address = address.clone().or(file.address);
+    file.reference = reference.unwrap_or(file.reference);
+    let device = Device::from_file(&file, path)?;
+    warn_if_exposed(&file.key);
+    Ok(device)
+}
+
+/// One device, and which of its regions to measure.
 #[derive(Args)]
 pub struct Target {
-    /// The device file, such as build/qemu_virt_aarch64/device.toml
-    #[arg(long, value_name = "FILE")]
-    pub device: PathBuf,
+    #[command(flatten)]
+    pub device: DeviceArguments,
     /// Measure only this protection domain
     #[arg(long, value_name = "NAME")]
     pub pd: Option<String>,
     /// Measure only the regions with this name
     #[arg(long, value_name = "NAME")]
     pub region: Option<String>,
-    /// Reach the device here, and not where the device file says
-    #[arg(long, value_name = "HOST:PORT")]
-    pub address: Option<Address>,
     /// Give up after this long
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     pub timeout: Duration,
@@ -38,20 +65,34 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn load(&self) -> Result<Device, Error> {
-        let mut file = DeviceFile::load(&self.device)?;
-        file.address = self.address.clone().or(file.address);
-        let device = Device::from_file(&file, &self.device)?;
-        warn_if_exposed(&file.key);
-        Ok(device)
-    }
-
     pub fn regions(&self, device: &Device) -> Result<Selection, Error> {
         select::regions(&device.reference, self.pd.as_deref(), self.region.as_deref())
     }
 }
 
-/// Which of a fleet's devices.
+/// Devices of the fleet, by id or by conditions.
+#[derive(Args)]
+pub struct FleetArguments {
+    /// The ids of devices of the fleet. Without any, all devices that meet the conditions
+    #[arg(value_name = "DEVICE")]
+    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub filter: FilterArguments,
+    /// List those devices, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl FleetArguments {
+    /// Returns `None` if no device is named and no condition is given.
+    pub fn selection(&self) -> Option<fleet::Selection> {
+        let filter = Filter::from(self.filter.clone());
+        let is_given = !self.ids.is_empty() || !filter.is_empty();
+        is_given.then(|| fleet::Selection { ids: self.ids.clone(), filter, skip_unfit: false })
+    }
+}
+
+/// The conditions that select devices of a fleet.
 #[derive(Args, Clone)]
 pub struct FilterArguments {
     /// Only devices with this text in their id, group, address, release or reason
@@ -91,7 +132,7 @@ pub struct TimeoutArguments {
     /// Give up on a device that is silent for this long
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     timeout: Duration,
-    /// Give it this long to be back after a reboot
+    /// Give a device this long to answer again after a reboot
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
     boot_time: Duration,
 }
@@ -115,7 +156,7 @@ pub fn warn_if_exposed(secret: &Path) {
     }
 }
 
-/// Seconds, or a time with units.
+/// Parses a time above zero: a number of seconds, or a time with units.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
     let duration = seconds(text).ok().or_else(|| humantime::parse_duration(text.trim()).ok());
@@ -123,7 +164,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.filter(fits).ok_or("give a time above zero, such as 500ms, 10s, 5m, 2h or 90d")
 }
 
-/// The same, or zero.
+/// Parses a time like [`duration`], but accepts zero.
 pub fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
     if ["0", "0s"].contains(&text.trim()) { Ok(Duration::ZERO) } else { duration(text) }
 }
@@ -140,14 +181,11 @@ pub fn one_of<T: Copy + Send + Sync + 'static, N: AsRef<str> + 'static>(
     values: &'static [T],
     name: fn(T) -> N,
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(values.iter().map(|value| name(*value).as_ref().to_owned())).try_map(
-        move |typed| {
-            let mut values = values.iter().copied();
-            values
-                .find(|value| name(*value).as_ref().eq_ignore_ascii_case(&typed))
-                .ok_or("unknown name")
-        },
-    )
+    let names = values.iter().map(|value| name(*value).as_ref().to_owned());
+    PossibleValuesParser::new(names).try_map(move |typed| {
+        let is_meant = |value: &T| name(*value).as_ref().eq_ignore_ascii_case(&typed);
+        values.iter().copied().find(is_meant).ok_or("unknown name")
+    })
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {

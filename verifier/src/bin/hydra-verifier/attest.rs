@@ -1,4 +1,4 @@
-//! `attest`: one verdict.
+//! The `attest` command, which gives one verdict on one device.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::output::{print_summary, warn};
 pub struct Attest {
     #[command(flatten)]
     target: Target,
-    /// Measure only from address A up to, but without, B. Both are hexadecimal
+    /// Measure only from address A up to, but not including, B. Both are hexadecimal
     #[arg(long, value_name = "A..B", conflicts_with = "region", value_parser = typed::memory_range)]
     range: Option<Range<u64>>,
     /// The measurement's algorithm
@@ -36,16 +36,16 @@ pub struct Attest {
     /// [default: 1 for copy-writeback]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     hold: Option<Duration>,
-    /// Have adaptive lock the rest after this many pages [default: half of them]
+    /// With --lock adaptive, lock the rest after this many pages [default: half of them]
     #[arg(long, value_name = "PAGES")]
     pivot: Option<u32>,
-    /// Rehash only written pages, and also list expected writes since the last look
+    /// Rehash only written pages, and also list the expected writes since the last such run
     #[arg(long, conflicts_with_all = ["range", "shuffle"])]
     incremental: bool,
     /// Rehash a whole region once its oldest digest is this old; 0 always does
     #[arg(long, value_name = "SECONDS", default_value_t = 3600, requires = "incremental")]
     max_age: u32,
-    /// Acknowledge the unexpected writes that this verdict lists, so that they count against no later one
+    /// Acknowledge the unexpected writes that this verdict lists, so that later ones ignore them
     #[arg(long, conflicts_with = "range")]
     ack: bool,
     /// Do not read the device's record of writes, so that a write that was put back is missed
@@ -58,10 +58,11 @@ pub struct Attest {
     appraisal: AppraisalArguments,
 }
 
-/// What a verdict depends on besides the device file. Each command that takes one has these.
+/// What a verdict depends on besides the device file. Every command that attests takes these.
 #[derive(Args)]
 pub struct AppraisalArguments {
-    /// Where the last look and the acknowledged writes are kept [default: the device file's name with .looks]
+    /// The file that records the last incremental attestation and the acknowledged writes [default:
+    /// the device file's name with .looks]
     #[arg(long, value_name = "FILE", requires = "device")]
     looks: Option<PathBuf>,
     /// For this long after its boot, a device may still be loading its self-loaded bytes
@@ -78,29 +79,28 @@ impl AppraisalArguments {
 
 pub fn run(arguments: Attest) -> Result<Verdict, Error> {
     let Attest { target, appraisal, .. } = &arguments;
-    let device = target.load()?;
+    let device = target.device.load()?;
     let query = arguments.query(&device)?;
     let summary = |attestation: &Attestation| {
         let damage = device.slot_damage(attestation, target.timeout);
         Summary::new(&device, attestation).with_damaged_slot(damage)
     };
     if arguments.ignore_writes {
-        let attestation =
-            device.attest_ignoring_writes(query, target.timeout, appraisal.load_time)?;
+        let attestation = device.attest_with(query, None, target.timeout, appraisal.load_time)?;
         print_summary(&summary(&attestation), target.json, arguments.details);
         return Ok(attestation.verdict());
     }
-    let cursor_file = appraisal.cursor_file(&target.device);
+    let cursor_file = appraisal.cursor_file(&target.device.file);
     let before = WriteCursor::load(&cursor_file)?;
     let mut cursor = before.clone();
     let attestation =
-        device.attest_with_load_time(query, &mut cursor, target.timeout, appraisal.load_time)?;
+        device.attest_with(query, Some(&mut cursor), target.timeout, appraisal.load_time)?;
     if arguments.ack {
         attestation.acknowledge(&mut cursor);
     }
 
-    // The exit code carries the verdict even if nobody reads the output, but then the look does
-    // not count, and its writes are reported again.
+    // If nobody has read the output, the cursor is not saved, so that the same writes are reported
+    // again. The exit code still carries the verdict.
     if print_summary(&summary(&attestation), target.json, arguments.details)
         && cursor != before
         && let Err(error) = cursor.save(&cursor_file)

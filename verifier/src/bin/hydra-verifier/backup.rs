@@ -1,4 +1,4 @@
-//! `backup`, `restore` and `migrate`.
+//! The `backup`, `restore` and `migrate` commands, which copy a fleet's database.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -58,37 +58,24 @@ pub fn restore(db: &Database, file: &Path, deliver_secrets: bool) -> Result<()> 
         kept.held_secrets = 0;
     }
     say(format!("Restored {} from {}.", count(devices as u64, "device"), file.display()))?;
-    for (number, noun, text) in [
-        (
-            kept.revoked,
-            "device",
-            "lost a key after the backup, which stays revoked; see `device rekey`",
-        ),
-        (kept.removed, "device", "left the fleet after the backup, and did not come back"),
-        (kept.with_findings, "device", "had a finding after the backup, which stays open"),
-        (kept.retired, "release", "went out of use after the backup, and cannot pass"),
-        (
-            kept.withdrawn_secrets,
-            "secret",
-            "went out of use after the backup, and did not come back",
-        ),
-        (
-            kept.held_secrets,
-            "secret",
-            "may have been withdrawn, and will not be delivered; use `secret --resume`, or restore \
-             with --deliver-secrets",
-        ),
-        (
-            kept.ended_jobs,
-            "command",
-            "had not finished, and will not be carried out; see `history`",
-        ),
-        (kept.paused_rollouts, "roll-out", "had not finished, and will wait for `rollout resume`"),
-    ] {
-        if number > 0 {
-            say(format!("  {} {text}.", count(number as u64, noun)))?;
-        }
-    }
+    let report = |number: usize, noun: &str, text: &str| match number {
+        0 => Ok(()),
+        _ => say(format!("  {} {text}.", count(number as u64, noun))),
+    };
+    let revoked = "lost a key after the backup, which stays revoked; see `device rekey`";
+    report(kept.revoked, "device", revoked)?;
+    report(kept.removed, "device", "left the fleet after the backup, and did not come back")?;
+    report(kept.with_findings, "device", "had a finding after the backup, which stays open")?;
+    report(kept.retired, "release", "went out of use after the backup, and cannot pass")?;
+    let withdrawn = "went out of use after the backup, and did not come back";
+    report(kept.withdrawn_secrets, "secret", withdrawn)?;
+    let held = "may have been withdrawn, and will not be delivered; use `secret --resume`, or \
+        restore with --deliver-secrets";
+    report(kept.held_secrets, "secret", held)?;
+    let ended = "had not finished, and will not be carried out; see `history`";
+    report(kept.ended_jobs, "command", ended)?;
+    let paused = "had not finished, and will wait for `rollout resume`";
+    report(kept.paused_rollouts, "roll-out", paused)?;
     for id in &kept.missing_with_findings {
         warn(format!(
             "{id} had an open finding, and is not in the backup; check it before you add it again"

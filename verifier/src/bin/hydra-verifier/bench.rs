@@ -1,4 +1,4 @@
-//! `bench`: what each MAC and each lock costs on one device.
+//! The `bench` command, which shows what each MAC and each lock costs on one device.
 
 use std::io::Write;
 
@@ -32,7 +32,7 @@ struct Table {
 }
 
 pub fn run(Bench { target, runs, disruptive }: &Bench) -> Result<Verdict, Error> {
-    let device = target.load()?;
+    let device = target.device.load()?;
     let queries = bench::queries(&device, Query::new(target.regions(&device)?));
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}").expect("it is valid");
     let progress = ProgressBar::new(queries.len() as u64 * u64::from(*runs)).with_style(style);
@@ -60,7 +60,7 @@ pub fn run(Bench { target, runs, disruptive }: &Bench) -> Result<Verdict, Error>
         true => serde_json::to_string(&table).expect("a table is valid JSON"),
         false => render(&device, &table.rows),
     };
-    // A reader that has gone away wants no more.
+    // A reader that has gone away, such as `head`, is no error.
     let _ = writeln!(std::io::stdout(), "{output}");
     Ok(Verdict::Trusted)
 }

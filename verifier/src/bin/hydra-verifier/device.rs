@@ -1,4 +1,4 @@
-//! `device …`.
+//! The `device` commands, which enrol a fleet's devices and look after their keys.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use hydra_files::typed::Address;
 use hydra_verifier::fleet::import::{Entry, Mode, Overrides, Sources, Warning};
-use hydra_verifier::fleet::model::{Filter, name};
+use hydra_verifier::fleet::model::{DeviceStatus, Filter, name};
 use hydra_verifier::fleet::rules::Admitted;
 use hydra_verifier::fleet::{Action, Database};
 use hydra_verifier::text::{count, or_dash};
@@ -19,23 +19,23 @@ use crate::output::{Format, Table, say, warn};
 pub enum Command {
     /// Enrol one device
     Add {
-        /// Its device.toml, or the folder that has it
+        /// The device's device.toml, or the folder that has it
         file: PathBuf,
-        /// Call it this, whatever the file says
+        /// Use this id instead of the one in the file
         #[arg(long)]
         id: Option<String>,
-        /// Put it in this group [default: default]
+        /// Put the device in this group [default: default]
         #[arg(long, value_name = "NAME", value_parser = name)]
         group: Option<String>,
-        /// Reach it here, whatever the file says
+        /// Use this address instead of the one in the file
         #[arg(long, value_name = "HOST:PORT")]
         address: Option<Address>,
     },
-    /// Enrol or update many devices: all of them or, if one is bad, none
+    /// Enrol or update many devices. If one is bad, none is changed
     Import {
         #[command(flatten)]
         sources: SourceArguments,
-        /// Put those that a CSV gives no group in this one
+        /// The group for the devices to which a CSV file gives none
         #[arg(long, value_name = "NAME", value_parser = name)]
         group: Option<String>,
     },
@@ -54,17 +54,17 @@ pub enum Command {
     },
     /// Change devices' group or address
     ///
-    /// After an id, --group is the group to move to. Without one it selects, as in other commands.
+    /// After an id, --group is the group to move to. Without an id, --group selects devices.
     Set {
         #[command(flatten)]
         devices: Devices,
-        /// Move them to this group
+        /// Move the devices to this group
         #[arg(long, value_name = "NAME")]
         to_group: Option<String>,
-        /// Reach it here
+        /// Reach the device at this address
         #[arg(long, value_name = "HOST:PORT")]
         address: Option<Address>,
-        /// Wait for them to check in
+        /// Forget the devices' addresses, and wait for them to check in
         #[arg(long, conflicts_with = "address")]
         no_address: bool,
     },
@@ -74,7 +74,7 @@ pub enum Command {
     Revoke {
         #[command(flatten)]
         devices: Devices,
-        /// Why. It goes into the history
+        /// The reason, which goes into the history
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
     },
@@ -114,11 +114,8 @@ impl Command {
         match self {
             Self::Add { file, id, group, address } => {
                 let entries = SourceArguments { paths: vec![file], from: None }.read()?;
-                ensure!(
-                    entries.len() == 1,
-                    "that is {} devices; use `device import`",
-                    entries.len()
-                );
+                let found = entries.len();
+                ensure!(found == 1, "that is {found} devices; use `device import`");
                 enrol(db, entries, &Overrides { id, group, address })
             }
             Self::Import { sources, group } => {
@@ -133,8 +130,8 @@ impl Command {
                 format.print(&device, Table::device)
             }
             Self::Set { mut devices, to_group, address, no_address } => {
-                let group =
-                    to_group.or_else(|| devices.filter.group.take_if(|_| !devices.ids.is_empty()));
+                let has_ids = !devices.fleet.ids.is_empty();
+                let group = to_group.or_else(|| devices.fleet.filter.group.take_if(|_| has_ids));
                 let group = group.as_deref().map(name).transpose()?;
                 let address = (address.is_some() || no_address).then_some(address);
                 let is_any = group.is_some() || address.is_some();
@@ -164,11 +161,8 @@ fn enrol(db: &Database, entries: Vec<Entry>, overrides: &Overrides) -> Result<()
 
 fn rekey(db: &Database, entries: Vec<Entry>, overrides: &Overrides) -> Result<()> {
     let done = db.open()?.change(|edit| edit.import(entries, overrides, Mode::Rekey))?;
-    say(format!(
-        "Accepted new keys for {}.{}",
-        count(done.devices, "device"),
-        describe(done.admitted)
-    ))
+    let devices = count(done.devices, "device");
+    say(format!("Accepted new keys for {devices}.{}", describe(done.admitted)))
 }
 
 fn describe(Admitted { to_groups, to_devices, retired, outdated }: Admitted) -> String {
@@ -193,16 +187,9 @@ fn list(db: &Database, filter: &Filter, format: &Format) -> Result<()> {
         table.headings("DEVICE, GROUP, PLATFORM, ADDRESS, KEY, RELEASE, TARGET");
         for device in devices {
             let key = if device.revoked { "revoked".into() } else { device.generation.to_string() };
-            let [release, target] = [&device.release, &device.target].map(or_dash);
-            table.row(&[
-                &device.id,
-                &device.group,
-                &device.platform,
-                &or_dash(&device.address),
-                &key,
-                &release,
-                &target,
-            ]);
+            let DeviceStatus { id, group, platform, address, release, target, .. } = device;
+            let address = or_dash(address);
+            table.row(&[id, group, platform, &address, &key, &or_dash(release), &or_dash(target)]);
         }
     })
 }

@@ -1,52 +1,48 @@
-//! `evidence` and `appraise`: a device's signed word, and what it shows.
+//! The `evidence` and `appraise` commands, which fetch and check a vault's signed evidence.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args};
-use hydra_files::typed::Address;
 use hydra_files::{Reference, Visibility};
 use hydra_verifier::fleet::model::word;
 use hydra_verifier::fleet::pem;
 use hydra_verifier::recovery::Outcome;
 use hydra_verifier::vault::{
-    Appraisal, Appraiser, EnrolmentFile, Fingerprint, Item, KeyFacts, VaultMismatch, Wanted,
+    Appraisal, Appraiser, EnrolmentFile, Fingerprint, Item, KeyFacts, VaultMismatch, VaultQuery,
 };
 use hydra_verifier::{Device, Platform, Verdict};
 use x509_cert::der::pem::{LineEnding, encode_string};
 
+use crate::arguments::DeviceArguments;
 use crate::output::{self, Format, Table};
-use crate::targets::{How, load};
+use crate::targets::OperationOptions;
 
 pub const EXIT_CODES: &str =
     "Exit codes: 0 fetched, whatever it shows, 2 bad arguments or files, 3 unreachable, 4 refused";
 
-/// Far more than any evidence takes.
+/// The size limit for an evidence file, which is far above that of any real evidence.
 const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true).args(["nonce", "public_key"]))]
 pub struct Evidence {
-    /// The device file
-    #[arg(long, value_name = "FILE")]
-    device: PathBuf,
-    /// Reach the device here, and not where the device file says
-    #[arg(long, value_name = "HOST:PORT")]
-    address: Option<Address>,
-    /// Print the key that signs its evidence, as PEM
+    #[command(flatten)]
+    device: DeviceArguments,
+    /// Print the key that signs the device's evidence, as PEM
     #[arg(long, conflicts_with_all = ["key", "request", "json"])]
     public_key: bool,
-    /// 8 to 64 fresh bytes from whoever is to be convinced. Take 32
+    /// 8 to 64 fresh bytes, chosen by whoever will appraise the evidence. 32 is a good size
     #[arg(long, value_name = "HEX", value_parser = nonce, requires = "out")]
     nonce: Option<Nonce>,
-    /// Where the evidence goes, or the public key
+    /// Write the evidence, or the public key, to this file
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Have the evidence describe this key in the vault
     #[arg(long, value_name = "NAME", requires = "pd")]
     key: Option<String>,
-    /// The domain whose key that is
+    /// The domain that owns that key
     #[arg(long, value_name = "NAME", requires = "key")]
     pd: Option<String>,
     /// Also write a certificate request for that key, as PEM
@@ -56,18 +52,18 @@ pub struct Evidence {
     #[arg(long, value_name = "NAME", requires = "request")]
     subject: Option<String>,
     #[command(flatten)]
-    how: How,
+    options: OperationOptions,
 }
 
 #[derive(Args)]
 pub struct Appraise {
-    /// From `evidence --out`, or from a domain on the device
+    /// The evidence, from `evidence --out` or from a domain on the device
     #[arg(long, value_name = "FILE", required_unless_present = "expected")]
     evidence: Option<PathBuf>,
-    /// The device's, from `evidence --public-key`
+    /// The device's public key, from `evidence --public-key`
     #[arg(long, value_name = "FILE", required_unless_present = "expected")]
     public_key: Option<PathBuf>,
-    /// The reference.bin of the release that it should run
+    /// The reference.bin of the release that the device should run
     #[arg(long, value_name = "FILE")]
     reference: PathBuf,
     /// The nonce that you chose
@@ -89,7 +85,7 @@ pub struct Appraise {
 #[derive(Clone)]
 struct Nonce(Vec<u8>);
 
-/// As tools print them: with `0x` in front, or with colons or spaces between.
+/// Parses hex digits as tools print them: with `0x` in front, or with colons or spaces between.
 fn nonce(text: &str) -> Result<Nonce, &'static str> {
     let digits = text.trim().trim_start_matches("0x").replace([':', ' ', '\n', '\r'], "");
     hex::decode(digits)
@@ -99,59 +95,54 @@ fn nonce(text: &str) -> Result<Nonce, &'static str> {
 
 impl Evidence {
     pub fn run(self) -> Result<u8> {
-        let device = load(&self.device, &self.address, None)?;
+        let device = self.device.load()?;
         match self.fetch_all(&device)? {
             Ok(()) => Ok(0),
-            // Where a key is expected, a script must not find a sentence.
+            // A script expects a key on standard output, so the reason goes to standard error.
             Err(outcome) if self.public_key => {
                 output::complain(format!("{}: {}", outcome.effect, outcome.reason));
                 Ok(outcome.effect.exit_code())
             }
-            Err(outcome) => self.how.report(&outcome),
+            Err(outcome) => self.options.report(&outcome),
         }
     }
 
-    /// No file is written unless all was fetched.
+    /// Fetches all that was asked for, and writes files only if all of it has arrived.
     fn fetch_all(&self, device: &Device) -> Result<Result<(), Outcome>> {
-        let key = self
-            .pd
-            .as_ref()
-            .zip(self.key.as_ref())
-            .map(|(pd, name)| Item::new(pd, name))
-            .transpose()?;
-        let request = key.as_ref().zip(self.subject.as_deref());
+        let names = self.pd.as_ref().zip(self.key.as_ref());
+        let key = names.map(|(pd, name)| Item::new(pd, name)).transpose()?;
+        let key = key.as_ref();
+        let request = key.zip(self.subject.as_deref());
         let wanted = [
-            self.nonce.as_ref().map(|Nonce(nonce)| Wanted::Evidence { nonce, key: key.as_ref() }),
-            request.map(|(key, subject)| Wanted::CertificateRequest { key, subject }),
-            Some(Wanted::PublicKey),
+            self.nonce.as_ref().map(|Nonce(nonce)| VaultQuery::Evidence { nonce, key }),
+            request.map(|(key, subject)| VaultQuery::CertificateRequest { key, subject }),
+            Some(VaultQuery::PublicKey),
         ];
         let mut fetched = <[Vec<u8>; 3]>::default();
         for (wanted, bytes) in wanted.iter().zip(&mut fetched) {
-            match wanted
-                .map(|wanted| device.fetch(&wanted, self.how.timeouts.into()))
-                .transpose()?
-            {
-                Some(Err(outcome)) => return Ok(Err(outcome)),
-                result => *bytes = result.and_then(Result::ok).unwrap_or_default(),
+            let Some(wanted) = wanted else { continue };
+            match device.fetch(wanted, self.options.timeouts.into())? {
+                Ok(result) => *bytes = result,
+                Err(outcome) => return Ok(Err(outcome)),
             }
         }
-        let [token, request, public_key] = fetched;
-        let stranger = self.enrol(Fingerprint::of(&public_key))?;
+        let [evidence, request, public_key] = fetched;
+        let mismatch = self.enrol(Fingerprint::of(&public_key))?;
         match (&self.nonce, &self.out) {
             (Some(Nonce(nonce)), Some(out)) => {
                 let mut appraiser = Appraiser::new(&public_key, &device.reference)?;
                 appraiser.platform = device.platform;
-                let mut appraisal =
-                    appraiser.appraise(&token, nonce, self.request.as_ref().map(|_| &*request))?;
-                if let Some(stranger) = stranger {
+                let requested = self.request.is_some().then_some(&*request);
+                let mut appraisal = appraiser.appraise(&evidence, nonce, requested)?;
+                if let Some(mismatch) = mismatch {
                     appraisal.verdict = Verdict::Inconclusive;
-                    appraisal.reason = stranger.to_string();
+                    appraisal.reason = mismatch.to_string();
                 }
-                save(out, &token)?;
+                save(out, &evidence)?;
                 if let Some(path) = &self.request {
                     save(path, &as_pem("CERTIFICATE REQUEST", &request)?)?;
                 }
-                self.how.format.print(&appraisal, show)
+                self.options.format.print(&appraisal, show)
             }
             (_, Some(out)) => save(out, &as_pem("PUBLIC KEY", &public_key)?),
             (_, None) => output::write(&as_pem("PUBLIC KEY", &public_key)?),
@@ -161,7 +152,7 @@ impl Evidence {
 
     /// Enrols the vault that has answered, if the device has none yet. Warns if it has another.
     fn enrol(&self, shown: Fingerprint) -> Result<Option<VaultMismatch>> {
-        let file = EnrolmentFile::beside(&self.device);
+        let file = EnrolmentFile::beside(&self.device.file);
         match file.load()? {
             Some(enrolled) if enrolled != shown => {
                 output::warn(VaultMismatch::OtherKey(shown).to_string());
@@ -194,21 +185,19 @@ impl Appraise {
             };
             return self.format.print(&claims, show).map(|()| 0);
         };
-        let token =
+        let evidence =
             hydra_files::read(&evidence, LARGEST_FILE, "give a file from `evidence --out`")?;
         let request = self.request.as_deref().map(pem::certificate_request).transpose()?;
         let mut appraiser = Appraiser::new(&pem::public_key(&key)?, &reference)?;
         appraiser.platform = platform;
-        let appraisal = appraiser.appraise(&token, &nonce, request.as_deref())?;
+        let appraisal = appraiser.appraise(&evidence, &nonce, request.as_deref())?;
         self.format.print(&appraisal, show).map(|()| appraisal.verdict.exit_code())
     }
 }
 
 fn as_pem(label: &str, der: &[u8]) -> Result<Vec<u8>> {
-    match encode_string(label, LineEnding::LF, der) {
-        Ok(text) => Ok(text.into()),
-        Err(error) => bail!("cannot write that as PEM: {error}"),
-    }
+    let text = encode_string(label, LineEnding::LF, der);
+    text.map(Vec::from).map_err(|error| anyhow!("cannot write that as PEM: {error}"))
 }
 
 fn save(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -223,10 +212,8 @@ fn show(table: &mut Table, Appraisal { verdict, reason, stated, .. }: &Appraisal
     stated.written.iter().for_each(|region| table.row(&[&"  written", region]));
     stated.left_out.iter().for_each(|line| table.row(&[&"  left out", line]));
     if !stated.signer_generated {
-        table.row(&[
-            &"  signer",
-            &"made without entropy, so whoever has the device's identity could sign too",
-        ]);
+        let risk = "made without entropy, so whoever has the device's identity could sign too";
+        table.row(&[&"  signer", &risk]);
     }
     if let Some(KeyFacts { domain, name, generated, clean, .. }) = &stated.key {
         let origin = if *generated { "made in the vault" } else { "imported" };

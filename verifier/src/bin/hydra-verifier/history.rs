@@ -1,4 +1,4 @@
-//! `history`.
+//! The `history` command, which prints the fleet's events as a table, JSON or CSV.
 
 use anyhow::Result;
 use clap::Args;
@@ -8,11 +8,11 @@ use hydra_verifier::fleet::{Database, HistoryQuery, View};
 use hydra_verifier::text::{place, places};
 
 use crate::arguments::word_of;
-use crate::output::{Format, write};
+use crate::output::{Format, Table, write};
 
 const DEFAULT_LIMIT: u32 = 50;
 
-/// An export reads so many events at a time.
+/// The number of events that a CSV export reads at a time.
 const BATCH: u32 = 10_000;
 
 #[derive(Args)]
@@ -20,22 +20,22 @@ pub struct History {
     /// Only this device's events
     #[arg(value_name = "DEVICE")]
     id: Option<String>,
-    /// The same
+    /// Only this device's events, as with DEVICE
     #[arg(long, value_name = "ID", conflicts_with = "id")]
     device: Option<String>,
-    /// Only those of the devices that are in this group now
+    /// Only events of the devices that are in this group now
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// Only those of these kinds
+    /// Only events of these kinds
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word_of(&EventKind::ALL))]
     kind: Vec<EventKind>,
-    /// None that is older: a date, a time, or how long ago
+    /// Only events since this date or time, or since this long ago
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Only those before this time
+    /// Only events before this time
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
-    /// Show the newest so many [default: 50, or all with --csv]
+    /// Show only the newest N events [default: 50, or all with --csv]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
     /// Only events with a lower number than this
@@ -60,27 +60,22 @@ impl History {
             }
             let events =
                 view.history(&HistoryFilter { limit: limit.or(Some(DEFAULT_LIMIT)), ..filter })?;
-            format.print(&events, |table, events| {
-                table.headings("NUMBER, TIME, DEVICE, EVENT, WHAT");
-                for event in events.iter().rev() {
-                    let kind = event.verdict.as_ref().unwrap_or(&event.kind);
-                    let by =
-                        event.by.as_ref().map(|name| format!(" (by {name})")).unwrap_or_default();
-                    table.row(&[
-                        &event.number,
-                        &event.time,
-                        &event.device,
-                        kind,
-                        &(event.text.clone() + &by),
-                    ]);
-                    places(&event.pages).for_each(|place| table.row(&[&"", &"", &"", &"", &place]));
-                }
-            })
+            format.print(&events, |table, events| list(table, events))
         })
     }
 }
 
-/// From the oldest on.
+fn list(table: &mut Table, events: &[Event]) {
+    table.headings("NUMBER, TIME, DEVICE, EVENT, WHAT");
+    for Event { number, time, device, kind, verdict, text, pages, by, .. } in events.iter().rev() {
+        let kind = verdict.as_ref().unwrap_or(kind);
+        let by = by.as_ref().map(|name| format!(" (by {name})")).unwrap_or_default();
+        table.row(&[number, time, device, kind, &format!("{text}{by}")]);
+        places(pages).for_each(|place| table.row(&[&"", &"", &"", &"", &place]));
+    }
+}
+
+/// Prints the events as CSV, the oldest first.
 fn export(view: &View, mut filter: HistoryFilter) -> Result<()> {
     write(b"number,time,device,group,kind,verdict,by,text,pages\r\n")?;
     if filter.limit.is_none() {
@@ -89,7 +84,7 @@ fn export(view: &View, mut filter: HistoryFilter) -> Result<()> {
     }
     loop {
         let events = view.history(&filter)?;
-        // Quoted, so that a spreadsheet which splits at semicolons finds no new cell inside one.
+        // Every cell is quoted, so that a spreadsheet which splits at semicolons keeps it whole.
         let mut builder = WriterBuilder::new();
         builder.quote_style(QuoteStyle::Always).terminator(csv::Terminator::CRLF);
         let mut sheet = builder.from_writer(Vec::new());
@@ -111,7 +106,7 @@ fn row(
     [number.to_string(), time.to_string(), device, group, kind, verdict, by, text, pages]
 }
 
-/// An apostrophe keeps a spreadsheet from running a cell as a formula.
+/// Puts an apostrophe before a cell that a spreadsheet would otherwise run as a formula.
 fn as_text(cell: String) -> String {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula { format!("'{cell}") } else { cell }

@@ -1,4 +1,4 @@
-//! `keys …`.
+//! The `keys` commands, which manage the encryption of the keys in a fleet's database.
 
 use std::path::PathBuf;
 
@@ -27,7 +27,7 @@ pub enum Command {
     Encrypt,
     /// Keep an SQLite fleet's keys and secrets in the clear. `status` then says so
     Decrypt,
-    /// Encrypt them again, under another key
+    /// Encrypt the fleet's keys again, under another key
     Rotate {
         /// The key file whose first key takes over
         #[arg(value_name = "NEW_FILE")]
@@ -57,7 +57,8 @@ impl Command {
                 match db.encrypt()?.zip(db.open()?.key_file()?) {
                     None => "The keys are encrypted already.".into(),
                     Some((number, file)) => format!(
-                        "Encrypted the keys of {}, and the signing key, under {}. Earlier backups are as they were.",
+                        "Encrypted the keys of {}, and the signing key, under {}. \
+                         Earlier backups are as they were.",
                         devices(number),
                         file.display()
                     ),

@@ -1,4 +1,4 @@
-//! The watcher's log.
+//! Sets up the watcher's log, in a file or on standard error.
 
 use std::fs::File;
 use std::io::{self, Write};

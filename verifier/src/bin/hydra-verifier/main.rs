@@ -31,8 +31,8 @@ use hydra_files::typed::printable;
 use hydra_verifier::fleet::Database;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-/// A watcher makes and frees millions of small objects. This packs them more tightly than the C
-/// library's allocator, and gives back what a thread has stopped using. SQLite gets it too.
+/// A watcher makes and frees millions of small objects. mimalloc packs them more tightly than the C
+/// library's allocator, and gives back what a thread has stopped using. SQLite uses it too.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -49,7 +49,8 @@ struct Arguments {
     #[arg(long, global = true, value_name = "FILE|URL", default_value = "fleet.db")]
     #[arg(env = "HYDRA_DB", hide_env_values = true)]
     db: PathBuf,
-    /// The keys in the database are encrypted under the key in this file. PostgreSQL needs one [default: for fleet.db, fleet-db.key beside it, which is made for you]
+    /// The file with the key that encrypts the keys in the database. PostgreSQL needs one [default:
+    /// for fleet.db, fleet-db.key beside it, which is made for you]
     #[arg(long, global = true, value_name = "FILE", env = "HYDRA_KEY_FILE")]
     key_file: Option<PathBuf>,
 }
@@ -61,8 +62,7 @@ enum Command {
     Attest(attest::Attest),
     /// Time each MAC and each lock by the device's own clock
     ///
-    /// It tries all that the device's profile allows. Under `research` that includes locks which
-    /// pause the workload or discard its writes.
+    /// Only the locks that let every write go ahead are timed, unless you give --disruptive.
     #[command(after_help = EXIT_CODES)]
     Bench(bench::Bench),
     /// Reboot devices, and show a new boot id and a clean measurement
@@ -74,19 +74,19 @@ enum Command {
     /// Wipe the vault and what the image declares erasable, and measure that they are gone
     #[command(after_help = recover::EXIT_CODES)]
     Erase(recover::Erase),
-    /// Send a signed release, have it tried, and keep it only if it is trusted
+    /// Send a signed release, boot it on trial, and keep it only if it is trusted
     #[command(after_help = recover::EXIT_CODES)]
     Update(recover::Update),
-    /// Attest one device and, if it is trusted, give its watchdog a ticket. `watch` does so by itself
+    /// Attest one device and, if it is trusted, give its watchdog a ticket, as `watch` does
     #[command(after_help = recover::EXIT_CODES)]
     Feed(recover::Feed),
     /// Fetch evidence that anyone can check, or the key that signs it
     #[command(after_help = evidence::EXIT_CODES)]
     Evidence(evidence::Evidence),
-    /// Judge such evidence, with no secret and no device
+    /// Appraise a device's signed evidence, with no secret and no device
     #[command(after_help = EXIT_CODES)]
     Appraise(evidence::Appraise),
-    /// Deliver a secret to a domain, once its device is trusted. `watch` does so again after each reboot
+    /// Deliver a secret to a domain of a trusted device. `watch` repeats this after each reboot
     #[command(after_help = secret::EXIT_CODES)]
     Secret(secret::Arguments),
     /// Update a group, through canaries and waves
@@ -102,7 +102,7 @@ enum Command {
     Watch(watch::Options),
     /// Show each device's verdict, and how far each roll-out is
     Status(report::Status),
-    /// Show what has happened
+    /// Show the fleet's history of events
     History(history::History),
     /// List the alerts, and send them again
     #[command(subcommand)]
@@ -112,27 +112,27 @@ enum Command {
     /// Have the running watcher make a full pass over devices, and wait for the worst verdict
     #[command(after_help = EXIT_CODES)]
     Recheck(operate::Recheck),
-    /// Print a device's verdict as a signed EAR token
+    /// Print a device's verdict as a signed attestation result (an EAR)
     Token(report::Token),
     /// Copy the database, even while it is being watched
     Backup {
-        /// A new file. It cannot be opened without the fleet's key file
+        /// A new file. The backup cannot be opened without the fleet's key file
         file: PathBuf,
     },
     /// Go back to a backup, but keep later revocations, retirements and findings
     Restore {
-        /// From `backup`. It is not changed
+        /// A file from `backup`, which is left unchanged
         file: PathBuf,
-        /// Deliver its secrets, even if nothing can tell which were withdrawn after the backup
+        /// Deliver the backup's secrets, even if nothing can tell which were withdrawn since
         #[arg(long)]
         deliver_secrets: bool,
     },
     /// Copy the whole fleet to a new database, and check the copy
     Migrate {
-        /// Where it is. No watcher may be running there
+        /// The present database. No watcher may be running on it
         #[arg(long, value_name = "FILE|URL")]
         from: PathBuf,
-        /// Where there is no fleet yet
+        /// The new database, which must not hold a fleet yet
         #[arg(long, value_name = "FILE|URL")]
         to: PathBuf,
     },
@@ -152,7 +152,7 @@ fn main() -> ExitCode {
     }))
 }
 
-/// Returns the exit code.
+/// Runs the chosen command, and returns the exit code.
 fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
     let at = |place: &PathBuf| {
         Database::new(place, key_file.clone())
@@ -191,12 +191,8 @@ fn run(Arguments { command, db, key_file }: Arguments) -> Result<u8> {
         Command::Keys(command) => command.run(db),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(
-                shell,
-                &mut Arguments::command(),
-                "hydra-verifier",
-                &mut script,
-            );
+            let mut command = Arguments::command();
+            clap_complete::generate(shell, &mut command, "hydra-verifier", &mut script);
             output::write(&script)
         }
     }

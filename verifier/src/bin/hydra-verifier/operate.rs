@@ -1,73 +1,59 @@
-//! `ack` and `recheck`, and what all commands share that act on many devices.
+//! The `ack` and `recheck` commands, and the reporting of any action on many devices.
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use hydra_verifier::fleet::model::{DeviceStatus, Filter};
-use hydra_verifier::fleet::{Acted, Action, Command, Database, Fleet, Selection};
+use hydra_verifier::fleet::model::DeviceStatus;
+use hydra_verifier::fleet::{Acted, Action, Command, Database, Fleet};
 use hydra_verifier::text::count;
 
-use crate::arguments::{FilterArguments, duration};
-use crate::output::{Format, Table, say, warn};
+use crate::arguments::{FleetArguments, duration};
+use crate::output::{Format, Table, id_or_count, say, warn};
 
-/// Which devices to act on.
+/// The devices to act on, and the format of the report.
 #[derive(Args)]
 pub struct Devices {
-    /// Their ids. Without any, all that meet the conditions
-    #[arg(value_name = "DEVICE")]
-    pub ids: Vec<String>,
     #[command(flatten)]
-    pub filter: FilterArguments,
-    /// List the devices, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    pub fleet: FleetArguments,
     #[command(flatten)]
     format: Format,
 }
 
-/// A command that has been carried out, and has yet to be reported.
+/// An action that has been carried out, and has yet to be reported.
 pub struct Done {
     fleet: Fleet,
     acted: Acted,
-    /// Whether it named one device, and had no condition.
+    /// Whether the user named exactly one device, and gave no condition.
     is_single: bool,
     format: Format,
 }
 
 impl Devices {
     pub fn act(self, db: &Database, action: Action) -> Result<Done> {
-        let ids = self.ids;
-        let filter = Filter::from(self.filter);
-        let is_single = ids.len() == 1 && filter.is_empty();
-        ensure!(
-            !ids.is_empty() || !filter.is_empty(),
-            "name devices, or select them with --group or --verdict"
-        );
-        let selection = Selection { ids, filter, skip_unfit: false };
+        let selection = self.fleet.selection();
+        let selection =
+            selection.context("name devices, or select them with --group or --verdict")?;
+        let is_single = selection.ids.len() == 1 && selection.filter.is_empty();
+        let dry_run = self.fleet.dry_run;
         let mut fleet = db.open()?;
-        let acted = fleet.act(&Command { action, selection, by: None, dry_run: self.dry_run })?;
+        let acted = fleet.act(&Command { action, selection, by: None, dry_run })?;
         acted.warnings.iter().for_each(warn);
         Ok(Done { fleet, acted, is_single, format: self.format })
     }
 }
 
 impl Done {
-    /// `opcode` is what a dry run would do, and `past` starts the sentence about a real one.
-    pub fn report(&self, opcode: &str, past: &str, advice: &str) -> Result<()> {
+    /// Prints the result. `verb` is what a dry run would do, and `past` is what a real run did.
+    pub fn report(&self, verb: &str, past: &str, advice: &str) -> Result<()> {
         self.format.print(&self.acted, |table, Acted { dry_run, devices, skipped, .. }| {
-            let whom = match &devices[..] {
-                [id] => id.clone(),
-                ids => count(ids.len() as u64, "device"),
-            };
+            let whom = id_or_count(devices);
             if *dry_run {
                 devices.iter().for_each(|id| table.row(&[id]));
-                table.row(&[&format!("That would {opcode} {whom}. Nothing was changed.")]);
+                table.row(&[&format!("That would {verb} {whom}. Nothing was changed.")]);
             } else {
-                table.row(&[&format!(
-                    "{past} {whom}.{}",
-                    if devices.is_empty() { "" } else { advice }
-                )]);
+                let advice = if devices.is_empty() { "" } else { advice };
+                table.row(&[&format!("{past} {whom}.{advice}")]);
             }
             if let Some(first) = skipped.first() {
                 let others = count(skipped.len() as u64, "device");
@@ -81,7 +67,7 @@ impl Done {
 pub struct Ack {
     #[command(flatten)]
     devices: Devices,
-    /// What was found and done. It goes into the history
+    /// What was found and done, which goes into the history
     #[arg(long, value_name = "TEXT", required_unless_present = "dry_run")]
     note: Option<String>,
 }
@@ -109,7 +95,7 @@ pub struct Recheck {
 }
 
 impl Recheck {
-    /// Returns the exit code.
+    /// Waits for the full passes, and returns the exit code of the worst verdict.
     pub fn run(self, db: &Database) -> Result<u8> {
         let mut done = self.devices.act(db, Action::Recheck)?;
         if done.acted.dry_run {

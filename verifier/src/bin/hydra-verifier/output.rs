@@ -1,4 +1,4 @@
-//! Tables and JSON on standard output.
+//! Prints tables and JSON on standard output, and warnings on standard error.
 
 use std::io::{ErrorKind, Write};
 
@@ -8,7 +8,7 @@ use hydra_files::terminal;
 use hydra_files::typed::printable;
 use hydra_verifier::fleet::model::{DeviceStatus, word};
 use hydra_verifier::summary::Summary;
-use hydra_verifier::text::places;
+use hydra_verifier::text::{count, places};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -19,7 +19,7 @@ pub struct Format {
     pub json: bool,
 }
 
-/// Lines of cells. Lines with several are aligned, for as long as they follow one another.
+/// Rows of cells. The columns of consecutive rows with several cells are aligned.
 #[derive(Default)]
 pub struct Table(String);
 
@@ -63,7 +63,7 @@ impl Format {
     }
 }
 
-/// Returns whether anyone was there to read it.
+/// Prints a summary, and returns whether the output could be written.
 pub fn print_summary(summary: &Summary, json: bool, details: bool) -> bool {
     let output = match json {
         true => serde_json::to_string(summary).expect("a summary is valid JSON"),
@@ -73,19 +73,24 @@ pub fn print_summary(summary: &Summary, json: bool, details: bool) -> bool {
     writeln!(std::io::stdout(), "{output}").is_ok()
 }
 
+/// Returns the id of a single device, or else the number of devices, for use in a sentence.
+pub fn id_or_count(ids: &[String]) -> String {
+    if let [id] = ids { id.clone() } else { count(ids.len() as u64, "device") }
+}
+
 pub fn warn(text: impl AsRef<str>) {
     terminal::err(format_args!("warning: {}", printable(text.as_ref())));
 }
 
 pub fn complain(text: impl AsRef<str>) {
-    terminal::err(format_args!("{}", printable(text.as_ref())));
+    terminal::err(printable(text.as_ref()));
 }
 
 pub fn say(line: impl std::fmt::Display) -> Result<()> {
     write(format!("{line}\n").as_bytes())
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn write(bytes: &[u8]) -> Result<()> {
     match std::io::stdout().write_all(bytes) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -1,4 +1,4 @@
-//! How a long command is getting on, on standard error.
+//! Shows the progress of a long operation on standard error.
 
 use std::io::IsTerminal;
 
@@ -7,7 +7,7 @@ use hydra_verifier::recovery::Progress;
 use hydra_verifier::text::size;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// A bar on a terminal. A log gets a line for each step, and for each quarter of an image.
+/// A terminal gets a bar. A log gets a line for each step, and for each quarter of an image.
 pub struct Display {
     bar: ProgressBar,
     quarters: Option<u64>,
@@ -45,7 +45,9 @@ impl Display {
                 self.bar.set_position(done);
             }
             Progress::Written(done, all) => {
-                if self.quarters.replace(4 * done / all.max(1)) != self.quarters {
+                let quarters = Some(4 * done / all.max(1));
+                if quarters != self.quarters {
+                    self.quarters = quarters;
                     terminal::err(format_args!("{} of {} on its card", size(done), size(all)));
                 }
             }

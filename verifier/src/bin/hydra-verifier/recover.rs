@@ -1,25 +1,25 @@
-//! `reset`, `heal`, `erase`, `update` and `feed`, at one device's file or at devices of the fleet.
+//! The `reset`, `heal`, `erase`, `update` and `feed` commands. Each `run` returns the exit code.
 
 use std::io::BufRead;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use hydra_files::typed::{Address, printable};
-use hydra_files::{DeviceFile, Package, terminal};
+use hydra_files::typed::printable;
+use hydra_files::{DeviceFile, Package, Reference, terminal};
 use hydra_verifier::fleet::model::Work;
 use hydra_verifier::fleet::{Database, JobRequest, Selection, SignedRelease};
 use hydra_verifier::recovery::{Effect, Operation, Update as UpdateOperation};
 use hydra_verifier::text::count;
 
-use crate::arguments::Soak;
+use crate::arguments::{DeviceArguments, Soak, load};
 use crate::attest::AppraisalArguments;
-use crate::output::warn;
+use crate::output::{id_or_count, warn};
 use crate::progress::Display;
-use crate::targets::{How, NO_TARGET, OpenDatabase, Targets, load};
+use crate::targets::{NO_TARGET, OpenDatabase, OperationOptions, Targets};
 
-pub const EXIT_CODES: &str = "Exit codes: 0 a fresh measurement shows it done, 1 compromised, 2 bad arguments or files, \
-    3 unreachable, 4 refused, rolled back or not shown";
+pub const EXIT_CODES: &str = "Exit codes: 0 a fresh measurement shows it done, 1 compromised, \
+    2 bad arguments or files, 3 unreachable, 4 refused, rolled back or not shown";
 
 #[derive(Args)]
 pub struct Heal {
@@ -34,7 +34,7 @@ pub struct Heal {
 pub struct Erase {
     #[command(flatten)]
     targets: Targets,
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(long)]
     yes: bool,
 }
@@ -52,34 +52,27 @@ pub struct Update {
 
 #[derive(Args)]
 pub struct Feed {
-    /// The device file
-    #[arg(long, value_name = "FILE")]
-    device: PathBuf,
-    /// Reach the device here, and not where the device file says
-    #[arg(long, value_name = "HOST:PORT")]
-    address: Option<Address>,
+    #[command(flatten)]
+    device: DeviceArguments,
     #[command(flatten)]
     appraisal: AppraisalArguments,
     #[command(flatten)]
-    how: How,
+    options: OperationOptions,
 }
 
 impl Targets {
-    /// Like each `run` here, it returns the exit code.
     pub fn reset(self, db: OpenDatabase) -> Result<u8> {
         self.run(db, Operation::Reset, Work::Reset)
     }
 
-    fn run(self, db: OpenDatabase, task: Operation, work: Work) -> Result<u8> {
-        match &self.device {
-            Some(path) => {
-                self.how.at_device(path, &load(path, &self.address, None)?, &self.appraisal, &task)
-            }
-            None => self.in_fleet(&db()?, work, None, |_| Ok(())),
-        }
+    fn run(self, db: OpenDatabase, operation: Operation, work: Work) -> Result<u8> {
+        let Some(path) = &self.device else { return self.in_fleet(&db()?, work, None, |_| Ok(())) };
+        let device = load(path, &self.address, None)?;
+        self.options.at_device(path, &device, &self.appraisal, &operation)
     }
 
-    /// `confirm` is shown the devices' ids first.
+    /// Stores a job for each selected device, and waits for the watcher to finish them. `confirm`
+    /// is shown the devices' ids first, and can stop the operation.
     fn in_fleet(
         self,
         db: &Database,
@@ -87,43 +80,36 @@ impl Targets {
         release: Option<&SignedRelease>,
         confirm: impl FnOnce(&[String]) -> Result<()>,
     ) -> Result<u8> {
-        let selection = self.selection().context(NO_TARGET)?;
-        let patience = self.how.timeouts.into();
-        let format = &self.how.format;
-        let mut order = JobRequest { work, release, selection, timeouts: patience, dry_run: true };
+        let selection = self.fleet.selection().context(NO_TARGET)?;
+        let timeouts = self.options.timeouts.into();
+        let mut request = JobRequest { work, release, selection, timeouts, dry_run: true };
         let mut fleet = db.open()?;
-        let planned = fleet.order(&order)?.0;
-        planned
-            .skipped
-            .iter()
-            .for_each(|skipped| warn(format!("passing over: {}", skipped.reason)));
-        if self.dry_run {
-            return format
-                .print(&planned, |table, planned| {
-                    planned.devices.iter().for_each(|id| table.row(&[id]));
-                    let whom = count(planned.devices.len() as u64, "device");
-                    table.row(&[&format!(
-                        "That would {} {whom}. Nothing was changed.",
-                        order.work.name()
-                    )]);
-                })
-                .map(|()| 0);
+        let planned = fleet.order(&request)?.0;
+        for skipped in &planned.skipped {
+            warn(format!("passing over: {}", skipped.reason));
         }
-        ensure!(
-            !planned.devices.is_empty(),
-            "no device that can take a command meets those conditions"
-        );
+        if self.fleet.dry_run {
+            self.options.format.print(&planned, |table, planned| {
+                planned.devices.iter().for_each(|id| table.row(&[id]));
+                let verb = request.work.name();
+                let whom = count(planned.devices.len() as u64, "device");
+                table.row(&[&format!("That would {verb} {whom}. Nothing was changed.")]);
+            })?;
+            return Ok(0);
+        }
+        let is_any = !planned.devices.is_empty();
+        ensure!(is_any, "no device that can take a command meets those conditions");
         confirm(&planned.devices)?;
-        // Exactly those that were shown, whatever has happened since.
-        order.selection = Selection { ids: planned.devices, ..Selection::default() };
-        order.dry_run = false;
-        let ordered = fleet.order(&order)?;
-        let display = Display::of_devices(ordered.0.devices.len());
-        let results = fleet.wait_for_jobs(&ordered, |done| display.devices_done(done))?;
+        // Only the devices that were confirmed are acted on, whatever has changed since.
+        request.selection = Selection { ids: planned.devices, ..Selection::default() };
+        request.dry_run = false;
+        let jobs = fleet.order(&request)?;
+        let display = Display::of_devices(jobs.0.devices.len());
+        let results = fleet.wait_for_jobs(&jobs, |done| display.devices_done(done))?;
         drop(display);
-        // A device that was passed over has shown nothing.
+        // A skipped device counts as refused, so that the exit code does not claim success.
         let skipped = planned.skipped.first().map(|_| Effect::Refused);
-        self.how.report_all(&results, skipped)
+        self.options.report_all(&results, skipped)
     }
 }
 
@@ -138,14 +124,9 @@ impl Erase {
         let Self { targets, yes } = self;
         let ask = |what: String| if yes { Ok(()) } else { confirm(&what) };
         let Some(path) = &targets.device else {
-            let whom = |ids: &[String]| {
-                if let [id] = ids { id.clone() } else { count(ids.len() as u64, "device") }
-            };
             return targets.in_fleet(&db()?, Work::Erase, None, |ids| {
-                ask(format!(
-                    "all that is erasable, and any vault with its secrets, on {}",
-                    whom(ids)
-                ))
+                let whom = id_or_count(ids);
+                ask(format!("all that is erasable, and any vault with its secrets, on {whom}"))
             });
         };
         let device = load(path, &targets.address, None)?;
@@ -155,7 +136,7 @@ impl Erase {
         if !names.is_empty() {
             ask(format!("{} at {}", names.join(", "), device.address))?;
         }
-        targets.how.at_device(path, &device, &targets.appraisal, &Operation::Erase)
+        targets.options.at_device(path, &device, &targets.appraisal, &Operation::Erase)
     }
 }
 
@@ -182,31 +163,23 @@ impl Update {
         let package = Package::load(&release, &expected)?.into();
         let attempt = fastrand::u64(1..);
         let is_other = expected.release() != device.reference.release();
-        let outcome = targets.how.carry_out(
-            path,
-            &device,
-            &targets.appraisal,
-            &Operation::Update(UpdateOperation {
-                package,
-                expected: expected.into(),
-                attempt,
-                soak,
-            }),
-        )?;
+        let update = UpdateOperation { package, expected: expected.into(), attempt, soak };
+        let operation = Operation::Update(update);
+        let outcome = targets.options.carry_out(path, &device, &targets.appraisal, &operation)?;
         if outcome.effect == Effect::Shown
             && is_other
             && let Err(error) =
-                hydra_files::Reference::load(&file).and_then(|new| DeviceFile::point_at(path, &new))
+                Reference::load(&file).and_then(|new| DeviceFile::point_at(path, &new))
         {
             warn(format!("the device file still names the old reference: {error}"));
         }
-        targets.how.report(&outcome)
+        targets.options.report(&outcome)
     }
 }
 
 impl Feed {
     pub fn run(self) -> Result<u8> {
-        let device = load(&self.device, &self.address, None)?;
-        self.how.at_device(&self.device, &device, &self.appraisal, &Operation::Feed)
+        let device = self.device.load()?;
+        self.options.at_device(&self.device.file, &device, &self.appraisal, &Operation::Feed)
     }
 }

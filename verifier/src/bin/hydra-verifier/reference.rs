@@ -1,4 +1,4 @@
-//! `reference …`.
+//! The `reference` commands, which add a fleet's releases and assign them to devices.
 
 use std::path::PathBuf;
 
@@ -15,9 +15,9 @@ use crate::output::{Format, say};
 pub enum Command {
     /// Add a release, or rename or repair one that is there already
     Add {
-        /// Its reference.bin, or the folder that has it
+        /// The release's reference.bin, or the folder that has it
         file: PathBuf,
-        /// What to call it [default: the start of its id]
+        /// The release's name [default: the start of its id]
         #[arg(long, value_parser = name)]
         name: Option<String>,
         #[command(flatten)]
@@ -27,12 +27,12 @@ pub enum Command {
     List(Format),
     /// Show a release, and its regions
     Show {
-        /// Its name, or the start of its id
+        /// The release's name, or the start of its id
         release: String,
         #[command(flatten)]
         format: Format,
     },
-    /// Let devices run a release, beside those that they may run already, and make it their target
+    /// Let devices run a release besides those already assigned, and make it their target
     Assign {
         release: String,
         #[command(flatten)]
@@ -47,7 +47,7 @@ pub enum Command {
     /// Stop trusting a release, on every device and at once
     Retire {
         release: String,
-        /// Let it be assigned again
+        /// Let the release be assigned again
         #[arg(long)]
         undo: bool,
     },
@@ -57,26 +57,23 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Assignees {
-    /// For the devices of this group. It can be given several times
+    /// The devices of this group. The option can be repeated
     #[arg(long, value_name = "NAME", value_parser = name)]
     group: Vec<String>,
-    /// For this device. It can be given several times
+    /// This device. The option can be repeated
     #[arg(long, value_name = "ID")]
     device: Vec<String>,
 }
 
 impl Assignees {
-    /// Each with its name for messages. A group must exist, so that a typing slip is noticed.
+    /// Returns each assignee with its name for messages. A group must exist, so a typo is noticed.
     fn find(&self, view: &View) -> Result<Vec<(Assignee, String)>> {
         let groups = self.group.iter().map(|name| {
             let name = view.policy()?.group_called(name)?;
             Ok((Assignee::Group(name.into()), format!("group {name}")))
         });
-        let devices = self
-            .device
-            .iter()
-            .map(|id| Ok((Assignee::Device(view.device(id)?.number), id.clone())));
-        groups.chain(devices).collect()
+        let device = |id: &String| Ok((Assignee::Device(view.device(id)?.number), id.clone()));
+        groups.chain(self.device.iter().map(device)).collect()
     }
 
     fn require(&self) -> Result<()> {
@@ -91,12 +88,12 @@ impl Assignees {
             assignees.iter().try_for_each(|(assignee, _)| policy.assign(&release.id, assignee))
         })?;
         let names: Vec<_> = assignees.into_iter().map(|(_, name)| name).collect();
+        let name = release.name;
         Ok(match names.is_empty() {
-            true => format!(
-                "The fleet has release {}. `reference assign` lets devices run it.",
-                release.name
-            ),
-            false => format!("Release {} is now the target of {}.", release.name, names.join(", ")),
+            true => {
+                format!("The fleet has release {name}. `reference assign` lets devices run it.")
+            }
+            false => format!("Release {name} is now the target of {}.", names.join(", ")),
         })
     }
 }
@@ -105,11 +102,8 @@ impl Command {
     pub fn run(self, db: &Database) -> Result<()> {
         match self {
             Self::Add { file, name, to } => {
-                let file = ReferenceFile::load(&if file.is_dir() {
-                    file.join("reference.bin")
-                } else {
-                    file
-                })?;
+                let path = if file.is_dir() { file.join("reference.bin") } else { file };
+                let file = ReferenceFile::load(&path)?;
                 say(db.create()?.change(|edit| {
                     let repair =
                         if edit.add_release(&file)? { "Repaired the damaged copy. " } else { "" };
@@ -134,8 +128,8 @@ impl Command {
             }
             Self::Remove { release } => say(db.open()?.change(|edit| {
                 let release = edit.policy()?.release_called(&release)?.clone();
-                edit.remove_release(&release.id)
-                    .map(|()| format!("Removed release {}.", release.name))
+                edit.remove_release(&release.id)?;
+                Ok(format!("Removed release {}.", release.name))
             })?),
         }
     }
@@ -144,11 +138,12 @@ impl Command {
 fn unassign(edit: &mut Edit, typed: &str, from: &Assignees) -> Result<String> {
     let release = edit.policy()?.release_called(typed)?.clone();
     for (assignee, name) in from.find(edit)? {
-        let was = edit.edit_policy(|policy| Ok(policy.unassign(&release.id, &assignee)))?;
+        let was_assigned =
+            edit.edit_policy(|policy| Ok(policy.unassign(&release.id, &assignee)))?;
+        let release = &release.name;
         ensure!(
-            was,
-            "release {} is not assigned to {name} as such; see `reference show`",
-            release.name
+            was_assigned,
+            "release {release} is not assigned to {name} as such; see `reference show`"
         );
     }
     let left = edit.release_status(typed)?;
@@ -176,18 +171,13 @@ fn list(db: &Database, format: &Format) -> Result<()> {
         for status in releases {
             let release = &status.release;
             let mut to = status.groups.clone();
-            to.extend(
-                (!status.devices.is_empty()).then(|| count(status.devices.len() as u64, "device")),
-            );
+            if !status.devices.is_empty() {
+                to.push(count(status.devices.len() as u64, "device"));
+            }
             let nobody = if release.retired.is_some() { "(retired)" } else { "-" };
             let to = if to.is_empty() { nobody.into() } else { to.join(", ") };
-            table.row(&[
-                &release.name,
-                &release.id,
-                &size(release.bytes as u64),
-                &status.running,
-                &to,
-            ]);
+            let size = size(release.bytes as u64);
+            table.row(&[&release.name, &release.id, &size, &status.running, &to]);
         }
     })
 }
@@ -214,12 +204,8 @@ fn show(db: &Database, typed: &str, format: &Format) -> Result<()> {
         table.headings("\nREGION, ADDRESSES, SIZE, SYMBOLS");
         for region in &regions {
             let addresses = format!("{:#x}..{:#x}", region.start, region.end);
-            table.row(&[
-                region,
-                &addresses,
-                &size(region.end - region.start),
-                &region.symbols.len(),
-            ]);
+            let size = size(region.end - region.start);
+            table.row(&[region, &addresses, &size, &region.symbols.len()]);
         }
     })
 }

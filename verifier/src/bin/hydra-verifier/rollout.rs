@@ -1,4 +1,4 @@
-//! `rollout`: takes a group to a release, through canaries and waves.
+//! The `rollout` commands, which take a group to a release through canaries and waves.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,28 +20,28 @@ pub enum Command {
     /// Show how each group's roll-out stands
     Status {
         #[command(flatten)]
-        which: Which,
-        /// Wait until it stops running. Exit with 0 if it is done without a failure, and else with 4
+        which: RolloutChoice,
+        /// Wait until the roll-out stops. Exit with 0 if it is done without a failure, or else 4
         #[arg(long)]
         wait: bool,
     },
     /// Start no more updates for now
-    Pause(Which),
+    Pause(RolloutChoice),
     /// Go on after a pause or a halt
     Resume {
         #[command(flatten)]
-        which: Which,
+        which: RolloutChoice,
         /// Try the devices that failed again
         #[arg(long)]
         retry: bool,
     },
-    /// End it, and the updates that are under way. Updated devices keep the release
-    Abort(Which),
+    /// End the roll-out, and the updates that are under way. Updated devices keep the release
+    Abort(RolloutChoice),
 }
 
 #[derive(Args)]
-pub struct Which {
-    /// Its group [default: the only one that has a roll-out]
+pub struct RolloutChoice {
+    /// The roll-out's group [default: the only one that has a roll-out]
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
     #[command(flatten)]
@@ -56,10 +56,10 @@ pub struct Start {
     /// The group to update
     #[arg(long, value_name = "NAME")]
     group: String,
-    /// How many devices go first, or what share of the group. One failure among them halts it
+    /// How many devices go first, or what share of the group. One failure among them halts the rest
     #[arg(long, value_name = "N|N%", default_value = "1", value_parser = amount)]
     canaries: Amount,
-    /// How many are in each later wave
+    /// How many devices are in each later wave
     #[arg(long, value_name = "N|N%", default_value = "25%", value_parser = amount)]
     wave: Amount,
     /// How many updates may be under way at once
@@ -74,7 +74,7 @@ pub struct Start {
     #[command(flatten)]
     soak: Soak,
     #[command(flatten)]
-    patience: TimeoutArguments,
+    timeouts: TimeoutArguments,
     #[command(flatten)]
     format: Format,
 }
@@ -108,18 +108,20 @@ fn amount(text: &str) -> Result<Amount, &'static str> {
 }
 
 impl Command {
-    /// Returns the exit code.
+    /// Runs the command, and returns the exit code.
     pub fn run(self, db: &Database) -> Result<u8> {
         match self {
             Self::Start(start) => start.run(db),
             Self::Status { which, wait } => return which.status(db, wait),
-            Self::Pause(Which { group, format }) => change(db, &format, |edit| {
+            Self::Pause(RolloutChoice { group, format }) => change(db, &format, |edit| {
                 edit.steer_rollout(group.as_deref(), StagedRollout::pause)
             }),
-            Self::Resume { which: Which { group, format }, retry } => change(db, &format, |edit| {
-                edit.steer_rollout(group.as_deref(), |rollout| rollout.resume(retry))
-            }),
-            Self::Abort(Which { group, format }) => {
+            Self::Resume { which: RolloutChoice { group, format }, retry } => {
+                change(db, &format, |edit| {
+                    edit.steer_rollout(group.as_deref(), |rollout| rollout.resume(retry))
+                })
+            }
+            Self::Abort(RolloutChoice { group, format }) => {
                 change(db, &format, |edit| edit.abort_rollout(group.as_deref()))
             }
         }
@@ -133,19 +135,14 @@ impl Start {
         change(db, &self.format, |edit| {
             let devices = edit.members(&self.group)?.len();
             ensure!(devices > 0, "the group {} has no device", self.group);
-            let [canaries, wave, at_once] =
-                [self.canaries, self.wave, self.at_once].map(|amount| amount.of(devices));
-            let most_failures_percent = self.max_failures;
-            let wait = self.wait;
-            let soak = self.soak.soak;
             let plan = RolloutPlan {
-                canaries,
-                wave,
-                at_once,
-                most_failures_percent,
-                wait,
-                soak,
-                timeouts: self.patience.into(),
+                canaries: self.canaries.of(devices),
+                wave: self.wave.of(devices),
+                at_once: self.at_once.of(devices),
+                most_failures_percent: self.max_failures,
+                wait: self.wait,
+                soak: self.soak.soak,
+                timeouts: self.timeouts.into(),
             };
             edit.start_rollout(&self.group, &release, plan)
         })
@@ -166,7 +163,7 @@ fn change(
     format.print(&status, describe)
 }
 
-impl Which {
+impl RolloutChoice {
     fn status(self, db: &Database, wait: bool) -> Result<u8> {
         let mut fleet = db.open()?;
         let group = self.group.as_deref();
@@ -195,8 +192,7 @@ fn describe(table: &mut Table, status: &StagedStatus) {
     table.row(&[&format!("{group} to {release}: {}: {reason}", word(status.state))]);
     table.row(&[&"  started", &status.started]);
     table.row(&[&"  devices", &status.counts()]);
-    status
-        .failed
-        .iter()
-        .for_each(|failed| table.row(&[&format!("  {}", failed.id), &failed.reason]));
+    for failed in &status.failed {
+        table.row(&[&format!("  {}", failed.id), &failed.reason]);
+    }
 }

@@ -1,4 +1,4 @@
-//! `secret`: bytes for a domain on a device that is trusted.
+//! The `secret` command, which delivers a secret to a domain on a trusted device.
 
 use std::path::{Path, PathBuf};
 
@@ -9,32 +9,33 @@ use hydra_verifier::fleet::model::SecretStatus;
 use hydra_verifier::fleet::{Acted, Edit, Fleet};
 use hydra_verifier::recovery::{Outcome, Timeouts};
 use hydra_verifier::text::count;
-use hydra_verifier::vault::{EnrolmentFile, Fingerprint, Item, SECRET_BYTES, Secret, Wanted};
+use hydra_verifier::vault::{EnrolmentFile, Fingerprint, Item, SECRET_BYTES, Secret, VaultQuery};
 
-use crate::targets::{NO_TARGET, OpenDatabase, Targets, load};
+use crate::arguments::load;
+use crate::targets::{NO_TARGET, OpenDatabase, Targets};
 
-pub const EXIT_CODES: &str = "Exit codes: 0 delivered, 1 compromised, 2 bad arguments or files, 3 unreachable, \
-    4 refused or not trusted";
+pub const EXIT_CODES: &str = "Exit codes: 0 delivered, 1 compromised, 2 bad arguments or files, \
+    3 unreachable, 4 refused or not trusted";
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true).args(["file", "remove", "resume", "list", "accept_vault"]))]
 pub struct Arguments {
-    /// The domain that is to get it
+    /// The domain that gets the secret
     #[arg(long, value_name = "NAME", required_unless_present_any = ["list", "accept_vault"])]
     pd: Option<String>,
-    /// The name by which that domain asks the vault for it
+    /// The name by which that domain asks the vault for the secret
     #[arg(long, value_name = "NAME", required_unless_present_any = ["list", "accept_vault"])]
     name: Option<String>,
-    /// Its exact bytes, up to 8 KiB. In a fleet, {id} in the path stands for each device's id
+    /// The secret's exact bytes, up to 8 KiB. In a fleet, {id} in the path is each device's id
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
-    /// Deliver it even to a vault of release 0.1.1, which cannot sign the key that it is encrypted to
+    /// Deliver even to a vault of release 0.1.1, which cannot sign the key that encrypts secrets
     #[arg(long, conflicts_with_all = ["remove", "resume", "list", "accept_vault"])]
     allow_unsigned_key: bool,
-    /// Deliver it again, after a restore or a move to another group has held it back
+    /// Deliver the secret again, after a restore or a move to another group has held it back
     #[arg(long, conflicts_with = "device")]
     resume: bool,
-    /// Have the fleet forget it. A device keeps it until its next reboot
+    /// Have the fleet forget the secret. A device keeps it until its next reboot
     #[arg(long, conflicts_with = "device")]
     remove: bool,
     /// Show the fleet's secrets, without their bytes
@@ -55,17 +56,17 @@ impl Arguments {
         }
         let Some((pd, name)) = pd.zip(name) else { return list(&mut db()?.open()?, &targets) };
         let item = Item::new(&pd, &name)?;
-        let patience = Timeouts::from(targets.how.timeouts);
+        let timeouts = Timeouts::from(targets.options.timeouts);
         let read = |path: &Path, item: &Item| {
             read(path, item).map(|secret| secret.allowing_unsigned_key(self.allow_unsigned_key))
         };
         if let Some((device, file)) = targets.device.as_ref().zip(file.as_ref()) {
-            return targets.how.report(&deliver(device, &targets, &read(file, &item)?)?);
+            return targets.options.report(&deliver(device, &targets, &read(file, &item)?)?);
         }
 
-        let selection = targets.selection().context(NO_TARGET)?;
+        let selection = targets.fleet.selection().context(NO_TARGET)?;
         let mut fleet = db()?.open()?;
-        // A pipe can be read only once.
+        // A file for all devices is read only once, because it may be a pipe.
         let is_common = |file: &&PathBuf| !file.to_string_lossy().contains("{id}");
         let common = file.as_ref().filter(is_common).map(|file| read(file, &item)).transpose()?;
         let change = |edit: &mut Edit| match &file {
@@ -76,22 +77,18 @@ impl Arguments {
             None if self.resume => edit.resume_secret(&selection, &item),
             None => edit.remove_secret(&selection, &item),
         };
-        let mut acted =
-            if targets.dry_run { fleet.rehearse(change)? } else { fleet.change(change)? };
-        acted.dry_run = targets.dry_run;
-        if !self.remove && !targets.dry_run {
-            return targets.how.report_all(
-                &fleet.wait_for_secret(&acted.devices, &item, patience.silence)?,
-                None,
-            );
+        let dry_run = targets.fleet.dry_run;
+        let mut acted = if dry_run { fleet.rehearse(change)? } else { fleet.change(change)? };
+        acted.dry_run = dry_run;
+        if !self.remove && !dry_run {
+            let results = fleet.wait_for_secret(&acted.devices, &item, timeouts.silence)?;
+            return targets.options.report_all(&results, None);
         }
-        targets.how.format.print(&acted, |table, acted| {
+        targets.options.format.print(&acted, |table, acted| {
             acted.devices.iter().for_each(|id| table.row(&[id]));
             let whom = count(acted.devices.len() as u64, "device");
             table.row(&[&match acted.dry_run {
-                true => {
-                    format!("That would change the secrets of {whom}. Nothing was changed.")
-                }
+                true => format!("That would change the secrets of {whom}. Nothing was changed."),
                 false => format!("The secret {item} is no longer kept for {whom}."),
             }]);
         })?;
@@ -102,15 +99,15 @@ impl Arguments {
 /// Delivers to the device with this file. The first vault that answers for it is enrolled.
 fn deliver(path: &Path, targets: &Targets, secret: &Secret) -> Result<Outcome> {
     let device = load(path, &targets.address, None)?;
-    let patience = targets.how.timeouts.into();
+    let timeouts = targets.options.timeouts.into();
     let file = EnrolmentFile::beside(path);
     let cursor = WriteCursor::load(&targets.appraisal.cursor_file(path))?;
     let deliver =
-        |vault| device.deliver(secret, vault, patience, cursor, targets.appraisal.load_time);
+        |vault| device.deliver(secret, vault, timeouts, cursor, targets.appraisal.load_time);
     if let Some(enrolled) = file.load()? {
         return Ok(deliver(enrolled)?);
     }
-    let vault = match device.fetch(&Wanted::PublicKey, patience)? {
+    let vault = match device.fetch(&VaultQuery::PublicKey, timeouts)? {
         Ok(key) => Fingerprint::of(&key),
         Err(outcome) => return Ok(outcome),
     };
@@ -130,14 +127,14 @@ fn accept(vault: Fingerprint, targets: &Targets, db: OpenDatabase) -> Result<u8>
             acted
         }
         None => {
-            let selection = targets.selection().context(NO_TARGET)?;
+            let selection = targets.fleet.selection().context(NO_TARGET)?;
             let change = |edit: &mut Edit| edit.accept_vault(&selection, vault);
             let mut fleet = db()?.open()?;
-            if targets.dry_run { fleet.rehearse(change)? } else { fleet.change(change)? }
+            if targets.fleet.dry_run { fleet.rehearse(change)? } else { fleet.change(change)? }
         }
     };
-    acted.dry_run = targets.dry_run;
-    targets.how.format.print(&acted, |table, acted| {
+    acted.dry_run = targets.fleet.dry_run;
+    targets.options.format.print(&acted, |table, acted| {
         let id = acted.devices.concat();
         table.row(&[&match acted.dry_run {
             true => format!("That would enrol the vault {vault} for {id}. Nothing was changed."),
@@ -154,8 +151,8 @@ fn read(path: &Path, item: &Item) -> Result<Secret> {
 }
 
 fn list(fleet: &mut Fleet, targets: &Targets) -> Result<u8> {
-    let statuses = fleet.read(|view| view.secret_statuses(targets.selection().as_ref()))?;
-    targets.how.format.print(&statuses, |table, statuses| {
+    let statuses = fleet.read(|view| view.secret_statuses(targets.fleet.selection().as_ref()))?;
+    targets.options.format.print(&statuses, |table, statuses| {
         table.headings("DEVICE, DOMAIN, NAME, IN ITS LATEST BOOT");
         for SecretStatus { id, pd, name, delivered, refusal, .. } in statuses {
             let state = if *delivered { "delivered" } else { "not yet delivered" };

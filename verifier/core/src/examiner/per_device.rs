@@ -1,4 +1,4 @@
-//! Tells a difference in a device's own bytes from one in the bytes around them.
+//! Tells a difference in per-device bytes from a difference in the bytes around them.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::Examiner;
 use crate::policy::Measurement;
 use crate::{Attestation, Diagnosis, Error, Transport};
 
-/// Half of the `production` profile's burst.
+/// The most ranges to measure: half of the burst that the `production` profile allows.
 const MOST_REQUESTS: usize = 8;
 
 impl Examiner<'_> {
@@ -27,7 +27,7 @@ impl Examiner<'_> {
     }
 
     /// Notes in the evidence if only per-device bytes differ.
-    pub(crate) async fn narrow_to_own_bytes(
+    pub(crate) async fn narrow_to_per_device_bytes(
         &self,
         transport: &mut impl Transport,
         attestation: &mut Attestation,
@@ -40,12 +40,12 @@ impl Examiner<'_> {
     }
 
     fn differing(&self, attestation: &Attestation) -> RegionSet {
-        attestation.differences.iter().map(|pages| self.region_of(pages)).collect()
+        attestation.differences.iter().map(|pages| pages.region_number(self.reference)).collect()
     }
 
-    /// Whether some parts could account for a measurement that differs: nothing else is shown to.
-    ///
-    /// Other bytes that share a page with such a part are measured by themselves.
+    /// Returns whether the per-device ranges that `is_meant` selects could explain a mismatch,
+    /// because no other byte is shown to differ. Other bytes on their pages are measured
+    /// separately.
     async fn differs_only_in(
         &self,
         transport: &mut impl Transport,
@@ -60,11 +60,11 @@ impl Examiner<'_> {
         if !differs || !extents.iter().any(|e| has_part(e.region)) {
             return Ok(false);
         }
-        // A reference that many devices share has nobody's own bytes to compare a range with.
+        // A shared reference lacks this device's bytes, so no per-device range can be compared.
         let is_left_out = |part: &&Part| is_meant(part) || *self.own != OwnDigests::NONE;
         let mut others = Vec::new();
         for pages in attestation.differences.iter().filter(|pages| !pages.approximate) {
-            let number = self.region_of(pages);
+            let number = pages.region_number(self.reference);
             let run = pages.start..pages.end;
             let parts = regions[number].per_device.iter();
             let inside = parts.filter(|part| part.start < run.end && run.start < part.end);
@@ -84,7 +84,7 @@ impl Examiner<'_> {
     }
 }
 
-/// The addresses of `run` that none of the sorted `parts` has.
+/// Returns the ranges of `run` that lie outside all of the sorted `parts`.
 fn gaps<'a>(run: Range<u64>, parts: impl Iterator<Item = &'a Part>) -> Vec<Range<u64>> {
     let mut gaps = Vec::new();
     let mut start = run.start;

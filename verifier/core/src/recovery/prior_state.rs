@@ -1,10 +1,10 @@
-//! Records a device's state before a command destroys it.
+//! Records a device's state before an operation destroys the evidence.
 
 use hydra_protocol::{Authentic, Welcome};
 
 use super::commands::Stop;
-use super::outcome::{Before, Effect, Outcome};
-use super::steps::{Halt, OperationRun, Step, examiner};
+use super::outcome::{Effect, Outcome, PriorState};
+use super::steps::{Halt, OperationRun, Step};
 use crate::text::places;
 use crate::{Attestation, Diagnosis, Transport, Verdict, explain};
 
@@ -13,7 +13,7 @@ impl<T: Transport> OperationRun<'_, T> {
     /// welcome from the boot that was measured. Fails if the device cannot be measured.
     pub(crate) async fn record_state(&mut self) -> Step<Authentic<Welcome>> {
         let found = self.measure_running().await?;
-        let welcome = self.meet(None, self.patience.silence).await?;
+        let welcome = self.await_welcome(None, self.timeouts.silence).await?;
         let measured = found.as_ref().and_then(|found| found.welcome);
         if measured.is_some_and(|measured| measured.boot_id != welcome.boot_id) {
             self.note(found.as_ref());
@@ -23,7 +23,7 @@ impl<T: Transport> OperationRun<'_, T> {
         Ok(welcome)
     }
 
-    /// `None` if the device runs a release for which there is no reference.
+    /// Measures the running release. Returns `None` if the verifier has no reference for it.
     async fn measure_running(&mut self) -> Step<Option<Attestation>> {
         let Some(running) = self.running.clone() else { return Ok(None) };
         let mut found = match self.measure(&running, &mut self.cursor.clone()).await {
@@ -37,11 +37,11 @@ impl<T: Transport> OperationRun<'_, T> {
             return Ok(None);
         }
         if found.measured_boot().is_none() || found.diagnosis == Diagnosis::Unsearched {
-            return Err(self.distrust("its state was to be recorded first", found).into());
+            return Err(self.untrusted("its state was to be recorded first", found).into());
         }
-        // A fleet may know that it lacks this device's own bytes, and must then open no finding.
-        let examiner = examiner(self.keys, self.platform, &running);
-        examiner.narrow_to_own_bytes(&mut self.transport, &mut found).await?;
+        // A fleet that lacks this device's per-device bytes must not open a finding about them.
+        let examiner = running.examiner(self.keys, self.platform);
+        examiner.narrow_to_per_device_bytes(&mut self.transport, &mut found).await?;
         Ok(Some(found))
     }
 
@@ -54,24 +54,26 @@ impl<T: Transport> OperationRun<'_, T> {
         self.note(found);
         let Some(journal) = &mut self.journal else { return Ok(()) };
         journal.record(welcome, found).await.map_err(|error| {
-            let reason = format!("its state could not be recorded, so no order was sent: {error}");
+            let reason =
+                format!("its state could not be recorded, so no command was sent: {error}");
             Outcome::new(Effect::Refused, reason).into()
         })
     }
 
     fn note(&mut self, found: Option<&Attestation>) {
         let diagnosis = found.map_or(&Diagnosis::OtherRelease, |found| &found.diagnosis);
-        let before = Before {
+        let before = PriorState {
             verdict: diagnosis.verdict(),
             reason: explain::reason(self.platform, diagnosis),
             differences: found.map(|found| found.differences.clone()).unwrap_or_default(),
             written: found.map(|found| found.written.clone()).unwrap_or_default(),
         };
-        // This is said at once, since the command may be interrupted before it has an outcome.
+        // The state is shown at once, since the run may be interrupted before it has an outcome.
         if before.verdict != Verdict::Trusted {
-            self.say(format!("it is {}: {}", before.verdict, before.reason));
-            places(&before.differences).for_each(|place| self.say(format!("  differs {place}")));
-            places(&before.written).for_each(|place| self.say(format!("  written {place}")));
+            self.announce(format!("it is {}: {}", before.verdict, before.reason));
+            places(&before.differences)
+                .for_each(|place| self.announce(format!("  differs {place}")));
+            places(&before.written).for_each(|place| self.announce(format!("  written {place}")));
         }
         match &mut self.before {
             Some(earlier) => earlier.add(before),

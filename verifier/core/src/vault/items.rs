@@ -11,30 +11,30 @@ use zerocopy::FromZeros;
 
 use crate::Error;
 
-/// One domain's key or secret.
+/// The name of a key or a secret in a vault, with the domain that owns it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pd: String,
     name: String,
 }
 
-/// What to fetch.
+/// What to fetch from a vault.
 #[derive(Clone, Copy)]
-pub enum Wanted<'a> {
+pub enum VaultQuery<'a> {
     /// The key that signs evidence, as a `SubjectPublicKeyInfo` in DER.
     PublicKey,
-    /// A token.
+    /// Signed evidence of the device's state, as a COSE-signed EAT.
     Evidence {
-        /// From whoever is to be convinced.
+        /// Fresh bytes that were chosen by the party who will appraise the evidence.
         nonce: &'a [u8],
-        /// A key that it is to describe.
+        /// A key in the vault for the evidence to describe.
         key: Option<&'a Item>,
     },
     /// A PKCS #10 request, in DER.
     CertificateRequest {
-        /// The key that it is for.
+        /// The key in the vault that is to be certified.
         key: &'a Item,
-        /// As RFC 4514 writes it.
+        /// The subject's distinguished name, such as `CN=pump-7,O=Acme`.
         subject: &'a str,
     },
 }
@@ -42,7 +42,7 @@ pub enum Wanted<'a> {
 /// A secret, and whom it is for.
 #[derive(Clone)]
 pub struct Secret {
-    /// Its domain and its name.
+    /// The domain that gets the secret, and the name by which it asks for it.
     pub item: Item,
     bytes: Vec<u8>,
     allows_unsigned_key: bool,
@@ -53,7 +53,7 @@ fn demand(holds: bool, problem: impl FnOnce() -> String) -> Result<(), Error> {
 }
 
 impl Item {
-    /// Fails if no vault could have such an item.
+    /// Names an item of the domain `pd`. Fails if either name is one that no vault accepts.
     pub fn new(pd: &str, name: &str) -> Result<Self, Error> {
         demand((1..=CLIENT_NAME_BYTES).contains(&pd.len()), || {
             format!("a domain's name has 1 to {CLIENT_NAME_BYTES} bytes")
@@ -66,12 +66,12 @@ impl Item {
         Ok(Self { pd: pd.into(), name: name.into() })
     }
 
-    /// Its domain.
+    /// Returns the protection domain that owns the item.
     pub fn pd(&self) -> &str {
         &self.pd
     }
 
-    /// What that domain calls it.
+    /// Returns the name by which that domain asks for the item.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -90,7 +90,7 @@ impl std::fmt::Display for Item {
     }
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> VaultQuery<'a> {
     pub(super) fn key(&self) -> Option<&'a Item> {
         match *self {
             Self::PublicKey => None,
@@ -99,7 +99,7 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    /// Fails if no vault could give that.
+    /// Builds the command's arguments. Fails if the nonce or the subject is invalid.
     pub(super) fn arguments(&self) -> Result<Arguments, Error> {
         let input = match *self {
             Self::PublicKey => Vec::new(),
@@ -119,11 +119,11 @@ impl<'a> Wanted<'a> {
     }
 }
 
-/// People and OpenSSL write `CN = pump 7, O = Acme`, which RFC 4514 does not allow.
+/// Removes the spaces in `CN = pump 7, O = Acme`, which OpenSSL writes and RFC 4514 forbids.
 fn without_spacing(subject: &str) -> String {
     let mut tidy = String::new();
     let mut characters = subject.trim_start().chars();
-    // The spaces that count only if more of the same value follows.
+    // Spaces are held back, and kept only if more of the same value follows.
     let mut spaces = 0;
     let mut is_inside = false;
     while let Some(character) = characters.next() {
@@ -153,7 +153,7 @@ pub(super) fn check_nonce(nonce: &[u8]) -> Result<(), Error> {
 }
 
 impl Secret {
-    /// Fails if it is empty or too long.
+    /// Creates a secret for `item`. Fails if `bytes` is empty or longer than [`SECRET_BYTES`].
     pub fn new(item: Item, bytes: Vec<u8>) -> Result<Self, Error> {
         demand((1..=SECRET_BYTES).contains(&bytes.len()), || {
             format!("a secret has 1 to {SECRET_BYTES} bytes, and this one has {}", bytes.len())
@@ -167,12 +167,12 @@ impl Secret {
         Self { allows_unsigned_key, ..self }
     }
 
-    /// Whether [`Self::allowing_unsigned_key`] has allowed that.
+    /// Returns the choice that was made with [`Self::allowing_unsigned_key`].
     pub fn allows_unsigned_key(&self) -> bool {
         self.allows_unsigned_key
     }
 
-    /// The secret's bytes.
+    /// Returns the secret's bytes, which must not be logged.
     pub fn expose(&self) -> &[u8] {
         &self.bytes
     }

@@ -1,4 +1,4 @@
-//! Finds the pages that differ or were written, by going down the device's hash trees.
+//! Searches a device's hash trees, from the root down, for pages that differ or were written.
 
 use std::ops::Range;
 
@@ -10,14 +10,14 @@ use crate::backoff::Backoff;
 use crate::transport::{ask_all, random_nonce};
 use crate::{Attestation, Error, Pages, Transport};
 
-/// The nodes that are asked about in one round trip. It is half of what a device's socket holds.
+/// The number of nodes to ask about in one round trip: half of what a device's socket holds.
 const WINDOW: usize = 8;
 
 /// What is suspected of the pages below a node.
 #[derive(Clone, Copy)]
 pub struct Suspicion {
     pub differs: bool,
-    /// That they were written after this look.
+    /// The pages may have been written after the attestation with this number.
     pub written_since: Option<u64>,
 }
 
@@ -27,21 +27,21 @@ struct Suspect {
     level: u8,
     index: usize,
     suspicion: Suspicion,
-    /// The latest measurement that found a page below it written, if the device has said so.
+    /// The number of the latest attestation that found a write below this node, or 0 if unknown.
     last_written: u64,
 }
 
-/// How the search of one extent went.
+/// The result of searching one extent.
 pub struct Searched {
-    /// False if the device never said anything of it, so that the suspicion may be groundless.
+    /// False if the device answered nothing about the extent, so the suspicion may be groundless.
     pub was_answered: bool,
-    /// The latest measurement that found one of the suspected pages written.
+    /// The number of the latest attestation that found one of the suspected pages written.
     pub last_written: u64,
 }
 
 impl Examiner<'_> {
-    /// Narrows a suspicion about an extent to its pages. If the device stops answering, all pages
-    /// below the nodes that were reached stay under it.
+    /// Narrows a suspicion about an extent to its pages, and adds them to `attestation`. If the
+    /// device stops answering, all pages below the remaining nodes are added as approximate.
     pub(super) async fn search(
         &self,
         transport: &mut impl Transport,
@@ -69,7 +69,8 @@ impl Examiner<'_> {
             for (parent, children) in parents.into_iter().zip(answers) {
                 attestation.cut_short |= children.is_none();
                 for node in children.unwrap_or(vec![parent]).into_iter().rev().filter(matters) {
-                    if node.level == 0 { &mut found } else { &mut to_visit }.push(node);
+                    let list = if node.level == 0 { &mut found } else { &mut to_visit };
+                    list.push(node);
                 }
             }
         }
@@ -89,7 +90,7 @@ impl Examiner<'_> {
         })
     }
 
-    /// The children of each node that the device answers for.
+    /// Fetches the children of each parent. An entry is `None` if the device did not answer.
     async fn inspect(
         &self,
         transport: &mut impl Transport,
@@ -122,7 +123,7 @@ impl Examiner<'_> {
         Ok(children.collect())
     }
 
-    /// What is left of a suspicion for each child of a node.
+    /// Returns the children of a node, each with the part of the suspicion that still holds for it.
     fn narrow(
         &self,
         region: usize,
@@ -145,7 +146,7 @@ impl Examiner<'_> {
     }
 }
 
-/// Joins sorted pages into runs. Each comes with whether it is approximate, and only like ones join.
+/// Joins adjacent pages into runs. The flag marks approximate pages, which never join exact ones.
 fn runs(region: &Region, found: impl Iterator<Item = (Range<usize>, bool)>) -> Vec<Pages> {
     let mut runs: Vec<_> = found.collect();
     runs.dedup_by(|next, run| {
