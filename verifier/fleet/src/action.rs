@@ -1,4 +1,4 @@
-//! What an operator does to many devices at once, from a command, the page or the API.
+//! Acknowledges, rechecks, revokes or edits many devices at once, for the CLI, page and API.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -15,60 +15,55 @@ use super::view::View;
 use hydra_verifier_core::recovery::Effect;
 use hydra_verifier_core::text::count;
 
-/// How often [`Fleet::wait_for_rechecks`] looks for the watcher's results.
+/// How often [`Fleet::wait_for_rechecks`] polls for the watcher's results.
 const RECHECK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Which devices to act on: those with these ids, or else all, that the filter admits.
+/// The devices to act on: the named ones, or all if none is named, narrowed by the filter.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// Case does not matter, and nor does naming one twice.
+    /// Device ids. Case and repeats do not matter.
     pub ids: Vec<String>,
-    /// It must not be empty if there are no ids.
+    /// The filter must not be empty if there are no ids.
     pub filter: Filter,
-    /// Whether a named device that the action does not fit is passed over. If not, nothing is done.
+    /// Whether to skip a named device that the action does not fit. Otherwise nothing is done.
     pub skip_unfit: bool,
 }
 
-/// What is done to each.
+/// What an operator does to each selected device.
 #[derive(Clone)]
 pub enum Action {
-    /// Clears its findings. The text goes into the history.
+    /// Clears the device's findings. The text is a note for the history.
     Acknowledge(String),
     /// Asks the watcher for a full pass.
     Recheck,
-    /// Erases its key and refuses that for good, with any note.
+    /// Erases the device's key and never accepts it again. The text is a note for the history.
     Revoke(Option<String>),
-    /// Changes its enrolment.
+    /// Changes the device's enrolment.
     Set {
-        /// Its new group, which is made if it is new.
+        /// The new group, which is created if need be.
         group: Option<String>,
-        /// Its new address, or that it is to have none.
+        /// The new address. `Some(None)` removes the address.
         address: Option<Option<Address>>,
     },
 }
 
-/// One action on a selection. It happens to all of them, or to none.
+/// One action on a selection of devices, carried out in one transaction.
 pub struct Command {
-    /// What.
     pub action: Action,
-    /// To whom.
     pub selection: Selection,
-    /// The operator whose token asked for it.
+    /// The operator's name, if the command came with an API token.
     pub by: Option<String>,
-    /// Whether only to say what it would do.
     pub dry_run: bool,
 }
 
 /// What a command did, or would do.
 #[derive(Default, Serialize)]
 pub struct Acted {
-    /// Whether nothing was kept.
     pub dry_run: bool,
     /// The ids of the devices that it acted on.
     pub devices: Vec<String>,
-    /// Those that it passed over.
     pub skipped: Vec<Skipped>,
-    /// What the operator may not have meant.
+    /// Effects that the operator may not have intended.
     pub warnings: Vec<String>,
     /// Each device's number, and how many rechecks have now been asked of it.
     #[serde(skip)]
@@ -78,13 +73,12 @@ pub struct Acted {
 /// A device that an action does not fit.
 #[derive(Serialize)]
 pub struct Skipped {
-    /// Its id.
     pub id: String,
-    /// A sentence that says why.
     pub reason: String,
 }
 
 impl Action {
+    /// Returns why the action does not fit the device, or `None` if it does.
     fn objection(&self, device: &DeviceState) -> Option<String> {
         let id = &device.id;
         match self {
@@ -115,6 +109,7 @@ impl Action {
 }
 
 impl View<'_> {
+    /// Returns the selected devices, each once.
     pub(super) fn select(
         &self,
         Selection { ids, filter, .. }: &Selection,
@@ -122,7 +117,7 @@ impl View<'_> {
         ensure!(!ids.is_empty() || !filter.is_empty(), "say which devices");
         let is_blank = |text: &String| text.trim().is_empty();
         ensure!(!filter.search.as_ref().is_some_and(is_blank), "the text to search for is empty");
-        // A typing slip must not pass for a group that has nothing to do.
+        // A mistyped group must be an error, and not an empty selection.
         filter.group.iter().try_for_each(|name| self.policy()?.group_called(name).map(drop))?;
         let candidates = match ids.is_empty() {
             true => self.store.devices(&self.survey(filter)?.1)?,
@@ -146,7 +141,7 @@ impl Edit<'_, '_> {
         let mut acted = Acted { dry_run: *dry_run, ..Acted::default() };
         let action = self.prepare(&command.action, &devices, &mut acted)?;
         let mut stranded = 0;
-        // Revoking twice is no mistake.
+        // Revoking a key twice is harmless, so a revoked device never fails the command.
         let may_skip =
             selection.skip_unfit || selection.ids.is_empty() || matches!(action, Action::Revoke(_));
         for old in devices {
@@ -182,10 +177,11 @@ impl Edit<'_, '_> {
         Ok(acted)
     }
 
-    /// Why an acknowledgement must pass this device over, if it must.
+    /// Returns why an acknowledgement of many devices must skip this one, or `None`.
     ///
     /// Changed memory opens a new finding for as long as it differs, but a restored write does not.
-    /// So while its writer may still run, only an operator who names the device or its verdict clears it.
+    /// So while the code that wrote may still be running, the finding is cleared only if the
+    /// operator names the device or its verdict.
     fn unhealed_write(
         &self,
         selection: &Selection,
@@ -208,7 +204,7 @@ impl Edit<'_, '_> {
         };
         let restored =
             device.findings.iter().filter(|finding| finding.cause == Cause::RestoredWrite);
-        // The cursor lists the writes of this boot alone. A reboot has ended the writers of all others.
+        // The cursor lists only this boot's writes. A reboot has ended the code behind all others.
         let unhealed = restored.flat_map(|finding| &finding.pages).find(|pages| {
             let region = format!("{}/{}", pages.pd, pages.region);
             let mut writes = cursor.acknowledged(boot_id);
@@ -222,7 +218,8 @@ impl Edit<'_, '_> {
         }))
     }
 
-    /// Checks what holds for all devices, and returns the action as it is to be stored.
+    /// Makes the checks that concern the whole selection. Returns the action as it is to be stored,
+    /// with keys removed from its note and its group spelt as the policy has it.
     fn prepare(
         &mut self,
         action: &Action,
@@ -257,7 +254,8 @@ impl Edit<'_, '_> {
 
 pub(super) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
 
-/// Whether a device may run what it runs or, if that is not known yet, anything at all.
+/// Returns whether the device is assigned the release that it runs. If that release is not known
+/// yet, any assignment will do.
 fn may_go_on(device: &DeviceState, policy: &Policy) -> bool {
     let running = device.observations.release.as_ref();
     policy
@@ -274,7 +272,7 @@ impl Fleet {
         }
     }
 
-    /// Waits until the watcher has answered each recheck that was `asked`, and returns the verdicts.
+    /// Waits until the watcher has made each recheck in `asked`, and returns the devices' statuses.
     pub fn wait_for_rechecks(
         &mut self,
         asked: &Acted,
@@ -285,7 +283,8 @@ impl Fleet {
         loop {
             self.read(|view| {
                 ensure!(view.moment.is_watched(), NO_WATCHER);
-                // A few at a time, so that waiting for many costs the database little.
+                // Stop at the first batch that is not finished, so that a long wait costs few
+                // reads.
                 while !pending.is_empty() {
                     let few: HashMap<_, _> =
                         pending.split_off(pending.len().saturating_sub(100)).into_iter().collect();

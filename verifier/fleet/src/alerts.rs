@@ -1,4 +1,4 @@
-//! Lists alerts, and has them sent again or given up.
+//! Lists stored alerts, and lets an operator resend or drop them.
 
 use anyhow::{Result, ensure};
 
@@ -8,12 +8,12 @@ use super::store::Access;
 use super::view::View;
 
 impl View<'_> {
-    /// Alerts, from the oldest on.
+    /// Returns the alerts that the filter admits, oldest first.
     pub fn alerts(&self, filter: &AlertFilter) -> Result<Vec<StoredAlert>> {
         self.store.alerts(filter)
     }
 
-    /// The same, among those that have these ids or numbers, if there are any.
+    /// Returns those of the filter's alerts whose ids or numbers are `typed`, or all if none is.
     pub fn alerts_called(
         &self,
         typed: &[String],
@@ -33,7 +33,7 @@ impl View<'_> {
 }
 
 impl Fleet {
-    /// Puts the alerts that `select` gives into a state, and returns them as they were.
+    /// Sets the state of the alerts that `select` returns, and returns them as they were before.
     pub fn set_alert_states(
         &mut self,
         state: AlertState,

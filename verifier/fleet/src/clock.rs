@@ -1,4 +1,4 @@
-//! The one place where the fleet reads the host's clocks. Rules are given the time.
+//! The one place where the fleet reads the host's clocks, so that tests can simulate them.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -8,10 +8,11 @@ use super::model::{Now, Time, millis};
 
 #[cfg(test)]
 thread_local! {
-    /// The clocks of the host that the simulation on this thread plays.
+    /// The simulated clocks, if a simulation runs on this thread.
     pub static SIMULATED: std::cell::Cell<Option<Now>> = const { std::cell::Cell::new(None) };
 }
 
+/// Returns the host's calendar time and its uptime.
 pub fn now() -> Now {
     #[cfg(test)]
     if let Some(now) = SIMULATED.get() {

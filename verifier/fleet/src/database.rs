@@ -1,4 +1,4 @@
-//! Where a fleet is stored, and the key file that goes with it.
+//! Finds, creates and opens a fleet's database, together with its key file.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -12,12 +12,13 @@ use super::store::sqlite::{self, Purpose, Sqlite};
 use super::store::{Fill, Keyring, LedgerFile, Sql, Store, Tables};
 use super::token::Signer;
 
-/// All that it takes to open a fleet. It is shown without any password.
+/// The location of a fleet and of its key file. `Display` leaves out any password.
 #[derive(Clone)]
 pub struct Database {
     pub(super) place: Place,
     /// The key file that the user has named.
     pub(super) key_file: Option<PathBuf>,
+    /// The default key file, which lies beside an SQLite database.
     own_key_file: Option<OwnKeyFile>,
     pub(super) notify: fn(&str),
 }
@@ -29,14 +30,14 @@ pub(super) enum Place {
 }
 
 impl Database {
-    /// `place` is an SQLite file, or a URL that starts with `postgres://`. Without a `key_file`,
-    /// an SQLite file is encrypted under one that is made beside it.
+    /// Names a database without opening it. `place` is an SQLite file or a `postgres://` URL.
+    /// Without a `key_file`, an SQLite file is encrypted under a key file that is made beside it.
     pub fn new(place: impl AsRef<Path>, key_file: Option<PathBuf>) -> Result<Self> {
         let place = place.as_ref();
         let place = match place.to_str().and_then(Server::parse) {
             Some(server) => Place::Server(server?),
             None => {
-                // Else a slip in a URL would make a folder's name, and show its password.
+                // A mistyped URL must not become a folder's name, which would show its password.
                 let text = place.to_string_lossy();
                 let is_url = text.contains("://") || text.contains("password=");
                 ensure!(!is_url, "a database is a file, or a URL that starts with postgres://");
@@ -54,19 +55,19 @@ impl Database {
         Ok(Self { place, key_file, own_key_file, notify: |notice| tracing::warn!("{notice}") })
     }
 
-    /// Has `notify` tell the user about a key file that is made for them. By default that is logged.
+    /// Sets how the user is told of a key file that is made for them. The default is the log.
     pub fn with_notices(self, notify: fn(&str)) -> Self {
         Self { notify, ..self }
     }
 
-    /// The fleet that is there. Keys that an earlier release left in the clear are encrypted first.
+    /// Opens the fleet, after encrypting any keys that an earlier release left in the clear.
     pub fn open(&self) -> Result<Fleet> {
         let mut fleet = self.open_with(self.keyring())?;
         self.encrypt_by_default(&mut fleet)?;
         Ok(fleet)
     }
 
-    /// The same, after making an empty fleet if there is none.
+    /// Opens the fleet, after creating an empty one if there is none.
     pub fn create(&self) -> Result<Fleet> {
         let mut start = |sql: &dyn Sql| Tables::start(sql, &self.keyring(), &Signer::generate()?);
         if self.make(&mut start)? {
@@ -75,12 +76,12 @@ impl Database {
         self.open()
     }
 
-    /// The key file that the user has named.
+    /// Returns the key file that the user has named.
     pub fn key_file(&self) -> Option<&Path> {
         self.key_file.as_deref()
     }
 
-    /// The key file beside the database, unless the user has named another.
+    /// Returns the default key file, unless the user has named another.
     pub(super) fn own_key_file_in_use(&self) -> Option<&OwnKeyFile> {
         self.own_key_file.as_ref().filter(|_| self.key_file.is_none())
     }
@@ -99,7 +100,7 @@ impl Database {
         matches!(&self.place, Place::File(path) if path.canonicalize().is_ok_and(|path| sqlite::is_writable(&path)))
     }
 
-    /// The arguments that name it in a command, wherever that is typed on this host.
+    /// Returns the CLI arguments that name this database from any folder on this host.
     pub fn arguments(&self) -> Result<Vec<String>> {
         let absolute = |path: &Path| std::path::absolute(path).map(|p| p.display().to_string());
         let mut arguments = vec!["--db".into()];
@@ -113,7 +114,7 @@ impl Database {
         Ok(arguments)
     }
 
-    /// The same database, but never through a standby. A watcher must read what it has just written.
+    /// Returns this database without its standby servers. A watcher must read its own writes.
     pub(super) fn on_primary(&self) -> Self {
         match &self.place {
             Place::File(_) => self.clone(),
@@ -123,12 +124,13 @@ impl Database {
         }
     }
 
-    /// Another SQLite file, which goes with this database's key file.
+    /// Returns the SQLite database at `path`, with this database's key file.
     pub(super) fn with_file(&self, path: PathBuf) -> Self {
         Self { place: Place::File(path), ..self.clone() }
     }
 
-    /// The mirror of its ledger. A server has no folder on this host, so its key file's serves.
+    /// Returns the ledger's file. A server has no folder on this host, so its ledger's file lies
+    /// beside the key file.
     pub(super) fn ledger_file(&self) -> LedgerFile {
         match &self.place {
             Place::File(path) => LedgerFile::beside(path, None),
@@ -151,7 +153,7 @@ impl Database {
         Fleet::new(store, keyring, self.to_string(), self.ledger_file())
     }
 
-    /// Makes a fleet with these rows, or returns false if something is there.
+    /// Creates the tables and has `fill` write their rows. Returns false if a database is there.
     pub(super) fn make(&self, fill: Fill) -> Result<bool> {
         match &self.place {
             Place::File(path) => sqlite::create(path, Purpose::Database, fill),

@@ -1,4 +1,4 @@
-//! An operator's changes to a fleet. Each loads what a rule needs, and stores what it gives.
+//! [`Edit`], a transaction that changes the fleet, with the changes to releases and groups.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -12,7 +12,7 @@ use super::rules::Transition;
 use super::store::KeyDigest;
 use super::view::View;
 
-/// A fleet in a transaction that can change it.
+/// A fleet in a write transaction. An `Edit` can also do all that a [`View`] can.
 pub struct Edit<'a, 'v> {
     pub(super) view: &'a mut View<'v>,
     has_changed_policy: bool,
@@ -26,14 +26,13 @@ impl<'v> Deref for Edit<'_, 'v> {
     }
 }
 
-/// A reference, and the very bytes that its release id is the digest of.
+/// A reference together with its file's exact bytes, from which the release id is derived.
 pub struct ReferenceFile {
     pub(super) reference: Reference,
     file: Vec<u8>,
 }
 
 impl ReferenceFile {
-    /// Reads one.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let file = Reference::read(path)?;
         // Decoding copies the regions' bytes out of the file.
@@ -42,7 +41,7 @@ impl ReferenceFile {
         Ok(Self { reference: Reference::decode(&file, path)?, file })
     }
 
-    /// Its release's id.
+    /// Returns the release id.
     pub fn id(&self) -> String {
         hex::encode(self.reference.release())
     }
@@ -53,7 +52,8 @@ impl<'a, 'v> Edit<'a, 'v> {
         Self { view, has_changed_policy: false }
     }
 
-    /// Logs and announces each verdict that the changes have altered.
+    /// Logs and alerts each verdict that this transaction has changed. A change of policy can
+    /// affect every device, so all are reviewed then.
     pub(super) fn review(&self) -> Result<()> {
         let since = Some(self.store.mark).filter(|_| !self.has_changed_policy);
         self.store.for_devices(&self.store.changed_devices(since)?, |devices| {
@@ -71,11 +71,11 @@ impl<'a, 'v> Edit<'a, 'v> {
         Ok(result)
     }
 
-    /// Adding it again changes nothing, unless the fleet's copy is damaged. Returns whether it was.
+    /// Adds a release. Adding it again only repairs a damaged copy. Returns whether it did that.
     pub fn add_release(&mut self, added: &ReferenceFile) -> Result<bool> {
         let now = self.time();
         let id = added.id();
-        // After a restore, the fleet may lack a release that it had retired.
+        // After a restore, the fleet may lack a release that it had retired. The ledger knows.
         let is_new = self.policy()?.release(&id).is_none();
         let retired = if is_new { self.store.logged_retirement(&id)? } else { None };
         self.edit_policy(|policy| {
@@ -85,13 +85,13 @@ impl<'a, 'v> Edit<'a, 'v> {
         self.store.set_reference(&id, added.reference.regions(), &added.file)
     }
 
-    /// Forgets the release with this id, if nothing needs it any more.
+    /// Removes the release with this id, unless an assignment, a device or a finding needs it.
     pub fn remove_release(&mut self, id: &str) -> Result<()> {
         let devices = self.store.devices(&self.store.device_numbers()?)?;
         self.edit_policy(|policy| policy.remove_release(id, &devices))
     }
 
-    /// Takes these keys as spent, and revokes each device that has one. Returns how many did.
+    /// Marks these keys as spent, and revokes each device that has one. Returns how many did.
     pub(super) fn keep_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<usize> {
         const NOTE: &str = "it was spent after the backup that the fleet went back to";
         let devices = self.store.devices(&self.store.add_spent_keys(spent)?)?;
@@ -102,13 +102,13 @@ impl<'a, 'v> Edit<'a, 'v> {
         Ok(devices.len())
     }
 
-    /// Forgets the device with this id, and its history.
+    /// Removes the device with this id, and its history.
     pub fn remove(&mut self, id: &str) -> Result<()> {
         let device = self.apply(&self.device(id)?, |device, _| device.check_removable())?.device;
         self.store.remove_device(device.number)
     }
 
-    /// A group's name as it was first spelt, after making the group if it is new.
+    /// Returns a group's name as it was first spelt, after creating the group if it is new.
     pub(super) fn group(&mut self, name: &str) -> Result<String> {
         if let Some(known) = self.policy()?.find_group(name) {
             return Ok(known.into());

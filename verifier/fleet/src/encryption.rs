@@ -46,10 +46,11 @@ impl Database {
         fleet.scrub()
     }
 
-    /// Encrypts the keys under the first key in the file `new`. Returns how many devices have one.
+    /// Encrypts the keys under the first key in the file `new`. Returns how many devices have a
+    /// key.
     ///
-    /// The present key may be in either file, so a rotation that was cut short can be repeated.
-    /// If the fleet uses its own key file, the new key is added to that file.
+    /// The present key may be in either file, so a rotation that was cut short can be repeated. If
+    /// the fleet uses its default key file, the new key is added to that file.
     pub fn rotate(&self, new: &Path) -> Result<usize> {
         let mut keyring = Keyring::new(Some(new.into()), None);
         let mut fleet = match self.open_with_own_key_file() {

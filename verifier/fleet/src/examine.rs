@@ -1,4 +1,5 @@
-//! Measures a device that has answered a hello, over any transport, and says what that shows.
+//! Measures a device that has answered a hello, and fills in the attempt's outcome. This works over
+//! any transport, so the watcher and the simulation share it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,22 +18,24 @@ const REPLACED: &str =
 /// What a device on one release is compared with.
 pub struct ExpectedMemory {
     pub reference: Arc<Reference>,
+    /// The per-device bytes that the device may hold.
     pub data: DataChoices,
 }
 
-/// One attempt at one device.
+/// The parameters of one measurement of one device.
 pub struct Examination<'a> {
     pub keys: &'a Keys,
     pub platform: Platform,
     pub expected: &'a ExpectedMemory,
-    /// Any digest of this age is made again.
+    /// The device hashes a page again if its digest has reached this age.
     pub max_age_s: u32,
-    /// How long after its boot a device may take to load its own bytes.
+    /// How long after its boot a device may take to load its self-loaded bytes.
     pub load_time: Duration,
 }
 
 impl Examination<'_> {
-    /// Concludes `outcome`, which has the evidence so far. Returns whether the device was measured.
+    /// Measures the device and concludes `outcome`, which starts with the previous observations.
+    /// Returns whether the device was measured.
     pub async fn run(
         &self,
         transport: &mut impl Transport,
@@ -42,7 +45,7 @@ impl Examination<'_> {
         let Self { keys, platform, expected: ExpectedMemory { reference, data }, .. } = *self;
         let seen = outcome.observations.data.as_ref().map_or(0, |seen| seen.number);
         let passes = |choice: &&DataChoice| seen < choice.until;
-        // Differences are counted from the bytes that it was last seen with.
+        // Differences are counted from the per-device bytes that the device was last seen with.
         let held = data.all.iter().filter(passes).find(|choice| choice.since <= seen);
         let Some(held) = held.or(data.all.first()) else {
             let reason = explain::reason(platform, &Diagnosis::MissingOwnBytes);
@@ -64,8 +67,8 @@ impl Examination<'_> {
             && outcome.observations.data.as_ref().map(|seen| &seen.release)
                 != outcome.observations.release.as_ref();
         examiner.decide(transport, &mut attestation, &settings).await?;
-        // The cursor is stored together with the finding that these writes open, and only an
-        // operator clears that.
+        // Moving the cursor past the writes loses nothing: it is stored together with the finding
+        // that they open, and only an operator clears that.
         attestation.acknowledge(&mut outcome.cursor);
 
         let measured = outcome.take_attestation(attestation, platform);
@@ -85,8 +88,10 @@ impl Examination<'_> {
         Ok(measured)
     }
 
-    /// A device loads its bytes after it boots. It also does when it is given new ones, and may be
-    /// caught half way through that, but not twice in a row.
+    /// Returns the uptime until which wrong self-loaded bytes count as still loading.
+    ///
+    /// A device loads them after it boots, and again when it is given new ones. One attestation may
+    /// catch it in the middle of such a change, but two in a row may not.
     fn load_time(&self, outcome: &Outcome, is_changing: bool) -> Duration {
         let evidence = &outcome.observations;
         let has_loaded =

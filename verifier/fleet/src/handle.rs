@@ -1,4 +1,7 @@
 //! An open fleet, and the transactions on it.
+//!
+//! [`Fleet::read`] gives its caller a [`View`], which answers questions. [`Fleet::change`] gives an
+//! [`Edit`], which can also apply rules and store their results.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -12,22 +15,21 @@ use super::model::{Change, KeySource, Moment, Now, WatcherInfo};
 use super::store::{Access, Begun, Keyring, Lease, LedgerFile, LedgerLine, Store, Tables};
 use super::view::{Cache, View};
 
-/// One connection to a fleet. Its calls block, so they do not belong in asynchronous code.
+/// One connection to a fleet. Every call blocks, so asynchronous code must go through a `Worker`.
 pub struct Fleet {
     store: Box<dyn Store>,
     keyring: Keyring,
-    /// What messages call the store.
+    /// The database's path or URL, for messages.
     name: String,
-    /// Names the fleet itself. All its backups have the same.
+    /// The fleet's id, which all its backups share.
     id: String,
     ledger: LedgerFile,
     cache: Cache,
 }
 
 impl Fleet {
-    /// The fleet in any store, which messages call `name`.
-    ///
-    /// If the store has gone back to a backup, what was ended or withdrawn since is so again.
+    /// Opens the fleet in `store`. If the store has gone back to a backup, this replays the ledger,
+    /// so that whatever was ended or withdrawn since stays so.
     pub(super) fn new(
         store: Box<dyn Store>,
         keyring: Keyring,
@@ -40,7 +42,7 @@ impl Fleet {
             Ok((view.fleet_id()?, view.store.spent_keys()?, view.store.header.has_residue))
         })?;
         fleet.id = id;
-        // Whatever encrypted the keys was stopped before it could do this.
+        // The process that encrypted the keys was stopped before it had erased the old copies.
         if has_residue {
             fleet.scrub()?;
         }
@@ -55,7 +57,8 @@ impl Fleet {
     /// Replays the entries that the ledger's file has and the database lacks.
     fn catch_up_with_ledger(&mut self) -> Result<()> {
         let last = match self.ledger.last_id() {
-            // Several users may share a server's key file, and its ledger is only a second line of defence.
+            // Several users may share a server's key file, so the ledger beside it may be
+            // unreadable. On a server that file is only a second line of defence.
             Err(_) if self.is_shared() => return Ok(()),
             last => last?,
         };
@@ -77,13 +80,14 @@ impl Fleet {
             anyhow::Ok(entries.iter().any(|entry| !known.contains(&entry.id)))
         };
         if self.read(lacks_some)? {
-            // Another process may get there first.
+            // Check again under the write lock, because another process may have replayed them.
             self.change(|edit| lacks_some(edit)?.then(|| edit.replay(&entries, &[])).transpose())?;
         }
         Ok(())
     }
 
-    /// Adds the database's new entries to the ledger's file. With `is_thorough` it compares them all.
+    /// Appends the database's new entries to the ledger's file. With `is_thorough`, this compares
+    /// all entries, and does not rely on the file's last line.
     pub(super) fn mirror_ledger(&mut self, is_thorough: bool) -> Result<()> {
         let mirrored = self.try_mirror_ledger(is_thorough);
         // A server's key file may be in a folder that cannot be written. A restore allows for that.
@@ -96,9 +100,9 @@ impl Fleet {
         if !is_thorough && file.last_id()? == self.read(|view| view.store.last_entry())? {
             return Ok(());
         }
-        // This fails if the file cannot be written, before any other writer is held up.
+        // Find out whether the file can be written before holding up any other writer.
         file.add(&fleet, &[])?;
-        // No other writer runs meanwhile, so lines keep their order and no earlier entry is still uncommitted.
+        // The write lock keeps the lines in order, and leaves no earlier entry uncommitted.
         let View { store, .. } = self.begin(Access::Write)?;
         let last = file.last_id()?.filter(|_| !is_thorough);
         let new = match last.map(|id| store.entry_number(&id)).transpose()?.flatten() {
@@ -115,12 +119,13 @@ impl Fleet {
         file.add(&fleet, &new)
     }
 
-    /// Asks questions of one consistent state.
+    /// Runs `work` on one consistent state of the fleet.
     pub fn read<T>(&mut self, work: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         self.access(Access::Read, work)
     }
 
-    /// Makes all of these changes or none. Verdicts that they alter are announced, and the watchers learn of them.
+    /// Makes all the changes in `work`, or none. Verdicts that change as a result are logged and
+    /// alerted, and a new revision tells the watchers to read the fleet again.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         let result = self.edit(true, work)?;
         self.update_logs().context("the change was made, but a restore could undo it")?;
@@ -133,7 +138,7 @@ impl Fleet {
         self.log_spent_keys()
     }
 
-    /// Goes through the same changes, and keeps none.
+    /// Runs `work` as [`Self::change`] does, and then rolls it back.
     pub fn rehearse<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         self.edit(false, work)
     }
@@ -152,12 +157,12 @@ impl Fleet {
             }
             Ok(result)
         });
-        // It may have edits that were not committed.
+        // The cache may hold edits that were not committed.
         self.cache = Cache::default();
         result
     }
 
-    /// Writes a whole copy to a new file, even while the fleet is being watched.
+    /// Writes a complete copy to a new file. A watcher may keep running meanwhile.
     pub fn backup(&mut self, to: &Path) -> Result<()> {
         let is_clear_by_default = self.read(|view| {
             let header = &view.store.header;
@@ -177,10 +182,12 @@ impl Fleet {
         self.read(|view| Ok(view.store.header.had_first_webhook))
     }
 
+    /// Erases the old copies of keys that a change of encryption has left in the database's files.
     pub(super) fn scrub(&mut self) -> Result<()> {
         self.store.scrub()
     }
 
+    /// Adds the revoked and replaced keys to the store's log of them, which a restore leaves alone.
     pub(super) fn log_spent_keys(&mut self) -> Result<()> {
         let stored = self.read(|view| view.store.spent_keys())?;
         let new = &stored - &self.store.logged_spent_keys(&self.id)?;
@@ -198,6 +205,7 @@ impl Fleet {
         Ok(())
     }
 
+    /// Takes a lease for a watcher. Fails if the store cannot take one more.
     pub(super) fn lease(
         &mut self,
         watcher: &WatcherInfo,
@@ -211,7 +219,8 @@ impl Fleet {
         format!("{}: another `watch` is running on it; only PostgreSQL takes several", self.name)
     }
 
-    /// For work that no review need follow.
+    /// Runs `work` in a transaction and commits it. Unlike [`Self::change`], this neither reviews
+    /// verdicts nor raises the revision, so it suits the watcher's own writes.
     pub(super) fn access<T>(
         &mut self,
         access: Access,
@@ -224,8 +233,8 @@ impl Fleet {
         Ok(result)
     }
 
-    /// The change is committed, so a failure must not have it made again. A watcher's next tick
-    /// tries again, and reports the cause.
+    /// Mirrors the ledger after a commit. A failure is ignored, or the caller would repeat a change
+    /// that is already committed. The watcher's next tick tries again, and reports the cause.
     pub(super) fn mirror_if(&mut self, has_new_entries: bool) {
         if has_new_entries {
             let _ = self.mirror_ledger(false);

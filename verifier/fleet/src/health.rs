@@ -1,4 +1,4 @@
-//! How the watcher itself is doing.
+//! The watcher's own health: its metrics, and which of its tasks are failing.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -31,6 +31,7 @@ pub struct Health {
     pub duration: Histogram,
     pub quick_passes: Histogram,
     failures: IntCounterVec,
+    /// The latest error of each task that is failing now.
     problems: Mutex<BTreeMap<&'static str, String>>,
 }
 
@@ -72,7 +73,8 @@ impl Health {
         Ok(health)
     }
 
-    /// Notes how a task's latest try went. A failure is logged when it starts and when it ends.
+    /// Records how a task's latest try went, and returns its value if it succeeded. A failure is
+    /// logged only when it starts, changes or ends.
     pub fn note<T>(&self, task: &'static str, result: Result<T>) -> Option<T> {
         debug_assert!(TASKS.contains(&task), "the series of {task} must start at 0");
         let mut problems = lock(&self.problems);
@@ -93,6 +95,7 @@ impl Health {
         result.ok()
     }
 
+    /// Returns a sentence for each task that is failing now.
     pub fn problems(&self) -> Vec<String> {
         lock(&self.problems).values().cloned().collect()
     }

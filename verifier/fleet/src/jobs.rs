@@ -1,4 +1,4 @@
-//! Gives devices jobs, and ends them. A watcher does what lies between.
+//! Queues jobs, and stores their progress and their ends. A watcher carries them out.
 
 use std::path::Path;
 use std::time::Duration;
@@ -16,55 +16,48 @@ use super::view::View;
 use hydra_verifier_core::Attestation;
 use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
-/// How often [`Fleet::wait_for_jobs`] looks for the watcher's results.
+/// How often a CLI command polls for the results of jobs or of a secret's delivery.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A release's folder, once it has been signed.
+/// The contents of a signed release's folder.
 pub struct SignedRelease {
-    /// Its reference.
     pub reference: ReferenceFile,
     package: Package,
 }
 
-/// The same work for several devices.
+/// A request to give several devices the same job.
 pub struct JobRequest<'a> {
-    /// What.
     pub work: Work,
-    /// For an update, the release that it names.
+    /// The release to install, if the work is an update.
     pub release: Option<&'a SignedRelease>,
-    /// To whom.
     pub selection: Selection,
-    /// How long to wait for each.
     pub timeouts: Timeouts,
-    /// Whether only to say what it would do.
     pub dry_run: bool,
 }
 
-/// Jobs that have been given: to whom, and each one's device and number.
+/// The outcome of a [`JobRequest`], with each device's number and its job's number.
 pub struct QueuedJobs(pub Acted, Vec<(i64, i64)>);
 
-/// What a job stores before each order that destroys something.
+/// What a job stores before each command that could destroy evidence.
 #[derive(Clone)]
 pub(super) struct JobRecord {
     pub device: i64,
     pub job: i64,
     pub begun: Begun,
-    /// The device's state, if it could be measured.
+    /// The device's attestation, if it could be measured.
     pub found: Option<Attestation>,
 }
 
 /// How one device's job has ended.
 #[derive(Serialize)]
 pub struct JobResult {
-    /// The device's id.
     pub id: String,
-    /// The rest.
     #[serde(flatten)]
     pub outcome: Outcome,
 }
 
 impl SignedRelease {
-    /// Reads it, and checks that its files go together.
+    /// Reads a release's folder, and checks that its files belong together.
     pub fn load(folder: &Path) -> Result<Self, FileError> {
         let reference = ReferenceFile::load(&folder.join("reference.bin"))?;
         Ok(Self { package: Package::load(folder, &reference.reference)?, reference })
@@ -72,11 +65,12 @@ impl SignedRelease {
 }
 
 impl View<'_> {
+    /// Returns the latest job of the device with this number.
     pub(super) fn job(&self, device: i64) -> Result<Option<Job>> {
         Ok(self.store.jobs(&[device])?.remove(&device))
     }
 
-    /// Gives a device the job that follows `last`.
+    /// Stores a new job for a device, in place of its `last` one.
     pub(super) fn give_job(
         &self,
         device: &DeviceState,
@@ -84,7 +78,7 @@ impl View<'_> {
         work: Work,
         terms: (Origin, Timeouts),
     ) -> Result<Job> {
-        // A device has one row for its jobs, so a roll-out must see the old one before it is replaced.
+        // Only a device's latest job is stored, so a roll-out must collect its own job first.
         if last.is_some_and(|last| last.origin == Origin::Rollout) && terms.0 != Origin::Rollout {
             let mut rollouts = self.store.rollouts()?;
             rollouts.retain(|rollout| rollout.busy.contains_key(&device.number));
@@ -96,10 +90,10 @@ impl View<'_> {
         let mut job = None;
         self.update(device, |device, policy| job = Some(device.order(last, work, terms, policy)))?;
         let mut job = job.expect("the rule has run");
-        // A time could repeat, after a restore or a step of the calendar.
+        // The name is random, because a time could repeat after a restore or a calendar step.
         job.name = Some(fastrand::u64(1..));
         if job.work == Work::Erase {
-            // Or its next boot would get them back.
+            // Forget the device's secrets too, or the watcher would deliver them again.
             let mut again = self.store.devices(&[device.number])?.into_iter();
             again.try_for_each(|device| self.forget_secrets(&device, |_| true).map(drop))?;
         }
@@ -192,7 +186,7 @@ impl Edit<'_, '_> {
 }
 
 impl Fleet {
-    /// Gives all the jobs, or none.
+    /// Queues the jobs for all selected devices, or for none.
     pub fn order(&mut self, order: &JobRequest) -> Result<QueuedJobs> {
         match order.dry_run {
             true => self.rehearse(|edit| edit.order(order)),
@@ -200,7 +194,7 @@ impl Fleet {
         }
     }
 
-    /// Waits until each has ended. `progress` is told how many have.
+    /// Waits until every job has ended. `progress` is told how many have.
     pub fn wait_for_jobs(
         &mut self,
         QueuedJobs(acted, jobs): &QueuedJobs,
@@ -246,7 +240,8 @@ impl Fleet {
         Ok(results)
     }
 
-    /// Gives the remedy to one device that `is_own` and is due for it. Returns whether there was one.
+    /// Queues the automatic action for one device that is due for it and that `is_own` accepts.
+    /// Returns whether there was such a device.
     pub(super) fn apply_remedy(
         &mut self,
         remedy: &Remedy,

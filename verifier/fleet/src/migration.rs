@@ -8,11 +8,10 @@ use super::store::{Sql, copy};
 
 /// What a migration copied.
 pub struct Migrated {
-    /// The devices.
     pub devices: usize,
-    /// All rows. Each was read back, and compared.
+    /// The number of rows. Each was read back from the copy and compared.
     pub rows: u64,
-    /// Whether the original has in the clear the keys that the copy has encrypted.
+    /// Whether the keys are encrypted in the copy, but still in the clear in the original.
     pub original_is_clear: bool,
 }
 
@@ -23,7 +22,7 @@ impl Database {
     pub fn migrate(&self, to: &Self) -> Result<Migrated> {
         let mut from = self.open_with(self.keyring().taking_clear())?;
         let is_taken = || format!("{to}: something is there already; migrate to a new database");
-        // Else it would wait for its own lock.
+        // A copy onto itself would wait for its own lock.
         ensure!(self.to_string() != to.to_string(), is_taken());
         from.rehearse(|edit| {
             ensure!(

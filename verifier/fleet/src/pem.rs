@@ -1,4 +1,4 @@
-//! Certificates, requests and keys, from PEM files.
+//! Reads certificates, certificate requests and keys from PEM files.
 
 use std::path::Path;
 
@@ -10,21 +10,21 @@ use rustls::pki_types::{
 
 const FIX: &str = "give a PEM file";
 
-/// There is at least one.
+/// Returns the file's certificates, of which there must be at least one.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
     let all = all.ok().filter(|all| !all.is_empty());
     all.with_context(|| format!("{}: it has no whole certificate; {FIX}", path.display()))
 }
 
-/// The first in the file.
+/// Returns the file's first private key.
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(read(path)?.as_bytes()).ok().with_context(|| {
         format!("{}: it has no private key, or only one with a passphrase; {FIX}", path.display())
     })
 }
 
-/// The first in the file, as DER.
+/// Returns the file's first public key, as DER.
 pub fn public_key(path: &Path) -> Result<Vec<u8>> {
     let key = SubjectPublicKeyInfoDer::from_pem_slice(read(path)?.as_bytes()).ok();
     Ok(key
@@ -32,7 +32,7 @@ pub fn public_key(path: &Path) -> Result<Vec<u8>> {
         .to_vec())
 }
 
-/// The first in the file, as DER.
+/// Returns the file's first certificate request, as DER.
 pub fn certificate_request(path: &Path) -> Result<Vec<u8>> {
     let request = CertificateSigningRequestDer::from_pem_slice(read(path)?.as_bytes()).ok();
     Ok(request
@@ -40,6 +40,7 @@ pub fn certificate_request(path: &Path) -> Result<Vec<u8>> {
         .to_vec())
 }
 
+/// Reads the file with each line trimmed, since pasted PEM is often indented.
 fn read(path: &Path) -> Result<String> {
     Ok(hydra_files::read_text(path, FIX)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }

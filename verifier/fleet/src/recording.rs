@@ -1,4 +1,4 @@
-//! What a watcher writes: its outcomes, the fleet's clock, and its claims on devices.
+//! Stores what a watcher produces: its outcomes, the fleet's clock, and its claims on devices.
 
 use anyhow::Result;
 
@@ -10,7 +10,7 @@ use super::store::Access;
 use super::view::View;
 
 impl Fleet {
-    /// Takes in outcomes, and returns the status of each device whose verdict is news.
+    /// Stores outcomes in one transaction. Returns each status that has entered the history.
     pub(super) fn record(
         &mut self,
         outcomes: &Backlog,
@@ -22,7 +22,8 @@ impl Fleet {
         loop {
             let mut view = self.begin(access)?;
             let mut news = Vec::new();
-            // The host's clock is read last, so that a pause in between makes evidence look older.
+            // Read the host's clock after the store's, so a pause between makes evidence look
+            // older.
             let clock_offset_ms = view.moment.now.steady_ms - clock::now().steady_ms;
             let run = Run { id: run, debounce, clock_offset_ms };
             view.take_as_recording(run.id);
@@ -56,13 +57,14 @@ impl Fleet {
                 self.mirror_if(has_new_entries);
                 return Ok(news);
             }
-            // A finding on a device that has become another's. That one must not write meanwhile.
+            // A device with a finding has passed to another watcher. Start again with exclusive
+            // access, so that its new owner cannot write at the same time.
             access = Access::Write;
         }
     }
 
-    /// Stores the fleet's own clock if that is due, and repairs the logs that a failed command left
-    /// behind. Any watcher may call this at any time.
+    /// Stores the fleet's own clock if that is due, and then adds whatever a failed command left
+    /// out of the logs. Any watcher may call this at any time.
     pub(super) fn tick(&mut self) -> Result<()> {
         let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
         if self.read(|view| Ok(next(view)))?.is_none() {
@@ -74,7 +76,7 @@ impl Fleet {
         self.update_logs()
     }
 
-    /// Takes those of these devices that their own watchers do not reach.
+    /// Claims, for the watcher `run`, those of these devices that their owners do not reach.
     pub(super) fn claim(&mut self, devices: &[i64], run: i64) -> Result<()> {
         let claims = |view: &View| -> Result<Vec<DeviceState>> {
             let is_claimed = |device: &DeviceState| {
@@ -84,7 +86,7 @@ impl Fleet {
             };
             Ok(view.store.devices(devices)?.into_iter().filter(is_claimed).collect())
         };
-        // Most check-ins change nothing, and should hold up no other writer.
+        // Most check-ins change nothing, so read first and hold up no other writer.
         if self.read(claims)?.is_empty() {
             return Ok(());
         }
@@ -98,7 +100,8 @@ impl Fleet {
 }
 
 impl View<'_> {
-    /// A watcher that is behind catches up by recording.
+    /// Treats the watcher `run` as recording, even if it was behind: this write is how it catches
+    /// up.
     fn take_as_recording(&mut self, run: i64) {
         let recording = |mut watcher: WatcherState| {
             if watcher.run == run {

@@ -1,4 +1,4 @@
-//! Makes the ledger's changes again, in a database that has gone back to a backup.
+//! Replays the ledger's changes in a database that has gone back to a backup.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,34 +11,34 @@ use super::model::{
 use super::rules::still_in_force;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
-/// What a return to a backup has kept from after that backup, and what it has stopped.
+/// How much a replay has carried over from after the backup, and how much work it has stopped.
 #[derive(Default)]
 pub struct Replayed {
-    /// The devices whose keys were revoked or replaced.
+    /// Devices whose keys were revoked or replaced.
     pub revoked: usize,
-    /// The devices that were removed.
+    /// Devices that were removed.
     pub removed: usize,
-    /// The devices that have later findings.
+    /// Devices with findings from after the backup.
     pub with_findings: usize,
     /// The ids of the devices that have open findings, and that the backup lacks.
     pub missing_with_findings: BTreeSet<String>,
-    /// The releases that were retired.
+    /// Releases that were retired.
     pub retired: usize,
-    /// The secrets that were removed, erased or replaced.
+    /// Secrets that were removed, erased or replaced.
     pub withdrawn_secrets: usize,
-    /// The secrets of which that is not known, and which are not delivered.
+    /// Secrets that are held back, because they may have been withdrawn.
     pub held_secrets: usize,
     /// Whether some of the changes since the backup may be unknown.
     pub has_gap: bool,
-    /// The jobs that were pending, and have been ended.
+    /// Jobs that were pending in the backup, and have been ended.
     pub ended_jobs: usize,
-    /// The roll-outs that were running, and have been paused.
+    /// Roll-outs that were running in the backup, and have been paused.
     pub paused_rollouts: usize,
 }
 
 impl Edit<'_, '_> {
-    /// Adds those `entries` that the ledger lacks, and makes their changes and then the `others`.
-    /// It also stops all work that the backup has as under way.
+    /// Adds the `entries` that the ledger lacks, and applies their changes and then the `others`.
+    /// Also stops all jobs and roll-outs that the backup shows as under way.
     pub(super) fn replay(
         &mut self,
         entries: &[LedgerEntry],
@@ -137,7 +137,7 @@ impl Edit<'_, '_> {
                 // Only a device without findings can have been removed.
                 self.update(device, |device, _| device.keep_acknowledgement(None))?;
                 self.store.remove_device(device.number)?;
-                // Its assignments have gone with it.
+                // The device's assignments were deleted with it, so the cached policy is stale.
                 self.view.cache.policy.take();
                 replayed.removed += 1;
             }
@@ -172,7 +172,8 @@ impl Edit<'_, '_> {
         Ok(())
     }
 
-    /// Devices have moved on since the backup, so an operator must decide whether its work is still wanted.
+    /// Ends pending jobs and pauses roll-outs. Devices have changed since the backup, so an
+    /// operator must decide whether that work is still wanted.
     fn stop_work(&self, replayed: &mut Replayed) -> Result<()> {
         for (device, job) in self.store.jobs(&self.store.devices_with_jobs()?)? {
             let reason = "the fleet went back to a backup; it may have been done since";

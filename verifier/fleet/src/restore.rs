@@ -1,7 +1,7 @@
 //! Goes back to a backup, without reviving anything that was ended or withdrawn since.
 //!
-//! The ledger says what that is. It is read from the database that is being replaced, and from its
-//! mirror in a file, so that either may be lost.
+//! The ledger lists those changes. A restore reads it both from the database that is being replaced
+//! and from the ledger's file, so either may be lost.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -19,17 +19,17 @@ use super::view::View;
 /// What a restore did.
 #[derive(Default)]
 pub struct Restored {
-    /// The devices that the fleet now has.
+    /// How many devices the fleet now has.
     pub devices: usize,
-    /// What it has kept from after the backup.
+    /// What was carried over from after the backup.
     pub kept: Replayed,
-    /// Where the database that it replaced is kept.
+    /// Where the replaced database is kept.
     pub old: Option<PathBuf>,
     /// The schema in which a server keeps the old database, if that was too damaged to be copied.
     pub old_schema: Option<String>,
     /// Why the old database could not be read, if it could not.
     pub unreadable: Option<String>,
-    /// The ledger's file, if neither that nor the old database tells all that has happened since the backup.
+    /// The path of the ledger's file, if some changes since the backup may be unknown.
     pub incomplete_ledger: Option<PathBuf>,
 }
 
@@ -37,9 +37,9 @@ pub struct Restored {
 #[derive(Default)]
 struct Later {
     entries: Vec<LedgerEntry>,
-    /// The changes that a comparison shows, which need not have entries.
+    /// Changes that the old database's state shows, and that may have no ledger entries.
     others: Vec<Change>,
-    /// Whether that database descends from the backup, so that these are all the changes.
+    /// Whether the old database descends from the backup, so that no change is missing.
     is_complete: bool,
 }
 
@@ -53,7 +53,7 @@ impl Database {
             Place::File(path) => self.restore_file(backup, path, &mut restored)?,
             Place::Server(server) => self.restore_on_server(backup, server, &mut restored)?,
         }
-        // This also takes in the revocations that were logged beside the database.
+        // Opening the fleet also applies the revocations that were logged beside the database.
         let mut fleet = self.open()?;
         fleet.mirror_ledger(true)?;
         fleet.log_spent_keys()?;
@@ -77,7 +77,8 @@ impl Database {
         Ok(())
     }
 
-    /// Nothing else can write from when the old fleet is read until the new one is in its place.
+    /// Restores into PostgreSQL. No other writer can run between the reading of the old fleet and
+    /// the installation of the new one.
     fn restore_on_server(
         &self,
         backup: &Path,
@@ -95,7 +96,8 @@ impl Database {
         if install_anew(restored)? {
             return Ok(());
         }
-        // A backup that cannot be opened must not pass for damage to the old database.
+        // Open the backup first, so that its faults are not mistaken for damage to the old
+        // database.
         let mut copy = self.open_staged(&staged, backup)?;
         let read_all = |old: &View| {
             Later::read(old, &mut copy)?;
@@ -124,7 +126,7 @@ impl Database {
             sqlite::create(&old, Purpose::Backup, &mut |to| copy::replace_all(sql, to).map(drop))?;
             install(later, restored, sql).inspect_err(|_| _ = std::fs::remove_file(&old))?;
             restored.old = Some(old);
-            // The rows are the backup's now.
+            // The rows are the backup's now, so the cached policy is stale.
             edit.view.cache.policy.take();
             Ok(())
         })
@@ -139,12 +141,12 @@ impl Database {
         fleet.with_context(|| backup.display().to_string())
     }
 
-    /// Makes the staged copy fit to be installed.
+    /// Replays the later changes in the staged copy of the backup, and encrypts its keys.
     fn prepare(&self, mut copy: Fleet, later: Later, restored: &mut Restored) -> Result<()> {
         let file = self.ledger_file();
         copy.change(|edit| {
             let lines = file.read(&edit.fleet_id()?)?;
-            // Commands on other hosts can change a server's database, and this host's file may lack those.
+            // Other hosts can change a server's database, so this host's file may lack entries.
             let is_complete = later.is_complete
                 || (matches!(self.place, Place::File(_))
                     && covers(&lines, edit.store.last_entry()?));
@@ -162,13 +164,14 @@ impl Database {
 }
 
 impl Fleet {
-    /// Has the secrets delivered that a restore has held back. Returns how many there were.
+    /// Lets the watcher deliver the secrets that a restore has held back. Returns their number.
     pub fn release_held_secrets(&mut self) -> Result<usize> {
         self.change(|edit| edit.store.hold_secrets(false))
     }
 }
 
-/// The text of an error that means damage. Any other error stops the restore.
+/// Returns the text of an error that means damage. Any other error is passed on, and stops the
+/// restore.
 fn as_damage(error: anyhow::Error) -> Result<String> {
     use StoreError::{TooNew, Unreachable, WrongKey};
     match error.downcast_ref() {
@@ -177,7 +180,7 @@ fn as_damage(error: anyhow::Error) -> Result<String> {
     }
 }
 
-/// Whether the file has the backup's `last` entry, and only whole lines after it.
+/// Returns whether the ledger's file has the backup's `last` entry, and no damaged line after it.
 fn covers(lines: &[LedgerLine], last: Option<String>) -> bool {
     let mut whole = lines.iter().rev().map_while(LedgerLine::entry);
     last.is_some_and(|last| whole.any(|entry| entry.id == last))
@@ -206,7 +209,7 @@ impl Later {
     }
 }
 
-/// What a database has against keys, releases and devices.
+/// Returns a database's spent keys, retired releases and open findings, as changes.
 fn distrust(old: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::from_iter(old.store.spent_keys()?.into_iter().map(Change::KeySpent));
     for release in old.policy()?.releases.iter().filter(|release| release.retired.is_some()) {
@@ -218,7 +221,7 @@ fn distrust(old: &View) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-/// The alerts that wait in the backup, and have been delivered or given up since.
+/// Returns the alerts that are waiting in the backup, but have ended since.
 fn ended_alerts(old: &View, backup: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     let waiting = backup.alerts(&AlertFilter::waiting())?;
@@ -233,7 +236,7 @@ fn ended_alerts(old: &View, backup: &View) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-/// What the backup has, and the database that descends from it has withdrawn.
+/// Finds what was withdrawn since the backup by comparing the two databases, without a ledger.
 fn withdrawals(old: &View, backup: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for (assignee, release) in &old.policy()?.withdrawn {

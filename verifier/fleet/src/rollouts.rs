@@ -1,4 +1,5 @@
-//! Starts, steers and advances staged roll-outs. `rules` says when; this finds the devices.
+//! Starts, steers and advances staged roll-outs. The decisions are in `rules/rollouts.rs`; this
+//! module loads the devices for them, and stores the results.
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,7 +13,7 @@ use super::store::Access;
 use super::view::View;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
-/// How many devices are read at a time, in the search for some to update.
+/// How many devices are read at a time while a roll-out searches for some to update.
 const BATCH: usize = 500;
 
 type WithJob = (DeviceState, Option<Job>);
@@ -25,7 +26,8 @@ struct Step {
 }
 
 impl View<'_> {
-    /// The roll-out to the group with this name or, with none, the only one that is not over.
+    /// Returns the named group's roll-out. Without a name, returns the only roll-out, or the only
+    /// one that is not over.
     pub fn rollout(&self, group: Option<&str>) -> Result<StagedRollout> {
         let mut all = self.store.rollouts()?;
         match group.map(|typed| self.policy()?.group_called(typed)).transpose()? {
@@ -37,7 +39,7 @@ impl View<'_> {
         all.pop().context("there is no such roll-out; see `rollout start`")
     }
 
-    /// The numbers of a group's devices.
+    /// Returns the numbers of a group's devices.
     pub fn members(&self, group: &str) -> Result<Vec<i64>> {
         self.policy()?.group_called(group)?;
         Ok(self.survey(&Filter { group: Some(group.into()), ..Filter::default() })?.1)
@@ -52,7 +54,7 @@ impl View<'_> {
         Ok(self.store.devices(numbers)?.into_iter().map(with_job).collect())
     }
 
-    /// Takes in what has happened, and returns what is to be done next.
+    /// Brings a roll-out up to date with its devices and their jobs, and returns what to do next.
     fn review_rollout(&self, rollout: &mut StagedRollout) -> Result<Step> {
         let moment = &self.moment;
         let mut busy = self.with_jobs(&Vec::from_iter(rollout.busy.keys().copied()))?;
@@ -99,7 +101,6 @@ impl View<'_> {
         Ok(Step { to_update: next, ..Step::default() })
     }
 
-    /// Why a roll-out cannot go on, if a command has taken its release from under it.
     fn obstacle(&self, rollout: &StagedRollout) -> Result<Option<String>> {
         let assigned = self.policy()?.assignments.get(&Assignee::Group(rollout.group.clone()));
         let is_target = assigned
@@ -109,6 +110,7 @@ impl View<'_> {
             .then(|| "its release is no longer the group's target; see `reference assign`".into()))
     }
 
+    /// Reviews a roll-out, after halting it if an operator has changed the group's target.
     fn step(&self, rollout: &mut StagedRollout) -> Result<Step> {
         if let Some(why) =
             self.obstacle(rollout)?.filter(|_| rollout.state == RolloutState::Running)
@@ -121,7 +123,7 @@ impl View<'_> {
 }
 
 impl Edit<'_, '_> {
-    /// Makes a release the group's target, and has the watchers take the group there.
+    /// Makes a release the group's target, and starts a roll-out of it for the watchers to run.
     pub fn start_rollout(
         &mut self,
         group: &str,
@@ -182,12 +184,12 @@ impl Edit<'_, '_> {
 }
 
 impl Fleet {
-    /// Takes each roll-out one step on. Any watcher may, at any time.
+    /// Takes each roll-out one step further. Any watcher may call this at any time.
     pub(super) fn advance_rollouts(&mut self) -> Result<()> {
         let going_on = |view: &View| {
             anyhow::Ok(Vec::from_iter(view.store.rollouts()?.into_iter().filter(|r| !r.is_over())))
         };
-        // Most steps change nothing, and should hold up no other writer.
+        // Most steps change nothing, so read first and hold up no other writer.
         let has_news = self.read(|view| {
             for old in going_on(view)? {
                 let mut rollout = old.clone();

@@ -1,6 +1,7 @@
-//! A verdict as an EAT Attestation Result (draft-ietf-rats-ear), signed as a JWT with ES256.
+//! Attestation results: a verdict as an EAR (draft-ietf-rats-ear), signed as a JWT with ES256.
 //!
-//! Earlier drafts spell the claims with dots, and Veraison's libraries from before 2026 read those. A token has both.
+//! Earlier drafts spell the claims with dots, and Veraison's libraries from before 2026 read only
+//! those. A result therefore has its claims in both spellings.
 
 use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::model::{Cause, DeviceStatus, Time};
 
-/// How long a token lasts that affirms nothing.
+/// The lifetime of a result whose status is not `affirming`.
 const DENIAL_MS: i64 = 60_000;
 
 // Trustworthiness claims, from draft-ietf-rats-ar4si.
@@ -23,27 +24,26 @@ const UNSAFE: u8 = 32;
 const UNRECOGNISED: u8 = 33;
 const CONTRAINDICATED: u8 = 96;
 
-/// What a relying party asks to have in a token.
+/// What a relying party asks to have in an attestation result.
 #[derive(Clone, Default)]
 pub struct TokenRequest {
-    /// From [`nonce`].
+    /// A nonce that [`nonce`] has checked.
     pub nonce: Option<String>,
-    /// What its `eat_profile` names.
     pub profile: Profile,
 }
 
-/// A token's claims fit either.
+/// The profile that a result's `eat_profile` names. The other claims are the same for both.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Profile {
-    /// The draft's.
+    /// The profile of the IETF draft.
     #[default]
     Ietf,
-    /// That of Veraison's libraries from before 2026.
+    /// The profile of Veraison's libraries from before 2026.
     Veraison,
 }
 
-/// Signs tokens.
+/// Signs attestation results with the fleet's key.
 pub struct Signer(EcdsaKeyPair);
 
 /// Checks a relying party's nonce against the lengths that EAT allows.
@@ -53,26 +53,25 @@ pub fn nonce(text: &str) -> Result<String> {
 }
 
 impl Signer {
-    /// A new key, in PKCS #8.
+    /// Returns a new signing key, in PKCS #8.
     pub fn generate() -> Result<Vec<u8>> {
         let key = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new());
         Ok(key.ok().context("the host gave no randomness for a key")?.as_ref().into())
     }
 
-    /// With such a key.
     pub fn new(pkcs8: &[u8]) -> Result<Self> {
         let key = EcdsaKeyPair::from_pkcs8(&ES256, pkcs8);
         key.ok().map(Self).context("the signing key is damaged; restore a backup")
     }
 
-    /// The public key, as a JSON Web Key Set.
+    /// Returns the public key, as a JSON Web Key Set.
     pub fn public_keys(&self) -> Value {
         let mut key = self.jwk();
         (key["kid"], key["alg"], key["use"]) = (self.key_id().into(), "ES256".into(), "sig".into());
         json!({ "keys": [key] })
     }
 
-    /// The token for a status that was worked out at `now`.
+    /// Returns the signed attestation result for a status that was worked out at `now`.
     pub fn token(
         &self,
         device: &DeviceStatus,
@@ -80,7 +79,7 @@ impl Signer {
         now: Time,
     ) -> Result<String> {
         let vector = |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });
-        // The first release left out whole domains, and so their code.
+        // Release 0.1.0 could leave whole domains unmeasured, and with them their code.
         let leaves_code_out = !device.unmeasured_code.is_empty()
             || device.not_measured.iter().any(|memory| memory.what == "everything");
         let (status, vector) = match device.cause {
@@ -141,13 +140,13 @@ impl Signer {
         ))
     }
 
-    /// In the order of names that a thumbprint needs.
+    /// Returns the public key as a JWK, with its members in the order that a thumbprint needs.
     fn jwk(&self) -> Value {
         let (x, y) = self.0.public_key().as_ref()[1..].split_at(32);
         json!({ "crv": "P-256", "kty": "EC", "x": BASE64.encode(x), "y": BASE64.encode(y) })
     }
 
-    /// The thumbprint of RFC 7638.
+    /// Returns the key's thumbprint (RFC 7638).
     fn key_id(&self) -> String {
         BASE64.encode(digest(&SHA256, self.jwk().to_string().as_bytes()))
     }

@@ -15,11 +15,10 @@ use super::view::View;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 use hydra_verifier_core::vault::{Fingerprint, Item, Secret};
 
-/// How often [`Fleet::wait_for_secret`] looks for the watcher's results.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl View<'_> {
-    /// The secrets of these devices, or of all.
+    /// Returns the status of each secret of the selected devices, or of all devices.
     pub fn secret_statuses(&self, selection: Option<&Selection>) -> Result<Vec<SecretStatus>> {
         let devices = match selection {
             Some(selection) => self.select(selection)?,
@@ -34,7 +33,7 @@ impl View<'_> {
         Ok(statuses)
     }
 
-    /// Forgets those of a device's secrets that `is_meant`. Returns whether there were any.
+    /// Removes the device's secrets that `is_meant` accepts. Returns whether there were any.
     pub(super) fn forget_secrets(
         &self,
         device: &DeviceState,
@@ -50,8 +49,9 @@ impl View<'_> {
         Ok(!items.is_empty())
     }
 
-    /// Forgets the secrets that a device was given as a member of the group that it has just left.
-    /// A secret whose owner is not known is kept, and held back while the device is in another group.
+    /// Removes the secrets that a device had as a member of the group that it has just left. A
+    /// secret that may or may not be a group's is kept, but held back while the device is in
+    /// another group.
     pub(super) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
         for kept in self.store.secrets_of(old)? {
             if kept.is_for_group {
@@ -78,8 +78,8 @@ impl View<'_> {
         self.update(device, |device, _| device.accept_vault(vault)).map(drop)
     }
 
-    /// Notes how a device's vault has answered, and enrols the first one. Returns false, and changes
-    /// nothing, if another vault has been enrolled meanwhile.
+    /// Records which vault answered for a device, and enrols it if the device had none. Returns
+    /// false, and changes nothing, if another vault has been enrolled meanwhile.
     pub(super) fn note_vault(&self, device: i64, new: &EnrolledVault) -> Result<bool> {
         let old = self.store.enrolled_vault(device)?;
         let is_current = old.as_ref().is_none_or(|old| old.fingerprint == new.fingerprint);
@@ -90,7 +90,8 @@ impl View<'_> {
         self.store.set_enrolled_vault(device, new).map(|()| true)
     }
 
-    /// Notes what a vault made of some secrets, unless they have changed since the device had `edits`.
+    /// Logs how a vault answered the offers of some secrets. The answers are stored only if the
+    /// device's count of `edits` is unchanged, because otherwise the secrets may have new values.
     pub(super) fn note_offers(
         &self,
         device: i64,
@@ -105,7 +106,7 @@ impl View<'_> {
         current.try_for_each(|(item, offer)| self.store.set_offer(device, item, offer))
     }
 
-    /// How the delivery has ended, or why it is waiting. `None` while it may still come.
+    /// Returns how a secret's delivery ended or why it is stuck, or `None` if it is worth waiting.
     fn delivery(&self, id: &str, item: &Item, is_late: bool) -> Result<Option<Outcome>> {
         let device = self.device(id)?;
         let kept = self.store.secrets_of(&device)?.into_iter().find(|kept| kept.item == *item);
@@ -142,7 +143,8 @@ impl View<'_> {
         Ok(Some(Outcome::new(effect, reason)))
     }
 
-    /// A typing slip must not leave a secret that no device will ever get.
+    /// Fails unless some release has a vault that serves `pd`. A mistyped name would otherwise
+    /// leave a secret that no device ever gets.
     fn check_served(&self, pd: &str) -> Result<()> {
         for release in self.policy()?.releases.iter().rev() {
             let reference = self.store.reference(&release.id)?;
@@ -157,8 +159,8 @@ impl View<'_> {
 }
 
 impl Edit<'_, '_> {
-    /// Keeps a secret for each selected device. `read` gives its bytes, for the device's id. A device
-    /// that was selected by its group keeps the secret only while it stays in that group.
+    /// Stores a secret for each selected device. `read` returns the secret for a device's id. A
+    /// device that was selected by its group keeps the secret only while it stays in that group.
     pub fn set_secret(
         &mut self,
         selection: &Selection,
@@ -195,7 +197,7 @@ impl Edit<'_, '_> {
         Ok(Acted { devices: vec![device.id.clone()], ..Acted::default() })
     }
 
-    /// Has the watcher deliver a secret that a restore or a move to another group has held back.
+    /// Lets the watcher deliver a secret that a restore or a change of group has held back.
     pub fn resume_secret(&mut self, selection: &Selection, item: &Item) -> Result<Acted> {
         let mut acted = Acted::default();
         for device in self.select(selection)? {
@@ -213,7 +215,7 @@ impl Edit<'_, '_> {
         Ok(acted)
     }
 
-    /// Stops delivering one. A vault that has it keeps it until its next reboot.
+    /// Stops delivering a secret. A vault that already has it keeps it until the next reboot.
     pub fn remove_secret(&mut self, selection: &Selection, item: &Item) -> Result<Acted> {
         let mut acted = Acted::default();
         for device in self.select(selection)? {
@@ -227,7 +229,8 @@ impl Edit<'_, '_> {
 }
 
 impl Fleet {
-    /// Waits up to `patience` for a watcher to deliver a secret to each of these devices.
+    /// Waits for a watcher to deliver a secret to each of these devices, or until `timeout` passes
+    /// without progress.
     pub fn wait_for_secret(
         &mut self,
         ids: &[String],
@@ -250,7 +253,7 @@ impl Fleet {
                 }
                 Ok(())
             })?;
-            // A large fleet takes a while, so only a silence counts.
+            // A large fleet takes a while, so each new result restarts the timeout.
             if results.len() > before {
                 progressed = Instant::now();
             }

@@ -1,4 +1,5 @@
-//! Questions about a fleet, all answered from one state and for one instant.
+//! [`View`], which answers questions about a fleet from one state and for one instant. It also has
+//! the one function that applies a rule to a device and stores the result.
 
 use std::cell::{OnceCell, Ref, RefCell};
 use std::ops::Range;
@@ -20,7 +21,7 @@ use super::token::{Signer, TokenRequest};
 pub struct View<'a> {
     pub(super) store: Tables<'a>,
     pub(super) cache: &'a mut Cache,
-    /// When the transaction began.
+    /// The time and the watchers, as they were when the transaction began.
     pub moment: Moment,
 }
 
@@ -37,7 +38,8 @@ pub struct Cache {
 struct CachedDeviceIndex {
     roll: DeviceIndex,
     mark: Option<Mark>,
-    /// Only a command removes a device, so that is looked for only when this has changed.
+    /// The cache's version at the last refresh. Only an operator's command removes a device, and
+    /// that raises the revision, so removals are looked for only when the version has changed.
     version: Option<(u64, i64)>,
 }
 
@@ -67,12 +69,12 @@ pub struct HistoryQuery {
 }
 
 impl View<'_> {
-    /// When the transaction began, by the calendar.
+    /// Returns the calendar time at which the transaction began.
     pub fn time(&self) -> Time {
         self.moment.now.calendar
     }
 
-    /// The releases and groups, and who may run what.
+    /// Returns the policy, which is read from the store only if the cache lacks it.
     pub fn policy(&self) -> Result<&Policy> {
         match self.cache.policy.get() {
             Some(policy) => Ok(policy),
@@ -80,28 +82,27 @@ impl View<'_> {
         }
     }
 
-    /// The device with this id.
     pub fn find_device(&self, id: &str) -> Result<Option<DeviceState>> {
         self.store.find_device(id.trim())
     }
 
-    /// The same, or an error for whoever typed it.
+    /// Returns the device with an id that an operator typed, or an error to show them.
     pub fn device(&self, id: &str) -> Result<DeviceState> {
         ensure!(!key::could_be_in(id), "that looks like a key; give the device's id");
         Ok(self.find_device(id)?.ok_or_else(|| UnknownDevice(id.into()))?)
     }
 
-    /// A device's verdict, and all that goes with it.
+    /// Works out a device's verdict, and the rest of its status.
     pub fn device_status(&self, device: DeviceState) -> Result<DeviceStatus> {
         Ok(rules::device_status(device, self.policy()?, &self.moment))
     }
 
-    /// The same for those that a filter admits, and a summary of the whole fleet.
+    /// Returns a summary of the whole fleet, with the status of each device that the filter admits.
     pub fn fleet_status(&self, filter: &Filter) -> Result<FleetStatus> {
         self.fleet_page(filter, |matching| 0..matching)
     }
 
-    /// The same, but it lists only some of them. `part` chooses those, given how many there are.
+    /// Returns one page of [`Self::fleet_status`]. `part` picks it, given how many devices match.
     pub fn fleet_page(
         &self,
         filter: &Filter,
@@ -114,12 +115,13 @@ impl View<'_> {
         Ok(fleet)
     }
 
-    /// Each group's latest staged roll-out.
+    /// Returns each group's latest staged roll-out.
     pub fn staged_rollouts(&self) -> Result<Vec<StagedStatus>> {
         let policy = self.policy()?;
         Ok(self.store.rollouts()?.into_iter().map(|rollout| rollout.status(policy)).collect())
     }
 
+    /// Returns a summary of the fleet, and the numbers of the devices that the filter admits.
     pub(super) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {
         let moment = &self.moment;
         let now_ms = self.moment.now.steady_ms;
@@ -141,7 +143,7 @@ impl View<'_> {
         Ok(statuses)
     }
 
-    /// Every device. Only those that have changed since the last call are read.
+    /// Returns the index of all devices, after reading those that have changed since the last call.
     pub(super) fn roll(&self) -> Result<Ref<'_, DeviceIndex>> {
         let mut kept = self.cache.roll.borrow_mut();
         if kept.mark.is_some() && kept.version != self.cache.version {
@@ -158,25 +160,25 @@ impl View<'_> {
         Ok(Ref::map(self.cache.roll.borrow(), |kept| &kept.roll))
     }
 
-    /// Every release, in the order in which they were added.
+    /// Returns every release, in the order in which they were added.
     pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
         let policy = self.policy()?;
         let roll = self.roll()?;
         Ok(policy.releases.iter().map(|release| roll.release_status(release, policy)).collect())
     }
 
-    /// The release with this name, or whose id starts so.
+    /// Returns the release with this name, or whose id starts with this text.
     pub fn release_status(&self, typed: &str) -> Result<ReleaseStatus> {
         let policy = self.policy()?;
         Ok(self.roll()?.release_status(policy.release_called(typed)?, policy))
     }
 
-    /// The regions of the release with this id, without their bytes. An unknown release has none.
+    /// Returns a release's regions, without their bytes. An unknown release has none.
     pub fn regions(&self, release: &str) -> Result<Vec<Region>> {
         self.store.regions(release)
     }
 
-    /// Looks up what was typed.
+    /// Resolves the names and times that an operator typed.
     pub fn history_filter(&self, query: &HistoryQuery) -> Result<HistoryFilter> {
         let time =
             |text: &Option<String>| text.as_ref().map(|t| Time::parse(t, self.time())).transpose();
@@ -191,31 +193,31 @@ impl View<'_> {
         })
     }
 
-    /// Events, from the newest back.
+    /// Returns the events that the filter admits, newest first.
     pub fn history(&self, filter: &HistoryFilter) -> Result<Vec<Event>> {
-        // The first release stored notes as they were typed.
+        // Release 0.1.0 stored notes as typed, so they may hold keys or control characters.
         let show = |event: Event| {
             Ok(Event { text: printable(&self.store.hide_keys(&event.text)?), ..event })
         };
         self.store.events(filter)?.into_iter().map(show).collect()
     }
 
-    /// The events and alerts that are older than `keep`.
+    /// Selects the events and alerts that are older than `keep`, by the fleet's own clock.
     pub(super) fn older_than(&self, keep: Duration) -> Surplus {
         Surplus::Before(self.moment.watched_ms.saturating_sub(millis(keep)))
     }
 
-    /// Names the fleet itself. All its backups have the same name.
+    /// Returns the fleet's id. It derives from the signing key, so all backups share it.
     pub(super) fn fleet_id(&self) -> Result<String> {
         Ok(hex::encode(&key_digest(&self.store.signing_key()?)[..8]))
     }
 
-    /// What signs this fleet's tokens.
+    /// Returns the signer of this fleet's attestation results.
     pub fn signer(&self) -> Result<Signer> {
         Signer::new(&self.store.signing_key()?)
     }
 
-    /// A device's verdict as a signed token.
+    /// Returns a device's verdict as a signed attestation result.
     pub fn token(&self, device: DeviceState, request: &TokenRequest) -> Result<String> {
         self.signer()?.token(&self.device_status(device)?, request, self.time())
     }
@@ -226,7 +228,7 @@ impl View<'_> {
         self.store.commit().map(|()| has_new_entries)
     }
 
-    /// Applies a rule that cannot refuse.
+    /// Calls [`Self::apply`] with a rule that cannot fail.
     pub(super) fn update(
         &self,
         old: &DeviceState,
@@ -238,7 +240,8 @@ impl View<'_> {
         })
     }
 
-    /// Applies a rule to a device, and stores all that comes of it. The transaction must be able to write.
+    /// Applies a rule to a device, and stores the new state, events and alerts. The transaction
+    /// must be able to write.
     pub(super) fn apply(
         &self,
         old: &DeviceState,
@@ -261,7 +264,6 @@ impl View<'_> {
     }
 
     fn queue(&self, device: i64, alert: &Alert) -> Result<()> {
-        // Random, so that a restored backup never gives an old id to a new alert.
         let mut random = [0; 16];
         getrandom::fill(&mut random).ok().context("the host gave no randomness for an id")?;
         self.store.add_alert(device, &format!("evt_{}", hex::encode(random)), alert)

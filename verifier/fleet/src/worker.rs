@@ -13,15 +13,15 @@ const PANICKED: &str = "work on the database has panicked";
 
 type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
 
-/// Its users take turns, and none holds up the runtime.
+/// Runs database work on a thread of its own, one request at a time, so that none blocks Tokio.
 ///
-/// It has one thread, and not a pool. The allocator keeps for each thread the most that it ever
-/// used, and a look at a large fleet takes megabytes.
+/// A pool of threads would cost too much memory. The allocator keeps for each thread the most that
+/// it ever used, and one survey of a large fleet takes megabytes.
 #[derive(Clone)]
 pub struct Worker(mpsc::Sender<Job>);
 
 impl Worker {
-    /// The fleet is opened on the worker's own thread, and closed there.
+    /// Starts the thread, and opens the fleet on it.
     pub async fn open(database: &Database) -> Result<Self> {
         let (sender, jobs) = mpsc::channel::<Job>();
         let (opened, result) = oneshot::channel();
@@ -33,25 +33,26 @@ impl Worker {
             };
             let _ = opened.send(Ok(()));
             for job in jobs {
-                // The job's caller learns of a panic, and its transaction is rolled back.
+                // After a panic the transaction is rolled back, and the caller gets an error.
                 let _ = catch_unwind(AssertUnwindSafe(|| job(&mut fleet)));
             }
         })?;
         result.await.ok().context(PANICKED)?.map(|()| Self(sender))
     }
 
-    /// Has it done in its turn, and does not wait for that.
+    /// Queues `work`, and returns without waiting for it.
     pub fn queue(&self, work: impl FnOnce(&mut Fleet) + Send + 'static) {
         let _ = self.0.send(Box::new(work));
     }
 
+    /// Queues `work`, and waits for its result.
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Fleet) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (answer, result) = oneshot::channel();
         self.queue(move |fleet| {
-            // A browser that has gone away costs nothing more.
+            // Skip the work if its caller has gone, as when a browser closes its connection.
             if !answer.is_closed() {
                 let _ = answer.send(work(fleet));
             }

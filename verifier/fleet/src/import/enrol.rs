@@ -22,9 +22,9 @@ pub struct NewDevice {
     pub address: Option<Address>,
     pub generation: u32,
     pub key: DeviceKey,
-    /// The id of a release that the fleet has, and the device's own bytes for it.
+    /// The id of a release that the fleet has, and the device's per-device bytes for it.
     pub release: Option<(String, OwnBytes)>,
-    /// Its vault, if one was enrolled with its device file.
+    /// The device's vault, if one was enrolled with its device file.
     pub vault: Option<Fingerprint>,
 }
 
@@ -47,7 +47,7 @@ pub fn enrol(edit: &mut Edit, new: &NewDevice) -> Result<(DeviceState, bool)> {
     Ok((update(edit, &known, new)?, false))
 }
 
-/// Accepts a later generation of a device's key, and no longer the present one.
+/// Replaces a device's key with one of a later generation.
 pub fn rekey(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
     let device =
         edit.apply(&edit.device(&new.id)?, |device, _| device.rekey(new.generation))?.device;
@@ -65,7 +65,7 @@ fn add(edit: &mut Edit, new: &NewDevice) -> Result<DeviceState> {
     Ok(edit.update(&device, |device, _| device.enrol())?.device)
 }
 
-/// What the files do not say stays as it is.
+/// Updates a device from its files. Whatever the files leave out stays as it is.
 fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<DeviceState> {
     let group = new.group.as_deref().map(|group| edit.group(group)).transpose()?;
     // A file may be out of date, so it never replaces a vault that the fleet has enrolled.
@@ -98,7 +98,7 @@ fn update(edit: &mut Edit, device: &DeviceState, new: &NewDevice) -> Result<Devi
     Ok(updated?.device)
 }
 
-/// Two devices with one key could answer for each other.
+/// Fails if the key is spent or in use. Two devices with one key could answer for each other.
 fn refuse_known(edit: &Edit, key: &DeviceKey) -> Result<()> {
     match edit.store.key_use(key)? {
         KeyUse::Unknown => Ok(()),

@@ -1,4 +1,4 @@
-//! Enrols devices from their files: all of them or, if one is bad, none.
+//! Enrols devices from their files. If one device is bad, none is enrolled.
 
 mod enrol;
 mod sources;
@@ -18,33 +18,30 @@ use super::edit::{Edit, ReferenceFile};
 use super::rules::{Admitted, Running};
 use enrol::NewDevice;
 
-/// What the command line says. Only the group gives way to a sheet.
+/// Values from the command line, which override the files. Only a sheet's group takes precedence.
 #[derive(Default)]
 pub struct Overrides {
-    /// The device's id.
     pub id: Option<String>,
-    /// Its group.
     pub group: Option<String>,
-    /// Its address.
     pub address: Option<Address>,
 }
 
 /// What an import does with each device.
 #[derive(Clone, Copy)]
 pub enum Mode {
-    /// Adds it, or updates the one with its id and key.
+    /// Adds the device, or updates the one with the same id and key.
     Enrol,
-    /// Accepts its key as the next of the device with its id.
+    /// Accepts the key as the next generation for the device with the same id.
     Rekey,
 }
 
 /// What an import did.
 pub struct Imported {
-    /// The devices that it read.
+    /// How many devices were read.
     pub devices: u64,
-    /// Those of them that the fleet did not have.
+    /// How many of the devices were new to the fleet.
     pub new: u64,
-    /// What it assigned, so that each may run its release.
+    /// The assignments that were made, so that each device may run its release.
     pub admitted: Admitted,
 }
 
@@ -128,6 +125,8 @@ struct References {
 }
 
 impl References {
+    /// Returns the reference at `path`, and adds its release to the fleet. If there is no such
+    /// file, `typed` may name a release that the fleet has.
     fn find(
         &mut self,
         edit: &mut Edit,

@@ -19,22 +19,22 @@ const DEVICE_FILE: &str = "device.toml";
 
 const COLUMNS: &[&str] = &["id", "group", "address", "key", "reference", "platform", "generation"];
 
-/// What `hydra-image provision` reads from the same sheet.
+/// The columns that `hydra-image provision` reads from the same sheet. They cause no warning.
 const PROVISIONING: [&str; 4] = ["mac", "ip", "gateway", "check-in"];
 
 /// Where devices are read from.
 pub struct Sources {
     /// Device files, folders from `hydra-image provision`, or CSV files.
     pub paths: Vec<PathBuf>,
-    /// Where `ID/device.toml` is, for a row without a key. By default it is beside the sheet.
+    /// The folder with `ID/device.toml` for a row without a key. The default is the sheet's folder.
     pub from: Option<PathBuf>,
 }
 
 /// Something that the operator should hear of, though the import goes on.
 pub enum Warning<'a> {
-    /// Others can read this file, which has a key.
+    /// Other users can read this file, which holds a key.
     Exposed(&'a Path),
-    /// This sheet has this column, which means nothing here.
+    /// The sheet has a column with this heading, which the import does not know.
     IgnoredColumn(&'a Path, &'a str),
 }
 
@@ -52,14 +52,14 @@ pub struct Entry {
     pub(super) key: DeviceKey,
     /// The path of a reference, and what was typed, which may be a release's name instead.
     pub(super) reference: Option<(PathBuf, Option<String>)>,
-    /// Its device file, and the files of its own bytes.
+    /// The path of the device file, and the file for each per-device byte range.
     pub(super) data: Option<(PathBuf, BTreeMap<String, PathBuf>)>,
-    /// The vault that is enrolled beside its device file.
+    /// The vault that is enrolled beside the device file.
     pub(super) vault: Option<Fingerprint>,
 }
 
 impl Sources {
-    /// Reads them all, in order.
+    /// Reads the devices from all paths, in order.
     pub fn read(&self, warn: &mut dyn FnMut(Warning)) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for path in &self.paths {
@@ -102,7 +102,7 @@ impl Sources {
     }
 }
 
-/// The folder's own device file, or else those of the folders in it.
+/// Returns the folder's own device file, or else those of its subfolders.
 fn device_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if folder.join(DEVICE_FILE).exists() {
         return Ok(vec![folder.join(DEVICE_FILE)]);
@@ -141,7 +141,7 @@ fn from_file(path: &Path, warn: Warn) -> Result<Entry> {
 }
 
 fn from_row(row: &Row, sheet: &Path, folder: &Path, warn: Warn) -> Result<Entry> {
-    // No other cell may be repeated in an error or a table before this is known.
+    // Errors and tables repeat the other cells, so first make sure that none of them holds a key.
     for column in COLUMNS.iter().filter(|column| **column != "key") {
         ensure!(!row.get(column).is_some_and(key::could_be_in), "its `{column}` looks like a key");
     }
@@ -188,7 +188,8 @@ fn from_row(row: &Row, sheet: &Path, folder: &Path, warn: Warn) -> Result<Entry>
     Ok(entry)
 }
 
-/// The cell may be a damaged key, so no error repeats it.
+/// Reads a key from a cell, or from the file that the cell names. The cell may be a damaged key, so
+/// no error repeats it.
 fn key_in(cell: &str, sheet: &Path, warn: Warn) -> Result<DeviceKey> {
     let file = sheet.with_file_name(cell);
     if file.is_file() {

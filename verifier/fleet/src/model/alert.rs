@@ -1,4 +1,4 @@
-//! What the webhook is told.
+//! Alerts, and the JSON that the webhook receives for each.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -7,7 +7,7 @@ use super::status::DeviceStatus;
 use super::time::Time;
 use super::verdict::{Cause, FleetVerdict};
 
-/// What an alert is about. It decides when the alert is posted.
+/// What an alert is about. The kind also decides the order in which alerts are posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AlertKind {
@@ -15,95 +15,79 @@ pub enum AlertKind {
     Finding,
     /// The device has fallen silent.
     Outage,
-    /// It is trusted again after that.
+    /// The device is trusted again after an outage.
     Recovery,
-    /// It is trusted again after anything else.
+    /// The device is trusted again after anything but an outage.
     Trusted,
-    /// Its key was revoked.
     Revoked,
-    /// Its verdict changed in some other way.
+    /// The device's verdict changed in some other way.
     Verdict,
-    /// The copies of one of its domains have differed. It says nothing of the verdict.
+    /// The copies of a replicated domain have differed.
     Hardware,
-    /// It has rebooted, and no command of the fleet had asked for that.
+    /// The device has rebooted, and the fleet had not asked it to.
     Reboot,
-    /// One of its domains has crashed.
     Crash,
-    /// A new release has failed its trial on it, or it had to boot its other slot.
+    /// A new release has failed its trial, or the device had to boot its inactive slot.
     Rollback,
-    /// Another vault than the enrolled one has answered for it.
+    /// A vault other than the enrolled one has answered for the device.
     Vault,
 }
 
-/// What has become of an alert.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AlertState {
-    /// It has yet to be delivered.
     Waiting,
-    /// The webhook has taken it.
     Delivered,
-    /// Later news made it wrong before it could be delivered.
+    /// Later news made the alert wrong before it could be delivered.
     Superseded,
-    /// An operator gave it up.
+    /// An operator gave the alert up.
     Dropped,
 }
 
 /// An alert that a rule asks to be posted.
 #[derive(Clone, Debug)]
 pub struct Alert {
-    /// When it was made.
     pub time: Time,
-    /// What it is about.
     pub kind: AlertKind,
-    /// The cause in the device's alert before this one.
+    /// The cause that the device's previous alert announced.
     pub previous: Option<Cause>,
-    /// What happened, if it reports an incident.
+    /// What happened, for an alert of a crash, a rollback or another vault.
     pub reason: Option<String>,
-    /// The device, as it was then.
+    /// The device's status when the alert was made.
     pub device: DeviceStatus,
 }
 
 /// An alert as the store gives it back, without its body.
 #[derive(Clone, Debug, Serialize)]
 pub struct StoredAlert {
-    /// Rises with each alert of the fleet.
+    /// The alert's place among all the fleet's alerts.
     pub number: i64,
     /// The id that the receiver sees.
     pub id: String,
-    /// When it was made.
     pub time: Time,
     /// The device's number.
     #[serde(skip)]
     pub device: i64,
-    /// The device's id.
     #[serde(rename = "device")]
     pub device_id: String,
-    /// What it is about.
     pub kind: AlertKind,
-    /// The verdict that it announces.
     pub verdict: FleetVerdict,
-    /// What has become of it.
     pub state: AlertState,
 }
 
-/// Which alerts to read. The default takes all.
+/// Which alerts to read. The default admits all.
 #[derive(Clone, Default)]
 pub struct AlertFilter {
-    /// Only those of the device with this number.
+    /// A device's number.
     pub device: Option<i64>,
-    /// Only those of this kind.
     pub kind: Option<AlertKind>,
-    /// Only those in this state.
     pub state: Option<AlertState>,
-    /// None that is older.
     pub since: Option<Time>,
-    /// Only the newest so many.
+    /// How many of the newest alerts to read.
     pub limit: Option<u32>,
 }
 
 impl AlertKind {
-    /// In order.
     pub const ALL: [Self; 11] = [
         Self::Finding,
         Self::Outage,
@@ -118,26 +102,24 @@ impl AlertKind {
         Self::Vault,
     ];
 
-    /// Whether it reports an incident. Later verdicts neither outdate nor replace such an alert.
+    /// Returns whether this kind reports an incident, which no later verdict can supersede.
     pub fn is_incident(self) -> bool {
         matches!(self, Self::Hardware | Self::Reboot | Self::Crash | Self::Rollback | Self::Vault)
     }
 }
 
 impl AlertState {
-    /// In order.
     pub const ALL: [Self; 4] = [Self::Waiting, Self::Delivered, Self::Superseded, Self::Dropped];
 }
 
 impl AlertFilter {
-    /// Those that have yet to be delivered.
     pub fn waiting() -> Self {
         Self { state: Some(AlertState::Waiting), ..Self::default() }
     }
 }
 
 impl Alert {
-    /// What is posted, under this id.
+    /// Returns the JSON that is posted for this alert, under this id.
     pub fn body(&self, id: &str) -> String {
         let device = &self.device;
         let incident = |name: &str| {
@@ -161,7 +143,7 @@ impl Alert {
             AlertKind::Crash => incident("domain.crashed"),
             AlertKind::Rollback => incident("update.rolled_back"),
             AlertKind::Vault => incident("vault.changed"),
-            // It is posted however long it has waited, so it has no verdict that could have lapsed.
+            // This alert is posted however long it has waited, so it carries no verdict.
             AlertKind::Hardware => json!({
                 "id": id,
                 "type": "hardware.fault",

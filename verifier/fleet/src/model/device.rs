@@ -1,4 +1,4 @@
-//! What is known of one device.
+//! One device's stored state, and the outcome of an attempt to attest it.
 
 use std::net::SocketAddr;
 
@@ -10,123 +10,113 @@ use super::verdict::Cause;
 use hydra_verifier_core::replicas::HardwareFaults;
 use hydra_verifier_core::{Pages, Platform, WriteCursor};
 
-/// All that the rules know of a device. Its key, its own bytes and its history are stored apart.
+/// All that the rules know of a device. Its key, per-device bytes and history are stored apart.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceState {
-    /// The store's name for it, which is never used again.
+    /// The store's number for the device, which no later device gets.
     pub number: i64,
-    /// The operator's name for it. Case does not matter.
+    /// The operator's name for the device. Case does not matter.
     pub id: String,
-    /// Its group, as that was first spelt.
+    /// The group's name, as it was first spelt.
     pub group: String,
-    /// What it is enrolled as.
     pub platform: Platform,
-    /// Where it is enrolled, unless it checks in.
+    /// The enrolled address. A device that checks in needs none.
     pub address: Option<Address>,
-    /// Its key's generation.
+    /// The generation of the device's key.
     pub generation: u32,
-    /// Whether it has no key at present.
     pub revoked: bool,
-    /// Rises when its own bytes or its secrets change.
+    /// A counter that rises when the device's per-device bytes, secrets or vault change, so that
+    /// its watcher reads them again.
     pub edits: i64,
     /// How many rechecks have been asked for.
     pub rechecks: i64,
-    /// The run of the watcher that it checked in at, because its own could not reach it.
+    /// The run of the watcher that took the device over because the device checked in there.
     pub claimed_by: Option<i64>,
-    /// What attestations have shown.
     pub observations: Observations,
-    /// The latest of them.
     pub last_attempt: Option<Attempt>,
-    /// What nobody has acknowledged yet.
+    /// The findings that nobody has acknowledged yet.
     pub findings: Vec<OpenFinding>,
-    /// The verdict's cause and the evidence's, when the history last got a verdict.
+    /// The causes of the verdict and of the observations, at the history's last verdict event.
     pub logged: Option<(Cause, Cause)>,
-    /// The cause in its last alert.
+    /// The cause that the device's last alert announced.
     pub announced: Option<Cause>,
 }
 
-/// What attestations have shown. It seldom changes, and silence keeps what was known before.
+/// What the fleet has learnt of a device. An attempt without an answer keeps what was known of the
+/// release and the boot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observations {
-    /// What the latest attempt alone showed.
+    /// What the latest attempt showed, before the policy and open findings are considered.
     pub cause: Cause,
-    /// The same as a sentence.
+    /// The cause as a sentence.
     pub reason: String,
     /// The id of the release that the device booted.
     pub release: Option<String>,
-    /// The id of that boot.
     pub boot_id: Option<String>,
-    /// Its number, if the device has a boot counter.
+    /// The boot's number, if the device has a boot counter.
     pub boot_count: Option<u64>,
-    /// Where its last fresh report came from.
+    /// Where the last fresh report came from.
     pub reached_at: Option<SocketAddr>,
-    /// Crashes in that boot.
+    /// How many times domains have crashed in this boot.
     pub crashes: u32,
-    /// The latest of those crashes, as a phrase that names its domain, function and address.
+    /// The latest crash, as a phrase that names its domain, function and address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_crash: Option<Box<str>>,
-    /// Why that boot is not from the slot that the device keeps, if it is not.
+    /// Why the device did not boot from its active slot, if it did not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Box<str>>,
-    /// What its voters have found in that boot, if anything.
+    /// What the device's voters have found in this boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware_faults: Option<Box<HardwareFaults>>,
     /// The pages that differed from the release.
     pub differences: Vec<Pages>,
-    /// The own bytes that it last matched with, if it has any.
+    /// The per-device bytes with which the device last matched, if its release has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Box<DataSeen>>,
 }
 
-/// Where a device last matched with own bytes.
+/// The release, boot and per-device bytes with which a device last matched.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataSeen {
-    /// In the release with this id.
     pub release: String,
-    /// In this boot.
     pub boot_id: Option<String>,
-    /// The highest [`GivenBytes::number`] that it has been seen to have taken up.
+    /// The highest [`GivenBytes::number`] that the device has been seen to hold.
     pub number: i64,
 }
 
-/// A device's own bytes for one part, as an import gave them.
+/// A device's value for one per-device byte range, as an import gave it.
 #[derive(Clone, Debug)]
 pub struct GivenBytes {
-    /// Later ones have a higher number.
+    /// A later value has a higher number.
     pub number: i64,
-    /// The part's name.
+    /// The name of the byte range.
     pub part: String,
-    /// The id of the release that they were given for.
+    /// The id of the release that the bytes were given for.
     pub release: String,
-    /// The bytes.
     pub bytes: Vec<u8>,
 }
 
-/// For how long an attempt counts. Its times are by the store's steady clock.
+/// The time span in which an attempt counts, by the store's steady clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Validity {
-    /// The run of the watcher that made it.
+    /// The run of the watcher that made the attempt.
     pub run: i64,
-    /// When it began.
     pub began_ms: i64,
-    /// When it stops counting.
     pub expires_ms: i64,
 }
 
 /// The times and counts that change with every attempt at a device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attempt {
-    /// For how long it counts.
     pub validity: Validity,
-    /// When it began.
     pub began: Time,
-    /// When the last attempt began that left the device trusted.
+    /// The start of the last attempt that left the device trusted.
     pub trusted: Option<Time>,
     /// When the device last hashed all of its memory.
     pub full_pass: Option<Time>,
-    /// Attempts in a row that got no answer.
+    /// Attempts in a row that got no answer, or that found yet another boot still loading.
     pub misses: u32,
-    /// How many rechecks had been asked for when it began.
+    /// [`DeviceState::rechecks`] when the attempt began.
     pub rechecks: i64,
 }
 
@@ -135,54 +125,51 @@ pub struct Attempt {
 pub struct Outcome {
     /// The device's number.
     pub device: i64,
-    /// Its id, for the log.
+    /// The device's id, for the log.
     pub id: String,
     /// The generation of the key that was used.
     pub generation: u32,
-    /// The device's evidence, as this attempt leaves it.
+    /// The device's observations, as this attempt leaves them.
     pub observations: Observations,
     /// Pages that nothing should write, and that were written.
     pub written: Vec<Pages>,
     /// Whether the search for pages was cut short.
     pub cut_short: bool,
-    /// Whether it says anything that the outcome before it did not.
+    /// Whether the outcome differs from the previous one, or someone is waiting for it.
     pub is_news: bool,
-    /// It is stored together with `written`, so that a crash in between loses no write.
+    /// The new write cursor. Storing it together with `written` means that a crash loses no write.
     pub cursor: WriteCursor,
-    /// When the attempt began.
     pub began: Time,
-    /// The same by the host's uptime.
+    /// The host's uptime when the attempt began.
     pub began_ms: i64,
-    /// The host's uptime at which it stops counting.
+    /// The host's uptime at which the attempt stops counting.
     pub expires_ms: i64,
     /// When the oldest digest in the report was made, if there was a report.
     pub full_pass: Option<Time>,
-    /// How many rechecks had been asked for when it began.
+    /// [`DeviceState::rechecks`] when the attempt began.
     pub rechecks: i64,
 }
 
-/// Changed memory or a restored write. It stays until someone acknowledges it.
+/// Changed memory or a restored write. A finding stays open until an operator acknowledges it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenFinding {
-    /// Which of the two it is.
+    /// [`Cause::ChangedMemory`] or [`Cause::RestoredWrite`].
     pub cause: Cause,
-    /// The id of the release that it was found in.
+    /// The id of the release that the device was running.
     pub release: String,
-    /// When it was first found.
     pub since: Time,
-    /// Where.
     pub pages: Vec<Pages>,
-    /// Whether a search was cut short, so that `pages` has more than were affected.
+    /// Whether a hash-tree search was cut short, so that `pages` may include unaffected pages.
     #[serde(rename = "rough")]
     pub approximate: bool,
-    /// The one boot in which all its approximate pages were found. Only there can a later search
-    /// tell which of them were affected.
+    /// The boot in which all the approximate pages were found, if that was a single boot. Only a
+    /// later search in the same boot can tell which of them were affected.
     #[serde(skip)]
     pub approximate_in: Option<String>,
 }
 
 impl DeviceState {
-    /// A device that has just been enrolled.
+    /// Returns the state of a device that has just been enrolled. The store gives it its number.
     pub fn new(id: String, group: String, platform: Platform, generation: u32) -> Self {
         let (number, address, revoked, edits, rechecks, claimed_by) = Default::default();
         let (evidence, last_attempt, findings, logged, announced) = Default::default();
@@ -205,14 +192,13 @@ impl DeviceState {
         }
     }
 
-    /// Whether its last attempt began after it had been asked for this many rechecks.
-    ///
-    /// This orders an attempt after a command without any clock.
+    /// Returns whether the last attempt began after this many rechecks had been asked for. This
+    /// shows that an attempt came after a command, without relying on any clock.
     pub fn has_answered_recheck(&self, rechecks: i64) -> bool {
         self.last_attempt.is_some_and(|attempt| attempt.rechecks >= rechecks)
     }
 
-    /// Where it last reported from, or else where it is enrolled.
+    /// Returns the address of the last report, or else the enrolled address.
     pub fn shown_address(&self) -> Option<String> {
         let reached_at = self.observations.reached_at.map(|address| address.to_string());
         reached_at.or_else(|| self.address.as_ref().map(Address::to_string))
@@ -220,12 +206,12 @@ impl DeviceState {
 }
 
 impl Outcome {
-    /// Whether it is from a later boot than `old`.
+    /// Returns whether the outcome is from another boot than `old`.
     pub fn shows_reboot_since(&self, old: &Observations) -> bool {
         old.boot_id.is_some() && old.boot_id != self.observations.boot_id
     }
 
-    /// Whether it shows changed memory or a restored write.
+    /// Returns whether the outcome shows changed memory or a restored write.
     pub fn has_finding(&self) -> bool {
         self.observations.cause == Cause::ChangedMemory || !self.written.is_empty()
     }

@@ -10,34 +10,32 @@ use super::status::DeviceStatus;
 use super::verdict::FleetVerdict;
 use hydra_verifier_core::text::or_dash;
 
-/// A device must meet every condition. It is also the query of the page and of the API.
+/// Conditions that a device must all meet. The page and the API read their query into this.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    /// This text is in its id, group, address, release or reason.
+    /// Text to find in the device's id, group, address, release or reason.
     #[serde(deserialize_with = "blank_as_none")]
     pub search: Option<String>,
-    /// It has this verdict.
     #[serde(deserialize_with = "blank_as_none")]
     pub verdict: Option<FleetVerdict>,
-    /// It is in this group.
     #[serde(deserialize_with = "blank_as_none")]
     pub group: Option<String>,
-    /// Its target is the release with this name or id.
+    /// The name or id of the device's target release.
     #[serde(deserialize_with = "blank_as_none")]
     pub target: Option<String>,
-    /// It is not yet trusted on its target.
+    /// Only devices that are not yet trusted on their target.
     #[serde(skip_serializing_if = "Not::not")]
     pub stragglers: bool,
-    /// It has an open finding.
+    /// Only devices with an open finding.
     #[serde(skip_serializing_if = "Not::not")]
     pub findings: bool,
-    /// It has had a hardware fault since it booted.
+    /// Only devices with a hardware fault in their present boot.
     #[serde(skip_serializing_if = "Not::not")]
     pub hardware: bool,
 }
 
-/// Reads a query's parameter. A form sends one that was left blank too.
+/// Reads a query parameter, and takes a blank one as absent. Forms send their blank fields too.
 pub fn blank_as_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
@@ -46,19 +44,17 @@ pub fn blank_as_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 impl Filter {
-    /// Whether it admits every device.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    /// Whether it admits this one.
     pub fn admits(&self, device: &DeviceStatus) -> bool {
         let own_text = Self::own_text(&device.id, &or_dash(&device.address));
         self.admits_unsought(device)
             && (self.finds_in_shared_text(device) || own_text.contains(&self.sought()))
     }
 
-    /// The same, leaving the search aside.
+    /// Returns whether the device meets every condition but the search.
     pub fn admits_unsought(&self, device: &DeviceStatus) -> bool {
         let is_target = |wanted: &String| {
             let wanted = folded(wanted);
@@ -73,18 +69,19 @@ impl Filter {
             && self.target.as_ref().is_none_or(is_target)
     }
 
-    /// The search's text, as it is compared. Any text has the empty one in it.
+    /// Returns the search text in the form that is compared. Without a search it is empty, and so
+    /// matches everything.
     pub fn sought(&self) -> String {
         searchable(self.search.as_deref().unwrap_or_default())
     }
 
-    /// Whether that is in what many devices have alike: a group, a release or a reason.
+    /// Returns whether the search matches the group, release or reason, which many devices share.
     pub fn finds_in_shared_text(&self, device: &DeviceStatus) -> bool {
         let texts = [&device.group, &or_dash(&device.release), &device.reason];
         texts.iter().any(|text| searchable(text).contains(&self.sought()))
     }
 
-    /// What is searched of one device alone.
+    /// Returns the searchable text that belongs to one device alone.
     pub fn own_text(id: &str, address: &str) -> String {
         searchable(&format!("{id}\n{address}"))
     }

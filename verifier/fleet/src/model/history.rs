@@ -1,4 +1,4 @@
-//! What has happened to each device. An attestation that changes nothing leaves no entry.
+//! The events in each device's history. An attestation that changes nothing adds no event.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,43 +6,35 @@ use super::time::Time;
 use super::verdict::FleetVerdict;
 use hydra_verifier_core::Pages;
 
-/// What an event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
-    /// The device was added.
     Enrolled,
-    /// An operator changed its group or its address.
+    /// An operator changed the device's group or address.
     Edited,
-    /// Its key was revoked.
     Revoked,
-    /// It was given its next key.
     Rekeyed,
-    /// Its verdict changed, or what was measured under an open finding did.
+    /// The verdict changed, or the measurement did while an open finding held the verdict.
     Verdict,
     /// A finding was opened or widened.
     Finding,
-    /// An operator cleared its findings.
+    /// An operator cleared the device's findings.
     Ack,
-    /// It reported another boot id.
     Reboot,
-    /// It reported another release.
+    /// The device reported another release, or that it had booted its inactive slot.
     Update,
-    /// It reported from another address.
+    /// A fresh report came from another address.
     Address,
-    /// One of its domains crashed.
     Crash,
-    /// An operator's token asked for a full pass.
+    /// An operator asked for a full pass through the page or the API.
     Recheck,
-    /// A reset, a heal, an erase or an update was asked for, or has ended. Or a secret was set,
-    /// delivered or removed.
+    /// A job was queued or has ended, or something happened to a secret or to the vault.
     Command,
-    /// The copies of one of its domains differed.
+    /// The copies of a replicated domain differed.
     Hardware,
 }
 
 impl EventKind {
-    /// In order.
     pub const ALL: [Self; 14] = [
         Self::Enrolled,
         Self::Edited,
@@ -64,17 +56,13 @@ impl EventKind {
 /// An event that a rule asks to be added to a device's history.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewEvent {
-    /// When it was recorded.
     pub time: Time,
-    /// What it is about.
     pub kind: EventKind,
     /// The new verdict, for [`EventKind::Verdict`].
     pub verdict: Option<FleetVerdict>,
-    /// A sentence for people.
     pub text: String,
-    /// The pages that it concerns.
     pub pages: Vec<Pages>,
-    /// The operator whose token caused it.
+    /// The operator's name, if a request with an API token caused the event.
     pub by: Option<String>,
 }
 
@@ -82,12 +70,12 @@ pub struct NewEvent {
 #[derive(Serialize)]
 #[expect(missing_docs, reason = "the rest are as in `NewEvent`")]
 pub struct Event {
-    /// Rises with each event of the fleet.
+    /// The event's place among all the fleet's events.
     pub number: i64,
     pub time: Time,
     /// The device's id.
     pub device: String,
-    /// The group that it is in now.
+    /// The group that the device is in now.
     pub group: String,
     pub kind: String,
     pub verdict: Option<String>,
@@ -96,23 +84,21 @@ pub struct Event {
     pub by: Option<String>,
 }
 
-/// Which events to read. The default takes all.
+/// Which events to read. The default admits all.
 #[derive(Clone, Default)]
 pub struct HistoryFilter {
-    /// Only those of the device with this number.
+    /// A device's number.
     pub device: Option<i64>,
-    /// Only those of the devices that are in this group now, as the policy spells it.
+    /// The group that the devices are in now, as the policy spells it.
     pub group: Option<String>,
-    /// Only those of these kinds, if there are any.
+    /// The kinds to admit. An empty list admits all.
     pub kinds: Vec<EventKind>,
-    /// None that is older.
     pub since: Option<Time>,
-    /// Only those that are older.
     pub until: Option<Time>,
-    /// Only those with a lower number.
+    /// Only events with a lower number.
     pub before: Option<i64>,
-    /// Only those with a higher number. The limit then counts from there.
+    /// Only events with a higher number. The limit then counts up from there.
     pub after: Option<i64>,
-    /// Only the newest so many.
+    /// How many of the newest events to read.
     pub limit: Option<u32>,
 }

@@ -32,7 +32,7 @@ pub enum KeySource {
 }
 
 impl KeyStorage {
-    /// What the operator must know, unless the keys are safe from both theft and loss.
+    /// Returns a warning for the operator, unless the keys are safe from both theft and loss.
     pub fn caution(self) -> Option<&'static str> {
         match self {
             Self::Encrypted => None,

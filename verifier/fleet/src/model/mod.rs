@@ -1,4 +1,4 @@
-//! What is known of a fleet, as plain data.
+//! The fleet's plain data. The logic that changes it is in [`rules`](crate::rules).
 
 mod alert;
 mod device;

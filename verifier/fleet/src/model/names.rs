@@ -1,4 +1,4 @@
-//! The names and notes that operators type.
+//! Checks and compares the names and notes that operators type.
 
 use anyhow::{Result, ensure};
 use hydra_files::typed::is_steering;
@@ -18,8 +18,8 @@ pub fn name(text: &str) -> Result<String> {
     Ok(text)
 }
 
-/// What is equal for names that are the same: however their accents are encoded, and whatever the
-/// case of their ASCII letters.
+/// Returns the form in which names are compared, so that neither the case of ASCII letters nor the
+/// encoding of accents matters.
 pub fn folded(name: &str) -> String {
     match name.trim() {
         name if name.is_ascii() => name.to_ascii_lowercase(),
@@ -27,7 +27,7 @@ pub fn folded(name: &str) -> String {
     }
 }
 
-/// Checks what an operator writes for the history.
+/// Cleans up and checks a note that an operator writes for the history.
 pub fn note(text: &str) -> Result<String> {
     let text = text.replace(|c: char| is_steering(c) && !c.is_whitespace(), "");
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -35,7 +35,7 @@ pub fn note(text: &str) -> Result<String> {
     Ok(text)
 }
 
-/// How JSON spells a variant without fields.
+/// Returns the word by which JSON spells an enum variant without fields.
 pub fn word(variant: impl Serialize) -> String {
     let value = serde_json::to_value(variant).unwrap_or_default();
     value.as_str().unwrap_or_default().into()

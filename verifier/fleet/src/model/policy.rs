@@ -12,36 +12,33 @@ use super::names::folded;
 use super::time::Time;
 use hydra_verifier_core::Assumptions;
 
-/// The fewest digits that will do for a release's id.
+/// The fewest digits of a release's id that an operator may type in place of the whole.
 const SHORTEST_PREFIX: usize = 6;
 
 /// A release that the fleet has the reference for.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Release {
-    /// The start of its reference's digest, in hexadecimal.
+    /// The start of the reference's digest, in hexadecimal.
     pub id: String,
-    /// What operators call it. Case does not matter.
+    /// The operators' name for the release. Case does not matter.
     pub name: String,
-    /// The size of all its regions.
+    /// The total size of the release's regions.
     pub bytes: i64,
-    /// When the fleet was given it.
     pub added: Time,
-    /// When it stopped being trusted.
+    /// When the release stopped being trusted.
     pub retired: Option<Time>,
-    /// The memory that it does not measure.
     pub not_measured: Arc<[Unmeasured]>,
-    /// The memory that it can run and does not measure.
+    /// The memory that is executable and not measured.
     pub unmeasured_code: Vec<Unmeasured>,
-    /// What else its verdicts take on trust.
+    /// What else a verdict on this release takes on trust.
     pub assumptions: Arc<Assumptions>,
 }
 
 /// A release as a verdict names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ReleaseName {
-    /// Its id.
     pub id: String,
-    /// `None` if the fleet does not have it.
+    /// `None` if the fleet does not have the release.
     pub name: Option<String>,
 }
 
@@ -50,41 +47,38 @@ pub struct ReleaseName {
 pub enum Assignee {
     /// The device with this number.
     Device(i64),
-    /// The devices of the group with this name.
     Group(String),
 }
 
 /// Permission to run a release.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Assignment {
-    /// A later assignment has a higher one.
+    /// A later assignment has a higher number, and the highest is the device's target.
     pub number: i64,
     /// The release's id.
     pub release: String,
 }
 
-/// The fleet's releases and groups, and who may run what.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    /// In the order in which they were added.
+    /// The releases, in the order in which they were added.
     pub releases: Vec<Release>,
     /// Every group that a device has been in, as it was first spelt.
     pub groups: Vec<String>,
-    /// No list is empty.
+    /// Each assignee's assignments. No list is empty.
     pub assignments: HashMap<Assignee, Vec<Assignment>>,
-    /// The assignments that an operator took back, by their releases' ids. No import makes them again.
+    /// The assignees and release ids that an operator unassigned. No import assigns them again.
     pub withdrawn: HashSet<(Assignee, String)>,
-    /// No assignment has a higher number.
+    /// The highest number that an assignment has had.
     pub last_assignment: i64,
 }
 
 impl Policy {
-    /// The release with this id.
     pub fn release(&self, id: &str) -> Option<&Release> {
         self.releases.iter().find(|release| release.id == id)
     }
 
-    /// The release with this name, or the only one whose id starts so.
+    /// Returns the release with this name, or else the only one whose id starts with this text.
     pub fn find_release(&self, typed: &str) -> Option<&Release> {
         let named = called(&self.releases, typed, |release| &release.name);
         let typed = folded(typed);
@@ -94,41 +88,41 @@ impl Policy {
         named.or_else(|| by_id.next().filter(|_| by_id.next().is_none()))
     }
 
-    /// The same, or an error for whoever typed it.
+    /// Calls [`Self::find_release`], and turns `None` into an error for the operator.
     pub fn release_called(&self, typed: &str) -> Result<&Release> {
         self.find_release(typed)
             .with_context(|| format!("no release is called {typed:?}; see `reference list`"))
     }
 
-    /// A group's name as it was first spelt.
+    /// Returns a group's name as it was first spelt.
     pub fn find_group(&self, name: &str) -> Option<&str> {
         called(&self.groups, name, |group| group).map(String::as_str)
     }
 
-    /// The same, or an error for whoever typed it.
+    /// Calls [`Self::find_group`], and turns `None` into an error for the operator.
     pub fn group_called(&self, name: &str) -> Result<&str> {
         let unknown = || format!("no device has been in a group named {name:?}; see `device list`");
         self.find_group(name).with_context(unknown)
     }
 
-    /// What the device with this number and group may run.
+    /// Returns the assignments of the device with this number, and those of its group.
     pub fn assigned(&self, device: i64, group: &str) -> impl Iterator<Item = &Assignment> {
         let assignees = [Assignee::Device(device), Assignee::Group(group.into())];
         assignees.into_iter().filter_map(|assignee| self.assignments.get(&assignee)).flatten()
     }
 
-    /// Whether it may run this release.
+    /// Returns whether the device with this number and group may run the release.
     pub fn allows(&self, device: i64, group: &str, release: &str) -> bool {
         self.assigned(device, group).any(|assignment| assignment.release == release)
     }
 
-    /// What a verdict calls the release with this id.
     pub fn name_of(&self, id: &str) -> ReleaseName {
         ReleaseName { id: id.into(), name: self.release(id).map(|release| release.name.clone()) }
     }
 }
 
-/// The item with this name. An older fleet may have two that differ only in how an accent is encoded.
+/// Returns the item with this name. An exact match comes first, because an older fleet may have two
+/// names that differ only in how an accent is encoded.
 fn called<'a, T>(items: &'a [T], typed: &str, name: fn(&T) -> &String) -> Option<&'a T> {
     let exact = items.iter().find(|item| name(item) == typed);
     exact.or_else(|| items.iter().find(|item| folded(name(item)) == folded(typed)))

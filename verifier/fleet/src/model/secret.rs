@@ -1,22 +1,21 @@
-//! A secret that the fleet keeps for a device's vault.
+//! The secrets that the fleet keeps for a device, and the vault that receives them.
 
 use serde::Serialize;
 
 use super::device::DeviceState;
 use hydra_verifier_core::vault::{Fingerprint, Item, Secret};
 
-/// A secret, as it is stored.
 #[derive(Clone)]
 pub struct StoredSecret {
-    /// Its domain and its name.
+    /// The secret's domain and name.
     pub item: Item,
     /// `None` if what is stored is damaged.
     pub secret: Option<Secret>,
-    /// The last time that a vault was offered it.
+    /// The result of the latest offer to a vault.
     pub offer: Option<Offer>,
-    /// Whether a restore could not tell if it had been withdrawn. It is then not delivered.
+    /// Whether the secret is held back, because a restore could not tell if it had been withdrawn.
     pub is_held: bool,
-    /// Whether the device has it as a member of its group, and loses it with a move.
+    /// Whether the device has the secret as a member of its group, and loses it on leaving.
     pub is_for_group: bool,
     /// For a secret that an earlier release stored, the group that the device was in at the upgrade.
     /// The secret may be that group's, so it is held back while the device is in another.
@@ -26,31 +25,28 @@ pub struct StoredSecret {
 /// The one vault that gets a device's secrets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EnrolledVault {
-    /// Its fingerprint.
     pub fingerprint: Fingerprint,
-    /// Why what last answered for the device is not known to be this vault.
+    /// Why the vault that last answered is not known to be this one.
     pub doubt: Option<String>,
-    /// What its last proof left open.
+    /// What the vault's last proof of its identity did not cover.
     pub limit: Option<String>,
 }
 
 impl EnrolledVault {
-    /// One that nothing speaks against.
     pub fn new(fingerprint: Fingerprint) -> Self {
         Self { fingerprint, doubt: None, limit: None }
     }
 }
 
-/// What one boot's vault made of a secret.
+/// How a vault answered the offer of a secret, in one boot.
 #[derive(Clone)]
 pub struct Offer {
-    /// That boot.
     pub boot_id: String,
-    /// Why it did not take it.
+    /// Why the vault did not take the secret. `None` if it did.
     pub refusal: Option<String>,
 }
 
-/// How a secret stands, in the user's terms.
+/// A secret's status as the user sees it. `docs/guides/evidence.md` describes each field.
 #[derive(Serialize)]
 #[expect(missing_docs, reason = "docs/guides/evidence.md describes each field")]
 pub struct SecretStatus {
@@ -64,14 +60,14 @@ pub struct SecretStatus {
 }
 
 impl StoredSecret {
-    /// Its offer to the boot that the device was last seen in.
+    /// Returns the secret's offer in the boot that the device was last seen in.
     pub fn latest_offer(&self, device: &DeviceState) -> Option<&Offer> {
         self.offer
             .as_ref()
             .filter(|offer| Some(&offer.boot_id) == device.observations.boot_id.as_ref())
     }
 
-    /// Why the secret is held back until an operator decides about it, if it is.
+    /// Returns why the secret is held back until an operator decides about it, or `None`.
     pub fn hold(&self, device: &DeviceState) -> Option<String> {
         let cause = match &self.only_in_group {
             _ if self.is_held => {
@@ -85,7 +81,6 @@ impl StoredSecret {
         Some(format!("{cause}; use `secret --resume` or `--remove`, or set it again"))
     }
 
-    /// How it stands.
     pub fn status(&self, device: &DeviceState, vault: Option<&EnrolledVault>) -> SecretStatus {
         let offer = self.latest_offer(device);
         SecretStatus {

@@ -1,4 +1,4 @@
-//! A staged roll-out: a group on its way to a release, through canaries and waves.
+//! The stored state of a staged roll-out, which updates a group through canaries and waves.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,84 +12,75 @@ use hydra_verifier_core::recovery::Timeouts;
 /// A group's latest staged roll-out. All of it is stored, so any watcher can take the next step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StagedRollout {
-    /// The group.
     pub group: String,
     /// The release's id.
     pub release: String,
-    /// How it proceeds.
     pub plan: RolloutPlan,
-    /// Whether it does.
     pub state: RolloutState,
-    /// What it is doing, or why it has stopped.
+    /// What the roll-out is doing, or why it has stopped.
     pub reason: String,
-    /// When it was started.
     pub started: Time,
-    /// Whether the group could run the release before that.
+    /// Whether the group could run the release before the roll-out started.
     pub was_assigned: bool,
     /// The present wave.
     pub wave: Wave,
-    /// The devices whose updates are under way, each with its job's number.
+    /// The numbers of the devices whose updates are under way, each with its job's number.
     pub busy: BTreeMap<i64, i64>,
     /// The busy devices that have fallen silent during their updates.
     #[serde(default)]
     pub interrupted: BTreeMap<i64, Interruption>,
-    /// How many it has updated.
+    /// How many devices have been updated, in all waves.
     pub updated: usize,
-    /// Those that it has failed on, and leaves alone.
+    /// The devices that have failed. The roll-out does not try them again unless told to.
     pub failed: BTreeMap<i64, FailedDevice>,
 }
 
-/// How a roll-out proceeds.
+/// The operator's settings for a roll-out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RolloutPlan {
-    /// How many devices go first. One failure among them halts it.
+    /// How many devices go first. One failure among them halts the roll-out.
     pub canaries: usize,
-    /// How many are in each later wave.
+    /// How many devices are in each later wave.
     pub wave: usize,
     /// How many updates may be under way at once.
     pub at_once: usize,
-    /// It halts once more than this many in a hundred of a wave have failed.
+    /// The roll-out halts once more than this share of a wave has failed.
     pub most_failures_percent: usize,
     /// How long a wave must stay healthy before the next.
     pub wait: Duration,
     /// How long each trial must run before it is attested.
     pub soak: Duration,
-    /// How long to wait for each device.
     #[serde(rename = "patience")]
     pub timeouts: Timeouts,
 }
 
-/// Whether a roll-out proceeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RolloutState {
-    /// It does.
     Running,
-    /// An operator has stopped it for now.
+    /// An operator or a restore has stopped the roll-out for now.
     Paused,
-    /// Failures have.
+    /// Failures, or a change of the group's target, have stopped the roll-out.
     Halted,
-    /// An operator has ended it.
+    /// An operator has ended the roll-out for good.
     Aborted,
     /// Every device has been tried.
     Done,
 }
 
-/// One wave.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Wave {
     /// The canaries are wave zero.
     pub number: usize,
-    /// How many of its updates have been started.
+    /// How many of the wave's updates have been started.
     pub started: usize,
-    /// How many of them have failed.
     pub failures: usize,
-    /// The devices that it has updated, each with the fleet's own time at which its wait began.
+    /// The updated devices, each with the start of its wait by the fleet's own clock.
     pub updated: BTreeMap<i64, i64>,
-    /// The boot that each of those devices is in.
+    /// The boot that each updated device is in.
     #[serde(default)]
     pub boots: BTreeMap<i64, LatestBoot>,
-    /// Whether the wait is over, and those devices have been asked for fresh evidence.
+    /// Whether the wait is over, and the updated devices have been asked for a recheck.
     #[serde(default)]
     pub is_rechecked: bool,
 }
@@ -97,13 +88,12 @@ pub struct Wave {
 /// The boot that an updated device was last seen in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LatestBoot {
-    /// Its id.
     pub id: Option<String>,
     /// How often the device has rebooted since its update.
     pub reboots: u32,
 }
 
-/// An update that ended because its device fell silent. The roll-out continues it.
+/// An update whose job ended because the device fell silent. The roll-out continues it later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interruption {
     /// The name of the first job for this update.
@@ -114,16 +104,13 @@ pub struct Interruption {
     pub silent_since_ms: Option<i64>,
 }
 
-/// A device that a roll-out has failed on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedDevice {
-    /// Its id.
     pub id: String,
-    /// Why.
     pub reason: String,
 }
 
-/// A staged roll-out in the user's terms.
+/// A roll-out as the user sees it. `docs/guides/updates.md` describes each field.
 #[derive(Serialize)]
 #[expect(missing_docs, reason = "docs/guides/updates.md describes each field")]
 pub struct StagedStatus {
@@ -139,14 +126,14 @@ pub struct StagedStatus {
 }
 
 impl StagedRollout {
-    /// Whether it has ended for good.
+    /// Returns whether the roll-out was aborted or is done.
     pub fn is_over(&self) -> bool {
         matches!(self.state, RolloutState::Aborted | RolloutState::Done)
     }
 }
 
 impl StagedStatus {
-    /// Its counts, for people.
+    /// Returns the counts of devices as a phrase.
     pub fn counts(&self) -> String {
         format!(
             "{} updated, {} updating, {} failed",

@@ -1,4 +1,5 @@
-//! A fleet in the user's terms. This is the JSON of the commands, the API and the webhook.
+//! The fleet as the user sees it, which is also the JSON of the CLI, the API and the webhook.
+//! `docs/reference/api.md` describes each field.
 #![expect(missing_docs, reason = "docs/reference/api.md describes each field")]
 
 use std::collections::BTreeMap;
@@ -46,7 +47,7 @@ pub struct DeviceStatus {
 }
 
 impl DeviceStatus {
-    /// Each symbol in the pages that differ or have a finding, once.
+    /// Returns each symbol in the pages that differ or have a finding, once.
     pub fn changed_symbols(&self) -> Vec<&str> {
         let pages = self.findings.iter().flat_map(|f| &f.pages).chain(&self.differences);
         let mut symbols: Vec<_> = pages.flat_map(|run| &run.symbols).map(String::as_str).collect();
@@ -55,18 +56,18 @@ impl DeviceStatus {
         symbols
     }
 
-    /// Whether it has a target, and has yet to be trusted on it.
+    /// Returns whether the device has a target, and is not yet trusted on it.
     pub fn is_straggler(&self) -> bool {
         let is_done = self.verdict == FleetVerdict::Trusted && self.release == self.target;
         self.target.is_some() && !self.revoked && !is_done
     }
 
-    /// What its verdict takes on trust, in a few labelled lines. There are none for an unknown release.
+    /// Returns what the verdict takes on trust, as labelled lines. An unknown release has none.
     pub fn assumed(&self) -> Vec<(&'static str, String)> {
         self.assumptions.iter().flat_map(|all| all.summary(&self.not_measured)).collect()
     }
 
-    /// Labels and values, for people.
+    /// Returns the labels and values that the CLI and the page show for a device.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = vec![
             ("Group", self.group.clone()),
@@ -117,15 +118,14 @@ pub struct WatcherStatus {
     pub without_tls: Vec<String>,
 }
 
-/// How a watcher is doing.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WatcherCondition {
-    /// It stores what it finds.
+    /// The watcher stores what it finds.
     Recording,
-    /// It cannot.
+    /// The watcher cannot store what it finds.
     Behind,
-    /// It has died or hung, and the others have yet to take over.
+    /// The watcher has died or hung, and the others have yet to take over.
     Gone,
 }
 
@@ -137,7 +137,7 @@ pub struct FleetStatus {
     /// Whether a watcher is running, and all that are can store what they find.
     pub recording: bool,
     pub watchers: Vec<WatcherStatus>,
-    /// These and `rollouts` count the whole fleet, whatever the filter.
+    /// The counts, like `rollouts`, cover the whole fleet whatever the filter.
     pub counts: BTreeMap<FleetVerdict, usize>,
     pub rollouts: Vec<Rollout>,
     pub staged_rollouts: Vec<StagedStatus>,
@@ -145,14 +145,13 @@ pub struct FleetStatus {
     pub key_storage: KeyStorage,
     /// How many devices have an open finding.
     pub with_findings: usize,
-    /// How many have had a hardware fault since they booted.
+    /// How many devices have had a hardware fault since they booted.
     pub with_hardware_faults: usize,
-    /// How many of those have a domain that is stopped.
+    /// How many devices have a replicated domain that is stopped.
     pub with_stopped_domains: usize,
-    /// How many findings are open.
     #[serde(skip)]
     pub open_findings: usize,
-    /// The numbers of the devices with findings that the filter admits, from the newest finding back.
+    /// The numbers of the matching devices that have findings, newest finding first.
     #[serde(skip)]
     pub newest_findings: Vec<i64>,
     /// No trusted device expires within this time.
@@ -168,9 +167,9 @@ pub struct FleetStatus {
 pub struct ReleaseStatus {
     #[serde(flatten)]
     pub release: Release,
-    /// What it is assigned to.
+    /// The groups, and below them the single devices, that the release is assigned to.
     pub groups: Vec<String>,
     pub devices: Vec<String>,
-    /// How many devices were last seen running it.
+    /// How many devices were last seen running the release.
     pub running: i64,
 }

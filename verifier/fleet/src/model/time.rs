@@ -1,4 +1,4 @@
-//! Two clocks. Verdicts do not depend on the host's calendar.
+//! Calendar time and steady time. No verdict depends on the calendar, which can be stepped.
 
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
@@ -12,19 +12,18 @@ const END_OF_9999: i64 = 253_402_300_799_999;
 /// One instant, by both clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// By the host's calendar.
     pub calendar: Time,
     /// Milliseconds by a clock that all who share a store read alike: the host's uptime, sleep
     /// included, or a database server's clock.
     pub steady_ms: i64,
 }
 
-/// Milliseconds since 1970 by the host's calendar. It is a label for people.
+/// Milliseconds since 1970 by the host's calendar, for labelling events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);
 
 impl Time {
-    /// Reads a date, a time, or how long before `now`. Without a zone it is in UTC, as all output is.
+    /// Parses a date, a time, or a duration before `now`. A time without a zone is in UTC.
     pub fn parse(text: &str, now: Self) -> Result<Self> {
         let text = text.trim();
         let spellings = ["", "Z", ":00Z", "T00:00:00Z"].map(|end| format!("{text}{end}"));
@@ -36,13 +35,13 @@ impl Time {
         })
     }
 
-    /// Whole seconds since 1970.
+    /// Returns the whole seconds since 1970.
     pub fn seconds(self) -> i64 {
         self.0 / 1000
     }
 }
 
-/// A duration in the unit of both clocks.
+/// Converts a duration to milliseconds, and saturates if it is too long.
 pub fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

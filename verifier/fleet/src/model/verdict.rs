@@ -6,23 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use hydra_verifier_core::Verdict;
 
-/// A device's verdict in a fleet, from the most pressing down.
-///
-/// It rests on the device's history and the fleet's policy, where a [`Verdict`] is one attestation's.
+/// A device's verdict in a fleet, the most urgent first. A [`Verdict`] judges one attestation,
+/// while this also rests on the device's findings and the fleet's policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FleetVerdict {
-    /// Its memory differs, or did and nobody has acknowledged that.
+    /// The device's memory differs, or it did and nobody has acknowledged that.
     Compromised,
-    /// It answered, but that shows neither.
+    /// The device answered, but is shown to be neither trusted nor compromised.
     Inconclusive,
-    /// It did not answer.
     Unreachable,
     /// There is no fresh evidence.
     Stale,
-    /// It has no key.
+    /// The device's key is revoked.
     Revoked,
-    /// It runs a release that it may run, unchanged.
+    /// The device runs an assigned release, unchanged.
     Trusted,
 }
 
@@ -30,43 +28,40 @@ pub enum FleetVerdict {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// Its memory is its release's.
+    /// The device's memory matches its release.
     Matches,
-    /// Its memory differs from its release's.
+    /// The device's memory differs from its release.
     ChangedMemory,
-    /// It matches, but pages that nothing should write were written.
+    /// The memory matches, but pages that nothing should write were written.
     RestoredWrite,
-    /// The fleet has no reference for its release.
+    /// The fleet has no reference for the device's release.
     UnknownRelease,
-    /// Its release is retired.
     RetiredRelease,
-    /// Its release is assigned neither to it nor to its group.
+    /// The release is assigned neither to the device nor to its group.
     UnassignedRelease,
-    /// Its release has per-device bytes, and the fleet lacks this device's.
+    /// The release has per-device bytes, and the fleet lacks this device's.
     MissingData,
-    /// It is back on own bytes that it had been seen to replace.
+    /// The device is back on per-device bytes that it had been seen to replace.
     ReplacedData,
-    /// It is still loading its own bytes.
+    /// The device is still loading its self-loaded bytes.
     Loading,
-    /// The fleet's copy of its release's reference is damaged.
+    /// The fleet's copy of the release's reference is damaged.
     DamagedRelease,
-    /// It refused, or the attestation did not come to an end.
+    /// The device refused the request, or its measurement was interrupted.
     NotMeasured,
     /// The answer came from another platform than the enrolled one.
     WrongPlatform,
     /// No authentic answer came in time.
     NoAnswer,
-    /// Its key is revoked.
     Revoked,
-    /// Its evidence is too old, or is from a watcher that has stopped or cannot record.
+    /// The last attempt is too old, or is from a watcher that has stopped or cannot record.
     Expired,
-    /// It has not been tried with its present key.
+    /// The device has not been tried with its present key.
     #[default]
     NotYetAttested,
 }
 
 impl Cause {
-    /// The verdict that it leads to.
     pub fn verdict(self) -> FleetVerdict {
         match self {
             Self::Matches => FleetVerdict::Trusted,
@@ -89,7 +84,6 @@ impl Cause {
 }
 
 impl FleetVerdict {
-    /// In order.
     pub const ALL: [Self; 6] = [
         Self::Compromised,
         Self::Inconclusive,
@@ -99,12 +93,12 @@ impl FleetVerdict {
         Self::Trusted,
     ];
 
-    /// As commands and JSON spell it.
+    /// Returns the verdict as the CLI and JSON spell it.
     pub fn name(self) -> &'static str {
         ["compromised", "inconclusive", "unreachable", "stale", "revoked", "trusted"][self as usize]
     }
 
-    /// The exit code of the nearest verdict of `attest`.
+    /// Returns the exit code of the nearest verdict of `attest`.
     pub fn exit_code(self) -> u8 {
         Verdict::exit_code(match self {
             Self::Trusted => Verdict::Trusted,

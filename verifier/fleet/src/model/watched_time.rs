@@ -1,7 +1,8 @@
 //! The fleet's own clock, which counts the time for which watchers have run.
 //!
-//! Waits, rests and the age of the history go by this clock. The calendar can be stepped, a host's
-//! uptime starts again at each boot, and a PostgreSQL server has only a calendar.
+//! Roll-outs, automatic actions and the age of the history go by this clock, because no other will
+//! do. The calendar can be stepped, a host's uptime starts again at each boot, and a PostgreSQL
+//! server has only a calendar.
 
 /// How often a watcher stores the clock.
 const TICK_MS: i64 = 5_000;
@@ -13,19 +14,19 @@ pub const LONGEST_TICK_MS: i64 = 2 * TICK_MS;
 /// The clock, as it was last stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct WatchedTime {
-    /// Its reading at the last tick.
+    /// The clock's reading at the last tick.
     pub watched_ms: i64,
     /// The store's steady clock at that tick.
     pub ticked_ms: i64,
 }
 
 impl WatchedTime {
-    /// The reading when the store's steady clock shows `steady_ms`.
+    /// Returns the reading when the store's steady clock shows `steady_ms`.
     pub fn at(self, steady_ms: i64) -> i64 {
         self.watched_ms + (steady_ms - self.ticked_ms).clamp(0, LONGEST_TICK_MS)
     }
 
-    /// The value to store, if a tick is due.
+    /// Returns the value to store, if a tick is due.
     pub fn tick(self, steady_ms: i64) -> Option<Self> {
         let is_due = !(0..TICK_MS).contains(&(steady_ms - self.ticked_ms));
         is_due.then(|| Self { watched_ms: self.at(steady_ms), ticked_ms: steady_ms })

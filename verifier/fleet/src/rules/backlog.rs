@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use crate::model::{Cause, Outcome};
 
-/// The most that wait for one device. Past that, those without a finding give way.
+/// How many outcomes may wait for one device before those without a finding are dropped.
 const MOST_PER_DEVICE: usize = 16;
 
-/// Each device's outcomes, in order. It never loses one that has a finding.
+/// The waiting outcomes of each device, in order. An outcome with a finding is never dropped.
 #[derive(Default)]
 pub struct Backlog(BTreeMap<i64, Vec<Outcome>>);
 
 impl Backlog {
-    /// One that only repeats the last takes its place.
+    /// Adds an outcome. If it only repeats the device's last one, it replaces that one.
     pub fn push(&mut self, mut outcome: Outcome) {
         let own = self.0.entry(outcome.device).or_default();
         let is_repeated = |last: &mut Outcome| {
@@ -31,37 +31,34 @@ impl Backlog {
         own.push(outcome);
     }
 
-    /// Whether this device has so many findings waiting that its next attempt must wait too.
+    /// Returns whether the device has so many findings waiting that its next attempt must wait.
     pub fn is_full(&self, device: i64) -> bool {
         self.of(device).iter().filter(|outcome| outcome.has_finding()).count() >= MOST_PER_DEVICE
     }
 
-    /// Whether a device that the store shows as trusted may be known not to be.
+    /// Returns whether some outcome is bad news, which a stored `trusted` may contradict.
     pub fn casts_doubt(&self) -> bool {
         self.iter().any(|outcome| outcome.is_news && outcome.observations.cause != Cause::Matches)
     }
 
-    /// How many devices have any.
+    /// Returns how many devices have outcomes waiting.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// Whether none is waiting.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The numbers of the devices that have any, in order.
+    /// Returns the numbers of the devices that have outcomes waiting, in order.
     pub fn devices(&self) -> Vec<i64> {
         self.0.keys().copied().collect()
     }
 
-    /// One device's.
     pub fn of(&self, device: i64) -> &[Outcome] {
         self.0.get(&device).map_or(&[], Vec::as_slice)
     }
 
-    /// All of them.
     pub fn iter(&self) -> impl Iterator<Item = &Outcome> {
         self.0.values().flatten()
     }

@@ -1,4 +1,4 @@
-//! What a command's own measurement does to a device, before the command destroys the evidence.
+//! Records what a job measures before it sends a command that could destroy the evidence.
 
 use std::time::Duration;
 
@@ -8,10 +8,9 @@ use hydra_verifier_core::policy::Measurement;
 use hydra_verifier_core::{Attestation, WriteCursor};
 
 impl Transition {
-    /// Takes in what a command has measured before it changes the device. Any changed memory or
-    /// restored write opens a finding, with its alert.
+    /// Opens a finding, with its alert, for any changed memory or restored write in `found`.
     ///
-    /// The device's evidence stays as its poller left it, so this measurement vouches for nothing.
+    /// The observations stay as the poller left them, so this can never make a device trusted.
     pub fn record_before_command(&mut self, found: &Attestation, policy: &Policy) {
         let Some(welcome) = found.welcome else { return };
         let now = self.moment.now;
@@ -21,7 +20,7 @@ impl Transition {
         if !outcome.take_attestation(found.clone(), self.device.platform) {
             return;
         }
-        // The watcher already knows that the fleet's copy of those bytes is not the device's.
+        // The fleet's copy of the per-device bytes is known to be wrong, so this is no finding.
         let known = self.device.observations.cause;
         if matches!(known, Cause::MissingData | Cause::ReplacedData)
             && matches!(found.measurement(), Some(Measurement::DiffersInOwnBytes(_)))

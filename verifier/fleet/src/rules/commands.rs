@@ -18,7 +18,7 @@ impl Transition {
         );
     }
 
-    /// Moves on to a later generation of the key. Nothing that the old one vouched for counts any more.
+    /// Moves on to a later generation of the key. No attempt under the old key counts any more.
     pub fn rekey(&mut self, generation: u32) -> Result<()> {
         let device = &mut self.device;
         ensure!(
@@ -37,7 +37,7 @@ impl Transition {
         Ok(())
     }
 
-    /// Stops trusting the key.
+    /// Marks the key as revoked, unless it is already.
     pub fn revoke(&mut self, policy: &Policy, note: Option<&str>) {
         if !std::mem::replace(&mut self.device.revoked, true) {
             let note = note.map_or(String::new(), |note| format!(": {note}"));
@@ -54,7 +54,7 @@ impl Transition {
         }
     }
 
-    /// Opens findings again that a return to a backup would lose.
+    /// Opens again the findings that a return to a backup would lose.
     pub fn keep_findings(&mut self, policy: &Policy, findings: Vec<OpenFinding>) {
         let mut lacked = false;
         for finding in findings {
@@ -65,27 +65,27 @@ impl Transition {
         }
     }
 
-    /// Clears its findings. If its memory still differs, the next attestation opens another.
+    /// Clears the findings. If memory still differs, the next attestation opens another.
     pub fn acknowledge(&mut self, note: &str) {
         let pages = self.device.findings.drain(..).flat_map(|finding| finding.pages).collect();
         self.log_pages(EventKind::Ack, note.into(), pages);
     }
 
-    /// Refuses to let a device be forgotten together with a finding.
+    /// Fails if the device has an open finding, which would be removed with it.
     pub fn check_removable(&self) -> Result<()> {
         let device = &self.device;
         ensure!(device.findings.is_empty(), "{} has an open finding; `ack` it first", device.id);
         Ok(())
     }
 
-    /// Moves it to one of the policy's groups.
+    /// Moves the device to a group, which the policy must have.
     pub fn set_group(&mut self, group: &str) {
         if std::mem::replace(&mut self.device.group, group.into()) != group {
             self.log(EventKind::Edited, format!("moved to {group}"));
         }
     }
 
-    /// Has it tried at this address from now on, or only where it checks in.
+    /// Sets the enrolled address. With `None`, the device is tried only where it checks in.
     pub fn set_address(&mut self, address: Option<&Address>) {
         if self.device.address.as_ref() != address {
             self.device.address = address.cloned();

@@ -1,7 +1,8 @@
-//! Which own bytes a device may hold.
+//! Works out which per-device bytes a device may hold.
 //!
-//! Those that were given for a part form a chain. Each link passes until the device has been seen
-//! with a later one, so that a recalibration need not happen at the instant of its import.
+//! The values that were imported for one byte range form a chain, oldest first. Each value is
+//! accepted until the device has been seen with a later one. A device therefore need not be
+//! recalibrated at the very instant of the import.
 
 use std::collections::BTreeSet;
 
@@ -9,32 +10,34 @@ use hydra_files::{OwnDigests, Part, Reference};
 
 use crate::model::GivenBytes;
 
-/// How far back old bytes are recognised, and how many mixtures of old and new ones are.
+/// How many past states of a device's bytes are recognised.
 const MOST_STEPS: usize = 32;
+/// How many mixtures of old and new values are recognised.
 const MOST_MIXTURES: usize = 64;
 
-/// One link for each part.
+/// One combination of values, with a value for each per-device byte range.
 #[derive(Debug)]
 pub struct DataChoice {
-    /// What they change in the release's trees.
+    /// The digests that these values change in the release's hash trees.
     pub digests: OwnDigests,
-    /// Their numbers.
+    /// The [`GivenBytes::number`] of each value.
     pub numbers: Box<[i64]>,
-    /// The number of the latest of them.
+    /// The highest of `numbers`.
     pub since: i64,
-    /// The number of the first bytes that replace one of them, or the highest number there is.
+    /// The number of the first value that replaces one of these, or `i64::MAX` if none does.
     pub until: i64,
 }
 
-/// All that a device on one release could rightly hold, or has held.
+/// Every combination that a device on one release may hold, or has held.
 #[derive(Debug)]
 pub struct DataChoices {
-    /// The newest first. There is none if some part was never given.
+    /// The combinations, newest first. The list is empty if some byte range was never imported.
     pub all: Vec<DataChoice>,
-    /// Whether some bytes were given only for other releases, and are assumed to go on.
+    /// Whether some values were imported only for other releases, and are assumed to carry over.
     pub inherited: bool,
 }
 
+/// One value in a chain, and the number of the value that replaces it.
 #[derive(Clone, Copy)]
 struct Link<'a> {
     given: &'a GivenBytes,
@@ -42,14 +45,14 @@ struct Link<'a> {
 }
 
 impl DataChoice {
-    /// Whether it was the latest at some time. A mixture of old and new bytes never was.
+    /// Returns whether these values were all current at once, unlike a mixture of old and new.
     pub fn is_whole(&self) -> bool {
         self.since < self.until
     }
 }
 
 impl DataChoices {
-    /// From all that a device was `given`, the oldest first.
+    /// Builds the combinations from all values that a device was `given`, oldest first.
     pub fn new(reference: &Reference, given: &[GivenBytes]) -> Self {
         let release = hex::encode(reference.release());
         let chains: Vec<_> = reference.parts().map(|part| chain(part, given)).collect();
@@ -66,7 +69,7 @@ impl DataChoices {
             let at = |chain: &Vec<_>| chain.iter().copied().find(|link: &Link| number < link.until);
             chains.iter().filter_map(at).collect()
         });
-        // Parts need not change at the same instant.
+        // A device need not change all its byte ranges at the same instant.
         let mixtures = chains.iter().fold(vec![Vec::new()], |mixtures: Vec<Vec<Link>>, chain| {
             let last_two = chain.iter().rev().take(2);
             let longer =
@@ -91,7 +94,8 @@ impl DataChoices {
     }
 }
 
-/// It runs through all releases, since a device keeps its bytes when its image is updated.
+/// Returns the chain of values for one byte range. The chain runs through all releases, since a
+/// device keeps its bytes when its image is updated.
 fn chain<'a>(part: &Part, given: &'a [GivenBytes]) -> Vec<Link<'a>> {
     let mut links: Vec<_> =
         given.iter().filter(|g| g.part == part.name && g.bytes.len() == part.size()).collect();

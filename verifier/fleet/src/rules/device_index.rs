@@ -1,7 +1,7 @@
-//! A short line for every device, from which a large fleet is counted and searched at once.
+//! An index in memory with a small entry for every device, for counting and searching a fleet.
 //!
 //! Most devices of a fleet are alike but for their ids. So a verdict is worked out once for each
-//! kind of device, by the same rules as for a single one.
+//! kind of device, by the same rules as for a single device.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -19,10 +19,10 @@ use crate::model::{
 use hydra_verifier_core::Platform;
 use hydra_verifier_core::text::or_dash;
 
-/// How far ahead a survey knows that no trusted device expires.
+/// How far ahead a survey checks whether a trusted verdict will expire.
 pub const HORIZON_MS: i64 = 15_000;
 
-/// All devices, as they were when each was last put in.
+/// All devices, each as it was at its last [`put`](Self::put).
 #[derive(Default)]
 pub struct DeviceIndex {
     by_id: BTreeMap<Box<str>, Line>,
@@ -39,7 +39,7 @@ struct Line {
     kind: Arc<Kind>,
 }
 
-/// What a verdict and its reason depend on, besides the policy and the age of the evidence.
+/// What a verdict and its reason depend on, besides the policy and the last attempt's age.
 #[derive(PartialEq, Eq, Hash)]
 struct Kind {
     group: String,
@@ -55,12 +55,14 @@ struct Kind {
 struct Class {
     status: DeviceStatus,
     devices: usize,
+    /// Whether the class meets the filter's conditions, apart from the search.
     is_admitted: bool,
+    /// Whether the search matches text that the whole class shares.
     is_found: bool,
 }
 
 impl Kind {
-    /// A device of this kind.
+    /// Returns a stand-in device of this kind, to which the rules can be applied.
     fn example(&self, number: i64) -> DeviceState {
         let mut device = DeviceState::new(String::new(), self.group.clone(), Platform::Sel4, 1);
         device.number = number;
@@ -81,7 +83,7 @@ impl Kind {
 }
 
 impl DeviceIndex {
-    /// Adds a device, or brings its line up to date.
+    /// Adds a device, or brings its entry up to date.
     pub fn put(&mut self, device: DeviceState) {
         let own_text = Filter::own_text(&device.id, &or_dash(&device.shown_address())).into();
         let DeviceState {
@@ -125,7 +127,7 @@ impl DeviceIndex {
         self.by_id.insert(id.into(), line);
     }
 
-    /// Keeps only the devices with these numbers, which are in order.
+    /// Keeps only the devices with these numbers, which must be sorted.
     pub fn retain(&mut self, numbers: &[i64]) {
         self.by_id.retain(|_, line| numbers.binary_search(&line.number).is_ok());
     }
@@ -135,10 +137,12 @@ impl DeviceIndex {
         self.kinds.retain(|kind| Arc::strong_count(kind) > 1);
     }
 
-    /// The fleet's status, without its list of devices, and the numbers of those that `filter` admits.
+    /// Returns the fleet's status without its list of devices, and the numbers of the devices that
+    /// `filter` admits.
     ///
-    /// One whose id is the very text sought comes first, then those with findings, then the most
-    /// pressing. A device's last attempt is fresh until the horizon, unless it is among the `doubtful`.
+    /// A device whose id equals the search text comes first, then devices with findings, then the
+    /// most urgent verdicts. `doubtful` must have every last attempt that may not be fresh from now
+    /// until [`HORIZON_MS`] ahead. All other attempts are taken to be fresh.
     pub fn survey(
         &self,
         policy: &Policy,
@@ -188,7 +192,7 @@ impl DeviceIndex {
             .map(|verdict| (verdict, sum(&|d| (d.verdict == verdict).into())))
             .into();
         let share = |watcher: &WatcherState| shares.get(&Some(watcher.run)).copied().unwrap_or(0);
-        // With none left to take over, those that are gone are of no interest.
+        // Dead watchers are listed only while a living one could take their devices over.
         let watchers = moment.watchers.iter().filter(|_| moment.is_watched());
         let fleet = FleetStatus {
             time: moment.now.calendar,
@@ -216,7 +220,7 @@ impl DeviceIndex {
         (fleet, matching.into_iter().map(|(_, number)| number).collect())
     }
 
-    /// Whom a release is assigned to, and how many devices run it.
+    /// Returns whom a release is assigned to, and how many devices run it.
     pub fn release_status(&self, release: &Release, policy: &Policy) -> ReleaseStatus {
         let has_it = |assignee: Assignee| {
             let all = policy.assignments.get(&assignee);
@@ -239,7 +243,8 @@ impl DeviceIndex {
 }
 
 impl Line {
-    /// If it has assignments of its own: its target, and whether it may run what it does.
+    /// Returns the device's target and whether it may run its present release. Returns `None` if
+    /// the device has no assignments of its own, so that its group decides both.
     fn own_releases<'a>(&self, policy: &'a Policy) -> Option<(Option<&'a str>, bool)> {
         policy.assignments.get(&Assignee::Device(self.number))?;
         let mut target = None;
@@ -270,6 +275,7 @@ fn watcher_status(watcher: &WatcherState, devices: usize, moment: &Moment) -> Wa
     }
 }
 
+/// Counts, for each group and target, how many devices are trusted on that target.
 fn rollouts<'a>(classes: impl Iterator<Item = &'a Class>) -> Vec<Rollout> {
     let mut rollouts = BTreeMap::new();
     for Class { status, devices, .. } in classes.filter(|class| !class.status.revoked) {

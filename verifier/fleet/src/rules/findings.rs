@@ -5,9 +5,9 @@ use crate::model::{Cause, EventKind, OpenFinding, Outcome};
 use hydra_verifier_core::Pages;
 
 impl Transition {
-    /// Takes in what an outcome found. Returns whether that is worth an alert.
+    /// Opens or widens the findings in an outcome. Returns whether that is worth an alert.
     ///
-    /// Only an outcome that `is_latest` can narrow a rough finding down.
+    /// Only an outcome that `is_latest` can narrow an approximate finding down.
     pub(super) fn record_findings(&mut self, outcome: &Outcome, is_latest: bool) -> bool {
         let Outcome { observations: evidence, written, .. } = outcome;
         let found = |cause: Cause, pages: Vec<Pages>| {
@@ -43,10 +43,10 @@ impl Transition {
         is_news
     }
 
-    /// Opens a finding, or widens the one that is open for its cause and release. Returns whether
-    /// it is new, or is known to have more pages.
+    /// Opens a finding, or widens the one that is open for the same cause and release. Returns
+    /// whether the finding is new, or has gained pages that are certainly affected.
     ///
-    /// `searched_boot` is the boot in which its pages were found, if that search came to its end.
+    /// `searched_boot` is the boot in which the pages were found, if the hash-tree search finished.
     pub(super) fn add_finding(&mut self, new: OpenFinding, searched_boot: Option<&String>) -> bool {
         let findings = &mut self.device.findings;
         let open = findings.iter_mut().find(|f| (f.cause, &f.release) == (new.cause, &new.release));
@@ -79,9 +79,10 @@ impl Transition {
     }
 }
 
+/// Merges the pages of `new` into `open`, and joins runs of pages that touch.
 fn widen(open: &mut OpenFinding, new: &OpenFinding, searched_boot: Option<&String>) {
-    // A search that is cut short leaves the write cursor where it was. So the next whole one in
-    // that boot finds each page again: as one that differs, or as a restored write.
+    // A search that is cut short leaves the write cursor where it was. The next complete search in
+    // that boot therefore finds each affected page again, and the approximate pages can go.
     if searched_boot.is_some() && open.approximate_in.as_ref() == searched_boot {
         open.pages.retain(|run| !run.approximate);
         open.approximate = false;

@@ -1,10 +1,11 @@
-//! Holds alerts of reboots back until a site's devices have all been heard from.
+//! Holds alerts of reboots back, so that one post can report a whole site.
 //!
 //! After a power cut the watcher finds the reboots one by one, over a whole period.
 
 use std::time::Duration;
 
-/// Even with a very short period, devices that start together do not answer together.
+/// The least time without a new reboot that ends a batch. Even with a very short period, devices
+/// that start together do not answer together.
 const SHORTEST_QUIET: Duration = Duration::from_secs(2);
 
 /// A device that keeps rebooting delays an alert by no more than this many quiet times.
@@ -12,11 +13,12 @@ const LONGEST_GATHERING: u32 = 5;
 
 /// Decides when the reboots that are waiting are posted, as one alert.
 pub struct Gathering {
+    /// A batch ends once no new reboot has come for this long.
     quiet: Duration,
-    /// The number of the newest alert, and when that and the first were seen.
     waiting: Option<Waiting>,
 }
 
+/// The number of the newest waiting alert, and when that one and the first were seen.
 struct Waiting {
     newest: i64,
     newest_at: Duration,
@@ -24,12 +26,12 @@ struct Waiting {
 }
 
 impl Gathering {
-    /// For a watcher with this period.
+    /// Starts with no batch, for a watcher that attests each device once in `period`.
     pub fn new(period: Duration) -> Self {
         Self { quiet: period.max(SHORTEST_QUIET), waiting: None }
     }
 
-    /// Whether to post now. `newest` is the number of the newest reboot that waits, if any does.
+    /// Returns whether to post now. `newest` is the number of the newest waiting reboot alert.
     pub fn is_over(&mut self, newest: Option<i64>, now: Duration) -> bool {
         let Some(newest) = newest else {
             self.waiting = None;

@@ -1,4 +1,4 @@
-//! How a device is given a job, and how that ends. The history gets both.
+//! The rules for jobs: how one is made and ended, and when an automatic action is due.
 
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use crate::model::{
 };
 use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
-/// Nobody expects a reset or an erase to happen days after it was asked for. An update can wait.
+/// How long a job may wait to begin. Nobody expects a reset or an erase to happen days after it was
+/// asked for. Updates are exempt.
 const SHELF_LIFE: Duration = Duration::from_hours(1);
 
 impl Transition {
-    /// Makes the job that follows `last`.
+    /// Makes the job that follows `last`, and logs that it was asked for.
     pub fn order(
         &mut self,
         last: Option<&Job>,
@@ -23,7 +24,7 @@ impl Transition {
         policy: &Policy,
     ) -> Job {
         if let Work::Heal(domains) = &mut work {
-            // Whatever put its writes back is still among that domain's data.
+            // The code that made a restored write may live on in its domain's data, so restart it.
             let findings =
                 self.device.findings.iter().filter(|finding| is_restored(&self.device, finding));
             domains.extend(findings.flat_map(|finding| &finding.pages).map(|run| run.pd.clone()));
@@ -78,17 +79,18 @@ impl Transition {
     }
 }
 
+/// Returns whether the finding is a restored write in the release that the device runs now.
 fn is_restored(device: &DeviceState, finding: &OpenFinding) -> bool {
     finding.cause == Cause::RestoredWrite
         && Some(&finding.release) == device.observations.release.as_ref()
 }
 
 impl Job {
-    /// Whether it is too old for any order to be sent.
+    /// Returns whether the job is too old for any command to be sent.
     pub fn has_lapsed(&self, moment: &Moment) -> bool {
         let mut age_ms = moment.watched_ms - self.asked_watched_ms;
-        // The fleet's clock stands still while no watcher runs. Only the calendar can tell how long
-        // that was, and to refuse the job is the safe answer if the calendar is wrong.
+        // The fleet's clock stands still while no watcher runs, and only the calendar can tell how
+        // long that was. If the calendar is wrong, refusing the job is the safe mistake.
         if !moment.alive().any(|watcher| Some(watcher.run) == self.asked_of) {
             age_ms = age_ms.max((moment.now.calendar.0 - self.asked_ms).abs());
         }
@@ -99,7 +101,7 @@ impl Job {
         self.begun.is_some() && matches!(self.work, Work::Reset | Work::Update { .. })
     }
 
-    /// Whether a job caused the reboot between the `old` evidence and a `new` outcome.
+    /// Returns whether a job caused the reboot between the `old` observations and a `new` outcome.
     pub(super) fn explains_reboot(&self, old: &Observations, new: &model::Outcome) -> bool {
         let is_its_own = self.end.as_ref().is_none_or(|(_, end)| {
             let is_back_late = self.work == Work::Reset
@@ -110,7 +112,7 @@ impl Job {
         (self.may_reboot() && is_its_own) || self.last_ordered_boot == new.observations.boot_id
     }
 
-    /// Whether the finding was open when this job ended.
+    /// Returns whether the finding was open when this job ended.
     fn has_dealt_with(&self, finding: &OpenFinding) -> bool {
         match (&self.findings_at_end, &self.end) {
             (Some(findings), _) => findings.contains(&finding.since.seconds()),
@@ -121,7 +123,8 @@ impl Job {
 }
 
 impl Remedy {
-    /// Whether fresh evidence shows something that no job has dealt with, and the device has rested.
+    /// Returns whether a fresh attempt shows something that no job has dealt with, and the device's
+    /// last automatic action is long enough ago.
     pub fn is_due(&self, device: &DeviceState, last: Option<&Job>, moment: &Moment) -> bool {
         let is_attested_since =
             |job: &Job| !job.is_pending() && device.has_answered_recheck(job.rechecks_at_end);

@@ -1,4 +1,4 @@
-//! Which of the ledger's changes a restore makes again, and what they do to a device.
+//! Which of the ledger's changes a restore replays, and what they do to a device.
 
 use std::collections::HashSet;
 
@@ -36,7 +36,7 @@ impl Transition {
         self.cursor = cursor.cloned();
     }
 
-    /// Takes over a job from after the backup, whose clock and counters have run further.
+    /// Adopts a job from after the backup, and fits its times and counters to the restored fleet.
     pub fn keep_job(&mut self, job: &mut Job) {
         let now_ms = self.moment.watched_ms;
         job.last_remedy_watched_ms = job.last_remedy_watched_ms.map(|ms| ms.min(now_ms));

@@ -1,8 +1,10 @@
-//! What follows from what. Nothing here does I/O or reads a clock.
+//! The fleet's decisions, as pure functions. Nothing here does I/O or reads a clock.
 //!
-//! A [`Transition`] takes a device's state and the moment, applies an outcome or a command, and
-//! holds the new state with its events and alerts. [`device_status`] works out a verdict, which is
-//! never stored. The rules about releases are methods of [`Policy`](super::model::Policy).
+//! A [`Transition`] takes a device's state and the moment, applies an outcome or an operator's
+//! command, and holds the new state with its events and alerts. [`device_status`] works out a
+//! verdict, which is never stored. The rules about releases are methods of
+//! [`Policy`](super::model::Policy), and those about roll-outs are methods of
+//! [`StagedRollout`](super::model::StagedRollout).
 
 mod backlog;
 mod before_command;

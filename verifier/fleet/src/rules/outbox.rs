@@ -1,40 +1,37 @@
-//! Which alert is posted next.
+//! Decides which alert is posted next.
 //!
-//! Findings have a lane to themselves, so that no other alert can hold one up. One device's verdicts
-//! still arrive in order, because a finding supersedes those that wait before it.
+//! Findings have a lane to themselves, so that no other alert can hold one up. One device's
+//! verdicts still arrive in order, because a finding supersedes the verdicts that wait before it.
 
 use std::collections::HashSet;
 
 use crate::model::{AlertKind, Cause, DeviceState, StoredAlert};
 
-/// Alerts that are posted one after another.
+/// A queue of alerts that are posted one after another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    /// The findings.
     Findings,
-    /// All the rest.
     Others,
 }
 
 /// What to do with an alert whose turn has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// Post it.
     Post,
-    /// Ask again later.
+    /// Keep the alert waiting, and decide again later.
     Hold,
-    /// Never post it.
+    /// Never post the alert, because it is out of date.
     Supersede,
 }
 
-/// Whether posting an alert makes one that is still `waiting` needless.
+/// Returns whether the `posted` alert makes one that is still `waiting` needless.
 pub fn supersedes(posted: &StoredAlert, waiting: &StoredAlert) -> bool {
     posted.kind == AlertKind::Finding
         && (waiting.kind != AlertKind::Finding && !waiting.kind.is_incident())
         && (waiting.device == posted.device && waiting.number < posted.number)
 }
 
-/// Of the `waiting` alerts, from the oldest on, those whose turn it is in a lane.
+/// Returns the alerts that are next in a lane. `waiting` must be sorted, oldest first.
 pub fn due(mut waiting: Vec<StoredAlert>, lane: Lane) -> Vec<StoredAlert> {
     let is_finding = |alert: &StoredAlert| alert.kind == AlertKind::Finding;
     let mut devices = HashSet::new();
@@ -47,11 +44,12 @@ pub fn due(mut waiting: Vec<StoredAlert>, lane: Lane) -> Vec<StoredAlert> {
     waiting
 }
 
-/// `device` is the alert's, with the cause that it has now, unless it was removed.
+/// Decides what to do with an alert whose turn has come. `device` is the alert's device with its
+/// present cause, or `None` if the device was removed.
 pub fn fate(kind: AlertKind, device: Option<(&DeviceState, Cause)>, findings_wait: bool) -> Fate {
     match (kind, device) {
         (AlertKind::Outage, _) if findings_wait => Fate::Hold,
-        // An alert may have waited for hours, and says `trusted` only while that is still so.
+        // An alert may have waited for hours, so it says `trusted` only if that is still true.
         (AlertKind::Trusted | AlertKind::Recovery, device) => match device {
             Some((_, Cause::Matches)) => Fate::Post,
             Some((device, _)) if device.announced == Some(Cause::Matches) => Fate::Hold,

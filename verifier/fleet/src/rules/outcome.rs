@@ -1,4 +1,4 @@
-//! From what a device said to an outcome.
+//! Builds an [`Outcome`] from a device's answers, step by step.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::model::{Cause, DeviceState, Now, Observations, Outcome, Time, millis}
 use hydra_verifier_core::{Attestation, Diagnosis, Pages, Platform, WriteCursor, explain};
 
 impl Outcome {
-    /// The start of an attempt at `device`, whose last one left this evidence and cursor.
+    /// Starts the outcome of an attempt, from the observations and cursor that the last one left.
     pub fn begin(device: DeviceState, cursor: WriteCursor, now: Now, expiry: Duration) -> Self {
         Self {
             device: device.number,
@@ -28,7 +28,8 @@ impl Outcome {
         }
     }
 
-    /// Its end. `last` takes its evidence, as the start of the next.
+    /// Notes whether the outcome is news, and copies its observations to `last` for the next
+    /// attempt.
     pub fn finish(&mut self, last: &mut Observations) {
         self.is_news |= !self.written.is_empty();
         if self.observations != *last {
@@ -37,7 +38,7 @@ impl Outcome {
         }
     }
 
-    /// Says how the attempt ended.
+    /// Sets how the attempt ended.
     pub fn conclude(&mut self, cause: Cause, reason: String) {
         self.observations.cause = cause;
         self.observations.reason = reason;
@@ -58,10 +59,10 @@ impl Outcome {
         }
     }
 
-    /// A whole measurement against `reference` has differed. That stands, even if the search that
-    /// followed found nothing or was not answered.
+    /// Records that a quick pass has differed from `reference`. The difference stands even if the
+    /// hash-tree search that followed found nothing, or was not answered.
     pub fn insist_on_difference(&mut self, reference: &Reference) {
-        // These say what it was: a write that is known, or own bytes that it once had.
+        // Each of these causes already accounts for the difference.
         let is_explained = [Cause::ChangedMemory, Cause::RestoredWrite, Cause::ReplacedData];
         if !is_explained.contains(&self.observations.cause) {
             let whole = |region: &Region| Pages {
@@ -78,7 +79,8 @@ impl Outcome {
         }
     }
 
-    /// Concludes from an attestation of a device enrolled as `platform`. Returns whether that measured it.
+    /// Concludes from an attestation of a device that is enrolled as `platform`. Returns whether
+    /// the device was measured.
     pub fn take_attestation(&mut self, attestation: Attestation, platform: Platform) -> bool {
         let cause = match attestation.diagnosis {
             Diagnosis::Matches => Cause::Matches,
@@ -105,7 +107,7 @@ impl Outcome {
                 self.observations.last_crash = Some(crash.to_string().into());
             }
             if let Some(new) = attestation.hardware_faults {
-                // Details that did not arrive this time are not forgotten.
+                // Keep the known details if this attestation brought none.
                 let known = self.observations.hardware_faults.get_or_insert_default();
                 known.count = new.count.max(known.count);
                 if !new.domains.is_empty() {

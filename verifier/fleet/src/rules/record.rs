@@ -1,4 +1,4 @@
-//! What an attestation's outcome does to a device: its evidence, its findings and its history.
+//! What an attempt's outcome does to a device's observations, findings, history and alerts.
 
 use super::transition::Transition;
 use super::verdict::{Age, age, cause};
@@ -7,23 +7,23 @@ use crate::model::{AlertKind, Attempt, Cause, EventKind, Observations, Outcome, 
 /// One run of a watcher, from its start to its end.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
-    /// Names it. Evidence counts only while the run that gathered it goes on.
     pub id: i64,
-    /// The misses in a row that make an outage worth an alert.
+    /// How many misses in a row make an outage worth an alert.
     pub debounce: u32,
-    /// What is added to its host's uptime to get the store's steady clock. It errs on the early side.
+    /// What to add to the host's uptime to get the store's steady clock. The sum errs early.
     pub clock_offset_ms: i64,
 }
 
 impl Transition {
-    /// Takes in an outcome.
+    /// Records an outcome, with the events and alerts that follow from it.
     pub fn record(&mut self, outcome: &Outcome, policy: &Policy, run: Run) {
         let validity = Validity {
             run: run.id,
             began_ms: outcome.began_ms.saturating_add(run.clock_offset_ms),
             expires_ms: outcome.expires_ms.saturating_add(run.clock_offset_ms),
         };
-        // Such an outcome vouches for nothing, but what it found counts.
+        // An outcome that is late, or under an old key, cannot vouch for the device. Its findings
+        // still count.
         if self.device.revoked
             || self.device.generation != outcome.generation
             || self.is_late(validity)
@@ -51,7 +51,7 @@ impl Transition {
         let misses = old.map_or(0, |old| old.misses);
         let misses = match evidence.cause {
             Cause::NoAnswer => misses.saturating_add(1),
-            // Loading ends by itself, unless the device keeps on rebooting.
+            // Loading ends by itself, so it counts as a miss only if the device keeps rebooting.
             Cause::Loading => misses.saturating_add(has_rebooted.into()),
             _ => 0,
         };
@@ -82,7 +82,7 @@ impl Transition {
         }
     }
 
-    /// Whether the outcome shows a reboot that no operator has asked for.
+    /// Returns whether the outcome shows a reboot that no job, update or new key explains.
     fn is_unordered_reboot(&self, outcome: &Outcome, policy: &Policy) -> bool {
         let old = &self.device.observations;
         let new = &outcome.observations;
@@ -97,7 +97,7 @@ impl Transition {
             && !self.last_job.as_ref().is_some_and(|job| job.explains_reboot(old, outcome))
     }
 
-    /// Returns whether there are new ones.
+    /// Logs any new hardware faults, and returns whether there were some.
     fn log_hardware_faults(&mut self, new: &Observations) -> bool {
         let (old, Some(faults)) = (&self.device.observations, &new.hardware_faults) else {
             return false;
@@ -112,7 +112,7 @@ impl Transition {
         is_news
     }
 
-    /// Whether the device has become another watcher's, or another has tried it since.
+    /// Returns whether another watcher now owns the device, or has tried it since `new` began.
     fn is_late(&self, new: Validity) -> bool {
         let device = &self.device;
         let now_ms = self.moment.now.steady_ms;
@@ -123,8 +123,8 @@ impl Transition {
                 .is_some_and(|old| old.validity.run != new.run && is_later(old.validity))
     }
 
-    /// Gives the device to the watcher that it has checked in at, unless its own is reaching it.
-    /// A NAT lets in only that one.
+    /// Gives the device to the watcher that it has checked in at, unless its owner is reaching it.
+    /// A NAT lets in only the watcher that the device sent to.
     pub fn claim(&mut self, run: i64) {
         let device = &self.device;
         let is_reached = age(device, &self.moment) == Age::Fresh
@@ -134,7 +134,7 @@ impl Transition {
         }
     }
 
-    /// Returns what it logged of any new crash.
+    /// Logs a reboot, a new release, a new address and a new crash. Returns the text for the crash.
     fn log_changes(&mut self, new: &Observations, policy: &Policy) -> Option<String> {
         let old = &self.device.observations;
         let mut changes = Vec::new();
@@ -151,7 +151,7 @@ impl Transition {
             changes.push((EventKind::Update, format!("it went from release {old} to {new}")));
         }
         if let Some(address) = new.reached_at.filter(|_| old.reached_at != new.reached_at) {
-            // A first report from the enrolled address is what everyone expects.
+            // A first report from the enrolled address is expected, and is worth no event.
             let enrolled = self.device.address.as_ref().map(ToString::to_string);
             if old.reached_at.is_some() || enrolled != Some(address.to_string()) {
                 changes.push((EventKind::Address, format!("a fresh report came from {address}")));

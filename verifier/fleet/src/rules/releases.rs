@@ -1,4 +1,4 @@
-//! What an operator's commands do to the policy. Releases go by their ids.
+//! What an operator's commands do to the policy. Every `id` here is a release's full id.
 
 use std::collections::HashSet;
 
@@ -8,34 +8,31 @@ use hydra_files::Reference;
 use crate::model::{Assignee, Assignment, DeviceState, Policy, Release, Time, folded};
 use hydra_verifier_core::Assumptions;
 
-/// The digits of its id that a release is called by, unless it is given a name.
+/// How many digits of its id make up a release's default name.
 const SHORT_ID: usize = 12;
 
 /// What [`Policy::admit`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Admitted {
-    /// Assignments made to groups.
     pub to_groups: u64,
-    /// Assignments made to single devices.
     pub to_devices: u64,
     /// Devices whose release is retired, and so was not assigned.
     pub retired: u64,
-    /// Devices whose release was not assigned, because they have been moved on from it.
+    /// Devices whose release was not assigned, because an operator has moved them on from it.
     pub outdated: u64,
 }
 
 /// A device of an import, and the release that its files name.
 pub struct Running {
-    /// The device.
     pub device: DeviceState,
-    /// Whether the import enrolled it.
+    /// Whether this import enrolled the device.
     pub is_new: bool,
     /// The release's id.
     pub release: String,
 }
 
 impl Policy {
-    /// One that is there already keeps its name, and stays retired if it was.
+    /// Adds a release. A release that is there already keeps its name, and stays retired if it was.
     pub fn add_release(&mut self, reference: &Reference, now: Time) {
         let id = hex::encode(reference.release());
         let new = Release {
@@ -61,7 +58,8 @@ impl Policy {
         }
     }
 
-    /// Forgets a release, if it is assigned to nobody and none of all `devices` needs it.
+    /// Removes a release, unless it is assigned, or one of `devices` runs it or has a finding in
+    /// it.
     pub fn remove_release(&mut self, id: &str, devices: &[DeviceState]) -> Result<()> {
         let name = self.name_of(id);
         let is_assigned = self.assignments.values().flatten().any(|one| one.release == id);
@@ -86,7 +84,8 @@ impl Policy {
         Ok(())
     }
 
-    /// Takes back all its assignments. It is kept, so that a device which still runs it can be explained.
+    /// Retires a release, and takes back all its assignments. The release is kept, so that a device
+    /// which still runs it gets a verdict that says so.
     pub fn retire(&mut self, id: &str, now: Time) -> Result<()> {
         self.release_mut(id)?.retired.get_or_insert(now);
         for assignee in Vec::from_iter(self.assignments.keys().cloned()) {
@@ -100,7 +99,7 @@ impl Policy {
         self.release_mut(id).map(|release| release.retired = None)
     }
 
-    /// Assigning again makes a release the target again, as for a roll-back.
+    /// Assigns a release, and makes it the target. Assigning an older release again is a roll-back.
     pub fn assign(&mut self, id: &str, assignee: &Assignee) -> Result<()> {
         let Release { name, retired, .. } = self.release_mut(id)?;
         ensure!(retired.is_none(), "release {name} is retired; see `reference retire --undo`");
@@ -112,7 +111,7 @@ impl Policy {
         Ok(())
     }
 
-    /// Returns whether it was assigned.
+    /// Takes an assignment back. Returns whether there was one.
     pub fn unassign(&mut self, id: &str, assignee: &Assignee) -> bool {
         let Some(own) = self.assignments.get_mut(assignee) else { return false };
         let was_assigned = own.extract_if(.., |assignment| assignment.release == id).count() > 0;
@@ -151,8 +150,8 @@ impl Policy {
         Ok(admitted)
     }
 
-    /// Whether files name a release that was taken from their device, or is older than its target.
-    /// Last month's sheet does, and must not undo a roll-out.
+    /// Returns whether the imported files name a release that was taken from the device, or that is
+    /// older than its target. An old spreadsheet does that, and must not undo a roll-out.
     fn has_moved_on(&self, Running { device, is_new, release }: &Running) -> bool {
         let assignees = [Assignee::Device(device.number), Assignee::Group(device.group.clone())];
         let place = |id: &str| self.releases.iter().position(|release| release.id == id);

@@ -6,14 +6,16 @@ use super::verdict::{Age, age, cause};
 use crate::model::{Alert, AlertKind, Cause, EventKind, Policy};
 
 impl Transition {
-    /// Logs and announces the verdict, if a command has changed it.
+    /// Logs and alerts the verdict, if an operator's command has changed it.
     pub fn review(&mut self, policy: &Policy) {
         self.review_with(policy, false);
     }
 
-    /// An outage is announced only once enough misses in a row have confirmed it.
+    /// Logs and alerts the verdict if it has changed. An outage, or loading that never ends, is
+    /// alerted only once enough misses in a row mean that it `is_confirmed`.
     pub(super) fn review_with(&mut self, policy: &Policy, is_confirmed: bool) {
-        // An expiry is no news, since it says nothing of the device. But trust must wait for evidence.
+        // An expiry says nothing of the device, so the verdict is judged as if it were fresh. Only
+        // `trusted` must wait for an attempt that really is.
         let cause = cause(&self.device, policy, Age::Fresh);
         let previous = self.device.announced;
         let is_old = age(&self.device, &self.moment) != Age::Fresh;
@@ -31,8 +33,8 @@ impl Transition {
             (_, Cause::NoAnswer) => self.announce(policy, AlertKind::Outage),
             _ => self.announce(policy, AlertKind::Verdict),
         }
-        // An open finding keeps the verdict the same whatever is measured. So that the history
-        // still shows a device being cleaned or going silent, the evidence's cause counts too.
+        // An open finding keeps the verdict the same whatever is measured. The observations' cause
+        // counts too, so that the history still shows a device being cleaned or going silent.
         let causes = Some((cause, self.device.observations.cause));
         if std::mem::replace(&mut self.device.logged, causes) != causes {
             let status = at_age(self.device.clone(), policy, Age::Fresh);
@@ -41,13 +43,13 @@ impl Transition {
         }
     }
 
-    /// Has the device's verdict posted, even if it is the same as before.
+    /// Adds an alert of the device's verdict, even if the verdict is the same as before.
     pub(super) fn announce(&mut self, policy: &Policy, kind: AlertKind) {
         self.alert(policy, kind);
         self.device.announced = Some(cause(&self.device, policy, Age::Fresh));
     }
 
-    /// Has something posted, beside its verdict.
+    /// Adds an alert, without counting it as an announcement of the verdict.
     pub(super) fn alert(&mut self, policy: &Policy, kind: AlertKind) -> &mut Alert {
         let device = at_age(self.device.clone(), policy, Age::Fresh);
         let previous = self.device.announced;

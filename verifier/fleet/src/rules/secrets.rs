@@ -1,23 +1,23 @@
-//! What the history and the webhook get of a device's secrets and its vault, which is never their bytes.
+//! The events and alerts about a device's secrets and its vault. None holds a secret's value.
 
 use super::transition::Transition;
 use crate::model::{AlertKind, EnrolledVault, EventKind, Offer, Policy};
 use hydra_verifier_core::vault::{Fingerprint, Item};
 
 impl Transition {
-    /// A secret was set or removed, as `what` says. The device's watcher reads them again.
+    /// Logs `what` happened to a secret, and has the device's watcher read its secrets again.
     pub fn change_secret(&mut self, item: &Item, what: &str) {
         self.device.edits += 1;
         self.log(EventKind::Command, format!("the secret {item} was {what}"));
     }
 
-    /// An operator has named its vault. The device's watcher offers the secrets again.
+    /// Logs that an operator has named the device's vault, and has the secrets offered again.
     pub fn accept_vault(&mut self, vault: Fingerprint) {
         self.device.edits += 1;
         self.log(EventKind::Command, format!("the vault {vault} was accepted"));
     }
 
-    /// A watcher has asked which vault answers. Each new doubt about that is one alert.
+    /// Logs which vault answered a watcher. Each new doubt about the vault's identity is one alert.
     pub fn meet_vault(
         &mut self,
         policy: &Policy,
@@ -40,7 +40,7 @@ impl Transition {
         }
     }
 
-    /// Its vault was offered one.
+    /// Logs whether the vault took a secret.
     pub fn offer_secret(&mut self, item: &Item, offer: &Offer) {
         let what = offer
             .refusal

@@ -1,4 +1,4 @@
-//! When a staged roll-out goes on, waits or halts.
+//! Decides when a staged roll-out goes on, waits or halts.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ use hydra_verifier_core::text::count;
 /// An updated device that misses this many attestations in a row has failed.
 const MISSES: u32 = 3;
 
-/// One reboot after an update may be a power cut, and only starts the wait again. This many are a failure.
+/// An updated device that reboots this often has failed. A single reboot may be a power cut, and
+/// only starts the wait again.
 const REBOOTS: u32 = 3;
 
 /// An update that is interrupted this often has failed.
@@ -25,7 +26,6 @@ const INTERRUPTIONS: u32 = 10;
 const SILENT_BOOT_TIMES: u32 = 5;
 
 impl StagedRollout {
-    /// One that has yet to choose its canaries.
     pub fn new(
         group: String,
         release: String,
@@ -53,7 +53,7 @@ impl StagedRollout {
         }
     }
 
-    /// Takes in the end of a busy device's job.
+    /// Counts a busy device as updated or failed, if its job has ended.
     ///
     /// A device that has fallen silent stays busy. The link may be down, but the release may also
     /// have killed the device, so no other device may take its place.
@@ -99,7 +99,7 @@ impl StagedRollout {
         interruption.times < INTERRUPTIONS
     }
 
-    /// Whether a device whose update was interrupted has answered since, so that the update can go on.
+    /// Returns whether a device whose update was interrupted has answered since, and can go on.
     pub fn can_continue(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         self.silent_since(device.number).is_some()
             && !device.revoked
@@ -112,16 +112,16 @@ impl StagedRollout {
         self.wave.is_rechecked = false;
     }
 
-    /// Leaves out the devices that have been removed or revoked. They show nothing about the release.
+    /// Drops removed and revoked devices from the wave, since they show nothing about the release.
     pub fn retain_updated(&mut self, devices: &[DeviceState]) {
         let enrolled = devices.iter().filter(|device| !device.revoked);
         let enrolled = BTreeSet::from_iter(enrolled.map(|device| device.number));
         self.wave.updated.retain(|number, _| enrolled.contains(number));
     }
 
-    /// Looks at a device that this wave has updated, and fails it if it has gone bad.
+    /// Checks a device that this wave has updated, and fails it if it has gone bad.
     ///
-    /// Returns false while there is no fresh evidence that it runs the release and matches it.
+    /// Returns false while no fresh attempt shows that the device runs the release and matches it.
     pub fn follow(&mut self, device: &DeviceState, policy: &Policy, moment: &Moment) -> bool {
         let Some(since_ms) = self.wave.updated.get_mut(&device.number) else { return true };
         // An earlier release stored a calendar time here. The wait then starts again.
@@ -156,7 +156,8 @@ impl StagedRollout {
         true
     }
 
-    /// A reboot wipes the record of crashes, so the wait starts again after each.
+    /// Returns how often the device has rebooted since its update. A reboot wipes the record of
+    /// crashes, so each one starts the wait again.
     fn count_reboots(&mut self, device: &DeviceState, moment: &Moment) -> u32 {
         let id = device.observations.boot_id.clone();
         let first = || LatestBoot { id: id.clone(), reboots: 0 };
@@ -168,6 +169,7 @@ impl StagedRollout {
         self.wave.boots[&device.number].reboots
     }
 
+    /// Marks a device as failed, and halts the roll-out if the wave has too many failures.
     fn fail(&mut self, device: &DeviceState, reason: String) {
         self.wave.failures += 1;
         let Wave { number, failures, .. } = self.wave;
@@ -185,7 +187,7 @@ impl StagedRollout {
         self.failed.insert(device.number, FailedDevice { id: device.id.clone(), reason });
     }
 
-    /// How many more updates may be started now.
+    /// Returns how many more updates may be started now.
     pub fn room(&self) -> usize {
         let size = if self.wave.number == 0 { self.plan.canaries } else { self.plan.wave };
         let room = size
@@ -194,14 +196,15 @@ impl StagedRollout {
         if self.state == RolloutState::Running { room } else { 0 }
     }
 
-    /// Whether it has yet to try this device of its group.
+    /// Returns whether this device of the group still needs its update.
     pub fn lacks(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         let is_known =
             self.failed.contains_key(&device.number) || self.busy.contains_key(&device.number);
         !device.revoked && !is_known && !self.has_reached(device, last)
     }
 
-    /// Whether a device runs its release. The last job may know that sooner than the evidence does.
+    /// Returns whether a device runs the release. Its last job may show that before the poller
+    /// does.
     pub fn has_reached(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         let is_attested_since =
             last.is_none_or(|job| device.has_answered_recheck(job.rechecks_at_end));
@@ -220,19 +223,20 @@ impl StagedRollout {
         }
     }
 
-    /// Whether a device can be given an update now. One that is silent is left for later.
+    /// Returns whether a device can be given an update now. A silent device is left for later.
     pub fn can_take(device: &DeviceState, last: Option<&Job>) -> bool {
         ![Cause::NoAnswer, Cause::NotYetAttested].contains(&device.observations.cause)
             && !last.is_some_and(Job::is_pending)
     }
 
-    /// The work that it gives each device.
+    /// Returns the update that each device is given.
     pub fn work(&self) -> Work {
         Work::Update { release: self.release.clone(), soak: self.plan.soak }
     }
 
-    /// Notes that a device has been given that. A job that continues an interrupted update takes
-    /// its name, so that a trial which failed meanwhile is reported and not repeated.
+    /// Notes that a device has been given its update. A job that continues an interrupted update
+    /// takes that update's name, so that a trial which failed meanwhile is reported and not
+    /// repeated.
     pub fn begin(&mut self, device: i64, job: &mut Job) {
         self.busy.insert(device, job.number);
         match self.interrupted.get_mut(&device) {
@@ -253,8 +257,10 @@ impl StagedRollout {
         }
     }
 
-    /// Goes on to the next wave or ends, if it is time. `unproven` counts the devices for which
-    /// [`Self::follow`] gave false, and `lacking` those that it could not start, though it had room.
+    /// Goes on to the next wave or ends the roll-out, if it is time.
+    ///
+    /// `unproven` counts the devices for which [`Self::check_updated`] returned false. `untried`
+    /// counts those that still need the update, but cannot take it now.
     ///
     /// Returns whether the wait has just ended. The wave's devices must then be rechecked, because
     /// only evidence from after the wait can pass the wave.
@@ -279,7 +285,7 @@ impl StagedRollout {
         } else if unproven > 0 {
             format!("waiting for fresh evidence of {} of {wave}", count(unproven as u64, "device"))
         } else if self.wave.started > 0 {
-            // Canaries count only if some have come through.
+            // The canaries have passed only if at least one of them was updated.
             let passed = self.wave.number > 0 || !self.wave.updated.is_empty();
             self.wave = Wave { number: self.wave.number + usize::from(passed), ..Wave::default() };
             format!("{wave} passed")
@@ -293,7 +299,7 @@ impl StagedRollout {
         must_recheck
     }
 
-    /// Starts no more updates. Those under way go on to their end.
+    /// Starts no more updates. Updates that are under way run to their end.
     pub fn pause(&mut self) -> Result<()> {
         self.change_state(
             &[RolloutState::Running, RolloutState::Paused],
@@ -302,7 +308,8 @@ impl StagedRollout {
         )
     }
 
-    /// Goes on. After a halt among the canaries, it takes others. With `retry`, it tries the failed devices again.
+    /// Resumes the roll-out, with other devices in place of the wave's failed ones. With `retry`,
+    /// the failed devices are tried again.
     pub fn resume(&mut self, retry: bool) -> Result<()> {
         use RolloutState::{Done, Halted, Paused, Running};
         let can_resume: &[_] =
@@ -313,7 +320,7 @@ impl StagedRollout {
         Ok(())
     }
 
-    /// Forgets the updates under way, and waits for an operator. Returns whether it was running.
+    /// Forgets the updates under way, and pauses. Returns whether the roll-out was running.
     pub fn suspend_for_restore(&mut self) -> bool {
         self.wave.started = self.wave.started.saturating_sub(self.busy.len());
         self.busy.clear();
@@ -322,7 +329,7 @@ impl StagedRollout {
         self.change_state(&[RolloutState::Running], RolloutState::Paused, reason).is_ok()
     }
 
-    /// Ends it for good.
+    /// Ends the roll-out for good.
     pub fn abort(&mut self) -> Result<()> {
         use RolloutState::{Aborted, Halted, Paused, Running};
         self.change_state(&[Running, Paused, Halted], Aborted, "an operator aborted it")
@@ -345,7 +352,6 @@ impl StagedRollout {
         Ok(())
     }
 
-    /// How it stands.
     pub fn status(self, policy: &Policy) -> StagedStatus {
         let Self { group, state, reason, started, updated, .. } = self;
         StagedStatus {

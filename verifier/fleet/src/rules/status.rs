@@ -1,10 +1,10 @@
-//! From what is stored to what the user sees. Every reader works it out afresh.
+//! Builds the status that the user sees from the stored state. Every reader does this afresh.
 
 use super::verdict::{Age, age, cause, reason};
 use crate::model::{DeviceState, DeviceStatus, Moment, Policy};
 use hydra_verifier_core::text;
 
-/// A device's status at some moment.
+/// Returns a device's status at some moment.
 pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> DeviceStatus {
     let age = age(&device, moment);
     let fresh = device.last_attempt.filter(|_| age == Age::Fresh);
@@ -12,10 +12,10 @@ pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> D
     DeviceStatus { expires_in_ms, ..at_age(device, policy, age) }
 }
 
+/// Returns the status that a device has if its last attempt is of this age.
 pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceStatus {
     let cause = cause(&device, policy, age);
     let reason = reason(&device, policy, age);
-    // The release that was assigned last is the one being rolled out.
     let target = policy.assigned(device.number, &device.group).max();
     let target = target.map(|assignment| policy.name_of(&assignment.release));
     let address = device.shown_address();

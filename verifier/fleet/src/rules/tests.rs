@@ -1,4 +1,4 @@
-//! The rules alone: no database, no socket and no clock.
+//! Tests of the rules alone, with no database, socket or clock.
 
 use super::*;
 use crate::model::*;
@@ -242,7 +242,7 @@ fn watchers_get_even_shares_and_only_a_leavers_devices_move() {
 
 #[test]
 fn a_watcher_that_wakes_late_overwrites_nothing_and_loses_no_finding() {
-    // The device has become another's, or is its own again but was tried by another since.
+    // Another watcher owns the device now, or has tried it since and given it back.
     for runs in [&[2][..], &[1]] {
         let mut world = World::new();
         world.attest(Cause::Matches, &[]);

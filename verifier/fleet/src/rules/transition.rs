@@ -1,4 +1,4 @@
-//! One device's way from a state to the next.
+//! [`Transition`], which collects all that rules do to one device.
 
 use crate::model::{Alert, DeviceState, DeviceStatus, EventKind, Job, Moment, NewEvent};
 use hydra_verifier_core::{Pages, WriteCursor};
@@ -6,17 +6,16 @@ use hydra_verifier_core::{Pages, WriteCursor};
 /// A device's state as rules change it, and all else that they ask to be stored with it.
 #[derive(Clone, Debug)]
 pub struct Transition {
-    /// The state so far.
     pub device: DeviceState,
-    /// For its history, in order.
+    /// The new events for the history, in order.
     pub events: Vec<NewEvent>,
-    /// For the webhook, in order.
+    /// The new alerts for the webhook, in order.
     pub alerts: Vec<Alert>,
-    /// Its new write cursor, if that must be stored.
+    /// The new write cursor, if it must be stored.
     pub cursor: Option<WriteCursor>,
-    /// Its status, if its verdict has entered the history.
+    /// The device's status, if a new verdict has entered the history.
     pub news: Option<DeviceStatus>,
-    /// The operator whose token is acting, if one is.
+    /// The operator's name, if a request with an API token is acting.
     pub by: Option<String>,
     /// The device's latest job. [`Self::record`] needs it for an outcome that shows a reboot.
     pub last_job: Option<Job>,
@@ -24,7 +23,6 @@ pub struct Transition {
 }
 
 impl Transition {
-    /// One that has changed nothing yet.
     pub fn new(device: DeviceState, moment: Moment) -> Self {
         let (events, alerts, cursor, news, by) = Default::default();
         Self { device, events, alerts, cursor, news, by, last_job: None, moment }

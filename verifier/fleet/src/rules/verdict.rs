@@ -1,4 +1,4 @@
-//! From a device's state to the cause of its verdict.
+//! Works out the cause of a device's verdict from its state, the policy and the moment.
 
 use crate::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
 
@@ -9,9 +9,9 @@ pub enum Age {
     Expired,
     /// The device's watcher is not running.
     Unwatched,
-    /// No watcher that is recording made it.
+    /// The attempt is missing, or is from a watcher that is no longer recording.
     Inherited,
-    /// The device's watcher may know of a later one that it cannot store.
+    /// The device's watcher may know of a later attempt that it cannot store.
     Unrecorded,
 }
 
@@ -20,7 +20,8 @@ pub fn age(device: &DeviceState, moment: &Moment) -> Age {
     age_under(moment.owner(device.number, device.claimed_by), own)
 }
 
-/// An attempt's age, whoever has the device now. One from the future means that a clock was set back.
+/// Returns an attempt's age, whoever owns the device now. An attempt from the future counts as
+/// expired, because a clock was set back.
 pub fn own_age(&Validity { run, began_ms, expires_ms }: &Validity, moment: &Moment) -> Age {
     match moment.watcher(run).is_some_and(WatcherState::is_recording) {
         true if (began_ms..expires_ms).contains(&moment.now.steady_ms) => Age::Fresh,
@@ -29,6 +30,7 @@ pub fn own_age(&Validity { run, began_ms, expires_ms }: &Validity, moment: &Mome
     }
 }
 
+/// Returns an attempt's `own` age, unless the device's owner is dead or cannot record.
 pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
     match owner.filter(|owner| owner.is_alive) {
         None => Age::Unwatched,
@@ -37,11 +39,12 @@ pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
     }
 }
 
-/// The cause of a device's verdict at some moment.
+/// Returns the cause of a device's verdict at some moment.
 pub fn cause_at(device: &DeviceState, policy: &Policy, moment: &Moment) -> Cause {
     cause(device, policy, age(device, moment))
 }
 
+/// Returns the cause of a device's verdict. An open finding overrides a better observation.
 pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     let latest = cause_of_evidence(device, policy, age);
     let is_open = |cause: Cause| device.findings.iter().any(|finding| finding.cause == cause);
@@ -53,7 +56,7 @@ pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     }
 }
 
-/// The same, leaving open findings aside.
+/// Returns the cause that the device would have without its open findings.
 fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     let id = device.observations.release.as_deref().unwrap_or_default();
     match (device.observations.cause, age) {
@@ -71,7 +74,7 @@ fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     }
 }
 
-/// The cause as a sentence.
+/// Returns the cause as a sentence.
 pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
     let id = device.observations.release.as_deref().unwrap_or_default();
     let release = policy.name_of(id);

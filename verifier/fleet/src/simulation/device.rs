@@ -13,10 +13,11 @@ use hydra_verifier_core::{Error, Transport};
 pub const TABLE_PAGES: u64 = 40;
 const TABLES: u64 = 0x2000_0000;
 const CODE: u64 = 0x20_0000;
-/// The loader places the first, and the application loads the second.
+/// The address of a per-device byte that the loader places.
 const CALIBRATION: u64 = 0x1000_0040;
+/// The address of a per-device byte that the application loads.
 const TRIM: u64 = 0x3000_0010;
-/// Nothing measures it.
+/// The address of a variable that nothing measures.
 const VARIABLE: u64 = 0x30_0004;
 
 /// An honest application has loaded its trim by this time after its boot.
@@ -57,7 +58,7 @@ pub struct Device {
     has_loaded: bool,
     /// The table's pages that malware has changed.
     changed: BTreeSet<u64>,
-    /// When a bit of its code flipped, which no tracking sees.
+    /// When a bit of the device's code flipped. Write tracking cannot see that.
     flipped_ms: Option<i64>,
 }
 
@@ -102,7 +103,7 @@ impl Device {
         }
     }
 
-    /// Changes a page, or puts it back. Returns its address.
+    /// Changes a page, or puts it back. Returns the page's address.
     pub fn write(&mut self, page: u64) -> u64 {
         let address = TABLES + page * PAGE as u64;
         self.hardware.write("workload", &[address], 0).unwrap();
@@ -116,19 +117,19 @@ impl Device {
         }
     }
 
-    /// Has its voter repair a copy, which must not count against it.
+    /// Has the voter repair a copy, which must not count against the device.
     pub fn diverge(&mut self) {
         self.hardware.diverge(VARIABLE, Remedy::Repaired).unwrap();
     }
 
-    /// Whether an attestation whose digests are younger than `max_age_ms` may find it whole.
+    /// Returns whether an attestation with digests younger than `max_age_ms` may pass the device.
     pub fn may_pass(&self, now_ms: i64, max_age_ms: i64) -> bool {
         self.has_loaded
             && self.changed.is_empty()
             && self.flipped_ms.is_none_or(|at| now_ms - at < max_age_ms)
     }
 
-    /// A link to it that goes dead after so many datagrams.
+    /// Returns a link to the device that goes dead after this many datagrams.
     pub fn link(&mut self, now_ms: i64, datagrams: usize) -> Link<'_> {
         let now_ns = (now_ms - self.booted_ms) as u64 * 1_000_000;
         Link {

@@ -1,8 +1,9 @@
-//! Seeded histories of a small fleet, through the real attester, examiner and rules.
+//! Seeded random histories of a small fleet, run through the real attester, examiner and rules.
 //!
-//! They mix infections, hardware faults, reboots, roll-outs, recalibrations, commands, a full disk,
-//! clock jumps and crashes. After each step the verdicts and the alerts are compared with what really happened.
-//! These histories leave out the database, so that they can be long. Those in [`operations`] include it.
+//! A history mixes infections, hardware faults, reboots, roll-outs, recalibrations, commands, a
+//! full disk, clock jumps and crashes. After each step, the verdicts and alerts are compared with
+//! what really happened. These histories leave out the database, so that they can be long. The
+//! histories in [`operations`] include it.
 
 mod device;
 mod operations;
@@ -19,8 +20,8 @@ use super::rules::outbox::Lane;
 use device::TABLE_PAGES;
 use world::{DEBOUNCE, EXPIRY_MS, FULL_PASS_MS, World};
 
-/// The first two are never attacked.
 const DEVICES: usize = 4;
+/// The first this many devices are never attacked.
 const HONEST: usize = 2;
 const STEPS: usize = 400;
 
@@ -30,18 +31,18 @@ static RELEASES: LazyLock<Vec<Arc<Reference>>> =
 /// What really happened to a device. The rules never see this.
 #[derive(Default)]
 struct Truth {
-    /// The run and the time of its last attempt, if that could rightly pass it.
+    /// The watcher's run and the time of the last attempt, if that could rightly pass the device.
     passed: Option<(i64, i64)>,
     /// Whether the watcher has seen a finding that it has yet to store.
     has_unstored_finding: bool,
     has_unacknowledged_finding: bool,
-    /// How many alerts there were at its last acknowledgement.
+    /// How many alerts there were at the device's last acknowledgement.
     alerts_before_ack: usize,
-    /// Pages that malware wrote, with the boot, and whether the watcher has had the chance to see them.
+    /// Each page that malware wrote, its boot, and whether the watcher could have seen the write.
     writes: Vec<(u64, u32, bool)>,
-    /// A calibration that has been imported, and that it will boot with some time.
+    /// A calibration that has been imported, and that the device takes up at its next boot.
     next_calibration: Option<u8>,
-    /// Whether it has booted a new release with a calibration that has yet to be imported.
+    /// Whether the device has booted a new release with a calibration that is not yet imported.
     awaits_import: bool,
     releases_run: Vec<usize>,
 }
@@ -50,7 +51,7 @@ struct History {
     world: World,
     truths: Vec<Truth>,
     rng: Rng,
-    /// How often each thing was seen, so that the test can tell that it tried them all.
+    /// How often each cause and alert was seen, to show that the histories reached them all.
     seen: BTreeMap<String, u32>,
 }
 
@@ -110,11 +111,11 @@ impl History {
         let truth = &mut self.truths[number];
         device.calibration = truth.next_calibration.take().unwrap_or(device.calibration);
         device.boot(&RELEASES[device.release], self.world.now.steady_ms);
-        // What nobody has looked at leaves no trace.
+        // A reboot wipes the writes that no attestation has seen.
         truth.writes.retain(|(_, _, is_seen)| *is_seen);
     }
 
-    /// A new release may come with a new calibration, and be booted before that is imported.
+    /// Boots a random release, which may come with a calibration that is not yet imported.
     fn update(&mut self, number: usize) {
         let device = &mut self.world.devices[number];
         let truth = &mut self.truths[number];
@@ -187,7 +188,7 @@ impl History {
         self.record();
     }
 
-    /// Every finding is stored, and gets an alert that has its page.
+    /// Stores the backlog, and checks that every write that was seen has a finding and an alert.
     fn record(&mut self) {
         if !self.world.record() {
             return;
@@ -258,7 +259,8 @@ impl History {
         ));
     }
 
-    /// Once all is calm, every finding and hardware fault has been posted, and honest devices are trusted.
+    /// Stops all faults. Then checks that every finding, hardware fault and reboot is posted, and
+    /// that honest devices are trusted.
     fn settle(&mut self) {
         self.world.disk_is_full = false;
         self.record();

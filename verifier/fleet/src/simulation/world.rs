@@ -1,4 +1,4 @@
-//! A store, a watcher and a webhook, which only carry state to the rules and back.
+//! Stand-ins for the store, the watcher and the webhook, which only carry state to the rules.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,7 +83,7 @@ impl World {
         Moment { now: self.now, watched_ms: 0, watchers: self.watcher.iter().map(state).collect() }
     }
 
-    /// Each device's verdict as the page counts it, which must be the same as one by one.
+    /// Returns the devices with this verdict, as the device index finds them.
     pub fn surveyed(&self, verdict: FleetVerdict) -> Vec<i64> {
         let mut roll = DeviceIndex::default();
         let moment = self.moment();
@@ -123,7 +123,7 @@ impl World {
         }
     }
 
-    /// What ends every command.
+    /// Reviews every verdict, as `Fleet::change` does after each command.
     pub fn review(&mut self) {
         (0..self.rows.len())
             .for_each(|number| self.apply(number, self.moment(), Transition::review));
@@ -161,7 +161,8 @@ impl World {
         });
     }
 
-    /// Makes an attempt, if the watcher would. Returns its outcome, and whether it measured the device.
+    /// Makes an attempt, if the watcher would. Returns the outcome, and whether it has a
+    /// measurement.
     pub fn attempt(&mut self, number: usize, datagrams: usize) -> Option<(Outcome, bool)> {
         let row = &self.rows[number];
         let device = &mut self.devices[number];
@@ -209,7 +210,7 @@ impl World {
         Some((outcome, measured))
     }
 
-    /// Returns whether the backlog was stored.
+    /// Stores the backlog unless the disk is full. Returns whether it did.
     pub fn record(&mut self) -> bool {
         let Some(watcher) = self.watcher.as_mut().filter(|w| !w.backlog.is_empty()) else {
             return false;

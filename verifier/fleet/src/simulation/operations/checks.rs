@@ -16,7 +16,7 @@ use crate::store::{KeyDigest, key_digest};
 /// What the store says at one instant.
 #[derive(Default)]
 pub struct Snapshot {
-    /// By the devices' places at the site. One that is not enrolled has none.
+    /// Each device's row, by its place. A device that is not enrolled has none.
     pub rows: [Option<Row>; DEVICES],
     pub rollout: Option<StagedRollout>,
     /// The ids of the releases that the fleet has, and of those that are retired.
@@ -29,11 +29,11 @@ pub struct Row {
     pub job: Option<Job>,
     verdict: FleetVerdict,
     key: Option<KeyDigest>,
-    /// The value of its secret, and whether that is held back.
+    /// The value of the device's secret, and whether that is held back.
     secret: Option<(Vec<u8>, bool)>,
 }
 
-/// An attestation that rightly found a device whole.
+/// An attestation that rightly found a device unchanged.
 #[derive(Clone, Copy)]
 pub struct Passed {
     pub run: i64,
@@ -44,24 +44,25 @@ pub struct Passed {
 /// What really happened to one device. The product never sees this.
 #[derive(Default)]
 pub struct DeviceTruth {
-    /// Its last stored attestation, if that rightly passed it.
+    /// The last stored attestation, if that rightly passed the device.
     pub passed: Option<Passed>,
-    /// When its last update by a roll-out ended.
+    /// When the device's last update by a roll-out ended.
     pub updated_at_ms: Option<i64>,
     /// Whether an attestation or a command has found something that nobody has acknowledged.
     pub has_finding: bool,
-    /// Whether it had one when a restore dropped it. A later restore may rightly bring that back.
+    /// Whether the device had a finding when a restore dropped it. A later restore may rightly
+    /// bring that finding back.
     pub had_finding_when_dropped: bool,
     pub is_removed: bool,
-    /// Whether its power was cut since its last stored attestation.
+    /// Whether the power was cut since the last stored attestation.
     pub was_power_cycled: bool,
-    /// Whether anything else has happened since then that may have rebooted it.
+    /// Whether anything else since that attestation may have rebooted the device.
     pub may_have_rebooted: bool,
-    /// Whether a command has run since then.
+    /// Whether a job has run since that attestation.
     pub has_had_job: bool,
     /// How often each job has had its effect, by its name.
     pub effects: BTreeMap<u64, usize>,
-    /// Its jobs that have ended, by their names and numbers.
+    /// The names and numbers of the jobs that have ended.
     pub ended_jobs: BTreeSet<(u64, i64)>,
 }
 
@@ -70,7 +71,7 @@ pub struct DeviceTruth {
 pub struct Ended {
     keys: BTreeSet<KeyDigest>,
     secrets: BTreeSet<Vec<u8>>,
-    /// By their releases and the seconds of their starts.
+    /// The release of each aborted roll-out, and the second in which it started.
     aborted: BTreeSet<(String, i64)>,
     retired: BTreeSet<String>,
 }
@@ -108,7 +109,7 @@ impl Snapshot {
 }
 
 impl History {
-    /// Reads the store, and checks it. Unless the step was a restore, what it has ended is noted.
+    /// Reads the store and checks it. Also notes what the step has ended, unless it was a restore.
     pub fn check(&mut self, was_restore: bool) {
         let now = self.host.fleet().read(Snapshot::read).unwrap();
         let before = std::mem::replace(&mut self.stored, now);

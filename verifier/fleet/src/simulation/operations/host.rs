@@ -24,7 +24,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// A new fleet, with the default settings.
+    /// Creates a fleet with the default settings.
     pub fn new() -> Self {
         // In memory, a sync costs nothing.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
@@ -47,9 +47,9 @@ impl Host {
         })
     }
 
-    /// Does some work, of which the statement with the number `failing` fails, unless that is zero.
+    /// Runs `work`, and makes its SQL statement number `failing` fail, unless that is zero.
     ///
-    /// Returns `None` if the work fails or is refused. The store must not fail by itself.
+    /// Returns `None` if the work fails or is refused. Any other failure of the store is a panic.
     pub fn try_work<T>(
         &mut self,
         failing: i64,
@@ -60,7 +60,7 @@ impl Host {
         let result = work(self.fleet());
         let has_failed = self.countdown.swap(0, Relaxed) <= 0 && failing > 0;
         if has_failed {
-            // The watcher's next tick does this.
+            // In the product, the watcher's next tick repairs the logs.
             self.fleet().update_logs().unwrap();
         } else if let Err(error) = &result {
             assert!(!error.is::<StoreError>(), "{error:#}");
@@ -68,7 +68,7 @@ impl Host {
         result.ok()
     }
 
-    /// The watcher's run, if one is running.
+    /// Returns the watcher's run, if one is running.
     pub fn run(&self) -> Option<i64> {
         self.lease.as_ref().map(|lease| lease.run())
     }

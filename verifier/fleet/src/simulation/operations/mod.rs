@@ -1,8 +1,10 @@
-//! Seeded histories of a fleet's operation, through the product's own database code, jobs and roll-outs.
+//! Seeded random histories of a fleet, run through the real database code, jobs and roll-outs.
 //!
-//! They mix commands, roll-outs, secrets, backups and restores with infections, power cuts, failing
-//! links, cards and statements, killed watchers, and steps of the calendar. Threads and sockets are
-//! left out: each of the watcher's tasks is a step that runs alone.
+//! A history mixes commands, roll-outs, secrets, backups and restores with infections, power cuts,
+//! failing links, cards and SQL statements, killed watchers, and steps of the calendar. Threads and
+//! sockets are left out: each of the watcher's tasks is a step that runs alone.
+//!
+//! A device's `place` is its index in `History::devices`, which outlasts its enrolment.
 
 mod checks;
 mod host;
@@ -25,7 +27,7 @@ use hydra_verifier_core::recovery::Timeouts;
 use site::{Device, End};
 
 const DEVICES: usize = 4;
-/// So many of the devices are never infected.
+/// The first this many devices are never infected.
 const HONEST: usize = 3;
 const STEPS: usize = 120;
 const EXPIRY_MS: i64 = 60_000;
@@ -37,7 +39,7 @@ const SECRET: &str = "hunter2-";
 
 const HOUR_MS: i64 = 3_600_000;
 
-/// How often each thing was seen, so that the test can tell that it tried them all.
+/// How often each kind of event was seen, to show that the histories reached them all.
 type Seen = BTreeMap<String, u64>;
 
 struct History {
@@ -50,11 +52,11 @@ struct History {
     stored: Snapshot,
     truths: [DeviceTruth; DEVICES],
     ended: Ended,
-    /// Whether the database and the ledger's file were once lost together. Less is promised then.
+    /// Whether the database and the ledger's file were ever lost together. Fewer checks hold then.
     has_lost_ledger: bool,
     rng: Rng,
     seen: Seen,
-    /// What has happened so far. It is printed if a check fails.
+    /// The steps so far, which are printed if a check fails.
     trace: Vec<String>,
 }
 
@@ -102,12 +104,12 @@ impl History {
         *self.seen.entry(thing.into()).or_default() += 1;
     }
 
-    /// The number of a statement that is to fail, or mostly zero for none.
+    /// Picks which of the next SQL statements is to fail. Mostly returns zero, for none.
     fn failing(&mut self) -> i64 {
         if self.rng.u8(..10) == 0 { self.rng.i64(1..25) } else { 0 }
     }
 
-    /// The place of a device that has a pending job, if any has.
+    /// Picks the place of a device that has a pending job, if any has.
     fn busy(&mut self) -> Option<usize> {
         let job = |place: &usize| self.stored.rows[*place].as_ref()?.job.as_ref();
         let busy =
@@ -157,7 +159,7 @@ impl History {
         self.check(false);
     }
 
-    /// Some seconds pass in which the watcher gets round to every device.
+    /// Lets some seconds pass, in which the watcher attests every device.
     fn round(&mut self) {
         time::pass(self.rng.i64(3_000..8_000));
         self.plan();
@@ -210,7 +212,7 @@ impl History {
         }
     }
 
-    /// Once all is calm, every job ends.
+    /// Stops all faults, and checks that every job then ends.
     fn settle(&mut self) {
         self.remedy = None;
         self.host.stop_watcher();
@@ -234,7 +236,7 @@ impl History {
     }
 }
 
-/// `HYDRA_SEEDS=7..8` repeats one history.
+/// Returns the seeds to run. `HYDRA_SEEDS=7..8` repeats one history.
 fn seeds() -> Range<u64> {
     match std::env::var("HYDRA_SEEDS") {
         Ok(range) => {

@@ -14,7 +14,7 @@ use hydra_verifier_core::vault::{Item, Secret};
 const GROUP: &str = "all";
 
 impl History {
-    /// Returns whether the change was made. An error after the commit leaves it made.
+    /// Tries a change, and returns whether it was committed, even if an error followed the commit.
     fn change(&mut self, work: impl FnOnce(&mut Edit) -> anyhow::Result<()>) -> bool {
         self.command(|fleet| fleet.change(work))
     }
@@ -33,7 +33,7 @@ impl History {
         Selection { ids: vec![self.devices[place].id.clone()], ..Selection::default() }
     }
 
-    /// Enrols a device that is not, or gives a new key to one that has none.
+    /// Enrols a device that the fleet lacks, or rekeys one whose stored key is revoked or outdated.
     pub fn enrol(&mut self, place: usize) {
         let stored = self.stored.rows[place].as_ref().map(|row| row.state.clone());
         let device = &mut self.devices[place];
@@ -99,7 +99,7 @@ impl History {
 
     pub fn withdraw_something(&mut self, place: usize) {
         let id = self.devices[place].id.clone();
-        // The first release stays, so that there is always one that devices may run.
+        // Release 0 is never retired, so that devices always have one that they may run.
         let release = &RELEASES[self.rng.usize(1..RELEASES.len())].id;
         match self.rng.u8(..3) {
             0 => self.act(place, Action::Revoke(None)),

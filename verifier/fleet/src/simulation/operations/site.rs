@@ -30,7 +30,7 @@ pub struct Release {
 
 static PUBLISHER: LazyLock<Publisher> = LazyLock::new(Publisher::with_new_key);
 
-/// In the order of their versions. Every fourth crashes.
+/// The releases, in the order of their versions. Every fourth one crashes.
 pub static RELEASES: LazyLock<Vec<Release>> = LazyLock::new(|| (0..10).map(publish).collect());
 
 fn publish(version: u64) -> Release {
@@ -94,7 +94,7 @@ impl Device {
         self.hardware.write("workload", &[TABLE], 0).unwrap();
     }
 
-    /// Has a few of its card's next reads and writes fail.
+    /// Makes a few of the card's coming reads and writes fail.
     pub fn wear_card(&mut self, rng: &mut Rng) {
         let card = self.hardware.card().unwrap();
         let first = card.operations + rng.usize(..200);
@@ -111,7 +111,7 @@ impl Device {
         RELEASES.iter().find(|release| release.reference.release() == id).unwrap()
     }
 
-    /// The release that it would run after a power cut. It differs from the present one in a trial.
+    /// Returns the release in the active slot, which differs from the running one during a trial.
     pub fn active_release(&self) -> &'static Release {
         let mut after_power_cut = self.clone();
         after_power_cut.hardware.card().unwrap().failing = 0..0;
@@ -119,14 +119,14 @@ impl Device {
         after_power_cut.release()
     }
 
-    /// The id of its present boot, or `None` if it is off.
+    /// Returns the id of the present boot, or `None` if the device is off.
     pub fn boot_id(&mut self) -> Option<String> {
         let keys = Keys::new(&self.key);
         let welcome = block_on(greet(&mut self.private_link(), &keys)).unwrap();
         welcome.map(|welcome| welcome.boot_id.to_string())
     }
 
-    /// What `attest` would say of it now. That leaves no trace on the device.
+    /// Returns what `attest` would say now. This asks a copy, so the device is left untouched.
     pub fn attest(&self, mut cursor: WriteCursor) -> Option<Diagnosis> {
         let keys = &Keys::new(&self.key);
         let mut copy = self.clone();
@@ -138,12 +138,12 @@ impl Device {
         Some(block_on(examiner.look(&mut link, welcome, 0, &mut cursor)).unwrap().diagnosis)
     }
 
-    /// A perfect link for the checks, on which waiting takes no true time.
+    /// Returns a perfect link for the checks, on which waiting takes no simulated time.
     fn private_link(&mut self) -> Link<'_> {
         Link { takes_time: false, ..self.link(usize::MAX, End::Silence) }
     }
 
-    /// A link for one attestation, which carries so many datagrams to the device.
+    /// Returns a link for one attestation, which carries this many datagrams to the device.
     pub fn link(&mut self, datagrams: usize, end: End) -> Link<'_> {
         Link {
             hardware: &mut self.hardware,

@@ -26,7 +26,7 @@ pub fn step_calendar(ms: i64) {
     SIMULATED.set(Some(Now { calendar: Time(clock::now().calendar.0 + ms), ..clock::now() }));
 }
 
-/// The host is off for a while, and then has this uptime.
+/// Lets the host be off for `off_ms`, and then run until it has this uptime.
 pub fn reboot_host(off_ms: i64, uptime_ms: i64) {
     pass(off_ms + uptime_ms);
     SIMULATED.set(Some(Now { steady_ms: uptime_ms, ..clock::now() }));

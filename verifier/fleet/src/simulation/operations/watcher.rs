@@ -61,7 +61,7 @@ impl History {
         self.host.fleet().read(|view| view.alerts(&filter)).unwrap().len()
     }
 
-    /// The run of the watcher whose attempt at the device is on record.
+    /// Returns the run of the watcher whose attempt at the device is on record.
     fn last_run(&mut self, device: i64) -> Option<i64> {
         let mut run = None;
         let note = |devices: Vec<DeviceState>| {
@@ -72,7 +72,7 @@ impl History {
         run
     }
 
-    /// The device's stored state, if the watcher is running and has the device's present key.
+    /// Returns the device's stored state, if the watcher is running and has its present key.
     fn watched(&self, place: usize) -> Option<DeviceState> {
         self.host.run()?;
         let state = &self.stored.rows[place].as_ref()?.state;
@@ -154,7 +154,7 @@ impl History {
                 job.begun.is_some()
                     && job.end.as_ref().is_none_or(|(_, end)| end.effect != Effect::Shown)
             });
-            // So does a trial when it runs out, although another job may be waiting by then.
+            // A trial that runs out reboots it too, although another job may be waiting by then.
             truth.may_have_rebooted |= self.devices[place].active_release().id != release.id;
         }
         if has_alerted {
@@ -210,7 +210,8 @@ impl History {
         }
     }
 
-    /// Returns `None` if the watcher is killed first.
+    /// Runs a job, and checks its effect on the device. Returns `None` if the watcher is killed
+    /// first.
     fn carry_out(
         &mut self,
         place: usize,
@@ -293,7 +294,7 @@ impl History {
         outcome
     }
 
-    /// What the watcher does twice a second.
+    /// Does the dispatcher's planning, and checks the evidence for any wave that has passed.
     pub fn plan(&mut self) {
         let Some(run) = self.host.run() else { return };
         let remedy = self.remedy.clone();
@@ -335,7 +336,7 @@ impl History {
         self.count("wave passed");
     }
 
-    /// Trims the history to a few events for each device, and to a time that is longer than any here.
+    /// Trims the history by age and by count, and checks that no evidence is lost.
     pub fn trim(&mut self) {
         let kinds = vec![EventKind::Finding, EventKind::Ack, EventKind::Revoked];
         let evidence = HistoryFilter { kinds, ..HistoryFilter::default() };
