@@ -7,11 +7,11 @@ use anyhow::{Result, bail, ensure};
 use hydra_files::typed::Address;
 use serde::Serialize;
 
-use super::edit::Edit;
-use super::handle::Fleet;
-use super::model::{Attempt, Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
-use super::rules::Transition;
-use super::view::View;
+use crate::edit::Edit;
+use crate::handle::Fleet;
+use crate::model::{Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
+use crate::rules::Transition;
+use crate::view::View;
 use hydra_verifier_core::recovery::Effect;
 use hydra_verifier_core::text::count;
 
@@ -67,7 +67,7 @@ pub struct Acted {
     pub warnings: Vec<String>,
     /// Each device's number, and how many rechecks have now been asked of it.
     #[serde(skip)]
-    pub(super) rechecks: Vec<(i64, i64)>,
+    pub(crate) rechecks: Vec<(i64, i64)>,
 }
 
 /// A device that an action does not fit.
@@ -79,7 +79,7 @@ pub struct Skipped {
 
 impl Action {
     /// Returns why the action does not fit the device, or `None` if it does.
-    fn objection(&self, device: &DeviceState) -> Option<String> {
+    fn refusal(&self, device: &DeviceState) -> Option<String> {
         let id = &device.id;
         match self {
             Self::Acknowledge(_) if device.findings.is_empty() => {
@@ -110,10 +110,8 @@ impl Action {
 
 impl View<'_> {
     /// Returns the selected devices, each once.
-    pub(super) fn select(
-        &self,
-        Selection { ids, filter, .. }: &Selection,
-    ) -> Result<Vec<DeviceState>> {
+    pub(crate) fn select(&self, selection: &Selection) -> Result<Vec<DeviceState>> {
+        let Selection { ids, filter, .. } = selection;
         ensure!(!ids.is_empty() || !filter.is_empty(), "say which devices");
         let is_blank = |text: &String| text.trim().is_empty();
         ensure!(!filter.search.as_ref().is_some_and(is_blank), "the text to search for is empty");
@@ -132,6 +130,23 @@ impl View<'_> {
         }
         Ok(selected)
     }
+
+    /// Removes from `pending` the devices that have answered their rechecks. This stops at the
+    /// first batch that is not finished, so that waiting for many devices costs few reads.
+    fn drop_answered_rechecks(&self, pending: &mut Vec<(i64, i64)>) -> Result<()> {
+        ensure!(self.moment.is_watched(), NO_WATCHER);
+        while !pending.is_empty() {
+            let batch = pending.split_off(pending.len().saturating_sub(100));
+            let asked: HashMap<_, _> = batch.into_iter().collect();
+            let mut devices = self.store.devices(&Vec::from_iter(asked.keys().copied()))?;
+            devices.retain(|d| !d.revoked && !d.has_answered_recheck(asked[&d.number]));
+            if !devices.is_empty() {
+                pending.extend(devices.iter().map(|d| (d.number, asked[&d.number])));
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Edit<'_, '_> {
@@ -145,11 +160,11 @@ impl Edit<'_, '_> {
         let may_skip =
             selection.skip_unfit || selection.ids.is_empty() || matches!(action, Action::Revoke(_));
         for old in devices {
-            let objection = match (action.objection(&old), &action) {
+            let refusal = match (action.refusal(&old), &action) {
                 (None, Action::Acknowledge(_)) => self.unhealed_write(selection, &old)?,
-                (objection, _) => objection,
+                (refusal, _) => refusal,
             };
-            match objection {
+            match refusal {
                 Some(reason) if may_skip => acted.skipped.push(Skipped { id: old.id, reason }),
                 Some(reason) => bail!("nothing was changed: {reason}"),
                 None => {
@@ -159,7 +174,9 @@ impl Edit<'_, '_> {
                     })?;
                     if device.revoked {
                         self.store.replace_key(&device, None)?;
-                    } else if device.group != old.group && !may_go_on(&device, self.policy()?) {
+                    } else if device.group != old.group
+                        && !has_allowed_release(&device, self.policy()?)
+                    {
                         stranded += 1;
                     }
                     acted.rechecks.push((device.number, device.rechecks));
@@ -229,9 +246,9 @@ impl Edit<'_, '_> {
         let mut checked = |typed: &String| {
             let typed = note(typed)?;
             let shown = self.store.hide_keys(&typed)?;
-            acted
-                .warnings
-                .extend((shown != typed).then(|| "a key was removed from the note".into()));
+            if shown != typed {
+                acted.warnings.push("a key was removed from the note".into());
+            }
             anyhow::Ok(shown)
         };
         Ok(match action {
@@ -252,24 +269,20 @@ impl Edit<'_, '_> {
     }
 }
 
-pub(super) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
+pub(crate) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
 
 /// Returns whether the device is assigned the release that it runs. If that release is not known
 /// yet, any assignment will do.
-fn may_go_on(device: &DeviceState, policy: &Policy) -> bool {
+fn has_allowed_release(device: &DeviceState, policy: &Policy) -> bool {
     let running = device.observations.release.as_ref();
-    policy
-        .assigned(device.number, &device.group)
-        .any(|one| running.is_none_or(|id| *id == one.release))
+    let mut assigned = policy.assigned(device.number, &device.group);
+    assigned.any(|assignment| running.is_none_or(|id| *id == assignment.release))
 }
 
 impl Fleet {
     /// Carries out a command, in one transaction.
     pub fn act(&mut self, command: &Command) -> Result<Acted> {
-        match command.dry_run {
-            true => self.rehearse(|edit| edit.act(command)),
-            false => self.change(|edit| edit.act(command)),
-        }
+        self.change_unless(command.dry_run, |edit| edit.act(command))
     }
 
     /// Waits until the watcher has made each recheck in `asked`, and returns the devices' statuses.
@@ -281,35 +294,14 @@ impl Fleet {
         let start = Instant::now();
         let mut pending = asked.rechecks.clone();
         loop {
-            self.read(|view| {
-                ensure!(view.moment.is_watched(), NO_WATCHER);
-                // Stop at the first batch that is not finished, so that a long wait costs few
-                // reads.
-                while !pending.is_empty() {
-                    let few: HashMap<_, _> =
-                        pending.split_off(pending.len().saturating_sub(100)).into_iter().collect();
-                    let mut devices = view.store.devices(&Vec::from_iter(few.keys().copied()))?;
-                    devices.retain(|device| {
-                        let is_old = |last: Attempt| last.rechecks < few[&device.number];
-                        !device.revoked && device.last_attempt.is_none_or(is_old)
-                    });
-                    pending
-                        .extend(devices.iter().map(|device| (device.number, few[&device.number])));
-                    if !devices.is_empty() {
-                        break;
-                    }
-                }
-                Ok(())
-            })?;
+            self.read(|view| view.drop_answered_rechecks(&mut pending))?;
             if pending.is_empty() {
                 return self.read(|view| {
                     asked.devices.iter().map(|id| view.device_status(view.device(id)?)).collect()
                 });
             }
-            ensure!(
-                start.elapsed() < timeout,
-                "the watcher has not recorded the pass yet; see its log"
-            );
+            let is_in_time = start.elapsed() < timeout;
+            ensure!(is_in_time, "the watcher has not recorded the pass yet; see its log");
             std::thread::sleep(RECHECK_POLL_INTERVAL);
         }
     }

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use super::handle::Fleet;
-use super::model::{AlertFilter, AlertState, StoredAlert};
-use super::store::Access;
-use super::view::View;
+use crate::handle::Fleet;
+use crate::model::{AlertFilter, AlertState, StoredAlert};
+use crate::store::Access;
+use crate::view::View;
 
 impl View<'_> {
     /// Returns the alerts that the filter admits, oldest first.

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::model::{Now, Time, millis};
+use crate::model::{Now, Time, millis};
 
 #[cfg(test)]
 thread_local! {

@@ -5,26 +5,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::handle::Fleet;
-use super::store::key_file::OwnKeyFile;
-use super::store::postgres::{self, Postgres, Server};
-use super::store::sqlite::{self, Purpose, Sqlite};
-use super::store::{Fill, Keyring, LedgerFile, Sql, Store, Tables};
-use super::token::Signer;
+use crate::handle::Fleet;
+use crate::store::key_file::OwnKeyFile;
+use crate::store::postgres::{self, Postgres, Server};
+use crate::store::sqlite::{self, Purpose, Sqlite};
+use crate::store::{Fill, Keyring, LedgerFile, Sql, Store, Tables};
+use crate::token::Signer;
+use crate::view::View;
 
 /// The location of a fleet and of its key file. `Display` leaves out any password.
 #[derive(Clone)]
 pub struct Database {
-    pub(super) place: Place,
+    pub(crate) place: Place,
     /// The key file that the user has named.
-    pub(super) key_file: Option<PathBuf>,
+    pub(crate) key_file: Option<PathBuf>,
     /// The default key file, which lies beside an SQLite database.
     own_key_file: Option<OwnKeyFile>,
-    pub(super) notify: fn(&str),
+    pub(crate) notify: fn(&str),
 }
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(crate) enum Place {
     File(PathBuf),
     Server(Server),
 }
@@ -82,11 +83,11 @@ impl Database {
     }
 
     /// Returns the default key file, unless the user has named another.
-    pub(super) fn own_key_file_in_use(&self) -> Option<&OwnKeyFile> {
+    pub(crate) fn own_key_file_in_use(&self) -> Option<&OwnKeyFile> {
         self.own_key_file.as_ref().filter(|_| self.key_file.is_none())
     }
 
-    pub(super) fn announce_key_file(&self) {
+    pub(crate) fn announce_key_file(&self) {
         if let Some(own) = self.own_key_file_in_use() {
             (self.notify)(&format!(
                 "the keys in {self} are now encrypted under {}. Neither the fleet nor its backups \
@@ -96,8 +97,15 @@ impl Database {
         }
     }
 
-    pub(super) fn is_writable_file(&self) -> bool {
-        matches!(&self.place, Place::File(path) if path.canonicalize().is_ok_and(|path| sqlite::is_writable(&path)))
+    /// Fails if a watcher is running on the fleet that `view` shows.
+    pub(crate) fn check_unwatched(&self, view: &View) -> Result<()> {
+        ensure!(!view.moment.is_watched(), "{self}: a watcher is running on it; stop that first");
+        Ok(())
+    }
+
+    pub(crate) fn is_writable_file(&self) -> bool {
+        let Place::File(path) = &self.place else { return false };
+        path.canonicalize().is_ok_and(|path| sqlite::is_writable(&path))
     }
 
     /// Returns the CLI arguments that name this database from any folder on this host.
@@ -115,23 +123,19 @@ impl Database {
     }
 
     /// Returns this database without its standby servers. A watcher must read its own writes.
-    pub(super) fn on_primary(&self) -> Self {
-        match &self.place {
-            Place::File(_) => self.clone(),
-            Place::Server(server) => {
-                Self { place: Place::Server(server.on_primary()), ..self.clone() }
-            }
-        }
+    pub(crate) fn on_primary(&self) -> Self {
+        let Place::Server(server) = &self.place else { return self.clone() };
+        Self { place: Place::Server(server.on_primary()), ..self.clone() }
     }
 
     /// Returns the SQLite database at `path`, with this database's key file.
-    pub(super) fn with_file(&self, path: PathBuf) -> Self {
+    pub(crate) fn with_file(&self, path: PathBuf) -> Self {
         Self { place: Place::File(path), ..self.clone() }
     }
 
     /// Returns the ledger's file. A server has no folder on this host, so its ledger's file lies
     /// beside the key file.
-    pub(super) fn ledger_file(&self) -> LedgerFile {
+    pub(crate) fn ledger_file(&self) -> LedgerFile {
         match &self.place {
             Place::File(path) => LedgerFile::beside(path, None),
             Place::Server(server) => {
@@ -141,11 +145,11 @@ impl Database {
         }
     }
 
-    pub(super) fn keyring(&self) -> Keyring {
+    pub(crate) fn keyring(&self) -> Keyring {
         Keyring::new(self.key_file.clone(), self.own_key_file.clone())
     }
 
-    pub(super) fn open_with(&self, keyring: Keyring) -> Result<Fleet> {
+    pub(crate) fn open_with(&self, keyring: Keyring) -> Result<Fleet> {
         let store: Box<dyn Store> = match &self.place {
             Place::File(path) => Box::new(Sqlite::open(path)?),
             Place::Server(server) => Box::new(Postgres::open(server)?),
@@ -154,7 +158,7 @@ impl Database {
     }
 
     /// Creates the tables and has `fill` write their rows. Returns false if a database is there.
-    pub(super) fn make(&self, fill: Fill) -> Result<bool> {
+    pub(crate) fn make(&self, fill: Fill) -> Result<bool> {
         match &self.place {
             Place::File(path) => sqlite::create(path, Purpose::Database, fill),
             Place::Server(server) => postgres::create(&server.on_primary(), fill),

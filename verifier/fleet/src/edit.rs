@@ -7,14 +7,14 @@ use std::path::Path;
 use anyhow::Result;
 use hydra_files::{FileError, Reference};
 
-use super::model::Policy;
-use super::rules::Transition;
-use super::store::KeyDigest;
-use super::view::View;
+use crate::model::Policy;
+use crate::rules::Transition;
+use crate::store::KeyDigest;
+use crate::view::View;
 
 /// A fleet in a write transaction. An `Edit` can also do all that a [`View`] can.
 pub struct Edit<'a, 'v> {
-    pub(super) view: &'a mut View<'v>,
+    pub(crate) view: &'a mut View<'v>,
     has_changed_policy: bool,
 }
 
@@ -28,7 +28,7 @@ impl<'v> Deref for Edit<'_, 'v> {
 
 /// A reference together with its file's exact bytes, from which the release id is derived.
 pub struct ReferenceFile {
-    pub(super) reference: Reference,
+    pub(crate) reference: Reference,
     file: Vec<u8>,
 }
 
@@ -48,13 +48,13 @@ impl ReferenceFile {
 }
 
 impl<'a, 'v> Edit<'a, 'v> {
-    pub(super) fn new(view: &'a mut View<'v>) -> Self {
+    pub(crate) fn new(view: &'a mut View<'v>) -> Self {
         Self { view, has_changed_policy: false }
     }
 
     /// Logs and alerts each verdict that this transaction has changed. A change of policy can
     /// affect every device, so all are reviewed then.
-    pub(super) fn review(&self) -> Result<()> {
+    pub(crate) fn review(&self) -> Result<()> {
         let since = Some(self.store.mark).filter(|_| !self.has_changed_policy);
         self.store.for_devices(&self.store.changed_devices(since)?, |devices| {
             devices.iter().try_for_each(|device| self.update(device, Transition::review).map(drop))
@@ -92,7 +92,7 @@ impl<'a, 'v> Edit<'a, 'v> {
     }
 
     /// Marks these keys as spent, and revokes each device that has one. Returns how many did.
-    pub(super) fn keep_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<usize> {
+    pub(crate) fn replay_revocations(&mut self, spent: &BTreeSet<KeyDigest>) -> Result<usize> {
         const NOTE: &str = "it was spent after the backup that the fleet went back to";
         let devices = self.store.devices(&self.store.add_spent_keys(spent)?)?;
         for device in &devices {
@@ -109,7 +109,7 @@ impl<'a, 'v> Edit<'a, 'v> {
     }
 
     /// Returns a group's name as it was first spelt, after creating the group if it is new.
-    pub(super) fn group(&mut self, name: &str) -> Result<String> {
+    pub(crate) fn group(&mut self, name: &str) -> Result<String> {
         if let Some(known) = self.policy()?.find_group(name) {
             return Ok(known.into());
         }

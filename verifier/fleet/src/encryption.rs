@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::database::{Database, Place};
-use super::edit::Edit;
-use super::handle::Fleet;
-use super::model::{KeySource, KeyStorage};
-use super::store::{Keyring, StoreError, key_file};
+use crate::database::{Database, Place};
+use crate::edit::Edit;
+use crate::handle::Fleet;
+use crate::model::{KeySource, KeyStorage};
+use crate::store::{Keyring, StoreError, key_file};
 
 impl Database {
     /// Encrypts the keys under the key file that the user names, or else under the fleet's own.
@@ -37,10 +37,7 @@ impl Database {
         );
         let mut fleet = self.open_with(self.keyring().taking_clear())?;
         fleet.change(|edit| {
-            ensure!(
-                !edit.moment.is_watched(),
-                "{self}: a watcher is running on it; stop that first"
-            );
+            self.check_unwatched(edit)?;
             edit.view.store.encrypt_keys(&Keyring::default())
         })?;
         fleet.scrub()
@@ -69,10 +66,8 @@ impl Database {
             }
         };
         let count = fleet.change(|edit| {
-            ensure!(
-                edit.store.header.is_encrypted(),
-                "the fleet's keys are not encrypted; run `keys encrypt`"
-            );
+            let is_encrypted = edit.store.header.is_encrypted();
+            ensure!(is_encrypted, "the fleet's keys are not encrypted; run `keys encrypt`");
             edit.view.store.encrypt_keys(&keyring)
         })?;
         fleet.scrub().map(|()| count)
@@ -121,7 +116,7 @@ impl Database {
 
     /// Encrypts the keys that an earlier release left in the clear, and keeps the record of the
     /// key file's place up to date.
-    pub(super) fn encrypt_by_default(&self, fleet: &mut Fleet) -> Result<()> {
+    pub(crate) fn encrypt_by_default(&self, fleet: &mut Fleet) -> Result<()> {
         let Some(own) = self.own_key_file_in_use() else { return Ok(()) };
         own.hide_from_others();
         let source = fleet.read(|view| Ok(view.store.header.key_source.clone()))?;
@@ -158,7 +153,7 @@ impl Database {
 
     /// Encrypts the keys of a backup that is about to take this database's place. They stay in the
     /// clear only if the user had chosen that for the backup, and has not encrypted the fleet since.
-    pub(super) fn encrypt_restored(&self, edit: &mut Edit) -> Result<()> {
+    pub(crate) fn encrypt_restored(&self, edit: &mut Edit) -> Result<()> {
         if self.key_file.is_none() {
             // Opening the old database also encrypts it, and `restore` keeps that file.
             let is_encrypted_now =

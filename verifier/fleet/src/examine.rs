@@ -7,8 +7,8 @@ use std::time::Duration;
 use hydra_files::Reference;
 use hydra_protocol::{Authentic, Keys, Welcome};
 
-use super::model::{Cause, DataSeen, Outcome};
-use super::rules::{DataChoice, DataChoices};
+use crate::model::{Cause, DataSeen, Observations, Outcome};
+use crate::rules::{DataChoice, DataChoices};
 use hydra_verifier_core::policy::Settings;
 use hydra_verifier_core::{Diagnosis, Error, Examiner, Platform, Transport, explain};
 
@@ -44,9 +44,9 @@ impl Examination<'_> {
     ) -> Result<bool, Error> {
         let Self { keys, platform, expected: ExpectedMemory { reference, data }, .. } = *self;
         let seen = outcome.observations.data.as_ref().map_or(0, |seen| seen.number);
-        let passes = |choice: &&DataChoice| seen < choice.until;
+        let is_accepted = |choice: &&DataChoice| seen < choice.until;
         // Differences are counted from the per-device bytes that the device was last seen with.
-        let held = data.all.iter().filter(passes).find(|choice| choice.since <= seen);
+        let held = data.all.iter().filter(is_accepted).find(|choice| choice.since <= seen);
         let Some(held) = held.or(data.all.first()) else {
             let reason = explain::reason(platform, &Diagnosis::MissingOwnBytes);
             outcome.conclude(Cause::MissingData, reason);
@@ -59,7 +59,7 @@ impl Examination<'_> {
             .await?;
         outcome.take_welcome(&attestation.welcome.unwrap_or(welcome));
 
-        let is_changing = data.all.iter().filter(passes).count() > 1;
+        let is_changing = data.all.iter().filter(is_accepted).count() > 1;
         let mut settings =
             Settings::new(platform).with_load_time(self.load_time(outcome, is_changing));
         settings.own_bytes_are_changing = is_changing && reference.parts().any(|part| !part.placed);
@@ -73,7 +73,7 @@ impl Examination<'_> {
 
         let measured = outcome.take_attestation(attestation, platform);
         match choice.map(|choice| &data.all[choice]).filter(|_| measured) {
-            Some(choice) if !passes(&choice) => {
+            Some(choice) if !is_accepted(&choice) => {
                 outcome.conclude(Cause::ReplacedData, REPLACED.into())
             }
             Some(choice) if reference.parts().next().is_some() => {
@@ -93,12 +93,11 @@ impl Examination<'_> {
     /// A device loads them after it boots, and again when it is given new ones. One attestation may
     /// catch it in the middle of such a change, but two in a row may not.
     fn load_time(&self, outcome: &Outcome, is_changing: bool) -> Duration {
-        let evidence = &outcome.observations;
-        let has_loaded =
-            evidence.data.as_ref().is_some_and(|seen| seen.boot_id == evidence.boot_id);
+        let Observations { data, boot_id, cause, .. } = &outcome.observations;
+        let has_loaded = data.as_ref().is_some_and(|seen| seen.boot_id == *boot_id);
         if !has_loaded {
             self.load_time
-        } else if is_changing && !matches!(evidence.cause, Cause::Loading | Cause::ChangedMemory) {
+        } else if is_changing && !matches!(cause, Cause::Loading | Cause::ChangedMemory) {
             Duration::MAX
         } else {
             Duration::ZERO

@@ -3,17 +3,18 @@
 //! [`Fleet::read`] gives its caller a [`View`], which answers questions. [`Fleet::change`] gives an
 //! [`Edit`], which can also apply rules and store their results.
 
-use std::collections::HashSet;
+mod ledger;
+
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::clock;
-use super::edit::Edit;
-use super::model::{Change, KeySource, Moment, Now, WatcherInfo};
-use super::store::{Access, Begun, Keyring, Lease, LedgerFile, LedgerLine, Store, Tables};
-use super::view::{Cache, View};
+use crate::clock;
+use crate::edit::Edit;
+use crate::model::{Change, KeySource, Moment, Now, WatcherInfo};
+use crate::store::{Access, Begun, Keyring, Lease, LedgerFile, Store, Tables};
+use crate::view::{Cache, View};
 
 /// One connection to a fleet. Every call blocks, so asynchronous code must go through a `Worker`.
 pub struct Fleet {
@@ -30,14 +31,14 @@ pub struct Fleet {
 impl Fleet {
     /// Opens the fleet in `store`. If the store has gone back to a backup, this replays the ledger,
     /// so that whatever was ended or withdrawn since stays so.
-    pub(super) fn new(
+    pub(crate) fn new(
         store: Box<dyn Store>,
         keyring: Keyring,
         name: String,
         ledger: LedgerFile,
     ) -> Result<Self> {
-        let (id, cache) = Default::default();
-        let mut fleet = Self { store, keyring, name, id, ledger, cache };
+        let mut fleet =
+            Self { store, keyring, name, id: String::new(), ledger, cache: Cache::default() };
         let (id, stored, has_residue) = fleet.read(|view| {
             Ok((view.fleet_id()?, view.store.spent_keys()?, view.store.header.has_residue))
         })?;
@@ -49,74 +50,9 @@ impl Fleet {
         fleet.catch_up_with_ledger()?;
         let logged = fleet.store.logged_spent_keys(&fleet.id)?;
         if !logged.is_subset(&stored) {
-            fleet.change(|edit| edit.keep_revocations(&logged))?;
+            fleet.change(|edit| edit.replay_revocations(&logged))?;
         }
         Ok(fleet)
-    }
-
-    /// Replays the entries that the ledger's file has and the database lacks.
-    fn catch_up_with_ledger(&mut self) -> Result<()> {
-        let last = match self.ledger.last_id() {
-            // Several users may share a server's key file, so the ledger beside it may be
-            // unreadable. On a server that file is only a second line of defence.
-            Err(_) if self.is_shared() => return Ok(()),
-            last => last?,
-        };
-        if let Some(id) = last
-            && self.read(|view| view.store.entry_number(&id))?.is_some()
-        {
-            return Ok(());
-        }
-        let own = self.ledger.read(&self.id)?.into_iter().filter_map(|line| match line {
-            LedgerLine::Entry { entry, is_own: true } => Some(entry),
-            _ => None,
-        });
-        let entries = Vec::from_iter(own);
-        if entries.is_empty() {
-            return Ok(());
-        }
-        let lacks_some = |view: &View| {
-            let known = view.store.entry_ids()?;
-            anyhow::Ok(entries.iter().any(|entry| !known.contains(&entry.id)))
-        };
-        if self.read(lacks_some)? {
-            // Check again under the write lock, because another process may have replayed them.
-            self.change(|edit| lacks_some(edit)?.then(|| edit.replay(&entries, &[])).transpose())?;
-        }
-        Ok(())
-    }
-
-    /// Appends the database's new entries to the ledger's file. With `is_thorough`, this compares
-    /// all entries, and does not rely on the file's last line.
-    pub(super) fn mirror_ledger(&mut self, is_thorough: bool) -> Result<()> {
-        let mirrored = self.try_mirror_ledger(is_thorough);
-        // A server's key file may be in a folder that cannot be written. A restore allows for that.
-        if self.is_shared() { Ok(()) } else { mirrored }
-    }
-
-    fn try_mirror_ledger(&mut self, is_thorough: bool) -> Result<()> {
-        let file = self.ledger.clone();
-        let fleet = self.id.clone();
-        if !is_thorough && file.last_id()? == self.read(|view| view.store.last_entry())? {
-            return Ok(());
-        }
-        // Find out whether the file can be written before holding up any other writer.
-        file.add(&fleet, &[])?;
-        // The write lock keeps the lines in order, and leaves no earlier entry uncommitted.
-        let View { store, .. } = self.begin(Access::Write)?;
-        let last = file.last_id()?.filter(|_| !is_thorough);
-        let new = match last.map(|id| store.entry_number(&id)).transpose()?.flatten() {
-            Some(number) => store.entries_after(number)?,
-            None => {
-                let lines = file.read(&fleet)?;
-                let known: HashSet<_> =
-                    lines.iter().filter_map(LedgerLine::entry).map(|entry| &entry.id).collect();
-                let mut entries = store.entries_after(0)?;
-                entries.retain(|entry| !known.contains(&entry.id));
-                entries
-            }
-        };
-        file.add(&fleet, &new)
     }
 
     /// Runs `work` on one consistent state of the fleet.
@@ -132,15 +68,18 @@ impl Fleet {
         Ok(result)
     }
 
-    /// Brings the ledger's file and the log of spent keys up to date with the database.
-    pub(super) fn update_logs(&mut self) -> Result<()> {
-        self.mirror_ledger(false)?;
-        self.log_spent_keys()
-    }
-
     /// Runs `work` as [`Self::change`] does, and then rolls it back.
     pub fn rehearse<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         self.edit(false, work)
+    }
+
+    /// Calls [`Self::change`], or [`Self::rehearse`] for a dry run.
+    pub(crate) fn change_unless<T>(
+        &mut self,
+        dry_run: bool,
+        work: impl FnOnce(&mut Edit) -> Result<T>,
+    ) -> Result<T> {
+        if dry_run { self.rehearse(work) } else { self.change(work) }
     }
 
     fn edit<T>(&mut self, keep: bool, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
@@ -183,30 +122,23 @@ impl Fleet {
     }
 
     /// Erases the old copies of keys that a change of encryption has left in the database's files.
-    pub(super) fn scrub(&mut self) -> Result<()> {
+    pub(crate) fn scrub(&mut self) -> Result<()> {
         self.store.scrub()
     }
 
-    /// Adds the revoked and replaced keys to the store's log of them, which a restore leaves alone.
-    pub(super) fn log_spent_keys(&mut self) -> Result<()> {
-        let stored = self.read(|view| view.store.spent_keys())?;
-        let new = &stored - &self.store.logged_spent_keys(&self.id)?;
-        if new.is_empty() { Ok(()) } else { self.store.log_spent_keys(&self.id, &new) }
-    }
-
-    pub(super) fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.store.is_shared()
     }
 
     /// Fails if the store cannot take one more watcher.
-    pub(super) fn check_room_for_watcher(&mut self) -> Result<()> {
+    pub(crate) fn check_room_for_watcher(&mut self) -> Result<()> {
         let is_watched = self.read(|view| Ok(view.moment.is_watched()))?;
         ensure!(self.store.is_shared() || !is_watched, self.taken());
         Ok(())
     }
 
     /// Takes a lease for a watcher. Fails if the store cannot take one more.
-    pub(super) fn lease(
+    pub(crate) fn lease(
         &mut self,
         watcher: &WatcherInfo,
         time: Duration,
@@ -221,7 +153,7 @@ impl Fleet {
 
     /// Runs `work` in a transaction and commits it. Unlike [`Self::change`], this neither reviews
     /// verdicts nor raises the revision, so it suits the watcher's own writes.
-    pub(super) fn access<T>(
+    pub(crate) fn access<T>(
         &mut self,
         access: Access,
         work: impl FnOnce(&View) -> Result<T>,
@@ -233,15 +165,7 @@ impl Fleet {
         Ok(result)
     }
 
-    /// Mirrors the ledger after a commit. A failure is ignored, or the caller would repeat a change
-    /// that is already committed. The watcher's next tick tries again, and reports the cause.
-    pub(super) fn mirror_if(&mut self, has_new_entries: bool) {
-        if has_new_entries {
-            let _ = self.mirror_ledger(false);
-        }
-    }
-
-    pub(super) fn begin(&mut self, access: Access) -> Result<View<'_>> {
+    pub(crate) fn begin(&mut self, access: Access) -> Result<View<'_>> {
         let Begun { sql, steady_ms, watchers, mark } = self.store.begin(access)?;
         let store = Tables::new(sql, mark, steady_ms, &self.keyring)?;
         self.cache.keep_if_at(mark.connection, store.header.revision);

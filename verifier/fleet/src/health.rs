@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use anyhow::Result;
 use prometheus::{Histogram, IntCounterVec, Registry, exponential_buckets, histogram_opts, opts};
 
-use super::model::FleetVerdict;
-use super::sync::lock;
+use crate::model::FleetVerdict;
+use crate::sync::lock;
 
 pub const RECORDING: &str = "recording";
 pub const READING: &str = "reading";
@@ -37,40 +37,29 @@ pub struct Health {
 
 impl Health {
     pub fn new() -> Result<Self> {
-        let counter =
-            |name: &str, help: &str, label: &str| IntCounterVec::new(opts!(name, help), &[label]);
-        let health = Self {
-            registry: Registry::new(),
-            attestations: counter(
-                "hydra_attestations_total",
-                "Attempts, by what each alone showed.",
-                "result",
-            )?,
-            duration: Histogram::with_opts(histogram_opts!(
-                "hydra_attestation_seconds",
-                "From the first hello to the outcome.",
-                exponential_buckets(0.001, 4.0, 8)?
-            ))?,
-            quick_passes: Histogram::with_opts(histogram_opts!(
-                "hydra_quick_pass_seconds",
-                "The watcher's own work for each full pass that it recomputes.",
-                exponential_buckets(0.001, 4.0, 6)?
-            ))?,
-            failures: counter("hydra_failures_total", "The watcher's own failures.", "task")?,
-            problems: Mutex::default(),
+        let registry = Registry::new();
+        // Each series starts at 0. Prometheus sees no increase in one that first appears as 1.
+        let counter = |name: &str, help: &str, label: &str, values: &[&str]| {
+            let counter = IntCounterVec::new(opts!(name, help), &[label])?;
+            values.iter().for_each(|value| _ = counter.with_label_values(&[value]));
+            registry.register(Box::new(counter.clone())).map(|()| counter)
         };
-        // A series that first appears with the value 1 has no increase that Prometheus could see.
-        for task in TASKS {
-            health.failures.with_label_values(&[task]);
-        }
-        for verdict in FleetVerdict::ALL {
-            health.attestations.with_label_values(&[verdict.name()]);
-        }
-        health.registry.register(Box::new(health.attestations.clone()))?;
-        health.registry.register(Box::new(health.duration.clone()))?;
-        health.registry.register(Box::new(health.failures.clone()))?;
-        health.registry.register(Box::new(health.quick_passes.clone()))?;
-        Ok(health)
+        let histogram = |name: &str, help: &str, buckets: usize| {
+            let buckets = exponential_buckets(0.001, 4.0, buckets)?;
+            let histogram = Histogram::with_opts(histogram_opts!(name, help, buckets))?;
+            registry.register(Box::new(histogram.clone())).map(|()| histogram)
+        };
+        let verdicts = FleetVerdict::ALL.map(FleetVerdict::name);
+        let help = "Attempts, by what each alone showed.";
+        let attestations = counter("hydra_attestations_total", help, "result", &verdicts)?;
+        let help = "The watcher's own failures.";
+        let failures = counter("hydra_failures_total", help, "task", &TASKS)?;
+        let help = "From the first hello to the outcome.";
+        let duration = histogram("hydra_attestation_seconds", help, 8)?;
+        let help = "The watcher's own work for each full pass that it recomputes.";
+        let quick_passes = histogram("hydra_quick_pass_seconds", help, 6)?;
+        let problems = Mutex::default();
+        Ok(Self { registry, attestations, duration, quick_passes, failures, problems })
     }
 
     /// Records how a task's latest try went, and returns its value if it succeeded. A failure is

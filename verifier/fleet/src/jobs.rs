@@ -3,21 +3,27 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use hydra_files::{FileError, Package};
 use serde::Serialize;
 
-use super::action::{Acted, NO_WATCHER, Selection, Skipped};
-use super::edit::{Edit, ReferenceFile};
-use super::handle::Fleet;
-use super::model::{Assignee, Begun, DeviceState, Job, Origin, Remedy, Work};
-use super::store::Access;
-use super::view::View;
+use crate::action::{Acted, NO_WATCHER, Selection, Skipped};
+use crate::edit::{Edit, ReferenceFile};
+use crate::handle::Fleet;
+use crate::model::{Assignee, Begun, DeviceState, Job, Origin, Remedy, Work};
+use crate::store::Access;
+use crate::view::View;
 use hydra_verifier_core::Attestation;
 use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
 /// How often a CLI command polls for the results of jobs or of a secret's delivery.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+const WATCHER_STOPPED: &str =
+    "the watcher has stopped; the next one goes on, and `history` will say how";
+const JOB_REPLACED: &str = "it has had another command since; see `history`";
+
+pub(crate) type WithJob = (DeviceState, Option<Job>);
 
 /// The contents of a signed release's folder.
 pub struct SignedRelease {
@@ -40,7 +46,7 @@ pub struct QueuedJobs(pub Acted, Vec<(i64, i64)>);
 
 /// What a job stores before each command that could destroy evidence.
 #[derive(Clone)]
-pub(super) struct JobRecord {
+pub(crate) struct JobRecord {
     pub device: i64,
     pub job: i64,
     pub begun: Begun,
@@ -66,12 +72,22 @@ impl SignedRelease {
 
 impl View<'_> {
     /// Returns the latest job of the device with this number.
-    pub(super) fn job(&self, device: i64) -> Result<Option<Job>> {
+    pub(crate) fn job(&self, device: i64) -> Result<Option<Job>> {
         Ok(self.store.jobs(&[device])?.remove(&device))
     }
 
+    /// Returns these devices, each with its latest job.
+    pub(crate) fn with_jobs(&self, numbers: &[i64]) -> Result<Vec<WithJob>> {
+        let mut jobs = self.store.jobs(numbers)?;
+        let with_job = |device: DeviceState| {
+            let job = jobs.remove(&device.number);
+            (device, job)
+        };
+        Ok(self.store.devices(numbers)?.into_iter().map(with_job).collect())
+    }
+
     /// Stores a new job for a device, in place of its `last` one.
-    pub(super) fn give_job(
+    pub(crate) fn give_job(
         &self,
         device: &DeviceState,
         last: Option<&Job>,
@@ -83,26 +99,29 @@ impl View<'_> {
             let mut rollouts = self.store.rollouts()?;
             rollouts.retain(|rollout| rollout.busy.contains_key(&device.number));
             for mut rollout in rollouts {
-                rollout.collect(device, last, &self.moment);
+                rollout.collect_job(device, last, &self.moment);
                 self.store.set_rollout(&rollout)?;
             }
         }
         let mut job = None;
-        self.update(device, |device, policy| job = Some(device.order(last, work, terms, policy)))?;
+        self.update(device, |device, policy| {
+            job = Some(device.new_job(last, work, terms, policy))
+        })?;
         let mut job = job.expect("the rule has run");
         // The name is random, because a time could repeat after a restore or a calendar step.
         job.name = Some(fastrand::u64(1..));
-        if job.work == Work::Erase {
-            // Forget the device's secrets too, or the watcher would deliver them again.
-            let mut again = self.store.devices(&[device.number])?.into_iter();
-            again.try_for_each(|device| self.forget_secrets(&device, |_| true).map(drop))?;
+        // An erase removes the stored secrets too, or the watcher would deliver them again.
+        if job.work == Work::Erase
+            && let Some(device) = self.device_by_number(device.number)?
+        {
+            self.forget_secrets(&device, |_| true)?;
         }
         self.store.set_job(device.number, &job).map(|()| job)
     }
 
     /// Stores what a job has found, and that it has begun. Returns false if the job has ended.
-    pub(super) fn begin_job(&self, record: &JobRecord) -> Result<bool> {
-        let Some(device) = self.store.devices(&[record.device])?.pop() else { return Ok(false) };
+    pub(crate) fn begin_job(&self, record: &JobRecord) -> Result<bool> {
+        let Some(device) = self.device_by_number(record.device)? else { return Ok(false) };
         if let Some(found) = &record.found {
             self.update(&device, |device, policy| device.record_before_command(found, policy))?;
         }
@@ -118,9 +137,9 @@ impl View<'_> {
     }
 
     /// Ends the job with this number, unless it has ended already.
-    pub(super) fn end_job(&self, device: i64, number: i64, outcome: Outcome) -> Result<()> {
+    pub(crate) fn end_job(&self, device: i64, number: i64, outcome: Outcome) -> Result<()> {
         let job = self.job(device)?.filter(|job| job.number == number && job.is_pending());
-        let Some((mut job, state)) = job.zip(self.store.devices(&[device])?.pop()) else {
+        let Some((mut job, state)) = job.zip(self.device_by_number(device)?) else {
             return Ok(());
         };
         self.update(&state, |state, policy| state.finish(&mut job, outcome, policy))?;
@@ -130,68 +149,57 @@ impl View<'_> {
 
 impl Edit<'_, '_> {
     /// Adds a release with its signed image, and returns its id.
-    pub(super) fn add_signed(&mut self, release: &SignedRelease) -> Result<String> {
+    pub(crate) fn add_signed(&mut self, release: &SignedRelease) -> Result<String> {
         let id = release.reference.id();
         self.add_release(&release.reference)?;
         self.store.set_package(&id, &release.package).map(|()| id)
     }
 
-    fn order(&mut self, order: &JobRequest) -> Result<QueuedJobs> {
-        let JobRequest { work, selection, timeouts: patience, dry_run, .. } = order;
-        let mut devices = self.select(selection)?;
+    fn queue_jobs(&mut self, request: &JobRequest) -> Result<QueuedJobs> {
+        let JobRequest { work, release, selection, timeouts, dry_run } = request;
+        let selected = self.select(selection)?;
         ensure!(self.moment.is_watched(), "{NO_WATCHER}, or name one device's file with --device");
-        let last = self.store.jobs(&Vec::from_iter(devices.iter().map(|device| device.number)))?;
-        let objection = |device: &DeviceState| match last
-            .get(&device.number)
-            .filter(|job| job.is_pending())
-        {
-            _ if device.revoked => Some(format!("the key of {} is revoked", device.id)),
-            Some(job) => Some(format!("{} has yet to finish its {}", device.id, job.work.name())),
-            None => None,
-        };
+        let mut last_jobs = self.store.jobs(&Vec::from_iter(selected.iter().map(|d| d.number)))?;
         let mut acted = Acted { dry_run: *dry_run, ..Acted::default() };
-        for device in &devices {
-            match objection(device) {
-                Some(reason) if selection.ids.is_empty() => {
-                    acted.skipped.push(Skipped { id: device.id.clone(), reason })
+        let mut devices = Vec::new();
+        for device in selected {
+            let id = device.id.clone();
+            let last = last_jobs.remove(&device.number);
+            let reason = match last.as_ref().filter(|job| job.is_pending()) {
+                _ if device.revoked => format!("the key of {id} is revoked"),
+                Some(job) => format!("{id} has yet to finish its {}", job.work.name()),
+                None => {
+                    acted.devices.push(id);
+                    devices.push((device, last));
+                    continue;
                 }
-                Some(reason) => bail!("nothing was changed: {reason}"),
-                None => acted.devices.push(device.id.clone()),
-            }
+            };
+            // A device that a filter selected is skipped. One that was named fails the request.
+            ensure!(selection.ids.is_empty(), "nothing was changed: {reason}");
+            acted.skipped.push(Skipped { id, reason });
         }
-        devices.retain(|device| objection(device).is_none());
-        ensure!(
-            *dry_run || !devices.is_empty(),
-            "no device that can take a command meets those conditions"
-        );
+        let may_go_on = *dry_run || !devices.is_empty();
+        ensure!(may_go_on, "no device that can take a command meets those conditions");
 
-        if let Some(release) = order.release {
+        if let Some(release) = release {
             let id = self.add_signed(release)?;
-            let mut assignees = devices.iter().map(|device| Assignee::Device(device.number));
-            self.edit_policy(|policy| {
-                assignees.try_for_each(|assignee| policy.assign(&id, &assignee))
-            })?;
+            let mut assignees = devices.iter().map(|(device, _)| Assignee::Device(device.number));
+            self.edit_policy(|policy| assignees.try_for_each(|to| policy.assign(&id, &to)))?;
         }
-        let give = |device: &DeviceState| {
-            let job = self.give_job(
-                device,
-                last.get(&device.number),
-                work.clone(),
-                (Origin::Operator, *patience),
-            )?;
-            Ok((device.number, job.number))
-        };
-        Ok(QueuedJobs(acted, devices.iter().map(give).collect::<Result<_>>()?))
+        let terms = (Origin::Operator, *timeouts);
+        let mut jobs = Vec::new();
+        for (device, last) in devices {
+            let job = self.give_job(&device, last.as_ref(), work.clone(), terms)?;
+            jobs.push((device.number, job.number));
+        }
+        Ok(QueuedJobs(acted, jobs))
     }
 }
 
 impl Fleet {
     /// Queues the jobs for all selected devices, or for none.
-    pub fn order(&mut self, order: &JobRequest) -> Result<QueuedJobs> {
-        match order.dry_run {
-            true => self.rehearse(|edit| edit.order(order)),
-            false => self.change(|edit| edit.order(order)),
-        }
+    pub fn order(&mut self, request: &JobRequest) -> Result<QueuedJobs> {
+        self.change_unless(request.dry_run, |edit| edit.queue_jobs(request))
     }
 
     /// Waits until every job has ended. `progress` is told how many have.
@@ -200,40 +208,27 @@ impl Fleet {
         QueuedJobs(acted, jobs): &QueuedJobs,
         mut progress: impl FnMut(usize),
     ) -> Result<Vec<JobResult>> {
-        let (mut pending, mut results): (Vec<_>, _) =
-            (acted.devices.iter().zip(jobs).collect(), Vec::new());
+        let mut pending = Vec::from_iter(acted.devices.iter().zip(jobs.iter().copied()));
+        let mut results = Vec::new();
         while !pending.is_empty() {
             std::thread::sleep(POLL_INTERVAL);
-            let (latest, busy) = self.read(|view| {
-                ensure!(
-                    view.moment.is_watched(),
-                    "the watcher has stopped; the next one goes on, and `history` will say how"
-                );
+            self.read(|view| {
+                ensure!(view.moment.is_watched(), WATCHER_STOPPED);
                 let busy = view.store.devices_with_jobs()?;
-                let idle = pending
-                    .iter()
-                    .map(|(_, (device, _))| *device)
-                    .filter(|d| busy.binary_search(d).is_err());
-                Ok((view.store.jobs(&Vec::from_iter(idle))?, busy))
+                let ended = pending.extract_if(.., |(_, (d, _))| busy.binary_search(d).is_err());
+                let ended = Vec::from_iter(ended);
+                let devices = Vec::from_iter(ended.iter().map(|(_, (device, _))| *device));
+                let mut latest = view.store.jobs(&devices)?;
+                for (id, (device, number)) in ended {
+                    let job = latest.remove(&device).filter(|job| job.number == number);
+                    let outcome = match job.and_then(|job| job.end) {
+                        Some((_, outcome)) => outcome,
+                        None => Outcome::new(Effect::Inconclusive, JOB_REPLACED),
+                    };
+                    results.push(JobResult { id: id.clone(), outcome });
+                }
+                Ok(())
             })?;
-            for (id, (device, number)) in
-                pending.extract_if(.., |(_, (device, _))| busy.binary_search(device).is_err())
-            {
-                let end = latest
-                    .get(device)
-                    .filter(|job| job.number == *number)
-                    .and_then(|job| job.end.clone());
-                let unknown = || {
-                    Outcome::new(
-                        Effect::Inconclusive,
-                        "it has had another command since; see `history`",
-                    )
-                };
-                results.push(JobResult {
-                    id: id.clone(),
-                    outcome: end.map_or_else(unknown, |(_, outcome)| outcome),
-                });
-            }
             progress(results.len());
         }
         results.sort_by(|a, b| (a.outcome.effect, &a.id).cmp(&(b.outcome.effect, &b.id)));
@@ -242,35 +237,27 @@ impl Fleet {
 
     /// Queues the automatic action for one device that is due for it and that `is_own` accepts.
     /// Returns whether there was such a device.
-    pub(super) fn apply_remedy(
+    pub(crate) fn apply_remedy(
         &mut self,
-        remedy: &Remedy,
-        patience: Timeouts,
+        action: &Remedy,
+        timeouts: Timeouts,
         is_own: impl Fn(i64) -> bool,
     ) -> Result<bool> {
-        let find = |view: &View| -> Result<Option<(DeviceState, Option<Job>)>> {
+        let find = |view: &View| -> Result<Option<WithJob>> {
             let mut numbers = view.store.devices_with_findings()?;
             numbers.retain(|number| is_own(*number));
-            let mut jobs = view.store.jobs(&numbers)?;
-            let all = view
-                .store
-                .devices(&numbers)?
-                .into_iter()
-                .map(|device| (jobs.remove(&device.number), device));
-            let due =
-                all.filter(|(last, device)| remedy.is_due(device, last.as_ref(), &view.moment));
-            // The one that has waited longest, so that one that is infected again and again starves none.
-            Ok(due
-                .min_by_key(|(last, _)| last.as_ref().and_then(|job| job.last_remedy_watched_ms))
-                .map(|(last, device)| (device, last)))
+            let mut due = view.with_jobs(&numbers)?;
+            due.retain(|(device, last)| action.is_due(device, last.as_ref(), &view.moment));
+            // The longest wait goes first, so a device that keeps being infected starves no other.
+            Ok(due.into_iter().min_by_key(|(_, last)| last.as_ref()?.last_automatic_ms))
         };
         if self.read(find)?.is_none() {
             return Ok(false);
         }
         self.access(Access::Write, |view| {
             let Some((device, last)) = find(view)? else { return Ok(false) };
-            view.give_job(&device, last.as_ref(), remedy.work.clone(), (Origin::Remedy, patience))
-                .map(|_| true)
+            let terms = (Origin::Automatic, timeouts);
+            view.give_job(&device, last.as_ref(), action.work.clone(), terms).map(|_| true)
         })
     }
 }

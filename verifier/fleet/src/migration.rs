@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::database::{Database, Place};
-use super::model::KeySource;
-use super::store::{Sql, copy};
+use crate::database::{Database, Place};
+use crate::model::KeySource;
+use crate::store::{Sql, copy};
 
 /// What a migration copied.
 pub struct Migrated {
@@ -25,10 +25,7 @@ impl Database {
         // A copy onto itself would wait for its own lock.
         ensure!(self.to_string() != to.to_string(), is_taken());
         from.rehearse(|edit| {
-            ensure!(
-                !edit.moment.is_watched(),
-                "{self}: a watcher is running on it; stop that first"
-            );
+            self.check_unwatched(edit)?;
             let has_opted_out = edit.store.header.key_source == Some(KeySource::OptedOut);
             let encrypts = to.key_file.is_some() || !has_opted_out;
             let original_is_clear = encrypts && !edit.store.header.is_encrypted();

@@ -19,25 +19,22 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 /// Returns the file's first private key.
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_slice(read(path)?.as_bytes()).ok().with_context(|| {
-        format!("{}: it has no private key, or only one with a passphrase; {FIX}", path.display())
-    })
+    first(path, "private key, or only one with a passphrase")
 }
 
 /// Returns the file's first public key, as DER.
 pub fn public_key(path: &Path) -> Result<Vec<u8>> {
-    let key = SubjectPublicKeyInfoDer::from_pem_slice(read(path)?.as_bytes()).ok();
-    Ok(key
-        .with_context(|| format!("{}: it has no whole public key; {FIX}", path.display()))?
-        .to_vec())
+    Ok(first::<SubjectPublicKeyInfoDer>(path, "whole public key")?.to_vec())
 }
 
 /// Returns the file's first certificate request, as DER.
 pub fn certificate_request(path: &Path) -> Result<Vec<u8>> {
-    let request = CertificateSigningRequestDer::from_pem_slice(read(path)?.as_bytes()).ok();
-    Ok(request
-        .with_context(|| format!("{}: it has no whole certificate request; {FIX}", path.display()))?
-        .to_vec())
+    Ok(first::<CertificateSigningRequestDer>(path, "whole certificate request")?.to_vec())
+}
+
+fn first<T: PemObject>(path: &Path, what: &str) -> Result<T> {
+    let object = T::from_pem_slice(read(path)?.as_bytes()).ok();
+    object.with_context(|| format!("{}: it has no {what}; {FIX}", path.display()))
 }
 
 /// Reads the file with each line trimmed, since pasted PEM is often indented.

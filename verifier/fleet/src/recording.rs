@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 
-use super::clock;
-use super::handle::Fleet;
-use super::model::{DeviceState, DeviceStatus, Outcome, WatcherState};
-use super::rules::{Backlog, Run, Transition};
-use super::store::Access;
-use super::view::View;
+use crate::clock;
+use crate::handle::Fleet;
+use crate::model::{DeviceState, DeviceStatus, Outcome, WatcherState};
+use crate::rules::{Backlog, Run, Transition};
+use crate::store::Access;
+use crate::view::View;
 
 impl Fleet {
     /// Stores outcomes in one transaction. Returns each status that has entered the history.
-    pub(super) fn record(
+    pub(crate) fn record(
         &mut self,
         outcomes: &Backlog,
         run: i64,
@@ -65,7 +65,7 @@ impl Fleet {
 
     /// Stores the fleet's own clock if that is due, and then adds whatever a failed command left
     /// out of the logs. Any watcher may call this at any time.
-    pub(super) fn tick(&mut self) -> Result<()> {
+    pub(crate) fn tick(&mut self) -> Result<()> {
         let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
         if self.read(|view| Ok(next(view)))?.is_none() {
             return Ok(());
@@ -77,7 +77,7 @@ impl Fleet {
     }
 
     /// Claims, for the watcher `run`, those of these devices that their owners do not reach.
-    pub(super) fn claim(&mut self, devices: &[i64], run: i64) -> Result<()> {
+    pub(crate) fn claim(&mut self, devices: &[i64], run: i64) -> Result<()> {
         let claims = |view: &View| -> Result<Vec<DeviceState>> {
             let is_claimed = |device: &DeviceState| {
                 let mut transition = Transition::new(device.clone(), view.moment.clone());

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use super::edit::Edit;
-use super::model::{
+use crate::edit::Edit;
+use crate::model::{
     AlertFilter, Assignee, Change, DeviceState, LedgerEntry, NamedAssignee, StagedRollout,
 };
-use super::rules::still_in_force;
+use crate::rules::still_in_force;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
 /// How much a replay has carried over from after the backup, and how much work it has stopped.
@@ -39,7 +39,7 @@ pub struct Replayed {
 impl Edit<'_, '_> {
     /// Adds the `entries` that the ledger lacks, and applies their changes and then the `others`.
     /// Also stops all jobs and roll-outs that the backup shows as under way.
-    pub(super) fn replay(
+    pub(crate) fn replay(
         &mut self,
         entries: &[LedgerEntry],
         others: &[Change],
@@ -60,10 +60,10 @@ impl Edit<'_, '_> {
             match change {
                 Change::KeySpent(digest) => _ = spent.insert(*digest),
                 Change::AlertEnded { alert, state } => _ = alert_states.insert(alert, *state),
-                _ => self.change_again(change, &mut replayed)?,
+                _ => self.replay_change(change, &mut replayed)?,
             }
         }
-        replayed.revoked = self.keep_revocations(&spent)?;
+        replayed.revoked = self.replay_revocations(&spent)?;
         for alert in self.alerts(&AlertFilter::waiting())? {
             if let Some(state) = alert_states.get(&alert.id) {
                 self.store.set_alert_state(alert.number, *state)?;
@@ -77,7 +77,7 @@ impl Edit<'_, '_> {
         self.stop_work(&mut replayed).map(|()| replayed)
     }
 
-    fn change_again(&mut self, change: &Change, replayed: &mut Replayed) -> Result<()> {
+    fn replay_change(&mut self, change: &Change, replayed: &mut Replayed) -> Result<()> {
         match change {
             Change::DeviceRemoved { device }
             | Change::SecretWithdrawn { device, .. }
@@ -86,7 +86,7 @@ impl Edit<'_, '_> {
             | Change::Found { device, .. }
             | Change::Acknowledged { device, .. }
             | Change::Job { device, .. } => match self.find_device(device)? {
-                Some(device) => self.change_device_again(&device, change, replayed),
+                Some(device) => self.replay_device_change(&device, change, replayed),
                 None => {
                     if matches!(change, Change::Found { .. }) {
                         replayed.missing_with_findings.insert(device.clone());
@@ -126,7 +126,7 @@ impl Edit<'_, '_> {
         }
     }
 
-    fn change_device_again(
+    fn replay_device_change(
         &mut self,
         device: &DeviceState,
         change: &Change,
@@ -135,7 +135,7 @@ impl Edit<'_, '_> {
         match change {
             Change::DeviceRemoved { .. } => {
                 // Only a device without findings can have been removed.
-                self.update(device, |device, _| device.keep_acknowledgement(None))?;
+                self.update(device, |device, _| device.replay_acknowledgement(None))?;
                 self.store.remove_device(device.number)?;
                 // The device's assignments were deleted with it, so the cached policy is stale.
                 self.view.cache.policy.take();
@@ -155,16 +155,16 @@ impl Edit<'_, '_> {
             }
             Change::Found { findings, .. } => {
                 let kept = self.update(device, |device, policy| {
-                    device.keep_findings(policy, findings.clone())
+                    device.replay_findings(policy, findings.clone())
                 })?;
                 replayed.with_findings += kept.alerts.len();
             }
             Change::Acknowledged { cursor, .. } => {
-                self.update(device, |device, _| device.keep_acknowledgement(cursor.as_ref()))?;
+                self.update(device, |device, _| device.replay_acknowledgement(cursor.as_ref()))?;
             }
             Change::Job { job, .. } => {
                 let mut job = job.clone();
-                self.update(device, |device, _| device.keep_job(&mut job))?;
+                self.update(device, |device, _| device.replay_job(&mut job))?;
                 self.store.set_job(device.number, &job)?;
             }
             _ => {}

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::database::{Database, Place};
-use super::handle::Fleet;
-use super::model::{AlertFilter, AlertState, Change, LedgerEntry, RolloutState, StoredSecret};
-use super::replay::Replayed;
-use super::store::sqlite::{self, Purpose, Staged};
-use super::store::{LedgerLine, Sql, StoreError, copy, postgres};
-use super::view::View;
+use crate::database::{Database, Place};
+use crate::handle::Fleet;
+use crate::model::{AlertFilter, AlertState, Change, LedgerEntry, RolloutState, StoredSecret};
+use crate::replay::Replayed;
+use crate::store::sqlite::{self, Purpose, Staged};
+use crate::store::{LedgerLine, Sql, StoreError, copy, postgres};
+use crate::view::View;
 
 /// What a restore did.
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub struct Restored {
 
 /// What the database that is being replaced knows of the time since the backup.
 #[derive(Default)]
-struct Later {
+struct SinceBackup {
     entries: Vec<LedgerEntry>,
     /// Changes that the old database's state shows, and that may have no ledger entries.
     others: Vec<Change>,
@@ -64,10 +64,10 @@ impl Database {
     fn restore_file(&self, backup: &Path, path: &Path, restored: &mut Restored) -> Result<()> {
         let staged = Staged::new(backup, path)?;
         let mut copy = self.open_staged(&staged, backup)?;
-        let mut later = Later::default();
+        let mut later = SinceBackup::default();
         if path.exists() {
             let old = self.open_with(self.keyring().taking_clear());
-            match old.and_then(|mut old| old.read(|old| Later::read(old, &mut copy))) {
+            match old.and_then(|mut old| old.read(|old| SinceBackup::read(old, &mut copy))) {
                 Ok(read) => later = read,
                 Err(error) => restored.unreadable = Some(as_damage(error)?),
             }
@@ -87,12 +87,14 @@ impl Database {
     ) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let staged = Staged::new(backup, &folder.path().join("fleet.db"))?;
-        let install = |later: Later, restored: &mut Restored, to: &dyn Sql| {
+        let install = |later: SinceBackup, restored: &mut Restored, to: &dyn Sql| {
             self.prepare(self.open_staged(&staged, backup)?, later, restored)?;
-            self.at(&staged).open()?.read(|from| copy::replace_all(from.store.sql()?, to).map(drop))
+            let mut prepared = self.with_file(staged.path()).open()?;
+            prepared.read(|from| copy::replace_all(from.store.sql()?, to).map(drop))
         };
-        let install_anew =
-            |restored: &mut Restored| self.make(&mut |to| install(Later::default(), restored, to));
+        let install_anew = |restored: &mut Restored| {
+            self.make(&mut |to| install(SinceBackup::default(), restored, to))
+        };
         if install_anew(restored)? {
             return Ok(());
         }
@@ -100,7 +102,7 @@ impl Database {
         // database.
         let mut copy = self.open_staged(&staged, backup)?;
         let read_all = |old: &View| {
-            Later::read(old, &mut copy)?;
+            SinceBackup::read(old, &mut copy)?;
             copy::read_all(old.store.sql()?)
         };
         let readable = self.open().and_then(|mut old| old.read(read_all).map(|()| old));
@@ -115,11 +117,8 @@ impl Database {
             }
         };
         old.change(|edit| {
-            ensure!(
-                !edit.moment.is_watched(),
-                "{self}: a watcher is running on it; stop that first"
-            );
-            let later = Later::read(edit, &mut copy)?;
+            self.check_unwatched(edit)?;
+            let later = SinceBackup::read(edit, &mut copy)?;
             drop(copy);
             let sql = edit.store.sql()?;
             let old = sqlite::free_name("fleet.db".as_ref(), "replaced");
@@ -132,17 +131,13 @@ impl Database {
         })
     }
 
-    fn at(&self, staged: &Staged) -> Self {
-        self.with_file(staged.path())
-    }
-
     fn open_staged(&self, staged: &Staged, backup: &Path) -> Result<Fleet> {
-        let fleet = self.at(staged).open_with(self.keyring().taking_clear());
+        let fleet = self.with_file(staged.path()).open_with(self.keyring().taking_clear());
         fleet.with_context(|| backup.display().to_string())
     }
 
     /// Replays the later changes in the staged copy of the backup, and encrypts its keys.
-    fn prepare(&self, mut copy: Fleet, later: Later, restored: &mut Restored) -> Result<()> {
+    fn prepare(&self, mut copy: Fleet, later: SinceBackup, restored: &mut Restored) -> Result<()> {
         let file = self.ledger_file();
         copy.change(|edit| {
             let lines = file.read(&edit.fleet_id()?)?;
@@ -186,10 +181,10 @@ fn covers(lines: &[LedgerLine], last: Option<String>) -> bool {
     last.is_some_and(|last| whole.any(|entry| entry.id == last))
 }
 
-impl Later {
+impl SinceBackup {
     fn read(old: &View, backup: &mut Fleet) -> Result<Self> {
         backup.read(|backup| {
-            let mut later = Self { others: distrust(old)?, ..Self::default() };
+            let mut later = Self { others: distrusted(old)?, ..Self::default() };
             if old.fleet_id()? != backup.fleet_id()? {
                 return Ok(later);
             }
@@ -210,7 +205,7 @@ impl Later {
 }
 
 /// Returns a database's spent keys, retired releases and open findings, as changes.
-fn distrust(old: &View) -> Result<Vec<Change>> {
+fn distrusted(old: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::from_iter(old.store.spent_keys()?.into_iter().map(Change::KeySpent));
     for release in old.policy()?.releases.iter().filter(|release| release.retired.is_some()) {
         changes.push(Change::Retirement { release: release.id.clone(), since: release.retired });

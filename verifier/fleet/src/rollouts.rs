@@ -3,20 +3,18 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::edit::Edit;
-use super::handle::Fleet;
-use super::jobs::SignedRelease;
-use super::model::{
-    Assignee, DeviceState, Filter, Job, Origin, RolloutPlan, RolloutState, StagedRollout,
+use crate::edit::Edit;
+use crate::handle::Fleet;
+use crate::jobs::{SignedRelease, WithJob};
+use crate::model::{
+    Assignee, DeviceState, Filter, Origin, RolloutPlan, RolloutState, StagedRollout,
 };
-use super::store::Access;
-use super::view::View;
+use crate::store::Access;
+use crate::view::View;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
 /// How many devices are read at a time while a roll-out searches for some to update.
 const BATCH: usize = 500;
-
-type WithJob = (DeviceState, Option<Job>);
 
 /// What a step of a roll-out asks of devices.
 #[derive(Default)]
@@ -45,78 +43,63 @@ impl View<'_> {
         Ok(self.survey(&Filter { group: Some(group.into()), ..Filter::default() })?.1)
     }
 
-    fn with_jobs(&self, numbers: &[i64]) -> Result<Vec<WithJob>> {
-        let mut jobs = self.store.jobs(numbers)?;
-        let with_job = |device: DeviceState| {
-            let job = jobs.remove(&device.number);
-            (device, job)
-        };
-        Ok(self.store.devices(numbers)?.into_iter().map(with_job).collect())
-    }
-
     /// Brings a roll-out up to date with its devices and their jobs, and returns what to do next.
     fn review_rollout(&self, rollout: &mut StagedRollout) -> Result<Step> {
         let moment = &self.moment;
         let mut busy = self.with_jobs(&Vec::from_iter(rollout.busy.keys().copied()))?;
         rollout.busy.retain(|number, _| busy.iter().any(|(device, _)| device.number == *number));
-        busy.iter().for_each(|(device, job)| rollout.collect(device, job.as_ref(), moment));
+        busy.iter().for_each(|(device, job)| rollout.collect_job(device, job.as_ref(), moment));
         let mut updated =
             self.store.devices(&Vec::from_iter(rollout.wave.updated.keys().copied()))?;
         rollout.retain_updated(&updated);
         let policy = self.policy()?;
-        let unproven = updated.iter().filter(|d| !rollout.follow(d, policy, moment)).count();
+        let unproven = updated.iter().filter(|d| !rollout.check_updated(d, policy, moment)).count();
 
-        let mut next = Vec::new();
-        let mut lacking = 0;
-        let room = rollout.room();
-        if room > 0 {
-            let filter = Filter {
-                group: Some(rollout.group.clone()),
-                stragglers: true,
-                ..Filter::default()
-            };
-            let (_, mut numbers) = self.survey(&filter)?;
-            numbers.sort_unstable();
-            for numbers in numbers.chunks(BATCH) {
-                let mut devices = self.with_jobs(numbers)?;
-                devices.retain(|(device, job)| rollout.lacks(device, job.as_ref()));
-                lacking += devices.len();
-                next.extend(
-                    devices
-                        .into_iter()
-                        .filter(|(device, job)| StagedRollout::can_take(device, job.as_ref())),
-                );
-                if next.len() >= room {
-                    break;
-                }
-            }
-            next.truncate(room);
-        }
+        let (mut next, untried) = self.choose_next(rollout)?;
         busy.retain(|(device, job)| rollout.can_continue(device, job.as_ref()));
         next.append(&mut busy);
-        if next.is_empty() && rollout.advance(unproven, lacking, moment) {
+        if next.is_empty() && rollout.advance(unproven, untried, moment) {
             updated.retain(|device| rollout.wave.updated.contains_key(&device.number));
             return Ok(Step { to_recheck: updated, ..Step::default() });
         }
         Ok(Step { to_update: next, ..Step::default() })
     }
 
-    fn obstacle(&self, rollout: &StagedRollout) -> Result<Option<String>> {
-        let assigned = self.policy()?.assignments.get(&Assignee::Group(rollout.group.clone()));
-        let is_target = assigned
-            .and_then(|all| all.iter().max())
-            .is_some_and(|last| last.release == rollout.release);
-        Ok((!is_target)
-            .then(|| "its release is no longer the group's target; see `reference assign`".into()))
+    /// Returns the devices whose updates can start now, and how many it saw that still need one.
+    fn choose_next(&self, rollout: &StagedRollout) -> Result<(Vec<WithJob>, usize)> {
+        let room = rollout.room();
+        if room == 0 {
+            return Ok((Vec::new(), 0));
+        }
+        let group = Some(rollout.group.clone());
+        let (_, mut numbers) =
+            self.survey(&Filter { group, stragglers: true, ..Filter::default() })?;
+        numbers.sort_unstable();
+        let mut next = Vec::new();
+        let mut untried = 0;
+        for batch in numbers.chunks(BATCH) {
+            let mut devices = self.with_jobs(batch)?;
+            devices.retain(|(device, job)| rollout.has_yet_to_try(device, job.as_ref()));
+            untried += devices.len();
+            devices.retain(|(device, job)| StagedRollout::can_take(device, job.as_ref()));
+            next.append(&mut devices);
+            if next.len() >= room {
+                break;
+            }
+        }
+        next.truncate(room);
+        Ok((next, untried))
     }
 
     /// Reviews a roll-out, after halting it if an operator has changed the group's target.
     fn step(&self, rollout: &mut StagedRollout) -> Result<Step> {
-        if let Some(why) =
-            self.obstacle(rollout)?.filter(|_| rollout.state == RolloutState::Running)
-        {
+        let assigned = self.policy()?.assignments.get(&Assignee::Group(rollout.group.clone()));
+        let target = assigned.into_iter().flatten().max();
+        let is_target = target.is_some_and(|target| target.release == rollout.release);
+        if !is_target && rollout.state == RolloutState::Running {
+            let reason = "its release is no longer the group's target; see `reference assign`";
             rollout.state = RolloutState::Halted;
-            rollout.reason = why;
+            rollout.reason = reason.into();
         }
         self.review_rollout(rollout)
     }
@@ -170,13 +153,12 @@ impl Edit<'_, '_> {
             let mut members = self.with_jobs(&self.members(&rollout.group)?)?;
             members.retain(|(device, job)| rollout.has_reached(device, job.as_ref()));
             self.edit_policy(|policy| {
-                let was_assigned =
-                    policy.unassign(&rollout.release, &Assignee::Group(rollout.group.clone()));
-                let mut kept = members
-                    .iter()
-                    .filter(|_| was_assigned)
-                    .map(|(device, _)| Assignee::Device(device.number));
-                kept.try_for_each(|assignee| policy.assign(&rollout.release, &assignee))
+                if policy.unassign(&rollout.release, &Assignee::Group(rollout.group.clone())) {
+                    for (device, _) in members {
+                        policy.assign(&rollout.release, &Assignee::Device(device.number))?;
+                    }
+                }
+                Ok(())
             })?;
         }
         self.store.set_rollout(&rollout).map(|()| rollout)
@@ -185,7 +167,7 @@ impl Edit<'_, '_> {
 
 impl Fleet {
     /// Takes each roll-out one step further. Any watcher may call this at any time.
-    pub(super) fn advance_rollouts(&mut self) -> Result<()> {
+    pub(crate) fn advance_rollouts(&mut self) -> Result<()> {
         let going_on = |view: &View| {
             anyhow::Ok(Vec::from_iter(view.store.rollouts()?.into_iter().filter(|r| !r.is_over())))
         };

@@ -12,7 +12,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::model::{Cause, DeviceStatus, Time};
+use crate::model::{Cause, DeviceStatus, Time};
 
 /// The lifetime of a result whose status is not `affirming`.
 const DENIAL_MS: i64 = 60_000;
@@ -67,55 +67,19 @@ impl Signer {
     /// Returns the public key, as a JSON Web Key Set.
     pub fn public_keys(&self) -> Value {
         let mut key = self.jwk();
-        (key["kid"], key["alg"], key["use"]) = (self.key_id().into(), "ES256".into(), "sig".into());
+        key["kid"] = self.key_id().into();
+        key["alg"] = "ES256".into();
+        key["use"] = "sig".into();
         json!({ "keys": [key] })
     }
 
     /// Returns the signed attestation result for a status that was worked out at `now`.
-    pub fn token(
-        &self,
-        device: &DeviceStatus,
-        request: &TokenRequest,
-        now: Time,
-    ) -> Result<String> {
-        let vector = |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });
-        // Release 0.1.0 could leave whole domains unmeasured, and with them their code.
-        let leaves_code_out = !device.unmeasured_code.is_empty()
-            || device.not_measured.iter().any(|memory| memory.what == "everything");
-        let (status, vector) = match device.cause {
-            Cause::Matches if leaves_code_out => ("affirming", Some(vector(RECOGNISED_AT_BOOT))),
-            Cause::Matches => ("affirming", Some(vector(RECOGNISED))),
-            Cause::RetiredRelease | Cause::UnassignedRelease => ("warning", Some(vector(UNSAFE))),
-            Cause::UnknownRelease | Cause::RestoredWrite => ("warning", Some(vector(UNRECOGNISED))),
-            Cause::ChangedMemory => ("contraindicated", Some(vector(CONTRAINDICATED))),
-            Cause::Revoked => {
-                ("contraindicated", Some(json!({ "instance-identity": CONTRAINDICATED })))
-            }
-            _ => ("none", None),
-        };
-        let mut appraisal = json!({
-            "hydra_verdict": device.verdict,
-            "hydra_cause": device.cause,
-            "hydra_platform": device.platform,
-            "hydra_release": device.release.as_ref().map(|release| &release.id),
-            "hydra_not_measured": device.not_measured,
-            "hydra_assumptions": device.assumptions,
-        });
-        if !device.unmeasured_code.is_empty() {
-            appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);
-        }
-        let own_claims = appraisal.clone();
-        appraisal["ear_verifier_claims"] = own_claims.clone();
-        appraisal["ear.veraison.policy-claims"] = own_claims;
-        (appraisal["ear_status"], appraisal["ear.status"]) = (status.into(), status.into());
-        if let Some(vector) = vector {
-            appraisal["ear_trustworthiness_vector"] = vector.clone();
-            appraisal["ear.trustworthiness-vector"] = vector;
-        }
+    pub fn sign(&self, device: &DeviceStatus, request: &TokenRequest, now: Time) -> Result<String> {
+        let appraisal = appraisal(device);
         let build = concat!("hydra-verifier ", env!("CARGO_PKG_VERSION"));
         let verifier = json!({ "developer": "HYDRA", "build": build });
-        let lasts_ms =
-            if status == "affirming" { device.expires_in_ms.unwrap_or(0) } else { DENIAL_MS };
+        let is_affirming = appraisal["ear_status"] == "affirming";
+        let lasts_ms = if is_affirming { device.expires_in_ms.unwrap_or(0) } else { DENIAL_MS };
         let mut claims = json!({
             "eat_profile": match request.profile {
                 Profile::Ietf => "tag:ietf.org,2026:rats/ear#04",
@@ -134,10 +98,8 @@ impl Signer {
         let header = json!({ "alg": "ES256", "typ": "JWT", "kid": self.key_id() });
         let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
         let signature = self.0.sign(&SystemRandom::new(), signed.as_bytes());
-        Ok(format!(
-            "{signed}.{}",
-            BASE64.encode(signature.ok().context("the token could not be signed")?)
-        ))
+        let signature = signature.ok().context("the attestation result could not be signed")?;
+        Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
     /// Returns the public key as a JWK, with its members in the order that a thumbprint needs.
@@ -150,4 +112,45 @@ impl Signer {
     fn key_id(&self) -> String {
         BASE64.encode(digest(&SHA256, self.jwk().to_string().as_bytes()))
     }
+}
+
+/// Returns the claims about one device.
+fn appraisal(device: &DeviceStatus) -> Value {
+    let vector =
+        |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });
+    // Release 0.1.0 could leave whole domains unmeasured, and with them their code.
+    let leaves_code_out = !device.unmeasured_code.is_empty()
+        || device.not_measured.iter().any(|memory| memory.what == "everything");
+    let (status, vector) = match device.cause {
+        Cause::Matches if leaves_code_out => ("affirming", Some(vector(RECOGNISED_AT_BOOT))),
+        Cause::Matches => ("affirming", Some(vector(RECOGNISED))),
+        Cause::RetiredRelease | Cause::UnassignedRelease => ("warning", Some(vector(UNSAFE))),
+        Cause::UnknownRelease | Cause::RestoredWrite => ("warning", Some(vector(UNRECOGNISED))),
+        Cause::ChangedMemory => ("contraindicated", Some(vector(CONTRAINDICATED))),
+        Cause::Revoked => {
+            ("contraindicated", Some(json!({ "instance-identity": CONTRAINDICATED })))
+        }
+        _ => ("none", None),
+    };
+    let mut appraisal = json!({
+        "hydra_verdict": device.verdict,
+        "hydra_cause": device.cause,
+        "hydra_platform": device.platform,
+        "hydra_release": device.release.as_ref().map(|release| &release.id),
+        "hydra_not_measured": device.not_measured,
+        "hydra_assumptions": device.assumptions,
+    });
+    if !device.unmeasured_code.is_empty() {
+        appraisal["hydra_unmeasured_code"] = json!(device.unmeasured_code);
+    }
+    let own_claims = appraisal.clone();
+    appraisal["ear_verifier_claims"] = own_claims.clone();
+    appraisal["ear.veraison.policy-claims"] = own_claims;
+    appraisal["ear_status"] = status.into();
+    appraisal["ear.status"] = status.into();
+    if let Some(vector) = vector {
+        appraisal["ear_trustworthiness_vector"] = vector.clone();
+        appraisal["ear.trustworthiness-vector"] = vector;
+    }
+    appraisal
 }

@@ -5,17 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use hydra_evidence::commands::SECRETS_PER_DOMAIN;
 
-use super::action::{Acted, Selection};
-use super::edit::Edit;
-use super::handle::Fleet;
-use super::jobs::JobResult;
-use super::model::{DeviceState, EnrolledVault, FleetVerdict, Offer, SecretStatus, StoredSecret};
-use super::rules::Transition;
-use super::view::View;
+use crate::action::{Acted, Selection};
+use crate::edit::Edit;
+use crate::handle::Fleet;
+use crate::jobs::{JobResult, POLL_INTERVAL};
+use crate::model::{DeviceState, EnrolledVault, FleetVerdict, Offer, SecretStatus, StoredSecret};
+use crate::rules::Transition;
+use crate::view::View;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 use hydra_verifier_core::vault::{Fingerprint, Item, Secret};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl View<'_> {
     /// Returns the status of each secret of the selected devices, or of all devices.
@@ -34,14 +32,13 @@ impl View<'_> {
     }
 
     /// Removes the device's secrets that `is_meant` accepts. Returns whether there were any.
-    pub(super) fn forget_secrets(
+    pub(crate) fn forget_secrets(
         &self,
         device: &DeviceState,
         is_meant: impl Fn(&Item) -> bool,
     ) -> Result<bool> {
-        let items = Vec::from_iter(
-            self.store.secrets_of(device)?.into_iter().map(|kept| kept.item).filter(is_meant),
-        );
+        let secrets = self.store.secrets_of(device)?;
+        let items = Vec::from_iter(secrets.into_iter().map(|stored| stored.item).filter(is_meant));
         items.iter().try_for_each(|item| self.store.remove_secret(device.number, item))?;
         self.update(device, |device, _| {
             items.iter().for_each(|item| device.change_secret(item, "removed"))
@@ -52,27 +49,26 @@ impl View<'_> {
     /// Removes the secrets that a device had as a member of the group that it has just left. A
     /// secret that may or may not be a group's is kept, but held back while the device is in
     /// another group.
-    pub(super) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
-        for kept in self.store.secrets_of(old)? {
-            if kept.is_for_group {
-                self.store.remove_secret(old.number, &kept.item)?;
-                transition
-                    .change_secret(&kept.item, &format!("removed, as it is for {}", old.group));
-            } else if kept.only_in_group.as_ref() == Some(&old.group) {
-                transition.change_secret(
-                    &kept.item,
-                    &format!("held back, as it may be for {}", old.group),
-                );
-            } else if kept.only_in_group.as_ref() == Some(&transition.device.group) {
+    pub(crate) fn leave_group(&self, old: &DeviceState, transition: &mut Transition) -> Result<()> {
+        for stored in self.store.secrets_of(old)? {
+            let what = if stored.is_for_group {
+                self.store.remove_secret(old.number, &stored.item)?;
+                format!("removed, as it is for {}", old.group)
+            } else if stored.only_in_group.as_ref() == Some(&old.group) {
+                format!("held back, as it may be for {}", old.group)
+            } else if stored.only_in_group.as_ref() == Some(&transition.device.group) {
                 self.store.forget_offers(old.number)?;
-                transition.change_secret(&kept.item, "resumed");
-            }
+                "resumed".into()
+            } else {
+                continue;
+            };
+            transition.change_secret(&stored.item, &what);
         }
         Ok(())
     }
 
     /// Enrols a vault for a device in place of any other, and has its secrets offered again.
-    pub(super) fn replace_vault(&self, device: &DeviceState, vault: Fingerprint) -> Result<()> {
+    pub(crate) fn replace_vault(&self, device: &DeviceState, vault: Fingerprint) -> Result<()> {
         self.store.set_enrolled_vault(device.number, &EnrolledVault::new(vault))?;
         self.store.forget_offers(device.number)?;
         self.update(device, |device, _| device.accept_vault(vault)).map(drop)
@@ -80,25 +76,25 @@ impl View<'_> {
 
     /// Records which vault answered for a device, and enrols it if the device had none. Returns
     /// false, and changes nothing, if another vault has been enrolled meanwhile.
-    pub(super) fn note_vault(&self, device: i64, new: &EnrolledVault) -> Result<bool> {
+    pub(crate) fn note_vault(&self, device: i64, new: &EnrolledVault) -> Result<bool> {
         let old = self.store.enrolled_vault(device)?;
         let is_current = old.as_ref().is_none_or(|old| old.fingerprint == new.fingerprint);
-        let Some(state) = self.store.devices(&[device])?.pop().filter(|_| is_current) else {
+        let Some(state) = self.device_by_number(device)?.filter(|_| is_current) else {
             return Ok(false);
         };
-        self.update(&state, |state, policy| state.meet_vault(policy, old.as_ref(), new))?;
+        self.update(&state, |state, policy| state.record_vault(policy, old.as_ref(), new))?;
         self.store.set_enrolled_vault(device, new).map(|()| true)
     }
 
     /// Logs how a vault answered the offers of some secrets. The answers are stored only if the
     /// device's count of `edits` is unchanged, because otherwise the secrets may have new values.
-    pub(super) fn note_offers(
+    pub(crate) fn note_offers(
         &self,
         device: i64,
         edits: i64,
         offers: &[(Item, Offer)],
     ) -> Result<()> {
-        let Some(state) = self.store.devices(&[device])?.pop() else { return Ok(()) };
+        let Some(state) = self.device_by_number(device)? else { return Ok(()) };
         self.update(&state, |state, _| {
             offers.iter().for_each(|(item, offer)| state.offer_secret(item, offer))
         })?;
@@ -109,25 +105,22 @@ impl View<'_> {
     /// Returns how a secret's delivery ended or why it is stuck, or `None` if it is worth waiting.
     fn delivery(&self, id: &str, item: &Item, is_late: bool) -> Result<Option<Outcome>> {
         let device = self.device(id)?;
-        let kept = self.store.secrets_of(&device)?.into_iter().find(|kept| kept.item == *item);
-        let Some(kept) = kept else {
-            return Ok(Some(Outcome::new(
-                Effect::Inconclusive,
-                "the secret was removed meanwhile",
-            )));
+        let stored =
+            self.store.secrets_of(&device)?.into_iter().find(|stored| stored.item == *item);
+        let ended = |effect: Effect, reason: String| Ok(Some(Outcome::new(effect, reason)));
+        let Some(stored) = stored else {
+            return ended(Effect::Inconclusive, "the secret was removed meanwhile".into());
         };
-        if let Some(Offer { refusal, .. }) = kept.latest_offer(&device) {
+        if let Some(offer) = stored.latest_offer(&device) {
+            if let Some(why) = &offer.refusal {
+                return ended(Effect::Refused, why.clone());
+            }
             let limit = self.store.enrolled_vault(device.number)?.and_then(|vault| vault.limit);
             let limit = limit.map_or(String::new(), |limit| format!("; {limit}"));
-            let done = || {
-                Outcome::new(
-                    Effect::Shown,
-                    format!("it is trusted, and its vault holds {item}{limit}"),
-                )
-            };
-            return Ok(Some(
-                refusal.as_ref().map_or_else(done, |why| Outcome::new(Effect::Refused, why)),
-            ));
+            return ended(
+                Effect::Shown,
+                format!("it is trusted, and its vault holds {item}{limit}"),
+            );
         }
         let status = self.device_status(device)?;
         let effect = match status.verdict {
@@ -136,11 +129,8 @@ impl View<'_> {
             FleetVerdict::Unreachable => Effect::Unreachable,
             _ => Effect::Inconclusive,
         };
-        let reason = format!(
-            "{}; `watch` delivers the secret once it is trusted and its vault answers",
-            status.reason
-        );
-        Ok(Some(Outcome::new(effect, reason)))
+        let advice = "`watch` delivers the secret once it is trusted and its vault answers";
+        ended(effect, format!("{}; {advice}", status.reason))
     }
 
     /// Fails unless some release has a vault that serves `pd`. A mistyped name would otherwise
@@ -148,9 +138,7 @@ impl View<'_> {
     fn check_served(&self, pd: &str) -> Result<()> {
         for release in self.policy()?.releases.iter().rev() {
             let reference = self.store.reference(&release.id)?;
-            if reference
-                .is_some_and(|reference| reference.vault().is_some_and(|vault| vault.serves(pd)))
-            {
+            if reference.is_some_and(|r| r.vault().is_some_and(|vault| vault.serves(pd))) {
                 return Ok(());
             }
         }
@@ -171,7 +159,8 @@ impl Edit<'_, '_> {
         ensure!(!devices.is_empty(), "no device meets those conditions");
         self.check_served(item.pd())?;
         for device in &devices {
-            let is_rival = |kept: &&StoredSecret| kept.item.pd() == item.pd() && kept.item != *item;
+            let is_rival =
+                |stored: &&StoredSecret| stored.item.pd() == item.pd() && stored.item != *item;
             ensure!(
                 self.store.secrets_of(device)?.iter().filter(is_rival).count() < SECRETS_PER_DOMAIN,
                 "nothing was changed: {} has {SECRETS_PER_DOMAIN} secrets for {}, which is all that a vault holds",
@@ -181,10 +170,8 @@ impl Edit<'_, '_> {
             self.store.set_secret(device, &read(&device.id)?, selection.filter.group.is_some())?;
             self.update(device, |device, _| device.change_secret(item, "set"))?;
         }
-        Ok(Acted {
-            devices: devices.into_iter().map(|device| device.id).collect(),
-            ..Acted::default()
-        })
+        let devices = devices.into_iter().map(|device| device.id).collect();
+        Ok(Acted { devices, ..Acted::default() })
     }
 
     /// Enrols a vault for the one selected device, in place of any other.
@@ -202,16 +189,14 @@ impl Edit<'_, '_> {
         let mut acted = Acted::default();
         for device in self.select(selection)? {
             let secrets = self.store.secrets_of(&device)?;
-            if secrets.iter().any(|kept| kept.item == *item && kept.hold(&device).is_some()) {
+            if secrets.iter().any(|stored| stored.item == *item && stored.hold(&device).is_some()) {
                 self.store.resume_secret(device.number, item)?;
                 self.update(&device, |device, _| device.change_secret(item, "resumed"))?;
                 acted.devices.push(device.id);
             }
         }
-        ensure!(
-            !acted.devices.is_empty(),
-            "the secret {item} is held back for none of those devices"
-        );
+        let was_held = !acted.devices.is_empty();
+        ensure!(was_held, "the secret {item} is held back for none of those devices");
         Ok(acted)
     }
 
@@ -235,7 +220,7 @@ impl Fleet {
         &mut self,
         ids: &[String],
         item: &Item,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Vec<JobResult>> {
         let mut pending = Vec::from(ids);
         let mut results = Vec::new();
@@ -244,7 +229,7 @@ impl Fleet {
             std::thread::sleep(POLL_INTERVAL);
             let before = results.len();
             self.read(|view| {
-                let is_late = progressed.elapsed() > patience || !view.moment.is_watched();
+                let is_late = progressed.elapsed() > timeout || !view.moment.is_watched();
                 for id in std::mem::take(&mut pending) {
                     match view.delivery(&id, item, is_late)? {
                         Some(outcome) => results.push(JobResult { id, outcome }),

@@ -5,22 +5,22 @@ use std::cell::{OnceCell, Ref, RefCell};
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hydra_files::typed::printable;
 use hydra_files::{Region, key};
 
-use super::model::{
-    Alert, DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
-    Policy, ReleaseStatus, StagedStatus, Time, millis,
+use crate::model::{
+    DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
+    Policy, ReleaseStatus, StagedStatus, Time, millis, random_id,
 };
-use super::rules::{self, DeviceIndex, HORIZON_MS, Transition};
-use super::store::{Mark, Surplus, Tables, key_digest};
-use super::token::{Signer, TokenRequest};
+use crate::rules::{self, DeviceIndex, HORIZON_MS, Transition};
+use crate::store::{Mark, Surplus, Tables, key_digest};
+use crate::token::{Signer, TokenRequest};
 
 /// A fleet as one transaction sees it.
 pub struct View<'a> {
-    pub(super) store: Tables<'a>,
-    pub(super) cache: &'a mut Cache,
+    pub(crate) store: Tables<'a>,
+    pub(crate) cache: &'a mut Cache,
     /// The time and the watchers, as they were when the transaction began.
     pub moment: Moment,
 }
@@ -31,12 +31,12 @@ pub struct Cache {
     /// The connection and the revision at which the policy was read.
     version: Option<(u64, i64)>,
     pub policy: OnceCell<Policy>,
-    roll: RefCell<CachedDeviceIndex>,
+    index: RefCell<CachedDeviceIndex>,
 }
 
 #[derive(Default)]
 struct CachedDeviceIndex {
-    roll: DeviceIndex,
+    index: DeviceIndex,
     mark: Option<Mark>,
     /// The cache's version at the last refresh. Only an operator's command removes a device, and
     /// that raises the revision, so removals are looked for only when the version has changed.
@@ -59,7 +59,6 @@ pub struct UnknownDevice(String);
 
 /// A [`HistoryFilter`] as an operator types it.
 #[derive(Clone, Default)]
-#[expect(missing_docs, reason = "each is as in `HistoryFilter`")]
 pub struct HistoryQuery {
     pub device: Option<String>,
     pub group: Option<String>,
@@ -84,6 +83,11 @@ impl View<'_> {
 
     pub fn find_device(&self, id: &str) -> Result<Option<DeviceState>> {
         self.store.find_device(id.trim())
+    }
+
+    /// Returns the device with this number, or `None` if it has been removed.
+    pub(crate) fn device_by_number(&self, number: i64) -> Result<Option<DeviceState>> {
+        Ok(self.store.devices(&[number])?.pop())
     }
 
     /// Returns the device with an id that an operator typed, or an error to show them.
@@ -122,7 +126,7 @@ impl View<'_> {
     }
 
     /// Returns a summary of the fleet, and the numbers of the devices that the filter admits.
-    pub(super) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {
+    pub(crate) fn survey(&self, filter: &Filter) -> Result<(FleetStatus, Vec<i64>)> {
         let moment = &self.moment;
         let now_ms = self.moment.now.steady_ms;
         let runs = Vec::from_iter(moment.alive().filter(|w| w.is_vouching).map(|w| w.run));
@@ -132,7 +136,7 @@ impl View<'_> {
         Ok((fleet, numbers))
     }
 
-    pub(super) fn device_statuses(&self, numbers: &[i64]) -> Result<Vec<DeviceStatus>> {
+    pub(crate) fn device_statuses(&self, numbers: &[i64]) -> Result<Vec<DeviceStatus>> {
         let policy = self.policy()?;
         let mut statuses = Vec::with_capacity(numbers.len());
         self.store.for_devices(numbers, |devices| {
@@ -144,27 +148,27 @@ impl View<'_> {
     }
 
     /// Returns the index of all devices, after reading those that have changed since the last call.
-    pub(super) fn roll(&self) -> Result<Ref<'_, DeviceIndex>> {
-        let mut kept = self.cache.roll.borrow_mut();
-        if kept.mark.is_some() && kept.version != self.cache.version {
-            kept.roll.retain(&self.store.device_numbers()?);
+    pub(crate) fn roll(&self) -> Result<Ref<'_, DeviceIndex>> {
+        let mut cached = self.cache.index.borrow_mut();
+        if cached.mark.is_some() && cached.version != self.cache.version {
+            cached.index.retain(&self.store.device_numbers()?);
         }
-        self.store.for_devices(&self.store.changed_devices(kept.mark)?, |devices| {
-            devices.into_iter().for_each(|device| kept.roll.put(device));
+        self.store.for_devices(&self.store.changed_devices(cached.mark)?, |devices| {
+            devices.into_iter().for_each(|device| cached.index.put(device));
             Ok(())
         })?;
-        kept.roll.tidy();
-        kept.mark = Some(self.store.mark);
-        kept.version = self.cache.version;
-        drop(kept);
-        Ok(Ref::map(self.cache.roll.borrow(), |kept| &kept.roll))
+        cached.index.tidy();
+        cached.mark = Some(self.store.mark);
+        cached.version = self.cache.version;
+        drop(cached);
+        Ok(Ref::map(self.cache.index.borrow(), |cached| &cached.index))
     }
 
     /// Returns every release, in the order in which they were added.
     pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
         let policy = self.policy()?;
-        let roll = self.roll()?;
-        Ok(policy.releases.iter().map(|release| roll.release_status(release, policy)).collect())
+        let index = self.roll()?;
+        Ok(policy.releases.iter().map(|release| index.release_status(release, policy)).collect())
     }
 
     /// Returns the release with this name, or whose id starts with this text.
@@ -203,12 +207,12 @@ impl View<'_> {
     }
 
     /// Selects the events and alerts that are older than `keep`, by the fleet's own clock.
-    pub(super) fn older_than(&self, keep: Duration) -> Surplus {
+    pub(crate) fn older_than(&self, keep: Duration) -> Surplus {
         Surplus::Before(self.moment.watched_ms.saturating_sub(millis(keep)))
     }
 
     /// Returns the fleet's id. It derives from the signing key, so all backups share it.
-    pub(super) fn fleet_id(&self) -> Result<String> {
+    pub(crate) fn fleet_id(&self) -> Result<String> {
         Ok(hex::encode(&key_digest(&self.store.signing_key()?)[..8]))
     }
 
@@ -219,17 +223,17 @@ impl View<'_> {
 
     /// Returns a device's verdict as a signed attestation result.
     pub fn token(&self, device: DeviceState, request: &TokenRequest) -> Result<String> {
-        self.signer()?.token(&self.device_status(device)?, request, self.time())
+        self.signer()?.sign(&self.device_status(device)?, request, self.time())
     }
 
     /// Makes the changes durable. Returns whether they have added entries to the ledger.
-    pub(super) fn commit(self) -> Result<bool> {
+    pub(crate) fn commit(self) -> Result<bool> {
         let has_new_entries = self.store.has_new_entries();
         self.store.commit().map(|()| has_new_entries)
     }
 
     /// Calls [`Self::apply`] with a rule that cannot fail.
-    pub(super) fn update(
+    pub(crate) fn update(
         &self,
         old: &DeviceState,
         rule: impl FnOnce(&mut Transition, &Policy),
@@ -242,7 +246,7 @@ impl View<'_> {
 
     /// Applies a rule to a device, and stores the new state, events and alerts. The transaction
     /// must be able to write.
-    pub(super) fn apply(
+    pub(crate) fn apply(
         &self,
         old: &DeviceState,
         rule: impl FnOnce(&mut Transition, &Policy) -> Result<()>,
@@ -259,13 +263,10 @@ impl View<'_> {
         for event in &transition.events {
             self.store.add_event(old.number, event)?;
         }
-        transition.alerts.iter().try_for_each(|alert| self.queue(old.number, alert))?;
+        for alert in &transition.alerts {
+            // The id is random, so that a restored backup never gives an old id to a new alert.
+            self.store.add_alert(old.number, &format!("evt_{}", random_id()?), alert)?;
+        }
         Ok(transition)
-    }
-
-    fn queue(&self, device: i64, alert: &Alert) -> Result<()> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).ok().context("the host gave no randomness for an id")?;
-        self.store.add_alert(device, &format!("evt_{}", hex::encode(random)), alert)
     }
 }

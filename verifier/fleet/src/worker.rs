@@ -6,24 +6,24 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
-use super::database::Database;
-use super::handle::Fleet;
+use crate::database::Database;
+use crate::handle::Fleet;
 
 const PANICKED: &str = "work on the database has panicked";
 
-type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
+type Request = Box<dyn FnOnce(&mut Fleet) + Send>;
 
 /// Runs database work on a thread of its own, one request at a time, so that none blocks Tokio.
 ///
 /// A pool of threads would cost too much memory. The allocator keeps for each thread the most that
 /// it ever used, and one survey of a large fleet takes megabytes.
 #[derive(Clone)]
-pub struct Worker(mpsc::Sender<Job>);
+pub struct Worker(mpsc::Sender<Request>);
 
 impl Worker {
     /// Starts the thread, and opens the fleet on it.
     pub async fn open(database: &Database) -> Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Job>();
+        let (sender, requests) = mpsc::channel::<Request>();
         let (opened, result) = oneshot::channel();
         let database = database.on_primary();
         std::thread::Builder::new().spawn(move || {
@@ -32,9 +32,9 @@ impl Worker {
                 Err(error) => return drop(opened.send(Err(error))),
             };
             let _ = opened.send(Ok(()));
-            for job in jobs {
+            for request in requests {
                 // After a panic the transaction is rolled back, and the caller gets an error.
-                let _ = catch_unwind(AssertUnwindSafe(|| job(&mut fleet)));
+                let _ = catch_unwind(AssertUnwindSafe(|| request(&mut fleet)));
             }
         })?;
         result.await.ok().context(PANICKED)?.map(|()| Self(sender))

@@ -39,11 +39,8 @@ pub fn enrol(edit: &mut Edit, new: &NewDevice) -> Result<(DeviceState, bool)> {
     ensure!(!matches!(key_use, KeyUse::Spent), SPENT);
     let is_same = matches!(key_use, KeyUse::Held(holder) if holder == known.id);
     ensure!(is_same, "{id} is enrolled with another key; use `device rekey` for its next one");
-    ensure!(
-        known.platform == new.platform,
-        "{id} is enrolled as {}; remove it first",
-        known.platform
-    );
+    let platform = known.platform;
+    ensure!(platform == new.platform, "{id} is enrolled as {platform}; remove it first");
     Ok((update(edit, &known, new)?, false))
 }
 

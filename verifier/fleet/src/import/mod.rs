@@ -55,7 +55,9 @@ impl Edit<'_, '_> {
     ) -> Result<Imported> {
         let mut references = References::default();
         let mut origins = HashMap::new();
-        let (devices, mut new, mut running) = (entries.len() as u64, 0, Vec::new());
+        let devices = entries.len() as u64;
+        let mut new = 0;
+        let mut running = Vec::new();
         for entry in entries {
             let origin = entry.origin.clone();
             let take = || {
@@ -69,11 +71,9 @@ impl Edit<'_, '_> {
                     Mode::Rekey => (enrol::rekey(self, &device)?, false),
                 };
                 new += u64::from(is_new);
-                running.extend(device.release.map(|(release, _)| Running {
-                    device: state,
-                    is_new,
-                    release,
-                }));
+                if let Some((release, _)) = device.release {
+                    running.push(Running { device: state, is_new, release });
+                }
                 Ok(())
             };
             take().with_context(|| format!("nothing was changed: {origin}"))?;
@@ -88,11 +88,8 @@ fn new_device(
     overrides: &Overrides,
     references: &mut References,
 ) -> Result<NewDevice> {
-    let id = overrides
-        .id
-        .clone()
-        .or(entry.id)
-        .context("it has no id; add one, or use `device add --id`")?;
+    let id = overrides.id.clone().or(entry.id);
+    let id = id.context("it has no id; add one, or use `device add --id`")?;
     ensure!(is_id(&id), "{ID_RULE}");
     let found =
         entry.reference.map(|(path, typed)| references.find(edit, path, typed)).transpose()?;

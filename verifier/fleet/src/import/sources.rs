@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hydra_files::sheet::{self, Row};
 use hydra_files::typed::Address;
 use hydra_files::{DeviceFile, key};
@@ -64,21 +64,17 @@ impl Sources {
         let mut entries = Vec::new();
         for path in &self.paths {
             let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-            if path.is_dir() {
-                for file in device_files(path)? {
-                    entries.push(from_file(&file, warn)?);
+            match extension.to_str() {
+                _ if path.is_dir() => {
+                    for file in device_files(path)? {
+                        entries.push(from_file(&file, warn)?);
+                    }
                 }
-            } else if ["csv", "tsv", "txt"].iter().any(|sheet| extension == *sheet) {
-                entries.extend(self.read_sheet(path, warn)?);
-            } else {
-                let is_workbook =
-                    ["xls", "xlsx", "ods", "numbers"].iter().any(|kind| extension == *kind);
-                ensure!(
-                    !is_workbook,
-                    "{}: it is a workbook; save the sheet as CSV",
-                    path.display()
-                );
-                entries.push(from_file(path, warn)?);
+                Some("csv" | "tsv" | "txt") => entries.extend(self.read_sheet(path, warn)?),
+                Some("xls" | "xlsx" | "ods" | "numbers") => {
+                    bail!("{}: it is a workbook; save the sheet as CSV", path.display())
+                }
+                _ => entries.push(from_file(path, warn)?),
             }
         }
         Ok(entries)
@@ -107,18 +103,15 @@ fn device_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if folder.join(DEVICE_FILE).exists() {
         return Ok(vec![folder.join(DEVICE_FILE)]);
     }
-    let inside = folder
-        .read_dir()
-        .and_then(|all| all.map(|one| Ok(one?.path().join(DEVICE_FILE))).collect());
-    let mut files: Vec<_> =
-        inside.with_context(|| format!("{}: cannot read it", folder.display()))?;
+    let name = folder.display();
+    let unreadable = || format!("{name}: cannot read it");
+    let mut files = Vec::new();
+    for entry in folder.read_dir().with_context(unreadable)? {
+        files.push(entry.with_context(unreadable)?.path().join(DEVICE_FILE));
+    }
     files.retain(|file| file.exists());
     files.sort();
-    ensure!(
-        !files.is_empty(),
-        "{}: neither it nor a folder in it has a {DEVICE_FILE}",
-        folder.display()
-    );
+    ensure!(!files.is_empty(), "{name}: neither it nor a folder in it has a {DEVICE_FILE}");
     Ok(files)
 }
 
@@ -196,9 +189,8 @@ fn key_in(cell: &str, sheet: &Path, warn: Warn) -> Result<DeviceKey> {
         warn_if_exposed(&file, warn);
         return Ok(key::load(&file)?);
     }
-    key::parse(cell, sheet)
-        .ok()
-        .context("its `key` is neither a file's name nor a key's 64 hex digits")
+    let key = key::parse(cell, sheet).ok();
+    key.context("its `key` is neither a file's name nor a key's 64 hex digits")
 }
 
 fn warn_if_exposed(secret: &Path, warn: Warn) {

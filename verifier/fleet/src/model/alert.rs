@@ -122,51 +122,35 @@ impl Alert {
     /// Returns the JSON that is posted for this alert, under this id.
     pub fn body(&self, id: &str) -> String {
         let device = &self.device;
-        let incident = |name: &str| {
-            json!({
-                "id": id,
-                "type": name,
-                "kind": self.kind,
-                "timestamp": self.time,
-                "reason": self.reason,
-                "device": {
-                    "id": device.id,
-                    "group": device.group,
-                    "release": device.release,
-                    "boot_count": device.boot_count,
-                    "crashes": device.crashes,
-                },
-            })
+        let name = match self.kind {
+            AlertKind::Reboot => "device.rebooted",
+            AlertKind::Crash => "domain.crashed",
+            AlertKind::Rollback => "update.rolled_back",
+            AlertKind::Vault => "vault.changed",
+            AlertKind::Hardware => "hardware.fault",
+            _ => "verdict.changed",
         };
-        let body = match self.kind {
-            AlertKind::Reboot => incident("device.rebooted"),
-            AlertKind::Crash => incident("domain.crashed"),
-            AlertKind::Rollback => incident("update.rolled_back"),
-            AlertKind::Vault => incident("vault.changed"),
-            // This alert is posted however long it has waited, so it carries no verdict.
-            AlertKind::Hardware => json!({
-                "id": id,
-                "type": "hardware.fault",
-                "kind": self.kind,
-                "timestamp": self.time,
-                "device": {
-                    "id": device.id,
-                    "group": device.group,
-                    "release": device.release,
-                    "boot_count": device.boot_count,
-                    "hardware_faults": device.hardware_faults,
-                },
-            }),
-            _ => json!({
-                "id": id,
-                "type": "verdict.changed",
-                "kind": self.kind,
-                "timestamp": self.time,
-                "previous_verdict": self.previous.map(Cause::verdict),
-                "changed_symbols": device.changed_symbols(),
-                "device": device,
-            }),
-        };
+        let mut body = json!({ "id": id, "type": name, "kind": self.kind, "timestamp": self.time });
+        if !self.kind.is_incident() {
+            body["previous_verdict"] = json!(self.previous.map(Cause::verdict));
+            body["changed_symbols"] = json!(device.changed_symbols());
+            body["device"] = json!(device);
+            return body.to_string();
+        }
+        // An incident is posted however long it has waited, so it carries no verdict that could lapse.
+        let mut summary = json!({
+            "id": device.id,
+            "group": device.group,
+            "release": device.release,
+            "boot_count": device.boot_count,
+        });
+        if self.kind == AlertKind::Hardware {
+            summary["hardware_faults"] = json!(device.hardware_faults);
+        } else {
+            body["reason"] = json!(self.reason);
+            summary["crashes"] = json!(device.crashes);
+        }
+        body["device"] = summary;
         body.to_string()
     }
 }

@@ -151,7 +151,7 @@ pub struct Outcome {
 }
 
 /// Changed memory or a restored write. A finding stays open until an operator acknowledges it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OpenFinding {
     /// [`Cause::ChangedMemory`] or [`Cause::RestoredWrite`].
     pub cause: Cause,
@@ -171,24 +171,22 @@ pub struct OpenFinding {
 impl DeviceState {
     /// Returns the state of a device that has just been enrolled. The store gives it its number.
     pub fn new(id: String, group: String, platform: Platform, generation: u32) -> Self {
-        let (number, address, revoked, edits, rechecks, claimed_by) = Default::default();
-        let (evidence, last_attempt, findings, logged, announced) = Default::default();
         Self {
-            number,
+            number: 0,
             id,
             group,
             platform,
-            address,
+            address: None,
             generation,
-            revoked,
-            edits,
-            rechecks,
-            claimed_by,
-            observations: evidence,
-            last_attempt,
-            findings,
-            logged,
-            announced,
+            revoked: false,
+            edits: 0,
+            rechecks: 0,
+            claimed_by: None,
+            observations: Observations::default(),
+            last_attempt: None,
+            findings: Vec::new(),
+            logged: None,
+            announced: None,
         }
     }
 

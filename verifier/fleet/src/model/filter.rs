@@ -50,12 +50,12 @@ impl Filter {
 
     pub fn admits(&self, device: &DeviceStatus) -> bool {
         let own_text = Self::own_text(&device.id, &or_dash(&device.address));
-        self.admits_unsought(device)
-            && (self.finds_in_shared_text(device) || own_text.contains(&self.sought()))
+        self.admits_without_search(device)
+            && (self.finds_in_shared_text(device) || own_text.contains(&self.search_text()))
     }
 
     /// Returns whether the device meets every condition but the search.
-    pub fn admits_unsought(&self, device: &DeviceStatus) -> bool {
+    pub fn admits_without_search(&self, device: &DeviceStatus) -> bool {
         let is_target = |wanted: &String| {
             let wanted = folded(wanted);
             let target = device.target.as_ref();
@@ -71,14 +71,14 @@ impl Filter {
 
     /// Returns the search text in the form that is compared. Without a search it is empty, and so
     /// matches everything.
-    pub fn sought(&self) -> String {
+    pub fn search_text(&self) -> String {
         searchable(self.search.as_deref().unwrap_or_default())
     }
 
     /// Returns whether the search matches the group, release or reason, which many devices share.
     pub fn finds_in_shared_text(&self, device: &DeviceStatus) -> bool {
         let texts = [&device.group, &or_dash(&device.release), &device.reason];
-        texts.iter().any(|text| searchable(text).contains(&self.sought()))
+        texts.iter().any(|text| searchable(text).contains(&self.search_text()))
     }
 
     /// Returns the searchable text that belongs to one device alone.

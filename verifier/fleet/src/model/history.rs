@@ -68,7 +68,6 @@ pub struct NewEvent {
 
 /// An event as the history gives it back.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "the rest are as in `NewEvent`")]
 pub struct Event {
     /// The event's place among all the fleet's events.
     pub number: i64,

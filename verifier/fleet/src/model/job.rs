@@ -35,9 +35,11 @@ pub struct Job {
     /// The findings that were open at the job's end, each by the second in which it was opened.
     pub findings_at_end: Option<Vec<i64>>,
     /// The boot in which the device's latest reset or update ended, in this job or an earlier one.
-    pub last_ordered_boot: Option<String>,
+    #[serde(rename = "last_ordered_boot")]
+    pub last_commanded_boot: Option<String>,
     /// When the device was last given an automatic action, by the fleet's own clock.
-    pub last_remedy_watched_ms: Option<i64>,
+    #[serde(rename = "last_remedy_watched_ms")]
+    pub last_automatic_ms: Option<i64>,
 }
 
 /// What lets another watcher take a job up without repeating its effect.
@@ -71,7 +73,8 @@ pub enum Work {
 pub enum Origin {
     Operator,
     /// A watcher, as its automatic action on a finding.
-    Remedy,
+    #[serde(rename = "remedy")]
+    Automatic,
     Rollout,
 }
 

@@ -25,7 +25,7 @@ pub use filter::{Filter, blank_as_none};
 pub use history::{Event, EventKind, HistoryFilter, NewEvent};
 pub use job::{Begun, Job, Origin, Remedy, Work};
 pub use key_storage::{KeySource, KeyStorage};
-pub use ledger::{Change, LedgerEntry, NamedAssignee};
+pub use ledger::{Change, LedgerEntry, NamedAssignee, random_id};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
 pub use secret::{EnrolledVault, Offer, SecretStatus, StoredSecret};

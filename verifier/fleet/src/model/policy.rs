@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use hydra_files::Unmeasured;
 use serde::Serialize;
 
+use super::device::DeviceState;
 use super::names::folded;
 use super::time::Time;
 use hydra_verifier_core::Assumptions;
@@ -16,7 +17,7 @@ use hydra_verifier_core::Assumptions;
 const SHORTEST_PREFIX: usize = 6;
 
 /// A release that the fleet has the reference for.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Release {
     /// The start of the reference's digest, in hexadecimal.
     pub id: String,
@@ -109,6 +110,11 @@ impl Policy {
     pub fn assigned(&self, device: i64, group: &str) -> impl Iterator<Item = &Assignment> {
         let assignees = [Assignee::Device(device), Assignee::Group(group.into())];
         assignees.into_iter().filter_map(|assignee| self.assignments.get(&assignee)).flatten()
+    }
+
+    /// Returns the assignment that a device should be running: the one that was made last.
+    pub fn target(&self, device: &DeviceState) -> Option<&Assignment> {
+        self.assigned(device.number, &device.group).max()
     }
 
     /// Returns whether the device with this number and group may run the release.

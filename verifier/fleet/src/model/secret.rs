@@ -48,7 +48,6 @@ pub struct Offer {
 
 /// A secret's status as the user sees it. `docs/guides/evidence.md` describes each field.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "docs/guides/evidence.md describes each field")]
 pub struct SecretStatus {
     pub id: String,
     pub pd: String,

@@ -112,7 +112,6 @@ pub struct FailedDevice {
 
 /// A roll-out as the user sees it. `docs/guides/updates.md` describes each field.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "docs/guides/updates.md describes each field")]
 pub struct StagedStatus {
     pub group: String,
     pub release: ReleaseName,
@@ -135,11 +134,7 @@ impl StagedRollout {
 impl StagedStatus {
     /// Returns the counts of devices as a phrase.
     pub fn counts(&self) -> String {
-        format!(
-            "{} updated, {} updating, {} failed",
-            self.updated,
-            self.updating,
-            self.failed.len()
-        )
+        let Self { updated, updating, failed, .. } = self;
+        format!("{updated} updated, {updating} updating, {} failed", failed.len())
     }
 }

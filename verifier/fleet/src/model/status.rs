@@ -1,6 +1,5 @@
 //! The fleet as the user sees it, which is also the JSON of the CLI, the API and the webhook.
 //! `docs/reference/api.md` describes each field.
-#![expect(missing_docs, reason = "docs/reference/api.md describes each field")]
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -69,18 +68,12 @@ impl DeviceStatus {
 
     /// Returns the labels and values that the CLI and the page show for a device.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let revoked = if self.revoked { ", revoked" } else { "" };
         let mut facts = vec![
             ("Group", self.group.clone()),
             ("Platform", self.platform.clone()),
             ("Address", or_dash(&self.address)),
-            (
-                "Key",
-                format!(
-                    "generation {}{}",
-                    self.generation,
-                    if self.revoked { ", revoked" } else { "" }
-                ),
-            ),
+            ("Key", format!("generation {}{revoked}", self.generation)),
             ("Release", or_dash(&self.release)),
             ("Target", or_dash(&self.target)),
             ("Boot", or_dash(&self.boot_count)),

@@ -75,7 +75,7 @@ impl Moment {
     /// This is rendezvous hashing. When a watcher comes or goes, only its own share moves.
     pub fn owner(&self, device: i64, claimed_by: Option<i64>) -> Option<&WatcherState> {
         let claimant = claimed_by.and_then(|run| self.watcher(run));
-        claimant.or_else(|| self.watchers.iter().max_by_key(|watcher| lot(device, watcher.run)))
+        claimant.or_else(|| self.watchers.iter().max_by_key(|watcher| weight(device, watcher.run)))
     }
 
     pub fn is_owner(&self, run: i64, device: i64, claimed_by: Option<i64>) -> bool {
@@ -85,7 +85,7 @@ impl Moment {
 
 /// Hashes a device and a run with SplitMix64. Watchers of all releases must agree on the result, so
 /// a library's hash, which may change, will not do.
-fn lot(device: i64, run: i64) -> u64 {
+fn weight(device: i64, run: i64) -> u64 {
     let seed = (device as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(run as u64);
     let mixed = (seed ^ (seed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -4,18 +4,15 @@ use anyhow::{Result, ensure};
 use hydra_files::typed::Address;
 
 use super::transition::Transition;
-use crate::model::{AlertKind, Cause, EventKind, OpenFinding, Policy};
+use crate::model::{AlertKind, Cause, DeviceState, EventKind, OpenFinding, Policy};
 use hydra_verifier_core::WriteCursor;
 
 impl Transition {
     /// Starts a new device's history.
     pub fn enrol(&mut self) {
-        let group = &self.device.group;
-        let generation = self.device.generation;
-        self.log(
-            EventKind::Enrolled,
-            format!("enrolled in {group}, with key generation {generation}"),
-        );
+        let DeviceState { group, generation, .. } = &self.device;
+        let text = format!("enrolled in {group}, with key generation {generation}");
+        self.log(EventKind::Enrolled, text);
     }
 
     /// Moves on to a later generation of the key. No attempt under the old key counts any more.
@@ -55,7 +52,7 @@ impl Transition {
     }
 
     /// Opens again the findings that a return to a backup would lose.
-    pub fn keep_findings(&mut self, policy: &Policy, findings: Vec<OpenFinding>) {
+    pub fn replay_findings(&mut self, policy: &Policy, findings: Vec<OpenFinding>) {
         let mut lacked = false;
         for finding in findings {
             lacked |= self.add_finding(finding, None);

@@ -13,8 +13,8 @@ use super::status::at_age;
 use super::verdict::{Age, age_under, own_age};
 use crate::model::{
     Assignee, Cause, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, KeyStorage,
-    Moment, OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity, WatcherCondition,
-    WatcherState, WatcherStatus,
+    Moment, Observations, OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity,
+    WatcherCondition, WatcherState, WatcherStatus,
 };
 use hydra_verifier_core::Platform;
 use hydra_verifier_core::text::or_dash;
@@ -25,11 +25,11 @@ pub const HORIZON_MS: i64 = 15_000;
 /// All devices, each as it was at its last [`put`](Self::put).
 #[derive(Default)]
 pub struct DeviceIndex {
-    by_id: BTreeMap<Box<str>, Line>,
+    by_id: BTreeMap<Box<str>, Entry>,
     kinds: HashSet<Arc<Kind>>,
 }
 
-struct Line {
+struct Entry {
     number: i64,
     claimed_by: Option<i64>,
     has_attempt: bool,
@@ -67,17 +67,15 @@ impl Kind {
         let mut device = DeviceState::new(String::new(), self.group.clone(), Platform::Sel4, 1);
         device.number = number;
         device.revoked = self.revoked;
-        let evidence = &mut device.observations;
-        evidence.cause = self.cause;
-        evidence.reason = self.reason.clone();
-        evidence.release = self.release.clone();
-        evidence.hardware_faults = self.has_hardware_faults.then(Box::default);
-        let (release, since, pages, approximate, approximate_in) = Default::default();
-        let finding =
-            OpenFinding { cause: self.cause, release, since, pages, approximate, approximate_in };
-        device
-            .findings
-            .extend(self.findings.iter().map(|&cause| OpenFinding { cause, ..finding.clone() }));
+        device.observations = Observations {
+            cause: self.cause,
+            reason: self.reason.clone(),
+            release: self.release.clone(),
+            hardware_faults: self.has_hardware_faults.then(Box::default),
+            ..Observations::default()
+        };
+        let finding = |&cause: &Cause| OpenFinding { cause, ..OpenFinding::default() };
+        device.findings = self.findings.iter().map(finding).collect();
         device
     }
 }
@@ -86,50 +84,33 @@ impl DeviceIndex {
     /// Adds a device, or brings its entry up to date.
     pub fn put(&mut self, device: DeviceState) {
         let own_text = Filter::own_text(&device.id, &or_dash(&device.shown_address())).into();
-        let DeviceState {
-            number,
-            id,
-            group,
-            revoked,
-            claimed_by,
-            observations: evidence,
-            findings,
-            ..
-        } = device;
-        let newest_finding = findings.last().map(|finding| finding.since).unwrap_or_default();
-        let cause = evidence.cause;
-        let reason = evidence.reason;
-        let release = evidence.release;
-        let findings = findings.iter().map(|finding| finding.cause).collect();
+        let Observations { cause, reason, release, hardware_faults, .. } = device.observations;
         let kind = Kind {
-            group,
-            revoked,
+            group: device.group,
+            revoked: device.revoked,
             cause,
             reason,
             release,
-            findings,
-            has_hardware_faults: evidence.hardware_faults.is_some(),
+            findings: device.findings.iter().map(|finding| finding.cause).collect(),
+            has_hardware_faults: hardware_faults.is_some(),
         };
         let kind = self.kinds.get(&kind).cloned().unwrap_or_else(|| Arc::new(kind));
         self.kinds.insert(kind.clone());
-        let has_attempt = device.last_attempt.is_some();
-        let has_stopped_domain =
-            evidence.hardware_faults.is_some_and(|faults| faults.has_stopped());
-        let line = Line {
-            number,
-            claimed_by,
-            has_attempt,
-            newest_finding,
-            has_stopped_domain,
+        let entry = Entry {
+            number: device.number,
+            claimed_by: device.claimed_by,
+            has_attempt: device.last_attempt.is_some(),
+            newest_finding: device.findings.last().map(|finding| finding.since).unwrap_or_default(),
+            has_stopped_domain: hardware_faults.is_some_and(|faults| faults.has_stopped()),
             own_text,
             kind,
         };
-        self.by_id.insert(id.into(), line);
+        self.by_id.insert(device.id.into(), entry);
     }
 
     /// Keeps only the devices with these numbers, which must be sorted.
     pub fn retain(&mut self, numbers: &[i64]) {
-        self.by_id.retain(|_, line| numbers.binary_search(&line.number).is_ok());
+        self.by_id.retain(|_, entry| numbers.binary_search(&entry.number).is_ok());
     }
 
     /// Forgets the kinds that no device has any more.
@@ -150,36 +131,36 @@ impl DeviceIndex {
         doubtful: &HashMap<i64, Validity>,
         filter: &Filter,
     ) -> (FleetStatus, Vec<i64>) {
-        let sought = filter.sought();
+        let search = filter.search_text();
         let mut classes = HashMap::default();
         let mut shares = BTreeMap::new();
         let mut matching = Vec::new();
         let mut newest_findings = Vec::new();
         let mut lasts_ms = HORIZON_MS;
-        for (id, line) in &self.by_id {
-            let owner = moment.owner(line.number, line.claimed_by);
-            let validity = doubtful.get(&line.number);
-            let unless_doubtful = if line.has_attempt { Age::Fresh } else { Age::Inherited };
+        for (id, entry) in &self.by_id {
+            let owner = moment.owner(entry.number, entry.claimed_by);
+            let validity = doubtful.get(&entry.number);
+            let unless_doubtful = if entry.has_attempt { Age::Fresh } else { Age::Inherited };
             let age = age_under(owner, validity.map_or(unless_doubtful, |v| own_age(v, moment)));
-            let key = (Arc::as_ptr(&line.kind), age, line.own_releases(policy));
+            let key = (Arc::as_ptr(&entry.kind), age, entry.own_releases(policy));
             let class = classes.entry(key).or_insert_with(|| {
-                let status = at_age(line.kind.example(line.number), policy, age);
-                let is_admitted = filter.admits_unsought(&status);
+                let status = at_age(entry.kind.example(entry.number), policy, age);
+                let is_admitted = filter.admits_without_search(&status);
                 let is_found = filter.finds_in_shared_text(&status);
                 Class { status, devices: 0, is_admitted, is_found }
             });
             class.devices += 1;
             *shares.entry(owner.map(|owner| owner.run)).or_default() +=
-                usize::from(!line.kind.revoked);
+                usize::from(!entry.kind.revoked);
             let verdict = class.status.verdict;
-            let is_clear = line.kind.findings.is_empty();
+            let is_clear = entry.kind.findings.is_empty();
             if let Some(validity) = validity.filter(|_| verdict == FleetVerdict::Trusted) {
                 lasts_ms = lasts_ms.min(validity.expires_ms - moment.now.steady_ms);
             }
-            if class.is_admitted && (class.is_found || line.own_text.contains(&sought)) {
-                matching
-                    .push(((!id.eq_ignore_ascii_case(&sought), is_clear, verdict), line.number));
-                newest_findings.extend((!is_clear).then_some((line.newest_finding, line.number)));
+            if class.is_admitted && (class.is_found || entry.own_text.contains(&search)) {
+                let rank = (!id.eq_ignore_ascii_case(&search), is_clear, verdict);
+                matching.push((rank, entry.number));
+                newest_findings.extend((!is_clear).then_some((entry.newest_finding, entry.number)));
             }
         }
         matching.sort_by_key(|(rank, _)| *rank);
@@ -207,11 +188,7 @@ impl DeviceIndex {
             key_storage: KeyStorage::Clear,
             with_findings: sum(&|device| (!device.findings.is_empty()).into()),
             with_hardware_faults: sum(&|device| device.hardware_faults.is_some().into()),
-            with_stopped_domains: self
-                .by_id
-                .values()
-                .filter(|line| line.has_stopped_domain)
-                .count(),
+            with_stopped_domains: self.by_id.values().filter(|e| e.has_stopped_domain).count(),
             open_findings: sum(&|device| device.findings.len()),
             newest_findings: newest_findings.into_iter().map(|(_, number)| number).collect(),
             matching: matching.len(),
@@ -228,8 +205,9 @@ impl DeviceIndex {
         };
         let groups =
             policy.groups.iter().filter(|group| has_it(Assignee::Group(group.to_string())));
-        let assigned = self.by_id.iter().filter(|(_, line)| has_it(Assignee::Device(line.number)));
-        let runs_it = |line: &&Line| line.kind.release.as_ref() == Some(&release.id);
+        let assigned =
+            self.by_id.iter().filter(|(_, entry)| has_it(Assignee::Device(entry.number)));
+        let runs_it = |entry: &&Entry| entry.kind.release.as_ref() == Some(&release.id);
         let mut status = ReleaseStatus {
             release: release.clone(),
             groups: groups.cloned().collect(),
@@ -242,7 +220,7 @@ impl DeviceIndex {
     }
 }
 
-impl Line {
+impl Entry {
     /// Returns the device's target and whether it may run its present release. Returns `None` if
     /// the device has no assignments of its own, so that its group decides both.
     fn own_releases<'a>(&self, policy: &'a Policy) -> Option<(Option<&'a str>, bool)> {

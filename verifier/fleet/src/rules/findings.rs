@@ -9,33 +9,33 @@ impl Transition {
     ///
     /// Only an outcome that `is_latest` can narrow an approximate finding down.
     pub(super) fn record_findings(&mut self, outcome: &Outcome, is_latest: bool) -> bool {
-        let Outcome { observations: evidence, written, .. } = outcome;
+        let Outcome { observations: observed, written, .. } = outcome;
         let found = |cause: Cause, pages: Vec<Pages>| {
             let approximate = pages.iter().any(|run| run.approximate);
             OpenFinding {
                 cause,
-                release: evidence.release.clone().unwrap_or_default(),
+                release: observed.release.clone().unwrap_or_default(),
                 since: outcome.began,
                 pages,
                 approximate,
-                approximate_in: evidence.boot_id.clone().filter(|_| approximate),
+                approximate_in: observed.boot_id.clone().filter(|_| approximate),
             }
         };
-        let has_changed = evidence.cause == Cause::ChangedMemory;
+        let has_changed = observed.cause == Cause::ChangedMemory;
         // A page that was put back must not hide behind another that still differs.
         let still_differs = |run: &&Pages| {
             let accounts_for = |differing: &Pages| match run.approximate {
                 true => differing.overlaps(run),
                 false => differing.contains(run),
             };
-            has_changed && evidence.differences.iter().any(accounts_for)
+            has_changed && observed.differences.iter().any(accounts_for)
         };
         let restored: Vec<_> = written.iter().filter(|run| !still_differs(run)).cloned().collect();
         let all = [
-            has_changed.then(|| found(Cause::ChangedMemory, evidence.differences.clone())),
+            has_changed.then(|| found(Cause::ChangedMemory, observed.differences.clone())),
             (!restored.is_empty()).then(|| found(Cause::RestoredWrite, restored)),
         ];
-        let searched_boot = evidence.boot_id.as_ref().filter(|_| is_latest && !outcome.cut_short);
+        let searched_boot = observed.boot_id.as_ref().filter(|_| is_latest && !outcome.cut_short);
         let mut is_news = false;
         for finding in all.into_iter().flatten() {
             is_news |= self.add_finding(finding, searched_boot);
@@ -56,13 +56,10 @@ impl Transition {
                 (true, true)
             }
             Some(open) => {
-                let is_unknown = |run: &Pages| {
-                    !open
-                        .pages
-                        .iter()
-                        .any(|old| old.approximate == run.approximate && old.contains(run))
-                };
-                let unknown: Vec<_> = new.pages.iter().filter(|run| is_unknown(run)).collect();
+                let mut unknown = Vec::from_iter(&new.pages);
+                for old in &open.pages {
+                    unknown.retain(|run| old.approximate != run.approximate || !old.contains(run));
+                }
                 let changes = (!unknown.is_empty(), unknown.iter().any(|run| !run.approximate));
                 widen(open, &new, searched_boot);
                 changes

@@ -12,15 +12,15 @@ use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
 /// How long a job may wait to begin. Nobody expects a reset or an erase to happen days after it was
 /// asked for. Updates are exempt.
-const SHELF_LIFE: Duration = Duration::from_hours(1);
+const MAX_JOB_AGE: Duration = Duration::from_hours(1);
 
 impl Transition {
     /// Makes the job that follows `last`, and logs that it was asked for.
-    pub fn order(
+    pub fn new_job(
         &mut self,
         last: Option<&Job>,
         mut work: Work,
-        (origin, patience): (Origin, Timeouts),
+        (origin, timeouts): (Origin, Timeouts),
         policy: &Policy,
     ) -> Job {
         if let Work::Heal(domains) = &mut work {
@@ -36,7 +36,7 @@ impl Transition {
         };
         let who = match origin {
             Origin::Operator => "",
-            Origin::Remedy => " by the watcher, because of a finding",
+            Origin::Automatic => " by the watcher, because of a finding",
             Origin::Rollout => " by a roll-out",
         };
         self.log(EventKind::Command, format!("{what} was asked for{who}"));
@@ -45,7 +45,7 @@ impl Transition {
             number: last.map_or(1, |last| last.number + 1),
             work,
             origin,
-            timeouts: patience,
+            timeouts,
             asked_ms: self.moment.now.calendar.0,
             asked_watched_ms: self.moment.watched_ms,
             asked_of: owner.map(|watcher| watcher.run),
@@ -54,10 +54,10 @@ impl Transition {
             end: None,
             rechecks_at_end: 0,
             findings_at_end: None,
-            last_ordered_boot: last.and_then(|job| job.last_ordered_boot.clone()),
-            last_remedy_watched_ms: (origin == Origin::Remedy)
+            last_commanded_boot: last.and_then(|job| job.last_commanded_boot.clone()),
+            last_automatic_ms: (origin == Origin::Automatic)
                 .then_some(self.moment.watched_ms)
-                .or(last.and_then(|job| job.last_remedy_watched_ms)),
+                .or(last.and_then(|job| job.last_automatic_ms)),
         }
     }
 
@@ -73,7 +73,7 @@ impl Transition {
         let findings = self.device.findings.iter();
         job.findings_at_end = Some(findings.map(|finding| finding.since.seconds()).collect());
         if job.may_reboot() && outcome.boot_id.is_some() {
-            job.last_ordered_boot = outcome.boot_id.clone();
+            job.last_commanded_boot = outcome.boot_id.clone();
         }
         job.end = Some((self.moment.now.calendar.0, outcome));
     }
@@ -94,7 +94,7 @@ impl Job {
         if !moment.alive().any(|watcher| Some(watcher.run) == self.asked_of) {
             age_ms = age_ms.max((moment.now.calendar.0 - self.asked_ms).abs());
         }
-        !matches!(self.work, Work::Update { .. }) && age_ms > millis(SHELF_LIFE)
+        !matches!(self.work, Work::Update { .. }) && age_ms > millis(MAX_JOB_AGE)
     }
 
     fn may_reboot(&self) -> bool {
@@ -109,7 +109,7 @@ impl Job {
                 && end.boot_id == old.boot_id;
             new.rechecks < self.rechecks_at_end || is_back_late
         });
-        (self.may_reboot() && is_its_own) || self.last_ordered_boot == new.observations.boot_id
+        (self.may_reboot() && is_its_own) || self.last_commanded_boot == new.observations.boot_id
     }
 
     /// Returns whether the finding was open when this job ended.
@@ -136,6 +136,6 @@ impl Remedy {
             && !device.revoked
             && age(device, moment) == Age::Fresh
             && last.is_none_or(is_attested_since)
-            && last.and_then(|job| job.last_remedy_watched_ms).is_none_or(has_rested)
+            && last.and_then(|job| job.last_automatic_ms).is_none_or(has_rested)
     }
 }

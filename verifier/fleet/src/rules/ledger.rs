@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::transition::Transition;
 use crate::model::{Change, EventKind, Job};
 use hydra_verifier_core::WriteCursor;
+use hydra_verifier_core::recovery::Outcome;
 
 /// Leaves out each change that a later one has overtaken, such as a retirement that was undone.
 pub fn still_in_force(mut changes: Vec<&Change>) -> Vec<&Change> {
@@ -28,7 +29,7 @@ pub fn still_in_force(mut changes: Vec<&Change>) -> Vec<&Change> {
 
 impl Transition {
     /// Repeats an acknowledgement that was made after the backup.
-    pub fn keep_acknowledgement(&mut self, cursor: Option<&WriteCursor>) {
+    pub fn replay_acknowledgement(&mut self, cursor: Option<&WriteCursor>) {
         if !self.device.findings.is_empty() {
             self.acknowledge("it was acknowledged after the backup that the fleet went back to");
         }
@@ -37,15 +38,13 @@ impl Transition {
     }
 
     /// Adopts a job from after the backup, and fits its times and counters to the restored fleet.
-    pub fn keep_job(&mut self, job: &mut Job) {
+    pub fn replay_job(&mut self, job: &mut Job) {
         let now_ms = self.moment.watched_ms;
-        job.last_remedy_watched_ms = job.last_remedy_watched_ms.map(|ms| ms.min(now_ms));
+        job.last_automatic_ms = job.last_automatic_ms.map(|ms| ms.min(now_ms));
         self.recheck();
         job.rechecks_at_end = self.device.rechecks;
-        if let Some((_, outcome)) = &job.end {
+        if let Some((_, Outcome { effect, reason, .. })) = &job.end {
             let name = job.work.name();
-            let effect = outcome.effect;
-            let reason = &outcome.reason;
             self.log(EventKind::Command, format!("{name}: {effect}, after the backup: {reason}"));
         }
     }

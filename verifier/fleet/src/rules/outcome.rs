@@ -46,16 +46,16 @@ impl Outcome {
 
     /// Takes the release and the boot from a fresh welcome.
     pub fn take_welcome(&mut self, welcome: &Welcome) {
-        let evidence = &mut self.observations;
-        evidence.release = Some(hex::encode(welcome.release));
+        let observed = &mut self.observations;
+        observed.release = Some(hex::encode(welcome.release));
         let boot_id = Some(welcome.boot_id.to_string());
-        if welcome.cause == 0 && evidence.boot_id != boot_id {
-            evidence.boot_id = boot_id;
-            evidence.crashes = 0;
-            evidence.hardware_faults = None;
-            evidence.last_crash = None;
-            evidence.fallback = None;
-            evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
+        if welcome.cause == 0 && observed.boot_id != boot_id {
+            observed.boot_id = boot_id;
+            observed.crashes = 0;
+            observed.hardware_faults = None;
+            observed.last_crash = None;
+            observed.fallback = None;
+            observed.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
         }
     }
 
@@ -72,10 +72,8 @@ impl Outcome {
             };
             self.observations.differences = reference.regions().iter().map(whole).collect();
             self.cut_short = true;
-            self.conclude(
-                Cause::ChangedMemory,
-                explain::reason(Platform::Sel4, &Diagnosis::Differs),
-            );
+            let reason = explain::reason(Platform::Sel4, &Diagnosis::Differs);
+            self.conclude(Cause::ChangedMemory, reason);
         }
     }
 

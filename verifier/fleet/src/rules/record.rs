@@ -33,23 +33,23 @@ impl Transition {
             }
             return;
         }
-        let evidence = &outcome.observations;
-        let has_rebooted = self.device.observations.boot_id != evidence.boot_id;
-        let is_unordered_reboot = self.is_unordered_reboot(outcome, policy);
-        let crash = self.log_changes(evidence, policy);
+        let observed = &outcome.observations;
+        let has_rebooted = self.device.observations.boot_id != observed.boot_id;
+        let is_unexpected_reboot = self.is_unexpected_reboot(outcome, policy);
+        let crash = self.log_changes(observed, policy);
         let is_known = !has_rebooted && self.device.observations.fallback.is_some();
-        let fallback = evidence.fallback.as_deref().filter(|_| !is_known);
-        let has_new_faults = self.log_hardware_faults(evidence);
+        let fallback = observed.fallback.as_deref().filter(|_| !is_known);
+        let has_new_faults = self.log_hardware_faults(observed);
         let has_found = self.record_findings(outcome, true);
-        if self.device.observations != *evidence || !outcome.written.is_empty() {
-            self.device.observations = evidence.clone();
+        if self.device.observations != *observed || !outcome.written.is_empty() {
+            self.device.observations = observed.clone();
             self.cursor = Some(outcome.cursor.clone());
         }
 
         let old = self.device.last_attempt;
         let is_trusted = cause(&self.device, policy, Age::Fresh) == Cause::Matches;
         let misses = old.map_or(0, |old| old.misses);
-        let misses = match evidence.cause {
+        let misses = match observed.cause {
             Cause::NoAnswer => misses.saturating_add(1),
             // Loading ends by itself, so it counts as a miss only if the device keeps rebooting.
             Cause::Loading => misses.saturating_add(has_rebooted.into()),
@@ -70,7 +70,7 @@ impl Transition {
         if has_new_faults {
             self.alert(policy, AlertKind::Hardware);
         }
-        if is_unordered_reboot {
+        if is_unexpected_reboot {
             self.alert(policy, AlertKind::Reboot);
         }
         if let Some(fallback) = fallback {
@@ -83,10 +83,10 @@ impl Transition {
     }
 
     /// Returns whether the outcome shows a reboot that no job, update or new key explains.
-    fn is_unordered_reboot(&self, outcome: &Outcome, policy: &Policy) -> bool {
+    fn is_unexpected_reboot(&self, outcome: &Outcome, policy: &Policy) -> bool {
         let old = &self.device.observations;
         let new = &outcome.observations;
-        let target = policy.assigned(self.device.number, &self.device.group).max();
+        let target = policy.target(&self.device);
         let has_moved_to_target = old.release != new.release
             && target.is_some_and(|target| Some(&target.release) == new.release.as_ref());
         // A device boots again to take up a new key.

@@ -35,27 +35,15 @@ impl Policy {
     /// Adds a release. A release that is there already keeps its name, and stays retired if it was.
     pub fn add_release(&mut self, reference: &Reference, now: Time) {
         let id = hex::encode(reference.release());
-        let new = Release {
-            name: id[..SHORT_ID].into(),
-            id,
-            bytes: reference.regions().iter().map(|region| region.bytes.len() as i64).sum(),
-            added: now,
-            retired: None,
-            not_measured: reference.unmeasured().into(),
-            unmeasured_code: reference.coverage().unmeasured_code.clone(),
-            assumptions: Assumptions::of(reference).into(),
-        };
-        match self.release_mut(&new.id) {
-            Ok(old) => {
-                *old = Release {
-                    name: old.name.clone(),
-                    added: old.added,
-                    retired: old.retired,
-                    ..new
-                };
-            }
-            Err(_) => self.releases.push(new),
+        if self.release(&id).is_none() {
+            let name = id[..SHORT_ID].into();
+            self.releases.push(Release { id: id.clone(), name, added: now, ..Release::default() });
         }
+        let release = self.release_mut(&id).expect("the release has just been found or added");
+        release.bytes = reference.regions().iter().map(|region| region.bytes.len() as i64).sum();
+        release.not_measured = reference.unmeasured().into();
+        release.unmeasured_code = reference.coverage().unmeasured_code.clone();
+        release.assumptions = Assumptions::of(reference).into();
     }
 
     /// Removes a release, unless it is assigned, or one of `devices` runs it or has a finding in
@@ -155,7 +143,7 @@ impl Policy {
     fn has_moved_on(&self, Running { device, is_new, release }: &Running) -> bool {
         let assignees = [Assignee::Device(device.number), Assignee::Group(device.group.clone())];
         let place = |id: &str| self.releases.iter().position(|release| release.id == id);
-        let target = self.assigned(device.number, &device.group).max();
+        let target = self.target(device);
         assignees.into_iter().any(|assignee| self.withdrawn.contains(&(assignee, release.clone())))
             || (!is_new && target.is_some_and(|target| place(release) < place(&target.release)))
     }

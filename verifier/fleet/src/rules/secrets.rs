@@ -18,34 +18,29 @@ impl Transition {
     }
 
     /// Logs which vault answered a watcher. Each new doubt about the vault's identity is one alert.
-    pub fn meet_vault(
+    pub fn record_vault(
         &mut self,
         policy: &Policy,
         old: Option<&EnrolledVault>,
         new: &EnrolledVault,
     ) {
         let vault = new.fingerprint;
-        match (old.map(|old| &old.doubt), &new.doubt) {
-            (None, _) => {
-                _ = self.log(EventKind::Command, format!("the vault {vault} was enrolled"))
-            }
-            (Some(old), new) if old == new => {}
-            (_, None) => {
-                _ = self.log(EventKind::Command, format!("the vault {vault} answers again"))
-            }
+        let text = match (old, &new.doubt) {
+            (None, _) => format!("the vault {vault} was enrolled"),
+            (Some(old), _) if old.doubt == new.doubt => return,
+            (_, None) => format!("the vault {vault} answers again"),
             (_, Some(doubt)) => {
-                self.log(EventKind::Command, doubt.clone());
                 self.alert(policy, AlertKind::Vault).reason = Some(doubt.clone());
+                doubt.clone()
             }
-        }
+        };
+        self.log(EventKind::Command, text);
     }
 
     /// Logs whether the vault took a secret.
     pub fn offer_secret(&mut self, item: &Item, offer: &Offer) {
-        let what = offer
-            .refusal
-            .as_ref()
-            .map_or("delivered".into(), |why| format!("not delivered: {why}"));
+        let refusal = offer.refusal.as_ref();
+        let what = refusal.map_or("delivered".into(), |why| format!("not delivered: {why}"));
         self.log(EventKind::Command, format!("the secret {item} was {what}"));
     }
 }

@@ -1,10 +1,11 @@
 //! Decides when a staged roll-out goes on, waits or halts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
 use super::verdict::{Age, age};
+use crate::model::RolloutState::{Aborted, Done, Halted, Paused, Running};
 use crate::model::{
     Cause, DeviceState, FailedDevice, Interruption, Job, LatestBoot, Moment, Policy, RolloutPlan,
     RolloutState, StagedRollout, StagedStatus, Time, Wave, Work, millis, word,
@@ -33,23 +34,19 @@ impl StagedRollout {
         was_assigned: bool,
         now: Time,
     ) -> Self {
-        let (wave, busy, updated, failed) = Default::default();
-        let state = RolloutState::Running;
-        let reason = "waiting for a watcher".into();
-        let started = now;
         Self {
             group,
             release,
             plan,
-            state,
-            reason,
-            started,
+            state: Running,
+            reason: "waiting for a watcher".into(),
+            started: now,
             was_assigned,
-            wave,
-            busy,
-            interrupted: Default::default(),
-            updated,
-            failed,
+            wave: Wave::default(),
+            busy: BTreeMap::new(),
+            interrupted: BTreeMap::new(),
+            updated: 0,
+            failed: BTreeMap::new(),
         }
     }
 
@@ -57,7 +54,7 @@ impl StagedRollout {
     ///
     /// A device that has fallen silent stays busy. The link may be down, but the release may also
     /// have killed the device, so no other device may take its place.
-    pub fn collect(&mut self, device: &DeviceState, job: Option<&Job>, moment: &Moment) {
+    pub fn collect_job(&mut self, device: &DeviceState, job: Option<&Job>, moment: &Moment) {
         let number = device.number;
         if let Some(since_ms) = self.silent_since(number) {
             let limit = self.plan.timeouts.boot.saturating_mul(SILENT_BOOT_TIMES);
@@ -70,9 +67,8 @@ impl StagedRollout {
             let Some((_, outcome)) = &job.end else { return };
             if outcome.effect == Effect::Shown {
                 self.updated += 1;
-                self.wave
-                    .boots
-                    .insert(number, LatestBoot { id: outcome.boot_id.clone(), reboots: 0 });
+                let boot = LatestBoot { id: outcome.boot_id.clone(), reboots: 0 };
+                self.wave.boots.insert(number, boot);
                 self.start_wait(number, moment);
             } else if outcome.effect == Effect::Unreachable && self.interrupt(number, job, moment) {
                 return;
@@ -122,15 +118,20 @@ impl StagedRollout {
     /// Checks a device that this wave has updated, and fails it if it has gone bad.
     ///
     /// Returns false while no fresh attempt shows that the device runs the release and matches it.
-    pub fn follow(&mut self, device: &DeviceState, policy: &Policy, moment: &Moment) -> bool {
+    pub fn check_updated(
+        &mut self,
+        device: &DeviceState,
+        policy: &Policy,
+        moment: &Moment,
+    ) -> bool {
         let Some(since_ms) = self.wave.updated.get_mut(&device.number) else { return true };
         // An earlier release stored a calendar time here. The wait then starts again.
         *since_ms = moment.watched_ms.min(*since_ms);
-        let evidence = &device.observations;
+        let observed = &device.observations;
         let is_fresh =
             age(device, moment) == Age::Fresh && device.has_answered_recheck(device.rechecks);
         let misses = device.last_attempt.map_or(0, |attempt| attempt.misses);
-        let fault = match (evidence.cause, &evidence.release) {
+        let fault = match (observed.cause, &observed.release) {
             _ if device.findings.iter().any(|finding| finding.release == self.release) => {
                 "it has a finding".into()
             }
@@ -140,11 +141,11 @@ impl StagedRollout {
             (_, Some(other)) if *other != self.release => {
                 format!("it has gone to release {}", policy.name_of(other))
             }
-            _ if evidence.crashes > 0 => match &evidence.last_crash {
+            _ if observed.crashes > 0 => match &observed.last_crash {
                 Some(crash) => format!("one of its domains has crashed: {crash}"),
                 None => "one of its domains has crashed".into(),
             },
-            _ if evidence.hardware_faults.as_ref().is_some_and(|faults| faults.has_stopped()) => {
+            _ if observed.hardware_faults.as_ref().is_some_and(|faults| faults.has_stopped()) => {
                 "one of its replicated domains has stopped".into()
             }
             _ if self.count_reboots(device, moment) >= REBOOTS => "it keeps rebooting".into(),
@@ -175,13 +176,12 @@ impl StagedRollout {
         let Wave { number, failures, .. } = self.wave;
         let is_too_many =
             number == 0 || failures * 100 > self.plan.most_failures_percent * self.plan.wave;
-        if is_too_many && self.state == RolloutState::Running {
-            let which = if number == 0 {
-                "a canary".into()
-            } else {
-                format!("{failures} of wave {number}")
+        if is_too_many && self.state == Running {
+            let which = match number {
+                0 => "a canary".into(),
+                _ => format!("{failures} of wave {number}"),
             };
-            self.state = RolloutState::Halted;
+            self.state = Halted;
             self.reason = format!("{which} failed; {}: {reason}", device.id);
         }
         self.failed.insert(device.number, FailedDevice { id: device.id.clone(), reason });
@@ -190,14 +190,13 @@ impl StagedRollout {
     /// Returns how many more updates may be started now.
     pub fn room(&self) -> usize {
         let size = if self.wave.number == 0 { self.plan.canaries } else { self.plan.wave };
-        let room = size
-            .saturating_sub(self.wave.started)
-            .min(self.plan.at_once.saturating_sub(self.busy.len()));
-        if self.state == RolloutState::Running { room } else { 0 }
+        let left_in_wave = size.saturating_sub(self.wave.started);
+        let left_at_once = self.plan.at_once.saturating_sub(self.busy.len());
+        if self.state == Running { left_in_wave.min(left_at_once) } else { 0 }
     }
 
     /// Returns whether this device of the group still needs its update.
-    pub fn lacks(&self, device: &DeviceState, last: Option<&Job>) -> bool {
+    pub fn has_yet_to_try(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         let is_known =
             self.failed.contains_key(&device.number) || self.busy.contains_key(&device.number);
         !device.revoked && !is_known && !self.has_reached(device, last)
@@ -250,10 +249,9 @@ impl StagedRollout {
     }
 
     fn wave_name(&self) -> String {
-        if self.wave.number == 0 {
-            "the canaries".into()
-        } else {
-            format!("wave {}", self.wave.number)
+        match self.wave.number {
+            0 => "the canaries".into(),
+            number => format!("wave {number}"),
         }
     }
 
@@ -264,8 +262,8 @@ impl StagedRollout {
     ///
     /// Returns whether the wait has just ended. The wave's devices must then be rechecked, because
     /// only evidence from after the wait can pass the wave.
-    pub fn advance(&mut self, unproven: usize, lacking: usize, moment: &Moment) -> bool {
-        if self.state != RolloutState::Running {
+    pub fn advance(&mut self, unproven: usize, untried: usize, moment: &Moment) -> bool {
+        if self.state != Running {
             return false;
         }
         let wave = self.wave_name();
@@ -289,10 +287,10 @@ impl StagedRollout {
             let passed = self.wave.number > 0 || !self.wave.updated.is_empty();
             self.wave = Wave { number: self.wave.number + usize::from(passed), ..Wave::default() };
             format!("{wave} passed")
-        } else if lacking > 0 {
-            format!("waiting for {} to answer", count(lacking as u64, "device"))
+        } else if untried > 0 {
+            format!("waiting for {} to answer", count(untried as u64, "device"))
         } else {
-            self.state = RolloutState::Done;
+            self.state = Done;
             self.wave.number = self.wave.number.saturating_sub(1);
             "every device has been tried".into()
         };
@@ -301,17 +299,12 @@ impl StagedRollout {
 
     /// Starts no more updates. Updates that are under way run to their end.
     pub fn pause(&mut self) -> Result<()> {
-        self.change_state(
-            &[RolloutState::Running, RolloutState::Paused],
-            RolloutState::Paused,
-            "an operator paused it",
-        )
+        self.change_state(&[Running, Paused], Paused, "an operator paused it")
     }
 
     /// Resumes the roll-out, with other devices in place of the wave's failed ones. With `retry`,
     /// the failed devices are tried again.
     pub fn resume(&mut self, retry: bool) -> Result<()> {
-        use RolloutState::{Done, Halted, Paused, Running};
         let can_resume: &[_] =
             if retry { &[Running, Paused, Halted, Done] } else { &[Running, Paused, Halted] };
         self.change_state(can_resume, Running, "an operator resumed it")?;
@@ -326,12 +319,11 @@ impl StagedRollout {
         self.busy.clear();
         self.interrupted.clear();
         let reason = "the fleet went back to a backup; `rollout resume` goes on";
-        self.change_state(&[RolloutState::Running], RolloutState::Paused, reason).is_ok()
+        self.change_state(&[Running], Paused, reason).is_ok()
     }
 
     /// Ends the roll-out for good.
     pub fn abort(&mut self) -> Result<()> {
-        use RolloutState::{Aborted, Halted, Paused, Running};
         self.change_state(&[Running, Paused, Halted], Aborted, "an operator aborted it")
     }
 
@@ -341,12 +333,8 @@ impl StagedRollout {
         to: RolloutState,
         reason: &str,
     ) -> Result<()> {
-        ensure!(
-            from.contains(&self.state),
-            "the roll-out to {} is {}",
-            self.group,
-            word(self.state)
-        );
+        let state = self.state;
+        ensure!(from.contains(&state), "the roll-out to {} is {}", self.group, word(state));
         self.state = to;
         self.reason = reason.into();
         Ok(())

@@ -16,11 +16,10 @@ pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> D
 pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceStatus {
     let cause = cause(&device, policy, age);
     let reason = reason(&device, policy, age);
-    let target = policy.assigned(device.number, &device.group).max();
-    let target = target.map(|assignment| policy.name_of(&assignment.release));
+    let target = policy.target(&device).map(|assignment| policy.name_of(&assignment.release));
     let address = device.shown_address();
-    let DeviceState { observations: evidence, last_attempt, .. } = device;
-    let running = evidence.release.as_ref().and_then(|id| policy.release(id));
+    let DeviceState { observations: observed, last_attempt, .. } = device;
+    let running = observed.release.as_ref().and_then(|id| policy.release(id));
     let unmeasured_code = running.map_or(Vec::new(), |release| release.unmeasured_code.clone());
     DeviceStatus {
         id: device.id,
@@ -31,7 +30,7 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
             Some(warning) => format!("{reason}; {warning}"),
             None => reason,
         },
-        release: evidence.release.map(|id| policy.name_of(&id)),
+        release: observed.release.map(|id| policy.name_of(&id)),
         target,
         platform: device.platform.text().into(),
         address,
@@ -41,10 +40,10 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
         last_trusted: last_attempt.and_then(|attempt| attempt.trusted),
         last_full_pass: last_attempt.and_then(|attempt| attempt.full_pass),
         expires_in_ms: None,
-        boot_count: evidence.boot_count,
-        crashes: evidence.crashes,
-        hardware_faults: evidence.hardware_faults,
-        differences: evidence.differences,
+        boot_count: observed.boot_count,
+        crashes: observed.crashes,
+        hardware_faults: observed.hardware_faults,
+        differences: observed.differences,
         findings: device.findings,
         not_measured: running.map(|release| release.not_measured.clone()).unwrap_or_default(),
         unmeasured_code,

@@ -1,5 +1,7 @@
 //! Tests of the rules alone, with no database, socket or clock.
 
+use std::time::Duration;
+
 use super::*;
 use crate::model::*;
 use hydra_verifier_core::{Pages, Platform, WriteCursor};
@@ -15,19 +17,7 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let id = "r1".into();
-        let name = "1.0".into();
-        let (not_measured, unmeasured_code) = Default::default();
-        let release = Release {
-            id,
-            name,
-            bytes: 0,
-            added: Time(0),
-            retired: None,
-            not_measured,
-            unmeasured_code,
-            assumptions: Default::default(),
-        };
+        let release = Release { id: "r1".into(), name: "1.0".into(), ..Release::default() };
         let mut policy = Policy { releases: vec![release], ..Policy::default() };
         policy.assign("r1", &Assignee::Group("pumps".into())).unwrap();
         let device = DeviceState::new("pump".into(), "pumps".into(), Platform::Sel4, 1);
@@ -44,7 +34,7 @@ impl World {
     /// Records an attempt under the first key, which counts until the host's uptime is 1,000 ms.
     fn attest(&mut self, cause: Cause, differences: &[Pages]) -> Transition {
         let now = moment(None, 0, 0).now;
-        let expiry = std::time::Duration::from_secs(1);
+        let expiry = Duration::from_secs(1);
         let mut outcome = Outcome::begin(self.device.clone(), WriteCursor::default(), now, expiry);
         outcome.generation = 1;
         outcome.cut_short = differences.iter().any(|run| run.approximate);
@@ -79,10 +69,15 @@ fn among(runs: &[i64], steady_ms: i64) -> Moment {
 }
 
 fn page(start: u64) -> Pages {
-    let pd = "pump".into();
-    let region = "code".into();
-    let (symbols, changed) = Default::default();
-    Pages { pd, region, start, end: start + 4096, symbols, changed, approximate: false }
+    Pages {
+        pd: "pump".into(),
+        region: "code".into(),
+        start,
+        end: start + 4096,
+        symbols: Vec::new(),
+        changed: Default::default(),
+        approximate: false,
+    }
 }
 
 fn alerts(transition: &Transition) -> Vec<(Option<Cause>, Cause)> {
@@ -236,7 +231,7 @@ fn watchers_get_even_shares_and_only_a_leavers_devices_move() {
         assert!((9_700..10_300).contains(&share), "{share}");
     }
     assert!(three.iter().zip(&two).all(|(before, after)| before == after || *before == 1 << 46));
-    // Watchers of other releases must draw the same lots.
+    // Watchers of other releases must choose the same owners.
     assert_eq!(two[..8], [8, 8, 7, 7, 7, 8, 8, 8]);
 }
 
@@ -249,7 +244,7 @@ fn a_watcher_that_wakes_late_overwrites_nothing_and_loses_no_finding() {
         let validity = Validity { run: 2, began_ms: 500, expires_ms: 9000 };
         world.device.last_attempt.as_mut().unwrap().validity = validity;
         let now = moment(None, 100, 0).now;
-        let expiry = std::time::Duration::from_secs(60);
+        let expiry = Duration::from_secs(60);
         let mut outcome = Outcome::begin(world.device.clone(), WriteCursor::default(), now, expiry);
         outcome.observations.cause = Cause::NoAnswer;
         outcome.written = vec![page(0)];
@@ -276,7 +271,8 @@ fn trust_needs_both_the_evidences_watcher_and_the_devices_to_be_recording() {
     assert_eq!(cause([watcher(1), watcher(2)], -1), Cause::Expired);
     for (index, is_alive) in [(0, false), (0, true), (1, false), (1, true)] {
         let mut watchers = [watcher(1), watcher(2)];
-        (watchers[index].is_alive, watchers[index].is_vouching) = (is_alive, !is_alive);
+        watchers[index].is_alive = is_alive;
+        watchers[index].is_vouching = !is_alive;
         assert_eq!(cause(watchers, 0), Cause::Expired);
     }
 }
@@ -295,7 +291,6 @@ fn a_check_in_moves_only_a_device_that_its_watcher_does_not_reach() {
 
 #[test]
 fn a_device_is_spared_its_rehash_only_while_a_quick_pass_is_younger_than_the_limit() {
-    use std::time::Duration;
     let limit = Duration::from_secs(100);
     let period = Duration::from_secs(5);
     let mut passes = FullPasses::default();

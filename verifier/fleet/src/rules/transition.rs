@@ -24,8 +24,9 @@ pub struct Transition {
 
 impl Transition {
     pub fn new(device: DeviceState, moment: Moment) -> Self {
-        let (events, alerts, cursor, news, by) = Default::default();
-        Self { device, events, alerts, cursor, news, by, last_job: None, moment }
+        let events = Vec::new();
+        let alerts = Vec::new();
+        Self { device, events, alerts, cursor: None, news: None, by: None, last_job: None, moment }
     }
 
     pub(super) fn log(&mut self, kind: EventKind, text: String) -> &mut NewEvent {

@@ -46,7 +46,7 @@ pub fn cause_at(device: &DeviceState, policy: &Policy, moment: &Moment) -> Cause
 
 /// Returns the cause of a device's verdict. An open finding overrides a better observation.
 pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
-    let latest = cause_of_evidence(device, policy, age);
+    let latest = cause_without_findings(device, policy, age);
     let is_open = |cause: Cause| device.findings.iter().any(|finding| finding.cause == cause);
     match latest {
         _ if is_open(Cause::ChangedMemory) => Cause::ChangedMemory,
@@ -57,7 +57,7 @@ pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
 }
 
 /// Returns the cause that the device would have without its open findings.
-fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
+fn cause_without_findings(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     let id = device.observations.release.as_deref().unwrap_or_default();
     match (device.observations.cause, age) {
         _ if device.revoked => Cause::Revoked,
@@ -78,7 +78,7 @@ fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
 pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
     let id = device.observations.release.as_deref().unwrap_or_default();
     let release = policy.name_of(id);
-    let latest = cause_of_evidence(device, policy, age);
+    let latest = cause_without_findings(device, policy, age);
     let now = match (latest, age) {
         (Cause::Matches, _) => format!("its memory matches release {release}"),
         (Cause::ChangedMemory, _) => format!("its memory differs from release {release}"),

@@ -67,18 +67,16 @@ impl Device {
         let key = DeviceKey::new([number + 1; 32]);
         let hardware =
             hydra_sim::Device::new(key.clone(), reference.clone(), Profile::RESEARCH, [number; 16]);
-        let (release, calibration, boots, booted_ms, has_loaded, changed, flipped_ms) =
-            Default::default();
         let mut device = Self {
             hardware,
             key,
-            release,
-            calibration,
-            boots,
-            booted_ms,
-            has_loaded,
-            changed,
-            flipped_ms,
+            release: 0,
+            calibration: 0,
+            boots: 0,
+            booted_ms: 0,
+            has_loaded: false,
+            changed: BTreeSet::new(),
+            flipped_ms: None,
         };
         device.boot(reference, 0);
         device
@@ -87,9 +85,11 @@ impl Device {
     pub fn boot(&mut self, reference: &Reference, now_ms: i64) {
         let image = reference.personalised(&own_bytes(self.calibration, 0)).unwrap();
         self.hardware.update(Arc::new(image).into());
-        self.boots = self.boots + 1;
+        self.boots += 1;
         self.booted_ms = now_ms;
-        (self.has_loaded, self.changed, self.flipped_ms) = Default::default();
+        self.has_loaded = false;
+        self.changed.clear();
+        self.flipped_ms = None;
     }
 
     pub fn switch_off(&mut self) {
@@ -97,8 +97,8 @@ impl Device {
     }
 
     pub fn advance_to(&mut self, now_ms: i64) {
-        if now_ms - self.booted_ms >= LOADED_BY_MS && !std::mem::replace(&mut self.has_loaded, true)
-        {
+        if now_ms - self.booted_ms >= LOADED_BY_MS && !self.has_loaded {
+            self.has_loaded = true;
             self.hardware.write("workload", &[TRIM], 0).unwrap();
         }
     }

@@ -15,8 +15,8 @@ use std::sync::{Arc, LazyLock};
 use fastrand::Rng;
 use hydra_files::Reference;
 
-use super::model::*;
-use super::rules::outbox::Lane;
+use crate::model::*;
+use crate::rules::outbox::Lane;
 use device::TABLE_PAGES;
 use world::{DEBOUNCE, EXPIRY_MS, FULL_PASS_MS, World};
 
@@ -101,8 +101,8 @@ impl History {
 
     fn wait(&mut self, ms: i64) {
         let World { now, devices, .. } = &mut self.world;
-        now.steady_ms = now.steady_ms + ms;
-        now.calendar.0 = now.calendar.0 + ms;
+        now.steady_ms += ms;
+        now.calendar.0 += ms;
         devices.iter_mut().for_each(|device| device.advance_to(now.steady_ms));
     }
 
@@ -181,10 +181,9 @@ impl History {
         truth.passed = (measured && world.devices[number].may_pass(now_ms, FULL_PASS_MS))
             .then_some((run, now_ms));
         truth.has_unstored_finding |= outcome.has_finding();
-        truth
-            .writes
-            .iter_mut()
-            .for_each(|(_, _, is_seen)| *is_seen |= measured && !outcome.cut_short);
+        for (_, _, is_seen) in &mut truth.writes {
+            *is_seen |= measured && !outcome.cut_short;
+        }
         self.record();
     }
 
@@ -197,10 +196,8 @@ impl History {
             truth.has_unacknowledged_finding |= std::mem::take(&mut truth.has_unstored_finding);
             for (page, ..) in truth.writes.extract_if(.., |(_, _, is_seen)| *is_seen) {
                 let has_it = |findings: &[OpenFinding]| {
-                    findings
-                        .iter()
-                        .flat_map(|f| &f.pages)
-                        .any(|run| !run.approximate && (run.start..run.end).contains(&page))
+                    let mut runs = findings.iter().flat_map(|f| &f.pages);
+                    runs.any(|run| !run.approximate && (run.start..run.end).contains(&page))
                 };
                 assert!(has_it(&row.state.findings), "a write to {page:#x} was not stored");
                 let mut alerts =
@@ -208,10 +205,9 @@ impl History {
                 let is_its = |alert: &Alert| {
                     alert.kind == AlertKind::Finding && alert.device.id == row.state.id
                 };
-                assert!(
-                    alerts.any(|alert| is_its(alert) && has_it(&alert.device.findings)),
-                    "no alert has {page:#x}"
-                );
+                let is_alerted =
+                    alerts.any(|alert| is_its(alert) && has_it(&alert.device.findings));
+                assert!(is_alerted, "no alert has {page:#x}");
             }
         }
     }
@@ -219,10 +215,8 @@ impl History {
     fn deliver(&mut self, lane: Lane) -> bool {
         let findings_wait = self.world.findings_wait();
         let Some(alert) = self.world.deliver(lane) else { return false };
-        assert!(
-            alert.kind != AlertKind::Outage || !findings_wait,
-            "an outage went before a finding"
-        );
+        let is_outage = alert.kind == AlertKind::Outage;
+        assert!(!is_outage || !findings_wait, "an outage went before a finding");
         if self.world.alerts[alert.number as usize].1.body("").contains(r#""verdict":"trusted""#) {
             self.assert_deserves_trust(alert.device as usize);
         }
@@ -233,10 +227,8 @@ impl History {
     fn check(&mut self, number: usize) {
         let cause = self.world.cause(number);
         let state = &self.world.rows[number].state;
-        assert!(
-            number >= HONEST || (cause != Cause::ChangedMemory && state.findings.is_empty()),
-            "{state:#?}"
-        );
+        let is_condemned = cause == Cause::ChangedMemory || !state.findings.is_empty();
+        assert!(number >= HONEST || !is_condemned, "{state:#?}");
         assert!(self.world.surveyed(cause.verdict()).contains(&state.number));
         if cause == Cause::Matches {
             self.assert_deserves_trust(number);
@@ -252,11 +244,8 @@ impl History {
         assert_eq!(world.watcher.as_ref().map(|watcher| watcher.run), Some(run));
         assert!(world.now.steady_ms - at_ms < EXPIRY_MS && !state.revoked);
         assert!(!truth.has_unstored_finding && !truth.has_unacknowledged_finding);
-        assert!(world.policy.allows(
-            state.number,
-            "all",
-            state.observations.release.as_ref().unwrap()
-        ));
+        let release = state.observations.release.as_ref().unwrap();
+        assert!(world.policy.allows(state.number, "all", release));
     }
 
     /// Stops all faults. Then checks that every finding, hardware fault and reboot is posted, and
