@@ -15,7 +15,6 @@ use crate::view::View;
 use hydra_verifier_core::recovery::Effect;
 use hydra_verifier_core::text::count;
 
-/// How often [`Fleet::wait_for_rechecks`] polls for the watcher's results.
 const RECHECK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The devices to act on: the named ones, or all if none is named, narrowed by the filter.
@@ -38,7 +37,6 @@ pub enum Action {
     Recheck,
     /// Erases the device's key and never accepts it again. The text is a note for the history.
     Revoke(Option<String>),
-    /// Changes the device's enrolment.
     Set {
         /// The new group, which is created if need be.
         group: Option<String>,
@@ -56,11 +54,10 @@ pub struct Command {
     pub dry_run: bool,
 }
 
-/// What a command did, or would do.
 #[derive(Default, Serialize)]
 pub struct Acted {
     pub dry_run: bool,
-    /// The ids of the devices that it acted on.
+    /// The ids of the devices that were acted on.
     pub devices: Vec<String>,
     pub skipped: Vec<Skipped>,
     /// Effects that the operator may not have intended.
@@ -78,7 +75,6 @@ pub struct Skipped {
 }
 
 impl Action {
-    /// Returns why the action does not fit the device, or `None` if it does.
     fn refusal(&self, device: &DeviceState) -> Option<String> {
         let id = &device.id;
         match self {

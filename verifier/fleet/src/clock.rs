@@ -12,7 +12,6 @@ thread_local! {
     pub static SIMULATED: std::cell::Cell<Option<Now>> = const { std::cell::Cell::new(None) };
 }
 
-/// Returns the host's calendar time and its uptime.
 pub fn now() -> Now {
     #[cfg(test)]
     if let Some(now) = SIMULATED.get() {

@@ -77,11 +77,6 @@ impl Database {
         self.open()
     }
 
-    /// Returns the key file that the user has named.
-    pub fn key_file(&self) -> Option<&Path> {
-        self.key_file.as_deref()
-    }
-
     /// Returns the default key file, unless the user has named another.
     pub(crate) fn own_key_file_in_use(&self) -> Option<&OwnKeyFile> {
         self.own_key_file.as_ref().filter(|_| self.key_file.is_none())
@@ -97,7 +92,6 @@ impl Database {
         }
     }
 
-    /// Fails if a watcher is running on the fleet that `view` shows.
     pub(crate) fn check_unwatched(&self, view: &View) -> Result<()> {
         ensure!(!view.moment.is_watched(), "{self}: a watcher is running on it; stop that first");
         Ok(())

@@ -41,7 +41,6 @@ impl ReferenceFile {
         Ok(Self { reference: Reference::decode(&file, path)?, file })
     }
 
-    /// Returns the release id.
     pub fn id(&self) -> String {
         hex::encode(self.reference.release())
     }

@@ -99,7 +99,7 @@ impl Database {
     /// Opens the fleet. A database that was copied or moved without its key file first gets a copy
     /// of that file, so that it does not depend on its old folder.
     ///
-    /// [`Self::open`] does not do this, because it would put a key beside every backup that is read.
+    /// [`Self::open`] makes no such copy, or it would put a key beside every backup that is read.
     pub fn open_with_own_key_file(&self) -> Result<Fleet> {
         let mut fleet = self.open_with(self.keyring())?;
         if let Some(own) = self.own_key_file_in_use()
@@ -151,8 +151,8 @@ impl Database {
         Ok(())
     }
 
-    /// Encrypts the keys of a backup that is about to take this database's place. They stay in the
-    /// clear only if the user had chosen that for the backup, and has not encrypted the fleet since.
+    /// Encrypts the keys of a backup that is about to replace this database. The keys stay in the
+    /// clear only if the user chose that for the backup, and has not encrypted the fleet since.
     pub(crate) fn encrypt_restored(&self, edit: &mut Edit) -> Result<()> {
         if self.key_file.is_none() {
             // Opening the old database also encrypts it, and `restore` keeps that file.
@@ -172,12 +172,11 @@ impl Database {
 }
 
 impl Fleet {
-    /// The key file that opens the fleet, or `None` if its keys are in the clear.
+    /// Returns the key file that opens the fleet, or `None` if its keys are in the clear.
     pub fn key_file(&mut self) -> Result<Option<PathBuf>> {
         self.read(|view| view.store.key_file())
     }
 
-    /// How the fleet's keys are stored.
     pub fn key_storage(&mut self) -> Result<KeyStorage> {
         self.read(|view| Ok(view.store.header.key_storage()))
     }

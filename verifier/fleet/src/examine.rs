@@ -18,7 +18,6 @@ const REPLACED: &str =
 /// What a device on one release is compared with.
 pub struct ExpectedMemory {
     pub reference: Arc<Reference>,
-    /// The per-device bytes that the device may hold.
     pub data: DataChoices,
 }
 

@@ -130,14 +130,12 @@ impl Fleet {
         self.store.is_shared()
     }
 
-    /// Fails if the store cannot take one more watcher.
     pub(crate) fn check_room_for_watcher(&mut self) -> Result<()> {
         let is_watched = self.read(|view| Ok(view.moment.is_watched()))?;
         ensure!(self.store.is_shared() || !is_watched, self.taken());
         Ok(())
     }
 
-    /// Takes a lease for a watcher. Fails if the store cannot take one more.
     pub(crate) fn lease(
         &mut self,
         watcher: &WatcherInfo,

@@ -84,7 +84,6 @@ impl Health {
         result.ok()
     }
 
-    /// Returns a sentence for each task that is failing now.
     pub fn problems(&self) -> Vec<String> {
         lock(&self.problems).values().cloned().collect()
     }

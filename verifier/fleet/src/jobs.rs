@@ -25,7 +25,6 @@ const JOB_REPLACED: &str = "it has had another command since; see `history`";
 
 pub(crate) type WithJob = (DeviceState, Option<Job>);
 
-/// The contents of a signed release's folder.
 pub struct SignedRelease {
     pub reference: ReferenceFile,
     package: Package,
@@ -54,7 +53,6 @@ pub(crate) struct JobRecord {
     pub found: Option<Attestation>,
 }
 
-/// How one device's job has ended.
 #[derive(Serialize)]
 pub struct JobResult {
     pub id: String,
@@ -76,7 +74,6 @@ impl View<'_> {
         Ok(self.store.jobs(&[device])?.remove(&device))
     }
 
-    /// Returns these devices, each with its latest job.
     pub(crate) fn with_jobs(&self, numbers: &[i64]) -> Result<Vec<WithJob>> {
         let mut jobs = self.store.jobs(numbers)?;
         let with_job = |device: DeviceState| {

@@ -1,14 +1,9 @@
-//! Watches many devices, and keeps what it learns. `docs/guides/fleet.md` is the manual.
+//! Watches many devices, and keeps what it learns. This crate runs on the verifier's host, where
+//! the `hydra-verifier` command uses it.
 //!
-//! Each layer uses only those above it in this list:
-//!
-//! | Module | Job |
-//! |---|---|
-//! | [`model`] | the plain data: devices, releases, verdicts, events |
-//! | [`rules`] | pure functions from state, an outcome or a command, and the time, to new state, events and alerts |
-//! | [`store`] | the interface to a database, and SQLite and PostgreSQL behind it |
-//! | [`Fleet`] | loads state, applies a rule and stores the result, in one transaction |
-//! | [`import`], [`watch`] | enrolment from files; the service, with its page and its API |
+//! A [`Database`] names a fleet and opens it as a [`Fleet`], whose transactions apply the [`rules`]
+//! to the [`model`] in the [`store`]. [`watch`] is the service that attests the devices.
+//! `docs/design/fleet.md` explains the layers, and `docs/guides/fleet.md` is the user's guide.
 //!
 //! ```no_run
 //! use hydra_fleet::{Database, model::Filter};

@@ -6,7 +6,6 @@ use crate::database::{Database, Place};
 use crate::model::KeySource;
 use crate::store::{Sql, copy};
 
-/// What a migration copied.
 pub struct Migrated {
     pub devices: usize,
     /// The number of rows. Each was read back from the copy and compared.
@@ -16,9 +15,9 @@ pub struct Migrated {
 }
 
 impl Database {
-    /// Copies the fleet to where there is none yet, whole or not at all. The original is not changed.
-    ///
-    /// No key reaches `to` in the clear, unless the user has opted out and names no key file.
+    /// Copies the fleet to a place that has none, completely or not at all. The original stays as
+    /// it is. No key reaches `to` in the clear, unless the user has opted out and names no key
+    /// file.
     pub fn migrate(&self, to: &Self) -> Result<Migrated> {
         let mut from = self.open_with(self.keyring().taking_clear())?;
         let is_taken = || format!("{to}: something is there already; migrate to a new database");

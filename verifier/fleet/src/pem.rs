@@ -17,7 +17,6 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     all.with_context(|| format!("{}: it has no whole certificate; {FIX}", path.display()))
 }
 
-/// Returns the file's first private key.
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     first(path, "private key, or only one with a passphrase")
 }

@@ -17,48 +17,18 @@ impl Fleet {
         run: i64,
         debounce: u32,
     ) -> Result<Vec<DeviceStatus>> {
-        let numbers = outcomes.devices();
         let mut access = Access::Record;
         loop {
             let mut view = self.begin(access)?;
-            let mut news = Vec::new();
-            // Read the host's clock after the store's, so a pause between makes evidence look
-            // older.
+            // Read the host's clock after the store's, so that a pause makes attempts look older.
             let clock_offset_ms = view.moment.now.steady_ms - clock::now().steady_ms;
+            view.take_as_recording(run);
             let run = Run { id: run, debounce, clock_offset_ms };
-            view.take_as_recording(run.id);
-            let mut lacks_access = false;
-            view.store.for_devices(&numbers, |devices| {
-                for mut device in devices {
-                    let own = outcomes.of(device.number);
-                    if access == Access::Record
-                        && !view.moment.is_owner(run.id, device.number, device.claimed_by)
-                    {
-                        lacks_access |= own.iter().any(Outcome::has_finding);
-                        continue;
-                    }
-                    for outcome in own {
-                        let last_job = match outcome.shows_reboot_since(&device.observations) {
-                            true => view.job(device.number)?,
-                            false => None,
-                        };
-                        let done = view.update(&device, |transition, policy| {
-                            transition.last_job = last_job;
-                            transition.record(outcome, policy, run)
-                        })?;
-                        device = done.device;
-                        news.extend(done.news);
-                    }
-                }
-                Ok(())
-            })?;
-            if !lacks_access {
+            if let Some(news) = view.record_outcomes(outcomes, run, access)? {
                 let has_new_entries = view.commit()?;
                 self.mirror_if(has_new_entries);
                 return Ok(news);
             }
-            // A device with a finding has passed to another watcher. Start again with exclusive
-            // access, so that its new owner cannot write at the same time.
             access = Access::Write;
         }
     }
@@ -100,6 +70,40 @@ impl Fleet {
 }
 
 impl View<'_> {
+    /// Applies the outcomes. Returns `None` if a device with a finding has passed to another
+    /// watcher: storing that needs exclusive access, so that the new owner cannot write meanwhile.
+    fn record_outcomes(
+        &self,
+        outcomes: &Backlog,
+        run: Run,
+        access: Access,
+    ) -> Result<Option<Vec<DeviceStatus>>> {
+        let mut news = Vec::new();
+        let mut lacks_access = false;
+        self.store.for_devices(&outcomes.devices(), |devices| {
+            for mut device in devices {
+                let waiting = outcomes.of(device.number);
+                let is_owner = self.moment.is_owner(run.id, device.number, device.claimed_by);
+                if access == Access::Record && !is_owner {
+                    lacks_access |= waiting.iter().any(Outcome::has_finding);
+                    continue;
+                }
+                for outcome in waiting {
+                    let has_rebooted = outcome.shows_reboot_since(&device.observations);
+                    let last_job = if has_rebooted { self.job(device.number)? } else { None };
+                    let done = self.update(&device, |transition, policy| {
+                        transition.last_job = last_job;
+                        transition.record(outcome, policy, run)
+                    })?;
+                    device = done.device;
+                    news.extend(done.news);
+                }
+            }
+            Ok(())
+        })?;
+        Ok((!lacks_access).then_some(news))
+    }
+
     /// Treats the watcher `run` as recording, even if it was behind: this write is how it catches
     /// up.
     fn take_as_recording(&mut self, run: i64) {

@@ -16,13 +16,11 @@ use hydra_verifier_core::recovery::{Effect, Outcome};
 pub struct Replayed {
     /// Devices whose keys were revoked or replaced.
     pub revoked: usize,
-    /// Devices that were removed.
     pub removed: usize,
     /// Devices with findings from after the backup.
     pub with_findings: usize,
     /// The ids of the devices that have open findings, and that the backup lacks.
     pub missing_with_findings: BTreeSet<String>,
-    /// Releases that were retired.
     pub retired: usize,
     /// Secrets that were removed, erased or replaced.
     pub withdrawn_secrets: usize,
@@ -117,10 +115,8 @@ impl Edit<'_, '_> {
                         && old.release == later.release
                         && old.started.seconds() == later.started.seconds()
                 };
-                match self.store.rollouts()?.iter().any(is_same) {
-                    true => self.store.set_rollout(later),
-                    false => Ok(()),
-                }
+                let is_known = self.store.rollouts()?.iter().any(is_same);
+                if is_known { self.store.set_rollout(later) } else { Ok(()) }
             }
             _ => Ok(()),
         }

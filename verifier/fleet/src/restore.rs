@@ -16,10 +16,8 @@ use crate::store::sqlite::{self, Purpose, Staged};
 use crate::store::{LedgerLine, Sql, StoreError, copy, postgres};
 use crate::view::View;
 
-/// What a restore did.
 #[derive(Default)]
 pub struct Restored {
-    /// How many devices the fleet now has.
     pub devices: usize,
     /// What was carried over from after the backup.
     pub kept: Replayed,
@@ -27,7 +25,6 @@ pub struct Restored {
     pub old: Option<PathBuf>,
     /// The schema in which a server keeps the old database, if that was too damaged to be copied.
     pub old_schema: Option<String>,
-    /// Why the old database could not be read, if it could not.
     pub unreadable: Option<String>,
     /// The path of the ledger's file, if some changes since the backup may be unknown.
     pub incomplete_ledger: Option<PathBuf>,

@@ -37,7 +37,6 @@ impl View<'_> {
         all.pop().context("there is no such roll-out; see `rollout start`")
     }
 
-    /// Returns the numbers of a group's devices.
     pub fn members(&self, group: &str) -> Result<Vec<i64>> {
         self.policy()?.group_called(group)?;
         Ok(self.survey(&Filter { group: Some(group.into()), ..Filter::default() })?.1)

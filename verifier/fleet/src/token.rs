@@ -36,7 +36,6 @@ pub struct TokenRequest {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Profile {
-    /// The profile of the IETF draft.
     #[default]
     Ietf,
     /// The profile of Veraison's libraries from before 2026.
@@ -114,7 +113,6 @@ impl Signer {
     }
 }
 
-/// Returns the claims about one device.
 fn appraisal(device: &DeviceStatus) -> Value {
     let vector =
         |executables: u8| json!({ "instance-identity": RECOGNISED, "executables": executables });

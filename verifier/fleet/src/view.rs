@@ -52,7 +52,6 @@ impl Cache {
     }
 }
 
-/// No device has this id.
 #[derive(Debug, thiserror::Error)]
 #[error("no device has the id {0:?}; see `device list`")]
 pub struct UnknownDevice(String);
@@ -68,7 +67,6 @@ pub struct HistoryQuery {
 }
 
 impl View<'_> {
-    /// Returns the calendar time at which the transaction began.
     pub fn time(&self) -> Time {
         self.moment.now.calendar
     }
@@ -216,7 +214,6 @@ impl View<'_> {
         Ok(hex::encode(&key_digest(&self.store.signing_key()?)[..8]))
     }
 
-    /// Returns the signer of this fleet's attestation results.
     pub fn signer(&self) -> Result<Signer> {
         Signer::new(&self.store.signing_key()?)
     }

@@ -45,7 +45,6 @@ impl Worker {
         let _ = self.0.send(Box::new(work));
     }
 
-    /// Queues `work`, and waits for its result.
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Fleet) -> Result<T> + Send + 'static,

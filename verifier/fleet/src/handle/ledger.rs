@@ -1,5 +1,5 @@
-//! Keeps the database in step with the ledger's file and the log of spent keys. Both lie outside the
-//! database, so that a return to a backup leaves them alone.
+//! Keeps the database in step with the ledger's file and the log of spent keys. Both lie outside
+//! the database, so that a return to a backup leaves them alone.
 
 use std::collections::HashSet;
 

@@ -26,7 +26,6 @@ pub struct Overrides {
     pub address: Option<Address>,
 }
 
-/// What an import does with each device.
 #[derive(Clone, Copy)]
 pub enum Mode {
     /// Adds the device, or updates the one with the same id and key.
@@ -35,9 +34,7 @@ pub enum Mode {
     Rekey,
 }
 
-/// What an import did.
 pub struct Imported {
-    /// How many devices were read.
     pub devices: u64,
     /// How many of the devices were new to the fleet.
     pub new: u64,

@@ -22,7 +22,6 @@ const COLUMNS: &[&str] = &["id", "group", "address", "key", "reference", "platfo
 /// The columns that `hydra-image provision` reads from the same sheet. They cause no warning.
 const PROVISIONING: [&str; 4] = ["mac", "ip", "gateway", "check-in"];
 
-/// Where devices are read from.
 pub struct Sources {
     /// Device files, folders from `hydra-image provision`, or CSV files.
     pub paths: Vec<PathBuf>,
@@ -59,7 +58,6 @@ pub struct Entry {
 }
 
 impl Sources {
-    /// Reads the devices from all paths, in order.
     pub fn read(&self, warn: &mut dyn FnMut(Warning)) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for path in &self.paths {

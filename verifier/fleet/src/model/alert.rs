@@ -13,7 +13,6 @@ use super::verdict::{Cause, FleetVerdict};
 pub enum AlertKind {
     /// A finding was opened, or has more pages.
     Finding,
-    /// The device has fallen silent.
     Outage,
     /// The device is trusted again after an outage.
     Recovery,
@@ -40,7 +39,6 @@ pub enum AlertState {
     Delivered,
     /// Later news made the alert wrong before it could be delivered.
     Superseded,
-    /// An operator gave the alert up.
     Dropped,
 }
 
@@ -60,12 +58,10 @@ pub struct Alert {
 /// An alert as the store gives it back, without its body.
 #[derive(Clone, Debug, Serialize)]
 pub struct StoredAlert {
-    /// The alert's place among all the fleet's alerts.
     pub number: i64,
     /// The id that the receiver sees.
     pub id: String,
     pub time: Time,
-    /// The device's number.
     #[serde(skip)]
     pub device: i64,
     #[serde(rename = "device")]
@@ -78,7 +74,6 @@ pub struct StoredAlert {
 /// Which alerts to read. The default admits all.
 #[derive(Clone, Default)]
 pub struct AlertFilter {
-    /// A device's number.
     pub device: Option<i64>,
     pub kind: Option<AlertKind>,
     pub state: Option<AlertState>,

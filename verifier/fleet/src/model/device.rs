@@ -22,19 +22,16 @@ pub struct DeviceState {
     pub platform: Platform,
     /// The enrolled address. A device that checks in needs none.
     pub address: Option<Address>,
-    /// The generation of the device's key.
     pub generation: u32,
     pub revoked: bool,
     /// A counter that rises when the device's per-device bytes, secrets or vault change, so that
     /// its watcher reads them again.
     pub edits: i64,
-    /// How many rechecks have been asked for.
     pub rechecks: i64,
     /// The run of the watcher that took the device over because the device checked in there.
     pub claimed_by: Option<i64>,
     pub observations: Observations,
     pub last_attempt: Option<Attempt>,
-    /// The findings that nobody has acknowledged yet.
     pub findings: Vec<OpenFinding>,
     /// The causes of the verdict and of the observations, at the history's last verdict event.
     pub logged: Option<(Cause, Cause)>,
@@ -68,7 +65,6 @@ pub struct Observations {
     /// What the device's voters have found in this boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware_faults: Option<Box<HardwareFaults>>,
-    /// The pages that differed from the release.
     pub differences: Vec<Pages>,
     /// The per-device bytes with which the device last matched, if its release has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -91,7 +87,6 @@ pub struct GivenBytes {
     pub number: i64,
     /// The name of the byte range.
     pub part: String,
-    /// The id of the release that the bytes were given for.
     pub release: String,
     pub bytes: Vec<u8>,
 }
@@ -123,9 +118,7 @@ pub struct Attempt {
 /// The result of one attempt at a device, on its way to the rules.
 #[derive(Clone, Debug)]
 pub struct Outcome {
-    /// The device's number.
     pub device: i64,
-    /// The device's id, for the log.
     pub id: String,
     /// The generation of the key that was used.
     pub generation: u32,
@@ -155,7 +148,6 @@ pub struct Outcome {
 pub struct OpenFinding {
     /// [`Cause::ChangedMemory`] or [`Cause::RestoredWrite`].
     pub cause: Cause,
-    /// The id of the release that the device was running.
     pub release: String,
     pub since: Time,
     pub pages: Vec<Pages>,

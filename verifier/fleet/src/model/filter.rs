@@ -54,7 +54,6 @@ impl Filter {
             && (self.finds_in_shared_text(device) || own_text.contains(&self.search_text()))
     }
 
-    /// Returns whether the device meets every condition but the search.
     pub fn admits_without_search(&self, device: &DeviceStatus) -> bool {
         let is_target = |wanted: &String| {
             let wanted = folded(wanted);

@@ -16,7 +16,6 @@ pub enum EventKind {
     Rekeyed,
     /// The verdict changed, or the measurement did while an open finding held the verdict.
     Verdict,
-    /// A finding was opened or widened.
     Finding,
     /// An operator cleared the device's findings.
     Ack,
@@ -69,10 +68,8 @@ pub struct NewEvent {
 /// An event as the history gives it back.
 #[derive(Serialize)]
 pub struct Event {
-    /// The event's place among all the fleet's events.
     pub number: i64,
     pub time: Time,
-    /// The device's id.
     pub device: String,
     /// The group that the device is in now.
     pub group: String,
@@ -86,7 +83,6 @@ pub struct Event {
 /// Which events to read. The default admits all.
 #[derive(Clone, Default)]
 pub struct HistoryFilter {
-    /// A device's number.
     pub device: Option<i64>,
     /// The group that the devices are in now, as the policy spells it.
     pub group: Option<String>,
@@ -94,7 +90,6 @@ pub struct HistoryFilter {
     pub kinds: Vec<EventKind>,
     pub since: Option<Time>,
     pub until: Option<Time>,
-    /// Only events with a lower number.
     pub before: Option<i64>,
     /// Only events with a higher number. The limit then counts up from there.
     pub after: Option<i64>,

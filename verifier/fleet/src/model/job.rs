@@ -60,14 +60,12 @@ pub enum Work {
     Heal(Vec<String>),
     Erase,
     Update {
-        /// The release's id.
         release: String,
         /// How long the trial must run before it is attested.
         soak: Duration,
     },
 }
 
-/// Who has asked for a job.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What a status says about the stored keys.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyStorage {
@@ -20,9 +19,8 @@ pub enum KeyStorage {
 pub enum KeySource {
     /// The user has chosen to keep the keys in the clear.
     OptedOut,
-    /// The key file that was made for the user. A copy of the database finds the file by this record.
+    /// The key file that was made for the user. A copy of the database finds it by this record.
     OwnFile {
-        /// The host that has the file.
         host: String,
         /// The file's absolute path on that host.
         path: String,

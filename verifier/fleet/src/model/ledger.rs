@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::alert::AlertState;
 use super::device::OpenFinding;
 use super::job::Job;
-use super::staged::StagedRollout;
+use super::rollout::StagedRollout;
 use super::time::Time;
 use hydra_verifier_core::WriteCursor;
 
@@ -26,7 +26,6 @@ impl LedgerEntry {
     }
 }
 
-/// Returns 128 random bits, in hexadecimal.
 pub fn random_id() -> Result<String> {
     let mut random = [0; 16];
     getrandom::fill(&mut random).ok().context("the host gave no randomness for an id")?;

@@ -9,8 +9,8 @@ mod key_storage;
 mod ledger;
 mod names;
 mod policy;
+mod rollout;
 mod secret;
-mod staged;
 mod status;
 mod time;
 mod verdict;
@@ -28,15 +28,15 @@ pub use key_storage::{KeySource, KeyStorage};
 pub use ledger::{Change, LedgerEntry, NamedAssignee, random_id};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
-pub use secret::{EnrolledVault, Offer, SecretStatus, StoredSecret};
-pub use staged::{
+pub use rollout::{
     FailedDevice, Interruption, LatestBoot, RolloutPlan, RolloutState, StagedRollout, StagedStatus,
     Wave,
 };
+pub use secret::{EnrolledVault, Offer, SecretStatus, StoredSecret};
 pub use status::{
     DeviceStatus, FleetStatus, ReleaseStatus, Rollout, WatcherCondition, WatcherStatus,
 };
 pub use time::{Now, Time, millis};
 pub use verdict::{Cause, FleetVerdict};
-pub use watched_time::{LONGEST_TICK_MS, WatchedTime};
+pub use watched_time::WatchedTime;
 pub use watcher::{Moment, WatcherInfo, WatcherState};

@@ -5,7 +5,6 @@ use hydra_files::typed::is_steering;
 use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
 
-/// The group of a device that was given none.
 pub const DEFAULT_GROUP: &str = "default";
 
 /// Checks the name of a group or a release, which may be any short line of text.

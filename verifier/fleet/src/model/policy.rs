@@ -23,10 +23,8 @@ pub struct Release {
     pub id: String,
     /// The operators' name for the release. Case does not matter.
     pub name: String,
-    /// The total size of the release's regions.
     pub bytes: i64,
     pub added: Time,
-    /// When the release stopped being trusted.
     pub retired: Option<Time>,
     pub not_measured: Arc<[Unmeasured]>,
     /// The memory that is executable and not measured.
@@ -43,7 +41,6 @@ pub struct ReleaseName {
     pub name: Option<String>,
 }
 
-/// Whom a release is assigned to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Assignee {
     /// The device with this number.
@@ -56,7 +53,6 @@ pub enum Assignee {
 pub struct Assignment {
     /// A later assignment has a higher number, and the highest is the device's target.
     pub number: i64,
-    /// The release's id.
     pub release: String,
 }
 

@@ -7,7 +7,6 @@ use hydra_verifier_core::vault::{Fingerprint, Item, Secret};
 
 #[derive(Clone)]
 pub struct StoredSecret {
-    /// The secret's domain and name.
     pub item: Item,
     /// `None` if what is stored is damaged.
     pub secret: Option<Secret>,
@@ -17,8 +16,8 @@ pub struct StoredSecret {
     pub is_held: bool,
     /// Whether the device has the secret as a member of its group, and loses it on leaving.
     pub is_for_group: bool,
-    /// For a secret that an earlier release stored, the group that the device was in at the upgrade.
-    /// The secret may be that group's, so it is held back while the device is in another.
+    /// For a secret that an earlier release stored, the device's group at the upgrade. The secret
+    /// may be that group's, so it is held back while the device is in another.
     pub only_in_group: Option<String>,
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::device::OpenFinding;
 use super::key_storage::KeyStorage;
 use super::policy::{Release, ReleaseName};
-use super::staged::StagedStatus;
+use super::rollout::StagedStatus;
 use super::time::Time;
 use super::verdict::{Cause, FleetVerdict};
 use hydra_verifier_core::replicas::HardwareFaults;
@@ -114,7 +114,6 @@ pub struct WatcherStatus {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WatcherCondition {
-    /// The watcher stores what it finds.
     Recording,
     /// The watcher cannot store what it finds.
     Behind,
@@ -136,11 +135,9 @@ pub struct FleetStatus {
     pub staged_rollouts: Vec<StagedStatus>,
     pub alerts_waiting: i64,
     pub key_storage: KeyStorage,
-    /// How many devices have an open finding.
     pub with_findings: usize,
     /// How many devices have had a hardware fault since they booted.
     pub with_hardware_faults: usize,
-    /// How many devices have a replicated domain that is stopped.
     pub with_stopped_domains: usize,
     #[serde(skip)]
     pub open_findings: usize,

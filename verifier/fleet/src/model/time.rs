@@ -35,7 +35,6 @@ impl Time {
         })
     }
 
-    /// Returns the whole seconds since 1970.
     pub fn seconds(self) -> i64 {
         self.0 / 1000
     }

@@ -18,7 +18,6 @@ pub enum FleetVerdict {
     Unreachable,
     /// There is no fresh evidence.
     Stale,
-    /// The device's key is revoked.
     Revoked,
     /// The device runs an assigned release, unchanged.
     Trusted,
@@ -28,9 +27,7 @@ pub enum FleetVerdict {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// The device's memory matches its release.
     Matches,
-    /// The device's memory differs from its release.
     ChangedMemory,
     /// The memory matches, but pages that nothing should write were written.
     RestoredWrite,
@@ -51,7 +48,6 @@ pub enum Cause {
     NotMeasured,
     /// The answer came from another platform than the enrolled one.
     WrongPlatform,
-    /// No authentic answer came in time.
     NoAnswer,
     Revoked,
     /// The last attempt is too old, or is from a watcher that has stopped or cannot record.
@@ -93,7 +89,6 @@ impl FleetVerdict {
         Self::Trusted,
     ];
 
-    /// Returns the verdict as the CLI and JSON spell it.
     pub fn name(self) -> &'static str {
         ["compromised", "inconclusive", "unreachable", "stale", "revoked", "trusted"][self as usize]
     }

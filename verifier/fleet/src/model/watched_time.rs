@@ -9,7 +9,7 @@ const TICK_MS: i64 = 5_000;
 
 /// The most that the clock advances without a tick. This bounds what a stopped watcher, a reboot of
 /// the host or a step of a server's calendar can add.
-pub const LONGEST_TICK_MS: i64 = 2 * TICK_MS;
+const LONGEST_TICK_MS: i64 = 2 * TICK_MS;
 
 /// The clock, as it was last stored.
 #[derive(Clone, Copy, Debug, PartialEq)]

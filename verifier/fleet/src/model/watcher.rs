@@ -59,7 +59,6 @@ impl Moment {
         self.watchers.iter().filter(|watcher| watcher.is_alive)
     }
 
-    /// Returns whether any watcher is running.
     pub fn is_watched(&self) -> bool {
         self.alive().next().is_some()
     }
@@ -69,10 +68,9 @@ impl Moment {
         self.alive().find(|watcher| watcher.info.has_webhook)
     }
 
-    /// Returns the watcher that attests the device with this number. That is the watcher that has
-    /// claimed the device, or else the one with the highest weight for it.
-    ///
-    /// This is rendezvous hashing. When a watcher comes or goes, only its own share moves.
+    /// Returns the watcher that attests the device with this number: the one that has claimed it,
+    /// or else the one with the highest weight for it. With this rendezvous hashing, a watcher that
+    /// comes or goes moves only its own share.
     pub fn owner(&self, device: i64, claimed_by: Option<i64>) -> Option<&WatcherState> {
         let claimant = claimed_by.and_then(|run| self.watcher(run));
         claimant.or_else(|| self.watchers.iter().max_by_key(|watcher| weight(device, watcher.run)))

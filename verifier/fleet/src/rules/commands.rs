@@ -34,7 +34,6 @@ impl Transition {
         Ok(())
     }
 
-    /// Marks the key as revoked, unless it is already.
     pub fn revoke(&mut self, policy: &Policy, note: Option<&str>) {
         if !std::mem::replace(&mut self.device.revoked, true) {
             let note = note.map_or(String::new(), |note| format!(": {note}"));

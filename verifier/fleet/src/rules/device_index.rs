@@ -81,7 +81,6 @@ impl Kind {
 }
 
 impl DeviceIndex {
-    /// Adds a device, or brings its entry up to date.
     pub fn put(&mut self, device: DeviceState) {
         let own_text = Filter::own_text(&device.id, &or_dash(&device.shown_address())).into();
         let Observations { cause, reason, release, hardware_faults, .. } = device.observations;

@@ -38,7 +38,6 @@ impl Outcome {
         }
     }
 
-    /// Sets how the attempt ended.
     pub fn conclude(&mut self, cause: Cause, reason: String) {
         self.observations.cause = cause;
         self.observations.reason = reason;

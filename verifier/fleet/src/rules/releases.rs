@@ -25,9 +25,7 @@ pub struct Admitted {
 /// A device of an import, and the release that its files name.
 pub struct Running {
     pub device: DeviceState,
-    /// Whether this import enrolled the device.
     pub is_new: bool,
-    /// The release's id.
     pub release: String,
 }
 

@@ -4,7 +4,6 @@ use super::verdict::{Age, age, cause, reason};
 use crate::model::{DeviceState, DeviceStatus, Moment, Policy};
 use hydra_verifier_core::text;
 
-/// Returns a device's status at some moment.
 pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> DeviceStatus {
     let age = age(&device, moment);
     let fresh = device.last_attempt.filter(|_| age == Age::Fresh);

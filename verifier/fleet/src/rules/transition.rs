@@ -7,9 +7,7 @@ use hydra_verifier_core::{Pages, WriteCursor};
 #[derive(Clone, Debug)]
 pub struct Transition {
     pub device: DeviceState,
-    /// The new events for the history, in order.
     pub events: Vec<NewEvent>,
-    /// The new alerts for the webhook, in order.
     pub alerts: Vec<Alert>,
     /// The new write cursor, if it must be stored.
     pub cursor: Option<WriteCursor>,

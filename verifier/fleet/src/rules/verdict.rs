@@ -7,7 +7,6 @@ use crate::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
 pub enum Age {
     Fresh,
     Expired,
-    /// The device's watcher is not running.
     Unwatched,
     /// The attempt is missing, or is from a watcher that is no longer recording.
     Inherited,
@@ -39,7 +38,6 @@ pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
     }
 }
 
-/// Returns the cause of a device's verdict at some moment.
 pub fn cause_at(device: &DeviceState, policy: &Policy, moment: &Moment) -> Cause {
     cause(device, policy, age(device, moment))
 }
@@ -56,7 +54,6 @@ pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     }
 }
 
-/// Returns the cause that the device would have without its open findings.
 fn cause_without_findings(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     let id = device.observations.release.as_deref().unwrap_or_default();
     match (device.observations.cause, age) {

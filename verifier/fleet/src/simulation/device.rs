@@ -44,7 +44,7 @@ pub fn release(version: u64) -> Arc<Reference> {
     Arc::new(hydra_sim::example_replicas(Reference::new(Default::default(), regions)))
 }
 
-pub fn own_bytes(calibration: u8, trim: u8) -> OwnBytes {
+pub fn per_device_bytes(calibration: u8, trim: u8) -> OwnBytes {
     [("calibration".into(), vec![calibration]), ("trim".into(), vec![trim])].into()
 }
 
@@ -83,7 +83,7 @@ impl Device {
     }
 
     pub fn boot(&mut self, reference: &Reference, now_ms: i64) {
-        let image = reference.personalised(&own_bytes(self.calibration, 0)).unwrap();
+        let image = reference.personalised(&per_device_bytes(self.calibration, 0)).unwrap();
         self.hardware.update(Arc::new(image).into());
         self.boots += 1;
         self.booted_ms = now_ms;

@@ -21,7 +21,7 @@ use device::TABLE_PAGES;
 use world::{DEBOUNCE, EXPIRY_MS, FULL_PASS_MS, World};
 
 const DEVICES: usize = 4;
-/// The first this many devices are never attacked.
+/// The devices with lower numbers than this are never attacked.
 const HONEST: usize = 2;
 const STEPS: usize = 400;
 
@@ -33,7 +33,6 @@ static RELEASES: LazyLock<Vec<Arc<Reference>>> =
 struct Truth {
     /// The watcher's run and the time of the last attempt, if that could rightly pass the device.
     passed: Option<(i64, i64)>,
-    /// Whether the watcher has seen a finding that it has yet to store.
     has_unstored_finding: bool,
     has_unacknowledged_finding: bool,
     /// How many alerts there were at the device's last acknowledgement.

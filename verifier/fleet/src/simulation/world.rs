@@ -6,7 +6,7 @@ use std::time::Duration;
 use hydra_files::Reference;
 use hydra_protocol::Keys;
 
-use super::device::{Device, own_bytes};
+use super::device::{Device, per_device_bytes};
 use crate::examine::{Examination, ExpectedMemory};
 use crate::model::*;
 use crate::rules::outbox::{self, Fate, Lane};
@@ -47,11 +47,8 @@ impl World {
         let row = |number: u8| {
             let state =
                 DeviceState::new(format!("d{number}"), "all".into(), Platform::Simulator, 1);
-            Row {
-                state: DeviceState { number: number.into(), ..state },
-                cursor: WriteCursor::default(),
-                given: vec![],
-            }
+            let state = DeviceState { number: number.into(), ..state };
+            Row { state, cursor: WriteCursor::default(), given: vec![] }
         };
         let mut world = Self {
             releases,
@@ -85,12 +82,12 @@ impl World {
 
     /// Returns the devices with this verdict, as the device index finds them.
     pub fn surveyed(&self, verdict: FleetVerdict) -> Vec<i64> {
-        let mut roll = DeviceIndex::default();
+        let mut index = DeviceIndex::default();
         let moment = self.moment();
-        self.rows.iter().for_each(|row| roll.put(row.state.clone()));
+        self.rows.iter().for_each(|row| index.put(row.state.clone()));
         let last = |row: &Row| Some((row.state.number, row.state.last_attempt?.validity));
         let filter = Filter { verdict: Some(verdict), ..Filter::default() };
-        roll.survey(&self.policy, &moment, &self.rows.iter().filter_map(last).collect(), &filter).1
+        index.survey(&self.policy, &moment, &self.rows.iter().filter_map(last).collect(), &filter).1
     }
 
     pub fn cause(&self, number: usize) -> Cause {
@@ -140,25 +137,17 @@ impl World {
     pub fn give(&mut self, number: usize, calibration: u8) {
         let release = self.release_id(self.devices[number].release);
         let given = &mut self.rows[number].given;
-        for (part, bytes) in own_bytes(calibration, 1) {
-            given.push(GivenBytes {
-                number: given.len() as i64 + 1,
-                part,
-                release: release.clone(),
-                bytes,
-            });
+        for (part, bytes) in per_device_bytes(calibration, 1) {
+            let number = given.len() as i64 + 1;
+            given.push(GivenBytes { number, part, release: release.clone(), bytes });
         }
     }
 
     pub fn start_watcher(&mut self) {
         self.runs += 1;
         let pollers = self.rows.iter().map(|row| (row.state.clone(), row.cursor.clone())).collect();
-        self.watcher = Some(Watcher {
-            run: self.runs,
-            is_vouching: true,
-            backlog: Backlog::default(),
-            pollers,
-        });
+        let backlog = Backlog::default();
+        self.watcher = Some(Watcher { run: self.runs, is_vouching: true, backlog, pollers });
     }
 
     /// Makes an attempt, if the watcher would. Returns the outcome, and whether it has a
@@ -166,19 +155,13 @@ impl World {
     pub fn attempt(&mut self, number: usize, datagrams: usize) -> Option<(Outcome, bool)> {
         let row = &self.rows[number];
         let device = &mut self.devices[number];
-        let watcher = self
-            .watcher
-            .as_mut()
-            .filter(|w| !row.state.revoked && !w.backlog.is_full(number as i64))?;
+        let may_try = |w: &&mut Watcher| !row.state.revoked && !w.backlog.is_full(number as i64);
+        let watcher = self.watcher.as_mut().filter(may_try)?;
         let (state, cursor) = &mut watcher.pollers[number];
         let keys = Keys::new(&device.key);
         state.generation = row.state.generation;
-        let mut outcome = Outcome::begin(
-            state.clone(),
-            cursor.clone(),
-            self.now,
-            Duration::from_millis(EXPIRY_MS as u64),
-        );
+        let expiry = Duration::from_millis(EXPIRY_MS as u64);
+        let mut outcome = Outcome::begin(state.clone(), cursor.clone(), self.now, expiry);
         let reference = self.releases[device.release].clone();
         let mut measured = false;
         let mut link = device.link(self.now.steady_ms, datagrams);
@@ -190,13 +173,11 @@ impl World {
             }
             Some(welcome) => {
                 outcome.take_welcome(&welcome);
+                let data = DataChoices::new(&reference, &row.given);
                 let examination = Examination {
                     keys: &keys,
                     platform: Platform::Simulator,
-                    expected: &ExpectedMemory {
-                        data: DataChoices::new(&reference, &row.given),
-                        reference,
-                    },
+                    expected: &ExpectedMemory { data, reference },
                     max_age_s: (FULL_PASS_MS / 1000) as u32,
                     load_time: Duration::from_secs(60),
                 };
@@ -239,11 +220,8 @@ impl World {
         let waiting = self.alerts.iter().filter(|(alert, _)| alert.state == AlertState::Waiting);
         for alert in outbox::due(waiting.map(|(alert, _)| alert.clone()).collect(), lane) {
             let device = alert.device as usize;
-            let fate = outbox::fate(
-                alert.kind,
-                Some((&self.rows[device].state, self.cause(device))),
-                self.findings_wait(),
-            );
+            let now = (&self.rows[device].state, self.cause(device));
+            let fate = outbox::fate(alert.kind, Some(now), self.findings_wait());
             let state = &mut self.alerts[alert.number as usize].0.state;
             match fate {
                 Fate::Post if !self.disk_is_full => *state = AlertState::Delivered,
@@ -251,10 +229,9 @@ impl World {
                 _ => {}
             }
             if fate == Fate::Post {
-                for (old, _) in
-                    self.alerts.iter_mut().filter(|(old, _)| old.state == AlertState::Waiting)
-                {
-                    if outbox::supersedes(&alert, old) && !self.disk_is_full {
+                for (old, _) in &mut self.alerts {
+                    let is_waiting = old.state == AlertState::Waiting;
+                    if is_waiting && outbox::supersedes(&alert, old) && !self.disk_is_full {
                         old.state = AlertState::Superseded;
                     }
                 }

@@ -147,9 +147,8 @@ impl History {
             let truth = &mut self.truths[place];
             truth.is_removed = now.is_none();
             let job = now.and_then(|now| now.job.as_ref());
-            truth
-                .ended_jobs
-                .extend(job.filter(|job| !job.is_pending()).map(|job| (job.attempt(), job.number)));
+            let ended = job.filter(|job| !job.is_pending());
+            truth.ended_jobs.extend(ended.map(|job| (job.attempt(), job.number)));
         }
         if let Some(rollout) =
             self.stored.rollout.as_ref().filter(|r| r.state == RolloutState::Aborted)
@@ -176,15 +175,11 @@ impl History {
             assert!(truth.has_finding || state.findings.is_empty(), "4: a finding has come back");
             assert!(!truth.is_removed, "4: a removed device has come back");
         }
-        assert!(
-            row.key.is_none_or(|key| !self.ended.keys.contains(&key)),
-            "4: a spent key is back"
-        );
+        let is_spent = row.key.is_some_and(|key| self.ended.keys.contains(&key));
+        assert!(!is_spent, "4: a spent key is back");
         if let Some((value, false)) = &row.secret {
-            assert!(
-                !self.ended.secrets.contains(value),
-                "4: a withdrawn secret would be delivered"
-            );
+            let is_withdrawn = self.ended.secrets.contains(value);
+            assert!(!is_withdrawn, "4: a withdrawn secret would be delivered");
         }
         if let Some(job) = row.job.as_ref().filter(|job| job.is_pending()) {
             // A backup that is copied by hand may have an update that its running roll-out still wants.

@@ -24,7 +24,6 @@ pub struct Host {
 }
 
 impl Host {
-    /// Creates a fleet with the default settings.
     pub fn new() -> Self {
         // In memory, a sync costs nothing.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
@@ -68,7 +67,6 @@ impl Host {
         result.ok()
     }
 
-    /// Returns the watcher's run, if one is running.
     pub fn run(&self) -> Option<i64> {
         self.lease.as_ref().map(|lease| lease.run())
     }
@@ -83,7 +81,6 @@ impl Host {
         self.lease = None;
     }
 
-    /// Stops the watcher, and closes the database.
     pub fn close(&mut self) {
         self.stop_watcher();
         self.fleet = None;

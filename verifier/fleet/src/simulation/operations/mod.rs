@@ -27,7 +27,7 @@ use hydra_verifier_core::recovery::Timeouts;
 use site::{Device, End};
 
 const DEVICES: usize = 4;
-/// The first this many devices are never infected.
+/// The devices with lower places than this are never infected.
 const HONEST: usize = 3;
 const STEPS: usize = 120;
 const EXPIRY_MS: i64 = 60_000;
@@ -45,7 +45,7 @@ type Seen = BTreeMap<String, u64>;
 struct History {
     host: Host,
     devices: Vec<Device>,
-    remedy: Option<Remedy>,
+    automatic_action: Option<Remedy>,
     next_release: usize,
     backups: usize,
     /// What the store said after the last step.
@@ -72,14 +72,12 @@ impl History {
     fn new(seed: u64) -> Self {
         time::start();
         let mut rng = Rng::with_seed(seed);
-        let remedy = |work| Remedy { work, rest: Duration::from_secs(20), spacing: Duration::ZERO };
+        let action = |work| Remedy { work, rest: Duration::from_secs(20), spacing: Duration::ZERO };
+        let works = [None, Some(Work::Reset), Some(Work::Heal(Vec::new()))];
         let mut history = Self {
             host: Host::new(),
             devices: (0..DEVICES as u8).map(|number| Device::new(number, &mut rng)).collect(),
-            remedy: rng
-                .choice([None, Some(Work::Reset), Some(Work::Heal(Vec::new()))])
-                .unwrap()
-                .map(remedy),
+            automatic_action: rng.choice(works).unwrap().map(action),
             next_release: 1,
             backups: 0,
             stored: Snapshot::default(),
@@ -214,7 +212,7 @@ impl History {
 
     /// Stops all faults, and checks that every job then ends.
     fn settle(&mut self) {
-        self.remedy = None;
+        self.automatic_action = None;
         self.host.stop_watcher();
         self.host.start_watcher();
         for place in 0..DEVICES {

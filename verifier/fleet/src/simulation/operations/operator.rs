@@ -37,10 +37,8 @@ impl History {
     pub fn enrol(&mut self, place: usize) {
         let stored = self.stored.rows[place].as_ref().map(|row| row.state.clone());
         let device = &mut self.devices[place];
-        if stored
-            .as_ref()
-            .is_some_and(|state| !state.revoked && state.generation == device.generation)
-        {
+        let has_key = |state: &DeviceState| !state.revoked && state.generation == device.generation;
+        if stored.as_ref().is_some_and(has_key) {
             return;
         }
         device.rekey(&mut self.rng);
@@ -62,12 +60,8 @@ impl History {
             }
             None => {
                 let group = edit.group(GROUP)?;
-                let mut new = DeviceState::new(
-                    device.id.clone(),
-                    group,
-                    Platform::Simulator,
-                    device.generation,
-                );
+                let id = device.id.clone();
+                let mut new = DeviceState::new(id, group, Platform::Simulator, device.generation);
                 new.number = edit.store.add_device(&new, &device.key)?;
                 edit.update(&new, |transition, _| transition.enrol()).map(drop)
             }
@@ -120,14 +114,14 @@ impl History {
             4 | 5 => Work::Erase,
             _ => update.clone(),
         };
-        let order = JobRequest {
+        let request = JobRequest {
             release: (work == update).then_some(&release.signed),
             work,
             selection: self.selection(place),
             timeouts: TIMEOUT,
             dry_run: false,
         };
-        self.command(|fleet| fleet.order(&order));
+        self.command(|fleet| fleet.order(&request));
     }
 
     pub fn steer_rollout(&mut self) {

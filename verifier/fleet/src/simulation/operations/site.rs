@@ -43,13 +43,8 @@ fn publish(version: u64) -> Release {
     let folder = tempfile::tempdir().unwrap();
     hydra_sim::write_release(folder.path(), &reference, &package).unwrap();
     let signed = SignedRelease::load(folder.path()).unwrap();
-    Release {
-        id: hex::encode(reference.release()),
-        reference: reference.into(),
-        signed,
-        conduct,
-        package,
-    }
+    let id = hex::encode(reference.release());
+    Release { id, reference: reference.into(), signed, conduct, package }
 }
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! The watcher's steps: the product's own attestations, jobs, roll-outs and trimming, one at a time.
+//! The watcher's steps: the real attestations, jobs, roll-outs and trimming, one at a time.
 
 use std::time::Duration;
 
@@ -38,9 +38,8 @@ impl Journal for HostJournal<'_> {
     ) -> Recording<'a> {
         let stored = self.job.record(welcome, found).and_then(|record| {
             let begin = |view: &View| view.begin_job(&record);
-            self.host
-                .try_work(self.failing, |fleet| fleet.access(Access::Write, begin))
-                .ok_or("failed".into())
+            let begun = self.host.try_work(self.failing, |f| f.access(Access::Write, begin));
+            begun.ok_or("failed".into())
         });
         let is_finding = |found: &Attestation| {
             matches!(found.diagnosis, Diagnosis::Differs | Diagnosis::Restored)
@@ -180,10 +179,8 @@ impl History {
             Ok(ready) => self.carry_out(place, &job, &ready, datagrams, end),
             Err(refusal) => {
                 let has_lapsed = refusal.reason.contains("within an hour");
-                assert!(
-                    !has_lapsed || job.asked_of != self.host.run(),
-                    "4: a step of the clock cost a job"
-                );
+                let is_same_watcher = job.asked_of == self.host.run();
+                assert!(!has_lapsed || !is_same_watcher, "4: a step of the clock cost a job");
                 Some(refusal)
             }
         };
@@ -231,12 +228,8 @@ impl History {
 
         let keys = Keys::new(&device.key);
         let mut has_found = false;
-        let journal = &mut HostJournal {
-            job: ready,
-            host: &mut self.host,
-            failing,
-            has_found: &mut has_found,
-        };
+        let host = &mut self.host;
+        let journal = &mut HostJournal { job: ready, host, failing, has_found: &mut has_found };
         let mut link = device.link(datagrams, end);
         link.limit = Duration::MAX;
         link.outsider = self.rng.bool().then(|| self.rng.fork());
@@ -285,8 +278,8 @@ impl History {
                 Work::Heal(_) => device.attest(cursor) != Some(Diagnosis::Differs),
                 Work::Erase => device.hardware.erasable()[0] == 0,
                 Work::Update { release, .. } => {
-                    let kept = device.active_release();
-                    kept.id == *release && kept.conduct == Conduct::Good
+                    let active = device.active_release();
+                    active.id == *release && active.conduct == Conduct::Good
                 }
             };
             assert!(is_shown, "1: {} is done, and has not had its effect", job.work.name());
@@ -297,12 +290,12 @@ impl History {
     /// Does the dispatcher's planning, and checks the evidence for any wave that has passed.
     pub fn plan(&mut self) {
         let Some(run) = self.host.run() else { return };
-        let remedy = self.remedy.clone();
+        let action = self.automatic_action.clone();
         let failing = self.failing();
         self.host.try_work(failing, |fleet| {
             fleet.tick()?;
             fleet.advance_rollouts()?;
-            remedy.map(|remedy| fleet.apply_remedy(&remedy, TIMEOUT, |_| true)).transpose()
+            action.map(|action| fleet.apply_remedy(&action, TIMEOUT, |_| true)).transpose()
         });
         let now = self.host.fleet().read(|view| view.store.rollouts()).unwrap().pop();
         let Some((before, now)) = self.stored.rollout.clone().zip(now) else { return };
@@ -321,18 +314,14 @@ impl History {
             }
             let truth = &self.truths[place];
             let passed = truth.passed.expect("1: a wave has passed with a device that did not");
-            assert!(
-                passed.run == run && passed.release == now.release,
-                "1: a wave has passed on other evidence"
-            );
+            let is_of_this_wave = passed.run == run && passed.release == now.release;
+            assert!(is_of_this_wave, "1: a wave has passed on other evidence");
             let wait_ends_ms = truth.updated_at_ms.map_or(0, |ms| ms + millis(now.plan.wait));
             assert!(passed.at_ms >= wait_ends_ms, "1: a wave has passed on evidence from its wait");
             witnesses += 1;
         }
-        assert!(
-            before.wave.number > 0 || witnesses > 0,
-            "1: the canaries have passed, and there are none"
-        );
+        let were_canaries = before.wave.number == 0;
+        assert!(!were_canaries || witnesses > 0, "1: the canaries have passed, and there are none");
         self.count("wave passed");
     }
 

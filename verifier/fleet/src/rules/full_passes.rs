@@ -35,7 +35,6 @@ impl FullPasses {
         self.hashed_ms.max(self.confirmed_ms)
     }
 
-    /// Returns whether it is time for a quick pass.
     pub fn is_due(&self, now_ms: i64, limit: Duration, period: Duration) -> bool {
         let lead = (period * TRIES).min(limit / 2);
         self.latest_ms().is_some_and(|latest| now_ms - latest >= millis(limit - lead))

@@ -23,7 +23,8 @@ const REBOOTS: u32 = 3;
 /// An update that is interrupted this often has failed.
 const INTERRUPTIONS: u32 = 10;
 
-/// A device that fell silent during its update has failed unless it answers within this many boot times.
+/// A device that fell silent in its update has failed unless it answers within this many boot
+/// times.
 const SILENT_BOOT_TIMES: u32 = 5;
 
 impl StagedRollout {
@@ -228,7 +229,6 @@ impl StagedRollout {
             && !last.is_some_and(Job::is_pending)
     }
 
-    /// Returns the update that each device is given.
     pub fn work(&self) -> Work {
         Work::Update { release: self.release.clone(), soak: self.plan.soak }
     }
@@ -322,7 +322,6 @@ impl StagedRollout {
         self.change_state(&[Running], Paused, reason).is_ok()
     }
 
-    /// Ends the roll-out for good.
     pub fn abort(&mut self) -> Result<()> {
         self.change_state(&[Running, Paused, Halted], Aborted, "an operator aborted it")
     }

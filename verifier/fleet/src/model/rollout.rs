@@ -13,7 +13,6 @@ use hydra_verifier_core::recovery::Timeouts;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StagedRollout {
     pub group: String,
-    /// The release's id.
     pub release: String,
     pub plan: RolloutPlan,
     pub state: RolloutState,
@@ -22,7 +21,6 @@ pub struct StagedRollout {
     pub started: Time,
     /// Whether the group could run the release before the roll-out started.
     pub was_assigned: bool,
-    /// The present wave.
     pub wave: Wave,
     /// The numbers of the devices whose updates are under way, each with its job's number.
     pub busy: BTreeMap<i64, i64>,
@@ -35,7 +33,6 @@ pub struct StagedRollout {
     pub failed: BTreeMap<i64, FailedDevice>,
 }
 
-/// The operator's settings for a roll-out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RolloutPlan {
     /// How many devices go first. One failure among them halts the roll-out.
@@ -62,7 +59,6 @@ pub enum RolloutState {
     Paused,
     /// Failures, or a change of the group's target, have stopped the roll-out.
     Halted,
-    /// An operator has ended the roll-out for good.
     Aborted,
     /// Every device has been tried.
     Done,
@@ -72,12 +68,10 @@ pub enum RolloutState {
 pub struct Wave {
     /// The canaries are wave zero.
     pub number: usize,
-    /// How many of the wave's updates have been started.
     pub started: usize,
     pub failures: usize,
     /// The updated devices, each with the start of its wait by the fleet's own clock.
     pub updated: BTreeMap<i64, i64>,
-    /// The boot that each updated device is in.
     #[serde(default)]
     pub boots: BTreeMap<i64, LatestBoot>,
     /// Whether the wait is over, and the updated devices have been asked for a recheck.
@@ -98,7 +92,6 @@ pub struct LatestBoot {
 pub struct Interruption {
     /// The name of the first job for this update.
     pub attempt: u64,
-    /// How often the update has been interrupted.
     pub times: u32,
     /// The fleet's own time at which the present silence was noted. `None` once the update goes on.
     pub silent_since_ms: Option<i64>,
@@ -125,14 +118,12 @@ pub struct StagedStatus {
 }
 
 impl StagedRollout {
-    /// Returns whether the roll-out was aborted or is done.
     pub fn is_over(&self) -> bool {
         matches!(self.state, RolloutState::Aborted | RolloutState::Done)
     }
 }
 
 impl StagedStatus {
-    /// Returns the counts of devices as a phrase.
     pub fn counts(&self) -> String {
         let Self { updated, updating, failed, .. } = self;
         format!("{updated} updated, {updating} updating, {} failed", failed.len())
