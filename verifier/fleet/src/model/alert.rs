@@ -132,7 +132,7 @@ impl Alert {
             body["device"] = json!(device);
             return body.to_string();
         }
-        // An incident is posted however long it has waited, so it carries no verdict that could lapse.
+        // An incident is posted however long it has waited, so it has no verdict that could lapse.
         let mut summary = json!({
             "id": device.id,
             "group": device.group,

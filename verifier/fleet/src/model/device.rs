@@ -27,6 +27,7 @@ pub struct DeviceState {
     /// A counter that rises when the device's per-device bytes, secrets or vault change, so that
     /// its watcher reads them again.
     pub edits: i64,
+    /// How many rechecks have ever been asked for. See [`Self::has_answered_recheck`].
     pub rechecks: i64,
     /// The run of the watcher that took the device over because the device checked in there.
     pub claimed_by: Option<i64>,

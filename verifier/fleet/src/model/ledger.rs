@@ -42,64 +42,30 @@ pub enum Change {
     Gap,
     /// The key with this digest was revoked or replaced.
     KeySpent([u8; 32]),
-    DeviceRemoved {
-        device: String,
-    },
+    /// The device was removed from the fleet, with its history.
+    DeviceRemoved { device: String },
     /// A secret was removed, erased or given another value.
-    SecretWithdrawn {
-        device: String,
-        pd: String,
-        name: String,
-    },
+    SecretWithdrawn { device: String, pd: String, name: String },
     /// The vault with this fingerprint was enrolled for the device, in place of any other.
-    VaultEnrolled {
-        device: String,
-        vault: String,
-    },
+    VaultEnrolled { device: String, vault: String },
     /// One of the device's per-device byte ranges was given a later value.
-    BytesReplaced {
-        device: String,
-        release: String,
-        part: String,
-        bytes: Vec<u8>,
-    },
+    BytesReplaced { device: String, release: String, part: String, bytes: Vec<u8> },
     /// A finding was opened or widened. `findings` has all that are open.
-    Found {
-        device: String,
-        findings: Vec<OpenFinding>,
-    },
+    Found { device: String, findings: Vec<OpenFinding> },
     /// An operator cleared the device's findings, which covered the writes up to `cursor`.
-    Acknowledged {
-        device: String,
-        cursor: Option<WriteCursor>,
-    },
+    Acknowledged { device: String, cursor: Option<WriteCursor> },
     /// A job was begun or has ended.
-    Job {
-        device: String,
-        job: Box<Job>,
-    },
+    Job { device: String, job: Box<Job> },
     /// A roll-out was paused, halted, aborted or completed.
     RolloutStopped(Box<StagedRollout>),
     /// A release was retired or removed at this time. With `None`, it is in use again.
-    Retirement {
-        release: String,
-        since: Option<Time>,
-    },
+    Retirement { release: String, since: Option<Time> },
     /// A release was removed, so that adding it again starts afresh. A retirement precedes this.
-    ReleaseForgotten {
-        release: String,
-    },
+    ReleaseForgotten { release: String },
     /// An assignment was taken back, or was made again after that.
-    Assignment {
-        release: String,
-        assignee: NamedAssignee,
-        is_withdrawn: bool,
-    },
+    Assignment { release: String, assignee: NamedAssignee, is_withdrawn: bool },
     /// The alert with this id is no longer waiting.
-    AlertEnded {
-        alert: String,
-        state: AlertState,
-    },
+    AlertEnded { alert: String, state: AlertState },
 }
 
 /// An [`Assignee`](super::Assignee) with the device's id in place of its number.

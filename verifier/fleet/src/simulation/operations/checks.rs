@@ -182,7 +182,7 @@ impl History {
             assert!(!is_withdrawn, "4: a withdrawn secret would be delivered");
         }
         if let Some(job) = row.job.as_ref().filter(|job| job.is_pending()) {
-            // A backup that is copied by hand may have an update that its running roll-out still wants.
+            // A backup that is copied by hand may have an update that its roll-out still wants.
             let is_wanted = self.stored.rollout.as_ref().is_some_and(|rollout| {
                 !rollout.is_over() && rollout.busy.get(&state.number) == Some(&job.number)
             });
