@@ -1,4 +1,4 @@
-//! What an operator does to many devices at once, from a command, the page or the API.
+//! Acknowledges, rechecks, revokes or edits many devices at once, for the CLI, page and API.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -7,85 +7,75 @@ use anyhow::{Result, bail, ensure};
 use hydra_files::typed::Address;
 use serde::Serialize;
 
-use super::edit::Edit;
-use super::handle::Fleet;
-use super::model::{Attempt, Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
-use super::rules::Transition;
-use super::view::View;
+use crate::edit::Edit;
+use crate::handle::Fleet;
+use crate::model::{Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
+use crate::rules::Transition;
+use crate::view::View;
 use hydra_verifier_core::recovery::Effect;
 use hydra_verifier_core::text::count;
 
-/// How often [`Fleet::wait_for_rechecks`] looks for the watcher's results.
 const RECHECK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Which devices to act on: those with these ids, or else all, that the filter admits.
+/// The devices to act on: the named ones, or all if none is named, narrowed by the filter.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// Case does not matter, and nor does naming one twice.
+    /// Device ids. Case and repeats do not matter.
     pub ids: Vec<String>,
-    /// It must not be empty if there are no ids.
+    /// The filter must not be empty if there are no ids.
     pub filter: Filter,
-    /// Whether a named device that the action does not fit is passed over. If not, nothing is done.
+    /// Whether to skip a named device that the action does not fit. Otherwise nothing is done.
     pub skip_unfit: bool,
 }
 
-/// What is done to each.
+/// What an operator does to each selected device.
 #[derive(Clone)]
 pub enum Action {
-    /// Clears its findings. The text goes into the history.
+    /// Clears the device's findings. The text is a note for the history.
     Acknowledge(String),
     /// Asks the watcher for a full pass.
     Recheck,
-    /// Erases its key and refuses that for good, with any note.
+    /// Erases the device's key and never accepts it again. The text is a note for the history.
     Revoke(Option<String>),
-    /// Changes its enrolment.
     Set {
-        /// Its new group, which is made if it is new.
+        /// The new group, which is created if need be.
         group: Option<String>,
-        /// Its new address, or that it is to have none.
+        /// The new address. `Some(None)` removes the address.
         address: Option<Option<Address>>,
     },
 }
 
-/// One action on a selection. It happens to all of them, or to none.
+/// One action on a selection of devices, carried out in one transaction.
 pub struct Command {
-    /// What.
     pub action: Action,
-    /// To whom.
     pub selection: Selection,
-    /// The operator whose token asked for it.
+    /// The operator's name, if the command came with an API token.
     pub by: Option<String>,
-    /// Whether only to say what it would do.
     pub dry_run: bool,
 }
 
-/// What a command did, or would do.
 #[derive(Default, Serialize)]
 pub struct Acted {
-    /// Whether nothing was kept.
     pub dry_run: bool,
-    /// The ids of the devices that it acted on.
+    /// The ids of the devices that were acted on.
     pub devices: Vec<String>,
-    /// Those that it passed over.
     pub skipped: Vec<Skipped>,
-    /// What the operator may not have meant.
+    /// Effects that the operator may not have intended.
     pub warnings: Vec<String>,
     /// Each device's number, and how many rechecks have now been asked of it.
     #[serde(skip)]
-    pub(super) rechecks: Vec<(i64, i64)>,
+    pub(crate) rechecks: Vec<(i64, i64)>,
 }
 
 /// A device that an action does not fit.
 #[derive(Serialize)]
 pub struct Skipped {
-    /// Its id.
     pub id: String,
-    /// A sentence that says why.
     pub reason: String,
 }
 
 impl Action {
-    fn objection(&self, device: &DeviceState) -> Option<String> {
+    fn refusal(&self, device: &DeviceState) -> Option<String> {
         let id = &device.id;
         match self {
             Self::Acknowledge(_) if device.findings.is_empty() => {
@@ -115,14 +105,13 @@ impl Action {
 }
 
 impl View<'_> {
-    pub(super) fn select(
-        &self,
-        Selection { ids, filter, .. }: &Selection,
-    ) -> Result<Vec<DeviceState>> {
+    /// Returns the selected devices, each once.
+    pub(crate) fn select(&self, selection: &Selection) -> Result<Vec<DeviceState>> {
+        let Selection { ids, filter, .. } = selection;
         ensure!(!ids.is_empty() || !filter.is_empty(), "say which devices");
         let is_blank = |text: &String| text.trim().is_empty();
         ensure!(!filter.search.as_ref().is_some_and(is_blank), "the text to search for is empty");
-        // A typing slip must not pass for a group that has nothing to do.
+        // A mistyped group must be an error, and not an empty selection.
         filter.group.iter().try_for_each(|name| self.policy()?.group_called(name).map(drop))?;
         let candidates = match ids.is_empty() {
             true => self.store.devices(&self.survey(filter)?.1)?,
@@ -137,6 +126,23 @@ impl View<'_> {
         }
         Ok(selected)
     }
+
+    /// Removes from `pending` the devices that have answered their rechecks. This stops at the
+    /// first batch that is not finished, so that waiting for many devices costs few reads.
+    fn drop_answered_rechecks(&self, pending: &mut Vec<(i64, i64)>) -> Result<()> {
+        ensure!(self.moment.is_watched(), NO_WATCHER);
+        while !pending.is_empty() {
+            let batch = pending.split_off(pending.len().saturating_sub(100));
+            let asked: HashMap<_, _> = batch.into_iter().collect();
+            let mut devices = self.store.devices(&Vec::from_iter(asked.keys().copied()))?;
+            devices.retain(|d| !d.revoked && !d.has_answered_recheck(asked[&d.number]));
+            if !devices.is_empty() {
+                pending.extend(devices.iter().map(|d| (d.number, asked[&d.number])));
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Edit<'_, '_> {
@@ -146,15 +152,15 @@ impl Edit<'_, '_> {
         let mut acted = Acted { dry_run: *dry_run, ..Acted::default() };
         let action = self.prepare(&command.action, &devices, &mut acted)?;
         let mut stranded = 0;
-        // Revoking twice is no mistake.
+        // Revoking a key twice is harmless, so a revoked device never fails the command.
         let may_skip =
             selection.skip_unfit || selection.ids.is_empty() || matches!(action, Action::Revoke(_));
         for old in devices {
-            let objection = match (action.objection(&old), &action) {
+            let refusal = match (action.refusal(&old), &action) {
                 (None, Action::Acknowledge(_)) => self.unhealed_write(selection, &old)?,
-                (objection, _) => objection,
+                (refusal, _) => refusal,
             };
-            match objection {
+            match refusal {
                 Some(reason) if may_skip => acted.skipped.push(Skipped { id: old.id, reason }),
                 Some(reason) => bail!("nothing was changed: {reason}"),
                 None => {
@@ -164,7 +170,9 @@ impl Edit<'_, '_> {
                     })?;
                     if device.revoked {
                         self.store.replace_key(&device, None)?;
-                    } else if device.group != old.group && !may_go_on(&device, self.policy()?) {
+                    } else if device.group != old.group
+                        && !has_allowed_release(&device, self.policy()?)
+                    {
                         stranded += 1;
                     }
                     acted.rechecks.push((device.number, device.rechecks));
@@ -182,10 +190,11 @@ impl Edit<'_, '_> {
         Ok(acted)
     }
 
-    /// Why an acknowledgement must pass this device over, if it must.
+    /// Returns why an acknowledgement of many devices must skip this one, or `None`.
     ///
     /// Changed memory opens a new finding for as long as it differs, but a restored write does not.
-    /// So while its writer may still run, only an operator who names the device or its verdict clears it.
+    /// So while the code that wrote may still be running, the finding is cleared only if the
+    /// operator names the device or its verdict.
     fn unhealed_write(
         &self,
         selection: &Selection,
@@ -208,7 +217,7 @@ impl Edit<'_, '_> {
         };
         let restored =
             device.findings.iter().filter(|finding| finding.cause == Cause::RestoredWrite);
-        // The cursor lists the writes of this boot alone. A reboot has ended the writers of all others.
+        // The cursor lists only this boot's writes. A reboot has ended the code behind all others.
         let unhealed = restored.flat_map(|finding| &finding.pages).find(|pages| {
             let region = format!("{}/{}", pages.pd, pages.region);
             let mut writes = cursor.acknowledged(boot_id);
@@ -222,7 +231,8 @@ impl Edit<'_, '_> {
         }))
     }
 
-    /// Checks what holds for all devices, and returns the action as it is to be stored.
+    /// Makes the checks that concern the whole selection. Returns the action as it is to be stored,
+    /// with keys removed from its note and its group spelt as the policy has it.
     fn prepare(
         &mut self,
         action: &Action,
@@ -232,9 +242,9 @@ impl Edit<'_, '_> {
         let mut checked = |typed: &String| {
             let typed = note(typed)?;
             let shown = self.store.hide_keys(&typed)?;
-            acted
-                .warnings
-                .extend((shown != typed).then(|| "a key was removed from the note".into()));
+            if shown != typed {
+                acted.warnings.push("a key was removed from the note".into());
+            }
             anyhow::Ok(shown)
         };
         Ok(match action {
@@ -255,26 +265,23 @@ impl Edit<'_, '_> {
     }
 }
 
-pub(super) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
+pub(crate) const NO_WATCHER: &str = "no watcher is running on this fleet; start `watch`";
 
-/// Whether a device may run what it runs or, if that is not known yet, anything at all.
-fn may_go_on(device: &DeviceState, policy: &Policy) -> bool {
+/// Returns whether the device is assigned the release that it runs. If that release is not known
+/// yet, any assignment will do.
+fn has_allowed_release(device: &DeviceState, policy: &Policy) -> bool {
     let running = device.observations.release.as_ref();
-    policy
-        .assigned(device.number, &device.group)
-        .any(|one| running.is_none_or(|id| *id == one.release))
+    let mut assigned = policy.assigned(device.number, &device.group);
+    assigned.any(|assignment| running.is_none_or(|id| *id == assignment.release))
 }
 
 impl Fleet {
     /// Carries out a command, in one transaction.
     pub fn act(&mut self, command: &Command) -> Result<Acted> {
-        match command.dry_run {
-            true => self.rehearse(|edit| edit.act(command)),
-            false => self.change(|edit| edit.act(command)),
-        }
+        self.change_unless(command.dry_run, |edit| edit.act(command))
     }
 
-    /// Waits until the watcher has answered each recheck that was `asked`, and returns the verdicts.
+    /// Waits until the watcher has made each recheck in `asked`, and returns the devices' statuses.
     pub fn wait_for_rechecks(
         &mut self,
         asked: &Acted,
@@ -283,34 +290,14 @@ impl Fleet {
         let start = Instant::now();
         let mut pending = asked.rechecks.clone();
         loop {
-            self.read(|view| {
-                ensure!(view.moment.is_watched(), NO_WATCHER);
-                // A few at a time, so that waiting for many costs the database little.
-                while !pending.is_empty() {
-                    let few: HashMap<_, _> =
-                        pending.split_off(pending.len().saturating_sub(100)).into_iter().collect();
-                    let mut devices = view.store.devices(&Vec::from_iter(few.keys().copied()))?;
-                    devices.retain(|device| {
-                        let is_old = |last: Attempt| last.rechecks < few[&device.number];
-                        !device.revoked && device.last_attempt.is_none_or(is_old)
-                    });
-                    pending
-                        .extend(devices.iter().map(|device| (device.number, few[&device.number])));
-                    if !devices.is_empty() {
-                        break;
-                    }
-                }
-                Ok(())
-            })?;
+            self.read(|view| view.drop_answered_rechecks(&mut pending))?;
             if pending.is_empty() {
                 return self.read(|view| {
                     asked.devices.iter().map(|id| view.device_status(view.device(id)?)).collect()
                 });
             }
-            ensure!(
-                start.elapsed() < timeout,
-                "the watcher has not recorded the pass yet; see its log"
-            );
+            let is_in_time = start.elapsed() < timeout;
+            ensure!(is_in_time, "the watcher has not recorded the pass yet; see its log");
             std::thread::sleep(RECHECK_POLL_INTERVAL);
         }
     }

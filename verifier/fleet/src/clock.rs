@@ -1,14 +1,14 @@
-//! The one place where the fleet reads the host's clocks. Rules are given the time.
+//! The one place where the fleet reads the host's clocks, so that tests can simulate them.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::model::{Now, Time, millis};
+use crate::model::{Now, Time, millis};
 
 #[cfg(test)]
 thread_local! {
-    /// The clocks of the host that the simulation on this thread plays.
+    /// The simulated clocks, if a simulation runs on this thread.
     pub static SIMULATED: std::cell::Cell<Option<Now>> = const { std::cell::Cell::new(None) };
 }
 

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::database::{Database, Place};
-use super::edit::Edit;
-use super::handle::Fleet;
-use super::model::{KeySource, KeyStorage};
-use super::store::{Keyring, StoreError, key_file};
+use crate::database::{Database, Place};
+use crate::edit::Edit;
+use crate::handle::Fleet;
+use crate::model::{KeySource, KeyStorage};
+use crate::store::{Keyring, StoreError, key_file};
 
 impl Database {
     /// Encrypts the keys under the key file that the user names, or else under the fleet's own.
@@ -37,19 +37,17 @@ impl Database {
         );
         let mut fleet = self.open_with(self.keyring().taking_clear())?;
         fleet.change(|edit| {
-            ensure!(
-                !edit.moment.is_watched(),
-                "{self}: a watcher is running on it; stop that first"
-            );
+            self.check_unwatched(edit)?;
             edit.view.store.encrypt_keys(&Keyring::default())
         })?;
         fleet.scrub()
     }
 
-    /// Encrypts the keys under the first key in the file `new`. Returns how many devices have one.
+    /// Encrypts the keys under the first key in the file `new`. Returns how many devices have a
+    /// key.
     ///
-    /// The present key may be in either file, so a rotation that was cut short can be repeated.
-    /// If the fleet uses its own key file, the new key is added to that file.
+    /// The present key may be in either file, so a rotation that was cut short can be repeated. If
+    /// the fleet uses its default key file, the new key is added to that file.
     pub fn rotate(&self, new: &Path) -> Result<usize> {
         let mut keyring = Keyring::new(Some(new.into()), None);
         let mut fleet = match self.open_with_own_key_file() {
@@ -68,10 +66,8 @@ impl Database {
             }
         };
         let count = fleet.change(|edit| {
-            ensure!(
-                edit.store.header.is_encrypted(),
-                "the fleet's keys are not encrypted; run `keys encrypt`"
-            );
+            let is_encrypted = edit.store.header.is_encrypted();
+            ensure!(is_encrypted, "the fleet's keys are not encrypted; run `keys encrypt`");
             edit.view.store.encrypt_keys(&keyring)
         })?;
         fleet.scrub().map(|()| count)
@@ -103,7 +99,7 @@ impl Database {
     /// Opens the fleet. A database that was copied or moved without its key file first gets a copy
     /// of that file, so that it does not depend on its old folder.
     ///
-    /// [`Self::open`] does not do this, because it would put a key beside every backup that is read.
+    /// [`Self::open`] makes no such copy, or it would put a key beside every backup that is read.
     pub fn open_with_own_key_file(&self) -> Result<Fleet> {
         let mut fleet = self.open_with(self.keyring())?;
         if let Some(own) = self.own_key_file_in_use()
@@ -120,7 +116,7 @@ impl Database {
 
     /// Encrypts the keys that an earlier release left in the clear, and keeps the record of the
     /// key file's place up to date.
-    pub(super) fn encrypt_by_default(&self, fleet: &mut Fleet) -> Result<()> {
+    pub(crate) fn encrypt_by_default(&self, fleet: &mut Fleet) -> Result<()> {
         let Some(own) = self.own_key_file_in_use() else { return Ok(()) };
         own.hide_from_others();
         let source = fleet.read(|view| Ok(view.store.header.key_source.clone()))?;
@@ -155,9 +151,9 @@ impl Database {
         Ok(())
     }
 
-    /// Encrypts the keys of a backup that is about to take this database's place. They stay in the
-    /// clear only if the user had chosen that for the backup, and has not encrypted the fleet since.
-    pub(super) fn encrypt_restored(&self, edit: &mut Edit) -> Result<()> {
+    /// Encrypts the keys of a backup that is about to replace this database. The keys stay in the
+    /// clear only if the user chose that for the backup, and has not encrypted the fleet since.
+    pub(crate) fn encrypt_restored(&self, edit: &mut Edit) -> Result<()> {
         if self.key_file.is_none() {
             // Opening the old database also encrypts it, and `restore` keeps that file.
             let is_encrypted_now =
@@ -176,12 +172,11 @@ impl Database {
 }
 
 impl Fleet {
-    /// The key file that opens the fleet, or `None` if its keys are in the clear.
+    /// Returns the key file that opens the fleet, or `None` if its keys are in the clear.
     pub fn key_file(&mut self) -> Result<Option<PathBuf>> {
         self.read(|view| view.store.key_file())
     }
 
-    /// How the fleet's keys are stored.
     pub fn key_storage(&mut self) -> Result<KeyStorage> {
         self.read(|view| Ok(view.store.header.key_storage()))
     }

@@ -1,4 +1,5 @@
-//! Measures a device that has answered a hello, over any transport, and says what that shows.
+//! Measures a device that has answered a hello, and fills in the attempt's outcome. This works over
+//! any transport, so the watcher and the simulation share it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,8 +7,8 @@ use std::time::Duration;
 use hydra_files::Reference;
 use hydra_protocol::{Authentic, Keys, Welcome};
 
-use super::model::{Cause, DataSeen, Outcome};
-use super::rules::{DataChoice, DataChoices};
+use crate::model::{Cause, DataSeen, Observations, Outcome};
+use crate::rules::{DataChoice, DataChoices};
 use hydra_verifier_core::policy::Settings;
 use hydra_verifier_core::{Diagnosis, Error, Examiner, Platform, Transport, explain};
 
@@ -20,19 +21,20 @@ pub struct ExpectedMemory {
     pub data: DataChoices,
 }
 
-/// One attempt at one device.
+/// The parameters of one measurement of one device.
 pub struct Examination<'a> {
     pub keys: &'a Keys,
     pub platform: Platform,
     pub expected: &'a ExpectedMemory,
-    /// Any digest of this age is made again.
+    /// The device hashes a page again if its digest has reached this age.
     pub max_age_s: u32,
-    /// How long after its boot a device may take to load its own bytes.
+    /// How long after its boot a device may take to load its self-loaded bytes.
     pub load_time: Duration,
 }
 
 impl Examination<'_> {
-    /// Concludes `outcome`, which has the evidence so far. Returns whether the device was measured.
+    /// Measures the device and concludes `outcome`, which starts with the previous observations.
+    /// Returns whether the device was measured.
     pub async fn run(
         &self,
         transport: &mut impl Transport,
@@ -41,9 +43,9 @@ impl Examination<'_> {
     ) -> Result<bool, Error> {
         let Self { keys, platform, expected: ExpectedMemory { reference, data }, .. } = *self;
         let seen = outcome.observations.data.as_ref().map_or(0, |seen| seen.number);
-        let passes = |choice: &&DataChoice| seen < choice.until;
-        // Differences are counted from the bytes that it was last seen with.
-        let held = data.all.iter().filter(passes).find(|choice| choice.since <= seen);
+        let is_accepted = |choice: &&DataChoice| seen < choice.until;
+        // Differences are counted from the per-device bytes that the device was last seen with.
+        let held = data.all.iter().filter(is_accepted).find(|choice| choice.since <= seen);
         let Some(held) = held.or(data.all.first()) else {
             let reason = explain::reason(platform, &Diagnosis::MissingOwnBytes);
             outcome.conclude(Cause::MissingData, reason);
@@ -56,7 +58,7 @@ impl Examination<'_> {
             .await?;
         outcome.take_welcome(&attestation.welcome.unwrap_or(welcome));
 
-        let is_changing = data.all.iter().filter(passes).count() > 1;
+        let is_changing = data.all.iter().filter(is_accepted).count() > 1;
         let mut settings =
             Settings::new(platform).with_load_time(self.load_time(outcome, is_changing));
         settings.own_bytes_are_changing = is_changing && reference.parts().any(|part| !part.placed);
@@ -64,13 +66,13 @@ impl Examination<'_> {
             && outcome.observations.data.as_ref().map(|seen| &seen.release)
                 != outcome.observations.release.as_ref();
         examiner.decide(transport, &mut attestation, &settings).await?;
-        // The cursor is stored together with the finding that these writes open, and only an
-        // operator clears that.
+        // Moving the cursor past the writes loses nothing: it is stored together with the finding
+        // that they open, and only an operator clears that.
         attestation.acknowledge(&mut outcome.cursor);
 
         let measured = outcome.take_attestation(attestation, platform);
         match choice.map(|choice| &data.all[choice]).filter(|_| measured) {
-            Some(choice) if !passes(&choice) => {
+            Some(choice) if !is_accepted(&choice) => {
                 outcome.conclude(Cause::ReplacedData, REPLACED.into())
             }
             Some(choice) if reference.parts().next().is_some() => {
@@ -85,15 +87,16 @@ impl Examination<'_> {
         Ok(measured)
     }
 
-    /// A device loads its bytes after it boots. It also does when it is given new ones, and may be
-    /// caught half way through that, but not twice in a row.
+    /// Returns the uptime until which wrong self-loaded bytes count as still loading.
+    ///
+    /// A device loads them after it boots, and again when it is given new ones. One attestation may
+    /// catch it in the middle of such a change, but two in a row may not.
     fn load_time(&self, outcome: &Outcome, is_changing: bool) -> Duration {
-        let evidence = &outcome.observations;
-        let has_loaded =
-            evidence.data.as_ref().is_some_and(|seen| seen.boot_id == evidence.boot_id);
+        let Observations { data, boot_id, cause, .. } = &outcome.observations;
+        let has_loaded = data.as_ref().is_some_and(|seen| seen.boot_id == *boot_id);
         if !has_loaded {
             self.load_time
-        } else if is_changing && !matches!(evidence.cause, Cause::Loading | Cause::ChangedMemory) {
+        } else if is_changing && !matches!(cause, Cause::Loading | Cause::ChangedMemory) {
             Duration::MAX
         } else {
             Duration::ZERO

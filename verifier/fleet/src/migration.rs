@@ -2,34 +2,29 @@
 
 use anyhow::{Result, ensure};
 
-use super::database::{Database, Place};
-use super::model::KeySource;
-use super::store::{Sql, copy};
+use crate::database::{Database, Place};
+use crate::model::KeySource;
+use crate::store::{Sql, copy};
 
-/// What a migration copied.
 pub struct Migrated {
-    /// The devices.
     pub devices: usize,
-    /// All rows. Each was read back, and compared.
+    /// The number of rows. Each was read back from the copy and compared.
     pub rows: u64,
-    /// Whether the original has in the clear the keys that the copy has encrypted.
+    /// Whether the keys are encrypted in the copy, but still in the clear in the original.
     pub original_is_clear: bool,
 }
 
 impl Database {
-    /// Copies the fleet to where there is none yet, whole or not at all. The original is not changed.
-    ///
-    /// No key reaches `to` in the clear, unless the user has opted out and names no key file.
+    /// Copies the fleet to a place that has none, completely or not at all. The original stays as
+    /// it is. No key reaches `to` in the clear, unless the user has opted out and names no key
+    /// file.
     pub fn migrate(&self, to: &Self) -> Result<Migrated> {
         let mut from = self.open_with(self.keyring().taking_clear())?;
         let is_taken = || format!("{to}: something is there already; migrate to a new database");
-        // Else it would wait for its own lock.
+        // A copy onto itself would wait for its own lock.
         ensure!(self.to_string() != to.to_string(), is_taken());
         from.rehearse(|edit| {
-            ensure!(
-                !edit.moment.is_watched(),
-                "{self}: a watcher is running on it; stop that first"
-            );
+            self.check_unwatched(edit)?;
             let has_opted_out = edit.store.header.key_source == Some(KeySource::OptedOut);
             let encrypts = to.key_file.is_some() || !has_opted_out;
             let original_is_clear = encrypts && !edit.store.header.is_encrypted();

@@ -1,69 +1,41 @@
-//! What a watcher writes: its outcomes, the fleet's clock, and its claims on devices.
+//! Stores what a watcher produces: its outcomes, the fleet's clock, and its claims on devices.
 
 use anyhow::Result;
 
-use super::clock;
-use super::handle::Fleet;
-use super::model::{DeviceState, DeviceStatus, Outcome, WatcherState};
-use super::rules::{Backlog, Run, Transition};
-use super::store::Access;
-use super::view::View;
+use crate::clock;
+use crate::handle::Fleet;
+use crate::model::{DeviceState, DeviceStatus, Outcome, WatcherState};
+use crate::rules::{Backlog, Run, Transition};
+use crate::store::Access;
+use crate::view::View;
 
 impl Fleet {
-    /// Takes in outcomes, and returns the status of each device whose verdict is news.
-    pub(super) fn record(
+    /// Stores outcomes in one transaction. Returns each status that has entered the history.
+    pub(crate) fn record(
         &mut self,
         outcomes: &Backlog,
         run: i64,
         debounce: u32,
     ) -> Result<Vec<DeviceStatus>> {
-        let numbers = outcomes.devices();
         let mut access = Access::Record;
         loop {
             let mut view = self.begin(access)?;
-            let mut news = Vec::new();
-            // The host's clock is read last, so that a pause in between makes evidence look older.
+            // Read the host's clock after the store's, so that a pause makes attempts look older.
             let clock_offset_ms = view.moment.now.steady_ms - clock::now().steady_ms;
+            view.take_as_recording(run);
             let run = Run { id: run, debounce, clock_offset_ms };
-            view.take_as_recording(run.id);
-            let mut lacks_access = false;
-            view.store.for_devices(&numbers, |devices| {
-                for mut device in devices {
-                    let own = outcomes.of(device.number);
-                    if access == Access::Record
-                        && !view.moment.is_owner(run.id, device.number, device.claimed_by)
-                    {
-                        lacks_access |= own.iter().any(Outcome::has_finding);
-                        continue;
-                    }
-                    for outcome in own {
-                        let last_job = match outcome.shows_reboot_since(&device.observations) {
-                            true => view.job(device.number)?,
-                            false => None,
-                        };
-                        let done = view.update(&device, |transition, policy| {
-                            transition.last_job = last_job;
-                            transition.record(outcome, policy, run)
-                        })?;
-                        device = done.device;
-                        news.extend(done.news);
-                    }
-                }
-                Ok(())
-            })?;
-            if !lacks_access {
+            if let Some(news) = view.record_outcomes(outcomes, run, access)? {
                 let has_new_entries = view.commit()?;
                 self.mirror_if(has_new_entries);
                 return Ok(news);
             }
-            // A finding on a device that has become another's. That one must not write meanwhile.
             access = Access::Write;
         }
     }
 
-    /// Stores the fleet's own clock if that is due, and repairs the logs that a failed command left
-    /// behind. Any watcher may call this at any time.
-    pub(super) fn tick(&mut self) -> Result<()> {
+    /// Stores the fleet's own clock if that is due, and then adds whatever a failed command left
+    /// out of the logs. Any watcher may call this at any time.
+    pub(crate) fn tick(&mut self) -> Result<()> {
         let next = |view: &View| view.store.header.clock.tick(view.moment.now.steady_ms);
         if self.read(|view| Ok(next(view)))?.is_none() {
             return Ok(());
@@ -74,8 +46,8 @@ impl Fleet {
         self.update_logs()
     }
 
-    /// Takes those of these devices that their own watchers do not reach.
-    pub(super) fn claim(&mut self, devices: &[i64], run: i64) -> Result<()> {
+    /// Claims, for the watcher `run`, those of these devices that their owners do not reach.
+    pub(crate) fn claim(&mut self, devices: &[i64], run: i64) -> Result<()> {
         let claims = |view: &View| -> Result<Vec<DeviceState>> {
             let is_claimed = |device: &DeviceState| {
                 let mut transition = Transition::new(device.clone(), view.moment.clone());
@@ -84,7 +56,7 @@ impl Fleet {
             };
             Ok(view.store.devices(devices)?.into_iter().filter(is_claimed).collect())
         };
-        // Most check-ins change nothing, and should hold up no other writer.
+        // Most check-ins change nothing, so read first and hold up no other writer.
         if self.read(claims)?.is_empty() {
             return Ok(());
         }
@@ -98,7 +70,42 @@ impl Fleet {
 }
 
 impl View<'_> {
-    /// A watcher that is behind catches up by recording.
+    /// Applies the outcomes. Returns `None` if a device with a finding has passed to another
+    /// watcher: storing that needs exclusive access, so that the new owner cannot write meanwhile.
+    fn record_outcomes(
+        &self,
+        outcomes: &Backlog,
+        run: Run,
+        access: Access,
+    ) -> Result<Option<Vec<DeviceStatus>>> {
+        let mut news = Vec::new();
+        let mut lacks_access = false;
+        self.store.for_devices(&outcomes.devices(), |devices| {
+            for mut device in devices {
+                let waiting = outcomes.of(device.number);
+                let is_owner = self.moment.is_owner(run.id, device.number, device.claimed_by);
+                if access == Access::Record && !is_owner {
+                    lacks_access |= waiting.iter().any(Outcome::has_finding);
+                    continue;
+                }
+                for outcome in waiting {
+                    let has_rebooted = outcome.shows_reboot_since(&device.observations);
+                    let last_job = if has_rebooted { self.job(device.number)? } else { None };
+                    let done = self.update(&device, |transition, policy| {
+                        transition.last_job = last_job;
+                        transition.record(outcome, policy, run)
+                    })?;
+                    device = done.device;
+                    news.extend(done.news);
+                }
+            }
+            Ok(())
+        })?;
+        Ok((!lacks_access).then_some(news))
+    }
+
+    /// Treats the watcher `run` as recording, even if it was behind: this write is how it catches
+    /// up.
     fn take_as_recording(&mut self, run: i64) {
         let recording = |mut watcher: WatcherState| {
             if watcher.run == run {

@@ -1,45 +1,43 @@
-//! Makes the ledger's changes again, in a database that has gone back to a backup.
+//! Replays the ledger's changes in a database that has gone back to a backup.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use super::edit::Edit;
-use super::model::{
+use crate::edit::Edit;
+use crate::model::{
     AlertFilter, Assignee, Change, DeviceState, LedgerEntry, NamedAssignee, StagedRollout,
 };
-use super::rules::still_in_force;
+use crate::rules::still_in_force;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
-/// What a return to a backup has kept from after that backup, and what it has stopped.
+/// How much a replay has carried over from after the backup, and how much work it has stopped.
 #[derive(Default)]
 pub struct Replayed {
-    /// The devices whose keys were revoked or replaced.
+    /// Devices whose keys were revoked or replaced.
     pub revoked: usize,
-    /// The devices that were removed.
     pub removed: usize,
-    /// The devices that have later findings.
+    /// Devices with findings from after the backup.
     pub with_findings: usize,
     /// The ids of the devices that have open findings, and that the backup lacks.
     pub missing_with_findings: BTreeSet<String>,
-    /// The releases that were retired.
     pub retired: usize,
-    /// The secrets that were removed, erased or replaced.
+    /// Secrets that were removed, erased or replaced.
     pub withdrawn_secrets: usize,
-    /// The secrets of which that is not known, and which are not delivered.
+    /// Secrets that are held back, because they may have been withdrawn.
     pub held_secrets: usize,
     /// Whether some of the changes since the backup may be unknown.
     pub has_gap: bool,
-    /// The jobs that were pending, and have been ended.
+    /// Jobs that were pending in the backup, and have been ended.
     pub ended_jobs: usize,
-    /// The roll-outs that were running, and have been paused.
+    /// Roll-outs that were running in the backup, and have been paused.
     pub paused_rollouts: usize,
 }
 
 impl Edit<'_, '_> {
-    /// Adds those `entries` that the ledger lacks, and makes their changes and then the `others`.
-    /// It also stops all work that the backup has as under way.
-    pub(super) fn replay(
+    /// Adds the `entries` that the ledger lacks, and applies their changes and then the `others`.
+    /// Also stops all jobs and roll-outs that the backup shows as under way.
+    pub(crate) fn replay(
         &mut self,
         entries: &[LedgerEntry],
         others: &[Change],
@@ -60,10 +58,10 @@ impl Edit<'_, '_> {
             match change {
                 Change::KeySpent(digest) => _ = spent.insert(*digest),
                 Change::AlertEnded { alert, state } => _ = alert_states.insert(alert, *state),
-                _ => self.change_again(change, &mut replayed)?,
+                _ => self.replay_change(change, &mut replayed)?,
             }
         }
-        replayed.revoked = self.keep_revocations(&spent)?;
+        replayed.revoked = self.replay_revocations(&spent)?;
         for alert in self.alerts(&AlertFilter::waiting())? {
             if let Some(state) = alert_states.get(&alert.id) {
                 self.store.set_alert_state(alert.number, *state)?;
@@ -77,7 +75,7 @@ impl Edit<'_, '_> {
         self.stop_work(&mut replayed).map(|()| replayed)
     }
 
-    fn change_again(&mut self, change: &Change, replayed: &mut Replayed) -> Result<()> {
+    fn replay_change(&mut self, change: &Change, replayed: &mut Replayed) -> Result<()> {
         match change {
             Change::DeviceRemoved { device }
             | Change::SecretWithdrawn { device, .. }
@@ -86,7 +84,7 @@ impl Edit<'_, '_> {
             | Change::Found { device, .. }
             | Change::Acknowledged { device, .. }
             | Change::Job { device, .. } => match self.find_device(device)? {
-                Some(device) => self.change_device_again(&device, change, replayed),
+                Some(device) => self.replay_device_change(&device, change, replayed),
                 None => {
                     if matches!(change, Change::Found { .. }) {
                         replayed.missing_with_findings.insert(device.clone());
@@ -117,16 +115,14 @@ impl Edit<'_, '_> {
                         && old.release == later.release
                         && old.started.seconds() == later.started.seconds()
                 };
-                match self.store.rollouts()?.iter().any(is_same) {
-                    true => self.store.set_rollout(later),
-                    false => Ok(()),
-                }
+                let is_known = self.store.rollouts()?.iter().any(is_same);
+                if is_known { self.store.set_rollout(later) } else { Ok(()) }
             }
             _ => Ok(()),
         }
     }
 
-    fn change_device_again(
+    fn replay_device_change(
         &mut self,
         device: &DeviceState,
         change: &Change,
@@ -135,9 +131,9 @@ impl Edit<'_, '_> {
         match change {
             Change::DeviceRemoved { .. } => {
                 // Only a device without findings can have been removed.
-                self.update(device, |device, _| device.keep_acknowledgement(None))?;
+                self.update(device, |device, _| device.replay_acknowledgement(None))?;
                 self.store.remove_device(device.number)?;
-                // Its assignments have gone with it.
+                // The device's assignments were deleted with it, so the cached policy is stale.
                 self.view.cache.policy.take();
                 replayed.removed += 1;
             }
@@ -155,16 +151,16 @@ impl Edit<'_, '_> {
             }
             Change::Found { findings, .. } => {
                 let kept = self.update(device, |device, policy| {
-                    device.keep_findings(policy, findings.clone())
+                    device.replay_findings(policy, findings.clone())
                 })?;
                 replayed.with_findings += kept.alerts.len();
             }
             Change::Acknowledged { cursor, .. } => {
-                self.update(device, |device, _| device.keep_acknowledgement(cursor.as_ref()))?;
+                self.update(device, |device, _| device.replay_acknowledgement(cursor.as_ref()))?;
             }
             Change::Job { job, .. } => {
                 let mut job = job.clone();
-                self.update(device, |device, _| device.keep_job(&mut job))?;
+                self.update(device, |device, _| device.replay_job(&mut job))?;
                 self.store.set_job(device.number, &job)?;
             }
             _ => {}
@@ -172,7 +168,8 @@ impl Edit<'_, '_> {
         Ok(())
     }
 
-    /// Devices have moved on since the backup, so an operator must decide whether its work is still wanted.
+    /// Ends pending jobs and pauses roll-outs. Devices have changed since the backup, so an
+    /// operator must decide whether that work is still wanted.
     fn stop_work(&self, replayed: &mut Replayed) -> Result<()> {
         for (device, job) in self.store.jobs(&self.store.devices_with_jobs()?)? {
             let reason = "the fleet went back to a backup; it may have been done since";

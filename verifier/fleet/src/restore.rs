@@ -1,45 +1,42 @@
 //! Goes back to a backup, without reviving anything that was ended or withdrawn since.
 //!
-//! The ledger says what that is. It is read from the database that is being replaced, and from its
-//! mirror in a file, so that either may be lost.
+//! The ledger lists those changes. A restore reads it both from the database that is being replaced
+//! and from the ledger's file, so either may be lost.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::database::{Database, Place};
-use super::handle::Fleet;
-use super::model::{AlertFilter, AlertState, Change, LedgerEntry, RolloutState, StoredSecret};
-use super::replay::Replayed;
-use super::store::sqlite::{self, Purpose, Staged};
-use super::store::{LedgerLine, Sql, StoreError, copy, postgres};
-use super::view::View;
+use crate::database::{Database, Place};
+use crate::handle::Fleet;
+use crate::model::{AlertFilter, AlertState, Change, LedgerEntry, RolloutState, StoredSecret};
+use crate::replay::Replayed;
+use crate::store::sqlite::{self, Purpose, Staged};
+use crate::store::{LedgerLine, Sql, StoreError, copy, postgres};
+use crate::view::View;
 
-/// What a restore did.
 #[derive(Default)]
 pub struct Restored {
-    /// The devices that the fleet now has.
     pub devices: usize,
-    /// What it has kept from after the backup.
+    /// What was carried over from after the backup.
     pub kept: Replayed,
-    /// Where the database that it replaced is kept.
+    /// Where the replaced database is kept.
     pub old: Option<PathBuf>,
     /// The schema in which a server keeps the old database, if that was too damaged to be copied.
     pub old_schema: Option<String>,
-    /// Why the old database could not be read, if it could not.
     pub unreadable: Option<String>,
-    /// The ledger's file, if neither that nor the old database tells all that has happened since the backup.
+    /// The path of the ledger's file, if some changes since the backup may be unknown.
     pub incomplete_ledger: Option<PathBuf>,
 }
 
 /// What the database that is being replaced knows of the time since the backup.
 #[derive(Default)]
-struct Later {
+struct SinceBackup {
     entries: Vec<LedgerEntry>,
-    /// The changes that a comparison shows, which need not have entries.
+    /// Changes that the old database's state shows, and that may have no ledger entries.
     others: Vec<Change>,
-    /// Whether that database descends from the backup, so that these are all the changes.
+    /// Whether the old database descends from the backup, so that no change is missing.
     is_complete: bool,
 }
 
@@ -53,7 +50,7 @@ impl Database {
             Place::File(path) => self.restore_file(backup, path, &mut restored)?,
             Place::Server(server) => self.restore_on_server(backup, server, &mut restored)?,
         }
-        // This also takes in the revocations that were logged beside the database.
+        // Opening the fleet also applies the revocations that were logged beside the database.
         let mut fleet = self.open()?;
         fleet.mirror_ledger(true)?;
         fleet.log_spent_keys()?;
@@ -64,10 +61,10 @@ impl Database {
     fn restore_file(&self, backup: &Path, path: &Path, restored: &mut Restored) -> Result<()> {
         let staged = Staged::new(backup, path)?;
         let mut copy = self.open_staged(&staged, backup)?;
-        let mut later = Later::default();
+        let mut later = SinceBackup::default();
         if path.exists() {
             let old = self.open_with(self.keyring().taking_clear());
-            match old.and_then(|mut old| old.read(|old| Later::read(old, &mut copy))) {
+            match old.and_then(|mut old| old.read(|old| SinceBackup::read(old, &mut copy))) {
                 Ok(read) => later = read,
                 Err(error) => restored.unreadable = Some(as_damage(error)?),
             }
@@ -77,7 +74,8 @@ impl Database {
         Ok(())
     }
 
-    /// Nothing else can write from when the old fleet is read until the new one is in its place.
+    /// Restores into PostgreSQL. No other writer can run between the reading of the old fleet and
+    /// the installation of the new one.
     fn restore_on_server(
         &self,
         backup: &Path,
@@ -86,19 +84,22 @@ impl Database {
     ) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let staged = Staged::new(backup, &folder.path().join("fleet.db"))?;
-        let install = |later: Later, restored: &mut Restored, to: &dyn Sql| {
+        let install = |later: SinceBackup, restored: &mut Restored, to: &dyn Sql| {
             self.prepare(self.open_staged(&staged, backup)?, later, restored)?;
-            self.at(&staged).open()?.read(|from| copy::replace_all(from.store.sql()?, to).map(drop))
+            let mut prepared = self.with_file(staged.path()).open()?;
+            prepared.read(|from| copy::replace_all(from.store.sql()?, to).map(drop))
         };
-        let install_anew =
-            |restored: &mut Restored| self.make(&mut |to| install(Later::default(), restored, to));
+        let install_anew = |restored: &mut Restored| {
+            self.make(&mut |to| install(SinceBackup::default(), restored, to))
+        };
         if install_anew(restored)? {
             return Ok(());
         }
-        // A backup that cannot be opened must not pass for damage to the old database.
+        // Open the backup first, so that its faults are not mistaken for damage to the old
+        // database.
         let mut copy = self.open_staged(&staged, backup)?;
         let read_all = |old: &View| {
-            Later::read(old, &mut copy)?;
+            SinceBackup::read(old, &mut copy)?;
             copy::read_all(old.store.sql()?)
         };
         let readable = self.open().and_then(|mut old| old.read(read_all).map(|()| old));
@@ -113,38 +114,31 @@ impl Database {
             }
         };
         old.change(|edit| {
-            ensure!(
-                !edit.moment.is_watched(),
-                "{self}: a watcher is running on it; stop that first"
-            );
-            let later = Later::read(edit, &mut copy)?;
+            self.check_unwatched(edit)?;
+            let later = SinceBackup::read(edit, &mut copy)?;
             drop(copy);
             let sql = edit.store.sql()?;
             let old = sqlite::free_name("fleet.db".as_ref(), "replaced");
             sqlite::create(&old, Purpose::Backup, &mut |to| copy::replace_all(sql, to).map(drop))?;
             install(later, restored, sql).inspect_err(|_| _ = std::fs::remove_file(&old))?;
             restored.old = Some(old);
-            // The rows are the backup's now.
+            // The rows are the backup's now, so the cached policy is stale.
             edit.view.cache.policy.take();
             Ok(())
         })
     }
 
-    fn at(&self, staged: &Staged) -> Self {
-        self.with_file(staged.path())
-    }
-
     fn open_staged(&self, staged: &Staged, backup: &Path) -> Result<Fleet> {
-        let fleet = self.at(staged).open_with(self.keyring().taking_clear());
+        let fleet = self.with_file(staged.path()).open_with(self.keyring().taking_clear());
         fleet.with_context(|| backup.display().to_string())
     }
 
-    /// Makes the staged copy fit to be installed.
-    fn prepare(&self, mut copy: Fleet, later: Later, restored: &mut Restored) -> Result<()> {
+    /// Replays the later changes in the staged copy of the backup, and encrypts its keys.
+    fn prepare(&self, mut copy: Fleet, later: SinceBackup, restored: &mut Restored) -> Result<()> {
         let file = self.ledger_file();
         copy.change(|edit| {
             let lines = file.read(&edit.fleet_id()?)?;
-            // Commands on other hosts can change a server's database, and this host's file may lack those.
+            // Other hosts can change a server's database, so this host's file may lack entries.
             let is_complete = later.is_complete
                 || (matches!(self.place, Place::File(_))
                     && covers(&lines, edit.store.last_entry()?));
@@ -162,13 +156,14 @@ impl Database {
 }
 
 impl Fleet {
-    /// Has the secrets delivered that a restore has held back. Returns how many there were.
+    /// Lets the watcher deliver the secrets that a restore has held back. Returns their number.
     pub fn release_held_secrets(&mut self) -> Result<usize> {
         self.change(|edit| edit.store.hold_secrets(false))
     }
 }
 
-/// The text of an error that means damage. Any other error stops the restore.
+/// Returns the text of an error that means damage. Any other error is passed on, and stops the
+/// restore.
 fn as_damage(error: anyhow::Error) -> Result<String> {
     use StoreError::{TooNew, Unreachable, WrongKey};
     match error.downcast_ref() {
@@ -177,16 +172,16 @@ fn as_damage(error: anyhow::Error) -> Result<String> {
     }
 }
 
-/// Whether the file has the backup's `last` entry, and only whole lines after it.
+/// Returns whether the ledger's file has the backup's `last` entry, and no damaged line after it.
 fn covers(lines: &[LedgerLine], last: Option<String>) -> bool {
     let mut whole = lines.iter().rev().map_while(LedgerLine::entry);
     last.is_some_and(|last| whole.any(|entry| entry.id == last))
 }
 
-impl Later {
+impl SinceBackup {
     fn read(old: &View, backup: &mut Fleet) -> Result<Self> {
         backup.read(|backup| {
-            let mut later = Self { others: distrust(old)?, ..Self::default() };
+            let mut later = Self { others: distrusted(old)?, ..Self::default() };
             if old.fleet_id()? != backup.fleet_id()? {
                 return Ok(later);
             }
@@ -206,8 +201,8 @@ impl Later {
     }
 }
 
-/// What a database has against keys, releases and devices.
-fn distrust(old: &View) -> Result<Vec<Change>> {
+/// Returns a database's spent keys, retired releases and open findings, as changes.
+fn distrusted(old: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::from_iter(old.store.spent_keys()?.into_iter().map(Change::KeySpent));
     for release in old.policy()?.releases.iter().filter(|release| release.retired.is_some()) {
         changes.push(Change::Retirement { release: release.id.clone(), since: release.retired });
@@ -218,7 +213,7 @@ fn distrust(old: &View) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-/// The alerts that wait in the backup, and have been delivered or given up since.
+/// Returns the alerts that are waiting in the backup, but have ended since.
 fn ended_alerts(old: &View, backup: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     let waiting = backup.alerts(&AlertFilter::waiting())?;
@@ -233,7 +228,7 @@ fn ended_alerts(old: &View, backup: &View) -> Result<Vec<Change>> {
     Ok(changes)
 }
 
-/// What the backup has, and the database that descends from it has withdrawn.
+/// Finds what was withdrawn since the backup by comparing the two databases, without a ledger.
 fn withdrawals(old: &View, backup: &View) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for (assignee, release) in &old.policy()?.withdrawn {

@@ -6,24 +6,24 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
-use super::database::Database;
-use super::handle::Fleet;
+use crate::database::Database;
+use crate::handle::Fleet;
 
 const PANICKED: &str = "work on the database has panicked";
 
-type Job = Box<dyn FnOnce(&mut Fleet) + Send>;
+type Request = Box<dyn FnOnce(&mut Fleet) + Send>;
 
-/// Its users take turns, and none holds up the runtime.
+/// Runs database work on a thread of its own, one request at a time, so that none blocks Tokio.
 ///
-/// It has one thread, and not a pool. The allocator keeps for each thread the most that it ever
-/// used, and a look at a large fleet takes megabytes.
+/// A pool of threads would cost too much memory. The allocator keeps for each thread the most that
+/// it ever used, and one survey of a large fleet takes megabytes.
 #[derive(Clone)]
-pub struct Worker(mpsc::Sender<Job>);
+pub struct Worker(mpsc::Sender<Request>);
 
 impl Worker {
-    /// The fleet is opened on the worker's own thread, and closed there.
+    /// Starts the thread, and opens the fleet on it.
     pub async fn open(database: &Database) -> Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Job>();
+        let (sender, requests) = mpsc::channel::<Request>();
         let (opened, result) = oneshot::channel();
         let database = database.on_primary();
         std::thread::Builder::new().spawn(move || {
@@ -32,15 +32,15 @@ impl Worker {
                 Err(error) => return drop(opened.send(Err(error))),
             };
             let _ = opened.send(Ok(()));
-            for job in jobs {
-                // The job's caller learns of a panic, and its transaction is rolled back.
-                let _ = catch_unwind(AssertUnwindSafe(|| job(&mut fleet)));
+            for request in requests {
+                // After a panic the transaction is rolled back, and the caller gets an error.
+                let _ = catch_unwind(AssertUnwindSafe(|| request(&mut fleet)));
             }
         })?;
         result.await.ok().context(PANICKED)?.map(|()| Self(sender))
     }
 
-    /// Has it done in its turn, and does not wait for that.
+    /// Queues `work`, and returns without waiting for it.
     pub fn queue(&self, work: impl FnOnce(&mut Fleet) + Send + 'static) {
         let _ = self.0.send(Box::new(work));
     }
@@ -51,7 +51,7 @@ impl Worker {
     ) -> Result<T> {
         let (answer, result) = oneshot::channel();
         self.queue(move |fleet| {
-            // A browser that has gone away costs nothing more.
+            // Skip the work if its caller has gone, as when a browser closes its connection.
             if !answer.is_closed() {
                 let _ = answer.send(work(fleet));
             }

@@ -1,4 +1,4 @@
-//! Enrols devices from their files: all of them or, if one is bad, none.
+//! Enrols devices from their files. If one device is bad, none is enrolled.
 
 mod enrol;
 mod sources;
@@ -18,33 +18,27 @@ use super::edit::{Edit, ReferenceFile};
 use super::rules::{Admitted, Running};
 use enrol::NewDevice;
 
-/// What the command line says. Only the group gives way to a sheet.
+/// Values from the command line, which override the files. Only a sheet's group takes precedence.
 #[derive(Default)]
 pub struct Overrides {
-    /// The device's id.
     pub id: Option<String>,
-    /// Its group.
     pub group: Option<String>,
-    /// Its address.
     pub address: Option<Address>,
 }
 
-/// What an import does with each device.
 #[derive(Clone, Copy)]
 pub enum Mode {
-    /// Adds it, or updates the one with its id and key.
+    /// Adds the device, or updates the one with the same id and key.
     Enrol,
-    /// Accepts its key as the next of the device with its id.
+    /// Accepts the key as the next generation for the device with the same id.
     Rekey,
 }
 
-/// What an import did.
 pub struct Imported {
-    /// The devices that it read.
     pub devices: u64,
-    /// Those of them that the fleet did not have.
+    /// How many of the devices were new to the fleet.
     pub new: u64,
-    /// What it assigned, so that each may run its release.
+    /// The assignments that were made, so that each device may run its release.
     pub admitted: Admitted,
 }
 
@@ -58,7 +52,9 @@ impl Edit<'_, '_> {
     ) -> Result<Imported> {
         let mut references = References::default();
         let mut origins = HashMap::new();
-        let (devices, mut new, mut running) = (entries.len() as u64, 0, Vec::new());
+        let devices = entries.len() as u64;
+        let mut new = 0;
+        let mut running = Vec::new();
         for entry in entries {
             let origin = entry.origin.clone();
             let take = || {
@@ -72,11 +68,9 @@ impl Edit<'_, '_> {
                     Mode::Rekey => (enrol::rekey(self, &device)?, false),
                 };
                 new += u64::from(is_new);
-                running.extend(device.release.map(|(release, _)| Running {
-                    device: state,
-                    is_new,
-                    release,
-                }));
+                if let Some((release, _)) = device.release {
+                    running.push(Running { device: state, is_new, release });
+                }
                 Ok(())
             };
             take().with_context(|| format!("nothing was changed: {origin}"))?;
@@ -91,11 +85,8 @@ fn new_device(
     overrides: &Overrides,
     references: &mut References,
 ) -> Result<NewDevice> {
-    let id = overrides
-        .id
-        .clone()
-        .or(entry.id)
-        .context("it has no id; add one, or use `device add --id`")?;
+    let id = overrides.id.clone().or(entry.id);
+    let id = id.context("it has no id; add one, or use `device add --id`")?;
     ensure!(is_id(&id), "{ID_RULE}");
     let found =
         entry.reference.map(|(path, typed)| references.find(edit, path, typed)).transpose()?;
@@ -128,6 +119,8 @@ struct References {
 }
 
 impl References {
+    /// Returns the reference at `path`, and adds its release to the fleet. If there is no such
+    /// file, `typed` may name a release that the fleet has.
     fn find(
         &mut self,
         edit: &mut Edit,

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What a status says about the stored keys.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyStorage {
@@ -20,9 +19,8 @@ pub enum KeyStorage {
 pub enum KeySource {
     /// The user has chosen to keep the keys in the clear.
     OptedOut,
-    /// The key file that was made for the user. A copy of the database finds the file by this record.
+    /// The key file that was made for the user. A copy of the database finds it by this record.
     OwnFile {
-        /// The host that has the file.
         host: String,
         /// The file's absolute path on that host.
         path: String,
@@ -32,7 +30,7 @@ pub enum KeySource {
 }
 
 impl KeyStorage {
-    /// What the operator must know, unless the keys are safe from both theft and loss.
+    /// Returns a warning for the operator, unless the keys are safe from both theft and loss.
     pub fn caution(self) -> Option<&'static str> {
         match self {
             Self::Encrypted => None,

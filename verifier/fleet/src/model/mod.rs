@@ -1,4 +1,4 @@
-//! What is known of a fleet, as plain data.
+//! The fleet's plain data. The logic that changes it is in [`rules`](crate::rules).
 
 mod alert;
 mod device;
@@ -9,8 +9,8 @@ mod key_storage;
 mod ledger;
 mod names;
 mod policy;
+mod rollout;
 mod secret;
-mod staged;
 mod status;
 mod time;
 mod verdict;
@@ -25,18 +25,18 @@ pub use filter::{Filter, blank_as_none};
 pub use history::{Event, EventKind, HistoryFilter, NewEvent};
 pub use job::{Begun, Job, Origin, Remedy, Work};
 pub use key_storage::{KeySource, KeyStorage};
-pub use ledger::{Change, LedgerEntry, NamedAssignee};
+pub use ledger::{Change, LedgerEntry, NamedAssignee, random_id};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};
 pub use policy::{Assignee, Assignment, Policy, Release, ReleaseName};
-pub use secret::{EnrolledVault, Offer, SecretStatus, StoredSecret};
-pub use staged::{
+pub use rollout::{
     FailedDevice, Interruption, LatestBoot, RolloutPlan, RolloutState, StagedRollout, StagedStatus,
     Wave,
 };
+pub use secret::{EnrolledVault, Offer, SecretStatus, StoredSecret};
 pub use status::{
     DeviceStatus, FleetStatus, ReleaseStatus, Rollout, WatcherCondition, WatcherStatus,
 };
 pub use time::{Now, Time, millis};
 pub use verdict::{Cause, FleetVerdict};
-pub use watched_time::{LONGEST_TICK_MS, WatchedTime};
+pub use watched_time::WatchedTime;
 pub use watcher::{Moment, WatcherInfo, WatcherState};

@@ -1,7 +1,7 @@
-//! A short line for every device, from which a large fleet is counted and searched at once.
+//! An index in memory with a small entry for every device, for counting and searching a fleet.
 //!
 //! Most devices of a fleet are alike but for their ids. So a verdict is worked out once for each
-//! kind of device, by the same rules as for a single one.
+//! kind of device, by the same rules as for a single device.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -13,23 +13,23 @@ use super::status::at_age;
 use super::verdict::{Age, age_under, own_age};
 use crate::model::{
     Assignee, Cause, DeviceState, DeviceStatus, Filter, FleetStatus, FleetVerdict, KeyStorage,
-    Moment, OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity, WatcherCondition,
-    WatcherState, WatcherStatus,
+    Moment, Observations, OpenFinding, Policy, Release, ReleaseStatus, Rollout, Time, Validity,
+    WatcherCondition, WatcherState, WatcherStatus,
 };
 use hydra_verifier_core::Platform;
 use hydra_verifier_core::text::or_dash;
 
-/// How far ahead a survey knows that no trusted device expires.
+/// How far ahead a survey checks whether a trusted verdict will expire.
 pub const HORIZON_MS: i64 = 15_000;
 
-/// All devices, as they were when each was last put in.
+/// All devices, each as it was at its last [`put`](Self::put).
 #[derive(Default)]
 pub struct DeviceIndex {
-    by_id: BTreeMap<Box<str>, Line>,
+    by_id: BTreeMap<Box<str>, Entry>,
     kinds: HashSet<Arc<Kind>>,
 }
 
-struct Line {
+struct Entry {
     number: i64,
     claimed_by: Option<i64>,
     has_attempt: bool,
@@ -39,7 +39,7 @@ struct Line {
     kind: Arc<Kind>,
 }
 
-/// What a verdict and its reason depend on, besides the policy and the age of the evidence.
+/// What a verdict and its reason depend on, besides the policy and the last attempt's age.
 #[derive(PartialEq, Eq, Hash)]
 struct Kind {
     group: String,
@@ -55,79 +55,61 @@ struct Kind {
 struct Class {
     status: DeviceStatus,
     devices: usize,
+    /// Whether the class meets the filter's conditions, apart from the search.
     is_admitted: bool,
+    /// Whether the search matches text that the whole class shares.
     is_found: bool,
 }
 
 impl Kind {
-    /// A device of this kind.
+    /// Returns a stand-in device of this kind, to which the rules can be applied.
     fn example(&self, number: i64) -> DeviceState {
         let mut device = DeviceState::new(String::new(), self.group.clone(), Platform::Sel4, 1);
         device.number = number;
         device.revoked = self.revoked;
-        let evidence = &mut device.observations;
-        evidence.cause = self.cause;
-        evidence.reason = self.reason.clone();
-        evidence.release = self.release.clone();
-        evidence.hardware_faults = self.has_hardware_faults.then(Box::default);
-        let (release, since, pages, approximate, approximate_in) = Default::default();
-        let finding =
-            OpenFinding { cause: self.cause, release, since, pages, approximate, approximate_in };
-        device
-            .findings
-            .extend(self.findings.iter().map(|&cause| OpenFinding { cause, ..finding.clone() }));
+        device.observations = Observations {
+            cause: self.cause,
+            reason: self.reason.clone(),
+            release: self.release.clone(),
+            hardware_faults: self.has_hardware_faults.then(Box::default),
+            ..Observations::default()
+        };
+        let finding = |&cause: &Cause| OpenFinding { cause, ..OpenFinding::default() };
+        device.findings = self.findings.iter().map(finding).collect();
         device
     }
 }
 
 impl DeviceIndex {
-    /// Adds a device, or brings its line up to date.
     pub fn put(&mut self, device: DeviceState) {
         let own_text = Filter::own_text(&device.id, &or_dash(&device.shown_address())).into();
-        let DeviceState {
-            number,
-            id,
-            group,
-            revoked,
-            claimed_by,
-            observations: evidence,
-            findings,
-            ..
-        } = device;
-        let newest_finding = findings.last().map(|finding| finding.since).unwrap_or_default();
-        let cause = evidence.cause;
-        let reason = evidence.reason;
-        let release = evidence.release;
-        let findings = findings.iter().map(|finding| finding.cause).collect();
+        let Observations { cause, reason, release, hardware_faults, .. } = device.observations;
         let kind = Kind {
-            group,
-            revoked,
+            group: device.group,
+            revoked: device.revoked,
             cause,
             reason,
             release,
-            findings,
-            has_hardware_faults: evidence.hardware_faults.is_some(),
+            findings: device.findings.iter().map(|finding| finding.cause).collect(),
+            has_hardware_faults: hardware_faults.is_some(),
         };
         let kind = self.kinds.get(&kind).cloned().unwrap_or_else(|| Arc::new(kind));
         self.kinds.insert(kind.clone());
-        let has_attempt = device.last_attempt.is_some();
-        let has_stopped_domain =
-            evidence.hardware_faults.is_some_and(|faults| faults.has_stopped());
-        let line = Line {
-            number,
-            claimed_by,
-            has_attempt,
-            newest_finding,
-            has_stopped_domain,
+        let entry = Entry {
+            number: device.number,
+            claimed_by: device.claimed_by,
+            has_attempt: device.last_attempt.is_some(),
+            newest_finding: device.findings.last().map(|finding| finding.since).unwrap_or_default(),
+            has_stopped_domain: hardware_faults.is_some_and(|faults| faults.has_stopped()),
             own_text,
             kind,
         };
-        self.by_id.insert(id.into(), line);
+        self.by_id.insert(device.id.into(), entry);
     }
 
-    /// Keeps only the devices with these numbers, which are in order.
+    /// Keeps only the devices with these numbers, which must be sorted.
     pub fn retain(&mut self, numbers: &[i64]) {
-        self.by_id.retain(|_, line| numbers.binary_search(&line.number).is_ok());
+        self.by_id.retain(|_, entry| numbers.binary_search(&entry.number).is_ok());
     }
 
     /// Forgets the kinds that no device has any more.
@@ -135,10 +117,12 @@ impl DeviceIndex {
         self.kinds.retain(|kind| Arc::strong_count(kind) > 1);
     }
 
-    /// The fleet's status, without its list of devices, and the numbers of those that `filter` admits.
+    /// Returns the fleet's status without its list of devices, and the numbers of the devices that
+    /// `filter` admits.
     ///
-    /// One whose id is the very text sought comes first, then those with findings, then the most
-    /// pressing. A device's last attempt is fresh until the horizon, unless it is among the `doubtful`.
+    /// A device whose id equals the search text comes first, then devices with findings, then the
+    /// most urgent verdicts. `doubtful` must have every last attempt that may not be fresh from now
+    /// until [`HORIZON_MS`] ahead. All other attempts are taken to be fresh.
     pub fn survey(
         &self,
         policy: &Policy,
@@ -146,36 +130,36 @@ impl DeviceIndex {
         doubtful: &HashMap<i64, Validity>,
         filter: &Filter,
     ) -> (FleetStatus, Vec<i64>) {
-        let sought = filter.sought();
+        let search = filter.search_text();
         let mut classes = HashMap::default();
         let mut shares = BTreeMap::new();
         let mut matching = Vec::new();
         let mut newest_findings = Vec::new();
         let mut lasts_ms = HORIZON_MS;
-        for (id, line) in &self.by_id {
-            let owner = moment.owner(line.number, line.claimed_by);
-            let validity = doubtful.get(&line.number);
-            let unless_doubtful = if line.has_attempt { Age::Fresh } else { Age::Inherited };
+        for (id, entry) in &self.by_id {
+            let owner = moment.owner(entry.number, entry.claimed_by);
+            let validity = doubtful.get(&entry.number);
+            let unless_doubtful = if entry.has_attempt { Age::Fresh } else { Age::Inherited };
             let age = age_under(owner, validity.map_or(unless_doubtful, |v| own_age(v, moment)));
-            let key = (Arc::as_ptr(&line.kind), age, line.own_releases(policy));
+            let key = (Arc::as_ptr(&entry.kind), age, entry.own_releases(policy));
             let class = classes.entry(key).or_insert_with(|| {
-                let status = at_age(line.kind.example(line.number), policy, age);
-                let is_admitted = filter.admits_unsought(&status);
+                let status = at_age(entry.kind.example(entry.number), policy, age);
+                let is_admitted = filter.admits_without_search(&status);
                 let is_found = filter.finds_in_shared_text(&status);
                 Class { status, devices: 0, is_admitted, is_found }
             });
             class.devices += 1;
             *shares.entry(owner.map(|owner| owner.run)).or_default() +=
-                usize::from(!line.kind.revoked);
+                usize::from(!entry.kind.revoked);
             let verdict = class.status.verdict;
-            let is_clear = line.kind.findings.is_empty();
+            let is_clear = entry.kind.findings.is_empty();
             if let Some(validity) = validity.filter(|_| verdict == FleetVerdict::Trusted) {
                 lasts_ms = lasts_ms.min(validity.expires_ms - moment.now.steady_ms);
             }
-            if class.is_admitted && (class.is_found || line.own_text.contains(&sought)) {
-                matching
-                    .push(((!id.eq_ignore_ascii_case(&sought), is_clear, verdict), line.number));
-                newest_findings.extend((!is_clear).then_some((line.newest_finding, line.number)));
+            if class.is_admitted && (class.is_found || entry.own_text.contains(&search)) {
+                let rank = (!id.eq_ignore_ascii_case(&search), is_clear, verdict);
+                matching.push((rank, entry.number));
+                newest_findings.extend((!is_clear).then_some((entry.newest_finding, entry.number)));
             }
         }
         matching.sort_by_key(|(rank, _)| *rank);
@@ -188,7 +172,7 @@ impl DeviceIndex {
             .map(|verdict| (verdict, sum(&|d| (d.verdict == verdict).into())))
             .into();
         let share = |watcher: &WatcherState| shares.get(&Some(watcher.run)).copied().unwrap_or(0);
-        // With none left to take over, those that are gone are of no interest.
+        // Dead watchers are listed only while a living one could take their devices over.
         let watchers = moment.watchers.iter().filter(|_| moment.is_watched());
         let fleet = FleetStatus {
             time: moment.now.calendar,
@@ -203,11 +187,7 @@ impl DeviceIndex {
             key_storage: KeyStorage::Clear,
             with_findings: sum(&|device| (!device.findings.is_empty()).into()),
             with_hardware_faults: sum(&|device| device.hardware_faults.is_some().into()),
-            with_stopped_domains: self
-                .by_id
-                .values()
-                .filter(|line| line.has_stopped_domain)
-                .count(),
+            with_stopped_domains: self.by_id.values().filter(|e| e.has_stopped_domain).count(),
             open_findings: sum(&|device| device.findings.len()),
             newest_findings: newest_findings.into_iter().map(|(_, number)| number).collect(),
             matching: matching.len(),
@@ -216,7 +196,7 @@ impl DeviceIndex {
         (fleet, matching.into_iter().map(|(_, number)| number).collect())
     }
 
-    /// Whom a release is assigned to, and how many devices run it.
+    /// Returns whom a release is assigned to, and how many devices run it.
     pub fn release_status(&self, release: &Release, policy: &Policy) -> ReleaseStatus {
         let has_it = |assignee: Assignee| {
             let all = policy.assignments.get(&assignee);
@@ -224,8 +204,9 @@ impl DeviceIndex {
         };
         let groups =
             policy.groups.iter().filter(|group| has_it(Assignee::Group(group.to_string())));
-        let assigned = self.by_id.iter().filter(|(_, line)| has_it(Assignee::Device(line.number)));
-        let runs_it = |line: &&Line| line.kind.release.as_ref() == Some(&release.id);
+        let assigned =
+            self.by_id.iter().filter(|(_, entry)| has_it(Assignee::Device(entry.number)));
+        let runs_it = |entry: &&Entry| entry.kind.release.as_ref() == Some(&release.id);
         let mut status = ReleaseStatus {
             release: release.clone(),
             groups: groups.cloned().collect(),
@@ -238,8 +219,9 @@ impl DeviceIndex {
     }
 }
 
-impl Line {
-    /// If it has assignments of its own: its target, and whether it may run what it does.
+impl Entry {
+    /// Returns the device's target and whether it may run its present release. Returns `None` if
+    /// the device has no assignments of its own, so that its group decides both.
     fn own_releases<'a>(&self, policy: &'a Policy) -> Option<(Option<&'a str>, bool)> {
         policy.assignments.get(&Assignee::Device(self.number))?;
         let mut target = None;
@@ -270,6 +252,7 @@ fn watcher_status(watcher: &WatcherState, devices: usize, moment: &Moment) -> Wa
     }
 }
 
+/// Counts, for each group and target, how many devices are trusted on that target.
 fn rollouts<'a>(classes: impl Iterator<Item = &'a Class>) -> Vec<Rollout> {
     let mut rollouts = BTreeMap::new();
     for Class { status, devices, .. } in classes.filter(|class| !class.status.revoked) {

@@ -1,4 +1,4 @@
-//! How a device is given a job, and how that ends. The history gets both.
+//! The rules for jobs: how one is made and ended, and when an automatic action is due.
 
 use std::time::Duration;
 
@@ -10,20 +10,21 @@ use crate::model::{
 };
 use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
-/// Nobody expects a reset or an erase to happen days after it was asked for. An update can wait.
-const SHELF_LIFE: Duration = Duration::from_hours(1);
+/// How long a job may wait to begin. Nobody expects a reset or an erase to happen days after it was
+/// asked for. Updates are exempt.
+const MAX_JOB_AGE: Duration = Duration::from_hours(1);
 
 impl Transition {
-    /// Makes the job that follows `last`.
-    pub fn order(
+    /// Makes the job that follows `last`, and logs that it was asked for.
+    pub fn new_job(
         &mut self,
         last: Option<&Job>,
         mut work: Work,
-        (origin, patience): (Origin, Timeouts),
+        (origin, timeouts): (Origin, Timeouts),
         policy: &Policy,
     ) -> Job {
         if let Work::Heal(domains) = &mut work {
-            // Whatever put its writes back is still among that domain's data.
+            // The code that made a restored write may live on in its domain's data, so restart it.
             let findings =
                 self.device.findings.iter().filter(|finding| is_restored(&self.device, finding));
             domains.extend(findings.flat_map(|finding| &finding.pages).map(|run| run.pd.clone()));
@@ -35,7 +36,7 @@ impl Transition {
         };
         let who = match origin {
             Origin::Operator => "",
-            Origin::Remedy => " by the watcher, because of a finding",
+            Origin::Automatic => " by the watcher, because of a finding",
             Origin::Rollout => " by a roll-out",
         };
         self.log(EventKind::Command, format!("{what} was asked for{who}"));
@@ -44,7 +45,7 @@ impl Transition {
             number: last.map_or(1, |last| last.number + 1),
             work,
             origin,
-            timeouts: patience,
+            timeouts,
             asked_ms: self.moment.now.calendar.0,
             asked_watched_ms: self.moment.watched_ms,
             asked_of: owner.map(|watcher| watcher.run),
@@ -53,10 +54,10 @@ impl Transition {
             end: None,
             rechecks_at_end: 0,
             findings_at_end: None,
-            last_ordered_boot: last.and_then(|job| job.last_ordered_boot.clone()),
-            last_remedy_watched_ms: (origin == Origin::Remedy)
+            last_commanded_boot: last.and_then(|job| job.last_commanded_boot.clone()),
+            last_automatic_ms: (origin == Origin::Automatic)
                 .then_some(self.moment.watched_ms)
-                .or(last.and_then(|job| job.last_remedy_watched_ms)),
+                .or(last.and_then(|job| job.last_automatic_ms)),
         }
     }
 
@@ -72,34 +73,35 @@ impl Transition {
         let findings = self.device.findings.iter();
         job.findings_at_end = Some(findings.map(|finding| finding.since.seconds()).collect());
         if job.may_reboot() && outcome.boot_id.is_some() {
-            job.last_ordered_boot = outcome.boot_id.clone();
+            job.last_commanded_boot = outcome.boot_id.clone();
         }
         job.end = Some((self.moment.now.calendar.0, outcome));
     }
 }
 
+/// Returns whether the finding is a restored write in the release that the device runs now.
 fn is_restored(device: &DeviceState, finding: &OpenFinding) -> bool {
     finding.cause == Cause::RestoredWrite
         && Some(&finding.release) == device.observations.release.as_ref()
 }
 
 impl Job {
-    /// Whether it is too old for any order to be sent.
+    /// Returns whether the job is too old for any command to be sent.
     pub fn has_lapsed(&self, moment: &Moment) -> bool {
         let mut age_ms = moment.watched_ms - self.asked_watched_ms;
-        // The fleet's clock stands still while no watcher runs. Only the calendar can tell how long
-        // that was, and to refuse the job is the safe answer if the calendar is wrong.
+        // The fleet's clock stands still while no watcher runs, and only the calendar can tell how
+        // long that was. If the calendar is wrong, refusing the job is the safe mistake.
         if !moment.alive().any(|watcher| Some(watcher.run) == self.asked_of) {
             age_ms = age_ms.max((moment.now.calendar.0 - self.asked_ms).abs());
         }
-        !matches!(self.work, Work::Update { .. }) && age_ms > millis(SHELF_LIFE)
+        !matches!(self.work, Work::Update { .. }) && age_ms > millis(MAX_JOB_AGE)
     }
 
     fn may_reboot(&self) -> bool {
         self.begun.is_some() && matches!(self.work, Work::Reset | Work::Update { .. })
     }
 
-    /// Whether a job caused the reboot between the `old` evidence and a `new` outcome.
+    /// Returns whether a job caused the reboot between the `old` observations and a `new` outcome.
     pub(super) fn explains_reboot(&self, old: &Observations, new: &model::Outcome) -> bool {
         let is_its_own = self.end.as_ref().is_none_or(|(_, end)| {
             let is_back_late = self.work == Work::Reset
@@ -107,10 +109,10 @@ impl Job {
                 && end.boot_id == old.boot_id;
             new.rechecks < self.rechecks_at_end || is_back_late
         });
-        (self.may_reboot() && is_its_own) || self.last_ordered_boot == new.observations.boot_id
+        (self.may_reboot() && is_its_own) || self.last_commanded_boot == new.observations.boot_id
     }
 
-    /// Whether the finding was open when this job ended.
+    /// Returns whether the finding was open when this job ended.
     fn has_dealt_with(&self, finding: &OpenFinding) -> bool {
         match (&self.findings_at_end, &self.end) {
             (Some(findings), _) => findings.contains(&finding.since.seconds()),
@@ -121,7 +123,8 @@ impl Job {
 }
 
 impl Remedy {
-    /// Whether fresh evidence shows something that no job has dealt with, and the device has rested.
+    /// Returns whether a fresh attempt shows something that no job has dealt with, and the device's
+    /// last automatic action is long enough ago.
     pub fn is_due(&self, device: &DeviceState, last: Option<&Job>, moment: &Moment) -> bool {
         let is_attested_since =
             |job: &Job| !job.is_pending() && device.has_answered_recheck(job.rechecks_at_end);
@@ -133,6 +136,6 @@ impl Remedy {
             && !device.revoked
             && age(device, moment) == Age::Fresh
             && last.is_none_or(is_attested_since)
-            && last.and_then(|job| job.last_remedy_watched_ms).is_none_or(has_rested)
+            && last.and_then(|job| job.last_automatic_ms).is_none_or(has_rested)
     }
 }

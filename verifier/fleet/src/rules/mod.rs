@@ -1,26 +1,28 @@
-//! What follows from what. Nothing here does I/O or reads a clock.
+//! The fleet's decisions, as pure functions. Nothing here does I/O or reads a clock.
 //!
-//! A [`Transition`] takes a device's state and the moment, applies an outcome or a command, and
-//! holds the new state with its events and alerts. [`device_status`] works out a verdict, which is
-//! never stored. The rules about releases are methods of [`Policy`](super::model::Policy).
+//! A [`Transition`] takes a device's state and the moment, applies an outcome or an operator's
+//! command, and holds the new state with its events and alerts. [`device_status`] works out a
+//! verdict, which is never stored. The rules about releases are methods of
+//! [`Policy`](super::model::Policy), and those about roll-outs are methods of
+//! [`StagedRollout`](super::model::StagedRollout).
 
 mod backlog;
 mod before_command;
 mod commands;
-mod data;
 mod device_index;
 mod findings;
-mod gathering;
+mod full_passes;
 mod jobs;
 mod ledger;
 pub mod outbox;
 mod outcome;
-mod passes;
+mod per_device_bytes;
+mod reboot_batch;
 mod record;
 mod releases;
 mod review;
+mod rollouts;
 mod secrets;
-mod stages;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -28,11 +30,11 @@ mod transition;
 mod verdict;
 
 pub use backlog::Backlog;
-pub use data::{DataChoice, DataChoices};
 pub use device_index::{DeviceIndex, HORIZON_MS};
-pub use gathering::Gathering;
+pub use full_passes::FullPasses;
 pub use ledger::still_in_force;
-pub use passes::FullPasses;
+pub use per_device_bytes::{DataChoice, DataChoices};
+pub use reboot_batch::Gathering;
 pub use record::Run;
 pub use releases::{Admitted, Running};
 pub use status::device_status;

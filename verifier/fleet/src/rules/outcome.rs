@@ -1,4 +1,4 @@
-//! From what a device said to an outcome.
+//! Builds an [`Outcome`] from a device's answers, step by step.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::model::{Cause, DeviceState, Now, Observations, Outcome, Time, millis}
 use hydra_verifier_core::{Attestation, Diagnosis, Pages, Platform, WriteCursor, explain};
 
 impl Outcome {
-    /// The start of an attempt at `device`, whose last one left this evidence and cursor.
+    /// Starts the outcome of an attempt, from the observations and cursor that the last one left.
     pub fn begin(device: DeviceState, cursor: WriteCursor, now: Now, expiry: Duration) -> Self {
         Self {
             device: device.number,
@@ -28,7 +28,8 @@ impl Outcome {
         }
     }
 
-    /// Its end. `last` takes its evidence, as the start of the next.
+    /// Notes whether the outcome is news, and copies its observations to `last` for the next
+    /// attempt.
     pub fn finish(&mut self, last: &mut Observations) {
         self.is_news |= !self.written.is_empty();
         if self.observations != *last {
@@ -37,7 +38,6 @@ impl Outcome {
         }
     }
 
-    /// Says how the attempt ended.
     pub fn conclude(&mut self, cause: Cause, reason: String) {
         self.observations.cause = cause;
         self.observations.reason = reason;
@@ -45,23 +45,23 @@ impl Outcome {
 
     /// Takes the release and the boot from a fresh welcome.
     pub fn take_welcome(&mut self, welcome: &Welcome) {
-        let evidence = &mut self.observations;
-        evidence.release = Some(hex::encode(welcome.release));
+        let observed = &mut self.observations;
+        observed.release = Some(hex::encode(welcome.release));
         let boot_id = Some(welcome.boot_id.to_string());
-        if welcome.cause == 0 && evidence.boot_id != boot_id {
-            evidence.boot_id = boot_id;
-            evidence.crashes = 0;
-            evidence.hardware_faults = None;
-            evidence.last_crash = None;
-            evidence.fallback = None;
-            evidence.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
+        if welcome.cause == 0 && observed.boot_id != boot_id {
+            observed.boot_id = boot_id;
+            observed.crashes = 0;
+            observed.hardware_faults = None;
+            observed.last_crash = None;
+            observed.fallback = None;
+            observed.boot_count = Some(welcome.boot_id.count.get()).filter(|count| *count > 0);
         }
     }
 
-    /// A whole measurement against `reference` has differed. That stands, even if the search that
-    /// followed found nothing or was not answered.
+    /// Records that a quick pass has differed from `reference`. The difference stands even if the
+    /// hash-tree search that followed found nothing, or was not answered.
     pub fn insist_on_difference(&mut self, reference: &Reference) {
-        // These say what it was: a write that is known, or own bytes that it once had.
+        // Each of these causes already accounts for the difference.
         let is_explained = [Cause::ChangedMemory, Cause::RestoredWrite, Cause::ReplacedData];
         if !is_explained.contains(&self.observations.cause) {
             let whole = |region: &Region| Pages {
@@ -71,14 +71,13 @@ impl Outcome {
             };
             self.observations.differences = reference.regions().iter().map(whole).collect();
             self.cut_short = true;
-            self.conclude(
-                Cause::ChangedMemory,
-                explain::reason(Platform::Sel4, &Diagnosis::Differs),
-            );
+            let reason = explain::reason(Platform::Sel4, &Diagnosis::Differs);
+            self.conclude(Cause::ChangedMemory, reason);
         }
     }
 
-    /// Concludes from an attestation of a device enrolled as `platform`. Returns whether that measured it.
+    /// Concludes from an attestation of a device that is enrolled as `platform`. Returns whether
+    /// the device was measured.
     pub fn take_attestation(&mut self, attestation: Attestation, platform: Platform) -> bool {
         let cause = match attestation.diagnosis {
             Diagnosis::Matches => Cause::Matches,
@@ -105,7 +104,7 @@ impl Outcome {
                 self.observations.last_crash = Some(crash.to_string().into());
             }
             if let Some(new) = attestation.hardware_faults {
-                // Details that did not arrive this time are not forgotten.
+                // Keep the known details if this attestation brought none.
                 let known = self.observations.hardware_faults.get_or_insert_default();
                 known.count = new.count.max(known.count);
                 if !new.domains.is_empty() {

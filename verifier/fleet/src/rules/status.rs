@@ -1,10 +1,9 @@
-//! From what is stored to what the user sees. Every reader works it out afresh.
+//! Builds the status that the user sees from the stored state. Every reader does this afresh.
 
 use super::verdict::{Age, age, cause, reason};
 use crate::model::{DeviceState, DeviceStatus, Moment, Policy};
 use hydra_verifier_core::text;
 
-/// A device's status at some moment.
 pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> DeviceStatus {
     let age = age(&device, moment);
     let fresh = device.last_attempt.filter(|_| age == Age::Fresh);
@@ -12,15 +11,14 @@ pub fn device_status(device: DeviceState, policy: &Policy, moment: &Moment) -> D
     DeviceStatus { expires_in_ms, ..at_age(device, policy, age) }
 }
 
+/// Returns the status that a device has if its last attempt is of this age.
 pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceStatus {
     let cause = cause(&device, policy, age);
     let reason = reason(&device, policy, age);
-    // The release that was assigned last is the one being rolled out.
-    let target = policy.assigned(device.number, &device.group).max();
-    let target = target.map(|assignment| policy.name_of(&assignment.release));
+    let target = policy.target(&device).map(|assignment| policy.name_of(&assignment.release));
     let address = device.shown_address();
-    let DeviceState { observations: evidence, last_attempt, .. } = device;
-    let running = evidence.release.as_ref().and_then(|id| policy.release(id));
+    let DeviceState { observations: observed, last_attempt, .. } = device;
+    let running = observed.release.as_ref().and_then(|id| policy.release(id));
     let unmeasured_code = running.map_or(Vec::new(), |release| release.unmeasured_code.clone());
     DeviceStatus {
         id: device.id,
@@ -31,7 +29,7 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
             Some(warning) => format!("{reason}; {warning}"),
             None => reason,
         },
-        release: evidence.release.map(|id| policy.name_of(&id)),
+        release: observed.release.map(|id| policy.name_of(&id)),
         target,
         platform: device.platform.text().into(),
         address,
@@ -41,10 +39,10 @@ pub(super) fn at_age(device: DeviceState, policy: &Policy, age: Age) -> DeviceSt
         last_trusted: last_attempt.and_then(|attempt| attempt.trusted),
         last_full_pass: last_attempt.and_then(|attempt| attempt.full_pass),
         expires_in_ms: None,
-        boot_count: evidence.boot_count,
-        crashes: evidence.crashes,
-        hardware_faults: evidence.hardware_faults,
-        differences: evidence.differences,
+        boot_count: observed.boot_count,
+        crashes: observed.crashes,
+        hardware_faults: observed.hardware_faults,
+        differences: observed.differences,
         findings: device.findings,
         not_measured: running.map(|release| release.not_measured.clone()).unwrap_or_default(),
         unmeasured_code,

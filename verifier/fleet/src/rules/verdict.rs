@@ -1,4 +1,4 @@
-//! From a device's state to the cause of its verdict.
+//! Works out the cause of a device's verdict from its state, the policy and the moment.
 
 use crate::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
 
@@ -7,11 +7,10 @@ use crate::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
 pub enum Age {
     Fresh,
     Expired,
-    /// The device's watcher is not running.
     Unwatched,
-    /// No watcher that is recording made it.
+    /// The attempt is missing, or is from a watcher that is no longer recording.
     Inherited,
-    /// The device's watcher may know of a later one that it cannot store.
+    /// The device's watcher may know of a later attempt that it cannot store.
     Unrecorded,
 }
 
@@ -20,7 +19,8 @@ pub fn age(device: &DeviceState, moment: &Moment) -> Age {
     age_under(moment.owner(device.number, device.claimed_by), own)
 }
 
-/// An attempt's age, whoever has the device now. One from the future means that a clock was set back.
+/// Returns an attempt's age, whoever owns the device now. An attempt from the future counts as
+/// expired, because a clock was set back.
 pub fn own_age(&Validity { run, began_ms, expires_ms }: &Validity, moment: &Moment) -> Age {
     match moment.watcher(run).is_some_and(WatcherState::is_recording) {
         true if (began_ms..expires_ms).contains(&moment.now.steady_ms) => Age::Fresh,
@@ -29,6 +29,7 @@ pub fn own_age(&Validity { run, began_ms, expires_ms }: &Validity, moment: &Mome
     }
 }
 
+/// Returns an attempt's `own` age, unless the device's owner is dead or cannot record.
 pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
     match owner.filter(|owner| owner.is_alive) {
         None => Age::Unwatched,
@@ -37,13 +38,13 @@ pub fn age_under(owner: Option<&WatcherState>, own: Age) -> Age {
     }
 }
 
-/// The cause of a device's verdict at some moment.
 pub fn cause_at(device: &DeviceState, policy: &Policy, moment: &Moment) -> Cause {
     cause(device, policy, age(device, moment))
 }
 
+/// Returns the cause of a device's verdict. An open finding overrides a better observation.
 pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
-    let latest = cause_of_evidence(device, policy, age);
+    let latest = cause_without_findings(device, policy, age);
     let is_open = |cause: Cause| device.findings.iter().any(|finding| finding.cause == cause);
     match latest {
         _ if is_open(Cause::ChangedMemory) => Cause::ChangedMemory,
@@ -53,8 +54,7 @@ pub fn cause(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     }
 }
 
-/// The same, leaving open findings aside.
-fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
+fn cause_without_findings(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     let id = device.observations.release.as_deref().unwrap_or_default();
     match (device.observations.cause, age) {
         _ if device.revoked => Cause::Revoked,
@@ -71,11 +71,11 @@ fn cause_of_evidence(device: &DeviceState, policy: &Policy, age: Age) -> Cause {
     }
 }
 
-/// The cause as a sentence.
+/// Returns the cause as a sentence.
 pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
     let id = device.observations.release.as_deref().unwrap_or_default();
     let release = policy.name_of(id);
-    let latest = cause_of_evidence(device, policy, age);
+    let latest = cause_without_findings(device, policy, age);
     let now = match (latest, age) {
         (Cause::Matches, _) => format!("its memory matches release {release}"),
         (Cause::ChangedMemory, _) => format!("its memory differs from release {release}"),

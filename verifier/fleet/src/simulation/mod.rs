@@ -1,8 +1,9 @@
-//! Seeded histories of a small fleet, through the real attester, examiner and rules.
+//! Seeded random histories of a small fleet, run through the real attester, examiner and rules.
 //!
-//! They mix infections, hardware faults, reboots, roll-outs, recalibrations, commands, a full disk,
-//! clock jumps and crashes. After each step the verdicts and the alerts are compared with what really happened.
-//! These histories leave out the database, so that they can be long. Those in [`operations`] include it.
+//! A history mixes infections, hardware faults, reboots, roll-outs, recalibrations, commands, a
+//! full disk, clock jumps and crashes. After each step, the verdicts and alerts are compared with
+//! what really happened. These histories leave out the database, so that they can be long. The
+//! histories in [`operations`] include it.
 
 mod device;
 mod operations;
@@ -14,13 +15,13 @@ use std::sync::{Arc, LazyLock};
 use fastrand::Rng;
 use hydra_files::Reference;
 
-use super::model::*;
-use super::rules::outbox::Lane;
+use crate::model::*;
+use crate::rules::outbox::Lane;
 use device::TABLE_PAGES;
 use world::{DEBOUNCE, EXPIRY_MS, FULL_PASS_MS, World};
 
-/// The first two are never attacked.
 const DEVICES: usize = 4;
+/// The devices with lower numbers than this are never attacked.
 const HONEST: usize = 2;
 const STEPS: usize = 400;
 
@@ -30,18 +31,17 @@ static RELEASES: LazyLock<Vec<Arc<Reference>>> =
 /// What really happened to a device. The rules never see this.
 #[derive(Default)]
 struct Truth {
-    /// The run and the time of its last attempt, if that could rightly pass it.
+    /// The watcher's run and the time of the last attempt, if that could rightly pass the device.
     passed: Option<(i64, i64)>,
-    /// Whether the watcher has seen a finding that it has yet to store.
     has_unstored_finding: bool,
     has_unacknowledged_finding: bool,
-    /// How many alerts there were at its last acknowledgement.
+    /// How many alerts there were at the device's last acknowledgement.
     alerts_before_ack: usize,
-    /// Pages that malware wrote, with the boot, and whether the watcher has had the chance to see them.
+    /// Each page that malware wrote, its boot, and whether the watcher could have seen the write.
     writes: Vec<(u64, u32, bool)>,
-    /// A calibration that has been imported, and that it will boot with some time.
+    /// A calibration that has been imported, and that the device takes up at its next boot.
     next_calibration: Option<u8>,
-    /// Whether it has booted a new release with a calibration that has yet to be imported.
+    /// Whether the device has booted a new release with a calibration that is not yet imported.
     awaits_import: bool,
     releases_run: Vec<usize>,
 }
@@ -50,7 +50,7 @@ struct History {
     world: World,
     truths: Vec<Truth>,
     rng: Rng,
-    /// How often each thing was seen, so that the test can tell that it tried them all.
+    /// How often each cause and alert was seen, to show that the histories reached them all.
     seen: BTreeMap<String, u32>,
 }
 
@@ -100,8 +100,8 @@ impl History {
 
     fn wait(&mut self, ms: i64) {
         let World { now, devices, .. } = &mut self.world;
-        now.steady_ms = now.steady_ms + ms;
-        now.calendar.0 = now.calendar.0 + ms;
+        now.steady_ms += ms;
+        now.calendar.0 += ms;
         devices.iter_mut().for_each(|device| device.advance_to(now.steady_ms));
     }
 
@@ -110,11 +110,11 @@ impl History {
         let truth = &mut self.truths[number];
         device.calibration = truth.next_calibration.take().unwrap_or(device.calibration);
         device.boot(&RELEASES[device.release], self.world.now.steady_ms);
-        // What nobody has looked at leaves no trace.
+        // A reboot wipes the writes that no attestation has seen.
         truth.writes.retain(|(_, _, is_seen)| *is_seen);
     }
 
-    /// A new release may come with a new calibration, and be booted before that is imported.
+    /// Boots a random release, which may come with a calibration that is not yet imported.
     fn update(&mut self, number: usize) {
         let device = &mut self.world.devices[number];
         let truth = &mut self.truths[number];
@@ -180,14 +180,13 @@ impl History {
         truth.passed = (measured && world.devices[number].may_pass(now_ms, FULL_PASS_MS))
             .then_some((run, now_ms));
         truth.has_unstored_finding |= outcome.has_finding();
-        truth
-            .writes
-            .iter_mut()
-            .for_each(|(_, _, is_seen)| *is_seen |= measured && !outcome.cut_short);
+        for (_, _, is_seen) in &mut truth.writes {
+            *is_seen |= measured && !outcome.cut_short;
+        }
         self.record();
     }
 
-    /// Every finding is stored, and gets an alert that has its page.
+    /// Stores the backlog, and checks that every write that was seen has a finding and an alert.
     fn record(&mut self) {
         if !self.world.record() {
             return;
@@ -196,10 +195,8 @@ impl History {
             truth.has_unacknowledged_finding |= std::mem::take(&mut truth.has_unstored_finding);
             for (page, ..) in truth.writes.extract_if(.., |(_, _, is_seen)| *is_seen) {
                 let has_it = |findings: &[OpenFinding]| {
-                    findings
-                        .iter()
-                        .flat_map(|f| &f.pages)
-                        .any(|run| !run.approximate && (run.start..run.end).contains(&page))
+                    let mut runs = findings.iter().flat_map(|f| &f.pages);
+                    runs.any(|run| !run.approximate && (run.start..run.end).contains(&page))
                 };
                 assert!(has_it(&row.state.findings), "a write to {page:#x} was not stored");
                 let mut alerts =
@@ -207,10 +204,9 @@ impl History {
                 let is_its = |alert: &Alert| {
                     alert.kind == AlertKind::Finding && alert.device.id == row.state.id
                 };
-                assert!(
-                    alerts.any(|alert| is_its(alert) && has_it(&alert.device.findings)),
-                    "no alert has {page:#x}"
-                );
+                let is_alerted =
+                    alerts.any(|alert| is_its(alert) && has_it(&alert.device.findings));
+                assert!(is_alerted, "no alert has {page:#x}");
             }
         }
     }
@@ -218,10 +214,8 @@ impl History {
     fn deliver(&mut self, lane: Lane) -> bool {
         let findings_wait = self.world.findings_wait();
         let Some(alert) = self.world.deliver(lane) else { return false };
-        assert!(
-            alert.kind != AlertKind::Outage || !findings_wait,
-            "an outage went before a finding"
-        );
+        let is_outage = alert.kind == AlertKind::Outage;
+        assert!(!is_outage || !findings_wait, "an outage went before a finding");
         if self.world.alerts[alert.number as usize].1.body("").contains(r#""verdict":"trusted""#) {
             self.assert_deserves_trust(alert.device as usize);
         }
@@ -232,10 +226,8 @@ impl History {
     fn check(&mut self, number: usize) {
         let cause = self.world.cause(number);
         let state = &self.world.rows[number].state;
-        assert!(
-            number >= HONEST || (cause != Cause::ChangedMemory && state.findings.is_empty()),
-            "{state:#?}"
-        );
+        let is_condemned = cause == Cause::ChangedMemory || !state.findings.is_empty();
+        assert!(number >= HONEST || !is_condemned, "{state:#?}");
         assert!(self.world.surveyed(cause.verdict()).contains(&state.number));
         if cause == Cause::Matches {
             self.assert_deserves_trust(number);
@@ -251,14 +243,12 @@ impl History {
         assert_eq!(world.watcher.as_ref().map(|watcher| watcher.run), Some(run));
         assert!(world.now.steady_ms - at_ms < EXPIRY_MS && !state.revoked);
         assert!(!truth.has_unstored_finding && !truth.has_unacknowledged_finding);
-        assert!(world.policy.allows(
-            state.number,
-            "all",
-            state.observations.release.as_ref().unwrap()
-        ));
+        let release = state.observations.release.as_ref().unwrap();
+        assert!(world.policy.allows(state.number, "all", release));
     }
 
-    /// Once all is calm, every finding and hardware fault has been posted, and honest devices are trusted.
+    /// Stops all faults. Then checks that every finding, hardware fault and reboot is posted, and
+    /// that honest devices are trusted.
     fn settle(&mut self) {
         self.world.disk_is_full = false;
         self.record();

@@ -14,7 +14,7 @@ use hydra_verifier_core::vault::{Item, Secret};
 const GROUP: &str = "all";
 
 impl History {
-    /// Returns whether the change was made. An error after the commit leaves it made.
+    /// Tries a change, and returns whether it was committed, even if an error followed the commit.
     fn change(&mut self, work: impl FnOnce(&mut Edit) -> anyhow::Result<()>) -> bool {
         self.command(|fleet| fleet.change(work))
     }
@@ -33,14 +33,12 @@ impl History {
         Selection { ids: vec![self.devices[place].id.clone()], ..Selection::default() }
     }
 
-    /// Enrols a device that is not, or gives a new key to one that has none.
+    /// Enrols a device that the fleet lacks, or rekeys one whose stored key is revoked or outdated.
     pub fn enrol(&mut self, place: usize) {
         let stored = self.stored.rows[place].as_ref().map(|row| row.state.clone());
         let device = &mut self.devices[place];
-        if stored
-            .as_ref()
-            .is_some_and(|state| !state.revoked && state.generation == device.generation)
-        {
+        let has_key = |state: &DeviceState| !state.revoked && state.generation == device.generation;
+        if stored.as_ref().is_some_and(has_key) {
             return;
         }
         device.rekey(&mut self.rng);
@@ -62,12 +60,8 @@ impl History {
             }
             None => {
                 let group = edit.group(GROUP)?;
-                let mut new = DeviceState::new(
-                    device.id.clone(),
-                    group,
-                    Platform::Simulator,
-                    device.generation,
-                );
+                let id = device.id.clone();
+                let mut new = DeviceState::new(id, group, Platform::Simulator, device.generation);
                 new.number = edit.store.add_device(&new, &device.key)?;
                 edit.update(&new, |transition, _| transition.enrol()).map(drop)
             }
@@ -99,7 +93,7 @@ impl History {
 
     pub fn withdraw_something(&mut self, place: usize) {
         let id = self.devices[place].id.clone();
-        // The first release stays, so that there is always one that devices may run.
+        // Release 0 is never retired, so that devices always have one that they may run.
         let release = &RELEASES[self.rng.usize(1..RELEASES.len())].id;
         match self.rng.u8(..3) {
             0 => self.act(place, Action::Revoke(None)),
@@ -120,14 +114,14 @@ impl History {
             4 | 5 => Work::Erase,
             _ => update.clone(),
         };
-        let order = JobRequest {
+        let request = JobRequest {
             release: (work == update).then_some(&release.signed),
             work,
             selection: self.selection(place),
             timeouts: TIMEOUT,
             dry_run: false,
         };
-        self.command(|fleet| fleet.order(&order));
+        self.command(|fleet| fleet.order(&request));
     }
 
     pub fn steer_rollout(&mut self) {

@@ -1,10 +1,11 @@
-//! When a staged roll-out goes on, waits or halts.
+//! Decides when a staged roll-out goes on, waits or halts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
 use super::verdict::{Age, age};
+use crate::model::RolloutState::{Aborted, Done, Halted, Paused, Running};
 use crate::model::{
     Cause, DeviceState, FailedDevice, Interruption, Job, LatestBoot, Moment, Policy, RolloutPlan,
     RolloutState, StagedRollout, StagedStatus, Time, Wave, Work, millis, word,
@@ -15,17 +16,18 @@ use hydra_verifier_core::text::count;
 /// An updated device that misses this many attestations in a row has failed.
 const MISSES: u32 = 3;
 
-/// One reboot after an update may be a power cut, and only starts the wait again. This many are a failure.
+/// An updated device that reboots this often has failed. A single reboot may be a power cut, and
+/// only starts the wait again.
 const REBOOTS: u32 = 3;
 
 /// An update that is interrupted this often has failed.
 const INTERRUPTIONS: u32 = 10;
 
-/// A device that fell silent during its update has failed unless it answers within this many boot times.
+/// A device that fell silent in its update has failed unless it answers within this many boot
+/// times.
 const SILENT_BOOT_TIMES: u32 = 5;
 
 impl StagedRollout {
-    /// One that has yet to choose its canaries.
     pub fn new(
         group: String,
         release: String,
@@ -33,31 +35,27 @@ impl StagedRollout {
         was_assigned: bool,
         now: Time,
     ) -> Self {
-        let (wave, busy, updated, failed) = Default::default();
-        let state = RolloutState::Running;
-        let reason = "waiting for a watcher".into();
-        let started = now;
         Self {
             group,
             release,
             plan,
-            state,
-            reason,
-            started,
+            state: Running,
+            reason: "waiting for a watcher".into(),
+            started: now,
             was_assigned,
-            wave,
-            busy,
-            interrupted: Default::default(),
-            updated,
-            failed,
+            wave: Wave::default(),
+            busy: BTreeMap::new(),
+            interrupted: BTreeMap::new(),
+            updated: 0,
+            failed: BTreeMap::new(),
         }
     }
 
-    /// Takes in the end of a busy device's job.
+    /// Counts a busy device as updated or failed, if its job has ended.
     ///
     /// A device that has fallen silent stays busy. The link may be down, but the release may also
     /// have killed the device, so no other device may take its place.
-    pub fn collect(&mut self, device: &DeviceState, job: Option<&Job>, moment: &Moment) {
+    pub fn collect_job(&mut self, device: &DeviceState, job: Option<&Job>, moment: &Moment) {
         let number = device.number;
         if let Some(since_ms) = self.silent_since(number) {
             let limit = self.plan.timeouts.boot.saturating_mul(SILENT_BOOT_TIMES);
@@ -70,9 +68,8 @@ impl StagedRollout {
             let Some((_, outcome)) = &job.end else { return };
             if outcome.effect == Effect::Shown {
                 self.updated += 1;
-                self.wave
-                    .boots
-                    .insert(number, LatestBoot { id: outcome.boot_id.clone(), reboots: 0 });
+                let boot = LatestBoot { id: outcome.boot_id.clone(), reboots: 0 };
+                self.wave.boots.insert(number, boot);
                 self.start_wait(number, moment);
             } else if outcome.effect == Effect::Unreachable && self.interrupt(number, job, moment) {
                 return;
@@ -99,7 +96,7 @@ impl StagedRollout {
         interruption.times < INTERRUPTIONS
     }
 
-    /// Whether a device whose update was interrupted has answered since, so that the update can go on.
+    /// Returns whether a device whose update was interrupted has answered since, and can go on.
     pub fn can_continue(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         self.silent_since(device.number).is_some()
             && !device.revoked
@@ -112,25 +109,30 @@ impl StagedRollout {
         self.wave.is_rechecked = false;
     }
 
-    /// Leaves out the devices that have been removed or revoked. They show nothing about the release.
+    /// Drops removed and revoked devices from the wave, since they show nothing about the release.
     pub fn retain_updated(&mut self, devices: &[DeviceState]) {
         let enrolled = devices.iter().filter(|device| !device.revoked);
         let enrolled = BTreeSet::from_iter(enrolled.map(|device| device.number));
         self.wave.updated.retain(|number, _| enrolled.contains(number));
     }
 
-    /// Looks at a device that this wave has updated, and fails it if it has gone bad.
+    /// Checks a device that this wave has updated, and fails it if it has gone bad.
     ///
-    /// Returns false while there is no fresh evidence that it runs the release and matches it.
-    pub fn follow(&mut self, device: &DeviceState, policy: &Policy, moment: &Moment) -> bool {
+    /// Returns false while no fresh attempt shows that the device runs the release and matches it.
+    pub fn check_updated(
+        &mut self,
+        device: &DeviceState,
+        policy: &Policy,
+        moment: &Moment,
+    ) -> bool {
         let Some(since_ms) = self.wave.updated.get_mut(&device.number) else { return true };
         // An earlier release stored a calendar time here. The wait then starts again.
         *since_ms = moment.watched_ms.min(*since_ms);
-        let evidence = &device.observations;
+        let observed = &device.observations;
         let is_fresh =
             age(device, moment) == Age::Fresh && device.has_answered_recheck(device.rechecks);
         let misses = device.last_attempt.map_or(0, |attempt| attempt.misses);
-        let fault = match (evidence.cause, &evidence.release) {
+        let fault = match (observed.cause, &observed.release) {
             _ if device.findings.iter().any(|finding| finding.release == self.release) => {
                 "it has a finding".into()
             }
@@ -140,11 +142,11 @@ impl StagedRollout {
             (_, Some(other)) if *other != self.release => {
                 format!("it has gone to release {}", policy.name_of(other))
             }
-            _ if evidence.crashes > 0 => match &evidence.last_crash {
+            _ if observed.crashes > 0 => match &observed.last_crash {
                 Some(crash) => format!("one of its domains has crashed: {crash}"),
                 None => "one of its domains has crashed".into(),
             },
-            _ if evidence.hardware_faults.as_ref().is_some_and(|faults| faults.has_stopped()) => {
+            _ if observed.hardware_faults.as_ref().is_some_and(|faults| faults.has_stopped()) => {
                 "one of its replicated domains has stopped".into()
             }
             _ if self.count_reboots(device, moment) >= REBOOTS => "it keeps rebooting".into(),
@@ -156,7 +158,8 @@ impl StagedRollout {
         true
     }
 
-    /// A reboot wipes the record of crashes, so the wait starts again after each.
+    /// Returns how often the device has rebooted since its update. A reboot wipes the record of
+    /// crashes, so each one starts the wait again.
     fn count_reboots(&mut self, device: &DeviceState, moment: &Moment) -> u32 {
         let id = device.observations.boot_id.clone();
         let first = || LatestBoot { id: id.clone(), reboots: 0 };
@@ -168,40 +171,40 @@ impl StagedRollout {
         self.wave.boots[&device.number].reboots
     }
 
+    /// Marks a device as failed, and halts the roll-out if the wave has too many failures.
     fn fail(&mut self, device: &DeviceState, reason: String) {
         self.wave.failures += 1;
         let Wave { number, failures, .. } = self.wave;
         let is_too_many =
             number == 0 || failures * 100 > self.plan.most_failures_percent * self.plan.wave;
-        if is_too_many && self.state == RolloutState::Running {
-            let which = if number == 0 {
-                "a canary".into()
-            } else {
-                format!("{failures} of wave {number}")
+        if is_too_many && self.state == Running {
+            let which = match number {
+                0 => "a canary".into(),
+                _ => format!("{failures} of wave {number}"),
             };
-            self.state = RolloutState::Halted;
+            self.state = Halted;
             self.reason = format!("{which} failed; {}: {reason}", device.id);
         }
         self.failed.insert(device.number, FailedDevice { id: device.id.clone(), reason });
     }
 
-    /// How many more updates may be started now.
+    /// Returns how many more updates may be started now.
     pub fn room(&self) -> usize {
         let size = if self.wave.number == 0 { self.plan.canaries } else { self.plan.wave };
-        let room = size
-            .saturating_sub(self.wave.started)
-            .min(self.plan.at_once.saturating_sub(self.busy.len()));
-        if self.state == RolloutState::Running { room } else { 0 }
+        let left_in_wave = size.saturating_sub(self.wave.started);
+        let left_at_once = self.plan.at_once.saturating_sub(self.busy.len());
+        if self.state == Running { left_in_wave.min(left_at_once) } else { 0 }
     }
 
-    /// Whether it has yet to try this device of its group.
-    pub fn lacks(&self, device: &DeviceState, last: Option<&Job>) -> bool {
+    /// Returns whether this device of the group still needs its update.
+    pub fn has_yet_to_try(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         let is_known =
             self.failed.contains_key(&device.number) || self.busy.contains_key(&device.number);
         !device.revoked && !is_known && !self.has_reached(device, last)
     }
 
-    /// Whether a device runs its release. The last job may know that sooner than the evidence does.
+    /// Returns whether a device runs the release. Its last job may show that before the poller
+    /// does.
     pub fn has_reached(&self, device: &DeviceState, last: Option<&Job>) -> bool {
         let is_attested_since =
             last.is_none_or(|job| device.has_answered_recheck(job.rechecks_at_end));
@@ -220,19 +223,19 @@ impl StagedRollout {
         }
     }
 
-    /// Whether a device can be given an update now. One that is silent is left for later.
+    /// Returns whether a device can be given an update now. A silent device is left for later.
     pub fn can_take(device: &DeviceState, last: Option<&Job>) -> bool {
         ![Cause::NoAnswer, Cause::NotYetAttested].contains(&device.observations.cause)
             && !last.is_some_and(Job::is_pending)
     }
 
-    /// The work that it gives each device.
     pub fn work(&self) -> Work {
         Work::Update { release: self.release.clone(), soak: self.plan.soak }
     }
 
-    /// Notes that a device has been given that. A job that continues an interrupted update takes
-    /// its name, so that a trial which failed meanwhile is reported and not repeated.
+    /// Notes that a device has been given its update. A job that continues an interrupted update
+    /// takes that update's name, so that a trial which failed meanwhile is reported and not
+    /// repeated.
     pub fn begin(&mut self, device: i64, job: &mut Job) {
         self.busy.insert(device, job.number);
         match self.interrupted.get_mut(&device) {
@@ -246,20 +249,21 @@ impl StagedRollout {
     }
 
     fn wave_name(&self) -> String {
-        if self.wave.number == 0 {
-            "the canaries".into()
-        } else {
-            format!("wave {}", self.wave.number)
+        match self.wave.number {
+            0 => "the canaries".into(),
+            number => format!("wave {number}"),
         }
     }
 
-    /// Goes on to the next wave or ends, if it is time. `unproven` counts the devices for which
-    /// [`Self::follow`] gave false, and `lacking` those that it could not start, though it had room.
+    /// Goes on to the next wave or ends the roll-out, if it is time.
+    ///
+    /// `unproven` counts the devices for which [`Self::check_updated`] returned false. `untried`
+    /// counts those that still need the update, but cannot take it now.
     ///
     /// Returns whether the wait has just ended. The wave's devices must then be rechecked, because
     /// only evidence from after the wait can pass the wave.
-    pub fn advance(&mut self, unproven: usize, lacking: usize, moment: &Moment) -> bool {
-        if self.state != RolloutState::Running {
+    pub fn advance(&mut self, unproven: usize, untried: usize, moment: &Moment) -> bool {
+        if self.state != Running {
             return false;
         }
         let wave = self.wave_name();
@@ -279,32 +283,28 @@ impl StagedRollout {
         } else if unproven > 0 {
             format!("waiting for fresh evidence of {} of {wave}", count(unproven as u64, "device"))
         } else if self.wave.started > 0 {
-            // Canaries count only if some have come through.
+            // The canaries have passed only if at least one of them was updated.
             let passed = self.wave.number > 0 || !self.wave.updated.is_empty();
             self.wave = Wave { number: self.wave.number + usize::from(passed), ..Wave::default() };
             format!("{wave} passed")
-        } else if lacking > 0 {
-            format!("waiting for {} to answer", count(lacking as u64, "device"))
+        } else if untried > 0 {
+            format!("waiting for {} to answer", count(untried as u64, "device"))
         } else {
-            self.state = RolloutState::Done;
+            self.state = Done;
             self.wave.number = self.wave.number.saturating_sub(1);
             "every device has been tried".into()
         };
         must_recheck
     }
 
-    /// Starts no more updates. Those under way go on to their end.
+    /// Starts no more updates. Updates that are under way run to their end.
     pub fn pause(&mut self) -> Result<()> {
-        self.change_state(
-            &[RolloutState::Running, RolloutState::Paused],
-            RolloutState::Paused,
-            "an operator paused it",
-        )
+        self.change_state(&[Running, Paused], Paused, "an operator paused it")
     }
 
-    /// Goes on. After a halt among the canaries, it takes others. With `retry`, it tries the failed devices again.
+    /// Resumes the roll-out, with other devices in place of the wave's failed ones. With `retry`,
+    /// the failed devices are tried again.
     pub fn resume(&mut self, retry: bool) -> Result<()> {
-        use RolloutState::{Done, Halted, Paused, Running};
         let can_resume: &[_] =
             if retry { &[Running, Paused, Halted, Done] } else { &[Running, Paused, Halted] };
         self.change_state(can_resume, Running, "an operator resumed it")?;
@@ -313,18 +313,16 @@ impl StagedRollout {
         Ok(())
     }
 
-    /// Forgets the updates under way, and waits for an operator. Returns whether it was running.
+    /// Forgets the updates under way, and pauses. Returns whether the roll-out was running.
     pub fn suspend_for_restore(&mut self) -> bool {
         self.wave.started = self.wave.started.saturating_sub(self.busy.len());
         self.busy.clear();
         self.interrupted.clear();
         let reason = "the fleet went back to a backup; `rollout resume` goes on";
-        self.change_state(&[RolloutState::Running], RolloutState::Paused, reason).is_ok()
+        self.change_state(&[Running], Paused, reason).is_ok()
     }
 
-    /// Ends it for good.
     pub fn abort(&mut self) -> Result<()> {
-        use RolloutState::{Aborted, Halted, Paused, Running};
         self.change_state(&[Running, Paused, Halted], Aborted, "an operator aborted it")
     }
 
@@ -334,18 +332,13 @@ impl StagedRollout {
         to: RolloutState,
         reason: &str,
     ) -> Result<()> {
-        ensure!(
-            from.contains(&self.state),
-            "the roll-out to {} is {}",
-            self.group,
-            word(self.state)
-        );
+        let state = self.state;
+        ensure!(from.contains(&state), "the roll-out to {} is {}", self.group, word(state));
         self.state = to;
         self.reason = reason.into();
         Ok(())
     }
 
-    /// How it stands.
     pub fn status(self, policy: &Policy) -> StagedStatus {
         let Self { group, state, reason, started, updated, .. } = self;
         StagedStatus {
