@@ -1,4 +1,4 @@
-//! The tokens that visitors present, and the secret that signs alerts.
+//! Reads the API tokens that visitors present, and the secret that signs alerts.
 
 use std::path::{Path, PathBuf};
 
@@ -13,33 +13,29 @@ use super::model::name;
 
 /// With fewer characters, a secret could be guessed.
 const SHORTEST_SECRET: usize = 16;
+const SHORTEST_KEY: usize = SHORTEST_SECRET / 4 * 3;
 
 const FIX: &str = "make one with `openssl rand -hex 32`";
 
 /// Who may use the page and the API.
 #[derive(Default)]
 pub struct ApiTokens {
-    /// If there is one, reading needs it or an operator's.
+    /// If there is a reader's token, reading needs either that or an operator's.
     reader: Option<String>,
     /// Each operator's name and token.
     operators: Vec<(String, String)>,
 }
 
-/// What a token lets its holder do.
+/// What an API token lets its holder do.
 #[derive(Clone, PartialEq)]
 pub enum Role {
-    /// Read.
     Reader,
-    /// Read and act, under this name.
+    /// The holder may read, and act under this name.
     Operator(String),
 }
 
-/// What alerts are signed with, as Standard Webhooks describes.
-pub struct WebhookSecret {
-    keys: Vec<hmac::Key>,
-    /// Why that standard's libraries cannot take it as it is written, if they cannot.
-    pub flaw: Option<String>,
-}
+/// The key that signs alerts, as Standard Webhooks describes.
+pub struct WebhookSecret(hmac::Key);
 
 fn checked(secret: &str, place: impl std::fmt::Display) -> Result<String> {
     let fits =
@@ -56,7 +52,8 @@ fn read_secret(path: &Path) -> Result<String> {
 }
 
 impl ApiTokens {
-    /// Each line of an operators' file has a name and then a token. A token alone takes the file's name.
+    /// Reads the token files. Each line of an operators' file has a name and then a token. A token
+    /// without a name takes the file's name.
     pub fn load(reader: Option<&Path>, operators: &[PathBuf]) -> Result<Self> {
         let mut tokens = Self { reader: reader.map(read_secret).transpose()?, ..Self::default() };
         for path in operators {
@@ -80,17 +77,15 @@ impl ApiTokens {
         Ok(tokens)
     }
 
-    /// Whether reading needs a token.
-    pub fn guard_reading(&self) -> bool {
+    pub fn is_needed_to_read(&self) -> bool {
         self.reader.is_some()
     }
 
-    /// Whether anyone can act.
     pub fn have_operators(&self) -> bool {
         !self.operators.is_empty()
     }
 
-    /// The role of whoever presents this.
+    /// Returns the role of a presented token, which is compared in constant time.
     pub fn role(&self, presented: &[u8]) -> Option<Role> {
         let is = |token: &String| bool::from(presented.ct_eq(token.as_bytes()));
         let operator = self.operators.iter().find(|(_, token)| is(token));
@@ -100,49 +95,41 @@ impl ApiTokens {
 }
 
 impl WebhookSecret {
-    /// The standard's libraries take any secret for Base64, with or without `whsec_` before it. The
-    /// first release took one without as plain bytes. So such a secret signs in both ways.
+    /// Reads the secret as the standard's libraries do: as Base64, after any prefix `whsec_`.
     pub fn load(path: &Path) -> Result<Self> {
         let secret = read_secret(path)?;
         let name = path.display();
-        let key = |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes);
-        if let Some(encoded) = secret.strip_prefix("whsec_") {
-            let decoded =
-                decode(encoded).filter(|_| encoded.trim_end_matches('=').chars().all(is_digit));
-            let decoded =
-                decoded.with_context(|| format!("{name}: what follows `whsec_` is not Base64"))?;
-            return Ok(Self { keys: vec![key(&decoded)], flaw: None });
-        }
-        let decoded = decode(&secret).filter(|bytes| bytes.len() >= SHORTEST_SECRET / 4 * 3);
-        let flaw = decoded.is_none().then(|| {
-            format!(
-                "{name}: Standard Webhooks libraries cannot read it, because it is not Base64; {FIX}, \
-                 or keep the key by writing it as `whsec_` and its Base64"
-            )
-        });
-        let keys = [secret.as_bytes()].into_iter().chain(decoded.as_deref()).map(key).collect();
-        Ok(Self { keys, flaw })
+        let key = match secret.strip_prefix("whsec_") {
+            Some(encoded) => decode(encoded)
+                .filter(|_| encoded.trim_end_matches('=').chars().all(is_base64_digit))
+                .with_context(|| format!("{name}: what follows `whsec_` is not Base64; {FIX}"))?,
+            None => decode(&secret).filter(|key| key.len() >= SHORTEST_KEY).with_context(|| {
+                format!(
+                    "{name}: Standard Webhooks libraries cannot read it, because it is not Base64; \
+                     {FIX}, or keep the key by writing it as `whsec_` and its Base64"
+                )
+            })?,
+        };
+        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
     }
 
-    /// The value of the header `webhook-signature`.
+    /// Returns the value of the header `webhook-signature`.
     pub(super) fn sign(&self, id: &str, timestamp: i64, body: &str) -> String {
-        let signed = format!("{id}.{timestamp}.{body}");
-        let tags =
-            self.keys.iter().map(|key| BASE64_STANDARD.encode(hmac::sign(key, signed.as_bytes())));
-        tags.map(|tag| format!("v1,{tag}")).collect::<Vec<_>>().join(" ")
+        let tag = hmac::sign(&self.0, format!("{id}.{timestamp}.{body}").as_bytes());
+        format!("v1,{}", BASE64_STANDARD.encode(tag))
     }
 }
 
-fn is_digit(c: char) -> bool {
+fn is_base64_digit(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '+' || c == '/'
 }
 
-/// As the standard's Python library does, which passes over what is not Base64.
+/// Decodes Base64 as the standard's Python library does, which skips all other characters.
 fn decode(text: &str) -> Option<Vec<u8>> {
     let config = GeneralPurposeConfig::new()
         .with_decode_padding_mode(DecodePaddingMode::Indifferent)
         .with_decode_allow_trailing_bits(true);
-    let digits = text.trim_end_matches('=').replace(|c: char| !is_digit(c) && c != '=', "");
+    let digits = text.trim_end_matches('=').replace(|c: char| !is_base64_digit(c) && c != '=', "");
     GeneralPurpose::new(&alphabet::STANDARD, config)
         .decode(digits)
         .ok()

@@ -1,6 +1,6 @@
-//! The fleet's key file: how it is read, and the one that is made for a user who names none.
+//! Reads and copies a fleet's key file, and makes one for a user who names none.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hydra_files::{Visibility, key};
 use hydra_protocol::DeviceKey;
 
+use super::files::{cannot_write, sync_folder};
 use crate::model::KeySource;
 
 const FIX: &str = "restore the fleet's key file, or make one for a new fleet with `keys new`";
@@ -37,7 +38,7 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
         "{} exists already, and a key is never overwritten",
         to.display()
     );
-    sync_folder(to)
+    sync_folder(to).with_context(|| cannot_write(to))
 }
 
 fn text_of(keys: &[DeviceKey]) -> String {
@@ -45,15 +46,6 @@ fn text_of(keys: &[DeviceKey]) -> String {
         "# This file opens a HYDRA fleet's database and its backups. Keep a copy elsewhere.\n";
     let lines = keys.iter().map(|key| format!("hydra-key-v1:{}\n", hex::encode(key.expose())));
     String::from(HEADING) + &lines.collect::<String>()
-}
-
-/// A key file's name must be on the disk before anything is encrypted with its key.
-fn sync_folder(file: &Path) -> Result<()> {
-    let path = std::path::absolute(file)?;
-    let folder = File::open(path.parent().unwrap_or(&path));
-    folder
-        .and_then(|folder| folder.sync_all())
-        .with_context(|| format!("{}: cannot write it", file.display()))
 }
 
 /// The key file beside an SQLite database, which is used unless the user names another.
@@ -65,15 +57,15 @@ pub struct OwnKeyFile {
 }
 
 impl OwnKeyFile {
-    /// The key file of `fleet.db` is `fleet-db.key`. The pattern `fleet.db*`, with which people
-    /// copy or delete a database and its log, must not match it.
+    /// Returns the key file of a database: `fleet-db.key` for `fleet.db`. The pattern `fleet.db*`,
+    /// with which people copy or delete a database and its log, must not match the key file.
     pub fn beside(database: &Path) -> Result<Self> {
         let database = database.canonicalize().or_else(|_| std::path::absolute(database))?;
         let name = database.file_name().unwrap_or_default().to_string_lossy().replace('.', "-");
         Ok(Self { path: database.with_file_name(format!("{name}.key")), database })
     }
 
-    /// What the database records about the file.
+    /// Returns what the database records about the file.
     pub fn source(&self, is_copied: bool) -> KeySource {
         KeySource::OwnFile {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
@@ -103,24 +95,26 @@ impl OwnKeyFile {
         self.secure()
     }
 
-    /// Takes away others' right to read a file that was copied here by hand.
+    /// Makes the file private, because a copy that was made by hand may be readable by others.
     pub fn hide_from_others(&self) {
         if key::is_exposed(&self.path) {
-            // This fails on a read-only disk, where the fleet must still be readable.
+            // Changing the mode fails on a read-only disk, where the fleet must still be readable.
             let _ = fs::set_permissions(&self.path, Permissions::from_mode(0o600));
         }
     }
 
-    /// When root runs a command on a service's database, the service must be able to read the key.
+    /// Syncs the file's name. Under root, it also gives the file to the database's owner, so that a
+    /// service can read a key that root has made for it.
     fn secure(&self) -> Result<()> {
         let folder = self.database.parent().unwrap_or(&self.database);
         let owner = self.database.metadata().or_else(|_| folder.metadata());
         if let Ok(owner) = owner
             && rustix::process::geteuid().is_root()
         {
-            // A file system without owners refuses this, and does not need it.
+            // A file system without owners refuses the change, and does not need it.
             let _ = std::os::unix::fs::lchown(&self.path, Some(owner.uid()), Some(owner.gid()));
         }
-        sync_folder(&self.path)
+        // The file's name must be on the disk before anything is encrypted with its key.
+        sync_folder(&self.path).with_context(|| cannot_write(&self.path))
     }
 }

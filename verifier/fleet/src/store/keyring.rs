@@ -1,6 +1,5 @@
 //! Encrypts the keys in a database, under a key from a file that is kept elsewhere.
-//!
-//! `docs/reference/formats.md` has the bytes.
+//! `docs/reference/formats.md` gives the format.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -17,19 +16,18 @@ use super::key_file::{self, OwnKeyFile};
 use crate::model::KeySource;
 
 const VERSION: u8 = 1;
-const SALT: usize = 16;
+const SALT_BYTES: usize = 16;
 
-/// What a key is looked up by, and all that is kept of one that was revoked or replaced.
+/// A key's SHA-256. Keys are looked up by it, and only it is kept of a revoked or replaced key.
 pub type KeyDigest = [u8; 32];
 
-/// Its SHA-256.
 pub fn key_digest(key: &[u8]) -> KeyDigest {
     let digest = digest(&SHA256, key);
     std::array::from_fn(|index| digest.as_ref()[index])
 }
 
-/// Where the key is looked for. The files are read again whenever the database turns out to have
-/// another key. The default keyring has no file, and leaves keys in the clear.
+/// The files in which to seek the database's key. They are read again whenever the database turns
+/// out to have another key. The default keyring has no file, and leaves keys in the clear.
 #[derive(Clone, Default)]
 pub struct Keyring {
     /// The key file that the user has named.
@@ -43,7 +41,7 @@ pub struct Keyring {
 /// Encrypts one database's keys, or leaves them in the clear.
 #[derive(Default)]
 pub struct Cipher {
-    /// What the database keeps, so that its key can be told from any other.
+    /// A value that the database stores, by which its key can be told from any other.
     pub check: Option<Vec<u8>>,
     /// The file that has the key.
     pub file: Option<PathBuf>,
@@ -51,25 +49,24 @@ pub struct Cipher {
 }
 
 impl Keyring {
-    /// A keyring with the file that the user has named, and the one beside an SQLite database.
     pub(crate) fn new(given: Option<PathBuf>, own: Option<OwnKeyFile>) -> Self {
         Self { given, own, ..Self::default() }
     }
 
-    /// The same, for a database that is in the clear or under its own key file, and is about to be
-    /// encrypted under the given one.
+    /// Returns a keyring that also opens a database which is in the clear or under its own key
+    /// file, so that the database can be encrypted under the given file.
     pub fn taking_clear(&self) -> Self {
         Self { takes_clear: true, ..Self::new(self.given.clone(), self.own.clone()) }
     }
 
-    /// A new cipher under the key file's first key, and what the database records about that file.
-    /// `old` and `old_source` are what the database has now. The fleet's own file is made if need be.
+    /// Returns a new cipher under the key file's first key, and what the database records about the
+    /// file. `old` and `old_source` are the database's present ones. A missing own file is made.
     pub(super) fn new_cipher(
         &self,
         old: &Cipher,
         old_source: Option<&KeySource>,
     ) -> Result<(Cipher, Option<KeySource>)> {
-        let mut salt = [0; SALT];
+        let mut salt = [0; SALT_BYTES];
         getrandom::fill(&mut salt).ok().context("the host gave no randomness")?;
         if let Some(path) = &self.given {
             let key = key_file::read(path).map_err(wrong_key)?.remove(0);
@@ -86,7 +83,7 @@ impl Keyring {
         Ok((Cipher::derive(&key, &salt, &own.path), Some(own.source(is_copied))))
     }
 
-    /// The cipher of the database that has this check, and this record of its key file.
+    /// Returns the cipher of the database that has this check, and this record of its key file.
     pub(super) fn cipher(
         &self,
         check: Option<&[u8]>,
@@ -130,7 +127,7 @@ impl Keyring {
         bail!(self.explain_missing_key(files.first().copied(), source))
     }
 
-    /// `tried` is a key file that lacks the key.
+    /// Returns the message for a key that was not found. `tried` is a key file that lacks the key.
     fn explain_missing_key(&self, tried: Option<&Path>, source: Option<&KeySource>) -> String {
         let mut message = match (tried, &self.own) {
             (Some(tried), _) => format!(
@@ -169,29 +166,25 @@ impl Cipher {
         Self { check: Some(check), file: Some(file.into()), key: Some(key) }
     }
 
-    /// The cipher that has this check, if it comes from this key.
+    /// Returns the cipher that has this check, if the check was derived from `key`.
     fn checked(key: &DeviceKey, check: &[u8], file: &Path) -> Option<Self> {
-        let cipher = Self::derive(key, check.get(1..=SALT)?, file);
+        let cipher = Self::derive(key, check.get(1..=SALT_BYTES)?, file);
         (cipher.check.as_deref() == Some(check)).then_some(cipher)
     }
 
-    /// What is stored for a secret. It opens only for the same `row`.
+    /// Encrypts a secret. The result opens only for the same `row`, so rows cannot be swapped.
     pub fn seal(&self, row: &str, secret: &[u8]) -> Result<Vec<u8>> {
         let mut bytes = secret.to_vec();
         let mut nonce = [0; NONCE_LEN];
         let Some(key) = &self.key else { return Ok(bytes) };
         getrandom::fill(&mut nonce).ok().context("the host gave no randomness")?;
-        key.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            Aad::from(row),
-            &mut bytes,
-        )
-        .ok()
-        .context("a key could not be encrypted")?;
+        let unique = Nonce::assume_unique_for_key(nonce);
+        let sealed = key.seal_in_place_append_tag(unique, Aad::from(row), &mut bytes);
+        sealed.ok().context("a key could not be encrypted")?;
         Ok([&nonce[..], &bytes].concat())
     }
 
-    /// `None` if it was changed, or belongs to another row.
+    /// Decrypts a secret. Returns `None` if the stored bytes were changed, or are another row's.
     pub fn open(&self, row: &str, mut stored: Vec<u8>) -> Option<Vec<u8>> {
         let Some(key) = &self.key else { return Some(stored) };
         let (nonce, bytes) = stored.split_first_chunk_mut()?;

@@ -1,21 +1,20 @@
-//! The mirror of the ledger in a file, which outlasts both the database's loss and a return to a backup.
+//! The ledger's mirror in a file, which outlasts the database's loss and a return to a backup.
 //!
-//! Each line has a version, the fleet's name, the database's name, a change as JSON, and the entry's
-//! id. Lines are only ever added. The id comes last, so that the latest is found without a search.
+//! Each line has a version, the fleet's name, the database's name, a change as JSON, and the
+//! entry's id. Lines are only added, so the file ends with the latest id, which is quick to read.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::key_digest;
+use super::{files, key_digest};
 use crate::model::LedgerEntry;
 
 const ID_DIGITS: usize = 32;
 
-/// Where one database's ledger is mirrored.
 #[derive(Clone)]
 pub struct LedgerFile {
     path: PathBuf,
@@ -23,13 +22,11 @@ pub struct LedgerFile {
     database: String,
 }
 
-/// A line of the file.
 pub enum LedgerLine {
     /// An entry of the fleet that was asked for.
     Entry {
-        /// The entry.
         entry: LedgerEntry,
-        /// Whether this database wrote it, and not another copy of the fleet.
+        /// Whether this database wrote the entry, as opposed to another copy of the fleet.
         is_own: bool,
     },
     /// A line that is damaged, or that a crash cut short.
@@ -37,15 +34,13 @@ pub enum LedgerLine {
 }
 
 impl LedgerFile {
-    /// The mirror beside an SQLite file, or beside the key file of the database on this `server`.
+    /// Returns the mirror beside an SQLite file, or beside the key file of a database on `server`.
     pub fn beside(file: &Path, server: Option<&str>) -> Self {
-        let mut path = file.canonicalize().unwrap_or(file.into()).into_os_string();
-        path.push("-ledger");
+        let path = files::beside(&file.canonicalize().unwrap_or(file.into()), "-ledger");
         let database = server.map(|server| hex::encode(&key_digest(server.as_bytes())[..8]));
-        Self { path: path.into(), database: database.unwrap_or("file".into()) }
+        Self { path, database: database.unwrap_or("file".into()) }
     }
 
-    /// Its path.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -58,7 +53,7 @@ impl LedgerFile {
         .with_context(|| format!("{}: cannot read it", self.path.display()))
     }
 
-    /// The end of the last line, which is its entry's id unless the line was cut short.
+    /// Returns the end of the last line, which is that entry's id unless the line was cut short.
     pub fn last_id(&self) -> Result<Option<String>> {
         self.read_with(|file| {
             let mut id = [0; ID_DIGITS];
@@ -69,7 +64,7 @@ impl LedgerFile {
         })
     }
 
-    /// All lines but those of other fleets, in order.
+    /// Returns all lines but those of other fleets, in order.
     pub fn read(&self, fleet: &str) -> Result<Vec<LedgerLine>> {
         self.read_with(|file| {
             let mut lines = Vec::new();
@@ -94,30 +89,20 @@ impl LedgerFile {
             text +=
                 &format!("\nv1 {fleet} {} {} {id}", self.database, serde_json::to_string(change)?);
         }
-        let append = || {
-            let mut file =
-                File::options().append(true).create(true).mode(0o600).open(&self.path)?;
-            file.write_all(text.as_bytes())?;
-            file.sync_all()
-        };
-        append().with_context(|| format!("{}: cannot write it", self.path.display()))
+        files::append(&self.path, &text).with_context(|| files::cannot_write(&self.path))
     }
 }
 
-/// A line's fleet, database and entry.
+/// Returns a line's fleet, database and entry.
 fn parse(line: &[u8]) -> Option<(&str, &str, LedgerEntry)> {
     let (fleet, rest) = str::from_utf8(line).ok()?.strip_prefix("v1 ")?.split_once(' ')?;
     let (database, rest) = rest.split_once(' ')?;
     let (change, id) = rest.rsplit_once(' ').filter(|(_, id)| id.len() == ID_DIGITS)?;
-    Some((
-        fleet,
-        database,
-        LedgerEntry { id: id.into(), change: serde_json::from_str(change).ok()? },
-    ))
+    let entry = LedgerEntry { id: id.into(), change: serde_json::from_str(change).ok()? };
+    Some((fleet, database, entry))
 }
 
 impl LedgerLine {
-    /// Its entry, if it is readable.
     pub fn entry(&self) -> Option<&LedgerEntry> {
         match self {
             Self::Entry { entry, .. } => Some(entry),

@@ -1,8 +1,9 @@
-//! The database. The watchers and the commands meet only there.
+//! The fleet's database, which is the only link between the watchers and the CLI's commands.
 //!
-//! A store keeps what it is given and decides nothing. [`Tables`] has the statements, which are the
-//! same for every store. A [`Store`] runs them, and has the clock and the leases.
+//! A store keeps what it is given and decides nothing. [`Tables`] has the SQL, which is the same
+//! for SQLite and PostgreSQL. A [`Store`] runs that SQL, and provides the clock and the leases.
 
+mod files;
 pub(super) mod key_file;
 mod keyring;
 mod ledger_file;
@@ -28,15 +29,13 @@ use super::model::{WatcherInfo, WatcherState};
 
 /// One connection to a fleet's database.
 pub trait Store: Send {
-    /// Starts a transaction.
     fn begin(&mut self, access: Access) -> Result<Begun<'_>>;
 
-    /// Whether several watchers can use it at once.
+    /// Returns whether several watchers can use the database at once.
     fn is_shared(&self) -> bool;
 
-    /// Starts a watcher's run. `None` if the store has as many as it can take.
-    ///
-    /// In a shared store, the others take over once the lease has not been renewed for `time`.
+    /// Starts a watcher's run, or returns `None` if the store has no room for another watcher. In a
+    /// shared store, the others take over once the lease has not been renewed for `time`.
     fn lease(&mut self, watcher: &WatcherInfo, time: Duration) -> Result<Option<Box<dyn Lease>>>;
 
     /// Writes a whole copy to a new SQLite file.
@@ -45,55 +44,53 @@ pub trait Store: Send {
     /// Erases what is left of rows that were changed, if [`Header::has_residue`].
     fn scrub(&mut self) -> Result<()>;
 
-    /// The spent keys of the fleet with this name, from where a return to a backup does not reach.
+    /// Returns the named fleet's spent keys from a log that restoring a backup does not change.
     fn logged_spent_keys(&self, fleet: &str) -> Result<BTreeSet<KeyDigest>>;
 
-    /// Adds to those.
+    /// Adds keys to the log of spent keys.
     fn log_spent_keys(&self, fleet: &str, keys: &BTreeSet<KeyDigest>) -> Result<()>;
 }
 
-/// A transaction, and what held when it began.
+/// A new transaction, and the state of the store when it began.
 pub struct Begun<'a> {
-    /// Runs its statements.
     pub sql: Box<dyn Sql + 'a>,
     /// The time, by the clock that all users of the store share.
     pub steady_ms: i64,
     /// Every watcher that has a lease.
     pub watchers: Vec<WatcherState>,
-    /// Where it stands among the changes.
     pub mark: Mark,
 }
 
-/// A place among a store's changes. Each change stamps a device's row with a number.
+/// A transaction's position among the changes. Each change stamps a device's row with a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
-    /// Rises when the connection is made again. The database may have gone back in time meanwhile.
+    /// The count of reconnections. The database may have gone back in time during each.
     pub connection: u64,
     /// No change that is yet to be seen has a lower stamp.
     pub low: i64,
-    /// No change that can be seen has a higher one.
+    /// No change that the transaction can see has a higher stamp.
     pub high: i64,
 }
 
 /// A failure of the database, as opposed to a refusal by a rule.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    /// It could not do what was asked.
+    /// The database could not do what was asked.
     #[error("{0}")]
     Failed(String),
-    /// Its server does not answer.
+    /// The database's server does not answer.
     #[error("{0}")]
     Unreachable(String),
-    /// What it has is not what was written.
+    /// The stored data is not what was written.
     #[error("{0}")]
     Damaged(String),
-    /// It is not the one that was opened any more, so this connection is of no further use.
+    /// Another database has replaced the one that was opened, so the connection is useless.
     #[error("{0}")]
     Replaced(String),
-    /// A later release of HYDRA wrote it.
+    /// A later release of HYDRA wrote the database.
     #[error("{0}")]
     TooNew(String),
-    /// The key file is missing, or is not its own.
+    /// The key file is missing, or belongs to another database.
     #[error("{0}")]
     WrongKey(String),
 }
@@ -103,31 +100,29 @@ pub enum StoreError {
 pub enum Access {
     /// Read one consistent state.
     Read,
-    /// Change alerts, the history, and this watcher's own devices. Other watchers may do so meanwhile.
+    /// Change alerts, the history, and this watcher's devices. Other watchers may record meanwhile.
     Record,
     /// Change anything, while nobody else does.
     Write,
 }
 
-/// The right to watch. It ends when this is dropped, or its process dies.
-///
-/// No method waits for the database.
+/// The right to watch, until this is dropped or its process dies. No method waits for the database.
 pub trait Lease: Send + Sync {
-    /// Names this run of the watcher.
+    /// Returns the number of this run of the watcher.
     fn run(&self) -> i64;
 
     /// Says that the watcher has not hung. Call it several times a second.
     fn renew(&self) {}
 
-    /// Why it could not be renewed, if it could not.
+    /// Returns why the lease could not be renewed, if the last renewal failed.
     fn problem(&self) -> Option<String> {
         None
     }
 
-    /// Tells all readers that what is stored may be out of date. It works when nothing can be written.
+    /// Tells all readers that stored verdicts may be out of date. This works on a full disk too.
     fn stop_vouching(&self);
 
-    /// Takes that back. If it returns false, try again in a moment.
+    /// Undoes [`Self::stop_vouching`]. Returns false if the caller must try again in a moment.
     fn vouch(&self) -> bool;
 }
 
@@ -146,7 +141,7 @@ fn check_version(name: impl std::fmt::Display, version: usize, newest: usize) ->
     Ok(())
 }
 
-/// Names a new run of a watcher.
+/// Returns a random number for a new run of a watcher.
 fn new_run() -> i64 {
     fastrand::i64(1..1 << 47)
 }

@@ -1,6 +1,6 @@
-//! Statements and their values, in the SQL that both stores speak.
+//! Statements and their values, in the SQL that both SQLite and PostgreSQL accept.
 //!
-//! Parameters are `$1`, `$2` and so on, and first appear in that order.
+//! Parameters are `$1`, `$2` and so on, and must first appear in that order.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,15 +9,15 @@ use serde::de::DeserializeOwned;
 use super::StoreError;
 use crate::model::{Time, word};
 
-/// The rows in one of [`insert`](trait.Sql.html#method.insert)'s statements.
+/// How many rows `insert` puts in one statement.
 const ROWS_PER_INSERT: usize = 64;
 
-/// One transaction. Its changes all happen on [`commit`](Self::commit), or none do.
+/// One transaction, whose changes all happen on [`commit`](Self::commit), or not at all.
 pub trait Sql {
-    /// Runs a statement. It may not be waited for, so that its error comes from a later call.
+    /// Runs a statement, perhaps without waiting. Its error may then come from a later call.
     fn run(&self, statement: &str, values: &[Value]) -> Result<()>;
 
-    /// Runs a query, and hands over its rows as they come.
+    /// Runs a query, and passes its rows to `take` as they come.
     fn each(
         &self,
         query: &str,
@@ -25,16 +25,15 @@ pub trait Sql {
         take: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()>;
 
-    /// Makes the changes durable.
     fn commit(self: Box<Self>) -> Result<()>;
 
-    /// What follows an expression to test that it is in a list, which is this parameter.
+    /// Returns the SQL that follows an expression to test whether it is in the list `$parameter`.
     fn among(&self, parameter: usize) -> String;
 
-    /// An expression for this transaction's [stamp](super::Mark).
+    /// Returns an expression for this transaction's [stamp](super::Mark).
     fn stamp(&self) -> &'static str;
 
-    /// Has the next new row of a table get a number above `last`.
+    /// Makes the next new row of a table get a number above `last`.
     fn resume_numbers(&self, table: &str, last: i64) -> Result<()>;
 }
 
@@ -46,7 +45,7 @@ pub enum Value {
     Integer(i64),
     Text(String),
     Blob(Vec<u8>),
-    /// Only as a parameter for [`Sql::among`].
+    /// A list is valid only as the parameter of [`Sql::among`].
     List(Vec<Value>),
 }
 
@@ -59,7 +58,7 @@ pub struct Json<T>(pub T);
 /// A column that holds a variant without fields, as JSON spells it.
 pub struct Word<T>(pub T);
 
-/// The parameters of a statement.
+/// Converts its arguments to the parameters of a statement.
 macro_rules! values {
     ($($value:expr),* $(,)?) => { &[$($crate::store::sql::Value::from($value)),*] };
 }
@@ -77,12 +76,12 @@ impl dyn Sql + '_ {
         Ok(rows)
     }
 
-    /// The first column of each row.
+    /// Returns the first column of each row.
     pub(super) fn column<T: FromValue>(&self, query: &str, values: &[Value]) -> Result<Vec<T>> {
         self.rows(query, values, Row::get)
     }
 
-    /// The first column of the only row.
+    /// Returns the first column of the only row.
     pub(super) fn value<T: FromValue>(&self, query: &str, values: &[Value]) -> Result<T> {
         self.column(query, values)?.pop().ok_or_else(malformed)
     }
@@ -101,7 +100,7 @@ impl dyn Sql + '_ {
             };
             format!("{head} VALUES {} {tail}", Vec::from_iter((0..rows).map(row)).join(","))
         };
-        // Only two shapes, because each is prepared and kept.
+        // Only two sizes of statement are used, because each statement is prepared and cached.
         let (many, rest) = values.split_at(values.len() - values.len() % (width * ROWS_PER_INSERT));
         for (values, rows) in [(many, ROWS_PER_INSERT), (rest, 1)] {
             if !values.is_empty() {
@@ -114,17 +113,15 @@ impl dyn Sql + '_ {
 }
 
 impl Row {
-    /// The next column.
+    /// Takes the next column.
     pub fn get<T: FromValue>(&mut self) -> Result<T> {
         self.0.next().and_then(T::from_value).ok_or_else(malformed)
     }
 
-    /// The next column, as JSON.
     pub fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.get().map(|Json(value)| value)
     }
 
-    /// The next column, as a variant.
     pub fn word<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.get().map(|Word(value)| value)
     }
@@ -135,7 +132,7 @@ pub fn malformed() -> anyhow::Error {
     StoreError::Damaged(message.into()).into()
 }
 
-/// The conditions of a query that has only those which are asked for, so that it can use their indexes.
+/// A `WHERE` clause with only the conditions that were asked for, so that their indexes are used.
 #[derive(Default)]
 pub struct Conditions {
     clauses: String,
@@ -143,7 +140,7 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    /// Adds `test` and then the value, if there is one.
+    /// Adds the condition `test value`, unless the value is `None`.
     pub fn and(mut self, test: &str, value: Option<impl Into<Value>>) -> Self {
         if let Some(value) = value {
             self.values.push(value.into());
@@ -152,7 +149,7 @@ impl Conditions {
         self
     }
 
-    /// Adds that `column` is in a list, unless that is empty.
+    /// Adds the condition that `column` is in `list`, unless the list is empty.
     pub fn among(mut self, sql: &dyn Sql, column: &str, list: Vec<Value>) -> Self {
         if !list.is_empty() {
             self.values.push(Value::List(list));
@@ -161,7 +158,7 @@ impl Conditions {
         self
     }
 
-    /// The rows of `select` that meet them, in `order`.
+    /// Returns the rows of `select` that meet the conditions, in `order`.
     pub fn rows<T>(
         mut self,
         sql: &dyn Sql,
@@ -182,7 +179,7 @@ pub trait FromValue: Sized {
     fn from_value(value: Value) -> Option<Self>;
 }
 
-/// Each line has a type, the variant that holds it, and the ways there and back.
+/// Implements conversions. Each line has a type, its variant, and a function for each direction.
 macro_rules! columns {
     ($($type:ty, $variant:ident, $into:expr, $from:expr;)*) => {$(
         impl From<$type> for Value {

@@ -10,17 +10,17 @@ use crate::sync::lock;
 use crate::view::View;
 use crate::worker::Worker;
 
-const LARGEST: usize = 1000;
+const LARGEST_BATCH: usize = 1000;
 
-/// Reads something for each of these devices. One that it leaves out has none.
+/// Reads a value for each of the given devices, and leaves out those that have none.
 type Query<T> = fn(&View, &[i64]) -> Result<HashMap<i64, T>>;
 
-type Asker<T> = (i64, oneshot::Sender<Result<Option<T>>>);
+type Request<T> = (i64, oneshot::Sender<Result<Option<T>>>);
 
 pub struct Batch<T> {
     worker: Worker,
     query: Query<T>,
-    waiting: Arc<Mutex<Vec<Asker<T>>>>,
+    waiting: Arc<Mutex<Vec<Request<T>>>>,
 }
 
 impl<T: Send + 'static> Batch<T> {
@@ -33,20 +33,20 @@ impl<T: Send + 'static> Batch<T> {
         let waiting = self.waiting.clone();
         let query = self.query;
         lock(&waiting).push((device, answer));
-        // Each asker adds a turn, and whichever turn comes first serves all who are waiting.
+        // Each request queues work, and whichever work runs first serves all waiting requests.
         self.worker.queue(move |fleet| {
-            let askers: Vec<_> = {
+            let requests: Vec<_> = {
                 let mut all = lock(&waiting);
-                let count = all.len().min(LARGEST);
+                let count = all.len().min(LARGEST_BATCH);
                 all.drain(..count).collect()
             };
-            if askers.is_empty() {
+            if requests.is_empty() {
                 return;
             }
-            let devices = Vec::from_iter(askers.iter().map(|(device, _)| *device));
+            let devices = Vec::from_iter(requests.iter().map(|(device, _)| *device));
             let mut found = fleet.read(|view| query(view, &devices));
-            // A poller that was stopped must not take the answer of the one that followed it.
-            for (device, answer) in askers.into_iter().filter(|(_, answer)| !answer.is_closed()) {
+            // A stopped poller must not use up the answer that its successor is waiting for.
+            for (device, answer) in requests.into_iter().filter(|(_, answer)| !answer.is_closed()) {
                 let own = found.as_mut().map(|found| found.remove(&device));
                 let _ = answer.send(own.map_err(|error| anyhow!("{error:#}")));
             }

@@ -1,7 +1,8 @@
-//! Check-ins, which anyone can forge.
+//! Handles check-ins: the datagrams with which a device behind NAT says where it can be reached.
 //!
-//! Each draws one hello of its own size and leaves no state, because the hello's nonce is a cookie.
-//! Only an authentic welcome from the same address makes that address worth a challenge.
+//! Anyone can forge a check-in. So each is answered with one hello of the same size, and leaves no
+//! state, because the hello's nonce is a cookie. The poller gets the sender's address only after an
+//! authentic welcome has come from there.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,36 +14,29 @@ use aws_lc_rs::rand::SystemRandom;
 use hydra_protocol::{Datagram, Hello, Keys, Nonce, Sealed, Welcome, checked_in};
 use subtle::ConstantTimeEq;
 
-use super::mailbox::Mailboxes;
-use super::schedule::Schedule;
+use super::Shared;
 use crate::clock;
 
-/// A cookie is good in the stretch of this length in which it was made, and in the next.
+/// A cookie is valid in the epoch in which it was made, and in the next.
 const EPOCH_MS: i64 = 10_000;
 
-/// Turns a check-in into a hint for a poller, once the sender has shown that it has the key.
 pub struct CheckInHandler {
-    mailboxes: Arc<Mailboxes>,
-    schedule: Arc<Schedule>,
+    shared: Arc<Shared>,
     secret: hmac::Key,
 }
 
 impl CheckInHandler {
-    pub fn new(mailboxes: Arc<Mailboxes>, schedule: Arc<Schedule>) -> Result<Self> {
+    pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let secret = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
-        Ok(Self {
-            mailboxes,
-            schedule,
-            secret: secret.ok().context("the host gave no randomness")?,
-        })
+        Ok(Self { shared, secret: secret.ok().context("the host gave no randomness")? })
     }
 
     /// Takes a datagram that no attestation is waiting for, and returns any hello to send back.
     pub fn receive(&self, datagram: &[u8], from: SocketAddr) -> Option<Datagram> {
+        let Shared { mailboxes, schedule, .. } = &*self.shared;
         let epoch = clock::now().steady_ms / EPOCH_MS;
         if let Some(id) = checked_in(datagram) {
-            let device =
-                self.mailboxes.by_id(id).filter(|mailbox| mailbox.is_news(from))?.enrolment();
+            let device = mailboxes.by_id(id).filter(|mailbox| mailbox.is_news(from))?.enrolment();
             let hello = Hello::new(self.cookie(device.number.try_into().ok()?, from, epoch));
             return Some(Keys::new(&device.key).seal(hello).sealed().to_datagram());
         }
@@ -51,15 +45,15 @@ impl CheckInHandler {
         [epoch, epoch - 1]
             .iter()
             .find(|epoch| self.cookie(number, from, **epoch).ct_eq(&nonce).into())?;
-        let mailbox = self.mailboxes.by_number(number.into())?;
+        let mailbox = mailboxes.by_number(number.into())?;
         Keys::new(&mailbox.enrolment().key).open::<Welcome>(datagram)?;
         mailbox.hint(from);
-        self.schedule.hasten(number.into(), Duration::ZERO);
-        self.mailboxes.note_check_in(number.into());
+        schedule.hasten(number.into(), Duration::ZERO);
+        mailboxes.note_check_in(number.into());
         None
     }
 
-    /// The device's number, and a MAC that ties it to an address and a time.
+    /// Returns the device's number, followed by a MAC that ties the number to an address and time.
     fn cookie(&self, number: u32, address: SocketAddr, epoch: i64) -> Nonce {
         let mac = hmac::sign(&self.secret, format!("{number} {address} {epoch}").as_bytes());
         let mut bytes = number.to_be_bytes().into_iter().chain(mac.as_ref().iter().copied());

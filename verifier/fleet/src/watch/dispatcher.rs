@@ -1,7 +1,7 @@
-//! Carries out the jobs of this watcher's devices, and gives them those of roll-outs and remedies.
+//! Carries out the jobs of this watcher's devices, and makes jobs for roll-outs and findings.
 //!
-//! A job runs beside its device's attestations, so no verdict lapses during a long update. It stays
-//! pending in the store until it has ended, so whichever watcher has the device next takes it up.
+//! A job runs beside its device's attestations, so no verdict lapses during a long update. A job
+//! stays pending in the store until it ends, so whichever watcher has the device next resumes it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,10 +12,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::Shared;
 use super::job::{Materials, ReadyJob};
-use super::mailbox::{Mailbox, Mailboxes};
-use super::poller::PollerContext;
-use super::schedule::Schedule;
+use super::mailbox::Mailbox;
 use super::settings::STORE_POLL_INTERVAL;
 use crate::handle::Fleet;
 use crate::health::JOBS;
@@ -23,69 +22,54 @@ use crate::store::Access;
 use crate::worker::Worker;
 use hydra_verifier_core::recovery::{Outcome, Timeouts};
 
-/// Each has a thread, because it hashes and deflates whole images.
+/// Each job has a thread, because an update hashes and deflates whole images.
 const MOST_AT_ONCE: usize = 64;
 
-/// How often roll-outs and findings are looked at.
+/// How often the dispatcher checks whether roll-outs and findings call for new jobs.
 const PLANNING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A device's number, and its job's.
 type JobId = (i64, i64);
 
-pub struct Dispatcher {
+struct Dispatcher {
     worker: Worker,
-    mailboxes: Arc<Mailboxes>,
-    schedule: Arc<Schedule>,
-    context: Arc<PollerContext>,
+    shared: Arc<Shared>,
     materials: Arc<Materials>,
     /// Dropping a sender stops its job.
     running: HashMap<JobId, oneshot::Sender<()>>,
     tasks: JoinSet<(JobId, Option<Outcome>)>,
-    /// What the store has yet to take.
+    /// The jobs that have ended, and whose outcomes are not stored yet.
     ended: Vec<(JobId, Outcome)>,
     next_plan: Instant,
-    next_remedy: Instant,
+    next_automatic_action: Instant,
+}
+
+/// Runs the dispatcher, and returns only if a job panics.
+pub async fn run(worker: Worker, shared: Arc<Shared>) -> Result<()> {
+    let mut dispatcher = Dispatcher {
+        worker,
+        shared: shared.clone(),
+        materials: Arc::default(),
+        running: HashMap::new(),
+        tasks: JoinSet::new(),
+        ended: Vec::new(),
+        next_plan: Instant::now(),
+        next_automatic_action: Instant::now(),
+    };
+    loop {
+        while let Some(joined) = dispatcher.tasks.try_join_next() {
+            let (id, outcome) = joined?;
+            dispatcher.running.remove(&id);
+            dispatcher.ended.extend(outcome.map(|outcome| (id, outcome)));
+        }
+        shared.health.note(JOBS, dispatcher.step().await);
+        sleep(STORE_POLL_INTERVAL).await;
+    }
 }
 
 impl Dispatcher {
-    pub fn new(
-        worker: Worker,
-        mailboxes: Arc<Mailboxes>,
-        schedule: Arc<Schedule>,
-        context: Arc<PollerContext>,
-    ) -> Self {
-        let (materials, running, tasks, ended) = Default::default();
-        let now = Instant::now();
-        Self {
-            worker,
-            mailboxes,
-            schedule,
-            context,
-            materials,
-            running,
-            tasks,
-            ended,
-            next_plan: now,
-            next_remedy: now,
-        }
-    }
-
-    /// It ends only if a job panics.
-    pub async fn run(mut self) -> Result<()> {
-        loop {
-            while let Some(joined) = self.tasks.try_join_next() {
-                let (id, outcome) = joined?;
-                self.running.remove(&id);
-                self.ended.extend(outcome.map(|outcome| (id, outcome)));
-            }
-            let result = self.turn().await;
-            self.context.health.note(JOBS, result);
-            sleep(STORE_POLL_INTERVAL).await;
-        }
-    }
-
-    async fn turn(&mut self) -> Result<()> {
-        // Until its end is stored, a job would look pending, and be started again.
+    async fn step(&mut self) -> Result<()> {
+        // Store ended jobs first, or they would seem pending and be started again.
         self.record().await?;
         if Instant::now() >= self.next_plan {
             self.next_plan = Instant::now() + PLANNING_INTERVAL;
@@ -107,40 +91,37 @@ impl Dispatcher {
             })
         };
         self.worker.with(write).await?;
-        // Its verdict should show what was done.
-        self.ended
-            .drain(..)
-            .for_each(|((device, _), _)| self.schedule.hasten(device, Duration::ZERO));
+        // Attest each device now, so that its verdict shows what the job has done.
+        for ((device, _), _) in self.ended.drain(..) {
+            self.shared.schedule.hasten(device, Duration::ZERO);
+        }
         Ok(())
     }
 
     async fn plan(&mut self) -> Result<()> {
         self.worker.with(Fleet::tick).await?;
         self.worker.with(Fleet::advance_rollouts).await?;
-        let settings = &self.context.settings;
-        if let Some(remedy) = settings.remedy.clone().filter(|_| Instant::now() >= self.next_remedy)
-        {
-            let schedule = self.schedule.clone();
+        let shared = self.shared.clone();
+        let remedy = shared.settings.remedy.clone();
+        if let Some(remedy) = remedy.filter(|_| Instant::now() >= self.next_automatic_action) {
             let spacing = remedy.spacing;
-            let patience = Timeouts { silence: settings.timeout, ..Timeouts::default() };
-            if self
-                .worker
-                .with(move |fleet| fleet.apply_remedy(&remedy, patience, |n| schedule.has(n)))
-                .await?
-            {
-                self.next_remedy = Instant::now() + spacing;
+            let timeouts =
+                Timeouts { silence: shared.settings.timing.timeout, ..Timeouts::default() };
+            let is_own = move |device| shared.schedule.has(device);
+            if self.worker.with(move |fleet| fleet.apply_remedy(&remedy, timeouts, is_own)).await? {
+                self.next_automatic_action = Instant::now() + spacing;
             }
         }
         Ok(())
     }
 
-    /// Stops the jobs that have been cancelled or have become another watcher's, and starts new ones.
+    /// Stops the jobs that were cancelled or have become another watcher's, and starts new ones.
     async fn follow_store(&mut self) -> Result<()> {
         let running: HashSet<JobId> = self.running.keys().copied().collect();
-        let schedule = self.schedule.clone();
+        let shared = self.shared.clone();
         let materials = self.materials.clone();
-        let mailboxes = self.mailboxes.clone();
         let read = move |fleet: &mut Fleet| {
+            let Shared { schedule, mailboxes, .. } = &*shared;
             fleet.read(|view| {
                 let is_running = |device: &i64| running.iter().any(|(other, _)| other == device);
                 let (old, new): (Vec<_>, Vec<_>) =
@@ -149,24 +130,21 @@ impl Dispatcher {
                     view.store.jobs(&old)?.into_iter().filter(|(device, _)| schedule.has(*device));
                 let wanted: HashSet<JobId> =
                     jobs.map(|(device, job)| (device, job.number)).collect();
-                // Nobody has a device without a key, so any watcher ends its job.
+                // A device without a key belongs to no watcher, so any watcher may end its job.
                 let takes =
                     |device: &i64| schedule.has(*device) || mailboxes.by_number(*device).is_none();
                 let new = Vec::from_iter(
                     new.into_iter().filter(takes).take(MOST_AT_ONCE - running.len()),
                 );
                 let new = view.store.devices(&new)?.into_iter();
-                Ok((
-                    wanted,
-                    new.map(|device| materials.prepare(view, device))
-                        .collect::<Result<Vec<_>>>()?,
-                ))
+                let new = new.map(|device| materials.prepare(view, device));
+                Ok((wanted, new.collect::<Result<Vec<_>>>()?))
             })
         };
         let (wanted, new) = self.worker.with(read).await?;
         self.running.retain(|id, _| wanted.contains(id));
         for (id, prepared) in new {
-            match (prepared, self.mailboxes.by_number(id.0)) {
+            match (prepared, self.shared.mailboxes.by_number(id.0)) {
                 (Err(outcome), _) => self.ended.push((id, outcome)),
                 (Ok(job), Some(mailbox)) => self.start(id, job, mailbox),
                 (Ok(_), None) => {}
@@ -177,7 +155,7 @@ impl Dispatcher {
 
     fn start(&mut self, id: JobId, job: ReadyJob, mailbox: Arc<Mailbox>) {
         let (stop, stopped) = oneshot::channel();
-        let context = self.context.clone();
+        let shared = self.shared.clone();
         let worker = self.worker.clone();
         let runtime = tokio::runtime::Handle::current();
         self.running.insert(id, stop);
@@ -186,7 +164,7 @@ impl Dispatcher {
                 tokio::select! {
                     biased;
                     _ = stopped => (id, None),
-                    outcome = job.carry_out(&context, &mailbox, &worker) => (id, Some(outcome)),
+                    outcome = job.carry_out(&shared, &mailbox, &worker) => (id, Some(outcome)),
                 }
             })
         });

@@ -1,4 +1,4 @@
-//! One job: what it needs from the store, and its way to the device.
+//! Loads what a job needs from the store, and carries the job out on its device.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -10,9 +10,9 @@ use hydra_files::{Package, Reference};
 use hydra_protocol::{Datagram, Keys, Nonce, Welcome};
 use tokio::time::{Instant, sleep};
 
+use super::Shared;
 use super::mailbox::Mailbox;
 use super::peers::Peers;
-use super::poller::PollerContext;
 use super::sockets::SharedTransport;
 use crate::jobs::JobRecord;
 use crate::model::{Begun, DeviceState, Job, Work};
@@ -32,33 +32,34 @@ const LAPSED: &str = "no watcher took it up within an hour";
 /// How long a job waits before it tries again to store what it has found.
 const STORE_RETRY: Duration = Duration::from_millis(500);
 
-/// The releases that jobs are using. Each is in memory once.
+/// The references and packages that running jobs use. Jobs on the same release share one copy.
 #[derive(Default)]
 pub struct Materials {
-    references: Shared<Reference>,
-    packages: Shared<Package>,
+    references: Cache<Reference>,
+    packages: Cache<Package>,
 }
 
-type Shared<T> = Mutex<HashMap<String, Weak<T>>>;
+type Cache<T> = Mutex<HashMap<String, Weak<T>>>;
 
-/// A job with all that it needs.
+/// A job, with everything that it needs from the store.
 pub struct ReadyJob {
     device: i64,
     number: i64,
-    /// The boot to which an earlier watcher may have sent the job's order.
-    ordered_in: Option<String>,
+    /// The boot to which an earlier watcher may have sent the job's command.
+    commanded_in: Option<String>,
     session: Nonce,
-    /// Whether it may still look for the effect of an earlier order, but send no new one.
+    /// A job that has lapsed may check the effect of an earlier command, but must send no new one.
     has_lapsed: bool,
     cursor: WriteCursor,
-    task: Operation,
+    operation: Operation,
     running: Option<Expected>,
-    patience: Timeouts,
+    timeouts: Timeouts,
     reached_at: Option<SocketAddr>,
 }
 
 impl Materials {
-    /// A device's number and its job's, and either the job or why it cannot be done.
+    /// Loads a device's pending job. Returns the numbers of the device and the job, and either the
+    /// job or the outcome that refuses it.
     pub fn prepare(
         &self,
         view: &View,
@@ -70,7 +71,7 @@ impl Materials {
             _ if device.revoked => refuse("its key is revoked"),
             _ if job.begun.is_none() && job.has_lapsed(&view.moment) => refuse(LAPSED),
             Ok(Some(ready)) => Ok(ready),
-            Ok(None) => refuse("the fleet lacks the release, or the device's own bytes for it"),
+            Ok(None) => refuse("the fleet lacks the release, or the per-device bytes for it"),
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::Damaged(_))) => {
                 refuse(&error.to_string())
             }
@@ -82,12 +83,12 @@ impl Materials {
     fn ready(&self, view: &View, device: &DeviceState, job: &Job) -> Result<Option<ReadyJob>> {
         let running =
             device.observations.release.as_ref().map(|id| self.expected(view, device, id));
-        let task = match &job.work {
+        let operation = match &job.work {
             Work::Reset => Operation::Reset,
             Work::Heal(domains) => Operation::Heal(domains.clone()),
             Work::Erase => Operation::Erase,
             Work::Update { release, soak } => {
-                let package = shared(&self.packages, release, || view.store.package(release))?;
+                let package = cached(&self.packages, release, || view.store.package(release))?;
                 let Some((package, expected)) = package.zip(self.expected(view, device, release)?)
                 else {
                     return Ok(None);
@@ -95,19 +96,17 @@ impl Materials {
                 Operation::Update(Update { package, expected, attempt: job.attempt(), soak: *soak })
             }
         };
-        let running = running.transpose()?.flatten();
-        let reached_at = device.observations.reached_at;
         Ok(Some(ReadyJob {
             device: device.number,
             number: job.number,
-            ordered_in: job.begun.as_ref().map(|begun| begun.boot_id.clone()),
+            commanded_in: job.begun.as_ref().map(|begun| begun.boot_id.clone()),
             session: job.begun.as_ref().map_or_else(random_nonce, |begun| begun.session),
             has_lapsed: job.has_lapsed(&view.moment),
             cursor: view.store.cursor(device.number)?.unwrap_or_default(),
-            task,
-            running,
-            patience: job.timeouts,
-            reached_at,
+            operation,
+            running: running.transpose()?.flatten(),
+            timeouts: job.timeouts,
+            reached_at: device.observations.reached_at,
         }))
     }
 
@@ -117,7 +116,7 @@ impl Materials {
         device: &DeviceState,
         release: &str,
     ) -> Result<Option<Expected>> {
-        let Some(reference) = shared(&self.references, release, || view.store.reference(release))?
+        let Some(reference) = cached(&self.references, release, || view.store.reference(release))?
         else {
             return Ok(None);
         };
@@ -126,28 +125,29 @@ impl Materials {
         let seen = device.observations.data.as_ref().map_or(0, |seen| seen.number);
         let mut choices = DataChoices::new(&reference, &given).all;
         choices.retain(|choice| seen < choice.until);
-        // As in an attestation, differences are counted from the bytes that it was last seen with.
+        // As in an attestation, differences count from the bytes that the device last matched with.
         choices.sort_by_key(|choice| choice.since > seen);
         let own: Vec<_> = choices.into_iter().map(|choice| choice.digests).collect();
         Ok((!own.is_empty()).then_some(Expected { reference, own }))
     }
 }
 
-fn shared<T>(
-    kept: &Shared<T>,
+fn cached<T>(
+    cache: &Cache<T>,
     release: &str,
     load: impl FnOnce() -> Result<Option<T>>,
 ) -> Result<Option<Arc<T>>> {
-    if let Some(found) = lock(kept).get(release).and_then(Weak::upgrade) {
+    if let Some(found) = lock(cache).get(release).and_then(Weak::upgrade) {
         return Ok(Some(found));
     }
-    Ok(load()?
-        .map(Arc::new)
-        .inspect(|loaded| _ = lock(kept).insert(release.into(), Arc::downgrade(loaded))))
+    let Some(loaded) = load()?.map(Arc::new) else { return Ok(None) };
+    lock(cache).insert(release.into(), Arc::downgrade(&loaded));
+    Ok(Some(loaded))
 }
 
 impl ReadyJob {
-    /// What must be stored before an order goes to the boot that gave `welcome`, or why none may.
+    /// Returns what must be stored before a command goes to the boot that gave `welcome`. An error
+    /// says why no command may be sent.
     pub(crate) fn record(
         &self,
         welcome: &Welcome,
@@ -160,7 +160,7 @@ impl ReadyJob {
         Ok(JobRecord { device: self.device, job: self.number, begun, found: found.cloned() })
     }
 
-    /// Does the job over any transport.
+    /// Runs the job over any transport, which lets the fleet's simulation use it too.
     pub async fn run(
         &self,
         transport: &mut impl Transport,
@@ -170,34 +170,36 @@ impl ReadyJob {
         journal: &mut dyn Journal,
     ) -> Outcome {
         let mut progress = |_| ();
-        let run = OperationRun::new(transport, keys, platform, self.patience, &mut progress)
-            .with_journal(journal)
-            .with_load_time(load_time)
-            .with_cursor(self.cursor.clone())
-            .with_session(self.session)
-            .resuming(self.ordered_in.clone());
-        let outcome = run.run(&self.task, self.running.as_ref()).await;
+        let operation_run =
+            OperationRun::new(transport, keys, platform, self.timeouts, &mut progress)
+                .with_journal(journal)
+                .with_load_time(load_time)
+                .with_cursor(self.cursor.clone())
+                .with_session(self.session)
+                .resuming(self.commanded_in.clone());
+        let outcome = operation_run.run(&self.operation, self.running.as_ref()).await;
         outcome.unwrap_or_else(|error| Outcome::new(Effect::Refused, error.to_string()))
     }
 
     pub(super) async fn carry_out(
         self,
-        context: &PollerContext,
+        shared: &Shared,
         mailbox: &Mailbox,
         worker: &Worker,
     ) -> Outcome {
         let enrolment = mailbox.enrolment();
         let mut peers = Peers::default();
-        // Without its enrolled address, it may still be where it was last heard from.
-        let _ = peers.refresh(enrolment.address.as_ref(), self.patience.silence).await;
-        let shared = context.sockets.transport(Vec::new(), Duration::MAX);
+        // If the lookup fails, the device may still be where it was last heard from.
+        let _ = peers.refresh(enrolment.address.as_ref(), self.timeouts.silence).await;
+        let inner = shared.sockets.transport(Vec::new(), Duration::MAX);
         let keys = Keys::new(&enrolment.key);
-        let mut transport = Following { shared, peers, reached_at: self.reached_at, mailbox };
+        let mut transport =
+            FollowingTransport { inner, peers, reached_at: self.reached_at, mailbox };
         let journal = &mut StoreJournal { job: &self, worker };
-        let load_time = context.settings.load_time;
+        let load_time = shared.settings.load_time;
         let outcome = self.run(&mut transport, &keys, enrolment.platform, load_time, journal).await;
         let id = &enrolment.id;
-        let service = self.task.service();
+        let service = self.operation.service();
         match outcome.effect {
             Effect::Shown => tracing::info!("{service} of {id}: done: {}", outcome.reason),
             effect => tracing::warn!("{service} of {id}: {effect}: {}", outcome.reason),
@@ -229,7 +231,7 @@ impl Journal for StoreJournal<'_> {
                 match stored.await {
                     Ok(true) => return Ok(()),
                     Ok(false) => return Err("the command has been ended".into()),
-                    Err(_) if start.elapsed() < self.job.patience.silence => {
+                    Err(_) if start.elapsed() < self.job.timeouts.silence => {
                         sleep(STORE_RETRY).await
                     }
                     Err(error) => return Err(format!("{error:#}")),
@@ -239,29 +241,29 @@ impl Journal for StoreJournal<'_> {
     }
 }
 
-/// Follows a device's check-ins. Behind NAT, it comes back from a reboot at another address.
-struct Following<'a> {
-    shared: SharedTransport<'a>,
+/// Follows a device's check-ins, because a device behind NAT has a new address after a reboot.
+struct FollowingTransport<'a> {
+    inner: SharedTransport<'a>,
     peers: Peers,
     reached_at: Option<SocketAddr>,
     mailbox: &'a Mailbox,
 }
 
-impl Transport for Following<'_> {
+impl Transport for FollowingTransport<'_> {
     fn now(&self) -> Option<Duration> {
-        self.shared.now()
+        self.inner.now()
     }
 
     fn send(&mut self, datagram: &[u8]) {
-        self.shared.peers = self.peers.all(self.reached_at, self.mailbox.latest_hint());
-        self.shared.send(datagram);
+        self.inner.peers = self.peers.all(self.reached_at, self.mailbox.latest_hint());
+        self.inner.send(datagram);
     }
 
     async fn receive(&mut self, until: Duration) -> Result<Option<Datagram>, Error> {
-        self.shared.receive(until).await
+        self.inner.receive(until).await
     }
 
     fn send_error(&self) -> Option<String> {
-        self.shared.send_error()
+        self.inner.send_error()
     }
 }

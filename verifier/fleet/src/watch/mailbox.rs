@@ -1,4 +1,4 @@
-//! How other tasks reach a device's poller.
+//! A mailbox for each device, through which the roster and the check-ins reach the device's poller.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use crate::model::{DeviceState, Observations};
 use crate::sync::lock;
 use hydra_verifier_core::Platform;
 
-/// What a poller needs of a device, as commands last left it.
+/// What a poller needs to know of a device, as operators' commands last left it.
 #[derive(Clone)]
 pub struct Enrolment {
     pub number: i64,
@@ -30,15 +30,14 @@ impl Enrolment {
         Self { number, id, platform, address, generation, key, edits, rechecks }
     }
 
-    /// As much of the device as an attempt begins with.
-    ///
-    /// The store may have a later generation by now, but this is the key's that will be used.
-    pub fn with(&self, evidence: Observations) -> DeviceState {
+    /// Returns the state with which an attempt begins. The generation is that of `self.key`,
+    /// although the store may have a later one by now.
+    pub fn device_state(&self, observations: Observations) -> DeviceState {
         let new = DeviceState::new(self.id.clone(), String::new(), self.platform, self.generation);
-        DeviceState { number: self.number, rechecks: self.rechecks, observations: evidence, ..new }
+        DeviceState { number: self.number, rechecks: self.rechecks, observations, ..new }
     }
 
-    /// Whether a command has changed something since `old` that calls for an attempt.
+    /// Returns whether a change since `old` calls for an attempt at once.
     pub fn is_due_after(&self, old: &Self) -> bool {
         (&old.address, old.edits, old.rechecks) != (&self.address, self.edits, self.rechecks)
     }
@@ -52,43 +51,39 @@ pub enum Reach {
     CheckedIn(SocketAddr),
 }
 
-/// What one poller shares with the other tasks.
 pub struct Mailbox(Mutex<Contents>);
 
 struct Contents {
     enrolment: Arc<Enrolment>,
-    /// Where its latest check-in has led, and whether an attempt has yet to be told.
+    /// The address of the device's latest authentic check-in.
     hint: Option<SocketAddr>,
+    /// Whether no attempt has taken that address yet.
     is_hint_new: bool,
     reach: Reach,
 }
 
 impl Mailbox {
     pub fn new(enrolment: Arc<Enrolment>) -> Self {
-        Self(Mutex::new(Contents {
-            enrolment,
-            hint: None,
-            is_hint_new: false,
-            reach: Reach::Nowhere,
-        }))
+        let reach = Reach::Nowhere;
+        Self(Mutex::new(Contents { enrolment, hint: None, is_hint_new: false, reach }))
     }
 
     pub fn enrolment(&self) -> Arc<Enrolment> {
         lock(&self.0).enrolment.clone()
     }
 
-    /// Returns whether that calls for an attempt.
+    /// Takes in a new enrolment, and returns whether the change calls for an attempt.
     pub fn set_enrolment(&self, new: Arc<Enrolment>) -> bool {
         let enrolment = &mut lock(&self.0).enrolment;
         let is_due = new.is_due_after(enrolment);
-        // One copy serves both the mailbox and the poller, unless it has changed.
+        // The mailbox and the poller go on sharing the old copy, unless the new one differs.
         if is_due || (&new.id, new.platform) != (&enrolment.id, enrolment.platform) {
             *enrolment = new;
         }
         is_due
     }
 
-    /// Whether a check-in from there could tell us anything.
+    /// Returns false if the device already answers at `from`, or at its enrolled address.
     pub fn is_news(&self, from: SocketAddr) -> bool {
         ![Reach::Enrolled, Reach::CheckedIn(from)].contains(&lock(&self.0).reach)
     }
@@ -97,7 +92,7 @@ impl Mailbox {
         lock(&self.0).reach = reach;
     }
 
-    /// The next attempt is to try this address too.
+    /// Has the next attempt try `address` too.
     pub fn hint(&self, address: SocketAddr) {
         let contents = &mut *lock(&self.0);
         contents.hint = Some(address);
@@ -114,16 +109,16 @@ impl Mailbox {
     }
 }
 
-/// The mailbox of each device that has a key, whichever watcher's it is.
+/// The mailboxes of all devices that have a key, including other watchers' devices.
 #[derive(Default)]
 pub struct Mailboxes(Mutex<Index>);
 
 #[derive(Default)]
 struct Index {
     by_number: HashMap<i64, Arc<Mailbox>>,
-    /// In lower case.
+    /// The ids are in lower case.
     by_id: HashMap<Box<str>, Arc<Mailbox>>,
-    /// The devices that have checked in since the roster last looked.
+    /// The devices that have checked in since the roster last took this list.
     checked_in: BTreeSet<i64>,
 }
 

@@ -1,16 +1,19 @@
-//! The watcher, which attests its share of the devices, all day.
+//! The watcher: the service that attests its share of the fleet's devices, all day.
 //!
-//! The roster says which devices those are, and the schedule when each is due. The outcomes of
-//! their attempts meet in the recorder, which alone writes verdicts. The dispatcher resets, heals,
-//! erases and updates them meanwhile.
+//! The `roster` finds out which devices those are, and the `schedule` starts an attempt at each
+//! when one is due. A device's `planner` decides what the attempt does, its `poller` does that, and
+//! the `recorder` stores the outcome. Meanwhile the `dispatcher` resets, heals, erases and updates
+//! devices, and `alert_delivery` posts the alerts.
 
+mod alert_delivery;
+mod alert_planner;
 mod batch;
 mod check_in;
-mod delivery;
 mod dispatcher;
 pub(super) mod job;
 mod mailbox;
 mod peers;
+mod planner;
 mod poller;
 mod proxy;
 mod quick_pass;
@@ -33,7 +36,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
-pub use settings::Settings;
+pub use settings::{Settings, Timing};
 pub use webhook::Webhook;
 
 use super::clock;
@@ -46,9 +49,7 @@ use super::store::Lease;
 use super::web;
 use super::worker::Worker;
 use check_in::CheckInHandler;
-use dispatcher::Dispatcher;
 use mailbox::Mailboxes;
-use poller::PollerContext;
 use quick_pass::QuickPasses;
 use recorder::{Inbox, Recorder};
 use references::ReferenceCache;
@@ -58,18 +59,35 @@ use settings::STORE_POLL_INTERVAL;
 use sockets::Sockets;
 
 /// How long a stop waits for the last outcomes to be recorded.
-const GRACE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A running watcher. Its tasks are on the Tokio runtime that started it.
+/// A running watcher, whose tasks are on the Tokio runtime that started it.
 pub struct Watcher {
-    /// The URLs at which it serves the page, the API and the metrics.
+    /// The URLs of the page, the API and the metrics.
     pub pages: Vec<String>,
-    /// Where it takes check-ins.
+    /// Where the watcher takes check-ins.
     pub udp_addresses: Vec<SocketAddr>,
     tasks: JoinSet<Result<()>>,
     recorder: JoinHandle<()>,
     stop_recorder: oneshot::Sender<()>,
     _lease: Arc<dyn Lease>,
+}
+
+/// What the watcher's tasks share.
+struct Shared {
+    settings: Settings,
+    /// The number of this run of the watcher, which comes from its lease.
+    run: i64,
+    health: Arc<Health>,
+    sockets: Sockets,
+    schedule: Schedule,
+    mailboxes: Mailboxes,
+    references: ReferenceCache,
+    quick_passes: QuickPasses,
+    secrets: SecretDelivery,
+    inbox: Inbox,
+    /// When the roster began the latest read of the store that it has acted on.
+    roster_read_at: watch::Sender<Instant>,
 }
 
 impl Watcher {
@@ -80,13 +98,13 @@ impl Watcher {
         webhook: Option<Webhook>,
     ) -> Result<Self> {
         let worker = || Worker::open(database);
-        // A second watcher is told so, and not that its ports are taken.
+        // This check comes first, so that a second watcher is not told that its ports are taken.
         let writer = worker().await?;
         writer.with(Fleet::check_room_for_watcher).await?;
         let health = Arc::new(Health::new()?);
-        let sockets = Arc::new(Sockets::bind(&settings.udp)?);
+        let sockets = Sockets::bind(&settings.udp)?;
         let protection = web::Protection {
-            has_token: settings.tokens.borrow().guard_reading(),
+            has_token: settings.tokens.borrow().is_needed_to_read(),
             has_tls: settings.tls.is_some() || settings.is_behind_proxy,
         };
         let listeners = web::bind(&settings.listen, protection)?;
@@ -97,7 +115,7 @@ impl Watcher {
         let pages: Vec<_> =
             addresses.map(|a| Ok(format!("{scheme}://{}/", a?))).collect::<Result<_>>()?;
 
-        // All that can be slow comes before the lease, which must be renewed from then on.
+        // Slow steps come before the lease is taken, because the lease must then be renewed.
         let tokens = settings.tokens.clone();
         let arguments = database.arguments()?;
         let site =
@@ -106,7 +124,6 @@ impl Watcher {
         let follower = worker().await?;
         let references = worker().await?;
         let dispatcher = worker().await?;
-        let secret_delivery = SecretDelivery::new(dispatcher.clone());
         let webhook = webhook.map(Arc::new);
         let mut lanes = Vec::new();
         if let Some(webhook) = &webhook {
@@ -114,71 +131,46 @@ impl Watcher {
                 lanes.push((webhook.clone(), lane, worker().await?));
             }
         }
-        let info = introduce(&pages, &settings, webhook.as_deref());
+        let info = watcher_info(&pages, &settings, webhook.as_deref());
         let time = settings.lease;
         let lease =
             Arc::<dyn Lease>::from(writer.with(move |fleet| fleet.lease(&info, time)).await?);
 
-        let mut tasks = JoinSet::new();
-        let run = lease.run();
-        let inbox = Arc::new(Inbox::default());
-        let mailboxes = Arc::new(Mailboxes::default());
-        tasks.spawn(renew(lease.clone(), health.clone()));
-        web::serve(listeners, tls, site, &mut tasks);
-        let schedule = Arc::new(Schedule::default());
-        let check_ins = CheckInHandler::new(mailboxes.clone(), schedule.clone())?;
-        sockets
-            .receive(Arc::new(move |datagram, from| check_ins.receive(datagram, from)), &mut tasks);
-        let passes = QuickPasses::new(trimmer.clone(), settings.mac, health.quick_passes.clone());
-        tasks.spawn(retention::trim(
-            trimmer,
-            writer.clone(),
-            run,
-            settings.clone(),
-            health.clone(),
-        ));
-        for (webhook, lane, worker) in lanes {
-            tasks.spawn(delivery::deliver(
-                webhook,
-                lane,
-                run,
-                settings.period,
-                worker,
-                health.clone(),
-            ));
-        }
-        let recorder = Recorder {
-            worker: writer,
-            inbox: inbox.clone(),
-            lease: lease.clone(),
-            debounce: settings.debounce,
-            health: health.clone(),
-        };
         let udp_addresses = sockets.addresses();
-        let (stop_recorder, stop) = oneshot::channel();
-        let recorder = tokio::spawn(recorder.run(settings.period, stop));
-        let references = ReferenceCache::new(references);
-        let roster_looked = watch::Sender::new(Instant::now());
-        let context = PollerContext {
-            sockets,
-            references,
-            passes,
-            secret_delivery,
-            inbox,
-            health,
+        let quick_passes =
+            QuickPasses::new(trimmer.clone(), settings.mac, health.quick_passes.clone());
+        let shared = Arc::new(Shared {
             settings,
-            roster_looked,
-        };
-        let context = Arc::new(context);
-        tasks.spawn(schedule.clone().run(context.clone()));
-        tasks.spawn(
-            Dispatcher::new(dispatcher, mailboxes.clone(), schedule.clone(), context.clone()).run(),
-        );
-        tasks.spawn(roster::follow(follower, run, mailboxes, schedule, context));
+            run: lease.run(),
+            health: health.clone(),
+            sockets,
+            schedule: Schedule::default(),
+            mailboxes: Mailboxes::default(),
+            references: ReferenceCache::new(references),
+            quick_passes,
+            secrets: SecretDelivery::new(dispatcher.clone()),
+            inbox: Inbox::default(),
+            roster_read_at: watch::Sender::new(Instant::now()),
+        });
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(renew(lease.clone(), health));
+        web::serve(listeners, tls, site, &mut tasks);
+        sockets::receive(&shared, CheckInHandler::new(shared.clone())?, &mut tasks);
+        tasks.spawn(retention::trim(trimmer, writer.clone(), shared.clone()));
+        for (webhook, lane, worker) in lanes {
+            tasks.spawn(alert_delivery::deliver(webhook, lane, worker, shared.clone()));
+        }
+        let recorder = Recorder { worker: writer, lease: lease.clone(), shared: shared.clone() };
+        let (stop_recorder, stop) = oneshot::channel();
+        let recorder = tokio::spawn(recorder.run(stop));
+        tasks.spawn(schedule::run(shared.clone()));
+        tasks.spawn(dispatcher::run(dispatcher, shared.clone()));
+        tasks.spawn(roster::follow(follower, shared));
         Ok(Self { pages, udp_addresses, tasks, recorder, stop_recorder, _lease: lease })
     }
 
-    /// Goes on until `stop` is ready or a task fails, and then records the last outcomes.
+    /// Runs until `stop` is ready or a task fails. After `stop`, the last outcomes are recorded.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         tokio::select! {
             () = stop => {}
@@ -187,12 +179,12 @@ impl Watcher {
         }
         self.tasks.shutdown().await;
         drop(self.stop_recorder);
-        let recorded = tokio::time::timeout(GRACE, &mut self.recorder).await;
+        let recorded = tokio::time::timeout(STOP_TIMEOUT, &mut self.recorder).await;
         Ok(recorded.context("the last outcomes could not be recorded")??)
     }
 }
 
-fn introduce(pages: &[String], settings: &Settings, webhook: Option<&Webhook>) -> WatcherInfo {
+fn watcher_info(pages: &[String], settings: &Settings, webhook: Option<&Webhook>) -> WatcherInfo {
     let opt_outs = [
         settings.is_behind_proxy.then_some("--behind-proxy"),
         webhook.is_some_and(Webhook::is_in_the_clear).then_some("--webhook-without-tls"),
@@ -207,7 +199,7 @@ fn introduce(pages: &[String], settings: &Settings, webhook: Option<&Webhook>) -
     }
 }
 
-/// It runs beside the pollers, so the lease lapses if they hang.
+/// Renews the lease. This task shares the pollers' thread, so the lease lapses if they hang.
 async fn renew(lease: Arc<dyn Lease>, health: Arc<Health>) -> Result<()> {
     loop {
         lease.renew();

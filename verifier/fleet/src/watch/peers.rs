@@ -13,21 +13,22 @@ use super::sockets::Peer;
 /// Lookups block a thread each, and a dead name server must not take them all.
 static LOOKUPS: Semaphore = Semaphore::const_new(32);
 
-/// The enrolled address is always among them, so a false check-in cannot draw the watcher away.
+/// One device's addresses. The enrolled one is always tried, so that a false check-in cannot draw
+/// the watcher away.
 #[derive(Default)]
 pub struct Peers {
     enrolled: Vec<SocketAddr>,
-    /// From a check-in. It is tried until some address gives a report, which a device on an unknown
-    /// release cannot.
+    /// The address of a check-in. It is tried until a report comes from any address. A device on an
+    /// unknown release is asked for no report, so its candidate stays.
     candidate: Option<SocketAddr>,
     /// Whether the last attempt got no answer.
-    silent: bool,
+    is_silent: bool,
 }
 
 impl Peers {
-    /// Looks a name up the first time, and again after silence. If that fails, the old result stays.
+    /// Looks up the enrolled name, at first and after silence. A failure keeps the old result.
     pub async fn refresh(&mut self, address: Option<&Address>, limit: Duration) -> Result<()> {
-        let Some(address) = address.filter(|_| self.silent || self.enrolled.is_empty()).cloned()
+        let Some(address) = address.filter(|_| self.is_silent || self.enrolled.is_empty()).cloned()
         else {
             return Ok(());
         };
@@ -38,14 +39,17 @@ impl Peers {
         let slow = format!("looking up {} took too long", address.host);
         let lookup = async {
             let permit = LOOKUPS.acquire().await?;
-            let lookup = move || (hydra_verifier_core::resolve_all(&address), permit).0;
+            let lookup = move || {
+                let _permit = permit;
+                hydra_verifier_core::resolve_all(&address)
+            };
             anyhow::Ok(tokio::task::spawn_blocking(lookup).await??)
         };
         self.enrolled = tokio::time::timeout(limit, lookup).await.ok().context(slow)??;
         Ok(())
     }
 
-    /// `known` is where the last report came from, and `hint` where a check-in has just led.
+    /// Returns the addresses to try. The last report came from `known`, and a check-in from `hint`.
     pub fn all(&mut self, known: Option<SocketAddr>, hint: Option<SocketAddr>) -> Vec<Peer> {
         self.candidate = hint.or(self.candidate);
         let mut addresses: Vec<_> =
@@ -58,14 +62,14 @@ impl Peers {
         };
         let peer = |address: SocketAddr| Peer {
             address,
-            by_spare_socket: self.silent && is_direct(address),
+            by_spare_socket: self.is_silent && is_direct(address),
         };
         addresses.into_iter().map(peer).collect()
     }
 
-    /// Notes how an attempt ended.
-    pub fn settle(&mut self, reported_from: Option<SocketAddr>, silent: bool) -> Reach {
-        self.silent = silent;
+    /// Notes how an attempt ended, and returns where the device answered.
+    pub fn settle(&mut self, reported_from: Option<SocketAddr>, is_silent: bool) -> Reach {
+        self.is_silent = is_silent;
         self.candidate = self.candidate.filter(|_| reported_from.is_none());
         match reported_from {
             None => Reach::Nowhere,

@@ -1,7 +1,8 @@
-//! Has a device measure all its memory with its quickest MAC, and works out what that should give.
+//! A quick pass: a device measures all its memory with its quickest MAC, and the watcher computes
+//! the same MAC over the release.
 //!
-//! That takes the release's very bytes, and reading them all for each device. So it gets one thread
-//! for a share of the time, and only a few releases stay in memory.
+//! The watcher must read all the release's bytes for each device. So this work gets one thread for
+//! a share of the time, and only a few releases stay in memory.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -13,10 +14,9 @@ use hydra_protocol::{Authentic, Keys, Welcome};
 use prometheus::Histogram;
 use tokio::sync::Semaphore;
 
-use super::mailbox::Enrolment;
+use super::planner::Planner;
 use crate::examine::ExpectedMemory;
 use crate::handle::Fleet;
-use crate::model::Observations;
 use crate::sync::lock;
 use crate::worker::Worker;
 use hydra_verifier_core::transport::{random_nonce, run};
@@ -24,54 +24,58 @@ use hydra_verifier_core::{
     Algorithm, Answer, Diagnosis, Examiner, Query, Selection, Session, Transport,
 };
 
-/// The thread works for at most one part in so many of the time.
-const SHARE: u32 = 4;
+/// The thread works for at most one part in this many of the time.
+const SHARE_DIVISOR: u32 = 4;
 
-/// How far it may run ahead of that share, and how many passes may be under way.
+/// How far the thread may run ahead of its share, and how many passes may be under way.
 const BURST: Duration = Duration::from_secs(4);
 const MOST_AT_ONCE: usize = 32;
 
-/// The bytes of the releases that stay in memory. The one that was used last always does.
-const MOST_KEPT: usize = 32 << 20;
+/// The limit for the releases that stay in memory. The most recently used release always stays.
+const MOST_CACHED_BYTES: usize = 32 << 20;
 
 pub struct QuickPasses {
     worker: Worker,
-    /// If set, no other is used.
+    /// The MAC that the user has chosen, in place of each release's quickest.
     mac: Option<Algorithm>,
-    turns: Semaphore,
-    shared: Arc<Shared>,
+    permits: Semaphore,
+    state: Arc<HashingState>,
 }
 
-struct Shared {
-    /// When the work done so far will have been within the share.
-    paid_until: Mutex<Instant>,
-    /// The one that was used last comes first.
-    kept: Mutex<VecDeque<Arc<Reference>>>,
+struct HashingState {
+    /// When enough time will have passed for the work so far to be within the thread's share.
+    within_share_at: Mutex<Instant>,
+    /// The most recently used release comes first.
+    cached: Mutex<VecDeque<Arc<Reference>>>,
     seconds: Histogram,
 }
 
 impl QuickPasses {
     pub fn new(worker: Worker, mac: Option<Algorithm>, seconds: Histogram) -> Self {
-        let shared = Shared { paid_until: Instant::now().into(), kept: Mutex::default(), seconds };
-        Self { worker, mac, turns: Semaphore::new(MOST_AT_ONCE), shared: shared.into() }
+        let state = HashingState {
+            within_share_at: Instant::now().into(),
+            cached: Mutex::default(),
+            seconds,
+        };
+        Self { worker, mac, permits: Semaphore::new(MOST_AT_ONCE), state: state.into() }
     }
 
-    /// Whether the device's memory matches. `None` if no pass was made, which says nothing of it.
+    /// Returns whether the device's memory matches, or `None` if no pass could be made.
     pub async fn make(
         &self,
         transport: &mut impl Transport,
-        (device, evidence, keys): (&Enrolment, &Observations, &Keys),
+        Planner { enrolment: device, observations, .. }: &Planner,
+        keys: &Keys,
         welcome: Authentic<Welcome>,
         ExpectedMemory { reference, data }: &ExpectedMemory,
     ) -> Result<Option<bool>> {
-        // The trees' own hash costs the device as much as that, and the watcher nothing.
+        // A quick pass with the trees' own hash would cost the device as much as a full pass.
         let mac = self.mac.or(reference.macs().next()).filter(|mac| *mac != Algorithm::HmacSha256);
-        let seen = evidence.data.as_ref().map_or(0, |seen| seen.number);
+        let seen = observations.data.as_ref().map_or(0, |seen| seen.number);
         let choices = Vec::from_iter(data.all.iter().filter(|choice| seen < choice.until));
-        let is_affordable = *lock(&self.shared.paid_until) < Instant::now() + BURST;
-        let (Some(mac), [choice], true, Ok(_turn)) =
-            (mac, &choices[..], is_affordable, self.turns.try_acquire())
-        else {
+        let is_affordable = *lock(&self.state.within_share_at) < Instant::now() + BURST;
+        let (Some(mac), [choice]) = (mac, &choices[..]) else { return Ok(None) };
+        let Some(_permit) = self.permits.try_acquire().ok().filter(|_| is_affordable) else {
             return Ok(None);
         };
 
@@ -89,16 +93,16 @@ impl QuickPasses {
 
         let bytes = reference.regions().iter().map(|region| region.end - region.start).sum();
         let mut expected = Box::new(keys.measurement(&request, mac, bytes));
-        let shared = self.shared.clone();
+        let state = self.state.clone();
         let release = hex::encode(reference.release());
         let number = device.number;
         let numbers = choice.numbers.clone();
         let work = self.worker.with(move |fleet| {
             let start = Instant::now();
-            let memory = shared.memory(fleet, &release, number, &numbers);
+            let memory = state.memory(fleet, &release, number, &numbers);
             let fed = memory
                 .map(|memory| memory.regions().iter().for_each(|r| expected.update(&r.bytes)));
-            shared.pay(start);
+            state.charge(start);
             fed.map(|()| expected.finish())
         });
         let expected = work.await?;
@@ -112,8 +116,8 @@ impl QuickPasses {
     }
 }
 
-impl Shared {
-    /// What a device should hold, with the own bytes that have these numbers.
+impl HashingState {
+    /// Returns what a device should hold, with the per-device bytes that have these `numbers`.
     fn memory(
         &self,
         fleet: &mut Fleet,
@@ -121,33 +125,33 @@ impl Shared {
         device: i64,
         numbers: &[i64],
     ) -> Result<Arc<Reference>> {
-        let mut kept = lock(&self.kept);
-        let place = kept.iter().position(|kept| hex::encode(kept.release()) == release);
-        let shipped = match place.and_then(|place| kept.remove(place)) {
+        let mut cached = lock(&self.cached);
+        let place = cached.iter().position(|cached| hex::encode(cached.release()) == release);
+        let shipped = match place.and_then(|place| cached.remove(place)) {
             Some(shipped) => shipped,
-            None => fleet
-                .read(|view| view.store.reference(release))?
-                .context("a release has gone")?
-                .into(),
+            None => {
+                let stored = fleet.read(|view| view.store.reference(release))?;
+                stored.context("a release has gone")?.into()
+            }
         };
-        kept.push_front(shipped.clone());
+        cached.push_front(shipped.clone());
         let size =
-            |kept: &Arc<Reference>| kept.regions().iter().map(|r| r.bytes.len()).sum::<usize>();
-        while kept.len() > 1 && kept.iter().map(size).sum::<usize>() > MOST_KEPT {
-            kept.pop_back();
+            |cached: &Arc<Reference>| cached.regions().iter().map(|r| r.bytes.len()).sum::<usize>();
+        while cached.len() > 1 && cached.iter().map(size).sum::<usize>() > MOST_CACHED_BYTES {
+            cached.pop_back();
         }
         if numbers.is_empty() {
             return Ok(shipped);
         }
         let given = fleet.read(|view| view.store.given_bytes(&[device]))?.into_values().flatten();
         let own = given.filter(|given| numbers.contains(&given.number)).map(|g| (g.part, g.bytes));
-        Ok(shipped.personalised(&own.collect()).context("a device's own bytes have gone")?.into())
+        Ok(shipped.personalised(&own.collect()).context("the per-device bytes have gone")?.into())
     }
 
-    fn pay(&self, start: Instant) {
-        let mut paid_until = lock(&self.paid_until);
+    fn charge(&self, start: Instant) {
+        let mut within_share_at = lock(&self.within_share_at);
         let time = start.elapsed();
-        *paid_until = start.max(*paid_until) + time * SHARE;
+        *within_share_at = start.max(*within_share_at) + time * SHARE_DIVISOR;
         self.seconds.observe(time.as_secs_f64());
     }
 }

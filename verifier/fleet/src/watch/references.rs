@@ -1,5 +1,5 @@
-//! What pollers read from the store. A reference is in memory once, only while it is in use,
-//! and without the bytes that its trees stand for.
+//! Reads references and devices' states for the pollers. A reference is in memory once, only while
+//! it is in use, and with its hash trees in place of its bytes.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -27,7 +27,7 @@ pub struct ReferenceCache {
 
 enum Loaded {
     Whole(Weak<Reference>),
-    /// At this revision of the store. Only a command can repair it.
+    /// The reference was damaged at this revision of the store. Only a command can repair it.
     Damaged(i64),
 }
 
@@ -45,19 +45,19 @@ impl ReferenceCache {
         Self { worker, loaded: Arc::default(), states, given }
     }
 
-    /// Where the last watcher left off.
-    pub async fn recall(&self, device: i64) -> Result<(DeviceState, WriteCursor)> {
+    /// Returns a device's state and write cursor, as the last watcher stored them.
+    pub async fn stored_state(&self, device: i64) -> Result<(DeviceState, WriteCursor)> {
         self.states.read(device).await?.context("the device has been removed")
     }
 
-    /// What a device on this release should hold, or why the store cannot say.
+    /// Returns what a device on this release should hold, or the cause if the fleet does not know.
     pub async fn expected(
         &self,
         device: i64,
         release: ReleaseId,
     ) -> Result<Result<ExpectedMemory, Cause>> {
         let loaded = self.loaded.clone();
-        let reference = match kept(&loaded, release) {
+        let reference = match cached(&loaded, release) {
             Some(reference) => Ok(reference),
             None => self.worker.with(move |fleet| load(fleet, release, &loaded)).await?,
         };
@@ -72,13 +72,16 @@ impl ReferenceCache {
             return expect(reference, &[]);
         }
         let given = self.given.read(device).await?.unwrap_or_default();
-        // This hashes pages, which must not happen on the runtime's thread.
+        // Hashing the pages is slow, and must not hold up the runtime's thread.
         self.worker.with(move |_| expect(reference, &given)).await
     }
 }
 
-fn kept(loaded: &Mutex<HashMap<ReleaseId, Loaded>>, release: ReleaseId) -> Option<Arc<Reference>> {
-    if let Loaded::Whole(kept) = lock(loaded).get(&release)? { kept.upgrade() } else { None }
+fn cached(
+    loaded: &Mutex<HashMap<ReleaseId, Loaded>>,
+    release: ReleaseId,
+) -> Option<Arc<Reference>> {
+    if let Loaded::Whole(cached) = lock(loaded).get(&release)? { cached.upgrade() } else { None }
 }
 
 fn load(
@@ -86,8 +89,8 @@ fn load(
     release: ReleaseId,
     loaded: &Mutex<HashMap<ReleaseId, Loaded>>,
 ) -> Result<Result<Arc<Reference>, Cause>> {
-    // Another poller may have asked just before.
-    if let Some(reference) = kept(loaded, release) {
+    // Another poller may have loaded the reference while this work was queued.
+    if let Some(reference) = cached(loaded, release) {
         return Ok(Ok(reference));
     }
     fleet.read(|view| {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
+use super::Shared;
 use super::settings::Settings;
-use crate::health::{Health, TRIMMING};
+use crate::health::TRIMMING;
 use crate::store::{Access, Surplus};
 use crate::view::View;
 use crate::worker::Worker;
@@ -16,19 +17,14 @@ const INTERVAL: Duration = Duration::from_secs(600);
 
 const ROWS_PER_STEP: usize = 1000;
 
-/// `writer` is the recorder's, so that the two take turns. Of several watchers, only the first trims.
-///
-/// Ages go by the fleet's own clock, so a wrong calendar erases nothing.
-pub async fn trim(
-    reader: Worker,
-    writer: Worker,
-    run: i64,
-    settings: Settings,
-    health: Arc<Health>,
-) -> Result<()> {
+/// Trims at intervals. Of several watchers only the first trims. `writer` is the recorder's
+/// connection, so that the two take turns. Ages go by the fleet's own clock, so a wrong calendar
+/// erases nothing.
+pub async fn trim(reader: Worker, writer: Worker, shared: Arc<Shared>) -> Result<()> {
+    let run = shared.run;
+    let Settings { keep, keep_events, .. } = shared.settings;
     loop {
         let trimmed = async {
-            let Settings { keep, keep_events, .. } = settings;
             let old = move |view: &View| {
                 let is_first = view.moment.alive().next().is_some_and(|first| first.run == run);
                 Ok(is_first.then(|| view.older_than(keep)))
@@ -41,7 +37,7 @@ pub async fn trim(
                 reader.with(move |fleet| fleet.read(|view| view.store.surplus(keep_events)));
             remove(&writer, surplus.await?).await
         };
-        health.note(TRIMMING, trimmed.await);
+        shared.health.note(TRIMMING, trimmed.await);
         sleep(INTERVAL).await;
     }
 }
@@ -63,7 +59,7 @@ async fn remove(writer: &Worker, mut left: Vec<Surplus>) -> Result<()> {
             })
         });
         left = step.await?;
-        // Commands in other processes get their turn meanwhile.
+        // The pause lets commands in other processes write.
         sleep(start.elapsed().min(Duration::from_secs(1))).await;
     }
     Ok(())

@@ -1,6 +1,6 @@
-//! Checks that a device's vault is the enrolled one, and gives it its secrets, once in each boot.
+//! Checks that a device's vault is the enrolled one, and delivers its secrets, once in each boot.
 //!
-//! Only the store knows of every open finding, and of what the policy allows. So a secret goes only
+//! Only the store knows every open finding, and what the policy allows. So secrets are sent only
 //! after the attempt that found this boot clean has been stored, and has left the device trusted.
 
 use std::time::Duration;
@@ -21,11 +21,11 @@ use hydra_verifier_core::recovery::Stop;
 use hydra_verifier_core::vault::{Recipient, VaultSession};
 use hydra_verifier_core::{Transport, greet};
 
-/// How long an attempt may take to be stored. After that, the next one tries again.
-const STORING_TIME: Duration = Duration::from_secs(3);
+/// How long to wait for an attempt to be stored. After that, the next attempt tries again.
+const RECORDING_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How many timeouts a vault gets for its evidence. That of an earlier release hashes all memory.
+/// How many timeouts a vault gets for its evidence. An earlier release's vault hashes all memory.
 const EVIDENCE_TIMEOUTS: u32 = 5;
 
 pub struct SecretDelivery {
@@ -36,7 +36,7 @@ pub struct SecretDelivery {
 /// A device and its secrets, as the store has them.
 pub struct Stored {
     device: DeviceState,
-    /// Whether it is trusted, and its vault is not being erased.
+    /// Whether the device is trusted, and its vault is not being erased.
     is_ready: bool,
     secrets: Vec<StoredSecret>,
     vault: Option<EnrolledVault>,
@@ -53,9 +53,33 @@ pub struct CleanAttempt<'a> {
 /// Whether a boot is owed any secret, or a check of its vault.
 pub enum Owed {
     Nothing,
-    /// It is not known to be trusted.
+    /// The device is not known to be trusted.
     NotYet,
     Now(Box<Stored>),
+}
+
+impl CleanAttempt<'_> {
+    /// Decides what the boot is owed. Returns `None` if the store must first record this attempt.
+    fn owed(&self, mut stored: Stored) -> Option<Owed> {
+        // Another vault can claim the device's boot id, so secrets withheld from it are still owed.
+        let is_in_doubt = stored.vault.as_ref().is_some_and(|vault| vault.doubt.is_some());
+        let is_owed =
+            |last: &Offer| last.boot_id != self.boot_id || (is_in_doubt && last.refusal.is_some());
+        stored.secrets.retain(|secret| secret.offer.as_ref().is_none_or(is_owed));
+        let device = &stored.device;
+        if stored.secrets.is_empty() && !self.reference.has_vault_clients() {
+            return Some(Owed::Nothing);
+        }
+        if !device.findings.is_empty() {
+            return Some(Owed::NotYet);
+        }
+        if device.last_attempt?.began != self.began {
+            return None;
+        }
+        let is_same = device.generation == self.enrolment.generation
+            && device.observations.boot_id.as_deref() == Some(self.boot_id);
+        Some(if is_same && stored.is_ready { Owed::Now(stored.into()) } else { Owed::NotYet })
+    }
 }
 
 impl SecretDelivery {
@@ -67,7 +91,7 @@ impl SecretDelivery {
             let jobs =
                 view.store.jobs(&Vec::from_iter(devices.iter().map(|device| device.number)))?;
             let with_secrets = |device: DeviceState| {
-                // A vault keeps one result, so another command would replace the proof of an erase.
+                // A vault keeps only one result, so a delivery would replace the proof of an erase.
                 let is_erasing = jobs
                     .get(&device.number)
                     .is_some_and(|job| job.is_pending() && job.work == Work::Erase);
@@ -82,34 +106,15 @@ impl SecretDelivery {
         Self { worker, stored }
     }
 
-    /// Asks the store, once that has the attempt.
+    /// Returns what the boot is owed, after waiting for the store to record the attempt.
     pub async fn owed(&self, attempt: &CleanAttempt<'_>) -> Result<Owed> {
-        let Enrolment { number, generation, .. } = attempt.enrolment;
         let start = Instant::now();
-        while start.elapsed() < STORING_TIME {
-            let Some(mut stored) = self.stored.read(*number).await? else {
+        while start.elapsed() < RECORDING_TIMEOUT {
+            let Some(stored) = self.stored.read(attempt.enrolment.number).await? else {
                 return Ok(Owed::Nothing);
             };
-            // A stranger can name the device's boot, so what it was refused is still owed.
-            let is_in_doubt = stored.vault.as_ref().is_some_and(|vault| vault.doubt.is_some());
-            stored.secrets.retain(|kept| {
-                kept.offer.as_ref().is_none_or(|offer| {
-                    offer.boot_id != attempt.boot_id || (is_in_doubt && offer.refusal.is_some())
-                })
-            });
-            let device = &stored.device;
-            if stored.secrets.is_empty() && !attempt.reference.has_vault_clients() {
-                return Ok(Owed::Nothing);
-            } else if !device.findings.is_empty() {
-                break;
-            } else if device.last_attempt.is_some_and(|last| last.began == attempt.began) {
-                let is_same = device.generation == *generation
-                    && device.observations.boot_id.as_deref() == Some(attempt.boot_id);
-                return Ok(if is_same && stored.is_ready {
-                    Owed::Now(stored.into())
-                } else {
-                    Owed::NotYet
-                });
+            if let Some(owed) = attempt.owed(stored) {
+                return Ok(owed);
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -122,7 +127,7 @@ impl SecretDelivery {
         transport: &mut impl Transport,
         attempt: &CleanAttempt<'_>,
         Stored { device, secrets, vault: enrolled, .. }: Stored,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<bool> {
         let keys = Keys::new(&attempt.enrolment.key);
         let welcome = greet(transport, &keys).await?;
@@ -131,8 +136,9 @@ impl SecretDelivery {
         else {
             return Ok(false);
         };
-        let link = Link { keys: &keys, welcome: &welcome, reference: attempt.reference, patience };
-        let mut vault = match link.find_vault(transport, enrolled.as_ref()).await {
+        let found =
+            find_vault(transport, &keys, &welcome, attempt.reference, enrolled.as_ref(), timeout);
+        let mut vault = match found.await {
             Ok(found) => found,
             Err(stop @ Stop::Declined(_)) if !VaultSession::is_temporary(&stop) => {
                 Err(format!("its vault cannot prove to be the enrolled one: {stop}"))
@@ -150,7 +156,7 @@ impl SecretDelivery {
             }
         };
         let is_in_doubt = seen.as_ref().is_some_and(|seen| seen.doubt.is_some());
-        // A vault's enrolment is stored before it gets anything.
+        // The vault's enrolment must be stored before the vault gets any secret.
         if let Some(seen) = seen.filter(|seen| Some(seen) != enrolled.as_ref())
             && !self.write(move |view| view.note_vault(device.number, &seen)).await?
         {
@@ -159,15 +165,15 @@ impl SecretDelivery {
 
         let mut offers = Vec::new();
         let mut is_whole = true;
-        for kept in &secrets {
-            let Ok(refusal) = offer(transport, attempt, &device, kept, &mut vault).await else {
+        for stored in &secrets {
+            let Ok(refusal) = offer(transport, attempt, &device, stored, &mut vault).await else {
                 is_whole = false;
                 break;
             };
             let is_known = |old: &Offer| old.boot_id == attempt.boot_id && old.refusal == refusal;
-            if !kept.offer.as_ref().is_some_and(is_known) {
-                offers
-                    .push((kept.item.clone(), Offer { boot_id: attempt.boot_id.into(), refusal }));
+            if !stored.offer.as_ref().is_some_and(is_known) {
+                let offer = Offer { boot_id: attempt.boot_id.into(), refusal };
+                offers.push((stored.item.clone(), offer));
             }
         }
         if !offers.is_empty() {
@@ -184,56 +190,47 @@ impl SecretDelivery {
     }
 }
 
-/// What it takes to reach one boot's vault.
-struct Link<'a> {
+/// Finds the enrolled vault or, if none is enrolled yet, whichever vault answers. The inner error
+/// says why no vault may be given secrets.
+async fn find_vault<'a>(
+    transport: &mut impl Transport,
     keys: &'a Keys,
     welcome: &'a Welcome,
     reference: &'a Reference,
-    patience: Duration,
-}
-
-impl<'a> Link<'a> {
-    /// The enrolled vault or, if none is enrolled yet, whichever answers. Otherwise, why there is none.
-    async fn find_vault(
-        &self,
-        transport: &mut impl Transport,
-        enrolled: Option<&EnrolledVault>,
-    ) -> Result<Result<Recipient<'a>, String>, Stop> {
-        if !self.reference.has_vault_clients() {
-            return Ok(Err("its release has no vault that serves a domain".into()));
-        }
-        // The first question is a short one, so that a silent vault costs one timeout and no more.
-        let shown = VaultSession::open(transport, self.keys, self.welcome, self.patience)
-            .await?
-            .fingerprint()?;
-        let enrolled = enrolled.map_or(shown, |vault| vault.fingerprint);
-        let patience = self.patience * EVIDENCE_TIMEOUTS;
-        let orders = VaultSession::open(transport, self.keys, self.welcome, patience).await?;
-        let proof = Recipient::authenticate(orders, transport, enrolled, self.reference).await?;
-        Ok(proof.map_err(|stranger| stranger.to_string()))
+    enrolled: Option<&EnrolledVault>,
+    timeout: Duration,
+) -> Result<Result<Recipient<'a>, String>, Stop> {
+    if !reference.has_vault_clients() {
+        return Ok(Err("its release has no vault that serves a domain".into()));
     }
+    // The first question is a short one, so that a silent vault costs one timeout and no more.
+    let shown = VaultSession::open(transport, keys, welcome, timeout).await?.fingerprint()?;
+    let enrolled = enrolled.map_or(shown, |vault| vault.fingerprint);
+    let session = VaultSession::open(transport, keys, welcome, timeout * EVIDENCE_TIMEOUTS).await?;
+    let proof = Recipient::authenticate(session, transport, enrolled, reference).await?;
+    Ok(proof.map_err(|mismatch| mismatch.to_string()))
 }
 
-/// Delivers one secret, or returns why it is refused in this boot. It fails if the vault does not answer.
+/// Delivers one secret, or returns why not in this boot. Fails if the vault does not answer.
 async fn offer(
     transport: &mut impl Transport,
     CleanAttempt { reference, enrolment, .. }: &CleanAttempt<'_>,
     device: &DeviceState,
-    kept: &StoredSecret,
+    stored: &StoredSecret,
     vault: &mut Result<Recipient<'_>, String>,
 ) -> Result<Option<String>, Stop> {
-    if let Some(cause) = kept.hold(device) {
+    if let Some(cause) = stored.hold(device) {
         return Ok(Some(cause));
     }
-    let item = &kept.item;
-    Ok(match (&kept.secret, vault) {
+    let item = &stored.item;
+    Ok(match (&stored.secret, vault) {
         (None, _) => Some("the fleet's copy is damaged; set it again".into()),
         _ if !reference.vault().is_some_and(|vault| vault.serves(item.pd())) => {
             Some(format!("its release has no vault that serves {}", item.pd()))
         }
         (_, Err(why)) => Some(why.clone()),
         (Some(secret), Ok(vault)) => match vault.objection(reference, enrolment.platform, secret) {
-            Some(objection) => Some(objection),
+            Some(refusal) => Some(refusal),
             None => match vault.deliver(transport, secret).await {
                 Ok(()) => None,
                 Err(stop @ Stop::Declined(_)) => Some(stop.to_string()),

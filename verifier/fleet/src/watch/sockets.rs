@@ -16,36 +16,36 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, timeout_at};
 
+use super::Shared;
+use super::check_in::CheckInHandler;
 use crate::sync::lock;
 use hydra_verifier_core::{Error, Transport, exchange_id};
 
-/// Asked of the kernel, which may give less.
+/// The size to ask for each socket buffer. The kernel may give less.
 const BUFFER_BYTES: usize = 4 << 20;
 
-/// Datagrams that may wait for one device's task.
-const QUEUE: usize = 32;
+/// How many datagrams may wait for one attempt.
+const QUEUE_LENGTH: usize = 32;
 
 /// How many datagrams are taken in one round of the runtime's tasks.
 const MOST_AT_ONCE: usize = 4096;
 
-/// Takes a datagram that no attempt is waiting for, and gives any answer to it.
-pub type CheckIns = dyn Fn(&[u8], SocketAddr) -> Option<Datagram> + Send + Sync;
-
 type Arrival = Box<(SocketAddr, Datagram)>;
 
 pub struct Sockets {
-    /// One for each address family that the host has. Those that were asked for come first.
+    /// One for each address family that the host has. The families in `--udp` come first.
     families: Vec<Family>,
+    /// The attempt that is waiting for the answers to each exchange.
     routes: Mutex<HashMap<Nonce, mpsc::Sender<Arrival>>>,
 }
 
 struct Family {
-    /// The main socket's.
+    /// The address of `main`.
     address: SocketAddr,
     /// Check-ins come here, so a NAT lets through what is sent from here.
     main: UdpSocket,
-    /// For devices that have fallen silent. Datagrams to a neighbour that does not answer ARP stay
-    /// in their socket's buffer for seconds, and would crowd out those to the rest.
+    /// Sends to devices that have fallen silent. Datagrams to a neighbour that does not answer ARP
+    /// stay in their socket's buffer for seconds, and would crowd out those to the other devices.
     spare: UdpSocket,
 }
 
@@ -76,13 +76,27 @@ impl Family {
     }
 }
 
-/// Where to reach the other family's devices from, if only `given` was asked for.
-fn counterpart(given: SocketAddr) -> IpAddr {
+/// Returns the address to bind in the other family, if the user has named only `given`.
+fn other_family(given: SocketAddr) -> IpAddr {
     match (given.is_ipv4(), given.ip().is_loopback()) {
         (true, true) => Ipv6Addr::LOCALHOST.into(),
         (true, false) => Ipv6Addr::UNSPECIFIED.into(),
         (false, true) => Ipv4Addr::LOCALHOST.into(),
         (false, false) => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+/// Starts the tasks that hand each datagram to the attempt which awaits it, or else to `check_ins`.
+pub fn receive(shared: &Arc<Shared>, check_ins: CheckInHandler, tasks: &mut JoinSet<Result<()>>) {
+    let check_ins = Arc::new(check_ins);
+    for index in 0..shared.sockets.families.len() {
+        let shared = shared.clone();
+        let check_ins = check_ins.clone();
+        tasks.spawn(async move {
+            let Family { main, spare, .. } = &shared.sockets.families[index];
+            let receive = |socket| shared.sockets.receive_on(socket, &check_ins);
+            tokio::join!(receive(main), receive(spare)).0
+        });
     }
 }
 
@@ -98,8 +112,8 @@ impl Sockets {
                 .push(Family::bind(address).with_context(|| format!("cannot use --udp {given}"))?);
         }
         if let [Family { address, .. }] = families[..] {
-            // On the same port if that is free. The host may not have the other family at all.
-            let bind = |port: u16| Family::bind(SocketAddr::new(counterpart(address), port));
+            // Bind the other family too, on the same port if that is free. The host may lack it.
+            let bind = |port: u16| Family::bind(SocketAddr::new(other_family(address), port));
             families.extend(bind(address.port()).or_else(|_| bind(0)));
         }
         Ok(Self { families, routes: Mutex::default() })
@@ -109,34 +123,18 @@ impl Sockets {
         self.families.iter().map(|family| family.address).collect()
     }
 
-    /// Hands each datagram to the attempt that waits for it, or else takes it for a check-in.
-    pub fn receive(self: &Arc<Self>, check_ins: Arc<CheckIns>, tasks: &mut JoinSet<Result<()>>) {
-        for index in 0..self.families.len() {
-            let sockets = self.clone();
-            let check_ins = check_ins.clone();
-            tasks.spawn(async move {
-                let Family { main, spare, .. } = &sockets.families[index];
-                tokio::join!(
-                    sockets.receive_on(main, &*check_ins),
-                    sockets.receive_on(spare, &*check_ins)
-                )
-                .0
-            });
-        }
-    }
-
-    async fn receive_on(&self, socket: &UdpSocket, check_ins: &CheckIns) -> Result<()> {
-        // One byte to spare, so that an oversized datagram is not cut down to a valid one.
+    async fn receive_on(&self, socket: &UdpSocket, check_ins: &CheckInHandler) -> Result<()> {
+        // The extra byte keeps an oversized datagram from being cut down to a valid one.
         let mut buffer = [0; MAX_DATAGRAM + 1];
         loop {
             socket.readable().await?;
-            // All that has come is taken before any other task runs. An answer that is left
-            // waiting gets asked for again, and a busy watcher would only grow busier.
+            // Drain the socket before any other task runs. A poller asks again for an answer that
+            // is left waiting, so a busy watcher would only grow busier.
             for _ in 0..MOST_AT_ONCE {
                 match socket.try_recv_from(&mut buffer) {
                     Ok((length, from)) => self.route(&buffer[..length], from, check_ins),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                    // It is about an earlier send, which is retried anyway.
+                    // Any other error concerns an earlier send, which is retried anyway.
                     Err(_) => {}
                 }
             }
@@ -144,19 +142,19 @@ impl Sockets {
         }
     }
 
-    fn route(&self, datagram: &[u8], from: SocketAddr, check_ins: &CheckIns) {
+    fn route(&self, datagram: &[u8], from: SocketAddr, check_ins: &CheckInHandler) {
         let Ok(datagram) = Datagram::from_slice(datagram) else { return };
         match exchange_id(&datagram).and_then(|id| lock(&self.routes).get(&id).cloned()) {
             Some(attempt) => _ = attempt.try_send(Box::new((from, datagram))),
             None => {
-                if let Some(hello) = check_ins(&datagram, from) {
+                if let Some(hello) = check_ins.receive(&datagram, from) {
                     let _ = self.send(&hello, Peer { address: from, by_spare_socket: false });
                 }
             }
         }
     }
 
-    /// Never waits. A datagram that finds no room is lost like any other.
+    /// Sends without waiting. A datagram that finds no room is lost, and is retried like any other.
     fn send(&self, datagram: &[u8], Peer { address, by_spare_socket }: Peer) -> io::Result<()> {
         let family = self.families.iter().find(|f| f.address.is_ipv4() == address.is_ipv4());
         let family = family.ok_or_else(|| io::Error::other("it lacks that address family"))?;
@@ -166,20 +164,18 @@ impl Sockets {
     }
 
     pub fn transport(&self, peers: Vec<Peer>, limit: Duration) -> SharedTransport<'_> {
-        let (sender, arrivals) = mpsc::channel(QUEUE);
-        let (routes, last_from, reported_from, send_error) = Default::default();
-        let start = Instant::now();
+        let (sender, arrivals) = mpsc::channel(QUEUE_LENGTH);
         SharedTransport {
             sockets: self,
             peers,
-            start,
+            start: Instant::now(),
             limit,
             sender,
             arrivals,
-            routes,
-            last_from,
-            reported_from,
-            send_error,
+            routes: Vec::new(),
+            last_from: None,
+            reported_from: None,
+            send_error: None,
         }
     }
 }
@@ -200,12 +196,12 @@ pub struct SharedTransport<'a> {
 }
 
 impl SharedTransport<'_> {
-    /// Gives the attempt so much time from now, unless it has more.
+    /// Extends the attempt's limit to `time` from now, unless the limit is already later.
     pub fn allow(&mut self, time: Duration) {
         self.limit = self.limit.max(self.start.elapsed() + time);
     }
 
-    /// How long ago its time ran out.
+    /// Returns how long ago the attempt's limit passed.
     pub fn overtime(&self) -> Duration {
         self.start.elapsed().saturating_sub(self.limit)
     }

@@ -1,6 +1,5 @@
 //! Posts to the webhook, signed as Standard Webhooks describes.
 
-use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,11 +8,13 @@ use tokio::sync::watch;
 use ureq::http::{HeaderMap, StatusCode, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
 
+use super::alert_planner::backoff;
 use super::proxy;
 use crate::clock;
 use crate::health::Halted;
 use crate::secrets::WebhookSecret;
 use crate::sync::lock;
+use crate::web::is_loopback;
 
 /// The standard recommends 15 to 30 seconds.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,35 +26,40 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 /// A receiver's mistake in `Retry-After` must not silence the alerts for longer than this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// Where alerts are posted.
 pub struct Webhook {
     agent: ureq::Agent,
-    /// Its path may be a secret, so no message has more than its host.
+    /// The URL's path may be a secret, so messages name only the host.
     url: Uri,
     secret: watch::Receiver<WebhookSecret>,
     pause: Mutex<Pause>,
-    /// If set, outages and recoveries are gathered for this long, and each kind is posted as one alert.
+    /// If set, outages and recoveries are gathered this long, and each kind is posted as one alert.
     pub group_outages: Option<Duration>,
 }
 
-/// What the receiver has asked of every post, whichever alert it is for.
+/// A pause that the receiver has asked for. It applies to the posts of both lanes.
 #[derive(Default)]
 struct Pause {
     until: Option<Instant>,
     /// How often in a row the receiver has said that it is overloaded.
     overloads: u32,
-    /// Set after 410. The pause ends when the secret is read again, which is what `HUP` does.
+    /// Set after `410 Gone`. That pause ends when `HUP` makes the watcher read the secret again.
     gone: Option<watch::Receiver<WebhookSecret>>,
 }
 
-/// The wait after so many failures in a row. It doubles from `first` up to `longest`, and a random
-/// part of up to a half is taken off, so that the retries of many alerts do not come together.
-pub(super) fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
-    let full = first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest);
-    full.mul_f64(1.0 - fastrand::f64() / 2.0)
+impl Pause {
+    /// Starts or extends the pause, if an answer that is no success asks for one.
+    fn note_failure(&mut self, status: StatusCode, retry_after: Option<Duration>, now: Instant) {
+        const OVERLOADED: [StatusCode; 3] =
+            [StatusCode::TOO_MANY_REQUESTS, StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT];
+        let throttle = OVERLOADED.contains(&status).then(|| {
+            self.overloads += 1;
+            backoff(self.overloads, FIRST_THROTTLE, LONGEST_THROTTLE)
+        });
+        self.until = self.until.max(retry_after.or(throttle).map(|wait| now + wait));
+    }
 }
 
-/// `Retry-After` is a number of seconds or a date. A date is by the receiver's clock, if it gives that.
+/// Reads `Retry-After`: seconds, or a date, which counts from the receiver's own `Date` if given.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
@@ -67,27 +73,18 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Some(wait.min(LONGEST_RETRY_AFTER))
 }
 
-/// Whether a post to `url`, through the host `proxy` if there is one, leaves this host unencrypted.
+/// Returns whether a post to `url`, through any `proxy` host, leaves this host unencrypted.
 fn is_in_the_clear(url: &Uri, proxy: Option<&str>) -> bool {
-    let is_loopback = |host: &str| {
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        host.eq_ignore_ascii_case("localhost")
-            || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
-    };
     url.scheme_str() != Some("https") && !url.host().into_iter().chain(proxy).all(is_loopback)
 }
 
 impl Webhook {
-    /// One whose posts are signed with the latest `secret`, and go through any proxy that the environment names.
+    /// Makes a webhook that signs with the latest `secret`, and uses the environment's proxy.
     pub fn new(url: &str, secret: watch::Receiver<WebhookSecret>) -> Result<Self> {
         let is_web =
             |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some();
-        let url = url
-            .trim()
-            .parse()
-            .ok()
-            .filter(is_web)
-            .context("--webhook is not an http or https URL")?;
+        let url = url.trim().parse().ok().filter(is_web);
+        let url = url.context("--webhook is not an http or https URL")?;
         let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
@@ -105,19 +102,18 @@ impl Webhook {
         })
     }
 
-    /// Whether the network can read the alerts, and the URL's path.
+    /// Returns whether the network can read the alerts, and the URL's path.
     pub fn is_in_the_clear(&self) -> bool {
         is_in_the_clear(&self.url, self.agent.config().proxy().map(ureq::Proxy::host))
     }
 
-    /// Whether the receiver has asked for no posts for now.
     pub(super) fn is_paused(&self) -> bool {
         let mut pause = lock(&self.pause);
         pause.gone.take_if(|secret| secret.has_changed().unwrap_or(false));
         pause.gone.is_some() || pause.until.is_some_and(|until| Instant::now() < until)
     }
 
-    /// Blocks until the receiver has answered.
+    /// Posts one alert, and blocks until the receiver has answered.
     pub(super) fn post(&self, id: &str, body: &str) -> Result<()> {
         let timestamp = clock::now().calendar.seconds();
         let signature = self.secret.borrow().sign(id, timestamp, body);
@@ -131,16 +127,14 @@ impl Webhook {
             .header("webhook-signature", signature)
             .send(body)
             .map_err(|error| anyhow!("cannot post to {host}: {error}"))?;
-        self.heed(response.status(), response.headers())?;
+        self.check_answer(response.status(), response.headers())?;
         // A connection can be used again only once its answer has been read.
         let _ = response.body_mut().with_config().limit(1 << 16).read_to_vec();
         Ok(())
     }
 
     /// Fails unless the answer is a success, and pauses the posts if the answer asks for that.
-    fn heed(&self, status: StatusCode, headers: &HeaderMap) -> Result<()> {
-        const OVERLOADED: [StatusCode; 3] =
-            [StatusCode::TOO_MANY_REQUESTS, StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT];
+    fn check_answer(&self, status: StatusCode, headers: &HeaderMap) -> Result<()> {
         let host = self.url.host().unwrap_or_default();
         let mut pause = lock(&self.pause);
         if status.is_success() {
@@ -155,13 +149,7 @@ impl Webhook {
                 "{host} answered {status}, so alerts wait until the watcher is restarted or gets HUP"
             )));
         }
-        let throttle = OVERLOADED.contains(&status).then(|| {
-            pause.overloads += 1;
-            backoff(pause.overloads, FIRST_THROTTLE, LONGEST_THROTTLE)
-        });
-        if let Some(wait) = retry_after(headers).or(throttle) {
-            pause.until = pause.until.max(Some(Instant::now() + wait));
-        }
+        pause.note_failure(status, retry_after(headers), Instant::now());
         bail!("{host} answered {status}")
     }
 }

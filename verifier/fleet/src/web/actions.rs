@@ -1,4 +1,4 @@
-//! The routes with which an operator's token acknowledges, rechecks and revokes.
+//! The routes with which an operator acknowledges, rechecks and revokes.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -19,30 +19,30 @@ use tokio::time::timeout;
 
 use super::errors::{failure, failure_for};
 use super::layout::Visitor;
+use super::permits::{busy, hold_until_sent};
 use super::site::Site;
-use super::turns::busy;
 use crate::action::{Action, Command, Selection};
 use crate::model::{Filter, FleetVerdict};
 
 /// Room for the ids of 100,000 devices.
 const LARGEST_BODY: usize = 4 << 20;
 
-/// A body up to this size is small. One whose size is not announced counts as large.
+/// Larger bodies, and those whose size is not announced, wait in the queue for large actions.
 const LARGEST_SMALL_BODY: u64 = 64 << 10;
 
-/// A sender that takes longer over its body loses its turn.
+/// A sender that takes longer over its body loses its permit.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A search is compared with every device, so its length is bounded too.
+/// A search is compared with every device, so its length in bytes is bounded too.
 const LONGEST_SEARCH: usize = 1000;
 
-/// After an action, the next one waits as long as that one took, but no longer than this.
-const LONGEST_REST: Duration = Duration::from_secs(1);
+/// An action is followed by a pause as long as the action took, up to this limit.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// The name of the operator who is asking. Anyone else is refused before their body is read.
+/// The name of the operator who is asking. Anyone else is refused before the body is read.
 struct Operator(String);
 
-/// A misspelt condition must not widen a selection, so unknown fields are refused.
+/// An action's body. Unknown fields are refused, lest a misspelt condition widen the selection.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ActionRequest {
@@ -59,7 +59,7 @@ struct ActionRequest {
     dry_run: bool,
 }
 
-/// Makes an action from any note.
+/// Makes an action from the request's note.
 type MakeAction = fn(Option<String>) -> Action;
 
 pub(super) fn routes() -> Router<Site> {
@@ -88,8 +88,8 @@ async fn act(
     body: Body,
 ) -> Response {
     let is_small = body.size_hint().upper().is_some_and(|size| size <= LARGEST_SMALL_BODY);
-    let turns = if is_small { &site.small_actions } else { &site.large_actions };
-    let Some(turn) = turns.take().await else {
+    let permits = if is_small { &site.small_actions } else { &site.large_actions };
+    let Some(permit) = permits.take().await else {
         // A client that is still sending would see a broken connection, and not the refusal.
         let _ = read(body, |_| {}).await;
         return busy("too many actions are waiting; nothing was changed, so try again");
@@ -98,7 +98,7 @@ async fn act(
     if let Err(refusal) = read(body, |chunk| bytes.extend_from_slice(chunk)).await {
         return refusal;
     }
-    // Another site's form cannot send this type, and its script would have to ask first.
+    // Another site's form cannot send this type, and its script would need a CORS preflight.
     let kind = headers.get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
     if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
         return failure(
@@ -106,7 +106,7 @@ async fn act(
             "send JSON, with the type application/json",
         );
     }
-    // The turn goes with the bytes, which stay in the writer's queue even if the client leaves.
+    // The permit goes with the bytes, which stay in the writer's queue even if the client leaves.
     let (sender, done) = oneshot::channel();
     site.writer.queue(move |fleet| {
         if sender.is_closed() {
@@ -115,17 +115,17 @@ async fn act(
         let began = Instant::now();
         let acted = command(make, name, id.map(|Path(id)| id), &bytes).and_then(|c| fleet.act(&c));
         let answer = acted.map_or_else(|error| failure_for(&error), |a| Json(a).into_response());
-        let _ = sender.send((answer, turn));
+        let _ = sender.send((answer, permit));
         // An action locks the database, so a queue of them must leave time to record verdicts.
-        std::thread::sleep(began.elapsed().min(LONGEST_REST));
+        std::thread::sleep(began.elapsed().min(LONGEST_PAUSE));
     });
     match done.await {
-        Ok((answer, turn)) => turn.hold_for(answer).await,
+        Ok((answer, permit)) => hold_until_sent(permit, answer).await,
         Err(_) => failure(StatusCode::INTERNAL_SERVER_ERROR, "the action has panicked"),
     }
 }
 
-/// Hands over the body as it arrives, within the limits on its size and time.
+/// Passes the body to `take` as it arrives, within the limits on its size and time.
 async fn read(body: Body, mut take: impl FnMut(&[u8])) -> Result<(), Response> {
     let reading = async {
         let mut chunks = body.into_data_stream();
@@ -148,26 +148,17 @@ async fn read(body: Body, mut take: impl FnMut(&[u8])) -> Result<(), Response> {
     })
 }
 
-/// `id` is the device that the route names, if it names one.
+/// Parses a request's body. `id` is the device that the route names, if it names one.
 fn command(
     make: MakeAction,
     operator: String,
     id: Option<String>,
     body: &[u8],
 ) -> anyhow::Result<Command> {
-    let order =
+    let request =
         if body.is_empty() { ActionRequest::default() } else { serde_json::from_slice(body)? };
-    let ActionRequest {
-        devices,
-        search,
-        verdict,
-        group,
-        target,
-        stragglers,
-        findings,
-        hardware,
-        ..
-    } = order;
+    let ActionRequest { devices, search, verdict, group, target, note, .. } = request;
+    let ActionRequest { stragglers, findings, hardware, skip_unfit, dry_run, .. } = request;
     ensure!(id.is_none() || devices.is_none(), "this route names its device already");
     ensure!(devices.as_ref().is_none_or(|ids| !ids.is_empty()), "`devices` is empty");
     ensure!(
@@ -175,12 +166,12 @@ fn command(
         "`search`, `group` and `target` have at most {LONGEST_SEARCH} bytes"
     );
     let mut ids = id.map(|id| vec![id]).or(devices).unwrap_or_default();
-    // Each id costs a device's whole state, so a list that repeats one must not load it again.
+    // Each id loads a device's whole state, so repeated ids are dropped.
     let mut seen = HashSet::new();
     ids.retain(|id| seen.insert(id.trim().to_ascii_lowercase()));
     let filter = Filter { search, verdict, group, target, stragglers, findings, hardware };
-    let selection = Selection { ids, filter, skip_unfit: order.skip_unfit };
-    Ok(Command { action: make(order.note), selection, by: Some(operator), dry_run: order.dry_run })
+    let selection = Selection { ids, filter, skip_unfit };
+    Ok(Command { action: make(note), selection, by: Some(operator), dry_run })
 }
 
 impl FromRequestParts<Site> for Operator {

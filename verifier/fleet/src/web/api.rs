@@ -1,4 +1,4 @@
-//! The routes of the JSON API that read. Each gives what a command prints with `--json`.
+//! The routes of the JSON API that read. Each gives what a CLI command prints with `--json`.
 
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -39,7 +39,7 @@ async fn status(
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Events {
+struct EventsQuery {
     #[serde(deserialize_with = "blank_as_none")]
     group: Option<String>,
     #[serde(deserialize_with = "blank_as_none")]
@@ -53,7 +53,7 @@ struct Events {
 async fn history(
     State(site): State<Site>,
     id: Option<Path<String>>,
-    Query(Events { group, kind, since, until }): Query<Events>,
+    Query(EventsQuery { group, kind, since, until }): Query<EventsQuery>,
     Query(paging): Query<HistoryPage>,
 ) -> Response {
     let query = HistoryQuery {
@@ -70,14 +70,14 @@ async fn history(
 }
 
 #[derive(Deserialize)]
-struct Alerts {
+struct AlertsQuery {
     kind: Option<AlertKind>,
     state: Option<AlertState>,
 }
 
 async fn alerts(
     State(site): State<Site>,
-    Query(Alerts { kind, state }): Query<Alerts>,
+    Query(AlertsQuery { kind, state }): Query<AlertsQuery>,
     Query(paging): Query<HistoryPage>,
 ) -> Response {
     let filter = AlertFilter { kind, state, limit: Some(paging.limit()), ..AlertFilter::default() };
@@ -93,11 +93,11 @@ async fn keys(State(site): State<Site>) -> Response {
 }
 
 async fn device(State(site): State<Site>, Path(id): Path<String>) -> Response {
-    site.answer_for(id, |view, device| view.device_status(device).map(Json)).await
+    site.answer(move |view| view.device_status(view.device(&id)?).map(Json)).await
 }
 
 #[derive(Deserialize)]
-struct Challenge {
+struct ResultQuery {
     nonce: Option<String>,
     #[serde(default)]
     profile: Profile,
@@ -106,9 +106,10 @@ struct Challenge {
 async fn token(
     State(site): State<Site>,
     Path(id): Path<String>,
-    Query(Challenge { nonce, profile }): Query<Challenge>,
+    Query(ResultQuery { nonce, profile }): Query<ResultQuery>,
 ) -> Response {
-    site.answer_for(id, move |view, device| {
+    site.answer(move |view| {
+        let device = view.device(&id)?;
         let request =
             TokenRequest { nonce: nonce.as_deref().map(token::nonce).transpose()?, profile };
         Ok(([(CONTENT_TYPE, "application/eat+jwt")], view.token(device, &request)?))

@@ -1,4 +1,4 @@
-//! One device: its verdict, its memory and its timeline.
+//! The page of one device: its verdict, its memory and its timeline.
 
 use std::collections::BTreeSet;
 
@@ -36,11 +36,8 @@ pub(super) async fn page(
         // A damaged release has no map, and the verdict says so.
         let mut maps = Vec::new();
         for id in releases {
-            maps.push(memory_map::map(
-                &policy.name_of(id),
-                &view.regions(id).unwrap_or_default(),
-                &marks(&device, id),
-            ));
+            let regions = view.regions(id).unwrap_or_default();
+            maps.push(memory_map::map(&policy.name_of(id), &regions, &marks(&device, id)));
         }
         let content = html! {
             (summary(&device, &frame, &database))
@@ -54,7 +51,7 @@ pub(super) async fn page(
     .await
 }
 
-/// In the order of drawing, so that a page which differs now shows as that.
+/// Returns the marks in the order of drawing, so that `Differs` covers a page's other marks.
 fn marks<'a>(device: &'a DeviceStatus, release: &str) -> Vec<(Mark, &'a Pages)> {
     let is_present = device.release.as_ref().is_some_and(|named| named.id == release);
     let differing = if is_present { &device.differences[..] } else { &[] };

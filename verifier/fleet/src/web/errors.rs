@@ -1,4 +1,4 @@
-//! Gives each refusal its form: a page for people, and JSON for programs.
+//! Turns errors into answers: a page for people, and JSON for programs.
 
 use axum::Json;
 use axum::body::to_bytes;
@@ -13,14 +13,14 @@ use super::layout;
 use crate::store::StoreError;
 use crate::view::UnknownDevice;
 
-/// A message may quote the request, which can have megabytes. It is cut after so many characters.
+/// Messages are cut to this many characters, because they may quote a request of megabytes.
 const LONGEST_MESSAGE: usize = 2000;
 
 pub fn failure(status: StatusCode, message: &str) -> Response {
     (status, String::from_iter(message.chars().take(LONGEST_MESSAGE))).into_response()
 }
 
-/// Any error that is not the store's lies in what was asked.
+/// Chooses the status for an error. An error that is not the store's is the request's fault.
 pub fn failure_for(error: &anyhow::Error) -> Response {
     let status = if matches!(error.downcast_ref(), Some(StoreError::Unreachable(_))) {
         StatusCode::SERVICE_UNAVAILABLE
@@ -34,7 +34,7 @@ pub fn failure_for(error: &anyhow::Error) -> Response {
     failure(status, &format!("{error:#}"))
 }
 
-/// Both our refusals and the framework's come here as plain text.
+/// Formats every refusal. Both our refusals and the framework's arrive here as plain text.
 pub async fn present(request: Request, next: Next) -> Response {
     let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
     let is_for_a_program =

@@ -1,13 +1,13 @@
-//! Which addresses the page may be served at, given what protects it.
+//! Decides at which addresses the page may be served, given what protects it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, ensure};
 
-/// What keeps others from reading the fleet, and from reading the tokens on their way.
+/// What keeps others from reading the fleet, and from reading API tokens on the network.
 #[derive(Clone, Copy)]
 pub struct Protection {
-    /// Whether reading needs a token.
+    /// Whether reading needs an API token.
     pub has_token: bool,
     /// Whether the watcher serves TLS, or the user has said that a proxy in front of it does.
     pub has_tls: bool,
@@ -27,6 +27,13 @@ impl Protection {
         );
         Ok(())
     }
+}
+
+/// Returns whether the host of a URL is `localhost` or a loopback address.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
-//! The controls that choose devices. Each keeps what the others chose, and all of it is in the URL.
+//! The controls that choose devices. The whole filter is in the URL, and each changes one part.
 
 use maud::{Markup, html};
 
 use crate::model::{Filter, FleetVerdict, Policy, folded};
 
-/// The fleet's page with `filter`, after `change`.
+/// Returns the URL of the fleet's page for `filter`, after `change`.
 pub fn link(filter: &Filter, change: impl FnOnce(&mut Filter)) -> String {
     let mut filter = filter.clone();
     change(&mut filter);
@@ -13,7 +13,7 @@ pub fn link(filter: &Filter, change: impl FnOnce(&mut Filter)) -> String {
 
 pub fn form(filter: &Filter, policy: &Policy) -> Markup {
     let mut groups: Vec<_> = policy.groups.iter().collect();
-    // One that does not exist is shown too, as the reason why nothing matches.
+    // A chosen group that does not exist is listed too, because it explains why nothing matches.
     groups.extend(filter.group.iter().filter(|group| policy.find_group(group).is_none()));
     groups.sort_by_cached_key(|group| folded(group));
     let is_chosen =
@@ -41,24 +41,20 @@ pub fn form(filter: &Filter, policy: &Policy) -> Markup {
     }
 }
 
-/// Each condition in force, as a link that lifts it.
+/// Renders each condition in force as a link that removes it.
 pub fn active(filter: &Filter) -> Markup {
     let labelled =
         |label: &str, text: &Option<String>| text.as_ref().map(|text| format!("{label} {text}"));
+    let flag = |label: &str, is_set: bool| is_set.then(|| label.to_owned());
+    let verdict = filter.verdict.map(|verdict| verdict.to_string());
     let chips = [
         (labelled("Search:", &filter.search), link(filter, |f| f.search = None)),
-        (
-            filter.verdict.map(|verdict| format!("Verdict: {verdict}")),
-            link(filter, |f| f.verdict = None),
-        ),
+        (labelled("Verdict:", &verdict), link(filter, |f| f.verdict = None)),
         (labelled("Group:", &filter.group), link(filter, |f| f.group = None)),
         (labelled("Target:", &filter.target), link(filter, |f| f.target = None)),
-        (filter.findings.then(|| "With findings".into()), link(filter, |f| f.findings = false)),
-        (
-            filter.hardware.then(|| "With hardware faults".into()),
-            link(filter, |f| f.hardware = false),
-        ),
-        (filter.stragglers.then(|| "Stragglers".into()), link(filter, |f| f.stragglers = false)),
+        (flag("With findings", filter.findings), link(filter, |f| f.findings = false)),
+        (flag("With hardware faults", filter.hardware), link(filter, |f| f.hardware = false)),
+        (flag("Stragglers", filter.stragglers), link(filter, |f| f.stragglers = false)),
     ];
     html! {
         @if !filter.is_empty() {

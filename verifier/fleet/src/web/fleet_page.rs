@@ -1,4 +1,4 @@
-//! The fleet at a glance.
+//! The front page: findings, counts of verdicts, roll-outs, devices and watchers.
 
 use axum::Extension;
 use axum::extract::{Query, State};
@@ -60,7 +60,7 @@ fn name(device: &DeviceStatus) -> Markup {
     html! { a href={ "/devices/" (device.id) } { (device.id) } (platform_mark(&device.platform)) }
 }
 
-/// The newest among the devices that the filter admits.
+/// Renders the newest findings among the devices that the filter admits.
 fn findings(fleet: &FleetStatus, newest: &[DeviceStatus], frame: &Frame) -> Markup {
     let open = newest.iter().filter_map(|device| Some((device.findings.last()?, device)));
     let hidden = fleet.with_findings - fleet.newest_findings.len();
@@ -108,7 +108,7 @@ fn hardware(fleet: &FleetStatus) -> Markup {
     }
 }
 
-/// A number that rests on trusted devices is unknown once the first of them could have expired.
+/// Renders a count of trusted devices, which becomes "?" once the first could have expired.
 fn of_trusted(number: usize, fleet: &FleetStatus) -> Markup {
     html! { span data-lapses=[fleet.trust_lasts_ms] data-then="?" { (number) } }
 }
@@ -137,7 +137,8 @@ fn rollouts(fleet: &FleetStatus, filter: &Filter) -> Markup {
                 @for staged in &fleet.staged_rollouts { (staged_rollout(staged)) }
                 div.rollouts {
                     @for rollout in &fleet.rollouts {
-                        @let (group, target) = (Some(rollout.group.clone()), Some(rollout.release.to_string()));
+                        @let group = Some(rollout.group.clone());
+                        @let target = Some(rollout.release.to_string());
                         @let stragglers = Filter { group: group.clone(), target, stragglers: true, ..Filter::default() };
                         div.rollout {
                             a href=(link(filter, |f| f.group = group)) { b { (rollout.group) } " → " (rollout.release) }
@@ -174,7 +175,7 @@ fn selection(fleet: &FleetStatus, filter: &Filter, frame: &Frame) -> Markup {
         @if frame.visitor.can_sign_in {
             div.for-operators #selection {
                 label { input #pick-page type="checkbox"; "This page" }
-                // No action takes the whole fleet by a single tick.
+                // This box needs a filter, so that one tick never selects the whole fleet.
                 @if !filter.is_empty() {
                     label {
                         input #pick-all type="checkbox" data-filter=(serde_json::to_string(filter).unwrap_or_default());

@@ -1,6 +1,6 @@
-//! What all pages share. Maud escapes every value.
+//! The HTML that all pages share. Maud escapes every value.
 //!
-//! `desk.js` keeps a page up to date, and finds its way by the ids and `data-` attributes given here.
+//! `page.js` keeps a page up to date, and relies on the ids and `data-` attributes given here.
 
 use axum::response::Html;
 use maud::{DOCTYPE, Markup, html};
@@ -13,19 +13,19 @@ const REFRESH: u32 = 30;
 /// Who is asking. Each route behind the guard can take it as an extension.
 #[derive(Clone)]
 pub struct Visitor {
-    /// The name that goes with their token, if it is an operator's.
+    /// The visitor's name, if their API token is an operator's.
     pub operator: Option<String>,
-    /// Whether any token is an operator's.
+    /// Whether the watcher has any operator's token.
     pub can_sign_in: bool,
 }
 
-/// What surrounds a page about the fleet.
+/// The header, the watcher's problems and the dialogs around a page about the fleet.
 pub struct Frame {
     pub visitor: Visitor,
     pub problems: Vec<String>,
 }
 
-/// A page that says nothing of the fleet.
+/// Renders a page that says nothing of the fleet.
 pub fn plain(title: &str, content: Markup) -> Html<String> {
     document(title, html! {}, html! { header { (brand()) } main { (content) } })
 }
@@ -55,7 +55,7 @@ fn document(title: &str, head: Markup, body: Markup) -> Html<String> {
 impl Frame {
     pub fn page(&self, title: &str, now: Time, content: Markup) -> Html<String> {
         let head = html! {
-            script type="module" src="/desk.js" {}
+            script type="module" src="/page.js" {}
             noscript { meta http-equiv="refresh" content=(REFRESH); }
         };
         let body = html! {
@@ -78,7 +78,7 @@ impl Frame {
         document(title, head, body)
     }
 
-    /// The buttons that act on one device, or else on the selection. They show once an operator has signed in.
+    /// Renders the buttons that act on `device`, or else on the selection. Only operators see them.
     pub fn actions(&self, device: Option<&DeviceStatus>) -> Markup {
         let id = device.map(|device| &device.id);
         let has_key = device.is_none_or(|device| !device.revoked);
@@ -131,7 +131,7 @@ pub fn badge(verdict: &str) -> Markup {
     html! { span.badge.(verdict) { (verdict) } }
 }
 
-/// The milliseconds after which a verdict goes stale, if time alone can do that.
+/// Returns the milliseconds until a verdict goes stale, if time alone can make it so.
 fn lapses(device: &DeviceStatus) -> Option<i64> {
     let can_lapse = [FleetVerdict::Trusted, FleetVerdict::Inconclusive].contains(&device.verdict);
     device.expires_in_ms.filter(|_| can_lapse && device.findings.is_empty())

@@ -23,7 +23,7 @@ const MOST_LISTED: usize = 50;
 #[serde(rename_all = "lowercase")]
 pub enum Mark {
     Written,
-    /// They did differ, and the latest attempt did not show that.
+    /// The pages differed earlier, but not in the latest attempt.
     Differed,
     Differs,
 }

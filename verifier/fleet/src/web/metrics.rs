@@ -1,4 +1,4 @@
-//! Metrics for Prometheus. None has a series for each device.
+//! The metrics for Prometheus. No metric has a series for each device, because fleets are large.
 
 use anyhow::Result;
 use axum::extract::State;
@@ -19,7 +19,7 @@ pub(super) async fn metrics(State(site): State<Site>) -> Response {
     encode().map_or_else(|error| failure_for(&error), IntoResponse::into_response)
 }
 
-/// While the fleet cannot be read, they say only that nothing is recorded.
+/// Returns the fleet's gauges. If the fleet cannot be read, there is only `hydra_recording`, at 0.
 fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
     let registry = Registry::new();
     let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<IntGaugeVec> {
@@ -31,11 +31,8 @@ fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
         gauge(name, help, &[]).map(|gauge| gauge.with_label_values::<&str>(&[]).set(value))
     };
     let is_recording = fleet.is_some_and(|fleet| fleet.recording);
-    single(
-        "hydra_recording",
-        "Whether the watchers can store what they find.",
-        is_recording.into(),
-    )?;
+    let help = "Whether the watchers can store what they find.";
+    single("hydra_recording", help, is_recording.into())?;
     let Some(fleet) = fleet else { return Ok(registry) };
     let devices = gauge("hydra_devices", "Devices, by verdict.", &["verdict"])?;
     for (verdict, count) in &fleet.counts {
@@ -43,7 +40,7 @@ fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
     }
     let labels = ["group", "release"];
     let all = gauge("hydra_rollout_devices", "Devices whose target is this release.", &labels)?;
-    let done = gauge("hydra_rollout_done", "Those of them that are trusted on it.", &labels)?;
+    let done = gauge("hydra_rollout_done", "Devices that are trusted on this target.", &labels)?;
     for rollout in &fleet.rollouts {
         let values = [rollout.group.clone(), rollout.release.to_string()];
         all.with_label_values(&values).set(rollout.devices as i64);
@@ -51,35 +48,18 @@ fn gauges(fleet: Option<&FleetStatus>) -> Result<Registry> {
     }
     let running = fleet.watchers.iter().filter(|watcher| watcher.state != WatcherCondition::Gone);
     single("hydra_watchers", "Watchers that are running.", running.count() as i64)?;
-    single(
-        "hydra_open_findings",
-        "Findings that nobody has acknowledged.",
-        fleet.open_findings as i64,
-    )?;
-    single(
-        "hydra_devices_with_hardware_faults",
-        "Devices whose copies of a domain have differed since they booted.",
-        fleet.with_hardware_faults as i64,
-    )?;
-    single(
-        "hydra_devices_with_stopped_domains",
-        "Those of them whose voter has stopped a domain.",
-        fleet.with_stopped_domains as i64,
-    )?;
-    single(
-        "hydra_keys_in_the_clear",
-        "Whether the database has the devices' keys in the clear.",
-        (fleet.key_storage == KeyStorage::Clear).into(),
-    )?;
-    single(
-        "hydra_key_file_not_copied",
-        "Whether the key file that was made for the fleet has no known copy.",
-        (fleet.key_storage == KeyStorage::KeyFileNotCopied).into(),
-    )?;
-    single(
-        "hydra_alerts_waiting",
-        "Alerts that the webhook has yet to take.",
-        fleet.alerts_waiting,
-    )?;
+    let help = "Findings that nobody has acknowledged.";
+    single("hydra_open_findings", help, fleet.open_findings as i64)?;
+    let help = "Devices whose copies of a domain have differed since they booted.";
+    single("hydra_devices_with_hardware_faults", help, fleet.with_hardware_faults as i64)?;
+    let help = "Devices whose voter has stopped a domain.";
+    single("hydra_devices_with_stopped_domains", help, fleet.with_stopped_domains as i64)?;
+    let help = "Whether the database has the devices' keys in the clear.";
+    single("hydra_keys_in_the_clear", help, (fleet.key_storage == KeyStorage::Clear).into())?;
+    let help = "Whether the key file that was made for the fleet has no known copy.";
+    let is_not_copied = fleet.key_storage == KeyStorage::KeyFileNotCopied;
+    single("hydra_key_file_not_copied", help, is_not_copied.into())?;
+    let help = "Alerts that the webhook has yet to take.";
+    single("hydra_alerts_waiting", help, fleet.alerts_waiting)?;
     Ok(registry)
 }

@@ -1,4 +1,4 @@
-//! The page, the API and the metrics. Each answer is read from the store when asked for.
+//! The watcher's web server: pages, the JSON API and metrics. Every answer is read from the store.
 
 mod actions;
 mod api;
@@ -12,10 +12,10 @@ mod layout;
 mod memory_map;
 mod metrics;
 mod paging;
+mod permits;
 mod server;
 mod site;
 mod tls;
-mod turns;
 
 use std::net::SocketAddr;
 
@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use errors::failure;
-pub use exposure::Protection;
+pub use exposure::{Protection, is_loopback};
 pub use site::Site;
 pub use tls::Tls;
 
@@ -48,7 +48,7 @@ pub fn serve(
     site: Site,
     tasks: &mut JoinSet<Result<()>>,
 ) {
-    tasks.spawn(site.clone().keep_up());
+    tasks.spawn(site.clone().refresh_index());
     if let Some(tls) = &tls {
         tasks.spawn(tls.clone().follow_renewals());
     }
@@ -61,11 +61,11 @@ pub fn serve(
         .nest("/api/v1", api::routes().merge(actions::routes()))
         .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such page"))
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
-        // These say nothing of the fleet, and the page that refuses a visitor needs them.
+        // These files need no token: they say nothing of the fleet, and the refusal page uses one.
         .route("/style.css", file("text/css", include_str!("style.css")))
-        .route("/desk.js", file("text/javascript", include_str!("desk.js")))
+        .route("/page.js", file("text/javascript", include_str!("page.js")))
         .layer(middleware::from_fn(errors::present))
-        .layer(middleware::map_response(guard::confine))
+        .layer(middleware::map_response(guard::add_security_headers))
         .with_state(site);
     let most = server::most_connections().div_ceil(listeners.len());
     for listener in listeners {

@@ -23,17 +23,17 @@ impl DevicePage {
         self.per_page.map_or(50, NonZeroUsize::get)
     }
 
-    /// How many pages a list has.
+    /// Returns how many pages a list of so many items has.
     pub fn count(self, items: usize) -> usize {
         items.div_ceil(self.size()).max(1)
     }
 
-    /// The same page or, if the list has shrunk, its last.
+    /// Returns this page or, if the list has shrunk below it, the last page.
     pub fn within(self, items: usize) -> Self {
         Self { page: NonZeroUsize::new(self.number().min(self.count(items))), ..self }
     }
 
-    /// Its places in a list of so many.
+    /// Returns the indices of this page's items in a list of so many.
     pub fn range(self, items: usize) -> Range<usize> {
         let start = items.min((self.number() - 1).saturating_mul(self.size()));
         start..items.min(start.saturating_add(self.size()))

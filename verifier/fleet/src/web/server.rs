@@ -1,4 +1,4 @@
-//! Takes connections, and bounds how many there are and how long each may stay.
+//! Accepts HTTP connections, and bounds how many there are and how long each may stay.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -28,7 +28,7 @@ const MOST_CONNECTIONS: u64 = 256;
 /// The descriptors that are left to the database, the devices' sockets and name lookups.
 const RESERVED_DESCRIPTORS: u64 = 128;
 
-/// A request's line and its headers.
+/// The limits on the size and the time of a request's line and headers.
 const LARGEST_HEAD: usize = 64 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -38,10 +38,10 @@ const LIFETIME: Duration = Duration::from_secs(60);
 const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
     content-type: text/plain\r\n\r\nthe watcher has too many connections; try again\n";
 
-/// Dropping it closes the connection.
+/// An open connection, which is closed when this is dropped.
 struct Connection {
     task: JoinHandle<()>,
-    /// Its task has one more of these, and so has each request that is being worked on.
+    /// The task holds a clone, and so does each request in progress. A count of two means idle.
     holders: Arc<()>,
 }
 
@@ -56,7 +56,7 @@ pub fn most_connections() -> usize {
     descriptors.saturating_sub(RESERVED_DESCRIPTORS).clamp(8, MOST_CONNECTIONS) as usize
 }
 
-/// Unless `only_v6`, `[::]` takes IPv4 too.
+/// Opens a listener. `[::]` takes IPv4 too, unless `only_v6` is set.
 pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
@@ -69,7 +69,7 @@ pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-/// When `most` are open, the oldest that is silent or slow to read makes way for a new one.
+/// Serves up to `most` connections. The oldest idle or slow connection makes way for a new one.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<Tls>,
@@ -95,29 +95,28 @@ pub async fn serve(
             let _ = (&mut oldest.task).await;
         }
         let holders = Arc::new(());
-        let task = tokio::spawn(welcome(
-            stream,
-            tls.as_ref().map(Tls::acceptor),
-            routes.clone(),
-            holders.clone(),
-        ));
+        let acceptor = tls.as_ref().map(Tls::acceptor);
+        let task = tokio::spawn(accept(stream, acceptor, routes.clone(), holders.clone()));
         open.push_back(Connection { task, holders });
     }
 }
 
-async fn welcome(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, holder: Arc<()>) {
-    let Some(tls) = tls else { return converse(stream, routes, holder).await };
+async fn accept(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, holder: Arc<()>) {
+    let Some(tls) = tls else { return serve_http(stream, routes, holder).await };
     if let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-        converse(stream, routes, holder).await;
+        serve_http(stream, routes, holder).await;
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router, holder: Arc<()>) {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router, holder: Arc<()>) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(|request| {
         let answer = routes.call(request);
         let holder = holder.clone();
-        async move { (answer.await, holder).0 }
+        async move {
+            let _holder = holder;
+            answer.await
+        }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);

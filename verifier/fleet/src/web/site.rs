@@ -1,4 +1,4 @@
-//! What every route has: the fleet, the watcher's health, and the tokens.
+//! The state that all routes share: the fleet, the watcher's health, and the API tokens.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,38 +8,37 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::watch;
 
 use super::errors::failure_for;
-use super::turns::{Turns, busy};
+use super::permits::{Permits, busy, hold_until_sent};
 use crate::health::Health;
-use crate::model::DeviceState;
 use crate::secrets::ApiTokens;
 use crate::view::View;
 use crate::worker::Worker;
 
-/// A list of more items than this is long. It is in memory until its reader has taken it.
+/// Longer lists need a permit, because a list stays in memory until its reader has taken it.
 const LONGEST_SHORT_LIST: usize = 200;
 const MOST_LONG_LISTS: usize = 4;
 const LONG_LIST_WAIT: Duration = Duration::from_secs(2);
 
-/// The actions that are read or worked on at once. Those with a large body have a queue of their
+/// How many actions are read or worked on at once. Actions with a large body have a queue of their
 /// own, so that they cannot hold up an urgent revocation.
 const MOST_SMALL_ACTIONS: usize = 8;
 const MOST_LARGE_ACTIONS: usize = 2;
 const ACTION_WAIT: Duration = Duration::from_secs(10);
 
-const KEEP_UP: Duration = Duration::from_millis(500);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Site {
     reader: Worker,
-    /// Apart from the reader, so that an action waits for no page.
+    /// Actions have their own connection, so that they never wait for a page.
     pub(super) writer: Worker,
     pub(super) health: Arc<Health>,
     pub(super) tokens: watch::Receiver<ApiTokens>,
-    /// The arguments that name the database, as a shell wants them.
+    /// The arguments that name the database, quoted for a shell.
     pub(super) database: Arc<str>,
-    long_lists: Turns,
-    pub(super) small_actions: Turns,
-    pub(super) large_actions: Turns,
+    long_lists: Permits,
+    pub(super) small_actions: Permits,
+    pub(super) large_actions: Permits,
 }
 
 impl Site {
@@ -58,18 +57,18 @@ impl Site {
             health,
             tokens,
             database,
-            long_lists: Turns::new(MOST_LONG_LISTS, LONG_LIST_WAIT),
-            small_actions: Turns::new(MOST_SMALL_ACTIONS, ACTION_WAIT),
-            large_actions: Turns::new(MOST_LARGE_ACTIONS, ACTION_WAIT),
+            long_lists: Permits::new(MOST_LONG_LISTS, LONG_LIST_WAIT),
+            small_actions: Permits::new(MOST_SMALL_ACTIONS, ACTION_WAIT),
+            large_actions: Permits::new(MOST_LARGE_ACTIONS, ACTION_WAIT),
         }
     }
 
-    /// Takes in changes as they come, so that no page has many to read.
-    pub(super) async fn keep_up(self) -> Result<()> {
+    /// Keeps the reader's device index up to date, so that no page has many changes to read.
+    pub(super) async fn refresh_index(self) -> Result<()> {
         loop {
-            // If the store cannot be read, the roster says so.
+            // The roster reports a store that cannot be read.
             let _ = self.read(|view| view.policy().and(view.roll()).map(drop)).await;
-            tokio::time::sleep(KEEP_UP).await;
+            tokio::time::sleep(REFRESH_INTERVAL).await;
         }
     }
 
@@ -80,7 +79,7 @@ impl Site {
         self.reader.with(|fleet| fleet.read(work)).await
     }
 
-    /// The whole answer is made off the runtime's thread, which the devices need.
+    /// Makes an answer on the reader's thread, because the pollers need the runtime's thread.
     pub(super) async fn answer<R: IntoResponse>(
         &self,
         work: impl FnOnce(&View) -> Result<R> + Send + 'static,
@@ -89,16 +88,7 @@ impl Site {
         answer.unwrap_or_else(|error| failure_for(&error))
     }
 
-    /// The same, about the device with this id.
-    pub(super) async fn answer_for<R: IntoResponse>(
-        &self,
-        id: String,
-        work: impl FnOnce(&View, DeviceState) -> Result<R> + Send + 'static,
-    ) -> Response {
-        self.answer(move |view| work(view, view.device(&id)?)).await
-    }
-
-    /// The same for a list of up to so many `items`. Slow readers cannot pile long ones up.
+    /// Makes an answer that lists up to so many `items`. A long list needs a permit.
     pub(super) async fn list<R: IntoResponse>(
         &self,
         items: usize,
@@ -107,12 +97,12 @@ impl Site {
         if items <= LONGEST_SHORT_LIST {
             return self.answer(work).await;
         }
-        let Some(turn) = self.long_lists.take().await else {
+        let Some(permit) = self.long_lists.take().await else {
             return busy(&format!(
                 "{MOST_LONG_LISTS} long lists are being read already; try again, or ask for at most \
                  {LONGEST_SHORT_LIST} items with `per_page` or `limit`"
             ));
         };
-        turn.hold_for(self.answer(work).await).await
+        hold_until_sent(permit, self.answer(work).await).await
     }
 }

@@ -13,7 +13,6 @@ use crate::health::{CERTIFICATE, Health};
 use crate::pem;
 use crate::sync::lock;
 
-/// How often the files are read. No renewal is that urgent.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -24,7 +23,7 @@ pub struct Tls {
     current: Arc<Mutex<(Contents, TlsAcceptor)>>,
 }
 
-/// What the two files held.
+/// What the certificate's file and the key's file held when they were last loaded.
 type Contents = [Option<Vec<u8>>; 2];
 
 impl Tls {
@@ -38,7 +37,7 @@ impl Tls {
         lock(&self.current).1.clone()
     }
 
-    /// While the two files do not fit, as halfway through a renewal, the old certificate stays.
+    /// Loads renewed files. The old certificate stays while the new files do not match each other.
     pub async fn follow_renewals(self) -> Result<()> {
         loop {
             tokio::time::sleep(INTERVAL).await;

@@ -1,4 +1,4 @@
--- The same tables as in an SQLite file, whose schema describes their columns.
+-- These are the tables of an SQLite file. The scripts in ../sqlite describe their columns.
 
 CREATE TABLE schema (version BIGINT NOT NULL);
 INSERT INTO schema VALUES (0);

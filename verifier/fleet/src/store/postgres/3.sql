@@ -21,7 +21,7 @@ CREATE TABLE ledger (
     entry  TEXT NOT NULL -- JSON
 );
 
--- Whether a restore could not tell if the secret was withdrawn. It is then not delivered.
+-- Whether a restore could not tell if the secret was withdrawn. Such a secret is held back.
 ALTER TABLE secrets ADD held BIGINT NOT NULL DEFAULT 0;
 
 CREATE TABLE reference_pieces (

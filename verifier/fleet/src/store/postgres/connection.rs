@@ -1,4 +1,4 @@
-//! A session on the server, for code that blocks. It must not be used or dropped in asynchronous code.
+//! A blocking session on the server. Never use or drop one in asynchronous code: it has a runtime.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -14,11 +14,11 @@ use super::hosts::{self, Failure, Session};
 use super::server::Server;
 use crate::store::StoreError;
 
-/// The longest wait for an answer. It is above the longest wait for a lock.
+/// The longest wait for an answer, which must exceed the `lock_timeout` below.
 const TIMEOUT: Duration = Duration::from_secs(150);
 
-/// Every query here goes by an index or reads a whole table. The planner is told so, because it
-/// keeps a plan that it made for an empty table while an import fills that.
+/// Every query here goes by an index or reads a whole table. These settings tell the planner so,
+/// because it would keep a plan that it made for an empty table while an import fills the table.
 const SETTINGS: &str = "SET search_path = hydra; SET client_min_messages = error;
     SET lock_timeout = '2min'; SET statement_timeout = 0; SET tcp_user_timeout = '30s';
     SET tcp_keepalives_idle = '15s'; SET tcp_keepalives_interval = '5s';
@@ -33,7 +33,7 @@ pub struct Connection {
     /// Whether an answer never came, so that the session's state is unknown.
     is_lost: Cell<bool>,
     name: String,
-    /// The driver makes progress only while this is waited on.
+    /// The driver makes progress only while a caller blocks on this runtime.
     runtime: Runtime,
 }
 
@@ -57,7 +57,6 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Whether it is of no further use.
     pub fn is_broken(&self) -> bool {
         self.is_lost.get() || self.client.is_closed()
     }
@@ -92,7 +91,7 @@ fn silent(name: &str) -> Error {
     StoreError::Unreachable(format!("{name}: the server does not answer")).into()
 }
 
-/// Says why each host gave no session.
+/// Returns an error that says why each host gave no session.
 fn explain_all(name: &str, failures: Vec<(String, Failure)>) -> Error {
     let is_single = failures.len() == 1;
     let reasons = failures.into_iter().map(|(host, failure)| {

@@ -1,7 +1,7 @@
 //! Finds a suitable server in a list of hosts, as libpq does.
 //!
 //! The driver takes such a list too, but its time limit covers only the TCP handshake, it knows
-//! half of the values of `target_session_attrs`, and it gives every host the same password and TLS.
+//! half of the values of `target_session_attrs`, and it gives all hosts the same password and TLS.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -18,17 +18,15 @@ use crate::sync::lock;
 /// The time limit for each address, unless `connect_timeout` sets one. libpq has no limit.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A session that has been started.
 pub struct Session {
     pub client: Client,
-    /// Whether its server is a standby, or its transactions are read-only by default.
+    /// Whether the server is a standby, or its transactions are read-only by default.
     pub is_read_only: bool,
     is_standby: bool,
 }
 
 /// Why a host gave no session.
 pub enum Failure {
-    /// The driver's error.
     Driver(tokio_postgres::Error),
     /// The host is silent, has no address, or is not the kind of server that is wanted.
     Unsuitable(String),
@@ -45,8 +43,8 @@ enum Wanted {
 }
 
 impl Wanted {
-    /// The passes that `target_session_attrs` asks for. Without it, a standby is the last resort,
-    /// because a standby lags and does not see the locks that tell which watchers are alive.
+    /// Returns the passes that `target_session_attrs` asks for. By default a standby is the last
+    /// resort, because it lags and does not see the locks that tell which watchers are alive.
     fn passes(settings: &Settings, needs_primary: bool) -> Result<&'static [Self]> {
         let attributes = settings.get("target_session_attrs").map(String::as_str);
         let passes: &[Self] = match attributes {
@@ -69,7 +67,7 @@ impl Wanted {
         Ok(if needs_primary { &[Self::ReadWrite] } else { passes })
     }
 
-    fn objection(self, session: &Session) -> Option<&'static str> {
+    fn mismatch(self, session: &Session) -> Option<&'static str> {
         match self {
             Self::ReadWrite | Self::Primary if session.is_standby => Some("it is a standby"),
             Self::ReadWrite if session.is_read_only => Some("it is read-only"),
@@ -107,21 +105,17 @@ pub async fn connect(server: &Server) -> Result<Result<Session, Vec<(String, Fai
                 }
             };
             for address in addresses {
-                let failure = match timeout(limit, start(server, &host, address)).await {
-                    Err(_) => Failure::Unsuitable("the server does not answer".into()),
-                    Ok(started) => match started? {
-                        Err(error) => Failure::Driver(error),
-                        Ok(session) => {
-                            let Some(objection) = wanted.objection(&session) else {
-                                *lock(&server.last_host) = Some(host);
-                                return Ok(Ok(session));
-                            };
-                            failures
-                                .push((host.to_string(), Failure::Unsuitable(objection.into())));
-                            hosts.push(host.clone());
-                            break;
-                        }
-                    },
+                let failure = match start(server, &host, address, limit).await? {
+                    Err(failure) => failure,
+                    Ok(session) => {
+                        let Some(mismatch) = wanted.mismatch(&session) else {
+                            *lock(&server.last_host) = Some(host);
+                            return Ok(Ok(session));
+                        };
+                        failures.push((host.to_string(), Failure::Unsuitable(mismatch.into())));
+                        hosts.push(host.clone());
+                        break;
+                    }
                 };
                 let is_final = failure.is_refusal();
                 failures.push((host.to_string(), failure));
@@ -135,8 +129,8 @@ pub async fn connect(server: &Server) -> Result<Result<Session, Vec<(String, Fai
 }
 
 impl Failure {
-    /// libpq tries no further host after a server has refused it, as for a wrong password, unless
-    /// that server is only starting or stopping.
+    /// Returns whether the server refused the session, as for a wrong password. libpq then tries no
+    /// further host, unless the server is only starting or stopping.
     fn is_refusal(&self) -> bool {
         matches!(self, Self::Driver(error) if error.code().is_some_and(|code| *code != SqlState::CANNOT_CONNECT_NOW))
     }
@@ -150,7 +144,7 @@ fn time_limit(settings: &Settings) -> Result<Duration> {
 }
 
 impl Host {
-    /// The addresses to try, or a single `None` for a socket.
+    /// Returns the addresses to try, or a single `None` for a Unix socket.
     async fn addresses(&self, limit: Duration) -> Result<Vec<Option<IpAddr>>> {
         if self.address.is_some() || self.is_socket() {
             return Ok(vec![self.address]);
@@ -161,11 +155,13 @@ impl Host {
     }
 }
 
+/// Starts a session at one address. The outer error is a mistake in the settings.
 async fn start(
     server: &Server,
     host: &Host,
     address: Option<IpAddr>,
-) -> Result<Result<Session, tokio_postgres::Error>> {
+    limit: Duration,
+) -> Result<Result<Session, Failure>> {
     const STATE: &str = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')";
     let (config, tls) = server.configure(host, address)?;
     let session = async {
@@ -179,5 +175,8 @@ async fn start(
         let is = |column: usize, text: &str| row.is_some_and(|row| row.get(column) == Some(text));
         Ok(Session { is_standby: is(0, "t"), is_read_only: is(1, "on"), client })
     };
-    Ok(session.await)
+    Ok(match timeout(limit, session).await {
+        Ok(session) => session.map_err(Failure::Driver),
+        Err(_) => Err(Failure::Unsuitable("the server does not answer".into())),
+    })
 }

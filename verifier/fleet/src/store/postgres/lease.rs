@@ -1,10 +1,10 @@
-//! A watcher's lease: a row that it keeps renewing, and two advisory locks.
+//! A watcher's lease: a row that the watcher keeps renewing, and two advisory locks.
 //!
-//! The server drops the locks when the watcher dies, and the row runs out when it hangs. Letting go
-//! of the second lock says that it cannot record, and needs no room on the disk.
+//! The server drops the locks when the watcher dies, and the row expires when the watcher hangs. A
+//! watcher that cannot record releases the second lock, which needs no room on the disk.
 //!
-//! Rows come and go only under [`Access::Write`]. So while a watcher records, every watcher agrees
-//! on whose each device is.
+//! Rows come and go only under [`Access::Write`]. So while any watcher records, all watchers agree
+//! on which of them has each device.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
@@ -23,11 +23,11 @@ use crate::sync::lock;
 /// The server's clock, in milliseconds.
 pub const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-/// The longest time between renewals, at each of which the others' leases are looked at.
+/// The longest time between renewals. Each renewal also checks the other watchers' leases.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What the watcher holds. Its thread ends when this is dropped.
-pub struct Handle {
+/// The watcher's side of the lease. The [`Renewer`]'s thread ends when this is dropped.
+pub struct LeaseHandle {
     run: i64,
     shared: Arc<Shared>,
     wake: mpsc::SyncSender<()>,
@@ -38,23 +38,24 @@ struct Shared {
     problem: Mutex<Option<String>>,
 }
 
-struct KeyStore {
+/// Keeps the lease on a thread of its own, so that the watcher never waits for the server.
+struct Renewer {
     server: Server,
     watcher: WatcherInfo,
     time: Duration,
     shared: Arc<Shared>,
     connection: Connection,
     is_vouching: bool,
-    /// After the server was away, the others get this long to come back as well.
-    patient_until: Instant,
+    /// After an outage of the server, the other watchers get until then to reconnect as well.
+    no_takeover_before: Instant,
 }
 
-/// The keys of a run's two locks.
+/// Returns the keys of a run's two locks: one for being alive, and one for vouching.
 fn keys(run: i64) -> [i64; 2] {
     [2 * run, 2 * run + 1]
 }
 
-/// Every watcher that has a row.
+/// Returns every watcher that has a row.
 pub fn watchers(sql: &dyn Sql) -> Result<Vec<WatcherState>> {
     let query = format!(
         "WITH held AS MATERIALIZED (
@@ -76,49 +77,50 @@ pub fn watchers(sql: &dyn Sql) -> Result<Vec<WatcherState>> {
     })
 }
 
-/// Joins the watchers, and starts the thread that stays among them.
-pub fn take(server: &Server, watcher: &WatcherInfo, time: Duration) -> Result<Handle> {
+/// Joins the watchers, and starts the thread that renews the lease.
+pub fn take(server: &Server, watcher: &WatcherInfo, time: Duration) -> Result<LeaseHandle> {
     let shared = Arc::new(Shared { wants_to_vouch: true.into(), problem: Mutex::default() });
-    let mut key_store = KeyStore {
+    let mut renewer = Renewer {
         server: server.clone(),
         watcher: watcher.clone(),
         time,
         shared: shared.clone(),
         connection: connect(server)?,
         is_vouching: false,
-        patient_until: Instant::now(),
+        no_takeover_before: Instant::now(),
     };
-    key_store.tell_vouching()?;
-    key_store.renew()?;
-    key_store.limit_waits()?;
+    renewer.update_vouching()?;
+    renewer.renew()?;
+    renewer.limit_waits()?;
     let (wake, woken) = mpsc::sync_channel(1);
-    std::thread::Builder::new().spawn(move || key_store.keep(&woken))?;
-    Ok(Handle { run: server.run, shared, wake })
+    std::thread::Builder::new().spawn(move || renewer.run(&woken))?;
+    Ok(LeaseHandle { run: server.run, shared, wake })
 }
 
 fn connect(server: &Server) -> Result<Connection> {
     let connection = Connection::open(server)?;
     let [alive, _] = keys(server.run);
-    Transaction::none(&connection).script(&format!("SELECT pg_advisory_lock_shared({alive})"))?;
+    Transaction::autocommit(&connection)
+        .script(&format!("SELECT pg_advisory_lock_shared({alive})"))?;
     Ok(connection)
 }
 
-impl KeyStore {
+impl Renewer {
     fn interval(&self) -> Duration {
         LONGEST_INTERVAL.min(self.time / 5)
     }
 
-    /// It does nothing unless it is woken, so the lease runs out if the rest of the watcher hangs.
-    fn keep(mut self, woken: &mpsc::Receiver<()>) {
+    /// Works only when woken, so that the lease expires if the rest of the watcher hangs.
+    fn run(mut self, woken: &mpsc::Receiver<()>) {
         let mut due = Instant::now();
         for () in woken {
-            let mut kept = self.tell_vouching();
+            let mut result = self.update_vouching();
             if Instant::now() >= due {
                 due = Instant::now() + self.interval();
-                kept = self.reconnect_if_broken().and_then(|()| self.renew());
+                result = self.reconnect_if_broken().and_then(|()| self.renew());
                 *lock(&self.shared.problem) = None;
             }
-            if let Err(error) = kept {
+            if let Err(error) = result {
                 lock(&self.shared.problem).get_or_insert(format!("{error:#}"));
             }
         }
@@ -128,35 +130,35 @@ impl KeyStore {
         if self.connection.is_broken() {
             self.connection = connect(&self.server)?;
             self.is_vouching = false;
-            self.patient_until = Instant::now() + self.time;
+            self.no_takeover_before = Instant::now() + self.time;
             self.limit_waits()?;
         }
-        self.tell_vouching()
+        self.update_vouching()
     }
 
-    /// A long command must not keep the lease from being renewed.
+    /// Limits waits for locks, because a long command must not keep the lease from being renewed.
     fn limit_waits(&self) -> Result<()> {
         let statement = format!("SET lock_timeout = {}", millis(self.interval()).max(1));
-        Transaction::none(&self.connection).script(&statement)
+        Transaction::autocommit(&self.connection).script(&statement)
     }
 
-    fn tell_vouching(&mut self) -> Result<()> {
+    fn update_vouching(&mut self) -> Result<()> {
         let wanted = self.shared.wants_to_vouch.load(SeqCst);
         let [_, key] = keys(self.server.run);
         if wanted != self.is_vouching {
-            let opcode = if wanted { "lock" } else { "unlock" };
-            let statement = format!("SELECT pg_advisory_{opcode}_shared({key})");
-            Transaction::none(&self.connection).script(&statement)?;
+            let action = if wanted { "lock" } else { "unlock" };
+            let statement = format!("SELECT pg_advisory_{action}_shared({key})");
+            Transaction::autocommit(&self.connection).script(&statement)?;
             self.is_vouching = wanted;
         }
         Ok(())
     }
 
-    /// Also joins again if the others have taken over, and takes over from any that has lapsed.
+    /// Renews the lease, joins again if the others have taken over, and removes lapsed watchers.
     fn renew(&self) -> Result<()> {
         let run = self.server.run;
         let time_ms = millis(self.time);
-        let sql: &dyn Sql = &Transaction::none(&self.connection);
+        let sql: &dyn Sql = &Transaction::autocommit(&self.connection);
         let statement = format!(
             "UPDATE watchers SET backend = pg_backend_pid(), renewed_ms = {NOW}, expires_ms = {NOW} + $1
              WHERE run = $2 RETURNING run"
@@ -164,7 +166,7 @@ impl KeyStore {
         let is_member = !sql.column::<i64>(&statement, values![time_ms, run])?.is_empty();
         let lapsed = |sql: &dyn Sql| -> Result<Vec<i64>> {
             let has_lapsed = |other: &WatcherState| {
-                other.run != run && !other.is_alive && Instant::now() >= self.patient_until
+                other.run != run && !other.is_alive && Instant::now() >= self.no_takeover_before
             };
             Ok(watchers(sql)?.into_iter().filter(has_lapsed).map(|other| other.run).collect())
         };
@@ -173,7 +175,8 @@ impl KeyStore {
             return Ok(());
         }
         for other in others {
-            // It may have hung while it held a lock. If it is another user's, that times out.
+            // The lapsed watcher may have hung while it held a lock, so end its sessions. Another
+            // user's sessions cannot be ended, but their transactions time out.
             let query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                          WHERE application_name = $1 AND usename = current_user";
             sql.column::<bool>(query, values![format!("{}{other}", Server::APPLICATION)])?;
@@ -189,7 +192,7 @@ impl KeyStore {
     }
 }
 
-impl Handle {
+impl LeaseHandle {
     fn set_vouching(&self, wanted: bool) {
         if self.shared.wants_to_vouch.swap(wanted, SeqCst) != wanted {
             self.renew();
@@ -197,13 +200,13 @@ impl Handle {
     }
 }
 
-impl Lease for Handle {
+impl Lease for LeaseHandle {
     fn run(&self) -> i64 {
         self.run
     }
 
     fn renew(&self) {
-        // If there is no room, it has been woken already.
+        // A full channel means that the thread has been woken already.
         let _ = self.wake.try_send(());
     }
 

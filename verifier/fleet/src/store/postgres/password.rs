@@ -1,4 +1,4 @@
-//! PostgreSQL's password file, whose lines are `host:port:database:user:password`.
+//! Reads PostgreSQL's password file, whose lines are `host:port:database:user:password`.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::settings::{Host, Settings};
 
-/// The password in the first line that fits the host.
+/// Returns the password in the first line that fits the host.
 pub fn look_up(settings: &Settings, host: &Host) -> Result<Option<String>> {
     let usual = || std::env::home_dir().map(|home| home.join(".pgpass")).filter(|p| p.exists());
     let Some(path) = settings.get("passfile").map(PathBuf::from).or_else(usual) else {
@@ -32,7 +32,7 @@ pub fn look_up(settings: &Settings, host: &Host) -> Result<Option<String>> {
     Ok(fitting.find_map(|fields| fields.into_iter().nth(4)))
 }
 
-/// A backslash takes the next character as it is.
+/// Splits a line at its colons. A backslash escapes the next character.
 fn fields(line: &str) -> Vec<String> {
     let mut fields = Vec::new();
     let mut field = String::new();

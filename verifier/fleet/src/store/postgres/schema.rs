@@ -11,7 +11,7 @@ use crate::store::{Access, Fill, check_version};
 /// Step `n` turns version `n` into the next. A released step is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
-/// Makes a new fleet, or returns false if the database has one. It appears whole.
+/// Makes a new fleet in one transaction, or returns false if the database has a fleet.
 pub fn create(server: &Server, fill: Fill) -> Result<bool> {
     let connection = Connection::open(server)?;
     let transaction = Box::new(Transaction::begin(&connection, Access::Write)?);
@@ -34,7 +34,7 @@ pub fn create(server: &Server, fill: Fill) -> Result<bool> {
     transaction.commit().map(|()| true)
 }
 
-/// Renames the schema of a damaged fleet, so that a new fleet can be made. Returns its new name.
+/// Renames a damaged fleet's schema, so that a new fleet can be made. Returns the new name.
 pub fn set_aside(server: &Server) -> Result<String> {
     let connection = Connection::open(server)?;
     let transaction = Box::new(Transaction::begin(&connection, Access::Write)?);
@@ -71,7 +71,7 @@ fn take_steps(transaction: &Transaction, found: usize) -> Result<()> {
     transaction.run("UPDATE schema SET version = $1", values![MIGRATIONS.len() as i64])
 }
 
-/// Zero if there is no fleet. One that is too new is refused.
+/// Returns the schema's version, or zero if there is no fleet. Fails if the schema is too new.
 fn version(sql: &dyn Sql, server: &Server) -> Result<usize> {
     let query =
         "SELECT count(*) FROM pg_tables WHERE schemaname = 'hydra' AND tablename = 'schema'";

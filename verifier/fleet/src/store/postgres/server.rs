@@ -14,8 +14,8 @@ use super::settings::{Host, Settings, complete, parse_url};
 use super::tls::{self, Route};
 use crate::store::new_run;
 
-/// The settings that the driver does not read.
-const OURS: [&str; 11] = [
+/// The settings that this crate applies itself, and so does not pass to the driver.
+const READ_BY_US: [&str; 11] = [
     "host",
     "hostaddr",
     "port",
@@ -29,10 +29,9 @@ const OURS: [&str; 11] = [
     "sslkey",
 ];
 
-/// A dead peer is noticed after about this long.
-const SILENCE: Duration = Duration::from_secs(15);
+const DEAD_PEER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A database on a server. It is shown without its password.
+/// A database on a server. `Display` leaves out the password.
 #[derive(Clone)]
 pub struct Server {
     pub(super) settings: Settings,
@@ -40,12 +39,12 @@ pub struct Server {
     pub(super) needs_primary: bool,
     /// The host that last gave this process a session.
     pub(super) last_host: Arc<Mutex<Option<Host>>>,
-    /// The run of any watcher that uses it. All its sessions bear this in their name.
+    /// The run of the watcher that uses this server, if one does. Every session's name includes it.
     pub(super) run: i64,
 }
 
 impl Server {
-    /// `None` if this is not a PostgreSQL URL.
+    /// Parses `--db`. Returns `None` if the text is not a PostgreSQL URL.
     pub fn parse(text: &str) -> Option<Result<Self>> {
         let (scheme, rest) = text.trim().split_once("://")?;
         ["postgres", "postgresql"].contains(&&*scheme.to_ascii_lowercase()).then(|| {
@@ -59,25 +58,26 @@ impl Server {
         Self { settings, needs_primary: false, last_host: Arc::default(), run: new_run() }
     }
 
-    /// The same database, on whichever of the hosts can be written.
+    /// Returns the same database, on whichever of the hosts can be written.
     pub fn on_primary(&self) -> Self {
         Self { needs_primary: true, ..self.clone() }
     }
 
-    /// What a watcher's sessions are called, before its run.
+    /// The start of each session's `application_name`, which the run follows.
     pub(super) const APPLICATION: &str = "hydra-verifier ";
 
-    /// The driver's settings for one address of a host, or for a socket. The password and the
-    /// certificates are read afresh, since they may have been renewed.
+    /// Returns the driver's settings for one address of a host, or for a socket. The password and
+    /// the certificates are read afresh, because they may have been renewed.
     pub(super) fn configure(
         &self,
         host: &Host,
         address: Option<IpAddr>,
     ) -> Result<(Config, MakeRustlsConnect)> {
-        let theirs = self.settings.iter().filter(|(name, _)| !OURS.contains(&name.as_str()));
+        let for_driver =
+            self.settings.iter().filter(|(name, _)| !READ_BY_US.contains(&name.as_str()));
         let quote = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");
         let text: String =
-            theirs.map(|(name, value)| format!("{name}='{}' ", quote(value))).collect();
+            for_driver.map(|(name, value)| format!("{name}='{}' ", quote(value))).collect();
         let mut config: Config = text.parse()?;
         if config.get_password().is_none()
             && let Some(password) = password::look_up(&self.settings, host)?
@@ -90,11 +90,12 @@ impl Server {
         }
         config.application_name(format!("{}{}", Self::APPLICATION, self.run));
         config
-            .tcp_user_timeout(SILENCE)
-            .keepalives_idle(SILENCE / 3)
-            .keepalives_interval(SILENCE / 3);
+            .tcp_user_timeout(DEAD_PEER_TIMEOUT)
+            .keepalives_idle(DEAD_PEER_TIMEOUT / 3)
+            .keepalives_interval(DEAD_PEER_TIMEOUT / 3);
 
-        // Any other name could be made to point at loopback, where another user may be listening.
+        // Only `localhost` and literal addresses count as local. Any other name could be made to
+        // point at loopback, where another user may be listening.
         let is_named_local = host.name == "localhost" || host.name.parse::<IpAddr>().is_ok();
         let route = match address {
             None => Route::Socket,

@@ -40,7 +40,7 @@ const PORT: u16 = 5432;
 pub struct Host {
     /// A host's name or address, or the folder of a socket.
     pub name: String,
-    /// From `hostaddr`. The name is then used only for TLS and the password file.
+    /// The address from `hostaddr`. With one, the name is used only for TLS and the password file.
     pub address: Option<IpAddr>,
     pub port: u16,
 }
@@ -57,7 +57,7 @@ impl fmt::Display for Host {
     }
 }
 
-/// Pairs `host`, `hostaddr` and `port`. A single port serves all hosts, and an empty item is the default.
+/// Pairs `host`, `hostaddr` and `port`. One port serves all hosts. An empty item means the default.
 pub fn host_list(settings: &Settings) -> Result<Vec<Host>> {
     let list = |name: &str| {
         Vec::from_iter(settings.get(name).into_iter().flat_map(|list| list.split(',')))
@@ -68,9 +68,9 @@ pub fn host_list(settings: &Settings) -> Result<Vec<Host>> {
     let host = |(index, name): (usize, &&str)| {
         let address = addresses.get(index).filter(|text| !text.is_empty());
         let port = ports.get(index).or(ports.first()).filter(|text| !text.is_empty());
+        let name = if name.is_empty() { address.unwrap_or(&SOCKET_FOLDER) } else { name };
         Ok(Host {
-            name: if name.is_empty() { address.unwrap_or(&SOCKET_FOLDER) } else { name }
-                .to_string(),
+            name: name.to_string(),
             address: address.map(|text| text.parse()).transpose().context("hostaddr")?,
             port: port.map_or(Ok(PORT), |text| text.trim().parse()).context("port")?,
         })
@@ -78,10 +78,10 @@ pub fn host_list(settings: &Settings) -> Result<Vec<Host>> {
     names.iter().enumerate().map(host).collect()
 }
 
-/// By the names that `psql` has for them.
+/// A connection's settings, by the names that `psql` has for them.
 pub type Settings = BTreeMap<String, String>;
 
-/// Adds what the environment says, or else the default, of each setting that is missing.
+/// Fills in missing settings from the environment, and the host and the user from their defaults.
 pub fn complete(settings: &mut Settings) {
     for (name, variable) in VARIABLES {
         if let Some(value) = std::env::var(variable).ok().filter(|v| !v.is_empty()) {
@@ -95,9 +95,8 @@ pub fn complete(settings: &mut Settings) {
     }
 }
 
-/// `user:password@host:port,host:port/dbname?name=value`, in which each part is optional.
-///
-/// No error quotes any of it, because a slip can put a password anywhere.
+/// Parses `user:password@host:port,host:port/dbname?name=value`, in which each part is optional. No
+/// error quotes the URL, because a typo can put the password anywhere in it.
 pub fn parse_url(url: &str) -> Result<Settings> {
     const ESCAPE: &str = "write any @, / or ? in a password as %40, %2F or %3F, or use PGPASSWORD";
     let (url, query) = url.split_once('?').unwrap_or((url, ""));

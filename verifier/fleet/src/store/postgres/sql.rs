@@ -1,4 +1,4 @@
-//! Runs statements. Those that give no rows are sent without waiting for their answers.
+//! Runs statements on PostgreSQL. Statements that give no rows are pipelined.
 
 use std::cell::{Cell, RefCell};
 use std::error::Error;
@@ -15,7 +15,7 @@ use super::connection::Connection;
 use crate::store::sql::{Row, Sql, Value, values};
 use crate::store::{Access, StoreError};
 
-/// The advisory lock that orders all writers. No watcher's has this key.
+/// The key of the advisory lock that orders all writers. No lease's lock has this key.
 const WRITING: i64 = i64::from_be_bytes(*b"HYDRA\0\0\0");
 
 /// How many statements, and how many of their bytes, may be on their way.
@@ -26,17 +26,17 @@ const ROWS_PER_WAIT: usize = 512;
 
 type Answer<'a, T> = Pin<Box<dyn Future<Output = Result<T, tokio_postgres::Error>> + 'a>>;
 
-/// Dropping it rolls it back.
+/// A transaction, which is rolled back if it is dropped before its commit.
 pub struct Transaction<'a> {
     connection: &'a Connection,
     unanswered: RefCell<Vec<Answer<'static, ()>>>,
     unanswered_bytes: Cell<usize>,
-    /// After an error the server takes a commit for a rollback, and reports success.
+    /// After an error the server treats a commit as a rollback, and still reports success.
     has_failed: Cell<bool>,
     is_open: bool,
 }
 
-/// The driver sends a request when it is first polled. So this fixes their order.
+/// Polls a request once, so that the driver sends it now, and requests keep the order of the calls.
 fn send<'a, T: 'a>(
     request: impl Future<Output = Result<T, tokio_postgres::Error>> + 'a,
 ) -> Answer<'a, T> {
@@ -49,17 +49,22 @@ fn send<'a, T: 'a>(
 }
 
 impl<'a> Transaction<'a> {
-    /// For statements that each take effect at once.
-    pub fn none(connection: &'a Connection) -> Self {
-        let (unanswered, unanswered_bytes, has_failed) = Default::default();
-        Self { connection, unanswered, unanswered_bytes, has_failed, is_open: false }
+    /// Opens no transaction, so that each statement takes effect at once.
+    pub fn autocommit(connection: &'a Connection) -> Self {
+        Self {
+            connection,
+            unanswered: RefCell::default(),
+            unanswered_bytes: Cell::new(0),
+            has_failed: Cell::new(false),
+            is_open: false,
+        }
     }
 
     pub fn begin(connection: &'a Connection, access: Access) -> Result<Self> {
         // A writer that is suspended must not hold the others up for good.
         const WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
                              SET LOCAL idle_in_transaction_session_timeout = '1min'";
-        let mut transaction = Self::none(connection);
+        let mut transaction = Self::autocommit(connection);
         transaction.is_open = true;
         transaction.script(&match access {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".into(),
@@ -74,7 +79,7 @@ impl<'a> Transaction<'a> {
         self.wait(send(self.connection.client.batch_execute(statements)))
     }
 
-    /// Waits for the answers to all earlier requests, and then for this one.
+    /// Waits for the answers to all earlier requests, and then for `last`.
     fn wait<T>(&self, last: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
         let earlier = self.unanswered.take();
         self.unanswered_bytes.set(0);
@@ -121,19 +126,14 @@ impl Sql for Transaction<'_> {
     ) -> Result<()> {
         let statement = self.statement(query)?;
         let rows = self.wait(send(self.connection.client.query_raw(&statement, values)))?;
-        // A large row comes by itself, so that few of them are in memory.
+        // Pieces of references are large, so they come one at a time and few are in memory.
         let is_large = statement.columns().iter().any(|column| column.name() == "file");
         let mut batches = pin!(rows.ready_chunks(if is_large { 1 } else { ROWS_PER_WAIT }));
         let columns = |row: tokio_postgres::Row| (0..row.len()).map(|n| row.try_get(n)).collect();
         loop {
             let batch: Vec<Vec<Value>> = self.wait(async {
-                batches
-                    .next()
-                    .await
-                    .into_iter()
-                    .flatten()
-                    .map(|row| row.and_then(columns))
-                    .collect()
+                let rows = batches.next().await.unwrap_or_default();
+                rows.into_iter().map(|row| row.and_then(columns)).collect()
             })?;
             if batch.is_empty() {
                 return Ok(());
@@ -159,7 +159,7 @@ impl Sql for Transaction<'_> {
 
     fn resume_numbers(&self, table: &str, last: i64) -> Result<()> {
         let column = if table == "releases" { "rowid" } else { "number" };
-        // Never back, because a rollback does not undo this.
+        // The sequence never moves back, because a rollback does not undo `setval`.
         let statement = "SELECT setval(name, greatest(nextval(name), $3::bigint + 1), false)
                          FROM pg_get_serial_sequence($1, $2) AS name";
         self.run(statement, values![table, column, last])

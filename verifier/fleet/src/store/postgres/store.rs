@@ -1,4 +1,4 @@
-//! A session that is made again when it breaks, as a [`Store`].
+//! The [`Store`] on PostgreSQL: a session that reconnects when it breaks.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -15,11 +15,9 @@ use crate::store::sql::{Sql, malformed};
 use crate::store::sqlite::{self, Purpose};
 use crate::store::{Access, Begun, KeyDigest, Lease, Mark, Store, StoreError, copy};
 
-/// A connection to a fleet on a server.
 pub struct Postgres {
     server: Server,
     connection: Connection,
-    /// How often it has been made again.
     reconnections: u64,
 }
 
@@ -90,14 +88,14 @@ impl Store for Postgres {
         Ok(())
     }
 
-    /// The server never has a key in the clear.
+    /// Clears the flag and erases nothing, because the server never had a key in the clear.
     fn scrub(&mut self) -> Result<()> {
         let transaction = self.begin(Access::Write)?.sql;
         transaction.run("UPDATE fleet SET has_residue = 0", &[])?;
         transaction.commit()
     }
 
-    /// Its own table is all that it has. `restore` keeps that.
+    /// Returns no keys. A server has only the table `spent_keys`, which `restore` keeps.
     fn logged_spent_keys(&self, _: &str) -> Result<BTreeSet<KeyDigest>> {
         Ok(BTreeSet::new())
     }

@@ -18,9 +18,9 @@ use crate::pem;
 /// Checks as much of the server's certificate as the mode asks for.
 #[derive(Debug)]
 struct Verifier {
-    /// Without these, any certificate will do.
+    /// Without roots, any certificate is accepted.
     roots: Option<RootCertStore>,
-    /// Those in `sslrootcert`. The server's own may be among them, as when it is self-signed.
+    /// The certificates in `sslrootcert`. A self-signed server's own may be among them.
     given: Vec<CertificateDer<'static>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
@@ -34,8 +34,8 @@ pub enum Route {
     Network,
 }
 
-/// Whoever can pose as the server decides verdicts. So unlike `psql`, this verifies a server on
-/// another host unless it is told not to.
+/// Builds the TLS settings. Unlike in `psql`, a server on another host is verified by default,
+/// because whoever can pose as the server decides verdicts.
 pub fn configure(settings: &Settings, route: Route) -> Result<(SslMode, ClientConfig)> {
     let get = |name: &str| settings.get(name).map(String::as_str);
     let usual = std::env::home_dir().map(|home| home.join(".postgresql/root.crt"));
@@ -64,20 +64,16 @@ pub fn configure(settings: &Settings, route: Route) -> Result<(SslMode, ClientCo
         });
         roots
     });
-    // Anyone can have a certificate from the system's authorities, for some name.
+    // Anyone can get a certificate from the system's authorities, so the name must then be checked.
     let checks_name = checks_name || (checks_issuer && root_file.is_none());
 
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let algorithms = provider.signature_verification_algorithms;
+    let verifier = Verifier { roots, given, checks_name, algorithms };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier {
-            roots,
-            given,
-            checks_name,
-            algorithms,
-        }));
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(certificate) = get("sslcert").filter(|_| !is_socket) else {
         return Ok((mode, builder.with_no_client_auth()));
     };
@@ -97,13 +93,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = self.roots.as_ref().filter(|_| !self.given.contains(own)) {
             let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &own,
-                roots,
-                issuers,
-                now,
-                self.algorithms.all,
-            )?;
+            let algorithms = self.algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&own, roots, issuers, now, algorithms)?;
             if self.checks_name {
                 verify_server_name(&own, name)?;
             }

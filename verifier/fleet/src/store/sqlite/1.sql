@@ -1,4 +1,4 @@
--- Times are milliseconds since 1970. Columns marked JSON hold the types of the fleet module.
+-- Times are milliseconds since 1970. Columns marked JSON hold types of `model`, as JSON.
 
 CREATE TABLE fleet (
     revision    INTEGER NOT NULL, -- rises with every change by a command
@@ -39,7 +39,7 @@ CREATE TABLE devices (
     announced  TEXT                        -- the cause in its last alert
 ) STRICT;
 
--- Kept narrow, since every attestation writes here.
+-- Each device's last attempt. The rows are kept small, because every attestation writes one.
 CREATE TABLE pulses (
     device     INTEGER PRIMARY KEY REFERENCES devices ON DELETE CASCADE,
     run        INTEGER NOT NULL,

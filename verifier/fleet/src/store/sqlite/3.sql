@@ -1,9 +1,9 @@
--- From here on every alert is queued, so `alerting` says only that the first release had a webhook.
+-- From this version on every alert is queued, and the column `fleet.alerting` is no longer read.
 
 -- JSON: the memory that the release does not measure.
 ALTER TABLE releases ADD not_measured TEXT NOT NULL DEFAULT '[]';
 
--- The operator whose token caused the event.
+-- The operator whose API token caused the event.
 ALTER TABLE events ADD operator TEXT;
 
 -- Assignments that were taken back. The release may have been removed since.
@@ -16,7 +16,7 @@ CREATE TABLE withdrawals (
     CHECK ((device IS NULL) <> (group_name IS NULL))
 ) STRICT;
 
--- Every version of a device's own bytes. The release may have been removed since.
+-- Every version of a device's per-device bytes. The release may have been removed since.
 CREATE TABLE given_bytes (
     number  INTEGER PRIMARY KEY AUTOINCREMENT,
     device  INTEGER NOT NULL REFERENCES devices ON DELETE CASCADE,

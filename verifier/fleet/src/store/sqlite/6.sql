@@ -23,7 +23,7 @@ CREATE TABLE ledger (
     entry  TEXT NOT NULL -- JSON
 ) STRICT;
 
--- Whether a restore could not tell if the secret was withdrawn. It is then not delivered.
+-- Whether a restore could not tell if the secret was withdrawn. Such a secret is held back.
 ALTER TABLE secrets ADD held INTEGER NOT NULL DEFAULT 0;
 
 -- What follows `reference_files.file`, for a reference that is too large for one value.

@@ -1,6 +1,6 @@
-//! Opens a connection. Nothing is changed before the file is known to be a fleet's.
+//! Creates and opens SQLite files. Nothing is changed before a file is known to be a fleet's.
 
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -10,30 +10,30 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, OpenFlags};
 
-use super::file::{LOG, LOG_INDEX, beside, folder_of, has_log};
+use super::file::{LOG, LOG_INDEX, has_log};
 use super::lock::{self, WATCHING};
 use super::schema::{self, MIGRATIONS};
 use super::sql::{Transaction, explain};
+use crate::store::files::{beside, cannot_write, folder_of, sync_folder};
 use crate::store::{Fill, Sql};
 
 /// How long to wait for another process's write. Importing a large fleet is the longest.
-const BUSY: Duration = Duration::from_secs(60);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What a new file is for. Only a database has a write-ahead log, which is how a backup is told from one.
+/// What a new file is for. Only a database has a write-ahead log, which tells it from a backup.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// To be worked on.
     Database,
-    /// To be kept.
     Backup,
 }
 
-/// Makes a new fleet, or returns false if a file has that name. It appears whole, so no empty file is ever ours.
+/// Makes a new fleet, or returns false if a file has that name. The file appears in one step, so an
+/// empty file is never a fleet's.
 pub fn create(path: &Path, purpose: Purpose, fill: Fill) -> Result<bool> {
     if path.exists() {
         return Ok(false);
     }
-    let unwritable = || format!("{}: cannot write it", path.display());
+    let unwritable = || cannot_write(path);
     let folder = folder_of(path).with_context(unwritable)?;
     let new = tempfile::NamedTempFile::new_in(&folder).with_context(unwritable)?.into_temp_path();
     explained(path, || {
@@ -45,18 +45,18 @@ pub fn create(path: &Path, purpose: Purpose, fill: Fill) -> Result<bool> {
         if purpose == Purpose::Database { start_log(&connection) } else { Ok(()) }
     })?;
     if let Err(error) = new.persist_noclobber(path) {
-        // Another command may have made it meanwhile.
+        // Another command may have made the fleet meanwhile.
         ensure!(path.exists(), "{}: {}", unwritable(), error.error);
         return Ok(false);
     }
-    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
+    sync_folder(path).with_context(unwritable)?;
     Ok(true)
 }
 
-/// Migrates a file of an earlier version.
+/// Opens a file for writing, and migrates it if it is of an earlier version.
 pub fn to_write(path: &Path) -> Result<Connection> {
     let (mut connection, version) = open(path, path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    // A watcher's own later connections find the file up to date.
+    // A running watcher's own later connections pass, because they find the file up to date.
     ensure!(
         version == MIGRATIONS.len() || !lock::is_held(&beside(path, WATCHING))?,
         "{}: a watcher of an earlier release is running on it; stop that first",
@@ -74,7 +74,7 @@ pub fn to_write(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Changes nothing, and works on a disk that is read-only. The file may be of an earlier version.
+/// Opens a file of any version without changing it, which works on a read-only disk.
 pub fn to_read(path: &Path) -> Result<Connection> {
     // Without a log there is no writer, and SQLite must not try to make one.
     let options =
@@ -84,7 +84,7 @@ pub fn to_read(path: &Path) -> Result<Connection> {
     Ok(open(format!("file:{escaped}{options}").as_ref(), path, flags)?.0)
 }
 
-/// The same, at today's version. For an earlier one that is a copy in memory.
+/// Opens a file for reading at the present version. An earlier one is migrated in a copy in memory.
 pub fn to_read_migrated(path: &Path) -> Result<Connection> {
     let file = to_read(path)?;
     explained(path, || {
@@ -99,7 +99,7 @@ pub fn to_read_migrated(path: &Path) -> Result<Connection> {
     })
 }
 
-/// Also returns the version.
+/// Opens `name`, which is `path` or a URI for it. Returns the connection and the schema's version.
 fn open(name: &Path, path: &Path, flags: OpenFlags) -> Result<(Connection, usize)> {
     // SQLite would take an empty file for a new database, and delete any log beside it.
     let empty = || format!("{}: it is empty, and no fleet's database; check --db", path.display());
@@ -107,7 +107,7 @@ fn open(name: &Path, path: &Path, flags: OpenFlags) -> Result<(Connection, usize
     explained(path, || {
         let connection =
             Connection::open_with_flags(name, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-        connection.busy_timeout(BUSY)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(128);
         let version = schema::version(&connection, path, MIGRATIONS)?;
         ensure!(version > 0, empty());
@@ -127,6 +127,7 @@ fn start_log(connection: &Connection) -> Result<()> {
     Ok(connection.execute_batch("PRAGMA journal_mode = WAL")?)
 }
 
+/// Does `work`, and adds the path and advice to any error that comes from SQLite.
 pub fn explained<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().map_err(|error| match error.downcast_ref() {
         Some(cause) => explain(path, cause),

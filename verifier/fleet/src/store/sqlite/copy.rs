@@ -1,16 +1,17 @@
-//! Whole copies of the database: out to a backup, and back into its place.
+//! Copies a whole database out to a backup, and a backup back into the database's place.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode};
 use tempfile::TempDir;
 
-use super::file::{self, DatabaseFile, beside, folder_of};
+use super::file::{self, DatabaseFile};
 use super::lock::{self, WATCHING};
 use super::sql::explain;
 use super::{connection, spent_log};
+use crate::store::files::{beside, cannot_write, folder_of, sync_folder};
 
 /// A checked copy of a backup, which waits beside the database that it is to replace.
 pub struct Staged {
@@ -18,32 +19,32 @@ pub struct Staged {
     database: PathBuf,
 }
 
-/// The copy appears in one step, and never takes another file's place.
+/// Writes a copy of the database. The copy appears in one step, and never replaces another file.
 pub fn write(connection: &Connection, to: &Path) -> Result<()> {
     let name = to.display();
     ensure!(!to.exists(), "{name} exists already; give the backup a new name");
-    let unwritable = || format!("{name}: cannot write it");
+    let unwritable = || cannot_write(to);
     let folder = folder_of(to).with_context(unwritable)?;
     let copy = tempfile::NamedTempFile::new_in(&folder).with_context(unwritable)?;
     let path = copy.path().to_str().with_context(|| format!("{name}: its path is not UTF-8"))?;
     connection.execute("VACUUM INTO ?", [path]).map_err(|error| explain(to, &error))?;
     copy.as_file().sync_all().with_context(unwritable)?;
     copy.persist_noclobber(to).with_context(unwritable)?;
-    File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)
+    sync_folder(to).with_context(unwritable)
 }
 
 impl Staged {
-    /// Neither file is changed.
+    /// Checks and copies a backup, without changing the backup or the database.
     pub fn new(backup: &Path, database: &Path) -> Result<Self> {
         let name = backup.display();
         let database = database.canonicalize().unwrap_or(database.into());
         let real = backup.canonicalize().with_context(|| format!("{name}: cannot open it"))?;
         ensure!(real != database, "{name} is the database itself; name a backup");
         ensure!(!lock::is_held(&beside(&database, WATCHING))?, watched(&database));
+        let has_file = |suffix| beside(&database, suffix).exists();
         let was_a_fleet = DatabaseFile::open(&database).is_ok_and(|file| file.is_a_fleet())
-            || [WATCHING, spent_log::SUFFIX]
-                .iter()
-                .any(|suffix| beside(&database, suffix).exists());
+            || has_file(WATCHING)
+            || has_file(spent_log::SUFFIX);
         ensure!(
             was_a_fleet || !database.exists(),
             "{}: it is not a fleet's database; check --db, or move it away",
@@ -67,14 +68,13 @@ impl Staged {
         Ok(staged)
     }
 
-    /// The copy, which may be changed until it is installed.
+    /// Returns the path of the copy, which may be changed until it is installed.
     pub fn path(&self) -> PathBuf {
         self.folder.path().join("fleet.db")
     }
 
     /// Puts the copy in the database's place, in one step. No connection to either may be open.
-    ///
-    /// Returns where the old database is kept, under a name that ends in `label`, if there was one.
+    /// Returns where any old database is kept, under a name that ends in `label`.
     pub fn install(self, label: &str) -> Result<Option<PathBuf>> {
         let database = &self.database;
         let _exclusive =
@@ -86,14 +86,14 @@ impl Staged {
             }
             file::move_log(database, old.as_deref())?;
             fs::rename(self.path(), database)?;
-            File::open(folder_of(database)?)?.sync_all()
+            sync_folder(database)
         };
         swap().with_context(|| format!("{}: cannot replace it", database.display()))?;
         Ok(old)
     }
 }
 
-/// The first name that ends in `label`, or in that and a number, and that no file has.
+/// Returns the first unused name beside the database that ends in `label`, or in that and a number.
 pub fn free_name(database: &Path, label: &str) -> PathBuf {
     let mut names = (1_u64..).map(|number| match number {
         1 => beside(database, &format!(".{label}")),

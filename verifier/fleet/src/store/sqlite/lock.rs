@@ -1,9 +1,9 @@
-//! Whether a watcher is running, as told by a lock that the kernel drops when its holder dies.
+//! A watcher's lease on SQLite: two file locks, which the kernel drops when their holder dies.
 //!
-//! Evidence counts only for the run that gathered it. That run is on this host and in this boot, so
-//! its uptime can be compared with a reader's.
+//! The first lock says that a watcher is running. An attempt counts only during the run that made
+//! it, which is on this host and in this boot, so its uptime can be compared with a reader's.
 //!
-//! A second lock says that the watcher stores what it finds. Letting go of it needs no room on the disk.
+//! The second lock says that the watcher can store what it finds. Releasing it needs no disk space.
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
@@ -15,23 +15,22 @@ use anyhow::{Context, Result, bail};
 
 use crate::store::{Lease, new_run};
 
-/// The ends of the names of the files that the watcher holds locks on.
+/// The suffixes of the two lock files.
 pub const WATCHING: &str = "-lock";
 pub const VOUCHING: &str = "-live";
 
-/// A reader holds the lock for a moment only, so this many tries outlast any.
+/// A reader holds a lock only for a moment, so this many tries outlast any reader.
 const TRIES: usize = 100;
 
-/// A watcher's locks.
 pub struct Locks {
     pub run: i64,
-    /// Dropped first, so that no next watcher finds it held.
+    /// This field is dropped first, so that the next watcher never finds its lock held.
     vouching: File,
     _watching: File,
 }
 
 impl Locks {
-    /// `None` if another watcher has them.
+    /// Takes both locks, or returns `None` if another watcher has them.
     pub fn take(watching: &Path, vouching: &Path) -> Result<Option<Self>> {
         let Some(_watching) = take(watching)? else { return Ok(None) };
         let vouching = take(vouching)?;
@@ -54,7 +53,7 @@ impl Lease for Locks {
     }
 }
 
-/// The locked file, or `None` if another watcher has it.
+/// Returns the locked file, or `None` if another watcher holds the lock.
 pub fn take(path: &Path) -> Result<Option<File>> {
     let file = File::options().append(true).create(true).mode(0o600).open(path);
     let file = file.with_context(|| format!("{}: cannot make it", path.display()))?;

@@ -21,7 +21,7 @@ pub const MIGRATIONS: &[&str] = &[
 
 pub const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HYDR");
 
-/// Zero for an empty file. A file that is not a fleet's, or is too new, is refused.
+/// Returns the version, or zero for an empty file. Fails if the file is no fleet's, or too new.
 pub fn version(connection: &Connection, path: &Path, steps: &[&str]) -> Result<usize> {
     let (application, version, tables): (i32, u32, i64) = connection.query_row(
         "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version",
@@ -58,12 +58,13 @@ pub fn migrate(connection: &mut Connection, path: &Path, steps: &[&str]) -> Resu
     Ok(transaction.commit()?)
 }
 
-/// Earlier versions had this only inside the stored references.
+/// Copies into `releases` what each release leaves unmeasured. Before version 3, only the stored
+/// references had that.
 fn note_what_is_left_out(connection: &Connection, path: &Path) -> Result<()> {
     let mut files = connection.prepare("SELECT release, file FROM reference_files")?;
     let mut rows = files.query([])?;
     while let Some(row) = rows.next()? {
-        // A damaged one gives no verdict, and must not keep the rest of the fleet from opening.
+        // A damaged reference gives no verdict, and must not keep the fleet from opening.
         if let Ok(reference) = Reference::decode(row.get_ref(1)?.as_blob()?, path) {
             connection.execute(
                 "UPDATE releases SET not_measured = ?, unmeasured_code = ? WHERE id = ?",

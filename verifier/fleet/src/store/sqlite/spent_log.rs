@@ -3,23 +3,20 @@
 //! Each line has a version, the name of a fleet and a key's digest. Lines are only ever added.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use hex::FromHex;
 
-use crate::store::KeyDigest;
+use crate::store::{KeyDigest, files};
 
-/// The end of its name.
 pub const SUFFIX: &str = "-revoked";
 
 fn start_of_line(fleet: &str) -> String {
     format!("v1 {fleet} ")
 }
 
-/// A line that a crash cut short is passed over.
+/// Returns a fleet's spent keys, and skips any line that a crash cut short.
 pub fn read(path: &Path, fleet: &str) -> io::Result<BTreeSet<KeyDigest>> {
     let bytes = match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
@@ -34,7 +31,5 @@ pub fn read(path: &Path, fleet: &str) -> io::Result<BTreeSet<KeyDigest>> {
 pub fn add(path: &Path, fleet: &str, keys: &BTreeSet<KeyDigest>) -> io::Result<()> {
     let start = start_of_line(fleet);
     let lines = keys.iter().map(|key| format!("\n{start}{}", hex::encode(key)));
-    let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
-    file.write_all(lines.collect::<String>().as_bytes())?;
-    file.sync_all()
+    files::append(path, &lines.collect::<String>())
 }

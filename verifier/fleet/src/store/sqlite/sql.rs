@@ -1,4 +1,4 @@
-//! Runs statements, and puts SQLite's errors in the user's terms.
+//! Runs statements on SQLite, and adds advice for the user to its errors.
 
 use std::path::Path;
 
@@ -9,7 +9,6 @@ use rusqlite::{ErrorCode, ToSql, params_from_iter};
 use crate::store::StoreError;
 use crate::store::sql::{Row, Sql, Value, malformed, values};
 
-/// A transaction on the file at `path`.
 pub struct Transaction<'a> {
     pub inner: rusqlite::Transaction<'a>,
     pub path: &'a Path,

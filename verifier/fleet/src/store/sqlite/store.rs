@@ -1,4 +1,4 @@
-//! One connection to the file, as a [`Store`].
+//! The [`Store`] on SQLite: one connection to the file.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,26 +9,26 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::file::{self, DatabaseFile, beside};
+use super::file::{self, DatabaseFile};
 use super::lock::{self, Locks, VOUCHING, WATCHING};
 use super::sql::{Transaction, explain};
 use super::{connection, copy, spent_log};
 use crate::clock;
 use crate::model::{WatcherInfo, WatcherState};
+use crate::store::files::{beside, cannot_write};
 use crate::store::sql::{Json, Sql, malformed, values};
 use crate::store::{Access, Begun, KeyDigest, Lease, Mark, Store, StoreError};
 
-/// A connection to the file.
 pub struct Sqlite {
     connection: Connection,
-    /// Dropped after the connection.
+    /// This field must be dropped after `connection`; [`DatabaseFile`] says why.
     file: Arc<DatabaseFile>,
     is_writable: bool,
     path: PathBuf,
 }
 
 impl Sqlite {
-    /// Opens the file, and migrates it if it is of an earlier version. One that cannot be written can be read.
+    /// Opens the file, and migrates an earlier version. A read-only file is opened for reading.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display();
         ensure!(
@@ -63,7 +63,7 @@ impl Sqlite {
 
 impl Drop for Sqlite {
     fn drop(&mut self) {
-        // Closing copies the log into the file, which would corrupt one that took its place.
+        // Closing copies the log into the file, which would corrupt a file that has replaced ours.
         if self.file.check_unreplaced(&self.path).is_err() {
             let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         }
@@ -72,7 +72,7 @@ impl Drop for Sqlite {
 
 impl Store for Sqlite {
     fn begin(&mut self, access: Access) -> Result<Begun<'_>> {
-        // The locks come first, so that the run which is read is no older than their holder's.
+        // Test the locks first, so that the run which is then read is no older than their holder's.
         let is_held = |suffix: &str| lock::is_held(&beside(&self.path, suffix));
         let vouches = is_held(WATCHING)?.then(|| is_held(VOUCHING)).transpose()?;
         let sql = self.transaction(access)?;
@@ -127,7 +127,7 @@ impl Store for Sqlite {
     fn scrub(&mut self) -> Result<()> {
         let Self { connection, path, is_writable: true, .. } = &self else { return Ok(()) };
         connection::explained(path, || {
-            // This writes every page anew, and the checkpoint then empties the log.
+            // `VACUUM` writes every page anew, and the checkpoint then empties the log.
             connection.execute_batch("VACUUM")?;
             let is_busy: bool =
                 connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
@@ -144,7 +144,6 @@ impl Store for Sqlite {
 
     fn log_spent_keys(&self, fleet: &str, keys: &BTreeSet<KeyDigest>) -> Result<()> {
         let path = beside(&self.path, spent_log::SUFFIX);
-        spent_log::add(&path, fleet, keys)
-            .with_context(|| format!("{}: cannot write it", path.display()))
+        spent_log::add(&path, fleet, keys).with_context(|| cannot_write(&path))
     }
 }

@@ -7,7 +7,7 @@ use crate::model::{Alert, AlertFilter, AlertState, Change, StoredAlert};
 use crate::store::sql::{Conditions, Word, values};
 
 impl Tables<'_> {
-    /// Adds an alert, which is then waiting.
+    /// Adds an alert in the state `waiting`.
     pub fn add_alert(&self, device: i64, id: &str, alert: &Alert) -> Result<()> {
         let Alert { time, kind, device: status, .. } = alert;
         self.sql.run(
@@ -42,15 +42,14 @@ impl Tables<'_> {
         Ok(alerts)
     }
 
-    /// What is posted for the alert with this number, if that is waiting.
+    /// Returns the body to post for an alert, or `None` if the alert is no longer waiting.
     pub fn waiting_body(&self, number: i64) -> Result<Option<String>> {
         let query = "SELECT body FROM alerts WHERE number = $1 AND state = 'waiting'";
         Ok(self.sql.column(query, values![number])?.pop())
     }
 
-    /// Says what has become of it.
     pub fn set_alert_state(&self, number: i64, state: AlertState) -> Result<()> {
-        // Deliveries get no entry. A receiver knows a repeated alert by its id.
+        // A delivery needs no ledger entry, because a receiver knows a repeated alert by its id.
         if state == AlertState::Dropped {
             let alert =
                 self.sql.value("SELECT id FROM alerts WHERE number = $1", values![number])?;
@@ -59,7 +58,6 @@ impl Tables<'_> {
         self.sql.run("UPDATE alerts SET state = $1 WHERE number = $2", values![Word(state), number])
     }
 
-    /// How many are waiting.
     pub fn count_waiting_alerts(&self) -> Result<i64> {
         self.sql.value("SELECT count(*) FROM alerts WHERE state = 'waiting'", &[])
     }

@@ -5,7 +5,8 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use crate::store::sql::{Sql, Value};
 
-/// Each table comes after those that it refers to. Leases and stamps mean nothing in another store.
+/// The tables and columns to copy. Each table comes after those that it refers to. Leases and
+/// stamps are left out, because they mean nothing in another store.
 pub const TABLES: [(&str, &str); 20] = [
     ("fleet", "revision, watched_ms, alerting, signing_key, key_check, key_source"),
     (
@@ -39,7 +40,8 @@ pub const TABLES: [(&str, &str); 20] = [
     ("ledger", "number, id, entry"),
 ];
 
-/// The columns that the store numbers by itself. A removed device's alerts keep its number taken.
+/// The numbers in use in each table that numbers its own rows. A removed device's alerts keep its
+/// number in use.
 const NUMBERED: [(&str, &str); 6] = [
     ("releases", "SELECT rowid FROM releases"),
     ("devices", "SELECT number FROM devices UNION ALL SELECT device FROM alerts"),
@@ -52,15 +54,15 @@ const NUMBERED: [(&str, &str); 6] = [
 /// Rows are written once so many of their bytes have been read.
 const BATCH_BYTES: usize = 1 << 18;
 
-/// A table's rows, whatever their order.
+/// A checksum of a table's rows that does not depend on their order.
 #[derive(Default, PartialEq)]
-struct Summary {
+struct Checksum {
     rows: u64,
     sum_of_digests: u128,
 }
 
-impl Summary {
-    /// Returns the row's size.
+impl Checksum {
+    /// Adds a row, and returns its size in bytes.
     fn add(&mut self, row: &[Value]) -> usize {
         let mut digest = Context::new(&SHA256);
         let mut size = 0;
@@ -81,7 +83,7 @@ impl Summary {
     }
 }
 
-/// Puts all rows of `from` in the place of those in `to`, and reads them back. Returns how many.
+/// Replaces the rows of `to` by those of `from`, and reads them back. Returns the number of rows.
 pub fn replace_all(from: &dyn Sql, to: &dyn Sql) -> Result<u64> {
     TABLES.iter().rev().try_for_each(|(table, _)| to.run(&format!("DELETE FROM {table}"), &[]))?;
     let mut rows = 0;
@@ -89,7 +91,7 @@ pub fn replace_all(from: &dyn Sql, to: &dyn Sql) -> Result<u64> {
         let select = format!("SELECT {columns} FROM {table}");
         let head = format!("INSERT INTO {table} ({columns})");
         let width = columns.split(',').count();
-        let mut read = Summary::default();
+        let mut read = Checksum::default();
         let mut batch = Vec::new();
         let mut size = 0;
         from.each(&select, &[], &mut |row| {
@@ -103,7 +105,7 @@ pub fn replace_all(from: &dyn Sql, to: &dyn Sql) -> Result<u64> {
         })?;
         to.insert((&head, ""), width, &batch)?;
 
-        let mut written = Summary::default();
+        let mut written = Checksum::default();
         to.each(&select, &[], &mut |row| {
             written.add(row.0.as_slice());
             Ok(())

@@ -15,14 +15,13 @@ use hydra_verifier_core::{Platform, WriteCursor};
 const BATCH: usize = 1000;
 
 impl Tables<'_> {
-    /// The numbers of all devices, in order.
+    /// Returns the numbers of all devices, in order.
     pub fn device_numbers(&self) -> Result<Vec<i64>> {
         self.sql.column("SELECT number FROM devices ORDER BY number", &[])
     }
 
-    /// Those of the devices that may differ from what a transaction at `since` saw, or else of all.
-    ///
-    /// A new last attempt is no difference.
+    /// Returns the devices that may have changed since a transaction at `since`, or all devices if
+    /// that cannot be told. A new last attempt does not count as a change.
     pub fn changed_devices(&self, since: Option<Mark>) -> Result<Vec<i64>> {
         let Some(since) = since.filter(|since| since.connection == self.mark.connection) else {
             return self.device_numbers();
@@ -33,9 +32,9 @@ impl Tables<'_> {
         Ok(numbers)
     }
 
-    /// The device with this id, whatever its case.
+    /// Returns the device with this id, whatever its case.
     pub fn find_device(&self, id: &str) -> Result<Option<DeviceState>> {
-        // No id has one, and not every store takes it.
+        // No id contains a NUL, and PostgreSQL refuses text that does.
         if id.contains('\0') {
             return Ok(None);
         }
@@ -43,7 +42,7 @@ impl Tables<'_> {
         Ok(self.devices(&self.sql.column(query, values![id.to_ascii_lowercase()])?)?.pop())
     }
 
-    /// Those of these devices that exist, in this order. Each has its findings from the oldest on.
+    /// Returns the devices that exist, in the order of `numbers`. Findings are sorted oldest first.
     pub fn devices(&self, numbers: &[i64]) -> Result<Vec<DeviceState>> {
         let mut devices = Vec::with_capacity(numbers.len());
         self.for_devices(numbers, |batch| {
@@ -53,7 +52,7 @@ impl Tables<'_> {
         Ok(devices)
     }
 
-    /// The same, a batch at a time.
+    /// Reads devices as [`Self::devices`] does, and passes them to `take` a batch at a time.
     pub fn for_devices(
         &self,
         numbers: &[i64],
@@ -85,8 +84,8 @@ impl Tables<'_> {
         Ok(numbers.iter().filter_map(|number| devices.remove(number)).collect())
     }
 
-    /// The last attempts that may not count at some time from `now_ms` to `until_ms`: all but
-    /// those that one of `runs` made, and that last that long.
+    /// Returns the last attempts that may be invalid at some time from `now_ms` to `until_ms`. An
+    /// attempt is left out only if one of `runs` made it, and it is valid for all that time.
     pub fn doubtful_attempts(
         &self,
         runs: &[i64],
@@ -109,7 +108,7 @@ impl Tables<'_> {
         Ok(attempts)
     }
 
-    /// Writes what differs between a device as it was read, and as it is to be.
+    /// Writes what differs between a device as it was read (`old`) and as it is to be (`new`).
     pub fn update_device(&self, old: &DeviceState, new: &DeviceState) -> Result<()> {
         let number = new.number;
         self.note_device(old, new)?;
@@ -118,21 +117,8 @@ impl Tables<'_> {
         }
         if old.findings != new.findings {
             self.sql.run("DELETE FROM findings WHERE device = $1", values![number])?;
-            for OpenFinding { cause, release, since, pages, approximate, approximate_in } in
-                &new.findings
-            {
-                self.sql.run(
-                    "INSERT INTO findings VALUES ($1, $2, $3, $4, $5, $6, $7)",
-                    values![
-                        number,
-                        Word(cause),
-                        release,
-                        since,
-                        Json(pages),
-                        approximate,
-                        approximate_in
-                    ],
-                )?;
+            for finding in &new.findings {
+                self.add_finding(number, finding)?;
             }
         }
         let last_attempt = old.last_attempt.and(new.last_attempt);
@@ -162,6 +148,14 @@ impl Tables<'_> {
         )
     }
 
+    fn add_finding(&self, device: i64, finding: &OpenFinding) -> Result<()> {
+        let OpenFinding { cause, release, since, pages, approximate, approximate_in } = finding;
+        self.sql.run(
+            "INSERT INTO findings VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            values![device, Word(cause), release, since, Json(pages), approximate, approximate_in],
+        )
+    }
+
     pub(super) fn write_attempts(&self) -> Result<()> {
         const UPSERT: (&str, &str) = (
             "INSERT INTO pulses
@@ -182,13 +176,13 @@ impl Tables<'_> {
         self.sql.insert(UPSERT, 9, &all)
     }
 
-    /// Forgets a device, with its history and its assignments. Its alerts stay.
+    /// Removes a device, with its history and its assignments. The device's alerts stay.
     pub fn remove_device(&self, device: i64) -> Result<()> {
         self.note(Change::DeviceRemoved { device: self.device_id(device)? })?;
         self.sql.run("DELETE FROM devices WHERE number = $1", values![device])
     }
 
-    /// The write cursors of those of these devices that have one.
+    /// Returns the write cursors of those of these devices that have one.
     pub fn cursors(&self, devices: &[i64]) -> Result<HashMap<i64, WriteCursor>> {
         let query = format!(
             "SELECT number, looks FROM devices WHERE number {} AND looks IS NOT NULL",
@@ -198,18 +192,16 @@ impl Tables<'_> {
         Ok(rows?.into_iter().collect())
     }
 
-    /// The write cursor of one device, if it has one.
     pub fn cursor(&self, device: i64) -> Result<Option<WriteCursor>> {
         Ok(self.cursors(&[device])?.remove(&device))
     }
 
-    /// Stores a device's write cursor.
     pub fn set_cursor(&self, device: i64, cursor: &WriteCursor) -> Result<()> {
         self.sql
             .run("UPDATE devices SET looks = $1 WHERE number = $2", values![Json(cursor), device])
     }
 
-    /// All own bytes that these devices were given, the oldest first. They outlast their release.
+    /// Returns these devices' per-device bytes, oldest first, including those of removed releases.
     pub fn given_bytes(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<GivenBytes>>> {
         let query = format!(
             "SELECT device, number, part, release, bytes FROM given_bytes WHERE device {}
@@ -229,7 +221,7 @@ impl Tables<'_> {
         Ok(given)
     }
 
-    /// Adds to those, under a number that is higher than any before.
+    /// Adds per-device bytes for a byte range, under a number that is higher than any before.
     pub fn give_bytes(&self, device: i64, part: &str, release: &str, bytes: &[u8]) -> Result<()> {
         let query = "SELECT count(*) FROM given_bytes WHERE device = $1 AND part = $2";
         if self.sql.value(query, values![device, part])? {

@@ -6,48 +6,29 @@ use super::Tables;
 use crate::model::{Event, HistoryFilter, NewEvent};
 use crate::store::sql::{Conditions, Json, Value, Word, values};
 
-/// The events and the alerts that count towards a device's limit. The rest are the record of its
-/// findings and its keys, which no number of reboots may push out.
+/// The condition for the events and alerts that count towards a device's limit. The others record
+/// its findings and its keys, which no number of reboots may push out.
 const ROUTINE: &str = "kind NOT IN ('finding', 'ack', 'enrolled', 'revoked', 'rekeyed')";
 
 /// A part of the history, or of the alerts, that is no longer to be kept.
 #[derive(Clone, Copy)]
 pub enum Surplus {
-    /// Whatever was added before this time by the fleet's own clock.
+    /// The events and alerts that were added before this time, by the fleet's own clock.
     Before(i64),
-    /// The events of a device, up to and with the one with this number.
-    Events {
-        /// The device.
-        device: i64,
-        /// The number.
-        last: i64,
-    },
-    /// Likewise its alerts.
-    Alerts {
-        /// The device.
-        device: i64,
-        /// The number.
-        last: i64,
-    },
+    /// A device's routine events, up to and including the one numbered `last`.
+    Events { device: i64, last: i64 },
+    /// A device's routine alerts, up to and including the one numbered `last`.
+    Alerts { device: i64, last: i64 },
 }
 
 impl Tables<'_> {
-    /// Adds to a device's history.
     pub fn add_event(&self, device: i64, event: &NewEvent) -> Result<()> {
         let NewEvent { time, kind, verdict, text, pages, by } = event;
+        let verdict = verdict.map(Word);
         self.sql.run(
             "INSERT INTO events (device, time, kind, verdict, text, pages, operator, watched_ms)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            values![
-                device,
-                time,
-                Word(kind),
-                verdict.map(Word),
-                text,
-                Json(pages),
-                by,
-                self.watched_ms
-            ],
+            values![device, time, Word(kind), verdict, text, Json(pages), by, self.watched_ms],
         )
     }
 
@@ -86,7 +67,7 @@ impl Tables<'_> {
         Ok(events)
     }
 
-    /// What each device has beyond its newest so many routine events, and as many alerts.
+    /// Returns each device's routine events, and routine alerts, beyond its newest `per_device`.
     pub fn surplus(&self, per_device: u32) -> Result<Vec<Surplus>> {
         let of = |table: &str, surplus: fn(i64, i64) -> Surplus| {
             let query = format!(
@@ -100,9 +81,8 @@ impl Tables<'_> {
         Ok([events, of("alerts", |device, last| Surplus::Alerts { device, last })?].concat())
     }
 
-    /// Removes at most `most` rows of it, and returns how many.
-    ///
-    /// A finding's events stay while it is open, and its alert stays while it waits.
+    /// Removes at most `most` rows of a surplus, and returns how many. A finding's events stay
+    /// while the device has an open finding, and a finding's alert stays while it waits.
     pub fn trim(&self, surplus: Surplus, most: usize) -> Result<usize> {
         let delete = |table: &str, condition: &str, values: &[Value], most: usize| {
             let spared = match table {

@@ -11,26 +11,25 @@ use crate::model::{Change, Job, Origin, RolloutState, StagedRollout};
 use crate::store::sql::{Json, malformed, values};
 
 impl Tables<'_> {
-    /// The latest jobs of those of these devices that have had one.
+    /// Returns the latest job of each of these devices that has had one.
     pub fn jobs(&self, devices: &[i64]) -> Result<HashMap<i64, Job>> {
         let query = format!("SELECT device, job FROM jobs WHERE device {}", self.sql.among(1));
         let rows = self.sql.rows(&query, values![devices], |row| Ok((row.get()?, row.json()?)));
         Ok(rows?.into_iter().collect())
     }
 
-    /// The devices whose job has yet to end.
+    /// Returns the devices whose job is pending.
     pub fn devices_with_jobs(&self) -> Result<Vec<i64>> {
         self.sql.column("SELECT device FROM jobs WHERE pending = 1 ORDER BY device", &[])
     }
 
-    /// The devices that have an open finding.
     pub fn devices_with_findings(&self) -> Result<Vec<i64>> {
         self.sql.column("SELECT DISTINCT device FROM findings ORDER BY device", &[])
     }
 
-    /// Writes a device's latest job.
+    /// Replaces a device's latest job.
     pub fn set_job(&self, device: i64, job: &Job) -> Result<()> {
-        // A roll-out's jobs are many, and the entry for its end covers them.
+        // A roll-out's many jobs get no ledger entries, because the entry for its end covers them.
         if job.origin != Origin::Rollout && (job.begun.is_some() || !job.is_pending()) {
             self.note(Change::Job { device: self.device_id(device)?, job: job.clone().into() })?;
         }
@@ -40,12 +39,12 @@ impl Tables<'_> {
         )
     }
 
-    /// Each group's latest staged roll-out.
+    /// Returns each group's latest staged roll-out.
     pub fn rollouts(&self) -> Result<Vec<StagedRollout>> {
         self.sql.rows("SELECT rollout FROM rollouts ORDER BY group_name", &[], |row| row.json())
     }
 
-    /// Writes one.
+    /// Replaces a group's latest roll-out.
     pub fn set_rollout(&self, rollout: &StagedRollout) -> Result<()> {
         let is_same =
             |old: &StagedRollout| old.group == rollout.group && old.state == rollout.state;
@@ -58,7 +57,7 @@ impl Tables<'_> {
         )
     }
 
-    /// The signed image of a release, if the fleet has been given it.
+    /// Returns the signed image of a release, if the fleet has been given it.
     pub fn package(&self, release: &str) -> Result<Option<Package>> {
         let query = "SELECT signed, image FROM packages WHERE release = $1";
         let packages = self.sql.rows(query, values![release], |row| {
@@ -69,7 +68,7 @@ impl Tables<'_> {
         Ok(packages?.pop())
     }
 
-    /// Keeps that for a release in the policy, in place of any that was signed before.
+    /// Stores or replaces the signed image of a release that is in the policy.
     pub fn set_package(&self, release: &str, Package { signed, image }: &Package) -> Result<()> {
         self.sql.run(
             "INSERT INTO packages VALUES ($1, $2, $3) ON CONFLICT (release) DO UPDATE SET signed = $2, image = $3",

@@ -15,20 +15,18 @@ use crate::store::keyring::Cipher;
 use crate::store::sql::{Json, Sql, values};
 use crate::store::{KeyDigest, Keyring, StoreError, key_digest};
 
-/// What the signing key is bound to.
+/// The associated data with which the signing key is encrypted.
 const SIGNING: &str = "signing";
 
-/// What the store knows of a key.
 pub enum KeyUse {
-    /// Nothing.
     Unknown,
-    /// The device with this id has it.
+    /// The device with this id has the key.
     Held(String),
-    /// It was revoked or replaced.
+    /// The key was revoked or replaced.
     Spent,
 }
 
-/// What a device's key is bound to.
+/// Returns the associated data with which a device's key is encrypted.
 fn row_of(id: &str) -> String {
     format!("device {id}")
 }
@@ -38,7 +36,7 @@ pub(super) fn damaged(whose: &str) -> StoreError {
 }
 
 impl Tables<'_> {
-    /// Writes the header of a new fleet.
+    /// Writes the header of a new fleet. Nothing reads `alerting`, but the column has no default.
     pub fn start(sql: &dyn Sql, keyring: &Keyring, signing_key: &[u8]) -> Result<()> {
         let (cipher, source) = keyring.new_cipher(&Cipher::default(), None)?;
         sql.run(
@@ -52,7 +50,7 @@ impl Tables<'_> {
         self.keyring.cipher(self.header.key_check.as_deref(), self.header.key_source.as_ref())
     }
 
-    /// The key file that opens the keys, or `None` if they are in the clear.
+    /// Returns the key file that opens the keys, or `None` if they are in the clear.
     pub fn key_file(&self) -> Result<Option<PathBuf>> {
         Ok(self.cipher()?.file.clone())
     }
@@ -64,13 +62,13 @@ impl Tables<'_> {
         Ok(())
     }
 
-    /// The key that signs tokens, in PKCS #8.
+    /// Returns the key that signs attestation results, in PKCS #8.
     pub fn signing_key(&self) -> Result<Vec<u8>> {
         let stored = self.sql.value("SELECT signing_key FROM fleet", &[])?;
         Ok(self.cipher()?.open(SIGNING, stored).ok_or_else(|| damaged("the signing key"))?)
     }
 
-    /// Adds a device that has no evidence yet, under a new number, which it returns.
+    /// Adds a device that has no observations yet, and returns its new number.
     pub fn add_device(&self, device: &DeviceState, key: &DeviceKey) -> Result<i64> {
         let DeviceState { id, group, platform, generation, .. } = device;
         let address = device.address.as_ref().map(Address::to_string);
@@ -86,7 +84,7 @@ impl Tables<'_> {
         self.sql.value(&statement, values)
     }
 
-    /// The keys of those of these devices that have one. One that is damaged spoils no other.
+    /// Returns the keys of these devices. A damaged key is an error for its own device only.
     pub fn keys(&self, devices: &[i64]) -> Result<HashMap<i64, Result<DeviceKey, StoreError>>> {
         let query = format!(
             "SELECT number, id, key FROM devices WHERE number {} AND key IS NOT NULL",
@@ -117,7 +115,6 @@ impl Tables<'_> {
         )
     }
 
-    /// Looks a key up.
     pub fn key_use(&self, key: &DeviceKey) -> Result<KeyUse> {
         let query = "SELECT (SELECT count(*) FROM spent_keys WHERE digest = $1),
                             (SELECT id FROM devices WHERE key_digest = $1)";
@@ -130,24 +127,23 @@ impl Tables<'_> {
         Ok(uses.pop().flatten().unwrap_or(KeyUse::Unknown))
     }
 
-    /// `text`, without any key that the fleet has or had. A digest stays, though it looks the same.
+    /// Returns `text` without any key that the fleet has or had. Other hex, such as digests, stays.
     pub fn hide_keys(&self, text: &str) -> Result<String> {
         key::hide(text, |key| Ok(!matches!(self.key_use(key)?, KeyUse::Unknown)))
     }
 
-    /// All keys that are spent.
     pub fn spent_keys(&self) -> Result<BTreeSet<KeyDigest>> {
         Ok(self.sql.column("SELECT digest FROM spent_keys", &[])?.into_iter().collect())
     }
 
-    /// Adds to those, and returns the devices that have one.
+    /// Marks keys as spent, and returns the devices whose present key is spent.
     pub fn add_spent_keys(&self, keys: &BTreeSet<KeyDigest>) -> Result<Vec<i64>> {
         let values = Vec::from_iter(keys.iter().map(Into::into));
         self.sql.insert(("INSERT INTO spent_keys", "ON CONFLICT DO NOTHING"), 1, &values)?;
         self.sql.column("SELECT number FROM spent_keys JOIN devices ON key_digest = digest", &[])
     }
 
-    /// Encrypts every key anew, under the first key of `new`. Returns how many devices have one.
+    /// Encrypts every key anew, under the first key of `new`. Returns how many devices have a key.
     pub fn encrypt_keys(&mut self, new: &Keyring) -> Result<usize> {
         let (cipher, source) = new.new_cipher(&*self.cipher()?, self.header.key_source.as_ref())?;
         let mut count = 0;
@@ -165,11 +161,12 @@ impl Tables<'_> {
             Ok(())
         })?;
         self.encrypt_secrets(&cipher)?;
-        // The first release stored notes as they were typed.
+        // Release 0.1.0 stored notes as they were typed, so a note may contain a key.
         let query = "SELECT number, text FROM events
                      WHERE kind IN ('ack', 'revoked') AND length(text) >= 64";
-        for (number, text) in self.sql.rows(query, &[], |row| Ok((row.get()?, row.get()?)))? {
-            let (number, text): (i64, String) = (number, text);
+        let notes: Vec<(i64, String)> =
+            self.sql.rows(query, &[], |row| Ok((row.get()?, row.get()?)))?;
+        for (number, text) in notes {
             let shown = self.hide_keys(&text)?;
             if shown != text {
                 let statement = "UPDATE events SET text = $1 WHERE number = $2";

@@ -1,4 +1,5 @@
-//! The rows of `ledger`. The statements that end or withdraw something add them, in the same transaction.
+//! The rows of `ledger`, which lists the changes that a restore must not undo. The code that makes
+//! such a change adds its entry in the same transaction.
 
 use std::collections::HashSet;
 
@@ -17,39 +18,37 @@ impl Tables<'_> {
         self.add_entry(&LedgerEntry::new(change)?)
     }
 
-    /// Adds an entry under the id that it has.
+    /// Adds an entry that already has an id.
     pub fn add_entry(&self, entry: &LedgerEntry) -> Result<()> {
         self.has_new_entries.set(true);
         let statement = "INSERT INTO ledger (id, entry) VALUES ($1, $2)";
         self.sql.run(statement, values![&entry.id, Json(&entry.change)])
     }
 
-    /// Whether this transaction has added an entry.
     pub fn has_new_entries(&self) -> bool {
         self.has_new_entries.get()
     }
 
-    /// While this is set, changes get no entries, because they have theirs already.
+    /// Sets whether changes are being replayed. Replayed changes get no entries: they have theirs.
     pub fn set_replaying(&self, is_replaying: bool) {
         self.is_replaying.set(is_replaying);
     }
 
-    /// The id of the latest entry.
+    /// Returns the id of the latest entry.
     pub fn last_entry(&self) -> Result<Option<String>> {
         Ok(self.sql.column("SELECT id FROM ledger ORDER BY number DESC LIMIT 1", &[])?.pop())
     }
 
-    /// The number of the entry with this id. Later entries have higher numbers.
+    /// Returns the number of the entry with this id. Later entries have higher numbers.
     pub fn entry_number(&self, id: &str) -> Result<Option<i64>> {
         Ok(self.sql.column("SELECT number FROM ledger WHERE id = $1", values![id])?.pop())
     }
 
-    /// The ids of all entries.
     pub fn entry_ids(&self) -> Result<HashSet<String>> {
         Ok(self.sql.column("SELECT id FROM ledger", &[])?.into_iter().collect())
     }
 
-    /// The entries after the one with this number, in order. Zero gives all.
+    /// Returns the entries after the one with this number, in order. Zero gives all.
     pub fn entries_after(&self, number: i64) -> Result<Vec<LedgerEntry>> {
         let query = "SELECT id, entry FROM ledger WHERE number > $1 ORDER BY number";
         self.sql.rows(query, values![number], |row| {
@@ -57,7 +56,7 @@ impl Tables<'_> {
         })
     }
 
-    /// When a release was retired, if that is the last that the ledger says of it.
+    /// Returns when a release was retired, if that is the last that the ledger says of the release.
     pub fn logged_retirement(&self, release: &str) -> Result<Option<Time>> {
         let query = "SELECT entry FROM ledger WHERE entry LIKE $1 OR entry LIKE $2
                      ORDER BY number DESC LIMIT 1";
@@ -73,7 +72,7 @@ impl Tables<'_> {
         self.sql.value("SELECT id FROM devices WHERE number = $1", values![number])
     }
 
-    /// An assignee as the ledger names it.
+    /// Returns an assignee as the ledger names it: a device goes by its id there.
     pub fn named(&self, assignee: &Assignee) -> Result<NamedAssignee> {
         Ok(match assignee {
             Assignee::Device(number) => NamedAssignee::Device(self.device_id(*number)?),

@@ -1,4 +1,4 @@
-//! The fleet's data as rows. Devices go by their numbers, and releases by their ids.
+//! The statements that read and write the fleet's data. Devices go by number, and releases by id.
 
 mod alerts;
 pub mod copy;
@@ -23,17 +23,16 @@ use super::sql::{Json, Sql, malformed, values};
 use super::{Keyring, Mark};
 use crate::model::{Attempt, KeySource, KeyStorage, WatchedTime};
 
-/// One consistent view of the database. Its changes all happen on [`commit`](Self::commit), or none do.
+/// One transaction on the fleet's tables. Its changes all happen on [`commit`](Self::commit).
 pub struct Tables<'a> {
     sql: Box<dyn Sql + 'a>,
     keyring: &'a Keyring,
-    /// As the transaction found it, but for the keys' cipher.
+    /// The header as the transaction found it, except that changes to the encryption show at once.
     pub header: Header,
-    /// Where the transaction stands among the changes.
     pub mark: Mark,
     /// The fleet's own time when the transaction began. New events and alerts are stamped with it.
     pub watched_ms: i64,
-    /// Every attestation changes its device's last attempt, so those are written together.
+    /// The last attempts to write at the commit. They change so often that they go in batches.
     attempts: RefCell<BTreeMap<i64, Attempt>>,
     has_new_entries: Cell<bool>,
     is_replaying: Cell<bool>,
@@ -41,13 +40,12 @@ pub struct Tables<'a> {
 
 /// What is stored once for the whole fleet.
 pub struct Header {
-    /// Rises with every command.
+    /// The revision rises with every command that changes the fleet.
     pub revision: i64,
-    /// The fleet's own clock.
     pub clock: WatchedTime,
     /// Whether the first release posted this fleet's alerts.
     pub had_first_webhook: bool,
-    /// Whether the database's files may still have keys as they were before it last encrypted them.
+    /// Whether the database's files may still hold keys as they were before the last encryption.
     pub has_residue: bool,
     /// Where the key file is, or that the user wants none.
     pub key_source: Option<KeySource>,
@@ -55,12 +53,10 @@ pub struct Header {
 }
 
 impl Header {
-    /// Whether the keys are encrypted.
     pub fn is_encrypted(&self) -> bool {
         self.key_check.is_some()
     }
 
-    /// What a status says about the keys.
     pub fn key_storage(&self) -> KeyStorage {
         match self.key_source {
             _ if !self.is_encrypted() => KeyStorage::Clear,
@@ -71,7 +67,6 @@ impl Header {
 }
 
 impl<'a> Tables<'a> {
-    /// Reads the header.
     pub fn new(
         sql: Box<dyn Sql + 'a>,
         mark: Mark,
@@ -105,12 +100,12 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// Says that a command has changed something.
+    /// Records that a command has changed something.
     pub fn raise_revision(&self) -> Result<()> {
         self.sql.run("UPDATE fleet SET revision = $1", values![self.header.revision + 1])
     }
 
-    /// Stores the fleet's own clock, unless another watcher has done so since the transaction began.
+    /// Stores the fleet's own clock, unless another watcher has done so since the header was read.
     pub fn set_clock(&self, new: WatchedTime) -> Result<()> {
         self.sql.run(
             "UPDATE fleet SET watched_ms = $1, ticked_ms = $2 WHERE ticked_ms = $3",
@@ -118,13 +113,12 @@ impl<'a> Tables<'a> {
         )
     }
 
-    /// Makes the changes durable.
     pub fn commit(self) -> Result<()> {
         self.write_attempts()?;
         self.sql.commit()
     }
 
-    /// The transaction itself, for [`copy`].
+    /// Returns the underlying transaction, for [`copy`].
     pub fn sql(&self) -> Result<&dyn Sql> {
         self.write_attempts().map(|()| &*self.sql)
     }

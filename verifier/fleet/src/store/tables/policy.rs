@@ -9,7 +9,6 @@ use crate::model::{Assignee, Assignment, Policy, Release};
 use crate::store::sql::{Json, Row, values};
 
 impl Tables<'_> {
-    /// Reads the policy.
     pub fn policy(&self) -> Result<Policy> {
         let query =
             "SELECT id, name, bytes, added, retired, not_measured, unmeasured_code, assumptions
@@ -42,21 +41,13 @@ impl Tables<'_> {
         Ok(policy)
     }
 
-    /// Writes what differs between the two. A release that is removed takes its reference with it.
+    /// Writes what differs between two policies. A removed release loses its reference and package.
     pub fn update_policy(&self, old: &Policy, new: &Policy) -> Result<()> {
         self.note_policy(old, new)?;
         let sql = &self.sql;
         for release in new.releases.iter().filter(|release| !old.releases.contains(release)) {
-            let Release {
-                id,
-                name,
-                bytes,
-                added,
-                retired,
-                not_measured,
-                unmeasured_code,
-                assumptions,
-            } = release;
+            let Release { id, name, bytes, added, retired, .. } = release;
+            let Release { not_measured, unmeasured_code, assumptions, .. } = release;
             sql.run(
                 "INSERT INTO releases (id, name, bytes, added, retired, unmeasured_code, not_measured, assumptions)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE
@@ -102,7 +93,8 @@ impl Tables<'_> {
 }
 
 fn assignee(row: &mut Row) -> Result<Assignee> {
-    let (device, group): (Option<i64>, Option<String>) = (row.get()?, row.get()?);
+    let device: Option<i64> = row.get()?;
+    let group: Option<String> = row.get()?;
     Ok(device.map_or(Assignee::Group(group.unwrap_or_default()), Assignee::Device))
 }
 

@@ -1,4 +1,4 @@
-//! The releases' references.
+//! The releases' references, as rows of `reference_files` and `reference_pieces`.
 
 use anyhow::Result;
 use hydra_files::{Reference, Region};
@@ -12,8 +12,8 @@ use crate::store::sql::{Json, values};
 const PIECE_BYTES: usize = 1 << 20;
 
 impl Tables<'_> {
-    /// Keeps the reference of a release in the policy. `file` is its very bytes. Returns whether
-    /// it took the place of something else.
+    /// Stores the reference `file` of a release that is in the policy. Returns whether that
+    /// replaced a stored copy which differed.
     pub fn set_reference(&self, release: &str, regions: &[Region], file: &[u8]) -> Result<bool> {
         let query = "SELECT count(*) FROM reference_files WHERE release = $1";
         let is_stored = self.sql.value(query, values![release])?;
@@ -40,7 +40,7 @@ impl Tables<'_> {
         Ok(is_stored)
     }
 
-    /// Reads it back. One that has changed is [`StoreError::Damaged`].
+    /// Reads a release's reference. A stored copy that has changed is [`StoreError::Damaged`].
     pub fn reference(&self, release: &str) -> Result<Option<Reference>> {
         let query =
             "SELECT (SELECT CAST(length(file) AS BIGINT) FROM reference_files WHERE release = id),
@@ -73,7 +73,7 @@ impl Tables<'_> {
         Ok(())
     }
 
-    /// Reads only its regions, without their bytes. An unknown release has none.
+    /// Reads a release's regions, without their bytes. An unknown release has none.
     pub fn regions(&self, release: &str) -> Result<Vec<Region>> {
         let query = "SELECT regions FROM reference_files WHERE release = $1";
         let json = self.sql.column(query, values![release])?.pop().unwrap_or(String::from("[]"));

@@ -11,18 +11,18 @@ use crate::store::keyring::Cipher;
 use crate::store::sql::{malformed, values};
 use hydra_verifier_core::vault::{Item, Secret};
 
-/// What a secret is bound to. Only the domain's name can have a space.
+/// Returns the associated data with which a secret is encrypted. The domain's name comes last,
+/// because only that can contain a space.
 fn row_of(id: &str, item: &Item) -> String {
     format!("secret {id} {} {}", item.name(), item.pd())
 }
 
 impl Tables<'_> {
-    /// The devices that have secrets.
     pub fn devices_with_secrets(&self) -> Result<Vec<i64>> {
         self.sql.column("SELECT DISTINCT device FROM secrets ORDER BY device", &[])
     }
 
-    /// Those of these devices. One that is damaged spoils no other.
+    /// Returns the secrets of these devices. A damaged secret is listed without its value.
     pub fn secrets(&self, devices: &[i64]) -> Result<HashMap<i64, Vec<StoredSecret>>> {
         let query = format!(
             "SELECT device, id, pd, name, secret, allows_unsigned_key, boot_id, refusal, held,
@@ -58,39 +58,32 @@ impl Tables<'_> {
         Ok(all)
     }
 
-    /// The secrets that are kept for one device.
     pub fn secrets_of(&self, device: &DeviceState) -> Result<Vec<StoredSecret>> {
         Ok(self.secrets(&[device.number])?.remove(&device.number).unwrap_or_default())
     }
 
-    /// Keeps one, in place of any with its name, as yet to be offered.
+    /// Stores or replaces a secret, and marks it as not yet offered to the vault.
     pub fn set_secret(
         &self,
         device: &DeviceState,
         secret: &Secret,
         is_for_group: bool,
     ) -> Result<()> {
-        let kept = self.secrets_of(device)?;
-        if let Some(old) = kept.iter().find(|old| old.item == secret.item)
+        let item = &secret.item;
+        if let Some(old) = self.secrets_of(device)?.iter().find(|old| old.item == *item)
             && old.secret.as_ref().map(Secret::expose) != Some(secret.expose())
         {
-            self.note_withdrawal(device.number, &secret.item)?;
+            self.note_withdrawal(device.number, item)?;
         }
-        let sealed = self.cipher()?.seal(&row_of(&device.id, &secret.item), secret.expose())?;
+        let sealed = self.cipher()?.seal(&row_of(&device.id, item), secret.expose())?;
+        let allows_unsigned = secret.allows_unsigned_key();
         self.sql.run(
             "INSERT INTO secrets (device, pd, name, secret, for_group, allows_unsigned_key)
              VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (device, pd, name) DO UPDATE
              SET secret = $4, for_group = $5, allows_unsigned_key = $6, only_in_group = NULL,
                  boot_id = NULL, refusal = NULL, held = 0",
-            values![
-                device.number,
-                secret.item.pd(),
-                secret.item.name(),
-                sealed,
-                is_for_group,
-                secret.allows_unsigned_key()
-            ],
+            values![device.number, item.pd(), item.name(), sealed, is_for_group, allows_unsigned],
         )
     }
 
@@ -103,7 +96,7 @@ impl Tables<'_> {
         )
     }
 
-    /// Notes what a vault made of one.
+    /// Records whether a vault took a secret, and in which boot.
     pub fn set_offer(&self, device: i64, item: &Item, offer: &Offer) -> Result<()> {
         self.sql.run(
             "UPDATE secrets SET boot_id = $1, refusal = $2 WHERE device = $3 AND pd = $4 AND name = $5",
@@ -111,13 +104,12 @@ impl Tables<'_> {
         )
     }
 
-    /// Has all of a device's secrets offered again.
+    /// Marks all of a device's secrets as not yet offered.
     pub fn forget_offers(&self, device: i64) -> Result<()> {
         let statement = "UPDATE secrets SET boot_id = NULL, refusal = NULL WHERE device = $1";
         self.sql.run(statement, values![device])
     }
 
-    /// The vault that is enrolled for a device.
     pub fn enrolled_vault(&self, device: i64) -> Result<Option<EnrolledVault>> {
         let query = "SELECT fingerprint, doubt, proof_limit FROM vaults WHERE device = $1";
         let mut found = None;
@@ -131,23 +123,18 @@ impl Tables<'_> {
 
     /// Enrols a vault for a device, in place of any other.
     pub fn set_enrolled_vault(&self, device: i64, vault: &EnrolledVault) -> Result<()> {
+        let fingerprint = vault.fingerprint.to_string();
         if self.enrolled_vault(device)?.is_none_or(|old| old.fingerprint != vault.fingerprint) {
-            let vault = vault.fingerprint.to_string();
-            self.note(Change::VaultEnrolled { device: self.device_id(device)?, vault })?;
+            let device = self.device_id(device)?;
+            self.note(Change::VaultEnrolled { device, vault: fingerprint.clone() })?;
         }
         self.sql.run(
             "INSERT INTO vaults (device, fingerprint, doubt, proof_limit) VALUES ($1, $2, $3, $4)
              ON CONFLICT (device) DO UPDATE SET fingerprint = $2, doubt = $3, proof_limit = $4",
-            values![
-                device,
-                &vault.fingerprint.to_string(),
-                vault.doubt.clone(),
-                vault.limit.clone()
-            ],
+            values![device, fingerprint, vault.doubt.clone(), vault.limit.clone()],
         )
     }
 
-    /// Forgets one.
     pub fn remove_secret(&self, device: i64, item: &Item) -> Result<()> {
         self.note_withdrawal(device, item)?;
         let statement = "DELETE FROM secrets WHERE device = $1 AND pd = $2 AND name = $3";
@@ -163,7 +150,7 @@ impl Tables<'_> {
         })
     }
 
-    /// Holds all secrets back from delivery, or releases them. Returns how many that changed.
+    /// Holds all secrets back from delivery, or releases them. Returns how many secrets changed.
     pub fn hold_secrets(&self, is_held: bool) -> Result<usize> {
         let statement = "UPDATE secrets SET held = $1, boot_id = NULL, refusal = NULL
                          WHERE held <> $1 RETURNING device";

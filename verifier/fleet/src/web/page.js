@@ -1,5 +1,5 @@
-// Keeps a page up to date without disturbing its reader, ages its verdicts when it cannot, and
-// carries out an operator's actions through the JSON API.
+// The script of the watcher's pages. It refreshes a page without disturbing the reader, marks
+// verdicts as stale when no refresh arrives, and sends an operator's actions to the JSON API.
 
 const REFRESH_MS = 5000;
 const ANSWER_TIMEOUT_MS = 15000;
@@ -46,7 +46,10 @@ function say(selector, text) {
 
 // Ageing
 
-/** When the verdicts on the page were asked for. One clock may be set back, and the other may stop in sleep. */
+/**
+ * When the page's verdicts were requested, by two clocks: the calendar may be set back, and the
+ * uptime may stop while the computer sleeps.
+ */
 let asked = { uptime: 0, calendar: performance.timeOrigin };
 
 function age() {
@@ -63,7 +66,7 @@ function age() {
 // Refreshing
 
 /**
- * Makes `old` like `fresh`. Nodes that stay are kept, and with them what was typed, ticked and focused.
+ * Changes `old` to match `fresh`. Nodes are reused, so that typed text, ticks and the focus stay.
  * @param {Node} old
  * @param {Node} fresh
  */
@@ -97,20 +100,24 @@ let refreshes = 0;
 let timer = 0;
 
 async function refresh() {
-  const [turn, start] = [++refreshes, { uptime: performance.now(), calendar: Date.now() }];
+  const number = ++refreshes;
+  const start = { uptime: performance.now(), calendar: Date.now() };
   const page = await fetch(location.origin + location.pathname + location.search, {
     signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS),
   })
     .then((response) => (response.ok ? response.text() : null))
     .catch(() => null);
-  if (turn !== refreshes) return;
+  // A later refresh has begun meanwhile, and its page is the newer one.
+  if (number !== refreshes) return;
   all("#offline", HTMLElement).forEach((banner) => (banner.hidden = page !== null));
   if (page !== null) {
-    const [fresh, focused] = [new DOMParser().parseFromString(page, "text/html"), document.activeElement];
+    const fresh = new DOMParser().parseFromString(page, "text/html");
+    const focused = document.activeElement;
     for (const old of all("#as-of, #main", HTMLElement)) morph(old, fresh.getElementById(old.id) ?? old);
     // A row that has moved loses the focus.
     if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
-    [document.title, asked] = [fresh.title, start];
+    document.title = fresh.title;
+    asked = start;
     age();
     showSelection();
   }
@@ -118,7 +125,7 @@ async function refresh() {
 }
 
 /**
- * Refreshes before the first verdict lapses, but never keeps the watcher busy.
+ * Plans the next refresh for before the first verdict lapses. A slow watcher is asked less often.
  * @param {number} lastTookMs
  */
 function schedule(lastTookMs) {
@@ -128,7 +135,7 @@ function schedule(lastTookMs) {
   timer = setTimeout(() => document.hidden || refresh(), Math.max(soonest, 500, Math.min(4 * lastTookMs, 30000)));
 }
 
-// Signing in. The token stays in this tab, and is sent only by this script.
+// Signing in. The API token stays in this tab, and is sent only by this script.
 
 /**
  * @param {string} path
@@ -150,7 +157,8 @@ async function call(path, body, token = sessionStorage.getItem("token")) {
 function showSession() {
   for (const button of all("#session", HTMLButtonElement)) {
     // The browser itself may be giving an operator's token, as the page's password.
-    const [name, byPassword] = [sessionStorage.getItem("operator"), button.dataset.operator];
+    const byPassword = button.dataset.operator;
+    const name = sessionStorage.getItem("operator");
     document.body.classList.toggle("operator", Boolean(name ?? byPassword));
     button.textContent = name ? `Sign out ${name}` : (byPassword ?? "Sign in");
     button.disabled = !name && Boolean(byPassword);
@@ -163,8 +171,10 @@ function showSession() {
  * @param {() => Promise<void>} submit
  */
 function ask(selector, submit) {
-  const [[dialog], [form]] = [all(selector, HTMLDialogElement), all(`${selector} form`, HTMLFormElement)];
-  const [[problem], [button]] = [all(`${selector} .problem`, HTMLElement), all(`${selector} .primary`, HTMLButtonElement)];
+  const [dialog] = all(selector, HTMLDialogElement);
+  const [form] = all(`${selector} form`, HTMLFormElement);
+  const [problem] = all(`${selector} .problem`, HTMLElement);
+  const [button] = all(`${selector} .primary`, HTMLButtonElement);
   form.reset();
   problem.hidden = true;
   form.onsubmit = async (event) => {
@@ -174,7 +184,8 @@ function ask(selector, submit) {
       await submit();
       dialog.close();
     } catch (error) {
-      [problem.textContent, problem.hidden] = [messageOf(error), false];
+      problem.textContent = messageOf(error);
+      problem.hidden = false;
     }
     button.disabled = false;
   };
@@ -203,7 +214,7 @@ function toggleSession() {
 
 // Acting
 
-/** What the ticks select, as the API takes it. */
+/** Returns the selection that the ticked boxes make, in the form that the API takes. */
 function selection() {
   const [everything] = all("#pick-all:checked", HTMLInputElement);
   const devices = all(".pick:checked", HTMLInputElement).map((box) => box.value);
@@ -211,7 +222,8 @@ function selection() {
 }
 
 function showSelection() {
-  const [{ devices }, rows] = [selection(), all(".pick", HTMLInputElement)];
+  const { devices } = selection();
+  const rows = all(".pick", HTMLInputElement);
   if (!devices) rows.forEach((box) => (box.checked = true));
   say("#picked", devices ? `${devices.length} selected` : "");
   all("#pick-page", HTMLInputElement).forEach((box) => (box.checked = rows.length > 0 && rows.every((row) => row.checked)));
@@ -240,7 +252,7 @@ function announce(text) {
 }
 
 /**
- * A dry run finds the devices, and what is confirmed is done to exactly those.
+ * Finds the devices by a dry run, asks for confirmation, and acts on exactly those devices.
  * @param {string} action
  * @param {string | undefined} device
  */
