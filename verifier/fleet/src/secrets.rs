@@ -26,7 +26,6 @@ pub struct ApiTokens {
     operators: Vec<(String, String)>,
 }
 
-/// What an API token lets its holder do.
 #[derive(Clone, PartialEq)]
 pub enum Role {
     Reader,

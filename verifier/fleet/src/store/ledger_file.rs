@@ -82,7 +82,6 @@ impl LedgerFile {
         })
     }
 
-    /// Adds entries, durably.
     pub fn add(&self, fleet: &str, entries: &[LedgerEntry]) -> Result<()> {
         let mut text = String::new();
         for LedgerEntry { id, change } in entries {

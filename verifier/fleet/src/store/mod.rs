@@ -31,7 +31,6 @@ use super::model::{WatcherInfo, WatcherState};
 pub trait Store: Send {
     fn begin(&mut self, access: Access) -> Result<Begun<'_>>;
 
-    /// Returns whether several watchers can use the database at once.
     fn is_shared(&self) -> bool;
 
     /// Starts a watcher's run, or returns `None` if the store has no room for another watcher. In a
@@ -47,7 +46,6 @@ pub trait Store: Send {
     /// Returns the named fleet's spent keys from a log that restoring a backup does not change.
     fn logged_spent_keys(&self, fleet: &str) -> Result<BTreeSet<KeyDigest>>;
 
-    /// Adds keys to the log of spent keys.
     fn log_spent_keys(&self, fleet: &str, keys: &BTreeSet<KeyDigest>) -> Result<()>;
 }
 
@@ -75,10 +73,8 @@ pub struct Mark {
 /// A failure of the database, as opposed to a refusal by a rule.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    /// The database could not do what was asked.
     #[error("{0}")]
     Failed(String),
-    /// The database's server does not answer.
     #[error("{0}")]
     Unreachable(String),
     /// The stored data is not what was written.
@@ -95,7 +91,6 @@ pub enum StoreError {
     WrongKey(String),
 }
 
-/// What a transaction may do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Read one consistent state.
@@ -108,7 +103,6 @@ pub enum Access {
 
 /// The right to watch, until this is dropped or its process dies. No method waits for the database.
 pub trait Lease: Send + Sync {
-    /// Returns the number of this run of the watcher.
     fn run(&self) -> i64;
 
     /// Says that the watcher has not hung. Call it several times a second.
@@ -141,7 +135,6 @@ fn check_version(name: impl std::fmt::Display, version: usize, newest: usize) ->
     Ok(())
 }
 
-/// Returns a random number for a new run of a watcher.
 fn new_run() -> i64 {
     fastrand::i64(1..1 << 47)
 }

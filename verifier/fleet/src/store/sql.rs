@@ -9,7 +9,6 @@ use serde::de::DeserializeOwned;
 use super::StoreError;
 use crate::model::{Time, word};
 
-/// How many rows `insert` puts in one statement.
 const ROWS_PER_INSERT: usize = 64;
 
 /// One transaction, whose changes all happen on [`commit`](Self::commit), or not at all.
@@ -52,7 +51,6 @@ pub enum Value {
 /// The columns that have not been read yet.
 pub struct Row(pub std::vec::IntoIter<Value>);
 
-/// A column that holds JSON.
 pub struct Json<T>(pub T);
 
 /// A column that holds a variant without fields, as JSON spells it.
@@ -113,7 +111,6 @@ impl dyn Sql + '_ {
 }
 
 impl Row {
-    /// Takes the next column.
     pub fn get<T: FromValue>(&mut self) -> Result<T> {
         self.0.next().and_then(T::from_value).ok_or_else(malformed)
     }
@@ -174,7 +171,6 @@ impl Conditions {
     }
 }
 
-/// What a column can be read as.
 pub trait FromValue: Sized {
     fn from_value(value: Value) -> Option<Self>;
 }

@@ -29,7 +29,6 @@ use hydra_verifier_core::{Attestation, Error, Platform, Transport, WriteCursor};
 
 const LAPSED: &str = "no watcher took it up within an hour";
 
-/// How long a job waits before it tries again to store what it has found.
 const STORE_RETRY: Duration = Duration::from_millis(500);
 
 /// The references and packages that running jobs use. Jobs on the same release share one copy.
@@ -41,7 +40,6 @@ pub struct Materials {
 
 type Cache<T> = Mutex<HashMap<String, Weak<T>>>;
 
-/// A job, with everything that it needs from the store.
 pub struct ReadyJob {
     device: i64,
     number: i64,

@@ -65,7 +65,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Watcher {
     /// The URLs of the page, the API and the metrics.
     pub pages: Vec<String>,
-    /// Where the watcher takes check-ins.
+    /// The addresses at which devices check in.
     pub udp_addresses: Vec<SocketAddr>,
     tasks: JoinSet<Result<()>>,
     recorder: JoinHandle<()>,
@@ -73,7 +73,6 @@ pub struct Watcher {
     _lease: Arc<dyn Lease>,
 }
 
-/// What the watcher's tasks share.
 struct Shared {
     settings: Settings,
     /// The number of this run of the watcher, which comes from its lease.

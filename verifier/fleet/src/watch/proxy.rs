@@ -23,7 +23,6 @@ pub fn for_url(url: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<O
     read(&own).or_else(|| read("all_proxy")).map(parse).transpose()
 }
 
-/// Returns whether the `no_proxy` list `exceptions` covers `url`.
 fn is_excepted(url: &Uri, exceptions: String) -> bool {
     // The matcher answers only if it has a proxy. The real one would not do: the matcher ignores a
     // proxy that it cannot parse, and alerts must not bypass the proxy because of a typo.

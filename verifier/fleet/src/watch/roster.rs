@@ -19,7 +19,7 @@ use crate::worker::Worker;
 /// Devices that are new, or are rechecked together, start this far apart on average.
 const SPACING: Duration = Duration::from_millis(1);
 
-/// The longest share of a period that those starts are spread over.
+/// The largest share of a period over which new or rechecked devices' attempts are spread.
 const LONGEST_SPREAD: f64 = 0.8;
 
 struct Roster {
@@ -42,7 +42,6 @@ struct Position {
     revision: i64,
 }
 
-/// What has changed in the store.
 struct Changes {
     moment: Moment,
     /// An error if the keys could not be read. The same changes are then read again.

@@ -49,7 +49,6 @@ struct Family {
     spare: UdpSocket,
 }
 
-/// An address at which to try a device.
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: SocketAddr,

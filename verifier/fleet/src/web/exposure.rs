@@ -29,7 +29,6 @@ impl Protection {
     }
 }
 
-/// Returns whether the host of a URL is `localhost` or a loopback address.
 pub fn is_loopback(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host.eq_ignore_ascii_case("localhost")

@@ -18,7 +18,6 @@ const MOST_CELLS: u64 = COLUMNS * 20;
 /// The most runs of pages to list under a region. The API has them all.
 const MOST_LISTED: usize = 50;
 
-/// What is known of some pages.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mark {

@@ -23,7 +23,6 @@ impl DevicePage {
         self.per_page.map_or(50, NonZeroUsize::get)
     }
 
-    /// Returns how many pages a list of so many items has.
     pub fn count(self, items: usize) -> usize {
         items.div_ceil(self.size()).max(1)
     }

@@ -25,7 +25,6 @@ pub struct Session {
     is_standby: bool,
 }
 
-/// Why a host gave no session.
 pub enum Failure {
     Driver(tokio_postgres::Error),
     /// The host is silent, has no address, or is not the kind of server that is wanted.

@@ -35,7 +35,6 @@ const VARIABLES: [(&str, &str); 20] = [
 const SOCKET_FOLDER: &str = "/var/run/postgresql";
 const PORT: u16 = 5432;
 
-/// One entry in a list of hosts.
 #[derive(Clone, PartialEq)]
 pub struct Host {
     /// A host's name or address, or the folder of a socket.

@@ -26,7 +26,6 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// How a server is reached.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
     Socket,

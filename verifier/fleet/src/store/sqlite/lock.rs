@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::store::{Lease, new_run};
 
-/// The suffixes of the two lock files.
+/// The suffixes that are added to the database's name for the two lock files.
 pub const WATCHING: &str = "-lock";
 pub const VOUCHING: &str = "-live";
 

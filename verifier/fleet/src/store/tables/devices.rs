@@ -182,7 +182,6 @@ impl Tables<'_> {
         self.sql.run("DELETE FROM devices WHERE number = $1", values![device])
     }
 
-    /// Returns the write cursors of those of these devices that have one.
     pub fn cursors(&self, devices: &[i64]) -> Result<HashMap<i64, WriteCursor>> {
         let query = format!(
             "SELECT number, looks FROM devices WHERE number {} AND looks IS NOT NULL",

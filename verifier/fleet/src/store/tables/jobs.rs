@@ -27,7 +27,6 @@ impl Tables<'_> {
         self.sql.column("SELECT DISTINCT device FROM findings ORDER BY device", &[])
     }
 
-    /// Replaces a device's latest job.
     pub fn set_job(&self, device: i64, job: &Job) -> Result<()> {
         // A roll-out's many jobs get no ledger entries, because the entry for its end covers them.
         if job.origin != Origin::Rollout && (job.begun.is_some() || !job.is_pending()) {
@@ -44,7 +43,6 @@ impl Tables<'_> {
         self.sql.rows("SELECT rollout FROM rollouts ORDER BY group_name", &[], |row| row.json())
     }
 
-    /// Replaces a group's latest roll-out.
     pub fn set_rollout(&self, rollout: &StagedRollout) -> Result<()> {
         let is_same =
             |old: &StagedRollout| old.group == rollout.group && old.state == rollout.state;

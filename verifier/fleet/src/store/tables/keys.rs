@@ -55,7 +55,6 @@ impl Tables<'_> {
         Ok(self.cipher()?.file.clone())
     }
 
-    /// Records where the key file is, or that the user wants none.
     pub fn set_key_source(&mut self, source: Option<KeySource>) -> Result<()> {
         self.sql.run("UPDATE fleet SET key_source = $1", values![source.as_ref().map(Json)])?;
         self.header.key_source = source;

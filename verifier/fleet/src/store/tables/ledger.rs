@@ -34,7 +34,6 @@ impl Tables<'_> {
         self.is_replaying.set(is_replaying);
     }
 
-    /// Returns the id of the latest entry.
     pub fn last_entry(&self) -> Result<Option<String>> {
         Ok(self.sql.column("SELECT id FROM ledger ORDER BY number DESC LIMIT 1", &[])?.pop())
     }

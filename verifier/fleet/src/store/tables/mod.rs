@@ -100,7 +100,6 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// Records that a command has changed something.
     pub fn raise_revision(&self) -> Result<()> {
         self.sql.run("UPDATE fleet SET revision = $1", values![self.header.revision + 1])
     }
