@@ -12,7 +12,7 @@ pub fn for_url(url: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<O
         spellings.find_map(|name| Some((variable(&name).filter(|v| !v.trim().is_empty())?, name)))
     };
     let (exceptions, _) = read("no_proxy").unwrap_or_default();
-    if is_excepted(url, exceptions) {
+    if is_excepted(url, &exceptions) {
         return Ok(None);
     }
     let own = format!("{}_proxy", url.scheme_str().unwrap_or_default());
@@ -23,7 +23,17 @@ pub fn for_url(url: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<O
     read(&own).or_else(|| read("all_proxy")).map(parse).transpose()
 }
 
-fn is_excepted(url: &Uri, exceptions: String) -> bool {
+fn is_excepted(url: &Uri, exceptions: &str) -> bool {
+    // People also write ports, brackets, `*.` and spaces, which the matcher does not take.
+    let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
+    let port = format!(":{port}");
+    let entries = exceptions.split([',', ' ']).map(|entry| match entry {
+        "*" => "*,0.0.0.0/0,::/0",
+        _ if entry.starts_with("::") => entry,
+        _ => entry.trim_end_matches(&port).trim_matches(['*', '[', ']']),
+    });
+    let exceptions = Vec::from_iter(entries).join(",");
+
     // The matcher answers only if it has a proxy. The real one would not do: the matcher ignores a
     // proxy that it cannot parse, and alerts must not bypass the proxy because of a typo.
     Matcher::builder().all("placeholder.invalid").no(exceptions).build().intercept(url).is_none()
@@ -63,11 +73,10 @@ mod tests {
             ("localhost,127.0.0.0/8", "http://127.0.0.1:9", true),
             ("0.0.1", "http://127.0.0.1", false),
             ("::1", "http://[::1]:1", true),
-            // The library takes no port, no brackets and no `*.`, and its `*` covers only names.
-            ("*.a.test:8080", "http://x.a.test:8080", false),
-            ("127.0.0.1:9", "http://127.0.0.1:9", false),
-            ("[::1]", "http://[::1]", false),
-            ("*", "http://127.0.0.1", false),
+            ("*.a.test:8080", "http://x.a.test:8080", true),
+            ("127.0.0.1:9", "http://127.0.0.1:9", true),
+            ("[::1]", "http://[::1]", true),
+            ("*", "http://127.0.0.1", true),
         ] {
             let found = proxy(url, &[("http_proxy", "p:1"), ("NO_PROXY", exceptions)]);
             assert_eq!(found.is_none(), is_direct, "{exceptions} for {url}");
