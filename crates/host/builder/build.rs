@@ -1,11 +1,12 @@
-//! Lists the description of each of HYDRA's domains, for `domains` to build in.
+//! Collects every `pds/NAME/domain.toml` into a list that the `domains` module includes.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    // A new domain is a new package. To watch the whole folder would be to watch its `target` too.
+    // Watch the lock file, which changes with each new domain. Watching the whole folder would also
+    // watch its `target` folder.
     println!("cargo::rerun-if-changed=../../pds/Cargo.lock");
     let mut entries = Vec::new();
     for folder in Path::new("../../../pds").canonicalize()?.read_dir()? {

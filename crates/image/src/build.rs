@@ -1,4 +1,4 @@
-//! `build`, `init`, `integrate` and `audit`.
+//! Runs the subcommands `build`, `init`, `integrate` and `audit`, and prints their results.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -20,7 +20,7 @@ use hydra_protocol::Service;
 pub struct Build {
     #[command(flatten)]
     inputs: Inputs,
-    /// Where to write
+    /// The folder to write the release to
     #[arg(long, value_name = "FOLDER")]
     out: PathBuf,
     #[command(flatten, next_help_heading = "A device for development, made if --address is given")]
@@ -41,10 +41,8 @@ impl Build {
 
 pub fn init(init: &Init) -> Result<()> {
     let starter = init.run()?;
-    terminal::out(format_args!(
-        "{}: written; it gives the reason for each line",
-        init.out.display()
-    ));
+    let path = init.out.display();
+    terminal::out(format_args!("{path}: written; it gives the reason for each line"));
     starter.notes.iter().for_each(|note| terminal::out(format_args!("  {note}")));
     Ok(())
 }
@@ -71,14 +69,12 @@ pub fn audit(release: &Path) -> Result<ExitCode> {
     Ok(u8::from(!audit.violations.is_empty()).into())
 }
 
+/// Prints what a release measures and offers, and whom it trusts.
 fn describe(release: &Release, out: &Path) {
     let image = out.join("loader.img");
     let reference = release.reference();
-    terminal::out(format_args!(
-        "{}: release {}",
-        image.display(),
-        hex::encode(reference.release())
-    ));
+    let id = hex::encode(reference.release());
+    terminal::out(format_args!("{}: release {id}", image.display()));
     let mut lines = Vec::new();
     let coverage = reference.coverage();
     let audit = release.audit();
@@ -101,10 +97,8 @@ fn describe(release: &Release, out: &Path) {
     }
     let offers = reference.offers();
     if !offers.is_empty() {
-        lines.push(format!(
-            "a holder of the device key can ask for: {}",
-            offers.services.join(", ")
-        ));
+        let services = offers.services.join(", ");
+        lines.push(format!("a holder of the device key can ask for: {services}"));
     }
     if let Some(vault) = reference.vault() {
         let clients = Vec::from_iter(vault.clients.iter().map(|client| &*client.pd)).join(", ");
@@ -114,11 +108,10 @@ fn describe(release: &Release, out: &Path) {
     }
     if offers.has(Service::Heal) {
         let healable = offers.healable.iter().map(|number| &*reference.regions()[*number].pd);
-        lines.push(match Vec::from_iter(BTreeSet::from_iter(healable)).join(", ") {
-            domains if domains.is_empty() => {
-                "no domain can be healed, as none may be restarted".into()
-            }
-            domains => format!("these domains can be healed: {domains}"),
+        let domains = Vec::from_iter(BTreeSet::from_iter(healable)).join(", ");
+        lines.push(match domains.is_empty() {
+            true => "no domain can be healed, as none may be restarted".into(),
+            false => format!("these domains can be healed: {domains}"),
         });
     }
     lines.push(format!("the audit passed; trusted are {}", audit.trusted.join(", ")));

@@ -1,4 +1,5 @@
-//! The `hydra-image` command.
+//! The `hydra-image` command, which developers and factories run on the host to build, audit and
+//! sign releases and to provision devices. The work is done by the `hydra-builder` library.
 
 mod build;
 mod provision;
@@ -25,7 +26,7 @@ enum Command {
     Integrate {
         #[command(flatten)]
         integration: Integration,
-        /// Where to write
+        /// The folder to write the release to
         #[arg(long, value_name = "FOLDER")]
         out: PathBuf,
     },
@@ -53,13 +54,14 @@ enum Command {
     Sign {
         #[command(flatten)]
         signing: Signing,
-        /// A device takes only a higher one than it runs [default: the seconds since 1970]
+        /// The update's version. A device accepts only a higher version than it runs [default: the
+        /// seconds since 1970]
         #[arg(long, value_name = "NUMBER")]
         version: Option<u64>,
     },
     /// Make a device's first card, with two slots for updates
     Card(Card),
-    /// Print the demo's system description, as HYDRA's domains describe themselves
+    /// Print the demo's system description, generated from the descriptions of HYDRA's domains
     Describe,
 }
 
@@ -97,10 +99,8 @@ fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Card(card) => {
             let old_vault = card.run()?;
-            terminal::out(format_args!(
-                "{}: written. It holds the key; never copy it",
-                card.card.display()
-            ));
+            let path = card.card.display();
+            terminal::out(format_args!("{path}: written. It holds the key; never copy it"));
             match old_vault {
                 OldVault::Absent => {}
                 OldVault::Kept => terminal::out("The vault's store on it was kept"),

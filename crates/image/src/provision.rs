@@ -1,4 +1,4 @@
-//! `provision`.
+//! Runs the subcommand `provision`, and prints what it did to each device.
 
 use std::path::PathBuf;
 
@@ -13,24 +13,24 @@ pub struct Provision {
     /// The release's folder
     #[arg(long, value_name = "FOLDER")]
     release: PathBuf,
-    /// The folder of devices. Each gets a folder in it, named for its id
+    /// The folder of devices. Each device gets a folder in it, named after its id
     #[arg(long, value_name = "FOLDER")]
     out: PathBuf,
     #[command(flatten)]
     identity: Identity,
-    /// Many devices, under the headings id, address, mac, ip, gateway and check-in
+    /// A list of devices, under the headings id, address, mac, ip, gateway and check-in
     #[arg(long, value_name = "FILE", conflicts_with_all = ["address", "mac", "ip", "gateway", "check_in"])]
     csv: Option<PathBuf>,
     /// Derive keys from the 64 hex digits in this file [default: random keys]
     #[arg(long, value_name = "FILE")]
     fleet_secret: Option<PathBuf>,
-    /// The file with a per-device part's bytes. {id} in FILE stands for the device's id
+    /// The file with the per-device bytes of PART. {id} in FILE stands for the device's id
     #[arg(long, value_name = "PART=FILE", value_parser = pair)]
     data: Vec<(String, String)>,
-    /// Let devices that exist take these settings and this release. Their keys stay
+    /// Let existing devices take these settings and this release. Their keys stay
     #[arg(long)]
     update: bool,
-    /// Issue the next generation of the key, or this one. The old key's file is kept
+    /// Issue the next generation of the key, or the given one. The old key's file is kept
     #[arg(long, value_name = "GENERATION")]
     rotate: Option<Option<u32>>,
 }
@@ -48,9 +48,10 @@ impl Provision {
             fleet_secret: self.fleet_secret.as_deref().map(key::load).transpose()?,
             update: self.update,
             data: self.data,
-            rotation: self
-                .rotate
-                .map_or(Rotation::Keep, |to| to.map_or(Rotation::Next, Rotation::To)),
+            rotation: match self.rotate {
+                None => Rotation::Keep,
+                Some(generation) => generation.map_or(Rotation::Next, Rotation::To),
+            },
         };
         for ((_, identity), outcome) in identities.iter().zip(provisioning.run(&identities)?) {
             let outcome = match outcome {
@@ -61,10 +62,8 @@ impl Provision {
                     "changed; copy its identity.bin and any data-*.bin to the board"
                 }
             };
-            terminal::out(format_args!(
-                "{}: {outcome}",
-                provisioning.out.join(identity.id.to_string()).display()
-            ));
+            let folder = provisioning.out.join(identity.id.to_string());
+            terminal::out(format_args!("{}: {outcome}", folder.display()));
         }
         Ok(())
     }
@@ -75,10 +74,8 @@ impl Provision {
         };
         let (rows, ignored) = sheet::read(path, &Identity::COLUMNS)?;
         if !ignored.is_empty() {
-            terminal::err(format_args!(
-                "warning: {}: ignoring the columns {ignored:?}",
-                path.display()
-            ));
+            let path = path.display();
+            terminal::err(format_args!("warning: {path}: ignoring the columns {ignored:?}"));
         }
         let place = |line: u64| format!("{}: line {line}", path.display());
         rows.iter().map(|row| Ok((place(row.line), Identity::from_row(row)?))).collect()

@@ -1,4 +1,4 @@
-//! A board's `board.toml`.
+//! Reads a board's `board.toml`: how it boots, where its RAM lies, and which devices it has.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::arch::{Architecture, LINUX_HEADER};
 use crate::description::System;
 use crate::ranges::{covered, overlap};
 
-/// The device that is the memory shared with Linux.
+/// The name of the device that stands for the memory shared with Linux.
 pub const LINK: &str = "link";
 
 const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
@@ -26,20 +26,22 @@ const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 pub struct Board {
     version: u32,
     pub microkit_board: String,
-    /// The first release had only the default, and did not name it.
+    /// Release 0.1.0 ran only on AArch64, and its board files name no architecture.
     #[serde(default)]
     pub architecture: Architecture,
-    /// The Makefile lets attest use these additions to the architecture's instructions.
+    /// The additions to the instruction set that attest is compiled to use. Only the build of the
+    /// domains reads this.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     extensions: Vec<String>,
-    /// The Makefile builds the drivers for it.
+    /// The family of boards, which selects the drivers that the domains are built with.
     pub family: String,
     pub profile: String,
     pub boot: Boot,
     #[serde(default)]
     pub memory: Memory,
     pub devices: BTreeMap<String, Device>,
-    /// Registers that cannot start DMA, by name. If any are listed, all others are taken to be able to.
+    /// Registers that cannot start DMA, by name. If any are listed, all other registers count as
+    /// able to.
     #[serde(default)]
     pub without_dma: BTreeMap<String, Range<u64>>,
 }
@@ -48,9 +50,9 @@ pub struct Board {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Memory {
-    /// All of it, which may be more than seL4 is given.
+    /// All RAM, which may be more than seL4 is given.
     pub ram: Vec<Range<u64>>,
-    /// The parts that firmware keeps for itself. Touching one is fatal.
+    /// The ranges that the firmware keeps for itself. Touching one is fatal.
     pub reserved: Vec<Range<u64>>,
 }
 
@@ -62,14 +64,14 @@ pub struct Boot {
     pub image: u64,
     /// Where the boot loader leaves `identity.bin`.
     pub identity: u64,
-    /// Where it loads a signed image to check it.
+    /// Where the boot loader loads a signed image to check it.
     pub fit: u64,
-    /// The partition with those files, as U-Boot's `load` names it.
+    /// The partition with the image and the identity, as U-Boot's `load` names it.
     pub disk: String,
-    /// Commands that leave the devices as the drivers expect them.
+    /// U-Boot commands that leave the devices as the drivers expect them.
     #[serde(default)]
     pub prepare: Vec<String>,
-    /// Commands that start the watchdog before a trial.
+    /// U-Boot commands that start the watchdog before a trial.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watchdog: Vec<String>,
 }
@@ -77,46 +79,54 @@ pub struct Boot {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Device {
-    /// The physical address of its registers.
+    /// The physical address of the device's registers.
     pub registers: Option<u64>,
-    /// Or of RAM that is set aside for DMA.
+    /// The physical address of RAM that is set aside for DMA, for an entry without registers.
     pub memory: Option<u64>,
-    /// The length of either. One page by default.
+    /// The length of the registers or the RAM. The default is one page.
     size: Option<u64>,
-    /// Whether such RAM is mapped uncached, as registers are.
+    /// Whether the RAM is mapped uncached, as registers are.
     #[serde(default)]
     pub uncached: bool,
-    /// Whether it can reach RAM by itself.
+    /// Whether the device can reach RAM by itself.
     #[serde(default)]
     pub dma: bool,
-    /// Whether other devices have their registers in its page, so that their drivers map it too.
+    /// Whether other devices have their registers in the same page, so their drivers map it too.
     #[serde(default)]
     pub shares_page: bool,
     #[serde(default)]
     pub irqs: Vec<u32>,
     #[serde(default)]
     pub edge: bool,
-    /// For `nic`.
+    /// The address of the Ethernet PHY, for `nic`.
     phy: Option<u8>,
-    /// For `disk`.
+    /// The first sector of the boot counter, for `disk`.
     pub counter_sector: Option<u32>,
 }
 
 impl Boot {
-    /// Where the boot loader leaves the device's own bytes.
+    pub fn identity_page(&self) -> Range<u64> {
+        self.identity..self.data()
+    }
+
+    /// Returns where the boot loader leaves the per-device bytes.
     pub fn data(&self) -> u64 {
         self.identity + PAGE as u64
     }
 }
 
 impl Device {
-    /// The physical addresses that it takes.
+    /// Returns the physical addresses of the device's registers or RAM.
     pub fn place(&self) -> Option<Range<u64>> {
         let start = self.registers.or(self.memory)?;
         Some(start..start.saturating_add(self.size.unwrap_or(PAGE as u64)))
     }
 
-    /// Its page, if `system` has that in a region for the sake of another device there.
+    pub fn is_at(&self, addresses: &Range<u64>) -> bool {
+        self.place().is_some_and(|place| overlap(&place, addresses))
+    }
+
+    /// Returns the device's page, if `system` already has a memory region there for another device.
     pub fn shared_page(&self, system: &System) -> Option<u64> {
         let place = self.place().filter(|_| self.shares_page)?;
         system.region_at(&place).map(|_| place.start)
@@ -139,7 +149,7 @@ impl Board {
         Ok(board)
     }
 
-    /// Whether registers at these addresses can start DMA, as far as this file says.
+    /// Returns whether registers at these addresses can start DMA, as far as the board file says.
     pub fn can_do_dma(&self, registers: &Range<u64>) -> bool {
         let places = |dma: bool| {
             let devices =
@@ -149,6 +159,12 @@ impl Board {
         let harmless = places(false).chain(self.without_dma.values().cloned());
         places(true).any(|place| overlap(&place, registers))
             || (!self.without_dma.is_empty() && !covered(registers, harmless))
+    }
+
+    /// Returns whether the board has one of these devices, and `system` gives it to a domain.
+    pub fn drives(&self, system: &System, names: &[&str]) -> bool {
+        let mut given = system.all("hydra:device").map(|device| device.name());
+        given.any(|name| names.contains(&name) && self.devices.contains_key(name))
     }
 
     pub fn hardware(&self) -> Hardware {
@@ -164,14 +180,15 @@ impl Board {
         }
     }
 
-    /// Where an image of `size` bytes starts once it has Linux's header in front, and that header's words.
+    /// Returns where an image of `size` bytes starts once it has Linux's header in front, and the
+    /// words of that header.
     pub fn linux_header(&self, size: u64) -> (u64, [u64; 8]) {
         let address = self.boot.image - LINUX_HEADER;
         let offset = address.wrapping_sub(self.memory.ram.first().map_or(0, |ram| ram.start));
         (address, self.architecture.linux_header(offset, LINUX_HEADER + size))
     }
 
-    /// Where the boot counter starts, if the board has one.
+    /// Returns the first sector of the boot counter, if the board has one.
     pub fn counter_sector(&self) -> Option<u32> {
         self.devices.get("disk")?.counter_sector
     }

@@ -1,4 +1,8 @@
-//! Builds a bootable image and its reference. `docs/reference/images.md` explains the steps.
+//! Builds a bootable image and its reference, audits the image, and prepares devices for it.
+//!
+//! This library runs on the host. The `hydra-image` command, the tests and the benchmarks use it.
+//! `docs/reference/images.md` explains the steps. A "region" here is an attestable region where the
+//! code plans measurements, and a Microkit `<memory_region>` where it reads or writes XML.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -22,7 +26,7 @@ mod elf;
 pub mod integrate;
 mod ranges;
 
-pub use arch::{Architecture, window};
+pub use arch::Architecture;
 pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;

@@ -1,12 +1,12 @@
-//! The few machine instructions that this tool finds and writes.
+//! Recognises and encodes the few machine instructions that replicating a domain needs.
 
 use super::Architecture;
 
-/// The length of each of those.
+/// The length in bytes of an uncompressed instruction, on both architectures.
 pub const INSTRUCTION: usize = 4;
 
 impl Architecture {
-    /// The address and the value of each instruction of that length, in a function at `start`.
+    /// Yields the address and value of each uncompressed instruction of the function at `start`.
     pub(crate) fn instructions(self, start: u64, code: &[u8]) -> impl Iterator<Item = (u64, u32)> {
         let mut next = 0;
         std::iter::from_fn(move || {
@@ -22,7 +22,7 @@ impl Architecture {
         })
     }
 
-    /// Whether it is `svc #0`, or `ecall`.
+    /// Returns whether the instruction is `svc #0` or `ecall`.
     pub(crate) fn is_syscall(self, instruction: u32) -> bool {
         match self {
             Self::Aarch64 => instruction == 0xd400_0001,
@@ -30,15 +30,16 @@ impl Architecture {
         }
     }
 
-    /// Whether it reads a clock, a counter or the core's random numbers.
+    /// Returns whether the instruction reads a clock, a counter or the core's random numbers.
     pub(crate) fn is_unrepeatable(self, instruction: u32) -> bool {
         match self {
-            // `mrs` of the timers and event counters but for their frequency, of the cycle counter, and of RNDR.
+            // Match `mrs` of RNDR, the cycle counter, the event counters and the timers, but not of
+            // the timers' frequency.
             Self::Aarch64 => matches!(
                 instruction & !0x1f,
                 0xd53b_e020..=0xd53b_efe0 | 0xd53b_9d00 | 0xd53b_2400 | 0xd53b_2420
             ),
-            // Any access to the counters' registers, or to `seed`.
+            // Match any access to the counters' registers, or to `seed`.
             Self::Riscv64 => {
                 instruction & 0x7f == 0x73
                     && instruction >> 12 & 7 != 0
@@ -47,7 +48,7 @@ impl Architecture {
         }
     }
 
-    /// One that jumps and changes no register, if it can reach so far.
+    /// Encodes a jump that changes no register, or returns `None` if `to` is out of reach.
     pub(crate) fn jump(self, from: u64, to: u64) -> Option<[u8; INSTRUCTION]> {
         let distance = to.wrapping_sub(from) as i64;
         let bits = |first: u32, count: u32| (distance as u32 >> first) & ((1 << count) - 1);
@@ -69,7 +70,7 @@ impl Architecture {
 mod tests {
     use super::Architecture::{Aarch64, Riscv64};
 
-    /// The values are GNU as's.
+    /// The expected values come from the GNU assembler.
     #[test]
     fn jumps_and_clocks_are_as_an_assembler_has_them() {
         let jump = |architecture: super::Architecture, to| {
@@ -84,7 +85,7 @@ mod tests {
             [Some(0xa00f_f06f), Some(0x2340_106f)]
         );
         assert_eq!(jump(Riscv64, 0x30_0000), None);
-        // The physical and the virtual count, and then their frequency and the thread's pointer.
+        // The four read the physical and virtual counts, their frequency and the thread pointer.
         assert_eq!(
             [0xd53b_e023, 0xd53b_e040, 0xd53b_e000, 0xd53b_d040]
                 .map(|i| Aarch64.is_unrepeatable(i)),

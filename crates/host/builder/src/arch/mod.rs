@@ -1,4 +1,5 @@
-//! All that this tool knows of a processor architecture. A new one is a variant, and an arm in each `match`.
+//! Holds all that the builder knows about processor architectures. To add one, add a variant of
+//! [`Architecture`], and the compiler lists each `match` that needs an arm.
 
 mod instructions;
 mod stores;
@@ -13,41 +14,42 @@ use serde::{Deserialize, Serialize};
 /// The address bits that one page table resolves, below its root.
 pub const TABLE_INDEX_BITS: u8 = 9;
 
-/// The bytes that a signed image has in front of the loader.
+/// The size of the Linux-style header that a signed image has in front of the loader.
 pub const LINUX_HEADER: u64 = 4096;
 
-/// As `board.toml` names it.
+/// A processor architecture, as `board.toml` names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Architecture {
-    /// With Microkit's kernels, which run at EL2 and give a domain 40 bits of addresses.
+    /// Microkit's AArch64 kernels run at EL2, and give a domain 40 bits of addresses.
     #[default]
     Aarch64,
     /// RV64GC with Sv39, which gives a domain 38 bits of addresses.
     Riscv64,
 }
 
-/// Where the tool adds mappings: far above anything that a description would choose.
+/// The virtual addresses of the mappings that the builder adds, far above any that a description
+/// would choose. A window is a mapping through which one domain sees another's memory.
 pub struct Addresses {
-    /// The room for each window on a target.
+    /// The distance between two windows on attestable regions.
     pub stride: u64,
-    /// The room for each window on a child's state.
+    /// The distance between two windows on a child's state.
     pub child_stride: u64,
-    /// In attest and in the fault handler, a window on each target.
+    /// The first window on an attestable region, in attest and in the fault handler.
     windows: u64,
-    /// In the fault handler, two windows for each child's id.
+    /// The first window on a child, in the fault handler. Each child's id has two windows.
     pub child_windows: u64,
-    /// In attest, its hash trees.
+    /// The hash trees, in attest.
     pub trees: u64,
-    /// In sDDF's virtualisers and driver, the queues that are added or moved.
+    /// The queues that `integrate` adds or moves, in sDDF's virtualisers and driver.
     pub sddf_queues: u64,
-    /// In a domain that carries the datagrams, the rings.
+    /// Attest's rings, in the application's domain that carries the datagrams.
     pub rings: u64,
-    /// In the vault, its clients' mailboxes, and in each of them its own.
+    /// The clients' mailboxes, in the vault. Each client sees its own mailbox here too.
     pub mailboxes: u64,
-    /// In a child that is restarted, the page of the routine that it runs first.
+    /// The page of the routine that a restarted child runs first.
     pub restart_routine: u64,
-    /// In a child whose tracked symbols lie among variables, the stubs for its stores.
+    /// The store stubs, in a child whose tracked symbols share a page with variables.
     pub stubs: u64,
 }
 
@@ -55,11 +57,11 @@ pub struct Addresses {
 pub type CapdlKind = (u8, &'static str);
 
 impl Architecture {
-    /// Every one.
     pub const ALL: [Self; 2] = [Self::Aarch64, Self::Riscv64];
 
-    /// Whether seL4 lets any capability to a frame change the frame's mapping. If not, only the one
-    /// that made the mapping can, and so the fault handler must make those that it is to lock.
+    /// Returns whether seL4 lets any capability to a frame change the frame's mapping. Otherwise
+    /// only the capability that made a mapping can, so the fault handler must map lockable pages
+    /// itself.
     pub fn remaps_by_any_capability(self) -> bool {
         match self {
             Self::Aarch64 => true,
@@ -67,8 +69,8 @@ impl Architecture {
         }
     }
 
-    /// Whether U-Boot's `go` can start the loader. On RISC-V the loader would take `go`'s count of
-    /// arguments for the number of its core, and stop that core.
+    /// Returns whether U-Boot's `go` can start the loader. On RISC-V the loader would take `go`'s
+    /// count of arguments for the number of its core, and stop that core.
     pub fn starts_by_go(self) -> bool {
         match self {
             Self::Aarch64 => true,
@@ -76,7 +78,6 @@ impl Architecture {
         }
     }
 
-    /// Where the tool adds mappings.
     pub const fn addresses(self) -> Addresses {
         match self {
             Self::Aarch64 => Addresses {
@@ -106,22 +107,23 @@ impl Architecture {
         }
     }
 
-    /// Where attest and the fault handler both see the target with this number.
-    pub const fn window(self, target: usize) -> u64 {
-        self.addresses().windows + target as u64 * self.addresses().stride
+    /// Returns where attest and the fault handler both see the attestable region with this number.
+    pub const fn window(self, region: usize) -> u64 {
+        self.addresses().windows + region as u64 * self.addresses().stride
     }
 
-    /// Where the recovery domain sees the erasable memory with this number. It has no children.
+    /// Returns where the recovery domain sees the erasable memory with this number. That domain has
+    /// no children, so the addresses for windows on children are free in it.
     pub const fn erasable_window(self, number: usize) -> u64 {
         self.addresses().child_windows + number as u64 * self.addresses().stride
     }
 
-    /// Where it sees the digests of the pages that it can heal.
+    /// Returns where the recovery domain sees the digests of the pages that it can heal.
     pub const fn digests(self) -> u64 {
         self.erasable_window(hydra_manifest::MAX_ERASABLE)
     }
 
-    /// The address bits that one slot spans, in a page table of this level.
+    /// Returns how many address bits one slot spans in a page table of this level.
     pub fn span_bits(self, level: u8) -> u8 {
         let last_level: u8 = match self {
             Self::Aarch64 => 3,
@@ -130,7 +132,7 @@ impl Architecture {
         12 + TABLE_INDEX_BITS * last_level.saturating_sub(level)
     }
 
-    /// The object behind an `<irq>`.
+    /// Returns the kind of capDL object behind an `<irq>`.
     pub fn interrupt_kind(self) -> CapdlKind {
         match self {
             Self::Aarch64 => (12, "ArmIrq"),
@@ -138,7 +140,7 @@ impl Architecture {
         }
     }
 
-    /// The object that lets a domain call the firmware, if there is one.
+    /// Returns the kind of capDL object that lets a domain call the firmware, if there is one.
     pub fn firmware_kind(self) -> Option<CapdlKind> {
         match self {
             Self::Aarch64 => Some((19, "ArmSmc")),
@@ -146,7 +148,7 @@ impl Architecture {
         }
     }
 
-    /// The one that an ELF file is for.
+    /// Returns the architecture of an ELF file, if HYDRA supports it.
     pub fn of_elf(machine: object::Architecture) -> Option<Self> {
         match machine {
             object::Architecture::Aarch64 => Some(Self::Aarch64),
@@ -155,7 +157,7 @@ impl Architecture {
         }
     }
 
-    /// Its name in a FIT.
+    /// Returns the architecture's name in a U-Boot FIT image.
     pub fn u_boot_name(self) -> &'static str {
         match self {
             Self::Aarch64 => "arm64",
@@ -163,8 +165,8 @@ impl Architecture {
         }
     }
 
-    /// The first words of a header that makes U-Boot take `size` bytes for Linux, and that jumps to
-    /// the end of its page. They lie `offset` bytes into RAM.
+    /// Returns the first words of a header that makes U-Boot take `size` bytes for a Linux kernel.
+    /// The header lies `offset` bytes into RAM, and starts with a jump to the end of its page.
     pub fn linux_header(self, offset: u64, size: u64) -> [u64; 8] {
         match self {
             Self::Aarch64 => {
@@ -189,9 +191,4 @@ impl fmt::Display for Architecture {
             Self::Riscv64 => "RISC-V",
         })
     }
-}
-
-/// Where attest and the fault handler both see the target with this number, on AArch64.
-pub const fn window(target: usize) -> u64 {
-    Architecture::Aarch64.window(target)
 }

@@ -14,10 +14,10 @@ const RISCV_COMPRESSED_NOP: u32 = 1;
 const RISCV_EBREAK: u32 = 0x0010_0073;
 
 impl Architecture {
-    /// The length of the instruction that `code` starts with, and its stub if it can write memory.
+    /// Returns the length of the first instruction in `code`, and its stub if it can write memory.
     ///
     /// No store's address depends on the program counter, so a store does the same in a stub. A few
-    /// loads get a stub too, which is harmless: only an instruction that has faulted on a write uses its stub.
+    /// loads get a stub too, which is harmless: a stub is used only after a fault on a write.
     pub(crate) fn store_stub(self, code: &[u8]) -> Option<(usize, Option<Stub>)> {
         let low = u16::from_le_bytes(*code.first_chunk()?);
         if self == Self::Riscv64 && low & 3 != 3 {
@@ -32,9 +32,9 @@ impl Architecture {
     }
 }
 
-// A trap ends the reservation of an exclusive store, so in a stub that store would fail for ever.
-// It becomes a plain store that reports success. That is right, because only one thread can write a
-// program's data.
+// A trap ends the reservation of an exclusive store, so in a stub that store would always fail. The
+// stub has a plain store that reports success instead. This is correct because only one thread can
+// write a program's data.
 
 fn aarch64(instruction: u32) -> Option<[u32; 2]> {
     let is = |mask: u32, value: u32| instruction & mask == value;
@@ -84,7 +84,7 @@ fn riscv_compressed(instruction: u16) -> Option<Stub> {
     ])
 }
 
-/// The instructions are GNU as's.
+/// The encodings in these tests come from the GNU assembler.
 #[cfg(test)]
 mod tests {
     use super::Architecture::{Aarch64, Riscv64};

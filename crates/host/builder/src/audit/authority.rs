@@ -1,4 +1,4 @@
-//! What each thread of an image can reach, found by following its page tables and its CNodes.
+//! Finds what each thread of an image can reach, by following its page tables and its CNodes.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
@@ -10,15 +10,17 @@ use hydra_manifest::WatchSlot;
 use super::Claims;
 use crate::arch::TABLE_INDEX_BITS;
 use crate::board::Board;
-use crate::capdl::{Cap, Extra, Image, Kind, Object, ObjectId, slot};
+use crate::capdl::{self, Cap, Extra, Image, Kind, Object, ObjectId, slot};
 use crate::description::MONITOR;
 use crate::ranges::overlap;
 
-/// Microkit can boot far fewer. A damaged image could have a walk go on for hours.
+/// These limits are far above what Microkit can boot. Without them, a damaged image could keep the
+/// audit busy for hours.
 const MOST_THREADS: usize = 512;
 const MOST_STEPS: usize = 1 << 21;
 const MOST_KEY_COPIES: usize = 512;
 
+/// The facts about an image that the rules are checked against.
 pub struct Authority<'a> {
     pub objects: &'a [Object],
     pub claims: &'a Claims,
@@ -26,26 +28,28 @@ pub struct Authority<'a> {
     pub threads: Vec<Thread<'a>>,
     /// The frames that the loader copies the key to.
     pub key: BTreeSet<ObjectId>,
-    image: &'a Image,
-    /// Indices in `threads`.
+    pub image: &'a Image,
+    /// The indices of attest and the fault handler in `threads`.
     attest: usize,
     fault_handler: usize,
 }
 
+/// The thread of a domain, or of a guest's virtual CPU.
 pub struct Thread<'a> {
     pub id: ObjectId,
     pub name: &'a str,
     pub trusted: bool,
     pub tcb: &'a Object,
-    /// Its frames, by address.
+    /// The frames that the thread maps, by virtual address.
     pub mappings: BTreeMap<u64, Cap>,
-    /// The capabilities that it can invoke.
+    /// The capabilities that the thread can invoke.
     pub caps: Vec<Cap>,
-    /// Of the fault handler: the endpoints through which it passes faults on, by their slots.
+    /// The endpoints through which the fault handler passes faults on, by slot. Other threads have
+    /// none.
     fault_routes: BTreeMap<u32, Cap>,
-    /// Its TCB, CNodes, page tables and scheduling context.
-    pub parts: BTreeSet<ObjectId>,
-    /// The endpoint and the notification that it waits on.
+    /// The thread's TCB, CNodes, page tables and scheduling context.
+    pub own_objects: BTreeSet<ObjectId>,
+    /// The endpoint and the notification that the thread waits on.
     pub inputs: BTreeSet<ObjectId>,
 }
 
@@ -69,7 +73,7 @@ impl<'a> Authority<'a> {
                 [&claims.attest, &claims.fault_handler, MONITOR].iter().any(|own| thread.is(own))
                     || claims.trusted.contains(name)
                     || (claims.steer_dma.contains(name) && thread.is(name));
-            // A voter takes its peers' calls on what was the domain's endpoint.
+            // A voter takes its peers' calls on the endpoint that the replicated domain had.
             if claims.voters.iter().any(|voter| thread.is(&voter.domain)) {
                 let front =
                     thread.caps.iter().filter(|cap| cap.kind == Kind::Endpoint && cap.rights.read);
@@ -84,11 +88,11 @@ impl<'a> Authority<'a> {
         };
         let attest = find(&claims.attest)?;
         let fault_handler = find(&claims.fault_handler)?;
-        claims.targets.iter().try_for_each(|(name, _)| find(name).map(drop))?;
+        claims.regions.iter().try_for_each(|(name, _)| find(name).map(drop))?;
 
         let secret =
             board.boot.identity..board.boot.identity.saturating_add(size_of::<Record>() as u64);
-        let copies: Vec<_> = image.copies_of(board.boot.image, secret);
+        let copies = capdl::copies_of(image.bytes(), board.boot.image, secret);
         ensure!(copies.len() <= MOST_KEY_COPIES, "its loader copies the key all over RAM");
         let has_copy = |id: &ObjectId| {
             image.place(*id).is_some_and(|place| copies.iter().any(|copy| overlap(copy, &place)))
@@ -105,7 +109,8 @@ impl<'a> Authority<'a> {
         &self.threads[self.fault_handler]
     }
 
-    /// The endpoint of a thread's parent, whether its faults go there at once or by way of the fault handler.
+    /// Returns the endpoint of a thread's parent, whether the thread's faults go there directly or
+    /// through the fault handler.
     pub fn parent_endpoint(&self, thread: &Thread) -> Option<ObjectId> {
         let handler = self.fault_handler();
         let first = thread.tcb.slots.get(&slot::FAULT_ENDPOINT)?;
@@ -121,7 +126,7 @@ impl<'a> Authority<'a> {
         self.claims.voters.iter().any(|voter| thread.is(&voter.domain))
     }
 
-    /// The copies that a thread is the voter of, if any.
+    /// Yields the copies that a voter controls. Any other thread has none.
     pub fn copies_of(&self, voter: &Thread) -> impl Iterator<Item = &Thread<'a>> {
         let claims = self.claims.voters.iter().find(|claims| voter.is(&claims.domain));
         self.threads.iter().filter(move |thread| {
@@ -129,55 +134,59 @@ impl<'a> Authority<'a> {
         })
     }
 
-    /// Every thread but this one.
+    /// Yields every other thread.
     pub fn besides(&self, this: &Thread) -> impl Iterator<Item = &Thread<'a>> {
         let id = this.id;
         self.threads.iter().filter(move |thread| thread.id != id)
     }
 
-    /// The threads that wait on an endpoint or a notification. There should be one.
+    /// Yields the threads that wait on an endpoint or a notification. A sound image has one.
     pub fn owners(&self, object: ObjectId) -> impl Iterator<Item = &Thread<'a>> {
         self.threads.iter().filter(move |thread| thread.inputs.contains(&object))
     }
 
-    /// The other threads that `holder` has a part of, each with that part's kind.
+    /// Yields the threads that `thread` can call (`by` is an endpoint) or notify (a notification).
+    pub fn reached(&self, thread: &Thread, by: Kind) -> impl Iterator<Item = &Thread<'a>> {
+        let caps = thread.caps.iter().filter(move |cap| cap.kind == by && cap.rights.write);
+        let objects: BTreeSet<_> = caps.map(|cap| cap.object).collect();
+        self.besides(thread).filter(move |other| !other.inputs.is_disjoint(&objects))
+    }
+
+    pub fn can_reach(&self, thread: &Thread, by: Kind, other: &Thread) -> bool {
+        self.reached(thread, by).any(|reached| reached.id == other.id)
+    }
+
+    /// Returns each other thread whose kernel objects `holder` holds, once for each such object.
     pub fn controlled_by(&self, holder: &Thread) -> Vec<(&Thread<'a>, Kind)> {
         let held = holder.caps.iter().filter(|cap| cap.kind != Kind::Frame).map(|cap| cap.object);
-        let held: BTreeSet<_> = held.chain(holder.parts.iter().copied()).collect();
+        let held: BTreeSet<_> = held.chain(holder.own_objects.iter().copied()).collect();
         let of = |other: &Thread| -> Vec<Kind> {
-            other.parts.intersection(&held).map(|part| self.objects[*part].kind).collect()
+            other.own_objects.intersection(&held).map(|id| self.objects[*id].kind).collect()
         };
         self.besides(holder).flat_map(|t| of(t).into_iter().map(move |kind| (t, kind))).collect()
     }
 
-    /// The frames that the domain of an attestable region maps there, by their offsets.
-    pub fn target(&self, number: usize) -> BTreeMap<u64, ObjectId> {
-        let (name, addresses) = &self.claims.targets[number];
+    /// Returns the frames of an attestable region as its domain maps them, by offset.
+    pub fn frames_of(&self, number: usize) -> BTreeMap<u64, ObjectId> {
+        let (name, addresses) = &self.claims.regions[number];
         let owner = self.threads.iter().filter(|thread| thread.is(name)).take(1);
         let frames = owner.flat_map(|thread| thread.within(addresses.clone()));
         frames.map(|(address, cap)| (address - addresses.start, cap.object)).collect()
     }
 
     pub fn attestable(&self) -> HashSet<ObjectId> {
-        (0..self.claims.targets.len())
-            .flat_map(|number| self.target(number).into_values())
-            .collect()
+        (0..self.claims.regions.len()).flat_map(|n| self.frames_of(n).into_values()).collect()
     }
 
-    /// The attestable frames whose every write the fault handler must hear of.
+    /// Returns the attestable frames whose every write the fault handler must see.
     pub fn guarded(&self) -> HashSet<ObjectId> {
-        let numbers = (0..self.claims.targets.len()).filter(|n| !self.claims.unlocked.contains(n));
-        numbers.flat_map(|number| self.target(number).into_values()).collect()
+        let numbers = (0..self.claims.regions.len()).filter(|n| !self.claims.unlocked.contains(n));
+        numbers.flat_map(|number| self.frames_of(number).into_values()).collect()
     }
 
-    /// The name of the memory that a frame is part of.
+    /// Returns the name of the memory that a frame belongs to.
     pub fn label(&self, frame: ObjectId) -> &'a str {
         self.claims.names.range(..=frame).next_back().map_or("unnamed memory", |(_, name)| name)
-    }
-
-    /// A frame's physical addresses, unless the boot code chooses them.
-    pub fn place(&self, frame: ObjectId) -> Option<Range<u64>> {
-        self.image.place(frame)
     }
 }
 
@@ -186,12 +195,12 @@ impl Thread<'_> {
         self.is(MONITOR)
     }
 
-    /// Whether it is the domain with this name. A guest may have the same.
+    /// Returns whether this thread is the named domain. A guest of the same name does not count.
     pub fn is(&self, domain: &str) -> bool {
         self.name == domain && self.tcb.slots.values().all(|cap| cap.kind != Kind::VCpu)
     }
 
-    /// Every frame that it maps, holds, or has as its IPC buffer.
+    /// Yields every frame that the thread maps, holds a capability to, or has as its IPC buffer.
     pub fn frames(&self) -> impl Iterator<Item = &Cap> {
         let all = self.mappings.values().chain(&self.caps).chain(self.tcb.slots.values());
         all.filter(|cap| cap.kind == Kind::Frame)
@@ -202,13 +211,14 @@ impl Thread<'_> {
         from_start.take_while(move |(at, _)| *at < addresses.end)
     }
 
-    /// The budget and the period of its scheduling context.
+    /// Returns the settings of the thread's scheduling context: its budget and period.
     pub fn budget(&self, objects: &[Object]) -> Extra {
         let context = self.tcb.slots.get(&slot::SCHEDULING_CONTEXT);
         context.map(|cap| objects[cap.object].extra).unwrap_or_default()
     }
 }
 
+/// A walk over the threads' page tables and CNodes, which gives up after [`MOST_STEPS`].
 struct Walk<'a> {
     objects: &'a [Object],
     steps: usize,
@@ -217,34 +227,31 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn thread(&mut self, id: ObjectId, name: &'a str, is_handler: bool) -> Result<Thread<'a>> {
         let tcb = &self.objects[id];
-        let (mappings, caps, fault_routes, inputs) = Default::default();
+        let bound = |slot: u32| tcb.slots.get(&slot).map(|cap| cap.object);
         let mut thread = Thread {
             id,
             name,
             trusted: false,
             tcb,
-            mappings,
-            caps,
-            fault_routes,
-            parts: [id].into(),
-            inputs,
+            mappings: BTreeMap::new(),
+            caps: Vec::new(),
+            fault_routes: BTreeMap::new(),
+            own_objects: [id].into_iter().chain(bound(slot::SCHEDULING_CONTEXT)).collect(),
+            inputs: bound(slot::NOTIFICATION).into_iter().collect(),
         };
-        let bound = |slot: u32| tcb.slots.get(&slot).map(|cap| cap.object);
-        thread.parts.extend(bound(slot::SCHEDULING_CONTEXT));
-        thread.inputs.extend(bound(slot::NOTIFICATION));
         if let Some(root) = bound(slot::VSPACE) {
             self.page_table(&mut thread, root, 0)?;
         }
 
         let mut cnodes = Vec::from_iter(bound(slot::CSPACE));
         while let Some(cnode) = cnodes.pop() {
-            if !thread.parts.insert(cnode) {
+            if !thread.own_objects.insert(cnode) {
                 continue;
             }
             for (index, cap) in self.slots(cnode)? {
                 let passes_faults_on = is_handler && *index >= WatchSlot::FIRST;
                 match cap.kind {
-                    // This is another domain's root, which counts as control of that domain.
+                    // This CNode is another domain's root, which counts as control of that domain.
                     Kind::CNode if passes_faults_on => thread.caps.push(*cap),
                     Kind::Endpoint if passes_faults_on && !cap.rights.read && !cap.rights.grant => {
                         thread.fault_routes.insert(*index, *cap);
@@ -255,7 +262,8 @@ impl<'a> Walk<'a> {
             }
         }
 
-        // Microkit's slots are in the CNode in the root's first slot. The monitor has only those.
+        // A domain's Microkit slots are in the CNode in the first slot of its root. The monitor has
+        // them in the root itself.
         let root = bound(slot::CSPACE).map(|root| &self.objects[root]);
         let own = root.map(|root| root.slots.get(&0).map_or(root, |cap| &self.objects[cap.object]));
         thread.inputs.extend(own.and_then(|own| own.slots.get(&slot::INPUT)).map(|cap| cap.object));
@@ -263,7 +271,7 @@ impl<'a> Walk<'a> {
     }
 
     fn page_table(&mut self, thread: &mut Thread, table: ObjectId, base: u64) -> Result<()> {
-        thread.parts.insert(table);
+        thread.own_objects.insert(table);
         let this = &self.objects[table];
         for (slot, cap) in self.slots(table)? {
             let address = base.wrapping_add(u64::from(*slot) << this.span_bits);

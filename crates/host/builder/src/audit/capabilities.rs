@@ -1,4 +1,4 @@
-//! The rules about capabilities.
+//! Checks the rules about capabilities: `Control`, `Frames` and `Receive`.
 
 use std::collections::HashSet;
 
@@ -32,16 +32,10 @@ pub fn frames(authority: &Authority, violation: ReportViolation) {
     let handler = authority.fault_handler();
     let guarded = authority.guarded();
     for thread in &authority.threads {
-        let of_copies: HashSet<_> = authority
-            .copies_of(thread)
-            .flat_map(|copy| copy.frames())
-            .map(|cap| cap.object)
-            .collect();
-        for cap in thread
-            .caps
-            .iter()
-            .filter(|cap| cap.kind == Kind::Frame && !of_copies.contains(&cap.object))
-        {
+        let of_copies = authority.copies_of(thread).flat_map(|copy| copy.frames());
+        let of_copies: HashSet<_> = of_copies.map(|cap| cap.object).collect();
+        let frames = thread.caps.iter().filter(|cap| cap.kind == Kind::Frame);
+        for cap in frames.filter(|cap| !of_copies.contains(&cap.object)) {
             let held = format!("holds a frame capability for {}", authority.label(cap.object));
             if thread.id != handler.id {
                 violation(thread.name, held);
@@ -50,17 +44,15 @@ pub fn frames(authority: &Authority, violation: ReportViolation) {
             }
         }
     }
-    // The mappings of these two have rules to themselves.
-    let others =
-        [Some(authority.attest()), authority.recovery()].map(|thread| thread.map(|t| t.id));
-    for thread in authority.besides(handler).filter(|thread| !others.contains(&Some(thread.id))) {
+    // Other rules cover the mappings of attest and the recovery domain.
+    let recovery = authority.recovery().map(|thread| thread.id);
+    let others = authority.besides(handler).filter(|thread| thread.id != authority.attest().id);
+    for thread in others.filter(|thread| Some(thread.id) != recovery) {
         for cap in thread.mappings.values() {
             if cap.rights.write && guarded.contains(&cap.object) {
                 let label = authority.label(cap.object);
-                violation(
-                    thread.name,
-                    format!("can write {label} without the fault handler's knowing"),
-                );
+                let right = format!("can write {label} without the fault handler's knowing");
+                violation(thread.name, right);
             }
         }
     }
@@ -68,14 +60,9 @@ pub fn frames(authority: &Authority, violation: ReportViolation) {
 
 pub fn receive(authority: &Authority, violation: ReportViolation) {
     for thread in &authority.threads {
-        for cap in
-            thread.caps.iter().filter(|cap| matches!(cap.kind, Kind::Endpoint | Kind::Notification))
-        {
-            let owners: Vec<_> = authority
-                .owners(cap.object)
-                .filter(|t| t.id != thread.id)
-                .map(|t| t.name)
-                .collect();
+        for cap in thread.caps.iter().filter(|cap| cap.kind.carries_messages()) {
+            let owners = authority.owners(cap.object).filter(|owner| owner.id != thread.id);
+            let owners: Vec<_> = owners.map(|owner| owner.name).collect();
             if owners.is_empty() && thread.inputs.contains(&cap.object) {
                 continue;
             }

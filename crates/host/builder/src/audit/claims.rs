@@ -1,4 +1,5 @@
-//! What an audit needs besides the image: names, and what the description declares.
+//! Defines `claims.json`, which is what an audit needs besides the image: the names of things, and
+//! what the description declares.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -10,42 +11,43 @@ use serde::{Deserialize, Serialize};
 
 use crate::capdl::ObjectId;
 
-/// Domains and guests go by their names in the description.
+/// The contents of `claims.json`. Domains and guests go by their names in the description.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Claims {
     pub version: u32,
     /// How many objects the image has.
     pub objects: usize,
-    /// The name of each thread, and of the first frame of each run that belongs together.
+    /// The name of each thread, and of the first frame of each piece of memory.
     pub names: BTreeMap<ObjectId, String>,
     pub attest: String,
     pub fault_handler: String,
     pub trusted: BTreeSet<String>,
-    /// Those that may hold any registers.
+    /// The domains that may hold any device's registers.
     pub drivers: BTreeSet<String>,
-    /// A domain, and a device of the board that it may hold.
+    /// Pairs of a domain and a device of the board that it may hold.
     pub devices: BTreeSet<(String, String)>,
-    /// A domain, and memory that it may both write and run.
+    /// Pairs of a domain and memory that it may both write and run.
     pub writable_code: BTreeSet<(String, String)>,
-    /// Attest's instructions and constants, by its own addresses.
+    /// The virtual addresses of attest's instructions and constants.
     pub code: Vec<Range<u64>>,
-    /// Its data, stack, IPC buffer and trees.
+    /// The virtual addresses of attest's data, stack, IPC buffer and hash trees.
     pub state: Vec<Range<u64>>,
-    /// The attestable regions by number: a domain, and its addresses.
-    pub targets: Vec<(String, Range<u64>)>,
-    /// A frame with any other physical address is a device's registers.
+    /// The attestable regions by number, each as a domain and its virtual addresses.
+    #[serde(rename = "targets")]
+    pub regions: Vec<(String, Range<u64>)>,
+    /// The kernel's RAM. A frame outside both this and the board's RAM is a device's registers.
     pub ram: Vec<Range<u64>>,
     /// The numbers of the attestable regions that are writable and not locked.
     #[serde(default)]
     pub unlocked: BTreeSet<usize>,
-    /// A domain, and memory that it may run though it is not measured.
+    /// Pairs of a domain and memory that it may run though it is not measured.
     #[serde(default)]
     pub unmeasured_code: BTreeSet<(String, String)>,
-    /// Those that tell a driver where to do DMA, and so are trusted.
+    /// The domains that tell a driver where to do DMA, and so are trusted.
     #[serde(default)]
     pub steer_dma: BTreeSet<String>,
-    /// Those whose priority and budget are their owner's choice, whatever that does to attest.
+    /// The domains whose priority and budget the user has chosen, even if they starve attest.
     #[serde(default)]
     pub own_timing: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -56,7 +58,6 @@ pub struct Claims {
     pub voters: Vec<VoterClaims>,
 }
 
-/// The voter of a replicated domain.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct VoterClaims {
@@ -64,21 +65,19 @@ pub struct VoterClaims {
     pub copies: Vec<String>,
 }
 
-/// The vault, if the image has one.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct VaultClaims {
     pub domain: String,
-    /// Each client, and the region of its mailbox.
+    /// Pairs of a client and the memory region of its mailbox.
     pub mailboxes: BTreeSet<(String, String)>,
 }
 
-/// The recovery domain, if the image has one.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RecoveryClaims {
     pub domain: String,
-    /// What it can heal or erase: a domain, and its addresses.
+    /// The memory that the domain can heal or erase, each piece as its owner and its addresses.
     pub writes: Vec<(String, Range<u64>)>,
 }
 
@@ -102,13 +101,13 @@ impl Claims {
             }
             Versioned { version } => return Err(FileError::version(&path, version)),
         };
-        if claims.targets.len() > MAX_REGIONS {
+        if claims.regions.len() > MAX_REGIONS {
             return Err(FileError::new(&path, "it is damaged", fix));
         }
         Ok(claims)
     }
 
-    /// Whether the release was built to measure all code that is not declared otherwise.
+    /// Returns whether the release was built to measure all code that is not declared otherwise.
     pub fn measures_all_code(&self) -> bool {
         self.version >= 2
     }
@@ -122,7 +121,7 @@ mod tests {
     fn the_first_releases_claims_and_board_open() {
         let release = Path::new("../../tests/first-release/release");
         let claims = Claims::load(release).unwrap();
-        assert_eq!((claims.objects, &claims.targets[1].0[..]), (506, "pump"));
+        assert_eq!((claims.objects, &claims.regions[1].0[..]), (506, "pump"));
         assert!(claims.trusted.contains("hydra-driver") && !claims.measures_all_code());
         assert_eq!(crate::board::Board::load(release).unwrap().counter_sector(), Some(0));
     }

@@ -1,17 +1,14 @@
-//! The rule about who is exposed to a Linux on other harts.
+//! Checks the `Linux` rule: which domains may share memory with a Linux on other harts.
 
 use super::ReportViolation;
 use super::authority::{Authority, Thread};
-use crate::board::{Device, LINK};
-use crate::ranges::overlap;
+use crate::board::LINK;
 
 pub fn check(authority: &Authority, violation: ReportViolation) {
-    let Some(link) = authority.board.devices.get(LINK).and_then(Device::place) else { return };
+    let Some(link) = authority.board.devices.get(LINK) else { return };
     let has_link = |thread: &&Thread| {
-        thread
-            .frames()
-            .filter_map(|cap| authority.place(cap.object))
-            .any(|place| overlap(&place, &link))
+        let mut places = thread.frames().filter_map(|cap| authority.image.place(cap.object));
+        places.any(|place| link.is_at(&place))
     };
     let attest = authority.attest();
     for thread in authority.threads.iter().filter(has_link) {
@@ -19,10 +16,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
             violation(thread.name, "is trusted, and reads what Linux writes".into());
         }
         if thread.tcb.extra.priority >= attest.tcb.extra.priority {
-            violation(
-                thread.name,
-                format!("lets Linux hold up {}; give it a lower priority", attest.name),
-            );
+            let right = format!("lets Linux hold up {}; give it a lower priority", attest.name);
+            violation(thread.name, right);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The rules about mappings.
+//! Checks the rules about mappings: `Private`, `Code`, `Windows`, `WritableCode` and
+//! `UnmeasuredCode`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -13,26 +14,20 @@ pub fn private(authority: &Authority, violation: ReportViolation) {
     let claims = authority.claims;
     let key = &authority.key;
     let own = &frames_at(authority, &claims.code) | &frames_at(authority, &claims.state);
-    let boot = &authority.board.boot;
+    let identity = authority.board.boot.identity_page();
     for thread in authority.besides(attest) {
         for Cap { object: frame, .. } in thread.frames() {
             let label = authority.label(*frame);
-            if key.contains(frame) {
-                violation(thread.name, format!("can reach the key, in {label}"));
+            let why = if key.contains(frame) {
+                format!("the key, in {label}")
             } else if own.contains(frame) {
-                violation(
-                    thread.name,
-                    format!("can reach {label}, which is {}'s alone", attest.name),
-                );
-            } else if authority
-                .place(*frame)
-                .is_some_and(|at| overlap(&at, &(boot.identity..boot.data())))
-            {
-                violation(
-                    thread.name,
-                    format!("can reach {label}, where the key is loaded; move it"),
-                );
-            }
+                format!("{label}, which is {}'s alone", attest.name)
+            } else if authority.image.place(*frame).is_some_and(|at| overlap(&at, &identity)) {
+                format!("{label}, where the key is loaded; move it")
+            } else {
+                continue;
+            };
+            violation(thread.name, format!("can reach {why}"));
         }
     }
     let mapped: Vec<_> = attest.frames().filter(|cap| key.contains(&cap.object)).collect();
@@ -58,23 +53,21 @@ pub fn code(authority: &Authority, violation: ReportViolation) {
 
 pub fn windows(authority: &Authority, violation: ReportViolation) {
     let attest = authority.attest();
-    let targets = &authority.claims.targets;
+    let regions = &authority.claims.regions;
     let window = |number: usize| authority.board.architecture.window(number);
-    for (number, (domain, addresses)) in targets.iter().enumerate() {
+    for (number, (domain, addresses)) in regions.iter().enumerate() {
         let start = window(number);
-        let used = authority.target(number);
+        let used = authority.frames_of(number);
         let shown = attest.within(start..window(number + 1));
         let shown: BTreeMap<_, _> = shown.map(|(at, cap)| (at - start, cap.object)).collect();
         let covered: u64 = used.values().map(|frame| authority.objects[*frame].size()).sum();
         if shown != used || Some(covered) != addresses.end.checked_sub(addresses.start) {
             let start = addresses.start;
-            violation(
-                attest.name,
-                format!("has a window that is not exactly {domain}'s memory at {start:#x}"),
-            );
+            let right = format!("has a window that is not exactly {domain}'s memory at {start:#x}");
+            violation(attest.name, right);
         }
     }
-    for (at, cap) in attest.within(window(targets.len())..u64::MAX) {
+    for (at, cap) in attest.within(window(regions.len())..u64::MAX) {
         if !authority.claims.state.iter().any(|own| own.contains(&at)) {
             let label = authority.label(cap.object);
             violation(attest.name, format!("has a window on {label}, which is not attestable"));
@@ -84,17 +77,16 @@ pub fn windows(authority: &Authority, violation: ReportViolation) {
     let own = frames_at(authority, &authority.claims.code);
     for cap in attest.frames().filter(|cap| attestable.contains(&cap.object)) {
         if cap.rights.write || (cap.executable && !own.contains(&cap.object)) {
-            let opcode = if cap.rights.write { "write" } else { "run" };
-            violation(
-                attest.name,
-                format!("can {opcode} {}, which it measures", authority.label(cap.object)),
-            );
+            let access = if cap.rights.write { "write" } else { "run" };
+            let label = authority.label(cap.object);
+            violation(attest.name, format!("can {access} {label}, which it measures"));
         }
     }
 }
 
 pub fn writable_code(authority: &Authority, violation: ReportViolation) {
-    // An attestable page starts write-protected, and gets the right back on its first write.
+    // A lockable page starts write-protected, and becomes writable at its first write. So the fault
+    // handler's capability counts as well as the mapping.
     let unlockable =
         authority.fault_handler().caps.iter().filter(|cap| cap.executable && cap.rights.write);
     let unlockable: HashSet<_> = unlockable.map(|cap| cap.object).collect();
@@ -129,7 +121,7 @@ pub fn unmeasured_code(authority: &Authority, violation: ReportViolation) {
     }
 }
 
-/// The frames at these addresses of attest.
+/// Returns the frames that attest maps at these addresses.
 fn frames_at(authority: &Authority, addresses: &[Range<u64>]) -> HashSet<ObjectId> {
     let mappings = authority.attest().mappings.iter();
     let inside = mappings.filter(|(at, _)| addresses.iter().any(|range| range.contains(at)));

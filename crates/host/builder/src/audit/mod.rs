@@ -31,7 +31,7 @@ use crate::board::Board;
 use crate::capdl::Image;
 use authority::Authority;
 
-/// What the audit demands.
+/// A security rule that every image must keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Rule {
@@ -41,9 +41,10 @@ pub enum Rule {
     Control,
     /// Attest's code is not writable.
     Code,
-    /// Attest's windows are read-only, and show exactly the frames that the targets use.
+    /// Attest's windows are read-only, and show exactly the frames of the attestable regions.
     Windows,
     /// Only the fault handler holds frames, and only attestable ones, which start write-protected.
+    /// A voter may hold the frames of its copies.
     Frames,
     /// Only the owner of an endpoint or a notification receives on it.
     Receive,
@@ -55,11 +56,12 @@ pub enum Rule {
     Time,
     /// No undeclared memory is executable without being measured.
     UnmeasuredCode,
-    /// Only attest gives the recovery domain orders, and that writes only what can be healed or erased.
+    /// Only attest sends commands to the recovery domain, which writes only the memory that can be
+    /// healed or erased.
     Recovery,
-    /// Only the vault calls attest. Its memory is its own, and each mailbox is one client's.
+    /// Only the vault calls attest. The vault's memory is private, and each mailbox has one client.
     Vault,
-    /// Whoever reads what Linux writes is not trusted, and runs below attest.
+    /// A domain that reads what Linux writes is not trusted, and runs below attest.
     Linux,
     /// A copy holds no capability, and shares its memory only with its voter.
     Replicas,
@@ -68,19 +70,16 @@ pub enum Rule {
 /// A right that a domain should not have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Violation {
-    /// The rule that it breaks.
     pub rule: Rule,
-    /// The domain.
     pub domain: String,
-    /// The rest of a sentence about the domain.
+    /// The rest of a sentence that starts with the domain's name.
     pub right: String,
 }
 
-/// The findings. It prints as a table of who can touch what.
+/// The result of an audit. Its `Display` form is a table of who can touch what.
 pub struct Audit {
-    /// Every breach of a rule.
     pub violations: BTreeSet<Violation>,
-    /// The domains that the verdict rests on.
+    /// The domains that a verdict relies on.
     pub trusted: Vec<String>,
     /// The domains that keep their own timing, and with it could make the device unreachable.
     pub can_starve_attest: BTreeSet<String>,
@@ -132,7 +131,7 @@ impl Audit {
     }
 }
 
-/// Takes a domain's name, and the right that it should not have.
+/// A callback that takes a domain's name, and the right that the domain should not have.
 type ReportViolation<'a> = &'a mut dyn FnMut(&str, String);
 
 type Check = fn(&Authority, ReportViolation);

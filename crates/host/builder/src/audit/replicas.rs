@@ -1,16 +1,16 @@
-//! The rule that nothing leaves a copy but through its voter.
+//! Checks the `Replicas` rule: nothing leaves a copy except through its voter.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::ReportViolation;
 use super::authority::{Authority, Thread};
 use crate::capdl::{ObjectId, slot};
 
-/// The region in which voters leave their records.
+/// The name of the memory region in which voters leave their records of faults.
 pub const FAULTS_REGION: &str = "hydra_faults";
 
 pub fn check(authority: &Authority, violation: ReportViolation) {
-    // Each copy's frames, and who may reach them besides attest and the fault handler, which only read.
+    // A copy's frames are for the copy and its voter. Attest and the fault handler may read some.
     let mut owners = HashMap::<ObjectId, [&Thread; 2]>::new();
     for voter in authority.threads.iter().filter(|thread| authority.is_voter(thread)) {
         if !voter.trusted {
@@ -18,30 +18,22 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
         }
         for copy in authority.copies_of(voter) {
             if let Some(cap) = copy.caps.first() {
-                violation(
-                    copy.name,
-                    format!("is a copy, and holds a capability to a {}", cap.kind),
-                );
+                let right = format!("is a copy, and holds a capability to a {}", cap.kind);
+                violation(copy.name, right);
             }
-            if !copy
-                .tcb
-                .slots
-                .get(&slot::FAULT_ENDPOINT)
-                .is_some_and(|cap| voter.inputs.contains(&cap.object))
-            {
-                violation(
-                    copy.name,
-                    format!("is a copy, and its faults do not go to {}", voter.name),
-                );
+            let fault_endpoint = copy.tcb.slots.get(&slot::FAULT_ENDPOINT);
+            if !fault_endpoint.is_some_and(|cap| voter.inputs.contains(&cap.object)) {
+                let right = format!("is a copy, and its faults do not go to {}", voter.name);
+                violation(copy.name, right);
             }
             owners.extend(copy.frames().map(|cap| (cap.object, [copy, voter])));
         }
     }
     let measured = authority.attestable();
     for thread in &authority.threads {
-        for (frame, writes) in
-            thread.frames().map(|cap| (cap.object, cap.rights.write)).collect::<HashSet<_>>()
-        {
+        for cap in thread.frames() {
+            let frame = cap.object;
+            let writes = cap.rights.write;
             let label = authority.label(frame);
             let measures = thread.id == authority.attest().id && measured.contains(&frame);
             let reads_health = thread.id == authority.fault_handler().id && !writes;
@@ -50,10 +42,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
                 && !reads_health
                 && pair.iter().all(|owner| owner.id != thread.id)
             {
-                violation(
-                    thread.name,
-                    format!("can reach {label}, which is {}'s alone", copy.name),
-                );
+                let right = format!("can reach {label}, which is {}'s alone", copy.name);
+                violation(thread.name, right);
             } else if label == FAULTS_REGION && writes && !authority.is_voter(thread) {
                 violation(thread.name, "can write the voters' records".into());
             }

@@ -1,4 +1,4 @@
-//! Who can touch what, for people.
+//! Formats the tables of who can touch what, which `hydra-image audit` prints.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -8,7 +8,7 @@ use hydra_files::typed::printable;
 use tabwriter::TabWriter;
 
 use super::authority::{Authority, Thread};
-use super::time::{reached, share};
+use super::time::share;
 use crate::capdl::{Cap, Kind};
 
 pub fn table(authority: &Authority, can_starve: &BTreeSet<String>) -> Result<String> {
@@ -28,7 +28,7 @@ pub fn table(authority: &Authority, can_starve: &BTreeSet<String>) -> Result<Str
     let attestable: BTreeSet<_> =
         authority.attestable().into_iter().map(|f| authority.label(f)).collect();
     for (label, users) in users(authority) {
-        // A domain's own program, stack and IPC buffer are worth a line only if another has them.
+        // List a domain's program, stack or IPC buffer only if another domain has it too.
         if users.len() > 1 || !label.contains("'s ") {
             let has_key = authority.key.iter().any(|frame| authority.label(*frame) == label);
             let claims = authority.claims;
@@ -46,7 +46,7 @@ pub fn table(authority: &Authority, can_starve: &BTreeSet<String>) -> Result<Str
 }
 
 fn powers(authority: &Authority, thread: &Thread, can_starve: &BTreeSet<String>) -> String {
-    let names = |by: Kind| reached(authority, thread, by).map(|other| other.name).collect();
+    let names = |by: Kind| authority.reached(thread, by).map(|other| other.name).collect();
     let controlled = authority.controlled_by(thread).into_iter().map(|(other, _)| other.name);
     let lists: [(&str, BTreeSet<&str>); 3] = [
         ("control", controlled.collect()),
@@ -54,8 +54,7 @@ fn powers(authority: &Authority, thread: &Thread, can_starve: &BTreeSet<String>)
         ("notify", names(Kind::Notification)),
     ];
     let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
-    let lists =
-        lists.map(|(opcode, names)| format!("{opcode} {}", Vec::from_iter(names).join(", ")));
+    let lists = lists.map(|(power, names)| format!("{power} {}", Vec::from_iter(names).join(", ")));
     let holds = |kind: Kind| thread.caps.iter().any(|cap| cap.kind == kind);
     let others = [
         (holds(Kind::Interrupt), "take interrupts"),
@@ -68,7 +67,7 @@ fn powers(authority: &Authority, thread: &Thread, can_starve: &BTreeSet<String>)
     if all.is_empty() { "-".into() } else { all.join("; ") }
 }
 
-/// For each piece of memory, the threads that have it, with their rights at boot.
+/// Returns, for each piece of memory, the threads that have it and their rights at boot.
 fn users<'a>(authority: &Authority<'a>) -> BTreeMap<&'a str, Vec<String>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
     for thread in &authority.threads {

@@ -1,4 +1,4 @@
-//! Each rule against a deliberately bad system: a description, or an edit that has gone wrong.
+//! Tests each rule against a system with a deliberate fault in its description or in an edit.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -22,20 +22,21 @@ fn checkout(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../..").join(path)
 }
 
-/// The `virt` machine of the architecture that the Makefile is testing.
+/// Returns the name of the `virt` board that is being tested.
 fn board() -> String {
     std::env::var("VIRT").expect("run these with `make test`")
 }
 
-fn description() -> Board {
+fn board_file() -> Board {
     Board::load(&checkout("board").join(board())).unwrap()
 }
 
-fn window(target: usize) -> u64 {
-    description().architecture.window(target)
+fn window(region: usize) -> u64 {
+    board_file().architecture.window(region)
 }
 
-/// The audit's complaints, one to a line, after the edits and then `edit`.
+/// Builds the system with `changes` to its text and `edit` to its image, and returns the
+/// violations, one to a line. In a change's new text, `$` stands for the old text.
 fn complaints(changes: &[(&str, &str)], edit: impl FnOnce(&mut Editor)) -> String {
     let xml = changes.iter().fold(GOOD.clone(), |xml, (from, to)| {
         assert_eq!(xml.matches(from).count(), 1, "{from}");
@@ -66,13 +67,13 @@ const IN_NET: &str = r#"<program_image path="net.elf"/>"#;
 const IN_CONSOLE: &str = r#"<program_image path="console.elf"/>"#;
 const END: &str = "</system>";
 
-/// Points a page of one domain at the frame that another has somewhere.
+/// Points a page of one domain at a frame of another.
 fn retarget(Editor { image, .. }: &mut Editor, page: (&str, u64), onto: (&str, u64)) {
     let [page, onto] = [page, onto].map(|(domain, at)| image.mapping(domain, at).unwrap());
     image.retarget(page, onto).unwrap();
 }
 
-/// A CNode in the image cannot grow, so this takes the place of the domain's own VSpace.
+/// Gives a domain a capability in place of its own VSpace, since a CNode in the image cannot grow.
 fn give(editor: &mut Editor, domain: &str, cap: Cap) {
     editor.image.slots_mut(domain).unwrap().insert(3, cap);
 }
@@ -99,7 +100,7 @@ fn only_attest_maps_the_key_and_its_own_memory() {
     let maps = r#"$<map mr="hydra_trees" vaddr="0x5000_0000" perms="r"/><map mr="low" vaddr="0x6000_0000"/>"#;
     let low = &format!(
         r#"<memory_region name="low" phys_addr="{}" size="0x1000"/>$"#,
-        description().boot.identity
+        board_file().boot.identity
     );
     let found = complaints(&[(IN_NET, maps), (END, low)], |editor| {
         let data = editor.plan.programs[editor.plan.attest].data[0];
@@ -170,7 +171,7 @@ fn windows_are_read_only_and_exact() {
     let found = complaints(&[(r#"<program_image path="attest.elf"/>"#, &stray)], |editor| {
         retarget(editor, ("attest", window(2) + 4096), ("workload", TABLES));
         retarget(editor, ("attest", 0x1020_0000), ("workload", 0x1000_0000));
-        // As if the edit that opens a window on code had been left out.
+        // Act as if the edit that opens a window on code had been left out.
         retarget(editor, ("attest", window(0)), ("attest", 0x1010_0000));
     });
     assert_has(
@@ -210,7 +211,7 @@ fn only_an_owner_receives() {
     let found = complaints(&[], |editor| {
         let [handler, attest] = ["fault-handler", "attest"]
             .map(|domain| editor.image.slots_mut(domain).unwrap()[&slot::INPUT]);
-        // What the stock SDK gives every child.
+        // The stock SDK gives every child such a capability.
         give(editor, "workload", Cap { word: 1 << 62, ..handler });
         give(editor, "net", Cap { rights: Rights { read: true, ..Rights::default() }, ..attest });
         editor.image.slots_mut("console").unwrap().insert(slot::INPUT, handler);
@@ -231,7 +232,7 @@ fn only_an_owner_receives() {
 #[test]
 #[ignore = "needs seL4"]
 fn registers_go_to_declared_drivers_and_dma_to_trusted_ones() {
-    let Board { mut without_dma, devices, .. } = description();
+    let Board { mut without_dma, devices, .. } = board_file();
     let (name, Range { start, .. }) = without_dma.pop_last().unwrap();
     // The audit prefers the board's name for a device to the region's.
     let name = if devices.contains_key(&name) { &name } else { "gpio" };
@@ -377,14 +378,14 @@ fn only_attest_gives_orders_and_recovery_writes_only_what_it_may_heal() {
         )
     };
     let channels = channel("console", "recovery", 20) + &channel("console", "fault-handler", 21);
-    let orders = r#"$<map mr="orders" vaddr="0x5000_0000" perms="r"/>"#;
-    let found = complaints(&[(END, &(channels + "$")), (IN_NET, orders)], |editor| {
+    let commands = r#"$<map mr="orders" vaddr="0x5000_0000" perms="r"/>"#;
+    let found = complaints(&[(END, &(channels + "$")), (IN_NET, commands)], |editor| {
         retarget(editor, ("recovery", 0x1020_0000), ("timer", 0x20_0000));
     });
     assert_has(
         &found,
         &[
-            "Recovery: console can give recovery orders",
+            "Recovery: console can give recovery commands",
             "Recovery: console can call fault-handler, and have it stop domains",
             "Recovery: net shares orders with recovery",
             "Recovery: recovery can write timer's program, which is not to be healed",
@@ -412,7 +413,7 @@ fn only_the_vault_calls_attest_and_its_memory_is_its_own() {
 #[test]
 #[ignore = "needs seL4"]
 fn whoever_has_the_link_to_linux_is_untrusted_and_below_attest_on_riscv64() {
-    let start = description().devices["link"].place().unwrap().start;
+    let start = board_file().devices["link"].place().unwrap().start;
     let link = format!(r#"<memory_region name="link" phys_addr="{start}" size="0x1000"/>$"#);
     let given_to = |domain| {
         complaints(&[(END, &link), (domain, r#"$<map mr="link" vaddr="0x5000_0000"/>"#)], |_| ())

@@ -1,4 +1,4 @@
-//! The rule that attest gets a fifth of its core, whatever the untrusted domains do.
+//! Checks the `Time` rule: attest gets a fifth of its core, whatever the untrusted domains do.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -19,21 +19,17 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
     if own_timing.is_empty() && share(authority, attest).is_some_and(|share| share < FOR_ATTEST) {
         violation(name, "has a budget of under a fifth of its core".into());
     }
-    for callee in reached(authority, attest, Kind::Endpoint).filter(|callee| !callee.trusted) {
-        violation(
-            callee.name,
-            format!("is called by {name}, and need never answer; list it as trusted"),
-        );
+    for callee in authority.reached(attest, Kind::Endpoint).filter(|callee| !callee.trusted) {
+        let right = format!("is called by {name}, and need never answer; list it as trusted");
+        violation(callee.name, right);
     }
 
     let mut budgeted = Vec::new();
     for thread in authority.besides(attest).filter(|thread| thread.tcb.extra.core == core) {
         if thread.tcb.extra.partition.unwrap_or(0) != partition.unwrap_or(0) {
             if own_timing.is_empty() {
-                violation(
-                    thread.name,
-                    format!("has time in a domain schedule that {name} cannot use"),
-                );
+                let right = format!("has time in a domain schedule that {name} cannot use");
+                violation(thread.name, right);
             }
             continue;
         }
@@ -55,10 +51,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
             None => {
                 let how = format!(" through {}", highest.name);
                 let how = if highest.id == thread.id { "" } else { &how };
-                violation(
-                    thread.name,
-                    format!("can run ahead of {name}{how} without limit; give it a budget"),
-                );
+                let right = format!("can run ahead of {name}{how} without limit; give it a budget");
+                violation(thread.name, right);
             }
         }
     }
@@ -73,32 +67,23 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
     }
 }
 
-/// What its budget allows it, or `None` if that is no limit.
+/// Returns the share of the core that a thread's budget allows, or `None` if it sets no limit.
 pub fn share(authority: &Authority, thread: &Thread) -> Option<u64> {
     let Extra { budget, period, .. } = thread.budget(authority.objects);
     let millionths = || (u128::from(budget) * u128::from(WHOLE)).div_ceil(period.into()) as u64;
     (budget < period).then(millionths)
 }
 
-/// The threads that this one can call or notify.
-pub fn reached<'t, 'a>(
-    authority: &'t Authority<'a>,
-    thread: &'t Thread,
-    by: Kind,
-) -> impl Iterator<Item = &'t Thread<'a>> {
-    let caps = thread.caps.iter().filter(move |cap| cap.kind == by && cap.rights.write);
-    let objects: BTreeSet<_> = caps.map(|cap| cap.object).collect();
-    authority.besides(thread).filter(move |other| !other.inputs.is_disjoint(&objects))
-}
-
-/// A trusted domain needs no budget as long as no untrusted one can keep it busy.
+/// Reports each untrusted domain that can keep `unlimited`, a trusted domain without a budget,
+/// busy.
 fn check_wakers(authority: &Authority, unlimited: &Thread, violation: ReportViolation) {
     for waker in authority.threads.iter().filter(|thread| !thread.trusted) {
-        let can = |by: Kind| reached(authority, waker, by).any(|other| other.id == unlimited.id);
+        let can = |by: Kind| authority.can_reach(waker, by, unlimited);
         let parent = authority.parent_endpoint(waker);
         let faults = parent.is_some_and(|endpoint| unlimited.inputs.contains(&endpoint));
-        // The fault handler paces restarts, and the monitor makes none. A passive domain has to
-        // call the monitor, and itself runs on its callers' time.
+        // Faults cannot keep the fault handler busy, since it paces restarts, nor the monitor,
+        // which restarts nothing. Calls are harmless to a passive domain, which runs on its
+        // caller's time, and must be allowed to the monitor, which every passive domain calls.
         let faults =
             faults && !unlimited.is_monitor() && unlimited.id != authority.fault_handler().id;
         let calls =
@@ -109,14 +94,14 @@ fn check_wakers(authority: &Authority, unlimited: &Thread, violation: ReportViol
     }
 }
 
-/// Only for a passive domain is the monitor given the scheduling context.
+/// Returns whether a domain is passive, which shows in the monitor holding its scheduling context.
 fn is_passive(authority: &Authority, thread: &Thread) -> bool {
     let context = thread.tcb.slots.get(&slot::SCHEDULING_CONTEXT).map(|cap| cap.object);
     let monitor = authority.threads.iter().filter(|thread| thread.is_monitor());
     monitor.flat_map(|monitor| &monitor.caps).any(|cap| Some(cap.object) == context)
 }
 
-/// The threads at whose priority this one's time could be spent, itself first.
+/// Returns the threads at whose priority this thread's time could be spent, itself first.
 ///
 /// A passive server runs on its caller's time. An untrusted parent can give one child the priority
 /// or the scheduling context of another.
@@ -126,10 +111,8 @@ fn on_its_time<'t, 'a>(
 ) -> Vec<&'t Thread<'a>> {
     let mut found = vec![thread];
     for holder in authority.threads.iter().filter(|holder| !holder.trusted) {
-        let held = authority
-            .controlled_by(holder)
-            .into_iter()
-            .filter(|(_, kind)| *kind != Kind::PageTable);
+        let held = authority.controlled_by(holder).into_iter();
+        let held = held.filter(|(_, kind)| *kind != Kind::PageTable);
         let held: Vec<_> = held.map(|(other, _)| other).collect();
         if held.iter().any(|other| other.id == thread.id) {
             found.extend(held);
@@ -139,10 +122,8 @@ fn on_its_time<'t, 'a>(
     let mut next = 0;
     while let Some(&caller) = found.get(next) {
         next += 1;
-        let servers = reached(authority, caller, Kind::Endpoint);
-        found.extend(
-            servers.filter(|server| is_passive(authority, server) && seen.insert(server.id)),
-        );
+        let servers = authority.reached(caller, Kind::Endpoint);
+        found.extend(servers.filter(|s| is_passive(authority, s) && seen.insert(s.id)));
     }
     found
 }

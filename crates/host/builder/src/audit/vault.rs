@@ -1,26 +1,25 @@
-//! The rule about who can reach the vault's keys, and what attest does for it.
+//! Checks the `Vault` rule: who can reach the vault's memory, and who can ask attest for its keys.
 
 use std::collections::{HashMap, HashSet};
 
 use super::ReportViolation;
 use super::authority::{Authority, Thread};
-use super::time::reached;
 use crate::capdl::{Kind, ObjectId};
+
+/// The memory regions that the vault shares with attest and the driver.
+const SHARED: [&str; 3] = ["vault_orders", "vault_answers", "vault_sectors"];
 
 pub fn check(authority: &Authority, violation: ReportViolation) {
     let attest = authority.attest();
     let claims = authority.claims.vault.as_ref();
     let is_vault = |thread: &Thread| claims.is_some_and(|claims| thread.is(&claims.domain));
     for thread in authority.besides(attest).filter(|thread| !is_vault(thread)) {
-        if reached(authority, thread, Kind::Endpoint).any(|callee| callee.id == attest.id) {
+        if authority.can_reach(thread, Kind::Endpoint, attest) {
             violation(thread.name, format!("can call {}, and get the vault's keys", attest.name));
         }
     }
-    let Some((vault, claims)) =
-        authority.threads.iter().find(|thread| is_vault(thread)).zip(claims)
-    else {
-        return;
-    };
+    let Some(claims) = claims else { return };
+    let Some(vault) = authority.threads.iter().find(|thread| is_vault(thread)) else { return };
     if !vault.trusted {
         violation(vault.name, "is the vault; list it as trusted".into());
     }
@@ -28,16 +27,15 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
         violation(vault.name, format!("can hold up {}; give it a lower priority", attest.name));
     }
 
-    // Attest measures its code and constants. Any other frame has one peer at most.
+    // Attest measures the vault's code and constants. Any other frame of the vault's is shared with
+    // one domain at most.
     let measured = authority.attestable();
     let own: HashSet<ObjectId> = vault.frames().map(|cap| cap.object).collect();
     let mut peers = HashMap::<ObjectId, &str>::new();
     for thread in authority.besides(vault) {
-        let shared: HashSet<_> =
-            thread.frames().map(|cap| cap.object).filter(|frame| own.contains(frame)).collect();
-        for frame in
-            shared.into_iter().filter(|frame| thread.id != attest.id || !measured.contains(frame))
-        {
+        let shared = thread.frames().map(|cap| cap.object).filter(|frame| own.contains(frame));
+        let shared = shared.filter(|frame| thread.id != attest.id || !measured.contains(frame));
+        for frame in shared.collect::<HashSet<_>>() {
             let label = authority.label(frame);
             let is_mailbox = claims.mailboxes.iter().any(|(_, region)| region == label);
             let is_meant = match is_mailbox {
@@ -50,6 +48,3 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
         }
     }
 }
-
-/// The regions that it shares with attest and the driver.
-const SHARED: [&str; 3] = ["vault_orders", "vault_answers", "vault_sectors"];

@@ -1,4 +1,4 @@
-//! Writes down what the audit needs besides the image.
+//! Collects the [`Claims`] of an image for its audit.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,18 +7,19 @@ use anyhow::Result;
 use hydra_protocol::PAGE;
 
 use super::editor::Editor;
-use super::parts::runs_of_pages;
-use crate::audit::{Claims, RecoveryClaims};
+use super::vault_plan::mailbox_region;
+use crate::audit::{Claims, RecoveryClaims, VaultClaims, VoterClaims};
 use crate::capdl::ObjectId;
 use crate::description::{Element, System};
+use crate::ranges::runs_of_pages;
 
 impl Editor<'_> {
     pub fn claims(&self, ram: Vec<Range<u64>>) -> Result<Claims> {
         let name = |domain: usize| self.system.name(domain).to_owned();
-        let elements = || self.system.root.descendants();
-        let marked =
-            |attribute: &'static str| elements().filter(move |element| element.is_set(attribute));
-        let devices = elements().filter(|element| element.is("hydra:device"));
+        let marked = |flag: &'static str| {
+            self.system.root.descendants().filter(move |element| element.is_set(flag))
+        };
+        let devices = self.system.all("hydra:device");
         let devices = devices.map(|device| (name_of(device.parent()), name_of(device)));
         let memory = |element: Element| {
             let owner = name_of(element.parent());
@@ -37,7 +38,13 @@ impl Editor<'_> {
             thread.ipc_buffer_addr..thread.ipc_buffer_addr + PAGE as u64,
             first_tree..first_tree + trees,
         ]);
-        let targets = self.plan.targets.iter();
+        let regions = || self.plan.regions.iter();
+        let mailbox =
+            |(number, (client, _)): (usize, &(usize, u8))| (name(*client), mailbox_region(number));
+        let voters = self.plan.replicas.iter().map(|plan| VoterClaims {
+            domain: name(plan.voter),
+            copies: self.names_of_copies(plan),
+        });
         Ok(Claims {
             version: Claims::VERSION,
             objects: self.image.objects().len(),
@@ -50,15 +57,9 @@ impl Editor<'_> {
             writable_code: marked("hydra:writable_code").map(memory).collect(),
             code: runs_of_pages(&program.code),
             state,
-            targets: targets
-                .map(|t| (name(t.domain), t.start..t.start + self.size_of(t)))
-                .collect(),
+            regions: regions().map(|r| (name(r.domain), self.addresses_of(r))).collect(),
             ram,
-            unlocked: (0..)
-                .zip(&self.plan.targets)
-                .filter(|(_, t)| t.unlocked)
-                .map(|(n, _)| n)
-                .collect(),
+            unlocked: (0..).zip(regions()).filter(|(_, r)| r.unlocked).map(|(n, _)| n).collect(),
             unmeasured_code: marked("hydra:unmeasured_code").map(memory).collect(),
             steer_dma: marked("hydra:steers_dma").map(name_of).collect(),
             own_timing: marked("hydra:own_timing").map(name_of).collect(),
@@ -66,8 +67,11 @@ impl Editor<'_> {
                 domain: name(recovery.domain),
                 writes: self.recovery_writes(recovery),
             }),
-            vault: self.vault_claims(),
-            voters: self.voter_claims(),
+            vault: self.plan.vault.as_ref().map(|vault| VaultClaims {
+                domain: name(vault.domain),
+                mailboxes: vault.clients.iter().enumerate().map(mailbox).collect(),
+            }),
+            voters: voters.collect(),
         })
     }
 }
@@ -78,8 +82,8 @@ fn name_of(element: Element) -> String {
 
 fn names(listed: BTreeMap<ObjectId, &str>, system: &System) -> BTreeMap<ObjectId, String> {
     // Microkit gives a guest a thread for each core, and numbers them.
-    let cores = system.root.descendants().filter(|element| element.is("vcpu"));
-    let guests: BTreeMap<_, _> = cores
+    let guests: BTreeMap<_, _> = system
+        .all("vcpu")
         .map(|core| (name_of(core.parent()), core.number("id").unwrap_or_default()))
         .map(|(guest, core)| (format!("{guest}_{core}"), guest))
         .collect();
@@ -91,7 +95,7 @@ fn names(listed: BTreeMap<ObjectId, &str>, system: &System) -> BTreeMap<ObjectId
             Some(("frame", frame)) => label(without_number(frame)),
             _ => continue,
         };
-        // A thread may have the name of the region that is listed before it.
+        // A thread always gets an entry, even if the memory listed before it has the same name.
         if name != last || listed.starts_with("tcb_") {
             last.clone_from(&name);
             names.insert(id, name);
@@ -105,7 +109,7 @@ fn without_number(frame: &str) -> &str {
     frame.rsplit_once('_').filter(|(_, last)| is_number(last)).map_or(frame, |(name, _)| name)
 }
 
-/// From the Microkit tool's name for some frames to one for people.
+/// Turns the Microkit tool's name for some frames into a name for people.
 fn label(frames: &str) -> String {
     match frames.split_once('_') {
         Some(("mr", region)) => region.into(),

@@ -1,4 +1,4 @@
-//! Names all that an image does not measure, and what of that can be run.
+//! Lists what an image does not measure, so that every verdict can name it.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +10,9 @@ use super::editor::Editor;
 use super::parts::{self, Kind};
 use crate::board::{Board, LINK};
 use crate::description::Element;
-use crate::elf::pages_of;
-use crate::ranges::overlap;
+use crate::ranges::{overlap, pages_of};
 
-/// The lists as they grow.
+/// The lists of what is left out, while they are being collected.
 #[derive(Default)]
 struct Gaps {
     unmeasured: Vec<Unmeasured>,
@@ -31,7 +30,8 @@ impl Gaps {
         self.coverage.opted_out.push(Unmeasured { pd: pd.into(), what: what.into() });
     }
 
-    /// A verifier of the first release knows only the one list, so that must say it too.
+    /// Notes unmeasured code. It goes into `unmeasured` too, because a verifier of release 0.1.0
+    /// reads only that list.
     fn add_code(&mut self, pd: &str, what: &str) {
         self.add(pd, &format!("{what} (executable)"));
         self.coverage.unmeasured_code.push(Unmeasured { pd: pd.into(), what: what.into() });
@@ -45,27 +45,21 @@ impl Editor<'_> {
         for domain in 0..self.plan.programs.len() {
             self.gaps_in_domain(domain, &mut gaps)?;
         }
-        for guest in self.system.root.descendants().filter(|element| element.is("virtual_machine"))
-        {
+        for guest in self.system.all("virtual_machine") {
             let name = guest.text("name")?;
             gaps.add(name, "everything");
-            let code = self.unmeasured_regions(guest).into_iter().filter(|(_, can_run)| *can_run);
-            code.for_each(|(region, _)| gaps.add_code(name, region));
+            let code = self.unmeasured_memory(guest).into_iter().filter(|(_, can_run)| *can_run);
+            code.for_each(|(memory, _)| gaps.add_code(name, memory));
         }
-        if self
-            .system
-            .root
-            .descendants()
-            .any(|element| element.is("hydra:device") && element.name() == LINK)
-        {
+        if self.system.all("hydra:device").any(|device| device.name() == LINK) {
             gaps.add("Linux", "everything");
         }
-        for (number, target) in self.plan.targets.iter().enumerate() {
-            gaps.coverage.unlocked.extend(target.unlocked.then_some(number));
-            gaps.coverage.by_default.extend(target.by_default.then_some(number));
-            for map in target.memory.into_iter().flat_map(|region| self.system.maps_of(region)) {
+        for (number, region) in self.plan.regions.iter().enumerate() {
+            gaps.coverage.unlocked.extend(region.unlocked.then_some(number));
+            gaps.coverage.by_default.extend(region.by_default.then_some(number));
+            for map in region.memory.into_iter().flat_map(|memory| self.system.maps_of(memory)) {
                 let pd = map.parent().name();
-                if pd != self.system.name(target.domain) {
+                if pd != self.system.name(region.domain) {
                     gaps.coverage.shared.entry(pd.into()).or_default().insert(number);
                 }
             }
@@ -74,8 +68,8 @@ impl Editor<'_> {
         Ok((gaps.unmeasured, gaps.coverage))
     }
 
-    /// The audit lets only trusted domains drive or steer DMA. Any of the user's may do so, while
-    /// HYDRA's own do only if they are given a device that can.
+    /// Returns the domains that may drive or steer DMA. Any trusted domain of the user's may do so,
+    /// but one of HYDRA's only if it is given a device that can do DMA.
     fn trusted_for_dma(&self, board: &Board) -> BTreeSet<String> {
         let services = self.plan.recovery.iter().map(|recovery| recovery.domain);
         let services = services.chain(self.plan.vault.iter().map(|vault| vault.domain));
@@ -100,7 +94,7 @@ impl Editor<'_> {
         let name = self.system.name(domain);
         let element = self.system.element(domain);
         let program = &self.plan.programs[domain];
-        let own = || self.plan.targets.iter().filter(|t| t.domain == domain && t.memory.is_none());
+        let own = || self.plan.regions.iter().filter(|r| r.domain == domain && r.memory.is_none());
         let parts = parts::of(element, program)?;
 
         for part in parts.iter().filter(|part| part.kind == Kind::Mutable) {
@@ -126,23 +120,23 @@ impl Editor<'_> {
             let covers = |part: &parts::Declared| part.addresses == (section.start..section.end);
             parts.iter().any(|part| !part.by_default && (part.name == section.name || covers(part)))
         };
-        let found_no_room =
-            |section: &&Symbol| own().all(|t| !overlap(&t.pages(), &(section.start..section.end)));
-        let sections =
-            program.constants.iter().filter(found_no_room).chain(&program.possible_settings);
-        sections
-            .filter(|section| !is_declared(section))
-            .for_each(|section| gaps.add(name, &section.name));
+        let is_left_out = |section: &&Symbol| {
+            own().all(|region| !overlap(&region.pages(), &(section.start..section.end)))
+        };
+        let sections = program.constants.iter().filter(is_left_out);
+        for section in sections.chain(&program.possible_settings).filter(|s| !is_declared(s)) {
+            gaps.add(name, &section.name);
+        }
 
-        for (region, can_run) in self.unmeasured_regions(element) {
+        for (memory, can_run) in self.unmeasured_memory(element) {
             if can_run {
-                gaps.add_code(name, region);
+                gaps.add_code(name, memory);
             } else {
-                gaps.add(name, region);
-                gaps.coverage.unmeasured_regions.insert(region.into());
+                gaps.add(name, memory);
+                gaps.coverage.unmeasured_regions.insert(memory.into());
             }
         }
-        let has_some = own().any(|target| target.is_writable() && !target.by_default);
+        let has_some = own().any(|region| region.is_writable() && !region.by_default);
         let data = if has_some { "other data" } else { "data" };
         match program.has_writable_code() {
             true => gaps.add_code(name, data),
@@ -152,17 +146,16 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// Each region that a domain or a guest maps and no target covers, and whether it can run that.
-    fn unmeasured_regions<'e>(&self, owner: Element<'e>) -> Vec<(&'e str, bool)> {
-        let mut regions = Vec::new();
-        for region in owner.children("map").filter_map(|map| map.get("mr")) {
-            let can_run =
-                owner.children("map").any(|m| m.get("mr") == Some(region) && m.is_executable());
-            let is_measured = self.plan.targets.iter().any(|target| target.memory == Some(region));
-            if !is_measured && !regions.contains(&(region, can_run)) {
-                regions.push((region, can_run));
+    /// Returns each unmeasured memory region of a domain or a guest, and whether it is executable.
+    fn unmeasured_memory<'e>(&self, owner: Element<'e>) -> Vec<(&'e str, bool)> {
+        let mut found = Vec::new();
+        for memory in owner.children("map").filter_map(|map| map.get("mr")) {
+            let can_run = owner.maps(memory).any(Element::is_executable);
+            let is_measured = self.plan.regions.iter().any(|region| region.memory == Some(memory));
+            if !is_measured && !found.contains(&(memory, can_run)) {
+                found.push((memory, can_run));
             }
         }
-        regions
+        found
     }
 }

@@ -1,7 +1,7 @@
 //! Lets the fault handler see the crash of every domain, whoever that domain's parent is.
 //!
-//! A domain that is not its child keeps its parent. Only the domain's fault endpoint is changed, and
-//! the fault handler passes each fault on after it has recorded it.
+//! Every domain keeps its parent. Only the domain's fault endpoint is changed, and the fault
+//! handler passes each fault on to the parent after recording it.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,8 @@ use super::editor::Editor;
 use crate::capdl::{Cap, FAULT_BADGE, Kind, Rights, slot};
 
 impl Editor<'_> {
-    /// Sends those domains' faults to the fault handler. Returns the entries that its table of
-    /// capabilities needs for passing them on.
+    /// Sends the watched domains' faults to the fault handler. Returns the capabilities that it
+    /// needs for passing them on, by slot.
     pub fn redirect_faults(&mut self) -> Result<BTreeMap<u32, Cap>> {
         let handler = self.system.name(self.plan.fault_handler);
         let input = self.image.slots_mut(handler)?.get(&slot::INPUT).copied();
@@ -42,7 +42,7 @@ impl Editor<'_> {
         Ok(table)
     }
 
-    /// For each voter, the id of the domain that it stands in for.
+    /// Returns, for each voter, the id of the replicated domain.
     pub fn replicated_ids(&self) -> List<u8, MAX_VOTERS> {
         let id = |first: usize| self.plan.watched.iter().find(|w| w.domain == first).map(|w| w.id);
         let ids = Vec::from_iter(self.plan.replicas.iter().filter_map(|plan| id(plan.copies[0])));

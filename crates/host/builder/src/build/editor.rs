@@ -1,10 +1,11 @@
-//! The changes to a stock image, and what is then read out of it.
+//! Edits the image that the Microkit tool wrote, to add what a description cannot express.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 use hydra_files::Reference;
+use hydra_manifest::vault::{OwnBytes, Vault};
 use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
@@ -13,15 +14,16 @@ use super::crash_plan::Watched;
 use super::layout::Layout;
 use super::parts;
 use super::plan::Plan;
-use super::target::Target;
+use super::region_plan::RegionPlan;
 use crate::board::Board;
 use crate::capdl::{Image, Kind, Rights, slot};
 use crate::description::System;
-use crate::elf::pages_of;
+use crate::ranges::{page_of, pages_of};
 
 pub const TOO_MANY_PARTS: &str =
     "over 256 separate parts are declared; put them in sections, and declare those";
 
+/// An image being edited. Other files of this module add the edits for their own features.
 pub struct Editor<'a> {
     pub image: Image,
     pub system: System<'a>,
@@ -29,26 +31,24 @@ pub struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    /// Points the placeholder pages of each window on a program at the frames that it really uses.
+    /// Points the placeholder pages of each window on a program at the program's real frames.
     pub fn open_program_windows(&mut self) -> Result<()> {
         let name = |domain: usize| self.system.name(domain);
-        for (number, target) in
-            self.plan.targets.iter().enumerate().filter(|(_, t)| t.memory.is_none())
-        {
-            let pages: Vec<_> = (target.start..).step_by(PAGE).take(target.most_pages).collect();
-            let handler = (!target.writers.is_empty()).then_some(self.plan.fault_handler);
+        for (number, region) in self.plan.regions.iter().enumerate() {
+            if region.memory.is_some() {
+                continue;
+            }
+            let window = self.plan.architecture.window(number);
+            let pages: Vec<_> = pages_of(region.pages()).collect();
+            let handler = (!region.writers.is_empty()).then_some(self.plan.fault_handler);
             for viewer in handler.into_iter().chain([self.plan.attest]) {
-                open_window(
-                    &mut self.image,
-                    (name(viewer), self.plan.architecture.window(number)),
-                    (name(target.domain), &pages),
-                )?;
+                self.image.open_window(name(viewer), window, name(region.domain), &pages)?;
             }
         }
         Ok(())
     }
 
-    /// Takes from each page of a program the rights that it was linked with and does not need.
+    /// Removes from each page of a program the rights that it was linked with but does not need.
     pub fn narrow_program_rights(&mut self) -> Result<()> {
         for (domain, program) in self.plan.programs.iter().enumerate() {
             let name = self.system.name(domain);
@@ -66,7 +66,7 @@ impl Editor<'_> {
 
     /// Gives a driver the page that its device shares with one of the application's.
     pub fn share_device_pages(&mut self, board: &Board) -> Result<()> {
-        for element in self.system.root.descendants().filter(|element| element.is("hydra:device")) {
+        for element in self.system.all("hydra:device") {
             let device = board.devices.get(element.text("name")?);
             if let Some(page) = device.and_then(|device| device.shared_page(&self.system)) {
                 let window =
@@ -85,7 +85,7 @@ impl Editor<'_> {
             let slots = self.image.slots_mut(domain.name)?;
             slots.remove(&slot::FAULT_COPY);
             for (_, cap) in slots.iter_mut().filter(|(index, _)| **index != slot::INPUT) {
-                if matches!(cap.kind, Kind::Endpoint | Kind::Notification) {
+                if cap.kind.carries_messages() {
                     let grant_reply = cap.kind == Kind::Endpoint;
                     cap.rights = Rights { read: false, write: true, grant: false, grant_reply };
                 }
@@ -94,8 +94,8 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// Gives the fault handler a window on each restartable child's data, stack and IPC buffer,
-    /// and a copy of the data as it starts. Returns the list of all domains that it looks after.
+    /// Gives the fault handler a window on each restartable child's data, stack and IPC buffer, and
+    /// a copy of the initial data. Returns the list of all supervised and watched domains.
     pub fn prepare_restarts(&mut self) -> Result<List<Child, MAX_CHILDREN>> {
         let handler = self.system.domains[self.plan.fault_handler].name;
         let mut children = Vec::new();
@@ -109,7 +109,7 @@ impl Editor<'_> {
                 let stack = pages_of(self.stack(supervised.domain)?);
                 let state: Vec<_> =
                     data.iter().copied().chain(stack).chain([thread.ipc_buffer_addr]).collect();
-                open_window(&mut self.image, (handler, restart.state), (domain.name, &state))?;
+                self.image.open_window(handler, restart.state, domain.name, &state)?;
                 for (copy, page) in (restart.initial..).step_by(PAGE).zip(data) {
                     let bytes = self.image.read(domain.name, *page..page + PAGE as u64)?;
                     self.image.write(handler, copy, &bytes)?;
@@ -120,13 +120,8 @@ impl Editor<'_> {
                 let name = if has_fpu { "hydra_restart" } else { "hydra_restart_without_fpu" };
                 let routine = self.plan.programs[self.plan.fault_handler].symbol(name)?.start;
                 let window = self.plan.architecture.addresses().restart_routine;
-                let offset = routine % PAGE as u64;
-                open_window(
-                    &mut self.image,
-                    (domain.name, window),
-                    (handler, &[routine - offset]),
-                )?;
-                child.restart_routine.set(window + offset);
+                self.image.open_window(domain.name, window, handler, &[page_of(routine)])?;
+                child.restart_routine.set(window + routine % PAGE as u64);
                 child.entry.set(thread.ip);
                 child.stack_top.set(thread.sp);
                 child.state.set(restart.state);
@@ -140,29 +135,21 @@ impl Editor<'_> {
         List::new(&children).context("over 62 supervised domains")
     }
 
-    /// The bytes among each child's data that a restart leaves alone, by their offsets in its state.
+    /// Returns the bytes among each child's data that a restart keeps, as offsets in its state.
     pub fn kept_in_restarts(&self) -> Result<List<Span, MAX_SPANS>> {
-        let mut spans = Vec::new();
+        let mut spans = Vec::<Span>::new();
         for child in self.plan.children.iter().filter(|child| child.restart.is_some()) {
             let program = &self.plan.programs[child.domain];
             let declared = parts::kept_in_restarts(self.system.element(child.domain), program)?;
             for (index, page) in program.data.iter().enumerate() {
                 let offset =
                     |address: u64| ((index * PAGE) as u32 + (address - page) as u32).into();
-                for run in
-                    parts::runs(&declared, *page..page + PAGE as u64, parts::Kind::Mutable, false)
-                {
+                for run in parts::measured(&declared, *page..page + PAGE as u64) {
+                    let start = offset(run.start);
+                    let end = offset(run.end);
                     match spans.last_mut() {
-                        Some(Span { of, end, .. })
-                            if (*of, *end) == (child.id, offset(run.start)) =>
-                        {
-                            *end = offset(run.end)
-                        }
-                        _ => spans.push(Span {
-                            of: child.id,
-                            start: offset(run.start),
-                            end: offset(run.end),
-                        }),
+                        Some(last) if last.of == child.id && last.end == start => last.end = end,
+                        _ => spans.push(Span { of: child.id, start, end }),
                     }
                 }
             }
@@ -170,15 +157,32 @@ impl Editor<'_> {
         List::new(&spans).context(TOO_MANY_PARTS)
     }
 
-    /// The addresses of a domain's stack.
+    /// Returns the vault's settings, and attest's list of the per-device bytes.
+    pub fn prepare_vault(&self, reference: &Reference) -> Result<Option<(Vault, OwnBytes)>> {
+        let Some(vault) = &self.plan.vault else { return Ok(None) };
+        let too_long =
+            "the names of what is left out take over 12 KiB, which is more than evidence can hold";
+        let settings = Vault {
+            stack_bottom: self.stack(vault.domain)?.start.into(),
+            mailboxes: self.plan.architecture.addresses().mailboxes.into(),
+            ..reference.vault_settings().context(too_long)?
+        };
+        Ok(Some((settings, reference.own_bytes().context(TOO_MANY_PARTS)?)))
+    }
+
+    /// Returns the addresses of a domain's stack.
     pub fn stack(&self, domain: usize) -> Result<Range<u64>> {
         let domain = &self.system.domains[domain];
         let top = self.image.thread(domain.name)?.sp;
         Ok(top - domain.stack_size..top)
     }
 
-    pub fn size_of(&self, target: &Target) -> u64 {
-        target.memory.map_or((target.most_pages * PAGE) as u64, |name| self.image.region_size(name))
+    /// Returns a region's exact addresses, now that the Microkit tool has sized all memory.
+    pub fn addresses_of(&self, region: &RegionPlan) -> Range<u64> {
+        match region.memory {
+            Some(memory) => region.start..region.start + self.image.region_size(memory),
+            None => region.pages(),
+        }
     }
 
     pub fn layout(&self, reference: &Reference) -> Result<Layout> {
@@ -195,12 +199,4 @@ impl Editor<'_> {
         }
         Ok(layout)
     }
-}
-
-/// Makes consecutive pages of one domain show the given pages of another.
-pub fn open_window(image: &mut Image, viewer: (&str, u64), owner: (&str, &[u64])) -> Result<()> {
-    for (window, page) in (viewer.1..).step_by(PAGE).zip(owner.1) {
-        image.retarget(image.mapping(viewer.0, window)?, image.mapping(owner.0, *page)?)?;
-    }
-    Ok(())
 }

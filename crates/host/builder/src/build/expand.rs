@@ -28,22 +28,23 @@ use crate::audit::FAULTS_REGION;
 use crate::board::Board;
 use crate::capdl;
 use crate::description::{Element, Fill, NAMESPACE, Splice, System, escaped};
-use crate::elf::pages_of;
+use crate::ranges::pages_of;
 
-/// The region that holds attest's hash trees.
+/// The name of the memory region that holds attest's hash trees.
 pub const TREES_REGION: &str = "hydra_trees";
 
-/// Where attest sees the voters' records. It follows the addresses in attest's `domain.toml`.
+/// Where attest sees the voters' records, after the addresses in its `domain.toml`.
 const ATTEST_FAULTS: u64 = 0x1090_0000;
 
-/// More than a domain has capabilities for its channels.
+/// An upper bound on the capabilities that a domain has for its channels.
 const MICROKIT_SLOTS: usize = 256;
 
 struct Expansion<'a> {
     scratch: &'a Path,
     splice: Splice<'a>,
+    /// The memory regions and channels to add at the end of the description.
     regions: String,
-    /// The region that has been declared for each device's address. Two devices may share a page.
+    /// The memory region declared for each device's address. Two devices may share a page.
     device_regions: BTreeMap<u64, String>,
 }
 
@@ -55,30 +56,31 @@ pub fn expand(
     profile: &Profile,
     scratch: &Path,
 ) -> Result<String> {
-    let (regions, device_regions) = Default::default();
-    let mut expansion =
-        Expansion { scratch, splice: Splice::new(system.root), regions, device_regions };
+    let mut expansion = Expansion {
+        scratch,
+        splice: Splice::new(system.root),
+        regions: String::new(),
+        device_regions: BTreeMap::new(),
+    };
     for element in system.root.descendants() {
         expansion.replace_extensions(element, system, board)?;
     }
 
-    let [attest, fault_handler] =
-        [plan.attest, plan.fault_handler].map(|d| system.domains[d].element);
-    for (number, target) in plan.targets.iter().enumerate() {
-        let region = match target.memory {
+    let attest = system.element(plan.attest);
+    let fault_handler = system.element(plan.fault_handler);
+    for (number, region) in plan.regions.iter().enumerate() {
+        let memory = match region.memory {
             Some(name) => name.to_owned(),
-            None => {
-                expansion.declare(format!("hydra_window_{number}"), target.most_pages, false)?
-            }
+            None => expansion.blank(format!("hydra_window_{number}"), region.most_pages)?,
         };
         let window = plan.architecture.window(number);
-        expansion.map(attest, &region, window, "r");
-        if !target.writers.is_empty() {
+        expansion.map(attest, &memory, window, "r");
+        if !region.writers.is_empty() {
             let perms = if profile.allows(Lock::CopyWriteback) { "rw" } else { "r" };
-            expansion.map(fault_handler, &region, window, perms);
+            expansion.map(fault_handler, &memory, window, perms);
         }
         if let Some(recovery) = plan.recovery.as_ref().filter(|plan| plan.healing[number] != 0) {
-            expansion.map(system.element(recovery.domain), &region, window, "rw");
+            expansion.map(system.element(recovery.domain), &memory, window, "rw");
         }
     }
     if let Some(recovery) = &plan.recovery {
@@ -90,33 +92,33 @@ pub fn expand(
     }
     expansion.equip_voters(system, plan)?;
     let nodes: usize =
-        plan.targets.iter().map(|t| Shape { pages: t.most_pages.max(1) }.nodes()).sum();
+        plan.regions.iter().map(|r| Shape { pages: r.most_pages.max(1) }.nodes()).sum();
     let pages = (nodes * size_of::<Node>()).div_ceil(PAGE);
-    let trees = expansion.declare(TREES_REGION.into(), pages, false)?;
+    let trees = expansion.blank(TREES_REGION.into(), pages)?;
     expansion.map_as(attest, &trees, plan.architecture.addresses().trees, "rw", "trees");
     expansion.equip_for_stores(system, plan)?;
     if !plan.reporters.is_empty() {
-        let windows =
-            expansion.declare("hydra_health_windows".into(), plan.reporters.len(), false)?;
+        let windows = expansion.blank("hydra_health_windows".into(), plan.reporters.len())?;
         expansion.map(fault_handler, &windows, HEALTH_WINDOWS, "r");
     }
-    let frames: usize = plan.targets.iter().map(|t| t.writers.len() * t.most_pages).sum();
+    let frames: usize = plan.regions.iter().map(|r| r.writers.len() * r.most_pages).sum();
     let entries = frames + plan.watched.len() * WatchSlot::COUNT as usize;
     let children = plan.children.iter().map(|child| (child.id, system.name(child.domain)));
     expansion.give_table(fault_handler, FRAME_TABLE, entries, children)?;
 
     for child in &plan.children {
-        let (id, Some(restart)) = (child.id, &child.restart) else { continue };
-        let routine = expansion.declare(format!("hydra_restart_routine_{id}"), 1, false)?;
+        let Some(restart) = &child.restart else { continue };
+        let id = child.id;
+        let routine = expansion.blank(format!("hydra_restart_routine_{id}"), 1)?;
         let address = plan.architecture.addresses().restart_routine;
         expansion.map(system.element(child.domain), &routine, address, "rx");
-        let state = expansion.declare(format!("hydra_state_{id}"), restart.state_pages, false)?;
+        let state = expansion.blank(format!("hydra_state_{id}"), restart.state_pages)?;
         expansion.map(fault_handler, &state, restart.state, "rw");
-        let initial =
-            expansion.declare(format!("hydra_initial_{id}"), restart.initial_pages, true)?;
+        let initial = expansion.in_image(format!("hydra_initial_{id}"), restart.initial_pages)?;
         expansion.map(fault_handler, &initial, restart.initial, "r");
     }
-    Ok(expansion.finish(system.root))
+    expansion.splice.append(system.root, expansion.regions, None);
+    Ok(expansion.splice.in_place())
 }
 
 impl Expansion<'_> {
@@ -126,13 +128,11 @@ impl Expansion<'_> {
         system: &System,
         board: &Board,
     ) -> Result<()> {
-        if element.node.tag_name().namespace() == Some(NAMESPACE) {
-            let stock = if element.is("hydra:device") {
-                self.device(element, system, board)?
-            } else {
-                String::new()
-            };
+        if element.is("hydra:device") {
+            let stock = self.device(element, system, board)?;
             self.splice.replace(element.node.range(), stock);
+        } else if element.node.tag_name().namespace() == Some(NAMESPACE) {
+            self.splice.replace(element.node.range(), String::new());
         }
         for attribute in element.node.attributes().filter(|a| a.namespace() == Some(NAMESPACE)) {
             let stock = match attribute.name() {
@@ -150,12 +150,13 @@ impl Expansion<'_> {
         Ok(())
     }
 
+    /// Returns the `<map>` and `<irq>` elements that stand for a `<hydra:device>`.
     fn device(&mut self, element: Element, system: &System, board: &Board) -> Result<String> {
         let name = element.identifier("name")?;
         let lacks = |what: &str| element.error(format!("board.toml gives no {what} for {name}"));
         let device = match board.devices.get(name) {
             Some(device) => device,
-            None if element.get("optional") == Some("true") => return Ok(String::new()),
+            None if element.is_set("optional") => return Ok(String::new()),
             None => {
                 let fix = "add it there, or see docs/guides/boards.md for what this board can run";
                 return Err(element.error(format!("board.toml gives no entry for {name}; {fix}")));
@@ -165,7 +166,8 @@ impl Expansion<'_> {
         if let Some(Range { start, end }) = device.place() {
             let region = format!("hydra_device_{name}");
             let vaddr = element.number("vaddr")?;
-            // No two regions may have one address, so a shared page gets a stand-in until later.
+            // Two memory regions cannot have one address. A shared page gets a placeholder here,
+            // which `Editor::share_device_pages` points at the real frame.
             let place = match device.shared_page(system) {
                 Some(_) => String::new(),
                 None => format!(r#" phys_addr="{start:#x}""#),
@@ -192,33 +194,30 @@ impl Expansion<'_> {
         Ok(stock)
     }
 
-    /// Gives each child with shared pages its stubs, and the fault handler its memory for those pages.
+    /// Maps the store stubs into each child that has shared pages. Gives the fault handler its
+    /// table of stores, and room for a copy of each shared page.
     fn equip_for_stores(&mut self, system: &System, plan: &Plan) -> Result<()> {
         if plan.stores.is_empty() {
             return Ok(());
         }
+        let first_stub = plan.architecture.addresses().stubs;
         for child in &plan.stores {
-            let stubs =
-                self.declare(format!("hydra_stores_{}", child.id), child.stub_pages(), true)?;
-            self.map(
-                system.element(child.domain),
-                &stubs,
-                plan.architecture.addresses().stubs,
-                "rx",
-            );
+            let stubs = self.in_image(format!("hydra_stores_{}", child.id), child.stub_pages())?;
+            self.map(system.element(child.domain), &stubs, first_stub, "rx");
         }
         let handler = system.element(plan.fault_handler);
         let stores: usize = plan.stores.iter().map(|child| child.stores.len()).sum();
         let pages = (stores * size_of::<Store>()).div_ceil(PAGE).max(1);
-        let table = self.declare("hydra_stores".into(), pages, true)?;
+        let table = self.in_image("hydra_stores".into(), pages)?;
         self.map_as(handler, &table, STORE_TABLE, "r", "stores");
         let pages = plan.stores.iter().map(|child| child.shared_pages).sum();
-        let before = self.declare("hydra_before_stores".into(), pages, false)?;
+        let before = self.blank("hydra_before_stores".into(), pages)?;
         self.map_as(handler, &before, BEFORE_STORES, "rw", "before_stores");
         Ok(())
     }
 
-    /// Gives the recovery domain the firmware, the digests, and its windows on what is erasable.
+    /// Gives the recovery domain the right to call the firmware, the digests of the pages that it
+    /// can heal, and its windows on erasable memory.
     fn equip_recovery(
         &mut self,
         domain: Element,
@@ -228,17 +227,17 @@ impl Expansion<'_> {
         if recovery.reboots() && plan.architecture.firmware_kind().is_some() {
             self.splice.set(domain, "smc", true);
         }
-        let healable: usize = recovery.healable().map(|n| plan.targets[n].most_pages).sum();
+        let healable: usize = recovery.healable().map(|n| plan.regions[n].most_pages).sum();
         if healable > 0 {
             let pages = (healable * size_of::<hydra_tree::Digest>()).div_ceil(PAGE);
-            let digests = self.declare("hydra_digests".into(), pages, true)?;
+            let digests = self.in_image("hydra_digests".into(), pages)?;
             self.map_as(domain, &digests, plan.architecture.digests(), "r", "digests");
         }
         for (number, piece) in recovery.erasable.iter().enumerate() {
             let pages = pages_of(piece.addresses.clone()).count();
             let region = match piece.is_region {
                 true => piece.name.to_owned(),
-                false => self.declare(format!("hydra_erasable_{number}"), pages, false)?,
+                false => self.blank(format!("hydra_erasable_{number}"), pages)?,
             };
             self.map(domain, &region, plan.architecture.erasable_window(number), "rw");
         }
@@ -249,19 +248,15 @@ impl Expansion<'_> {
     fn connect_clients(&mut self, system: &System, vault: &VaultPlan, plan: &Plan) -> Result<()> {
         let first = plan.architecture.addresses().mailboxes;
         for (number, (client, id)) in vault.clients.iter().enumerate() {
-            let region = self.declare(mailbox_region(number), MAILBOX_BYTES / PAGE, false)?;
-            self.map(
-                system.element(vault.domain),
-                &region,
-                first + number as u64 * MAILBOX_STRIDE,
-                "rw",
-            );
+            let region = self.blank(mailbox_region(number), MAILBOX_BYTES / PAGE)?;
+            let in_vault = first + number as u64 * MAILBOX_STRIDE;
+            self.map(system.element(vault.domain), &region, in_vault, "rw");
             let map = format!(
                 r#"<map mr="{region}" vaddr="{first:#x}" perms="rw" setvar_vaddr="{MAILBOX_SYMBOL}"/>"#
             );
             self.append(system.element(*client), map);
-            let [client, vault] =
-                [*client, vault.domain].map(|domain| escaped(system.name(domain)));
+            let client = escaped(system.name(*client));
+            let vault = escaped(system.name(vault.domain));
             let own = usize::from(FIRST_CLIENT_CHANNEL) + number;
             write!(
                 self.regions,
@@ -273,54 +268,48 @@ impl Expansion<'_> {
 
     /// Gives the vault room for its copy of the regions that the loader puts per-device bytes into.
     fn give_booted_bytes(&mut self, vault: Element, plan: &Plan) -> Result<()> {
-        let copied = plan.targets.iter().filter(|t| t.per_device.iter().any(|part| part.placed));
-        let pages = copied.map(|target| target.most_pages).sum();
+        let copied = plan.regions.iter().filter(|r| r.per_device.iter().any(|part| part.placed));
+        let pages = copied.map(|region| region.most_pages).sum();
         if pages > 0 {
-            let region = self.declare("hydra_booted".into(), pages, true)?;
+            let region = self.in_image("hydra_booted".into(), pages)?;
             self.map_as(vault, &region, BOOTED_BYTES, "r", "booted");
         }
         Ok(())
     }
 
-    /// Gives each voter its windows and capabilities, and attest and the fault handler their records.
+    /// Gives each voter its windows and capabilities, and lets attest and the fault handler read
+    /// the voters' records.
     fn equip_voters(&mut self, system: &System, plan: &Plan) -> Result<()> {
         let address = |window: Window| window.address(plan.architecture);
         for replicas in &plan.replicas {
             let voter = system.element(replicas.voter);
             let name = |what: &str| format!("hydra_voter_{what}_{}", replicas.voter);
-            // The windows on the copies start as further mappings of this.
-            let seen = self.declare(name("seen"), replicas.pages(), false)?;
+            // The windows on the copies start as further mappings of this memory, and the editor
+            // later points them at the copies' frames.
+            let seen = self.blank(name("seen"), replicas.pages())?;
             for window in (0..replicas.copies.len()).map(Window::Copy).chain([Window::Seen]) {
                 self.map(voter, &seen, address(window), "rw");
             }
-            let release = self.declare(name("release"), replicas.released_pages(), true)?;
+            let release = self.in_image(name("release"), replicas.released_pages())?;
             self.map(voter, &release, address(Window::Release), "r");
-            let settings =
-                self.declare(name("settings"), size_of::<Replicas>().div_ceil(PAGE), true)?;
+            let settings = self.in_image(name("settings"), size_of::<Replicas>().div_ceil(PAGE))?;
             self.map_as(voter, &settings, address(Window::Settings), "r", "settings");
             self.map_as(voter, FAULTS_REGION, address(Window::Faults), "rw", "faults");
             let copies = (0..).zip(replicas.copies.iter().map(|copy| system.name(*copy)));
-            self.give_table(
-                voter,
-                &replicas.table(),
-                MICROKIT_SLOTS + replicas.copies.len() * replicas.pages(),
-                copies,
-            )?;
+            let entries = MICROKIT_SLOTS + replicas.copies.len() * replicas.pages();
+            self.give_table(voter, &replicas.table(), entries, copies)?;
         }
         if !plan.replicas.is_empty() {
-            let faults = self.declare(
-                FAULTS_REGION.into(),
-                (MAX_VOTERS * Bulletin::BYTES).div_ceil(PAGE),
-                false,
-            )?;
+            let pages = (MAX_VOTERS * Bulletin::BYTES).div_ceil(PAGE);
+            let faults = self.blank(FAULTS_REGION.into(), pages)?;
             self.map_as(system.element(plan.attest), &faults, ATTEST_FAULTS, "r", "faults");
             self.map_as(system.element(plan.fault_handler), &faults, HANDLER_FAULTS, "r", "faults");
         }
         Ok(())
     }
 
-    /// Gives a parent its children's address spaces, and stand-ins for a table of capabilities and
-    /// for its capability to that.
+    /// Gives a parent its children's address spaces. Also adds placeholders for a table of
+    /// capabilities and for the parent's capability to it, which `Image::make_table` replaces.
     fn give_table<'n>(
         &mut self,
         parent: Element,
@@ -333,35 +322,34 @@ impl Expansion<'_> {
             self.regions,
             r#"<memory_region name="{region}" page_size="0x200000" prefill_path="{region}.bin"/>"#
         )?;
-        let mut cspace = format!(
-            r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{}"/>"#,
-            escaped(parent.name())
-        );
+        let holder = escaped(parent.name());
+        let mut cspace = format!(r#"<cspace><cap_tcb slot="{FRAME_TABLE_SLOT}" pd="{holder}"/>"#);
         for (id, name) in children {
-            write!(
-                cspace,
-                r#"<cap_vspace slot="{}" pd="{}"/>"#,
-                FIRST_VSPACE_SLOT + id,
-                escaped(name)
-            )?;
+            let slot = FIRST_VSPACE_SLOT + id;
+            write!(cspace, r#"<cap_vspace slot="{slot}" pd="{}"/>"#, escaped(name))?;
         }
         self.append(parent, cspace + "</cspace>");
         Ok(())
     }
 
-    /// Attributes for a region whose bytes stand in the image, where they can be overwritten.
+    /// Returns the attributes for a memory region whose bytes are stored in the image, where the
+    /// editor can overwrite them.
     fn prefill(&self, pages: usize) -> Result<String> {
         let file = format!("hydra_blank_{pages}.bin");
         std::fs::write(self.scratch.join(&file), vec![0; pages * PAGE])?;
         Ok(format!(r#"page_size="{PAGE}" prefill_path="{file}""#))
     }
 
-    /// Declares a region of small pages, and returns its name.
-    fn declare(&mut self, name: String, pages: usize, prefilled: bool) -> Result<String> {
-        let attributes = match prefilled {
-            true => self.prefill(pages)?,
-            false => format!(r#"page_size="{PAGE}" size="{}""#, pages * PAGE),
-        };
+    /// Declares a memory region that the boot code fills with zeros, and returns its name.
+    fn blank(&mut self, name: String, pages: usize) -> Result<String> {
+        let size = pages * PAGE;
+        write!(self.regions, r#"<memory_region name="{name}" page_size="{PAGE}" size="{size}"/>"#)?;
+        Ok(name)
+    }
+
+    /// Declares a memory region whose bytes are stored in the image, and returns its name.
+    fn in_image(&mut self, name: String, pages: usize) -> Result<String> {
+        let attributes = self.prefill(pages)?;
         write!(self.regions, r#"<memory_region name="{name}" {attributes}/>"#)?;
         Ok(name)
     }
@@ -371,22 +359,15 @@ impl Expansion<'_> {
         self.append(domain, format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}"/>"#));
     }
 
-    /// The same, for a program that finds the region by a symbol.
+    /// Maps a memory region, and puts its address and size into `symbol`'s variables.
     fn map_as(&mut self, domain: Element, region: &str, vaddr: u64, perms: &str, symbol: &str) {
         let setvars = setvars(symbol);
-        self.append(
-            domain,
-            format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}" {setvars}/>"#),
-        );
+        let map = format!(r#"<map mr="{region}" vaddr="{vaddr:#x}" perms="{perms}" {setvars}/>"#);
+        self.append(domain, map);
     }
 
     fn append(&mut self, parent: Element, text: String) {
         self.splice.append(parent, text, None);
-    }
-
-    fn finish(mut self, root: Element) -> String {
-        self.splice.append(root, self.regions, None);
-        self.splice.in_place()
     }
 }
 

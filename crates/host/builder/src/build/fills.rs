@@ -1,4 +1,5 @@
-//! Pages that get their bytes from outside the description: now, or from the card at boot.
+//! Fills the pages whose bytes the description does not give. Some are written at build time, and
+//! the loader copies others from the card at boot.
 
 use std::ops::Range;
 
@@ -13,10 +14,10 @@ use super::parts::MAC_BYTES;
 use crate::board::Boot;
 use crate::capdl::{self, Image, Move};
 use crate::description::{Fill, System};
-use crate::elf::pages_of;
+use crate::ranges::pages_of;
 
-/// A reader and its address for each `hydra:fill` region. One that nothing maps has none.
 pub struct Fills {
+    /// The domain and the address of each kind of `hydra:fill` region that the system has.
     readers: Vec<Option<(String, u64)>>,
     /// The domain and the address of each `<hydra:mac>`.
     macs: Vec<(String, u64)>,
@@ -29,11 +30,10 @@ impl Fills {
             if is_optional && system.root.descendants().all(|e| e.get("hydra:fill") != Some(name)) {
                 return Ok(None);
             }
-            system
-                .reader_of(fill)
-                .map(|(reader, at)| Some((system.domains[reader].name.to_owned(), at)))
+            let (reader, address) = system.reader_of(fill)?;
+            anyhow::Ok(Some((system.name(reader).to_owned(), address)))
         };
-        let macs = system.root.descendants().filter(|element| element.is("hydra:mac"));
+        let macs = system.all("hydra:mac");
         let macs = macs.map(|mac| Ok((mac.parent().text("name")?.into(), mac.number("vaddr")?)));
         Ok(Self {
             readers: Fill::ALL.into_iter().map(find).collect::<Result<_>>()?,
@@ -47,12 +47,12 @@ impl Fills {
         fill: Fill,
         value: &(impl IntoBytes + Immutable),
     ) -> Result<()> {
-        self.readers[fill as usize]
-            .iter()
-            .try_for_each(|(domain, at)| image.write(domain, *at, value.as_bytes()))
+        let Some((domain, address)) = &self.readers[fill as usize] else { return Ok(()) };
+        image.write(domain, *address, value.as_bytes())
     }
 
-    /// Starts the vault's copy of the regions that have per-device bytes. The loader completes it.
+    /// Writes the vault's copy of the regions that have per-device bytes. The loader adds those
+    /// bytes at boot.
     pub fn write_booted_bytes(&self, image: &mut Image, reference: &Reference) -> Result<()> {
         let bytes = reference.booted_bytes();
         match self.vault().filter(|_| !bytes.is_empty()) {
@@ -61,13 +61,13 @@ impl Fills {
         }
     }
 
-    /// The name of the vault's domain, if there is one.
+    /// Returns the name of the vault's domain, if there is one.
     fn vault(&self) -> Option<&str> {
         self.readers[Fill::Vault as usize].as_ref().map(|(domain, _)| domain.as_str())
     }
 
-    /// The finished image, whose loader moves the identity and the device's own bytes into place,
-    /// and then fills the RAM in `cleared` with zeros.
+    /// Returns the finished image. Its loader moves the identity and the per-device bytes into
+    /// place, and then fills the RAM in `cleared` with zeros.
     pub fn finish(
         &self,
         image: &Image,
@@ -102,9 +102,8 @@ impl Fills {
                 }
                 let needs = "so it needs page_size=\"0x1000\" and a prefill_path";
                 let found = moves_to(image, from, &region.pd, part.start..part.end)?;
-                moves.extend(
-                    found.with_context(|| format!("{} is per-device, {needs}", part.name))?,
-                );
+                let found = found.with_context(|| format!("{} is per-device, {needs}", part.name));
+                moves.extend(found?);
                 from += part.end - part.start;
             }
             booted += region.end - region.start;
@@ -114,18 +113,18 @@ impl Fills {
         let finished = capdl::with_moves(image.bytes(), boot.image, &moves)
             .context("the image has no table")?;
         let used = capdl::footprint(image.bytes(), boot.image..boot.image + finished.len() as u64);
-        if let Some(used) = used.iter().find(|used| used.start < from && boot.identity < used.end) {
+        let is_in_the_way = |used: &&Range<u64>| used.start < from && boot.identity < used.end;
+        if let Some(Range { start, end }) = used.iter().find(is_in_the_way) {
             bail!(
-                "board.toml: boot.identity lies in {:#x}..{:#x}, which the image uses; move it",
-                used.start,
-                used.end
+                "board.toml: boot.identity lies in {start:#x}..{end:#x}, which the image uses; move it"
             );
         }
         Ok(finished)
     }
 }
 
-/// A move for each page of a domain's `addresses`. `None` if one does not stand in the image.
+/// Returns a move for each page of a domain's `addresses`, or `None` if the bytes of any such page
+/// are not stored in the image.
 fn moves_to(
     image: &Image,
     from: u64,

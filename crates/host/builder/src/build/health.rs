@@ -8,8 +8,9 @@ use hydra_manifest::{List, MAX_CHILDREN};
 use hydra_protocol::PAGE;
 use zerocopy::little_endian::U64;
 
-use super::editor::{Editor, open_window};
+use super::editor::Editor;
 use super::health_plan::HEALTH_WINDOWS;
+use crate::ranges::page_of;
 
 impl Editor<'_> {
     /// Opens the windows, and returns the address at which the fault handler sees each word.
@@ -17,10 +18,9 @@ impl Editor<'_> {
         let handler = self.system.name(self.plan.fault_handler);
         let mut words = Vec::new();
         for (window, reporter) in (HEALTH_WINDOWS..).step_by(PAGE).zip(&self.plan.reporters) {
-            let offset = reporter.word % PAGE as u64;
-            let owner = (self.system.name(reporter.domain), &[reporter.word - offset][..]);
-            open_window(&mut self.image, (handler, window), owner)?;
-            words.push((window + offset).into());
+            let owner = self.system.name(reporter.domain);
+            self.image.open_window(handler, window, owner, &[page_of(reporter.word)])?;
+            words.push((window + reporter.word % PAGE as u64).into());
         }
         List::new(&words).context("over 62 domains report their health")
     }

@@ -1,4 +1,4 @@
-//! Where the domains' memory lies in RAM, for a debugger attached to QEMU or to a board.
+//! Defines `layout.json`, which tells a debugger where the domains' memory lies in RAM.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Layout(pub BTreeMap<String, BTreeMap<u64, u64>>);
 
 impl Layout {
-    /// The physical address of the byte that `domain` sees at `address`.
+    /// Returns the physical address of the byte that `domain` sees at `address`.
     pub fn physical(&self, domain: &str, address: u64) -> Option<u64> {
         let offset = address % PAGE as u64;
         Some(self.0.get(domain)?.get(&(address - offset))? + offset)

@@ -1,22 +1,24 @@
-//! Gives the fault handler the means to lock pages, and closes every page before anything runs.
+//! Gives the fault handler the capabilities to lock pages, and write-protects those pages before
+//! anything runs.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use hydra_manifest::{FRAME_TABLE_SLOT, List, Locks, MAX_FRAMES, Region, WatchSlot, Writer};
+use hydra_manifest::{List, Locks, MAX_FRAMES, Region, WatchSlot, Writer};
 
 use super::editor::Editor;
 use crate::capdl::Cap;
 
-/// The region whose one large frame becomes the table of frame capabilities.
+/// The memory region whose one large frame becomes the table of frame capabilities.
 pub const FRAME_TABLE: &str = "hydra_frame_table";
 
-/// Mappings to change in one call. At 700 to 1,000 instructions each, this keeps the control loop
-/// waiting for about a twentieth of its period.
+/// How many mappings the fault handler changes in one call. At 700 to 1,000 instructions each, the
+/// example's control loop waits for about a twentieth of its period.
 const REMAPS_PER_CALL: usize = 60;
 
 impl Editor<'_> {
-    /// The fault handler has one table of capabilities, which also gets the `other_entries`.
+    /// Builds the fault handler's one table of capabilities, which also gets `other_entries`, and
+    /// returns the settings for its locks.
     pub fn prepare_locks(&mut self, other_entries: BTreeMap<u32, Cap>) -> Result<Locks> {
         let mut regions = vec![];
         let mut writers = vec![];
@@ -25,11 +27,11 @@ impl Editor<'_> {
         let code = self.image.executable_frames();
         let mut executable = 0_u128;
         let start_unmapped = !self.plan.architecture.remaps_by_any_capability();
-        for (number, target) in self.plan.targets.iter().enumerate() {
-            let size = self.size_of(target);
+        for (number, region) in self.plan.regions.iter().enumerate() {
+            let size = self.addresses_of(region).end - region.start;
             let frame_size =
-                self.image.mapping(self.system.name(target.domain), target.start)?.size;
-            for writer in &target.writers {
+                self.image.mapping(self.system.name(region.domain), region.start)?.size;
+            for writer in &region.writers {
                 let domain = self.system.domains[writer.domain].name;
                 writers.push(Writer {
                     child: writer.id,
@@ -49,15 +51,16 @@ impl Editor<'_> {
                     }
                 }
             }
-            let writer_ids = target.writers.iter().fold(0, |set: u64, writer| set | 1 << writer.id);
-            // A passive domain never runs again once it is suspended. Its writes wait for the lock instead.
+            let writer_ids = region.writers.iter().fold(0, |set: u64, writer| set | 1 << writer.id);
+            // A passive domain never runs again once it is suspended, so it is not listed among the
+            // users that a lock may suspend. Its writes wait for the lock instead.
             let active = self.plan.children.iter().filter(|child| !child.passive);
             let users = active.filter(|child| {
                 writer_ids >> child.id & 1 == 1
-                    || (child.domain == target.domain && !target.by_default)
+                    || (child.domain == region.domain && !region.by_default)
             });
             regions.push(Region {
-                start: target.start.into(),
+                start: region.start.into(),
                 size: size.into(),
                 window: self.plan.architecture.window(number).into(),
                 frame_size: (frame_size as u32).into(),
@@ -73,13 +76,10 @@ impl Editor<'_> {
         );
 
         let handler = self.system.domains[self.plan.fault_handler].name;
-        self.image.make_table(
-            FRAME_TABLE,
-            (0..).zip(capabilities).chain(other_entries).collect(),
-            (handler, FRAME_TABLE_SLOT),
-        )?;
+        let table = (0..).zip(capabilities).chain(other_entries).collect();
+        self.image.make_table(FRAME_TABLE, table, handler)?;
         let most_writers =
-            self.plan.targets.iter().map(|target| target.writers.len()).fold(1, usize::max);
+            self.plan.regions.iter().map(|region| region.writers.len()).fold(1, usize::max);
         Ok(Locks {
             regions: List::new(&regions).expect("the plan counted them"),
             writers: List::new(&writers)

@@ -1,10 +1,13 @@
-//! From a description with `hydra:` extensions to a release. `release` has the steps in order.
+//! Builds a release from a description with `hydra:` extensions. `release` has the steps in order.
+//!
+//! A feature usually has two files. The one that ends in `_plan` reads the description, and the
+//! other edits the image that the Microkit tool has made from it.
 
 mod claims;
 mod coverage;
 mod crash_plan;
 mod crashes;
-mod data_targets;
+mod data_regions;
 mod editor;
 mod expand;
 mod fills;
@@ -19,15 +22,13 @@ mod ram;
 mod recovery;
 mod recovery_plan;
 mod reference;
+mod region_list;
+mod region_plan;
 mod release;
 mod replicas;
 mod sdk;
 mod store_plan;
 mod stores;
-mod supervised;
-mod target;
-mod targets;
-mod vault;
 mod vault_plan;
 mod voters;
 

@@ -1,8 +1,9 @@
-//! Works out what the description asks this tool to add: windows on targets, locks and restarts.
+//! Works out what the description asks the builder to add: windows on attestable regions, locks,
+//! restarts and the optional services.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hydra_manifest::{MAX_CHILDREN, Policy, Services};
 use hydra_protocol::PAGE;
 
@@ -10,24 +11,23 @@ use super::crash_plan::Watched;
 use super::health_plan::Reporter;
 use super::programs::load_programs;
 use super::recovery_plan::RecoveryPlan;
+use super::region_list;
+use super::region_plan::{Planner, RegionPlan, Restart, Supervised};
 use super::replicas::{ReplicaPlan, own_region};
 use super::store_plan::StorePlan;
-use super::supervised::{Restart, Supervised};
-use super::target::{Context, Target};
-use super::targets;
 use super::vault_plan::VaultPlan;
 use crate::arch::Architecture;
 use crate::board::Board;
 use crate::description::{Domain, Element, Fill, System};
 use crate::elf::Program;
 
-/// Domains are named by their index, as in [`System::name`].
+/// All that is added to a system. Domains go by their index, as in [`System::name`].
 pub struct Plan<'a> {
     pub architecture: Architecture,
     pub programs: Vec<Program>,
     pub attest: usize,
     pub fault_handler: usize,
-    pub targets: Vec<Target<'a>>,
+    pub regions: Vec<RegionPlan<'a>>,
     pub children: Vec<Supervised>,
     pub stores: Vec<StorePlan>,
     pub watched: Vec<Watched>,
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
             programs: load_programs(system, search_path, architecture)?,
             attest: system.reader_of(Fill::Secret)?.0,
             fault_handler: system.reader_of(Fill::Supervision)?.0,
-            targets: Vec::new(),
+            regions: Vec::new(),
             children: Vec::new(),
             stores: Vec::new(),
             watched: Vec::new(),
@@ -71,9 +71,9 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Lists what is measured, which includes the code of Microkit's monitor, what can be recovered,
-    /// and whom the vault serves.
-    pub fn add_targets(
+    /// Plans the attestable regions, which include the code of Microkit's monitor, and the optional
+    /// services.
+    pub fn add_regions(
         &mut self,
         system: &System<'a>,
         monitor: Program,
@@ -84,30 +84,25 @@ impl<'a> Plan<'a> {
         self.vault = VaultPlan::new(system, &self.programs, board)?;
         self.replicas = ReplicaPlan::all(system, &self.programs)?;
         self.programs.push(monitor);
-        let Self { architecture, programs, children, attest, .. } = &*self;
-        let context = Context {
-            architecture: *architecture,
+        let planner = Planner {
+            architecture: self.architecture,
             system,
-            programs,
-            children,
-            attest: *attest,
+            programs: &self.programs,
+            children: &self.children,
+            attest: self.attest,
             search_path,
         };
-        let watched = context.watched(self.fault_handler, &self.replicas)?;
-        let reporters = context.reporters(&self.replicas)?;
-        let (mut targets, stores) = targets::list(&context)?;
-        let is_copy =
-            |domain: usize| self.replicas.iter().any(|plan| plan.copies.contains(&domain));
-        for target in targets.iter_mut().filter(|target| is_copy(target.domain)) {
-            // A voter repairs its copies without the fault handler's knowing.
-            target.unlocked = true;
-            target.name = target.name.replace(&own_region("", system.name(target.domain)), "");
+        self.watched = planner.watched(self.fault_handler, &self.replicas)?;
+        self.reporters = planner.reporters(&self.replicas)?;
+        (self.regions, self.stores) = region_list::list(&planner)?;
+        for region in &mut self.regions {
+            if self.replicas.iter().any(|plan| plan.copies.contains(&region.domain)) {
+                // A voter repairs its copies without telling the fault handler.
+                region.unlocked = true;
+                region.name = region.name.replace(&own_region("", system.name(region.domain)), "");
+            }
         }
-        self.recovery = context.recovery(services, &targets, board)?;
-        self.targets = targets;
-        self.stores = stores;
-        self.watched = watched;
-        self.reporters = reporters;
+        self.recovery = planner.recovery(services, &self.regions, board)?;
         Ok(())
     }
 
@@ -119,12 +114,10 @@ impl<'a> Plan<'a> {
             return restart.map_or(Ok(()), |restart| Err(restart.error(problem)));
         }
         let id = element.number("id")?;
-        let passive = element.get("passive") == Some("true");
+        let passive = element.is_set("passive");
         ensure!(id < MAX_CHILDREN as u64, element.error("`id` must be below 62"));
-        ensure!(
-            restart.is_none() || !passive,
-            element.error("a passive domain never runs again once stopped, so it cannot restart")
-        );
+        let problem = "a passive domain never runs again once stopped, so it cannot restart";
+        ensure!(restart.is_none() || !passive, element.error(problem));
         let initial_pages = self.programs[domain].data.len();
         let addresses = self.architecture.addresses();
         let state = addresses.child_windows + id * 2 * addresses.child_stride;
@@ -138,7 +131,8 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// The Microkit tool refuses this too, but names no line.
+    /// Refuses a `<map>` that overlaps its domain's program. The Microkit tool refuses that too,
+    /// but names no line.
     fn check_maps(&self, system: &System, domain: usize) -> Result<()> {
         let Program { code, data, .. } = &self.programs[domain];
         for map in system.domains[domain].element.children("map") {
@@ -146,10 +140,8 @@ impl<'a> Plan<'a> {
             let start = map.number("vaddr")?;
             let size = region.map_or(Ok(1), |r| r.number_or("size", 1))?;
             let is_clear = code.iter().chain(data).all(|page| page.wrapping_sub(start) >= size);
-            ensure!(
-                is_clear,
-                map.error("this overlaps the domain's program; give it another vaddr")
-            );
+            let problem = "this overlaps the domain's program; give it another vaddr";
+            ensure!(is_clear, map.error(problem));
         }
         Ok(())
     }
@@ -157,9 +149,8 @@ impl<'a> Plan<'a> {
     fn read_policy(&mut self, system: &System, domain: usize) -> Result<()> {
         let element = system.domains[domain].element;
         if let Some(name) = element.get("hydra:on_locked_write") {
-            let policy = Policy::ALL
-                .iter()
-                .find(|(_, known)| *known == name && domain == self.fault_handler);
+            let policy = Policy::ALL.iter().find(|(_, known)| *known == name);
+            let policy = policy.filter(|_| domain == self.fault_handler);
             let problem =
                 "hydra:on_locked_write is stall, abort or stop, and goes on the fault handler";
             self.policy = policy.ok_or_else(|| element.error(problem))?.0;
@@ -167,32 +158,28 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Whoever else could write the snapshot space could forge a measurement.
+    /// Checks that only the fault handler can write the snapshot space, and only attest can read it
+    /// too. Any other writer could forge a measurement.
     fn check_snapshot(&self, system: &System<'a>) -> Result<()> {
-        let [handler, attest] =
-            [self.fault_handler, self.attest].map(|d| system.domains[d].element);
+        let handler = system.element(self.fault_handler);
+        let attest = system.element(self.attest);
         let named = |domain: Element<'a>| {
             domain.children("map").find(|m| m.get("hydra:as") == Some("snapshot"))
         };
         let (Some(written), Some(read)) = (named(handler), named(attest)) else {
-            return Err(
+            bail!(
                 handler.error("this domain and attest each need a map with hydra:as=\"snapshot\"")
             );
         };
-        let region = written.text("mr")?;
-        ensure!(
-            written.is_writable(),
-            written.error("the fault handler must be able to write this")
-        );
-        ensure!(
-            read.get("mr") == Some(region) && !read.is_writable(),
-            read.error(format!("attest's snapshot must be {region}, with perms=\"r\""))
-        );
-        match system.maps_of(region).find(|map| ![written.node, read.node].contains(&map.node)) {
-            Some(other) => {
-                Err(other.error("only the fault handler and attest may map the snapshot space"))
-            }
-            None => Ok(()),
+        let memory = written.text("mr")?;
+        let problem = "the fault handler must be able to write this";
+        ensure!(written.is_writable(), written.error(problem));
+        let problem = format!("attest's snapshot must be {memory}, with perms=\"r\"");
+        ensure!(read.get("mr") == Some(memory) && !read.is_writable(), read.error(problem));
+        for map in system.maps_of(memory) {
+            let problem = "only the fault handler and attest may map the snapshot space";
+            ensure!(map.node == written.node || map.node == read.node, map.error(problem));
         }
+        Ok(())
     }
 }

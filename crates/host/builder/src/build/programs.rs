@@ -8,7 +8,7 @@ use crate::arch::Architecture;
 use crate::description::{Domain, Element, System};
 use crate::elf::{Program, Rights};
 
-/// Where files are sought: beside the description, in `folders`, and last in the working folder.
+/// Returns the folders to search: the description's, then `folders`, then the working folder.
 pub fn search_path(description: &Path, folders: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut all = vec![std::path::absolute(description)?.with_file_name("")];
     for folder in folders.iter().chain([&".".into()]) {
@@ -18,17 +18,23 @@ pub fn search_path(description: &Path, folders: &[PathBuf]) -> Result<Vec<PathBu
     Ok(all)
 }
 
-/// The file that `element` names.
-pub fn find(search_path: &[PathBuf], file: &str, element: Element) -> Result<PathBuf> {
+/// Finds a file that `element` names.
+fn find(search_path: &[PathBuf], file: &str, element: Element) -> Result<PathBuf> {
     let found = search_path.iter().map(|folder| folder.join(file)).find(|path| path.exists());
-    found.ok_or_else(|| {
-        element.error(format!(
-            "{file} is in none of {search_path:?}; add its folder with --search-path"
-        ))
-    })
+    let fix = "add its folder with --search-path";
+    found.ok_or_else(|| element.error(format!("{file} is in none of {search_path:?}; {fix}")))
 }
 
-/// The program of each domain.
+/// Returns the size of a `<memory_region>`: its `size`, or that of its prefill in whole pages.
+pub fn memory_size(search_path: &[PathBuf], region: Element, page_size: u64) -> Result<u64> {
+    if region.get("size").is_some() {
+        return region.number("size");
+    }
+    let prefill = find(search_path, region.text("prefill_path")?, region)?;
+    Ok(prefill.metadata()?.len().next_multiple_of(page_size))
+}
+
+/// Loads the program of each domain.
 pub fn load_programs(
     system: &System,
     search_path: &[PathBuf],
@@ -38,11 +44,8 @@ pub fn load_programs(
         let symbols = image.get("path_for_symbols").map(|file| find(search_path, file, *element));
         let is_declared = image.is_set("hydra:writable_code");
         let path = find(search_path, image.text("path")?, *element)?;
-        let program = Program::load_with(
-            &path,
-            symbols.transpose()?.as_deref(),
-            if is_declared { Rights::AsLinked } else { Rights::Needed },
-        )?;
+        let rights = if is_declared { Rights::AsLinked } else { Rights::Needed };
+        let program = Program::load_with(&path, symbols.transpose()?.as_deref(), rights)?;
         ensure!(
             program.architecture == architecture,
             "{} is for {}, and the board is for {architecture}",

@@ -1,7 +1,8 @@
-//! The RAM that an image uses from the boot script on, and that none of it is the firmware's.
+//! Works out which RAM an image uses from the boot script on, and checks that none of it is the
+//! firmware's.
 //!
 //! seL4 takes all the RAM that it was built for, and Microkit cannot tell it to leave any out. So
-//! this works out how far an image can reach, erring on the large side.
+//! this module estimates how far an image can reach, erring on the large side.
 
 use std::ops::Range;
 
@@ -14,28 +15,27 @@ use crate::capdl::{self, Image, Kind, LARGE_FRAME, Object};
 use crate::description::System;
 use crate::ranges::{covered, overlap, without};
 
-/// More than a FIT adds to an image.
+/// An upper bound on the bytes that a FIT adds to an image.
 const FIT_EXTRA: u64 = 64 << 10;
 
-/// The kernel puts the boot code's objects this near the top of its RAM. They are a CNode of
-/// 4 MiB, aligned to its size, and a few pages.
+/// The kernel puts the boot code's objects within this distance of the top of its RAM. They are a
+/// CNode of 4 MiB, aligned to its size, and a few pages.
 const TOP: u64 = 16 << 20;
 
-/// Some RAM that is written.
+/// A range of physical addresses that is written, and what it is used for.
 #[derive(Clone, Debug)]
 pub struct RamUse {
-    /// Its physical addresses.
     pub place: Range<u64>,
-    /// What for.
     pub what: &'static str,
     fix: &'static str,
 }
 
-/// `image` has become `length` bytes by now, and `own_bytes` are loaded after the identity.
+/// Lists the RAM that an image uses. `length` is the size of the finished image, and
+/// `per_device_bytes` are loaded after the identity.
 pub fn uses(
     image: &Image,
     length: u64,
-    own_bytes: u64,
+    per_device_bytes: u64,
     board: &Board,
     kernel_ram: &[Range<u64>],
 ) -> Vec<RamUse> {
@@ -51,7 +51,8 @@ pub fn uses(
     let loader = from(boot.image.saturating_sub(LINUX_HEADER), LINUX_HEADER + length);
     add("the loader", shrink, &[loader]);
     add("the signed image", "move boot.fit", &[from(boot.fit, length + FIT_EXTRA)]);
-    add("the identity", "move boot.identity", &[from(boot.identity, PAGE as u64 + own_bytes)]);
+    let identity = from(boot.identity, PAGE as u64 + per_device_bytes);
+    add("the identity", "move boot.identity", &[identity]);
     let loaded = capdl::loaded(image.bytes());
     add("the kernel and the programs", shrink, &loaded);
 
@@ -66,8 +67,8 @@ pub fn uses(
     let top = without(&free, &[from(0, end - TOP)]);
     add("seL4's first objects, which go at the top of its RAM", move_firmware, &top);
 
-    // The first object to be made from a block of untyped memory has the whole block cleared. No
-    // block spans those first objects, so none of the large ones has the last page.
+    // Making the first object from a block of untyped memory clears the whole block. No block spans
+    // the boot code's objects, so none of the large blocks has the last page.
     let free = without(&free, &[from(end - PAGE as u64, PAGE as u64)]);
     let unplaced = (0..objects.len()).filter(|id| image.place(*id).is_none());
     let sizes: Vec<_> = unplaced.map(|id| most_bytes(&objects[id])).collect();
@@ -83,12 +84,12 @@ pub fn uses(
     uses
 }
 
-/// The application's regions that would keep the last boot's bytes through a reset.
+/// Returns the application's memory regions that would keep the last boot's bytes through a reset.
 ///
 /// seL4 clears only the RAM that it was built for. The Microkit tool may put a driver's rings
-/// outside that, and a driver that finds its old indices there does not work. A region that nothing
-/// writes is the boot loader's to fill, and a guest's RAM is the guest's. A region at the identity's
-/// address is left for the audit to refuse.
+/// outside that, and a driver that finds its old indices there does not work. Not listed are a
+/// region that nothing writes, which the boot loader fills, a guest's RAM, and a region at the
+/// identity's address, which the audit refuses.
 pub fn kept_through_reset(
     system: &System,
     board: &Board,
@@ -100,7 +101,7 @@ pub fn kept_through_reset(
         let maps = || system.maps_of(region.name());
         if covered(&place, board.memory.ram.iter().cloned())
             && !kernel_ram.iter().any(|cleared| overlap(cleared, &place))
-            && !overlap(&place, &(board.boot.identity..board.boot.data()))
+            && !overlap(&place, &board.boot.identity_page())
             && maps().any(|map| map.is_writable())
             && maps().all(|map| map.parent().is("protection_domain"))
         {
@@ -126,18 +127,18 @@ pub fn check(uses: &[RamUse], board: &Board) -> Result<()> {
     Ok(())
 }
 
-/// No less than an object's size.
+/// Returns an upper bound on an object's size.
 fn most_bytes(object: &Object) -> u64 {
     const SLOT_BYTES: u64 = 32;
     match object.kind {
         Kind::Frame => object.size(),
         Kind::CNode => object.size() * SLOT_BYTES,
-        // The largest of the others is the root of an address space.
+        // The largest other kind of object is the root of an address space.
         _ => 2 * PAGE as u64,
     }
 }
 
-/// An address that objects of these sizes all lie below.
+/// Returns an address that objects of these sizes all lie below.
 ///
 /// The boot code fills RAM from the bottom, the largest objects first. It may leave gaps, but not
 /// in a stretch that has the size and the alignment of the largest.
@@ -155,7 +156,7 @@ fn reach(free: &[Range<u64>], sizes: &[u64]) -> u64 {
     u64::MAX
 }
 
-/// Free RAM as the kernel cuts it up: into the largest blocks that are aligned to their size.
+/// Cuts free RAM up as the kernel does: into the largest blocks that are aligned to their size.
 fn blocks(free: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
     let at = |start: u64| {
         let bits = (free.end - start).checked_ilog2()?.min(start.trailing_zeros());

@@ -7,33 +7,32 @@ use hydra_files::{Erasable, Offers, Reference};
 use hydra_manifest::{Area, List, Recovery};
 use hydra_protocol::PAGE;
 
-use super::editor::{Editor, TOO_MANY_PARTS, open_window};
+use super::editor::{Editor, TOO_MANY_PARTS};
 use super::recovery_plan::RecoveryPlan;
-use crate::elf::pages_of;
+use crate::ranges::pages_of;
 
 impl Editor<'_> {
-    /// Points the placeholder pages of its windows on programs at the real frames.
+    /// Points the placeholder pages of the recovery domain's windows on programs at the real
+    /// frames.
     pub fn open_recovery_windows(&mut self) -> Result<()> {
         let Some(recovery) = &self.plan.recovery else { return Ok(()) };
         let architecture = self.plan.architecture;
-        let healable = recovery.healable().map(|number| (number, &self.plan.targets[number]));
-        let healable = healable.filter(|(_, target)| target.memory.is_none());
-        let healable =
-            healable.map(|(n, target)| (architecture.window(n), target.domain, target.pages()));
-        let erasable = recovery.erasable.iter().enumerate().filter(|(_, piece)| !piece.is_region);
-        let erasable = erasable.map(|(n, piece)| {
-            (architecture.erasable_window(n), piece.domain, piece.addresses.clone())
-        });
-        for (window, owner, addresses) in healable.chain(erasable) {
-            let pages: Vec<_> = pages_of(addresses).collect();
+        let mut open = |window: u64, owner: usize, addresses: Range<u64>| {
             let viewer = self.system.name(recovery.domain);
-            let owner = self.system.name(owner);
-            open_window(&mut self.image, (viewer, window), (owner, &pages))?;
+            let pages: Vec<_> = pages_of(addresses).collect();
+            self.image.open_window(viewer, window, self.system.name(owner), &pages)
+        };
+        for number in recovery.healable().filter(|n| self.plan.regions[*n].memory.is_none()) {
+            let region = &self.plan.regions[number];
+            open(architecture.window(number), region.domain, region.pages())?;
+        }
+        for (number, piece) in recovery.erasable.iter().enumerate().filter(|(_, p)| !p.is_region) {
+            open(architecture.erasable_window(number), piece.domain, piece.addresses.clone())?;
         }
         Ok(())
     }
 
-    /// What a verifier is told of it.
+    /// Returns what the reference tells a verifier about the recovery services.
     pub fn offers(&self) -> Offers {
         let Some(recovery) = &self.plan.recovery else { return Offers::default() };
         let erasable = recovery.erasable.iter().map(|piece| Erasable {
@@ -51,17 +50,17 @@ impl Editor<'_> {
         }
     }
 
-    /// All that it may write of other domains: each one's name, and its addresses.
+    /// Returns all memory that the recovery domain may write, as each owner's name and addresses.
     pub fn recovery_writes(&self, recovery: &RecoveryPlan) -> Vec<(String, Range<u64>)> {
-        let healable = recovery.healable().map(|number| &self.plan.targets[number]);
-        let healable = healable.map(|t| (t.domain, t.start..t.start + self.size_of(t)));
+        let healable = recovery.healable().map(|number| &self.plan.regions[number]);
+        let healable = healable.map(|region| (region.domain, self.addresses_of(region)));
         let erasable =
             recovery.erasable.iter().map(|piece| (piece.domain, piece.addresses.clone()));
         let named = |(domain, addresses): (usize, _)| (self.system.name(domain).into(), addresses);
         healable.chain(erasable).map(named).collect()
     }
 
-    /// Writes the digests of the pages that it can heal, and returns its settings.
+    /// Writes the digests of the pages that the recovery domain can heal, and returns its settings.
     pub fn prepare_recovery(&mut self, reference: &Reference) -> Result<Option<Recovery>> {
         let Some(recovery) = &self.plan.recovery else { return Ok(None) };
         let architecture = self.plan.architecture;
@@ -82,7 +81,7 @@ impl Editor<'_> {
         let mut regions = Vec::new();
         let mut digests = Vec::new();
         for (number, region) in reference.regions().iter().enumerate() {
-            let owner = self.plan.targets[number].domain;
+            let owner = self.plan.regions[number].domain;
             let domains = recovery.healing[number];
             regions.push(Area {
                 first_digest: (digests.len() as u32).into(),

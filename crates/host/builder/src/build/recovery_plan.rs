@@ -1,4 +1,4 @@
-//! What the recovery domain is to offer, and whose memory it may write for that.
+//! Plans which services the recovery domain offers, and whose memory it may write for them.
 
 use std::ops::Range;
 
@@ -6,38 +6,37 @@ use anyhow::{Result, bail, ensure};
 use hydra_manifest::{MAX_ERASABLE, Services};
 use hydra_protocol::Service;
 
-use super::target::{Context, Target};
+use super::region_plan::{Planner, RegionPlan};
 use crate::board::Board;
 use crate::description::Element;
-use crate::elf::pages_of;
-use crate::ranges::{covered, overlap};
+use crate::ranges::{covered, overlap, pages_of};
 
-/// How long a trial waits to be confirmed, and how long a ticket lasts, unless the description says.
+/// The defaults for how long a trial waits to be confirmed, and for how long a ticket lasts.
 const TRIAL_SECONDS: u64 = 300;
 const WATCHDOG_SECONDS: u64 = 3600;
 
-/// With less, a healthy device could never hear from its verifier in time. More is a year.
+/// The limits of both times. In under 5 seconds, a healthy device could not hear from its verifier.
 const SECONDS: Range<u64> = 5..366 * 24 * 3600;
 
-/// Domains are named by their index, as in [`crate::description::System::name`].
 pub struct RecoveryPlan<'a> {
     pub domain: usize,
     pub services: Services,
     pub trial_s: u32,
     pub ticket_s: u32,
-    /// For each target, the children that healing it restarts. With none, it cannot be healed.
+    /// For each attestable region, a bit for each child that healing it restarts. Zero means that
+    /// the region cannot be healed.
     pub healing: Vec<u64>,
     pub erasable: Vec<Erasable<'a>>,
 }
 
-/// A `<hydra:erasable>`.
+/// The memory that one `<hydra:erasable>` names.
 pub struct Erasable<'a> {
     pub domain: usize,
     pub name: &'a str,
-    /// Whether it is a `<memory_region>`, and not part of the program.
+    /// Whether the memory is a `<memory_region>`, and not part of the program.
     pub is_region: bool,
     pub addresses: Range<u64>,
-    /// The children that erasing it restarts.
+    /// A bit for each child that erasing the memory restarts.
     pub restarts: u64,
 }
 
@@ -50,18 +49,18 @@ impl RecoveryPlan<'_> {
         self.services.has(Service::Update) || self.services.has(Service::Watchdog)
     }
 
-    /// The numbers of the targets that it can heal.
+    /// Yields the numbers of the attestable regions that can be healed.
     pub fn healable(&self) -> impl Iterator<Item = usize> {
         (0..self.healing.len()).filter(|number| self.healing[*number] != 0)
     }
 }
 
-impl<'a> Context<'_, 'a> {
-    /// `None` if the system has no recovery domain.
+impl<'a> Planner<'_, 'a> {
+    /// Plans the recovery domain, or returns `None` if the system has none.
     pub fn recovery(
         &self,
         services: Services,
-        targets: &[Target<'a>],
+        regions: &[RegionPlan<'a>],
         board: &Board,
     ) -> Result<Option<RecoveryPlan<'a>>> {
         let Some(element) = self.system.recovery()? else { return Ok(None) };
@@ -71,20 +70,21 @@ impl<'a> Context<'_, 'a> {
             ensure!(SECONDS.contains(&seconds), element.error(problem));
             Ok(if services.has(service) { seconds as u32 } else { 0 })
         };
-        let healing = |target: &Target<'a>| {
-            let restarts = self.restarts_for(target.domain, target.memory).ok();
+        let healing = |region: &RegionPlan<'a>| {
+            let restarts = self.restarts_for(region.domain, region.memory).ok();
             restarts.filter(|_| services.has(Service::Heal)).unwrap_or(0)
         };
-        let erasable = self.system.erasable().map(|element| self.erasable(element, targets));
+        let declared = || self.system.all("hydra:erasable");
+        let erasable = declared().map(|element| self.erasable(element, regions));
         let plan = RecoveryPlan {
             domain: self.system.index_of(element.parent()),
             services,
             trial_s: seconds("trial_seconds", Service::Update, TRIAL_SECONDS)?,
             ticket_s: seconds("watchdog_seconds", Service::Watchdog, WATCHDOG_SECONDS)?,
-            healing: targets.iter().map(healing).collect(),
+            healing: regions.iter().map(healing).collect(),
             erasable: erasable.collect::<Result<_>>()?,
         };
-        if let Some(excess) = self.system.erasable().nth(MAX_ERASABLE) {
+        if let Some(excess) = declared().nth(MAX_ERASABLE) {
             bail!(excess.error("at most 32 things can be erasable; put them in one section"));
         }
         self.check_board(&plan, board).map_err(|problem| element.error(problem))?;
@@ -92,10 +92,7 @@ impl<'a> Context<'_, 'a> {
     }
 
     fn check_board(&self, plan: &RecoveryPlan, board: &Board) -> Result<(), String> {
-        let drives = |names: &[&str]| {
-            let mut devices = self.system.root.descendants().filter(|e| e.is("hydra:device"));
-            devices.any(|e| names.contains(&e.name()) && board.devices.contains_key(e.name()))
-        };
+        let drives = |names: &[&str]| board.drives(self.system, names);
         let lacks = |what: &str, services: &str| {
             let board = &board.microkit_board;
             Err(format!(
@@ -113,8 +110,8 @@ impl<'a> Context<'_, 'a> {
         }
     }
 
-    /// The children to restart when a domain's program, or a region of its, is rewritten. Or else
-    /// a domain that would have to be, and cannot.
+    /// Returns a bit for each child to restart when a domain's program, or its memory region, is
+    /// rewritten. The error is the name of a domain that would need a restart and cannot have one.
     fn restarts_for(&self, owner: usize, region: Option<&'a str>) -> Result<u64, &'a str> {
         let bit = |domain: usize| {
             let child = self.children.iter().find(|child| child.domain == domain);
@@ -123,65 +120,53 @@ impl<'a> Context<'_, 'a> {
         let mut set = bit(owner).ok_or(self.system.name(owner))?;
         for map in region.into_iter().flat_map(|region| self.system.maps_of(region)) {
             let only_reads = (!map.is_writable() && !map.is_executable()).then_some(0);
-            set |= bit(self.system.index_of(map.parent()))
-                .or(only_reads)
-                .ok_or(map.parent().name())?;
+            let mapper = map.parent();
+            set |= bit(self.system.index_of(mapper)).or(only_reads).ok_or(mapper.name())?;
         }
         Ok(set)
     }
 
-    fn erasable(&self, element: Element<'a>, targets: &[Target]) -> Result<Erasable<'a>> {
+    fn erasable(&self, element: Element<'a>, regions: &[RegionPlan]) -> Result<Erasable<'a>> {
         let domain = self.system.index_of(element.parent());
-        let region = element.get("mr");
-        let (name, addresses) = match region {
-            Some(name) => (name, self.erasable_region(name, element)?),
+        let memory = element.get("mr");
+        let (name, addresses) = match memory {
+            Some(name) => (name, self.erasable_memory(name, element)?),
             None => super::parts::named(element, &self.programs[domain])?,
         };
         let is_data = |page: u64| self.programs[domain].data.contains(&page);
-        ensure!(
-            region.is_some() || pages_of(addresses.clone()).all(is_data),
-            element.error(format!("{name} is constant, so it cannot be erased"))
-        );
-        let measures_it = |target: &Target| match region {
-            Some(_) => target.memory == region,
+        let is_writable = memory.is_some() || pages_of(addresses.clone()).all(is_data);
+        ensure!(is_writable, element.error(format!("{name} is constant, so it cannot be erased")));
+        let measures_it = |region: &RegionPlan| match memory {
+            Some(_) => region.memory == memory,
             None => {
-                let pages = target.pages();
-                let holes = target.holes.iter().cloned();
+                let pages = region.pages();
+                let holes = region.holes.iter().cloned();
                 let shared = addresses.start.max(pages.start)..addresses.end.min(pages.end);
-                target.domain == domain && overlap(&pages, &addresses) && !covered(&shared, holes)
+                region.domain == domain && overlap(&pages, &addresses) && !covered(&shared, holes)
             }
         };
-        ensure!(
-            !targets.iter().any(measures_it),
-            element.error(format!("{name} is measured, and would differ once erased; choose one"))
-        );
-        let restarts = self.restarts_for(domain, region).map_err(|other| {
-            element.error(format!(
-                "erasing {name} restarts {other}; give that `restart = true`, or <hydra:restart/>"
-            ))
+        let problem = format!("{name} is measured, and would differ once erased; choose one");
+        ensure!(!regions.iter().any(measures_it), element.error(problem));
+        let restarts = self.restarts_for(domain, memory).map_err(|other| {
+            let fix = "give that `restart = true`, or <hydra:restart/>";
+            element.error(format!("erasing {name} restarts {other}; {fix}"))
         })?;
-        Ok(Erasable { domain, name, is_region: region.is_some(), addresses, restarts })
+        Ok(Erasable { domain, name, is_region: memory.is_some(), addresses, restarts })
     }
 
-    fn erasable_region(&self, name: &'a str, element: Element<'a>) -> Result<Range<u64>> {
-        let own = self.system.maps_of(name).find(|map| map.node.parent() == element.node.parent());
-        let (Some(own), Some(region)) = (own, self.system.region(name)) else {
-            bail!(element.error(format!("this domain maps no region named {name}")));
-        };
+    fn erasable_memory(&self, name: &'a str, element: Element<'a>) -> Result<Range<u64>> {
+        let (own, region) = self.system.mapped_beside(element, name)?;
         let why = self.system.why_unmeasurable(name).map(|(_, why)| why);
         let from_file = region.get("prefill_path").or(region.get("hydra:fill"));
-        if let Some(why) =
-            why.or(from_file.map(|_| "its bytes are in the image, and come back at boot"))
-        {
+        let from_file = from_file.map(|_| "its bytes are in the image, and come back at boot");
+        if let Some(why) = why.or(from_file) {
             bail!(element.error(format!("{name} cannot be erased: {why}")));
         }
         let start = own.number("vaddr")?;
         let size = region.number("size")?;
         let room = self.architecture.addresses().stride;
-        ensure!(
-            size <= room,
-            region.error(format!("an erasable region has at most {} GiB", room >> 30))
-        );
+        let problem = format!("an erasable region has at most {} GiB", room >> 30);
+        ensure!(size <= room, region.error(problem));
         Ok(start..start + size)
     }
 }

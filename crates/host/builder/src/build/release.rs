@@ -23,7 +23,7 @@ use crate::board::Board;
 use crate::capdl::Image;
 use crate::description::{Fill, System};
 
-/// What a release is built from.
+/// The inputs of a release.
 #[derive(clap::Args, Default)]
 pub struct Inputs {
     /// The system description
@@ -38,30 +38,26 @@ pub struct Inputs {
     /// The SDK's configuration
     #[arg(long, default_value = "release")]
     pub config: String,
-    /// Where to look for ELF and prefill files, after the description's folder and before this one
+    /// A folder to search for ELF and prefill files, after the description's folder and before the
+    /// working folder
     #[arg(long, value_name = "FOLDER")]
     pub search_path: Vec<PathBuf>,
     /// `research` or `production` [default: the board's]
     #[arg(long)]
     pub profile: Option<String>,
-    /// What the console prints once the device is ready
+    /// The text that the console prints once the device is ready
     #[arg(long, default_value = "", value_name = "TEXT")]
     pub hint: String,
-    /// Any of reset, heal, update and watchdog, with commas, or `none` [default: the description's]
+    /// The recovery services to offer: any of reset, heal, update and watchdog, with commas, or
+    /// `none` [default: the description's]
     #[arg(long, value_name = "SERVICES", value_parser = crate::description::parse_services)]
     pub recovery: Option<Services>,
-    /// Whether to have a vault, and so to offer evidence [default: as the description says]
+    /// Whether the image has a vault, and so offers evidence [default: as the description says]
     #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     pub vault: Option<bool>,
 }
 
-impl Inputs {
-    fn read(&self) -> Result<String> {
-        Ok(hydra_files::read_text(&self.system, "name a description like system.xml")?.to_string())
-    }
-}
-
-/// One image for a whole fleet. It holds no key.
+/// An image and its reference. A release holds no key, so a whole fleet can share it.
 pub struct Release {
     pub(crate) image: Vec<u8>,
     pub(crate) board: Board,
@@ -76,32 +72,34 @@ pub struct Release {
 impl Release {
     /// Runs the Microkit tool, adds what a system description cannot say, and audits the result.
     pub fn build(inputs: &Inputs) -> Result<Self> {
-        let edit = |text: String, change: &dyn Fn(&System) -> Option<Result<String>>| {
-            let document = System::parse_xml(&text, &inputs.system)?;
-            change(&System::new(&document, &inputs.system)?).unwrap_or_else(|| Ok(text.clone()))
-        };
-        let text =
-            edit(inputs.read()?.to_string(), &|system| Some(system.offering(inputs.recovery?)))?;
-        Self::from_text(&edit(text, &|system| Some(system.with_vault(inputs.vault?)))?, inputs)
+        let path = &inputs.system;
+        let mut text =
+            hydra_files::read_text(path, "name a description like system.xml")?.to_string();
+        if let Some(services) = inputs.recovery {
+            text = System::rewrite(&text, path, |system| system.offering(services))?;
+        }
+        if let Some(is_wanted) = inputs.vault {
+            text = System::rewrite(&text, path, |system| system.with_vault(is_wanted))?;
+        }
+        Self::from_text(&text, inputs)
     }
 
-    /// The same, with this text in place of the description's.
+    /// Builds a release from `text`, in place of the description that `inputs` names.
     pub(crate) fn from_text(text: &str, inputs: &Inputs) -> Result<Self> {
         let release = Self::assemble(text, inputs, |_| ())?;
         let violations: String =
             release.audit.violations.iter().map(|v| format!("\n  {v}")).collect();
-        ensure!(
-            violations.is_empty(),
-            "the image fails its audit (see docs/reference/audit.md):{violations}"
-        );
+        let problem = "the image fails its audit (see docs/reference/audit.md)";
+        ensure!(violations.is_empty(), "{problem}:{violations}");
         Ok(release)
     }
 
-    /// Whatever the audit finds. With `spoil`, its tests make an edit go wrong.
+    /// Builds a release even if it fails its audit. The audit's tests use `tamper` to make an edit
+    /// go wrong.
     pub(crate) fn assemble(
         text: &str,
         inputs: &Inputs,
-        spoil: impl FnOnce(&mut Editor),
+        tamper: impl FnOnce(&mut Editor),
     ) -> Result<Self> {
         let mut board = Board::load(&inputs.board)?;
         let name = inputs.profile.as_ref().unwrap_or(&board.profile);
@@ -121,14 +119,15 @@ impl Release {
         let system = System::new(&document, &inputs.system)?;
         if let Some(disk) = board.devices.get_mut("disk").filter(|_| services.has(Service::Update))
         {
-            // Its disk is a card with slots, and on QEMU's the usual place has the partition table.
+            // With updates the disk is a card with slots. QEMU's usual place for the counter,
+            // sector 0, then holds the partition table.
             disk.counter_sector = Some(hydra_recovery::card::COUNTER as u32);
         }
         let fills = Fills::find(&system)?;
 
         let mut plan = Plan::new(&system, &search_path, board.architecture)?;
         let sdk = Sdk::open(&inputs.sdk, &board.microkit_board, &inputs.config)?;
-        plan.add_targets(&system, sdk.monitor()?, &search_path, services, &board)?;
+        plan.add_regions(&system, sdk.monitor()?, &search_path, services, &board)?;
 
         let kernel = sdk.kernel()?;
         check_cores(&single, kernel.cores)?;
@@ -136,34 +135,16 @@ impl Release {
         let output = sdk.run(&stock, &inputs.system, &search_path, scratch);
         let output = output.map_err(|error| system.blame_size(error))?;
 
-        let mut editor = Editor {
-            image: Image::open(&output.image, &output.json, board.architecture)?,
-            system,
-            plan,
-        };
-        editor.narrow_program_rights()?;
-        editor.open_program_windows()?;
-        editor.open_recovery_windows()?;
-        editor.share_device_pages(&board)?;
-        editor.take_back_rights()?;
-        editor.prepare_replicas(kernel.prints)?;
-        let children = editor.prepare_restarts()?;
-        let fault_routes = editor.redirect_faults()?;
-        let locks = editor.prepare_locks(fault_routes).map_err(|e| editor.system.blame_size(e))?;
-        let supervision = Supervision {
-            children,
-            locks,
-            kept: editor.kept_in_restarts()?,
-            shared_pages: editor.prepare_stores()?,
-            replicated: editor.replicated_ids(),
-            health_words: editor.open_health_windows()?,
-        };
+        let image = Image::open(&output.image, &output.json, board.architecture)?;
+        let mut editor = Editor { image, system, plan };
+        let supervision = editor.apply_plan(&board, kernel.prints)?;
         fills.write(&mut editor.image, Fill::Supervision, &supervision)?;
         fills.write(&mut editor.image, Fill::Hardware, &board.hardware())?;
-        // The release's name, which goes here in the end, covers the profile too.
+        // The release's id covers the image as it is now. Write the profile first so that the id
+        // covers it too. The rest of this page, which includes the id, is written below.
         fills.write(&mut editor.image, Fill::Targets, &profile)?;
 
-        spoil(&mut editor);
+        tamper(&mut editor);
         editor.image.commit().map_err(|error| editor.system.blame_size(error))?;
 
         let reference = editor.reference(&profile, &board)?;
@@ -172,9 +153,9 @@ impl Release {
         let holes = List::new(&reference.holes()).context(TOO_MANY_PARTS)?;
         let release = reference.release();
         let stack_bottom = editor.stack(editor.plan.attest)?.start.into();
-        let regions = locks.regions;
+        let regions = supervision.locks.regions;
         let unlocked = reference.unlocked().0.into();
-        let targets = Targets { release, profile, regions, holes, unlocked, stack_bottom };
+        let manifest = Targets { release, profile, regions, holes, unlocked, stack_bottom };
         let recovery = editor.prepare_recovery(&reference)?;
         let vault = editor.prepare_vault(&reference)?;
         let shared_pages = editor.regions_with_shared_pages();
@@ -183,42 +164,63 @@ impl Release {
             false => Vec::new(),
         };
         let mut image = editor.image;
-        if let Some((settings, own_bytes)) = &vault {
+        if let Some((settings, per_device)) = &vault {
             fills.write(&mut image, Fill::Vault, settings)?;
-            fills.write(&mut image, Fill::OwnBytes, own_bytes)?;
+            fills.write(&mut image, Fill::PerDeviceBytes, per_device)?;
             fills.write_booted_bytes(&mut image, &reference)?;
         }
-        recovery
-            .iter()
-            .try_for_each(|settings| fills.write(&mut image, Fill::Recovery, settings))?;
-        fills.write(&mut image, Fill::Targets, &targets)?;
+        if let Some(settings) = &recovery {
+            fills.write(&mut image, Fill::Recovery, settings)?;
+        }
+        fills.write(&mut image, Fill::Targets, &manifest)?;
         fills.write(&mut image, Fill::Labels, &labels(&reference, &inputs.hint)?)?;
         let finished = fills.finish(&image, &board.boot, &reference, cleared)?;
-        let own_bytes = reference.placed_file().map_or(0, |(_, size)| size as u64);
-        let ram = ram::uses(&image, finished.len() as u64, own_bytes, &board, &sdk.ram()?);
+        let per_device = reference.placed_file().map_or(0, |(_, size)| size as u64);
+        let ram = ram::uses(&image, finished.len() as u64, per_device, &board, &sdk.ram()?);
         ram::check(&ram, &board)?;
         let audit = Audit::new(finished.clone(), &claims, &board)?;
         Ok(Self { image: finished, board, layout, claims, reference, audit, ram, shared_pages })
     }
 
-    /// All the RAM that booting and running it can write, and some to spare.
+    /// Returns an upper bound on the RAM that booting and running the image can write.
     pub fn ram(&self) -> &[RamUse] {
         &self.ram
     }
 
-    /// The regions, as `pd/name`, in which tracked symbols share a page with variables.
+    /// Returns the regions, as `pd/name`, in which tracked symbols share a page with variables.
     pub fn shared_pages(&self) -> &[String] {
         &self.shared_pages
     }
 
-    /// Who can touch what in it.
     pub fn audit(&self) -> &Audit {
         &self.audit
     }
 
-    /// What the attestable regions of this release hold.
     pub fn reference(&self) -> &Reference {
         &self.reference
+    }
+}
+
+impl Editor<'_> {
+    /// Makes the edits to mappings and capabilities, and returns the fault handler's settings.
+    /// `prints` says whether the kernel has a console.
+    fn apply_plan(&mut self, board: &Board, prints: bool) -> Result<Supervision> {
+        self.narrow_program_rights()?;
+        self.open_program_windows()?;
+        self.open_recovery_windows()?;
+        self.share_device_pages(board)?;
+        self.take_back_rights()?;
+        self.prepare_replicas(prints)?;
+        let children = self.prepare_restarts()?;
+        let fault_routes = self.redirect_faults()?;
+        Ok(Supervision {
+            children,
+            locks: self.prepare_locks(fault_routes).map_err(|e| self.system.blame_size(e))?,
+            kept: self.kept_in_restarts()?,
+            shared_pages: self.prepare_stores()?,
+            replicated: self.replicated_ids(),
+            health_words: self.open_health_windows()?,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The Microkit SDK and its tool.
+//! Reads the Microkit SDK's files, and runs its tool.
 
 use std::fs;
 use std::ops::Range;
@@ -20,7 +20,7 @@ pub struct Sdk<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Kernel {
-    /// Whether it has a console.
+    /// Whether the kernel can print to a console.
     pub prints: bool,
     pub cores: u64,
 }
@@ -45,7 +45,7 @@ impl<'a> Sdk<'a> {
         Ok(Self { folder, board, config })
     }
 
-    /// The program of Microkit's monitor.
+    /// Loads the program of Microkit's monitor.
     pub fn monitor(&self) -> Result<Program> {
         Program::load(&self.file("elf/monitor.elf"))
     }
@@ -54,18 +54,16 @@ impl<'a> Sdk<'a> {
         self.folder.join("board").join(self.board).join(self.config).join(name)
     }
 
-    /// How its kernel was built.
+    /// Reads how the SDK's kernel was configured.
     pub fn kernel(&self) -> Result<Kernel> {
-        let text = hydra_files::read_text(
-            &self.file("include/kernel/gen_config.json"),
-            "unpack the SDK again",
-        )?;
+        let path = self.file("include/kernel/gen_config.json");
+        let text = hydra_files::read_text(&path, "unpack the SDK again")?;
         let config: serde_json::Value = serde_json::from_str(&text)?;
         let cores = config["MAX_NUM_NODES"].as_str().and_then(|count| count.parse().ok());
         Ok(Kernel { prints: config["PRINTING"] == true, cores: cores.unwrap_or(1) })
     }
 
-    /// The board's RAM, as the kernel knows it.
+    /// Returns the board's RAM, as the kernel knows it.
     pub fn ram(&self) -> Result<Vec<Range<u64>>> {
         #[derive(serde::Deserialize)]
         struct Platform {

@@ -1,4 +1,5 @@
-//! The children whose tracked symbols lie among variables, and the stores in their programs.
+//! Finds the children whose tracked symbols share a page with variables, and the store instructions
+//! in their programs.
 
 use std::ops::Range;
 
@@ -6,37 +7,36 @@ use anyhow::{Result, bail};
 use hydra_manifest::{STUB_BYTES, Store};
 use hydra_protocol::PAGE;
 
-use super::target::{Context, Target, in_program};
+use super::region_plan::{Planner, RegionPlan, in_program};
 use crate::arch::Stub;
 
-/// Where the fault handler sees the table of stores, and its copies of the pages from before a store.
-/// Both are clear of the addresses in its `domain.toml`.
+/// Where the fault handler sees the table of stores, and its copies of the pages from before a
+/// store. Both addresses are clear of those in its `domain.toml`.
 pub const STORE_TABLE: u64 = 0x4000_0000;
 pub const BEFORE_STORES: u64 = 0x1100_0000;
 
-/// A child that has shared pages.
+/// A child that has shared pages: pages with both tracked symbols and variables.
 pub struct StorePlan {
     pub domain: usize,
     pub id: u8,
     pub shared_pages: usize,
-    /// Each instruction of its program that can write memory, in order of address.
+    /// Each instruction of the child's program that can write memory, in order of address.
     pub stores: Vec<(Store, Stub)>,
 }
 
 impl StorePlan {
-    /// How many pages its stubs take.
     pub fn stub_pages(&self) -> usize {
         (self.stores.len() * STUB_BYTES as usize).div_ceil(PAGE).max(1)
     }
 }
 
-impl<'a> Context<'_, 'a> {
-    /// A plan for each child that has shared pages among these targets.
-    pub fn stores(&self, targets: &[Target]) -> Result<Vec<StorePlan>> {
+impl<'a> Planner<'_, 'a> {
+    /// Plans the stubs of each child that has shared pages in these regions.
+    pub fn stores(&self, regions: &[RegionPlan]) -> Result<Vec<StorePlan>> {
         let mut plans = Vec::new();
         for child in self.children {
-            let own = targets.iter().filter(|target| target.domain == child.domain);
-            let shared_pages = own.map(|target| target.shared_pages.len()).sum();
+            let own = regions.iter().filter(|region| region.domain == child.domain);
+            let shared_pages = own.map(|region| region.shared_pages.len()).sum();
             if shared_pages > 0 {
                 let stores = self.stores_of(child.domain)?;
                 plans.push(StorePlan { domain: child.domain, id: child.id, shared_pages, stores });
@@ -45,15 +45,15 @@ impl<'a> Context<'_, 'a> {
         Ok(plans)
     }
 
-    /// The stubs are code that the child can run, so they are measured like the rest of its code.
-    pub fn stubs_target(&self, plan: &StorePlan) -> Target<'a> {
+    /// Plans a region for a child's stubs, which are code that it can run and so must be measured.
+    pub fn stubs_region(&self, plan: &StorePlan) -> RegionPlan<'a> {
         let start = self.architecture.addresses().stubs;
         let pages = start..start + (plan.stub_pages() * PAGE) as u64;
-        Target { by_default: true, ..in_program(plan.domain, "stubs", pages) }
+        RegionPlan { by_default: true, ..in_program(plan.domain, "stubs", pages) }
     }
 
-    /// A store without a stub would count as a write to the tracked symbols, and so condemn a
-    /// healthy device. A domain in which that could happen is refused.
+    /// Lists a domain's stores, and refuses a domain that could run others. A store without a stub
+    /// would count as a write to the tracked symbols, and so condemn a healthy device.
     fn stores_of(&self, domain: usize) -> Result<Vec<(Store, Stub)>> {
         let element = self.system.element(domain);
         let program = &self.programs[domain];

@@ -13,15 +13,13 @@ use super::store_plan::STORE_TABLE;
 use crate::arch::Stub;
 
 impl Editor<'_> {
-    /// The name of each region that has shared pages, as `pd/name`.
+    /// Returns the name of each region that has shared pages, as `pd/name`.
     pub fn regions_with_shared_pages(&self) -> Vec<String> {
-        let shared = self.plan.targets.iter().filter(|target| !target.shared_pages.is_empty());
-        shared
-            .map(|target| format!("{}/{}", self.system.name(target.domain), target.name))
-            .collect()
+        let shared = self.plan.regions.iter().filter(|region| !region.shared_pages.is_empty());
+        shared.map(|r| format!("{}/{}", self.system.name(r.domain), r.name)).collect()
     }
 
-    /// Writes the stubs and the table of stores, and returns what the fault handler must know of them.
+    /// Writes the stubs and the table of stores, and returns the fault handler's settings for them.
     pub fn prepare_stores(&mut self) -> Result<SharedPages> {
         let mut shared = SharedPages::new_zeroed();
         let first_stub = self.plan.architecture.addresses().stubs;
@@ -39,18 +37,18 @@ impl Editor<'_> {
 
         let mut pages = Vec::new();
         let mut measured = Vec::new();
-        for (region, target) in (0..).zip(&self.plan.targets) {
-            for &page in &target.shared_pages {
+        for (number, region) in (0..).zip(&self.plan.regions) {
+            for &page in &region.shared_pages {
                 let first = measured.len();
                 let offset = |address: u64| ((address - page) as u32).into();
-                for run in target.measured_runs(page..page + PAGE as u64) {
+                for run in region.measured_runs(page..page + PAGE as u64) {
                     let of = pages.len() as u8;
                     measured.push(Span { of, start: offset(run.start), end: offset(run.end) });
                 }
                 pages.push(SharedPage {
-                    child: target.writers[0].id,
-                    region,
-                    index: (((page - target.start) / PAGE as u64) as u32).into(),
+                    child: region.writers[0].id,
+                    region: number,
+                    index: (((page - region.start) / PAGE as u64) as u32).into(),
                     measured: [first, measured.len()].map(|index| (index as u16).into()),
                 });
             }

@@ -1,4 +1,4 @@
-//! Makes the copies alike and powerless, and gives the voter what the domain had.
+//! Makes the copies of a replicated domain identical, and moves their capabilities to the voter.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -6,33 +6,31 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use hydra_files::{Replicated, Symbol};
+use hydra_manifest::List;
 use hydra_manifest::replicas::{self, FIRST_FRAME_SLOT, FIRST_REPLY_SLOT, Measured, Replicas};
-use hydra_manifest::{FRAME_TABLE_SLOT, List};
 use hydra_protocol::{MAX_COPIES, PAGE};
 use zerocopy::IntoBytes;
 
-use super::editor::{Editor, TOO_MANY_PARTS, open_window};
+use super::editor::{Editor, TOO_MANY_PARTS};
 use super::replicas::{Area, Kind, ReplicaPlan, Routines, Stubs, Window};
-use crate::audit::VoterClaims;
 use crate::capdl::{self, Cap, slot};
-use crate::elf::pages_of;
+use crate::ranges::pages_of;
 
-/// seL4 uses only the first quarter of an IPC buffer's page.
+/// The offset in a copy's IPC buffer at which it saves its floating-point registers. seL4 uses only
+/// the first quarter of that page.
 const SAVE_AREA: u64 = 0x800;
 
 impl<'a> Editor<'a> {
-    /// `prints` says whether the kernel has a console.
+    /// Prepares each voter and its copies. `prints` says whether the kernel has a console.
     pub fn prepare_replicas(&mut self, prints: bool) -> Result<()> {
         let plans = take(&mut self.plan.replicas);
         for (number, plan) in (0..).zip(&plans) {
             let mut settings = self.settings(plan, number, prints)?;
-            (settings.save, settings.load) =
-                self.make_alike(plan).map_err(|error| plan.element.error(error))?;
+            self.make_alike(plan, &mut settings).map_err(|error| plan.element.error(error))?;
             let table = self.hand_over(plan)?;
             let channels = |first: u32| {
-                (0..62)
-                    .filter(|id| table.contains_key(&(first + id)))
-                    .fold(0, |set, id| set | 1 << id)
+                let ids = (0..62).filter(|id| table.contains_key(&(first + id)));
+                ids.fold(0, |set, id| set | 1 << id)
             };
             settings.notifies.set(channels(slot::FIRST_NOTIFICATION));
             settings.calls.set(channels(slot::FIRST_ENDPOINT));
@@ -41,21 +39,18 @@ impl<'a> Editor<'a> {
 
             let voter = self.system.name(plan.voter);
             let domain = self.system.name(plan.copies[0]);
-            self.image.make_table(&plan.table(), table, (voter, FRAME_TABLE_SLOT))?;
+            self.image.make_table(&plan.table(), table, voter)?;
             self.image.redirect_notifications(domain, voter)?;
-            self.image.write(
-                voter,
-                Window::Settings.address(self.plan.architecture),
-                settings.as_bytes(),
-            )?;
+            let window = Window::Settings.address(self.plan.architecture);
+            self.image.write(voter, window, settings.as_bytes())?;
         }
         self.plan.replicas = plans;
         Ok(())
     }
 
     /// Gives every copy the first one's program, as the Microkit tool has filled it in, with its
-    /// system calls sent to the voter. Returns the addresses of the two routines.
-    fn make_alike<T: From<u64>>(&mut self, plan: &ReplicaPlan) -> Result<(T, T)> {
+    /// system calls sent to the voter. Notes the addresses of the two routines in `settings`.
+    fn make_alike(&mut self, plan: &ReplicaPlan, settings: &mut Replicas) -> Result<()> {
         let voter = self.system.name(plan.voter);
         let first = self.system.name(plan.copies[0]);
         let routine = |name: &str| {
@@ -83,16 +78,20 @@ impl<'a> Editor<'a> {
                 }
             }
         }
-        Ok((stubs.save().into(), stubs.load().into()))
+        settings.save = stubs.save().into();
+        settings.load = stubs.load().into();
+        Ok(())
     }
 
-    /// Takes every capability from the copies, and closes what they could write. Returns the voter's table.
+    /// Takes every capability from the copies, and leaves their writable pages for the voter to
+    /// map. Returns the voter's table of capabilities.
     fn hand_over(&mut self, plan: &ReplicaPlan) -> Result<BTreeMap<u32, Cap>> {
         let voter = self.system.name(plan.voter);
         let pages = self.pages(plan)?;
         let mut table = take(self.image.slots_mut(self.system.name(plan.copies[0]))?);
         table.remove(&slot::OWN_VSPACE);
-        // A domain that takes no calls waits on its notification, whose signals now go to the voter's own.
+        // A domain that takes no calls has its notification as its input. Drop that, since the
+        // signals now go to the voter's own notification.
         table.retain(|slot, cap| *slot != slot::INPUT || cap.kind == capdl::Kind::Endpoint);
         for (id, copy) in plan.copies.iter().map(|copy| self.system.name(*copy)).enumerate() {
             // The first copy's reply object answers the peers, so the voter's own takes its place.
@@ -100,31 +99,22 @@ impl<'a> Editor<'a> {
                 0 => self.image.slots_mut(voter)?.get(&slot::REPLY).copied(),
                 _ => take(self.image.slots_mut(copy)?).remove(&slot::REPLY),
             };
-            table.insert(
-                (FIRST_REPLY_SLOT + id as u64) as u32,
-                spare.context("a domain has no reply object")?,
-            );
-            open_window(
-                &mut self.image,
-                (voter, Window::Copy(id).address(self.plan.architecture)),
-                (copy, &pages),
-            )?;
-            let closed = pages.iter().enumerate().skip(plan.first(Kind::Data));
-            for (number, page) in
-                closed.filter(|(number, _)| *number != plan.first(Kind::IpcBuffer))
-            {
-                let mapping = self.image.mapping(copy, *page)?;
-                table.insert(
-                    FIRST_FRAME_SLOT as u32 + (id * pages.len() + number) as u32,
-                    mapping.cap,
-                );
+            let spare = spare.context("a domain has no reply object")?;
+            table.insert((FIRST_REPLY_SLOT + id as u64) as u32, spare);
+            let window = Window::Copy(id).address(self.plan.architecture);
+            self.image.open_window(voter, window, copy, &pages)?;
+            let writable = plan.first(Kind::Data)..pages.len();
+            for number in writable.filter(|number| *number != plan.first(Kind::IpcBuffer)) {
+                let mapping = self.image.mapping(copy, pages[number])?;
+                let slot = FIRST_FRAME_SLOT as u32 + (id * pages.len() + number) as u32;
+                table.insert(slot, mapping.cap);
                 self.image.defer(mapping);
             }
         }
         Ok(table)
     }
 
-    /// All of them that do not depend on the steps above.
+    /// Returns those of the voter's settings that do not depend on the edits above.
     fn settings(&self, plan: &ReplicaPlan<'a>, number: u8, prints: bool) -> Result<Replicas> {
         let thread = self.image.thread(self.system.name(plan.copies[0]))?;
         let request = &plan.request;
@@ -133,14 +123,12 @@ impl<'a> Editor<'a> {
         let mut areas = Vec::new();
         let mut next = 0;
         for area in &plan.areas {
-            let start = self.addresses(plan, area)?.start.into();
             let pages = area.pages() as u32;
-            let shared = area.shared.map_or(Ok(0), |map| map.number("vaddr"))?.into();
             areas.push(replicas::Area {
-                start,
+                start: self.addresses(plan, area)?.start.into(),
                 first: next.into(),
                 pages: pages.into(),
-                shared,
+                shared: area.shared.map_or(Ok(0), |map| map.number("vaddr"))?.into(),
                 writable: area.writable.into(),
             });
             next += pages;
@@ -171,37 +159,30 @@ impl<'a> Editor<'a> {
         })
     }
 
+    /// Returns the measured runs of a copy's memory, each with its region's number in every copy.
     fn measured(&self, plan: &ReplicaPlan) -> Result<Vec<Measured>> {
         let pages = self.pages(plan)?;
-        let targets = &self.plan.targets;
+        let all = || self.plan.regions.iter();
         let mut measured = Vec::new();
-        for (own, target) in
-            targets.iter().enumerate().filter(|(_, target)| target.domain == plan.copies[0])
-        {
-            let like = |copy: usize| {
-                targets.iter().position(|other| {
-                    (Some(&other.domain), other.start) == (plan.copies.get(copy), target.start)
-                })
+        for (number, region) in all().enumerate().filter(|(_, r)| r.domain == plan.copies[0]) {
+            let number_in = |copy: usize| {
+                let domain = plan.copies.get(copy)?;
+                all().position(|other| other.domain == *domain && other.start == region.start)
             };
             let regions: [u8; MAX_COPIES] =
-                std::array::from_fn(|copy| like(copy).unwrap_or(own) as u8);
-            let first = pages
-                .iter()
-                .position(|page| *page == target.start)
-                .context("a copy lacks its own memory")?;
+                std::array::from_fn(|copy| number_in(copy).unwrap_or(number) as u8);
+            let first = pages.iter().position(|page| *page == region.start);
+            let first = first.context("a copy lacks its own memory")?;
             let offset =
-                |address: u64| ((first * PAGE) as u32 + (address - target.start) as u32).into();
-            let runs = target.measured_runs(target.start..target.start + self.size_of(target));
-            measured.extend(runs.map(|run| Measured {
-                start: offset(run.start),
-                end: offset(run.end),
-                regions,
-            }));
+                |address: u64| ((first * PAGE) as u32 + (address - region.start) as u32).into();
+            for run in region.measured_runs(self.addresses_of(region)) {
+                measured.push(Measured { start: offset(run.start), end: offset(run.end), regions });
+            }
         }
         Ok(measured)
     }
 
-    /// The address of each of a copy's pages, by number.
+    /// Returns the address of each of a copy's pages, by number.
     fn pages(&self, plan: &ReplicaPlan) -> Result<Vec<u64>> {
         let areas: Result<Vec<_>> =
             plan.areas.iter().map(|area| self.addresses(plan, area)).collect();
@@ -217,32 +198,21 @@ impl<'a> Editor<'a> {
         }
     }
 
-    /// What a verifier needs to name a copy and an address.
+    /// Returns what a verifier needs in order to name a copy and an address in it.
     pub fn replicated(&self) -> Result<Vec<Replicated>> {
         let describe = |plan: &ReplicaPlan| {
-            let mut symbols = self.plan.programs[plan.copies[0]].landmarks.clone();
+            let mut symbols = self.plan.programs[plan.copies[0]].named_ranges.clone();
             for area in &plan.areas {
                 let Range { start, end } = self.addresses(plan, area)?;
                 symbols.extend(area.name.map(|name| Symbol { name: name.into(), start, end }));
             }
-            Ok(Replicated {
-                copies: self.names_of_copies(plan),
-                bytes: (plan.pages() * PAGE) as u64,
-                symbols,
-            })
+            let bytes = (plan.pages() * PAGE) as u64;
+            Ok(Replicated { copies: self.names_of_copies(plan), bytes, symbols })
         };
         self.plan.replicas.iter().map(describe).collect()
     }
 
-    pub fn voter_claims(&self) -> Vec<VoterClaims> {
-        let claims = |plan: &ReplicaPlan| VoterClaims {
-            domain: self.system.name(plan.voter).into(),
-            copies: self.names_of_copies(plan),
-        };
-        self.plan.replicas.iter().map(claims).collect()
-    }
-
-    fn names_of_copies(&self, plan: &ReplicaPlan) -> Vec<String> {
+    pub fn names_of_copies(&self, plan: &ReplicaPlan) -> Vec<String> {
         plan.copies.iter().map(|copy| self.system.name(*copy).into()).collect()
     }
 }

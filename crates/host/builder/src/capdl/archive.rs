@@ -14,7 +14,7 @@ use crate::arch::Architecture;
 
 pub const ENTRY_BYTES: usize = size_of::<Entry>();
 
-/// The offset of a field from the tag of the variant that has it.
+/// Gives the offset of a field from the tag of the variant that has it.
 macro_rules! field {
     ($record:ty, $field:ident) => {
         offset_of!(Variant<$record>, value.$field)
@@ -26,19 +26,20 @@ pub struct Archive<B>(pub B, pub Architecture);
 
 impl<B: AsRef<[u8]>> Archive<B> {
     pub fn objects(&self) -> Result<Vec<Object>> {
-        // Vectors that overlap could make a small spec take any amount of memory.
+        // Count the entries, since overlapping vectors could make a small spec take any amount of
+        // memory.
         let mut room = self.0.as_ref().len() / ENTRY_BYTES;
         let objects = self.items::<NamedObject>(self.object_list()?)?;
         objects.map(|at| self.object(at + offset_of!(NamedObject, object), &mut room)).collect()
     }
 
-    /// The frame's place among those whose bytes stand in the image, if it is one.
+    /// Returns the frame's index among those whose bytes are stored in the image, if it is one.
     pub fn embedded_index(&self, frame: ObjectId) -> Result<Option<usize>> {
         let init: Variant<Word> = self.read(self.object_at(frame)? + field!(Frame, init))?;
         Ok((init.tag == layout::INIT_EMBEDDED).then_some(init.value.0.get() as usize))
     }
 
-    /// The bytes that the boot code will put into a frame that is not embedded.
+    /// Returns the bytes that the boot code will put into a frame that is not embedded.
     pub fn filled_frame(&self, frame: ObjectId, size: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; size];
         for at in self.fills(self.object_at(frame)?)? {
@@ -127,10 +128,8 @@ impl<B: AsRef<[u8]>> Archive<B> {
             }
             Kind::Frame => {
                 let FrameCap { object, rights, cached, executable } = self.value(at)?;
-                let rights = rights.into();
-                let cached = cached != 0;
-                let executable = executable != 0;
-                from_stored(Cap { rights, cached, executable, ..to(object) })
+                let cap = Cap { rights: rights.into(), ..to(object) };
+                from_stored(Cap { cached: cached != 0, executable: executable != 0, ..cap })
             }
             _ => to(self.value::<PlainCap>(at)?.object),
         })
@@ -142,23 +141,23 @@ impl<B: AsRef<[u8]>> Archive<B> {
             .with_context(|| format!("the capDL spec has an unknown tag {tag}"))
     }
 
-    /// The offset of each [`Fill`] of a frame that is not embedded.
+    /// Yields the offset of each [`Fill`] of a frame that is not embedded.
     fn fills(&self, frame: usize) -> Result<impl Iterator<Item = usize> + use<B>> {
         self.items::<Fill>(frame + field!(Frame, init) + offset_of!(Variant<Vector>, value))
     }
 
-    /// The start and the length of a fill's bytes.
+    /// Returns the start and the length of a fill's bytes.
     fn deflated_bytes(&self, fill: usize) -> Result<(usize, usize)> {
         self.extent(fill + offset_of!(Fill, content.value.value))
     }
 
-    /// The start and the length of the [`Vector`] at `at`.
+    /// Returns the start and the length of the [`Vector`] at `at`.
     fn extent(&self, at: usize) -> Result<(usize, usize)> {
         let length = self.read::<Vector>(at)?.length.0.get() as usize;
         Ok((self.follow(at + offset_of!(Vector, first))?, length))
     }
 
-    /// The offset of each of its items.
+    /// Yields the offset of each item of the [`Vector`] at `at`.
     fn items<T>(&self, at: usize) -> Result<impl Iterator<Item = usize> + use<B, T>> {
         let (start, length) = self.extent(at)?;
         self.slice(start, length * size_of::<T>())?;
@@ -169,7 +168,7 @@ impl<B: AsRef<[u8]>> Archive<B> {
         Ok(pointer.wrapping_add_signed(self.read::<Pointer>(pointer)?.0.get() as isize))
     }
 
-    /// What the variant whose tag is at `at` holds.
+    /// Reads the value of the variant whose tag is at `at`.
     fn value<T: FromBytes>(&self, at: usize) -> Result<T> {
         Ok(self.read::<Variant<T>>(at)?.value)
     }
@@ -209,7 +208,7 @@ impl Archive<&mut [u8]> {
         Ok(())
     }
 
-    /// The CNode's entries go where the frame's fill was.
+    /// Turns a prefilled frame into a CNode, whose entries go where the frame's fill was.
     fn frame_to_cnode(&mut self, at: usize, size_bits: u8) -> Result<()> {
         let (start, length) =
             self.deflated_bytes(self.fills(at)?.next().context("it has no fill")?)?;
@@ -260,8 +259,9 @@ impl Archive<&mut [u8]> {
     }
 }
 
-/// A deferred mapping is stored without any right, which makes seL4 leave its place empty. The two
-/// rights to grant mean nothing for a frame, so they mark it, and note whether it is to be executable.
+/// Encodes a deferred mapping as one without any right, which makes seL4 leave its place empty. The
+/// two rights to grant mean nothing for a frame, so `grant` marks the mapping as deferred and
+/// `grant_reply` says whether it is executable.
 fn to_stored(cap: Cap) -> Cap {
     let rights = Rights { read: false, write: false, grant: true, grant_reply: cap.executable };
     if cap.deferred { Cap { rights, executable: false, deferred: false, ..cap } } else { cap }
@@ -277,7 +277,7 @@ fn from_stored(cap: Cap) -> Cap {
     }
 }
 
-/// Where an object keeps its vector of capabilities.
+/// Returns the offset of an object's vector of capabilities.
 fn slots_offset(kind: Kind) -> Option<usize> {
     match kind {
         Kind::CNode => Some(field!(CNode, slots)),

@@ -1,4 +1,5 @@
-//! The Microkit tool's `--capdl-json` listing. It spells out every prefill byte, so it is streamed.
+//! Reads the Microkit tool's `--capdl-json` listing. The listing spells out every prefilled byte,
+//! so it is read as a stream.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,7 +18,7 @@ use crate::arch::Architecture;
 #[derive(Default)]
 pub struct Listing {
     pub objects: Vec<Object>,
-    /// A release image has no names, so these come from the listing alone.
+    /// The objects by name. Only the listing has names, since a release image drops them.
     pub ids: HashMap<String, ObjectId>,
 }
 
@@ -29,10 +30,8 @@ pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
     };
     let entry = |Entry { slot, cap: Tagged(name, fields) }: Entry| {
         let CapFields { object, rights, word, guard_size, cached, executable } = fields;
-        Ok((
-            slot,
-            Cap { rights, word, guard_size, cached, executable, ..Cap::new(kind(&name)?, object) },
-        ))
+        let cap = Cap::new(kind(&name)?, object);
+        Ok((slot, Cap { rights, word, guard_size, cached, executable, ..cap }))
     };
     let mut listing = Listing::default();
     for (id, Named { name, object: Tagged(tag, fields) }) in spec.objects.into_iter().enumerate() {
@@ -92,7 +91,8 @@ struct CapFields {
     executable: bool,
 }
 
-/// `"Kind"` or `{"Kind": fields}`. serde's own untagged enums would buffer the prefill bytes.
+/// A value written as `"Kind"` or `{"Kind": fields}`. serde's untagged enums could read both forms,
+/// but would buffer all the prefilled bytes.
 struct Tagged<T>(String, T);
 
 impl<'de, T: Default + Deserialize<'de>> Deserialize<'de> for Tagged<T> {

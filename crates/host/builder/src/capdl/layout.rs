@@ -1,8 +1,8 @@
-//! The records of the spec, as rkyv 0.8 lays them out: by C's rules, and little-endian.
+//! Defines the records of the spec as rkyv 0.8 lays them out: by C's rules, and little-endian.
 //!
-//! They follow `sel4-capdl-initializer-types` in the version that Microkit 2.3.0 uses. A field that
-//! starts with `_` is there only to put the next in its place, and fields after the last that
-//! matters are left out of a record that is never an item of a vector.
+//! The records follow `sel4-capdl-initializer-types` in the version that Microkit 2.3.0 uses. A
+//! field that starts with `_` only puts the next in its place. Trailing fields that do not matter
+//! are left out, unless the record is an item of a vector.
 
 use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -15,20 +15,19 @@ macro_rules! records {
     )+};
 }
 
-/// A 64-bit number, with the alignment that it has in the archive.
-#[derive(Clone, Copy, FromBytes)]
-#[repr(C, align(8))]
-pub struct Word(pub U64);
+records! {
+    /// A 64-bit number, with the alignment that it has in the archive.
+    #[repr(align(8))]
+    pub struct Word(pub U64);
 
-/// Likewise a 32-bit one.
-#[derive(Clone, Copy, FromBytes)]
-#[repr(C, align(4))]
-pub struct Half(pub U32);
+    /// A 32-bit number, with the alignment that it has in the archive.
+    #[repr(align(4))]
+    pub struct Half(pub U32);
 
-/// An offset from its own address.
-#[derive(Clone, Copy, FromBytes)]
-#[repr(C, align(4))]
-pub struct Pointer(pub I32);
+    /// An offset from the pointer's own address.
+    #[repr(align(4))]
+    pub struct Pointer(pub I32);
+}
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -76,7 +75,7 @@ records! {
 
     pub struct Tcb {
         pub slots: Vector,
-        /// To a [`TcbExtra`].
+        /// A pointer to a [`TcbExtra`].
         pub extra: Pointer,
     }
 
@@ -99,14 +98,14 @@ records! {
     pub struct Frame {
         pub size_bits: u8,
         pub physical: Variant<Word>,
-        /// A [`Variant`] of a vector of [`Fill`]s, or of the frame's place among the embedded ones.
+        /// A [`Variant`] that holds either a vector of [`Fill`]s or the index of an embedded frame.
         pub init: [Word; 2],
     }
 
     pub struct Fill {
         pub start: Word,
         pub end: Word,
-        /// If it is data, and deflated, the bytes.
+        /// The bytes, if the two tags are [`CONTENT_DATA`] and [`DATA_DEFLATED`].
         pub content: Variant<Variant<Vector>>,
         _rest: Word,
     }
@@ -136,7 +135,7 @@ records! {
         pub object: Half,
     }
 
-    /// To an endpoint or a notification.
+    /// A capability to an endpoint or a notification.
     pub struct BadgedCap {
         pub object: Half,
         pub badge: Word,

@@ -1,8 +1,8 @@
 //! Finds the spec and the frames' bytes in a loader image, and adds to what its loader copies.
 //!
-//! An image is the loader's code, a header, a table of regions, and the regions' bytes. The boot
-//! code's last three regions are the spec, the embedded frames, and its own program headers. Our
-//! own entries come after those.
+//! An image is the loader's code, a header, a table of segments, and the segments' bytes. The last
+//! three segments that Microkit writes are the spec, the embedded frames, and the boot code's
+//! program headers. HYDRA's own entries come after those.
 
 use std::ops::Range;
 
@@ -18,21 +18,27 @@ const MAGIC: u64 = 0x5e14_dead_14de_5ead;
 #[repr(C)]
 struct Header {
     magic: U64,
-    /// From the header to the end of the image.
+    /// The bytes from the header to the end of the image.
     size: U64,
     _kernel_entry: U64,
     boot_code: [U64; 2],
     _boot_code_virtual: [U64; 2],
-    regions: U64,
+    segments: U64,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Region {
+struct Segment {
     physical: U64,
     size: U64,
     offset: U64,
     kind: U64,
+}
+
+impl Segment {
+    fn place(&self) -> Range<u64> {
+        self.physical.get()..self.physical.get() + self.size.get()
+    }
 }
 
 /// A copy that the loader makes before it starts the kernel, between physical addresses.
@@ -40,13 +46,13 @@ pub struct Move {
     pub from: u64,
     pub to: u64,
     pub size: usize,
-    /// Whether it then fills the source with zeros.
+    /// Whether the loader then fills the source with zeros.
     pub wipes: bool,
 }
 
 impl Move {
-    /// The moves that fill whole pages with zeros. The image carries one page of zeros, and each
-    /// further move doubles what is done.
+    /// Yields the moves that fill whole pages with zeros. The image carries one page of zeros, and
+    /// each further move doubles the cleared range.
     pub fn clearing(Range { start, end }: Range<u64>) -> impl Iterator<Item = Self> {
         let size = (end - start) as usize;
         let done = std::iter::successors(Some(PAGE), |done| Some(2 * done));
@@ -60,91 +66,93 @@ impl Move {
     }
 }
 
-/// The header's offset, the header, the table and the bytes that follow it.
-fn split(image: &[u8]) -> Option<(usize, Header, &[Region], &[u8])> {
+/// Splits an image into the header's offset, the header, the table and the bytes that follow it.
+fn split(image: &[u8]) -> Option<(usize, Header, &[Segment], &[u8])> {
     // The loader's code has the magic number too, but not followed by this size.
     let (start, header, rest) = (0..image.len()).find_map(|start| {
         let (header, rest) = Header::read_from_prefix(&image[start..]).ok()?;
         (header.magic == MAGIC && header.size == (image.len() - start) as u64)
             .then_some((start, header, rest))
     })?;
-    let count = header.regions.get() as usize;
-    let (regions, data) = <[Region]>::ref_from_prefix_with_elems(rest, count).ok()?;
-    Some((start, header, regions, data))
+    let count = header.segments.get() as usize;
+    let (segments, data) = <[Segment]>::ref_from_prefix_with_elems(rest, count).ok()?;
+    Some((start, header, segments, data))
 }
 
-/// The physical memory that an image fills, and the `place` that it takes itself.
+/// Returns the physical memory that an image fills, and the `place` that it takes itself.
 pub fn footprint(image: &[u8], place: Range<u64>) -> Vec<Range<u64>> {
-    let regions = split(image).into_iter().flat_map(|(_, _, regions, _)| regions);
-    regions.map(|r| r.physical.get()..r.physical.get() + r.size.get()).chain([place]).collect()
+    let segments = split(image).into_iter().flat_map(|(_, _, segments, _)| segments);
+    segments.map(Segment::place).chain([place]).collect()
 }
 
-/// Where the loader puts the kernel, and then the boot code with its spec and frames.
+/// Returns where the loader puts the kernel, and then the boot code with its spec and frames.
 pub fn loaded(image: &[u8]) -> Vec<Range<u64>> {
-    let Some((_, header, regions, _)) = split(image) else { return Vec::new() };
+    let Some((_, header, segments, _)) = split(image) else { return Vec::new() };
     let boot_code = header.boot_code[0].get()..header.boot_code[1].get();
-    let places = stock(regions).iter().map(|r| r.physical.get()..r.physical.get() + r.size.get());
+    let places = stock(segments).iter().map(Segment::place);
     let mut kernel: Vec<_> = places.filter(|place| !overlap(place, &boot_code)).collect();
     kernel.push(boot_code);
     kernel
 }
 
-/// The image with more entries in its table, which make the moves in order.
+/// Returns the image with more entries in its table, which make the moves in order.
 ///
 /// An entry's offset may lead out of the image, because the loader always runs at `address`.
 pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>> {
-    let (start, mut header, regions, data) = split(image)?;
-    let mut table = regions.to_vec();
-    let kind = regions.first()?.kind;
+    let (start, mut header, segments, data) = split(image)?;
+    let mut table = segments.to_vec();
+    let kind = segments.first()?.kind;
     let entries = moves.len() + moves.iter().filter(|one| one.wipes).count();
-    let base = address + (image.len() - data.len() + entries * size_of::<Region>()) as u64;
+    let base = address + (image.len() - data.len() + entries * size_of::<Segment>()) as u64;
     let mut zeros = 0;
     for &Move { from, to, size, wipes } in moves {
         let wipe = wipes.then_some((from, data.len() as u64));
         for (to, offset) in [(to, from.wrapping_sub(base))].into_iter().chain(wipe) {
             let physical = to.into();
             let size = (size as u64).into();
-            table.push(Region { physical, size, offset: offset.into(), kind });
+            table.push(Segment { physical, size, offset: offset.into(), kind });
         }
         if wipes {
             zeros = zeros.max(size);
         }
     }
-    header.regions.set(table.len() as u64);
+    header.segments.set(table.len() as u64);
     header.size.set((size_of::<Header>() + size_of_val(&*table) + data.len() + zeros) as u64);
     Some([&image[..start], header.as_bytes(), table.as_bytes(), data, &vec![0; zeros]].concat())
 }
 
-/// Where the loader of an image at `address` copies any of the bytes at `source`.
+/// Returns where the loader of an image at `address` copies any of the bytes at `source`.
 pub fn copies_of(image: &[u8], address: u64, source: Range<u64>) -> Vec<Range<u64>> {
-    let Some((_, _, regions, data)) = split(image) else { return Vec::new() };
+    let Some((_, _, segments, data)) = split(image) else { return Vec::new() };
     let base = address.wrapping_add((image.len() - data.len()) as u64);
-    let copy = |region: &Region| {
-        let [from, to] = [base.wrapping_add(region.offset.get()), region.physical.get()]
-            .map(|start| start..start.saturating_add(region.size.get()));
-        overlap(&from, &source).then_some(to)
+    let copy = |segment: &Segment| {
+        let range_at = |start: u64| start..start.saturating_add(segment.size.get());
+        let from = range_at(base.wrapping_add(segment.offset.get()));
+        overlap(&from, &source).then(|| range_at(segment.physical.get()))
     };
-    regions.iter().filter_map(copy).collect()
+    segments.iter().filter_map(copy).collect()
 }
 
-/// The offsets of the header with its table, and of the spec: all that is parsed. A fuzzer aims there.
+/// Returns the offsets of the header with its table, and of the spec. Nothing else of an image is
+/// parsed, so the fuzzer changes only these bytes.
 pub fn structure(image: &[u8]) -> Option<[Range<usize>; 2]> {
     let (start, .., data) = split(image)?;
-    Some([start..image.len() - data.len(), Parts::find(image)?.spec])
+    Some([start..image.len() - data.len(), Offsets::find(image)?.spec])
 }
 
-/// The Microkit tool's entries, whose bytes follow one another in the image.
-fn stock(regions: &[Region]) -> &[Region] {
+/// Returns the entries that the Microkit tool wrote, whose bytes follow one another in the image.
+fn stock(segments: &[Segment]) -> &[Segment] {
     let mut next = 0_u64;
-    let follows = |region: &&Region| {
-        std::mem::replace(&mut next, region.offset.get().wrapping_add(region.size.get()))
-            == region.offset.get()
+    let follows = |segment: &&Segment| {
+        std::mem::replace(&mut next, segment.offset.get().wrapping_add(segment.size.get()))
+            == segment.offset.get()
     };
-    &regions[..regions.iter().take_while(follows).count()]
+    &segments[..segments.iter().take_while(follows).count()]
 }
 
+/// Where the spec and the embedded frames lie in an image.
 #[derive(Clone)]
-pub struct Parts {
+pub struct Offsets {
     pub spec: Range<usize>,
     pub frames: Range<usize>,
     pub frames_physical: u64,
@@ -152,13 +160,13 @@ pub struct Parts {
     pub boot_pages: usize,
 }
 
-impl Parts {
+impl Offsets {
     pub fn find(image: &[u8]) -> Option<Self> {
-        let (_, header, regions, data) = split(image)?;
-        let [.., spec, frames, _program_headers] = stock(regions) else { return None };
-        let place = |region: &Region| {
-            let start = (image.len() - data.len()).checked_add(region.offset.get() as usize)?;
-            let end = start.checked_add(region.size.get() as usize)?;
+        let (_, header, segments, data) = split(image)?;
+        let [.., spec, frames, _program_headers] = stock(segments) else { return None };
+        let place = |segment: &Segment| {
+            let start = (image.len() - data.len()).checked_add(segment.offset.get() as usize)?;
+            let end = start.checked_add(segment.size.get() as usize)?;
             (end <= image.len()).then_some(start..end)
         };
         let [start, end] = header.boot_code.map(u64::from);

@@ -1,9 +1,9 @@
-//! The capDL spec inside a finished image: every kernel object, and who holds what.
+//! Reads and edits the capDL spec in a finished image: every kernel object, and who holds what.
 //!
-//! The system description cannot say everything that HYDRA needs, so the rest is edited in here,
-//! in place. The format is private to one SDK version, and only this module knows it. As a guard,
-//! what it reads must equal the tool's own JSON listing, and what it writes must read back as
-//! intended.
+//! A system description cannot say everything that HYDRA needs, so the rest is edited in here, in
+//! place. The format is private to one SDK version, and only this module knows it. As a guard, what
+//! the module reads must equal the Microkit tool's own JSON listing, and what it writes must read
+//! back as intended.
 
 mod archive;
 mod json;
@@ -11,7 +11,7 @@ mod layout;
 mod loader;
 mod model;
 
-pub use loader::{Move, footprint, loaded, structure, with_moves};
+pub use loader::{Move, copies_of, footprint, loaded, structure, with_moves};
 pub use model::{Cap, Extra, FAULT_BADGE, Kind, Mapping, Object, ObjectId, Rights, slot};
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -19,16 +19,17 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hydra_manifest::FRAME_TABLE_SLOT;
 use hydra_protocol::PAGE;
 
 use crate::arch::Architecture;
 use archive::Archive;
-use loader::Parts;
+use loader::Offsets;
 
-/// Slots in the boot code's CNode.
+/// The number of slots in the boot code's CNode.
 pub const BOOT_SLOTS: usize = 1 << 17;
 
-/// More than the kernel and the boot code take for untyped memory and their own use.
+/// An upper bound on the slots that the kernel and the boot code take for their own use.
 const RESERVED_SLOTS: usize = 1024;
 
 /// A CNode with this many bits of slots takes as much RAM as a large frame, so turning one into
@@ -36,8 +37,8 @@ const RESERVED_SLOTS: usize = 1024;
 const TABLE_BITS: u8 = 16;
 pub const LARGE_FRAME: usize = 2 << 20;
 
-/// A prefill that keeps room in the spec for a table's entries. The tool deflates a large frame's
-/// bytes, and these do not shrink.
+/// Returns a prefill that reserves room in the spec for a table's entries. The bytes are random
+/// because the Microkit tool deflates a large frame's fill.
 pub fn room_for_table(entries: usize) -> Vec<u8> {
     let mut bytes = vec![0; ((entries + 1) * archive::ENTRY_BYTES).min(LARGE_FRAME)];
     fastrand::Rng::with_seed(0).fill(&mut bytes);
@@ -49,56 +50,49 @@ pub fn room_for_table(entries: usize) -> Vec<u8> {
 pub struct Image {
     bytes: Vec<u8>,
     architecture: Architecture,
-    parts: Parts,
+    offsets: Offsets,
     objects: Vec<Object>,
     ids: HashMap<String, ObjectId>,
 }
 
 impl Image {
-    /// The most bytes that are read as an image.
+    /// The size of the largest file that is read as an image.
     pub const LIMIT: u64 = 1 << 30;
 
-    /// An image whose objects have no names.
+    /// Parses an image. Its objects have no names.
     pub fn parse(bytes: Vec<u8>, architecture: Architecture) -> Result<Self> {
-        let parts = Parts::find(&bytes).context("the image's layout is not Microkit 2.3.0's")?;
-        let objects = Archive(&bytes[parts.spec.clone()], architecture).objects()?;
-        Ok(Self { bytes, architecture, parts, objects, ids: HashMap::new() })
+        let offsets =
+            Offsets::find(&bytes).context("the image's layout is not Microkit 2.3.0's")?;
+        let objects = Archive(&bytes[offsets.spec.clone()], architecture).objects()?;
+        Ok(Self { bytes, architecture, offsets, objects, ids: HashMap::new() })
     }
 
-    /// Opens what the Microkit tool wrote.
+    /// Opens the image that the Microkit tool wrote, and names its objects from the tool's listing.
     pub fn open(image: &Path, json: &Path, architecture: Architecture) -> Result<Self> {
-        let image = Self::parse(
-            hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?,
-            architecture,
-        )?;
+        let bytes = hydra_files::read(image, Self::LIMIT, "shrink the prefilled regions")?;
+        let image = Self::parse(bytes, architecture)?;
         let listing = json::read(json, architecture)
             .context("cannot read the Microkit tool's capDL listing")?;
-        ensure!(
-            image.objects == listing.objects,
-            "the image's capDL spec differs from the tool's listing"
-        );
+        let problem = "the image's capDL spec differs from the tool's listing";
+        ensure!(image.objects == listing.objects, problem);
         Ok(Self { ids: listing.ids, ..image })
     }
 
     /// Writes the changed objects into the image, and checks that it can boot.
     pub fn commit(&mut self) -> Result<()> {
-        let spec = &mut self.bytes[self.parts.spec.clone()];
+        let spec = &mut self.bytes[self.offsets.spec.clone()];
         for (id, before) in Archive(&*spec, self.architecture).objects()?.iter().enumerate() {
             if *before != self.objects[id] {
                 Archive(&mut *spec, self.architecture).store(id, &self.objects[id])?;
             }
         }
-        ensure!(
-            Archive(&*spec, self.architecture).objects()? == self.objects,
-            "the edited capDL spec reads back wrong"
-        );
+        let written = Archive(&*spec, self.architecture).objects()?;
+        ensure!(written == self.objects, "the edited capDL spec reads back wrong");
 
-        // Past this limit the Microkit tool succeeds, and the image hangs without a word.
-        let tables = self.objects.iter().filter(|object| object.kind == Kind::PageTable);
-        let mappings = tables.flat_map(|table| table.slots.values());
-        let embedded = self.parts.frames.len() / PAGE;
-        let needed = RESERVED_SLOTS + self.parts.boot_pages + self.objects.len() - embedded
-            + mappings.filter(|cap| cap.kind == Kind::Frame).count();
+        // Past this limit the Microkit tool succeeds, and the image hangs without a message.
+        let embedded = self.offsets.frames.len() / PAGE;
+        let needed = RESERVED_SLOTS + self.offsets.boot_pages + self.objects.len() - embedded
+            + self.table_entries().filter(|cap| cap.kind == Kind::Frame).count();
         ensure!(
             needed <= BOOT_SLOTS,
             "booting this system needs {needed} capability slots, and Microkit has {BOOT_SLOTS}; \
@@ -115,22 +109,17 @@ impl Image {
         &self.objects
     }
 
-    /// The Microkit tool's name for each object.
+    /// Returns the Microkit tool's name for each object.
     pub fn names(&self) -> BTreeMap<ObjectId, &str> {
         self.ids.iter().map(|(name, id)| (*id, name.as_str())).collect()
     }
 
-    /// Where the loader, if it runs at `address`, copies any of the bytes at `source`.
-    pub fn copies_of(&self, address: u64, source: Range<u64>) -> Vec<Range<u64>> {
-        loader::copies_of(&self.bytes, address, source)
-    }
-
-    /// A frame's physical addresses, unless the boot code chooses them.
+    /// Returns a frame's physical addresses, unless the boot code chooses them.
     pub fn place(&self, frame: ObjectId) -> Option<Range<u64>> {
         let object = self.objects.get(frame).filter(|object| object.kind == Kind::Frame)?;
         let embedded = || {
-            let offset = self.embedded(frame).ok()??.start - self.parts.frames.start;
-            self.parts.frames_physical.checked_add(offset as u64)
+            let offset = self.embedded(frame).ok()??.start - self.offsets.frames.start;
+            self.offsets.frames_physical.checked_add(offset as u64)
         };
         let start = object.physical.or_else(embedded)?;
         Some(start..start.saturating_add(object.size()))
@@ -140,30 +129,30 @@ impl Image {
         self.ids.get(name).copied().with_context(|| format!("the image has no object {name}"))
     }
 
-    /// How a domain's thread starts.
+    /// Returns how a domain's thread starts.
     pub fn thread(&self, domain: &str) -> Result<Extra> {
         Ok(self.objects[self.id(&format!("tcb_{domain}"))?].extra)
     }
 
-    /// The capabilities in a domain's Microkit slots.
+    /// Returns the capabilities in a domain's Microkit slots.
     pub fn slots_mut(&mut self, domain: &str) -> Result<&mut BTreeMap<u32, Cap>> {
         let id = self.id(&format!("cnode_{domain}"))?;
         Ok(&mut self.objects[id].slots)
     }
 
-    /// A capability to a domain's thread, and the capabilities that are bound to that thread.
+    /// Returns a capability to a domain's thread, and the capabilities bound to that thread.
     pub fn thread_slots_mut(&mut self, domain: &str) -> Result<(Cap, &mut BTreeMap<u32, Cap>)> {
         let id = self.id(&format!("tcb_{domain}"))?;
         Ok((Cap::new(Kind::Tcb, id), &mut self.objects[id].slots))
     }
 
-    /// How many bytes a `<memory_region>` came to.
+    /// Returns the size that the Microkit tool gave a `<memory_region>`.
     pub fn region_size(&self, region: &str) -> u64 {
         let frames = (0..).map_while(|n| self.ids.get(&format!("frame_mr_{region}_{n:09}")));
         frames.map(|frame| self.objects[*frame].size()).sum()
     }
 
-    /// The frame that a domain sees at an address, found as the MMU would find it.
+    /// Finds the frame that a domain sees at an address, as the MMU would.
     pub fn mapping(&self, domain: &str, address: u64) -> Result<Mapping> {
         let unmapped = || format!("{domain} maps nothing at {address:#x}");
         let tcb = &self.objects[self.id(&format!("tcb_{domain}"))?];
@@ -177,85 +166,88 @@ impl Image {
                 return Ok(Mapping { table, slot, cap, size: 1 << bits });
             }
             table = cap.object;
-            rest = rest % (1 << bits);
+            rest %= 1 << bits;
         }
     }
 
-    /// The frames that any domain can run.
-    pub fn executable_frames(&self) -> HashSet<ObjectId> {
+    fn table_entries(&self) -> impl Iterator<Item = &Cap> {
         let tables = self.objects.iter().filter(|object| object.kind == Kind::PageTable);
-        let mappings = tables.flat_map(|table| table.slots.values());
-        mappings.filter(|cap| cap.executable).map(|cap| cap.object).collect()
+        tables.flat_map(|table| table.slots.values())
+    }
+
+    /// Returns the frames that any domain can run.
+    pub fn executable_frames(&self) -> HashSet<ObjectId> {
+        self.table_entries().filter(|cap| cap.executable).map(|cap| cap.object).collect()
+    }
+
+    fn replace(&mut self, mapping: Mapping, cap: Cap) {
+        self.objects[mapping.table].slots.insert(mapping.slot, cap);
     }
 
     /// Makes a mapping show another frame of the same size, with the rights that it had.
     pub fn retarget(&mut self, window: Mapping, onto: Mapping) -> Result<()> {
-        ensure!(window.size == onto.size, "a window's pages differ in size from its target's");
-        let cap = Cap { object: onto.cap.object, ..window.cap };
-        self.objects[window.table].slots.insert(window.slot, cap);
+        ensure!(window.size == onto.size, "a window's pages differ in size from its region's");
+        self.replace(window, Cap { object: onto.cap.object, ..window.cap });
         Ok(())
     }
 
-    /// Takes the right to write from a mapping.
+    /// Makes the consecutive pages from `at` in `viewer` show the given pages of `owner`.
+    pub fn open_window(&mut self, viewer: &str, at: u64, owner: &str, pages: &[u64]) -> Result<()> {
+        for (window, page) in (at..).step_by(PAGE).zip(pages) {
+            self.retarget(self.mapping(viewer, window)?, self.mapping(owner, *page)?)?;
+        }
+        Ok(())
+    }
+
     pub fn forbid_writes(&mut self, mapping: Mapping) {
-        let cap = Cap { rights: Rights { write: false, ..mapping.cap.rights }, ..mapping.cap };
-        self.objects[mapping.table].slots.insert(mapping.slot, cap);
+        let rights = Rights { write: false, ..mapping.cap.rights };
+        self.replace(mapping, Cap { rights, ..mapping.cap });
     }
 
     /// Leaves a mapping for the domain's parent to make, without the right to write.
     pub fn defer(&mut self, mapping: Mapping) {
         let rights = Rights { read: true, ..Rights::default() };
-        let cap = Cap { rights, deferred: true, ..mapping.cap };
-        self.objects[mapping.table].slots.insert(mapping.slot, cap);
+        self.replace(mapping, Cap { rights, deferred: true, ..mapping.cap });
     }
 
-    /// Takes the right to execute from a mapping.
     pub fn forbid_execution(&mut self, mapping: Mapping) {
-        self.objects[mapping.table]
-            .slots
-            .insert(mapping.slot, Cap { executable: false, ..mapping.cap });
+        self.replace(mapping, Cap { executable: false, ..mapping.cap });
     }
 
     /// Makes a mapping show the frame that starts at a physical address.
     pub fn retarget_to_address(&mut self, window: Mapping, physical: u64) -> Result<()> {
-        let is_it =
-            |frame: &Object| frame.physical == Some(physical) && frame.size() == window.size;
-        let object = self.objects.iter().position(is_it).with_context(|| {
-            format!(
-                "the region at {physical:#x} needs page_size=\"0x1000\", so that HYDRA can share it"
-            )
-        })?;
-        self.retarget(window, Mapping { cap: Cap { object, ..window.cap }, ..window })
+        let fits = |frame: &Object| frame.physical == Some(physical) && frame.size() == window.size;
+        let fix = "needs page_size=\"0x1000\", so that HYDRA can share it";
+        let object = self.objects.iter().position(fits);
+        let object = object.with_context(|| format!("the region at {physical:#x} {fix}"))?;
+        self.replace(window, Cap { object, ..window.cap });
+        Ok(())
     }
 
-    /// Turns the one frame of `region` into a CNode with these capabilities, and makes a root slot
-    /// of the holder lead to it, in place of the stand-in there.
-    pub fn make_table(
-        &mut self,
-        region: &str,
-        slots: BTreeMap<u32, Cap>,
-        holder: (&str, u8),
-    ) -> Result<()> {
+    /// Turns the one frame of the memory region `mr` into a CNode with these capabilities. The
+    /// CNode replaces the placeholder in the holder's [`FRAME_TABLE_SLOT`].
+    pub fn make_table(&mut self, mr: &str, slots: BTreeMap<u32, Cap>, holder: &str) -> Result<()> {
         const ROOT_BITS: u8 = 6;
-        let object = self.id(&format!("frame_mr_{region}_{:09}", 0))?;
+        let object = self.id(&format!("frame_mr_{mr}_{:09}", 0))?;
         self.objects[object] = Object { size_bits: TABLE_BITS, slots, ..Object::new(Kind::CNode) };
         let guard_size = u64::BITS as u8 - ROOT_BITS - TABLE_BITS;
         let cap = Cap { guard_size, ..Cap::new(Kind::CNode, object) };
-        let root = self.id(&format!("cnode_{}_root", holder.0))?;
-        self.objects[root].slots.insert(holder.1.into(), cap);
+        let root = self.id(&format!("cnode_{holder}_root"))?;
+        self.objects[root].slots.insert(FRAME_TABLE_SLOT.into(), cap);
         Ok(())
     }
 
     /// Makes whoever could notify one domain notify another, with the same badge.
     pub fn redirect_notifications(&mut self, from: &str, to: &str) -> Result<()> {
-        let [from, to] = [self.id(&format!("ntfn_{from}"))?, self.id(&format!("ntfn_{to}"))?];
+        let from = self.id(&format!("ntfn_{from}"))?;
+        let to = self.id(&format!("ntfn_{to}"))?;
         let cnodes = self.objects.iter_mut().filter(|object| object.kind == Kind::CNode);
         let caps = cnodes.flat_map(|cnode| cnode.slots.values_mut());
         caps.filter(|cap| cap.object == from && !cap.rights.read).for_each(|cap| cap.object = to);
         Ok(())
     }
 
-    /// What a domain sees at these addresses when it starts.
+    /// Returns the bytes that a domain sees at these addresses when it starts.
     pub fn read(&self, domain: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while let at = range.start + bytes.len() as u64
@@ -282,13 +274,14 @@ impl Image {
             let room = &mut self.bytes[place][address as usize % PAGE..];
             let (chunk, rest) = bytes.split_at(room.len().min(bytes.len()));
             room[..chunk.len()].copy_from_slice(chunk);
-            address = address + chunk.len() as u64;
+            address += chunk.len() as u64;
             bytes = rest;
         }
         Ok(())
     }
 
-    /// The physical address of a small page whose bytes stand in the image. It is used in place.
+    /// Returns the physical address of a small page, if its bytes are stored in the image. The boot
+    /// code uses such a frame where the loader has put it.
     pub fn physical(&self, domain: &str, page: u64) -> Result<Option<u64>> {
         let frame = self.mapping(domain, page)?.cap.object;
         Ok(self.embedded(frame)?.and(self.place(frame)).map(|place| place.start))
@@ -296,12 +289,12 @@ impl Image {
 
     fn embedded(&self, frame: ObjectId) -> Result<Option<Range<usize>>> {
         let Some(index) = self.archive().embedded_index(frame)? else { return Ok(None) };
-        ensure!(index < self.parts.frames.len() / PAGE, "a frame lies outside the image");
-        let start = self.parts.frames.start + index * PAGE;
+        ensure!(index < self.offsets.frames.len() / PAGE, "a frame lies outside the image");
+        let start = self.offsets.frames.start + index * PAGE;
         Ok(Some(start..start + PAGE))
     }
 
     fn archive(&self) -> Archive<&[u8]> {
-        Archive(&self.bytes[self.parts.spec.clone()], self.architecture)
+        Archive(&self.bytes[self.offsets.spec.clone()], self.architecture)
     }
 }

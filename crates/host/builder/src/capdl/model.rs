@@ -1,4 +1,4 @@
-//! Objects and capabilities, as both the archive and the JSON listing give them.
+//! Defines the objects and capabilities that both the archive and the JSON listing are read into.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,33 +15,34 @@ pub const FAULT_BADGE: u64 = 1 << 62;
 
 /// Slots with a fixed meaning.
 pub mod slot {
-    // In a TCB.
+    // The first five are slots of a TCB.
     pub const CSPACE: u32 = 0;
     pub const VSPACE: u32 = 1;
     pub const FAULT_ENDPOINT: u32 = 5;
     pub const SCHEDULING_CONTEXT: u32 = 6;
     pub const NOTIFICATION: u32 = 8;
 
-    /// Among a domain's Microkit slots, the one that it receives on.
+    // The rest are among a domain's Microkit slots.
+    /// The endpoint or the notification that the domain receives on.
     pub const INPUT: u32 = 1;
-    /// Among those, a copy of its fault endpoint.
+    /// A copy of the domain's fault endpoint.
     pub const FAULT_COPY: u32 = 2;
-    /// Its own address space, and its reply object.
     pub const OWN_VSPACE: u32 = 3;
     pub const REPLY: u32 = 4;
-    /// Those for channel zero. The other channels' follow.
+    /// The slots for channel zero. Those for the other channels follow.
     pub const FIRST_NOTIFICATION: u32 = 10;
     pub const FIRST_ENDPOINT: u32 = 74;
 }
 
 /// A kind of object, and of the capabilities to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     Endpoint,
     Notification,
     CNode,
     Tcb,
     VCpu,
+    #[default]
     Frame,
     PageTable,
     Interrupt,
@@ -52,7 +53,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Each that a system can have, with its tag in the archive and its name in the listing.
+    pub fn carries_messages(self) -> bool {
+        matches!(self, Self::Endpoint | Self::Notification)
+    }
+
+    /// Yields each kind, with its tag in the archive and its name in the listing.
     fn all(architecture: Architecture) -> impl Iterator<Item = (Self, CapdlKind)> {
         let kinds = [
             (Self::Frame, (7, "Frame")),
@@ -73,7 +78,7 @@ impl Kind {
         Self::all(architecture).find(|(_, (own, _))| *own == tag).map(|(kind, _)| kind)
     }
 
-    /// A capability to an interrupt is named for that, with `Handler` added.
+    /// Looks up a name of the listing, which adds `Handler` for a capability to an interrupt.
     pub fn from_name(name: &str, architecture: Architecture) -> Option<Self> {
         let name = name.trim_end_matches("Handler");
         Self::all(architecture).find(|(_, (_, own))| *own == name).map(|(kind, _)| kind)
@@ -98,34 +103,33 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Fields that a kind lacks are zero.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A kernel object. Fields that its kind lacks are zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Object {
     pub kind: Kind,
-    /// Of a CNode or a frame.
+    /// The base-2 logarithm of a CNode's slots or a frame's bytes.
     pub size_bits: u8,
-    /// Of a page table: the address bits that one of its slots spans.
+    /// The address bits that one slot of a page table spans.
     pub span_bits: u8,
     pub slots: BTreeMap<u32, Cap>,
-    /// Of a frame whose address the description gives.
+    /// A frame's physical address, if the description gives one.
     pub physical: Option<u64>,
     pub extra: Extra,
 }
 
 impl Object {
     pub fn new(kind: Kind) -> Self {
-        let (slots, extra) = Default::default();
-        Self { kind, size_bits: 0, span_bits: 0, slots, physical: None, extra }
+        Self { kind, ..Self::default() }
     }
 
-    /// A frame's bytes.
+    /// Returns a frame's size in bytes.
     pub fn size(&self) -> u64 {
         1_u64.unbounded_shl(self.size_bits.into())
     }
 }
 
-/// Fields that a kind lacks are zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A capability. Fields that its kind lacks are zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cap {
     pub kind: Kind,
     pub object: ObjectId,
@@ -135,14 +139,13 @@ pub struct Cap {
     pub guard_size: u8,
     pub cached: bool,
     pub executable: bool,
-    /// Of a mapping: the boot code leaves its place empty, and the fault handler makes it, read-only.
+    /// Whether the boot code skips this mapping, for the domain's parent to make it read-only.
     pub deferred: bool,
 }
 
 impl Cap {
     pub fn new(kind: Kind, object: ObjectId) -> Self {
-        let (rights, word, guard_size, cached, executable, deferred) = Default::default();
-        Self { kind, object, rights, word, guard_size, cached, executable, deferred }
+        Self { kind, object, ..Self::default() }
     }
 }
 
@@ -164,7 +167,7 @@ pub struct Mapping {
     pub size: u64,
 }
 
-/// How a thread starts and is scheduled, or a scheduling context's microseconds.
+/// How a thread starts and is scheduled, or a scheduling context's times in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Extra {
@@ -175,7 +178,7 @@ pub struct Extra {
     pub priority: u8,
     #[serde(rename = "affinity")]
     pub core: u64,
-    /// Its part of a domain schedule.
+    /// The thread's part of a domain schedule. seL4 calls it a domain, a word that is taken here.
     #[serde(rename = "domain")]
     pub partition: Option<u8>,
     pub budget: u64,

@@ -1,7 +1,7 @@
 //! Makes a device's first card: its files, its counter, and a release in both slots.
 //!
-//! Of the first 15 MiB only the partition table and any backup area of ours are written, so a U-Boot
-//! that is there stays.
+//! In the first 15 MiB, only the partition table and HYDRA's backup area are written, so a U-Boot
+//! that is on the card stays.
 
 use std::fs::{self, File};
 use std::io::{Cursor, Seek, SeekFrom, Write};
@@ -29,7 +29,6 @@ use crate::board::Board;
 
 const BYTES: u64 = AREA.end * SECTOR as u64;
 
-/// What goes on a card.
 #[derive(Args)]
 pub struct Card {
     /// The folder of a signed release that offers updates
@@ -38,13 +37,13 @@ pub struct Card {
     /// The device's device.toml, which has its identity.bin beside it
     #[arg(long, value_name = "FILE")]
     pub device: PathBuf,
-    /// The release key's certificate. The device will take only what that key signs
+    /// The release key's certificate. The device will accept only updates that this key signs
     #[arg(long, value_name = "FILE")]
     pub certificate: PathBuf,
     /// The whole card, such as /dev/sdb, or a file for QEMU
     #[arg(long, value_name = "FILE")]
     pub card: PathBuf,
-    /// Write it even though it has a partition table or other contents
+    /// Write the card even though it has a partition table or other contents
     #[arg(long)]
     pub overwrite: bool,
     /// Destroy the keys and items that this device's vault has on the card [default: keep them]
@@ -57,16 +56,16 @@ pub struct Card {
 pub enum OldVault {
     /// No store was recognised.
     Absent,
-    /// The card was this device's, or nothing showed that it was another's.
+    /// The card was this device's, or nothing showed that it was another device's.
     Kept,
-    /// The user asked for that.
+    /// The user gave `--destroy-vault`.
     Destroyed,
-    /// It was destroyed because the card belonged to the device with this id.
+    /// The store was destroyed, because the card belonged to the device with this id.
     OfOtherDevice(String),
 }
 
 impl Card {
-    /// Writes it. Everything is read and checked first.
+    /// Writes the card, after reading and checking all inputs.
     pub fn run(&self) -> Result<OldVault> {
         let reference = Reference::load(&self.release.join("reference.bin"))?;
         let Package { signed, image } = Package::load(&self.release, &reference)?;
@@ -113,11 +112,12 @@ impl Card {
     fn prepare_vault(&self, card: &mut CardFile, id: &str) -> Result<OldVault> {
         let store = store_sectors(COUNTER);
         let backup = Backup::WITH_SLOTS;
-        // A read error must stop the command here, since the search below takes it for a blank sector.
+        // Stop here on a read error, since the search below would take it for a blank sector.
         card.read_sectors(backup.sectors())?;
         match Backup::find(card, store.start) {
             Some(old) if old == backup => {}
-            // A card without slots has the area elsewhere, where no erase would reach it any more.
+            // A card without slots has its backup area elsewhere. Move the area, since no erase
+            // would reach it there any more.
             Some(old) => {
                 card.write_at(backup.sectors().start, &card.read_sectors(old.sectors())?)?;
                 card.0.sync_all()?;
@@ -155,14 +155,12 @@ impl Card {
     }
 
     fn open(&self) -> Result<File> {
-        // A mistyped device must not become a file. One that is made will hold the key.
+        // Never create a file for a mistyped device. A new file will hold the key, so it is
+        // private.
         let is_new = !self.card.exists() && !self.card.starts_with("/dev");
-        let mut card = File::options()
-            .read(true)
-            .write(true)
-            .create_new(is_new)
-            .mode(0o600)
-            .open(&self.card)?;
+        let mut options = File::options();
+        options.read(true).write(true).create_new(is_new).mode(0o600);
+        let mut card = options.open(&self.card)?;
         if is_new {
             // QEMU wants a card's size to be a power of two.
             card.set_len(BYTES.next_power_of_two())?;
@@ -177,15 +175,15 @@ impl Card {
         Ok(card)
     }
 
-    /// The FAT partition's bytes.
+    /// Returns the bytes of the FAT partition.
     fn file_system(&self, reference: &Reference) -> Result<Zeroizing<Vec<u8>>> {
         let folder = self.device_folder();
         let mut bytes = Zeroizing::new(vec![0; (FILES.end - FILES.start) as usize * SECTOR]);
         fatfs::format_volume(Cursor::new(&mut bytes[..]), fatfs::FormatVolumeOptions::new())?;
         let volume = fatfs::FileSystem::new(Cursor::new(&mut bytes[..]), fatfs::FsOptions::new())?;
         volume.root_dir().create_file("boot.scr")?.write_all(&boot_script(&self.release)?)?;
-        let own = reference.placed_file().map(|(name, _)| name);
-        for name in own.as_deref().into_iter().chain(["identity.bin"]) {
+        let per_device = reference.placed_file().map(|(name, _)| name);
+        for name in per_device.as_deref().into_iter().chain(["identity.bin"]) {
             let fix = "provision the device for this release; a card has 31 MiB for its files";
             let file = Zeroizing::new(hydra_files::read(&folder.join(name), 31 << 20, fix)?);
             volume.root_dir().create_file(name)?.write_all(&file)?;
@@ -195,27 +193,27 @@ impl Card {
     }
 }
 
-/// The release's commands, as the file that stock U-Boot looks for.
+/// Wraps the release's boot commands as the `boot.scr` that stock U-Boot looks for.
 fn boot_script(release: &Path) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
     let commands = hydra_files::read_text(&release.join(SLOTS_SCRIPT), "build the release again")?;
     fs::write(scratch.path().join("boot.cmd"), &*commands)?;
     let mut mkimage = Command::new("mkimage");
-    mkimage
-        .current_dir(&scratch)
-        .args(["-T", "script", "-C", "none", "-d", "boot.cmd", "boot.scr"]);
-    let output = mkimage.output().context("cannot run mkimage; install u-boot-tools")?;
+    mkimage.args(["-T", "script", "-C", "none", "-d", "boot.cmd", "boot.scr"]);
+    let output = mkimage.current_dir(&scratch).output();
+    let output = output.context("cannot run mkimage; install u-boot-tools")?;
     ensure!(output.status.success(), "mkimage failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(fs::read(scratch.path().join("boot.scr"))?)
 }
 
-/// An MBR with the FAT partition, and one that keeps other tools off the slots.
+/// Returns an MBR with the FAT partition, and a raw partition that keeps other tools off the slots.
 fn partition_table() -> Sector {
     const BOOTABLE: u8 = 0x80;
     const FAT16: u8 = 0x0e;
     const RAW_DATA: u8 = 0xda;
     let entry = |flags: u8, kind: u8, sectors: Range<u64>| {
-        let [first, length] = [sectors.start, sectors.end - sectors.start].map(|n| n as u32);
+        let first = sectors.start as u32;
+        let length = (sectors.end - sectors.start) as u32;
         [[flags, 0, 0, 0], [kind, 0, 0, 0], first.to_le_bytes(), length.to_le_bytes()]
     };
     let mut table = [0; SECTOR];

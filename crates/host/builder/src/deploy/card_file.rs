@@ -1,4 +1,4 @@
-//! A card, or a file that stands for one, as the host reads and writes it.
+//! Reads and writes a card, or a file that stands for one, on the host.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -10,11 +10,10 @@ use hydra_identity::Settings;
 use zerocopy::FromBytes;
 use zeroize::Zeroizing;
 
-/// How much of the first partition is searched for the identity. It holds the tables and the first
-/// files of a FAT file system on any card up to 128 GB.
+/// How much of the first partition is searched for the identity. This much holds the tables and the
+/// first files of a FAT file system on any card up to 128 GB.
 const SEARCHED_SECTORS: u64 = (64 << 20) / SECTOR as u64;
 
-/// An open card.
 pub struct CardFile(pub File);
 
 impl CardFile {
@@ -32,7 +31,7 @@ impl CardFile {
         self.write_at(sectors.start, &vec![0; (sectors.end - sectors.start) as usize * SECTOR])
     }
 
-    /// The id in the `identity.bin` of its first partition, if that can be read.
+    /// Returns the id in the `identity.bin` of the card's first partition, if that can be read.
     pub fn device_id(&mut self) -> Option<String> {
         let Range { start, end } = partitions(&self.read(0).ok()?)?.next()?;
         let searched = start..end.min(start + SEARCHED_SECTORS);

@@ -1,7 +1,7 @@
 //! Starts a boot counter on a card.
 //!
-//! It is written straight to the card and kept nowhere else, because a copy that was written twice
-//! would repeat boot ids.
+//! The counter is written straight to the card and kept nowhere else, because writing one copy
+//! twice would repeat boot ids.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -18,8 +18,8 @@ use crate::board::Board;
 
 /// Writes a counter in a new epoch, where the release's board keeps it. `card` may be a new file.
 ///
-/// A count that is on the card goes on. The epoch is new even so, because the card may hold a restored image.
-/// Returns false if the card has partitions, but no room for a backup area.
+/// A count that is on the card continues. The epoch is new even so, because the card may hold a
+/// restored image. Returns false if the card has partitions, but no room for a backup area.
 pub fn write_counter(release: &Path, card: &Path) -> Result<bool> {
     let board = Board::load(release)?;
     let first = board.counter_sector().with_context(|| {
@@ -31,13 +31,14 @@ pub fn write_counter(release: &Path, card: &Path) -> Result<bool> {
         .with_context(|| format!("cannot write a counter to {}", card.display()))
 }
 
-/// The bytes of a file with room for a counter at `first`, and the vault's store. QEMU wants a power of two.
+/// Returns the size of a file with room for a counter at sector `first` and for the vault's store.
+/// QEMU wants a power of two.
 pub fn least_size(first: u64) -> u64 {
     (store_sectors(first).end * SECTOR as u64).next_power_of_two()
 }
 
 fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
-    // A mistyped device must not become a file.
+    // Never create a file for a mistyped device.
     let is_new = !card.exists() && !card.starts_with("/dev");
     let file = File::options().read(true).write(true).create_new(is_new).open(card)?;
     if is_new {
@@ -48,17 +49,15 @@ fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
     file.read_exact_at(&mut table, 0)
         .and_then(|()| file.read_exact_at(&mut old, first * SECTOR as u64))
         .context("it is too small")?;
-    match partitions(&table) {
-        Some(mut partitions) => ensure!(
-            first > 0
-                && partitions
-                    .all(|used| first + COUNTER_SECTORS <= used.start || used.end <= first),
-            "a partition covers sector {first}; use an MBR, and start the first partition after it"
-        ),
-        None => ensure!(
+    if let Some(mut partitions) = partitions(&table) {
+        let is_clear = partitions.all(|p| first + COUNTER_SECTORS <= p.start || p.end <= first);
+        let fix = "use an MBR, and start the first partition after it";
+        ensure!(first > 0 && is_clear, "a partition covers sector {first}; {fix}");
+    } else {
+        ensure!(
             old.starts_with(b"HYDRACNT") || (table == [0; SECTOR] && old == [0; 2 * SECTOR]),
             "it has no partition table and is not blank; name the whole card, not a partition"
-        ),
+        );
     }
     let mut card = CardFile(file);
     let backup = Backup::find_or_claim(&mut card, store_sectors(first).start);
@@ -85,15 +84,8 @@ mod tests {
     }
 
     fn mbr(start: u32) -> Vec<u8> {
-        [
-            &[0; 450][..],
-            &[0x0c, 0, 0, 0],
-            &start.to_le_bytes(),
-            &[0, 1, 0, 0],
-            &[0; 48],
-            &[0x55, 0xaa],
-        ]
-        .concat()
+        let entry = [[0x0c, 0, 0, 0], start.to_le_bytes(), [0, 1, 0, 0]].concat();
+        [&[0; 450][..], &entry, &[0; 48], &[0x55, 0xaa]].concat()
     }
 
     #[test]

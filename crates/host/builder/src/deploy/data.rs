@@ -1,4 +1,4 @@
-//! A device's own bytes, as files in its folder.
+//! Keeps a device's per-device bytes as files in its folder.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,13 +7,14 @@ use anyhow::{Context, Result, ensure};
 use hydra_files::{DeviceFile, Part, Reference, Visibility};
 use sha2::{Digest, Sha256};
 
-pub struct OwnData {
+pub struct PerDeviceData {
     parts: Vec<(Part, Vec<u8>)>,
     placed_file: Option<String>,
 }
 
-impl OwnData {
-    /// Reads each part from the file that is `given` for it, or else from the one that it had.
+impl PerDeviceData {
+    /// Reads each per-device byte range from the file that is `given` for it, or otherwise from the
+    /// file that the device already has.
     pub fn gather(
         reference: &Reference,
         given: &[(String, String)],
@@ -22,33 +23,28 @@ impl OwnData {
     ) -> Result<Self> {
         let known: Vec<_> = reference.parts().map(|part| part.name.as_str()).collect();
         for (name, _) in given {
-            ensure!(
-                known.contains(&name.as_str()),
-                "the release has no per-device part {name}; it has {known:?}"
-            );
+            let problem = format!("the release has no per-device part {name}; it has {known:?}");
+            ensure!(known.contains(&name.as_str()), problem);
         }
         let id = folder.file_name().unwrap_or_default().to_string_lossy();
         let read = |part: &Part| {
-            let new = given
-                .iter()
-                .rfind(|(name, _)| *name == part.name)
-                .map(|(_, file)| file.replace("{id}", &id).into());
+            let new = given.iter().rfind(|(name, _)| *name == part.name);
+            let new = new.map(|(_, file)| file.replace("{id}", &id).into());
             let path = new.or_else(|| Some(folder.join(old?.data.get(&part.name)?)));
-            let path = path.with_context(|| {
-                format!("it needs its own bytes; add --data {}=FILE", part.name)
-            })?;
+            let problem = format!("it needs its per-device bytes; add --data {}=FILE", part.name);
+            let path = path.context(problem)?;
             Ok((part.clone(), part.read(&path)?))
         };
         let parts = reference.parts().map(read).collect::<Result<_>>()?;
         Ok(Self { parts, placed_file: reference.placed_file().map(|(name, _)| name) })
     }
 
-    /// Each part's file. It is named for its bytes, so an update overwrites none.
+    /// Returns each range's file, which is named after its bytes so that an update overwrites none.
     pub fn names(&self) -> BTreeMap<String, PathBuf> {
         self.parts.iter().map(|(part, bytes)| (part.name.clone(), name_for(bytes))).collect()
     }
 
-    /// Writes those, and the file for the card. Returns whether that has changed.
+    /// Writes each range's file, and the file for the card. Returns whether the latter has changed.
     pub fn write(&self, folder: &Path) -> Result<bool> {
         for (_, bytes) in &self.parts {
             hydra_files::replace(&folder.join(name_for(bytes)), bytes, Visibility::Public)?;

@@ -1,4 +1,4 @@
-//! A release's folder. `docs/reference/images.md` lists its files.
+//! Writes a release's folder. `docs/reference/images.md` lists its files.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::audit::Claims;
 use crate::build::Release;
 
 impl Release {
-    /// Writes the files that all its devices share. None is secret.
+    /// Writes the files that all devices of the release share. None of them is secret.
     pub fn write(&self, folder: &Path) -> Result<()> {
         make_folder(folder)?;
         let scripts = Scripts::new(&self.board, self.reference());
@@ -29,16 +29,14 @@ impl Release {
             hydra_files::replace(&folder.join(name), bytes, Visibility::Public)?;
         }
         if self.reference().offers().has(Service::Update) {
-            hydra_files::replace(
-                &folder.join(SLOTS_SCRIPT),
-                scripts.slots().as_bytes(),
-                Visibility::Public,
-            )?;
+            let path = folder.join(SLOTS_SCRIPT);
+            hydra_files::replace(&path, scripts.slots().as_bytes(), Visibility::Public)?;
         }
         Ok(self.reference().save(&folder.join("reference.bin"))?)
     }
 
-    /// Writes those and, beside them, one device for development. Its key and counter are kept.
+    /// Writes the release and, beside it, one device for development. An existing key and counter
+    /// are kept.
     pub fn write_device(&self, identity: &Identity, folder: &Path) -> Result<()> {
         self.write(folder)?;
         let settings = identity.applied_to(identity.default_settings())?;
@@ -58,7 +56,7 @@ impl Release {
         if !counter.exists() {
             super::write_counter(folder, &counter)?;
         }
-        // The first release's has no room for a vault.
+        // Grow a counter file of release 0.1.0, which has no room for a vault.
         let disk = std::fs::File::options().write(true).open(&counter)?;
         let size = super::counter::least_size(first.into());
         if disk.metadata()?.len() < size {
@@ -72,7 +70,7 @@ pub fn make_folder(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))
 }
 
-/// Microkit reads no device tree, but U-Boot and QEMU insist on passing one.
+/// Returns an empty device tree. Microkit reads none, but U-Boot and QEMU insist on passing one.
 fn empty_tree() -> Result<Vec<u8>> {
     let mut tree = FdtWriter::new()?;
     let root = tree.begin_node("")?;

@@ -1,4 +1,4 @@
-//! What sets a device apart, as people type it and as the device reads it.
+//! Parses a device's id and network settings as people type them, and writes `identity.bin`.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -18,25 +18,25 @@ use sha2::{Digest, Sha256};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use zeroize::Zeroizing;
 
-/// A device, besides its key. What is left out stays as it was.
+/// A device's settings, without its key. A setting that is left out keeps its old value.
 #[derive(Args, Clone)]
 pub struct Identity {
     /// The device's name
     #[arg(long, default_value = "development", hide_default_value = true)]
     pub id: Id,
-    /// Where the verifier will reach it [default: its --ip]
+    /// Where the verifier will reach the device [default: its --ip]
     #[arg(long, value_name = "HOST:PORT")]
     pub address: Option<Address>,
-    /// Its Ethernet address [default: a local one, made from the id]
+    /// The device's Ethernet address [default: a local one, made from the id]
     #[arg(long)]
     pub mac: Option<MacAddress>,
-    /// Its own address, or `dhcp` [default: dhcp]
+    /// The device's IPv4 address, or `dhcp` [default: dhcp]
     #[arg(long, value_name = "ADDRESS/PREFIX")]
     pub ip: Option<StaticIp>,
     /// The router, with --ip
     #[arg(long, value_name = "ADDRESS")]
     pub gateway: Option<Ipv4Addr>,
-    /// The verifier at which it checks in from behind NAT, or `none` [default: none]
+    /// The verifier at which the device checks in from behind NAT, or `none` [default: none]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub check_in: Option<CheckIn>,
 }
@@ -61,12 +61,12 @@ impl Identity {
     /// The headings of a list of devices.
     pub const COLUMNS: [&str; 6] = ["id", "address", "mac", "ip", "gateway", "check-in"];
 
-    /// A device on DHCP.
+    /// Returns the identity of a device that uses DHCP.
     pub fn new(id: Id) -> Self {
         Self { id, address: None, mac: None, ip: None, gateway: None, check_in: None }
     }
 
-    /// A row of such a list.
+    /// Parses a row of a list of devices.
     pub fn from_row(row: &Row) -> Result<Self, FileError> {
         Ok(Self {
             id: row.parse("id")?.ok_or_else(|| row.error("it has no id"))?,
@@ -124,7 +124,7 @@ impl Identity {
     }
 
     pub(super) fn address_with(&self, settings: &Settings) -> Option<Address> {
-        // Behind NAT, its own address leads nowhere.
+        // The verifier cannot reach a device behind NAT at the device's own address.
         let own = specified(settings.address).filter(|_| settings.check_in().is_none());
         self.address.clone().or(own.map(|ip| SocketAddr::from((ip, settings.port.get())).into()))
     }
@@ -146,7 +146,8 @@ pub fn write(
     Ok(file.save(&folder.join("device.toml"))?)
 }
 
-/// The secrets for `key`. They keep the vault's store open, given the identity that the device has had so far.
+/// Returns the secrets for `key`. If the folder has an earlier identity, its vault root is carried
+/// over, so that the vault's store still opens.
 fn secrets(folder: &Path, key: &DeviceKey, new_seed: [u8; 16]) -> Secrets {
     let old = Zeroizing::new(std::fs::read(folder.join("identity.bin")).unwrap_or_default());
     let old = File::ref_from_bytes(&old).ok().and_then(|file| file.secret.open::<Secrets>());
@@ -159,7 +160,7 @@ fn secrets(folder: &Path, key: &DeviceKey, new_seed: [u8; 16]) -> Secrets {
     Secrets { key: *key.expose(), vault_root, vault_seed: new_seed }
 }
 
-/// A seed for a vault, from the host's generator.
+/// Draws a seed for a vault from the host's generator.
 pub fn random_seed() -> Result<[u8; 16]> {
     let mut seed = [0; _];
     getrandom::fill(&mut seed).ok().context("the host gave no randomness for the vault's seed")?;
@@ -171,9 +172,8 @@ pub fn read_settings(folder: &Path) -> Result<Settings, FileError> {
     let fix = "restore it from the device or a backup";
     let bytes = Zeroizing::new(hydra_files::read(&path, 1 << 20, fix)?);
     let settings = File::ref_from_bytes(&bytes).ok().and_then(|file| file.settings.open());
-    settings
-        .copied()
-        .ok_or_else(|| FileError::new(&path, "it is damaged, or of a later version", fix))
+    let problem = "it is damaged, or of a later version";
+    settings.copied().ok_or_else(|| FileError::new(&path, problem, fix))
 }
 
 impl FromStr for Id {
@@ -235,10 +235,8 @@ impl FromStr for CheckIn {
         }
         let Address { host, port } = text.parse()?;
         let ip = host.parse().ok().filter(|ip| is_host(*ip));
-        Ok(Self(SocketAddrV4::new(
-            ip.context("give an IPv4 address, since a device has no DNS")?,
-            port,
-        )))
+        let ip = ip.context("give an IPv4 address, since a device has no DNS")?;
+        Ok(Self(SocketAddrV4::new(ip, port)))
     }
 }
 

@@ -1,4 +1,5 @@
-//! From a release to devices: its files, their identities, their counters, its signature and their cards.
+//! Takes a release to devices: writes its files, signs it, and makes identities, counters and
+//! cards.
 
 mod card;
 mod card_file;
@@ -15,5 +16,5 @@ pub use card::{Card, OldVault};
 pub use counter::write_counter;
 pub use identity::{CheckIn, Id, Identity, MacAddress, StaticIp};
 pub use provision::{Outcome, Provisioning, Rotation};
-pub use release_key::{public_key, sign_manifest};
+pub use release_key::sign_manifest;
 pub use sign::{SignedFiles, Signing};

@@ -11,51 +11,45 @@ use hydra_identity::{Settings, specified};
 use hydra_protocol::{DeviceKey, Platform};
 use sha2::Sha256;
 
-use super::data::OwnData;
+use super::data::PerDeviceData;
 use super::folder::make_folder;
 use super::identity::{self, Identity, MacAddress};
 
-/// No id can have this name.
+/// The folder for the references that devices share. No device's id can start with `_`.
 const REFERENCES: &str = "_references";
 
 /// Which generation of its key a device is to have.
 #[derive(Clone, Copy)]
 pub enum Rotation {
-    /// The one that it has.
     Keep,
-    /// The one after that.
     Next,
-    /// This one, if it has an earlier one.
+    /// The given generation, unless the device has a later one.
     To(u32),
 }
 
-/// What became of a device.
+/// What provisioning did to a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// It is new.
     Made,
-    /// It was there already, as asked for.
     Unchanged,
-    /// Its files have changed.
     Changed {
-        /// Whether the board needs the new `identity.bin`, or the new file of its own bytes.
+        /// Whether the board needs the new `identity.bin`, or the new file of per-device bytes.
         identity: bool,
     },
 }
 
-/// How to provision.
+/// The settings of `hydra-image provision`.
 pub struct Provisioning {
     /// The release's folder. Only its reference is read.
     pub release: PathBuf,
     /// The folder of devices.
     pub out: PathBuf,
-    /// Derives the keys. Without it they are random.
+    /// The secret that keys are derived from. Without it, keys are random.
     pub fleet_secret: Option<DeviceKey>,
     /// Whether a device that exists may get other settings or another release.
     pub update: bool,
-    /// A file for each per-device part, by name. `{id}` in a path stands for the device's.
+    /// A file for each per-device byte range, by name. `{id}` in a path stands for the device's id.
     pub data: Vec<(String, String)>,
-    /// Whether it gets a new key.
     pub rotation: Rotation,
 }
 
@@ -66,11 +60,12 @@ struct Device {
     settings: Settings,
 }
 
-/// Devices by id in lower case, since some file systems tell no more.
+/// Devices by their id in lower case, since some file systems ignore letter case.
 type Fleet = BTreeMap<String, Device>;
 
 impl Provisioning {
-    /// Provisions all of them, having checked all of them. Each comes with its place, for errors.
+    /// Checks all the devices, and only then provisions them. Each identity comes with the text
+    /// that an error about it starts with, such as its file and line.
     pub fn run(&self, identities: &[(String, Identity)]) -> Result<Vec<Outcome>> {
         let reference = Reference::load(&self.release.join("reference.bin"))?;
         let shared =
@@ -80,34 +75,28 @@ impl Provisioning {
         lock.lock().context("cannot lock the folder of devices")?;
 
         let old = self.load_fleet()?;
-        let (mut new, mut planned) = (Fleet::new(), Vec::new());
+        let mut new = Fleet::new();
+        let mut planned = Vec::new();
         for (place, identity) in identities {
             let name = identity.id.to_string().to_lowercase();
             let folder = self.out.join(identity.id.to_string());
-            let own = OwnData::gather(
-                &reference,
-                &self.data,
-                &folder,
-                old.get(&name).map(|old| &old.file),
-            );
-            let own = own.context(place.clone())?;
-            let device =
-                self.plan(identity, old.get(&name), &shared, &own).context(place.clone())?;
-            ensure!(
-                new.insert(name.clone(), device.clone()).is_none(),
-                "{place}: the id {} is given twice",
-                identity.id
-            );
-            planned.push((place, name, device, own));
+            let before = old.get(&name);
+            let data =
+                PerDeviceData::gather(&reference, &self.data, &folder, before.map(|d| &d.file));
+            let data = data.context(place.clone())?;
+            let device = self.plan(identity, before, &shared, &data).context(place.clone())?;
+            let is_new = new.insert(name, device.clone()).is_none();
+            ensure!(is_new, "{place}: the id {} is given twice", identity.id);
+            planned.push((place, before, device, data));
         }
         let mut owners: HashMap<String, &str> = HashMap::new();
         for (_, device) in old.iter().filter(|(name, _)| !new.contains_key(*name)) {
-            owners.extend(device.claims().map(|claim| (claim, device.settings.id())));
+            owners.extend(device.addresses().map(|address| (address, device.settings.id())));
         }
         for (place, _, device, _) in &planned {
-            for claim in device.claims() {
-                if let Some(owner) = owners.insert(claim.clone(), device.settings.id()) {
-                    bail!("{place}: {owner} has {claim} already; give each device its own");
+            for address in device.addresses() {
+                if let Some(owner) = owners.insert(address.clone(), device.settings.id()) {
+                    bail!("{place}: {owner} has {address} already; give each device its own");
                 }
             }
         }
@@ -115,10 +104,7 @@ impl Provisioning {
         if Reference::load(&self.out.join(&shared)).is_err() {
             reference.save(&self.out.join(&shared))?;
         }
-        planned
-            .iter()
-            .map(|(_, name, device, own)| self.write(device, old.get(name), own))
-            .collect()
+        planned.iter().map(|(_, before, device, data)| self.write(device, *before, data)).collect()
     }
 
     fn plan(
@@ -126,7 +112,7 @@ impl Provisioning {
         identity: &Identity,
         old: Option<&Device>,
         reference: &Path,
-        own: &OwnData,
+        data: &PerDeviceData,
     ) -> Result<Device> {
         let id = identity.id.to_string();
         let mut settings =
@@ -141,16 +127,13 @@ impl Provisioning {
             address: identity.address.clone().or(kept).or(identity.address_with(&settings)),
             key: old.map_or("device.key".into(), |old| old.file.key.clone()),
             reference: Path::new("..").join(reference),
-            data: own.names(),
+            data: data.names(),
         };
         if let Some(old) = old {
+            let old_id = old.settings.id();
+            ensure!(old_id == id, "the id {id} differs only in letter case from {old_id}");
             ensure!(
-                old.settings.id() == id,
-                "the id {id} differs only in letter case from {}",
-                old.settings.id()
-            );
-            ensure!(
-                self.update || (old.settings, &old.file) == (settings, &file),
+                self.update || (old.settings == settings && old.file == file),
                 "{id} exists, with other settings, data or release; choose another id, or use --update"
             );
         }
@@ -170,30 +153,30 @@ impl Provisioning {
         Ok(Device { file, settings })
     }
 
-    fn write(&self, device: &Device, old: Option<&Device>, own: &OwnData) -> Result<Outcome> {
-        if old == Some(device) {
+    fn write(&self, new: &Device, old: Option<&Device>, data: &PerDeviceData) -> Result<Outcome> {
+        if old == Some(new) {
             return Ok(Outcome::Unchanged);
         }
-        let folder = self.out.join(device.settings.id());
+        let folder = self.out.join(new.settings.id());
         make_folder(&folder)?;
-        let path = folder.join(&device.file.key);
+        let path = folder.join(&new.file.key);
         let key = match &self.fleet_secret {
-            // A key that has gone missing must not be replaced by another in silence.
-            _ if old.is_some_and(|old| old.file.key == device.file.key) => key::load(&path)?,
-            Some(secret) => key::load_or_save(
-                &path,
-                &DeviceKey::new(derive(secret, "device", &device.settings)),
-            )?,
+            // Fail if an existing key has gone missing, and never replace it silently.
+            _ if old.is_some_and(|old| old.file.key == new.file.key) => key::load(&path)?,
+            Some(secret) => {
+                let derived = DeviceKey::new(derive(secret, "device", &new.settings));
+                key::load_or_save(&path, &derived)?
+            }
             None => key::load_or_create(&path)?,
         };
         let seed = match &self.fleet_secret {
-            Some(secret) => derive(secret, "vault", &device.settings),
+            Some(secret) => derive(secret, "vault", &new.settings),
             None => identity::random_seed()?,
         };
-        let new_data = own.write(&folder)?;
-        identity::write(&folder, &device.file, &device.settings, &key, seed)?;
+        let new_data = data.write(&folder)?;
+        identity::write(&folder, &new.file, &new.settings, &key, seed)?;
         Ok(old.map_or(Outcome::Made, |old| Outcome::Changed {
-            identity: new_data || old.settings != device.settings,
+            identity: new_data || old.settings != new.settings,
         }))
     }
 
@@ -205,13 +188,13 @@ impl Provisioning {
                 continue;
             }
             let mut file = DeviceFile::load(&folder.join("device.toml"))?;
-            for path in
-                [&mut file.key, &mut file.reference].into_iter().chain(file.data.values_mut())
-            {
+            let paths = [&mut file.key, &mut file.reference].into_iter();
+            for path in paths.chain(file.data.values_mut()) {
                 *path = path.strip_prefix(&folder).map_or(path.clone(), Into::into);
             }
             let mut settings = identity::read_settings(&folder)?;
-            // After a crash between the two files, `device.toml` says which key is in force.
+            // After a crash between writing the two files, `device.toml` says which key is in
+            // force.
             settings.generation.set(file.generation);
             fleet.insert(settings.id().to_lowercase(), Device { file, settings });
         }
@@ -220,18 +203,14 @@ impl Provisioning {
 }
 
 impl Device {
-    /// What no other device may have. Those behind NAT are in networks of their own.
-    fn claims(&self) -> impl Iterator<Item = String> {
+    /// Describes the addresses that no other device may have. The IP address of a device behind
+    /// NAT is left out, since that device is in a network of its own.
+    fn addresses(&self) -> impl Iterator<Item = String> {
+        let mac = format!("the Ethernet address {}", MacAddress(self.settings.mac));
         let ip = specified(self.settings.address).filter(|_| self.settings.check_in().is_none());
-        let claims = [
-            Some(format!("the Ethernet address {}", MacAddress(self.settings.mac))),
-            ip.map(|ip| format!("the ip {ip}")),
-            self.file
-                .address
-                .as_ref()
-                .map(|address| format!("the address {address}").to_lowercase()),
-        ];
-        claims.into_iter().flatten()
+        let ip = ip.map(|ip| format!("the ip {ip}"));
+        let host = self.file.address.as_ref().map(|at| format!("the address {at}").to_lowercase());
+        [mac].into_iter().chain(ip).chain(host)
     }
 }
 

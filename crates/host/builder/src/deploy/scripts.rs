@@ -1,4 +1,5 @@
-//! The commands with which U-Boot starts a release. Each line is whole, so they can be joined by semicolons.
+//! Writes the commands with which U-Boot starts a release. No command spans lines, so the lines can
+//! be joined by semicolons.
 
 use std::mem::offset_of;
 
@@ -20,24 +21,24 @@ const FIT_MAGIC: u32 = 0xd00d_feed_u32.swap_bytes();
 
 pub struct Scripts<'a> {
     board: &'a Board,
-    /// The name and the size of the file with the device's own bytes.
-    own: Option<(String, usize)>,
+    /// The name and the size of the file with the per-device bytes.
+    per_device: Option<(String, usize)>,
 }
 
 impl<'a> Scripts<'a> {
     pub fn new(board: &'a Board, reference: &Reference) -> Self {
-        Self { board, own: reference.placed_file() }
+        Self { board, per_device: reference.placed_file() }
     }
 
-    /// A digest of what they load for the release, and where. A card's commands never change, so it
-    /// takes only releases that agree in this.
+    /// Returns a digest of which files the commands load for the release, and where. A card's
+    /// commands never change, so the card accepts only releases with the same digest.
     pub fn layout(&self) -> [u8; 16] {
-        let own = self.own.as_ref().map_or("", |(name, _)| name);
-        let digest = Sha256::digest(format!("{:#x} {own}", self.board.boot.identity));
+        let name = self.per_device.as_ref().map_or("", |(name, _)| name);
+        let digest = Sha256::digest(format!("{:#x} {name}", self.board.boot.identity));
         std::array::from_fn(|index| digest[index])
     }
 
-    /// Starts `loader.img`, of this size, without any check.
+    /// Returns commands that start `loader.img`, which has `size` bytes, without any check.
     pub fn plain(&self, size: u64) -> String {
         let Boot { image, disk, .. } = &self.board.boot;
         let start = if self.board.architecture.starts_by_go() {
@@ -49,30 +50,32 @@ impl<'a> Scripts<'a> {
                 String::from_iter(words.map(|(at, word)| format!("mw.q {at:#x} {word:#x} && ")));
             format!("{writes}booti {address:#x} - $fdtcontroladdr")
         };
-        self.script(&[format!("{}load {disk} {image:#x} loader.img && {start}", self.load_own())])
+        self.script(&[format!("{}load {disk} {image:#x} loader.img && {start}", self.load_data())])
     }
 
-    /// Starts `release.itb`. If `bootm` returns it has refused, and the end of the commands would be a prompt.
+    /// Returns commands that start `release.itb`. If `bootm` refuses the image they reset the
+    /// board, since reaching their end would leave U-Boot at its prompt.
     pub fn verified(&self) -> String {
         let Boot { fit, disk, .. } = &self.board.boot;
         self.script(&[self.boot_fit(&format!("load {disk} {fit:#x} release.itb")), "reset".into()])
     }
 
-    /// Starts the slot that is kept or, once, the one that is to be tried. If `bootm` refuses the
-    /// kept slot twice, it leaves a note for the recovery domain and starts the other.
+    /// Returns commands that start the active slot or, once, the slot on trial. If `bootm` refuses
+    /// the active slot twice, they leave a note for the recovery domain and start the inactive
+    /// slot.
     ///
     /// The state is read to where the image will go, and two sectors of scratch follow it.
     pub fn slots(&self) -> String {
         let Boot { fit, disk, watchdog, .. } = &self.board.boot;
-        // As in "mmc 1:1".
+        // `disk` has the form "mmc 1:1".
         let (bus, partition) = disk.split_once(' ').unwrap_or_default();
         let number = partition.split(':').next().unwrap_or_default();
         let tried = fit + SECTOR as u64;
         let computed = fit + 2 * SECTOR as u64;
         let field = |offset: usize| format!("*{:#x}", fit + (HEADER + offset) as u64);
         let choose = |slot: usize| {
-            let [first, sectors] = [offset_of!(Slot, first), offset_of!(Slot, sectors)];
-            let [first, sectors] = [first, sectors].map(|offset| field(slot + offset));
+            let first = field(slot + offset_of!(Slot, first));
+            let sectors = field(slot + offset_of!(Slot, sectors));
             format!("setexpr.l slot {first}; setexpr.l sectors {sectors}")
         };
         let [first, second] = STATES.map(|sector| format!("{bus} read {fit:#x} {sector:#x} 1"));
@@ -87,7 +90,7 @@ impl<'a> Scripts<'a> {
             tried + (HEADER + serial) as u64,
             field(serial)
         );
-        // The state is not signed, and a raw read would go on over U-Boot itself.
+        // Check the length, because the state is not signed and a long read would overwrite U-Boot.
         let boot_chosen = self.boot_fit(&format!(
             "itest $sectors <= {SLOT_SECTORS:#x} && {bus} read {fit:#x} $slot $sectors"
         ));
@@ -109,7 +112,7 @@ impl<'a> Scripts<'a> {
                 choose(offset_of!(State, inactive)),
             ),
             boot_chosen.clone(),
-            // One bad read must not bring back an older release.
+            // Try twice, because one bad read must not bring back an older release.
             boot_chosen,
             "echo The kept slot is damaged. Trying the other".into(),
             format!("mw.l {fit:#x} {FALLBACK_MARK:#x} {:#x}", SECTOR / size_of::<u32>()),
@@ -121,23 +124,26 @@ impl<'a> Scripts<'a> {
         ])
     }
 
-    /// `bootm` checks no signature on an image of another format.
+    /// Returns a command that starts what `load` loads, but only if that is a FIT. `bootm` checks
+    /// no signature on an image of another format.
     fn boot_fit(&self, load: &str) -> String {
-        let own = self.load_own();
+        let data = self.load_data();
         let fit = self.board.boot.fit;
-        format!("{own}{load} && itest.l *{fit:#x} == {FIT_MAGIC:#x} && bootm {fit:#x}#release")
+        format!("{data}{load} && itest.l *{fit:#x} == {FIT_MAGIC:#x} && bootm {fit:#x}#release")
     }
 
-    /// It must not start with any other bytes where its calibration should be.
-    fn load_own(&self) -> String {
+    /// Returns a condition that loads the per-device bytes. A device must not start unless the file
+    /// is there in full, or other bytes would stand where its calibration should be.
+    fn load_data(&self) -> String {
         let disk = &self.board.boot.disk;
         let at = self.board.boot.data();
-        self.own.as_ref().map_or(String::new(), |(name, size)| {
+        self.per_device.as_ref().map_or(String::new(), |(name, size)| {
             format!("load {disk} {at:#x} {name} {size:#x} && itest $filesize == {size:#x} && ")
         })
     }
 
-    /// The identity is not signed. So it is loaded first, and no more of it than fits its place.
+    /// Puts the board's preparation and the loading of the identity before `rest`. The identity is
+    /// not signed, so it is loaded first, and no more of it than fits its place.
     fn script(&self, rest: &[String]) -> String {
         let Boot { identity, disk, prepare, .. } = &self.board.boot;
         let size = size_of::<hydra_identity::File>();

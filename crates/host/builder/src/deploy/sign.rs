@@ -1,4 +1,4 @@
-//! Wraps a release in a signed FIT, with U-Boot's `mkimage`, and signs that for devices to take as an update.
+//! Wraps a release in a signed FIT with U-Boot's `mkimage`, and signs that FIT as an update.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,6 @@ use super::scripts::Scripts;
 use crate::arch::LINUX_HEADER;
 use crate::board::Board;
 
-/// What to sign, and with what.
 #[derive(Args)]
 pub struct Signing {
     /// The release's folder. The result goes there, as release.itb
@@ -34,9 +33,8 @@ pub struct Signing {
 
 /// The files that [`Signing::run`] has written.
 pub struct SignedFiles {
-    /// The FIT.
     pub image: PathBuf,
-    /// Its signature as an update, if the release offers updates.
+    /// The FIT's signature as an update, if the release offers updates.
     pub update: Option<PathBuf>,
 }
 
@@ -57,7 +55,7 @@ impl Signing {
         let mut written = SignedFiles { image: self.release.join(Package::IMAGE), update: None };
         let mut files = Vec::new();
         if let Some(tree) = &self.control_tree {
-            // The user's path may be a link, which must stay one.
+            // Resolve the path, so that a symbolic link of the user's stays a link.
             files.push((tree.canonicalize()?, fs::read(scratch.path().join(CONTROL_TREE))?));
         }
         if reference.offers().has(Service::Update) {
@@ -70,7 +68,8 @@ impl Signing {
         Ok(written)
     }
 
-    /// `mkimage` signs with any RSA key and still names it RSA-2048, which U-Boot then refuses.
+    /// Refuses a key or a certificate that U-Boot could not use. `mkimage` signs with any RSA key
+    /// and still names it RSA-2048.
     fn check_key(&self) -> Result<()> {
         let key = self.key.display();
         let modulus = check_key(&self.key)
@@ -88,7 +87,7 @@ impl Signing {
 
     /// Returns the signed FIT, and leaves any changed control tree in `scratch`.
     fn make_fit(&self, board: &Board, scratch: &Path) -> Result<Vec<u8>> {
-        // Links with fixed names keep the user's paths out of the source, and mkimage's shell.
+        // Links with fixed names keep the user's paths out of the FIT's source and mkimage's shell.
         let mut inputs =
             vec![("empty.dtb", self.release.join("empty.dtb")), ("hydra.key", self.key.clone())];
         let mut command = Command::new("mkimage");
@@ -100,15 +99,12 @@ impl Signing {
             command.args(["-K", CONTROL_TREE, "-r"]);
         }
         for (name, path) in inputs {
-            let target =
+            let real =
                 path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
-            std::os::unix::fs::symlink(target, scratch.join(name))?;
+            std::os::unix::fs::symlink(real, scratch.join(name))?;
         }
-        let image = hydra_files::read(
-            &self.release.join("loader.img"),
-            2 << 30,
-            "name a release's folder",
-        )?;
+        let loader = self.release.join("loader.img");
+        let image = hydra_files::read(&loader, 2 << 30, "name a release's folder")?;
         let (address, header) = board.linux_header(image.len() as u64);
         fs::write(scratch.join("loader.img"), as_linux(&image, header))?;
         fs::write(scratch.join("release.its"), source(address, board.architecture.u_boot_name()))?;
@@ -117,7 +113,7 @@ impl Signing {
         let output =
             output.context("cannot run mkimage; install u-boot-tools and device-tree-compiler")?;
         let said = String::from_utf8_lossy(&output.stdout);
-        // Some versions only warn when they cannot sign.
+        // Some versions of mkimage only warn when they cannot sign.
         ensure!(
             output.status.success()
                 && said.contains("Sign value:")
@@ -157,15 +153,17 @@ impl Signing {
     }
 }
 
-/// U-Boot starts Linux with DMA stopped and the caches off, which suits Microkit's loader. But its
-/// later versions want Linux's header, so that goes in a page in front, and jumps over it.
+/// Puts Linux's header, in a page of its own, in front of the image. U-Boot starts Linux with DMA
+/// stopped and the caches off, which suits Microkit's loader, but later versions insist on the
+/// header.
 fn as_linux(image: &[u8], header: [u64; 8]) -> Vec<u8> {
     let mut header = header.map(u64::to_le_bytes).concat();
     header.resize(LINUX_HEADER as usize, 0);
     [&header, image].concat()
 }
 
-/// The signature is on the configuration, so that no signed part can be paired with another.
+/// Returns the FIT's source. The signature is on the configuration, so that no signed image can be
+/// paired with another.
 fn source(address: u64, architecture: &str) -> String {
     format!(
         r#"/dts-v1/;

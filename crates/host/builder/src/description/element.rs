@@ -1,9 +1,9 @@
-//! One element of a description, and its attributes as Microkit reads them.
+//! Reads one element of a description, and its attributes as Microkit reads them.
 
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use hydra_protocol::PAGE;
 use roxmltree::Node;
 
@@ -12,7 +12,7 @@ pub const NAMESPACE: &str = "urn:hydra:system:1";
 /// No address, size or time comes near this, and sums and products of smaller numbers are safe.
 const NUMBER_LIMIT: u64 = 1 << 48;
 
-/// An element of the description, able to say where it stands.
+/// An element of the description, which knows its file and line for error messages.
 #[derive(Clone, Copy)]
 pub struct Element<'a> {
     pub node: Node<'a, 'a>,
@@ -24,12 +24,12 @@ impl<'a> Element<'a> {
         anyhow!("{}: {problem}", self.place())
     }
 
-    /// Its file and line.
+    /// Returns the element's file and line, as `FILE:LINE`.
     pub fn place(self) -> String {
         format!("{}:{}", self.path.display(), self.line())
     }
 
-    /// Its `name`, or nothing.
+    /// Returns the `name` attribute, or an empty string.
     pub fn name(self) -> &'a str {
         self.get("name").unwrap_or_default()
     }
@@ -46,6 +46,11 @@ impl<'a> Element<'a> {
         self.node.children().map(move |node| Self { node, ..self }).filter(move |e| e.is(name))
     }
 
+    /// Yields this domain's or guest's `<map>` elements for a memory region.
+    pub fn maps(self, region: &str) -> impl Iterator<Item = Self> {
+        self.children("map").filter(move |map| map.get("mr") == Some(region))
+    }
+
     pub fn parent(self) -> Self {
         Self { node: self.node.parent().unwrap_or(self.node), ..self }
     }
@@ -54,12 +59,11 @@ impl<'a> Element<'a> {
         self.node.document().text_pos_at(self.node.range().start).row
     }
 
-    /// A number, or `default` if it is absent.
     pub fn number_or(self, attribute: &str, default: u64) -> Result<u64> {
         self.get(attribute).map_or(Ok(default), |_| self.number(attribute))
     }
 
-    /// A domain's or a virtual machine's budget and period, in microseconds.
+    /// Returns a domain's or a guest's budget and period, in microseconds.
     pub fn budget(self) -> Result<(u64, u64)> {
         let budget = self.number_or("budget", 1000)?;
         Ok((budget, self.number_or("period", budget)?))
@@ -83,19 +87,16 @@ impl<'a> Element<'a> {
         self.get(attribute).ok_or_else(|| self.error(format!("<{tag}> needs `{attribute}`")))
     }
 
-    /// An attribute that becomes part of a symbol's name.
+    /// Returns an attribute that becomes part of a symbol's name, and checks its characters.
     pub fn identifier(self, attribute: &str) -> Result<&'a str> {
         let name = self.text(attribute)?;
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
-        if !plain || !(1..=32).contains(&name.len()) {
-            return Err(
-                self.error(format!("{name:?} must be 1 to 32 of A-Z, a-z, 0-9, _, - and ."))
-            );
-        }
+        let problem = format!("{name:?} must be 1 to 32 of A-Z, a-z, 0-9, _, - and .");
+        ensure!(plain && (1..=32).contains(&name.len()), self.error(problem));
         Ok(name)
     }
 
-    /// A number as Microkit reads it: decimal, or hexadecimal after `0x`.
+    /// Parses a number as Microkit does: decimal, or hexadecimal after `0x`.
     pub fn number(self, attribute: &str) -> Result<u64> {
         let text = self.text(attribute)?.replace('_', "");
         let number =
@@ -104,7 +105,7 @@ impl<'a> Element<'a> {
         number.ok_or_else(|| self.error(format!("`{attribute}` is not a number below 2^48")))
     }
 
-    /// Whether a `<map>` allows writing, as one without `perms` does.
+    /// Returns whether a `<map>` allows writing, as one without `perms` does.
     pub fn is_writable(self) -> bool {
         self.get("perms").is_none_or(|perms| perms.contains('w'))
     }
@@ -113,7 +114,7 @@ impl<'a> Element<'a> {
         self.get("perms").is_some_and(|perms| perms.contains('x'))
     }
 
-    /// Whether it is a domain or a guest.
+    /// Returns whether the element is a domain or a guest.
     pub fn is_thread(self) -> bool {
         self.is("protection_domain") || self.is("virtual_machine")
     }
@@ -122,7 +123,7 @@ impl<'a> Element<'a> {
         self.get(flag) == Some("true")
     }
 
-    /// The physical addresses of a `<memory_region>` that gives them.
+    /// Returns the physical addresses of a `<memory_region>`, if it gives them.
     pub fn physical(self) -> Result<Option<Range<u64>>> {
         let start = self.get("phys_addr").map(|_| self.number("phys_addr")).transpose()?;
         let size = self.number_or("size", PAGE as u64)?;

@@ -1,4 +1,4 @@
-//! The `hydra:` elements and attributes. `docs/reference/images.md` says what each means.
+//! Checks the `hydra:` elements and attributes. `docs/reference/images.md` says what each means.
 
 use anyhow::{Result, ensure};
 use hydra_identity::Record;
@@ -18,11 +18,11 @@ pub enum Fill {
     Hardware,
     Recovery,
     Vault,
-    OwnBytes,
+    PerDeviceBytes,
 }
 
 impl Fill {
-    /// Each one's name and size.
+    /// Each fill with its name in a description and its size, in the order of the variants.
     pub const ALL: [(Self, &str, usize); 9] = [
         (Self::Secret, "secret", size_of::<Record>()),
         (Self::Targets, "targets", size_of::<Targets>()),
@@ -32,11 +32,11 @@ impl Fill {
         (Self::Hardware, "hardware", size_of::<Hardware>()),
         (Self::Recovery, "recovery", size_of::<Recovery>()),
         (Self::Vault, "vault", size_of::<Vault>()),
-        (Self::OwnBytes, "own_bytes", size_of::<OwnBytes>()),
+        (Self::PerDeviceBytes, "own_bytes", size_of::<OwnBytes>()),
     ];
 }
 
-/// Refuses a misspelt or misplaced extension, which would otherwise be dropped without a word.
+/// Refuses a misspelt or misplaced extension, which would otherwise be dropped silently.
 pub fn check_extensions(element: Element) -> Result<()> {
     let tag = element.node.tag_name();
     let allowed: &[&str] = match (tag.namespace(), tag.name()) {

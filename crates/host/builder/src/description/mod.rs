@@ -1,6 +1,6 @@
 //! Reads and rewrites a system description: Microkit's, plus the `hydra:` elements and attributes.
 //!
-//! Only what this tool needs is checked here. The Microkit tool checks the rest.
+//! This module checks only what the builder needs. The Microkit tool checks the rest.
 
 mod element;
 mod extensions;
@@ -12,4 +12,4 @@ pub use element::{Element, NAMESPACE};
 pub use extensions::Fill;
 pub use services::{is_needed, names_of, parse_services};
 pub use splice::{Piece, Splice, escaped};
-pub use system::{Domain, LEAST_BUDGET, MONITOR, System};
+pub use system::{Domain, LEAST_BUDGET, MAX_DOMAINS, MONITOR, System};

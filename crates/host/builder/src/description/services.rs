@@ -1,4 +1,4 @@
-//! Which services a description asks for, and what it has only for their sake.
+//! Reads which optional services a description asks for, and removes the elements of the others.
 
 use anyhow::{Context, Result, ensure};
 use hydra_manifest::Services;
@@ -8,25 +8,21 @@ use super::element::Element;
 use super::splice::Splice;
 use super::system::System;
 
-/// In `hydra:for`, this stands for every recovery service.
-const ANY_SERVICE: &str = "recovery";
-
-/// And this for the vault.
-const VAULT: &str = "vault";
-
-/// Whether what is there for the sake of these words is needed, with these services and a vault or none.
+/// Returns whether an image needs an element whose `hydra:for` has these words. A word is `vault`,
+/// the name of one recovery service, or `recovery` for any of them.
 pub fn is_needed(words: &str, services: Services, has_vault: bool) -> Result<bool> {
-    words.split_whitespace().try_fold(false, |is_needed, word| {
-        Ok(is_needed
-            | match word {
-                VAULT => has_vault,
-                ANY_SERVICE => services != Services::default(),
-                _ => parse_services(word)?.iter().any(|service| services.has(service)),
-            })
-    })
+    let mut is_needed = false;
+    for word in words.split_whitespace() {
+        is_needed |= match word {
+            "vault" => has_vault,
+            "recovery" => services != Services::default(),
+            _ => parse_services(word)?.iter().any(|service| services.has(service)),
+        };
+    }
+    Ok(is_needed)
 }
 
-/// Reads a list of services, parted by blanks or commas. `none` is an empty one.
+/// Parses a list of services, separated by blanks or commas. `none` is the empty list.
 pub fn parse_services(text: &str) -> Result<Services> {
     let words = text.split([' ', ',']).filter(|word| !word.is_empty() && *word != "none");
     let parse = |word: &str| {
@@ -36,82 +32,69 @@ pub fn parse_services(text: &str) -> Result<Services> {
     words.map(parse).collect()
 }
 
-/// Undoes that.
+/// Formats a list of services for [`parse_services`].
 pub fn names_of(services: Services) -> String {
     Vec::from_iter(services.iter().map(Service::text)).join(" ")
 }
 
 impl<'a> System<'a> {
-    /// Its `<hydra:recovery>`, if it has one.
     pub fn recovery(&self) -> Result<Option<Element<'a>>> {
         self.only("hydra:recovery", "the recovery domain")
     }
 
-    /// Its `<hydra:vault>`, if it has one.
     pub fn vault(&self) -> Result<Option<Element<'a>>> {
         self.only("hydra:vault", "the vault")
     }
 
-    fn only(&self, tag: &str, role: &str) -> Result<Option<Element<'a>>> {
-        let mut all = self.root.descendants().filter(|element| element.is(tag));
+    /// Returns the element with this tag, of which a system has one at most.
+    fn only(&self, tag: &'static str, role: &str) -> Result<Option<Element<'a>>> {
+        let mut all = self.all(tag);
         match (all.next(), all.next()) {
             (_, Some(second)) => Err(second.error(format!("only one domain can be {role}"))),
             (first, None) => Ok(first),
         }
     }
 
-    /// Every `<hydra:vault_client>`.
-    pub fn vault_clients(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
-        self.root.descendants().filter(|element| element.is("hydra:vault_client"))
-    }
-
-    /// Whether it has a vault under a profile. With a client, it has one under any.
+    /// Returns whether the image has a vault under a profile. With a client, it always has one.
     pub fn has_vault(&self, profile: &str) -> Result<bool> {
-        match (self.vault()?, self.vault_clients().next()) {
+        match (self.vault()?, self.all("hydra:vault_client").next()) {
             (Some(vault), client) => Ok(applies(vault, profile)? || client.is_some()),
             (None, Some(client)) => Err(client.error("there is no vault; add that of system.xml")),
             (None, None) => Ok(false),
         }
     }
 
-    /// Its text, with a vault under every profile or under none.
+    /// Returns the description's text, with a vault under every profile or under none.
     pub fn with_vault(&self, is_wanted: bool) -> Result<String> {
         let mut splice = Splice::new(self.root);
         match self.vault()? {
-            Some(vault) if is_wanted => vault
-                .node
-                .attribute_node("profile")
-                .into_iter()
-                .for_each(|only| splice.replace(only.range(), String::new())),
+            Some(vault) if is_wanted => {
+                if let Some(profile) = vault.node.attribute_node("profile") {
+                    splice.replace(profile.range(), String::new());
+                }
+            }
             Some(vault) => splice.replace(vault.node.range(), String::new()),
             None => ensure!(!is_wanted, self.root.error("it has no vault; add that of system.xml")),
         }
         Ok(splice.in_place())
     }
 
-    /// Every `<hydra:erasable>`.
-    pub fn erasable(&self) -> impl Iterator<Item = Element<'a>> + use<'a> {
-        self.root.descendants().filter(|element| element.is("hydra:erasable"))
-    }
-
-    /// The services that it offers under a profile. To declare memory erasable is to ask for `erase`.
+    /// Returns the recovery services under a profile. Declaring memory erasable adds `erase`.
     pub fn services(&self, profile: &str) -> Result<Services> {
-        let erasable = self.erasable().next();
+        let erasable = self.all("hydra:erasable").next();
         let Some(element) = self.recovery()? else {
             let problem = "nothing could erase this; add the recovery domain of system.xml";
             return erasable.map_or(Ok(Services::default()), |element| Err(element.error(problem)));
         };
         let offers = element.get("offers").unwrap_or_default();
         let offers = parse_services(offers).map_err(|error| element.error(error))?;
-        ensure!(
-            erasable.is_some() || !offers.has(Service::Erase),
-            element.error("erase is asked for, and nothing is declared with <hydra:erasable>")
-        );
+        let problem = "erase is asked for, and nothing is declared with <hydra:erasable>";
+        ensure!(erasable.is_some() || !offers.has(Service::Erase), element.error(problem));
         let applies = applies(element, profile)?;
         Ok(offers.iter().filter(|_| applies).chain(erasable.map(|_| Service::Erase)).collect())
     }
 
-    /// Its text, offering these services under every profile.
+    /// Returns the description's text, with these recovery services under every profile.
     pub fn offering(&self, services: Services) -> Result<String> {
         let mut splice = Splice::new(self.root);
         if let Some(element) = self.recovery()? {
@@ -127,7 +110,7 @@ impl<'a> System<'a> {
         Ok(splice.in_place())
     }
 
-    /// Its text, without each element whose `hydra:for` is not needed.
+    /// Returns the description's text, without each element whose `hydra:for` is not needed.
     pub fn only_for(&self, services: Services, has_vault: bool) -> Result<String> {
         let mut splice = Splice::new(self.root);
         let mut dropped_until = 0;
@@ -145,12 +128,10 @@ impl<'a> System<'a> {
     }
 }
 
-/// Whether an element holds under a profile: it does unless it names the other.
+/// Returns whether an element applies under a profile, which it does unless it names the other.
 fn applies(element: Element, profile: &str) -> Result<bool> {
     let only = element.get("profile").unwrap_or(profile);
-    ensure!(
-        hydra_manifest::Profile::named(only).is_some(),
-        element.error("`profile` is research or production")
-    );
+    let is_known = hydra_manifest::Profile::named(only).is_some();
+    ensure!(is_known, element.error("`profile` is research or production"));
     Ok(only.trim().eq_ignore_ascii_case(profile.trim()))
 }

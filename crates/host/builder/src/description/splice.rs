@@ -1,4 +1,4 @@
-//! Edits to a description's text. All else stays as it was typed, so errors can name the user's lines.
+//! Edits a description's text. The rest stays as it was typed, so errors can name the user's lines.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -12,16 +12,16 @@ pub struct Splice<'a> {
 }
 
 pub struct Edit {
-    /// The bytes that it takes the place of.
+    /// The bytes of the original that `text` replaces.
     pub replaced: Range<usize>,
     pub text: String,
-    /// The file and line that asked for it, if it is a line of its own.
+    /// The file and line that asked for the edit, if the edit is a line of its own.
     pub origin: Option<String>,
 }
 
 /// A stretch of the result.
 pub enum Piece<'s> {
-    /// These bytes of the original.
+    /// A range of the original's bytes.
     Kept(Range<usize>),
     Edited(&'s Edit),
 }
@@ -50,7 +50,7 @@ impl<'a> Splice<'a> {
         self.edits.push(Edit { replaced: end..end, text, origin });
     }
 
-    /// The whole result, in which every line has kept its number.
+    /// Returns the edited text, in which every line has kept its number.
     pub fn in_place(&self) -> String {
         let text = |piece: Piece| match piece {
             Piece::Kept(bytes) => self.original[bytes].to_owned(),
@@ -62,7 +62,7 @@ impl<'a> Splice<'a> {
         self.pieces(0..self.original.len()).into_iter().map(text).collect()
     }
 
-    /// Some bytes of the original, with the edits that lie inside them.
+    /// Returns a range of the original, cut up by the edits that lie inside it.
     pub fn pieces(&self, bytes: Range<usize>) -> Vec<Piece<'_>> {
         let is_inside = |edit: &&Edit| (bytes.start + 1..bytes.end).contains(&edit.replaced.start);
         let mut edits: Vec<_> = self.edits.iter().filter(is_inside).collect();
@@ -78,7 +78,7 @@ impl<'a> Splice<'a> {
     }
 }
 
-/// Text that can stand in an attribute, and reads back the same.
+/// Escapes text for an XML attribute, so that it reads back the same.
 pub fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '&' | '<' | '"' | '\t' | '\n' | '\r' => format!("&#{};", u32::from(c)),

@@ -1,4 +1,5 @@
-//! Writes some of HYDRA's domains as elements of a system description, with their regions and channels.
+//! Writes a chosen set of HYDRA's domains as elements of a system description, with their memory
+//! regions and channels.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -11,35 +12,37 @@ use super::spec::{
 };
 use crate::description::{Fill, escaped};
 
-/// The domains of one system.
+/// HYDRA's domains in one system.
+#[derive(Default)]
 pub struct Composition<'a> {
     naming: Naming,
     facts: BTreeSet<&'a str>,
-    /// Each with its priority and its budget, the highest first.
+    /// Each domain with its priority and its budget, the highest priority first.
     members: Vec<Member>,
-    /// Regions of the application's that stand in for some that the domains map.
+    /// Memory regions of the application's that the domains map in place of their own.
     pub borrowed_regions: BTreeMap<&'a str, &'a str>,
-    /// Regions whose size is not the described one.
+    /// The sizes of memory regions that differ from what `domain.toml` says.
     pub sizes: BTreeMap<&'a str, u64>,
     /// The application's ends of channels.
     pub other_ends: Vec<End<'a>>,
     /// The domains' part of a domain schedule.
     pub partition: Option<&'a str>,
-    /// The fault handler's policy.
+    /// The fault handler's policy for a write to a locked page.
     pub on_locked_write: &'a str,
     /// The attributes of the recovery domain's `<hydra:recovery>`.
     pub recovery: String,
-    /// Those of the vault's `<hydra:vault>`.
+    /// The attributes of the vault's `<hydra:vault>`.
     pub vault: String,
-    /// Those of the token's `<hydra:vault_client>`.
+    /// The attributes of the PKCS #11 token's `<hydra:vault_client>`.
     pub token: String,
 }
 
 type Member = (&'static DomainSpec, u64, Option<Budget>);
 
-/// Whether HYDRA's names must keep clear of an application's.
-#[derive(Clone, Copy, PartialEq)]
+/// Whether HYDRA's names get a prefix, to keep them clear of an application's.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Naming {
+    #[default]
     Plain,
     Prefixed,
 }
@@ -67,7 +70,7 @@ pub struct End<'a> {
 }
 
 impl<'a> Composition<'a> {
-    /// Of the domains to which `place` gives a priority and a budget.
+    /// Composes the domains to which `place` gives a priority and a budget.
     pub fn new(
         naming: Naming,
         mut facts: BTreeSet<&'a str>,
@@ -78,36 +81,22 @@ impl<'a> Composition<'a> {
         let mut members: Vec<Member> = placed.collect();
         members.sort_by_key(|(_, priority, _)| std::cmp::Reverse(*priority));
         facts.extend(members.iter().map(|(spec, ..)| spec.name.as_str()));
-        let (borrowed_regions, sizes, other_ends, partition, recovery, vault, token) =
-            Default::default();
-        let on_locked_write = "stall";
-        Self {
-            naming,
-            facts,
-            members,
-            borrowed_regions,
-            sizes,
-            other_ends,
-            partition,
-            on_locked_write,
-            recovery,
-            vault,
-            token,
-        }
+        Self { naming, facts, members, on_locked_write: "stall", ..Self::default() }
     }
 
     pub fn names(&self) -> Vec<String> {
         self.members.iter().map(|(spec, ..)| self.naming.domain(&spec.name)).collect()
     }
 
-    /// The fault handler's element, left open for children of the application's.
+    /// Returns the fault handler's element, left open for children of the application's.
     pub fn open_fault_handler(&self) -> String {
         let policy = format!(r#" hydra:on_locked_write="{}""#, escaped(self.on_locked_write));
         let handler = self.members.iter().filter(|(spec, ..)| spec.name == FAULT_HANDLER);
         handler.map(|member| self.open(member, "  ", "", &policy)).collect()
     }
 
-    /// What follows that: the supervised domains, from this id on, and then all the others.
+    /// Returns what follows [`Self::open_fault_handler`]: the supervised domains, numbered from
+    /// `first_id`, and then all the others.
     pub fn other_domains(&self, first_id: usize) -> String {
         const CLOSE: &str = "  </protection_domain>\n";
         let others = self.members.iter().filter(|(spec, ..)| spec.name != FAULT_HANDLER);
@@ -119,14 +108,13 @@ impl<'a> Composition<'a> {
             xml += &format!("{open}      <hydra:restart/>\n  {CLOSE}");
         }
         xml += CLOSE;
-        top_level
-            .into_iter()
-            .fold(xml, |xml, member| xml + &self.open(member, "  ", "", "") + CLOSE)
+        xml.extend(top_level.into_iter().map(|member| self.open(member, "  ", "", "") + CLOSE));
+        xml
     }
 
-    /// The regions that the domains map, but for those that `integrate` sizes itself.
+    /// Returns the memory regions that the domains map, except those that `integrate` sizes itself.
     pub fn regions(&self) -> String {
-        // A region is there for the same services as its mappings are.
+        // A memory region gets the same `hydra:for` as its first mapping.
         let purpose = |name: &str| {
             self.members.iter().find_map(|(spec, ..)| {
                 let map = self.maps(spec).find(|map| map.region == name)?;
@@ -137,12 +125,9 @@ impl<'a> Composition<'a> {
         let mut blank = Vec::new();
         for region in SPECS.iter().flat_map(|spec| &spec.regions) {
             let name = region.name.as_str();
-            from_files.extend(
-                region
-                    .prefill
-                    .as_ref()
-                    .map(|file| (name, format!(r#"page_size="0x1000" prefill_path="{file}""#))),
-            );
+            if let Some(file) = &region.prefill {
+                from_files.push((name, format!(r#"page_size="0x1000" prefill_path="{file}""#)));
+            }
             let size = self.sizes.get(name).copied().or(region.size);
             blank.extend(size.map(|size| (name, format!(r#"size="{}""#, hex(size)))));
         }
@@ -157,7 +142,7 @@ impl<'a> Composition<'a> {
         groups.iter().filter(|group| !group.is_empty()).map(|group| format!("\n{group}")).collect()
     }
 
-    /// Each channel that has both of its ends, in order of name.
+    /// Returns each channel that has both of its ends, in order of name.
     pub fn channels(&self) -> String {
         let own = self.members.iter().flat_map(|(spec, ..)| {
             spec.channels.iter().filter(|end| holds(&end.when, &self.facts)).map(|end| End {
@@ -203,14 +188,9 @@ impl<'a> Composition<'a> {
             .is_none_or(|words| words.split(' ').any(|word| self.facts.contains(domain(word))))
     }
 
-    /// A domain's element without its end. `id` and `last` are further attributes.
-    fn open(
-        &self,
-        (spec, priority, budget): &Member,
-        indent: &str,
-        id: &str,
-        last: &str,
-    ) -> String {
+    /// Returns a domain's element without its end tag. `id` and `last` are further attributes.
+    fn open(&self, member: &Member, indent: &str, id: &str, last: &str) -> String {
+        let (spec, priority, budget) = member;
         let name = self.naming.domain(&spec.name);
         let attributes = [
             self.partition.map(|partition| format!(r#" domain="{}""#, escaped(partition))),
@@ -238,8 +218,8 @@ impl<'a> Composition<'a> {
         let maps = self.maps(spec).map(|MapSpec { region, vaddr, perms, symbol, purpose, .. }| {
             let purpose = for_attribute(purpose.as_ref());
             let borrowed = self.borrowed_regions.get(region.as_str()).map(|name| escaped(name));
-let symbol = symbol.as_ref().unwrap_or(region);
-let vaddr = hex(*vaddr);
+            let symbol = symbol.as_ref().unwrap_or(region);
+            let vaddr = hex(*vaddr);
             let region = borrowed.unwrap_or_else(|| self.naming.region(region));
             format!("<map mr=\"{region}\"\tvaddr=\"{vaddr}\"\tperms=\"{perms}\"\thydra:as=\"{symbol}\"{purpose}/>")
         });
@@ -274,7 +254,7 @@ fn for_attribute(purpose: Option<&String>) -> String {
     purpose.map_or(String::new(), |purpose| format!(r#" hydra:for="{purpose}""#))
 }
 
-/// Lines whose cells, parted by tabs, stand in columns.
+/// Joins lines, and aligns their tab-separated cells in columns.
 fn aligned(lines: impl Iterator<Item = String>) -> String {
     let text: String = lines.map(|line| line + "\n").collect();
     let mut writer = TabWriter::new(Vec::new()).padding(1);

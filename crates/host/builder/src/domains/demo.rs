@@ -1,4 +1,4 @@
-//! `system.xml`: the example workload, and HYDRA with every device to itself.
+//! Writes `system.xml`: the example workload, and HYDRA with every device to itself.
 
 use super::compose::{Composition, Naming};
 use super::spec::SPECS;
@@ -18,7 +18,7 @@ const HEAD: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 -->
 "#;
 
-/// The text of `system.xml`, as the domains' descriptions give it.
+/// Returns the text of `system.xml`, generated from the domains' `domain.toml` files.
 pub fn demo_system() -> String {
     let devices = SPECS.iter().flat_map(|spec| &spec.devices).map(|device| device.name.as_str());
     let mut domains =

@@ -1,7 +1,8 @@
-//! HYDRA's own domains. Each is described once, in `pds/NAME/domain.toml`.
+//! Describes HYDRA's own domains, each from its `pds/NAME/domain.toml`.
 //!
-//! That file gives the domain its channel ids, and gives this tool all that it writes of the domain
-//! into `system.xml` and into a user's system. What is written there is what the audit allows it.
+//! The file gives the domain its channel ids, and holds all that the builder writes about the
+//! domain into `system.xml` and into a user's system. The audit allows the domain no more than
+//! that.
 
 mod compose;
 mod demo;

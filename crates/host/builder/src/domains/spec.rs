@@ -1,18 +1,18 @@
-//! What a `domain.toml` says.
+//! Parses the `domain.toml` files, which the build script has compiled in.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-/// The domains that the tool has parts of its own for.
+/// The domains that the builder treats specially.
 pub const ATTEST: &str = "attest";
 pub const FAULT_HANDLER: &str = "fault-handler";
 pub const RECOVERY: &str = "recovery";
 pub const TOKEN: &str = "token";
 pub const VAULT: &str = "vault";
 
-/// All of them, in order of name.
+/// All of HYDRA's domains, in order of name.
 pub static SPECS: LazyLock<Vec<DomainSpec>> = LazyLock::new(|| {
     let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/domains.rs"));
     let parse = |(name, text): &(&str, &str)| {
@@ -23,17 +23,17 @@ pub static SPECS: LazyLock<Vec<DomainSpec>> = LazyLock::new(|| {
     files.iter().map(parse).collect()
 });
 
-/// Microseconds of the core in every so many.
+/// A budget and its period, in microseconds.
 pub type Budget = (u64, u64);
 
 /// Facts of which at least one must hold. An empty list always holds. The facts are:
 ///
 /// - the name of each device that HYDRA drives, and of each of its domains that is there;
-/// - `sddf`, if it shares the application's network;
+/// - `sddf`, if HYDRA shares the application's network;
 /// - `own-boot-id`, unless the application gives the boot id.
 pub type When = Vec<String>;
 
-/// The services for whose sake something is there, as `hydra:for` lists them.
+/// The services that need an element, as `hydra:for` lists them. `None` means that all images do.
 pub type Purpose = Option<String>;
 
 pub fn holds(when: &When, facts: &BTreeSet<&str>) -> bool {
@@ -43,35 +43,35 @@ pub fn holds(when: &When, facts: &BTreeSet<&str>) -> bool {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DomainSpec {
-    /// Its folder's.
+    /// The name of the domain's folder.
     #[serde(skip)]
     pub name: String,
-    /// A comment for the description that it goes into.
+    /// The comment above the domain's element in a description.
     pub about: String,
-    /// In bytes, if not Microkit's default.
+    /// The size of the stack in bytes, if it is not Microkit's default.
     pub stack: Option<u64>,
     /// Attest and the fault handler are trusted without saying so.
     pub trust: Option<Trust>,
     #[serde(rename = "for")]
     pub purpose: Purpose,
-    /// Whether it is a child of the fault handler, which restarts it.
+    /// Whether the domain is a child of the fault handler, which restarts it.
     #[serde(default)]
     pub supervised: bool,
-    /// Its regions that are measured under locks, and `code` for its program.
+    /// The memory regions that are measured under locks, and `code` for the program.
     #[serde(default)]
     pub attestable: Vec<String>,
     #[serde(default)]
     pub devices: Vec<DeviceSpec>,
-    /// Those that it brings. Any domain may map them.
+    /// The memory regions that the domain declares. Any domain may map them.
     #[serde(default)]
     pub regions: Vec<RegionSpec>,
     #[serde(default)]
     pub maps: Vec<MapSpec>,
     #[serde(default)]
     pub channels: Vec<EndSpec>,
-    /// Its place in `system.xml`, if it has one.
+    /// The domain's scheduling in `system.xml`, if it appears there.
     pub demo: Option<Demo>,
-    /// Its place in a user's system, if it has one.
+    /// The domain's scheduling in a user's system, if `integrate` adds it.
     pub integrated: Option<Integrated>,
 }
 
@@ -89,16 +89,16 @@ pub enum Trust {
 pub struct DeviceSpec {
     pub name: String,
     pub vaddr: u64,
-    /// The channel id of its first interrupt.
+    /// The channel id of the device's first interrupt.
     pub irq_id: Option<u8>,
-    /// Whether a board may lack it.
+    /// Whether a board may lack the device.
     #[serde(default)]
     pub optional: bool,
     #[serde(rename = "for")]
     pub purpose: Purpose,
 }
 
-/// Memory with either a size or a file.
+/// A memory region, with either a size or a file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RegionSpec {
@@ -110,11 +110,11 @@ pub struct RegionSpec {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MapSpec {
-    /// A [`RegionSpec`]'s name, or that of a region which the tool fills.
+    /// The name of a [`RegionSpec`], or of a `hydra:fill` region.
     pub region: String,
     pub vaddr: u64,
     pub perms: String,
-    /// Its name in the program, if not the region's.
+    /// The program's name for the mapping, if that is not the memory region's.
     #[serde(rename = "as")]
     pub symbol: Option<String>,
     #[serde(default)]
@@ -123,7 +123,7 @@ pub struct MapSpec {
     pub purpose: Purpose,
 }
 
-/// One end of a channel. It is joined to the other end of the same name, if that is there.
+/// One end of a channel, which is joined to the other end of the same name if the system has it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EndSpec {
@@ -132,10 +132,10 @@ pub struct EndSpec {
     /// Whether this domain may call the other.
     #[serde(default)]
     pub pp: bool,
-    /// Whether it may notify the other.
+    /// Whether this domain may notify the other.
     #[serde(default = "yes")]
     pub notify: bool,
-    /// Whether it takes notifications. If not, the other may not send any.
+    /// Whether this domain accepts notifications. If not, the other may not send any.
     #[serde(default = "yes")]
     pub listens: bool,
     #[serde(default)]
@@ -161,7 +161,7 @@ pub struct Integrated {
     #[serde(default)]
     pub when: When,
     pub band: Band,
-    /// Its priority, counted from the lowest of its band.
+    /// The domain's priority, counted from the lowest of its band.
     pub rank: u64,
     pub budget: Option<Budget>,
 }
@@ -170,14 +170,14 @@ pub struct Integrated {
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Band {
-    /// Between the application's background and the rest of it.
+    /// The priorities between the application's `background` domains and its others.
     Middle,
-    /// Above all of the application.
+    /// The priorities above all of the application's.
     Top,
 }
 
 impl Band {
-    /// How many priorities it takes.
+    /// Returns how many priorities the band takes.
     pub fn width(self) -> u64 {
         let places = SPECS.iter().filter_map(|spec| spec.integrated.as_ref());
         places.filter(|place| place.band == self).map(|place| place.rank + 1).max().unwrap_or(0)

@@ -1,4 +1,4 @@
-//! What the tool needs from a domain's ELF file, whichever linker and script made it.
+//! Reads what the builder needs from a domain's ELF file, whichever linker and script made it.
 
 mod sections;
 mod symbols;
@@ -14,7 +14,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, SymbolKind};
 
 use crate::arch::{Architecture, Stub};
-use crate::ranges::overlap;
+use crate::ranges::{overlap, pages_of};
 use sections::Section;
 
 /// The most bytes in a file, and in the memory that it describes.
@@ -25,26 +25,24 @@ type Elf<'a> = ElfFile64<'a, LittleEndian>;
 /// A domain's program.
 #[derive(Default)]
 pub struct Program {
-    /// The addresses of the pages that it cannot write: its instructions and constants.
+    /// The addresses of the read-only pages: instructions and constants.
     pub code: Vec<u64>,
-    /// The addresses of the pages that it can write.
+    /// The addresses of the writable pages.
     pub data: Vec<u64>,
-    /// Its functions and objects, in order of address.
+    /// The functions and objects, in order of address.
     pub symbols: Vec<Symbol>,
-    /// Its sections that take memory.
+    /// The sections that take memory.
     pub sections: Vec<Symbol>,
     pub(crate) architecture: Architecture,
-    /// The addresses of the pages, of either list, that it can run.
+    /// The addresses of the executable pages, whether they are in `code` or in `data`.
     pub(crate) executable: BTreeSet<u64>,
-    /// Its symbols, and a label's or a section's name for the bytes that lie in none.
-    pub(crate) landmarks: Vec<Symbol>,
-    /// The sections among its data that it never writes.
+    /// The symbols, and a label's or a section's name for the bytes that lie in no symbol.
+    pub(crate) named_ranges: Vec<Symbol>,
+    /// The sections in writable pages that the program never writes.
     pub(crate) constants: Vec<Symbol>,
-    /// The sections among its data that may hold either settings or variables.
+    /// The sections in writable pages that may hold either settings or variables.
     pub(crate) possible_settings: Vec<Symbol>,
-    /// The file that it was read from.
     pub(crate) file: Vec<u8>,
-    /// Those of its symbols that are functions.
     functions: Vec<Symbol>,
     layout: Vec<Section>,
 }
@@ -52,9 +50,9 @@ pub struct Program {
 /// What becomes of a segment that is both writable and executable.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rights {
-    /// Each page keeps only those that its sections need.
+    /// Each page keeps only the rights that its sections need.
     Needed,
-    /// Each page keeps both.
+    /// Each page keeps both rights.
     AsLinked,
 }
 
@@ -64,7 +62,7 @@ impl Program {
         Self::load_with(path, None, Rights::Needed)
     }
 
-    /// The same, for a program whose symbols may stand in another file.
+    /// Reads an ELF file whose symbols may be in the separate file `symbols`.
     pub(crate) fn load_with(path: &Path, symbols: Option<&Path>, rights: Rights) -> Result<Self> {
         let read =
             |path| hydra_files::read(path, LIMIT, "name a program that was built for Microkit");
@@ -80,7 +78,7 @@ impl Program {
         let mut program = Self {
             architecture,
             sections: layout.iter().map(|section| section.extent.clone()).collect(),
-            landmarks: symbols::landmarks(&named, &symbols, &layout),
+            named_ranges: symbols::named_ranges(&named, &symbols, &layout),
             symbols,
             functions: symbols::read(&named, &[SymbolKind::Text]),
             layout,
@@ -94,13 +92,13 @@ impl Program {
         Ok(Self { file, ..program })
     }
 
-    /// The function or object with this name.
+    /// Returns the function or object with this name.
     pub fn symbol(&self, name: &str) -> Result<&Symbol> {
         let found = self.symbols.iter().find(|symbol| symbol.name == name);
         found.with_context(|| format!("the program has no symbol {name}"))
     }
 
-    /// The function and the address of each instruction of some sort.
+    /// Returns the function and the address of each wanted instruction.
     pub(crate) fn functions_with(&self, is_wanted: impl Fn(u32) -> bool) -> Vec<(&str, u64)> {
         let Ok(elf) = Elf::parse(&self.file) else { return Vec::new() };
         let mut found = Vec::new();
@@ -108,21 +106,18 @@ impl Program {
             let code =
                 elf.segments().find_map(|segment| segment.data_range(*start, end - start).ok()?);
             let instructions = self.architecture.instructions(*start, code.unwrap_or_default());
-            found.extend(
-                instructions
-                    .filter(|(_, instruction)| is_wanted(*instruction))
-                    .map(|(address, _)| (&**name, address)),
-            );
+            let wanted = instructions.filter(|(_, instruction)| is_wanted(*instruction));
+            found.extend(wanted.map(|(address, _)| (&**name, address)));
         }
         found
     }
 
-    /// The addresses and the stub of each instruction that can write memory, in order.
+    /// Returns the addresses and the stub of each instruction that can write memory, in order.
     pub(crate) fn stores(&self) -> Vec<(Range<u64>, Stub)> {
         let functions = BTreeSet::from_iter(self.functions.iter().map(|function| function.start));
         let objects = self.symbols.iter().filter(|symbol| !functions.contains(&symbol.start));
         let objects = BTreeSet::from_iter(objects.map(|object| object.start));
-        // Decoding starts afresh at the edge of each symbol, since constants may lie among the code.
+        // Restart decoding at the edge of each symbol, since constants may lie among the code.
         let edges = BTreeSet::from_iter(self.symbols.iter().flat_map(|s| [s.start, s.end]));
         let mut stores = Vec::new();
         for section in self.layout.iter().filter(|section| section.executable) {
@@ -132,10 +127,8 @@ impl Program {
             let pieces = [start].into_iter().chain(inner()).zip(inner().chain([end]));
             for (from, until) in pieces.filter(|(from, _)| !objects.contains(from)) {
                 let mut at = from;
-                while let Some((length, stub)) = self
-                    .architecture
-                    .store_stub(&bytes[(at - start) as usize..(until - start) as usize])
-                {
+                let rest = |at: u64| &bytes[(at - start) as usize..(until - start) as usize];
+                while let Some((length, stub)) = self.architecture.store_stub(rest(at)) {
                     stores.extend(stub.map(|stub| (at..at + length as u64, stub)));
                     at += length as u64;
                 }
@@ -144,13 +137,13 @@ impl Program {
         stores
     }
 
-    /// A section's address, and where its bytes lie in [`Self::file`].
+    /// Returns a section's address, and where its bytes lie in [`Self::file`].
     pub(crate) fn section(&self, name: &str) -> Option<(u64, Range<usize>)> {
         let section = self.layout.iter().find(|section| section.extent.name == name)?;
         Some((section.extent.start, section.in_file.clone()?))
     }
 
-    /// Whether it has a page that it can both write and run.
+    /// Returns whether the program has a page that it can both write and run.
     pub(crate) fn has_writable_code(&self) -> bool {
         self.executable.iter().any(|page| self.can_write(*page))
     }
@@ -159,7 +152,8 @@ impl Program {
         self.data.binary_search(&page).is_ok()
     }
 
-    /// Linkers give a segment the rights of all its sections together, and even of empty ones.
+    /// Sorts the pages into code and data. Linkers give a segment the rights of all its sections
+    /// together, even of empty ones, so a page may need fewer rights than its segment has.
     fn sort_pages(&mut self, elf: &Elf, rights: Rights) {
         for segment in elf.segments().filter(|segment| segment.size() > 0) {
             let linked = (segment.permissions().writable(), segment.permissions().executable());
@@ -168,7 +162,8 @@ impl Program {
             let start = segment.address();
             for page in pages_of(start..start.saturating_add(segment.size())) {
                 let (writable, executable) = if may_narrow { self.needs(page) } else { linked };
-                if writable { &mut self.data } else { &mut self.code }.push(page);
+                let list = if writable { &mut self.data } else { &mut self.code };
+                list.push(page);
                 self.executable.extend(executable.then_some(page));
             }
         }
@@ -176,14 +171,13 @@ impl Program {
         self.data.sort_unstable();
     }
 
-    /// Whether a page must be writable, and whether executable. One in no section may be a heap.
+    /// Returns whether a page must be writable, and whether it must be executable. A page in no
+    /// section may be a heap, so it stays writable.
     fn needs(&self, page: u64) -> (bool, bool) {
         let page = page..page.saturating_add(PAGE as u64);
         let inside = || self.layout.iter().filter(|section| overlap(&section.addresses(), &page));
-        (
-            inside().next().is_none() || inside().any(|section| section.writable),
-            inside().any(|section| section.executable),
-        )
+        let writable = inside().next().is_none() || inside().any(|section| section.writable);
+        (writable, inside().any(|section| section.executable))
     }
 }
 
@@ -197,9 +191,4 @@ fn parse(bytes: &[u8]) -> Result<(Elf<'_>, Architecture)> {
     let ends = elf.segments().map(|segment| segment.address().saturating_add(segment.size()));
     ensure!(ends.max().unwrap_or(0) < 1 << 48, "a segment lies past any address space");
     Ok((elf, architecture))
-}
-
-/// The address of each page that `range` touches.
-pub fn pages_of(range: Range<u64>) -> impl Iterator<Item = u64> {
-    (range.start - range.start % PAGE as u64..range.end).step_by(PAGE)
 }

@@ -1,4 +1,5 @@
-//! A program's sections, and which of those among its data are safe to measure unasked.
+//! Reads a program's sections, and decides which of those in writable pages are safe to measure
+//! without a declaration.
 //!
 //! Measuring a variable would condemn a healthy device. So a section counts as constant only if the
 //! toolchain or a known framework says that it is.
@@ -24,12 +25,12 @@ const CONSTANT: [&str; 8] = [
     ".fini_array",
 ];
 
-/// How the sections of ordinary variables start.
+/// The starts of the names of sections with ordinary variables.
 const VARIABLES: [&str; 7] =
     [".data", ".bss", ".sdata", ".sbss", ".tdata", ".tm_", ".relro_padding"];
 
-/// Only Microkit's linker script defines this. It gathers `.data.rel.local`, which holds variables
-/// that start out as pointers, into `.data.rel.ro`.
+/// A symbol that only Microkit's linker script defines. That script gathers `.data.rel.local`,
+/// which holds variables that start out as pointers, into `.data.rel.ro`.
 const MICROKIT_SCRIPT: &str = "__data_rel_ro_start";
 
 /// A section that takes memory.
@@ -37,9 +38,9 @@ pub struct Section {
     pub extent: Symbol,
     pub writable: bool,
     pub executable: bool,
-    /// Where its bytes lie in the program's file, unless it starts as zeros.
+    /// Where the section's bytes lie in the program's file, unless it starts as zeros.
     pub in_file: Option<Range<usize>>,
-    /// Its name promises constants, and the linker script has broken that promise.
+    /// Whether the linker script has put variables into a section whose name promises constants.
     is_mixed: bool,
 }
 
@@ -49,7 +50,7 @@ impl Section {
     }
 }
 
-/// The sections of `elf` by address. If it has been stripped of them, `named` has them.
+/// Returns the sections of `elf` by address, or those of `named` if `elf` is stripped of its own.
 pub fn read(elf: &Elf, named: &Elf) -> Vec<Section> {
     let is_microkits = named.symbol_by_name(MICROKIT_SCRIPT).is_some();
     let source = if elf.sections().next().is_some() { elf } else { named };
@@ -84,7 +85,7 @@ fn in_file(elf: &Elf, addresses: Range<u64>) -> Option<Range<usize>> {
     })
 }
 
-/// Of the sections among a program's data: the constants, and those that may hold settings.
+/// Returns the constant sections among a program's data, and the sections that may hold settings.
 pub fn sort<'a>(
     data: impl Iterator<Item = &'a Section>,
     file: &[u8],
@@ -100,7 +101,8 @@ pub fn sort<'a>(
             || (CONSTANT.contains(&&*extent.name) && !section.is_mixed)
             || (!is_variables && bytes.is_some_and(|bytes| are_settings(&extent.name, bytes)));
         if is_constant {
-            // Measuring the padding between two spares a hole, of which an image can have few.
+            // Measure the padding between two constant sections too, since an image can have only a
+            // few holes.
             if let Some(last) = constants.last_mut().filter(|_| follows_a_constant)
                 && extent.start.wrapping_sub(last.end) < 64
             {
@@ -115,7 +117,8 @@ pub fn sort<'a>(
     (constants, possible_settings)
 }
 
-/// Whether `sdfgen` wrote these, for sDDF or libvmm. Neither changes its settings as it runs.
+/// Returns whether a section holds settings that `sdfgen` wrote for sDDF or libvmm. Neither changes
+/// its settings as it runs.
 fn are_settings(section: &str, bytes: &[u8]) -> bool {
     bytes.starts_with(hydra_sddf::settings::MAGIC)
         || (section == ".vmm_config" && bytes.starts_with(b"vmm"))

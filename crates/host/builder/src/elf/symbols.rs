@@ -1,4 +1,4 @@
-//! The names by which a finding says where in a program it lies.
+//! Collects the names by which a verdict says where in a program a difference lies.
 
 use hydra_files::Symbol;
 use object::{Object, ObjectSymbol, SymbolKind};
@@ -9,18 +9,18 @@ use super::sections::Section;
 /// A shorter gap between two symbols is taken for padding.
 const PADDING: u64 = 64;
 
-/// Its symbols of these kinds, in order of address.
+/// Returns the symbols of these kinds, in order of address.
 pub fn read(elf: &Elf, kinds: &[SymbolKind]) -> Vec<Symbol> {
     let sized = elf.symbols().filter(|s| s.size() > 0 && kinds.contains(&s.kind()));
     sorted(sized.map(|symbol| named(&symbol)).collect())
 }
 
-/// `symbols`, and a name for each stretch between them: that of its label, as in assembly or an
-/// included file, or else that of its section.
-pub fn landmarks(elf: &Elf, symbols: &[Symbol], sections: &[Section]) -> Vec<Symbol> {
+/// Returns `symbols`, and a name for each stretch between them. A stretch is named after its label,
+/// as in assembly or an included file, or otherwise after its section.
+pub fn named_ranges(elf: &Elf, symbols: &[Symbol], sections: &[Section]) -> Vec<Symbol> {
     let labels = elf.symbols().filter(|symbol| symbol.size() == 0 && symbol.is_global());
     let mut labels: Vec<_> = labels.map(|symbol| named(&symbol)).collect();
-    // Where one thing ends and the next starts, the label of the start counts.
+    // Where one thing ends and the next starts, prefer the label of the start.
     labels.retain(|label| !label.name.ends_with("_end"));
     labels.sort_by(|a, b| (a.start, &b.name).cmp(&(b.start, &a.name)));
 
@@ -35,11 +35,8 @@ pub fn landmarks(elf: &Elf, symbols: &[Symbol], sections: &[Section]) -> Vec<Sym
                 let end = labels.get(following).map_or(until, |label| label.start.min(until));
                 let label = labels[..following].last().filter(|label| label.start == from);
                 if label.is_some() || end - from >= PADDING {
-                    all.push(Symbol {
-                        name: label.unwrap_or(section).name.clone(),
-                        start: from,
-                        end,
-                    });
+                    let name = label.unwrap_or(section).name.clone();
+                    all.push(Symbol { name, start: from, end });
                 }
                 from = end;
             }

@@ -1,22 +1,21 @@
 //! Puts the edited description together with those of HYDRA's domains that the application needs.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
+use super::application::Application;
 use super::config::{ChannelEnd, attributes};
 use super::devices::{Carrier, Devices};
 use super::draft::{Description, Draft};
-use super::job::Job;
 use super::schedule::Schedule;
-use crate::description::Element;
+use crate::description::{Element, MAX_DOMAINS};
 use crate::domains::{Composition, End, Naming, RECOVERY, VAULT, holds};
 
-/// Microkit's limit.
-const MAX_DOMAINS: usize = 63;
-
-/// The snapshot space, unless `attest.toml` sets it.
+/// The size of the snapshot space, unless `attest.toml` sets it.
 const SNAPSHOT_MIB: u8 = 4;
 
-impl Job<'_> {
+impl Application<'_> {
     /// Finishes the description, and returns it with the list of changes.
     pub(super) fn assemble(
         &self,
@@ -27,19 +26,19 @@ impl Job<'_> {
     ) -> Result<(Description, Vec<String>)> {
         for (id, child) in children.iter().enumerate() {
             draft.set(*child, "id", id);
-            draft.tell(*child, "gets hydra-fault-handler as its parent");
+            draft.note(*child, "gets hydra-fault-handler as its parent");
         }
         let domains = self.compose(devices, schedule)?;
         let names = domains.names();
         let room = MAX_DOMAINS - names.len();
         if let Some(excess) = self.system.domains.get(room) {
-            bail!(excess.element.error(format!(
-                "with HYDRA's there is room for {room} domains; merge or remove some"
-            )));
+            let problem =
+                format!("with HYDRA's there is room for {room} domains; merge or remove some");
+            bail!(excess.element.error(problem));
         }
         draft.changes.push(format!("new domains: {}", names.join(", ")));
 
-        // The children move out of their places, and into the fault handler.
+        // Copy the description without the children, which move into the fault handler.
         let mut out = Description::default();
         let mut done = 0;
         for child in children {
@@ -56,22 +55,16 @@ impl Job<'_> {
             draft.copy(child.node.range(), &mut out);
             out.push("\n", None);
         }
+        // An error in one of these elements names the table that asked for the element.
+        let config = &self.config;
+        let origins = [
+            ("<hydra:recovery ", config.recovery.as_ref().map(|table| config.place(table))),
+            ("<hydra:vault ", config.vault.as_ref().map(|table| config.place(table))),
+            ("<hydra:vault_client ", config.linux.as_ref().map(|table| config.place(table))),
+        ];
         for line in domains.other_domains(children.len()).split_inclusive('\n') {
-            let asked = [
-                (
-                    "<hydra:recovery ",
-                    self.config.recovery.as_ref().map(|table| self.config.place(table)),
-                ),
-                ("<hydra:vault ", self.config.vault.as_ref().map(|table| self.config.place(table))),
-                (
-                    "<hydra:vault_client ",
-                    self.config.linux.as_ref().map(|table| self.config.place(table)),
-                ),
-            ];
-            out.push(
-                line,
-                asked.into_iter().find_map(|(tag, place)| place.filter(|_| line.contains(tag))),
-            );
+            let origin = origins.iter().find(|(tag, _)| line.contains(tag));
+            out.push(line, origin.and_then(|(_, place)| place.clone()));
         }
         out.push(&(domains.channels() + &domains.regions()), None);
         draft.regions.iter().for_each(|region| out.push(&format!("  {region}\n"), None));
@@ -84,7 +77,7 @@ impl Job<'_> {
         devices: &'c Devices,
         schedule: &'c Schedule,
     ) -> Result<Composition<'c>> {
-        let mut facts = devices.driven();
+        let mut facts: BTreeSet<_> = devices.driven.iter().map(String::as_str).collect();
         facts.extend(matches!(devices.carrier, Carrier::Sddf(_)).then_some("sddf"));
         facts.extend(self.config.boot_id.is_none().then_some("own-boot-id"));
         let recovery = self.config.recovery_attributes();
@@ -135,8 +128,8 @@ impl Job<'_> {
                 domains.other_ends.push(end("datagrams", declared(carrier)?))
             }
         }
-        if let Some(giver) = &self.config.boot_id {
-            domains.other_ends.push(End { notify: false, ..end("boot_id", declared(giver)?) });
+        if let Some(source) = &self.config.boot_id {
+            domains.other_ends.push(End { notify: false, ..end("boot_id", declared(source)?) });
         }
         Ok(domains)
     }

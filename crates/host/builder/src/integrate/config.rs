@@ -1,4 +1,7 @@
-//! `attest.toml`: what the user declares about the system.
+//! Parses `attest.toml`, in which the user says how HYDRA is added to a system.
+//!
+//! `docs/reference/attest-toml.md` explains every setting, and a test below holds it to these
+//! types.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,9 +16,9 @@ use toml::Spanned;
 use crate::description::names_of;
 
 const FIX: &str =
-    "compare it with what `hydra-image init` writes, and with docs/guides/integrate.md";
+    "compare it with what `hydra-image init` writes, and with docs/reference/attest-toml.md";
 
-/// The list that is no `kind` of measurement.
+/// The one list of an `[attest.DOMAIN]` table that is not a `kind` of measurement.
 pub const ERASABLE: &str = "erasable";
 
 /// A name, and where it stands in the file.
@@ -26,38 +29,26 @@ pub type Name = Spanned<String>;
 pub struct AttestConfig {
     #[serde(rename = "version")]
     _version: u32,
-    /// The devices that the application drives itself.
     #[serde(default)]
     pub keeps: Vec<Name>,
-    /// Its domains that run below attest. Without this, all do that could starve it.
     pub background: Option<Vec<Name>>,
-    /// Attest's microseconds in every `period`.
     pub budget: Option<Spanned<u32>>,
     pub period: Option<Spanned<u32>>,
-    /// HYDRA's part of a domain schedule.
     pub schedule_domain: Option<Name>,
-    /// Its domains that hold device registers.
     #[serde(default)]
     pub drivers: Vec<Name>,
-    /// Its domains that could defeat attestation, as by DMA, and are relied on not to.
     #[serde(default)]
     pub trusted: Vec<Name>,
-    /// Its regions, and the domains with programs, that may be both written and run.
     #[serde(default)]
     pub writable_code: Vec<Name>,
-    /// Its regions that may be run though they are not measured.
     #[serde(default)]
     pub unmeasured_code: Vec<Name>,
-    /// Its children whose faults are part of their normal work, and so are no crashes.
     #[serde(default)]
     pub expected_faults: Vec<Name>,
-    /// Where the boot loader leaves the identity, if not where the board says.
     pub identity_address: Option<Spanned<u64>>,
     pub snapshot_mib: Option<u8>,
     pub on_locked_write: Option<Name>,
-    /// Who carries the datagrams, if the application has the network.
     pub network: Option<Spanned<Network>>,
-    /// Who gives the boot id, if the application has all its sources.
     pub boot_id: Option<ChannelEnd>,
     pub recovery: Option<Spanned<Recovery>>,
     pub vault: Option<Spanned<Vault>>,
@@ -65,33 +56,27 @@ pub struct AttestConfig {
     #[serde(default)]
     pub replicate: BTreeMap<Name, Replicate>,
     #[serde(default)]
-    pub attest: BTreeMap<Name, Target>,
+    pub attest: BTreeMap<Name, DomainTable>,
+    /// The file's path and text, for error messages.
     #[serde(skip)]
     source: (PathBuf, String),
 }
 
-/// What a holder of the device key may have the device do. Declaring memory erasable adds `erase`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Recovery {
     pub reset: bool,
     pub heal: bool,
     pub update: bool,
-    /// How long a trial waits to be confirmed.
     pub trial_seconds: Option<u32>,
-    /// How long a ticket lasts. Without this, none is needed.
     pub watchdog_seconds: Option<u32>,
-    /// The domains that must report their health before a trial is kept.
     pub health_reports: Vec<Name>,
 }
 
-/// With this table the image has a vault, and so offers evidence.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Vault {
-    /// A check of a client hashes a region anew after this long.
     pub rehash_seconds: Option<u32>,
-    /// The domains that use it.
     pub clients: BTreeMap<Name, VaultClient>,
 }
 
@@ -100,11 +85,9 @@ pub struct Vault {
 pub struct VaultClient {
     pub items: Option<u32>,
     pub bytes: Option<u32>,
-    /// Whether every request demands that the domain is clean, as it does by default.
     pub clean: Option<bool>,
 }
 
-/// With this table the vault serves a Linux on other harts, which has this quota there.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Linux {
@@ -112,22 +95,17 @@ pub struct Linux {
     pub bytes: Option<u32>,
 }
 
-/// With this table a domain runs as several copies, behind a voter.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Replicate {
     pub copies: u32,
-    /// One for each copy.
     pub cores: Option<Vec<u32>>,
-    /// What follows when there is no majority.
     pub on_difference: Option<String>,
-    /// How long the last copy may lag.
     pub timeout_ms: Option<u32>,
-    /// The time between two comparisons of what the copies have written.
     pub check_ms: Option<u32>,
 }
 
-/// Those of these attributes that have a value.
+/// Formats those of the XML attributes that have a value.
 pub fn attributes<const N: usize>(all: [(&str, Option<impl Display>); N]) -> String {
     all.map(|(name, value)| value.map_or(String::new(), |n| format!(r#" {name}="{n}""#))).concat()
 }
@@ -140,7 +118,7 @@ pub struct ChannelEnd {
     pub channel: Spanned<u8>,
 }
 
-/// Either the driver whose sDDF virtualisers HYDRA joins, or an [`ChannelEnd`].
+/// The `[network]` table: either an sDDF driver, or the fields of a [`ChannelEnd`].
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
@@ -149,7 +127,7 @@ pub struct Network {
     pub channel: Option<Spanned<u8>>,
 }
 
-/// The lists that a system can make necessary.
+/// The lists of declarations that a system can make necessary.
 #[derive(Clone, Copy, PartialEq)]
 pub enum List {
     Keeps,
@@ -167,18 +145,18 @@ impl List {
         ["keeps", "drivers", "trusted", "writable-code", "unmeasured-code"][self as usize]
     }
 
-    /// The line of the file that gives it these names.
+    /// Returns the line of the file that gives the list these names.
     pub fn line<'n>(self, names: impl Iterator<Item = &'n String>) -> String {
         format!("{} = [{}]", self.key(), Vec::from_iter(names.map(|name| quoted(name))).join(", "))
     }
 }
 
-/// Whether what was typed stands for `name`.
+/// Returns whether the typed name stands for `name`, allowing for blanks around it.
 pub fn means(typed: &Name, name: &str) -> bool {
     typed.get_ref() == name || typed.get_ref().trim() == name
 }
 
-/// As a string of TOML.
+/// Formats text as a TOML string.
 pub fn quoted(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -188,21 +166,21 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", String::from_iter(text.chars().map(escape)))
 }
 
+/// An `[attest.DOMAIN]` table.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Target {
+pub struct DomainTable {
     pub restart: bool,
     fixed: Vec<Name>,
     per_device: Vec<Name>,
     self_loaded: Vec<Name>,
     mutable: Vec<Name>,
     erasable: Vec<Name>,
-    /// What is measured, but may be written and put back.
     pub untracked: Vec<Name>,
 }
 
-impl Target {
-    /// Each thing that is named, with its `kind`.
+impl DomainTable {
+    /// Yields each name in the table with its `kind`, which is the name of its list.
     pub fn named(&self) -> impl Iterator<Item = (&Name, &'static str)> {
         let lists = [
             (&self.fixed, "fixed"),
@@ -231,25 +209,25 @@ impl AttestConfig {
             [list as usize]
     }
 
-    /// With the domain that gives the boot id: attest waits for it, and takes its word that the id is new.
+    /// Returns the `trusted` list, and the domain that gives the boot id. Attest waits for that
+    /// domain, and takes its word that the id is new.
     pub fn all_trusted(&self) -> Vec<Name> {
         self.trusted.iter().chain(self.boot_id.iter().map(|end| &end.domain)).cloned().collect()
     }
 
-    /// The recovery services that it asks for.
     pub fn services(&self) -> Services {
         let Recovery { reset, heal, update, watchdog_seconds, .. } = self.recovery();
         let asked = [
             (Service::Reset, reset),
             (Service::Heal, heal),
-            (Service::Erase, self.attest.values().any(|target| !target.erasable.is_empty())),
+            (Service::Erase, self.attest.values().any(|table| !table.erasable.is_empty())),
             (Service::Update, update),
             (Service::Watchdog, watchdog_seconds.is_some()),
         ];
         asked.into_iter().filter_map(|(service, asked)| asked.then_some(service)).collect()
     }
 
-    /// The attributes of its `<hydra:recovery>`, if it asks for any.
+    /// Returns the attributes of `<hydra:recovery>`, if the file asks for any recovery service.
     pub fn recovery_attributes(&self) -> Option<String> {
         let Recovery { trial_seconds, watchdog_seconds, .. } = self.recovery();
         let offers = names_of(self.services());
@@ -265,7 +243,7 @@ impl AttestConfig {
         &self.source.0
     }
 
-    /// The file and line of a value.
+    /// Returns the file and line of a value, as `FILE:LINE`.
     pub fn place<T>(&self, value: &Spanned<T>) -> String {
         let line = self.source.1[..value.span().start].matches('\n').count() + 1;
         format!("{}:{line}", self.path().display())
@@ -273,5 +251,38 @@ impl AttestConfig {
 
     pub fn error<T>(&self, value: &Spanned<T>, problem: impl Display) -> Error {
         anyhow!("{}: {problem}", self.place(value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    /// Returns the path of every setting that the parser takes in and below a table. The keys come
+    /// from serde's error for an unknown key, which lists the known ones.
+    fn settings_in(table: &str) -> Option<BTreeSet<String>> {
+        let error = toml::from_str::<super::AttestConfig>(&format!("{table}unknown = 0")).err()?;
+        let known = error.message().strip_prefix("unknown field `unknown`")?;
+        let paths = known.split('`').skip(1).step_by(2).map(|key| format!("{table}{key}"));
+        let below = |path: String| {
+            let inner = settings_in(&format!("{path}."));
+            inner.or_else(|| settings_in(&format!("{path}.DOMAIN."))).unwrap_or([path].into())
+        };
+        Some(paths.flat_map(below).collect())
+    }
+
+    #[test]
+    fn the_reference_page_lists_exactly_the_settings_that_the_parser_takes() {
+        let mut table = String::new();
+        let mut documented = BTreeSet::new();
+        for line in include_str!("../../../../../docs/reference/attest-toml.md").lines() {
+            if let Some(heading) = line.strip_prefix("## `[") {
+                table = heading.replace("]`", ".");
+            } else if let Some((key, _)) = line.strip_prefix("| `").and_then(|l| l.split_once('`'))
+            {
+                documented.insert(format!("{table}{key}"));
+            }
+        }
+        assert_eq!(Some(documented), settings_in(""));
     }
 }

@@ -1,26 +1,24 @@
-//! Passes on to the audit what the user declares, and who is found to steer DMA.
+//! Marks the user's declarations, and the domains that steer DMA, in the description for the audit.
 
 use anyhow::{Result, ensure};
 
+use super::application::Application;
 use super::config::{Name, means};
 use super::draft::Draft;
-use super::job::Job;
 use crate::description::Element;
 
-impl<'a> Job<'a> {
+impl<'a> Application<'a> {
     pub(super) fn declare_for_audit(&self, draft: &mut Draft) -> Result<()> {
         let config = &self.config;
         let thread = |e: Element<'a>| e.is_thread().then(|| e.name());
         let domain = |e: Element<'a>| e.is("protection_domain").then(|| e.name());
         let map = |e: Element<'a>| e.get("mr").filter(|_| e.is("map"));
         let memory = |e: Element<'a>| e.is("program_image").then(|| e.parent().name()).or(map(e));
+        let writable = "mapped region or domain";
         for (attribute, elements) in [
             ("hydra:driver", self.named(&config.drivers, "domain or guest", thread)?),
             ("hydra:trusted", self.named(&config.all_trusted(), "domain or guest", thread)?),
-            (
-                "hydra:writable_code",
-                self.named(&config.writable_code, "mapped region or domain", memory)?,
-            ),
+            ("hydra:writable_code", self.named(&config.writable_code, writable, memory)?),
             ("hydra:unmeasured_code", self.named(&config.unmeasured_code, "mapped region", map)?),
             ("hydra:expected_faults", self.named(&config.expected_faults, "domain", domain)?),
         ] {
@@ -28,12 +26,12 @@ impl<'a> Job<'a> {
         }
         for (domain, how) in self.dma_steerers()? {
             draft.set(domain, "hydra:steers_dma", true);
-            draft.tell(domain, format!("counts as trusted, since it steers DMA: {how}"));
+            draft.note(domain, format!("counts as trusted, since it steers DMA: {how}"));
         }
         Ok(())
     }
 
-    /// The elements that go by any of `names`, each once.
+    /// Returns the elements that go by any of `names`, each once. Refuses a name that matches none.
     pub(super) fn named(
         &self,
         names: &[Name],

@@ -1,4 +1,4 @@
-//! Which devices HYDRA takes, and what stands in for those that it does not.
+//! Decides which devices HYDRA drives, and what stands in for those that the application keeps.
 
 use std::collections::BTreeSet;
 
@@ -6,18 +6,18 @@ use anyhow::{Result, bail, ensure};
 use hydra_channel::RING_BYTES;
 use hydra_protocol::Service;
 
+use super::application::Application;
 use super::config::{ChannelEnd, Network};
 use super::draft::Draft;
-use super::job::Job;
 use super::sddf::Virtualisers;
 use crate::board::LINK;
 use crate::capdl::LARGE_FRAME;
 use crate::description::{Element, is_needed};
 use crate::domains::SPECS;
 
-/// What HYDRA has of the board.
+/// The devices that HYDRA drives, and its way to the network.
 pub struct Devices<'a> {
-    driven: BTreeSet<String>,
+    pub driven: BTreeSet<String>,
     pub carrier: Carrier<'a>,
 }
 
@@ -25,105 +25,82 @@ pub struct Devices<'a> {
 pub enum Carrier<'a> {
     /// HYDRA drives the network card.
     Nic,
-    /// It is a client of the application's sDDF virtualisers.
+    /// HYDRA is a client of the application's sDDF virtualisers.
     Sddf(Virtualisers<'a>),
-    /// The application's own stack passes them on.
+    /// The application's own network stack passes the datagrams on.
     Channel(ChannelEnd),
 }
 
-impl Devices<'_> {
-    pub fn driven(&self) -> BTreeSet<&str> {
-        self.driven.iter().map(String::as_str).collect()
-    }
-}
-
-impl<'a> Job<'a> {
+impl<'a> Application<'a> {
     pub(super) fn share_devices(&self, draft: &mut Draft) -> Result<Devices<'a>> {
         let mut driven: BTreeSet<_> =
             self.board.devices.keys().filter(|name| self.is_wanted(name)).cloned().collect();
         for kept in &self.config.keeps {
-            match kept.get_ref().trim() {
-                name @ ("nic" | "disk" | "rng" | "timer" | "uart" | "watchdog") => {
-                    driven.remove(name)
-                }
-                _ => bail!(
-                    self.config.error(kept, "it can keep nic, disk, rng, timer, uart and watchdog")
-                ),
-            };
-        }
-        // The card is the C4's disk.
-        if self.config.keeps.iter().any(|kept| kept.get_ref().trim() == "disk") {
-            driven.remove("card");
+            let name = kept.get_ref().trim();
+            let is_known = ["nic", "disk", "rng", "timer", "uart", "watchdog"].contains(&name);
+            let problem = "it can keep nic, disk, rng, timer, uart and watchdog";
+            ensure!(is_known, self.config.error(kept, problem));
+            driven.remove(name);
+            // The ODROID-C4 calls its disk `card`.
+            if name == "disk" {
+                driven.remove("card");
+            }
         }
         self.leave_to_linux(&mut driven, draft)?;
-        // The memory for DMA is of use only to a device that does any.
+        // HYDRA needs no memory for DMA unless it drives a device that does DMA.
         if ["nic", "disk", "rng"].into_iter().all(|name| !driven.contains(name)) {
             driven.retain(|name| name != "dma" && name != "descriptors");
         }
         self.share_pages(&driven, draft)?;
 
         let network = self.config.network.as_ref().map(|network| network.get_ref());
-        if let (Some(giver), Some(Network { domain: Some(domain), channel: Some(channel), .. })) =
+        if let (Some(source), Some(Network { domain: Some(domain), channel: Some(channel), .. })) =
             (&self.config.boot_id, network)
         {
-            let is_one = self.domain(&giver.domain)? == self.domain(domain)?
-                && giver.channel.get_ref() == channel.get_ref();
-            ensure!(
-                !is_one,
-                self.config.error(&giver.channel, "[network] has this channel; choose another")
-            );
+            let is_one = self.domain(&source.domain)? == self.domain(domain)?
+                && source.channel.get_ref() == channel.get_ref();
+            let problem = "[network] has this channel; choose another";
+            ensure!(!is_one, self.config.error(&source.channel, problem));
         }
-        match (&self.config.boot_id, driven.contains("disk") || driven.contains("rng")) {
-            (None, true) => {}
-            (Some(end), _) => {
-                let domain = self.system.element(self.check_end(end)?);
-                draft.tell(
-                    domain,
-                    format!("is trusted to give the boot id, on channel {}", end.channel),
-                );
-            }
-            (None, false) => bail!(
+        if let Some(end) = &self.config.boot_id {
+            let domain = self.system.element(self.check_end(end)?);
+            let id = &end.channel;
+            draft.note(domain, format!("is trusted to give the boot id, on channel {id}"));
+        } else if !driven.contains("disk") && !driven.contains("rng") {
+            bail!(
                 "{}: the application keeps every source of a boot id, so it must give one; add [boot-id], as in docs/guides/channel.md",
                 self.config.path().display()
-            ),
+            );
         }
         Ok(Devices { carrier: self.carrier(driven.contains("nic"), draft)?, driven })
     }
 
-    /// With `[linux]`, HYDRA takes the link and gives up the serial port.
+    /// Takes the link and gives up the serial port if the file has `[linux]`, and otherwise leaves
+    /// the link alone.
     fn leave_to_linux(&self, driven: &mut BTreeSet<String>, draft: &mut Draft) -> Result<()> {
         let Some(linux) = &self.config.linux else {
             driven.remove(LINK);
             return Ok(());
         };
-        let refuse = |problem: &str| self.config.error(linux, problem);
-        ensure!(
-            driven.contains(LINK),
-            refuse("this board has no link to a Linux; qemu_virt_riscv64 has one")
-        );
-        ensure!(
-            driven.remove("uart"),
-            refuse("Linux has the serial port, so your system cannot keep the uart")
-        );
-        ensure!(
-            driven.contains("rng"),
-            refuse("the token needs HYDRA's entropy, so your system cannot keep the rng")
-        );
-        ensure!(
-            driven.contains("disk"),
-            refuse("the token keeps its PINs on HYDRA's card, so your system cannot keep the disk")
-        );
-        ensure!(
-            !self.config.services().has(Service::Update),
-            refuse(
-                "U-Boot does not start the two systems, so they cannot be updated; take `update` out"
-            )
-        );
-        draft.changes.push("Linux gets the serial port, and a link to the vault".into());
-        Ok(())
+        let problem = if !driven.contains(LINK) {
+            "this board has no link to a Linux; qemu_virt_riscv64 has one"
+        } else if !driven.contains("uart") {
+            "Linux has the serial port, so your system cannot keep the uart"
+        } else if !driven.contains("rng") {
+            "the token needs HYDRA's entropy, so your system cannot keep the rng"
+        } else if !driven.contains("disk") {
+            "the token keeps its PINs on HYDRA's card, so your system cannot keep the disk"
+        } else if self.config.services().has(Service::Update) {
+            "U-Boot does not start the two systems, so they cannot be updated; take `update` out"
+        } else {
+            driven.remove("uart");
+            draft.changes.push("Linux gets the serial port, and a link to the vault".into());
+            return Ok(());
+        };
+        Err(self.config.error(linux, problem))
     }
 
-    /// Whether HYDRA takes a device of the board, unless the application keeps it.
+    /// Returns whether HYDRA takes a device of the board, unless the application keeps it.
     fn is_wanted(&self, name: &str) -> bool {
         let services = self.config.services();
         let has_vault = self.config.vault.is_some();
@@ -132,7 +109,7 @@ impl<'a> Job<'a> {
                 .is_none_or(|words| is_needed(words, services, has_vault).unwrap_or(false))
     }
 
-    /// The part of the description that shows the application to drive one of HYDRA's devices.
+    /// Returns the element that shows the application to drive a device that HYDRA would take.
     pub(super) fn clash_with(&self, name: &str) -> Result<Option<Element<'a>>> {
         let device = self.board.devices.get(name).filter(|device| {
             purpose_of(name).is_none()
@@ -145,7 +122,8 @@ impl<'a> Job<'a> {
         };
         let irq = self.system.root.descendants().find(is_its_irq);
         let region = device.place().and_then(|place| self.system.region_at(&place));
-        // Whoever maps a shared page may want another device in it. Only an interrupt can tell.
+        // A domain that maps a shared page may want another device in it. In that case only an
+        // interrupt shows that it drives this one.
         let is_for_another = match region {
             Some(region) if device.shares_page => {
                 !device.irqs.is_empty() || Some(region.number("phys_addr")?) != device.registers
@@ -158,20 +136,13 @@ impl<'a> Job<'a> {
     fn share_pages(&self, driven: &BTreeSet<String>, draft: &mut Draft) -> Result<()> {
         for region in self.system.root.children("memory_region") {
             let Some(place) = region.physical()? else { continue };
-            let is_inside = |name: &&String| {
-                self.board.devices[*name]
-                    .shared_page(&self.system)
-                    .is_some_and(|page| place.contains(&page))
-            };
-            let inside: Vec<_> = driven.iter().filter(is_inside).cloned().collect();
+            let page = |name: &str| self.board.devices[name].shared_page(&self.system);
+            let is_inside = |name: &&String| page(name).is_some_and(|page| place.contains(&page));
+            let inside = Vec::from_iter(driven.iter().filter(is_inside).cloned()).join(" and ");
             if !inside.is_empty() {
-                draft.tell(
-                    region,
-                    format!(
-                        "also holds HYDRA's {}, which your domains must leave alone",
-                        inside.join(" and ")
-                    ),
-                );
+                let change =
+                    format!("also holds HYDRA's {inside}, which your domains must leave alone");
+                draft.note(region, change);
                 if place.end - place.start >= LARGE_FRAME as u64 {
                     draft.use_small_pages(region, "HYDRA's driver can map one")?;
                 }
@@ -195,10 +166,8 @@ impl<'a> Job<'a> {
                 ),
             };
         };
-        ensure!(
-            !has_nic,
-            self.config.error(network, r#"add "nic" to `keeps`, or remove [network]"#)
-        );
+        let problem = r#"add "nic" to `keeps`, or remove [network]"#;
+        ensure!(!has_nic, self.config.error(network, problem));
         match network.get_ref() {
             Network { sddf: Some(driver), domain: None, channel: None } => {
                 self.join_sddf(self.domain(driver)?, draft).map(Carrier::Sddf)
@@ -223,21 +192,18 @@ impl<'a> Job<'a> {
                     r#"<map mr="{name}" vaddr="{vaddr:#x}" perms="{perms}" setvar_vaddr="{name}"/>"#
                 );
                 draft.append(domain, map, self.config.place(&end.domain));
-                draft.tell(domain, format!("maps {name} at {vaddr:#x}"));
+                draft.note(domain, format!("maps {name} at {vaddr:#x}"));
             } else if perms == "rw" {
-                bail!(self.config.error(
-                    &end.domain,
-                    format!(
-                        "its program has no symbol {name}; define it, as in docs/guides/channel.md"
-                    )
-                ));
+                let fix = "define it, as in docs/guides/channel.md";
+                let problem = format!("its program has no symbol {name}; {fix}");
+                bail!(self.config.error(&end.domain, problem));
             }
         }
-        draft.tell(domain, format!("channel {} leads to attest", end.channel));
+        draft.note(domain, format!("channel {} leads to attest", end.channel));
         Ok(())
     }
 
-    /// The domain, if the channel's id is free there.
+    /// Checks that the channel id is free in the named domain, and returns that domain's index.
     fn check_end(&self, end: &ChannelEnd) -> Result<usize> {
         let domain = self.domain(&end.domain)?;
         let id = *end.channel.get_ref();
@@ -245,15 +211,14 @@ impl<'a> Job<'a> {
         if let Some(used) = self.system.user_of_channel(self.system.element(domain), id) {
             let name = self.system.name(domain);
             let place = self.config.place(&end.channel);
-            bail!(
-                used.error(format!("this takes channel {id} of {name}; choose another at {place}"))
-            );
+            let problem = format!("this takes channel {id} of {name}; choose another at {place}");
+            bail!(used.error(problem));
         }
         Ok(domain)
     }
 }
 
-/// The services for whose sake alone HYDRA would drive a device.
+/// Returns the services that need a device, or `None` if every image uses it.
 fn purpose_of(name: &str) -> Option<&'static str> {
     let mut devices = SPECS.iter().flat_map(|spec| &spec.devices);
     devices.find(|device| device.name == name)?.purpose.as_deref()

@@ -1,13 +1,15 @@
-//! Who in the application can make a device read or write any RAM, the key's page included.
+//! Finds the domains of the application that can make a device read or write any RAM, the key's
+//! page included.
 
 use anyhow::Result;
 
-use super::job::Job;
+use super::application::Application;
 use crate::description::Element;
-use crate::ranges::{covered, overlap};
+use crate::ranges::covered;
 
-/// The settings of sDDF's domains that pass on addresses for DMA. What a copier or a switch gives
-/// back, the receive virtualiser does not check in a release build.
+/// The settings sections of those sDDF domains that pass on addresses for DMA. A copier and a
+/// switch count, because in a release build the receive virtualiser does not check what they give
+/// back.
 const STEERING_SECTIONS: [&str; 6] = [
     ".net_virt_rx_config",
     ".net_virt_tx_config",
@@ -20,12 +22,12 @@ const STEERING_SECTIONS: [&str; 6] = [
 /// Registers that a domain or a guest maps.
 pub struct Registers<'a> {
     pub map: Element<'a>,
-    /// The board's name for them, or else the region's.
+    /// The board's name for the registers, or otherwise the memory region's.
     pub name: String,
     pub can_do_dma: bool,
 }
 
-impl<'a> Job<'a> {
+impl<'a> Application<'a> {
     pub(super) fn registers_of(&self, thread: Element<'a>) -> Result<Vec<Registers<'a>>> {
         let mut all = Vec::new();
         let ram = &self.board.memory.ram;
@@ -34,35 +36,28 @@ impl<'a> Job<'a> {
                 continue;
             };
             let Some(place) = region.physical()? else { continue };
-            let mut known =
-                self.board.devices.iter().filter(|(_, device)| device.registers.is_some());
+            let mut devices = self.board.devices.iter();
             let known =
-                known.find(|(_, device)| device.place().is_some_and(|own| overlap(&own, &place)));
-            // Where the board does not say what is RAM, only the audit can tell.
+                devices.find(|(_, device)| device.registers.is_some() && device.is_at(&place));
+            // If the board file lists no RAM, only the audit can tell registers from RAM.
             if known.is_some() || !(ram.is_empty() || covered(&place, ram.iter().cloned())) {
-                let is_its_own =
-                    |name: &&str| self.clash_with(name).is_ok_and(|clash| clash.is_some());
-                let name = known
-                    .map(|(name, _)| name.as_str())
-                    .filter(is_its_own)
-                    .unwrap_or(region.name());
-                all.push(Registers {
-                    map,
-                    name: name.into(),
-                    can_do_dma: self.board.can_do_dma(&place),
-                });
+                let is_driven = |name: &&str| self.clash_with(name).is_ok_and(|at| at.is_some());
+                let name = known.map(|(name, _)| name.as_str()).filter(is_driven);
+                let name = name.unwrap_or(region.name()).into();
+                all.push(Registers { map, name, can_do_dma: self.board.can_do_dma(&place) });
             }
         }
         Ok(all)
     }
 
-    /// The domains that choose the addresses which a driver hands to its device, and how each does.
+    /// Returns the domains that choose the addresses which a driver hands to its device, and how
+    /// each of them does so.
     pub(super) fn dma_steerers(&self) -> Result<Vec<(Element<'a>, String)>> {
         let mut drivers = Vec::new();
         for thread in self.system.threads() {
-            let can_do_dma =
-                self.registers_of(thread)?.iter().any(|registers| registers.can_do_dma);
-            drivers.extend(can_do_dma.then_some(thread));
+            if self.registers_of(thread)?.iter().any(|registers| registers.can_do_dma) {
+                drivers.push(thread);
+            }
         }
         let domains =
             || self.system.domains.iter().map(|domain| domain.element).zip(&self.programs);
@@ -73,11 +68,7 @@ impl<'a> Job<'a> {
         let others = domains().filter(|(domain, _)| drivers.iter().all(|d| d.node != domain.node));
         let steerers = others.filter_map(|(domain, program)| {
             let peer = |among: &[Element<'a>]| {
-                among
-                    .iter()
-                    .copied()
-                    .find(|other| self.writes_to(domain, *other))
-                    .map(Element::name)
+                among.iter().find(|other| writes_to(domain, **other)).map(|other| other.name())
             };
             let knows_addresses =
                 domain.children("setvar").any(|s| s.get("region_paddr").is_some());
@@ -96,9 +87,9 @@ impl<'a> Job<'a> {
         });
         Ok(steerers.collect())
     }
+}
 
-    fn writes_to(&self, writer: Element<'a>, reader: Element<'a>) -> bool {
-        let mut written = writer.children("map").filter(|map| map.is_writable());
-        written.any(|own| reader.children("map").any(|other| other.get("mr") == own.get("mr")))
-    }
+fn writes_to(writer: Element, reader: Element) -> bool {
+    let mut written = writer.children("map").filter(|map| map.is_writable());
+    written.any(|own| reader.children("map").any(|other| other.get("mr") == own.get("mr")))
 }

@@ -1,4 +1,4 @@
-//! Edits to the user's description, and a result whose every line knows where it came from.
+//! Collects edits to the user's description, and remembers where each line of the result came from.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -53,17 +53,17 @@ impl<'a> Draft<'a> {
     pub fn use_small_pages(&mut self, region: Element, so_that: &str) -> Result<()> {
         if region.number_or("page_size", 0)? != PAGE as u64 {
             self.set(region, "page_size", PAGE);
-            self.tell(region, format!("gets 4 KiB pages, so that {so_that}"));
+            self.note(region, format!("gets 4 KiB pages, so that {so_that}"));
         }
         Ok(())
     }
 
     /// Notes a change for the user to read.
-    pub fn tell(&mut self, element: Element, change: impl Display) {
+    pub fn note(&mut self, element: Element, change: impl Display) {
         self.changes.push(format!("{}: {change}", element.name()));
     }
 
-    /// Writes out some bytes of the original, as edited.
+    /// Appends a range of the original to `to`, with its edits.
     pub fn copy(&self, bytes: Range<usize>, to: &mut Description) {
         let original = self.splice.original;
         for piece in self.splice.pieces(bytes) {

@@ -1,41 +1,42 @@
-//! Writes a first `attest.toml`, with every declaration that a system needs and the reason for each.
+//! Writes a first `attest.toml`, with every declaration that a system needs and the reason for
+//! each.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use hydra_files::Visibility;
 use hydra_files::typed::printable;
 
+use super::application::Application;
 use super::config::{AttestConfig, List, quoted};
 use super::inputs::{board_in_kit, read_description};
-use super::job::Job;
 use super::needs::Need;
 use super::schedule::{competes, usual_attest_budget};
 use crate::board::Board;
 use crate::build;
 use crate::description::System;
 
-/// This one is built in, so that a first look at a system needs no kit.
+/// The board whose file is built in, so that trying `init` needs no kit.
 const DEFAULT_BOARD: &str = "qemu_virt_aarch64";
 const DEFAULT_BOARD_FILE: &str = include_str!("../../../../../board/qemu_virt_aarch64/board.toml");
 
-/// Which system to look at.
 #[derive(Args)]
 pub struct Init {
     /// Your system description
     #[arg(long, value_name = "FILE")]
     pub system: PathBuf,
-    /// The board that it is built for
+    /// The board that your system is built for
     #[arg(long, value_name = "NAME", default_value = DEFAULT_BOARD)]
     pub board: String,
     /// The kit that `make dist` packs. Any board but the default needs it
     #[arg(long, env = "HYDRA_KIT", value_name = "FOLDER")]
     pub kit: Option<PathBuf>,
-    /// Where to look for your ELF files, after the description's folder and before this one
+    /// A folder to search for your ELF files, after the description's folder and before the working
+    /// folder
     #[arg(long, value_name = "FOLDER")]
     pub search_path: Vec<PathBuf>,
-    /// The file to write. It is never overwritten
+    /// The file to write. An existing file is never overwritten
     #[arg(long, value_name = "FILE", default_value = "attest.toml")]
     pub out: PathBuf,
 }
@@ -43,47 +44,35 @@ pub struct Init {
 /// A first `attest.toml`.
 #[derive(Default)]
 pub struct Starter {
-    /// The file.
     pub text: String,
-    /// What it declares, and what it leaves to its reader, each as a sentence.
+    /// What the file declares and what it leaves to its reader, for the command to print.
     pub notes: Vec<String>,
 }
 
 impl Init {
-    /// Writes the file.
     pub fn run(&self) -> Result<Starter> {
         let out = self.out.display();
         ensure!(!self.out.exists(), "{out} exists already; name another file with --out");
         let board = match &self.kit {
             Some(kit) => board_in_kit(kit, &self.board)?,
             None if self.board == DEFAULT_BOARD => toml::from_str::<Board>(DEFAULT_BOARD_FILE)?,
-            None => anyhow::bail!(
-                "{} is described in the kit; give --kit, or set HYDRA_KIT",
-                self.board
-            ),
+            None => bail!("{} is described in the kit; give --kit, or set HYDRA_KIT", self.board),
         };
         let text = read_description(&self.system)?;
         let document = System::parse_xml(&text, &self.system)?;
         let search_path = build::search_path(&self.system, &self.search_path)?;
-        let job = Job::new(
-            System::new(&document, &self.system)?,
-            &search_path,
-            AttestConfig::default(),
-            board,
-        )?;
+        let system = System::new(&document, &self.system)?;
+        let application = Application::new(system, &search_path, AttestConfig::default(), board)?;
 
         let mut starter = Starter::default();
-        starter.comment(&format!(
-            "How HYDRA is added to {} on {}.",
-            self.system.display(),
-            self.board
-        ));
+        let path = self.system.display();
+        starter.comment(&format!("How HYDRA is added to {path} on {}.", self.board));
         starter.comment(
             "The code and constants of every domain are measured without being named here.",
         );
-        starter.comment("docs/guides/integrate.md has all settings.");
+        starter.comment("docs/reference/attest-toml.md has all settings.");
         starter.line("version = 1");
-        job.write_starter(&mut starter)?;
+        application.write_starter(&mut starter)?;
         hydra_files::create(&self.out, starter.text.as_bytes(), Visibility::Public)?;
         Ok(starter)
     }
@@ -125,7 +114,7 @@ fn meaning(list: List) -> &'static str {
     }
 }
 
-impl Job<'_> {
+impl Application<'_> {
     fn write_starter(&self, starter: &mut Starter) -> Result<()> {
         let mut needs = self.needs()?;
         let sddf = self.sddf_drivers();
@@ -134,12 +123,8 @@ impl Job<'_> {
         };
         if let Some(driver) = sddf.first().filter(|_| !keeps(&needs, "nic")) {
             let why = "HYDRA shares your network, and needs no card of its own".into();
-            needs.push(Need {
-                list: List::Keeps,
-                name: "nic".into(),
-                why,
-                element: self.system.element(*driver),
-            });
+            let element = self.system.element(*driver);
+            needs.push(Need { list: List::Keeps, name: "nic".into(), why, element });
         }
         for list in List::ALL.into_iter().filter(|list| needs.iter().any(|need| need.list == *list))
         {
@@ -154,9 +139,9 @@ impl Job<'_> {
         if !steerers.is_empty() {
             starter
                 .paragraph("These steer DMA, so they count as trusted too, without being listed:");
-            steerers
-                .iter()
-                .for_each(|(domain, how)| starter.comment(&format!("  {}: {how}", domain.name())));
+            for (domain, how) in steerers {
+                starter.comment(&format!("  {}: {how}", domain.name()));
+            }
         }
         if let Some((region, free)) = self.identity_clash()? {
             starter.paragraph("Where the boot loader leaves the device's identity.");
@@ -165,31 +150,18 @@ impl Job<'_> {
         }
         self.write_timing(starter)?;
 
-        match sddf[..] {
-            [driver, ..] => {
-                starter.paragraph("HYDRA joins this sDDF driver's network as one more client, with its own MAC and IP address.");
-                starter.line(&format!("[network]\nsddf = {}", quoted(self.system.name(driver))));
-                starter.notes.push(printable(&format!(
-                    "HYDRA shares the network of {}",
-                    self.system.name(driver)
-                )));
-            }
-            [] if keeps(&needs, "nic") => ask_for_channel(
-                starter,
-                "network",
-                "has the network card, so it must carry the datagrams",
-            ),
-            [] => {}
+        if let Some(driver) = sddf.first().map(|driver| self.system.name(*driver)) {
+            starter.paragraph("HYDRA joins this sDDF driver's network as one more client, with its own MAC and IP address.");
+            starter.line(&format!("[network]\nsddf = {}", quoted(driver)));
+            starter.notes.push(printable(&format!("HYDRA shares the network of {driver}")));
+        } else if keeps(&needs, "nic") {
+            let why = "has the network card, so it must carry the datagrams";
+            ask_for_channel(starter, "network", why);
         }
-        if ["disk", "rng"]
-            .iter()
-            .all(|source| keeps(&needs, source) || !self.board.devices.contains_key(*source))
-        {
-            ask_for_channel(
-                starter,
-                "boot-id",
-                "has every source of a boot id, so it must give one",
-            );
+        let lacks = |device| keeps(&needs, device) || !self.board.devices.contains_key(device);
+        if lacks("disk") && lacks("rng") {
+            let why = "has every source of a boot id, so it must give one";
+            ask_for_channel(starter, "boot-id", why);
         }
         starter.paragraph(
             "To update devices over the network, add this table. A release is rolled back if any domain
@@ -198,11 +170,12 @@ impl Job<'_> {
             update = true
             health-reports = []",
         );
-        self.write_targets(starter);
+        self.write_attest_tables(starter);
         Ok(())
     }
 
-    /// In a system that works, only a guest or the lowest priority can run without end.
+    /// Writes the timing settings. `background` starts at the first guest or otherwise the lowest
+    /// priority, since in a working system only those can run without end.
     fn write_timing(&self, starter: &mut Starter) -> Result<()> {
         let threads = self.by_priority()?;
         let partition = self.partition()?;
@@ -213,9 +186,8 @@ impl Job<'_> {
         let rivals = || threads.iter().filter(|(_, thread)| competes(*thread, partition));
         let busy =
             rivals().find(|(_, thread)| thread.is("virtual_machine")).or(rivals().next_back());
-        let boundary = busy
-            .map(|(priority, _)| *priority)
-            .min(self.first_that_could_starve(&threads, partition)?);
+        let starving = self.first_that_could_starve(&threads, partition)?;
+        let boundary = busy.map(|(priority, _)| *priority).min(starving);
         let background = threads.iter().filter(|(priority, _)| Some(*priority) <= boundary);
         let background: Vec<_> = background.map(|(_, thread)| quoted(thread.name())).collect();
         starter.paragraph(
@@ -230,7 +202,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn write_targets(&self, starter: &mut Starter) {
+    fn write_attest_tables(&self, starter: &mut Starter) {
         starter.paragraph(
             "To measure more of a domain, name its regions, sections or symbols in a table like this.
             A top-level domain with a table becomes a child of HYDRA's fault handler, which locks

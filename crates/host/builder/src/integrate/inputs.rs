@@ -1,4 +1,4 @@
-//! Opens what both `init` and `integrate` are given.
+//! Opens the kit and the description, which both `init` and `integrate` are given.
 
 use std::path::Path;
 
@@ -13,10 +13,8 @@ pub fn board_in_kit(kit: &Path, board: &str) -> Result<Board> {
         .with_context(|| format!("{name} is not a kit; `make dist` packs one"))?;
     let version = version.trim();
     let ours = env!("CARGO_PKG_VERSION");
-    ensure!(
-        version == ours,
-        "{name} is of HYDRA {version}, and this tool of {ours}; use one version"
-    );
+    let fix = "use one version";
+    ensure!(version == ours, "{name} is of HYDRA {version}, and this tool of {ours}; {fix}");
     ensure!(folder.is_dir(), "{name} has no board {board}; its `board` folder lists them");
     Board::load(&folder)
 }

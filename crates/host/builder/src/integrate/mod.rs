@@ -2,7 +2,9 @@
 //!
 //! The user's description is rewritten into one like `system.xml`, which is then built as usual.
 
+mod application;
 mod assemble;
+mod attestable;
 mod config;
 mod declarations;
 mod devices;
@@ -10,13 +12,11 @@ mod dma;
 mod draft;
 mod init;
 mod inputs;
-mod job;
 mod needs;
 mod placement;
 mod replicas;
 mod schedule;
 mod sddf;
-mod targets;
 
 pub use init::{Init, Starter};
 
@@ -29,18 +29,17 @@ use hydra_files::typed::printable;
 use crate::board::Board;
 use crate::build::{self, Inputs, Release};
 use crate::description::{NAMESPACE, System};
+use application::Application;
 use config::AttestConfig;
 use draft::Draft;
 use inputs::{board_in_kit, read_description};
-use job::Job;
 
-/// What to integrate, and for which board.
 #[derive(Args)]
 pub struct Integration {
     /// Your system description
     #[arg(long, value_name = "FILE")]
     pub system: PathBuf,
-    /// The file of declarations, which `init` starts
+    /// Your attest.toml. `init` writes a first one
     #[arg(long, value_name = "FILE")]
     pub attest: PathBuf,
     /// The kit that `make dist` packs
@@ -55,7 +54,8 @@ pub struct Integration {
     /// The SDK's configuration
     #[arg(long, default_value = "release")]
     pub config: String,
-    /// Where to look for your ELF and prefill files, after the description's folder and before this one
+    /// A folder to search for your ELF and prefill files, after the description's folder and before
+    /// the working folder
     #[arg(long, value_name = "FOLDER")]
     pub search_path: Vec<PathBuf>,
     /// `research` or `production` [default: the board's]
@@ -63,18 +63,16 @@ pub struct Integration {
     pub profile: Option<String>,
 }
 
-/// The result.
 pub struct Integrated {
-    /// The image and its reference.
     pub release: Release,
-    /// The description that it was built from.
+    /// The description that the release was built from.
     pub description: String,
     /// Every change to the user's system, as a sentence.
     pub changes: Vec<String>,
 }
 
 impl Integration {
-    /// Builds it. Errors name lines of the user's own files.
+    /// Builds the release. Errors name lines of the user's own files.
     pub fn run(&self) -> Result<Integrated> {
         let (board, domains) = self.open_kit()?;
         let text = read_description(&self.system)?;
@@ -84,24 +82,24 @@ impl Integration {
         let scratch = scratch.path();
         let search_path = [&self.search_path[..], &[domains]].concat();
         let config = AttestConfig::load(&self.attest)?;
-        let mut job =
-            Job::new(system, &build::search_path(&self.system, &search_path)?, config, board)?;
+        let folders = build::search_path(&self.system, &search_path)?;
+        let mut application = Application::new(system, &folders, config, board)?;
 
-        let mut draft = Draft::new(job.system.root, &self.system, scratch);
-        draft.set(job.system.root, "xmlns:hydra", NAMESPACE);
-        // A name that is misspelt is reported as that, and not as missing.
-        job.declare_for_audit(&mut draft)?;
-        job.check_declarations()?;
-        job.place_our_memory(&mut draft)?;
-        let devices = job.share_devices(&mut draft)?;
-        let schedule = job.schedule(&mut draft)?;
-        let children = job.declare_targets(&mut draft, &schedule)?;
-        job.declare_reporters(&mut draft)?;
-        job.declare_clients(&mut draft)?;
-        job.declare_replicas(&mut draft)?;
-        let (description, changes) = job.assemble(draft, &devices, &schedule, &children)?;
+        let mut draft = Draft::new(application.system.root, &self.system, scratch);
+        draft.set(application.system.root, "xmlns:hydra", NAMESPACE);
+        // Resolve the declared names first, so that a misspelt one is not reported as missing.
+        application.declare_for_audit(&mut draft)?;
+        application.check_declarations()?;
+        application.place_our_memory(&mut draft)?;
+        let devices = application.share_devices(&mut draft)?;
+        let schedule = application.schedule(&mut draft)?;
+        let children = application.declare_attestable(&mut draft, &schedule)?;
+        application.declare_reporters(&mut draft)?;
+        application.declare_clients(&mut draft)?;
+        application.declare_replicas(&mut draft)?;
+        let (description, changes) = application.assemble(draft, &devices, &schedule, &children)?;
 
-        std::fs::write(scratch.join(Board::FILE), toml::to_string(&job.board)?)?;
+        std::fs::write(scratch.join(Board::FILE), toml::to_string(&application.board)?)?;
         let inputs = Inputs {
             system: self.system.with_file_name("integrated.xml"),
             board: scratch.into(),
@@ -118,7 +116,7 @@ impl Integration {
         Ok(Integrated { release, description: description.text, changes })
     }
 
-    /// The board, and the folder of its domains.
+    /// Returns the board, and the kit's folder of domains for it.
     fn open_kit(&self) -> Result<(Board, PathBuf)> {
         let kit = self.kit.display();
         let Self { board, config, .. } = self;

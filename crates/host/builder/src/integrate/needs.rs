@@ -1,29 +1,30 @@
-//! Every declaration that a system needs, found in one pass.
+//! Finds every declaration that a system needs in its `attest.toml`.
 //!
-//! `init` writes them down, and `integrate` names all that are missing. The audit does not rely on
-//! this: it finds the same facts again, in the finished image.
+//! `init` writes the declarations down, and `integrate` names all that are missing. The audit does
+//! not rely on this module: it finds the same facts again, in the finished image.
 
 use anyhow::{Result, bail};
 use hydra_files::typed::printable;
 
+use super::application::Application;
 use super::config::{List, means, quoted};
-use super::job::Job;
+use super::dma::Registers;
 use crate::description::Element;
 
 /// A name that one of the lists in `attest.toml` must have.
 pub struct Need<'a> {
     pub list: List,
     pub name: String,
-    /// A sentence without its full stop.
+    /// The reason, as a sentence without its full stop.
     pub why: String,
-    /// The part of the description that gives rise to it.
+    /// The element of the description that makes the declaration necessary.
     pub element: Element<'a>,
 }
 
 struct Needs<'a>(Vec<Need<'a>>);
 
 impl<'a> Needs<'a> {
-    /// Returns whether it is new.
+    /// Adds a need unless it is listed already, and returns whether it was new.
     fn add(&mut self, list: List, name: &str, element: Element<'a>, why: String) -> bool {
         let is_new = !self.has(list, name);
         self.0.extend(is_new.then(|| Need { list, name: name.into(), why, element }));
@@ -35,38 +36,28 @@ impl<'a> Needs<'a> {
     }
 }
 
-impl<'a> Job<'a> {
-    /// Refuses a file that lacks any, with the lines that would complete it.
+impl<'a> Application<'a> {
+    /// Refuses a file that lacks a declaration. The error gives the lines that would complete it.
     pub(super) fn check_declarations(&self) -> Result<()> {
         let declared = |list: List| self.config.list(list);
         let mut missing = self.needs()?;
         missing.retain(|need| !declared(need.list).iter().any(|name| means(name, &need.name)));
-        // Whoever gives the boot id is trusted without being listed.
-        missing.retain(|need| {
-            need.list != List::Trusted
-                || !self.config.all_trusted().iter().any(|name| means(name, &need.name))
-        });
-        let mut reasons: Vec<_> = missing
-            .iter()
-            .map(|Need { list, name, why, element }| {
-                element
-                    .error(format!("{why}; add {} to `{}`", quoted(name), list.key()))
-                    .to_string()
-            })
-            .collect();
+        // The domain that gives the boot id is trusted without being listed.
+        let trusted = self.config.all_trusted();
+        missing.retain(|n| n.list != List::Trusted || !trusted.iter().any(|t| means(t, &n.name)));
+        let mut reasons = Vec::new();
+        for Need { list, name, why, element } in &missing {
+            let fix = format!("add {} to `{}`", quoted(name), list.key());
+            reasons.push(format!("{}: {why}; {fix}", element.place()));
+        }
         let mut lines = Vec::new();
-        for list in
-            List::ALL.into_iter().filter(|list| missing.iter().any(|need| need.list == *list))
-        {
+        for list in List::ALL.into_iter().filter(|list| missing.iter().any(|n| n.list == *list)) {
             let added = missing.iter().filter(|need| need.list == list).map(|need| &need.name);
             lines.push(list.line(declared(list).iter().map(|name| name.get_ref()).chain(added)));
         }
         if let Some((region, free)) = self.identity_clash()? {
-            reasons.push(
-                region
-                    .error("the boot loader leaves the identity here; have it use other RAM")
-                    .to_string(),
-            );
+            let why = "the boot loader leaves the identity here; have it use other RAM";
+            reasons.push(format!("{}: {why}", region.place()));
             lines.push(format!("identity-address = {free:#x}"));
         }
         if reasons.is_empty() {
@@ -83,7 +74,7 @@ impl<'a> Job<'a> {
         )
     }
 
-    /// All of them, declared or not.
+    /// Returns all needed declarations, whether or not the file has them.
     pub(super) fn needs(&self) -> Result<Vec<Need<'a>>> {
         let mut needs = Needs(Vec::new());
         for device in self.board.devices.keys() {
@@ -101,17 +92,11 @@ impl<'a> Job<'a> {
 
     fn find_hardware(&self, thread: Element<'a>, needs: &mut Needs<'a>) -> Result<()> {
         let name = thread.name();
-        for registers in self.registers_of(thread)? {
-            let map = registers.map;
-            let what = registers.name;
+        for Registers { map, name: what, can_do_dma } in self.registers_of(thread)? {
             needs.add(List::Drivers, name, map, format!("{name} holds the device {what}"));
-            if registers.can_do_dma {
-                needs.add(
-                    List::Trusted,
-                    name,
-                    map,
-                    format!("{name} can reach all RAM by DMA, through {what}"),
-                );
+            if can_do_dma {
+                let why = format!("{name} can reach all RAM by DMA, through {what}");
+                needs.add(List::Trusted, name, map, why);
             }
         }
         if thread.is_set("smc") {
@@ -120,12 +105,12 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Whoever controls a trusted domain can make it do anything.
+    /// Adds each domain that controls a trusted one, since it can make that domain do anything.
     fn find_controllers(&self, needs: &mut Needs<'a>) -> Result<()> {
         let steerers = self.dma_steerers()?;
         let declared = self.config.all_trusted();
         let steers = |name: &str| steerers.iter().any(|(domain, _)| domain.name() == name);
-        // Each controller, the domain or guest that it controls, and the element that says so.
+        // List each controller, the domain or guest that it controls, and the element that says so.
         let children = self.system.threads().map(|child| (child.parent(), child.name(), child));
         let caps = self.system.root.descendants().filter(|cap| cap.parent().is("cspace"));
         let caps = caps.map(|cap| (cap.parent().parent(), cap.get("pd").unwrap_or_default(), cap));
@@ -139,12 +124,8 @@ impl<'a> Job<'a> {
                     || declared.iter().any(|name| means(name, held));
                 let holder = holder.name();
                 if is_trusted && !steers(holder) {
-                    has_grown |= needs.add(
-                        List::Trusted,
-                        holder,
-                        *element,
-                        format!("{holder} controls {held}, which is trusted"),
-                    );
+                    let why = format!("{holder} controls {held}, which is trusted");
+                    has_grown |= needs.add(List::Trusted, holder, *element, why);
                 }
             }
             if !has_grown {
@@ -161,35 +142,22 @@ impl<'a> Job<'a> {
                 needs.add(List::WritableCode, domain.name, domain.image, why);
             }
         }
-        let code =
-            self.system.root.descendants().filter(|map| map.is("map") && map.is_executable());
+        let code = self.system.all("map").filter(|map| map.is_executable());
         let code: Vec<_> =
             code.map(|map| (map, map.parent().name(), map.get("mr").unwrap_or_default())).collect();
         for (map, owner, region) in &code {
-            if self
-                .system
-                .maps_of(region)
-                .any(|other| other.is_writable() && other.parent().node == map.parent().node)
-            {
-                needs.add(
-                    List::WritableCode,
-                    region,
-                    *map,
-                    format!("{owner} can both write and run {region}"),
-                );
+            if map.parent().maps(region).any(Element::is_writable) {
+                let why = format!("{owner} can both write and run {region}");
+                needs.add(List::WritableCode, region, *map, why);
             }
         }
         for (map, owner, region) in code {
-            // That declaration says more, and so covers this one.
+            // A declaration as writable code also allows the code to be unmeasured.
             let is_writable_code = needs.has(List::WritableCode, region)
                 || self.config.writable_code.iter().any(|name| means(name, region));
             if !is_writable_code && !self.is_measured(region) {
-                needs.add(
-                    List::UnmeasuredCode,
-                    region,
-                    map,
-                    format!("{owner} can run {region}, which nothing measures"),
-                );
+                let why = format!("{owner} can run {region}, which nothing measures");
+                needs.add(List::UnmeasuredCode, region, map, why);
             }
         }
     }

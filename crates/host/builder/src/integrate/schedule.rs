@@ -7,27 +7,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
+use super::application::Application;
 use super::draft::Draft;
-use super::job::Job;
 use crate::description::{Element, LEAST_BUDGET};
 use crate::domains::{ATTEST, Band, Budget, DomainSpec, RECOVERY, SPECS, VAULT};
 
 /// The highest priority that a domain can have. Microkit's monitor has the next.
 const HIGHEST: u64 = 254;
 
-/// This limits nothing. A long period only spares attest the kernel's time slices.
+/// A budget that limits nothing. The long period spares attest the kernel's time slices.
 const UNLIMITED: Budget = (1_000_000, 1_000_000);
 
 /// The thousandths of the core that the application may use ahead of attest, and still leave it a
 /// fifth while the ticker and the network take all theirs.
 const ROOM: u64 = 450;
 
-/// When HYDRA's domains run.
 pub struct Schedule<'a> {
     /// The lowest priority of [`Band::Middle`].
     lowest: u64,
     attest_budget: Budget,
-    /// Their part of the domain schedule, if the system has one.
+    /// The part of the domain schedule that HYDRA's domains run in, if the system has a schedule.
     pub partition: Option<&'a str>,
 }
 
@@ -40,7 +39,8 @@ impl Schedule<'_> {
     }
 
     pub fn budget(&self, spec: &DomainSpec) -> Option<Budget> {
-        // Recovery works only while attest waits for it. The vault takes turns with it.
+        // The recovery domain runs only while attest waits for it, and the vault takes turns with
+        // attest. So both get attest's budget.
         if [ATTEST, RECOVERY, VAULT].contains(&&*spec.name) {
             Some(self.attest_budget)
         } else {
@@ -49,13 +49,13 @@ impl Schedule<'_> {
     }
 }
 
-/// Attest's budget, unless `attest.toml` sets it.
+/// Returns attest's budget for when `attest.toml` sets none.
 pub fn usual_attest_budget() -> Budget {
     let attest = SPECS.iter().find(|spec| spec.name == ATTEST);
     attest.and_then(|spec| spec.integrated.as_ref()?.budget).unwrap_or(UNLIMITED)
 }
 
-impl<'a> Job<'a> {
+impl<'a> Application<'a> {
     pub(super) fn schedule(&self, draft: &mut Draft) -> Result<Schedule<'a>> {
         let threads = self.by_priority()?;
         let partition = self.partition()?;
@@ -66,32 +66,28 @@ impl<'a> Job<'a> {
             draft.set(*element, "hydra:own_timing", true);
             if new[old] != *old {
                 draft.set(*element, "priority", new[old]);
-                draft.tell(
-                    *element,
-                    format!("priority {old} becomes {}, in the same order", new[old]),
-                );
+                let change = format!("priority {old} becomes {}, in the same order", new[old]);
+                draft.note(*element, change);
             }
         }
 
-        let below = threads
-            .iter()
-            .filter(|(priority, e)| Some(*priority) <= boundary && competes(*e, partition));
+        let rivals = threads.iter().filter(|(_, element)| competes(*element, partition));
+        let below = rivals.filter(|(priority, _)| Some(*priority) <= boundary);
         let below: Vec<_> = below.map(|(_, element)| element.name()).collect();
         let attest_budget =
             self.attest_budget(if below.is_empty() { UNLIMITED } else { usual_attest_budget() })?;
-        draft.changes.push(match (below.is_empty(), attest_budget) {
-            (true, _) => "attest runs only while your domains on its core do not".into(),
-            (false, (budget, period)) => {
-                format!(
-                    "attest runs ahead of {}, for at most {budget} µs in every {period}",
-                    below.join(", ")
-                )
+        let (budget, period) = attest_budget;
+        let names = below.join(", ");
+        draft.changes.push(match below.is_empty() {
+            true => "attest runs only while your domains on its core do not".into(),
+            false => {
+                format!("attest runs ahead of {names}, for at most {budget} µs in every {period}")
             }
         });
         Ok(Schedule { lowest, attest_budget, partition })
     }
 
-    /// Every domain and guest with its priority, the highest first.
+    /// Returns every domain and guest with its priority, the highest first.
     pub(super) fn by_priority(&self) -> Result<Vec<(u64, Element<'a>)>> {
         let mut threads = Vec::new();
         for element in self.system.threads() {
@@ -103,9 +99,9 @@ impl<'a> Job<'a> {
         Ok(threads)
     }
 
-    /// The part of the domain schedule that is chosen, or else the one that comes first.
+    /// Returns the part of the domain schedule that `attest.toml` chooses, or otherwise the first.
     pub(super) fn partition(&self) -> Result<Option<&'a str>> {
-        let entries = self.system.root.descendants().filter(|element| element.is("schedule_entry"));
+        let entries = self.system.all("schedule_entry");
         let names: Vec<_> = entries.filter_map(|entry| entry.get("domain")).collect();
         let Some(chosen) = &self.config.schedule_domain else { return Ok(names.first().copied()) };
         let found = names.iter().find(|name| super::config::means(chosen, name));
@@ -113,17 +109,18 @@ impl<'a> Job<'a> {
         Ok(Some(found.ok_or_else(|| self.config.error(chosen, problem))?))
     }
 
-    /// The highest priority that runs below attest.
+    /// Returns the highest of the application's priorities that runs below attest.
     fn boundary(
         &self,
         threads: &[(u64, Element<'a>)],
         partition: Option<&str>,
     ) -> Result<Option<u64>> {
-        let giver =
+        let source =
             self.config.boot_id.as_ref().map(|end| anyhow::Ok((end, self.domain(&end.domain)?)));
-        let giver = giver.transpose()?.map(|(end, domain)| (end, self.system.element(domain)));
-        // Attest can call only a domain above it.
-        let limit = giver.map_or(Ok(u64::MAX), |(_, domain)| domain.number_or("priority", 0))?;
+        let source = source.transpose()?.map(|(end, domain)| (end, self.system.element(domain)));
+        // Attest can call only a domain above it, so it must stay below the one that gives the boot
+        // id.
+        let limit = source.map_or(Ok(u64::MAX), |(_, domain)| domain.number_or("priority", 0))?;
         let Some(background) = &self.config.background else {
             let needed = self.first_that_could_starve(threads, partition)?;
             let allowed =
@@ -145,16 +142,15 @@ impl<'a> Job<'a> {
                 "attest cannot go between `background` and what does not outrank it; add {names} there too"
             )));
         }
-        match giver.filter(|_| boundary >= Some(limit)) {
-            Some((end, _)) => Err(self.config.error(
-                &end.domain,
-                "attest can call only a domain above it; take it out of `background`",
-            )),
-            None => Ok(boundary),
+        if let Some((end, _)) = source.filter(|_| boundary >= Some(limit)) {
+            let problem = "attest can call only a domain above it; take it out of `background`";
+            return Err(self.config.error(&end.domain, problem));
         }
+        Ok(boundary)
     }
 
-    /// The highest priority at which the threads so far could leave attest too little of the core.
+    /// Returns the highest priority at which the threads from the top down to it could leave attest
+    /// too little of the core.
     pub(super) fn first_that_could_starve(
         &self,
         threads: &[(u64, Element)],
@@ -167,7 +163,7 @@ impl<'a> Job<'a> {
             let (budget, period) = thread.budget()?;
             let holders = 1 + self.copies_of(*thread).unwrap_or(0).min(3);
             used += (budget * 1000).div_ceil(period.max(1)) * u64::from(holders);
-            // A passive domain runs on its callers' time.
+            // A passive domain runs on its callers' time, so its own budget limits nothing.
             if used > ROOM || thread.is_set("passive") {
                 return Ok(Some(*priority));
             }
@@ -190,7 +186,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Whether a domain or a guest takes turns with HYDRA's domains, which run on the first core.
+/// Returns whether a domain or a guest shares the first core, and `partition`, with HYDRA's
+/// domains.
 pub fn competes(thread: Element, partition: Option<&str>) -> bool {
     let is_guest = thread.is("virtual_machine");
     let domain = if is_guest { thread.parent() } else { thread };
@@ -203,7 +200,8 @@ pub fn competes(thread: Element, partition: Option<&str>) -> bool {
     is_on_first_core && domain.get("domain") == partition
 }
 
-/// New priorities in the old order, each moved as little as can be, and the start of our own.
+/// Makes room for HYDRA's bands among the application's priorities, which keep their order and move
+/// as little as possible. Returns each old priority's new value, and the start of the middle band.
 fn spread(priorities: &BTreeSet<u64>, boundary: Option<u64>) -> (BTreeMap<u64, u64>, u64) {
     let below = priorities.iter().filter(|priority| Some(**priority) <= boundary).count();
     let mut levels: Vec<u64> = priorities.iter().copied().collect();

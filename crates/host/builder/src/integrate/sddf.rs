@@ -1,8 +1,8 @@
 //! Makes HYDRA one more client of an sDDF system's network. `docs/guides/sddf.md` is the guide.
 //!
-//! It does to the finished build what `sdfgen` would have done for another client: it adds queues
-//! and channels to the description, and an entry to each virtualiser's settings. Those are changed
-//! in copies of the programs.
+//! This module does to the finished build what `sdfgen` would have done for another client: it adds
+//! queues and channels to the description, and an entry to each virtualiser's settings. The
+//! settings are changed in copies of the programs.
 
 use anyhow::{Result, bail, ensure};
 use hydra_manifest::SharedNic;
@@ -12,22 +12,22 @@ use hydra_sddf::settings::{
 use hydra_sddf::{BUFFER_BYTES, Queue, SEND_BUFFERS};
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::application::Application;
 use super::draft::Draft;
-use super::job::Job;
 use crate::description::{Element, escaped};
 
 /// The room for each mapping that is added to the application's domains.
 const STRIDE: u64 = 1 << 28;
 
-/// The most that sDDF's 16-bit counts allow.
+/// The largest queue that sDDF's 16-bit counts allow.
 const LARGEST_QUEUE: u64 = 1 << 15;
 
-/// What HYDRA's copier is connected to.
+/// The virtualisers that HYDRA's copier is connected to.
 pub struct Virtualisers<'a> {
-    /// Each one's name, and its end of the channel.
+    /// Each virtualiser's name, and its id for the channel to the copier.
     pub receive: (&'a str, u8),
     pub transmit: (&'a str, u8),
-    /// The region of buffers that the card writes.
+    /// The memory region of the buffers that the network card writes.
     pub receive_data: &'a str,
 }
 
@@ -38,8 +38,8 @@ struct Configured<'a, S> {
     settings: Box<S>,
 }
 
-impl<'a> Job<'a> {
-    /// The domains that drive a network card for sDDF.
+impl<'a> Application<'a> {
+    /// Returns the domains that drive a network card for sDDF.
     pub(super) fn sddf_drivers(&self) -> Vec<usize> {
         self.having(Driver::SECTION).collect()
     }
@@ -68,7 +68,7 @@ impl<'a> Job<'a> {
         Ok(virtualisers)
     }
 
-    /// Returns its channel to the copier.
+    /// Adds HYDRA as a client of the receive virtualiser, and returns the latter's new channel id.
     fn add_receiver(&self, receive: &mut Configured<'a, Receive>, draft: &mut Draft) -> Result<u8> {
         let element = receive.element;
         let own = &mut *receive.settings;
@@ -83,21 +83,19 @@ impl<'a> Job<'a> {
             self.programs[receive.domain].section(Receive::SECTION).unwrap_or_default();
         let mac = section + (client.macs.as_ptr().addr() - start) as u64;
         draft.append(element, format!(r#"<hydra:mac vaddr="{mac:#x}"/>"#), element.place());
-        draft.tell(element, "gets HYDRA as a client, with each device's own MAC address");
+        draft.note(element, "gets HYDRA as a client, with each device's own MAC address");
         Ok(connection.channel)
     }
 
-    /// Returns its channel to the copier.
+    /// Adds HYDRA as a client of the transmit virtualiser, and returns the latter's new channel id.
     fn add_sender(&self, transmit: &mut Configured<'a, Transmit>, draft: &mut Draft) -> Result<u8> {
         let element = transmit.element;
         let own = &mut *transmit.settings;
         let size = u64::from(SEND_BUFFERS) * BUFFER_BYTES as u64;
         let near = self.board.devices.get("dma").and_then(|dma| dma.memory);
         let physical = self.free_ram_near(near.unwrap_or(self.board.boot.identity))?;
-        draft.add_region(
-            "hydra_sddf_tx_data",
-            format!(r#"size="{size:#x}" phys_addr="{physical:#x}""#),
-        );
+        let attributes = format!(r#"size="{size:#x}" phys_addr="{physical:#x}""#);
+        draft.add_region("hydra_sddf_tx_data", attributes);
 
         let mut client = Sender::new_zeroed();
         client.connection = self.connect(element, "tx", SEND_BUFFERS, draft)?;
@@ -108,7 +106,7 @@ impl<'a> Job<'a> {
         buffers.physical = physical.into();
         buffers.count = u32::from(SEND_BUFFERS).into();
         *next_client(&mut own.clients, &mut own.client_count, element)? = client;
-        draft.tell(element, format!("gets HYDRA as a client, with buffers at {physical:#x}"));
+        draft.note(element, format!("gets HYDRA as a client, with buffers at {physical:#x}"));
         Ok(client.connection.channel)
     }
 
@@ -128,7 +126,7 @@ impl<'a> Job<'a> {
             connection.queues[index] =
                 add_map(domain, &region, (self.added_mapping(index), size), "rw", draft);
         }
-        let free = (0..62).find(|id| self.system.user_of_channel(domain, *id).is_none());
+        let free = self.system.free_channels(domain).next();
         connection.channel = free.ok_or_else(|| {
             domain.error("HYDRA needs a channel here, and all are taken; remove a client")
         })?;
@@ -136,7 +134,8 @@ impl<'a> Job<'a> {
         Ok(connection)
     }
 
-    /// The virtualiser takes for granted that all buffers fit in its queues to the driver.
+    /// Grows the queues between the driver and the transmit virtualiser if needed. The virtualiser
+    /// assumes that they have room for all its clients' buffers.
     fn make_room_to_send(
         &self,
         driver: &mut Configured<'a, Driver>,
@@ -148,14 +147,12 @@ impl<'a> Job<'a> {
         if new <= old.get().into() {
             return Ok(());
         }
-        ensure!(
-            new <= LARGEST_QUEUE,
-            transmit.element.error(format!(
-                "its queues have no room for {SEND_BUFFERS} more buffers; give a client fewer"
-            ))
-        );
+        let problem =
+            format!("its queues have no room for {SEND_BUFFERS} more buffers; give a client fewer");
+        ensure!(new <= LARGEST_QUEUE, transmit.element.error(problem));
         for index in 0..2 {
-            // Something else is mapped right after each, so it has to move in order to grow.
+            // Something else is mapped right after each queue, so a queue must move in order to
+            // grow.
             let moved = Mapping {
                 address: self.added_mapping(3 + index).into(),
                 size: queue_size(new).into(),
@@ -173,7 +170,7 @@ impl<'a> Job<'a> {
                 end.capacity = (new as u16).into();
             }
         }
-        draft.tell(driver.element, format!("its transmit queues grow from {old} entries to {new}"));
+        draft.note(driver.element, format!("its transmit queues grow from {old} entries to {new}"));
         Ok(())
     }
 
@@ -190,29 +187,20 @@ impl<'a> Job<'a> {
         let program = &self.programs[domain];
         let element = self.system.element(domain);
         let Some((_, in_file)) = program.section(S::SECTION) else {
-            bail!(element.error(format!(
-                "{} has no {}; name sDDF's Ethernet driver",
-                element.name(),
-                S::SECTION
-            )));
+            let fix = "name sDDF's Ethernet driver";
+            bail!(element.error(format!("{} has no {}; {fix}", element.name(), S::SECTION)));
         };
         let bytes = &program.file[in_file];
-        match S::read_from_bytes(bytes) {
-            Ok(settings) if bytes.starts_with(NETWORK_MAGIC) => {
-                Ok(Configured { domain, element, settings: Box::new(settings) })
-            }
-            Ok(_) => Err(unknown_layout::<S>(
-                element,
-                "it does not start with sDDF's mark, as if the build had not filled it in",
-            )),
-            Err(_) => Err(unknown_layout::<S>(
-                element,
-                &format!("it has {} bytes, and not {}", bytes.len(), size_of::<S>()),
-            )),
-        }
+        let Ok(settings) = S::read_from_bytes(bytes) else {
+            let why = format!("it has {} bytes, and not {}", bytes.len(), size_of::<S>());
+            return Err(unknown_layout::<S>(element, &why));
+        };
+        let why = "it does not start with sDDF's mark, as if the build had not filled it in";
+        ensure!(bytes.starts_with(NETWORK_MAGIC), unknown_layout::<S>(element, why));
+        Ok(Configured { domain, element, settings: Box::new(settings) })
     }
 
-    /// The virtualiser at the other end of one of the driver's connections.
+    /// Finds the virtualiser at the other end of one of the driver's connections.
     fn peer<S: Settings>(
         &self,
         driver: &Configured<'a, Driver>,
@@ -223,15 +211,10 @@ impl<'a> Job<'a> {
             maps.into_iter().map(|map| map?.text("mr")).collect()
         };
         let queues = regions(connection.queues.each_ref().map(|queue| driver.map(queue)))?;
-        let shares_them = |domain: &usize| {
-            self.system.element(*domain).children("map").any(|map| map.get("mr") == Some(queues[0]))
-        };
+        let shares_them = |domain: &usize| self.system.element(*domain).maps(queues[0]).count() > 0;
         let Some(domain) = self.having(S::SECTION).find(shares_them) else {
-            bail!(
-                driver
-                    .element
-                    .error(format!("no domain with {} shares its queues; {INSTEAD}", S::SECTION))
-            );
+            let problem = format!("no domain with {} shares its queues; {INSTEAD}", S::SECTION);
+            bail!(driver.element.error(problem));
         };
         let peer = self.settings::<S>(domain)?;
         let end = other_end(&peer.settings);
@@ -259,7 +242,8 @@ impl<'a> Job<'a> {
 }
 
 impl<'a, S: Settings> Configured<'a, S> {
-    /// The `<map>` that its settings refer to. That there is one shows that they were read rightly.
+    /// Finds the `<map>` that the settings refer to. Finding it also shows that the settings have
+    /// the layout that HYDRA expects.
     fn map(&self, mapping: &Mapping) -> Result<Element<'a>> {
         let address = mapping.address.get();
         let found =

@@ -1,7 +1,7 @@
 //! Writes a voter, with the copies as its children, in a replicated domain's place.
 //!
-//! The first copy keeps the domain's name and channels, so the Microkit tool fills in its program as
-//! it would the domain's. The channels' capabilities go to the voter later.
+//! The first copy keeps the domain's name and channels, so the Microkit tool fills in its program
+//! as it would the domain's. The channels' capabilities go to the voter later.
 
 use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
@@ -14,45 +14,36 @@ use super::fitness::{self, is_shared};
 use super::request::Request;
 use super::stubs::{STUBS_REGION, Stubs};
 use crate::arch::Architecture;
-use crate::build::programs::{find, load_programs};
-use crate::description::{Element, NAMESPACE, Splice, System, escaped};
+use crate::build::programs::{load_programs, memory_size};
+use crate::description::{Element, MAX_DOMAINS, NAMESPACE, Splice, System, escaped};
 use crate::elf::Program;
 
-/// Microkit's limit.
-const MAX_DOMAINS: usize = 63;
-
-/// The voter keeps all its state there.
+/// The size of a voter's stack, which holds all its state.
 const VOTER_STACK: u64 = 0x1_0000;
 
-/// The description's text with that done. The files that it names are written to `scratch`.
+/// Returns the description with a voter and copies in place of each replicated domain. The prefill
+/// files that this adds are written to `scratch`.
 pub fn with_copies(
     system: &System,
     search_path: &[PathBuf],
     architecture: Architecture,
     scratch: &Path,
 ) -> Result<String> {
-    let requests =
-        Vec::from_iter(system.root.descendants().filter(|element| element.is("hydra:replicate")));
     let mut splice = Splice::new(system.root);
+    if system.all("hydra:replicate").next().is_none() {
+        return Ok(splice.in_place());
+    }
     let mut domains = system.domains.len();
-    let programs = if requests.is_empty() {
-        Vec::new()
-    } else {
-        load_programs(system, search_path, architecture)?
-    };
-    for (number, element) in requests.into_iter().enumerate() {
+    let programs = load_programs(system, search_path, architecture)?;
+    for (number, element) in system.all("hydra:replicate").enumerate() {
         let domain = element.parent();
         let request = Request::read(element)?;
         domains += request.cores.len();
         ensure!(number < MAX_VOTERS, element.error("at most 8 domains can be replicated"));
-        ensure!(
-            domain.children("hydra:replicate").count() == 1,
-            element.error("this domain is replicated already")
-        );
-        ensure!(
-            domains <= MAX_DOMAINS,
-            element.error("with these copies and their voter, there are over 63 domains")
-        );
+        let is_only = domain.children("hydra:replicate").count() == 1;
+        ensure!(is_only, element.error("this domain is replicated already"));
+        let problem = "with these copies and their voter, there are over 63 domains";
+        ensure!(domains <= MAX_DOMAINS, element.error(problem));
         let program = &programs[system.index_of(domain)];
         fitness::check(system, domain, program)?;
         let writer = Writer { system, search_path, scratch, program, element, domain };
@@ -66,12 +57,12 @@ pub fn with_copies(
     Ok(splice.in_place())
 }
 
-/// A copy's own region, in place of one that the domain maps.
+/// Returns the name of a copy's private stand-in for a memory region that the domain maps.
 pub fn own_region(region: &str, copy: &str) -> String {
     format!("{region}@{copy}")
 }
 
-/// Writes one domain's elements, all on its line.
+/// Writes the elements for one replicated domain, all on that domain's line.
 struct Writer<'w, 'a> {
     system: &'w System<'a>,
     search_path: &'w [PathBuf],
@@ -85,7 +76,7 @@ impl<'a> Writer<'_, 'a> {
     fn all(&self, number: usize, request: &Request) -> Result<String> {
         let Self { system, element, domain, program, .. } = *self;
         let voter = format!("hydra-voter-{}", domain.name());
-        let tick = (0..62).rev().find(|id| system.user_of_channel(domain, *id).is_none());
+        let tick = system.free_channels(domain).next_back();
         let tick = tick.ok_or_else(|| element.error("this domain has no channel left"))?;
         let is_timing = |name: &str| {
             ["priority", "budget", "period", "cpu", "domain", "hydra:own_timing"].contains(&name)
@@ -100,9 +91,8 @@ impl<'a> Writer<'_, 'a> {
             r#"<program_image path="hydra-voter.elf"/><hydra:replicate{} tick="{tick}"/>"#,
             attributes(element, |name| name != "tick")
         )?;
-        let shared = domain
-            .children("map")
-            .filter(|map| map.get("mr").is_some_and(|region| is_shared(system, region)));
+        let shared = domain.children("map");
+        let shared = shared.filter(|map| map.get("mr").is_some_and(|name| is_shared(system, name)));
         for (index, map) in shared.enumerate() {
             let kept = attributes(map, |name| ["mr", "perms"].contains(&name));
             write!(xml, r#"<map{kept} vaddr="{:#x}"/>"#, program.architecture.window(index))?;
@@ -110,18 +100,14 @@ impl<'a> Writer<'_, 'a> {
 
         let mut regions = String::new();
         for (id, core) in request.cores.iter().enumerate() {
-            let name = if id == 0 {
-                domain.name().into()
-            } else {
-                format!("{}#{}", domain.name(), id + 1)
+            let name = match id {
+                0 => domain.name().into(),
+                _ => format!("{}#{}", domain.name(), id + 1),
             };
             let kept =
                 attributes(domain, |name| !["name", "cpu", "passive", "fpu"].contains(&name));
-            write!(
-                xml,
-                r#"<protection_domain{} id="{id}" cpu="{core}"{kept}>"#,
-                attribute("name", &name)
-            )?;
+            let named = attribute("name", &name);
+            write!(xml, r#"<protection_domain{named} id="{id}" cpu="{core}"{kept}>"#)?;
             xml += &(self.contents(&name, &mut regions)? + "</protection_domain>");
         }
         let ticker = attribute("pd", element.text("ticker")?);
@@ -132,29 +118,19 @@ impl<'a> Writer<'_, 'a> {
         ))
     }
 
-    /// What is inside one copy's element. Its regions are added to `regions`.
+    /// Returns the children of one copy's element, and adds the copy's memory regions to `regions`.
     fn contents(&self, copy: &str, regions: &mut String) -> Result<String> {
         let mut xml = String::new();
         for child in self.domain.descendants().skip(1).filter(|child| !child.is("hydra:replicate"))
         {
-            let own = child
-                .get("mr")
-                .map(|region| attribute("mr", own_region(region, copy)))
-                .unwrap_or_default();
+            let own = child.get("mr").map(|region| attribute("mr", own_region(region, copy)));
+            let own = own.unwrap_or_default();
             let tag = child.node.tag_name();
-            write!(
-                xml,
-                "<{}{own}{}/>",
-                qualified(tag.namespace(), tag.name()),
-                attributes(child, |name| name != "mr")
-            )?;
+            let tag = qualified(tag.namespace(), tag.name());
+            write!(xml, "<{tag}{own}{}/>", attributes(child, |name| name != "mr"))?;
             if child.is("map") {
-                write!(
-                    regions,
-                    "<memory_region{} {}/>",
-                    own.replacen("mr", "name", 1),
-                    self.own_memory(child)?
-                )?;
+                let named = own.replacen("mr", "name", 1);
+                write!(regions, "<memory_region{named} {}/>", self.own_memory(child)?)?;
             }
         }
 
@@ -169,35 +145,24 @@ impl<'a> Writer<'_, 'a> {
             r#"<memory_region{} size="{size}" page_size="{PAGE}" prefill_path="{file}"/>"#,
             attribute("name", &region)
         )?;
-        Ok(format!(
-            r#"{xml}<map{} vaddr="{:#x}" perms="rx"/>"#,
-            attribute("mr", region),
-            addresses.start
-        ))
+        let start = addresses.start;
+        Ok(format!(r#"{xml}<map{} vaddr="{start:#x}" perms="rx"/>"#, attribute("mr", region)))
     }
 
-    /// The attributes of a region like the one that is mapped, but of small pages.
+    /// Returns the attributes of a memory region like the one that `map` maps, but of small pages.
     fn own_memory(&self, map: Element<'a>) -> Result<String> {
         let name = map.text("mr")?;
-        let region = self
-            .system
-            .region(name)
-            .ok_or_else(|| map.error(format!("no region is named {name}")))?;
-        let size = match region.get("size") {
-            Some(_) => region.number("size")?,
-            None => {
-                let length =
-                    find(self.search_path, region.text("prefill_path")?, region)?.metadata()?.len();
-                length.next_multiple_of(region.number_or("page_size", 0)?.max(PAGE as u64))
-            }
-        };
+        let region = self.system.region(name);
+        let region = region.ok_or_else(|| map.error(format!("no region is named {name}")))?;
+        let page_size = region.number_or("page_size", 0)?.max(PAGE as u64);
+        let size = memory_size(self.search_path, region, page_size)?;
         let prefill =
             attributes(region, |own| own == "prefill_path" && !is_shared(self.system, name));
         Ok(format!(r#"size="{size}" page_size="{PAGE}"{prefill}"#))
     }
 }
 
-/// Some of an element's attributes, each with a space before it.
+/// Returns the wanted attributes of an element, each with a space before it.
 fn attributes(element: Element, is_wanted: impl Fn(&str) -> bool) -> String {
     let all =
         element.node.attributes().map(|own| (qualified(own.namespace(), own.name()), own.value()));

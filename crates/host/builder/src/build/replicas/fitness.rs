@@ -1,16 +1,17 @@
-//! What makes a domain unfit to be replicated, as far as its description and its program show.
+//! Refuses to replicate a domain whose description or program shows that its copies could not stay
+//! in step.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use crate::description::{Element, System};
 use crate::elf::Program;
 
-/// Whether the domain that maps a region must be given a private stand-in for it.
+/// Returns whether a memory region is shared with another domain and is not constant.
 pub fn is_shared<'a>(system: &System<'a>, region: &'a str) -> bool {
     system.maps_of(region).count() > 1 && !system.is_constant(region)
 }
 
-/// Refuses it with every reason.
+/// Checks that a domain can be replicated. The error lists every reason why it cannot.
 pub fn check<'a>(system: &System<'a>, domain: Element<'a>, program: &Program) -> Result<()> {
     let mut reasons = Vec::new();
     let mut refuse = |at: Element, why: &str| reasons.push(format!("\n  {}", at.error(why)));
@@ -31,27 +32,17 @@ pub fn check<'a>(system: &System<'a>, domain: Element<'a>, program: &Program) ->
     readers.dedup_by_key(|(function, _)| *function);
     for (function, _) in readers {
         let fix = "ask another domain for that, or link with --gc-sections if it is never called";
-        refuse(
-            domain,
-            &format!(
-                "{function} reads a clock or random numbers, which differ from copy to copy; {fix}"
-            ),
-        );
+        let why = "reads a clock or random numbers, which differ from copy to copy";
+        refuse(domain, &format!("{function} {why}; {fix}"));
     }
-    if !reasons.is_empty() {
-        bail!(
-            "{} cannot be replicated (see docs/guides/replicas.md):{}",
-            domain.name(),
-            reasons.concat()
-        );
-    }
+    let problem = "cannot be replicated (see docs/guides/replicas.md)";
+    ensure!(reasons.is_empty(), "{} {problem}:{}", domain.name(), reasons.concat());
     Ok(())
 }
 
 fn why_unfit<'a>(system: &System<'a>, element: Element<'a>) -> Option<String> {
     let tag = element.node.tag_name().name();
     let region = element.get("mr").unwrap_or_default();
-    let is_own = |map: &Element| map.parent().node == element.parent().node;
     Some(match (tag, element.get("kind")) {
         ("program_image" | "replicate", _) => return None,
         ("map", _) if system.why_unmeasurable(region).is_some() => {
@@ -59,7 +50,7 @@ fn why_unfit<'a>(system: &System<'a>, element: Element<'a>) -> Option<String> {
                 "{region} is uncached or has a physical address, so it is a device's registers or memory; leave that to a driver"
             )
         }
-        ("map", _) if system.maps_of(region).filter(is_own).count() > 1 => {
+        ("map", _) if element.parent().maps(region).count() > 1 => {
             format!("it maps {region} twice")
         }
         ("map", _)

@@ -1,4 +1,4 @@
-//! A voter, its copies, and their memory.
+//! Plans a voter, its copies, and their memory.
 
 use std::ops::Range;
 
@@ -9,29 +9,28 @@ use hydra_protocol::PAGE;
 use super::describe::own_region;
 use super::request::Request;
 use crate::arch::Architecture;
-use crate::build::parts::runs_of_pages;
 use crate::description::{Element, System};
 use crate::elf::Program;
+use crate::ranges::runs_of_pages;
 
-/// Domains are named by their index, as in [`System::name`].
 pub struct ReplicaPlan<'a> {
     pub element: Element<'a>,
     pub request: Request,
     pub voter: usize,
     pub copies: Vec<usize>,
-    /// In the order of their pages' numbers.
+    /// A copy's memory. Its pages are numbered in this order.
     pub areas: Vec<Area<'a>>,
 }
 
 /// A run of a copy's pages.
 pub struct Area<'a> {
     pub kind: Kind,
-    /// Those of the stack and the IPC buffer start at zero, since the Microkit tool places them.
+    /// The stack and the IPC buffer start at zero here, since the Microkit tool places them later.
     pub addresses: Range<u64>,
     pub writable: bool,
-    /// The name of the domain's region, unless it is part of the program.
+    /// The name that a verdict gives the area. Pages of the program have none.
     pub name: Option<&'a str>,
-    /// If it is shared, the voter's `<map>` of it.
+    /// The voter's `<map>` of the area, if the area is shared.
     pub shared: Option<Element<'a>>,
 }
 
@@ -45,7 +44,7 @@ pub enum Kind {
     Shared,
 }
 
-/// What a voter maps, besides shared memory.
+/// A mapping that a voter has besides the shared memory.
 #[derive(Clone, Copy)]
 pub enum Window {
     Copy(usize),
@@ -75,10 +74,9 @@ impl Area<'_> {
 }
 
 impl<'a> ReplicaPlan<'a> {
-    /// One for each voter that [`super::with_copies`] has written.
+    /// Plans each voter that [`super::with_copies`] has written.
     pub fn all(system: &System<'a>, programs: &[Program]) -> Result<Vec<Self>> {
-        let elements = system.root.descendants().filter(|element| element.is("hydra:replicate"));
-        elements.map(|element| Self::new(element, system, programs)).collect()
+        system.all("hydra:replicate").map(|element| Self::new(element, system, programs)).collect()
     }
 
     fn new(element: Element<'a>, system: &System<'a>, programs: &[Program]) -> Result<Self> {
@@ -113,30 +111,16 @@ impl<'a> ReplicaPlan<'a> {
                 (None, true, Some(_)) => Kind::Data,
                 (None, true, None) => Kind::Blank,
             };
-            areas.push(Area {
-                kind,
-                addresses: start..start + region.number("size")?,
-                writable: map.is_writable(),
-                name,
-                shared,
-            });
+            let addresses = start..start + region.number("size")?;
+            areas.push(Area { kind, addresses, writable: map.is_writable(), name, shared });
         }
         areas.sort_by_key(|area| area.kind);
-        let plan = Self {
-            element,
-            request: Request::read(element)?,
-            voter: system.index_of(voter),
-            copies,
-            areas,
-        };
-        ensure!(
-            plan.pages() <= MAX_PAGES,
-            element.error("a replicated domain has at most 64 MiB, with what it shares")
-        );
-        ensure!(
-            plan.areas.len() <= MAX_AREAS,
-            element.error("a replicated domain has at most 64 segments and regions")
-        );
+        let request = Request::read(element)?;
+        let plan = Self { element, request, voter: system.index_of(voter), copies, areas };
+        let problem = "a replicated domain has at most 64 MiB, with what it shares";
+        ensure!(plan.pages() <= MAX_PAGES, element.error(problem));
+        let problem = "a replicated domain has at most 64 segments and regions";
+        ensure!(plan.areas.len() <= MAX_AREAS, element.error(problem));
         Ok(plan)
     }
 
@@ -144,42 +128,39 @@ impl<'a> ReplicaPlan<'a> {
         self.areas.iter().map(Area::pages).sum()
     }
 
-    /// The number of the first page that is of this kind, or a later one.
+    /// Returns the number of the first page of this kind, or of a later kind.
     pub fn first(&self, kind: Kind) -> usize {
         self.areas.iter().filter(|area| area.kind < kind).map(Area::pages).sum()
     }
 
-    /// How many pages do not start blank.
+    /// Returns how many pages have their first bytes in the release, and do not start blank.
     pub fn released_pages(&self) -> usize {
         self.first(Kind::Blank)
     }
 
-    /// The region whose one large frame becomes the voter's table of capabilities.
+    /// Returns the name of the memory region that becomes the voter's table of capabilities.
     pub fn table(&self) -> String {
         format!("hydra_voter_table_{}", self.voter)
     }
 
-    /// Whether a peer that shares its memory can run in the middle of an event.
+    /// Returns whether a peer that shares the domain's memory can run in the middle of an event.
     pub fn has_concurrent_peers(&self, system: &System<'a>) -> Result<bool> {
         let voter = self.element.parent();
         let core = voter.number_or("cpu", 0)?;
         let (budget, period) = voter.budget()?;
-        let mut is_so = budget < period || self.is_spread()?;
-        let regions = self.areas.iter().filter_map(|area| area.shared?.get("mr"));
-        for peer in regions
-            .flat_map(|region| system.maps_of(region))
-            .map(Element::parent)
-            .filter(|peer| peer.node != voter.node)
-        {
-            is_so |= peer.is("virtual_machine")
+        let mut can_interleave = budget < period || self.is_spread()?;
+        let shared = self.areas.iter().filter_map(|area| area.shared?.get("mr"));
+        let mappers = shared.flat_map(|region| system.maps_of(region)).map(Element::parent);
+        for peer in mappers.filter(|peer| peer.node != voter.node) {
+            can_interleave |= peer.is("virtual_machine")
                 || peer.number_or("priority", 0)? >= voter.number_or("priority", 0)?
                 || peer.number_or("cpu", 0)? != core
                 || peer.get("domain") != voter.get("domain");
         }
-        Ok(is_so)
+        Ok(can_interleave)
     }
 
-    /// Whether any copy is on another core than the voter.
+    /// Returns whether any copy runs on another core than the voter.
     pub fn is_spread(&self) -> Result<bool> {
         let own = self.element.parent().number_or("cpu", 0)?;
         Ok(self.request.cores.iter().any(|core| *core != own))

@@ -1,4 +1,4 @@
-//! The user's system and its declarations, as every step reads them.
+//! Holds the user's system and its declarations, which every step of `integrate` reads.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use crate::description::{Element, Fill, NAMESPACE, System};
 use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
-/// How the names of the regions start whose number or size depends on the system.
+/// The prefixes of the names of the memory regions whose number or size depends on the system.
 const SIZED_REGIONS: [&str; 17] = [
     "voter_",
     "stubs",
@@ -32,15 +32,16 @@ const SIZED_REGIONS: [&str; 17] = [
     "health_windows",
 ];
 
-/// Domains are named by their index in [`System::domains`].
-pub struct Job<'a> {
+/// The user's system. Each other file of this module adds the methods for one step. Domains go by
+/// their index in [`System::domains`].
+pub struct Application<'a> {
     pub system: System<'a>,
     pub programs: Vec<Program>,
     pub config: AttestConfig,
     pub board: Board,
 }
 
-impl<'a> Job<'a> {
+impl<'a> Application<'a> {
     pub fn new(
         system: System<'a>,
         search_path: &[PathBuf],
@@ -48,22 +49,14 @@ impl<'a> Job<'a> {
         board: Board,
     ) -> Result<Self> {
         for element in system.root.descendants() {
-            ensure!(
-                element.node.lookup_prefix(NAMESPACE).is_none(),
-                element.error("this system has HYDRA in it already; use `hydra-image build`")
-            );
-            let name = element.name();
-            ensure!(
-                !is_reserved(element),
-                element.error(format!("HYDRA adds something of the same name; rename {name}"))
-            );
+            let problem = "this system has HYDRA in it already; use `hydra-image build`";
+            ensure!(element.node.lookup_prefix(NAMESPACE).is_none(), element.error(problem));
+            let problem =
+                format!("HYDRA adds something of the same name; rename {}", element.name());
+            ensure!(!is_reserved(element), element.error(problem));
         }
-        Ok(Self {
-            programs: load_programs(&system, search_path, board.architecture)?,
-            system,
-            config,
-            board,
-        })
+        let programs = load_programs(&system, search_path, board.architecture)?;
+        Ok(Self { system, programs, config, board })
     }
 
     pub fn domain(&self, name: &Name) -> Result<usize> {
@@ -79,7 +72,7 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Whether an element of the user's has the name of one that HYDRA may add.
+/// Returns whether an element of the user's has the name of one that HYDRA may add.
 fn is_reserved(element: Element) -> bool {
     let name = element.name();
     let naming = Naming::Prefixed;

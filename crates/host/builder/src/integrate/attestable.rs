@@ -1,11 +1,12 @@
-//! Declares what the file names as attestable, and picks the domains that become the fault
-//! handler's children. Code and constants need no declaration.
+//! Declares the memory that `attest.toml` names as attestable, and picks the domains that become
+//! the fault handler's children. Also declares the vault's clients and the domains that report
+//! their health.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::config::{ERASABLE, Name, Target, attributes, means};
+use super::application::Application;
+use super::config::{DomainTable, ERASABLE, Name, attributes, means};
 use super::draft::Draft;
-use super::job::Job;
 use super::schedule::Schedule;
 use crate::description::{Element, escaped};
 
@@ -17,7 +18,18 @@ enum Memory {
     Symbol,
 }
 
-/// An entry of a list.
+impl Memory {
+    /// Returns the XML attribute that names memory of this sort.
+    fn attribute(self) -> &'static str {
+        match self {
+            Self::Region => "mr",
+            Self::Section => "section",
+            Self::Symbol => "symbol",
+        }
+    }
+}
+
+/// An entry of a list in an `[attest.DOMAIN]` table.
 struct Entry<'c> {
     memory: Memory,
     name: &'c str,
@@ -25,18 +37,20 @@ struct Entry<'c> {
     written: &'c str,
     /// The list's name.
     kind: &'static str,
-    /// Its file and line.
+    /// The entry's file and line.
     place: String,
 }
 
-impl<'a> Job<'a> {
-    /// Returns the children, in the order of the description.
-    pub(super) fn declare_targets(
+impl<'a> Application<'a> {
+    /// Declares what each `[attest.DOMAIN]` table names. Returns the domains that become the fault
+    /// handler's children, in the order of the description.
+    pub(super) fn declare_attestable(
         &self,
         draft: &mut Draft,
         schedule: &Schedule,
     ) -> Result<Vec<Element<'a>>> {
-        // A domain has one parent, which must be able to run while it waits.
+        // The fault handler can adopt only a domain without a parent, in its own part of the domain
+        // schedule. A replicated domain gets its voter as its parent.
         let can_adopt = |domain: Element| {
             domain.is("protection_domain")
                 && domain.parent().is("system")
@@ -44,55 +58,41 @@ impl<'a> Job<'a> {
                 && self.copies_of(domain).is_none()
         };
         let mut children = Vec::new();
-        for (name, target) in &self.config.attest {
+        for (name, table) in &self.config.attest {
             let domain = self.domain(name)?;
             let place = self.config.place(name);
             let element = self.system.element(domain);
             children.extend(can_adopt(element).then_some(element.node));
             draft.append(element, r#"<hydra:attestable elf="code"/>"#.into(), place.clone());
-            if target.restart {
-                ensure!(
-                    self.copies_of(element).is_some() || can_adopt(element) && !element.is_set("passive"),
-                    self.config.error(name, "HYDRA cannot restart a domain that is passive, has a parent, or lies in another part of the schedule; take `restart` out")
-                );
+            if table.restart {
+                let can_restart = can_adopt(element) && !element.is_set("passive");
+                let problem = "HYDRA cannot restart a domain that is passive, has a parent, or \
+                               lies in another part of the schedule; take `restart` out";
+                let is_replicated = self.copies_of(element).is_some();
+                // `build` refuses to restart a replicated domain, with advice of its own.
+                ensure!(can_restart || is_replicated, self.config.error(name, problem));
                 draft.append(element, "<hydra:restart/>".into(), place);
-                draft.tell(element, "is restarted after a crash");
+                draft.note(element, "is restarted after a crash");
             }
-            let entries = self.resolve(domain, target)?;
-            let untracked = self.untracked(target, &entries)?;
+            let entries = self.resolve(domain, table)?;
+            let untracked = self.untracked(table, &entries)?;
             for Entry { memory, name, kind, place, .. } in entries {
                 let text = escaped(name);
                 let writes =
                     if untracked.contains(&(memory, name)) { r#" writes="expected""# } else { "" };
+                let named = format!(r#"{}="{text}""#, memory.attribute());
                 if kind == ERASABLE {
-                    let attribute = match memory {
-                        Memory::Section => "section",
-                        Memory::Symbol => "symbol",
-                        Memory::Region => "mr",
-                    };
-                    draft.append(
-                        element,
-                        format!(r#"<hydra:erasable {attribute}="{text}"/>"#),
-                        place,
-                    );
+                    draft.append(element, format!("<hydra:erasable {named}/>"), place);
                     continue;
                 }
                 let start = match memory {
-                    Memory::Section => format!(r#"hydra:part section="{text}""#),
-                    Memory::Symbol => format!(r#"hydra:part symbol="{text}""#),
-                    Memory::Region => format!(r#"hydra:attestable name="{text}" mr="{text}""#),
+                    Memory::Region => format!(r#"hydra:attestable name="{text}""#),
+                    Memory::Section | Memory::Symbol => "hydra:part".into(),
                 };
-                draft.append(
-                    element,
-                    format!(r#"<{start} kind="{kind}"{writes} locks="optional"/>"#),
-                    place,
-                );
+                let xml = format!(r#"<{start} {named} kind="{kind}"{writes} locks="optional"/>"#);
+                draft.append(element, xml, place);
                 if memory == Memory::Region && kind != "mutable" {
-                    let maps = self
-                        .system
-                        .root
-                        .descendants()
-                        .filter(|map| map.is("map") && map.get("mr") == Some(name));
+                    let maps = self.system.all("map").filter(|map| map.get("mr") == Some(name));
                     let writers: Vec<_> =
                         maps.filter(|map| map.is_writable()).map(Element::parent).collect();
                     if writers.iter().all(|writer| can_adopt(*writer)) {
@@ -104,18 +104,15 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        Ok(self
-            .system
-            .root
-            .children("protection_domain")
-            .filter(|e| children.contains(&e.node))
-            .collect())
+        let top_level = self.system.root.children("protection_domain");
+        Ok(top_level.filter(|domain| children.contains(&domain.node)).collect())
     }
 
-    /// The entries that `untracked` names. Each must be measured, or the opt-out would mean nothing.
+    /// Returns the entries that `untracked` names. Each must be measured, or the opt-out would mean
+    /// nothing.
     fn untracked<'c>(
         &self,
-        target: &Target,
+        table: &DomainTable,
         entries: &[Entry<'c>],
     ) -> Result<Vec<(Memory, &'c str)>> {
         let find = |name: &Name| {
@@ -124,11 +121,10 @@ impl<'a> Job<'a> {
             let entry =
                 measured.find(|entry| means(name, entry.written.trim()) || means(name, entry.name));
             let problem = format!("{name} is not measured; list it as `fixed` or `per-device` too");
-            entry
-                .map(|entry| (entry.memory, entry.name))
-                .ok_or_else(|| self.config.error(name, problem))
+            let entry = entry.ok_or_else(|| self.config.error(name, problem))?;
+            Ok((entry.memory, entry.name))
         };
-        target.untracked.iter().map(find).collect()
+        table.untracked.iter().map(find).collect()
     }
 
     /// Declares the domains that must report their health in a trial.
@@ -139,12 +135,11 @@ impl<'a> Job<'a> {
             ensure!(recovery.update, self.config.error(name, problem));
             let domain = self.system.element(self.domain(name)?);
             draft.append(domain, "<hydra:reports_health/>".into(), self.config.place(name));
-            draft.tell(domain, "must report its health before a trial is kept");
+            draft.note(domain, "must report its health before a trial is kept");
         }
         Ok(())
     }
 
-    /// Declares the vault's clients.
     pub(super) fn declare_clients(&self, draft: &mut Draft) -> Result<()> {
         for (name, client) in self.config.vault.iter().flat_map(|vault| &vault.get_ref().clients) {
             let domain = self.system.element(self.domain(name)?);
@@ -152,18 +147,15 @@ impl<'a> Job<'a> {
             let clean = attributes([("clean", client.clean)]);
             let element = format!("<hydra:vault_client{quota}{clean}/>");
             draft.append(domain, element, self.config.place(name));
-            draft.tell(domain, "gets a mailbox at the vault, and a channel to it");
+            draft.note(domain, "gets a mailbox at the vault, and a channel to it");
         }
         Ok(())
     }
 
-    /// Whether a memory region is measured, by default or because the file names it.
+    /// Returns whether a memory region is measured, by default or because the file names it.
     pub(super) fn is_measured(&self, region: &'a str) -> bool {
-        let entries = self
-            .config
-            .attest
-            .iter()
-            .flat_map(|(name, target)| self.resolve(self.domain(name)?, target));
+        let tables = self.config.attest.iter();
+        let entries = tables.flat_map(|(name, table)| self.resolve(self.domain(name)?, table));
         let kinds = entries.flatten().filter(|entry| {
             (entry.memory, entry.name) == (Memory::Region, region) && entry.kind != ERASABLE
         });
@@ -174,11 +166,12 @@ impl<'a> Job<'a> {
             || (kinds.is_empty() && has_domain && self.system.is_constant(region))
     }
 
-    fn resolve<'c>(&self, domain: usize, target: &'c Target) -> Result<Vec<Entry<'c>>> {
+    /// Looks up what each name in a table stands for in the domain.
+    fn resolve<'c>(&self, domain: usize, table: &'c DomainTable) -> Result<Vec<Entry<'c>>> {
         let element = self.system.element(domain);
         let program = &self.programs[domain];
         let has = |memory: Memory, name: &str| match memory {
-            Memory::Region => element.children("map").any(|map| map.get("mr") == Some(name)),
+            Memory::Region => element.maps(name).next().is_some(),
             Memory::Section => program.sections.iter().any(|section| section.name == name),
             Memory::Symbol => program.symbol(name).is_ok(),
         };
@@ -194,31 +187,35 @@ impl<'a> Job<'a> {
                 Vec::from_iter(named.into_iter().filter(|(memory, name)| has(*memory, name)))
             };
             let exact = Some(meanings(written.get_ref())).filter(|found| !found.is_empty());
-            match exact.unwrap_or_else(|| meanings(written.get_ref().trim()))[..] {
-                [(memory, name)] => Ok(Entry { memory, name, written: written.get_ref(), kind, place: self.config.place(written) }),
+            let problem = match exact.unwrap_or_else(|| meanings(written.get_ref().trim()))[..] {
+                [(memory, name)] => {
+                    let place = self.config.place(written);
+                    return Ok(Entry { memory, name, written: written.get_ref(), kind, place });
+                }
                 [] => {
                     let image = self.system.domains[domain].image;
-                    bail!(self.config.error(written, format!(
-                        "{} has no region, section or symbol {written}; check its <map>s, and `readelf -sSW {}`",
-                        element.name(), image.get("path_for_symbols").map_or(image.text("path"), Ok)?
-                    )))
+                    let file = image.get("path_for_symbols").map_or(image.text("path"), Ok)?;
+                    let fix = format!("check its <map>s, and `readelf -sSW {file}`");
+                    format!("{} has no region, section or symbol {written}; {fix}", element.name())
                 }
-                _ => bail!(self.config.error(written, format!("{written} could mean two things; put region:, section: or symbol: before it"))),
-            }
+                _ => format!(
+                    "{written} could mean two things; put region:, section: or symbol: before it"
+                ),
+            };
+            Err(self.config.error(written, problem))
         };
-        target.named().map(resolve).collect()
+        table.named().map(resolve).collect()
     }
 
-    /// The loader can overwrite only small pages that stand in the image.
+    /// Gives a per-device memory region small pages and a prefill, since the loader can overwrite
+    /// only small pages whose bytes are stored in the image.
     fn put_in_image(&self, name: &str, draft: &mut Draft) -> Result<()> {
         let Some(region) = self.system.region(name) else { return Ok(()) };
         draft.use_small_pages(region, "each device's bytes can be put in")?;
         if region.get("prefill_path").is_none() {
             let size = region.number("size")?;
-            ensure!(
-                size <= 64 << 20,
-                region.error("a per-device region has at most 64 MiB; split it")
-            );
+            let problem = "a per-device region has at most 64 MiB; split it";
+            ensure!(size <= 64 << 20, region.error(problem));
             let file =
                 draft.add_file(format!("hydra_zeros_{size}.bin"), &vec![0; size as usize])?;
             draft.set(region, "prefill_path", file);
