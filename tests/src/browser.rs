@@ -1,46 +1,30 @@
-//! Drives a real browser: Chromium through WebDriver, and Firefox through its own Marionette.
+//! Drives a real browser through WebDriver: Chromium by `chromedriver`, Firefox by `geckodriver`.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
-use std::process::{Child, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{TIMEOUT, guarded, http, poll};
+use crate::{guarded, http, poll};
 
-/// WebDriver's codes for keys.
-pub const TAB: &str = "\u{e004}";
-/// See [`TAB`].
+// WebDriver's codes for keys.
+const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
-/// See [`TAB`].
 pub const ESCAPE: &str = "\u{e00c}";
 
-/// A session. The browser can look up no name, so it reaches only loopback.
+/// A session in a headless browser. The browser can resolve no name, so it reaches only loopback.
 pub struct Browser {
-    process: Child,
-    remote: Remote,
-}
-
-enum Remote {
-    WebDriver(String),
-    Marionette(TcpStream, #[expect(dead_code, reason = "the profile is deleted with it")] TempDir),
+    driver: Child,
+    /// The session's URL at the driver.
+    url: String,
+    /// Firefox's home folder, so that it leaves nothing in the user's. `None` for Chromium.
+    firefox_home: Option<TempDir>,
 }
 
 impl Browser {
-    /// Starts Chromium.
     pub fn chromium() -> Result<Self> {
-        let mut process =
-            guarded("chromedriver".as_ref()).arg("--port=0").stdout(Stdio::piped()).spawn()?;
-        let mut lines = BufReader::new(process.stdout.as_mut().context("no pipe")?)
-            .lines()
-            .map_while(Result::ok);
-        let ready =
-            lines.find(|line| line.contains("successfully on port")).context("it did not start")?;
-        let port = ready.trim_end_matches('.').rsplit(' ').next().unwrap_or_default();
-        let url = format!("http://127.0.0.1:{port}/session");
-        let mut browser = Self { process, remote: Remote::WebDriver(url.clone()) };
         let args = [
             "--headless",
             "--no-sandbox",
@@ -49,84 +33,58 @@ impl Browser {
             "--window-size=1280,900",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
-        let wanted = json!({"alwaysMatch": {"goog:chromeOptions": {"args": args}}});
-        let session = browser.call("", "", json!({"capabilities": wanted}))?;
-        browser.remote = Remote::WebDriver(format!(
-            "{url}/{}",
-            session["sessionId"].as_str().context("no session")?
-        ));
+        let capabilities = json!({"goog:chromeOptions": {"args": args}});
+        Self::start(&mut guarded("chromedriver".as_ref()), "successfully on port ", capabilities)
+    }
+
+    pub fn firefox() -> Result<Self> {
+        let home = tempfile::tempdir()?;
+        let prefs = json!({"network.dns.disabled": true, "network.proxy.type": 0});
+        let capabilities = json!({"moz:firefoxOptions": {"args": ["--headless"], "prefs": prefs}});
+        let mut driver = guarded("geckodriver".as_ref());
+        driver.arg("--host=127.0.0.1").env("HOME", home.path()).stderr(Stdio::null());
+        let mut browser = Self::start(&mut driver, "Listening on 127.0.0.1:", capabilities)?;
+        browser.firefox_home = Some(home);
         Ok(browser)
     }
 
-    /// Starts Firefox.
-    pub fn firefox() -> Result<Self> {
-        let profile = tempfile::tempdir()?;
-        let preferences = [
-            ("marionette.port", "0"),
-            ("network.dns.disabled", "true"),
-            ("network.proxy.type", "0"),
-        ];
-        let preferences =
-            preferences.map(|(name, value)| format!("user_pref({name:?}, {value});\n"));
-        std::fs::write(profile.path().join("user.js"), preferences.concat())?;
-        let mut command = guarded("firefox".as_ref());
-        command
-            .args(["--headless", "--marionette", "--no-remote", "--profile"])
-            .arg(profile.path());
-        let process = command
-            .env("HOME", profile.path())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let port = || {
-            std::fs::read_to_string(profile.path().join("MarionetteActivePort"))
-                .ok()?
-                .trim()
-                .parse::<u16>()
-                .ok()
-        };
-        poll(|| Ok(port().is_some()))?;
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port().unwrap_or_default()))?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        receive(&stream).context("no greeting")?;
-        let browser = Self { process, remote: Remote::Marionette(stream, profile) };
-        browser.call("", "NewSession", json!({})).map(|_| browser)
+    /// Starts a driver on a free port, which it prints after `before_port`, and opens a session.
+    fn start(command: &mut Command, before_port: &str, capabilities: Value) -> Result<Self> {
+        let mut driver = command.arg("--port=0").stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(driver.stdout.take().context("no pipe")?);
+        let mut lines = output.lines().map_while(Result::ok);
+        let port = lines.find_map(|line| Some(line.split_once(before_port)?.1.replace('.', "")));
+        let port = port.with_context(|| format!("{command:?} did not start; is it on PATH?"))?;
+        // Keep reading, or the driver would block once its log has filled the pipe.
+        std::thread::spawn(move || lines.for_each(drop));
+        let url = format!("http://127.0.0.1:{port}/session");
+        let mut browser = Self { driver, url, firefox_home: None };
+        let session = browser.call("", json!({"capabilities": {"alwaysMatch": capabilities}}))?;
+        browser.url += &format!("/{}", session["sessionId"].as_str().context("no session")?);
+        Ok(browser)
     }
 
-    /// One command, by its path in WebDriver and its name in Marionette.
-    fn call(&self, path: &str, name: &str, parameters: Value) -> Result<Value> {
-        let mut answer: Value = match &self.remote {
-            Remote::WebDriver(url) => {
-                let mut response =
-                    http().post(format!("{url}{path}")).send(parameters.to_string())?;
-                let text = response.body_mut().read_to_string()?;
-                ensure!(response.status().is_success(), "{path}: {text}");
-                serde_json::from_str(&text)?
-            }
-            Remote::Marionette(stream, _) => {
-                let message = json!([0, 0, format!("WebDriver:{name}"), parameters]).to_string();
-                (&*stream).write_all(format!("{}:{message}", message.len()).as_bytes())?;
-                let mut answer = receive(stream)?;
-                ensure!(answer[2].is_null(), "{name}: {}", answer[2]["message"]);
-                answer[3].take()
-            }
-        };
-        Ok(answer["value"].take())
+    /// Posts a WebDriver command to `path` within the session, and returns its value.
+    fn call(&self, path: &str, parameters: Value) -> Result<Value> {
+        let request = http().post(format!("{}{path}", self.url)).content_type("application/json");
+        let mut response = request.send(parameters.to_string())?;
+        let text = response.body_mut().read_to_string()?;
+        ensure!(response.status().is_success(), "{path}: {text}");
+        Ok(serde_json::from_str::<Value>(&text)?["value"].take())
     }
 
-    /// Loads a page.
     pub fn open(&self, url: &str) -> Result<()> {
-        self.call("/url", "Navigate", json!({"url": url})).map(drop)
+        self.call("/url", json!({"url": url})).map(drop)
     }
 
-    /// The value of an expression in the page, in which `$$` lists what a selector finds.
+    /// Evaluates JavaScript in the page, where `$$(selector)` lists the matching elements.
     pub fn evaluate(&self, expression: &str) -> Result<Value> {
         let script =
             format!("const $$ = s => [...document.querySelectorAll(s)]; return {expression}");
-        self.call("/execute/sync", "ExecuteScript", json!({"script": script, "args": []}))
+        self.call("/execute/sync", json!({"script": script, "args": []}))
     }
 
-    /// Waits until that is true. The page may be loading meanwhile.
+    /// Waits until the page has loaded and a JavaScript condition is true.
     pub fn until(&self, condition: &str) -> Result<()> {
         let condition = format!("document.readyState == 'complete' && Boolean({condition})");
         let waited = poll(|| Ok(self.evaluate(&condition).is_ok_and(|value| value == true)));
@@ -134,44 +92,33 @@ impl Browser {
             .with_context(|| format!("{condition}: {:?}", self.evaluate("document.body.innerText")))
     }
 
-    /// The text of each element that a selector finds.
+    /// Returns the text of each element that matches a selector.
     pub fn texts(&self, selector: &str) -> Result<Value> {
         self.evaluate(&format!("$$({selector:?}).map(e => e.textContent)"))
     }
 
-    /// Waits until those are as expected.
+    /// Waits until the elements that match a selector have exactly these texts.
     pub fn shows(&self, selector: &str, texts: &[&str]) -> Result<()> {
-        self.until(&format!(
-            "$$({selector:?}).map(e => e.textContent).join('|') == {}",
-            json!(texts.join("|"))
-        ))
+        let expected = json!(texts.join("|"));
+        self.until(&format!("$$({selector:?}).map(e => e.textContent).join('|') == {expected}"))
     }
 
     /// Waits for an element to show, and clicks it.
     pub fn click(&self, selector: &str) -> Result<()> {
-        self.until(&format!(
-            "$$({selector:?})[0]?.checkVisibility() || $$({selector:?})[0]?.index >= 0"
-        ))?;
-        let element = self.call(
-            "/element",
-            "FindElement",
-            json!({"using": "css selector", "value": selector}),
-        )?;
-        let id = element
-            .as_object()
-            .and_then(|one| one.values().next()?.as_str())
-            .context("no element")?;
-        self.call(&format!("/element/{id}/click"), "ElementClick", json!({"id": id})).map(drop)
+        // An `<option>` of a closed list is not visible, but has an index and can be clicked.
+        let first = format!("$$({selector:?})[0]");
+        self.until(&format!("{first}?.checkVisibility() || {first}?.index >= 0"))?;
+        let element = self.call("/element", json!({"using": "css selector", "value": selector}))?;
+        let id = element.as_object().and_then(|fields| fields.values().next()?.as_str());
+        self.call(&format!("/element/{}/click", id.context("no element")?), json!({})).map(drop)
     }
 
     /// Presses keys, wherever the focus is.
     pub fn press(&self, keys: &str) -> Result<()> {
-        let strokes = keys
-            .chars()
-            .flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
-        let keyboard =
-            json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Value>()});
-        self.call("/actions", "PerformActions", json!({"actions": [keyboard]})).map(drop)
+        let stroke = |key: char| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key}));
+        let strokes: Value = keys.chars().flat_map(stroke).collect();
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes});
+        self.call("/actions", json!({"actions": [keyboard]})).map(drop)
     }
 
     /// Presses Tab until an element that a selector finds has the focus.
@@ -185,38 +132,21 @@ impl Browser {
         anyhow::bail!("the keyboard does not reach {selector}")
     }
 
-    /// Firefox goes no narrower than about 450 pixels.
+    /// Resizes the page. Firefox's window goes no narrower than 500 pixels.
     pub fn resize(&self, width: u32, height: u32) -> Result<()> {
+        if self.firefox_home.is_some() {
+            return self.call("/window/rect", json!({"width": width, "height": height})).map(drop);
+        }
         let size =
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        let parameters = match self.remote {
-            Remote::WebDriver(_) => {
-                json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size})
-            }
-            Remote::Marionette(..) => size,
-        };
-        self.call("/goog/cdp/execute", "SetWindowRect", parameters).map(drop)
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size});
+        self.call("/goog/cdp/execute", command).map(drop)
     }
-}
-
-/// A message of Marionette is its length, a colon, and JSON.
-fn receive(mut stream: &TcpStream) -> Result<Value> {
-    let mut length = Vec::new();
-    BufReader::with_capacity(1, stream).read_until(b':', &mut length)?;
-    let mut message = vec![0; str::from_utf8(&length)?.trim_end_matches(':').parse()?];
-    stream.read_exact(&mut message)?;
-    Ok(serde_json::from_slice(&message)?)
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        match &self.remote {
-            Remote::WebDriver(url) => _ = http().delete(url).call(),
-            Remote::Marionette(stream, _) => {
-                let message = json!([0, 0, "Marionette:Quit", {}]).to_string();
-                let _ = (write!(&*stream, "{}:{message}", message.len()), receive(stream));
-            }
-        }
-        let _ = self.process.wait();
+        let _ = http().delete(&self.url).call();
+        let _ = self.driver.wait();
     }
 }
