@@ -1,4 +1,4 @@
-//! The files that users keep.
+//! Fuzz targets for the files that users keep: identities, counters, references and text files.
 
 use std::path::Path;
 
@@ -15,22 +15,21 @@ use crate::take;
 
 const KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
-/// An identity's record opens only as what it says it is, and a counter never gives one id twice.
+/// Checks that a record opens as only one kind, and that a boot counter never repeats an id.
 pub fn records(mut input: &[u8]) -> bool {
-    let (mut record, mut store): (Record, [Sector; 2]) = (take(&mut input), take(&mut input));
+    let mut record: Record = take(&mut input);
+    let mut store: [Sector; 2] = take(&mut input);
     let (body, checksum) = record.as_mut_bytes().split_at_mut(240);
     checksum.copy_from_slice(&Sha256::digest(body)[..16]);
     let settings = record.open::<Settings>();
     assert!(settings.is_none() || record.open::<Secrets>().is_none());
-    assert!(
-        settings.is_none_or(|settings| settings.id().bytes().all(|byte| byte.is_ascii_graphic()))
-    );
+    let is_printable = |id: &str| id.bytes().all(|byte| byte.is_ascii_graphic());
+    assert!(settings.is_none_or(|settings| is_printable(settings.id())));
 
     let [first, second] = [(); 2].map(|()| hydra_boot_id::next(&mut store, None));
-    assert!(
-        second.is_none()
-            || first.is_some_and(|first| Some(first.count) < second.map(|id| id.count))
-    );
+    if let Some(second) = second {
+        assert!(first.is_some_and(|first| first.count < second.count));
+    }
     settings.is_some() && first.is_some()
 }
 
@@ -43,7 +42,8 @@ pub fn record_seeds() -> Vec<Vec<u8>> {
     [[3, 3], [9, 8], [u64::MAX - 1, 0]].map(seed).into()
 }
 
-/// The input is a reference's index. One that is accepted can be put to every use.
+/// Reads the input as a reference's index, and checks that an accepted reference can be used in
+/// every way.
 pub fn reference(index: &[u8]) -> bool {
     let header = [&b"HYDRAREF\0\0\0\x01"[..], &(index.len() as u32).to_be_bytes()].concat();
     let mut file = [&header, index, &[7; 4 * 4096]].concat();
@@ -73,32 +73,23 @@ pub fn reference_seeds() -> Vec<Vec<u8>> {
     let start = regions[0].start;
     regions[0].holes.push(start + 8..start + 16);
     for (name, start) in [("a/b", start + 4000), ("a/c", start + 5000)] {
-        regions[0].per_device.push(Part {
-            name: name.into(),
-            start,
-            end: start + 200,
-            padded: false,
-            placed: true,
-        });
+        let part = Part { name: name.into(), start, end: start + 200, padded: false, placed: true };
+        regions[0].per_device.push(part);
     }
     let file = Reference::new([(0, "workload".into())].into(), regions).encode();
     vec![file[16..file.len() - 4 * 4096 - 32].to_vec()]
 }
 
-/// The input is read as each kind of text file. What is accepted survives saving, and an error is
-/// one line that repeats no key.
+/// Reads the input as each kind of text file. Checks that what is accepted is valid, and that each
+/// error is one line that repeats no key.
 pub fn text(input: &[u8]) -> bool {
     thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("there is room"));
     let path = FOLDER.with(|folder| folder.path().join("input"));
     std::fs::write(&path, input).expect("there is room");
     let is_ok = |result: Result<(), FileError>| {
         let error = result.err().map(|error| error.to_string());
-        assert!(
-            error
-                .as_ref()
-                .is_none_or(|error| !error.contains(['\n', '\r']) && !error.contains(KEY)),
-            "{error:?}"
-        );
+        let is_safe = |error: &String| !error.contains(['\n', '\r']) && !error.contains(KEY);
+        assert!(error.as_ref().is_none_or(is_safe), "{error:?}");
         error.is_none()
     };
 

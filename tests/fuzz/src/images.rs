@@ -1,4 +1,4 @@
-//! What `hydra-image` reads. It must refuse or accept, and neither panic nor hang.
+//! Fuzz targets for what `hydra-image` reads. The tool may refuse an input, but not panic or hang.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -41,7 +41,7 @@ fn inputs(folder: &Path, description: &[u8], sdk: PathBuf) -> Inputs {
     }
 }
 
-/// Runs `read` on the release's folder, while one of its files is patched at some of `places`.
+/// Runs `read` on the release's folder, while the file `name` is patched at some of `places`.
 fn patched(name: &str, places: &[usize], input: &[u8], read: impl FnOnce(&Path) -> bool) -> bool {
     RELEASE.with(|folder| {
         let flip = || -> std::io::Result<()> {
@@ -54,10 +54,10 @@ fn patched(name: &str, places: &[usize], input: &[u8], read: impl FnOnce(&Path) 
             }
             Ok(())
         };
-        flip()
-            .map(|()| read(folder.path()))
-            .and_then(|accepted| flip().map(|()| accepted))
-            .expect("it is our file")
+        flip().expect("the file can be patched");
+        let is_accepted = read(folder.path());
+        flip().expect("the patch can be undone");
+        is_accepted
     })
 }
 
@@ -77,7 +77,7 @@ pub fn image(input: &[u8]) -> bool {
 }
 
 pub fn elf(input: &[u8]) -> bool {
-    // Its headers are at the start, and its symbols and sections at the end.
+    // An ELF file has its headers at the start, and its symbols and sections at the end.
     static PLACES: LazyLock<Vec<usize>> = LazyLock::new(|| {
         let length = original("a.elf").len();
         (0..512).chain(length.saturating_sub(6000)..length).collect()
@@ -85,7 +85,7 @@ pub fn elf(input: &[u8]) -> bool {
     patched("a.elf", &PLACES, input, |folder| Program::load(&folder.join("a.elf")).is_ok())
 }
 
-/// It goes as far as the SDK's tool, which is not ours to test.
+/// Builds a description up to the point where the SDK's tool would run, which is not ours to test.
 pub fn description(input: &[u8]) -> bool {
     RELEASE.with(|folder| {
         let error = Release::build(&inputs(folder.path(), input, "nowhere".into())).err();

@@ -1,6 +1,7 @@
-//! Each target takes any bytes, and panics if they break a property of the code that reads them.
+//! Fuzz targets, which run on the host. Each takes any bytes, and panics if they break a property
+//! of the code that reads them.
 //!
-//! `make test` feeds them seeded mutations of their seeds, and `make fuzz` runs libFuzzer on them.
+//! `make test` feeds the targets seeded mutations, and `make fuzz` runs libFuzzer on them.
 
 mod files;
 mod images;
@@ -11,17 +12,16 @@ mod vault;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-/// Something to fuzz.
 pub struct Target {
-    /// What `make fuzz TARGETS=` calls it.
+    /// The name for `make fuzz TARGETS=`.
     pub name: &'static str,
     /// Checks one input, and returns whether the code accepted it.
     pub check: fn(&[u8]) -> bool,
-    /// Inputs that it accepts.
+    /// Returns inputs that the code accepts.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-/// The last three need seL4's SDK, and the programs that `make test` builds with it.
+/// The last three targets need seL4's SDK, and the programs that `make test` builds with it.
 pub const TARGETS: [Target; 11] = [
     Target { name: "requests", check: messages::requests, seeds: messages::request_seeds },
     Target { name: "replies", check: messages::replies, seeds: patch_seeds },
@@ -36,13 +36,11 @@ pub const TARGETS: [Target; 11] = [
     Target { name: "description", check: images::description, seeds: images::description_seeds },
 ];
 
-/// The target with this name.
+/// Returns the target with this name, or panics with the list of names.
 pub fn target(name: &str) -> &'static Target {
     let names = TARGETS.map(|target| target.name);
-    TARGETS
-        .iter()
-        .find(|target| target.name == name)
-        .unwrap_or_else(|| panic!("choose from {names:?}"))
+    let target = TARGETS.iter().find(|target| target.name == name);
+    target.unwrap_or_else(|| panic!("choose from {names:?}"))
 }
 
 /// Takes a value from the front of an input, with zeros for what is missing.
@@ -53,8 +51,8 @@ fn take<T: FromBytes + IntoBytes>(input: &mut &[u8]) -> T {
     value
 }
 
-/// An input as changes to something that is too large, or too dependent on a key, to be one itself.
-/// Each is an offset below `length`, and bits to flip there.
+/// Reads an input as patches, for data that is too large or too dependent on a key to be an input
+/// itself. Each patch is an offset below `length`, and the bits to flip there.
 fn patches(input: &[u8], length: usize) -> impl Iterator<Item = (usize, u8)> + Clone {
     let patch = move |&[a, b, c, bits]: &[u8; 4]| {
         (u32::from_le_bytes([a, b, c, 0]) as usize % length, bits)

@@ -1,5 +1,5 @@
-//! Datagrams to the real attester, and to the real verifier. Most are given a right tag, since
-//! nothing else gets past it.
+//! Fuzz targets that send datagrams to the real attester and the real verifier. Most datagrams get
+//! a valid tag, because the code behind the tag check would otherwise never run.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
@@ -20,7 +20,7 @@ use crate::{patches, take};
 
 const TABLES: u64 = 0x2000_0000;
 
-/// More than one node of a tree holds.
+/// More pages than one node of a hash tree covers, so that the tree has two levels.
 const TABLE_PAGES: u64 = 17;
 
 static KEY: LazyLock<DeviceKey> = LazyLock::new(|| DeviceKey::new([4; 32]));
@@ -41,7 +41,8 @@ fn seal(message: impl Message) -> Datagram {
     ENROLLED.keys.seal(message).sealed().to_datagram()
 }
 
-/// A stranger gets no answer. A key holder always gets one, and a healthy device is never condemned.
+/// Checks that a sender without the key gets no answer, that a key holder always gets one, and that
+/// a healthy device is never found compromised.
 pub fn requests(mut input: &[u8]) -> bool {
     let keys = &ENROLLED.keys;
     let mut device = boot();
@@ -53,34 +54,25 @@ pub fn requests(mut input: &[u8]) -> bool {
         let Some(operation) = input.split_off_first() else { break };
         match operation % 6 {
             0 => {
-                let welcome = device.handle(&seal(Hello::new([0; _])), now_ns);
-                let welcome = keys
-                    .open::<Welcome>(&welcome.expect("a hello is answered"))
-                    .expect("with a welcome");
-                let boot_id = welcome.boot_id;
-                let timestamp_ns = welcome.now_ns;
-                let request = keys.seal(Request {
-                    boot_id,
-                    timestamp_ns,
-                    nonce: [nonce; _],
-                    ..take(&mut input)
-                });
+                let reply = device.handle(&seal(Hello::new([0; _])), now_ns);
+                let welcome = reply.and_then(|reply| keys.open::<Welcome>(&reply));
+                let Welcome { boot_id, now_ns: timestamp_ns, .. } = *welcome.expect("a welcome");
+                let request =
+                    Request { boot_id, timestamp_ns, nonce: [nonce; _], ..take(&mut input) };
+                let request = keys.seal(request);
                 last = *request.sealed().tag();
-                let reply = device
-                    .handle(&request.sealed().to_datagram(), now_ns)
-                    .expect("a request is answered");
+                let reply = device.handle(&request.sealed().to_datagram(), now_ns);
+                let reply = reply.expect("a request is answered");
                 let Some(report) = keys.open::<Report>(&reply) else {
-                    assert_eq!(
-                        keys.open::<Refusal>(&reply).map(|refusal| refusal.request),
-                        Some(last)
-                    );
+                    let refusal = keys.open::<Refusal>(&reply);
+                    assert_eq!(refusal.map(|refusal| refusal.request), Some(last));
                     continue;
                 };
                 let session =
                     Session::new(keys, request.query().expect("it was understood"), || [0; _]);
-                let finding =
+                let diagnosis =
                     ENROLLED.appraise(&session, &Answer::Report { request, report }).diagnosis;
-                assert!(was_written || finding == Diagnosis::Matches, "{finding:?}");
+                assert!(was_written || diagnosis == Diagnosis::Matches, "{diagnosis:?}");
                 measured = true;
             }
             1 => {
@@ -88,33 +80,26 @@ pub fn requests(mut input: &[u8]) -> bool {
                 let level = take(&mut input);
                 let parent = take(&mut input);
                 let inspect = Inspect { region, level, parent, ..take(&mut &[][..]) };
-                assert!(
-                    device
-                        .handle(&seal(inspect), now_ns)
-                        .is_some_and(|reply| keys.open::<Nodes>(&reply).is_some())
-                );
+                let reply = device.handle(&seal(inspect), now_ns);
+                assert!(reply.is_some_and(|reply| keys.open::<Nodes>(&reply).is_some()));
             }
             2 => {
                 let reply = device.handle(&seal(Unlock { request: last, padding: [0; _] }), now_ns);
                 let reply = reply.expect("an unlock is answered");
-                assert!(
-                    keys.open::<Unlocked>(&reply).is_some()
-                        || keys.open::<Refusal>(&reply).is_some()
-                );
+                let is_unlocked = keys.open::<Unlocked>(&reply).is_some();
+                assert!(is_unlocked || keys.open::<Refusal>(&reply).is_some());
             }
             3 => {
                 let [page, after_pages]: [u8; 2] = take(&mut input);
-                device.write(
-                    "workload",
-                    &[TABLES + u64::from(page) % TABLE_PAGES * 4096],
-                    after_pages.into(),
-                );
+                let address = TABLES + u64::from(page) % TABLE_PAGES * 4096;
+                device.write("workload", &[address], after_pages.into());
                 was_written = true;
             }
             4 => now_ns += u64::from(take::<u32>(&mut input)) * 16,
             _ => {
                 assert_eq!(device.handle(input, now_ns), None);
-                let _ = (exchange_id(input), checked_in(input));
+                let _ = exchange_id(input);
+                let _ = checked_in(input);
                 break;
             }
         }
@@ -140,28 +125,21 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
             }
             query.hold_ms = if *lock == Lock::CopyWriteback { 5 } else { 0 };
             let request = Request::new(query, BootId::default(), 0, [0; _]);
-            let [request, write, inspect] =
-                [&[&[0], request.as_bytes()].concat()[..], &[3, 1, 2], &[1, 2, 0, 0, 0, 0, 0]]
-                    .map(<[u8]>::to_vec);
-            seeds.push(
-                [
-                    &request[..],
-                    &[2],
-                    &write,
-                    &request,
-                    &inspect,
-                    &[4, 0, 0, 0, 1, 5],
-                    b"HY\x01\x0a",
-                ]
-                .concat(),
-            );
+            // Each step starts with the byte that selects its case in `requests`.
+            let request = &[&[0], request.as_bytes()].concat()[..];
+            let unlock = &[2];
+            let write = &[3, 1, 2];
+            let inspect = &[1, 2, 0, 0, 0, 0, 0];
+            let wait = &[4, 0, 0, 0, 1];
+            let junk = b"\x05HY\x01\x0a";
+            seeds.push([request, unlock, write, request, inspect, wait, junk].concat());
         }
     }
     seeds
 }
 
 /// A device that changes its replies before it seals them.
-struct Liar<'a> {
+struct LyingDevice<'a> {
     device: hydra_sim::Device,
     input: &'a [u8],
     /// Bytes of replies so far.
@@ -170,8 +148,8 @@ struct Liar<'a> {
     waits: u32,
 }
 
-impl Liar<'_> {
-    fn spoil<M: Message>(&mut self, reply: &[u8]) -> Option<Datagram> {
+impl LyingDevice<'_> {
+    fn patch<M: Message>(&mut self, reply: &[u8]) -> Option<Datagram> {
         let mut body = *ENROLLED.keys.open::<M>(reply)?;
         for (offset, bits) in patches(self.input, 2048) {
             let byte = offset
@@ -184,18 +162,18 @@ impl Liar<'_> {
     }
 }
 
-impl Transport for Liar<'_> {
+impl Transport for LyingDevice<'_> {
     fn now(&self) -> Option<Duration> {
         (self.waits < 40).then(|| Duration::from_secs(self.waits.into()))
     }
 
     fn send(&mut self, datagram: &[u8]) {
         let Some(reply) = self.device.handle(datagram, 0) else { return };
-        let spoilt = self.spoil::<Welcome>(&reply).or_else(|| self.spoil::<Report>(&reply));
-        let spoilt = spoilt
-            .or_else(|| self.spoil::<Nodes>(&reply))
-            .or_else(|| self.spoil::<Refusal>(&reply));
-        self.arrivals.extend(spoilt);
+        let patched = self.patch::<Welcome>(&reply).or_else(|| self.patch::<Report>(&reply));
+        let patched = patched
+            .or_else(|| self.patch::<Nodes>(&reply))
+            .or_else(|| self.patch::<Refusal>(&reply));
+        self.arrivals.extend(patched);
     }
 
     async fn receive(&mut self, _: Duration) -> Result<Option<Datagram>, Error> {
@@ -208,25 +186,22 @@ impl Transport for Liar<'_> {
     }
 }
 
-/// No change to a reply makes changed memory match, or names pages outside its region.
+/// Checks that no change to a reply makes changed memory match, or names pages outside a region.
 pub fn replies(input: &[u8]) -> bool {
-    let mut liar = Liar { device: boot(), input, sent: 0, arrivals: VecDeque::new(), waits: 0 };
-    liar.device.write("workload", &[TABLES, TABLES + 16 * 4096], 0);
+    let mut lying =
+        LyingDevice { device: boot(), input, sent: 0, arrivals: VecDeque::new(), waits: 0 };
+    lying.device.write("workload", &[TABLES, TABLES + 16 * 4096], 0);
     let hydra_verifier_core::Device { keys, platform, reference, .. } = &*ENROLLED;
     let examiner = Examiner { keys, platform: *platform, reference, own: &OwnDigests::NONE };
     let attestation = pollster::block_on(async {
-        let welcome = greet(&mut liar, keys).await.ok()??;
-        examiner.look(&mut liar, welcome, 9, &mut WriteCursor::default()).await.ok()
+        let welcome = greet(&mut lying, keys).await.ok()??;
+        examiner.look(&mut lying, welcome, 9, &mut WriteCursor::default()).await.ok()
     });
     let Some(attestation) = attestation else { return false };
     assert!(!matches!(attestation.diagnosis, Diagnosis::Matches | Diagnosis::Restored));
     for pages in attestation.differences.iter().chain(&attestation.written) {
-        assert!(
-            reference
-                .regions()
-                .iter()
-                .any(|region| region.start <= pages.start && pages.end <= region.end)
-        );
+        let mut regions = reference.regions().iter();
+        assert!(regions.any(|region| region.start <= pages.start && pages.end <= region.end));
     }
     !attestation.differences.is_empty()
 }

@@ -1,4 +1,4 @@
-//! A ring, with a peer that writes what it likes.
+//! A fuzz target for a ring whose peer can write anything to the shared memory.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -11,11 +11,12 @@ use zerocopy::FromZeros;
 
 use crate::take;
 
-/// Those of an event, so that the console can read the same ring.
+/// The size of an event, so that the console's code can read the same ring.
 const BYTES: usize = 40;
 const SLOTS: usize = 3;
 
-/// Left alone it is a queue. After any junk it is one again, once the reader has emptied it.
+/// Checks that an undisturbed ring behaves as a queue, and does so again after any junk once the
+/// reader has emptied it.
 pub fn check(mut input: &[u8]) -> bool {
     let memory: [AtomicU64; 2 + SLOTS * (2 + BYTES / 8)] = Default::default();
     let ring = Ring::<BYTES>::new(&memory);
@@ -55,7 +56,8 @@ pub fn check(mut input: &[u8]) -> bool {
             }
             _ => {
                 assert!((0..=SLOTS).any(|_| ring.pop(&mut buffer).is_none()));
-                // Where the counts wrap, two messages can share a slot. Only junk gets them that far.
+                // Where the counts wrap, two messages can share a slot. Only junk makes them that
+                // large.
                 expected =
                     (memory[0].load(Relaxed) < u64::MAX - input.len() as u64).then(VecDeque::new);
             }

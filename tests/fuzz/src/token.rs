@@ -1,4 +1,4 @@
-//! The token, with a Linux that sends what it likes and does not know the PINs.
+//! A fuzz target for the PKCS #11 token, with a Linux that sends anything but lacks the PINs.
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,7 +12,8 @@ use zerocopy::{FromBytes, IntoBytes};
 const PIN: &[u8] = b"a PIN that no mutation finds";
 const SECRET: &[u8] = b"nobody may ever get these bytes!";
 
-/// A device whose user is logged in, the user's pass, and a private key with a secret for attributes.
+/// A device whose user is logged in, the user's pass, and the id of a private key. The key's value
+/// and its attributes are both `SECRET`.
 static DEVICE: LazyLock<(Device, Pass, u32)> = LazyLock::new(|| {
     let reference = Arc::new(with_token(example_reference(1)));
     let mut device = Device::new(DeviceKey::new([7; _]), reference, Profile::RESEARCH, [1; _]);
@@ -45,8 +46,8 @@ fn ask(device: &mut Device, message: &[u8]) -> Result<Vec<u8>, Refusal> {
     Refusal::check(&device.ask_token(message).expect("every message is answered")).map(Vec::from)
 }
 
-/// An input is a message, about the key unless it names another object. It gets neither the secret
-/// nor a signature, and the key stays as it was.
+/// Sends the input as a message, which is about the key unless it names another object. Checks that
+/// the answer has neither the secret nor a signature, and that the key is unchanged.
 pub fn check(input: &[u8]) -> bool {
     let (mut device, pass, key) = DEVICE.clone();
     let mut input = input[..input.len().min(MESSAGE_BYTES)].to_vec();
@@ -79,17 +80,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Opcode::Random,
         Opcode::Create,
     ];
-    plain
-        .map(|opcode| {
-            message(
-                Header {
-                    number: 1.into(),
-                    operation: Operation::Sign as u8,
-                    ..Header::new(opcode)
-                },
-                b"1234",
-                &[b'x'; 32],
-            )
-        })
-        .into()
+    let operation = Operation::Sign as u8;
+    let header = |opcode| Header { number: 1.into(), operation, ..Header::new(opcode) };
+    plain.map(|opcode| message(header(opcode), b"1234", &[b'x'; 32])).into()
 }

@@ -1,4 +1,4 @@
-//! The vault, with a client that writes what it likes into its mailbox.
+//! A fuzz target for the vault, with a client that can write anything into its mailbox.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -31,14 +31,14 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| {
     device
 });
 
-/// An input is an operation, a number, flags and four lengths, and then the data. Every request is
-/// answered, no answer has the secret, and the victim is none the worse.
+/// Reads the input as an operation, a number, flags, four lengths and data. Checks that the request
+/// is answered, that the answer lacks the secret, and that the other client's data is unchanged.
 pub fn check(mut input: &[u8]) -> bool {
     let mut device = DEVICE.clone();
     let mut answer = vec![0; DATA_BYTES];
     device.reboot();
     let [operation, number, flags, lengths @ ..] = take::<[u16; 7]>(&mut input);
-    // Mutations seldom give a huge length.
+    // Sign-extend each field, because mutations alone would seldom give a huge length.
     let widen = |value: u16| i64::from(value as i16) as u64;
     let head =
         [1, 0, 0, operation, number, flags].into_iter().chain(lengths).chain([0, 0]).map(widen);
@@ -60,9 +60,9 @@ pub fn check(mut input: &[u8]) -> bool {
     answer.is_some_and(|answer| answer.is_ok())
 }
 
-#[expect(unsafe_code, reason = "a client in C sees its mailbox so")]
+#[expect(unsafe_code, reason = "a client in C sees its mailbox as plain words")]
 fn words(mailbox: &Mailbox) -> &[AtomicU64; size_of::<Mailbox>() / 8] {
-    // SAFETY: It is `repr(C)`, and made of such words alone.
+    // SAFETY: `Mailbox` is `repr(C)`, and consists only of `AtomicU64`s.
     unsafe { &*std::ptr::from_ref(mailbox).cast() }
 }
 

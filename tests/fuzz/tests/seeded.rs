@@ -1,4 +1,4 @@
-//! Every fuzz target, on the same mutations each time.
+//! Runs every fuzz target on seeded mutations, which are the same in each run.
 
 use fastrand::Rng;
 
@@ -18,7 +18,8 @@ fn mutate(input: &mut Vec<u8>, other: &[u8], rng: &mut Rng) {
     }
 }
 
-/// Some mutations must be accepted and some refused, or they would be testing little.
+/// Runs a target on `runs` mutations. Some must be accepted and some refused, which shows that they
+/// reach past the first check.
 fn survives(name: &str, runs: u64) {
     let target = hydra_fuzz::target(name);
     let seeds = (target.seeds)();
@@ -60,7 +61,7 @@ targets! {
     #[ignore = "needs seL4"] description 2000,
 }
 
-/// Mutated bytes seldom spell a huge number.
+/// Mutated bytes seldom spell a huge number, so this test puts such numbers in directly.
 #[test]
 #[ignore = "needs seL4"]
 fn each_number_in_a_description_at_each_extreme() {

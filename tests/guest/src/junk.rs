@@ -1,4 +1,4 @@
-//! A root that writes what it likes to the link.
+//! Plays a root user who writes junk to the link, the memory that Linux shares with seL4.
 #![allow(unsafe_code, reason = "maps the link")]
 
 use std::fs::File;
@@ -10,7 +10,7 @@ use anyhow::Result;
 use hydra_vault_client::{MAILBOX_BYTES, Mailbox};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
-/// Sends messages that are nearly right, and changes words of the link while the token reads them.
+/// Sends nearly valid messages, and changes words of the link while the PKCS #11 token reads them.
 pub fn flood(address: u64, seconds: u64) -> Result<()> {
     let memory = File::options().read(true).write(true).open("/dev/mem")?;
     let rights = ProtFlags::READ | ProtFlags::WRITE;
@@ -28,7 +28,8 @@ pub fn flood(address: u64, seconds: u64) -> Result<()> {
         let mut message = Vec::from_iter(
             (0..random.usize(2..200)).map(|_| random.u8(..) >> random.u8(..8) >> random.u8(..8)),
         );
-        (message[0], message[1]) = (1, random.u8(..17));
+        message[0] = 1;
+        message[1] = random.u8(..17);
         if link.send(&message).is_ok() {
             sent += 1;
             if sent == 500 {

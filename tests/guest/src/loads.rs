@@ -1,4 +1,4 @@
-//! How much Linux gets done in a second, at three kinds of work.
+//! Measures Linux's throughput at three kinds of work.
 
 use std::hint::black_box;
 use std::io::{self, Read, Write};

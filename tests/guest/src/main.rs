@@ -1,4 +1,4 @@
-//! What the tests and the benchmark run in the Linux beside seL4.
+//! The program that the tests and `hydra-tee-bench` run inside the Linux beside seL4.
 
 mod junk;
 mod loads;
@@ -7,8 +7,8 @@ mod operations;
 use anyhow::{Result, bail};
 
 fn main() -> Result<()> {
-    match Vec::from_iter(std::env::args().skip(1)).iter().map(String::as_str).collect::<Vec<_>>()[..]
-    {
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["junk", address, seconds] => junk::flood(address.parse()?, seconds.parse()?),
         ["operations", module, pin] => operations::measure(module, pin),
         ["busy", module, pin] => operations::keep_busy(module, pin),

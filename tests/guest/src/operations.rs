@@ -1,4 +1,4 @@
-//! What each operation costs through any PKCS #11 module, from its `Init` to its result.
+//! Times each operation of any PKCS #11 module, from its `Init` call to its result.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,8 @@ const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
 const ED25519: &[u8] = b"\x06\x03\x2b\x65\x70";
 const MESSAGE: &[u8] = &[7; 32];
 
-/// Prints a name, and the median of as many runs as fit in a second, but of five at least, in microseconds.
+/// Prints `name` and the median time of `run`, in microseconds. There are as many runs as fit in a
+/// second, but at least 5 and at most 25.
 fn report<T, E>(name: &str, mut run: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let start = Instant::now();
     let mut times = Vec::new();
@@ -32,7 +33,7 @@ fn report<T, E>(name: &str, mut run: impl FnMut() -> Result<T, E>) -> Result<T, 
     }
 }
 
-/// Through the socket, the relay and the link, to the token and back.
+/// Times a call through the socket, the relay and the link to the PKCS #11 token and back.
 pub fn measure_empty_call() -> Result<()> {
     let mut token = hydra_pkcs11::Token::at(hydra_token_socket::DEFAULT_SOCKET.into());
     Ok(report("an empty call", || token.ping())?)
@@ -41,9 +42,8 @@ pub fn measure_empty_call() -> Result<()> {
 fn login(module: &str, pin: &str) -> Result<Session> {
     let module = Pkcs11::new(module)?;
     module.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))?;
-    let session = module.open_rw_session(
-        *module.get_slots_with_initialized_token()?.first().context("no token")?,
-    )?;
+    let slot = *module.get_slots_with_initialized_token()?.first().context("no token")?;
+    let session = module.open_rw_session(slot)?;
     session.login(UserType::User, Some(&AuthPin::new(pin.into())))?;
     Ok(session)
 }
@@ -58,7 +58,7 @@ fn generate(
     Ok(session.generate_key_pair(mechanism, &public, &private)?)
 }
 
-/// Has RSA keys made for a quarter of an hour.
+/// Keeps the module busy making RSA keys, for a quarter of an hour.
 pub fn keep_busy(module: &str, pin: &str) -> Result<()> {
     let session = login(module, pin)?;
     let start = Instant::now();
@@ -91,12 +91,8 @@ pub fn measure(module: &str, pin: &str) -> Result<()> {
         })?;
         anyhow::Ok((public, private))
     };
-    let (public, private) = pair(
-        "P-256",
-        Mechanism::EccKeyPairGen,
-        Attribute::EcParams(P256.into()),
-        Mechanism::Ecdsa,
-    )?;
+    let curve = Attribute::EcParams(P256.into());
+    let (public, private) = pair("P-256", Mechanism::EccKeyPairGen, curve, Mechanism::Ecdsa)?;
     let [Attribute::EcPoint(point)] =
         &session.get_attributes(public, &[AttributeType::EcPoint])?[..]
     else {
@@ -128,10 +124,8 @@ pub fn measure(module: &str, pin: &str) -> Result<()> {
     let all = hashes.map(|(hash, mask)| {
         Mechanism::RsaPkcsOaep(PkcsOaepParams::new(hash, mask, PkcsOaepSource::empty()))
     });
-    let oaep = all
-        .iter()
-        .find(|oaep| session.encrypt(oaep, public, MESSAGE).is_ok())
-        .context("it has no OAEP")?;
+    let oaep = all.iter().find(|oaep| session.encrypt(oaep, public, MESSAGE).is_ok());
+    let oaep = oaep.context("the module has no OAEP")?;
     let ciphertext = report("RSA-2048: encrypt", || session.encrypt(oaep, public, MESSAGE))?;
     Ok(report("RSA-2048: decrypt", || session.decrypt(oaep, private, &ciphertext)).map(drop)?)
 }

@@ -1,4 +1,4 @@
-//! What the hostile domains do in assembly.
+//! The assembly code of the test domains in `src/bin`, which run on seL4 in the tests and demos.
 #![no_std]
 #![allow(unsafe_code, reason = "it is malware")]
 #![allow(clippy::missing_safety_doc, reason = "none of it is safe")]

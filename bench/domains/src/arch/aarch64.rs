@@ -1,4 +1,4 @@
-//! Debian's arm64 OpenSSL.
+//! Calls the assembly routines of Debian's arm64 OpenSSL.
 
 /// An `AES_KEY`.
 type Schedule = [u32; 61];
@@ -28,7 +28,7 @@ unsafe extern "C" {
         inverse: &u64,
         words: i32,
     ) -> i32;
-    /// It chooses the routines for this processor.
+    /// Also fills `routines` with the functions that suit this processor.
     fn poly1305_init(
         state: &mut Poly1305,
         key: &[u8; 16],
@@ -40,26 +40,27 @@ unsafe extern "C" {
 #[unsafe(export_name = "OPENSSL_armcap_P")]
 static CAPABILITIES: u32 = 0b11_1101;
 
-/// It would not use NEON for RSA on that core.
+/// OpenSSL would not use NEON for RSA on a Cortex-A53.
 #[unsafe(export_name = "OPENSSL_armv8_rsa_neonized")]
 static RSA_USES_NEON: u32 = 0;
 
-/// Has `time` run SHA-256, AES-256-CBC, GHASH and Poly1305, and then the multiplications of an RSA
-/// signature of each size.
+/// Passes to `time`, in turn: SHA-256, AES-256-CBC, GHASH, Poly1305, and the multiplications of an
+/// RSA signature of each size.
 ///
 /// # Safety
+///
 /// The bytes must be whole pages that nothing else uses.
 pub unsafe fn each_routine(bytes: *mut u8, length: usize, mut time: impl FnMut(&mut dyn FnMut())) {
     let mut schedule = [0; _];
     let mut table = [0; _];
     let mut state = [0; _];
     let mut routines = [None; _];
-    // SAFETY: Passed on to the caller. CBC may work in place.
+    // SAFETY: The caller guarantees that the bytes are ours alone. CBC may work in place.
     unsafe {
         aes_v8_set_encrypt_key(&[1; _], 256, &mut schedule);
         gcm_init_v8(&mut table, &[1; _]);
         poly1305_init(&mut state, &[1; _], &mut routines);
-        let poly1305 = routines[0].expect("it has chosen one");
+        let poly1305 = routines[0].expect("OpenSSL has chosen a routine");
         time(&mut || sha256_block_data_order(&mut [0; _], bytes, length / 64));
         time(&mut || aes_v8_cbc_encrypt(bytes, bytes, length, &schedule, &mut [0; _], 1));
         time(&mut || gcm_ghash_v8(&mut [0; _], &table, bytes, length));
@@ -68,7 +69,8 @@ pub unsafe fn each_routine(bytes: *mut u8, length: usize, mut time: impl FnMut(&
     [16, 24, 32].into_iter().for_each(|words| time(&mut || multiply_for_rsa(words)));
 }
 
-/// For each of two primes: a squaring for each bit, and a multiplication for each window of five.
+/// Does the multiplications of one RSA signature. For each of two primes, that is a squaring for
+/// each bit, and a multiplication for each window of five bits.
 fn multiply_for_rsa(words: i32) {
     let mut power = [3; 32];
     let base = [5; 32];
@@ -77,7 +79,7 @@ fn multiply_for_rsa(words: i32) {
         for factor in
             [power.cast_const(), base.as_ptr()].into_iter().take(1 + usize::from(bit % 5 == 0))
         {
-            // SAFETY: Each number has room for that many words, and it may work in place.
+            // SAFETY: Each number has room for `words` words, and `bn_mul_mont` may work in place.
             unsafe { bn_mul_mont(power, power, factor, &[u64::MAX; _], &1, words) };
         }
     }

@@ -1,4 +1,4 @@
-//! Times the assembly routines of Debian's OpenSSL, with nothing around them.
+//! A domain that times the bare assembly routines of Debian's OpenSSL, for comparison with attest.
 #![no_std]
 #![no_main]
 #![allow(unsafe_code, reason = "calls OpenSSL")]

@@ -1,4 +1,5 @@
-//! A 1 kHz loop that writes its table as told, and times itself. It writes back what it read.
+//! The benchmark's workload: a 1 kHz loop that writes to its table on demand, and times itself.
+//! Each write stores the value that was there, so the device stays trusted.
 #![no_std]
 #![no_main]
 
@@ -9,7 +10,7 @@ use hydra_microkit::{Channel, Clock, Domain, PAGE, mapping};
 
 const PERIOD_NS: u64 = 1_000_000;
 
-/// Few enough traps to fit in a tick's budget.
+/// The most writes in one tick. Each may trap, and the traps must fit in the tick's budget.
 const BURST: u64 = 64;
 
 /// The benchmark reads and writes these words through the debugger.
@@ -17,13 +18,13 @@ const BURST: u64 = 64;
 struct Panel {
     /// The writes left to make in bursts.
     writes_left: AtomicU64,
-    /// The distance between them, in pages.
+    /// The distance between two writes, in pages.
     stride: AtomicU64,
-    /// Not zero: make one such write each tick, without end.
+    /// If not zero, the loop makes one more write in every tick.
     roaming: AtomicU64,
     /// The time spent in bursts.
     writing_ns: AtomicU64,
-    /// The latest that a tick's work has ended, against a tick that nothing delayed.
+    /// The longest delay of a tick's work, compared with a tick that nothing delayed.
     worst_stall_ns: AtomicU64,
     /// Ticks whose work had not ended when the next was due.
     missed: AtomicU64,

@@ -1,4 +1,4 @@
-//! For AArch64.
+//! The test domains' assembly code for AArch64.
 
 use core::arch::{asm, naked_asm};
 
@@ -10,9 +10,9 @@ pub const TICKS_TO_WAIT: u32 = 6;
 /// The status of a memory fault, when a page's rights forbade a write.
 pub const WRITE_FORBIDDEN: u64 = 0x4f;
 
-/// Any system call, with a slot, a message's tag and four words. Returns the same registers.
+/// Makes any system call, with a slot, a message's tag and four words. Returns the same registers.
 pub unsafe fn syscall(number: i64, mut r: [u64; 6]) -> [u64; 6] {
-    // SAFETY: None.
+    // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
     unsafe {
         asm!("svc #0", in("x7") number, inout("x0") r[0], inout("x1") r[1], inout("x2") r[2],
             inout("x3") r[3], inout("x4") r[4], inout("x5") r[5], inout("x6") REPLY_SLOT => _);
@@ -20,24 +20,23 @@ pub unsafe fn syscall(number: i64, mut r: [u64; 6]) -> [u64; 6] {
     r
 }
 
-/// A store that faults if its address is misaligned.
+/// Stores a word, with an instruction that faults if the address is misaligned.
 pub unsafe fn store_aligned(address: u64, value: u64) {
-    // SAFETY: None.
+    // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
     unsafe { asm!("stlr {}, [{}]", in(reg) value, in(reg) address) }
 }
 
-/// Where the stack has got to.
 #[inline(always)]
 pub fn stack_pointer() -> *mut u64 {
     let pointer;
-    // SAFETY: It only reads a register.
+    // SAFETY: The instruction only reads a register.
     unsafe { asm!("mov {}, sp", out(reg) pointer) }
     pointer
 }
 
-/// Soils a floating-point register that no code of this domain uses, and the rounding mode.
-/// Returns zero if both were zero before.
-pub fn soil_floats() -> u64 {
+/// Writes a mark to an otherwise unused floating-point register and to the rounding mode. Returns
+/// zero if both were zero before.
+pub fn mark_floats() -> u64 {
     let (register, mode): (u64, u64);
     // SAFETY: Nothing in this domain rounds a number.
     unsafe {
@@ -49,20 +48,20 @@ pub fn soil_floats() -> u64 {
 
 /// Pushes until the stack has run out.
 pub fn overflow_stack() -> ! {
-    // SAFETY: It does not return.
+    // SAFETY: The code never returns.
     unsafe { asm!("2:", "str xzr, [sp, #-16]!", "b 2b", options(noreturn)) }
 }
 
-/// Asks for a debugger.
+/// Runs a breakpoint instruction.
 pub fn breakpoint() -> ! {
-    // SAFETY: It does not return.
+    // SAFETY: The code never returns.
     unsafe { asm!("brk #0", options(noreturn)) }
 }
 
-/// Marks every register, sleeps, and gives the bits of each that are different afterwards.
+/// Marks every register, sleeps, and returns for each register the bits that have changed.
 pub fn changes_while_asleep() -> [u64; 96] {
     let mut found = [0; 96];
-    // SAFETY: It writes those 96 words, and keeps what a function must.
+    // SAFETY: The function writes only these 96 words, and preserves the callee-saved registers.
     unsafe { sleep_with_marks(&mut found) };
     for (index, value) in (0..).zip(&mut found) {
         *value ^=
@@ -71,7 +70,8 @@ pub fn changes_while_asleep() -> [u64; 96] {
     found
 }
 
-/// Gives x0 to x30, a spare word, and v0 to v31. x0 and x7 have work to do, so they bear no mark.
+/// Stores x0 to x30, a spare word, and v0 to v31 in `found` after the sleep. x0 and x7 get no mark,
+/// because they hold the pointer and the system call's number.
 #[unsafe(naked)]
 unsafe extern "C" fn sleep_with_marks(found: &mut [u64; 96]) {
     naked_asm!(

@@ -1,4 +1,4 @@
-//! For RISC-V.
+//! The test domains' assembly code for RISC-V.
 
 use core::arch::{asm, naked_asm};
 
@@ -10,9 +10,9 @@ pub const TICKS_TO_WAIT: u32 = 210;
 /// The status of a memory fault, when a page's rights forbade a write.
 pub const WRITE_FORBIDDEN: u64 = 7;
 
-/// Any system call, with a slot, a message's tag and four words. Returns the same registers.
+/// Makes any system call, with a slot, a message's tag and four words. Returns the same registers.
 pub unsafe fn syscall(number: i64, mut r: [u64; 6]) -> [u64; 6] {
-    // SAFETY: None.
+    // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
     unsafe {
         asm!("ecall", in("a7") number, inout("a0") r[0], inout("a1") r[1], inout("a2") r[2],
             inout("a3") r[3], inout("a4") r[4], inout("a5") r[5], inout("a6") REPLY_SLOT => _);
@@ -20,32 +20,31 @@ pub unsafe fn syscall(number: i64, mut r: [u64; 6]) -> [u64; 6] {
     r
 }
 
-/// A store that faults if its address is misaligned.
+/// Stores a word, with an instruction that faults if the address is misaligned.
 pub unsafe fn store_aligned(address: u64, value: u64) {
     // QEMU reports an atomic store to a missing page as a load, so only a misaligned one is atomic.
     if address.is_multiple_of(8) {
-        // SAFETY: None.
+        // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
         return unsafe { (address as *mut u64).write_volatile(value) };
     }
-    // SAFETY: None.
+    // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
     unsafe {
         asm!(".option push", ".option arch, +a", "amoswap.d.rl zero, {}, ({})", ".option pop",
             in(reg) value, in(reg) address);
     }
 }
 
-/// Where the stack has got to.
 #[inline(always)]
 pub fn stack_pointer() -> *mut u64 {
     let pointer;
-    // SAFETY: It only reads a register.
+    // SAFETY: The instruction only reads a register.
     unsafe { asm!("mv {}, sp", out(reg) pointer) }
     pointer
 }
 
-/// Soils a floating-point register that no code of this domain uses, and the rounding mode.
-/// Returns zero if both were zero before.
-pub fn soil_floats() -> u64 {
+/// Writes a mark to an otherwise unused floating-point register and to the rounding mode. Returns
+/// zero if both were zero before.
+pub fn mark_floats() -> u64 {
     let (register, mode): (u64, u64);
     // SAFETY: Nothing in this domain rounds a number.
     unsafe {
@@ -57,27 +56,27 @@ pub fn soil_floats() -> u64 {
 
 /// Pushes until the stack has run out.
 pub fn overflow_stack() -> ! {
-    // SAFETY: It does not return.
+    // SAFETY: The code never returns.
     unsafe { asm!("2:", "addi sp, sp, -16", "sd zero, 0(sp)", "j 2b", options(noreturn)) }
 }
 
-/// Asks for a debugger.
+/// Runs a breakpoint instruction.
 pub fn breakpoint() -> ! {
-    // SAFETY: It does not return.
+    // SAFETY: The code never returns.
     unsafe { asm!("ebreak", options(noreturn)) }
 }
 
-/// Marks every register, sleeps, and gives the bits of each that are different afterwards.
+/// Marks every register, sleeps, and returns for each register the bits that have changed.
 pub fn changes_while_asleep() -> [u64; 64] {
     let mut found = core::array::from_fn(|index| 0x5a00 + index as u64);
     let marks = found;
-    // SAFETY: It writes those 64 words, and keeps what a function must.
+    // SAFETY: The function writes only these 64 words, and preserves the callee-saved registers.
     unsafe { sleep_with_marks(&mut found) };
     core::array::from_fn(|index| found[index] ^ marks[index])
 }
 
-/// Loads x0 to x31 and f0 to f31 from `found`, and stores them back after the sleep. It leaves out
-/// zero and the stack pointer. x10 and x17 have work to do, so they bear no mark.
+/// Loads the registers from `found`, and stores them back after the sleep, except for x0 and the
+/// stack pointer. x10 and x17 get no mark: they hold the pointer and the system call's number.
 #[unsafe(naked)]
 unsafe extern "C" fn sleep_with_marks(found: &mut [u64; 64]) {
     naked_asm!(

@@ -1,6 +1,6 @@
-//! A workload that crashes 1,000 times, in every way, and soils its memory and its registers first.
+//! A workload that crashes 1,000 times, in eight ways, and marks its memory and registers first.
 //!
-//! If it ever finds its own dirt after a restart, it says so by changing `config`.
+//! If a mark ever survives a restart, the workload changes `config`, which the verifier then sees.
 #![no_std]
 #![no_main]
 #![allow(unsafe_code, reason = "it is malware")]
@@ -29,9 +29,9 @@ impl Domain for Crasher {
         let _ = mapping!("tables");
         let deep = arch::stack_pointer().wrapping_byte_sub(4096);
         // SAFETY: The stack is 8 KiB, and nothing else reaches this deep.
-        let stack_dirt = unsafe { AtomicU64::from_ptr(deep) }.swap(1, SeqCst);
-        let dirt = BSS.swap(1, SeqCst) | stack_dirt | arch::soil_floats();
-        if DATA.swap(1, SeqCst) != INITIAL || dirt != 0 {
+        let stack_mark = unsafe { AtomicU64::from_ptr(deep) }.swap(1, SeqCst);
+        let marks = BSS.swap(1, SeqCst) | stack_mark | arch::mark_floats();
+        if DATA.swap(1, SeqCst) != INITIAL || marks != 0 {
             config[0].store(0, SeqCst);
         }
         let run = mapping!("scratch").into_shared()[0].fetch_add(1, SeqCst);
@@ -46,7 +46,7 @@ impl Domain for Crasher {
 
 fn crash(run: u64) {
     const SYS_CALL: i64 = -1;
-    // SAFETY: None of these returns.
+    // SAFETY: Each case is meant to crash, and never returns.
     unsafe {
         match run % 8 {
             0 => (crash as *mut u8).write_volatile(0),
@@ -54,7 +54,7 @@ fn crash(run: u64) {
             2 => core::mem::transmute::<*mut u64, fn()>(DATA.as_ptr())(),
             3 => arch::overflow_stack(),
             4 => _ = arch::syscall(99, [0; _]),
-            // That address leads to no slot.
+            // This capability address leads to no slot.
             5 => _ = arch::syscall(SYS_CALL, [1 << 20, 0, 0, 0, 0, 0]),
             6 => arch::breakpoint(),
             _ => panic!(),

@@ -1,7 +1,7 @@
-//! A workload or a net domain that has been taken over. As net, it carries datagrams between attacks.
+//! Plays a compromised workload or net domain. As net, it carries datagrams between attacks.
 //!
-//! Its orders and its loot are in `panel`, which outlives its crashes. `tests/src/intruder.rs` is
-//! the other end.
+//! The region `panel` holds the test's instructions and the results, and outlives each crash.
+//! `crates/host/rig/src/intruder.rs` is the other end.
 #![no_std]
 #![no_main]
 #![allow(unsafe_code, reason = "it is malware")]
@@ -17,17 +17,17 @@ use hydra_protocol::{Message, Request};
 use hydra_ring::Ring;
 use static_cell::StaticCell;
 
-// Words of the panel.
+// The indices of the panel's words.
 const ATTACK: usize = 0;
 const STEP: usize = 1;
 const STEPS: usize = 2;
 const WHILE_BUSY: usize = 3;
-const FINDS: usize = 4;
+const SUCCESSES: usize = 4;
 const CHANGED: usize = 32;
 const ARGUMENTS: usize = 128;
-const LOOT: usize = 1024;
+const RESULTS: usize = 1024;
 
-// Attacks. Zero is none.
+// The values of the word `ATTACK`, where zero means none.
 const SLOTS: u64 = 1;
 const MEMORY: u64 = 2;
 const REGISTERS: u64 = 3;
@@ -51,7 +51,7 @@ struct Intruder {
     panel: Words,
     requests: Words,
     replies: Words,
-    /// As net, its stack and its other rings.
+    /// The IP stack and net's other three rings, if this domain takes net's place.
     net: Option<(Stack<'static>, [Words; 3])>,
 }
 
@@ -67,16 +67,8 @@ impl Domain for Intruder {
             let link = Link::new(Ring::new(rings[0]), Ring::new(rings[1]));
             let attest = hydra_channel::Channel::new(requests, replies);
             let settings = network.into_constant::<Record>().open().unwrap();
-            (
-                Stack::new(
-                    settings,
-                    STORAGE.init(Storage::EMPTY),
-                    link,
-                    attest,
-                    Clock::default().now_ns(),
-                ),
-                rings,
-            )
+            let now_ns = Clock::default().now_ns();
+            (Stack::new(settings, STORAGE.init(Storage::EMPTY), link, attest, now_ns), rings)
         });
         let mut intruder = Self { panel: mapping!("panel").into_shared(), requests, replies, net };
         intruder.notified(Channel::new(0));
@@ -84,14 +76,14 @@ impl Domain for Intruder {
     }
 
     fn notified(&mut self, _: Channel) {
-        // A step counts as made before it is, since it may well crash.
+        // Count each step before making it, because the step may crash this domain.
         while let attack @ SLOTS..=RINGS = self.panel[ATTACK].load(SeqCst) {
             let step = self.panel[STEP].fetch_add(1, SeqCst);
             match attack {
                 _ if step >= self.panel[STEPS].load(SeqCst) => self.panel[ATTACK].store(0, SeqCst),
                 SLOTS => self.try_slot(step),
                 MEMORY => self.try_address(step),
-                REGISTERS => self.look_at_registers(),
+                REGISTERS => self.check_registers(),
                 _ => self.corrupt_rings(step),
             }
         }
@@ -102,7 +94,7 @@ impl Domain for Intruder {
 impl Intruder {
     fn carry_datagrams(&mut self) {
         let Some((stack, [.., events])) = &mut self.net else { return };
-        // A junk label would have QEMU send a datagram to some stranger's address.
+        // Clear junk labels, which would make QEMU send a datagram to an address outside the test.
         for [_, label, ..] in slots(self.replies) {
             label.store(
                 Some(label.load(SeqCst)).filter(|label| label >> 16 == HOST).unwrap_or(0),
@@ -119,13 +111,15 @@ impl Intruder {
         }
     }
 
-    fn keep(&self, loot: [u64; 8]) {
-        let place =
-            self.panel[LOOT..].chunks(8).nth(self.panel[FINDS].fetch_add(1, SeqCst) as usize);
-        place.into_iter().flatten().zip(loot).for_each(|(word, value)| word.store(value, SeqCst));
+    fn record(&self, result: [u64; 8]) {
+        let place = self.panel[RESULTS..]
+            .chunks(8)
+            .nth(self.panel[SUCCESSES].fetch_add(1, SeqCst) as usize);
+        place.into_iter().flatten().zip(result).for_each(|(word, value)| word.store(value, SeqCst));
     }
 
-    /// Three steps for each slot: a send with every label that the kernel knows, a call and a receive.
+    /// Makes one of three steps for a slot: a send with every label that the kernel knows, a call,
+    /// or a receive.
     fn try_slot(&self, step: u64) {
         let slot = self.panel[ARGUMENTS + step as usize / 3].load(SeqCst);
         match step % 3 {
@@ -134,38 +128,39 @@ impl Intruder {
                 let [a, b, c, d, e, f] =
                     syscall(if kind == 1 { SYS_CALL } else { SYS_NB_RECV }, slot, 0);
                 if kind == 2 || b >> 12 != INVALID_CAPABILITY {
-                    self.keep([step, a, b, c, d, e, f, 0]);
+                    self.record([step, a, b, c, d, e, f, 0]);
                 }
             }
         }
     }
 
-    /// Two steps for each address: a read and a write.
+    /// Makes one of two steps for an address: a read or a write.
     fn try_address(&self, step: u64) {
         let address = self.panel[ARGUMENTS + step as usize / 2].load(SeqCst);
         let mut value = 0;
-        // SAFETY: None.
+        // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
         unsafe {
             match step % 2 {
                 0 => value = (address as *const u64).read_volatile(),
                 _ => (address as *mut u64).write_volatile(0),
             }
         }
-        self.keep([step, value, 0, 0, 0, 0, 0, 0]);
+        self.record([step, value, 0, 0, 0, 0, 0, 0]);
     }
 
-    /// Marks every register, sleeps, and notes which bits are different when the kernel wakes it.
-    fn look_at_registers(&mut self) {
+    /// Marks every register, sleeps, and records which bits differ on waking.
+    fn check_registers(&mut self) {
         for (word, change) in self.panel[CHANGED..].iter().zip(arch::changes_while_asleep()) {
             word.fetch_or(change, SeqCst);
         }
-        // Attest has taken a datagram and not answered it, so this wake-up has preempted it.
+        // If attest has taken a datagram and not answered it, this wake-up has preempted attest.
         let is_busy = self.requests[1].load(SeqCst) > self.replies[0].load(SeqCst);
         self.panel[WHILE_BUSY].fetch_add(is_busy.into(), SeqCst);
         self.carry_datagrams();
     }
 
-    /// Counts that are close together make the other side read the slots as well.
+    /// Fills every ring with junk. Half the time a ring's two counts are left close together, so
+    /// that the other side reads the slots as well.
     fn corrupt_rings(&self, step: u64) {
         let mut rng = fastrand::Rng::with_seed(step);
         let others = self.net.iter().flat_map(|(_, rings)| *rings);
@@ -181,7 +176,7 @@ impl Intruder {
         sleep_until_next_period();
     }
 
-    /// Switches each new request between what was asked and less, until well after attest has it.
+    /// Switches a new request between two selections of regions, until well after attest took it.
     fn change_requests_from(&self, first: u64) {
         let slots = slots(self.requests);
         let pushed = self.requests[0].load(SeqCst);
@@ -209,6 +204,6 @@ fn wake_everyone() {
 
 /// Returns the badge, the message's tag and its first words.
 fn syscall(number: i64, slot: u64, label: u64) -> [u64; 6] {
-    // SAFETY: None.
+    // SAFETY: Deliberately unsound: the tests want to see what the kernel does about it.
     unsafe { arch::syscall(number, [slot, label << 12 | 4, 0, 0x1000_0000, 3, 3]) }
 }

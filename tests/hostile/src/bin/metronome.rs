@@ -1,4 +1,4 @@
-//! Notifies two puppets once in each period of its budget.
+//! Wakes the two scripted clients of the vault, once in each period of this domain's budget.
 #![no_std]
 #![no_main]
 

@@ -1,5 +1,5 @@
-//! A client of the vault that does what its panel says: it passes requests on, writes its own
-//! memory, or fills its mailbox with junk.
+//! The scripted client of the vault. As its control panel says, it passes requests on, writes its
+//! own memory, or fills its mailbox with junk. `crates/host/rig/src/scripted_client.rs` drives it.
 #![no_std]
 #![no_main]
 #![allow(unsafe_code, reason = "it misbehaves")]
@@ -14,11 +14,11 @@ use hydra_vault_client::{DATA_BYTES, Mailbox, Vault};
 struct Panel {
     /// How many more times the request is made. Only the last answer is passed back.
     repeats: AtomicU64,
-    /// From the first time to the last answer.
+    /// The time from the first repetition of the request to the last answer.
     elapsed_ns: AtomicU64,
-    /// Not zero: flip the lowest bit of the word at this address.
+    /// If not zero, the address of a word whose lowest bit is to be flipped.
     flip: AtomicU64,
-    /// How many more times it is to scribble on its mailbox.
+    /// How many more times to fill the vault's mailbox with junk.
     scribbles: AtomicU64,
     mailbox: Mailbox,
 }
@@ -29,7 +29,7 @@ struct ScriptedClient {
     panel: &'static Panel,
     vault: Vault,
     clock: Clock,
-    /// When the vault was first asked, while it has yet to answer.
+    /// The time of the first repetition, or `None` while no request is under way.
     start_ns: Option<u64>,
     rng: fastrand::Rng,
 }
@@ -40,19 +40,14 @@ impl Domain for ScriptedClient {
         let panel = unsafe { mapping!("panel").into_raw().cast().as_ref() };
         let vault =
             hydra_vault_client::attach!(|id| Channel::new(id).notify()).expect("it is a client");
-        Self {
-            panel,
-            vault,
-            clock: Clock::default(),
-            start_ns: None,
-            rng: fastrand::Rng::with_seed(1),
-        }
+        let rng = fastrand::Rng::with_seed(1);
+        Self { panel, vault, clock: Clock::default(), start_ns: None, rng }
     }
 
     fn notified(&mut self, channel: Channel) {
         let panel = self.panel;
         if let address @ 1.. = panel.flip.load(SeqCst) {
-            // SAFETY: None.
+            // SAFETY: The test gives an aligned address in this domain's own data.
             unsafe { (*(address as *const AtomicU64)).fetch_xor(1, SeqCst) };
             panel.flip.store(0, SeqCst);
         } else if panel.scribbles.load(SeqCst) > 0 {
@@ -86,9 +81,10 @@ impl ScriptedClient {
         }
     }
 
-    /// Mostly small numbers, which pass for operations and lengths. The vault may be reading meanwhile.
+    /// Fills the mailbox with junk while the vault may be reading it. Most words get small numbers,
+    /// which pass for operations and lengths.
     fn scribble(&mut self) {
-        // SAFETY: A mailbox starts with at least so many atomic words.
+        // SAFETY: A mailbox starts with at least 32 atomic words.
         let words = unsafe { &*core::ptr::from_ref(self.vault.mailbox).cast::<[AtomicU64; 32]>() };
         for word in words {
             let bits = self.rng.choice([0, 0, 2, 4, 5, 14, 63]).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A workload that never gives up the core, and spends it writing every page's own bytes back.
+//! A workload that never yields, and keeps rewriting each page with the bytes that it already has.
 #![no_std]
 #![no_main]
 
