@@ -4,23 +4,26 @@ use hydra_builder::Architecture;
 use hydra_rig::MACHINE;
 use hydra_verifier_core::Algorithm;
 
-/// Instructions, and per KiB where that makes sense.
+/// The limits of one architecture. Unless a field says otherwise, they are in instructions.
 pub struct Limits {
-    /// For each MAC that the core offers.
+    /// Per KiB, for each MAC that the core offers.
     pub macs: &'static [(Algorithm, f64)],
-    /// For `copy-lazy` with small pages, for the other locks with those, and for any with large ones.
+    /// The overhead per KiB of `copy-lazy` with small pages, of the other locks with small pages,
+    /// and of any lock with large pages.
     pub locks: [f64; 3],
     /// For dropping a stale request, and a forged one.
     pub drops: [f64; 2],
     /// Attest's size, in KiB.
     pub size: f64,
+    /// For the control loop's longest stall.
     pub stall: f64,
+    /// Per KiB, for a verdict on a core that is never idle.
     pub busy_core: f64,
-    /// OpenSSL's routines, in the order in which its domain times them.
-    pub peers: &'static [&'static str],
-    /// The sizes of RSA that it times after those.
-    pub peer_rsa_bits: &'static [u32],
-    /// Whether there is a model of cycles for it. The plots in the docs are of this one too.
+    /// The names of OpenSSL's routines, in the order in which the `openssl` domain times them.
+    pub openssl_routines: &'static [&'static str],
+    /// The sizes of RSA key that the `openssl` domain times after those routines.
+    pub openssl_rsa_bits: &'static [u32],
+    /// Whether the benchmark models cycles for this architecture, and draws the docs' plots.
     pub is_modelled: bool,
 }
 
@@ -41,8 +44,8 @@ pub fn limits() -> Limits {
             size: 128.0,
             stall: 50_000.0,
             busy_core: 9000.0,
-            peers: &["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"],
-            peer_rsa_bits: &[2048, 3072, 4096],
+            openssl_routines: &["SHA-256", "AES-256-CBC", "GHASH", "Poly1305"],
+            openssl_rsa_bits: &[2048, 3072, 4096],
             is_modelled: true,
         },
         Architecture::Riscv64 => Limits {
@@ -59,8 +62,8 @@ pub fn limits() -> Limits {
             size: 160.0,
             stall: 70_000.0,
             busy_core: 320_000.0,
-            peers: &["SHA-256"],
-            peer_rsa_bits: &[],
+            openssl_routines: &["SHA-256"],
+            openssl_rsa_bits: &[],
             is_modelled: false,
         },
     }

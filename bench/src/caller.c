@@ -1,6 +1,7 @@
 /* Takes the place of the gateway example's `inside`, and times its calls. */
 #include <microkit.h>
 
+#include "counter.h"
 #include "packet.h"
 
 #define BATCH 1000
@@ -9,26 +10,16 @@ struct packet *plain;
 
 volatile uint64_t wrong_replies;
 
-/* Whether to go on, the clock's counts in the last batch, and those of its longest call. */
+/* The benchmark sets the first word to start the batches. The second is the time of the last batch,
+ * and the third the time of its longest call, in counts of the clock. */
 volatile uint64_t times[3];
 
-/* The debugger moves the guest's clock, so it stops the guest only here. */
+/* Each stop in the debugger moves the guest's clock, so the benchmark stops the guest only here. */
 __attribute__((noipa)) void between_batches(void)
 {
     while (!times[0]) {
         seL4_Yield();
     }
-}
-
-static uint64_t now(void)
-{
-    uint64_t count;
-#ifdef __riscv
-    __asm__ volatile("rdtime %0" : "=r"(count));
-#else
-    __asm__ volatile("mrs %0, cntpct_el0" : "=r"(count));
-#endif
-    return count;
 }
 
 void init(void)

@@ -1,4 +1,4 @@
-//! A set of measurements, as CSV and as a plot.
+//! Writes a set of measurements as CSV and as an SVG plot.
 
 use std::path::Path;
 
@@ -34,7 +34,7 @@ pub enum Axis {
 }
 
 pub struct Chart {
-    /// The files' name.
+    /// The name of the CSV and SVG files, without an extension.
     pub name: &'static str,
     pub title: &'static str,
     pub x: (&'static str, Axis),
@@ -43,6 +43,7 @@ pub struct Chart {
 }
 
 impl Scale {
+    /// Converts a value to its position on an axis with this scale.
     fn place(self, value: f64) -> f64 {
         if self == Self::Log { value.max(1.0).log10() } else { value }
     }
@@ -55,7 +56,7 @@ impl Scale {
         format!("{}{suffix}", (value / size * 100.0).round() / 100.0)
     }
 
-    /// Bounds for these places, and how many labels fit them.
+    /// Returns the bounds of an axis that shows all `places`, and its number of labels.
     fn span(self, places: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
         let low = places.clone().fold(f64::MAX, f64::min);
         let high = places.fold(0.0, f64::max);

@@ -1,4 +1,5 @@
-//! The cycles that `llvm-mca` models for each MAC's inner loop. It takes every load to hit the first cache.
+//! Models the cycles of each MAC's inner loop with `llvm-mca`, which assumes that every load hits
+//! the level 1 cache.
 
 use std::fs;
 use std::path::Path;
@@ -12,8 +13,8 @@ use crate::table::Unit;
 const CORES: [&str; 2] = ["cortex-a53", "cortex-a55"];
 const ROUNDS: f64 = 100.0;
 
-/// The program, the loop's name, the row with its instructions per KiB, the instruction that marks
-/// it, and the bytes that it takes in each round.
+/// For each loop: its program, its name, the table's row that has its instructions per KiB, an
+/// instruction that identifies it, and the bytes that one round consumes.
 const LOOPS: [(&str, &str, &str, &str, f64); 6] = [
     ("attest", "`hmac-sha256`", "`hmac-sha256`, 10 MiB", "sha256h", 64.0),
     ("openssl", "OpenSSL's SHA-256", "OpenSSL's bare SHA-256", "sha256h", 64.0),
@@ -57,12 +58,11 @@ pub fn model(programs: &Path, Results { table, .. }: &mut Results) -> Result<()>
 }
 
 fn output(tool: &str, arguments: &[&str]) -> Result<String> {
-    let output = Command::new(tool).args(arguments).output()?;
-    ensure!(output.status.success(), "{tool}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
+    hydra_rig::stdout_of(Command::new(tool).args(arguments))
 }
 
-/// Of the loops that have no other branch in them, the one with the most instructions that start with `mark`.
+/// Finds the inner loop: among the loops with no other branch inside, the one with the most
+/// instructions whose names start with `mark`.
 fn inner_loop(program: &Path, mark: &str) -> Result<Vec<String>> {
     let path = program.to_str().context("the path is not UTF-8")?;
     let listing = output("llvm-objdump", &["-d", "--no-show-raw-insn", "--mattr=+crypto", path])?;
@@ -70,8 +70,9 @@ fn inner_loop(program: &Path, mark: &str) -> Result<Vec<String>> {
     let mut straight = Vec::new();
     let mut loops = Vec::new();
     for (address, text) in listing.lines().filter_map(|line| line.split_once(':')) {
-        let (Some(address), text) = (hex(address), text.trim()) else { continue };
-        // A branch ends in its target and that one's symbol.
+        let Some(address) = hex(address) else { continue };
+        let text = text.trim();
+        // In the listing, only a branch ends in an address and a `<symbol>`.
         let Some((branch, _)) = text.split_once(" <") else {
             straight.push((address, text));
             continue;

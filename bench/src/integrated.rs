@@ -1,4 +1,5 @@
-//! Systems that went through `integrate`: what HYDRA costs them, and what they cost a verdict.
+//! Measures systems that `integrate` has added HYDRA to: what HYDRA costs the system, and how much
+//! the system slows a verdict.
 
 use std::fs;
 use std::net::UdpSocket;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 use hydra_builder::deploy::Identity;
 use hydra_builder::integrate::{Init, Integration};
 use hydra_rig::third_party::{self, HYDRA_IP};
-use hydra_rig::{COUNTING, MACHINE, Qemu, Setup, in_checkout};
+use hydra_rig::{COUNTING, MACHINE, Qemu, Setup};
 use hydra_verifier_core::{Query, Selection};
 use tempfile::TempDir;
 
@@ -21,8 +22,8 @@ use crate::table::Unit;
 const ECHO_SERVER: &str = "echo_server-release";
 const ROUND_TRIPS: u32 = 200;
 
-/// Between datagrams, so that sDDF's driver has its budget back. A wait for that would hide what
-/// HYDRA adds.
+/// The pause between datagrams, in which sDDF's driver gets its budget back. Without it, the wait
+/// for budget would hide what HYDRA adds.
 const PAUSE: Duration = Duration::from_millis(30);
 
 pub fn busy_core(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
@@ -91,23 +92,14 @@ pub fn echo_server(programs: &Path, Results { table, .. }: &mut Results) -> Resu
         verifier.join().expect("the verifier does not panic").and(time)
     })?;
 
-    table.add(
-        "sDDF's echo_server, round trip without HYDRA, instructions",
-        stock,
-        Unit::Count,
-        None,
-    );
-    table.add(
-        "With HYDRA idle, as a share of that",
-        100.0 * idle / stock,
-        Unit::Percent,
-        Some(120.0),
-    );
+    table.count("sDDF's echo_server, round trip without HYDRA, instructions", stock);
+    let share = 100.0 * idle / stock;
+    table.add("With HYDRA idle, as a share of that", share, Unit::Percent, Some(120.0));
     table.add("While attesting", 100.0 * attesting / stock, Unit::Percent, Some(150.0));
     Ok(())
 }
 
-/// The files of a device that runs `system`, integrated as `init` advises.
+/// Integrates `system` as `init` advises, and returns the files of a device that runs it.
 fn integrate(programs: &Path, system: &Path, identity: Identity) -> Result<TempDir> {
     let files = tempfile::tempdir()?;
     let init = Init {
@@ -123,7 +115,7 @@ fn integrate(programs: &Path, system: &Path, identity: Identity) -> Result<TempD
         attest: init.out,
         kit: programs.join("kit"),
         board: init.board,
-        sdk: in_checkout(std::env::var_os("MICROKIT_SDK").context("run this through make")?),
+        sdk: hydra_rig::sdk()?,
         config: "release".into(),
         search_path: init.search_path,
         profile: None,
@@ -141,7 +133,7 @@ fn everything(qemu: &Qemu) -> Result<Query> {
 struct Echo {
     qemu: Qemu,
     socket: UdpSocket,
-    /// Where its driver maps the network card.
+    /// The virtual address at which sDDF's driver maps the network card.
     registers: u64,
 }
 
@@ -162,7 +154,8 @@ impl Echo {
         Ok(Self { qemu, socket, registers })
     }
 
-    /// The mean. Each datagram arrives while `interrupting` runs. One that is lost is an error.
+    /// Returns the mean time to echo a datagram that arrives while the domain `interrupting` runs.
+    /// A lost datagram is an error.
     fn round_trip(&self, interrupting: Option<&str>) -> Result<f64> {
         let mut total = 0;
         for number in 0..ROUND_TRIPS {

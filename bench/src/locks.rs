@@ -1,6 +1,6 @@
-//! What the mechanisms cost the measurement, and what they cost the workload.
+//! Measures what each lock costs the measurement, and what it costs the workload.
 //!
-//! A page that nobody has written is locked for nothing, so every page is written before each run.
+//! Locking a page that nobody has written costs nothing, so every page is written before each run.
 
 use std::path::Path;
 
@@ -58,7 +58,7 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
         }
         overheads.push((format!("{pages} pages"), points));
 
-        // One of three runs has no tick in it that the others lack.
+        // Take the quickest of three runs, to leave out a timer tick that falls into only some.
         let least = |lock, written: bool| {
             (0..3).try_fold(f64::MAX, |least, _| {
                 written.then(write_all).transpose()?;
@@ -74,7 +74,7 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
         primitives.push((format!("{pages} pages"), (0..).map(f64::from).zip(costs).collect()));
         if size == SMALL {
             let measure = "The workload's first write to a page after a locked run, instructions";
-            results.table.add(measure, unlock / (BYTES / size) as f64, Unit::Count, None);
+            results.table.count(measure, unlock / (BYTES / size) as f64);
         }
     }
     results.charts.push(Chart {
@@ -84,13 +84,11 @@ pub fn by_mechanism(programs: &Path, results: &mut Results) -> Result<()> {
         y: ("instructions per KiB over none", Scale::Linear),
         series: overheads,
     });
+    let steps = vec!["lock", "unlock", "copy", "hmac-sha256", quickest.name()];
     results.charts.push(Chart {
         name: "primitives",
         title: "The primitives, over 16 MiB",
-        x: (
-            "primitive",
-            Axis::Names(vec!["lock", "unlock", "copy", "hmac-sha256", quickest.name()]),
-        ),
+        x: ("primitive", Axis::Names(steps)),
         y: ("instructions", Scale::Log),
         series: primitives,
     });
@@ -126,9 +124,9 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
     for (index, query) in (0..).zip(queries) {
         rig.write(BYTES / SMALL, SCATTER * SMALL)?;
         rig.panel(|words| words[panel::ROAMING] = 1)?;
-        // A tick goes by, so that the bursts are not counted as stalls.
+        // Let a tick go by, so that the bursts above are not counted as stalls.
         rig.write(1, SCATTER * SMALL)?;
-        rig.panel(|words| (words[panel::WORST_STALL_NS], words[panel::MISSED]) = (0, 0))?;
+        rig.panel(|words| words[panel::WORST_STALL_NS..=panel::MISSED].fill(0))?;
         let report = rig.attest(query)?;
         rig.write(1, SCATTER * SMALL)?;
         let words = rig.panel(|words| {
@@ -142,24 +140,17 @@ pub fn under_load(programs: &Path, Results { table, charts }: &mut Results) -> R
             saved = saved.max(report.consistency.trapped.get());
         }
     }
-    for (measure, value, limit) in [
-        (
-            "Deadlines missed in 96 MiB `copy-lazy`, `detect` and incremental runs",
-            missed,
-            Some(0.0),
-        ),
-        ("The loop's longest stall in them, instructions", longest, Some(limits().stall)),
-        ("The most snapshot space that they used, KiB", u64::from(saved) * SMALL / 1024, None),
-    ] {
-        table.add(measure, value as f64, Unit::Count, limit);
-    }
+    let measure = "Deadlines missed in 96 MiB `copy-lazy`, `detect` and incremental runs";
+    table.add(measure, missed as f64, Unit::Count, Some(0.0));
+    let measure = "The loop's longest stall in them, instructions";
+    table.add(measure, longest as f64, Unit::Count, Some(limits().stall));
+    let saved_kib = u64::from(saved) * SMALL / 1024;
+    table.count("The most snapshot space that they used, KiB", saved_kib as f64);
+    let mechanisms = [names(Lock::ALL), vec!["incremental", "hmac-sha256"]].concat();
     charts.push(Chart {
         name: "stalls",
         title: "The control loop's longest stall in a 96 MiB run with the quickest MAC. Its period is 1 M",
-        x: (
-            "mechanism",
-            Axis::Names([names(Lock::ALL), vec!["incremental", "hmac-sha256"]].concat()),
-        ),
+        x: ("mechanism", Axis::Names(mechanisms)),
         y: ("instructions", Scale::Log),
         series: vec![("4 KiB pages".into(), points)],
     });

@@ -1,13 +1,14 @@
-//! `make bench`: instruction counts on seL4 in QEMU. `docs/reference/performance.md` gives the method.
+//! `make bench`: counts instructions on seL4 in QEMU, and fails if a figure is past its limit. This
+//! program runs on the host. `docs/reference/performance.md` gives the method.
 //!
-//! Under `-icount shift=0` one nanosecond of the device's clock is one instruction.
+//! Under `-icount shift=0`, one nanosecond of the device's clock is one instruction.
 
 mod arch;
 mod chart;
 mod cycles;
 mod integrated;
 mod locks;
-mod peer;
+mod openssl;
 mod replicas;
 mod requests;
 mod rig;
@@ -25,7 +26,6 @@ use hydra_rig::{MACHINE, in_checkout};
 use chart::Chart;
 use table::Table;
 
-/// All that has been measured.
 #[derive(Default)]
 struct Results {
     table: Table,
@@ -35,7 +35,7 @@ struct Results {
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
 const STAGES: [(&str, Stage); 13] = [
-    ("OpenSSL", peer::measure),
+    ("OpenSSL", openssl::measure),
     ("the MACs", sizes::by_mac),
     ("the model of cycles", cycles::model),
     ("the cost of a request", requests::measure),
@@ -66,15 +66,13 @@ fn main() -> Result<()> {
         fs::write(folder.join(chart.name).with_extension("csv"), chart.csv())?;
         chart.draw(&folder)?;
     }
-    println!(
-        "\nEmulated instructions in QEMU, not cycles on silicon.\n\n{}",
-        results.table.markdown()
-    );
+    let table = results.table.markdown();
+    println!("\nEmulated instructions in QEMU, not cycles on silicon.\n\n{table}");
     println!("The CSV files and plots are in {}.", folder.display());
     if only.is_empty() && std::env::var_os("UPDATE_DOCS").is_some() {
         update_docs(&results)?;
     }
-    ensure!(results.table.holds(), "a figure is past its limit");
+    ensure!(results.table.is_within_limit(), "a figure is past its limit");
     Ok(())
 }
 

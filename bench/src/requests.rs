@@ -1,4 +1,4 @@
-//! What a request costs whatever its size, counted instruction by instruction.
+//! Measures the fixed cost of a request, by stepping through attest one instruction at a time.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -39,7 +39,7 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
     };
     let total = |counts: &BTreeMap<String, u64>| counts.values().sum::<u64>() as f64;
 
-    // Once the device has forgotten a request, time zero is below its floor.
+    // Send more requests than the device remembers, to raise its freshness floor above time zero.
     (0..64).try_for_each(|_| rig.attest(query(1)).map(drop))?;
     let stale = trace("stale", 1, |request| request.timestamp_ns.set(0), 0, 0)?;
     let forged = trace("forged", 1, |_| (), 1, 0)?;
@@ -52,26 +52,14 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         COPY.iter().filter_map(|name| counts.get(*name)).sum::<u64>()
     };
     let copy = (copying(&two_pages) - copying(&one_byte)) as f64 * (MIB / PAGE as u64) as f64;
-    table.add("A request for one byte, instructions", total(&one_byte), Unit::Count, None);
+    table.count("A request for one byte, instructions", total(&one_byte));
     let share = 100.0 * total(&one_byte) / whole;
-    table.add(
-        "That as a share of a 1 MiB `hmac-sha256` attestation",
-        share,
-        Unit::Percent,
-        Some(1.0),
-    );
-    table.add(
-        "The share of the private copy that the MAC reads",
-        100.0 * copy / whole,
-        Unit::Percent,
-        None,
-    );
-    table.add(
-        "Dropping a stale request, instructions",
-        total(&stale),
-        Unit::Count,
-        Some(limits().drops[0]),
-    );
+    let measure = "That as a share of a 1 MiB `hmac-sha256` attestation";
+    table.add(measure, share, Unit::Percent, Some(1.0));
+    let measure = "The share of the private copy that the MAC reads";
+    table.add(measure, 100.0 * copy / whole, Unit::Percent, None);
+    let measure = "Dropping a stale request, instructions";
+    table.add(measure, total(&stale), Unit::Count, Some(limits().drops[0]));
     table.add("Dropping a forged one", total(&forged), Unit::Count, Some(limits().drops[1]));
 
     let buffer = attest.symbols.iter().filter(|symbol| symbol.name.ends_with("::BUFFER"));

@@ -1,4 +1,4 @@
-//! A device under measurement.
+//! Boots a device whose clock counts instructions, and times attestations of it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub const MIB: u64 = 1 << 20;
 pub const SMALL: u64 = PAGE as u64;
 pub const LARGE: u64 = 2 * MIB;
 
-/// The words of the pacer's `PANEL`.
+/// The indices of the words of `PANEL` in `bench/domains/src/bin/pacer.rs`.
 pub mod panel {
     pub const WRITES_LEFT: usize = 0;
     pub const STRIDE: usize = 1;
@@ -31,7 +31,7 @@ pub struct Rig {
     _files: TempDir,
 }
 
-/// The shipped system, with the pacer as its workload and a blank table.
+/// Returns the shipped system, with the pacer as its workload and a blank table.
 pub fn paced(bytes: u64, page_size: u64) -> Variant {
     let table = format!(r#"page_size="{page_size}" size="{bytes}""#);
     Variant::shipped()
@@ -41,7 +41,7 @@ pub fn paced(bytes: u64, page_size: u64) -> Variant {
         .replace(r#"name="tables" mr="tables""#, r#"name="tables" mr="tables" writes="expected""#)
 }
 
-/// A query for the first bytes of `tables`.
+/// Returns a query for the first `bytes` bytes of `tables`.
 pub fn head(bytes: u64, mac: Algorithm, lock: Lock) -> Query {
     let start = 0x2000_0000;
     let mut query = Query::new(Selection::Range { region: 2, start, end: start + bytes });
@@ -50,9 +50,9 @@ pub fn head(bytes: u64, mac: Algorithm, lock: Lock) -> Query {
     query
 }
 
-/// The report of one attestation, which must be trusted unless `detect` saw a write.
+/// Attests once, and returns the report. Memory must match, unless `detect` saw a write.
 pub fn attest(device: &Device, query: Query) -> Result<Report> {
-    // Nothing is sent twice, or the host's speed would show in the device's count.
+    // Send nothing twice: retransmissions depend on the host's speed, and would add to the count.
     let mut session = Session::new(&device.keys, query, || fastrand::u128(..).to_be_bytes());
     let probe = Probe::new(hydra_verifier_core::resolve(&device.address)?[0], &device.keys)?;
     let mut exchange = || {
@@ -63,18 +63,14 @@ pub fn attest(device: &Device, query: Query) -> Result<Report> {
     let attestation = device.appraise(&session, &answer);
     let flagged =
         query.lock == Lock::Detect && matches!(attestation.diagnosis, Diagnosis::Interrupted(_));
-    ensure!(
-        attestation.diagnosis == Diagnosis::Matches || flagged,
-        "{query:?}: {:?}",
-        attestation.diagnosis
-    );
+    let diagnosis = &attestation.diagnosis;
+    ensure!(*diagnosis == Diagnosis::Matches || flagged, "{query:?}: {diagnosis:?}");
     Ok(*attestation.report.context("there is no report")?)
 }
 
 impl Rig {
     pub fn boot(programs: &Path, variant: Variant) -> Result<Self> {
-        let release = Variant { programs: Some(programs.into()), ..variant }.build()?;
-        let files = hydra_rig::provision(&release);
+        let files = hydra_rig::provision(&variant.with_programs(programs).build()?);
         let qemu = Qemu::boot(files.path(), &Setup::default().with(COUNTING))?;
         let pacer = Program::load(&programs.join("pacer.elf"))?;
         Ok(Self { device: qemu.device()?, qemu, pacer, _files: files })
@@ -84,12 +80,12 @@ impl Rig {
         attest(&self.device, query)
     }
 
-    /// The instructions that one attestation takes.
+    /// Returns the instructions that one attestation takes.
     pub fn time(&self, query: Query) -> Result<f64> {
         Ok(self.attest(query)?.device_time_ns.get() as f64)
     }
 
-    /// The most that any of five takes.
+    /// Returns the most instructions that any of five attestations takes.
     pub fn worst_time(&self, query: Query) -> Result<f64> {
         (0..5).try_fold(0.0, |worst, _| Ok(self.time(query)?.max(worst)))
     }
@@ -98,10 +94,11 @@ impl Rig {
         self.qemu.variable("workload", self.pacer.symbol("pacer::PANEL")?, change)
     }
 
-    /// Has the pacer make writes `stride` bytes apart, and returns the instructions that they took.
+    /// Makes the pacer do `count` writes `stride` bytes apart, and returns their instructions.
     pub fn write(&self, count: u64, stride: u64) -> Result<f64> {
         self.panel(|words| {
-            (words[panel::WRITES_LEFT], words[panel::STRIDE]) = (count, stride / SMALL);
+            words[panel::WRITES_LEFT] = count;
+            words[panel::STRIDE] = stride / SMALL;
             words[panel::WRITING_NS] = 0;
         })?;
         poll(|| self.panel(|words| words[panel::WRITES_LEFT] == 0))?;

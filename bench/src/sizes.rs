@@ -1,4 +1,4 @@
-//! Time by MAC, by size and by number of domains, all without locks.
+//! Measures attestations without locks: by MAC, by size and by number of domains.
 
 use std::path::Path;
 
@@ -56,10 +56,8 @@ pub fn by_domains(programs: &Path, results: &mut Results) -> Result<()> {
               <hydra:attestable name="table" mr="table{id}"/>
             </protection_domain><protection_domain name="net""#
         );
-        let region = format!(r#"<memory_region name="table{id}" size="102400"/></system>"#);
-        variant = variant
-            .replace(r#"<protection_domain name="net""#, &domain)
-            .replace("</system>", &region);
+        let region = format!(r#"<memory_region name="table{id}" size="102400"/>"#);
+        variant = variant.replace(r#"<protection_domain name="net""#, &domain).in_system(&region);
     }
     let rig = Rig::boot(programs, variant)?;
     let series = each_mac(&[2, 4, 6, 8, 10, 12, 14, 16, 18, 20], |domains, mac| {

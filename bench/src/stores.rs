@@ -1,20 +1,18 @@
-//! What a store to a variable costs when a tracked symbol lies in the same page.
+//! Measures what a store to a variable costs when a tracked symbol lies in the same page.
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hydra_builder::Program;
-use hydra_rig::{COUNTING, MACHINE, Qemu, Setup, in_checkout, poll, tool};
+use hydra_rig::{COUNTING, MACHINE, Qemu, Setup, image_script, in_checkout, poll, stdout_of};
 
 use crate::Results;
-use crate::table::Unit;
 
-/// As in `writer.c`.
+/// The stores in one batch, as in `writer.c`.
 const BATCH: u64 = 1000;
 
-/// The budget outlasts a batch, so that none waits for the next period.
+/// The budget is enough for a whole batch, so that no batch waits for the next period.
 const SYSTEM: &str = r#"<system><protection_domain name="writer" priority="200" budget="40000" period="50000">
     <program_image path="writer.elf"/></protection_domain></system>"#;
 
@@ -26,16 +24,17 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         ("With that symbol `untracked`", "-DBYTES=2048", "untracked = ['limit']"),
     ];
     for (measure, flags, settings) in cases {
-        table.add(measure, time(programs, flags, settings)?, Unit::Count, None);
+        table.count(measure, time(programs, flags, settings)?);
     }
     Ok(())
 }
 
-/// The instructions of one store, with its share of the loop around it.
+/// Returns the instructions of one store, with its share of the loop around it.
 fn time(programs: &Path, flags: &str, settings: &str) -> Result<f64> {
     let folder = tempfile::tempdir()?;
     let path = |name: &str| folder.path().join(name);
     fs::write(path("writer.c"), include_str!("writer.c"))?;
+    fs::write(path("counter.h"), include_str!("counter.h"))?;
     fs::write(path("writer.system"), SYSTEM)?;
     let declarations = "version = 1\nbackground = []\n[attest.writer]\nfixed = ['limit']";
     fs::write(path("attest.toml"), format!("{declarations}\n{settings}"))?;
@@ -47,10 +46,7 @@ fn time(programs: &Path, flags: &str, settings: &str) -> Result<f64> {
         "$0" integrate --system writer.system --attest attest.toml --board {board} --out v1
         "$0" provision --release v1 --out fleet --id a && cp fleet/a/* v1"#
     );
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", &script]).arg(tool("hydra-image").get_program()).current_dir(&folder);
-    let output = shell.env("HYDRA_KIT", in_checkout(programs).join("kit")).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    stdout_of(&mut image_script(&script, folder.path(), &in_checkout(programs).join("kit")))?;
 
     let program = Program::load(&path("writer.elf"))?;
     let setup = Setup { counter: false, ..Setup::default() }.with(COUNTING);

@@ -18,18 +18,23 @@ struct Row {
 pub struct Table(Vec<Row>);
 
 impl Table {
-    /// Adds a figure. One without a limit is there for comparison.
+    /// Adds a figure. A figure without a limit is there for comparison.
     pub fn add(&mut self, measure: impl Into<String>, value: f64, unit: Unit, limit: Option<f64>) {
         self.0.push(Row { measure: measure.into(), value, unit, limit });
     }
 
-    /// The figure whose measure starts so.
+    /// Adds a count that has no limit.
+    pub fn count(&mut self, measure: impl Into<String>, value: f64) {
+        self.add(measure, value, Unit::Count, None);
+    }
+
+    /// Returns the first figure whose name starts with `start`.
     pub fn value(&self, start: &str) -> Option<f64> {
         self.0.iter().find(|row| row.measure.starts_with(start)).map(|row| row.value)
     }
 
-    pub fn holds(&self) -> bool {
-        self.0.iter().all(Row::holds)
+    pub fn is_within_limit(&self) -> bool {
+        self.0.iter().all(Row::is_within_limit)
     }
 
     pub fn csv(&self) -> String {
@@ -45,7 +50,7 @@ impl Table {
     pub fn markdown(&self) -> String {
         let rows = self.0.iter().map(|row| {
             let limit = row.limit.map_or(String::new(), |limit| row.unit.show(limit));
-            let missed = if row.holds() { "" } else { " **missed**" };
+            let missed = if row.is_within_limit() { "" } else { " **missed**" };
             format!("| {} | {} | {limit}{missed} |\n", row.measure, row.unit.show(row.value))
         });
         rows.fold("| Measure | Measured | Limit |\n|---|--:|--:|\n".into(), |text, row| text + &row)
@@ -53,7 +58,7 @@ impl Table {
 }
 
 impl Row {
-    fn holds(&self) -> bool {
+    fn is_within_limit(&self) -> bool {
         self.limit.is_none_or(|limit| self.value <= limit)
     }
 }

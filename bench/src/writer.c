@@ -2,6 +2,8 @@
 #include <hydra_app.h>
 #include <microkit.h>
 
+#include "counter.h"
+
 #define BATCH 1000
 
 #ifndef PLACE
@@ -11,19 +13,9 @@
 PLACE volatile uint8_t limit[BYTES] = {1};
 volatile uint64_t variable = 1;
 
-/* The batches so far, and the clock's counts in the quickest. The debugger moves the clock in some. */
+/* The number of batches so far, and the time of the quickest in counts of the clock. The quickest
+ * is taken because the debugger moves the clock during some batches. */
 volatile uint64_t times[2] = {0, UINT64_MAX};
-
-static uint64_t now(void)
-{
-    uint64_t count;
-#ifdef __riscv
-    __asm__ volatile("rdtime %0" : "=r"(count));
-#else
-    __asm__ volatile("mrs %0, cntpct_el0" : "=r"(count));
-#endif
-    return count;
-}
 
 void init(void)
 {

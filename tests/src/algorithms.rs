@@ -13,14 +13,18 @@ use crate::scripted_client::Answer;
 const MESSAGE: &[u8] = b"open valve 7";
 const CONTEXT: &[u8] = b"pump";
 
-/// One client's way to the vault.
+/// Runs the checks through a function that passes one client's requests to the vault.
 pub struct Checker<'a>(pub &'a mut dyn FnMut(&Request) -> Answer);
 
-/// A key that AWS-LC has made: in PKCS #8, its public half, and its signature of [`MESSAGE`].
-struct Foreign(Vec<u8>, Vec<u8>, Vec<u8>);
+/// A key that AWS-LC has made, in PKCS #8 and X.509 encodings, with its signature of [`MESSAGE`].
+struct ForeignKey {
+    private: Vec<u8>,
+    public: Vec<u8>,
+    signature: Vec<u8>,
+}
 
 impl Checker<'_> {
-    /// Uses a key of this kind in every way that it allows. One is made inside, and one imported.
+    /// Uses a generated key and an imported key of this kind, in every way that the kind allows.
     pub fn check(&mut self, kind: Kind) -> Result<()> {
         match kind {
             Kind::Aes128 => self.aes(kind, &aead::AES_128_GCM),
@@ -34,6 +38,11 @@ impl Checker<'_> {
         self.0(&request).with_context(|| request.operation.to_string())
     }
 
+    fn gives(&mut self, request: Request, expected: &[u8]) -> Result<()> {
+        ensure!(self.ok(request)? == expected, "{} gave the wrong bytes", request.operation);
+        Ok(())
+    }
+
     fn refuses(&mut self, request: Request, error: Error) -> Result<()> {
         let answer = self.0(&request);
         ensure!(answer == Err(error), "{} gave {answer:?}, and not {error:?}", request.operation);
@@ -41,13 +50,10 @@ impl Checker<'_> {
     }
 
     fn pair(&mut self, kind: Kind) -> Result<()> {
-        let Foreign(private, public, signature) = foreign(kind)?;
+        let ForeignKey { private, public, signature } = foreign_key(kind)?;
         let made = self.ok(Request::generate("made", kind))?;
-        ensure!(made == self.ok(Request::public_key("made"))?, "it has two public keys");
-        ensure!(
-            public == self.ok(Request::import("given", kind, &private))?,
-            "an import has changed its key"
-        );
+        self.gives(Request::public_key("made"), &made)?;
+        self.gives(Request::import("given", kind, &private), &public)?;
         for (name, public) in [("made", &made), ("given", &public)] {
             for (flags, algorithm) in signatures(kind) {
                 let digest = Sha256::digest(MESSAGE);
@@ -77,19 +83,14 @@ impl Checker<'_> {
         let mut buffer = [0; 512];
         let public = rsa::OaepPublicEncryptingKey::new(rsa::PublicEncryptingKey::from_der(made)?)?;
         let ciphertext = public.encrypt(scheme, MESSAGE, &mut buffer, Some(CONTEXT))?;
-        ensure!(
-            self.ok(Request::decrypt("made", ciphertext, CONTEXT))? == MESSAGE,
-            "it decrypts wrongly"
-        );
+        self.gives(Request::decrypt("made", ciphertext, CONTEXT), MESSAGE)?;
         self.refuses(Request::decrypt("made", ciphertext, b"other"), Error::BadCiphertext)?;
 
         let private =
             rsa::OaepPrivateDecryptingKey::new(rsa::PrivateDecryptingKey::from_pkcs8(given)?)?;
         let ciphertext = self.ok(Request::encrypt("half", MESSAGE, CONTEXT))?;
-        ensure!(
-            private.decrypt(scheme, &ciphertext, &mut buffer, Some(CONTEXT))? == MESSAGE,
-            "it encrypts wrongly"
-        );
+        let plaintext = private.decrypt(scheme, &ciphertext, &mut buffer, Some(CONTEXT))?;
+        ensure!(plaintext == MESSAGE, "it encrypts wrongly");
         Ok(())
     }
 
@@ -97,11 +98,9 @@ impl Checker<'_> {
         let own = agreement::PrivateKey::generate(&agreement::ECDH_P256)?;
         let point = own.compute_public_key()?;
         let made = agreement::UnparsedPublicKey::new(&agreement::ECDH_P256, made);
-        let shared =
-            agreement::agree(&own, made, anyhow::anyhow!("AWS-LC refuses the key"), |bytes| {
-                Ok(bytes.to_vec())
-            })?;
-        ensure!(self.ok(Request::agree("made", point.as_ref()))? == shared, "ECDH differs");
+        let refusal = anyhow::anyhow!("AWS-LC refuses the key");
+        let shared = agreement::agree(&own, made, refusal, |bytes| Ok(bytes.to_vec()))?;
+        self.gives(Request::agree("made", point.as_ref()), &shared)?;
         let mut off_the_curve = point.as_ref().to_vec();
         off_the_curve[64] ^= 1;
         self.refuses(Request::agree("made", &off_the_curve), Error::BadKey)?;
@@ -122,10 +121,7 @@ impl Checker<'_> {
         self.derive("given", &[], key)?;
         ensure!(self.ok(Request::generate("made", kind))?.is_empty(), "it tells of a secret key");
         let ciphertext = self.ok(Request::encrypt("made", MESSAGE, &[]))?;
-        ensure!(
-            self.ok(Request::decrypt("made", &ciphertext, &[]))? == MESSAGE,
-            "it decrypts wrongly"
-        );
+        self.gives(Request::decrypt("made", &ciphertext, &[]), MESSAGE)?;
         self.refuses(Request::decrypt("given", &ciphertext, &[]), Error::BadCiphertext)?;
         self.refuses(Request::public_key("made"), Error::WrongKind)?;
         self.delete(&["made", "given"])
@@ -135,25 +131,15 @@ impl Checker<'_> {
         let key = aead::LessSafeKey::new(key);
         let mut sealed = self.ok(Request::encrypt(name, MESSAGE, CONTEXT))?;
         let (nonce, rest) = sealed.split_first_chunk_mut().context("it has no nonce")?;
-        let opened = key.open_in_place(
-            aead::Nonce::assume_unique_for_key(*nonce),
-            aead::Aad::from(CONTEXT),
-            rest,
-        )?;
+        let nonce = aead::Nonce::assume_unique_for_key(*nonce);
+        let opened = key.open_in_place(nonce, aead::Aad::from(CONTEXT), rest)?;
         ensure!(opened == MESSAGE, "it encrypts wrongly");
 
-        let nonce = [7; 12];
+        let nonce = aead::Nonce::assume_unique_for_key([7; 12]);
         let mut sealed = MESSAGE.to_vec();
-        key.seal_in_place_append_tag(
-            aead::Nonce::assume_unique_for_key(nonce),
-            aead::Aad::from(CONTEXT),
-            &mut sealed,
-        )?;
-        let sealed = [&nonce, &sealed[..]].concat();
-        ensure!(
-            self.ok(Request::decrypt(name, &sealed, CONTEXT))? == MESSAGE,
-            "it decrypts wrongly"
-        );
+        key.seal_in_place_append_tag(nonce, aead::Aad::from(CONTEXT), &mut sealed)?;
+        let sealed = [&[7; 12], &sealed[..]].concat();
+        self.gives(Request::decrypt(name, &sealed, CONTEXT), MESSAGE)?;
         self.refuses(Request::decrypt(name, &sealed, &[]), Error::BadCiphertext)
     }
 
@@ -162,7 +148,7 @@ impl Checker<'_> {
     }
 }
 
-/// Each way in which a kind signs.
+/// Returns each way in which a kind of key signs, with AWS-LC's algorithm for verifying it.
 fn signatures(kind: Kind) -> Vec<(Flags, &'static dyn VerificationAlgorithm)> {
     match kind {
         Kind::P256 => vec![
@@ -180,18 +166,20 @@ fn signatures(kind: Kind) -> Vec<(Flags, &'static dyn VerificationAlgorithm)> {
     }
 }
 
-fn foreign(kind: Kind) -> Result<Foreign> {
+fn foreign_key(kind: Kind) -> Result<ForeignKey> {
     fn of(
         private: &[u8],
         public: &impl AsDer<PublicKeyX509Der<'static>>,
         signature: &[u8],
-    ) -> Result<Foreign> {
-        Ok(Foreign(private.into(), public.as_der()?.as_ref().into(), signature.into()))
+    ) -> Result<ForeignKey> {
+        let public = public.as_der()?.as_ref().into();
+        Ok(ForeignKey { private: private.into(), public, signature: signature.into() })
     }
     let rng = SystemRandom::new();
     let rsa = |size: rsa::KeySize| {
         let pair = rsa::KeyPair::generate(size)?;
-        let (private, mut signature): (Pkcs8V1Der, _) = (pair.as_der()?, vec![0; size.len()]);
+        let private: Pkcs8V1Der = pair.as_der()?;
+        let mut signature = vec![0; size.len()];
         pair.sign(&sig::RSA_PKCS1_SHA256, &rng, MESSAGE, &mut signature)?;
         of(private.as_ref(), pair.public_key(), &signature)
     };

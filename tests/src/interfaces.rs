@@ -3,21 +3,20 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::{Fleet, Watcher};
+use crate::Fleet;
 
 const NONCE: &str = "000102030405060708090a0b0c0d0e0f";
 
 /// A way to get a verdict.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interface {
-    /// The first verdict of a watcher that the device has just been enrolled with.
+    /// The first verdict of a watcher, just after the device was enrolled.
     Watcher,
-    /// `attest --incremental`, by a verifier that has not looked before.
+    /// `attest --incremental`, by a verifier that has not attested the device before.
     Incremental,
-    /// `attest`.
     Attest,
     /// `feed`, which gives only a trusted device a ticket.
     Feed,
@@ -35,31 +34,29 @@ pub enum Interface {
 
 /// A device to ask about.
 pub struct Subject<'a> {
-    /// The folder with its `device.toml`.
+    /// The folder that has `device.toml`.
     pub folder: &'a Path,
     /// The reference that the device file names.
     pub reference: &'a Path,
     /// The id in the device file.
     pub id: &'a str,
-    /// Where it listens.
     pub address: SocketAddr,
-    /// A client of its vault.
+    /// The name of a client of the device's vault.
     pub client: &'a str,
-    /// Whether it is enrolled as a simulator.
+    /// Whether the device is enrolled as a simulator.
     pub is_simulator: bool,
-    /// The value of `--load-time`.
     pub load_time: &'a str,
 }
 
 impl Interface {
-    /// Those that leave the device's memory alone.
+    /// The interfaces that leave the device's memory alone.
     pub const READING: [Self; 6] =
         [Self::Watcher, Self::Incremental, Self::Attest, Self::Feed, Self::Secret, Self::Appraise];
 
-    /// Those that change it.
+    /// The interfaces that change the device's memory.
     pub const CHANGING: [Self; 3] = [Self::Heal, Self::Erase, Self::Reset];
 
-    /// The verdict as `attest` spells it, and the whole JSON that it was taken from.
+    /// Returns the verdict as `attest` spells it, and the whole JSON that it was taken from.
     pub fn verdict(self, subject: &Subject) -> Result<(String, Value)> {
         let scratch = tempfile::tempdir()?;
         let fleet = Fleet::new(scratch.path());
@@ -105,15 +102,15 @@ impl Subject<'_> {
     fn watch(&self, fleet: &Fleet) -> Result<Value> {
         fleet.run(&["device", "import", &self.device_file()])?;
         fleet.run(&["device", "set", self.id, "--address", &self.address.to_string()])?;
-        // The period is long, so the verdict is the first.
+        // With such a long period, the verdict that we read is the watcher's first.
         let options = ["--period", "30m", "--timeout", "2m", "--expiry", "2h"];
         let options = [&options[..], &["--load-time", self.load_time]].concat();
-        let _watcher = Watcher::start(&mut fleet.watch_command(&options))?;
+        let _watcher = fleet.start_watcher(&options)?;
         fleet.until(&["device", "show", self.id], |status| status["verdict"] != "stale")
     }
 
     fn appraise(&self, fleet: &Fleet) -> Result<Value> {
-        let run = |line: String| fleet.run(&Vec::from_iter(line.split(' ')));
+        let run = |line: String| fleet.run_line(&line);
         let key = run(format!("evidence {} --public-key", self.target()))?;
         std::fs::write(fleet.path("key.pem"), key)?;
         run(format!("evidence {} --nonce {NONCE} --out evidence", self.target()))?;
@@ -123,11 +120,8 @@ impl Subject<'_> {
     }
 }
 
-/// Runs a command, whatever its exit code.
+/// Runs a command and parses its JSON, whatever its exit code.
 fn json(fleet: &Fleet, line: &str) -> Result<Value> {
-    let output = fleet.command(&Vec::from_iter(line.split(' '))).arg("--json").output()?;
-    match serde_json::from_slice(&output.stdout) {
-        Ok(json) => Ok(json),
-        Err(_) => bail!("{line}: {}", String::from_utf8_lossy(&output.stderr)),
-    }
+    let output = fleet.command_line(line).arg("--json").output()?;
+    serde_json::from_slice(&output.stdout).with_context(|| format!("{line}: {output:?}"))
 }

@@ -1,10 +1,13 @@
-//! What the end-to-end tests need beyond the rig: independent implementations and a browser.
+//! What the end-to-end tests need beyond the rig: assertions, independent implementations of the
+//! protocol and the ciphers, and a browser. All of this runs on the host.
 
 pub mod algorithms;
 pub mod browser;
+mod helpers;
 pub mod interfaces;
 pub mod second_verifier;
 mod secrets;
 
+pub use helpers::*;
 pub use hydra_rig::*;
 pub use secrets::Secrets;

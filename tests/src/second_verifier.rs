@@ -1,9 +1,9 @@
-//! A verifier that follows `docs/reference/protocol.md` and `docs/reference/formats.md` by their offsets.
+//! A second verifier, written from `docs/reference/protocol.md` and `docs/reference/formats.md`.
 //!
-//! It shares no code with the product, not even a cipher. If the product and the documents part
-//! ways, or two implementations of a MAC do, it stops agreeing with the device.
+//! This verifier shares no code with the product, not even a cipher. It stops agreeing with the
+//! device if the product departs from the documents, or if two implementations of a MAC differ.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +20,7 @@ pub const MACS: [&str; 7] =
 pub const MESSAGES: [&str; 9] =
     ["hello", "welcome", "request", "report", "refusal", "unlock", "unlocked", "inspect", "nodes"];
 
-/// A key, and each region's address and bytes.
+/// A verifier for one device. `regions` has each region's address and bytes.
 pub struct SecondVerifier {
     key: Vec<u8>,
     regions: Vec<(u64, Vec<u8>)>,
@@ -42,18 +42,17 @@ impl SecondVerifier {
             let bytes = rest.split_off(..(end - start) as usize).context("cut short")?;
             regions.push((start, bytes.to_vec()));
         }
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let socket = crate::udp_socket()?;
         socket.connect(address)?;
-        socket.set_read_timeout(Some(crate::TIMEOUT))?;
         Ok(Self { key, regions, socket })
     }
 
-    /// Whether the device measures every region as the reference has it.
+    /// Returns whether the device's measurement of all regions matches the reference.
     pub fn trusts_all(&self, mac: &str) -> Result<bool> {
         self.trusts(mac, [1, 0], self.all(), 0, |_| self.memory())
     }
 
-    /// Whether the device measures these offsets of one region as the reference has them.
+    /// Returns whether the device's measurement of a range of one region matches the reference.
     pub fn trusts_range(
         &self,
         mac: &str,
@@ -65,7 +64,7 @@ impl SecondVerifier {
         self.trusts(mac, [2, region], start << 64 | end, 0, |_| bytes[offsets].to_vec())
     }
 
-    /// As [`Self::trusts_all`], in shuffled order. Every region must have small pages.
+    /// Does what [`Self::trusts_all`] does, in shuffled order. Every region must have small pages.
     pub fn trusts_shuffled(&self) -> Result<bool> {
         self.trusts(MACS[0], [1, 0], self.all(), 1, |tag| {
             let key = derive(&self.key, &[b"shuffle ", tag].concat());
@@ -78,7 +77,7 @@ impl SecondVerifier {
         })
     }
 
-    /// As [`Self::trusts_all`], by the roots of freshly hashed trees.
+    /// Does what [`Self::trusts_all`] does, by the roots of freshly hashed trees.
     pub fn trusts_trees(&self) -> Result<bool> {
         let root = |(_, bytes): &(u64, Vec<u8>)| tree(bytes).pop().unwrap_or_default().concat();
         self.trusts(MACS[0], [1, 0], self.all(), 2, |_| {
@@ -86,7 +85,7 @@ impl SecondVerifier {
         })
     }
 
-    /// Which of the 16 pages below one node of the device's tree differ from the reference's.
+    /// Returns which of the 16 pages below a node of the device's tree differ from the reference.
     pub fn differing_pages(&self, region: u8, parent: u32) -> Result<Vec<usize>> {
         let body = [&[region, 0, 0, 0][..], &parent.to_be_bytes(), &[0; 312]].concat();
         let (inspect, nodes) = self.exchange(8, &body)?;
@@ -110,7 +109,8 @@ impl SecondVerifier {
         self.regions.iter().flat_map(|(_, bytes)| bytes).copied().collect()
     }
 
-    /// `expected` gives what follows the request in the measurement's input, from the request's tag.
+    /// Makes one attestation, and returns whether it matches. Given the request's tag, `expected`
+    /// returns the bytes that follow the request in the measurement's input.
     fn trusts(
         &self,
         mac: &str,
@@ -150,9 +150,8 @@ impl SecondVerifier {
     fn exchange(&self, kind: u8, body: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
         let message = self.seal(kind, body);
         self.socket.send(&message)?;
-        let mut reply = vec![0; 2048];
-        let length = self.socket.recv(&mut reply)?;
-        reply.truncate(length);
+        let reply = crate::receive(&self.socket)?;
+        let length = reply.len();
         ensure!(reply == self.seal(kind + 1, &reply[4..length - 32]), "bad reply {reply:02x?}");
         Ok((message, reply))
     }
@@ -165,14 +164,14 @@ impl SecondVerifier {
     }
 }
 
-/// The key with this `info`.
+/// Derives the key whose HKDF `info` is `info`.
 pub fn derive(device_key: &[u8], info: &[u8]) -> [u8; 32] {
     let mut key = [0; 32];
     HKDF::expand(&mut key, HKDF::extract(b"HYDRA 1", device_key), info);
     key
 }
 
-/// The levels of a region's tree, from its pages up to its root.
+/// Returns the levels of a region's hash tree, from its pages up to its root.
 pub fn tree(bytes: &[u8]) -> Vec<Vec<[u8; 32]>> {
     let above = |level: &Vec<[u8; 32]>| {
         let groups = level.chunks(16).map(|group| Hash::hash(group.as_flattened()));
@@ -198,7 +197,7 @@ fn permute(key: &[u8; 32], index: usize, count: usize) -> usize {
     std::iter::successors(Some(index), feistel).skip(1).find(|x| *x < count).unwrap_or(index)
 }
 
-/// GHASH of associated data alone, bit by bit as NIST SP 800-38D has it.
+/// Computes GHASH of associated data alone, bit by bit as in NIST SP 800-38D.
 fn ghash(key: u128, data: &[u8]) -> [u8; 16] {
     let mut blocks = data.to_vec();
     blocks.resize(data.len().next_multiple_of(16), 0);
@@ -208,20 +207,16 @@ fn ghash(key: u128, data: &[u8]) -> [u8; 16] {
     let times_key = |x: u128| {
         (0..128).fold(0, |z, bit| z ^ (x >> (127 - bit) & 1).wrapping_neg() & shifted[bit])
     };
-    blocks
-        .as_chunks()
-        .0
-        .iter()
-        .fold(0, |y, block| times_key(y ^ u128::from_be_bytes(*block)))
-        .to_be_bytes()
+    let absorb = |y: u128, block: &[u8; 16]| times_key(y ^ u128::from_be_bytes(*block));
+    blocks.as_chunks().0.iter().fold(0, absorb).to_be_bytes()
 }
 
-/// The key of a one-time MAC's polynomial.
+/// Derives the key of a one-time MAC's polynomial.
 pub fn polynomial_key(key: &[u8; 32]) -> [u8; 32] {
     HMAC::mac([1], key)
 }
 
-/// The measurement of `memory` for a request.
+/// Computes the measurement of `memory` for a request.
 pub fn measure(mac: &str, key: &[u8; 32], request: &[u8], memory: &[u8]) -> Result<[u8; 32]> {
     let message = &[request, memory].concat();
     let inner = polynomial_key(key);

@@ -1,4 +1,5 @@
-//! A device's keys, derived from `docs/reference/protocol.md` alone, and a search for them in any form.
+//! Derives a device's keys from `docs/reference/protocol.md` alone, and searches a dump of RAM for
+//! them in every form that they can take.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,10 +11,12 @@ use miniz_oxide::inflate::core::{DecompressorOxide, decompress};
 use crate::Dump;
 use crate::second_verifier::{MESSAGES, polynomial_key};
 
-/// Half a key. The 64-bit ciphers use no more, and no chance match is this long.
+/// The unit of the search: half a key. The 64-bit ciphers use no more than that, and a match of
+/// this length does not happen by chance.
 type Piece = [u8; 16];
 
-const ORDERS: [&str; 2] = ["order", "receipt"];
+/// The key-derivation labels of commands and responses.
+const COMMAND_LABELS: [&str; 2] = ["order", "receipt"];
 
 /// SHA-256's initial state.
 const FIRST_STATE: [u32; 8] = [
@@ -24,7 +27,7 @@ const FIRST_STATE: [u32; 8] = [
 pub struct Secrets {
     root: [u8; 32],
     pieces: HashMap<Piece, String>,
-    /// Whether any piece starts with these two bytes.
+    /// A quick filter: for each pair of bytes, whether any piece starts with that pair.
     starts: Vec<bool>,
 }
 
@@ -32,17 +35,20 @@ pub struct Secrets {
 pub type Copies = BTreeSet<(String, u64)>;
 
 impl Secrets {
-    /// The device key, and the keys that last for as long as it does.
+    /// Searches for the device key, and for the derived keys that last as long as it does.
     pub fn new(key: &[u8; 32]) -> Self {
         let root = HKDF::extract("HYDRA 1", key);
-        let mut secrets = Self { root, pieces: HashMap::new(), starts: vec![false; 1 << 16] };
+        let mut secrets = Self { root, ..Self::of(&[]) };
         secrets.add("device key", *key);
         secrets.add("root", root);
-        MESSAGES.iter().chain(&ORDERS).for_each(|name| secrets.derive(&format!("tag {name}"), &[]));
+        MESSAGES
+            .iter()
+            .chain(&COMMAND_LABELS)
+            .for_each(|name| secrets.derive(&format!("tag {name}"), &[]));
         secrets
     }
 
-    /// Only these, which are also looked for backwards, as big numbers hold them.
+    /// Searches for these keys alone. Each is also sought backwards, as a big number holds it.
     pub fn of(keys: &[(&str, [u8; 32])]) -> Self {
         let mut secrets =
             Self { root: [0; _], pieces: HashMap::new(), starts: vec![false; 1 << 16] };
@@ -59,7 +65,7 @@ impl Secrets {
         let mut key = [0; 32];
         HKDF::expand(&mut key, self.root, [name.as_bytes(), tag].concat());
         self.add(name.trim(), key);
-        // A polynomial's key: as it is derived, as Poly1305 clamps it, and as GHASH's vectors hold it.
+        // Add a polynomial's key as it is derived, as Poly1305 clamps it, and as GHASH stores it.
         let inner = polynomial_key(&key);
         let r = u128::from_le_bytes(inner.as_chunks().0[0]);
         let h = u128::from_be_bytes(inner.as_chunks().0[0]);
@@ -70,8 +76,8 @@ impl Secrets {
         }
     }
 
-    /// A key as it is, as HMAC pads it, and as the hash states that are as good as the key. Each
-    /// also with its words byte-swapped, as SHA-256 holds them.
+    /// Adds a key as it is, as HMAC pads it, and as the hash states that are as good as the key.
+    /// Each form is also added with its words byte-swapped, as SHA-256 holds them.
     fn add(&mut self, name: &str, key: [u8; 32]) {
         let mut forms = vec![key.to_vec()];
         for pad in [0x36, 0x5c] {
@@ -91,7 +97,7 @@ impl Secrets {
         }
     }
 
-    /// The name and offset of each piece in `bytes`.
+    /// Returns the name and the offset of each piece that occurs in `bytes`.
     fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (String, usize)> {
         let likely =
             |(_, w): &(usize, &[u8])| self.starts[usize::from(u16::from_le_bytes([w[0], w[1]]))];
@@ -99,7 +105,7 @@ impl Secrets {
         windows.filter_map(|(offset, window)| Some((self.pieces.get(window)?.clone(), offset)))
     }
 
-    /// Every plain copy in RAM.
+    /// Finds every uncompressed copy in RAM.
     pub fn plain_copies(&self, dump: &Dump) -> Copies {
         let in_page = |page: &u64| {
             let bytes = [&dump.page(*page)[..], &dump.page(page + PAGE as u64)[..15]].concat();
@@ -108,8 +114,8 @@ impl Secrets {
         dump.pages.keys().flat_map(in_page).collect()
     }
 
-    /// Every copy that a domain other than attest can read: plain, or in a deflate stream that
-    /// starts at any byte.
+    /// Finds every copy that a domain other than attest can read, whether uncompressed or in a
+    /// deflate stream that starts at any byte.
     pub fn leaks(&self, dump: &Dump) -> Copies {
         let mut copies = Copies::new();
         let mut searched = BTreeSet::new();
@@ -125,7 +131,8 @@ impl Secrets {
                 copies.extend(
                     self.find(&bytes[..PAGE + 15]).map(|(name, at)| (name, page + at as u64)),
                 );
-                // A stored block is plain, and the fourth type does not exist.
+                // Only block types 1 and 2 are compressed. Type 0 is plain, and type 3 does not
+                // exist.
                 for start in (0..PAGE).filter(|start| matches!(bytes[*start] >> 1 & 3, 1 | 2)) {
                     inflater.init();
                     let flags = TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF;

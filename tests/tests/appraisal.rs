@@ -6,13 +6,14 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hydra_files::{Part, Reference};
+use hydra_files::Reference;
 use hydra_manifest::Profile;
 use hydra_protocol::{Remedy, Service};
 use hydra_sim::{
     Device, Faults, Link, Server, example_offers, example_release, example_replicas, example_vault,
 };
 use hydra_tests::interfaces::{Interface, Subject};
+use hydra_tests::per_device;
 use hydra_vault_client::{Error, Flags, Kind, Request};
 use hydra_verifier::{Query, WriteCursor, select};
 use tempfile::TempDir;
@@ -20,17 +21,18 @@ use tempfile::TempDir;
 const CODE: u64 = 0x20_1800;
 const TABLE: u64 = 0x2000_1000;
 
-/// A byte that the loader places, and one that the application loads by itself.
+/// Per-device bytes: the loader places `TRIM`, and the application loads `SERIAL` by itself.
 const TRIM: u64 = 0x2000_3008;
 const SERIAL: u64 = 0x1000_0100;
 
 /// The vault rehashes a client's memory once its digests are this old.
 const REHASH_NS: u64 = 61_000_000_000;
 
+/// A state that a device can be in, and what each interface must then say.
 struct State {
     name: &'static str,
     verdict: &'static str,
-    /// What a key that demands a clean caller does.
+    /// The result of using a key that demands a clean caller.
     key: Result<(), Error>,
     enter: fn(&mut Device),
     is_enrolled_as_simulator: bool,
@@ -49,17 +51,10 @@ fn state(
 }
 
 fn release(version: u64) -> Reference {
-    let part = |name: &str, start, placed| Part {
-        name: format!("workload/{name}"),
-        start,
-        end: start + 1,
-        padded: false,
-        placed,
-    };
     let mut regions = example_release(4, version).regions().to_vec();
-    regions[1].per_device.push(part("serial", SERIAL, false));
+    regions[1].per_device.push(per_device("serial", SERIAL, 1, false));
     regions[1].writes_expected = true;
-    regions[2].per_device.push(part("trim", TRIM, true));
+    regions[2].per_device.push(per_device("trim", TRIM, 1, true));
     let services = [Service::Reset, Service::Heal, Service::Erase, Service::Watchdog];
     example_replicas(Reference::new([(0, "workload".into())].into(), regions))
         .with_offers(example_offers(&services))
@@ -75,7 +70,8 @@ fn write(device: &mut Device, addresses: &[u64]) {
     device.write("workload", addresses, 0).unwrap();
 }
 
-/// A device that has been attested and has made a key, so that it has digests from before `state`.
+/// Starts a device, attests it and has it make a key, and only then puts it in `state`. The device
+/// thus holds digests from before the change.
 fn device_in(state: &State) -> (Server, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let link = Link::new(Faults::default(), 0);
@@ -93,10 +89,8 @@ fn device_in(state: &State) -> (Server, TempDir) {
     query.incremental = Some(0);
     let before = verifier.attest(query, &mut WriteCursor::default(), Duration::from_secs(120));
     assert_eq!(before.unwrap().verdict().to_string(), "trusted");
-    server
-        .device(0)
-        .ask_vault(0, &Request::generate("key", Kind::Ed25519).with(Flags::CLEAN))
-        .unwrap();
+    let generate = Request::generate("key", Kind::Ed25519).with(Flags::CLEAN);
+    server.device(0).ask_vault(0, &generate).unwrap();
 
     (state.enter)(&mut server.device(0));
     (server, folder)
@@ -105,11 +99,11 @@ fn device_in(state: &State) -> (Server, TempDir) {
 fn gets_one_answer(state: State) {
     for interface in Interface::READING.into_iter().chain(Interface::CHANGING) {
         let (server, folder) = device_in(&state);
-        // These two wait for the bytes, and this device never loads them.
+        // `heal` and `secret` wait for self-loaded bytes, which this device never loads.
         if state.name == "loading" && matches!(interface, Interface::Heal | Interface::Secret) {
             continue;
         }
-        // `appraise` has no device file. It is told of the platform by a flag.
+        // `appraise` reads no device file: a flag tells it the platform.
         if !state.is_enrolled_as_simulator && interface != Interface::Appraise {
             let path = folder.path().join("device.toml");
             let text = fs::read_to_string(&path).unwrap();

@@ -1,4 +1,5 @@
-//! Keeps the documents true. `UPDATE_DOCS=1` rewrites the worked exchange in `docs/reference/protocol.md`.
+//! Checks the manual against the code. `UPDATE_DOCS=1` rewrites the worked exchange in
+//! `docs/reference/protocol.md`.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use hmac_sha256::HMAC;
 use hydra_files::{Reference, Region};
 use hydra_manifest::Profile;
 use hydra_protocol::*;
-use hydra_tests::in_checkout;
 use hydra_tests::second_verifier::{MACS, MESSAGES, derive, measure, tree};
+use hydra_tests::{files_under, in_checkout};
 use hydra_verifier::{Answer, Session};
 
 const BEGIN: &str = "<!-- worked exchange -->\n";
@@ -67,8 +68,8 @@ fn regions() -> Vec<Region> {
     ]
 }
 
-/// The messages come from the product. Every key, digest and MAC that is listed beside them comes
-/// from the second verifier, and must agree with them.
+/// Returns the text of the worked exchange. The messages come from the product. Every key, digest
+/// and MAC beside them comes from the second verifier, and must agree with them.
 fn worked_exchange(document: &str) -> String {
     let key = DeviceKey::new(std::array::from_fn(|index| index as u8));
     let keys = Keys::new(&key);
@@ -185,7 +186,7 @@ fn the_worked_exchange_is_what_the_code_does() {
 }
 
 #[test]
-fn every_cause_and_objection_is_documented_with_its_code() {
+fn every_refusal_and_command_error_is_documented_with_its_code() {
     let document = document().to_lowercase();
     let causes = RefusalCause::ALL.iter().map(|cause| (*cause as u8, cause.text()));
     for (code, text) in causes.chain(CommandError::ALL.iter().map(|why| (*why as u8, why.text()))) {
@@ -194,7 +195,7 @@ fn every_cause_and_objection_is_documented_with_its_code() {
     }
 }
 
-/// A link has a test's name, and leads to its file.
+/// The text of each link is a test's name, and its target is the test's file.
 #[test]
 fn every_test_that_the_security_page_names_exists() {
     let page = std::fs::read_to_string(in_checkout("docs/design/security.md")).unwrap();
@@ -204,14 +205,14 @@ fn every_test_that_the_security_page_names_exists() {
     for link in links {
         let (name, path) =
             link.split_once(')').and_then(|(link, _)| link.split_once("`](")).unwrap();
-        let source = std::fs::read_to_string(in_checkout("docs").join(path)).expect(path);
+        let source = std::fs::read_to_string(in_checkout("docs/design").join(path)).expect(path);
         let mut tests = source.split("#[test]").skip(1).filter_map(|test| test.split_once("fn "));
         let is_named = |(_, rest): (&str, &str)| rest.split('(').next() == Some(name);
         assert!(tests.any(is_named), "{path} has no test {name}");
     }
 }
 
-/// The headings of a page, as links spell them.
+/// Returns the headings of a page, as links spell them.
 fn anchors(page: &str) -> Vec<String> {
     let headings = page.lines().filter(|line| line.starts_with('#'));
     let spell = |heading: &str| {
@@ -223,7 +224,7 @@ fn anchors(page: &str) -> Vec<String> {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let docs = in_checkout("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let docs = files_under("docs").into_iter().map(in_checkout);
     let pages = docs.chain(["README.md", "CONTRIBUTING.md"].map(in_checkout));
     let mut count = 0;
     for page in pages.filter(|path| path.extension().is_some_and(|e| e == "md")) {

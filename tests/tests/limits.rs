@@ -1,4 +1,5 @@
-//! Each file has the limit that docs/reference/formats.md gives, and one past it is refused unread.
+//! Each kind of file has the size limit that `docs/reference/formats.md` gives, and a larger file
+//! is refused without being read.
 
 use std::fs::File;
 use std::path::Path;
@@ -33,7 +34,7 @@ fn a_file_past_its_limit_is_refused() {
     ];
     for (mib, read) in readers {
         let limit = if mib < 1024 { format!("{mib} MiB") } else { format!("{} GiB", mib / 1024) };
-        // No memory would hold the second, so it cannot have been read.
+        // The second size would fit in no memory, so a refusal shows that the file was not read.
         for size in [(mib << 20) + 1, 1 << 40] {
             File::create(path).unwrap().set_len(size).unwrap();
             assert!(read().contains(&format!("loader.img: it is over {limit}")), "{}", read());

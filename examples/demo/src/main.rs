@@ -1,11 +1,11 @@
-//! `make demo`: a changed byte is found, and then malware that moves escapes once and is caught.
+//! The demos of one device. This program runs on the host, and the first argument picks the demo.
 
 #[cfg(feature = "sel4")]
 mod redundancy;
+mod scenes;
 #[cfg(feature = "sel4")]
 mod sel4;
 mod simulator;
-mod story;
 #[cfg(feature = "sel4")]
 mod tee;
 #[cfg(feature = "sel4")]
@@ -17,29 +17,33 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+const USAGE: &str = "usage: hydra-demo sel4|simulator|update|vault|tee|redundancy FOLDER";
+
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let Err(error) = run(&arguments) {
+    if let Err(error) = run() {
         eprintln!("error: {error:#}");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }
 
-fn run(arguments: &[String]) -> Result<()> {
-    match arguments {
+fn run() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [demo, folder] = &arguments[..] else { bail!(USAGE) };
+    let folder = folder.as_ref();
+    match demo.as_str() {
+        "simulator" => simulator::run(folder)?,
         #[cfg(feature = "sel4")]
-        [platform, folder] if platform == "sel4" => sel4::run(folder.as_ref())?,
+        "sel4" => sel4::run(folder)?,
         #[cfg(feature = "sel4")]
-        [story, folder] if story == "update" => update::run(folder.as_ref())?,
+        "update" => update::run(folder)?,
         #[cfg(feature = "sel4")]
-        [story, folder] if story == "vault" => vault::run(folder.as_ref())?,
+        "vault" => vault::run(folder)?,
         #[cfg(feature = "sel4")]
-        [story, folder] if story == "tee" => tee::run(folder.as_ref())?,
+        "tee" => tee::run(folder)?,
         #[cfg(feature = "sel4")]
-        [story, folder] if story == "redundancy" => redundancy::run(folder.as_ref())?,
-        [platform, folder] if platform == "simulator" => simulator::run(folder.as_ref())?,
-        _ => bail!("usage: hydra-demo sel4|simulator|update|vault|tee|redundancy FOLDER"),
+        "redundancy" => redundancy::run(folder)?,
+        _ => bail!(USAGE),
     }
     println!("\n== Shutting down");
     Ok(())

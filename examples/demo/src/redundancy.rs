@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use hydra_rig::gateway::{Counts, Gateway, Recipe, Running};
+use hydra_rig::gateway::{Counts, Gateway, Options, Running};
 
-/// `built` has the kit.
+/// Runs the demo. The folder `built` must contain the kit.
 pub fn run(built: &Path) -> Result<()> {
-    let build = |copies: usize| Gateway::new(&built.join("kit"), Recipe::with(copies));
+    let build = |copies: usize| Gateway::new(&built.join("kit"), Options::with_copies(copies));
     println!(
         "\n== A gateway on seL4 in QEMU encrypts a packet about every millisecond. One bit of its routes is flipped"
     );
@@ -22,10 +22,8 @@ pub fn run(built: &Path) -> Result<()> {
     let gateway = build(2)?;
     let running = gateway.boot()?;
     let (_, after) = flip_and_watch(&running, 1)?;
-    ensure!(
-        after.wrong == 0 && running.after(100)?.encrypted == after.encrypted,
-        "expected silence"
-    );
+    let is_silent = running.after(100)?.encrypted == after.encrypted;
+    ensure!(after.wrong == 0 && is_silent, "expected silence");
     println!("It has STOPPED, before any wrong byte left.");
     show_verdict(&running, "it is STOPPED")?;
     drop(running);
@@ -37,7 +35,7 @@ pub fn run(built: &Path) -> Result<()> {
     let usual = rate(&running.after(1)?, &running.after(200)?);
     for copy in 0..3 {
         let (before, after) = flip_and_watch(&running, copy)?;
-        // Each look at the counts moves the guest's clock on, by up to a packet's time.
+        // Each reading of the counts moves the guest's clock on, by up to one packet's time.
         let unbroken = rate(&before, &after) > 0.97 * usual;
         ensure!(after.wrong == 0 && unbroken, "expected unbroken service");
     }
@@ -45,7 +43,7 @@ pub fn run(built: &Path) -> Result<()> {
     show_verdict(&running, "3 faults in gateway since boot; 3 of its 3 copies serve")
 }
 
-/// Packets a millisecond.
+/// Returns the packets encrypted per millisecond.
 fn rate(before: &Counts, after: &Counts) -> f64 {
     (after.encrypted - before.encrypted) as f64 / (after.milliseconds - before.milliseconds) as f64
 }
@@ -70,9 +68,7 @@ fn show_verdict(running: &Running, expected: &str) -> Result<()> {
     let hardware = text.lines().skip_while(|line| !line.trim_start().starts_with("hardware"));
     println!("$ hydra-verifier attest");
     text.lines().take(1).chain(["  …"]).chain(hardware).for_each(|line| println!("{line}"));
-    ensure!(
-        output.status.success() && text.contains(expected) && text.contains("in routes"),
-        "expected that report"
-    );
+    let is_expected = text.contains(expected) && text.contains("in routes");
+    ensure!(output.status.success() && is_expected, "expected a report with `{expected}`");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The demo on seL4, in QEMU.
+//! `make demo` on seL4, in QEMU.
 
 use std::path::Path;
 
@@ -6,9 +6,9 @@ use anyhow::Result;
 use hydra_rig::malware::{DETERMINISTIC, Malware, PAYLOAD, erase};
 use hydra_rig::{Qemu, Setup, Variant};
 
-use crate::story::{FIRST, LAST, VICTIM, changed_byte, moving_malware};
+use crate::scenes::{FIRST, LAST, VICTIM, changed_byte, moving_malware};
 
-/// `folder` holds an image, and the hostile programs.
+/// Runs the demo. `folder` must contain an image and the programs of `tests/hostile`.
 pub fn run(folder: &Path) -> Result<()> {
     println!("\n== Booting seL4 in QEMU");
     let qemu = Qemu::boot(folder, &Setup::default())?;

@@ -1,4 +1,4 @@
-//! The demo on the simulator.
+//! `make demo` on the simulator, for a host that lacks the SDK or QEMU.
 
 use std::path::Path;
 
@@ -7,9 +7,9 @@ use hydra_manifest::Profile;
 use hydra_sim::{Faults, Link, Server};
 use hydra_verifier_core::Device;
 
-use crate::story::{FIRST, LAST, VICTIM, changed_byte, moving_malware};
+use crate::scenes::{FIRST, LAST, VICTIM, changed_byte, moving_malware};
 
-/// The simulated device's files go in `folder`.
+/// Runs the demo, and writes the simulated device's files to `folder`.
 pub fn run(folder: &Path) -> Result<()> {
     println!("\n== Starting the SIMULATOR");
     let link = Link::new(Faults::default(), 0);

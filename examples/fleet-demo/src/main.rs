@@ -1,4 +1,5 @@
-//! `make fleet-demo`: a watched fleet, in which a roll-out is under way and one device is infected.
+//! `make fleet-demo`: a watched fleet of simulated devices on the host, in which a roll-out is
+//! under way, one device is infected and one loses power.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -24,14 +25,11 @@ fn main() -> Result<()> {
         _ => bail!("usage: hydra-fleet-demo sqlite|postgres SECONDS FOLDER [IMAGE_FOLDER]"),
     };
     let seconds: u32 = seconds.parse().context("SECONDS must be a whole number")?;
-    // Its devices are new each time, so their database is too.
+    // The simulated devices are new in each run, so each run needs a new database.
     fs::create_dir_all(folder)?;
     let folder = tempfile::Builder::new().prefix("fleet-").tempdir_in(folder)?;
     let fleet = Fleet::on(store, folder.path())?;
-    let run = |line: &str| -> Result<()> {
-        print!("$ hydra-verifier {line}\n{}", fleet.run(&line.split(' ').collect::<Vec<_>>())?);
-        Ok(())
-    };
+    let run = |line: &str| show(&fleet, line);
 
     println!("\n== Starting {DEVICES} SIMULATED devices");
     let releases =
@@ -51,7 +49,7 @@ fn main() -> Result<()> {
     let watch = |listen: &str| {
         let options = ["--period", "2s", "--timeout", "3s", "--operator-token-file", "demo"];
         let more = ["--listen", listen, "--stop-after", &limit];
-        Watcher::start(&mut fleet.watch_command(&[&options[..], &more].concat()))
+        fleet.start_watcher(&[&options[..], &more].concat())
     };
     let watcher = watch(listen)?;
     let second = fleet.server().is_some().then(|| watch("127.0.0.1:0")).transpose()?;
@@ -59,17 +57,7 @@ fn main() -> Result<()> {
     fleet.until(&["status"], |status| status["counts"]["trusted"] == all)?;
     println!("All {all} are trusted.");
     if let Some(second) = second {
-        run("status")?;
-        println!("\n== Two watchers share them. Process {} is killed", second.child.id());
-        let start = Instant::now();
-        drop(second);
-        fleet.until(&["status"], |status| {
-            status["watchers"][0]["devices"] == all && status["counts"]["trusted"] == all
-        })?;
-        println!(
-            "After {:.1?} the other has taken over, and all {all} are trusted.",
-            start.elapsed()
-        );
+        show_takeover(&fleet, second, all)?;
     }
 
     println!(
@@ -106,8 +94,27 @@ fn main() -> Result<()> {
             fleet.path("fleet.key").display()
         ),
     }
-    println!("To act on the page, sign in with the token {token}");
+    println!("To act on the page, sign in with the API token {token}");
     thread::sleep(Duration::from_secs(seconds.into()));
+    Ok(())
+}
+
+/// Runs a command of the verifier, and prints the command and its output.
+fn show(fleet: &Fleet, line: &str) -> Result<()> {
+    print!("$ hydra-verifier {line}\n{}", fleet.run_line(line)?);
+    Ok(())
+}
+
+/// Kills the second of two watchers, and waits until the first trusts all the devices.
+fn show_takeover(fleet: &Fleet, second: Watcher, all: usize) -> Result<()> {
+    show(fleet, "status")?;
+    println!("\n== Two watchers share them. Process {} is killed", second.child.id());
+    let start = Instant::now();
+    drop(second);
+    fleet.until(&["status"], |status| {
+        status["watchers"][0]["devices"] == all && status["counts"]["trusted"] == all
+    })?;
+    println!("After {:.1?} the other has taken over, and all {all} are trusted.", start.elapsed());
     Ok(())
 }
 
@@ -118,19 +125,7 @@ fn add_real_device(fleet: &Fleet, image: &Path) -> Result<Qemu> {
     let image = image.to_str().context("the path is not UTF-8")?;
     let address = qemu.address().to_string();
     fleet.run(&["reference", "add", image, "--name", "motor-1.0"])?;
-    print!(
-        "{}",
-        fleet.run(&[
-            "device",
-            "add",
-            image,
-            "--id",
-            "qemu",
-            "--group",
-            "motors",
-            "--address",
-            &address
-        ])?
-    );
+    let add = ["device", "add", image, "--id", "qemu", "--group", "motors", "--address", &address];
+    print!("{}", fleet.run(&add)?);
     Ok(qemu)
 }

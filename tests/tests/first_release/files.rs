@@ -1,4 +1,4 @@
-//! The reference, device file, key, identity, looks and boot counter.
+//! The reference, device file, key, identity, write cursor and boot counter of release 0.1.0.
 
 use std::fs;
 
@@ -34,19 +34,15 @@ fn the_device_file_and_the_identity_agree_on_one_device() {
 
     let identity = fs::read(stored("devices/pump-1/identity.bin")).unwrap();
     let identity = File::read_from_bytes(&identity).unwrap();
-    assert!(
-        identity.secret.open::<Secrets>().unwrap().key == *key::load(&file.key).unwrap().expose()
-    );
+    let key = key::load(&file.key).unwrap();
+    assert!(identity.secret.open::<Secrets>().unwrap().key == *key.expose());
     let settings: &Settings = identity.settings.open().unwrap();
-    assert_eq!(
-        (settings.id(), settings.generation.get(), settings.port.get()),
-        ("pump-1", 1, 7878)
-    );
+    assert_eq!(settings.id(), "pump-1");
+    assert_eq!(settings.generation.get(), 1);
+    assert_eq!(settings.port.get(), 7878);
     assert_eq!((settings.address, settings.prefix), ([10, 0, 2, 15], 24));
-    assert_eq!(
-        (settings.gateway, settings.check_in()),
-        ([10, 0, 2, 2], "10.0.2.2:7879".parse().ok())
-    );
+    assert_eq!(settings.gateway, [10, 0, 2, 2]);
+    assert_eq!(settings.check_in(), "10.0.2.2:7879".parse().ok());
 }
 
 #[test]
@@ -54,8 +50,7 @@ fn provisioning_the_device_again_changes_nothing() {
     let folder = copy_with_key_file();
     let mut provision = hydra_tests::tool("hydra-image");
     provision.current_dir(&folder).args(["provision", "--release", "release", "--out", "devices"]);
-    let output = provision.args(["--id", "pump-1", "--update"]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    succeeds(provision.args(["--id", "pump-1", "--update"]));
     let key_file = fs::read_to_string(folder.path().join("devices/pump-1/device.key")).unwrap();
     assert!(key_file == pump_key_file());
     for name in ["device.toml", "identity.bin"] {
@@ -65,18 +60,18 @@ fn provisioning_the_device_again_changes_nothing() {
 }
 
 #[test]
-fn the_last_look_is_remembered() {
+fn the_write_cursor_is_remembered() {
     let path = stored("devices/pump-1/device.toml.looks");
-    let looks = WriteCursor::load(&path).unwrap();
+    let cursor = WriteCursor::load(&path).unwrap();
     let text = fs::read_to_string(&path).unwrap();
     let boot_id = text.split('"').nth(1).unwrap();
-    assert_eq!(looks.last(boot_id, &reference().regions()[2]), 1);
-    assert!(!looks.predate(boot_id) && looks.predate("another boot"));
+    assert_eq!(cursor.last(boot_id, &reference().regions()[2]), 1);
+    assert!(!cursor.predate(boot_id) && cursor.predate("another boot"));
 }
 
 #[test]
 fn the_boot_counter_goes_on_in_its_epoch() {
-    // Both sectors of a new counter, as the first release wrote them.
+    // Both sectors of a new counter, as release 0.1.0 wrote them.
     let [epoch, checksum] =
         ["d7d7ae791291e2dddb36ea45f4528135", "a0cc8446"].map(|text| hex::decode(text).unwrap());
     let bytes = [&b"HYDRACNT\0\0\0\x01"[..], &epoch, &[0; 480], &checksum].concat().repeat(2);

@@ -1,15 +1,15 @@
-//! The fleet database.
+//! The fleet database of release 0.1.0.
 
 use std::fs;
 
 use hydra_manifest::Profile;
 use hydra_sim::{Faults, Link, Release, Server};
-use hydra_tests::{Fleet, Watcher};
+use hydra_tests::Fleet;
 use serde_json::Value;
 
 use crate::*;
 
-/// A later release may add fields to an object, and change nothing else.
+/// Asserts that `new` differs from `old` only by having more fields in its objects.
 #[track_caller]
 fn assert_extends(new: &Value, old: &Value, at: &str) {
     match (new, old) {
@@ -39,7 +39,7 @@ fn its_devices_are_watched_with_the_stored_keys_and_release() {
 #[ignore = "needs PostgreSQL"]
 fn it_migrates_to_postgres_whole() {
     let folder = copy_of("fleet");
-    let fleet = Fleet::on_postgres(folder.path(), "").unwrap();
+    let fleet = Fleet::on_postgres(folder.path()).unwrap();
     let url = fleet.server().unwrap().url();
     fleet.run(&["migrate", "--from", "fleet.db", "--to", &url]).unwrap();
     prints_all_that_it_printed(&fleet);
@@ -75,11 +75,11 @@ fn is_watched(fleet: &Fleet) {
         fleet.run(&["device", "set", &id, "--address", &address]).unwrap();
     }
 
-    let _watcher = Watcher::start(&mut fleet.watch_command(&["--period", "100ms"])).unwrap();
+    let _watcher = fleet.start_watcher(&["--period", "100ms"]).unwrap();
     fleet.wait_for("sim-00000", "matches").unwrap();
     fleet.wait_for("sim-00003", "unassigned_release").unwrap();
     fleet.wait_for("sim-00002", "revoked").unwrap();
-    // Its memory is clean now, and the old finding holds until it is acknowledged.
+    // The device's memory is clean now, but the old finding holds until it is acknowledged.
     let is_clean = |status: &Value| status["differences"].as_array().unwrap().is_empty();
     let status = fleet.until(&["device", "show", "sim-00001"], is_clean).unwrap();
     assert_eq!(status["verdict"], "compromised");

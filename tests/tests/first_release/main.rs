@@ -1,6 +1,6 @@
-//! The two promises: what the first release stored still opens, and what talked to it still works.
+//! Compatibility with release 0.1.0: its files still open, and its datagrams still work.
 //!
-//! `tests/first-release/README.md` describes the files.
+//! `tests/first-release/README.md` describes the stored files.
 
 mod files;
 mod fleet;
@@ -10,12 +10,13 @@ use std::path::PathBuf;
 
 use hydra_files::{Reference, Visibility, key};
 use hydra_protocol::DeviceKey;
+use hydra_tests::succeeds;
 
 fn stored(name: &str) -> PathBuf {
     hydra_tests::in_checkout("tests/first-release").join(name)
 }
 
-/// A copy of all the files, with `pump-1`'s key file as the first release spelled it.
+/// Copies all the stored files, and adds `pump-1`'s key file as release 0.1.0 wrote it.
 fn copy_with_key_file() -> tempfile::TempDir {
     let folder = copy_of("");
     let path = folder.path().join("devices/pump-1/device.key");
@@ -36,12 +37,10 @@ fn reference() -> Reference {
     Reference::load(&stored("release/reference.bin")).unwrap()
 }
 
-/// A folder with a copy of what `name` holds, for commands that write.
+/// Copies one of the stored folders, for commands that write.
 fn copy_of(name: &str) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let mut copy = std::process::Command::new("cp");
-    assert!(
-        copy.arg("-R").arg(stored(name).join(".")).arg(folder.path()).status().unwrap().success()
-    );
+    succeeds(copy.arg("-R").arg(stored(name).join(".")).arg(folder.path()));
     folder
 }

@@ -1,4 +1,4 @@
-//! The recorded exchange, played to today's device and to today's verifier.
+//! Plays an exchange that was recorded with release 0.1.0 to today's device and today's verifier.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +9,20 @@ use hydra_verifier::{Algorithm, Device, Platform, Query, Selection, Session, Ver
 
 use crate::*;
 
-struct Line {
+struct Exchange {
     now_ns: u64,
     sent: Vec<u8>,
     reply: Vec<u8>,
 }
 
-fn recording() -> Vec<Line> {
+fn recording() -> Vec<Exchange> {
     let text = std::fs::read_to_string(stored("wire.txt")).unwrap();
-    let lines = text.lines().map(|line| line.split(' ').collect::<Vec<_>>()).map(|words| Line {
-        now_ns: words[1].parse().unwrap(),
-        sent: hex::decode(words[2]).unwrap(),
-        reply: hex::decode(words[3]).unwrap(),
-    });
+    let lines =
+        text.lines().map(|line| line.split(' ').collect::<Vec<_>>()).map(|words| Exchange {
+            now_ns: words[1].parse().unwrap(),
+            sent: hex::decode(words[2]).unwrap(),
+            reply: hex::decode(words[3]).unwrap(),
+        });
     lines.collect()
 }
 
@@ -31,7 +32,7 @@ fn the_old_verifier_gets_the_same_answers() {
         hydra_sim::Device::new(pump_key(), Arc::new(reference()), Profile::RESEARCH, [0xee; 16]);
     let recording = recording();
     assert_eq!(recording.len(), 22);
-    for Line { now_ns, sent, reply } in recording {
+    for Exchange { now_ns, sent, reply } in recording {
         let answer = device.handle(&sent, now_ns).unwrap();
         assert_eq!(hex::encode(answer), hex::encode(reply), "at {now_ns}");
     }
@@ -54,7 +55,10 @@ fn the_old_device_gets_the_same_questions_and_its_answers_are_understood() {
         changed(&|query| query.shuffle = true),
         changed(&|query| query.incremental = Some(3600)),
         (Query::new(Selection::Regions([5].into_iter().collect())), Verdict::Inconclusive),
-        changed(&|query| (query.lock, query.hold_ms) = (Lock::All, 5000)),
+        changed(&|query| {
+            query.lock = Lock::All;
+            query.hold_ms = 5000;
+        }),
     ]);
 
     let device = Device {

@@ -1,12 +1,11 @@
 //! Acting through the API, and the pages' own links and errors.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hydra_tests::{Watcher, http};
-use serde_json::{Value, json};
+use hydra_tests::http;
 
 use crate::rig::*;
 
-/// The status and the answer. `headers` take the place of Ada's token and JSON's type.
+/// Posts to the API as Ada, and returns the status and the answer. `headers` override defaults.
 pub fn post(watcher: &Watcher, path: &str, body: Value, headers: &[(&str, &str)]) -> (u16, Value) {
     let bearer = format!("Bearer {ADA}");
     let usual = [("authorization", &*bearer), ("content-type", "application/json")];
@@ -40,32 +39,22 @@ fn only_an_operators_token_acts_and_never_for_another_site() {
     }
     assert_eq!(rig.show(A)["revoked"], false);
     let password = format!("Basic {}", BASE64_STANDARD.encode(format!("x:{ADA}")));
-    assert_eq!(
-        post(
-            &watcher,
-            &route,
-            json!({}),
-            &[("authorization", &password), ("origin", &watcher.page)]
-        )
-        .0,
-        200
-    );
-    assert_eq!(rig.json(&["history", "--kind", "revoked"]).unwrap()[0]["by"], "Ada Lovelace");
+    let from_the_page = [("authorization", &*password), ("origin", &watcher.page)];
+    assert_eq!(post(&watcher, &route, json!({}), &from_the_page).0, 200);
+    assert_eq!(rig.query("history --kind revoked")[0]["by"], "Ada Lovelace");
 
     rig.save("operators", format!("Bo {READER}"));
-    refused(
-        &mut rig.watching(&["--token-file", "token", "--operator-token-file", "operators"]),
-        "line 1: someone has that token",
-    );
+    let options = ["--token-file", "token", "--operator-token-file", "operators"];
+    refused(&mut rig.watching(&options), "line 1: someone has that token");
 }
 
 #[test]
-fn an_order_is_carried_out_whole_or_refused_with_its_cause() {
+fn an_action_is_carried_out_whole_or_refused_with_its_cause() {
     let rig = Rig::new(3);
     (1..3).for_each(|device| rig.write(device, GAIN));
     let watcher = rig.watch(&rig.with_operators(&["--period", "30m"]));
     rig.wait_for_count("stale", 0);
-    for (path, order, status, cause) in [
+    for (path, action, status, cause) in [
         ("revoke", json!({}), 400, "say which devices"),
         ("revoke", json!({"search": " "}), 400, "is empty"),
         ("revoke", json!({"devices": [], "group": "default"}), 400, "is empty"),
@@ -74,27 +63,19 @@ fn an_order_is_carried_out_whole_or_refused_with_its_cause() {
         ("ack", json!({"devices": [B]}), 400, "a note has"),
         ("ack", json!({"devices": [B, A], "note": "x"}), 400, "has no open finding"),
     ] {
-        let (code, answer) = post(&watcher, path, order, &[]);
-        assert!(
-            code == status && answer["error"].as_str().unwrap().contains(cause),
-            "{code} {answer}"
-        );
+        let (code, answer) = post(&watcher, path, action, &[]);
+        assert_eq!(code, status, "{answer}");
+        assert_contains(answer["error"].as_str().unwrap(), cause);
     }
     for (dry_run, open) in [(true, 2), (false, 0)] {
-        let (_, answer) = post(
-            &watcher,
-            "ack",
-            json!({"group": "default", "note": "x", "dry_run": dry_run}),
-            &[],
-        );
-        assert_eq!(
-            (&answer["devices"], column(&answer["skipped"], "id")),
-            (&json!([B, C]), json!([A]))
-        );
-        assert_eq!(rig.json(&["status"]).unwrap()["with_findings"], open);
+        let action = json!({"group": "default", "note": "x", "dry_run": dry_run});
+        let (_, answer) = post(&watcher, "ack", action, &[]);
+        assert_eq!(answer["devices"], json!([B, C]));
+        assert_eq!(column(&answer["skipped"], "id"), json!([A]));
+        assert_eq!(rig.query("status")["with_findings"], open);
     }
     post(&watcher, "recheck", json!({"verdict": "compromised"}), &[]);
-    rig.until(&["status"], |fleet| fleet["with_findings"] == 2).unwrap();
+    rig.query_until("status", |fleet| fleet["with_findings"] == 2);
 }
 
 #[test]
@@ -119,10 +100,8 @@ fn the_pages_lead_where_they_should() {
     assert!(page("").contains(r#"<rect class="differs""#));
     rig.sim.device(1).reboot();
     rig.recheck(B);
-    assert!(
-        page("").contains(r#"<rect class="differed""#)
-            && !page("").contains(r#"class="key differs""#)
-    );
+    assert!(page("").contains(r#"<rect class="differed""#));
+    assert!(!page("").contains(r#"class="key differs""#));
 
     let follow = |page: &str, label: &str| {
         let (start, _) = page.split_once(&format!("\">{label}<"))?;
@@ -140,9 +119,8 @@ fn the_pages_lead_where_they_should() {
         let mut response = http().get(format!("{}{path}", watcher.page)).call().unwrap();
         let body = response.body_mut().read_to_string().unwrap();
         let start = if path.starts_with("/api") { r#"{"error":"# } else { "<!DOCTYPE html>" };
-        assert!(
-            response.status().is_client_error() && body.starts_with(start) && !body.contains("<b>"),
-            "{body}"
-        );
+        assert!(response.status().is_client_error(), "{body}");
+        assert!(body.starts_with(start), "{body}");
+        assert!(!body.contains("<b>"), "{body}");
     }
 }

@@ -5,10 +5,9 @@ use std::net::TcpListener;
 
 use anyhow::Result;
 use hydra_files::Reference;
-use hydra_sim::{Faults, Release, example_release};
+use hydra_sim::example_release;
 use hydra_tests::browser::{Browser, ENTER, ESCAPE};
-use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
+use rustix::process::Signal;
 
 use crate::rig::*;
 
@@ -36,8 +35,7 @@ fn a_days_work(browser: &Browser) -> Result<()> {
 fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()> {
     let mut regions = example_release(32, 0).regions().to_vec();
     regions[2].symbols[0].name = MARKUP.into();
-    let release = Release::shared(Reference::new(Default::default(), regions));
-    let rig = Rig::of(60, vec![release], Faults::default()).enrolled();
+    let rig = Rig::running(60, Reference::new(Default::default(), regions));
     rig.run(&["reference", "add", "v0.bin", "--name", MARKUP])?;
     rig.run(&["device", "set", B, C, "--group", MARKUP])?;
     rig.run(&["reference", "assign", MARKUP, "--group", MARKUP])?;
@@ -49,19 +47,14 @@ fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()>
 
     browser.open(&watcher.page)?;
     browser.shows(".count.trusted b, .count.compromised b", &["1", "59"])?;
-    assert_eq!(
-        browser.evaluate("[$$('section')[0].id, $$('tbody a')[0].text, $$('tbody a').length]")?,
-        json!(["findings", B, 50])
-    );
-    assert_eq!(
-        browser.texts("#session, [data-action], .pick")?,
-        json!([]),
-        "it is read-only by default"
-    );
+    let first_page = "[$$('section')[0].id, $$('tbody a')[0].text, $$('tbody a').length]";
+    assert_eq!(browser.evaluate(first_page)?, json!(["findings", B, 50]));
+    let controls = browser.texts("#session, [data-action], .pick")?;
+    assert_eq!(controls, json!([]), "it is read-only by default");
     browser.click("#next")?;
     browser.until("$$('tbody a').length == 10")?;
 
-    // Each control adds to the others.
+    // Each filter narrows what the other filters show.
     browser.click(".count.trusted")?;
     browser.shows(".chip", &["Verdict: trusted"])?;
     browser.click("[name=group] option:nth-child(2)")?;
@@ -78,10 +71,8 @@ fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()>
     browser.until(
         "location.search.includes('search=%3C') && location.search.includes('stragglers')",
     )?;
-    assert_eq!(
-        browser.evaluate("[$$('#search')[0].value, document.images.length]")?,
-        json!([MARKUP, 0])
-    );
+    let search_and_images = "[$$('#search')[0].value, document.images.length]";
+    assert_eq!(browser.evaluate(search_and_images)?, json!([MARKUP, 0]));
 
     browser.resize(375, 700)?;
     let fits = "innerWidth <= 500 && $$('td, .count, select, dd, svg').every(e => e.checkVisibility() \
@@ -95,17 +86,15 @@ fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()>
     assert_eq!(browser.evaluate(cells)?, json!([[1, "rgb(192, 32, 44)"]]));
     let foreign =
         "performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin))";
-    assert_eq!(
-        browser.evaluate(&format!("[document.images.length, {foreign}.length]"))?,
-        json!([0, 0])
-    );
+    let images_and_foreign = format!("[document.images.length, {foreign}.length]");
+    assert_eq!(browser.evaluate(&images_and_foreign)?, json!([0, 0]));
     browser.resize(1280, 900)
 }
 
 fn acts_by_keyboard_and_for_a_selection(browser: &Browser) -> Result<()> {
     let rig = Rig::new(4);
     let watcher = rig.watch(&rig.with_operators(&["--period", "30m"]));
-    (0..3).for_each(|device| rig.sim.device(device).write("workload", &[GAIN, GAIN], 0).unwrap());
+    (0..3).for_each(|device| rig.write_and_restore(device, GAIN));
     rig.command(&["recheck", "--group", "default"]).output()?;
     let last_event = |device: &str| {
         let event = &rig.json(&["history", device, "--kind", "ack,revoked,recheck"]).unwrap()[0];
@@ -122,11 +111,7 @@ fn acts_by_keyboard_and_for_a_selection(browser: &Browser) -> Result<()> {
     browser.press(&format!("{ENTER}{ADA}{ENTER}"))?;
     browser.shows("#session", &["Sign out Ada Lovelace"])?;
     for keys in [ESCAPE.to_owned(), format!("reflashed{ENTER}")] {
-        assert_eq!(
-            rig.show(A)["cause"],
-            "restored_write",
-            "nothing happens before it is confirmed"
-        );
+        assert_eq!(rig.show(A)["cause"], "restored_write", "it acted without confirmation");
         browser.tab_to("[data-action=ack]")?;
         browser.press(ENTER)?;
         browser.shows("dialog[open] h2", &[&format!("Acknowledge {A}?")])?;
@@ -155,7 +140,7 @@ fn acts_by_keyboard_and_for_a_selection(browser: &Browser) -> Result<()> {
     confirm("revoke", &format!("Revoke {B}?"), "stolen")?;
     assert_eq!(rig.show(B)["verdict"], "revoked");
 
-    // Another site, which here even knows the token.
+    // A page of another site must not be able to act, even if it knows the API token.
     let site = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}/", site.local_addr()?);
     let route = format!("{}/api/v1/devices/{A}/revoke", watcher.page);
@@ -166,7 +151,8 @@ fn acts_by_keyboard_and_for_a_selection(browser: &Browser) -> Result<()> {
     );
     std::thread::spawn(move || {
         for mut stream in site.incoming().map_while(Result::ok).take(4) {
-            let _ = (stream.read(&mut [0; 4096]), stream.write_all(page.as_bytes()));
+            let _ = stream.read(&mut [0; 4096]);
+            let _ = stream.write_all(page.as_bytes());
         }
     });
     browser.open(&url)?;
@@ -187,9 +173,9 @@ fn leaves_the_page_open(browser: &Browser) -> Result<()> {
     browser.press("rd")?;
     assert_eq!(browser.evaluate("document.activeElement.value")?, "half a word");
 
-    kill_process(Pid::from_child(&watcher.child), Signal::STOP)?;
+    watcher.signal(Signal::STOP)?;
     browser.shows("tbody .badge, .count.trusted b", &["?", "compromised", "stale"])?;
-    kill_process(Pid::from_child(&watcher.child), Signal::CONT)?;
+    watcher.signal(Signal::CONT)?;
     browser.shows("tbody .badge", &["compromised", "trusted"])?;
     drop(watcher);
     browser.until("$$('#offline')[0].checkVisibility() && !$$('.badge.trusted').length")

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use hydra_tests::{Watcher, poll, short_or_long};
+use hydra_tests::{short_or_long, words};
 use rustix::process::Signal;
-use serde_json::Value;
 
 use crate::hook::Hook;
 use crate::rig::*;
 
-/// The first half are never attacked.
+/// The first half of the devices is never infected.
 const DEVICES: usize = 60;
 const STEPS: usize = 120;
 const EXPIRY: Duration = Duration::from_secs(3);
@@ -26,14 +25,12 @@ fn pages(device: &Value) -> BTreeSet<u64> {
     let findings = device["findings"].as_array().unwrap().iter();
     let runs = findings.flat_map(|finding| finding["pages"].as_array().unwrap());
     let exact = runs.filter(|run| run["rough"] != true);
-    exact
-        .flat_map(|run| {
-            (run["start"].as_u64().unwrap()..run["end"].as_u64().unwrap()).step_by(4096)
-        })
-        .collect()
+    let range = |run: &Value| run["start"].as_u64().unwrap()..run["end"].as_u64().unwrap();
+    exact.flat_map(|run| range(run).step_by(4096)).collect()
 }
 
-/// Holds a status that was asked for at `asked` to the truth. Returns how many it trusts.
+/// Checks a status that was requested at `asked` against what really happened. Returns the number
+/// of trusted devices.
 fn check(fleet: &Value, asked: Instant, attacks: &mut BTreeMap<String, Attack>) -> usize {
     for device in fleet["devices"].as_array().unwrap() {
         let has_finding = !device["findings"].as_array().unwrap().is_empty();
@@ -54,16 +51,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
     let rig = Rig::postgres(DEVICES);
     let mut rng = fastrand::Rng::with_seed(seed);
     let hook = Hook::start(&rig);
-    let options = hook.arguments(&[
-        "--period",
-        "300ms",
-        "--timeout",
-        "1s",
-        "--expiry",
-        "3s",
-        "--lease",
-        "1s",
-    ]);
+    let options = hook.arguments(&words("--period 300ms --timeout 1s --expiry 3s --lease 1s"));
     let mut watchers: Vec<(Watcher, bool)> = Vec::new();
     let mut attacks = BTreeMap::new();
     let mut seen = BTreeMap::new();
@@ -106,7 +94,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
             }
         };
         *seen.entry(step).or_default() += 1;
-        // This waits for nothing. It is how long the faults last.
+        // The sleep sets how long the faults last. No assertion depends on its length.
         std::thread::sleep(Duration::from_millis(rng.u64(..500)));
         let asked = Instant::now();
         match rig.json(&["status"]) {
@@ -115,7 +103,7 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
         }
     }
 
-    // Those that are still frozen stay so.
+    // Watchers that are still frozen stay frozen, and a new watcher must take over from them.
     if !is_up {
         rig.server().unwrap().start().unwrap();
     }
@@ -124,20 +112,14 @@ fn run(seed: u64) -> BTreeMap<&'static str, usize> {
         Some(attack) => pages(device) == attack.pages,
         None => device["verdict"] == "trusted",
     };
-    rig.until(&["status"], |fleet| fleet["devices"].as_array().unwrap().iter().all(has_all))
-        .unwrap();
+    rig.query_until("status", |fleet| fleet["devices"].as_array().unwrap().iter().all(has_all));
     for (id, attack) in &attacks {
-        poll(|| Ok(hook.taken(id).iter().any(|alert| pages(&alert["device"]) == attack.pages)))
-            .unwrap();
+        wait_until(|| hook.taken(id).iter().any(|alert| pages(&alert["device"]) == attack.pages));
     }
-    let history = rig.json(&["history", "--kind", "finding", "--limit", "9999"]).unwrap();
-    assert!(
-        history
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|e| attacks.contains_key(e["device"].as_str().unwrap()))
-    );
+    let history = rig.query("history --kind finding --limit 9999");
+    for event in history.as_array().unwrap() {
+        assert!(attacks.contains_key(event["device"].as_str().unwrap()), "{event}");
+    }
     seen
 }
 

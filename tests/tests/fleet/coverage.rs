@@ -2,14 +2,13 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hydra_files::{Coverage, Unmeasured};
-use hydra_sim::{Faults, Release, example_release, example_vault};
-use serde_json::{Value, json};
+use hydra_sim::{example_release, example_vault};
 
 use crate::rig::*;
 
 const WARNING: &str = "it can run code that is not measured, in plugin of workload";
 
-/// What a device's token says of it.
+/// Returns what the fleet's attestation result says of a device.
 pub fn appraisal(fleet: &hydra_tests::Fleet, device: &str) -> Value {
     let token = fleet.run(&["token", device]).unwrap();
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
@@ -18,7 +17,7 @@ pub fn appraisal(fleet: &hydra_tests::Fleet, device: &str) -> Value {
 
 #[test]
 fn every_form_of_the_verdict_says_what_was_left_out() {
-    // The last is how the first release described HYDRA's own domains.
+    // `everything` is how release 0.1.0 described HYDRA's own domains.
     for (what, can_be_run, executables) in
         [("stack", false, 2), ("plugin", true, 3), ("everything", false, 3)]
     {
@@ -27,27 +26,20 @@ fn every_form_of_the_verdict_says_what_was_left_out() {
         coverage.unmeasured_code.extend(can_be_run.then(|| memory.clone()));
         let reference =
             example_release(32, 0).taken_from("image".into(), vec![memory]).with_coverage(coverage);
-        let rig = Rig::of(1, vec![Release::shared(reference)], Faults::default()).enrolled();
+        let rig = Rig::running(1, reference);
         let watcher = rig.watch(&[]);
         let listed = json!([{"pd": "workload", "what": what}]);
         let status = rig.wait(A, "matches");
-        assert_eq!(
-            (&status["not_measured"], status["unmeasured_code"] == listed),
-            (&listed, can_be_run)
-        );
+        assert_eq!(status["not_measured"], listed);
+        assert_eq!(status["unmeasured_code"] == listed, can_be_run);
         let page = watcher.get(&format!("/devices/{A}")).unwrap();
         for text in [rig.ok("status"), rig.ok(&format!("device show {A}")), page] {
-            assert!(
-                text.contains(&format!("{what} of workload"))
-                    && text.contains(WARNING) == can_be_run,
-                "{text}"
-            );
+            assert_contains(&text, &format!("{what} of workload"));
+            assert_eq!(text.contains(WARNING), can_be_run, "{text}");
         }
         let appraisal = appraisal(&rig, A);
-        assert_eq!(
-            (&appraisal["hydra_not_measured"], appraisal["hydra_unmeasured_code"] == listed),
-            (&listed, can_be_run)
-        );
+        assert_eq!(appraisal["hydra_not_measured"], listed);
+        assert_eq!(appraisal["hydra_unmeasured_code"] == listed, can_be_run);
         assert_eq!(appraisal["ear_trustworthiness_vector"]["executables"], executables);
     }
 }
@@ -66,7 +58,7 @@ fn a_long_list_is_summed_up_with_the_kernel_and_dma_and_given_whole_on_request()
         .taken_from("image".into(), (0..20).flat_map(of_domain).collect())
         .with_coverage(coverage)
         .with_vault(Some(vault));
-    let rig = Rig::of(1, vec![Release::shared(reference)], Faults::default()).enrolled();
+    let rig = Rig::running(1, reference);
     rig.save("key", rig.key(0));
     let file = "version = 1\nplatform = 'simulator'\nkey = 'key'\nreference = 'v0.bin'";
     rig.save("device.toml", format!("{file}\naddress = '{}'", rig.sim.address(0)));

@@ -4,12 +4,11 @@ use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
-use hydra_tests::{Watcher, poll};
-use rusqlite::Connection;
+use hydra_tests::kill;
 
 use crate::rig::*;
 
-/// All that the database has on the disk.
+/// Returns the contents of all the database's files.
 pub fn files(rig: &Rig) -> Vec<u8> {
     let all = fs::read_dir(&rig.folder).unwrap().map(|file| file.unwrap());
     let own = all.filter(|file| file.file_name().to_string_lossy().starts_with("fleet.db"));
@@ -23,14 +22,14 @@ pub fn as_an_earlier_release_left_it(rig: &Rig) {
     rig.sql("UPDATE fleet SET key_source = NULL");
 }
 
-/// A fleet that has clear keys in its rows, in a note, in free pages and in the log of a killed watcher.
-fn littered(devices: usize) -> Rig {
+/// Creates a fleet with clear keys in its rows, in a note, in free pages and in the write-ahead
+/// log that a killed watcher has left.
+fn with_stray_keys(devices: usize) -> Rig {
     let rig = Rig::new(devices);
     ["keys new one", "keys new two"].into_iter().for_each(|line| drop(rig.ok(line)));
     rig.ok("keys decrypt");
     fs::remove_file(rig.path("fleet-db.key")).unwrap();
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", devices);
+    let _watcher = rig.watch_until_trusted(&[]);
     rig.refuses("keys encrypt --key-file one", "its watcher does not have this key file");
     rig.sql(&format!(
         "PRAGMA secure_delete = OFF; CREATE TABLE old AS SELECT key, zeroblob(9000) FROM devices; DROP TABLE old;
@@ -43,9 +42,10 @@ fn littered(devices: usize) -> Rig {
 
 #[test]
 fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
-    let rig = littered(5);
+    let rig = with_stray_keys(5);
     let public = rig.ok("token --public-keys");
-    let signing: Vec<u8> = (Connection::open(rig.path("fleet.db")).unwrap())
+    let signing: Vec<u8> = rig
+        .sqlite("fleet.db")
         .query_row("SELECT signing_key FROM fleet", [], |row| row.get(0))
         .unwrap();
     rig.ok("backup clear.db");
@@ -80,12 +80,12 @@ fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
         assert_eq!(rig.ok("token --public-keys --key-file two"), public);
     }
     let _watcher = Watcher::start(rig.watching(&[]).env("HYDRA_KEY_FILE", "two")).unwrap();
-    poll(|| Ok(rig.exit_code("status --check --key-file two") == 0)).unwrap();
+    wait_until(|| rig.exit_code("status --check --key-file two") == 0);
 }
 
 #[test]
 fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
-    let rig = littered(300);
+    let rig = with_stray_keys(300);
     let opens = |options: &&str| rig.exit_code(&format!("token --public-keys{options}")) == 0;
     for (command, before, after) in [
         ("keys encrypt --key-file one", "", " --key-file one"),
@@ -93,10 +93,10 @@ fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
     ] {
         // Each kill comes a little later than the last, until one comes after the commit.
         for delay in (0..).map(|step| Duration::from_micros(250 * step * step)) {
-            let mut command = rig.command(&command.split(' ').collect::<Vec<_>>());
+            let mut command = rig.command_line(command);
             let mut child = command.stdout(Stdio::null()).spawn().unwrap();
             std::thread::sleep(delay);
-            let _ = (child.kill(), child.wait());
+            kill(&mut child);
             let open = Vec::from_iter([before, after].into_iter().filter(opens));
             assert_eq!(open.len(), 1);
             if open == [after] {
@@ -107,7 +107,7 @@ fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
         rig.ok(command);
     }
     let _watcher = rig.watch(&["--key-file", "two"]);
-    poll(|| Ok(rig.exit_code("status --check --key-file two") == 0)).unwrap();
+    wait_until(|| rig.exit_code("status --check --key-file two") == 0);
 }
 
 #[test]
@@ -128,20 +128,19 @@ fn the_first_opening_of_a_clear_sqlite_fleet_survives_a_kill_at_any_moment() {
     }
     assert_eq!(rig.ok("token --public-keys"), public);
     assert_eq!(rig.keys_in(&files(&rig)), 0);
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 100);
+    let _watcher = rig.watch_until_trusted(&[]);
 }
 
 #[test]
 fn the_next_command_erases_what_a_killed_encryption_left_in_an_sqlite_file() {
-    let rig = littered(5);
-    // While this reads the old state, that cannot be erased.
-    let [reader, observer] = [(); 2].map(|()| Connection::open(rig.path("fleet.db")).unwrap());
+    let rig = with_stray_keys(5);
+    // As long as `reader` is in its transaction, SQLite cannot erase the old pages.
+    let [reader, observer] = [(); 2].map(|()| rig.sqlite("fleet.db"));
     reader.execute_batch("BEGIN; SELECT count(*) FROM devices").unwrap();
     let mut child = rig.command(&["keys", "encrypt", "--key-file", "one"]).spawn().unwrap();
     poll(|| Ok(observer.query_row("SELECT key_check NOTNULL FROM fleet", [], |row| row.get(0))?))
         .unwrap();
-    let _ = (child.kill(), child.wait());
+    kill(&mut child);
     reader.execute_batch("COMMIT").unwrap();
     assert!(rig.keys_in(&files(&rig)) > 0);
     rig.ok("status --key-file one");
@@ -168,11 +167,10 @@ fn a_key_is_bound_to_its_row_and_a_damaged_one_spoils_no_other() {
     );
     let watcher = rig.watch(&["--key-file", "fleet.key"]);
     logged(&watcher, "sim-00000's key is damaged, or is another row's");
-    let verdicts = |fleet: &serde_json::Value| column(&fleet["devices"], "verdict");
-    let are_so = |fleet: &serde_json::Value| {
-        verdicts(fleet) == serde_json::json!(["stale", "stale", "trusted"])
-    };
-    rig.until(&["status", "--key-file", "fleet.key"], are_so).unwrap();
+    let expected = json!(["stale", "stale", "trusted"]);
+    rig.query_until("status --key-file fleet.key", |fleet| {
+        column(&fleet["devices"], "verdict") == expected
+    });
 }
 
 #[test]
@@ -180,18 +178,18 @@ fn a_running_watcher_goes_on_through_a_rotation_and_reads_its_key_file_again() {
     let rig = encrypted(2);
     rig.ok(&format!("device remove {B} --key-file fleet.key"));
     let watcher = rig.watch(&["--key-file", "fleet.key"]);
-    let is = |verdict: &str, count: f64| {
-        poll(|| Ok(watcher.metric(&format!(r#"hydra_devices{{verdict="{verdict}"}}"#))? == count))
-            .unwrap()
+    let wait_for_one = |verdict: &str| {
+        let metric = format!(r#"hydra_devices{{verdict="{verdict}"}}"#);
+        poll(|| Ok(watcher.metric(&metric)? == 1.0)).unwrap()
     };
-    is("trusted", 1.0);
+    wait_for_one("trusted");
     rig.ok("keys new next");
     rig.ok("keys rotate next --key-file fleet.key");
     rig.ok("device import devices.csv --key-file next");
     logged(&watcher, "it lacks the key");
     rig.write(0, GAIN);
-    is("compromised", 1.0);
+    wait_for_one("compromised");
     fs::rename(rig.path("next"), rig.path("fleet.key")).unwrap();
-    is("trusted", 1.0);
+    wait_for_one("trusted");
     watcher.get(&format!("/api/v1/devices/{B}/token")).unwrap();
 }

@@ -1,25 +1,13 @@
-//! Devices, their keys and their own bytes.
+//! Enrolling devices, with their keys and their per-device bytes.
 
 use std::os::unix::fs::PermissionsExt;
 
-use hydra_files::{Part, Reference};
+use hydra_files::Reference;
 use hydra_protocol::DeviceKey;
-use hydra_sim::{Faults, Release, example_release};
-use serde_json::json;
+use hydra_sim::{Release, example_release};
+use hydra_tests::per_device;
 
 use crate::rig::*;
-
-fn device_file(rig: &Rig, name: &str, device: usize, key: &str, more: &str) {
-    let id = hydra_sim::id(device);
-    let address = rig.sim.address(device);
-    rig.save(&format!("{name}.key"), key);
-    let fields =
-        format!("id = '{id}'\nplatform = 'simulator'\naddress = '{address}'\nkey = '{name}.key'");
-    rig.save(
-        &format!("{name}.toml"),
-        format!("version = 1\nreference = 'v0.bin'\n{fields}\n{more}"),
-    );
-}
 
 #[test]
 fn a_sheet_as_excel_saves_it_is_imported_and_again_changes_nothing() {
@@ -34,7 +22,7 @@ fn a_sheet_as_excel_saves_it_is_imported_and_again_changes_nothing() {
     rig.save("Pumps.CSV", sheet);
     assert!(rig.ok("device import Pumps.CSV").starts_with("Enrolled 2 devices."));
     assert_eq!(rig.ok("device import Pumps.CSV"), "Enrolled 0 devices and updated 2.\n");
-    assert_eq!(rig.json(&["reference", "list"]).unwrap()[0]["groups"], json!(["Kühlung 1"]));
+    assert_eq!(rig.query("reference list")[0]["groups"], json!(["Kühlung 1"]));
     let _watcher = rig.watch(&[]);
     for device in [A, B] {
         assert_eq!(rig.wait(device, "matches")["group"], "Kühlung 1");
@@ -59,18 +47,14 @@ fn one_bad_row_is_named_and_nothing_is_imported() {
         (format!("p2,,v0.bin,{other},"), "its `address` looks like a key"),
         ("p2,,v0.bin,,".into(), "it has no `key`, so its device file is needed"),
     ] {
-        rig.save(
-            "bad.csv",
-            format!("id,key,reference,address,generation\np1,{good},v0.bin,,\n\n{row}\n"),
-        );
-        let message = refused(
-            &mut rig.command(&["device", "import", "bad.csv"]),
-            &format!("bad.csv: line 4: {cause}"),
-        );
+        let sheet = format!("id,key,reference,address,generation\np1,{good},v0.bin,,\n\n{row}\n");
+        rig.save("bad.csv", sheet);
+        let mut import = rig.command_line("device import bad.csv");
+        let message = refused(&mut import, &format!("bad.csv: line 4: {cause}"));
         assert!(!message.contains(&other[1..]) && !message.contains(&good), "{message}");
     }
-    assert_eq!(rig.json(&["device", "list"]).unwrap(), json!([]));
-    assert_eq!(rig.json(&["reference", "list"]).unwrap(), json!([]));
+    assert_eq!(rig.query("device list"), json!([]));
+    assert_eq!(rig.query("reference list"), json!([]));
 }
 
 #[test]
@@ -104,10 +88,8 @@ fn keys_in_an_sqlite_file_are_for_their_owner_and_in_no_output() {
         "/api/v1/history",
         "/api/v1/keys",
     ];
-    let all: String = printed
-        .chain(paths.map(|path| watcher.get(path).unwrap()))
-        .chain([watcher.log()])
-        .collect();
+    let served = paths.map(|path| watcher.get(path).unwrap());
+    let all: String = printed.chain(served).chain([watcher.log()]).collect();
     let bytes = format!("{:?}", hex::decode(rig.key(0)).unwrap()).replace(' ', "");
     assert!(all.contains(A) && !all.to_lowercase().contains(&rig.key(0)) && !all.contains(&bytes));
 }
@@ -115,42 +97,34 @@ fn keys_in_an_sqlite_file_are_for_their_owner_and_in_no_output() {
 #[test]
 fn a_revoked_key_is_never_trusted_again_and_its_successor_keeps_the_history() {
     let rig = Rig::unenrolled(2);
-    device_file(&rig, "old", 0, &rig.key(0), "");
+    rig.save_device_file("old", 0, 0, &rig.key(0), "");
     rig.ok("device add old.toml --group pumps");
     let _watcher = rig.watch(&[]);
     rig.wait(A, "matches");
     rig.ok(&format!("device revoke {A} --note stolen"));
     assert_eq!(rig.show(A)["verdict"], "revoked");
 
-    device_file(&rig, "relabelled", 0, &rig.key(0), "generation = 2");
+    rig.save_device_file("relabelled", 0, 0, &rig.key(0), "generation = 2");
     rig.refuses("device add old.toml", "its key was revoked");
     rig.refuses("device add old.toml --id other", "its key was revoked");
     rig.refuses("device rekey relabelled.toml", "its key was revoked");
     rig.refuses("device rekey old.toml", "at key generation 1 already");
 
     for generation in [2, 3] {
-        device_file(
-            &rig,
-            "new",
-            0,
-            &hex::encode([generation; 32]),
-            &format!("generation = {generation}"),
-        );
+        let key = hex::encode([generation; 32]);
+        rig.save_device_file("new", 0, 0, &key, &format!("generation = {generation}"));
         rig.refuses("device add new.toml", "use `device rekey`");
         rig.ok("device rekey new.toml");
-        // The device still has the key before.
+        // The device still has its old key.
         assert_eq!(rig.show(A)["cause"], "not_yet_attested");
         rig.sim.device(0).rekey(DeviceKey::new([generation; 32]));
         assert_eq!(rig.wait(A, "matches")["generation"], generation);
     }
-    assert!(
-        rig.events(A)
-            .join(" ")
-            .starts_with("enrolled trusted revoked revoked rekeyed reboot trusted rekeyed")
-    );
+    let events = rig.events(A).join(" ");
+    assert!(events.starts_with("enrolled trusted revoked revoked rekeyed reboot trusted rekeyed"));
 
     // The running watcher follows what is added and removed.
-    device_file(&rig, "b", 1, &rig.key(1), "");
+    rig.save_device_file("b", 1, 0, &rig.key(1), "");
     rig.ok("device add b.toml");
     rig.wait(B, "matches");
     rig.ok(&format!("device remove {A}"));
@@ -161,66 +135,51 @@ fn a_revoked_key_is_never_trusted_again_and_its_successor_keeps_the_history() {
 #[test]
 fn a_simulator_that_is_enrolled_as_real_does_not_pass() {
     let rig = Rig::unenrolled(1);
-    rig.save(
-        "real.csv",
-        format!("id,key,reference,address\n{A},{},v0.bin,{}", rig.key(0), rig.sim.address(0)),
-    );
+    let row = format!("{A},{},v0.bin,{}", rig.key(0), rig.sim.address(0));
+    rig.save("real.csv", format!("id,key,reference,address\n{row}"));
     rig.ok("device import real.csv");
     let _watcher = rig.watch(&[]);
     assert_eq!(rig.wait(A, "wrong_platform")["verdict"], "inconclusive");
 }
 
 #[test]
-fn each_device_is_held_to_its_own_bytes_through_an_update() {
-    // It straddles two pages.
-    let trim = |size: u64| Part {
-        name: "workload/trim".into(),
-        start: GAIN - 2,
-        end: GAIN - 2 + size,
-        padded: false,
-        placed: true,
-    };
+fn each_device_is_held_to_its_per_device_bytes_through_an_update() {
     let shipped = [(0, 4), (1, 4), (2, 8)].map(|(version, size)| {
         let mut regions = example_release(32, version).regions().to_vec();
-        regions[2].per_device.push(trim(size));
+        // These bytes straddle two pages.
+        regions[2].per_device.push(per_device("trim", GAIN - 2, size, true));
         Reference::new(Default::default(), regions)
     });
-    let rig = Rig::of(2, shipped.clone().map(Release::shared).into(), Faults::default());
+    let rig = Rig::of(2, shipped.clone().map(Release::shared).into());
     let boot = |device: usize, release: usize, own: &[u8]| {
         let own = shipped[release].personalised(&[("workload/trim".into(), own.to_vec())].into());
         rig.sim.device(device).update(Release::shared(own.unwrap()));
     };
     for (device, own) in ["aaaa", "bbbb"].into_iter().enumerate() {
         rig.save(own, own);
-        device_file(
-            &rig,
-            own,
-            device,
-            &rig.key(device),
-            &format!("[data]\n'workload/trim' = '{own}'"),
-        );
+        let data = format!("[data]\n'workload/trim' = '{own}'");
+        rig.save_device_file(own, device, 0, &rig.key(device), &data);
         boot(device, 0, b"aaaa");
     }
     rig.ok("device import aaaa.toml bbbb.toml");
     let _watcher = rig.watch(&[]);
     rig.wait(A, "matches");
     let differences = &rig.wait(B, "changed_memory")["differences"][0];
-    assert_eq!(
-        (&differences["start"], &differences["end"]),
-        (&json!(GAIN - 4096), &json!(GAIN + 4096))
-    );
+    assert_eq!(differences["start"], GAIN - 4096);
+    assert_eq!(differences["end"], GAIN + 4096);
 
     rig.ok("reference add v1.bin --name v1 --group default");
     boot(0, 1, b"aaaa");
     let status = rig.recheck(A);
-    assert_eq!((&status["verdict"], &status["release"]["name"]), (&json!("trusted"), &json!("v1")));
+    assert_eq!(status["verdict"], "trusted");
+    assert_eq!(status["release"]["name"], "v1");
     rig.ok("reference add v2.bin --group default");
     boot(0, 2, b"aaaaaaaa");
     assert_eq!(rig.recheck(A)["cause"], "missing_data");
 }
 
 #[test]
-fn slips_get_errors_that_name_the_cause() {
+fn mistakes_get_errors_that_name_the_cause() {
     let rig = Rig::unenrolled(1);
     rig.refuses("status", "there is no fleet at ");
     assert!(!rig.path("fleet.db").exists());
@@ -242,7 +201,7 @@ fn slips_get_errors_that_name_the_cause() {
     ] {
         rig.refuses(line, cause);
     }
-    assert_eq!(rig.json(&["reference", "list"]).unwrap().as_array().unwrap().len(), 1);
+    assert_eq!(rig.query("reference list").as_array().unwrap().len(), 1);
 }
 
 #[test]

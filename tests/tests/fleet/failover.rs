@@ -2,8 +2,7 @@
 
 use std::net::TcpListener;
 
-use hydra_tests::{Postgres, Watcher, poll};
-use serde_json::Value;
+use hydra_tests::Postgres;
 
 use crate::rig::*;
 
@@ -17,7 +16,7 @@ fn url(ports: &[u16], query: &str) -> String {
 fn postgres_fails_over_from_a_host_that_accepts_and_hangs_and_takes_sslmode_on_a_socket() {
     let rig = Rig::postgres(1);
     let (port, socket) = rig.server().map(|server| (server.port, server.socket_folder())).unwrap();
-    // The kernel accepts its connections, and nothing ever answers them.
+    // The kernel accepts connections to this listener, and nothing ever answers them.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent_port = silent.local_addr().unwrap().port();
     let both = url(&[silent_port, port], "connect_timeout=3");
@@ -32,10 +31,8 @@ fn postgres_fails_over_from_a_host_that_accepts_and_hangs_and_takes_sslmode_on_a
     rig.save("passwords", format!("*:1:*:*:wrong\n*:{port}:*:*:s3\\:c@r/t\n"));
     let mut status = rig.command(&["status", "--db", &url(&[1, port], "passfile=passwords")]);
     assert!(status.env_remove("PGPASSWORD").output().unwrap().status.success());
-    let message = refused(
-        rig.command(&["status", "--db", &url(&[port, 1], "")]).env("PGPASSWORD", "wrong"),
-        "password authentication failed",
-    );
+    let mut status = rig.command(&["status", "--db", &url(&[port, 1], "")]);
+    let message = refused(status.env("PGPASSWORD", "wrong"), "password authentication failed");
     assert!(!message.contains("port 1:"), "{message}");
 
     for mode in ["require", "verify-full"] {
@@ -80,11 +77,9 @@ fn postgres_is_chosen_by_target_session_attrs_as_psql_does_and_writers_seek_the_
 
     let set = |url: &str| format!("device set {A} --group default --db {url}");
     rig.refuses(&set(&url(&[standby.port], "")), "it is a standby");
-    rig.refuses(
-        &set(&format!("{standby_first}target_session_attrs=standby")),
-        "this command writes",
-    );
-    rig.refuses(&set(&format!("{standby_first}target_session_attrs=master")), "is one of any");
+    let set_at = |attributes| set(&format!("{standby_first}target_session_attrs={attributes}"));
+    rig.refuses(&set_at("standby"), "this command writes");
+    rig.refuses(&set_at("master"), "is one of any");
     let any = format!("{standby_first}target_session_attrs=any");
     rig.ok(&set(&any));
     let watcher = Watcher::start(rig.watching(&[]).env("HYDRA_DB", &any)).unwrap();

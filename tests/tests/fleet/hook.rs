@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hydra_tests::poll;
+use hydra_tests::wait_until;
 use serde_json::Value;
 
 use crate::rig::Rig;
@@ -23,15 +23,17 @@ pub struct Hook {
     state: Arc<Mutex<State>>,
 }
 
+#[derive(Default)]
 struct State {
-    answer: Answer,
+    /// By default, every alert is answered with 204.
+    answer: Option<Answer>,
     /// Lines that are added to the head of each answer.
     headers: &'static str,
     offered: Vec<Value>,
-    /// When each of those came.
+    /// When each alert in `offered` came.
     times: Vec<Instant>,
     taken: Vec<Value>,
-    /// What a request asked of it as a proxy.
+    /// The first line of each `CONNECT` request, which shows that the receiver was used as a proxy.
     tunnels: Vec<String>,
     /// The headers and the body of each post.
     posts: Vec<(HashMap<String, String>, String)>,
@@ -42,15 +44,7 @@ impl Hook {
         rig.save("secret", format!("whsec_{}\r\n", BASE64_STANDARD.encode(KEY)));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/private-path", listener.local_addr().unwrap());
-        let state = Arc::new(Mutex::new(State {
-            answer: |_| Some(204),
-            headers: "",
-            offered: vec![],
-            times: vec![],
-            taken: vec![],
-            tunnels: vec![],
-            posts: vec![],
-        }));
+        let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         thread::spawn(move || {
             listener.incoming().for_each(|stream| _ = serve(&stream.unwrap(), &shared))
@@ -63,7 +57,7 @@ impl Hook {
     }
 
     pub fn answer(&self, answer: Answer) {
-        self.state.lock().unwrap().answer = answer;
+        self.state.lock().unwrap().answer = Some(answer);
     }
 
     pub fn add_headers(&self, lines: &'static str) {
@@ -90,14 +84,14 @@ impl Hook {
         self.state.lock().unwrap().posts.clone()
     }
 
-    /// Waits until it has accepted so many alerts for a device, and returns their kinds.
+    /// Waits until `count` alerts for a device have been accepted, and returns their kinds.
     #[track_caller]
     pub fn wait_for_kinds(&self, device: &str, count: usize) -> Value {
-        poll(|| Ok(self.taken(device).len() >= count)).unwrap();
+        wait_until(|| self.taken(device).len() >= count);
         self.taken(device).iter().map(|alert| alert["kind"].clone()).collect()
     }
 
-    /// The alerts that it has accepted for a device, each id once.
+    /// Returns the alerts that were accepted for a device, without repeats.
     pub fn taken(&self, device: &str) -> Vec<Value> {
         let mut taken = self.state.lock().unwrap().taken.clone();
         taken.retain(|alert| alert["device"]["id"] == device);
@@ -106,21 +100,20 @@ impl Hook {
     }
 
     pub fn causes(&self, device: &str) -> Vec<String> {
-        self.taken(device)
-            .iter()
-            .map(|alert| alert["device"]["cause"].as_str().unwrap().into())
-            .collect()
+        let cause = |alert: &Value| alert["device"]["cause"].as_str().unwrap().into();
+        self.taken(device).iter().map(cause).collect()
     }
 
     /// Waits until a device's latest alert has this cause.
     #[track_caller]
     pub fn wait(&self, device: &str, cause: &str) -> Value {
-        poll(|| Ok(self.causes(device).last().is_some_and(|last| last == cause))).unwrap();
+        wait_until(|| self.causes(device).last().is_some_and(|last| last == cause));
         self.taken(device).pop().unwrap()
     }
 }
 
-/// A watcher may be killed half way through a request.
+/// Serves one request. Returns `None` on any failure, because a test may kill the watcher half way
+/// through a request.
 fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let mut lines = reader.by_ref().lines().map_while(Result::ok);
@@ -149,7 +142,7 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     let mut state = state.lock().unwrap();
     state.offered.push(alert.clone());
     state.times.push(Instant::now());
-    let status = (state.answer)(&alert)?;
+    let status = state.answer.map_or(Some(204), |answer| answer(&alert))?;
     state.taken.extend((status < 300).then_some(alert));
     let more = state.headers;
     write!(stream, "HTTP/1.1 {status} \r\n{more}connection: close\r\ncontent-length: 0\r\n\r\n")

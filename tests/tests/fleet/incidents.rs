@@ -1,25 +1,22 @@
 //! Reboots, crashes and failed trials: their alerts, and their share of the history.
 
-use hydra_sim::{Conduct, Faults};
-use hydra_tests::poll;
+use hydra_sim::Conduct;
 use hydra_tests::publisher::Published;
-use serde_json::{Value, json};
 
 use crate::hook::Hook;
 use crate::rig::*;
 
 fn accepted(hook: &Hook, kind: &str) -> Vec<Value> {
     let of_kind = || Vec::from_iter(hook.accepted().into_iter().filter(|a| a["kind"] == kind));
-    poll(|| Ok(!of_kind().is_empty())).unwrap();
+    wait_until(|| !of_kind().is_empty());
     of_kind()
 }
 
 #[test]
-fn a_power_cut_at_a_site_is_one_alert_and_an_ordered_reboot_is_none() {
+fn a_power_cut_at_a_site_is_one_alert_and_a_requested_reboot_is_none() {
     let rig = Rig::with_cards(20);
     let hook = Hook::start(&rig);
-    let _watcher = rig.watch(&hook.arguments(&["--period", "1s"]));
-    rig.wait_for_count("trusted", 20);
+    let _watcher = rig.watch_until_trusted(&hook.arguments(&["--period", "1s"]));
     rig.ok(&format!("reset {A}"));
     rig.recheck(A);
     (1..20).for_each(|device| rig.sim.device(device).reboot());
@@ -29,7 +26,7 @@ fn a_power_cut_at_a_site_is_one_alert_and_an_ordered_reboot_is_none() {
     ids.sort_by_key(Value::to_string);
     assert_eq!(ids, Vec::from_iter((1..20).map(hydra_sim::id)));
     assert_eq!(alert["type"], "devices.rebooted");
-    rig.until(&["status"], |fleet| fleet["alerts_waiting"] == 0).unwrap();
+    rig.query_until("status", |fleet| fleet["alerts_waiting"] == 0);
     assert_eq!(hook.accepted().len(), 1);
 }
 
@@ -41,9 +38,9 @@ fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
     rig.wait(A, "matches");
     rig.publish(1, Conduct::Crashes);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 0");
-    let all = rig.until(&["rollout", "status"], |all| all[0]["state"] == "halted").unwrap();
+    let rollout = rig.rollout_until(|rollout| rollout["state"] == "halted");
     let texts = [
-        all[0]["failed"][0]["reason"].to_string(),
+        rollout["failed"][0]["reason"].to_string(),
         rig.ok("history --kind command"),
         accepted(&hook, "rollback")[0]["reason"].to_string(),
     ];
@@ -53,12 +50,12 @@ fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
 }
 
 #[test]
-fn a_crash_that_nobody_ordered_is_an_alert_that_names_it() {
+fn a_crash_outside_a_trial_is_an_alert_that_names_it() {
     let reference = (*Published::example(0, Conduct::Crashes).reference).clone();
     let mut coverage = reference.coverage().clone();
     coverage.has_crash_log = true;
     let crashing = Published::new(reference.with_coverage(coverage), &[], Conduct::Crashes, 0);
-    let rig = Rig::of(1, vec![crashing.reference.clone().into()], Faults::default()).enrolled();
+    let rig = Rig::of(1, vec![crashing.reference.clone().into()]).enrolled();
     let hook = Hook::start(&rig);
     let _watcher = rig.watch(&hook.arguments(&[]));
     rig.wait(A, "matches");
@@ -73,15 +70,14 @@ fn a_crash_that_nobody_ordered_is_an_alert_that_names_it() {
 fn reboots_do_not_push_a_finding_and_its_acknowledgement_out_of_the_history() {
     let rig = Rig::new(1);
     let watcher = rig.watch(&[]);
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     rig.sim.device(0).reboot();
     rig.recheck(A);
     rig.ok(&format!("ack {A} --note reflashed"));
     rig.sim.device(0).reboot();
     rig.recheck(A);
     drop(watcher);
-    // These are 700 copies of the last reboot's event and alert.
+    // Add 700 copies of the last reboot's event and alert.
     let copies = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 700)";
     for (table, columns) in [
         ("events", "device, time, kind, text, pages, watched_ms"),
@@ -95,7 +91,7 @@ fn reboots_do_not_push_a_finding_and_its_acknowledgement_out_of_the_history() {
     rig.ok("alert drop --kind finding");
 
     let _watcher = rig.watch(&[]);
-    poll(|| Ok(rig.events(A).len() == 503)).unwrap();
+    wait_until(|| rig.events(A).len() == 503);
     assert_eq!(rig.events(A)[..4], ["enrolled", "finding", "ack", "reboot"]);
     let alerts = ["alert", "list", "--limit", "1000"];
     let alerts = rig.until(&alerts, |all| all.as_array().unwrap().len() == 501).unwrap();

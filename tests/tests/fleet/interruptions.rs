@@ -3,25 +3,18 @@
 use hydra_recovery::commands::Opcode;
 use hydra_sim::Conduct;
 use hydra_tests::publisher::Published;
-use hydra_tests::{Relay, Watcher, poll};
-use serde_json::{Value, json};
 
 use crate::rig::*;
-
-fn rollout_until(rig: &Rig, done: impl Fn(&Value) -> bool) -> Value {
-    rig.until(&["rollout", "status"], |all| done(&all[0])).unwrap()[0].clone()
-}
 
 fn was_written(rig: &Rig, device: usize) -> bool {
     rig.sim.device(device).card().unwrap().writes > 0
 }
 
 #[test]
-fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
+fn a_job_whose_watcher_dies_after_sending_the_command_has_its_effect_once() {
     let rig = Rig::with_cards(1);
     rig.publish(1, Conduct::Good);
-    let line = Relay::cuttable(rig.sim.address(0)).unwrap();
-    rig.ok(&format!("device set {A} --address {}", line.address()));
+    let link = rig.cuttable_link();
     let watch = || rig.watch(&["--lease", "2s"]);
     let mut watcher = watch();
     let boots = || rig.recheck(A)["boot_count"].as_u64().unwrap();
@@ -32,11 +25,11 @@ fn a_job_whose_watcher_dies_after_sending_the_order_has_its_effect_once() {
         ("update --release v1 --soak 0", Opcode::Activate, 1, 0),
     ] {
         let before = boots();
-        line.interrupt(&rig, &format!("{command} {A}"), opcode, watcher).unwrap();
+        link.interrupt(&rig, &format!("{command} {A}"), opcode, watcher).unwrap();
         watcher = watch();
         let name = command.split(' ').next().unwrap();
         let ended = format!("{name}: ");
-        poll(|| Ok(rig.ok("history --kind command").contains(&ended))).unwrap();
+        wait_until(|| rig.ok("history --kind command").contains(&ended));
         let history = rig.ok("history --kind command");
         assert!(history.contains(&format!("{name}: done")), "{history}");
         assert_eq!(boots() - before, more_boots, "{command}");
@@ -56,14 +49,13 @@ fn a_command_records_the_infection_that_it_destroys() {
     assert_eq!(column(&rig.outcome("alert list").1, "kind"), json!(["finding"]));
 }
 
-/// The canary has been updated, and the watcher was killed during the wait.
+/// Returns a fleet whose canary has been updated, and whose watcher was killed during the wait.
 fn stopped_during_the_wait() -> Rig {
     let rig = Rig::with_cards(2);
     rig.publish(1, Conduct::Good);
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 2);
+    let _watcher = rig.watch_until_trusted(&[]);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 1h");
-    rollout_until(&rig, |rollout| rollout["updated"] == 1);
+    rig.rollout_until(|rollout| rollout["updated"] == 1);
     rig.recheck(A);
     rig
 }
@@ -75,7 +67,7 @@ fn watch_after_the_wait(rig: &Rig, options: &[&str]) -> Watcher {
 }
 
 #[test]
-fn a_wave_does_not_pass_on_evidence_from_before_the_watcher_stopped() {
+fn a_wave_does_not_pass_on_observations_from_before_the_watcher_stopped() {
     let dies: fn(&Rig) = |rig| rig.sim.device(0).switch_off();
     let gets_its_former_card: fn(&Rig) =
         |rig| rig.sim.device(0).insert(Published::example(0, Conduct::Good).card());
@@ -85,7 +77,7 @@ fn a_wave_does_not_pass_on_evidence_from_before_the_watcher_stopped() {
         let rig = stopped_during_the_wait();
         mishap(&rig);
         let _watcher = watch_after_the_wait(&rig, &["--timeout", "1s"]);
-        let rollout = rollout_until(&rig, |rollout| rollout["state"] != "running");
+        let rollout = rig.rollout_until(|rollout| rollout["state"] != "running");
         assert!(rollout["reason"].as_str().unwrap().ends_with(reason), "{rollout}");
         assert!(!was_written(&rig, 1));
     }
@@ -99,7 +91,7 @@ fn a_healthy_canary_passes_under_the_next_watcher_and_a_revoked_one_passes_nothi
             rig.ok(&format!("device revoke {A}"));
         }
         let _watcher = watch_after_the_wait(&rig, &[]);
-        assert_eq!(rollout_until(&rig, |rollout| rollout["updated"] == 2)["wave"], wave);
+        assert_eq!(rig.rollout_until(|rollout| rollout["updated"] == 2)["wave"], wave);
     }
 }
 
@@ -107,19 +99,17 @@ fn a_healthy_canary_passes_under_the_next_watcher_and_a_revoked_one_passes_nothi
 fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
     let rig = Rig::with_cards(2);
     rig.publish(1, Conduct::Good);
-    let line = Relay::cuttable(rig.sim.address(0)).unwrap();
-    rig.ok(&format!("device set {A} --address {}", line.address()));
-    let _watcher = rig.watch(&["--timeout", "1s"]);
-    rig.wait_for_count("trusted", 2);
-    line.cut_after(Opcode::Survey);
+    let link = rig.cuttable_link();
+    let _watcher = rig.watch_until_trusted(&["--timeout", "1s"]);
+    link.cut_after(Opcode::Survey);
     rig.ok(
         "rollout start --group default --release v1 --soak 0 --wait 0 --timeout 1s --boot-time 3s",
     );
-    // The silence outlasts all the patience of the update itself.
-    rollout_until(&rig, |rollout| rollout["reason"].as_str().unwrap().ends_with("to answer again"));
+    // The link stays down until every timeout of the update itself has run out.
+    rig.rollout_until(|rollout| rollout["reason"].as_str().unwrap().ends_with("to answer again"));
     assert!(!was_written(&rig, 1), "another device took the canary's place");
-    line.mend();
-    let rollout = rollout_until(&rig, |rollout| rollout["state"] != "running");
-    let end = (&rollout["state"], &rollout["updated"], &rollout["failed"]);
-    assert_eq!(end, (&json!("done"), &json!(2), &json!([])), "{rollout}");
+    link.restore();
+    let rollout = rig.rollout_until(|rollout| rollout["state"] != "running");
+    assert!(rollout["state"] == "done" && rollout["updated"] == 2, "{rollout}");
+    assert_eq!(rollout["failed"], json!([]));
 }

@@ -3,16 +3,14 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use hydra_tests::{Fleet, Watcher};
-use rusqlite::Connection;
-use serde_json::Value;
+use hydra_tests::Fleet;
 
 use crate::encryption::{as_an_earlier_release_left_it, files};
 use crate::rig::*;
 
 /// Returns the standard output and the standard error of a command that must succeed.
 fn said(fleet: &Fleet, line: &str) -> (String, String) {
-    let output = fleet.command(&Vec::from_iter(line.split(' '))).output().unwrap();
+    let output = fleet.command_line(line).output().unwrap();
     assert!(output.status.success(), "{line}: {output:?}");
     (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
@@ -21,13 +19,13 @@ fn storage(fleet: &Fleet) -> Value {
     fleet.json(&["status"]).unwrap()["key_storage"].take()
 }
 
-/// Whether the bytes have any key of the fleet's key file, as it is or in hexadecimal.
+/// Returns whether the bytes contain any key of the fleet's key file, in binary or in hexadecimal.
 fn has_fleet_key(rig: &Rig, bytes: &[u8]) -> bool {
     let text = fs::read_to_string(rig.path("fleet-db.key")).unwrap();
     let keys = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("hydra-key-v1:")));
     assert!(!keys.is_empty());
-    let forms = keys.iter().flat_map(|key| [hex::decode(key).unwrap(), key[..32].into()]);
-    { forms }.any(|form| bytes.windows(32).any(|window| window == form))
+    let mut forms = keys.iter().flat_map(|key| [hex::decode(key).unwrap(), key[..32].into()]);
+    forms.any(|form| bytes.windows(32).any(|window| window == form))
 }
 
 #[test]
@@ -43,9 +41,8 @@ fn a_new_sqlite_fleet_and_its_backups_are_encrypted_and_say_so_until_the_key_is_
     }
     let watcher = rig.watch(&[]);
     assert_eq!(storage(&rig), "key_file_not_copied");
-    assert!(
-        rig.ok("status").contains("keys copy") && watcher.get("/").unwrap().contains("keys copy")
-    );
+    assert_contains(&rig.ok("status"), "keys copy");
+    assert_contains(&watcher.get("/").unwrap(), "keys copy");
     assert_eq!(watcher.metric("hydra_key_file_not_copied").unwrap(), 1.0);
 
     rig.refuses("keys copy fleet-db.key", "is the key file itself");
@@ -99,7 +96,7 @@ fn an_sqlite_backup_on_another_host_names_the_key_file_and_is_restored_with_its_
     fs::copy(rig.path("saved.key"), other.path("fleet-db.key")).unwrap();
     other.run(&["restore", "monday.db"]).unwrap();
     assert_eq!(other.run(&["token", "--public-keys"]).unwrap(), public);
-    let _watcher = Watcher::start(&mut other.watch_command(&[])).unwrap();
+    let _watcher = other.start_watcher(&[]).unwrap();
     other.wait_for(B, "matches").unwrap();
 }
 
@@ -111,7 +108,7 @@ fn an_sqlite_file_that_is_moved_alone_finds_its_key_file_and_a_watcher_takes_tha
     fs::copy(rig.path("fleet.db"), moved.path("fleet.db")).unwrap();
     assert!(said(&moved, "status").1.contains("needs the key file"));
     assert!(!moved.path("fleet-db.key").exists(), "reading a backup must put no key beside it");
-    drop(Watcher::start(&mut moved.watch_command(&[])).unwrap());
+    drop(moved.start_watcher(&[]).unwrap());
     fs::remove_file(rig.path("fleet-db.key")).unwrap();
     assert_eq!(said(&moved, "status").1, "");
 }
@@ -134,22 +131,14 @@ fn an_sqlite_fleet_of_an_earlier_release_becomes_encrypted_whole_when_it_is_open
     assert_eq!(["history --csv", "token --public-keys"].map(|line| rig.ok(line)), before);
     rig.ok("restore old.db");
     assert_eq!(rig.keys_in(&files(&rig)), 0);
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 3);
+    let _watcher = rig.watch_until_trusted(&[]);
 
-    Connection::open(rig.path("v1.db"))
-        .unwrap()
-        .execute_batch(include_str!("version-1.sql"))
-        .unwrap();
+    rig.sqlite("v1.db").execute_batch(include_str!("version-1.sql")).unwrap();
     let stored_key = || -> Vec<u8> {
-        let database = Connection::open(rig.path("v1.db")).unwrap();
-        database.query_row("SELECT key FROM devices", [], |row| row.get(0)).unwrap()
+        rig.sqlite("v1.db").query_row("SELECT key FROM devices", [], |row| row.get(0)).unwrap()
     };
     let clear = stored_key();
-    assert_eq!(
-        rig.json(&["status", "--db", "v1.db"]).unwrap()["key_storage"],
-        "key_file_not_copied"
-    );
+    assert_eq!(rig.query("status --db v1.db")["key_storage"], "key_file_not_copied");
     assert!(!fs::read(rig.path("v1.db")).unwrap().windows(32).any(|window| window == clear));
     rig.ok("keys decrypt --db v1.db");
     assert_eq!(stored_key(), clear);
@@ -181,8 +170,5 @@ fn an_sqlite_fleet_changes_to_a_key_file_that_the_user_names() {
     assert!(rig.ok("keys encrypt --key-file fleet.key").contains("2 devices"));
     rig.refuses("status", "it lacks the key");
     rig.ok("restore before.db --key-file fleet.key");
-    assert_eq!(
-        rig.json(&["status", "--key-file", "fleet.key"]).unwrap()["key_storage"],
-        "encrypted"
-    );
+    assert_eq!(rig.query("status --key-file fleet.key")["key_storage"], "encrypted");
 }

@@ -1,6 +1,7 @@
-//! The fleet commands and the watcher, against simulated devices.
+//! Tests the fleet commands and the watcher against simulated devices.
 //!
-//! `HYDRA_TEST_STORE=postgres` runs them on a server, but for those with a store in their names.
+//! With `HYDRA_TEST_STORE=postgres` the fleet is on a PostgreSQL server. Tests with `sqlite` or
+//! `postgres` in their names always need that store.
 
 mod actions;
 mod alerts;
@@ -19,9 +20,9 @@ mod interruptions;
 mod key_file;
 mod limits;
 mod nat;
-mod own_bytes;
 mod passes;
 mod peers;
+mod per_device;
 mod postgres;
 mod recovery;
 mod replicas;

@@ -1,24 +1,10 @@
 //! Check-ins, honest and forged.
 
-use std::net::UdpSocket;
-
 use hydra_identity::id_field;
 use hydra_protocol::{Hello, Request, Sealed, check_in};
-use hydra_tests::{TIMEOUT, poll};
+use hydra_tests::{receive, udp_socket};
 
 use crate::rig::*;
-
-fn socket() -> UdpSocket {
-    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
-    socket
-}
-
-fn receive(socket: &UdpSocket) -> Vec<u8> {
-    let mut buffer = [0; 2048];
-    let length = socket.recv(&mut buffer).unwrap();
-    buffer[..length].into()
-}
 
 fn forged(id: &str) -> Vec<u8> {
     check_in(&id_field(id).unwrap()).into()
@@ -53,17 +39,17 @@ fn an_address_changes_only_after_a_fresh_report_from_it() {
     let address = rig.wait(A, "matches")["address"].clone();
 
     // The forger gets one hello for its check-in, and has the real device answer it.
-    let forger = socket();
-    let other = socket();
+    let forger = udp_socket().unwrap();
+    let other = udp_socket().unwrap();
     forger.send_to(&forged("nobody"), watcher.udp).unwrap();
     forger.send_to(&forged(A), watcher.udp).unwrap();
-    let hello = receive(&forger);
+    let hello = receive(&forger).unwrap();
     assert!(Sealed::<Hello>::peek(&hello).is_some() && hello.len() == forged(A).len());
     forger.send_to(&hello, rig.sim.address(0)).unwrap();
-    let welcome = receive(&forger);
+    let welcome = receive(&forger).unwrap();
     other.send_to(&welcome, watcher.udp).unwrap();
     forger.send_to(&welcome, watcher.udp).unwrap();
-    while Sealed::<Request>::peek(&receive(&forger)).is_none() {}
+    while Sealed::<Request>::peek(&receive(&forger).unwrap()).is_none() {}
 
     more_attempts(&watcher, 3);
     let status = rig.recheck(A);
@@ -75,15 +61,15 @@ fn an_address_changes_only_after_a_fresh_report_from_it() {
 #[test]
 fn a_device_that_has_left_its_enrolled_address_is_found_by_its_check_in() {
     let rig = Rig::new(1);
-    let dead = socket();
+    let dead = udp_socket().unwrap();
     rig.ok(&format!("device set {A} --address {}", dead.local_addr().unwrap()));
-    let watcher = rig.watch(&IMPATIENT);
+    let watcher = rig.watch(&SHORT_TIMEOUT);
     rig.wait(A, "no_answer");
     rig.sim.check_in(0, watcher.udp).unwrap();
     assert_eq!(rig.wait(A, "matches")["address"], rig.sim.address(0).to_string());
 
     rig.ok(&format!("device set {A} --address localhost:{}", rig.sim.address(0).port()));
-    poll(|| Ok(rig.recheck(A)["verdict"] == "trusted")).unwrap();
+    wait_until(|| rig.recheck(A)["verdict"] == "trusted");
 }
 
 #[test]

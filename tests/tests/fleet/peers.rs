@@ -1,8 +1,6 @@
-//! Tokens, webhooks and the API's description, checked by other people's libraries.
+//! Attestation results, webhooks and the API's description, checked by other projects' libraries.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use hydra_tests::poll;
-use serde_json::{Value, json};
 
 use crate::actions::post;
 use crate::hook::Hook;
@@ -58,7 +56,7 @@ print(standardwebhooks.Webhook(secret.encode() if is_raw else secret).verify(bod
 
 #[test]
 #[ignore = "needs CHECKERS"]
-fn veraison_parses_and_verifies_the_tokens() {
+fn veraison_parses_and_verifies_the_attestation_results() {
     let rig = Rig::new(3);
     rig.write(1, GAIN);
     rig.sim.device(2).switch_off();
@@ -80,26 +78,21 @@ fn veraison_parses_and_verifies_the_tokens() {
             let appraisal = &found["claims"]["submods"][device];
             assert_eq!(appraisal["ear.status"], status);
             assert_eq!(appraisal["ear.veraison.policy-claims"]["hydra_verdict"], verdict);
-            assert_eq!(
-                (found["valid"] == true, found["claims"]["eat_nonce"] == "not:base64!"),
-                (is_its_profile, !is_its_profile)
-            );
+            assert_eq!(found["valid"] == true, is_its_profile);
+            assert_eq!(found["claims"]["eat_nonce"] == "not:base64!", !is_its_profile);
         }
         // The library of 2026 reads the default profile.
         let token = rig.ok(&format!("token {device} --nonce c2l4dGVlbiBvZiB0aGVtIQ"));
         let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
-        let output =
-            checker("bin/ear-claims").arg(String::from_utf8(claims).unwrap()).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        let found: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let found = succeeds(checker("bin/ear-claims").arg(String::from_utf8(claims).unwrap()));
+        let found: Value = serde_json::from_str(&found).unwrap();
         assert_eq!(found["eat_nonce"], "c2l4dGVlbiBvZiB0aGVtIQ");
         assert_eq!(found["submods"][device]["ear_status"], status);
         assert_eq!(found["submods"][device]["ear_verifier_claims"]["hydra_verdict"], verdict);
     }
     let other = Rig::new(1).ok("token --public-keys");
-    assert!(
-        check(&other, &rig.ok(&format!("token {A}"))).unwrap_err().contains("failed verifying")
-    );
+    let error = check(&other, &rig.ok(&format!("token {A}"))).unwrap_err();
+    assert_contains(&error, "failed verifying");
 }
 
 #[test]
@@ -132,10 +125,8 @@ print(len(answers))";
             let request = hydra_tests::http().get(format!("{}/api/v1/{route}", watcher.page));
             let mut response =
                 request.header("authorization", format!("Bearer {ADA}")).call().unwrap();
-            assert!(
-                response.status() == 200 && response.headers()["content-type"] == kind,
-                "{route}"
-            );
+            assert_eq!(response.status(), 200, "{route}");
+            assert_eq!(response.headers()["content-type"], kind, "{route}");
             let text = response.body_mut().read_to_string().unwrap();
             serde_json::from_str(&text).unwrap_or(text.into())
         };

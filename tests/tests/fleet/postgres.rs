@@ -3,8 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use hydra_tests::{Fleet, Postgres, Watcher, poll};
-use serde_json::{Value, json};
+use hydra_tests::{Fleet, Postgres, words};
 
 use crate::rig::*;
 
@@ -18,18 +17,13 @@ fn postgres_takes_its_password_in_the_usual_ways_and_no_output_has_it() {
         command.env_remove("PGPASSWORD").env("HOME", &rig.folder).envs(environment.iter().copied());
         command
     };
-    let works = |environment: &[(&str, &str)]| {
-        let output = status(environment).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    };
+    let works = |environment: &[(&str, &str)]| succeeds(&mut status(environment));
     refused(&mut status(&[]), "give the password in PGPASSWORD");
     refused(&mut status(&[("PGPASSWORD", "wrong")]), "password authentication failed");
     let with_password = url.replace('@', ":s3%3Ac%40r%2Ft@");
     works(&[("HYDRA_DB", &with_password)]);
-    rig.save(
-        ".pgpass",
-        format!("# ours\r\nother:*:*:*:no\r\n127.0.0.1:{port}:*:hydra:s3\\:c@r/t\r\n"),
-    );
+    let passwords = format!("# ours\r\nother:*:*:*:no\r\n127.0.0.1:{port}:*:hydra:s3\\:c@r/t\r\n");
+    rig.save(".pgpass", passwords);
     works(&[]);
     let port = port.to_string();
     works(&[
@@ -56,8 +50,7 @@ fn postgres_takes_its_password_in_the_usual_ways_and_no_output_has_it() {
     }
     refused(status(&[]).env_remove("HYDRA_KEY_FILE"), "PostgreSQL needs --key-file");
     let watcher = Watcher::start(rig.watching(&[]).env("HYDRA_DB", &with_password)).unwrap();
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     let help = rig.command(&["--help"]).env("HYDRA_DB", &with_password).output().unwrap().stdout;
     let shown = [
         watcher.get(&format!("/devices/{A}")).unwrap(),
@@ -100,10 +93,7 @@ fn postgres_is_reached_over_tls_with_certificates_from_openssl() {
         }
         server.crash().and_then(|()| server.start()).unwrap();
     };
-    let works = |query: &str| {
-        let output = status(query).output().unwrap();
-        assert!(output.status.success(), "{query}: {output:?}");
-    };
+    let works = |query: &str| drop(succeeds(&mut status(query)));
     serve("server", "scram-sha-256");
     ["", "sslmode=require&channel_binding=require", "sslrootcert=authority.pem"]
         .into_iter()
@@ -122,7 +112,7 @@ fn postgres_is_reached_over_tls_with_certificates_from_openssl() {
     works("sslrootcert=other.pem&sslcert=hydra.pem&sslkey=hydra.key");
 }
 
-/// All that the commands show of a fleet that nobody watches.
+/// Returns all that the commands show of a fleet that nobody watches.
 fn shown(fleet: &Fleet, options: &[&str]) -> Vec<Value> {
     let commands = [
         "status",
@@ -145,12 +135,12 @@ fn shown(fleet: &Fleet, options: &[&str]) -> Vec<Value> {
 fn a_fleet_moves_to_postgres_and_back_whole_and_no_key_arrives_in_the_clear() {
     let rig = Rig::new(200);
     let watcher = rig.watch(&[]);
-    let there = Fleet::on_postgres(&rig.folder, "").unwrap();
+    let there = Fleet::on_postgres(&rig.folder).unwrap();
     let url = there.server().unwrap().url();
     let migrate = |from: &str, to: &str| there.command(&["migrate", "--from", from, "--to", to]);
-    rig.sim.device(0).write("workload", &[GAIN; 2], 0).unwrap();
+    rig.write_and_restore(0, GAIN);
     rig.write(1, GAIN);
-    rig.until(&["status"], |fleet| fleet["with_findings"] == 2).unwrap();
+    rig.query_until("status", |fleet| fleet["with_findings"] == 2);
     for line in [
         "ack sim-00000 --note é'\\",
         "device revoke sim-00002",
@@ -168,7 +158,7 @@ fn a_fleet_moves_to_postgres_and_back_whole_and_no_key_arrives_in_the_clear() {
     drop(watcher);
     let before = shown(&rig, &[]);
 
-    // A server that does not keep what it is given gets nothing.
+    // If the server does not store exactly what it is given, the migration leaves nothing there.
     let server = there.server().unwrap();
     let meddle = "CREATE FUNCTION public.meddle() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
         IF to_regclass('hydra.events') NOTNULL THEN CREATE OR REPLACE RULE r AS ON INSERT TO hydra.events
@@ -198,14 +188,12 @@ fn a_fleet_moves_to_postgres_and_back_whole_and_no_key_arrives_in_the_clear() {
 
     // The keys work, the acknowledged write is not found again, and no number is used twice.
     refused(&mut there.command(&["device", "import", "devices.csv"]), "its key was revoked");
-    let _watcher = Watcher::start(&mut there.watch_command(&[])).unwrap();
+    let _watcher = there.start_watcher(&[]).unwrap();
     there.wait_for(A, "matches").unwrap();
     rig.save("new.csv", format!("id,key\nnew,{}\n", "5e".repeat(32)));
     there.run(&["device", "import", "new.csv"]).unwrap();
-    assert_eq!(
-        there.json(&["alert", "list", "--device", "new", "--kind", "revoked"]).unwrap(),
-        json!([])
-    );
+    let alerts = there.json(&words("alert list --device new --kind revoked")).unwrap();
+    assert_eq!(alerts, json!([]));
 }
 
 #[test]
@@ -214,9 +202,9 @@ fn a_clear_backup_is_restored_to_an_empty_postgres() {
     let rig = Rig::new(3);
     rig.ok("keys decrypt");
     rig.ok("backup old.db");
-    let there = Fleet::on_postgres(&rig.folder, "").unwrap();
+    let there = Fleet::on_postgres(&rig.folder).unwrap();
     there.run(&["restore", "old.db"]).unwrap();
     assert_eq!(rig.keys_in(there.server().unwrap().dump().unwrap().as_bytes()), 0);
-    let _watcher = Watcher::start(&mut there.watch_command(&[])).unwrap();
-    poll(|| Ok(there.run(&["status", "--check"]).is_ok())).unwrap();
+    let _watcher = there.start_watcher(&[]).unwrap();
+    wait_until(|| there.run(&["status", "--check"]).is_ok());
 }

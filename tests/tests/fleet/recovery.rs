@@ -1,26 +1,20 @@
-//! Commands to devices of the fleet, and what the watcher does by itself.
+//! Operations on devices of the fleet, and the watcher's automatic actions.
 
 use std::io::Write;
 use std::process::Stdio;
 
 use hydra_files::Offers;
 use hydra_protocol::Service;
-use hydra_sim::{Conduct, Faults, Release, example_offers, example_release};
-use hydra_tests::poll;
-use serde_json::json;
+use hydra_sim::{Conduct, example_offers, example_release};
 
 use crate::hook::Hook;
 use crate::rig::*;
 
-/// What the history says of commands, oldest first.
+/// Returns the text of a device's `command` events, oldest first.
 fn commands(rig: &Rig, device: &str) -> Vec<String> {
     let events = rig.json(&["history", device, "--limit", "1000"]).unwrap();
     let events = events.as_array().unwrap().iter().rev().filter(|event| event["kind"] == "command");
     events.map(|event| event["text"].as_str().unwrap().into()).collect()
-}
-
-fn infect(rig: &Rig, device: usize) {
-    rig.sim.device(device).write("workload", &[GAIN], 0).unwrap();
 }
 
 #[test]
@@ -31,8 +25,7 @@ fn each_command_shows_its_effect_and_is_in_the_history() {
     rig.wait(A, "matches");
     rig.publish(1, Conduct::Good);
     for line in ["heal --pd workload", "erase --yes", "reset", "update --release v1 --soak 0"] {
-        let (code, results) = rig.outcome(&format!("{line} {A}"));
-        assert_eq!((code, column(&results, "result")), (0, json!(["done"])), "{results}");
+        rig.assert_results(&format!("{line} {A}"), 0, &["done"]);
     }
     let starts = ["heal was", "heal: done", "erase was", "erase: done", "reset was", "reset: done"];
     let said = commands(&rig, A);
@@ -45,9 +38,8 @@ fn each_command_shows_its_effect_and_is_in_the_history() {
 #[test]
 fn a_selection_is_healed_and_each_finding_stays_until_it_is_acknowledged() {
     let rig = Rig::with_cards(3);
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 3);
-    [0, 2].into_iter().for_each(|device| infect(&rig, device));
+    let _watcher = rig.watch_until_trusted(&[]);
+    [0, 2].into_iter().for_each(|device| rig.write(device, GAIN));
     rig.wait_for_count("compromised", 2);
     assert!(rig.ok("heal --verdict compromised --dry-run").contains("That would heal 2 devices"));
     assert_eq!(rig.sim.device(0).restarts(), 0);
@@ -64,28 +56,24 @@ fn a_selection_is_healed_and_each_finding_stays_until_it_is_acknowledged() {
 #[test]
 fn acknowledging_all_findings_clears_only_what_was_healed() {
     let rig = Rig::with_cards(2);
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 2);
-    let restore = || rig.sim.device(1).write("workload", &[GAIN; 2], 0).unwrap();
-    infect(&rig, 0);
+    let _watcher = rig.watch_until_trusted(&[]);
+    let restore = || rig.write_and_restore(1, GAIN);
+    rig.write(0, GAIN);
     restore();
     rig.wait(A, "changed_memory");
     rig.wait(B, "restored_write");
     let acknowledge = || {
-        // A full pass has seen all that was done before.
+        // Recheck first, so that the findings cover all that was done so far.
         [A, B].into_iter().for_each(|device| drop(rig.recheck(device)));
         rig.ok("ack --findings --note healed")
     };
 
     rig.ok("heal --verdict compromised");
-    let said = acknowledge();
-    assert!(
-        said.contains(&format!("{B} has a restored write in workload that was not healed")),
-        "{said}"
-    );
+    let refusal = format!("{B} has a restored write in workload that was not healed");
+    assert_contains(&acknowledge(), &refusal);
     assert_eq!([A, B].map(|id| rig.show(id)["verdict"].clone()), ["trusted", "inconclusive"]);
 
-    // Nor does a healing cover a later write to the same page.
+    // A heal also does not cover a later write to the same page.
     rig.ok("heal --findings");
     assert_eq!(rig.sim.device(1).restarts(), 1);
     restore();
@@ -98,14 +86,11 @@ fn acknowledging_all_findings_clears_only_what_was_healed() {
 #[test]
 fn the_worst_result_gives_the_exit_code() {
     let rig = Rig::with_cards(2);
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 2);
+    let _watcher = rig.watch_until_trusted(&[]);
     rig.sim.device(1).switch_off();
-    let (code, results) = rig.outcome(&format!("heal {A} {B} --timeout 2s"));
-    assert_eq!((code, column(&results, "result")), (3, json!(["unreachable", "done"])));
+    rig.assert_results(&format!("heal {A} {B} --timeout 2s"), 3, &["unreachable", "done"]);
     rig.publish(1, Conduct::Crashes);
-    let (code, results) = rig.outcome(&format!("update {A} --release v1"));
-    assert_eq!((code, column(&results, "result")), (4, json!(["rolled_back"])));
+    rig.assert_results(&format!("update {A} --release v1"), 4, &["rolled_back"]);
     assert_eq!(rig.recheck(A)["verdict"], "trusted");
     rig.refuses("reset", "give --device FILE");
     rig.refuses("reset nobody", "nobody");
@@ -136,20 +121,19 @@ fn an_erase_asks_first() {
 }
 
 #[test]
-fn a_policy_heals_each_device_once_in_its_rest() {
+fn a_policy_heals_each_device_once_in_its_rest_period() {
     let rig = Rig::with_cards(2);
-    let watcher = rig.watch(&["--on-finding", "heal", "--on-finding-spacing", "1ms"]);
-    rig.wait_for_count("trusted", 2);
+    let watcher = rig.watch_until_trusted(&["--on-finding", "heal", "--on-finding-spacing", "1ms"]);
     let is_healed = |device| Ok(commands(&rig, device).last().is_some_and(|c| c.contains("done")));
-    infect(&rig, 0);
+    rig.write(0, GAIN);
     poll(|| is_healed(A)).unwrap();
     assert!(commands(&rig, A)[0].contains("by the watcher"));
     assert_eq!(rig.recheck(A)["verdict"], "compromised");
 
-    // The watcher has passed over the first by the time that it gets to the second.
-    infect(&rig, 0);
+    // A is infected first, so once B is healed the watcher has decided to leave A alone.
+    rig.write(0, GAIN);
     more_attempts(&watcher, 4);
-    infect(&rig, 1);
+    rig.write(1, GAIN);
     poll(|| is_healed(B)).unwrap();
     assert_eq!((commands(&rig, A).len(), rig.sim.device(0).restarts()), (2, 1));
 }
@@ -157,25 +141,29 @@ fn a_policy_heals_each_device_once_in_its_rest() {
 #[test]
 fn a_policy_resets_one_device_at_a_time() {
     let rig = Rig::with_cards(3);
-    (0..3).for_each(|device| infect(&rig, device));
+    (0..3).for_each(|device| rig.write(device, GAIN));
     let watcher = rig.watch(&["--on-finding", "reset", "--on-finding-spacing", "1h"]);
     logged(&watcher, "done: it has a new boot id");
     more_attempts(&watcher, 30);
     assert_eq!([A, B, C].iter().filter(|id| !commands(&rig, id).is_empty()).count(), 1);
 }
 
+/// Creates two devices that reset unless they get a ticket every hour.
+fn with_watchdogs() -> Rig {
+    let offers = Offers { ticket_s: 3600, ..example_offers(&[Service::Watchdog]) };
+    Rig::running(2, example_release(32, 0).with_offers(offers))
+}
+
 #[test]
 fn the_watcher_gives_tickets_only_to_devices_that_match() {
-    let offers = Offers { ticket_s: 3600, ..example_offers(&[Service::Watchdog]) };
-    let release = Release::shared(example_release(32, 0).with_offers(offers));
-    let rig = Rig::of(2, vec![release], Faults::default()).enrolled();
-    infect(&rig, 1);
+    let rig = with_watchdogs();
+    rig.write(1, GAIN);
     let _watcher = rig.watch(&[]);
     rig.wait(B, "changed_memory");
     let boots = |device| rig.recheck(device)["boot_count"].clone();
     for _ in 0..2 {
         (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
-        // An attempt that the jump has made stale brings no ticket.
+        // Recheck twice: the jump in time may make the first attempt stale, and so give no ticket.
         [A, A, B].into_iter().for_each(|device| drop(boots(device)));
     }
     assert_eq!([A, B].map(boots), [1, 2]);
@@ -183,17 +171,15 @@ fn the_watcher_gives_tickets_only_to_devices_that_match() {
 
 #[test]
 fn a_restored_write_stops_the_tickets_until_it_is_acknowledged() {
-    let offers = Offers { ticket_s: 3600, ..example_offers(&[Service::Watchdog]) };
-    let release = Release::shared(example_release(32, 0).with_offers(offers));
-    let rig = Rig::of(2, vec![release], Faults::default()).enrolled();
-    (0..2).for_each(|device| rig.sim.device(device).write("workload", &[GAIN; 2], 0).unwrap());
+    let rig = with_watchdogs();
+    (0..2).for_each(|device| rig.write_and_restore(device, GAIN));
     let _watcher = rig.watch(&[]);
     rig.wait_for_count("inconclusive", 2);
     rig.ok(&format!("ack {A} --note known"));
     let boots = |device| rig.recheck(device)["boot_count"].clone();
     let pass_time = || {
         (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
-        // An attempt that the jump has made stale brings no ticket.
+        // Recheck twice: the jump in time may make the first attempt stale, and so give no ticket.
         [A, A, B, B].into_iter().for_each(|device| drop(boots(device)));
     };
     (0..2).for_each(|_| pass_time());
@@ -208,13 +194,12 @@ fn a_command_opens_a_finding_for_what_it_is_about_to_destroy() {
     let rig = Rig::with_cards(4);
     rig.publish(1, Conduct::Good);
     let hook = Hook::start(&rig);
-    let _watcher = rig.watch(&hook.arguments(&["--period", "30m"]));
-    rig.wait_for_count("trusted", 4);
+    let _watcher = rig.watch_until_trusted(&hook.arguments(&["--period", "30m"]));
     for (device, line) in
         ["reset", "heal", "erase --yes", "update --release v1 --soak 0"].iter().enumerate()
     {
         let id = hydra_sim::id(device);
-        rig.sim.device(device).flip("workload", CODE).unwrap();
+        rig.flip(device, CODE);
         assert_eq!(rig.outcome(&format!("{line} {id}")).0, 0, "{line}");
         let status = rig.show(&id);
         assert_eq!(status["verdict"], "compromised", "{line}");

@@ -1,23 +1,16 @@
 //! Hardware faults that a device's voters report.
 
 use hydra_protocol::{Command, Remedy, Sealed};
-use hydra_sim::{Faults, Release, example_release, example_replicas};
-use hydra_tests::{Relay, poll};
-use serde_json::{Value, json};
+use hydra_sim::{example_release, example_replicas};
 
 use crate::hook::Hook;
 use crate::rig::*;
 
-/// The variable that nothing measures.
+/// An address in `integral`, a variable that nothing measures.
 const INTEGRAL: u64 = 0x30_0004;
 
 pub fn replicated(devices: usize) -> Rig {
-    Rig::of(
-        devices,
-        vec![Release::shared(example_replicas(example_release(32, 0)))],
-        Faults::default(),
-    )
-    .enrolled()
+    Rig::running(devices, example_replicas(example_release(32, 0)))
 }
 
 fn diverge(rig: &Rig, device: usize, address: u64, remedy: Remedy) {
@@ -25,14 +18,12 @@ fn diverge(rig: &Rig, device: usize, address: u64, remedy: Remedy) {
 }
 
 fn wait_for_faults(rig: &Rig, device: &str, count: impl Into<Value> + Copy) -> Value {
-    rig.until(&["device", "show", device], |status| {
-        status["hardware_faults"]["count"] == count.into()
-    })
-    .unwrap()
+    let has_count = |status: &Value| status["hardware_faults"]["count"] == count.into();
+    rig.until(&["device", "show", device], has_count).unwrap()
 }
 
 fn alerts(rig: &Rig) -> Value {
-    column(&rig.json(&["alert", "list"]).unwrap(), "kind")
+    column(&rig.query("alert list"), "kind")
 }
 
 #[test]
@@ -44,39 +35,29 @@ fn a_fault_is_shown_counted_and_posted_once_and_leaves_the_verdict_alone() {
     diverge(&rig, 0, INTEGRAL, Remedy::Repaired);
     let status = wait_for_faults(&rig, A, 1);
     let fault = &status["hardware_faults"]["domains"][0]["latest"][0];
-    assert_eq!(
-        json!([status["verdict"], fault["copy"], fault["page"], fault["symbol"]]),
-        json!(["trusted", 1, 0x30_0000, "integral"])
-    );
+    assert_eq!(status["verdict"], "trusted");
+    let place = json!([fault["copy"], fault["page"], fault["symbol"]]);
+    assert_eq!(place, json!([1, 0x30_0000, "integral"]));
     hook.wait_for_kinds(A, 1);
     let posted = &hook.taken(A)[0];
-    assert_eq!(
-        json!([posted["type"], posted["device"]["hardware_faults"], posted["device"]["verdict"]]),
-        json!(["hardware.fault", status["hardware_faults"], null])
-    );
+    assert_eq!(posted["type"], "hardware.fault");
+    assert_eq!(posted["device"]["hardware_faults"], status["hardware_faults"]);
+    assert!(posted["device"]["verdict"].is_null());
     diverge(&rig, 1, INTEGRAL, Remedy::Stopped);
     assert_eq!(wait_for_faults(&rig, B, 1)["verdict"], "trusted");
 
     more_attempts(&watcher, 9);
-    assert_eq!(
-        (alerts(&rig), rig.events(A).last().unwrap().as_str()),
-        (json!(["hardware", "hardware"]), "hardware")
-    );
+    assert_eq!(alerts(&rig), json!(["hardware", "hardware"]));
+    assert_eq!(rig.events(A).last().unwrap().as_str(), "hardware");
     let gauges = ["hardware_faults", "stopped_domains"]
         .map(|name| watcher.metric(&format!("hydra_devices_with_{name}")).unwrap());
     assert_eq!(gauges, [2.0, 1.0]);
-    assert_eq!(
-        column(&rig.json(&["status", "--hardware"]).unwrap()["devices"], "id"),
-        json!([A, B])
-    );
-    assert!(
-        watcher.get("/").unwrap().contains("Hardware faults on 2 devices, 1 with a stopped domain")
-    );
+    assert_eq!(column(&rig.query("status --hardware")["devices"], "id"), json!([A, B]));
+    let page = watcher.get("/").unwrap();
+    assert_contains(&page, "Hardware faults on 2 devices, 1 with a stopped domain");
     let place = "copy 1 differed in its memory: 0x300004 on the page 0x300000, in integral";
-    assert!(
-        watcher.get(&format!("/devices/{A}")).unwrap().contains(place)
-            && rig.ok(&format!("device show {A}")).contains(place)
-    );
+    assert!(watcher.get(&format!("/devices/{A}")).unwrap().contains(place));
+    assert!(rig.ok(&format!("device show {A}")).contains(place));
 
     rig.sim.device(0).reboot();
     wait_for_faults(&rig, A, ());
@@ -92,17 +73,12 @@ fn measured_memory_that_was_put_back_is_a_finding_each_time_however_many_faults_
         let _watcher = rig.watch(&[]);
         let status = wait_for_faults(&rig, A, count);
         let pages = status["findings"][0]["pages"].as_array().unwrap();
-        assert!(
-            status["cause"] == "restored_write"
-                && pages.iter().any(|run| run["changed"] == json!([symbol])),
-            "{status}"
-        );
-        assert!(
-            rig.ok(&format!("history {A}"))
-                .contains("That memory is measured, and the others disagreed with it")
-        );
+        assert_eq!(status["cause"], "restored_write");
+        assert!(pages.iter().any(|run| run["changed"] == json!([symbol])), "{status}");
+        let history = rig.ok(&format!("history {A}"));
+        assert_contains(&history, "That memory is measured, and the others disagreed with it");
         rig.ok(&format!("ack {A} --note seen"));
-        poll(|| Ok(rig.recheck(A)["verdict"] == "trusted")).unwrap();
+        wait_until(|| rig.recheck(A)["verdict"] == "trusted");
     }
 }
 
@@ -110,11 +86,7 @@ fn measured_memory_that_was_put_back_is_a_finding_each_time_however_many_faults_
 fn a_network_that_drops_the_question_to_the_voter_hides_nothing() {
     let rig = replicated(1);
     diverge(&rig, 0, CODE, Remedy::Repaired);
-    let carry = |datagram: &[u8]| {
-        Vec::from_iter(Sealed::<Command>::peek(datagram).is_none().then(|| datagram.to_vec()))
-    };
-    let relay = Relay::through(rig.sim.address(0), carry).unwrap();
-    rig.ok(&format!("device set {A} --address {}", relay.address()));
+    let _relay = rig.filter(0, |datagram| Sealed::<Command>::peek(datagram).is_none());
     let _watcher = rig.watch(&["--timeout", "2s"]);
     let status = rig.wait(A, "restored_write");
     assert_eq!(status["hardware_faults"], json!({"count": 1, "domains": []}));

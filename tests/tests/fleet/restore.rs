@@ -2,36 +2,33 @@
 
 use std::fs;
 
-use hydra_sim::{Conduct, Faults, example_vault};
-use hydra_tests::poll;
+use hydra_sim::{Conduct, example_vault};
 use hydra_tests::publisher::Published;
 use hydra_vault_client::{Error, Request};
-use serde_json::json;
 
 use crate::rig::*;
 
-/// After `old.db` was made, A was revoked and B infected. Then the watcher was killed.
+/// Returns a fleet in which, after `old.db` was made, A was revoked, `v1` retired, C moved and B
+/// infected. Then the watcher was killed.
 fn crashed() -> Rig {
     let rig = Rig::new(3);
     rig.ok("reference add v1.bin --name v1 --group default");
-    let _watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 3);
+    let _watcher = rig.watch_until_trusted(&[]);
     rig.ok("backup old.db");
     rig.ok(&format!("device revoke {A}"));
     rig.ok("reference retire v1");
     rig.ok(&format!("device set {C} --group later"));
-    rig.write(1, GAIN);
-    rig.wait(B, "changed_memory");
+    rig.infect_and_wait(1);
     rig.sim.device(1).reboot();
     rig.refuses("restore old.db", "a watcher is running on it");
     rig
 }
 
-fn verdicts(rig: &Rig) -> serde_json::Value {
+fn verdicts(rig: &Rig) -> Value {
     let _watcher = rig.watch(&[]);
     rig.wait_for_count("stale", 0);
     rig.refuses("device import devices.csv", "its key was revoked");
-    column(&rig.json(&["device", "list"]).unwrap(), "verdict")
+    column(&rig.query("device list"), "verdict")
 }
 
 #[test]
@@ -43,10 +40,7 @@ fn a_restore_after_a_crash_keeps_later_revocations_retirements_and_findings() {
     assert_eq!(verdicts(&rig), json!(["revoked", "compromised", "trusted"]));
     rig.refuses("reference assign v1 --group default", "is retired");
     assert!(fs::read(rig.path("old.db")).unwrap() == backup);
-    assert_eq!(
-        rig.json(&["device", "show", C, "--db", "fleet.db.replaced"]).unwrap()["group"],
-        "later"
-    );
+    assert_eq!(rig.query(&format!("device show {C} --db fleet.db.replaced"))["group"], "later");
 }
 
 #[test]
@@ -69,13 +63,9 @@ fn revocations_retirements_and_findings_outlast_an_sqlite_file_that_is_damaged_l
         go_back(&rig);
         assert_eq!(verdicts(&rig), json!(["revoked", "compromised", "trusted"]));
         rig.refuses("reference assign v1 --group default", "is retired");
-        let database = rusqlite::Connection::open(rig.path("fleet.db")).unwrap();
-        assert_eq!(
-            database
-                .query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0))
-                .unwrap(),
-            "ok"
-        );
+        let check =
+            rig.sqlite("fleet.db").query_row("PRAGMA integrity_check", [], |row| row.get(0));
+        assert_eq!(check, Ok("ok".to_owned()));
     }
 }
 
@@ -112,7 +102,7 @@ fn a_watcher_whose_sqlite_file_is_replaced_says_so_and_stops() {
         let database = rig.path("fleet.db");
         if is_moved { fs::rename(old, database) } else { fs::copy(old, database).map(drop) }
             .unwrap();
-        poll(|| Ok(watcher.log().contains("it was replaced while in use"))).unwrap();
+        wait_until(|| watcher.log().contains("it was replaced while in use"));
         assert_eq!(watcher.child.wait().unwrap().code(), Some(2));
         assert_eq!(rig.events(A), ["enrolled"]);
     }
@@ -128,21 +118,18 @@ const SECRET: &str = "secret --pd workload --name token";
 fn with_much_ended() -> Rig {
     let example = Published::example(0, Conduct::Good).reference;
     let reference = (*example).clone().with_vault(Some(example_vault(&["workload"])));
-    let first = Published::new(reference, &[], Conduct::Good, 0);
-    let rig = Rig::of(5, vec![first.reference.clone().into()], Faults::default());
-    (0..5).for_each(|number| rig.sim.device(number).insert(first.card()));
-    let rig = rig.enrolled();
+    let rig = Rig::booting(5, &Published::new(reference, &[], Conduct::Good, 0));
     rig.publish(1, Conduct::Good);
     rig.save("token", "hunter2");
     let watcher = rig.watch(&[]);
     rig.ok(&format!("{SECRET} --timeout 2m --file token --group default"));
-    rig.sim.device(3).write("workload", &[GAIN, GAIN], 0).unwrap();
+    rig.write_and_restore(3, GAIN);
     rig.wait(D, "restored_write");
 
     rig.sim.device(0).switch_off();
     std::thread::scope(|scope| {
         scope.spawn(|| rig.exit_code(&format!("reset {A} --timeout 2m")));
-        poll(|| Ok(rig.ok("history").contains("reset was asked for"))).unwrap();
+        wait_until(|| rig.ok("history").contains("reset was asked for"));
         drop(watcher);
     });
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 0");
@@ -151,7 +138,7 @@ fn with_much_ended() -> Rig {
     rig.ok("rollout abort");
     rig.sim.device(0).reboot();
     let _watcher = rig.watch(&[]);
-    poll(|| Ok(rig.ok("history").contains("reset: done"))).unwrap();
+    wait_until(|| rig.ok("history").contains("reset: done"));
     rig.ok(&format!("erase --yes {B} --timeout 2m"));
     rig.ok(&format!("device remove {C}"));
     rig.ok(&format!("ack {D} --note seen"));
@@ -163,12 +150,12 @@ fn secret_on(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
     rig.sim.device(device).ask_vault(0, &Request::secret("token"))
 }
 
-/// Whatever became of the old database, nothing that was ended has come back.
+/// Asserts that nothing which was ended after the backup has come back.
 fn assert_nothing_is_revived(rig: &Rig) {
     rig.sim.device(1).reboot();
     let _watcher = rig.watch(&[]);
     rig.wait_for_count("trusted", 4);
-    let devices = rig.json(&["device", "list"]).unwrap();
+    let devices = rig.query("device list");
     assert_eq!(column(&devices, "id"), json!([A, B, D, E]));
     assert_eq!(column(&rig.outcome("secret --list").1, "id"), json!([A, E]));
     assert_eq!(rig.outcome("rollout status").1[0]["state"], "aborted");
@@ -194,10 +181,8 @@ fn a_restore_revives_nothing_even_if_the_old_database_is_damaged_or_missing() {
     for lose in lose {
         lose(&rig);
         let said = rig.ok("restore old.db");
-        assert!(
-            said.contains("1 device left the fleet") && said.contains("secrets went out"),
-            "{said}"
-        );
+        assert_contains(&said, "1 device left the fleet");
+        assert_contains(&said, "secrets went out");
         assert_nothing_is_revived(&rig);
     }
 }
@@ -215,7 +200,7 @@ fn without_the_old_sqlite_file_and_its_ledger_all_work_and_all_secrets_wait_for_
     for name in ["fleet.db", "fleet.db-ledger"] {
         fs::remove_file(rig.path(name)).unwrap();
     }
-    // The second restore finds a database that can be read, and that knows no more than the first.
+    // The second restore finds a readable database, but one that knows no more than the backup.
     for _ in 0..2 {
         let said = rig.ok("restore old.db");
         assert!(said.contains("5 secrets may have been withdrawn"), "{said}");
@@ -223,25 +208,21 @@ fn without_the_old_sqlite_file_and_its_ledger_all_work_and_all_secrets_wait_for_
     assert_eq!(rig.outcome("rollout status").1[0]["state"], "paused");
     rig.sim.device(1).reboot();
     let watcher = rig.watch(&[]);
-    poll(|| Ok(rig.ok(&format!("history {B}")).contains("not delivered: it may have been")))
-        .unwrap();
+    wait_until(|| rig.ok(&format!("history {B}")).contains("not delivered: it may have been"));
     assert_eq!(secret_on(&rig, 1), Err(Error::NotFound));
     assert_eq!(rig.recheck(A)["boot_count"], 4, "it was reset again");
 
     drop(watcher);
     rig.ok("restore old.db --deliver-secrets");
     let _watcher = rig.watch(&[]);
-    poll(|| Ok(secret_on(&rig, 1).is_ok())).unwrap();
+    wait_until(|| secret_on(&rig, 1).is_ok());
 }
 
 #[test]
 fn an_sqlite_backup_from_before_the_ledger_is_compared_with_the_old_database() {
     let rig = with_much_ended();
     for name in ["old.db", "fleet.db"] {
-        rusqlite::Connection::open(rig.path(name))
-            .unwrap()
-            .execute("DELETE FROM ledger", [])
-            .unwrap();
+        rig.sqlite(name).execute("DELETE FROM ledger", []).unwrap();
     }
     fs::remove_file(rig.path("fleet.db-ledger")).unwrap();
     rig.ok("restore old.db");

@@ -1,37 +1,39 @@
-//! A simulated fleet and its database.
+//! The rig of the fleet's tests: simulated devices and a database, in a temporary folder.
 
 use std::collections::HashSet;
 use std::ops::Deref;
 use std::process::Command;
 
+use hydra_files::Reference;
 use hydra_manifest::Profile;
 use hydra_sim::{Conduct, Faults, Link, Release, Server, example_release};
 use hydra_tests::publisher::Published;
-use hydra_tests::{Fleet, Watcher, poll};
+use hydra_tests::{CuttableLink, Fleet, Relay, words};
+pub use hydra_tests::{Watcher, assert_contains, poll, succeeds, wait_until};
 use rusqlite::Connection;
-use serde_json::Value;
+pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const A: &str = "sim-00000";
 pub const B: &str = "sim-00001";
 pub const C: &str = "sim-00002";
 
-/// In `GAIN_TABLE`, in `FRICTION_TABLE`, and in the code's second page.
+/// Addresses in the workload's `GAIN_TABLE`, its `FRICTION_TABLE` and its code's second page.
 pub const GAIN: u64 = 0x2000_1000;
 pub const FRICTION: u64 = 0x2001_f000;
 pub const CODE: u64 = 0x20_1800;
 
-/// An operator's token, and one that only reads.
+/// The API token of the operator Ada, and an API token that can only read.
 pub const ADA: &str = "0123456789abcdef-ada";
 pub const READER: &str = "0123456789abcdef-reader";
 
-/// Lets an outage show soon.
-pub const IMPATIENT: [&str; 2] = ["--timeout", "500ms"];
+/// Arguments of `watch` with which an outage shows soon.
+pub const SHORT_TIMEOUT: [&str; 2] = ["--timeout", "500ms"];
 
 pub struct Rig {
     fleet: Fleet,
     pub sim: Server,
-    /// All devices start on the first, `v0`. The fleet has not been given the others.
+    /// All devices start on `releases[0]`, named `v0`. The fleet has not been given the others.
     pub releases: Vec<Release>,
     _folder: TempDir,
 }
@@ -49,17 +51,26 @@ impl Rig {
         Self::unenrolled(devices).enrolled()
     }
 
-    /// On a server, whichever store the other tests use.
+    /// Creates a fleet on PostgreSQL, whichever store the other tests use.
     pub fn postgres(devices: usize) -> Self {
         Self::on("postgres", devices, usual_releases(), Faults::default()).enrolled()
     }
 
-    /// Its devices boot `v0` from their cards, and can be reset, healed, erased and updated.
+    /// Creates a fleet whose devices boot `v0` from cards, and offer reset, heal, erase and update.
     pub fn with_cards(devices: usize) -> Self {
-        let first = Published::example(0, Conduct::Good);
-        let rig = Self::of(devices, vec![first.reference.clone().into()], Faults::default());
+        Self::booting(devices, &Published::example(0, Conduct::Good))
+    }
+
+    /// Creates a fleet whose devices boot `first` from cards.
+    pub fn booting(devices: usize, first: &Published) -> Self {
+        let rig = Self::of(devices, vec![first.reference.clone().into()]);
         (0..devices).for_each(|number| rig.sim.device(number).insert(first.card()));
         rig.enrolled()
+    }
+
+    /// Creates a fleet whose devices run `reference`.
+    pub fn running(devices: usize, reference: Reference) -> Self {
+        Self::of(devices, vec![Release::shared(reference)]).enrolled()
     }
 
     /// Writes a signed release to the folder `vVERSION`.
@@ -69,16 +80,47 @@ impl Rig {
 
     /// Runs a command with `--json`, and returns its exit code too.
     pub fn outcome(&self, line: &str) -> (i32, Value) {
-        let output = self.command(&Vec::from_iter(line.split(' '))).arg("--json").output().unwrap();
+        let output = self.command_line(line).arg("--json").output().unwrap();
         let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
         (output.status.code().unwrap(), json)
     }
 
-    pub fn unenrolled(devices: usize) -> Self {
-        Self::of(devices, usual_releases(), Faults::default())
+    /// Runs an operation, and asserts its exit code and its result on each device.
+    #[track_caller]
+    pub fn assert_results(&self, line: &str, code: i32, expected: &[&str]) {
+        let (actual, results) = self.outcome(line);
+        assert_eq!(actual, code, "{results}");
+        assert_eq!(column(&results, "result"), json!(expected), "{results}");
     }
 
-    pub fn of(devices: usize, releases: Vec<Release>, faults: Faults) -> Self {
+    /// Runs a command that must succeed, and returns its JSON.
+    #[track_caller]
+    pub fn query(&self, line: &str) -> Value {
+        self.json(&words(line)).unwrap()
+    }
+
+    /// Repeats a command until `done` accepts its JSON, and returns that JSON.
+    #[track_caller]
+    pub fn query_until(&self, line: &str, done: impl Fn(&Value) -> bool) -> Value {
+        self.until(&words(line), done).unwrap()
+    }
+
+    /// Waits until `done` accepts the status of the latest roll-out, and returns that status.
+    #[track_caller]
+    pub fn rollout_until(&self, done: impl Fn(&Value) -> bool) -> Value {
+        self.query_until("rollout status", |all| done(&all[0]))[0].take()
+    }
+
+    pub fn unenrolled(devices: usize) -> Self {
+        Self::of(devices, usual_releases())
+    }
+
+    /// Starts devices on the first of `releases`, and does not enrol them.
+    pub fn of(devices: usize, releases: Vec<Release>) -> Self {
+        Self::with_faults(devices, releases, Faults::default())
+    }
+
+    pub fn with_faults(devices: usize, releases: Vec<Release>, faults: Faults) -> Self {
         let store = std::env::var("HYDRA_TEST_STORE").unwrap_or("sqlite".into());
         Self::on(&store, devices, releases, faults)
     }
@@ -101,13 +143,13 @@ impl Rig {
     }
 
     pub fn ok(&self, line: &str) -> String {
-        self.run(&line.split(' ').collect::<Vec<_>>()).unwrap()
+        self.run_line(line).unwrap()
     }
 
     /// Runs a command that must be refused with `cause` in its message.
     #[track_caller]
     pub fn refuses(&self, line: &str, cause: &str) {
-        refused(&mut self.command(&line.split(' ').collect::<Vec<_>>()), cause);
+        refused(&mut self.command_line(line), cause);
     }
 
     pub fn show(&self, device: &str) -> Value {
@@ -121,13 +163,10 @@ impl Rig {
 
     /// Waits for an attestation that begins after this call, and returns its verdict.
     pub fn recheck(&self, device: &str) -> Value {
-        serde_json::from_slice(
-            &self.command(&["recheck", device, "--json"]).output().unwrap().stdout,
-        )
-        .unwrap()
+        self.outcome(&format!("recheck {device}")).1
     }
 
-    /// Oldest first, each as its verdict or else its kind.
+    /// Returns a device's history, oldest first, as the verdict of each event or else its kind.
     pub fn events(&self, device: &str) -> Vec<String> {
         let events = self.json(&["history", device, "--limit", "1000"]).unwrap();
         let name =
@@ -139,7 +178,14 @@ impl Rig {
         Watcher::start(&mut self.watching(arguments)).unwrap()
     }
 
-    /// It polls often, and no limit runs out unless a test sets one.
+    /// Starts a watcher, and waits until it trusts every device.
+    pub fn watch_until_trusted(&self, arguments: &[&str]) -> Watcher {
+        let watcher = self.watch(arguments);
+        self.wait_for_count("trusted", self.sim.devices());
+        watcher
+    }
+
+    /// Prepares a watcher that polls often, and whose timeouts are long unless a test sets them.
     pub fn watching(&self, arguments: &[&str]) -> Command {
         let defaults =
             [["--period", "100ms"], ["--timeout", "5m"], ["--expiry", "1h"], ["--lease", "1h"]];
@@ -148,23 +194,23 @@ impl Rig {
         self.watch_command(&[arguments, defaults.as_flattened()].concat())
     }
 
-    /// These arguments of `watch`, and those that make Ada an operator.
+    /// Adds to these arguments of `watch` the ones that make Ada an operator.
     pub fn with_operators<'a>(&self, arguments: &[&'a str]) -> Vec<&'a str> {
         self.save("operators", format!("\u{feff}# Who may act\r\n\r\nAda Lovelace\t{ADA} \r\n"));
         [arguments, &["--operator-token-file", "operators"]].concat()
     }
 
     pub fn exit_code(&self, line: &str) -> i32 {
-        self.command(&line.split(' ').collect::<Vec<_>>()).output().unwrap().status.code().unwrap()
+        self.command_line(line).output().unwrap().status.code().unwrap()
     }
 
     /// Waits until so many devices have this verdict.
     #[track_caller]
     pub fn wait_for_count(&self, verdict: &str, count: usize) {
-        self.until(&["status", "--search", "nothing has this"], |fleet| {
+        // A search that matches nothing keeps the list of devices out of the output.
+        self.query_until("status --search nothing-has-this", |fleet| {
             fleet["counts"][verdict] == count
-        })
-        .unwrap();
+        });
     }
 
     pub fn sql(&self, statements: &str) {
@@ -174,11 +220,15 @@ impl Rig {
     pub fn sql_for_each_store(&self, sqlite: &str, postgres: &str) {
         match self.server() {
             Some(server) => drop(server.sql(postgres).unwrap()),
-            None => Connection::open(self.path("fleet.db")).unwrap().execute_batch(sqlite).unwrap(),
+            None => self.sqlite("fleet.db").execute_batch(sqlite).unwrap(),
         }
     }
 
-    /// How often a device's key is in these bytes, as it is or in hexadecimal.
+    pub fn sqlite(&self, file: &str) -> Connection {
+        Connection::open(self.path(file)).unwrap()
+    }
+
+    /// Counts the devices' keys in these bytes, in binary or in hexadecimal.
     pub fn keys_in(&self, bytes: &[u8]) -> usize {
         let sheet = std::fs::read_to_string(self.path("devices.csv")).unwrap();
         let digits = sheet.lines().skip(1).map(|row| row.rsplit(',').next().unwrap());
@@ -187,16 +237,70 @@ impl Rig {
         bytes.windows(32).filter(|window| keys.contains(*window)).count()
     }
 
-    /// Has the workload flip a bit. A second time puts it back.
+    /// Makes the workload flip a bit, by a write that tracking sees.
     pub fn write(&self, device: usize, address: u64) {
         self.sim.device(device).write("workload", &[address], 0).unwrap();
+    }
+
+    /// Makes the workload flip a bit and at once flip it back, which leaves a restored write.
+    pub fn write_and_restore(&self, device: usize, address: u64) {
+        self.sim.device(device).write("workload", &[address; 2], 0).unwrap();
+    }
+
+    /// Changes a device's `GAIN_TABLE`, and waits until the watcher has found that.
+    pub fn infect_and_wait(&self, device: usize) {
+        self.write(device, GAIN);
+        self.wait(&hydra_sim::id(device), "changed_memory");
+    }
+
+    /// Flips a bit behind the MMU's back, so that only a full pass sees it.
+    pub fn flip(&self, device: usize, address: u64) {
+        self.sim.device(device).flip("workload", address).unwrap();
+    }
+
+    /// Puts a relay between the watcher and a device, which drops what `passes` does not accept.
+    pub fn filter(
+        &self,
+        device: usize,
+        mut passes: impl FnMut(&[u8]) -> bool + Send + 'static,
+    ) -> Relay {
+        let carry =
+            move |datagram: &[u8]| Vec::from_iter(passes(datagram).then(|| datagram.into()));
+        let relay = Relay::through(self.sim.address(device), carry).unwrap();
+        self.ok(&format!("device set {} --address {}", hydra_sim::id(device), relay.address()));
+        relay
+    }
+
+    /// Puts a link that can be cut between the watcher and the first device.
+    pub fn cuttable_link(&self) -> CuttableLink {
+        let link = CuttableLink::new(self.sim.address(0)).unwrap();
+        self.ok(&format!("device set {A} --address {}", link.address()));
+        link
+    }
+
+    /// Writes `NAME.key`, and a device file `NAME.toml` that ends with the lines `more`.
+    pub fn save_device_file(
+        &self,
+        name: &str,
+        device: usize,
+        release: usize,
+        key: &str,
+        more: &str,
+    ) {
+        let id = hydra_sim::id(device);
+        let address = self.sim.address(device);
+        let head =
+            format!("version = 1\nid = '{id}'\nplatform = 'simulator'\naddress = '{address}'");
+        let files = format!("key = '{name}.key'\nreference = 'v{release}.bin'");
+        self.save(&format!("{name}.key"), key);
+        self.save(&format!("{name}.toml"), format!("{head}\n{files}\n{more}"));
     }
 
     pub fn update(&self, device: usize, release: usize) {
         self.sim.device(device).update(self.releases[release].clone());
     }
 
-    /// A device's key, in hexadecimal.
+    /// Returns a device's key, in hexadecimal.
     pub fn key(&self, device: usize) -> String {
         let sheet = std::fs::read_to_string(self.path("devices.csv")).unwrap();
         sheet.lines().nth(device + 1).unwrap().rsplit(',').next().unwrap().into()
@@ -212,36 +316,34 @@ fn usual_releases() -> Vec<Release> {
     (0..3).map(|version| Release::shared(example_release(32, version))).collect()
 }
 
-/// Returns the message.
+/// Runs a command that must fail with exit code 2 and `cause` on standard error, which it returns.
 #[track_caller]
 pub fn refused(command: &mut Command, cause: &str) -> String {
     let output = command.output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        output.status.code() == Some(2) && message.contains(cause),
-        "{}: {message}",
-        output.status
-    );
+    let status = output.status;
+    assert!(status.code() == Some(2) && message.contains(cause), "{status}: {message}");
     message
 }
 
-/// Waits until the watcher has made so many more attempts.
+/// Waits until the watcher has made `more` further attempts at attestation.
 pub fn more_attempts(watcher: &Watcher, more: u32) {
     let attempts = || watcher.metric("hydra_attestations_total");
     let enough = attempts().unwrap() + f64::from(more);
     poll(|| Ok(attempts()? >= enough)).unwrap();
 }
 
+/// Waits until the watcher has logged `text`.
 pub fn logged(watcher: &Watcher, text: &str) {
     poll(|| Ok(watcher.log().contains(text))).unwrap_or_else(|_| panic!("{}", watcher.log()));
 }
 
-/// Each item's value for a field.
+/// Returns the value of `field` in each item of a JSON array.
 pub fn column(items: &Value, field: &str) -> Value {
     items.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
-/// A program from `scripts/install-checkers.sh`.
+/// Prepares to run a program that `scripts/install-checkers.sh` has installed.
 pub fn checker(name: &str) -> Command {
     Command::new(std::path::Path::new(&std::env::var_os("CHECKERS").expect("CHECKERS")).join(name))
 }
@@ -255,6 +357,5 @@ pub fn certify(rig: &Rig, name: &str, host: &str, issuer: Option<&str>) {
     if let Some(issuer) = issuer {
         line += &format!(" -CA {issuer}.pem -CAkey {issuer}.key -addext basicConstraints=CA:FALSE");
     }
-    let output = Command::new("openssl").current_dir(&rig.folder).args(line.split(' ')).output();
-    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    succeeds(Command::new("openssl").current_dir(&rig.folder).args(line.split(' ')));
 }

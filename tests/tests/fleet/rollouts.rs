@@ -1,8 +1,6 @@
 //! Staged roll-outs.
 
 use hydra_sim::Conduct;
-use hydra_tests::{Watcher, poll};
-use serde_json::{Value, json};
 
 use crate::rig::*;
 
@@ -10,26 +8,24 @@ const START: &str = "rollout start --group default --soak 0";
 
 fn watched(devices: usize) -> (Rig, Watcher) {
     let rig = Rig::with_cards(devices);
-    let watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", devices);
+    let watcher = rig.watch_until_trusted(&[]);
     (rig, watcher)
 }
 
-/// The exit code and the status, once it has stopped running.
+/// Waits until the roll-out has stopped running, and returns the exit code and its status.
 fn end(rig: &Rig) -> (i32, Value) {
-    let stopped = |all: &Value| all[0]["state"] != "running" && all[0]["updating"] == 0;
-    rig.until(&["rollout", "status"], stopped).unwrap();
+    rig.rollout_until(|rollout| rollout["state"] != "running" && rollout["updating"] == 0);
     let (code, all) = rig.outcome("rollout status --wait");
     (code, all[0].clone())
 }
 
-/// How many devices have had anything written to their cards.
+/// Counts the devices whose cards have been written to.
 fn touched(rig: &Rig) -> usize {
     (0..rig.sim.devices()).filter(|n| rig.sim.device(*n).card().unwrap().writes > 0).count()
 }
 
 fn none_was_ever_distrusted(rig: &Rig) {
-    let events = rig.json(&["history", "--limit", "10000"]).unwrap();
+    let events = rig.query("history --limit 10000");
     let is_bad = |event: &&Value| {
         ["compromised", "inconclusive"].contains(&event["verdict"].as_str().unwrap_or(""))
     };
@@ -43,7 +39,7 @@ fn a_good_release_goes_through_canaries_and_waves_and_shows_on_the_page() {
     rig.ok(&format!("{START} --release v1 --canaries 2 --wave 40% --wait 0"));
     let (code, status) = end(&rig);
     assert_eq!((code, &status["updated"], &status["wave"]), (0, &json!(10), &json!(2)), "{status}");
-    rig.until(&["status"], |fleet| fleet["rollouts"][0]["done"] == 10).unwrap();
+    rig.query_until("status", |fleet| fleet["rollouts"][0]["done"] == 10);
     for text in [watcher.get("/").unwrap(), rig.ok("status")] {
         assert!(text.contains("10 updated, 0 updating, 0 failed"), "{text}");
     }
@@ -86,7 +82,8 @@ fn it_halts_at_its_share_of_failures_and_can_try_them_again() {
     assert_eq!((code, &status["state"], &status["updated"]), (4, &json!("done"), &json!(7)));
     rig.ok("rollout resume --retry");
     let (code, status) = end(&rig);
-    assert_eq!((code, &status["updated"]), (0, &json!(9)), "{status}");
+    assert_eq!(code, 0, "{status}");
+    assert_eq!(status["updated"], 9, "{status}");
 }
 
 #[test]
@@ -94,13 +91,13 @@ fn a_canary_that_goes_bad_after_its_update_halts_it() {
     let (rig, _watcher) = watched(3);
     rig.publish(1, Conduct::Good);
     rig.ok(&format!("{START} --release v1 --wait 1h"));
-    rig.until(&["rollout", "status"], |all| all[0]["updated"] == 1).unwrap();
+    rig.rollout_until(|rollout| rollout["updated"] == 1);
     rig.write(0, GAIN);
     let status = end(&rig).1;
     assert!(status["reason"].as_str().unwrap().contains("it has a finding"), "{status}");
     assert_eq!(touched(&rig), 1);
 
-    // After an abort it may go on running the release, and no other device may start to.
+    // After an abort the canary may go on running the release, but no other device may start to.
     rig.ok("rollout abort");
     rig.write(0, GAIN);
     let updated = rig.sim.device(0).reference().clone();
@@ -117,7 +114,8 @@ fn nothing_starts_during_a_pause() {
     rig.ok("rollout pause");
     let watcher = rig.watch(&[]);
     more_attempts(&watcher, 40);
-    assert_eq!((&end(&rig).1["state"], touched(&rig)), (&json!("paused"), 0));
+    assert_eq!(end(&rig).1["state"], "paused");
+    assert_eq!(touched(&rig), 0);
     rig.ok("rollout resume");
     assert_eq!(end(&rig).1["updated"], 3);
 }
@@ -128,14 +126,15 @@ fn it_survives_the_death_of_watcher_after_watcher() {
     rig.publish(1, Conduct::Good);
     let old = rig.sim.device(0).reference().release();
     rig.ok("rollout start --group default --release v1 --wave 2 --soak 1s --wait 0");
-    // Each dies while a trial waits to be confirmed.
+    // Each watcher is killed while a trial waits to be confirmed.
     for device in [0, 1, 3] {
-        poll(|| Ok(rig.sim.device(device).reference().release() != old)).unwrap();
+        wait_until(|| rig.sim.device(device).reference().release() != old);
         drop(watcher);
         watcher = rig.watch(&["--lease", "2s"]);
     }
     let (code, status) = end(&rig);
-    assert_eq!((code, &status["updated"]), (0, &json!(6)), "{status}");
+    assert_eq!(code, 0, "{status}");
+    assert_eq!(status["updated"], 6, "{status}");
     for device in 0..6 {
         assert_eq!(rig.recheck(&hydra_sim::id(device))["boot_count"], 3, "each was tried once");
     }
@@ -145,20 +144,20 @@ fn it_survives_the_death_of_watcher_after_watcher() {
 fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
     let rig = Rig::with_cards(2);
     rig.ok(&format!("device set {B} --no-address"));
-    // An attempt that is under way when it moves ends only with its timeout.
+    // The timeout is short, because only that ends an attempt during which the device moves.
     let watcher = rig.watch(&["--timeout", "3s"]);
     rig.publish(1, Conduct::Good);
     let old = rig.sim.device(1).reference().release();
     rig.ok("rollout start --group default --release v1 --soak 1s --wait 0");
-    rig.until(&["rollout", "status"], |all| all[0]["reason"] == "waiting for 1 device to answer")
-        .unwrap();
+    rig.rollout_until(|rollout| rollout["reason"] == "waiting for 1 device to answer");
 
     rig.sim.check_in(1, watcher.udp).unwrap();
-    poll(|| Ok(rig.sim.device(1).reference().release() != old)).unwrap();
+    wait_until(|| rig.sim.device(1).reference().release() != old);
     rig.sim.relocate(1).unwrap();
     rig.sim.check_in(1, watcher.udp).unwrap();
     let (code, status) = end(&rig);
-    assert_eq!((code, &status["updated"]), (0, &json!(2)), "{status}");
+    assert_eq!(code, 0, "{status}");
+    assert_eq!(status["updated"], 2, "{status}");
 }
 
 #[test]

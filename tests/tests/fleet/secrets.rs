@@ -1,9 +1,7 @@
 //! Secrets that the watcher delivers.
 
-use hydra_sim::{Card, Faults, Release, example_release, example_vault};
-use hydra_tests::poll;
+use hydra_sim::{Card, Release, example_release, example_vault};
 use hydra_vault_client::{Error, Request};
-use serde_json::json;
 
 use crate::hook::Hook;
 use crate::rig::*;
@@ -13,11 +11,7 @@ const SET: &str = "secret --pd workload --name token --timeout 2m --file";
 fn with_vaults(devices: usize) -> Rig {
     let release =
         |version| example_release(32, version).with_vault(Some(example_vault(&["workload"])));
-    let rig = Rig::of(
-        devices,
-        [0, 1].map(|version| Release::shared(release(version))).into(),
-        Faults::default(),
-    );
+    let rig = Rig::of(devices, [0, 1].map(release).map(Release::shared).into());
     rig.save("token", "hunter2-hunter2");
     rig.enrolled()
 }
@@ -27,10 +21,11 @@ fn held(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
 }
 
 fn wait_until_held(rig: &Rig, device: usize, bytes: &str) {
-    poll(|| Ok(held(rig, device).is_ok_and(|held| held == bytes.as_bytes()))).unwrap();
+    wait_until(|| held(rig, device).is_ok_and(|held| held == bytes.as_bytes()));
 }
 
-/// Each attempt ends with any delivery, so one that is due is over when the next has been made.
+/// Waits until any delivery that is due has been tried. The watcher delivers at the end of an
+/// attempt, so that is over once a later attempt has been made.
 fn let_the_watcher_try(rig: &Rig, device: &str) {
     (0..3).for_each(|_| drop(rig.recheck(device)));
 }
@@ -40,8 +35,7 @@ fn each_device_gets_its_own_after_each_reboot_from_whichever_watcher() {
     let rig = with_vaults(2);
     [A, B].into_iter().for_each(|id| rig.save(&format!("{id}.key"), format!("for {id}")));
     let watcher = rig.watch(&[]);
-    let (code, results) = rig.outcome(&format!("{SET} {{id}}.key --group default"));
-    assert_eq!((code, column(&results, "result")), (0, json!(["done", "done"])), "{results}");
+    rig.assert_results(&format!("{SET} {{id}}.key --group default"), 0, &["done", "done"]);
     assert_eq!(held(&rig, 1), Ok(format!("for {B}").into()));
     drop(watcher);
     rig.sim.device(0).reboot();
@@ -51,10 +45,8 @@ fn each_device_gets_its_own_after_each_reboot_from_whichever_watcher() {
     assert_eq!(rig.outcome(&format!("{SET} token {A}")).0, 0);
     assert_eq!(held(&rig, 0), Ok("hunter2-hunter2".into()));
     let_the_watcher_try(&rig, B);
-    assert_eq!(
-        rig.ok(&format!("history {B}")).matches("token of workload was delivered").count(),
-        1
-    );
+    let history = rig.ok(&format!("history {B}"));
+    assert_eq!(history.matches("token of workload was delivered").count(), 1);
     assert!(!rig.ok("history").contains("hunter2"));
     assert_eq!(column(&rig.outcome("secret --list").1, "delivered"), json!([true, true]));
 }
@@ -64,11 +56,9 @@ fn none_goes_to_a_device_with_an_open_finding_or_on_a_release_that_is_not_assign
     let rig = with_vaults(1);
     let _watcher = rig.watch(&[]);
     rig.wait(A, "matches");
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     rig.sim.device(0).reboot();
-    let (code, results) = rig.outcome(&format!("{SET} token {A}"));
-    assert_eq!((code, column(&results, "result")), (1, json!(["compromised"])));
+    rig.assert_results(&format!("{SET} token {A}"), 1, &["compromised"]);
     let_the_watcher_try(&rig, A);
     assert_eq!(held(&rig, 0), Err(Error::NotFound));
     rig.ok(&format!("ack {A} --note rebooted"));
@@ -104,7 +94,7 @@ fn another_vault_gets_none_and_is_an_alert_until_an_operator_accepts_it() {
     let _watcher = rig.watch(&hook.arguments(&[]));
     let history = || rig.ok(&format!("history {A} --limit 1000"));
     // The vault is enrolled before there is any secret to give it.
-    poll(|| Ok(history().contains("was enrolled"))).unwrap();
+    wait_until(|| history().contains("was enrolled"));
     let boot_from = |card: Card| {
         let mut device = rig.sim.device(0);
         let old = std::mem::replace(&mut device.vault_hardware().card, card);
@@ -115,9 +105,8 @@ fn another_vault_gets_none_and_is_an_alert_until_an_operator_accepts_it() {
         Vec::from_iter(hook.taken(A).into_iter().filter(|alert| alert["type"] == "vault.changed"))
     };
     let own = boot_from(Card::default());
-    poll(|| Ok(!alerts().is_empty())).unwrap();
-    let (code, results) = rig.outcome(&format!("{SET} token {A}"));
-    assert_eq!((code, column(&results, "result")), (4, json!(["refused"])), "{results}");
+    wait_until(|| !alerts().is_empty());
+    rig.assert_results(&format!("{SET} token {A}"), 4, &["refused"]);
     let_the_watcher_try(&rig, A);
     assert_eq!((held(&rig, 0), alerts().len()), (Err(Error::NotFound), 1));
     assert_eq!(history().matches("not delivered").count(), 1);
@@ -125,7 +114,7 @@ fn another_vault_gets_none_and_is_an_alert_until_an_operator_accepts_it() {
     let other = boot_from(own);
     wait_until_held(&rig, 0, "hunter2-hunter2");
     boot_from(other);
-    poll(|| Ok(alerts().len() == 2)).unwrap();
+    wait_until(|| alerts().len() == 2);
     let said = alerts()[1].to_string();
     let fingerprint = &said.split("--accept-vault ").nth(1).unwrap()[..32];
     rig.ok(&format!("secret --accept-vault {fingerprint} {A}"));
@@ -162,7 +151,7 @@ fn a_device_that_leaves_a_group_loses_the_groups_secrets_and_keeps_its_own() {
     rig.ok(&format!("device set {A} --group other"));
     rig.ok("reference assign v0 --group other");
     (0..2).for_each(|number| rig.sim.device(number).reboot());
-    poll(|| Ok(rig.sim.device(0).ask_vault(0, &Request::secret("own")).is_ok())).unwrap();
+    wait_until(|| rig.sim.device(0).ask_vault(0, &Request::secret("own")).is_ok());
     wait_until_held(&rig, 1, "hunter2-hunter2");
     let_the_watcher_try(&rig, A);
     assert_eq!(held(&rig, 0), Err(Error::NotFound));
@@ -200,7 +189,7 @@ fn a_domain_that_was_written_in_this_boot_gets_none_though_that_is_acknowledged(
     let rig = with_vaults(1);
     let _watcher = rig.watch(&[]);
     rig.wait(A, "matches");
-    rig.sim.device(0).write("workload", &[GAIN, GAIN], 0).unwrap();
+    rig.write_and_restore(0, GAIN);
     rig.wait(A, "restored_write");
     rig.ok(&format!("ack {A} --note seen"));
     let (code, results) = rig.outcome(&format!("{SET} token {A}"));
@@ -214,24 +203,18 @@ fn a_mistake_changes_nothing() {
     let rig = with_vaults(2);
     rig.save(&format!("{A}.key"), "only one");
     rig.refuses(&format!("{SET} {{id}}.key {A} {B}"), &format!("{B}.key"));
-    rig.refuses(
-        &format!("{SET} token {A}").replace("workload", "net"),
-        "no release of the fleet has a vault that serves net",
-    );
+    let for_net = format!("{SET} token {A}").replace("workload", "net");
+    rig.refuses(&for_net, "no release of the fleet has a vault that serves net");
     rig.refuses(&format!("{SET} token"), "name devices");
-    rig.refuses(
-        &format!("secret --pd workload --name token --remove {A}"),
-        "none of those devices",
-    );
+    let remove = format!("secret --pd workload --name token --remove {A}");
+    rig.refuses(&remove, "none of those devices");
     assert!(rig.ok(&format!("{SET} token {A} --dry-run")).contains("Nothing was changed"));
     assert_eq!(rig.outcome("secret --list").1, json!([]));
-    // Without a watcher each is kept for later.
-    (0..8).for_each(|n| {
-        assert_eq!(
-            rig.exit_code(&format!("{SET} token {A}").replace("name token", &format!("name {n}"))),
-            4
-        )
-    });
+    // Without a watcher, each secret is stored for later delivery.
+    for n in 0..8 {
+        let line = format!("{SET} token {A}").replace("name token", &format!("name {n}"));
+        assert_eq!(rig.exit_code(&line), 4);
+    }
     rig.refuses(&format!("{SET} token {A}"), "all that a vault holds");
 }
 
@@ -246,17 +229,12 @@ fn in_sqlite_they_are_encrypted_with_the_keys_and_come_through_a_backup() {
     assert!(!is_clear("default.db") && !is_clear("fleet.db"));
     rig.ok("keys decrypt");
     rig.ok("backup clear.db");
-    for line in [
-        "keys new one",
-        "keys new two",
-        "keys encrypt --key-file one",
-        "keys rotate two --key-file one",
-    ] {
-        rig.ok(line);
-    }
-    ["backup two.db --key-file two", "restore two.db --key-file two"]
-        .into_iter()
-        .for_each(|line| drop(rig.ok(line)));
+    rig.ok("keys new one");
+    rig.ok("keys new two");
+    rig.ok("keys encrypt --key-file one");
+    rig.ok("keys rotate two --key-file one");
+    rig.ok("backup two.db --key-file two");
+    rig.ok("restore two.db --key-file two");
     assert!(is_clear("clear.db") && !is_clear("two.db") && !is_clear("fleet.db"));
     let _watcher = rig.watch(&["--key-file", "two"]);
     wait_until_held(&rig, 0, "hunter2-hunter2");

@@ -5,11 +5,13 @@ use std::net::{TcpStream, UdpSocket};
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use hydra_tests::{TIMEOUT, Watcher, http, in_checkout, poll};
+use hydra_tests::{TIMEOUT, in_checkout};
 use rustix::process::Signal;
 
 use crate::hook::Hook;
+use crate::limits::with_ulimit;
 use crate::rig::*;
+use crate::web::status;
 
 fn connect(watcher: &Watcher) -> TcpStream {
     let stream = TcpStream::connect(watcher.page.trim_start_matches("http://")).unwrap();
@@ -32,10 +34,8 @@ fn it_tells_its_manager_that_it_is_ready_and_stops_cleanly_when_told() {
     manager.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hears = |text: &str| {
         let mut buffer = [0; 64];
-        while manager
-            .recv(&mut buffer)
-            .map(|length| !buffer[..length].starts_with(text.as_bytes()))
-            .unwrap()
+        while let length = manager.recv(&mut buffer).unwrap()
+            && !buffer[..length].starts_with(text.as_bytes())
         {}
     };
     for stop in [Signal::TERM, Signal::INT, Signal::QUIT] {
@@ -54,23 +54,15 @@ fn its_log_can_be_rotated_and_a_hang_up_reads_the_tokens_again() {
     rig.save("token", READER);
     let watcher = rig.watch(&["--token-file", "token", "--log-file", "log"]);
     let logs = |text: &str| {
-        poll(|| Ok(std::fs::read_to_string(rig.path("log")).unwrap_or_default().contains(text)))
-            .unwrap()
+        wait_until(|| std::fs::read_to_string(rig.path("log")).unwrap_or_default().contains(text))
     };
-    let status = |token: &str| {
-        http()
-            .get(&watcher.page)
-            .header("authorization", format!("Bearer {token}"))
-            .call()
-            .unwrap()
-            .status()
-    };
+    let status = |token: &str| status(&watcher, "/", ("authorization", &format!("Bearer {token}")));
     logs("is trusted");
     std::fs::rename(rig.path("log"), rig.path("log.1")).unwrap();
     rig.save("token", "short");
-    [Signal::USR1, Signal::USR2, Signal::HUP]
-        .into_iter()
-        .for_each(|one| watcher.signal(one).unwrap());
+    for signal in [Signal::USR1, Signal::USR2, Signal::HUP] {
+        watcher.signal(signal).unwrap();
+    }
     logs("the old tokens and secret stay");
     assert_eq!([READER, ADA].map(status), [200, 401]);
     rig.save("token", ADA);
@@ -91,12 +83,9 @@ fn an_output_that_nobody_reads_changes_no_exit_code() {
     ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        let mut command = rig.command(&line.split(' ').collect::<Vec<_>>());
-        assert_eq!(
-            command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap().code(),
-            Some(code),
-            "{line}"
-        );
+        let mut command = rig.command_line(line);
+        command.stdout(writer.try_clone().unwrap()).stderr(writer);
+        assert_eq!(command.status().unwrap().code(), Some(code), "{line}");
     }
 }
 
@@ -104,7 +93,7 @@ fn an_output_that_nobody_reads_changes_no_exit_code() {
 fn the_webhook_goes_through_the_proxy_for_its_scheme_unless_excepted() {
     for (exceptions, tunnels) in [("other.test", 1), ("localhost, 127.0.0.0/8", 0)] {
         let rig = Rig::new(1);
-        // It is its own proxy.
+        // The receiver also plays the proxy.
         let hook = Hook::start(&rig);
         let proxy = hook.url.trim_end_matches("/private-path");
         let environment =
@@ -136,8 +125,7 @@ fn devices_and_visitors_may_use_ipv4_and_ipv6_at_once() {
         }
     });
     for address in ["127.0.0.1:0", "[::1]:0"] {
-        let watcher = rig.watch(&["--udp", address, "--listen", address]);
-        rig.wait_for_count("trusted", 2);
+        let watcher = rig.watch_until_trusted(&["--udp", address, "--listen", address]);
         assert!(watcher.get("/").unwrap().contains(B));
     }
 }
@@ -145,15 +133,7 @@ fn devices_and_visitors_may_use_ipv4_and_ipv6_at_once() {
 #[test]
 fn idle_connections_cannot_use_up_its_descriptors() {
     let rig = Rig::new(1);
-    let inner = rig.watching(&[]);
-    let mut command = Command::new("sh");
-    command
-        .args(["-c", r#"ulimit -n 256 && exec "$@""#, "sh"])
-        .arg(inner.get_program())
-        .args(inner.get_args());
-    let watcher =
-        Watcher::start(command.env_clear().envs(rig.environment.clone()).current_dir(&rig.folder))
-            .unwrap();
+    let watcher = Watcher::start(&mut with_ulimit(&rig, "-n 256", &rig.watching(&[]))).unwrap();
     let idle: Vec<_> = (0..300).map(|_| connect(&watcher)).collect();
     rig.write(0, GAIN);
     poll(|| Ok(watcher.get("/api/v1/status")?.contains("changed_memory"))).unwrap();
@@ -171,7 +151,7 @@ fn slow_readers_and_huge_requests_are_refused_and_the_page_goes_on() {
     ));
     let watcher = rig.watch(&rig.with_operators(&["--keep-events", "9000"]));
     let get = |path: &str| format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n");
-    // Each connects just before it asks, because the watcher closes a connection that stays silent.
+    // Each client connects just before it asks, because the watcher closes a silent connection.
     let ask = |_| {
         let stream = connect(&watcher);
         (status_of(&stream, &get("/api/v1/history?limit=5000")), stream)
@@ -180,7 +160,7 @@ fn slow_readers_and_huge_requests_are_refused_and_the_page_goes_on() {
     assert_eq!(statuses, ["200", "200", "200", "200", "503", "503"]);
     assert_eq!(status_of(&connect(&watcher), &get("/")), "200");
     drop(slow);
-    poll(|| Ok(watcher.get("/api/v1/status").is_ok())).unwrap();
+    wait_until(|| watcher.get("/api/v1/status").is_ok());
 
     let long_header =
         format!("GET / HTTP/1.1\r\nhost: localhost\r\nx: {}\r\n\r\n", "x".repeat(200_000));
@@ -188,10 +168,8 @@ fn slow_readers_and_huge_requests_are_refused_and_the_page_goes_on() {
     let head =
         format!("POST /api/v1/ack HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ADA}");
     let long_body = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-    assert_eq!(
-        [long_header, long_body].map(|request| status_of(&connect(&watcher), &request)),
-        ["431", "413"]
-    );
+    let statuses = [long_header, long_body].map(|request| status_of(&connect(&watcher), &request));
+    assert_eq!(statuses, ["431", "413"]);
 }
 
 #[test]
@@ -202,15 +180,10 @@ fn systemd_accepts_the_unit() {
     let built = unit
         .replace("/usr/local/bin/hydra-verifier", rig.command(&[]).get_program().to_str().unwrap());
     std::fs::write(rig.path("hydra.service"), built).unwrap();
-    let output = Command::new("systemd-analyze")
-        .arg("verify")
-        .arg(rig.path("hydra.service"))
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("hydra"),
-        "{output:?}"
-    );
+    let mut verify = Command::new("systemd-analyze");
+    let output = verify.arg("verify").arg(rig.path("hydra.service")).output().unwrap();
+    let complains = String::from_utf8_lossy(&output.stderr).contains("hydra");
+    assert!(output.status.success() && !complains, "{output:?}");
 }
 
 #[test]
@@ -222,5 +195,5 @@ fn a_watcher_dumps_no_core_and_the_status_shows_that_it_is_behind_a_proxy() {
     let core = limits.lines().find_map(|line| line.strip_prefix("Max core file size")).unwrap();
     assert_eq!(Vec::from_iter(core.split_whitespace()), ["0", "0", "bytes"]);
     assert!(rig.ok("status").contains("does without TLS, as --behind-proxy allows"));
-    assert_eq!(rig.json(&["status"]).unwrap()["watchers"][0]["without_tls"][0], "--behind-proxy");
+    assert_eq!(rig.query("status")["watchers"][0]["without_tls"][0], "--behind-proxy");
 }

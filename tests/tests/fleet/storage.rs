@@ -5,9 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use hydra_tests::{Fleet, Watcher};
+use hydra_tests::Fleet;
 use rusqlite::Connection;
-use serde_json::json;
 
 use crate::rig::*;
 
@@ -15,8 +14,7 @@ use crate::rig::*;
 fn a_backup_of_a_running_watcher_restores_elsewhere() {
     let rig = Rig::new(2);
     let _watcher = rig.watch(&["--period", "5ms"]);
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     rig.wait(B, "matches");
     let folder = tempfile::tempdir().unwrap();
     let mut elsewhere = Fleet::new(folder.path());
@@ -30,11 +28,12 @@ fn a_backup_of_a_running_watcher_restores_elsewhere() {
         std::fs::remove_file(rig.path(file)).unwrap();
     }
 
-    assert_eq!(elsewhere.json(&["history"]).unwrap(), rig.json(&["history"]).unwrap());
+    assert_eq!(elsewhere.json(&["history"]).unwrap(), rig.query("history"));
     assert_eq!(elsewhere.run(&["token", "--public-keys"]).unwrap(), rig.ok("token --public-keys"));
     let counts = &elsewhere.json(&["status"]).unwrap()["counts"];
-    assert_eq!((&counts["compromised"], &counts["stale"]), (&json!(1), &json!(1)));
-    let _second = Watcher::start(&mut elsewhere.watch_command(&[])).unwrap();
+    assert_eq!(counts["compromised"], 1);
+    assert_eq!(counts["stale"], 1);
+    let _second = elsewhere.start_watcher(&[]).unwrap();
     elsewhere.wait_for(B, "matches").unwrap();
 }
 
@@ -42,8 +41,7 @@ fn a_backup_of_a_running_watcher_restores_elsewhere() {
 fn history_is_bounded_and_open_findings_are_not_trimmed() {
     let rig = Rig::new(1);
     let watcher = rig.watch(&[]);
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     for _ in 0..4 {
         rig.sim.device(0).reboot();
         rig.recheck(A);
@@ -60,7 +58,7 @@ fn history_is_bounded_and_open_findings_are_not_trimmed() {
         (["--keep", "1ms"], vec!["finding"]),
     ] {
         let _watcher = rig.watch(&setting);
-        rig.until(&["history"], |events| events.as_array().unwrap().len() == left.len()).unwrap();
+        rig.query_until("history", |events| events.as_array().unwrap().len() == left.len());
         assert_eq!(rig.events(A), left);
     }
     assert_eq!(rig.show(A)["findings"][0]["pages"][0]["start"], GAIN);
@@ -69,11 +67,8 @@ fn history_is_bounded_and_open_findings_are_not_trimmed() {
 #[test]
 fn an_sqlite_file_that_is_not_ours_or_too_new_is_left_untouched() {
     let rig = Rig::new(1);
-    Connection::open(rig.path("fleet.db"))
-        .unwrap()
-        .pragma_update(None, "user_version", 99)
-        .unwrap();
-    Connection::open(rig.path("other.db")).unwrap().execute("CREATE TABLE t (x)", []).unwrap();
+    rig.sqlite("fleet.db").pragma_update(None, "user_version", 99).unwrap();
+    rig.sqlite("other.db").execute("CREATE TABLE t (x)", []).unwrap();
     rig.save("empty.db", "");
     for (file, cause) in [
         ("fleet.db", "its schema is version 99"),
@@ -93,22 +88,16 @@ fn an_sqlite_file_that_is_not_ours_or_too_new_is_left_untouched() {
 fn an_sqlite_file_of_version_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
     let fleet = Fleet::new(folder.path());
-    Connection::open(fleet.path("fleet.db"))
-        .unwrap()
-        .execute_batch(include_str!("version-1.sql"))
-        .unwrap();
+    let database = Connection::open(fleet.path("fleet.db")).unwrap();
+    database.execute_batch(include_str!("version-1.sql")).unwrap();
+    drop(database);
     let status = fleet.json(&["status"]).unwrap();
     let device = &status["devices"][0];
-    assert_eq!(
-        json!([
-            device["id"],
-            device["verdict"],
-            device["release"]["name"],
-            device["boot_count"],
-            status["alerts_waiting"]
-        ]),
-        json!([A, "compromised", "v0", 1, 1])
-    );
+    assert_eq!(device["id"], A);
+    assert_eq!(device["verdict"], "compromised");
+    assert_eq!(device["release"]["name"], "v0");
+    assert_eq!(device["boot_count"], 1);
+    assert_eq!(status["alerts_waiting"], 1);
     assert_eq!(device["findings"][0]["pages"][0]["symbols"], json!(["LIMITS"]));
     assert_eq!(fleet.json(&["history"]).unwrap().as_array().unwrap().len(), 4);
     assert_eq!(fleet.json(&["reference", "show", "v0"]).unwrap()["regions"][0]["region"], "config");
@@ -125,7 +114,7 @@ fn recording_goes_on_while_a_long_history_is_trimmed() {
          INSERT INTO events (device, time, kind, text, pages, watched_ms)
          SELECT 1, i, 'reboot', '', '[]', -8000000000 FROM n"
     );
-    // It notes in the history how many were left when the finding was stored.
+    // A trigger records in the history how many old events were left when the finding was stored.
     let note = "INSERT INTO events (device, time, kind, text, pages)
                 SELECT 1, 1e13, 'ack', count(*), '[]' FROM events WHERE kind = 'reboot'";
     rig.sql_for_each_store(
@@ -135,8 +124,8 @@ fn recording_goes_on_while_a_long_history_is_trimmed() {
     rig.write(0, GAIN);
     let _watcher = rig.watch(&[]);
     rig.wait(A, "changed_memory");
-    rig.until(&["history", "--kind", "reboot"], |events| *events == json!([])).unwrap();
-    let notes = rig.json(&["history", "--kind", "ack"]).unwrap();
+    rig.query_until("history --kind reboot", |events| *events == json!([]));
+    let notes = rig.query("history --kind ack");
     let left: i64 = notes[0]["text"].as_str().unwrap().parse().unwrap();
     assert!((1..OLD).contains(&left), "the finding was stored with {left} left to trim");
 }
@@ -146,29 +135,18 @@ fn an_sqlite_file_that_cannot_be_written_can_be_read() {
     const NOBODY: u32 = 65534;
     let rig = Rig::new(1);
     let watcher = rig.watch(&[]);
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     rig.ok("backup backup.db");
     drop(watcher);
-    Connection::open(rig.path("first.db"))
-        .unwrap()
-        .execute_batch(include_str!("version-1.sql"))
-        .unwrap();
-    // Permissions do not bind root, so it reads as another user, who may not reach the checkout.
+    rig.sqlite("first.db").execute_batch(include_str!("version-1.sql")).unwrap();
+    // Permissions do not bind root, so root runs the commands as another user. That user may not be
+    // able to reach the checkout, and so gets a copy of the program.
     let program = rig.path("hydra-verifier");
-    assert!(
-        Command::new("cp")
-            .arg(rig.command(&[]).get_program())
-            .arg(&program)
-            .status()
-            .unwrap()
-            .success()
-    );
-    let files = fs::read_dir(&rig.folder)
-        .unwrap()
-        .map(|file| file.unwrap().path())
-        .chain([rig.folder.clone()]);
-    files.for_each(|file| fs::set_permissions(file, Permissions::from_mode(0o555)).unwrap());
+    succeeds(Command::new("cp").arg(rig.command(&[]).get_program()).arg(&program));
+    let files = fs::read_dir(&rig.folder).unwrap().map(|file| file.unwrap().path());
+    for file in files.chain([rig.folder.clone()]) {
+        fs::set_permissions(file, Permissions::from_mode(0o555)).unwrap();
+    }
     let command = |arguments: &[&str]| {
         let mut command = Command::new(&program);
         command.current_dir(&rig.folder).args(arguments);
@@ -178,14 +156,9 @@ fn an_sqlite_file_that_cannot_be_written_can_be_read() {
         command
     };
     for file in ["fleet.db", "backup.db", "first.db"] {
-        let output = command(&["status", "--db", file]).output().unwrap();
-        assert!(
-            output.status.success()
-                && String::from_utf8_lossy(&output.stdout).contains("1 compromised"),
-            "{output:?}"
-        );
-        let is_clear = String::from_utf8_lossy(&output.stdout).contains("in the clear");
-        assert_eq!(is_clear, file == "first.db", "{output:?}");
+        let status = succeeds(&mut command(&["status", "--db", file]));
+        assert_contains(&status, "1 compromised");
+        assert_eq!(status.contains("in the clear"), file == "first.db", "{status}");
         refused(&mut command(&["ack", A, "--note", "x", "--db", file]), "must be able to write");
     }
     let elsewhere = tempfile::tempdir().unwrap();

@@ -3,8 +3,6 @@
 use std::fs;
 use std::process::Command;
 
-use hydra_tests::poll;
-
 use crate::rig::*;
 
 #[test]
@@ -19,14 +17,12 @@ fn the_page_is_served_with_a_certificate_from_openssl_and_follows_its_renewal() 
         rig.save(&format!("page.{end}"), format!("\u{feff}{}", text.replace('\n', " \r\n")));
     };
     ["pem", "key"].into_iter().for_each(|end| install("old", end));
+    let watch = "watch --listen 127.0.0.1:0 --udp 127.0.0.1:0 --tls-cert";
     rig.refuses(
-        "watch --listen 127.0.0.1:0 --udp 127.0.0.1:0 --tls-cert page.pem --tls-key new.key",
+        &format!("{watch} page.pem --tls-key new.key"),
         "new.key is not the key of page.pem",
     );
-    rig.refuses(
-        "watch --listen 127.0.0.1:0 --udp 127.0.0.1:0 --tls-cert page.key --tls-key page.key",
-        "no whole certificate",
-    );
+    rig.refuses(&format!("{watch} page.key --tls-key page.key"), "no whole certificate");
     let watcher = rig.watch(&["--tls-cert", "page.pem", "--tls-key", "page.key"]);
     let is_served_with = |name: &str| {
         let mut curl = Command::new("curl");
@@ -41,5 +37,5 @@ fn the_page_is_served_with_a_certificate_from_openssl_and_follows_its_renewal() 
     logged(&watcher, "page.key is not the key of page.pem");
     assert!(is_served_with("old"));
     install("new", "key");
-    poll(|| Ok(is_served_with("new"))).unwrap();
+    wait_until(|| is_served_with("new"));
 }

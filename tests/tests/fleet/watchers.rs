@@ -2,19 +2,14 @@
 
 use std::collections::HashSet;
 
-use hydra_tests::{Watcher, http, poll};
+use hydra_tests::http;
 use rustix::process::Signal;
-use serde_json::{Value, json};
 
 use crate::hook::Hook;
 use crate::rig::*;
 
 const DEVICES: usize = 40;
 const SHORT_LEASE: [&str; 2] = ["--lease", "2s"];
-
-fn attempts(watcher: &Watcher) -> f64 {
-    watcher.metric("hydra_attestations_total").unwrap()
-}
 
 /// Waits until just these watchers are listed, and every device has this verdict.
 #[track_caller]
@@ -24,13 +19,13 @@ fn shared_by(rig: &Rig, watchers: &[&Watcher], verdict: &str) -> Value {
         column(&fleet["watchers"], "process") == processes
             && fleet["counts"][verdict] == fleet["matching"]
     };
-    rig.until(&["status"], is_so).unwrap()
+    rig.query_until("status", is_so)
 }
 
-/// Waits until all that is stored of the devices is one watcher's.
-fn all_attested_by_one(rig: &Rig) {
+/// Waits until the devices' latest attestations come from exactly `count` watchers.
+fn attested_by(rig: &Rig, count: usize) {
     let query = "SELECT count(DISTINCT run) FROM pulses";
-    poll(|| Ok(rig.server().unwrap().sql(query)? == "1")).unwrap();
+    poll(|| Ok(rig.server().unwrap().sql(query)? == count.to_string())).unwrap();
 }
 
 #[test]
@@ -51,9 +46,9 @@ fn on_postgres_watchers_share_the_devices_and_take_over_from_one_that_dies() {
     for watcher in [&without, &first, &second] {
         let compromised = || watcher.metric(r#"hydra_devices{verdict="compromised"}"#);
         poll(|| Ok(compromised()? == DEVICES as f64)).unwrap();
-        assert!(attempts(watcher) > 0.0);
+        assert!(watcher.metric("hydra_attestations_total").unwrap() > 0.0);
     }
-    rig.until(&["status"], |fleet| fleet["alerts_waiting"] == 0).unwrap();
+    rig.query_until("status", |fleet| fleet["alerts_waiting"] == 0);
     let ids: HashSet<_> = hook.offered().iter().map(|alert| alert["id"].to_string()).collect();
     assert_eq!((ids.len(), hook.offered().len()), (DEVICES, DEVICES));
 
@@ -61,27 +56,27 @@ fn on_postgres_watchers_share_the_devices_and_take_over_from_one_that_dies() {
     (0..DEVICES).for_each(|device| rig.sim.device(device).reboot());
     let is_clean =
         |fleet: &Value| column(&fleet["devices"], "boot_count") == json!(vec![2; DEVICES]);
-    rig.until(&["status"], is_clean).unwrap();
+    rig.query_until("status", is_clean);
     rig.ok("ack --findings --note rebooted");
     shared_by(&rig, &[&second], "trusted");
-    poll(|| Ok(hook.accepted().len() == 2 * DEVICES)).unwrap();
+    wait_until(|| hook.accepted().len() == 2 * DEVICES);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn on_postgres_looks_survive_a_handover_from_a_watcher_that_hangs_and_back() {
+fn on_postgres_write_cursors_survive_a_handover_from_a_watcher_that_hangs_and_back() {
     let rig = Rig::postgres(DEVICES);
     let restore_a_write = |address| {
-        (0..DEVICES).for_each(|n| rig.sim.device(n).write("workload", &[address; 2], 0).unwrap());
+        (0..DEVICES).for_each(|n| rig.write_and_restore(n, address));
     };
     let acknowledge = |address: u64| {
-        let fleet = rig.until(&["status"], |fleet| fleet["with_findings"] == DEVICES).unwrap();
+        let fleet = rig.query_until("status", |fleet| fleet["with_findings"] == DEVICES);
         for findings in column(&fleet["devices"], "findings").as_array().unwrap() {
             assert_eq!(column(&findings[0]["pages"], "start"), json!([address]));
         }
         rig.ok("ack --verdict inconclusive --note seen");
     };
-    let sleeper = rig.watch(&[&SHORT_LEASE[..], &IMPATIENT].concat());
+    let sleeper = rig.watch(&[&SHORT_LEASE[..], &SHORT_TIMEOUT].concat());
     restore_a_write(GAIN);
     acknowledge(GAIN);
 
@@ -95,23 +90,17 @@ fn on_postgres_looks_survive_a_handover_from_a_watcher_that_hangs_and_back() {
     sleeper.signal(Signal::CONT).unwrap();
     shared_by(&rig, &[&other, &sleeper], "trusted");
     drop(other);
-    all_attested_by_one(&rig);
+    attested_by(&rig, 1);
     assert_eq!(rig.exit_code("recheck --group default"), 0);
-    assert_eq!(
-        rig.json(&["history", "--kind", "finding", "--limit", "999"])
-            .unwrap()
-            .as_array()
-            .unwrap()
-            .len(),
-        2 * DEVICES
-    );
+    let findings = rig.query("history --kind finding --limit 999");
+    assert_eq!(findings.as_array().unwrap().len(), 2 * DEVICES);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn on_postgres_a_watcher_that_hangs_while_it_writes_holds_nobody_up() {
     let rig = Rig::postgres(DEVICES);
-    // Its next write stays in the server, with the lock that a takeover needs.
+    // The trigger stalls the sleeper's next write in the server, with a lock that a takeover needs.
     let sleeper = rig.watch(&SHORT_LEASE);
     let other = rig.watch(&[]);
     shared_by(&rig, &[&sleeper, &other], "trusted");
@@ -132,18 +121,18 @@ fn on_postgres_a_watcher_that_hangs_while_it_writes_holds_nobody_up() {
 fn on_postgres_any_watcher_takes_check_ins_and_keeps_those_devices() {
     let rig = Rig::postgres(DEVICES);
     rig.ok("device set --group default --no-address");
-    let [first, second] = [(); 2].map(|()| rig.watch(&IMPATIENT));
+    let [first, second] = [(); 2].map(|()| rig.watch(&SHORT_TIMEOUT));
     shared_by(&rig, &[&first, &second], "unreachable");
-    // Real devices go on checking in, too.
+    // Keep checking in, as real devices do.
     poll(|| {
         (0..DEVICES).try_for_each(|device| rig.sim.check_in(device, second.udp))?;
         Ok(column(&rig.json(&["status"])?["watchers"], "devices") == json!([0, DEVICES]))
     })
     .unwrap();
     shared_by(&rig, &[&first, &second], "trusted");
-    all_attested_by_one(&rig);
+    attested_by(&rig, 1);
 
-    // They move on, as behind a load balancer.
+    // The devices now check in with the other watcher, as they would behind a load balancer.
     drop(second);
     poll(|| {
         for device in 0..DEVICES {
@@ -167,8 +156,7 @@ fn while_postgres_is_down_nothing_is_trusted_and_no_finding_is_lost() {
     let hook = Hook::start(&rig);
     let watchers = [(); 2].map(|()| rig.watch(&hook.arguments(&[])));
     shared_by(&rig, &[&watchers[0], &watchers[1]], "trusted");
-    let query = "SELECT count(DISTINCT run) FROM pulses";
-    poll(|| Ok(rig.server().unwrap().sql(query)? == "2")).unwrap();
+    attested_by(&rig, 2);
     rig.server().unwrap().crash().unwrap();
 
     rig.refuses("status --check", "error connecting to server");
@@ -179,14 +167,10 @@ fn while_postgres_is_down_nothing_is_trusted_and_no_finding_is_lost() {
         let gauges = ["hydra_recording", "hydra_devices"].map(|name| watcher.metric(name).unwrap());
         assert_eq!(gauges, [0.0; 2]);
     }
-    // Only the watchers' memory has this.
+    // While the server is down, this finding exists only in a watcher's memory.
     rig.write(0, GAIN);
-    poll(|| {
-        Ok(watchers
-            .iter()
-            .any(|w| w.log().contains("sim-00000 is compromised, and that cannot be stored")))
-    })
-    .unwrap();
+    let warning = "sim-00000 is compromised, and that cannot be stored";
+    wait_until(|| watchers.iter().any(|watcher| watcher.log().contains(warning)));
     rig.sim.device(0).reboot();
 
     rig.server().unwrap().start().unwrap();
@@ -204,8 +188,7 @@ fn while_postgres_is_down_nothing_is_trusted_and_no_finding_is_lost() {
 #[ignore = "needs PostgreSQL"]
 fn while_postgres_refuses_writes_nothing_is_trusted() {
     let rig = Rig::postgres(2);
-    let watcher = rig.watch(&[]);
-    rig.wait_for_count("trusted", 2);
+    let watcher = rig.watch_until_trusted(&[]);
     let refuse = |setting: &str| {
         rig.sql(&format!("ALTER SYSTEM SET default_transaction_read_only = {setting}"));
         rig.sql("SELECT pg_reload_conf()");

@@ -1,10 +1,9 @@
-//! The API, the metrics, the tokens, and who may ask.
+//! The API, the metrics, attestation results, and who may ask for them.
 
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hydra_tests::{Watcher, http};
-use serde_json::{Value, json};
+use hydra_tests::http;
 
 use crate::rig::*;
 
@@ -12,22 +11,19 @@ fn api(watcher: &Watcher, path: &str) -> Value {
     serde_json::from_str(&watcher.get(&format!("/api/v1{path}")).unwrap()).unwrap()
 }
 
-fn status(watcher: &Watcher, path: &str, header: (&str, &str)) -> u16 {
-    http()
-        .get(format!("{}{path}", watcher.page))
-        .header(header.0, header.1)
-        .call()
-        .unwrap()
-        .status()
-        .into()
+/// Returns the status of a GET request with one extra header.
+pub fn status(watcher: &Watcher, path: &str, (name, value): (&str, &str)) -> u16 {
+    let request = http().get(format!("{}{path}", watcher.page));
+    request.header(name, value).call().unwrap().status().into()
 }
 
-/// Three devices, of which the second is infected, and a watcher that has gone quiet.
+/// Returns three devices, of which the second is infected, and a watcher that has attested each
+/// once and will not do so again.
 fn settled() -> (Rig, Watcher) {
     let rig = Rig::new(3);
     rig.write(1, GAIN);
     let watcher = rig.watch(&["--period", "30m"]);
-    rig.until(&["status"], |fleet| fleet["counts"]["stale"] == 0).unwrap();
+    rig.query_until("status", |fleet| fleet["counts"]["stale"] == 0);
     (rig, watcher)
 }
 
@@ -38,9 +34,8 @@ fn the_api_has_what_the_commands_print() {
         match value {
             Value::Array(items) => items.into_iter().map(timeless).collect(),
             Value::Object(fields) => {
-                let kept = fields
-                    .into_iter()
-                    .filter(|(name, _)| name != "time" && name != "expires_in_ms");
+                let is_kept = |(name, _): &(String, _)| name != "time" && name != "expires_in_ms";
+                let kept = fields.into_iter().filter(is_kept);
                 kept.map(|(name, value)| (name, timeless(value))).collect()
             }
             other => other,
@@ -54,34 +49,22 @@ fn the_api_has_what_the_commands_print() {
         ("/history?before=3", "history --before 3"),
         ("/references", "reference list"),
     ] {
-        let printed = rig.json(&line.split(' ').collect::<Vec<_>>()).unwrap();
-        assert_eq!(timeless(api(&watcher, path)), timeless(printed), "{path}");
+        assert_eq!(timeless(api(&watcher, path)), timeless(rig.query(line)), "{path}");
     }
-    let ids = |query: &str| -> Value {
-        api(&watcher, &format!("/status?{query}"))["devices"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|d| d["id"].clone())
-            .collect()
-    };
-    assert_eq!(
-        [ids("per_page=2"), ids("per_page=2&page=2"), ids("page=9")],
-        [json!([B, A]), json!([C]), json!([])]
-    );
-    assert_eq!(
-        [ids("search=DIFFERS"), ids("search=%25"), ids("group=other")],
-        [json!([B]), json!([]), json!([])]
-    );
+    let ids = |query: &str| column(&api(&watcher, &format!("/status?{query}"))["devices"], "id");
+    assert_eq!(ids("per_page=2"), json!([B, A]));
+    assert_eq!(ids("per_page=2&page=2"), json!([C]));
+    assert_eq!(ids("page=9"), json!([]));
+    assert_eq!(ids("search=DIFFERS"), json!([B]));
+    assert_eq!(ids("search=%25"), json!([]));
+    assert_eq!(ids("group=other"), json!([]));
 
     let any = ("accept", "*/*");
     let codes = ["/api/v1/devices/nobody", "/api/v1/status?page=0", "/nothing"]
         .map(|path| status(&watcher, path, any));
     assert_eq!(codes, [404, 400, 404]);
-    assert_eq!(
-        http().post(format!("{}/api/v1/status", watcher.page)).send_empty().unwrap().status(),
-        405
-    );
+    let post = http().post(format!("{}/api/v1/status", watcher.page));
+    assert_eq!(post.send_empty().unwrap().status(), 405);
 }
 
 #[test]
@@ -117,14 +100,12 @@ fn without_a_token_the_host_must_be_loopback_and_with_one_every_route_asks_for_i
     {
         let given =
             ["", "Bearer ", "Bearer correct:horse-batter", "bearer correct:horse-battery", &basic];
-        assert_eq!(
-            given.map(|value| status(&watcher, path, ("authorization", value))),
-            [401, 401, 401, 200, 200]
-        );
+        let statuses = given.map(|value| status(&watcher, path, ("authorization", value)));
+        assert_eq!(statuses, [401, 401, 401, 200, 200]);
     }
 }
 
-/// The claims, if PyJWT accepts the token.
+/// Returns the claims of an attestation result, if PyJWT accepts it.
 fn verified(keys: &str, token: &str) -> Result<Value, String> {
     let script = "import json, sys, jwt
 keys, token = sys.argv[1:]
@@ -137,37 +118,29 @@ print(json.dumps(jwt.decode(token, key, algorithms=['ES256'], options={'require'
 
 #[test]
 #[ignore = "needs PyJWT"]
-fn pyjwt_verifies_the_tokens() {
+fn pyjwt_verifies_the_attestation_results() {
     let (rig, watcher) = settled();
     let keys = watcher.get("/api/v1/keys").unwrap();
     let token = watcher.get(&format!("/api/v1/devices/{A}/token?nonce=0123456789")).unwrap();
     let claims = verified(&keys, &token).unwrap();
-    assert_eq!(
-        (&claims["eat_profile"], &claims["eat_nonce"]),
-        (&json!("tag:ietf.org,2026:rats/ear#04"), &json!("0123456789"))
-    );
+    assert_eq!(claims["eat_profile"], "tag:ietf.org,2026:rats/ear#04");
+    assert_eq!(claims["eat_nonce"], "0123456789");
     let appraisal = &claims["submods"][A];
-    assert_eq!(
-        (&appraisal["ear_status"], &appraisal["hydra_platform"]),
-        (&json!("affirming"), &json!("simulator"))
-    );
+    assert_eq!(appraisal["ear_status"], "affirming");
+    assert_eq!(appraisal["hydra_platform"], "simulator");
     assert!(claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap() <= 3600);
 
     let denial = rig.ok(&format!("token {B}"));
     let appraisal = &verified(&keys, &denial).unwrap()["submods"][B];
-    assert_eq!(
-        (&appraisal["ear_status"], &appraisal["ear_trustworthiness_vector"]["executables"]),
-        (&json!("contraindicated"), &json!(96))
-    );
+    assert_eq!(appraisal["ear_status"], "contraindicated");
+    assert_eq!(appraisal["ear_trustworthiness_vector"]["executables"], 96);
     let spliced =
         format!("{}.{}", token.rsplit_once('.').unwrap().0, denial.rsplit_once('.').unwrap().1);
     assert!(verified(&keys, &spliced).unwrap_err().contains("InvalidSignatureError"));
 
     drop(watcher);
-    assert_eq!(
-        verified(&keys, &rig.ok(&format!("token {A}"))).unwrap()["submods"][A]["ear_status"],
-        "none"
-    );
+    let claims = verified(&keys, &rig.ok(&format!("token {A}"))).unwrap();
+    assert_eq!(claims["submods"][A]["ear_status"], "none");
 }
 
 #[test]
@@ -183,8 +156,7 @@ fn every_series_is_there_at_zero_before_its_first_event() {
     }
     rig.sim.device(0).reboot();
     rig.wait(A, "matches");
-    rig.write(0, GAIN);
-    rig.wait(A, "changed_memory");
+    rig.infect_and_wait(0);
     let series = |metrics: &str| {
         Vec::from_iter(metrics.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned())))
     };

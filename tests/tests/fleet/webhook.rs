@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use hydra_tests::poll;
 use rustix::process::Signal;
 
 use crate::hook::Hook;
@@ -18,7 +17,8 @@ fn a_receiver_that_takes_twelve_seconds_gets_the_alert_once() {
     });
     rig.ok(&format!("device revoke {A}"));
     let watcher = rig.watch(&hook.arguments(&[]));
-    // Waiting for the receiver's lock, and not asking again and again, leaves the cores to other tests.
+    // `hook.wait` blocks on the receiver's lock for the twelve seconds. Polling the watcher's
+    // metrics all that time would take the cores from other tests.
     hook.wait(A, "revoked");
     poll(|| Ok(watcher.metric("hydra_alerts_waiting")? == 0.0)).unwrap();
     assert_eq!((hook.offered().len(), watcher.metric("hydra_failures_total").unwrap()), (1, 0.0));
@@ -40,8 +40,8 @@ fn retry_after_and_overload_hold_back_every_alert() {
         hook.answer(answer);
         hook.add_headers(header);
         rig.write(device, GAIN);
-        poll(|| Ok(hook.offered().len() > first)).unwrap();
-        // A revocation goes by the other lane, and must wait as well.
+        wait_until(|| hook.offered().len() > first);
+        // A revocation is queued apart from findings, and must be held back as well.
         hook.answer(|_| Some(204));
         rig.ok(&format!("device revoke {id}"));
         hook.wait_for_kinds(&id, 2);
@@ -60,9 +60,8 @@ fn after_410_nothing_is_posted_and_nothing_is_lost_until_a_hang_up() {
     rig.write(0, GAIN);
     logged(&watcher, "webhook has stopped: 127.0.0.1 answered 410 Gone");
     hook.answer(|_| Some(204));
-    rig.write(1, GAIN);
-    rig.wait(B, "changed_memory");
-    // These attempts take longer than the first waits between retries.
+    rig.infect_and_wait(1);
+    // Thirty attempts take longer than the first waits between retries.
     more_attempts(&watcher, 30);
     assert_eq!((hook.offered().len(), watcher.metric("hydra_alerts_waiting").unwrap()), (1, 2.0));
     assert!(watcher.get("/").unwrap().contains("410 Gone"));
@@ -77,7 +76,7 @@ fn the_waits_between_an_alerts_tries_grow() {
     hook.answer(|_| Some(500));
     rig.ok(&format!("device revoke {A}"));
     let _watcher = rig.watch(&hook.arguments(&[]));
-    poll(|| Ok(hook.times().len() >= 5)).unwrap();
+    wait_until(|| hook.times().len() >= 5);
     for (pair, least) in hook.times().windows(2).zip([250, 500, 1000, 2000]) {
         assert!(pair[1] - pair[0] >= Duration::from_millis(least), "{:?}", hook.times());
     }

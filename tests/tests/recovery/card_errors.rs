@@ -1,19 +1,17 @@
-//! The card fails reads and writes at each step of an update. `done` must still mean that it keeps the release.
+//! The card fails reads and writes at each step of an update. The result `done` must still mean
+//! that the device keeps the release.
 
-use hydra_protocol::Service;
 use hydra_recovery::card::{Phase, State};
-use hydra_sim::{example_offers, example_release};
 use hydra_tests::short_or_long;
 
 use crate::rig::*;
 
 fn release(version: u64, conduct: Conduct) -> Published {
-    let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
-    Published::new(reference, &[], conduct, version)
+    Published::minimal(version, &[], conduct)
 }
 
-/// Fails `length` operations in a row, from each operation on, or in short from every fifth.
-/// Returns how often the result was `done`, and how often it was not.
+/// Runs an update once for each card operation (each fifth, in the short form), failing `length`
+/// operations in a row from there. Returns how often the result was `done`, and how often not.
 fn fail_from_each_step(conduct: Conduct, length: usize, hides_failed_writes: bool) -> [usize; 2] {
     let old = release(1, Conduct::Good);
     let new = release(2, conduct);
@@ -36,7 +34,7 @@ fn fail_from_each_step(conduct: Conduct, length: usize, hides_failed_writes: boo
         // The card recovers, the power is cut, and any trial that is still due runs out.
         wire.device.card().unwrap().failing = 0..0;
         wire.device.reboot();
-        [1, 301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
+        wire.outwait_trial();
         let is_new = wire.is_trusted_as(&new.reference);
         assert!(is_new || (!is_done && wire.is_trusted_as(&old.reference)), "{context}");
         assert!(!is_new || conduct == Conduct::Good, "{context}");
@@ -51,10 +49,8 @@ fn a_single_error_fails_an_update_only_if_the_boot_loader_meets_it() {
     let [done, other] = fail_from_each_step(Conduct::Good, 1, false);
     // The boot loader reads the state, notes the trial, and reads the image with its first sector twice.
     let boot_loader = release(2, Conduct::Good).package.image.len().div_ceil(512) + 4;
-    assert!(
-        done > 20 && other <= boot_loader.div_ceil(short_or_long(5, 1)),
-        "{done} done, {other} not"
-    );
+    let most = boot_loader.div_ceil(short_or_long(5, 1));
+    assert!(done > 20 && other <= most, "{done} done, {other} not");
 }
 
 #[test]
@@ -71,7 +67,7 @@ fn no_run_of_errors_makes_a_crashing_release_stay() {
     assert_eq!(fail_from_each_step(Conduct::Crashes, 6, false)[0], 0);
 }
 
-/// A device whose card fails so many operations once U-Boot has started the trial.
+/// Returns a device whose card fails `length` operations once U-Boot has started the trial.
 fn failing_in_the_trial_boot(length: usize) -> Wire {
     let mut wire = Wire::with_card(&release(1, Conduct::Good));
     // The boot loader reads the state, reads and writes its note, and reads the image.

@@ -1,4 +1,4 @@
-//! A bit flips in the kept slot, or a copy of the state is lost.
+//! A bit flips in the active slot, or a copy of the card's state is lost.
 
 use std::time::Duration;
 
@@ -9,10 +9,6 @@ use hydra_verifier::recovery::slot_damage;
 
 use crate::rig::*;
 
-fn good(version: u64) -> Published {
-    Published::example(version, Conduct::Good)
-}
-
 fn damage(wire: &mut Wire) {
     wire.device.card().unwrap().damage_active_slot().unwrap();
 }
@@ -22,7 +18,7 @@ fn report(wire: &mut Wire) -> Option<String> {
     block_on(slot_damage(wire, &KEYS, &welcome, Duration::from_secs(10))).unwrap()
 }
 
-/// A device that was updated from version 1 to version 5, and has fallen back.
+/// Returns a device that was updated from version 1 to version 5, and has fallen back.
 fn fallen_back() -> Wire {
     let mut wire = Wire::with_card(&good(1));
     assert_eq!(wire.run(&update_to(&good(5))).effect, Effect::Shown);
@@ -90,7 +86,7 @@ fn an_image_that_the_state_no_longer_describes_still_runs_and_is_reported() {
     wire.run(&update_to(&good(5)));
     wire.withhold(Opcode::Write);
     assert_eq!(wire.run(&update_to(&good(6))).effect, Effect::Unreachable);
-    wire.mend();
+    wire.restore();
     damage(&mut wire);
     wire.device.reboot();
     assert_has_fallen_back(&mut wire);
@@ -109,7 +105,7 @@ fn a_slot_that_reads_well_again_is_started_again() {
 }
 
 #[test]
-fn a_lost_copy_of_the_state_is_mended_at_the_next_boot() {
+fn a_lost_copy_of_the_state_is_repaired_at_the_next_boot() {
     let mut wire = Wire::with_card(&good(1));
     wire.run(&update_to(&good(2)));
     for lost in STATES {

@@ -1,9 +1,9 @@
-//! The verifier's tasks against the device's own logic, in one thread and on a clock of their own.
+//! Tests the verifier's operations against the device's own logic, on a simulated clock.
 
 mod card_errors;
+mod commands;
 mod damage;
 mod memory;
-mod orders;
 mod power_cuts;
 mod rig;
 mod simulator;

@@ -27,14 +27,12 @@ fn a_reset_shows_a_new_boot_id_and_clean_memory() {
     for seed in 0..20 {
         let mut wire = infected();
         let old = wire.welcome().boot_id;
-        wire.spoil(seed);
+        wire.make_lossy(seed);
         let outcome = wire.run(&Operation::Reset);
         assert_ends(&outcome, Effect::Shown, "new boot id");
         let new = wire.welcome().boot_id;
-        assert_eq!(
-            (new.count.get(), outcome.boot_id),
-            (old.count.get() + 1, Some(new.to_string()))
-        );
+        assert_eq!(new.count.get(), old.count.get() + 1);
+        assert_eq!(outcome.boot_id, Some(new.to_string()));
     }
 }
 
@@ -62,14 +60,11 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
     assert!(is_trusted(&mut wire) && wire.device.restarts() == 1);
     assert_eq!(wire.welcome().boot_id, boot_id);
 
-    // Its record of writes lasts as long as the boot.
+    // The device's record of writes lasts until a reboot, so reboot before asking again.
     wire.device.reboot();
     assert_ends(&wire.run(&HEAL), Effect::Shown, "nothing was done");
-    assert_ends(
-        &wire.run(&Operation::Heal(vec!["workload".into()])),
-        Effect::Shown,
-        "workload restarted",
-    );
+    let outcome = wire.run(&Operation::Heal(vec!["workload".into()]));
+    assert_ends(&outcome, Effect::Shown, "workload restarted");
     assert_eq!(wire.device.restarts(), 1);
 }
 
@@ -103,15 +98,15 @@ fn healing_a_client_of_the_vault_says_that_it_needs_a_reboot() {
 
 #[test]
 fn each_command_shows_what_it_has_destroyed() {
-    let old = Published::example(1, Conduct::Good);
-    let new = Published::example(2, Conduct::Good);
-    for task in [Operation::Reset, HEAL, Operation::Erase, update_to(&new)] {
+    let old = good(1);
+    let new = good(2);
+    for operation in [Operation::Reset, HEAL, Operation::Erase, update_to(&new)] {
         let mut wire = Wire::with_card(&old);
         // Digests from before the flip must not hide it.
         assert!(wire.is_trusted_as(&old.reference));
         wire.device.flip("workload", CODE).unwrap();
         wire.device.write("workload", &[TABLES; 2], 0).unwrap();
-        let outcome = wire.run(&task);
+        let outcome = wire.run(&operation);
         assert_eq!(outcome.effect, Effect::Shown, "{outcome:?}");
         let before = outcome.before.unwrap();
         assert_eq!(before.verdict, Verdict::Compromised);
@@ -120,11 +115,11 @@ fn each_command_shows_what_it_has_destroyed() {
 }
 
 #[test]
-fn a_device_that_does_not_report_its_state_gets_no_order() {
-    for task in [Operation::Reset, HEAL, Operation::Erase] {
+fn a_device_that_does_not_report_its_state_gets_no_command() {
+    for operation in [Operation::Reset, HEAL, Operation::Erase] {
         let mut wire = infected();
         wire.hook = Box::new(|_, datagram| Sealed::<Request>::peek(datagram).is_none());
-        assert_eq!(wire.run(&task).effect, Effect::Unreachable);
+        assert_eq!(wire.run(&operation).effect, Effect::Unreachable);
         assert_eq!((wire.welcome().boot_id.count.get(), wire.device.restarts()), (1, 0));
     }
 }
@@ -135,7 +130,7 @@ fn more_pages_than_a_batch_are_healed_over_a_bad_link() {
     for page in 0..96 {
         wire.device.flip("workload", TABLES + page * PAGE as u64).unwrap();
     }
-    wire.spoil(1);
+    wire.make_lossy(1);
     assert_ends(&wire.run(&HEAL), Effect::Shown, "97 pages sent back");
     assert!(is_trusted(&mut wire));
 }
@@ -153,14 +148,14 @@ fn malware_that_comes_back_after_each_healing_is_reported() {
     assert_ends(&wire.run(&HEAL), Effect::Compromised, "use `reset`");
 }
 
-/// Gives a heal order with the key, as no honest verifier would.
+/// Sends an authentic heal command for any pages, as no honest verifier would. Returns its error.
 fn plant(wire: &mut Wire, staged: &[u8], places: &[(u8, u32)]) -> Option<CommandError> {
     let place = |&(region, page): &(u8, u32)| PageNumber { region, page: page.into() };
     let pages = List::new(&Vec::from_iter(places.iter().map(place))).unwrap();
-    let mut orders = wire.open().0;
+    let mut session = wire.open().0;
     let heal = Heal { regions: 0.into(), pages };
-    let stop = block_on(orders.command(wire, staged, Opcode::Heal, &heal)).err()?;
-    CommandError::ALL.iter().copied().find(|objection| stop.is(*objection))
+    let stop = block_on(session.command(wire, staged, Opcode::Heal, &heal)).err()?;
+    CommandError::ALL.iter().copied().find(|error| stop.is(*error))
 }
 
 #[test]
@@ -169,7 +164,7 @@ fn the_device_key_plants_no_page() {
     let code = wire.device.reference().regions()[0].bytes.clone();
     let mut changed = code.clone();
     changed[2 * PAGE - 1] ^= 1;
-    for (staged, places, objection) in [
+    for (staged, places, error) in [
         (&changed, &[(0, 0), (0, 1)][..], CommandError::WrongPage),
         (&code, &[(0, 1), (0, 0)], CommandError::WrongPage),
         (&code, &[(2, 0)], CommandError::WrongPage),
@@ -177,7 +172,7 @@ fn the_device_key_plants_no_page() {
         (&code, &[(0, u32::MAX)], CommandError::Malformed),
         (&code, &[(3, 0)], CommandError::Malformed),
     ] {
-        assert_eq!(plant(&mut wire, staged, places), Some(objection), "{places:?}");
+        assert_eq!(plant(&mut wire, staged, places), Some(error), "{places:?}");
     }
     assert!(is_trusted(&mut wire) && wire.device.restarts() == 0);
     assert_eq!(plant(&mut wire, &code, &[(0, 0), (0, 1)]), None);
@@ -197,7 +192,7 @@ fn a_domain_that_must_not_be_restarted_is_refused_at_both_ends() {
 #[test]
 fn an_erase_wipes_what_is_declared_and_no_more() {
     let mut wire = infected();
-    wire.spoil(2);
+    wire.make_lossy(2);
     assert_ends(&wire.run(&Operation::Erase), Effect::Shown, "measured as zeros: workload/log");
     let (log, beyond) = wire.device.erasable().split_at(6000);
     assert!(log.iter().all(|byte| *byte == 0) && !beyond.is_empty() && !beyond.contains(&0));

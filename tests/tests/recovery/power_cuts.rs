@@ -3,16 +3,13 @@
 use std::sync::mpsc;
 
 use hydra_block::SECTOR;
-use hydra_protocol::Service;
 use hydra_recovery::commands::BATCH;
-use hydra_sim::{example_offers, example_release};
 
 use crate::rig::*;
 
-/// Its image takes two batches.
+/// Returns a release whose image takes two batches to write.
 fn release(version: u64, conduct: Conduct) -> Published {
-    let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
-    Published::new(reference, &vec![0; BATCH], conduct, version)
+    Published::minimal(version, &vec![0; BATCH], conduct)
 }
 
 /// Returns how many cuts there were, and after how many the new release ran for good.
@@ -24,7 +21,8 @@ fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
     let mut uncut = Wire::to(fresh.clone());
     let usual = uncut.run(&update_to(&new)).effect;
     let writes = uncut.device.card().unwrap().writes;
-    let mut counts = (0, 0);
+    let mut cuts = 0;
+    let mut times_kept = 0;
     // The second length tears a record in the middle of its fields.
     for cut in (skipped..writes).flat_map(|write| [0, 24, SECTOR].map(|bytes| (write, bytes))) {
         let mut wire = Wire::to(fresh.clone());
@@ -37,7 +35,7 @@ fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
             }
             true
         });
-        // The verifier that was at work comes to a true end.
+        // The verifier that was running the update reports what really happened.
         let outcome = wire.run(&update_to(&new));
         assert!([usual, Effect::RolledBack].contains(&outcome.effect), "{cut:?}: {outcome:?}");
         let runs = if outcome.effect == Effect::Shown { &new } else { &old };
@@ -46,20 +44,22 @@ fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
         // A device that is left alone after the cut settles on a release, and can still be updated.
         let mut alone = Wire::to(kept.try_recv().unwrap());
         alone.now = wire.now;
-        [1, 301, 1].into_iter().for_each(|seconds| alone.wait(seconds));
+        alone.outwait_trial();
         let is_new = alone.is_trusted_as(&new.reference);
         assert!(is_new || alone.is_trusted_as(&old.reference), "{cut:?}");
         assert_eq!(alone.run(&update_to(&later)).effect, Effect::Shown, "{cut:?}");
-        counts = (counts.0 + 1, counts.1 + usize::from(is_new));
+        cuts += 1;
+        times_kept += usize::from(is_new);
     }
-    counts
+    (cuts, times_kept)
 }
 
 #[test]
 fn every_cut_of_a_good_update_leaves_a_device_that_boots_and_attests() {
     let (cuts, kept) = cut_each_write(Conduct::Good, 0);
     println!("{cuts} cuts");
-    // Only the last write of the confirmation decides, and a torn one leaves the other copy to.
+    // Only a cut in the confirmation's last write keeps the release. If that write is torn, the
+    // other copy of the state decides.
     assert!(cuts > 3 * BATCH / SECTOR && kept == 2, "{cuts} cuts, {kept} kept");
 }
 

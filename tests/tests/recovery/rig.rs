@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use hydra_files::Reference;
 use hydra_manifest::Profile;
-use hydra_protocol::{
-    Command, Datagram, DeviceKey, Keys, Platform, Response, Sealed, Service, Welcome,
-};
+use hydra_protocol::{Datagram, DeviceKey, Keys, Platform, Response, Service, Welcome};
 use hydra_recovery::commands::{Opcode, Status};
 pub use hydra_sim::Conduct;
 use hydra_sim::{Device, Faults, Link, example_offers, example_release};
+pub use hydra_tests::opcode_of;
 pub use hydra_tests::publisher::{OWNER, Published, noise};
 use hydra_verifier::recovery::{CommandSession, OperationRun, Progress, Timeouts, Update};
 pub use hydra_verifier::recovery::{Effect, Operation, Outcome};
@@ -28,13 +27,14 @@ pub static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::new(&DeviceKey::new(KEY
 /// Sees each datagram that reaches the device, and says whether the device gets it.
 type Hook = Box<dyn FnMut(&mut Device, &[u8]) -> bool + Send>;
 
+/// A simulated device together with the link to it, which is the verifier's [`Transport`].
 pub struct Wire {
     pub device: Device,
     pub link: Link,
     pub hook: Hook,
-    /// Changes each receipt, as a device that is broken inside might.
+    /// Changes each response before it is sealed, as a faulty device might.
     pub garble: fn(&mut Response),
-    /// Takes the link down for so long after each order with this verb that gets through.
+    /// Takes the link down for this long after each command with this opcode that gets through.
     pub outage_after: Option<(Opcode, Duration)>,
     down_until: Duration,
     pub now: Duration,
@@ -49,13 +49,12 @@ pub fn example(services: &[Service]) -> Reference {
     example_release(96, 0).with_offers(example_offers(services))
 }
 
-/// The verb of an order.
-pub fn opcode_of(datagram: &[u8]) -> Option<u8> {
-    Sealed::<Command>::peek(datagram).map(|order| order.opcode)
+pub fn good(version: u64) -> Published {
+    Published::example(version, Conduct::Good)
 }
 
-/// Cuts a status off where that of release 0.1.1 ends. Any other result is spoilt, which an
-/// update survives: it then finds no block to reuse.
+/// Truncates a status to the fields that release 0.1.1 has. This also corrupts other responses,
+/// which an update survives: it merely finds no block to reuse.
 pub fn as_earlier_release(response: &mut Response) {
     response.answer.payload[std::mem::offset_of!(Status, card)..].fill(0);
 }
@@ -102,33 +101,33 @@ impl Wire {
         }
     }
 
-    /// A link that loses, damages and replays a tenth of its datagrams, with a 200 ms round trip.
-    pub fn spoil(&mut self, seed: u64) {
+    /// Makes the link lose, damage and replay a tenth of its datagrams, with a 200 ms round trip.
+    pub fn make_lossy(&mut self, seed: u64) {
         self.link = Link::new(Faults { loss: 10, damage: 10, replay: 10 }, seed);
         self.round_trip = Duration::from_millis(200);
     }
 
-    /// Drops each order with this verb.
+    /// Drops each command with this opcode, until [`Self::restore`] is called.
     pub fn withhold(&mut self, opcode: Opcode) {
         self.hook = Box::new(move |_, datagram| opcode_of(datagram) != Some(opcode as u8));
     }
 
-    pub fn mend(&mut self) {
+    pub fn restore(&mut self) {
         self.hook = Box::new(|_, _| true);
     }
 
-    pub fn run(&mut self, task: &Operation) -> Outcome {
-        self.resume(task, None)
+    pub fn run(&mut self, operation: &Operation) -> Outcome {
+        self.resume(operation, None)
     }
 
-    /// Takes up a task whose order an earlier run may have sent to the boot `ordered_in`.
-    pub fn resume(&mut self, task: &Operation, ordered_in: Option<String>) -> Outcome {
+    /// Resumes an operation whose command an earlier run may have sent to the boot `sent_to_boot`.
+    pub fn resume(&mut self, operation: &Operation, sent_to_boot: Option<String>) -> Outcome {
         let running = Arc::new(self.device.reference().clone()).into();
         let mut said = Vec::new();
         let mut listen = |progress| said.push(progress);
-        let patience = Timeouts::default();
-        let run = OperationRun::new(self, &KEYS, Platform::Simulator, patience, &mut listen);
-        let outcome = block_on(run.resuming(ordered_in).run(task, Some(&running))).unwrap();
+        let timeouts = Timeouts::default();
+        let run = OperationRun::new(self, &KEYS, Platform::Simulator, timeouts, &mut listen);
+        let outcome = block_on(run.resuming(sent_to_boot).run(operation, Some(&running))).unwrap();
         self.progress = said;
         outcome
     }
@@ -137,31 +136,36 @@ impl Wire {
         *block_on(greet(self, &KEYS)).unwrap().unwrap()
     }
 
-    /// Starts a run of orders.
+    /// Starts a session of commands, and returns it with the device's status.
     pub fn open(&mut self) -> (CommandSession<'static>, Status) {
-        let mut orders = CommandSession::new(&KEYS, &self.welcome(), Duration::from_secs(10));
-        let status = block_on(orders.status(self)).unwrap();
-        (orders, status)
+        let mut session = CommandSession::new(&KEYS, &self.welcome(), Duration::from_secs(10));
+        let status = block_on(session.status(self)).unwrap();
+        (session, status)
     }
 
-    /// Whether it says that it runs this release, and all its memory agrees.
+    /// Returns whether the device says that it runs this release, and all its memory matches.
     pub fn is_trusted_as(&mut self, reference: &Reference) -> bool {
         let welcome = KEYS.seal(self.welcome());
         let mut cursor = WriteCursor::default();
         let own = &OwnDigests::NONE;
         let examiner = Examiner { keys: &KEYS, platform: Platform::Simulator, reference, own };
-        // The first look also tells of writes that are over.
+        // The first attestation also reports earlier writes, so acknowledge those.
         block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().acknowledge(&mut cursor);
         block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().verdict()
             == Verdict::Trusted
     }
 
-    /// Sends all that was ever sent again, with any reboot that that brings about.
+    /// Replays every datagram sent so far, and waits long enough for any reboot that this causes.
     pub fn replay(&mut self) {
         for datagram in self.sent.clone() {
             self.send(&datagram);
         }
         self.wait(1);
+    }
+
+    /// Lets a pending trial start, run out and fall back, with no verifier to confirm it.
+    pub fn outwait_trial(&mut self) {
+        [1, 301, 1].into_iter().for_each(|seconds| self.wait(seconds));
     }
 
     pub fn wait(&mut self, seconds: u64) {

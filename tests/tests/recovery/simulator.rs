@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
 
-use hydra_tests::{Fleet, Watcher, tool};
+use hydra_tests::{Fleet, kill, tool};
 use serde_json::Value;
 
-/// A running `hydra-sim`. Dropping it ends it.
+/// A running `hydra-sim`, which is killed on drop.
 struct Simulator {
     process: Child,
     output: Lines<BufReader<ChildStdout>>,
@@ -32,21 +32,13 @@ impl Simulator {
 
 impl Drop for Simulator {
     fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
+        kill(&mut self.process);
     }
-}
-
-/// Runs a command of the verifier, and returns its exit code and all that it printed.
-fn run(fleet: &Fleet, line: &str) -> (i32, String) {
-    let output = fleet.command(&Vec::from_iter(line.split(' '))).output().unwrap();
-    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    (output.status.code().unwrap(), printed)
 }
 
 #[track_caller]
 fn assert_prints(fleet: &Fleet, line: &str, code: i32, text: &str) {
-    let (actual, printed) = run(fleet, line);
-    assert!(actual == code && printed.contains(text), "{line}: {actual}: {printed}");
+    hydra_tests::assert_prints(&mut fleet.command_line(line), code, text);
 }
 
 const CRASH: &str = "workload crashed in init at 0x200024: bad write to 0x0";
@@ -74,7 +66,7 @@ fn a_simulated_fleet_is_rolled_out_and_its_history_has_each_crash_and_fall_back(
     let mut simulator = Simulator::start(folder.path(), "--devices 3 --recovery update");
     let fleet = Fleet::new(folder.path());
     assert_prints(&fleet, "device import devices.csv --group pumps", 0, "");
-    let _watcher = Watcher::start(&mut fleet.watch_command(&["--period", "1s"])).unwrap();
+    let _watcher = fleet.start_watcher(&["--period", "1s"]).unwrap();
     let start = |release: &str| {
         let line = format!(
             "rollout start --group pumps --release {release} --wave 100% --wait 0 --soak 0"

@@ -14,13 +14,8 @@ use hydra_verifier::recovery::{Progress, Update};
 
 use crate::rig::*;
 
-fn good(version: u64) -> Published {
-    Published::example(version, Conduct::Good)
-}
-
 fn padded(version: u64, padding: &[u8]) -> Published {
-    let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
-    Published::new(reference, padding, Conduct::Good, version)
+    Published::minimal(version, padding, Conduct::Good)
 }
 
 #[test]
@@ -94,7 +89,7 @@ fn a_slot_that_the_card_has_spoilt_is_never_tried() {
         true
     });
     assert_ends(&wire.run(&update_to(&next)), Effect::Refused, "damaged image");
-    wire.mend();
+    wire.restore();
     assert_eq!(wire.run(&update_to(&next)).effect, Effect::Shown);
 }
 
@@ -113,20 +108,20 @@ fn a_failed_trial_falls_back_and_says_why() {
         (8, Conduct::Hangs, "it never started"),
         (7, Conduct::Infected, "it booted, but"),
     ] {
-        let task = update_to(&Published::example(version, conduct));
-        let outcome = wire.run(&task);
+        let operation = update_to(&Published::example(version, conduct));
+        let outcome = wire.run(&operation);
         assert_ends(&outcome, Effect::RolledBack, why);
         assert_eq!(outcome.pages.is_empty(), conduct != Conduct::Infected);
         assert!(wire.is_trusted_as(&first.reference));
 
         // A verifier that starts again with the same attempt tries nothing twice.
         let boot_id = wire.welcome().boot_id;
-        assert_eq!(wire.run(&task).effect, Effect::RolledBack);
+        assert_eq!(wire.run(&operation).effect, Effect::RolledBack);
         assert_eq!(wire.welcome().boot_id, boot_id);
     }
     wire.withhold(Opcode::Confirm);
     assert_ends(&wire.run(&update_to(&good(6))), Effect::RolledBack, "no verifier confirmed it");
-    wire.mend();
+    wire.restore();
     // No failed trial has raised the version.
     assert_eq!(wire.run(&update_to(&good(2))).effect, Effect::Shown);
 }
@@ -144,7 +139,7 @@ fn a_trial_that_hears_from_nobody_ends_by_itself() {
         !has_tried
     });
     assert_eq!(wire.run(&update_to(&second)).effect, Effect::Unreachable);
-    wire.mend();
+    wire.restore();
     wire.wait(301);
     wire.wait(1);
     assert!(wire.is_trusted_as(&first.reference));
@@ -164,14 +159,12 @@ fn a_cut_transfer_goes_on_from_where_it_was_even_after_a_reboot() {
     });
     let cut = wire.run(&update_to(&next));
     assert_eq!(cut.effect, Effect::Unreachable);
-    wire.mend();
+    wire.restore();
     wire.device.reboot();
     let rest = wire.run(&update_to(&next));
     assert!(rest.effect == Effect::Shown && rest.bytes < cut.bytes / 3, "{cut:?} {rest:?}");
-    assert_eq!(
-        wire.progress[0],
-        Progress::Written(3 * BATCH as u64, next.package.image.len() as u64)
-    );
+    let size = next.package.image.len() as u64;
+    assert_eq!(wire.progress[0], Progress::Written(3 * BATCH as u64, size));
 }
 
 #[test]
@@ -196,7 +189,7 @@ fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
     for seed in 0..40 {
         let mut wire = Wire::with_card(&padded(1, &[]));
         let next = padded(2, &noise(BATCH, seed));
-        wire.spoil(seed);
+        wire.make_lossy(seed);
         assert_ends(&wire.run(&update_to(&next)), Effect::Shown, "it keeps version 2");
     }
 }
@@ -214,30 +207,30 @@ fn a_transfer_outlasts_a_link_that_goes_down_after_each_batch() {
     }
 }
 
-/// Leaves the trial to itself: no datagram reaches the device once it has been told to start one.
-fn abandon_trial(wire: &mut Wire, task: &Operation) {
+/// Runs an update, but lets no datagram reach the device once it has been told to start the trial.
+fn abandon_trial(wire: &mut Wire, operation: &Operation) {
     wire.hook = Box::new(|device, _| {
         State::load(device.card().unwrap()).unwrap().unwrap().is(Phase::Settled)
     });
-    assert_eq!(wire.run(task).effect, Effect::Unreachable);
-    wire.mend();
-    [1, 301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
+    assert_eq!(wire.run(operation).effect, Effect::Unreachable);
+    wire.restore();
+    wire.outwait_trial();
 }
 
 #[test]
 fn a_crash_that_no_verifier_saw_is_named_after_the_fall_back_and_a_power_cut() {
     let crashing = Published::example(2, Conduct::Crashes);
     let mut wire = Wire::with_card(&good(1));
-    let task = update_to(&crashing);
-    abandon_trial(&mut wire, &task);
+    let operation = update_to(&crashing);
+    abandon_trial(&mut wire, &operation);
     wire.device.reboot();
-    let outcome = wire.run(&task);
+    let outcome = wire.run(&operation);
     assert_ends(&outcome, Effect::RolledBack, "workload crashed in init at 0x200024");
     let crash = &serde_json::to_value(&outcome).unwrap()["crash"];
     assert!(crash["domain"] == "workload" && crash["function"] == "init", "{crash}");
     assert!(crash["pc"] == 0x20_0024 && crash["address"] == 0, "{crash}");
 
-    // Another release's reference must not lend its names to that record.
+    // A crash record must not be given symbol names from another release's reference.
     wire.run(&update_to(&good(3)));
     let release = hex::encode(&crashing.reference.release()[..6]);
     let told = format!("its last trial failed: domain 0 of release {release} crashed at 0x200024");
@@ -280,20 +273,24 @@ fn a_trial_is_kept_only_once_its_domains_have_reported_healthy() {
     assert_ends(&outcome, Effect::RolledBack, "workload, valve never reported healthy");
     assert_eq!(outcome.unhealthy, ["workload", "valve"]);
 
-    // The device records who was missing by itself.
-    let task = update_to(&unhealthy);
-    abandon_trial(&mut wire, &task);
-    assert_ends(&wire.run(&task), Effect::RolledBack, "workload, valve never reported healthy");
+    // Even with no verifier there, the device records which domains did not report.
+    let operation = update_to(&unhealthy);
+    abandon_trial(&mut wire, &operation);
+    assert_ends(
+        &wire.run(&operation),
+        Effect::RolledBack,
+        "workload, valve never reported healthy",
+    );
 
-    // It also refuses a verifier that does not wait.
+    // The device also refuses a confirmation that comes before the health reports.
     wire.withhold(Opcode::Activate);
     wire.run(&update_to(&unhealthy));
-    wire.mend();
-    let (mut orders, _) = wire.open();
-    block_on(orders.command(&mut wire, &[], Opcode::Activate, &())).unwrap();
+    wire.restore();
+    let (mut session, _) = wire.open();
+    block_on(session.command(&mut wire, &[], Opcode::Activate, &())).unwrap();
     [1, 10].into_iter().for_each(|seconds| wire.wait(seconds));
-    let (mut orders, status) = wire.open();
-    let refusal = block_on(orders.command(&mut wire, &[], Opcode::Confirm, &())).unwrap_err();
+    let (mut session, status) = wire.open();
+    let refusal = block_on(session.command(&mut wire, &[], Opcode::Confirm, &())).unwrap_err();
     assert!(status.is_trial == 1 && refusal.is(CommandError::NotHealthy), "{refusal}");
     [301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
 

@@ -1,10 +1,9 @@
-//! The main job.
+//! Plain attestation: each MAC, each region, ranges, profiles and refusals.
 
 use std::{fs, thread};
 
 use hydra_protocol::{Algorithm, Lock, Refusal, RefusalCause, Request};
-use hydra_tests::Setup;
-use hydra_tests::second_verifier::SecondVerifier;
+use hydra_tests::COUNTING;
 
 use crate::rig::*;
 
@@ -13,11 +12,8 @@ use crate::rig::*;
 fn bench_gives_a_time_for_every_mac_and_lock() {
     let device = Variant::small().boot();
     let mut command = device.qemu.verifier_command("bench");
-    let output = command
-        .args(["--json", "--runs", "1", "--timeout", "120", "--disruptive"])
-        .output()
-        .unwrap();
-    let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    command.args(["--json", "--runs", "1", "--timeout", "120", "--disruptive"]);
+    let json: Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
     let rows = json["rows"].as_array().unwrap();
     let timed = rows.iter().filter(|row| row["device_time_ns"].is_u64()).count();
     assert!(rows.len() == 16 && timed == 9 + MACHINE.macs().len(), "{json}");
@@ -35,7 +31,7 @@ fn each_mac_trusts_the_shipped_memory_and_sees_a_changed_byte() {
         assert!(json["device_time_ns"].as_u64().unwrap() > 0);
         assert_eq!(json["crashes"]["count"], 0);
     }
-    device.qemu.flip("workload", TABLES + 0x54321).unwrap();
+    device.flip(TABLES + 0x54321);
     for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         assert_eq!(device.verdict(&["--mac", mac]), "compromised", "{mac}");
     }
@@ -48,21 +44,19 @@ fn one_byte_in_any_region_is_seen_and_a_range_without_it_is_trusted() {
     let regions = &SHIPPED.reference().regions()[..3];
     for region in regions {
         for byte in [region.start, (region.start + region.end) / 2 + 3, region.end - 1] {
-            device.qemu.flip("workload", byte).unwrap();
+            device.flip(byte);
             assert_eq!(device.verdict(&[]), "compromised", "{byte:#x}");
             for other in regions {
                 let expected = if other == region { "compromised" } else { "trusted" };
-                assert_eq!(
-                    device.verdict(&["--pd", "workload", "--region", &other.name]),
-                    expected
-                );
+                let verdict = device.verdict(&["--pd", "workload", "--region", &other.name]);
+                assert_eq!(verdict, expected);
             }
             let ranges = [(region.start, byte), (byte, byte + 1), (byte + 1, region.end)];
             for (start, end) in ranges.into_iter().filter(|(start, end)| start < end) {
                 let expected = if start == byte { "compromised" } else { "trusted" };
                 assert_eq!(device.verdict(&["--range", &format!("{start:x}..{end:#X}")]), expected);
             }
-            device.qemu.flip("workload", byte).unwrap();
+            device.flip(byte);
         }
     }
     assert_eq!(device.verdict(&[]), "trusted");
@@ -72,20 +66,17 @@ fn one_byte_in_any_region_is_seen_and_a_range_without_it_is_trusted() {
 #[ignore = "needs seL4"]
 fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
     let device = boot(&SHIPPED);
-    let [key, reference] =
-        ["device.key", "reference.bin"].map(|name| device.folder.path().join(name));
-    let second = SecondVerifier::new(&key, &reference, device.qemu.address()).unwrap();
+    let second = device.second_verifier();
     for mac in MACHINE.macs().into_iter().map(Algorithm::name) {
         assert!(second.trusts_all(mac).unwrap(), "{mac}");
         assert!(second.trusts_range(mac, 2, 4001..40_004).unwrap(), "{mac}");
     }
     assert!(second.trusts_shuffled().unwrap() && second.trusts_trees().unwrap());
-    device.qemu.flip("workload", TABLES + 4001).unwrap();
+    device.flip(TABLES + 4001);
     assert!(!second.trusts_shuffled().unwrap() && !second.trusts_trees().unwrap());
     assert_eq!(second.differing_pages(2, 0).unwrap(), [0]);
-    assert!(
-        MACHINE.macs().iter().all(|mac| !second.trusts_range(mac.name(), 2, 4001..40_004).unwrap())
-    );
+    let trusts = |mac: &Algorithm| second.trusts_range(mac.name(), 2, 4001..40_004).unwrap();
+    assert!(!MACHINE.macs().iter().any(trusts));
 }
 
 #[test]
@@ -93,14 +84,13 @@ fn a_verifier_built_from_the_documents_and_other_ciphers_agrees() {
 fn a_wrong_key_is_unreachable_with_the_likely_causes() {
     let device = boot(&SHIPPED);
     assert_eq!(device.verdict(&[]), "trusted");
-    fs::write(device.folder.path().join("device.key"), "ab".repeat(32)).unwrap();
+    fs::write(device.path("device.key"), "ab".repeat(32)).unwrap();
     let output = device.qemu.attest_command().args(["--timeout", "1"]).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(3));
-    assert!(
-        ["unreachable", "wrong key", "address", "booting"].iter().all(|w| text.contains(w)),
-        "{text}"
-    );
+    for fragment in ["unreachable", "wrong key", "address", "booting"] {
+        assert_contains(&text, fragment);
+    }
 }
 
 #[test]
@@ -119,9 +109,7 @@ fn several_verifiers_work_at_once() {
 #[test]
 #[ignore = "needs seL4"]
 fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
-    let mut variant = Variant::small();
-    variant.profile = Some("production".into());
-    let release = variant.build().unwrap();
+    let release = Variant::small().with_profile("production").build().unwrap();
     let device = boot(&release);
     let regions = release.reference().regions().len() as u8;
     assert_eq!(device.verdict(&[]), "trusted");
@@ -139,7 +127,9 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
     let mut probe = device.probe();
     let mut refusal = |scope: u8, region: u8, selection: [u64; 2]| {
         let change = |r: &mut Request| {
-            (r.scope, r.region, r.selection) = (scope, region, selection.map(Into::into))
+            r.scope = scope;
+            r.region = region;
+            r.selection = selection.map(Into::into);
         };
         let request = probe.request(config_query(), change).unwrap();
         RefusalCause::from_code(probe.ask::<Refusal>(&request).unwrap().cause).unwrap()
@@ -156,9 +146,9 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
 #[test]
 #[ignore = "needs seL4"]
 fn the_control_loop_misses_no_tick_during_a_measurement() {
-    // The device's time is then its instruction count, whatever the host is doing.
-    let setup = Setup::default().with(&["-icount", "shift=0,sleep=off"]);
-    let device = boot_with(provision(&SHIPPED), &setup);
+    // The device's clock counts its instructions, so the host's delays are not missed ticks.
+    let setup = Setup::default().with(COUNTING);
+    let device = boot_with(&SHIPPED, &setup);
     let [ticks_before, ..] = device.telemetry();
     let json = device.attest(&["--mac", "blake2s"]);
     assert_eq!(json["verdict"], "trusted");
@@ -172,7 +162,7 @@ fn the_control_loop_misses_no_tick_during_a_measurement() {
 fn a_reference_for_another_architecture_is_another_release_on_riscv64() {
     let device = boot(&SHIPPED);
     let for_aarch64 = hydra_tests::in_checkout("tests/first-release/release/reference.bin");
-    fs::copy(for_aarch64, device.folder.path().join("reference.bin")).unwrap();
+    fs::copy(for_aarch64, device.path("reference.bin")).unwrap();
     let json = device.attest(&[]);
     let reason = json["reason"].as_str().unwrap();
     assert!(json["verdict"] == "inconclusive" && reason.contains("another release"), "{json}");

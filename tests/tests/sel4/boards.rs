@@ -3,7 +3,6 @@
 use std::fs;
 
 use hydra_protocol::Report;
-use hydra_tests::{Setup, programs, tool};
 use hydra_verifier::Lock;
 
 use crate::races::outcomes_match_the_table;
@@ -16,7 +15,7 @@ fn setup() -> Setup {
 }
 
 fn small() -> Booted {
-    boot_with(provision(&Variant { board: IMX, ..Variant::small() }.build().unwrap()), &setup())
+    boot_with(&Variant { board: IMX, ..Variant::small() }.build().unwrap(), &setup())
 }
 
 #[test]
@@ -34,29 +33,23 @@ fn the_one_description_builds_for_each_on_aarch64() {
 #[test]
 #[ignore = "needs seL4 and QEMU 10"]
 fn qemu10_imx_attests_through_the_fec_under_the_production_profile() {
-    let device = boot_with(
-        provision(&Variant { board: IMX, ..Variant::shipped() }.build().unwrap()),
-        &setup(),
-    );
+    let release = Variant { board: IMX, ..Variant::shipped() }.build().unwrap();
+    let device = boot_with(&release, &setup());
     assert!(device.qemu.console().contains("link at 100 Mbit/s, full duplex"));
     for arguments in [&[][..], &["--lock", "detect"], &["--incremental"]] {
         assert_eq!(device.verdict(arguments), "trusted");
     }
     assert_eq!(device.verdict(&["--lock", "atomic"]), "inconclusive");
-    device.qemu.flip("workload", TABLES + 0x5000).unwrap();
+    device.flip(TABLES + 0x5000);
     assert_eq!(device.attest(&[])["differences"][0]["start"], TABLES + 0x5000);
 }
 
 #[test]
 #[ignore = "needs seL4 and QEMU 10"]
 fn qemu10_imx_locks_catch_what_they_should() {
-    let device =
-        Variant { board: IMX, profile: Some("research".into()), ..Variant::infected() }.boot();
-    outcomes_match_the_table(
-        &device,
-        &[Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect],
-        ["", ""],
-    );
+    let device = Variant { board: IMX, ..Variant::infected() }.with_profile("research").boot();
+    let locks = [Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect];
+    outcomes_match_the_table(&device, &locks, ["", ""]);
 }
 
 #[test]
@@ -74,34 +67,21 @@ fn qemu10_imx_repeats_no_boot_id_after_a_reboot_or_a_reimaged_card() {
     let device = device.power_cycle(&setup());
     assert!(ignores_it(&device) && device.attest(&[])["boot_count"] == 2);
 
-    // A blank card, and one so large that it counts in sectors where the first counted in bytes.
+    // Swap in a blank card, so large that it is addressed in sectors where the first took bytes.
     let folder = device.folder.path().to_owned();
-    let card = device.folder.path().join("counter.img");
+    let card = device.path("counter.img");
     fs::remove_file(&card).unwrap();
     fs::File::create(&card).unwrap().set_len(4 << 30).unwrap();
     let device = device.power_cycle(&Setup { ready: "listening", ..setup() });
     assert!(device.attest(&[])["reason"].as_str().unwrap().contains("no boot id"));
 
     let mut counter = tool("hydra-image");
-    assert!(
-        counter
-            .arg("counter")
-            .arg("--release")
-            .arg(folder)
-            .arg("--card")
-            .arg(card)
-            .status()
-            .unwrap()
-            .success()
-    );
+    succeeds(counter.arg("counter").arg("--release").arg(folder).arg("--card").arg(card));
     let device = device.power_cycle(&setup());
     assert!(ignores_it(&device));
     let last = device.attest(&[]);
-    assert!(
-        last["verdict"] == "trusted"
-            && last["boot_count"] == 1
-            && last["boot_id"] != first["boot_id"]
-    );
+    assert!(last["verdict"] == "trusted" && last["boot_count"] == 1, "{last}");
+    assert_ne!(last["boot_id"], first["boot_id"]);
 }
 
 #[test]
@@ -121,7 +101,7 @@ fn qemu10_imx_feeds_a_watchdog_that_was_left_running() {
     let watchdog = 0x3028_0000;
     let timer = 0x302d_0000;
     let mut device = small();
-    // Enabled, with a time-out of two seconds.
+    // Enable the watchdog, with a timeout of two seconds.
     device.qemu.poke(watchdog, &0x0334_u16.to_le_bytes()).unwrap();
     let mut probe = device.probe();
     let start = probe.greet().unwrap().1;
@@ -130,7 +110,7 @@ fn qemu10_imx_feeds_a_watchdog_that_was_left_running() {
     {
         assert_eq!(now.boot_id, start.boot_id);
     }
-    // Without ticks nothing feeds it, and it bites.
+    // Stop the timer. Nothing then feeds the watchdog, so it resets the board.
     device.qemu.poke(timer, &[0; 4]).unwrap();
     device.qemu.wait_for("boot number 2").unwrap();
 }

@@ -1,12 +1,12 @@
 //! Code that the fault handler puts back must leave the instruction caches, and what is healed or
 //! erased must reach RAM.
 //!
-//! QEMU has no caches, so these watch for the kernel's being asked, for the right page.
+//! QEMU has no caches, so these tests check that the kernel is asked to flush the right page.
 
 use std::fs;
 use std::process::Stdio;
 
-use hydra_tests::{Setup, programs};
+use hydra_tests::kernel_elf;
 use hydra_verifier::{Lock, Query, select};
 use object::{Object, ObjectSymbol};
 
@@ -17,10 +17,9 @@ fn wait_for_flush(device: &Booted, page: u64, start: impl FnOnce()) {
     wait_for_flush_of(device, device.qemu.layout().physical("workload", page).unwrap(), start);
 }
 
-/// The same for the page at a physical address.
+/// Calls `start`, and waits until the kernel does cache maintenance on a physical page.
 fn wait_for_flush_of(device: &Booted, physical: u64, start: impl FnOnce()) {
-    let sdk = std::env::var("MICROKIT_SDK").unwrap();
-    let kernel = fs::read(format!("{sdk}/board/{}/release/elf/sel4.elf", MACHINE.board)).unwrap();
+    let kernel = fs::read(kernel_elf().unwrap()).unwrap();
     let kernel = object::File::parse(&*kernel).unwrap();
     let entry = kernel.symbol_by_name("doFlush").unwrap().address();
     device.qemu.wait_for_call(entry, physical, start).unwrap();
@@ -44,7 +43,7 @@ fn writable_code_that_copy_writeback_restores_is_fetched_afresh_on_aarch64() {
 #[test]
 #[ignore = "needs seL4"]
 fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
-    // The workload, as if linked with its data executable.
+    // Patch the workload's program, as if it had been linked with executable data.
     let mut elf = fs::read(programs(MACHINE.board, "release").join("workload.elf")).unwrap();
     let table = u64::from_le_bytes(elf[32..40].try_into().unwrap());
     let count = elf[56];
@@ -57,7 +56,7 @@ fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
     let declared = format!(r#""{}" hydra:writable_code="true""#, path.display());
     let variant = Variant::small().replace(r#""workload.elf""#, &declared);
     let device = boot(&variant.build().unwrap());
-    // Zeros are undefined instructions, so it crashes again and again.
+    // Zeros are undefined instructions, so the workload crashes and is restarted over and over.
     let workload = program("workload");
     for page in &workload.code {
         device.qemu.tamper("workload", *page..page + 0x1000, |bytes| bytes.fill(0)).unwrap();
@@ -71,18 +70,17 @@ fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
     const SCRATCH: u64 = 0x3000_0000;
     let variant = Variant::small().with_scratch().in_workload(r#"<hydra:erasable mr="scratch"/>"#);
     let release = variant.replace(r#" hydra:as="scratch""#, "").build().unwrap();
-    let ram = tempfile::NamedTempFile::new().unwrap();
-    let device = boot_with(provision(&release), &Setup::default().with_ram_in(ram.path()));
-    let dump = device.qemu.dump(ram.path()).unwrap();
-    device.qemu.flip("workload", CONFIG + 100).unwrap();
+    let device = boot_for_dumps(&release, Setup::default());
+    let dump = device.dump();
+    device.flip(CONFIG + 100);
     // Neither page can be run or is reset by a restart, so nothing else asks the kernel about it.
-    for (opcode, page, more) in [("heal", CONFIG, None), ("erase", SCRATCH, Some("--yes"))] {
-        let mut command = device.qemu.verifier_command(opcode);
+    for (operation, page, more) in [("heal", CONFIG, None), ("erase", SCRATCH, Some("--yes"))] {
+        let mut command = device.qemu.verifier_command(operation);
         command.args(more).args(["--timeout", "2m"]).stdout(Stdio::null()).stderr(Stdio::null());
         let mut verifier = None;
         let physical = dump.spaces["workload"][&page];
         wait_for_flush_of(&device, physical, || verifier = Some(command.spawn().unwrap()));
-        assert!(verifier.unwrap().wait().unwrap().success(), "{opcode}");
+        assert!(verifier.unwrap().wait().unwrap().success(), "{operation}");
     }
 }
 
@@ -95,10 +93,10 @@ fn a_healed_domain_on_another_core_runs_fence_i_there_on_riscv64() {
     let filter = format!("{RESTART_ROUTINE:#x}+0x1000");
     let tracing = ["-d", "exec", "-dfilter", &filter, "-D", log.path().to_str().unwrap()];
     let setup = Setup { config: "smp-release", ..Setup::default() }.with(&tracing);
-    let device = boot_with(provision(&Variant::small().on_two_cores().build().unwrap()), &setup);
-    device.qemu.flip("workload", CONFIG + 100).unwrap();
+    let device = boot_with(&Variant::small().on_two_cores().build().unwrap(), &setup);
+    device.flip(CONFIG + 100);
     assert_eq!(fs::read_to_string(&log).unwrap(), "");
-    assert_ends(&device.order("heal"), "done", "restarted");
+    assert_ends(&device.operate("heal"), "done", "restarted");
 
     // QEMU logs each block of code as `Trace HART: HOST [BASE/ADDRESS/...]`, and `fence.i` ends a block.
     let follows_fence = |line: &str| {
@@ -107,5 +105,5 @@ fn a_healed_domain_on_another_core_runs_fence_i_there_on_riscv64() {
             && device.qemu.tamper("workload", address - 4..address, |code| code == FENCE_I).unwrap()
     };
     // Only the workload maps that page at that address, so whatever ran there ran on its hart.
-    hydra_tests::poll(|| Ok(fs::read_to_string(&log)?.lines().any(follows_fence))).unwrap();
+    poll(|| Ok(fs::read_to_string(&log)?.lines().any(follows_fence))).unwrap();
 }

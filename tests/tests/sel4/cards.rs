@@ -6,22 +6,13 @@ use std::path::Path;
 
 use hydra_block::SECTOR;
 use hydra_block::backup::Backup;
-use hydra_builder::Release;
 use hydra_files::{Package, Reference};
 use hydra_recovery::card::{Phase, Record, SLOTS, STATES, Slot, State, TRIED};
 use hydra_tests::scripted_client::ScriptedClient;
-use hydra_tests::{Qemu, Setup, UpdateRig, tool, verifier_command};
+use hydra_tests::{UpdateRig, verifier_command};
 use hydra_vault_client::{Kind, Request};
-use serde_json::Value;
 
 use crate::rig::*;
-
-/// A release with a vault. Each `priority` makes another.
-fn release(priority: u8) -> Release {
-    let alice = |priority: u8| format!(r#"name="alice" id="2" priority="{priority}""#);
-    let variant = Variant::small().with_vault_clients().offering("update", "");
-    variant.replace(&alice(20), &alice(priority)).build().unwrap()
-}
 
 fn read(update_rig: &UpdateRig, sector: u64) -> [u8; SECTOR] {
     let mut bytes = [0; SECTOR];
@@ -39,57 +30,49 @@ fn state(update_rig: &UpdateRig) -> State {
     State::decode(&read(update_rig, STATES[0])).unwrap()
 }
 
-fn flip_a_bit_in_the_kept_slot(update_rig: &UpdateRig) {
-    let kept = state(update_rig).active;
-    let number = u64::from(kept.first.get() + kept.sectors.get() / 2);
+fn flip_a_bit_in_the_active_slot(update_rig: &UpdateRig) {
+    let active = state(update_rig).active;
+    let number = u64::from(active.first.get() + active.sectors.get() / 2);
     let mut sector = read(update_rig, number);
     sector[0] ^= 1;
     write(update_rig, number, &sector);
 }
 
-/// Updates the workshop's device, whichever folder QEMU has started it from.
+/// Updates the rig's device, whichever folder QEMU has started it from.
 fn update(update_rig: &UpdateRig, qemu: &Qemu, release: &Path) -> Value {
     let line = format!("update --address {} --release {}", qemu.address(), release.display());
     let mut command = verifier_command("update", &update_rig.path("v1"));
     outcome_through(&mut command, &format!("{line} --soak 0"))
 }
 
-fn attest(qemu: &Qemu) -> Value {
-    json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))
-}
-
-/// Runs `card` over the workshop's card, and returns what it printed.
+/// Runs `hydra-image card` over the rig's card, and returns what it printed.
 fn overwrite(update_rig: &UpdateRig, device: &str, more: &[&str]) -> String {
     let line = "card --release v2 --certificate owner.crt --card card.img --overwrite --device";
     let mut command = tool("hydra-image");
     command.current_dir(update_rig.path("")).args(line.split(' ')).arg(device).args(more);
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    succeeds(&mut command)
 }
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite() {
-    let update_rig = UpdateRig::with_device(&release(20)).unwrap();
-    let second = update_rig.publish(&release(19), 2).unwrap();
+    let update_rig = UpdateRig::with_device(&vault_release("update", 20)).unwrap();
+    let second = update_rig.publish(&vault_release("update", 19), 2).unwrap();
     // As on a card that an earlier release has made, there is no backup area at first.
     write(&update_rig, Backup::WITH_SLOTS.sectors().start, &[0; SECTOR]);
     let qemu = update_rig.boot(Setup::default()).unwrap();
     let key =
         ScriptedClient(&qemu, 0).ask(&Request::generate("key", Kind::Ed25519)).unwrap().unwrap();
     let assert_has_key = |qemu: &Qemu| {
-        assert_eq!(
-            ScriptedClient(qemu, 0).ask(&Request::public_key("key")).unwrap().as_ref(),
-            Ok(&key)
-        );
+        let answer = ScriptedClient(qemu, 0).ask(&Request::public_key("key")).unwrap();
+        assert_eq!(answer.as_ref(), Ok(&key));
     };
     assert_ends(&update(&update_rig, &qemu, &second), "done", "it keeps version 2");
     drop(qemu);
 
     // The erase block from 12 to 16 MiB has both usual copies of the counter and of the store.
     write(&update_rig, (12 << 20) / SECTOR as u64, &vec![0xff; 4 << 20]);
-    flip_a_bit_in_the_kept_slot(&update_rig);
+    flip_a_bit_in_the_active_slot(&update_rig);
     let qemu = update_rig.boot(Setup::default()).unwrap();
     assert!(qemu.console().contains("boot number 3"), "{}", qemu.console());
     assert_has_key(&qemu);
@@ -102,7 +85,7 @@ fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite
 
     // On a new card both slots have the same release.
     assert!(overwrite(&update_rig, "v1/device.toml", &[]).contains("store on it was kept"));
-    flip_a_bit_in_the_kept_slot(&update_rig);
+    flip_a_bit_in_the_active_slot(&update_rig);
     let qemu = update_rig.boot(Setup::default()).unwrap();
     assert_has_key(&qemu);
     let json = attest(&qemu);
@@ -131,9 +114,7 @@ fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite
 
     write(&update_rig, Backup::WITH_SLOTS.store().start, &third);
     let line = ["provision", "--release", "v2", "--out", "fleet", "--id", "other"];
-    assert!(
-        tool("hydra-image").current_dir(update_rig.path("")).args(line).status().unwrap().success()
-    );
+    succeeds(tool("hydra-image").current_dir(update_rig.path("")).args(line));
     assert!(overwrite(&update_rig, "fleet/other/device.toml", &[]).contains("the card of test"));
     assert_eq!(has_store(), 0);
 }
@@ -143,13 +124,9 @@ fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite
 fn boot_trial(update_rig: &UpdateRig, release: &Path, failures: Option<usize>) -> Qemu {
     let reference = Reference::load(&release.join("reference.bin")).unwrap();
     let Package { signed, image } = Package::load(release, &reference).unwrap();
-    let idle = Slot::holding(SLOTS[1] as u32, &signed.manifest);
-    let pending = State {
-        serial: 1.into(),
-        phase: Phase::Pending as u8,
-        inactive: idle,
-        ..state(update_rig)
-    };
+    let inactive = Slot::holding(SLOTS[1] as u32, &signed.manifest);
+    let pending =
+        State { serial: 1.into(), phase: Phase::Pending as u8, inactive, ..state(update_rig) };
     write(update_rig, SLOTS[1], &image);
     for sector in [STATES[0], STATES[1], TRIED] {
         write(update_rig, sector, &pending.encode());
@@ -172,16 +149,16 @@ fn boot_trial(update_rig: &UpdateRig, release: &Path, failures: Option<usize>) -
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_a_trial_whose_state_fails_to_read_is_done_only_if_the_card_keeps_it() {
-    let update_rig = UpdateRig::with_device(&release(20)).unwrap();
-    let second = update_rig.publish(&release(19), 2).unwrap();
+    let update_rig = UpdateRig::with_device(&vault_release("update", 20)).unwrap();
+    let second = update_rig.publish(&vault_release("update", 19), 2).unwrap();
     let qemu = boot_trial(&update_rig, &second, None);
     assert_ends(&update(&update_rig, &qemu, &second), "inconclusive", "cannot read its card");
     drop(qemu);
     assert_eq!(state(&update_rig).active.version, 1);
 
-    // This is more than the tries at boot, so the trial is found only by a later one.
+    // Four failures outlast the retries at boot, so only a later read finds the trial.
     let qemu = boot_trial(&update_rig, &second, Some(4));
-    hydra_tests::poll(|| Ok(state(&update_rig).is(Phase::OnTrial))).unwrap();
+    wait_until(|| state(&update_rig).is(Phase::OnTrial));
     assert_ends(&update(&update_rig, &qemu, &second), "done", "it keeps version 2");
     drop(qemu);
     assert_eq!(attest(&update_rig.boot(Setup::default()).unwrap())["verdict"], "trusted");

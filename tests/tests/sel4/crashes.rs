@@ -1,7 +1,5 @@
 //! Attestation outlives whatever the untrusted domains do.
 
-use serde_json::json;
-
 use crate::rig::*;
 
 #[test]
@@ -43,8 +41,8 @@ fn a_thousand_crashes_each_get_fresh_state_and_do_not_stop_attestation() {
 fn the_measured_code_is_what_runs_and_a_restart_restores_no_region() {
     let device = boot(&SHIPPED);
     let code = &SHIPPED.reference().regions()[0];
-    device.qemu.flip("workload", CONFIG + 100).unwrap();
-    device.qemu.flip("workload", TABLES + 100).unwrap();
+    device.flip(CONFIG + 100);
+    device.flip(TABLES + 100);
 
     // Zeros are undefined instructions.
     device.qemu.tamper("workload", code.start..code.end, |bytes| bytes.fill(0)).unwrap();
@@ -53,10 +51,7 @@ fn the_measured_code_is_what_runs_and_a_restart_restores_no_region() {
         assert_eq!(device.verdict(&["--region", region]), "compromised", "{region}");
     }
 
-    device
-        .qemu
-        .tamper("workload", code.start..code.end, |b| b.copy_from_slice(&code.bytes))
-        .unwrap();
+    device.qemu.overwrite("workload", code.start, &code.bytes).unwrap();
     device.attest_until(|_| device.telemetry()[0] > 100);
     assert_eq!(device.verdict(&["--region", "code"]), "trusted");
 }
@@ -71,10 +66,8 @@ fn a_wrecked_net_domain_comes_back_and_the_report_says_so() {
         device.qemu.wait_for("net: listening").unwrap();
         let json = device.attest(&[]);
         assert_eq!(json["verdict"], "trusted");
-        assert_eq!(
-            (&json["crashes"]["domains"], &json["crashes"]["restarts"]),
-            (&json!(["net"]), &json!(round))
-        );
+        assert_eq!(json["crashes"]["domains"], json!(["net"]));
+        assert_eq!(json["crashes"]["restarts"], round);
     }
     let text = device.qemu.attest_command().args(["--timeout", "120"]).output().unwrap().stdout;
     assert!(String::from_utf8(text).unwrap().contains("2 since boot, in net; 2 restarted"));

@@ -1,13 +1,12 @@
 //! One identity through updates, a roll-back and a new key, with the real commands.
 
 use std::fs;
-use std::net::{Ipv4Addr, UdpSocket};
 use std::path::Path;
 
 use hydra_manifest::vault::IdentitySecrets;
 use hydra_protocol::{Hello, Welcome, checked_in};
 use hydra_tests::scripted_client::ScriptedClient;
-use hydra_tests::{Qemu, Setup, TIMEOUT, tool, verifier_command};
+use hydra_tests::{udp_socket, verifier_command};
 use hydra_vault_client::{Error, Request};
 use zerocopy::FromBytes;
 
@@ -16,7 +15,7 @@ use crate::rig::*;
 fn run_provision(release: &Path, out: &Path, arguments: &[&str]) {
     let mut command = tool("hydra-image");
     command.arg("provision").arg("--release").arg(release).arg("--out").arg(out);
-    assert!(command.args(["--id", "pump-7"]).args(arguments).status().unwrap().success());
+    succeeds(command.args(["--id", "pump-7"]).args(arguments));
 }
 
 fn release(variant: Variant) -> tempfile::TempDir {
@@ -41,14 +40,8 @@ fn an_identity_survives_an_update_and_a_roll_back_and_a_rotation_ends_the_old_ke
         let qemu = Qemu::boot(booted, &setup(&on_card)).unwrap();
         assert!(qemu.console().contains("this is pump-7"));
         let mut attest = verifier_command("attest", &device);
-        json_of(attest.args([
-            "--json",
-            "--timeout",
-            timeout,
-            "--address",
-            &qemu.address().to_string(),
-        ]))["verdict"]
-            .clone()
+        attest.args(["--json", "--timeout", timeout, "--address", &qemu.address().to_string()]);
+        json_of(&mut attest)["verdict"].take()
     };
     run_provision(old.path(), fleet.path(), &[]);
     fs::copy(device.join("identity.bin"), &on_card).unwrap();
@@ -82,22 +75,18 @@ fn without_entropy_the_vaults_generator_gets_secrets_that_a_revoked_key_does_not
         let card = release.path().join("counter.img");
         let mut counter = tool("hydra-image");
         counter.arg("counter").arg("--release").arg(release.path()).arg("--card").arg(&card);
-        assert!(counter.status().unwrap().success());
+        succeeds(&mut counter);
         let ram = tempfile::NamedTempFile::new().unwrap();
         let setup = Setup { rng: false, counter: true, ..setup(&path) }.with_ram_in(ram.path());
         let qemu = Qemu::boot(release.path(), &setup).unwrap();
-        assert_eq!(
-            ScriptedClient(&qemu, 0).ask(&Request::random(1)).unwrap(),
-            Err(Error::NoEntropy)
-        );
+        let answer = ScriptedClient(&qemu, 0).ask(&Request::random(1)).unwrap();
+        assert_eq!(answer, Err(Error::NoEntropy));
         let dump = qemu.dump(ram.path()).unwrap();
         let memory = Vec::from_iter(dump.spaces["vault"].values().flat_map(|at| *dump.page(*at)));
         let mut inputs = memory.windows(size_of::<IdentitySecrets>());
         let input = inputs.find(|bytes| bytes.ends_with(&secrets.vault_seed));
-        (
-            secrets,
-            IdentitySecrets::read_from_bytes(input.expect("the vault lacks the seed")).unwrap(),
-        )
+        let input = input.expect("the vault lacks the seed");
+        (secrets, IdentitySecrets::read_from_bytes(input).unwrap())
     };
     let (_, first) = boot(&[]);
     let (rotated, second) = boot(&["--rotate"]);
@@ -126,8 +115,7 @@ fn without_a_whole_identity_it_refuses_and_says_so() {
 fn a_device_behind_nat_checks_in_and_answers_over_the_same_flow() {
     let release = release(Variant::small());
     let fleet = tempfile::tempdir().unwrap();
-    let verifier = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    verifier.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let verifier = udp_socket().unwrap();
     // QEMU's NAT shows the host's loopback at this address.
     let check_in = format!("10.0.2.2:{}", verifier.local_addr().unwrap().port());
     run_provision(release.path(), fleet.path(), &["--check-in", &check_in]);

@@ -2,22 +2,24 @@
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::UdpSocket;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Stdio};
 use std::time::Instant;
 
 use hydra_peripherals::Registers;
 use hydra_peripherals::ethernet::{BUFFER, Controller, Fec, Gmac, Link, Memory, Nic, RING};
-use hydra_tests::{TIMEOUT, guarded, in_checkout, monitor, poll};
+use hydra_tests::{
+    TIMEOUT, free_udp_address, guarded, in_checkout, monitor, receive, udp_socket, wait_until,
+};
 
 const MAC: [u8; 6] = [2, 1, 2, 3, 4, 5];
 
 struct Model {
     command: &'static [&'static str],
-    /// Its name for `-nic`.
+    /// The model's name for `-nic`.
     nic: &'static str,
-    /// Two instructions that sleep for good, and the cores that run them.
+    /// Two instructions that sleep for ever, and the number of cores that must run them.
     idle_loop: u64,
     cores: u8,
     registers: u64,
@@ -44,50 +46,31 @@ struct Machine {
 impl Machine {
     fn start(model: &'static Model) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let wire = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let far_end = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+        let wire = udp_socket().unwrap();
+        let far_end = free_udp_address().unwrap();
         let listener = UnixListener::bind(folder.path().join("qtest")).unwrap();
         let socket = |name: &str| format!("unix:{}", folder.path().join(name).display());
-        let nic = format!(
-            "socket,id=net,model={},udp={},localaddr={far_end}",
-            model.nic,
-            wire.local_addr().unwrap()
-        );
+        let near_end = wire.local_addr().unwrap();
+        let nic = format!("socket,id=net,model={},udp={near_end},localaddr={far_end}", model.nic);
         let idle = model.ram + 0x10_0000;
-        let qemu = guarded(&in_checkout("scripts/qemu10.sh"))
-            .args(model.command)
-            .args(["-device", &format!("loader,addr={idle},data={},data-len=8", model.idle_loop)])
-            .args(
-                (0..model.cores)
-                    .flat_map(|n| ["-device".into(), format!("loader,addr={idle},cpu-num={n}")]),
-            )
-            .args(["-display", "none", "-qtest-log", "none", "-nic", &nic])
-            .args([
-                "-qtest",
-                &socket("qtest"),
-                "-monitor",
-                &(socket("monitor") + ",server=on,wait=off"),
-            ])
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
+        let mut command = guarded(&in_checkout("scripts/qemu10.sh"));
+        command.args(model.command);
+        command
+            .args(["-device", &format!("loader,addr={idle},data={},data-len=8", model.idle_loop)]);
+        for core in 0..model.cores {
+            command.args(["-device", &format!("loader,addr={idle},cpu-num={core}")]);
+        }
+        command.args(["-display", "none", "-qtest-log", "none", "-nic", &nic]);
+        command.args(["-qtest", &socket("qtest")]);
+        command.args(["-monitor", &(socket("monitor") + ",server=on,wait=off")]);
+        let qemu = command.stdout(Stdio::null()).spawn().unwrap();
         listener.set_nonblocking(true).unwrap();
-        let stream = RefCell::new(None);
-        poll(|| Ok(listener.accept().map(|(accepted, _)| stream.replace(Some(accepted))).is_ok()))
-            .unwrap();
-        let stream = stream.take().unwrap();
+        let (stream, _) = wait_for_some(|| listener.accept().ok());
         stream.set_nonblocking(false).unwrap();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
-        wire.set_read_timeout(Some(TIMEOUT)).unwrap();
         wire.connect(far_end).unwrap();
-        Self {
-            model,
-            qemu,
-            qtest: BufReader::new(stream).into(),
-            wire,
-            folder,
-            start: Instant::now(),
-        }
+        let qtest = BufReader::new(stream).into();
+        Self { model, qemu, qtest, wire, folder, start: Instant::now() }
     }
 
     fn ask(&self, command: String) -> String {
@@ -107,9 +90,7 @@ impl Machine {
     }
 
     fn sent(&self) -> Vec<u8> {
-        let mut frame = vec![0; 2048];
-        let length = self.wire.recv(&mut frame).unwrap();
-        frame[..length].into()
+        receive(&self.wire).unwrap()
     }
 }
 
@@ -159,6 +140,15 @@ impl Memory for &Machine {
     }
 }
 
+fn wait_for_some<T>(attempt: impl Fn() -> Option<T>) -> T {
+    let mut found = None;
+    wait_until(|| {
+        found = attempt();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
 fn frame(number: usize, length: usize) -> Vec<u8> {
     MAC.into_iter().chain((number..).map(|n| n as u8)).take(length).collect()
 }
@@ -168,13 +158,9 @@ fn exercise<C: Controller>(model: &'static Model) {
     let machine = &machine;
     let nic = RefCell::new(Nic::<C, _, _>::new(machine, machine, MAC, model.phy));
     let take = || nic.borrow_mut().receive(&mut [0; 2048]).map(<[u8]>::to_vec);
-    let next = || {
-        let frame = RefCell::new(None);
-        poll(|| Ok(take().map(|taken| frame.replace(Some(taken))).is_some())).unwrap();
-        frame.take().unwrap()
-    };
+    let next = || wait_for_some(take);
     let next_good = || std::iter::repeat_with(next).find(|frame| !frame.is_empty()).unwrap();
-    let filled = |slot: usize| poll(|| Ok(machine.descriptor(slot * C::WORDS) >> 31 == 0)).unwrap();
+    let filled = |slot: usize| wait_until(|| machine.descriptor(slot * C::WORDS) >> 31 == 0);
     let send = |frame: &[u8]| nic.borrow_mut().send(frame).is_some();
     let link = || nic.borrow_mut().follow_link();
     let up = Some(Link { megabits: model.megabits, full_duplex: true });
@@ -205,13 +191,13 @@ fn exercise<C: Controller>(model: &'static Model) {
     machine.wire.send(&frame(0, 200)).unwrap();
     while next() != frame(0, 200) {}
 
-    // With the link gone nothing moves. It comes back with empty rings.
+    // While the link is down, nothing is sent or received. The link comes back with empty rings.
     machine.set_link("off");
     assert!(link().is_none() && !send(&frame(0, 60)) && take().is_none());
     machine.set_link("on");
     assert_eq!(link(), up);
 
-    // A wrong checksum, frames that are too long by a byte and by a buffer, and bad ones to send.
+    // Bad frames are dropped: one with a wrong checksum, two that are too long, and two to send.
     machine.wire.send(&frame(1, 100)).unwrap();
     filled(0);
     let mut memory = machine;

@@ -4,10 +4,10 @@ use std::net::UdpSocket;
 
 use hydra_recovery::commands::Opcode;
 use hydra_tests::browser::{Browser, ENTER};
+use hydra_tests::malware::{Malware, PAYLOAD};
 use hydra_tests::scripted_client::{FIXED, ScriptedClient};
-use hydra_tests::{Fleet, Qemu, Relay, Setup, UpdateRig, Watcher, poll, tool};
+use hydra_tests::{CuttableLink, Fleet, UpdateRig};
 use hydra_vault_client::{Error, Request};
-use serde_json::json;
 
 use crate::rig::*;
 
@@ -21,17 +21,16 @@ fn a_watched_device_behind_nat_goes_through_infection_an_update_and_a_new_key() 
 
 #[test]
 #[ignore = "needs seL4 and PostgreSQL"]
-fn on_postgres_it_does_so_beside_watchers_that_cannot_reach_it() {
+fn on_postgres_a_device_behind_nat_is_watched_beside_watchers_that_cannot_reach_it() {
     live_behind_nat("postgres", 3);
 }
 
 fn live_behind_nat(store: &str, other_watchers: usize) {
     let folder = tempfile::tempdir().unwrap();
     let fleet = Fleet::on(store, folder.path()).unwrap();
-    let run = |line: &str| fleet.run(&line.split(' ').collect::<Vec<_>>()).unwrap();
-    let production = |variant: Variant| Variant { profile: Some("production".into()), ..variant };
+    let run = |line: &str| fleet.run_line(line).unwrap();
     for (name, release) in
-        [("v1", &*INFECTED), ("v2", &production(Variant::small()).build().unwrap())]
+        [("v1", &*INFECTED), ("v2", &Variant::small().with_profile("production").build().unwrap())]
     {
         std::fs::create_dir(fleet.path(name)).unwrap();
         release.write(&fleet.path(name)).unwrap();
@@ -39,30 +38,17 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
     // QEMU's NAT shows the host's loopback at 10.0.2.2, and forwards no port.
     let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     let address = udp.local_addr().unwrap();
-    std::fs::write(
-        fleet.path("pumps.csv"),
-        format!("ID;Group;Check-in\n{PUMP};pumps;10.0.2.2:{}\n", address.port()),
-    )
-    .unwrap();
+    let sheet = format!("ID;Group;Check-in\n{PUMP};pumps;10.0.2.2:{}\n", address.port());
+    std::fs::write(fleet.path("pumps.csv"), sheet).unwrap();
     let provision = |arguments: &[&str]| {
         let mut command = tool("hydra-image");
-        command.current_dir(&fleet.folder).args([
-            "provision",
-            "--out",
-            "out",
-            "--csv",
-            "pumps.csv",
-        ]);
-        assert!(command.args(arguments).status().unwrap().success());
+        command.args(["provision", "--out", "out", "--csv", "pumps.csv"]).args(arguments);
+        succeeds(command.current_dir(&fleet.folder));
     };
     let boot = |release: &str| {
         let environment = vec![("IDENTITY", fleet.path("out/pump-7/identity.bin"))];
-        let setup = Setup {
-            counter: false,
-            netdev: Some("user,ipv6=off".into()),
-            environment,
-            ..Setup::default()
-        };
+        let netdev = Some("user,ipv6=off".into());
+        let setup = Setup { counter: false, netdev, environment, ..Setup::default() };
         Qemu::boot(&fleet.path(release), &setup).unwrap()
     };
     provision(&["--release", "v1"]);
@@ -71,27 +57,23 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
     drop(udp);
     let options =
         ["--udp", &address.to_string(), "--period", "300ms", "--timeout", "2s", "--expiry", "5m"];
-    let watch = |options: &[&str]| Watcher::start(&mut fleet.watch_command(options)).unwrap();
+    let watch = |options: &[&str]| fleet.start_watcher(options).unwrap();
     let _others = Vec::from_iter((0..other_watchers).map(|_| watch(&options[2..])));
     let _watcher = watch(&options);
 
     let qemu = boot("v1");
     assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["platform"], "sel4");
-    let malware =
-        hydra_tests::malware::Malware::new(&qemu, &hydra_tests::programs(MACHINE.board, "release"))
-            .unwrap();
-    malware.write(&[(HOME, hydra_tests::malware::PAYLOAD)]).unwrap();
-    let found = |status: &serde_json::Value| status["findings"][0]["rough"] == false;
+    let malware = Malware::new(&qemu, &programs(MACHINE.board, "release")).unwrap();
+    malware.write(&[(HOME, PAYLOAD)]).unwrap();
+    let found = |status: &Value| status["findings"][0]["rough"] == false;
     let status = fleet.until(&["device", "show", PUMP], found).unwrap();
-    assert_eq!(
-        (&status["verdict"], &status["findings"][0]["pages"][0]["start"]),
-        (&json!("compromised"), &json!(HOME))
-    );
+    assert_eq!(status["verdict"], "compromised");
+    assert_eq!(status["findings"][0]["pages"][0]["start"], HOME);
     drop(qemu);
 
     let qemu = boot("v2");
     let says = |text: &'static str| {
-        move |status: &serde_json::Value| status["reason"].as_str().unwrap().contains(text)
+        move |status: &Value| status["reason"].as_str().unwrap().contains(text)
     };
     fleet.until(&["device", "show", PUMP], says("had not been given")).unwrap();
     run("reference add v2 --name v2 --group pumps");
@@ -108,14 +90,12 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
     let qemu = boot("v2");
     assert_eq!(fleet.wait_for(PUMP, "matches").unwrap()["generation"], 2);
 
-    // No trap sees this, so it takes a full pass.
+    // A write by the debugger is not tracked, so only a full pass finds it.
     qemu.flip("workload", CODE + 0xff0).unwrap();
     poll(|| Ok(fleet.command(&["recheck", PUMP]).output()?.status.code() == Some(1))).unwrap();
     let history = run("history --limit 1000");
-    assert!(
-        history.contains("it rebooted") && history.contains("it went from release v1 to"),
-        "{history}"
-    );
+    assert_contains(&history, "it rebooted");
+    assert_contains(&history, "it went from release v1 to");
 }
 
 #[test]
@@ -123,21 +103,10 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
 fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> anyhow::Result<()> {
     const TOKEN: &str = "a-token-of-some-length";
     let device = boot(&Variant::small().build()?);
-    let folder = tempfile::tempdir()?;
-    let fleet = Fleet::new(folder.path());
-    let address = device.qemu.address().to_string();
-    fleet.run(&[
-        "device",
-        "add",
-        device.folder.path().to_str().unwrap(),
-        "--id",
-        PUMP,
-        "--address",
-        &address,
-    ])?;
+    let fleet = device.enrol(PUMP, device.qemu.address());
     std::fs::write(fleet.path("ada"), TOKEN)?;
     let options = ["--period", "30m", "--timeout", "2m", "--operator-token-file", "ada"];
-    let watcher = Watcher::start(&mut fleet.watch_command(&options))?;
+    let watcher = fleet.start_watcher(&options)?;
     let browser = Browser::chromium()?;
     browser.open(&format!("{}/devices/{PUMP}", watcher.page))?;
     browser.click("#session")?;
@@ -166,18 +135,15 @@ fn in_chromium_an_operator_rechecks_acknowledges_and_revokes_a_real_device() -> 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() {
-    let variant = || Variant::small().with_vault_clients().offering("reset heal update", "");
-    let update_rig = UpdateRig::with_device(&variant().build().unwrap()).unwrap();
-    let next = variant()
-        .replace(r#"name="alice" id="2" priority="20""#, r#"name="alice" id="2" priority="19""#);
-    let next = next.build().unwrap();
+    let [first, next] = [20, 19].map(|priority| vault_release("reset heal update", priority));
+    let update_rig = UpdateRig::with_device(&first).unwrap();
     update_rig.publish(&next, 2).unwrap();
     let qemu = update_rig.boot(Setup::default()).unwrap();
     let fleet = Fleet::new(&update_rig.path(""));
-    let run = |line: &str| fleet.run(&Vec::from_iter(line.split(' '))).unwrap();
+    let run = |line: &str| fleet.run_line(line).unwrap();
     run(&format!("device add v1 --id {PUMP} --address {}", qemu.address()));
     let options = ["--period", "500ms", "--expiry", "5m", "--on-finding", "heal"];
-    let _watcher = Watcher::start(&mut fleet.watch_command(&options)).unwrap();
+    let _watcher = fleet.start_watcher(&options).unwrap();
     fleet.wait_for(PUMP, "matches").unwrap();
     let secret = || ScriptedClient(&qemu, 0).ask(&Request::secret("token"));
     std::fs::write(fleet.path("token"), "hunter2").unwrap();
@@ -185,7 +151,7 @@ fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() 
 
     ScriptedClient(&qemu, 1).flip(FIXED).unwrap();
     let history = || run("history --limit 1000");
-    poll(|| Ok(history().contains("1 page sent back and mallory restarted"))).unwrap();
+    wait_until(|| history().contains("1 page sent back and mallory restarted"));
     assert_eq!(fleet.json(&["device", "show", PUMP]).unwrap()["verdict"], "compromised");
 
     // The open finding keeps the secret from the next boot, until it is acknowledged.
@@ -205,17 +171,13 @@ fn from_a_card_the_watcher_heals_rolls_out_and_delivers_a_secret_to_each_boot() 
 
 #[test]
 #[ignore = "needs seL4"]
-fn a_command_whose_watcher_is_killed_after_the_order_has_its_effect_once() -> anyhow::Result<()> {
+fn a_job_whose_watcher_is_killed_after_the_command_has_its_effect_once() -> anyhow::Result<()> {
     const MARK: u64 = 1 << 60;
     let variant = Variant::small().in_workload(r#"<hydra:erasable symbol="workload::TELEMETRY"/>"#);
     let device = boot(&variant.build()?);
-    let folder = tempfile::tempdir()?;
-    let fleet = Fleet::new(folder.path());
-    let line = Relay::cuttable(device.qemu.address())?;
-    let files = device.folder.path().to_str().unwrap();
-    fleet.run(&["device", "add", files, "--id", PUMP, "--address", &line.address().to_string()])?;
-    let watch =
-        || Watcher::start(&mut fleet.watch_command(&["--period", "30m", "--timeout", "2m"]));
+    let link = CuttableLink::new(device.qemu.address())?;
+    let fleet = device.enrol(PUMP, link.address());
+    let watch = || fleet.start_watcher(&["--period", "30m", "--timeout", "2m"]);
     let wait_until_done = |name: &str| {
         let history = || fleet.run(&["history", "--kind", "command"]);
         poll(|| Ok(history()?.contains(&format!("{name}: "))))?;
@@ -232,7 +194,7 @@ fn a_command_whose_watcher_is_killed_after_the_order_has_its_effect_once() -> an
         [("heal", "--pd workload", Opcode::Heal), ("erase", "--yes", Opcode::Erase)]
     {
         mark()?;
-        line.interrupt(&fleet, &format!("{name} {options} {PUMP}"), opcode, watcher)?;
+        link.interrupt(&fleet, &format!("{name} {options} {PUMP}"), opcode, watcher)?;
         poll(|| Ok(device.telemetry()[0] > 100 && device.telemetry()[1] < MARK))?;
         mark()?;
         watcher = watch()?;
@@ -242,7 +204,7 @@ fn a_command_whose_watcher_is_killed_after_the_order_has_its_effect_once() -> an
 
     let boots = || anyhow::Ok(fleet.json(&["recheck", PUMP])?["boot_count"].as_u64().unwrap());
     let before = boots()?;
-    line.interrupt(&fleet, &format!("reset {PUMP}"), Opcode::Reset, watcher)?;
+    link.interrupt(&fleet, &format!("reset {PUMP}"), Opcode::Reset, watcher)?;
     let _watcher = watch()?;
     wait_until_done("reset")?;
     assert_eq!(boots()?, before + 1);

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use hydra_files::key;
-use hydra_tests::{programs, tool};
+use hydra_tests::code_and_text;
 
 use crate::rig::*;
 
@@ -41,9 +41,8 @@ fn the_reference_has_the_shipped_bytes_and_symbols() {
     let large = Variant::shipped().with_large_pages().build().unwrap();
     let in_large_pages = &large.reference().regions()[2];
     assert!(in_large_pages.bytes == tables.bytes && in_large_pages.page_size == 2 << 20);
-    assert!(
-        tables.bytes == fs::read(programs(MACHINE.board, "release").join("tables.bin")).unwrap()
-    );
+    let shipped = fs::read(programs(MACHINE.board, "release").join("tables.bin")).unwrap();
+    assert!(tables.bytes == shipped);
 }
 
 #[test]
@@ -54,6 +53,8 @@ fn a_bad_description_is_refused_at_its_line() {
     let tables = r#"<map mr="tables" vaddr="0x5000_0000"/>"#;
     let timer = r#"<program_image path="timer.elf"/>"#;
     let net = r#"<program_image path="net.elf"/>"#;
+    let secret = r#"hydra:as="secret""#;
+    let config = r#"name="config" mr="config""#;
     for (from, to, at, expected) in [
         (
             timer,
@@ -74,36 +75,16 @@ fn a_bad_description_is_refused_at_its_line() {
             "may map the snapshot space",
         ),
         (r#"="stall""#, r#"="ignore""#, "ignore", "stall, abort or stop"),
-        (
-            r#"<program_image path="net.elf"/>"#,
-            secret_in_net,
-            r#"hydra:as="secret""#,
-            "only one domain",
-        ),
-        (
-            r#"perms="r"  hydra:as="secret""#,
-            r#"hydra:as="secret""#,
-            r#"hydra:as="secret""#,
-            "must be mapped with",
-        ),
+        (net, secret_in_net, secret, "only one domain"),
+        (r#"perms="r"  hydra:as="secret""#, secret, secret, "must be mapped with"),
         (
             r#"hydra:attestable name="config""#,
             r#"hydra:atestable name="config""#,
             "atestable",
             "is unknown",
         ),
-        (
-            r#"name="config" mr="config""#,
-            r#"name="config" mr="dma""#,
-            r#"mr="dma"/>"#,
-            "maps no region named dma",
-        ),
-        (
-            r#"name="config" mr="config""#,
-            r#"name="code" mr="config""#,
-            r#""code" mr"#,
-            "already has a region",
-        ),
+        (config, r#"name="config" mr="dma""#, r#"mr="dma"/>"#, "maps no region named dma"),
+        (config, r#"name="code" mr="config""#, r#""code" mr"#, "already has a region"),
         (
             r#"size="0xc0_0000""#,
             r#"size="0x100_0000_1000""#,
@@ -113,7 +94,7 @@ fn a_bad_description_is_refused_at_its_line() {
         (r#"irq_id="8""#, r#"irq_id="0xffff_ffff_ffff_ffff""#, "0xffff_ffff", "not a number below"),
         (r#"name="nic""#, r#"name="gpu""#, "gpu", "board.toml gives no entry"),
         ("workload.elf", "missing.elf", r#"domain name="workload""#, "missing.elf is in none of"),
-        // This one is the Microkit tool's own complaint.
+        // This message comes from the Microkit tool itself.
         (r#"priority="10""#, r#"priority="999""#, "999", "priority must be"),
     ] {
         let variant = Variant::small().replace(from, to);
@@ -126,12 +107,9 @@ fn a_bad_description_is_refused_at_its_line() {
 #[test]
 #[ignore = "needs seL4"]
 fn a_system_too_large_to_boot_is_refused() {
-    let error = Variant::small().replace(
-        r#"page_size="0x1000" size="0x1_0000""#,
-        r#"page_size="0x1000" size="0xc00_0000""#,
-    );
-    let error = error.build().err().unwrap().to_string();
-    assert!(error.contains("capability slots"), "{error}");
+    let table = |size: &str| format!(r#"page_size="0x1000" size="{size}""#);
+    let variant = Variant::small().replace(&table("0x1_0000"), &table("0xc00_0000"));
+    assert_contains(&variant.build().err().unwrap().to_string(), "capability slots");
 }
 
 #[test]
@@ -139,20 +117,16 @@ fn a_system_too_large_to_boot_is_refused() {
 fn the_audit_reads_the_image_and_no_bad_one_is_built() {
     let folder = provision(&SHIPPED);
     let audit = || {
-        let output =
-            tool("hydra-image").args(["audit", "--release"]).arg(folder.path()).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        (
-            output.status.code().unwrap(),
-            said.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
-        )
+        let mut command = tool("hydra-image");
+        let (code, said) = code_and_text(command.args(["audit", "--release"]).arg(folder.path()));
+        (code, Vec::from_iter(said.split(' ').filter(|word| !word.is_empty())).join(" "))
     };
     let (code, said) = audit();
     for line in ["secret (the key) attest r", "workload no 0 200 40% -", "Every rule holds."] {
         assert!(code == 0 && said.lines().any(|found| found == line), "{line}\n{said}");
     }
 
-    // The workload's period and budget, as they stand in its scheduling context.
+    // In the image, raise the workload's budget to its whole period.
     let path = folder.path().join("loader.img");
     let context = [1000_u64, 400].map(u64::to_le_bytes).concat();
     let mut image = fs::read(&path).unwrap();
@@ -165,8 +139,6 @@ fn the_audit_reads_the_image_and_no_bad_one_is_built() {
     assert_eq!(audit().0, 2);
 
     let error = Variant::small().replace(r#" budget="400""#, "").build().err().unwrap().to_string();
-    assert!(
-        error.contains("fails its audit") && error.contains("workload can run ahead"),
-        "{error}"
-    );
+    assert_contains(&error, "fails its audit");
+    assert_contains(&error, "workload can run ahead");
 }

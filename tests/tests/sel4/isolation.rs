@@ -4,21 +4,20 @@ use std::time::{Duration, Instant};
 
 use hydra_protocol::{DeviceKey, Keys, Report, Response};
 use hydra_recovery::commands::Opcode;
-use hydra_tests::intruder::{Attack, Intruder, Seat};
-use hydra_tests::{COUNTING, Setup, TIMEOUT};
+use hydra_tests::COUNTING;
+use hydra_tests::intruder::{Attack, Intruder, Victim};
 use hydra_verifier::{Algorithm, Session, Verdict};
-use serde_json::json;
 use zerocopy::IntoBytes;
 
 use crate::rig::*;
 
-/// Each test changes a byte first, so that any `trusted` during the attack would be false.
-struct Invaded {
+/// A device whose workload and net domain are both the intruder. One byte is changed at the start,
+/// so that any `trusted` during an attack would be false.
+struct IntruderRig {
     device: Booted,
-    ram: tempfile::NamedTempFile,
 }
 
-impl Invaded {
+impl IntruderRig {
     fn new() -> Self {
         Self::with_table_of(8 << 20)
     }
@@ -27,24 +26,23 @@ impl Invaded {
         let variant = Variant::shipped()
             .offering("reset heal update", "")
             .replace(r#"prefill_path="tables.bin""#, &format!(r#"size="{bytes}""#));
-        let ram = tempfile::NamedTempFile::new().unwrap();
-        let setup = Setup::default().with(COUNTING).with_ram_in(ram.path());
-        let device = boot_with(provision(&variant.with_intruders().build().unwrap()), &setup);
-        device.qemu.flip("workload", CONFIG + 100).unwrap();
-        Self { device, ram }
+        let release = variant.with_intruders().build().unwrap();
+        let device = boot_for_dumps(&release, Setup::default().with(COUNTING));
+        device.flip(CONFIG + 100);
+        Self { device }
     }
 
-    /// Makes an attack while attest works, and returns the steps that came back, with what they gave.
+    /// Runs an attack while attest is measuring. Returns each step that did not fault.
     fn attack(
         &self,
-        seat: Seat,
+        victim: Victim,
         attack: Attack,
         steps: usize,
         arguments: &[u64],
     ) -> Vec<(usize, Vec<u64>)> {
-        let intruder = Intruder(&self.device.qemu, seat);
+        let intruder = Intruder(&self.device.qemu, victim);
         let mut probe = self.device.probe();
-        // A net domain that is attacking carries nothing, so attest gets a long job first.
+        // Net carries no datagram while it attacks, so start a long measurement first.
         let long = probe.request(whole_query(Algorithm::Simon), |_| ()).unwrap();
         let started =
             self.device.qemu.park(2, 0, || probe.send(&long.sealed().to_datagram()).unwrap());
@@ -53,37 +51,38 @@ impl Invaded {
         loop {
             assert_eq!(self.device.verdict(&[]), "compromised");
             if intruder.is_done().unwrap() {
-                return intruder.loot().unwrap().finds;
+                return intruder.wait_for_results().unwrap().successes;
             }
         }
     }
 
-    fn turn(&self) -> u32 {
-        let keys = self.device.qemu.device().unwrap().keys;
+    fn sequence_number(&self) -> u32 {
+        let keys = self.device.keys();
         let mut probe = self.device.probe();
-        // Its clock runs fast, so an order can be stale by the time that it arrives.
+        // The device's clock runs fast, so a command can be stale on arrival. Try several times.
         let mut ask = || {
-            let order = probe.order(Opcode::Status, 0).unwrap();
-            probe.ask::<Response>(&keys.seal(order)).ok()
+            let command = probe.command(Opcode::Status, 0).unwrap();
+            probe.ask::<Response>(&keys.seal(command)).ok()
         };
         (0..10).find_map(|_| ask()).unwrap().answer.sequence.get()
     }
 
-    /// A verdict needs attest, the fault handler and the driver, and an order needs the timer. None
-    /// of them is ever restarted.
+    /// Asserts that only the domains in `crashed` have crashed, and that no key has leaked.
+    ///
+    /// A verdict needs attest, the fault handler and the driver, and a command needs the timer.
+    /// None of these is ever restarted, so an answer shows that they are unharmed.
     fn assert_unharmed(&self, crashed: &[&str]) {
         assert_eq!(self.device.verdict(&["--incremental"]), "compromised");
-        self.device.qemu.flip("workload", CONFIG + 100).unwrap();
+        self.device.flip(CONFIG + 100);
         let json = self.device.attest(&[]);
-        assert_eq!(
-            (&json["verdict"], &json["crashes"]["domains"]),
-            (&json!("trusted"), &json!(crashed))
-        );
-        // Each command ends a turn, whether it is carried out or not.
-        assert!(json["boot_count"] == 1 && self.turn() == 1, "recovery has taken a command");
-        let workload = Intruder(&self.device.qemu, Seat::Workload);
-        workload.start(Attack::Memory, 0, &[]).and_then(|()| workload.loot()).unwrap();
-        let dump = self.device.qemu.dump(self.ram.path()).unwrap();
+        assert_eq!(json["verdict"], "trusted");
+        assert_eq!(json["crashes"]["domains"], json!(crashed));
+        // A state-changing command advances the sequence number, even if it fails.
+        assert_eq!(json["boot_count"], 1);
+        assert_eq!(self.sequence_number(), 1, "recovery has taken a command");
+        let workload = Intruder(&self.device.qemu, Victim::Workload);
+        workload.start(Attack::Memory, 0, &[]).and_then(|()| workload.wait_for_results()).unwrap();
+        let dump = self.device.dump();
         assert_eq!(self.device.secrets().leaks(&dump), [].into());
     }
 }
@@ -91,35 +90,31 @@ impl Invaded {
 #[test]
 #[ignore = "needs seL4"]
 fn only_their_own_slots_answer() {
-    let invaded = Invaded::new();
+    let rig = IntruderRig::new();
     let slots: Vec<u64> = (0..512).chain((1..64).map(|root| root << 58)).collect();
-    // Its input, its VSpace and its reply object; and net's channels to the driver, attest and the console.
-    for (seat, own) in [(Seat::Workload, &[1, 3, 4][..]), (Seat::Net, &[1, 3, 4, 10, 11, 13])] {
-        let finds = invaded.attack(seat, Attack::Slots, 3 * slots.len(), &slots);
+    // Each domain owns its input, its VSpace and its reply object. Net also has channels to the
+    // driver, attest and the console.
+    for (victim, own) in [(Victim::Workload, &[1, 3, 4][..]), (Victim::Net, &[1, 3, 4, 10, 11, 13])]
+    {
+        let successes = rig.attack(victim, Attack::Slots, 3 * slots.len(), &slots);
         let of_kind = |kind: usize| -> Vec<_> {
-            finds
-                .iter()
-                .filter(|(step, _)| step % 3 == kind)
-                .map(|(step, _)| slots[step / 3])
-                .collect()
+            let steps = successes.iter().filter(|(step, _)| step % 3 == kind);
+            steps.map(|(step, _)| slots[step / 3]).collect()
         };
-        assert_eq!(
-            (of_kind(1), of_kind(2)),
-            (own.into(), vec![1]),
-            "{seat:?} called, and received"
-        );
+        assert_eq!(of_kind(1), own, "the slots that {victim:?} could call");
+        assert_eq!(of_kind(2), [1], "the slots on which {victim:?} could receive");
     }
-    invaded.assert_unharmed(&["workload", "net"]);
+    rig.assert_unharmed(&["workload", "net"]);
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn only_their_own_memory_answers() {
-    let invaded = Invaded::new();
-    let dump = invaded.device.qemu.dump(invaded.ram.path()).unwrap();
-    for (seat, name) in [(Seat::Workload, "workload"), (Seat::Net, "net")] {
-        // The first and last page of all that any other domain maps: by that domain's address, by
-        // the physical one, and through the kernel's window.
+    let rig = IntruderRig::new();
+    let dump = rig.device.dump();
+    for (victim, name) in [(Victim::Workload, "workload"), (Victim::Net, "net")] {
+        // Try the first and the last page of everything that another domain maps: at that domain's
+        // address, at the physical address, and through the kernel's window.
         let mut addresses = vec![0, MACHINE.architecture.window(0), MACHINE.user_top, u64::MAX - 7];
         for space in dump.spaces.values() {
             let is_edge =
@@ -134,25 +129,25 @@ fn only_their_own_memory_answers() {
         addresses.dedup();
         assert!(addresses.len() > 100, "{addresses:x?}");
 
-        // It can read its code and not write it, and do both to a spare word of its panel.
+        // As a control, the intruder can read but not write its code, and can do both to its panel.
         let own = addresses.len();
         addresses.extend([CODE, 0x3000_0000 + 8 * 31]);
-        let finds = invaded.attack(seat, Attack::Memory, 2 * addresses.len(), &addresses);
-        let steps: Vec<_> = finds.iter().map(|(step, _)| *step).collect();
+        let successes = rig.attack(victim, Attack::Memory, 2 * addresses.len(), &addresses);
+        let steps: Vec<_> = successes.iter().map(|(step, _)| *step).collect();
         assert_eq!(steps, [2 * own, 2 * own + 2, 2 * own + 3], "{name} at {addresses:x?}");
     }
-    invaded.assert_unharmed(&["workload", "net"]);
+    rig.assert_unharmed(&["workload", "net"]);
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn preempting_attest_leaves_nothing_in_their_registers() {
-    // Even `gmac` then takes longer than net sleeps.
-    let invaded = Invaded::with_table_of(20 << 20);
-    let mut probe = invaded.device.probe();
+    // With 20 MiB, even `gmac` takes longer than net sleeps.
+    let rig = IntruderRig::with_table_of(20 << 20);
+    let mut probe = rig.device.probe();
     for mac in MACHINE.macs() {
         let intruders =
-            [Seat::Workload, Seat::Net].map(|seat| Intruder(&invaded.device.qemu, seat));
+            [Victim::Workload, Victim::Net].map(|victim| Intruder(&rig.device.qemu, victim));
         intruders
             .iter()
             .for_each(|intruder| intruder.start(Attack::Registers, u64::MAX, &[]).unwrap());
@@ -163,33 +158,30 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
             assert!(start.elapsed() < TIMEOUT, "{mac} is never preempted");
         }
         for intruder in intruders {
-            let loot = intruder.stop().and_then(|()| intruder.loot()).unwrap();
-            // It uses those two itself, which shows that a change would be seen.
-            assert_eq!(
-                loot.changed_registers, MACHINE.syscall_registers,
-                "{:?} during {mac}",
-                intruder.1
-            );
+            intruder.stop().unwrap();
+            let changed = intruder.wait_for_results().unwrap().changed_registers;
+            // The intruder changes these two registers itself, which shows that a change is seen.
+            assert_eq!(changed, MACHINE.syscall_registers, "{:?} during {mac}", intruder.1);
         }
     }
-    invaded.assert_unharmed(&[]);
+    rig.assert_unharmed(&[]);
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn junk_in_every_ring_harms_nobody() {
-    let invaded = Invaded::new();
-    invaded.attack(Seat::Net, Attack::Rings, 300, &[]);
-    // Net sees all that an order needs but the key.
+    let rig = IntruderRig::new();
+    rig.attack(Victim::Net, Attack::Rings, 300, &[]);
+    // Net sees all that a command needs, except for the key.
     let guess = Keys::new(&DeviceKey::new([0; _]));
-    let mut probe = invaded.device.probe();
+    let mut probe = rig.device.probe();
     for opcode in
         [Opcode::Reset, Opcode::Heal, Opcode::Erase, Opcode::Begin, Opcode::Confirm, Opcode::Reject]
     {
-        let forged = guess.seal(probe.order(opcode, 1).unwrap());
+        let forged = guess.seal(probe.command(opcode, 1).unwrap());
         assert!(probe.replies_to(forged.sealed().as_bytes()).unwrap().is_empty());
     }
-    invaded.assert_unharmed(&[]);
+    rig.assert_unharmed(&[]);
 }
 
 #[test]
@@ -201,7 +193,7 @@ fn a_request_changed_from_another_core_is_dropped_or_served_as_sent() {
     let device = Variant { config: "smp-release", ..variant }.boot();
     let verifier = device.qemu.device().unwrap();
     let mut probe = device.probe();
-    Intruder(&device.qemu, Seat::Net).start(Attack::Race, 0, &[]).unwrap();
+    Intruder(&device.qemu, Victim::Net).start(Attack::Race, 0, &[]).unwrap();
     // The changed request would leave this byte out.
     for expected in [Verdict::Trusted, Verdict::Compromised] {
         let mut dropped = 0;
@@ -223,6 +215,6 @@ fn a_request_changed_from_another_core_is_dropped_or_served_as_sent() {
                 None => dropped += 1,
             }
         }
-        device.qemu.flip("workload", CONFIG + 100).unwrap();
+        device.flip(CONFIG + 100);
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use hydra_protocol::{Inspect, Nodes, Report};
-use hydra_tests::{Dump, Secrets, Setup};
+use hydra_tests::{Dump, Secrets};
 use hydra_verifier::Algorithm;
 use miniz_oxide::deflate::compress_to_vec;
 
 use crate::rig::*;
 
-/// Each secret's name, with who maps a copy. An empty set is a copy that no domain maps.
+/// Returns each secret's name, with the domains that map a copy. The set is empty for a copy that
+/// no domain maps.
 fn holders<'a>(secrets: &Secrets, dump: &'a Dump) -> BTreeSet<(String, BTreeSet<&'a str>)> {
     secrets.plain_copies(dump).into_iter().map(|(name, at)| (name, dump.users(at))).collect()
 }
@@ -21,16 +22,12 @@ fn is_per_request(name: &str) -> bool {
 #[test]
 #[ignore = "needs seL4"]
 fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
-    let ram = tempfile::NamedTempFile::new().unwrap();
-    let device = boot_with(
-        provision(&Variant::small().build().unwrap()),
-        &Setup::default().with_ram_in(ram.path()),
-    );
+    let device = boot_for_dumps(&Variant::small().build().unwrap(), Setup::default());
     let mut secrets = device.secrets();
     let mut probe = device.probe();
-    let keys = device.qemu.device().unwrap().keys;
-    let dump = || device.qemu.settle().and_then(|()| device.qemu.dump(ram.path())).unwrap();
-    // Each is looked for before another datagram can overwrite it.
+    let keys = device.keys();
+    let dump = || device.qemu.settle().map(|()| device.dump()).unwrap();
+    // Search for each request's keys before another datagram can overwrite them.
     let assert_wiped = |secrets: &Secrets| {
         let dump = dump();
         let found = holders(secrets, &dump);
@@ -47,19 +44,19 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
             let mut reply = None;
             let parked =
                 device.qemu.park(2, 0, || reply = Some(scope.spawn(|| probe.exchange(&datagram))));
-            // Without its instructions, AES holds a key only in another form.
+            // Without AES instructions, the cipher holds its key only in a form that is not
+            // searched for.
             let has_aes = MACHINE.macs().contains(&Algorithm::Gmac);
             if matches!(mac, Algorithm::Gmac | Algorithm::Poly1305)
                 || (has_aes && mac == Algorithm::AesCbc)
             {
-                // In mid-measurement the search does find them, so their absence later means something.
-                let dump = device.qemu.dump(ram.path()).unwrap();
+                // During the measurement the search does find the keys, so their absence later is
+                // meaningful.
+                let dump = device.dump();
                 let shuffle = has_aes.then(|| "shuffle".into());
                 for name in [format!("measure {mac}")].iter().chain(&shuffle) {
-                    assert!(
-                        holders(&secrets, &dump).contains(&(name.into(), ["attest"].into())),
-                        "{name}"
-                    );
+                    let in_attest = (name.into(), ["attest"].into());
+                    assert!(holders(&secrets, &dump).contains(&in_attest), "{name}");
                 }
                 assert_eq!(secrets.leaks(&dump), [].into());
             }
@@ -78,21 +75,19 @@ fn keys_stay_with_attest_and_those_of_a_request_are_wiped() {
         padding: [0; _],
     });
     secrets.derive("fingerprint ", inspect.sealed().tag());
-    assert!(
-        keys.open::<Nodes>(&probe.exchange(&inspect.sealed().to_datagram()).unwrap()).is_some()
-    );
+    let reply = probe.exchange(&inspect.sealed().to_datagram()).unwrap();
+    assert!(keys.open::<Nodes>(&reply).is_some());
     assert_wiped(&secrets);
 
     // The lasting keys are all found, and nowhere but in attest: booting has left no copy.
     let last = dump();
     let found = holders(&secrets, &last);
-    assert!(
-        found.len() == 13 && found.iter().all(|(_, users)| *users == ["attest"].into()),
-        "{found:?}"
-    );
+    assert!(found.len() == 13, "{found:?}");
+    assert!(found.iter().all(|(_, users)| *users == ["attest"].into()), "{found:?}");
     assert_eq!(secrets.leaks(&last), [].into());
 
-    // Repeats make the compressor code the key, and not store it.
+    // As a control, plant the key across two pages and in a deflate stream. The repeated bytes make
+    // the compressor encode the key instead of storing it.
     let deflated = compress_to_vec(&[&[b'x'; 500][..], &device.key()].concat(), 9);
     assert!(!deflated.windows(16).any(|bytes| *bytes == device.key()[..16]));
     let [plain, packed] =

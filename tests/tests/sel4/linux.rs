@@ -1,38 +1,32 @@
 //! Linux beside seL4, with Debian's OpenSC and OpenSSL in it.
 
-use hydra_tests::tee::{LINK, MODULE, Pair, Tee};
-use serde_json::{Value, json};
+use hydra_tests::tee::{LINK, MODULE, RunningTee, Tee};
 
-use crate::rig::json_of;
+use crate::rig::*;
 
 fn tee() -> Tee {
     Tee::new("build/test".as_ref()).unwrap()
 }
 
-/// Returns the boot id.
-fn assert_trusted(pair: &Pair) -> Value {
-    let json = json_of(pair.qemu.attest_command().args(["--json", "--timeout", "120"]));
-    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
-    assert!(
-        json["not_measured"]
-            .as_array()
-            .unwrap()
-            .contains(&json!({"pd": "Linux", "what": "everything"}))
-    );
+/// Asserts that seL4's side is trusted with Linux left out, and returns the boot id.
+fn assert_trusted(machine: &RunningTee) -> Value {
+    let json = attest(&machine.qemu);
+    assert_trusted_without_crashes(&json);
+    let linux = json!({"pd": "Linux", "what": "everything"});
+    assert!(json["not_measured"].as_array().unwrap().contains(&linux), "{json}");
     assert!(!json["boot_id"].is_null(), "{json}");
     json["boot_id"].clone()
 }
 
-/// The vault checks the other client, and signs with its key.
-fn assert_serves_the_signer(tee: &Tee, pair: &Pair) {
-    let mut command = pair.qemu.verifier_command("evidence");
+/// Asserts that the vault still checks its other client, `signer`, and signs with its key.
+fn assert_serves_the_signer(tee: &Tee, machine: &RunningTee) {
+    let mut command = machine.qemu.verifier_command("evidence");
     let line = "--timeout 120 --nonce 0011223344556677 --out e --pd signer --key identity --subject CN=a --request r";
-    let output = command.current_dir(tee.path("")).args(line.split(' ')).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    succeeds(command.current_dir(tee.path("")).args(line.split(' ')));
 }
 
-fn assert_root_is_shut_out(pair: &mut Pair) {
-    let vault = pair.qemu.layout().physical("hydra-vault", 0x20_0000).unwrap();
+fn assert_root_is_shut_out(machine: &mut RunningTee) {
+    let vault = machine.qemu.layout().physical("hydra-vault", 0x20_0000).unwrap();
     // OpenSBI, the kernel, the identity, the memory for DMA, the end of seL4's RAM, and what follows the link.
     let memory =
         [0x8000_0000, 0x8020_0000, 0xaf00_0000, 0xc000_0000, 0xffff_f000, LINK + 0x8000, vault];
@@ -54,11 +48,13 @@ fn assert_root_is_shut_out(pair: &mut Pair) {
     let all =
         Vec::from_iter(memory.into_iter().chain(devices).map(|address| format!("{address:#x}")));
     let attempts = "for write in '' '32 0x7777'; do devmem $at $write; echo ended $?; done";
-    let printed =
-        pair.ok(&format!("for at in {}; do {attempts}; done 2>/dev/null", all.join(" "))).unwrap();
+    let printed = machine
+        .ok(&format!("for at in {}; do {attempts}; done 2>/dev/null", all.join(" ")))
+        .unwrap();
     assert_eq!(printed.matches("ended 139").count(), 2 * all.len(), "{printed}");
-    // The same command reaches what is Linux's.
-    pair.ok(&format!("devmem {:#x} 32 7 && devmem {0:#x} | grep 0x00000007", LINK + 0x7ffc))
+    // As a control, the same command does reach memory that belongs to Linux.
+    machine
+        .ok(&format!("devmem {:#x} 32 7 && devmem {0:#x} | grep 0x00000007", LINK + 0x7ffc))
         .unwrap();
 }
 
@@ -66,67 +62,63 @@ fn assert_root_is_shut_out(pair: &mut Pair) {
 #[ignore = "needs seL4 and Debian's packages"]
 fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() {
     let tee = tee();
-    let mut pair = tee.boot().unwrap();
-    pair.ok("hydra-tee init && hydra-tee generate tls && hydra-tee generate rsa --kind rsa2048")
+    let mut machine = tee.boot().unwrap();
+    machine
+        .ok("hydra-tee init && hydra-tee generate tls && hydra-tee generate rsa --kind rsa2048")
         .unwrap();
-    pair.ok("echo kept | hydra-tee put note").unwrap();
-    let printed = pair
-        .ok(&format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test"))
-        .unwrap();
+    machine.ok("echo kept | hydra-tee put note").unwrap();
+    let test = format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test");
+    let printed = machine.ok(&test).unwrap();
     for line in ["SHA256-RSA-PKCS: OK", "RSA-PKCS-OAEP: ", "all 4 signature functions", "No errors"]
     {
         assert!(printed.contains(line) && !printed.contains("not supported\n    "), "{printed}");
     }
-    assert_root_is_shut_out(&mut pair);
-    let boot = assert_trusted(&pair);
+    assert_root_is_shut_out(&mut machine);
+    let boot = assert_trusted(&machine);
 
-    // Junk, and then a crash in the middle of making a key.
-    pair.type_line(&format!("hydra-guest junk {LINK} 600 &")).unwrap();
-    pair.read_until(|line| line.trim() == "flooding").unwrap();
-    assert_serves_the_signer(&tee, &pair);
-    assert_eq!(assert_trusted(&pair), boot);
-    pair.ok("kill $!; wait $!; hydra-tee get note | grep kept").unwrap();
+    // Linux floods the link with junk, and then crashes while the vault is making a key for it.
+    machine.type_line(&format!("hydra-guest junk {LINK} 600 &")).unwrap();
+    machine.read_until(|line| line.trim() == "flooding").unwrap();
+    assert_serves_the_signer(&tee, &machine);
+    assert_eq!(assert_trusted(&machine), boot);
+    machine.ok("kill $!; wait $!; hydra-tee get note | grep kept").unwrap();
     let is_waiting = format!("[ $(devmem {LINK}) != $(devmem {}) ]", LINK + 8);
     let twice = format!("until {is_waiting} && sleep 0.3 && {is_waiting}; do :; done");
-    pair.type_line(&format!(
-        "hydra-tee generate lost --kind rsa3072 & {twice}; echo c >/proc/sysrq-trigger"
-    ))
-    .unwrap();
-    pair.read_until(|line| line.contains("end Kernel panic")).unwrap();
-    assert_serves_the_signer(&tee, &pair);
-    assert_eq!(assert_trusted(&pair), boot);
+    machine
+        .type_line(&format!(
+            "hydra-tee generate lost --kind rsa3072 & {twice}; echo c >/proc/sysrq-trigger"
+        ))
+        .unwrap();
+    machine.read_until(|line| line.contains("end Kernel panic")).unwrap();
+    assert_serves_the_signer(&tee, &machine);
+    assert_eq!(assert_trusted(&machine), boot);
 
-    drop(pair);
-    let mut pair = tee.boot().unwrap();
-    assert_eq!(pair.ok("hydra-tee get note").unwrap(), "kept\n");
-    assert!(pair.ok("tls-example tls").unwrap().contains("TLSv1.3"));
-    let appraised = tee.appraisal(&mut pair, "tls").unwrap().output().unwrap();
-    let text = String::from_utf8_lossy(&appraised.stdout);
-    assert!(
-        appraised.status.success() && text.contains("its vault made the requested key"),
-        "{appraised:?}"
-    );
+    drop(machine);
+    let mut machine = tee.boot().unwrap();
+    assert_eq!(machine.ok("hydra-tee get note").unwrap(), "kept\n");
+    assert!(machine.ok("tls-example tls").unwrap().contains("TLSv1.3"));
+    let appraisal = succeeds(&mut tee.appraisal(&mut machine, "tls").unwrap());
+    assert_contains(&appraisal, "its vault made the requested key");
 }
 
 #[test]
 #[ignore = "needs seL4 and Debian's packages"]
 fn beside_linux_each_kind_of_key_slowly_logs_in_and_linux_cannot_reset_sel4_on_riscv64() {
     let tee = tee();
-    let mut pair = tee.boot().unwrap();
-    pair.ok("hydra-tee init").unwrap();
+    let mut machine = tee.boot().unwrap();
+    machine.ok("hydra-tee init").unwrap();
     for kind in ["p256", "ed25519", "rsa2048"] {
-        pair.ok(&format!("hydra-tee generate {kind} --kind {kind} && tls-example {kind}")).unwrap();
+        machine
+            .ok(&format!("hydra-tee generate {kind} --kind {kind} && tls-example {kind}"))
+            .unwrap();
     }
-    assert!(
-        pair.ok("tls-example rsa2048 -tls1_2 -client_sigalgs RSA+SHA384")
-            .unwrap()
-            .contains("TLSv1.2")
-    );
+    let printed = machine.ok("tls-example rsa2048 -tls1_2 -client_sigalgs RSA+SHA384").unwrap();
+    assert_contains(&printed, "TLSv1.2");
     // A relay that is killed in the middle of a call is started again, and finds the link in order.
-    pair.ok("hydra-tee generate cut --kind rsa2048 & sleep 1; killall -9 hydra-tee; wait; until hydra-tee list; do sleep 1; done").unwrap();
+    machine.ok("hydra-tee generate cut --kind rsa2048 & sleep 1; killall -9 hydra-tee; wait; until hydra-tee list; do sleep 1; done").unwrap();
 
-    let boot = assert_trusted(&pair);
-    pair.type_line("reboot -f").unwrap();
-    pair.read_until(|line| line.contains("Restarting system")).unwrap();
-    assert_eq!(assert_trusted(&pair), boot);
+    let boot = assert_trusted(&machine);
+    machine.type_line("reboot -f").unwrap();
+    machine.read_until(|line| line.contains("Restarting system")).unwrap();
+    assert_eq!(assert_trusted(&machine), boot);
 }

@@ -1,13 +1,13 @@
 //! Floods and long runs. `make soak` sets `HYDRA_SOAK` for their full length, and shows the figures.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::UdpSocket;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use hydra_protocol::{Hello, Report};
-use hydra_tests::{COUNTING, Setup, TIMEOUT};
+use hydra_tests::{COUNTING, udp_socket};
 use hydra_verifier::{Algorithm, Lock, Verdict, WriteCursor};
 
 use crate::rig::*;
@@ -39,12 +39,10 @@ fn flood(socket: &UdpSocket, captured: &[Vec<u8>], stop: &AtomicBool) -> usize {
 #[ignore = "needs seL4"]
 fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     // The device's clock counts its instructions, so the host's delays are not its missed ticks.
-    let ram = tempfile::NamedTempFile::new().unwrap();
-    let device =
-        boot_with(provision(&SHIPPED), &Setup::default().with(COUNTING).with_ram_in(ram.path()));
+    let device = boot_for_dumps(&SHIPPED, Setup::default().with(COUNTING));
     let verifier = device.qemu.device().unwrap();
     let mut probe = device.probe();
-    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let socket = udp_socket().unwrap();
     socket.connect(device.qemu.address()).unwrap();
     let mut sent = 0;
     let mut flooded = Duration::ZERO;
@@ -67,11 +65,8 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
             let flood = scope.spawn(|| flood(&socket, &captured, &stop));
             let attest = |_| {
                 let start = Instant::now();
-                let attestation = verifier.attest(
-                    whole_query(Algorithm::HmacSha256),
-                    &mut WriteCursor::default(),
-                    TIMEOUT,
-                );
+                let query = whole_query(Algorithm::HmacSha256);
+                let attestation = verifier.attest(query, &mut WriteCursor::default(), TIMEOUT);
                 slowest = slowest.max(start.elapsed());
                 attestation.map(|attestation| attestation.verdict()).ok()
             };
@@ -84,7 +79,7 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
         assert_eq!(found, vec![Some(expected); verdicts]);
         // The probe sends nothing twice, so the backlog must be gone first.
         assert_eq!(device.attest(&[])["crashes"]["count"], 0);
-        device.qemu.flip("workload", TABLES + 100).unwrap();
+        device.flip(TABLES + 100);
     }
 
     let [last_tick, missed, _] = device.telemetry();
@@ -93,7 +88,7 @@ fn under_a_flood_no_deadline_is_missed_and_a_verifier_gets_its_verdict() {
     println!(
         "{sent} datagrams in {flooded:.1?}, {ticks} ticks, {all} verdicts, the slowest in {slowest:.1?}"
     );
-    let dump = device.qemu.dump(ram.path()).unwrap();
+    let dump = device.dump();
     let [by_net, by_attest] = [0x1020_0000, 0x1040_0000]
         .map(|ring| u64::from_le_bytes(dump.page(dump.spaces["net"][&ring]).as_chunks().0[1]));
     println!("net took {by_net} of them from its ring, and attest {by_attest}");
@@ -115,7 +110,7 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
     for number in 0..count {
         if rng.u8(..10) == 0 {
             let address = changed.unwrap_or(CONFIG + rng.u64(8..4096));
-            device.qemu.flip("workload", address).unwrap();
+            device.flip(address);
             changed = changed.xor(Some(address));
         }
         let mut query = whole_query(rng.choice(MACHINE.macs()).unwrap());
@@ -125,11 +120,8 @@ fn attestations_in_a_row_give_no_wrong_verdict() {
         query.incremental = rng.bool().then_some(0);
         query.incremental = query.incremental.filter(|_| query.check().is_ok());
         let verdict = verifier.attest(query, &mut cursor, TIMEOUT).unwrap().verdict();
-        assert_eq!(
-            verdict,
-            changed.map_or(Verdict::Trusted, |_| Verdict::Compromised),
-            "{number}: {query:?}"
-        );
+        let expected = if changed.is_some() { Verdict::Compromised } else { Verdict::Trusted };
+        assert_eq!(verdict, expected, "{number}: {query:?}");
         caught += usize::from(changed.is_some());
     }
     println!("{count} attestations in {:.1?}, {caught} of them of changed memory", start.elapsed());

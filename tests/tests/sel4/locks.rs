@@ -3,21 +3,20 @@
 use hydra_protocol::{Refusal, RefusalCause, Report, Unlock, Unlocked};
 use hydra_tests::malware::PAYLOAD;
 use hydra_verifier::{Lock, Query, select};
-use serde_json::json;
 
 use crate::races::{migratory, race, transient};
 use crate::rig::*;
 
 const MILLISECOND: u64 = 1_000_000;
 
-fn stall_ns(json: &serde_json::Value) -> u64 {
+fn stall_ns(json: &Value) -> u64 {
     json["consistency"]["longest_stall_ns"].as_u64().unwrap()
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn the_report_gives_the_interval_and_what_the_writer_paid() {
-    let device = boot_for_races(&INFECTED, "release");
+    let device = boot_infected();
     let all = race(&device, &transient(), &["--lock", "all"]);
     let [from, until] = ["from_ns", "until_ns"]
         .map(|end| all["consistency"]["intervals"][0][end].as_u64().unwrap());
@@ -27,18 +26,17 @@ fn the_report_gives_the_interval_and_what_the_writer_paid() {
     assert!(length / 2 < stall_ns(&all) && stall_ns(&all) < length, "{all}");
 
     let lazy = race(&device, &migratory(HOME - 4096), &[]);
-    assert_eq!(
-        (&lazy["lock"], &lazy["consistency"]["writes_trapped"]),
-        (&json!("copy-lazy"), &json!(2))
-    );
+    assert_eq!(lazy["lock"], "copy-lazy");
+    assert_eq!(lazy["consistency"]["writes_trapped"], 2);
     assert!(0 < stall_ns(&lazy) && stall_ns(&lazy) < MILLISECOND / 10, "{lazy}");
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn shuffled_sliding_locks_still_catch_migratory_malware() {
-    let device = boot_for_races(&INFECTED, "release");
-    // Under `inc` it could erase itself unseen, but not before its copy had landed or stalled.
+    let device = boot_infected();
+    // Under `inc` the malware could erase itself unseen, but only after its copy has been written
+    // or has stalled.
     for lock in ["dec", "inc", "adaptive", "copy-lazy"] {
         assert_eq!(device.measure(&["--lock", lock, "--shuffle"])["verdict"], "trusted", "{lock}");
         for round in 0..4 {
@@ -82,17 +80,15 @@ fn the_abort_policy_lets_the_writer_go_first() {
 fn the_stop_policy_stops_the_writer_and_reports_it() {
     let device = Variant::infected().replace(r#"="stall""#, r#"="stop""#).boot();
     let json = race(&device, &transient(), &["--lock", "all"]);
-    assert_eq!(
-        [&json["verdict"], &json["crashes"]["last_fault"]],
-        ["compromised", "write to a locked page"]
-    );
+    assert_eq!(json["verdict"], "compromised");
+    assert_eq!(json["crashes"]["last_fault"], "write to a locked page");
     assert_eq!(device.measure(&["--lock", "all"])["verdict"], "trusted");
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
-    let device = boot_for_races(&INFECTED, "release");
+    let device = boot_infected();
     let malware = device.malware();
     let mut probe = device.probe();
     let verifier = device.qemu.device().unwrap();
@@ -110,12 +106,10 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
         while let request = probe.request(config_query(), |_| ()).unwrap()
             && probe.ask::<Refusal>(&request).is_ok()
         {}
-        assert_eq!(
-            probe.ask::<Refusal>(&unlock(report)).unwrap().cause,
-            RefusalCause::NotHeld as u8
-        );
+        let refusal: Refusal = probe.ask(&unlock(report)).unwrap();
+        assert_eq!(refusal.cause, RefusalCause::NotHeld as u8);
 
-        // Until this one is unlocked, others must wait, and so must the write.
+        // Until the second hold is unlocked, other requests must wait, and so must the write.
         query.hold_ms = 10_000;
         malware.arm(&[erase(TABLES)]).unwrap();
         let request = probe.request(query, |_| ()).unwrap();
@@ -124,23 +118,15 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
         assert_eq!(probe.ask::<Refusal>(&other).unwrap().cause, RefusalCause::Busy as u8);
         let unlocked = probe.ask::<Unlocked>(&unlock(report)).unwrap();
         let last = usize::from(lock == Lock::CopyWriteback);
-        assert!(
-            unlocked.consistency.intervals[last].until_ns
-                > report.consistency.intervals[last].until_ns
-        );
-        assert_eq!(
-            unlocked.consistency.longest_stall_ns > 5 * MILLISECOND,
-            lock != Lock::CopyWriteback
-        );
-        assert_eq!(
-            probe.ask::<Unlocked>(&unlock(report)).unwrap(),
-            unlocked,
-            "a replay changes nothing"
-        );
+        let held = unlocked.consistency;
+        assert!(held.intervals[last].until_ns > report.consistency.intervals[last].until_ns);
+        assert_eq!(held.longest_stall_ns > 5 * MILLISECOND, lock != Lock::CopyWriteback);
+        let replayed: Unlocked = probe.ask(&unlock(report)).unwrap();
+        assert_eq!(replayed, unlocked, "a replay changes nothing");
         malware.wait_until_done().unwrap();
     }
 
-    // With no call at all from attest, the fault handler's own clock ends it.
+    // With no call at all from attest, the fault handler's own clock ends the hold.
     query.lock = Lock::All;
     query.hold_ms = 50;
     malware.arm(&[erase(TABLES)]).unwrap();
@@ -151,19 +137,16 @@ fn a_hold_lasts_until_it_is_unlocked_or_its_time_is_up() {
     assert!(ended - report.consistency.intervals[0].until_ns >= 50 * MILLISECOND);
 
     assert_eq!(device.measure(&["--lock", "all", "--hold", "5"])["verdict"], "trusted");
-    assert!(
-        device.attest(&["--lock", "all", "--hold", "11"])["reason"]
-            .to_string()
-            .contains("held this long")
-    );
+    let json = device.attest(&["--lock", "all", "--hold", "11"]);
+    assert_contains(&json["reason"].to_string(), "held this long");
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
-    let device = boot_for_races(&INFECTED, "release");
+    let device = boot_infected();
     let malware = device.malware();
-    // Its own code, a ring that it may only read, the page past a region, and a misaligned word.
+    // The targets are its code, a read-only ring, the page past a region, and a misaligned word.
     let mut addresses = [CODE, 0x4000_0000, HOME + 4096, HOME + 1].into_iter().cycle();
     for (crashes, lock) in (1..).zip(Lock::ALL) {
         let address = addresses.next().unwrap();
@@ -173,10 +156,8 @@ fn a_real_fault_in_mid_measurement_is_a_crash_and_leaves_nothing_locked() {
         malware.wait_until_done().unwrap();
         malware.write(&[erase(HOME), erase(TABLES), erase(CONFIG)]).unwrap();
         let json = device.attest(&["--region", "config"]);
-        assert_eq!(
-            (&json["crashes"]["restarts"], &json["crashes"]["last_fault"]),
-            (&json!(crashes), &json!(fault))
-        );
+        assert_eq!(json["crashes"]["restarts"], crashes);
+        assert_eq!(json["crashes"]["last_fault"], fault);
     }
 }
 
@@ -201,13 +182,13 @@ fn spinning_and_writing_without_end_stop_no_mechanism() {
         let expected = if *lock == Lock::Detect { "inconclusive" } else { "trusted" };
         assert!(json["verdict"] == expected && json["crashes"]["count"] == 0, "{json}");
     }
-    // It is still writing, so nothing has left it stalled.
+    // The scribbler is still writing, so no lock has left it stalled.
     assert!(scribbler.attest(&["--lock", "all"])["consistency"]["writes_trapped"] == 1);
 }
 
 #[test]
 #[ignore = "needs seL4"]
-fn nor_does_writing_without_end_from_another_core() {
+fn no_mechanism_is_stopped_by_endless_writing_from_another_core() {
     // A trap across cores takes QEMU milliseconds, so the table is small.
     let device = Variant::small().on_two_cores().running("scribbler").boot();
     for lock in sample_of_locks() {
@@ -215,7 +196,7 @@ fn nor_does_writing_without_end_from_another_core() {
         let flagged = *lock == Lock::Detect && json["consistency"]["writes_trapped"] == 1;
         assert_eq!(json["verdict"], if flagged { "inconclusive" } else { "trusted" }, "{json}");
         assert_eq!(json["crashes"]["count"], 0);
-        // The first look acknowledges the old writes. A later one must find new ones.
+        // The first attestation acknowledges the old writes. A later one must find new writes.
         device.attest(&["--incremental", "--ack"]);
         device.attest_until_with(&["--incremental"], |json| json["written"] != json!([]));
     }
@@ -225,19 +206,18 @@ fn nor_does_writing_without_end_from_another_core() {
 #[ignore = "needs seL4"]
 fn a_workload_can_neither_forge_faults_nor_make_or_answer_lock_calls() {
     let channel = r#"<channel><end pd="workload" id="1" pp="true" notify="false"/>
-        <end pd="fault-handler" id="9" notify="false"/></channel></system>"#;
+        <end pd="fault-handler" id="9" notify="false"/></channel>"#;
     // The audit lets no untrusted domain have that channel.
     let variant =
         Variant::shipped().replace(r#"name="workload""#, r#"name="workload" hydra:trusted="true""#);
-    let device = variant.running("forger").with_scratch().replace("</system>", channel).boot();
+    let device = variant.running("forger").with_scratch().in_system(channel).boot();
     for lock in Lock::ALL {
         assert_eq!(device.verdict(&["--lock", lock.text()]), "trusted", "{lock}");
     }
     // A forged fault would have opened a page, and that would show as a write.
     let json = device.attest(&["--incremental"]);
-    assert_eq!((&json["verdict"], &json["written"]), (&json!("trusted"), &json!([])));
-    assert!(
-        json["crashes"]["count"].as_u64() > Some(2)
-            && json["crashes"]["last_fault"] == "bad system call"
-    );
+    assert_eq!(json["verdict"], "trusted");
+    assert_eq!(json["written"], json!([]));
+    assert!(json["crashes"]["count"].as_u64() > Some(2));
+    assert!(json["crashes"]["last_fault"] == "bad system call");
 }

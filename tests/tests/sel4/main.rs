@@ -1,4 +1,4 @@
-//! The product on the real kernel, in QEMU. `make test` builds the domains and runs these.
+//! Tests the product on the real kernel, in QEMU. `make test` builds the domains and runs these.
 
 mod attestation;
 mod boards;

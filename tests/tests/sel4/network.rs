@@ -1,11 +1,9 @@
 //! Bad networks and bad datagrams, and a static address.
 
-use std::net::{Ipv4Addr, UdpSocket};
-
 use hydra_builder::deploy::Identity;
 use hydra_protocol::{Hello, Report, Request};
 use hydra_sim::{Faults, Link};
-use hydra_tests::{Relay, Setup, TIMEOUT, verifier_command};
+use hydra_tests::{Relay, free_udp_address, receive, udp_socket};
 use smoltcp::wire::{Icmpv4Packet, Ipv4Packet};
 
 use crate::rig::*;
@@ -15,16 +13,13 @@ fn verdicts_survive(faults: Faults) {
     let relay = Relay::start(device.qemu.address(), Link::new(faults, 1)).unwrap();
     for expected in ["trusted", "compromised"] {
         for _ in 0..4 {
-            let mut command = verifier_command("attest", device.folder.path());
-            command.args(["--json", "--timeout", "120", "--address", &relay.address().to_string()]);
-            let json = json_of(&mut command);
+            let mut command = relay.verifier_command("attest", device.folder.path());
+            let json = json_of(command.args(["--json", "--timeout", "120"]));
             assert_eq!(json["verdict"], expected);
-            assert_eq!(
-                json["differences"][0]["end"].as_u64(),
-                (expected != "trusted").then_some(TABLES + 4096)
-            );
+            let end = json["differences"][0]["end"].as_u64();
+            assert_eq!(end, (expected != "trusted").then_some(TABLES + 4096));
         }
-        device.qemu.flip("workload", TABLES).unwrap();
+        device.flip(TABLES);
     }
     assert!(relay.lost() >= 5, "only {} datagrams were lost", relay.lost());
 }
@@ -45,7 +40,7 @@ fn damaged_replayed_reflected_and_late_datagrams_change_no_verdict() {
 #[ignore = "needs seL4"]
 fn no_bad_datagram_gets_a_reply_or_starts_a_measurement() {
     let device = boot(&SHIPPED);
-    let keys = device.qemu.device().unwrap().keys;
+    let keys = device.keys();
     let mut probe = device.probe();
     let request = probe.request(config_query(), |_| ()).unwrap().sealed().to_datagram().to_vec();
     let report = probe.replies_to(&request).unwrap();
@@ -68,7 +63,7 @@ fn no_bad_datagram_gets_a_reply_or_starts_a_measurement() {
         assert!(probe.replies_to(&datagram).unwrap().is_empty(), "{datagram:02x?}");
     }
 
-    // Forty more push the first out of the device's memory. It is then stale, not new.
+    // Forty more requests push the first out of the device's memory. It must then count as stale.
     for sequence in 2..42 {
         let next = probe.request(config_query(), |_| ()).unwrap();
         let report: Report = probe.ask(&next).unwrap();
@@ -88,17 +83,14 @@ fn a_static_address_answers_arp_and_ping() {
     SHIPPED.write_device(&identity, folder.path()).unwrap();
 
     // The device's whole Ethernet is this socket: each datagram is one frame.
-    let wire = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let qemu_end = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+    let wire = udp_socket().unwrap();
+    let qemu_end = free_udp_address().unwrap();
     let netdev = Some(format!("socket,udp={},localaddr={qemu_end}", wire.local_addr().unwrap()));
-    let device = boot_with(folder, &Setup { netdev, ..Setup::default() });
+    let device = boot_folder(folder, &Setup { netdev, ..Setup::default() });
     assert!(device.qemu.console().contains("listening on UDP 192.0.2.7:7878"));
-    wire.set_read_timeout(Some(TIMEOUT)).unwrap();
     let exchange = |frame: &[u8]| {
-        let mut reply = [0; 1600];
         wire.send_to(frame, qemu_end).unwrap();
-        let length = wire.recv(&mut reply).unwrap();
-        reply[..length].to_vec()
+        receive(&wire).unwrap()
     };
 
     let arp = [8, 6, 0, 1, 8, 0, 6, 4, 0, 1];
@@ -113,7 +105,7 @@ fn a_static_address_answers_arp_and_ping() {
         [&[0x45, 0, 0x05, 0xdc, 0, 0, 0, 0, 64, 1, 0, 0][..], &our_ip, &device_ip].concat();
     Ipv4Packet::new_unchecked(&mut ip).fill_checksum();
     let ping = [&reply[22..28], &our_mac, &[8, 0], &ip, &echo].concat();
-    // More than the driver's queues and the rings hold, so that all of them wrap.
+    // Send more frames than the driver's queues and the rings hold, so that all of them wrap.
     for _ in 0..100 {
         let pong = exchange(&ping);
         assert_eq!((pong[34], &pong[38..]), (0, &echo[4..]));

@@ -5,7 +5,6 @@ use std::fs;
 
 use hydra_files::Symbol;
 use hydra_protocol::{Lock, Refusal, Report};
-use hydra_tests::programs;
 use hydra_verifier::{Query, Selection};
 use object::{Object, ObjectSection};
 
@@ -13,12 +12,12 @@ use crate::rig::*;
 
 const LOOP: &str = "<attest::Attest as hydra_microkit::domain::Domain>::notified";
 
-/// What only a fresh message with the right tag gets to.
+/// The functions that only a fresh message with a valid tag reaches.
 const BEHIND_THE_TAG: [&str; 2] =
     ["hydra_attest::Attester<T,N>::answer", "hydra_attest::Attester<T,N>::inspect"];
 
-/// The functions of the shipped program that can be reached from its loop without entering `stops`,
-/// and those of them that trap or jump where this cannot follow.
+/// Walks the shipped attest's call graph from its event loop, without entering `stops`. Returns the
+/// functions reached, and those of them that trap or jump to an unknown target.
 fn reach(stops: &[&str]) -> [BTreeSet<String>; 2] {
     let program = program("attest");
     let file = fs::read(programs(MACHINE.board, "release").join("attest.elf")).unwrap();
@@ -50,7 +49,7 @@ fn the_code_that_runs_without_the_key_has_no_path_to_a_panic() {
     let [reached, doubtful] = reach(&BEHIND_THE_TAG);
     assert!(reached.contains("hydra_protocol::keys::tag_of"), "{reached:?}");
     assert_eq!(doubtful, [].into(), "{reached:?}");
-    // Behind the tag there are bounds checks, and the same search finds them.
+    // As a control: behind the tag check there are bounds checks, and the same search finds them.
     assert!(reach(&[])[1].iter().any(|name| name.ends_with("rust_begin_unwind") || name == "core::panicking::panic_fmt"));
 }
 
@@ -58,7 +57,7 @@ fn the_code_that_runs_without_the_key_has_no_path_to_a_panic() {
 #[ignore = "needs seL4"]
 fn a_key_holder_gets_an_answer_to_any_request() {
     let device = boot(&Variant::small().build().unwrap());
-    let keys = device.qemu.device().unwrap().keys;
+    let keys = device.keys();
     let mut probe = device.probe();
     let mut rng = fastrand::Rng::with_seed(1);
     let mut reports = 0;

@@ -5,7 +5,6 @@ use std::fs;
 use hydra_tests::in_checkout;
 use hydra_tests::malware::{PAYLOAD, Write};
 use hydra_verifier::Lock;
-use serde_json::Value;
 
 use crate::rig::*;
 
@@ -39,7 +38,7 @@ fn race_with(device: &Booted, writes: &[Write], arguments: &[&str], may_stall: b
         device.attest(arguments)
     };
     malware.wait_until_done().unwrap();
-    // The write that erases it gets through in the end, unless it is discarded or stopped.
+    // The malware's erasing of itself gets through, unless it is discarded or stopped.
     let undone = arguments.contains(&"copy-writeback") || json["crashes"]["count"] != 0;
     assert_eq!(at_home(device), undone, "{arguments:?}");
     malware.write(&cleanup).unwrap();
@@ -54,7 +53,7 @@ pub fn migratory(to: u64) -> Vec<Write> {
     vec![(to, PAYLOAD), erase(HOME)]
 }
 
-/// The migratory and the transient cell of a mechanism's row in the document.
+/// Returns a lock's documented outcomes against migratory and transient malware.
 fn documented(lock: Lock) -> [String; 2] {
     let document = fs::read_to_string(in_checkout("docs/design/consistency.md")).unwrap();
     let row = document.lines().find(|line| line.starts_with(&format!("| `{lock}` |"))).unwrap();
@@ -62,13 +61,14 @@ fn documented(lock: Lock) -> [String; 2] {
     [cells[4].into(), cells[5].into()]
 }
 
-/// `pivots` are two for `adaptive`: one that comes before the malware moves, and one after.
+/// Races each lock, and compares with the document. `early` and `late` are pivots for `adaptive`,
+/// which come before and after the malware moves.
 pub fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: [&str; 2]) {
     let check = |writes: &[Write], arguments: &[&str], expected: &str| {
         let json = race_with(device, writes, arguments, expected != "escapes");
         assert_eq!(json["lock"], arguments[1]);
         let consistency = &json["consistency"];
-        // Every lock but these lets the malware pass or keeps it from running, and traps nothing.
+        // Only these locks must trap a write. Others may let the malware pass, or suspend it.
         let must_trap = ["all", "dec", "copy-lazy", "detect"].contains(&arguments[1]);
         assert!(!must_trap || consistency["writes_trapped"].as_u64() > Some(0), "{json}");
         assert!(arguments[1] != "atomic" || consistency["writes_trapped"] == 0, "{json}");
@@ -95,18 +95,15 @@ pub fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: 
             check(&migratory(CONFIG + 8), &arguments, &moving);
             check(&transient(), &arguments, vanishing);
         }
-        assert_eq!(
-            device.measure(&arguments)["verdict"],
-            "trusted",
-            "{lock} once the malware is gone"
-        );
+        let json = device.measure(&arguments);
+        assert_eq!(json["verdict"], "trusted", "{lock} once the malware is gone");
     }
 }
 
 #[test]
 #[ignore = "needs seL4"]
 fn with_small_pages() {
-    outcomes_match_the_table(&boot_for_races(&INFECTED, "release"), Lock::ALL, ["256", "2300"]);
+    outcomes_match_the_table(&boot_infected(), Lock::ALL, ["256", "2300"]);
 }
 
 #[test]
@@ -137,9 +134,6 @@ fn with_the_malware_as_a_regions_second_writer() {
         Variant::infected().replace(r#"<hydra:attestable name="tables" mr="tables"/>"#, "");
     let device = variant.replace(net, &format!("{owner}{net}")).boot();
     assert_eq!(device.attest(&[])["regions"][2]["pd"], "owner");
-    outcomes_match_the_table(
-        &device,
-        &[Lock::None, Lock::Atomic, Lock::Dec, Lock::CopyLazy],
-        ["", ""],
-    );
+    let locks = [Lock::None, Lock::Atomic, Lock::Dec, Lock::CopyLazy];
+    outcomes_match_the_table(&device, &locks, ["", ""]);
 }

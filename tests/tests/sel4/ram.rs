@@ -3,19 +3,19 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use hydra_tests::{Setup, in_checkout, programs};
+use hydra_tests::in_checkout;
 
 use crate::rig::*;
 
 const IMX: &str = "imx8mp_evk";
 
 fn with_region(attributes: &str) -> Variant {
-    let region = format!(r#"<memory_region name="extra" {attributes}/></system>"#);
+    let region = format!(r#"<memory_region name="extra" {attributes}/>"#);
     let map = r#"<map mr="extra" vaddr="0x8000_0000"/>"#;
-    Variant::small().replace("</system>", &region).in_workload(map)
+    Variant::small().in_system(&region).in_workload(map)
 }
 
-/// Why `variant` does not build for a board whose file has `to` in place of `from`.
+/// Returns the error from building `variant` for a board whose file has `to` in place of `from`.
 fn refusal(variant: Variant, board: &str, (from, to): (&str, &str)) -> String {
     let text = fs::read_to_string(in_checkout("board").join(board).join("board.toml")).unwrap();
     assert!(text.contains(from), "{from}");
@@ -40,7 +40,7 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
         let is_free = |at: &u64| !MACHINE.filled_ram.iter().any(|filled| filled.contains(at));
         let marks = || (start..end).step_by(1 << 17).filter(is_free);
         marks().for_each(|at| ram.write_all_at(&MARK, at - start).unwrap());
-        let _device = boot_with(folder, &Setup::default().with_ram_in(&path));
+        let _device = boot_folder(folder, &Setup::default().with_ram_in(&path));
 
         let is_changed = |at: &u64| {
             let mut bytes = [0; 8];

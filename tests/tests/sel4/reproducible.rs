@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use hydra_tests::{in_checkout, programs};
+use hydra_tests::{in_checkout, sdk};
 
 use crate::rig::*;
 
@@ -13,23 +13,14 @@ fn a_clean_build_in_another_folder_slowly_gives_the_same_image() {
     let temporary = tempfile::tempdir().unwrap();
     let elsewhere = temporary.path().join("some other/depth");
     fs::create_dir_all(&elsewhere).unwrap();
-    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile board crates linux pds scripts tests verifier |
+    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile bench board crates examples linux pds scripts tests verifier |
         tar -xf - && make domains BUILD=programs CONFIG=release "$3" && cp "$2"/*.bin programs"#;
     let mut build = Command::new("sh");
-    build
-        .args(["-c", script, "sh"])
-        .args([in_checkout(""), programs(MACHINE.board, "release")])
-        .current_dir(&elsewhere);
-    build.args([format!("BOARD={}", MACHINE.board)]).env_remove("MAKEFLAGS");
-    let output = build
-        .env("MICROKIT_SDK", in_checkout(std::env::var_os("MICROKIT_SDK").unwrap()))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    build.args(["-c", script, "sh"]).args([in_checkout(""), programs(MACHINE.board, "release")]);
+    build.arg(format!("BOARD={}", MACHINE.board)).current_dir(&elsewhere);
+    succeeds(build.env_remove("MAKEFLAGS").env("MICROKIT_SDK", sdk().unwrap()));
 
-    let again = Variant { programs: Some(elsewhere.join("programs")), ..Variant::shipped() }
-        .build()
-        .unwrap();
+    let again = Variant::shipped().with_programs(&elsewhere.join("programs")).build().unwrap();
     let folders = [&*SHIPPED, &again].map(provision);
     for name in ["loader.img", "reference.bin", "claims.json", "layout.json"] {
         let [here, there] =

@@ -1,14 +1,21 @@
-//! Builds and boots variants of `system.xml`.
+//! The rig of the tests on seL4: boots variants of `system.xml`, and runs the verifier on them.
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use hydra_builder::{Program, Release};
+use hydra_protocol::Keys;
 use hydra_tests::malware::{DETERMINISTIC, Malware, Write};
-pub use hydra_tests::{MACHINE, Variant, identity, provision, short_or_long};
-use hydra_tests::{Probe, Qemu, Secrets, Setup, TIMEOUT, programs};
+use hydra_tests::second_verifier::SecondVerifier;
+use hydra_tests::{Dump, Fleet, Probe, Secrets};
+pub use hydra_tests::{
+    MACHINE, Qemu, Setup, TIMEOUT, Variant, assert_contains, identity, poll, programs, provision,
+    short_or_long, succeeds, tool, wait_until,
+};
 use hydra_verifier::{Algorithm, Lock, Query, Selection};
-use serde_json::Value;
+pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const CODE: u64 = 0x20_0000;
@@ -24,33 +31,41 @@ pub const HOME: u64 = TABLES + (10 << 20) - 4096;
 /// The shipped system with the malware as its workload.
 pub static INFECTED: LazyLock<Release> = LazyLock::new(|| Variant::infected().build().unwrap());
 
-/// The write that puts back the shipped word at `address`.
+/// Returns the write that puts back the shipped word at `address`.
 pub fn erase(address: u64) -> Write {
     hydra_tests::malware::erase(INFECTED.reference(), address)
 }
 
-/// For a slow variation of a test that has every lock. In short: no lock, and one that stalls a
-/// writer, one that copies its page and one that flags it.
+/// Returns the locks to use in a slow variation of a test. The short form has no lock, one that
+/// stalls a writer, one that copies its page and one that flags it. The long form has them all.
 pub fn sample_of_locks() -> &'static [Lock] {
     short_or_long(&[Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect], Lock::ALL)
 }
 
 pub trait Boot {
-    /// Boots it so that races repeat.
+    /// Builds and boots a variant, with a clock under which races repeat.
     fn boot(&self) -> Booted;
 }
 
 impl Boot for Variant {
     fn boot(&self) -> Booted {
         let setup = Setup { board: self.board, ..setup_for_races(self.config) };
-        boot_with(provision(&self.build().unwrap()), &setup)
+        boot_with(&self.build().unwrap(), &setup)
     }
+}
+
+/// Builds a release with a vault and these recovery services. Each `priority` gives another one.
+pub fn vault_release(services: &str, priority: u8) -> Release {
+    let alice = |priority: u8| format!(r#"name="alice" id="2" priority="{priority}""#);
+    let variant = Variant::small().with_vault_clients().offering(services, "");
+    variant.replace(&alice(20), &alice(priority)).build().unwrap()
 }
 
 pub fn program(name: &str) -> Program {
     Program::load(&programs(MACHINE.board, "release").join(format!("{name}.elf"))).unwrap()
 }
 
+/// A running device, and the folder that has its files.
 pub struct Booted {
     pub qemu: Qemu,
     pub folder: TempDir,
@@ -59,11 +74,12 @@ pub struct Booted {
 }
 
 pub fn boot(release: &Release) -> Booted {
-    boot_with(provision(release), &Setup::default())
+    boot_with(release, &Setup::default())
 }
 
-pub fn boot_for_races(release: &Release, config: &'static str) -> Booted {
-    boot_with(provision(release), &setup_for_races(config))
+/// Boots the system whose workload is the malware, with a clock under which races repeat.
+pub fn boot_infected() -> Booted {
+    boot_with(&INFECTED, &setup_for_races("release"))
 }
 
 fn setup_for_races(config: &'static str) -> Setup {
@@ -72,19 +88,58 @@ fn setup_for_races(config: &'static str) -> Setup {
     Setup { config, ..Setup::default() }.with(arguments)
 }
 
-pub fn boot_with(folder: TempDir, setup: &Setup) -> Booted {
-    Booted {
-        qemu: Qemu::boot(folder.path(), setup).unwrap(),
-        folder,
-        board: setup.board,
-        config: setup.config,
-    }
+pub fn boot_with(release: &Release, setup: &Setup) -> Booted {
+    boot_folder(provision(release), setup)
+}
+
+/// Boots a device with its RAM in a file, for [`Booted::dump`].
+pub fn boot_for_dumps(release: &Release, setup: Setup) -> Booted {
+    let folder = provision(release);
+    let setup = setup.with_ram_in(&folder.path().join("ram"));
+    boot_folder(folder, &setup)
+}
+
+pub fn boot_folder(folder: TempDir, setup: &Setup) -> Booted {
+    let qemu = Qemu::boot(folder.path(), setup).unwrap();
+    Booted { qemu, folder, board: setup.board, config: setup.config }
 }
 
 impl Booted {
     pub fn power_cycle(self, setup: &Setup) -> Self {
         drop(self.qemu);
-        boot_with(self.folder, setup)
+        boot_folder(self.folder, setup)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn dump(&self) -> Dump {
+        self.qemu.dump(&self.path("ram")).unwrap()
+    }
+
+    pub fn keys(&self) -> Keys {
+        self.qemu.device().unwrap().keys
+    }
+
+    /// Flips a bit of the workload's memory through the debugger, which write tracking cannot see.
+    pub fn flip(&self, address: u64) {
+        self.qemu.flip("workload", address).unwrap();
+    }
+
+    /// Creates a fleet in the device's folder, in which the device is `id` at `address`.
+    pub fn enrol(&self, id: &str, address: std::net::SocketAddr) -> Fleet {
+        let fleet = Fleet::new(self.folder.path());
+        let files = self.folder.path().to_str().unwrap();
+        fleet
+            .run(&["device", "add", files, "--id", id, "--address", &address.to_string()])
+            .unwrap();
+        fleet
+    }
+
+    pub fn second_verifier(&self) -> SecondVerifier {
+        let [key, reference] = ["device.key", "reference.bin"].map(|name| self.path(name));
+        SecondVerifier::new(&key, &reference, self.qemu.address()).unwrap()
     }
 
     pub fn malware(&self) -> Malware<'_> {
@@ -92,22 +147,22 @@ impl Booted {
     }
 
     pub fn probe(&self) -> Probe {
-        Probe::new(self.qemu.address(), &self.qemu.device().unwrap().keys).unwrap()
+        Probe::new(self.qemu.address(), &self.keys()).unwrap()
     }
 
-    /// Runs the real command. Its exit code must agree with its JSON.
+    /// Runs `hydra-verifier attest`, and returns its JSON.
     pub fn attest(&self, arguments: &[&str]) -> Value {
         json_of(&mut self.attest_command(arguments))
     }
 
-    pub fn attest_command(&self, arguments: &[&str]) -> std::process::Command {
+    pub fn attest_command(&self, arguments: &[&str]) -> Command {
         let mut command = self.qemu.attest_command();
         command.args(["--json", "--timeout", &TIMEOUT.as_secs().to_string()]).args(arguments);
         command
     }
 
-    /// Runs `reset`, `heal` or their like.
-    pub fn order(&self, line: &str) -> Value {
+    /// Runs an operation such as `reset` or `heal`, and returns its JSON.
+    pub fn operate(&self, line: &str) -> Value {
         outcome_of(&self.qemu, line)
     }
 
@@ -115,12 +170,12 @@ impl Booted {
         self.attest(arguments)["verdict"].as_str().unwrap().into()
     }
 
-    /// What the measurement alone shows, though the malware's earlier writes are on record.
+    /// Attests by the measurement alone, ignoring the record of the malware's earlier writes.
     pub fn measure(&self, arguments: &[&str]) -> Value {
         self.attest(&[arguments, &["--ignore-writes"]].concat())
     }
 
-    /// Attests again and again until `done`.
+    /// Attests repeatedly, until `done` accepts the JSON.
     pub fn attest_until(&self, done: impl FnMut(&Value) -> bool) -> Value {
         self.attest_until_with(&[], done)
     }
@@ -136,7 +191,7 @@ impl Booted {
         }
     }
 
-    /// Its keys, to search for.
+    /// Returns the device's keys, in the forms to search RAM for.
     pub fn secrets(&self) -> Secrets {
         Secrets::new(&self.key())
     }
@@ -150,14 +205,25 @@ impl Booted {
     }
 }
 
-/// The workload's ticks, missed ticks and speed.
+/// Reads the workload's ticks, missed ticks and speed.
 pub fn telemetry(qemu: &Qemu) -> [u64; 3] {
     let program = program("workload");
     let symbol = program.symbol("workload::TELEMETRY").unwrap();
     qemu.variable("workload", symbol, |words| words.try_into().unwrap()).unwrap()
 }
 
-pub fn json_of(command: &mut std::process::Command) -> Value {
+/// Runs `hydra-verifier attest` with its defaults, and returns its JSON.
+pub fn attest(qemu: &Qemu) -> Value {
+    json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))
+}
+
+#[track_caller]
+pub fn assert_trusted_without_crashes(json: &Value) {
+    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+}
+
+/// Runs an `attest --json` command, and checks that its exit code agrees with its verdict.
+pub fn json_of(command: &mut Command) -> Value {
     let output = command.output().unwrap();
     let json: Value =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
@@ -166,13 +232,14 @@ pub fn json_of(command: &mut std::process::Command) -> Value {
     json
 }
 
-/// Runs a command such as `update --release FOLDER`. Its exit code must agree with its JSON.
+/// Runs an operation such as `update --release FOLDER`, and returns its JSON.
 pub fn outcome_of(qemu: &Qemu, line: &str) -> Value {
     outcome_through(&mut qemu.verifier_command(line.split(' ').next().unwrap()), line)
 }
 
-/// The same, for a command that has the first word of `line` and the device already.
-pub fn outcome_through(command: &mut std::process::Command, line: &str) -> Value {
+/// Runs an operation, and checks that its exit code agrees with its result. `command` already has
+/// the first word of `line`, and names the device.
+pub fn outcome_through(command: &mut Command, line: &str) -> Value {
     let output = command.args(line.split(' ').skip(1)).args(["--json", "--timeout", "2m"]).output();
     let output = output.unwrap();
     let json: Value =
@@ -189,14 +256,13 @@ pub fn assert_ends(outcome: &Value, result: &str, reason: &str) {
     assert!(outcome["result"] == result && has_reason, "{outcome}");
 }
 
-/// A query for the workload's three declared regions.
+/// Returns a query for the workload's three declared regions.
 pub fn whole_query(mac: Algorithm) -> Query {
     let mut query = Query::new(Selection::Regions((0..3).collect()));
     query.mac = mac;
     query
 }
 
-/// A query for the `config` region.
 pub fn config_query() -> Query {
     Query::new(Selection::Regions([1].into_iter().collect()))
 }

@@ -1,21 +1,17 @@
-//! Incremental runs, evidence of writes, and saying what changed.
+//! Incremental attestation, the record of writes, and naming what has changed.
 
 use hydra_tests::malware::PAYLOAD;
-use serde_json::{Value, json};
 
 use crate::races::{migratory, race, transient};
 use crate::rig::*;
 
 fn pages(list: &Value) -> Vec<(&str, u64, u64)> {
     let number = |pages: &Value, field| pages[field].as_u64().unwrap();
-    list.as_array()
-        .unwrap()
-        .iter()
-        .map(|p| (p["region"].as_str().unwrap(), number(p, "start"), number(p, "end")))
-        .collect()
+    let all = list.as_array().unwrap().iter();
+    all.map(|p| (p["region"].as_str().unwrap(), number(p, "start"), number(p, "end"))).collect()
 }
 
-/// The bytes that were read, less the unlocked regions, which are read every time.
+/// Returns the bytes that were read, less the unlocked regions, which are read every time.
 fn rehashed(json: &Value) -> u64 {
     let unlocked = json["regions"].as_array().unwrap().iter().filter(|r| r["unlocked"] == true);
     let size = |r: &Value| r["end"].as_u64().unwrap() - r["start"].as_u64().unwrap();
@@ -25,8 +21,8 @@ fn rehashed(json: &Value) -> u64 {
 #[test]
 #[ignore = "needs seL4"]
 fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
-    let device = boot_for_races(&INFECTED, "release");
-    let other = device.folder.path().join("other.looks");
+    let device = boot_infected();
+    let other = device.path("other.looks");
     let verifiers =
         [vec!["--incremental"], vec!["--incremental", "--looks", other.to_str().unwrap()]];
     let first = device.attest(&verifiers[0]);
@@ -36,17 +32,19 @@ fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
 
     let visited = [CONFIG + 8, TABLES + 0x5_0000, TABLES + 0x5_1ff8, HOME];
     visited.into_iter().for_each(|at| device.malware().write(&[(at, PAYLOAD), erase(at)]).unwrap());
-    // Neither a full measurement nor the other verifier's look may wipe the evidence.
+    // Neither a full measurement nor the other verifier's attestation may clear the record.
     assert_eq!(device.measure(&["--lock", "all"])["verdict"], "trusted");
     for (verifier, bytes) in verifiers.iter().zip([4 * 4096, 0]) {
         let json = device.attest(verifier);
-        assert_eq!((&json["verdict"], rehashed(&json)), (&json!("inconclusive"), bytes));
+        assert_eq!(json["verdict"], "inconclusive");
+        assert_eq!(rehashed(&json), bytes);
         let expected = [
             ("config", CONFIG, CONFIG + 4096),
             ("tables", TABLES + 0x5_0000, TABLES + 0x5_2000),
             ("tables", HOME, HOME + 4096),
         ];
-        assert_eq!((pages(&json["written"]), &json["differences"]), (expected.into(), &json!([])));
+        assert_eq!(pages(&json["written"]), expected);
+        assert_eq!(json["differences"], json!([]));
         let plain = device.attest(&[&verifier[1..], &["--ack"]].concat());
         assert_eq!((&plain["verdict"], &plain["written"]), (&json["verdict"], &json["written"]));
         assert_eq!(device.verdict(verifier), "trusted");
@@ -56,13 +54,11 @@ fn a_restored_write_counts_for_each_verifier_until_it_is_acknowledged() {
 #[test]
 #[ignore = "needs seL4"]
 fn malware_that_escapes_a_lock_is_still_on_record() {
-    let device = boot_for_races(&INFECTED, "release");
+    let device = boot_infected();
     assert_eq!(race(&device, &transient(), &["--lock", "inc"])["verdict"], "trusted");
     let json = device.attest(&["--incremental"]);
-    assert_eq!(
-        (&json["verdict"], pages(&json["written"])),
-        (&json!("inconclusive"), vec![("tables", HOME, HOME + 4096)])
-    );
+    assert_eq!(json["verdict"], "inconclusive");
+    assert_eq!(pages(&json["written"]), vec![("tables", HOME, HOME + 4096)]);
 
     // A rehash of everything is long enough to race, and is as consistent as a full run.
     for (lock, verdict) in
@@ -79,10 +75,8 @@ fn malware_that_escapes_a_lock_is_still_on_record() {
 #[ignore = "needs seL4"]
 fn the_first_write_after_boot_is_tracked_and_an_expected_one_is_no_finding() {
     let expected = |variant: Variant, region: &str| {
-        variant.replace(
-            &format!(r#"mr="{region}"/>"#),
-            &format!(r#"mr="{region}" writes="expected"/>"#),
-        )
+        let attribute = format!(r#"mr="{region}""#);
+        variant.replace(&format!("{attribute}/>"), &format!(r#"{attribute} writes="expected"/>"#))
     };
     let device =
         expected(expected(Variant::small(), "config"), "tables").running("scribbler").boot();
@@ -90,11 +84,8 @@ fn the_first_write_after_boot_is_tracked_and_an_expected_one_is_no_finding() {
     device.qemu.settle().unwrap();
     let json = device.attest(&["--incremental"]);
     assert_eq!(json["verdict"], "trusted");
-    assert_eq!(
-        pages(&json["written"]),
-        [("config", CONFIG, CONFIG + 4096), ("tables", TABLES, TABLES + 0x1_0000)],
-        "{json}"
-    );
+    let written = [("config", CONFIG, CONFIG + 4096), ("tables", TABLES, TABLES + 0x1_0000)];
+    assert_eq!(pages(&json["written"]), written, "{json}");
 }
 
 #[test]
@@ -104,7 +95,8 @@ fn with_large_pages_a_write_marks_its_frame_and_a_difference_its_small_page() {
     assert_eq!(device.verdict(&["--incremental"]), "trusted");
     device.malware().write(&[(HOME, PAYLOAD)]).unwrap();
     let json = device.attest(&["--incremental"]);
-    assert_eq!((&json["verdict"], rehashed(&json)), (&json!("compromised"), 2 << 20));
+    assert_eq!(json["verdict"], "compromised");
+    assert_eq!(rehashed(&json), 2 << 20);
     assert_eq!(pages(&json["written"]), [("tables", TABLES + (8 << 20), TABLES + (10 << 20))]);
     assert_eq!(pages(&json["differences"]), [("tables", HOME, HOME + 4096)]);
 }
@@ -118,7 +110,7 @@ fn a_change_behind_the_mmu_is_found_by_the_next_full_pass_and_named() {
     let init =
         program("workload").symbols.into_iter().find(|symbol| symbol.name == "init").unwrap();
     for address in [init.start, TABLES + 0x12345, TABLES + 0x13000, HOME] {
-        device.qemu.flip("workload", address).unwrap();
+        device.flip(address);
     }
     let blind = device.attest(&["--incremental"]);
     assert!(blind["verdict"] == "trusted" && blind["digest_age_ns"].as_u64() > Some(0), "{blind}");
@@ -132,10 +124,8 @@ fn a_change_behind_the_mmu_is_found_by_the_next_full_pass_and_named() {
             ("tables", TABLES + 0x12000, TABLES + 0x14000),
             ("tables", HOME, HOME + 4096),
         ];
-        assert_eq!(
-            (&json["verdict"], pages(&json["differences"])),
-            (&json!("compromised"), expected.into())
-        );
+        assert_eq!(json["verdict"], "compromised");
+        assert_eq!(pages(&json["differences"]), expected);
         assert_eq!(json["differences"][0]["pd"], "workload");
         assert!(json["differences"][0]["symbols"].as_array().unwrap().contains(&json!("init")));
     }

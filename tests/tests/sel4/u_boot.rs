@@ -4,38 +4,30 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hydra_tests::{Qemu, Secrets, Setup, in_checkout, tool};
+use hydra_tests::{Secrets, in_checkout, kernel_elf};
 
 use crate::rig::*;
 
 /// What U-Boot's `reset` says.
 const REFUSED: &str = "resetting ...";
 
-/// What it says if it gets past the release's commands, where the prompt comes next.
+/// What U-Boot prints if it gets past the release's commands, after which it would give a prompt.
 const PROMPT: &str = "the commands have ended";
 
-fn run(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
+/// A folder with a release, a device, two signing keys, and U-Boot's device tree.
+struct BootRig(tempfile::TempDir);
 
-/// A release with a device, two signing keys, and U-Boot's device tree.
-struct Factory(tempfile::TempDir);
-
-impl Factory {
+impl BootRig {
     fn new() -> Self {
-        let factory = Self(provision(&Variant::small().build().unwrap()));
+        let rig = Self(provision(&Variant::small().build().unwrap()));
         for key in ["owner", "stranger"] {
-            run(factory
-                .command("openssl")
-                .args(["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"])
-                .args(["-keyout", &format!("{key}.key"), "-out", &format!("{key}.crt")]));
+            rig.make_key(key, "rsa:2048");
         }
         let mut qemu = Command::new(in_checkout("board").join(MACHINE.board).join("qemu.sh"));
-        qemu.args(["none", "0", "-machine", "dumpdtb=control.dtb"]).current_dir(&factory.0);
-        run(qemu.envs([("FIRMWARE", &*u_boot()), ("IDENTITY", ""), ("NETDEV", "user")]));
-        fs::create_dir(factory.0.path().join("card")).unwrap();
-        factory
+        qemu.args(["none", "0", "-machine", "dumpdtb=control.dtb"]).current_dir(&rig.0);
+        succeeds(qemu.envs([("FIRMWARE", &*u_boot()), ("IDENTITY", ""), ("NETDEV", "user")]));
+        fs::create_dir(rig.0.path().join("card")).unwrap();
+        rig
     }
 
     fn command(&self, program: &str) -> Command {
@@ -43,6 +35,16 @@ impl Factory {
             if program == "hydra-image" { tool(program) } else { Command::new(program) };
         command.current_dir(&self.0);
         command
+    }
+
+    /// Runs a program that must succeed, with the words of `line` as its arguments.
+    fn run(&self, program: &str, line: &str) {
+        succeeds(self.command(program).args(line.split(' ')));
+    }
+
+    fn make_key(&self, name: &str, kind: &str) {
+        let files = format!("-keyout {name}.key -out {name}.crt");
+        self.run("openssl", &format!("req -x509 -nodes -subj /CN=test -newkey {kind} {files}"));
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
@@ -54,11 +56,14 @@ impl Factory {
     }
 
     fn sign(&self, key: &str, more: &[&str]) -> Vec<u8> {
-        run(self.command("hydra-image").args(["sign", "--release", ".", "--key", key]).args(more));
+        succeeds(
+            self.command("hydra-image").args(["sign", "--release", ".", "--key", key]).args(more),
+        );
         self.read("release.itb")
     }
 
-    /// Boots from a card with the identity and this FIT, or none if it is empty, by the release's commands.
+    /// Boots by the release's script, from a card with the identity and this FIT image. If `fit` is
+    /// empty, the card has no image.
     fn boot(&self, fit: &[u8], ready: &'static str) -> Qemu {
         let card = self.0.path().join("card");
         match fit {
@@ -75,33 +80,21 @@ impl Factory {
         fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
         let commands = String::from_utf8(self.read(script)).unwrap().replace('\n', "; ");
         let commands = format!("virtio scan; {commands} echo {PROMPT}");
-        run(self.command("fdtput").args([
-            "-p",
-            "-ts",
-            "control.dtb",
-            "/config",
-            "bootcmd",
-            &commands,
-        ]));
-        run(self.command("fdtput").args(["-ti", "control.dtb", "/config", "bootdelay", "0"]));
+        let set_bootcmd = ["-p", "-ts", "control.dtb", "/config", "bootcmd", &commands];
+        succeeds(self.command("fdtput").args(set_bootcmd));
+        self.run("fdtput", "-ti control.dtb /config bootdelay 0");
 
         let drive = format!("if=none,id=card,format=raw,readonly=on,file=fat:{}", card.display());
         let tree = self.0.path().join("control.dtb");
         let environment = vec![("FIRMWARE", u_boot().into()), ("IDENTITY", "".into())];
         let setup = Setup { environment, ready, counter: false, ..Setup::default() };
-        let ram = self.ram();
-        let setup = setup.with_ram_in(&ram).with(&[
-            "-dtb",
-            tree.to_str().unwrap(),
-            "-drive",
-            &drive,
-            "-device",
-            "virtio-blk-device,drive=card",
-        ]);
+        let setup = setup.with_ram_in(&self.ram()).with(&["-dtb", tree.to_str().unwrap()]);
+        let setup = setup.with(&["-drive", &drive, "-device", "virtio-blk-device,drive=card"]);
         Qemu::boot(self.0.path(), &setup).unwrap()
     }
 
-    /// The console of a boot that starts nothing and gives no prompt, up to U-Boot's next start.
+    /// Asserts that U-Boot starts nothing and gives no prompt. Returns the console up to its next
+    /// start.
     fn refusal(&self, fit: &[u8]) -> String {
         let mut qemu = self.boot(fit, REFUSED);
         qemu.wait_for("U-Boot 20").unwrap();
@@ -110,25 +103,14 @@ impl Factory {
         console
     }
 
-    /// The kernel of `release.itb` in U-Boot's older format, which has no signature.
+    /// Repacks the kernel of `release.itb` in U-Boot's older format, which has no signature.
     fn legacy_image(&self) -> Vec<u8> {
-        run(self.command("dumpimage").args(["-T", "flat_dt", "-o", "kernel.bin", "release.itb"]));
-        // It boots only with a device tree, which comes third, after any RAM disk.
+        self.run("dumpimage", "-T flat_dt -o kernel.bin release.itb");
+        // U-Boot starts such an image only with a device tree, which comes third, after a RAM disk.
         let parts = "kernel.bin:empty.dtb:empty.dtb";
-        let address = format!("{:#x}", MACHINE.loader - 0x1000);
-        run(self
-            .command("mkimage")
-            .args([
-                "-A",
-                MACHINE.architecture.u_boot_name(),
-                "-O",
-                "linux",
-                "-T",
-                "multi",
-                "-C",
-                "none",
-            ])
-            .args(["-a", &address, "-e", &address, "-d", parts, "legacy.img"]));
+        let kind = format!("-A {} -O linux -T multi -C none", MACHINE.architecture.u_boot_name());
+        let at = MACHINE.loader - 0x1000;
+        self.run("mkimage", &format!("{kind} -a {at:#x} -e {at:#x} -d {parts} legacy.img"));
         self.read("legacy.img")
     }
 }
@@ -138,10 +120,10 @@ fn u_boot() -> String {
 }
 
 fn is_trusted(qemu: &Qemu) -> bool {
-    json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))["verdict"] == "trusted"
+    attest(qemu)["verdict"] == "trusted"
 }
 
-/// `fit` with one bit changed, in the first place that holds these bytes of an ELF file's code.
+/// Returns `fit` with one bit changed, in the code of the function `symbol` of an ELF file.
 fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
     use object::{Object, ObjectSection, ObjectSymbol};
     let bytes = fs::read(elf).unwrap();
@@ -158,59 +140,56 @@ fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
-    let factory = Factory::new();
-    let qemu = factory
-        .boot(&factory.sign("owner.key", &["--control-tree", "control.dtb"]), "HYDRA is ready");
+    let rig = BootRig::new();
+    let qemu =
+        rig.boot(&rig.sign("owner.key", &["--control-tree", "control.dtb"]), "HYDRA is ready");
     assert!(is_trusted(&qemu));
-    let key = hydra_files::key::load(&factory.0.path().join("device.key")).unwrap();
+    let key = hydra_files::key::load(&rig.0.path().join("device.key")).unwrap();
     let secrets = Secrets::new(key.expose());
-    let dump = qemu.dump(&factory.ram()).unwrap();
+    let dump = qemu.dump(&rig.ram()).unwrap();
     assert_eq!(secrets.leaks(&dump), [].into());
     let copies = secrets.plain_copies(&dump);
     let unmapped: Vec<_> = copies.iter().filter(|(_, at)| dump.users(*at).is_empty()).collect();
     println!("Halves of keys that no domain maps: {unmapped:x?}");
     assert!(copies.len() > unmapped.len(), "the search missed attest's own");
-    assert!(
-        unmapped.iter().all(|(_, at)| *at >> 12 != MACHINE.identity >> 12),
-        "boot.identity is not wiped"
-    );
+    let is_wiped = unmapped.iter().all(|(_, at)| *at >> 12 != MACHINE.identity >> 12);
+    assert!(is_wiped, "boot.identity is not wiped");
 }
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn the_plain_script_boots_the_bare_image_on_riscv64() {
-    let factory = Factory::new();
-    fs::write(factory.0.path().join("card/loader.img"), factory.read("loader.img")).unwrap();
-    assert!(is_trusted(&factory.run_script("boot.cmd", "HYDRA is ready")));
+    let rig = BootRig::new();
+    fs::write(rig.0.path().join("card/loader.img"), rig.read("loader.img")).unwrap();
+    assert!(is_trusted(&rig.run_script("boot.cmd", "HYDRA is ready")));
 }
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn only_the_signed_image_boots() {
-    let factory = Factory::new();
-    let strangers = factory.sign("stranger.key", &[]);
-    let good = factory.sign("owner.key", &["--control-tree", "control.dtb"]);
-    assert!(is_trusted(&factory.boot(&good, "HYDRA is ready")));
+    let rig = BootRig::new();
+    let signed_by_another = rig.sign("stranger.key", &[]);
+    let good = rig.sign("owner.key", &["--control-tree", "control.dtb"]);
+    assert!(is_trusted(&rig.boot(&good, "HYDRA is ready")));
 
-    let legacy = factory.legacy_image();
+    let legacy = rig.legacy_image();
     let truncated = good[..good.len() / 2].to_vec();
-    run(factory.command("fdtput").args(["-r", "release.itb", "/configurations/release/signature"]));
-    let sdk = std::env::var("MICROKIT_SDK").unwrap();
-    let kernel = Path::new(&sdk).join("board").join(MACHINE.board).join("release/elf/sel4.elf");
+    rig.run("fdtput", "-r release.itb /configurations/release/signature");
+    let kernel = kernel_elf().unwrap();
     let attest = hydra_tests::programs(MACHINE.board, "release").join("attest.elf");
     for (fit, why) in [
         (with_changed(&good, &kernel, "handleSyscall"), "Bad hash value"),
         (with_changed(&good, &attest, "notified"), "Bad hash value"),
-        (factory.read("release.itb"), "Failed to verify required signature"),
-        (strangers, "Failed to verify required signature"),
+        (rig.read("release.itb"), "Failed to verify required signature"),
+        (signed_by_another, "Failed to verify required signature"),
         (truncated, "Bad FIT"),
         (Vec::new(), "Failed to load 'release.itb'"),
     ] {
-        let console = factory.refusal(&fit);
+        let console = rig.refusal(&fit);
         assert!(console.contains(why), "{console}");
     }
-    for other in [legacy, factory.read("loader.img")] {
-        let console = factory.refusal(&other);
+    for other in [legacy, rig.read("loader.img")] {
+        let console = rig.refusal(&other);
         let was_loaded = console.contains(&format!("{} bytes read", other.len()));
         assert!(was_loaded && !console.contains("Image"), "bootm was given it: {console}");
     }
@@ -219,20 +198,17 @@ fn only_the_signed_image_boots() {
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn signing_with_what_is_no_key_fails() {
-    let factory = Factory::new();
-    let output = factory
-        .command("hydra-image")
-        .args(["sign", "--release", ".", "--key", "owner.crt"])
-        .output()
-        .unwrap();
+    let rig = BootRig::new();
+    let sign = ["sign", "--release", ".", "--key", "owner.crt"];
+    let output = rig.command("hydra-image").args(sign).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("must be an RSA-2048 private key"));
-    assert!(output.status.code() == Some(2) && !factory.0.path().join("release.itb").exists());
+    assert!(output.status.code() == Some(2) && !rig.0.path().join("release.itb").exists());
 }
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
 fn a_key_that_no_device_can_check_is_refused_before_anything_is_written() {
-    let factory = Factory::new();
+    let rig = BootRig::new();
     for (name, kind) in [
         ("4096", "rsa:4096"),
         ("3072", "rsa:3072"),
@@ -240,25 +216,23 @@ fn a_key_that_no_device_can_check_is_refused_before_anything_is_written() {
         ("curve", "ec -pkeyopt ec_paramgen_curve:P-256"),
         ("pss", "rsa-pss -pkeyopt rsa_keygen_bits:2048"),
     ] {
-        let line = format!("req -x509 -nodes -subj /CN=test -newkey {kind}");
-        let files = ["-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt")];
-        run(factory.command("openssl").args(line.split(' ')).args(files));
+        rig.make_key(name, kind);
     }
     // This key is of the right kind, but U-Boot would be given another's certificate.
-    fs::write(factory.0.path().join("mixed.key"), factory.read("owner.key")).unwrap();
-    fs::write(factory.0.path().join("mixed.crt"), factory.read("stranger.crt")).unwrap();
+    fs::write(rig.0.path().join("mixed.key"), rig.read("owner.key")).unwrap();
+    fs::write(rig.0.path().join("mixed.crt"), rig.read("stranger.crt")).unwrap();
     let updatable = Variant::small().offering("update", "").build().unwrap();
-    updatable.write(&factory.0.path().join("updatable")).unwrap();
+    updatable.write(&rig.0.path().join("updatable")).unwrap();
 
     for release in [".", "updatable"] {
         let sign = |key: &str| {
             let line =
                 format!("sign --release {release} --key {key}.key --control-tree control.dtb");
-            factory.command("hydra-image").args(line.split(' ')).output().unwrap()
+            rig.command("hydra-image").args(line.split(' ')).output().unwrap()
         };
         let files = || {
             [&format!("{release}/release.itb"), &format!("{release}/release.sig"), "control.dtb"]
-                .map(|name| fs::read(factory.0.path().join(name)).ok())
+                .map(|name| fs::read(rig.0.path().join(name)).ok())
         };
         assert!(sign("owner").status.success());
         let good = files();

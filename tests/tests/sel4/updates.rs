@@ -14,15 +14,14 @@ use hydra_files::{Package, Reference};
 use hydra_protocol::{Command, Response, Sealed};
 use hydra_recovery::commands::Opcode;
 use hydra_tests::publisher::noise;
-use hydra_tests::{COUNTING, Qemu, Relay, Setup, TIMEOUT, UpdateRig};
+use hydra_tests::{COUNTING, Probe, Relay, UpdateRig, opcode_of};
 use hydra_verifier::recovery::{Effect, Operation, Progress, Timeouts, Update};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use crate::rig::*;
 
-/// A small system that takes updates. Each `pages` of table makes another release.
+/// Returns a small system that takes updates. Each number of `pages` gives another release.
 fn updatable(pages: u64) -> Variant {
     let size = format!(r#"size="{}""#, pages << 12);
     Variant::shipped().replace(r#"prefill_path="tables.bin""#, &size).offering("reset update", "")
@@ -36,30 +35,19 @@ fn update(qemu: &Qemu, folder: &Path) -> Value {
     outcome_of(qemu, &format!("update --soak 1s --release {}", folder.display()))
 }
 
-fn attest(qemu: &Qemu) -> Value {
-    json_of(qemu.attest_command().args(["--json", "--timeout", "120"]))
-}
-
-fn opcode_of(datagram: &[u8]) -> Option<u8> {
-    Sealed::<Command>::peek(datagram).map(|order| order.opcode)
-}
-
-/// The release in a folder, for the library. That, unlike the command, leaves all checks to the device.
-fn task(folder: &Path, change: impl FnOnce(&mut Package)) -> Operation {
+/// Loads a release as an operation for the library, which unlike the command leaves every check
+/// to the device.
+fn update_to(folder: &Path, change: impl FnOnce(&mut Package)) -> Operation {
     let reference = Reference::load(&folder.join("reference.bin")).unwrap();
     let mut package = Package::load(folder, &reference).unwrap();
     change(&mut package);
     let package = package.into();
     let expected = std::sync::Arc::new(reference).into();
-    Operation::Update(Update {
-        package,
-        expected,
-        attempt: fastrand::u64(1..),
-        soak: Duration::ZERO,
-    })
+    let attempt = fastrand::u64(1..);
+    Operation::Update(Update { package, expected, attempt, soak: Duration::ZERO })
 }
 
-const PATIENT: Timeouts = Timeouts { silence: TIMEOUT, boot: TIMEOUT };
+const LONG_TIMEOUTS: Timeouts = Timeouts { silence: TIMEOUT, boot: TIMEOUT };
 
 #[test]
 #[ignore = "needs seL4 and U-Boot"]
@@ -98,9 +86,8 @@ fn from_a_card_a_trial_that_hangs_is_ended_by_the_watchdog() {
     let mut command = qemu.verifier_command("update");
     let line = format!("update --release {}", hanging.display());
     let outcome = std::thread::spawn(move || outcome_through(&mut command, &line));
-    qemu.wait_for("Trying the new release")
-        .and_then(|()| qemu.wait_for("Starting kernel"))
-        .unwrap();
+    qemu.wait_for("Trying the new release").unwrap();
+    qemu.wait_for("Starting kernel").unwrap();
     qemu.hurry_watchdog().unwrap();
     assert_ends(&outcome.join().unwrap(), "rolled_back", "it never started");
     assert_eq!(attest(&qemu)["verdict"], "trusted");
@@ -115,11 +102,12 @@ fn from_a_card_a_hostile_network_can_neither_confirm_a_trial_nor_fake_that() {
     let third = update_rig.publish(&third.with_intruders().build().unwrap(), 3).unwrap();
     let qemu = update_rig.boot(Setup::default()).unwrap();
 
-    // It lets one confirmation through, and then passes that on in place of any other. Whatever
-    // the device answers is followed by the receipt that it gave for the first.
-    let (mut confirmation, mut response): (Option<Vec<u8>>, Option<Vec<u8>>) = (None, None);
+    // The relay lets the first confirmation through, and replays it in place of each later one. It
+    // also follows every other datagram with the device's response to that first confirmation.
+    let mut confirmation: Option<Vec<u8>> = None;
+    let mut response: Option<Vec<u8>> = None;
     let relay = Relay::through(qemu.address(), move |datagram| {
-        let name = |order: &[u8]| Sealed::<Command>::peek(order).map(|o| (o.session, o.number));
+        let name = |sent: &[u8]| Sealed::<Command>::peek(sent).map(|c| (c.session, c.number));
         if opcode_of(datagram) == Some(Opcode::Confirm as u8) {
             return vec![confirmation.get_or_insert(datagram.into()).clone()];
         }
@@ -145,7 +133,7 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     let update_rig = UpdateRig::with_device(&release(1)).unwrap();
     let next = update_rig.publish(&release(2), 2).unwrap();
     let key = update_rig.path("owner.key");
-    let qemu = update_rig.boot_first_release(Setup::default()).unwrap();
+    let qemu = update_rig.boot_directly(Setup::default()).unwrap();
     let device = qemu.device().unwrap();
     let boot_id = attest(&qemu)["boot_id"].clone();
     // The first 16 MiB and the backup area have the vault's store, which it may still be setting up.
@@ -157,14 +145,16 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
     };
     let untouched = card();
 
-    for (task, why) in [
-        (task(&next, |package| _ = package.image.pop()), "truncated image"),
-        (task(&next, |package| package.image.push(0)), "oversized image"),
+    for (operation, why) in [
+        (update_to(&next, |package| _ = package.image.pop()), "truncated image"),
+        (update_to(&next, |package| package.image.push(0)), "oversized image"),
     ] {
-        let outcome = device.recover(&task, PATIENT, &mut |_| ()).unwrap();
+        let outcome = device.recover(&operation, LONG_TIMEOUTS, &mut |_| ()).unwrap();
         assert!(outcome.effect == Effect::Refused && outcome.reason.contains(why), "{outcome:?}");
     }
-    let Operation::Update(Update { package, .. }) = task(&next, |_| ()) else { unreachable!() };
+    let Operation::Update(Update { package, .. }) = update_to(&next, |_| ()) else {
+        unreachable!()
+    };
     let mut manifest = package.signed.manifest;
     manifest.board = *b"odroidc4\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
     fs::write(next.join("release.sig"), sign_manifest(manifest, &key).unwrap().as_bytes()).unwrap();
@@ -175,7 +165,8 @@ fn from_a_card_each_bad_release_is_refused_by_name_and_nothing_is_touched() {
         assert_ends(&update(&qemu, &next), "refused", why);
     }
     let json = attest(&qemu);
-    assert_eq!((&json["verdict"], &json["boot_id"]), (&"trusted".into(), &boot_id));
+    assert_eq!(json["verdict"], "trusted");
+    assert_eq!(json["boot_id"], boot_id);
     assert_eq!(card(), untouched);
 }
 
@@ -187,15 +178,17 @@ fn from_a_card_the_workload_misses_no_deadline_while_a_release_is_written() {
     fs::write(&table, noise(1 << 20, 0)).unwrap();
     let next = Variant::shipped().replace("tables.bin", table.to_str().unwrap());
     let next = update_rig.publish(&next.offering("update", "").build().unwrap(), 2).unwrap();
-    // Its clock counts instructions, and the machine stops where it would reboot.
+    // The device's clock counts instructions, and the machine stops where it would reboot.
     let setup = Setup::default().with(COUNTING).with(&["-no-reboot", "-no-shutdown"]);
-    let qemu = update_rig.boot_first_release(setup).unwrap();
+    let qemu = update_rig.boot_directly(setup).unwrap();
     let device = qemu.device().unwrap();
-    let task = task(&next, |_| ());
+    let operation = update_to(&next, |_| ());
     let [first_tick, missed, _] = telemetry(&qemu);
 
     let (say, said) = mpsc::channel();
-    std::thread::spawn(move || device.recover(&task, PATIENT, &mut |step| drop(say.send(step))));
+    std::thread::spawn(move || {
+        device.recover(&operation, LONG_TIMEOUTS, &mut |step| drop(say.send(step)))
+    });
     let is_last =
         |step: Progress| matches!(step, Progress::Step(step) if step.contains("on trial"));
     assert!(said.into_iter().any(is_last));
@@ -220,20 +213,15 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
         command.args(["--soak", "0", "--timeout", "2m", "--release"]).arg(&folder);
         let mut verifier = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         while opcode_of(&passed.recv_timeout(TIMEOUT).unwrap()) != Some(opcode as u8) {}
-        // The verifier goes first, so that the device file stays as it is.
+        // Kill the verifier before the device, so that it cannot rewrite the device file.
         verifier.kill().and_then(|()| verifier.wait()).unwrap();
         std::thread::sleep(Duration::from_micros(fastrand::u64(..20_000)));
         drop(qemu);
 
         qemu = update_rig.boot(Setup::default()).unwrap();
         let mut device = qemu.device().unwrap();
-        let is_new = hydra_tests::Probe::new(qemu.address(), &device.keys)
-            .unwrap()
-            .greet()
-            .unwrap()
-            .1
-            .release
-            != running.release();
+        let (_, welcome) = Probe::new(qemu.address(), &device.keys).unwrap().greet().unwrap();
+        let is_new = welcome.release != running.release();
         if is_new {
             device.reference = next.reference().clone().into();
         }
@@ -241,10 +229,8 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
         let attestation =
             device.attest(hydra_verifier::Query::new(all), &mut Default::default(), TIMEOUT);
         assert_eq!(attestation.unwrap().verdict(), hydra_verifier::Verdict::Trusted, "{opcode:?}");
-        println!(
-            "killed after {opcode:?}: it runs the {} release",
-            if is_new { "new" } else { "old" }
-        );
+        let which = if is_new { "new" } else { "old" };
+        println!("killed after {opcode:?}: it runs the {which} release");
         if is_new || opcode == Opcode::Confirm {
             assert_eq!(update(&qemu, &folder)["result"], "done");
             version += 1;
@@ -259,8 +245,7 @@ fn from_a_card_qemu10_imx_slowly_writes_its_sd_card_resets_and_finds_that_no_tri
         [1, 2].map(|pages| Variant { board: "imx8mp_evk", ..updatable(pages) }.build().unwrap());
     let update_rig = UpdateRig::with_device(&first).unwrap();
     let second = update_rig.publish(&second, 2).unwrap();
-    // There is no U-Boot for this model, so QEMU starts the first release again.
-    let qemu =
-        update_rig.boot_first_release(Setup { board: "imx8mp_evk", ..Setup::default() }).unwrap();
+    // There is no U-Boot for this model, so after the reset QEMU starts `v1` again.
+    let qemu = update_rig.boot_directly(Setup { board: "imx8mp_evk", ..Setup::default() }).unwrap();
     assert_ends(&update(&qemu, &second), "rolled_back", "it never started");
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use hydra_files::{Part, Reference, Region, VaultOffer};
-use hydra_manifest::Profile;
-use hydra_protocol::DeviceKey;
+use hydra_files::{Reference, Region, VaultOffer};
+use hydra_tests::per_device;
 
 use crate::rig::*;
 
@@ -14,7 +13,7 @@ fn opt_out(offer: &mut VaultOffer) {
     offer.clients[WORKLOAD].clean = false;
 }
 
-/// A device whose workload must be clean only for the items that have the flag.
+/// Returns a device whose workload must be clean only for the items that have the flag.
 fn opted_out() -> Device {
     device_with(opt_out)
 }
@@ -23,10 +22,6 @@ fn with_regions(release: &Reference, regions: Vec<Region>) -> Reference {
     Reference::new([(0, "workload".into())].into(), regions)
         .with_coverage(release.coverage().clone())
         .with_vault(release.vault().cloned())
-}
-
-fn boot(reference: Reference) -> Device {
-    Device::new(DeviceKey::new([7; _]), Arc::new(reference), Profile::RESEARCH, [1; _])
 }
 
 fn write(device: &mut Device) {
@@ -118,7 +113,7 @@ fn the_demand_stays_when_an_item_is_put_again() {
 
 #[test]
 fn a_change_that_tracking_missed_stops_keys_until_a_reboot_and_only_its_own_domains() {
-    // Even where writes are expected, so that no record of writes could do it.
+    // This must hold even where writes are expected, so the record of writes cannot be the cause.
     for writes_expected in [false, true] {
         let plain = release(0, |offer| offer.rehash_s = 0);
         let mut regions = plain.regions().to_vec();
@@ -137,18 +132,13 @@ fn a_change_that_tracking_missed_stops_keys_until_a_reboot_and_only_its_own_doma
 
 #[test]
 fn per_device_bytes_must_stay_as_they_booted_and_self_loaded_ones_need_not() {
-    let part = |name: &str, start: u64, placed: bool| Part {
-        name: format!("workload/{name}"),
-        start,
-        end: start + 4,
-        padded: false,
-        placed,
-    };
     for has_self_loaded in [false, true] {
         let plain = release(0, |_| ());
         let mut regions = plain.regions().to_vec();
-        regions[1].per_device.push(part("trim", CONFIG + 64, true));
-        regions[1].per_device.extend(has_self_loaded.then(|| part("own", CONFIG + 128, false)));
+        regions[1].per_device.push(per_device("trim", CONFIG + 64, 4, true));
+        regions[1]
+            .per_device
+            .extend(has_self_loaded.then(|| per_device("own", CONFIG + 128, 4, false)));
         regions[1].writes_expected = has_self_loaded;
         let reference = with_regions(&plain, regions);
         let own = reference.parts().map(|part| (part.name.clone(), vec![9; 4])).collect();

@@ -12,11 +12,11 @@ fn without_entropy() -> Device {
     device
 }
 
-/// Evidence is signed deterministically, and names the key that this boot's secrets are encrypted to.
+/// Returns the key to which this boot's secrets are encrypted, which the vault's evidence names.
 fn boot_key(device: &mut Device) -> Vec<u8> {
-    let token = device.ok(Request::evidence("", &[1; 8]));
-    let at = token.windows(8).position(|bytes| bytes == b"boot_key").unwrap();
-    token[at + 10..][..32].into()
+    let evidence = device.ok(Request::evidence("", &[1; 8]));
+    let at = evidence.windows(8).position(|bytes| bytes == b"boot_key").unwrap();
+    evidence[at + 10..][..32].into()
 }
 
 #[test]

@@ -1,7 +1,8 @@
-//! The store as other releases read and write it, since a trial can change it and then fall back.
+//! Tests the store as other releases read and write it, since a trial can change the store and then
+//! fall back.
 //!
-//! This file has a reader and a writer of its own for version 1 of the format. They do what the
-//! first release with a vault does, and must not follow later changes to the vault.
+//! This file has its own reader and writer for version 1 of the format. They do what release 0.1.1
+//! does, and must not follow later changes to the vault.
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, Nonce, UnboundKey};
 use hmac_sha256::HKDF;
@@ -25,7 +26,7 @@ fn cipher() -> LessSafeKey {
     LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &key).unwrap())
 }
 
-/// The seeds and the items of one copy.
+/// Reads the seeds and the items of one copy.
 fn read(device: &mut Device, copy: u64) -> (Vec<u8>, Vec<Item>) {
     let mut sectors = vec![[0; SECTOR]; 896];
     device.vault_hardware().card.read_run(AREA.start + copy, &mut sectors).unwrap();
@@ -91,7 +92,7 @@ fn an_earlier_releases_store_opens_and_that_release_opens_all_that_a_trial_makes
         assert_eq!(new_seeds[8..], seeds[8..]);
         assert_eq!(items.len(), old.len() + kinds.len());
         assert!(items.contains(&old[1]) && items.last().unwrap().2[2] == b"new");
-        // That release locks a store that has an item of any other kind.
+        // Release 0.1.1 locks a store that has an item of any other kind.
         assert!(items.iter().all(|(kind, ..)| (1..=11).contains(kind)));
     }
 }

@@ -52,14 +52,13 @@ fn a_list_says_where_each_key_came_from() {
     device.ok(Request::import("b", Kind::P256, &public).with(Flags::VOLATILE));
     device.ok(Request::derive("a", &public, b"", "c", Kind::Aes128));
     let list = device.ok(Request::list());
-    assert_eq!(
-        Vec::from_iter(Entry::all(&list).map(|entry| (entry.name, entry.kind, entry.flags))),
-        [
-            ("a", Kind::P256, Flags::CLEAN | Flags::GENERATED),
-            ("b", Kind::P256, Flags::CLEAN | Flags::VOLATILE | Flags::PUBLIC),
-            ("c", Kind::Aes128, Flags::CLEAN),
-        ]
-    );
+    let expected = [
+        ("a", Kind::P256, Flags::CLEAN | Flags::GENERATED),
+        ("b", Kind::P256, Flags::CLEAN | Flags::VOLATILE | Flags::PUBLIC),
+        ("c", Kind::Aes128, Flags::CLEAN),
+    ];
+    let entries = Entry::all(&list).map(|entry| (entry.name, entry.kind, entry.flags));
+    assert_eq!(Vec::from_iter(entries), expected);
 }
 
 #[test]
@@ -87,8 +86,6 @@ fn a_bad_request_is_refused_with_its_cause_and_changes_nothing() {
     ] {
         assert_eq!(device.ask(request), Err(error), "{request:?}");
     }
-    assert_eq!(
-        (device.names(), device.ok(Request::public_key("key"))),
-        (vec!["key".into()], public)
-    );
+    assert_eq!(device.names(), ["key"]);
+    assert_eq!(device.ok(Request::public_key("key")), public);
 }

@@ -1,4 +1,4 @@
-//! The real vault, in the simulator.
+//! Tests the real vault's code, in the simulator.
 
 mod clean;
 mod commands;

@@ -26,12 +26,11 @@ pub fn release(version: u64, change: impl FnOnce(&mut VaultOffer)) -> Reference 
 }
 
 pub fn device_with(change: impl FnOnce(&mut VaultOffer)) -> Device {
-    Device::new(
-        DeviceKey::new([7; _]),
-        std::sync::Arc::new(release(0, change)),
-        Profile::RESEARCH,
-        [1; _],
-    )
+    boot(release(0, change))
+}
+
+pub fn boot(reference: Reference) -> Device {
+    Device::new(DeviceKey::new([7; _]), std::sync::Arc::new(reference), Profile::RESEARCH, [1; _])
 }
 
 pub fn device() -> Device {
@@ -49,7 +48,7 @@ pub fn edit_copy(device: &mut Device, copy: u64, edit: impl FnOnce(&mut Sector))
     card.write(AREA.start + copy, &sector).unwrap();
 }
 
-/// Requests of the workload's.
+/// Makes requests of the vault as the client `workload`.
 pub trait Client {
     fn ask(&mut self, request: Request) -> Answer;
 

@@ -30,7 +30,8 @@ fn a_client_reaches_nothing_of_another() {
 #[test]
 fn one_that_is_at_its_quota_takes_no_room_from_another() {
     let mut device = device_with(|offer| {
-        (offer.clients[WORKLOAD].items, offer.clients[WORKLOAD].bytes) = (2, 100)
+        offer.clients[WORKLOAD].items = 2;
+        offer.clients[WORKLOAD].bytes = 100;
     });
     device.ok(Request::put("a", &[1; 60]));
     assert_eq!(device.ask(Request::put("b", &[1; 41])), Err(Error::OverQuota));

@@ -13,17 +13,17 @@ type Damage = fn(&mut Sector);
 
 const IN_CIPHERTEXT: Damage = |sector| sector[40] ^= 1;
 
-/// These leave a copy that can be recognised as one.
+/// Kinds of damage after which the sector can still be recognised as the start of a copy.
 const FLIPS: [Damage; 6] = [
     IN_CIPHERTEXT,
     |sector| sector[0] ^= 1,
     |sector| sector[11] ^= 2,
     |sector| sector[15] ^= 1,
-    |sector| (sector[0], sector[40]) = (!sector[0], !sector[40]),
+    |sector| [0, 40].into_iter().for_each(|at| sector[at] = !sector[at]),
     |sector| [0, 1, 2, 3, 4, 5, 6, 7, 40].into_iter().for_each(|at| sector[at] = !sector[at]),
 ];
 
-/// These leave nothing of it.
+/// Kinds of damage that destroy the whole sector.
 const LOSSES: [Damage; 3] = [
     |sector| sector.fill(0),
     |sector| sector.fill(0xff),
@@ -106,7 +106,7 @@ fn cuts_of_the_very_first_writes_leave_a_store_that_works() {
 }
 
 #[test]
-fn any_two_damaged_copies_are_mended_and_three_are_never_overwritten() {
+fn any_two_damaged_copies_are_repaired_and_three_are_never_overwritten() {
     let mut device = device();
     device.ok(Request::put("data", b"kept"));
     let all = || FLIPS.into_iter().chain(LOSSES);
@@ -154,7 +154,7 @@ fn without_a_reserve_two_differently_damaged_copies_never_start_afresh() {
             }
         }
     }
-    // A flip in one copy's ciphertext and one in the other's name is among those that are mended.
+    // A flip in one copy's ciphertext, together with a flip in the other's label, can be repaired.
     assert_eq!(results[..4], [true, true, false, false]);
 }
 
@@ -175,10 +175,8 @@ fn the_card_has_nothing_in_the_clear_and_opens_on_no_other_device() {
     let mut card = device.vault_hardware().card.clone();
     card.read_run(AREA.start, &mut sectors).unwrap();
     let text = String::from_utf8_lossy(sectors.as_flattened());
-    assert!(
-        text.starts_with("HYDRAVLT")
-            && !["calibration", "clear", "workload"].iter().any(|word| text.contains(word))
-    );
+    assert!(text.starts_with("HYDRAVLT"));
+    assert!(!["calibration", "clear", "workload"].iter().any(|word| text.contains(word)));
 
     let profile = hydra_manifest::Profile::RESEARCH;
     let mut other =
@@ -194,5 +192,6 @@ fn without_a_card_only_volatile_items_are_taken() {
     device.ok(Request::generate("key", Kind::P256).with(Flags::VOLATILE));
     let sealed = device.ok(Request::seal(b"x", b""));
     device.reboot();
-    assert_eq!((device.names().len(), device.ok(Request::unseal(&sealed, b""))), (0, b"x".into()));
+    assert_eq!(device.names().len(), 0);
+    assert_eq!(device.ok(Request::unseal(&sealed, b"")), b"x");
 }

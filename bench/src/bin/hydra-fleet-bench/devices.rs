@@ -9,16 +9,17 @@ use hydra_rig::tool;
 
 const PER_PROCESS: usize = 10_000;
 
-/// Dropping it stops them.
+/// The simulators' processes, which are killed on drop.
 pub struct Devices {
     pub count: usize,
-    /// The sheets that list them.
+    /// The CSV files that list the devices.
     pub sheets: Vec<String>,
     processes: Vec<Child>,
 }
 
 impl Devices {
-    /// They booted evenly over the last hour, so their hourly full passes come all the time.
+    /// Starts `count` devices. Their boot times are spread over the last hour, so that their hourly
+    /// full passes come at an even rate.
     pub fn start(folder: &Path, count: usize, releases: usize) -> Result<Self> {
         let mut devices = Self { count, sheets: Vec::new(), processes: Vec::new() };
         for first in (0..count).step_by(PER_PROCESS) {
@@ -27,11 +28,8 @@ impl Devices {
                 "--releases {releases} --seconds 1800 --uptime 3600 --first {first} --devices {own} --out {first}"
             );
             let mut command = tool("hydra-sim");
-            command
-                .current_dir(folder)
-                .args(line.split(' '))
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped());
+            command.current_dir(folder).args(line.split(' '));
+            command.stdin(Stdio::piped()).stdout(Stdio::piped());
             let process = devices.processes.push_mut(command.spawn()?);
             let mut ready = BufReader::new(process.stdout.as_mut().context("no pipe")?).lines();
             ready.nth(1).context("the simulator did not start")??;
@@ -48,6 +46,6 @@ impl Devices {
 
 impl Drop for Devices {
     fn drop(&mut self) {
-        self.processes.iter_mut().for_each(|process| drop((process.kill(), process.wait())));
+        self.processes.iter_mut().for_each(hydra_rig::kill);
     }
 }

@@ -1,6 +1,6 @@
-//! `make fleet-bench`: what `watch` costs, against `hydra-sim` on loopback.
+//! `make fleet-bench`: measures what `watch` costs, against `hydra-sim` on loopback.
 //!
-//! An argument runs only the columns that have it in their heading.
+//! With an argument, only the columns whose heading contains that text are measured.
 
 mod devices;
 mod proc;
@@ -88,6 +88,7 @@ impl Bench {
         })
     }
 
+    /// Records a figure, and whether it is within its limit.
     fn note(&mut self, name: &'static str, value: String, is_within_limit: bool) {
         eprintln!("  {name}: {value}{}", if is_within_limit { "" } else { ", PAST ITS LIMIT" });
         self.figures.push((name, value));
@@ -99,16 +100,16 @@ impl Bench {
         let sheets = self.devices.sheets.iter().map(String::as_str);
         self.fleet.run(&Vec::from_iter(["device", "import"].into_iter().chain(sheets)))?;
         self.note("Import", format!("{:.1?}", start.elapsed()), true);
-        // The oldest devices' passes are to come due once all are being watched, and no sooner.
+        // Lengthen the interval, so that no full pass comes due until all devices are watched.
         self.full_pass += start.elapsed() + 6 * PERIOD;
         (0..watchers).try_for_each(|_| self.add_watcher())?;
         self.note("Watchers", watchers.to_string(), true);
         self.wait_until_trusted(self.devices.count)?;
         sleep(2 * PERIOD);
 
-        self.load()?;
-        self.pages()?;
-        self.changes()?;
+        self.measure_load()?;
+        self.measure_pages()?;
+        self.measure_changes()?;
         if watchers > 1 {
             self.take_over("Takeover from a watcher that is killed", Signal::KILL)?;
             self.add_watcher()?;
@@ -116,11 +117,8 @@ impl Bench {
             self.take_over("Takeover from one that hangs", Signal::STOP)?;
         }
         let memory = proc::peak_mib(self.watchers[0].child.id())?;
-        self.note(
-            "A watcher's peak memory, with all devices",
-            format!("{memory:.0} MiB"),
-            memory <= most_mib,
-        );
+        let figure = format!("{memory:.0} MiB");
+        self.note("A watcher's peak memory, with all devices", figure, memory <= most_mib);
         Ok(())
     }
 
@@ -146,7 +144,8 @@ impl Bench {
         self.watchers.iter().map(each).sum()
     }
 
-    /// Attestations, the watchers' and the server's seconds, and the rows and bytes written.
+    /// Reads five running totals: attestations, the watchers' CPU seconds, the server's CPU
+    /// seconds, rows written and bytes written.
     fn counters(&self) -> Result<[f64; 5]> {
         let attestations = self.sum(|watcher| watcher.metric("hydra_attestations_total"))?;
         let seconds = self.sum(|watcher| proc::cpu_seconds(watcher.child.id()))?;
@@ -162,7 +161,8 @@ impl Bench {
         Ok([attestations, seconds, proc::cpu_seconds(server.process()?)?, rows?, bytes?])
     }
 
-    fn load(&mut self) -> Result<()> {
+    /// Measures the steady load, over one `WINDOW`.
+    fn measure_load(&mut self) -> Result<()> {
         let time = |watcher: &Watcher| -> Result<serde_json::Value> {
             let status: serde_json::Value =
                 serde_json::from_str(&watcher.get("/api/v1/status?per_page=1")?)?;
@@ -188,21 +188,15 @@ impl Bench {
         let passes =
             devices.filter(|device| window.contains(&device["last_full_pass"].as_str())).count();
 
-        self.note(
-            "Attestations a second",
-            format!("{rate:.0}"),
-            rate * PERIOD.as_secs_f64() >= all,
-        );
+        let keeps_up = rate * PERIOD.as_secs_f64() >= all;
+        self.note("Attestations a second", format!("{rate:.0}"), keeps_up);
         self.note("Full passes in the window", passes.to_string(), passes > 0);
         let pass_seconds = self.sum(|watcher| watcher.metric("hydra_quick_pass_seconds_sum"))?;
         let all_passes = self.sum(|watcher| watcher.metric("hydra_quick_pass_seconds_count"))?;
         let each = format!("{:.1} ms", 1000.0 * pass_seconds / all_passes);
         self.note("A watcher's time for each", each, all_passes > 0.0);
-        self.note(
-            "The most devices not trusted at once",
-            (all - fewest).to_string(),
-            fewest == all,
-        );
+        let untrusted = all - fewest;
+        self.note("The most devices not trusted at once", untrusted.to_string(), untrusted == 0.0);
         self.note("The watchers' cores", format!("{cores:.2}"), true);
         if self.fleet.server().is_some() {
             self.note("The server's cores", format!("{server:.2}"), true);
@@ -212,7 +206,7 @@ impl Bench {
         Ok(())
     }
 
-    fn pages(&mut self) -> Result<()> {
+    fn measure_pages(&mut self) -> Result<()> {
         let mut times = Vec::new();
         for path in PAGES.repeat(8) {
             let start = Instant::now();
@@ -224,16 +218,13 @@ impl Bench {
         let median = times[times.len() / 2];
         let slowest = times[times.len() - 1];
         let figure = format!("{} and {} ms", median.as_millis(), slowest.as_millis());
-        self.note(
-            "A page or search: median and slowest",
-            figure,
-            slowest < Duration::from_millis(200),
-        );
+        let is_quick = slowest < Duration::from_millis(200);
+        self.note("A page or search: median and slowest", figure, is_quick);
         Ok(())
     }
 
     /// Infects devices at one instant, and waits until the API shows them all.
-    fn changes(&mut self) -> Result<()> {
+    fn measure_changes(&mut self) -> Result<()> {
         let all = self.devices.count;
         let start = Instant::now();
         let victims = (0..all).step_by(all / INFECTIONS);
@@ -245,15 +236,13 @@ impl Bench {
             }
         }
         let time = start.elapsed();
-        self.note(
-            "Slowest report of a change",
-            format!("{time:.1?}"),
-            time <= PERIOD + PERIOD / 10,
-        );
+        let is_quick = time <= PERIOD + PERIOD / 10;
+        self.note("Slowest report of a change", format!("{time:.1?}"), is_quick);
         Ok(())
     }
 
-    /// From the signal until the first watcher is the only one, and has attested every device.
+    /// Signals the second watcher, and measures the time until the first is the only one and has
+    /// attested every device.
     fn take_over(&mut self, name: &'static str, signal: Signal) -> Result<()> {
         let other = self.watchers.pop().context("no second watcher")?;
         let start = Instant::now();

@@ -1,4 +1,4 @@
-//! What a process has used, from Linux's /proc.
+//! Reads the resources that a process has used from Linux's `/proc`.
 
 use std::fs;
 
@@ -22,18 +22,14 @@ pub fn bytes_written(process: u32) -> Result<f64> {
     field(process, "io", "wchar:")
 }
 
-/// Its user and system time, and that of its children, living or dead.
+/// Returns the user and system time of a process and of its children, living or dead.
 pub fn cpu_seconds(process: u32) -> Result<f64> {
-    // From the fourth field on: the parent first, and four times in hundredths of a second from the 14th.
+    // Parses fields 4 to 17 of `stat`. Field 4 is the parent, and the last four are times in
+    // hundredths of a second.
     let fields = |process: u32| -> Option<Vec<f64>> {
         let stat = read(process, "stat").ok()?;
-        stat.rsplit_once(") ")?
-            .1
-            .split(' ')
-            .skip(1)
-            .take(14)
-            .map(|field| field.parse().ok())
-            .collect()
+        let (_, after_name) = stat.rsplit_once(") ")?;
+        after_name.split(' ').skip(1).take(14).map(|field| field.parse().ok()).collect()
     };
     let all =
         fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());

@@ -1,4 +1,4 @@
-//! What an update of the demo moves, and how fast, on seL4 in QEMU.
+//! Measures how many bytes an update of the demo sends, and how fast, on seL4 in QEMU.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use hydra_builder::Release;
 use hydra_files::{Package, Reference};
 use hydra_rig::publisher::noise;
-use hydra_rig::{MACHINE, Qemu, Relay, Setup, UpdateRig, Variant, in_checkout};
+use hydra_rig::{MACHINE, Qemu, Relay, Setup, UpdateRig, Variant, in_checkout, stdout_of};
 use hydra_sim::{Faults, Link};
 use hydra_verifier_core::recovery::{Effect, Operation, Progress, Timeouts, Update};
 
@@ -17,7 +17,7 @@ use hydra_verifier_core::recovery::{Effect, Operation, Progress, Timeouts, Updat
 const SOURCE: &str = "examples/motor/src/lib.rs";
 const LINE: &str = "let error = i64::from(config.target_rpm) - i64::from(at.rpm);";
 
-/// What is added after that line.
+/// The name of each change, and the code that it adds after `LINE`.
 const CHANGES: [(&str, &str); 2] = [
     ("one function gets a dead band", "let error = if error.abs() < 3 { 0 } else { error };"),
     (
@@ -27,19 +27,17 @@ const CHANGES: [(&str, &str); 2] = [
     ),
 ];
 
-/// Bytes that the device has nowhere, and that cannot be deflated.
+/// How many bytes of an update are new to the device and cannot be compressed.
 const NEW_BYTES: usize = 1 << 20;
 
 const ROUND_TRIP: Duration = Duration::from_millis(200);
 
-/// `programs` has those of the demo.
+/// Prints the table. `programs` must contain the demo's programs.
 pub fn run(programs: &Path) -> Result<()> {
     let update_rig = UpdateRig::with_device(&build(programs, "tables.bin")?)?;
     let qemu = update_rig.boot(Setup::default())?;
-    println!(
-        "\n| On {} | Image, KiB | Moved, KiB | Share | Transfer, s | In all, s |",
-        MACHINE.board
-    );
+    let board = MACHINE.board;
+    println!("\n| On {board} | Image, KiB | Moved, KiB | Share | Transfer, s | In all, s |");
     println!("|---|---|---|---|---|---|");
     let copy = update_rig.path("checkout");
     for (version, (name, addition)) in (2..).zip(CHANGES) {
@@ -72,7 +70,7 @@ pub fn run(programs: &Path) -> Result<()> {
 
 fn build(programs: &Path, table: &str) -> Result<Release> {
     let variant = Variant::shipped().replace("tables.bin", table).offering("reset heal update", "");
-    Variant { programs: Some(programs.into()), ..variant }.build()
+    variant.with_programs(programs).build()
 }
 
 /// Compiles the domains in `copy`, with an addition to the source, and returns their folder.
@@ -80,13 +78,11 @@ fn rebuild(copy: &Path, programs: &Path, addition: &str) -> Result<PathBuf> {
     let shell = |script: &str| {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script, "sh"]).args([in_checkout(""), in_checkout(programs)]);
-        let output = shell.current_dir(copy).env_remove("MAKEFLAGS").output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        stdout_of(shell.current_dir(copy).env_remove("MAKEFLAGS"))
     };
     fs::create_dir_all(copy)?;
     shell(
-        r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile board crates pds scripts tests verifier | tar -xf -"#,
+        r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile bench board crates examples pds scripts tests verifier | tar -xf -"#,
     )?;
     let source = fs::read_to_string(copy.join(SOURCE))?;
     ensure!(source.contains(LINE), "{SOURCE} no longer has the line that is to be changed");
@@ -96,7 +92,8 @@ fn rebuild(copy: &Path, programs: &Path, addition: &str) -> Result<PathBuf> {
     Ok(copy.join("programs"))
 }
 
-/// Prints a row, and returns the share of the image that was moved and the seconds that that took.
+/// Updates the device, and prints a row. Returns the percentage of the image that was sent, and the
+/// seconds that sending took.
 fn update(qemu: &Qemu, relay: Option<&Relay>, folder: &Path, name: &str) -> Result<(f64, f64)> {
     let mut device = qemu.device()?;
     device.address = relay.map_or(qemu.address(), Relay::address).into();
@@ -106,22 +103,20 @@ fn update(qemu: &Qemu, relay: Option<&Relay>, folder: &Path, name: &str) -> Resu
     let expected = std::sync::Arc::new(reference).into();
     let attempt = fastrand::u64(1..);
     let soak = Duration::from_secs(3);
-    let task = Operation::Update(Update { package: package.into(), expected, attempt, soak });
+    let operation = Operation::Update(Update { package: package.into(), expected, attempt, soak });
 
     let start = Instant::now();
     let mut transfer = None;
-    let outcome = device.recover(&task, Timeouts::default(), &mut |progress| {
-        transfer =
-            (progress == Progress::Written(size, size)).then(|| start.elapsed()).or(transfer);
+    let outcome = device.recover(&operation, Timeouts::default(), &mut |progress| {
+        if progress == Progress::Written(size, size) {
+            transfer = Some(start.elapsed());
+        }
     })?;
     ensure!(outcome.effect == Effect::Shown, "{outcome:?}");
     let transfer = transfer.context("nothing was written")?.as_secs_f64();
     let share = 100.0 * outcome.bytes as f64 / size as f64;
     let all = start.elapsed().as_secs_f64();
-    println!(
-        "| {name} | {} | {} | {share:.2}% | {transfer:.1} | {all:.1} |",
-        size >> 10,
-        outcome.bytes >> 10
-    );
+    let [image_kib, moved_kib] = [size, outcome.bytes].map(|bytes| bytes >> 10);
+    println!("| {name} | {image_kib} | {moved_kib} | {share:.2}% | {transfer:.1} | {all:.1} |");
     Ok((share, transfer))
 }

@@ -1,4 +1,4 @@
-//! `make update-bench`: the figures of updates. It fails if one misses its target.
+//! `make update-bench`: measures updates and roll-outs, and fails if a figure misses its target.
 
 mod device;
 mod rollout;

@@ -1,11 +1,11 @@
-//! A bad release and then a good one, to 1,000 simulated devices.
+//! Times the roll-out of a bad release, and then of a good one, to 1,000 simulated devices.
 
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use hydra_manifest::Profile;
+use hydra_rig::Fleet;
 use hydra_rig::publisher::Published;
-use hydra_rig::{Fleet, Watcher};
 use hydra_sim::{Conduct, Faults, Link, Server};
 use serde_json::Value;
 
@@ -22,8 +22,7 @@ pub fn run() -> Result<()> {
     (0..DEVICES).for_each(|number| sim.device(number).insert(card.clone()));
     let fleet = Fleet::new(folder.path());
     fleet.run(&["device", "import", "devices.csv"])?;
-    let _watcher =
-        Watcher::start(&mut fleet.watch_command(&["--period", "10s", "--stop-after", "30m"]))?;
+    let _watcher = fleet.start_watcher(&["--period", "10s", "--stop-after", "30m"])?;
     let all_are_trusted =
         || fleet.until(&["status"], |fleet| fleet["counts"]["trusted"] == DEVICES);
     all_are_trusted()?;
@@ -41,7 +40,7 @@ pub fn run() -> Result<()> {
         let line = format!(
             "rollout start --group default --release release --canaries {CANARIES} --wait 0"
         );
-        fleet.run(&Vec::from_iter(line.split(' ')))?;
+        fleet.run_line(&line)?;
         let output = fleet.command(&["rollout", "status", "--wait", "--json"]).output()?;
         let status = &serde_json::from_slice::<Value>(&output.stdout)?[0];
         let seconds = start.elapsed().as_secs();

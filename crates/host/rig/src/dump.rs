@@ -1,4 +1,4 @@
-//! A copy of all the guest's RAM, and who maps each page by the page tables found in it.
+//! Copies all of a guest's RAM, and reads from its page tables which domains map each page.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -12,18 +12,19 @@ use crate::arch::Entry;
 use crate::{MACHINE, Qemu, Setup};
 
 const BLANK: [u8; PAGE] = [0; _];
+/// The virtual address of every domain's code, whose page tells the address spaces apart.
 const CODE: u64 = 0x20_0000;
 
 /// The virt machine's RAM at one instant.
 pub struct Dump {
     /// The pages that are not blank, by physical address.
     pub pages: BTreeMap<u64, Box<[u8; PAGE]>>,
-    /// For each domain, the physical address of each of its pages by their virtual ones.
+    /// For each domain, a map from the virtual address of each page to its physical address.
     pub spaces: BTreeMap<String, BTreeMap<u64, u64>>,
 }
 
 impl Setup {
-    /// With the guest's RAM in this file, for [`Qemu::dump`].
+    /// Makes QEMU keep the guest's RAM in `file`, for [`Qemu::dump`] to read.
     pub fn with_ram_in(self, file: &Path) -> Self {
         let backend = format!(
             "memory-backend-file,id=ram,size={},share=on,mem-path={}",
@@ -35,9 +36,9 @@ impl Setup {
 }
 
 impl Qemu {
-    /// Reads the file that holds the guest's RAM, while the guest stands still.
+    /// Pauses the guest, and reads the file that holds its RAM.
     pub fn dump(&self, file: &Path) -> Result<Dump> {
-        let still = self.gdb()?;
+        let paused = self.gdb()?;
         let mut page = BLANK;
         let mut file = BufReader::with_capacity(1 << 20, File::open(file)?);
         let mut dump = Dump { pages: BTreeMap::new(), spaces: BTreeMap::new() };
@@ -47,9 +48,10 @@ impl Qemu {
                 dump.pages.insert(physical, page.into());
             }
         }
-        drop(still);
+        drop(paused);
 
-        // The IPC buffer marks a table as the root of an address space. It is in the root's last page.
+        // Every domain maps an IPC buffer, so a table that leads to one is the root of an address
+        // space. The buffer's entry is in the root's last page, which is therefore not blank.
         let root_bytes = MACHINE.root_pages * PAGE as u64;
         let roots = dump.pages.keys().map(|last| last + PAGE as u64 - root_bytes);
         let roots: Vec<_> = roots
@@ -72,19 +74,19 @@ impl Qemu {
 }
 
 impl Dump {
-    /// The bytes of the page at a physical address.
+    /// Returns the page at a physical address.
     pub fn page(&self, physical: u64) -> &[u8; PAGE] {
         self.pages.get(&physical).map_or(&BLANK, |page| page)
     }
 
-    /// The domains that map the page with this physical address.
+    /// Returns the domains that map a physical address.
     pub fn users(&self, physical: u64) -> BTreeSet<&str> {
         let page = physical - physical % PAGE as u64;
         let spaces = self.spaces.iter().filter(|(_, space)| space.values().any(|own| *own == page));
         spaces.map(|(name, _)| name.as_str()).collect()
     }
 
-    /// An entry of a table whose slots each span so many bits.
+    /// Decodes an entry of a page table whose entries each span `bits` bits of address.
     fn entry(&self, table: u64, index: u64, bits: u32) -> Option<Entry> {
         let page = table + index / 512 * PAGE as u64;
         let index = index as usize % 512;
@@ -103,6 +105,7 @@ impl Dump {
         [30, 21, 12].into_iter().try_fold(root, follow).is_some()
     }
 
+    /// Adds to `space` every page that `table` maps, from the virtual address `base` on.
     fn walk(&self, table: u64, bits: u32, base: u64, space: &mut BTreeMap<u64, u64>) {
         for index in 0..if bits == 30 { MACHINE.user_top >> 30 } else { 512 } {
             let address = base + (index << bits);

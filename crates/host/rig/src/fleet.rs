@@ -1,4 +1,4 @@
-//! A fleet, run through the real command.
+//! Runs the fleet commands of `hydra-verifier`, and starts watchers.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -11,48 +11,47 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::{Postgres, TIMEOUT, poll, tool};
+use crate::{Postgres, TIMEOUT, kill, poll, stdout_of, tool, words};
 
-/// What `watch` is given unless the caller says otherwise.
+/// The arguments that `watch` gets unless the caller gives the same flag.
 const WATCH_DEFAULTS: [(&str, &str); 3] =
     [("--udp", "127.0.0.1:0"), ("--listen", "127.0.0.1:0"), ("--stop-after", "10m")];
 
 /// A fleet, and the folder in which its commands run.
 pub struct Fleet {
-    /// Unless there is a server, the database is `fleet.db` there.
+    /// Without a PostgreSQL server, the database is `fleet.db` in this folder.
     pub folder: PathBuf,
-    /// The variables that its commands get.
+    /// The only environment variables that the commands get.
     pub environment: Vec<(&'static str, String)>,
     server: Option<Mutex<Postgres>>,
 }
 
-/// A running `watch`. Dropping it kills it, as `kill -9` does.
+/// A running `watch`. Dropping a `Watcher` kills the process, as `kill -9` does.
 pub struct Watcher {
-    /// Its process.
     pub child: Child,
-    /// The address of its page, without a slash at the end.
+    /// The URL of the status page, without a slash at the end.
     pub page: String,
-    /// Where it takes check-ins.
+    /// The address to which devices send check-ins.
     pub udp: SocketAddr,
     log: Arc<Mutex<String>>,
 }
 
-/// A client that uses no proxy, and takes any status for an answer.
+/// Returns an HTTP client that uses no proxy, and does not treat any status as an error.
 pub fn http() -> ureq::Agent {
     let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
     config.timeout_global(Some(TIMEOUT)).build().into()
 }
 
 impl Fleet {
-    /// One on SQLite, with the key file that is made by default.
+    /// Creates a fleet on SQLite, with the default key file.
     pub fn new(folder: &Path) -> Self {
         Self { folder: folder.into(), environment: Vec::new(), server: None }
     }
 
-    /// One on a new server with these settings, and with its key in `fleet.key`.
-    pub fn on_postgres(folder: &Path, settings: &str) -> Result<Self> {
+    /// Creates a fleet on a new PostgreSQL server, with its key in `fleet.key`.
+    pub fn on_postgres(folder: &Path) -> Result<Self> {
         let mut fleet = Self::new(folder);
-        let server = Postgres::new(settings)?;
+        let server = Postgres::new()?;
         fleet.run(&["keys", "new", "fleet.key"])?;
         fleet.environment = vec![
             ("HYDRA_DB", server.url()),
@@ -62,26 +61,24 @@ impl Fleet {
         Ok(Self { server: Some(server.into()), ..fleet })
     }
 
-    /// One on the store with this name, `sqlite` or `postgres`.
+    /// Creates a fleet on the store with this name, `sqlite` or `postgres`.
     pub fn on(store: &str, folder: &Path) -> Result<Self> {
         match store {
             "sqlite" => Ok(Self::new(folder)),
-            "postgres" => Self::on_postgres(folder, ""),
+            "postgres" => Self::on_postgres(folder),
             _ => anyhow::bail!("the store is sqlite or postgres, and not {store:?}"),
         }
     }
 
-    /// Its server, if it has one.
     pub fn server(&self) -> Option<MutexGuard<'_, Postgres>> {
         self.server.as_ref().map(|server| server.lock().expect("a user of the server has panicked"))
     }
 
-    /// A file in its folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.join(name)
     }
 
-    /// `hydra-verifier` with these arguments, and none of the caller's settings.
+    /// Prepares `hydra-verifier` with these arguments, and none of the caller's environment.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = tool("hydra-verifier");
         command
@@ -92,31 +89,33 @@ impl Fleet {
         command
     }
 
-    /// Runs a command that must succeed, and returns what it printed.
-    pub fn run(&self, arguments: &[&str]) -> Result<String> {
-        let output = self.command(arguments).output()?;
-        ensure!(
-            output.status.success(),
-            "{arguments:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Ok(String::from_utf8(output.stdout)?)
+    /// Prepares `hydra-verifier` with the words of `line` as its arguments.
+    pub fn command_line(&self, line: &str) -> Command {
+        self.command(&words(line))
     }
 
-    /// The same with `--json`.
+    /// Runs a command that must succeed, and returns what it printed.
+    pub fn run(&self, arguments: &[&str]) -> Result<String> {
+        stdout_of(&mut self.command(arguments))
+    }
+
+    /// Does what [`Self::run`] does, with the words of `line` as the arguments.
+    pub fn run_line(&self, line: &str) -> Result<String> {
+        self.run(&words(line))
+    }
+
+    /// Runs a command that must succeed with `--json`, and parses what it printed.
     pub fn json(&self, arguments: &[&str]) -> Result<Value> {
         Ok(serde_json::from_str(&self.run(&[arguments, &["--json"]].concat())?)?)
     }
 
-    /// Runs a command again and again, until its JSON is `done`.
+    /// Repeats a command until `done` accepts its JSON, and returns that JSON.
     pub fn until(&self, arguments: &[&str], done: impl Fn(&Value) -> bool) -> Result<Value> {
-        let last = Mutex::new(Value::Null);
+        let mut last = Value::Null;
         let waited = poll(|| {
-            let mut last = last.lock().expect("nothing else has it");
-            *last = self.json(arguments)?;
+            last = self.json(arguments)?;
             Ok(done(&last))
         });
-        let last = last.into_inner()?;
         waited.with_context(|| format!("{arguments:?} still gives {last:#}")).map(|()| last)
     }
 
@@ -125,17 +124,21 @@ impl Fleet {
         self.until(&["device", "show", device], |status| status["cause"] == cause)
     }
 
-    /// The command for `watch`, on free ports of loopback and for a bounded time.
+    /// Prepares `watch`, on free ports of loopback and for a bounded time.
     pub fn watch_command(&self, arguments: &[&str]) -> Command {
         let defaults = WATCH_DEFAULTS.iter().filter(|(flag, _)| !arguments.contains(flag));
         let mut command = self.command(&[&["watch"], arguments].concat());
         command.args(defaults.flat_map(|(flag, value)| [flag, value]));
         command
     }
+
+    pub fn start_watcher(&self, arguments: &[&str]) -> Result<Watcher> {
+        Watcher::start(&mut self.watch_command(arguments))
+    }
 }
 
 impl Watcher {
-    /// Starts it, and waits until it has said where it listens.
+    /// Starts `watch`, and waits until it has printed the addresses on which it listens.
     pub fn start(command: &mut Command) -> Result<Self> {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (out, err) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
@@ -147,26 +150,25 @@ impl Watcher {
             }
         });
         let lines = BufReader::new(out).lines().map_while(Result::ok).skip(1).take(2);
-        let words: Vec<_> =
+        let addresses: Vec<_> =
             lines.filter_map(|l| l.split(' ').next_back().map(String::from)).collect();
-        let [page, udp] = &words[..] else {
-            let _ = (child.wait(), reader.join());
+        let [page, udp] = &addresses[..] else {
+            let _ = child.wait();
+            let _ = reader.join();
             anyhow::bail!("watch did not start: {}", log.lock().expect("its writer has ended"));
         };
         Ok(Self { child, page: page.trim_end_matches('/').into(), udp: udp.parse()?, log })
     }
 
-    /// Sends it a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
-    /// What it has logged so far.
     pub fn log(&self) -> String {
         self.log.lock().expect("the log's writer has panicked").clone()
     }
 
-    /// The body at `path`, which must be there.
+    /// Fetches `path` from the watcher, and fails unless the status is a success.
     pub fn get(&self, path: &str) -> Result<String> {
         let mut response = http().get(format!("{}{path}", self.page)).call()?;
         let body = response.body_mut().with_config().read_to_string()?;
@@ -174,7 +176,7 @@ impl Watcher {
         Ok(body)
     }
 
-    /// The sum of the series of its metrics that start with `name`.
+    /// Returns the sum of the watcher's metrics whose names start with `name`.
     pub fn metric(&self, name: &str) -> Result<f64> {
         let metrics = self.get("/metrics")?;
         let series = metrics.lines().filter(|line| line.starts_with(name));
@@ -184,6 +186,6 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        kill(&mut self.child);
     }
 }

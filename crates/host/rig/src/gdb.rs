@@ -11,7 +11,7 @@ use crate::MACHINE;
 /// Bytes per command, well within QEMU's packet size.
 const CHUNK: usize = 1024;
 
-/// The guest stands still for as long as this exists.
+/// A connection to the debugger port. The guest is paused for as long as this value exists.
 pub struct Gdb(BufReader<UnixStream>);
 
 impl Gdb {
@@ -19,7 +19,7 @@ impl Gdb {
         let stream = UnixStream::connect(socket).context("cannot reach QEMU's debugger port")?;
         stream.set_read_timeout(Some(crate::TIMEOUT))?;
         let mut gdb = Self(BufReader::new(stream));
-        gdb.order("Qqemu.PhyMemMode:1")?;
+        gdb.expect_ok("Qqemu.PhyMemMode:1")?;
         Ok(gdb)
     }
 
@@ -33,17 +33,21 @@ impl Gdb {
         Ok(bytes)
     }
 
+    pub fn word(&mut self, physical: u64) -> Result<u64> {
+        Ok(u64::from_le_bytes(self.read(physical, 8)?.as_chunks().0[0]))
+    }
+
     pub fn write(&mut self, physical: u64, bytes: &[u8]) -> Result<()> {
         (physical..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).try_for_each(|(at, chunk)| {
-            self.order(&format!("M{at:x},{:x}:{}", chunk.len(), hex::encode(chunk)))
+            self.expect_ok(&format!("M{at:x},{:x}:{}", chunk.len(), hex::encode(chunk)))
         })
     }
 
     /// Reads through the page tables that the first core is using.
     pub fn read_virtual(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
-        self.order("Qqemu.PhyMemMode:0")?;
+        self.expect_ok("Qqemu.PhyMemMode:0")?;
         let bytes = self.read(address, length);
-        self.order("Qqemu.PhyMemMode:1").and(bytes)
+        self.expect_ok("Qqemu.PhyMemMode:1").and(bytes)
     }
 
     /// Runs the guest until it reads a virtual address, and returns the first core's next
@@ -57,15 +61,16 @@ impl Gdb {
         self.run_until(&format!("2,{address:x},1"), || ())
     }
 
-    /// The same for the instruction at a virtual address, in any domain.
+    /// Runs the guest until any domain is about to run the instruction at a virtual address.
     pub fn run_until_instruction(&mut self, address: u64, started: impl FnOnce()) -> Result<u64> {
         self.run_until(&format!("1,{address:x},4"), started)
     }
 
-    /// The same, in the one domain that has it at this physical address.
+    /// Runs the guest until it reaches the instruction at a virtual address, in the one domain that
+    /// maps that address to `physical`.
     pub fn run_until_physical(&mut self, address: u64, physical: u64) -> Result<()> {
         let point = format!("1,{address:x},4");
-        self.order(&format!("Z{point}"))?;
+        self.expect_ok(&format!("Z{point}"))?;
         loop {
             // A guest that stands at the breakpoint would stay there.
             if self.next_instruction()? == address {
@@ -74,12 +79,12 @@ impl Gdb {
             self.send("c")?;
             self.receive()?;
             if self.translate(address)? == Some(physical) {
-                return self.order(&format!("z{point}"));
+                return self.expect_ok(&format!("z{point}"));
             }
         }
     }
 
-    /// Asks QEMU's monitor what an address means to the first core.
+    /// Asks QEMU's monitor to translate a virtual address by the first core's page tables.
     fn translate(&mut self, address: u64) -> Result<Option<u64>> {
         let mut reply =
             self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?;
@@ -88,10 +93,8 @@ impl Gdb {
             text.extend(hex::decode(reply.trim_start_matches('O'))?);
             reply = self.receive()?;
         }
-        Ok(String::from_utf8(text)?
-            .trim()
-            .strip_prefix("gpa: 0x")
-            .and_then(|hex| u64::from_str_radix(hex, 16).ok()))
+        let text = String::from_utf8(text)?;
+        Ok(text.trim().strip_prefix("gpa: 0x").and_then(|hex| u64::from_str_radix(hex, 16).ok()))
     }
 
     /// Flips a bit of the byte that the first core sees at an address.
@@ -100,42 +103,42 @@ impl Gdb {
         self.write_virtual(address, &[byte ^ 1 << bit])
     }
 
-    /// Flips a bit of one of its general registers.
+    /// Flips a bit of one of the first core's general registers.
     pub fn flip_register(&mut self, number: usize, bit: u8) -> Result<()> {
         let mut registers = hex::decode(self.ask("g")?)?;
         registers[number * 8 + usize::from(bit / 8)] ^= 1 << (bit % 8);
-        self.order(&format!("G{}", hex::encode(registers)))
+        self.expect_ok(&format!("G{}", hex::encode(registers)))
     }
 
-    /// Runs one instruction, with interrupts held back, and returns the next.
+    /// Runs one instruction with interrupts held back, and returns the address of the next.
     pub fn step(&mut self) -> Result<u64> {
         self.send("s")?;
         self.receive()?;
         self.next_instruction()
     }
 
-    /// A general register of the first core.
+    /// Reads a general register of the first core.
     pub fn register(&mut self, number: usize) -> Result<u64> {
         Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[number]))
     }
 
-    /// The address of the first core's next instruction.
     pub fn next_instruction(&mut self) -> Result<u64> {
         self.register(MACHINE.registers[0])
     }
 
-    /// Where the function that it has just entered will return to.
+    /// Returns the return address of the function that the first core has just entered.
     pub fn return_address(&mut self) -> Result<u64> {
         self.register(MACHINE.registers[1])
     }
 
-    /// An argument of that function.
+    /// Returns an argument of the function that the first core has just entered.
     pub fn argument(&mut self, number: usize) -> Result<u64> {
         self.register(MACHINE.registers[2] + number)
     }
 
-    /// The guest's own counter. QEMU does not show it, so the first core is made to read it in place
-    /// of its next instruction, and all is then put back. An idle core first waits for an interrupt.
+    /// Reads the guest's hardware counter. QEMU does not expose it, so this makes the first core
+    /// run a read of the counter in place of its next instruction, and then restores the code and
+    /// the registers. An idle core first waits for an interrupt.
     pub fn counter(&mut self) -> Result<u64> {
         let registers = self.ask("g")?;
         let pc = self.next_instruction()?;
@@ -144,31 +147,31 @@ impl Gdb {
         ensure!(self.step()? == pc + 4, "the guest may not read its counter at {pc:#x}");
         let count = self.argument(0)?;
         self.write_virtual(pc, &instruction)?;
-        self.order(&format!("G{registers}")).map(|()| count)
+        self.expect_ok(&format!("G{registers}")).map(|()| count)
     }
 
     fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.order("Qqemu.PhyMemMode:0")?;
+        self.expect_ok("Qqemu.PhyMemMode:0")?;
         let written = self.write(address, bytes);
-        self.order("Qqemu.PhyMemMode:1").and(written)
+        self.expect_ok("Qqemu.PhyMemMode:1").and(written)
     }
 
     fn run_until(&mut self, point: &str, started: impl FnOnce()) -> Result<u64> {
-        self.order(&format!("Z{point}"))?;
+        self.expect_ok(&format!("Z{point}"))?;
         self.send("c")?;
         started();
         self.receive()?;
-        self.order(&format!("z{point}"))?;
+        self.expect_ok(&format!("z{point}"))?;
         self.next_instruction()
     }
 
-    /// Whether a core has nothing to run.
+    /// Returns whether a core has nothing to run.
     pub fn is_idle(&mut self, core: u8) -> Result<bool> {
         let state = hex::decode(self.ask(&format!("qThreadExtraInfo,{:x}", core + 1))?)?;
         Ok(String::from_utf8(state)?.contains("halted"))
     }
 
-    fn order(&mut self, command: &str) -> Result<()> {
+    fn expect_ok(&mut self, command: &str) -> Result<()> {
         let reply = self.ask(command)?;
         ensure!(reply == "OK", "QEMU answered {reply:?}");
         Ok(())
@@ -203,6 +206,6 @@ impl Gdb {
 impl Drop for Gdb {
     fn drop(&mut self) {
         // If this fails QEMU has gone, and there is nothing to resume.
-        let _ = self.order("D");
+        let _ = self.expect_ok("D");
     }
 }

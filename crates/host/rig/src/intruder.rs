@@ -1,4 +1,6 @@
-//! Gives orders to the intruder of `tests/hostile`, and collects its loot.
+//! Drives `tests/hostile/src/bin/intruder.rs`, a test program that plays a compromised domain.
+//!
+//! Both sides share a control panel: a region of memory that the rig reaches through the debugger.
 
 use anyhow::Result;
 
@@ -6,26 +8,24 @@ use crate::{Qemu, Variant, poll};
 
 const PANEL_BYTES: u64 = 0x4000;
 
-// Words of the panel.
+// The indices of the panel's words, as in the intruder's source.
 const ATTACK: usize = 0;
 const STEPS: usize = 2;
 const WHILE_BUSY: usize = 3;
-const FINDS: usize = 4;
+const SUCCESSES: usize = 4;
 const CHANGED: usize = 32;
 const ARGUMENTS: usize = 128;
-const LOOT: usize = 1024;
+const RESULTS: usize = 1024;
 
-/// The domain that it has taken over. The value is its panel's physical address.
+/// The domain whose place the intruder takes. The value is the physical address of its panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
-pub enum Seat {
-    /// The workload.
+pub enum Victim {
     Workload = 0xb000_0000,
-    /// Net.
     Net = 0xb000_0000 + PANEL_BYTES,
 }
 
-/// What it does, step by step.
+/// What the intruder tries, step by step.
 #[derive(Clone, Copy)]
 pub enum Attack {
     /// For each capability address: send, call and receive.
@@ -36,80 +36,75 @@ pub enum Attack {
     Registers,
     /// Fill every ring with junk.
     Rings,
-    /// Keep changing each request while attest reads it. It has no steps and no end.
+    /// Keep changing each request while attest reads it. This attack has no steps and no end.
     Race,
 }
 
-/// What an attack has brought.
-pub struct Loot {
-    /// Each call, receive, read or write that came back: its step, and what it gave.
-    pub finds: Vec<(usize, Vec<u64>)>,
-    /// The registers that ever held anything but its marks: the general ones, and from 32 on the others.
+pub struct AttackResults {
+    /// Each call, receive, read or write that did not fault: its step, and the words it returned.
+    pub successes: Vec<(usize, Vec<u64>)>,
+    /// The registers that ever lost the intruder's marks. General registers have numbers below 32.
     pub changed_registers: Vec<usize>,
 }
 
 /// The intruder in one domain of a running device.
-pub struct Intruder<'a>(pub &'a Qemu, pub Seat);
+pub struct Intruder<'a>(pub &'a Qemu, pub Victim);
 
 impl Variant {
-    /// With the intruder as the workload, able to read attest's rings, and as net.
+    /// Puts the intruder in the place of the workload and of net. Both can read attest's rings.
     pub fn with_intruders(self) -> Self {
-        let region = |seat: Seat| {
+        let region = |victim: Victim| {
+            let address = victim as u64;
             format!(
-                r#"<memory_region name="{seat:?}" phys_addr="{}" size="{PANEL_BYTES}"/>"#,
-                seat as u64
+                r#"<memory_region name="{victim:?}" phys_addr="{address}" size="{PANEL_BYTES}"/>"#
             )
         };
-        let panel =
-            |seat: Seat| format!(r#"<map mr="{seat:?}" vaddr="0x3000_0000" hydra:as="panel"/>"#);
+        let panel = |victim: Victim| {
+            format!(r#"<map mr="{victim:?}" vaddr="0x3000_0000" hydra:as="panel"/>"#)
+        };
         let wiretaps = r#"<map mr="requests" vaddr="0x3100_0000" perms="r" hydra:as="requests"/>
             <map mr="replies" vaddr="0x3200_0000" perms="r" hydra:as="replies"/>"#;
+        let budget = r#"budget="400" period="1000""#;
+        let as_net = format!(r#"path="intruder.elf"/>{}"#, panel(Victim::Net));
         self.running("intruder")
-            .replace(
-                r#"budget="400" period="1000""#,
-                r#"budget="400" period="1000" stack_size="0x1_0000""#,
-            )
-            .in_workload(&(panel(Seat::Workload) + wiretaps))
-            .replace(
-                r#"path="net.elf"/>"#,
-                &format!(r#"path="intruder.elf"/>{}"#, panel(Seat::Net)),
-            )
-            .replace("</system>", &(region(Seat::Workload) + &region(Seat::Net) + "</system>"))
+            .replace(budget, &format!(r#"{budget} stack_size="0x1_0000""#))
+            .in_workload(&(panel(Victim::Workload) + wiretaps))
+            .replace(r#"path="net.elf"/>"#, &as_net)
+            .in_system(&(region(Victim::Workload) + &region(Victim::Net)))
     }
 }
 
 impl Intruder<'_> {
-    /// Has it make so many steps of an attack.
+    /// Tells the intruder to make `steps` steps of an attack.
     pub fn start(&self, attack: Attack, steps: u64, arguments: &[u64]) -> Result<()> {
         let mut panel = vec![0; ARGUMENTS];
-        (panel[ATTACK], panel[STEPS]) = (attack as u64, steps);
+        panel[ATTACK] = attack as u64;
+        panel[STEPS] = steps;
         let bytes: Vec<_> =
             panel.iter().chain(arguments).flat_map(|word| word.to_le_bytes()).collect();
         self.0.poke(self.1 as u64, &bytes)
     }
 
-    /// Whether it has made them all.
     pub fn is_done(&self) -> Result<bool> {
         Ok(self.read(1)?[ATTACK] == 0)
     }
 
-    /// Whether any of its looks at the registers has interrupted attest.
+    /// Returns whether the intruder has ever woken to read its registers while attest was at work.
     pub fn has_preempted(&self) -> Result<bool> {
         Ok(self.read(WHILE_BUSY + 1)?[WHILE_BUSY] > 0)
     }
 
-    /// Has it stop after this step.
+    /// Tells the intruder to stop after its current step.
     pub fn stop(&self) -> Result<()> {
         self.0.poke(self.1 as u64 + 8 * STEPS as u64, &[0; 8])
     }
 
-    /// Waits for the attack to end.
-    pub fn loot(&self) -> Result<Loot> {
+    pub fn wait_for_results(&self) -> Result<AttackResults> {
         poll(|| self.is_done())?;
         let panel = self.read(PANEL_BYTES as usize / 8)?;
-        let finds = panel[LOOT..][..8 * panel[FINDS] as usize].chunks(8);
-        Ok(Loot {
-            finds: finds.map(|find| (find[0] as usize, find[1..].into())).collect(),
+        let successes = panel[RESULTS..][..8 * panel[SUCCESSES] as usize].chunks(8);
+        Ok(AttackResults {
+            successes: successes.map(|words| (words[0] as usize, words[1..].into())).collect(),
             changed_registers: (0..96).filter(|index| panel[CHANGED + index] != 0).collect(),
         })
     }

@@ -9,13 +9,14 @@ const QUEUE_NOTIFY: u64 = 0x50;
 const TRANSMIT: u64 = 1;
 
 /// Whenever the debugger stops the guest, QEMU moves the guest's clock on to the next timer, which
-/// is often the end of a budget. A filter that does nothing, this often, keeps that jump short.
-const METRONOME_NS: u64 = 1000;
+/// is often the end of a budget. A network filter with this period adds a timer that keeps each
+/// jump short.
+const FILTER_PERIOD_NS: u64 = 1000;
 
 impl Qemu {
-    /// The nanoseconds from a frame's arrival until the driver tells the card to send one.
+    /// Returns the nanoseconds from a frame's arrival until the driver tells the card to send one.
     ///
-    /// The driver maps the card at `registers`. The frame comes while the domain `interrupting` runs.
+    /// The driver maps the card at `registers`. The frame is sent while `interrupting` runs.
     pub fn time_to_answer(
         &self,
         registers: u64,
@@ -31,20 +32,21 @@ impl Qemu {
             std::thread::sleep(std::time::Duration::from_micros(200));
             gdb = self.gdb()?;
         }
-        let interval = METRONOME_NS / 1000;
+        let interval = FILTER_PERIOD_NS / 1000;
         self.monitor(&format!(
             "object_add filter-buffer,id=metronome,netdev=net,queue=rx,interval={interval}"
         ))?;
-        // QEMU keeps the frame while the guest stands still, and delivers it before the guest goes on.
+        // QEMU holds the frame while the guest is paused, and delivers it before the guest goes on.
         send()?;
         let start = gdb.counter()?;
-        // The longest that the jumps can be is taken off, so that they cannot flatter a ratio.
+        // Subtract the most that the clock can have jumped. Jumps left in would add the same time
+        // to two measurements, and make their ratio look closer to 1.
         let mut jumps = 0;
         loop {
-            jumps += 2 * METRONOME_NS;
+            jumps += 2 * FILTER_PERIOD_NS;
             let pc = gdb.run_until_write(registers + QUEUE_NOTIFY)?;
             let store = u32::from_le_bytes(gdb.read_virtual(pc, 4)?.as_chunks().0[0]);
-            // Other domains have memory at that address.
+            // Other domains have plain memory at this address, so check for virtio's magic number.
             if gdb.read_virtual(registers, 4)? == b"virt"
                 && let Some(source) = (MACHINE.source_of_store)(store)
                 && gdb.register(source)? == TRANSMIT

@@ -1,6 +1,10 @@
-//! Starts and drives devices in QEMU, and watchers, for the tests, the demos and the benchmarks.
+//! The test rig: builds images, boots them in QEMU, and starts watchers and database servers.
+//!
+//! This crate runs on the host. The tests, the demos and the benchmarks use it.
 
 mod arch;
+#[cfg(feature = "fleet")]
+mod cuttable_link;
 mod dump;
 #[cfg(feature = "fleet")]
 mod fleet;
@@ -8,13 +12,12 @@ pub mod gateway;
 mod gdb;
 pub mod intruder;
 mod latency;
-#[cfg(feature = "fleet")]
-mod line;
 pub mod malware;
 mod park;
 #[cfg(feature = "fleet")]
 mod postgres;
 mod probe;
+mod process;
 pub mod publisher;
 mod qemu;
 mod relay;
@@ -22,10 +25,13 @@ pub mod scripted_client;
 pub mod tee;
 pub mod third_party;
 mod trace;
+mod udp;
 mod update_rig;
 mod variant;
 
 pub use arch::MACHINE;
+#[cfg(feature = "fleet")]
+pub use cuttable_link::CuttableLink;
 pub use dump::Dump;
 #[cfg(feature = "fleet")]
 pub use fleet::{Fleet, Watcher, http};
@@ -33,10 +39,12 @@ pub use park::Parked;
 #[cfg(feature = "fleet")]
 pub use postgres::Postgres;
 pub use probe::Probe;
-pub use qemu::{COUNTING, Qemu, Setup, guarded};
-pub use relay::Relay;
+pub use process::{guarded, image_script, kill, stdout_of, words};
+pub use qemu::{COUNTING, Qemu, Setup};
+pub use relay::{Relay, opcode_of};
+pub use udp::{free_udp_address, receive, udp_socket};
 pub use update_rig::UpdateRig;
-pub use variant::{Variant, identity, programs, provision};
+pub use variant::{Variant, identity, kernel_elf, programs, provision, sdk};
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -52,12 +60,12 @@ pub fn short_or_long<T>(short: T, long: T) -> T {
     if std::env::var_os("HYDRA_SOAK").is_some() { long } else { short }
 }
 
-/// Looks at a guest or a program again and again, until `done`.
-pub fn poll(done: impl Fn() -> anyhow::Result<bool>) -> anyhow::Result<()> {
+/// Calls `done` until it returns true. Fails if `done` does, or after [`TIMEOUT`].
+pub fn poll(mut done: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
     let start = Instant::now();
     while !done()? {
-        anyhow::ensure!(start.elapsed() < TIMEOUT, "what was waited for never came");
-        // The guest runs only between two looks.
+        anyhow::ensure!(start.elapsed() < TIMEOUT, "timed out waiting for a condition");
+        // `done` often pauses the guest, which can then run only during this sleep.
         std::thread::sleep(Duration::from_millis(2));
     }
     Ok(())
@@ -76,7 +84,7 @@ pub fn monitor(socket: &Path, command: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A path in the checkout.
+/// Resolves a path that is relative to the top of the repository.
 pub fn in_checkout(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .ancestors()
@@ -85,7 +93,7 @@ pub fn in_checkout(path: impl AsRef<Path>) -> PathBuf {
         .join(path)
 }
 
-/// Every file in a folder of the checkout, at any depth, but for what cargo has built.
+/// Lists every file under a folder of the repository, except for cargo's output.
 pub fn files_under(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     let entries = in_checkout(&folder).read_dir().expect("the folder is there").flatten();
     let paths = entries.map(|entry| folder.as_ref().join(entry.file_name()));
@@ -94,14 +102,14 @@ pub fn files_under(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     paths.filter(|path| !path.ends_with("target")).flat_map(within).collect()
 }
 
-/// One of the workspace's programs.
+/// Prepares to run one of the workspace's programs, which must have been built.
 pub fn tool(name: &str) -> Command {
     let this = std::env::current_exe().expect("a program knows its own path");
     let mut built = this.ancestors().skip(1).take(2).map(|folder| folder.join(name));
     Command::new(built.find(|path| path.exists()).expect("run `cargo build --workspace` first"))
 }
 
-/// A command of `hydra-verifier`, for the device whose files are in `folder`.
+/// Prepares a subcommand of `hydra-verifier` for the device whose files are in `folder`.
 pub fn verifier_command(name: &str, folder: &Path) -> Command {
     let mut command = tool("hydra-verifier");
     command.arg(name).arg("--device").arg(folder.join("device.toml"));

@@ -5,7 +5,7 @@ use hydra_protocol::PAGE;
 
 use crate::{MACHINE, Qemu};
 
-/// Attest spins in place until it is released.
+/// Attest, spinning in place until [`Parked::release`] is called.
 #[must_use]
 pub struct Parked<'a> {
     qemu: &'a Qemu,
@@ -26,14 +26,14 @@ impl Qemu {
                 gdb.write(physical, MACHINE.branch_to_self)?;
                 return Ok(Parked { qemu: self, physical, instruction });
             }
-            // The fault handler is copying the region. Only attest will read the page before.
+            // The reader was the fault handler, which is copying the region. It has passed the page
+            // before this one, so only attest will read that.
             watched -= PAGE as u64;
         }
     }
 }
 
 impl Parked<'_> {
-    /// Lets attest go on.
     pub fn release(self) -> Result<()> {
         self.qemu.gdb()?.write(self.physical, &self.instruction)
     }

@@ -1,4 +1,4 @@
-//! A real PostgreSQL server, in a temporary folder and on loopback.
+//! Runs a real PostgreSQL server, in a temporary folder and on loopback.
 
 use std::fs;
 use std::net::TcpListener;
@@ -10,54 +10,43 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
-use crate::poll;
+use crate::{poll, stdout_of};
 
-/// The server refuses to run as root.
+/// The user who runs the server if the tests run as root, which PostgreSQL refuses.
 const NOBODY: u32 = 65534;
 
-/// It stops by itself after this long.
+/// The seconds after which a server stops by itself, in case its test was killed.
 const LIFETIME: &str = "3600";
 
-/// A server with the database `fleet`, which the user `hydra` owns. Dropping it stops it.
+/// A server with the database `fleet`, which the user `hydra` owns. The server stops on drop.
 pub struct Postgres {
-    /// Its port on 127.0.0.1.
     pub port: u16,
     server: Option<Child>,
     folder: TempDir,
 }
 
-/// One of PostgreSQL's programs, from the folder that `POSTGRES_BIN` names.
+/// Finds one of PostgreSQL's programs in the folder that `POSTGRES_BIN` names.
 fn program(name: &str) -> Result<PathBuf> {
     let folder = std::env::var_os("POSTGRES_BIN").filter(|folder| !folder.is_empty());
     let path = Path::new(&folder.context("install postgresql, or set POSTGRES_BIN")?).join(name);
-    ensure!(
-        path.exists(),
-        "{} is missing; set POSTGRES_BIN to a folder that has it",
-        path.display()
-    );
+    ensure!(path.exists(), "{path:?} is missing; set POSTGRES_BIN to a folder that has it");
     Ok(path)
 }
 
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
-
 impl Postgres {
-    /// The password of `hydra`. It has what a URL and a password file must escape.
+    /// The password of the user `hydra`, with characters that URLs and password files must escape.
     pub const PASSWORD: &str = "s3:c@r/t";
 
-    /// Makes a new one, with these lines added to its configuration, and starts it.
-    pub fn new(settings: &str) -> Result<Self> {
+    /// Creates a server, and starts it.
+    pub fn new() -> Result<Self> {
         let mut this = Self { port: 0, server: None, folder: tempfile::tempdir()? };
-        // Without its client, waiting for the server would never end.
+        // Fail now if `psql` is missing. Otherwise `start` would wait for it until the timeout.
         program("psql")?;
-        this.give(this.folder.path())?;
+        this.chown_to_server(this.folder.path())?;
         let options = ["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"];
         let methods = ["--auth-local=trust", "--auth-host=scram-sha-256"];
-        output(this.as_server(program("initdb")?).args(options).args(methods))?;
-        this.start_on_a_free_port(settings)?;
+        stdout_of(this.as_server(program("initdb")?).args(options).args(methods))?;
+        this.start_on_a_free_port("")?;
         this.psql("postgres", &format!("CREATE USER hydra PASSWORD '{}'", Self::PASSWORD))?;
         this.psql("postgres", "CREATE DATABASE fleet OWNER hydra")?;
         Ok(this)
@@ -66,10 +55,10 @@ impl Postgres {
     /// Makes a hot standby that follows this server, and starts it.
     pub fn standby(&self) -> Result<Self> {
         let mut standby = Self { port: 0, server: None, folder: tempfile::tempdir()? };
-        standby.give(standby.folder.path())?;
+        standby.chown_to_server(standby.folder.path())?;
         let mut copy = standby.as_server(program("pg_basebackup")?);
         copy.args(["-D", "data", "-U", "postgres", "--checkpoint=fast", "--no-sync", "-h"]);
-        output(copy.arg(self.folder.path()).args(["-p", &self.port.to_string()]))?;
+        stdout_of(copy.arg(self.folder.path()).args(["-p", &self.port.to_string()]))?;
         standby.save("standby.signal", b"")?;
         let socket = self.folder.path().display();
         let port = self.port;
@@ -95,42 +84,40 @@ impl Postgres {
         }
     }
 
-    /// The folder that has its socket.
     pub fn socket_folder(&self) -> PathBuf {
         self.folder.path().into()
     }
 
-    /// The rows that `psql` gets for a query, from whichever server it chooses by this URL.
+    /// Returns the rows of a query, from whichever server `psql` chooses by this URL.
     pub fn query_at(url: &str, query: &str) -> Result<String> {
         let mut psql = Command::new(program("psql")?);
         psql.env_clear().env("PGPASSWORD", Self::PASSWORD).args(["-XqAt", "-d", url, "-c", query]);
-        Ok(output(&mut psql)?.trim().into())
+        Ok(stdout_of(&mut psql)?.trim().into())
     }
 
-    /// The URL of `fleet`, without the password.
+    /// Returns the URL of the database `fleet`, without the password.
     pub fn url(&self) -> String {
         format!("postgres://hydra@127.0.0.1:{}/fleet", self.port)
     }
 
-    /// Starts it again, and waits until it answers.
+    /// Starts the server, also after a crash, and waits until it answers.
     pub fn start(&mut self) -> Result<()> {
         let log = self.folder.path().join("log");
         let mut command = self.as_server("timeout".into());
         command.args(["--foreground", "--signal=QUIT", LIFETIME]).arg(program("postgres")?);
         command.args(["-D", "data", "-p", &self.port.to_string()]);
-        let server = command.stdout(Stdio::null()).stderr(fs::File::create(&log)?).spawn()?;
-        let server = std::cell::RefCell::new(server);
+        let mut server = command.stdout(Stdio::null()).stderr(fs::File::create(&log)?).spawn()?;
         let started = poll(|| {
-            if server.borrow_mut().try_wait()?.is_some() {
+            if server.try_wait()?.is_some() {
                 bail!("PostgreSQL did not start: {}", fs::read_to_string(&log)?);
             }
             Ok(self.psql("postgres", "SELECT").is_ok())
         });
-        self.server = Some(server.into_inner());
+        self.server = Some(server);
         started
     }
 
-    /// Stops it as a crash does, with no checkpoint.
+    /// Stops the server as a crash does, with no checkpoint.
     pub fn crash(&mut self) -> Result<()> {
         if let Some(mut server) = self.server.take()
             && server.try_wait()?.is_none()
@@ -141,7 +128,7 @@ impl Postgres {
         Ok(())
     }
 
-    /// The id of its first process, whose children the others are.
+    /// Returns the id of the server's main process, which is the parent of its other processes.
     pub fn process(&self) -> Result<u32> {
         let text = fs::read_to_string(self.folder.path().join("data/postmaster.pid"))?;
         Ok(text.lines().next().unwrap_or_default().parse()?)
@@ -152,33 +139,28 @@ impl Postgres {
         self.psql("fleet", statements)
     }
 
-    /// What `pg_dump` gives for `fleet`.
     pub fn dump(&self) -> Result<String> {
-        output(self.client("pg_dump")?.arg("fleet"))
+        stdout_of(self.client("pg_dump")?.arg("fleet"))
     }
 
-    /// Writes a file in its data folder, which only it can read.
+    /// Writes a file in the server's data folder, which only the server can read.
     pub fn save(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let path = self.folder.path().join("data").join(name);
         hydra_files::replace(&path, bytes, hydra_files::Visibility::Secret)?;
-        self.give(&path)
+        self.chown_to_server(&path)
     }
 
     fn psql(&self, database: &str, statements: &str) -> Result<String> {
-        let rows = output(self.client("psql")?.args(["-XqAt", "-d", database, "-c", statements]))?;
+        let rows =
+            stdout_of(self.client("psql")?.args(["-XqAt", "-d", database, "-c", statements]))?;
         Ok(rows.trim().into())
     }
 
     fn client(&self, name: &str) -> Result<Command> {
         let mut command = Command::new(program(name)?);
-        command.env_clear().env("PGOPTIONS", "-c search_path=hydra").args([
-            "-U",
-            "postgres",
-            "-p",
-            &self.port.to_string(),
-            "-h",
-        ]);
-        command.arg(self.folder.path());
+        command.env_clear().env("PGOPTIONS", "-c search_path=hydra");
+        command.args(["-U", "postgres", "-p", &self.port.to_string()]);
+        command.arg("-h").arg(self.folder.path());
         Ok(command)
     }
 
@@ -191,7 +173,7 @@ impl Postgres {
         command
     }
 
-    fn give(&self, path: &Path) -> Result<()> {
+    fn chown_to_server(&self, path: &Path) -> Result<()> {
         let owner = geteuid().is_root().then_some(NOBODY);
         Ok(std::os::unix::fs::chown(path, owner, owner)?)
     }

@@ -1,13 +1,13 @@
 //! Talks to a device one datagram at a time.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
 use hydra_protocol::{Authentic, Command, Hello, Keys, Message, Nonce, Query, Request, Welcome};
 use hydra_recovery::commands::Opcode;
 use zerocopy::{FromZeros, IntoBytes};
 
-/// A key holder that sends exactly what it is told to.
+/// A client that holds the device's keys and sends exactly what it is told to, with no retries.
 pub struct Probe {
     socket: UdpSocket,
     keys: Keys,
@@ -15,18 +15,16 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// A probe for the device at `address`.
     pub fn new(address: SocketAddr, keys: &Keys) -> Result<Self> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let socket = crate::udp_socket()?;
         socket.connect(address)?;
-        socket.set_read_timeout(Some(crate::TIMEOUT))?;
         Ok(Self { socket, keys: keys.clone(), nonces: 0 })
     }
 
     /// Sends a datagram, and returns every reply to it.
     ///
-    /// A hello goes right behind it. The device answers in order, so once the welcome is here,
-    /// silence is a fact and not a guess from waiting.
+    /// A hello follows the datagram. The device answers in order, so once the welcome has arrived,
+    /// no reply to the datagram can still be on its way.
     pub fn replies_to(&mut self, datagram: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.send(datagram)?;
         Ok(self.greet()?.0)
@@ -50,7 +48,7 @@ impl Probe {
         Ok(*reply.filter(|_| replies.len() == 1).with_context(|| format!("got {replies:02x?}"))?)
     }
 
-    /// A fresh request for `query`, sealed after `change`.
+    /// Returns a fresh request for `query`, sealed after `change` has been applied.
     pub fn request(
         &mut self,
         query: Query,
@@ -62,23 +60,20 @@ impl Probe {
         Ok(self.keys.seal(request))
     }
 
-    /// A fresh order without arguments, for this turn.
-    pub fn order(&mut self, opcode: Opcode, turn: u32) -> Result<Command> {
-        let (_, Welcome { now_ns: timestamp_ns, boot_id, .. }) = self.greet()?;
-        let session = self.nonce();
-        let opcode = opcode as u8;
-        let turn = turn.into();
+    /// Returns a fresh command that has no arguments.
+    pub fn command(&mut self, opcode: Opcode, sequence: u32) -> Result<Command> {
+        let (_, welcome) = self.greet()?;
         Ok(Command {
-            session,
-            opcode,
-            sequence: turn,
-            timestamp_ns,
-            boot_id,
+            session: self.nonce(),
+            opcode: opcode as u8,
+            sequence: sequence.into(),
+            timestamp_ns: welcome.now_ns,
+            boot_id: welcome.boot_id,
             ..Command::new_zeroed()
         })
     }
 
-    /// What arrives before the answer to a new hello, and that answer.
+    /// Sends a hello. Returns the datagrams that arrived before its welcome, and the welcome.
     pub fn greet(&mut self) -> Result<(Vec<Vec<u8>>, Welcome)> {
         let nonce = self.nonce();
         self.socket.send(&self.keys.seal(Hello::new(nonce)).sealed().to_datagram())?;
@@ -93,9 +88,7 @@ impl Probe {
     }
 
     fn receive(&self) -> Result<Vec<u8>> {
-        let mut buffer = [0; 2048];
-        let length = self.socket.recv(&mut buffer).context("the device did not answer")?;
-        Ok(buffer[..length].to_vec())
+        crate::receive(&self.socket).context("the device did not answer")
     }
 
     fn nonce(&mut self) -> Nonce {

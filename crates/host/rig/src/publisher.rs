@@ -9,33 +9,38 @@ use hydra_protocol::Service;
 pub use hydra_sim::Publisher;
 use hydra_sim::{Card, Conduct, example_offers, example_release};
 
-/// The one whose key the cards have.
+/// The publisher whose release key the simulated cards trust.
 pub static OWNER: LazyLock<Publisher> = LazyLock::new(Publisher::with_new_key);
 
 /// A release that the owner has signed.
 #[derive(Clone)]
 pub struct Published {
-    /// What its devices hold.
     pub reference: Arc<Reference>,
-    /// Its image and signature.
     pub package: Package,
 }
 
 impl Published {
-    /// A version of the example that offers all but the watchdog, with 16 KiB that stay the same.
+    /// Signs a version of the example that offers every recovery service but the watchdog. The
+    /// image has 16 KiB of padding that is the same in each version.
     pub fn example(version: u64, conduct: Conduct) -> Self {
         let services = [Service::Reset, Service::Heal, Service::Erase, Service::Update];
         let reference = example_release(32, version).with_offers(example_offers(&services));
         Self::new(reference, &noise(16 << 10, 0), conduct, version)
     }
 
-    /// See [`hydra_sim::image`].
+    /// Signs a release. [`hydra_sim::image`] explains the arguments.
     pub fn new(reference: Reference, padding: &[u8], conduct: Conduct, version: u64) -> Self {
         let package = OWNER.package(&reference, padding, conduct, version);
         Self { reference: reference.into(), package }
     }
 
-    /// A new card that boots it.
+    /// Signs a version of the example that has one page of table and offers only updates.
+    pub fn minimal(version: u64, padding: &[u8], conduct: Conduct) -> Self {
+        let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
+        Self::new(reference, padding, conduct, version)
+    }
+
+    /// Returns a new card that boots this release.
     pub fn card(&self) -> Card {
         OWNER.card(&self.package)
     }
@@ -46,7 +51,7 @@ impl Published {
     }
 }
 
-/// Bytes that cannot be deflated.
+/// Returns seeded random bytes, which cannot be compressed.
 pub fn noise(length: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);

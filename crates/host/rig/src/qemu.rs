@@ -1,9 +1,9 @@
-//! A device in QEMU, started by the script that `make run` uses.
+//! Boots a device in QEMU with the board's `qemu.sh`, and reads and changes its memory.
 
 use std::io::{BufRead, BufReader};
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Instant;
@@ -16,27 +16,15 @@ use hydra_verifier_core::Device;
 use tempfile::TempDir;
 
 use crate::gdb::Gdb;
-use crate::{TIMEOUT, in_checkout};
+use crate::{TIMEOUT, free_udp_address, guarded, in_checkout};
 
-/// Runs QEMU until its own input closes, which also happens if this process is killed. Once QEMU
-/// has ended, for any reason, nothing holds the console open.
-const WATCHDOG: &str = r#""$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill $!; wait"#;
-
-/// QEMU arguments under which the device's time is its instruction count, and waiting takes none.
-/// Without `sleep=off` an idle guest's clock follows the host's, and the host's delays look like stalls.
+/// QEMU arguments under which the device's time is its instruction count, and idle time is skipped.
+/// Without `sleep=off`, an idle guest's clock follows the host's, whose delays look like stalls.
 pub const COUNTING: &[&str] = &["-icount", "shift=0,sleep=off"];
-
-/// A command for `program` that ends it once its standard input, which must be piped, is closed.
-pub fn guarded(program: &Path) -> Command {
-    let mut command = Command::new("sh");
-    command.args(["-c", WATCHDOG, "sh"]).arg(program).stdin(Stdio::piped());
-    command
-}
 
 /// How to boot.
 #[derive(Clone)]
 pub struct Setup {
-    /// The board that the image was built for.
     pub board: &'static str,
     /// The Microkit configuration that the image was built for.
     pub config: &'static str,
@@ -50,7 +38,7 @@ pub struct Setup {
     pub arguments: Vec<String>,
     /// More variables for the board's `qemu.sh`.
     pub environment: Vec<(&'static str, PathBuf)>,
-    /// What the console says when the boot is done. Empty, if it says nothing.
+    /// The text on the console that marks the end of the boot. Empty for a system that prints none.
     pub ready: &'static str,
 }
 
@@ -70,16 +58,15 @@ impl Default for Setup {
 }
 
 impl Setup {
-    /// With more arguments for QEMU.
     pub fn with(mut self, arguments: &[&str]) -> Self {
         self.arguments.extend(arguments.iter().map(ToString::to_string));
         self
     }
 }
 
-/// A running device. Dropping it cuts the power.
+/// A running device. Dropping this value cuts the power.
 pub struct Qemu {
-    watchdog: Child,
+    supervisor: Child,
     console: Receiver<String>,
     seen: Vec<String>,
     address: SocketAddr,
@@ -111,10 +98,10 @@ impl Qemu {
 
     fn start(folder: &Path, setup: &Setup) -> Result<Self> {
         let layout = serde_json::from_slice(&std::fs::read(folder.join("layout.json"))?)?;
-        let address = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let address = free_udp_address()?;
         let sockets = tempfile::tempdir()?;
         let (output, console_end) = std::io::pipe()?;
-        let watchdog = guarded(&in_checkout("board").join(setup.board).join("qemu.sh"))
+        let supervisor = guarded(&in_checkout("board").join(setup.board).join("qemu.sh"))
             .arg(folder.join("loader.img"))
             .args([&address.port().to_string(), "-gdb"])
             .arg(format!("unix:{},server=on,wait=off", sockets.path().join("gdb").display()))
@@ -135,33 +122,32 @@ impl Qemu {
             lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim_end().into()))
         });
         let folder = folder.into();
-        Ok(Self { watchdog, console, seen: Vec::new(), address, folder, layout, sockets })
+        Ok(Self { supervisor, console, seen: Vec::new(), address, folder, layout, sockets })
     }
 
-    /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// The device as the verifier's library sees it.
+    /// Returns the device as the verifier's library sees it.
     pub fn device(&self) -> Result<Device> {
         let address = self.address.to_string().parse()?;
         Ok(Device { address, ..Device::load(&self.folder.join("device.toml"))? })
     }
 
-    /// `hydra-verifier attest`, aimed at this device.
+    /// Prepares `hydra-verifier attest` for this device.
     pub fn attest_command(&self) -> Command {
         self.verifier_command("attest")
     }
 
-    /// Any of the verifier's commands that takes one device.
+    /// Prepares a subcommand of `hydra-verifier` for this device.
     pub fn verifier_command(&self, name: &str) -> Command {
         let mut command = crate::verifier_command(name, &self.folder);
         command.args(["--address", &self.address.to_string()]);
         command
     }
 
-    /// Reads the console on, until a line has `text`.
+    /// Reads the console until a new line contains `text`.
     pub fn wait_for(&mut self, text: &str) -> Result<()> {
         let deadline = Instant::now() + TIMEOUT;
         while let Ok(line) =
@@ -181,12 +167,12 @@ impl Qemu {
         self.seen.extend(self.console.try_iter());
     }
 
-    /// The console, as far as it has been read.
+    /// Returns the console's output, as far as it has been read.
     pub fn console(&self) -> String {
         self.seen.join("\n")
     }
 
-    /// Lets `change` see and alter some of a domain's memory, while the machine stands still.
+    /// Pauses the guest, and lets `change` read and alter a range of a domain's memory.
     pub fn tamper<R>(
         &self,
         domain: &str,
@@ -200,14 +186,29 @@ impl Qemu {
             && at < addresses.end
         {
             let length = (PAGE as u64 - at % PAGE as u64).min(addresses.end - at) as usize;
-            let physical = self.layout.physical(domain, at);
-            let physical = physical.with_context(|| format!("{domain} has nothing at {at:#x}"))?;
+            let physical = self.physical(domain, at)?;
             pieces.push((physical, bytes.len()..bytes.len() + length));
             bytes.extend(gdb.read(physical, length)?);
         }
         let result = change(&mut bytes);
         pieces.into_iter().try_for_each(|(physical, range)| gdb.write(physical, &bytes[range]))?;
         Ok(result)
+    }
+
+    /// Writes `bytes` at a virtual address of a domain.
+    pub fn overwrite(&self, domain: &str, address: u64, bytes: &[u8]) -> Result<()> {
+        self.tamper(domain, address..address + bytes.len() as u64, |old| old.copy_from_slice(bytes))
+    }
+
+    /// Reads a static variable of a domain's program.
+    pub fn bytes(&self, domain: &str, symbol: &Symbol) -> Result<Vec<u8>> {
+        self.tamper(domain, symbol.start..symbol.end, |bytes| bytes.to_vec())
+    }
+
+    /// Translates a virtual address of a domain, by the image's layout.
+    pub fn physical(&self, domain: &str, address: u64) -> Result<u64> {
+        let physical = self.layout.physical(domain, address);
+        physical.with_context(|| format!("{domain} has nothing at {address:#x}"))
     }
 
     /// Gives QEMU's monitor a command, and waits until it is done.
@@ -220,7 +221,7 @@ impl Qemu {
         self.gdb()?.write(physical, bytes)
     }
 
-    /// Makes the watchdog's time-out two seconds, and not a minute. This does not start it.
+    /// Shortens the hardware watchdog's timeout from a minute to two seconds, without starting it.
     pub fn hurry_watchdog(&self) -> Result<()> {
         const RELOAD: u64 = 0xc;
         let mut gdb = self.gdb()?;
@@ -235,7 +236,6 @@ impl Qemu {
         Ok(())
     }
 
-    /// Where its domains' pages lie.
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -249,7 +249,7 @@ impl Qemu {
         Gdb::attach(&self.sockets.path().join("gdb"))
     }
 
-    /// The physical address of `pc`, if the first core is running that page of `domain`.
+    /// Returns the physical address of `pc`, if the first core is running that page of `domain`.
     pub(crate) fn running(&self, gdb: &mut Gdb, domain: &str, pc: u64) -> Result<Option<u64>> {
         let Some(physical) = self.layout.physical(domain, pc) else { return Ok(None) };
         let within = pc % PAGE as u64;
@@ -281,7 +281,7 @@ impl Qemu {
 
 impl Drop for Qemu {
     fn drop(&mut self) {
-        // Waiting closes the watchdog's input.
-        let _ = self.watchdog.wait();
+        // Waiting closes the supervising shell's input, upon which the shell ends QEMU.
+        let _ = self.supervisor.wait();
     }
 }

@@ -1,6 +1,6 @@
-//! A bad network between verifiers and a device, on loopback.
+//! A UDP relay on loopback, with which a test can drop, delay, change or record datagrams.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -11,7 +11,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use hydra_protocol::Sealed;
 use hydra_sim::Link;
+
+/// Returns the opcode of a datagram that is a command. No key is needed to read it.
+pub fn opcode_of(datagram: &[u8]) -> Option<u8> {
+    Sealed::<hydra_protocol::Command>::peek(datagram).map(|command| command.opcode)
+}
 
 /// Passes datagrams between the device and the latest verifier, until it is dropped.
 pub struct Relay {
@@ -25,7 +31,7 @@ impl Relay {
         Self::through(device, move |datagram| link.carry(datagram))
     }
 
-    /// Likewise, with `carry` to say what arrives for each datagram.
+    /// Starts relaying to `device`. `carry` maps each datagram to the datagrams that arrive.
     pub fn through(
         device: SocketAddr,
         carry: impl FnMut(&[u8]) -> Vec<Vec<u8>> + Send + 'static,
@@ -33,22 +39,22 @@ impl Relay {
         Self::delaying(device, Duration::ZERO, carry)
     }
 
-    /// Likewise, and each datagram arrives so much later.
+    /// Does what [`Self::through`] does, and delays each datagram.
     pub fn delaying(
         device: SocketAddr,
         delay: Duration,
         mut carry: impl FnMut(&[u8]) -> Vec<Vec<u8>> + Send + 'static,
     ) -> Result<Self> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let socket = crate::udp_socket()?;
         socket.set_read_timeout(Some(Duration::from_millis(100)))?;
         let relay = Self { address: socket.local_addr()?, lost: Arc::default() };
         let lost = Arc::downgrade(&relay.lost);
-        let exit = socket.try_clone()?;
-        let (line, in_flight) = mpsc::channel();
+        let sender = socket.try_clone()?;
+        let (queue, in_flight) = mpsc::channel();
         thread::spawn(move || {
             for (due, datagram, to) in in_flight as Receiver<(Instant, Vec<u8>, SocketAddr)> {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                let _ = exit.send_to(&datagram, to);
+                let _ = sender.send_to(&datagram, to);
             }
         });
         thread::spawn(move || {
@@ -56,41 +62,43 @@ impl Relay {
             let mut buffer = [0; 2048];
             while let Some(lost) = lost.upgrade() {
                 let Ok((length, from)) = socket.recv_from(&mut buffer) else { continue };
+                if from != device {
+                    verifier = Some(from);
+                }
                 let to = if from == device { verifier } else { Some(device) };
-                verifier = if from == device { verifier } else { Some(from) };
                 let arrivals = carry(&buffer[..length]);
                 lost.fetch_add(arrivals.iter().all(|a| *a != buffer[..length]).into(), Relaxed);
                 for (datagram, to) in arrivals.into_iter().filter_map(|a| Some((a, to?))) {
-                    let _ = line.send((Instant::now() + delay, datagram, to));
+                    let _ = queue.send((Instant::now() + delay, datagram, to));
                 }
             }
         });
         Ok(relay)
     }
 
-    /// One that passes everything on, and the datagrams that it has seen.
+    /// Starts a relay that passes everything on. The receiver gets a copy of each datagram.
     pub fn recording(device: SocketAddr) -> Result<(Self, Receiver<Vec<u8>>)> {
-        let (keep, kept) = mpsc::channel();
+        let (record, recorded) = mpsc::channel();
         let carry = move |datagram: &[u8]| {
-            let _ = keep.send(datagram.to_vec());
+            let _ = record.send(datagram.to_vec());
             vec![datagram.into()]
         };
-        Ok((Self::through(device, carry)?, kept))
+        Ok((Self::through(device, carry)?, recorded))
     }
 
-    /// Where verifiers should send.
+    /// Returns the address that verifiers should use in place of the device's.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// A command of the verifier through it, for the device whose files are in `folder`.
+    /// Prepares a subcommand of `hydra-verifier` that reaches the device through this relay.
     pub fn verifier_command(&self, name: &str, folder: &Path) -> Command {
         let mut command = crate::verifier_command(name, folder);
         command.args(["--address", &self.address.to_string()]);
         command
     }
 
-    /// How many datagrams did not get through whole.
+    /// Returns how many datagrams were dropped or changed.
     pub fn lost(&self) -> usize {
         self.lost.load(Relaxed)
     }

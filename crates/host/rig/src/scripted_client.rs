@@ -1,16 +1,18 @@
-//! Makes requests of the vault through the puppets of `tests/hostile`.
+//! Makes requests of the vault through the scripted client, `tests/hostile/src/bin/puppet.rs`.
+//!
+//! Both sides share a control panel: a region of memory that the rig reaches through the debugger.
 
 use anyhow::Result;
 use hydra_vault_client::{DATA_BYTES, Error, Request};
 
 use crate::{Qemu, Variant, poll};
 
-/// A puppet's own measured memory, which it can write and should not.
+/// The address of a client's measured data, which the client can write but should not.
 pub const FIXED: u64 = 0x1000_0000;
 
 const PANEL_BYTES: u64 = 0x5000;
 
-// Words of the panel. From `ASKED` on it is a mailbox, as `hydra_vault.h` lays that out.
+// The indices of the panel's words. From `ASKED` on, the panel is a mailbox as in `hydra_vault.h`.
 const REPEATS: u64 = 0;
 const ELAPSED_NS: u64 = 1;
 const FLIP: u64 = 2;
@@ -22,13 +24,11 @@ const STATUS: u64 = 14;
 const LENGTH: u64 = 15;
 const DATA: u64 = 16;
 
-/// The domains' names.
-pub const PUPPETS: [&str; 2] = ["alice", "mallory"];
+const CLIENTS: [&str; 2] = ["alice", "mallory"];
 
-/// What the vault says.
 pub type Answer = Result<Vec<u8>, Error>;
 
-/// The puppet with this number, in a running device.
+/// A scripted client in a running device: 0 is `alice`, and 1 is `mallory`.
 pub struct ScriptedClient<'a>(pub &'a Qemu, pub usize);
 
 fn panel(number: usize) -> u64 {
@@ -36,11 +36,11 @@ fn panel(number: usize) -> u64 {
 }
 
 impl Variant {
-    /// With both puppets beside the workload, as clients of the vault.
+    /// Adds both scripted clients beside the workload, and a domain that wakes them regularly.
     pub fn with_vault_clients(self) -> Self {
         let mut domains = String::new();
         let mut rest = String::new();
-        for (number, name) in PUPPETS.into_iter().enumerate() {
+        for (number, name) in CLIENTS.into_iter().enumerate() {
             domains += &format!(
                 r#"<protection_domain name="{name}" id="{}" priority="20" stack_size="0x1_0000">
                   <program_image path="puppet.elf"/>
@@ -60,8 +60,7 @@ impl Variant {
         let metronome = r#"<protection_domain name="metronome" priority="21" budget="100" period="5000">
             <program_image path="metronome.elf"/></protection_domain>"#;
         let anchor = "<!-- Parses whatever";
-        self.replace(anchor, &(domains + anchor))
-            .replace("</system>", &(rest + metronome + "</system>"))
+        self.replace(anchor, &(domains + anchor)).in_system(&(rest + metronome))
     }
 }
 
@@ -71,7 +70,7 @@ impl ScriptedClient<'_> {
         self.start(request, 1).and_then(|()| self.answer())
     }
 
-    /// Has it make the same request so many times, or until one fails.
+    /// Makes the client repeat a request `times` times, or until it fails.
     pub fn start(&self, request: &Request, times: u64) -> Result<()> {
         let Request { operation, number, flags, inputs } = *request;
         let head = [operation as u64, number, flags.0]
@@ -85,13 +84,13 @@ impl ScriptedClient<'_> {
         gdb.write(self.address(ASKED), &(asked + 1).to_le_bytes())
     }
 
-    /// Whether the last of them has been answered.
+    /// Returns whether the last repetition of the request has been answered.
     pub fn is_answered(&self) -> Result<bool> {
         let words = self.0.gdb()?.read(self.address(ASKED), 8 * (ANSWERED - ASKED + 1) as usize)?;
         Ok(words[..8] == words[8..])
     }
 
-    /// Waits for that answer.
+    /// Waits for the answer to the last repetition of the request.
     pub fn answer(&self) -> Result<Answer> {
         poll(|| self.is_answered())?;
         let length = DATA_BYTES.min(self.word(LENGTH)? as usize);
@@ -101,17 +100,17 @@ impl ScriptedClient<'_> {
         })
     }
 
-    /// By the device's clock, from the first request to that answer.
+    /// Returns the device's time from the first repetition of the request to the last answer.
     pub fn elapsed_ns(&self) -> Result<u64> {
         self.word(ELAPSED_NS)
     }
 
-    /// Has it flip a bit of its own memory, as an exploit would.
+    /// Makes the client flip a bit of its own memory, as an exploit would.
     pub fn flip(&self, address: u64) -> Result<()> {
         self.set_and_wait(FLIP, address)
     }
 
-    /// Has it fill its mailbox with junk, and notify the vault, so many times.
+    /// Makes the client fill its mailbox with junk and notify the vault, `times` times.
     pub fn scribble(&self, times: u64) -> Result<()> {
         self.set_and_wait(SCRIBBLES, times)
     }
@@ -126,6 +125,6 @@ impl ScriptedClient<'_> {
     }
 
     fn word(&self, word: u64) -> Result<u64> {
-        Ok(u64::from_le_bytes(self.0.gdb()?.read(self.address(word), 8)?.as_chunks().0[0]))
+        self.0.gdb()?.word(self.address(word))
     }
 }

@@ -1,4 +1,4 @@
-//! The signer example on seL4, beside Linux, with root's shell on that.
+//! Builds and boots the signer example on seL4 beside Linux, and drives root's shell on Linux.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -8,18 +8,18 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::{Qemu, Setup, TIMEOUT, in_checkout, tool};
+use crate::{Qemu, Setup, TIMEOUT, image_script, in_checkout, stdout_of, tool};
 
 /// The user's PIN, which the shell has in `HYDRA_PIN`.
 pub const PIN: &str = "1234";
 
-/// Where Linux has the module.
+/// The path of HYDRA's PKCS #11 module in Linux.
 pub const MODULE: &str = "/usr/lib/libhydra_pkcs11.so";
 
-/// The link's physical address.
+/// The physical address of the link: the memory that Linux shares with the PKCS #11 token.
 pub const LINK: u64 = 0x1_1000_0000;
 
-/// The shell prints this and a command's status. Its echo of the command has no such line.
+/// The shell prints this, and a command's exit status, after each command.
 const DONE: &str = "status=";
 
 /// A release, a device and its card.
@@ -28,15 +28,14 @@ pub struct Tee {
     linux: PathBuf,
 }
 
-/// Both systems, running. Dropping it cuts the power.
-pub struct Pair {
-    /// The machine.
+/// Both systems, running in one machine. Dropping this value cuts the power.
+pub struct RunningTee {
     pub qemu: Qemu,
     console: BufReader<UnixStream>,
 }
 
 impl Tee {
-    /// Builds it as `docs/guides/linux.md` does, from the folders `kit` and `linux` in `built`.
+    /// Builds the example as `docs/guides/linux.md` does, from `kit` and `linux` in `built`.
     pub fn new(built: &Path) -> Result<Self> {
         let built = std::path::absolute(in_checkout(built))?;
         let tee = Self { folder: tempfile::tempdir()?, linux: built.join("linux") };
@@ -45,20 +44,17 @@ impl Tee {
             "$0" provision --release v1 --out fleet --id a
             "$0" counter --release v1 --card v1/counter.img
             cp fleet/a/* v1 && cp -R fleet/_references ."#;
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).arg(tool("hydra-image").get_program()).current_dir(&tee.folder);
-        let output = shell.env("HYDRA_KIT", built.join("kit")).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        stdout_of(&mut image_script(script, tee.folder.path(), &built.join("kit")))?;
         Ok(tee)
     }
 
-    /// A file in its folder. The release's and the device's are in `v1`.
+    /// Returns a path in the folder. The files of the release and of the device are in `v1`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// Boots both, and waits for Linux's shell.
-    pub fn boot(&self) -> Result<Pair> {
+    /// Boots both systems, and waits for Linux's shell.
+    pub fn boot(&self) -> Result<RunningTee> {
         let sockets = tempfile::tempdir()?;
         let path = sockets.path().join("console");
         let listener = UnixListener::bind(&path)?;
@@ -71,42 +67,36 @@ impl Tee {
         let qemu = Qemu::boot(&self.path("v1"), &setup)?;
         let (console, _) = listener.accept()?;
         console.set_read_timeout(Some(TIMEOUT))?;
-        let mut pair = Pair { qemu, console: BufReader::new(console) };
-        pair.read_until(|line| line.starts_with("Linux is ready"))?;
-        pair.run(&format!(
+        let mut machine = RunningTee { qemu, console: BufReader::new(console) };
+        machine.read_until(|line| line.starts_with("Linux is ready"))?;
+        machine.run(&format!(
             "stty -echo; exec 2>&1; export PS1= HYDRA_PIN={PIN} HYDRA_SO_PIN=12345678; echo"
         ))?;
-        Ok(pair)
+        Ok(machine)
     }
 
-    /// Has Linux fetch evidence for a key, and returns a third party's
-    /// command to appraise them. `label.csr` must be in the shell's folder.
-    pub fn appraisal(&self, pair: &mut Pair, label: &str) -> Result<Command> {
+    /// Makes Linux fetch evidence for a key, and returns the command with which a third party
+    /// appraises that evidence. The key's `LABEL.csr` must be in the shell's folder.
+    pub fn appraisal(&self, machine: &mut RunningTee, label: &str) -> Result<Command> {
         let nonce = format!("{:032x}", fastrand::u128(..));
-        pair.ok(&format!("hydra-tee evidence {label} --nonce {nonce} >evidence.cbor"))?;
+        machine.ok(&format!("hydra-tee evidence {label} --nonce {nonce} >evidence.cbor"))?;
         for file in ["evidence.cbor", &format!("{label}.csr")] {
-            let text = pair.ok(&format!("xxd -p {file}"))?;
-            std::fs::write(
-                self.path(file),
-                hex::decode(String::from_iter(text.split_whitespace()))?,
-            )?;
+            let text = machine.ok(&format!("xxd -p {file}"))?;
+            let digits = String::from_iter(text.split_whitespace());
+            std::fs::write(self.path(file), hex::decode(digits)?)?;
         }
-        let mut enrol = pair.qemu.verifier_command("evidence");
-        let enrolled = enrol
-            .args(["--timeout", "60", "--public-key", "--out"])
-            .arg(self.path("device.pem"))
-            .output()?;
-        ensure!(enrolled.status.success(), "{}", String::from_utf8_lossy(&enrolled.stderr));
+        let mut enrol = machine.qemu.verifier_command("evidence");
+        enrol.args(["--timeout", "60", "--public-key", "--out"]).arg(self.path("device.pem"));
+        stdout_of(&mut enrol)?;
         let mut command = tool("hydra-verifier");
         let files = "--evidence evidence.cbor --public-key device.pem --reference v1/reference.bin";
-        command
-            .current_dir(&self.folder)
-            .args(format!("appraise {files} --request {label}.csr --nonce {nonce}").split(' '));
+        let line = format!("appraise {files} --request {label}.csr --nonce {nonce}");
+        command.current_dir(&self.folder).args(line.split(' '));
         Ok(command)
     }
 }
 
-impl Pair {
+impl RunningTee {
     /// Types a line, and does not wait.
     pub fn type_line(&mut self, line: &str) -> Result<()> {
         Ok(writeln!(self.console.get_mut(), "{line}")?)
@@ -121,14 +111,14 @@ impl Pair {
         Ok((status(&text).unwrap_or(-1), printed.into()))
     }
 
-    /// The same for one that must succeed.
+    /// Runs a line of the shell that must succeed, and returns all that it printed.
     pub fn ok(&mut self, line: &str) -> Result<String> {
         let (status, printed) = self.run(line)?;
         ensure!(status == 0, "`{line}` ended with {status}:\n{printed}");
         Ok(printed)
     }
 
-    /// Reads the console on, up to and with a line that meets a condition.
+    /// Reads the console up to and including the first line that `is_last` accepts.
     pub fn read_until(&mut self, is_last: impl Fn(&str) -> bool) -> Result<String> {
         let mut text = String::new();
         loop {

@@ -1,16 +1,16 @@
-//! Other people's systems, as their own builds left them in the folder `HYDRA_THIRD_PARTY`.
+//! Finds and reaches other projects' systems, which were built in the folder `HYDRA_THIRD_PARTY`.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::{MACHINE, Qemu, TIMEOUT};
+use crate::{MACHINE, Qemu, free_udp_address, receive, udp_socket};
 
-/// Where HYDRA is on a network whose other clients use DHCP.
+/// HYDRA's static address on a network whose other clients use DHCP.
 pub const HYDRA_IP: &str = "10.0.2.100/24";
 
-/// The description of one of them. Its programs lie beside it.
+/// Returns the path of a system's description, if it was built. Its programs lie beside it.
 pub fn description(name: &str) -> Option<PathBuf> {
     let folder = PathBuf::from(std::env::var_os("HYDRA_THIRD_PARTY")?);
     let folder = folder.join(MACHINE.third_party).join(name);
@@ -25,7 +25,7 @@ pub fn reach_hydra(qemu: &Qemu) -> Result<()> {
     qemu.monitor(&format!("hostfwd_add net udp:{address}-{ip}:7878"))
 }
 
-/// A socket that is connected to the UDP echo of echo_server's first client.
+/// Returns a socket that is connected to the UDP echo service of echo_server's first client.
 pub fn reach_echo(qemu: &mut Qemu) -> Result<UdpSocket> {
     const LEASE: &str = "IP address for netif client0 is: ";
     if !qemu.console().contains(LEASE) {
@@ -34,24 +34,22 @@ pub fn reach_echo(qemu: &mut Qemu) -> Result<UdpSocket> {
     let console = qemu.console();
     let ip = console.split(LEASE).nth(1).and_then(|rest| rest.lines().next());
     let ip: Ipv4Addr = ip.context("no address follows")?.trim().parse()?;
-    let bind = || UdpSocket::bind((Ipv4Addr::LOCALHOST, 0));
-    let (socket, free): (_, SocketAddr) = (bind()?, bind()?.local_addr()?);
+    let socket = udp_socket()?;
+    let free = free_udp_address()?;
     qemu.monitor(&format!("hostfwd_add net udp:{free}-{ip}:1235"))?;
     socket.connect(free)?;
-    socket.set_read_timeout(Some(TIMEOUT))?;
     Ok(socket)
 }
 
-/// Sends one datagram there, and waits for it to come back.
+/// Sends a datagram to the echo service, and waits for it to come back.
 pub fn echo(socket: &UdpSocket, datagram: &[u8]) -> Result<()> {
     socket.send(datagram)?;
     wait_for_echo(socket, datagram)
 }
 
-/// Waits for a datagram that has been sent there.
+/// Waits for the echo of a datagram that has been sent.
 pub fn wait_for_echo(socket: &UdpSocket, datagram: &[u8]) -> Result<()> {
-    let mut buffer = [0; 2048];
-    let length = socket.recv(&mut buffer).context("a datagram was lost")?;
-    anyhow::ensure!(buffer[..length] == *datagram, "the echo differs");
+    let echo = receive(socket).context("a datagram was lost")?;
+    anyhow::ensure!(echo == datagram, "the echo differs");
     Ok(())
 }

@@ -7,7 +7,7 @@ use hydra_builder::Program;
 
 use crate::{Probe, Qemu};
 
-/// Domains run below this, and the kernel and the firmware above.
+/// Domains run below this virtual address, and the kernel and the firmware above it.
 const KERNEL: u64 = 1 << 31;
 
 impl Qemu {
@@ -27,9 +27,9 @@ impl Qemu {
         }
     }
 
-    /// Sends `datagram`, and counts from attest's waking until it sleeps again or wakes net.
+    /// Sends `datagram`, and counts instructions from attest's waking until it sleeps or wakes net.
     ///
-    /// The counts are by attest's function, `kernel` and `fault handler`.
+    /// The counts are by attest's function, and for `kernel`, `fault handler` and `other domains`.
     pub fn trace(
         &self,
         attest: &Program,

@@ -3,23 +3,24 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hydra_builder::Release;
 use tempfile::TempDir;
 
-use crate::{Qemu, Setup, identity, tool};
+use crate::{Qemu, Setup, identity, stdout_of, tool};
 
 /// A folder with the release key `owner`, a folder for each release, and one device's `card.img`.
 pub struct UpdateRig(TempDir);
 
 impl UpdateRig {
-    /// One with nothing but the key.
+    /// Creates the folder, with nothing in it but the release key.
     pub fn new() -> Result<Self> {
         let update_rig = Self(tempfile::tempdir()?);
         update_rig.make_key("owner").map(|()| update_rig)
     }
 
-    /// One whose device has this release on its card, as version 1. Both are in the folder `v1`.
+    /// Creates the folder, and a device whose card has `release` as version 1. The files of both
+    /// are in `v1`.
     pub fn with_device(release: &Release) -> Result<Self> {
         let update_rig = Self::new()?;
         release.write_device(&identity(), &update_rig.path("v1"))?;
@@ -27,7 +28,6 @@ impl UpdateRig {
         update_rig.make_card("v1", "v1").map(|()| update_rig)
     }
 
-    /// A file in it.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -54,28 +54,24 @@ impl UpdateRig {
     /// Makes the card, from the folders of a release and of a device.
     pub fn make_card(&self, release: &str, device: &str) -> Result<()> {
         let from = format!("--release {release} --device {device}/device.toml");
-        self.run(
-            tool("hydra-image"),
-            &format!("card {from} --certificate owner.crt --card card.img"),
-        )
+        let line = format!("card {from} --certificate owner.crt --card card.img");
+        self.run(tool("hydra-image"), &line)
     }
 
-    /// Has Debian's U-Boot start whatever the card says.
+    /// Boots Debian's U-Boot, which starts the release that the card selects.
     pub fn boot(&self, mut setup: Setup) -> Result<Qemu> {
         let u_boot = std::env::var_os("STOCK_U_BOOT").context("run this through make")?;
         setup.environment.extend([("FIRMWARE", u_boot.into()), ("IDENTITY", "".into())]);
-        self.boot_first_release(setup)
+        self.boot_directly(setup)
     }
 
-    /// Has QEMU start `v1` itself, with the card attached. That is quicker, and no trial ever starts.
-    pub fn boot_first_release(&self, mut setup: Setup) -> Result<Qemu> {
+    /// Boots `v1` without U-Boot, with the card attached. This is quicker, but starts no trial.
+    pub fn boot_directly(&self, mut setup: Setup) -> Result<Qemu> {
         setup.environment.push(("COUNTER", self.path("card.img")));
         Qemu::boot(&self.path("v1"), &setup)
     }
 
     fn run(&self, mut command: Command, line: &str) -> Result<()> {
-        let output = command.current_dir(&self.0).args(line.split(' ')).output()?;
-        ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        stdout_of(command.current_dir(&self.0).args(line.split(' '))).map(drop)
     }
 }

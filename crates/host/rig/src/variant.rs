@@ -1,7 +1,8 @@
-//! Builds variants of `system.xml`. A variant that no longer fits that file panics.
+//! Builds variants of `system.xml` by replacing text in it. A replacement that no longer matches
+//! panics, so that no test silently runs on the wrong system.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hydra_builder::deploy::Identity;
@@ -12,7 +13,6 @@ use crate::{MACHINE, in_checkout};
 
 /// A system description, and how to build it.
 pub struct Variant {
-    /// The description.
     pub xml: String,
     /// A folder under `board`.
     pub board: &'static str,
@@ -25,41 +25,50 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// Exactly what `make image` builds.
+    /// Returns exactly what `make image` builds.
     pub fn shipped() -> Self {
         let xml = include_str!("../../../../system.xml").into();
         Self { xml, board: MACHINE.board, config: "release", profile: None, programs: None }
     }
 
-    /// With the malware as its workload, able to read the request ring.
+    /// Returns the system with the malware as its workload, able to read the request ring.
     pub fn infected() -> Self {
         let wiretap = r#"<map mr="requests" vaddr="0x4000_0000" perms="r" hydra:as="wiretap"/>"#;
         Self::shipped().running("malware").in_workload(wiretap)
     }
 
-    /// With a blank 64 KiB table, which is quicker to build.
+    /// Returns the system with a blank 64 KiB table, which is quicker to build.
     pub fn small() -> Self {
         Self::shipped().replace(r#"prefill_path="tables.bin""#, r#"size="0x1_0000""#)
     }
 
-    /// With the table in 2 MiB pages.
+    /// Takes the ELF files from `folder`.
+    pub fn with_programs(self, folder: &Path) -> Self {
+        Self { programs: Some(folder.into()), ..self }
+    }
+
+    pub fn with_profile(self, profile: &str) -> Self {
+        Self { profile: Some(profile.into()), ..self }
+    }
+
+    /// Puts the table in 2 MiB pages.
     pub fn with_large_pages(self) -> Self {
         self.replace(r#"name="tables" page_size="0x1000""#, r#"name="tables""#)
     }
 
-    /// With the workload on a core of its own, where it needs no budget.
+    /// Moves the workload to a core of its own, where it needs no budget.
     pub fn on_two_cores(self) -> Self {
         let moved = self.replace(r#"budget="400" period="1000""#, r#"cpu="1""#);
         Self { config: "smp-release", ..moved }
     }
 
-    /// With these recovery services under any profile, and any more attributes for them.
+    /// Offers these recovery services under any profile, with `more` attributes for them.
     pub fn offering(self, services: &str, more: &str) -> Self {
         let offers = format!(r#"offers="{services}" {more}"#);
         self.replace(r#"offers="reset heal" profile="research""#, &offers)
     }
 
-    /// With a program of `tests/hostile` as the workload.
+    /// Replaces the workload by a program of `tests/hostile`.
     pub fn running(self, program: &str) -> Self {
         self.replace("workload.elf", &format!("{program}.elf"))
     }
@@ -67,8 +76,12 @@ impl Variant {
     /// Gives the workload a page that is neither attested nor reset.
     pub fn with_scratch(self) -> Self {
         let map = r#"<map mr="scratch" vaddr="0x3000_0000" hydra:as="scratch"/>"#;
-        self.replace("</system>", r#"<memory_region name="scratch" size="0x1000"/></system>"#)
-            .in_workload(map)
+        self.in_system(r#"<memory_region name="scratch" size="0x1000"/>"#).in_workload(map)
+    }
+
+    /// Adds elements at the end of the system.
+    pub fn in_system(self, xml: &str) -> Self {
+        self.replace("</system>", &format!("{xml}</system>"))
     }
 
     /// Adds elements to the workload.
@@ -84,12 +97,12 @@ impl Variant {
         self
     }
 
-    /// The number of the line that has `text`.
+    /// Returns the number of the first line that contains `text`.
     pub fn line_of(&self, text: &str) -> usize {
         self.xml.lines().position(|line| line.contains(text)).expect(text) + 1
     }
 
-    /// Builds it with the SDK that the Makefile names.
+    /// Builds the release.
     pub fn build(&self) -> Result<Release> {
         let folder = tempfile::tempdir()?;
         let system = folder.path().join("variant.xml");
@@ -97,7 +110,7 @@ impl Variant {
         Release::build(&Inputs {
             system,
             board: in_checkout("board").join(self.board),
-            sdk: in_checkout(std::env::var_os("MICROKIT_SDK").context("run this through make")?),
+            sdk: sdk()?,
             config: self.config.into(),
             search_path: vec![
                 self.programs.clone().unwrap_or_else(|| programs(self.board, self.config)),
@@ -108,12 +121,22 @@ impl Variant {
     }
 }
 
-/// Where `make test` leaves the ELF files for a board and a configuration.
+/// Returns the folder of the Microkit SDK.
+pub fn sdk() -> Result<PathBuf> {
+    Ok(in_checkout(std::env::var_os("MICROKIT_SDK").context("run this through make")?))
+}
+
+/// Returns the path of the SDK's kernel for the `virt` board.
+pub fn kernel_elf() -> Result<PathBuf> {
+    Ok(sdk()?.join("board").join(MACHINE.board).join("release/elf/sel4.elf"))
+}
+
+/// Returns the folder in which `make test` leaves the ELF files for a board and a configuration.
 pub fn programs(board: &str, config: &str) -> PathBuf {
     in_checkout("build/test").join(board).join(config)
 }
 
-/// A device on DHCP.
+/// Returns the identity of a device that uses DHCP.
 pub fn identity() -> Identity {
     Identity {
         address: "127.0.0.1".parse().ok(),
@@ -121,7 +144,7 @@ pub fn identity() -> Identity {
     }
 }
 
-/// The files of a new device, with a key of its own.
+/// Writes the files of a new device, with a key of its own, to a temporary folder.
 pub fn provision(release: &Release) -> TempDir {
     let folder = tempfile::tempdir().expect("there is room for a folder");
     release.write_device(&identity(), folder.path()).expect("there is room for a device");

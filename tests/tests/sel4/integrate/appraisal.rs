@@ -1,13 +1,12 @@
 //! The pump with a vault gets the same answer through every interface, in each state.
 
+use hydra_tests::Fleet;
 use hydra_tests::interfaces::{Interface, Subject};
-use hydra_tests::{Fleet, Watcher, poll};
 use hydra_vault_client::Error;
 
 use super::*;
-use crate::rig::{assert_ends, outcome_through};
 
-/// Added to the example's own file.
+/// The lines that are added to the example's `attest.toml`.
 const SERVICES: &str = "restart = true
 
 [recovery]
@@ -18,8 +17,8 @@ watchdog-seconds = 3600
 [vault.clients.pump]
 ";
 
-/// Lets the test have the pump flip a bit of its own memory, and use a key.
-const PUPPET: &str = r#"
+/// C code that is added to the pump, so that the test can make it flip a bit or use a key.
+const REMOTE_CONTROL: &str = r#"
 #include <hydra_vault.h>
 
 volatile uint8_t *volatile to_flip;
@@ -65,11 +64,11 @@ impl Pump {
         self.qemu.variable("pump", self.program.symbol(name).unwrap(), |words| words[0]).unwrap()
     }
 
-    /// Sets one of the puppet's words, and waits until the pump has acted on it.
+    /// Sets a variable of `REMOTE_CONTROL`, and waits until the pump has acted on it.
     fn tell(&self, name: &str, value: u64) {
         let symbol = self.program.symbol(name).unwrap();
         self.qemu.variable("pump", symbol, |words| words[0] = value).unwrap();
-        poll(|| Ok(self.word(name) == 0)).unwrap();
+        wait_until(|| self.word(name) == 0);
     }
 
     fn address_of(&self, name: &str) -> u64 {
@@ -86,23 +85,16 @@ impl Pump {
     }
 }
 
-fn example(file: &str) -> String {
-    fs::read_to_string(in_checkout("examples/pump").join(file)).unwrap()
-}
-
 fn boot() -> (Project, Pump) {
     let project = Project::new();
-    let source = example("pump.c").replace("        dose();", "dose(); obey();");
-    project.write("pump.c", format!("void obey(void);\n{source}{PUPPET}"));
+    let source = example("pump/pump.c").replace("        dose();", "dose(); obey();");
+    project.write("pump.c", format!("void obey(void);\n{source}{REMOTE_CONTROL}"));
     project.compile(&project.path("pump.c"));
-    let attest = example("attest.toml").replace("version = 1\n", "") + SERVICES;
-    project.integrate(&example("pump.system"), &attest).unwrap();
+    let attest = example("pump/attest.toml").replace("version = 1\n", "") + SERVICES;
+    project.integrate(&example("pump/pump.system"), &attest).unwrap();
     project.write("trim", [9, 1, 0, 0]);
     project.provision("a", "--data pump/trim=trim");
-    outcome(&mut project.hydra_image("counter --release v1 --card card")).unwrap();
-    let environment =
-        vec![("IDENTITY", project.path("fleet/a/identity.bin")), ("COUNTER", project.path("card"))];
-    let qemu = Qemu::boot(&project.path("v1"), &Setup { environment, ..Setup::default() }).unwrap();
+    let qemu = project.boot_with_card("a");
     let program = project.program("pump.elf");
     (project, Pump { qemu, program })
 }
@@ -162,8 +154,7 @@ fn healing_a_restored_write_restarts_the_pump_and_only_then_is_it_acknowledged_i
     let address = pump.qemu.address().to_string();
     let fleet = Fleet::new(project.folder.path());
     fleet.run(&["device", "add", device.to_str().unwrap(), "--address", &address]).unwrap();
-    let _watcher =
-        Watcher::start(&mut fleet.watch_command(&["--period", "30m", "--timeout", "2m"])).unwrap();
+    let _watcher = fleet.start_watcher(&["--period", "30m", "--timeout", "2m"]).unwrap();
     fleet.wait_for("a", "matches").unwrap();
     assert_eq!(pump.ask_vault(GENERATE), None);
 
@@ -180,8 +171,7 @@ fn healing_a_restored_write_restarts_the_pump_and_only_then_is_it_acknowledged_i
     // The pump never writes `status` by itself, so only a restart takes this mark off.
     let status = pump.program.symbol("status").unwrap();
     pump.qemu.variable("pump", status, |words| words[0] = MARK).unwrap();
-    let mut heal = verifier_command("heal", &device);
-    let outcome = outcome_through(heal.args(["--address", &address]), "heal");
+    let outcome = project.operate(&pump.qemu, "heal");
     assert_ends(&outcome, "done", "pump restarted");
     assert!(pump.word("status") == 0 && outcome["needs_reboot"] == json!(["pump"]), "{outcome}");
     assert_eq!(pump.ask_vault(SIGN), Some(Error::Written));

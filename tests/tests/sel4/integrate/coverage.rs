@@ -1,4 +1,4 @@
-//! What is measured unasked, and what a verdict says of the rest.
+//! What `integrate` measures by default, and what a verdict says of the rest.
 
 use super::*;
 
@@ -50,21 +50,17 @@ fn code_that_nothing_measures_is_refused_until_declared_and_then_always_shown_in
         &sensor("loader", r#"priority="10""#, &map("rw")),
     ]);
     for attest in ["", "[attest.meter]\nmutable = ['plugin']"] {
-        let error = project.integrate(&system, attest).unwrap_err();
-        assert!(
-            error.contains("app.system:3: meter can run plugin, which nothing measures"),
-            "{error}"
-        );
+        let expected = "app.system:3: meter can run plugin, which nothing measures";
+        project.refuses(&system, attest, &[expected]);
     }
     project.integrate(&system, "unmeasured-code = ['plugin']").unwrap();
     let (qemu, json) = project.start(Setup::default());
     assert_eq!(json["unmeasured_code"], json!([{"pd": "meter", "what": "plugin"}]));
-    // The first release's verifier shows only this list.
+    // The verifier of release 0.1.0 shows only this list.
     assert!(lists(&json["not_measured"], "meter", "plugin (executable)"), "{json}");
     for more in [&[][..], &["--incremental"], &["--region", "loader/code"]] {
-        let mut command = verifier_command("attest", &project.path("fleet/a"));
-        let said = outcome(command.args(["--address", &qemu.address().to_string()]).args(more));
-        assert!(said.unwrap().contains("it can run code that is not measured, in plugin of meter"));
+        let said = succeeds(project.verifier("attest", "a", &qemu).args(more));
+        assert!(said.contains("it can run code that is not measured, in plugin of meter"));
     }
 
     // The other way out is to measure it.

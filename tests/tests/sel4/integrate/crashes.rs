@@ -1,19 +1,17 @@
 //! Every domain's crash is seen and named, whoever its parent is.
 
-use hydra_tests::poll;
-
 use super::*;
 
 const WRITE: u64 = 1;
 const TRAP: u64 = 2;
 const CALL: u64 = 3;
 
-/// A domain that runs `crasher.elf`.
+/// Returns the XML of a domain that runs `crasher.elf`.
 fn crasher(name: &str, attributes: &str, inside: &str) -> String {
     sensor(name, attributes, inside).replacen("sensor.elf", "crasher.elf", 1)
 }
 
-/// One that does what the test commands.
+/// Returns the XML of a crasher that polls its variable `command`, which the test sets.
 fn polling(name: &str, attributes: &str, inside: &str) -> String {
     let polls = r#"<map mr="page" vaddr="0x3000_0000" perms="r" setvar_vaddr="polls"/>"#;
     let attributes = format!(r#"priority="10" budget="200" period="10000" {attributes}"#);
@@ -76,7 +74,7 @@ fn each_crash_is_named_and_a_parent_still_answers_its_childs_faults_in_c() {
     ];
     for (count, (actor, action, domain, function, address)) in (1..).zip(cases) {
         command(actor, action);
-        poll(|| Ok(crashes()["count"] == count)).unwrap();
+        wait_until(|| crashes()["count"] == count);
         let crash = &crashes()["last"];
         let named = [&crash["domain"], &crash["function"], &crash["address"]];
         assert_eq!(named, [&json!(domain), &json!(function), &address], "{crash}");
@@ -86,7 +84,8 @@ fn each_crash_is_named_and_a_parent_still_answers_its_childs_faults_in_c() {
 
     // The parent got each fault once, from the kernel, and its reply let the child go on.
     poll(|| Ok(word("child", "survived")? == 1 && word("caller", "survived")? == 1)).unwrap();
-    assert_eq!((word("boss", "faults").unwrap(), &crashes()["count"]), (3, &json!(6)));
+    assert_eq!(word("boss", "faults").unwrap(), 3);
+    assert_eq!(crashes()["count"], 6);
     assert_eq!(word("plain", "survived").unwrap() + word("client", "survived").unwrap(), 0);
 
     // A later crash of the same child is seen too.
@@ -115,7 +114,6 @@ fn what_cannot_be_watched_as_declared_is_refused_by_name_in_c() {
             "attest.toml:4: only a trial waits",
         ),
     ] {
-        let error = project.integrate(&system, attest).unwrap_err();
-        assert!(error.contains(why), "{error}");
+        project.refuses(&system, attest, &[why]);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The virt machine's network card, disk and entropy source, all in one domain.
+/// Returns a system whose one domain drives the network card, the disk and the entropy source.
 fn own_stack(more: &str) -> String {
     let [nic, disk, rng] = MACHINE.virtio;
     let devices = [
@@ -34,8 +34,11 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
     let project = Project::new();
     let attest = "network = { domain = 'stack', channel = 5 }\nboot-id = { domain = 'stack', channel = 6 }\n[attest.stack]";
     let undeclared = format!("{}{attest}", KEEPS.replace("drivers = ['stack']", ""));
-    let error = project.integrate(&own_stack(""), &undeclared).unwrap_err();
-    assert!(error.contains(r#"stack holds the device nic; add "stack" to `drivers`"#), "{error}");
+    project.refuses(
+        &own_stack(""),
+        &undeclared,
+        &[r#"stack holds the device nic; add "stack" to `drivers`"#],
+    );
     let said = project.integrate(&own_stack(""), &format!("{KEEPS}{attest}")).unwrap();
     assert!(!said.contains("hydra-net") && !said.contains("hydra-driver"), "{said}");
     assert!(said.contains("stack: is trusted to give the boot id, on channel 6"), "{said}");
@@ -53,7 +56,7 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn the_header_carries_it_too_in_c() {
+fn an_application_carries_attestation_with_the_c_header_in_c() {
     let project = Project::new();
     project.compile(&source("relay.c"));
     relays(&project, "");
@@ -61,7 +64,7 @@ fn the_header_carries_it_too_in_c() {
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn the_kits_crate_carries_it_in_three_copies_in_rust_linked_in_c() {
+fn three_copies_carry_attestation_with_the_kits_rust_crate_in_c() {
     let project = Project::new();
     let kit = in_checkout("build/test/kit/rust/hydra-channel");
     let manifest = format!(
@@ -71,7 +74,7 @@ fn the_kits_crate_carries_it_in_three_copies_in_rust_linked_in_c() {
         source("relay.rs")
     );
     project.write("Cargo.toml", manifest);
-    // It is in no workspace, so it is linted here.
+    // `relay.rs` is in no workspace, so it is linted here.
     project.run("cargo fmt --check");
     project.run("cargo clippy --offline --target $RUST_TARGET --target-dir . -- -D warnings");
     project.run("cargo build --offline --target $RUST_TARGET --target-dir . --release");
@@ -81,7 +84,8 @@ fn the_kits_crate_carries_it_in_three_copies_in_rust_linked_in_c() {
     relays(&project, "[replicate.relay]\ncopies = 3");
 }
 
-/// `relay.elf` passes datagrams between an application's stack and attest, and gives the boot id.
+/// Checks a system in which `relay.elf` passes datagrams between an application's stack and attest,
+/// and gives the boot id.
 fn relays(project: &Project, more: &str) {
     project.write("settings.bin", [0; 256]);
     let maps = |[first, second]: [&str; 2]| {
@@ -103,10 +107,13 @@ fn relays(project: &Project, more: &str) {
     let attest = format!(
         "{KEEPS}network = {{ domain = 'relay', channel = 5 }}\nboot-id = {{ domain = 'relay', channel = 6 }}\n[attest.relay]\n{more}"
     );
-    let error = project.integrate(&system, &attest.replace("trusted = ['stack']", "")).unwrap_err();
-    assert!(error.contains("stack can reach all RAM by DMA, through nic"), "{error}");
+    project.refuses(
+        &system,
+        &attest.replace("trusted = ['stack']", ""),
+        &["stack can reach all RAM by DMA, through nic"],
+    );
     project.integrate(&system, &attest).unwrap();
-    // The stack is not the domain that is told the settings, so they are built into it.
+    // The network settings are mapped only into the relay, so build them into the stack.
     project.provision("a", "--ip 10.0.2.15/24");
     project.write("settings.bin", &fs::read(project.path("fleet/a/identity.bin")).unwrap()[256..]);
     project.integrate(&system, &attest).unwrap();
@@ -135,13 +142,12 @@ fn on_the_boards_an_application_keeps_its_timer_and_watchdog_qemu10() {
     let board = "imx8mp_evk";
     let error = project.integrate_for(board, system, "[attest.tick]").unwrap_err();
     assert!(error.contains("app.system:3: your system drives the watchdog"), "{error}");
-    project
-        .integrate_for(board, system, "keeps = ['watchdog']\ndrivers = ['tick']\n[attest.tick]")
-        .unwrap();
+    let attest = "keeps = ['watchdog']\ndrivers = ['tick']\n[attest.tick]";
+    project.integrate_for(board, system, attest).unwrap();
     project.provision("a", "");
-    outcome(&mut project.hydra_image("counter --release v1 --card v1/counter.img")).unwrap();
+    succeeds(&mut project.hydra_image("counter --release v1 --card v1/counter.img"));
     let json = project.attest("a", &project.boot("a", Setup { board, ..Setup::default() }), &[]);
-    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+    assert_trusted_without_crashes(&json);
 }
 
 #[test]
@@ -153,23 +159,15 @@ fn writable_code_is_refused_until_it_is_declared() {
     let integrate = |line: &str| Project::new().integrate(system, &format!("{line}\n[attest.app]"));
     assert!(integrate("").unwrap_err().contains("app can both write and run jit"));
     let error = integrate("writable-code = ['jot']").unwrap_err();
-    assert!(
-        error.contains("attest.toml:2: the system has no mapped region or domain jot"),
-        "{error}"
-    );
+    assert_contains(&error, "attest.toml:2: the system has no mapped region or domain jot");
     integrate("writable-code = ['jit', 'app', 'jit']").unwrap();
 }
 
-/// A domain that maps one physical range, and may have an interrupt.
+/// Returns a system whose one domain maps a physical page, and has the `<irq>` element `irq`.
 fn holding(address: u64, irq: &str) -> String {
-    system(&[
-        &format!(r#"<memory_region name="held" size="0x1000" phys_addr="{address}"/>"#),
-        &sensor(
-            "meter",
-            "",
-            &format!(r#"<map mr="held" vaddr="0x3000_0000" cached="false"/>{irq}"#),
-        ),
-    ])
+    let region = format!(r#"<memory_region name="held" size="0x1000" phys_addr="{address}"/>"#);
+    let map = r#"<map mr="held" vaddr="0x3000_0000" cached="false"/>"#;
+    system(&[&region, &sensor("meter", "", &format!("{map}{irq}"))])
 }
 
 #[test]
@@ -192,8 +190,11 @@ fn a_buffer_in_ram_needs_no_declaration_wherever_it_lies_in_c() {
 fn whoever_holds_any_device_that_may_do_dma_must_be_trusted_in_c() {
     let project = Project::with_sensor();
     for address in MACHINE.other_dma {
-        let error = project.integrate(&holding(address, ""), "drivers = ['meter']").unwrap_err();
-        assert!(error.contains("meter can reach all RAM by DMA, through held"), "{error}");
+        project.refuses(
+            &holding(address, ""),
+            "drivers = ['meter']",
+            &["meter can reach all RAM by DMA, through held"],
+        );
     }
     project.integrate(&holding(MACHINE.harmless, ""), "drivers = ['meter']").unwrap();
 }

@@ -1,5 +1,5 @@
 /*
- * The least of a network in sDDF's style: a virtio driver and two virtualisers, chosen by -DDRIVER,
+ * A minimal network in sDDF's style: a virtio driver and two virtualisers, chosen by -DDRIVER,
  * -DRECEIVE or -DTRANSMIT. Each acts only on its settings, which have sDDF 0.7's layout unless
  * -DCLIENTS changes it. The one client that they start with sends nothing.
  */

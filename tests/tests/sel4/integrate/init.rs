@@ -2,7 +2,8 @@
 
 use super::*;
 
-/// It needs every list, and has taken the places of HYDRA's identity and buffers.
+/// Returns a system that needs every list of `attest.toml`, and that occupies the default addresses
+/// of HYDRA's identity and buffers.
 fn demanding() -> String {
     let driver = &format!(
         r#"<map mr="slots" vaddr="0x3000_0000" cached="false"/><irq irq="{}" id="0"/>

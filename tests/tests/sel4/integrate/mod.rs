@@ -22,12 +22,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hydra_builder::Program;
-use hydra_tests::{MACHINE, Qemu, Setup, in_checkout, programs, tool, verifier_command};
+use hydra_tests::{
+    MACHINE, Qemu, Setup, assert_contains, in_checkout, poll, programs, succeeds, tool,
+    verifier_command, wait_until,
+};
 use serde_json::{Value, json};
 
-use crate::rig::json_of;
+use crate::rig::{assert_ends, assert_trusted_without_crashes, json_of, outcome_through};
 
-/// A user's folder.
+/// A user's own project: a folder with a system, its programs and an `attest.toml`.
 struct Project {
     folder: tempfile::TempDir,
     config: &'static str,
@@ -39,7 +42,12 @@ fn source(name: &str) -> PathBuf {
     in_checkout("tests/tests/sel4/integrate").join(name)
 }
 
-/// A domain that runs `sensor.elf`.
+/// Reads a file under `examples`.
+fn example(path: &str) -> String {
+    fs::read_to_string(in_checkout("examples").join(path)).unwrap()
+}
+
+/// Returns the XML of a domain that runs `sensor.elf`.
 fn sensor(name: &str, attributes: &str, inside: &str) -> String {
     format!(
         r#"<protection_domain name="{name}" {attributes}><program_image path="sensor.elf"/>{inside}</protection_domain>"#
@@ -50,16 +58,16 @@ fn system(parts: &[&str]) -> String {
     format!("<system>\n{}\n</system>", parts.join("\n"))
 }
 
-/// Whether one of a verdict's lists, such as `not_measured`, has this.
+/// Returns whether one of a verdict's lists, such as `not_measured`, has this entry.
 fn lists(list: &Value, domain: &str, what: &str) -> bool {
     list.as_array().unwrap().contains(&json!({"pd": domain, "what": what}))
 }
 
 fn sdk() -> PathBuf {
-    in_checkout(std::env::var_os("MICROKIT_SDK").unwrap())
+    hydra_tests::sdk().unwrap()
 }
 
-/// What a command printed: on standard output if it succeeded, and else on standard error.
+/// Runs a command. Returns its standard output if it succeeded, or else all that it printed.
 fn outcome(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let [out, err] =
@@ -93,7 +101,7 @@ impl Project {
         let board = sdk().join("board").join(MACHINE.board).join(self.config);
         let mut shell = Command::new("sh");
         shell.args(["-ec", line]).current_dir(&self.folder).env("SDK", board);
-        outcome(shell.env("KIT", in_checkout("build/test/kit"))).unwrap();
+        succeeds(shell.env("KIT", in_checkout("build/test/kit")));
     }
 
     /// Builds `NAME.elf` from a C file, as the SDK's examples do.
@@ -111,7 +119,7 @@ impl Project {
         ));
     }
 
-    /// With `sensor.elf`.
+    /// Creates a project that has `sensor.elf`.
     fn with_sensor() -> Self {
         let project = Self::new();
         project.compile(&source("sensor.c"));
@@ -129,6 +137,13 @@ impl Project {
         self.integrate_for(MACHINE.board, system, attest)
     }
 
+    /// Asserts that `integrate` fails, with each of `fragments` in its message.
+    #[track_caller]
+    fn refuses(&self, system: &str, attest: &str, fragments: &[&str]) {
+        let error = self.integrate(system, attest).expect_err(fragments[0]);
+        fragments.iter().for_each(|fragment| assert_contains(&error, fragment));
+    }
+
     fn integrate_for(&self, board: &str, system: &str, attest: &str) -> Result<String, String> {
         self.write("app.system", system);
         self.write("attest.toml", format!("version = 1\n{attest}"));
@@ -140,10 +155,8 @@ impl Project {
     }
 
     fn provision(&self, id: &str, more: &str) {
-        outcome(
-            &mut self.hydra_image(&format!("provision --release v1 --out fleet --id {id} {more}")),
-        )
-        .unwrap();
+        let line = format!("provision --release v1 --out fleet --id {id} {more}");
+        succeeds(&mut self.hydra_image(&line));
     }
 
     fn boot(&self, id: &str, setup: Setup) -> Qemu {
@@ -153,13 +166,31 @@ impl Project {
             .unwrap()
     }
 
+    /// Boots a device with a card of its own, `ID.card`, which is made on first use.
+    fn boot_with_card(&self, id: &str) -> Qemu {
+        let card = self.path(&format!("{id}.card"));
+        if !card.exists() {
+            succeeds(self.hydra_image("counter --release v1 --card").arg(&card));
+        }
+        let identity = self.path("fleet").join(id).join("identity.bin");
+        let environment = vec![("IDENTITY", identity), ("COUNTER", card)];
+        Qemu::boot(&self.path("v1"), &Setup { environment, ..Setup::default() }).unwrap()
+    }
+
+    /// Prepares a subcommand of `hydra-verifier` for a device that runs in `qemu`.
+    fn verifier(&self, name: &str, id: &str, qemu: &Qemu) -> Command {
+        let mut command = verifier_command(name, &self.path("fleet").join(id));
+        command.args(["--address", &qemu.address().to_string()]);
+        command
+    }
+
     fn attest(&self, id: &str, qemu: &Qemu, more: &[&str]) -> Value {
-        let mut command = verifier_command("attest", &self.path("fleet").join(id));
-        json_of(
-            command
-                .args(["--json", "--timeout", "120", "--address", &qemu.address().to_string()])
-                .args(more),
-        )
+        json_of(self.verifier("attest", id, qemu).args(["--json", "--timeout", "120"]).args(more))
+    }
+
+    /// Runs an operation such as `heal` on the device `a`, and returns its JSON.
+    fn operate(&self, qemu: &Qemu, line: &str) -> Value {
+        outcome_through(&mut self.verifier(line.split(' ').next().unwrap(), "a", qemu), line)
     }
 
     /// Provisions the device `a`, boots it, and finds it trusted.
@@ -167,11 +198,12 @@ impl Project {
         self.provision("a", "");
         let qemu = self.boot("a", setup);
         let json = self.attest("a", &qemu, &[]);
-        assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+        assert_trusted_without_crashes(&json);
         (qemu, json)
     }
 
-    /// One changed bit in a symbol of device `a` is found, and laid at the right door.
+    /// Asserts that a changed bit in a symbol of the device `a` is found, and that the verdict
+    /// names its domain and the symbol.
     fn catches(&self, qemu: &Qemu, domain: &str, program: &Program, symbol: &str) {
         let address = program.symbol(symbol).unwrap().start;
         qemu.flip(domain, address).unwrap();

@@ -3,7 +3,6 @@
 use hydra_tests::UpdateRig;
 
 use super::*;
-use crate::rig::{assert_ends, outcome_through};
 
 const ATTEST: &str = "
 [recovery]
@@ -20,11 +19,7 @@ erasable = ['dosed']";
 fn integrate(project: &Project, source: &str, attest: &str) -> Result<String, String> {
     project.write("pump.c", source);
     project.compile(&project.path("pump.c"));
-    project.integrate(&example("pump.system"), attest)
-}
-
-fn example(file: &str) -> String {
-    fs::read_to_string(in_checkout("examples/pump").join(file)).unwrap()
+    project.integrate(&example("pump/pump.system"), attest)
 }
 
 #[test]
@@ -32,7 +27,7 @@ fn example(file: &str) -> String {
 fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_c() {
     let project = Project::new();
     let update_rig = UpdateRig::new().unwrap();
-    let source = example("pump.c");
+    let source = example("pump/pump.c");
     integrate(&project, &source, ATTEST).unwrap();
     project.write("trim", [9, 1, 0, 0]);
     project.provision("a", "--data pump/trim=trim");
@@ -42,18 +37,15 @@ fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_
     update_rig.sign("v1", "owner", 1).unwrap();
     update_rig.make_card("v1", device.to_str().unwrap()).unwrap();
     let qemu = update_rig.boot(Setup::default()).unwrap();
-    let order = |line: &str| {
-        let mut command = verifier_command(line.split(' ').next().unwrap(), &device);
-        outcome_through(command.args(["--address", &qemu.address().to_string()]), line)
-    };
+    let operate = |line: &str| project.operate(&qemu, line);
 
-    // These two share a page, of which healing leaves the device's own bytes alone.
+    // The two variables share a page. Healing that page leaves the per-device `trim` alone.
     let [max_flow, trim] = ["max_flow", "trim"].map(|name| program.symbol(name).unwrap().start);
     qemu.flip("pump", max_flow).unwrap();
-    assert_ends(&order("heal"), "done", "1 page sent back and pump restarted");
-    assert_ends(&order("erase --yes"), "done", "measured as zeros: pump/dosed");
+    assert_ends(&operate("heal"), "done", "1 page sent back and pump restarted");
+    assert_ends(&operate("erase --yes"), "done", "measured as zeros: pump/dosed");
     qemu.flip("pump", trim).unwrap();
-    assert_ends(&order("heal"), "compromised", "only `reset` brings back per-device bytes");
+    assert_ends(&operate("heal"), "compromised", "only `reset` brings back per-device bytes");
 
     // A new table moves the calibration to another page.
     let longer = source + "const char table[5000] = {1};";
@@ -62,7 +54,7 @@ fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_
     fs::rename(project.path("v1"), update_rig.path("v2")).unwrap();
     update_rig.sign("v2", "owner", 2).unwrap();
     let line = format!("update --soak 0 --release {}", update_rig.path("v2").display());
-    assert_ends(&order(&line), "done", "it keeps version 2");
+    assert_ends(&operate(&line), "done", "it keeps version 2");
     assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
 }
 
@@ -70,7 +62,7 @@ fn from_a_card_a_pump_is_healed_erased_and_updated_and_keeps_its_calibration_in_
 #[ignore = "needs seL4 and a C compiler"]
 fn what_recovery_cannot_do_is_refused_at_its_line_in_c() {
     let project = Project::new();
-    let source = example("pump.c");
+    let source = example("pump/pump.c");
     for (from, to, line, why) in [
         ("restart = true\n", "", 11, "restart = true"),
         ("['dosed']", "['max_flow']", 12, "max_flow"),

@@ -20,10 +20,6 @@ fn each_clash_names_its_line_and_its_fix() {
     let project = Project::new();
     let target = "[attest.app]\nfixed = ['table']";
     project.integrate(SYSTEM, target).unwrap();
-    let refused = |system: &str, attest: &str, expected: &[&str]| {
-        let error = project.integrate(system, attest).expect_err(expected[1]);
-        assert!(expected.iter().all(|text| error.contains(text)), "{expected:?}: {error}");
-    };
 
     let crowd: String = (0..56).map(|n| format!(r#"<protection_domain name="d{n}"><program_image path="spinner.elf"/></protection_domain>"#)).collect();
     for (from, to, expected) in [
@@ -55,12 +51,16 @@ fn each_clash_names_its_line_and_its_fix() {
         ("</system>", &format!("{crowd}</system>"), ["app.system:11:", "merge or remove some"]),
         ("spinner.elf", "gone.elf", ["app.system:7:", "gone.elf is in none of"]),
     ] {
-        refused(&SYSTEM.replace(from, to), target, &expected);
+        project.refuses(&SYSTEM.replace(from, to), target, &expected);
     }
     let nested = SYSTEM
         .replacen("</protection_domain>", "", 1)
         .replace("</system>", "</protection_domain></system>");
-    refused(&nested, "[attest.app]\nrestart = true", &["attest.toml:2:", "take `restart` out"]);
+    project.refuses(
+        &nested,
+        "[attest.app]\nrestart = true",
+        &["attest.toml:2:", "take `restart` out"],
+    );
 
     for (attest, expected) in [
         ("[attest.ap]", ["attest.toml:2:", "it has other, app"]),
@@ -92,6 +92,6 @@ fn each_clash_names_its_line_and_its_fix() {
         ),
         ("on-locked-write = 'ignore'\n[attest.app]", ["attest.toml:2:", "stall, abort or stop"]),
     ] {
-        refused(SYSTEM, attest, &expected);
+        project.refuses(SYSTEM, attest, &expected);
     }
 }

@@ -1,6 +1,6 @@
 //! Domains of other shapes than the gateway's, behind a voter.
 
-use hydra_tests::{COUNTING, poll};
+use hydra_tests::COUNTING;
 
 use super::*;
 
@@ -23,7 +23,7 @@ const SYSTEM: &str = r#"<system>
 
 const THREE: &str = "[replicate.service]\ncopies = 3\n";
 
-/// The client stops after `last_round`.
+/// Builds the three programs of `exchange.c`. The client stops after `last_round`.
 fn exchange(last_round: u64) -> Project {
     let project = Project::new();
     for name in ["client", "service", "backend"] {
@@ -40,7 +40,7 @@ impl Project {
         qemu.variable("client", self.program("client.elf").symbol(name)?, |words| words[0])
     }
 
-    /// Boots it with these attributes of the service, and this in `attest.toml`.
+    /// Boots the system with these attributes on the service, and these lines in `attest.toml`.
     fn boot_exchange(&self, attributes: &str, attest: &str) -> Qemu {
         self.integrate(&SYSTEM.replace("SERVICE", attributes), attest).unwrap();
         self.provision("a", if self.path("fleet").exists() { "--update" } else { "" });
@@ -52,11 +52,11 @@ impl Project {
         self.client_word(qemu, "result").unwrap()
     }
 
-    /// Waits until the latest of so many faults has been repaired.
+    /// Waits until there have been `count` faults, and all three copies serve again.
     fn repaired(&self, qemu: &Qemu, count: u64) -> Value {
         let domain = |json: &Value| json["hardware_faults"]["domains"][0].clone();
         let is_over = |domain: Value| domain["count"] == count && domain["serving"] == 3;
-        poll(|| Ok(is_over(domain(&self.attest("a", qemu, &["--pd", "client"]))))).unwrap();
+        wait_until(|| is_over(domain(&self.attest("a", qemu, &["--pd", "client"]))));
         self.attest("a", qemu, &["--pd", "service"])
     }
 }
@@ -92,14 +92,12 @@ fn a_large_copy_is_rebuilt_while_the_others_serve_and_a_changed_setting_stays_a_
     let json = project.repaired(&qemu, 2);
     assert!(project.client_word(&qemu, "rounds").unwrap() < 4000, "it was over before the repairs");
     let fault = &json["hardware_faults"]["domains"][0]["latest"][1];
-    assert_eq!(
-        json!([json["verdict"], json["written"][0]["pd"], json["written"][0]["changed"]]),
-        json!(["inconclusive", "service#3", ["limit"]])
-    );
-    assert_eq!(
-        json!([fault["copy"], fault["symbol"], fault["measured"]]),
-        json!([3, "limit", true])
-    );
+    assert_eq!(json["verdict"], "inconclusive");
+    assert_eq!(json["written"][0]["pd"], "service#3");
+    assert_eq!(json["written"][0]["changed"], json!(["limit"]));
+    assert_eq!(fault["copy"], 3);
+    assert_eq!(fault["symbol"], "limit");
+    assert_eq!(fault["measured"], true);
     assert_eq!(project.result(&qemu, 4000), plain);
 }
 
@@ -131,17 +129,13 @@ fn an_unfit_domain_and_bad_settings_are_refused_by_name_in_c() {
     let child = with(
         r#"<protection_domain name="child" id="0"><program_image path="backend.elf"/></protection_domain>"#,
     );
+    let as_driver = format!("drivers = ['service']\n{THREE}");
+    let with_irq = with(&format!(r#"<irq irq="{}" id="20"/>"#, MACHINE.other_irq));
+    let three_and = |more: &str| format!("{THREE}{more}");
+    let declaring = |lists: &str| format!("{THREE}[attest.service]\n{lists}");
     for (system, attest, cause) in [
-        (
-            &device,
-            format!("drivers = ['service']\n{THREE}"),
-            "app.system:7: clock is uncached or has a physical address",
-        ),
-        (
-            &with(&format!(r#"<irq irq="{}" id="20"/>"#, MACHINE.other_irq)),
-            format!("drivers = ['service']\n{THREE}"),
-            "it takes an interrupt",
-        ),
+        (&device, as_driver.clone(), "app.system:7: clock is uncached or has a physical address"),
+        (&with_irq, as_driver, "it takes an interrupt"),
         (
             &system.replace("backend.elf", "clock.elf"),
             "[replicate.backend]\ncopies = 2".into(),
@@ -149,33 +143,16 @@ fn an_unfit_domain_and_bad_settings_are_refused_by_name_in_c() {
         ),
         (&child, THREE.into(), "it is the parent of child"),
         (&child, "[replicate.child]\ncopies = 2".into(), "it has a parent"),
-        (
-            &system,
-            format!("{THREE}[attest.service]\nper-device = ['limit']"),
-            "attest.toml:5: it has per-device bytes",
-        ),
-        (
-            &system,
-            format!("{THREE}[attest.service]\nfixed = ['region:input']"),
-            "its copies see only stand-ins for input",
-        ),
-        (
-            &system,
-            format!("{THREE}[attest.service]\nrestart = true"),
-            "only its voter can restart it",
-        ),
+        (&system, declaring("per-device = ['limit']"), "attest.toml:5: it has per-device bytes"),
+        (&system, declaring("fixed = ['region:input']"), "its copies see only stand-ins for input"),
+        (&system, declaring("restart = true"), "only its voter can restart it"),
         (&system, THREE.replace('3', "4"), "attest.toml:2: `copies` is 2 or 3"),
         (&system, THREE.replace("service", "servise"), "the system has no domain servise"),
-        (
-            &system,
-            format!("{THREE}cores = [0, 1]"),
-            "`cores` needs a number for each of the 3 copies",
-        ),
-        (&system, format!("{THREE}cores = [0, 1, 2]"), "attest.toml:2: this kernel has 1 core"),
-        (&system, format!("{THREE}on-difference = 'go on'"), "is stop or restart"),
-        (&system, format!("{THREE}timeout-ms = 5"), "the timeout is from 22 ms"),
+        (&system, three_and("cores = [0, 1]"), "`cores` needs a number for each of the 3 copies"),
+        (&system, three_and("cores = [0, 1, 2]"), "attest.toml:2: this kernel has 1 core"),
+        (&system, three_and("on-difference = 'go on'"), "is stop or restart"),
+        (&system, three_and("timeout-ms = 5"), "the timeout is from 22 ms"),
     ] {
-        let error = project.integrate(system, &attest).unwrap_err();
-        assert!(error.contains(cause), "{cause}\n{error}");
+        project.refuses(system, &attest, &[cause]);
     }
 }

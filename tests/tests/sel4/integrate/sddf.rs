@@ -4,7 +4,7 @@ use super::*;
 
 const ATTEST: &str = "keeps = ['nic']\ndrivers = ['ethernet']\ntrusted = ['ethernet']";
 
-/// With the machine's network card filled in.
+/// Returns `ethernet.system`, with the address and interrupt of this machine's network card.
 fn description() -> String {
     let text = include_str!("ethernet.system").replace(r#"NIC_IRQ="""#, MACHINE.nic_irq);
     text.replace("NIC", &MACHINE.virtio[0].to_string())
@@ -47,39 +47,29 @@ fn each_device_joins_the_virtualisers_with_its_own_mac_address_in_c() {
 fn the_audit_counts_whoever_steers_dma_as_trusted_in_c() {
     let project = network("");
     project.integrate(&description(), ATTEST).unwrap();
-    let report = outcome(&mut project.hydra_image("audit --release v1")).unwrap();
+    let report = succeeds(&mut project.hydra_image("audit --release v1"));
     let steerers = report.lines().filter(|line| line.contains("steer DMA"));
     let mut steerers =
         Vec::from_iter(steerers.map(|line| Vec::from_iter(line.split_whitespace().take(2))));
     steerers.sort();
-    assert_eq!(
-        steerers,
-        [["hydra-copier", "yes"], ["virt_rx", "yes"], ["virt_tx", "yes"]],
-        "{report}"
-    );
+    let expected = [["hydra-copier", "yes"], ["virt_rx", "yes"], ["virt_tx", "yes"]];
+    assert_eq!(steerers, expected, "{report}");
 }
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
 fn settings_of_another_layout_are_refused_by_name_in_c() {
-    let refused = |project: &Project, system: &str, expected: [&str; 2]| {
-        let error = project.integrate(system, ATTEST).unwrap_err();
-        assert!(expected.iter().all(|text| error.contains(text)), "{expected:?}: {error}");
-    };
     let unknown = ".net_virt_rx_config of virt_rx is not laid out as in sDDF 0.7";
-    refused(&network("-DCLIENTS=32"), &description(), [unknown, "bytes, and not"]);
+    network("-DCLIENTS=32").refuses(&description(), ATTEST, &[unknown, "bytes, and not"]);
     let project = network("");
-    refused(
-        &project,
-        &description().replace("0x3000_0000", "0x3800_0000"),
-        [unknown, "maps nothing"],
-    );
+    let moved = description().replace("0x3000_0000", "0x3800_0000");
+    project.refuses(&moved, ATTEST, &[unknown, "maps nothing"]);
     project.run(
         r#""$CROSS"objcopy --dump-section .net_virt_rx_config=settings RECEIVE.elf
         tr s x <settings >changed
         "$CROSS"objcopy --update-section .net_virt_rx_config=changed RECEIVE.elf"#,
     );
-    refused(&project, &description(), [unknown, "does not start with sDDF's mark"]);
+    project.refuses(&description(), ATTEST, &[unknown, "does not start with sDDF's mark"]);
 }
 
 #[test]
@@ -89,6 +79,6 @@ fn boards_without_a_network_driver_of_hydras_join_the_virtualisers_in_c_on_riscv
     let system = description().replace(&MACHINE.virtio[0].to_string(), "0x1603_0000");
     let said = project.integrate_for("star64", &system, ATTEST).unwrap();
     assert!(said.contains("hydra-copier"), "{said}");
-    outcome(&mut project.hydra_image("audit --release v1")).unwrap();
+    succeeds(&mut project.hydra_image("audit --release v1"));
     project.provision("a", "");
 }

@@ -1,4 +1,5 @@
-/* A little of all that a program can have. It counts its turns, if it is given a reason to spin. */
+/* A domain with code, constants, variables and a section of its own. If the description sets
+ * `spins`, it counts in `turns` for ever. */
 #include <microkit.h>
 
 const unsigned gains[4] = {2, 3, 5, 7};
@@ -17,7 +18,7 @@ void init(void)
     }
 }
 
-/* Nothing calls it, so a test can change it and leave the domain running. */
+/* Nothing calls this function, so a test can change it and leave the domain running. */
 unsigned spare(unsigned reading)
 {
     return reading * limit;

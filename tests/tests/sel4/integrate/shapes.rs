@@ -1,7 +1,5 @@
 //! Programs as any linker leaves them, and domains of any name and kind.
 
-use hydra_tests::poll;
-
 use super::*;
 
 const TARGET: &str = "[attest.meter]\n";
@@ -32,7 +30,7 @@ fn data_that_is_marked_executable_cannot_be_run_by_lld_in_c() {
     let has_both = |rights: object::Permissions| rights.writable() && rights.executable();
     assert!(object::File::parse(&*file).unwrap().segments().any(|s| has_both(s.permissions())));
     // The audit reads the rights in the finished image, and nothing has been declared.
-    outcome(&mut project.hydra_image("audit --release v1")).unwrap();
+    succeeds(&mut project.hydra_image("audit --release v1"));
 }
 
 #[test]
@@ -106,7 +104,7 @@ fn a_child_is_measured_and_its_parent_keeps_its_faults_in_c() {
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
-fn a_childs_settings_are_measured_anew_at_every_look_in_c() {
+fn a_childs_settings_are_measured_anew_in_every_incremental_attestation_in_c() {
     let project = Project::with_sensor();
     let child = sensor("meter", r#"priority="10" id="0""#, "");
     let system = system(&[&sensor("boss", r#"priority="20""#, &child)]);
@@ -140,7 +138,7 @@ fn a_program_in_the_working_folder_is_found_in_c() {
         "init --system board/app.system",
         "integrate --system board/app.system --attest attest.toml --out v1",
     ] {
-        outcome(project.hydra_image(command).args(["--board", MACHINE.board])).unwrap();
+        succeeds(project.hydra_image(command).args(["--board", MACHINE.board]));
     }
     assert!(project.path("v1/loader.img").exists());
 }

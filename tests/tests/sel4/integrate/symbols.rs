@@ -1,7 +1,5 @@
 //! A `fixed` or `per-device` symbol among variables is tracked like a region.
 
-use hydra_tests::poll;
-
 use super::*;
 
 const WRITER: &str = r#"<system><protection_domain name="writer" priority="20" budget="4000" period="10000">
@@ -19,7 +17,8 @@ per-device = ['trim']
 self-loaded = ['loaded']
 untracked = ['quiet']";
 
-/// Without `-moutline-atomics`, AArch64's GCC uses exclusive stores in line, as small systems do.
+/// Builds `stores.elf`. With `-mno-outline-atomics`, AArch64's GCC puts exclusive stores in line,
+/// as builds for small systems do.
 fn project(linker: &str) -> Project {
     let project = Project::new();
     let flags = if MACHINE.board.contains("aarch64") { "-mno-outline-atomics" } else { "" };
@@ -38,9 +37,8 @@ fn is_tracked_to_the_byte(system: &str, linker: &str) {
 
     let program = project.program("stores.elf");
     let page = |name: &str| program.symbol(name).unwrap().start / 4096;
-    assert!(
-        ["trim", "quiet", "loaded", "wide", "added"].iter().all(|name| page(name) == page("limit"))
-    );
+    let neighbours = ["trim", "quiet", "loaded", "wide", "added"];
+    assert!(neighbours.iter().all(|name| page(name) == page("limit")));
     let mut others = program.symbols.iter().filter(|symbol| symbol.name != "alone");
     assert!(others.all(|symbol| symbol.start / 4096 != page("alone")));
     let word = |name: &str| qemu.variable("writer", program.symbol(name)?, |words| words[0]);
@@ -56,7 +54,7 @@ fn is_tracked_to_the_byte(system: &str, linker: &str) {
         let rounds = word("rounds").unwrap();
         poll(|| Ok(word("rounds")? > rounds + 3)).unwrap();
         let json = project.attest("a", &qemu, how);
-        assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+        assert_trusted_without_crashes(&json);
         assert!(lists(&json["not_measured"], "writer", "writes to quiet"), "{json}");
     }
 
@@ -64,10 +62,8 @@ fn is_tracked_to_the_byte(system: &str, linker: &str) {
         command(number);
         let json = project.attest("a", &qemu, &[]);
         let [pages] = &json["written"].as_array().unwrap()[..] else { panic!("{symbol}: {json}") };
-        assert!(
-            json["verdict"] == "inconclusive" && pages["start"] == page(symbol) * 4096,
-            "{json}"
-        );
+        assert_eq!(json["verdict"], "inconclusive", "{json}");
+        assert_eq!(pages["start"], page(symbol) * 4096, "{json}");
         assert!(pages["symbols"].as_array().unwrap().contains(&json!(symbol)), "{json}");
         project.attest("a", &qemu, &["--ack"]);
         assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted", "after {symbol}");
@@ -76,10 +72,8 @@ fn is_tracked_to_the_byte(system: &str, linker: &str) {
     // An untracked symbol is still measured.
     command(6);
     let json = project.attest("a", &qemu, &[]);
-    assert!(
-        json["verdict"] == "compromised" && json["differences"][0]["changed"] == json!(["quiet"]),
-        "{json}"
-    );
+    assert!(json["verdict"] == "compromised", "{json}");
+    assert!(json["differences"][0]["changed"] == json!(["quiet"]), "{json}");
     assert_eq!(word("wrong").unwrap(), 0, "a store was not carried out as the program meant it");
 }
 
@@ -91,7 +85,7 @@ fn a_write_that_is_put_back_is_seen_and_one_to_a_neighbour_is_not_in_c() {
 
 #[test]
 #[ignore = "needs seL4, a C compiler and LLD"]
-fn so_it_is_in_a_passive_domain_linked_by_lld_in_c() {
+fn symbols_are_tracked_in_a_passive_domain_linked_by_lld_in_c() {
     is_tracked_to_the_byte(PASSIVE, r#"ld.lld -L"$SDK/lib" -Tmicrokit.ld"#);
 }
 

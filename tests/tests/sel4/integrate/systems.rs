@@ -1,15 +1,13 @@
 //! Systems in C that know nothing about attestation.
 
-use std::net::{Ipv4Addr, UdpSocket};
-
-use hydra_tests::poll;
+use hydra_tests::free_udp_address;
 
 use super::*;
 
 fn pump(attest: &str) -> (Project, Program) {
     let project = Project::new();
     project.compile(&in_checkout("examples/pump/pump.c"));
-    let system = fs::read_to_string(in_checkout("examples/pump/pump.system")).unwrap();
+    let system = example("pump/pump.system");
     let map = r#"<map mr="curve" vaddr="0x2000_0000" perms="r"/></protection_domain>"#;
     let system = system
         .replace("</protection_domain>", map)
@@ -32,9 +30,9 @@ fn keeps_ticking(qemu: &Qemu, program: &Program) {
 #[ignore = "needs seL4 and a C compiler"]
 fn the_guide_works_as_written_in_c() {
     let guide = fs::read_to_string(in_checkout("docs/guides/integrate.md")).unwrap();
-    assert!(guide.contains(&fs::read_to_string(in_checkout("examples/pump/attest.toml")).unwrap()));
+    assert!(guide.contains(&example("pump/attest.toml")));
     let blocks = guide.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
-    let port = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let port = free_udp_address().unwrap().port();
     let script = format!(
         "trap 'kill $! 2>/dev/null || true' EXIT\n{}",
         String::from_iter(blocks).replace("7878", &port.to_string())
@@ -43,20 +41,13 @@ fn the_guide_works_as_written_in_c() {
     let project = Project::new();
     let tools = Path::new(tool("hydra-image").get_program()).with_file_name("");
     let mut shell = Command::new("sh");
-    shell
-        .args(["-ec", &script])
-        .current_dir(&project.folder)
-        .env_remove("MAKEFLAGS")
-        .env_remove("BOARD");
+    shell.args(["-ec", &script]).current_dir(&project.folder);
+    shell.env_remove("MAKEFLAGS").env_remove("BOARD");
     shell.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH").unwrap()));
-    let said =
-        outcome(shell.env("MICROKIT_SDK", sdk()).env("HYDRA_KIT", in_checkout("build/test/kit")))
-            .unwrap();
-    assert_eq!(
-        said.matches("trusted: the measured memory is what was shipped").count(),
-        2,
-        "{said}"
-    );
+    shell.env("MICROKIT_SDK", sdk()).env("HYDRA_KIT", in_checkout("build/test/kit"));
+    let said = succeeds(&mut shell);
+    let verdicts = said.matches("trusted: the measured memory is what was shipped");
+    assert_eq!(verdicts.count(), 2, "{said}");
     assert!(said.contains("left out  the kernel; data and stacks of"), "{said}");
 }
 
@@ -74,10 +65,7 @@ fn two_calibrated_devices_are_trusted_until_their_calibration_is_swapped_in_c() 
     let trim = program.symbol("trim").unwrap();
     for (id, byte) in [("a", 1), ("b", 2)] {
         let qemu = project.boot(id, Setup::default());
-        assert_eq!(
-            qemu.tamper("pump", trim.start..trim.end, |bytes| bytes.to_vec()).unwrap(),
-            [byte, 1, 0, 0]
-        );
+        assert_eq!(qemu.bytes("pump", trim).unwrap(), [byte, 1, 0, 0]);
         for more in [
             &[][..],
             &["--incremental"],
@@ -88,12 +76,7 @@ fn two_calibrated_devices_are_trusted_until_their_calibration_is_swapped_in_c() 
             keeps_ticking(&qemu, &program);
             let json = project.attest(id, &qemu, more);
             assert_eq!(json["verdict"], "trusted", "{json}");
-            assert!(
-                json["not_measured"]
-                    .as_array()
-                    .unwrap()
-                    .contains(&json!({"pd": "pump", "what": "dosed"}))
-            );
+            assert!(lists(&json["not_measured"], "pump", "dosed"), "{json}");
         }
         qemu.flip("pump", program.symbol("max_flow").unwrap().start).unwrap();
         assert_eq!(project.attest(id, &qemu, &[])["differences"][0]["region"], "data");
@@ -108,10 +91,8 @@ fn two_calibrated_devices_are_trusted_until_their_calibration_is_swapped_in_c() 
     for id in ["a", "b"] {
         let json = project.attest(id, &project.boot(id, Setup::default()), &[]);
         assert_eq!(json["verdict"], "compromised");
-        assert_eq!(
-            [&json["differences"][0]["region"], &json["differences"][1]["region"]],
-            ["curve", "data"]
-        );
+        assert_eq!(json["differences"][0]["region"], "curve");
+        assert_eq!(json["differences"][1]["region"], "data");
     }
 }
 
@@ -126,11 +107,8 @@ fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
         project.provision("a", "--data pump/trim=trim");
         let mut qemu = project.boot("a", Setup::default());
         let verdict = |time| project.attest("a", &qemu, &["--load-time", time])["verdict"].clone();
-        assert_eq!(
-            ["1h", "0"].map(verdict),
-            ["inconclusive", "compromised"],
-            "nothing has loaded it yet"
-        );
+        // Nothing has loaded `trim` yet.
+        assert_eq!(["1h", "0"].map(verdict), ["inconclusive", "compromised"]);
         let [trim, dosed, dose] =
             ["trim", "dosed", "dose"].map(|name| program.symbol(name).unwrap());
         qemu.tamper("pump", trim.start..trim.end, |bytes| bytes.fill(7)).unwrap();
@@ -148,10 +126,8 @@ fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
             keeps_ticking(&qemu, &program);
         }
         let json = project.attest("a", &qemu, &[]);
-        assert!(
-            json["verdict"] == "trusted" && (json["crashes"]["restarts"] != 0) == restart,
-            "{json}"
-        );
+        assert!(json["verdict"] == "trusted", "{json}");
+        assert!((json["crashes"]["restarts"] != 0) == restart, "{json}");
         assert_eq!(qemu.variable("pump", dosed, |dosed| dosed[0] < 1 << 60).unwrap(), restart);
     }
 }
@@ -176,20 +152,18 @@ fn twenty_spinning_targets_are_attested_and_told_apart() {
     project.provision("a", "");
     let qemu = project.boot("a", Setup::default().with(hydra_tests::malware::DETERMINISTIC));
     let json = project.attest("a", &qemu, &[]);
-    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+    assert_trusted_without_crashes(&json);
     let regions = json["regions"].as_array().unwrap().iter();
     let theirs = regions.filter(|region| region["pd"].as_str().unwrap().starts_with("app"));
     let theirs = theirs.filter(|region| region["region"] != "constants");
     assert_eq!(theirs.count(), 40, "the code and the table of each");
     qemu.flip("app17", 0x20_0fff).unwrap();
     let json = project.attest("a", &qemu, &[]);
-    assert!(
-        json["differences"].as_array().unwrap().iter().map(|pages| &pages["pd"]).eq(["app17"]),
-        "{json}"
-    );
+    let differences = json["differences"].as_array().unwrap();
+    assert!(differences.iter().map(|pages| &pages["pd"]).eq(["app17"]), "{json}");
 }
 
-/// One of the SDK's examples prints the same with HYDRA as without, and is attested.
+/// Asserts that one of the SDK's examples prints the same with HYDRA as without, and is attested.
 fn behaves_as_before(name: &str, attest: &str, last_line: &'static str, victim: (&str, u64)) {
     let example = Path::new(&std::env::var("MICROKIT_EXAMPLES").unwrap()).join(name);
     let project = Project { config: "debug", ..Project::new() };
@@ -204,34 +178,21 @@ fn behaves_as_before(name: &str, attest: &str, last_line: &'static str, victim: 
     }
     let system = example.join(name).with_extension("system");
     let mut stock = Command::new(sdk().join("bin/microkit"));
-    outcome(
-        stock
-            .arg(&system)
-            .args(["--board", MACHINE.board, "--config", "debug"])
-            .current_dir(&project.folder),
-    )
-    .unwrap();
+    stock.arg(&system).args(["--board", MACHINE.board, "--config", "debug"]);
+    succeeds(stock.current_dir(&project.folder));
     project.write("layout.json", "{}");
-    let setup = Setup {
-        ready: last_line,
-        counter: false,
-        environment: vec![("IDENTITY", "".into())],
-        ..Setup::default()
-    };
+    let environment = vec![("IDENTITY", "".into())];
+    let setup = Setup { ready: last_line, counter: false, environment, ..Setup::default() };
     let own_lines = |qemu: &Qemu| -> Vec<String> {
         let console = qemu.console();
-        let lines = console
-            .lines()
-            .skip_while(|line| !line.starts_with("MON|"))
-            .filter(|line| !line.starts_with("MON|"));
-        lines.map(Into::into).collect()
+        let lines = console.lines().skip_while(|line| !line.starts_with("MON|"));
+        lines.filter(|line| !line.starts_with("MON|")).map(Into::into).collect()
     };
     let before = own_lines(&Qemu::boot(project.folder.path(), &setup).unwrap());
 
-    // It prints through the kernel, so it keeps the UART.
-    project
-        .integrate(&fs::read_to_string(system).unwrap(), &format!("keeps = ['uart']\n{attest}"))
-        .unwrap();
+    // The example prints through the kernel, so it keeps the UART.
+    let attest = format!("keeps = ['uart']\n{attest}");
+    project.integrate(&fs::read_to_string(system).unwrap(), &attest).unwrap();
     project.provision("a", "");
     let qemu = project.boot("a", setup);
     assert!(before.len() >= 3 && own_lines(&qemu) == before, "{before:?}\n{}", qemu.console());
@@ -244,12 +205,8 @@ fn behaves_as_before(name: &str, attest: &str, last_line: &'static str, victim: 
 #[ignore = "needs seL4 and a C compiler"]
 fn sdk_example_passive_server_in_c() {
     let attest = "[attest.server]\n[attest.client]";
-    behaves_as_before(
-        "passive_server",
-        attest,
-        "running on clients scheduling context",
-        ("server", 0x20_0000),
-    );
+    let last_line = "running on clients scheduling context";
+    behaves_as_before("passive_server", attest, last_line, ("server", 0x20_0000));
 }
 
 #[test]

@@ -6,21 +6,18 @@ use hydra_tests::third_party::{self, HYDRA_IP};
 
 use super::trials::Trials;
 use super::*;
-use crate::rig::assert_ends;
 
 /// What BusyBox prints just before its first prompt.
 const GUEST_SHELL: &str = "built-in shell";
 
-/// Boots it as the device `a`, and waits for a line that shows it at work.
+/// Integrates a system and boots it as the device `a`, until the console shows the line `at_work`.
 fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qemu) {
     let project = Project::new();
     let system = third_party::description(name).unwrap();
     let integrate = "integrate --attest attest.toml --config debug --out v1";
     for command in ["init", integrate] {
-        outcome(
-            project.hydra_image(command).args(["--board", MACHINE.board, "--system"]).arg(&system),
-        )
-        .unwrap();
+        let mut command = project.hydra_image(command);
+        succeeds(command.args(["--board", MACHINE.board, "--system"]).arg(&system));
     }
     project.provision("a", &format!("--ip {HYDRA_IP}"));
     let qemu = project.boot("a", Setup { ready: at_work, ..Setup::default() }.with(arguments));
@@ -28,14 +25,15 @@ fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qem
     (project, qemu)
 }
 
-/// The function must be one that runs only at the start.
+/// Asserts that the device is trusted, and that a change to `function` is caught. The function must
+/// be one that runs only at the start, so that changing it crashes nothing.
 fn is_attested(
     name: &str,
     (project, qemu): &(Project, Qemu),
     [domain, file, function]: [&str; 3],
 ) -> Value {
     let json = project.attest("a", qemu, &[]);
-    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+    assert_trusted_without_crashes(&json);
     let program = Program::load(&third_party::description(name).unwrap().with_file_name(file));
     project.catches(qemu, domain, &program.unwrap(), function);
     json
@@ -47,8 +45,8 @@ fn echo_server_echoes_on_the_network_that_it_shares() {
     let mut device = start("echo_server", "DHCP request finished", &[]);
     let socket = third_party::reach_echo(&mut device.1).unwrap();
     std::thread::scope(|scope| {
-        let mut command = verifier_command("attest", &device.0.path("fleet/a"));
-        command.args(["--json", "--timeout", "120", "--address", &device.1.address().to_string()]);
+        let mut command = device.0.verifier("attest", "a", &device.1);
+        command.args(["--json", "--timeout", "120"]);
         let attestation = scope.spawn(move || json_of(&mut command));
         for length in (1..1400).cycle().take_while(|_| !attestation.is_finished()) {
             third_party::echo(&socket, &vec![length as u8; length]).unwrap();
@@ -94,7 +92,7 @@ fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
     trials.integrate("echo_server.system", "trial-seconds = 600");
     assert_ends(&trials.update(&qemu), "done", "it keeps version 3");
     let json = trials.project.attest("a", &qemu, &[]);
-    assert!(json["verdict"] == "trusted" && json["crashes"]["count"] == 0, "{json}");
+    assert_trusted_without_crashes(&json);
     qemu.catch_up();
     third_party::echo(&third_party::reach_echo(&mut qemu).unwrap(), b"still here").unwrap();
 }

@@ -1,7 +1,6 @@
 //! The application keeps its budgets and its order, and attest still gets a turn.
 
 use hydra_tests::malware::DETERMINISTIC;
-use hydra_tests::poll;
 
 use super::*;
 
@@ -71,8 +70,11 @@ fn hydra_keeps_to_one_part_of_a_domain_schedule_in_c() {
         &sensor("meter", r#"priority="254" domain="control""#, SPIN),
         &sensor("logger", r#"priority="1" domain="service""#, ""),
     ]);
-    let error = project.integrate(&system, "schedule-domain = 'idle'").unwrap_err();
-    assert!(error.contains("attest.toml:2: the schedule gives no time to idle"), "{error}");
+    project.refuses(
+        &system,
+        "schedule-domain = 'idle'",
+        &["attest.toml:2: the schedule gives no time to idle"],
+    );
     project.integrate(&system, "schedule-domain = 'service'\n[attest.meter]").unwrap();
     let (qemu, _) = project.start(Setup::default());
     keeps_turning(&project, &qemu, "meter");

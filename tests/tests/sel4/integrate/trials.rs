@@ -3,7 +3,6 @@
 use hydra_tests::UpdateRig;
 
 use super::*;
-use crate::rig::{assert_ends, outcome_through};
 
 /// A device that U-Boot starts from its card, and the releases that are made for it.
 pub struct Trials {
@@ -23,15 +22,13 @@ impl Trials {
         let project = &self.project;
         let board = MACHINE.board;
         fs::remove_file(project.path("attest.toml")).ok();
-        outcome(&mut project.hydra_image(&format!("init --board {board} --system {system}")))
-            .unwrap();
+        succeeds(&mut project.hydra_image(&format!("init --board {board} --system {system}")));
         let written = project.read("attest.toml");
         assert!(written.contains("# [recovery]\n# update = true\n"), "{written}");
         project.write("attest.toml", format!("{written}[recovery]\nupdate = true\n{more}"));
         let config = project.config;
         let line = format!("integrate --board {board} --config {config} --system {system}");
-        outcome(project.hydra_image(&line).args(["--attest", "attest.toml", "--out", "v1"]))
-            .unwrap();
+        succeeds(project.hydra_image(&line).args(["--attest", "attest.toml", "--out", "v1"]));
     }
 
     /// Signs what was integrated last as the next version, and returns its folder.
@@ -54,8 +51,7 @@ impl Trials {
     /// Updates the device to what was integrated last, with the default settings.
     pub fn update(&mut self, qemu: &Qemu) -> Value {
         let line = format!("update --release {}", self.publish().display());
-        let mut command = verifier_command("update", &self.project.path("fleet/a"));
-        outcome_through(command.args(["--address", &qemu.address().to_string()]), &line)
+        self.project.operate(qemu, &line)
     }
 }
 
@@ -75,9 +71,8 @@ fn from_a_card_a_release_is_kept_only_if_nothing_crashes_and_it_reports_healthy_
     const REPORTS: &str = "health-reports = ['pump']\n";
     let mut trials = Trials::new(Project::new());
     let examples = in_checkout("examples");
-    trials
-        .project
-        .run(&format!("cp '{0}'/pump/pump.* '{0}'/gateway/*.[chs]* .", examples.display()));
+    let copy = format!("cp '{0}'/pump/pump.* '{0}'/gateway/*.[chs]* .", examples.display());
+    trials.project.run(&copy);
     build(&trials.project, "pump", "");
     trials.integrate("pump.system", "");
     let qemu = trials.boot("", Setup::default());
@@ -98,10 +93,8 @@ fn from_a_card_a_release_is_kept_only_if_nothing_crashes_and_it_reports_healthy_
     build(&trials.project, "pump", "");
     trials.integrate("pump.system", &format!("{REPORTS}trial-seconds = 5"));
     let outcome = trials.update(&qemu);
-    assert!(
-        outcome["result"] == "rolled_back" && outcome["unhealthy"] == json!(["pump"]),
-        "{outcome}"
-    );
+    assert!(outcome["result"] == "rolled_back", "{outcome}");
+    assert!(outcome["unhealthy"] == json!(["pump"]), "{outcome}");
 
     build(&trials.project, "pump", "hydra_report_healthy();");
     trials.integrate("pump.system", REPORTS);

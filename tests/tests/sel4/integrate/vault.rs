@@ -1,15 +1,8 @@
 //! The vault for a system in C, from a few lines of `attest.toml`.
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
-use hydra_tests::poll;
 
 use super::*;
-
-fn example(file: &str) -> String {
-    fs::read_to_string(in_checkout("examples/signer").join(file))
-        .unwrap()
-        .replace("version = 1\n", "")
-}
 
 const NONCE: &str = "0011223344556677";
 
@@ -20,17 +13,9 @@ fn verifier(project: &Project, line: &str) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
 }
 
-/// The arguments that name a device which is running.
+/// Returns the verifier's arguments for a device that runs in `qemu`.
 fn device(id: &str, qemu: &Qemu) -> String {
     format!("--device fleet/{id}/device.toml --address {} --timeout 120", qemu.address())
-}
-
-fn boot_from_card(project: &Project, id: &str) -> Qemu {
-    let environment = vec![
-        ("IDENTITY", project.path(&format!("fleet/{id}/identity.bin"))),
-        ("COUNTER", project.path(&format!("{id}.card"))),
-    ];
-    Qemu::boot(&project.path("v1"), &Setup { environment, ..Setup::default() }).unwrap()
 }
 
 fn signer() -> Project {
@@ -43,23 +28,19 @@ fn signer() -> Project {
 #[ignore = "needs seL4 and a C compiler"]
 fn the_signer_keeps_its_key_through_a_power_cut_and_a_new_device_key_in_c() {
     let project = signer();
-    project.integrate(&example("signer.system"), &example("attest.toml")).unwrap();
+    let attest = example("signer/attest.toml").replace("version = 1\n", "");
+    project.integrate(&example("signer/signer.system"), &attest).unwrap();
     let program = project.program("signer.elf");
-    outcome(&mut project.hydra_image("counter --release v1 --card a.card")).unwrap();
     let boot = |more: &str| {
         project.provision("a", more);
-        let qemu = boot_from_card(&project, "a");
-        let read = |name: &str| {
-            let symbol = program.symbol(name).unwrap();
-            qemu.tamper("signer", symbol.start..symbol.end, |bytes| bytes.to_vec()).unwrap()
-        };
-        poll(|| Ok(read("status") != (-1_i32).to_le_bytes())).unwrap();
+        let qemu = project.boot_with_card("a");
+        let read = |name: &str| qemu.bytes("signer", program.symbol(name).unwrap()).unwrap();
+        wait_until(|| read("status") != (-1_i32).to_le_bytes());
         assert_eq!(read("status"), [0; 4]);
         let [key, signature] = ["public_key", "signature"]
             .map(|name| read(name)[..read(&format!("{name}_length"))[0].into()].to_vec());
-        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &key)
-            .verify(b"flow=96", &signature)
-            .unwrap();
+        let public_key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &key);
+        public_key.verify(b"flow=96", &signature).unwrap();
         assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
         (key, project.read("fleet/a/device.toml"), qemu)
     };
@@ -84,7 +65,7 @@ fn attest_evidence_and_a_key_agree_on_per_device_bytes_in_c() {
     const CHANGED: i32 = 16;
     let project = Project::new();
     project.compile(&source("calibrated.c"));
-    let system = example("signer.system").replace("signer", "calibrated");
+    let system = example("signer/signer.system").replace("signer", "calibrated");
     let attest = "[attest.calibrated]\nper-device = ['trim']\n[vault.clients.calibrated]";
     project.integrate(&system, attest).unwrap();
     let status = project.program("calibrated.elf").symbol("status").unwrap().clone();
@@ -92,10 +73,8 @@ fn attest_evidence_and_a_key_agree_on_per_device_bytes_in_c() {
     for (id, trim, code, answer) in [("a", [9, 1, 0, 0], 0, 0), ("b", [9, 1, 1, 0], 1, CHANGED)] {
         project.write("trim", trim);
         project.provision(id, "--data calibrated/trim=trim");
-        let counter = format!("counter --release v1 --card {id}.card");
-        outcome(&mut project.hydra_image(&counter)).unwrap();
-        let qemu = boot_from_card(&project, id);
-        let read = || qemu.tamper("calibrated", status.start..status.end, |bytes| bytes.to_vec());
+        let qemu = project.boot_with_card(id);
+        let read = || qemu.bytes("calibrated", &status);
         poll(|| Ok(read()? != (-1_i32).to_le_bytes())).unwrap();
         assert_eq!(read().unwrap(), answer.to_le_bytes());
         let device = device(id, &qemu);
@@ -117,8 +96,8 @@ fn attest_evidence_and_a_key_agree_on_per_device_bytes_in_c() {
 fn what_the_vault_cannot_serve_is_refused_at_its_line_in_c() {
     let project = signer();
     project.compile(&source("sensor.c"));
-    let system =
-        example("signer.system").replace("</system>", &(sensor("sensor", "", "") + "</system>"));
+    let system = example("signer/signer.system")
+        .replace("</system>", &(sensor("sensor", "", "") + "</system>"));
     for (attest, why) in [
         ("[vault.clients.singer]", "singer"),
         ("[vault.clients.sensor]", "include hydra_vault.h"),
@@ -126,9 +105,7 @@ fn what_the_vault_cannot_serve_is_refused_at_its_line_in_c() {
         ("[vault.client.signer]", "client"),
     ] {
         let error = project.integrate(&system, attest).unwrap_err();
-        assert!(
-            error.contains(why) && (error.contains("attest.toml:2") || error.contains("line 2")),
-            "{error}"
-        );
+        assert!(error.contains(why), "{error}");
+        assert!((error.contains("attest.toml:2") || error.contains("line 2")), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! AArch64.
+//! QEMU's `virt` machine for AArch64, and the instructions that the tests decode or write.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ pub const MACHINE: Machine = Machine {
     watchdog: 0x3e00_0000,
     virtio: [0x0a00_0000, 0x0a00_1000, 0x0a00_2000],
     nic_irq: r#"irq="48" trigger="edge""#,
-    // After the slots come the firmware's configuration port, and PCI's.
+    // A virtio slot, the firmware's configuration port, and PCI's registers.
     other_dma: [0x0a00_3000, 0x0902_0000, 0x1000_0000],
     other_irq: 79,
     harmless: 0x0901_0000,

@@ -1,4 +1,4 @@
-//! RISC-V.
+//! QEMU's `virt` machine for RISC-V, and the instructions that the tests decode or write.
 
 use hydra_builder::Architecture;
 use hydra_verifier_core::Algorithm;
@@ -21,7 +21,7 @@ pub const MACHINE: Machine = Machine {
     watchdog: 0x7e00_0000,
     virtio: [0x1000_1000, 0x1000_7000, 0x1000_8000],
     nic_irq: r#"irq="1""#,
-    // After a slot come the firmware's configuration port, and PCI's.
+    // A virtio slot, the firmware's configuration port, and PCI's registers.
     other_dma: [0x1000_4000, 0x1010_0000, 0x4000_0000],
     other_irq: 4,
     harmless: 0x0010_0000,
@@ -55,8 +55,8 @@ pub const MACHINE: Machine = Machine {
     jumps,
 };
 
-/// Which bit of an offset each bit of an instruction is, from the top one down, for each kind of jump.
-/// Zero marks one that is not part of it.
+/// RISC-V scatters a jump's offset over the instruction. These tables give, for each bit of the
+/// instruction from the top down, the bit of the offset that it holds, or zero for none.
 const JAL: &[u32] = &[20, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 11, 19, 18, 17, 16, 15, 14, 13, 12];
 const BRANCH: &[u32] =
     &[12, 10, 9, 8, 7, 6, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 3, 2, 1, 11];
@@ -91,7 +91,7 @@ fn jumps(mut at: u64, mut code: &[u8]) -> Vec<Option<u64>> {
             _ => {}
         }
         upper = (word & 0x7f == 0x17).then(|| at.wrapping_add_signed(signed(word & !0xfff, 32)));
-        at = at + bytes.len() as u64;
+        at += bytes.len() as u64;
         code = rest;
     }
     jumps

@@ -1,4 +1,4 @@
-//! Flips single bits in a running gateway, and sorts out what comes of each.
+//! A fault-injection campaign: flips single bits in a running gateway, and classifies each effect.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,20 +11,21 @@ use fastrand::Rng;
 use hydra_builder::Program;
 use object::{Object, ObjectSection};
 
-use super::{Counts, Gateway, Recipe, Running, copy_name};
+use super::{Counts, Gateway, Options, Running, copy_name};
 use crate::gdb::Gdb;
-use crate::{MACHINE, TIMEOUT, in_checkout};
+use crate::{MACHINE, TIMEOUT, kernel_elf};
 
-/// Two copies start afresh after a difference, which counts as a stop and spares a reboot.
+/// With these settings two copies restart after a difference, so QEMU need not be rebooted. A
+/// restart counts as [`Effect::Stopped`].
 const SETTINGS: &str = "on-difference = 'restart'\ntimeout-ms = 30\ncheck-ms = 20";
 
-/// Long enough for a hang to be timed out, and for every page to be compared twice.
+/// How long each flip is observed: enough to time out a hang, and to compare every page twice.
 const WATCH_MS: u64 = 90;
 
 /// A gateway that sends nothing for this long has stopped.
 const SILENCE_MS: u64 = 10;
 
-/// A guest whose clock stands still for this long has lost its kernel.
+/// If the guest's clock stands still for this long, its kernel has crashed.
 const DEAD: Duration = Duration::from_secs(10);
 
 /// Where a bit is flipped.
@@ -32,11 +33,11 @@ const DEAD: Duration = Duration::from_secs(10);
 pub enum Target {
     /// A copy's instructions and constants.
     Code,
-    /// Its variables.
+    /// A copy's variables.
     Data,
-    /// What is in use of its stack.
+    /// The part of a copy's stack that is in use.
     Stack,
-    /// Its general registers, with the program counter.
+    /// A copy's general registers, or its program counter.
     Register,
     /// The voter's code, its state or its registers.
     Voter,
@@ -44,12 +45,12 @@ pub enum Target {
     Kernel,
 }
 
-/// What came of it.
+/// The effect of one flip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
     /// Nobody noticed, and all output was right.
     None,
-    /// The voter reported it, and all output was right.
+    /// The voter reported a fault, and all output was right.
     Masked,
     /// No output was wrong, but the gateway fell silent or had to start afresh.
     Stopped,
@@ -62,12 +63,12 @@ pub enum Effect {
 pub struct Tally(BTreeMap<(usize, Target), [u32; 4]>);
 
 impl Target {
-    /// Those that replication protects.
+    /// The targets that replication protects.
     pub const IN_COPIES: [Self; 4] = [Self::Code, Self::Data, Self::Stack, Self::Register];
 }
 
 impl Tally {
-    /// In the copies alone.
+    /// Counts the flips with this effect, leaving out those in the voter and the kernel.
     pub fn count(&self, copies: usize, effect: Effect) -> u32 {
         let rows = Target::IN_COPIES.iter().filter_map(|target| self.0.get(&(copies, *target)));
         rows.map(|row| row[effect as usize]).sum()
@@ -87,36 +88,35 @@ impl fmt::Display for Tally {
     }
 }
 
-/// Makes so many flips at each target, with each number of copies. The seed chooses every one.
+/// Runs a campaign. Each step of `plan` is a number of copies, the targets, and the number of flips
+/// in each target. The seed decides which bits are flipped.
 pub fn run(kit: &Path, seed: u64, plan: &[(usize, &[Target], u32)]) -> Result<Tally> {
-    let single = Gateway::new(kit, Recipe::with(1))?;
+    let single = Gateway::new(kit, Options::with_copies(1))?;
     let mut campaign =
         Campaign { rng: Rng::with_seed(seed), trace: trace(&single.boot()?)?, kernel: kernel()? };
     let mut tally = Tally::default();
     for &(copies, targets, flips) in plan {
-        let gateway = Gateway::new(
-            kit,
-            Recipe { settings: if copies > 1 { SETTINGS } else { "" }, ..Recipe::with(copies) },
-        )?;
-        let mut kept: Option<(Running, Seen)> = None;
+        let settings = if copies > 1 { SETTINGS } else { "" };
+        let gateway = Gateway::new(kit, Options { settings, ..Options::with_copies(copies) })?;
+        let mut reusable: Option<(Running, VoterReport)> = None;
         for target in (0..flips).flat_map(|_| targets).copied() {
-            let (running, before) = match kept.take() {
-                Some(kept) => kept,
-                None => (gateway.boot()?, Seen::default()),
+            let (running, before) = match reusable.take() {
+                Some(reusable) => reusable,
+                None => (gateway.boot()?, VoterReport::default()),
             };
             running.serves(2)?;
             let what = campaign.flip(&running, target, copies)?;
-            let (effect, after) = watch(&running, before, copies > 1, target)
+            let (effect, after) = observe(&running, before, copies > 1, target)
                 .with_context(|| format!("after {what}"))?;
-            if copies > 1 && effect >= [Effect::Wrong, Effect::Stopped][copies - 2] {
+            if matches!((copies, effect), (2.., Effect::Wrong) | (3.., Effect::Stopped)) {
                 eprintln!("{copies} copies: {effect:?} after {what}");
             }
             tally.0.entry((copies, target)).or_default()[effect as usize] += 1;
-            // Where nothing repairs a flip, the next needs a new boot to be a single one.
-            let is_whole = after.serving == copies
+            // An unrepaired flip would add to the next flip, which therefore needs a new boot.
+            let is_repaired = after.serving == copies
                 && effect != Effect::Wrong
                 && Target::IN_COPIES.contains(&target);
-            kept = is_whole.then_some((running, after));
+            reusable = is_repaired.then_some((running, after));
         }
     }
     Ok(tally)
@@ -124,7 +124,7 @@ pub fn run(kit: &Path, seed: u64, plan: &[(usize, &[Target], u32)]) -> Result<Ta
 
 struct Campaign {
     rng: Rng,
-    /// The instructions that one packet takes.
+    /// The address of each instruction that the gateway runs for one packet.
     trace: Vec<u64>,
     /// The physical addresses of the kernel's code and variables.
     kernel: Vec<Range<u64>>,
@@ -132,44 +132,43 @@ struct Campaign {
 
 /// What the voter has reported.
 #[derive(Clone, Copy, Default)]
-struct Seen {
+struct VoterReport {
     faults: u32,
     restarts: u32,
     serving: usize,
 }
 
 impl Campaign {
-    /// Flips a bit in the middle of a packet, and says which.
+    /// Flips a bit while a copy is in the middle of a packet, and returns a description of it.
     fn flip(&mut self, running: &Running, target: Target, copies: usize) -> Result<String> {
         let program = &running.gateway.program;
-        let mut held = running.hold()?;
+        let mut paused = running.pause()?;
         let domain = copy_name(self.rng.usize(..copies));
         let pc = self.trace[self.rng.usize(..self.trace.len())];
-        held.run_to(&domain, self.trace[0])?;
+        paused.run_to(&domain, self.trace[0])?;
         if pc != self.trace[0] {
-            held.run_to(&domain, pc)?;
+            paused.run_to(&domain, pc)?;
         }
         let what = match target {
             Target::Kernel => {
                 let address = pick(&mut self.rng, self.kernel.iter().cloned());
-                let byte = held.gdb.read(address, 1)?[0] ^ 1 << self.rng.u8(..8);
-                held.gdb.write(address, &[byte]).map(|()| format!("{address:#x}"))?
+                let byte = paused.gdb.read(address, 1)?[0] ^ 1 << self.rng.u8(..8);
+                paused.gdb.write(address, &[byte]).map(|()| format!("{address:#x}"))?
             }
             Target::Voter => {
-                held.run_to_voter()?;
-                let part = Target::IN_COPIES[[0, 2, 3][self.rng.usize(..3)]];
-                format!(
-                    "its {part:?}, {}",
-                    flip_here(&mut self.rng, &mut held.gdb, &running.gateway.voter, part)?
-                )
+                paused.run_to_voter()?;
+                let part = [Target::Code, Target::Stack, Target::Register][self.rng.usize(..3)];
+                let place =
+                    flip_here(&mut self.rng, &mut paused.gdb, &running.gateway.voter, part)?;
+                format!("its {part:?}, {place}")
             }
-            _ => flip_here(&mut self.rng, &mut held.gdb, program, target)?,
+            _ => flip_here(&mut self.rng, &mut paused.gdb, program, target)?,
         };
         Ok(format!("a flip in {target:?} {what}, with {domain} at {pc:#x}"))
     }
 }
 
-/// In the domain that is running.
+/// Flips a random bit in the domain that is running, and returns where.
 fn flip_here(rng: &mut Rng, gdb: &mut Gdb, program: &Program, target: Target) -> Result<String> {
     let sections = |pages: &[u64]| {
         let all = program.sections.iter().map(|section| section.start..section.end);
@@ -181,7 +180,8 @@ fn flip_here(rng: &mut Rng, gdb: &mut Gdb, program: &Program, target: Target) ->
         // A guard page lies between the stack and the IPC buffer.
         Target::Stack => vec![gdb.register(MACHINE.stack_pointer)?..MACHINE.ipc_buffer - 0x1000; 1],
         _ => {
-            // The first of RISC-V's is always zero, and the program counter is the last of either's.
+            // RISC-V's register 0 is always zero, so it is left out. On both architectures the
+            // program counter is the last register.
             let register =
                 rng.usize(usize::from(MACHINE.stack_pointer < 31)..=MACHINE.registers[0]);
             let bit = rng.u8(..64);
@@ -193,38 +193,37 @@ fn flip_here(rng: &mut Rng, gdb: &mut Gdb, program: &Program, target: Target) ->
     gdb.flip_virtual(address, bit).map(|()| format!("{address:#x}, bit {bit}"))
 }
 
-/// Any address in these, each as likely as another.
+/// Picks an address from `ranges`, each as likely as another.
 fn pick(rng: &mut Rng, ranges: impl Iterator<Item = Range<u64>> + Clone) -> u64 {
     let all = ranges.flatten();
     all.clone().nth(rng.usize(..all.count())).unwrap_or_default()
 }
 
-fn watch(
+/// Lets the gateway run after a flip. Returns the effect, and all that the voter has reported.
+fn observe(
     running: &Running,
-    before: Seen,
+    before: VoterReport,
     has_voter: bool,
     target: Target,
-) -> Result<(Effect, Seen)> {
+) -> Result<(Effect, VoterReport)> {
     let is_protected = Target::IN_COPIES.contains(&target);
     let late = run_for(running, WATCH_MS)?;
     let last = run_for(running, SILENCE_MS)?;
     let is_silent = last.encrypted == late.encrypted;
-    let mut after = Seen::default();
+    let mut after = VoterReport::default();
     if has_voter && (is_protected || !is_silent) {
         let attestation = running.attest_within(if is_protected { TIMEOUT } else { DEAD })?;
         anyhow::ensure!(!is_protected || attestation.report.is_some(), "the device gave no report");
-        after = match attestation.hardware_faults.as_ref().and_then(|faults| faults.domains.first())
-        {
-            Some(domain) => Seen {
-                faults: domain.count,
-                restarts: domain.restarts,
-                serving: domain.serving.into(),
-            },
-            None => Seen {
-                serving: running.qemu.device()?.reference.replicated()[0].copies.len(),
-                ..after
-            },
-        };
+        match attestation.hardware_faults.as_ref().and_then(|faults| faults.domains.first()) {
+            Some(domain) => {
+                after = VoterReport {
+                    faults: domain.count,
+                    restarts: domain.restarts,
+                    serving: domain.serving.into(),
+                }
+            }
+            None => after.serving = running.qemu.device()?.reference.replicated()[0].copies.len(),
+        }
     }
     let effect = match running.counts()? {
         Counts { wrong: 1.., .. } => Effect::Wrong,
@@ -235,7 +234,7 @@ fn watch(
     Ok((effect, after))
 }
 
-/// Lets the guest run for so long, or until it is dead.
+/// Lets the guest run for `milliseconds` by its own clock, or until that clock stops.
 fn run_for(running: &Running, milliseconds: u64) -> Result<Counts> {
     let mut latest = running.counts()?;
     let mut moved = Instant::now();
@@ -250,14 +249,14 @@ fn run_for(running: &Running, milliseconds: u64) -> Result<Counts> {
     Ok(latest)
 }
 
-/// Steps through one packet, up to its first system call.
+/// Returns the addresses of the instructions for one packet, up to the first system call.
 fn trace(running: &Running) -> Result<Vec<u64>> {
     let program = &running.gateway.program;
-    let mut held = running.hold()?;
+    let mut paused = running.pause()?;
     let mut trace = vec![program.symbol("protected")?.start];
-    held.run_to("gateway", trace[0])?;
+    paused.run_to("gateway", trace[0])?;
     loop {
-        match held.gdb.step()? {
+        match paused.gdb.step()? {
             pc if program.code.contains(&(pc & !0xfff)) => trace.push(pc),
             _ => return Ok(trace),
         }
@@ -265,8 +264,7 @@ fn trace(running: &Running) -> Result<Vec<u64>> {
 }
 
 fn kernel() -> Result<Vec<Range<u64>>> {
-    let sdk = in_checkout(std::env::var_os("MICROKIT_SDK").context("run this through make")?);
-    let file = std::fs::read(sdk.join("board").join(MACHINE.board).join("release/elf/sel4.elf"))?;
+    let file = std::fs::read(kernel_elf()?)?;
     let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*file)?;
     let first = elf.elf_program_headers().first().context("the kernel has no segment")?;
     let offset = first.p_vaddr.get(object::LittleEndian) - first.p_paddr.get(object::LittleEndian);

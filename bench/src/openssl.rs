@@ -1,4 +1,4 @@
-//! OpenSSL, inside one domain of the same system.
+//! Measures OpenSSL's routines inside a domain of the same system, as a baseline for attest's MACs.
 
 use std::path::Path;
 
@@ -9,7 +9,6 @@ use hydra_rig::{Variant, poll};
 use crate::Results;
 use crate::arch::limits;
 use crate::rig::Rig;
-use crate::table::Unit;
 
 const KIB: u32 = 16 << 10;
 
@@ -19,28 +18,28 @@ pub fn measure(programs: &Path, results: &mut Results) -> Result<()> {
         eprintln!("NOT RUN: OpenSSL, because Debian's libssl-dev could not be had.");
         return Ok(());
     }
-    // At the top priority and with a budget that it never uses up, nothing interrupts it.
+    // The domain has the top priority and a budget that it never uses up, so nothing interrupts it.
     let domain = format!(
         r#"<memory_region name="input" size="{}"/>
         <protection_domain name="openssl" priority="253" budget="10000000" period="10000000" hydra:trusted="true">
           <program_image path="openssl.elf"/><map mr="input" vaddr="0x2000_0000" hydra:as="input"/>
-        </protection_domain></system>"#,
+        </protection_domain>"#,
         KIB * 1024
     );
-    let rig = Rig::boot(programs, Variant::small().replace("</system>", &domain))?;
+    let rig = Rig::boot(programs, Variant::small().in_system(&domain))?;
     let program = Program::load(&program)?;
     let times = || rig.qemu.variable("openssl", program.symbol("openssl::TIMES")?, |t| t.to_vec());
-    let peers = limits().peers.len();
-    let rsa_bits = limits().peer_rsa_bits;
-    poll(|| Ok(!times()?[..peers + rsa_bits.len()].contains(&0)))?;
-    for (bits, time) in rsa_bits.iter().zip(&times()?[peers..]) {
+    let routines = limits().openssl_routines.len();
+    let rsa_bits = limits().openssl_rsa_bits;
+    poll(|| Ok(!times()?[..routines + rsa_bits.len()].contains(&0)))?;
+    for (bits, time) in rsa_bits.iter().zip(&times()?[routines..]) {
         let measure =
             format!("OpenSSL's bare multiplications for an RSA-{bits} signature, instructions");
-        results.table.add(measure, *time as f64, Unit::Count, None);
+        results.table.count(measure, *time as f64);
     }
-    for (name, time) in limits().peers.iter().zip(times()?) {
+    for (name, time) in limits().openssl_routines.iter().zip(times()?) {
         let measure = format!("OpenSSL's bare {name}, instructions per KiB");
-        results.table.add(measure, time as f64 / f64::from(KIB), Unit::Count, None);
+        results.table.count(measure, time as f64 / f64::from(KIB));
     }
     Ok(())
 }

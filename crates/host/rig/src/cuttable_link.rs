@@ -1,16 +1,14 @@
-//! A link to a device that goes down at a chosen order, so that a command is interrupted there.
+//! A link to a device that goes down after a chosen command, to interrupt an operation there.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
-use hydra_protocol::{Command, Sealed};
 use hydra_recovery::commands::Opcode;
 
-use crate::{Fleet, Relay, Watcher, poll};
+use crate::{Fleet, Relay, Watcher, opcode_of, poll};
 
-/// A relay that can be cut.
-pub struct Line {
+pub struct CuttableLink {
     state: Arc<Mutex<State>>,
     relay: Relay,
 }
@@ -26,42 +24,39 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
     state.lock().expect("the relay has panicked")
 }
 
-impl Relay {
-    /// A relay to `device` that can be cut.
-    pub fn cuttable(device: SocketAddr) -> Result<Line> {
+impl CuttableLink {
+    pub fn new(device: SocketAddr) -> Result<Self> {
         let state = Arc::new(Mutex::new(State::Up));
         let shared = state.clone();
         let carry = move |datagram: &[u8]| {
             let mut state = lock(&shared);
-            let opcode = Sealed::<Command>::peek(datagram).map(|order| order.opcode);
             match *state {
                 State::Down => return vec![],
-                State::UpUntil(last) if opcode == Some(last) => *state = State::Down,
+                State::UpUntil(last) if opcode_of(datagram) == Some(last) => *state = State::Down,
                 _ => {}
             }
             vec![datagram.into()]
         };
-        Ok(Line { state, relay: Self::through(device, carry)? })
+        Ok(Self { state, relay: Relay::through(device, carry)? })
     }
-}
 
-impl Line {
-    /// Where verifiers should send.
+    /// Returns the address that verifiers should use in place of the device's.
     pub fn address(&self) -> SocketAddr {
         self.relay.address()
     }
 
-    /// Has it go down once it has carried an order with this verb, so that the receipt is lost.
+    /// Makes the link go down once it has carried a command with this opcode, so that the device
+    /// gets the command and its response is lost.
     pub fn cut_after(&self, opcode: Opcode) {
         *lock(&self.state) = State::UpUntil(opcode as u8);
     }
 
-    /// Brings it up again.
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         *lock(&self.state) = State::Up;
     }
 
-    /// Runs a command of the fleet, and kills its watcher once the order with `opcode` has been sent.
+    /// Runs a command line of the fleet, kills `watcher` as soon as it has sent `opcode` to the
+    /// device, and restores the link.
     pub fn interrupt(
         &self,
         fleet: &Fleet,
@@ -77,7 +72,7 @@ impl Line {
             drop(watcher);
             went_down
         })?;
-        self.mend();
+        self.restore();
         Ok(())
     }
 }

@@ -1,15 +1,14 @@
-//! Devices whose own bytes change, or take time to load.
+//! Devices whose per-device bytes change, or take time to load.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hydra_files::{Part, Reference};
+use hydra_files::Reference;
 use hydra_protocol::{Report, Sealed, Service};
-use hydra_sim::{Conduct, Faults, Release, example_offers, example_release};
+use hydra_sim::{Conduct, Release, example_offers, example_release};
+use hydra_tests::per_device;
 use hydra_tests::publisher::Published;
-use hydra_tests::{Relay, poll};
-use serde_json::json;
 
 use crate::rig::*;
 
@@ -17,67 +16,55 @@ const TRIM: u64 = GAIN + 8;
 
 fn with_trim(version: u64, placed: bool) -> Reference {
     let mut regions = example_release(32, version).regions().to_vec();
-    regions[2].per_device.push(Part {
-        name: "workload/trim".into(),
-        start: TRIM,
-        end: TRIM + 1,
-        padded: false,
-        placed,
-    });
+    regions[2].per_device.push(per_device("trim", TRIM, 1, placed));
     regions[2].writes_expected = !placed;
     Reference::new(Default::default(), regions)
 }
 
 fn rig(placed: bool) -> Rig {
     let releases = (0..2).map(|version| Release::shared(with_trim(version, placed)));
-    Rig::of(1, releases.collect(), Faults::default())
+    Rig::of(1, releases.collect())
 }
 
 fn boot(rig: &Rig, release: usize, trim: u8) {
-    let own = rig.releases[release]
-        .reference()
-        .personalised(&[("workload/trim".into(), vec![trim])].into());
+    let reference = rig.releases[release].reference();
+    let own = reference.personalised(&[("workload/trim".into(), vec![trim])].into());
     rig.sim.device(0).update(Release::shared(own.unwrap()));
 }
 
-/// As `provision --update` and `device import` do.
+/// Imports a device file with a new `trim`, as an operator does after `provision --update`.
 fn import(rig: &Rig, release: usize, trim: u8) {
-    rig.save("key", rig.key(0));
     rig.save("trim", [trim]);
-    let address = rig.sim.address(0);
-    let data = "[data]\n'workload/trim' = 'trim'";
-    let head = format!(
-        "version = 1\nid = '{A}'\nplatform = 'simulator'\naddress = '{address}'\nkey = 'key'"
-    );
-    rig.save("device.toml", format!("{head}\nreference = 'v{release}.bin'\n{data}"));
+    rig.save_device_file("device", 0, release, &rig.key(0), "[data]\n'workload/trim' = 'trim'");
     rig.ok("device import device.toml");
 }
 
 #[test]
 fn old_and_new_bytes_both_pass_until_the_device_is_seen_with_the_new() {
-    let (rig, cause) = (rig(true), |rig: &Rig| rig.recheck(A)["cause"].clone());
+    let rig = rig(true);
+    let cause = || rig.recheck(A)["cause"].clone();
     boot(&rig, 0, 1);
     import(&rig, 0, 1);
     let _watcher = rig.watch(&[]);
-    assert_eq!(cause(&rig), "matches");
+    assert_eq!(cause(), "matches");
     import(&rig, 0, 2);
-    assert_eq!(cause(&rig), "matches");
+    assert_eq!(cause(), "matches");
     boot(&rig, 0, 2);
-    assert_eq!(cause(&rig), "matches");
+    assert_eq!(cause(), "matches");
     boot(&rig, 0, 1);
-    assert_eq!(cause(&rig), "replaced_data");
+    assert_eq!(cause(), "replaced_data");
     import(&rig, 0, 1);
-    assert_eq!(cause(&rig), "matches");
+    assert_eq!(cause(), "matches");
 
-    // A new release and new bytes, whose file comes late.
+    // The device gets a new release and new bytes before the fleet gets the new device file.
     rig.ok("reference add v1.bin --group default");
     boot(&rig, 1, 3);
-    assert_eq!(cause(&rig), "missing_data");
+    assert_eq!(cause(), "missing_data");
     import(&rig, 1, 3);
-    assert_eq!(cause(&rig), "matches");
+    assert_eq!(cause(), "matches");
     assert!(!rig.events(A).contains(&"finding".into()));
     boot(&rig, 1, 4);
-    assert_eq!(cause(&rig), "changed_memory");
+    assert_eq!(cause(), "changed_memory");
 }
 
 #[test]
@@ -93,7 +80,7 @@ fn loading_has_a_cause_of_its_own_for_a_while_and_hides_nothing_else() {
     assert_eq!(rig.wait(A, "loading")["findings"], json!([]));
     rig.write(0, TRIM);
     rig.wait(A, "matches");
-    // Once it has loaded, it has no excuse.
+    // Once the device has loaded its bytes, a difference in them is a change like any other.
     rig.write(0, TRIM);
     rig.wait(A, "changed_memory");
 
@@ -104,9 +91,10 @@ fn loading_has_a_cause_of_its_own_for_a_while_and_hides_nothing_else() {
         assert_eq!(rig.show(A)["cause"], "loading");
     };
     reboot();
-    // Nor has it for the byte next to the part.
+    // Loading does not excuse a change to the byte next to the self-loaded one.
     rig.write(0, TRIM + 1);
-    assert_eq!((attest("1h"), &rig.recheck(A)["cause"]), (1, &json!("changed_memory")));
+    assert_eq!(attest("1h"), 1);
+    assert_eq!(rig.recheck(A)["cause"], "changed_memory");
     reboot();
     drop(watcher);
     let _watcher = rig.watch(&["--load-time", "1ms"]);
@@ -119,32 +107,30 @@ fn a_trial_gets_the_watchers_load_time_and_attest_then_says_how_to_update_the_de
         let reference = with_trim(version, false).with_offers(example_offers(&[Service::Update]));
         Published::new(reference, &[], Conduct::Good, version)
     });
-    let rig = Rig::of(1, vec![published[0].reference.clone().into()], Faults::default());
+    let rig = Rig::of(1, vec![published[0].reference.clone().into()]);
     published[1].write(&rig.path("v1")).unwrap();
     rig.sim.device(0).insert(published[0].card());
     rig.write(0, TRIM);
     let trim = published[0].reference.regions()[2].bytes[0x1008] ^ 1;
     import(&rig, 0, trim);
 
-    // Counts the device's measurements of all its memory.
+    // Count the device's full passes.
     let passes = Arc::new(AtomicUsize::new(0));
     let counted = passes.clone();
-    let relay = Relay::through(rig.sim.address(0), move |datagram| {
+    let _relay = rig.filter(0, move |datagram| {
         let report = Sealed::<Report>::peek(datagram);
         counted.fetch_add(report.is_some_and(|report| report.bytes >= 35 * 4096).into(), SeqCst);
-        vec![datagram.to_vec()]
+        true
     });
-    let relay = relay.unwrap();
-    rig.ok(&format!("device set {A} --address {}", relay.address()));
     let _watcher = rig.watch(&["--load-time", "5m", "--period", "30m"]);
     rig.wait(A, "matches");
     std::thread::scope(|scope| {
         let update = scope.spawn(|| rig.outcome(&format!("update {A} --release v1 --soak 0")));
         let new = published[1].reference.release();
-        poll(|| Ok(rig.sim.device(0).reference().release() == new)).unwrap();
+        wait_until(|| rig.sim.device(0).reference().release() == new);
         rig.sim.device(0).age(80 * 1_000_000_000);
         let enough = passes.load(SeqCst) + 3;
-        poll(|| Ok(passes.load(SeqCst) >= enough || update.is_finished())).unwrap();
+        wait_until(|| passes.load(SeqCst) >= enough || update.is_finished());
         rig.write(0, TRIM);
         let (code, results) = update.join().unwrap();
         assert_eq!(code, 0, "{results}");

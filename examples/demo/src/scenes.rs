@@ -1,4 +1,4 @@
-//! The demo's two scenes, which are the same on seL4 and on the simulator.
+//! The two scenes of `make demo`, which are the same on seL4 and on the simulator.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ pub const VICTIM: u64 = 0x2001_2345;
 pub const FIRST: u64 = 0x2000_0000;
 pub const LAST: u64 = 0x209f_f000;
 
-/// `flip` changes the byte at [`VICTIM`], and `how` says by what means.
+/// Shows that one changed bit is found. `flip` changes the byte at [`VICTIM`], and `how` tells the
+/// audience by what means.
 pub fn changed_byte(device: &Device, how: &str, flip: impl FnOnce() -> Result<()>) -> Result<()> {
     println!("\n== Attesting the running device");
     expect(device, Lock::CopyLazy, Verdict::Trusted)?;
@@ -23,7 +24,8 @@ pub fn changed_byte(device: &Device, how: &str, flip: impl FnOnce() -> Result<()
     expect(device, Lock::CopyLazy, Verdict::Compromised)
 }
 
-/// `arm` puts the malware in the last page, ready to hop to the first in the next measurement.
+/// Shows that moving malware escapes without a lock, and is caught with one. `arm` puts the malware
+/// in the last page, ready to hop to the first during the next measurement.
 pub fn moving_malware(device: &Device, arm: impl Fn() -> Result<()>) -> Result<()> {
     println!(
         "\n== The malware hops into a page that is already measured. With --lock none --ignore-writes it ESCAPES"
@@ -40,7 +42,7 @@ fn expect(device: &Device, lock: Lock, expected: Verdict) -> Result<()> {
     let mut query = Query::new(select::regions(&device.reference, None, None)?);
     query.lock = lock;
     let timeout = Duration::from_secs(60);
-    // Tracking would tell of the hop that the measurement has missed.
+    // Write tracking would report the hop, and this scene shows what the measurement alone sees.
     let attestation = match lock {
         Lock::None => device.attest_ignoring_writes(query, timeout, Device::LOAD_TIME)?,
         _ => device.attest(query, &mut WriteCursor::default(), timeout)?,
