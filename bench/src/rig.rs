@@ -54,7 +54,7 @@ pub fn head(bytes: u64, mac: Algorithm, lock: Lock) -> Query {
 pub fn attest(device: &Device, query: Query) -> Result<Report> {
     // Send nothing twice: retransmissions depend on the host's speed, and would add to the count.
     let mut session = Session::new(&device.keys, query, || fastrand::u128(..).to_be_bytes());
-    let probe = Probe::new(hydra_verifier_core::resolve(&device.address)?[0], &device.keys)?;
+    let probe = Probe::new(hydra_verifier_core::resolve_all(&device.address)?[0], &device.keys)?;
     let mut exchange = || {
         let datagram = session.transmit(Duration::ZERO).remove(0);
         anyhow::Ok(session.receive(&probe.exchange(&datagram)?))

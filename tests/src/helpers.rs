@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hydra_files::Part;
+use hydra_files::PerDeviceRange;
 
 /// Waits until `done` returns true.
 #[track_caller]
@@ -38,6 +38,12 @@ pub fn assert_contains(text: &str, fragment: &str) {
 
 /// Returns a range of the workload's per-device bytes. Unless the loader has `placed` them, the
 /// workload loads them itself.
-pub fn per_device(name: &str, start: u64, length: u64, placed: bool) -> Part {
-    Part { name: format!("workload/{name}"), start, end: start + length, padded: false, placed }
+pub fn per_device(name: &str, start: u64, length: u64, placed: bool) -> PerDeviceRange {
+    PerDeviceRange {
+        name: format!("workload/{name}"),
+        start,
+        end: start + length,
+        padded: false,
+        placed,
+    }
 }

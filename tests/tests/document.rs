@@ -165,8 +165,8 @@ fn the_table_of_each_message_covers_its_bytes() {
         ("Unlocked", size_of::<Sealed<Unlocked>>()),
         ("Inspect", size_of::<Sealed<Inspect>>()),
         ("Nodes", size_of::<Sealed<Nodes>>()),
-        ("Order", size_of::<Sealed<Command>>()),
-        ("Receipt", size_of::<Sealed<Response>>()),
+        ("Command", size_of::<Sealed<Command>>()),
+        ("Response", size_of::<Sealed<Response>>()),
     ] {
         // This asserts that the fields have no gap and end where the message does.
         annotate(&document(), name, &vec![0; size]);

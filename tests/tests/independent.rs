@@ -14,7 +14,7 @@ fn both_agree_at_every_length() {
         rng.fill(&mut key);
         rng.fill(&mut message);
         for algorithm in Algorithm::ALL {
-            let mut ours = Mac::with_context(algorithm, &key, &key[..length % 33], length as u64);
+            let mut ours = Mac::new(algorithm, &key, &key[..length % 33], length as u64);
             message.chunks(rng.usize(1..6000)).for_each(|piece| ours.update(piece));
             let theirs = measure(algorithm.name(), &key, &key[..length % 33], &message).unwrap();
             assert_eq!(ours.finish(), theirs, "{algorithm}, {length} bytes");

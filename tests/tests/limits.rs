@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hydra_builder::audit::Audit;
 use hydra_builder::{Inputs, Program, Release};
-use hydra_files::{DeviceFile, Part, Reference, WriteCursor, key, sheet};
+use hydra_files::{DeviceFile, PerDeviceRange, Reference, WriteCursor, key, sheet};
 
 fn error<T, E: std::fmt::Display>(result: Result<T, E>) -> String {
     format!("{:#}", result.err().unwrap())
@@ -18,7 +18,7 @@ fn description(path: &Path) -> String {
 
 #[test]
 fn a_file_past_its_limit_is_refused() {
-    let part = Part { name: "a/b".into(), start: 0, end: 8, padded: false, placed: true };
+    let part = PerDeviceRange { name: "a/b".into(), start: 0, end: 8, padded: false, placed: true };
     let folder = tempfile::tempdir().unwrap();
     let path = &folder.path().join("loader.img");
     let readers: [(u64, &dyn Fn() -> String); 9] = [

@@ -27,7 +27,7 @@
 //!
 //! let device = Device::load("build/qemu_virt_aarch64/device.toml".as_ref())?;
 //! let outcome = device.recover(&Operation::Reset, Timeouts::default(), &mut |_| ())?;
-//! assert_eq!(outcome.effect, Effect::Shown);
+//! assert_eq!(outcome.effect, Effect::Done);
 //!
 //! let nonce = b"never used before";
 //! let fetch = |query| device.fetch(&query, Timeouts::default());

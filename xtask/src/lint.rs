@@ -113,7 +113,7 @@ fn lint_shell(sh: &Shell) -> Result<()> {
 }
 
 fn lint_javascript(sh: &Shell) -> Result<()> {
-    let script = "verifier/fleet/src/web/desk.js";
+    let script = "verifier/fleet/src/web/page.js";
     // ESLint finds its plug-ins from the folder of its configuration.
     let config = checkers().join("eslint.config.mjs");
     sh.copy_file("tests/checkers/eslint.config.mjs", &config)?;

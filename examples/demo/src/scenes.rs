@@ -44,7 +44,7 @@ fn expect(device: &Device, lock: Lock, expected: Verdict) -> Result<()> {
     let timeout = Duration::from_secs(60);
     // Write tracking would report the hop, and this scene shows what the measurement alone sees.
     let attestation = match lock {
-        Lock::None => device.attest_ignoring_writes(query, timeout, Device::LOAD_TIME)?,
+        Lock::None => device.attest_with(query, None, timeout, Device::LOAD_TIME)?,
         _ => device.attest(query, &mut WriteCursor::default(), timeout)?,
     };
     println!("{}", Summary::new(device, &attestation));

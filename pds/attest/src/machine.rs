@@ -5,10 +5,10 @@ use core::sync::atomic::AtomicU64;
 
 use hydra_attest::Machine;
 use hydra_locking::{Call, Page, Port, Reply, Source};
-use hydra_manifest::replicas::Bulletin;
+use hydra_manifest::replicas::SharedFaults;
 use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Mapping, Message, Stack, Window, mapping};
-use hydra_protocol::{Answer, Command, CrashLog, Faults, Health, Platform};
+use hydra_protocol::{Command, CommandResult, CrashLog, Faults, Health, Platform};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -84,17 +84,17 @@ impl Machine for Sel4 {
     }
 
     fn faults(&self, voter: u8) -> Option<Faults> {
-        Bulletin::of(voter, self.faults)?.read()
+        SharedFaults::of(voter, self.faults)?.read()
     }
 
-    fn pass_on(&mut self, command: &Command) -> Option<Answer> {
+    fn call_recovery(&mut self, command: &Command) -> Option<CommandResult> {
         let ring = self.commands?;
         ring.push(0, command.as_bytes());
         channels::ORDERS.call(Message::default());
-        Answer::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
+        CommandResult::read_from_bytes(ring.pop(&mut [0; _])?.1).ok()
     }
 
-    fn leave_for_vault(&mut self, command: &Command) -> bool {
+    fn queue_for_vault(&mut self, command: &Command) -> bool {
         self.vault.inspect(|vault| vault.queue(self.peer, command)).is_some()
     }
 }

@@ -1,6 +1,6 @@
 //! Attest's link to the vault. Commands and responses pass through rings, so attest never waits.
 
-use hydra_manifest::vault::OwnBytes;
+use hydra_manifest::vault::ExcludedBytes;
 use hydra_microkit::mapping;
 use hydra_protocol::{Command, Response};
 use hydra_ring::DatagramRing;
@@ -10,7 +10,7 @@ use crate::channels;
 
 #[derive(Clone, Copy)]
 pub struct VaultLink {
-    pub excluded_bytes: &'static OwnBytes,
+    pub excluded_bytes: &'static ExcludedBytes,
     commands: DatagramRing<'static>,
     responses: DatagramRing<'static>,
 }

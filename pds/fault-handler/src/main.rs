@@ -8,8 +8,8 @@ mod kernel;
 use core::sync::atomic::AtomicU64;
 
 use hydra_events::{Crash, Event, EventRing};
-use hydra_locking::{Call, Group, Ledger, Locker, Stores};
-use hydra_manifest::replicas::Bulletin;
+use hydra_locking::{Call, Group, LockState, Locker, Stores};
+use hydra_manifest::replicas::SharedFaults;
 use hydra_manifest::{MAX_FRAMES, Parent, Supervision};
 use hydra_microkit::{
     Access, Channel, Child, Clock, Domain, Fault, Mapping, Message, Thread, Trap, mapping,
@@ -24,7 +24,7 @@ hydra_microkit::channels!();
 hydra_microkit::domain!(FaultHandler);
 
 struct FaultHandler {
-    lock_state: Ledger<&'static mut [Group]>,
+    lock_state: LockState<&'static mut [Group]>,
     settings: &'static Supervision,
     stores: Stores<'static>,
     kernel: Kernel,
@@ -53,7 +53,7 @@ impl Domain for FaultHandler {
         let kernel = Kernel::new(locks, mapping!("snapshot").into_window());
         Self {
             may_be_early: kernel.map_regions(),
-            lock_state: Ledger::new(&mut GROUPS.take()[..Group::count(frames)]),
+            lock_state: LockState::new(&mut GROUPS.take()[..Group::count(frames)]),
             settings,
             stores: Stores::new(
                 shared_pages,
@@ -166,7 +166,9 @@ impl FaultHandler {
     /// Records the crashes of replicated domains, whose faults only their voters receive.
     fn read_voters(&mut self) {
         for (voter, id) in (0..).zip(self.settings.replicated.items()) {
-            if let Some(faults) = Bulletin::of(voter, self.faults_region).and_then(Bulletin::read) {
+            if let Some(faults) =
+                SharedFaults::of(voter, self.faults_region).and_then(SharedFaults::read)
+            {
                 self.supervisor.read_voter(*id, &faults);
             }
         }

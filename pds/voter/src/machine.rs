@@ -3,7 +3,7 @@
 
 use core::sync::atomic::AtomicU64;
 
-use hydra_manifest::replicas::{Bulletin, FIRST_FRAME_SLOT, FIRST_REPLY_SLOT, Replicas};
+use hydra_manifest::replicas::{FIRST_FRAME_SLOT, FIRST_REPLY_SLOT, Replicas, SharedFaults};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT};
 use hydra_microkit::proxy::{self, Capability, Ipc, Trapped};
 use hydra_microkit::{
@@ -24,7 +24,7 @@ const fn in_table(index: u64) -> Capability {
 
 pub struct Sel4 {
     settings: &'static Replicas,
-    shared_faults: Bulletin<'static>,
+    shared_faults: SharedFaults<'static>,
     /// The table index of each copy's reply object. A stopped copy waits on its own object.
     replies: [u64; MAX_COPIES],
     running: u8,
@@ -35,7 +35,7 @@ impl Sel4 {
     pub fn new(settings: &'static Replicas, faults: &'static [AtomicU64]) -> Self {
         Self {
             settings,
-            shared_faults: Bulletin::of(settings.number, faults).expect("the region has room"),
+            shared_faults: SharedFaults::of(settings.number, faults).expect("the region has room"),
             replies: core::array::from_fn(|copy| FIRST_REPLY_SLOT + copy as u64),
             running: (1 << settings.copies) - 1,
             windows: settings.windows.map(Into::into),

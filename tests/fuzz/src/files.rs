@@ -5,7 +5,8 @@ use std::path::Path;
 use hydra_block::Sector;
 use hydra_boot_id::Record as Counter;
 use hydra_files::{
-    DeviceFile, FileError, OwnBytes, Part, Reference, WriteCursor, key, sheet, typed,
+    DeviceFile, FileError, PerDeviceBytes, PerDeviceRange, Reference, WriteCursor, key, sheet,
+    typed,
 };
 use hydra_identity::{Record, Secrets, Settings};
 use sha2::{Digest, Sha256};
@@ -55,9 +56,9 @@ pub fn reference(index: &[u8]) -> bool {
     let again = Reference::decode(&reference.encode(), path).expect("it reads what it writes");
     assert!(again.regions() == reference.regions());
     let _ = (reference.holes(), reference.placed_file());
-    let own: OwnBytes =
+    let own: PerDeviceBytes =
         reference.parts().map(|part| (part.name.clone(), vec![9; part.size()])).collect();
-    let digests = reference.own_digests(&own);
+    let digests = reference.per_device_digests(&own);
     let whole = reference.personalised(&own);
     assert_eq!(digests.is_some(), whole.is_some());
     for (digests, whole) in digests.zip(whole).iter() {
@@ -73,7 +74,13 @@ pub fn reference_seeds() -> Vec<Vec<u8>> {
     let start = regions[0].start;
     regions[0].holes.push(start + 8..start + 16);
     for (name, start) in [("a/b", start + 4000), ("a/c", start + 5000)] {
-        let part = Part { name: name.into(), start, end: start + 200, padded: false, placed: true };
+        let part = PerDeviceRange {
+            name: name.into(),
+            start,
+            end: start + 200,
+            padded: false,
+            placed: true,
+        };
         regions[0].per_device.push(part);
     }
     let file = Reference::new([(0, "workload".into())].into(), regions).encode();

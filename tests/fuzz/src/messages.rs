@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use hydra_files::{OwnDigests, WriteCursor};
+use hydra_files::{PerDeviceDigests, WriteCursor};
 use hydra_manifest::Profile;
 use hydra_protocol::{
     Algorithm, BootId, Datagram, DeviceKey, Hello, Inspect, Keys, Lock, Message, Nodes, Platform,
@@ -192,10 +192,13 @@ pub fn replies(input: &[u8]) -> bool {
         LyingDevice { device: boot(), input, sent: 0, arrivals: VecDeque::new(), waits: 0 };
     lying.device.write("workload", &[TABLES, TABLES + 16 * 4096], 0);
     let hydra_verifier_core::Device { keys, platform, reference, .. } = &*ENROLLED;
-    let examiner = Examiner { keys, platform: *platform, reference, own: &OwnDigests::NONE };
+    let examiner = Examiner { keys, platform: *platform, reference, own: &PerDeviceDigests::NONE };
     let attestation = pollster::block_on(async {
         let welcome = greet(&mut lying, keys).await.ok()??;
-        examiner.look(&mut lying, welcome, 9, &mut WriteCursor::default()).await.ok()
+        examiner
+            .attest_incrementally(&mut lying, welcome, 9, &mut WriteCursor::default())
+            .await
+            .ok()
     });
     let Some(attestation) = attestation else { return false };
     assert!(!matches!(attestation.diagnosis, Diagnosis::Matches | Diagnosis::Restored));

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use hydra_manifest::Profile;
 use hydra_protocol::DeviceKey;
 use hydra_sim::{Device, example_reference, with_token};
-use hydra_token::messages::{Header, MESSAGE_BYTES, Opcode, Pass, Refusal, Role, traits};
+use hydra_token::messages::{Credential, Header, MESSAGE_BYTES, Opcode, Refusal, Role, traits};
 use hydra_vault_client::{Kind, Operation};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -14,7 +14,7 @@ const SECRET: &[u8] = b"nobody may ever get these bytes!";
 
 /// A device whose user is logged in, the user's pass, and the id of a private key. The key's value
 /// and its attributes are both `SECRET`.
-static DEVICE: LazyLock<(Device, Pass, u32)> = LazyLock::new(|| {
+static DEVICE: LazyLock<(Device, Credential, u32)> = LazyLock::new(|| {
     let reference = Arc::new(with_token(example_reference(1)));
     let mut device = Device::new(DeviceKey::new([7; _]), reference, Profile::RESEARCH, [1; _]);
     let mut ok = |header: Header, first: &[u8], second: &[u8]| {
@@ -22,19 +22,19 @@ static DEVICE: LazyLock<(Device, Pass, u32)> = LazyLock::new(|| {
     };
     let as_role =
         |role: Role| Header { number: (role as u32).into(), ..Header::new(Opcode::Login) };
-    let pass = |bytes: Vec<u8>| bytes.try_into().expect("it is a pass");
+    let credential = |bytes: Vec<u8>| bytes.try_into().expect("it is a pass");
     ok(Header::new(Opcode::InitToken), PIN, &[b' '; 32]);
-    let officer = pass(ok(as_role(Role::Officer), PIN, &[]));
-    ok(Header { pass: officer, ..Header::new(Opcode::InitPin) }, PIN, &[]);
-    let pass = pass(ok(as_role(Role::User), PIN, &[]));
+    let officer = credential(ok(as_role(Role::Officer), PIN, &[]));
+    ok(Header { credential: officer, ..Header::new(Opcode::InitPin) }, PIN, &[]);
+    let credential = credential(ok(as_role(Role::User), PIN, &[]));
     let key = Header {
-        pass,
+        credential,
         kind: Kind::Ed25519 as u8,
-        traits: traits::LASTING | traits::SIGN,
+        traits: traits::PERSISTENT | traits::SIGN,
         ..Header::new(Opcode::Create)
     };
     let id = u32::read_from_bytes(&ok(key, SECRET, SECRET)).expect("it is an id");
-    (device, pass, id)
+    (device, credential, id)
 });
 
 fn message(header: Header, first: &[u8], second: &[u8]) -> Vec<u8> {
@@ -49,7 +49,7 @@ fn ask(device: &mut Device, message: &[u8]) -> Result<Vec<u8>, Refusal> {
 /// Sends the input as a message, which is about the key unless it names another object. Checks that
 /// the answer has neither the secret nor a signature, and that the key is unchanged.
 pub fn check(input: &[u8]) -> bool {
-    let (mut device, pass, key) = DEVICE.clone();
+    let (mut device, credential, key) = DEVICE.clone();
     let mut input = input[..input.len().min(MESSAGE_BYTES)].to_vec();
     let mut is_using = false;
     if let Ok((header, _)) = Header::mut_from_prefix(&mut input) {
@@ -60,7 +60,7 @@ pub fn check(input: &[u8]) -> bool {
     let has_secret = |bytes: &[u8]| bytes.windows(SECRET.len()).any(|window| window == SECRET);
     assert!(!answer.as_ref().is_ok_and(|answer| is_using || has_secret(answer)));
     let sign = Header {
-        pass,
+        credential,
         object: key.into(),
         operation: Operation::Sign as u8,
         ..Header::new(Opcode::Use)
@@ -76,7 +76,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Opcode::Ping,
         Opcode::Describe,
         Opcode::List,
-        Opcode::Leave,
+        Opcode::Disconnect,
         Opcode::Random,
         Opcode::Create,
     ];

@@ -53,6 +53,7 @@ targets! {
     replies 3000,
     rings 100_000,
     vault 3000,
+    token 3000,
     records 20_000,
     reference 20_000,
     text 10_000,

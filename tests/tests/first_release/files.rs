@@ -66,7 +66,7 @@ fn the_write_cursor_is_remembered() {
     let text = fs::read_to_string(&path).unwrap();
     let boot_id = text.split('"').nth(1).unwrap();
     assert_eq!(cursor.last(boot_id, &reference().regions()[2]), 1);
-    assert!(!cursor.predate(boot_id) && cursor.predate("another boot"));
+    assert!(!cursor.is_from_other_boot(boot_id) && cursor.is_from_other_boot("another boot"));
 }
 
 #[test]

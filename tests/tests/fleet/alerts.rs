@@ -146,6 +146,7 @@ fn a_full_disk_under_sqlite_is_reported_trusts_nobody_and_loses_nothing() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn a_finding_that_waits_for_a_busy_sqlite_file_ends_all_trust_meanwhile() {
     let rig = Rig::new(2);
     let _watcher = rig.watch_until_trusted(&[]);

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hydra_sim::Conduct;
+use hydra_sim::Behaviour;
 
 use crate::hook::Hook;
 use crate::rig::*;
@@ -63,7 +63,7 @@ fn after_faketime_steps_the_clock_by_two_hours_automatic_actions_and_new_command
 #[ignore = "needs libfaketime"]
 fn faketime_neither_ends_a_waves_wait_nor_hides_a_compromised_canary() {
     let rig = Rig::with_cards(2);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let watcher = watch_with_offset(&rig, "+0", &[]);
     rig.wait_for_count("trusted", 2);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 5m");

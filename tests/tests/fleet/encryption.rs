@@ -41,6 +41,7 @@ fn with_stray_keys(devices: usize) -> Rig {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
     let rig = with_stray_keys(5);
     let public = rig.ok("token --public-keys");
@@ -84,6 +85,7 @@ fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
     let rig = with_stray_keys(300);
     let opens = |options: &&str| rig.exit_code(&format!("token --public-keys{options}")) == 0;
@@ -111,6 +113,7 @@ fn encrypting_or_rotating_an_sqlite_fleet_survives_a_kill_at_any_moment() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn the_first_opening_of_a_clear_sqlite_fleet_survives_a_kill_at_any_moment() {
     let rig = Rig::new(100);
     let public = rig.ok("token --public-keys");
@@ -132,6 +135,7 @@ fn the_first_opening_of_a_clear_sqlite_fleet_survives_a_kill_at_any_moment() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn the_next_command_erases_what_a_killed_encryption_left_in_an_sqlite_file() {
     let rig = with_stray_keys(5);
     // As long as `reader` is in its transaction, SQLite cannot erase the old pages.

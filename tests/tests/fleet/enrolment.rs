@@ -58,6 +58,7 @@ fn one_bad_row_is_named_and_nothing_is_imported() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn keys_in_an_sqlite_file_are_for_their_owner_and_in_no_output() {
     let rig = Rig::new(1);
     let mode = |suffix: &str| {
@@ -205,6 +206,7 @@ fn mistakes_get_errors_that_name_the_cause() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_file_takes_one_watcher() {
     let rig = Rig::new(1);
     let _watcher = rig.watch(&[]);

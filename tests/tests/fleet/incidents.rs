@@ -1,6 +1,6 @@
 //! Reboots, crashes and failed trials: their alerts, and their share of the history.
 
-use hydra_sim::Conduct;
+use hydra_sim::Behaviour;
 use hydra_tests::publisher::Published;
 
 use crate::hook::Hook;
@@ -36,7 +36,7 @@ fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
     let hook = Hook::start(&rig);
     let _watcher = rig.watch(&hook.arguments(&[]));
     rig.wait(A, "matches");
-    rig.publish(1, Conduct::Crashes);
+    rig.publish(1, Behaviour::Crashes);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 0");
     let rollout = rig.rollout_until(|rollout| rollout["state"] == "halted");
     let texts = [
@@ -51,10 +51,10 @@ fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
 
 #[test]
 fn a_crash_outside_a_trial_is_an_alert_that_names_it() {
-    let reference = (*Published::example(0, Conduct::Crashes).reference).clone();
+    let reference = (*Published::example(0, Behaviour::Crashes).reference).clone();
     let mut coverage = reference.coverage().clone();
     coverage.has_crash_log = true;
-    let crashing = Published::new(reference.with_coverage(coverage), &[], Conduct::Crashes, 0);
+    let crashing = Published::new(reference.with_coverage(coverage), &[], Behaviour::Crashes, 0);
     let rig = Rig::of(1, vec![crashing.reference.clone().into()]).enrolled();
     let hook = Hook::start(&rig);
     let _watcher = rig.watch(&hook.arguments(&[]));

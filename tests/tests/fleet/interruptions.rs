@@ -1,7 +1,7 @@
 //! Jobs and roll-outs that lose their watcher or their link half way.
 
 use hydra_recovery::commands::Opcode;
-use hydra_sim::Conduct;
+use hydra_sim::Behaviour;
 use hydra_tests::publisher::Published;
 
 use crate::rig::*;
@@ -13,7 +13,7 @@ fn was_written(rig: &Rig, device: usize) -> bool {
 #[test]
 fn a_job_whose_watcher_dies_after_sending_the_command_has_its_effect_once() {
     let rig = Rig::with_cards(1);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let link = rig.cuttable_link();
     let watch = || rig.watch(&["--lease", "2s"]);
     let mut watcher = watch();
@@ -52,7 +52,7 @@ fn a_command_records_the_infection_that_it_destroys() {
 /// Returns a fleet whose canary has been updated, and whose watcher was killed during the wait.
 fn stopped_during_the_wait() -> Rig {
     let rig = Rig::with_cards(2);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let _watcher = rig.watch_until_trusted(&[]);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 1h");
     rig.rollout_until(|rollout| rollout["updated"] == 1);
@@ -70,7 +70,7 @@ fn watch_after_the_wait(rig: &Rig, options: &[&str]) -> Watcher {
 fn a_wave_does_not_pass_on_observations_from_before_the_watcher_stopped() {
     let dies: fn(&Rig) = |rig| rig.sim.device(0).switch_off();
     let gets_its_former_card: fn(&Rig) =
-        |rig| rig.sim.device(0).insert(Published::example(0, Conduct::Good).card());
+        |rig| rig.sim.device(0).insert(Published::example(0, Behaviour::Good).card());
     for (mishap, reason) in
         [(dies, "it has stopped answering"), (gets_its_former_card, "it has gone to release v0")]
     {
@@ -98,7 +98,7 @@ fn a_healthy_canary_passes_under_the_next_watcher_and_a_revoked_one_passes_nothi
 #[test]
 fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
     let rig = Rig::with_cards(2);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let link = rig.cuttable_link();
     let _watcher = rig.watch_until_trusted(&["--timeout", "1s"]);
     link.cut_after(Opcode::Survey);

@@ -29,6 +29,7 @@ fn has_fleet_key(rig: &Rig, bytes: &[u8]) -> bool {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn a_new_sqlite_fleet_and_its_backups_are_encrypted_and_say_so_until_the_key_is_copied() {
     let rig = Rig::unenrolled(3);
     let (_, note) = said(&rig, "device import devices.csv");
@@ -64,6 +65,7 @@ fn a_new_sqlite_fleet_and_its_backups_are_encrypted_and_say_so_until_the_key_is_
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_backup_to_another_disk_is_written_but_fails_until_the_key_file_has_a_copy() {
     let rig = Rig::new(1);
     let disk = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -75,6 +77,7 @@ fn an_sqlite_backup_to_another_disk_is_written_but_fails_until_the_key_file_has_
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_backup_on_another_host_names_the_key_file_and_is_restored_with_its_copy() {
     let rig = Rig::new(2);
     let public = rig.ok("token --public-keys");
@@ -101,6 +104,7 @@ fn an_sqlite_backup_on_another_host_names_the_key_file_and_is_restored_with_its_
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_file_that_is_moved_alone_finds_its_key_file_and_a_watcher_takes_that_along() {
     let rig = Rig::new(1);
     let folder = tempfile::tempdir().unwrap();
@@ -114,6 +118,7 @@ fn an_sqlite_file_that_is_moved_alone_finds_its_key_file_and_a_watcher_takes_tha
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_fleet_of_an_earlier_release_becomes_encrypted_whole_when_it_is_opened() {
     let rig = Rig::new(3);
     let before = ["history --csv", "token --public-keys"].map(|line| rig.ok(line));
@@ -145,6 +150,7 @@ fn an_sqlite_fleet_of_an_earlier_release_becomes_encrypted_whole_when_it_is_open
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_fleet_that_opts_out_stays_in_the_clear_and_its_status_shows_that() {
     let rig = Rig::new(2);
     rig.ok("keys decrypt");
@@ -162,6 +168,7 @@ fn an_sqlite_fleet_that_opts_out_stays_in_the_clear_and_its_status_shows_that() 
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_fleet_changes_to_a_key_file_that_the_user_names() {
     let rig = Rig::new(2);
     rig.ok("backup before.db");

@@ -13,7 +13,7 @@ fn python(script: &str, argument: Value) -> String {
 }
 
 #[test]
-#[ignore = "needs CHECKERS"]
+#[ignore = "needs standardwebhooks"]
 fn standardwebhooks_verifies_with_every_secret_that_is_taken() {
     let script = "import json, sys, standardwebhooks
 secret, is_raw, headers, body = json.loads(sys.argv[1])
@@ -35,8 +35,10 @@ print(standardwebhooks.Webhook(secret.encode() if is_raw else secret).verify(bod
                 &mut rig.watching(&hook.arguments(&[])),
                 "Standard Webhooks libraries cannot read it",
             );
-            // As the first release left a fleet whose alerts it posted.
+            // A fleet whose alerts release 0.1.0 posted is no exception.
             rig.sql("UPDATE fleet SET alerting = 1");
+            refused(&mut rig.watching(&hook.arguments(&[])), "openssl rand -hex 32");
+            continue;
         }
         let _watcher = rig.watch(&hook.arguments(&[]));
         poll(|| Ok(!hook.posts().is_empty())).unwrap();
@@ -44,18 +46,14 @@ print(standardwebhooks.Webhook(secret.encode() if is_raw else secret).verify(bod
         let verifies = |is_raw: bool, body: &str| {
             python(script, json!([secret, is_raw, headers, body])) == "revoked\n"
         };
-        // A receiver that was written for the first release takes the secret as plain bytes.
-        assert_eq!(
-            [verifies(false, &body), verifies(true, &body)],
-            [secret != not_base64, !secret.starts_with("whsec_")],
-            "{secret}"
-        );
+        assert!(verifies(false, &body), "{secret}");
+        assert!(!verifies(true, &body), "{secret} must not also sign as plain bytes");
         assert!(!verifies(false, &body.replace(A, B)));
     }
 }
 
 #[test]
-#[ignore = "needs CHECKERS"]
+#[ignore = "needs Veraison"]
 fn veraison_parses_and_verifies_the_attestation_results() {
     let rig = Rig::new(3);
     rig.write(1, GAIN);
@@ -96,7 +94,7 @@ fn veraison_parses_and_verifies_the_attestation_results() {
 }
 
 #[test]
-#[ignore = "needs CHECKERS"]
+#[ignore = "needs openapi_spec_validator"]
 fn the_openapi_description_is_valid_and_each_route_answers_as_it_says() {
     let script = "import json, sys, jsonschema, openapi_spec_validator
 spec, answers = json.loads(sys.argv[1])

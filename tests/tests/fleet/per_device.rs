@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use hydra_files::Reference;
 use hydra_protocol::{Report, Sealed, Service};
-use hydra_sim::{Conduct, Release, example_offers, example_release};
+use hydra_sim::{Behaviour, Release, example_offers, example_release};
 use hydra_tests::per_device;
 use hydra_tests::publisher::Published;
 
@@ -105,7 +105,7 @@ fn loading_has_a_cause_of_its_own_for_a_while_and_hides_nothing_else() {
 fn a_trial_gets_the_watchers_load_time_and_attest_then_says_how_to_update_the_device_file() {
     let published = [0, 1].map(|version| {
         let reference = with_trim(version, false).with_offers(example_offers(&[Service::Update]));
-        Published::new(reference, &[], Conduct::Good, version)
+        Published::new(reference, &[], Behaviour::Good, version)
     });
     let rig = Rig::of(1, vec![published[0].reference.clone().into()]);
     published[1].write(&rig.path("v1")).unwrap();

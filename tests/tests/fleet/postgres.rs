@@ -64,7 +64,7 @@ fn postgres_takes_its_password_in_the_usual_ways_and_no_output_has_it() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL and openssl"]
+#[ignore = "needs PostgreSQL and OpenSSL"]
 fn postgres_is_reached_over_tls_with_certificates_from_openssl() {
     let rig = Rig::postgres(1);
     let url = rig.server().unwrap().url();

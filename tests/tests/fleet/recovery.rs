@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use hydra_files::Offers;
 use hydra_protocol::Service;
-use hydra_sim::{Conduct, example_offers, example_release};
+use hydra_sim::{Behaviour, example_offers, example_release};
 
 use crate::hook::Hook;
 use crate::rig::*;
@@ -23,7 +23,7 @@ fn each_command_shows_its_effect_and_is_in_the_history() {
     rig.refuses(&format!("reset {A}"), "--device");
     let _watcher = rig.watch(&[]);
     rig.wait(A, "matches");
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     for line in ["heal --pd workload", "erase --yes", "reset", "update --release v1 --soak 0"] {
         rig.assert_results(&format!("{line} {A}"), 0, &["done"]);
     }
@@ -89,7 +89,7 @@ fn the_worst_result_gives_the_exit_code() {
     let _watcher = rig.watch_until_trusted(&[]);
     rig.sim.device(1).switch_off();
     rig.assert_results(&format!("heal {A} {B} --timeout 2s"), 3, &["unreachable", "done"]);
-    rig.publish(1, Conduct::Crashes);
+    rig.publish(1, Behaviour::Crashes);
     rig.assert_results(&format!("update {A} --release v1"), 4, &["rolled_back"]);
     assert_eq!(rig.recheck(A)["verdict"], "trusted");
     rig.refuses("reset", "give --device FILE");
@@ -192,7 +192,7 @@ fn a_restored_write_stops_the_tickets_until_it_is_acknowledged() {
 #[test]
 fn a_command_opens_a_finding_for_what_it_is_about_to_destroy() {
     let rig = Rig::with_cards(4);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let hook = Hook::start(&rig);
     let _watcher = rig.watch_until_trusted(&hook.arguments(&["--period", "30m"]));
     for (device, line) in

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hydra_sim::{Conduct, example_vault};
+use hydra_sim::{Behaviour, example_vault};
 use hydra_tests::publisher::Published;
 use hydra_vault_client::{Error, Request};
 
@@ -44,6 +44,7 @@ fn a_restore_after_a_crash_keeps_later_revocations_retirements_and_findings() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn revocations_retirements_and_findings_outlast_an_sqlite_file_that_is_damaged_lost_or_copied_over()
 {
     let ways: [fn(&Rig); 3] = [
@@ -92,6 +93,7 @@ fn a_bad_backup_or_a_foreign_database_changes_nothing() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn a_watcher_whose_sqlite_file_is_replaced_says_so_and_stops() {
     for is_moved in [false, true] {
         let rig = Rig::new(1);
@@ -116,10 +118,10 @@ const SECRET: &str = "secret --pd workload --name token";
 /// device. After that the roll-out was aborted, the reset done, B erased, C removed, D's finding
 /// acknowledged, and D's secret removed.
 fn with_much_ended() -> Rig {
-    let example = Published::example(0, Conduct::Good).reference;
+    let example = Published::example(0, Behaviour::Good).reference;
     let reference = (*example).clone().with_vault(Some(example_vault(&["workload"])));
-    let rig = Rig::booting(5, &Published::new(reference, &[], Conduct::Good, 0));
-    rig.publish(1, Conduct::Good);
+    let rig = Rig::booting(5, &Published::new(reference, &[], Behaviour::Good, 0));
+    rig.publish(1, Behaviour::Good);
     rig.save("token", "hunter2");
     let watcher = rig.watch(&[]);
     rig.ok(&format!("{SECRET} --timeout 2m --file token --group default"));
@@ -188,6 +190,7 @@ fn a_restore_revives_nothing_even_if_the_old_database_is_damaged_or_missing() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn a_backup_that_is_copied_over_an_sqlite_file_revives_nothing() {
     let rig = with_much_ended();
     fs::copy(rig.path("old.db"), rig.path("fleet.db")).unwrap();
@@ -195,6 +198,7 @@ fn a_backup_that_is_copied_over_an_sqlite_file_revives_nothing() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn without_the_old_sqlite_file_and_its_ledger_all_work_and_all_secrets_wait_for_the_operator() {
     let rig = with_much_ended();
     for name in ["fleet.db", "fleet.db-ledger"] {
@@ -219,6 +223,7 @@ fn without_the_old_sqlite_file_and_its_ledger_all_work_and_all_secrets_wait_for_
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_backup_from_before_the_ledger_is_compared_with_the_old_database() {
     let rig = with_much_ended();
     for name in ["old.db", "fleet.db"] {

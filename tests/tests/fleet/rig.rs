@@ -6,7 +6,7 @@ use std::process::Command;
 
 use hydra_files::Reference;
 use hydra_manifest::Profile;
-use hydra_sim::{Conduct, Faults, Link, Release, Server, example_release};
+use hydra_sim::{Behaviour, Faults, Link, Release, Server, example_release};
 use hydra_tests::publisher::Published;
 use hydra_tests::{CuttableLink, Fleet, Relay, words};
 pub use hydra_tests::{Watcher, assert_contains, poll, succeeds, wait_until};
@@ -58,7 +58,7 @@ impl Rig {
 
     /// Creates a fleet whose devices boot `v0` from cards, and offer reset, heal, erase and update.
     pub fn with_cards(devices: usize) -> Self {
-        Self::booting(devices, &Published::example(0, Conduct::Good))
+        Self::booting(devices, &Published::example(0, Behaviour::Good))
     }
 
     /// Creates a fleet whose devices boot `first` from cards.
@@ -74,7 +74,7 @@ impl Rig {
     }
 
     /// Writes a signed release to the folder `vVERSION`.
-    pub fn publish(&self, version: u64, conduct: Conduct) {
+    pub fn publish(&self, version: u64, conduct: Behaviour) {
         Published::example(version, conduct).write(&self.path(format!("v{version}"))).unwrap();
     }
 

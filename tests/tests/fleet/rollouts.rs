@@ -1,6 +1,6 @@
 //! Staged roll-outs.
 
-use hydra_sim::Conduct;
+use hydra_sim::Behaviour;
 
 use crate::rig::*;
 
@@ -35,7 +35,7 @@ fn none_was_ever_distrusted(rig: &Rig) {
 #[test]
 fn a_good_release_goes_through_canaries_and_waves_and_shows_on_the_page() {
     let (rig, watcher) = watched(10);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     rig.ok(&format!("{START} --release v1 --canaries 2 --wave 40% --wait 0"));
     let (code, status) = end(&rig);
     assert_eq!((code, &status["updated"], &status["wave"]), (0, &json!(10), &json!(2)), "{status}");
@@ -49,14 +49,14 @@ fn a_good_release_goes_through_canaries_and_waves_and_shows_on_the_page() {
 #[test]
 fn a_bad_release_stops_at_the_canaries_and_a_good_one_can_follow() {
     let (rig, watcher) = watched(6);
-    rig.publish(1, Conduct::Crashes);
+    rig.publish(1, Behaviour::Crashes);
     rig.ok(&format!("{START} --release v1 --canaries 2 --wait 0"));
     let (code, status) = end(&rig);
     assert_eq!((code, &status["state"], touched(&rig)), (4, &json!("halted"), 2), "{status}");
     assert!(watcher.get("/").unwrap().contains("workload crashed in init"));
     rig.wait_for_count("trusted", 6);
 
-    rig.publish(2, Conduct::Good);
+    rig.publish(2, Behaviour::Good);
     let next = format!("{START} --release v2 --wave 100% --wait 0");
     rig.refuses(&next, "`rollout abort` it first");
     rig.ok("rollout abort");
@@ -68,7 +68,7 @@ fn a_bad_release_stops_at_the_canaries_and_a_good_one_can_follow() {
 #[test]
 fn it_halts_at_its_share_of_failures_and_can_try_them_again() {
     let (rig, _watcher) = watched(9);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     // The power of two devices of the first wave fails when their trial starts.
     let sectors = std::fs::metadata(rig.path("v1/release.itb")).unwrap().len().div_ceil(512);
     (2..4).for_each(|n| rig.sim.device(n).card().unwrap().cut = Some((sectors as usize + 6, 512)));
@@ -89,7 +89,7 @@ fn it_halts_at_its_share_of_failures_and_can_try_them_again() {
 #[test]
 fn a_canary_that_goes_bad_after_its_update_halts_it() {
     let (rig, _watcher) = watched(3);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     rig.ok(&format!("{START} --release v1 --wait 1h"));
     rig.rollout_until(|rollout| rollout["updated"] == 1);
     rig.write(0, GAIN);
@@ -109,7 +109,7 @@ fn a_canary_that_goes_bad_after_its_update_halts_it() {
 #[test]
 fn nothing_starts_during_a_pause() {
     let rig = Rig::with_cards(3);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     rig.ok(&format!("{START} --release v1 --wave 100% --wait 0"));
     rig.ok("rollout pause");
     let watcher = rig.watch(&[]);
@@ -123,7 +123,7 @@ fn nothing_starts_during_a_pause() {
 #[test]
 fn it_survives_the_death_of_watcher_after_watcher() {
     let (rig, mut watcher) = watched(6);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let old = rig.sim.device(0).reference().release();
     rig.ok("rollout start --group default --release v1 --wave 2 --soak 1s --wait 0");
     // Each watcher is killed while a trial waits to be confirmed.
@@ -146,7 +146,7 @@ fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
     rig.ok(&format!("device set {B} --no-address"));
     // The timeout is short, because only that ends an attempt during which the device moves.
     let watcher = rig.watch(&["--timeout", "3s"]);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let old = rig.sim.device(1).reference().release();
     rig.ok("rollout start --group default --release v1 --soak 1s --wait 0");
     rig.rollout_until(|rollout| rollout["reason"] == "waiting for 1 device to answer");
@@ -163,7 +163,7 @@ fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
 #[test]
 fn a_folder_that_is_not_a_whole_signed_release_starts_nothing() {
     let rig = Rig::with_cards(1);
-    rig.publish(1, Conduct::Good);
+    rig.publish(1, Behaviour::Good);
     let start = format!("{START} --release v1");
     let image = rig.path("v1/release.itb");
     rig.refuses("rollout start --group nowhere --release v1", "nowhere");

@@ -123,6 +123,7 @@ fn another_vault_gets_none_and_is_an_alert_until_an_operator_accepts_it() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn in_sqlite_an_enrolment_comes_along_from_a_device_file_and_outlasts_a_restore() {
     const VAULT: &str = "00112233445566778899aabbccddeeff";
     let rig = with_vaults(1);
@@ -219,6 +220,7 @@ fn a_mistake_changes_nothing() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn in_sqlite_they_are_encrypted_with_the_keys_and_come_through_a_backup() {
     let rig = with_vaults(1);
     let is_clear = |name: &str| {

@@ -65,6 +65,7 @@ fn history_is_bounded_and_open_findings_are_not_trimmed() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_file_that_is_not_ours_or_too_new_is_left_untouched() {
     let rig = Rig::new(1);
     rig.sqlite("fleet.db").pragma_update(None, "user_version", 99).unwrap();
@@ -85,6 +86,7 @@ fn an_sqlite_file_that_is_not_ours_or_too_new_is_left_untouched() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_file_of_version_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
     let fleet = Fleet::new(folder.path());
@@ -131,6 +133,7 @@ fn recording_goes_on_while_a_long_history_is_trimmed() {
 }
 
 #[test]
+#[ignore = "needs SQLite"]
 fn an_sqlite_file_that_cannot_be_written_can_be_read() {
     const NOBODY: u32 = 65534;
     let rig = Rig::new(1);

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::rig::*;
 
 #[test]
-#[ignore = "needs openssl and curl"]
+#[ignore = "needs OpenSSL and curl"]
 fn the_page_is_served_with_a_certificate_from_openssl_and_follows_its_renewal() {
     let rig = Rig::new(1);
     for name in ["old", "new"] {

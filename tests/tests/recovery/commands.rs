@@ -13,7 +13,7 @@ fn a_replayed_command_does_nothing() {
     let mut wire = Wire::with_card(&first);
     let heal = Operation::Heal(vec!["workload".into()]);
     for operation in [heal, Operation::Erase, Operation::Reset, update_to(&second)] {
-        assert_eq!(wire.run(&operation).effect, Effect::Shown);
+        assert_eq!(wire.run(&operation).effect, Effect::Done);
         wire.device.flip("workload", CODE).unwrap();
         let state = |wire: &mut Wire| {
             (wire.welcome().boot_id, wire.device.restarts(), wire.device.card().unwrap().writes)
@@ -44,7 +44,7 @@ fn a_resumed_reset_reboots_once_whenever_its_first_command_takes_effect() {
         if position.is_some_and(|position| position < datagram) {
             return assert!(datagram > 3, "the command came before the device's state was read");
         }
-        assert_ends(&outcome, Effect::Shown, "new boot id");
+        assert_ends(&outcome, Effect::Done, "new boot id");
         assert_eq!(wire.welcome().boot_id.count, first.count + 1, "at datagram {datagram}");
     }
 }
@@ -55,8 +55,8 @@ fn a_command_that_was_held_back_is_void_after_the_next() {
     let boot_id = wire.welcome().boot_id;
     wire.withhold(Opcode::Reset);
     let mut session = wire.open().0;
-    assert!(block_on(session.command(&mut wire, &[], Opcode::Reset, &())).is_err());
-    assert_eq!(wire.run(&Operation::Heal(vec!["workload".into()])).effect, Effect::Shown);
+    assert!(block_on(session.execute(&mut wire, &[], Opcode::Reset, &())).is_err());
+    assert_eq!(wire.run(&Operation::Heal(vec!["workload".into()])).effect, Effect::Done);
     wire.restore();
     wire.replay();
     assert_eq!(wire.welcome().boot_id, boot_id);
@@ -69,7 +69,7 @@ fn what_the_image_does_not_offer_is_refused_by_the_device_itself() {
         assert_ends(&wire.run(&Operation::Reset), Effect::Refused, "does not offer reset");
         for opcode in [Opcode::Reset, Opcode::Erase, Opcode::Feed, Opcode::Begin, Opcode::Confirm] {
             let response = ask(&mut wire, &KEYS, |command| command.opcode = opcode as u8).unwrap();
-            assert_eq!(response.answer.error, CommandError::NotOffered as u8);
+            assert_eq!(response.result.error, CommandError::NotOffered as u8);
         }
     }
 }
@@ -115,14 +115,14 @@ fn two_verifiers_bytes_never_mix() {
             command.sequence = sequence.into();
         }
     };
-    let mut error = |change| ask(&mut wire, &KEYS, change).unwrap().answer.error;
+    let mut error = |change| ask(&mut wire, &KEYS, change).unwrap().result.error;
     let overtaken = CommandError::Overtaken as u8;
     let all = [stage(1, 1), stage(2, 1), stage(1, 1), stage(2, 2)];
     assert_eq!(all.map(&mut error), [0, overtaken, overtaken, 0]);
 
     // The second verifier has vanished in the middle of its work, and a third still gets through.
     wire.device.flip("workload", CODE).unwrap();
-    assert_eq!(wire.run(&Operation::Heal(Vec::new())).effect, Effect::Shown);
+    assert_eq!(wire.run(&Operation::Heal(Vec::new())).effect, Effect::Done);
 }
 
 #[test]
@@ -155,12 +155,12 @@ fn no_command_that_the_key_can_make_changes_what_runs() {
             command.sequence = sequence;
         });
         if let Some(response) = response {
-            sequence = response.answer.sequence;
-            errors.insert(response.answer.error);
+            sequence = response.result.sequence;
+            errors.insert(response.result.error);
         }
     }
     assert!(errors.len() > 8, "{errors:?}");
     wire.wait(1000);
     assert!(wire.is_trusted_as(&first.reference));
-    assert_eq!(wire.run(&update_to(&second)).effect, Effect::Shown);
+    assert_eq!(wire.run(&update_to(&second)).effect, Effect::Done);
 }

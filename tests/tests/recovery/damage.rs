@@ -21,7 +21,7 @@ fn report(wire: &mut Wire) -> Option<String> {
 /// Returns a device that was updated from version 1 to version 5, and has fallen back.
 fn fallen_back() -> Wire {
     let mut wire = Wire::with_card(&good(1));
-    assert_eq!(wire.run(&update_to(&good(5))).effect, Effect::Shown);
+    assert_eq!(wire.run(&update_to(&good(5))).effect, Effect::Done);
     assert_eq!(report(&mut wire), None);
     damage(&mut wire);
     wire.device.reboot();
@@ -44,12 +44,12 @@ fn the_former_release_runs_and_says_so_until_the_damaged_one_is_sent_again() {
         assert_ends(&wire.run(&update_to(&good(version))), Effect::Refused, "older version");
     }
     // A failed repair overwrites only the damaged slot, and the report outlives it.
-    let crashing = Published::example(6, Conduct::Crashes);
+    let crashing = Published::example(6, Behaviour::Crashes);
     assert_ends(&wire.run(&update_to(&crashing)), Effect::RolledBack, "is damaged");
     wire.device.reboot();
     assert_has_fallen_back(&mut wire);
 
-    assert_ends(&wire.run(&update_to(&good(5))), Effect::Shown, "it keeps version 5");
+    assert_ends(&wire.run(&update_to(&good(5))), Effect::Done, "it keeps version 5");
     wire.device.reboot();
     assert!(wire.is_trusted_as(&good(5).reference));
     assert_eq!(report(&mut wire), None);
@@ -62,7 +62,7 @@ fn a_new_card_starts_the_same_release_from_its_other_slot() {
     wire.device.reboot();
     assert!(wire.is_trusted_as(&good(1).reference));
     assert!(report(&mut wire).unwrap().contains("at most one good copy"));
-    assert_ends(&wire.run(&update_to(&good(1))), Effect::Shown, "it keeps version 1");
+    assert_ends(&wire.run(&update_to(&good(1))), Effect::Done, "it keeps version 1");
     // Both slots are whole again, so the device outlives the same damage once more.
     damage(&mut wire);
     wire.device.reboot();
@@ -74,7 +74,7 @@ fn damage_since_the_boot_is_found_and_repaired_by_an_update_to_the_running_relea
     let mut wire = Wire::with_card(&good(1));
     wire.run(&update_to(&good(2)));
     damage(&mut wire);
-    assert_ends(&wire.run(&update_to(&good(2))), Effect::Shown, "before this update, it reported");
+    assert_ends(&wire.run(&update_to(&good(2))), Effect::Done, "before this update, it reported");
     wire.device.reboot();
     assert!(wire.is_trusted_as(&good(2).reference));
     assert_eq!(report(&mut wire), None);
@@ -90,7 +90,7 @@ fn an_image_that_the_state_no_longer_describes_still_runs_and_is_reported() {
     damage(&mut wire);
     wire.device.reboot();
     assert_has_fallen_back(&mut wire);
-    assert_eq!(wire.run(&update_to(&good(6))).effect, Effect::Shown);
+    assert_eq!(wire.run(&update_to(&good(6))).effect, Effect::Done);
 }
 
 #[test]

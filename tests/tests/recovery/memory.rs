@@ -29,7 +29,7 @@ fn a_reset_shows_a_new_boot_id_and_clean_memory() {
         let old = wire.welcome().boot_id;
         wire.make_lossy(seed);
         let outcome = wire.run(&Operation::Reset);
-        assert_ends(&outcome, Effect::Shown, "new boot id");
+        assert_ends(&outcome, Effect::Done, "new boot id");
         let new = wire.welcome().boot_id;
         assert_eq!(new.count.get(), old.count.get() + 1);
         assert_eq!(outcome.boot_id, Some(new.to_string()));
@@ -42,7 +42,7 @@ fn a_reset_that_never_arrives_or_brings_the_malware_back_is_not_done() {
     wire.withhold(Opcode::Reset);
     assert_eq!(wire.run(&Operation::Reset).effect, Effect::Unreachable);
 
-    let first = Published::example(1, Conduct::Infected);
+    let first = Published::example(1, Behaviour::Infected);
     let outcome = Wire::with_card(&first).run(&Operation::Reset);
     assert_ends(&outcome, Effect::Compromised, "it rebooted, but");
 }
@@ -52,7 +52,7 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
     let mut wire = infected();
     let boot_id = wire.welcome().boot_id;
     let outcome = wire.run(&HEAL);
-    assert_ends(&outcome, Effect::Shown, "2 pages sent back and workload restarted");
+    assert_ends(&outcome, Effect::Done, "2 pages sent back and workload restarted");
     let starts = Vec::from_iter(outcome.pages.iter().map(|run| run.start));
     assert_eq!(starts, [CODE & !0xfff, TABLES + 0x5000]);
     let chunks = wire.sent.iter().filter(|sent| opcode_of(sent) == Some(Opcode::Stage as u8));
@@ -62,9 +62,9 @@ fn healing_sends_only_what_differs_and_restarts_without_a_reboot() {
 
     // The device's record of writes lasts until a reboot, so reboot before asking again.
     wire.device.reboot();
-    assert_ends(&wire.run(&HEAL), Effect::Shown, "nothing was done");
+    assert_ends(&wire.run(&HEAL), Effect::Done, "nothing was done");
     let outcome = wire.run(&Operation::Heal(vec!["workload".into()]));
-    assert_ends(&outcome, Effect::Shown, "workload restarted");
+    assert_ends(&outcome, Effect::Done, "workload restarted");
     assert_eq!(wire.device.restarts(), 1);
 }
 
@@ -74,7 +74,7 @@ fn healing_a_restored_write_restarts_the_writer_or_is_not_done() {
     let mut wire = Wire::new(example(&[Service::Heal]));
     restore(&mut wire);
     let outcome = wire.run(&HEAL);
-    assert_ends(&outcome, Effect::Shown, "workload restarted");
+    assert_ends(&outcome, Effect::Done, "workload restarted");
     assert_eq!(wire.device.restarts(), 1);
     assert_eq!(outcome.before.unwrap().written[0].start, TABLES);
     assert!(outcome.needs_reboot.is_empty());
@@ -92,7 +92,7 @@ fn healing_a_client_of_the_vault_says_that_it_needs_a_reboot() {
     assert!(wire.run(&Operation::Heal(vec!["workload".into()])).needs_reboot.is_empty());
     wire.device.write("workload", &[TABLES], 0).unwrap();
     let outcome = wire.run(&HEAL);
-    assert_ends(&outcome, Effect::Shown, "needs a reboot");
+    assert_ends(&outcome, Effect::Done, "needs a reboot");
     assert_eq!(outcome.needs_reboot, ["workload"]);
 }
 
@@ -107,7 +107,7 @@ fn each_command_shows_what_it_has_destroyed() {
         wire.device.flip("workload", CODE).unwrap();
         wire.device.write("workload", &[TABLES; 2], 0).unwrap();
         let outcome = wire.run(&operation);
-        assert_eq!(outcome.effect, Effect::Shown, "{outcome:?}");
+        assert_eq!(outcome.effect, Effect::Done, "{outcome:?}");
         let before = outcome.before.unwrap();
         assert_eq!(before.verdict, Verdict::Compromised);
         assert_eq!([before.differences[0].start, before.written[0].start], [CODE & !0xfff, TABLES]);
@@ -131,7 +131,7 @@ fn more_pages_than_a_batch_are_healed_over_a_bad_link() {
         wire.device.flip("workload", TABLES + page * PAGE as u64).unwrap();
     }
     wire.make_lossy(1);
-    assert_ends(&wire.run(&HEAL), Effect::Shown, "97 pages sent back");
+    assert_ends(&wire.run(&HEAL), Effect::Done, "97 pages sent back");
     assert!(is_trusted(&mut wire));
 }
 
@@ -154,7 +154,7 @@ fn plant(wire: &mut Wire, staged: &[u8], places: &[(u8, u32)]) -> Option<Command
     let pages = List::new(&Vec::from_iter(places.iter().map(place))).unwrap();
     let mut session = wire.open().0;
     let heal = Heal { regions: 0.into(), pages };
-    let stop = block_on(session.command(wire, staged, Opcode::Heal, &heal)).err()?;
+    let stop = block_on(session.execute(wire, staged, Opcode::Heal, &heal)).err()?;
     CommandError::ALL.iter().copied().find(|error| stop.is(*error))
 }
 
@@ -193,7 +193,7 @@ fn a_domain_that_must_not_be_restarted_is_refused_at_both_ends() {
 fn an_erase_wipes_what_is_declared_and_no_more() {
     let mut wire = infected();
     wire.make_lossy(2);
-    assert_ends(&wire.run(&Operation::Erase), Effect::Shown, "measured as zeros: workload/log");
+    assert_ends(&wire.run(&Operation::Erase), Effect::Done, "measured as zeros: workload/log");
     let (log, beyond) = wire.device.erasable().split_at(6000);
     assert!(log.iter().all(|byte| *byte == 0) && !beyond.is_empty() && !beyond.contains(&0));
     assert_eq!(wire.device.restarts(), 1);
@@ -202,6 +202,6 @@ fn an_erase_wipes_what_is_declared_and_no_more() {
 #[test]
 fn an_erase_that_leaves_anything_but_zeros_is_not_believed() {
     let mut wire = infected();
-    wire.garble = |response| response.answer.payload[31] ^= 1;
+    wire.garble = |response| response.result.payload[31] ^= 1;
     assert_ends(&wire.run(&Operation::Erase), Effect::Compromised, "did not measure as zeros");
 }

@@ -8,16 +8,16 @@ use hydra_recovery::commands::BATCH;
 use crate::rig::*;
 
 /// Returns a release whose image takes two batches to write.
-fn release(version: u64, conduct: Conduct) -> Published {
+fn release(version: u64, conduct: Behaviour) -> Published {
     Published::minimal(version, &vec![0; BATCH], conduct)
 }
 
 /// Returns how many cuts there were, and after how many the new release ran for good.
-fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
-    let old = release(1, Conduct::Good);
+fn cut_each_write(conduct: Behaviour, skipped: usize) -> (usize, usize) {
+    let old = release(1, Behaviour::Good);
     let new = release(2, conduct);
     let fresh = Wire::with_card(&old).device;
-    let later = release(3, Conduct::Good);
+    let later = release(3, Behaviour::Good);
     let mut uncut = Wire::to(fresh.clone());
     let usual = uncut.run(&update_to(&new)).effect;
     let writes = uncut.device.card().unwrap().writes;
@@ -38,7 +38,7 @@ fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
         // The verifier that was running the update reports what really happened.
         let outcome = wire.run(&update_to(&new));
         assert!([usual, Effect::RolledBack].contains(&outcome.effect), "{cut:?}: {outcome:?}");
-        let runs = if outcome.effect == Effect::Shown { &new } else { &old };
+        let runs = if outcome.effect == Effect::Done { &new } else { &old };
         assert!(wire.is_trusted_as(&runs.reference), "{cut:?}: {outcome:?}");
 
         // A device that is left alone after the cut settles on a release, and can still be updated.
@@ -47,7 +47,7 @@ fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
         alone.outwait_trial();
         let is_new = alone.is_trusted_as(&new.reference);
         assert!(is_new || alone.is_trusted_as(&old.reference), "{cut:?}");
-        assert_eq!(alone.run(&update_to(&later)).effect, Effect::Shown, "{cut:?}");
+        assert_eq!(alone.run(&update_to(&later)).effect, Effect::Done, "{cut:?}");
         cuts += 1;
         times_kept += usize::from(is_new);
     }
@@ -56,7 +56,7 @@ fn cut_each_write(conduct: Conduct, skipped: usize) -> (usize, usize) {
 
 #[test]
 fn every_cut_of_a_good_update_leaves_a_device_that_boots_and_attests() {
-    let (cuts, kept) = cut_each_write(Conduct::Good, 0);
+    let (cuts, kept) = cut_each_write(Behaviour::Good, 0);
     println!("{cuts} cuts");
     // Only a cut in the confirmation's last write keeps the release. If that write is torn, the
     // other copy of the state decides.
@@ -65,7 +65,7 @@ fn every_cut_of_a_good_update_leaves_a_device_that_boots_and_attests() {
 
 #[test]
 fn no_cut_makes_a_bad_release_stay() {
-    for conduct in [Conduct::Crashes, Conduct::Hangs, Conduct::Infected] {
+    for conduct in [Behaviour::Crashes, Behaviour::Hangs, Behaviour::Infected] {
         // The writes that fill the slot are the same as for a good one.
         let sectors = release(2, conduct).package.image.len() / SECTOR;
         let (cuts, kept) = cut_each_write(conduct, sectors);

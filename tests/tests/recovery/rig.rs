@@ -8,13 +8,13 @@ use hydra_files::Reference;
 use hydra_manifest::Profile;
 use hydra_protocol::{Datagram, DeviceKey, Keys, Platform, Response, Service, Welcome};
 use hydra_recovery::commands::{Opcode, Status};
-pub use hydra_sim::Conduct;
+pub use hydra_sim::Behaviour;
 use hydra_sim::{Device, Faults, Link, example_offers, example_release};
 pub use hydra_tests::opcode_of;
 pub use hydra_tests::publisher::{OWNER, Published, noise};
 use hydra_verifier::recovery::{CommandSession, OperationRun, Progress, Timeouts, Update};
 pub use hydra_verifier::recovery::{Effect, Operation, Outcome};
-use hydra_verifier::{Error, Examiner, OwnDigests, Transport, Verdict, WriteCursor, greet};
+use hydra_verifier::{Error, Examiner, PerDeviceDigests, Transport, Verdict, WriteCursor, greet};
 pub use pollster::block_on;
 
 pub const CODE: u64 = 0x20_1800;
@@ -50,13 +50,13 @@ pub fn example(services: &[Service]) -> Reference {
 }
 
 pub fn good(version: u64) -> Published {
-    Published::example(version, Conduct::Good)
+    Published::example(version, Behaviour::Good)
 }
 
 /// Truncates a status to the fields that release 0.1.1 has. This also corrupts other responses,
 /// which an update survives: it merely finds no block to reuse.
 pub fn as_earlier_release(response: &mut Response) {
-    response.answer.payload[std::mem::offset_of!(Status, card)..].fill(0);
+    response.result.payload[std::mem::offset_of!(Status, card)..].fill(0);
 }
 
 pub fn update_to(release: &Published) -> Operation {
@@ -147,11 +147,13 @@ impl Wire {
     pub fn is_trusted_as(&mut self, reference: &Reference) -> bool {
         let welcome = KEYS.seal(self.welcome());
         let mut cursor = WriteCursor::default();
-        let own = &OwnDigests::NONE;
+        let own = &PerDeviceDigests::NONE;
         let examiner = Examiner { keys: &KEYS, platform: Platform::Simulator, reference, own };
         // The first attestation also reports earlier writes, so acknowledge those.
-        block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().acknowledge(&mut cursor);
-        block_on(examiner.look(self, welcome, 0, &mut cursor)).unwrap().verdict()
+        block_on(examiner.attest_incrementally(self, welcome, 0, &mut cursor))
+            .unwrap()
+            .acknowledge(&mut cursor);
+        block_on(examiner.attest_incrementally(self, welcome, 0, &mut cursor)).unwrap().verdict()
             == Verdict::Trusted
     }
 

@@ -13,7 +13,7 @@ fn tickets_put_the_reset_off_and_replayed_ones_do_not() {
     let mut wire = Wire::new(example(&[Service::Watchdog]));
     for _ in 0..3 {
         wire.wait(3000);
-        assert_ends(&wire.run(&Operation::Feed), Effect::Shown, "runs for 3599 seconds more");
+        assert_ends(&wire.run(&Operation::Feed), Effect::Done, "runs for 3599 seconds more");
     }
     for _ in 0..7 {
         wire.replay();

@@ -15,7 +15,7 @@ use hydra_verifier::recovery::{Progress, Update};
 use crate::rig::*;
 
 fn padded(version: u64, padding: &[u8]) -> Published {
-    Published::minimal(version, padding, Conduct::Good)
+    Published::minimal(version, padding, Behaviour::Good)
 }
 
 #[test]
@@ -25,12 +25,12 @@ fn each_good_release_is_kept_and_outlives_a_power_cut() {
         let release = good(version);
         let boots = wire.welcome().boot_id.count.get();
         let keeps = format!("it keeps version {version}");
-        assert_ends(&wire.run(&update_to(&release)), Effect::Shown, &keeps);
+        assert_ends(&wire.run(&update_to(&release)), Effect::Done, &keeps);
         wire.wait(1000);
         assert_eq!(wire.welcome().boot_id.count.get(), boots + 1);
         wire.device.reboot();
         assert!(wire.is_trusted_as(&release.reference));
-        assert_ends(&wire.run(&update_to(&release)), Effect::Shown, "already runs");
+        assert_ends(&wire.run(&update_to(&release)), Effect::Done, "already runs");
     }
 }
 
@@ -74,7 +74,7 @@ fn a_bad_release_is_refused_by_name_before_anything_is_written() {
     changed[image.len() - 2] ^= 1;
     assert_ends(&wire.run(&update_to(&with(signed, &changed))), Effect::Refused, "damaged image");
     assert!(wire.welcome().boot_id == boot_id && wire.is_trusted_as(&running.reference));
-    assert_eq!(wire.run(&update_to(&next)).effect, Effect::Shown);
+    assert_eq!(wire.run(&update_to(&next)).effect, Effect::Done);
     assert_ends(&wire.run(&update_to(&running)), Effect::Refused, "older version");
 }
 
@@ -90,7 +90,7 @@ fn a_slot_that_the_card_has_spoilt_is_never_tried() {
     });
     assert_ends(&wire.run(&update_to(&next)), Effect::Refused, "damaged image");
     wire.restore();
-    assert_eq!(wire.run(&update_to(&next)).effect, Effect::Shown);
+    assert_eq!(wire.run(&update_to(&next)).effect, Effect::Done);
 }
 
 #[test]
@@ -104,14 +104,14 @@ fn a_failed_trial_falls_back_and_says_why() {
     let first = good(1);
     let mut wire = Wire::with_card(&first);
     for (version, conduct, why) in [
-        (9, Conduct::Crashes, "workload crashed in init at 0x200024: bad write to 0x0"),
-        (8, Conduct::Hangs, "it never started"),
-        (7, Conduct::Infected, "it booted, but"),
+        (9, Behaviour::Crashes, "workload crashed in init at 0x200024: bad write to 0x0"),
+        (8, Behaviour::Hangs, "it never started"),
+        (7, Behaviour::Infected, "it booted, but"),
     ] {
         let operation = update_to(&Published::example(version, conduct));
         let outcome = wire.run(&operation);
         assert_ends(&outcome, Effect::RolledBack, why);
-        assert_eq!(outcome.pages.is_empty(), conduct != Conduct::Infected);
+        assert_eq!(outcome.pages.is_empty(), conduct != Behaviour::Infected);
         assert!(wire.is_trusted_as(&first.reference));
 
         // A verifier that starts again with the same attempt tries nothing twice.
@@ -123,7 +123,7 @@ fn a_failed_trial_falls_back_and_says_why() {
     assert_ends(&wire.run(&update_to(&good(6))), Effect::RolledBack, "no verifier confirmed it");
     wire.restore();
     // No failed trial has raised the version.
-    assert_eq!(wire.run(&update_to(&good(2))).effect, Effect::Shown);
+    assert_eq!(wire.run(&update_to(&good(2))).effect, Effect::Done);
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_cut_transfer_goes_on_from_where_it_was_even_after_a_reboot() {
     wire.restore();
     wire.device.reboot();
     let rest = wire.run(&update_to(&next));
-    assert!(rest.effect == Effect::Shown && rest.bytes < cut.bytes / 3, "{cut:?} {rest:?}");
+    assert!(rest.effect == Effect::Done && rest.bytes < cut.bytes / 3, "{cut:?} {rest:?}");
     let size = next.package.image.len() as u64;
     assert_eq!(wire.progress[0], Progress::Written(3 * BATCH as u64, size));
 }
@@ -172,7 +172,7 @@ fn bytes_that_have_only_moved_are_not_sent() {
     let old = noise(4 << 20, 1);
     let new = [&old[3 << 20..], b"a longer function", &old[..3 << 20]].concat();
     let outcome = Wire::with_card(&padded(1, &old)).run(&update_to(&padded(2, &new)));
-    assert!(outcome.effect == Effect::Shown && outcome.bytes < 4 << 20 >> 5, "{outcome:?}");
+    assert!(outcome.effect == Effect::Done && outcome.bytes < 4 << 20 >> 5, "{outcome:?}");
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_table_whose_entries_are_all_renumbered_costs_little() {
         |first: u64| (first..first + 20_000).flat_map(|n| [n * 4099, 7, n].map(u64::to_le_bytes));
     let [old, new] = [0, 100_000].map(|first| Vec::from_iter(table(first).flatten()));
     let outcome = Wire::with_card(&padded(1, &old)).run(&update_to(&padded(2, &new)));
-    assert!(outcome.effect == Effect::Shown && outcome.bytes < new.len() as u64 / 8, "{outcome:?}");
+    assert!(outcome.effect == Effect::Done && outcome.bytes < new.len() as u64 / 8, "{outcome:?}");
 }
 
 #[test]
@@ -190,7 +190,7 @@ fn an_update_gets_through_a_slow_link_that_loses_damages_and_replays() {
         let mut wire = Wire::with_card(&padded(1, &[]));
         let next = padded(2, &noise(BATCH, seed));
         wire.make_lossy(seed);
-        assert_ends(&wire.run(&update_to(&next)), Effect::Shown, "it keeps version 2");
+        assert_ends(&wire.run(&update_to(&next)), Effect::Done, "it keeps version 2");
     }
 }
 
@@ -202,7 +202,7 @@ fn a_transfer_outlasts_a_link_that_goes_down_after_each_batch() {
         let mut wire = Wire::with_card(&padded(1, &[]));
         wire.outage_after = Some((Opcode::Write, Duration::from_secs(seconds)));
         let outcome = wire.run(&update_to(&next));
-        assert_ends(&outcome, Effect::Shown, "it keeps version 2");
+        assert_ends(&outcome, Effect::Done, "it keeps version 2");
         assert!(outcome.elapsed_ms > 3 * seconds * 1000, "{outcome:?}");
     }
 }
@@ -219,7 +219,7 @@ fn abandon_trial(wire: &mut Wire, operation: &Operation) {
 
 #[test]
 fn a_crash_that_no_verifier_saw_is_named_after_the_fall_back_and_a_power_cut() {
-    let crashing = Published::example(2, Conduct::Crashes);
+    let crashing = Published::example(2, Behaviour::Crashes);
     let mut wire = Wire::with_card(&good(1));
     let operation = update_to(&crashing);
     abandon_trial(&mut wire, &operation);
@@ -242,7 +242,7 @@ fn a_crash_is_named_even_if_the_release_that_comes_back_is_too_old_to_report_it(
     let mut wire = Wire::with_card(&good(1));
     wire.garble = |response| {
         // Of the statuses here, only the trial's counts a crash.
-        if response.answer.payload[..4] == [0; 4] {
+        if response.result.payload[..4] == [0; 4] {
             as_earlier_release(response);
         }
     };
@@ -254,12 +254,12 @@ fn a_crash_is_named_even_if_the_release_that_comes_back_is_too_old_to_report_it(
         }
         true
     });
-    let outcome = wire.run(&update_to(&Published::example(2, Conduct::Crashes)));
+    let outcome = wire.run(&update_to(&Published::example(2, Behaviour::Crashes)));
     assert_ends(&outcome, Effect::RolledBack, "workload crashed in init");
     assert!(outcome.elapsed_ms > 10_000, "the trial did not wait for a verifier: {outcome:?}");
 }
 
-fn reporting_health(version: u64, conduct: Conduct) -> Published {
+fn reporting_health(version: u64, conduct: Behaviour) -> Published {
     let health_reports = vec!["workload".into(), "valve".into()];
     let offers = Offers { health_reports, ..example_offers(&[Service::Update]) };
     Published::new(example_release(1, version).with_offers(offers), &[], conduct, version)
@@ -268,7 +268,7 @@ fn reporting_health(version: u64, conduct: Conduct) -> Published {
 #[test]
 fn a_trial_is_kept_only_once_its_domains_have_reported_healthy() {
     let mut wire = Wire::with_card(&good(1));
-    let unhealthy = reporting_health(3, Conduct::Unhealthy);
+    let unhealthy = reporting_health(3, Behaviour::Unhealthy);
     let outcome = wire.run(&update_to(&unhealthy));
     assert_ends(&outcome, Effect::RolledBack, "workload, valve never reported healthy");
     assert_eq!(outcome.unhealthy, ["workload", "valve"]);
@@ -287,16 +287,16 @@ fn a_trial_is_kept_only_once_its_domains_have_reported_healthy() {
     wire.run(&update_to(&unhealthy));
     wire.restore();
     let (mut session, _) = wire.open();
-    block_on(session.command(&mut wire, &[], Opcode::Activate, &())).unwrap();
+    block_on(session.execute(&mut wire, &[], Opcode::Activate, &())).unwrap();
     [1, 10].into_iter().for_each(|seconds| wire.wait(seconds));
     let (mut session, status) = wire.open();
-    let refusal = block_on(session.command(&mut wire, &[], Opcode::Confirm, &())).unwrap_err();
+    let refusal = block_on(session.execute(&mut wire, &[], Opcode::Confirm, &())).unwrap_err();
     assert!(status.is_trial == 1 && refusal.is(CommandError::NotHealthy), "{refusal}");
     [301, 1].into_iter().for_each(|seconds| wire.wait(seconds));
 
-    let Operation::Update(healthy) = update_to(&reporting_health(2, Conduct::Good)) else {
+    let Operation::Update(healthy) = update_to(&reporting_health(2, Behaviour::Good)) else {
         panic!()
     };
     let outcome = wire.run(&Operation::Update(Update { soak: Duration::ZERO, ..healthy }));
-    assert_ends(&outcome, Effect::Shown, "it keeps version 2");
+    assert_ends(&outcome, Effect::Done, "it keeps version 2");
 }

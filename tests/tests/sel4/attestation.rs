@@ -158,7 +158,7 @@ fn the_control_loop_misses_no_tick_during_a_measurement() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and RISC-V"]
 fn a_reference_for_another_architecture_is_another_release_on_riscv64() {
     let device = boot(&SHIPPED);
     let for_aarch64 = hydra_tests::in_checkout("tests/first-release/release/reference.bin");

@@ -19,7 +19,7 @@ fn small() -> Booted {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4, the boards and AArch64"]
 fn the_one_description_builds_for_each_on_aarch64() {
     for board in [IMX, "imx8mm_evk", "imx8mq_evk", "maaxboard", "odroidc4"] {
         let family = if board == "odroidc4" { "odroidc4" } else { IMX };
@@ -31,7 +31,7 @@ fn the_one_description_builds_for_each_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4 and QEMU 10"]
+#[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn qemu10_imx_attests_through_the_fec_under_the_production_profile() {
     let release = Variant { board: IMX, ..Variant::shipped() }.build().unwrap();
     let device = boot_with(&release, &setup());
@@ -45,7 +45,7 @@ fn qemu10_imx_attests_through_the_fec_under_the_production_profile() {
 }
 
 #[test]
-#[ignore = "needs seL4 and QEMU 10"]
+#[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn qemu10_imx_locks_catch_what_they_should() {
     let device = Variant { board: IMX, ..Variant::infected() }.with_profile("research").boot();
     let locks = [Lock::None, Lock::Dec, Lock::CopyLazy, Lock::Detect];
@@ -53,7 +53,7 @@ fn qemu10_imx_locks_catch_what_they_should() {
 }
 
 #[test]
-#[ignore = "needs seL4 and QEMU 10"]
+#[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn qemu10_imx_repeats_no_boot_id_after_a_reboot_or_a_reimaged_card() {
     let device = small();
     let first = device.attest(&[]);
@@ -85,7 +85,7 @@ fn qemu10_imx_repeats_no_boot_id_after_a_reboot_or_a_reimaged_card() {
 }
 
 #[test]
-#[ignore = "needs seL4 and QEMU 10"]
+#[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn qemu10_imx_comes_back_after_losing_its_link() {
     let mut device = small();
     for (state, said) in [("off", "driver: no link"), ("on", "driver: link at")] {
@@ -96,7 +96,7 @@ fn qemu10_imx_comes_back_after_losing_its_link() {
 }
 
 #[test]
-#[ignore = "needs seL4 and QEMU 10"]
+#[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn qemu10_imx_feeds_a_watchdog_that_was_left_running() {
     let watchdog = 0x3028_0000;
     let timer = 0x302d_0000;

@@ -13,7 +13,7 @@ fn a_request_captured_before_a_reboot_is_ignored_after_it() {
         let setup = Setup { counter, rng, ..Setup::default() };
         let device = boot_with(&SHIPPED, &setup);
         let captured = device.probe().request(config_query(), |_| ()).unwrap();
-        assert_eq!(device.probe().ask::<Report>(&captured).unwrap().sequence, 1);
+        assert_eq!(device.probe().ask::<Report>(&captured).unwrap().attestation_number, 1);
 
         let device = device.power_cycle(&setup);
         let mut probe = device.probe();

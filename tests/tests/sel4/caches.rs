@@ -26,7 +26,7 @@ fn wait_for_flush_of(device: &Booted, physical: u64, start: impl FnOnce()) {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and AArch64"]
 fn writable_code_that_copy_writeback_restores_is_fetched_afresh_on_aarch64() {
     let data = r#"vaddr="0x1000_0000" perms="rw" hydra:as="config""#;
     let code = r#"vaddr="0x1000_0000" perms="rwx" hydra:writable_code="true" hydra:as="config""#;
@@ -41,7 +41,7 @@ fn writable_code_that_copy_writeback_restores_is_fetched_afresh_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and AArch64"]
 fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
     // Patch the workload's program, as if it had been linked with executable data.
     let mut elf = fs::read(programs(MACHINE.board, "release").join("workload.elf")).unwrap();
@@ -65,7 +65,7 @@ fn writable_code_that_a_restart_restores_is_fetched_afresh_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and AArch64"]
 fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
     const SCRATCH: u64 = 0x3000_0000;
     let variant = Variant::small().with_scratch().in_workload(r#"<hydra:erasable mr="scratch"/>"#);
@@ -85,7 +85,7 @@ fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4, several cores, a long run and RISC-V"]
 fn a_healed_domain_on_another_core_runs_fence_i_there_on_riscv64() {
     const RESTART_ROUTINE: u64 = 0x3e_001f_e000;
     const FENCE_I: [u8; 4] = 0x100f_u32.to_le_bytes();

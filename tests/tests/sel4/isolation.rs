@@ -64,7 +64,7 @@ impl IntruderRig {
             let command = probe.command(Opcode::Status, 0).unwrap();
             probe.ask::<Response>(&keys.seal(command)).ok()
         };
-        (0..10).find_map(|_| ask()).unwrap().answer.sequence.get()
+        (0..10).find_map(|_| ask()).unwrap().result.sequence.get()
     }
 
     /// Asserts that only the domains in `crashed` have crashed, and that no key has leaked.
@@ -185,7 +185,7 @@ fn junk_in_every_ring_harms_nobody() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and several cores"]
 fn a_request_changed_from_another_core_is_dropped_or_served_as_sent() {
     let variant = Variant::small()
         .with_intruders()

@@ -59,7 +59,7 @@ fn assert_root_is_shut_out(machine: &mut RunningTee) {
 }
 
 #[test]
-#[ignore = "needs seL4 and Debian's packages"]
+#[ignore = "needs seL4, Linux and RISC-V"]
 fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() {
     let tee = tee();
     let mut machine = tee.boot().unwrap();
@@ -102,7 +102,7 @@ fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() 
 }
 
 #[test]
-#[ignore = "needs seL4 and Debian's packages"]
+#[ignore = "needs seL4, Linux, a long run and RISC-V"]
 fn beside_linux_each_kind_of_key_slowly_logs_in_and_linux_cannot_reset_sel4_on_riscv64() {
     let tee = tee();
     let mut machine = tee.boot().unwrap();

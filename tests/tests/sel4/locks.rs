@@ -187,7 +187,7 @@ fn spinning_and_writing_without_end_stop_no_mechanism() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and several cores"]
 fn no_mechanism_is_stopped_by_endless_writing_from_another_core() {
     // A trap across cores takes QEMU milliseconds, so the table is small.
     let device = Variant::small().on_two_cores().running("scribbler").boot();

@@ -67,7 +67,7 @@ fn no_bad_datagram_gets_a_reply_or_starts_a_measurement() {
     for sequence in 2..42 {
         let next = probe.request(config_query(), |_| ()).unwrap();
         let report: Report = probe.ask(&next).unwrap();
-        assert_eq!((report.sequence.get(), report.health.crashes.get()), (sequence, 0));
+        assert_eq!((report.attestation_number.get(), report.health.crashes.get()), (sequence, 0));
     }
     assert!(probe.replies_to(&request).unwrap().is_empty());
 }

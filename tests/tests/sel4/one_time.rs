@@ -80,7 +80,7 @@ fn an_image_built_without_carry_less_multiplication_does_not_offer_gmac() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and RISC-V"]
 fn sha256_is_right_and_quicker_with_each_extension_on_riscv64() {
     let times =
         [("attest", "c"), ("attest-zbb", "zbb"), ("attest-zknh", "zknh")].map(|(name, has)| {
@@ -99,7 +99,7 @@ fn sha256_is_right_and_quicker_with_each_extension_on_riscv64() {
 /// On a core without a carry flag, the compiler may turn a carry into a branch, whose timing would
 /// depend on the key.
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and RISC-V"]
 fn poly1305_has_no_branch_within_its_loops_on_riscv64() {
     let attest = program("attest");
     let is_it = |name: &str| name.contains("Poly1305") && name.ends_with("::absorb");

@@ -114,7 +114,7 @@ fn with_large_pages() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and several cores"]
 fn with_the_malware_on_another_core() {
     let device = Variant::infected().on_two_cores().boot();
     outcomes_match_the_table(&device, sample_of_locks(), ["256", "2300"]);

@@ -59,7 +59,7 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4, the boards and AArch64"]
 fn boards_refuse_an_image_that_reaches_their_firmware_on_aarch64() {
     let small = Variant::small;
     let same = ("", "");

@@ -79,7 +79,7 @@ fn a_production_image_has_no_recovery_domain_and_takes_no_command() {
     let mut probe = device.probe();
     let command = probe.command(Opcode::Reset, 1).unwrap();
     let response: Response = probe.ask(&keys.seal(command)).unwrap();
-    assert_eq!(response.answer.error, CommandError::NotOffered as u8);
+    assert_eq!(response.result.error, CommandError::NotOffered as u8);
 }
 
 #[test]

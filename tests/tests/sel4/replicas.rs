@@ -132,7 +132,7 @@ fn the_voter_stops_when_its_settings_are_damaged_in_c() {
 }
 
 #[test]
-#[ignore = "needs seL4 and a C compiler"]
+#[ignore = "needs seL4, a C compiler and several cores"]
 fn a_copy_on_another_core_is_outvoted_and_rebuilt_in_c() {
     // The host may keep a core waiting for long.
     let settings = "cores = [1, 2, 0]\ntimeout-ms = 3000";

@@ -8,12 +8,12 @@ use hydra_tests::{in_checkout, sdk};
 use crate::rig::*;
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and a long run"]
 fn a_clean_build_in_another_folder_slowly_gives_the_same_image() {
     let temporary = tempfile::tempdir().unwrap();
     let elsewhere = temporary.path().join("some other/depth");
     fs::create_dir_all(&elsewhere).unwrap();
-    let script = r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile bench board crates examples linux pds scripts tests verifier |
+    let script = r#"tar -C "$1" --exclude target --exclude ./build --exclude .git -cf - . |
         tar -xf - && make domains BUILD=programs CONFIG=release "$3" && cp "$2"/*.bin programs"#;
     let mut build = Command::new("sh");
     build.args(["-c", script, "sh"]).args([in_checkout(""), programs(MACHINE.board, "release")]);

@@ -138,7 +138,7 @@ fn with_changed(fit: &[u8], elf: &Path, symbol: &str) -> Vec<u8> {
 }
 
 #[test]
-#[ignore = "needs seL4 and U-Boot"]
+#[ignore = "needs seL4 and U-Boot with RSA"]
 fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
     let rig = BootRig::new();
     let qemu =
@@ -157,7 +157,7 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
 }
 
 #[test]
-#[ignore = "needs seL4 and U-Boot"]
+#[ignore = "needs seL4, U-Boot with RSA and RISC-V"]
 fn the_plain_script_boots_the_bare_image_on_riscv64() {
     let rig = BootRig::new();
     fs::write(rig.0.path().join("card/loader.img"), rig.read("loader.img")).unwrap();
@@ -165,7 +165,7 @@ fn the_plain_script_boots_the_bare_image_on_riscv64() {
 }
 
 #[test]
-#[ignore = "needs seL4 and U-Boot"]
+#[ignore = "needs seL4 and U-Boot with RSA"]
 fn only_the_signed_image_boots() {
     let rig = BootRig::new();
     let signed_by_another = rig.sign("stranger.key", &[]);
@@ -196,7 +196,7 @@ fn only_the_signed_image_boots() {
 }
 
 #[test]
-#[ignore = "needs seL4 and U-Boot"]
+#[ignore = "needs seL4 and U-Boot with RSA"]
 fn signing_with_what_is_no_key_fails() {
     let rig = BootRig::new();
     let sign = ["sign", "--release", ".", "--key", "owner.crt"];
@@ -206,7 +206,7 @@ fn signing_with_what_is_no_key_fails() {
 }
 
 #[test]
-#[ignore = "needs seL4 and U-Boot"]
+#[ignore = "needs seL4 and U-Boot with RSA"]
 fn a_key_that_no_device_can_check_is_refused_before_anything_is_written() {
     let rig = BootRig::new();
     for (name, kind) in [

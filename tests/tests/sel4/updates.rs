@@ -239,7 +239,7 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
 }
 
 #[test]
-#[ignore = "needs seL4, U-Boot and QEMU 10"]
+#[ignore = "needs seL4, U-Boot, QEMU 10, the boards, a long run and AArch64"]
 fn from_a_card_qemu10_imx_slowly_writes_its_sd_card_resets_and_finds_that_no_trial_started() {
     let [first, second] =
         [1, 2].map(|pages| Variant { board: "imx8mp_evk", ..updatable(pages) }.build().unwrap());

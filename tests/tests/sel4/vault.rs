@@ -65,7 +65,7 @@ fn aws_lc_agrees_with_each_algorithm() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and a long run"]
 fn aws_lc_agrees_with_the_longer_rsa_keys_slowly() {
     check_algorithms(&[Kind::Rsa3072, Kind::Rsa4096]);
 }

@@ -6,8 +6,8 @@ use std::sync::MutexGuard;
 use std::thread;
 use std::time::Duration;
 
+use hydra_evidence::claims::Claims;
 use hydra_evidence::commands::{Arguments, Opcode, Outcome, Status};
-use hydra_evidence::token::Claims;
 use hydra_files::Reference;
 use hydra_manifest::Profile;
 use hydra_protocol::{Command, DeviceKey, Keys, Response};
@@ -236,7 +236,7 @@ fn through_relay(
             let Some(mut reply) = rig.device().handle(&buffer[..length], 0) else { continue };
             if let Some(command) = keys.open::<Command>(&buffer[..length]) {
                 let mut response = *keys.open::<Response>(&reply).unwrap();
-                change(&command, &mut response.answer.payload);
+                change(&command, &mut response.result.payload);
                 reply = keys.seal(response).sealed().to_datagram();
             }
             socket.send_to(reply.as_bytes(), peer).unwrap();

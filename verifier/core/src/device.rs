@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hydra_files::typed::Address;
-use hydra_files::{DeviceFile, FileError, OwnDigests, Reference, WriteCursor, key};
+use hydra_files::{DeviceFile, FileError, PerDeviceDigests, Reference, WriteCursor, key};
 use hydra_protocol::{Keys, Platform, Query, Service};
 
 use crate::policy::Settings;
@@ -41,7 +41,7 @@ impl Device {
         let unknown = || FileError::new(path, "it has no `address`", "add one, or use --address");
         let keys = Keys::new(&key::load(&file.key)?);
         let mut reference = Reference::load(&file.reference)?;
-        let own = reference.read_own_bytes(&file.data, path)?;
+        let own = reference.read_per_device_bytes(&file.data, path)?;
         if !own.is_empty() {
             reference = reference.personalised(&own).expect("each part was read in its size");
         }
@@ -61,17 +61,6 @@ impl Device {
         timeout: Duration,
     ) -> Result<Attestation, Error> {
         self.attest_with(query, Some(cursor), timeout, Self::LOAD_TIME)
-    }
-
-    /// Attests without reading the record of writes, to time or compare the locks. Malware that has
-    /// come and gone is missed, and [`Attestation::ignores_writes`] says so.
-    pub fn attest_ignoring_writes(
-        &self,
-        query: Query,
-        timeout: Duration,
-        load_time: Duration,
-    ) -> Result<Attestation, Error> {
-        self.attest_with(query, None, timeout, load_time)
     }
 
     /// Works like [`Self::attest`], with `load_time` as the limit for
@@ -175,7 +164,7 @@ impl Device {
 
     /// Needs no per-device digests, because the reference already holds this device's bytes.
     fn examiner(&self) -> Examiner<'_> {
-        let own = const { &OwnDigests::NONE };
+        let own = const { &PerDeviceDigests::NONE };
         Examiner { keys: &self.keys, platform: self.platform, reference: &self.reference, own }
     }
 }

@@ -70,7 +70,7 @@ pub enum Diagnosis {
     /// The measurement matches, but a voter has repaired measured memory in one of its copies.
     Outvoted,
     /// Memory differs only in per-device bytes, which the verifier lacks for this release.
-    MissingOwnBytes,
+    MissingPerDeviceBytes,
 }
 
 impl Diagnosis {
@@ -87,7 +87,7 @@ impl Diagnosis {
             | Self::OtherRelease
             | Self::Loading
             | Self::Outvoted
-            | Self::MissingOwnBytes
+            | Self::MissingPerDeviceBytes
             | Self::Unsearched => Verdict::Inconclusive,
         }
     }

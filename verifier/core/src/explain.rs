@@ -41,7 +41,7 @@ pub fn reason(enrolled: Platform, diagnosis: &Diagnosis) -> String {
         }
         Diagnosis::OtherRelease => "the device runs another release than the reference's",
         Diagnosis::Loading => "the device is still loading its per-device bytes",
-        Diagnosis::MissingOwnBytes => {
+        Diagnosis::MissingPerDeviceBytes => {
             "its release has per-device bytes that were not given; import its device file again"
         }
         Diagnosis::Unsearched => "the device fell silent during the search for written pages",

@@ -41,7 +41,7 @@ pub enum Measurement {
     /// Only self-loaded bytes differ, in these regions. The application loads those by itself.
     DiffersInSelfLoadedBytes(RegionSet),
     /// Only per-device bytes differ, in these regions. They may be self-loaded or not.
-    DiffersInOwnBytes(RegionSet),
+    DiffersInPerDeviceBytes(RegionSet),
     /// A write ended the measurement, with this [`hydra_protocol::Status`].
     Interrupted(u8),
     /// The device refused to measure, with this [`hydra_protocol::RefusalCause`].
@@ -57,9 +57,9 @@ pub struct Settings {
     /// How long after its boot the device may take to load its per-device bytes.
     pub load_time: Duration,
     /// Whether the device has new per-device bytes, and may hold old and new ones while it loads.
-    pub own_bytes_are_changing: bool,
+    pub per_device_bytes_are_changing: bool,
     /// Whether the per-device bytes were given only for another release, and so may be wrong.
-    pub own_bytes_are_assumed: bool,
+    pub per_device_bytes_are_assumed: bool,
 }
 
 impl Evidence {
@@ -91,8 +91,8 @@ impl Settings {
         Self {
             platform,
             load_time: Self::LOAD_TIME,
-            own_bytes_are_changing: false,
-            own_bytes_are_assumed: false,
+            per_device_bytes_are_changing: false,
+            per_device_bytes_are_assumed: false,
         }
     }
 
@@ -119,23 +119,25 @@ pub fn appraise(evidence: &Evidence, reference: &Reference, settings: &Settings)
 
         // An unexpected write by the workload is never excused as per-device bytes being loaded.
         Measurement::DiffersInSelfLoadedBytes(regions)
-        | Measurement::DiffersInOwnBytes(regions)
+        | Measurement::DiffersInPerDeviceBytes(regions)
             if regions.0 & unexpected != 0 =>
         {
             Diagnosis::Differs
         }
         Measurement::DiffersInSelfLoadedBytes(_) if may_be_loading => Diagnosis::Loading,
-        Measurement::DiffersInOwnBytes(_) if may_be_loading && settings.own_bytes_are_changing => {
+        Measurement::DiffersInPerDeviceBytes(_)
+            if may_be_loading && settings.per_device_bytes_are_changing =>
+        {
             Diagnosis::Loading
         }
-        Measurement::DiffersInSelfLoadedBytes(_) | Measurement::DiffersInOwnBytes(_)
-            if settings.own_bytes_are_assumed =>
+        Measurement::DiffersInSelfLoadedBytes(_) | Measurement::DiffersInPerDeviceBytes(_)
+            if settings.per_device_bytes_are_assumed =>
         {
-            Diagnosis::MissingOwnBytes
+            Diagnosis::MissingPerDeviceBytes
         }
         Measurement::Differs
         | Measurement::DiffersInSelfLoadedBytes(_)
-        | Measurement::DiffersInOwnBytes(_) => Diagnosis::Differs,
+        | Measurement::DiffersInPerDeviceBytes(_) => Diagnosis::Differs,
 
         Measurement::Matches if evidence.outvoted.0 != 0 => Diagnosis::Outvoted,
         Measurement::Matches if unexpected != 0 => Diagnosis::Restored,
@@ -170,15 +172,15 @@ mod tests {
         let reference = reference();
         let usual = Settings::new(Platform::Sel4);
         let late = usual.with_load_time(Duration::from_secs(5));
-        let changing = Settings { own_bytes_are_changing: true, ..usual };
-        let assumed = Settings { own_bytes_are_assumed: true, ..late };
+        let changing = Settings { per_device_bytes_are_changing: true, ..usual };
+        let assumed = Settings { per_device_bytes_are_assumed: true, ..late };
         let of = |measurement| {
             let uptime = Duration::from_secs(5);
             Evidence::new(Platform::Sel4 as u8, reference.release(), uptime, measurement)
         };
         let simulator = Platform::Simulator as u8;
         let simulated = Evidence { platform: simulator, ..of(Matches) };
-        let overwritten = Evidence { written: FIXED, ..of(DiffersInOwnBytes(FIXED)) };
+        let overwritten = Evidence { written: FIXED, ..of(DiffersInPerDeviceBytes(FIXED)) };
         for (evidence, settings, diagnosis) in [
             (of(Matches), usual, Diagnosis::Matches),
             (of(Differs), changing, Diagnosis::Differs),
@@ -194,9 +196,9 @@ mod tests {
             (Evidence { writes_unknown: true, ..of(Differs) }, usual, Diagnosis::Differs),
             (of(DiffersInSelfLoadedBytes(EXPECTED)), usual, Diagnosis::Loading),
             (of(DiffersInSelfLoadedBytes(EXPECTED)), late, Diagnosis::Differs),
-            (of(DiffersInOwnBytes(FIXED)), usual, Diagnosis::Differs),
-            (of(DiffersInOwnBytes(FIXED)), changing, Diagnosis::Loading),
-            (of(DiffersInOwnBytes(FIXED)), assumed, Diagnosis::MissingOwnBytes),
+            (of(DiffersInPerDeviceBytes(FIXED)), usual, Diagnosis::Differs),
+            (of(DiffersInPerDeviceBytes(FIXED)), changing, Diagnosis::Loading),
+            (of(DiffersInPerDeviceBytes(FIXED)), assumed, Diagnosis::MissingPerDeviceBytes),
             (overwritten, assumed, Diagnosis::Differs),
         ] {
             assert_eq!(appraise(&evidence, &reference, &settings), diagnosis, "{evidence:?}");

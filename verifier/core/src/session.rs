@@ -123,12 +123,12 @@ impl<'a> Session<'a> {
             None
         } else {
             let welcome = self.keys.open::<Welcome>(datagram);
-            self.welcomed(welcome.filter(|welcome| welcome.nonce == self.hello.nonce)?)
+            self.accept_welcome(welcome.filter(|welcome| welcome.nonce == self.hello.nonce)?)
         }
     }
 
     /// Takes a welcome that the caller knows to be fresh. Returns an answer if it is a refusal.
-    pub fn welcomed(&mut self, welcome: Authentic<Welcome>) -> Option<Answer> {
+    pub fn accept_welcome(&mut self, welcome: Authentic<Welcome>) -> Option<Answer> {
         self.welcome = Some(welcome);
         if welcome.cause != 0 {
             return Some(Answer::Refusal { platform: welcome.platform, cause: welcome.cause });

@@ -75,15 +75,6 @@ fn is_silence(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
 }
 
-/// All of a name's addresses in one family: IPv4 if it has any, since devices speak that.
-pub fn resolve(address: &Address) -> Result<Vec<SocketAddr>, Error> {
-    let mut peers = resolve_all(address)?;
-    if peers.iter().any(SocketAddr::is_ipv4) {
-        peers.retain(SocketAddr::is_ipv4);
-    }
-    Ok(peers)
-}
-
 /// Looks up all addresses of a host, without duplicates and with the IPv4 ones first.
 pub fn resolve_all(Address { host, port }: &Address) -> Result<Vec<SocketAddr>, Error> {
     let found = (host.as_str(), *port).to_socket_addrs();

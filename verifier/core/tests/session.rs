@@ -42,7 +42,10 @@ fn finish(
         for reply in replies.flat_map(|reply| link.carry(&reply)) {
             if let Some(answer) = session.receive(&reply) {
                 let attestation = device.appraise(session, &answer);
-                return (attestation.verdict(), attestation.report.unwrap().sequence.get());
+                return (
+                    attestation.verdict(),
+                    attestation.report.unwrap().attestation_number.get(),
+                );
             }
         }
         now = now.max(session.due());

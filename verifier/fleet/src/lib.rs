@@ -15,43 +15,25 @@
 //! # anyhow::Ok(())
 //! ```
 
-mod action;
-mod alerts;
+pub mod attestation_result;
 mod clock;
 mod database;
-mod edit;
-mod encryption;
-mod examine;
-mod handle;
-mod health;
 pub mod import;
-mod jobs;
-mod migration;
 pub mod model;
 pub mod pem;
-mod recording;
-mod replay;
-mod restore;
-mod rollouts;
 pub mod rules;
-pub mod secrets;
+mod service;
 #[cfg(test)]
 mod simulation;
 pub mod store;
 mod sync;
-pub mod token;
-mod vaults;
-mod view;
+mod transaction;
 pub mod watch;
 mod web;
-mod worker;
+mod workflows;
 
-pub use action::{Acted, Action, Command, Selection, Skipped};
-pub use database::Database;
-pub use edit::{Edit, ReferenceFile};
-pub use handle::Fleet;
-pub use jobs::{JobRequest, JobResult, QueuedJobs, SignedRelease};
-pub use migration::Migrated;
-pub use replay::Replayed;
-pub use restore::Restored;
-pub use view::{HistoryQuery, UnknownDevice, View};
+pub use database::{Database, Migrated, Replayed, Restored};
+pub use service::credentials;
+pub use transaction::{Edit, Fleet, HistoryQuery, ReferenceFile, UnknownDevice, View};
+pub use workflows::actions::{Acted, Action, Command, Selection, Skipped};
+pub use workflows::jobs::{JobRequest, JobResult, QueuedJobs, SignedRelease};

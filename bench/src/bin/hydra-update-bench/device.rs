@@ -81,9 +81,7 @@ fn rebuild(copy: &Path, programs: &Path, addition: &str) -> Result<PathBuf> {
         stdout_of(shell.current_dir(copy).env_remove("MAKEFLAGS"))
     };
     fs::create_dir_all(copy)?;
-    shell(
-        r#"tar -C "$1" --exclude target -cf - Cargo.toml Makefile bench board crates examples pds scripts tests verifier | tar -xf -"#,
-    )?;
+    shell(r#"tar -C "$1" --exclude target --exclude ./build --exclude .git -cf - . | tar -xf -"#)?;
     let source = fs::read_to_string(copy.join(SOURCE))?;
     ensure!(source.contains(LINE), "{SOURCE} no longer has the line that is to be changed");
     fs::write(copy.join(SOURCE), source.replace(LINE, &format!("{LINE}{addition}")))?;
@@ -112,7 +110,7 @@ fn update(qemu: &Qemu, relay: Option<&Relay>, folder: &Path, name: &str) -> Resu
             transfer = Some(start.elapsed());
         }
     })?;
-    ensure!(outcome.effect == Effect::Shown, "{outcome:?}");
+    ensure!(outcome.effect == Effect::Done, "{outcome:?}");
     let transfer = transfer.context("nothing was written")?.as_secs_f64();
     let share = 100.0 * outcome.bytes as f64 / size as f64;
     let all = start.elapsed().as_secs_f64();

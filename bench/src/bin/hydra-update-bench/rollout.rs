@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use hydra_manifest::Profile;
 use hydra_rig::Fleet;
 use hydra_rig::publisher::Published;
-use hydra_sim::{Conduct, Faults, Link, Server};
+use hydra_sim::{Behaviour, Faults, Link, Server};
 use serde_json::Value;
 
 const DEVICES: usize = 1000;
@@ -14,7 +14,7 @@ const CANARIES: usize = 10;
 
 pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let first = Published::example(0, Conduct::Good);
+    let first = Published::example(0, Behaviour::Good);
     let link = Link::new(Faults::default(), 0);
     let card = first.card();
     let sim =
@@ -32,8 +32,8 @@ pub fn run() -> Result<()> {
     );
     println!("|---|---|---|---|---|---|");
     for (version, conduct, state, expected) in [
-        (1, Conduct::Crashes, "halted", [CANARIES, 0, CANARIES]),
-        (2, Conduct::Good, "done", [DEVICES, DEVICES, 0]),
+        (1, Behaviour::Crashes, "halted", [CANARIES, 0, CANARIES]),
+        (2, Behaviour::Good, "done", [DEVICES, DEVICES, 0]),
     ] {
         Published::example(version, conduct).write(&fleet.path("release"))?;
         let start = Instant::now();

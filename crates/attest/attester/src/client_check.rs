@@ -6,7 +6,7 @@ use core::borrow::Borrow;
 use hydra_locking::{Mechanism, Run};
 use hydra_mac::Sha256;
 use hydra_manifest::Targets;
-use hydra_manifest::vault::{CheckRequest, CheckResult, OwnBytes};
+use hydra_manifest::vault::{CheckRequest, CheckResult, ExcludedBytes};
 use hydra_protocol::{Query, RegionSet, Selection, Status};
 use hydra_tree::{Digest, Node};
 use sha2::Digest as _;
@@ -20,7 +20,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     pub fn check_regions(
         &mut self,
         request: &CheckRequest,
-        excluded: &OwnBytes,
+        excluded: &ExcludedBytes,
         machine: &mut impl Machine,
         Buffer(buffer): &mut Buffer,
     ) -> Option<CheckResult> {

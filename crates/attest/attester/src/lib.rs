@@ -21,7 +21,7 @@ use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Answer, Authentic, BootId, CRASH_LOG_OPCODE, Command, CommandError, CrashLog, Datagram,
+    Authentic, BootId, CRASH_LOG_OPCODE, Command, CommandError, CommandResult, CrashLog, Datagram,
     DeviceKey, FAULTS_OPCODE, FIRST_VAULT_OPCODE, Faults, Health, Hello, Inspect, Keys, MAX_VOTERS,
     Message, NodeSummary, Nodes, Platform, Refusal, RefusalCause, Request, Response, Sealed, Tag,
     Unlock, Unlocked, Welcome,
@@ -54,12 +54,12 @@ pub trait Machine: Port {
     }
 
     /// Has the recovery domain carry out an authentic command. Returns `None` if there is none.
-    fn pass_on(&mut self, _command: &Command) -> Option<Answer> {
+    fn call_recovery(&mut self, _command: &Command) -> Option<CommandResult> {
         None
     }
 
     /// Queues an authentic command for the vault, which responds later. Returns false without one.
-    fn leave_for_vault(&mut self, _command: &Command) -> bool {
+    fn queue_for_vault(&mut self, _command: &Command) -> bool {
         false
     }
 }
@@ -168,21 +168,21 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     #[inline(never)]
     fn take_command(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
         let command = self.keys.open::<Command>(datagram)?;
-        let answer = match command.opcode {
-            CRASH_LOG_OPCODE => Some(Answer::with(&machine.crash_log())),
-            FAULTS_OPCODE => machine.faults(command.payload[0]).as_ref().map(Answer::with),
-            FIRST_VAULT_OPCODE.. if machine.leave_for_vault(&command) => return None,
+        let result = match command.opcode {
+            CRASH_LOG_OPCODE => Some(CommandResult::with(&machine.crash_log())),
+            FAULTS_OPCODE => machine.faults(command.payload[0]).as_ref().map(CommandResult::with),
+            FIRST_VAULT_OPCODE.. if machine.queue_for_vault(&command) => return None,
             FIRST_VAULT_OPCODE.. => None,
-            _ => machine.pass_on(&command),
+            _ => machine.call_recovery(&command),
         };
-        let answer = answer.unwrap_or(Answer::with_error(CommandError::NotOffered));
-        if answer.wrote_memory != 0 {
+        let result = result.unwrap_or(CommandResult::with_error(CommandError::NotOffered));
+        if result.wrote_memory != 0 {
             self.forest.renewed_ns.fill(forest::NEVER);
         }
         let session = command.session;
         let number = command.number;
         let now_ns = machine.now_ns().into();
-        Some(self.seal(Response { session, number, now_ns, answer }))
+        Some(self.seal(Response { session, number, now_ns, result }))
     }
 
     fn welcome<M: Machine>(&self, hello: &Authentic<Hello>, machine: &M) -> Datagram {

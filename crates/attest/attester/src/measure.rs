@@ -82,7 +82,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             // Hide the MAC of an incomplete run. CBC-MAC is secure only if the message has the
             // length that its first block announced.
             measurement: if complete { mac.finish() } else { Output::default() },
-            sequence: self.attestations.into(),
+            attestation_number: self.attestations.into(),
             bytes: progress.bytes.into(),
             health: all_faults(machine).fold(health, |health, faults| health.adding(&faults)),
             consistency,

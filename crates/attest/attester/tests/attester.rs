@@ -169,7 +169,7 @@ fn forgeries_change_no_state() {
         forged[index] ^= 1;
         assert_eq!(bench.attester.handle(&forged, &mut bench.machine, &mut { Buffer::NEW }), None);
     }
-    assert_eq!(bench.ask::<_, Report>(&honest).sequence, 1);
+    assert_eq!(bench.ask::<_, Report>(&honest).attestation_number, 1);
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn two_verifiers_may_overtake_each_other() {
     let mut bench = Bench::research();
     let early = bench.request(|_| ());
     let late = bench.request(|_| ());
-    assert_eq!([late, early].map(|r| bench.ask::<_, Report>(&r).sequence.get()), [1, 2]);
+    assert_eq!([late, early].map(|r| bench.ask::<_, Report>(&r).attestation_number.get()), [1, 2]);
 }
 
 #[test]

@@ -23,7 +23,7 @@ mod stores;
 
 pub use call::{BATCH, Begin, Call, FRAMES_PER_CALL, Payload, Reply};
 pub use frames::Group;
-pub use locker::{Hardware, Ledger, Locker};
+pub use locker::{Hardware, LockState, Locker};
 pub use mechanism::{LockAt, Mechanism, OnWrite, UnlockAt};
 pub use run::{Page, Port, Run, Source};
 pub use stores::{StoreHardware, Stores, Words};

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hydra_locking::{
-    Begin, Call, Group, Hardware, Ledger, Locker, Mechanism, Reply, StoreHardware, Stores,
+    Begin, Call, Group, Hardware, LockState, Locker, Mechanism, Reply, StoreHardware, Stores,
 };
 use hydra_manifest::{
     List, Locks, Region, STUB_BYTES, SharedPage, SharedPages, Span, Store, Writer,
@@ -60,7 +60,7 @@ impl StoreHardware for Machine {
 
 struct Rig {
     machine: Machine,
-    lock_state: Ledger<[Group; 1]>,
+    lock_state: LockState<[Group; 1]>,
     locks: Box<Locks>,
     stores: Stores<'static>,
 }
@@ -98,7 +98,7 @@ impl Rig {
         let pages = [const { [const { AtomicU64::new(0) }; _] }; _];
         Self {
             machine: Machine { pages, writable: [false; _], saved: 0, pc: 0, is_running: true },
-            lock_state: Ledger::new([Group::NEW]),
+            lock_state: LockState::new([Group::NEW]),
             locks,
             stores: Stores::new(shared, &STORES, vec![[0; _]; 2].leak()),
         }

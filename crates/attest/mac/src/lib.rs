@@ -4,7 +4,7 @@
 //! ```
 //! use hydra_mac::{Algorithm, Mac};
 //!
-//! let mut mac = Mac::with_context(Algorithm::AesCbc, &[7; 32], b"", 11);
+//! let mut mac = Mac::new(Algorithm::AesCbc, &[7; 32], b"", 11);
 //! mac.update(b"hello ");
 //! mac.update(b"world");
 //! assert_eq!(mac.finish()[16..], [0; 16]); // Short outputs are padded with zeros.
@@ -70,7 +70,7 @@ impl Mac {
     /// CBC-MAC is secure for messages of different lengths only if the length comes first, so
     /// every algorithm is told it in advance. The one-time MACs give the context to their HMAC, and
     /// the others put it before the message.
-    pub fn with_context(algorithm: Algorithm, key: &Key, context: &[u8], length: u64) -> Self {
+    pub fn new(algorithm: Algorithm, key: &Key, context: &[u8], length: u64) -> Self {
         let whole = length.saturating_add(context.len() as u64);
         // The state is large, so it is built in place and never moved.
         Self(match algorithm {

@@ -5,7 +5,7 @@ use hydra_mac::{Algorithm, Mac, Output, Simon64_128, Speck64_128};
 
 fn mac(algorithm: Algorithm, pieces: &[&[u8]]) -> Output {
     let length = pieces.iter().map(|piece| piece.len() as u64).sum();
-    let mut mac = Mac::with_context(algorithm, &[9; 32], &[], length);
+    let mut mac = Mac::new(algorithm, &[9; 32], &[], length);
     pieces.iter().for_each(|piece| mac.update(piece));
     mac.finish()
 }

@@ -17,7 +17,7 @@ fn rows<const N: usize>(file: &str) -> Vec<[Vec<u8>; N]> {
 }
 
 fn mac(algorithm: Algorithm, key: &[u8; 32], message: &[u8]) -> Vec<u8> {
-    let mut mac = Mac::with_context(algorithm, key, &[], message.len() as u64);
+    let mut mac = Mac::new(algorithm, key, &[], message.len() as u64);
     mac.update(message);
     mac.finish().to_vec()
 }

@@ -11,7 +11,7 @@ use crate::{BootId, Nonce};
 /// The size of a command's arguments. A sealed command then fills a slot of the datagram rings.
 pub const COMMAND_PAYLOAD: usize = 416;
 
-pub const ANSWER_PAYLOAD: usize = 284;
+pub const RESULT_PAYLOAD: usize = 284;
 
 /// How many bytes one command can stage.
 pub const CHUNK: usize = COMMAND_PAYLOAD - size_of::<U32>();
@@ -46,7 +46,7 @@ hydra_layout::layouts! {
     }
 
     /// A service's result for a command. Attest wraps it in a [`Response`].
-    pub struct Answer {
+    pub struct CommandResult {
         /// Zero, or the [`CommandError`] for which the command was not carried out.
         pub error: u8,
         /// Set to 1 if the service wrote to measured memory, which tracking does not see.
@@ -54,7 +54,7 @@ hydra_layout::layouts! {
         pub reserved: [u8; 2],
         /// The sequence number that the next command must carry.
         pub sequence: U32,
-        pub payload: [u8; ANSWER_PAYLOAD],
+        pub payload: [u8; RESULT_PAYLOAD],
     }
 
     /// Device to verifier: answers the command with the same `session` and `number`.
@@ -63,7 +63,7 @@ hydra_layout::layouts! {
         pub number: U32,
         /// The device's time, for use as the next command's timestamp.
         pub now_ns: U64,
-        pub answer: Answer,
+        pub result: CommandResult,
     }
 }
 
@@ -106,7 +106,7 @@ codes! {
     }
 }
 
-impl Answer {
+impl CommandResult {
     pub fn with<T: IntoBytes + Immutable>(results: &T) -> Self {
         Self { payload: pack(results), ..Self::new_zeroed() }
     }

@@ -95,7 +95,7 @@ impl Keys {
     pub fn measurement(&self, request: &Authentic<Request>, mac: Algorithm, bytes: u64) -> Mac {
         let request = request.sealed();
         let key = expand(&self.root, &[b"measure ", mac.name().as_bytes(), b" ", request.tag()]);
-        Mac::with_context(mac, &key, request.as_bytes(), bytes)
+        Mac::new(mac, &key, request.as_bytes(), bytes)
     }
 
     /// Derives the vault's root secret from this device key.

@@ -21,8 +21,8 @@ mod types;
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
 pub use codes::{Fault, Lock, Platform, RefusalCause, Status};
 pub use command::{
-    ANSWER_PAYLOAD, Answer, CHUNK, COMMAND_PAYLOAD, Chunk, Command, CommandError,
-    FIRST_VAULT_OPCODE, Response, Service, pack, unpack,
+    CHUNK, COMMAND_PAYLOAD, Chunk, Command, CommandError, CommandResult, FIRST_VAULT_OPCODE,
+    RESULT_PAYLOAD, Response, Service, pack, unpack,
 };
 pub use crash::{CRASH_LOG_OPCODE, CrashLog, CrashRecord};
 pub use faults::{Divergence, FAULTS_OPCODE, Faults, MAX_COPIES, MAX_VOTERS, Remedy, Symptom};

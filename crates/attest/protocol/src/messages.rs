@@ -82,7 +82,7 @@ hydra_layout::layouts! {
         /// The MAC over the request and the memory.
         pub measurement: Output,
         /// The number of this attestation in this boot, counted from one.
-        pub sequence: U64,
+        pub attestation_number: U64,
         pub bytes: U64,
         /// The time from receiving the request to finishing this report.
         pub device_time_ns: U64,

@@ -3,17 +3,17 @@
 //! Such a command must carry the service's present sequence number, and uses that number up. A
 //! replay then carries an old number, and is refused.
 
-use crate::{Answer, Command, CommandError, Nonce};
+use crate::{Command, CommandError, CommandResult, Nonce};
 
 /// How a command uses the sequence number.
 #[derive(Clone, Copy, PartialEq)]
 pub enum CommandClass {
     /// The command does no harm if it is replayed, so it may carry any sequence number.
-    Question,
+    Replayable,
     /// The command stages bytes for a state-changing command. It must carry the present number.
-    Stage,
+    Staging,
     /// The command must carry the present sequence number, and uses it up.
-    Command,
+    StateChanging,
 }
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Sequencer {
     /// The session that has staged bytes under the present sequence number.
     staging_session: Option<Nonce>,
     /// The latest state-changing command's session and number, and its result for a retransmission.
-    last: Option<((Nonce, u32), Answer)>,
+    last: Option<((Nonce, u32), CommandResult)>,
 }
 
 impl Default for Sequencer {
@@ -37,21 +37,24 @@ impl Sequencer {
         &mut self,
         command: &Command,
         class: Result<CommandClass, CommandError>,
-        work: impl FnOnce() -> Result<Answer, CommandError>,
-    ) -> Answer {
+        work: impl FnOnce() -> Result<CommandResult, CommandError>,
+    ) -> CommandResult {
         let id = (command.session, command.number.get());
         if let Some((_, result)) = self.last.filter(|(last, _)| *last == id) {
             // A retransmission gets the stored result, but has written no memory this time.
-            return Answer { wrote_memory: 0, ..result };
+            return CommandResult { wrote_memory: 0, ..result };
         }
-        let uses_sequence = class == Ok(CommandClass::Command) && command.sequence == self.sequence;
+        let uses_sequence =
+            class == Ok(CommandClass::StateChanging) && command.sequence == self.sequence;
         let outcome = class.and_then(|class| self.admit(command, class)).and_then(|()| work());
         // A refused command uses up its number too, or a replay of it could succeed later.
         if uses_sequence {
             self.advance();
         }
-        let result =
-            Answer { sequence: self.sequence.into(), ..outcome.unwrap_or_else(Answer::with_error) };
+        let result = CommandResult {
+            sequence: self.sequence.into(),
+            ..outcome.unwrap_or_else(CommandResult::with_error)
+        };
         if uses_sequence {
             self.last = Some((id, result));
         }
@@ -61,12 +64,12 @@ impl Sequencer {
     fn admit(&mut self, command: &Command, class: CommandClass) -> Result<(), CommandError> {
         if command.reserved != [0; 3] {
             return Err(CommandError::Malformed);
-        } else if class != CommandClass::Question && command.sequence != self.sequence {
+        } else if class != CommandClass::Replayable && command.sequence != self.sequence {
             return Err(CommandError::Overtaken);
         }
         // Two verifiers' staged bytes must not mix. Advance the number as well, so that a verifier
         // that has vanished does not block the others.
-        if class == CommandClass::Stage
+        if class == CommandClass::Staging
             && *self.staging_session.get_or_insert(command.session) != command.session
         {
             self.advance();

@@ -27,7 +27,7 @@ pub struct DeviceFile {
     pub address: Option<Address>,
     pub key: PathBuf,
     pub reference: PathBuf,
-    /// The files with the device's per-device bytes, by the name of their [`crate::Part`].
+    /// The files with the device's per-device bytes, by the name of their [`crate::PerDeviceRange`].
     pub data: BTreeMap<String, PathBuf>,
 }
 

@@ -29,7 +29,7 @@ pub use error::FileError;
 pub use io::{Visibility, check_memory, create, read, read_text, read_toml, replace, replace_all};
 pub use offers::{Erasable, Offers, VaultClient, VaultOffer};
 pub use package::Package;
-pub use per_device::{OwnBytes, OwnDigests, Part};
+pub use per_device::{PerDeviceBytes, PerDeviceDigests, PerDeviceRange};
 pub use reference::{Reference, Region};
 pub use replicated::Replicated;
 pub use symbol::Symbol;

@@ -11,7 +11,7 @@ use crate::{FileError, Reference};
 
 /// A byte range of a region whose contents differ from device to device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
+pub struct PerDeviceRange {
     /// The name has the form `pd/name`.
     pub name: String,
     pub start: u64,
@@ -23,7 +23,7 @@ pub struct Part {
     pub placed: bool,
 }
 
-impl Part {
+impl PerDeviceRange {
     pub fn size(&self) -> usize {
         (self.end - self.start) as usize
     }
@@ -44,33 +44,33 @@ impl Part {
 }
 
 /// One device's bytes for each per-device range, by the range's name.
-pub type OwnBytes = BTreeMap<String, Vec<u8>>;
+pub type PerDeviceBytes = BTreeMap<String, Vec<u8>>;
 
 /// The digests that one device's per-device bytes change in its release's hash trees.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct OwnDigests(Vec<(NodeId, hydra_tree::Digest)>);
+pub struct PerDeviceDigests(Vec<(NodeId, hydra_tree::Digest)>);
 
-/// A node's region, level and index. [`OwnDigests`] is sorted by it.
+/// A node's region, level and index. [`PerDeviceDigests`] is sorted by it.
 type NodeId = (usize, u8, usize);
 
-impl OwnDigests {
+impl PerDeviceDigests {
     /// The digests of a device without per-device bytes.
     pub const NONE: Self = Self(Vec::new());
 }
 
 impl Reference {
     /// Returns every per-device range, in order of region and address.
-    pub fn parts(&self) -> impl Iterator<Item = &Part> + Clone {
+    pub fn parts(&self) -> impl Iterator<Item = &PerDeviceRange> + Clone {
         self.regions().iter().flat_map(|region| &region.per_device)
     }
 
     /// Reads a device's bytes from the files that `device_file` names.
-    pub fn read_own_bytes(
+    pub fn read_per_device_bytes(
         &self,
         files: &BTreeMap<String, PathBuf>,
         device_file: &Path,
-    ) -> Result<OwnBytes, FileError> {
-        let read = |part: &Part| {
+    ) -> Result<PerDeviceBytes, FileError> {
+        let read = |part: &PerDeviceRange| {
             let name = &part.name;
             let problem = format!(
                 "its release has the per-device bytes {name}, and it names no file for them"
@@ -83,7 +83,7 @@ impl Reference {
     }
 
     /// Returns a copy with one device's bytes, or `None` unless `own` has each range in its size.
-    pub fn personalised(&self, own: &OwnBytes) -> Option<Self> {
+    pub fn personalised(&self, own: &PerDeviceBytes) -> Option<Self> {
         self.is_completed_by(own).then_some(())?;
         Some(self.changed(|region| {
             for part in &region.per_device {
@@ -94,7 +94,7 @@ impl Reference {
     }
 
     /// Works like [`Self::personalised`], but for the trees alone and without copying the release.
-    pub fn own_digests(&self, own: &OwnBytes) -> Option<OwnDigests> {
+    pub fn per_device_digests(&self, own: &PerDeviceBytes) -> Option<PerDeviceDigests> {
         self.is_completed_by(own).then_some(())?;
         let mut changed = Vec::new();
         let regions = self.regions().iter().zip(self.trees()).enumerate();
@@ -119,13 +119,13 @@ impl Reference {
         }
         changed.dedup();
         changed.shrink_to_fit();
-        Some(OwnDigests(changed))
+        Some(PerDeviceDigests(changed))
     }
 
     /// Returns the digest that a node of a region's tree should have on the device with `own`.
     pub fn digest<'a>(
         &'a self,
-        OwnDigests(own): &'a OwnDigests,
+        PerDeviceDigests(own): &'a PerDeviceDigests,
         region: usize,
         level: u8,
         index: usize,
@@ -137,11 +137,11 @@ impl Reference {
     }
 
     /// Returns the digest that the root of a region's tree should have on the device with `own`.
-    pub fn root<'a>(&'a self, own: &'a OwnDigests, region: usize) -> &'a hydra_tree::Digest {
+    pub fn root<'a>(&'a self, own: &'a PerDeviceDigests, region: usize) -> &'a hydra_tree::Digest {
         self.digest(own, region, self.trees()[region].shape.top(), 0)
     }
 
-    fn is_completed_by(&self, own: &OwnBytes) -> bool {
+    fn is_completed_by(&self, own: &PerDeviceBytes) -> bool {
         self.parts().all(|part| own.get(&part.name).is_some_and(|own| own.len() == part.size()))
     }
 
@@ -154,6 +154,6 @@ impl Reference {
         let layout: String =
             placed.clone().map(|part| format!("{} {}\n", part.name, part.size())).collect();
         let name = format!("data-{}.bin", hex::encode(&Sha256::digest(layout)[..4]));
-        Some((name, placed.map(Part::size).sum())).filter(|(_, size)| *size > 0)
+        Some((name, placed.map(PerDeviceRange::size).sum())).filter(|(_, size)| *size > 0)
     }
 }

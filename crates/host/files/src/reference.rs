@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Coverage, FileError, Offers, Part, Replicated, Symbol, Unmeasured, VaultOffer, Visibility,
+    Coverage, FileError, Offers, PerDeviceRange, Replicated, Symbol, Unmeasured, VaultOffer,
+    Visibility,
 };
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
@@ -77,7 +78,7 @@ pub struct Region {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holes: Vec<Range<u64>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub per_device: Vec<Part>,
+    pub per_device: Vec<PerDeviceRange>,
     /// What the region should hold. The file stores these bytes after its JSON index.
     #[serde(skip)]
     pub bytes: Vec<u8>,

@@ -84,11 +84,11 @@ pub fn memory_range(text: &str) -> Result<Range<u64>, ParseError> {
 }
 
 /// Returns whether a character can control a terminal, start a line, or reverse the text after it.
-pub fn is_steering(c: char) -> bool {
+pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Replaces each such control character, so that untrusted text is safe to print.
 pub fn printable(text: &str) -> String {
-    text.replace(is_steering, "\u{fffd}")
+    text.replace(is_terminal_control, "\u{fffd}")
 }

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use hydra_manifest::List;
-use hydra_manifest::vault::{self as manifest, Expected, OwnBytes};
+use hydra_manifest::vault::{self as manifest, ExcludedBytes, Expected};
 use hydra_protocol::{PAGE, RegionSet};
 use hydra_tree::{Node, Tree};
 use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
 use crate::typed::printable;
-use crate::{Part, Reference, Region, Unmeasured, VaultClient};
+use crate::{PerDeviceRange, Reference, Region, Unmeasured, VaultClient};
 
 impl Region {
     fn is_all_per_device(&self) -> bool {
         self.per_device.iter().any(|part| (part.start, part.end) == (self.start, self.end))
     }
 
-    fn self_loaded(&self) -> impl Iterator<Item = &Part> {
+    fn self_loaded(&self) -> impl Iterator<Item = &PerDeviceRange> {
         self.per_device.iter().filter(|part| !part.placed)
     }
 
@@ -77,13 +77,13 @@ impl Reference {
     }
 
     /// Returns attest's settings for checking the vault's clients, or `None` if they do not fit.
-    pub fn own_bytes(&self) -> Option<OwnBytes> {
+    pub fn own_bytes(&self) -> Option<ExcludedBytes> {
         let self_loaded = (0..).zip(self.regions()).flat_map(|(number, region)| {
             region.self_loaded().map(move |part| region.span(number, part.start..part.end))
         });
         let is_all_self_loaded =
             |region: &Region| region.is_all_per_device() && region.has_self_loaded();
-        Some(OwnBytes {
+        Some(ExcludedBytes {
             spans: List::new(&Vec::from_iter(self.holes().into_iter().chain(self_loaded)))?,
             regions: self.regions_where(Region::has_self_loaded).0.into(),
             whole: self.regions_where(is_all_self_loaded).0.into(),

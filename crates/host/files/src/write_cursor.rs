@@ -83,13 +83,17 @@ impl WriteCursor {
     }
 
     /// Returns whether the cursor has seen a boot, and that boot is not this one.
-    pub fn predate(&self, boot_id: &str) -> bool {
+    pub fn is_from_other_boot(&self, boot_id: &str) -> bool {
         !self.boot_id.is_empty() && self.boot_id != boot_id
     }
 
     /// Returns the number of a region's last attestation in this boot, or zero.
     pub fn last(&self, boot_id: &str, region: &Region) -> u64 {
-        let place = self.regions.place(&region.to_string()).ok().filter(|_| !self.predate(boot_id));
+        let place = self
+            .regions
+            .place(&region.to_string())
+            .ok()
+            .filter(|_| !self.is_from_other_boot(boot_id));
         place.map_or(0, |place| self.regions.0[place].1)
     }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use hydra_files::{Package, Reference};
 use hydra_protocol::Service;
 pub use hydra_sim::Publisher;
-use hydra_sim::{Card, Conduct, example_offers, example_release};
+use hydra_sim::{Behaviour, Card, example_offers, example_release};
 
 /// The publisher whose release key the simulated cards trust.
 pub static OWNER: LazyLock<Publisher> = LazyLock::new(Publisher::with_new_key);
@@ -22,20 +22,20 @@ pub struct Published {
 impl Published {
     /// Signs a version of the example that offers every recovery service but the watchdog. The
     /// image has 16 KiB of padding that is the same in each version.
-    pub fn example(version: u64, conduct: Conduct) -> Self {
+    pub fn example(version: u64, conduct: Behaviour) -> Self {
         let services = [Service::Reset, Service::Heal, Service::Erase, Service::Update];
         let reference = example_release(32, version).with_offers(example_offers(&services));
         Self::new(reference, &noise(16 << 10, 0), conduct, version)
     }
 
     /// Signs a release. [`hydra_sim::image`] explains the arguments.
-    pub fn new(reference: Reference, padding: &[u8], conduct: Conduct, version: u64) -> Self {
+    pub fn new(reference: Reference, padding: &[u8], conduct: Behaviour, version: u64) -> Self {
         let package = OWNER.package(&reference, padding, conduct, version);
         Self { reference: reference.into(), package }
     }
 
     /// Signs a version of the example that has one page of table and offers only updates.
-    pub fn minimal(version: u64, padding: &[u8], conduct: Conduct) -> Self {
+    pub fn minimal(version: u64, padding: &[u8], conduct: Behaviour) -> Self {
         let reference = example_release(1, version).with_offers(example_offers(&[Service::Update]));
         Self::new(reference, padding, conduct, version)
     }

@@ -25,7 +25,7 @@ const FILE_HEADER: &[u8] = b"HYDRASIM\0\0\0\x01";
 
 /// How a simulated release behaves once it is booted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Conduct {
+pub enum Behaviour {
     /// The release runs as it should.
     Good,
     /// The workload crashes at once.
@@ -42,7 +42,7 @@ pub enum Conduct {
 pub fn image(
     reference: &Reference,
     padding: &[u8],
-    behaviour: Conduct,
+    behaviour: Behaviour,
     version: u64,
 ) -> (Vec<u8>, Manifest) {
     let file = reference.encode();
@@ -76,7 +76,7 @@ pub struct Card {
     /// Whether a failed write is reported as a success, as on a worn card.
     pub hides_failed_writes: bool,
     /// The behaviour of the image that was last booted from the card.
-    pub(crate) booted: Option<Conduct>,
+    pub(crate) booted: Option<Behaviour>,
 }
 
 impl Card {
@@ -132,7 +132,7 @@ impl Card {
     }
 
     /// Repeats the boot script until an image comes up. Returns `None` if none ever would.
-    pub(crate) fn boot(&mut self) -> Option<(Reference, Conduct)> {
+    pub(crate) fn boot(&mut self) -> Option<(Reference, Behaviour)> {
         /// A card that fails for more resets than this counts as dead.
         const MOST_RESETS: usize = 100;
         let booted = (0..MOST_RESETS).find_map(|_| self.run_script());
@@ -141,7 +141,7 @@ impl Card {
     }
 
     /// Does what the boot script `slots.cmd` does. `None` stands for a reset.
-    fn run_script(&mut self) -> Option<(Reference, Conduct)> {
+    fn run_script(&mut self) -> Option<(Reference, Behaviour)> {
         let state = State::load(self).ok().flatten();
         if let Some(state) = state.filter(|state| self.start_trial(state)) {
             return self.load(state.inactive.first.get().into()).filter(comes_up);
@@ -167,7 +167,7 @@ impl Card {
     }
 
     /// Loads a slot's image. Like U-Boot, this checks the image's own digest, not the manifest's.
-    fn load(&mut self, first: u64) -> Option<(Reference, Conduct)> {
+    fn load(&mut self, first: u64) -> Option<(Reference, Behaviour)> {
         let length = u64::from_le_bytes(*self.read(first).ok()?.first_chunk()?);
         let length = Some(length).filter(|length| *length < SLOT_BYTES)? as usize;
         let mut sectors = vec![[0; SECTOR]; (8 + length + 32).div_ceil(SECTOR)];
@@ -177,7 +177,7 @@ impl Card {
 
         let (code, rest) = body.split_first()?;
         let behaviour =
-            *Conduct::value_variants().iter().find(|behaviour| **behaviour as u8 == *code)?;
+            *Behaviour::value_variants().iter().find(|behaviour| **behaviour as u8 == *code)?;
         let (file_length, rest) = rest.split_first_chunk()?;
         let file = rest.get(..u64::from_le_bytes(*file_length) as usize)?;
         Some((Reference::decode(file, "slot".as_ref()).ok()?, behaviour))
@@ -195,8 +195,8 @@ impl Card {
     }
 }
 
-fn comes_up((_, behaviour): &(Reference, Conduct)) -> bool {
-    *behaviour != Conduct::Hangs
+fn comes_up((_, behaviour): &(Reference, Behaviour)) -> bool {
+    *behaviour != Behaviour::Hangs
 }
 
 impl BlockDevice for Card {

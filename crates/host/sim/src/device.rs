@@ -16,7 +16,7 @@ use hydra_tree::Node;
 use hydra_vault::Boot;
 use hydra_vault_client::{DATA_BYTES, Error, Mailbox, Request};
 
-use crate::card::{Card, Conduct};
+use crate::card::{Behaviour, Card};
 use crate::lock;
 use crate::machine::{Byte, Model};
 use crate::recovery::{Service, WithService};
@@ -150,8 +150,8 @@ impl Device {
         };
         let first = reference.regions().first().map(|region| (region.pd.clone(), region.start));
         self.update(Arc::new(reference).into());
-        self.model.crashes = (behaviour == Conduct::Crashes).into();
-        if let Some((pd, address)) = first.filter(|_| behaviour == Conduct::Infected) {
+        self.model.crashes = (behaviour == Behaviour::Crashes).into();
+        if let Some((pd, address)) = first.filter(|_| behaviour == Behaviour::Infected) {
             self.flip(&pd, address);
         }
     }

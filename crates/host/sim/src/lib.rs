@@ -15,7 +15,7 @@ mod server;
 mod token;
 mod vault;
 
-pub use card::{Card, Conduct, image};
+pub use card::{Behaviour, Card, image};
 pub use device::{Device, Release};
 pub use enrol::id;
 pub use example::{

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hydra_attest::Machine;
 use hydra_files::Reference;
-use hydra_locking::{Call, Group, Hardware, Ledger, Page, Port, Reply, Source};
+use hydra_locking::{Call, Group, Hardware, LockState, Page, Port, Reply, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
 use hydra_protocol::{CrashRecord, Fault, Faults, Health, PAGE, Platform};
 
@@ -30,7 +30,7 @@ pub struct Model {
     pub crashes: u32,
     /// The first voter's record of faults, once there has been one.
     pub faults: Option<Box<Faults>>,
-    ledger: Ledger<Vec<Group>>,
+    lock_state: LockState<Vec<Group>>,
     /// The bytes that the writer has yet to flip, and the pages to be read before it starts.
     writes: VecDeque<Byte>,
     pages_until_writes: usize,
@@ -91,7 +91,7 @@ impl Model {
             },
             crashes: 0,
             faults: None,
-            ledger: Ledger::new(vec![Group::NEW; Group::count(frames)]),
+            lock_state: LockState::new(vec![Group::NEW; Group::count(frames)]),
             writes: VecDeque::new(),
             pages_until_writes: 0,
         }
@@ -111,7 +111,7 @@ impl Model {
 
     pub fn advance_to(&mut self, now_ns: u64) {
         self.memory.now_ns = self.memory.now_ns.max(now_ns);
-        self.ledger.locker(&self.locks, &mut self.memory).tick();
+        self.lock_state.locker(&self.locks, &mut self.memory).tick();
         self.run_writer();
     }
 
@@ -123,13 +123,13 @@ impl Model {
 
     /// Stops the writer, which forgets what it had yet to write.
     pub fn halt(&mut self) -> bool {
-        let is_halted = self.ledger.locker(&self.locks, &mut self.memory).halt(1);
+        let is_halted = self.lock_state.locker(&self.locks, &mut self.memory).halt(1);
         self.writes.retain(|_| !is_halted);
         is_halted
     }
 
     pub fn release(&mut self) {
-        self.ledger.locker(&self.locks, &mut self.memory).restarted(0);
+        self.lock_state.locker(&self.locks, &mut self.memory).restarted(0);
     }
 
     fn run_writer(&mut self) {
@@ -144,7 +144,7 @@ impl Model {
             } else {
                 self.memory.writer_runs = false;
                 let address = byte.region as u64 * REGION_STRIDE + byte.offset as u64;
-                self.ledger.locker(&self.locks, &mut self.memory).write_trapped(0, address);
+                self.lock_state.locker(&self.locks, &mut self.memory).write_trapped(0, address);
             }
         }
     }
@@ -152,7 +152,7 @@ impl Model {
 
 impl Port for Model {
     fn call(&mut self, call: Call) -> Reply {
-        let reply = self.ledger.locker(&self.locks, &mut self.memory).call(call);
+        let reply = self.lock_state.locker(&self.locks, &mut self.memory).call(call);
         self.run_writer();
         reply
     }

@@ -12,7 +12,7 @@ use hydra_files::{Package, Reference, terminal, typed};
 use hydra_manifest::Profile;
 use hydra_protocol::{DEFAULT_PORT, Remedy, Service};
 use hydra_sim::{
-    Conduct, EXAMPLE_TABLE_PAGES, Faults, Link, Publisher, Release, Server, example_replicas,
+    Behaviour, EXAMPLE_TABLE_PAGES, Faults, Link, Publisher, Release, Server, example_replicas,
     with_token, write_release,
 };
 
@@ -128,7 +128,12 @@ impl Arguments {
     }
 
     /// Signs a version of the example, from 1 on, and writes it to its folder.
-    fn publish(&self, publisher: &Publisher, version: u64, behaviour: Conduct) -> Result<Package> {
+    fn publish(
+        &self,
+        publisher: &Publisher,
+        version: u64,
+        behaviour: Behaviour,
+    ) -> Result<Package> {
         // A release that behaves differently must have another id, even under the same version.
         let reference = self.reference((version - 1) ^ (behaviour as u64) << 56)?;
         let package = publisher.package(&reference, &[], behaviour, version);
@@ -165,10 +170,10 @@ fn run(arguments: Arguments) -> Result<()> {
     };
     let publisher = arguments.has_cards().then(Publisher::with_new_key);
     if let Some(publisher) = &publisher {
-        let card = publisher.card(&arguments.publish(publisher, 1, Conduct::Good)?);
+        let card = publisher.card(&arguments.publish(publisher, 1, Behaviour::Good)?);
         (0..server.devices()).for_each(|number| server.device(number).insert(card.clone()));
-        arguments.publish(publisher, 2, Conduct::Good)?;
-        arguments.publish(publisher, 3, Conduct::Crashes)?;
+        arguments.publish(publisher, 2, Behaviour::Good)?;
+        arguments.publish(publisher, 3, Behaviour::Crashes)?;
     }
     let address = server.address(0);
     terminal::out(format_args!("The SIMULATOR is ready on {address}, for {seconds} s. {COMMANDS}"));
@@ -203,9 +208,9 @@ fn run(arguments: Arguments) -> Result<()> {
 
 fn publish(arguments: &Arguments, publisher: Option<&Publisher>, words: &[&str]) -> Result<()> {
     let (version, behaviour) = match words {
-        [version] => (version, Conduct::Good),
+        [version] => (version, Behaviour::Good),
         [version, behaviour] => {
-            (version, Conduct::from_str(behaviour, true).ok().context(COMMANDS)?)
+            (version, Behaviour::from_str(behaviour, true).ok().context(COMMANDS)?)
         }
         _ => bail!("{COMMANDS}"),
     };

@@ -11,7 +11,7 @@ use hydra_files::{Package, Reference, Visibility};
 use hydra_recovery::signed::{Manifest, Signed};
 use zerocopy::IntoBytes;
 
-use crate::card::{Card, Conduct, image};
+use crate::card::{Behaviour, Card, image};
 
 /// The holder of a release key, which lives only in memory.
 pub struct Publisher(KeyPair);
@@ -35,7 +35,7 @@ impl Publisher {
         &self,
         reference: &Reference,
         padding: &[u8],
-        behaviour: Conduct,
+        behaviour: Behaviour,
         version: u64,
     ) -> Package {
         let (image, manifest) = image(reference, padding, behaviour, version);

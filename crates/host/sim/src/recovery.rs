@@ -6,13 +6,13 @@ use hydra_block::{BlockDevice, DiskError, Sector};
 use hydra_files::Reference;
 use hydra_locking::{Call, Page, Port, Reply, Source};
 use hydra_manifest::{Area, List, Recovery as Settings};
-use hydra_protocol::{Answer, Command, CrashLog, Health, PAGE, Platform};
+use hydra_protocol::{Command, CommandResult, CrashLog, Health, PAGE, Platform};
 use hydra_recovery::{Buffers, Recovery};
 use hydra_supervisor::Condition;
 use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
-use crate::card::{Card, Conduct};
+use crate::card::{Behaviour, Card};
 use crate::machine::Model;
 
 /// The service sees region `n` at `n` times this address. A page's digest has its page number.
@@ -106,7 +106,7 @@ impl hydra_recovery::Machine for View<'_> {
 
     fn condition(&mut self) -> Condition {
         let is_healthy = self.now_ns() >= self.state.booted_ns + HEALTHY_AFTER_NS
-            && self.card.as_ref().is_none_or(|card| card.booted != Some(Conduct::Unhealthy));
+            && self.card.as_ref().is_none_or(|card| card.booted != Some(Behaviour::Unhealthy));
         let reporters = self.model.memory.shipped.offers().health_reports.len();
         let awaited: u64 = if is_healthy { 0 } else { (0..reporters).map(|bit| 1 << bit).sum() };
         Condition {
@@ -194,13 +194,13 @@ impl hydra_attest::Machine for WithService<'_> {
         self.model.faults(voter)
     }
 
-    fn pass_on(&mut self, command: &Command) -> Option<Answer> {
+    fn call_recovery(&mut self, command: &Command) -> Option<CommandResult> {
         let Service { recovery, buffers, state } = self.service.as_mut()?;
         let mut view = View { model: self.model, card: self.card, state };
         Some(recovery.serve(command, buffers, &mut view))
     }
 
-    fn leave_for_vault(&mut self, command: &Command) -> bool {
+    fn queue_for_vault(&mut self, command: &Command) -> bool {
         self.for_vault.as_mut().map(|commands| commands.push_back(*command)).is_some()
     }
 }

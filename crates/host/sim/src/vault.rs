@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use hydra_block::{BlockDevice, DiskError, Sector};
 use hydra_files::Reference;
-use hydra_manifest::vault::{CheckRequest, CheckResult, OwnBytes};
+use hydra_manifest::vault::{CheckRequest, CheckResult, ExcludedBytes};
 use hydra_protocol::{Command, Response};
 use hydra_recovery::card::AREA;
 use hydra_vault::{Boot, Vault};
@@ -30,7 +30,7 @@ pub struct VaultHardware {
 pub struct Running {
     vault: Arc<Mutex<Option<Vault>>>,
     pub mailboxes: Arc<[Mailbox]>,
-    pub own_bytes: Arc<OwnBytes>,
+    pub own_bytes: Arc<ExcludedBytes>,
     booted_bytes: Arc<[u8]>,
     pub commands: VecDeque<Command>,
     pub responses: VecDeque<Response>,

@@ -141,9 +141,9 @@ const WORDS: usize = size_of::<Faults>() / 8;
 /// The shared words in which a voter publishes its [`Faults`]. The voter and a reader can preempt
 /// each other, so there is room for two editions, and a count says which one is complete.
 #[derive(Clone, Copy)]
-pub struct Bulletin<'a>(&'a [AtomicU64; 1 + 2 * WORDS]);
+pub struct SharedFaults<'a>(&'a [AtomicU64; 1 + 2 * WORDS]);
 
-impl<'a> Bulletin<'a> {
+impl<'a> SharedFaults<'a> {
     pub const BYTES: usize = 8 * (1 + 2 * WORDS);
 
     /// Returns one voter's words, from the region that has those of all voters.

@@ -78,7 +78,7 @@ hydra_layout::layouts! {
 
     /// The bytes that attest leaves out when it measures for the vault, because nothing on the
     /// device says what they should be.
-    pub struct OwnBytes {
+    pub struct ExcludedBytes {
         pub spans: List<Span, { 2 * MAX_SPANS }>,
         /// The regions that have self-loaded bytes.
         pub regions: U128,

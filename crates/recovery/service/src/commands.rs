@@ -2,8 +2,8 @@
 
 use hydra_mac::Sha256;
 use hydra_manifest::List;
-use hydra_protocol::{ANSWER_PAYLOAD, CommandClass, Nonce, PAGE, Service};
 pub use hydra_protocol::{CHUNK, Chunk, pack, unpack};
+use hydra_protocol::{CommandClass, Nonce, PAGE, RESULT_PAYLOAD, Service};
 use sha2::Digest;
 use zerocopy::TryFromBytes;
 use zerocopy::little_endian::{U32, U64, U128};
@@ -21,7 +21,7 @@ pub const STAGE: usize = BATCH + PAGE;
 pub const BLOCK: usize = 8 << 10;
 
 /// The number of blocks that one [`Opcode::Survey`] covers.
-pub const SURVEYED: usize = ANSWER_PAYLOAD / size_of::<Fingerprint>();
+pub const SURVEYED: usize = RESULT_PAYLOAD / size_of::<Fingerprint>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
@@ -83,9 +83,9 @@ impl Opcode {
     /// Returns how the sequencer treats commands with this opcode.
     pub fn class(self) -> CommandClass {
         match self {
-            Self::Status | Self::Feed | Self::Survey => CommandClass::Question,
-            Self::Stage => CommandClass::Stage,
-            _ => CommandClass::Command,
+            Self::Status | Self::Feed | Self::Survey => CommandClass::Replayable,
+            Self::Stage => CommandClass::Staging,
+            _ => CommandClass::StateChanging,
         }
     }
 }

@@ -3,7 +3,7 @@
 use core::borrow::Borrow;
 
 use hydra_manifest::Recovery as Settings;
-use hydra_protocol::{Answer, Command, CommandClass, CommandError, Sequencer, Service};
+use hydra_protocol::{Command, CommandClass, CommandError, CommandResult, Sequencer, Service};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 
@@ -115,18 +115,18 @@ impl<S: Borrow<Settings>> Recovery<S> {
         command: &Command,
         buffers: &mut Buffers,
         machine: &mut impl Machine,
-    ) -> Answer {
+    ) -> CommandResult {
         // Notice any crash first, so that a crashed trial cannot be confirmed before the next tick.
         self.tick(machine);
         let opcode = self.offered_opcode(command);
         let mut sequencer = self.sequencer;
         let answer = sequencer.serve(command, opcode.map(Opcode::class), || {
             let opcode = opcode?;
-            if opcode.class() != CommandClass::Question && self.reset_ns != NEVER {
+            if opcode.class() != CommandClass::Replayable && self.reset_ns != NEVER {
                 return Err(CommandError::Busy);
             }
             let answer = self.execute(opcode, command, buffers, machine)?;
-            Ok(Answer { wrote_memory: (opcode == Opcode::Heal).into(), ..answer })
+            Ok(CommandResult { wrote_memory: (opcode == Opcode::Heal).into(), ..answer })
         });
         self.sequencer = sequencer;
         machine.set_deadline(self.deadline_ns());
@@ -147,14 +147,16 @@ impl<S: Borrow<Settings>> Recovery<S> {
         command: &Command,
         Buffers { staged, batch }: &mut Buffers,
         machine: &mut impl Machine,
-    ) -> Result<Answer, CommandError> {
+    ) -> Result<CommandResult, CommandError> {
         let settings = self.settings.borrow();
         let payload = &command.payload;
         let updater = self.updater.as_mut().map_err(|error| *error);
         match opcode {
             Opcode::Status => {}
             Opcode::Stage => {
-                return unpack::<Chunk, _>(payload).place(staged).map(|()| Answer::with(&()));
+                return unpack::<Chunk, _>(payload)
+                    .place(staged)
+                    .map(|()| CommandResult::with(&()));
             }
             Opcode::Reset => self.reset_soon(machine),
             Opcode::Heal => {
@@ -162,7 +164,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
             }
             Opcode::Erase => {
                 let proof = erasure_proof(&command.session, command.number.get());
-                return Ok(Answer::with(&memory::erase(settings, proof, machine)?));
+                return Ok(CommandResult::with(&memory::erase(settings, proof, machine)?));
             }
             Opcode::Feed => {
                 // Count from the timestamp, so that a delayed or replayed ticket gains no time.
@@ -173,7 +175,11 @@ impl<S: Borrow<Settings>> Recovery<S> {
             Opcode::Begin => updater?.begin(&mut Retrying(machine), &unpack(payload))?,
             Opcode::Survey => {
                 let first = unpack::<U32, _>(payload).get() as usize;
-                return Ok(Answer::with(&updater?.survey(&mut Retrying(machine), first, batch)));
+                return Ok(CommandResult::with(&updater?.survey(
+                    &mut Retrying(machine),
+                    first,
+                    batch,
+                )));
             }
             Opcode::Write => {
                 updater?.write(&mut Retrying(machine), &unpack(payload), staged, batch)?
@@ -200,7 +206,7 @@ impl<S: Borrow<Settings>> Recovery<S> {
             Opcode::Reject if self.trial_ends_ns == NEVER => return Err(CommandError::NotOnTrial),
             Opcode::Reject => self.fall_back(Failure::Rejected, machine),
         }
-        Ok(Answer::with(&self.status(machine)))
+        Ok(CommandResult::with(&self.status(machine)))
     }
 
     fn fall_back(&mut self, failure: Failure, machine: &mut impl Machine) {

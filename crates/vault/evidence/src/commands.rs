@@ -36,9 +36,9 @@ impl Opcode {
     /// Returns how the sequencer treats commands with this opcode.
     pub fn class(self) -> CommandClass {
         match self {
-            Self::Status | Self::Fetch => CommandClass::Question,
-            Self::Stage => CommandClass::Stage,
-            _ => CommandClass::Command,
+            Self::Status | Self::Fetch => CommandClass::Replayable,
+            Self::Stage => CommandClass::Staging,
+            _ => CommandClass::StateChanging,
         }
     }
 }

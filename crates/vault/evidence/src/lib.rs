@@ -3,13 +3,13 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`token`] | the signed evidence, which anyone can check |
+//! | [`claims`] | the signed evidence, which anyone can check |
 //! | [`envelope`] | a secret on its way to one boot |
 //! | [`commands`] | the opcodes with which a verifier asks for evidence and delivers secrets |
 #![no_std]
 
 extern crate alloc;
 
+pub mod claims;
 pub mod commands;
 pub mod envelope;
-pub mod token;

@@ -2,7 +2,7 @@
 
 use alloc::string::{String, ToString};
 
-use hydra_evidence::token::{Claims, KeyClaims, NONCE_BYTES};
+use hydra_evidence::claims::{Claims, KeyClaims, NONCE_BYTES};
 use hydra_manifest::vault::Client;
 use hydra_vault_client::{Error, Flags};
 use x509_cert::der::asn1::BitString;

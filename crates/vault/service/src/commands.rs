@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use hydra_evidence::commands::{Arguments, Opcode, Outcome, SECRETS_PER_DOMAIN, Status};
 use hydra_evidence::envelope::{Addressee, ENVELOPE_BYTES};
 use hydra_protocol::{
-    ANSWER_PAYLOAD, Answer, Chunk, Command, CommandError, Nonce, Sequencer, unpack,
+    Chunk, Command, CommandError, CommandResult, Nonce, RESULT_PAYLOAD, Sequencer, unpack,
 };
 use hydra_vault_client::{Error, Request, is_name};
 use sha2::{Digest, Sha256};
@@ -40,7 +40,7 @@ impl CommandHandler {
     }
 
     /// Answers a command that attest has found authentic and fresh.
-    pub fn serve(&mut self, command: &Command, resources: Resources) -> Answer {
+    pub fn serve(&mut self, command: &Command, resources: Resources) -> CommandResult {
         let opcode =
             Opcode::try_read_from_bytes(&[command.opcode]).map_err(|_| CommandError::Malformed);
         let mut sequencer = self.sequencer;
@@ -55,12 +55,12 @@ impl CommandHandler {
         opcode: Opcode,
         command: &Command,
         resources: Resources,
-    ) -> Result<Answer, CommandError> {
+    ) -> Result<CommandResult, CommandError> {
         let result = match opcode {
-            Opcode::Status => return Ok(Answer::with(&Self::status(resources.key_store))),
+            Opcode::Status => return Ok(CommandResult::with(&Self::status(resources.key_store))),
             Opcode::Stage => {
                 unpack::<Chunk, _>(&command.payload).place(&mut self.staged)?;
-                return Ok(Answer::with(&()));
+                return Ok(CommandResult::with(&()));
             }
             Opcode::Fetch => return self.fetch(command),
             Opcode::Evidence => resources.evidence(&unpack(&command.payload)),
@@ -72,7 +72,7 @@ impl CommandHandler {
         };
         let error = result.as_ref().err().map_or(0, |error| *error as u8);
         self.result = (command.session, result.unwrap_or_default());
-        Ok(Answer::with(&Outcome { error, length: (self.result.1.len() as u32).into() }))
+        Ok(CommandResult::with(&Outcome { error, length: (self.result.1.len() as u32).into() }))
     }
 
     fn status(key_store: &KeyStore) -> Status {
@@ -88,16 +88,16 @@ impl CommandHandler {
         status
     }
 
-    fn fetch(&self, command: &Command) -> Result<Answer, CommandError> {
+    fn fetch(&self, command: &Command) -> Result<CommandResult, CommandError> {
         let offset = unpack::<U32, _>(&command.payload).get();
         let (session, bytes) = &self.result;
         if *session != command.session {
             return Err(CommandError::Overtaken);
         }
         let rest = bytes.get(offset as usize..).ok_or(CommandError::Malformed)?;
-        let mut piece = [0; ANSWER_PAYLOAD];
+        let mut piece = [0; RESULT_PAYLOAD];
         piece.iter_mut().zip(rest).for_each(|(to, byte)| *to = *byte);
-        Ok(Answer::with(&piece))
+        Ok(CommandResult::with(&piece))
     }
 
     fn deliver(&self, arguments: &Arguments, resources: Resources) -> Result<(), Error> {

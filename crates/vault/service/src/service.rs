@@ -99,6 +99,6 @@ impl Vault {
         let answer = handler.serve(&command, resources);
         let Command { session, number, .. } = command;
         let now_ns = machine.now_ns().into();
-        machine.give_response(sender, Response { session, number, now_ns, answer });
+        machine.give_response(sender, Response { session, number, now_ns, result: answer });
     }
 }

@@ -39,7 +39,8 @@ impl Domain for OwnStack {
             mapped(variable!("hydra_network"), 4096).into_constant::<Record>().open().unwrap();
 
         let hardware = Hardware { dma: 0xb000_0000.into(), ..Hardware::new_zeroed() };
-        let (Some(id), Some(nic)) = board::start(&hardware, Some(settings.mac)) else { panic!() };
+        let devices = board::devices(&hardware, Some(settings.mac));
+        let (Some(id), Some(nic)) = (devices.boot_id, devices.nic) else { panic!() };
         let link = Link::new(FrameRing::new(&FRAMES[0]), FrameRing::new(&FRAMES[1]));
         let attest = hydra_channel::Channel::new(requests, replies);
         let stack = Stack::new(settings, STORAGE.init(Storage::EMPTY), link, attest, 0);

@@ -129,7 +129,7 @@ fn relays(project: &Project, more: &str) {
 }
 
 #[test]
-#[ignore = "needs seL4 and QEMU 10"]
+#[ignore = "needs seL4, QEMU 10, the boards and AArch64"]
 fn on_the_boards_an_application_keeps_its_timer_and_watchdog_qemu10() {
     let system = r#"<system>
         <memory_region name="gpt" phys_addr="0x302d_0000" size="0x1000"/>
@@ -200,7 +200,7 @@ fn whoever_holds_any_device_that_may_do_dma_must_be_trusted_in_c() {
 }
 
 #[test]
-#[ignore = "needs seL4 and a C compiler"]
+#[ignore = "needs seL4, a C compiler and AArch64"]
 fn a_driver_may_share_the_page_of_hydras_network_card_in_c_on_aarch64() {
     let project = Project::with_sensor();
     let system = holding(0xa00_0000, r#"<irq irq="49" id="0" trigger="edge"/>"#);

@@ -73,7 +73,7 @@ fn settings_of_another_layout_are_refused_by_name_in_c() {
 }
 
 #[test]
-#[ignore = "needs seL4 and a C compiler"]
+#[ignore = "needs seL4, a C compiler, the boards and RISC-V"]
 fn boards_without_a_network_driver_of_hydras_join_the_virtualisers_in_c_on_riscv64() {
     let project = network("");
     let system = description().replace(&MACHINE.virtio[0].to_string(), "0x1603_0000");

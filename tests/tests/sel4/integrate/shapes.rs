@@ -117,7 +117,7 @@ fn a_childs_settings_are_measured_anew_in_every_incremental_attestation_in_c() {
 }
 
 #[test]
-#[ignore = "needs seL4 and a C compiler"]
+#[ignore = "needs seL4, a C compiler and AArch64"]
 fn a_vmm_is_measured_and_its_guest_is_left_out_by_its_own_name_in_c_on_aarch64() {
     let project = Project::with_sensor();
     let guest = r#"<virtual_machine name="linux" priority="5"><vcpu id="0"/></virtual_machine>"#;

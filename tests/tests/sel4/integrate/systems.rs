@@ -202,7 +202,7 @@ fn behaves_as_before(name: &str, attest: &str, last_line: &'static str, victim: 
 }
 
 #[test]
-#[ignore = "needs seL4 and a C compiler"]
+#[ignore = "needs seL4, a C compiler, the debug kernel and the example passive_server"]
 fn sdk_example_passive_server_in_c() {
     let attest = "[attest.server]\n[attest.client]";
     let last_line = "running on clients scheduling context";
@@ -210,7 +210,7 @@ fn sdk_example_passive_server_in_c() {
 }
 
 #[test]
-#[ignore = "needs seL4 and a C compiler"]
+#[ignore = "needs seL4, a C compiler, the debug kernel and the example mr_prefill"]
 fn sdk_example_mr_prefill_in_c() {
     let attest = "[attest.mr_prefill]\nfixed = ['prefilled']";
     behaves_as_before("mr_prefill", attest, "prefilled data OK!", ("mr_prefill", 0x2000_1000));

@@ -40,7 +40,7 @@ fn is_attested(
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel and the system echo_server"]
 fn echo_server_echoes_on_the_network_that_it_shares() {
     let mut device = start("echo_server", "DHCP request finished", &[]);
     let socket = third_party::reach_echo(&mut device.1).unwrap();
@@ -70,7 +70,7 @@ fn break_init(project: &Project, file: &str) {
 }
 
 #[test]
-#[ignore = "needs seL4, U-Boot and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, U-Boot, the debug kernel and the system echo_server"]
 fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
     let mut trials = Trials::new(Project { config: "debug", ..Project::new() });
     let built = third_party::description("echo_server").unwrap().with_file_name("");
@@ -98,7 +98,7 @@ fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel and the system blk"]
 fn blk_reads_its_disk() {
     let disk = third_party::description("blk").unwrap().with_file_name("disk");
     let drive = format!("file={},if=none,format=raw,id=hd,snapshot=on", disk.display());
@@ -108,7 +108,7 @@ fn blk_reads_its_disk() {
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel and the system timer"]
 fn timer_goes_on_ticking() {
     let mut device = start("timer", "Got a timeout!", &[]);
     is_attested("timer", &device, ["client", "client.elf", "init"]);
@@ -117,14 +117,14 @@ fn timer_goes_on_ticking() {
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel and the system serial"]
 fn serial_greets() {
     let device = start("serial", "I am client0.", &[]);
     is_attested("serial", &device, ["serial_driver", "serial_driver.elf", "init"]);
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel, the system simple and AArch64"]
 fn simple_boots_linux_on_aarch64() {
     let device = start("simple", GUEST_SHELL, &[]);
     let json = is_attested("simple", &device, ["VMM", "vmm.elf", "init"]);
@@ -132,14 +132,14 @@ fn simple_boots_linux_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel, the system rust and AArch64"]
 fn rust_says_hello_on_aarch64() {
     let device = start("rust", "hello, world from Rust", &[]);
     is_attested("rust", &device, ["hello", "hello.elf", "__sel4_microkit__main"]);
 }
 
 #[test]
-#[ignore = "needs seL4 and HYDRA_THIRD_PARTY"]
+#[ignore = "needs seL4, the debug kernel, the system wordle and AArch64"]
 fn wordle_boots_linux_beside_its_game_on_aarch64() {
     let device = start("wordle", GUEST_SHELL, &[]);
     is_attested("wordle", &device, ["wordle_server", "wordle_server.elf", "init"]);

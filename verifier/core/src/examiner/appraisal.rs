@@ -59,8 +59,8 @@ impl Examiner<'_> {
         if may_be_loading {
             self.narrow_to_self_loaded_bytes(transport, attestation).await?;
         }
-        let may_be_changing = may_be_loading && settings.own_bytes_are_changing;
-        if settings.own_bytes_are_assumed || may_be_changing {
+        let may_be_changing = may_be_loading && settings.per_device_bytes_are_changing;
+        if settings.per_device_bytes_are_assumed || may_be_changing {
             self.narrow_to_per_device_bytes(transport, attestation).await?;
         }
         if let Some(evidence) = &attestation.evidence {

@@ -60,7 +60,7 @@ impl Examiner<'_> {
         attestation.acknowledged = acknowledged.map(Into::into).collect();
 
         if attestation.query.incremental.is_some() {
-            attestation.rebooted = cursor.predate(&boot);
+            attestation.rebooted = cursor.is_from_other_boot(&boot);
             let differs = attestation.diagnosis == Diagnosis::Differs;
             let search = Search { report: &report, extents, differs, writes };
             self.search_all(transport, search, attestation, cursor).await
@@ -159,7 +159,7 @@ impl Examiner<'_> {
         if attestation.cut_short {
             return Ok(());
         }
-        let sequence = report.sequence.get();
+        let sequence = report.attestation_number.get();
         for extent in extents.iter().filter(|extent| is_whole(extent)) {
             let region = &regions[extent.region];
             match unexpected.iter().find(|(number, _)| *number == extent.region) {

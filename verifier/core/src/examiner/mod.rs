@@ -8,7 +8,7 @@ mod records;
 mod tree_search;
 mod voters;
 
-use hydra_files::{OwnDigests, Reference, WriteCursor};
+use hydra_files::{PerDeviceDigests, Reference, WriteCursor};
 use hydra_protocol::{
     Authentic, Extent, Keys, Platform, Query, Refusal, Selection, Unlock, Unlocked, Welcome,
 };
@@ -29,7 +29,7 @@ pub struct Examiner<'a> {
     /// What every device of this release should hold.
     pub reference: &'a Reference,
     /// The digests that this device's per-device bytes change in the reference's hash trees.
-    pub own: &'a OwnDigests,
+    pub own: &'a PerDeviceDigests,
 }
 
 impl Examiner<'_> {
@@ -39,7 +39,7 @@ impl Examiner<'_> {
     /// writes count against every later verdict, until [`Attestation::acknowledge`] moves `cursor`
     /// past them. The device rehashes any region that has a digest of `max_age_s` or older. The
     /// diagnosis is [`Diagnosis::OtherRelease`] if the device was updated meanwhile.
-    pub async fn look(
+    pub async fn attest_incrementally(
         &self,
         transport: &mut impl Transport,
         welcome: Authentic<Welcome>,
@@ -47,7 +47,7 @@ impl Examiner<'_> {
         cursor: &mut WriteCursor,
     ) -> Result<Attestation, Error> {
         let (mut attestation, _) =
-            self.gather_among(transport, welcome, max_age_s, cursor, &[]).await?;
+            self.gather_evidence(transport, welcome, max_age_s, cursor, &[]).await?;
         self.decide(transport, &mut attestation, &Settings::new(self.platform)).await?;
         Ok(attestation)
     }
@@ -55,26 +55,27 @@ impl Examiner<'_> {
     /// Gathers the evidence of an incremental attestation from a device that may hold any of
     /// several sets of per-device bytes. Also returns the index of the set in `choices` that
     /// matches. The caller must then call [`Self::decide`].
-    pub async fn gather_among(
+    pub async fn gather_evidence(
         &self,
         transport: &mut impl Transport,
         welcome: Authentic<Welcome>,
         max_age_s: u32,
         cursor: &mut WriteCursor,
-        choices: &[&OwnDigests],
+        choices: &[&PerDeviceDigests],
     ) -> Result<(Attestation, Option<usize>), Error> {
         let mut query =
             Query::new(Selection::Regions((0..self.reference.regions().len()).collect()));
         query.incremental = Some(max_age_s);
         let mut session = Session::new(self.keys, query, random_nonce);
-        let answer = match session.welcomed(welcome) {
+        let answer = match session.accept_welcome(welcome) {
             None => run(transport, &mut session).await?,
             refusal => refusal,
         };
         // The block ends the borrow of `session` before the next await, so the future stays `Send`.
         let (choice, mut attestation) = {
-            let judge =
-                |own: &OwnDigests| Examiner { own, ..*self }.conclude(transport, &session, answer);
+            let judge = |own: &PerDeviceDigests| {
+                Examiner { own, ..*self }.conclude(transport, &session, answer)
+            };
             let mut judged = choices.iter().copied().map(judge).enumerate();
             match judged.find(|(_, attestation)| attestation.diagnosis == Diagnosis::Matches) {
                 Some((choice, attestation)) => (Some(choice), attestation),

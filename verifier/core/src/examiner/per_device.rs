@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hydra_files::{OwnDigests, Part};
+use hydra_files::{PerDeviceDigests, PerDeviceRange};
 use hydra_protocol::{Query, RegionSet, Selection};
 
 use super::Examiner;
@@ -33,7 +33,7 @@ impl Examiner<'_> {
         attestation: &mut Attestation,
     ) -> Result<(), Error> {
         if self.differs_only_in(transport, attestation, |_| true).await? {
-            let narrowed = Measurement::DiffersInOwnBytes(self.differing(attestation));
+            let narrowed = Measurement::DiffersInPerDeviceBytes(self.differing(attestation));
             attestation.amend(|evidence| evidence.measurement = narrowed);
         }
         Ok(())
@@ -50,7 +50,7 @@ impl Examiner<'_> {
         &self,
         transport: &mut impl Transport,
         attestation: &Attestation,
-        is_meant: fn(&Part) -> bool,
+        is_meant: fn(&PerDeviceRange) -> bool,
     ) -> Result<bool, Error> {
         let regions = self.reference.regions();
         let extents = self.extents(attestation.query);
@@ -61,7 +61,8 @@ impl Examiner<'_> {
             return Ok(false);
         }
         // A shared reference lacks this device's bytes, so no per-device range can be compared.
-        let is_left_out = |part: &&Part| is_meant(part) || *self.own != OwnDigests::NONE;
+        let is_left_out =
+            |part: &&PerDeviceRange| is_meant(part) || *self.own != PerDeviceDigests::NONE;
         let mut others = Vec::new();
         for pages in attestation.differences.iter().filter(|pages| !pages.approximate) {
             let number = pages.region_number(self.reference);
@@ -85,7 +86,7 @@ impl Examiner<'_> {
 }
 
 /// Returns the ranges of `run` that lie outside all of the sorted `parts`.
-fn gaps<'a>(run: Range<u64>, parts: impl Iterator<Item = &'a Part>) -> Vec<Range<u64>> {
+fn gaps<'a>(run: Range<u64>, parts: impl Iterator<Item = &'a PerDeviceRange>) -> Vec<Range<u64>> {
     let mut gaps = Vec::new();
     let mut start = run.start;
     for part in parts {

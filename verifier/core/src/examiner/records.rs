@@ -56,7 +56,7 @@ impl Examiner<'_> {
         let accept = |datagram: &[u8]| {
             let response = self.keys.open::<Response>(datagram).filter(|r| r.session == session)?;
             let number = Some(response.number.get() as usize).filter(|n| *n < commands.len())?;
-            Some((number, unpack(&response.answer.payload)))
+            Some((number, unpack(&response.result.payload)))
         };
         let records: Option<Vec<T>> =
             ask_all(transport, &commands, Backoff::default(), accept).await?.into_iter().collect();

@@ -55,7 +55,7 @@ impl Examiner<'_> {
             attestation.shown.record(&boot, &counter, changes.into());
             for pages in &changed {
                 let region = &self.reference.regions()[pages.region_number(self.reference)];
-                attestation.shown.acknowledge(&boot, region, report.sequence.get());
+                attestation.shown.acknowledge(&boot, region, report.attestation_number.get());
             }
         }
         attestation.written.extend(changed);

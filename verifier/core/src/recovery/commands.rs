@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use hydra_evidence::commands::Opcode as VaultOpcode;
 use hydra_protocol::{
-    Answer, BootId, COMMAND_PAYLOAD, Command, CommandError, Hello, Keys, Nonce, Response, Welcome,
+    BootId, COMMAND_PAYLOAD, Command, CommandError, CommandResult, Hello, Keys, Nonce, Response,
+    Welcome,
 };
 use hydra_recovery::commands::{CHUNK, Chunk, Opcode, Status, pack, unpack};
 use zerocopy::{Immutable, IntoBytes};
@@ -65,7 +66,7 @@ pub enum Stop {
     /// The device answered with the code of this [`CommandError`].
     CommandError(u8),
     /// The vault answered with the code of this [`hydra_vault_client::Error`].
-    Declined(u8),
+    VaultError(u8),
     /// The device has rebooted since the session began.
     Rebooted,
     /// The device did not answer in time, and may or may not have acted.
@@ -88,7 +89,7 @@ impl std::fmt::Display for Stop {
             Self::CommandError(code) => {
                 f.write_str(CommandError::from_code(*code).map_or(UNKNOWN, CommandError::text))
             }
-            Self::Declined(code) => match hydra_vault_client::Error::from_code((*code).into()) {
+            Self::VaultError(code) => match hydra_vault_client::Error::from_code((*code).into()) {
                 Some(error) => write!(f, "its vault says that {error}"),
                 None => f.write_str(UNKNOWN),
             },
@@ -160,28 +161,28 @@ impl<'a> CommandSession<'a> {
 
     /// Fetches the recovery service's status, and learns its current sequence number.
     pub async fn status(&mut self, transport: &mut impl Transport) -> Result<Status, Stop> {
-        self.give(transport, Opcode::Status, &()).await.map(|answer| unpack(&answer.payload))
+        self.send(transport, Opcode::Status, &()).await.map(|answer| unpack(&answer.payload))
     }
 
     /// Sends one command, and returns the device's answer.
-    pub async fn give(
+    pub async fn send(
         &mut self,
         transport: &mut impl Transport,
         opcode: impl Opcodes,
         arguments: &(impl IntoBytes + Immutable + Sync),
-    ) -> Result<Answer, Stop> {
+    ) -> Result<CommandResult, Stop> {
         Ok(self.send_all(transport, opcode, &[pack(arguments)], 1).await?[0])
     }
 
     /// Stages some bytes, and sends the state-changing command that uses them. If another verifier
     /// has used the sequence number, the command was not carried out, and both are tried again.
-    pub async fn command<V: Opcodes>(
+    pub async fn execute<V: Opcodes>(
         &mut self,
         transport: &mut impl Transport,
         staged: &[u8],
         opcode: V,
         arguments: &(impl IntoBytes + Immutable + Sync),
-    ) -> Result<Answer, Stop> {
+    ) -> Result<CommandResult, Stop> {
         for _ in 0..OVERTAKEN_RETRIES {
             match self.try_execute(transport, staged, opcode, arguments).await {
                 Err(stop) if stop.is(CommandError::Overtaken) => {}
@@ -197,7 +198,7 @@ impl<'a> CommandSession<'a> {
         bytes: &[u8],
         opcode: V,
         arguments: &(impl IntoBytes + Immutable + Sync),
-    ) -> Result<Answer, Stop> {
+    ) -> Result<CommandResult, Stop> {
         let chunk = |(offset, bytes): (u32, &[u8])| {
             let mut chunk = Chunk { offset: offset.into(), bytes: [0; _] };
             chunk.bytes[..bytes.len()].copy_from_slice(bytes);
@@ -208,7 +209,7 @@ impl<'a> CommandSession<'a> {
         if self.is_once {
             self.number = ONCE - 1;
         }
-        self.give(transport, opcode, arguments).await
+        self.send(transport, opcode, arguments).await
     }
 
     /// Sends commands that may arrive in any order, up to `window` at a time.
@@ -218,7 +219,7 @@ impl<'a> CommandSession<'a> {
         opcode: impl Opcodes,
         payloads: &[Payload],
         window: usize,
-    ) -> Result<Vec<Answer>, Stop> {
+    ) -> Result<Vec<CommandResult>, Stop> {
         // A retransmission keeps its sequence number. With a new one, a command whose response was
         // lost would be carried out twice.
         let first = self.number + 1;
@@ -301,13 +302,13 @@ impl<'a> CommandSession<'a> {
         opcode: impl Opcodes,
         response: &Response,
         took: Duration,
-    ) -> Result<Answer, Stop> {
+    ) -> Result<CommandResult, Stop> {
         let usual = self.round_trips.entry(opcode.into()).or_insert(took.min(LONGEST_WAIT));
         *usual = (*usual * 7 + took.min(*usual * 2 + SLACK)) / 8;
         self.device_time_ns = self.device_time_ns.max(response.now_ns.get());
-        self.sequence = self.sequence.max(response.answer.sequence.get());
-        match response.answer.error {
-            0 => Ok(response.answer),
+        self.sequence = self.sequence.max(response.result.sequence.get());
+        match response.result.error {
+            0 => Ok(response.result),
             code => Err(Stop::CommandError(code)),
         }
     }

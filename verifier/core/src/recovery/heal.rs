@@ -122,12 +122,7 @@ impl<T: Transport> OperationRun<'_, T> {
         let restarted = Vec::from_iter(restarted.into_iter().map(String::from));
         let needs_reboot = vault_clients_among(reference, &affected);
         let reason = describe(sent.len(), &restarted, found_writes, &needs_reboot);
-        Ok(Outcome {
-            restarted,
-            needs_reboot,
-            pages: healed,
-            ..Outcome::new(Effect::Shown, reason)
-        })
+        Ok(Outcome { restarted, needs_reboot, pages: healed, ..Outcome::new(Effect::Done, reason) })
     }
 
     /// Sends pages in batches. The device stops their domains, writes a batch and restarts them.
@@ -154,7 +149,7 @@ impl<T: Transport> OperationRun<'_, T> {
             let arguments = Heal { regions, pages: numbers };
             let mut once = self.session.take().map(|session| commands.once(session));
             let healing = once.as_mut().unwrap_or(&mut *commands);
-            healing.command(self.link(), &staged, Opcode::Heal, &arguments).await?;
+            healing.execute(self.link(), &staged, Opcode::Heal, &arguments).await?;
             self.wait_for_restarts(commands).await?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hydra_files::{OwnDigests, Package, Reference};
+use hydra_files::{Package, PerDeviceDigests, Reference};
 use hydra_protocol::{Keys, Platform, Service};
 use serde::{Deserialize, Serialize};
 
@@ -45,12 +45,12 @@ pub struct Expected {
     pub reference: Arc<Reference>,
     /// The sets of per-device bytes that the device may hold, the likeliest first. The list is
     /// empty if `reference` already holds this device's bytes.
-    pub own: Vec<OwnDigests>,
+    pub own: Vec<PerDeviceDigests>,
 }
 
 impl Expected {
     pub(super) fn examiner<'a>(&'a self, keys: &'a Keys, platform: Platform) -> Examiner<'a> {
-        let own = self.own.first().unwrap_or(const { &OwnDigests::NONE });
+        let own = self.own.first().unwrap_or(const { &PerDeviceDigests::NONE });
         Examiner { keys, platform, reference: &self.reference, own }
     }
 }

@@ -21,14 +21,14 @@ pub enum Effect {
     Unreachable,
     /// A fresh measurement shows that the operation was carried out.
     #[serde(rename = "done")]
-    Shown,
+    Done,
 }
 
 impl Effect {
     /// Returns the exit code of `hydra-verifier`. The codes mean the same as for `attest`.
     pub const fn exit_code(self) -> u8 {
         match self {
-            Self::Shown => 0,
+            Self::Done => 0,
             Self::Compromised => 1,
             Self::Unreachable => 3,
             Self::RolledBack | Self::Refused | Self::Inconclusive => 4,
@@ -44,7 +44,7 @@ impl std::fmt::Display for Effect {
             Self::Refused => "refused",
             Self::Inconclusive => "inconclusive",
             Self::Unreachable => "unreachable",
-            Self::Shown => "done",
+            Self::Done => "done",
         })
     }
 }

@@ -71,7 +71,7 @@ impl<T: Transport> OperationRun<'_, T> {
         if attestation.diagnosis != Diagnosis::Matches {
             return Ok(self.untrusted("it rebooted", attestation));
         }
-        Ok(Outcome::new(Effect::Shown, "it has a new boot id, and its memory is what was shipped"))
+        Ok(Outcome::new(Effect::Done, "it has a new boot id, and its memory is what was shipped"))
     }
 
     async fn reboot(&mut self) -> Step<()> {
@@ -81,7 +81,7 @@ impl<T: Transport> OperationRun<'_, T> {
         }
         let (mut commands, status) = self.open(&old).await?;
         if status.is_resetting == 0 {
-            match commands.command(self.link(), &[], Opcode::Reset, &()).await {
+            match commands.execute(self.link(), &[], Opcode::Reset, &()).await {
                 // If the response is lost, the rebooting device cannot repeat it.
                 Ok(_) | Err(Stop::Silent | Stop::Rebooted) => {}
                 Err(stop) => return Err(stop.into()),
@@ -103,14 +103,14 @@ impl<T: Transport> OperationRun<'_, T> {
             shown.push(self.erase_memory(expected, &welcome).await);
         }
         let shown = shown.into_iter().collect::<Step<Vec<_>>>()?;
-        Ok(Outcome::new(Effect::Shown, shown.join("; ")))
+        Ok(Outcome::new(Effect::Done, shown.join("; ")))
     }
 
     async fn erase_memory(&mut self, expected: &Expected, welcome: &Welcome) -> Step<String> {
         let (mut commands, _) = self.open(welcome).await?;
         let mut once = self.session.map(|session| commands.once(session));
         let erasing = once.as_mut().unwrap_or(&mut commands);
-        let answer = erasing.command(self.link(), &[], Opcode::Erase, &()).await?;
+        let answer = erasing.execute(self.link(), &[], Opcode::Erase, &()).await?;
         let erasable = &expected.reference.offers().erasable;
         let bytes: u64 = erasable.iter().map(|piece| piece.size).sum();
         let mut zeros = erasure_proof(&erasing.session, erasing.number);
@@ -133,11 +133,11 @@ impl<T: Transport> OperationRun<'_, T> {
         if attestation.diagnosis != Diagnosis::Matches {
             return Ok(self.untrusted("it was to get a ticket", attestation));
         }
-        commands.give(self.link(), Opcode::Feed, &()).await?;
+        commands.send(self.link(), Opcode::Feed, &()).await?;
         let deadline_ns = commands.status(self.link()).await?.deadline_ns.get();
         let left = Duration::from_nanos(deadline_ns.saturating_sub(commands.device_time_ns));
         let left = count(left.as_secs(), "second");
         let reason = format!("its memory is what was shipped, and it runs for {left} more");
-        Ok(Outcome::new(Effect::Shown, reason))
+        Ok(Outcome::new(Effect::Done, reason))
     }
 }

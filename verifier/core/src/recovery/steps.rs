@@ -207,11 +207,12 @@ impl<'a, T: Transport> OperationRun<'a, T> {
             self.transport.within(self.timeouts.silence.saturating_mul(MEASUREMENT_TIMEOUTS));
         let examiner = expected.examiner(self.keys, self.platform);
         let (mut attestation, _) =
-            examiner.gather_among(transport, welcome, 0, cursor, &choices).await?;
+            examiner.gather_evidence(transport, welcome, 0, cursor, &choices).await?;
         let settings = Settings::new(self.platform).with_load_time(self.load_time);
         examiner.decide(transport, &mut attestation, &settings).await?;
         let report = attestation.welcome.zip(attestation.report);
-        self.measured = report.map(|(welcome, report)| (welcome.boot_id, report.sequence.get()));
+        self.measured =
+            report.map(|(welcome, report)| (welcome.boot_id, report.attestation_number.get()));
         self.welcome = attestation.welcome.or(self.welcome);
         match attestation.verdict() {
             Verdict::Unreachable => Err(Stop::Silent.into()),
@@ -272,7 +273,7 @@ impl<'a, T: Transport> OperationRun<'a, T> {
             Err(Halt::Stopped(stop @ Stop::Rebooted)) => {
                 Outcome::new(Effect::Inconclusive, stop.to_string())
             }
-            Err(Halt::Stopped(stop @ (Stop::CommandError(_) | Stop::Declined(_)))) => {
+            Err(Halt::Stopped(stop @ (Stop::CommandError(_) | Stop::VaultError(_)))) => {
                 Outcome::new(Effect::Refused, stop.to_string())
             }
             Err(Halt::Stopped(Stop::Silent)) => match self.welcome {

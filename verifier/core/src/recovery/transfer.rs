@@ -67,7 +67,7 @@ impl<T: Transport> OperationRun<'_, T> {
         opcode: Opcode,
         arguments: &(impl IntoBytes + Immutable + Sync),
     ) -> Result<Status, Stop> {
-        let answer = commands.command(self.link(), staged, opcode, arguments).await?;
+        let answer = commands.execute(self.link(), staged, opcode, arguments).await?;
         Ok(unpack(&answer.payload))
     }
 }

@@ -118,7 +118,7 @@ impl<T: Transport> OperationRun<'_, T> {
             let old_boot = match round {
                 Ok(Round::Ended(mut outcome)) => {
                     if let Some(damage) = attempt.damage {
-                        let is_repaired = outcome.effect == Effect::Shown;
+                        let is_repaired = outcome.effect == Effect::Done;
                         let link = if is_repaired { "; before this update," } else { "; also," };
                         outcome.reason += &format!("{link} it reported that {damage}");
                     }
@@ -327,5 +327,5 @@ fn success(status: &Status, attempt: &Attempt) -> Outcome {
     let verb = if attempt.may_be_on_trial { "keeps" } else { "already runs" };
     let reason =
         format!("it {verb} version {}, and its memory is what was shipped", status.version);
-    Outcome::new(Effect::Shown, reason)
+    Outcome::new(Effect::Done, reason)
 }

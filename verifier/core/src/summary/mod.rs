@@ -171,7 +171,7 @@ impl Summary {
             release: welcome.map(|welcome| hex::encode(welcome.release)),
             boot_id: boot_id.map(|id| id.to_string()),
             boot_count: boot_id.map(|id| id.count.get()).filter(|count| *count > 0),
-            sequence: report.map(|report| report.sequence.get()),
+            sequence: report.map(|report| report.attestation_number.get()),
             crashes: report
                 .map(|report| Crashes::new(device, &report.health, attestation.last_crash.clone())),
             hardware_faults: attestation.hardware_faults.clone(),

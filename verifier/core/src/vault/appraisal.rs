@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hydra_evidence::token::{Claims, Flaw};
+use hydra_evidence::claims::{Claims, ClaimsError};
 use hydra_files::Reference;
 use hydra_protocol::RegionSet;
 use p256::ecdsa::VerifyingKey;
@@ -105,14 +105,14 @@ impl<'a> Appraiser<'a> {
         let claims = match Claims::verify(evidence, &self.key) {
             Ok(claims) if claims.nonce == nonce => claims,
             Ok(_) => return Ok(inconclusive("it answers another nonce, so it may be old")),
-            Err(Flaw::WrongSignature) => {
+            Err(ClaimsError::WrongSignature) => {
                 return Ok(inconclusive("it was changed, or that key has not signed it"));
             }
-            Err(Flaw::OtherProfile) => {
+            Err(ClaimsError::OtherProfile) => {
                 let why = "its claims are of a kind or a version that this verifier does not know";
                 return Ok(inconclusive(why));
             }
-            Err(Flaw::Malformed) => {
+            Err(ClaimsError::Malformed) => {
                 let problem = "the evidence is no COSE_Sign1; give a file from `evidence --out`";
                 return Err(Error::Query(problem.into()));
             }

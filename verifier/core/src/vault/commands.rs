@@ -5,7 +5,7 @@ use std::time::Duration;
 use getrandom::SysRng;
 use hydra_evidence::commands::{Arguments, COPY_SECTORS, EMPTY_SECTORS, Opcode, Outcome, Status};
 use hydra_evidence::envelope::Addressee;
-use hydra_protocol::{ANSWER_PAYLOAD, BootId, CommandError, Keys, Nonce, Welcome, pack, unpack};
+use hydra_protocol::{BootId, CommandError, Keys, Nonce, RESULT_PAYLOAD, Welcome, pack, unpack};
 use hydra_vault_client::{DATA_BYTES, Error as VaultError};
 use p256::pkcs8::EncodePublicKey;
 use rand_core::UnwrapErr;
@@ -41,7 +41,7 @@ impl<'a> VaultSession<'a> {
         timeout: Duration,
     ) -> Result<Self, Stop> {
         let mut commands = CommandSession::new(keys, welcome, timeout);
-        let status = unpack(&commands.give(transport, Opcode::Status, &()).await?.payload);
+        let status = unpack(&commands.send(transport, Opcode::Status, &()).await?.payload);
         Ok(Self { commands, status })
     }
 
@@ -61,7 +61,7 @@ impl<'a> VaultSession<'a> {
     /// hold locks, or may have used up the profile's request rate.
     pub fn is_temporary(stop: &Stop) -> bool {
         stop.is(CommandError::Overtaken)
-            || matches!(stop, Stop::Declined(code) if *code == VaultError::CannotCheck as u8)
+            || matches!(stop, Stop::VaultError(code) if *code == VaultError::CannotCheck as u8)
     }
 
     pub(super) fn boot_id(&self) -> BootId {
@@ -121,7 +121,7 @@ impl<'a> VaultSession<'a> {
         opcode: Opcode,
         arguments: &Arguments,
     ) -> Result<usize, Stop> {
-        let answer = self.commands.command(transport, staged, opcode, arguments).await?;
+        let answer = self.commands.execute(transport, staged, opcode, arguments).await?;
         let Outcome { error, length } = unpack(&answer.payload);
         accept(error)?;
         Some(length.get() as usize).filter(|length| *length <= LONGEST_RESULT).ok_or(MALFORMED)
@@ -132,7 +132,7 @@ impl<'a> VaultSession<'a> {
         transport: &mut impl Transport,
         length: usize,
     ) -> Result<Vec<u8>, Stop> {
-        let offsets = (0..length as u32).step_by(ANSWER_PAYLOAD);
+        let offsets = (0..length as u32).step_by(RESULT_PAYLOAD);
         let payloads = Vec::from_iter(offsets.map(|offset| pack(&U32::new(offset))));
         let pieces = self.commands.send_all(transport, Opcode::Fetch, &payloads, WINDOW).await?;
         Ok(pieces.iter().flat_map(|piece| piece.payload).take(length).collect())
@@ -140,5 +140,5 @@ impl<'a> VaultSession<'a> {
 }
 
 fn accept(error: u8) -> Result<(), Stop> {
-    if error == 0 { Ok(()) } else { Err(Stop::Declined(error)) }
+    if error == 0 { Ok(()) } else { Err(Stop::VaultError(error)) }
 }

@@ -1,8 +1,8 @@
 //! What is fetched from a vault, and what is delivered to it.
 
+use hydra_evidence::claims::NONCE_BYTES;
 use hydra_evidence::commands::{Arguments, SUBJECT_BYTES};
 use hydra_evidence::envelope::SECRET_BYTES;
-use hydra_evidence::token::NONCE_BYTES;
 use hydra_manifest::List;
 use hydra_manifest::vault::CLIENT_NAME_BYTES;
 use hydra_vault_client::{NAME_BYTES, is_name};

@@ -11,7 +11,7 @@ mod recipient;
 pub use appraisal::{Appraisal, Appraiser, KeyFacts, StatedClaims};
 pub use commands::VaultSession;
 pub use enrolment::{EnrolmentFile, Fingerprint};
+pub use hydra_evidence::claims::NONCE_BYTES;
 pub use hydra_evidence::envelope::SECRET_BYTES;
-pub use hydra_evidence::token::NONCE_BYTES;
 pub use items::{Item, Secret, VaultQuery};
 pub use recipient::{Recipient, VaultMismatch};

@@ -84,14 +84,14 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         };
         let platform = Platform::from_code(welcome.platform).expect("it is the enrolled platform");
         let mut vault = self.authenticate(welcome.boot_id, enrolled, &expected.reference).await?;
-        if let Some(reason) = vault.objection(&expected.reference, platform, secret) {
+        if let Some(reason) = vault.reason_to_withhold(&expected.reference, platform, secret) {
             return Ok(Outcome::new(Effect::Inconclusive, reason));
         }
         vault.deliver(self.link(), secret).await?;
-        let limit = vault.limit().map_or(String::new(), |limit| format!("; {limit}"));
+        let limit = vault.caveat().map_or(String::new(), |limit| format!("; {limit}"));
         let reason =
             format!("it is trusted, and its vault holds {} until it reboots{limit}", secret.item);
-        Ok(Outcome::new(Effect::Shown, reason))
+        Ok(Outcome::new(Effect::Done, reason))
     }
 
     /// Has the vault of this boot prove that it is the `enrolled` one.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use hydra_evidence::claims::Claims;
 use hydra_evidence::commands::{Arguments, Opcode};
-use hydra_evidence::token::Claims;
 use hydra_files::Reference;
 use hydra_manifest::List;
 use p256::ecdsa::VerifyingKey;
@@ -85,7 +85,7 @@ impl<'a> Recipient<'a> {
     }
 
     /// Returns why the vault's own evidence forbids delivering `secret` in this boot, if it does.
-    pub fn objection(
+    pub fn reason_to_withhold(
         &self,
         reference: &Reference,
         platform: Platform,
@@ -111,7 +111,7 @@ impl<'a> Recipient<'a> {
     }
 
     /// Returns a sentence about the risk that the vault's proof leaves open, if there is one.
-    pub fn limit(&self) -> Option<&'static str> {
+    pub fn caveat(&self) -> Option<&'static str> {
         if self.claims.boot_key.is_none() {
             Some(
                 "its release cannot sign the key that secrets are encrypted to, so whoever has the \

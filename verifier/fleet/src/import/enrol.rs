@@ -1,13 +1,13 @@
 //! Adds one device to the store, or brings it up to date.
 
 use anyhow::{Result, bail, ensure};
-use hydra_files::OwnBytes;
+use hydra_files::PerDeviceBytes;
 use hydra_files::typed::Address;
 use hydra_protocol::DeviceKey;
 
-use crate::edit::Edit;
 use crate::model::{DEFAULT_GROUP, DeviceState, EnrolledVault};
 use crate::store::KeyUse;
+use crate::transaction::Edit;
 use hydra_verifier_core::Platform;
 use hydra_verifier_core::vault::Fingerprint;
 
@@ -23,7 +23,7 @@ pub struct NewDevice {
     pub generation: u32,
     pub key: DeviceKey,
     /// The id of a release that the fleet has, and the device's per-device bytes for it.
-    pub release: Option<(String, OwnBytes)>,
+    pub release: Option<(String, PerDeviceBytes)>,
     /// The device's vault, if one was enrolled with its device file.
     pub vault: Option<Fingerprint>,
 }

@@ -9,13 +9,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use hydra_files::typed::Address;
-use hydra_files::{OwnBytes, Reference};
+use hydra_files::{PerDeviceBytes, Reference};
 use hydra_identity::{ID_RULE, is_id};
 
 pub use sources::{Entry, Sources, Warning};
 
-use super::edit::{Edit, ReferenceFile};
-use super::rules::{Admitted, Running};
+use crate::rules::{Admitted, Running};
+use crate::transaction::{Edit, ReferenceFile};
 use enrol::NewDevice;
 
 /// Values from the command line, which override the files. Only a sheet's group takes precedence.
@@ -91,13 +91,13 @@ fn new_device(
     let found =
         entry.reference.map(|(path, typed)| references.find(edit, path, typed)).transpose()?;
     let own = match (&found, &entry.data) {
-        (Some(reference), Some((file, data))) => reference.read_own_bytes(data, file)?,
+        (Some(reference), Some((file, data))) => reference.read_per_device_bytes(data, file)?,
         (Some(reference), None) if reference.parts().next().is_some() => {
             bail!(
                 "its release has per-device bytes, so leave `key` out and let its device file be read"
             )
         }
-        _ => OwnBytes::new(),
+        _ => PerDeviceBytes::new(),
     };
     Ok(NewDevice {
         id,

@@ -78,7 +78,7 @@ pub enum Origin {
 
 /// The automatic action that a watcher takes on a finding (`--on-finding`).
 #[derive(Clone, Debug)]
-pub struct Remedy {
+pub struct AutomaticAction {
     /// [`Work::Heal`] or [`Work::Reset`].
     pub work: Work,
     /// The least time between two actions on one device.

@@ -23,7 +23,7 @@ pub use device::{
 };
 pub use filter::{Filter, blank_as_none};
 pub use history::{Event, EventKind, HistoryFilter, NewEvent};
-pub use job::{Begun, Job, Origin, Remedy, Work};
+pub use job::{AutomaticAction, Begun, Job, Origin, Work};
 pub use key_storage::{KeySource, KeyStorage};
 pub use ledger::{Change, LedgerEntry, NamedAssignee, random_id};
 pub use names::{DEFAULT_GROUP, folded, name, note, word};

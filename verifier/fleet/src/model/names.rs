@@ -1,7 +1,7 @@
 //! Checks and compares the names and notes that operators type.
 
 use anyhow::{Result, ensure};
-use hydra_files::typed::is_steering;
+use hydra_files::typed::is_terminal_control;
 use serde::Serialize;
 use unicode_normalization::UnicodeNormalization;
 
@@ -11,7 +11,7 @@ pub const DEFAULT_GROUP: &str = "default";
 pub fn name(text: &str) -> Result<String> {
     ensure!(!hydra_files::key::could_be_in(text), "that name looks like a key");
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let fits = (1..=64).contains(&text.chars().count()) && !text.contains(is_steering);
+    let fits = (1..=64).contains(&text.chars().count()) && !text.contains(is_terminal_control);
     ensure!(fits, "a name has 1 to 64 printable characters");
     ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "that name is not in UTF-8");
     Ok(text)
@@ -28,7 +28,7 @@ pub fn folded(name: &str) -> String {
 
 /// Cleans up and checks a note that an operator writes for the history.
 pub fn note(text: &str) -> Result<String> {
-    let text = text.replace(|c: char| is_steering(c) && !c.is_whitespace(), "");
+    let text = text.replace(|c: char| is_terminal_control(c) && !c.is_whitespace(), "");
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     ensure!((1..=2000).contains(&text.chars().count()), "a note has 1 to 2,000 characters");
     Ok(text)

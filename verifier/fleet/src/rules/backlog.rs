@@ -37,7 +37,7 @@ impl Backlog {
     }
 
     /// Returns whether some outcome is bad news, which a stored `trusted` may contradict.
-    pub fn casts_doubt(&self) -> bool {
+    pub fn has_bad_news(&self) -> bool {
         self.iter().any(|outcome| outcome.is_news && outcome.observations.cause != Cause::Matches)
     }
 

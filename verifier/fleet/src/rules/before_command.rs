@@ -23,7 +23,7 @@ impl Transition {
         // The fleet's copy of the per-device bytes is known to be wrong, so this is no finding.
         let known = self.device.observations.cause;
         if matches!(known, Cause::MissingData | Cause::ReplacedData)
-            && matches!(found.measurement(), Some(Measurement::DiffersInOwnBytes(_)))
+            && matches!(found.measurement(), Some(Measurement::DiffersInPerDeviceBytes(_)))
             && found.written.is_empty()
         {
             return;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::transition::Transition;
 use super::verdict::{Age, age};
 use crate::model::{
-    self, AlertKind, Cause, DeviceState, EventKind, Job, Moment, Observations, OpenFinding, Origin,
-    Policy, Remedy, Work, millis,
+    self, AlertKind, AutomaticAction, Cause, DeviceState, EventKind, Job, Moment, Observations,
+    OpenFinding, Origin, Policy, Work, millis,
 };
 use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
@@ -122,7 +122,7 @@ impl Job {
     }
 }
 
-impl Remedy {
+impl AutomaticAction {
     /// Returns whether a fresh attempt shows something that no job has dealt with, and the device's
     /// last automatic action is long enough ago.
     pub fn is_due(&self, device: &DeviceState, last: Option<&Job>, moment: &Moment) -> bool {

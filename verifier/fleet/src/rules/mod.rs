@@ -34,7 +34,7 @@ pub use device_index::{DeviceIndex, HORIZON_MS};
 pub use full_passes::FullPasses;
 pub use ledger::still_in_force;
 pub use per_device_bytes::{DataChoice, DataChoices};
-pub use reboot_batch::Gathering;
+pub use reboot_batch::RebootBatch;
 pub use record::Run;
 pub use releases::{Admitted, Running};
 pub use status::device_status;

@@ -16,7 +16,7 @@ pub enum Lane {
 
 /// What to do with an alert whose turn has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Disposition {
     Post,
     /// Keep the alert waiting, and decide again later.
     Hold,
@@ -46,15 +46,19 @@ pub fn due(mut waiting: Vec<StoredAlert>, lane: Lane) -> Vec<StoredAlert> {
 
 /// Decides what to do with an alert whose turn has come. `device` is the alert's device with its
 /// present cause, or `None` if the device was removed.
-pub fn fate(kind: AlertKind, device: Option<(&DeviceState, Cause)>, findings_wait: bool) -> Fate {
+pub fn disposition(
+    kind: AlertKind,
+    device: Option<(&DeviceState, Cause)>,
+    findings_wait: bool,
+) -> Disposition {
     match (kind, device) {
-        (AlertKind::Outage, _) if findings_wait => Fate::Hold,
+        (AlertKind::Outage, _) if findings_wait => Disposition::Hold,
         // An alert may have waited for hours, so it says `trusted` only if that is still true.
         (AlertKind::Trusted | AlertKind::Recovery, device) => match device {
-            Some((_, Cause::Matches)) => Fate::Post,
-            Some((device, _)) if device.announced == Some(Cause::Matches) => Fate::Hold,
-            _ => Fate::Supersede,
+            Some((_, Cause::Matches)) => Disposition::Post,
+            Some((device, _)) if device.announced == Some(Cause::Matches) => Disposition::Hold,
+            _ => Disposition::Supersede,
         },
-        _ => Fate::Post,
+        _ => Disposition::Post,
     }
 }

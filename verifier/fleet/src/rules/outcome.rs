@@ -60,7 +60,7 @@ impl Outcome {
 
     /// Records that a quick pass has differed from `reference`. The difference stands even if the
     /// hash-tree search that followed found nothing, or was not answered.
-    pub fn insist_on_difference(&mut self, reference: &Reference) {
+    pub fn keep_difference(&mut self, reference: &Reference) {
         // Each of these causes already accounts for the difference.
         let is_explained = [Cause::ChangedMemory, Cause::RestoredWrite, Cause::ReplacedData];
         if !is_explained.contains(&self.observations.cause) {
@@ -85,7 +85,7 @@ impl Outcome {
             Diagnosis::Restored | Diagnosis::Outvoted => Cause::RestoredWrite,
             Diagnosis::WrongPlatform(_) => Cause::WrongPlatform,
             Diagnosis::Loading => Cause::Loading,
-            Diagnosis::MissingOwnBytes => Cause::MissingData,
+            Diagnosis::MissingPerDeviceBytes => Cause::MissingData,
             Diagnosis::Silent { .. } | Diagnosis::Unfinished | Diagnosis::Unsearched => {
                 Cause::NoAnswer
             }

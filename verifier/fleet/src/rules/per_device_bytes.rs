@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use hydra_files::{OwnDigests, Part, Reference};
+use hydra_files::{PerDeviceDigests, PerDeviceRange, Reference};
 
 use crate::model::GivenBytes;
 
@@ -19,7 +19,7 @@ const MOST_MIXTURES: usize = 64;
 #[derive(Debug)]
 pub struct DataChoice {
     /// The digests that these values change in the release's hash trees.
-    pub digests: OwnDigests,
+    pub digests: PerDeviceDigests,
     /// The [`GivenBytes::number`] of each value.
     pub numbers: Box<[i64]>,
     /// The highest of `numbers`.
@@ -56,8 +56,9 @@ impl DataChoices {
     pub fn new(reference: &Reference, given: &[GivenBytes]) -> Self {
         let release = hex::encode(reference.release());
         let chains: Vec<_> = reference.parts().map(|part| chain(part, given)).collect();
-        let is_given =
-            |part: &Part| given.iter().any(|g| g.part == part.name && g.release == release);
+        let is_given = |part: &PerDeviceRange| {
+            given.iter().any(|g| g.part == part.name && g.release == release)
+        };
         let mut choices = Self { all: Vec::new(), inherited: !reference.parts().all(is_given) };
         if chains.iter().any(Vec::is_empty) {
             return choices;
@@ -82,11 +83,13 @@ impl DataChoices {
                 continue;
             }
             let own = links.iter().map(|link| (link.given.part.clone(), link.given.bytes.clone()));
-            choices.all.extend(reference.own_digests(&own.collect()).map(|digests| DataChoice {
-                digests,
-                numbers: links.iter().map(|link| link.given.number).collect(),
-                since: links.iter().map(|link| link.given.number).max().unwrap_or(0),
-                until: links.iter().map(|link| link.until).min().unwrap_or(i64::MAX),
+            choices.all.extend(reference.per_device_digests(&own.collect()).map(|digests| {
+                DataChoice {
+                    digests,
+                    numbers: links.iter().map(|link| link.given.number).collect(),
+                    since: links.iter().map(|link| link.given.number).max().unwrap_or(0),
+                    until: links.iter().map(|link| link.until).min().unwrap_or(i64::MAX),
+                }
             }));
         }
         choices.all.shrink_to_fit();
@@ -96,7 +99,7 @@ impl DataChoices {
 
 /// Returns the chain of values for one byte range. The chain runs through all releases, since a
 /// device keeps its bytes when its image is updated.
-fn chain<'a>(part: &Part, given: &'a [GivenBytes]) -> Vec<Link<'a>> {
+fn chain<'a>(part: &PerDeviceRange, given: &'a [GivenBytes]) -> Vec<Link<'a>> {
     let mut links: Vec<_> =
         given.iter().filter(|g| g.part == part.name && g.bytes.len() == part.size()).collect();
     links.dedup_by(|later, earlier| later.bytes == earlier.bytes);

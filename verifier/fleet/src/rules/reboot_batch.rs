@@ -12,7 +12,7 @@ const SHORTEST_QUIET: Duration = Duration::from_secs(2);
 const LONGEST_GATHERING: u32 = 5;
 
 /// Decides when the reboots that are waiting are posted, as one alert.
-pub struct Gathering {
+pub struct RebootBatch {
     /// A batch ends once no new reboot has come for this long.
     quiet: Duration,
     waiting: Option<Waiting>,
@@ -25,7 +25,7 @@ struct Waiting {
     first_at: Duration,
 }
 
-impl Gathering {
+impl RebootBatch {
     /// Starts with no batch, for a watcher that attests each device once in `period`.
     pub fn new(period: Duration) -> Self {
         Self { quiet: period.max(SHORTEST_QUIET), waiting: None }

@@ -66,7 +66,7 @@ impl StagedRollout {
             self.fail(device, "unreachable: it fell silent in its update, and is not back".into());
         } else if let Some(job) = job.filter(|job| self.busy.get(&number) == Some(&job.number)) {
             let Some((_, outcome)) = &job.end else { return };
-            if outcome.effect == Effect::Shown {
+            if outcome.effect == Effect::Done {
                 self.updated += 1;
                 let boot = LatestBoot { id: outcome.boot_id.clone(), reboots: 0 };
                 self.wave.boots.insert(number, boot);
@@ -217,7 +217,7 @@ impl StagedRollout {
             Some(Some((_, outcome)))
                 if !is_attested_since || device.observations.cause == Cause::NoAnswer =>
             {
-                outcome.effect == Effect::Shown
+                outcome.effect == Effect::Done
             }
             _ => device.observations.release.as_ref() == Some(&self.release),
         }

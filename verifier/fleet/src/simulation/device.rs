@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hydra_files::{OwnBytes, Part, Reference, Region};
+use hydra_files::{PerDeviceBytes, PerDeviceRange, Reference, Region};
 use hydra_manifest::Profile;
 use hydra_protocol::{Datagram, DeviceKey, PAGE, Remedy};
 
@@ -24,7 +24,7 @@ const VARIABLE: u64 = 0x30_0004;
 const LOADED_BY_MS: i64 = 20_000;
 
 pub fn release(version: u64) -> Arc<Reference> {
-    let part = |name: &str, start, placed| Part {
+    let part = |name: &str, start, placed| PerDeviceRange {
         name: name.into(),
         start,
         end: start + 1,
@@ -44,7 +44,7 @@ pub fn release(version: u64) -> Arc<Reference> {
     Arc::new(hydra_sim::example_replicas(Reference::new(Default::default(), regions)))
 }
 
-pub fn per_device_bytes(calibration: u8, trim: u8) -> OwnBytes {
+pub fn per_device_bytes(calibration: u8, trim: u8) -> PerDeviceBytes {
     [("calibration".into(), vec![calibration]), ("trim".into(), vec![trim])].into()
 }
 

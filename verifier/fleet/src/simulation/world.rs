@@ -7,10 +7,10 @@ use hydra_files::Reference;
 use hydra_protocol::Keys;
 
 use super::device::{Device, per_device_bytes};
-use crate::examine::{Examination, ExpectedMemory};
 use crate::model::*;
-use crate::rules::outbox::{self, Fate, Lane};
+use crate::rules::outbox::{self, Disposition, Lane};
 use crate::rules::{Backlog, DataChoices, DeviceIndex, Run, Transition, cause_at};
+use crate::watch::examination::{Examination, ExpectedMemory};
 use hydra_verifier_core::{Platform, WriteCursor, greet};
 
 pub const EXPIRY_MS: i64 = 130_000;
@@ -221,14 +221,14 @@ impl World {
         for alert in outbox::due(waiting.map(|(alert, _)| alert.clone()).collect(), lane) {
             let device = alert.device as usize;
             let now = (&self.rows[device].state, self.cause(device));
-            let fate = outbox::fate(alert.kind, Some(now), self.findings_wait());
+            let disposition = outbox::disposition(alert.kind, Some(now), self.findings_wait());
             let state = &mut self.alerts[alert.number as usize].0.state;
-            match fate {
-                Fate::Post if !self.disk_is_full => *state = AlertState::Delivered,
-                Fate::Supersede if !self.disk_is_full => *state = AlertState::Superseded,
+            match disposition {
+                Disposition::Post if !self.disk_is_full => *state = AlertState::Delivered,
+                Disposition::Supersede if !self.disk_is_full => *state = AlertState::Superseded,
                 _ => {}
             }
-            if fate == Fate::Post {
+            if disposition == Disposition::Post {
                 for (old, _) in &mut self.alerts {
                     let is_waiting = old.state == AlertState::Waiting;
                     if is_waiting && outbox::supersedes(&alert, old) && !self.disk_is_full {

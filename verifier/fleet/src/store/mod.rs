@@ -25,7 +25,7 @@ pub use sql::Sql;
 pub(super) use sql::{Row, Value};
 pub use tables::{Header, KeyUse, Surplus, Tables, copy};
 
-use super::model::{WatcherInfo, WatcherState};
+use crate::model::{WatcherInfo, WatcherState};
 
 /// One connection to a fleet's database.
 pub trait Store: Send {

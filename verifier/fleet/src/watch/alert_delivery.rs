@@ -12,13 +12,12 @@ use super::Shared;
 use super::alert_planner::{AlertPlanner, LONGEST_WAIT, Post};
 use super::settings::STORE_POLL_INTERVAL;
 use super::webhook::Webhook;
-use crate::handle::Fleet;
-use crate::health::WEBHOOK;
 use crate::model::{AlertFilter, AlertKind, AlertState, StoredAlert};
 use crate::rules::cause_at;
-use crate::rules::outbox::{self, Fate, Lane};
-use crate::view::View;
-use crate::worker::Worker;
+use crate::rules::outbox::{self, Disposition, Lane};
+use crate::service::health::WEBHOOK;
+use crate::service::worker::Worker;
+use crate::transaction::{Fleet, View};
 
 pub async fn deliver(
     webhook: Arc<Webhook>,
@@ -91,8 +90,8 @@ impl Post {
                 let device = view.store.devices(&[alert.device])?.pop();
                 let now =
                     device.as_ref().map(|device| (device, cause_at(device, policy, &view.moment)));
-                match outbox::fate(alert.kind, now, findings_wait) {
-                    Fate::Post => {
+                match outbox::disposition(alert.kind, now, findings_wait) {
+                    Disposition::Post => {
                         let own =
                             AlertFilter { device: Some(alert.device), ..AlertFilter::waiting() };
                         let own = view.alerts(&own)?.into_iter();
@@ -104,8 +103,8 @@ impl Post {
                         message = Some((alert.id.clone(), body));
                         posted.push(alert);
                     }
-                    Fate::Supersede => superseded.push(alert),
-                    Fate::Hold => {}
+                    Disposition::Supersede => superseded.push(alert),
+                    Disposition::Hold => {}
                 }
             }
             Ok(message)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::model::{AlertKind, StoredAlert};
-use crate::rules::Gathering;
+use crate::rules::RebootBatch;
 use crate::rules::outbox::Lane;
 
 /// An alert's wait after a failure doubles from `FIRST_RETRY` to the longest for its lane.
@@ -60,7 +60,7 @@ pub struct AlertPlanner {
     lane_retry: Retry,
     /// Since when outages or recoveries have been waiting for others to join them.
     outages_since: Option<Instant>,
-    reboots: Gathering,
+    reboots: RebootBatch,
     started: Instant,
 }
 
@@ -71,7 +71,7 @@ impl AlertPlanner {
             retries: HashMap::new(),
             lane_retry: Retry::default(),
             outages_since: None,
-            reboots: Gathering::new(period),
+            reboots: RebootBatch::new(period),
             started: now,
         }
     }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, anyhow};
 use tokio::sync::oneshot;
 
+use crate::service::worker::Worker;
 use crate::sync::lock;
-use crate::view::View;
-use crate::worker::Worker;
+use crate::transaction::View;
 
 const LARGEST_BATCH: usize = 1000;
 

@@ -13,13 +13,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
-use super::job::{Materials, ReadyJob};
+use super::job::{ReadyJob, ReleaseCache};
 use super::mailbox::Mailbox;
 use super::settings::STORE_POLL_INTERVAL;
-use crate::handle::Fleet;
-use crate::health::JOBS;
+use crate::service::health::JOBS;
+use crate::service::worker::Worker;
 use crate::store::Access;
-use crate::worker::Worker;
+use crate::transaction::Fleet;
 use hydra_verifier_core::recovery::{Outcome, Timeouts};
 
 /// Each job has a thread, because an update hashes and deflates whole images.
@@ -34,7 +34,7 @@ type JobId = (i64, i64);
 struct Dispatcher {
     worker: Worker,
     shared: Arc<Shared>,
-    materials: Arc<Materials>,
+    releases: Arc<ReleaseCache>,
     /// Dropping a sender stops its job.
     running: HashMap<JobId, oneshot::Sender<()>>,
     tasks: JoinSet<(JobId, Option<Outcome>)>,
@@ -49,7 +49,7 @@ pub async fn run(worker: Worker, shared: Arc<Shared>) -> Result<()> {
     let mut dispatcher = Dispatcher {
         worker,
         shared: shared.clone(),
-        materials: Arc::default(),
+        releases: Arc::default(),
         running: HashMap::new(),
         tasks: JoinSet::new(),
         ended: Vec::new(),
@@ -108,7 +108,11 @@ impl Dispatcher {
             let timeouts =
                 Timeouts { silence: shared.settings.timing.timeout, ..Timeouts::default() };
             let is_own = move |device| shared.schedule.has(device);
-            if self.worker.with(move |fleet| fleet.apply_remedy(&remedy, timeouts, is_own)).await? {
+            if self
+                .worker
+                .with(move |fleet| fleet.queue_automatic_action(&remedy, timeouts, is_own))
+                .await?
+            {
                 self.next_automatic_action = Instant::now() + spacing;
             }
         }
@@ -119,7 +123,7 @@ impl Dispatcher {
     async fn follow_store(&mut self) -> Result<()> {
         let running: HashSet<JobId> = self.running.keys().copied().collect();
         let shared = self.shared.clone();
-        let materials = self.materials.clone();
+        let releases = self.releases.clone();
         let read = move |fleet: &mut Fleet| {
             let Shared { schedule, mailboxes, .. } = &*shared;
             fleet.read(|view| {
@@ -137,7 +141,7 @@ impl Dispatcher {
                     new.into_iter().filter(takes).take(MOST_AT_ONCE - running.len()),
                 );
                 let new = view.store.devices(&new)?.into_iter();
-                let new = new.map(|device| materials.prepare(view, device));
+                let new = new.map(|device| releases.prepare(view, device));
                 Ok((wanted, new.collect::<Result<Vec<_>>>()?))
             })
         };

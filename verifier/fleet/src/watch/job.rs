@@ -14,13 +14,13 @@ use super::Shared;
 use super::mailbox::Mailbox;
 use super::peers::Peers;
 use super::sockets::SharedTransport;
-use crate::jobs::JobRecord;
 use crate::model::{Begun, DeviceState, Job, Work};
 use crate::rules::DataChoices;
+use crate::service::worker::Worker;
 use crate::store::{Access, StoreError};
 use crate::sync::lock;
-use crate::view::View;
-use crate::worker::Worker;
+use crate::transaction::View;
+use crate::workflows::jobs::JobRecord;
 use hydra_verifier_core::recovery::{
     Effect, Expected, Journal, Operation, OperationRun, Outcome, Recording, Timeouts, Update,
 };
@@ -33,7 +33,7 @@ const STORE_RETRY: Duration = Duration::from_millis(500);
 
 /// The references and packages that running jobs use. Jobs on the same release share one copy.
 #[derive(Default)]
-pub struct Materials {
+pub struct ReleaseCache {
     references: Cache<Reference>,
     packages: Cache<Package>,
 }
@@ -55,7 +55,7 @@ pub struct ReadyJob {
     reached_at: Option<SocketAddr>,
 }
 
-impl Materials {
+impl ReleaseCache {
     /// Loads a device's pending job. Returns the numbers of the device and the job, and either the
     /// job or the outcome that refuses it.
     pub fn prepare(
@@ -199,7 +199,7 @@ impl ReadyJob {
         let id = &enrolment.id;
         let service = self.operation.service();
         match outcome.effect {
-            Effect::Shown => tracing::info!("{service} of {id}: done: {}", outcome.reason),
+            Effect::Done => tracing::info!("{service} of {id}: done: {}", outcome.reason),
             effect => tracing::warn!("{service} of {id}: {effect}: {}", outcome.reason),
         }
         outcome

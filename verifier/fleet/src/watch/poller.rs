@@ -10,15 +10,15 @@ use hydra_verifier_core::{Transport, greet};
 use tokio::time::{Instant, timeout};
 
 use super::Shared;
+use super::examination::{Examination, ExpectedMemory};
 use super::mailbox::Mailbox;
 use super::peers::Peers;
 use super::planner::{self, Ending, Measurement, Planner};
 use super::secret_delivery::{CleanAttempt, Owed};
 use super::sockets::SharedTransport;
 use crate::clock;
-use crate::examine::{Examination, ExpectedMemory};
-use crate::health::READING;
 use crate::model::{Cause, Outcome, Time};
+use crate::service::health::READING;
 
 /// The longest that a finding waits for the roster, which may itself be waiting for the store.
 const ROSTER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -146,7 +146,7 @@ impl Poller {
         let is_measured = examination.run(transport, welcome, outcome).await?;
         planner.note_measurement(is_measured, outcome);
         if matched == Some(false) {
-            outcome.insist_on_difference(&expected.reference);
+            outcome.keep_difference(&expected.reference);
         }
 
         let offers = expected.reference.offers();
@@ -154,7 +154,7 @@ impl Poller {
         {
             // If this ticket is lost, the next attempt brings another.
             let _ = CommandSession::new(keys, &welcome, timing.timeout)
-                .give(transport, Opcode::Feed, &())
+                .send(transport, Opcode::Feed, &())
                 .await;
         }
         if offers.has(Service::Update) && planner.is_slot_check_due(outcome, welcome.boot_id) {

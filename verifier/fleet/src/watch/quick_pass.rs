@@ -14,11 +14,11 @@ use hydra_protocol::{Authentic, Keys, Welcome};
 use prometheus::Histogram;
 use tokio::sync::Semaphore;
 
+use super::examination::ExpectedMemory;
 use super::planner::Planner;
-use crate::examine::ExpectedMemory;
-use crate::handle::Fleet;
+use crate::service::worker::Worker;
 use crate::sync::lock;
-use crate::worker::Worker;
+use crate::transaction::Fleet;
 use hydra_verifier_core::transport::{random_nonce, run};
 use hydra_verifier_core::{
     Algorithm, Answer, Diagnosis, Examiner, Query, Selection, Session, Transport,
@@ -82,7 +82,7 @@ impl QuickPasses {
         let mut query = Query::new(Selection::Regions((0..reference.regions().len()).collect()));
         query.mac = mac;
         let mut session = Session::new(keys, query, random_nonce);
-        let answer = match session.welcomed(welcome) {
+        let answer = match session.accept_welcome(welcome) {
             None => run(transport, &mut session).await?,
             refusal => refusal,
         };

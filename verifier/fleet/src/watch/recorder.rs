@@ -10,12 +10,12 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Shared;
-use crate::health::RECORDING;
 use crate::model::{DeviceStatus, FleetVerdict, Outcome};
 use crate::rules::Backlog;
+use crate::service::health::RECORDING;
+use crate::service::worker::Worker;
 use crate::store::Lease;
 use crate::sync::lock;
-use crate::worker::Worker;
 
 /// How long an outcome that is news waits, so that others can share its transaction.
 const NEWS_WAIT: Duration = Duration::from_millis(25);
@@ -83,7 +83,7 @@ impl Recorder {
             }
             // Bad news that came during a slow write must be stored before the watcher vouches.
             let has_caught_up =
-                start.elapsed() < RETRY_INTERVAL || !lock(&inbox.backlog).casts_doubt();
+                start.elapsed() < RETRY_INTERVAL || !lock(&inbox.backlog).has_bad_news();
             while has_caught_up && !self.lease.vouch() {
                 sleep(NEWS_WAIT).await;
             }
@@ -103,7 +103,7 @@ impl Recorder {
             let written = loop {
                 if let Ok(written) = timeout(LONGEST_STALL, &mut writing).await {
                     break written;
-                } else if batch.casts_doubt() || lock(&inbox.backlog).casts_doubt() {
+                } else if batch.has_bad_news() || lock(&inbox.backlog).has_bad_news() {
                     self.lease.stop_vouching();
                 }
             };

@@ -9,13 +9,13 @@ use hydra_files::Reference;
 use hydra_protocol::ReleaseId;
 
 use super::batch::Batch;
-use crate::examine::ExpectedMemory;
-use crate::handle::Fleet;
+use super::examination::ExpectedMemory;
 use crate::model::{Cause, DeviceState, GivenBytes};
 use crate::rules::DataChoices;
+use crate::service::worker::Worker;
 use crate::store::StoreError;
 use crate::sync::lock;
-use crate::worker::Worker;
+use crate::transaction::Fleet;
 use hydra_verifier_core::WriteCursor;
 
 pub struct ReferenceCache {

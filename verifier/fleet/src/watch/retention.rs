@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::settings::Settings;
-use crate::health::TRIMMING;
+use crate::service::health::TRIMMING;
+use crate::service::worker::Worker;
 use crate::store::{Access, Surplus};
-use crate::view::View;
-use crate::worker::Worker;
+use crate::transaction::View;
 
 const INTERVAL: Duration = Duration::from_secs(600);
 

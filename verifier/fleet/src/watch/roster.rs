@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use super::Shared;
 use super::mailbox::{Enrolment, Mailbox, Mailboxes};
 use super::settings::STORE_POLL_INTERVAL;
-use crate::health::{KEYS, READING};
 use crate::model::{DeviceState, Moment};
+use crate::service::health::{KEYS, READING};
+use crate::service::worker::Worker;
 use crate::store::{Mark, StoreError};
-use crate::view::View;
-use crate::worker::Worker;
+use crate::transaction::View;
 
 /// Devices that are new, or are rechecked together, start this far apart on average.
 const SPACING: Duration = Duration::from_millis(1);

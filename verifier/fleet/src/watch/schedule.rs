@@ -16,7 +16,7 @@ use super::Shared;
 use super::mailbox::{Mailbox, Reach};
 use super::planner::{MIN_GAP, next_attempt};
 use super::poller::Poller;
-use crate::health::READING;
+use crate::service::health::READING;
 use crate::sync::lock;
 
 /// How many attempts start in one round of the runtime's tasks. An overloaded watcher thus finishes

@@ -15,8 +15,8 @@ use super::mailbox::Enrolment;
 use crate::View;
 use crate::model::{Cause, DeviceState, EnrolledVault, Offer, StoredSecret, Time, Work};
 use crate::rules::cause_at;
+use crate::service::worker::Worker;
 use crate::store::Access;
-use crate::worker::Worker;
 use hydra_verifier_core::recovery::Stop;
 use hydra_verifier_core::vault::{Recipient, VaultSession};
 use hydra_verifier_core::{Transport, greet};
@@ -140,14 +140,14 @@ impl SecretDelivery {
             find_vault(transport, &keys, &welcome, attempt.reference, enrolled.as_ref(), timeout);
         let mut vault = match found.await {
             Ok(found) => found,
-            Err(stop @ Stop::Declined(_)) if !VaultSession::is_temporary(&stop) => {
+            Err(stop @ Stop::VaultError(_)) if !VaultSession::is_temporary(&stop) => {
                 Err(format!("its vault cannot prove to be the enrolled one: {stop}"))
             }
             Err(_) => return Ok(false),
         };
         let seen = match &vault {
             Ok(recipient) => Some(EnrolledVault {
-                limit: recipient.limit().map(Into::into),
+                limit: recipient.caveat().map(Into::into),
                 ..EnrolledVault::new(recipient.fingerprint())
             }),
             Err(_) if !attempt.reference.has_vault_clients() => None,
@@ -229,13 +229,15 @@ async fn offer(
             Some(format!("its release has no vault that serves {}", item.pd()))
         }
         (_, Err(why)) => Some(why.clone()),
-        (Some(secret), Ok(vault)) => match vault.objection(reference, enrolment.platform, secret) {
-            Some(refusal) => Some(refusal),
-            None => match vault.deliver(transport, secret).await {
-                Ok(()) => None,
-                Err(stop @ Stop::Declined(_)) => Some(stop.to_string()),
-                Err(stop) => return Err(stop),
-            },
-        },
+        (Some(secret), Ok(vault)) => {
+            match vault.reason_to_withhold(reference, enrolment.platform, secret) {
+                Some(refusal) => Some(refusal),
+                None => match vault.deliver(transport, secret).await {
+                    Ok(()) => None,
+                    Err(stop @ Stop::VaultError(_)) => Some(stop.to_string()),
+                    Err(stop) => return Err(stop),
+                },
+            }
+        }
     })
 }

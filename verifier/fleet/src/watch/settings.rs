@@ -7,8 +7,8 @@ use std::time::Duration;
 use hydra_verifier_core::Algorithm;
 use tokio::sync::watch;
 
-use crate::model::Remedy;
-use crate::secrets::ApiTokens;
+use crate::model::AutomaticAction;
+use crate::service::credentials::ApiTokens;
 
 /// How often the watcher reads the store, to find alerts and what commands have changed.
 pub const STORE_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ pub struct Settings {
     /// The most events, and the most alerts, that are kept for each device.
     pub keep_events: u32,
     /// The automatic action that the watcher takes on a finding.
-    pub remedy: Option<Remedy>,
+    pub remedy: Option<AutomaticAction>,
 }
 
 #[derive(Clone, Copy)]

@@ -11,8 +11,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 use super::alert_planner::backoff;
 use super::proxy;
 use crate::clock;
-use crate::health::Halted;
-use crate::secrets::WebhookSecret;
+use crate::service::credentials::WebhookSecret;
+use crate::service::health::Halted;
 use crate::sync::lock;
 use crate::web::is_loopback;
 

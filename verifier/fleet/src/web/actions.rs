@@ -21,8 +21,8 @@ use super::errors::{failure, failure_for};
 use super::layout::Visitor;
 use super::permits::{busy, hold_until_sent};
 use super::site::Site;
-use crate::action::{Action, Command, Selection};
 use crate::model::{Filter, FleetVerdict};
+use crate::workflows::actions::{Action, Command, Selection};
 
 /// Room for the ids of 100,000 devices.
 const LARGEST_BODY: usize = 4 << 20;

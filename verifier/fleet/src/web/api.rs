@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::paging::{DevicePage, HistoryPage};
 use super::site::Site;
+use crate::attestation_result::{self, Profile, ResultRequest};
 use crate::model::{AlertFilter, AlertKind, AlertState, EventKind, Filter, blank_as_none};
-use crate::token::{self, Profile, TokenRequest};
-use crate::view::HistoryQuery;
+use crate::transaction::HistoryQuery;
 
 pub(super) fn routes() -> Router<Site> {
     Router::new()
@@ -110,9 +110,11 @@ async fn token(
 ) -> Response {
     site.answer(move |view| {
         let device = view.device(&id)?;
-        let request =
-            TokenRequest { nonce: nonce.as_deref().map(token::nonce).transpose()?, profile };
-        Ok(([(CONTENT_TYPE, "application/eat+jwt")], view.token(device, &request)?))
+        let request = ResultRequest {
+            nonce: nonce.as_deref().map(attestation_result::nonce).transpose()?,
+            profile,
+        };
+        Ok(([(CONTENT_TYPE, "application/eat+jwt")], view.attestation_result(device, &request)?))
     })
     .await
 }

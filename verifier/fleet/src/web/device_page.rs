@@ -13,7 +13,7 @@ use super::memory_map::{self, Mark};
 use super::paging::HistoryPage;
 use super::site::Site;
 use crate::model::{Cause, DeviceStatus, HistoryFilter};
-use crate::view::View;
+use crate::transaction::View;
 use hydra_verifier_core::{Pages, text};
 
 pub(super) async fn page(

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::layout;
 use crate::store::StoreError;
-use crate::view::UnknownDevice;
+use crate::transaction::UnknownDevice;
 
 /// Messages are cut to this many characters, because they may quote a request of megabytes.
 const LONGEST_MESSAGE: usize = 2000;

@@ -11,7 +11,7 @@ use super::errors::failure;
 use super::exposure::is_loopback;
 use super::layout::Visitor;
 use super::site::Site;
-use crate::secrets::Role;
+use crate::service::credentials::Role;
 
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";

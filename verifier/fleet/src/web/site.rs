@@ -9,10 +9,10 @@ use tokio::sync::watch;
 
 use super::errors::failure_for;
 use super::permits::{Permits, busy, hold_until_sent};
-use crate::health::Health;
-use crate::secrets::ApiTokens;
-use crate::view::View;
-use crate::worker::Worker;
+use crate::service::credentials::ApiTokens;
+use crate::service::health::Health;
+use crate::service::worker::Worker;
+use crate::transaction::View;
 
 /// Longer lists need a permit, because a list stays in memory until its reader has taken it.
 const LONGEST_SHORT_LIST: usize = 200;
@@ -67,7 +67,7 @@ impl Site {
     pub(super) async fn refresh_index(self) -> Result<()> {
         loop {
             // The roster reports a store that cannot be read.
-            let _ = self.read(|view| view.policy().and(view.roll()).map(drop)).await;
+            let _ = self.read(|view| view.policy().and(view.device_index()).map(drop)).await;
             tokio::time::sleep(REFRESH_INTERVAL).await;
         }
     }

@@ -9,8 +9,8 @@ use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use tokio_rustls::TlsAcceptor;
 
-use crate::health::{CERTIFICATE, Health};
 use crate::pem;
+use crate::service::health::{CERTIFICATE, Health};
 use crate::sync::lock;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -84,7 +84,7 @@ impl Targets {
         let timeouts = self.options.timeouts.into();
         let mut request = JobRequest { work, release, selection, timeouts, dry_run: true };
         let mut fleet = db.open()?;
-        let planned = fleet.order(&request)?.0;
+        let planned = fleet.queue_jobs(&request)?.0;
         for skipped in &planned.skipped {
             warn(format!("passing over: {}", skipped.reason));
         }
@@ -103,7 +103,7 @@ impl Targets {
         // Only the devices that were confirmed are acted on, whatever has changed since.
         request.selection = Selection { ids: planned.devices, ..Selection::default() };
         request.dry_run = false;
-        let jobs = fleet.order(&request)?;
+        let jobs = fleet.queue_jobs(&request)?;
         let display = Display::of_devices(jobs.0.devices.len());
         let results = fleet.wait_for_jobs(&jobs, |done| display.devices_done(done))?;
         drop(display);
@@ -166,7 +166,7 @@ impl Update {
         let update = UpdateOperation { package, expected: expected.into(), attempt, soak };
         let operation = Operation::Update(update);
         let outcome = targets.options.carry_out(path, &device, &targets.appraisal, &operation)?;
-        if outcome.effect == Effect::Shown
+        if outcome.effect == Effect::Done
             && is_other
             && let Err(error) =
                 Reference::load(&file).and_then(|new| DeviceFile::point_at(path, &new))

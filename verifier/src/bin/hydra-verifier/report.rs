@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::Args;
 use hydra_verifier::fleet::Database;
+use hydra_verifier::fleet::attestation_result::{self, Profile, ResultRequest};
 use hydra_verifier::fleet::model::{DeviceStatus, FleetStatus, FleetVerdict, WatcherStatus, word};
-use hydra_verifier::fleet::token::{self, Profile, TokenRequest};
 use hydra_verifier::text::{count, left_out, or_dash};
 
 use crate::arguments::{FilterArguments, word_of};
@@ -128,7 +128,7 @@ pub struct Token {
     #[arg(required_unless_present = "public_keys")]
     device: Option<String>,
     /// Put the relying party's nonce in the attestation result
-    #[arg(long, value_name = "TEXT", value_parser = token::nonce)]
+    #[arg(long, value_name = "TEXT", value_parser = attestation_result::nonce)]
     nonce: Option<String>,
     /// The profile that the result's eat_profile claim names
     #[arg(long, default_value = "ietf", ignore_case = true)]
@@ -141,10 +141,10 @@ pub struct Token {
 
 impl Token {
     pub fn run(self, db: &Database) -> Result<()> {
-        let request = TokenRequest { nonce: self.nonce, profile: self.profile };
+        let request = ResultRequest { nonce: self.nonce, profile: self.profile };
         say(db.open()?.read(|view| match &self.device {
             None => Ok(view.signer()?.public_keys().to_string()),
-            Some(id) => view.token(view.device(id)?, &request),
+            Some(id) => view.attestation_result(view.device(id)?, &request),
         })?)
     }
 }

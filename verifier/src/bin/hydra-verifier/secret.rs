@@ -78,7 +78,7 @@ impl Arguments {
             None => edit.remove_secret(&selection, &item),
         };
         let dry_run = targets.fleet.dry_run;
-        let mut acted = if dry_run { fleet.rehearse(change)? } else { fleet.change(change)? };
+        let mut acted = if dry_run { fleet.dry_run(change)? } else { fleet.change(change)? };
         acted.dry_run = dry_run;
         if !self.remove && !dry_run {
             let results = fleet.wait_for_secret(&acted.devices, &item, timeouts.silence)?;
@@ -130,7 +130,7 @@ fn accept(vault: Fingerprint, targets: &Targets, db: OpenDatabase) -> Result<u8>
             let selection = targets.fleet.selection().context(NO_TARGET)?;
             let change = |edit: &mut Edit| edit.accept_vault(&selection, vault);
             let mut fleet = db()?.open()?;
-            if targets.fleet.dry_run { fleet.rehearse(change)? } else { fleet.change(change)? }
+            if targets.fleet.dry_run { fleet.dry_run(change)? } else { fleet.change(change)? }
         }
     };
     acted.dry_run = targets.fleet.dry_run;

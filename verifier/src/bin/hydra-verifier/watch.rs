@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum, value_parser};
 use hydra_files::terminal;
 use hydra_verifier::Algorithm;
 use hydra_verifier::fleet::Database;
-use hydra_verifier::fleet::model::{Remedy, Work};
-use hydra_verifier::fleet::secrets::{ApiTokens, WebhookSecret};
+use hydra_verifier::fleet::credentials::{ApiTokens, WebhookSecret};
+use hydra_verifier::fleet::model::{AutomaticAction, Work};
 use hydra_verifier::fleet::watch::{Settings, Timing, Watcher, Webhook};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -244,7 +244,7 @@ impl Options {
             debounce,
             keep,
             keep_events,
-            remedy: self.on_finding.map(|action| Remedy {
+            remedy: self.on_finding.map(|action| AutomaticAction {
                 work: match action {
                     OnFinding::Heal => Work::Heal(Vec::new()),
                     OnFinding::Reset => Work::Reset,

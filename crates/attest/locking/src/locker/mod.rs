@@ -71,7 +71,7 @@ struct Stall {
 
 /// The locker's state between events. `S` holds a [`Group`] for every 64 frames.
 #[derive(Clone, Debug)]
-pub struct Ledger<S> {
+pub struct LockState<S> {
     groups: S,
     state: RunState,
 }
@@ -96,7 +96,7 @@ struct RunState {
     down: u64,
 }
 
-impl<S: AsMut<[Group]>> Ledger<S> {
+impl<S: AsMut<[Group]>> LockState<S> {
     pub fn new(groups: S) -> Self {
         let state = RunState {
             phase: Phase::Idle,

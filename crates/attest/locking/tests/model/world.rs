@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use hydra_locking::{Call, Group, Hardware, Ledger, Mechanism, Page, Port, Reply, Run, Source};
+use hydra_locking::{Call, Group, Hardware, LockState, Mechanism, Page, Port, Reply, Run, Source};
 use hydra_manifest::{List, Locks, Policy, Region, Writer};
 use hydra_protocol::{Consistency, Extent, Lock, PAGE, Query, RegionSet, Selection, Status};
 
@@ -247,7 +247,7 @@ impl Hardware for Machine<'_> {
 
 struct World<'a> {
     machine: Machine<'a>,
-    lock_state: Ledger<[Group; 1]>,
+    lock_state: LockState<[Group; 1]>,
     locks: &'a Locks,
     choices: &'a mut Choices,
     actions_left: usize,
@@ -417,7 +417,7 @@ pub fn run(options: &Options, locks: &Locks, choices: &mut Choices) -> Result<Re
         writes: 0,
         record: Record { history: vec![(0, [0; _])], ..Record::default() },
     };
-    let lock_state = Ledger::new([Group::NEW]);
+    let lock_state = LockState::new([Group::NEW]);
     let mut world = World {
         machine,
         lock_state,

@@ -339,7 +339,7 @@ fn an_untrusted_server_cannot_borrow_a_trusted_callers_unlimited_time() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and AArch64"]
 fn only_a_trusted_domain_calls_the_firmware_and_nobody_writes_the_key_on_aarch64() {
     let found = complaints(&[(r#"domain name="net""#, r#"$ smc="true""#)], |editor| {
         retarget(editor, ("attest", 0x1020_0000), ("attest", SECRET));
@@ -351,7 +351,7 @@ fn only_a_trusted_domain_calls_the_firmware_and_nobody_writes_the_key_on_aarch64
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and AArch64"]
 fn a_virtual_machine_is_audited_like_a_domain_on_aarch64() {
     let system = |priority: u8, declared: bool| {
         format!(
@@ -411,7 +411,7 @@ fn only_the_vault_calls_attest_and_its_memory_is_its_own() {
 }
 
 #[test]
-#[ignore = "needs seL4"]
+#[ignore = "needs seL4 and RISC-V"]
 fn whoever_has_the_link_to_linux_is_untrusted_and_below_attest_on_riscv64() {
     let start = board_file().devices["link"].place().unwrap().start;
     let link = format!(r#"<memory_region name="link" phys_addr="{start}" size="0x1000"/>$"#);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use hydra_files::Reference;
-use hydra_manifest::vault::{OwnBytes, Vault};
+use hydra_manifest::vault::{ExcludedBytes, Vault};
 use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
 use hydra_protocol::PAGE;
 use zerocopy::FromZeros;
@@ -158,7 +158,7 @@ impl Editor<'_> {
     }
 
     /// Returns the vault's settings, and attest's list of the per-device bytes.
-    pub fn prepare_vault(&self, reference: &Reference) -> Result<Option<(Vault, OwnBytes)>> {
+    pub fn prepare_vault(&self, reference: &Reference) -> Result<Option<(Vault, ExcludedBytes)>> {
         let Some(vault) = &self.plan.vault else { return Ok(None) };
         let too_long =
             "the names of what is left out take over 12 KiB, which is more than evidence can hold";

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use hydra_manifest::replicas::{Bulletin, Replicas};
+use hydra_manifest::replicas::{Replicas, SharedFaults};
 use hydra_manifest::vault::{BOOTED_BYTES, FIRST_CLIENT_CHANNEL, MAILBOX_STRIDE};
 use hydra_manifest::{FIRST_VSPACE_SLOT, FRAME_TABLE_SLOT, Profile, Store, WatchSlot};
 use hydra_protocol::{Lock, MAX_VOTERS, PAGE};
@@ -300,7 +300,7 @@ impl Expansion<'_> {
             self.give_table(voter, &replicas.table(), entries, copies)?;
         }
         if !plan.replicas.is_empty() {
-            let pages = (MAX_VOTERS * Bulletin::BYTES).div_ceil(PAGE);
+            let pages = (MAX_VOTERS * SharedFaults::BYTES).div_ceil(PAGE);
             let faults = self.blank(FAULTS_REGION.into(), pages)?;
             self.map_as(system.element(plan.attest), &faults, ATTEST_FAULTS, "r", "faults");
             self.map_as(system.element(plan.fault_handler), &faults, HANDLER_FAULTS, "r", "faults");

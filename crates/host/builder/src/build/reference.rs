@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use hydra_files::{Part, Reference, Region, Symbol};
+use hydra_files::{PerDeviceRange, Reference, Region, Symbol};
 use hydra_manifest::Profile;
 use hydra_protocol::Algorithm;
 use sha2::{Digest, Sha256};
@@ -53,8 +53,10 @@ impl Editor<'_> {
         for hole in &region.holes {
             bytes[(hole.start - start) as usize..(hole.end - start) as usize].fill(0);
         }
-        let sized =
-            |part: &Part| Part { end: if part.padded { end } else { part.end }, ..part.clone() };
+        let sized = |part: &PerDeviceRange| PerDeviceRange {
+            end: if part.padded { end } else { part.end },
+            ..part.clone()
+        };
         // Keep only the symbols with measured bytes, so that a verdict never blames a neighbour.
         let is_measured = |symbol: &&Symbol| {
             let inside = symbol.start.max(start)..symbol.end.min(end);

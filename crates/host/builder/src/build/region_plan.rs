@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use hydra_files::Part;
+use hydra_files::PerDeviceRange;
 use hydra_protocol::PAGE;
 
 use super::parts::{self, Declared, Kind};
@@ -38,7 +38,7 @@ pub struct RegionPlan<'a> {
     pub shared_pages: Vec<u64>,
     /// The per-device byte ranges. A range that is a whole memory region has zero as its end here,
     /// because the size is not known yet.
-    pub per_device: Vec<Part>,
+    pub per_device: Vec<PerDeviceRange>,
 }
 
 /// A writable mapping of an attestable region.
@@ -137,7 +137,7 @@ impl<'a> Planner<'_, 'a> {
                 ensure!(placed || region.is_writable(), part.element.error(problem));
                 let name = format!("{}/{}", self.system.name(region.domain), part.name);
                 let Range { start, end } = part.addresses;
-                region.per_device.push(Part { name, start, end, padded: false, placed });
+                region.per_device.push(PerDeviceRange { name, start, end, padded: false, placed });
             }
         }
         region.per_device.sort_by_key(|part| part.start);
@@ -197,7 +197,7 @@ impl<'a> Planner<'_, 'a> {
         if let Kind::PerDevice { placed } = kind {
             let name = format!("{}/{}", self.system.name(domain), region.name);
             let start = region.start;
-            region.per_device.push(Part { name, start, end: 0, padded: true, placed });
+            region.per_device.push(PerDeviceRange { name, start, end: 0, padded: true, placed });
             region.writes_expected = !placed;
         }
         Ok(region)

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hydra_files::{DeviceFile, Part, Reference, Visibility};
+use hydra_files::{DeviceFile, PerDeviceRange, Reference, Visibility};
 use sha2::{Digest, Sha256};
 
 pub struct PerDeviceData {
-    parts: Vec<(Part, Vec<u8>)>,
+    parts: Vec<(PerDeviceRange, Vec<u8>)>,
     placed_file: Option<String>,
 }
 
@@ -27,7 +27,7 @@ impl PerDeviceData {
             ensure!(known.contains(&name.as_str()), problem);
         }
         let id = folder.file_name().unwrap_or_default().to_string_lossy();
-        let read = |part: &Part| {
+        let read = |part: &PerDeviceRange| {
             let new = given.iter().rfind(|(name, _)| *name == part.name);
             let new = new.map(|(_, file)| file.replace("{id}", &id).into());
             let path = new.or_else(|| Some(folder.join(old?.data.get(&part.name)?)));

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use hydra_identity::Record;
-use hydra_manifest::vault::{OwnBytes, Vault};
+use hydra_manifest::vault::{ExcludedBytes, Vault};
 use hydra_manifest::{Hardware, Labels, Recovery, Supervision, Targets};
 
 use super::element::{Element, NAMESPACE};
@@ -32,7 +32,7 @@ impl Fill {
         (Self::Hardware, "hardware", size_of::<Hardware>()),
         (Self::Recovery, "recovery", size_of::<Recovery>()),
         (Self::Vault, "vault", size_of::<Vault>()),
-        (Self::PerDeviceBytes, "own_bytes", size_of::<OwnBytes>()),
+        (Self::PerDeviceBytes, "own_bytes", size_of::<ExcludedBytes>()),
     ];
 }
 

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::model::{Job, Remedy, Work};
+use crate::model::{AutomaticAction, Job, Work};
 use checks::{DeviceTruth, Ended, Snapshot};
 use host::Host;
 use hydra_verifier_core::recovery::Timeouts;
@@ -45,7 +45,7 @@ type Seen = BTreeMap<String, u64>;
 struct History {
     host: Host,
     devices: Vec<Device>,
-    automatic_action: Option<Remedy>,
+    automatic_action: Option<AutomaticAction>,
     next_release: usize,
     backups: usize,
     /// What the store said after the last step.
@@ -72,7 +72,8 @@ impl History {
     fn new(seed: u64) -> Self {
         time::start();
         let mut rng = Rng::with_seed(seed);
-        let action = |work| Remedy { work, rest: Duration::from_secs(20), spacing: Duration::ZERO };
+        let action =
+            |work| AutomaticAction { work, rest: Duration::from_secs(20), spacing: Duration::ZERO };
         let works = [None, Some(Work::Reset), Some(Work::Heal(Vec::new()))];
         let mut history = Self {
             host: Host::new(),

@@ -121,7 +121,7 @@ impl History {
             timeouts: TIMEOUT,
             dry_run: false,
         };
-        self.command(|fleet| fleet.order(&request));
+        self.command(|fleet| fleet.queue_jobs(&request));
     }
 
     pub fn steer_rollout(&mut self) {

@@ -5,10 +5,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use fastrand::Rng;
-use hydra_files::{Offers, OwnDigests, Package, Reference};
+use hydra_files::{Offers, Package, PerDeviceDigests, Reference};
 use hydra_manifest::Profile;
 use hydra_protocol::{Datagram, DeviceKey, Keys, Service};
-use hydra_sim::{Conduct, Publisher, example_offers, example_release, example_vault};
+use hydra_sim::{Behaviour, Publisher, example_offers, example_release, example_vault};
 use pollster::block_on;
 
 use super::time;
@@ -24,7 +24,7 @@ pub struct Release {
     pub id: String,
     pub reference: Arc<Reference>,
     pub signed: SignedRelease,
-    pub conduct: Conduct,
+    pub conduct: Behaviour,
     package: Package,
 }
 
@@ -38,7 +38,7 @@ fn publish(version: u64) -> Release {
     let reference = example_release(2, version)
         .with_offers(Offers { trial_s: 30, ..example_offers(&services) })
         .with_vault(Some(example_vault(&["workload"])));
-    let conduct = if version % 4 == 2 { Conduct::Crashes } else { Conduct::Good };
+    let conduct = if version % 4 == 2 { Behaviour::Crashes } else { Behaviour::Good };
     let package = PUBLISHER.package(&reference, &[], conduct, version);
     let folder = tempfile::tempdir().unwrap();
     hydra_sim::write_release(folder.path(), &reference, &package).unwrap();
@@ -128,9 +128,17 @@ impl Device {
         let mut link = copy.private_link();
         let welcome = block_on(greet(&mut link, keys)).unwrap()?;
         let reference = &self.release().reference;
-        let examiner =
-            Examiner { keys, platform: Platform::Simulator, reference, own: &OwnDigests::NONE };
-        Some(block_on(examiner.look(&mut link, welcome, 0, &mut cursor)).unwrap().diagnosis)
+        let examiner = Examiner {
+            keys,
+            platform: Platform::Simulator,
+            reference,
+            own: &PerDeviceDigests::NONE,
+        };
+        Some(
+            block_on(examiner.attest_incrementally(&mut link, welcome, 0, &mut cursor))
+                .unwrap()
+                .diagnosis,
+        )
     }
 
     /// Returns a perfect link for the checks, on which waiting takes no simulated time.

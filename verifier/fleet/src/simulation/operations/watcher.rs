@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hydra_protocol::{Keys, Welcome};
-use hydra_sim::Conduct;
+use hydra_sim::Behaviour;
 use pollster::block_on;
 
 use super::checks::Passed;
 use super::host::Host;
 use super::site::End;
 use super::{DEVICES, EXPIRY_MS, History, TIMEOUT, time};
-use crate::examine::{Examination, ExpectedMemory};
 use crate::model::*;
 use crate::rules::{Backlog, DataChoices};
 use crate::store::Access;
-use crate::watch::job::{Materials, ReadyJob};
+use crate::watch::examination::{Examination, ExpectedMemory};
+use crate::watch::job::{ReadyJob, ReleaseCache};
 use crate::{View, clock};
 use hydra_verifier_core::recovery::{self, Effect, Journal, Recording};
 use hydra_verifier_core::{Attestation, Diagnosis, Platform, WriteCursor, greet};
@@ -151,7 +151,7 @@ impl History {
             let job = self.stored.rows[place].as_ref().and_then(|row| row.job.as_ref());
             truth.may_have_rebooted = job.is_some_and(|job| {
                 job.begun.is_some()
-                    && job.end.as_ref().is_none_or(|(_, end)| end.effect != Effect::Shown)
+                    && job.end.as_ref().is_none_or(|(_, end)| end.effect != Effect::Done)
             });
             // A trial that runs out reboots it too, although another job may be waiting by then.
             truth.may_have_rebooted |= self.devices[place].active_release().id != release.id;
@@ -171,7 +171,7 @@ impl History {
         let state = row.state.clone();
         let number = state.number;
         let failing = self.failing();
-        let prepare = |view: &View| Materials::default().prepare(view, state.clone());
+        let prepare = |view: &View| ReleaseCache::default().prepare(view, state.clone());
         let Some((_, ready)) = self.host.try_work(failing, |fleet| fleet.read(prepare)) else {
             return;
         };
@@ -186,7 +186,7 @@ impl History {
         };
         self.truths[place].has_had_job = true;
         let effect = outcome.as_ref().map(|outcome| outcome.effect);
-        self.truths[place].may_have_rebooted |= effect != Some(Effect::Shown);
+        self.truths[place].may_have_rebooted |= effect != Some(Effect::Done);
 
         let failing = self.failing();
         let store = |outcome| {
@@ -269,7 +269,7 @@ impl History {
             *self.seen.entry("evidence recorded by a command".into()).or_default() += 1;
         }
 
-        if outcome.as_ref()?.effect == Effect::Shown {
+        if outcome.as_ref()?.effect == Effect::Done {
             let is_shown = match &job.work {
                 Work::Reset => job
                     .begun
@@ -279,7 +279,7 @@ impl History {
                 Work::Erase => device.hardware.erasable()[0] == 0,
                 Work::Update { release, .. } => {
                     let active = device.active_release();
-                    active.id == *release && active.conduct == Conduct::Good
+                    active.id == *release && active.conduct == Behaviour::Good
                 }
             };
             assert!(is_shown, "1: {} is done, and has not had its effect", job.work.name());
@@ -295,7 +295,9 @@ impl History {
         self.host.try_work(failing, |fleet| {
             fleet.tick()?;
             fleet.advance_rollouts()?;
-            action.map(|action| fleet.apply_remedy(&action, TIMEOUT, |_| true)).transpose()
+            action
+                .map(|action| fleet.queue_automatic_action(&action, TIMEOUT, |_| true))
+                .transpose()
         });
         let now = self.host.fleet().read(|view| view.store.rollouts()).unwrap().pop();
         let Some((before, now)) = self.stored.rollout.clone().zip(now) else { return };

@@ -43,8 +43,6 @@ pub struct Header {
     /// The revision rises with every command that changes the fleet.
     pub revision: i64,
     pub clock: WatchedTime,
-    /// Whether the first release posted this fleet's alerts.
-    pub had_first_webhook: bool,
     /// Whether the database's files may still hold keys as they were before the last encryption.
     pub has_residue: bool,
     /// Where the key file is, or that the user wants none.
@@ -74,13 +72,11 @@ impl<'a> Tables<'a> {
         keyring: &'a Keyring,
     ) -> Result<Self> {
         let query =
-            "SELECT revision, watched_ms, ticked_ms, alerting, has_residue, key_source, key_check
-                     FROM fleet";
+            "SELECT revision, watched_ms, ticked_ms, has_residue, key_source, key_check FROM fleet";
         let mut rows = sql.rows(query, &[], |row| {
             Ok(Header {
                 revision: row.get()?,
                 clock: WatchedTime { watched_ms: row.get()?, ticked_ms: row.get()? },
-                had_first_webhook: row.get()?,
                 has_residue: row.get()?,
                 key_source: row.get::<Option<Json<KeySource>>>()?.map(|Json(source)| source),
                 key_check: row.get()?,

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use crate::handle::Fleet;
 use crate::model::{AlertFilter, AlertState, StoredAlert};
 use crate::store::Access;
-use crate::view::View;
+use crate::transaction::{Fleet, View};
 
 impl View<'_> {
     /// Returns the alerts that the filter admits, oldest first.

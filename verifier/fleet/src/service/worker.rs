@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 use crate::database::Database;
-use crate::handle::Fleet;
+use crate::transaction::Fleet;
 
 const PANICKED: &str = "work on the database has panicked";
 

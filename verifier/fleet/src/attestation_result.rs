@@ -26,7 +26,7 @@ const CONTRAINDICATED: u8 = 96;
 
 /// What a relying party asks to have in an attestation result.
 #[derive(Clone, Default)]
-pub struct TokenRequest {
+pub struct ResultRequest {
     /// A nonce that [`nonce`] has checked.
     pub nonce: Option<String>,
     pub profile: Profile,
@@ -73,7 +73,12 @@ impl Signer {
     }
 
     /// Returns the signed attestation result for a status that was worked out at `now`.
-    pub fn sign(&self, device: &DeviceStatus, request: &TokenRequest, now: Time) -> Result<String> {
+    pub fn sign(
+        &self,
+        device: &DeviceStatus,
+        request: &ResultRequest,
+        now: Time,
+    ) -> Result<String> {
         let appraisal = appraisal(device);
         let build = concat!("hydra-verifier ", env!("CARGO_PKG_VERSION"));
         let verifier = json!({ "developer": "HYDRA", "build": build });

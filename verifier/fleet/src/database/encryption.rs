@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::database::{Database, Place};
-use crate::edit::Edit;
-use crate::handle::Fleet;
+use super::{Database, Place};
 use crate::model::{KeySource, KeyStorage};
 use crate::store::{Keyring, StoreError, key_file};
+use crate::transaction::{Edit, Fleet};
 
 impl Database {
     /// Encrypts the keys under the key file that the user names, or else under the fleet's own.

@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::database::{Database, Place};
-use crate::handle::Fleet;
+use super::replay::Replayed;
+use super::{Database, Place};
 use crate::model::{AlertFilter, AlertState, Change, LedgerEntry, RolloutState, StoredSecret};
-use crate::replay::Replayed;
 use crate::store::sqlite::{self, Purpose, Staged};
 use crate::store::{LedgerLine, Sql, StoreError, copy, postgres};
-use crate::view::View;
+use crate::transaction::{Fleet, View};
 
 #[derive(Default)]
 pub struct Restored {

@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
-use super::model::name;
+use crate::model::name;
 
 /// With fewer characters, a secret could be guessed.
 const SHORTEST_SECRET: usize = 16;
@@ -113,7 +113,7 @@ impl WebhookSecret {
     }
 
     /// Returns the value of the header `webhook-signature`.
-    pub(super) fn sign(&self, id: &str, timestamp: i64, body: &str) -> String {
+    pub(crate) fn sign(&self, id: &str, timestamp: i64, body: &str) -> String {
         let tag = hmac::sign(&self.0, format!("{id}.{timestamp}.{body}").as_bytes());
         format!("v1,{}", BASE64_STANDARD.encode(tag))
     }

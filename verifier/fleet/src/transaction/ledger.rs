@@ -5,9 +5,8 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::Fleet;
+use super::{Fleet, View};
 use crate::store::{Access, LedgerLine};
-use crate::view::View;
 
 impl Fleet {
     /// Replays the entries that the ledger's file has and the database lacks.

@@ -7,12 +7,10 @@ use anyhow::{Result, ensure};
 use hydra_files::{FileError, Package};
 use serde::Serialize;
 
-use crate::action::{Acted, NO_WATCHER, Selection, Skipped};
-use crate::edit::{Edit, ReferenceFile};
-use crate::handle::Fleet;
-use crate::model::{Assignee, Begun, DeviceState, Job, Origin, Remedy, Work};
+use super::actions::{Acted, NO_WATCHER, Selection, Skipped};
+use crate::model::{Assignee, AutomaticAction, Begun, DeviceState, Job, Origin, Work};
 use crate::store::Access;
-use crate::view::View;
+use crate::transaction::{Edit, Fleet, ReferenceFile, View};
 use hydra_verifier_core::Attestation;
 use hydra_verifier_core::recovery::{Effect, Outcome, Timeouts};
 
@@ -195,7 +193,7 @@ impl Edit<'_, '_> {
 
 impl Fleet {
     /// Queues the jobs for all selected devices, or for none.
-    pub fn order(&mut self, request: &JobRequest) -> Result<QueuedJobs> {
+    pub fn queue_jobs(&mut self, request: &JobRequest) -> Result<QueuedJobs> {
         self.change_unless(request.dry_run, |edit| edit.queue_jobs(request))
     }
 
@@ -234,9 +232,9 @@ impl Fleet {
 
     /// Queues the automatic action for one device that is due for it and that `is_own` accepts.
     /// Returns whether there was such a device.
-    pub(crate) fn apply_remedy(
+    pub(crate) fn queue_automatic_action(
         &mut self,
-        action: &Remedy,
+        action: &AutomaticAction,
         timeouts: Timeouts,
         is_own: impl Fn(i64) -> bool,
     ) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::database::{Database, Place};
+use super::{Database, Place};
 use crate::model::KeySource;
 use crate::store::{Sql, copy};
 
@@ -23,7 +23,7 @@ impl Database {
         let is_taken = || format!("{to}: something is there already; migrate to a new database");
         // A copy onto itself would wait for its own lock.
         ensure!(self.to_string() != to.to_string(), is_taken());
-        from.rehearse(|edit| {
+        from.dry_run(|edit| {
             self.check_unwatched(edit)?;
             let has_opted_out = edit.store.header.key_source == Some(KeySource::OptedOut);
             let encrypts = to.key_file.is_some() || !has_opted_out;

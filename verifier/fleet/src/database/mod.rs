@@ -1,17 +1,25 @@
 //! Finds, creates and opens a fleet's database, together with its key file.
 
+mod encryption;
+mod migration;
+mod replay;
+mod restore;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::handle::Fleet;
+pub use migration::Migrated;
+pub use replay::Replayed;
+pub use restore::Restored;
+
+use crate::attestation_result::Signer;
 use crate::store::key_file::OwnKeyFile;
 use crate::store::postgres::{self, Postgres, Server};
 use crate::store::sqlite::{self, Purpose, Sqlite};
 use crate::store::{Fill, Keyring, LedgerFile, Sql, Store, Tables};
-use crate::token::Signer;
-use crate::view::View;
+use crate::transaction::{Fleet, View};
 
 /// The location of a fleet and of its key file. `Display` leaves out any password.
 #[derive(Clone)]

@@ -9,13 +9,13 @@ use anyhow::{Result, ensure};
 use hydra_files::typed::printable;
 use hydra_files::{Region, key};
 
+use crate::attestation_result::{ResultRequest, Signer};
 use crate::model::{
     DeviceState, DeviceStatus, Event, EventKind, Filter, FleetStatus, HistoryFilter, Moment,
     Policy, ReleaseStatus, StagedStatus, Time, millis, random_id,
 };
 use crate::rules::{self, DeviceIndex, HORIZON_MS, Transition};
 use crate::store::{Mark, Surplus, Tables, key_digest};
-use crate::token::{Signer, TokenRequest};
 
 /// A fleet as one transaction sees it.
 pub struct View<'a> {
@@ -129,7 +129,8 @@ impl View<'_> {
         let now_ms = self.moment.now.steady_ms;
         let runs = Vec::from_iter(moment.alive().filter(|w| w.is_vouching).map(|w| w.run));
         let doubtful = self.store.doubtful_attempts(&runs, now_ms, now_ms + HORIZON_MS)?;
-        let (mut fleet, numbers) = self.roll()?.survey(self.policy()?, moment, &doubtful, filter);
+        let (mut fleet, numbers) =
+            self.device_index()?.survey(self.policy()?, moment, &doubtful, filter);
         fleet.key_storage = self.store.header.key_storage();
         Ok((fleet, numbers))
     }
@@ -146,7 +147,7 @@ impl View<'_> {
     }
 
     /// Returns the index of all devices, after reading those that have changed since the last call.
-    pub(crate) fn roll(&self) -> Result<Ref<'_, DeviceIndex>> {
+    pub(crate) fn device_index(&self) -> Result<Ref<'_, DeviceIndex>> {
         let mut cached = self.cache.index.borrow_mut();
         if cached.mark.is_some() && cached.version != self.cache.version {
             cached.index.retain(&self.store.device_numbers()?);
@@ -165,14 +166,14 @@ impl View<'_> {
     /// Returns every release, in the order in which they were added.
     pub fn release_statuses(&self) -> Result<Vec<ReleaseStatus>> {
         let policy = self.policy()?;
-        let index = self.roll()?;
+        let index = self.device_index()?;
         Ok(policy.releases.iter().map(|release| index.release_status(release, policy)).collect())
     }
 
     /// Returns the release with this name, or whose id starts with this text.
     pub fn release_status(&self, typed: &str) -> Result<ReleaseStatus> {
         let policy = self.policy()?;
-        Ok(self.roll()?.release_status(policy.release_called(typed)?, policy))
+        Ok(self.device_index()?.release_status(policy.release_called(typed)?, policy))
     }
 
     /// Returns a release's regions, without their bytes. An unknown release has none.
@@ -219,7 +220,11 @@ impl View<'_> {
     }
 
     /// Returns a device's verdict as a signed attestation result.
-    pub fn token(&self, device: DeviceState, request: &TokenRequest) -> Result<String> {
+    pub fn attestation_result(
+        &self,
+        device: DeviceState,
+        request: &ResultRequest,
+    ) -> Result<String> {
         self.signer()?.sign(&self.device_status(device)?, request, self.time())
     }
 

@@ -5,13 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use hydra_evidence::commands::SECRETS_PER_DOMAIN;
 
-use crate::action::{Acted, Selection};
-use crate::edit::Edit;
-use crate::handle::Fleet;
-use crate::jobs::{JobResult, POLL_INTERVAL};
+use super::actions::{Acted, Selection};
+use super::jobs::{JobResult, POLL_INTERVAL};
 use crate::model::{DeviceState, EnrolledVault, FleetVerdict, Offer, SecretStatus, StoredSecret};
 use crate::rules::Transition;
-use crate::view::View;
+use crate::transaction::{Edit, Fleet, View};
 use hydra_verifier_core::recovery::{Effect, Outcome};
 use hydra_verifier_core::vault::{Fingerprint, Item, Secret};
 
@@ -118,7 +116,7 @@ impl View<'_> {
             let limit = self.store.enrolled_vault(device.number)?.and_then(|vault| vault.limit);
             let limit = limit.map_or(String::new(), |limit| format!("; {limit}"));
             return ended(
-                Effect::Shown,
+                Effect::Done,
                 format!("it is trusted, and its vault holds {item}{limit}"),
             );
         }

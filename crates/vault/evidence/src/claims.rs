@@ -60,7 +60,7 @@ pub struct KeyClaims {
 
 /// The reason that some bytes are not valid evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum ClaimsError {
     /// The bytes are not a `COSE_Sign1`.
     Malformed,
     WrongSignature,
@@ -82,15 +82,15 @@ impl Claims {
     }
 
     /// Returns the claims of `evidence`, if `key` has signed it.
-    pub fn verify(evidence: &[u8], key: &VerifyingKey) -> Result<Self, Flaw> {
+    pub fn verify(evidence: &[u8], key: &VerifyingKey) -> Result<Self, ClaimsError> {
         let evidence =
             CoseSign1::from_tagged_slice(evidence).or_else(|_| CoseSign1::from_slice(evidence));
-        let evidence = evidence.map_err(|_| Flaw::Malformed)?;
+        let evidence = evidence.map_err(|_| ClaimsError::Malformed)?;
         let check =
             |signature: &[u8], bytes: &[u8]| key.verify(bytes, &Signature::from_slice(signature)?);
-        evidence.verify_signature(&[], check).map_err(|_| Flaw::WrongSignature)?;
+        evidence.verify_signature(&[], check).map_err(|_| ClaimsError::WrongSignature)?;
         let claims = cbor::from_reader(&evidence.payload.unwrap_or_default()[..]).ok();
-        claims.as_ref().and_then(Self::from_map).ok_or(Flaw::OtherProfile)
+        claims.as_ref().and_then(Self::from_map).ok_or(ClaimsError::OtherProfile)
     }
 
     fn into_map(self, signer: &VerifyingKey) -> Value {

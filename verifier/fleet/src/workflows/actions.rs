@@ -7,11 +7,9 @@ use anyhow::{Result, bail, ensure};
 use hydra_files::typed::Address;
 use serde::Serialize;
 
-use crate::edit::Edit;
-use crate::handle::Fleet;
 use crate::model::{Cause, DeviceState, DeviceStatus, Filter, FleetVerdict, Policy, note};
 use crate::rules::Transition;
-use crate::view::View;
+use crate::transaction::{Edit, Fleet, View};
 use hydra_verifier_core::recovery::Effect;
 use hydra_verifier_core::text::count;
 
@@ -208,7 +206,7 @@ impl Edit<'_, '_> {
         let cursor = self.store.cursor(device.number)?.unwrap_or_default();
         let outcome = self.job(device.number)?.and_then(|job| job.end).map(|(_, outcome)| outcome);
         let healing = outcome.filter(|outcome| {
-            outcome.effect == Effect::Shown && outcome.boot_id == device.observations.boot_id
+            outcome.effect == Effect::Done && outcome.boot_id == device.observations.boot_id
         });
         let is_healed = |pd: &String, found_by: u64| {
             healing.as_ref().is_some_and(|healing| {

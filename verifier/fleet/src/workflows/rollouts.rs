@@ -3,14 +3,12 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::edit::Edit;
-use crate::handle::Fleet;
-use crate::jobs::{SignedRelease, WithJob};
+use super::jobs::{SignedRelease, WithJob};
 use crate::model::{
     Assignee, DeviceState, Filter, Origin, RolloutPlan, RolloutState, StagedRollout,
 };
 use crate::store::Access;
-use crate::view::View;
+use crate::transaction::{Edit, Fleet, View};
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
 /// How many devices are read at a time while a roll-out searches for some to update.

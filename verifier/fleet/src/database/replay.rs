@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use crate::edit::Edit;
 use crate::model::{
     AlertFilter, Assignee, Change, DeviceState, LedgerEntry, NamedAssignee, StagedRollout,
 };
 use crate::rules::still_in_force;
+use crate::transaction::Edit;
 use hydra_verifier_core::recovery::{Effect, Outcome};
 
 /// How much a replay has carried over from after the backup, and how much work it has stopped.

@@ -3,11 +3,10 @@
 use anyhow::Result;
 
 use crate::clock;
-use crate::handle::Fleet;
 use crate::model::{DeviceState, DeviceStatus, Outcome, WatcherState};
 use crate::rules::{Backlog, Run, Transition};
 use crate::store::Access;
-use crate::view::View;
+use crate::transaction::{Fleet, View};
 
 impl Fleet {
     /// Stores outcomes in one transaction. Returns each status that has entered the history.

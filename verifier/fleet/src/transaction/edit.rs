@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::Result;
 use hydra_files::{FileError, Reference};
 
+use super::View;
 use crate::model::Policy;
 use crate::rules::Transition;
 use crate::store::KeyDigest;
-use crate::view::View;
 
 /// A fleet in a write transaction. An `Edit` can also do all that a [`View`] can.
 pub struct Edit<'a, 'v> {

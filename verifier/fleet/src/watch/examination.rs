@@ -47,22 +47,23 @@ impl Examination<'_> {
         // Differences are counted from the per-device bytes that the device was last seen with.
         let held = data.all.iter().filter(is_accepted).find(|choice| choice.since <= seen);
         let Some(held) = held.or(data.all.first()) else {
-            let reason = explain::reason(platform, &Diagnosis::MissingOwnBytes);
+            let reason = explain::reason(platform, &Diagnosis::MissingPerDeviceBytes);
             outcome.conclude(Cause::MissingData, reason);
             return Ok(false);
         };
         let examiner = Examiner { keys, platform, reference, own: &held.digests };
         let choices: Vec<_> = data.all.iter().map(|choice| &choice.digests).collect();
         let (mut attestation, choice) = examiner
-            .gather_among(transport, welcome, self.max_age_s, &mut outcome.cursor, &choices)
+            .gather_evidence(transport, welcome, self.max_age_s, &mut outcome.cursor, &choices)
             .await?;
         outcome.take_welcome(&attestation.welcome.unwrap_or(welcome));
 
         let is_changing = data.all.iter().filter(is_accepted).count() > 1;
         let mut settings =
             Settings::new(platform).with_load_time(self.load_time(outcome, is_changing));
-        settings.own_bytes_are_changing = is_changing && reference.parts().any(|part| !part.placed);
-        settings.own_bytes_are_assumed = data.inherited
+        settings.per_device_bytes_are_changing =
+            is_changing && reference.parts().any(|part| !part.placed);
+        settings.per_device_bytes_are_assumed = data.inherited
             && outcome.observations.data.as_ref().map(|seen| &seen.release)
                 != outcome.observations.release.as_ref();
         examiner.decide(transport, &mut attestation, &settings).await?;

@@ -3,18 +3,22 @@
 //! [`Fleet::read`] gives its caller a [`View`], which answers questions. [`Fleet::change`] gives an
 //! [`Edit`], which can also apply rules and store their results.
 
+mod edit;
 mod ledger;
+mod view;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+pub use edit::{Edit, ReferenceFile};
+pub use view::{HistoryQuery, UnknownDevice, View};
+
 use crate::clock;
-use crate::edit::Edit;
 use crate::model::{Change, KeySource, Moment, Now, WatcherInfo};
 use crate::store::{Access, Begun, Keyring, Lease, LedgerFile, Store, Tables};
-use crate::view::{Cache, View};
+use view::Cache;
 
 /// One connection to a fleet. Every call blocks, so asynchronous code must go through a `Worker`.
 pub struct Fleet {
@@ -69,17 +73,17 @@ impl Fleet {
     }
 
     /// Runs `work` as [`Self::change`] does, and then rolls it back.
-    pub fn rehearse<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
+    pub fn dry_run<T>(&mut self, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         self.edit(false, work)
     }
 
-    /// Calls [`Self::change`], or [`Self::rehearse`] for a dry run.
+    /// Calls [`Self::change`], or [`Self::dry_run`] for a dry run.
     pub(crate) fn change_unless<T>(
         &mut self,
         dry_run: bool,
         work: impl FnOnce(&mut Edit) -> Result<T>,
     ) -> Result<T> {
-        if dry_run { self.rehearse(work) } else { self.change(work) }
+        if dry_run { self.dry_run(work) } else { self.change(work) }
     }
 
     fn edit<T>(&mut self, keep: bool, work: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
@@ -114,11 +118,6 @@ impl Fleet {
             self.name
         );
         self.store.backup(to)
-    }
-
-    /// Whether the first release posted this fleet's alerts, to a receiver that may still be there.
-    pub fn had_first_webhook(&mut self) -> Result<bool> {
-        self.read(|view| Ok(view.store.header.had_first_webhook))
     }
 
     /// Erases the old copies of keys that a change of encryption has left in the database's files.
