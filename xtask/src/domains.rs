@@ -15,9 +15,9 @@ pub enum Extra {
     None,
     /// The domains of `tests/hostile`.
     Hostile,
-    /// Those, and attest as cores with other extensions need it.
+    /// All of `Hostile`, and builds of attest with no CPU extension and with each tested one.
     Tests,
-    /// Those, and the domains of `bench/domains`.
+    /// All of `Tests`, and the domains of `bench/domains`.
     Bench,
 }
 

@@ -42,7 +42,7 @@ impl Connection {
     }
 }
 
-/// These futures block the thread, so they are ready when first polled.
+/// A connection's futures block the thread, so they are ready when first polled.
 impl Transport for Connection {
     fn now(&self) -> Option<Duration> {
         Some(self.start.elapsed()).filter(|now| *now < self.timeout)

@@ -1,8 +1,8 @@
 //! Decides, in the attest domain, whether a request is fresh, and remembers those already served.
 //!
 //! A request carries a timestamp that the verifier learned from this device during this boot.
-//! It is fresh while that timestamp is in the past, within [`WINDOW_NS`], and not below the floor.
-//! Forgetting a request raises the floor above it, so every request is at all times either
+//! The request is fresh while that timestamp is in the past, within [`WINDOW_NS`], and not below a
+//! floor. Forgetting a request raises the floor above it, so every request is at all times either
 //! remembered or stale, and none is served twice.
 #![no_std]
 

@@ -1,5 +1,6 @@
-//! A hash tree over a region's pages that remembers which were written. Attest keeps one for each
-//! region, and the verifier builds the same tree over the reference.
+//! A hash tree over a region's pages, which remembers the written pages so that only they need to
+//! be hashed again. The device's attest domain keeps one for each region, and the verifier builds
+//! the same tree over the reference, its copy of what the region should hold.
 //!
 //! Level 0 holds the SHA-256 of each 4 KiB page. Each node above holds the SHA-256 of up to
 //! [`ARITY`] digests below it. The shape follows from the region's size alone, so a page can never
@@ -23,7 +24,7 @@ pub struct Node {
     pub digest: Digest,
     /// The number of the latest attestation that found a page below the node written, or zero.
     pub written: u64,
-    /// Zero while the digest is out of date. The digests of all its ancestors then are too.
+    /// This flag is zero while the digest is out of date, and then so is that of every ancestor.
     current: u64,
 }
 
@@ -35,6 +36,7 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Returns the root's level, which is zero for a region of one page.
     pub fn top(self) -> u8 {
         (self.pages - 1).checked_ilog(ARITY).map_or(0, |log| log as u8 + 1)
     }
@@ -63,6 +65,7 @@ impl Shape {
         self.pages.div_ceil(span(level))
     }
 
+    /// Returns the position in storage of the first node of `level`.
     fn start(self, level: u8) -> usize {
         (0..level).map(|below| self.width(below)).sum()
     }

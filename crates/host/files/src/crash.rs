@@ -1,4 +1,5 @@
-//! Turns a device's record of a crash into names, with the reference of the release that crashed.
+//! Turns the numbers in a device's crash record into the names of a protection domain and a
+//! function. The names come from the reference, the file that describes the release's memory.
 
 use std::fmt;
 
@@ -29,7 +30,7 @@ impl Reference {
         }
         let fault = Fault::from_code(record.fault);
         let domain = self.domain_name(record.domain);
-        // A jump through a null pointer really has its instruction at zero.
+        // A `pc` of zero means unknown, except in a bad fetch: that is a jump to a null pointer.
         let pc = Some(record.pc.get()).filter(|pc| *pc != 0 || fault == Some(Fault::Execute));
         let has_address = matches!(fault, Some(Fault::Read | Fault::Write));
         let regions = self.regions().iter().filter(|region| region.pd == domain);

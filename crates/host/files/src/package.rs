@@ -1,4 +1,4 @@
-//! A signed release, as it is put on a card or sent to a device.
+//! Loads a signed release, in the form that is put on a boot card or sent to a device as an update.
 
 use std::path::Path;
 
@@ -10,11 +10,13 @@ use zerocopy::FromBytes;
 
 use crate::{FileError, Reference};
 
+/// The remedy that errors suggest when a package's file is missing or wrong.
 const SIGN: &str = "run `hydra-image sign` on the release, and copy its folder whole";
 
 #[derive(Clone)]
 pub struct Package {
-    /// The manifest and its signature. Only a device has the key to check the signature.
+    /// The manifest, which names the release and gives the image's size and digest, and its
+    /// signature. Loading does not check the signature, because the device does that.
     pub signed: Signed,
     /// The FIT image that U-Boot starts.
     pub image: Vec<u8>,
@@ -29,6 +31,7 @@ impl Package {
 
     /// Reads the package in a release's folder, and checks that it belongs to `reference`.
     pub fn load(folder: &Path, reference: &Reference) -> Result<Self, FileError> {
+        // A device keeps a new release only if a verifier confirms it through the update service.
         if !reference.offers().has(Service::Update) {
             let problem = "this release does not offer updates, so it could never be confirmed";
             return Err(FileError::new(folder, problem, "build it as docs/guides/updates.md says"));
@@ -44,6 +47,7 @@ impl Package {
 
         let path = folder.join(Self::IMAGE);
         let size = signed.manifest.size.get();
+        // A missing file passes this check, so that `read` below reports the real cause.
         let length = path.metadata().map_or(size, |file| file.len());
         let refuse = |problem: String| Err(FileError::new(&path, problem, SIGN));
         if length != size {

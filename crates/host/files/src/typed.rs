@@ -26,6 +26,7 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
+        // The last colon of an IPv6 address without a port, as in `::1` or `[::1]`, starts no port.
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if text.parse::<Ipv6Addr>().is_err() && !text.ends_with(']') => {
                 (host, port.trim().parse().ok().filter(|port| *port != 0))
@@ -88,7 +89,7 @@ pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Replaces each such control character, so that untrusted text is safe to print.
+/// Replaces each terminal control character with U+FFFD, so that untrusted text is safe to print.
 pub fn printable(text: &str) -> String {
     text.replace(is_terminal_control, "\u{fffd}")
 }

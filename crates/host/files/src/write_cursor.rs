@@ -1,4 +1,7 @@
-//! How far a verifier has read a device's record of writes.
+//! Remembers which of a device's writes to measured memory a verifier has already seen.
+//!
+//! A device numbers its attestations within a boot, and notes for each page the latest one that
+//! found the page written. A write is new to a verifier if its number is above the cursor's.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,16 +11,17 @@ use serde::{Deserialize, Serialize};
 use crate::{FileError, Region, Visibility};
 
 /// One verifier's place in one device's record of writes: for each region, the number of its last
-/// incremental attestation. Later writes are new to this verifier. The default has seen nothing.
+/// incremental attestation, the kind that rehashes only written pages. The default has seen none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WriteCursor {
     version: u32,
     boot_id: String,
-    /// The attestation numbers, by `pd/region`.
+    /// The attestation numbers, by `pd/region`, where `pd` is the protection domain's name.
     regions: Sequences,
     /// The regions with an acknowledged unexpected write, each with the number of the attestation
-    /// that first found the latest such write.
+    /// that first found the latest such write. A write is acknowledged once it has been shown to a
+    /// person or stored. The entry stays so that `heal` knows which domains to restart.
     #[serde(default, skip_serializing_if = "Sequences::is_empty")]
     acknowledged: Sequences,
 }

@@ -18,7 +18,7 @@ pub fn id(number: usize) -> String {
 
 /// Writes a key, a reference and `device.toml` into `folder`, and returns the key.
 ///
-/// The key's file has a name of its own, so a simulator never takes up a real device's key.
+/// An existing key is reused. Its file is `simulator.key`, so a real device's key is never loaded.
 pub fn enrol(
     folder: &Path,
     address: SocketAddr,
@@ -45,6 +45,7 @@ pub fn enrol(
 }
 
 /// Writes the references and `devices.csv` into `folder`, and returns a new key for each address.
+/// The devices are numbered from `first`, and are given the `releases` in rotation.
 pub fn enrol_fleet(
     folder: &Path,
     first: usize,

@@ -1,8 +1,8 @@
-//! The token's connection to the vault.
+//! Connects the PKCS #11 token to the vault, the domain that stores its keys, objects and PINs.
 
 use hydra_vault_client::{DATA_BYTES, Error, Request};
 
-/// A message or an answer.
+/// A buffer for the data of one request to the vault, or of one answer.
 pub type Bytes = heapless::Vec<u8, DATA_BYTES>;
 
 /// A blocking connection to the vault.
@@ -12,6 +12,7 @@ pub trait Vault {
 }
 
 impl dyn Vault + '_ {
+    /// Makes a request, and returns its answer in a new buffer.
     pub(crate) fn ask(&mut self, request: Request) -> Result<Bytes, Error> {
         let mut answer = Bytes::from_array([0; DATA_BYTES]);
         let length = self.exchange(&request, &mut answer)?;
@@ -30,7 +31,7 @@ impl dyn Vault + '_ {
     }
 }
 
-/// Concatenates `parts`. Fails if the result is longer than a message.
+/// Concatenates `parts`. Fails if the result does not fit in `Bytes`.
 pub fn concat(parts: &[&[u8]]) -> Result<Bytes, Error> {
     let mut all = Bytes::new();
     parts.iter().try_for_each(|part| all.extend_from_slice(part)).map_err(|_| Error::TooLong)?;

@@ -1,4 +1,4 @@
-//! Reads a mechanism, and refuses any parameters that the vault could not honour.
+//! Reads the caller's `CK_MECHANISM`, and refuses any parameters that the vault could not honour.
 
 use cryptoki_sys::*;
 
@@ -13,12 +13,14 @@ pub unsafe fn mechanism(given: *mut CK_MECHANISM) -> Result<Mechanism> {
     require(read(given, &mut mechanism).is_some(), CKR_MECHANISM_PARAM_INVALID).map(|()| mechanism)
 }
 
+/// Copies the parameters into `mechanism`. Returns `None` if they are malformed or unsupported.
 unsafe fn read(given: &CK_MECHANISM, mechanism: &mut Mechanism) -> Option<()> {
     let is_right = match mechanism.scheme {
         Scheme::Pss => {
             let pss: CK_RSA_PKCS_PSS_PARAMS = parameters(given)?;
             let hash = Hash::named(pss.hashAlg, pss.mgf)?;
             mechanism.digest_bytes = Some(hash.bytes());
+            // Plain `CKM_RSA_PKCS_PSS` names no hash. The vault's salt is as long as the digest.
             mechanism.hash.is_none_or(|own| own == hash) && pss.sLen == hash.bytes() as CK_ULONG
         }
         Scheme::Oaep => {
@@ -30,6 +32,7 @@ unsafe fn read(given: &CK_MECHANISM, mechanism: &mut Mechanism) -> Option<()> {
         Scheme::Ecdh => {
             let ecdh: CK_ECDH1_DERIVE_PARAMS = parameters(given)?;
             let peer = array(ecdh.pPublicData, ecdh.ulPublicDataLen).ok()?;
+            // A P-256 point has 33 bytes when compressed, and 65 otherwise.
             mechanism.parameter = keys::point(peer, &[33, 65]).ok()?.into();
             ecdh.kdf == CKD_NULL && ecdh.ulSharedDataLen == 0
         }

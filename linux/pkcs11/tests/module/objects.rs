@@ -1,4 +1,4 @@
-//! Tests who sees which object, and how long each object lasts.
+//! Tests who sees which PKCS #11 object, and how long each object lasts.
 
 use hydra_vault_client::{Entry, Request};
 
@@ -21,6 +21,7 @@ fn each_lasts_and_shows_as_its_attributes_say() {
         first.create_object(&data(label, more)).unwrap();
     }
     assert_eq!(labels(&second), ["hidden", "passing", "private", "public"]);
+    // `hydra-tee` runs as another process, so it sees only the two persistent objects.
     assert_eq!(rig.ok("$TEE list").lines().count(), 2);
     first.logout().unwrap();
     assert_eq!(labels(&second), ["passing", "public"]);
@@ -71,8 +72,9 @@ fn a_full_token_keeps_no_half_of_a_pair_and_still_works() {
     let session = rig.user();
     let (public, private) = generate(&session, P256, &[]);
     let fill = Vec::from_iter(std::iter::from_fn(|| session.create_object(&data("", &[])).ok()));
+    // The quota is 256 vault items. The token's record of its PINs takes one, and the pair three.
     assert_eq!(fill.len(), 256 - 4);
-    // A pair takes three items.
+    // A pair needs an item for each object and one for the key, so two free items are too few.
     for object in &fill[..2] {
         session.destroy_object(*object).unwrap();
         assert_fails(try_generate(&session, P256, &[]), RvError::DeviceMemory);
@@ -80,6 +82,7 @@ fn a_full_token_keeps_no_half_of_a_pair_and_still_works() {
     (0..2).for_each(|_| _ = session.create_object(&data("", &[])).unwrap());
     session.logout().unwrap();
     session.login(UserType::User, Some(&pin(PIN))).unwrap();
+    // The logout destroyed the private session key. The public key remains, and can still be used.
     assert_fails(session.sign(&Mechanism::Ecdsa, private, &[1; 32]), RvError::KeyHandleInvalid);
     let result = session.verify(&Mechanism::Ecdsa, public, &[1; 32], &[1; 64]);
     assert_fails(result, RvError::SignatureInvalid);
@@ -92,6 +95,7 @@ fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
     loop {
         let session = rig.user();
         let writes = rig.device().vault_hardware().card.writes;
+        // The power fails after `cuts` more sectors, when 100 bytes of the next have been written.
         rig.device().vault_hardware().card.cut = Some((writes + cuts, 100));
         let made = try_generate(&session, P256, &[PERSISTENT]);
         let done = made.and_then(|(_, private)| session.destroy_object(private));
@@ -108,6 +112,7 @@ fn a_power_cut_at_any_write_leaves_every_key_usable_and_no_stray_one() {
             session.destroy_object(key).unwrap();
         }
         if done.is_ok() {
+            // A run that ends after only a few cuts would have tested too little.
             break assert!(cuts >= 8);
         }
         cuts += 1;

@@ -1,8 +1,9 @@
 //! Handles check-ins: the datagrams with which a device behind NAT says where it can be reached.
 //!
-//! Anyone can forge a check-in. So each is answered with one hello of the same size, and leaves no
-//! state, because the hello's nonce is a cookie. The poller gets the sender's address only after an
-//! authentic welcome has come from there.
+//! Anyone can forge a check-in, so the watcher stores nothing for one, and sends back at most one
+//! hello of the same size. The hello is a challenge whose nonce works like a SYN cookie: the device
+//! repeats it in its answer, the welcome, and the watcher checks it by computing it again. The
+//! poller, which attests devices, gets an address only after an authentic welcome came from there.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ impl CheckInHandler {
         let Shared { mailboxes, schedule, .. } = &*self.shared;
         let epoch = clock::now().steady_ms / EPOCH_MS;
         if let Some(id) = checked_in(datagram) {
+            // A device that already answers at `from`, or at its enrolled address, gets no hello.
             let device = mailboxes.by_id(id).filter(|mailbox| mailbox.is_news(from))?.enrolment();
             let hello = Hello::new(self.cookie(device.number.try_into().ok()?, from, epoch));
             return Some(Keys::new(&device.key).seal(hello).sealed().to_datagram());
@@ -47,6 +49,7 @@ impl CheckInHandler {
             .find(|epoch| self.cookie(number, from, **epoch).ct_eq(&nonce).into())?;
         let mailbox = mailboxes.by_number(number.into())?;
         Keys::new(&mailbox.enrolment().key).open::<Welcome>(datagram)?;
+        // Attest the device at this address soon, and claim the device if another watcher has it.
         mailbox.hint(from);
         schedule.hasten(number.into(), Duration::ZERO);
         mailboxes.note_check_in(number.into());
