@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use hydra_tests::{files_under, in_checkout};
 
 #[test]
-fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_allocator_the_c_interface_one_exported_word_and_where_regions_are_mapped()
- {
+fn unsafe_is_allowed_only_in_the_listed_files() {
     let text = |path: &Path| fs::read_to_string(in_checkout(path)).unwrap();
     for lint in ["\nunsafe_code = \"deny\"", "\nundocumented_unsafe_blocks = \"warn\""] {
         assert!(
@@ -26,13 +25,13 @@ fn unsafe_is_allowed_only_in_the_binding_the_drivers_three_inner_loops_an_alloca
     }
     let_off.sort();
     let expected = [
-        "crates/client/app/src/lib.rs",
         "crates/attest/mac/src/arch/neon.rs",
         "crates/attest/mac/src/arch/pmull.rs",
         "crates/attest/mac/src/arch/scalar_sha256.rs",
+        "crates/client/app/src/lib.rs",
+        "crates/client/vault-client/src/mailbox.rs",
         "crates/platform/drivers/src/lib.rs",
         "crates/platform/microkit/src/lib.rs",
-        "crates/client/vault-client/src/mailbox.rs",
         "linux/pkcs11/src/bin/hydra-tee/link.rs",
         "linux/pkcs11/src/ffi/mod.rs",
         "linux/pkcs11/tests/module/raw.rs",

@@ -144,6 +144,7 @@ impl Board {
         sh.set_var("CONFIG", &self.config);
         sh.set_var("ARCHITECTURE", arch.name);
         sh.set_var("VIRT", arch.virt());
+        sh.set_var("RUST_TARGET", arch.rust_target);
         sh.set_var("CHECKERS", checkers());
         sh.set_var("STOCK_U_BOOT", arch.stock_u_boot);
 

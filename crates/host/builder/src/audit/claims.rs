@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn the_first_releases_claims_and_board_open() {
-        let release = Path::new("../../tests/first-release/release");
+        let release = Path::new("../../../tests/first-release/release");
         let claims = Claims::load(release).unwrap();
         assert_eq!((claims.objects, &claims.regions[1].0[..]), (506, "pump"));
         assert!(claims.trusted.contains("hydra-driver") && !claims.measures_all_code());
