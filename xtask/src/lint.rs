@@ -39,7 +39,8 @@ pub fn run(board: &Board) -> Result<Vec<String>> {
     }
 
     println!("Linting the host's crates");
-    let everything = ["--profile=quick", "--workspace", "--features=hydra-fuzz/engine"];
+    // In the tests' profile, the lints reuse the build scripts and macros that those have compiled.
+    let everything = ["--profile=checked", "--workspace", "--features=hydra-fuzz/engine"];
     clippy(&sh, &[&everything[..], &["--all-targets"]].concat()).run()?;
     rustdoc(&sh, &[&everything[..], &["--lib"]].concat())?;
     for arch in arch::ALL {

@@ -13,7 +13,7 @@ mod runner;
 use std::sync::Mutex;
 use std::thread;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::host::{Profile, cargo};
 use crate::settings::{Board, is_on, words};
@@ -85,6 +85,9 @@ fn runs(tests: &[Test], place: Place, is_wanted: impl Fn(&Test) -> bool) -> Vec<
         .collect()
 }
 
+/// The result of the lints: a line for each that could not run, or the first failure.
+type Lints = Result<Vec<String>>;
+
 struct Job<'a> {
     board: &'a Board,
     /// Whether the job also runs the lints and the examples in the crates' documentation.
@@ -103,7 +106,7 @@ impl Job<'_> {
         let (wanted, left_to_soak): (Vec<_>, Vec<_>) =
             wanted.into_iter().partition(|run| self.is_soak || !run.test.needs(needs::LONG_RUN));
         let Plan { runs, not_run } = Plan::new(wanted)?;
-        let (tally, skipped_lints) = self.execute(&runs)?;
+        let (tally, lints) = self.execute(&runs)?;
 
         for (name, output) in &tally.failed {
             println!("\n==== {name}\n{output}");
@@ -114,9 +117,10 @@ impl Job<'_> {
         println!("Left to `make soak`: {}", left_to_soak.len());
         println!("Could not run: {}", not_run.values().sum::<usize>());
         not_run.iter().for_each(|(cause, count)| println!("NOT RUN: {count} for want of {cause}."));
-        skipped_lints.iter().for_each(|line| println!("{line}"));
+        lints.iter().flatten().for_each(|line| println!("{line}"));
         let failed = String::from_iter(tally.failed.iter().map(|(name, _)| format!("\n  {name}")));
         ensure!(failed.is_empty(), "Failed: {}{failed}", tally.failed.len());
+        lints.context("The lints have failed")?;
         ensure!(
             only.is_empty() || !runs.is_empty(),
             "None of the tests that ONLY chose could run."
@@ -124,32 +128,32 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Runs the tests. Returns their results, and a line for each lint that could not run.
-    fn execute(&self, runs: &[Run]) -> Result<(Tally, Vec<String>)> {
+    /// Runs the tests, and returns their results and that of the lints. Fails if a build does.
+    fn execute(&self, runs: &[Run]) -> Result<(Tally, Lints)> {
         // A long run measures the device, and a guest with four cores crawls if it shares the host.
         let (alone, together) =
             runs.iter().partition(|run| run.test.needs(needs::SEVERAL_CORES) || self.is_soak);
         let queue = Queue::new(together);
         let tally = Mutex::default();
         programs::start_kit(self.board)?;
-        let skipped_lints = thread::scope(|scope| {
+        let lints = thread::scope(|scope| {
             // Tests often wait, so one more than there are cores keeps the cores busy.
             let width = thread::available_parallelism().map_or(1, usize::from) + 1;
-            let (queue, tally) = (&queue, &tally);
+            let queue = &queue;
+            let tally = &tally;
             scope.spawn(move || runner::run_all(queue, width, self.is_soak, tally));
-            let builds = scope.spawn(|| self.build_and_lint(runs, queue));
+            let builds = scope.spawn(|| self.build_and_lint(runs, queue)).join();
             builds
-                .join()
                 .unwrap_or_else(|_| Err(anyhow!("a build has panicked")))
                 .inspect_err(|_| queue.cancel())
         })?;
         queue.add(alone);
         runner::run_all(&queue, 1, self.is_soak, &tally);
-        Ok((tally.into_inner().expect("no thread has panicked"), skipped_lints))
+        Ok((tally.into_inner().expect("no thread has panicked"), lints))
     }
 
     /// Does the work that goes on beside the tests, in the time that they leave.
-    fn build_and_lint(&self, runs: &[Run], queue: &Queue) -> Result<Vec<String>> {
+    fn build_and_lint(&self, runs: &[Run], queue: &Queue) -> Result<Lints> {
         // On Linux a priority belongs to one thread, and the processes that it starts inherit it.
         if cfg!(target_os = "linux") {
             rustix::process::nice(10)?;
@@ -157,14 +161,26 @@ impl Job<'_> {
         for arch in arch::ALL {
             programs::build(arch, runs, |build| queue.note_build(build))?;
         }
-        if !self.has_lints {
-            return Ok(Vec::new());
-        }
+        Ok(if self.has_lints { self.lint() } else { Ok(Vec::new()) })
+    }
+
+    fn lint(&self) -> Lints {
+        let skipped = lint::run(self.board)?;
+        println!("Running the examples in the crates' documentation");
         let sh = self.board.shell()?;
-        cargo(&sh, "test")
-            .args(["--quiet", "--profile", Profile::Checked.name(), "--workspace", "--doc"])
-            .ignore_stdout()
-            .run()?;
-        lint::run(self.board)
+        let examples = cargo(&sh, "test").args([
+            "--quiet",
+            "--profile",
+            Profile::Checked.name(),
+            "--workspace",
+            "--doc",
+        ]);
+        let output = examples.ignore_status().output()?;
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+        Ok(skipped)
     }
 }

@@ -1,6 +1,7 @@
 //! Decides which tests a job runs, where, and why it leaves out the others.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use anyhow::Result;
 
@@ -78,12 +79,12 @@ impl<'a> Plan<'a> {
             };
             let mut cause = None;
             for need in implied.into_iter().chain(run.test.needs.iter().map(String::as_str)) {
-                let key = (run.place.name(), need);
-                if !lacks.contains_key(&key) {
-                    lacks.insert(key, needs::lack(need, &run.place.board()?)?);
-                }
-                cause =
-                    cause.or(lacks[&key].as_ref().map(|fix| format!("{need} ({}): {fix}", key.0)));
+                let place = run.place.name();
+                let fix = match lacks.entry((place, need)) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(needs::lack(need, &run.place.board()?)?),
+                };
+                cause = cause.or(fix.as_ref().map(|fix| format!("{need} ({place}): {fix}")));
             }
             match cause {
                 Some(cause) => *plan.not_run.entry(cause).or_default() += 1,

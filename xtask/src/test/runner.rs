@@ -45,7 +45,7 @@ impl<'a> Queue<'a> {
         self.change(|state| state.waiting.extend(runs));
     }
 
-    /// Drops the runs that have not started, because a build or a lint has failed.
+    /// Drops the runs that have not started, because a build has failed.
     pub fn cancel(&self) {
         self.change(|state| state.waiting.clear());
     }
