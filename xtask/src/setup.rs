@@ -4,6 +4,7 @@
 use std::env::consts::{ARCH, OS};
 use std::fs;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
@@ -11,6 +12,9 @@ use xshell::{Shell, cmd};
 
 use crate::host::succeeds;
 use crate::settings::{Board, SDK_VERSION, cached_sdk, has_program, is_on, sdk, variable};
+
+/// The result of the SDK's download. A job asks for the SDK many times, and tries to get it once.
+static DOWNLOAD: OnceLock<Result<()>> = OnceLock::new();
 
 /// Something that is missing.
 struct Lack {
@@ -107,7 +111,7 @@ fn get_sdk(sh: &Shell, board: &Board) -> Option<Lack> {
     // An SDK that the user names is used or reported, and never replaced by a download.
     if folder == cached_sdk()
         && !folder.exists()
-        && let Err(why) = download_sdk(sh, &url, &tarball)
+        && let Err(why) = DOWNLOAD.get_or_init(|| download_sdk(sh, &url, &tarball))
     {
         lack(format!("the Microkit SDK is not at {place}, and {why:#}"), fix)
     } else if !folder.join("bin/microkit").exists() {

@@ -144,9 +144,10 @@ fn a_download_with_the_pinned_checksum_is_unpacked_into_the_cache() {
 fn any_other_download_leaves_nothing_and_the_last_lines_say_so() {
     let sandbox = Sandbox::new();
     sandbox.with_tests("postgres = []\nsecond-architecture = []");
-    for (goal, stand_in) in [("demo", "-- simulator build"), ("test", "cargo test")] {
+    for (goal, stand_in) in [("demo", "-- simulator build"), ("test", "Passed: 1 (host 1)")] {
         let (succeeded, output) = sandbox.make(goal);
         assert!(succeeded && output.contains(stand_in), "{output}");
+        assert_eq!(output.matches("Downloading").count(), 1, "{output}");
         let last: Vec<_> = output.lines().rev().take(4).collect();
         let expected = ["Fix: unpack", "wrong SHA-256", "seL4 WAS NOT RUN", "SIMULATOR only"];
         assert!(last.iter().zip(expected).all(|(line, text)| line.contains(text)), "{output}");
