@@ -7,7 +7,7 @@ use std::{env, fs};
 fn main() -> Result<(), Box<dyn Error>> {
     // Watch the lock file, which changes with each new domain. Watching the whole folder would also
     // watch its `target` folder.
-    println!("cargo::rerun-if-changed=../../pds/Cargo.lock");
+    println!("cargo::rerun-if-changed=../../../pds/Cargo.lock");
     let mut entries = Vec::new();
     for folder in Path::new("../../../pds").canonicalize()?.read_dir()? {
         let folder = folder?;
