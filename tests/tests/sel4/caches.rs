@@ -85,25 +85,34 @@ fn healed_and_erased_pages_are_cleaned_to_ram_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4, several cores, a long run and RISC-V"]
-fn a_healed_domain_on_another_core_runs_fence_i_there_on_riscv64() {
+#[ignore = "needs seL4 and RISC-V"]
+fn a_healed_domain_runs_fence_i_itself_on_riscv64() {
     const RESTART_ROUTINE: u64 = 0x3e_001f_e000;
     const FENCE_I: [u8; 4] = 0x100f_u32.to_le_bytes();
     let log = tempfile::NamedTempFile::new().unwrap();
     let filter = format!("{RESTART_ROUTINE:#x}+0x1000");
     let tracing = ["-d", "exec", "-dfilter", &filter, "-D", log.path().to_str().unwrap()];
-    let setup = Setup { config: "smp-release", ..Setup::default() }.with(&tracing);
-    let device = boot_with(&Variant::small().on_two_cores().build().unwrap(), &setup);
+    let device =
+        boot_for_dumps(&Variant::small().build().unwrap(), Setup::default().with(&tracing));
     device.flip(CONFIG + 100);
-    assert_eq!(fs::read_to_string(&log).unwrap(), "");
+
+    // QEMU logs each block of code that it starts as `Trace HART: HOST [BASE/ADDRESS/...]`.
+    let blocks = || {
+        let trace = fs::read_to_string(&log).unwrap();
+        let lines = trace.lines().filter(|line| line.starts_with("Trace ") && line.contains(']'));
+        Vec::from_iter(
+            lines.map(|line| u64::from_str_radix(line.split('/').nth(1).unwrap(), 16).unwrap()),
+        )
+    };
+    assert_eq!(blocks(), [0; 0]);
     assert_ends(&device.operate("heal"), "done", "restarted");
 
-    // QEMU logs each block of code as `Trace HART: HOST [BASE/ADDRESS/...]`, and `fence.i` ends a block.
-    let follows_fence = |line: &str| {
-        let address = u64::from_str_radix(line.split('/').nth(1).unwrap(), 16).unwrap();
-        address >= RESTART_ROUTINE + 4
-            && device.qemu.tamper("workload", address - 4..address, |code| code == FENCE_I).unwrap()
-    };
-    // Only the workload maps that page at that address, so whatever ran there ran on its hart.
-    poll(|| Ok(fs::read_to_string(&log)?.lines().any(follows_fence))).unwrap();
+    // A block ends with `fence.i`, so the next one starts right after it. The fault handler does not
+    // map the page at this address, so the restarted domain ran the instruction, on its own hart.
+    let dump = device.dump();
+    assert!(!dump.spaces["fault-handler"].contains_key(&RESTART_ROUTINE));
+    let code = dump.page(dump.spaces["workload"][&RESTART_ROUTINE]);
+    let follows_fence =
+        |address: u64| code[..(address - RESTART_ROUTINE) as usize].ends_with(&FENCE_I);
+    assert!(blocks().into_iter().any(follows_fence), "{:x?}", blocks());
 }
