@@ -1,7 +1,6 @@
 //! Runs libFuzzer on the targets of `tests/fuzz`, on stable Rust. It needs a C++ compiler.
 
 use std::fs::File;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
@@ -26,7 +25,7 @@ pub fn run(board: &Board) -> Result<()> {
     let targets = variable_or("TARGETS", TARGETS);
     if targets.split_whitespace().any(|target| IMAGE_TARGETS.contains(&target)) {
         let virt = Board::virt(board.arch)?;
-        let folder = Path::new("build/test").join(&virt.name).join(&virt.config);
+        let folder = virt.test_folder();
         domains::build(&virt, &folder, Extra::None)?;
         host::build(&sh, Profile::Quick, &["hydra-workload-data"])?;
         domains::write_workload_data(&sh, &folder, Profile::Quick)?;

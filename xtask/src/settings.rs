@@ -125,6 +125,11 @@ impl Board {
         variable_or("BUILD", &format!("build/{}", self.name)).into()
     }
 
+    /// Returns the folder from which the tests and the fuzz targets read the board's programs.
+    pub fn test_folder(&self) -> PathBuf {
+        Path::new("build/test").join(&self.name).join(&self.config)
+    }
+
     pub fn sdk_folder(&self) -> PathBuf {
         sdk().join("board").join(&self.microkit_board).join(&self.config)
     }

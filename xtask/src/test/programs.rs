@@ -1,7 +1,5 @@
 //! Builds the domains and the kit that the seL4 tests read from `build/test`.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::needs;
@@ -62,7 +60,7 @@ fn build_physical_board(name: &str) -> Result<()> {
 }
 
 fn build_board(board: &Board, extra: Extra) -> Result<()> {
-    let folder = Path::new("build/test").join(&board.name).join(&board.config);
+    let folder = board.test_folder();
     domains::build(board, &folder, extra)?;
     domains::write_workload_data(&board.shell()?, &folder, Profile::Checked)?;
     kit::add_domains(board, &folder, KIT.as_ref())

@@ -29,6 +29,7 @@ fn is_excepted(url: &Uri, exceptions: &str) -> bool {
     let port = format!(":{port}");
     let entries = exceptions.split([',', ' ']).map(|entry| match entry {
         "*" => "*,0.0.0.0/0,::/0",
+        // The end of an address such as `::1` must not be taken for a port.
         _ if entry.starts_with("::") => entry,
         _ => entry.trim_end_matches(&port).trim_matches(['*', '[', ']']),
     });
