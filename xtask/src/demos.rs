@@ -15,10 +15,9 @@ pub fn demo(board: &Board) -> Result<()> {
     setup::on_sel4_or_simulator(board, "demo", |has_sel4| {
         let sh = board.shell()?;
         if !has_sel4 {
-            let build =
-                ["--quiet", "--profile=quick", "--package=hydra-demo", "--no-default-features"];
             return Ok(cargo(&sh, "run")
-                .args(build)
+                .args(["--quiet", "--profile=quick", "--package=hydra-demo"])
+                .args(["--no-default-features", "--features=simulator"])
                 .args(["--", "simulator", "build/demo-simulator"])
                 .run()?);
         }
@@ -26,12 +25,12 @@ pub fn demo(board: &Board) -> Result<()> {
         let folder = Path::new("build/demo");
         let programs = ["hydra-workload-data", "hydra-image", "hydra-demo"];
         thread::scope(|scope| {
-            let domains = scope.spawn(|| domains::build(board, folder, Extra::Hostile));
+            let domains = scope.spawn(|| domains::build_for_demo(board, folder));
             host::build(&sh, Profile::Quick, &programs)?;
             domains.join().expect("the build does not panic")
         })?;
         domains::write_workload_data(&sh, folder, Profile::Quick)?;
-        image::link(board, folder, Profile::Quick)?;
+        image::link(board, folder, Profile::Quick, &["--vault=no"])?;
         let demo = Profile::Quick.program("hydra-demo");
         Ok(cmd!(sh, "{demo} sel4 {folder}").quiet().run()?)
     })
@@ -60,7 +59,7 @@ pub fn fleet_demo(board: &Board) -> Result<()> {
         ];
         if has_sel4 {
             prepare(board, "build/demo".as_ref(), Extra::None)?;
-            image::link(board, "build/demo".as_ref(), Profile::Release)?;
+            image::link(board, "build/demo".as_ref(), Profile::Release, &[])?;
             arguments.push("build/demo".into());
         } else {
             host::build_all(&board.shell()?)?;

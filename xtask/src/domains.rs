@@ -32,33 +32,24 @@ pub fn write_workload_data(sh: &Shell, folder: &Path, profile: Profile) -> Resul
     Ok(sh.cmd(profile.program("hydra-workload-data")).arg(folder).quiet().run()?)
 }
 
-pub fn build(board: &Board, folder: &Path, extra: Extra) -> Result<()> {
-    setup::need_sdk(board)?;
-    println!("Building the protection domains for {} ({})", board.name, board.config);
+/// Builds only what `make demo` boots. The vault alone would double the wait for the first verdict.
+pub fn build_for_demo(board: &Board, folder: &Path) -> Result<()> {
+    let mut names = described();
+    names.retain(|name| !["vault", "token", "copier", "ticker"].contains(&name.as_str()));
     let builder = Builder::new(board, folder)?;
+    builder.build_domains(&names)?;
+    builder.build_hostile(&["malware".into()])
+}
 
-    let (tuned, plain): (Vec<_>, Vec<_>) = described()
-        .into_iter()
-        .partition(|name| Path::new("pds").join(name).join("tuning.toml").exists());
-    for name in &tuned {
-        builder.build_tuned(name, &board.extensions, name)?;
-    }
-    let drivers = format!("--features=hydra-drivers/{}", board.family);
-    let packages = plain.iter().map(|name| format!("--package={name}"));
-    builder.cargo("build").args(packages).args(["--package=voter", &drivers]).run()?;
-    plain.iter().try_for_each(|name| builder.collect(name, name))?;
+pub fn build(board: &Board, folder: &Path, extra: Extra) -> Result<()> {
+    let builder = Builder::new(board, folder)?;
     // The voter has no description, since it takes after the domain that it stands in for.
+    builder.build_domains(&[described(), vec!["voter".into()]].concat())?;
     builder.collect("voter", "hydra-voter")?;
-
     if extra >= Extra::Hostile {
+        let sources = names_in("tests/hostile/src/bin");
         builder
-            .cargo("build")
-            .args(["--package=hostile", "--package=hydra-drivers", &drivers])
-            .run()?;
-        for source in names_in("tests/hostile/src/bin") {
-            let name = source.trim_end_matches(".rs");
-            builder.collect(name, name)?;
-        }
+            .build_hostile(&Vec::from_iter(sources.iter().map(|name| name.replace(".rs", ""))))?;
     }
     if extra >= Extra::Tests {
         builder.cargo("build").arg("--package=attest").run()?;
@@ -86,6 +77,8 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn new(board: &'a Board, folder: &Path) -> Result<Self> {
+        setup::need_sdk(board)?;
+        println!("Building the protection domains for {} ({})", board.name, board.config);
         let sh = board.shell()?;
         let out = sh.create_dir(folder)?;
         rustc_wrapper::install(&sh)?;
@@ -101,6 +94,28 @@ impl<'a> Builder<'a> {
         // Flags that are meant for the host would replace those in pds/.cargo/config.toml.
         let command = cargo(&self.sh, subcommand).args(["--quiet", "--release"]);
         command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS")
+    }
+
+    fn drivers(&self) -> String {
+        format!("--features=hydra-drivers/{}", self.board.family)
+    }
+
+    fn build_domains(&self, names: &[String]) -> Result<()> {
+        let is_tuned = |name: &&String| Path::new("pds").join(name).join("tuning.toml").exists();
+        let (tuned, plain): (Vec<_>, Vec<_>) = names.iter().partition(is_tuned);
+        for name in tuned {
+            self.build_tuned(name, &self.board.extensions, name)?;
+        }
+        let packages = plain.iter().map(|name| format!("--package={name}"));
+        self.cargo("build").args(packages).arg(self.drivers()).run()?;
+        plain.iter().try_for_each(|name| self.collect(name, name))
+    }
+
+    fn build_hostile(&self, names: &[String]) -> Result<()> {
+        let programs = names.iter().map(|name| format!("--bin={name}"));
+        let packages = ["--package=hostile", "--package=hydra-drivers"];
+        self.cargo("build").args(packages).args(programs).arg(self.drivers()).run()?;
+        names.iter().try_for_each(|name| self.collect(name, name))
     }
 
     /// Builds a domain with the flags in its `tuning.toml`, for a core with these extensions.

@@ -21,11 +21,11 @@ pub fn build(board: &Board, folder: &Path) -> Result<()> {
     domains::build(board, folder, Extra::None)?;
     host::build(&sh, Profile::Release, &["hydra-workload-data", "hydra-image"])?;
     domains::write_workload_data(&sh, folder, Profile::Release)?;
-    link(board, folder, Profile::Release)
+    link(board, folder, Profile::Release, &[])
 }
 
 /// Makes an image and a device of the programs in `folder`, with a `hydra-image` that is built already.
-pub fn link(board: &Board, folder: &Path, profile: Profile) -> Result<()> {
+pub fn link(board: &Board, folder: &Path, profile: Profile, options: &[&str]) -> Result<()> {
     let sh = board.shell()?;
     let program = profile.program("hydra-image");
     let Board { name, config, .. } = board;
@@ -34,7 +34,7 @@ pub fn link(board: &Board, folder: &Path, profile: Profile) -> Result<()> {
     let mut command = cmd!(
         sh,
         "{program} build --system {system} --board board/{name} --config {config}
-         --search-path {folder} --out {folder} --address {address}"
+         --search-path {folder} --out {folder} --address {address} {options...}"
     );
     if board.qemu_script().is_some() {
         command = command.arg("--hint").arg(format!(

@@ -40,7 +40,8 @@ pub fn run(board: &Board) -> Result<Vec<String>> {
 
     println!("Linting the host's crates");
     // In the tests' profile, the lints reuse the build scripts and macros that those have compiled.
-    let everything = ["--profile=checked", "--workspace", "--features=hydra-fuzz/engine"];
+    let features = "--features=hydra-fuzz/engine,hydra-demo/simulator";
+    let everything = ["--profile=checked", "--workspace", features];
     clippy(&sh, &[&everything[..], &["--all-targets"]].concat()).run()?;
     rustdoc(&sh, &[&everything[..], &["--lib"]].concat())?;
     for arch in arch::ALL {

@@ -5,6 +5,7 @@ mod redundancy;
 mod scenes;
 #[cfg(feature = "sel4")]
 mod sel4;
+#[cfg(feature = "simulator")]
 mod simulator;
 #[cfg(feature = "sel4")]
 mod tee;
@@ -32,6 +33,7 @@ fn run() -> Result<()> {
     let [demo, folder] = &arguments[..] else { bail!(USAGE) };
     let folder = folder.as_ref();
     match demo.as_str() {
+        #[cfg(feature = "simulator")]
         "simulator" => simulator::run(folder)?,
         #[cfg(feature = "sel4")]
         "sel4" => sel4::run(folder)?,

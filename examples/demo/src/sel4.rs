@@ -17,7 +17,7 @@ pub fn run(folder: &Path) -> Result<()> {
     drop(qemu);
 
     println!("\n== Booting an image whose workload is malware");
-    let infected = Variant { programs: Some(folder.into()), ..Variant::infected() }.build()?;
+    let infected = Variant::infected().with_programs(folder).without_vault().build()?;
     let files = hydra_rig::provision(&infected);
     let qemu = Qemu::boot(files.path(), &Setup::default().with(DETERMINISTIC))?;
     let malware = Malware::new(&qemu, folder)?;

@@ -3,10 +3,10 @@
 //! This crate runs on the host. The tests, the demos and the benchmarks use it.
 
 mod arch;
-#[cfg(feature = "fleet")]
+#[cfg(feature = "full")]
 mod cuttable_link;
 mod dump;
-#[cfg(feature = "fleet")]
+#[cfg(feature = "full")]
 mod fleet;
 pub mod gateway;
 mod gdb;
@@ -14,12 +14,14 @@ pub mod intruder;
 mod latency;
 pub mod malware;
 mod park;
-#[cfg(feature = "fleet")]
+#[cfg(feature = "full")]
 mod postgres;
 mod probe;
 mod process;
+#[cfg(feature = "full")]
 pub mod publisher;
 mod qemu;
+#[cfg(feature = "full")]
 mod relay;
 pub mod scripted_client;
 pub mod tee;
@@ -30,17 +32,18 @@ mod update_rig;
 mod variant;
 
 pub use arch::MACHINE;
-#[cfg(feature = "fleet")]
+#[cfg(feature = "full")]
 pub use cuttable_link::CuttableLink;
 pub use dump::Dump;
-#[cfg(feature = "fleet")]
+#[cfg(feature = "full")]
 pub use fleet::{Fleet, Watcher, http};
 pub use park::Parked;
-#[cfg(feature = "fleet")]
+#[cfg(feature = "full")]
 pub use postgres::Postgres;
 pub use probe::Probe;
 pub use process::{guarded, image_script, kill, stdout_of, words};
 pub use qemu::{COUNTING, Qemu, Setup};
+#[cfg(feature = "full")]
 pub use relay::{Relay, opcode_of};
 pub use udp::{free_udp_address, receive, udp_socket};
 pub use update_rig::UpdateRig;

@@ -51,6 +51,11 @@ impl Variant {
         Self { profile: Some(profile.into()), ..self }
     }
 
+    /// Leaves out the vault, which the research profile would add.
+    pub fn without_vault(self) -> Self {
+        self.replace(r#"<hydra:vault profile="research"/>"#, "")
+    }
+
     /// Puts the table in 2 MiB pages.
     pub fn with_large_pages(self) -> Self {
         self.replace(r#"name="tables" page_size="0x1000""#, r#"name="tables""#)

@@ -1,16 +1,12 @@
-//! Reads the Microkit tool's `--capdl-json` listing. The listing spells out every prefilled byte,
-//! so it is read as a stream.
+//! Reads the Microkit tool's `--capdl-json` listing.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::fs::File;
-use std::io::BufReader;
-use std::marker::PhantomData;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::model::{Cap, Extra, Kind, Object, ObjectId, Rights};
 use crate::arch::Architecture;
@@ -23,19 +19,16 @@ pub struct Listing {
 }
 
 pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
-    let spec: Spec = serde_json::from_reader(BufReader::with_capacity(1 << 20, File::open(path)?))?;
-    let kind = |name: &str| {
-        Kind::from_name(name, architecture)
-            .with_context(|| format!("{name} is an unknown kind of object"))
-    };
-    let entry = |Entry { slot, cap: Tagged(name, fields) }: Entry| {
+    let spec: Spec = serde_json::from_slice(&read_without_prefills(path)?)?;
+    let entry = |Entry { slot, cap }: Entry| {
+        let (kind, fields) = cap.split(architecture)?;
         let CapFields { object, rights, word, guard_size, cached, executable } = fields;
-        let cap = Cap::new(kind(&name)?, object);
-        Ok((slot, Cap { rights, word, guard_size, cached, executable, ..cap }))
+        Ok((slot, Cap { rights, word, guard_size, cached, executable, ..Cap::new(kind, object) }))
     };
     let mut listing = Listing::default();
-    for (id, Named { name, object: Tagged(tag, fields) }) in spec.objects.into_iter().enumerate() {
-        let mut object = Object::new(kind(&tag)?);
+    for (id, Named { name, object }) in spec.objects.into_iter().enumerate() {
+        let (kind, fields) = object.split(architecture)?;
+        let mut object = Object::new(kind);
         match object.kind {
             Kind::CNode | Kind::Frame => object.size_bits = fields.size_bits,
             Kind::PageTable => {
@@ -50,6 +43,19 @@ pub fn read(path: &Path, architecture: Architecture) -> Result<Listing> {
         listing.objects.push(object);
     }
     Ok(listing)
+}
+
+/// The listing spends a line on every prefilled byte, which would take seconds to parse.
+fn read_without_prefills(path: &Path) -> Result<Vec<u8>> {
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    let mut text = Vec::new();
+    while file.read_until(b'[', &mut text)? > 0 {
+        if text.ends_with(br#""bytes": ["#) {
+            file.skip_until(b']')?;
+            text.push(b']');
+        }
+    }
+    Ok(text)
 }
 
 #[derive(Deserialize)]
@@ -91,31 +97,22 @@ struct CapFields {
     executable: bool,
 }
 
-/// A value written as `"Kind"` or `{"Kind": fields}`. serde's untagged enums could read both forms,
-/// but would buffer all the prefilled bytes.
-struct Tagged<T>(String, T);
-
-impl<'de, T: Default + Deserialize<'de>> Deserialize<'de> for Tagged<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TaggedVisitor(PhantomData))
-    }
+/// A value written as `"Kind"` or `{"Kind": fields}`.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Tagged<T> {
+    Bare(String),
+    WithFields(HashMap<String, T>),
 }
 
-struct TaggedVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Default + Deserialize<'de>> Visitor<'de> for TaggedVisitor<T> {
-    type Value = Tagged<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a kind of object")
-    }
-
-    fn visit_str<E: de::Error>(self, kind: &str) -> Result<Tagged<T>, E> {
-        Ok(Tagged(kind.into(), T::default()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tagged<T>, A::Error> {
-        let (kind, fields) = map.next_entry()?.ok_or_else(|| de::Error::missing_field("kind"))?;
-        Ok(Tagged(kind, fields))
+impl<T: Default> Tagged<T> {
+    /// Returns the kind, and its fields or their defaults.
+    fn split(self, architecture: Architecture) -> Result<(Kind, T)> {
+        let (name, fields) = match self {
+            Self::Bare(name) => (name, T::default()),
+            Self::WithFields(map) => map.into_iter().next().context("an object has no kind")?,
+        };
+        let kind = Kind::from_name(&name, architecture);
+        Ok((kind.with_context(|| format!("{name} is an unknown kind of object"))?, fields))
     }
 }

@@ -18,7 +18,7 @@ pub const MACHINE: Machine = Machine {
     spare_ram: 0x4000_0000,
     loader: 0x7000_0000,
     identity: 0x5f00_0000,
-    dma: 0x8000_0000,
+    dma: 0xbe00_0000,
     uart: 0x0900_0000,
     watchdog: 0x3e00_0000,
     virtio: [0x0a00_0000, 0x0a00_1000, 0x0a00_2000],

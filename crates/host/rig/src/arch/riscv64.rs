@@ -16,7 +16,7 @@ pub const MACHINE: Machine = Machine {
     spare_ram: 0x8800_0000,
     loader: 0x9000_0000,
     identity: 0xaf00_0000,
-    dma: 0xc000_0000,
+    dma: 0xfe00_0000,
     uart: 0x1000_0000,
     watchdog: 0x7e00_0000,
     virtio: [0x1000_1000, 0x1000_7000, 0x1000_8000],
