@@ -157,10 +157,11 @@ impl Edit<'_, '_> {
         ensure!(!devices.is_empty(), "no device meets those conditions");
         self.check_served(item.pd())?;
         for device in &devices {
-            let is_rival =
+            let shares_quota =
                 |stored: &&StoredSecret| stored.item.pd() == item.pd() && stored.item != *item;
             ensure!(
-                self.store.secrets_of(device)?.iter().filter(is_rival).count() < SECRETS_PER_DOMAIN,
+                self.store.secrets_of(device)?.iter().filter(shares_quota).count()
+                    < SECRETS_PER_DOMAIN,
                 "nothing was changed: {} has {SECRETS_PER_DOMAIN} secrets for {}, which is all that a vault holds",
                 device.id,
                 item.pd()

@@ -114,7 +114,7 @@ impl<'a> Scripts<'a> {
             boot_chosen.clone(),
             // Try twice, because one bad read must not bring back an older release.
             boot_chosen,
-            "echo The kept slot is damaged. Trying the other".into(),
+            "echo The active slot is damaged. Trying the other".into(),
             format!("mw.l {fit:#x} {FALLBACK_MARK:#x} {:#x}", SECTOR / size_of::<u32>()),
             format!("{bus} write {fit:#x} {FALLBACK_NOTE:#x} 1"),
             start_watchdog,
