@@ -1,7 +1,6 @@
 //! Acting through the API, and the pages' own links and errors.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hydra_tests::http;
 
 use crate::rig::*;
 

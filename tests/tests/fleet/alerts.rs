@@ -1,14 +1,12 @@
 //! The webhook, and what survives a crash or a full disk.
 
-use crate::hook::Hook;
 use crate::rig::*;
 
 #[test]
 fn each_change_of_verdict_is_posted_with_the_release_the_symbols_and_the_last_trusted_time() {
     let rig = Rig::new(1);
     let hook = Hook::start(&rig);
-    let watcher = rig.watch(&hook.arguments(&[]));
-    rig.wait(A, "matches");
+    let watcher = rig.watch_until_trusted(&hook.arguments(&[]));
     rig.write(0, GAIN);
     let alert = hook.wait(A, "changed_memory");
     assert_eq!(alert["previous_verdict"], "trusted");
@@ -33,9 +31,8 @@ fn each_change_of_verdict_is_posted_with_the_release_the_symbols_and_the_last_tr
 fn a_short_outage_is_not_posted_and_a_long_one_is_posted_once() {
     let rig = Rig::new(1);
     let hook = Hook::start(&rig);
-    let watcher =
-        rig.watch(&hook.arguments(&[&SHORT_TIMEOUT[..], &["--debounce", "100000"]].concat()));
-    rig.wait(A, "matches");
+    let debounced = |count| hook.arguments(&[SHORT_TIMEOUT, ["--debounce", count]].concat());
+    let watcher = rig.watch_until_trusted(&debounced("100000"));
     rig.sim.device(0).switch_off();
     rig.wait(A, "no_answer");
     rig.sim.device(0).reboot();
@@ -43,7 +40,7 @@ fn a_short_outage_is_not_posted_and_a_long_one_is_posted_once() {
     drop(watcher);
 
     rig.sim.device(0).switch_off();
-    let watcher = rig.watch(&hook.arguments(&[&SHORT_TIMEOUT[..], &["--debounce", "3"]].concat()));
+    let watcher = rig.watch(&debounced("3"));
     hook.wait(A, "no_answer");
     assert!(watcher.metric("hydra_attestations_total").unwrap() >= 3.0);
     more_attempts(&watcher, 2);
@@ -116,8 +113,7 @@ fn a_full_disk_under_sqlite_is_reported_trusts_nobody_and_loses_nothing() {
 
     let rig = Rig::new(2);
     let hook = Hook::start(&rig);
-    let watcher = rig.watch(&hook.arguments(&[]));
-    rig.wait(B, "matches");
+    let watcher = rig.watch_until_trusted(&hook.arguments(&[]));
     rig.infect_and_wait(0);
     let pid = Some(Pid::from_child(&watcher.child));
     let limit_file_size =
@@ -165,8 +161,7 @@ fn a_finding_goes_before_the_alerts_of_an_outage_of_a_thousand() {
     let hook = Hook::start(&rig);
     hook.answer(|_| Some(503));
     (1..1001).for_each(|device| rig.sim.device(device).switch_off());
-    let watcher =
-        rig.watch(&hook.arguments(&["--period", "1s", "--timeout", "2s", "--debounce", "1"]));
+    let watcher = rig.watch(&hook.arguments(&words("--period 1s --timeout 2s --debounce 1")));
     poll(|| Ok(watcher.metric("hydra_alerts_waiting")? >= 1000.0)).unwrap();
     rig.write(0, GAIN);
     wait_until(|| hook.offered().iter().filter(|alert| alert["kind"] == "finding").count() > 1);

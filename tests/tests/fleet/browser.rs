@@ -4,10 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use anyhow::Result;
-use hydra_files::Reference;
-use hydra_sim::example_release;
 use hydra_tests::browser::{Browser, ENTER, ESCAPE};
-use rustix::process::Signal;
 
 use crate::rig::*;
 
@@ -41,7 +38,7 @@ fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()>
     rig.run(&["reference", "assign", MARKUP, "--group", MARKUP])?;
     rig.write(1, GAIN);
     let watcher = rig.watch(&["--period", "30m"]);
-    rig.until(&["status"], |fleet| fleet["counts"]["stale"] == 0)?;
+    rig.wait_for_count("stale", 0);
     rig.run(&["ack", B, "--note", MARKUP])?;
     rig.recheck(B);
 
@@ -68,9 +65,7 @@ fn finds_the_changed_symbol_and_names_stay_text(browser: &Browser) -> Result<()>
     browser.shows(NAMES, &[B])?;
     browser.click("#search")?;
     browser.press(&format!("{MARKUP}{ENTER}"))?;
-    browser.until(
-        "location.search.includes('search=%3C') && location.search.includes('stragglers')",
-    )?;
+    browser.until("['search=%3C', 'stragglers'].every(part => location.search.includes(part))")?;
     let search_and_images = "[$$('#search')[0].value, document.images.length]";
     assert_eq!(browser.evaluate(search_and_images)?, json!([MARKUP, 0]));
 

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use hydra_tests::{short_or_long, words};
-use rustix::process::Signal;
+use hydra_tests::short_or_long;
 
-use crate::hook::Hook;
 use crate::rig::*;
 
 /// The first half of the devices is never infected.

@@ -2,9 +2,6 @@
 
 use std::process::Command;
 
-use hydra_sim::Behaviour;
-
-use crate::hook::Hook;
 use crate::rig::*;
 
 /// Returns the environment in which a program's calendar is off by what the file `offset` says.
@@ -27,8 +24,7 @@ pub fn watch_with_offset(rig: &Rig, offset: &str, options: &[&str]) -> Watcher {
 #[ignore = "needs libfaketime"]
 fn a_watcher_that_faketime_starts_a_year_ahead_deletes_nothing() {
     let rig = Rig::new(2);
-    let watcher = rig.watch_until_trusted(&[]);
-    drop(watcher);
+    drop(rig.watch_until_trusted(&[]));
     rig.ok(&format!("device revoke {A}"));
     // Make one event very old. Its disappearance shows that the watcher has trimmed the history.
     rig.sql("UPDATE events SET watched_ms = -8000000000 WHERE kind = 'enrolled' AND device = 2");
@@ -47,8 +43,7 @@ fn a_watcher_that_faketime_starts_a_year_ahead_deletes_nothing() {
 #[ignore = "needs libfaketime"]
 fn after_faketime_steps_the_clock_by_two_hours_automatic_actions_and_new_commands_work() {
     let rig = Rig::with_cards(1);
-    let options =
-        ["--on-finding", "heal", "--on-finding-rest", "1ms", "--on-finding-spacing", "1ms"];
+    let options = words("--on-finding heal --on-finding-rest 1ms --on-finding-spacing 1ms");
     let _watcher = watch_with_offset(&rig, "+0", &options);
     rig.wait(A, "matches");
     for (number, offset) in ["+2h", "+0", "-2h"].into_iter().enumerate() {
@@ -63,7 +58,6 @@ fn after_faketime_steps_the_clock_by_two_hours_automatic_actions_and_new_command
 #[ignore = "needs libfaketime"]
 fn faketime_neither_ends_a_waves_wait_nor_hides_a_compromised_canary() {
     let rig = Rig::with_cards(2);
-    rig.publish(1, Behaviour::Good);
     let watcher = watch_with_offset(&rig, "+0", &[]);
     rig.wait_for_count("trusted", 2);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 5m");

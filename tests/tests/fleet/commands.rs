@@ -1,5 +1,6 @@
 //! Commands on many devices, the history, and what operators type.
 
+use crate::key_file::said;
 use crate::rig::*;
 
 #[test]
@@ -15,10 +16,8 @@ fn a_thousand_findings_are_acknowledged_by_one_command_or_not_at_all() {
     rig.refuses("ack --note all", "name devices");
     rig.refuses("ack --group spares --note x", "no device has been in a group named");
     rig.refuses(&format!("ack {B} nobody --note x"), "no device has the id \"nobody\"");
-    rig.refuses(
-        &format!("ack {B} {A} --note x"),
-        "nothing was changed: sim-00000 has no open finding",
-    );
+    let cause = format!("nothing was changed: {A} has no open finding");
+    rig.refuses(&format!("ack {B} {A} --note x"), &cause);
     let said = rig.ok("ack --group spare --verdict inconclusive --dry-run");
     assert_eq!(said, format!("{B}\n{C}\nThat would acknowledge 2 devices. Nothing was changed.\n"));
     assert_eq!(open(), 1001);
@@ -46,16 +45,12 @@ fn a_thousand_findings_are_acknowledged_by_one_command_or_not_at_all() {
 #[test]
 fn a_move_to_a_group_without_a_release_warns() {
     let rig = Rig::new(3);
-    let warning = |line: &str| {
-        let output = rig.command_line(line).output().unwrap();
-        assert!(output.status.success());
-        String::from_utf8(output.stderr).unwrap()
-    };
-    let said = warning("device set --group default --to-group new --dry-run");
-    assert_contains(&said, "3 devices will be inconclusive");
+    let warning = |line: &str| said(&rig, line).1;
+    let message = warning("device set --group default --to-group new --dry-run");
+    assert_contains(&message, "3 devices will be inconclusive");
     rig.refuses("reference assign v0 --group new", "no device has been in a group");
-    let said = warning(&format!("device set {A} --group new"));
-    assert_contains(&said, "1 device will be inconclusive");
+    let message = warning(&format!("device set {A} --group new"));
+    assert_contains(&message, "1 device will be inconclusive");
     assert_eq!(warning("device set --group new --to-group default"), "");
     rig.refuses("device set --group default", "say what to change");
     rig.refuses(&format!("device set {A} {B} --address 127.0.0.1:9"), "cannot have one address");

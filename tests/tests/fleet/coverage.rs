@@ -2,14 +2,14 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hydra_files::{Coverage, Unmeasured};
-use hydra_sim::{example_release, example_vault};
+use hydra_sim::example_vault;
 
 use crate::rig::*;
 
 const WARNING: &str = "it can run code that is not measured, in plugin of workload";
 
 /// Returns what the fleet's attestation result says of a device.
-pub fn appraisal(fleet: &hydra_tests::Fleet, device: &str) -> Value {
+pub fn appraisal(fleet: &Fleet, device: &str) -> Value {
     let token = fleet.run(&["token", device]).unwrap();
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
     serde_json::from_slice::<Value>(&claims).unwrap()["submods"][device].take()

@@ -45,10 +45,7 @@ fn with_stray_keys(devices: usize) -> Rig {
 fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
     let rig = with_stray_keys(5);
     let public = rig.ok("token --public-keys");
-    let signing: Vec<u8> = rig
-        .sqlite("fleet.db")
-        .query_row("SELECT signing_key FROM fleet", [], |row| row.get(0))
-        .unwrap();
+    let signing: Vec<u8> = rig.select("fleet.db", "SELECT signing_key FROM fleet");
     rig.ok("backup clear.db");
     rig.refuses("status --key-file one", "are not encrypted; run `keys encrypt`");
     assert!(rig.ok("keys encrypt --key-file one").contains("5 devices"));
@@ -71,10 +68,8 @@ fn an_sqlite_fleet_is_encrypted_and_rotated_and_keeps_no_clear_key() {
     // A backup in the clear, or under an old key, comes back under the first key of the file.
     rig.refuses("restore one.db --key-file two", "one.db: two: it lacks the key");
     let [one, two] = ["one", "two"].map(|name| fs::read_to_string(rig.path(name)).unwrap());
-    rig.save(
-        "both",
-        format!("\u{feff}# The newest first\r\n{two}\r\n {} ", &one[13..].to_uppercase()),
-    );
+    let bare_one = one[13..].to_uppercase();
+    rig.save("both", format!("\u{feff}# The newest first\r\n{two}\r\n {bare_one} "));
     for backup in ["one.db", "clear.db"] {
         rig.ok(&format!("restore {backup} --key-file both"));
         assert_eq!(rig.keys_in(&files(&rig)), 0);

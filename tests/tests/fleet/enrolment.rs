@@ -2,9 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use hydra_files::Reference;
 use hydra_protocol::DeviceKey;
-use hydra_sim::{Release, example_release};
 use hydra_tests::per_device;
 
 use crate::rig::*;
@@ -66,29 +64,17 @@ fn keys_in_an_sqlite_file_are_for_their_owner_and_in_no_output() {
     };
     assert_eq!(mode(""), 0o600);
     std::fs::set_permissions(rig.path("fleet.db"), PermissionsExt::from_mode(0o644)).unwrap();
-    let watcher = rig.watch(&["--log", "trace"]);
-    rig.wait(A, "matches");
+    let watcher = rig.watch_until_trusted(&["--log", "trace"]);
     rig.ok("backup fleet.db.copy");
     assert_eq!(["", "-wal", "-shm", ".copy"].map(mode), [0o600; 4]);
 
-    let commands = [
-        "status",
-        "history",
-        "device list",
-        "device show sim-00000",
-        "reference list",
-        "reference show v0",
-    ];
+    let show = format!("device show {A}");
+    let commands =
+        ["status", "history", "device list", &show, "reference list", "reference show v0"];
     let printed =
         commands.iter().flat_map(|line| [rig.ok(line), rig.ok(&format!("{line} --json"))]);
-    let paths = [
-        "/",
-        "/devices/sim-00000",
-        "/metrics",
-        "/api/v1/status",
-        "/api/v1/history",
-        "/api/v1/keys",
-    ];
+    let page = format!("/devices/{A}");
+    let paths = ["/", &page, "/metrics", "/api/v1/status", "/api/v1/history", "/api/v1/keys"];
     let served = paths.map(|path| watcher.get(path).unwrap());
     let all: String = printed.chain(served).chain([watcher.log()]).collect();
     let bytes = format!("{:?}", hex::decode(rig.key(0)).unwrap()).replace(' ', "");

@@ -30,16 +30,14 @@ fn postgres_fails_over_from_a_host_that_accepts_and_hangs_and_takes_sslmode_on_a
     // Each host has its own line in the password file, and a wrong password ends the search.
     rig.save("passwords", format!("*:1:*:*:wrong\n*:{port}:*:*:s3\\:c@r/t\n"));
     let mut status = rig.command(&["status", "--db", &url(&[1, port], "passfile=passwords")]);
-    assert!(status.env_remove("PGPASSWORD").output().unwrap().status.success());
+    succeeds(status.env_remove("PGPASSWORD"));
     let mut status = rig.command(&["status", "--db", &url(&[port, 1], "")]);
     let message = refused(status.env("PGPASSWORD", "wrong"), "password authentication failed");
     assert!(!message.contains("port 1:"), "{message}");
 
+    let on_socket = format!("postgres://hydra@/fleet?host={}&port={port}", socket.display());
     for mode in ["require", "verify-full"] {
-        let host = socket.display();
-        rig.ok(&format!(
-            "status --db postgres://hydra@/fleet?host={host}&port={port}&sslmode={mode}"
-        ));
+        rig.ok(&format!("status --db {on_socket}&sslmode={mode}"));
     }
     refused(rig.command(&["status"]).env("PGSSLCRL", "revoked.crl"), "sslcrl");
 }

@@ -4,13 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hydra_files::{Reference, Region};
 use hydra_protocol::{Inspect, Report, Request, Sealed};
-use hydra_sim::{Faults, Release, example_release};
-use rustix::process::Signal;
+use hydra_sim::Faults;
 
 use crate::clocks::{fake_clock, watch_with_offset};
-use crate::hook::Hook;
 use crate::rig::*;
 
 /// Returns the roll-out's release, the number of devices that run it, and the number that should.
@@ -83,8 +80,7 @@ fn a_retired_unassigned_or_unknown_release_never_passes_and_is_explained_as_that
 #[test]
 fn an_outage_is_unreachable_and_the_reboot_shows_in_the_history() {
     let rig = Rig::new(1);
-    let _watcher = rig.watch(&SHORT_TIMEOUT);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&SHORT_TIMEOUT);
     rig.sim.device(0).switch_off();
     let status = rig.wait(A, "no_answer");
     assert!(status["verdict"] == "unreachable" && status["last_trusted"].is_string());
@@ -115,9 +111,7 @@ fn reboots_and_updates_at_any_point_of_a_bad_link_are_never_compromised() {
 fn a_dead_or_just_restarted_watcher_shows_nobody_as_trusted() {
     let rig = Rig::new(1);
     assert_eq!(rig.show(A)["cause"], "not_yet_attested");
-    let watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
-    drop(watcher);
+    drop(rig.watch_until_trusted(&[]));
     let fleet = rig.query("status");
     assert_eq!(fleet["watching"], false);
     assert_eq!(fleet["devices"][0]["verdict"], "stale");
@@ -133,8 +127,7 @@ fn a_dead_or_just_restarted_watcher_shows_nobody_as_trusted() {
 #[test]
 fn the_verdicts_of_a_watcher_that_hangs_expire() {
     let rig = Rig::new(1);
-    let watcher = rig.watch(&["--expiry", "1s"]);
-    rig.wait(A, "matches");
+    let watcher = rig.watch_until_trusted(&["--expiry", "1s"]);
     watcher.signal(Signal::STOP).unwrap();
     assert_eq!(rig.wait(A, "expired")["reason"], "its last verdict has expired");
     watcher.signal(Signal::CONT).unwrap();
@@ -188,9 +181,8 @@ fn a_restored_write_is_found_once_even_if_made_while_nobody_watched() {
 
 #[test]
 fn a_search_that_is_cut_short_blames_no_expected_write_and_hides_no_other() {
-    let expecting =
-        |region: &Region| Region { writes_expected: region.name == "tables", ..region.clone() };
-    let regions = example_release(32, 0).regions().iter().map(expecting).collect();
+    let mut regions = example_release(32, 0).regions().to_vec();
+    regions.iter_mut().for_each(|region| region.writes_expected = region.name == "tables");
     let rig = Rig::running(1, Reference::new(Default::default(), regions));
     let open = Arc::new(AtomicBool::new(false));
     let is_open = open.clone();
@@ -213,8 +205,7 @@ fn a_search_that_is_cut_short_blames_no_expected_write_and_hides_no_other() {
 #[test]
 fn only_a_full_pass_sees_a_flipped_bit_and_both_the_schedule_and_recheck_make_one() {
     let rig = Rig::new(2);
-    let watcher = rig.watch(&[]);
-    rig.query_until("status", |fleet| fleet["counts"]["trusted"] == 2);
+    let watcher = rig.watch_until_trusted(&[]);
     (0..2).for_each(|device| rig.flip(device, CODE));
     more_attempts(&watcher, 8);
     assert_eq!(rig.show(A)["verdict"], "trusted");
@@ -250,14 +241,13 @@ fn a_jump_of_the_hosts_clock_by_faketime_changes_no_verdict() {
     let faked = fake_clock(&rig);
     rig.sim.device(1).switch_off();
     let watcher = watch_with_offset(&rig, "+0", &hook.arguments(&[]));
-    let today =
-        rig.wait(A, "matches")["last_attempt"].as_str().unwrap()[..4].parse::<i32>().unwrap();
+    let year = |json: &Value| json["last_attempt"].as_str().unwrap()[..4].parse::<i32>().unwrap();
+    let this_year = year(&rig.wait(A, "matches"));
 
     for (jump, years) in [("+20y", 19..=21), ("-20y", -21..=-19)] {
         rig.save("offset", jump);
-        let year = |time: &Value| time.as_str().unwrap()[..4].parse::<i32>().unwrap() - today;
-        rig.until(&["device", "show", A], |status| years.contains(&year(&status["last_attempt"])))
-            .unwrap();
+        let has_jumped = |status: &Value| years.contains(&(year(status) - this_year));
+        rig.until(&["device", "show", A], has_jumped).unwrap();
         more_attempts(&watcher, 3);
         // One reader's clock has jumped too, and the other's has not.
         for environment in [&faked[..], &[]] {
@@ -310,8 +300,7 @@ fn a_recheck_whose_pass_outlasts_the_timeout_still_ends_in_a_verdict() {
         held += u32::from(is_slow);
         !is_slow || (shared.load(Relaxed) && held > 5)
     });
-    let _watcher = rig.watch(&SHORT_TIMEOUT);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&SHORT_TIMEOUT);
     // The sixth try comes after two timeouts.
     assert_eq!(rig.recheck(A)["verdict"], "trusted");
 

@@ -129,14 +129,13 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     }
     let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
     reader.read_exact(&mut body).ok()?;
+    let body = String::from_utf8(body).unwrap();
 
-    state.lock().unwrap().posts.push((headers.clone(), String::from_utf8(body.clone()).unwrap()));
-    let signed =
-        [format!("{}.{}.", headers["webhook-id"], headers["webhook-timestamp"]).as_bytes(), &body]
-            .concat();
+    state.lock().unwrap().posts.push((headers.clone(), body.clone()));
+    let signed = format!("{}.{}.{body}", headers["webhook-id"], headers["webhook-timestamp"]);
     let signature = BASE64_STANDARD.encode(hmac_sha256::HMAC::mac(signed, KEY));
     (headers["webhook-signature"] == format!("v1,{signature}")).then_some(())?;
-    let alert: Value = serde_json::from_slice(&body).unwrap();
+    let alert: Value = serde_json::from_str(&body).unwrap();
     assert_eq!(alert["id"], headers["webhook-id"]);
 
     let mut state = state.lock().unwrap();

@@ -1,9 +1,5 @@
 //! Reboots, crashes and failed trials: their alerts, and their share of the history.
 
-use hydra_sim::Behaviour;
-use hydra_tests::publisher::Published;
-
-use crate::hook::Hook;
 use crate::rig::*;
 
 fn accepted(hook: &Hook, kind: &str) -> Vec<Value> {
@@ -34,8 +30,7 @@ fn a_power_cut_at_a_site_is_one_alert_and_a_requested_reboot_is_none() {
 fn a_crash_in_a_trial_is_named_in_the_history_the_roll_out_and_an_alert() {
     let rig = Rig::with_cards(1);
     let hook = Hook::start(&rig);
-    let _watcher = rig.watch(&hook.arguments(&[]));
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&hook.arguments(&[]));
     rig.publish(1, Behaviour::Crashes);
     rig.ok("rollout start --group default --release v1 --soak 0 --wait 0");
     let rollout = rig.rollout_until(|rollout| rollout["state"] == "halted");
@@ -57,8 +52,7 @@ fn a_crash_outside_a_trial_is_an_alert_that_names_it() {
     let crashing = Published::new(reference.with_coverage(coverage), &[], Behaviour::Crashes, 0);
     let rig = Rig::of(1, vec![crashing.reference.clone().into()]).enrolled();
     let hook = Hook::start(&rig);
-    let _watcher = rig.watch(&hook.arguments(&[]));
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&hook.arguments(&[]));
     rig.sim.device(0).insert(crashing.card());
     let alert = accepted(&hook, "crash").remove(0);
     assert_eq!(alert["type"], "domain.crashed");

@@ -1,10 +1,9 @@
 //! Jobs and roll-outs that lose their watcher or their link half way.
 
 use hydra_recovery::commands::Opcode;
-use hydra_sim::Behaviour;
-use hydra_tests::publisher::Published;
 
 use crate::rig::*;
+use crate::rollouts::START;
 
 fn was_written(rig: &Rig, device: usize) -> bool {
     rig.sim.device(device).card().unwrap().writes > 0
@@ -13,7 +12,6 @@ fn was_written(rig: &Rig, device: usize) -> bool {
 #[test]
 fn a_job_whose_watcher_dies_after_sending_the_command_has_its_effect_once() {
     let rig = Rig::with_cards(1);
-    rig.publish(1, Behaviour::Good);
     let link = rig.cuttable_link();
     let watch = || rig.watch(&["--lease", "2s"]);
     let mut watcher = watch();
@@ -41,8 +39,7 @@ fn a_job_whose_watcher_dies_after_sending_the_command_has_its_effect_once() {
 #[test]
 fn a_command_records_the_infection_that_it_destroys() {
     let rig = Rig::with_cards(1);
-    let _watcher = rig.watch(&["--period", "30m"]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&["--period", "30m"]);
     rig.write(0, GAIN);
     assert_eq!(rig.outcome(&format!("reset {A}")).1[0]["result"], "done");
     assert_eq!(rig.recheck(A)["findings"][0]["pages"][0]["start"], GAIN);
@@ -52,9 +49,8 @@ fn a_command_records_the_infection_that_it_destroys() {
 /// Returns a fleet whose canary has been updated, and whose watcher was killed during the wait.
 fn stopped_during_the_wait() -> Rig {
     let rig = Rig::with_cards(2);
-    rig.publish(1, Behaviour::Good);
     let _watcher = rig.watch_until_trusted(&[]);
-    rig.ok("rollout start --group default --release v1 --soak 0 --wait 1h");
+    rig.ok(&format!("{START} --release v1 --wait 1h"));
     rig.rollout_until(|rollout| rollout["updated"] == 1);
     rig.recheck(A);
     rig
@@ -98,13 +94,10 @@ fn a_healthy_canary_passes_under_the_next_watcher_and_a_revoked_one_passes_nothi
 #[test]
 fn a_roll_out_goes_on_by_itself_after_its_link_was_down_in_mid_transfer() {
     let rig = Rig::with_cards(2);
-    rig.publish(1, Behaviour::Good);
     let link = rig.cuttable_link();
     let _watcher = rig.watch_until_trusted(&["--timeout", "1s"]);
     link.cut_after(Opcode::Survey);
-    rig.ok(
-        "rollout start --group default --release v1 --soak 0 --wait 0 --timeout 1s --boot-time 3s",
-    );
+    rig.ok(&format!("{START} --release v1 --wait 0 --timeout 1s --boot-time 3s"));
     // The link stays down until every timeout of the update itself has run out.
     rig.rollout_until(|rollout| rollout["reason"].as_str().unwrap().ends_with("to answer again"));
     assert!(!was_written(&rig, 1), "another device took the canary's place");

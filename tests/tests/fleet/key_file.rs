@@ -3,13 +3,11 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use hydra_tests::Fleet;
-
 use crate::encryption::{as_an_earlier_release_left_it, files};
 use crate::rig::*;
 
 /// Returns the standard output and the standard error of a command that must succeed.
-fn said(fleet: &Fleet, line: &str) -> (String, String) {
+pub fn said(fleet: &Fleet, line: &str) -> (String, String) {
     let output = fleet.command_line(line).output().unwrap();
     assert!(output.status.success(), "{line}: {output:?}");
     (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
@@ -72,7 +70,7 @@ fn an_sqlite_backup_to_another_disk_is_written_but_fails_until_the_key_file_has_
     let back_up = |name| rig.command(&["backup", disk.path().join(name).to_str().unwrap()]);
     refused(&mut back_up("monday.db"), "has no copy");
     rig.ok("keys copy saved.key");
-    assert!(back_up("tuesday.db").output().unwrap().status.success());
+    succeeds(&mut back_up("tuesday.db"));
     rig.ok(&format!("restore {}/monday.db", disk.path().display()));
 }
 
@@ -139,9 +137,7 @@ fn an_sqlite_fleet_of_an_earlier_release_becomes_encrypted_whole_when_it_is_open
     let _watcher = rig.watch_until_trusted(&[]);
 
     rig.sqlite("v1.db").execute_batch(include_str!("version-1.sql")).unwrap();
-    let stored_key = || -> Vec<u8> {
-        rig.sqlite("v1.db").query_row("SELECT key FROM devices", [], |row| row.get(0)).unwrap()
-    };
+    let stored_key = || rig.select::<Vec<u8>>("v1.db", "SELECT key FROM devices");
     let clear = stored_key();
     assert_eq!(rig.query("status --db v1.db")["key_storage"], "key_file_not_copied");
     assert!(!fs::read(rig.path("v1.db")).unwrap().windows(32).any(|window| window == clear));

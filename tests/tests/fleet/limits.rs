@@ -1,10 +1,9 @@
 //! Large requests and large files: the memory that they take, and the limits that messages name.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 
-use hydra_files::{Reference, Region};
-use hydra_tests::{http, short_or_long};
+use hydra_files::Region;
+use hydra_tests::short_or_long;
 
 use crate::rig::*;
 
@@ -71,12 +70,10 @@ fn a_reference_of_100_mib_is_enrolled_under_a_cap_of_512_and_a_lower_cap_is_name
         bytes,
         ..Region::default()
     };
-    Reference::new(BTreeMap::new(), vec![region]).save(&rig.path("large.bin")).unwrap();
+    Reference::new(Default::default(), vec![region]).save(&rig.path("large.bin")).unwrap();
     rig.save("large.key", "5e".repeat(32));
-    rig.save(
-        "device.toml",
-        "version = 1\nid = \"large\"\nplatform = \"sel4\"\nkey = \"large.key\"\nreference = \"large.bin\"\n",
-    );
+    let head = "version = 1\nid = 'large'\nplatform = 'sel4'";
+    rig.save("device.toml", format!("{head}\nkey = 'large.key'\nreference = 'large.bin'\n"));
     let capped = |mib: u64, line: &str| {
         with_ulimit(&rig, &format!("-v {}", mib << 10), &rig.command_line(line))
     };

@@ -25,8 +25,7 @@ fn a_device_without_an_address_is_followed_from_check_in_to_check_in() {
     }
     assert_eq!(rig.events(A).iter().filter(|event| *event == "address").count(), 2);
     drop(watcher);
-    let _watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&[]);
 }
 
 #[test]

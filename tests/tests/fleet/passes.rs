@@ -2,9 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use hydra_files::Reference;
 use hydra_protocol::{Algorithm, Report, Sealed};
-use hydra_sim::example_release;
 use hydra_tests::Relay;
 
 use crate::rig::*;
@@ -43,8 +41,7 @@ fn a_full_pass_uses_the_quickest_mac_that_the_release_offers_unless_told_otherwi
     ] {
         let rig = Rig::running(1, reference);
         let (_relay, macs) = spy(&rig, |_| ());
-        let watcher = rig.watch(options);
-        rig.wait(A, "matches");
+        let watcher = rig.watch_until_trusted(options);
         // For a first verdict the device rebuilds its hash trees, which always takes HMAC-SHA-256.
         assert_eq!(std::mem::take(&mut *macs.lock().unwrap())[0], rehash);
         let before = rig.show(A)["last_full_pass"].clone();
@@ -76,8 +73,7 @@ fn a_change_that_only_the_quick_pass_saw_is_a_finding() {
             same.upgrade().unwrap().flip(0, CODE);
         }
     });
-    let _watcher = rig.watch(&["--period", "30m"]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&["--period", "30m"]);
     rig.flip(0, CODE);
     let status = rig.recheck(A);
     assert_eq!(status["verdict"], "compromised");

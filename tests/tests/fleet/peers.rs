@@ -3,7 +3,6 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 use crate::actions::post;
-use crate::hook::Hook;
 use crate::rig::*;
 
 fn python(script: &str, argument: Value) -> String {
@@ -31,17 +30,15 @@ print(standardwebhooks.Webhook(secret.encode() if is_raw else secret).verify(bod
         let hook = Hook::start(&rig);
         rig.save("secret", secret);
         if secret == not_base64 {
-            refused(
-                &mut rig.watching(&hook.arguments(&[])),
-                "Standard Webhooks libraries cannot read it",
-            );
+            let mut watch = rig.watching(&hook.arguments(&[]));
+            refused(&mut watch, "Standard Webhooks libraries cannot read it");
             // A fleet whose alerts release 0.1.0 posted is no exception.
             rig.sql("UPDATE fleet SET alerting = 1");
-            refused(&mut rig.watching(&hook.arguments(&[])), "openssl rand -hex 32");
+            refused(&mut watch, "openssl rand -hex 32");
             continue;
         }
         let _watcher = rig.watch(&hook.arguments(&[]));
-        poll(|| Ok(!hook.posts().is_empty())).unwrap();
+        wait_until(|| !hook.posts().is_empty());
         let (headers, body) = hook.posts().remove(0);
         let verifies = |is_raw: bool, body: &str| {
             python(script, json!([secret, is_raw, headers, body])) == "revoked\n"
@@ -120,7 +117,7 @@ print(len(answers))";
         let answer = if method == "post" {
             post(&watcher, &route, json!({"group": "default", "note": "x", "dry_run": true}), &[]).1
         } else {
-            let request = hydra_tests::http().get(format!("{}/api/v1/{route}", watcher.page));
+            let request = http().get(format!("{}/api/v1/{route}", watcher.page));
             let mut response =
                 request.header("authorization", format!("Bearer {ADA}")).call().unwrap();
             assert_eq!(response.status(), 200, "{route}");

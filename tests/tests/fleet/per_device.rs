@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hydra_files::Reference;
 use hydra_protocol::{Report, Sealed, Service};
-use hydra_sim::{Behaviour, Release, example_offers, example_release};
+use hydra_sim::example_offers;
 use hydra_tests::per_device;
-use hydra_tests::publisher::Published;
 
 use crate::rig::*;
 
@@ -122,8 +120,7 @@ fn a_trial_gets_the_watchers_load_time_and_attest_then_says_how_to_update_the_de
         counted.fetch_add(report.is_some_and(|report| report.bytes >= 35 * 4096).into(), SeqCst);
         true
     });
-    let _watcher = rig.watch(&["--load-time", "5m", "--period", "30m"]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&["--load-time", "5m", "--period", "30m"]);
     std::thread::scope(|scope| {
         let update = scope.spawn(|| rig.outcome(&format!("update {A} --release v1 --soak 0")));
         let new = published[1].reference.release();

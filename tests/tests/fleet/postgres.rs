@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use hydra_tests::{Fleet, Postgres, words};
+use hydra_tests::Postgres;
 
 use crate::rig::*;
 
@@ -51,12 +51,8 @@ fn postgres_takes_its_password_in_the_usual_ways_and_no_output_has_it() {
     refused(status(&[]).env_remove("HYDRA_KEY_FILE"), "PostgreSQL needs --key-file");
     let watcher = Watcher::start(rig.watching(&[]).env("HYDRA_DB", &with_password)).unwrap();
     rig.infect_and_wait(0);
-    let help = rig.command(&["--help"]).env("HYDRA_DB", &with_password).output().unwrap().stdout;
-    let shown = [
-        watcher.get(&format!("/devices/{A}")).unwrap(),
-        watcher.log(),
-        String::from_utf8(help).unwrap(),
-    ];
+    let help = succeeds(rig.command(&["--help"]).env("HYDRA_DB", &with_password));
+    let shown = [watcher.get(&format!("/devices/{A}")).unwrap(), watcher.log(), help];
     assert!(shown[0].contains(&url) && !shown.concat().contains("s3%3A"));
 
     rig.sql("UPDATE schema SET version = 99");
@@ -121,8 +117,7 @@ fn shown(fleet: &Fleet, options: &[&str]) -> Vec<Value> {
         "reference list",
         "reference show v0",
     ];
-    let run =
-        |line: &str| fleet.json(&[&Vec::from_iter(line.split(' ')), options].concat()).unwrap();
+    let run = |line: &str| fleet.json(&[&words(line), options].concat()).unwrap();
     let mut all = Vec::from(commands.map(run));
     all[0]["time"].take();
     all[0]["key_storage"].take();
@@ -169,10 +164,10 @@ fn a_fleet_moves_to_postgres_and_back_whole_and_no_key_arrives_in_the_clear() {
     refused(&mut there.command(&["status"]), "there is no fleet");
     server.sql("DROP EVENT TRIGGER meddle").unwrap();
 
-    assert!(migrate("fleet.db", &url).output().unwrap().status.success());
+    succeeds(&mut migrate("fleet.db", &url));
     refused(&mut migrate("fleet.db", &url), "something is there already");
     refused(&mut migrate(&url, "fleet.db"), "something is there already");
-    assert!(migrate(&url, "back.db").output().unwrap().status.success());
+    succeeds(&mut migrate(&url, "back.db"));
     there.run(&["backup", "backup.db"]).unwrap();
     for (fleet, options) in [
         (&*rig, &[][..]),

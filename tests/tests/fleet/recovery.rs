@@ -5,9 +5,8 @@ use std::process::Stdio;
 
 use hydra_files::Offers;
 use hydra_protocol::Service;
-use hydra_sim::{Behaviour, example_offers, example_release};
+use hydra_sim::example_offers;
 
-use crate::hook::Hook;
 use crate::rig::*;
 
 /// Returns the text of a device's `command` events, oldest first.
@@ -21,9 +20,7 @@ fn commands(rig: &Rig, device: &str) -> Vec<String> {
 fn each_command_shows_its_effect_and_is_in_the_history() {
     let rig = Rig::with_cards(2);
     rig.refuses(&format!("reset {A}"), "--device");
-    let _watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
-    rig.publish(1, Behaviour::Good);
+    let _watcher = rig.watch_until_trusted(&[]);
     for line in ["heal --pd workload", "erase --yes", "reset", "update --release v1 --soak 0"] {
         rig.assert_results(&format!("{line} {A}"), 0, &["done"]);
     }
@@ -99,8 +96,7 @@ fn the_worst_result_gives_the_exit_code() {
 #[test]
 fn a_device_of_a_release_without_recovery_is_refused() {
     let rig = Rig::new(1);
-    let _watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&[]);
     let (code, results) = rig.outcome(&format!("reset {A}"));
     assert!(code == 4 && results[0]["reason"].as_str().unwrap().contains("does not offer reset"));
 }
@@ -108,8 +104,7 @@ fn a_device_of_a_release_without_recovery_is_refused() {
 #[test]
 fn an_erase_asks_first() {
     let rig = Rig::with_cards(1);
-    let _watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&[]);
     for (typed, code) in [("", 2), ("y\n", 2), (" Erase\r\n", 0)] {
         let mut command = rig.command(&["erase", A]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -154,19 +149,23 @@ fn with_watchdogs() -> Rig {
     Rig::running(2, example_release(32, 0).with_offers(offers))
 }
 
+/// Lets more time pass than one ticket lasts, in two steps. Returns both devices' boot counts.
+fn boots_after_4000_seconds(rig: &Rig) -> [Value; 2] {
+    for _ in 0..2 {
+        (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
+        // Recheck twice: the jump in time may make the first attempt stale, and so give no ticket.
+        [A, A, B, B].into_iter().for_each(|device| drop(rig.recheck(device)));
+    }
+    [A, B].map(|device| rig.recheck(device)["boot_count"].take())
+}
+
 #[test]
 fn the_watcher_gives_tickets_only_to_devices_that_match() {
     let rig = with_watchdogs();
     rig.write(1, GAIN);
     let _watcher = rig.watch(&[]);
     rig.wait(B, "changed_memory");
-    let boots = |device| rig.recheck(device)["boot_count"].clone();
-    for _ in 0..2 {
-        (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
-        // Recheck twice: the jump in time may make the first attempt stale, and so give no ticket.
-        [A, A, B].into_iter().for_each(|device| drop(boots(device)));
-    }
-    assert_eq!([A, B].map(boots), [1, 2]);
+    assert_eq!(boots_after_4000_seconds(&rig), [1, 2]);
 }
 
 #[test]
@@ -176,23 +175,14 @@ fn a_restored_write_stops_the_tickets_until_it_is_acknowledged() {
     let _watcher = rig.watch(&[]);
     rig.wait_for_count("inconclusive", 2);
     rig.ok(&format!("ack {A} --note known"));
-    let boots = |device| rig.recheck(device)["boot_count"].clone();
-    let pass_time = || {
-        (0..2).for_each(|device| rig.sim.device(device).age(2000 * 1_000_000_000));
-        // Recheck twice: the jump in time may make the first attempt stale, and so give no ticket.
-        [A, A, B, B].into_iter().for_each(|device| drop(boots(device)));
-    };
-    (0..2).for_each(|_| pass_time());
-    assert_eq!([A, B].map(boots), [1, 2]);
+    assert_eq!(boots_after_4000_seconds(&rig), [1, 2]);
     // The new boot is clean, so the finding that stays open causes no further reboot.
-    (0..2).for_each(|_| pass_time());
-    assert_eq!([A, B].map(boots), [1, 2]);
+    assert_eq!(boots_after_4000_seconds(&rig), [1, 2]);
 }
 
 #[test]
 fn a_command_opens_a_finding_for_what_it_is_about_to_destroy() {
     let rig = Rig::with_cards(4);
-    rig.publish(1, Behaviour::Good);
     let hook = Hook::start(&rig);
     let _watcher = rig.watch_until_trusted(&hook.arguments(&["--period", "30m"]));
     for (device, line) in

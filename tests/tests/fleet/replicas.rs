@@ -1,9 +1,8 @@
 //! Hardware faults that a device's voters report.
 
 use hydra_protocol::{Command, Remedy, Sealed};
-use hydra_sim::{example_release, example_replicas};
+use hydra_sim::example_replicas;
 
-use crate::hook::Hook;
 use crate::rig::*;
 
 /// An address in `integral`, a variable that nothing measures.
@@ -22,16 +21,11 @@ fn wait_for_faults(rig: &Rig, device: &str, count: impl Into<Value> + Copy) -> V
     rig.until(&["device", "show", device], has_count).unwrap()
 }
 
-fn alerts(rig: &Rig) -> Value {
-    column(&rig.query("alert list"), "kind")
-}
-
 #[test]
 fn a_fault_is_shown_counted_and_posted_once_and_leaves_the_verdict_alone() {
     let rig = replicated(3);
     let hook = Hook::start(&rig);
-    let watcher = rig.watch(&hook.arguments(&[]));
-    rig.wait_for_count("trusted", 3);
+    let watcher = rig.watch_until_trusted(&hook.arguments(&[]));
     diverge(&rig, 0, INTEGRAL, Remedy::Repaired);
     let status = wait_for_faults(&rig, A, 1);
     let fault = &status["hardware_faults"]["domains"][0]["latest"][0];
@@ -47,7 +41,7 @@ fn a_fault_is_shown_counted_and_posted_once_and_leaves_the_verdict_alone() {
     assert_eq!(wait_for_faults(&rig, B, 1)["verdict"], "trusted");
 
     more_attempts(&watcher, 9);
-    assert_eq!(alerts(&rig), json!(["hardware", "hardware"]));
+    assert_eq!(column(&rig.query("alert list"), "kind"), json!(["hardware", "hardware"]));
     assert_eq!(rig.events(A).last().unwrap().as_str(), "hardware");
     let gauges = ["hardware_faults", "stopped_domains"]
         .map(|name| watcher.metric(&format!("hydra_devices_with_{name}")).unwrap());

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use hydra_sim::{Behaviour, example_vault};
-use hydra_tests::publisher::Published;
-use hydra_vault_client::{Error, Request};
+use hydra_sim::example_vault;
+use hydra_vault_client::Error;
 
 use crate::rig::*;
+use crate::secrets::held;
 
 /// Returns a fleet in which, after `old.db` was made, A was revoked, `v1` retired, C moved and B
 /// infected. Then the watcher was killed.
@@ -64,9 +64,7 @@ fn revocations_retirements_and_findings_outlast_an_sqlite_file_that_is_damaged_l
         go_back(&rig);
         assert_eq!(verdicts(&rig), json!(["revoked", "compromised", "trusted"]));
         rig.refuses("reference assign v1 --group default", "is retired");
-        let check =
-            rig.sqlite("fleet.db").query_row("PRAGMA integrity_check", [], |row| row.get(0));
-        assert_eq!(check, Ok("ok".to_owned()));
+        assert_eq!(rig.select::<String>("fleet.db", "PRAGMA integrity_check"), "ok");
     }
 }
 
@@ -98,8 +96,7 @@ fn a_watcher_whose_sqlite_file_is_replaced_says_so_and_stops() {
     for is_moved in [false, true] {
         let rig = Rig::new(1);
         rig.ok("backup old.db");
-        let mut watcher = rig.watch(&["--period", "30m"]);
-        rig.wait(A, "matches");
+        let mut watcher = rig.watch_until_trusted(&["--period", "30m"]);
         let old = rig.path("old.db");
         let database = rig.path("fleet.db");
         if is_moved { fs::rename(old, database) } else { fs::copy(old, database).map(drop) }
@@ -148,10 +145,6 @@ fn with_much_ended() -> Rig {
     rig
 }
 
-fn secret_on(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
-    rig.sim.device(device).ask_vault(0, &Request::secret("token"))
-}
-
 /// Asserts that nothing which was ended after the backup has come back.
 fn assert_nothing_is_revived(rig: &Rig) {
     rig.sim.device(1).reboot();
@@ -166,7 +159,7 @@ fn assert_nothing_is_revived(rig: &Rig) {
     rig.ok(&format!("heal {A}"));
     assert_eq!(rig.recheck(A)["boot_count"], 4, "it was reset again");
     assert_eq!(rig.recheck(B)["target"]["name"], "v0");
-    assert_eq!(secret_on(rig, 1), Err(Error::NotFound));
+    assert_eq!(held(rig, 1), Err(Error::NotFound));
 }
 
 #[test]
@@ -213,13 +206,13 @@ fn without_the_old_sqlite_file_and_its_ledger_all_work_and_all_secrets_wait_for_
     rig.sim.device(1).reboot();
     let watcher = rig.watch(&[]);
     wait_until(|| rig.ok(&format!("history {B}")).contains("not delivered: it may have been"));
-    assert_eq!(secret_on(&rig, 1), Err(Error::NotFound));
+    assert_eq!(held(&rig, 1), Err(Error::NotFound));
     assert_eq!(rig.recheck(A)["boot_count"], 4, "it was reset again");
 
     drop(watcher);
     rig.ok("restore old.db --deliver-secrets");
     let _watcher = rig.watch(&[]);
-    wait_until(|| secret_on(&rig, 1).is_ok());
+    wait_until(|| held(&rig, 1).is_ok());
 }
 
 #[test]

@@ -4,15 +4,19 @@ use std::collections::HashSet;
 use std::ops::Deref;
 use std::process::Command;
 
-use hydra_files::Reference;
+pub use hydra_files::Reference;
 use hydra_manifest::Profile;
-use hydra_sim::{Behaviour, Faults, Link, Release, Server, example_release};
-use hydra_tests::publisher::Published;
-use hydra_tests::{CuttableLink, Fleet, Relay, words};
-pub use hydra_tests::{Watcher, assert_contains, poll, succeeds, wait_until};
+pub use hydra_sim::{Behaviour, Release, example_release};
+use hydra_sim::{Faults, Link, Server};
+pub use hydra_tests::publisher::Published;
+use hydra_tests::{CuttableLink, Relay};
+pub use hydra_tests::{Fleet, Watcher, assert_contains, http, poll, succeeds, wait_until, words};
 use rusqlite::Connection;
+pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
+
+pub use crate::hook::Hook;
 
 pub const A: &str = "sim-00000";
 pub const B: &str = "sim-00001";
@@ -57,8 +61,11 @@ impl Rig {
     }
 
     /// Creates a fleet whose devices boot `v0` from cards, and offer reset, heal, erase and update.
+    /// The folder `v1` has a good release to update to.
     pub fn with_cards(devices: usize) -> Self {
-        Self::booting(devices, &Published::example(0, Behaviour::Good))
+        let rig = Self::booting(devices, &Published::example(0, Behaviour::Good));
+        rig.publish(1, Behaviour::Good);
+        rig
     }
 
     /// Creates a fleet whose devices boot `first` from cards.
@@ -208,9 +215,8 @@ impl Rig {
     #[track_caller]
     pub fn wait_for_count(&self, verdict: &str, count: usize) {
         // A search that matches nothing keeps the list of devices out of the output.
-        self.query_until("status --search nothing-has-this", |fleet| {
-            fleet["counts"][verdict] == count
-        });
+        let line = "status --search nothing-has-this";
+        self.query_until(line, |fleet| fleet["counts"][verdict] == count);
     }
 
     pub fn sql(&self, statements: &str) {
@@ -226,6 +232,11 @@ impl Rig {
 
     pub fn sqlite(&self, file: &str) -> Connection {
         Connection::open(self.path(file)).unwrap()
+    }
+
+    /// Returns the first value that a query finds in an SQLite file.
+    pub fn select<T: rusqlite::types::FromSql>(&self, file: &str, query: &str) -> T {
+        self.sqlite(file).query_row(query, [], |row| row.get(0)).unwrap()
     }
 
     /// Counts the devices' keys in these bytes, in binary or in hexadecimal.

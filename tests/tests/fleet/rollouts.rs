@@ -1,10 +1,8 @@
 //! Staged roll-outs.
 
-use hydra_sim::Behaviour;
-
 use crate::rig::*;
 
-const START: &str = "rollout start --group default --soak 0";
+pub const START: &str = "rollout start --group default --soak 0";
 
 fn watched(devices: usize) -> (Rig, Watcher) {
     let rig = Rig::with_cards(devices);
@@ -24,18 +22,9 @@ fn touched(rig: &Rig) -> usize {
     (0..rig.sim.devices()).filter(|n| rig.sim.device(*n).card().unwrap().writes > 0).count()
 }
 
-fn none_was_ever_distrusted(rig: &Rig) {
-    let events = rig.query("history --limit 10000");
-    let is_bad = |event: &&Value| {
-        ["compromised", "inconclusive"].contains(&event["verdict"].as_str().unwrap_or(""))
-    };
-    assert_eq!(events.as_array().unwrap().iter().find(is_bad), None);
-}
-
 #[test]
 fn a_good_release_goes_through_canaries_and_waves_and_shows_on_the_page() {
     let (rig, watcher) = watched(10);
-    rig.publish(1, Behaviour::Good);
     rig.ok(&format!("{START} --release v1 --canaries 2 --wave 40% --wait 0"));
     let (code, status) = end(&rig);
     assert_eq!((code, &status["updated"], &status["wave"]), (0, &json!(10), &json!(2)), "{status}");
@@ -43,7 +32,9 @@ fn a_good_release_goes_through_canaries_and_waves_and_shows_on_the_page() {
     for text in [watcher.get("/").unwrap(), rig.ok("status")] {
         assert!(text.contains("10 updated, 0 updating, 0 failed"), "{text}");
     }
-    none_was_ever_distrusted(&rig);
+    for event in rig.query("history --limit 10000").as_array().unwrap() {
+        assert!(event["verdict"] != "compromised" && event["verdict"] != "inconclusive", "{event}");
+    }
 }
 
 #[test]
@@ -68,7 +59,6 @@ fn a_bad_release_stops_at_the_canaries_and_a_good_one_can_follow() {
 #[test]
 fn it_halts_at_its_share_of_failures_and_can_try_them_again() {
     let (rig, _watcher) = watched(9);
-    rig.publish(1, Behaviour::Good);
     // The power of two devices of the first wave fails when their trial starts.
     let sectors = std::fs::metadata(rig.path("v1/release.itb")).unwrap().len().div_ceil(512);
     (2..4).for_each(|n| rig.sim.device(n).card().unwrap().cut = Some((sectors as usize + 6, 512)));
@@ -89,7 +79,6 @@ fn it_halts_at_its_share_of_failures_and_can_try_them_again() {
 #[test]
 fn a_canary_that_goes_bad_after_its_update_halts_it() {
     let (rig, _watcher) = watched(3);
-    rig.publish(1, Behaviour::Good);
     rig.ok(&format!("{START} --release v1 --wait 1h"));
     rig.rollout_until(|rollout| rollout["updated"] == 1);
     rig.write(0, GAIN);
@@ -109,7 +98,6 @@ fn a_canary_that_goes_bad_after_its_update_halts_it() {
 #[test]
 fn nothing_starts_during_a_pause() {
     let rig = Rig::with_cards(3);
-    rig.publish(1, Behaviour::Good);
     rig.ok(&format!("{START} --release v1 --wave 100% --wait 0"));
     rig.ok("rollout pause");
     let watcher = rig.watch(&[]);
@@ -123,7 +111,6 @@ fn nothing_starts_during_a_pause() {
 #[test]
 fn it_survives_the_death_of_watcher_after_watcher() {
     let (rig, mut watcher) = watched(6);
-    rig.publish(1, Behaviour::Good);
     let old = rig.sim.device(0).reference().release();
     rig.ok("rollout start --group default --release v1 --wave 2 --soak 1s --wait 0");
     // Each watcher is killed while a trial waits to be confirmed.
@@ -146,7 +133,6 @@ fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
     rig.ok(&format!("device set {B} --no-address"));
     // The timeout is short, because only that ends an attempt during which the device moves.
     let watcher = rig.watch(&["--timeout", "3s"]);
-    rig.publish(1, Behaviour::Good);
     let old = rig.sim.device(1).reference().release();
     rig.ok("rollout start --group default --release v1 --soak 1s --wait 0");
     rig.rollout_until(|rollout| rollout["reason"] == "waiting for 1 device to answer");
@@ -163,7 +149,6 @@ fn it_waits_for_a_device_behind_nat_and_follows_it_through_its_reboot() {
 #[test]
 fn a_folder_that_is_not_a_whole_signed_release_starts_nothing() {
     let rig = Rig::with_cards(1);
-    rig.publish(1, Behaviour::Good);
     let start = format!("{START} --release v1");
     let image = rig.path("v1/release.itb");
     rig.refuses("rollout start --group nowhere --release v1", "nowhere");

@@ -1,9 +1,8 @@
 //! Secrets that the watcher delivers.
 
-use hydra_sim::{Card, Release, example_release, example_vault};
+use hydra_sim::{Card, example_vault};
 use hydra_vault_client::{Error, Request};
 
-use crate::hook::Hook;
 use crate::rig::*;
 
 const SET: &str = "secret --pd workload --name token --timeout 2m --file";
@@ -16,7 +15,8 @@ fn with_vaults(devices: usize) -> Rig {
     rig.enrolled()
 }
 
-fn held(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
+/// Returns the secret `token` that a device's vault holds for the workload.
+pub fn held(rig: &Rig, device: usize) -> Result<Vec<u8>, Error> {
     rig.sim.device(device).ask_vault(0, &Request::secret("token"))
 }
 
@@ -54,8 +54,7 @@ fn each_device_gets_its_own_after_each_reboot_from_whichever_watcher() {
 #[test]
 fn none_goes_to_a_device_with_an_open_finding_or_on_a_release_that_is_not_assigned() {
     let rig = with_vaults(1);
-    let _watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&[]);
     rig.infect_and_wait(0);
     rig.sim.device(0).reboot();
     rig.assert_results(&format!("{SET} token {A}"), 1, &["compromised"]);
@@ -188,8 +187,7 @@ fn a_secret_of_an_earlier_release_is_held_back_by_a_move_and_not_lost() {
 #[test]
 fn a_domain_that_was_written_in_this_boot_gets_none_though_that_is_acknowledged() {
     let rig = with_vaults(1);
-    let _watcher = rig.watch(&[]);
-    rig.wait(A, "matches");
+    let _watcher = rig.watch_until_trusted(&[]);
     rig.write_and_restore(0, GAIN);
     rig.wait(A, "restored_write");
     rig.ok(&format!("ack {A} --note seen"));

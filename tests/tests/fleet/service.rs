@@ -6,9 +6,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use hydra_tests::{TIMEOUT, in_checkout};
-use rustix::process::Signal;
 
-use crate::hook::Hook;
 use crate::limits::with_ulimit;
 use crate::rig::*;
 use crate::web::status;

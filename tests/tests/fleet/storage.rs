@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use hydra_tests::Fleet;
 use rusqlite::Connection;
 
 use crate::rig::*;

@@ -18,10 +18,8 @@ fn the_page_is_served_with_a_certificate_from_openssl_and_follows_its_renewal() 
     };
     ["pem", "key"].into_iter().for_each(|end| install("old", end));
     let watch = "watch --listen 127.0.0.1:0 --udp 127.0.0.1:0 --tls-cert";
-    rig.refuses(
-        &format!("{watch} page.pem --tls-key new.key"),
-        "new.key is not the key of page.pem",
-    );
+    let mismatched = format!("{watch} page.pem --tls-key new.key");
+    rig.refuses(&mismatched, "new.key is not the key of page.pem");
     rig.refuses(&format!("{watch} page.key --tls-key page.key"), "no whole certificate");
     let watcher = rig.watch(&["--tls-cert", "page.pem", "--tls-key", "page.key"]);
     let is_served_with = |name: &str| {

@@ -2,10 +2,6 @@
 
 use std::collections::HashSet;
 
-use hydra_tests::http;
-use rustix::process::Signal;
-
-use crate::hook::Hook;
 use crate::rig::*;
 
 const DEVICES: usize = 40;
@@ -66,9 +62,7 @@ fn on_postgres_watchers_share_the_devices_and_take_over_from_one_that_dies() {
 #[ignore = "needs PostgreSQL"]
 fn on_postgres_write_cursors_survive_a_handover_from_a_watcher_that_hangs_and_back() {
     let rig = Rig::postgres(DEVICES);
-    let restore_a_write = |address| {
-        (0..DEVICES).for_each(|n| rig.write_and_restore(n, address));
-    };
+    let restore_a_write = |address| (0..DEVICES).for_each(|n| rig.write_and_restore(n, address));
     let acknowledge = |address: u64| {
         let fleet = rig.query_until("status", |fleet| fleet["with_findings"] == DEVICES);
         for findings in column(&fleet["devices"], "findings").as_array().unwrap() {
@@ -124,29 +118,26 @@ fn on_postgres_any_watcher_takes_check_ins_and_keeps_those_devices() {
     let [first, second] = [(); 2].map(|()| rig.watch(&SHORT_TIMEOUT));
     shared_by(&rig, &[&first, &second], "unreachable");
     // Keep checking in, as real devices do.
-    poll(|| {
-        (0..DEVICES).try_for_each(|device| rig.sim.check_in(device, second.udp))?;
-        Ok(column(&rig.json(&["status"])?["watchers"], "devices") == json!([0, DEVICES]))
-    })
-    .unwrap();
+    wait_until(|| {
+        (0..DEVICES).for_each(|device| rig.sim.check_in(device, second.udp).unwrap());
+        column(&rig.query("status")["watchers"], "devices") == json!([0, DEVICES])
+    });
     shared_by(&rig, &[&first, &second], "trusted");
     attested_by(&rig, 1);
 
     // The devices now check in with the other watcher, as they would behind a load balancer.
     drop(second);
-    poll(|| {
+    wait_until(|| {
         for device in 0..DEVICES {
-            rig.sim.relocate(device)?;
-            rig.sim.check_in(device, first.udp)?;
+            rig.sim.relocate(device).unwrap();
+            rig.sim.check_in(device, first.udp).unwrap();
         }
-        Ok(rig.json(&["status"])?["watchers"][0]["devices"] == DEVICES)
-    })
-    .unwrap();
-    poll(|| {
-        (0..DEVICES).try_for_each(|device| rig.sim.check_in(device, first.udp))?;
-        Ok(rig.exit_code("status --check") == 0)
-    })
-    .unwrap();
+        rig.query("status")["watchers"][0]["devices"] == DEVICES
+    });
+    wait_until(|| {
+        (0..DEVICES).for_each(|device| rig.sim.check_in(device, first.udp).unwrap());
+        rig.exit_code("status --check") == 0
+    });
 }
 
 #[test]
@@ -174,12 +165,11 @@ fn while_postgres_is_down_nothing_is_trusted_and_no_finding_is_lost() {
     rig.sim.device(0).reboot();
 
     rig.server().unwrap().start().unwrap();
-    poll(|| {
+    wait_until(|| {
         let device = rig.show(A);
         assert_ne!(device["verdict"], "trusted");
-        Ok(device["verdict"] == "compromised")
-    })
-    .unwrap();
+        device["verdict"] == "compromised"
+    });
     hook.wait(A, "changed_memory");
     rig.wait_for_count("trusted", DEVICES - 1);
 }

@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hydra_tests::http;
 
 use crate::rig::*;
 
@@ -23,7 +22,7 @@ fn settled() -> (Rig, Watcher) {
     let rig = Rig::new(3);
     rig.write(1, GAIN);
     let watcher = rig.watch(&["--period", "30m"]);
-    rig.query_until("status", |fleet| fleet["counts"]["stale"] == 0);
+    rig.wait_for_count("stale", 0);
     (rig, watcher)
 }
 

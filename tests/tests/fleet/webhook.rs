@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
-
-use crate::hook::Hook;
 use crate::rig::*;
 
 #[test]
