@@ -89,8 +89,7 @@ fn a_trial_that_cannot_read_the_state_at_first_is_kept_once_it_can() {
     let mut wire = failing_in_the_trial_boot(40);
     let new = release(2, Behaviour::Good);
     assert_ends(&wire.run(&update_to(&new)), Effect::Done, "it keeps version 2");
-    wire.device.reboot();
-    assert!(wire.is_trusted_as(&new.reference));
+    wire.assert_reboots_into(&new);
 }
 
 #[test]

@@ -50,8 +50,7 @@ fn the_former_release_runs_and_says_so_until_the_damaged_one_is_sent_again() {
     assert_has_fallen_back(&mut wire);
 
     assert_ends(&wire.run(&update_to(&good(5))), Effect::Done, "it keeps version 5");
-    wire.device.reboot();
-    assert!(wire.is_trusted_as(&good(5).reference));
+    wire.assert_reboots_into(&good(5));
     assert_eq!(report(&mut wire), None);
 }
 
@@ -59,14 +58,12 @@ fn the_former_release_runs_and_says_so_until_the_damaged_one_is_sent_again() {
 fn a_new_card_starts_the_same_release_from_its_other_slot() {
     let mut wire = Wire::with_card(&good(1));
     damage(&mut wire);
-    wire.device.reboot();
-    assert!(wire.is_trusted_as(&good(1).reference));
+    wire.assert_reboots_into(&good(1));
     assert!(report(&mut wire).unwrap().contains("at most one good copy"));
     assert_ends(&wire.run(&update_to(&good(1))), Effect::Done, "it keeps version 1");
     // Both slots are whole again, so the device outlives the same damage once more.
     damage(&mut wire);
-    wire.device.reboot();
-    assert!(wire.is_trusted_as(&good(1).reference));
+    wire.assert_reboots_into(&good(1));
 }
 
 #[test]
@@ -75,8 +72,7 @@ fn damage_since_the_boot_is_found_and_repaired_by_an_update_to_the_running_relea
     wire.run(&update_to(&good(2)));
     damage(&mut wire);
     assert_ends(&wire.run(&update_to(&good(2))), Effect::Done, "before this update, it reported");
-    wire.device.reboot();
-    assert!(wire.is_trusted_as(&good(2).reference));
+    wire.assert_reboots_into(&good(2));
     assert_eq!(report(&mut wire), None);
 }
 
@@ -99,8 +95,7 @@ fn a_slot_that_reads_well_again_is_started_again() {
     assert_has_fallen_back(&mut wire);
     // The same flip once more undoes the first.
     damage(&mut wire);
-    wire.device.reboot();
-    assert!(wire.is_trusted_as(&good(5).reference));
+    wire.assert_reboots_into(&good(5));
     assert_eq!(report(&mut wire), None);
 }
 
@@ -110,7 +105,6 @@ fn a_lost_copy_of_the_state_is_repaired_at_the_next_boot() {
     wire.run(&update_to(&good(2)));
     for lost in STATES {
         wire.device.card().unwrap().write(lost, &[0xff; _]).unwrap();
-        wire.device.reboot();
-        assert!(wire.is_trusted_as(&good(2).reference));
+        wire.assert_reboots_into(&good(2));
     }
 }

@@ -150,11 +150,17 @@ impl Wire {
         let own = &PerDeviceDigests::NONE;
         let examiner = Examiner { keys: &KEYS, platform: Platform::Simulator, reference, own };
         // The first attestation also reports earlier writes, so acknowledge those.
-        block_on(examiner.attest_incrementally(self, welcome, 0, &mut cursor))
-            .unwrap()
-            .acknowledge(&mut cursor);
-        block_on(examiner.attest_incrementally(self, welcome, 0, &mut cursor)).unwrap().verdict()
-            == Verdict::Trusted
+        let first = block_on(examiner.attest_incrementally(self, welcome, 0, &mut cursor));
+        first.unwrap().acknowledge(&mut cursor);
+        let second = block_on(examiner.attest_incrementally(self, welcome, 0, &mut cursor));
+        second.unwrap().verdict() == Verdict::Trusted
+    }
+
+    /// Reboots the device, and asserts that it is then trusted as this release.
+    #[track_caller]
+    pub fn assert_reboots_into(&mut self, release: &Published) {
+        self.device.reboot();
+        assert!(self.is_trusted_as(&release.reference));
     }
 
     /// Replays every datagram sent so far, and waits long enough for any reboot that this causes.

@@ -28,8 +28,7 @@ fn each_good_release_is_kept_and_outlives_a_power_cut() {
         assert_ends(&wire.run(&update_to(&release)), Effect::Done, &keeps);
         wire.wait(1000);
         assert_eq!(wire.welcome().boot_id.count.get(), boots + 1);
-        wire.device.reboot();
-        assert!(wire.is_trusted_as(&release.reference));
+        wire.assert_reboots_into(&release);
         assert_ends(&wire.run(&update_to(&release)), Effect::Done, "already runs");
     }
 }
@@ -270,17 +269,14 @@ fn a_trial_is_kept_only_once_its_domains_have_reported_healthy() {
     let mut wire = Wire::with_card(&good(1));
     let unhealthy = reporting_health(3, Behaviour::Unhealthy);
     let outcome = wire.run(&update_to(&unhealthy));
-    assert_ends(&outcome, Effect::RolledBack, "workload, valve never reported healthy");
+    let why = "workload, valve never reported healthy";
+    assert_ends(&outcome, Effect::RolledBack, why);
     assert_eq!(outcome.unhealthy, ["workload", "valve"]);
 
     // Even with no verifier there, the device records which domains did not report.
     let operation = update_to(&unhealthy);
     abandon_trial(&mut wire, &operation);
-    assert_ends(
-        &wire.run(&operation),
-        Effect::RolledBack,
-        "workload, valve never reported healthy",
-    );
+    assert_ends(&wire.run(&operation), Effect::RolledBack, why);
 
     // The device also refuses a confirmation that comes before the health reports.
     wire.withhold(Opcode::Activate);
