@@ -147,8 +147,7 @@ fn an_authentic_request_that_cannot_be_served_is_refused_with_the_cause() {
 #[ignore = "needs seL4"]
 fn the_control_loop_misses_no_tick_during_a_measurement() {
     // The device's clock counts its instructions, so the host's delays are not missed ticks.
-    let setup = Setup::default().with(COUNTING);
-    let device = boot_with(&SHIPPED, &setup);
+    let device = boot_with(&SHIPPED, &Setup::default().with(COUNTING));
     let [ticks_before, ..] = device.telemetry();
     let json = device.attest(&["--mac", "blake2s"]);
     assert_eq!(json["verdict"], "trusted");

@@ -29,9 +29,8 @@ fn live_behind_nat(store: &str, other_watchers: usize) {
     let folder = tempfile::tempdir().unwrap();
     let fleet = Fleet::on(store, folder.path()).unwrap();
     let run = |line: &str| fleet.run_line(line).unwrap();
-    for (name, release) in
-        [("v1", &*INFECTED), ("v2", &Variant::small().with_profile("production").build().unwrap())]
-    {
+    let production = Variant::small().with_profile("production").build().unwrap();
+    for (name, release) in [("v1", &*INFECTED), ("v2", &production)] {
         std::fs::create_dir(fleet.path(name)).unwrap();
         release.write(&fleet.path(name)).unwrap();
     }

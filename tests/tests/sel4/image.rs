@@ -55,34 +55,17 @@ fn a_bad_description_is_refused_at_its_line() {
     let net = r#"<program_image path="net.elf"/>"#;
     let secret = r#"hydra:as="secret""#;
     let config = r#"name="config" mr="config""#;
+    let timer_writes = format!("{timer}{tables}");
+    let timer_knows_address = format!(r#"{timer}<setvar symbol="at" region_paddr="tables"/>"#);
+    let snapshot_in_net = format!("{net}{}", tables.replace("tables", "snapshot"));
     for (from, to, at, expected) in [
-        (
-            timer,
-            &*format!("{timer}{tables}"),
-            "timer.elf",
-            "tables cannot be locked: this writer is not a child",
-        ),
-        (
-            timer,
-            &format!(r#"{timer}<setvar symbol="at" region_paddr="tables"/>"#),
-            "region_paddr",
-            "a device may write it by DMA",
-        ),
-        (
-            net,
-            &format!("{net}{}", tables.replace("tables", "snapshot")),
-            "net.elf",
-            "may map the snapshot space",
-        ),
+        (timer, &*timer_writes, "timer.elf", "tables cannot be locked: this writer is not a child"),
+        (timer, &timer_knows_address, "region_paddr", "a device may write it by DMA"),
+        (net, &snapshot_in_net, "net.elf", "may map the snapshot space"),
         (r#"="stall""#, r#"="ignore""#, "ignore", "stall, abort or stop"),
         (net, secret_in_net, secret, "only one domain"),
         (r#"perms="r"  hydra:as="secret""#, secret, secret, "must be mapped with"),
-        (
-            r#"hydra:attestable name="config""#,
-            r#"hydra:atestable name="config""#,
-            "atestable",
-            "is unknown",
-        ),
+        (r#"attestable name="config""#, r#"atestable name="config""#, "atestable", "is unknown"),
         (config, r#"name="config" mr="dma""#, r#"mr="dma"/>"#, "maps no region named dma"),
         (config, r#"name="code" mr="config""#, r#""code" mr"#, "already has a region"),
         (

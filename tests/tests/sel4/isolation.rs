@@ -148,9 +148,9 @@ fn preempting_attest_leaves_nothing_in_their_registers() {
     for mac in MACHINE.macs() {
         let intruders =
             [Victim::Workload, Victim::Net].map(|victim| Intruder(&rig.device.qemu, victim));
-        intruders
-            .iter()
-            .for_each(|intruder| intruder.start(Attack::Registers, u64::MAX, &[]).unwrap());
+        for intruder in &intruders {
+            intruder.start(Attack::Registers, u64::MAX, &[]).unwrap();
+        }
         let start = Instant::now();
         while !intruders.iter().all(|intruder| intruder.has_preempted().unwrap()) {
             let request = probe.request(whole_query(mac), |_| ()).unwrap();

@@ -48,14 +48,12 @@ fn assert_root_is_shut_out(machine: &mut RunningTee) {
     let all =
         Vec::from_iter(memory.into_iter().chain(devices).map(|address| format!("{address:#x}")));
     let attempts = "for write in '' '32 0x7777'; do devmem $at $write; echo ended $?; done";
-    let printed = machine
-        .ok(&format!("for at in {}; do {attempts}; done 2>/dev/null", all.join(" ")))
-        .unwrap();
+    let script = format!("for at in {}; do {attempts}; done 2>/dev/null", all.join(" "));
+    let printed = machine.ok(&script).unwrap();
     assert_eq!(printed.matches("ended 139").count(), 2 * all.len(), "{printed}");
     // As a control, the same command does reach memory that belongs to Linux.
-    machine
-        .ok(&format!("devmem {:#x} 32 7 && devmem {0:#x} | grep 0x00000007", LINK + 0x7ffc))
-        .unwrap();
+    let own = LINK + 0x7ffc;
+    machine.ok(&format!("devmem {own:#x} 32 7 && devmem {own:#x} | grep 0x00000007")).unwrap();
 }
 
 #[test]
@@ -63,9 +61,8 @@ fn assert_root_is_shut_out(machine: &mut RunningTee) {
 fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() {
     let tee = tee();
     let mut machine = tee.boot().unwrap();
-    machine
-        .ok("hydra-tee init && hydra-tee generate tls && hydra-tee generate rsa --kind rsa2048")
-        .unwrap();
+    machine.ok("hydra-tee init && hydra-tee generate tls").unwrap();
+    machine.ok("hydra-tee generate rsa --kind rsa2048").unwrap();
     machine.ok("echo kept | hydra-tee put note").unwrap();
     let test = format!("pkcs11-tool --module {MODULE} --login --pin env:HYDRA_PIN --test");
     let printed = machine.ok(&test).unwrap();
@@ -84,11 +81,8 @@ fn beside_linux_opensc_and_openssl_use_keys_that_root_cannot_reach_on_riscv64() 
     machine.ok("kill $!; wait $!; hydra-tee get note | grep kept").unwrap();
     let is_waiting = format!("[ $(devmem {LINK}) != $(devmem {}) ]", LINK + 8);
     let twice = format!("until {is_waiting} && sleep 0.3 && {is_waiting}; do :; done");
-    machine
-        .type_line(&format!(
-            "hydra-tee generate lost --kind rsa3072 & {twice}; echo c >/proc/sysrq-trigger"
-        ))
-        .unwrap();
+    let crash = format!("{twice}; echo c >/proc/sysrq-trigger");
+    machine.type_line(&format!("hydra-tee generate lost --kind rsa3072 & {crash}")).unwrap();
     machine.read_until(|line| line.contains("end Kernel panic")).unwrap();
     assert_serves_the_signer(&tee, &machine);
     assert_eq!(assert_trusted(&machine), boot);
@@ -108,9 +102,8 @@ fn beside_linux_each_kind_of_key_slowly_logs_in_and_linux_cannot_reset_sel4_on_r
     let mut machine = tee.boot().unwrap();
     machine.ok("hydra-tee init").unwrap();
     for kind in ["p256", "ed25519", "rsa2048"] {
-        machine
-            .ok(&format!("hydra-tee generate {kind} --kind {kind} && tls-example {kind}"))
-            .unwrap();
+        machine.ok(&format!("hydra-tee generate {kind} --kind {kind}")).unwrap();
+        machine.ok(&format!("tls-example {kind}")).unwrap();
     }
     let printed = machine.ok("tls-example rsa2048 -tls1_2 -client_sigalgs RSA+SHA384").unwrap();
     assert_contains(&printed, "TLSv1.2");

@@ -18,12 +18,12 @@ fn they_agree_with_other_implementations_at_every_length_around_each_edge() {
     // The edges are a block, a stride, a page, the lengths at which Poly1305 starts to take
     // strides, and attest's buffer.
     for edge in [18, 1024, 4096, 16 << 10, (16 << 10) + 512, 384 << 10] {
-        for (length, mac) in
-            (edge - 17..=edge + 17).flat_map(|length| macs().map(move |mac| (length, mac)))
-        {
-            for start in [0, 4096 - length % 35] {
-                let is_trusted = second.trusts_range(mac, 2, start..start + length).unwrap();
-                assert!(is_trusted, "{mac}, {length} from {start}");
+        for length in edge - 17..=edge + 17 {
+            for mac in macs() {
+                for start in [0, 4096 - length % 35] {
+                    let is_trusted = second.trusts_range(mac, 2, start..start + length).unwrap();
+                    assert!(is_trusted, "{mac}, {length} from {start}");
+                }
             }
         }
     }

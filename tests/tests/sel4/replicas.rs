@@ -108,11 +108,8 @@ fn its_peers_can_run_as_copies_too_in_c() {
 #[ignore = "needs seL4 and a C compiler"]
 fn a_crash_of_every_copy_is_blamed_on_the_software_and_restarts_end_in_c() {
     let prepare = r"sed -i 's/^    wire->number = number;/    if (number == 20) __builtin_trap();\n&/' gateway.c";
-    let gateway = build(Options {
-        prepare,
-        settings: "on-difference = 'restart'",
-        ..Options::with_copies(3)
-    });
+    let settings = "on-difference = 'restart'";
+    let gateway = build(Options { prepare, settings, ..Options::with_copies(3) });
     let running = gateway.boot().unwrap();
     let domain = settled(&running, 4);
     assert_eq!(latest(&domain), "0 common-crash stopped protected");

@@ -107,9 +107,8 @@ fn a_change_behind_the_mmu_is_found_by_the_next_full_pass_and_named() {
     let device = boot(&SHIPPED);
     assert_eq!(device.verdict(&["--incremental"]), "trusted");
     // `init` has run already, so changing it crashes nothing.
-    let init =
-        program("workload").symbols.into_iter().find(|symbol| symbol.name == "init").unwrap();
-    for address in [init.start, TABLES + 0x12345, TABLES + 0x13000, HOME] {
+    let init = program("workload").symbol("init").unwrap().start;
+    for address in [init, TABLES + 0x12345, TABLES + 0x13000, HOME] {
         device.flip(address);
     }
     let blind = device.attest(&["--incremental"]);

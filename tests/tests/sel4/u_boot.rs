@@ -26,7 +26,7 @@ impl BootRig {
         let mut qemu = Command::new(in_checkout("board").join(MACHINE.board).join("qemu.sh"));
         qemu.args(["none", "0", "-machine", "dumpdtb=control.dtb"]).current_dir(&rig.0);
         succeeds(qemu.envs([("FIRMWARE", &*u_boot()), ("IDENTITY", ""), ("NETDEV", "user")]));
-        fs::create_dir(rig.0.path().join("card")).unwrap();
+        fs::create_dir(rig.path("card")).unwrap();
         rig
     }
 
@@ -48,24 +48,23 @@ impl BootRig {
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
-        fs::read(self.0.path().join(name)).unwrap()
+        fs::read(self.path(name)).unwrap()
     }
 
-    fn ram(&self) -> PathBuf {
-        self.0.path().join("ram")
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
     }
 
     fn sign(&self, key: &str, more: &[&str]) -> Vec<u8> {
-        succeeds(
-            self.command("hydra-image").args(["sign", "--release", ".", "--key", key]).args(more),
-        );
+        let sign = ["sign", "--release", ".", "--key", key];
+        succeeds(self.command("hydra-image").args(sign).args(more));
         self.read("release.itb")
     }
 
     /// Boots by the release's script, from a card with the identity and this FIT image. If `fit` is
     /// empty, the card has no image.
     fn boot(&self, fit: &[u8], ready: &'static str) -> Qemu {
-        let card = self.0.path().join("card");
+        let card = self.path("card");
         match fit {
             [] => fs::remove_file(card.join("release.itb")).unwrap(),
             _ => fs::write(card.join("release.itb"), fit).unwrap(),
@@ -75,8 +74,8 @@ impl BootRig {
 
     /// Has U-Boot run one of the release's scripts, with the identity and whatever else is on the card.
     fn run_script(&self, script: &str, ready: &'static str) -> Qemu {
-        let _ = fs::remove_file(self.ram());
-        let card = self.0.path().join("card");
+        let _ = fs::remove_file(self.path("ram"));
+        let card = self.path("card");
         fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
         let commands = String::from_utf8(self.read(script)).unwrap().replace('\n', "; ");
         let commands = format!("virtio scan; {commands} echo {PROMPT}");
@@ -85,10 +84,10 @@ impl BootRig {
         self.run("fdtput", "-ti control.dtb /config bootdelay 0");
 
         let drive = format!("if=none,id=card,format=raw,readonly=on,file=fat:{}", card.display());
-        let tree = self.0.path().join("control.dtb");
+        let tree = self.path("control.dtb");
         let environment = vec![("FIRMWARE", u_boot().into()), ("IDENTITY", "".into())];
         let setup = Setup { environment, ready, counter: false, ..Setup::default() };
-        let setup = setup.with_ram_in(&self.ram()).with(&["-dtb", tree.to_str().unwrap()]);
+        let setup = setup.with_ram_in(&self.path("ram")).with(&["-dtb", tree.to_str().unwrap()]);
         let setup = setup.with(&["-drive", &drive, "-device", "virtio-blk-device,drive=card"]);
         Qemu::boot(self.0.path(), &setup).unwrap()
     }
@@ -144,9 +143,9 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
     let qemu =
         rig.boot(&rig.sign("owner.key", &["--control-tree", "control.dtb"]), "HYDRA is ready");
     assert!(is_trusted(&qemu));
-    let key = hydra_files::key::load(&rig.0.path().join("device.key")).unwrap();
+    let key = hydra_files::key::load(&rig.path("device.key")).unwrap();
     let secrets = Secrets::new(key.expose());
-    let dump = qemu.dump(&rig.ram()).unwrap();
+    let dump = qemu.dump(&rig.path("ram")).unwrap();
     assert_eq!(secrets.leaks(&dump), [].into());
     let copies = secrets.plain_copies(&dump);
     let unmapped: Vec<_> = copies.iter().filter(|(_, at)| dump.users(*at).is_empty()).collect();
@@ -160,7 +159,7 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
 #[ignore = "needs seL4, U-Boot with RSA and RISC-V"]
 fn the_plain_script_boots_the_bare_image_on_riscv64() {
     let rig = BootRig::new();
-    fs::write(rig.0.path().join("card/loader.img"), rig.read("loader.img")).unwrap();
+    fs::write(rig.path("card/loader.img"), rig.read("loader.img")).unwrap();
     assert!(is_trusted(&rig.run_script("boot.cmd", "HYDRA is ready")));
 }
 
@@ -202,7 +201,7 @@ fn signing_with_what_is_no_key_fails() {
     let sign = ["sign", "--release", ".", "--key", "owner.crt"];
     let output = rig.command("hydra-image").args(sign).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("must be an RSA-2048 private key"));
-    assert!(output.status.code() == Some(2) && !rig.0.path().join("release.itb").exists());
+    assert!(output.status.code() == Some(2) && !rig.path("release.itb").exists());
 }
 
 #[test]
@@ -219,10 +218,10 @@ fn a_key_that_no_device_can_check_is_refused_before_anything_is_written() {
         rig.make_key(name, kind);
     }
     // This key is of the right kind, but U-Boot would be given another's certificate.
-    fs::write(rig.0.path().join("mixed.key"), rig.read("owner.key")).unwrap();
-    fs::write(rig.0.path().join("mixed.crt"), rig.read("stranger.crt")).unwrap();
+    fs::write(rig.path("mixed.key"), rig.read("owner.key")).unwrap();
+    fs::write(rig.path("mixed.crt"), rig.read("stranger.crt")).unwrap();
     let updatable = Variant::small().offering("update", "").build().unwrap();
-    updatable.write(&rig.0.path().join("updatable")).unwrap();
+    updatable.write(&rig.path("updatable")).unwrap();
 
     for release in [".", "updatable"] {
         let sign = |key: &str| {
@@ -232,7 +231,7 @@ fn a_key_that_no_device_can_check_is_refused_before_anything_is_written() {
         };
         let files = || {
             [&format!("{release}/release.itb"), &format!("{release}/release.sig"), "control.dtb"]
-                .map(|name| fs::read(rig.0.path().join(name)).ok())
+                .map(|name| fs::read(rig.path(name)).ok())
         };
         assert!(sign("owner").status.success());
         let good = files();

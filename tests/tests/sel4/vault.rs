@@ -206,12 +206,9 @@ fn a_hostile_client_gets_nothing_and_no_other_domain_has_a_private_key() {
 
     mallory.scribble(1000).unwrap();
     for (name, ..) in &keys {
-        for request in [
-            Request::get(name),
-            Request::sign(name, b"x"),
-            Request::public_key(name),
-            Request::delete(name),
-        ] {
+        let sign = Request::sign(name, b"x");
+        let uses = [Request::get(name), sign, Request::public_key(name), Request::delete(name)];
+        for request in uses {
             assert_eq!(refusal(&mallory, request), Some(Error::NotFound));
         }
     }

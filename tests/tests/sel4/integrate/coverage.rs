@@ -29,8 +29,7 @@ fn settings_that_sddfs_build_copies_in_are_measured_unasked_in_c() {
     let project = Project::with_sensor();
     project.write("settings.data", b"sDDF\x06 and so on.");
     project.run(r#""$CROSS"objcopy --update-section .sensor_settings=settings.data sensor.elf"#);
-    project.integrate(&system(&[&sensor("meter", "", "")]), "").unwrap();
-    let (qemu, json) = project.start(Setup::default());
+    let (qemu, json) = project.deploy(&system(&[&sensor("meter", "", "")]), "");
     assert!(!lists(&json["not_measured"], "meter", ".sensor_settings"), "{json}");
     let program = project.program("sensor.elf");
     // A variable in the same page may change, and is not blamed.
@@ -53,8 +52,7 @@ fn code_that_nothing_measures_is_refused_until_declared_and_then_always_shown_in
         let expected = "app.system:3: meter can run plugin, which nothing measures";
         project.refuses(&system, attest, &[expected]);
     }
-    project.integrate(&system, "unmeasured-code = ['plugin']").unwrap();
-    let (qemu, json) = project.start(Setup::default());
+    let (qemu, json) = project.deploy(&system, "unmeasured-code = ['plugin']");
     assert_eq!(json["unmeasured_code"], json!([{"pd": "meter", "what": "plugin"}]));
     // The verifier of release 0.1.0 shows only this list.
     assert!(lists(&json["not_measured"], "meter", "plugin (executable)"), "{json}");

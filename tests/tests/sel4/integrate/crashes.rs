@@ -51,8 +51,7 @@ fn each_crash_is_named_and_a_parent_still_answers_its_childs_faults_in_c() {
         &calls("client", "server"),
         &calls("caller", "passive-child"),
     ]);
-    project.integrate(&system, "expected-faults = ['pager']\n[attest.adopted]").unwrap();
-    let (qemu, json) = project.start(Setup::default());
+    let (qemu, json) = project.deploy(&system, "expected-faults = ['pager']\n[attest.adopted]");
     assert!(lists(&json["not_measured"], "pager", "crashes"), "{json}");
 
     let program = project.program("crasher.elf");
@@ -89,11 +88,10 @@ fn each_crash_is_named_and_a_parent_still_answers_its_childs_faults_in_c() {
     assert_eq!(word("plain", "survived").unwrap() + word("client", "survived").unwrap(), 0);
 
     // A later crash of the same child is seen too.
-    poll(|| {
+    wait_until(|| {
         command("child", WRITE);
-        Ok(crashes()["last"]["domain"] == "child")
-    })
-    .unwrap();
+        crashes()["last"]["domain"] == "child"
+    });
     assert_eq!(project.attest("a", &qemu, &[])["verdict"], "trusted");
 }
 
@@ -102,17 +100,12 @@ fn each_crash_is_named_and_a_parent_still_answers_its_childs_faults_in_c() {
 fn what_cannot_be_watched_as_declared_is_refused_by_name_in_c() {
     let project = project();
     let system = system(&[&crasher("plain", "", "")]);
+    let reporting = |service| format!("[recovery]\n{service} = true\nhealth-reports = ['plain']");
     for (attest, why) in [
         ("expected-faults = ['plain']", "app.system:2: no parent of yours handles"),
         ("expected-faults = ['pager']", "attest.toml:2: the system has no domain pager"),
-        (
-            "[recovery]\nupdate = true\nhealth-reports = ['plain']",
-            "attest.toml:4: plain's program has no word",
-        ),
-        (
-            "[recovery]\nreset = true\nhealth-reports = ['plain']",
-            "attest.toml:4: only a trial waits",
-        ),
+        (&reporting("update"), "attest.toml:4: plain's program has no word"),
+        (&reporting("reset"), "attest.toml:4: only a trial waits"),
     ] {
         project.refuses(&system, attest, &[why]);
     }

@@ -34,11 +34,8 @@ fn an_application_with_its_own_nic_and_storage_carries_attestation() {
     let project = Project::new();
     let attest = "network = { domain = 'stack', channel = 5 }\nboot-id = { domain = 'stack', channel = 6 }\n[attest.stack]";
     let undeclared = format!("{}{attest}", KEEPS.replace("drivers = ['stack']", ""));
-    project.refuses(
-        &own_stack(""),
-        &undeclared,
-        &[r#"stack holds the device nic; add "stack" to `drivers`"#],
-    );
+    let cause = r#"stack holds the device nic; add "stack" to `drivers`"#;
+    project.refuses(&own_stack(""), &undeclared, &[cause]);
     let said = project.integrate(&own_stack(""), &format!("{KEEPS}{attest}")).unwrap();
     assert!(!said.contains("hydra-net") && !said.contains("hydra-driver"), "{said}");
     assert!(said.contains("stack: is trusted to give the boot id, on channel 6"), "{said}");
@@ -107,11 +104,8 @@ fn relays(project: &Project, more: &str) {
     let attest = format!(
         "{KEEPS}network = {{ domain = 'relay', channel = 5 }}\nboot-id = {{ domain = 'relay', channel = 6 }}\n[attest.relay]\n{more}"
     );
-    project.refuses(
-        &system,
-        &attest.replace("trusted = ['stack']", ""),
-        &["stack can reach all RAM by DMA, through nic"],
-    );
+    let cause = "stack can reach all RAM by DMA, through nic";
+    project.refuses(&system, &attest.replace("trusted = ['stack']", ""), &[cause]);
     project.integrate(&system, &attest).unwrap();
     // The network settings are mapped only into the relay, so build them into the stack.
     project.provision("a", "--ip 10.0.2.15/24");
@@ -180,8 +174,7 @@ fn a_buffer_in_ram_needs_no_declaration_wherever_it_lies_in_c() {
         MACHINE.ram.end - 0x1000,
     ] {
         let project = Project::with_sensor();
-        project.integrate(&holding(address, ""), "").unwrap();
-        project.start(Setup::default());
+        project.deploy(&holding(address, ""), "");
     }
 }
 
@@ -190,11 +183,8 @@ fn a_buffer_in_ram_needs_no_declaration_wherever_it_lies_in_c() {
 fn whoever_holds_any_device_that_may_do_dma_must_be_trusted_in_c() {
     let project = Project::with_sensor();
     for address in MACHINE.other_dma {
-        project.refuses(
-            &holding(address, ""),
-            "drivers = ['meter']",
-            &["meter can reach all RAM by DMA, through held"],
-        );
+        let cause = "meter can reach all RAM by DMA, through held";
+        project.refuses(&holding(address, ""), "drivers = ['meter']", &[cause]);
     }
     project.integrate(&holding(MACHINE.harmless, ""), "drivers = ['meter']").unwrap();
 }

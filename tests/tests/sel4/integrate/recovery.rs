@@ -71,9 +71,8 @@ fn what_recovery_cannot_do_is_refused_at_its_line_in_c() {
         ("update = true", "updates = true", 6, "updates"),
     ] {
         let error = integrate(&project, &source, &ATTEST.replace(from, to)).unwrap_err();
-        let has_line = [format!("attest.toml:{line}"), format!("line {line}")]
-            .iter()
-            .any(|at| error.contains(at));
+        let places = [format!("attest.toml:{line}"), format!("line {line}")];
+        let has_line = places.iter().any(|place| error.contains(place));
         assert!(error.contains(why) && has_line, "{line}: {error}");
     }
 }

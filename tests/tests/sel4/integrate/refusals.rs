@@ -22,32 +22,22 @@ fn each_clash_names_its_line_and_its_fix() {
     project.integrate(SYSTEM, target).unwrap();
 
     let crowd: String = (0..56).map(|n| format!(r#"<protection_domain name="d{n}"><program_image path="spinner.elf"/></protection_domain>"#)).collect();
+    let size = r#"size="0x1000""#;
+    let placed = |address: u64| format!(r#"{size} phys_addr="{address}""#);
     for (from, to, expected) in [
         (r#""other""#, r#""hydra-attest""#, ["app.system:3:", "rename hydra-attest"]),
-        (
-            r#"size="0x1000""#,
-            &*format!(r#"size="0x1000" phys_addr="{}""#, MACHINE.uart),
-            ["app.system:2:", r#"add "uart" to `keeps`"#],
-        ),
-        (
-            r#"size="0x1000""#,
-            &format!(r#"size="0x1000" phys_addr="{}""#, MACHINE.dma + 0x1_0000),
-            ["app.system:2:", "declare it mutable"],
-        ),
+        (size, &placed(MACHINE.uart), ["app.system:2:", r#"add "uart" to `keeps`"#]),
+        (size, &placed(MACHINE.dma + 0x1_0000), ["app.system:2:", "declare it mutable"]),
         (r#"irq="40""#, MACHINE.nic_irq, ["app.system:5:", r#"add "nic" to `keeps`"#]),
         (r#""100""#, r#""100" budget="10" period="1000""#, ["app.system:7:", "raise it"]),
         ("0x2000_0000", "0x20_0000", ["app.system:9:", "overlap"]),
-        (
-            r#"size="0x1000""#,
-            r#"size="0xc00_0000" page_size="0x1000""#,
-            ["app.system:2:", "too large to boot"],
-        ),
+        (size, r#"size="0xc00_0000" page_size="0x1000""#, ["app.system:2:", "too large to boot"]),
         (
             "<system>",
             r#"<system><memory_region name="huge" size="0x1_0000_0000"/>"#,
             ["app.system:1:", "too large to boot"],
         ),
-        (r#"size="0x1000""#, r#"size="0x8020_0000""#, ["app.system:2:", "GiB; split it"]),
+        (size, r#"size="0x8020_0000""#, ["app.system:2:", "GiB; split it"]),
         ("</system>", &format!("{crowd}</system>"), ["app.system:11:", "merge or remove some"]),
         ("spinner.elf", "gone.elf", ["app.system:7:", "gone.elf is in none of"]),
     ] {
@@ -56,11 +46,8 @@ fn each_clash_names_its_line_and_its_fix() {
     let nested = SYSTEM
         .replacen("</protection_domain>", "", 1)
         .replace("</system>", "</protection_domain></system>");
-    project.refuses(
-        &nested,
-        "[attest.app]\nrestart = true",
-        &["attest.toml:2:", "take `restart` out"],
-    );
+    let expected = ["attest.toml:2:", "take `restart` out"];
+    project.refuses(&nested, "[attest.app]\nrestart = true", &expected);
 
     for (attest, expected) in [
         ("[attest.ap]", ["attest.toml:2:", "it has other, app"]),

@@ -133,14 +133,11 @@ fn an_unfit_domain_and_bad_settings_are_refused_by_name_in_c() {
     let with_irq = with(&format!(r#"<irq irq="{}" id="20"/>"#, MACHINE.other_irq));
     let three_and = |more: &str| format!("{THREE}{more}");
     let declaring = |lists: &str| format!("{THREE}[attest.service]\n{lists}");
+    let with_clock = system.replace("backend.elf", "clock.elf");
     for (system, attest, cause) in [
         (&device, as_driver.clone(), "app.system:7: clock is uncached or has a physical address"),
         (&with_irq, as_driver, "it takes an interrupt"),
-        (
-            &system.replace("backend.elf", "clock.elf"),
-            "[replicate.backend]\ncopies = 2".into(),
-            "now reads a clock",
-        ),
+        (&with_clock, "[replicate.backend]\ncopies = 2".into(), "now reads a clock"),
         (&child, THREE.into(), "it is the parent of child"),
         (&child, "[replicate.child]\ncopies = 2".into(), "it has a parent"),
         (&system, declaring("per-device = ['limit']"), "attest.toml:5: it has per-device bytes"),

@@ -4,6 +4,14 @@ use super::*;
 
 const TARGET: &str = "[attest.meter]\n";
 
+impl Project {
+    /// Integrates a system, and then starts it as the device `a`, which must be trusted.
+    pub(super) fn deploy(&self, system: &str, attest: &str) -> (Qemu, Value) {
+        self.integrate(system, attest).unwrap();
+        self.start(Setup::default())
+    }
+}
+
 fn alone() -> String {
     system(&[&sensor("meter", r#"priority="200""#, "")])
 }
@@ -11,8 +19,7 @@ fn alone() -> String {
 fn linked_by(linker: &str) -> (Project, Qemu) {
     let project = Project::new();
     project.compile_as(&source("sensor.c"), "sensor", "", linker);
-    project.integrate(&alone(), TARGET).unwrap();
-    let (qemu, json) = project.start(Setup::default());
+    let (qemu, json) = project.deploy(&alone(), TARGET);
     assert_eq!(json["unmeasured_code"], json!([]));
     for symbol in ["spare", "gains"] {
         project.catches(&qemu, "meter", &project.program("sensor.elf"), symbol);
@@ -48,8 +55,7 @@ fn symbols_may_stand_in_another_file_in_c() {
     project.run(r#""$CROSS"strip sensor.elf -o stripped.elf"#);
     let system =
         alone().replace(r#""sensor.elf""#, r#""stripped.elf" path_for_symbols="sensor.elf""#);
-    project.integrate(&system, "[attest.meter]\nfixed = ['limit']").unwrap();
-    let (qemu, _) = project.start(Setup::default());
+    let (qemu, _) = project.deploy(&system, "[attest.meter]\nfixed = ['limit']");
     for symbol in ["spare", "limit"] {
         project.catches(&qemu, "meter", &project.program("sensor.elf"), symbol);
     }
@@ -62,16 +68,12 @@ fn any_name_that_microkit_takes_will_do_in_c() {
     let region = "plant/line two/calibration_table_of_the_flow_meter.v2";
     let project = Project::with_sensor();
     project.write("table.bin", [7; 5000]);
+    let map = format!(r#"<map mr="{region}" vaddr="0x3000_0000" perms="r" setvar_vaddr="table"/>"#);
     let system = system(&[
         &format!(r#"<memory_region name="{region}" prefill_path="table.bin"/>"#),
-        &sensor(
-            "Zähler 2/&lt;b>&amp;'1'",
-            r#"priority="9""#,
-            &format!(r#"<map mr="{region}" vaddr="0x3000_0000" perms="r" setvar_vaddr="table"/>"#),
-        ),
+        &sensor("Zähler 2/&lt;b>&amp;'1'", r#"priority="9""#, &map),
     ]);
-    project.integrate(&system, &format!("[attest.\"{domain}\"]\nfixed = ['limit']")).unwrap();
-    let (qemu, _) = project.start(Setup::default());
+    let (qemu, _) = project.deploy(&system, &format!("[attest.\"{domain}\"]\nfixed = ['limit']"));
     project.catches(&qemu, domain, &project.program("sensor.elf"), "limit");
     qemu.flip(domain, 0x3000_1000).unwrap();
     let json = project.attest("a", &qemu, &["--region", &format!("{domain}/{region}")]);
@@ -89,8 +91,7 @@ fn a_child_is_measured_and_its_parent_keeps_its_faults_in_c() {
         r#"<memory_region name="page" size="0x1000"/>"#,
         &sensor("boss", r#"priority="20""#, &child),
     ]);
-    project.integrate(&system, "[attest.meter]\nfixed = ['limit']").unwrap();
-    let (qemu, json) = project.start(Setup::default());
+    let (qemu, json) = project.deploy(&system, "[attest.meter]\nfixed = ['limit']");
     let mut regions = json["regions"].as_array().unwrap().iter();
     assert!(regions.any(|r| r["pd"] == "meter" && r["region"] == "data" && r["unlocked"] == true));
     project.catches(&qemu, "meter", &program, "limit");
@@ -108,8 +109,7 @@ fn a_childs_settings_are_measured_anew_in_every_incremental_attestation_in_c() {
     let project = Project::with_sensor();
     let child = sensor("meter", r#"priority="10" id="0""#, "");
     let system = system(&[&sensor("boss", r#"priority="20""#, &child)]);
-    project.integrate(&system, "[attest.meter]\nfixed = ['.sensor_settings']").unwrap();
-    let (qemu, _) = project.start(Setup::default());
+    let (qemu, _) = project.deploy(&system, "[attest.meter]\nfixed = ['.sensor_settings']");
     assert_eq!(project.attest("a", &qemu, &["--incremental"])["verdict"], "trusted");
     // Nothing tracks these pages, so no digest of them may be reused.
     qemu.flip("meter", project.program("sensor.elf").symbol("site").unwrap().start).unwrap();
@@ -122,8 +122,7 @@ fn a_vmm_is_measured_and_its_guest_is_left_out_by_its_own_name_in_c_on_aarch64()
     let project = Project::with_sensor();
     let guest = r#"<virtual_machine name="linux" priority="5"><vcpu id="0"/></virtual_machine>"#;
     let system = system(&[&sensor("meter", r#"priority="20""#, guest)]);
-    project.integrate(&system, &format!("background = ['linux']\n{TARGET}")).unwrap();
-    let (qemu, json) = project.start(Setup::default());
+    let (qemu, json) = project.deploy(&system, &format!("background = ['linux']\n{TARGET}"));
     assert!(lists(&json["not_measured"], "linux", "everything"), "{json}");
     project.catches(&qemu, "meter", &project.program("sensor.elf"), "spare");
 }

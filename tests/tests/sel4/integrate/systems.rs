@@ -16,7 +16,7 @@ fn pump(attest: &str) -> (Project, Program) {
     for change in ["pump: priority 254 becomes", "as its parent"] {
         assert!(said.contains(change), "{said}");
     }
-    let program = Program::load(&project.path("pump.elf")).unwrap();
+    let program = project.program("pump.elf");
     (project, program)
 }
 
@@ -66,15 +66,9 @@ fn two_calibrated_devices_are_trusted_until_their_calibration_is_swapped_in_c() 
     for (id, byte) in [("a", 1), ("b", 2)] {
         let qemu = project.boot(id, Setup::default());
         assert_eq!(qemu.bytes("pump", trim).unwrap(), [byte, 1, 0, 0]);
-        for more in [
-            &[][..],
-            &["--incremental"],
-            &["--lock", "none"],
-            &["--lock", "copy"],
-            &["--incremental"],
-        ] {
+        for more in ["", "--incremental", "--lock none", "--lock copy", "--incremental"] {
             keeps_ticking(&qemu, &program);
-            let json = project.attest(id, &qemu, more);
+            let json = project.attest(id, &qemu, &Vec::from_iter(more.split_whitespace()));
             assert_eq!(json["verdict"], "trusted", "{json}");
             assert!(lists(&json["not_measured"], "pump", "dosed"), "{json}");
         }

@@ -70,13 +70,9 @@ fn hydra_keeps_to_one_part_of_a_domain_schedule_in_c() {
         &sensor("meter", r#"priority="254" domain="control""#, SPIN),
         &sensor("logger", r#"priority="1" domain="service""#, ""),
     ]);
-    project.refuses(
-        &system,
-        "schedule-domain = 'idle'",
-        &["attest.toml:2: the schedule gives no time to idle"],
-    );
-    project.integrate(&system, "schedule-domain = 'service'\n[attest.meter]").unwrap();
-    let (qemu, _) = project.start(Setup::default());
+    let cause = "attest.toml:2: the schedule gives no time to idle";
+    project.refuses(&system, "schedule-domain = 'idle'", &[cause]);
+    let (qemu, _) = project.deploy(&system, "schedule-domain = 'service'\n[attest.meter]");
     keeps_turning(&project, &qemu, "meter");
     project.catches(&qemu, "meter", &project.program("sensor.elf"), "spare");
 }
