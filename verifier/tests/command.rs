@@ -21,12 +21,12 @@ struct Run {
 
 impl Rig {
     fn new() -> Self {
-        Self::with(Profile::RESEARCH, Faults::default())
+        Self::with(4, Profile::RESEARCH, Faults::default())
     }
 
-    fn with(profile: Profile, faults: Faults) -> Self {
+    fn with(pages: usize, profile: Profile, faults: Faults) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let reference = hydra_sim::example_reference(4);
+        let reference = hydra_sim::example_reference(pages);
         let server =
             Server::start(folder.path(), 0, reference, profile, Link::new(faults, 0)).unwrap();
         Self { server, folder }
@@ -50,11 +50,6 @@ impl Rig {
 
     fn json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.attest(&[arguments, &["--json"]].concat()).out).unwrap()
-    }
-
-    fn edit(&self, file: &str, from: &str, to: &str) {
-        let path = self.folder.path().join(file);
-        fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
     }
 }
 
@@ -88,10 +83,8 @@ fn the_json_has_these_fields() {
     let consistency = fields.remove("consistency").unwrap();
     let instant = consistency["intervals"][0]["from_ns"].as_u64().unwrap();
     let intervals = json!([{"from_ns": instant, "until_ns": instant}]);
-    assert_eq!(
-        consistency,
-        json!({"intervals": intervals, "writes_trapped": 0, "longest_stall_ns": 0})
-    );
+    let undisturbed = json!({"intervals": intervals, "writes_trapped": 0, "longest_stall_ns": 0});
+    assert_eq!(consistency, undisturbed);
     let expected = json!({
         "verdict": "trusted",
         "reason": "the measured memory is what was shipped",
@@ -134,7 +127,7 @@ fn table_pages(pages: std::ops::Range<u64>) -> Value {
 
 #[test]
 fn the_pages_that_differ_are_named_through_a_bad_network() {
-    let rig = Rig::with(Profile::RESEARCH, Faults { loss: 20, damage: 10, replay: 30 });
+    let rig = Rig::with(4, Profile::RESEARCH, Faults { loss: 20, damage: 10, replay: 30 });
     for address in [0x2000_0000, 0x2000_2fff, 0x2000_3000] {
         rig.server.device(0).flip("workload", address).unwrap();
     }
@@ -143,11 +136,7 @@ fn the_pages_that_differ_are_named_through_a_bad_network() {
 
 #[test]
 fn pages_that_are_written_ahead_of_the_measurement_are_read_as_they_were() {
-    let folder = tempfile::tempdir().unwrap();
-    let link = Link::new(Faults::default(), 0);
-    let reference = hydra_sim::example_reference(200);
-    let server = Server::start(folder.path(), 0, reference, Profile::RESEARCH, link).unwrap();
-    let rig = Rig { server, folder };
+    let rig = Rig::with(200, Profile::RESEARCH, Faults::default());
     // Pages are written alone, at a batch's edges, and in greater numbers than one reply can list.
     let pages = [0, 15, 16, 40, 63, 64, 199].into_iter().chain(90..130).chain([150, 166, 191]);
     let addresses = Vec::from_iter(pages.map(|page| 0x2000_0000 + page * 4096));
@@ -227,7 +216,7 @@ fn a_hold_is_ended_so_that_the_next_request_is_served() {
 
 #[test]
 fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
-    let rig = Rig::with(Profile::PRODUCTION, Faults::default());
+    let rig = Rig::with(4, Profile::PRODUCTION, Faults::default());
     let json: Value = serde_json::from_str(&rig.run("bench", &["--json"]).out).unwrap();
     let rows = json["rows"].as_array().unwrap();
     let timed: Vec<_> = rows.iter().filter(|row| row["skipped"].is_null()).collect();
@@ -240,9 +229,8 @@ fn bench_times_what_the_profile_allows_and_stops_at_a_bad_verdict() {
     assert_eq!((rows.len(), timed), (16, macs.iter().chain([&detect]).collect()));
 
     let run = rig.run("bench", &["--runs", "1", "--disruptive"]);
-    assert!(
-        run.code == 0 && run.out.contains("SIMULATOR") && run.out.contains("not in its profile")
-    );
+    let says = |text: &str| run.out.contains(text);
+    assert!(run.code == 0 && says("SIMULATOR") && says("not in its profile"), "{}", run.out);
     rig.server.device(0).flip("workload", 0x2000_0000).unwrap();
     let run = rig.run("bench", &[]);
     assert!(run.code == 1 && run.out.starts_with("compromised"), "{}", run.out);
@@ -268,7 +256,7 @@ fn bench_pauses_the_workload_or_discards_its_writes_only_when_asked() {
 
 #[test]
 fn silence_is_unreachable() {
-    let rig = Rig::with(Profile::RESEARCH, Faults { loss: 100, ..Faults::default() });
+    let rig = Rig::with(4, Profile::RESEARCH, Faults { loss: 100, ..Faults::default() });
     assert_eq!(rig.attest(&["--timeout", "0.2"]).code, 3);
     let json = rig.json(&["--timeout", "0.2s"]);
     assert_eq!((&json["verdict"], &json["device_time_ns"]), (&json!("unreachable"), &Value::Null));
@@ -276,14 +264,16 @@ fn silence_is_unreachable() {
 
 #[test]
 fn a_refusal_is_inconclusive() {
-    let run = Rig::with(Profile::PRODUCTION, Faults::default()).attest(&["--mac", "simon"]);
+    let run = Rig::with(4, Profile::PRODUCTION, Faults::default()).attest(&["--mac", "simon"]);
     assert!(run.code == 4 && run.out.contains("does not allow this MAC"), "{}", run.out);
 }
 
 #[test]
 fn a_simulator_cannot_stand_in_for_a_device_enrolled_as_sel4() {
     let rig = Rig::new();
-    rig.edit("device.toml", "platform = \"simulator\"", "platform = \"sel4\"");
+    let path = rig.folder.path().join("device.toml");
+    let text = fs::read_to_string(&path).unwrap();
+    fs::write(path, text.replace("platform = \"simulator\"", "platform = \"sel4\"")).unwrap();
     let json = rig.json(&[]);
     assert_eq!([&json["verdict"], &json["platform"]], ["inconclusive", "simulator"]);
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use hmac_sha256::HKDF;
 use hydra_files::{DeviceFile, key};
 use hydra_identity::{File, Secrets, Settings};
 use zerocopy::FromBytes;
@@ -57,35 +58,28 @@ impl Workspace {
     fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let folders = fs::read_dir(self.0.path().join("fleet")).unwrap();
         let files = folders.flat_map(|folder| fs::read_dir(folder.unwrap().path()).unwrap());
-        files
-            .map(|file| file.unwrap().path())
-            .map(|p| (p.display().to_string(), fs::read(p).unwrap()))
-            .collect()
+        let paths = files.map(|file| file.unwrap().path());
+        paths.map(|path| (path.display().to_string(), fs::read(path).unwrap())).collect()
     }
 }
 
 #[test]
 fn one_device_gets_what_was_asked_for() {
     let workspace = Workspace::new();
-    workspace
-        .provision("--id Pump-7 --mac 02-00-5E-10-00-07 --ip 192.0.2.7/24 --gateway 192.0.2.1")
-        .unwrap();
+    let network = "--mac 02-00-5E-10-00-07 --ip 192.0.2.7/24 --gateway 192.0.2.1";
+    workspace.provision(&format!("--id Pump-7 {network}")).unwrap();
     let (file, settings, _) = workspace.device("Pump-7");
     assert_eq!((settings.id(), settings.mac), ("Pump-7", [2, 0, 0x5e, 0x10, 0, 7]));
-    assert_eq!(
-        (settings.address, settings.prefix, settings.gateway),
-        ([192, 0, 2, 7], 24, [192, 0, 2, 1])
-    );
+    assert_eq!((settings.address, settings.prefix), ([192, 0, 2, 7], 24));
+    assert_eq!(settings.gateway, [192, 0, 2, 1]);
     assert_eq!(file.address.unwrap().to_string(), "192.0.2.7:7878");
 }
 
 #[test]
 fn a_list_resumes_where_it_stopped_and_keeps_every_key() {
     let workspace = Workspace::new();
-    workspace.write(
-        "list.csv",
-        "\u{feff}Hall 3;;\r\nID;Check In;Note\r\np1;203.0.113.9;x\r\n;;\r\np2;;\r\np3;;\r\n",
-    );
+    let list = "\u{feff}Hall 3;;\r\nID;Check In;Note\r\np1;203.0.113.9;x\r\n;;\r\np2;;\r\np3;;\r\n";
+    workspace.write("list.csv", list);
     workspace.provision("--csv list.csv").unwrap();
     assert_eq!(workspace.device("p1").1.check_in(), "203.0.113.9:7878".parse().ok());
     let mut before = workspace.files();
@@ -137,17 +131,14 @@ fn only_a_rotation_changes_the_key_and_the_old_one_is_kept() {
     workspace.provision("--id p --ip 192.0.2.7/24").unwrap();
     let (first, _, key) = workspace.device("p");
     assert!(workspace.provision("--id p --release v2").unwrap_err().contains("--update"));
-    assert_eq!(
-        workspace.provision("--id p --release v2 --update").unwrap(),
-        "fleet/p: device.toml changed\n"
-    );
+    let said = workspace.provision("--id p --release v2 --update").unwrap();
+    assert_eq!(said, "fleet/p: device.toml changed\n");
     assert!(workspace.device("p").2 == key && workspace.device("p").0.reference != first.reference);
 
     workspace.provision("--id p --release v2 --rotate").unwrap();
     let (file, settings, second) = workspace.device("p");
-    assert!(
-        file.generation == 2 && settings.generation == 2 && settings.prefix == 24 && second != key
-    );
+    assert!(file.generation == 2 && settings.generation == 2 && settings.prefix == 24);
+    assert_ne!(second, key);
     assert_eq!(hex::encode(key::load(&first.key).unwrap().expose()), key);
     workspace.provision("--id p --release v2 --rotate 2").unwrap();
     assert_eq!(workspace.device("p").2, second);
@@ -183,11 +174,7 @@ fn a_fleet_secret_gives_the_documented_keys_and_stays_behind() {
     for (arguments, info) in [("", "device p 1"), (" --rotate", "device p 2")] {
         workspace.provision(&format!("--id p --fleet-secret fleet.key{arguments}")).unwrap();
         let mut expected = [0; 32];
-        hmac_sha256::HKDF::expand(
-            &mut expected,
-            hmac_sha256::HKDF::extract("HYDRA fleet 1", secret),
-            info,
-        );
+        HKDF::expand(&mut expected, HKDF::extract("HYDRA fleet 1", secret), info);
         assert_eq!(workspace.device("p").2, hex::encode(expected));
     }
     let leaks =

@@ -104,6 +104,11 @@ impl Bench {
         *self.keys.open::<Reply>(&reply).expect("a reply of this type")
     }
 
+    fn report(&mut self, change: impl FnOnce(&mut Request)) -> Report {
+        let request = self.request(change);
+        self.ask(&request)
+    }
+
     fn refusal(&mut self, change: impl FnOnce(&mut Request)) -> Option<RefusalCause> {
         let request = self.request(change);
         let refusal: Refusal = self.ask(&request);
@@ -182,8 +187,7 @@ fn a_retransmission_gets_the_stored_reply_until_it_is_forgotten_and_then_nothing
         let reads = bench.machine.reads;
         assert_eq!(bench.send(&first).as_ref(), Some(&reply));
         assert_eq!(bench.machine.reads, reads);
-        let other = bench.request(|_| ());
-        bench.ask::<_, Report>(&other);
+        bench.report(|_| ());
     }
     assert_eq!(bench.send(&first), None);
 }
@@ -228,15 +232,13 @@ fn each_refusal_names_its_cause() {
 fn a_rate_limited_request_stays_refused_when_replayed_later() {
     let mut bench = Bench::new(Profile::PRODUCTION, Some(BOOT));
     for _ in 0..Profile::PRODUCTION.burst.get() {
-        let request = bench.request(|_| ());
-        bench.ask::<_, Report>(&request);
+        bench.report(|_| ());
     }
     let excess = bench.request(|_| ());
     assert_eq!(bench.ask::<_, Refusal>(&excess).cause, RefusalCause::RateLimited as u8);
     bench.machine.now_ns += Profile::PRODUCTION.interval_ns.get();
     assert_eq!(bench.ask::<_, Refusal>(&excess).cause, RefusalCause::RateLimited as u8);
-    let later = bench.request(|_| ());
-    bench.ask::<_, Report>(&later);
+    bench.report(|_| ());
 }
 
 #[test]
@@ -253,27 +255,22 @@ fn a_digest_is_used_until_it_is_as_old_as_the_request_allows() {
     let mut bench = Bench::research();
     let mut attest_after = |after_s: u64| {
         bench.machine.now_ns += after_s * 1_000_000_000;
-        let request = bench.request(|request| {
+        let report = bench.report(|request| {
             request.options = 2;
             request.max_age_s = 60.into();
         });
-        let report: Report = bench.ask(&request);
         (report.bytes.get() as usize / PAGE, report.digest_age_ns.get() / 1_000_000_000)
     };
-    assert_eq!(
-        [0, 30, 29, 1, 5].map(&mut attest_after),
-        [(PAGES, 0), (0, 30), (0, 59), (PAGES, 0), (0, 5)]
-    );
+    let expected = [(PAGES, 0), (0, 30), (0, 59), (PAGES, 0), (0, 5)];
+    assert_eq!([0, 30, 29, 1, 5].map(&mut attest_after), expected);
 }
 
 #[test]
 fn nodes_show_no_digest_and_no_two_replies_can_be_compared() {
     let mut bench = Bench::research();
-    let request = bench.request(|request| request.options = 2);
-    bench.ask::<_, Report>(&request);
+    bench.report(|request| request.options = 2);
     bench.machine.memory.fill(0);
-    let request = bench.request(|request| request.options = 2);
-    bench.ask::<_, Report>(&request);
+    bench.report(|request| request.options = 2);
 
     // All pages are now equal and the inspect is replayed, yet no fingerprint may repeat.
     let inspect = bench.keys.seal(Inspect::new_zeroed());

@@ -76,11 +76,8 @@ fn search(tears_at: &[usize], boots: usize, lies: bool) -> Result<usize, String>
                 let mut store = FailingStore { sectors: *sectors, steps_left, tear };
                 let mut used = used.clone();
                 let id = next(&mut store, None);
-                assert_eq!(
-                    id.is_some(),
-                    steps_left == STEPS,
-                    "a cut loses that boot, and no later one"
-                );
+                let is_whole = steps_left == STEPS;
+                assert_eq!(id.is_some(), is_whole, "a cut loses that boot, and no later one");
                 if id.is_some_and(|id| !used.insert((id.count.get(), id.salt))) {
                     return Err(format!("{id:?} repeats"));
                 }

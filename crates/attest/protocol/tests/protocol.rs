@@ -82,9 +82,8 @@ fn a_shuffle_visits_every_frame_once_in_an_order_that_follows_the_key() {
         let order = |key: u8| -> Vec<_> {
             let extents = Selection::Regions(RegionSet(3)).extents(&regions).unwrap();
             let shuffle = Shuffle::new(&[key; 32]);
-            Shuffle::order(Some(&shuffle), extents, &regions)
-                .map(|e| (e.region, e.offsets))
-                .collect()
+            let shuffled = Shuffle::order(Some(&shuffle), extents, &regions);
+            shuffled.map(|extent| (extent.region, extent.offsets)).collect()
         };
         assert!(order(1) == order(1) && (small < 8 || order(1) != order(2)));
         let mut sorted = order(1);

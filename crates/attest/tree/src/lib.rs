@@ -213,10 +213,8 @@ mod tests {
                 }
                 written.sort();
                 assert_eq!(update(&mut tree, &memory), written);
-                assert_eq!(
-                    (tree.root().digest, tree.root().written),
-                    (root_of(&memory), attestation)
-                );
+                assert_eq!(tree.root().digest, root_of(&memory));
+                assert_eq!(tree.root().written, attestation);
             }
             tree.invalidate(0..pages, 0);
             assert_eq!((update(&mut tree, &memory).len(), tree.root().written), (pages, 5));
@@ -238,10 +236,8 @@ mod tests {
     fn no_level_or_parent_can_reach_outside_the_tree() {
         let shape = Shape { pages: 17 };
         let tree = Tree { shape, nodes: [Node::default(); 20] };
-        assert_eq!(
-            [(0, 0), (0, 1), (1, 0), (2, 0)].map(|(l, p)| tree.children(l, p).len()),
-            [16, 1, 2, 1]
-        );
+        let counts = [(0, 0), (0, 1), (1, 0), (2, 0)].map(|(l, p)| tree.children(l, p).len());
+        assert_eq!(counts, [16, 1, 2, 1]);
         for (level, parent) in [(0, 2), (2, 1), (3, 0), (255, 0), (0, usize::MAX)] {
             assert!(tree.children(level, parent).is_empty());
         }

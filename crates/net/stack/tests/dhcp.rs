@@ -133,14 +133,6 @@ impl Server {
         }
         history
     }
-
-    fn renews_at_half_time(self) {
-        let history = self.serve(3 * LEASE_S);
-        assert_eq!(history.events, [Event::WaitingForDhcp, listening()], "{self:?}");
-        let gaps: Vec<_> = history.acknowledged.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let is_half_time = |gap: &u64| gap.abs_diff(LEASE_S / 2) <= 2;
-        assert!(gaps.len() == 5 && gaps.iter().all(is_half_time), "{self:?}: {history:?}");
-    }
 }
 
 fn listening() -> Event {
@@ -148,25 +140,22 @@ fn listening() -> Event {
 }
 
 #[test]
-fn a_lease_is_renewed_with_a_router() {
-    Server { router: Some(NEAR), ..PLAIN }.renews_at_half_time();
-    Server { address: FAR, source: FAR, router: Some(NEAR), ..PLAIN }.renews_at_half_time();
-}
-
-#[test]
-fn a_lease_is_renewed_without_a_router() {
-    PLAIN.renews_at_half_time();
-}
-
-#[test]
-fn a_lease_is_renewed_without_a_router_by_a_server_outside_the_subnet() {
-    Server { address: FAR, source: FAR, ..PLAIN }.renews_at_half_time();
-    Server { prefix: 32, ..PLAIN }.renews_at_half_time();
-}
-
-#[test]
-fn a_lease_is_renewed_by_a_server_that_sends_from_no_address() {
-    Server { source: Ipv4Addr::UNSPECIFIED, ..PLAIN }.renews_at_half_time();
+fn a_lease_is_renewed_at_half_time_wherever_the_server_is() {
+    for server in [
+        PLAIN,
+        Server { router: Some(NEAR), ..PLAIN },
+        Server { address: FAR, source: FAR, router: Some(NEAR), ..PLAIN },
+        // The next two servers are outside the subnet, and name no router.
+        Server { address: FAR, source: FAR, ..PLAIN },
+        Server { prefix: 32, ..PLAIN },
+        Server { source: Ipv4Addr::UNSPECIFIED, ..PLAIN },
+    ] {
+        let history = server.serve(3 * LEASE_S);
+        assert_eq!(history.events, [Event::WaitingForDhcp, listening()], "{server:?}");
+        let gaps: Vec<_> = history.acknowledged.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let is_half_time = |gap: &u64| gap.abs_diff(LEASE_S / 2) <= 2;
+        assert!(gaps.len() == 5 && gaps.iter().all(is_half_time), "{server:?}: {history:?}");
+    }
 }
 
 #[test]

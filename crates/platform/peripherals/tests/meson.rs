@@ -80,10 +80,8 @@ impl Controller {
         let hertz = 24_000_000 / (registers[&0] & 0x3f);
         assert!(command >> 31 == 1 && registers[&0x44] & 3 == 0, "wrong owner or bus width");
         assert!(hertz <= if [17, 24, 13].contains(&index) { 25_000_000 } else { 400_000 });
-        assert_eq!(
-            (command >> 18 & 1 == 1, command >> 19 & 1 == 1),
-            ([17, 24].contains(&index), index == 24)
-        );
+        assert_eq!(command >> 18 & 1 == 1, [17, 24].contains(&index));
+        assert_eq!(command >> 19 & 1 == 1, index == 24);
         // Any other address would be in RAM, or in the controller's registers.
         assert_eq!(registers[&0x58], PHYSICAL + 0x400);
         let buffer = (0x400..0x400 + SECTOR).step_by(4);
@@ -100,15 +98,11 @@ impl Controller {
         let timed_out = u32::from(self.is_pulled.get()) << 11;
         registers.extend([(0x5c, response.map_or(0x900, |r| r.1)), (0x48, 1 << 13 | timed_out)]);
     }
-
-    fn read(&self, offset: usize) -> u32 {
-        self.registers.borrow().get(&offset).copied().unwrap_or_default()
-    }
 }
 
 impl Registers for &Controller {
     fn read(&self, offset: usize) -> u32 {
-        Controller::read(self, offset)
+        self.registers.borrow().get(&offset).copied().unwrap_or_default()
     }
 
     fn write(&self, offset: usize, value: u32) {

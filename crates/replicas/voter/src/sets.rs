@@ -125,10 +125,8 @@ mod tests {
             let found = Copies::first(values.len() as u8).majority(|a, b| values[a] == values[b]);
             found.inspect(|found| assert!(found.is_intact())).map(|found| found.bits)
         };
-        assert_eq!(
-            [[1, 1, 1], [1, 1, 2], [1, 2, 1], [2, 1, 1], [1, 2, 3]].map(|v| majority(&v)),
-            [Some(7), Some(3), Some(5), Some(6), None]
-        );
+        let votes = [[1, 1, 1], [1, 1, 2], [1, 2, 1], [2, 1, 1], [1, 2, 3]];
+        assert_eq!(votes.map(|v| majority(&v)), [Some(7), Some(3), Some(5), Some(6), None]);
         assert_eq!([majority(&[1, 1]), majority(&[1, 2]), majority(&[1])], [Some(3), None, None]);
     }
 

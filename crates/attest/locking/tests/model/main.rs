@@ -15,34 +15,27 @@ use world::{Choices, Defect, Hold, Layout, Options};
 
 /// Returns every valid combination of options for a mechanism.
 fn options(lock: Lock) -> Vec<Options> {
-    fn vary<T: Copy>(
-        all: Vec<Options>,
-        when: bool,
-        values: &[T],
-        set: fn(&mut Options, T),
-    ) -> Vec<Options> {
+    fn vary<T: Copy>(all: &mut Vec<Options>, values: &[T], set: fn(&mut Options, T)) {
         let with = |mut options, value| {
             set(&mut options, value);
             options
         };
-        if when {
-            all.iter().flat_map(|o| values.iter().map(|v| with(*o, *v))).collect()
-        } else {
-            all
-        }
+        *all = all.iter().flat_map(|o| values.iter().map(|v| with(*o, *v))).collect();
     }
     let mechanism = Mechanism::of(lock).unwrap();
-    let copies = matches!(lock, Lock::Copy | Lock::CopyLazy | Lock::CopyWriteback);
     let mut all = vec![Options::new(lock, mechanism)];
-    all = vary(all, true, &[Layout::Small, Layout::Batched, Layout::Large], |o, v| o.layout = v);
-    all = vary(all, true, &[false, true], |o, v| o.starts_open = v);
-    all = vary(all, true, &[None, Some([2, 0, 1]), Some([1, 2, 0])], |o, v| o.order = v);
-    all = vary(all, true, &[false, true], |o, v| o.incremental = v);
-    all = vary(all, true, &[Hold::No, Hold::Unlocked, Hold::Forgotten], |o, v| o.hold = v);
-    all = vary(all, true, &[0, 1, 2, 3], |o, v| o.pivot = v);
-    all = vary(all, copies, &[0, 1, 3], |o, v| o.snapshot_pages = v);
-    let policies = [Policy::Stall, Policy::Abort, Policy::Stop];
-    all = vary(all, mechanism.on_write == OnWrite::Policy, &policies, |o, v| o.policy = v);
+    vary(&mut all, &[Layout::Small, Layout::Batched, Layout::Large], |o, v| o.layout = v);
+    vary(&mut all, &[false, true], |o, v| o.starts_open = v);
+    vary(&mut all, &[None, Some([2, 0, 1]), Some([1, 2, 0])], |o, v| o.order = v);
+    vary(&mut all, &[false, true], |o, v| o.incremental = v);
+    vary(&mut all, &[Hold::No, Hold::Unlocked, Hold::Forgotten], |o, v| o.hold = v);
+    vary(&mut all, &[0, 1, 2, 3], |o, v| o.pivot = v);
+    if matches!(lock, Lock::Copy | Lock::CopyLazy | Lock::CopyWriteback) {
+        vary(&mut all, &[0, 1, 3], |o, v| o.snapshot_pages = v);
+    }
+    if mechanism.on_write == OnWrite::Policy {
+        vary(&mut all, &[Policy::Stall, Policy::Abort, Policy::Stop], |o, v| o.policy = v);
+    }
     all.retain(|options| options.query().check().is_ok());
     all
 }
@@ -113,9 +106,7 @@ fn a_mechanism_that_is_broken_on_purpose_is_found_out() {
             sabotage(&mut options);
             search(&options).err()
         });
-        assert!(
-            failures.any(|why| why.contains(expected)),
-            "break {index}, of {lock}, went unnoticed"
-        );
+        let is_noticed = failures.any(|why| why.contains(expected));
+        assert!(is_noticed, "break {index}, of {lock}, went unnoticed");
     }
 }

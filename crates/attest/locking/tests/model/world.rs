@@ -340,9 +340,8 @@ impl World<'_> {
         };
         BUFFER.with_borrow_mut(|buffer| {
             let buffer = &mut buffer[..if options.layout == Layout::Batched { 2 } else { 1 }];
-            let mut run =
-                Run::begin(self, regions, buffer, Some(options.mechanism), &options.query())
-                    .unwrap();
+            let mechanism = Some(options.mechanism);
+            let mut run = Run::begin(self, regions, buffer, mechanism, &options.query()).unwrap();
             if incremental {
                 extents.clear();
                 run.collect(|extent| extents.push(extent));
