@@ -7,9 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use hydra_files::typed;
 use hydra_verifier::summary::Summary;
-use hydra_verifier::{
-    Algorithm, Attestation, Device, Error, Lock, Query, Verdict, WriteCursor, select,
-};
+use hydra_verifier::{Algorithm, Device, Error, Lock, Query, Verdict, WriteCursor, select};
 
 use crate::arguments::{Target, duration_or_zero, one_of, seconds};
 use crate::output::{print_summary, warn};
@@ -81,28 +79,22 @@ pub fn run(arguments: Attest) -> Result<Verdict, Error> {
     let Attest { target, appraisal, .. } = &arguments;
     let device = target.device.load()?;
     let query = arguments.query(&device)?;
-    let summary = |attestation: &Attestation| {
-        let damage = device.slot_damage(attestation, target.timeout);
-        Summary::new(&device, attestation).with_damaged_slot(damage)
-    };
-    if arguments.ignore_writes {
-        let attestation = device.attest_with(query, None, target.timeout, appraisal.load_time)?;
-        print_summary(&summary(&attestation), target.json, arguments.details);
-        return Ok(attestation.verdict());
-    }
     let cursor_file = appraisal.cursor_file(&target.device.file);
-    let before = WriteCursor::load(&cursor_file)?;
+    let before = (!arguments.ignore_writes).then(|| WriteCursor::load(&cursor_file)).transpose()?;
     let mut cursor = before.clone();
     let attestation =
-        device.attest_with(query, Some(&mut cursor), target.timeout, appraisal.load_time)?;
-    if arguments.ack {
-        attestation.acknowledge(&mut cursor);
+        device.attest_with(query, cursor.as_mut(), target.timeout, appraisal.load_time)?;
+    if let Some(cursor) = cursor.as_mut().filter(|_| arguments.ack) {
+        attestation.acknowledge(cursor);
     }
+    let damage = device.slot_damage(&attestation, target.timeout);
+    let summary = Summary::new(&device, &attestation).with_damaged_slot(damage);
 
     // If nobody has read the output, the cursor is not saved, so that the same writes are reported
     // again. The exit code still carries the verdict.
-    if print_summary(&summary(&attestation), target.json, arguments.details)
+    if print_summary(&summary, target.json, arguments.details)
         && cursor != before
+        && let Some(cursor) = cursor
         && let Err(error) = cursor.save(&cursor_file)
     {
         warn(format!("{error}, or use --looks; until then, writes are reported again"));

@@ -1,27 +1,15 @@
 //! Sets up the watcher's log, in a file or on standard error.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tracing::Level;
-
-/// A file that is opened for each line, so that it can be rotated with or without a signal.
-struct LogFile(PathBuf);
+use tracing_subscriber::fmt::writer::OptionalWriter;
 
 fn open(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
-}
-
-impl Write for LogFile {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        open(&self.0)?.write(line)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 /// Logs to `file`, or else to standard error. A line that cannot be written is dropped.
@@ -33,7 +21,8 @@ pub fn start(level: Level, file: Option<PathBuf>) -> Result<()> {
     match file {
         Some(path) => {
             open(&path).with_context(|| format!("{}: cannot write it", path.display()))?;
-            log.with_writer(move || LogFile(path.clone())).init();
+            // The file is opened for each line, so that it can be rotated with or without a signal.
+            log.with_writer(move || OptionalWriter::from(open(&path).ok())).init();
         }
         None => log.with_writer(io::stderr).init(),
     }

@@ -68,7 +68,7 @@ impl Targets {
     fn run(self, db: OpenDatabase, operation: Operation, work: Work) -> Result<u8> {
         let Some(path) = &self.device else { return self.in_fleet(&db()?, work, None, |_| Ok(())) };
         let device = load(path, &self.address, None)?;
-        self.options.at_device(path, &device, &self.appraisal, &operation)
+        self.options.report(&self.options.carry_out(path, &device, &self.appraisal, &operation)?)
     }
 
     /// Stores a job for each selected device, and waits for the watcher to finish them. `confirm`
@@ -136,7 +136,8 @@ impl Erase {
         if !names.is_empty() {
             ask(format!("{} at {}", names.join(", "), device.address))?;
         }
-        targets.options.at_device(path, &device, &targets.appraisal, &Operation::Erase)
+        let Targets { options, appraisal, .. } = &targets;
+        options.report(&options.carry_out(path, &device, appraisal, &Operation::Erase)?)
     }
 }
 
@@ -179,7 +180,8 @@ impl Update {
 
 impl Feed {
     pub fn run(self) -> Result<u8> {
-        let device = self.device.load()?;
-        self.options.at_device(&self.device.file, &device, &self.appraisal, &Operation::Feed)
+        let Self { device, appraisal, options } = &self;
+        let outcome = options.carry_out(&device.file, &device.load()?, appraisal, &Operation::Feed);
+        options.report(&outcome?)
     }
 }

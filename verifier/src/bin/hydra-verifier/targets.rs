@@ -48,17 +48,7 @@ pub struct OperationOptions {
 }
 
 impl OperationOptions {
-    /// Carries out an operation on `device`, which was loaded from `path`, and prints the outcome.
-    pub fn at_device(
-        &self,
-        path: &Path,
-        device: &Device,
-        appraisal: &AppraisalArguments,
-        operation: &Operation,
-    ) -> Result<u8> {
-        self.report(&self.carry_out(path, device, appraisal, operation)?)
-    }
-
+    /// Carries out an operation on `device`, which was loaded from `path`.
     pub fn carry_out(
         &self,
         path: &Path,
