@@ -22,7 +22,7 @@ pub use keyring::{KeyDigest, Keyring, key_digest};
 pub use ledger_file::{LedgerFile, LedgerLine};
 pub use sql::Sql;
 #[cfg(test)]
-pub(super) use sql::{Row, Value};
+pub(super) use sql::{TakeRow, Value};
 pub use tables::{Header, KeyUse, Surplus, Tables, copy};
 
 use crate::model::{WatcherInfo, WatcherState};

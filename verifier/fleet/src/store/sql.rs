@@ -11,18 +11,16 @@ use crate::model::{Time, word};
 
 const ROWS_PER_INSERT: usize = 64;
 
+/// Receives the rows of a query, one at a time.
+pub type TakeRow<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
+
 /// One transaction, whose changes all happen on [`commit`](Self::commit), or not at all.
 pub trait Sql {
     /// Runs a statement, perhaps without waiting. Its error may then come from a later call.
     fn run(&self, statement: &str, values: &[Value]) -> Result<()>;
 
     /// Runs a query, and passes its rows to `take` as they come.
-    fn each(
-        &self,
-        query: &str,
-        values: &[Value],
-        take: &mut dyn FnMut(Row) -> Result<()>,
-    ) -> Result<()>;
+    fn each(&self, query: &str, values: &[Value], take: TakeRow) -> Result<()>;
 
     fn commit(self: Box<Self>) -> Result<()>;
 

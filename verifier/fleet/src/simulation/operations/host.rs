@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::model::WatcherInfo;
 use crate::store::sqlite::Sqlite;
-use crate::store::{Access, Begun, KeyDigest, Lease, Row, Sql, Store, StoreError, Value};
+use crate::store::{Access, Begun, KeyDigest, Lease, Sql, Store, StoreError, TakeRow, Value};
 use crate::{Database, Fleet};
 
 pub struct Host {
@@ -143,12 +143,7 @@ impl Sql for FailingSql<'_> {
         self.inner.run(statement, values)
     }
 
-    fn each(
-        &self,
-        query: &str,
-        values: &[Value],
-        take: &mut dyn FnMut(Row) -> Result<()>,
-    ) -> Result<()> {
+    fn each(&self, query: &str, values: &[Value], take: TakeRow) -> Result<()> {
         self.count()?;
         self.inner.each(query, values, take)
     }

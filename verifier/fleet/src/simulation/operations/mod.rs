@@ -15,6 +15,7 @@ mod watcher;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -254,32 +255,25 @@ const SHORT_RUN: u64 = 60;
 fn no_result_claims_too_much_and_nothing_comes_back_or_is_lost() {
     let seeds = seeds();
     let next = AtomicU64::new(seeds.start);
-    let work = || {
-        let mut all = Vec::new();
-        for seed in
-            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|s| *s < seeds.end)
-        {
-            let run = || {
-                let mut history = History::new(seed);
-                (0..STEPS).for_each(|_| history.step());
-                history.settle();
-                std::mem::take(&mut history.seen)
-            };
-            all.push(
-                std::panic::catch_unwind(run).unwrap_or_else(|_| panic!("seed {seed} failed")),
-            );
+    let seen = Mutex::new(Seen::new());
+    let run = |seed| {
+        let mut history = History::new(seed);
+        (0..STEPS).for_each(|_| history.step());
+        history.settle();
+        for (thing, count) in &history.seen {
+            *seen.lock().unwrap().entry(thing.clone()).or_default() += count;
         }
-        all
     };
-    let mut seen = Seen::new();
-    std::thread::scope(|scope| {
-        let cores = std::thread::available_parallelism().unwrap().get();
-        for thread in Vec::from_iter((0..cores).map(|_| scope.spawn(work))) {
-            for (thing, count) in thread.join().unwrap().into_iter().flatten() {
-                *seen.entry(thing).or_default() += count;
-            }
+    let work = || {
+        while let seed = next.fetch_add(1, Relaxed)
+            && seed < seeds.end
+        {
+            assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed} failed");
         }
-    });
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    let seen = seen.into_inner().unwrap();
     println!("{seen:#?}");
     if seeds.end - seeds.start >= SHORT_RUN {
         for thing in [

@@ -15,7 +15,7 @@ const GROUP: &str = "all";
 
 impl History {
     /// Tries a change, and returns whether it was committed, even if an error followed the commit.
-    fn change(&mut self, work: impl FnOnce(&mut Edit) -> anyhow::Result<()>) -> bool {
+    fn change<T>(&mut self, work: impl FnOnce(&mut Edit) -> anyhow::Result<T>) -> bool {
         self.command(|fleet| fleet.change(work))
     }
 
@@ -129,15 +129,15 @@ impl History {
         match (state, self.rng.u8(..8)) {
             (None | Some(RolloutState::Aborted | RolloutState::Done), _) => self.start_rollout(),
             (Some(RolloutState::Running), 0) => {
-                self.change(|edit| edit.steer_rollout(None, StagedRollout::pause).map(drop));
+                self.change(|edit| edit.steer_rollout(None, StagedRollout::pause));
             }
             (Some(RolloutState::Running), 1) | (Some(RolloutState::Halted), 0..6) | (_, 0) => {
-                self.change(|edit| edit.abort_rollout(None).map(drop));
+                self.change(|edit| edit.abort_rollout(None));
             }
             (Some(RolloutState::Running), _) => {}
             (_, retry) => {
                 let resume = |rollout: &mut StagedRollout| rollout.resume(retry == 7);
-                self.change(|edit| edit.steer_rollout(None, resume).map(drop));
+                self.change(|edit| edit.steer_rollout(None, resume));
             }
         }
     }
@@ -154,7 +154,7 @@ impl History {
             soak: Duration::from_secs(1),
             timeouts: TIMEOUT,
         };
-        self.change(|edit| edit.start_rollout(GROUP, &release.signed, plan).map(drop));
+        self.change(|edit| edit.start_rollout(GROUP, &release.signed, plan));
     }
 
     /// Sets a device's secret to a value that none has had, or removes it.
@@ -164,8 +164,8 @@ impl History {
         let selection = self.selection(place);
         let read = |_: &str| Ok(Secret::new(item.clone(), value.clone().into())?);
         match self.rng.u8(..3) {
-            0 => self.change(|edit| edit.remove_secret(&selection, &item).map(drop)),
-            _ => self.change(|edit| edit.set_secret(&selection, &item, read).map(drop)),
+            0 => self.change(|edit| edit.remove_secret(&selection, &item)),
+            _ => self.change(|edit| edit.set_secret(&selection, &item, read)),
         };
     }
 

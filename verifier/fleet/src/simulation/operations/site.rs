@@ -128,17 +128,10 @@ impl Device {
         let mut link = copy.private_link();
         let welcome = block_on(greet(&mut link, keys)).unwrap()?;
         let reference = &self.release().reference;
-        let examiner = Examiner {
-            keys,
-            platform: Platform::Simulator,
-            reference,
-            own: &PerDeviceDigests::NONE,
-        };
-        Some(
-            block_on(examiner.attest_incrementally(&mut link, welcome, 0, &mut cursor))
-                .unwrap()
-                .diagnosis,
-        )
+        let own = &PerDeviceDigests::NONE;
+        let examiner = Examiner { keys, platform: Platform::Simulator, reference, own };
+        let attestation = examiner.attest_incrementally(&mut link, welcome, 0, &mut cursor);
+        Some(block_on(attestation).unwrap().diagnosis)
     }
 
     /// Returns a perfect link for the checks, on which waiting takes no simulated time.

@@ -7,7 +7,7 @@ use hydra_protocol::{Keys, Welcome};
 use hydra_sim::Behaviour;
 use pollster::block_on;
 
-use super::checks::Passed;
+use super::checks::{Passed, Row};
 use super::host::Host;
 use super::site::End;
 use super::{DEVICES, EXPIRY_MS, History, TIMEOUT, time};
@@ -62,13 +62,8 @@ impl History {
 
     /// Returns the run of the watcher whose attempt at the device is on record.
     fn last_run(&mut self, device: i64) -> Option<i64> {
-        let mut run = None;
-        let note = |devices: Vec<DeviceState>| {
-            run = devices[0].last_attempt.map(|attempt| attempt.validity.run);
-            Ok(())
-        };
-        self.host.fleet().read(|view| view.store.for_devices(&[device], note)).unwrap();
-        run
+        let devices = self.host.fleet().read(|view| view.store.devices(&[device])).unwrap();
+        Some(devices[0].last_attempt?.validity.run)
     }
 
     /// Returns the device's stored state, if the watcher is running and has its present key.
@@ -163,10 +158,7 @@ impl History {
 
     /// Runs a device's pending job, over a link that ends after so many datagrams.
     pub fn run_job(&mut self, place: usize, datagrams: usize, end: End) {
-        let Some(row) = self.stored.rows[place].as_ref().filter(|_| self.host.run().is_some())
-        else {
-            return;
-        };
+        let (Some(row), Some(_)) = (&self.stored.rows[place], self.host.run()) else { return };
         let Some(job) = row.job.clone().filter(Job::is_pending) else { return };
         let state = row.state.clone();
         let number = state.number;
@@ -306,9 +298,7 @@ impl History {
         }
         let mut witnesses = 0;
         for place in 0..DEVICES {
-            let Some(state) = self.stored.rows[place].as_ref().map(|row| &row.state) else {
-                continue;
-            };
+            let Some(Row { state, .. }) = &self.stored.rows[place] else { continue };
             let is_in_wave = before.wave.updated.contains_key(&state.number)
                 || before.busy.contains_key(&state.number);
             if !is_in_wave || state.revoked || now.failed.contains_key(&state.number) {

@@ -12,7 +12,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::connection::Connection;
-use crate::store::sql::{Row, Sql, Value, values};
+use crate::store::sql::{Row, Sql, TakeRow, Value, values};
 use crate::store::{Access, StoreError};
 
 /// The key of the advisory lock that orders all writers. No lease's lock has this key.
@@ -118,12 +118,7 @@ impl Sql for Transaction<'_> {
         Ok(())
     }
 
-    fn each(
-        &self,
-        query: &str,
-        values: &[Value],
-        take: &mut dyn FnMut(Row) -> Result<()>,
-    ) -> Result<()> {
+    fn each(&self, query: &str, values: &[Value], take: TakeRow) -> Result<()> {
         let statement = self.statement(query)?;
         let rows = self.wait(send(self.connection.client.query_raw(&statement, values)))?;
         // Pieces of references are large, so they come one at a time and few are in memory.

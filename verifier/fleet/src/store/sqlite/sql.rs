@@ -7,7 +7,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{ErrorCode, ToSql, params_from_iter};
 
 use crate::store::StoreError;
-use crate::store::sql::{Row, Sql, Value, malformed, values};
+use crate::store::sql::{Row, Sql, TakeRow, Value, malformed, values};
 
 pub struct Transaction<'a> {
     pub inner: rusqlite::Transaction<'a>,
@@ -20,12 +20,7 @@ impl Sql for Transaction<'_> {
         self.each(statement, values, &mut |_| Ok(()))
     }
 
-    fn each(
-        &self,
-        query: &str,
-        values: &[Value],
-        take: &mut dyn FnMut(Row) -> Result<()>,
-    ) -> Result<()> {
+    fn each(&self, query: &str, values: &[Value], take: TakeRow) -> Result<()> {
         let explained = |error: rusqlite::Error| explain(self.path, &error);
         let mut statement = self.inner.prepare_cached(query).map_err(explained)?;
         let width = statement.column_count();
