@@ -34,10 +34,8 @@ fn operations(machine: &mut RunningTee) -> Result<()> {
     machine.ok(&format!("{tool} --init-token --label soft && {tool} --token-label soft --login --init-pin --pin {PIN}"))?;
     let theirs = BTreeMap::from_iter(figures(machine, &format!("operations {SOFTHSM} {PIN}"))?);
     println!("| From Linux, in ms | HYDRA | SoftHSM |\n|---|--:|--:|");
-    for (name, ours) in
-        [figures(machine, "empty")?, figures(machine, &format!("operations {MODULE} {PIN}"))?]
-            .concat()
-    {
+    let empty = figures(machine, "empty")?;
+    for (name, ours) in [empty, figures(machine, &format!("operations {MODULE} {PIN}"))?].concat() {
         let theirs =
             theirs.get(&name).map_or(String::new(), |time| format!("{:.1}", time / 1000.0));
         println!("| {name} | {:.1} | {theirs} |", ours / 1000.0);

@@ -163,10 +163,9 @@ impl Bench {
 
     /// Measures the steady load, over one `WINDOW`.
     fn measure_load(&mut self) -> Result<()> {
-        let time = |watcher: &Watcher| -> Result<serde_json::Value> {
-            let status: serde_json::Value =
-                serde_json::from_str(&watcher.get("/api/v1/status?per_page=1")?)?;
-            Ok(status["time"].clone())
+        let time = |watcher: &Watcher| {
+            let status = watcher.get("/api/v1/status?per_page=1")?;
+            anyhow::Ok(serde_json::from_str::<serde_json::Value>(&status)?["time"].take())
         };
         let from = time(&self.watchers[0])?;
         let before = self.counters()?;
