@@ -12,6 +12,10 @@ fn release(version: u64, conduct: Behaviour) -> Published {
     Published::minimal(version, &vec![0; BATCH], conduct)
 }
 
+fn sampling() -> usize {
+    hydra_tests::short_or_long(16, 1)
+}
+
 /// Returns how many cuts there were, and after how many the new release ran for good.
 fn cut_each_write(conduct: Behaviour, skipped: usize) -> (usize, usize) {
     let old = release(1, Behaviour::Good);
@@ -23,8 +27,12 @@ fn cut_each_write(conduct: Behaviour, skipped: usize) -> (usize, usize) {
     let writes = uncut.device.card().unwrap().writes;
     let mut cuts = 0;
     let mut times_kept = 0;
+    // The writes that fill the slot are all alike, so the short form takes a sample of them.
+    let filling = 8..new.package.image.len() / SECTOR - 8;
+    let is_wanted = |write: &usize| !filling.contains(write) || write.is_multiple_of(sampling());
+    let writes = (skipped..writes).filter(is_wanted);
     // The second length tears a record in the middle of its fields.
-    for cut in (skipped..writes).flat_map(|write| [0, 24, SECTOR].map(|bytes| (write, bytes))) {
+    for cut in writes.flat_map(|write| [0, 24, SECTOR].map(|bytes| (write, bytes))) {
         let mut wire = Wire::to(fresh.clone());
         let (keep, kept) = mpsc::channel();
         wire.device.card().unwrap().cut = Some(cut);
@@ -60,7 +68,7 @@ fn every_cut_of_a_good_update_leaves_a_device_that_boots_and_attests() {
     println!("{cuts} cuts");
     // Only a cut in the confirmation's last write keeps the release. If that write is torn, the
     // other copy of the state decides.
-    assert!(cuts > 3 * BATCH / SECTOR && kept == 2, "{cuts} cuts, {kept} kept");
+    assert!(cuts > 3 * BATCH / SECTOR / sampling() && kept == 2, "{cuts} cuts, {kept} kept");
 }
 
 #[test]

@@ -52,7 +52,8 @@ fn a_boot_writes_no_ram_but_what_the_release_counts_on() {
         let missed: Vec<_> = changed.iter().filter(|at| !is_counted(at)).collect();
         assert!(missed.is_empty(), "{missed:x?} are outside {:x?}", release.ram());
         let changed = changed.len();
-        let counted = marks().filter(is_counted).count();
+        // The release counts on all of the top 16 MiB, of which the kernel takes only a part.
+        let counted = marks().filter(|at| is_counted(at) && *at < end - (16 << 20)).count();
         println!("{changed} marks changed, and {counted} are counted on");
         assert!(changed > counted * 9 / 10, "{changed} marks changed, of {counted} counted on");
     }

@@ -66,10 +66,13 @@ pub fn short_or_long<T>(short: T, long: T) -> T {
 /// Calls `done` until it returns true. Fails if `done` does, or after [`TIMEOUT`].
 pub fn poll(mut done: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
     let start = Instant::now();
+    let mut asked = start;
     while !done()? {
         anyhow::ensure!(start.elapsed() < TIMEOUT, "timed out waiting for a condition");
-        // `done` often pauses the guest, which can then run only during this sleep.
-        std::thread::sleep(Duration::from_millis(2));
+        // `done` often pauses the guest or starts a program, so most of the time is left to others.
+        let pause = 4 * asked.elapsed();
+        std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(250)));
+        asked = Instant::now();
     }
     Ok(())
 }

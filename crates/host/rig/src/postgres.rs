@@ -43,13 +43,33 @@ impl Postgres {
         // Fail now if `psql` is missing. Otherwise `start` would wait for it until the timeout.
         program("psql")?;
         this.chown_to_server(this.folder.path())?;
-        let options = ["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"];
-        let methods = ["--auth-local=trust", "--auth-host=scram-sha-256"];
-        stdout_of(this.as_server(program("initdb")?).args(options).args(methods))?;
+        this.make_cluster()?;
         this.start_on_a_free_port("")?;
         this.psql("postgres", &format!("CREATE USER hydra PASSWORD '{}'", Self::PASSWORD))?;
         this.psql("postgres", "CREATE DATABASE fleet OWNER hydra")?;
         Ok(this)
+    }
+
+    /// Makes the data folder. `initdb` takes over a second, so its first result is kept, and copied.
+    fn make_cluster(&self) -> Result<()> {
+        let initdb = program("initdb")?;
+        let kept =
+            crate::in_checkout("target/postgres").join(initdb.to_string_lossy().replace('/', "_"));
+        let data = self.folder.path().join("data");
+        let copy =
+            |from: &Path, to: &Path| stdout_of(Command::new("cp").arg("-a").args([from, to]));
+        if kept.exists() {
+            return copy(&kept.join("data"), &data).map(drop);
+        }
+        let options = ["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"];
+        let methods = ["--auth-local=trust", "--auth-host=scram-sha-256"];
+        stdout_of(self.as_server(initdb).args(options).args(methods))?;
+        std::fs::create_dir_all(kept.with_file_name(""))?;
+        let new = tempfile::tempdir_in(kept.with_file_name(""))?;
+        copy(&data, new.path())?;
+        // The rename fails if another test was quicker, and that test's copy is as good.
+        _ = std::fs::rename(&new, kept);
+        Ok(())
     }
 
     /// Makes a hot standby that follows this server, and starts it.
