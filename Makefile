@@ -1,6 +1,6 @@
 # Each target is a job of the program in xtask/. docs/reference/images.md describes the variables.
 
-JOBS := demo            # Boot seL4, attest, tamper, and catch malware that moves.
+JOBS := demo            # Boot seL4, and catch a hijacked domain, a changed byte and malware that moves.
 JOBS += update-demo     # Heal an infection, keep a good update and roll a bad one back, under U-Boot.
 JOBS += vault-demo      # A workload signs, is infected, and is then refused by the vault.
 JOBS += tee-demo        # Linux beside seL4 on RISC-V uses keys in the vault, through PKCS 11.

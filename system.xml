@@ -31,6 +31,7 @@
   <memory_region name="driver_events"        size="0x1000"/>
   <memory_region name="snapshot"             size="0xc0_0000"/>
   <memory_region name="fault_handler_events" size="0x1000"/>
+  <memory_region name="stack_copy"           size="0x2_0000"/>
   <memory_region name="received"             size="0x1_0000"/>
   <memory_region name="to_send"              size="0x1_0000"/>
   <memory_region name="net_events"           size="0x1000"/>
@@ -48,6 +49,7 @@
     <program_image path="fault-handler.elf"/>
     <map mr="supervision"          vaddr="0x1000_0000" perms="r"  hydra:as="supervision"/>
     <map mr="fault_handler_events" vaddr="0x1010_0000" perms="rw" hydra:as="events"/>
+    <map mr="stack_copy"           vaddr="0x1030_0000" perms="rw" hydra:as="stack_copy"/>
     <map mr="snapshot"             vaddr="0x2000_0000" perms="rw" hydra:as="snapshot"/>
 
     <!-- The example's 1 kHz control loop. -->
@@ -84,6 +86,13 @@
     <map mr="deadline" vaddr="0x1000_0000" perms="r" hydra:as="deadline" hydra:for="update watchdog"/>
   </protection_domain>
 
+  <!-- Checks the other domains' threads, code pointers and data. It has no key, holds no thread, and can only read. -->
+  <protection_domain name="inspector" priority="230" budget="100" period="1100" stack_size="0x2_0000" hydra:trusted="true">
+    <program_image path="inspector.elf"/>
+    <map mr="stack_copy" vaddr="0x1000_0000" perms="r" hydra:as="stack_copy"/>
+    <hydra:inspector/>
+  </protection_domain>
+
   <!-- Drives the network card, the disk and the entropy source. It is trusted because they do DMA. -->
   <protection_domain name="driver" priority="150" budget="1500" period="10000" stack_size="0x1_0000" hydra:trusted="true">
     <program_image path="driver.elf"/>
@@ -114,7 +123,7 @@
     <hydra:recovery offers="reset heal" profile="research"/>
   </protection_domain>
 
-  <!-- Holds the key. It calls only trusted domains: for locks and the crash record, once for the boot id, and to pass on commands. Only a vault may call it. -->
+  <!-- Holds the key. It calls only trusted domains: for locks, the crash record and the live state, once for the boot id, and to pass on commands. Only a vault may call it. -->
   <protection_domain name="attest" priority="100" budget="1000000" period="1000000" stack_size="0x2_0000">
     <program_image path="attest.elf"/>
     <map mr="secret"        vaddr="0x1000_0000" perms="r"  hydra:as="secret"/>
@@ -161,12 +170,15 @@
   <!-- fault_handler_events --> <channel><end pd="fault-handler" id="2"/><end pd="console" id="0" notify="false"/></channel>
   <!-- fault_handler_tick -->   <channel><end pd="fault-handler" id="1"/><end pd="timer" id="3"/></channel>
   <!-- frames -->               <channel><end pd="driver" id="1"/><end pd="net" id="0"/></channel>
+  <!-- inspections -->          <channel><end pd="inspector" id="0" notify="false"/><end pd="attest" id="6" pp="true" notify="false"/></channel>
+  <!-- inspector_tick -->       <channel><end pd="timer" id="6"/><end pd="inspector" id="2" notify="false"/></channel>
   <!-- locks -->                <channel><end pd="fault-handler" id="0" notify="false"/><end pd="attest" id="1" pp="true" notify="false"/></channel>
   <!-- net_events -->           <channel><end pd="net" id="3"/><end pd="console" id="2" notify="false"/></channel>
   <!-- net_tick -->             <channel><end pd="timer" id="2"/><end pd="net" id="2" notify="false"/></channel>
   <!-- orders -->               <channel hydra:for="recovery"><end pd="recovery" id="0" notify="false"/><end pd="attest" id="4" pp="true" notify="false"/></channel>
   <!-- recovery_tick -->        <channel hydra:for="recovery"><end pd="timer" id="5"/><end pd="recovery" id="3" notify="false"/></channel>
   <!-- restarts -->             <channel hydra:for="recovery"><end pd="fault-handler" id="3" notify="false"/><end pd="recovery" id="1" pp="true" notify="false"/></channel>
+  <!-- threads -->              <channel><end pd="fault-handler" id="4"/><end pd="inspector" id="1" pp="true" notify="false"/></channel>
   <!-- vault -->                <channel hydra:for="vault"><end pd="attest" id="5"/><end pd="vault" id="0" pp="true"/></channel>
   <!-- vault_devices -->        <channel hydra:for="vault"><end pd="driver" id="5" notify="false"/><end pd="vault" id="1" pp="true" notify="false"/></channel>
   <!-- workload_tick -->        <channel><end pd="timer" id="1"/><end pd="workload" id="0" notify="false"/></channel>

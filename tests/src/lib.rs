@@ -4,10 +4,12 @@
 pub mod algorithms;
 pub mod browser;
 mod helpers;
+mod hook;
 pub mod interfaces;
 pub mod second_verifier;
 mod secrets;
 
 pub use helpers::*;
+pub use hook::Hook;
 pub use hydra_rig::*;
 pub use secrets::Secrets;

@@ -38,6 +38,8 @@ fn unsafe_is_allowed_only_in_the_listed_files() {
         "linux/pkcs11/tests/module/rig.rs",
         "pds/attest/src/machine.rs",
         "pds/fault-handler/src/kernel.rs",
+        "pds/fault-handler/src/threads.rs",
+        "pds/inspector/src/machine.rs",
         "pds/recovery/src/machine.rs",
         "pds/vault/src/heap.rs",
         "pds/vault/src/machine.rs",

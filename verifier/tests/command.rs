@@ -102,6 +102,7 @@ fn the_json_has_these_fields() {
             {"pd": "workload", "what": "tables"},
         ],
         "differences": [],
+        "anomalies": [],
         "written": [],
         "acknowledged": [],
         "ignores_writes": false,
@@ -109,7 +110,9 @@ fn the_json_has_these_fields() {
         "device_time_ns": 1000,
         "regions": [{"pd": "workload", "region": "code", "start": 0x20_0001, "end": 0x20_0011, "unlocked": false}],
         "unmeasured_code": [],
-        "assumptions": {"kernel_measured": false, "trusted_for_dma": [], "untracked": [], "opted_out": []},
+        "assumptions": {"kernel_measured": false, "trusted_for_dma": [], "untracked": [], "opted_out": [], "live_state": {
+            "domains": 0, "stacks": 0, "with_code_pointers": 0, "code_pointers": 0, "followed_pointers": 0, "rules": 0,
+        }},
         "boot_count": 1,
         "sequence": 1,
         "crashes": {"count": 0, "restarts": 0, "domains": [], "last_domain": null, "last_fault": null, "last": null},

@@ -38,7 +38,7 @@ pub fn build_for_demo(board: &Board, folder: &Path) -> Result<()> {
     names.retain(|name| !["vault", "token", "copier", "ticker"].contains(&name.as_str()));
     let builder = Builder::new(board, folder)?;
     builder.build_domains(&names)?;
-    builder.build_hostile(&["malware".into()])
+    builder.build_hostile(&["malware".into(), "valve".into()])
 }
 
 pub fn build(board: &Board, folder: &Path, extra: Extra) -> Result<()> {

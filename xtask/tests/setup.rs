@@ -130,7 +130,9 @@ const CACHED: &str = "home/.cache/hydra/microkit-sdk-2.3.0";
 fn a_download_with_the_pinned_checksum_is_unpacked_into_the_cache() {
     let sandbox = Sandbox::new();
     sandbox.pin_the_stand_in();
-    sandbox.write("pds/target/aarch64-unknown-none/release/malware", "");
+    for domain in ["malware", "valve"] {
+        sandbox.write(&format!("pds/target/aarch64-unknown-none/release/{domain}"), "");
+    }
     for program in ["hydra-workload-data", "hydra-image", "hydra-demo"] {
         sandbox.script(&format!("target/quick/{program}"), &format!("echo {program} \"$@\""));
     }

@@ -1,6 +1,6 @@
 /*
- * Lets an application's domain report its health to HYDRA, and give a variable its own pages.
- * Both features are optional, and do no harm in a system without HYDRA.
+ * Lets an application's domain report its health to HYDRA, give a variable its own pages, and use a
+ * stack protector. All three are optional, and do no harm in a system without HYDRA.
  */
 #ifndef HYDRA_APP_H
 #define HYDRA_APP_H
@@ -34,5 +34,30 @@ __asm__(".pushsection .data.hydra_own_page, \"aw\"\n"
         ".subsection 1\n"
         ".balign 4096\n"
         ".popsection");
+
+#ifdef HYDRA_STACK_PROTECTOR
+/*
+ * What -fstack-protector needs in a program without a C library. The inspector reports a call of
+ * __stack_chk_fail as an anomaly. See docs/guides/live-state.md.
+ */
+__attribute__((weak)) uintptr_t __stack_chk_guard;
+
+__attribute__((weak, noreturn, used)) void __stack_chk_fail(void)
+{
+    __builtin_trap();
+}
+
+/* The guard comes from the clock, and starts with a zero byte, which no copy of a string can pass. */
+__attribute__((constructor, no_stack_protector)) static void hydra_set_stack_guard(void)
+{
+    uint64_t ticks;
+#ifdef __aarch64__
+    __asm__ volatile("mrs %0, cntpct_el0" : "=r"(ticks));
+#else
+    __asm__ volatile("rdtime %0" : "=r"(ticks));
+#endif
+    __stack_chk_guard = ticks * 0x9e3779b97f4a7c15 << 8;
+}
+#endif
 
 #endif

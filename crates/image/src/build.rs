@@ -95,6 +95,10 @@ fn describe(release: &Release, out: &Path) {
     for code in &coverage.unmeasured_code {
         lines.push(format!("{code} can be run and is not measured; every verdict will say so"));
     }
+    for domain in reference.inspected() {
+        lines.push(format!("live state of {}: {}", domain.pd, domain.coverage()));
+    }
+    lines.extend(release.unchecked().iter().map(|what| format!("not checked in {what}")));
     let offers = reference.offers();
     if !offers.is_empty() {
         let services = offers.services.join(", ");

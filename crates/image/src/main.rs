@@ -30,6 +30,8 @@ enum Command {
         #[arg(long, value_name = "FOLDER")]
         out: PathBuf,
     },
+    /// Watch a domain's variables during a test run in QEMU, and print rules for attest.toml
+    Propose(hydra_builder::Proposal),
     /// Print who can touch what in a release, and check the security rules. Every build does this
     #[command(
         after_help = "Exit codes: 0 every rule holds, 1 one is broken, 2 bad arguments or files"
@@ -88,6 +90,7 @@ fn run(command: Command) -> Result<ExitCode> {
                 );
             }
         }
+        Command::Propose(proposal) => terminal::out(format_args!("{}", proposal.run()?)),
         Command::Describe => print!("{}", hydra_builder::demo_system()),
         Command::Sign { signing, version } => {
             let version = version.unwrap_or(UNIX_EPOCH.elapsed()?.as_secs());

@@ -1,4 +1,4 @@
-//! The two scenes of `make demo`, which are the same on seL4 and on the simulator.
+//! The scenes of `make demo` that are the same on seL4 and on the simulator.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ pub fn moving_malware(device: &Device, arm: impl Fn() -> Result<()>) -> Result<(
 }
 
 /// Does what `hydra-verifier attest --lock` does, and fails on any other verdict.
-fn expect(device: &Device, lock: Lock, expected: Verdict) -> Result<()> {
+pub fn expect(device: &Device, lock: Lock, expected: Verdict) -> Result<()> {
     let mut query = Query::new(select::regions(&device.reference, None, None)?);
     query.lock = lock;
     let timeout = Duration::from_secs(60);

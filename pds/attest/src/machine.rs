@@ -1,16 +1,17 @@
-//! Attest's windows, its clock, and its calls to the fault handler and the recovery domain.
+//! Attest's windows, its clock, and its calls to the other trusted domains.
 #![allow(unsafe_code, reason = "maps regions")]
 
 use core::sync::atomic::AtomicU64;
 
 use hydra_attest::Machine;
 use hydra_locking::{Call, Page, Port, Reply, Source};
+use hydra_manifest::live::{Findings, InspectorCall};
 use hydra_manifest::replicas::SharedFaults;
 use hydra_manifest::{Region, Targets};
-use hydra_microkit::{Clock, Mapping, Message, Stack, Window, mapping};
+use hydra_microkit::{Clock, Mapping, Message, Payload, Stack, Window, mapping};
 use hydra_protocol::{Command, CommandResult, CrashLog, Faults, Health, Platform};
 use hydra_ring::DatagramRing;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::channels;
 use crate::vault::VaultLink;
@@ -24,6 +25,7 @@ pub struct Sel4 {
     pub vault: Option<VaultLink>,
     /// The memory in which the voters publish their records. It is empty without voters.
     faults: &'static [AtomicU64],
+    has_inspector: bool,
     /// Net's label for the sender of the datagram that is being handled.
     pub peer: u64,
     pub stack: Stack,
@@ -40,9 +42,17 @@ impl Sel4 {
             commands: mapping!(optional "orders").map(Mapping::into_shared).map(DatagramRing::new),
             vault: VaultLink::take(),
             faults: mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default(),
+            has_inspector: targets.has_inspector != 0,
             peer: 0,
             stack,
         }
+    }
+
+    /// Calls the inspector, if the image has one.
+    #[inline(never)]
+    pub fn call_inspector(&self, call: InspectorCall, arguments: Message) -> Option<Message> {
+        let message = Message { label: call as u64, ..arguments };
+        self.has_inspector.then(|| channels::INSPECTIONS.call(message))
     }
 }
 
@@ -85,6 +95,22 @@ impl Machine for Sel4 {
 
     fn faults(&self, voter: u8) -> Option<Faults> {
         SharedFaults::of(voter, self.faults)?.read()
+    }
+
+    fn inspect(&mut self, regions: u128) -> Findings {
+        let reply = self.call_inspector(InspectorCall::Check, Message::with_value(&regions));
+        reply.and_then(|reply| reply.value()).unwrap_or_default()
+    }
+
+    fn anomaly(&mut self, index: u8) -> Option<CommandResult> {
+        let mut result = CommandResult::new_zeroed();
+        let offsets = (0..).step_by(size_of::<Payload>());
+        for (offset, piece) in offsets.zip(result.payload.chunks_mut(size_of::<Payload>())) {
+            let arguments = Message::with_value(&[index.into(), offset as u64]);
+            let reply = self.call_inspector(InspectorCall::Record, arguments)?;
+            piece.iter_mut().zip(reply.payload).for_each(|(to, byte)| *to = byte);
+        }
+        Some(result)
     }
 
     fn call_recovery(&mut self, command: &Command) -> Option<CommandResult> {

@@ -9,6 +9,7 @@ use hydra_attest::{Attester, Buffer};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Secrets};
 use hydra_manifest::Targets;
+use hydra_manifest::live::InspectorCall;
 use hydra_manifest::vault::{CheckRequest, IdentitySecrets, VaultCall};
 use hydra_microkit::{Channel, Domain, Message, mapping};
 use hydra_protocol::{Algorithm, BootId, DeviceKey};
@@ -49,6 +50,12 @@ impl Domain for Attest {
             Attester::new(&DeviceKey::new(*key), boot_id, targets, nodes)
         });
 
+        let machine = Sel4::take(targets);
+        if let Some(attester) = &attester {
+            let seed = Message::with_value(&attester.inspector_seed());
+            machine.call_inspector(InspectorCall::Seed, seed);
+        }
+
         EventRing::new(mapping!("events").into_shared()).push(match (&attester, boot_id) {
             (None, _) => Event::NoKey,
             (_, None) => Event::NoBootId,
@@ -58,7 +65,7 @@ impl Domain for Attest {
         Self {
             attester,
             secrets,
-            machine: Sel4::take(targets),
+            machine,
             requests: DatagramRing::new(mapping!("requests").into_shared()),
             replies: DatagramRing::new(mapping!("replies").into_shared()),
             datagram: [0; _],

@@ -1,14 +1,17 @@
 //! The parent of the untrusted domains. It locks their pages for attest, tracks their writes
-//! and restarts them. It records the crashes of every domain, whoever that domain's parent is.
+//! and restarts them. It records the crashes of every domain, whoever that domain's parent is, and
+//! shows the inspector their threads.
 #![no_std]
 #![no_main]
 
 mod kernel;
+mod threads;
 
 use core::sync::atomic::AtomicU64;
 
 use hydra_events::{Crash, Event, EventRing};
 use hydra_locking::{Call, Group, LockState, Locker, Stores};
+use hydra_manifest::live::{Snapshot, ThreadCall};
 use hydra_manifest::replicas::SharedFaults;
 use hydra_manifest::{MAX_FRAMES, Parent, Supervision};
 use hydra_microkit::{
@@ -19,6 +22,7 @@ use hydra_supervisor::{self as supervisor, Condition, Supervisor};
 use static_cell::ConstStaticCell;
 
 use kernel::Kernel;
+use threads::Threads;
 
 hydra_microkit::channels!();
 hydra_microkit::domain!(FaultHandler);
@@ -29,6 +33,7 @@ struct FaultHandler {
     stores: Stores<'static>,
     kernel: Kernel,
     supervisor: Supervisor<'static>,
+    threads: Threads,
     events: EventRing<'static>,
     /// The memory in which the voters publish their records. It is empty without voters.
     faults_region: &'static [AtomicU64],
@@ -62,6 +67,7 @@ impl Domain for FaultHandler {
             ),
             kernel,
             supervisor: Supervisor::new(children.items()),
+            threads: Threads::take(settings.inspected.items()),
             events: EventRing::new(mapping!("events").into_shared()),
             faults_region: mapping!(optional "faults")
                 .map(Mapping::into_shared)
@@ -83,6 +89,9 @@ impl Domain for FaultHandler {
     }
 
     fn called(&mut self, channel: Channel, message: Message) -> Message {
+        if channel == channels::THREADS {
+            return self.serve_inspector(message).unwrap_or_default();
+        }
         self.close_shared_pages();
         if channel == channels::RESTARTS {
             let condition = self.serve_recovery(message);
@@ -194,7 +203,39 @@ impl FaultHandler {
         Some(Condition { awaited: awaited.into(), ..self.supervisor.condition() })
     }
 
+    fn serve_inspector(&mut self, message: Message) -> Option<Message> {
+        Some(match ThreadCall::from_label(message.label)? {
+            ThreadCall::Snapshot => {
+                let [id] = message.words();
+                Message::with_value(&self.snapshot(id as u8)?)
+            }
+            ThreadCall::TakeCrashes => {
+                let crashed = self.threads.take_crashes();
+                self.advance_restarts();
+                self.follow_up();
+                Message::with_value(&crashed)
+            }
+        })
+    }
+
+    fn snapshot(&self, id: u8) -> Option<Snapshot> {
+        let history = self.supervisor.history(id)?;
+        let is_own = self.own_children >> id & 1 == 1;
+        let thread = if is_own { Child::new(id).thread() } else { kernel::watched(id).thread };
+        let snapshot = self.threads.snapshot(id, thread)?;
+        Some(Snapshot {
+            pc: self.stores.in_program(id, snapshot.pc.get()).into(),
+            starts: history.starts.into(),
+            crashes: history.crashes.into(),
+            is_restarting: history.is_being_rewritten.into(),
+            ..snapshot
+        })
+    }
+
     fn record_crash(&mut self, crash: CrashRecord) {
+        if self.threads.crashed(crash.domain, self.clock.now_ns()) {
+            channels::THREADS.notify();
+        }
         // Printing only crashes 1, 2, 4, 8 and so on keeps a crash loop from filling the console.
         if let Some(count) = self.supervisor.crashed(crash)
             && count.is_power_of_two()
@@ -208,7 +249,10 @@ impl FaultHandler {
     }
 
     fn advance_restarts(&mut self) {
-        if let Some(step) = self.supervisor.step(self.clock.now_ns()) {
+        let now_ns = self.clock.now_ns();
+        if !self.threads.holds_restarts(now_ns)
+            && let Some(step) = self.supervisor.step(now_ns)
+        {
             kernel::reset(&step, self.settings.kept.items());
             if step.start {
                 self.locker().restarted(step.child.id.get() as u8);

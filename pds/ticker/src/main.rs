@@ -25,6 +25,7 @@ impl Domain for Ticker {
             channels::RECOVERY_TICK.notify();
             for _ in 0..TICKS_PER_POLL {
                 channels::FAULT_HANDLER_TICK.notify();
+                channels::INSPECTOR_TICK.notify();
                 (FIRST_TICK_CHANNEL..).take(MAX_VOTERS).for_each(|id| Channel::new(id).notify());
                 sleep_until_next_period();
             }

@@ -14,6 +14,9 @@ const PERIOD_NS: u64 = 1_000_000;
 /// shortest timeout is half a second.
 const TICKS_PER_POLL: u64 = 100;
 
+/// The inspector counts in the ticks of 10 ms that it gets in an integrated system.
+const TICKS_PER_INSPECTOR_TICK: u64 = 10;
+
 hydra_microkit::channels!();
 hydra_microkit::domain!(Timer);
 
@@ -46,6 +49,9 @@ impl Domain for Timer {
         }
         self.ticks += 1;
         channels::WORKLOAD_TICK.notify();
+        if self.ticks.is_multiple_of(TICKS_PER_INSPECTOR_TICK) {
+            channels::INSPECTOR_TICK.notify();
+        }
         if self.ticks.is_multiple_of(TICKS_PER_POLL) {
             self.watchdog.feed();
             channels::DRIVER_TICK.notify();

@@ -84,6 +84,10 @@ fn a_long_list_is_summed_up_with_the_kernel_and_dma_and_given_whole_on_request()
 
     let assumptions = json!({
         "kernel_measured": false,
+        "live_state": {
+            "domains": 0, "stacks": 0, "with_code_pointers": 0,
+            "code_pointers": 0, "followed_pointers": 0, "rules": 0,
+        },
         "trusted_for_dma": ["ethernet", "virt_rx"],
         "untracked": [{"pd": "workload", "what": "config"}],
         "opted_out": [{"pd": "workload", "what": "the vault's clean check"}],

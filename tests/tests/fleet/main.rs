@@ -14,7 +14,6 @@ mod encryption;
 mod enrolment;
 mod failover;
 mod failures;
-mod hook;
 mod incidents;
 mod interruptions;
 mod key_file;

@@ -16,7 +16,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use crate::hook::Hook;
+pub use hydra_tests::Hook;
 
 pub const A: &str = "sim-00000";
 pub const B: &str = "sim-00001";

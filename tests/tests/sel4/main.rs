@@ -14,6 +14,7 @@ mod integrate;
 mod isolation;
 mod leaks;
 mod linux;
+mod live;
 mod load;
 mod locks;
 mod network;

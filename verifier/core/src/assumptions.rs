@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hydra_files::{Reference, Unmeasured};
+use hydra_files::{Inspected, Reference, ThreadCheck, Unmeasured};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{count, left_out};
@@ -26,6 +26,61 @@ pub struct Assumptions {
     pub untracked: Vec<Unmeasured>,
     /// The checks that the release has turned off.
     pub opted_out: Vec<Unmeasured>,
+    /// How much of the domains' live state is checked. Releases up to 0.1.1 check none.
+    pub live_state: LiveCoverage,
+}
+
+/// How much of its domains' threads, code pointers and data a release checks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LiveCoverage {
+    /// The number of domains other than HYDRA's trusted ones, and other than those that opt out.
+    pub domains: u64,
+    /// The number of those whose call stacks are checked.
+    pub stacks: u64,
+    /// The number of those whose code pointers are checked, which takes debug information.
+    pub with_code_pointers: u64,
+    /// The number of code pointers in their variables.
+    pub code_pointers: u64,
+    /// The number of pointers in their variables that are followed to further code pointers.
+    pub followed_pointers: u64,
+    /// The number of rules for their data.
+    pub rules: u64,
+}
+
+impl LiveCoverage {
+    fn of(reference: &Reference) -> Self {
+        let sum = |each: fn(&Inspected) -> u64| {
+            reference.inspected().iter().map(each).fold(0, u64::saturating_add)
+        };
+        Self {
+            domains: (reference.inspected().len() + reference.replicated().len()) as u64,
+            stacks: sum(|domain| (domain.thread == ThreadCheck::Stack).into()),
+            with_code_pointers: sum(|domain| domain.has_types.into()),
+            code_pointers: sum(|domain| domain.code_pointers),
+            followed_pointers: sum(|domain| domain.followed_pointers),
+            rules: sum(|domain| domain.rules),
+        }
+    }
+
+    fn line(&self) -> String {
+        let Self { stacks, with_code_pointers, .. } = self;
+        if stacks + with_code_pointers + self.rules == 0 {
+            return "not checked, so a domain that is hijacked with its code intact is missed"
+                .into();
+        }
+        let domains = count(self.domains, "domain");
+        let pointers = count(self.code_pointers, "code pointer");
+        let followed = match self.followed_pointers {
+            0 => String::new(),
+            followed => format!(" and those behind {}", count(followed, "pointer")),
+        };
+        let rules = count(self.rules, "rule");
+        format!(
+            "call stacks of {stacks} of {domains}; {pointers}{followed}, in {with_code_pointers}; {rules} for data"
+        )
+    }
 }
 
 impl Assumptions {
@@ -40,10 +95,11 @@ impl Assumptions {
             trusted_for_dma: coverage.trusted_for_dma.clone(),
             untracked: untracked.map(|region| item(&region.pd, &region.name)).collect(),
             opted_out: opted_out.collect(),
+            live_state: LiveCoverage::of(reference),
         }
     }
 
-    /// Returns up to four labelled lines that describe these assumptions and `not_measured`.
+    /// Returns up to five labelled lines that describe these assumptions and `not_measured`.
     pub fn summary(&self, not_measured: &[Unmeasured]) -> Vec<(&'static str, String)> {
         // Opt-outs are skipped here, because they get a line of their own below.
         let memory = not_measured.iter().filter(|item| !self.opted_out.contains(item));
@@ -56,6 +112,7 @@ impl Assumptions {
             names => format!("trusted not to change memory by DMA: {names}"),
         };
         let lines = [
+            ("live", self.live_state.line()),
             ("left out", left_out.join("; ")),
             ("DMA", dma),
             ("untracked", briefly(&self.untracked).join("; ")),

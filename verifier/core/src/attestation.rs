@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hydra_files::Crash;
+use hydra_files::{Anomaly, Crash};
 use hydra_protocol::{Authentic, Consistency, Query, Report, Welcome};
 
 use crate::policy::{Evidence, Measurement};
@@ -24,6 +24,8 @@ pub struct Attestation {
     pub unlocked: Option<Consistency>,
     /// The pages that differ from the reference, as far as they could be found.
     pub differences: Vec<Pages>,
+    /// The anomalies in the domains' live state that count against the verdict.
+    pub anomalies: Vec<Anomaly>,
     /// The pages with an unexpected write that has not been acknowledged. An incremental query also
     /// lists the pages with an expected write since the last incremental attestation.
     pub written: Vec<Pages>,
@@ -54,6 +56,7 @@ impl Attestation {
             report: None,
             unlocked: None,
             differences: Vec::new(),
+            anomalies: Vec::new(),
             written: Vec::new(),
             rebooted: false,
             cut_short: false,
@@ -86,7 +89,16 @@ impl Attestation {
         self.evidence.map(|evidence| evidence.measurement)
     }
 
-    /// Moves `cursor` past the writes that this attestation lists, so that they count against no
+    /// Returns the anomalies and the pages that differ, as the one list that histories keep.
+    pub fn changes(&self) -> Vec<Pages> {
+        self.anomalies
+            .iter()
+            .map(Pages::of_anomaly)
+            .chain(self.differences.iter().cloned())
+            .collect()
+    }
+
+    /// Moves `cursor` past the writes and anomalies that this attestation lists, so that they count against no
     /// later one. Call it only once a person has seen them, or a store has them on record.
     pub fn acknowledge(&self, cursor: &mut WriteCursor) {
         cursor.advance_to(&self.shown);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub enum Verdict {
     /// The report is fresh and authentic, and its measurement equals the reference's.
     Trusted,
-    /// The report is fresh and authentic, and its measurement differs from the reference's.
+    /// The report is fresh and authentic, and shows changed memory or a hijacked domain.
     Compromised,
     /// No authentic answer came in time.
     Unreachable,
@@ -46,6 +46,8 @@ pub enum Diagnosis {
     Matches,
     /// The measurement differs from the reference's.
     Differs,
+    /// A domain's thread, code pointers or data have been as its program or its rules do not allow.
+    Anomalous,
     /// The measurement matches, but pages that nothing should write were written and put back.
     Restored,
     /// A write ended the measurement, with this [`hydra_protocol::Status`].
@@ -78,7 +80,7 @@ impl Diagnosis {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Matches => Verdict::Trusted,
-            Self::Differs => Verdict::Compromised,
+            Self::Differs | Self::Anomalous => Verdict::Compromised,
             Self::Silent { .. } | Self::Unfinished => Verdict::Unreachable,
             Self::Restored
             | Self::Interrupted(_)

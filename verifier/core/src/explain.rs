@@ -19,6 +19,7 @@ pub fn reason(enrolled: Platform, diagnosis: &Diagnosis) -> String {
     let sentence = match diagnosis {
         Diagnosis::Matches => "the measured memory is what was shipped",
         Diagnosis::Differs => "the measured memory differs from what was shipped",
+        Diagnosis::Anomalous => "a domain has left the states that its program and its rules allow",
         Diagnosis::Restored => {
             "the memory is what was shipped, but pages that nothing should write were written"
         }

@@ -26,13 +26,13 @@ pub mod transport;
 mod udp;
 pub mod vault;
 
-pub use assumptions::Assumptions;
+pub use assumptions::{Assumptions, LiveCoverage};
 pub use attestation::Attestation;
 pub use device::Device;
 pub use diagnosis::{Diagnosis, Verdict};
 pub use error::Error;
 pub use examiner::Examiner;
-pub use hydra_files::{PerDeviceDigests, WriteCursor};
+pub use hydra_files::{Anomaly, Location, PerDeviceDigests, WriteCursor};
 pub use hydra_protocol::{Algorithm, Lock, Platform, Query, Selection};
 pub use pages::Pages;
 pub use session::{Answer, Session};

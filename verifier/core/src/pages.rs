@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hydra_files::{Reference, Region};
+use hydra_files::{Anomaly, Reference, Region};
 use hydra_protocol::PAGE;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,9 @@ pub struct Pages {
     /// Whether the search was cut short here, so that only some of these pages may be affected.
     #[serde(rename = "rough", default, skip_serializing_if = "std::ops::Not::not")]
     pub approximate: bool,
+    /// An anomaly in the domain's live state. Such an entry stands for no pages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub anomaly: Option<Box<Anomaly>>,
 }
 
 impl Pages {
@@ -34,7 +37,31 @@ impl Pages {
         let symbols = region.symbol_names(start..end).collect();
         let pd = region.pd.clone();
         let region = region.name.clone();
-        Self { pd, region, start, end, symbols, changed: Vec::new(), approximate: false }
+        Self {
+            pd,
+            region,
+            start,
+            end,
+            symbols,
+            changed: Vec::new(),
+            approximate: false,
+            anomaly: None,
+        }
+    }
+
+    /// Describes an anomaly, so that it can go wherever changed pages go.
+    pub fn of_anomaly(anomaly: &Anomaly) -> Self {
+        let subject = Vec::from_iter(anomaly.subject().cloned());
+        Self {
+            pd: anomaly.domain.clone(),
+            region: "live state".into(),
+            start: 0,
+            end: 0,
+            symbols: subject.clone(),
+            changed: subject,
+            approximate: false,
+            anomaly: Some(Box::new(anomaly.clone())),
+        }
     }
 
     /// Returns the number of the pages' region in the reference that they were found with.
@@ -48,8 +75,12 @@ impl Pages {
         self.pd == other.pd && self.start < other.end && other.start < self.end
     }
 
-    /// Returns whether this run includes every page of `other`.
+    /// Returns whether this run includes every page of `other`, or is the same anomaly.
     pub fn contains(&self, other: &Self) -> bool {
-        self.pd == other.pd && self.start <= other.start && other.end <= self.end
+        let instant = |pages: &Self| pages.anomaly.as_ref().map(|anomaly| anomaly.uptime_ms);
+        self.pd == other.pd
+            && instant(self) == instant(other)
+            && self.start <= other.start
+            && other.end <= self.end
     }
 }

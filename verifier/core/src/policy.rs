@@ -28,6 +28,8 @@ pub struct Evidence {
     pub outvoted: RegionSet,
     /// Whether the device fell silent before its record of writes had been read.
     pub writes_unknown: bool,
+    /// Whether a domain has had an anomaly, unless it was restarted and that was acknowledged.
+    pub has_anomaly: bool,
 }
 
 /// How a measurement compares with the reference.
@@ -78,6 +80,7 @@ impl Evidence {
             written: RegionSet(0),
             outvoted: RegionSet(0),
             writes_unknown: false,
+            has_anomaly: false,
         }
     }
 }
@@ -113,7 +116,7 @@ pub fn appraise(evidence: &Evidence, reference: &Reference, settings: &Settings)
     let never_written = reference.regions_where(|region| !region.writes_expected);
     let unexpected = evidence.written.0 & never_written.0;
     let may_be_loading = evidence.uptime < settings.load_time;
-    match evidence.measurement {
+    let of_memory = match evidence.measurement {
         Measurement::Refused(cause) => Diagnosis::Refused(cause),
         Measurement::Interrupted(status) => Diagnosis::Interrupted(status),
 
@@ -143,6 +146,12 @@ pub fn appraise(evidence: &Evidence, reference: &Reference, settings: &Settings)
         Measurement::Matches if unexpected != 0 => Diagnosis::Restored,
         Measurement::Matches if evidence.writes_unknown => Diagnosis::Unsearched,
         Measurement::Matches => Diagnosis::Matches,
+    };
+    // Changed memory comes first, because the search for its pages depends on that diagnosis.
+    if evidence.has_anomaly && of_memory != Diagnosis::Differs {
+        Diagnosis::Anomalous
+    } else {
+        of_memory
     }
 }
 
@@ -199,6 +208,13 @@ mod tests {
             (of(DiffersInPerDeviceBytes(FIXED)), usual, Diagnosis::Differs),
             (of(DiffersInPerDeviceBytes(FIXED)), changing, Diagnosis::Loading),
             (of(DiffersInPerDeviceBytes(FIXED)), assumed, Diagnosis::MissingPerDeviceBytes),
+            (Evidence { has_anomaly: true, ..of(Matches) }, usual, Diagnosis::Anomalous),
+            (Evidence { has_anomaly: true, ..of(Differs) }, usual, Diagnosis::Differs),
+            (
+                Evidence { has_anomaly: true, ..of(DiffersInSelfLoadedBytes(EXPECTED)) },
+                usual,
+                Diagnosis::Anomalous,
+            ),
             (overwritten, assumed, Diagnosis::Differs),
         ] {
             assert_eq!(appraise(&evidence, &reference, &settings), diagnosis, "{evidence:?}");

@@ -34,8 +34,14 @@ pub fn unmeasured_code(all: &[Unmeasured]) -> Option<String> {
     (!all.is_empty()).then(|| format!("it can run code that is not measured, in {places}"))
 }
 
-/// Describes a run of pages, with the first few of its symbols.
-pub fn place(Pages { pd, region, start, end, symbols, changed, approximate }: &Pages) -> String {
+/// Describes a run of pages, with the first few of its symbols, or an anomaly.
+pub fn place(pages: &Pages) -> String {
+    let Pages { pd, region, start, end, symbols, changed, approximate, anomaly } = pages;
+    if let Some(anomaly) = anomaly {
+        return anomaly
+            .call_stack()
+            .map_or(anomaly.to_string(), |stack| format!("{anomaly}; stack: {stack}"));
+    }
     let doubt = if *approximate { "perhaps some of " } else { "" };
     let pages = count((end - start) / PAGE as u64, "page");
     let place = format!("{pd}/{region} {start:#x}..{end:#x} ({doubt}{pages})");

@@ -61,6 +61,7 @@ pub fn lack(need: &str, board: &Board) -> Result<Option<String>> {
             has_program(&format!("{}gcc", sh.var("CROSS")?)),
             "install Debian's cross compiler, or set CROSS",
         ),
+        "Clang" => (has_program("clang"), "install clang"),
         "LLD" => (has_program("ld.lld"), "install lld"),
         LINUX => (linux::has_tools(&sh), "`make linux` says what is missing"),
         POSTGRESQL => (

@@ -33,6 +33,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         if request.is_paced != 0 && !self.rate.admit(now_ns) {
             return None;
         }
+        let anomalous = machine.inspect(request.regions.get()).regions.get();
         let mut run =
             Run::begin(machine, regions, buffer, Mechanism::of(query.lock), &query).ok()?;
         self.holder = None;
@@ -58,11 +59,13 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
                 run = run.leaving_out(holes);
                 self.forest.update(regions, number, &mut run, max_age_s, &mut progress)
             };
-            digests.update(digest);
+            // A program with an anomaly counts as changed until the next boot. So the vault refuses
+            // its keys, and no appraiser finds the expected measurement in signed evidence.
+            digests.update(if anomalous & bit == 0 { digest } else { [0xff; _] });
             if let Some(mut tree) = self.forest.tree(regions, number) {
                 // The vault found a change that tracking missed. The vault cannot tell which page
                 // changed, so mark them all as written.
-                if request.changed.get() & bit != 0 && tree.root().written == 0 {
+                if request.changed.get() & !anomalous & bit != 0 && tree.root().written == 0 {
                     tree.invalidate(0..tree.shape.pages, progress.attestation_number);
                 }
                 if tree.root().written != 0 {

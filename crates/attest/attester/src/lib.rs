@@ -20,11 +20,12 @@ use core::hash::{Hash, Hasher};
 use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
+use hydra_manifest::live::Findings;
 use hydra_protocol::{
-    Authentic, BootId, CRASH_LOG_OPCODE, Command, CommandError, CommandResult, CrashLog, Datagram,
-    DeviceKey, FAULTS_OPCODE, FIRST_VAULT_OPCODE, Faults, Health, Hello, Inspect, Keys, MAX_VOTERS,
-    Message, NodeSummary, Nodes, Platform, Refusal, RefusalCause, Request, Response, Sealed, Tag,
-    Unlock, Unlocked, Welcome,
+    ANOMALY_OPCODE, Authentic, BootId, CRASH_LOG_OPCODE, Command, CommandError, CommandResult,
+    CrashLog, Datagram, DeviceKey, FAULTS_OPCODE, FIRST_VAULT_OPCODE, Faults, Health, Hello,
+    Inspect, Keys, MAX_VOTERS, Message, NodeSummary, Nodes, Platform, Refusal, RefusalCause,
+    Request, Response, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
@@ -50,6 +51,17 @@ pub trait Machine: Port {
 
     /// Returns the record of the voter with this number, if the image has that voter.
     fn faults(&self, _voter: u8) -> Option<Faults> {
+        None
+    }
+
+    /// Has the inspector check the domains whose programs have any of these regions. Returns what
+    /// it has found in any domain in this boot.
+    fn inspect(&mut self, _regions: u128) -> Findings {
+        Findings::default()
+    }
+
+    /// Returns the inspector's record of the domain with this index, if the image has an inspector.
+    fn anomaly(&mut self, _index: u8) -> Option<CommandResult> {
         None
     }
 
@@ -118,6 +130,11 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         if *carried_over == [0; 32] { *self.keys.vault_root() } else { *carried_over }
     }
 
+    /// Returns the inspector's seed for this boot. The seed reveals nothing of any key.
+    pub fn inspector_seed(&self) -> [u8; 32] {
+        *self.keys.inspector_seed(&self.boot_id.unwrap_or_default())
+    }
+
     pub fn boot_id(&self) -> Option<BootId> {
         self.boot_id
     }
@@ -169,6 +186,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
     fn take_command(&mut self, datagram: &[u8], machine: &mut impl Machine) -> Option<Datagram> {
         let command = self.keys.open::<Command>(datagram)?;
         let result = match command.opcode {
+            ANOMALY_OPCODE => machine.anomaly(command.payload[0]),
             CRASH_LOG_OPCODE => Some(CommandResult::with(&machine.crash_log())),
             FAULTS_OPCODE => machine.faults(command.payload[0]).as_ref().map(CommandResult::with),
             FIRST_VAULT_OPCODE.. if machine.queue_for_vault(&command) => return None,

@@ -5,7 +5,7 @@ use core::borrow::Borrow;
 use hydra_locking::{BATCH, Mechanism, Page, Run};
 use hydra_manifest::Targets;
 use hydra_protocol::{
-    Authentic, Extent, Output, PAGE, RefusalCause, Report, Request, Shuffle, Status,
+    Authentic, Extent, Output, PAGE, RefusalCause, Report, Request, Selection, Shuffle, Status,
 };
 use hydra_tree::{Digest, Node};
 
@@ -72,12 +72,22 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
 
         let consistency = run.finish();
         let complete = consistency.status == Status::Complete as u8;
+        // A verifier sends many requests for ranges as it narrows a change down, so those get only
+        // the earlier findings.
+        let checked = match query.selection {
+            Selection::Regions(regions) => regions.0,
+            Selection::Range { .. } => 0,
+        };
+        let measured_ns = machine.now_ns();
+        let findings = machine.inspect(checked);
+        // The device's time covers the measurement, and the checks if there were any.
+        let ended_ns = if checked == 0 { measured_ns } else { machine.now_ns() };
         let health = machine.health();
         Ok(Report {
             platform: M::PLATFORM as u8,
             mac: request.mac,
             lock: request.lock,
-            reserved: 0,
+            live_state: findings.summary,
             request: *request.sealed().tag(),
             // Hide the MAC of an incomplete run. CBC-MAC is secure only if the message has the
             // length that its first block announced.
@@ -88,7 +98,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
             consistency,
             digest_age_ns: progress.digest_age_ns.into(),
             last_written: progress.last_written.into(),
-            device_time_ns: machine.now_ns().saturating_sub(taken_ns).into(),
+            device_time_ns: ended_ns.saturating_sub(taken_ns).into(),
         })
     }
 }

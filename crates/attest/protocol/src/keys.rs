@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use zeroize::Zeroizing;
 
 use crate::types::KEY_LABELS;
-use crate::{Algorithm, Inspect, Mac, Message, Request, Sealed, Shuffle, Tag};
+use crate::{Algorithm, BootId, Inspect, Mac, Message, Request, Sealed, Shuffle, Tag};
 
 /// HKDF's salt. HMAC pads its key with zeros, so the trailing zeros change nothing.
 const SALT: hydra_mac::Key = *b"HYDRA 1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
@@ -101,6 +101,11 @@ impl Keys {
     /// Derives the vault's root secret from this device key.
     pub fn vault_root(&self) -> Zeroizing<[u8; 32]> {
         expand(&self.root, &[b"vault"])
+    }
+
+    /// Derives the secret from which the inspector draws the instants of its checks in one boot.
+    pub fn inspector_seed(&self, boot_id: &BootId) -> Zeroizing<[u8; 32]> {
+        expand(&self.root, &[b"inspector ", boot_id.as_bytes()])
     }
 
     /// Returns the keyed order in which `request` visits frames, if it asks for a shuffle.

@@ -6,6 +6,7 @@
 mod check_in;
 #[macro_use]
 mod codes;
+mod anomaly;
 mod command;
 mod crash;
 mod faults;
@@ -18,6 +19,7 @@ mod sequencer;
 mod shuffle;
 mod types;
 
+pub use anomaly::{ANOMALY_OPCODE, AnomalyKind, AnomalyRecord, LiveSummary, PathStep};
 pub use check_in::{CHECK_IN_INTERVAL_NS, check_in, checked_in};
 pub use codes::{Fault, Lock, Platform, RefusalCause, Status};
 pub use command::{

@@ -9,7 +9,7 @@
 
 use zerocopy::big_endian::{U32, U64};
 
-use crate::{BootId, Output, Tag};
+use crate::{BootId, LiveSummary, Output, Tag};
 
 /// A verifier's random challenge.
 pub type Nonce = [u8; 16];
@@ -76,7 +76,7 @@ hydra_layout::layouts! {
         pub platform: u8,
         pub mac: u8,
         pub lock: u8,
-        pub reserved: u8,
+        pub live_state: LiveSummary,
         /// The tag of the request that this answers.
         pub request: Tag,
         /// The MAC over the request and the memory.

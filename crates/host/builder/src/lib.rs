@@ -19,16 +19,20 @@ pub mod audit;
 mod board;
 mod build;
 mod capdl;
+mod debugger;
 pub mod deploy;
 mod description;
 mod domains;
 mod elf;
 pub mod integrate;
+mod propose;
 mod ranges;
 
 pub use arch::Architecture;
 pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;
+pub use debugger::Debugger;
 pub use domains::demo_system;
 pub use elf::Program;
+pub use propose::Proposal;

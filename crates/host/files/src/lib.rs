@@ -3,11 +3,13 @@
 //! This crate runs on the host. The image builder writes these files, and the verifier, the fleet
 //! and the simulator read them. `docs/reference/formats.md` describes their formats.
 
+mod anomaly;
 mod coverage;
 mod crash;
 mod device;
 mod error;
 mod healing;
+mod inspected;
 mod io;
 pub mod key;
 mod offers;
@@ -23,10 +25,12 @@ pub mod typed;
 mod vault;
 mod write_cursor;
 
+pub use anomaly::{Anomaly, Location};
 pub use coverage::{Coverage, Unmeasured};
 pub use crash::Crash;
 pub use device::DeviceFile;
 pub use error::FileError;
+pub use inspected::{Inspected, Lines, ThreadCheck};
 pub use io::{Visibility, check_memory, create, read, read_text, read_toml, replace, replace_all};
 pub use offers::{Erasable, Offers, VaultClient, VaultOffer};
 pub use package::Package;

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Coverage, FileError, Offers, PerDeviceRange, Replicated, Symbol, Unmeasured, VaultOffer,
-    Visibility,
+    Coverage, FileError, Inspected, Offers, PerDeviceRange, Replicated, Symbol, Unmeasured,
+    VaultOffer, Visibility,
 };
 
 const MAGIC: &[u8; 8] = b"HYDRAREF";
@@ -53,6 +53,8 @@ struct Contents {
     vault: Option<VaultOffer>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     replicated: Vec<Replicated>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inspected: Vec<Inspected>,
     supervised: BTreeMap<u8, String>,
     regions: Vec<Region>,
 }
@@ -166,6 +168,15 @@ impl Reference {
     /// Returns the replicated domains, indexed by the number of their voter.
     pub fn replicated(&self) -> &[Replicated] {
         &self.contents.replicated
+    }
+
+    pub fn with_inspected(self, inspected: Vec<Inspected>) -> Self {
+        Self::of(Contents { inspected, ..self.contents })
+    }
+
+    /// Returns the domains whose live state is checked. References up to release 0.1.1 list none.
+    pub fn inspected(&self) -> &[Inspected] {
+        &self.contents.inspected
     }
 
     pub fn vault(&self) -> Option<&VaultOffer> {

@@ -1,36 +1,27 @@
 //! Watches and changes a guest from outside, through QEMU's debugger port.
 
-use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hydra_builder::Debugger;
 
 use crate::MACHINE;
 
-/// Bytes per command, well within QEMU's packet size.
-const CHUNK: usize = 1024;
+const CHUNK: usize = Debugger::<UnixStream>::CHUNK;
 
 /// A connection to the debugger port. The guest is paused for as long as this value exists.
-pub struct Gdb(BufReader<UnixStream>);
+pub struct Gdb(Debugger<UnixStream>);
 
 impl Gdb {
     pub fn attach(socket: &Path) -> Result<Self> {
         let stream = UnixStream::connect(socket).context("cannot reach QEMU's debugger port")?;
         stream.set_read_timeout(Some(crate::TIMEOUT))?;
-        let mut gdb = Self(BufReader::new(stream));
-        gdb.expect_ok("Qqemu.PhyMemMode:1")?;
-        Ok(gdb)
+        Debugger::attach(stream).map(Self)
     }
 
     pub fn read(&mut self, physical: u64, length: usize) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        while bytes.len() < length {
-            let at = physical + bytes.len() as u64;
-            let count = CHUNK.min(length - bytes.len());
-            bytes.extend(hex::decode(self.ask(&format!("m{at:x},{count:x}"))?)?);
-        }
-        Ok(bytes)
+        self.0.read(physical, length)
     }
 
     pub fn word(&mut self, physical: u64) -> Result<u64> {
@@ -39,15 +30,15 @@ impl Gdb {
 
     pub fn write(&mut self, physical: u64, bytes: &[u8]) -> Result<()> {
         (physical..).step_by(CHUNK).zip(bytes.chunks(CHUNK)).try_for_each(|(at, chunk)| {
-            self.expect_ok(&format!("M{at:x},{:x}:{}", chunk.len(), hex::encode(chunk)))
+            self.0.expect_ok(&format!("M{at:x},{:x}:{}", chunk.len(), hex::encode(chunk)))
         })
     }
 
     /// Reads through the page tables that the first core is using.
     pub fn read_virtual(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
-        self.expect_ok("Qqemu.PhyMemMode:0")?;
+        self.0.expect_ok("Qqemu.PhyMemMode:0")?;
         let bytes = self.read(address, length);
-        self.expect_ok("Qqemu.PhyMemMode:1").and(bytes)
+        self.0.expect_ok("Qqemu.PhyMemMode:1").and(bytes)
     }
 
     /// Runs the guest until it reads a virtual address, and returns the first core's next
@@ -70,16 +61,16 @@ impl Gdb {
     /// maps that address to `physical`.
     pub fn run_until_physical(&mut self, address: u64, physical: u64) -> Result<()> {
         let point = format!("1,{address:x},4");
-        self.expect_ok(&format!("Z{point}"))?;
+        self.0.expect_ok(&format!("Z{point}"))?;
         loop {
             // A guest that stands at the breakpoint would stay there.
             if self.next_instruction()? == address {
                 self.step()?;
             }
-            self.send("c")?;
-            self.receive()?;
+            self.0.send("c")?;
+            self.0.receive()?;
             if self.translate(address)? == Some(physical) {
-                return self.expect_ok(&format!("z{point}"));
+                return self.0.expect_ok(&format!("z{point}"));
             }
         }
     }
@@ -87,11 +78,11 @@ impl Gdb {
     /// Asks QEMU's monitor to translate a virtual address by the first core's page tables.
     fn translate(&mut self, address: u64) -> Result<Option<u64>> {
         let mut reply =
-            self.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?;
+            self.0.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?;
         let mut text = Vec::new();
         while reply != "OK" {
             text.extend(hex::decode(reply.trim_start_matches('O'))?);
-            reply = self.receive()?;
+            reply = self.0.receive()?;
         }
         let text = String::from_utf8(text)?;
         Ok(text.trim().strip_prefix("gpa: 0x").and_then(|hex| u64::from_str_radix(hex, 16).ok()))
@@ -105,21 +96,26 @@ impl Gdb {
 
     /// Flips a bit of one of the first core's general registers.
     pub fn flip_register(&mut self, number: usize, bit: u8) -> Result<()> {
-        let mut registers = hex::decode(self.ask("g")?)?;
-        registers[number * 8 + usize::from(bit / 8)] ^= 1 << (bit % 8);
-        self.expect_ok(&format!("G{}", hex::encode(registers)))
+        let old = self.register(number)?;
+        self.set_register(number, old ^ 1 << bit)
+    }
+
+    pub fn set_register(&mut self, number: usize, value: u64) -> Result<()> {
+        let mut registers = hex::decode(self.0.ask("g")?)?;
+        registers.as_chunks_mut().0[number] = value.to_le_bytes();
+        self.0.expect_ok(&format!("G{}", hex::encode(registers)))
     }
 
     /// Runs one instruction with interrupts held back, and returns the address of the next.
     pub fn step(&mut self) -> Result<u64> {
-        self.send("s")?;
-        self.receive()?;
+        self.0.send("s")?;
+        self.0.receive()?;
         self.next_instruction()
     }
 
     /// Reads a general register of the first core.
     pub fn register(&mut self, number: usize) -> Result<u64> {
-        Ok(u64::from_le_bytes(hex::decode(self.ask("g")?)?.as_chunks().0[number]))
+        Ok(u64::from_le_bytes(hex::decode(self.0.ask("g")?)?.as_chunks().0[number]))
     }
 
     pub fn next_instruction(&mut self) -> Result<u64> {
@@ -140,72 +136,34 @@ impl Gdb {
     /// run a read of the counter in place of its next instruction, and then restores the code and
     /// the registers. An idle core first waits for an interrupt.
     pub fn counter(&mut self) -> Result<u64> {
-        let registers = self.ask("g")?;
+        let registers = self.0.ask("g")?;
         let pc = self.next_instruction()?;
         let instruction = self.read_virtual(pc, 4)?;
         self.write_virtual(pc, &MACHINE.read_counter.to_le_bytes())?;
         ensure!(self.step()? == pc + 4, "the guest may not read its counter at {pc:#x}");
         let count = self.argument(0)?;
         self.write_virtual(pc, &instruction)?;
-        self.expect_ok(&format!("G{registers}")).map(|()| count)
+        self.0.expect_ok(&format!("G{registers}")).map(|()| count)
     }
 
-    fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.expect_ok("Qqemu.PhyMemMode:0")?;
+    pub fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.0.expect_ok("Qqemu.PhyMemMode:0")?;
         let written = self.write(address, bytes);
-        self.expect_ok("Qqemu.PhyMemMode:1").and(written)
+        self.0.expect_ok("Qqemu.PhyMemMode:1").and(written)
     }
 
     fn run_until(&mut self, point: &str, started: impl FnOnce()) -> Result<u64> {
-        self.expect_ok(&format!("Z{point}"))?;
-        self.send("c")?;
+        self.0.expect_ok(&format!("Z{point}"))?;
+        self.0.send("c")?;
         started();
-        self.receive()?;
-        self.expect_ok(&format!("z{point}"))?;
+        self.0.receive()?;
+        self.0.expect_ok(&format!("z{point}"))?;
         self.next_instruction()
     }
 
     /// Returns whether a core has nothing to run.
     pub fn is_idle(&mut self, core: u8) -> Result<bool> {
-        let state = hex::decode(self.ask(&format!("qThreadExtraInfo,{:x}", core + 1))?)?;
+        let state = hex::decode(self.0.ask(&format!("qThreadExtraInfo,{:x}", core + 1))?)?;
         Ok(String::from_utf8(state)?.contains("halted"))
-    }
-
-    fn expect_ok(&mut self, command: &str) -> Result<()> {
-        let reply = self.ask(command)?;
-        ensure!(reply == "OK", "QEMU answered {reply:?}");
-        Ok(())
-    }
-
-    fn ask(&mut self, command: &str) -> Result<String> {
-        self.send(command)?;
-        loop {
-            let reply = self.receive()?;
-            // QEMU announces by itself that attaching has stopped the guest.
-            if !reply.starts_with('T') {
-                return Ok(reply);
-            }
-        }
-    }
-
-    fn send(&mut self, command: &str) -> Result<()> {
-        let sum = command.bytes().fold(0, u8::wrapping_add);
-        Ok(self.0.get_mut().write_all(format!("${command}#{sum:02x}").as_bytes())?)
-    }
-
-    fn receive(&mut self) -> Result<String> {
-        let mut reply = Vec::new();
-        self.0.skip_until(b'$')?;
-        self.0.read_until(b'#', &mut reply)?;
-        self.0.read_exact(&mut [0; 2])?;
-        reply.pop();
-        Ok(String::from_utf8(reply)?)
-    }
-}
-
-impl Drop for Gdb {
-    fn drop(&mut self) {
-        // If this fails QEMU has gone, and there is nothing to resume.
-        let _ = self.expect_ok("D");
     }
 }

@@ -10,6 +10,7 @@ mod dump;
 mod fleet;
 pub mod gateway;
 mod gdb;
+mod hijack;
 pub mod intruder;
 mod latency;
 pub mod malware;
@@ -37,6 +38,8 @@ pub use cuttable_link::CuttableLink;
 pub use dump::Dump;
 #[cfg(feature = "full")]
 pub use fleet::{Fleet, Watcher, http};
+pub use gdb::Gdb;
+pub use hijack::VALVE_MARK;
 pub use park::Parked;
 #[cfg(feature = "full")]
 pub use postgres::Postgres;

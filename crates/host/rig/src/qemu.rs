@@ -246,7 +246,11 @@ impl Qemu {
     }
 
     pub(crate) fn gdb(&self) -> Result<Gdb> {
-        Gdb::attach(&self.sockets.path().join("gdb"))
+        Gdb::attach(&self.debugger_socket())
+    }
+
+    pub fn debugger_socket(&self) -> PathBuf {
+        self.sockets.path().join("gdb")
     }
 
     /// Returns the physical address of `pc`, if the first core is running that page of `domain`.

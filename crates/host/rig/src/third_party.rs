@@ -1,6 +1,7 @@
 //! Finds and reaches other projects' systems, which were built in the folder `HYDRA_THIRD_PARTY`.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -25,8 +26,8 @@ pub fn reach_hydra(qemu: &Qemu) -> Result<()> {
     qemu.monitor(&format!("hostfwd_add net udp:{address}-{ip}:7878"))
 }
 
-/// Returns a socket that is connected to the UDP echo service of echo_server's first client.
-pub fn reach_echo(qemu: &mut Qemu) -> Result<UdpSocket> {
+/// Forwards a free port to a port of echo_server's first client, and returns the free one.
+fn forward(qemu: &mut Qemu, protocol: &str, port: u16) -> Result<SocketAddr> {
     const LEASE: &str = "IP address for netif client0 is: ";
     if !qemu.console().contains(LEASE) {
         qemu.wait_for(LEASE)?;
@@ -34,11 +35,32 @@ pub fn reach_echo(qemu: &mut Qemu) -> Result<UdpSocket> {
     let console = qemu.console();
     let ip = console.split(LEASE).nth(1).and_then(|rest| rest.lines().next());
     let ip: Ipv4Addr = ip.context("no address follows")?.trim().parse()?;
-    let socket = udp_socket()?;
     let free = free_udp_address()?;
-    qemu.monitor(&format!("hostfwd_add net udp:{free}-{ip}:1235"))?;
-    socket.connect(free)?;
+    qemu.monitor(&format!("hostfwd_add net {protocol}:{free}-{ip}:{port}"))?;
+    Ok(free)
+}
+
+/// Returns a socket that is connected to the UDP echo service of echo_server's first client.
+pub fn reach_echo(qemu: &mut Qemu) -> Result<UdpSocket> {
+    let socket = udp_socket()?;
+    socket.connect(forward(qemu, "udp", 1235)?)?;
     Ok(socket)
+}
+
+/// Returns the address of that client's TCP echo service.
+pub fn reach_tcp_echo(qemu: &mut Qemu) -> Result<SocketAddr> {
+    forward(qemu, "tcp", 1236)
+}
+
+/// Opens a connection to the TCP echo service, and waits for some bytes to come back.
+pub fn echo_over_tcp(address: SocketAddr, bytes: &[u8]) -> Result<()> {
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(crate::TIMEOUT))?;
+    stream.write_all(bytes)?;
+    let mut echo = vec![0; bytes.len()];
+    stream.read_exact(&mut echo)?;
+    anyhow::ensure!(echo == bytes, "the echo differs");
+    Ok(())
 }
 
 /// Sends a datagram to the echo service, and waits for it to come back.

@@ -6,6 +6,7 @@
 #![no_std]
 
 mod list;
+pub mod live;
 mod profile;
 mod recovery;
 pub mod replicas;
@@ -54,6 +55,7 @@ hydra_layout::layouts! {
         pub unlocked: U128,
         /// The lowest address of attest's own stack.
         pub stack_bottom: U64,
+        pub has_inspector: u8,
     }
 
     /// A byte range in a region, or in a child's state, as offsets from the start of that.
@@ -115,6 +117,8 @@ hydra_layout::layouts! {
         pub replicated: List<u8, MAX_VOTERS>,
         /// The fault handler's address for the `hydra_health` of each domain that reports health.
         pub health_words: List<U64, MAX_CHILDREN>,
+        /// The threads that the inspector checks.
+        pub inspected: List<live::InspectedThread, MAX_CHILDREN>,
     }
 
     /// A supervised domain, and how to start it afresh.

@@ -55,6 +55,26 @@ impl Channel {
     }
 }
 
+/// Answers a call if one is waiting, so that a long `notified` need not keep its caller waiting.
+/// A notification that is waiting is lost.
+pub fn serve_waiting_call(serve: impl FnOnce(Message) -> Message) {
+    const CALL_BADGE: u64 = 1 << 63;
+    let slots = [syscall::INPUT_SLOT, syscall::REPLY_SLOT];
+    let mut first = [0; REGISTER_WORDS];
+    // SAFETY: The kernel writes only the IPC buffer.
+    let (badge, info) =
+        unsafe { crate::arch::receive(syscall::SYS_NB_RECEIVE, slots, 0, &mut first) };
+    if badge & CALL_BADGE != 0 {
+        let word = |i| if i < REGISTER_WORDS { first[i] } else { syscall::word(i) };
+        let reply = serve(Message::gather(Info(info), word)).stage();
+        let mut first = core::array::from_fn(syscall::word);
+        // SAFETY: A reply changes none of this domain's memory.
+        unsafe {
+            crate::arch::exchange(syscall::SYS_SEND, syscall::REPLY_SLOT, reply.0, &mut first)
+        };
+    }
+}
+
 impl Default for Message {
     fn default() -> Self {
         Self { label: 0, payload: [0; _] }

@@ -50,15 +50,7 @@ impl Child {
     }
 
     pub fn registers(self) -> Registers {
-        let slot = self.thread().0;
-        let info = Info::new(label::TCB_READ_REGISTERS, 2);
-        // SAFETY: Reading a thread's registers changes nothing.
-        let (_, first) = unsafe { syscall::call(slot, info, &[0, CONTEXT_WORDS as u64]) };
-        let mut registers = [0; size_of::<Registers>() / 8];
-        for (index, register) in registers[..CONTEXT_WORDS].iter_mut().enumerate() {
-            *register = first.get(index).copied().unwrap_or_else(|| word(index));
-        }
-        registers
+        self.thread().registers()
     }
 
     #[inline(never)]
@@ -90,7 +82,41 @@ impl Child {
 #[derive(Clone, Copy)]
 pub struct Thread(pub u64);
 
+/// The registers from which a thread's stack is unwound.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Frame {
+    pub pc: u64,
+    pub stack_pointer: u64,
+    pub frame_pointer: u64,
+    pub link_register: u64,
+    /// A sum of all general registers.
+    pub checksum: u64,
+}
+
 impl Thread {
+    /// Reads the registers. A thread on another core stops only for as long as that takes.
+    pub fn registers(self) -> Registers {
+        let info = Info::new(label::TCB_READ_REGISTERS, 2);
+        // SAFETY: Reading a thread's registers changes nothing.
+        let (_, first) = unsafe { syscall::call(self.0, info, &[0, CONTEXT_WORDS as u64]) };
+        let mut registers = [0; size_of::<Registers>() / 8];
+        for (index, register) in registers[..CONTEXT_WORDS].iter_mut().enumerate() {
+            *register = first.get(index).copied().unwrap_or_else(|| word(index));
+        }
+        registers
+    }
+
+    pub fn frame(self) -> Frame {
+        let registers = self.registers();
+        Frame {
+            pc: registers[arch::CONTEXT_PC],
+            stack_pointer: registers[arch::CONTEXT_SP],
+            frame_pointer: registers[arch::CONTEXT_FRAME],
+            link_register: registers[arch::CONTEXT_RETURN],
+            checksum: registers.iter().fold(0, |sum: u64, word| sum.rotate_left(7) ^ word),
+        }
+    }
+
     /// Returns the address of the instruction that the thread has stopped at.
     pub fn pc(self) -> u64 {
         let info = Info::new(label::TCB_READ_REGISTERS, 2);

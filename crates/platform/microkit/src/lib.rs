@@ -21,8 +21,8 @@ mod stack;
 mod syscall;
 mod watched;
 
-pub use channel::{Channel, Message, Payload};
-pub use child::{Access, Child, Fault, MappedFrame, Thread, Trap, table_slot};
+pub use channel::{Channel, Message, Payload, serve_waiting_call};
+pub use child::{Access, Child, Fault, Frame, MappedFrame, Thread, Trap, table_slot};
 pub use clock::Clock;
 pub use disk::BorrowedDisk;
 pub use domain::{Domain, Instance};

@@ -3,6 +3,7 @@
 use crate::arch;
 
 pub const INPUT_SLOT: u64 = 1;
+pub const REPLY_SLOT: u64 = 4;
 pub const NOTIFICATION_SLOTS: u64 = 10;
 pub const ENDPOINT_SLOTS: u64 = 74;
 pub const IRQ_SLOTS: u64 = 138;
@@ -11,6 +12,7 @@ pub const CHILD_TCB_SLOTS: u64 = 202;
 pub const SYS_CALL: i64 = -1;
 pub const SYS_SEND: i64 = -5;
 pub const SYS_NB_SEND: i64 = -6;
+pub const SYS_NB_RECEIVE: i64 = -8;
 const SYS_WAIT: i64 = -9;
 const SYS_YIELD: i64 = -11;
 

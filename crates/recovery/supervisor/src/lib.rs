@@ -40,6 +40,15 @@ pub struct Step<'a> {
     pub was_halted: bool,
 }
 
+/// What has happened to one domain in this boot.
+pub struct History {
+    /// How often the domain has been started afresh.
+    pub starts: u32,
+    pub crashes: u32,
+    /// Whether a restart or the recovery domain is changing the domain's memory.
+    pub is_being_rewritten: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// The domain is running, or is down for good.
@@ -55,6 +64,7 @@ enum State {
 #[derive(Clone, Copy)]
 struct ChildStatus {
     state: State,
+    starts: u32,
     crashes: u32,
     /// Whether the next start follows a crash, and so counts as a restart.
     has_crashed: bool,
@@ -85,6 +95,7 @@ impl<'a> Supervisor<'a> {
         let limit = RateLimit::new(RESTART_INTERVAL_NS, RESTART_BURST);
         let status = ChildStatus {
             state: State::Idle,
+            starts: 0,
             crashes: 0,
             has_crashed: false,
             was_halted: false,
@@ -125,6 +136,13 @@ impl<'a> Supervisor<'a> {
 
     pub fn child(&self, id: u8) -> Option<&'a Child> {
         self.children.iter().find(|child| child.id == u64::from(id))
+    }
+
+    pub fn history(&self, id: u8) -> Option<History> {
+        let index = self.children.iter().position(|child| child.id == u64::from(id))?;
+        let ChildStatus { state, starts, crashes, was_halted, .. } = self.statuses[index];
+        let is_being_rewritten = was_halted || matches!(state, State::Resetting(_));
+        Some(History { starts, crashes, is_being_rewritten })
     }
 
     /// Records a crash. Returns the domain's count of crashes, or `None` if its id is unknown.
@@ -243,6 +261,7 @@ impl<'a> Supervisor<'a> {
             status.state = if start { State::Idle } else { State::Resetting(pages.end) };
             let was_halted = status.was_halted;
             status.was_halted &= !start;
+            status.starts = status.starts.wrapping_add(start.into());
             if start && core::mem::take(&mut status.has_crashed) {
                 self.count_restarts(1);
             }

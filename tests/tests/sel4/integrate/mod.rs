@@ -5,6 +5,7 @@ mod coverage;
 mod crashes;
 mod devices;
 mod init;
+mod live;
 mod recovery;
 mod refusals;
 mod replicas;

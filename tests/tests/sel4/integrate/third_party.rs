@@ -8,10 +8,10 @@ use super::trials::Trials;
 use super::*;
 
 /// What BusyBox prints just before its first prompt.
-const GUEST_SHELL: &str = "built-in shell";
+pub const GUEST_SHELL: &str = "built-in shell";
 
 /// Integrates a system and boots it as the device `a`, until the console shows the line `at_work`.
-fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qemu) {
+pub fn start(name: &str, at_work: &'static str, arguments: &[&str]) -> (Project, Qemu) {
     let project = Project::new();
     let system = third_party::description(name).unwrap();
     let integrate = "integrate --attest attest.toml --config debug --out v1";
@@ -55,6 +55,51 @@ fn echo_server_echoes_on_the_network_that_it_shares() {
     let json = is_attested("echo_server", &device, ["client0", "echo0.elf", "init"]);
     assert!(!json["not_measured"].to_string().contains(".net_client_config"), "{json}");
     third_party::echo(&socket, b"still here").unwrap();
+}
+
+#[test]
+#[ignore = "needs seL4, the debug kernel and the system echo_server"]
+fn echo_server_stays_trusted_under_hostile_load_and_a_diverted_callback_is_named() {
+    let (project, mut qemu) = start("echo_server", "DHCP request finished", &[]);
+    let udp = third_party::reach_echo(&mut qemu).unwrap();
+    let tcp = third_party::reach_tcp_echo(&mut qemu).unwrap();
+    let client = third_party::description("echo_server").unwrap().with_file_name("echo0.elf");
+    let client = Program::load(&client).unwrap();
+    // The payloads are addresses of functions and of gadgets, at every alignment.
+    let addresses = client.symbols.iter().flat_map(|symbol| [symbol.start, symbol.start + 4]);
+    let payload = Vec::from_iter(addresses.flat_map(u64::to_le_bytes));
+    let attest = || project.attest("a", &qemu, &["--incremental"]);
+    let mut verifier = project.verifier("attest", "a", &qemu);
+    verifier.args(["--json", "--incremental", "--timeout", "120"]);
+    std::thread::scope(|scope| {
+        let checks = scope.spawn(move || {
+            for _ in 0..hydra_tests::short_or_long(40, 10_000) {
+                assert_trusted_without_crashes(&json_of(&mut verifier));
+            }
+        });
+        for start in
+            (0..payload.len() - 1000).step_by(37).cycle().take_while(|_| !checks.is_finished())
+        {
+            let bytes = &payload[start..][..1 + start % 1000];
+            third_party::echo(&udp, bytes).unwrap();
+            third_party::echo_over_tcp(tcp, bytes).unwrap();
+        }
+    });
+
+    // The callback lies in one of lwIP's pools, and only a pointer's type says that it is one.
+    let symbol = |name| client.symbol(name).unwrap();
+    let callback = symbol("lwip_udp_recv_callback").start.to_le_bytes();
+    let pool = symbol("memp_memory_UDP_PCB_base");
+    let divert = |bytes: &mut [u8]| {
+        let offset = bytes.windows(8).position(|word| word == callback).unwrap();
+        bytes[offset..][..8].copy_from_slice(&symbol("init").start.to_le_bytes());
+    };
+    qemu.tamper("client0", pool.start..pool.end, divert).unwrap();
+    wait_until(|| attest()["verdict"] == "compromised");
+    let anomaly = &attest()["anomalies"][0];
+    let field = anomaly["field"].as_str().unwrap();
+    assert!(field.starts_with("udp_") && field.ends_with("->recv"), "{anomaly}");
+    assert_eq!(anomaly["points_to"]["function"], "init");
 }
 
 /// Changes the first instruction of a program's `init` into one that is undefined.
@@ -129,6 +174,16 @@ fn simple_boots_linux_on_aarch64() {
     let device = start("simple", GUEST_SHELL, &[]);
     let json = is_attested("simple", &device, ["VMM", "vmm.elf", "init"]);
     assert!(lists(&json["not_measured"], "linux", "everything"), "{json}");
+}
+
+#[test]
+#[ignore = "needs seL4, the debug kernel, the system simple and AArch64"]
+fn a_vmm_stays_trusted_while_its_guest_runs_on_aarch64() {
+    let (project, qemu) = start("simple", GUEST_SHELL, &[]);
+    for _ in 0..hydra_tests::short_or_long(20, 10_000) {
+        let json = project.attest("a", &qemu, &["--pd", "VMM", "--incremental"]);
+        assert_trusted_without_crashes(&json);
+    }
 }
 
 #[test]

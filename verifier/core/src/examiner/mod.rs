@@ -1,5 +1,6 @@
 //! A whole attestation: the challenge, the end of any hold, and the search for pages.
 
+mod anomalies;
 mod appraisal;
 mod follow_up;
 mod per_device;
@@ -84,6 +85,7 @@ impl Examiner<'_> {
         };
         self.follow_up(transport, &mut attestation, cursor, Writes::Unexpected).await?;
         self.ask_voters(transport, &mut attestation, cursor).await?;
+        self.ask_inspector(transport, &mut attestation, cursor).await?;
         Ok((attestation, choice))
     }
 
@@ -110,6 +112,7 @@ impl Examiner<'_> {
         }
         self.follow_up(transport, &mut attestation, cursor, writes).await?;
         self.ask_voters(transport, &mut attestation, cursor).await?;
+        self.ask_inspector(transport, &mut attestation, cursor).await?;
         self.decide(transport, &mut attestation, settings).await?;
         if attestation.diagnosis == Diagnosis::Differs {
             self.pinpoint(transport, &mut attestation).await?;

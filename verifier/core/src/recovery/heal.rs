@@ -1,9 +1,9 @@
 //! Heals a device: sends back the pages that differ, and restarts each domain that made an
-//! unexpected write, until a measurement finds neither.
+//! unexpected write or has an anomaly, until a measurement finds none of these.
 
 use std::collections::BTreeSet;
 
-use hydra_files::Reference;
+use hydra_files::{Anomaly, Reference};
 use hydra_manifest::List;
 use hydra_protocol::{PAGE, RegionSet, Welcome};
 use hydra_recovery::commands::{BATCH, Heal, Opcode, PageNumber};
@@ -54,6 +54,7 @@ impl<T: Transport> OperationRun<'_, T> {
         let mut restarted = BTreeSet::new();
         let mut sent = BTreeSet::new();
         let mut found_writes = false;
+        let mut found_anomalies = false;
         for round in 0.. {
             let attestation = self.measure_once_loaded(expected, &mut cursor).await?;
             if attestation.welcome.is_some_and(|now| now.boot_id != welcome.boot_id) {
@@ -68,9 +69,11 @@ impl<T: Transport> OperationRun<'_, T> {
                 Diagnosis::Matches if to_restart.is_empty() => break,
                 Diagnosis::Matches
                 | Diagnosis::Differs
+                | Diagnosis::Anomalous
                 | Diagnosis::Restored
                 | Diagnosis::Outvoted
-                    if !attestation.cut_short => {}
+                    if !attestation.cut_short
+                        && !attestation.anomalies.contains(&Anomaly::without_details()) => {}
                 _ => return Ok(self.untrusted("it was to be healed", attestation)),
             }
             // Whatever made these writes is still in its domain's data, so that domain restarts.
@@ -79,6 +82,12 @@ impl<T: Transport> OperationRun<'_, T> {
             to_restart.extend(written.clone());
             affected.extend(written);
             found_writes |= !attestation.written.is_empty();
+            for anomaly in &attestation.anomalies {
+                let region = first_region_of(reference, &anomaly.domain)?;
+                to_restart.extend((!anomaly.restarted).then_some(region));
+                affected.insert(region);
+                found_anomalies = true;
+            }
             attestation.acknowledge(&mut cursor);
             let runs = attestation.differences.iter();
             let mut page_ids: Vec<_> = runs.flat_map(|run| page_ids_of(reference, run)).collect();
@@ -93,7 +102,7 @@ impl<T: Transport> OperationRun<'_, T> {
                     "healing {region} would restart a domain that must not be; use `reset`"
                 );
                 let pages = match attestation.diagnosis {
-                    Diagnosis::Differs => attestation.differences,
+                    Diagnosis::Differs | Diagnosis::Anomalous => attestation.changes(),
                     _ => attestation.written,
                 };
                 return Ok(Outcome::new(Effect::Refused, reason).with_pages(pages));
@@ -117,11 +126,15 @@ impl<T: Transport> OperationRun<'_, T> {
             restarted.extend(regions.map(|region| reference.regions()[region].pd.as_str()));
             affected.extend(page_ids.iter().map(|(region, _)| *region));
             sent.extend(page_ids);
-            healed.extend(attestation.differences);
+            healed.extend(attestation.changes());
         }
         let restarted = Vec::from_iter(restarted.into_iter().map(String::from));
         let needs_reboot = vault_clients_among(reference, &affected);
-        let reason = describe(sent.len(), &restarted, found_writes, &needs_reboot);
+        let found = [(found_writes, "writes"), (found_anomalies, "anomalies")];
+        let found = Vec::from_iter(
+            found.into_iter().filter_map(|(is_found, what)| is_found.then_some(what)),
+        );
+        let reason = describe(sent.len(), &restarted, &found, &needs_reboot);
         Ok(Outcome { restarted, needs_reboot, pages: healed, ..Outcome::new(Effect::Done, reason) })
     }
 
@@ -157,7 +170,7 @@ impl<T: Transport> OperationRun<'_, T> {
 }
 
 /// Returns the reason in the outcome of a successful heal.
-fn describe(pages: usize, restarted: &[String], found_writes: bool, clients: &[String]) -> String {
+fn describe(pages: usize, restarted: &[String], found: &[&str], clients: &[String]) -> String {
     let domains = restarted.join(", ");
     let mut reason = if restarted.is_empty() {
         "nothing differs, so nothing was done".into()
@@ -167,8 +180,9 @@ fn describe(pages: usize, restarted: &[String], found_writes: bool, clients: &[S
         let pages = count(pages as u64, "page");
         format!("{pages} sent back and {domains} restarted; its memory is what was shipped")
     };
-    if found_writes {
-        reason += "; the writes stay on record until they are acknowledged";
+    if !found.is_empty() {
+        reason +=
+            &format!("; the {} stay on record until they are acknowledged", found.join(" and "));
     }
     if !clients.is_empty() {
         reason += "; it needs a reboot, because its vault refuses keys and secrets to ";

@@ -65,7 +65,7 @@ impl<T: Transport> OperationRun<'_, T> {
         let before = PriorState {
             verdict: diagnosis.verdict(),
             reason: explain::reason(self.platform, diagnosis),
-            differences: found.map(|found| found.differences.clone()).unwrap_or_default(),
+            differences: found.map(Attestation::changes).unwrap_or_default(),
             written: found.map(|found| found.written.clone()).unwrap_or_default(),
         };
         // The state is shown at once, since the run may be interrupted before it has an outcome.

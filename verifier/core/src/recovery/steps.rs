@@ -254,7 +254,7 @@ impl<'a, T: Transport> OperationRun<'a, T> {
         let reason = format!("{what_was_done}, but {cause}");
         match attestation.verdict() {
             Verdict::Compromised => {
-                Outcome::new(Effect::Compromised, reason).with_pages(attestation.differences)
+                Outcome::new(Effect::Compromised, reason).with_pages(attestation.changes())
             }
             _ => Outcome::new(Effect::Inconclusive, reason).with_pages(attestation.written),
         }

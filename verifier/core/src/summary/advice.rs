@@ -28,6 +28,15 @@ pub fn advice(device: &Device, attestation: &Attestation) -> Vec<String> {
              It counts until `attest --ack` or a reboot."),
         _ => {}
     }
+    if attestation.anomalies.iter().any(|anomaly| !anomaly.restarted) {
+        add("An anomaly counts until a reboot, or until `heal` has restarted its domain and \
+             `attest --ack` has acknowledged it.");
+    } else if !attestation.anomalies.is_empty() {
+        add("The anomaly counts until `attest --ack` or a reboot.");
+    }
+    if attestation.report.is_some_and(|report| report.live_state.awaits_init()) {
+        add("Some `constant` rules are not in force, because their domain is still in `init`.");
+    }
     if let Some(welcome) = attestation.welcome.filter(|w| w.release != device.reference.release()) {
         let booted = hex::encode(welcome.release);
         let expected = hex::encode(device.reference.release());

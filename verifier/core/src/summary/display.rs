@@ -69,6 +69,12 @@ fn render(summary: &Summary, is_detailed: bool) -> String {
     if let Some(guarantee) = &summary.consistency {
         row("lock", format!("{}: {}", summary.lock, promise(guarantee)));
     }
+    for anomaly in &summary.anomalies {
+        row("anomaly", anomaly.to_string());
+        for (depth, frame) in anomaly.stack.iter().enumerate() {
+            row(if depth == 0 { "stack" } else { "" }, frame.to_string());
+        }
+    }
     for (label, list) in [("differs", &summary.differences), ("written", &summary.written)] {
         places(list).for_each(|place| row(label, place));
     }

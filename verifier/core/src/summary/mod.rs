@@ -3,7 +3,7 @@
 mod advice;
 mod display;
 
-use hydra_files::{Crash, Unmeasured};
+use hydra_files::{Anomaly, Crash, Unmeasured};
 use hydra_protocol::{Consistency, Fault, Health};
 use serde::Serialize;
 
@@ -51,6 +51,8 @@ pub struct Summary {
     pub digest_age_ns: Option<u64>,
     /// The pages that differ from the reference.
     pub differences: Vec<Pages>,
+    /// The anomalies in the domains' live state.
+    pub anomalies: Vec<Anomaly>,
     /// The written pages, as in [`Attestation::written`].
     pub written: Vec<Pages>,
     /// The regions, as `pd/region`, whose earlier writes in this boot were acknowledged.
@@ -165,6 +167,7 @@ impl Summary {
             consistency: attestation.consistency().map(Guarantee::from),
             digest_age_ns: query.incremental.and(report.map(|report| report.digest_age_ns.get())),
             differences: attestation.differences.clone(),
+            anomalies: attestation.anomalies.clone(),
             written: attestation.written.clone(),
             acknowledged: attestation.acknowledged.clone(),
             ignores_writes: attestation.ignores_writes,

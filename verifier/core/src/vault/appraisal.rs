@@ -129,7 +129,9 @@ impl<'a> Appraiser<'a> {
                 format!("it comes from {}, and not from {}", claims.platform, self.platform)
             }
             Diagnosis::OtherRelease => "it runs another release than the reference's".into(),
-            Diagnosis::Differs => "its memory differs from the release".into(),
+            Diagnosis::Differs => {
+                "its memory differs from the release, or a domain was hijacked".into()
+            }
             Diagnosis::Restored | Diagnosis::Outvoted => {
                 "its memory is what was shipped, but was written since boot".into()
             }

@@ -4,6 +4,9 @@ use super::transition::Transition;
 use crate::model::{Cause, EventKind, OpenFinding, Outcome};
 use hydra_verifier_core::Pages;
 
+/// How many anomalies a finding lists. The history has each one that is dropped from the list.
+const MOST_ANOMALIES: usize = 64;
+
 impl Transition {
     /// Opens or widens the findings in an outcome. Returns whether that is worth an alert.
     ///
@@ -67,6 +70,9 @@ impl Transition {
         };
         if has_changed {
             let text = match new.cause {
+                Cause::ChangedMemory if are_anomalies(&new.pages) => {
+                    "a domain's live state has an anomaly"
+                }
                 Cause::ChangedMemory => "these pages differ from the release",
                 _ => "these pages were written, though nothing should write them",
             };
@@ -74,6 +80,11 @@ impl Transition {
         }
         is_news
     }
+}
+
+/// Returns whether a list of changes has anomalies, and no pages.
+pub(super) fn are_anomalies(changes: &[Pages]) -> bool {
+    !changes.is_empty() && changes.iter().all(|change| change.anomaly.is_some())
 }
 
 /// Merges the pages of `new` into `open`, and joins runs of pages that touch.
@@ -90,13 +101,23 @@ fn widen(open: &mut OpenFinding, new: &OpenFinding, searched_boot: Option<&Strin
         open.approximate_in = new.approximate_in.clone().filter(|_| is_one_boot);
         open.approximate = true;
     }
+    open.pages
+        .retain(|old| old.anomaly.is_none() || !new.pages.iter().any(|run| run.contains(old)));
     open.pages.extend_from_slice(&new.pages);
+    // A domain that is hijacked again after each restart must not make the finding grow for ever.
+    let mut anomalies = open.pages.iter().filter(|run| run.anomaly.is_some()).count();
+    open.pages.retain(|run| {
+        let is_dropped = run.anomaly.is_some() && anomalies > MOST_ANOMALIES;
+        anomalies -= usize::from(is_dropped);
+        !is_dropped
+    });
     open.pages
         .sort_by(|a, b| (a.approximate, &a.pd, a.start).cmp(&(b.approximate, &b.pd, b.start)));
     open.pages.dedup_by(|next, run| {
         let joins = (run.approximate, &run.pd, &run.region)
             == (next.approximate, &next.pd, &next.region)
-            && next.start <= run.end;
+            && next.start <= run.end
+            && run.anomaly.is_none();
         if joins {
             run.end = run.end.max(next.end);
             next.symbols.retain(|symbol| !run.symbols.contains(symbol));

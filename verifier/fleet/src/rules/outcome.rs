@@ -79,9 +79,10 @@ impl Outcome {
     /// Concludes from an attestation of a device that is enrolled as `platform`. Returns whether
     /// the device was measured.
     pub fn take_attestation(&mut self, attestation: Attestation, platform: Platform) -> bool {
+        let changes = attestation.changes();
         let cause = match attestation.diagnosis {
             Diagnosis::Matches => Cause::Matches,
-            Diagnosis::Differs => Cause::ChangedMemory,
+            Diagnosis::Differs | Diagnosis::Anomalous => Cause::ChangedMemory,
             Diagnosis::Restored | Diagnosis::Outvoted => Cause::RestoredWrite,
             Diagnosis::WrongPlatform(_) => Cause::WrongPlatform,
             Diagnosis::Loading => Cause::Loading,
@@ -113,7 +114,7 @@ impl Outcome {
             }
             let age = Duration::from_nanos(report.digest_age_ns.get());
             self.full_pass = Some(Time(self.began.0 - millis(age)));
-            self.observations.differences = attestation.differences;
+            self.observations.differences = changes;
             self.written = attestation.written;
             self.cut_short = attestation.cut_short;
         }

@@ -70,6 +70,7 @@ fn among(runs: &[i64], steady_ms: i64) -> Moment {
 
 fn page(start: u64) -> Pages {
     Pages {
+        anomaly: None,
         pd: "pump".into(),
         region: "code".into(),
         start,

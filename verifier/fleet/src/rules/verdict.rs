@@ -1,5 +1,6 @@
 //! Works out the cause of a device's verdict from its state, the policy and the moment.
 
+use super::findings::are_anomalies;
 use crate::model::{Cause, DeviceState, Moment, Policy, Validity, WatcherState};
 
 /// How far a device's latest attestation can be relied on.
@@ -78,6 +79,9 @@ pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
     let latest = cause_without_findings(device, policy, age);
     let now = match (latest, age) {
         (Cause::Matches, _) => format!("its memory matches release {release}"),
+        (Cause::ChangedMemory, _) if are_anomalies(&device.observations.differences) => {
+            device.observations.reason.clone()
+        }
         (Cause::ChangedMemory, _) => format!("its memory differs from release {release}"),
         (Cause::UnknownRelease, _) => {
             format!("it runs release {id}, which the fleet had not been given")
@@ -98,6 +102,9 @@ pub fn reason(device: &DeviceState, policy: &Policy, age: Age) -> String {
     };
     match cause(device, policy, age) {
         cause if cause == latest => now,
+        Cause::ChangedMemory if device.findings.iter().any(|open| are_anomalies(&open.pages)) => {
+            format!("an anomaly is not yet acknowledged; now {now}")
+        }
         Cause::ChangedMemory => format!("changed memory is not yet acknowledged; now {now}"),
         _ => format!("a restored write is not yet acknowledged; now {now}"),
     }

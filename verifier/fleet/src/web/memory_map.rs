@@ -1,4 +1,4 @@
-//! Draws each region as a grid of pages, with those of interest marked.
+//! Draws each region as a grid of pages, with those of interest marked, and lists the anomalies.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,12 @@ pub fn map(release: &ReleaseName, regions: &[Region], marks: &[(Mark, &Pages)]) 
                 }
             }
             @if regions.is_empty() { p.quiet { "The fleet has no reference for it." } }
+            @for anomaly in marks.iter().filter_map(|(_, pages)| pages.anomaly.as_ref()) {
+                figure.anomaly {
+                    figcaption { b { (anomaly) } }
+                    ol { @for frame in &anomaly.stack { li { code { (frame) } } } }
+                }
+            }
             @for region in regions {
                 @let is_here = |(_, pages): &&(Mark, &Pages)| (&pages.pd, &pages.region) == (&region.pd, &region.name);
                 (grid(region, &marks.iter().filter(is_here).copied().collect::<Vec<_>>()))

@@ -56,6 +56,8 @@ pub struct Claims {
     pub vault: Option<VaultClaims>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub voters: Vec<VoterClaims>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspector: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

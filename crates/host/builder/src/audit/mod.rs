@@ -7,6 +7,7 @@ mod authority;
 mod capabilities;
 mod claims;
 mod devices;
+mod inspector;
 mod linux;
 mod memory;
 mod recovery;
@@ -18,6 +19,7 @@ mod time;
 mod vault;
 
 pub(crate) use claims::{Claims, RecoveryClaims, VaultClaims, VoterClaims};
+pub(crate) use inspector::TABLES_REGION;
 pub(crate) use replicas::FAULTS_REGION;
 
 use std::collections::BTreeSet;
@@ -65,6 +67,8 @@ pub enum Rule {
     Linux,
     /// A copy holds no capability, and shares its memory only with its voter.
     Replicas,
+    /// The inspector holds no thread, writes no memory but its own, and answers only attest.
+    Inspector,
 }
 
 /// A right that a domain should not have.
@@ -99,7 +103,7 @@ impl Audit {
         let image = Image::parse(image, board.architecture)?;
         let authority = Authority::new(&image, claims, board)?;
         let mut violations = BTreeSet::new();
-        let checks: [(Rule, Check); 14] = [
+        let checks: [(Rule, Check); 15] = [
             (Rule::Private, memory::private),
             (Rule::Control, capabilities::control),
             (Rule::Code, memory::code),
@@ -114,6 +118,7 @@ impl Audit {
             (Rule::Vault, vault::check),
             (Rule::Linux, linux::check),
             (Rule::Replicas, replicas::check),
+            (Rule::Inspector, inspector::check),
         ];
         for (rule, check) in checks {
             check(&authority, &mut |domain, right| {

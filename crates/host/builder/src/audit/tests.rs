@@ -447,3 +447,26 @@ fn a_copy_holds_nothing_and_shares_its_memory_only_with_its_voter() {
         &["Replicas: net can write the voters' records"],
     );
 }
+
+#[test]
+#[ignore = "needs seL4"]
+fn the_inspector_only_reads_and_tells_only_attest() {
+    let in_inspector = r#"<program_image path="inspector.elf"/>"#;
+    let more = r#"$<map mr="shared" vaddr="0x6000_0000" perms="rw"/>
+        <cspace><cap_tcb slot="1" pd="workload"/></cspace>"#;
+    let maps = r#"$<map mr="shared" vaddr="0x6000_0000" perms="r"/>
+        <map mr="stack_copy" vaddr="0x7000_0000" perms="r"/>"#;
+    let channel = r#"<memory_region name="shared" size="0x1000"/>
+        <channel><end pd="inspector" id="40"/><end pd="net" id="40"/></channel>$"#;
+    let found = complaints(&[(in_inspector, more), (IN_NET, maps), (END, channel)], |_| ());
+    assert_has(
+        &found,
+        &[
+            "Inspector: inspector is the inspector, and holds the TCB of workload",
+            "Inspector: inspector is the inspector, and can send to net",
+            "Inspector: inspector can write shared, which net has too",
+            "Inspector: net can have inspector run",
+            "Inspector: net can reach stack_copy",
+        ],
+    );
+}

@@ -40,6 +40,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
             continue;
         };
         match share(authority, thread) {
+            // The inspector uses its budget while attest waits for it, and little of it otherwise.
+            Some(_) if authority.claims.inspector.as_ref().is_some_and(|name| thread.is(name)) => {}
             Some(share) => budgeted.push((share, thread.name)),
             None if thread.trusted && !own_timing.contains(thread.name) => {
                 check_wakers(authority, thread, violation);

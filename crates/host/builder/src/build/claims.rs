@@ -72,6 +72,7 @@ impl Editor<'_> {
                 mailboxes: vault.clients.iter().enumerate().map(mailbox).collect(),
             }),
             voters: voters.collect(),
+            inspector: self.plan.live.as_ref().map(|live| name(live.domain)),
         })
     }
 }

@@ -7,6 +7,7 @@ use hydra_files::{Coverage, Symbol, Unmeasured};
 
 use super::crash_plan::EXPECTED_FAULTS;
 use super::editor::Editor;
+use super::live_plan::LIVE_STATE;
 use super::parts::{self, Kind};
 use crate::board::{Board, LINK};
 use crate::description::Element;
@@ -74,6 +75,7 @@ impl Editor<'_> {
         let services = self.plan.recovery.iter().map(|recovery| recovery.domain);
         let services = services.chain(self.plan.vault.iter().map(|vault| vault.domain));
         let services = services.chain(self.plan.replicas.iter().map(|replicas| replicas.voter));
+        let services = services.chain(self.plan.live.iter().map(|live| live.domain));
         let services = Vec::from_iter(services.map(|domain| self.system.name(domain)));
         let can_do_dma = |device: Element| {
             board.devices.get(device.name()).is_some_and(|own| own.dma || own.memory.is_some())
@@ -112,6 +114,13 @@ impl Editor<'_> {
             {
                 gaps.opt_out(name, &format!("writes to {what}"));
             }
+        }
+        if element.get(LIVE_STATE) == Some("false") {
+            gaps.opt_out(name, "live state");
+        }
+        for rule in element.children("hydra:rule").filter(|rule| rule.get("kind") == Some("ignore"))
+        {
+            gaps.opt_out(name, &format!("code pointers in {}", rule.text("field")?));
         }
         if element.is_set(EXPECTED_FAULTS) {
             gaps.opt_out(name, "crashes");

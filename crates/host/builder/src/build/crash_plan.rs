@@ -43,9 +43,8 @@ impl Planner<'_, '_> {
             let Some(parent) = parent else { continue };
             // Whoever holds the thread of a trusted domain could reach the key through it. So the
             // fault handler gets such a thread only if it cannot pass the fault on otherwise.
-            let is_trusted = element.is_set("hydra:trusted") || element.is_set("hydra:steers_dma");
-            let has_thread =
-                parent == Parent::Application || (parent == Parent::Monitor && !is_trusted);
+            let has_thread = parent == Parent::Application
+                || (parent == Parent::Monitor && !element.is_trusted());
             let id = ids.next().context("over 62 domains are to be watched")?;
             watched.push(Watched { domain, id, parent, has_thread });
         }

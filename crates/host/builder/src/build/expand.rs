@@ -18,13 +18,14 @@ use hydra_vault_client::MAILBOX_BYTES;
 
 use super::crash_plan::HANDLER_FAULTS;
 use super::health_plan::HEALTH_WINDOWS;
+use super::live_plan::{self, LivePlan};
 use super::locks::FRAME_TABLE;
 use super::plan::Plan;
 use super::recovery_plan::RecoveryPlan;
 use super::replicas::Window;
 use super::store_plan::{BEFORE_STORES, STORE_TABLE};
 use super::vault_plan::{CHANNEL_SYMBOL, MAILBOX_SYMBOL, VaultPlan, mailbox_region};
-use crate::audit::FAULTS_REGION;
+use crate::audit::{FAULTS_REGION, TABLES_REGION};
 use crate::board::Board;
 use crate::capdl;
 use crate::description::{Element, Fill, NAMESPACE, Splice, System, escaped};
@@ -91,6 +92,9 @@ pub fn expand(
         expansion.give_booted_bytes(system.element(vault.domain), plan)?;
     }
     expansion.equip_voters(system, plan)?;
+    if let Some(live) = &plan.live {
+        expansion.equip_inspector(system, live, fault_handler)?;
+    }
     let nodes: usize =
         plan.regions.iter().map(|r| Shape { pages: r.most_pages.max(1) }.nodes()).sum();
     let pages = (nodes * size_of::<Node>()).div_ceil(PAGE);
@@ -305,6 +309,38 @@ impl Expansion<'_> {
             self.map_as(system.element(plan.attest), &faults, ATTEST_FAULTS, "r", "faults");
             self.map_as(system.element(plan.fault_handler), &faults, HANDLER_FAULTS, "r", "faults");
         }
+        Ok(())
+    }
+
+    /// Gives the inspector its tables, its memory and its windows, and the fault handler its windows
+    /// on the stacks.
+    fn equip_inspector(
+        &mut self,
+        system: &System,
+        live: &LivePlan,
+        handler: Element,
+    ) -> Result<()> {
+        let inspector = system.element(live.domain);
+        let pages = |bytes: usize| bytes.div_ceil(PAGE).max(1);
+        let tables = self.in_image(TABLES_REGION.into(), pages(live.tables().len()))?;
+        self.map_as(inspector, &tables, live_plan::TABLES, "r", "tables");
+        let bytes = live.targets.len() * size_of::<hydra_inspector::State>();
+        let states = self.blank("hydra_live_states".into(), pages(bytes))?;
+        self.map_as(inspector, &states, live_plan::STATES, "rw", "states");
+        let constants = self.blank("hydra_live_constants".into(), pages(live.constant_bytes()))?;
+        self.map_as(inspector, &constants, live_plan::CONSTANTS, "rw", "constants");
+
+        let stacks =
+            live.threads().map(|target| system.domains[target.domain].stack_size as usize / PAGE);
+        for (viewer, name, pages) in
+            [(inspector, "data", live.window_pages), (handler, "stacks", stacks.sum())]
+        {
+            if pages > 0 {
+                let windows = self.blank(format!("hydra_live_{name}"), pages)?;
+                self.map(viewer, &windows, live_plan::WINDOWS, "r");
+            }
+        }
+        live.regions.iter().for_each(|(name, window)| self.map(inspector, name, *window, "r"));
         Ok(())
     }
 

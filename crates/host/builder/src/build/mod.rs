@@ -14,6 +14,8 @@ mod fills;
 mod health;
 mod health_plan;
 mod layout;
+mod live;
+mod live_plan;
 mod locks;
 mod parts;
 mod plan;
@@ -35,6 +37,7 @@ mod voters;
 #[cfg(test)]
 pub(crate) use editor::Editor;
 pub use layout::Layout;
+pub(crate) use live_plan::LIVE_STATE;
 pub(crate) use programs::{load_programs, search_path};
 pub use ram::RamUse;
 pub use release::{Inputs, Release};

@@ -9,6 +9,7 @@ use hydra_protocol::PAGE;
 
 use super::crash_plan::Watched;
 use super::health_plan::Reporter;
+use super::live_plan::LivePlan;
 use super::programs::load_programs;
 use super::recovery_plan::RecoveryPlan;
 use super::region_list;
@@ -36,6 +37,7 @@ pub struct Plan<'a> {
     pub recovery: Option<RecoveryPlan<'a>>,
     pub vault: Option<VaultPlan>,
     pub replicas: Vec<ReplicaPlan<'a>>,
+    pub live: Option<LivePlan<'a>>,
 }
 
 impl<'a> Plan<'a> {
@@ -58,6 +60,7 @@ impl<'a> Plan<'a> {
             recovery: None,
             vault: None,
             replicas: Vec::new(),
+            live: None,
         };
         if system.reader_of(Fill::Targets)?.0 != plan.attest {
             return Err(system.root.error("one domain must map both the secret and the targets"));
@@ -103,6 +106,11 @@ impl<'a> Plan<'a> {
             }
         }
         self.recovery = planner.recovery(services, &self.regions, board)?;
+        let mut trusted = vec![self.attest, self.fault_handler];
+        trusted.extend(self.recovery.as_ref().map(|recovery| recovery.domain));
+        trusted.extend(self.vault.as_ref().map(|vault| vault.domain));
+        self.live =
+            LivePlan::new(&planner, self.fault_handler, &trusted, &self.watched, &self.replicas)?;
         Ok(())
     }
 

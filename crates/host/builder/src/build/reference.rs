@@ -29,6 +29,7 @@ impl Editor<'_> {
             .with_coverage(coverage)
             .with_macs(macs)
             .with_offers(self.offers())
+            .with_inspected(self.inspected())
             .with_replicated(self.replicated()?)
             .with_vault(self.plan.vault.as_ref().map(|vault| vault.offer.clone())))
     }

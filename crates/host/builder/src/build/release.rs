@@ -67,6 +67,7 @@ pub struct Release {
     audit: Audit,
     ram: Vec<RamUse>,
     shared_pages: Vec<String>,
+    unchecked: Vec<String>,
 }
 
 impl Release {
@@ -155,10 +156,13 @@ impl Release {
         let stack_bottom = editor.stack(editor.plan.attest)?.start.into();
         let regions = supervision.locks.regions;
         let unlocked = reference.unlocked().0.into();
-        let manifest = Targets { release, profile, regions, holes, unlocked, stack_bottom };
+        let has_inspector = editor.plan.live.is_some().into();
+        let manifest =
+            Targets { release, profile, regions, holes, unlocked, stack_bottom, has_inspector };
         let recovery = editor.prepare_recovery(&reference)?;
         let vault = editor.prepare_vault(&reference)?;
         let shared_pages = editor.regions_with_shared_pages();
+        let unchecked = editor.live_state_left_out();
         let cleared = match editor.plan.recovery.as_ref().is_some_and(RecoveryPlan::reboots) {
             true => ram::kept_through_reset(&editor.system, &board, &sdk.ram()?)?,
             false => Vec::new(),
@@ -179,7 +183,17 @@ impl Release {
         let ram = ram::uses(&image, finished.len() as u64, per_device, &board, &sdk.ram()?);
         ram::check(&ram, &board)?;
         let audit = Audit::new(finished.clone(), &claims, &board)?;
-        Ok(Self { image: finished, board, layout, claims, reference, audit, ram, shared_pages })
+        Ok(Self {
+            image: finished,
+            board,
+            layout,
+            claims,
+            reference,
+            audit,
+            ram,
+            shared_pages,
+            unchecked,
+        })
     }
 
     /// Returns an upper bound on the RAM that booting and running the image can write.
@@ -190,6 +204,11 @@ impl Release {
     /// Returns the regions, as `pd/name`, in which tracked symbols share a page with variables.
     pub fn shared_pages(&self) -> &[String] {
         &self.shared_pages
+    }
+
+    /// Returns a sentence for each part of the domains' live state that is not checked.
+    pub fn unchecked(&self) -> &[String] {
+        &self.unchecked
     }
 
     pub fn audit(&self) -> &Audit {
@@ -220,6 +239,7 @@ impl Editor<'_> {
             shared_pages: self.prepare_stores()?,
             replicated: self.replicated_ids(),
             health_words: self.open_health_windows()?,
+            inspected: self.prepare_inspector()?,
         })
     }
 }

@@ -115,6 +115,10 @@ impl<'a> Element<'a> {
     }
 
     /// Returns whether the element is a domain or a guest.
+    pub fn is_trusted(self) -> bool {
+        self.is_set("hydra:trusted") || self.is_set("hydra:steers_dma")
+    }
+
     pub fn is_thread(self) -> bool {
         self.is("protection_domain") || self.is("virtual_machine")
     }

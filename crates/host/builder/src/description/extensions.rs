@@ -44,15 +44,22 @@ pub fn check_extensions(element: Element) -> Result<()> {
         (None, "program_image") => &["writable_code"],
         (None, "virtual_machine") => &["trusted", "driver", "own_timing"],
         (None, "memory_region") => &["fill"],
-        (None, "protection_domain") => {
-            &["on_locked_write", "trusted", "driver", "steers_dma", "own_timing", "expected_faults"]
-        }
+        (None, "protection_domain") => &[
+            "on_locked_write",
+            "trusted",
+            "driver",
+            "steers_dma",
+            "own_timing",
+            "expected_faults",
+            "live_state",
+        ],
         (None, _) => &[],
         (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind", "locks"],
         (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks", "writes"],
         (Some(NAMESPACE), "mac") => &["vaddr"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
-        (Some(NAMESPACE), "restart" | "reports_health") => &[],
+        (Some(NAMESPACE), "restart" | "reports_health" | "inspector") => &[],
+        (Some(NAMESPACE), "rule") => &["field", "kind", "values"],
         (Some(NAMESPACE), "recovery") => {
             &["offers", "profile", "trial_seconds", "watchdog_seconds"]
         }
@@ -80,7 +87,9 @@ pub fn check_extensions(element: Element) -> Result<()> {
         }
         let [one, other] = match attribute.name() {
             "trusted" | "driver" | "steers_dma" | "own_timing" | "writable_code"
-            | "unmeasured_code" | "optional" | "clean" | "expected_faults" => ["true", "false"],
+            | "unmeasured_code" | "optional" | "clean" | "expected_faults" | "live_state" => {
+                ["true", "false"]
+            }
             "locks" => ["required", "optional"],
             "writes" => ["never", "expected"],
             _ => continue,

@@ -46,6 +46,10 @@ impl<'a> System<'a> {
         self.only("hydra:vault", "the vault")
     }
 
+    pub fn inspector(&self) -> Result<Option<Element<'a>>> {
+        self.only("hydra:inspector", "the inspector")
+    }
+
     /// Returns the element with this tag, of which a system has one at most.
     fn only(&self, tag: &'static str, role: &str) -> Result<Option<Element<'a>>> {
         let mut all = self.all(tag);

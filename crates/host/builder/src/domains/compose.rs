@@ -7,8 +7,8 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 use super::spec::{
-    Budget, DomainSpec, FAULT_HANDLER, MapSpec, Purpose, RECOVERY, SPECS, TOKEN, Trust, VAULT,
-    holds,
+    Budget, DomainSpec, FAULT_HANDLER, INSPECTOR, MapSpec, Purpose, RECOVERY, SPECS, TOKEN, Trust,
+    VAULT, holds,
 };
 use crate::description::{Fill, escaped};
 
@@ -235,6 +235,7 @@ impl<'a> Composition<'a> {
             aligned(maps),
             aligned(attestable),
             match &*spec.name {
+                INSPECTOR => "<hydra:inspector/>".into(),
                 RECOVERY => format!("<hydra:recovery {}/>", self.recovery),
                 VAULT => format!("<hydra:vault {}/>", self.vault),
                 TOKEN => format!("<hydra:vault_client {}/>", self.token),

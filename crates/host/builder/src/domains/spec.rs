@@ -8,6 +8,7 @@ use serde::Deserialize;
 /// The domains that the builder treats specially.
 pub const ATTEST: &str = "attest";
 pub const FAULT_HANDLER: &str = "fault-handler";
+pub const INSPECTOR: &str = "inspector";
 pub const RECOVERY: &str = "recovery";
 pub const TOKEN: &str = "token";
 pub const VAULT: &str = "vault";

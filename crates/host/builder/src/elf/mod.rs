@@ -8,13 +8,14 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hydra_analysis::Binary;
 use hydra_files::Symbol;
 use hydra_protocol::PAGE;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSegment, SymbolKind};
 
 use crate::arch::{Architecture, Stub};
-use crate::ranges::{overlap, pages_of};
+use crate::ranges::{overlap, pages_of, runs_of_pages};
 use sections::Section;
 
 /// The most bytes in a file, and in the memory that it describes.
@@ -43,6 +44,8 @@ pub struct Program {
     /// The sections in writable pages that may hold either settings or variables.
     pub(crate) possible_settings: Vec<Symbol>,
     pub(crate) file: Vec<u8>,
+    /// The file with the symbols and the debug information, if that is another.
+    symbols_file: Option<Vec<u8>>,
     functions: Vec<Symbol>,
     layout: Vec<Section>,
 }
@@ -89,7 +92,14 @@ impl Program {
             pages_of(section.addresses()).next().is_some_and(|page| program.can_write(page))
         });
         (program.constants, program.possible_settings) = sections::sort(data, &file);
-        Ok(Self { file, ..program })
+        Ok(Self { file, symbols_file: other, ..program })
+    }
+
+    /// Returns the program in the form that the analysis of its live state reads.
+    pub fn binary(&self) -> Result<Binary<'_>> {
+        let executable = Vec::from_iter(self.executable.iter().copied());
+        let pages = [&executable, &self.data].map(|pages| runs_of_pages(pages));
+        Binary::new(&self.file, self.symbols_file.as_deref(), pages)
     }
 
     /// Returns the function or object with this name.

@@ -12,7 +12,8 @@ use crate::domains::{Naming, SPECS};
 use crate::elf::Program;
 
 /// The prefixes of the names of the memory regions whose number or size depends on the system.
-const SIZED_REGIONS: [&str; 17] = [
+const SIZED_REGIONS: [&str; 18] = [
+    "live_",
     "voter_",
     "stubs",
     "faults",

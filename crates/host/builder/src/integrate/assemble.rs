@@ -10,7 +10,7 @@ use super::devices::{Carrier, Devices};
 use super::draft::{Description, Draft};
 use super::schedule::Schedule;
 use crate::description::{Element, MAX_DOMAINS};
-use crate::domains::{Composition, End, Naming, RECOVERY, VAULT, holds};
+use crate::domains::{Composition, End, INSPECTOR, Naming, RECOVERY, VAULT, holds};
 
 /// The size of the snapshot space, unless `attest.toml` sets it.
 const SNAPSHOT_MIB: u8 = 4;
@@ -84,6 +84,7 @@ impl Application<'_> {
         facts.extend(recovery.as_ref().map(|_| RECOVERY));
         let vault = self.config.vault.as_ref().map(|vault| vault.get_ref());
         facts.extend(vault.map(|_| VAULT));
+        facts.extend(self.config.checks_live_state().then_some(INSPECTOR));
         let mut domains = Composition::new(Naming::Prefixed, facts.clone(), |spec| {
             let place = spec.integrated.as_ref().filter(|place| holds(&place.when, &facts))?;
             Some((schedule.priority(place.band, place.rank), schedule.budget(spec)))

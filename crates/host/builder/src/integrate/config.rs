@@ -57,6 +57,9 @@ pub struct AttestConfig {
     pub replicate: BTreeMap<Name, Replicate>,
     #[serde(default)]
     pub attest: BTreeMap<Name, DomainTable>,
+    live_state: Option<bool>,
+    #[serde(default)]
+    pub live: BTreeMap<Name, LiveTable>,
     /// The file's path and text, for error messages.
     #[serde(skip)]
     source: (PathBuf, String),
@@ -103,6 +106,28 @@ pub struct Replicate {
     pub on_difference: Option<String>,
     pub timeout_ms: Option<u32>,
     pub check_ms: Option<u32>,
+}
+
+/// A `[live.DOMAIN]` table.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LiveTable {
+    pub check: Option<bool>,
+    pub constant: Vec<Name>,
+    pub ranges: BTreeMap<Name, Integers>,
+    pub sets: BTreeMap<Name, Integers>,
+    pub follow: Vec<Name>,
+    pub ignore: Vec<Name>,
+}
+
+/// The values of a rule. It is an enum only because serde then allows a message of our own.
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a rule takes a list of integers, and a name with a dot needs quotes"
+)]
+pub enum Integers {
+    List(Vec<i64>),
 }
 
 /// Formats those of the XML attributes that have a value.
@@ -213,6 +238,10 @@ impl AttestConfig {
     /// domain, and takes its word that the id is new.
     pub fn all_trusted(&self) -> Vec<Name> {
         self.trusted.iter().chain(self.boot_id.iter().map(|end| &end.domain)).cloned().collect()
+    }
+
+    pub fn checks_live_state(&self) -> bool {
+        self.live_state != Some(false)
     }
 
     pub fn services(&self) -> Services {

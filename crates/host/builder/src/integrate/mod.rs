@@ -12,6 +12,7 @@ mod dma;
 mod draft;
 mod init;
 mod inputs;
+mod live;
 mod needs;
 mod placement;
 mod replicas;
@@ -31,6 +32,7 @@ use crate::build::{self, Inputs, Release};
 use crate::description::{NAMESPACE, System};
 use application::Application;
 use config::AttestConfig;
+pub(crate) use config::quoted;
 use draft::Draft;
 use inputs::{board_in_kit, read_description};
 
@@ -96,6 +98,7 @@ impl Integration {
         let children = application.declare_attestable(&mut draft, &schedule)?;
         application.declare_reporters(&mut draft)?;
         application.declare_clients(&mut draft)?;
+        application.declare_live_state(&mut draft)?;
         application.declare_replicas(&mut draft)?;
         let (description, changes) = application.assemble(draft, &devices, &schedule, &children)?;
 

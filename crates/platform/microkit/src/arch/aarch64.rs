@@ -10,10 +10,11 @@ use crate::{label, syscall};
 
 pub(crate) const PAGE_MAP: u64 = label::named("ARMPageMap");
 
-/// The number of registers in a `seL4_UserContext`, and the indices of three of them.
+/// The number of registers in a `seL4_UserContext`, and the indices of four of them.
 pub(crate) const CONTEXT_WORDS: usize = 36;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 1;
+pub(crate) const CONTEXT_FRAME: usize = 15;
 pub(crate) const CONTEXT_RETURN: usize = 16;
 
 /// The index of the register with the capability that `seL4_NBSendRecv` sends on.

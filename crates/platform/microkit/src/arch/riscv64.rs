@@ -12,6 +12,7 @@ pub(crate) const PAGE_MAP: u64 = label::named("RISCVPageMap");
 pub(crate) const CONTEXT_WORDS: usize = 32;
 pub(crate) const CONTEXT_PC: usize = 0;
 pub(crate) const CONTEXT_SP: usize = 2;
+pub(crate) const CONTEXT_FRAME: usize = 4;
 pub(crate) const CONTEXT_RETURN: usize = 1;
 
 pub(crate) const CONTEXT_DESTINATION: usize = 24;

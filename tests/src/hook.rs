@@ -8,10 +8,9 @@ use std::thread;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hydra_tests::wait_until;
 use serde_json::Value;
 
-use crate::rig::Rig;
+use crate::{Fleet, wait_until};
 
 const KEY: &[u8] = b"a secret of twenty-nine bytes";
 
@@ -40,8 +39,15 @@ struct State {
 }
 
 impl Hook {
-    pub fn start(rig: &Rig) -> Self {
-        rig.save("secret", format!("whsec_{}\r\n", BASE64_STANDARD.encode(KEY)));
+    /// Starts a receiver, and saves its secret as the file `secret` in the fleet's folder.
+    pub fn start(fleet: &Fleet) -> Self {
+        let secret = format!("whsec_{}\r\n", BASE64_STANDARD.encode(KEY));
+        hydra_files::replace(
+            &fleet.path("secret"),
+            secret.as_bytes(),
+            hydra_files::Visibility::Secret,
+        )
+        .unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/private-path", listener.local_addr().unwrap());
         let state = Arc::<Mutex<State>>::default();
