@@ -19,7 +19,7 @@ use crate::Results;
 use crate::rig::{MIB, attest};
 use crate::table::Unit;
 
-const ECHO_SERVER: &str = "echo_server-release";
+pub const ECHO_SERVER: &str = "echo_server-release";
 const ROUND_TRIPS: u32 = 200;
 
 /// The pause between datagrams, in which sDDF's driver gets its budget back. Without it, the wait

@@ -6,6 +6,7 @@
 mod arch;
 mod chart;
 mod cycles;
+mod inspector;
 mod integrated;
 mod locks;
 mod openssl;
@@ -34,7 +35,7 @@ struct Results {
 
 type Stage = fn(&Path, &mut Results) -> Result<()>;
 
-const STAGES: [(&str, Stage); 13] = [
+const STAGES: [(&str, Stage); 14] = [
     ("OpenSSL", openssl::measure),
     ("the MACs", sizes::by_mac),
     ("the model of cycles", cycles::model),
@@ -44,6 +45,7 @@ const STAGES: [(&str, Stage); 13] = [
     ("stores beside tracked symbols", stores::measure),
     ("a busy core", integrated::busy_core),
     ("echo_server", integrated::echo_server),
+    ("the inspector", inspector::measure),
     ("the vault", vault::measure),
     ("the replicas", replicas::measure),
     ("sizes", sizes::by_size),
