@@ -106,7 +106,13 @@ fn a_restart_is_opt_in_and_leaves_attested_bytes_alone_in_c() {
         let [trim, dosed, dose] =
             ["trim", "dosed", "dose"].map(|name| program.symbol(name).unwrap());
         qemu.tamper("pump", trim.start..trim.end, |bytes| bytes.fill(7)).unwrap();
-        qemu.variable("pump", dosed, |dosed| dosed[0] = 1 << 60).unwrap();
+        // A pump that is paused in the middle of an addition overwrites the mark, so it is set
+        // again until the pump has added to it.
+        let mark = |dosed: &mut [u64]| {
+            dosed[0] = dosed[0].max(1 << 60);
+            dosed[0] > 1 << 60
+        };
+        wait_until(|| qemu.variable("pump", dosed, mark).unwrap());
 
         let swap = |mut with: [u8; 4], qemu: &Qemu| {
             qemu.tamper("pump", dose.start..dose.start + 4, |code| code.swap_with_slice(&mut with))
