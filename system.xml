@@ -32,6 +32,7 @@
   <memory_region name="snapshot"             size="0xc0_0000"/>
   <memory_region name="fault_handler_events" size="0x1000"/>
   <memory_region name="stack_copy"           size="0x2_0000"/>
+  <memory_region name="live_summary"         size="0x1000"/>
   <memory_region name="received"             size="0x1_0000"/>
   <memory_region name="to_send"              size="0x1_0000"/>
   <memory_region name="net_events"           size="0x1000"/>
@@ -89,7 +90,8 @@
   <!-- Checks the other domains' threads, code pointers and data. It has no key, holds no thread, and can only read. -->
   <protection_domain name="inspector" priority="230" budget="100" period="1100" stack_size="0x2_0000" hydra:trusted="true">
     <program_image path="inspector.elf"/>
-    <map mr="stack_copy" vaddr="0x1000_0000" perms="r" hydra:as="stack_copy"/>
+    <map mr="stack_copy"   vaddr="0x1000_0000" perms="r"  hydra:as="stack_copy"/>
+    <map mr="live_summary" vaddr="0x1010_0000" perms="rw" hydra:as="live_summary"/>
     <hydra:inspector/>
   </protection_domain>
 
@@ -135,6 +137,7 @@
     <map mr="own_bytes"     vaddr="0x1060_0000" perms="r"  hydra:as="own_bytes" hydra:for="vault"/>
     <map mr="vault_orders"  vaddr="0x1070_0000" perms="rw" hydra:as="vault_orders" hydra:for="vault"/>
     <map mr="vault_answers" vaddr="0x1080_0000" perms="rw" hydra:as="vault_answers" hydra:for="vault"/>
+    <map mr="live_summary"  vaddr="0x1090_0000" perms="r"  hydra:as="live_summary"/>
     <map mr="snapshot"      vaddr="0x2000_0000" perms="r"  hydra:as="snapshot"/>
   </protection_domain>
 

@@ -1,6 +1,6 @@
 /*
  * Lets an application's domain report its health to HYDRA, give a variable its own pages, and use a
- * stack protector. All three are optional, and do no harm in a system without HYDRA.
+ * stack protector or a shadow call stack. All are optional, and do no harm in a system without HYDRA.
  */
 #ifndef HYDRA_APP_H
 #define HYDRA_APP_H
@@ -57,6 +57,16 @@ __attribute__((constructor, no_stack_protector)) static void hydra_set_stack_gua
     __asm__ volatile("rdtime %0" : "=r"(ticks));
 #endif
     __stack_chk_guard = ticks * 0x9e3779b97f4a7c15 << 8;
+}
+#endif
+
+#if defined(HYDRA_SHADOW_CALL_STACK) && defined(__aarch64__)
+/* What -fsanitize=shadow-call-stack needs. The macro's value is the greatest depth of calls. */
+__attribute__((weak)) uintptr_t hydra_shadow_call_stack[HYDRA_SHADOW_CALL_STACK];
+
+__attribute__((constructor, no_sanitize("shadow-call-stack"))) static void hydra_set_shadow_call_stack(void)
+{
+    __asm__ volatile("mov x18, %0" : : "r"(hydra_shadow_call_stack));
 }
 #endif
 

@@ -1,15 +1,15 @@
 //! Attest's windows, its clock, and its calls to the other trusted domains.
 #![allow(unsafe_code, reason = "maps regions")]
 
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU64, Ordering};
 
 use hydra_attest::Machine;
 use hydra_locking::{Call, Page, Port, Reply, Source};
-use hydra_manifest::live::{Findings, InspectorCall};
+use hydra_manifest::live::InspectorCall;
 use hydra_manifest::replicas::SharedFaults;
 use hydra_manifest::{Region, Targets};
 use hydra_microkit::{Clock, Mapping, Message, Payload, Stack, Window, mapping};
-use hydra_protocol::{Command, CommandResult, CrashLog, Faults, Health, Platform};
+use hydra_protocol::{Command, CommandResult, CrashLog, Faults, Health, LiveSummary, Platform};
 use hydra_ring::DatagramRing;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -25,7 +25,9 @@ pub struct Sel4 {
     pub vault: Option<VaultLink>,
     /// The memory in which the voters publish their records. It is empty without voters.
     faults: &'static [AtomicU64],
-    has_inspector: bool,
+    /// The word in which the inspector publishes its summary, if the image has an inspector.
+    live_summary: Option<&'static AtomicU64>,
+    inspected_regions: u128,
     /// Net's label for the sender of the datagram that is being handled.
     pub peer: u64,
     pub stack: Stack,
@@ -42,7 +44,8 @@ impl Sel4 {
             commands: mapping!(optional "orders").map(Mapping::into_shared).map(DatagramRing::new),
             vault: VaultLink::take(),
             faults: mapping!(optional "faults").map(Mapping::into_shared).unwrap_or_default(),
-            has_inspector: targets.has_inspector != 0,
+            live_summary: mapping!(optional "live_summary").map(|page| &page.into_shared()[0]),
+            inspected_regions: targets.inspected.get(),
             peer: 0,
             stack,
         }
@@ -52,7 +55,7 @@ impl Sel4 {
     #[inline(never)]
     pub fn call_inspector(&self, call: InspectorCall, arguments: Message) -> Option<Message> {
         let message = Message { label: call as u64, ..arguments };
-        self.has_inspector.then(|| channels::INSPECTIONS.call(message))
+        self.live_summary.map(|_| channels::INSPECTIONS.call(message))
     }
 }
 
@@ -97,9 +100,17 @@ impl Machine for Sel4 {
         SharedFaults::of(voter, self.faults)?.read()
     }
 
-    fn inspect(&mut self, regions: u128) -> Findings {
+    fn inspect(&mut self, regions: u128) -> u128 {
+        let regions = regions & self.inspected_regions;
+        if regions == 0 {
+            return 0;
+        }
         let reply = self.call_inspector(InspectorCall::Check, Message::with_value(&regions));
-        reply.and_then(|reply| reply.value()).unwrap_or_default()
+        reply.and_then(|reply| reply.value::<u128>()).unwrap_or(0) & regions
+    }
+
+    fn live_summary(&self) -> LiveSummary {
+        zerocopy::transmute!(self.live_summary.map_or(0, |word| word.load(Ordering::Acquire) as u8))
     }
 
     fn anomaly(&mut self, index: u8) -> Option<CommandResult> {

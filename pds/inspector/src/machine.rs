@@ -6,17 +6,23 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use hydra_inspector::Machine;
 use hydra_manifest::live::{Snapshot, ThreadCall};
 use hydra_microkit::{Clock, Message, PAGE, Window, mapping};
+use hydra_protocol::LiveSummary;
 
 use crate::channels;
 
 pub struct Sel4 {
     clock: Clock,
     stack_copy: &'static [AtomicU64],
+    live_summary: &'static AtomicU64,
 }
 
 impl Sel4 {
     pub fn take() -> Self {
-        Self { clock: Clock::default(), stack_copy: mapping!("stack_copy").into_shared() }
+        Self {
+            clock: Clock::default(),
+            stack_copy: mapping!("stack_copy").into_shared(),
+            live_summary: &mapping!("live_summary").into_shared()[0],
+        }
     }
 }
 
@@ -47,5 +53,10 @@ impl Machine for Sel4 {
         // each area that it lists.
         let page = unsafe { Window::new(address - offset as u64, 1) };
         page.words(0)[offset / 8].load(Ordering::Relaxed)
+    }
+
+    fn publish(&mut self, summary: LiveSummary) {
+        let byte: u8 = zerocopy::transmute!(summary);
+        self.live_summary.store(byte.into(), Ordering::Release);
     }
 }

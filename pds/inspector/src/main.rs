@@ -24,12 +24,14 @@ struct InspectorDomain {
 
 impl Domain for InspectorDomain {
     fn init() -> Self {
+        let mut machine = Sel4::take();
         let inspector = Inspector::new(
             mapping!("tables").into_constants(),
             mapping!("states").into_private(),
             mapping!("constants").into_private(),
+            &mut machine,
         );
-        Self { inspector, machine: Sel4::take() }
+        Self { inspector, machine }
     }
 
     fn notified(&mut self, channel: Channel) {

@@ -33,7 +33,7 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         if request.is_paced != 0 && !self.rate.admit(now_ns) {
             return None;
         }
-        let anomalous = machine.inspect(request.regions.get()).regions.get();
+        let anomalous = machine.inspect(request.regions.get());
         let mut run =
             Run::begin(machine, regions, buffer, Mechanism::of(query.lock), &query).ok()?;
         self.holder = None;

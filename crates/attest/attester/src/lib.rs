@@ -20,12 +20,11 @@ use core::hash::{Hash, Hasher};
 use hydra_freshness::History;
 use hydra_locking::{Call, Port, Reply};
 use hydra_manifest::Targets;
-use hydra_manifest::live::Findings;
 use hydra_protocol::{
     ANOMALY_OPCODE, Authentic, BootId, CRASH_LOG_OPCODE, Command, CommandError, CommandResult,
     CrashLog, Datagram, DeviceKey, FAULTS_OPCODE, FIRST_VAULT_OPCODE, Faults, Health, Hello,
-    Inspect, Keys, MAX_VOTERS, Message, NodeSummary, Nodes, Platform, Refusal, RefusalCause,
-    Request, Response, Sealed, Tag, Unlock, Unlocked, Welcome,
+    Inspect, Keys, LiveSummary, MAX_VOTERS, Message, NodeSummary, Nodes, Platform, Refusal,
+    RefusalCause, Request, Response, Sealed, Tag, Unlock, Unlocked, Welcome,
 };
 use hydra_rate::RateLimit;
 use hydra_tree::Node;
@@ -54,10 +53,15 @@ pub trait Machine: Port {
         None
     }
 
-    /// Has the inspector check the domains whose programs have any of these regions. Returns what
-    /// it has found in any domain in this boot.
-    fn inspect(&mut self, _regions: u128) -> Findings {
-        Findings::default()
+    /// Has the inspector check the domains whose programs have any of these regions. Returns those
+    /// of the regions whose programs have had an anomaly in this boot.
+    fn inspect(&mut self, _regions: u128) -> u128 {
+        0
+    }
+
+    /// Returns what the inspector has found in any domain in this boot, without a new check.
+    fn live_summary(&self) -> LiveSummary {
+        LiveSummary::default()
     }
 
     /// Returns the inspector's record of the domain with this index, if the image has an inspector.

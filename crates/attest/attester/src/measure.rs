@@ -74,20 +74,16 @@ impl<T: Borrow<Targets>, N: AsMut<[Node]>> Attester<T, N> {
         let complete = consistency.status == Status::Complete as u8;
         // A verifier sends many requests for ranges as it narrows a change down, so those get only
         // the earlier findings.
-        let checked = match query.selection {
-            Selection::Regions(regions) => regions.0,
-            Selection::Range { .. } => 0,
-        };
-        let measured_ns = machine.now_ns();
-        let findings = machine.inspect(checked);
-        // The device's time covers the measurement, and the checks if there were any.
-        let ended_ns = if checked == 0 { measured_ns } else { machine.now_ns() };
+        if let Selection::Regions(regions) = query.selection {
+            machine.inspect(regions.0);
+        }
+        let ended_ns = machine.now_ns();
         let health = machine.health();
         Ok(Report {
             platform: M::PLATFORM as u8,
             mac: request.mac,
             lock: request.lock,
-            live_state: findings.summary,
+            live_state: machine.live_summary(),
             request: *request.sealed().tag(),
             // Hide the MAC of an incomplete run. CBC-MAC is secure only if the message has the
             // length that its first block announced.

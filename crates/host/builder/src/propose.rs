@@ -73,6 +73,19 @@ impl Proposal {
         };
         let pages: BTreeMap<_, _> = pages.map(physical).collect::<Result<_>>()?;
 
+        // Another build of the program has its variables elsewhere, and would get wrong rules.
+        let code = program.code.iter().copied().map(physical).collect::<Result<_>>()?;
+        let binary = program.binary()?;
+        let is_same = |(page, bytes): (&u64, &Vec<u8>)| {
+            binary.bytes_at(*page).iter().zip(bytes).all(|(built, running)| built == running)
+        };
+        ensure!(
+            self.sample(&code)?.iter().all(is_same),
+            "{} does not run the code of {path}; wait until QEMU has booted the release, and name \
+             the file that it was built from",
+            self.domain
+        );
+
         let mut histories = Vec::from_iter(numbers.iter().map(|_| History::default()));
         let end = Instant::now() + Duration::from_secs(self.seconds.into());
         let mut samples = 0;

@@ -114,7 +114,7 @@ impl Device {
             holes,
             unlocked: reference.unlocked().0.into(),
             stack_bottom: 0.into(),
-            has_inspector: 0,
+            inspected: 0.into(),
         };
         let nodes = if borrowed.is_some() { 0 } else { nodes_for(targets.regions.items()) };
         let boot_id = hydra_boot_id::next(&mut counter, None);

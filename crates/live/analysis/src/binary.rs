@@ -86,7 +86,7 @@ impl<'a> Binary<'a> {
     }
 
     /// Returns the bytes of the file from an address to the end of its segment.
-    pub(crate) fn bytes_at(&self, address: u64) -> &'a [u8] {
+    pub fn bytes_at(&self, address: u64) -> &'a [u8] {
         let rest = |(start, bytes): &(u64, &'a [u8])| {
             bytes.get(address.checked_sub(*start)? as usize..).filter(|rest| !rest.is_empty())
         };

@@ -12,7 +12,7 @@ mod thread;
 
 pub use domain::State;
 
-use hydra_manifest::live::{Findings, Snapshot, Tables};
+use hydra_manifest::live::{Snapshot, Tables};
 use hydra_protocol::{AnomalyRecord, LiveSummary};
 
 use domain::Check;
@@ -34,6 +34,9 @@ pub trait Machine {
 
     /// Reads the aligned word at an address in one of the inspector's windows.
     fn word(&self, address: u64) -> u64;
+
+    /// Leaves the summary where attest reads it for each report.
+    fn publish(&mut self, summary: LiveSummary);
 }
 
 pub struct Inspector<'a> {
@@ -49,8 +52,17 @@ pub struct Inspector<'a> {
 
 impl<'a> Inspector<'a> {
     /// Creates the inspector for one boot. `states` must be blank, with an entry for each domain.
-    pub fn new(tables: &'a [u8], states: &'a mut [State], constants: &'a mut [u8]) -> Self {
-        Self { tables, states, constants, anomalies: 0, schedule: Schedule::default() }
+    pub fn new(
+        tables: &'a [u8],
+        states: &'a mut [State],
+        constants: &'a mut [u8],
+        machine: &mut impl Machine,
+    ) -> Self {
+        let schedule = Schedule::default();
+        let mut inspector = Self { tables, states, constants, anomalies: 0, schedule };
+        // Nothing is checked yet, but the first summary must say which rules await `init`.
+        inspector.check_where(machine, |_, _| false);
+        inspector
     }
 
     /// Makes the instants of the checks between attestations depend on a secret.
@@ -58,21 +70,14 @@ impl<'a> Inspector<'a> {
         self.schedule.seed(seed);
     }
 
-    /// Checks the domains whose programs have any of these regions, and returns all findings.
-    pub fn check(&mut self, regions: u128, machine: &mut impl Machine) -> Findings {
+    /// Checks the domains whose programs have any of these regions. Returns the regions of all
+    /// programs that have had an anomaly in this boot.
+    pub fn check(&mut self, regions: u128, machine: &mut impl Machine) -> u128 {
         self.check_where(machine, |tables, _| tables.target.regions.get() & regions != 0);
-        let mut regions = 0;
-        let mut is_open = false;
-        let mut awaits_init = false;
-        for (Tables { target, .. }, state) in Tables::all(self.tables).zip(&*self.states) {
-            if state.record.number != 0 {
-                regions |= target.regions.get();
-            }
-            is_open |= state.record.is_open != 0;
-            awaits_init |= target.constants.count != 0 && !state.has_left_init();
-        }
-        let summary = LiveSummary::new(self.anomalies, is_open, awaits_init);
-        Findings { regions: regions.into(), summary }
+        Tables::all(self.tables)
+            .zip(&*self.states)
+            .filter(|(_, state)| state.record.number != 0)
+            .fold(0, |regions, (tables, _)| regions | tables.target.regions.get())
     }
 
     /// Checks the domains that have just crashed, before a restart wipes their state.
@@ -105,7 +110,7 @@ impl<'a> Inspector<'a> {
         self.states.get(index).map(|state| &state.record)
     }
 
-    /// Checks the wanted domains, and returns the work that this took, in steps of a walk.
+    /// Checks the wanted domains, and publishes the summary. Returns the work, in steps of a walk.
     fn check_where<M: Machine>(
         &mut self,
         machine: &mut M,
@@ -113,6 +118,8 @@ impl<'a> Inspector<'a> {
     ) -> u64 {
         let now_ns = machine.now_ns();
         let mut work = 0;
+        let mut is_open = false;
+        let mut awaits_init = false;
         self.schedule.has_starters = false;
         for (tables, state) in Tables::all(self.tables).zip(&mut *self.states) {
             if is_wanted(&tables, state) {
@@ -126,7 +133,10 @@ impl<'a> Inspector<'a> {
                 }
             }
             self.schedule.has_starters |= state.is_learning(&tables, now_ns);
+            is_open |= state.record.is_open != 0;
+            awaits_init |= tables.target.constants.count != 0 && !state.has_left_init();
         }
+        machine.publish(LiveSummary::new(self.anomalies, is_open, awaits_init));
         work
     }
 }

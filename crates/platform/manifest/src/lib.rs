@@ -55,7 +55,8 @@ hydra_layout::layouts! {
         pub unlocked: U128,
         /// The lowest address of attest's own stack.
         pub stack_bottom: U64,
-        pub has_inspector: u8,
+        /// The regions of the programs whose live state the inspector checks.
+        pub inspected: U128,
     }
 
     /// A byte range in a region, or in a child's state, as offsets from the start of that.

@@ -284,14 +284,6 @@ hydra_layout::layouts! {
         /// Whether the domain's memory is being rewritten, for a restart or by the recovery domain.
         pub is_restarting: u8,
     }
-
-    /// Inspector to attest: what has been found in this boot.
-    #[derive(Default)]
-    pub struct Findings {
-        /// The regions of the programs that have had an anomaly.
-        pub regions: U128,
-        pub summary: hydra_protocol::LiveSummary,
-    }
 }
 
 /// The labels of the inspector's calls to the fault handler.
@@ -309,7 +301,8 @@ pub enum ThreadCall {
 pub enum InspectorCall {
     /// Gives the 32 bytes from which the inspector draws the instants of its checks.
     Seed = 2,
-    /// Asks for a check of the domains that have any of a set of regions, and for the [`Findings`].
+    /// Asks for a check of the domains that have any of a set of regions. The reply is the set of
+    /// regions whose programs have had an anomaly.
     Check = 3,
     /// Asks for a piece of a domain's anomaly record, by the domain's index and the byte offset.
     Record = 4,

@@ -38,8 +38,6 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
 
     let written = inspector.frames().filter(|cap| cap.rights.write);
     let written: HashSet<ObjectId> = written.map(|cap| cap.object).collect();
-    // Attest measures the constants among the inspector's variables.
-    let measured = authority.attestable();
     for other in authority.besides(inspector) {
         let is_attest = other.id == attest.id;
         let can = |by: Kind| authority.can_reach(other, by, inspector);
@@ -48,7 +46,8 @@ pub fn check(authority: &Authority, violation: ReportViolation) {
         }
         for cap in other.frames() {
             let label = authority.label(cap.object);
-            if written.contains(&cap.object) && !(is_attest && measured.contains(&cap.object)) {
+            // Attest reads the inspector's summary, and measures the constants among its variables.
+            if written.contains(&cap.object) && (!is_attest || cap.rights.write) {
                 violation(
                     inspector.name,
                     format!("can write {label}, which {} has too", other.name),

@@ -60,6 +60,12 @@ impl Editor<'_> {
         targets.map(|target| target.analysis.inspected.clone()).collect()
     }
 
+    /// Returns the regions of the programs that the inspector checks.
+    pub fn inspected_regions(&self) -> u128 {
+        let targets = self.plan.live.iter().flat_map(|live| &live.targets);
+        targets.fold(0, |regions, target| regions | target.analysis.target.regions.get())
+    }
+
     /// Returns a sentence for each part of the live state that is not checked.
     pub fn live_state_left_out(&self) -> Vec<String> {
         let Some(live) = &self.plan.live else { return Vec::new() };

@@ -156,9 +156,9 @@ impl Release {
         let stack_bottom = editor.stack(editor.plan.attest)?.start.into();
         let regions = supervision.locks.regions;
         let unlocked = reference.unlocked().0.into();
-        let has_inspector = editor.plan.live.is_some().into();
+        let inspected = editor.inspected_regions().into();
         let manifest =
-            Targets { release, profile, regions, holes, unlocked, stack_bottom, has_inspector };
+            Targets { release, profile, regions, holes, unlocked, stack_bottom, inspected };
         let recovery = editor.prepare_recovery(&reference)?;
         let vault = editor.prepare_vault(&reference)?;
         let shared_pages = editor.regions_with_shared_pages();

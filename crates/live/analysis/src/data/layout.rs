@@ -12,6 +12,9 @@ use super::targets::Targets;
 use crate::Binary;
 use crate::intervals::{Values, complement};
 
+/// The types of Rust whose members have no name in a user's source, and so none in a report.
+const RUST_WRAPPERS: [&str; 4] = ["Cell", "RefCell", "UnsafeCell", "Some"];
+
 /// The index of a list of fields in [`Layouts::lists`].
 pub type List = usize;
 
@@ -269,8 +272,10 @@ impl<'a> Layouts<'a> {
     fn structure(&mut self, entry: &Entry, depth: usize) -> Vec<Field> {
         let info = self.info;
         let mut fields = Vec::new();
+        let is_wrapper = RUST_WRAPPERS.contains(&entry.name.split('<').next().unwrap_or_default());
         for member in info.children(entry, dw::DW_TAG_member) {
-            fields.extend(self.member(member, member.offset, depth));
+            let name = if is_wrapper { "" } else { member.name };
+            fields.extend(self.member(name, member.of, member.offset, depth));
         }
         for part in info.children(entry, dw::DW_TAG_variant_part) {
             fields.extend(self.variants(part, depth).unwrap_or_default());
@@ -278,14 +283,14 @@ impl<'a> Layouts<'a> {
         fields
     }
 
-    fn member(&mut self, member: &Entry, offset: Option<u64>, depth: usize) -> Vec<Field> {
-        let Some(offset) = offset.filter(|offset| *offset < 1 << 31) else { return Vec::new() };
+    fn member(&mut self, name: &str, of: Option<Id>, at: Option<u64>, depth: usize) -> Vec<Field> {
+        let Some(offset) = at.filter(|offset| *offset < 1 << 31) else { return Vec::new() };
         // Rust describes a tuple's members as `__0` and so on, and C's may have no name.
-        let name = match member.name.strip_prefix("__").filter(|rest| rest.parse::<u32>().is_ok()) {
-            _ if member.name.is_empty() => String::new(),
-            index => format!(".{}", index.unwrap_or(member.name)),
+        let name = match name.strip_prefix("__").filter(|rest| rest.parse::<u32>().is_ok()) {
+            _ if name.is_empty() || name == "Some" => String::new(),
+            index => format!(".{}", index.unwrap_or(name)),
         };
-        self.fields(member.of, depth + 1).iter().map(|field| field.within(&name, offset)).collect()
+        self.fields(of, depth + 1).iter().map(|field| field.within(&name, offset)).collect()
     }
 
     /// Returns a field for each variant of a Rust enum.
@@ -303,8 +308,9 @@ impl<'a> Layouts<'a> {
             let tags = tag_of(variant)
                 .map_or_else(|| complement(variants().filter_map(tag_of)), |tag| vec![tag]);
             let members = info.children(variant, dw::DW_TAG_member);
-            let fields =
-                members.flat_map(|member| self.member(member, member.offset, depth)).collect();
+            let fields = members
+                .flat_map(|member| self.member(member.name, member.of, member.offset, depth))
+                .collect();
             all.push(field("", tag.offset?, Kind::Variant { size, tags, fields }));
         }
         Some(all)
@@ -321,8 +327,9 @@ impl<'a> Layouts<'a> {
         let is_pointer = |member: &Entry| {
             info.plain(member.of).is_some_and(|(_, entry)| entry.is(dw::DW_TAG_pointer_type))
         };
-        let fields =
-            Vec::from_iter(members().flat_map(|member| self.member(member, Some(0), depth)));
+        let fields = Vec::from_iter(
+            members().flat_map(|member| self.member(member.name, member.of, Some(0), depth)),
+        );
         let is_unproven = |field: &Field| matches!(field.kind, Kind::Pointer { flags: 0, .. });
         match is_union && members().all(is_pointer) && fields.iter().all(is_unproven) {
             true => fields,

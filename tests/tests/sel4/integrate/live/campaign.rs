@@ -4,13 +4,18 @@
 //! function's address, and the compiler's unwind tables say where the return addresses are. A target
 //! is a function, the place after a call or any instruction, with equal chances.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
+use std::mem::offset_of;
 use std::net::{TcpStream, UdpSocket};
+use std::thread;
+use std::time::Duration;
 
 use hydra_analysis::{Analysis, Setting};
+use hydra_protocol::{AnomalyRecord, LiveSummary};
 use hydra_tests::third_party;
 use object::{Object, ObjectSymbol, SymbolKind};
+use zerocopy::FromBytes;
 
 use super::unwinding::UnwindTables;
 use super::*;
@@ -60,8 +65,8 @@ struct Campaign {
     found: usize,
     /// How many redirections the program followed, so that they did not outlast a check.
     followed: usize,
-    /// How many redirections were missed, by their place and their kind of target.
-    missed: BTreeMap<String, usize>,
+    /// The place and the target of each redirection that was missed.
+    missed: Vec<String>,
 }
 
 impl Campaign {
@@ -84,7 +89,7 @@ impl Campaign {
             random: fastrand::Rng::with_seed(1),
             found: 0,
             followed: 0,
-            missed: BTreeMap::new(),
+            missed: Vec::new(),
             subject,
             program,
             targets,
@@ -97,12 +102,10 @@ impl Campaign {
         device
     }
 
-    /// Returns a target other than `old`, and the name of its kind.
-    fn target(&mut self, old: u64) -> (u64, &'static str) {
-        let kind = self.random.usize(..3);
-        let others = Vec::from_iter(self.targets[kind].iter().filter(|target| **target != old));
-        let name = ["a function", "the place after a call", "any instruction"][kind];
-        (*self.random.choice(others).unwrap(), name)
+    /// Returns a target other than `old`.
+    fn target(&mut self, old: u64) -> u64 {
+        let targets = self.random.choice(&self.targets).unwrap();
+        *self.random.choice(Vec::from_iter(targets.iter().filter(|it| **it != old))).unwrap()
     }
 
     /// Returns whether the domain has an open anomaly, or `None` if it has crashed or hung the device.
@@ -112,36 +115,53 @@ impl Campaign {
         Some(anomalies.iter().any(|anomaly| anomaly["restarted"] == false))
     }
 
-    /// Closes the inspector's records as a restart would, which spares each redirection a boot.
-    fn close_records(&self) {
-        let address = |name| self.inspector.symbol(name).unwrap().start;
-        let stopped = self.device.qemu.stop_at(self.subject.inspector, address("notified"), || ());
-        let mut gdb = stopped.unwrap();
-        let [start, size] = ["states_vaddr", "states_size"].map(|name| {
-            u64::from_le_bytes(gdb.read_virtual(address(name), 8).unwrap().as_chunks().0[0])
-        });
-        let flag = start + std::mem::offset_of!(hydra_protocol::AnomalyRecord, is_open) as u64;
-        for address in (flag..start + size).step_by(size_of::<hydra_inspector::State>()) {
-            gdb.write_virtual(address, &[0]).unwrap();
-        }
+    /// Returns the value of one of the inspector's variables.
+    fn inspector_variable(&self, name: &str) -> u64 {
+        let symbol = self.inspector.symbol(name).unwrap();
+        self.device.qemu.variable(self.subject.inspector, symbol, |words| words[0]).unwrap()
     }
 
-    /// Waits until a round of checks has begun and ended. The inspector hashes once after each round.
-    fn wait_for_whole_round(&self) {
-        let hash =
-            self.inspector.symbols.iter().find(|symbol| symbol.name.ends_with("compress256"));
+    /// Closes the inspector's records as a restart would, which spares each redirection a boot.
+    fn close_records(&self) {
+        let [start, size] = ["states_vaddr", "states_size"].map(|it| self.inspector_variable(it));
+        let close = |states: &mut [u8]| {
+            let flags = states.iter_mut().skip(offset_of!(AnomalyRecord, is_open));
+            flags.step_by(size_of::<hydra_inspector::State>()).for_each(|flag| *flag = 0);
+        };
+        self.device.qemu.tamper(self.subject.inspector, start..start + size, close).unwrap();
+    }
+
+    /// Waits until the inspector has an open anomaly, or a round of checks has begun and ended.
+    fn wait_for_inspector(&self) {
+        let Self { device: Device { qemu, .. }, subject: Subject { inspector, .. }, .. } = self;
+        // Breakpoints are slow, so they serve only to confirm a miss.
+        let summary = self.inspector_variable("live_summary_vaddr");
+        let is_open = |byte: &mut [u8]| LiveSummary::read_from_bytes(byte).unwrap().is_open();
+        for _ in 0..200 {
+            if qemu.tamper(inspector, summary..summary + 1, is_open).unwrap() {
+                return;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        // The inspector hashes once after each round.
+        let hash = self.inspector.symbols.iter().find(|it| it.name.ends_with("compress256"));
         for _ in 0..2 {
-            self.device.qemu.stop_at(self.subject.inspector, hash.unwrap().start, || ()).unwrap();
+            qemu.stop_at(inspector, hash.unwrap().start, || ()).unwrap();
         }
     }
 
     /// Counts the result of a redirection that has been undone. It counts only if the domain is
     /// healthy again, since otherwise the check may have found something else.
-    fn count(&mut self, is_found: Option<bool>, place: &str, kind: &str) {
+    fn count(&mut self, is_found: Option<bool>, place: &str, target: u64) {
         is_found.inspect(|_| self.close_records());
         match is_found.filter(|_| self.check() == Some(false)) {
             Some(true) => self.found += 1,
-            Some(false) => *self.missed.entry(format!("{place} to {kind}")).or_default() += 1,
+            Some(false) => {
+                let symbols = &self.program.symbols;
+                let function = symbols.iter().find(|it| (it.start..it.end).contains(&target));
+                let function = function.map(|it| format!("{}+{}", it.name, target - it.start));
+                self.missed.push(format!("{place} to {}", function.unwrap_or_default()));
+            }
             None => {
                 self.followed += 1;
                 self.device = Self::boot(&self.subject);
@@ -169,19 +189,19 @@ impl Campaign {
         };
         let physical = qemu.physical(domain, at).unwrap();
         let instruction = gdb.read(physical, MACHINE.branch_to_self.len()).unwrap();
-        let (target, kind) = self.target(old);
+        let target = self.target(old);
         gdb.write(physical, MACHINE.branch_to_self).unwrap();
         write(&mut gdb, target);
         drop(gdb);
 
         // The thread that is held may starve attest, so the checks between attestations must find this.
-        self.wait_for_whole_round();
+        self.wait_for_inspector();
         let mut gdb = self.device.qemu.stop_at(domain, at, || ()).unwrap();
         write(&mut gdb, old);
         gdb.write(physical, &instruction).unwrap();
         drop(gdb);
         let is_found = self.check();
-        self.count(is_found, "a return address", kind);
+        self.count(is_found, "a return address", target);
     }
 
     /// Returns the address of each code pointer, and the name of its variable.
@@ -213,13 +233,13 @@ impl Campaign {
         };
         let read = |bytes: &mut [u8]| u64::from_le_bytes(bytes.as_chunks().0[0]);
         let old = self.device.qemu.tamper(domain, *address..address + 8, read).unwrap();
-        let (target, kind) = self.target(old);
+        let target = self.target(old);
         swap(&self.device.qemu, target);
         let is_found = self.check();
         match swap(&self.device.qemu, old) {
-            left if left == target => self.count(is_found, variable, kind),
+            left if left == target => self.count(is_found, variable, target),
             // The program has written the word itself, so the redirection did not outlast the check.
-            _ => self.count(None, variable, kind),
+            _ => self.count(None, variable, target),
         }
     }
 
@@ -234,9 +254,7 @@ impl Campaign {
         let Self { found, followed, missed, .. } = self;
         let summary = format!("{found} found, {followed} followed, missed: {missed:#?}");
         println!("{}: {} code pointers; {summary}", self.subject.domain, pointers.len());
-        // A short run says little about the rate, so it need only find most.
-        let allowed = short_or_long(found / 2, found / 99);
-        assert!(found > 0 && missed.values().sum::<usize>() <= allowed, "{summary}");
+        assert!(found > 0 && missed.len() <= short_or_long(1, found / 99), "{summary}");
     }
 }
 

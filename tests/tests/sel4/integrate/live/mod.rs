@@ -19,6 +19,9 @@ struct Build {
 
 const FLAGS: &str = r#"-g -ffreestanding -fno-pie -I"$SDK/include" -I"$KIT/include""#;
 
+const SHADOW_CALL_STACK: &str =
+    "-fsanitize=shadow-call-stack -ffixed-x18 -DHYDRA_SHADOW_CALL_STACK=512 -include hydra_app.h";
+
 impl Build {
     fn gcc(name: &str, flags: &str) -> Self {
         let link = r#"-nostdlib -static -no-pie -Wl,--build-id=none -L"$SDK/lib" -Tmicrokit.ld"#;
@@ -43,16 +46,18 @@ impl Build {
         Self { name: name.into(), line }
     }
 
-    /// Returns both compilers at each level, and with link-time optimisation.
+    /// Returns both compilers at each level, with link-time optimisation and with a shadow call stack.
     fn all() -> Vec<Self> {
         let mut builds = vec![Self::gcc("gcc-lto", "-O2 -flto")];
         for level in ["0", "1", "2", "3", "s"] {
             builds.push(Self::gcc(&format!("gcc-{level}"), &format!("-O{level}")));
             builds.push(Self::clang(&format!("clang-{level}"), &format!("-O{level}")));
         }
-        // LLD 14 cannot link the SDK's library for RISC-V.
+        // LLD 14 cannot link the SDK's library for RISC-V, and GCC 12 has no shadow call stack there.
         if MACHINE.architecture == hydra_builder::Architecture::Aarch64 {
             builds.push(Self::clang("clang-lto", "-O2 -flto"));
+            builds.push(Self::clang("clang-shadow", &format!("-O2 {SHADOW_CALL_STACK}")));
+            builds.push(Self::gcc("gcc-shadow", &format!("-O2 {SHADOW_CALL_STACK}")));
         }
         builds
     }
@@ -283,15 +288,20 @@ fn the_trap_of_a_compilers_check_is_a_finding_and_another_crash_is_not() {
 #[ignore = "needs seL4 and a C compiler"]
 fn without_debug_information_the_thread_is_checked_and_every_opt_out_shows() {
     let project = Project::new();
-    let builds = [Build::gcc("bare", "-O2 -g0"), Build::gcc("excused", "-O2")];
+    let builds =
+        [Build::gcc("bare", "-O2 -g0"), Build::gcc("excused", "-O2"), Build::gcc("odd", "-O2")];
     let system = project.build_each(&in_checkout("examples/valve/valve.c"), &builds);
-    let printed = project.integrate(&system, "[live.excused]\ncheck = false").unwrap();
+    let settings = "[live.excused]\ncheck = false\n[live.odd]\nignore = ['valve']";
+    let printed = project.integrate(&system, settings).unwrap();
     assert_contains(
         &printed,
         "not checked in bare: its code pointers, since its program has no debug information",
     );
     let (qemu, json) = project.start(Setup::default());
     assert!(lists(&json["assumptions"]["opted_out"], "excused", "live state"), "{json}");
+    assert!(lists(&json["assumptions"]["opted_out"], "odd", "code pointers in valve"), "{json}");
+    qemu.overwrite("odd", project.address("odd", "valve") + ON_ALARM_1, &[0xff; 4]).unwrap();
+    project.stays_trusted(&qemu, 1);
     qemu.divert(
         "bare",
         project.address("bare", "wait_a_tick"),

@@ -72,6 +72,10 @@ fn the_rules_that_are_proposed_for_the_valve_hold_and_catch_a_raised_threshold()
     let mut propose =
         project.hydra_image("propose --release v1 --domain valve --program valve.elf --seconds 3");
     let proposed = succeeds(propose.arg("--gdb").arg(qemu.debugger_socket()));
+    project.run(&Build::gcc("other", "-O1").line.replace("source.c", "valve.c"));
+    let mut other = project.hydra_image("propose --release v1 --domain valve --program other.elf");
+    let refusal = outcome(other.arg("--gdb").arg(qemu.debugger_socket())).unwrap_err();
+    assert_contains(&refusal, "valve does not run the code of other.elf");
     drop(qemu);
     assert_contains(&proposed, r#""valve.alarms[1].threshold" = [5000]"#);
     assert!(!proposed.lines().any(|line| line.starts_with("\"ticks\"")), "{proposed}");
