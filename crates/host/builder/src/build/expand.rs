@@ -35,7 +35,7 @@ use crate::ranges::pages_of;
 pub const TREES_REGION: &str = "hydra_trees";
 
 /// Where attest sees the voters' records, after the addresses in its `domain.toml`.
-const ATTEST_FAULTS: u64 = 0x1090_0000;
+const ATTEST_FAULTS: u64 = 0x10a0_0000;
 
 /// An upper bound on the capabilities that a domain has for its channels.
 const MICROKIT_SLOTS: usize = 256;

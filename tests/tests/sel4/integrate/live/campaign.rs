@@ -12,10 +12,9 @@ use std::thread;
 use std::time::Duration;
 
 use hydra_analysis::{Analysis, Setting};
-use hydra_protocol::{AnomalyRecord, LiveSummary};
+use hydra_protocol::AnomalyRecord;
 use hydra_tests::third_party;
 use object::{Object, ObjectSymbol, SymbolKind};
-use zerocopy::FromBytes;
 
 use super::unwinding::UnwindTables;
 use super::*;
@@ -121,24 +120,24 @@ impl Campaign {
         self.device.qemu.variable(self.subject.inspector, symbol, |words| words[0]).unwrap()
     }
 
-    /// Closes the inspector's records as a restart would, which spares each redirection a boot.
-    fn close_records(&self) {
+    /// Applies `change` to the flag that says whether each of the inspector's records is open, and
+    /// returns whether any flag was set.
+    fn change_open_flags(&self, change: fn(u8) -> u8) -> bool {
         let [start, size] = ["states_vaddr", "states_size"].map(|it| self.inspector_variable(it));
-        let close = |states: &mut [u8]| {
+        let apply = |states: &mut [u8]| {
             let flags = states.iter_mut().skip(offset_of!(AnomalyRecord, is_open));
-            flags.step_by(size_of::<hydra_inspector::State>()).for_each(|flag| *flag = 0);
+            let flags = flags.step_by(size_of::<hydra_inspector::State>());
+            flags.fold(0, |any, flag| any | std::mem::replace(flag, change(*flag))) != 0
         };
-        self.device.qemu.tamper(self.subject.inspector, start..start + size, close).unwrap();
+        self.device.qemu.tamper(self.subject.inspector, start..start + size, apply).unwrap()
     }
 
     /// Waits until the inspector has an open anomaly, or a round of checks has begun and ended.
     fn wait_for_inspector(&self) {
         let Self { device: Device { qemu, .. }, subject: Subject { inspector, .. }, .. } = self;
         // Breakpoints are slow, so they serve only to confirm a miss.
-        let summary = self.inspector_variable("live_summary_vaddr");
-        let is_open = |byte: &mut [u8]| LiveSummary::read_from_bytes(byte).unwrap().is_open();
         for _ in 0..200 {
-            if qemu.tamper(inspector, summary..summary + 1, is_open).unwrap() {
+            if self.change_open_flags(|flag| flag) {
                 return;
             }
             thread::sleep(Duration::from_millis(10));
@@ -153,7 +152,10 @@ impl Campaign {
     /// Counts the result of a redirection that has been undone. It counts only if the domain is
     /// healthy again, since otherwise the check may have found something else.
     fn count(&mut self, is_found: Option<bool>, place: &str, target: u64) {
-        is_found.inspect(|_| self.close_records());
+        if is_found.is_some() {
+            // Closing the records, as a restart would, spares each redirection a boot.
+            self.change_open_flags(|_| 0);
+        }
         match is_found.filter(|_| self.check() == Some(false)) {
             Some(true) => self.found += 1,
             Some(false) => {
