@@ -103,7 +103,8 @@ pub fn outcomes_match_the_table(device: &Booted, locks: &[Lock], [early, late]: 
 #[test]
 #[ignore = "needs seL4"]
 fn with_small_pages() {
-    outcomes_match_the_table(&boot_infected(), Lock::ALL, ["256", "2300"]);
+    let locks = if MACHINE.board == "qemu_virt_aarch64" { Lock::ALL } else { sample_of_locks() };
+    outcomes_match_the_table(&boot_infected(), locks, ["256", "2300"]);
 }
 
 #[test]

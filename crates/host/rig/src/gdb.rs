@@ -76,7 +76,7 @@ impl Gdb {
     }
 
     /// Asks QEMU's monitor to translate a virtual address by the first core's page tables.
-    fn translate(&mut self, address: u64) -> Result<Option<u64>> {
+    pub fn translate(&mut self, address: u64) -> Result<Option<u64>> {
         let mut reply =
             self.0.ask(&format!("qRcmd,{}", hex::encode(format!("gva2gpa {address:#x}"))))?;
         let mut text = Vec::new();

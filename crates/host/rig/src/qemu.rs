@@ -245,7 +245,8 @@ impl Qemu {
         crate::poll(|| self.gdb()?.is_idle(0))
     }
 
-    pub(crate) fn gdb(&self) -> Result<Gdb> {
+    /// Pauses the guest, for as long as the result exists.
+    pub fn gdb(&self) -> Result<Gdb> {
         Gdb::attach(&self.debugger_socket())
     }
 

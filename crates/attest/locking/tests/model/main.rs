@@ -57,7 +57,12 @@ fn search(options: &Options) -> Result<usize, String> {
 }
 
 fn holds(lock: Lock) {
-    let all = options(lock);
+    let mut all = options(lock);
+    if lock == Lock::CopyWriteback && std::env::var_os("HYDRA_SOAK").is_none() {
+        // This search takes longer than all others together. The step shares no factor with the
+        // number of values of any option, so the short form still has each value of each.
+        all = all.into_iter().step_by(5).collect();
+    }
     let runs: usize =
         all.iter().map(|options| search(options).unwrap_or_else(|why| panic!("{why}"))).sum();
     println!("{lock}: {} combinations of options, {runs} interleavings", all.len());

@@ -58,6 +58,8 @@ struct Campaign {
     device: Device,
     program: Program,
     inspector: Program,
+    /// The result of [`Self::find_open_flags`], which is the same in every boot.
+    open_flags: Vec<u64>,
     /// The functions, the places after calls, and the instructions.
     targets: [Vec<u64>; 3],
     random: fastrand::Rng,
@@ -82,7 +84,8 @@ impl Campaign {
             functions.into_iter().flat_map(|function| function.step_by(4)).collect(),
         ];
         let inspector = programs(MACHINE.board, subject.config).join("inspector.elf");
-        Self {
+        let campaign = Self {
+            open_flags: Vec::new(),
             device: Self::boot(&subject),
             inspector: Program::load(&inspector).unwrap(),
             random: fastrand::Rng::with_seed(1),
@@ -92,7 +95,8 @@ impl Campaign {
             subject,
             program,
             targets,
-        }
+        };
+        Self { open_flags: campaign.find_open_flags(), ..campaign }
     }
 
     fn boot(subject: &Subject) -> Device {
@@ -114,22 +118,28 @@ impl Campaign {
         Some(anomalies.iter().any(|anomaly| anomaly["restarted"] == false))
     }
 
-    /// Returns the value of one of the inspector's variables.
-    fn inspector_variable(&self, name: &str) -> u64 {
-        let symbol = self.inspector.symbol(name).unwrap();
-        self.device.qemu.variable(self.subject.inspector, symbol, |words| words[0]).unwrap()
+    /// Returns the physical address of each flag that says whether a record of the inspector is open.
+    fn find_open_flags(&self) -> Vec<u64> {
+        let address = |name| self.inspector.symbol(name).unwrap().start;
+        let stopped = self.device.qemu.stop_at(self.subject.inspector, address("notified"), || ());
+        let mut gdb = stopped.unwrap();
+        let [start, size] = ["states_vaddr", "states_size"].map(|name| {
+            u64::from_le_bytes(gdb.read_virtual(address(name), 8).unwrap().as_chunks().0[0])
+        });
+        let first = start + offset_of!(AnomalyRecord, is_open) as u64;
+        let flags = (first..start + size).step_by(size_of::<hydra_inspector::State>());
+        flags.map(|flag| gdb.translate(flag).unwrap().unwrap()).collect()
     }
 
-    /// Applies `change` to the flag that says whether each of the inspector's records is open, and
-    /// returns whether any flag was set.
-    fn change_open_flags(&self, change: fn(u8) -> u8) -> bool {
-        let [start, size] = ["states_vaddr", "states_size"].map(|it| self.inspector_variable(it));
-        let apply = |states: &mut [u8]| {
-            let flags = states.iter_mut().skip(offset_of!(AnomalyRecord, is_open));
-            let flags = flags.step_by(size_of::<hydra_inspector::State>());
-            flags.fold(0, |any, flag| any | std::mem::replace(flag, change(*flag))) != 0
-        };
-        self.device.qemu.tamper(self.subject.inspector, start..start + size, apply).unwrap()
+    fn has_open_record(&self) -> bool {
+        let mut gdb = self.device.qemu.gdb().unwrap();
+        self.open_flags.iter().any(|flag| gdb.read(*flag, 1).unwrap() != [0])
+    }
+
+    /// Closes the inspector's records as a restart would, which spares each redirection a boot.
+    fn close_records(&self) {
+        let mut gdb = self.device.qemu.gdb().unwrap();
+        self.open_flags.iter().for_each(|flag| gdb.write(*flag, &[0]).unwrap());
     }
 
     /// Waits until the inspector has an open anomaly, or a round of checks has begun and ended.
@@ -137,7 +147,7 @@ impl Campaign {
         let Self { device: Device { qemu, .. }, subject: Subject { inspector, .. }, .. } = self;
         // Breakpoints are slow, so they serve only to confirm a miss.
         for _ in 0..200 {
-            if self.change_open_flags(|flag| flag) {
+            if self.has_open_record() {
                 return;
             }
             thread::sleep(Duration::from_millis(10));
@@ -153,8 +163,7 @@ impl Campaign {
     /// healthy again, since otherwise the check may have found something else.
     fn count(&mut self, is_found: Option<bool>, place: &str, target: u64) {
         if is_found.is_some() {
-            // Closing the records, as a restart would, spares each redirection a boot.
-            self.change_open_flags(|_| 0);
+            self.close_records();
         }
         match is_found.filter(|_| self.check() == Some(false)) {
             Some(true) => self.found += 1,
