@@ -37,15 +37,17 @@ impl<'a> Targets<'a> {
             BTreeSet::from_iter(pointer_types.iter().filter_map(|id| signature(info, *id)));
         let signature_at = |address: u64| {
             let described = info.functions.iter().filter(|(start, _)| *start == address);
-            let signatures = BTreeSet::from_iter(described.map(|(_, id)| signature(info, *id)));
-            // Functions that were folded into one may have had different types. A function that
-            // fits no type of pointer must be cast wherever its address goes.
+            let described = Vec::from_iter(described.map(|(_, id)| *id));
+            let signatures = BTreeSet::from_iter(described.iter().map(|id| signature(info, *id)));
+            // Functions that were folded into one may have had different types.
             let is_alone =
                 signatures.len() == 1 && binary.function_starting(address)?.names.len() == 1;
-            signatures
-                .into_iter()
-                .next()?
-                .filter(|signature| is_alone && pointer_types.contains(signature))
+            // A function that fits no type of pointer must be cast wherever its address goes,
+            // unless it is a method, whose address goes into a vtable.
+            let is_uncast = |signature: &Signature| {
+                pointer_types.contains(signature) || is_rust_method(info, described[0])
+            };
+            signatures.into_iter().next()?.filter(|signature| is_alone && is_uncast(signature))
         };
         Self { binary, info, functions: taken.iter().map(|at| (*at, signature_at(*at))).collect() }
     }
@@ -100,6 +102,15 @@ impl<'a> Targets<'a> {
         }
         tables
     }
+}
+
+fn is_rust_method(info: &DebugInfo, id: Id) -> bool {
+    // A function in C may call its parameter `self` too, but only C has prototypes.
+    let takes_self = |function| {
+        let first = info.children(function, dw::DW_TAG_formal_parameter).next();
+        first.is_some_and(|parameter| parameter.name == "self")
+    };
+    info.origins(id).all(|function| !function.is_prototyped) && info.origins(id).any(takes_self)
 }
 
 /// Returns the signature of a function or a function type, unless it cannot be compared safely.

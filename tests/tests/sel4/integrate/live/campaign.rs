@@ -64,6 +64,8 @@ struct Campaign {
     targets: [Vec<u64>; 3],
     random: fastrand::Rng,
     found: usize,
+    /// How many code pointers the first check left in doubt, because the domain was busy.
+    doubted: usize,
     /// How many redirections the program followed, so that they did not outlast a check.
     followed: usize,
     /// The place and the target of each redirection that was missed.
@@ -90,6 +92,7 @@ impl Campaign {
             inspector: Program::load(&inspector).unwrap(),
             random: fastrand::Rng::with_seed(1),
             found: 0,
+            doubted: 0,
             followed: 0,
             missed: Vec::new(),
             subject,
@@ -246,7 +249,12 @@ impl Campaign {
         let old = self.device.qemu.tamper(domain, *address..address + 8, read).unwrap();
         let target = self.target(old);
         swap(&self.device.qemu, target);
-        let is_found = self.check();
+        let mut is_found = self.check();
+        if is_found == Some(false) {
+            self.wait_for_inspector();
+            is_found = self.check();
+            self.doubted += usize::from(is_found == Some(true));
+        }
         match swap(&self.device.qemu, old) {
             left if left == target => self.count(is_found, variable, target),
             // The program has written the word itself, so the redirection did not outlast the check.
@@ -262,8 +270,9 @@ impl Campaign {
             let pointer = self.random.choice(&pointers).unwrap();
             self.redirect_code_pointer(pointer);
         }
-        let Self { found, followed, missed, .. } = self;
-        let summary = format!("{found} found, {followed} followed, missed: {missed:#?}");
+        let Self { found, doubted, followed, missed, .. } = self;
+        let summary =
+            format!("{found} found ({doubted} late), {followed} followed, missed: {missed:#?}");
         println!("{}: {} code pointers; {summary}", self.subject.domain, pointers.len());
         assert!(found > 0 && missed.len() <= short_or_long(1, found / 99), "{summary}");
     }
