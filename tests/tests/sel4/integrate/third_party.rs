@@ -119,8 +119,13 @@ fn break_init(project: &Project, file: &str) {
 fn echo_server_from_a_card_is_rolled_back_if_its_clients_crash_and_else_kept() {
     let mut trials = Trials::new(Project { config: "debug", ..Project::new() });
     let built = third_party::description("echo_server").unwrap().with_file_name("");
-    let copy = format!("cp '{0}'/*.elf '{0}'/*.system .", built.display());
+    let copy = format!("cp '{0}'/*.elf .", built.display());
     trials.project.run(&copy);
+    // The system counts its idle time in a loop, which would keep a core of the host busy for minutes.
+    let idle = r#"name="bench_idle0" "#;
+    let limit = hydra_tests::short_or_long(r#"budget="100" period="100000" "#, "");
+    let system = fs::read_to_string(built.join("echo_server.system")).unwrap();
+    trials.project.write("echo_server.system", system.replace(idle, &format!("{idle}{limit}")));
     trials.integrate("echo_server.system", "");
     let setup = Setup { ready: "DHCP request finished", ..Setup::default() };
     let mut qemu = trials.boot(&format!("--ip {HYDRA_IP}"), setup);
