@@ -79,7 +79,7 @@ impl Controller {
         let index = command >> 24 & 0x3f;
         let hertz = 24_000_000 / (registers[&0] & 0x3f);
         assert!(command >> 31 == 1 && registers[&0x44] & 3 == 0, "wrong owner or bus width");
-        assert!(hertz <= if [17, 24, 13].contains(&index) { 25_000_000 } else { 400_000 });
+        assert!(hertz <= if [17, 24, 12, 13].contains(&index) { 25_000_000 } else { 400_000 });
         assert_eq!(command >> 18 & 1 == 1, [17, 24].contains(&index));
         assert_eq!(command >> 19 & 1 == 1, index == 24);
         // Any other address would be in RAM, or in the controller's registers.

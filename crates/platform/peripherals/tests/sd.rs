@@ -9,6 +9,7 @@ use hydra_block::{BlockDevice, SECTOR};
 use hydra_peripherals::Registers;
 use hydra_peripherals::sd::{Card, Usdhc};
 
+const BLK_ATT: usize = 0x04;
 const CMD_ARG: usize = 0x08;
 const CMD_XFR_TYP: usize = 0x0c;
 const CMD_RSP0: usize = 0x10;
@@ -26,8 +27,10 @@ const MMC_BOOT: usize = 0xc4;
 /// A pretend register for the tuning circuit's own state, which only RSTT clears.
 const TUNING_CIRCUIT: usize = 0x1000;
 
+const IPP_RST_N: u32 = 1 << 23;
 const RSTA: u32 = 1 << 24;
 const RSTC: u32 = 1 << 25;
+const RSTD: u32 = 1 << 26;
 const INITA: u32 = 1 << 27;
 const RSTT: u32 = 1 << 28;
 const DIVIDER: u32 = 0xfff0;
@@ -54,14 +57,24 @@ struct Model {
     resets: (u32, u64),
     now_ns: u64,
     card_is_at_low_voltage: bool,
-    sectors: BTreeMap<u32, Vec<u32>>,
-    to_read: VecDeque<u32>,
+    sectors: BTreeMap<u32, [u32; SECTOR / 4]>,
+    /// The words that the controller has yet to move, each by its sector and its index there.
+    to_move: VecDeque<(u32, usize)>,
+    /// Whether the card is sending or receiving, so that it takes only CMD12 and CMD13.
+    card_is_busy: bool,
+    /// Whether the data lines are inhibited, which after an error lasts until RSTD.
+    is_inhibited: bool,
+    /// Whether the next transfer is to end in a CRC error.
+    will_fail: bool,
+    commands: Vec<u32>,
 }
 
 impl Model {
     fn left_with(bits: &[(usize, u32)]) -> Self {
         let mut model = Self::default();
-        for (offset, bits) in [(VEND_SPEC, 0x2000_7809), (SYS_CTRL, 0x1f)].iter().chain(bits) {
+        for (offset, bits) in
+            [(VEND_SPEC, 0x2000_7809), (SYS_CTRL, IPP_RST_N | 0x1f)].iter().chain(bits)
+        {
             *model.at(*offset) |= bits;
         }
         model.card_is_at_low_voltage = *model.at(VEND_SPEC) & VSELECT != 0;
@@ -79,8 +92,10 @@ impl Model {
     fn control(&mut self, value: u32) {
         let changes_clock = (value ^ *self.at(SYS_CTRL)) & DIVIDER != 0;
         assert!(!changes_clock || *self.at(VEND_SPEC) & CKEN == 0, "the card's clock glitches");
-        *self.at(SYS_CTRL) = value & !(RSTA | RSTC | RSTT | INITA);
-        self.resets = (value & (RSTA | RSTC | RSTT), self.now_ns + 100_000);
+        assert_ne!(value & IPP_RST_N, 0, "an eMMC is held in reset");
+        *self.at(SYS_CTRL) = value & !(RSTA | RSTC | RSTD | RSTT | INITA);
+        self.resets = (value & (RSTA | RSTC | RSTD | RSTT), self.now_ns + 100_000);
+        self.is_inhibited &= value & RSTD == 0;
         if value & RSTA != 0 {
             *self.at(PROT_CTRL) = 0x20;
         }
@@ -95,6 +110,7 @@ impl Model {
         if LEFTOVERS.iter().any(|(offset, bits)| *self.at(*offset) & bits != 0)
             || vendor & CKEN == 0
             || (vendor & VSELECT != 0) != self.card_is_at_low_voltage
+            || (index != 13 && self.card_is_busy != (index == 12))
         {
             *self.at(INT_STATUS) |= 1 << 16;
             return;
@@ -104,13 +120,31 @@ impl Model {
             3 => 0x1234_0000,
             8 => argument,
             41 => 0xc0ff_8000,
+            13 if self.card_is_busy => 0xd00,
             _ => 0x900,
         };
-        match index {
-            17 => self.to_read = self.sectors[&argument].clone().into(),
-            24 => drop(self.sectors.insert(argument, Vec::new())),
-            _ => {}
+        self.commands.push(index);
+        if [17, 18, 24, 25].contains(&index) {
+            let count = *self.at(BLK_ATT) >> 16;
+            assert_eq!(*self.at(MIX_CTRL) & 0x22 == 0x22, index == 18 || index == 25);
+            assert_eq!(*self.at(MIX_CTRL) & 0x10 != 0, index < 24);
+            let words = |sector| (0..SECTOR / 4).map(move |word| (sector, word));
+            self.to_move = (argument..argument + count).flat_map(words).collect();
+            self.card_is_busy = true;
+        } else if index == 12 {
+            self.card_is_busy = false;
         }
+    }
+
+    /// Returns the word of the card that the data port stands for, and moves on to the next.
+    fn next_word(&mut self) -> &mut u32 {
+        let (sector, word) = self.to_move.pop_front().unwrap();
+        if self.to_move.is_empty() {
+            self.is_inhibited = std::mem::take(&mut self.will_fail);
+            *self.at(INT_STATUS) |= if self.is_inhibited { 1 << 21 } else { 1 << 1 };
+            self.card_is_busy = self.is_inhibited || matches!(self.commands.last(), Some(18 | 25));
+        }
+        &mut self.sectors.entry(sector).or_insert([0; _])[word]
     }
 }
 
@@ -121,12 +155,9 @@ impl Registers for &Controller {
         let model = &mut *self.0.borrow_mut();
         match offset {
             // The clock is stable, and the buffer is always ready.
-            PRES_STATE => 0xc08,
+            PRES_STATE => 0xc08 | u32::from(model.is_inhibited) << 1,
             SYS_CTRL => *model.at(SYS_CTRL) | model.busy(),
-            DATA_BUFF_ACC_PORT => {
-                *model.at(INT_STATUS) |= u32::from(model.to_read.len() == 1) << 1;
-                model.to_read.pop_front().unwrap()
-            }
+            DATA_BUFF_ACC_PORT => *model.next_word(),
             _ => *model.at(offset),
         }
     }
@@ -138,11 +169,7 @@ impl Registers for &Controller {
             SYS_CTRL => model.control(value),
             CMD_XFR_TYP => model.command(value >> 24),
             INT_STATUS => *model.at(INT_STATUS) &= !value,
-            DATA_BUFF_ACC_PORT => {
-                let sector = model.sectors.get_mut(&model.registers[&CMD_ARG]).unwrap();
-                sector.push(value);
-                *model.at(INT_STATUS) |= u32::from(sector.len() == SECTOR / 4) << 1;
-            }
+            DATA_BUFF_ACC_PORT => *model.next_word() = value,
             _ => *model.at(offset) = value,
         }
     }
@@ -173,4 +200,31 @@ fn what_the_fast_modes_left_is_cleared() {
 fn the_signal_voltage_stays_the_cards() {
     stores_a_sector_after(&[]);
     stores_a_sector_after(&[(VEND_SPEC, VSELECT)]);
+}
+
+#[test]
+fn a_run_of_sectors_takes_one_transfer() {
+    let controller = Controller(Model::left_with(&[]).into());
+    let mut card = Card::select(Usdhc(&controller)).unwrap();
+    controller.0.borrow_mut().commands.clear();
+    let sectors = [1, 2, 3].map(|n| std::array::from_fn(|index| (index * n % 251) as u8));
+    let mut read = [[0; SECTOR]; 3];
+    assert_eq!((card.write_run(7, &sectors), card.read_run(7, &mut read)), (Ok(()), Ok(())));
+    assert!(read == sectors && controller.0.borrow().sectors.keys().eq(&[7, 8, 9]));
+    assert_eq!(controller.0.borrow().commands, [25, 12, 13, 18, 12, 13]);
+}
+
+#[test]
+fn the_card_works_again_after_an_error_in_its_data() {
+    let controller = Controller(Model::left_with(&[]).into());
+    let mut card = Card::select(Usdhc(&controller)).unwrap();
+    for count in [1, 3] {
+        let sectors = vec![[count; SECTOR]; count.into()];
+        let mut read = vec![[0; SECTOR]; count.into()];
+        controller.0.borrow_mut().will_fail = true;
+        assert!(card.write_run(7, &sectors).is_err() && card.write_run(7, &sectors).is_ok());
+        controller.0.borrow_mut().will_fail = true;
+        assert!(card.read_run(7, &mut read).is_err() && card.read_run(7, &mut read).is_ok());
+        assert_eq!(read, sectors);
+    }
 }

@@ -1,8 +1,6 @@
 //! Amlogic's SD controller. It can only use DMA, so it is pointed at its own buffer, never at RAM.
 
-use hydra_block::Sector;
-
-use super::host::{Host, LIMIT_MS, READ_SECTOR, Response, STATUS_ERRORS, WRITE_SECTOR};
+use super::host::{Host, LIMIT_MS, Response, STATUS_ERRORS, Transfer};
 use crate::Registers;
 
 const CLOCK: usize = 0x00;
@@ -56,6 +54,9 @@ impl<R: Registers> MesonHost<R> {
 }
 
 impl<R: Registers> Host for MesonHost<R> {
+    /// The buffer is too small for a longer transfer to gain anything.
+    const MOST_SECTORS: usize = 1;
+
     fn reset(&self) -> Option<()> {
         self.registers.write(INTERRUPTS, 0);
         self.registers.write(CLOCK, CRYSTAL | 60);
@@ -79,19 +80,26 @@ impl<R: Registers> Host for MesonHost<R> {
         self.send(index, flags, argument)
     }
 
-    fn transfer(&self, address: u32, sector: &mut Sector, reading: bool) -> Option<()> {
-        let words = (BUFFER..).step_by(size_of::<u32>()).zip(sector.as_chunks_mut().0);
-        let send = |index, flags| {
+    fn transfer(&self, address: u32, transfer: Transfer) -> Option<()> {
+        let offsets = (BUFFER..).step_by(size_of::<u32>());
+        let index = transfer.command();
+        let send = |flags| {
             self.send(index, flags, address).filter(|status| status & STATUS_ERRORS == 0).map(drop)
         };
-        if reading {
-            send(READ_SECTOR, ONE_BLOCK)?;
-            words.for_each(|(offset, word)| *word = self.registers.read(offset).to_le_bytes());
-            Some(())
-        } else {
-            words
-                .for_each(|(offset, word)| self.registers.write(offset, u32::from_le_bytes(*word)));
-            send(WRITE_SECTOR, ONE_BLOCK | WRITING)
+        match transfer {
+            Transfer::Read(sectors) => {
+                send(ONE_BLOCK)?;
+                for (offset, word) in offsets.zip(sectors.as_flattened_mut().as_chunks_mut().0) {
+                    *word = self.registers.read(offset).to_le_bytes();
+                }
+                Some(())
+            }
+            Transfer::Write(sectors) => {
+                for (offset, word) in offsets.zip(sectors.as_flattened().as_chunks().0) {
+                    self.registers.write(offset, u32::from_le_bytes(*word));
+                }
+                send(ONE_BLOCK | WRITING)
+            }
         }
     }
 

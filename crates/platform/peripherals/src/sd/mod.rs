@@ -6,13 +6,13 @@ mod host;
 mod meson;
 mod usdhc;
 
-pub use host::{Host, Response};
+pub use host::{Host, Response, Transfer};
 pub use meson::MesonHost;
 pub use usdhc::Usdhc;
 
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 
-use host::{LIMIT_MS, STATUS_ERRORS};
+use host::{LIMIT_MS, STATUS_ERRORS, STOP};
 
 // Bits of the card's operating conditions, and of its status.
 const VOLTAGES: u32 = 0x00ff_8000;
@@ -90,10 +90,16 @@ impl<H: Host> Card<H> {
         None
     }
 
-    fn transfer(&self, number: u64, sector: &mut Sector, reading: bool) -> Result<(), DiskError> {
-        let address = u32::try_from(number).ok().and_then(|number| number.checked_mul(self.unit));
-        let moved = address.and_then(|address| self.host.transfer(address, sector, reading));
-        moved.and_then(|()| self.wait_until_ready()).ok_or(DiskError)
+    fn transfer(&self, first: u64, transfer: Transfer) -> Option<()> {
+        let address = u32::try_from(first).ok()?.checked_mul(self.unit)?;
+        let is_single = transfer.sectors() == 1;
+        let mut moved = self.host.transfer(address, transfer);
+        // Unless one sector has gone through whole, the card expects more until it is stopped.
+        if !is_single || moved.is_none() {
+            let status = self.host.command(STOP, Response::Short, 0);
+            moved = moved.and(status.filter(|status| status & STATUS_ERRORS == 0).map(drop));
+        }
+        self.wait_until_ready().and(moved)
     }
 
     fn speed_up(&mut self) {
@@ -105,21 +111,24 @@ impl<H: Host> Card<H> {
 
 impl<H: Host> BlockDevice for Card<H> {
     fn read(&mut self, number: u64) -> Result<Sector, DiskError> {
-        let mut sector = [0; SECTOR];
-        self.transfer(number, &mut sector, true).map(|()| sector)
+        let mut sectors = [[0; SECTOR]];
+        self.transfer(number, Transfer::Read(&mut sectors)).map(|()| sectors[0]).ok_or(DiskError)
     }
 
     fn write(&mut self, number: u64, sector: &Sector) -> Result<(), DiskError> {
-        self.transfer(number, &mut sector.clone(), false)
+        self.transfer(number, Transfer::Write(core::slice::from_ref(sector))).ok_or(DiskError)
     }
 
     fn read_run(&mut self, first: u64, sectors: &mut [Sector]) -> Result<(), DiskError> {
         self.speed_up();
-        (first..).zip(sectors).try_for_each(|(number, to)| self.transfer(number, to, true))
+        let mut runs = (first..).step_by(H::MOST_SECTORS).zip(sectors.chunks_mut(H::MOST_SECTORS));
+        runs.try_for_each(|(first, run)| self.transfer(first, Transfer::Read(run))).ok_or(DiskError)
     }
 
     fn write_run(&mut self, first: u64, sectors: &[Sector]) -> Result<(), DiskError> {
         self.speed_up();
-        (first..).zip(sectors).try_for_each(|(number, sector)| self.write(number, sector))
+        let mut runs = (first..).step_by(H::MOST_SECTORS).zip(sectors.chunks(H::MOST_SECTORS));
+        runs.try_for_each(|(first, run)| self.transfer(first, Transfer::Write(run)))
+            .ok_or(DiskError)
     }
 }

@@ -1,8 +1,8 @@
 //! The i.MX's SD controller, uSDHC. Bytes go through its data port, not by DMA.
 
-use hydra_block::{SECTOR, Sector};
+use hydra_block::SECTOR;
 
-use super::host::{Host, LIMIT_MS, READ_SECTOR, Response, STATUS_ERRORS, WRITE_SECTOR};
+use super::host::{Host, LIMIT_MS, Response, STATUS_ERRORS, STOP, Transfer};
 use crate::Registers;
 
 const BLOCK_ATTRIBUTES: usize = 0x04;
@@ -33,14 +33,19 @@ const ONE_LINE_LITTLE_ENDIAN: u32 = 0x20;
 const SLOW_CLOCK: u32 = 0xe << 16 | 0x80 << 8 | 3 << 4 | 0xf;
 /// Divides by 16.
 const FAST_CLOCK: u32 = 0xe << 16 | 0x02 << 8 | 3 << 4 | 0xf;
+/// The level of the eMMC's reset pin. Clearing this bit would hold the eMMC in reset.
+const RESET_PIN_HIGH: u32 = 1 << 23;
 const RESET_ALL: u32 = 1 << 24;
 const RESET_COMMAND: u32 = 1 << 25;
+const RESET_DATA: u32 = 1 << 26;
 const SEND_80_CLOCKS: u32 = 1 << 27;
 const RESET_TUNING: u32 = 1 << 28;
 const COMMAND_DONE: u32 = 1;
 const TRANSFER_DONE: u32 = 1 << 1;
 const ERRORS: u32 = 0x7f << 16;
 const MIXER_READ: u32 = 1 << 4;
+/// Moves several blocks, and counts them.
+const MIXER_SEVERAL: u32 = 1 << 5 | 1 << 1;
 /// In [`AUTO_COMMAND_STATUS`]: tuning is under way, and its clock samples the card's lines.
 const TUNED: u32 = 0b11 << 22;
 const VENDOR_DEFAULT: u32 = 0x2000_7809;
@@ -53,19 +58,18 @@ const LONG: u32 = 1 << 16 | 1 << 19;
 const UNCHECKED: u32 = 2 << 16;
 const SHORT: u32 = UNCHECKED | 1 << 19 | 1 << 20;
 const WITH_DATA: u32 = SHORT | 1 << 21;
+const ABORTING: u32 = SHORT | 3 << 22;
 
 pub struct Usdhc<R>(pub R);
 
 impl<R: Registers> Host for Usdhc<R> {
+    const MOST_SECTORS: usize = u16::MAX as usize;
+
     fn reset(&self) -> Option<()> {
         let registers = &self.0;
         // A card that was switched to 1.8 V stays so until its power is cut, which this cannot do.
         let vendor = VENDOR_DEFAULT | registers.read(VENDOR) & LOW_VOLTAGE;
-        // Reset one part at a time, because QEMU ignores a write that asks for two resets.
-        for reset in [RESET_ALL, RESET_TUNING] {
-            registers.write(SYSTEM, registers.read(SYSTEM) | reset);
-            registers.wait(SYSTEM, LIMIT_MS, |system| system & reset == 0)?;
-        }
+        self.reset_parts([RESET_ALL, RESET_TUNING])?;
         for (offset, value) in [
             // A reset cannot be relied on to clear these five.
             (MMC_BOOT, 0),
@@ -81,7 +85,7 @@ impl<R: Registers> Host for Usdhc<R> {
             registers.write(offset, value);
         }
         self.set_clock(SLOW_CLOCK, vendor);
-        registers.write(SYSTEM, SLOW_CLOCK | SEND_80_CLOCKS);
+        registers.write(SYSTEM, SLOW_CLOCK | RESET_PIN_HIGH | SEND_80_CLOCKS);
         registers.pause(2_000_000);
         Some(())
     }
@@ -95,28 +99,14 @@ impl<R: Registers> Host for Usdhc<R> {
             Response::None => SILENT,
             Response::Long => LONG,
             Response::Unchecked => UNCHECKED,
+            Response::Short if index == STOP => ABORTING,
             Response::Short => SHORT,
         };
-        self.send(index, kind, argument)
+        self.recover_unless(self.send(index, kind, argument))
     }
 
-    fn transfer(&self, address: u32, sector: &mut Sector, reading: bool) -> Option<()> {
-        let (command, mixer, ready) = if reading {
-            (READ_SECTOR, MIXER_READ, CAN_READ)
-        } else {
-            (WRITE_SECTOR, 0, CAN_WRITE)
-        };
-        self.0.write(BLOCK_ATTRIBUTES, 1 << 16 | SECTOR as u32);
-        self.0.write(MIXER, mixer);
-        self.send(command, WITH_DATA, address).filter(|status| status & STATUS_ERRORS == 0)?;
-        for word in sector.as_chunks_mut().0 {
-            self.0.wait(PRESENT_STATE, LIMIT_MS, |state| state & ready != 0)?;
-            match reading {
-                true => *word = self.0.read(DATA).to_le_bytes(),
-                false => self.0.write(DATA, u32::from_le_bytes(*word)),
-            }
-        }
-        self.event(TRANSFER_DONE)
+    fn transfer(&self, address: u32, transfer: Transfer) -> Option<()> {
+        self.recover_unless(self.move_sectors(address, transfer))
     }
 
     fn pause(&self, ns: u64) {
@@ -125,10 +115,51 @@ impl<R: Registers> Host for Usdhc<R> {
 }
 
 impl<R: Registers> Usdhc<R> {
+    /// Resets one part at a time, because QEMU ignores a write that asks for two resets.
+    fn reset_parts(&self, parts: [u32; 2]) -> Option<()> {
+        parts.into_iter().try_for_each(|part| {
+            self.0.write(SYSTEM, self.0.read(SYSTEM) | part);
+            self.0.wait(SYSTEM, LIMIT_MS, |system| system & part == 0).map(drop)
+        })
+    }
+
+    /// Passes a result on. After a failure the command and data lines stay busy until they are reset.
+    fn recover_unless<T>(&self, result: Option<T>) -> Option<T> {
+        if result.is_none() {
+            self.reset_parts([RESET_COMMAND, RESET_DATA]);
+        }
+        result
+    }
+
+    fn move_sectors(&self, address: u32, transfer: Transfer) -> Option<()> {
+        let count = transfer.sectors() as u32;
+        let direction = if matches!(transfer, Transfer::Read(_)) { MIXER_READ } else { 0 };
+        self.0.write(BLOCK_ATTRIBUTES, count << 16 | SECTOR as u32);
+        self.0.write(MIXER, direction | if count > 1 { MIXER_SEVERAL } else { 0 });
+        self.send(transfer.command(), WITH_DATA, address)
+            .filter(|status| status & STATUS_ERRORS == 0)?;
+        let wait_until = |ready| self.0.wait(PRESENT_STATE, LIMIT_MS, |state| state & ready != 0);
+        match transfer {
+            Transfer::Read(sectors) => {
+                for word in sectors.as_flattened_mut().as_chunks_mut().0 {
+                    wait_until(CAN_READ)?;
+                    *word = self.0.read(DATA).to_le_bytes();
+                }
+            }
+            Transfer::Write(sectors) => {
+                for word in sectors.as_flattened().as_chunks().0 {
+                    wait_until(CAN_WRITE)?;
+                    self.0.write(DATA, u32::from_le_bytes(*word));
+                }
+            }
+        }
+        self.event(TRANSFER_DONE)
+    }
+
     fn set_clock(&self, divider: u32, vendor: u32) {
         // The card must not see its clock while the divider changes.
         self.0.write(VENDOR, vendor & !CARD_CLOCK_ON);
-        self.0.write(SYSTEM, divider);
+        self.0.write(SYSTEM, divider | RESET_PIN_HIGH);
         // Ignore a timeout, as U-Boot does. A clock that is really bad fails the first command.
         self.0.wait(PRESENT_STATE, 1, |state| state & CLOCK_STABLE != 0);
         self.0.write(VENDOR, vendor);
@@ -139,12 +170,7 @@ impl<R: Registers> Usdhc<R> {
         self.0.write(EVENTS, u32::MAX);
         self.0.write(ARGUMENT, argument);
         self.0.write(COMMAND, index << 24 | kind);
-        if self.event(COMMAND_DONE).is_none() {
-            self.0.write(SYSTEM, self.0.read(SYSTEM) | RESET_COMMAND);
-            self.0.wait(SYSTEM, LIMIT_MS, |system| system & RESET_COMMAND == 0);
-            return None;
-        }
-        Some(self.0.read(RESPONSE))
+        self.event(COMMAND_DONE).map(|()| self.0.read(RESPONSE))
     }
 
     fn event(&self, wanted: u32) -> Option<()> {
