@@ -14,6 +14,10 @@ use crate::ranges::overlap;
 
 const MAGIC: u64 = 0x5e14_dead_14de_5ead;
 
+/// The alignment of each segment's bytes in a finished image. The loader runs with the caches off,
+/// and copies byte by byte unless both ends of a copy are aligned.
+const ALIGNMENT: u64 = 16;
+
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Header {
@@ -95,15 +99,29 @@ pub fn loaded(image: &[u8]) -> Vec<Range<u64>> {
     kernel
 }
 
-/// Returns the image with more entries in its table, which make the moves in order.
+/// Returns the image with more entries in its table, which make the moves in order, and with
+/// each segment's bytes aligned.
 ///
 /// An entry's offset may lead out of the image, because the loader always runs at `address`.
 pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>> {
-    let (start, mut header, segments, data) = split(image)?;
-    let mut table = segments.to_vec();
+    let (start, mut header, segments, packed) = split(image)?;
     let kind = segments.first()?.kind;
-    let entries = moves.len() + moves.iter().filter(|one| one.wipes).count();
-    let base = address + (image.len() - data.len() + entries * size_of::<Segment>()) as u64;
+    let entries = segments.len() + moves.len() + moves.iter().filter(|one| one.wipes).count();
+    let base = address + (start + size_of::<Header>() + entries * size_of::<Segment>()) as u64;
+    let align = |data: &mut Vec<u8>| {
+        let end = (base + data.len() as u64).next_multiple_of(ALIGNMENT);
+        data.resize((end - base) as usize, 0);
+    };
+    let mut table = Vec::new();
+    let mut data = Vec::new();
+    align(&mut data);
+    for segment in segments {
+        table.push(Segment { offset: (data.len() as u64).into(), ..*segment });
+        let bytes = packed.get(segment.offset.get() as usize..)?;
+        data.extend(bytes.get(..segment.size.get() as usize)?);
+        align(&mut data);
+    }
+
     let mut zeros = 0;
     for &Move { from, to, size, wipes } in moves {
         let wipe = wipes.then_some((from, data.len() as u64));
@@ -118,7 +136,7 @@ pub fn with_moves(image: &[u8], address: u64, moves: &[Move]) -> Option<Vec<u8>>
     }
     header.segments.set(table.len() as u64);
     header.size.set((size_of::<Header>() + size_of_val(&*table) + data.len() + zeros) as u64);
-    Some([&image[..start], header.as_bytes(), table.as_bytes(), data, &vec![0; zeros]].concat())
+    Some([&image[..start], header.as_bytes(), table.as_bytes(), &data, &vec![0; zeros]].concat())
 }
 
 /// Returns where the loader of an image at `address` copies any of the bytes at `source`.
@@ -140,12 +158,14 @@ pub fn structure(image: &[u8]) -> Option<[Range<usize>; 2]> {
     Some([start..image.len() - data.len(), Offsets::find(image)?.spec])
 }
 
-/// Returns the entries that the Microkit tool wrote, whose bytes follow one another in the image.
+/// Returns the entries that the Microkit tool wrote, whose bytes follow one another in the image
+/// with no more than padding between them.
 fn stock(segments: &[Segment]) -> &[Segment] {
     let mut next = 0_u64;
     let follows = |segment: &&Segment| {
-        std::mem::replace(&mut next, segment.offset.get().wrapping_add(segment.size.get()))
-            == segment.offset.get()
+        let padding = segment.offset.get().wrapping_sub(next);
+        next = segment.offset.get().wrapping_add(segment.size.get());
+        padding < ALIGNMENT
     };
     &segments[..segments.iter().take_while(follows).count()]
 }
@@ -176,5 +196,45 @@ impl Offsets {
             frames_physical: frames.physical.get(),
             boot_pages: end.checked_sub(start)? as usize / PAGE,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn each_segment_is_copied_from_an_aligned_address_and_keeps_its_bytes() {
+        const ADDRESS: u64 = 0x7000_0000;
+        let contents: [&[u8]; _] = [&[1; 12], &[2; 33], &[3; 4096], &[4; 5]];
+        let mut end = 0;
+        let segments = contents.map(|bytes| {
+            let offset = end;
+            end += bytes.len() as u64;
+            Segment { offset: offset.into(), size: (end - offset).into(), ..Segment::new_zeroed() }
+        });
+        let size = (size_of::<Header>() + size_of_val(&segments)) as u64 + end;
+        let header = Header {
+            magic: MAGIC.into(),
+            size: size.into(),
+            segments: 4.into(),
+            ..Header::new_zeroed()
+        };
+        let packed =
+            [&[0; 24], header.as_bytes(), segments.as_bytes(), &contents.concat()].concat();
+
+        let wiping = Move { from: 0x5f00_0000, to: 0x6000_0000, size: 8, wipes: true };
+        let image = with_moves(&packed, ADDRESS, &[wiping]).unwrap();
+        let (_, _, segments, data) = split(&image).unwrap();
+        let copied = |segment: &Segment| {
+            let start = image.len() - data.len() + segment.offset.get() as usize;
+            assert_eq!(start % 16, 0);
+            &image[start..][..segment.size.get() as usize]
+        };
+        assert_eq!(Vec::from_iter(stock(segments).iter().map(copied)), contents);
+        assert_eq!(copied(segments.last().unwrap()), [0; 8]);
+        assert_eq!(image[Offsets::find(&image).unwrap().frames], *contents[2]);
     }
 }
