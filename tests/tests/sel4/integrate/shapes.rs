@@ -50,6 +50,24 @@ fn every_piece_is_measured_with_no_script_by_lld_in_c() {
 
 #[test]
 #[ignore = "needs seL4 and a C compiler"]
+fn a_program_with_an_earlier_libmicrokit_is_refused_in_c() {
+    use object::{Object, ObjectSegment};
+    let project = Project::with_sensor();
+    let program = project.program("sensor.elf");
+    let pointer = program.symbol("__sel4_ipc_buffer").unwrap().start;
+    let mut bytes = fs::read(project.path("sensor.elf")).unwrap();
+    let elf = object::File::parse(&*bytes).unwrap();
+    let data = elf.segments().find(|s| (s.address()..s.address() + s.size()).contains(&pointer));
+    let offset = data.map(|data| data.file_range().0 + pointer - data.address()).unwrap();
+    // Up to 2.2.0, the buffer was the page after the program.
+    let buffer = program.data.last().unwrap() + 4096;
+    bytes[offset as usize..][..8].copy_from_slice(&buffer.to_le_bytes());
+    project.write("sensor.elf", bytes);
+    project.refuses(&alone(), TARGET, &["sensor.elf was linked with the libmicrokit of another"]);
+}
+
+#[test]
+#[ignore = "needs seL4 and a C compiler"]
 fn symbols_may_stand_in_another_file_in_c() {
     let project = Project::with_sensor();
     project.run(r#""$CROSS"strip sensor.elf -o stripped.elf"#);

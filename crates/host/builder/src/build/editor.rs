@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hydra_files::Reference;
 use hydra_manifest::vault::{ExcludedBytes, Vault};
 use hydra_manifest::{Child, List, MAX_CHILDREN, MAX_SPANS, Span};
@@ -31,6 +31,26 @@ pub struct Editor<'a> {
 }
 
 impl Editor<'_> {
+    /// Refuses a program that was linked with the `libmicrokit` of an earlier SDK.
+    ///
+    /// The library does not record its version. But up to 2.2.0 it expected the IPC buffer right
+    /// after the program, where nothing is mapped now, and its pointer to the buffer shows that.
+    pub fn check_libraries(&self) -> Result<()> {
+        for (domain, program) in self.system.domains.iter().zip(&self.plan.programs) {
+            let Ok(pointer) = program.symbol("__sel4_ipc_buffer") else { continue };
+            let bytes = self.image.read(domain.name, pointer.start..pointer.end)?;
+            let expected = bytes.try_into().map_or(0, u64::from_le_bytes);
+            // Other run-times set the pointer only when they start.
+            ensure!(
+                [0, self.image.thread(domain.name)?.ipc_buffer_addr].contains(&expected),
+                "{} was linked with the libmicrokit of another Microkit version, since it expects \
+                 its IPC buffer at {expected:#x}; build it again with this SDK",
+                domain.image.text("path")?
+            );
+        }
+        Ok(())
+    }
+
     /// Points the placeholder pages of each window on a program at the program's real frames.
     pub fn open_program_windows(&mut self) -> Result<()> {
         let name = |domain: usize| self.system.name(domain);

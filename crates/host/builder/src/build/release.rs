@@ -138,6 +138,7 @@ impl Release {
 
         let image = Image::open(&output.image, &output.json, board.architecture)?;
         let mut editor = Editor { image, system, plan };
+        editor.check_libraries()?;
         let supervision = editor.apply_plan(&board, kernel.prints)?;
         fills.write(&mut editor.image, Fill::Supervision, &supervision)?;
         fills.write(&mut editor.image, Fill::Hardware, &board.hardware())?;
