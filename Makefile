@@ -9,6 +9,7 @@ JOBS += fleet-demo      # Watch a fleet and serve its page, for DURATION seconds
 
 JOBS += image           # Build the image for BOARD.
 JOBS += run             # Build the image, and boot it in QEMU.
+JOBS += self-test       # Build an image that tries each device of BOARD, and says what to check.
 JOBS += dist            # Pack the kit that `hydra-image integrate` needs.
 JOBS += domains         # Build only the protection domains.
 JOBS += linux           # Build the Linux that runs beside seL4, in build/linux.

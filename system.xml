@@ -24,6 +24,7 @@
   <memory_region name="recovery"    hydra:fill="recovery" hydra:for="recovery"/>
   <memory_region name="vault"       hydra:fill="vault" hydra:for="vault"/>
   <memory_region name="own_bytes"   hydra:fill="own_bytes" hydra:for="vault"/>
+  <memory_region name="seed"        hydra:fill="seed"/>
 
   <memory_region name="requests"             size="0x8000"/>
   <memory_region name="replies"              size="0x8000"/>
@@ -105,6 +106,7 @@
     <hydra:device name="descriptors" vaddr="0x840_0000" optional="true"/>
     <hydra:device name="card"        vaddr="0x850_0000" optional="true" hydra:for="update vault"/>
     <map mr="hardware"      vaddr="0xf00_0000"  perms="r"  hydra:as="hardware"/>
+    <map mr="seed"          vaddr="0xf10_0000"  perms="r"  hydra:as="seed"/>
     <map mr="network"       vaddr="0x1000_0000" perms="r"  hydra:as="network"/>
     <map mr="driver_events" vaddr="0x1010_0000" perms="rw" hydra:as="events"/>
     <map mr="received"      vaddr="0x1020_0000" perms="rw" hydra:as="received"/>

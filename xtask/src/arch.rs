@@ -36,7 +36,7 @@ pub static AARCH64: Architecture = Architecture {
     openssl_from: ["bookworm", "arm64"],
     tested_extensions: &[],
     linted_extensions: &["aes"],
-    families: &["virt", "imx8m", "meson"],
+    families: &["virt", "imx8m", "meson", "generic"],
     tested_boards: &["imx8mp_evk", "odroidc4"],
     third_party: "",
 };
@@ -51,7 +51,7 @@ pub static RISCV64: Architecture = Architecture {
     openssl_from: ["sid", "riscv64"],
     tested_extensions: &["zbb", "zknh"],
     linted_extensions: &["zbb", "zknh"],
-    families: &["virt-riscv", "jh7110"],
+    families: &["virt-riscv", "jh7110", "generic"],
     tested_boards: &["star64"],
     third_party: "riscv64",
 };

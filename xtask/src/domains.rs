@@ -13,7 +13,7 @@ use crate::{rustc_wrapper, setup};
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Extra {
     None,
-    /// The domains of `tests/hostile`.
+    /// The self-test, and the domains of `tests/hostile`.
     Hostile,
     /// All of `Hostile`, and builds of attest with no CPU extension and with each tested one.
     Tests,
@@ -41,12 +41,17 @@ pub fn build_for_demo(board: &Board, folder: &Path) -> Result<()> {
     builder.build_hostile(&["malware".into(), "valve".into()])
 }
 
+pub fn build_self_test(board: &Board, folder: &Path) -> Result<()> {
+    Builder::new(board, folder)?.build_domains(&["self-test".into()])
+}
+
 pub fn build(board: &Board, folder: &Path, extra: Extra) -> Result<()> {
     let builder = Builder::new(board, folder)?;
     // The voter has no description, since it takes after the domain that it stands in for.
     builder.build_domains(&[described(), vec!["voter".into()]].concat())?;
     builder.collect("voter", "hydra-voter")?;
     if extra >= Extra::Hostile {
+        builder.build_domains(&["self-test".into()])?;
         let sources = names_in("tests/hostile/src/bin");
         builder
             .build_hostile(&Vec::from_iter(sources.iter().map(|name| name.replace(".rs", ""))))?;

@@ -75,6 +75,23 @@ pub fn run(board: &Board) -> Result<()> {
     Err(Command::from(qemu.arg(port())).exec().into())
 }
 
+/// Builds the self-test's image, in the folder `self-test` of the board's build.
+pub fn self_test(board: &Board) -> Result<()> {
+    let sh = board.shell()?;
+    let folder = board.build_folder().join("self-test");
+    domains::build_self_test(board, &folder)?;
+    host::build(&sh, Profile::Release, &["hydra-image"])?;
+    let program = Profile::Release.program("hydra-image");
+    let Board { name, config, .. } = board;
+    let skip = variable("SKIP").map(|parts| format!("--skip={parts}"));
+    let command = cmd!(
+        sh,
+        "{program} self-test --board board/{name} --config {config}
+         --program {folder}/self-test.elf --out {folder} {skip...}"
+    );
+    Ok(command.quiet().run()?)
+}
+
 /// Writes `system.xml` from the domains' descriptions.
 pub fn describe(board: &Board) -> Result<()> {
     let sh = board.shell()?;

@@ -6,7 +6,8 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::domains::{self, Extra};
-use crate::settings::Board;
+use crate::settings::{Board, names_in, variable};
+use crate::setup;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -24,10 +25,17 @@ const CRATES: [(&str, &str, &str); 4] = [
     ("hydra-vault-client", "client/vault-client", ""),
 ];
 
+/// Packs the kit for the configuration in `CONFIG`, or else for each that the SDK has for the board.
 pub fn dist(board: &Board) -> Result<()> {
-    let programs = board.build_folder();
-    domains::build(board, &programs, Extra::None)?;
-    pack(board, &programs, "build/hydra-kit".as_ref())?;
+    setup::need_sdk(board)?;
+    let mut others = names_in(board.sdk_folder().with_file_name(""));
+    others.retain(|config| *config != board.config && variable("CONFIG").is_none());
+    // The board's own configuration comes last, so that its programs stay in the build folder.
+    for config in others.into_iter().chain([board.config.clone()]) {
+        let board = Board { config, ..board.clone() };
+        domains::build(&board, &board.build_folder(), Extra::None)?;
+        pack(&board, &board.build_folder(), "build/hydra-kit".as_ref())?;
+    }
     let sh = board.shell()?;
     Ok(cmd!(sh, "tar -czf build/hydra-kit.tar.gz -C build hydra-kit").run()?)
 }

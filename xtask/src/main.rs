@@ -48,6 +48,7 @@ fn run() -> Result<()> {
         "fleet-demo" => demos::fleet_demo(&board),
         "image" => image::build(&board, &board.build_folder()),
         "run" => image::run(&board),
+        "self-test" => image::self_test(&board),
         "dist" => kit::dist(&board),
         "domains" => domains::build(&board, &board.build_folder(), domains::Extra::None),
         "linux" => linux::build("build/linux".as_ref(), false),

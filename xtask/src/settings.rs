@@ -38,6 +38,11 @@ pub fn cached_sdk() -> PathBuf {
     in_cache(&format!("microkit-sdk-{SDK_VERSION}"))
 }
 
+/// Returns the folder into which the tests unpack Debian 13's U-Boot.
+pub fn recent_u_boot_folder() -> PathBuf {
+    in_cache("u-boot-trixie")
+}
+
 pub fn sdk() -> PathBuf {
     let Some(named) = variable("MICROKIT_SDK") else { return cached_sdk() };
     match named.strip_prefix("~/") {
@@ -152,6 +157,8 @@ impl Board {
         sh.set_var("RUST_TARGET", arch.rust_target);
         sh.set_var("CHECKERS", checkers());
         sh.set_var("STOCK_U_BOOT", arch.stock_u_boot);
+        let in_package = arch.stock_u_boot.trim_start_matches('/');
+        sh.set_var("RECENT_U_BOOT", recent_u_boot_folder().join(in_package));
 
         let u_boot = match arch.stock_u_boot_has_rsa {
             true => arch.stock_u_boot.into(),

@@ -63,6 +63,10 @@ enum Command {
     },
     /// Make a device's first card, with two slots for updates
     Card(Card),
+    /// Draft the board.toml of a board that the SDK has, from its device tree
+    Board(hydra_builder::Drafting),
+    /// Build an image that tries a board's devices. `make self-test` calls this
+    SelfTest(hydra_builder::SelfTest),
     /// Print the demo's system description, generated from the descriptions of HYDRA's domains
     Describe,
 }
@@ -91,6 +95,15 @@ fn run(command: Command) -> Result<ExitCode> {
             }
         }
         Command::Propose(proposal) => terminal::out(format_args!("{}", proposal.run()?)),
+        Command::Board(drafting) => {
+            let path = drafting.run()?;
+            let advice = "Check `disk` and `reserved` there, as docs/guides/boards.md says";
+            terminal::out(format_args!("{}: written. {advice}", path.display()));
+        }
+        Command::SelfTest(self_test) => {
+            self_test.run()?;
+            terminal::out(format_args!("{}: the self-test's image", self_test.out.display()));
+        }
         Command::Describe => print!("{}", hydra_builder::demo_system()),
         Command::Sign { signing, version } => {
             let version = version.unwrap_or(UNIX_EPOCH.elapsed()?.as_secs());

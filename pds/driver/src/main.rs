@@ -4,18 +4,22 @@
 #![no_std]
 #![no_main]
 
+mod disk;
 mod lending;
 
-use hydra_block::ENTROPY;
 use hydra_block::backup::Backup;
-use hydra_boot_id::{BootId, Salt};
-use hydra_drivers::Devices;
-use hydra_drivers::board::{self, Disk, Nic};
+use hydra_block::{BlockDevice, ENTROPY};
+use hydra_boot_id::{BootId, COUNTER_SECTORS, Salt};
+use hydra_drivers::Entropy;
+use hydra_drivers::board::{self, Nic};
 use hydra_events::{Event, EventRing};
 use hydra_identity::{Record, Settings};
+use hydra_manifest::{Hardware, Seed};
 use hydra_microkit::{Channel, Domain, Mapping, Message, mapping};
+use hydra_peripherals::entropy;
 use hydra_ring::{FRAME_BYTES, FrameRing};
 
+use disk::Disk;
 use lending::{RecoveryLoan, VaultLoan};
 
 hydra_microkit::channels!();
@@ -42,8 +46,10 @@ impl Domain for Driver {
         let settings: Option<&Settings> =
             mapping!(optional "network").and_then(|page| page.into_constant::<Record>().open());
         let hardware = mapping!("hardware").into_constant();
-        let Devices { boot_id, seed, nic, mut disk } =
-            board::devices(hardware, settings.map(|settings| settings.mac));
+        let draws = board::entropy(hardware).or_else(from_boot_loader);
+        let mut disk = board::disk(hardware).map(Disk::Own).or_else(Disk::shared);
+        let boot_id = boot_id(hardware, &mut disk, draws.map(|[salts, _]| salts));
+        let nic = settings.and_then(|settings| board::nic(hardware, settings.mac));
         let received = mapping!(optional "received").map(Mapping::into_shared).map(FrameRing::new);
         let to_send = mapping!(optional "to_send").map(Mapping::into_shared).map(FrameRing::new);
         let vault_loan = VaultLoan::new(hardware, &mut disk);
@@ -57,7 +63,7 @@ impl Domain for Driver {
             recovery_loan: RecoveryLoan::new(hardware),
             vault_loan,
             disk,
-            seed,
+            seed: draws.map(|[_, seed]| seed),
             rings: received.zip(to_send),
             buffer: [0; _],
             events: EventRing::new(mapping!("events").into_shared()),
@@ -74,7 +80,7 @@ impl Domain for Driver {
             self.follow_link();
         }
         let (Some(nic), Some((to_net, from_net))) = (&mut self.nic, self.rings) else { return };
-        if channel != channels::DRIVER_TICK && channel != channels::FRAMES {
+        if ![channels::DRIVER_TICK, channels::FRAMES, channels::SDDF_DISK].contains(&channel) {
             nic.acknowledge();
             channel.ack_irq();
         }
@@ -121,5 +127,24 @@ impl Driver {
             self.events.push(event);
             channels::DRIVER_EVENTS.notify();
         }
+    }
+}
+
+fn from_boot_loader() -> Option<Entropy> {
+    let draws = mapping!(optional "seed")?.into_constant::<Seed>().draws()?;
+    Some([entropy::from_seed(draws, b"boot id")?, entropy::from_seed(draws, b"vault")?])
+}
+
+/// Makes this boot's id, and keeps a copy of the counter in the disk's backup area if it has one.
+fn boot_id(
+    hardware: &Hardware,
+    disk: &mut Option<Disk>,
+    salts: Option<[Salt; 2]>,
+) -> Option<BootId> {
+    let disk = if hardware.has_counter != 0 { disk } else { &mut None };
+    let first = hardware.counter_sector.get().into();
+    match Backup::find(disk, hardware.vault_sectors[0].get().into()) {
+        Some(backup) => hydra_boot_id::next_with_backup(disk, first, backup.counter(), salts),
+        None => hydra_boot_id::next(&mut disk.partition(first, COUNTER_SECTORS), salts),
     }
 }

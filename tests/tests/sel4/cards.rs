@@ -7,9 +7,9 @@ use std::path::Path;
 use hydra_block::SECTOR;
 use hydra_block::backup::Backup;
 use hydra_files::{Package, Reference};
-use hydra_recovery::card::{Phase, Record, SLOTS, STATES, Slot, State, TRIED};
+use hydra_recovery::card::{FALLBACK_NOTE, Phase, Record, SLOTS, STATES, Slot, State, TRIED};
 use hydra_tests::scripted_client::ScriptedClient;
-use hydra_tests::{UpdateRig, verifier_command};
+use hydra_tests::{Probe, UpdateRig, verifier_command};
 use hydra_vault_client::{Kind, Request};
 
 use crate::rig::*;
@@ -119,15 +119,67 @@ fn from_a_card_a_device_outlives_a_damaged_slot_a_lost_erase_block_and_a_rewrite
     assert_eq!(has_store(), 0);
 }
 
-/// Puts the card in the state in which U-Boot starts a trial, and has QEMU start that release.
-/// From then on, reads of each copy of the state fail `failures` times, or for good.
-fn boot_trial(update_rig: &UpdateRig, release: &Path, failures: Option<usize>) -> Qemu {
+/// Puts a release in the inactive slot, and returns the state in which U-Boot is to try it.
+fn stage(update_rig: &UpdateRig, release: &Path) -> State {
     let reference = Reference::load(&release.join("reference.bin")).unwrap();
     let Package { signed, image } = Package::load(release, &reference).unwrap();
     let inactive = Slot::holding(SLOTS[1] as u32, &signed.manifest);
-    let pending =
-        State { serial: 1.into(), phase: Phase::Pending as u8, inactive, ..state(update_rig) };
     write(update_rig, SLOTS[1], &image);
+    State { serial: 1.into(), phase: Phase::Pending as u8, inactive, ..state(update_rig) }
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn with_the_odroids_commands_the_script_passes_over_a_torn_state_and_tries_a_release_once() {
+    const LACKED: [&str; 4] = ["setexpr", "iminfo", "bdinfo", "loads"];
+    let update_rig = UpdateRig::with_device(&vault_release("update", 20)).unwrap();
+    let second = update_rig.publish(&vault_release("update", 19), 2).unwrap();
+    let pending = stage(&update_rig, &second);
+    let confirmed = State {
+        phase: Phase::Settled as u8,
+        active: pending.inactive,
+        inactive: pending.active,
+        ..pending
+    };
+    let torn = |state: State| {
+        let mut sector = state.encode();
+        sector[SECTOR / 2..].fill(0xff);
+        sector
+    };
+    for (copies, is_trial, slot) in [
+        ([torn(confirmed), pending.encode()], true, pending.inactive),
+        ([pending.encode(), torn(confirmed)], false, pending.active),
+        ([torn(pending), confirmed.encode()], false, pending.inactive),
+    ] {
+        STATES.iter().zip(copies).for_each(|(sector, copy)| write(&update_rig, *sector, &copy));
+        let qemu = update_rig.boot_without(&LACKED, Setup::default()).unwrap();
+        let console = qemu.console();
+        assert_eq!(console.contains("Trying the new release"), is_trial, "{console}");
+        assert!(!console.contains("Unknown command") && !console.contains("damaged"), "{console}");
+        let keys = qemu.device().unwrap().keys;
+        let (_, welcome) = Probe::new(qemu.address(), &keys).unwrap().greet().unwrap();
+        assert!(welcome.release == slot.release, "{console}");
+    }
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot"]
+fn with_the_imx_boards_commands_the_script_names_what_it_lacks_and_changes_nothing() {
+    let update_rig = UpdateRig::with_device(&vault_release("update", 20)).unwrap();
+    let pending = stage(&update_rig, &update_rig.path("v1"));
+    STATES.iter().for_each(|sector| write(&update_rig, *sector, &pending.encode()));
+    let setup = Setup { ready: "SCRIPT FAILED", ..Setup::default() };
+    let console = update_rig.boot_without(&["crc32"], setup).unwrap().console();
+    assert_contains(&console, "U-Boot lacks the command crc32. Build it with CONFIG_CMD_CRC32=y");
+    assert_eq!([TRIED, FALLBACK_NOTE].map(|sector| read(&update_rig, sector)), [[0; SECTOR]; 2]);
+    let fragment = fs::read_to_string(update_rig.path("v1/u-boot.config")).unwrap();
+    assert_contains(&fragment, "CONFIG_CMD_CRC32=y\n");
+}
+
+/// Puts the card in the state in which U-Boot starts a trial, and has QEMU start that release.
+/// From then on, reads of each copy of the state fail `failures` times, or for good.
+fn boot_trial(update_rig: &UpdateRig, release: &Path, failures: Option<usize>) -> Qemu {
+    let pending = stage(update_rig, release);
     for sector in [STATES[0], STATES[1], TRIED] {
         write(update_rig, sector, &pending.encode());
     }

@@ -26,6 +26,7 @@ mod recovery;
 mod replicas;
 mod reproducible;
 mod rig;
+mod self_test;
 mod tracking;
 mod u_boot;
 mod updates;

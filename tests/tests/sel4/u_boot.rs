@@ -1,10 +1,11 @@
 //! Debian's U-Boot runs the release's own script, and starts only what the owner's key has signed.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hydra_tests::{Secrets, in_checkout, kernel_elf};
+use hydra_tests::{Secrets, UpdateRig, in_checkout, kernel_elf};
 
 use crate::rig::*;
 
@@ -72,21 +73,30 @@ impl BootRig {
         self.run_script("verified.cmd", ready)
     }
 
-    /// Has U-Boot run one of the release's scripts, with the identity and whatever else is on the card.
-    fn run_script(&self, script: &str, ready: &'static str) -> Qemu {
-        let _ = fs::remove_file(self.path("ram"));
-        let card = self.path("card");
-        fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
+    /// Makes a script U-Boot's own boot command, as `docs/guides/verified-boot.md` says.
+    fn set_boot_command(&self, script: &str) {
         let commands = String::from_utf8(self.read(script)).unwrap().replace('\n', "; ");
         let commands = format!("virtio scan; {commands} echo {PROMPT}");
         let set_bootcmd = ["-p", "-ts", "control.dtb", "/config", "bootcmd", &commands];
         succeeds(self.command("fdtput").args(set_bootcmd));
         self.run("fdtput", "-ti control.dtb /config bootdelay 0");
+    }
+
+    /// Has U-Boot run one of the release's scripts, with the identity and whatever else is on the card.
+    fn run_script(&self, script: &str, ready: &'static str) -> Qemu {
+        self.run_script_with(script, Setup { ready, ..Setup::default() })
+    }
+
+    fn run_script_with(&self, script: &str, setup: Setup) -> Qemu {
+        let _ = fs::remove_file(self.path("ram"));
+        let card = self.path("card");
+        fs::write(card.join("identity.bin"), self.read("identity.bin")).unwrap();
+        self.set_boot_command(script);
 
         let drive = format!("if=none,id=card,format=raw,readonly=on,file=fat:{}", card.display());
         let tree = self.path("control.dtb");
         let environment = vec![("FIRMWARE", u_boot().into()), ("IDENTITY", "".into())];
-        let setup = Setup { environment, ready, counter: false, ..Setup::default() };
+        let setup = Setup { environment, counter: false, ..setup };
         let setup = setup.with_ram_in(&self.path("ram")).with(&["-dtb", tree.to_str().unwrap()]);
         let setup = setup.with(&["-drive", &drive, "-device", "virtio-blk-device,drive=card"]);
         Qemu::boot(self.0.path(), &setup).unwrap()
@@ -156,11 +166,50 @@ fn no_domain_can_reach_the_copies_of_the_key_that_booting_leaves() {
 }
 
 #[test]
-#[ignore = "needs seL4, U-Boot with RSA and RISC-V"]
-fn the_plain_script_boots_the_bare_image_on_riscv64() {
+#[ignore = "needs seL4 and U-Boot with RSA"]
+fn the_plain_script_boots_the_bare_image() {
     let rig = BootRig::new();
     fs::write(rig.path("card/loader.img"), rig.read("loader.img")).unwrap();
     assert!(is_trusted(&rig.run_script("boot.cmd", "HYDRA is ready")));
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot with RSA"]
+fn the_script_for_slots_also_works_as_one_line() {
+    let update_rig = UpdateRig::with_device(&vault_release("update", 20)).unwrap();
+    let rig = BootRig::new();
+    fs::copy(update_rig.path("v1/slots.cmd"), rig.path("slots.cmd")).unwrap();
+    rig.set_boot_command("slots.cmd");
+    let setup = Setup::default().with(&["-dtb", rig.path("control.dtb").to_str().unwrap()]);
+    let qemu = update_rig.boot(setup).unwrap();
+    assert!(is_trusted(&qemu) && !qemu.console().contains("boot.scr"), "{}", qemu.console());
+}
+
+#[test]
+#[ignore = "needs seL4 and U-Boot with RSA"]
+fn no_boards_script_waits_long_for_a_dhcp_server() {
+    let rig = BootRig::new();
+    let mut scripts = BTreeSet::new();
+    for folder in fs::read_dir(in_checkout("board")).unwrap() {
+        let board = fs::read_to_string(folder.unwrap().path().join("board.toml")).unwrap();
+        let board: toml::Table = board.parse().unwrap();
+        let commands = board["boot"].get("prepare").and_then(toml::Value::as_array).into_iter();
+        let commands = commands.flatten().map(|command| command.as_str().unwrap());
+        // QEMU has only one port, so the commands that choose one are left out.
+        let commands = commands.filter(|command| !command.starts_with("setenv eth"));
+        scripts.insert(String::from_iter(commands.flat_map(|command| [command, "\n"])));
+    }
+    scripts.retain(|script| script.contains("dhcp"));
+    assert!(!scripts.is_empty());
+    for script in scripts {
+        fs::write(rig.path("prepare.cmd"), script).unwrap();
+        let deaf = hydra_tests::udp_socket().unwrap();
+        let netdev = format!("socket,udp={},localaddr=127.0.0.1:0", deaf.local_addr().unwrap());
+        let setup = Setup { netdev: Some(netdev), ready: PROMPT, ..Setup::default() };
+        let console = rig.run_script_with("prepare.cmd", setup).console();
+        // By default U-Boot asks 17 times.
+        assert!((1..=4).contains(&console.matches("BOOTP broadcast").count()), "{console}");
+    }
 }
 
 #[test]

@@ -239,6 +239,18 @@ fn from_a_card_a_device_boots_and_attests_whenever_qemu_is_killed() {
 }
 
 #[test]
+#[ignore = "needs seL4, U-Boot and a long run"]
+fn from_a_card_an_update_ends_even_if_each_batch_outlasts_the_verifiers_timeout() {
+    let update_rig = UpdateRig::with_device(&release(1)).unwrap();
+    let next = update_rig.publish(&release(2), 2).unwrap();
+    let qemu = update_rig.boot(Setup::default()).unwrap();
+    // At this many bytes a second, a batch of 256 KiB takes 13 s. The default timeout is 10 s.
+    qemu.monitor("block_set_io_throttle counter 0 0 20000 0 0 0").unwrap();
+    let line = ["--json", "--release", next.to_str().unwrap()];
+    assert_ends(&json_of(qemu.verifier_command("update").args(line)), "done", "it keeps version 2");
+}
+
+#[test]
 #[ignore = "needs seL4, U-Boot, QEMU 10, the boards, a long run and AArch64"]
 fn from_a_card_qemu10_imx_slowly_writes_its_sd_card_resets_and_finds_that_no_trial_started() {
     let [first, second] =

@@ -8,12 +8,14 @@ use xshell::cmd;
 
 use crate::checkers::has_python_libraries;
 use crate::host::succeeds;
-use crate::settings::{Board, checkers, has_program, names_in};
+use crate::settings::{Board, checkers, has_program, names_in, recent_u_boot_folder};
 use crate::{arch, linux, setup};
 
 pub const SEL4: &str = "seL4";
 /// The test builds for the architecture's physical boards.
 pub const BOARDS: &str = "the boards";
+/// The test uses the generic drivers, as built for the ZCU102 and for QEMU's `virt`.
+pub const GENERIC_BOARDS: &str = "the generic boards";
 /// The test boots a kernel with four cores, which crawls if it shares the host.
 pub const SEVERAL_CORES: &str = "several cores";
 pub const DEBUG_KERNEL: &str = "the debug kernel";
@@ -43,10 +45,21 @@ pub fn lack(need: &str, board: &Board) -> Result<Option<String>> {
         DEBUG_KERNEL => (has_config(&board.name, "debug"), "the SDK lacks `debug`"),
         BOARDS => {
             let is_same = |name: &String| {
-                Board::load(name, "").is_ok_and(|other| other.arch.name == board.arch.name)
+                Board::load(name, "").is_ok_and(|other| {
+                    other.arch.name == board.arch.name && other.family != "generic"
+                })
             };
             let mut boards = names_in("board").into_iter().filter(is_same);
             (boards.all(|name| has_config(&name, "release")), "the SDK lacks some of them")
+        }
+        GENERIC_BOARDS => (
+            has_config("zcu102", "release") && has_config(&board.name, "debug"),
+            "the SDK lacks the ZCU102, or `debug`",
+        ),
+        "a recent U-Boot" => {
+            let folder = recent_u_boot_folder();
+            let unpack = cmd!(sh, "scripts/unpack-debian.sh {folder} trixie amd64 u-boot-qemu");
+            (can_sign() && succeeds(unpack), "Debian 13's u-boot-qemu could not be had")
         }
         "QEMU 10" => (setup::has_qemu_10(&sh), "install it; Debian's backport could not be had"),
         "U-Boot" => (

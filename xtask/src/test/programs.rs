@@ -13,8 +13,14 @@ use crate::{kit, linux};
 const KIT: &str = "build/test/kit";
 
 /// The needs that take a build of their own, in the order in which those are made.
-const BUILT_NEEDS: [&str; 5] =
-    [needs::SEL4, needs::BOARDS, needs::DEBUG_KERNEL, needs::LINUX, needs::SEVERAL_CORES];
+const BUILT_NEEDS: [&str; 6] = [
+    needs::SEL4,
+    needs::BOARDS,
+    needs::DEBUG_KERNEL,
+    needs::GENERIC_BOARDS,
+    needs::LINUX,
+    needs::SEVERAL_CORES,
+];
 
 /// One build: an architecture's title, and the need that the build meets.
 pub type Build = (&'static str, &'static str);
@@ -40,6 +46,13 @@ pub fn build(arch: &Architecture, runs: &[Run], done: impl Fn(Build)) -> Result<
             needs::DEBUG_KERNEL => build_board(&Board::load(&virt, "debug")?, Extra::None)?,
             needs::SEVERAL_CORES => {
                 build_board(&Board::load(&virt, "smp-release")?, Extra::Hostile)?
+            }
+            needs::GENERIC_BOARDS => {
+                let (name, family) = ("generic".to_owned(), "generic".to_owned());
+                let generic_virt = Board { name, family, ..Board::load(&virt, "debug")? };
+                build_board(&generic_virt, Extra::None)?;
+                domains::build_self_test(&generic_virt, &generic_virt.test_folder())?;
+                build_board(&Board::load("zcu102", "release")?, Extra::None)?
             }
             needs::LINUX => linux::build("build/test/linux".as_ref(), true)?,
             _ => arch.tested_boards.iter().try_for_each(|name| build_physical_board(name))?,

@@ -13,6 +13,7 @@
 //! | `build` | from a description to a [`Release`] |
 //! | [`integrate`] | from the user's own system to such a description |
 //! | [`deploy`] | from a release to devices |
+//! | `self_test` | an image that tries a board's devices |
 
 mod arch;
 pub mod audit;
@@ -27,8 +28,10 @@ mod elf;
 pub mod integrate;
 mod propose;
 mod ranges;
+mod self_test;
 
 pub use arch::Architecture;
+pub use board::Drafting;
 pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;
@@ -36,3 +39,4 @@ pub use debugger::Debugger;
 pub use domains::demo_system;
 pub use elf::Program;
 pub use propose::Proposal;
+pub use self_test::SelfTest;

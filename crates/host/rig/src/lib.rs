@@ -49,7 +49,7 @@ pub use qemu::{COUNTING, Qemu, Setup};
 #[cfg(feature = "full")]
 pub use relay::{Relay, opcode_of};
 pub use udp::{free_udp_address, receive, udp_socket};
-pub use update_rig::UpdateRig;
+pub use update_rig::{UpdateRig, recent_u_boot, stock_u_boot};
 pub use variant::{Variant, identity, kernel_elf, programs, provision, sdk};
 
 use std::io::{BufRead, BufReader, Write};

@@ -1,7 +1,7 @@
 //! Finds and reaches other projects' systems, which were built in the folder `HYDRA_THIRD_PARTY`.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -35,7 +35,10 @@ fn forward(qemu: &mut Qemu, protocol: &str, port: u16) -> Result<SocketAddr> {
     let console = qemu.console();
     let ip = console.split(LEASE).nth(1).and_then(|rest| rest.lines().next());
     let ip: Ipv4Addr = ip.context("no address follows")?.trim().parse()?;
-    let free = free_udp_address()?;
+    let free = match protocol {
+        "tcp" => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
+        _ => free_udp_address()?,
+    };
     qemu.monitor(&format!("hostfwd_add net {protocol}:{free}-{ip}:{port}"))?;
     Ok(free)
 }

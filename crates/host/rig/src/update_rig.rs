@@ -1,6 +1,6 @@
 //! Signs releases and makes a device's card, with the real commands.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -53,15 +53,42 @@ impl UpdateRig {
 
     /// Makes the card, from the folders of a release and of a device.
     pub fn make_card(&self, release: &str, device: &str) -> Result<()> {
+        self.write_card(release, device, "card.img".as_ref())
+    }
+
+    /// Acts like [`Self::make_card`], on another file.
+    pub fn write_card(&self, release: &str, device: &str, card: &Path) -> Result<()> {
         let from = format!("--release {release} --device {device}/device.toml");
-        let line = format!("card {from} --certificate owner.crt --card card.img");
+        let line = format!("card {from} --certificate owner.crt --card {}", card.display());
         self.run(tool("hydra-image"), &line)
     }
 
     /// Boots Debian's U-Boot, which starts the release that the card selects.
-    pub fn boot(&self, mut setup: Setup) -> Result<Qemu> {
-        let u_boot = std::env::var_os("STOCK_U_BOOT").context("run this through make")?;
-        setup.environment.extend([("FIRMWARE", u_boot.into()), ("IDENTITY", "".into())]);
+    pub fn boot(&self, setup: Setup) -> Result<Qemu> {
+        self.boot_from(stock_u_boot()?, setup)
+    }
+
+    /// Boots the U-Boot in this file, with only the disks that `setup` names.
+    pub fn boot_without_card(&self, u_boot: PathBuf, mut setup: Setup) -> Result<Qemu> {
+        setup.environment.extend([("FIRMWARE", u_boot), ("IDENTITY", "".into())]);
+        Qemu::boot(&self.path("v1"), &setup)
+    }
+
+    /// Boots a copy of Debian's U-Boot that lacks these commands, as some boards' builds do.
+    pub fn boot_without(&self, commands: &[&str], setup: Setup) -> Result<Qemu> {
+        let mut u_boot = std::fs::read(stock_u_boot()?)?;
+        for name in commands.iter().map(|command| format!("{command}\0")) {
+            while let Some(at) = u_boot.windows(name.len()).position(|it| it == name.as_bytes()) {
+                u_boot[at] = b'_';
+            }
+        }
+        std::fs::write(self.path("u-boot.bin"), u_boot)?;
+        self.boot_from(self.path("u-boot.bin"), setup)
+    }
+
+    /// Boots the U-Boot in this file, with the card.
+    pub fn boot_from(&self, u_boot: PathBuf, mut setup: Setup) -> Result<Qemu> {
+        setup.environment.extend([("FIRMWARE", u_boot), ("IDENTITY", "".into())]);
         self.boot_directly(setup)
     }
 
@@ -74,4 +101,13 @@ impl UpdateRig {
     fn run(&self, mut command: Command, line: &str) -> Result<()> {
         stdout_of(command.current_dir(&self.0).args(line.split(' '))).map(drop)
     }
+}
+
+/// Returns Debian 13's U-Boot for AArch64, which can draw a seed.
+pub fn recent_u_boot() -> PathBuf {
+    std::env::var_os("RECENT_U_BOOT").unwrap_or_default().into()
+}
+
+pub fn stock_u_boot() -> Result<PathBuf> {
+    std::env::var_os("STOCK_U_BOOT").map(Into::into).context("run this through make")
 }

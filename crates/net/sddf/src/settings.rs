@@ -1,4 +1,4 @@
-//! The settings that sDDF's build copies into ELF sections of the network's domains.
+//! The settings that sDDF's build copies into ELF sections of the network's and the disk's domains.
 //!
 //! The layouts are those of sDDF 0.7 on a 64-bit machine. They carry no version, so only a
 //! section's exact size tells one release of sDDF from another.
@@ -12,14 +12,23 @@ pub const VERSION: &str = "0.7";
 /// The first bytes of all sDDF settings. The next byte names the class of device.
 pub const MAGIC: &[u8] = b"sDDF";
 
-pub const NETWORK_MAGIC: &[u8] = b"sDDF\x05";
-
 /// The length of every array in the settings.
 const MAX_CLIENTS: usize = 64;
 
 /// The contents of one section.
 pub trait Settings: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned {
     const SECTION: &str;
+    /// The first bytes of the section. The default is that of the network's settings.
+    const MAGIC: &[u8] = b"sDDF\x05";
+}
+
+impl Settings for Disk {
+    const SECTION: &str = ".blk_virt_config";
+    const MAGIC: &[u8] = b"sDDF\x02";
+}
+
+impl Settings for Client {
+    const SECTION: &str = ".net_client_config";
 }
 
 impl Settings for Driver {
@@ -54,6 +63,17 @@ hydra_layout::layouts! {
         _magic: [u8; 8],
         pub receive: Connection,
         pub transmit: Connection,
+    }
+
+    /// The settings of one of the application's clients of the network.
+    pub struct Client {
+        _magic: [u8; 8],
+        _receive: Connection,
+        _receive_data: Mapping,
+        _transmit: Connection,
+        _transmit_data: Mapping,
+        pub mac: [u8; 6],
+        _padding: [u8; 2],
     }
 
     /// The settings of the receive virtualiser.
@@ -105,6 +125,35 @@ hydra_layout::layouts! {
         /// The address at which the network card sees the region.
         pub physical: U64,
         pub count: U32,
+        _padding: [u8; 4],
+    }
+
+    /// The settings of the block virtualiser.
+    pub struct Disk {
+        _magic: [u8; 8],
+        pub client_count: U64,
+        pub driver: DiskConnection,
+        /// Only the first `client_count` entries are in use.
+        pub clients: [DiskUser; MAX_CLIENTS],
+    }
+
+    /// The memory that the block virtualiser shares with its driver or with one client.
+    pub struct DiskConnection {
+        /// The description of the disk, the queue of requests, and the queue of responses.
+        pub regions: [Mapping; 3],
+        pub capacity: U16,
+        pub channel: u8,
+        _padding: [u8; 5],
+        pub buffer: Mapping,
+        /// The address at which the disk sees the buffer.
+        pub physical: U64,
+    }
+
+    /// A client of the block virtualiser.
+    pub struct DiskUser {
+        pub connection: DiskConnection,
+        /// The index of its partition in the disk's table.
+        pub partition: U32,
         _padding: [u8; 4],
     }
 }

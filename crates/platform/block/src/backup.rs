@@ -6,15 +6,11 @@
 
 use core::ops::Range;
 
+use crate::layout::{COUNTER_AREA, MIB, SLOTS_PARTITION};
 use crate::{BlockDevice, DiskError, SECTOR, Sector, partitions};
-
-const MIB: u64 = (1 << 20) / SECTOR as u64;
 
 /// The name and the version of the format, at the start of the mark.
 const HEADER: &[u8] = b"HYDRABAK\0\0\0\x01";
-
-/// The partition by which a card with slots is recognised.
-pub const SLOTS_PARTITION: Range<u64> = 48 * MIB..320 * MIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backup {
@@ -78,7 +74,7 @@ impl Backup {
 
     /// Returns where the area belongs, if the partition table and the other copies leave room.
     fn place(card: &mut impl BlockDevice, store: u64) -> Option<Self> {
-        if !(15 * MIB..16 * MIB).contains(&store) {
+        if !COUNTER_AREA.contains(&store) {
             return None;
         }
         let table = card.read(0).ok()?;

@@ -5,6 +5,8 @@
 #![no_std]
 
 pub mod backup;
+pub mod layout;
+pub mod shared;
 
 use core::ops::Range;
 

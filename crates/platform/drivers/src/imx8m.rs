@@ -8,12 +8,14 @@ use hydra_peripherals::sd::{Card, Usdhc};
 use hydra_peripherals::timer::Gpt;
 use hydra_peripherals::watchdog;
 
-use crate::Devices;
+use crate::Entropy;
 use crate::dma::NicMemory;
 use crate::mmio::Mmio;
 use crate::uart::Layout;
 
-pub(crate) const UART: Layout<u32> = Layout { data: 0x40, status: 0xb4, room: (1 << 4, false) };
+pub(crate) fn uart() -> Layout {
+    Layout { data: 0x40, status: 0xb4, room: (1 << 4, false), has_bytes: false }
+}
 
 pub type Nic = ethernet::Nic<Fec, Mmio, NicMemory>;
 
@@ -21,13 +23,17 @@ pub type Disk = Card<Usdhc<Mmio>>;
 
 pub type Alarm = Gpt<Mmio>;
 
-/// Counts this boot on the disk, and takes the network card if there is an address for it.
-pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
-    let mut disk = mapping!(optional "disk").and_then(|disk| Card::select(Usdhc(Mmio::new(disk))));
-    let nic =
-        |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
-    let boot_id = crate::boot_id(hardware, &mut disk, None);
-    Devices { boot_id, seed: None, nic: mac.map(nic), disk }
+/// Returns `None`, because the entropy comes from U-Boot.
+pub fn entropy(_: &Hardware) -> Option<Entropy> {
+    None
+}
+
+pub fn disk(_: &Hardware) -> Option<Disk> {
+    Card::select(Usdhc(Mmio::new(mapping!(optional "disk")?)))
+}
+
+pub fn nic(hardware: &Hardware, mac: [u8; 6]) -> Option<Nic> {
+    Some(Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy))
 }
 
 pub fn alarm() -> Alarm {

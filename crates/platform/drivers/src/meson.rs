@@ -1,6 +1,5 @@
 //! The devices of the Amlogic S905X3, the ODROID-C4's chip.
 
-use hydra_block::Sector;
 use hydra_manifest::Hardware;
 pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::mapping;
@@ -10,12 +9,14 @@ use hydra_peripherals::timer::MesonTimer;
 use hydra_peripherals::watchdog::MesonWatchdog;
 use hydra_peripherals::{Registers, entropy};
 
-use crate::Devices;
+use crate::Entropy;
 use crate::dma::NicMemory;
 use crate::mmio::Mmio;
 use crate::uart::Layout;
 
-pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x0c, room: (1 << 21, false) };
+pub(crate) fn uart() -> Layout {
+    Layout { data: 0x00, status: 0x0c, room: (1 << 21, false), has_bytes: false }
+}
 
 /// The offset of the entropy source's one register within its page.
 const RANDOM: usize = 0x218;
@@ -32,23 +33,21 @@ pub type Disk = Card<MesonHost<Mmio>>;
 
 pub type Alarm = MesonTimer<Mmio>;
 
-/// Draws this boot's id, and takes the network card if there is an address for it.
-pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
-    let rng = mapping!(optional "rng").map(Mmio::new);
-    let word = |rng: &Mmio| {
+pub fn entropy(_: &Hardware) -> Option<Entropy> {
+    let rng = Mmio::new(mapping!(optional "rng")?);
+    let word = || {
         rng.pause(RANDOM_INTERVAL_NS);
         rng.read(RANDOM)
     };
-    let draw = || rng.as_ref().and_then(|rng| entropy::salts(|| word(rng)));
-    let salts = draw();
-    let seed = draw();
-    let nic =
-        |mac| Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy);
-    let mut no_disk: [Sector; 0] = [];
-    let host = |registers| MesonHost::new(Mmio::new(registers), CARD_REGISTERS);
-    let disk = mapping!(optional "card").and_then(|registers| Card::select(host(registers)));
-    let boot_id = crate::boot_id(hardware, &mut no_disk, salts);
-    Devices { boot_id, seed, nic: mac.map(nic), disk }
+    Some([entropy::salts(word)?, entropy::salts(word)?])
+}
+
+pub fn disk(_: &Hardware) -> Option<Disk> {
+    Card::select(MesonHost::new(Mmio::new(mapping!(optional "card")?), CARD_REGISTERS))
+}
+
+pub fn nic(hardware: &Hardware, mac: [u8; 6]) -> Option<Nic> {
+    Some(Nic::new(Mmio::new(mapping!("nic")), NicMemory::take(hardware), mac, hardware.phy))
 }
 
 pub fn alarm() -> Alarm {

@@ -4,30 +4,38 @@ use core::fmt;
 
 use hydra_microkit::mapping;
 
-use crate::board::UART;
+use crate::board;
 use crate::mmio::Mmio;
 
-/// The offsets of a UART's data and status registers, which have the width of `T`.
-pub(crate) struct Layout<T> {
+/// The offsets of a UART's data and status registers.
+pub(crate) struct Layout {
     pub data: usize,
     pub status: usize,
     /// A bit of the status, and whether it is set when there is room for a byte.
-    pub room: (T, bool),
+    pub room: (u32, bool),
+    /// Whether the registers have 8 bits, and not 32.
+    pub has_bytes: bool,
 }
 
-impl<T: Copy + From<u8> + Into<u32>> Layout<T> {
-    fn put(&self, registers: &Mmio, byte: u8) {
-        let (bit, is_set) = self.room;
-        while (registers.get::<T>(self.status).into() & bit.into() != 0) != is_set {}
-        registers.put(self.data, T::from(byte));
-    }
+pub struct Uart {
+    registers: Mmio,
+    layout: Layout,
 }
-
-pub struct Uart(Mmio);
 
 impl Uart {
     pub fn take() -> Self {
-        Self(Mmio::new(mapping!("uart")))
+        Self { registers: Mmio::new(mapping!("uart")), layout: board::uart() }
+    }
+
+    fn put(&self, byte: u8) {
+        let Layout { data, status, room: (bit, is_set), has_bytes } = self.layout;
+        let registers = &self.registers;
+        let status = || match has_bytes {
+            true => registers.get::<u8>(status).into(),
+            false => registers.get::<u32>(status),
+        };
+        while (status() & bit != 0) != is_set {}
+        if has_bytes { registers.put(data, byte) } else { registers.put(data, u32::from(byte)) }
     }
 }
 
@@ -35,9 +43,9 @@ impl fmt::Write for Uart {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for byte in text.bytes() {
             if byte == b'\n' {
-                UART.put(&self.0, b'\r');
+                self.put(b'\r');
             }
-            UART.put(&self.0, byte);
+            self.put(byte);
         }
         Ok(())
     }

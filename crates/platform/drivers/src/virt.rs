@@ -4,12 +4,14 @@ pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::{Clock, arch};
 
 use crate::uart::Layout;
-pub use crate::virtio::{Disk, Nic, devices};
+pub use crate::virtio::{Disk, Nic, disk, entropy, nic};
 
 pub type Watchdog = crate::virtio::PciWatchdog<0x3e00_0000>;
 
-/// A PL011.
-pub(crate) const UART: Layout<u32> = Layout { data: 0x00, status: 0x18, room: (1 << 5, false) };
+/// Returns the layout of a PL011.
+pub(crate) fn uart() -> Layout {
+    Layout { data: 0x00, status: 0x18, room: (1 << 5, false), has_bytes: false }
+}
 
 /// The core's own timer.
 pub struct Alarm(());

@@ -5,12 +5,14 @@ use hydra_peripherals::timer::GoldfishClock;
 
 use crate::mmio::Mmio;
 use crate::uart::Layout;
-pub use crate::virtio::{Disk, Nic, devices};
+pub use crate::virtio::{Disk, Nic, disk, entropy, nic};
 
 pub type Watchdog = crate::virtio::PciWatchdog<0x7e00_0000>;
 
-/// A 16550.
-pub(crate) const UART: Layout<u8> = Layout { data: 0, status: 5, room: (1 << 5, true) };
+/// Returns the layout of a 16550.
+pub(crate) fn uart() -> Layout {
+    Layout { data: 0, status: 5, room: (1 << 5, true), has_bytes: true }
+}
 
 /// The alarm is the real-time clock, because the kernel uses the core's own timer.
 pub type Alarm = GoldfishClock<Mmio>;

@@ -154,6 +154,40 @@ hydra_layout::layouts! {
         /// The first sector that the vault may reach, and how many.
         pub vault_sectors: [U32; 2],
         pub phy: u8,
+        /// Whether the disk has a boot counter.
+        pub has_counter: u8,
+    }
+
+    /// Random bytes that the boot loader has drawn for this boot.
+    pub struct Seed {
+        /// [`Seed::MARK`], if the boot script has written the draws.
+        mark: [u8; 8],
+        draws: [[u8; 8]; 8],
+    }
+
+    /// How to print on a UART that the boot loader has set up.
+    pub struct PolledUart {
+        /// The offsets of the data register and the status register.
+        pub data: U32,
+        pub status: U32,
+        /// A bit of the status, and whether it is set when there is room for a byte.
+        pub bit: u8,
+        pub means_room: u8,
+        /// The registers' width: 8 or 32.
+        pub bits: u8,
+    }
+
+    /// The writes that start a watchdog or a reset, and those that feed the watchdog.
+    pub struct DeviceWrites {
+        pub start: List<RegisterWrite, 8>,
+        pub feed: List<RegisterWrite, 8>,
+    }
+
+    pub struct RegisterWrite {
+        pub offset: U32,
+        pub value: U32,
+        /// The register's width: 16 or 32.
+        pub bits: u8,
     }
 
     /// The settings of the copier and net, where they are a client of an sDDF system's network.
@@ -257,4 +291,14 @@ pub enum Policy {
 impl Policy {
     pub const ALL: [(Self, &str); 3] =
         [(Self::Stall, "stall"), (Self::Abort, "abort"), (Self::Stop, "stop")];
+}
+
+impl Seed {
+    /// The name and the version of the format.
+    pub const MARK: [u8; 8] = *b"HYDRASD1";
+
+    /// Returns the draws, unless they are whatever the RAM happened to hold.
+    pub fn draws(&self) -> Option<&[[u8; 8]; 8]> {
+        (self.mark == Self::MARK).then_some(&self.draws)
+    }
 }

@@ -75,6 +75,14 @@ pub fn serve_waiting_call(serve: impl FnOnce(Message) -> Message) {
     }
 }
 
+/// Returns a bit for each channel or interrupt that has notified, without waiting. The domain must
+/// take no calls.
+pub fn take_notifications() -> u64 {
+    let slots = [syscall::INPUT_SLOT, syscall::REPLY_SLOT];
+    // SAFETY: The kernel writes only the IPC buffer.
+    unsafe { crate::arch::receive(syscall::SYS_NB_RECEIVE, slots, 0, &mut [0; _]) }.0
+}
+
 impl Default for Message {
     fn default() -> Self {
         Self { label: 0, payload: [0; _] }

@@ -21,7 +21,7 @@ mod stack;
 mod syscall;
 mod watched;
 
-pub use channel::{Channel, Message, Payload, serve_waiting_call};
+pub use channel::{Channel, Message, Payload, serve_waiting_call, take_notifications};
 pub use child::{Access, Child, Fault, Frame, MappedFrame, Thread, Trap, table_slot};
 pub use clock::Clock;
 pub use disk::BorrowedDisk;

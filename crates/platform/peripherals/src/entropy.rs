@@ -46,6 +46,15 @@ pub fn from_jh7110(generator: &impl Registers) -> Option<[Salt; 2]> {
     salts.filter(|_| works)
 }
 
+/// Derives a pair of salts for one `purpose` from the boot loader's draws. Returns `None` if a draw
+/// is missing or repeats, as when the boot loader has no generator or a stuck one.
+pub fn from_seed(draws: &[[u8; 8]; 8], purpose: &[u8]) -> Option<[Salt; 2]> {
+    let is_fresh = |index: usize| draws[index] != [0; 8] && !draws[..index].contains(&draws[index]);
+    (0..draws.len()).all(is_fresh).then_some(())?;
+    let hash = Sha256::new().chain_update(draws.as_flattened()).chain_update(purpose);
+    hash.finalize().as_chunks().0.try_into().ok()
+}
+
 fn is_healthy(window: &[u32; WINDOW]) -> bool {
     let count = |test: &dyn Fn(u32) -> bool| window.iter().filter(|word| test(**word)).count();
     let repeats = window.chunk_by(u32::eq).any(|run| run.len() >= REPETITION_CUTOFF);
@@ -102,6 +111,20 @@ mod tests {
         let with =
             |seeds: u64| from_jh7110(&Jh7110 { seeds_left: seeds.into(), ..Jh7110::default() });
         assert_eq!([1024, 1023, 0].map(|seeds| with(seeds).is_some()), [true, false, false]);
+    }
+
+    #[test]
+    fn a_seed_needs_eight_different_draws_and_gives_each_purpose_its_own_salts() {
+        let draws = [1, 2, 3, 4, 5, 6, 7, 8].map(|byte| [byte; 8]);
+        let salts = from_seed(&draws, b"one").unwrap();
+        assert_ne!(from_seed(&draws, b"two").unwrap(), salts);
+        let with_last = |last: u8| {
+            let mut changed = draws;
+            changed[7] = [last; 8];
+            from_seed(&changed, b"one")
+        };
+        assert_eq!([0, 3].map(with_last), [None; 2]);
+        assert_ne!(with_last(9).unwrap(), salts);
     }
 
     fn from(word: impl Fn(u32, u32) -> u32) -> Option<[Salt; 2]> {

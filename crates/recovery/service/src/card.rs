@@ -1,11 +1,11 @@
 //! The layout of the card: two slots for releases, and the state by which U-Boot chooses one.
 //!
 //! Sectors are numbered from the start of the card. Integers are little-endian, because U-Boot's
-//! `setexpr` reads them so. See `docs/reference/formats.md`.
+//! `itest` reads them so. See `docs/reference/formats.md`.
 
 use core::ops::Range;
 
-use hydra_block::backup::SLOTS_PARTITION;
+use hydra_block::layout::{COUNTER_AREA, FILES_PARTITION, MIB, SLOTS_PARTITION};
 use hydra_block::{BlockDevice, DiskError, SECTOR, Sector};
 use hydra_protocol::{CrashRecord, ReleaseId};
 use zerocopy::little_endian::{U32, U64};
@@ -13,13 +13,11 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 use crate::signed::{Manifest, Number};
 
-const MIB: u64 = (1 << 20) / SECTOR as u64;
-
 /// The first of the boot counter's two sectors. U-Boot lies before it.
-pub const COUNTER: u64 = 15 * MIB;
+pub const COUNTER: u64 = COUNTER_AREA.start;
 
 /// The FAT partition, with the boot script, the identity and the per-device bytes.
-pub const FILES: Range<u64> = 16 * MIB..48 * MIB;
+pub const FILES: Range<u64> = FILES_PARTITION;
 
 /// The partition with the records and slots. It is all that recovery can reach, and has no key.
 pub const AREA: Range<u64> = SLOTS_PARTITION;

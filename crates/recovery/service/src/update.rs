@@ -186,8 +186,6 @@ impl Updater {
 
     /// Checks more of the active slot from `offset`, and after its end reads the state back.
     /// Together these show that the card would start the running release after a power cut.
-    ///
-    /// Together these show that the card would start the running release after a power cut.
     pub fn check(
         &mut self,
         card: &mut impl BlockDevice,

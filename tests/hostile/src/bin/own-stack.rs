@@ -39,8 +39,10 @@ impl Domain for OwnStack {
             mapped(variable!("hydra_network"), 4096).into_constant::<Record>().open().unwrap();
 
         let hardware = Hardware { dma: 0xb000_0000.into(), ..Hardware::new_zeroed() };
-        let devices = board::devices(&hardware, Some(settings.mac));
-        let (Some(id), Some(nic)) = (devices.boot_id, devices.nic) else { panic!() };
+        let [[salt, _], _] = board::entropy(&hardware).unwrap();
+        let mut disk = board::disk(&hardware);
+        let id = hydra_boot_id::next(&mut disk, Some([salt, [0; _]])).unwrap();
+        let nic = board::nic(&hardware, settings.mac).unwrap();
         let link = Link::new(FrameRing::new(&FRAMES[0]), FrameRing::new(&FRAMES[1]));
         let attest = hydra_channel::Channel::new(requests, replies);
         let stack = Stack::new(settings, STORAGE.init(Storage::EMPTY), link, attest, 0);

@@ -1,6 +1,7 @@
 //! `hydra-image integrate`, with the real commands, in a folder outside the checkout.
 
 mod appraisal;
+mod boards;
 mod coverage;
 mod crashes;
 mod devices;
@@ -11,6 +12,7 @@ mod refusals;
 mod replicas;
 mod sddf;
 mod shapes;
+mod shared_disk;
 mod symbols;
 mod systems;
 mod third_party;
@@ -130,7 +132,9 @@ impl Project {
     fn hydra_image(&self, arguments: &str) -> Command {
         let mut command = tool("hydra-image");
         command.current_dir(&self.folder).args(arguments.split_whitespace());
-        command.env("MICROKIT_SDK", sdk()).env("HYDRA_KIT", in_checkout("build/test/kit"));
+        let own_kit = Some(self.path("kit")).filter(|kit| kit.exists());
+        command.env("HYDRA_KIT", own_kit.unwrap_or_else(|| in_checkout("build/test/kit")));
+        command.env("MICROKIT_SDK", sdk());
         command
     }
 

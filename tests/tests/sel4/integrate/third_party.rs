@@ -102,8 +102,43 @@ fn echo_server_stays_trusted_under_hostile_load_and_a_diverted_callback_is_named
     assert_eq!(anomaly["points_to"]["function"], "init");
 }
 
+#[test]
+#[ignore = "needs seL4, the debug kernel and the system echo_server"]
+fn echo_servers_client_has_each_devices_own_mac_address_and_it_is_measured() {
+    let project = Project { config: "debug", ..Project::new() };
+    let system = third_party::description("echo_server").unwrap();
+    project.run(&format!("cp '{}'/*.elf .", system.with_file_name("").display()));
+    succeeds(project.hydra_image("init --board").args([MACHINE.board, "--system"]).arg(&system));
+    let attest = project.read("attest.toml").replace("version = 1\n", "");
+    let with = |name: &str| {
+        attest.replace("# per-device-macs = []", &format!("per-device-macs = ['{name}']"))
+    };
+    let system = fs::read_to_string(system).unwrap();
+    project.refuses(&system, &with("eth_driver"), &["attest.toml:"]);
+    project.integrate(&system, &with("client0")).unwrap();
+    let settings = project.program("echo0.elf").symbol("net_config").unwrap().clone();
+    let mac_address = settings.end - 8;
+    project.write("mac", b"\x02chose");
+    let macs = [("b", ""), ("a", "--data client0/mac-address=mac")].map(|(id, more)| {
+        // Both devices get the one address that QEMU forwards to, so they cannot be in one fleet.
+        fs::remove_dir_all(project.path("fleet")).ok();
+        project.provision(id, &format!("--ip {HYDRA_IP} {more}"));
+        let mut qemu =
+            project.boot(id, Setup { ready: "DHCP request finished", ..Setup::default() });
+        third_party::reach_hydra(&qemu).unwrap();
+        // An echo shows that the virtualiser has the same address as the client.
+        third_party::echo(&third_party::reach_echo(&mut qemu).unwrap(), b"hello").unwrap();
+        assert_trusted_without_crashes(&project.attest(id, &qemu, &[]));
+        let mac = qemu.tamper("client0", mac_address..mac_address + 6, |mac| mac.to_vec()).unwrap();
+        qemu.flip("client0", mac_address).unwrap();
+        assert_eq!(project.attest(id, &qemu, &[])["verdict"], "compromised");
+        mac
+    });
+    assert!(macs[0] != macs[1] && macs[0][0] & 3 == 2 && macs[1] == b"\x02chose", "{macs:?}");
+}
+
 /// Changes the first instruction of a program's `init` into one that is undefined.
-fn break_init(project: &Project, file: &str) {
+pub fn break_init(project: &Project, file: &str) {
     use object::{Object, ObjectSegment};
     let init = project.program(file).symbol("init").unwrap().start;
     let mut bytes = fs::read(project.path(file)).unwrap();

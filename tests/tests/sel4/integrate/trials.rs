@@ -7,7 +7,7 @@ use super::*;
 /// A device that U-Boot starts from its card, and the releases that are made for it.
 pub struct Trials {
     pub project: Project,
-    update_rig: UpdateRig,
+    pub update_rig: UpdateRig,
     version: u64,
 }
 
@@ -32,7 +32,7 @@ impl Trials {
     }
 
     /// Signs what was integrated last as the next version, and returns its folder.
-    fn publish(&mut self) -> PathBuf {
+    pub fn publish(&mut self) -> PathBuf {
         self.version += 1;
         let name = format!("v{}", self.version);
         fs::rename(self.project.path("v1"), self.update_rig.path(&name)).unwrap();
@@ -40,11 +40,18 @@ impl Trials {
         self.update_rig.path(&name)
     }
 
-    /// Puts what was integrated last on the card of the device `a`, and boots that.
-    pub fn boot(&mut self, provision: &str, setup: Setup) -> Qemu {
+    /// Provisions the device `a`, and puts what was integrated last on its card.
+    pub fn make_card(&mut self, provision: &str, card: &Path) {
         self.project.provision("a", provision);
         self.publish();
-        self.update_rig.make_card("v1", self.project.path("fleet/a").to_str().unwrap()).unwrap();
+        self.update_rig
+            .write_card("v1", self.project.path("fleet/a").to_str().unwrap(), card)
+            .unwrap();
+    }
+
+    /// Puts what was integrated last on a card of HYDRA's own, and boots that.
+    pub fn boot(&mut self, provision: &str, setup: Setup) -> Qemu {
+        self.make_card(provision, &self.update_rig.path("card.img"));
         self.update_rig.boot(Setup { config: self.project.config, ..setup }).unwrap()
     }
 

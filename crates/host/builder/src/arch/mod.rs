@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 /// The address bits that one page table resolves, below its root.
 pub const TABLE_INDEX_BITS: u8 = 9;
 
-/// The size of the Linux-style header that a signed image has in front of the loader.
+/// The size of the Linux-style header that U-Boot finds in front of the loader.
 pub const LINUX_HEADER: u64 = 4096;
 
 /// A processor architecture, as `board.toml` names it.
@@ -63,15 +63,6 @@ impl Architecture {
     /// only the capability that made a mapping can, so the fault handler must map lockable pages
     /// itself.
     pub fn remaps_by_any_capability(self) -> bool {
-        match self {
-            Self::Aarch64 => true,
-            Self::Riscv64 => false,
-        }
-    }
-
-    /// Returns whether U-Boot's `go` can start the loader. On RISC-V the loader would take `go`'s
-    /// count of arguments for the number of its core, and stop that core.
-    pub fn starts_by_go(self) -> bool {
         match self {
             Self::Aarch64 => true,
             Self::Riscv64 => false,

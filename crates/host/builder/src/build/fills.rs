@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 use hydra_files::Reference;
 use hydra_identity::{File, Record};
+use hydra_manifest::Seed;
 use hydra_manifest::vault::BOOTED_BYTES;
 use hydra_protocol::PAGE;
 use zerocopy::{Immutable, IntoBytes};
@@ -19,7 +20,7 @@ use crate::ranges::pages_of;
 pub struct Fills {
     /// The domain and the address of each kind of `hydra:fill` region that the system has.
     readers: Vec<Option<(String, u64)>>,
-    /// The domain and the address of each `<hydra:mac>`.
+    /// The domain and the address of each `<hydra:mac>` that is HYDRA's own.
     macs: Vec<(String, u64)>,
 }
 
@@ -33,7 +34,7 @@ impl Fills {
             let (reader, address) = system.reader_of(fill)?;
             anyhow::Ok(Some((system.name(reader).to_owned(), address)))
         };
-        let macs = system.all("hydra:mac");
+        let macs = system.all("hydra:mac").filter(|mac| mac.get("of").is_none());
         let macs = macs.map(|mac| Ok((mac.parent().text("name")?.into(), mac.number("vaddr")?)));
         Ok(Self {
             readers: Fill::ALL.into_iter().map(find).collect::<Result<_>>()?,
@@ -66,8 +67,8 @@ impl Fills {
         self.readers[Fill::Vault as usize].as_ref().map(|(domain, _)| domain.as_str())
     }
 
-    /// Returns the finished image. Its loader moves the identity and the per-device bytes into
-    /// place, and then fills the RAM in `cleared` with zeros.
+    /// Returns the finished image. Its loader moves the identity, the seed and the per-device bytes
+    /// into place, and then fills the RAM in `cleared` with zeros.
     pub fn finish(
         &self,
         image: &Image,
@@ -89,6 +90,12 @@ impl Fills {
                     image.physical(domain, *page)?.context("a filled page is not in the image")?;
                 moves.push(Move { from, to, size, wipes: true });
             }
+        }
+        if let Some((domain, page)) = self.readers[Fill::Seed as usize].as_ref()
+            && let Some(from) = boot.seed_address()
+        {
+            let copies = moves_to(image, from, domain, *page..page + size_of::<Seed>() as u64)?;
+            moves.extend(copies.context("a filled page is not in the image")?);
         }
         let mut from = boot.data();
         let mut booted = BOOTED_BYTES;

@@ -38,6 +38,8 @@ mod voters;
 pub(crate) use editor::Editor;
 pub use layout::Layout;
 pub(crate) use live_plan::LIVE_STATE;
+pub(crate) use parts::CLIENTS_MAC;
 pub(crate) use programs::{load_programs, search_path};
 pub use ram::RamUse;
 pub use release::{Inputs, Release};
+pub(crate) use sdk::Sdk;

@@ -33,6 +33,10 @@ impl Kind {
 
 /// The name under which a verdict lists a `<hydra:mac>` as left out.
 const MAC: &str = "HYDRA's MAC address";
+
+/// The name of the per-device part that is the MAC address of one of the application's clients.
+pub const CLIENTS_MAC: &str = "mac-address";
+
 pub const MAC_BYTES: u64 = 6;
 
 /// The byte range of a `<hydra:part>`, of a `<hydra:mac>`, or of a section known to be constant.
@@ -80,12 +84,14 @@ fn declared<'a>(domain: Element<'a>, program: &Program) -> Result<Vec<Declared<'
     let mut parts: Vec<Declared> = Vec::new();
     for element in domain.children("hydra:mac") {
         let addresses = element.number("vaddr").map(|start| start..start + MAC_BYTES)?;
+        // A client's address is measured like the constants around it, without locks.
+        let is_clients = element.get("of").is_some();
         parts.push(Declared {
             element,
-            name: MAC,
+            name: if is_clients { CLIENTS_MAC } else { MAC },
             addresses,
-            kind: Kind::Mutable,
-            by_default: false,
+            kind: if is_clients { Kind::PerDevice { placed: true } } else { Kind::Mutable },
+            by_default: is_clients,
             writes_expected: false,
         });
     }

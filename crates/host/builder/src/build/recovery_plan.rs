@@ -103,8 +103,9 @@ impl<'a> Planner<'_, 'a> {
             lacks("a way to reboot", "each of reset, update and watchdog")
         } else if plan.has_deadlines() && !drives(&["watchdog", "deadline_watchdog"]) {
             lacks("the watchdog", "each of update and watchdog")
-        } else if plan.services.has(Service::Update) && !drives(&["disk", "card"]) {
+        } else if plan.services.has(Service::Update) && !board.has_card(self.system) {
             lacks("the disk", "update")
+                .map_err(|problem| problem + "; if sDDF drives it, add [disk]")
         } else {
             Ok(())
         }

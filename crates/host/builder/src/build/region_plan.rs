@@ -135,7 +135,9 @@ impl<'a> Planner<'_, 'a> {
             if let Kind::PerDevice { placed } = part.kind {
                 let problem = "the domain cannot write this, so it cannot load it";
                 ensure!(placed || region.is_writable(), part.element.error(problem));
-                let name = format!("{}/{}", self.system.name(region.domain), part.name);
+                // Two ranges with one name are filled from one file.
+                let owner = part.element.get("of").unwrap_or(self.system.name(region.domain));
+                let name = format!("{owner}/{}", part.name);
                 let Range { start, end } = part.addresses;
                 region.per_device.push(PerDeviceRange { name, start, end, padded: false, placed });
             }

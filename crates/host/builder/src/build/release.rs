@@ -142,6 +142,9 @@ impl Release {
         let supervision = editor.apply_plan(&board, kernel.prints)?;
         fills.write(&mut editor.image, Fill::Supervision, &supervision)?;
         fills.write(&mut editor.image, Fill::Hardware, &board.hardware())?;
+        fills.write(&mut editor.image, Fill::BoardUart, &board.polled_uart())?;
+        fills.write(&mut editor.image, Fill::BoardWatchdog, &board.writes_for("watchdog"))?;
+        fills.write(&mut editor.image, Fill::BoardReset, &board.writes_for("reset"))?;
         // The release's id covers the image as it is now. Write the profile first so that the id
         // covers it too. The rest of this page, which includes the id, is written below.
         fills.write(&mut editor.image, Fill::Targets, &profile)?;

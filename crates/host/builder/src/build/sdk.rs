@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use object::Object;
 
+use crate::arch::Architecture;
 use crate::elf::Program;
 
 /// The one version whose private image format [`crate::capdl`] knows.
@@ -48,6 +50,14 @@ impl<'a> Sdk<'a> {
     /// Loads the program of Microkit's monitor.
     pub fn monitor(&self) -> Result<Program> {
         Program::load(&self.file("elf/monitor.elf"))
+    }
+
+    /// Returns the board's architecture, and the address at which its loader is linked to run.
+    pub fn loader(&self) -> Result<(Architecture, u64)> {
+        let unsupported = || format!("{} is no board of AArch64 or RISC-V", self.board);
+        let bytes = fs::read(self.file("elf/loader.elf")).with_context(unsupported)?;
+        let elf = object::File::parse(&*bytes)?;
+        Ok((Architecture::of_elf(elf.architecture()).with_context(unsupported)?, elf.entry()))
     }
 
     fn file(&self, name: &str) -> PathBuf {

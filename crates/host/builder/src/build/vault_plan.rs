@@ -35,7 +35,7 @@ impl VaultPlan {
         let Some(vault) = system.vault()? else { return Ok(None) };
         let rehash_s =
             vault.number_or("rehash_seconds", REHASH_SECONDS)?.try_into().unwrap_or(u32::MAX);
-        let has_card = board.drives(system, &["disk", "card"]);
+        let has_card = board.has_card(system);
         let offer = VaultOffer { clients: Vec::new(), has_card, rehash_s };
         let mut plan = Self { domain: system.index_of(vault.parent()), clients: Vec::new(), offer };
         for client in system.all("hydra:vault_client") {

@@ -1,19 +1,19 @@
 //! Makes a device's first card: its files, its counter, and a release in both slots.
 //!
 //! In the first 15 MiB, only the partition table and HYDRA's backup area are written, so a U-Boot
-//! that is on the card stays.
+//! that is on the card stays. A disk that HYDRA shares with the application keeps its partitions.
 
 use std::fs::{self, File};
 use std::io::{Cursor, Seek, SeekFrom, Write};
-use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hydra_block::backup::Backup;
-use hydra_block::{PARTITION_TABLE, SECTOR, Sector};
+use hydra_block::layout::partition_table;
+use hydra_block::{PARTITION_TABLE, SECTOR};
 use hydra_evidence::commands::{COPY_SECTORS, store_sectors};
 use hydra_files::{Package, Reference};
 use hydra_recovery::card::{
@@ -21,10 +21,11 @@ use hydra_recovery::card::{
 };
 use zeroize::Zeroizing;
 
-use super::card_file::CardFile;
+use super::card_file::{CardFile, Placement};
 use super::counter::write_counter;
 use super::release_key::public_key;
-use super::scripts::SLOTS_SCRIPT;
+use super::scripts::{SLOTS_SCRIPT, Scripts};
+use super::shared_disk::{self, VOLUME_LABEL, Wanted};
 use crate::board::Board;
 
 const BYTES: u64 = AREA.end * SECTOR as u64;
@@ -43,7 +44,7 @@ pub struct Card {
     /// The whole card, such as /dev/sdb, or a file for QEMU
     #[arg(long, value_name = "FILE")]
     pub card: PathBuf,
-    /// Write the card even though it has a partition table or other contents
+    /// Write the card even though it has contents. On a shared disk, only HYDRA's are replaced
     #[arg(long)]
     pub overwrite: bool,
     /// Destroy the keys and items that this device's vault has on the card [default: keep them]
@@ -75,14 +76,15 @@ impl Card {
         let certificate = self.certificate.display();
         ensure!(signed.is_signed_by(&key), "{release} is not signed with the key of {certificate}");
         let id = super::identity::read_settings(&self.device_folder())?.id().to_owned();
-        let files = self.file_system(&reference)?;
-        let has_counter = Board::load(&self.release)?.counter_sector().is_some();
+        let board = Board::load(&self.release)?;
+        let scripts = Scripts::new(&board, &reference);
+        // The script depends on where the partitions go. This first try only checks the inputs.
+        self.file_system(&reference, &self.commands(&scripts, &board, Placement::Whole)?)?;
         let anchor = Anchor { key, board: manifest.board, layout: manifest.layout };
         let state = State::new(manifest).encode();
 
         // With the release in both slots, U-Boot has one to start if the other is damaged.
         let pieces: [(u64, &[u8]); _] = [
-            (FILES.start, &files),
             (SLOTS[0], &image),
             (SLOTS[1], &image),
             (ANCHOR, &anchor.encode()),
@@ -92,17 +94,23 @@ impl Card {
             (FALLBACK_NOTE, &[0; SECTOR]),
         ];
         let write = || -> Result<OldVault> {
-            let mut card = CardFile(self.open()?);
+            let mut card = self.open(&board)?;
+            let commands = self.commands(&scripts, &board, card.placement)?;
+            let files = self.file_system(&reference, &commands)?;
             let old_vault = self.prepare_vault(&mut card, &id)?;
+            card.write_at(FILES.start, &files)?;
             for (sector, bytes) in pieces {
                 card.write_at(sector, bytes)?;
             }
-            card.0.write_all_at(&partition_table()[PARTITION_TABLE..], PARTITION_TABLE as u64)?;
-            card.0.sync_all()?;
+            if let Placement::Whole = card.placement {
+                let entries = &partition_table()[PARTITION_TABLE..];
+                card.file.write_all_at(entries, PARTITION_TABLE as u64)?;
+            }
+            card.file.sync_all()?;
             Ok(old_vault)
         };
         let old_vault = write().with_context(|| format!("cannot write {}", self.card.display()))?;
-        if has_counter {
+        if board.counter_sector().is_some() {
             write_counter(&self.release, &self.card)?;
         }
         Ok(old_vault)
@@ -120,7 +128,7 @@ impl Card {
             // would reach it there any more.
             Some(old) => {
                 card.write_at(backup.sectors().start, &card.read_sectors(old.sectors())?)?;
-                card.0.sync_all()?;
+                card.file.sync_all()?;
                 card.clear(old.sectors())?;
             }
             None => {
@@ -143,7 +151,7 @@ impl Card {
             card.clear(store)?;
             card.clear(backup.store())?;
             // The store must be gone before the card carries the new identity.
-            card.0.sync_all()?;
+            card.file.sync_all()?;
         }
         // The label decides only what the user is told. A copy whose label is damaged still opens,
         // so the vault itself judges whatever is left on the card.
@@ -154,7 +162,20 @@ impl Card {
         if self.device.is_dir() { self.device.clone() } else { self.device.with_file_name("") }
     }
 
-    fn open(&self) -> Result<File> {
+    /// Returns the commands with which U-Boot is to boot the card.
+    fn commands(&self, scripts: &Scripts, board: &Board, placement: Placement) -> Result<String> {
+        if board.shared_partition.is_some() {
+            return Ok(scripts.slots(placement));
+        }
+        let path = self.release.join(SLOTS_SCRIPT);
+        Ok(hydra_files::read_text(&path, "build the release again")?.to_string())
+    }
+
+    fn open(&self, board: &Board) -> Result<CardFile> {
+        if let Some(index) = board.shared_partition {
+            let disk = File::options().read(true).write(true).open(&self.card)?;
+            return shared_disk::open(disk, index, Wanted::Files { overwrite: self.overwrite });
+        }
         // Never create a file for a mistyped device. A new file will hold the key, so it is
         // private.
         let is_new = !self.card.exists() && !self.card.starts_with("/dev");
@@ -172,16 +193,18 @@ impl Card {
             self.overwrite || first == [0; SECTOR],
             "it is not blank; if it is the right one and its files may go, add --overwrite"
         );
-        Ok(card)
+        Ok(CardFile::whole(card))
     }
 
     /// Returns the bytes of the FAT partition.
-    fn file_system(&self, reference: &Reference) -> Result<Zeroizing<Vec<u8>>> {
+    fn file_system(&self, reference: &Reference, commands: &str) -> Result<Zeroizing<Vec<u8>>> {
         let folder = self.device_folder();
         let mut bytes = Zeroizing::new(vec![0; (FILES.end - FILES.start) as usize * SECTOR]);
-        fatfs::format_volume(Cursor::new(&mut bytes[..]), fatfs::FormatVolumeOptions::new())?;
+        let options = fatfs::FormatVolumeOptions::new().volume_label(VOLUME_LABEL);
+        fatfs::format_volume(Cursor::new(&mut bytes[..]), options)?;
         let volume = fatfs::FileSystem::new(Cursor::new(&mut bytes[..]), fatfs::FsOptions::new())?;
-        volume.root_dir().create_file("boot.scr")?.write_all(&boot_script(&self.release)?)?;
+        volume.root_dir().create_file("boot.scr")?.write_all(&boot_script(commands)?)?;
+        volume.root_dir().create_file(SLOTS_SCRIPT)?.write_all(commands.as_bytes())?;
         let per_device = reference.placed_file().map(|(name, _)| name);
         for name in per_device.as_deref().into_iter().chain(["identity.bin"]) {
             let fix = "provision the device for this release; a card has 31 MiB for its files";
@@ -193,33 +216,14 @@ impl Card {
     }
 }
 
-/// Wraps the release's boot commands as the `boot.scr` that stock U-Boot looks for.
-fn boot_script(release: &Path) -> Result<Vec<u8>> {
+/// Wraps boot commands as the `boot.scr` that stock U-Boot looks for.
+fn boot_script(commands: &str) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
-    let commands = hydra_files::read_text(&release.join(SLOTS_SCRIPT), "build the release again")?;
-    fs::write(scratch.path().join("boot.cmd"), &*commands)?;
+    fs::write(scratch.path().join("boot.cmd"), commands)?;
     let mut mkimage = Command::new("mkimage");
     mkimage.args(["-T", "script", "-C", "none", "-d", "boot.cmd", "boot.scr"]);
     let output = mkimage.current_dir(&scratch).output();
     let output = output.context("cannot run mkimage; install u-boot-tools")?;
     ensure!(output.status.success(), "mkimage failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(fs::read(scratch.path().join("boot.scr"))?)
-}
-
-/// Returns an MBR with the FAT partition, and a raw partition that keeps other tools off the slots.
-fn partition_table() -> Sector {
-    const BOOTABLE: u8 = 0x80;
-    const FAT16: u8 = 0x0e;
-    const RAW_DATA: u8 = 0xda;
-    let entry = |flags: u8, kind: u8, sectors: Range<u64>| {
-        let first = sectors.start as u32;
-        let length = (sectors.end - sectors.start) as u32;
-        [[flags, 0, 0, 0], [kind, 0, 0, 0], first.to_le_bytes(), length.to_le_bytes()]
-    };
-    let mut table = [0; SECTOR];
-    let entries = [entry(BOOTABLE, FAT16, FILES), entry(0, RAW_DATA, AREA)];
-    table[PARTITION_TABLE..][..size_of_val(&entries)]
-        .copy_from_slice(entries.as_flattened().as_flattened());
-    table[SECTOR - 2..].copy_from_slice(&[0x55, 0xaa]);
-    table
 }

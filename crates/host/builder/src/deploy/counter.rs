@@ -12,8 +12,10 @@ use hydra_block::backup::Backup;
 use hydra_block::{BlockDevice, SECTOR, partitions};
 use hydra_boot_id::{COUNTER_SECTORS, Record, Salt};
 use hydra_evidence::commands::store_sectors;
+use hydra_recovery::card::COUNTER;
 
 use super::card_file::CardFile;
+use super::shared_disk::{self, Wanted};
 use crate::board::Board;
 
 /// Writes a counter in a new epoch, where the release's board keeps it. `card` may be a new file.
@@ -27,14 +29,24 @@ pub fn write_counter(release: &Path, card: &Path) -> Result<bool> {
     })?;
     let mut epoch = [0; _];
     getrandom::fill(&mut epoch).ok().context("the host gave no randomness for an epoch")?;
-    write(card, first.into(), epoch)
-        .with_context(|| format!("cannot write a counter to {}", card.display()))
+    let written = match board.shared_partition {
+        Some(index) => write_shared(card, index, epoch),
+        None => write(card, first.into(), epoch),
+    };
+    written.with_context(|| format!("cannot write a counter to {}", card.display()))
 }
 
 /// Returns the size of a file with room for a counter at sector `first` and for the vault's store.
 /// QEMU wants a power of two.
 pub fn least_size(first: u64) -> u64 {
     (store_sectors(first).end * SECTOR as u64).next_power_of_two()
+}
+
+fn write_shared(disk: &Path, index: u32, epoch: Salt) -> Result<bool> {
+    let disk = File::options().read(true).write(true).open(disk)?;
+    let mut card = shared_disk::open(disk, index, Wanted::State)?;
+    card.write_at(Backup::WITH_SLOTS.sectors().start, &Backup::mark())?;
+    start(&mut card, COUNTER, epoch)
 }
 
 fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
@@ -59,8 +71,12 @@ fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
             "it has no partition table and is not blank; name the whole card, not a partition"
         );
     }
-    let mut card = CardFile(file);
-    let backup = Backup::find_or_claim(&mut card, store_sectors(first).start);
+    Ok(start(&mut CardFile::whole(file), first, epoch)? || partitions(&table).is_none())
+}
+
+/// Writes the counter at sector `first`, and returns whether it has a backup.
+fn start(card: &mut CardFile, first: u64, epoch: Salt) -> Result<bool> {
+    let backup = Backup::find_or_claim(card, store_sectors(first).start);
     let places =
         Vec::from_iter((first..first + COUNTER_SECTORS).chain(backup.map(Backup::counter)));
     let old = places.iter().filter_map(|number| Record::decode(&card.read(*number).ok()?));
@@ -68,8 +84,8 @@ fn write(card: &Path, first: u64, epoch: Salt) -> Result<bool> {
     for number in places {
         card.write_at(number, &record.encode())?;
     }
-    card.0.sync_all()?;
-    Ok(backup.is_some() || partitions(&table).is_none())
+    card.file.sync_all()?;
+    Ok(backup.is_some())
 }
 
 #[cfg(test)]
@@ -92,8 +108,8 @@ mod tests {
     fn a_new_epoch_keeps_the_count_and_has_a_backup_unless_that_room_is_used() {
         const FIRST: u64 = 30720;
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut card = CardFile(file.reopen().unwrap());
-        card.0.set_len(17 << 20).unwrap();
+        let mut card = CardFile::whole(file.reopen().unwrap());
+        card.file.set_len(17 << 20).unwrap();
         card.write_at(0, &mbr(32768)).unwrap();
         assert!(write(file.path(), FIRST, [1; 16]).unwrap());
 

@@ -7,6 +7,9 @@ use anyhow::{Context, Result, ensure};
 use hydra_files::{DeviceFile, PerDeviceRange, Reference, Visibility};
 use sha2::{Digest, Sha256};
 
+use super::identity::MacAddress;
+use crate::build::CLIENTS_MAC;
+
 pub struct PerDeviceData {
     parts: Vec<(PerDeviceRange, Vec<u8>)>,
     placed_file: Option<String>,
@@ -14,7 +17,7 @@ pub struct PerDeviceData {
 
 impl PerDeviceData {
     /// Reads each per-device byte range from the file that is `given` for it, or otherwise from the
-    /// file that the device already has.
+    /// file that the device already has. A client's MAC address follows from the id by default.
     pub fn gather(
         reference: &Reference,
         given: &[(String, String)],
@@ -31,6 +34,10 @@ impl PerDeviceData {
             let new = given.iter().rfind(|(name, _)| *name == part.name);
             let new = new.map(|(_, file)| file.replace("{id}", &id).into());
             let path = new.or_else(|| Some(folder.join(old?.data.get(&part.name)?)));
+            if path.is_none() && part.name.ends_with(&format!("/{CLIENTS_MAC}")) && !part.padded {
+                let mac = MacAddress::derived_from(format!("{id} {}", part.name).as_bytes());
+                return Ok((part.clone(), mac.0.into()));
+            }
             let problem = format!("it needs its per-device bytes; add --data {}=FILE", part.name);
             let path = path.context(problem)?;
             Ok((part.clone(), part.read(&path)?))

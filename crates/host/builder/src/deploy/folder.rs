@@ -7,6 +7,7 @@ use hydra_files::{DeviceFile, Visibility, key};
 use hydra_protocol::{Platform, Service};
 use vm_fdt::FdtWriter;
 
+use super::card_file::Placement;
 use super::identity::{self, Identity};
 use super::scripts::{SLOTS_SCRIPT, Scripts};
 use crate::audit::Claims;
@@ -17,6 +18,7 @@ impl Release {
     pub fn write(&self, folder: &Path) -> Result<()> {
         make_folder(folder)?;
         let scripts = Scripts::new(&self.board, self.reference());
+        let has_slots = self.reference().offers().has(Service::Update);
         for (name, bytes) in [
             ("loader.img", &self.image),
             ("layout.json", &serde_json::to_vec(&self.layout)?),
@@ -24,13 +26,19 @@ impl Release {
             ("board.toml", &toml::to_string(&self.board)?.into()),
             ("boot.cmd", &scripts.plain(self.image.len() as u64).into()),
             ("verified.cmd", &scripts.verified().into()),
+            ("u-boot.config", &scripts.configuration(has_slots).into()),
             ("empty.dtb", &empty_tree()?),
         ] {
             hydra_files::replace(&folder.join(name), bytes, Visibility::Public)?;
         }
-        if self.reference().offers().has(Service::Update) {
+        // On a shared disk, the commands depend on where `card` finds room.
+        if has_slots && self.board.shared_partition.is_none() {
             let path = folder.join(SLOTS_SCRIPT);
-            hydra_files::replace(&path, scripts.slots().as_bytes(), Visibility::Public)?;
+            hydra_files::replace(
+                &path,
+                scripts.slots(Placement::Whole).as_bytes(),
+                Visibility::Public,
+            )?;
         }
         Ok(self.reference().save(&folder.join("reference.bin"))?)
     }
@@ -71,7 +79,7 @@ pub fn make_folder(folder: &Path) -> Result<()> {
 }
 
 /// Returns an empty device tree. Microkit reads none, but U-Boot and QEMU insist on passing one.
-fn empty_tree() -> Result<Vec<u8>> {
+pub fn empty_tree() -> Result<Vec<u8>> {
     let mut tree = FdtWriter::new()?;
     let root = tree.begin_node("")?;
     tree.property_u32("#address-cells", 2)?;

@@ -57,6 +57,17 @@ pub struct StaticIp(Ipv4Addr, u8);
 #[derive(Clone, Copy)]
 pub struct CheckIn(SocketAddrV4);
 
+impl MacAddress {
+    /// Returns a locally administered address that depends only on `name`.
+    pub(super) fn derived_from(name: &[u8]) -> Self {
+        const LOCAL_UNICAST: u8 = 2;
+        let digest = Sha256::digest(name);
+        let mut mac: [u8; 6] = std::array::from_fn(|index| digest[index]);
+        mac[0] = mac[0] & !3 | LOCAL_UNICAST;
+        Self(mac)
+    }
+}
+
 impl Identity {
     /// The headings of a list of devices.
     pub const COLUMNS: [&str; 6] = ["id", "address", "mac", "ip", "gateway", "check-in"];
@@ -79,14 +90,10 @@ impl Identity {
     }
 
     pub(super) fn default_settings(&self) -> Settings {
-        const LOCAL_UNICAST: u8 = 2;
-        let digest = Sha256::digest(self.id.0);
-        let mut mac: [u8; 6] = std::array::from_fn(|index| digest[index]);
-        mac[0] = mac[0] & !3 | LOCAL_UNICAST;
         Settings {
             id: self.id.0,
             generation: 1.into(),
-            mac,
+            mac: MacAddress::derived_from(&self.id.0).0,
             port: DEFAULT_PORT.into(),
             ..Settings::new_zeroed()
         }

@@ -7,14 +7,18 @@ mod counter;
 mod data;
 mod folder;
 mod identity;
+mod partition_table;
 mod provision;
 mod release_key;
 mod scripts;
+mod shared_disk;
 mod sign;
 
 pub use card::{Card, OldVault};
 pub use counter::write_counter;
+pub(crate) use folder::{empty_tree, make_folder};
 pub use identity::{CheckIn, Id, Identity, MacAddress, StaticIp};
 pub use provision::{Outcome, Provisioning, Rotation};
 pub use release_key::sign_manifest;
+pub(crate) use scripts::Scripts;
 pub use sign::{SignedFiles, Signing};

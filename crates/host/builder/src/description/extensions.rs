@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use hydra_identity::Record;
 use hydra_manifest::vault::{ExcludedBytes, Vault};
-use hydra_manifest::{Hardware, Labels, Recovery, Supervision, Targets};
+use hydra_manifest::{
+    DeviceWrites, Hardware, Labels, PolledUart, Recovery, Seed, Supervision, Targets,
+};
 
 use super::element::{Element, NAMESPACE};
 
@@ -19,11 +21,15 @@ pub enum Fill {
     Recovery,
     Vault,
     PerDeviceBytes,
+    Seed,
+    BoardUart,
+    BoardWatchdog,
+    BoardReset,
 }
 
 impl Fill {
     /// Each fill with its name in a description and its size, in the order of the variants.
-    pub const ALL: [(Self, &str, usize); 9] = [
+    pub const ALL: [(Self, &str, usize); 13] = [
         (Self::Secret, "secret", size_of::<Record>()),
         (Self::Targets, "targets", size_of::<Targets>()),
         (Self::Supervision, "supervision", size_of::<Supervision>()),
@@ -33,6 +39,10 @@ impl Fill {
         (Self::Recovery, "recovery", size_of::<Recovery>()),
         (Self::Vault, "vault", size_of::<Vault>()),
         (Self::PerDeviceBytes, "own_bytes", size_of::<ExcludedBytes>()),
+        (Self::Seed, "seed", size_of::<Seed>()),
+        (Self::BoardUart, "board_uart", size_of::<PolledUart>()),
+        (Self::BoardWatchdog, "board_watchdog", size_of::<DeviceWrites>()),
+        (Self::BoardReset, "board_reset", size_of::<DeviceWrites>()),
     ];
 }
 
@@ -56,7 +66,7 @@ pub fn check_extensions(element: Element) -> Result<()> {
         (None, _) => &[],
         (Some(NAMESPACE), "attestable") => &["name", "mr", "elf", "writes", "kind", "locks"],
         (Some(NAMESPACE), "part") => &["symbol", "section", "kind", "locks", "writes"],
-        (Some(NAMESPACE), "mac") => &["vaddr"],
+        (Some(NAMESPACE), "mac") => &["vaddr", "of"],
         (Some(NAMESPACE), "device") => &["name", "vaddr", "irq_id", "optional"],
         (Some(NAMESPACE), "restart" | "reports_health" | "inspector") => &[],
         (Some(NAMESPACE), "rule") => &["field", "kind", "values"],

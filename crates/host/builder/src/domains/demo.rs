@@ -54,7 +54,7 @@ mod tests {
         let devices = SPECS.iter().flat_map(|spec| &spec.devices).map(|device| &*device.name);
         let facts: Vec<_> = devices
             .chain(SPECS.iter().map(|spec| &*spec.name))
-            .chain(["sddf", "own-boot-id"])
+            .chain(["sddf", "sddf-disk", "generic", "seed", "own-boot-id"])
             .collect();
         let maps = SPECS.iter().flat_map(|spec| &spec.maps).map(|map| &map.when);
         let places = SPECS.iter().flat_map(|spec| &spec.integrated).map(|place| &place.when);

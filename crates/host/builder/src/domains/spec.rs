@@ -30,7 +30,8 @@ pub type Budget = (u64, u64);
 /// Facts of which at least one must hold. An empty list always holds. The facts are:
 ///
 /// - the name of each device that HYDRA drives, and of each of its domains that is there;
-/// - `sddf`, if HYDRA shares the application's network;
+/// - `sddf`, if HYDRA shares the application's network, and `sddf-disk`, if it shares its disk;
+/// - `generic`, on a board of that family, and `seed`, if the board's boot loader gives one;
 /// - `own-boot-id`, unless the application gives the boot id.
 pub type When = Vec<String>;
 

@@ -9,6 +9,7 @@ use super::config::{ChannelEnd, attributes};
 use super::devices::{Carrier, Devices};
 use super::draft::{Description, Draft};
 use super::schedule::Schedule;
+use crate::board::GENERIC;
 use crate::description::{Element, MAX_DOMAINS};
 use crate::domains::{Composition, End, INSPECTOR, Naming, RECOVERY, VAULT, holds};
 
@@ -79,6 +80,9 @@ impl Application<'_> {
     ) -> Result<Composition<'c>> {
         let mut facts: BTreeSet<_> = devices.driven.iter().map(String::as_str).collect();
         facts.extend(matches!(devices.carrier, Carrier::Sddf(_)).then_some("sddf"));
+        facts.extend(devices.lender.map(|_| "sddf-disk"));
+        facts.extend((self.board.family == GENERIC).then_some(GENERIC));
+        facts.extend(self.board.boot.seed.then_some("seed"));
         facts.extend(self.config.boot_id.is_none().then_some("own-boot-id"));
         let recovery = self.config.recovery_attributes();
         facts.extend(recovery.as_ref().map(|_| RECOVERY));
@@ -129,6 +133,7 @@ impl Application<'_> {
                 domains.other_ends.push(end("datagrams", declared(carrier)?))
             }
         }
+        domains.other_ends.extend(devices.lender.map(|lender| end("sddf_disk", lender)));
         if let Some(source) = &self.config.boot_id {
             domains.other_ends.push(End { notify: false, ..end("boot_id", declared(source)?) });
         }

@@ -49,6 +49,7 @@ pub struct AttestConfig {
     pub snapshot_mib: Option<u8>,
     pub on_locked_write: Option<Name>,
     pub network: Option<Spanned<Network>>,
+    pub disk: Option<Spanned<Disk>>,
     pub boot_id: Option<ChannelEnd>,
     pub recovery: Option<Spanned<Recovery>>,
     pub vault: Option<Spanned<Vault>>,
@@ -145,11 +146,21 @@ pub struct ChannelEnd {
 
 /// The `[network]` table: either an sDDF driver, or the fields of a [`ChannelEnd`].
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Network {
     pub sddf: Option<Name>,
+    #[serde(default)]
+    pub per_device_macs: Vec<Name>,
     pub domain: Option<Name>,
     pub channel: Option<Spanned<u8>>,
+}
+
+/// The `[disk]` table, with which HYDRA becomes a client of sDDF's block virtualiser.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Disk {
+    pub sddf: Option<Name>,
+    pub partition: Option<Spanned<u32>>,
 }
 
 /// The lists of declarations that a system can make necessary.

@@ -7,7 +7,7 @@ use hydra_channel::RING_BYTES;
 use hydra_protocol::Service;
 
 use super::application::Application;
-use super::config::{ChannelEnd, Network};
+use super::config::{ChannelEnd, Network, means};
 use super::draft::Draft;
 use super::sddf::Virtualisers;
 use crate::board::LINK;
@@ -19,6 +19,8 @@ use crate::domains::SPECS;
 pub struct Devices<'a> {
     pub driven: BTreeSet<String>,
     pub carrier: Carrier<'a>,
+    /// The name of the block virtualiser that lends HYDRA a partition, and its id for the channel.
+    pub lender: Option<(&'a str, u8)>,
 }
 
 /// How datagrams reach attest.
@@ -32,7 +34,7 @@ pub enum Carrier<'a> {
 }
 
 impl<'a> Application<'a> {
-    pub(super) fn share_devices(&self, draft: &mut Draft) -> Result<Devices<'a>> {
+    pub(super) fn share_devices(&mut self, draft: &mut Draft) -> Result<Devices<'a>> {
         let mut driven: BTreeSet<_> =
             self.board.devices.keys().filter(|name| self.is_wanted(name)).cloned().collect();
         for kept in &self.config.keeps {
@@ -41,10 +43,11 @@ impl<'a> Application<'a> {
             let problem = "it can keep nic, disk, rng, timer, uart and watchdog";
             ensure!(is_known, self.config.error(kept, problem));
             driven.remove(name);
+        }
+        let lender = self.share_disk(draft)?;
+        if lender.is_some() || self.config.keeps.iter().any(|kept| means(kept, "disk")) {
             // The ODROID-C4 calls its disk `card`.
-            if name == "disk" {
-                driven.remove("card");
-            }
+            driven.retain(|name| name != "disk" && name != "card");
         }
         self.leave_to_linux(&mut driven, draft)?;
         // HYDRA needs no memory for DMA unless it drives a device that does DMA.
@@ -66,13 +69,17 @@ impl<'a> Application<'a> {
             let domain = self.system.element(self.check_end(end)?);
             let id = &end.channel;
             draft.note(domain, format!("is trusted to give the boot id, on channel {id}"));
-        } else if !driven.contains("disk") && !driven.contains("rng") {
+        } else if !(driven.contains("disk")
+            || driven.contains("rng")
+            || lender.is_some()
+            || self.board.boot.seed)
+        {
             bail!(
                 "{}: the application keeps every source of a boot id, so it must give one; add [boot-id], as in docs/guides/channel.md",
                 self.config.path().display()
             );
         }
-        Ok(Devices { carrier: self.carrier(driven.contains("nic"), draft)?, driven })
+        Ok(Devices { carrier: self.carrier(driven.contains("nic"), draft)?, driven, lender })
     }
 
     /// Takes the link and gives up the serial port if the file has `[linux]`, and otherwise leaves
@@ -169,14 +176,22 @@ impl<'a> Application<'a> {
         let problem = r#"add "nic" to `keeps`, or remove [network]"#;
         ensure!(!has_nic, self.config.error(network, problem));
         match network.get_ref() {
-            Network { sddf: Some(driver), domain: None, channel: None } => {
+            Network { sddf: Some(driver), domain: None, channel: None, .. } => {
                 self.join_sddf(self.domain(driver)?, draft).map(Carrier::Sddf)
             }
-            Network { sddf: None, domain: Some(domain), channel: Some(channel) } => {
+            Network {
+                sddf: None,
+                domain: Some(domain),
+                channel: Some(channel),
+                per_device_macs,
+            } if per_device_macs.is_empty() => {
                 let end = ChannelEnd { domain: domain.clone(), channel: channel.clone() };
                 self.connect_network(&end, draft).map(|()| Carrier::Channel(end))
             }
-            _ => bail!(self.config.error(network, "give either `sddf`, or `domain` and `channel`")),
+            _ => bail!(self.config.error(
+                network,
+                "give either `sddf`, or `domain` and `channel`; `per-device-macs` needs `sddf`"
+            )),
         }
     }
 

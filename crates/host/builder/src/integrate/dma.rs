@@ -9,13 +9,15 @@ use crate::ranges::covered;
 
 /// The settings sections of those sDDF domains that pass on addresses for DMA. A copier and a
 /// switch count, because in a release build the receive virtualiser does not check what they give
-/// back.
-const STEERING_SECTIONS: [&str; 6] = [
+/// back. A client of the disk counts, because the block virtualiser's check of its offset can
+/// overflow.
+const STEERING_SECTIONS: [&str; 7] = [
     ".net_virt_rx_config",
     ".net_virt_tx_config",
     ".net_copy_config",
     ".net_vswitch_config",
     ".blk_virt_config",
+    ".blk_client_config",
     ".gpu_virt_config",
 ];
 

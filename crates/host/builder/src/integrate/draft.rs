@@ -16,6 +16,8 @@ pub struct Draft<'a> {
     scratch: &'a Path,
     /// The `<memory_region>`s to add.
     pub regions: Vec<String>,
+    /// The physical addresses that those regions take.
+    pub placed: Vec<Range<u64>>,
     pub changes: Vec<String>,
 }
 
@@ -28,7 +30,14 @@ pub struct Description {
 
 impl<'a> Draft<'a> {
     pub fn new(root: Element<'a>, path: &'a Path, scratch: &'a Path) -> Self {
-        Self { splice: Splice::new(root), path, scratch, regions: Vec::new(), changes: Vec::new() }
+        Self {
+            splice: Splice::new(root),
+            path,
+            scratch,
+            regions: Vec::new(),
+            placed: Vec::new(),
+            changes: Vec::new(),
+        }
     }
 
     pub fn set(&mut self, element: Element, name: &str, value: impl Display) {

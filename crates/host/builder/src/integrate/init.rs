@@ -153,6 +153,8 @@ impl Application<'_> {
         if let Some(driver) = sddf.first().map(|driver| self.system.name(*driver)) {
             starter.paragraph("HYDRA joins this sDDF driver's network as one more client, with its own MAC and IP address.");
             starter.line(&format!("[network]\nsddf = {}", quoted(driver)));
+            starter.comment("Your clients have the same MAC address on every device, unless they are named here.");
+            starter.comment("per-device-macs = []");
             starter.notes.push(printable(&format!("HYDRA shares the network of {driver}")));
         } else if keeps(&needs, "nic") {
             let why = "has the network card, so it must carry the datagrams";
@@ -160,8 +162,20 @@ impl Application<'_> {
         }
         let lacks = |device| keeps(&needs, device) || !self.board.devices.contains_key(device);
         if lacks("disk") && lacks("rng") {
-            let why = "has every source of a boot id, so it must give one";
-            ask_for_channel(starter, "boot-id", why);
+            if self.board.boot.seed {
+                starter.notes.push("The boot id rests on U-Boot's seed; build U-Boot with the release's u-boot.config".into());
+            } else {
+                let why = "has every source of a boot id, so it must give one";
+                ask_for_channel(starter, "boot-id", why);
+            }
+        }
+        if let Some(virtualiser) = self.block_virtualisers().first() {
+            starter.paragraph(
+                "To keep the boot counter, updates and the vault's store on your disk, add this table.
+                Your disk then needs HYDRA's partition, which `hydra-image card` or `counter` adds.
+                [disk]",
+            );
+            starter.comment(&format!("sddf = {}", quoted(self.system.name(*virtualiser))));
         }
         starter.paragraph(
             "To update devices over the network, add this table. A release is rolled back if any domain

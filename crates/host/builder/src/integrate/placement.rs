@@ -26,7 +26,9 @@ impl<'a> Application<'a> {
         let chosen = self.config.identity_address.as_ref();
         let address = chosen.map_or(self.board.boot.identity, |at| *at.get_ref());
         let region = self.system.region_at(&(address..address.saturating_add(2 * PAGE)));
-        region.map(|region| Ok((region, self.free_ram_near(self.board.boot.identity)?))).transpose()
+        region
+            .map(|region| Ok((region, self.free_ram_near(self.board.boot.identity, &[])?)))
+            .transpose()
     }
 
     /// Moves the identity if `attest.toml` says so, and the driver's memory if the application has
@@ -45,7 +47,7 @@ impl<'a> Application<'a> {
             if let Some(place) = device.memory.and(device.place())
                 && let Some(region) = self.system.region_at(&place)
             {
-                let free = self.free_ram_near(place.start)?;
+                let free = self.free_ram_near(place.start, &[])?;
                 let change = format!("moves to {free:#x}, clear of {}", region.name());
                 draft.changes.push(format!("HYDRA's {name} memory {change}"));
                 self.board.devices.entry(name).and_modify(|device| device.memory = Some(free));
@@ -54,13 +56,23 @@ impl<'a> Application<'a> {
         Ok(())
     }
 
-    /// Returns the start of the nearest free [`STEP`] of RAM that DMA can reach.
-    pub(super) fn free_ram_near(&self, address: u64) -> Result<u64> {
+    /// Adds a memory region that a device of the application's can reach, and returns its address.
+    pub(super) fn add_dma_region(&self, name: &str, size: u64, draft: &mut Draft) -> Result<u64> {
+        let near = self.board.devices.get("dma").and_then(|dma| dma.memory);
+        let near = near.unwrap_or(self.board.boot.identity);
+        let physical = self.free_ram_near(near, &draft.placed)?;
+        draft.placed.push(physical..physical + size);
+        draft.add_region(name, format!(r#"size="{size:#x}" phys_addr="{physical:#x}""#));
+        Ok(physical)
+    }
+
+    /// Returns the start of the nearest free [`STEP`] of RAM that DMA can reach, clear of `placed`.
+    fn free_ram_near(&self, address: u64, placed: &[Range<u64>]) -> Result<u64> {
         let boot = &self.board.boot;
         let memory = &self.board.memory;
         let mut taken: Vec<Range<u64>> =
             self.board.devices.values().filter_map(Device::place).collect();
-        taken.extend(memory.reserved.iter().cloned().chain([
+        taken.extend(memory.reserved.iter().chain(placed).cloned().chain([
             boot.fit..boot.fit.saturating_add(FIT_ROOM),
             boot.image.saturating_sub(IMAGE_ROOM)..boot.image.saturating_add(IMAGE_ROOM),
             boot.identity..boot.identity.saturating_add(STEP),

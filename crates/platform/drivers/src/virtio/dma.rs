@@ -7,7 +7,8 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
-use hydra_microkit::{Mapping, PAGE};
+use hydra_manifest::Hardware;
+use hydra_microkit::{PAGE, mapping};
 use virtio_drivers::{BufferDirection, Hal, PhysAddr};
 
 const BOUNCE_SLOT: usize = PAGE / u8::BITS as usize;
@@ -23,11 +24,14 @@ static SLOTS_IN_USE: AtomicU8 = AtomicU8::new(0);
 pub struct Dma(());
 
 impl Dma {
-    pub fn new(region: Mapping, physical: u32) -> Self {
-        let region = region.into_raw();
-        assert!(START.swap(region.cast::<u8>().as_ptr() as usize, Relaxed) == 0);
-        SIZE.store(region.len(), Relaxed);
-        PHYSICAL.store(physical.into(), Relaxed);
+    /// Sets the region up, unless that has been done.
+    pub fn get(hardware: &Hardware) -> Self {
+        if START.load(Relaxed) == 0 {
+            let region = mapping!("dma").into_raw();
+            START.store(region.cast::<u8>().as_ptr() as usize, Relaxed);
+            SIZE.store(region.len(), Relaxed);
+            PHYSICAL.store(hardware.dma.get().into(), Relaxed);
+        }
         Self(())
     }
 

@@ -16,19 +16,16 @@ use virtio_drivers::device::rng::VirtIORng;
 use virtio_drivers::transport::mmio::MmioTransport;
 use virtio_drivers::transport::{DeviceType, Transport};
 
-use crate::Devices;
+use crate::Entropy;
 use dma::Dma;
 
-/// Makes this boot's id, and takes the network card if there is an address for it.
-pub fn devices(hardware: &Hardware, mac: Option<[u8; 6]>) -> Devices {
-    let dma = Dma::new(mapping!("dma"), hardware.dma.get());
-    let draws = mapping!(optional "rng").and_then(|rng| entropy(rng, &dma));
-    let salts = draws.map(|[salts, _]| salts);
-    let seed = draws.map(|[_, seed]| seed);
-    let mut disk = mapping!(optional "disk").and_then(|disk| Disk::probe(disk, &dma));
-    let boot_id = crate::boot_id(hardware, &mut disk, salts);
-    // The card filters nothing, so it need not be told the address.
-    Devices { boot_id, seed, nic: mac.and_then(|_| Nic::probe(mapping!("nic"), &dma)), disk }
+pub fn disk(hardware: &Hardware) -> Option<Disk> {
+    Disk::probe(mapping!(optional "disk")?, &Dma::get(hardware))
+}
+
+/// Takes the network card. It filters nothing, so it need not be told the address.
+pub fn nic(hardware: &Hardware, _mac: [u8; 6]) -> Option<Nic> {
+    Nic::probe(mapping!("nic"), &Dma::get(hardware))
 }
 
 /// Returns the device at the start of `registers`, if it has the expected type.
@@ -39,9 +36,9 @@ fn transport(registers: Mapping, expected: DeviceType) -> Option<MmioTransport<'
     (transport.device_type() == expected).then_some(transport)
 }
 
-/// Returns two pairs of draws from the entropy source, if one is attached and works.
-fn entropy(registers: Mapping, _: &Dma) -> Option<[[Salt; 2]; 2]> {
-    let transport = transport(registers, DeviceType::EntropySource)?;
+pub fn entropy(hardware: &Hardware) -> Option<Entropy> {
+    let transport = transport(mapping!(optional "rng")?, DeviceType::EntropySource)?;
+    Dma::get(hardware);
     let mut rng = VirtIORng::<Dma, _>::new(transport).ok()?;
     let mut draws = [[Salt::default(); 2]; 2];
     let mut missing = draws.as_flattened_mut().as_flattened_mut();

@@ -306,3 +306,8 @@ pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
         "ret",
     )
 }
+
+/// Returns the instructions of a function that returns `number`: `mov w0, number` and `ret`.
+pub fn function_returning(number: u8) -> [u32; 2] {
+    [0x5280_0000 | u32::from(number) << 5, 0xd65f_03c0]
+}

@@ -282,3 +282,8 @@ pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
         "ret",
     )
 }
+
+/// Returns the instructions of a function that returns `number`: `li a0, number` and `ret`.
+pub fn function_returning(number: u8) -> [u32; 2] {
+    [u32::from(number) << 20 | 0x513, 0x8067]
+}

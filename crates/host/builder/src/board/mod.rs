@@ -1,5 +1,11 @@
 //! Reads a board's `board.toml`: how it boots, where its RAM lies, and which devices it has.
 
+mod draft;
+mod registers;
+mod tree;
+
+pub use draft::Drafting;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
@@ -15,9 +21,13 @@ use serde::{Deserialize, Serialize};
 use crate::arch::{Architecture, LINUX_HEADER};
 use crate::description::System;
 use crate::ranges::{covered, overlap};
+use registers::{Polled, Write};
 
 /// The name of the device that stands for the memory shared with Linux.
 pub const LINK: &str = "link";
+
+/// The family of boards for which HYDRA has no drivers but those that a board's file describes.
+pub const GENERIC: &str = "generic";
 
 const FIX: &str = "compare it with board/imx8mp_evk/board.toml";
 
@@ -36,12 +46,16 @@ pub struct Board {
     /// The family of boards, which selects the drivers that the domains are built with.
     pub family: String,
     pub profile: String,
+    /// The index of HYDRA's partition, if it shares the application's disk. `integrate` sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_partition: Option<u32>,
     pub boot: Boot,
     #[serde(default)]
     pub memory: Memory,
+    #[serde(default)]
     pub devices: BTreeMap<String, Device>,
-    /// Registers that cannot start DMA, by name. If any are listed, all other registers count as
-    /// able to.
+    /// Registers that cannot start DMA, by name. If any are listed, or the board is generic, all
+    /// other registers count as able to.
     #[serde(default)]
     pub without_dma: BTreeMap<String, Range<u64>>,
 }
@@ -68,6 +82,9 @@ pub struct Boot {
     pub fit: u64,
     /// The partition with the image and the identity, as U-Boot's `load` names it.
     pub disk: String,
+    /// Whether U-Boot is to draw a seed from the board's entropy source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub seed: bool,
     /// U-Boot commands that leave the devices as the drivers expect them.
     #[serde(default)]
     pub prepare: Vec<String>,
@@ -102,11 +119,24 @@ pub struct Device {
     phy: Option<u8>,
     /// The first sector of the boot counter, for `disk`.
     pub counter_sector: Option<u32>,
+    /// How to print, for the `uart` of a generic board.
+    polled: Option<Polled>,
+    /// The writes that start the `watchdog` or the `reset` of a generic board.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    start: Vec<Write>,
+    /// The writes that feed the `watchdog` of a generic board.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    feed: Vec<Write>,
 }
 
 impl Boot {
     pub fn identity_page(&self) -> Range<u64> {
         self.identity..self.data()
+    }
+
+    /// Returns where the boot loader leaves its seed, if it gives one.
+    pub fn seed_address(&self) -> Option<u64> {
+        self.seed.then_some(self.identity + PAGE as u64 / 2)
     }
 
     /// Returns where the boot loader leaves the per-device bytes.
@@ -145,6 +175,9 @@ impl Board {
                 device.memory.and(device.place()).is_none_or(|place| place.end <= 1 << 32);
             ensure!(reachable, bad("memory for DMA must lie below 4 GiB"));
             ensure!(device.phy.is_none_or(|phy| phy < 32), bad("`phy` must be below 32"));
+            if board.family == GENERIC {
+                device.check_description(name).map_err(bad)?;
+            }
         }
         Ok(board)
     }
@@ -157,14 +190,20 @@ impl Board {
             devices.filter_map(Device::place)
         };
         let harmless = places(false).chain(self.without_dma.values().cloned());
+        let lists_all = self.family == GENERIC || !self.without_dma.is_empty();
         places(true).any(|place| overlap(&place, registers))
-            || (!self.without_dma.is_empty() && !covered(registers, harmless))
+            || (lists_all && !covered(registers, harmless))
     }
 
     /// Returns whether the board has one of these devices, and `system` gives it to a domain.
     pub fn drives(&self, system: &System, names: &[&str]) -> bool {
         let mut given = system.all("hydra:device").map(|device| device.name());
         given.any(|name| names.contains(&name) && self.devices.contains_key(name))
+    }
+
+    /// Returns whether HYDRA has a card in `system`, or a partition of the application's disk.
+    pub fn has_card(&self, system: &System) -> bool {
+        self.shared_partition.is_some() || self.drives(system, &["disk", "card"])
     }
 
     pub fn hardware(&self) -> Hardware {
@@ -177,6 +216,7 @@ impl Board {
             recovery_sectors: [AREA.start, AREA.end - AREA.start].map(|n| (n as u32).into()),
             vault_sectors: [store.start, store.end - store.start].map(|n| (n as u32).into()),
             phy: self.devices.get("nic").and_then(|nic| nic.phy).unwrap_or(0),
+            has_counter: self.counter_sector().is_some().into(),
         }
     }
 
@@ -190,6 +230,7 @@ impl Board {
 
     /// Returns the first sector of the boot counter, if the board has one.
     pub fn counter_sector(&self) -> Option<u32> {
-        self.devices.get("disk")?.counter_sector
+        let own = || self.devices.get("disk")?.counter_sector;
+        self.shared_partition.map(|_| COUNTER as u32).or_else(own)
     }
 }

@@ -1,23 +1,17 @@
-//! Makes HYDRA one more client of an sDDF system's network. `docs/guides/sddf.md` is the guide.
-//!
-//! This module does to the finished build what `sdfgen` would have done for another client: it adds
-//! queues and channels to the description, and an entry to each virtualiser's settings. The
-//! settings are changed in copies of the programs.
+//! Makes HYDRA one more client of an sDDF system's network.
 
 use anyhow::{Result, bail, ensure};
 use hydra_manifest::SharedNic;
 use hydra_sddf::settings::{
-    self, Connection, Driver, Mapping, NETWORK_MAGIC, Receive, Sender, Settings, Transmit,
+    Client, Connection, Driver, Mapping, Receive, Sender, Settings, Transmit,
 };
 use hydra_sddf::{BUFFER_BYTES, Queue, SEND_BUFFERS};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::application::Application;
-use super::draft::Draft;
+use super::{Configured, INSTEAD, add_map, unknown_layout};
 use crate::description::{Element, escaped};
-
-/// The room for each mapping that is added to the application's domains.
-const STRIDE: u64 = 1 << 28;
+use crate::integrate::application::Application;
+use crate::integrate::draft::Draft;
 
 /// The largest queue that sDDF's 16-bit counts allow.
 const LARGEST_QUEUE: u64 = 1 << 15;
@@ -31,25 +25,23 @@ pub struct Virtualisers<'a> {
     pub receive_data: &'a str,
 }
 
-/// A domain's settings, as they are being changed.
-struct Configured<'a, S> {
-    domain: usize,
-    element: Element<'a>,
-    settings: Box<S>,
-}
-
 impl<'a> Application<'a> {
     /// Returns the domains that drive a network card for sDDF.
-    pub(super) fn sddf_drivers(&self) -> Vec<usize> {
+    pub(in crate::integrate) fn sddf_drivers(&self) -> Vec<usize> {
         self.having(Driver::SECTION).collect()
     }
 
-    pub(super) fn join_sddf(&self, driver: usize, draft: &mut Draft) -> Result<Virtualisers<'a>> {
+    pub(in crate::integrate) fn join_sddf(
+        &self,
+        driver: usize,
+        draft: &mut Draft,
+    ) -> Result<Virtualisers<'a>> {
         let mut driver = self.settings::<Driver>(driver)?;
         let mut receive =
             self.peer::<Receive>(&driver, &driver.settings.receive, |own| &own.driver)?;
         let mut transmit =
             self.peer::<Transmit>(&driver, &driver.settings.transmit, |own| &own.driver)?;
+        self.declare_own_macs(&receive, draft)?;
         let virtualisers = Virtualisers {
             receive_data: receive.map(&receive.settings.data)?.text("mr")?,
             receive: (receive.element.name(), self.add_receiver(&mut receive, draft)?),
@@ -68,20 +60,51 @@ impl<'a> Application<'a> {
         Ok(virtualisers)
     }
 
+    /// Makes the MAC address of each client in `per-device-macs` a per-device part. The address
+    /// lies both in the client's settings and in the receive virtualiser's.
+    fn declare_own_macs(&self, receive: &Configured<'a, Receive>, draft: &mut Draft) -> Result<()> {
+        let names = self.config.network.iter().flat_map(|table| &table.get_ref().per_device_macs);
+        for name in names {
+            let client = self.settings::<Client>(self.domain(name)?);
+            let problem = format!("{name} is no client of sDDF 0.7's network");
+            let client = client.map_err(|_| self.config.error(name, problem))?;
+            let Receive { clients, client_count, .. } = &*receive.settings;
+            let receivers = clients.iter().take(usize::from(*client_count));
+            let mut macs = receivers.flat_map(|it| it.macs.iter().take(it.mac_count.into()));
+            let problem = format!("{} does not have the address of {name}", receive.element.name());
+            let filter = macs.find(|mac| **mac == client.settings.mac);
+            let filter = filter.ok_or_else(|| self.config.error(name, problem))?;
+            for (element, vaddr) in [
+                (client.element, self.address_in(&client, &client.settings.mac)),
+                (receive.element, self.address_in(receive, filter)),
+            ] {
+                let owner = escaped(client.element.name());
+                let xml = format!(r#"<hydra:mac vaddr="{vaddr:#x}" of="{owner}"/>"#);
+                draft.append(element, xml, self.config.place(name));
+            }
+            draft.note(client.element, "gets a MAC address of its own on each device");
+        }
+        Ok(())
+    }
+
+    /// Returns where a domain sees a field of its settings.
+    fn address_in<S: Settings>(&self, configured: &Configured<S>, field: &[u8]) -> u64 {
+        let (section, _) = self.programs[configured.domain].section(S::SECTION).unwrap_or_default();
+        section + (field.as_ptr().addr() - configured.settings.as_bytes().as_ptr().addr()) as u64
+    }
+
     /// Adds HYDRA as a client of the receive virtualiser, and returns the latter's new channel id.
     fn add_receiver(&self, receive: &mut Configured<'a, Receive>, draft: &mut Draft) -> Result<u8> {
         let element = receive.element;
         let own = &mut *receive.settings;
         // Any number of the card's buffers may be on their way to one client.
         let connection = self.connect(element, "rx", own.driver.capacity.get(), draft)?;
-        let start = own.as_bytes().as_ptr().addr();
+        let index = usize::from(own.client_count);
         let client = next_client(&mut own.clients, &mut own.client_count, element)?;
         client.connection = connection;
         client.mac_count = 1;
 
-        let (section, _) =
-            self.programs[receive.domain].section(Receive::SECTION).unwrap_or_default();
-        let mac = section + (client.macs.as_ptr().addr() - start) as u64;
+        let mac = self.address_in(receive, &receive.settings.clients[index].macs[0]);
         draft.append(element, format!(r#"<hydra:mac vaddr="{mac:#x}"/>"#), element.place());
         draft.note(element, "gets HYDRA as a client, with each device's own MAC address");
         Ok(connection.channel)
@@ -92,10 +115,7 @@ impl<'a> Application<'a> {
         let element = transmit.element;
         let own = &mut *transmit.settings;
         let size = u64::from(SEND_BUFFERS) * BUFFER_BYTES as u64;
-        let near = self.board.devices.get("dma").and_then(|dma| dma.memory);
-        let physical = self.free_ram_near(near.unwrap_or(self.board.boot.identity))?;
-        let attributes = format!(r#"size="{size:#x}" phys_addr="{physical:#x}""#);
-        draft.add_region("hydra_sddf_tx_data", attributes);
+        let physical = self.add_dma_region("hydra_sddf_tx_data", size, draft)?;
 
         let mut client = Sender::new_zeroed();
         client.connection = self.connect(element, "tx", SEND_BUFFERS, draft)?;
@@ -126,10 +146,7 @@ impl<'a> Application<'a> {
             connection.queues[index] =
                 add_map(domain, &region, (self.added_mapping(index), size), "rw", draft);
         }
-        let free = self.system.free_channels(domain).next();
-        connection.channel = free.ok_or_else(|| {
-            domain.error("HYDRA needs a channel here, and all are taken; remove a client")
-        })?;
+        connection.channel = self.free_channel(domain)?;
         connection.capacity = capacity.into();
         Ok(connection)
     }
@@ -174,32 +191,6 @@ impl<'a> Application<'a> {
         Ok(())
     }
 
-    fn added_mapping(&self, index: usize) -> u64 {
-        self.board.architecture.addresses().sddf_queues + index as u64 * STRIDE
-    }
-
-    fn having(&self, section: &'static str) -> impl Iterator<Item = usize> {
-        (0..self.programs.len())
-            .filter(move |domain| self.programs[*domain].section(section).is_some())
-    }
-
-    fn settings<S: Settings>(&self, domain: usize) -> Result<Configured<'a, S>> {
-        let program = &self.programs[domain];
-        let element = self.system.element(domain);
-        let Some((_, in_file)) = program.section(S::SECTION) else {
-            let fix = "name sDDF's Ethernet driver";
-            bail!(element.error(format!("{} has no {}; {fix}", element.name(), S::SECTION)));
-        };
-        let bytes = &program.file[in_file];
-        let Ok(settings) = S::read_from_bytes(bytes) else {
-            let why = format!("it has {} bytes, and not {}", bytes.len(), size_of::<S>());
-            return Err(unknown_layout::<S>(element, &why));
-        };
-        let why = "it does not start with sDDF's mark, as if the build had not filled it in";
-        ensure!(bytes.starts_with(NETWORK_MAGIC), unknown_layout::<S>(element, why));
-        Ok(Configured { domain, element, settings: Box::new(settings) })
-    }
-
     /// Finds the virtualiser at the other end of one of the driver's connections.
     fn peer<S: Settings>(
         &self,
@@ -227,44 +218,6 @@ impl<'a> Application<'a> {
         );
         Ok(peer)
     }
-
-    /// Gives the domain a copy of its program, with the changed settings.
-    fn save<S: Settings>(&self, configured: &Configured<S>, draft: &mut Draft) -> Result<()> {
-        let domain = configured.domain;
-        let program = &self.programs[configured.domain];
-        let mut file = program.file.clone();
-        let (_, in_file) = program.section(S::SECTION).unwrap_or_default();
-        file[in_file].copy_from_slice(configured.settings.as_bytes());
-        let path = draft.add_file(format!("hydra_program_{domain}.elf"), &file)?;
-        draft.set(self.system.domains[domain].image, "path", path);
-        Ok(())
-    }
-}
-
-impl<'a, S: Settings> Configured<'a, S> {
-    /// Finds the `<map>` that the settings refer to. Finding it also shows that the settings have
-    /// the layout that HYDRA expects.
-    fn map(&self, mapping: &Mapping) -> Result<Element<'a>> {
-        let address = mapping.address.get();
-        let found =
-            self.element.children("map").find(|map| map.number("vaddr").ok() == Some(address));
-        let why = format!(
-            "read that way, it refers to {address:#x}, where this description maps nothing"
-        );
-        found.ok_or_else(|| unknown_layout::<S>(self.element, &why))
-    }
-}
-
-const INSTEAD: &str = "or have a client carry the datagrams, as in docs/guides/channel.md";
-
-fn unknown_layout<S: Settings>(domain: Element, why: &str) -> anyhow::Error {
-    let name = domain.name();
-    let section = S::SECTION;
-    let version = settings::VERSION;
-    domain.error(format!(
-        "{section} of {name} is not laid out as in sDDF {version}, the one layout that HYDRA knows: {why}; \
-         build the system with that version, {INSTEAD}"
-    ))
 }
 
 /// Counts one more client, and returns its entry.
@@ -279,18 +232,6 @@ fn next_client<'c, C: FromZeros>(
     *count += 1;
     client.zero();
     Ok(client)
-}
-
-fn add_map(
-    domain: Element,
-    region: &str,
-    (address, size): (u64, u64),
-    perms: &str,
-    draft: &mut Draft,
-) -> Mapping {
-    let map = format!(r#"<map mr="{}" vaddr="{address:#x}" perms="{perms}"/>"#, escaped(region));
-    draft.append(domain, map, domain.place());
-    Mapping { address: address.into(), size: size.into() }
 }
 
 fn queue_size(capacity: u64) -> u64 {
