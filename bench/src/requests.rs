@@ -21,6 +21,9 @@ const COPY: [&str; 2] = [
     "hydra_microkit::arch::copy_page",
 ];
 
+/// Each request is traced this often, and the shortest trace counts, since a tick may fall into one.
+const TRACES: usize = 3;
+
 pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<()> {
     let rig = Rig::boot(programs, Variant::shipped())?;
     let attest = Program::load(&programs.join("attest.elf"))?;
@@ -28,10 +31,15 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
     let mut csv = String::from("request,function,instructions\n");
     let query = |bytes| head(bytes, Algorithm::HmacSha256, Lock::None);
     let mut trace = |name: &str, bytes, change: fn(&mut Request), forge: u8, replies: usize| {
-        let mut datagram = probe.request(query(bytes), change)?.sealed().to_datagram();
-        datagram[100] ^= forge;
-        let counts = rig.qemu.trace(&attest, &probe, &datagram)?;
-        ensure!(probe.greet()?.0.len() == replies, "the {name} request was not treated as one");
+        let mut traces = Vec::new();
+        for _ in 0..TRACES {
+            let mut datagram = probe.request(query(bytes), change)?.sealed().to_datagram();
+            datagram[100] ^= forge;
+            traces.push(rig.qemu.trace(&attest, &probe, &datagram)?);
+            ensure!(probe.greet()?.0.len() == replies, "the {name} request was not treated as one");
+        }
+        traces.sort_by_key(|counts| counts.values().sum::<u64>());
+        let counts = traces.swap_remove(0);
         csv.extend(
             counts.iter().map(|(function, count)| format!("{name},\"{function}\",{count}\n")),
         );

@@ -55,10 +55,19 @@ pub fn measure(programs: &Path, Results { table, .. }: &mut Results) -> Result<(
         count(&format!("{kind} signature"), time(client, Request::sign(&name, MESSAGE), 100)?);
     }
     generate("clean", Kind::P256, Flags::CLEAN)?;
+    let median = |name: &str| {
+        let times = (0..21).map(|_| time(client, Request::sign(name, MESSAGE), 1));
+        let mut times = times.collect::<Result<Vec<_>>>()?;
+        times.sort_by(f64::total_cmp);
+        anyhow::Ok(times[times.len() / 2])
+    };
+    let measure = "Vault: what the check of a clean caller adds to a P-256 signature, the median";
+    let added = median("clean")? / median("P-256")? - 1.0;
+    table.add(measure, 100.0 * added, Unit::Percent, Some(10.0));
     let [plain, checked] =
         ["P-256", "clean"].map(|name| time(client, Request::sign(name, MESSAGE), 100));
-    let measure = "Vault: what the check of a clean caller adds to a P-256 signature";
-    table.add(measure, 100.0 * (checked? / plain? - 1.0), Unit::Percent, Some(10.0));
+    let measure = "The mean, with the requests that wait for the inspector to wake";
+    table.add(measure, 100.0 * (checked? / plain? - 1.0), Unit::Percent, None);
 
     for (kind, keys, limits) in RSA {
         let mut making = 0.0;

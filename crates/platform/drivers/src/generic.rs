@@ -2,8 +2,6 @@
 //! UART and its watchdog, and the boot loader draws the entropy.
 
 use hydra_manifest::{DeviceWrites, Hardware, PolledUart, RegisterWrite};
-#[cfg(target_arch = "aarch64")]
-pub use hydra_microkit::arch::reset_by_firmware as reset;
 use hydra_microkit::mapping;
 
 use crate::Entropy;
@@ -26,11 +24,15 @@ pub fn entropy(_: &Hardware) -> Option<Entropy> {
     None
 }
 
-/// Reboots, by the writes that the board's file gives. Only the kernel could ask RISC-V's firmware.
-#[cfg(target_arch = "riscv64")]
+/// Reboots by the writes in the board's file or, if it has none, through AArch64's firmware.
 pub fn reset() {
-    let writes: &DeviceWrites = mapping!("board_reset").into_constant();
-    write(&Mmio::new(mapping!("reset")), writes.start.items());
+    if let Some(registers) = mapping!(optional "reset").map(Mmio::new) {
+        let writes: &DeviceWrites = mapping!("board_reset").into_constant();
+        write(&registers, writes.start.items());
+    } else {
+        #[cfg(target_arch = "aarch64")]
+        hydra_microkit::arch::reset_by_firmware();
+    }
 }
 
 /// The watchdog and the writes that work it, unless the board has none or the application keeps it.

@@ -80,7 +80,7 @@ fn a_boards_file_alone_gives_the_console_and_the_watchdog_on_aarch64() {
 }
 
 #[test]
-#[ignore = "needs seL4, the generic boards, the system zcu102-echo_server, a long run and AArch64"]
+#[ignore = "needs seL4, QEMU 10, the generic boards, the system zcu102-echo_server, a long run and AArch64"]
 fn the_zcu102_is_attested_through_sddfs_driver_on_aarch64() {
     let project = Project::new();
     let system = third_party::description("zcu102-echo_server").unwrap();

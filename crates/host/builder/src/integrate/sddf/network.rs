@@ -16,6 +16,10 @@ use crate::integrate::draft::Draft;
 /// The largest queue that sDDF's 16-bit counts allow.
 const LARGEST_QUEUE: u64 = 1 << 15;
 
+/// How the names of those boards start on which sDDF has the network card fill in checksums.
+const FILL_CHECKSUMS: [&str; 8] =
+    ["hifive", "imx8m", "kria", "maaxboard", "odroid", "star64", "ultra96", "zcu102"];
+
 /// The virtualisers that HYDRA's copier is connected to.
 pub struct Virtualisers<'a> {
     /// Each virtualiser's name, and its id for the channel to the copier.
@@ -49,8 +53,8 @@ impl<'a> Application<'a> {
         };
         self.make_room_to_send(&mut driver, &mut transmit, draft)?;
 
-        // Of sDDF's drivers for HYDRA's boards, all but virtio's have the card fill in checksums.
-        let fills_checksums = (!self.board.family.starts_with("virt")).into();
+        let board = &self.board.microkit_board;
+        let fills_checksums = FILL_CHECKSUMS.iter().any(|start| board.starts_with(start)).into();
         let nic = SharedNic { receive_buffers: receive.settings.driver.capacity, fills_checksums };
         let file = draft.add_file("hydra_sddf_nic.bin".into(), nic.as_bytes())?;
         draft.add_region("hydra_sddf_nic", format!(r#"prefill_path="{file}""#));
