@@ -8,6 +8,7 @@ use hydra_sddf::{DiskClient, DiskMemory, Virtualiser};
 
 use crate::channels;
 
+#[allow(clippy::large_enum_variant, reason = "there is one, and no heap")]
 pub enum Disk {
     Own(board::Disk),
     Shared(SharedCard<DiskClient<'static, BlockVirtualiser>>),

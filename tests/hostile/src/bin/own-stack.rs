@@ -42,7 +42,7 @@ impl Domain for OwnStack {
         let [[salt, _], _] = board::entropy(&hardware).unwrap();
         let mut disk = board::disk(&hardware);
         let id = hydra_boot_id::next(&mut disk, Some([salt, [0; _]])).unwrap();
-        let nic = board::nic(&hardware, settings.mac).unwrap();
+        let Some(nic) = board::nic(&hardware, settings.mac) else { panic!() };
         let link = Link::new(FrameRing::new(&FRAMES[0]), FrameRing::new(&FRAMES[1]));
         let attest = hydra_channel::Channel::new(requests, replies);
         let stack = Stack::new(settings, STORAGE.init(Storage::EMPTY), link, attest, 0);
