@@ -95,11 +95,12 @@ fn lives_on_one_disk(name: &str, at_work: &'static str, cuts: &[Opcode], is_gene
     assert_eq!(boot_count(&trials, &qemu), 2);
 
     if short_or_long(false, true) {
-        let driver = fs::read(trials.project.path("serial_driver.elf")).unwrap();
-        super::third_party::break_init(&trials.project, "serial_driver.elf");
+        // The signer is the one domain that no other waits for.
+        let signer = fs::read(trials.project.path("signer.elf")).unwrap();
+        super::third_party::break_init(&trials.project, "signer.elf");
         integrate(&trials, 600);
-        assert_ends(&trials.update(&qemu), "rolled_back", "serial_driver crashed in init");
-        trials.project.write("serial_driver.elf", driver);
+        assert_ends(&trials.update(&qemu), "rolled_back", "signer crashed in init");
+        trials.project.write("signer.elf", signer);
     }
 
     let mut count = boot_count(&trials, &qemu);
