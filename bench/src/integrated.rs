@@ -154,21 +154,18 @@ impl Echo {
         Ok(Self { qemu, socket, registers })
     }
 
-    /// Returns the median time to echo a datagram that arrives while the domain `interrupting` runs.
+    /// Returns the mean time to echo a datagram that arrives while the domain `interrupting` runs.
     /// A lost datagram is an error.
-    ///
-    /// QEMU skips the time in which the device is idle, so datagrams meet the inspector's checks far
-    /// more often here than they would on a board. A mean would mostly measure that.
     fn round_trip(&self, interrupting: Option<&str>) -> Result<f64> {
-        let mut times = Vec::new();
+        let mut total = 0;
         for number in 0..ROUND_TRIPS {
             std::thread::sleep(PAUSE);
             let datagram = [number as u8; 64];
-            let send = || self.socket.send(&datagram).map(drop);
-            times.push(self.qemu.time_to_answer(self.registers, interrupting, send)?);
+            total += self.qemu.time_to_answer(self.registers, interrupting, || {
+                self.socket.send(&datagram).map(drop)
+            })?;
             third_party::wait_for_echo(&self.socket, &datagram)?;
         }
-        times.sort();
-        Ok(times[times.len() / 2] as f64)
+        Ok(total as f64 / f64::from(ROUND_TRIPS))
     }
 }

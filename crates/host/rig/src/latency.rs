@@ -23,6 +23,13 @@ impl Qemu {
         interrupting: Option<&str>,
         send: impl FnOnce() -> std::io::Result<()>,
     ) -> Result<u64> {
+        let interval = FILTER_PERIOD_NS / 1000;
+        self.monitor(&format!(
+            "object_add filter-buffer,id=metronome,netdev=net,queue=rx,interval={interval}"
+        ))?;
+        // Without the filter's timer, an idle guest skips to its next tick, and would always be paused
+        // in one. With the timer, and after this wait, it is paused at any time of its own.
+        std::thread::sleep(std::time::Duration::from_millis(20));
         let mut gdb = self.gdb()?;
         while let Some(domain) = interrupting
             && let pc = gdb.next_instruction()?
@@ -32,10 +39,6 @@ impl Qemu {
             std::thread::sleep(std::time::Duration::from_micros(200));
             gdb = self.gdb()?;
         }
-        let interval = FILTER_PERIOD_NS / 1000;
-        self.monitor(&format!(
-            "object_add filter-buffer,id=metronome,netdev=net,queue=rx,interval={interval}"
-        ))?;
         // QEMU holds the frame while the guest is paused, and delivers it before the guest goes on.
         send()?;
         let start = gdb.counter()?;
