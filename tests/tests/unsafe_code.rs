@@ -41,6 +41,7 @@ fn unsafe_is_allowed_only_in_the_listed_files() {
         "pds/fault-handler/src/threads.rs",
         "pds/inspector/src/machine.rs",
         "pds/recovery/src/machine.rs",
+        "pds/self-test/src/main.rs",
         "pds/vault/src/heap.rs",
         "pds/vault/src/machine.rs",
         "pds/voter/src/machine.rs",

@@ -13,7 +13,7 @@
 //! | `build` | from a description to a [`Release`] |
 //! | [`integrate`] | from the user's own system to such a description |
 //! | [`deploy`] | from a release to devices |
-//! | `self_test` | an image that tries a board's devices |
+//! | `drafting`, `self_test` | a new board's file, and an image that tries its devices |
 
 mod arch;
 pub mod audit;
@@ -24,6 +24,7 @@ mod debugger;
 pub mod deploy;
 mod description;
 mod domains;
+mod drafting;
 mod elf;
 pub mod integrate;
 mod propose;
@@ -31,12 +32,12 @@ mod ranges;
 mod self_test;
 
 pub use arch::Architecture;
-pub use board::Drafting;
 pub use build::{Inputs, Layout, RamUse, Release};
 #[doc(hidden)]
 pub use capdl::structure;
 pub use debugger::Debugger;
 pub use domains::demo_system;
+pub use drafting::Drafting;
 pub use elf::Program;
 pub use propose::Proposal;
 pub use self_test::SelfTest;

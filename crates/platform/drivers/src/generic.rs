@@ -24,13 +24,12 @@ pub fn entropy(_: &Hardware) -> Option<Entropy> {
     None
 }
 
-/// Reboots by the writes in the board's file or, if it has none, through AArch64's firmware.
+/// Reboots by the writes in the board's file or, if it has none, through the firmware.
 pub fn reset() {
     if let Some(registers) = mapping!(optional "reset").map(Mmio::new) {
         let writes: &DeviceWrites = mapping!("board_reset").into_constant();
         write(&registers, writes.start.items());
     } else {
-        #[cfg(target_arch = "aarch64")]
         hydra_microkit::arch::reset_by_firmware();
     }
 }

@@ -1,10 +1,8 @@
 //! Reads a board's `board.toml`: how it boots, where its RAM lies, and which devices it has.
 
-mod draft;
 mod registers;
-mod tree;
 
-pub use draft::Drafting;
+pub use registers::Polled;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::arch::{Architecture, LINUX_HEADER};
 use crate::description::System;
 use crate::ranges::{covered, overlap};
-use registers::{Polled, Write};
+use registers::Write;
 
 /// The name of the device that stands for the memory shared with Linux.
 pub const LINK: &str = "link";

@@ -287,3 +287,7 @@ pub(crate) unsafe extern "C" fn wipe_stack_from(bottom: u64) {
 pub fn function_returning(number: u8) -> [u32; 2] {
     [u32::from(number) << 20 | 0x513, 0x8067]
 }
+
+/// Returns at once, because seL4 lets no domain call RISC-V's firmware. `hydra-image` refuses a
+/// system that would reboot in this way.
+pub fn reset_by_firmware() {}

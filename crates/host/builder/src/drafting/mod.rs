@@ -1,5 +1,7 @@
 //! Drafts the `board.toml` of a generic board, from the SDK and the board's device tree.
 
+mod tree;
+
 use std::fmt::Write;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -10,12 +12,11 @@ use dtoolkit::Node;
 use hydra_files::Visibility;
 use hydra_protocol::PAGE;
 
-use super::registers::Polled;
-use super::tree::{Placed, Tree};
-use super::{Board, GENERIC};
+use crate::board::{Board, GENERIC, Polled};
 use crate::build::Sdk;
 use crate::integrate::quoted;
 use crate::ranges::{covered, overlap, page_of};
+use tree::{Placed, Tree};
 
 /// The kinds of device, by their nodes' generic names, that cannot reach RAM by themselves. SPI and
 /// CAN are left out, because some of their controllers have a DMA engine.
