@@ -52,9 +52,12 @@ fn history_is_bounded_and_open_findings_are_not_trimmed() {
     drop(watcher);
 
     let newest = Vec::from_iter(events[events.len() - 3..].iter().map(String::as_str));
+    // The infection can give a second event, if the finding grows after it has opened.
+    let findings = vec!["finding"; events.iter().filter(|kind| *kind == "finding").count()];
+    assert!(!findings.is_empty());
     for (setting, left) in [
-        (["--keep-events", "3"], [&["enrolled", "finding"], &newest[..]].concat()),
-        (["--keep", "1ms"], vec!["finding"]),
+        (["--keep-events", "3"], [&["enrolled"], &findings[..], &newest].concat()),
+        (["--keep", "1ms"], findings.clone()),
     ] {
         let _watcher = rig.watch(&setting);
         rig.query_until("history", |events| events.as_array().unwrap().len() == left.len());
