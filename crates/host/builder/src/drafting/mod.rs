@@ -14,6 +14,7 @@ use hydra_protocol::PAGE;
 
 use crate::board::{Board, GENERIC, Polled};
 use crate::build::Sdk;
+use crate::deploy::make_folder;
 use crate::integrate::quoted;
 use crate::ranges::{covered, overlap, page_of};
 use tree::{Placed, Tree};
@@ -56,8 +57,7 @@ impl Drafting {
             "{} exists already; name another folder with --out",
             path.display()
         );
-        std::fs::create_dir_all(&folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
+        make_folder(&folder)?;
         hydra_files::create(&path, text.as_bytes(), Visibility::Public)?;
         Ok(path)
     }

@@ -16,7 +16,7 @@ use crate::integrate::draft::Draft;
 /// The largest queue that sDDF's 16-bit counts allow.
 const LARGEST_QUEUE: u64 = 1 << 15;
 
-/// How the names of those boards start on which sDDF has the network card fill in checksums.
+/// On a board whose name starts with one of these, sDDF has the network card fill in checksums.
 const FILL_CHECKSUMS: [&str; 8] =
     ["hifive", "imx8m", "kria", "maaxboard", "odroid", "star64", "ultra96", "zcu102"];
 
